@@ -1,0 +1,47 @@
+package structs
+
+import "cmp"
+
+// Resources is what a task asks of its node.
+type Resources struct {
+	CPU         int                `hcl:"cpu"` // MHz
+	Cores       int                `hcl:"cores"`
+	MemoryMB    int                `hcl:"memory,nonzero"`
+	MemoryMaxMB int                `hcl:"memory_max"`
+	DiskMB      int                `hcl:"disk"`
+	SecretsMB   int                `hcl:"secrets"`
+	IOPS        int                `hcl:"iops"`
+	Networks    []*NetworkResource `hcl:"network,block"` // the older place for a group's network
+	Devices     []*RequestedDevice `hcl:"device,block"`
+	NUMA        *NUMAResource      `hcl:"numa,block"`
+}
+
+// RequestedDevice asks for devices such as GPUs.
+type RequestedDevice struct {
+	Name        string        `hcl:"name,label"`
+	Count       *int          `hcl:"count"`
+	Constraints []*Constraint `hcl:"constraint,block"`
+	Affinities  []*Affinity   `hcl:"affinity,block"`
+}
+
+// NUMAResource asks that a task's cores and devices share a NUMA node.
+type NUMAResource struct {
+	Affinity string   `hcl:"affinity"`
+	Devices  []string `hcl:"devices"`
+}
+
+func (r *Resources) canonicalize() {
+	if r.Cores == 0 {
+		r.CPU = cmp.Or(r.CPU, 100)
+	}
+	r.MemoryMB = cmp.Or(r.MemoryMB, 300)
+	if r.NUMA != nil {
+		r.NUMA.Affinity = cmp.Or(r.NUMA.Affinity, "none")
+	}
+	canonicalizeEach(&r.Networks, (*NetworkResource).canonicalize)
+	canonicalizeEach(&r.Devices, func(d *RequestedDevice) {
+		fill(&d.Count, new(1))
+		canonicalizeEach(&d.Constraints, (*Constraint).canonicalize)
+		canonicalizeEach(&d.Affinities, (*Affinity).canonicalize)
+	})
+}

@@ -1,0 +1,27 @@
+package structs
+
+import "cmp"
+
+// ScalingPolicy bounds a group's count or, in a task, one of its resources.
+// After Canonicalize, Min and Enabled of a group's policy are not nil; Validate demands Max.
+type ScalingPolicy struct {
+	Min     *int           `hcl:"min"`
+	Max     *int           `hcl:"max"`
+	Enabled *bool          `hcl:"enabled"`
+	Type    string         `hcl:"type"`
+	Policy  map[string]any `hcl:"policy,block"` // for an autoscaler, as JSON values
+
+	// The server sets the rest.
+	ID          string
+	Namespace   string
+	Target      map[string]string
+	CreateIndex uint64
+	ModifyIndex uint64
+}
+
+func (p *ScalingPolicy) canonicalize(job *Job, group *TaskGroup) {
+	fill(&p.Min, group.Count)
+	fill(&p.Enabled, new(true))
+	p.Type = cmp.Or(p.Type, "horizontal")
+	p.Target = map[string]string{"Namespace": job.Namespace, "Job": job.ID, "Group": group.Name}
+}
