@@ -1,0 +1,125 @@
+// Package fingerprint describes the machine it runs on as a node. Each probe
+// reports a Layer, Merge rebuilds the node from all of them, and a Watcher keeps
+// the result current. Nothing here changes the host.
+package fingerprint
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strconv"
+
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// Layer is what one probe found. A zero field says nothing.
+type Layer struct {
+	Attributes map[string]string
+	Drivers    map[string]structs.DriverInfo
+
+	CPU    structs.NodeCPU
+	Memory structs.NodeMemory
+	Disk   structs.NodeDisk
+
+	Networks      []structs.NodeNetwork
+	Interfaces    []structs.HostInterface
+	NetworkFaults []structs.NetworkFault
+}
+
+// Merge builds a node, without an ID, from nothing but its arguments, so what a
+// probe withdraws disappears. Later layers outrank earlier ones, and config
+// outranks them all. Networks and interfaces are keyed by mode and device, and
+// keep the order in which they first appear. Pass config with its defaults.
+func Merge(config Config, layers ...Layer) *structs.Node {
+	node := &structs.Node{
+		Name:       config.NodeName,
+		Datacenter: config.Datacenter,
+		NodePool:   config.NodePool,
+		NodeClass:  config.NodeClass,
+		Zone:       config.Zone,
+		Attributes: map[string]string{},
+		Meta:       map[string]string{},
+		Drivers:    map[string]structs.DriverInfo{},
+		NodeResources: structs.NodeResources{
+			MinDynamicPort: config.MinDynamicPort,
+			MaxDynamicPort: config.MaxDynamicPort,
+		},
+		ReservedResources: structs.NodeReservedResources{
+			Cpu:      structs.NodeCPU{CpuShares: config.Reserved.CPU},
+			Memory:   structs.NodeMemory{MemoryMB: config.Reserved.MemoryMB},
+			Disk:     structs.NodeDisk{DiskMB: config.Reserved.DiskMB},
+			Networks: structs.NodeReservedNetworks{ReservedHostPorts: config.Reserved.Ports},
+		},
+	}
+	maps.Copy(node.Meta, config.Meta)
+	for _, layer := range layers {
+		layer.applyTo(node)
+	}
+	config.override(node)
+	return node
+}
+
+func (l Layer) applyTo(node *structs.Node) {
+	maps.Copy(node.Attributes, l.Attributes)
+	maps.Copy(node.Drivers, l.Drivers)
+	node.NetworkFaults = append(node.NetworkFaults, l.NetworkFaults...)
+
+	have := &node.NodeResources
+	have.Cpu.CpuShares = cmp.Or(l.CPU.CpuShares, have.Cpu.CpuShares)
+	have.Cpu.TotalCpuCores = cmp.Or(l.CPU.TotalCpuCores, have.Cpu.TotalCpuCores)
+	have.Memory = cmp.Or(l.Memory, have.Memory)
+	have.Disk = cmp.Or(l.Disk, have.Disk)
+	have.Networks = upsert(have.Networks, l.Networks, func(n structs.NodeNetwork) modeAndDevice {
+		return modeAndDevice{n.Mode, n.Device}
+	})
+	have.NodeNetworks = upsert(have.NodeNetworks, l.Interfaces, func(i structs.HostInterface) modeAndDevice {
+		return modeAndDevice{i.Mode, i.Device}
+	})
+}
+
+type modeAndDevice struct{ mode, device string }
+
+func upsert[T any](list, items []T, key func(T) modeAndDevice) []T {
+	for _, item := range items {
+		if i := slices.IndexFunc(list, func(old T) bool { return key(old) == key(item) }); i >= 0 {
+			list[i] = item
+		} else {
+			list = append(list, item)
+		}
+	}
+	return list
+}
+
+// override replaces measured amounts with the configured ones.
+func (c Config) override(node *structs.Node) {
+	have := &node.NodeResources
+	set := func(attribute string, value int64) { node.Attributes[attribute] = strconv.FormatInt(value, 10) }
+
+	have.Cpu.CpuShares = cmp.Or(c.CPUTotalCompute, have.Cpu.CpuShares)
+	if total := have.Cpu.CpuShares; total > 0 {
+		set("cpu.totalcompute", total)
+		set("cpu.usablecompute", max(0, total-c.Reserved.CPU))
+	}
+	if c.MemoryTotalMB > 0 {
+		have.Memory.MemoryMB = c.MemoryTotalMB
+		set("memory.totalbytes", c.MemoryTotalMB<<20)
+	}
+	if c.DiskTotalMB > 0 {
+		have.Disk.DiskMB = c.DiskTotalMB
+		set("unique.storage.bytestotal", c.DiskTotalMB<<20)
+	}
+	if c.DiskFreeMB > 0 {
+		have.Disk.DiskMB = c.DiskFreeMB
+		set("unique.storage.bytesfree", c.DiskFreeMB<<20)
+	}
+	if c.NetworkSpeed > 0 {
+		for i := range have.Networks {
+			if have.Networks[i].Mode == "host" {
+				have.Networks[i].MBits = c.NetworkSpeed
+			}
+		}
+		for i := range have.NodeNetworks {
+			have.NodeNetworks[i].Speed = c.NetworkSpeed
+		}
+	}
+}

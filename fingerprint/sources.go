@@ -1,0 +1,3 @@
+package fingerprint
+
+func sources(Config, func(string) bool) []*source { return nil }

@@ -1,0 +1,139 @@
+package fingerprint
+
+import (
+	"context"
+	"fmt"
+	"reflect"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// tick is how often the most eager probes run.
+const tick = 500 * time.Millisecond
+
+// Watcher keeps a node's description current.
+type Watcher struct {
+	config  Config
+	log     hclog.Logger
+	sources []*source
+	node    atomic.Pointer[structs.Node]
+	changed chan struct{}
+	refresh chan struct{}
+}
+
+// source is a probe and the last good layer that it reported.
+type source struct {
+	name string
+	// every is the number of ticks between runs. At 0 it runs only on Refresh.
+	every int
+	// run probes the host. If fresh, it trusts nothing that it has cached.
+	run func(ctx context.Context, fresh bool) (Layer, error)
+
+	layer   Layer
+	failure string // logged once, not at every tick
+}
+
+// New runs every probe once, and fails if one does: there is no good layer to
+// fall back on yet.
+//
+// owns reports whether a CNI container ID is one of this node's allocations.
+// It is called from New and from Run. It must be true from before the allocation's
+// network is set up until after it is torn down, or the lease counts as foreign.
+func New(config Config, log hclog.Logger, owns func(containerID string) bool) (*Watcher, error) {
+	if err := config.Validate(); err != nil {
+		return nil, err
+	}
+	config = config.WithDefaults()
+	return newWatcher(config, log, sources(config, owns))
+}
+
+func newWatcher(config Config, log hclog.Logger, sources []*source) (*Watcher, error) {
+	w := &Watcher{config: config, log: log, sources: sources, changed: make(chan struct{}, 1), refresh: make(chan struct{}, 1)}
+	for _, s := range sources {
+		var err error
+		if s.layer, err = s.run(context.Background(), true); err != nil {
+			return nil, fmt.Errorf("fingerprint %s: %w", s.name, err)
+		}
+	}
+	w.publish()
+	return w, nil
+}
+
+// Node returns the current description, without an ID. The caller may set the
+// node's own fields, but must not change the maps and slices they refer to.
+func (w *Watcher) Node() *structs.Node {
+	node := *w.node.Load()
+	return &node
+}
+
+// Changed receives after Node's result has changed. It holds one signal, for one reader.
+func (w *Watcher) Changed() <-chan struct{} { return w.changed }
+
+// Refresh asks Run to repeat every probe now. It does not wait.
+func (w *Watcher) Refresh() { signal(w.refresh) }
+
+// Run repeats the probes until ctx ends. Call it once.
+func (w *Watcher) Run(ctx context.Context) {
+	ticker := time.NewTicker(tick)
+	defer ticker.Stop()
+	for ticks := 1; ; ticks++ {
+		fresh := false
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		case <-w.refresh:
+			fresh = true
+		}
+		differs := false
+		for _, s := range w.sources {
+			if fresh || s.every > 0 && ticks%s.every == 0 {
+				differs = w.probe(ctx, s, fresh) || differs
+			}
+		}
+		if differs && w.publish() {
+			signal(w.changed)
+		}
+	}
+}
+
+// probe runs one source and reports whether its layer changed.
+func (w *Watcher) probe(ctx context.Context, s *source, fresh bool) bool {
+	layer, err := s.run(ctx, fresh)
+	if ctx.Err() != nil {
+		return false // An interrupted probe says nothing about the host.
+	}
+	if err != nil {
+		if s.failure != err.Error() {
+			w.log.Warn("probe failed; keeping its last result", "probe", s.name, "error", err)
+		}
+		s.failure = err.Error()
+		return false
+	}
+	same := reflect.DeepEqual(layer, s.layer)
+	s.layer, s.failure = layer, ""
+	return !same
+}
+
+// publish merges the layers and reports whether the node changed.
+func (w *Watcher) publish() bool {
+	layers := make([]Layer, len(w.sources))
+	for i, s := range w.sources {
+		layers[i] = s.layer
+	}
+	node := Merge(w.config, layers...)
+	old := w.node.Swap(node)
+	w.logNetworks(old, node)
+	return !reflect.DeepEqual(old, node)
+}
+
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
