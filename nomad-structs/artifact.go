@@ -23,3 +23,9 @@ func (a *TaskArtifact) canonicalize() {
 	}
 	a.RelativeDest = cmp.Or(a.RelativeDest, "local/")
 }
+
+func (a *TaskArtifact) validate(v *validator) {
+	v.require(&a.GetterSource, "artifact", "source")
+	v.oneOf(&a.GetterMode, "the artifact's mode", "any", "file", "dir")
+	validateInsideAlloc(v, &a.RelativeDest, "destination")
+}

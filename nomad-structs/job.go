@@ -3,6 +3,8 @@ package structs
 import (
 	"cmp"
 	"slices"
+	"strings"
+	"unicode"
 )
 
 // The types of job.
@@ -182,4 +184,79 @@ func ensure[T any](field **T) *T {
 		*field = new(T)
 	}
 	return *field
+}
+
+func valueOf[T any](field *T) (value T) {
+	if field != nil {
+		value = *field
+	}
+	return value
+}
+
+// maxJobCount bounds the sum of a job's group counts, so that a slip cannot exhaust a server.
+const maxJobCount = 1_000_000
+
+// Validate checks a canonicalized job. Its error joins one *JobProblem per mistake.
+func (j *Job) Validate() error {
+	v := &validator{job: j}
+	j.validateHeader(v)
+	validatePlacement(v, j.Constraints, j.Affinities, j.Spreads)
+	if j.Periodic != nil {
+		j.Periodic.validate(v)
+	}
+	if j.ParameterizedJob != nil {
+		j.ParameterizedJob.validate(v)
+	}
+	if j.Multiregion != nil {
+		j.Multiregion.validate(v)
+	}
+	if j.UI != nil {
+		j.UI.validate(v)
+	}
+	j.validateGroups(v)
+	return v.err()
+}
+
+func (j *Job) validateHeader(v *validator) {
+	switch {
+	case j.ID == "":
+		v.reportf(&j.ID, "the job has no ID: give it a name")
+	case strings.ContainsFunc(j.ID, func(r rune) bool { return r == ' ' || unicode.IsControl(r) }):
+		v.reportf(&j.ID, "the job ID %q holds a space or a control character: use a dash instead", j.ID)
+	case j.ID == "." || j.ID == "..":
+		v.reportf(&j.ID, "the job ID %q cannot be part of a URL: choose another", j.ID)
+	case strings.ContainsRune(j.Name, 0):
+		v.reportf(&j.Name, "the job name holds a null character")
+	}
+	v.oneOf(&j.Type, "the job type", JobTypeService, JobTypeBatch, JobTypeSystem, JobTypeSysBatch)
+	between(v, &j.Priority, "priority", 1, 100)
+	if slices.Contains(j.Datacenters, "") {
+		v.reportf(&j.Datacenters, `a datacenter's name cannot be empty: use "*" for any`)
+	}
+	validateEnvironment(v, &j.Meta, "meta")
+}
+
+func (j *Job) validateGroups(v *validator) {
+	if len(j.TaskGroups) == 0 {
+		v.reportf(j, "the job has no group: add a group block with a task in it")
+	}
+	names, total := nameSet{}, 0
+	for _, group := range j.TaskGroups {
+		if names.repeats(group.Name) {
+			v.reportf(group, "two groups are named %q: rename one", group.Name)
+		}
+		group.validate(v)
+		if count := group.count(); count > maxJobCount-total {
+			v.reportf(group.Count, "the counts of a job's groups may add up to at most %d", maxJobCount)
+		} else {
+			total += max(count, 0)
+		}
+	}
+}
+
+func (u *JobUIConfig) validate(v *validator) {
+	const maxDescription = 1000
+	if len(u.Description) > maxDescription {
+		v.reportf(&u.Description, "the description may be at most %d bytes long", maxDescription)
+	}
 }

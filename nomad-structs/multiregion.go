@@ -20,3 +20,17 @@ type MultiregionRegion struct {
 	NodePool    string            `hcl:"node_pool"`
 	Meta        map[string]string `hcl:"meta,block"`
 }
+
+func (m *Multiregion) validate(v *validator) {
+	if m.Strategy != nil {
+		atLeast(v, &m.Strategy.MaxParallel, "max_parallel", 0)
+		v.oneOf(&m.Strategy.OnFailure, "on_failure", "", "fail_all", "fail_local")
+	}
+	names := nameSet{}
+	for _, region := range m.Regions {
+		atLeast(v, region.Count, "count", 0)
+		if names.repeats(region.Name) {
+			v.reportf(region, "the region %q is listed twice: remove one", region.Name)
+		}
+	}
+}

@@ -56,3 +56,53 @@ func (p *ReschedulePolicy) inherit(from *ReschedulePolicy) {
 	fill(&p.MaxDelay, from.MaxDelay)
 	fill(&p.Unlimited, from.Unlimited)
 }
+
+func (p *ReschedulePolicy) validate(v *validator) {
+	attempts, unlimited := valueOf(p.Attempts), valueOf(p.Unlimited)
+	atLeast(v, p.Attempts, "attempts", 0)
+	switch {
+	case attempts <= 0 && !unlimited:
+		return // It is off, and the rest does not matter.
+	case v.job.isSystem():
+		v.reportf(p, "a %s job is tied to its nodes and cannot be rescheduled: remove the reschedule block", v.job.Type)
+		return
+	case attempts > 0 && unlimited:
+		v.reportf(p, "attempts = %d contradicts unlimited rescheduling: add unlimited = false, or remove attempts", attempts)
+		return
+	}
+	before := len(v.problems)
+	atLeast(v, p.Delay, "the reschedule delay", 5*time.Second)
+	v.oneOf(&p.DelayFunction, "delay_function", DelayFunctionConstant, DelayFunctionExponential, DelayFunctionFibonacci)
+	if p.DelayFunction != DelayFunctionConstant {
+		atLeast(v, p.MaxDelay, "max_delay", max(valueOf(p.Delay), 5*time.Second))
+	}
+	if unlimited {
+		return
+	}
+	atLeast(v, p.Interval, "the reschedule interval", 15*time.Second)
+	if len(v.problems) == before && !p.attemptsFit() {
+		v.reportf(p, "%d attempts with a %s delay from %v do not fit in the interval of %v: lengthen the interval",
+			attempts, p.DelayFunction, valueOf(p.Delay), valueOf(p.Interval))
+	}
+}
+
+// attemptsFit tells whether the waits between the attempts are within the interval.
+func (p *ReschedulePolicy) attemptsFit() bool {
+	left, waits := valueOf(p.Interval), valueOf(p.Attempts)
+	previous, delay, ceiling := time.Duration(0), valueOf(p.Delay), valueOf(p.MaxDelay)
+	if p.DelayFunction == DelayFunctionConstant {
+		ceiling = delay
+	} else {
+		waits--
+	}
+	for ; waits > 0 && delay < ceiling; waits-- {
+		if left -= delay; left < 0 {
+			return false
+		}
+		if p.DelayFunction == DelayFunctionExponential {
+			previous = delay
+		}
+		previous, delay = delay, delay+min(previous, ceiling-delay)
+	}
+	return ceiling <= 0 || int64(waits) <= int64(left/ceiling)
+}

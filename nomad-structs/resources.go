@@ -1,6 +1,9 @@
 package structs
 
-import "cmp"
+import (
+	"cmp"
+	"math"
+)
 
 // Resources is what a task asks of its node.
 type Resources struct {
@@ -44,4 +47,30 @@ func (r *Resources) canonicalize() {
 		canonicalizeEach(&d.Constraints, (*Constraint).canonicalize)
 		canonicalizeEach(&d.Affinities, (*Affinity).canonicalize)
 	})
+}
+
+// maxAmount keeps sums of resources far from overflow.
+const maxAmount = math.MaxInt32
+
+func (r *Resources) validate(v *validator) {
+	between(v, &r.CPU, "cpu (MHz)", 0, maxAmount)
+	between(v, &r.Cores, "cores", 0, maxAmount)
+	between(v, &r.MemoryMB, "memory (MB)", 10, maxAmount)
+	between(v, &r.SecretsMB, "secrets (MB)", 0, max(r.MemoryMB, 0))
+	if r.CPU > 0 && r.Cores > 0 {
+		v.reportf(&r.Cores, "a task asks for either cpu or cores: remove one")
+	}
+	if r.MemoryMaxMB != 0 && r.MemoryMaxMB != -1 && r.MemoryMaxMB < r.MemoryMB {
+		v.reportf(&r.MemoryMaxMB, "memory_max (%d) cannot be less than memory (%d)", r.MemoryMaxMB, r.MemoryMB)
+	}
+	if r.DiskMB != 0 {
+		v.reportf(&r.DiskMB, "a task cannot ask for disk: set size in the group's ephemeral_disk block")
+	}
+	if r.NUMA != nil {
+		v.oneOf(&r.NUMA.Affinity, "affinity", "none", "prefer", "require")
+	}
+	for _, device := range r.Devices {
+		atLeast(v, device.Count, "count", 0)
+		validatePlacement(v, device.Constraints, device.Affinities, nil)
+	}
 }

@@ -45,3 +45,24 @@ func (p *RestartPolicy) inherit(from *RestartPolicy) {
 	p.Mode = cmp.Or(p.Mode, from.Mode)
 	fill(&p.RenderTemplates, from.RenderTemplates)
 }
+
+// sameLimits tells whether validating other covers p.
+func (p *RestartPolicy) sameLimits(other *RestartPolicy) bool {
+	return other != nil && p.Interval == other.Interval && p.Mode == other.Mode &&
+		valueOf(p.Attempts) == valueOf(other.Attempts) && valueOf(p.Delay) == valueOf(other.Delay)
+}
+
+func (p *RestartPolicy) validate(v *validator) {
+	v.oneOf(&p.Mode, "the restart mode", RestartPolicyModeFail, RestartPolicyModeDelay)
+	atLeast(v, p.Attempts, "attempts", 0)
+	atLeast(v, p.Delay, "delay", 0)
+	atLeast(v, &p.Interval, "the restart interval", 5*time.Second)
+	attempts, delay := valueOf(p.Attempts), valueOf(p.Delay)
+	if attempts == 0 && p.Mode == RestartPolicyModeDelay {
+		v.reportf(p, `mode "delay" with 0 attempts is ambiguous: use mode "fail" for no restarts`)
+	}
+	if attempts > 0 && delay > 0 && int64(attempts) > int64(p.Interval/delay) {
+		v.reportf(p, "%d restarts with a delay of %v do not fit in the interval of %v: lengthen the interval",
+			attempts, delay, p.Interval)
+	}
+}

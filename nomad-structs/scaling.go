@@ -25,3 +25,19 @@ func (p *ScalingPolicy) canonicalize(job *Job, group *TaskGroup) {
 	p.Type = cmp.Or(p.Type, "horizontal")
 	p.Target = map[string]string{"Namespace": job.Namespace, "Job": job.ID, "Group": group.Name}
 }
+
+func (p *ScalingPolicy) validate(v *validator, group *TaskGroup) {
+	if p.Type != "horizontal" {
+		v.reportf(&p.Type, `the scaling type of a group must be "horizontal", not %q`, p.Type)
+	}
+	atLeast(v, p.Min, "min", 0)
+	least, count := valueOf(p.Min), group.count()
+	switch {
+	case p.Max == nil:
+		v.reportf(p, "the scaling block has no max: add the highest count to allow")
+	case *p.Max < least:
+		v.reportf(p.Max, "the scaling max (%d) cannot be less than min (%d), which defaults to count", *p.Max, least)
+	case count < least || count > *p.Max:
+		v.reportf(&group.Count, "count %d is outside the scaling limits of %d to %d", count, least, *p.Max)
+	}
+}

@@ -46,3 +46,25 @@ func (v *Vault) canonicalize() {
 	v.ChangeMode = cmp.Or(v.ChangeMode, "restart")
 	v.ChangeSignal = cmp.Or(v.ChangeSignal, "SIGHUP")
 }
+
+func (t *Task) validateSecrets(v *validator) {
+	if t.Vault != nil {
+		v.oneOf(&t.Vault.ChangeMode, "change_mode", "restart", "noop", "signal")
+	}
+	secrets := nameSet{}
+	for _, secret := range t.Secrets {
+		v.require(&secret.Provider, "secret", "provider")
+		v.require(&secret.Path, "secret", "path")
+		if secrets.repeats(secret.Name) {
+			v.reportf(secret, "task %q has two secrets named %q: rename one", t.Name, secret.Name)
+		}
+	}
+	identities := nameSet{"default": {}}
+	for _, identity := range t.Identities {
+		atLeast(v, &identity.TTL, "ttl", 0)
+		v.oneOf(&identity.ChangeMode, "change_mode", "", "restart", "noop", "signal")
+		if name := cmp.Or(identity.Name, "default"); identities.repeats(name) {
+			v.reportf(identity, "task %q has two identities named %q: rename one", t.Name, name)
+		}
+	}
+}

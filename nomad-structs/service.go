@@ -2,6 +2,10 @@ package structs
 
 import (
 	"cmp"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
 	"time"
 )
 
@@ -90,4 +94,81 @@ func (s *Service) canonicalize(defaultName string) {
 			fill(&c.CheckRestart.Grace, new(time.Second))
 		}
 	})
+}
+
+var (
+	runtimeReference = regexp.MustCompile(`\$\{[^}]*\}`)
+	dnsLabel         = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9-]{0,61}[a-zA-Z0-9])?$`)
+)
+
+func (s *Service) isGateway() bool { return s.Connect != nil && s.Connect.Gateway != nil }
+
+// validate checks a service of the group or, if task is not nil, of that task.
+func (s *Service) validate(v *validator, group *TaskGroup, task *Task) {
+	if !dnsLabel.MatchString(runtimeReference.ReplaceAllString(s.Name, "x")) {
+		hint := ""
+		if dashed := strings.NewReplacer("_", "-", ".", "-", " ", "-").Replace(s.Name); dnsLabel.MatchString(dashed) {
+			hint = ": did you mean " + strconv.Quote(dashed) + "?"
+		}
+		v.reportf(&s.Name, "the service name %q may hold only letters, digits and inner dashes, 63 at most%s", s.Name, hint)
+	}
+	v.oneOf(&s.Provider, "provider", "nomad", "consul")
+	v.oneOf(&s.AddressMode, "address_mode", "auto", "host", "driver", "alloc", "alloc_ipv6")
+	v.oneOf(&s.OnUpdate, "on_update", "require_healthy", "ignore_warnings", "ignore")
+	if s.TaskName != "" && group.LookupTask(s.TaskName) == nil {
+		v.reportf(&s.TaskName, "the service names task %q, which group %q does not have", s.TaskName, group.Name)
+	}
+	// A group's service may name a port that only the mesh or its driver knows.
+	if task != nil {
+		validatePortLabel(v, &s.PortLabel, group, task)
+	}
+	if s.Connect != nil && (task != nil || s.Provider != "consul") {
+		v.reportf(s.Connect, `connect needs a service of the group, with provider = "consul"`)
+	}
+	for _, check := range s.Checks {
+		check.validate(v, s)
+		if task != nil {
+			validatePortLabel(v, &check.PortLabel, group, task)
+		}
+	}
+}
+
+func validatePortLabel(v *validator, label *string, group *TaskGroup, task *Task) {
+	if _, err := strconv.Atoi(*label); err == nil || *label == "" || group.hasPort(task, *label) {
+		return
+	}
+	var known []string
+	for _, network := range group.Networks {
+		for _, port := range slices.Concat(network.ReservedPorts, network.DynamicPorts) {
+			known = append(known, strconv.Quote(port.Label))
+		}
+	}
+	remedy := "add it to the group's network block"
+	if len(known) > 0 {
+		remedy = "use " + strings.Join(known, " or ") + ", or " + remedy
+	}
+	v.reportf(label, "group %q has no port %q: %s", group.Name, *label, remedy)
+}
+
+func (c *ServiceCheck) validate(v *validator, service *Service) {
+	kind := strings.ToLower(c.Type)
+	switch {
+	case kind == "http" && c.Path == "":
+		v.reportf(c, `an http check needs a path: add one, such as path = "/health"`)
+	case kind == "http" || kind == "tcp":
+	case service.Provider == "nomad":
+		v.oneOf(&c.Type, `the type of a check with provider "nomad"`, "http", "tcp")
+	case kind == "script":
+		v.require(&c.Command, "script check", "command")
+	case kind != "grpc":
+		v.oneOf(&c.Type, "the type of a check", "http", "tcp", "grpc", "script")
+	}
+	atLeast(v, &c.Interval, "the interval of a check", time.Second)
+	atLeast(v, &c.Timeout, "the timeout of a check", time.Second)
+	v.oneOf(&c.InitialStatus, "initial_status", "", "passing", "warning", "critical")
+	v.oneOf(&c.AddressMode, "address_mode", "", "host", "driver", "alloc", "alloc_ipv6")
+	if c.CheckRestart != nil {
+		atLeast(v, &c.CheckRestart.Limit, "limit", 0)
+		atLeast(v, c.CheckRestart.Grace, "grace", 0)
+	}
 }

@@ -2,6 +2,9 @@ package structs
 
 import (
 	"cmp"
+	"path"
+	"slices"
+	"strings"
 	"time"
 )
 
@@ -110,5 +113,117 @@ func (l *LogConfig) canonicalize() {
 	if l.Enabled != nil {
 		l.Disabled = l.Disabled || !*l.Enabled
 		l.Enabled = nil
+	}
+}
+
+func (t *Task) validate(v *validator, group *TaskGroup) {
+	t.validateName(v)
+	if t.Driver == "" {
+		v.reportf(&t.Driver, `task %q names no driver: add one, such as driver = "raw_exec"`, t.Name)
+	}
+	atLeast(v, t.KillTimeout, "kill_timeout", 0)
+	atLeast(v, &t.ShutdownDelay, "shutdown_delay", 0)
+	validateEnvironment(v, &t.Env, "env")
+	validateEnvironment(v, &t.Meta, "meta")
+	if t.Lifecycle != nil {
+		v.oneOf(&t.Lifecycle.Hook, "hook", TaskLifecycleHookPrestart, TaskLifecycleHookPoststart, TaskLifecycleHookPoststop)
+	}
+	validatePlacement(v, t.Constraints, t.Affinities, nil)
+	for _, c := range t.Constraints {
+		if c.isDistinct() {
+			v.reportf(c, "%s does not apply to a task: move the constraint to the group or the job", c.Operand)
+		}
+	}
+	if t.Resources != nil {
+		t.Resources.validate(v)
+	}
+	if t.RestartPolicy != nil && !t.RestartPolicy.sameLimits(group.RestartPolicy) {
+		t.RestartPolicy.validate(v)
+	}
+	if t.LogConfig != nil {
+		t.LogConfig.validate(v, group.EphemeralDisk)
+	}
+	for _, service := range t.Services {
+		service.validate(v, group, t)
+	}
+	t.validateFiles(v, group)
+	t.validateSecrets(v)
+	t.validateActions(v)
+}
+
+// validateName keeps the name usable as the task's directory.
+func (t *Task) validateName(v *validator) {
+	const maxLength = 200 // leaves room for the suffixes of log files
+	switch {
+	case t.Name == "":
+		v.reportf(t, "a task needs a name")
+	case strings.ContainsAny(t.Name, "/\\\x00"):
+		v.reportf(t, "the task name %q holds a slash or a null character, but must serve as a directory name", t.Name)
+	case t.Name == "alloc" || t.Name == "." || t.Name == "..":
+		v.reportf(t, "the task name %q is taken by a directory of the allocation: choose another", t.Name)
+	case len(t.Name) > maxLength:
+		v.reportf(t, "a task name may be at most %d bytes long, since it serves as a directory name", maxLength)
+	}
+}
+
+func (t *Task) validateFiles(v *validator, group *TaskGroup) {
+	for _, artifact := range t.Artifacts {
+		artifact.validate(v)
+	}
+	destinations := nameSet{}
+	for _, template := range t.Templates {
+		template.validate(v)
+		if template.DestPath != "" && destinations.repeats(template.DestPath) {
+			v.reportf(&template.DestPath, "two templates have the destination %q: change one", template.DestPath)
+		}
+	}
+	for _, mount := range t.VolumeMounts {
+		mount.validate(v, group)
+	}
+	if t.DispatchPayload != nil {
+		validateInsideAlloc(v, &t.DispatchPayload.File, "file")
+	}
+	if plugin := t.CSIPluginConfig; plugin != nil {
+		v.require(&plugin.ID, "csi_plugin", "id")
+		v.oneOf(&plugin.Type, "the plugin type", "node", "controller", "monolith")
+	}
+}
+
+func (t *Task) validateActions(v *validator) {
+	names := nameSet{}
+	for _, action := range t.Actions {
+		v.require(&action.Command, "action", "command")
+		if names.repeats(action.Name) {
+			v.reportf(action, "two actions are named %q: rename one", action.Name)
+		}
+	}
+}
+
+func (l *LogConfig) validate(v *validator, disk *EphemeralDisk) {
+	between(v, &l.MaxFiles, "max_files", 1, maxAmount)
+	between(v, &l.MaxFileSizeMB, "max_file_size (MB)", 1, maxAmount)
+	if need := int64(l.MaxFiles) * int64(l.MaxFileSizeMB); !l.Disabled && disk != nil && need >= int64(disk.SizeMB) {
+		v.reportf(l, "the logs may take %d MB (%d files of %d MB), which must be less than the group's %d MB of disk: "+
+			"keep fewer logs or raise the size in ephemeral_disk", need, l.MaxFiles, l.MaxFileSizeMB, disk.SizeMB)
+	}
+}
+
+// validateEnvironment reports entries that no process environment can hold.
+func validateEnvironment(v *validator, entries *map[string]string, block string) {
+	var bad []string
+	for key, value := range *entries {
+		if strings.ContainsRune(key, 0) || strings.ContainsRune(value, 0) {
+			bad = append(bad, key)
+		}
+	}
+	if len(bad) > 0 {
+		v.reportf(entries, "the %s entry %q holds a null character, which an environment variable cannot", block, slices.Min(bad))
+	}
+}
+
+// validateInsideAlloc reports a path that, read from a task's directory, leaves the allocation's.
+func validateInsideAlloc(v *validator, field *string, name string) {
+	if joined := path.Join("task", *field); joined == ".." || strings.HasPrefix(joined, "../") {
+		v.reportf(field, "%s %q leads out of the allocation's directory", name, *field)
 	}
 }

@@ -2,6 +2,8 @@ package structs
 
 import (
 	"cmp"
+	"slices"
+	"strings"
 	"time"
 )
 
@@ -112,5 +114,81 @@ func (g *TaskGroup) inheritPolicies(job *Job) {
 	}
 	if g.Migrate != nil {
 		g.Migrate.inherit(&defaultMigrate)
+	}
+}
+
+func (g *TaskGroup) count() int { return valueOf(g.Count) }
+
+func (g *TaskGroup) validate(v *validator) {
+	if g.Name == "" || strings.ContainsRune(g.Name, 0) {
+		v.reportf(g, "a group needs a name, without null characters")
+	}
+	atLeast(v, g.Count, "count", 0)
+	if v.job.isSystem() && g.count() > 1 {
+		v.reportf(g.Count, "a %s job runs once on each node, so count cannot be %d: remove it, or change the job type",
+			v.job.Type, g.count())
+	}
+	atLeast(v, &g.ShutdownDelay, "shutdown_delay", 0)
+	if g.EphemeralDisk != nil {
+		between(v, &g.EphemeralDisk.SizeMB, "the size of the disk (MB)", 10, maxAmount)
+	}
+	validateEnvironment(v, &g.Meta, "meta")
+	validatePlacement(v, g.Constraints, g.Affinities, g.Spreads)
+	g.validatePolicies(v)
+	g.validateNetworks(v)
+	g.validateVolumes(v)
+	for _, service := range g.Services {
+		service.validate(v, g, nil)
+	}
+	g.validateTasks(v)
+}
+
+func (g *TaskGroup) validatePolicies(v *validator) {
+	if g.RestartPolicy != nil {
+		g.RestartPolicy.validate(v)
+	}
+	if g.ReschedulePolicy != nil {
+		g.ReschedulePolicy.validate(v)
+	}
+	if g.Update != nil {
+		g.Update.validate(v)
+	}
+	if g.Migrate != nil {
+		g.Migrate.validate(v)
+	}
+	if g.Scaling != nil {
+		g.Scaling.validate(v, g)
+	}
+	if d := g.Disconnect; d != nil {
+		atLeast(v, &d.LostAfter, "lost_after", 0)
+		atLeast(v, d.StopOnClientAfter, "stop_on_client_after", 0)
+		v.oneOf(&d.Reconcile, "reconcile", "best_score", "keep_original", "keep_replacement", "longest_running")
+		if d.LostAfter > 0 && valueOf(d.StopOnClientAfter) > 0 {
+			v.reportf(d, "lost_after and stop_on_client_after exclude each other: remove one")
+		}
+	}
+}
+
+func (g *TaskGroup) validateTasks(v *validator) {
+	names, hasLeader, hasMain := nameSet{}, false, false
+	for _, task := range g.Tasks {
+		if names.repeats(task.Name) {
+			v.reportf(task, "two tasks of group %q are named %q: rename one", g.Name, task.Name)
+		}
+		if task.Leader && hasLeader {
+			v.reportf(&task.Leader, "group %q has a leader already: only one task can be", g.Name)
+		}
+		hasLeader = hasLeader || task.Leader
+		hasMain = hasMain || task.Lifecycle == nil
+		task.validate(v, g)
+	}
+	// The task of a gateway is implied.
+	if hasMain || slices.ContainsFunc(g.Services, (*Service).isGateway) {
+		return
+	}
+	if len(g.Tasks) == 0 {
+		v.reportf(g, "group %q has no task: add a task block", g.Name)
+	} else {
+		v.reportf(g, "group %q has no main task: one task must be without a lifecycle block", g.Name)
 	}
 }

@@ -2,6 +2,7 @@ package structs
 
 import (
 	"cmp"
+	"strconv"
 	"time"
 )
 
@@ -51,5 +52,28 @@ func (t *Template) canonicalize() {
 	}
 	if t.ChangeScript != nil {
 		fill(&t.ChangeScript.Timeout, new(5*time.Second))
+	}
+}
+
+func (t *Template) validate(v *validator) {
+	v.require(&t.DestPath, "template", "destination")
+	validateInsideAlloc(v, &t.DestPath, "destination")
+	if t.SourcePath == "" && t.EmbeddedTmpl == "" {
+		v.reportf(t, "the template has no text: add data or source")
+	}
+	v.oneOf(&t.ChangeMode, "change_mode", "restart", "noop", "signal", "script")
+	if t.ChangeMode == "script" && (t.ChangeScript == nil || t.ChangeScript.Command == "") {
+		v.reportf(&t.ChangeMode, `change_mode "script" needs a change_script block with a command`)
+	}
+	if t.ChangeMode == "signal" && t.Envvars {
+		v.reportf(&t.ChangeMode, `a signal cannot change a task's environment: use change_mode = "restart" with env = true`)
+	}
+	atLeast(v, t.Splay, "splay", 0)
+	if _, err := strconv.ParseUint(t.Perms, 8, 12); err != nil {
+		v.reportf(&t.Perms, `perms must be an octal file mode such as "0644", not %q`, t.Perms)
+	}
+	if t.Wait != nil {
+		atLeast(v, t.Wait.Min, "min", 0)
+		atLeast(v, t.Wait.Max, "max", valueOf(t.Wait.Min))
 	}
 }

@@ -57,3 +57,35 @@ func (m *MigrateStrategy) inherit(from *MigrateStrategy) {
 	fill(&m.MinHealthyTime, from.MinHealthyTime)
 	m.HealthyDeadline = cmp.Or(m.HealthyDeadline, from.HealthyDeadline)
 }
+
+func (u *UpdateStrategy) validate(v *validator) {
+	if v.job.isBatch() && valueOf(u.MaxParallel) != 0 {
+		v.reportf(u, "a %s job has no rolling updates: remove the update block", v.job.Type)
+		return
+	}
+	v.oneOf(&u.HealthCheck, "health_check", "checks", "task_states", "manual")
+	atLeast(v, u.MaxParallel, "max_parallel", 0)
+	atLeast(v, u.Canary, "canary", 0)
+	atLeast(v, &u.Stagger, "stagger", 0)
+	atLeast(v, u.ProgressDeadline, "progress_deadline", 0)
+	validateHealthyTime(v, u.MinHealthyTime, &u.HealthyDeadline)
+	if progress := valueOf(u.ProgressDeadline); progress > 0 && u.HealthyDeadline >= progress {
+		v.reportf(&u.HealthyDeadline, "healthy_deadline (%v) must be less than progress_deadline (%v)", u.HealthyDeadline, progress)
+	}
+	if valueOf(u.AutoPromote) && valueOf(u.Canary) == 0 {
+		v.reportf(u.AutoPromote, "auto_promote needs canaries: set canary to 1 or more")
+	}
+}
+
+func (m *MigrateStrategy) validate(v *validator) {
+	v.oneOf(&m.HealthCheck, "health_check", "checks", "task_states")
+	atLeast(v, m.MaxParallel, "max_parallel", 0)
+	validateHealthyTime(v, m.MinHealthyTime, &m.HealthyDeadline)
+}
+
+func validateHealthyTime(v *validator, least, deadline *time.Duration) {
+	atLeast(v, least, "min_healthy_time", 0)
+	if valueOf(least) >= *deadline {
+		v.reportf(deadline, "healthy_deadline (%v) must be more than min_healthy_time (%v)", *deadline, valueOf(least))
+	}
+}

@@ -2,6 +2,8 @@ package structs
 
 import (
 	"cmp"
+	"maps"
+	"slices"
 	"time"
 )
 
@@ -50,4 +52,38 @@ func (c *TaskCSIPluginConfig) canonicalize() {
 	c.MountDir = cmp.Or(c.MountDir, "/csi")
 	c.StagePublishBaseDir = cmp.Or(c.StagePublishBaseDir, "/local/csi")
 	c.HealthTimeout = cmp.Or(c.HealthTimeout, 30*time.Second)
+}
+
+func (g *TaskGroup) validateVolumes(v *validator) {
+	if len(g.Volumes) == 0 {
+		return
+	}
+	for _, name := range slices.Sorted(maps.Keys(g.Volumes)) {
+		g.Volumes[name].validate(v)
+	}
+}
+
+func (r *VolumeRequest) validate(v *validator) {
+	v.oneOf(&r.Type, "the volume type", "host", "csi")
+	v.require(&r.Source, "volume", "source")
+	if r.Type == "csi" && (r.AccessMode == "" || r.AttachmentMode == "") {
+		v.reportf(r, `a CSI volume needs both access_mode (such as "single-node-writer") `+
+			`and attachment_mode ("file-system" or "block-device")`)
+	}
+	v.oneOf(&r.AttachmentMode, "attachment_mode", "", "file-system", "block-device")
+	v.oneOf(&r.AccessMode, "access_mode", "", "single-node-reader-only", "single-node-writer",
+		"single-node-single-writer", "single-node-multi-writer",
+		"multi-node-reader-only", "multi-node-single-writer", "multi-node-multi-writer")
+	if r.PerAlloc && v.job.isSystem() {
+		v.reportf(&r.PerAlloc, "the allocations of a %s job have no index, so per_alloc cannot tell them apart", v.job.Type)
+	}
+}
+
+func (m *VolumeMount) validate(v *validator, group *TaskGroup) {
+	v.require(&m.Volume, "volume_mount", "volume")
+	if m.Volume != "" && group.Volumes[m.Volume] == nil {
+		v.reportf(&m.Volume, "the task mounts volume %[1]q, which group %[2]q does not declare: add a block volume %[1]q to the group",
+			m.Volume, group.Name)
+	}
+	v.oneOf(&m.PropagationMode, "propagation_mode", "private", "host-to-task", "bidirectional")
 }
