@@ -1,0 +1,120 @@
+package rpc
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"net"
+
+	"github.com/tinylib/msgp/msgp"
+
+	"github.com/berth-scheduler/berth/internal/refusal"
+)
+
+// maxFrame bounds one request or answer.
+const maxFrame = 64 << 20
+
+// A request is a frame with the method's name and its argument. An answer is a
+// frame that starts with one of these.
+const (
+	answerResult  byte = 0
+	answerRefusal byte = 1 // then a refusal.Kind and the message
+)
+
+// message is a pointer to a type with a generated codec.
+type message[T any] interface {
+	*T
+	msgp.Marshaler
+	msgp.Unmarshaler
+}
+
+// Method ties a name to the types of its request and answer.
+type Method[Req, Ans any, PReq message[Req], PAns message[Ans]] struct{ name string }
+
+func newMethod[Req, Ans any, PReq message[Req], PAns message[Ans]](name string) Method[Req, Ans, PReq, PAns] {
+	return Method[Req, Ans, PReq, PAns]{name}
+}
+
+// Call invokes the method on the client's current server, once. If the server
+// cannot be reached, the error is refusal.Unavailable.
+func (m Method[Req, Ans, PReq, PAns]) Call(ctx context.Context, client *Client, request *Req) (*Ans, error) {
+	payload, err := PReq(request).MarshalMsg(msgp.AppendString(newFrame(), m.name))
+	if err != nil {
+		return nil, fmt.Errorf("encode %s: %w", m.name, err)
+	}
+	result, err := client.exchange(ctx, payload)
+	if err != nil {
+		return nil, err
+	}
+	answer := new(Ans)
+	if _, err := PAns(answer).UnmarshalMsg(result); err != nil {
+		return nil, fmt.Errorf("decode the answer to %s: %w", m.name, err)
+	}
+	return answer, nil
+}
+
+// Handle makes server answer the method. It must precede Serve.
+func (m Method[Req, Ans, PReq, PAns]) Handle(server *Server, handle func(context.Context, *Peer, *Req) (*Ans, error)) {
+	server.handlers[m.name] = func(ctx context.Context, peer *Peer, argument []byte) (msgp.Marshaler, error) {
+		request := new(Req)
+		if err := decode(argument, PReq(request)); err != nil {
+			return nil, refusal.New(refusal.Invalid, "decode %s: %w", m.name, err)
+		}
+		answer, err := handle(ctx, peer, request)
+		return PAns(answer), err
+	}
+}
+
+// decode walks the message first, because generated decoders allocate whatever
+// length a header claims.
+func decode(payload []byte, into msgp.Unmarshaler) error {
+	if _, err := msgp.Skip(payload); err != nil {
+		return err
+	}
+	_, err := into.UnmarshalMsg(payload)
+	return err
+}
+
+func encodeAnswer(result msgp.Marshaler, err error) []byte {
+	if err == nil {
+		var frame []byte
+		if frame, err = result.MarshalMsg(append(newFrame(), answerResult)); err == nil {
+			return frame
+		}
+	}
+	return append(append(newFrame(), answerRefusal, byte(refusal.KindOf(err))), err.Error()...)
+}
+
+func decodeAnswer(frame []byte) ([]byte, error) {
+	switch {
+	case len(frame) >= 1 && frame[0] == answerResult:
+		return frame[1:], nil
+	case len(frame) >= 2 && frame[0] == answerRefusal:
+		return nil, refusal.New(refusal.Kind(frame[1]), "%s", frame[2:])
+	}
+	return nil, fmt.Errorf("the server's answer is malformed")
+}
+
+// newFrame leaves room for the length that writeFrame fills in.
+func newFrame() []byte { return make([]byte, 4, 512) }
+
+func writeFrame(conn net.Conn, frame []byte) error {
+	binary.BigEndian.PutUint32(frame, uint32(len(frame)-4))
+	_, err := conn.Write(frame)
+	return err
+}
+
+func readFrame(conn net.Conn) ([]byte, error) {
+	var header [4]byte
+	if _, err := io.ReadFull(conn, header[:]); err != nil {
+		return nil, err
+	}
+	size := binary.BigEndian.Uint32(header[:])
+	if size > maxFrame {
+		return nil, fmt.Errorf("a message of %d bytes exceeds the limit of %d", size, maxFrame)
+	}
+	frame := make([]byte, size)
+	_, err := io.ReadFull(conn, frame)
+	return frame, err
+}

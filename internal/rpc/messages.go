@@ -1,0 +1,51 @@
+package rpc
+
+import structs "github.com/berth-scheduler/berth/nomad-structs"
+
+//go:generate go tool msgp -file messages.go -o messages_gen.go -io=false -tests=false
+
+// Credentials prove which node is speaking. The first registration of an ID
+// fixes its secret.
+type Credentials struct {
+	NodeID string
+	Secret string
+}
+
+// RegisterRequest announces a node, or a change in its fingerprints.
+type RegisterRequest struct {
+	Credentials Credentials
+	Node        *structs.Node
+}
+
+// Lease tells a node when the servers expect to hear from it again.
+type Lease struct {
+	TTLMillis int64
+	Region    string
+}
+
+// WatchRequest asks for a node's allocations that changed after an index.
+// With After zero it is answered at once, with all of them.
+type WatchRequest struct {
+	Credentials Credentials
+	After       uint64
+}
+
+// Assignments are allocations that a node must run, or stop and release.
+// One that is released already, or may not start yet, is never among them.
+type Assignments struct {
+	Index uint64
+	// Complete is set if these are all of them: the node must then stop
+	// whatever else it runs.
+	Complete bool
+	Allocs   []*structs.Allocation
+	Jobs     []*structs.Job // each version that Allocs refer to, once
+}
+
+// ReportRequest carries the state of some of a node's allocations.
+type ReportRequest struct {
+	Credentials Credentials
+	Reports     []structs.AllocReport
+}
+
+// Empty is the answer of a method that has nothing to say.
+type Empty struct{}

@@ -1,0 +1,145 @@
+package structs
+
+import (
+	"net/netip"
+	"strconv"
+)
+
+// Values of Allocation.DesiredStatus.
+const (
+	AllocDesiredRun  = "run"
+	AllocDesiredStop = "stop"
+)
+
+// Values of Allocation.ClientStatus.
+const (
+	AllocClientPending  = "pending"
+	AllocClientRunning  = "running"
+	AllocClientComplete = "complete"
+	AllocClientFailed   = "failed"
+	AllocClientLost     = "lost"
+)
+
+// Allocation is one replica of a task group, placed on a node together with
+// everything it needs in order to start. The HTTP API expands it into Nomad's
+// larger shape.
+type Allocation struct {
+	ID        string
+	Namespace string
+	JobID     string
+	TaskGroup string
+	Index     int `msg:",omitempty"` // which replica of the group
+	NodeID    string
+	EvalID    string
+
+	// Job is the version that the allocation runs, shared with its siblings.
+	// It is not encoded with the allocation: JobModifyIndex refers to it.
+	Job            *Job `msg:"-" json:"-"`
+	JobModifyIndex uint64
+
+	Resources *AllocatedResources
+	Ports     []AllocatedPort `msg:",omitempty"`
+
+	DesiredStatus      string
+	DesiredDescription string `msg:",omitempty"`
+	// SkipShutdownDelay is set by a stop that must not wait for shutdown_delay.
+	SkipShutdownDelay bool `msg:",omitempty"`
+
+	ClientStatus      string
+	ClientDescription string                `msg:",omitempty"`
+	TaskStates        map[string]*TaskState `msg:",omitempty"`
+	Networks          []AllocNetwork        `msg:",omitempty"`
+
+	// Released is set once the node has confirmed that the allocation holds
+	// nothing any more. Until then its resources are not free, whatever its status.
+	Released bool `msg:",omitempty"`
+	// WaitsFor names the allocation that must end before this one starts. On
+	// the same node, this one is the sole successor to its resources.
+	WaitsFor string `msg:",omitempty"`
+	// Successor names the allocation that waits for this one.
+	Successor string `msg:",omitempty"`
+
+	PreviousAllocation string            `msg:",omitempty"`
+	NextAllocation     string            `msg:",omitempty"`
+	FollowupEvalID     string            `msg:",omitempty"` // the evaluation that will reschedule it
+	Reschedules        []RescheduleEvent `msg:",omitempty"` // the failures that led to it, oldest first
+
+	CreateIndex      uint64
+	ModifyIndex      uint64
+	AllocModifyIndex uint64 // the last change that the node must act on
+	CreateTime       int64  // Unix nanoseconds
+	ModifyTime       int64
+	EndTime          int64 `msg:",omitempty"` // when the servers learned that it had ended
+}
+
+// Name returns the allocation's name, such as "web.api[0]".
+func (a *Allocation) Name() string {
+	return a.JobID + "." + a.TaskGroup + "[" + strconv.Itoa(a.Index) + "]"
+}
+
+// Group returns the task group that the allocation runs.
+func (a *Allocation) Group() *TaskGroup { return a.Job.LookupTaskGroup(a.TaskGroup) }
+
+// Ended reports whether the allocation's tasks are finished or lost.
+func (a *Allocation) Ended() bool {
+	return a.ClientStatus == AllocClientComplete || a.ClientStatus == AllocClientFailed || a.ClientStatus == AllocClientLost
+}
+
+// AllocatedResources are the amounts that an allocation holds. Replicas share one value.
+type AllocatedResources struct {
+	Tasks  []AllocatedTask
+	DiskMB int64
+	// Addressed lists the network modes on which it takes an address.
+	Addressed []string `msg:",omitempty"`
+}
+
+// AllocatedTask is one task's share of an allocation.
+type AllocatedTask struct {
+	Name     string
+	CPU      int64 // MHz
+	MemoryMB int64
+}
+
+// AllocatedPort is a host port that an allocation holds.
+type AllocatedPort struct {
+	Label string
+	Value int
+	To    int `msg:",omitempty"` // as in the job: 0 and -1 both mean Value
+	// HostIPs are the addresses of the port's host network. There is at least
+	// one, and the first is the one to advertise.
+	HostIPs []netip.Addr
+	// Task is set for a port from a network block inside a task's resources.
+	Task string `msg:",omitempty"`
+	// Dynamic is set if the scheduler chose Value.
+	Dynamic bool `msg:",omitempty"`
+	// IgnoreCollision is set for a port that other allocations may use too.
+	IgnoreCollision bool `msg:",omitempty"`
+}
+
+// AllocNetwork is one of an allocation's interfaces, as its node set it up.
+type AllocNetwork struct {
+	Mode          string
+	InterfaceName string
+	Addresses     []netip.Prefix
+	DNS           *DNSConfig
+}
+
+// RescheduleEvent records the replacement of a failed allocation.
+type RescheduleEvent struct {
+	RescheduleTime int64 // Unix nanoseconds
+	PrevAllocID    string
+	PrevNodeID     string
+	Delay          int64 // nanoseconds
+}
+
+// AllocReport is a node's whole account of one allocation. Each replaces the last.
+type AllocReport struct {
+	ID                string
+	ClientStatus      string
+	ClientDescription string                `msg:",omitempty"`
+	TaskStates        map[string]*TaskState `msg:",omitempty"`
+	Networks          []AllocNetwork        `msg:",omitempty"`
+	// Released promises that no process, address or port of the allocation is
+	// left on the node, and that it will never start again.
+	Released bool `msg:",omitempty"`
+}

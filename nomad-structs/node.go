@@ -1,0 +1,105 @@
+package structs
+
+// Values of Node.Status.
+const (
+	NodeStatusReady = "ready"
+	NodeStatusDown  = "down"
+)
+
+// Values of Node.SchedulingEligibility.
+const (
+	NodeEligible   = "eligible"
+	NodeIneligible = "ineligible"
+)
+
+// Node is a machine that runs allocations, as its fingerprints describe it.
+type Node struct {
+	ID         string
+	Name       string
+	Datacenter string
+	NodePool   string
+	NodeClass  string
+	Zone       string
+
+	// Attributes and Meta feed constraints. A key that starts with "unique."
+	// is expected to differ between nodes that are otherwise alike.
+	Attributes map[string]string
+	Meta       map[string]string
+
+	Drivers           map[string]DriverInfo
+	NodeResources     NodeResources
+	ReservedResources NodeReservedResources
+
+	// NetworkFaults lists the CNI files that define no network.
+	NetworkFaults []NetworkFault
+
+	// The servers set the remaining fields.
+	Status                string
+	StatusDescription     string
+	StatusUpdatedAt       int64 // Unix seconds
+	SchedulingEligibility string
+	Events                []NodeEvent
+	CreateIndex           uint64
+	ModifyIndex           uint64
+}
+
+// Schedulable reports whether the node takes new allocations.
+func (n *Node) Schedulable() bool {
+	return n.Status == NodeStatusReady && n.SchedulingEligibility == NodeEligible
+}
+
+// DriverInfo is the state of one task driver on a node.
+type DriverInfo struct {
+	Detected          bool
+	Healthy           bool
+	HealthDescription string
+	Attributes        map[string]string
+}
+
+// NodeEvent is a notable moment in a node's life.
+type NodeEvent struct {
+	Message     string
+	Subsystem   string
+	Time        int64 // Unix nanoseconds
+	CreateIndex uint64
+}
+
+// NodeResources is everything a node has, reserved parts included.
+type NodeResources struct {
+	Cpu    NodeCPU
+	Memory NodeMemory
+	Disk   NodeDisk
+
+	// Networks has an entry for each network mode and device.
+	Networks []NodeNetwork
+	// NodeNetworks has the host's interfaces, on whose addresses ports are taken.
+	NodeNetworks []HostInterface
+
+	MinDynamicPort int
+	MaxDynamicPort int
+}
+
+// NodeCPU is an amount of processor capacity.
+type NodeCPU struct {
+	CpuShares     int64 // MHz
+	TotalCpuCores int
+}
+
+// NodeMemory is an amount of memory.
+type NodeMemory struct{ MemoryMB int64 }
+
+// NodeDisk is an amount of space for allocation directories.
+type NodeDisk struct{ DiskMB int64 }
+
+// NodeReservedResources is what the operator keeps from allocations.
+type NodeReservedResources struct {
+	Cpu      NodeCPU
+	Memory   NodeMemory
+	Disk     NodeDisk
+	Networks NodeReservedNetworks
+}
+
+// NodeReservedNetworks holds the ports reserved on every host address.
+type NodeReservedNetworks struct {
+	ReservedHostPorts string // such as "22,8000-8100"
+}

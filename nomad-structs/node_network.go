@@ -1,0 +1,84 @@
+package structs
+
+import (
+	"fmt"
+	"net/netip"
+	"strconv"
+	"strings"
+)
+
+// NodeNetwork is a network mode that a node offers.
+type NodeNetwork struct {
+	Mode   string // host, bridge or cni/<name>; every node offers none
+	Device string
+	CIDR   netip.Prefix
+	IP     netip.Addr
+	MBits  int
+
+	// Source is the CNI file that defines the network, if one does.
+	Source string
+	// Problem says why the network takes no new allocations, and how to mend
+	// it. It is empty when the network is ready.
+	Problem string
+	// AddressCapacity is how many allocations the network can address on this
+	// node, less leases that are not Berth's. Nil means no known limit.
+	AddressCapacity *int64
+}
+
+// NetworkFault is a CNI file that cannot be used.
+type NetworkFault struct {
+	File    string
+	Problem string
+}
+
+// HostInterface is one of the host's network interfaces.
+type HostInterface struct {
+	Mode       string
+	Device     string
+	MacAddress string
+	Speed      int
+	Addresses  []HostAddress
+}
+
+// HostAddress is an address's membership of one host network. A port is taken
+// on every address of its host network, and advertised on the first.
+type HostAddress struct {
+	Family        string // ipv4 or ipv6
+	Alias         string // the host network's name; "default" unless configured
+	Address       netip.Addr
+	ReservedPorts string // such as "22,8000-8100"
+}
+
+// Network returns the node's first network with the given mode, or nil.
+func (n *Node) Network(mode string) *NodeNetwork {
+	for i := range n.NodeResources.Networks {
+		if network := &n.NodeResources.Networks[i]; network.Mode == mode {
+			return network
+		}
+	}
+	return nil
+}
+
+// PortRange is an inclusive range of ports.
+type PortRange struct{ First, Last uint16 }
+
+// ParsePortRanges reads a list such as "22,8000-8100".
+func ParsePortRanges(list string) ([]PortRange, error) {
+	if strings.TrimSpace(list) == "" {
+		return nil, nil
+	}
+	var ranges []PortRange
+	for item := range strings.SplitSeq(list, ",") {
+		from, to, isRange := strings.Cut(item, "-")
+		if !isRange {
+			to = from
+		}
+		first, errFirst := strconv.ParseUint(strings.TrimSpace(from), 10, 16)
+		last, errLast := strconv.ParseUint(strings.TrimSpace(to), 10, 16)
+		if errFirst != nil || errLast != nil || first == 0 || first > last {
+			return nil, fmt.Errorf("%q is not a port from 1 to 65535 or a range such as 8000-8100", strings.TrimSpace(item))
+		}
+		ranges = append(ranges, PortRange{uint16(first), uint16(last)})
+	}
+	return ranges, nil
+}

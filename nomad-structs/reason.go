@@ -1,0 +1,24 @@
+package structs
+
+// Reason is the stable name of a cause for which a node cannot take a replica.
+type Reason string
+
+// The reasons, in the order in which nodes are checked.
+const (
+	ReasonNoNodes            Reason = "NoNodes"
+	ReasonNodeDown           Reason = "NodeDown"
+	ReasonNodeIneligible     Reason = "NodeIneligible"
+	ReasonNodePoolMismatch   Reason = "NodePoolMismatch"
+	ReasonDatacenterMismatch Reason = "DatacenterMismatch"
+	ReasonConstraintNotMet   Reason = "ConstraintNotMet"
+	ReasonDriverNotReady     Reason = "DriverNotReady"
+	ReasonNetworkNotFound    Reason = "NetworkNotFound"
+	ReasonNetworkNotReady    Reason = "NetworkNotReady"
+	ReasonDistinctHosts      Reason = "DistinctHosts"
+	ReasonDistinctProperty   Reason = "DistinctProperty"
+	ReasonPoolExhausted      Reason = "PoolExhausted"
+	ReasonCPUExhausted       Reason = "CPUExhausted"
+	ReasonMemoryExhausted    Reason = "MemoryExhausted"
+	ReasonDiskExhausted      Reason = "DiskExhausted"
+	ReasonPortInUse          Reason = "PortInUse"
+)
