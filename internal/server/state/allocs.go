@@ -1,0 +1,185 @@
+package state
+
+import (
+	"github.com/berth-scheduler/berth/internal/ledger"
+	"github.com/berth-scheduler/berth/internal/refusal"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// ReportAllocs records what a node says of its allocations. Reports of
+// allocations that are not the node's, or are released, are passed over.
+type ReportAllocs struct {
+	Stamp   Stamp
+	NodeID  string
+	Reports []structs.AllocReport
+}
+
+func (*ReportAllocs) kind() commandKind { return kindReportAllocs }
+
+func (c *ReportAllocs) apply(t *tx) error {
+	failures := evaluator{tx: t, stamp: c.Stamp, trigger: structs.EvalTriggerAllocFailure}
+	for _, report := range c.Reports {
+		old := allocs.getByID(t.txn, report.ID)
+		if old == nil || old.NodeID != c.NodeID || old.Released || old.WaitsFor != "" {
+			continue
+		}
+		alloc := t.updateAlloc(old, c.Stamp.Time, func(a *structs.Allocation) {
+			if !a.Ended() { // an end is final: the allocation may have been replaced
+				a.ClientStatus, a.ClientDescription = report.ClientStatus, report.ClientDescription
+			}
+			a.TaskStates, a.Networks = report.TaskStates, report.Networks
+			a.Released = report.Released && a.Ended()
+		})
+		if !old.Ended() && needsReplacing(alloc) {
+			failures.evaluateJobOf(alloc)
+		}
+	}
+	return nil
+}
+
+func needsReplacing(alloc *structs.Allocation) bool {
+	if alloc.DesiredStatus != structs.AllocDesiredRun {
+		return false
+	}
+	switch alloc.Job.Type {
+	case structs.JobTypeService:
+		return alloc.Ended()
+	case structs.JobTypeBatch:
+		return alloc.ClientStatus == structs.AllocClientFailed
+	}
+	return false
+}
+
+// StopAlloc stops one allocation, so that the scheduler replaces it.
+type StopAlloc struct {
+	Stamp             Stamp
+	ID                string
+	SkipShutdownDelay bool
+}
+
+func (*StopAlloc) kind() commandKind { return kindStopAlloc }
+
+func (c *StopAlloc) apply(t *tx) error {
+	alloc := allocs.getByID(t.txn, c.ID)
+	switch {
+	case alloc == nil:
+		return refusal.New(refusal.NotFound, "alloc not found")
+	case t.job(AllocJob(alloc)) == nil:
+		return refusal.New(refusal.Conflict, "the allocation's job is purged, so it is being stopped already")
+	}
+	if c.SkipShutdownDelay {
+		alloc = t.updateAlloc(alloc, c.Stamp.Time, func(a *structs.Allocation) { a.SkipShutdownDelay = true })
+	}
+	t.stopAlloc(alloc, Stop{Description: "alloc was stopped on request"}, c.Stamp.Time)
+	t.evaluateJob(AllocJob(alloc), structs.EvalTriggerAllocStop, 0, c.Stamp)
+	return nil
+}
+
+func (t *tx) stopAlloc(alloc *structs.Allocation, stop Stop, now int64) {
+	loses := stop.Lost && !alloc.Ended()
+	if alloc.DesiredStatus == structs.AllocDesiredStop && !loses {
+		return
+	}
+	t.updateAlloc(alloc, now, func(a *structs.Allocation) {
+		a.DesiredStatus, a.DesiredDescription = structs.AllocDesiredStop, stop.Description
+		if loses {
+			a.ClientStatus, a.ClientDescription = structs.AllocClientLost, "The node stopped sending heartbeats"
+		}
+		if a.WaitsFor == "" {
+			return
+		}
+		// Its node was never told of it, so there is nothing to confirm.
+		a.WaitsFor, a.Released = "", true
+		if !loses {
+			a.ClientStatus, a.ClientDescription = structs.AllocClientComplete, "Stopped before it started"
+		}
+	})
+}
+
+// updateAlloc stores an edited copy of old, and keeps the ledger, the summary
+// and any succession in step with it.
+func (t *tx) updateAlloc(old *structs.Allocation, now int64, edit func(*structs.Allocation)) *structs.Allocation {
+	alloc := new(*old)
+	edit(alloc)
+	alloc.ModifyTime = now
+	if alloc.Ended() && !old.Ended() {
+		alloc.EndTime = now
+		t.changes.Vacated.Add(AllocJob(alloc))
+	}
+
+	var predecessor, successor *structs.Allocation
+	if old.WaitsFor != "" && alloc.WaitsFor == "" {
+		predecessor = allocs.get(t.txn, idKey(old.WaitsFor))
+	}
+	if alloc.Successor != "" && alloc.Ended() {
+		if next := allocs.get(t.txn, idKey(alloc.Successor)); mayStartAfter(next.NodeID, alloc) {
+			successor, alloc.Successor = next, ""
+		}
+	}
+	if alloc.Released && !old.Released {
+		t.editBook(alloc.NodeID).account.Remove(ledger.Charge(old, predecessor))
+		t.changes.Freed.Add(alloc.NodeID)
+	} else if predecessor != nil { // it starts, and now pays in full
+		account := &t.editBook(alloc.NodeID).account
+		account.Remove(ledger.Charge(old, predecessor))
+		account.Add(ledger.ClaimOf(alloc))
+	}
+	t.putAlloc(old, alloc)
+
+	if predecessor != nil && predecessor.Successor == alloc.ID {
+		t.updateAlloc(predecessor, now, func(a *structs.Allocation) { a.Successor = "" })
+	}
+	if successor != nil {
+		t.updateAlloc(successor, now, func(a *structs.Allocation) { a.WaitsFor = "" })
+	}
+	return alloc
+}
+
+// mayStartAfter reports whether a successor on the given node need not wait any
+// longer. On the same node it needs the resources; elsewhere, only not to overlap.
+func mayStartAfter(nodeID string, predecessor *structs.Allocation) bool {
+	return predecessor.Released || predecessor.Ended() && predecessor.NodeID != nodeID
+}
+
+// putAlloc stores alloc in place of old, which may be nil.
+func (t *tx) putAlloc(old, alloc *structs.Allocation) {
+	alloc.ModifyIndex, t.marks.Allocs = t.index, t.index
+	page := t.editBook(alloc.NodeID)
+	if old == nil || old.DesiredStatus != alloc.DesiredStatus || old.Job != alloc.Job ||
+		old.WaitsFor != alloc.WaitsFor || old.SkipShutdownDelay != alloc.SkipShutdownDelay {
+		alloc.AllocModifyIndex = t.index
+		if page.assignIndex != t.index {
+			page.assignIndex = t.index
+			t.topics.Add(AssignmentsTopic(alloc.NodeID))
+		}
+	}
+	allocs.put(t.txn, alloc)
+
+	record := t.editJob(AllocJob(alloc))
+	if record == nil || record.Summary.CreateIndex != alloc.Job.CreateIndex || old != nil && old.ClientStatus == alloc.ClientStatus {
+		return
+	}
+	counts := record.Summary.Summary[alloc.TaskGroup]
+	if old != nil {
+		*counterOf(&counts, old.ClientStatus)--
+	}
+	*counterOf(&counts, alloc.ClientStatus)++
+	record.Summary.Summary[alloc.TaskGroup] = counts
+	t.summaryChanged(record)
+}
+
+func counterOf(counts *structs.TaskGroupSummary, clientStatus string) *int {
+	switch clientStatus {
+	case structs.AllocClientPending:
+		return &counts.Starting
+	case structs.AllocClientRunning:
+		return &counts.Running
+	case structs.AllocClientComplete:
+		return &counts.Complete
+	case structs.AllocClientFailed:
+		return &counts.Failed
+	case structs.AllocClientLost:
+		return &counts.Lost
+	}
+	return &counts.Unknown
+}

@@ -1,0 +1,74 @@
+package state
+
+import (
+	"cmp"
+
+	"github.com/berth-scheduler/berth/internal/uuid"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// NewEval returns a pending evaluation of a job.
+func NewEval(id string, job *structs.Job, trigger string, now int64) *structs.Evaluation {
+	return &structs.Evaluation{
+		ID: id, Namespace: job.Namespace, JobID: job.ID, JobModifyIndex: job.JobModifyIndex,
+		Type: job.Type, Priority: job.Priority, TriggeredBy: trigger,
+		Status: structs.EvalStatusPending, CreateTime: now, ModifyTime: now,
+	}
+}
+
+// evaluateJob adds the one evaluation of a command that concerns an existing job.
+func (t *tx) evaluateJob(key JobKey, trigger string, priority int, stamp Stamp) {
+	job := t.job(key).Job()
+	eval := NewEval(stamp.Seed, job, trigger, stamp.Time)
+	eval.Priority = cmp.Or(priority, eval.Priority)
+	t.requestEval(eval)
+	t.result.EvalID, t.result.JobModifyIndex = eval.ID, job.JobModifyIndex
+}
+
+func (t *tx) requestEval(eval *structs.Evaluation) {
+	t.putEval(nil, eval)
+	t.changes.Evaluated = append(t.changes.Evaluated, EvalJob(eval))
+}
+
+// evaluator adds one evaluation for each job that a command's allocations belong to.
+type evaluator struct {
+	tx      *tx
+	stamp   Stamp
+	trigger string
+	done    Set[JobKey]
+}
+
+func (e *evaluator) evaluateJobOf(alloc *structs.Allocation) {
+	key := AllocJob(alloc)
+	if _, done := e.done[key]; done {
+		return
+	}
+	job := alloc.Job
+	if record := e.tx.job(key); record != nil {
+		job = record.Job()
+	}
+	eval := NewEval(uuid.Derive(e.stamp.Seed, len(e.done)), job, e.trigger, e.stamp.Time)
+	eval.NodeID = alloc.NodeID
+	e.tx.requestEval(eval)
+	e.done.Add(key)
+}
+
+// putEval stores eval in place of old, which may be nil.
+func (t *tx) putEval(old, eval *structs.Evaluation) {
+	eval.CreateIndex, eval.ModifyIndex, t.marks.Evals = t.index, t.index, t.index
+	opened := 0
+	if old != nil {
+		eval.CreateIndex = old.CreateIndex
+		if old.Open() {
+			opened--
+		}
+	}
+	if eval.Open() {
+		opened++
+	}
+	evals.put(t.txn, eval)
+	if record := t.editJob(EvalJob(eval)); record != nil && opened != 0 {
+		record.OpenEvals += opened
+		t.marks.Jobs = t.index // the job's status follows from it
+	}
+}

@@ -1,0 +1,87 @@
+package state
+
+import "maps"
+
+// Set is an unordered set.
+type Set[T comparable] map[T]struct{}
+
+// Add puts a value in the set, making it if need be.
+func (s *Set[T]) Add(value T) {
+	if *s == nil {
+		*s = Set[T]{}
+	}
+	(*s)[value] = struct{}{}
+}
+
+func (s *Set[T]) merge(other Set[T]) {
+	if *s == nil {
+		*s = maps.Clone(other)
+		return
+	}
+	maps.Copy(*s, other)
+}
+
+// Changes is what the scheduling loop cannot know from its own plans.
+type Changes struct {
+	Nodes Set[string] // added, removed, or changed in fingerprint or status
+	Freed Set[string] // nodes on which something was released
+	// Evaluated lists the jobs with a new pending evaluation, oldest first.
+	Evaluated []JobKey
+	Vacated   Set[JobKey] // jobs of which an allocation ended
+	// Reset is set if the whole state was replaced.
+	Reset bool
+}
+
+func (c *Changes) empty() bool {
+	return len(c.Nodes)+len(c.Freed)+len(c.Evaluated)+len(c.Vacated) == 0 && !c.Reset
+}
+
+// Feed collects changes until they are taken.
+type Feed struct {
+	store   *Store
+	ready   chan struct{}
+	pending Changes // guarded by store.mu
+}
+
+// Follow starts a feed. The caller must close it.
+func (s *Store) Follow() *Feed {
+	feed := &Feed{store: s, ready: make(chan struct{}, 1)}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.feeds.Add(feed)
+	return feed
+}
+
+// Ready receives when there may be changes to take.
+func (f *Feed) Ready() <-chan struct{} { return f.ready }
+
+// Take returns the current state, and exactly the changes since the last call.
+func (f *Feed) Take() (*Snapshot, Changes) {
+	f.store.mu.Lock()
+	defer f.store.mu.Unlock()
+	changes := f.pending
+	f.pending = Changes{}
+	return f.store.Snapshot(), changes
+}
+
+// Close stops the feed.
+func (f *Feed) Close() {
+	f.store.mu.Lock()
+	defer f.store.mu.Unlock()
+	delete(f.store.feeds, f)
+}
+
+func (f *Feed) push(changes *Changes) {
+	if changes.empty() {
+		return
+	}
+	f.pending.Nodes.merge(changes.Nodes)
+	f.pending.Freed.merge(changes.Freed)
+	f.pending.Evaluated = append(f.pending.Evaluated, changes.Evaluated...)
+	f.pending.Vacated.merge(changes.Vacated)
+	f.pending.Reset = f.pending.Reset || changes.Reset
+	select {
+	case f.ready <- struct{}{}:
+	default:
+	}
+}

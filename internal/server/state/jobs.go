@@ -1,0 +1,264 @@
+package state
+
+import (
+	"reflect"
+	"slices"
+
+	"github.com/berth-scheduler/berth/internal/refusal"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+const (
+	keptJobVersions = 6
+	keptScaleEvents = 20
+)
+
+var errJobNotFound = refusal.New(refusal.NotFound, "job not found")
+
+// RegisterJob stores a valid, canonical job and asks for its evaluation. An
+// unchanged job keeps its version.
+type RegisterJob struct {
+	Stamp      Stamp
+	Job        *structs.Job
+	Submission *structs.JobSubmission
+	// ExpectIndex, if set, is the JobModifyIndex that the job must have; 0 for a new job.
+	ExpectIndex    *uint64
+	PreserveCounts bool
+	EvalPriority   int
+}
+
+func (*RegisterJob) kind() commandKind { return kindRegisterJob }
+
+func (c *RegisterJob) apply(t *tx) error {
+	key := JobKey{c.Job.Namespace, c.Job.ID}
+	var current *structs.Job
+	if record := t.job(key); record != nil {
+		current = record.Job()
+	}
+	if err := checkIndex(current, c.ExpectIndex); err != nil {
+		return err
+	}
+	if err := checkPlace(t.txn, c.Job, current); err != nil {
+		return err
+	}
+	if c.PreserveCounts {
+		preserveCounts(c.Job, current)
+	}
+	if next := NextVersion(c.Job, current, t.index); next != current {
+		t.putVersion(next, c.Submission, c.Stamp)
+	}
+	t.evaluateJob(key, structs.EvalTriggerJobRegister, c.EvalPriority, c.Stamp)
+	return nil
+}
+
+// checkIndex words its errors as Nomad does, because Nomad's CLI matches on them.
+func checkIndex(current *structs.Job, expect *uint64) error {
+	const prefix = "Enforcing job modify index %d: "
+	switch {
+	case expect == nil, current == nil && *expect == 0:
+		return nil
+	case current == nil:
+		return refusal.New(refusal.Conflict, prefix+"job does not exist", *expect)
+	case *expect == 0:
+		return refusal.New(refusal.Conflict, prefix+"job already exists", *expect)
+	case *expect != current.JobModifyIndex:
+		return refusal.New(refusal.Conflict, prefix+"job exists with conflicting job modify index: %d", *expect, current.JobModifyIndex)
+	}
+	return nil
+}
+
+func preserveCounts(job, current *structs.Job) {
+	if current == nil {
+		return
+	}
+	for _, group := range job.TaskGroups {
+		if running := current.LookupTaskGroup(group.Name); running != nil {
+			group.Count = running.Count
+		}
+	}
+}
+
+// NextVersion returns the version that registering job at index would leave:
+// current, if they say the same, or else a shallow copy of job with the fields
+// that servers set. current may be nil.
+func NextVersion(job, current *structs.Job, index uint64) *structs.Job {
+	next := specOf(job)
+	next.CreateIndex, next.ModifyIndex, next.JobModifyIndex = index, index, index
+	if current == nil {
+		return next
+	}
+	if reflect.DeepEqual(specOf(job), specOf(current)) {
+		return current
+	}
+	next.CreateIndex, next.Version = current.CreateIndex, current.Version+1
+	return next
+}
+
+// specOf returns a shallow copy of job without the fields that servers set.
+func specOf(job *structs.Job) *structs.Job {
+	spec := *job
+	spec.Status, spec.StatusDescription, spec.Stable = "", "", false
+	spec.Version, spec.SubmitTime, spec.CreateIndex, spec.ModifyIndex, spec.JobModifyIndex = 0, 0, 0, 0, 0
+	return &spec
+}
+
+func (t *tx) putVersion(job *structs.Job, submission *structs.JobSubmission, stamp Stamp) {
+	job.SubmitTime = stamp.Time
+	key := JobKey{job.Namespace, job.ID}
+	record := t.editJob(key)
+	if record == nil {
+		record = &JobRecord{ChangeIndex: t.index, Summary: structs.JobSummary{
+			JobID: job.ID, Namespace: job.Namespace, Summary: map[string]structs.TaskGroupSummary{}, CreateIndex: t.index,
+		}}
+		for range openEvals(t.txn, key) { // left by a purge
+			record.OpenEvals++
+		}
+		t.jobs[key] = record
+	}
+	record.Versions = prepend(JobVersion{job, submission}, record.Versions, keptJobVersions)
+	for _, group := range job.TaskGroups {
+		if _, counted := record.Summary.Summary[group.Name]; !counted {
+			record.Summary.Summary[group.Name] = structs.TaskGroupSummary{}
+		}
+	}
+	t.summaryChanged(record)
+}
+
+func (t *tx) summaryChanged(record *JobRecord) {
+	record.Summary.ModifyIndex, t.marks.Jobs = t.index, t.index
+}
+
+func prepend[T any](first T, rest []T, limit int) []T {
+	return append([]T{first}, rest[:min(len(rest), limit-1)]...)
+}
+
+// StopJob stops a job and, with Purge, forgets it. A missing job is no error.
+type StopJob struct {
+	Stamp             Stamp
+	Job               JobKey
+	Purge             bool
+	SkipShutdownDelay bool
+	EvalPriority      int
+}
+
+func (*StopJob) kind() commandKind { return kindStopJob }
+
+func (c *StopJob) apply(t *tx) error {
+	record := t.job(c.Job)
+	if record == nil {
+		return nil
+	}
+	if current := record.Versions[0]; !current.Job.Stop {
+		stopped := *current.Job
+		stopped.Stop = true
+		t.putVersion(NextVersion(&stopped, current.Job, t.index), current.Submission, c.Stamp)
+	}
+	if c.SkipShutdownDelay {
+		for _, alloc := range slices.Collect(allocs.scan(t.txn, byJob, c.Job.key())) {
+			if !alloc.Ended() {
+				t.updateAlloc(alloc, c.Stamp.Time, func(a *structs.Allocation) { a.SkipShutdownDelay = true })
+			}
+		}
+	}
+	t.evaluateJob(c.Job, structs.EvalTriggerJobDeregister, c.EvalPriority, c.Stamp)
+	if c.Purge {
+		t.deleteJob(c.Job)
+	}
+	return nil
+}
+
+func (t *tx) deleteJob(key JobKey) {
+	delete(t.jobs, key)
+	if stored := jobs.get(t.txn, key.key()); stored != nil {
+		jobs.delete(t.txn, stored)
+	}
+	t.topics.Add(JobTopic(key))
+	t.marks.Jobs = t.index
+}
+
+// ScaleJob records a scaling event and, if it has a count, applies that.
+type ScaleJob struct {
+	Stamp       Stamp
+	Job         JobKey
+	Event       ScaleEvent // Group, Count, Message, Error and Meta
+	ExpectIndex *uint64
+	// PolicyOverride allows a count outside the group's scaling block.
+	PolicyOverride bool
+}
+
+func (*ScaleJob) kind() commandKind { return kindScaleJob }
+
+func (c *ScaleJob) apply(t *tx) error {
+	record := t.job(c.Job)
+	if record == nil {
+		return errJobNotFound
+	}
+	current, event := record.Job(), c.Event
+	if err := checkIndex(current, c.ExpectIndex); err != nil {
+		return err
+	}
+	position := slices.IndexFunc(current.TaskGroups, func(g *structs.TaskGroup) bool { return g.Name == event.Group })
+	if position < 0 {
+		return refusal.New(refusal.Invalid, "job %q has no group %q", current.ID, event.Group)
+	}
+	group := *current.TaskGroups[position]
+	event.PreviousCount, event.Time, event.CreateIndex = *group.Count, c.Stamp.Time, t.index
+	t.result.JobModifyIndex = current.JobModifyIndex
+	if event.Count != nil {
+		if err := c.checkCount(current, &group); err != nil {
+			return err
+		}
+		scaled := *current
+		scaled.TaskGroups = slices.Clone(current.TaskGroups)
+		group.Count, scaled.TaskGroups[position] = event.Count, &group
+		if next := NextVersion(&scaled, current, t.index); next != current {
+			t.putVersion(next, nil, c.Stamp)
+		}
+		t.evaluateJob(c.Job, structs.EvalTriggerJobScaling, 0, c.Stamp)
+		event.EvalID = t.result.EvalID
+	}
+	record = t.editJob(c.Job)
+	record.ScaleEvents = prepend(event, record.ScaleEvents, keptScaleEvents)
+	return nil
+}
+
+func (c *ScaleJob) checkCount(job *structs.Job, group *structs.TaskGroup) error {
+	count, limits := *c.Event.Count, group.Scaling
+	switch {
+	case job.Stop:
+		return refusal.New(refusal.Conflict, "job %q is stopped: run it again before scaling it", job.ID)
+	case count > 1 && (job.Type == structs.JobTypeSystem || job.Type == structs.JobTypeSysBatch):
+		return refusal.New(refusal.Invalid, "a %s job runs once on each node: its count can only be 0 or 1", job.Type)
+	case limits == nil || c.PolicyOverride:
+	case limits.Min != nil && count < *limits.Min:
+		return refusal.New(refusal.Invalid, "count %d is below the minimum of %d in the group's scaling block", count, *limits.Min)
+	case limits.Max != nil && count > *limits.Max:
+		return refusal.New(refusal.Invalid, "count %d is above the maximum of %d in the group's scaling block", count, *limits.Max)
+	}
+	return nil
+}
+
+// EvaluateJob asks for a new evaluation of a job.
+type EvaluateJob struct {
+	Stamp Stamp
+	Job   JobKey
+	// ForceReschedule replaces failed allocations whatever their policy says.
+	ForceReschedule bool
+}
+
+func (*EvaluateJob) kind() commandKind { return kindEvaluateJob }
+
+func (c *EvaluateJob) apply(t *tx) error {
+	if t.job(c.Job) == nil {
+		return errJobNotFound
+	}
+	if c.ForceReschedule {
+		for _, alloc := range slices.Collect(allocs.scan(t.txn, byJob, c.Job.key())) {
+			if alloc.ClientStatus == structs.AllocClientFailed {
+				t.stopAlloc(alloc, Stop{Description: "alloc was rescheduled on request"}, c.Stamp.Time)
+			}
+		}
+	}
+	t.evaluateJob(c.Job, structs.EvalTriggerJobRegister, 0, c.Stamp)
+	return nil
+}

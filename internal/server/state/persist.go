@@ -1,0 +1,237 @@
+package state
+
+import (
+	"bufio"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"reflect"
+	"slices"
+
+	"github.com/hashicorp/go-memdb"
+	"github.com/tinylib/msgp/msgp"
+
+	"github.com/berth-scheduler/berth/internal/ledger"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// A snapshot is snapshotMagic, the format version, and then frames of a kind, a
+// length and one row. Marks come last, so a snapshot that was cut short is noticed.
+const (
+	snapshotMagic = "berth-state\n"
+	maxRowSize    = 256 << 20
+)
+
+// frameKind is stored: a number is never changed or reused.
+type frameKind byte
+
+const (
+	frameMarks     frameKind = 1
+	frameNamespace frameKind = 2
+	frameNodePool  frameKind = 3
+	frameNode      frameKind = 4
+	frameJob       frameKind = 5
+	frameOldJob    frameKind = 6 // a version that only allocations still refer to
+	frameAlloc     frameKind = 7
+	frameEval      frameKind = 8
+)
+
+type versionKey struct {
+	job   JobKey
+	index uint64
+}
+
+func versionOf(job *structs.Job) versionKey {
+	return versionKey{JobKey{job.Namespace, job.ID}, job.JobModifyIndex}
+}
+
+// Save streams the state to w.
+func (s *Snapshot) Save(w io.Writer) error {
+	out := &frameWriter{w: bufio.NewWriterSize(w, 1<<20)}
+	_, out.err = out.w.Write(append([]byte(snapshotMagic), FormatVersion))
+	txn := s.read()
+	writeAll(out, frameNamespace, namespaces.scan(txn, byID, nil))
+	writeAll(out, frameNodePool, nodePools.scan(txn, byID, nil))
+	writeAll(out, frameNode, nodes.scan(txn, byID, nil))
+	writeAll(out, frameEval, evals.scan(txn, byID, nil))
+
+	var written Set[versionKey]
+	for record := range jobs.scan(txn, byID, nil) {
+		out.write(frameJob, record)
+		for _, version := range record.Versions {
+			written.Add(versionOf(version.Job))
+		}
+	}
+	for alloc := range allocs.scan(txn, byJob, nil) {
+		if _, ok := written[versionOf(alloc.Job)]; !ok {
+			out.write(frameOldJob, alloc.Job)
+			written.Add(versionOf(alloc.Job))
+		}
+		out.write(frameAlloc, alloc)
+	}
+	out.write(frameMarks, &s.marks)
+	if out.err != nil {
+		return out.err
+	}
+	return out.w.Flush()
+}
+
+// frameWriter keeps its first error and then does nothing.
+type frameWriter struct {
+	w      *bufio.Writer
+	buffer []byte
+	err    error
+}
+
+func (f *frameWriter) write(kind frameKind, row msgp.Marshaler) {
+	if f.err != nil {
+		return
+	}
+	if f.buffer, f.err = row.MarshalMsg(append(f.buffer[:0], byte(kind), 0, 0, 0, 0)); f.err == nil {
+		binary.BigEndian.PutUint32(f.buffer[1:], uint32(len(f.buffer)-5))
+		_, f.err = f.w.Write(f.buffer)
+	}
+}
+
+func writeAll[T msgp.Marshaler](out *frameWriter, kind frameKind, rows iter.Seq[T]) {
+	for row := range rows {
+		out.write(kind, row)
+	}
+}
+
+// Restore replaces the state with what Save wrote. On error nothing changes.
+func (s *Store) Restore(r io.Reader) error {
+	db := newDB()
+	load := loader{txn: db.Txn(true), versions: map[versionKey]*structs.Job{}, words: map[string]string{}}
+	if err := load.readFrames(bufio.NewReaderSize(r, 1<<20)); err != nil {
+		return fmt.Errorf("cannot read the snapshot: %w", err)
+	}
+	load.recount()
+	load.txn.Commit()
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.db = db
+	s.publish(load.marks, &Changes{Reset: true})
+	for topic := range s.signals {
+		s.notify(topic)
+	}
+	return nil
+}
+
+type loader struct {
+	txn      *memdb.Txn
+	marks    Marks
+	versions map[versionKey]*structs.Job
+	words    map[string]string
+	previous *structs.Allocation
+}
+
+func (l *loader) readFrames(r io.Reader) error {
+	header := make([]byte, len(snapshotMagic)+1)
+	if _, err := io.ReadFull(r, header); err != nil || string(header[:len(snapshotMagic)]) != snapshotMagic {
+		return errors.New("it is not a snapshot of Berth's")
+	}
+	if version := header[len(snapshotMagic)]; version > FormatVersion {
+		return fmt.Errorf("it has format %d: %w", version, ErrNewerFormat)
+	}
+	var row []byte
+	for kind := frameKind(0); kind != frameMarks; {
+		if _, err := io.ReadFull(r, header[:5]); err != nil {
+			return fmt.Errorf("it is cut short: %w", err)
+		}
+		kind = frameKind(header[0])
+		size := int(binary.BigEndian.Uint32(header[1:]))
+		if size > maxRowSize {
+			return fmt.Errorf("it is damaged: a row claims %d bytes", size)
+		}
+		row = slices.Grow(row[:0], size)[:size]
+		if _, err := io.ReadFull(r, row); err != nil {
+			return fmt.Errorf("it is cut short: %w", err)
+		}
+		if err := l.load(kind, row); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *loader) load(kind frameKind, row []byte) error {
+	switch kind {
+	case frameMarks:
+		_, err := l.marks.UnmarshalMsg(row)
+		return err
+	case frameNamespace:
+		return loadRow(l, namespaces, row, nil)
+	case frameNodePool:
+		return loadRow(l, nodePools, row, nil)
+	case frameNode:
+		return loadRow(l, nodes, row, nil)
+	case frameEval:
+		return loadRow(l, evals, row, nil)
+	case frameJob:
+		return loadRow(l, jobs, row, func(record *JobRecord) error {
+			for _, version := range record.Versions {
+				l.versions[versionOf(version.Job)] = version.Job
+			}
+			return nil
+		})
+	case frameOldJob:
+		job := new(structs.Job)
+		_, err := job.UnmarshalMsg(row)
+		l.versions[versionOf(job)] = job
+		return err
+	case frameAlloc:
+		return loadRow(l, allocs, row, l.link)
+	}
+	return fmt.Errorf("it has rows of kind %d: %w", kind, ErrNewerFormat)
+}
+
+func loadRow[T any, P interface {
+	*T
+	msgp.Unmarshaler
+}](l *loader, into table[T], encoded []byte, prepare func(*T) error) error {
+	row := new(T)
+	_, err := P(row).UnmarshalMsg(encoded)
+	if err == nil && prepare != nil {
+		err = prepare(row)
+	}
+	if err != nil {
+		return fmt.Errorf("a row of %s is damaged: %w", into.name, err)
+	}
+	into.put(l.txn, row)
+	return nil
+}
+
+// link makes an allocation share with its siblings what it shared when it was placed.
+func (l *loader) link(alloc *structs.Allocation) error {
+	if alloc.Job = l.versions[versionKey{AllocJob(alloc), alloc.JobModifyIndex}]; alloc.Job == nil {
+		return fmt.Errorf("allocation %s has no job", alloc.ID)
+	}
+	alloc.Namespace, alloc.JobID = alloc.Job.Namespace, alloc.Job.ID
+	for _, word := range [...]*string{&alloc.TaskGroup, &alloc.NodeID, &alloc.EvalID, &alloc.DesiredStatus, &alloc.ClientStatus} {
+		if shared, ok := l.words[*word]; ok {
+			*word = shared
+		} else {
+			l.words[*word] = *word
+		}
+	}
+	if l.previous != nil && reflect.DeepEqual(l.previous.Resources, alloc.Resources) {
+		alloc.Resources = l.previous.Resources
+	}
+	l.previous = alloc
+	return nil
+}
+
+func (l *loader) recount() {
+	for record := range nodes.scan(l.txn, byID, nil) {
+		id := record.Node.ID
+		books.put(l.txn, &book{
+			nodeID:      id,
+			account:     ledger.Count(slices.Collect(allocs.scan(l.txn, byNode, nodeAllocsKey(id, false)))),
+			allocsIndex: l.marks.Allocs, assignIndex: l.marks.Allocs,
+		})
+	}
+}

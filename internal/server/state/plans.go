@@ -1,0 +1,235 @@
+package state
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/berth-scheduler/berth/internal/ledger"
+	"github.com/berth-scheduler/berth/internal/refusal"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// CommitPlans applies a batch of the scheduler's plans, each whole or not at all.
+//
+// The checks here are frozen: every version of Berth must reach the same verdict
+// on the same entry. They ask only whether what the scheduler saw still stands,
+// and whether the ledger has room.
+type CommitPlans struct {
+	Term          uint64 // in which the scheduler built its view
+	Sequence      uint64 // counts the batches
+	SnapshotIndex uint64 // the state that the plans were made from
+	Time          int64
+	Plans         []Plan
+}
+
+// Plan is the outcome of scheduling one job.
+type Plan struct {
+	Job            JobKey
+	JobModifyIndex uint64 // 0 for a purged job
+	EvalID         string // to which the placements are credited
+
+	Stops     []Stop
+	Updates   []string // allocations that move to this version of the job as they run
+	Groups    []GroupPlacements
+	Postponed []Postponement
+	Queued    map[string]int // replicas without an allocation, by group
+	Evals     []*structs.Evaluation
+}
+
+// Stop ends an allocation.
+type Stop struct {
+	AllocID     string
+	Description string
+	Lost        bool `msg:",omitempty"`
+}
+
+// Postponement names the evaluation that will replace a failed allocation.
+type Postponement struct{ AllocID, EvalID string }
+
+// GroupPlacements are new replicas of one group.
+type GroupPlacements struct {
+	TaskGroup  string
+	Resources  *structs.AllocatedResources
+	Placements []Placement
+}
+
+// Placement is what differs between a group's new allocations.
+type Placement struct {
+	ID          string
+	NodeID      string
+	Index       int                       `msg:",omitempty"`
+	Ports       []structs.AllocatedPort   `msg:",omitempty"`
+	Previous    string                    `msg:",omitempty"`
+	WaitsFor    string                    `msg:",omitempty"`
+	Reschedules []structs.RescheduleEvent `msg:",omitempty"`
+}
+
+func (*CommitPlans) kind() commandKind { return kindCommitPlans }
+
+func (c *CommitPlans) apply(t *tx) error {
+	if c.Term != t.term {
+		return refusal.New(refusal.Unavailable, "the plans were made in term %d and reached the log in term %d", c.Term, t.term)
+	}
+	t.marks.PlanSequence = c.Sequence
+	for i := range c.Plans {
+		check := planCheck{tx: t, batch: c, plan: &c.Plans[i], nodes: map[string]*tentative{}}
+		if err := check.run(); err != nil {
+			if t.result.Rejected == nil {
+				t.result.Rejected = map[int]error{}
+			}
+			t.result.Rejected[i] = err
+			continue
+		}
+		check.commit()
+	}
+	return nil
+}
+
+// planCheck tries a plan out without writing anything.
+type planCheck struct {
+	tx    *tx
+	batch *CommitPlans
+	plan  *Plan
+
+	job      *structs.Job // nil if purged
+	stopping Set[string]
+	awaited  Set[string]
+	nodes    map[string]*tentative
+	placed   []*structs.Allocation
+}
+
+// tentative is a node's account with the plan's placements so far.
+type tentative struct {
+	node    *structs.Node
+	account ledger.Account
+}
+
+func (c *planCheck) run() error {
+	var revision uint64
+	if record := c.tx.job(c.plan.Job); record != nil {
+		c.job, revision = record.Job(), record.Job().JobModifyIndex
+	}
+	if revision != c.plan.JobModifyIndex {
+		return errors.New("the job has changed")
+	}
+	for _, stop := range c.plan.Stops {
+		c.stopping.Add(stop.AllocID)
+	}
+	for _, group := range c.plan.Groups {
+		amounts := ledger.AmountsOf(group.Resources)
+		for i := range group.Placements {
+			if err := c.place(&group, &group.Placements[i], amounts); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func (c *planCheck) place(group *GroupPlacements, placement *Placement, amounts ledger.Amounts) error {
+	target, err := c.target(placement.NodeID)
+	if err != nil {
+		return err
+	}
+	predecessor, err := c.predecessor(placement)
+	if err != nil {
+		return err
+	}
+	alloc := &structs.Allocation{
+		ID: placement.ID, Namespace: c.job.Namespace, JobID: c.job.ID, TaskGroup: group.TaskGroup, Index: placement.Index,
+		NodeID: target.node.ID, EvalID: c.plan.EvalID, Job: c.job, JobModifyIndex: c.job.JobModifyIndex,
+		Resources: group.Resources, Ports: placement.Ports,
+		DesiredStatus: structs.AllocDesiredRun, ClientStatus: structs.AllocClientPending,
+		PreviousAllocation: placement.Previous, Reschedules: placement.Reschedules,
+		CreateIndex: c.tx.index, CreateTime: c.batch.Time, ModifyTime: c.batch.Time,
+	}
+	c.placed = append(c.placed, alloc)
+	if predecessor == nil {
+		return target.account.Book(target.node, ledger.Claim{Amounts: amounts, Units: ledger.UnitsOf(alloc.Ports)})
+	}
+	alloc.WaitsFor = predecessor.ID
+	return target.account.Book(target.node, ledger.Charge(alloc, predecessor))
+}
+
+func (c *planCheck) target(nodeID string) (*tentative, error) {
+	if target, ok := c.nodes[nodeID]; ok {
+		return target, nil
+	}
+	record := nodes.getByID(c.tx.txn, nodeID)
+	if record == nil || record.Node.ModifyIndex > c.batch.SnapshotIndex {
+		return nil, fmt.Errorf("node %s has changed", nodeID)
+	}
+	c.nodes[nodeID] = &tentative{record.Node, c.tx.book(nodeID).account.Clone()}
+	return c.nodes[nodeID], nil
+}
+
+// predecessor returns the allocation that a placement must still wait for, if any.
+func (c *planCheck) predecessor(placement *Placement) (*structs.Allocation, error) {
+	predecessor := allocs.getByID(c.tx.txn, placement.WaitsFor)
+	if predecessor == nil || mayStartAfter(placement.NodeID, predecessor) {
+		return nil, nil
+	}
+	_, stopping := c.stopping[predecessor.ID]
+	_, awaited := c.awaited[predecessor.ID]
+	if awaited || predecessor.Successor != "" || predecessor.WaitsFor != "" ||
+		!stopping && predecessor.DesiredStatus != structs.AllocDesiredStop {
+		return nil, fmt.Errorf("allocation %s cannot take a successor", predecessor.ID)
+	}
+	c.awaited.Add(predecessor.ID)
+	return predecessor, nil
+}
+
+// commit writes placements before stops, since a stop may let a successor start.
+func (c *planCheck) commit() {
+	t, now := c.tx, c.batch.Time
+	for nodeID, target := range c.nodes {
+		t.editBook(nodeID).account = target.account
+	}
+	for _, alloc := range c.placed {
+		t.putAlloc(nil, alloc)
+	}
+	edit := func(id string, change func(*structs.Allocation)) {
+		if alloc := allocs.getByID(t.txn, id); alloc != nil {
+			t.updateAlloc(alloc, now, change)
+		}
+	}
+	for _, alloc := range c.placed {
+		if alloc.WaitsFor != "" {
+			edit(alloc.WaitsFor, func(a *structs.Allocation) { a.Successor = alloc.ID })
+		}
+		if alloc.PreviousAllocation != "" {
+			edit(alloc.PreviousAllocation, func(a *structs.Allocation) { a.NextAllocation = alloc.ID })
+		}
+	}
+	for _, stop := range c.plan.Stops {
+		if alloc := allocs.getByID(t.txn, stop.AllocID); alloc != nil {
+			t.stopAlloc(alloc, stop, now)
+		}
+	}
+	for _, id := range c.plan.Updates {
+		edit(id, func(a *structs.Allocation) {
+			a.Job, a.JobModifyIndex, a.EvalID = c.job, c.job.JobModifyIndex, c.plan.EvalID
+		})
+	}
+	for _, postponed := range c.plan.Postponed {
+		edit(postponed.AllocID, func(a *structs.Allocation) { a.FollowupEvalID = postponed.EvalID })
+	}
+	for _, eval := range c.plan.Evals {
+		t.putEval(evals.get(t.txn, idKey(eval.ID)), eval)
+	}
+	c.recordQueued()
+}
+
+func (c *planCheck) recordQueued() {
+	record := c.tx.editJob(c.plan.Job)
+	if record == nil {
+		return
+	}
+	for name, counts := range record.Summary.Summary {
+		if counts.Queued != c.plan.Queued[name] {
+			counts.Queued = c.plan.Queued[name]
+			record.Summary.Summary[name] = counts
+			c.tx.summaryChanged(record)
+		}
+	}
+}

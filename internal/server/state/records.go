@@ -1,0 +1,102 @@
+package state
+
+import (
+	"github.com/berth-scheduler/berth/internal/ledger"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// JobKey identifies a job.
+type JobKey struct{ Namespace, ID string }
+
+// AllocJob returns the key of an allocation's job.
+func AllocJob(alloc *structs.Allocation) JobKey { return JobKey{alloc.Namespace, alloc.JobID} }
+
+// EvalJob returns the key of an evaluation's job.
+func EvalJob(eval *structs.Evaluation) JobKey { return JobKey{eval.Namespace, eval.JobID} }
+
+func (k JobKey) key() []byte {
+	key := make([]byte, 0, len(k.Namespace)+len(k.ID)+19) // with room for a flag and an ID
+	return append(append(append(append(key, k.Namespace...), 0), k.ID...), 0)
+}
+
+// JobRecord is a job with its history and its counts.
+type JobRecord struct {
+	Versions    []JobVersion // newest first
+	Summary     structs.JobSummary
+	ScaleEvents []ScaleEvent // newest first
+	OpenEvals   int
+	// ChangeIndex is the last change to the job, its allocations or its evaluations.
+	ChangeIndex uint64
+}
+
+// JobVersion is one version of a job. Its Status is not set: see JobRecord.Status.
+type JobVersion struct {
+	Job        *structs.Job
+	Submission *structs.JobSubmission // nil if the job came without its source
+}
+
+// ScaleEvent records a request to scale a group.
+type ScaleEvent struct {
+	Group         string
+	Count         *int // nil for a note that changed nothing
+	PreviousCount int
+	Message       string
+	Error         bool
+	Meta          map[string]any
+	EvalID        string
+	Time          int64
+	CreateIndex   uint64
+}
+
+// Job returns the current version.
+func (r *JobRecord) Job() *structs.Job { return r.Versions[0].Job }
+
+// Key returns the job's key.
+func (r *JobRecord) Key() JobKey { return JobKey{r.Summary.Namespace, r.Summary.JobID} }
+
+// Status returns pending, running or dead.
+func (r *JobRecord) Status() string {
+	job := r.Job()
+	if job.Stop {
+		return structs.JobStatusDead
+	}
+	if job.Type == structs.JobTypeSystem {
+		return structs.JobStatusRunning
+	}
+	for _, group := range r.Summary.Summary {
+		if group.Starting+group.Running+group.Unknown > 0 {
+			return structs.JobStatusRunning
+		}
+	}
+	if r.OpenEvals > 0 {
+		return structs.JobStatusPending
+	}
+	return structs.JobStatusDead
+}
+
+// NodeRecord is a node with the means to recognise it.
+type NodeRecord struct {
+	Node       *structs.Node
+	SecretHash []byte
+}
+
+// book is a node's page of the ledger. Snapshots leave it out and recount.
+type book struct {
+	nodeID      string
+	account     ledger.Account
+	allocsIndex uint64 // the last change to any of its allocations
+	assignIndex uint64 // the last that the node must act on
+}
+
+// Marks holds the Raft index of the last change to each table.
+type Marks struct {
+	Latest     uint64
+	Jobs       uint64
+	Allocs     uint64
+	Evals      uint64
+	Nodes      uint64
+	Namespaces uint64
+	NodePools  uint64
+	// PlanSequence is the number of the last batch of plans.
+	PlanSequence uint64
+}

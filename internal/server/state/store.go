@@ -1,0 +1,180 @@
+// Package state is the replicated state machine: the tables, the commands that
+// change them, and their snapshots.
+//
+// Applying a command is deterministic: times and IDs travel in the command. A
+// command makes all of its checks before its first write, so a refused one
+// leaves no trace.
+package state
+
+//go:generate go tool msgp -file . -o codec_gen.go -io=false -tests=false
+
+//msgp:ignore Store Snapshot Feed Changes Set Topic Entry Result
+
+import (
+	"maps"
+	"sync"
+	"sync/atomic"
+
+	"github.com/hashicorp/go-memdb"
+
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// Store holds the current state. One goroutine at a time may call Apply or
+// Restore; everything else is safe for concurrent use.
+type Store struct {
+	db      *memdb.MemDB
+	current atomic.Pointer[Snapshot]
+
+	mu      sync.Mutex // makes a new snapshot, its signals and its changes appear together
+	signals map[Topic]*signal
+	feeds   Set[*Feed]
+}
+
+// New returns the state of a new cluster.
+func New() *Store {
+	store := &Store{db: newDB(), signals: map[Topic]*signal{}}
+	txn := store.db.Txn(true)
+	namespaces.put(txn, &structs.Namespace{
+		Name: structs.DefaultNamespace, Description: "Default shared namespace", CreateIndex: 1, ModifyIndex: 1,
+	})
+	nodePools.put(txn, &structs.NodePool{
+		Name: structs.DefaultNodePool, Description: "Default node pool.", CreateIndex: 1, ModifyIndex: 1,
+	})
+	nodePools.put(txn, &structs.NodePool{
+		Name: structs.NodePoolAll, Description: "Node pool with all nodes in the cluster.", CreateIndex: 1, ModifyIndex: 1,
+	})
+	txn.Commit()
+	store.current.Store(&Snapshot{db: store.db.Snapshot()})
+	return store
+}
+
+// Snapshot returns the current state.
+func (s *Store) Snapshot() *Snapshot { return s.current.Load() }
+
+// Entry is a committed command with its place in the log.
+type Entry struct {
+	Index, Term uint64
+	Command     Command
+}
+
+// Result is the outcome of one command.
+type Result struct {
+	Index uint64
+	Err   error
+	// JobModifyIndex and EvalID are set by commands that change a job.
+	JobModifyIndex uint64
+	EvalID         string
+	// Rejected has the cause for each plan of a batch that was not applied, by position.
+	Rejected map[int]error
+}
+
+// Apply runs entries in one transaction. How entries are split among calls has
+// no effect on the outcome.
+func (s *Store) Apply(entries ...Entry) []*Result {
+	before := s.Snapshot().marks
+	tx := &tx{txn: s.db.Txn(true), marks: before, jobs: map[JobKey]*JobRecord{}, books: map[string]*book{}}
+	results := make([]*Result, len(entries))
+	for i, entry := range entries {
+		tx.index, tx.term, tx.marks.Latest = entry.Index, entry.Term, entry.Index
+		tx.result = &Result{Index: entry.Index}
+		tx.result.Err = entry.Command.apply(tx)
+		results[i] = tx.result
+	}
+	for _, record := range tx.jobs {
+		jobs.put(tx.txn, record)
+	}
+	for _, page := range tx.books {
+		books.put(tx.txn, page)
+	}
+	tx.txn.Commit()
+
+	for topic, changed := range map[Topic]bool{
+		JobsTopic: tx.marks.Jobs != before.Jobs, AllocsTopic: tx.marks.Allocs != before.Allocs,
+		EvalsTopic: tx.marks.Evals != before.Evals, NodesTopic: tx.marks.Nodes != before.Nodes,
+		NamespacesTopic: tx.marks.Namespaces != before.Namespaces, NodePoolsTopic: tx.marks.NodePools != before.NodePools,
+	} {
+		if changed {
+			tx.topics.Add(topic)
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.publish(tx.marks, &tx.changes)
+	for topic := range tx.topics {
+		s.notify(topic)
+	}
+	return results
+}
+
+// publish is called with s.mu held.
+func (s *Store) publish(marks Marks, changes *Changes) {
+	s.current.Store(&Snapshot{db: s.db.Snapshot(), marks: marks})
+	for feed := range s.feeds {
+		feed.push(changes)
+	}
+}
+
+// tx is a write in progress.
+type tx struct {
+	txn         *memdb.Txn
+	marks       Marks
+	index, term uint64
+	result      *Result
+
+	// A batch changes these rows many times, so they are copied once and
+	// written at the end.
+	jobs  map[JobKey]*JobRecord
+	books map[string]*book
+
+	topics  Set[Topic]
+	changes Changes
+}
+
+func (t *tx) job(key JobKey) *JobRecord {
+	if record, ok := t.jobs[key]; ok {
+		return record
+	}
+	return jobs.get(t.txn, key.key())
+}
+
+// editJob notes a change to something of a job's, and returns its record for
+// writing, or nil if the job is gone.
+func (t *tx) editJob(key JobKey) *JobRecord {
+	record, copied := t.jobs[key]
+	if !copied {
+		t.topics.Add(JobTopic(key))
+		stored := jobs.get(t.txn, key.key())
+		if stored == nil {
+			return nil
+		}
+		record = new(*stored)
+		record.Summary.Summary = maps.Clone(stored.Summary.Summary)
+		t.jobs[key] = record
+	}
+	record.ChangeIndex = t.index
+	return record
+}
+
+func (t *tx) book(nodeID string) *book {
+	if page, ok := t.books[nodeID]; ok {
+		return page
+	}
+	if page := books.get(t.txn, idKey(nodeID)); page != nil {
+		return page
+	}
+	return &book{nodeID: nodeID}
+}
+
+// editBook notes a change to a node's allocations, and returns its page for writing.
+func (t *tx) editBook(nodeID string) *book {
+	page, copied := t.books[nodeID]
+	if !copied {
+		t.topics.Add(NodeTopic(nodeID))
+		page = new(*t.book(nodeID))
+		page.account = page.account.Clone()
+		t.books[nodeID] = page
+	}
+	page.allocsIndex = t.index
+	return page
+}

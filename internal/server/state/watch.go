@@ -1,0 +1,126 @@
+package state
+
+import "context"
+
+// Topic is a part of the state that a blocking query can wait on.
+type Topic struct {
+	kind topicKind
+	job  JobKey
+	node string
+}
+
+type topicKind uint8
+
+const (
+	topicJobs topicKind = iota
+	topicAllocs
+	topicEvals
+	topicNodes
+	topicNamespaces
+	topicNodePools
+	topicJob
+	topicNode
+	topicAssignments
+)
+
+// The topics of whole tables. Jobs includes their summaries and statuses.
+var (
+	JobsTopic       = Topic{kind: topicJobs}
+	AllocsTopic     = Topic{kind: topicAllocs}
+	EvalsTopic      = Topic{kind: topicEvals}
+	NodesTopic      = Topic{kind: topicNodes}
+	NamespacesTopic = Topic{kind: topicNamespaces}
+	NodePoolsTopic  = Topic{kind: topicNodePools}
+)
+
+// JobTopic covers a job with its summary, allocations and evaluations.
+func JobTopic(key JobKey) Topic { return Topic{kind: topicJob, job: key} }
+
+// NodeTopic covers a node with its allocations.
+func NodeTopic(id string) Topic { return Topic{kind: topicNode, node: id} }
+
+// AssignmentsTopic covers the changes to allocations that a node must act on.
+func AssignmentsTopic(id string) Topic { return Topic{kind: topicAssignments, node: id} }
+
+// IndexOf returns the index of the last change to a topic, and at least 1.
+func (s *Snapshot) IndexOf(topic Topic) uint64 { return max(1, s.indexOf(topic)) }
+
+func (s *Snapshot) indexOf(topic Topic) uint64 {
+	switch topic.kind {
+	case topicJobs:
+		return s.marks.Jobs
+	case topicAllocs:
+		return s.marks.Allocs
+	case topicEvals:
+		return s.marks.Evals
+	case topicNodes:
+		return s.marks.Nodes
+	case topicNamespaces:
+		return s.marks.Namespaces
+	case topicNodePools:
+		return s.marks.NodePools
+	case topicJob:
+		if record := s.Job(topic.job); record != nil {
+			return record.ChangeIndex
+		}
+		return max(s.marks.Jobs, s.marks.Allocs, s.marks.Evals)
+	}
+	node := s.Node(topic.node)
+	switch {
+	case node == nil:
+		return s.marks.Nodes
+	case topic.kind == topicNode:
+		return max(node.ModifyIndex, s.book(topic.node).allocsIndex)
+	}
+	return s.book(topic.node).assignIndex
+}
+
+// signal is closed by the next change to its topic.
+type signal struct {
+	changed chan struct{}
+	waiters int
+}
+
+// Wait returns the state once IndexOf(topic) exceeds after, or when ctx ends.
+func (s *Store) Wait(ctx context.Context, topic Topic, after uint64) *Snapshot {
+	for {
+		snapshot := s.Snapshot()
+		if snapshot.IndexOf(topic) > after || ctx.Err() != nil {
+			return snapshot
+		}
+		s.awaitChange(ctx, topic, snapshot)
+	}
+}
+
+func (s *Store) awaitChange(ctx context.Context, topic Topic, seen *Snapshot) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.Snapshot() != seen {
+		return
+	}
+	next := s.signals[topic]
+	if next == nil {
+		next = &signal{changed: make(chan struct{})}
+		s.signals[topic] = next
+	}
+	next.waiters++
+
+	s.mu.Unlock()
+	select {
+	case <-next.changed:
+	case <-ctx.Done():
+	}
+	s.mu.Lock()
+
+	if next.waiters--; next.waiters == 0 && s.signals[topic] == next {
+		delete(s.signals, topic)
+	}
+}
+
+// notify is called with s.mu held.
+func (s *Store) notify(topic Topic) {
+	if next := s.signals[topic]; next != nil {
+		close(next.changed)
+		delete(s.signals, topic)
+	}
+}
