@@ -1,0 +1,186 @@
+// Package client is the node side of Berth: it registers the machine with the
+// servers, runs the allocations they assign, and reports on them.
+//
+// Tasks are children of a supervisor process, so they outlive the client. The
+// supervisor is the running program, executed again; importing this package is
+// all that the program has to do for that.
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"runtime"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/berth-scheduler/berth/client/internal/driver"
+	"github.com/berth-scheduler/berth/client/internal/driver/rawexec"
+	"github.com/berth-scheduler/berth/client/internal/durable"
+	"github.com/berth-scheduler/berth/client/internal/fleet"
+	"github.com/berth-scheduler/berth/client/internal/hoststats"
+	"github.com/berth-scheduler/berth/client/internal/network"
+	"github.com/berth-scheduler/berth/client/internal/nodeapi"
+	"github.com/berth-scheduler/berth/client/internal/runner"
+	"github.com/berth-scheduler/berth/client/internal/supervisor"
+	"github.com/berth-scheduler/berth/client/internal/uplink"
+	"github.com/berth-scheduler/berth/fingerprint"
+	"github.com/berth-scheduler/berth/internal/rpc"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+const (
+	// teardownGrace is what StopTasksOnExit allows beyond the tasks' kill timeouts.
+	teardownGrace = time.Minute
+	// farewellTimeout bounds the last report, since the servers may be gone.
+	farewellTimeout = 2 * time.Second
+)
+
+// Client is one node.
+type Client struct {
+	config      Config
+	lock        *os.File
+	credentials rpc.Credentials
+
+	supervisor *supervisor.Client
+	fleet      *fleet.Fleet
+	watcher    *fingerprint.Watcher
+	rpc        *rpc.Client
+	uplink     *uplink.Uplink
+}
+
+// New locks and reads the state directory and fingerprints the machine. State
+// that is damaged, or from a newer version, is refused and left untouched. The
+// lock is held until Run returns.
+func New(config Config) (*Client, error) {
+	if runtime.GOOS != "linux" {
+		return nil, fmt.Errorf("a client runs only on Linux: on %s, run a server or the CLI", runtime.GOOS)
+	}
+	config, err := config.complete()
+	if err != nil {
+		return nil, err
+	}
+	// The allocation directory comes first, so that a shared parent is searchable.
+	if err := errors.Join(os.MkdirAll(config.AllocDir, 0o711), os.MkdirAll(config.StateDir, 0o700)); err != nil {
+		return nil, fmt.Errorf("create the client's directories: %w", err)
+	}
+	c := &Client{config: config}
+	if c.lock, err = durable.Lock(config.StateDir); errors.Is(err, durable.ErrLocked) {
+		return nil, fmt.Errorf("another agent is using %s: stop it, or give this one a data_dir of its own", config.StateDir)
+	} else if err != nil {
+		return nil, err
+	}
+	if err := c.assemble(); err != nil {
+		c.lock.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
+func (c *Client) assemble() (err error) {
+	config, log := c.config, c.config.Logger
+	if c.credentials, err = loadIdentity(config.StateDir); err != nil {
+		return err
+	}
+	if c.supervisor, err = supervisor.NewClient(filepath.Join(config.StateDir, "supervisor"), log); err != nil {
+		return err
+	}
+	c.fleet, err = fleet.Open(runner.Host{
+		StateDir: config.StateDir, AllocDir: config.AllocDir, MaxKillTimeout: config.MaxKillTimeout,
+		Drivers: map[string]driver.Driver{
+			rawexec.Name: &rawexec.Driver{Supervisor: c.supervisor, Enabled: config.Node.RawExec},
+		},
+		Network: network.New(config.Node, log.Named("network")), Node: c.node, Log: log,
+	}, config.GCMaxAllocs)
+	if err != nil {
+		return err
+	}
+	if c.watcher, err = fingerprint.New(config.Node, log.Named("fingerprint"), c.fleet.Owns); err != nil {
+		return err
+	}
+	c.rpc = rpc.NewClient(config.Servers)
+	c.uplink = uplink.New(uplink.Config{
+		RPC: c.rpc, Credentials: c.credentials, Node: c.node, NodeChanged: c.watcher.Changed(), Fleet: c.fleet, Log: log,
+	})
+	return nil
+}
+
+func (c *Client) node() *structs.Node {
+	node := c.watcher.Node()
+	node.ID = c.credentials.NodeID
+	return node
+}
+
+// Run serves until ctx ends. It returns an error only if StopTasksOnExit is set
+// and something could not be torn down. Call it once.
+func (c *Client) Run(ctx context.Context) error {
+	defer c.lock.Close()
+	defer c.supervisor.Close()
+	defer c.rpc.Close()
+
+	attending, leave := context.WithCancel(context.WithoutCancel(ctx))
+	defer leave()
+	c.fleet.Start(attending)
+
+	var loops sync.WaitGroup
+	loops.Go(func() { c.watcher.Run(ctx) })
+	loops.Go(func() { c.uplink.Run(ctx) })
+	loops.Go(func() { c.fleet.Collect(ctx) })
+	loops.Go(func() { c.serveHTTP(ctx) })
+	loops.Wait()
+
+	if !c.config.StopTasksOnExit {
+		leave()
+		return c.fleet.Wait()
+	}
+	return c.stopTasks(attending, leave)
+}
+
+func (c *Client) stopTasks(attending context.Context, leave context.CancelFunc) error {
+	// A leader, the other tasks and the sidecars are killed in turn.
+	limit := 3*c.config.MaxKillTimeout + teardownGrace
+	defer time.AfterFunc(limit, leave).Stop()
+	c.fleet.Abort()
+	err := c.fleet.Wait()
+	if attending.Err() != nil {
+		return errors.Join(err, fmt.Errorf("some allocations were still not released after %v", limit))
+	}
+	farewell, cancel := context.WithTimeout(attending, farewellTimeout)
+	defer cancel()
+	if err := c.uplink.Flush(farewell); err != nil {
+		c.config.Logger.Debug("the servers did not get the last reports", "error", err)
+	}
+	return err
+}
+
+func (c *Client) serveHTTP(ctx context.Context) {
+	server := &http.Server{
+		Handler:           nodeapi.Handler(c.fleet.Lookup, &hoststats.Collector{AllocDir: c.config.AllocDir, Node: c.node}),
+		ReadHeaderTimeout: 10 * time.Second,
+		BaseContext:       func(net.Listener) context.Context { return ctx },
+		ErrorLog:          c.config.Logger.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Warn}),
+	}
+	context.AfterFunc(ctx, func() { server.Close() })
+	if err := server.Serve(c.rpc.HTTPListener()); ctx.Err() == nil {
+		c.config.Logger.Error("the node no longer serves logs and files", "error", err)
+	}
+}
+
+// Reload fingerprints the machine again now. It does not wait.
+func (c *Client) Reload() { c.watcher.Refresh() }
+
+// NodeID returns the node's ID, which lasts as long as its state directory.
+func (c *Client) NodeID() string { return c.credentials.NodeID }
+
+// Registered is closed once the servers have first accepted the node.
+func (c *Client) Registered() <-chan struct{} { return c.uplink.Registered() }
+
+// DialServerAPI opens a connection to the HTTP API of the server that the client
+// is connected to.
+func (c *Client) DialServerAPI(ctx context.Context) (net.Conn, error) { return c.rpc.DialHTTP(ctx) }

@@ -1,0 +1,78 @@
+package client
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"path/filepath"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/berth-scheduler/berth/fingerprint"
+)
+
+const (
+	defaultMaxKillTimeout = 30 * time.Second
+	defaultGCMaxAllocs    = 50
+)
+
+// Config is a client's settings.
+type Config struct {
+	// Node describes the machine. Its StateDir and AllocDir are ignored in favour
+	// of those below.
+	Node fingerprint.Config
+
+	// StateDir holds the node's identity and what it knows of its allocations.
+	// One client uses it at a time. Required.
+	StateDir string
+	// AllocDir holds a directory for each allocation. A task that sets user needs
+	// search permission on every directory above it. Required.
+	AllocDir string
+	// Servers lists the servers' RPC addresses, as host:port. Required.
+	Servers []string
+	// Logger defaults to one that discards.
+	Logger hclog.Logger
+
+	// MaxKillTimeout caps every task's kill_timeout. Zero means 30 seconds.
+	MaxKillTimeout time.Duration
+	// GCMaxAllocs is how many ended allocations keep their directories. Zero means 50.
+	GCMaxAllocs int
+	// StopTasksOnExit makes Run stop and tear down every allocation before it
+	// returns. Otherwise tasks keep running, and the next client adopts them.
+	StopTasksOnExit bool
+}
+
+// complete checks c and fills in its defaults.
+func (c Config) complete() (Config, error) {
+	switch {
+	case c.StateDir == "" || c.AllocDir == "":
+		return c, errors.New("a client needs a state directory and an allocation directory: set data_dir")
+	case len(c.Servers) == 0:
+		return c, errors.New("a client needs the address of at least one server: set client.servers")
+	case c.MaxKillTimeout < 0:
+		return c, errors.New("max_kill_timeout must not be negative")
+	case c.GCMaxAllocs < 0:
+		return c, errors.New("gc_max_allocs must not be negative")
+	}
+	for _, server := range c.Servers {
+		if _, _, err := net.SplitHostPort(server); err != nil {
+			return c, fmt.Errorf("server %q is not a host:port such as 10.0.0.1:4647", server)
+		}
+	}
+	var err error
+	if c.StateDir, err = filepath.Abs(c.StateDir); err != nil {
+		return c, err
+	}
+	if c.AllocDir, err = filepath.Abs(c.AllocDir); err != nil {
+		return c, err
+	}
+	c.Node.StateDir, c.Node.AllocDir = c.StateDir, c.AllocDir
+	c.MaxKillTimeout = cmp.Or(c.MaxKillTimeout, defaultMaxKillTimeout)
+	c.GCMaxAllocs = cmp.Or(c.GCMaxAllocs, defaultGCMaxAllocs)
+	if c.Logger == nil {
+		c.Logger = hclog.NewNullLogger()
+	}
+	return c, c.Node.Validate()
+}

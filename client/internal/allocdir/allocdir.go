@@ -1,0 +1,132 @@
+// Package allocdir lays out an allocation's directory:
+//
+//	alloc/{data,logs,tmp}     shared by its tasks
+//	TASK/{local,secrets,tmp}  one for each task
+package allocdir
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/berth-scheduler/berth/client/internal/logfile"
+)
+
+const (
+	shared  = "alloc"
+	local   = "local"
+	secrets = "secrets"
+)
+
+// Dir is the absolute path of an allocation's directory.
+type Dir string
+
+// Shared is the directory that all tasks use.
+func (d Dir) Shared() string { return filepath.Join(string(d), shared) }
+
+// Task is a task's working directory.
+func (d Dir) Task(task string) string { return filepath.Join(string(d), task) }
+
+// Local is where a task keeps its own files.
+func (d Dir) Local(task string) string { return filepath.Join(string(d), task, local) }
+
+// Secrets is where a task keeps what the API must not serve.
+func (d Dir) Secrets(task string) string { return filepath.Join(string(d), task, secrets) }
+
+// ResolvConf is outside the directories that tasks can write to.
+func (d Dir) ResolvConf() string { return filepath.Join(string(d), ".resolv.conf") }
+
+// IsSecret reports whether a clean, relative path is or is in a secrets directory.
+func IsSecret(path string) bool {
+	parts := strings.SplitN(path, "/", 3)
+	return len(parts) > 1 && parts[0] != shared && parts[1] == secrets
+}
+
+// Build creates whatever is missing. Tasks may run as any user, so their
+// directories are open to all; the parent of d is not listable.
+func (d Dir) Build(tasks []string) error {
+	if err := os.MkdirAll(string(d), 0o755); err != nil {
+		return err
+	}
+	root, err := os.OpenRoot(string(d))
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	paths := []string{shared, shared + "/data", logfile.Dir, shared + "/tmp"}
+	for _, task := range tasks {
+		paths = append(paths, task, task+"/"+local, task+"/"+secrets, task+"/tmp")
+	}
+	for _, path := range paths {
+		mode := fs.ModePerm
+		if strings.HasSuffix(path, "/tmp") {
+			mode |= fs.ModeSticky
+		}
+		err := root.Mkdir(path, 0o700)
+		if err == nil || errors.Is(err, fs.ErrExist) {
+			err = root.Chmod(path, mode)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return root.Chmod(".", 0o755)
+}
+
+// RemoveSecrets deletes the tasks' secrets directories.
+func (d Dir) RemoveSecrets(tasks []string) error {
+	var failures []error
+	for _, task := range tasks {
+		failures = append(failures, removeTree(d.Secrets(task)))
+	}
+	return errors.Join(failures...)
+}
+
+// Remove deletes the whole directory.
+func (d Dir) Remove() error { return removeTree(string(d)) }
+
+func removeTree(path string) error {
+	if err := os.Remove(path); err == nil || errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	// The last element stays unresolved: a task may have made it a link.
+	parent, err := filepath.EvalSymlinks(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	path = filepath.Join(parent, filepath.Base(path))
+	if mount := mountWithin(path); mount != "" {
+		return fmt.Errorf("%s is a mount, whose files may not be the allocation's: unmount it", mount)
+	}
+	if os.RemoveAll(path) == nil {
+		return nil
+	}
+	// An agent without root must first unlock the directories that tasks made read-only.
+	if root, err := os.OpenRoot(parent); err == nil {
+		defer root.Close()
+		_ = fs.WalkDir(root.FS(), filepath.Base(path), func(name string, entry fs.DirEntry, err error) error {
+			if err == nil && entry.IsDir() {
+				_ = root.Chmod(name, 0o700)
+			}
+			return nil
+		})
+	}
+	return os.RemoveAll(path)
+}
+
+var mountEscapes = strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
+
+func mountWithin(dir string) string {
+	mounts, _ := os.ReadFile("/proc/self/mounts")
+	for line := range strings.Lines(string(mounts)) {
+		if fields := strings.Fields(line); len(fields) > 1 {
+			if point := mountEscapes.Replace(fields[1]); strings.HasPrefix(point+"/", dir+"/") {
+				return point
+			}
+		}
+	}
+	return ""
+}

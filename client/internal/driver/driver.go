@@ -1,0 +1,77 @@
+// Package driver is the contract between an allocation's runner and the things
+// that run its tasks.
+package driver
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// Driver runs tasks so that they outlive the agent.
+//
+// Each start of a task is a run, with an ID that the runner saves beforehand.
+// That ID is all that a restarted agent has, so every method is safe to repeat.
+// While a driver cannot tell what became of a request, it keeps trying until the
+// context ends; an ended context leaves the run as it is.
+type Driver interface {
+	// Start starts the run unless it has been started or stopped before, and
+	// returns when it began. After an error nothing of it is running.
+	Start(ctx context.Context, runID string, task *Task) (time.Time, error)
+	// Wait blocks until nothing of the run is left and its logs are complete.
+	Wait(ctx context.Context, runID string) (Exit, error)
+	// Stop sends the named signal, or the driver's usual one, and has the run
+	// killed after timeout. It does not wait. An unknown run will never start.
+	Stop(ctx context.Context, runID, signal string, timeout time.Duration) error
+	// Forget drops what is kept of a run that has ended.
+	Forget(ctx context.Context, runID string) error
+}
+
+// Task is what to run, with every reference interpolated.
+type Task struct {
+	Name   string
+	Config map[string]any // the job's config block, as JSON values
+	User   string
+	// Env is the task's own environment. HostEnv is the part of the agent's
+	// that may lie beneath it, for drivers that run on the host's file system.
+	Env, HostEnv map[string]string
+
+	AllocDir string // holds the shared directory and every task's
+	TaskDir  string
+
+	NetworkNamespace string // empty in host mode
+	ResolvConf       string // empty if the task uses the host's
+
+	KillSignal string
+	Logs       Logs
+}
+
+// Logs bounds the files that keep a task's output.
+type Logs struct {
+	Disabled     bool
+	MaxFiles     int
+	MaxFileBytes int64
+}
+
+// Exit is how a run ended.
+type Exit struct {
+	At           time.Time
+	Code, Signal int
+	// Stopped is set if Stop came first.
+	Stopped bool
+	// Lost is set if the exit status is unknown, as after a reboot.
+	Lost bool
+}
+
+type permanentError struct{ error }
+
+func (e permanentError) Unwrap() error { return e.error }
+
+// Permanent marks a failure to start that a restart would not mend.
+func Permanent(err error) error { return permanentError{err} }
+
+// IsPermanent reports whether err was marked by Permanent.
+func IsPermanent(err error) bool {
+	_, ok := errors.AsType[permanentError](err)
+	return ok
+}

@@ -1,0 +1,44 @@
+package rawexec
+
+import (
+	"fmt"
+	"os"
+	"os/user"
+	"strconv"
+
+	"github.com/berth-scheduler/berth/client/internal/supervisor"
+)
+
+// resolveUser finds the account with the given name or number, and describes it
+// in env. It returns nil if the task runs as the agent does.
+func resolveUser(name string, env map[string]string) (*supervisor.User, error) {
+	if name == "" {
+		return nil, nil
+	}
+	account, err := user.Lookup(name)
+	if err != nil {
+		if account, err = user.LookupId(name); err != nil {
+			return nil, fmt.Errorf("user %q does not exist on this node", name)
+		}
+	}
+	env["USER"], env["LOGNAME"], env["HOME"] = account.Username, account.Username, account.HomeDir
+	if account.Uid == strconv.Itoa(os.Geteuid()) {
+		return nil, nil
+	}
+	if os.Geteuid() != 0 {
+		return nil, fmt.Errorf("only an agent that runs as root can run a task as user %q", name)
+	}
+	groups, err := account.GroupIds()
+	if err != nil {
+		return nil, fmt.Errorf("list the groups of user %q: %w", name, err)
+	}
+	var ids []uint32
+	for _, digits := range append([]string{account.Uid, account.Gid}, groups...) {
+		id, err := strconv.ParseUint(digits, 10, 32)
+		if err != nil {
+			return nil, fmt.Errorf("read the IDs of user %q: %w", name, err)
+		}
+		ids = append(ids, uint32(id))
+	}
+	return &supervisor.User{UID: ids[0], GID: ids[1], Groups: ids[2:]}, nil
+}

@@ -1,0 +1,161 @@
+// Package fleet keeps a runner for each of the node's allocations, collects
+// their reports for the servers, and removes the oldest of those that have ended.
+package fleet
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/berth-scheduler/berth/client/internal/runner"
+	"github.com/berth-scheduler/berth/internal/rpc"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// Fleet is the node's allocations.
+type Fleet struct {
+	host     *runner.Host
+	keep     int
+	running  sync.WaitGroup
+	reported chan struct{}
+	settled  chan struct{}
+
+	mu       sync.Mutex
+	ctx      context.Context // of the runners
+	runners  map[string]*runner.Runner
+	outbox   map[string]*structs.AllocReport // the latest that the servers have not acknowledged
+	failures []error
+	// finished holds the allocations whose release the servers have acknowledged.
+	finished map[string]bool
+	// removed answers stale assignments of allocations that have no runner any more.
+	removed map[string]epitaph
+}
+
+type epitaph struct {
+	report *structs.AllocReport
+	at     time.Time
+}
+
+// Open reads the saved allocations, and changes nothing. Of those that have
+// ended, the fleet will keep the newest keep.
+func Open(host runner.Host, keep int) (*Fleet, error) {
+	f := &Fleet{
+		host: &host, keep: keep, reported: make(chan struct{}, 1), settled: make(chan struct{}, 1),
+		outbox: map[string]*structs.AllocReport{}, finished: map[string]bool{}, removed: map[string]epitaph{},
+	}
+	host.Report = func(report *structs.AllocReport) {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.post(report)
+	}
+	var err error
+	if f.runners, err = runner.Restore(f.host); err != nil {
+		return nil, err
+	}
+	return f, nil
+}
+
+// Start resumes the saved allocations. They and those of Apply are attended
+// until ctx ends, which leaves their tasks running.
+func (f *Fleet) Start(ctx context.Context) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.ctx = ctx
+	for _, r := range f.runners {
+		f.launch(r)
+	}
+}
+
+func (f *Fleet) launch(r *runner.Runner) {
+	ctx := f.ctx
+	f.running.Go(func() {
+		if err := r.Run(ctx); err != nil && ctx.Err() == nil {
+			f.mu.Lock()
+			defer f.mu.Unlock()
+			f.failures = append(f.failures, err)
+		}
+	})
+}
+
+// Abort stops every allocation because the agent is exiting.
+func (f *Fleet) Abort() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, r := range f.runners {
+		r.Abort()
+	}
+}
+
+// Wait returns once every runner has, with the teardowns that Abort gave up on.
+// Apply must not be called any more.
+func (f *Fleet) Wait() error {
+	f.running.Wait()
+	return errors.Join(f.failures...)
+}
+
+// Apply acts on the servers' assignments.
+func (f *Fleet) Apply(assignments *rpc.Assignments) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	listed := make(map[string]bool, len(assignments.Allocs))
+	for _, alloc := range assignments.Allocs {
+		listed[alloc.ID] = true
+		f.assign(alloc)
+	}
+	if !assignments.Complete {
+		return
+	}
+	for id, r := range f.runners {
+		if !listed[id] {
+			r.Stop()
+		}
+	}
+}
+
+func (f *Fleet) assign(alloc *structs.Allocation) {
+	if gone, ok := f.removed[alloc.ID]; ok {
+		f.post(gone.report)
+		return
+	}
+	if r, ok := f.runners[alloc.ID]; ok {
+		r.Assign(alloc)
+		// Servers restored from a snapshot have forgotten what they acknowledged.
+		if report := r.Status().Report; report.Released || report.ClientStatus != alloc.ClientStatus {
+			f.post(report)
+		}
+		return
+	}
+	r, err := runner.New(f.host, alloc)
+	if err != nil {
+		f.host.Log.Error("refusing an allocation", "alloc_id", alloc.ID, "error", err)
+		f.post(&structs.AllocReport{ID: alloc.ID, ClientStatus: structs.AllocClientFailed, ClientDescription: err.Error(), Released: true})
+		return
+	}
+	f.runners[alloc.ID] = r
+	f.launch(r)
+}
+
+// Lookup returns the state of an allocation that the node still has.
+func (f *Fleet) Lookup(id string) (runner.Status, bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	r, ok := f.runners[id]
+	if !ok {
+		return runner.Status{}, false
+	}
+	return r.Status(), true
+}
+
+// Owns reports whether id is one of the node's allocations.
+func (f *Fleet) Owns(id string) bool {
+	status, ok := f.Lookup(id)
+	return ok && !status.Report.Released
+}
+
+func signal(ch chan<- struct{}) {
+	select {
+	case ch <- struct{}{}:
+	default:
+	}
+}

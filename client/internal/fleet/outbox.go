@@ -1,0 +1,40 @@
+package fleet
+
+import structs "github.com/berth-scheduler/berth/nomad-structs"
+
+// post needs f.mu.
+func (f *Fleet) post(report *structs.AllocReport) {
+	f.outbox[report.ID] = report
+	signal(f.reported)
+}
+
+// Reported receives after a report has become due. It has one reader.
+func (f *Fleet) Reported() <-chan struct{} { return f.reported }
+
+// Due returns up to limit reports that the servers have not acknowledged.
+func (f *Fleet) Due(limit int) []*structs.AllocReport {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	var due []*structs.AllocReport
+	for _, report := range f.outbox {
+		if due = append(due, report); len(due) == limit {
+			break
+		}
+	}
+	return due
+}
+
+// Acknowledge takes delivered reports off the list, unless newer ones have come.
+func (f *Fleet) Acknowledge(delivered []*structs.AllocReport) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, report := range delivered {
+		if f.outbox[report.ID] == report {
+			delete(f.outbox, report.ID)
+		}
+		if report.Released && f.runners[report.ID] != nil {
+			f.finished[report.ID] = true
+			signal(f.settled)
+		}
+	}
+}

@@ -1,0 +1,103 @@
+package nodeapi
+
+import (
+	"io"
+	"io/fs"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/berth-scheduler/berth/client/internal/runner"
+	"github.com/berth-scheduler/berth/internal/refusal"
+)
+
+type fileInfo struct {
+	Name        string
+	IsDir       bool
+	Size        int64
+	FileMode    string
+	ModTime     time.Time
+	ContentType string `json:",omitempty"`
+}
+
+func describe(info fs.FileInfo) fileInfo {
+	return fileInfo{Name: info.Name(), IsDir: info.IsDir(), Size: info.Size(), FileMode: info.Mode().String(), ModTime: info.ModTime().UTC()}
+}
+
+func openRequested(r *http.Request, status runner.Status) (entry, error) {
+	tree, err := openTree(status.Dir)
+	if err != nil {
+		return entry{}, err
+	}
+	defer tree.root.Close()
+	return tree.open(r.URL.Query().Get("path"))
+}
+
+func list(w http.ResponseWriter, r *http.Request, status runner.Status) error {
+	dir, err := openRequested(r, status)
+	if err != nil {
+		return err
+	}
+	defer dir.close()
+	if !dir.IsDir() {
+		return refusal.New(refusal.Invalid, "%q is not a directory", r.URL.Query().Get("path"))
+	}
+	infos, err := dir.file.Readdir(-1)
+	if err != nil {
+		return err
+	}
+	listing := make([]fileInfo, len(infos))
+	for i, info := range infos {
+		listing[i] = describe(info)
+	}
+	slices.SortFunc(listing, func(a, b fileInfo) int { return strings.Compare(a.Name, b.Name) })
+	writeJSON(w, listing)
+	return nil
+}
+
+func stat(w http.ResponseWriter, r *http.Request, status runner.Status) error {
+	target, err := openRequested(r, status)
+	if err != nil {
+		return err
+	}
+	defer target.close()
+	info := describe(target)
+	if target.Mode().IsRegular() {
+		head := make([]byte, 512)
+		n, _ := target.file.Read(head)
+		info.ContentType = http.DetectContentType(head[:n])
+	}
+	writeJSON(w, info)
+	return nil
+}
+
+// read serves a file from offset, up to limit bytes or else its present end.
+func read(w http.ResponseWriter, r *http.Request, status runner.Status) error {
+	offset, err := byteCount(r, "offset")
+	if err != nil {
+		return err
+	}
+	limit, err := byteCount(r, "limit")
+	if err != nil {
+		return err
+	}
+	target, err := openRequested(r, status)
+	if err != nil {
+		return err
+	}
+	defer target.close()
+	if !target.Mode().IsRegular() {
+		return refusal.New(refusal.Invalid, "%q is not a regular file", r.URL.Query().Get("path"))
+	}
+	length := max(target.Size()-offset, 0)
+	if limit > 0 {
+		length = min(length, limit)
+	}
+	setPlainText(w)
+	if _, err := io.Copy(w, io.NewSectionReader(target.file, offset, length)); err != nil {
+		// Only a broken connection tells the caller that the body is incomplete.
+		panic(http.ErrAbortHandler)
+	}
+	return nil
+}

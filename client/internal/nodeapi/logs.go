@@ -1,0 +1,116 @@
+package nodeapi
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+	"time"
+
+	"github.com/berth-scheduler/berth/client/internal/runner"
+	"github.com/berth-scheduler/berth/internal/refusal"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+const (
+	pollPeriod      = 100 * time.Millisecond
+	heartbeatPeriod = time.Second
+)
+
+// frame is a piece of a log. An empty one is a heartbeat.
+type frame struct {
+	Data   []byte `json:",omitempty"`
+	File   string `json:",omitempty"`
+	Offset int64  `json:",omitempty"` // in File, after Data
+}
+
+type logQuery struct {
+	task, stream           string
+	follow, plain, fromEnd bool
+	offset                 int64
+}
+
+func parseLogQuery(r *http.Request, group *structs.TaskGroup) (q logQuery, err error) {
+	values := r.URL.Query()
+	q.task, q.stream, q.fromEnd = values.Get("task"), values.Get("type"), values.Get("origin") == "end"
+	task := group.LookupTask(q.task)
+	switch origin := values.Get("origin"); {
+	case q.task == "":
+		return q, refusal.New(refusal.Invalid, "must provide task name")
+	case q.stream != "stdout" && q.stream != "stderr":
+		return q, refusal.New(refusal.Invalid, "must provide log type (stdout/stderr)")
+	case origin != "" && origin != "start" && origin != "end":
+		return q, refusal.New(refusal.Invalid, "origin must be start or end")
+	case task == nil:
+		return q, refusal.New(refusal.Invalid, "unknown task name %q", q.task)
+	case task.LogConfig.Disabled:
+		return q, refusal.New(refusal.NotFound, "task %q has no logs, because its logs block disables them", q.task)
+	}
+	if q.follow, err = flag(r, "follow"); err != nil {
+		return q, err
+	}
+	if q.plain, err = flag(r, "plain"); err != nil {
+		return q, err
+	}
+	q.offset, err = byteCount(r, "offset")
+	return q, err
+}
+
+func (a api) logs(w http.ResponseWriter, r *http.Request, status runner.Status) error {
+	q, err := parseLogQuery(r, status.Group)
+	if err != nil {
+		return err
+	}
+	cursor := &cursor{dir: status.Dir, task: q.task, stream: q.stream}
+	defer cursor.close()
+	state := status.Report.TaskStates[q.task]
+	switch found, err := cursor.seek(q.offset, q.fromEnd); {
+	case err != nil:
+		return err
+	case !found && state.StartedAt.IsZero() && (!q.follow || state.State == structs.TaskStateDead):
+		return refusal.New(refusal.NotFound, "task %q has not started, so it has no logs", q.task)
+	}
+	w.Header().Set("Content-Type", "application/json")
+	if q.plain {
+		setPlainText(w)
+	}
+	finished := func() bool {
+		status, ok := a.lookup(status.Report.ID)
+		return !q.follow || !ok || status.Report.TaskStates[q.task].State == structs.TaskStateDead
+	}
+	if err := streamLog(r.Context(), w, cursor, q.plain, finished); err != nil {
+		// Only a broken connection tells the caller that the body is incomplete.
+		panic(http.ErrAbortHandler)
+	}
+	return nil
+}
+
+func streamLog(ctx context.Context, w http.ResponseWriter, cursor *cursor, plain bool, finished func() bool) error {
+	encoder, sentAt := json.NewEncoder(w), time.Now()
+	send := func(f frame) (err error) {
+		if sentAt = time.Now(); plain {
+			_, err = w.Write(f.Data)
+			return err
+		}
+		return encoder.Encode(f)
+	}
+	for {
+		// A task's log is complete before it counts as dead, so ask first.
+		last := finished()
+		if err := cursor.drain(send); err != nil || last {
+			return err
+		}
+		if time.Since(sentAt) >= heartbeatPeriod {
+			if err := send(frame{}); err != nil {
+				return err
+			}
+		}
+		if err := http.NewResponseController(w).Flush(); err != nil {
+			return err
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-time.After(pollPeriod):
+		}
+	}
+}

@@ -1,0 +1,112 @@
+// Package nodeapi serves the /v1/client routes, which the servers proxy to the
+// node after they have checked the caller.
+package nodeapi
+
+import (
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"net/http"
+	"strconv"
+
+	"github.com/berth-scheduler/berth/client/internal/hoststats"
+	"github.com/berth-scheduler/berth/client/internal/runner"
+	"github.com/berth-scheduler/berth/internal/refusal"
+)
+
+// Lookup returns the state of one of the node's allocations.
+type Lookup func(id string) (runner.Status, bool)
+
+type api struct{ lookup Lookup }
+
+// An allocHandler returns an error only before it has written anything.
+type allocHandler func(http.ResponseWriter, *http.Request, runner.Status) error
+
+// Handler returns the node's routes.
+func Handler(lookup Lookup, stats *hoststats.Collector) http.Handler {
+	a := api{lookup}
+	mux := http.NewServeMux()
+	mux.Handle("GET /v1/client/fs/logs/{id}", a.route(a.logs))
+	mux.Handle("GET /v1/client/fs/ls/{id}", a.route(list))
+	mux.Handle("GET /v1/client/fs/stat/{id}", a.route(stat))
+	mux.Handle("GET /v1/client/fs/cat/{id}", a.route(read))
+	mux.Handle("GET /v1/client/fs/readat/{id}", a.route(read))
+	mux.Handle("GET /v1/client/allocation/{id}/checks", a.route(checks))
+	mux.HandleFunc("GET /v1/client/stats", func(w http.ResponseWriter, _ *http.Request) {
+		if figures, err := stats.Collect(); err != nil {
+			writeError(w, err)
+		} else {
+			writeJSON(w, figures)
+		}
+	})
+	return mux
+}
+
+func (a api) route(handle allocHandler) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		id := r.PathValue("id")
+		status, ok := a.lookup(id)
+		if !ok {
+			writeError(w, refusal.New(refusal.NotFound, "allocation %q is not on this node: it has not arrived yet, or its files have been cleaned up", id))
+		} else if err := handle(w, r, status); err != nil {
+			writeError(w, err)
+		}
+	}
+}
+
+// checks lists an allocation's health checks. A job with any is refused at submission.
+func checks(w http.ResponseWriter, _ *http.Request, _ runner.Status) error {
+	writeJSON(w, struct{}{})
+	return nil
+}
+
+func writeJSON[T any](w http.ResponseWriter, value T) {
+	w.Header().Set("Content-Type", "application/json")
+	// A failure means that the caller has gone.
+	_ = json.NewEncoder(w).Encode(value)
+}
+
+// setPlainText keeps a browser from running a task's file as a page of the API's origin.
+func setPlainText(w http.ResponseWriter) {
+	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+}
+
+func writeError(w http.ResponseWriter, err error) {
+	code := http.StatusInternalServerError
+	switch kind := refusal.KindOf(err); {
+	case kind == refusal.Invalid:
+		code = http.StatusBadRequest
+	case kind == refusal.NotFound || errors.Is(err, fs.ErrNotExist):
+		code = http.StatusNotFound
+	case kind == refusal.Forbidden || errors.Is(err, fs.ErrPermission):
+		code = http.StatusForbidden
+	}
+	setPlainText(w)
+	w.WriteHeader(code)
+	_, _ = w.Write([]byte(err.Error()))
+}
+
+func byteCount(r *http.Request, name string) (int64, error) {
+	text := r.URL.Query().Get(name)
+	if text == "" {
+		return 0, nil
+	}
+	count, err := strconv.ParseInt(text, 10, 64)
+	if err != nil || count < 0 {
+		return 0, refusal.New(refusal.Invalid, "%s must be a number of bytes, not %q", name, text)
+	}
+	return count, nil
+}
+
+func flag(r *http.Request, name string) (bool, error) {
+	text := r.URL.Query().Get(name)
+	if text == "" {
+		return false, nil
+	}
+	set, err := strconv.ParseBool(text)
+	if err != nil {
+		return false, refusal.New(refusal.Invalid, "%s must be true or false, not %q", name, text)
+	}
+	return set, nil
+}

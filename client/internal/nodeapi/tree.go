@@ -1,0 +1,104 @@
+package nodeapi
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"github.com/berth-scheduler/berth/client/internal/allocdir"
+	"github.com/berth-scheduler/berth/internal/refusal"
+)
+
+// tree is the part of an allocation's directory that callers may read.
+type tree struct {
+	root     *os.Root
+	realPath string
+}
+
+func openTree(dir allocdir.Dir) (*tree, error) {
+	realPath, err := filepath.EvalSymlinks(string(dir))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, refusal.New(refusal.NotFound, "the allocation has no directory: none of its tasks has started")
+	}
+	if err != nil {
+		return nil, err
+	}
+	root, err := os.OpenRoot(realPath)
+	if err != nil {
+		return nil, err
+	}
+	return &tree{root, realPath}, nil
+}
+
+// entry is a path's target. Only a regular file or a directory is open, because
+// opening a FIFO or a device can block or have effects.
+type entry struct {
+	fs.FileInfo
+	file *os.File
+}
+
+func (e entry) close() {
+	if e.file != nil {
+		e.file.Close()
+	}
+}
+
+func (t *tree) open(path string) (entry, error) {
+	name := filepath.Clean(strings.TrimLeft(path, "/"))
+	if !filepath.IsLocal(name) {
+		return entry{}, refusal.New(refusal.Forbidden, "%q is outside the allocation's directory", path)
+	}
+	if allocdir.IsSecret(name) {
+		return entry{}, secretError(path)
+	}
+	info, err := t.root.Stat(name)
+	if err != nil || !info.IsDir() && !info.Mode().IsRegular() {
+		return entry{FileInfo: info}, pathError(path, err)
+	}
+	// O_NONBLOCK covers a task that swaps in a FIFO right now.
+	file, err := t.root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return entry{}, pathError(path, err)
+	}
+	if info, err = t.vet(file, path); err != nil {
+		file.Close()
+		return entry{}, err
+	}
+	return entry{info, file}, nil
+}
+
+// vet asks the kernel where an open file is, since links can lead into secrets.
+func (t *tree) vet(file *os.File, path string) (fs.FileInfo, error) {
+	target, err := os.Readlink(fmt.Sprintf("/proc/self/fd/%d", file.Fd()))
+	if err != nil {
+		return nil, err
+	}
+	name, err := filepath.Rel(t.realPath, target)
+	if err != nil || !filepath.IsLocal(name) || allocdir.IsSecret(name) {
+		return nil, secretError(path)
+	}
+	return file.Stat()
+}
+
+func secretError(path string) error {
+	return refusal.New(refusal.Forbidden, "%q leads to a task's secrets, which are not served", path)
+}
+
+func pathError(path string, err error) error {
+	if err == nil {
+		return nil
+	}
+	errno, fromKernel := errors.AsType[syscall.Errno](err)
+	switch {
+	case !fromKernel:
+		// os.Root has no exported error for a path that escapes it.
+		return refusal.New(refusal.Forbidden, "%q leads outside the allocation's directory", path)
+	case errno == syscall.ENOTDIR || errno == syscall.ELOOP || errno == syscall.ENAMETOOLONG || errno == syscall.EINVAL:
+		return refusal.New(refusal.Invalid, "%q: %w", path, errno)
+	}
+	return fmt.Errorf("%q: %w", path, errno)
+}

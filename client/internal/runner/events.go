@@ -1,0 +1,101 @@
+package runner
+
+import (
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/berth-scheduler/berth/client/internal/driver"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// The types of task event, under Nomad's names.
+const (
+	eventReceived      = "Received"
+	eventTaskSetup     = "Task Setup"
+	eventSetupFailure  = "Setup Failure"
+	eventDriverFailure = "Driver Failure"
+	eventStarted       = "Started"
+	eventTerminated    = "Terminated"
+	eventRestarting    = "Restarting"
+	eventNotRestarting = "Not Restarting"
+	eventSiblingFailed = "Sibling Task Failed"
+	eventLeaderDead    = "Leader Task Dead"
+	eventMainDead      = "Main Tasks Dead"
+	eventShutdownDelay = "Waiting for shutdown delay"
+	eventKilling       = "Killing"
+	eventKilled        = "Killed"
+)
+
+const (
+	maxEvents = 10
+	// lostExitCode stands for an exit status that nobody saw.
+	lostExitCode = -1
+)
+
+// event takes its details as keys and values in turn.
+func event(kind, message string, details ...string) structs.TaskEvent {
+	e := structs.TaskEvent{Type: kind, DisplayMessage: message, Details: map[string]string{}}
+	for i := 0; i < len(details); i += 2 {
+		e.Details[details[i]] = details[i+1]
+	}
+	return e
+}
+
+func setupEvent(message string) structs.TaskEvent {
+	return event(eventTaskSetup, message, "message", message)
+}
+
+func restartingEvent(delay time.Duration, reason string) structs.TaskEvent {
+	message := fmt.Sprintf("Task restarting in %v", delay)
+	if reason != reasonWithinPolicy {
+		message = reason + " - " + message
+	}
+	return event(eventRestarting, message, "restart_reason", reason, "start_delay", strconv.FormatInt(int64(delay), 10))
+}
+
+func terminatedEvent(exit driver.Exit) structs.TaskEvent {
+	if exit.Lost {
+		exit.Code = lostExitCode
+	}
+	e := event(eventTerminated, fmt.Sprintf("Exit Code: %d", exit.Code),
+		"exit_code", strconv.Itoa(exit.Code), "signal", strconv.Itoa(exit.Signal), "oom_killed", "false")
+	e.ExitCode, e.Signal, e.Time = exit.Code, exit.Signal, exit.At.UnixNano()
+	if exit.Signal != 0 {
+		e.DisplayMessage += fmt.Sprintf(", Signal: %d", exit.Signal)
+	}
+	if exit.Lost {
+		const cause = "the task was lost when the host rebooted or its supervisor died"
+		e.DisplayMessage += fmt.Sprintf(", Exit Message: %q", cause)
+		e.Details["exit_message"] = cause
+	}
+	return e
+}
+
+func (r *Runner) emit(t *task, e structs.TaskEvent) {
+	if e.Time == 0 {
+		e.Time = time.Now().UnixNano()
+	}
+	t.Events = append(t.Events[max(len(t.Events)-maxEvents+1, 0):], &e)
+	r.changed()
+}
+
+func (r *Runner) emitToLiving(e structs.TaskEvent) {
+	for _, t := range r.Tasks {
+		if !t.dead() {
+			r.emit(t, e)
+		}
+	}
+}
+
+func (r *Runner) finish(t *task) {
+	t.State, t.FinishedAt = structs.TaskStateDead, time.Now()
+	r.changed()
+}
+
+func (r *Runner) fail(t *task, e structs.TaskEvent) {
+	e.FailsTask, e.Details["fails_task"] = true, "true"
+	t.Failed = true
+	r.emit(t, e)
+	r.finish(t)
+}

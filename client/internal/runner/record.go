@@ -1,0 +1,123 @@
+package runner
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/berth-scheduler/berth/client/internal/allocdir"
+	"github.com/berth-scheduler/berth/client/internal/durable"
+	"github.com/berth-scheduler/berth/client/internal/network"
+	"github.com/berth-scheduler/berth/internal/uuid"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// record is all that a runner needs to carry on after a crash.
+type record struct {
+	Alloc *structs.Allocation
+	Job   *structs.Job
+	Dir   allocdir.Dir
+
+	// Ready is set while every step of the set-up is in place.
+	Ready      bool
+	Attachment *network.Attachment    `json:",omitempty"`
+	Networks   []structs.AllocNetwork `json:",omitempty"`
+	ResolvConf string                 `json:",omitempty"`
+	// Failure says why the set-up failed.
+	Failure string `json:",omitempty"`
+
+	Tasks map[string]*task
+
+	StoppedAt  time.Time `json:",omitzero"` // when it was first told to stop
+	SkipDelays bool      `json:",omitempty"`
+	ReleasedAt time.Time `json:",omitzero"`
+}
+
+// task is the progress of one task.
+type task struct {
+	structs.TaskState
+
+	// Run is set from before the driver is asked to start a run until after that
+	// has ended. While the task is pending, the run may or may not exist.
+	Run string `json:",omitempty"`
+	// Spent lists the ended runs that the driver may still remember.
+	Spent []string `json:",omitempty"`
+
+	NotBefore   time.Time `json:",omitzero"`  // the end of the restart delay
+	WindowStart time.Time `json:",omitzero"`  // of the restart policy's interval
+	Attempts    int       `json:",omitempty"` // restarts in that interval
+
+	// Doomed is set once the task must end and not start again.
+	Doomed bool `json:",omitempty"`
+	// SignalAt is set when its turn to be killed has come.
+	SignalAt time.Time `json:",omitzero"`
+
+	// The rest concerns this agent only.
+	attended  bool // a goroutine starts or awaits Run
+	signalled bool // the driver has been told to stop Run
+	seenExit  bool // its last run ended under this agent's eyes
+}
+
+func (t *task) dead() bool { return t.State == structs.TaskStateDead }
+
+func records(stateDir string) durable.Dir[record] {
+	return durable.Dir[record]{Path: filepath.Join(stateDir, "allocations"), Format: 1}
+}
+
+func (r *record) stopped() bool  { return !r.StoppedAt.IsZero() }
+func (r *record) released() bool { return !r.ReleasedAt.IsZero() }
+
+// check guards what the runner takes for granted.
+func (r *record) check() error {
+	if r.Alloc == nil || r.Job == nil || !uuid.Valid(r.Alloc.ID) {
+		return errors.New("it lacks an allocation ID or a job")
+	}
+	if !filepath.IsAbs(string(r.Dir)) || filepath.Base(string(r.Dir)) != r.Alloc.ID {
+		return fmt.Errorf("%q is not the allocation's directory", r.Dir)
+	}
+	group := r.Job.LookupTaskGroup(r.Alloc.TaskGroup)
+	if group == nil || len(group.Tasks) != len(r.Tasks) {
+		return fmt.Errorf("its job has no group %q with the same tasks", r.Alloc.TaskGroup)
+	}
+	for _, spec := range group.Tasks {
+		if spec == nil || r.Tasks[spec.Name] == nil || !filepath.IsLocal(spec.Name) {
+			return errors.New("its tasks are not those of its job")
+		}
+		policy := spec.RestartPolicy
+		if spec.KillTimeout == nil || spec.LogConfig == nil || policy == nil || policy.Attempts == nil || policy.Delay == nil {
+			return fmt.Errorf("task %q lacks its defaults", spec.Name)
+		}
+	}
+	return nil
+}
+
+func (r *record) report() structs.AllocReport {
+	report := structs.AllocReport{
+		ID: r.Alloc.ID, Networks: r.Networks, Released: r.released(),
+		TaskStates: make(map[string]*structs.TaskState, len(r.Tasks)),
+	}
+	running, failed, ended := false, false, true
+	for name, t := range r.Tasks {
+		state := t.TaskState
+		state.Events = slices.Clone(state.Events)
+		report.TaskStates[name] = &state
+		running = running || t.State == structs.TaskStateRunning
+		failed = failed || t.Failed
+		ended = ended && t.dead()
+	}
+	switch {
+	case running:
+		report.ClientStatus, report.ClientDescription = structs.AllocClientRunning, "Tasks are running"
+	case !ended:
+		report.ClientStatus, report.ClientDescription = structs.AllocClientPending, "No tasks have started"
+	case r.Failure != "":
+		report.ClientStatus, report.ClientDescription = structs.AllocClientFailed, r.Failure
+	case failed:
+		report.ClientStatus, report.ClientDescription = structs.AllocClientFailed, "Failed tasks"
+	default:
+		report.ClientStatus, report.ClientDescription = structs.AllocClientComplete, "All tasks have completed"
+	}
+	return report
+}

@@ -1,0 +1,293 @@
+// Package runner takes one allocation from its assignment to its release.
+//
+// A runner is a loop over a record: it decides what must change, saves the
+// record, and only then acts. Each action is safe to repeat, so a restarted
+// agent runs the same loop on the saved record and needs no other recovery.
+package runner
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/berth-scheduler/berth/client/internal/allocdir"
+	"github.com/berth-scheduler/berth/client/internal/backoff"
+	"github.com/berth-scheduler/berth/client/internal/driver"
+	"github.com/berth-scheduler/berth/client/internal/network"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// Host is what a node's runners share.
+type Host struct {
+	StateDir, AllocDir string
+	MaxKillTimeout     time.Duration
+	Drivers            map[string]driver.Driver
+	Network            Network
+	Node               func() *structs.Node
+	// Report receives each new account of an allocation. It must not block.
+	Report func(*structs.AllocReport)
+	Log    hclog.Logger
+}
+
+// Network is what runners need of a network.Manager.
+type Network interface {
+	Plan(*structs.Allocation) (*network.Attachment, error)
+	Up(context.Context, *network.Attachment) ([]structs.AllocNetwork, error)
+	Down(context.Context, *network.Attachment) error
+	Intact(*network.Attachment) error
+}
+
+// Runner runs one allocation.
+type Runner struct {
+	host *Host
+	id   string
+	log  hclog.Logger
+
+	// These belong to the goroutine in Run.
+	record
+	unsaved, unreported bool
+	// confirmed is set once the servers have assigned the allocation to this
+	// agent. Until then it may have been replaced while the node was away.
+	confirmed bool
+	aborting  bool
+	outcomes  chan func()
+	calls     sync.WaitGroup
+
+	mu     sync.Mutex
+	orders orders
+	status Status
+	poke   chan struct{}
+}
+
+// orders are what a runner has been told since it last looked.
+type orders struct {
+	alloc                   *structs.Allocation
+	stop, skipDelays, abort bool
+}
+
+// Status is a runner's state at one moment. It is not to be changed.
+type Status struct {
+	Report     *structs.AllocReport
+	Group      *structs.TaskGroup
+	Dir        allocdir.Dir
+	ReleasedAt time.Time
+}
+
+// New returns the runner of an allocation that is new to the node.
+func New(host *Host, alloc *structs.Allocation) (*Runner, error) {
+	rec := record{Dir: allocdir.Dir(filepath.Join(host.AllocDir, alloc.ID)), Tasks: map[string]*task{}}
+	rec.assign(alloc)
+	if group := alloc.Group(); group != nil {
+		for _, spec := range group.Tasks {
+			rec.Tasks[spec.Name] = &task{TaskState: structs.TaskState{State: structs.TaskStatePending}}
+		}
+	}
+	if err := rec.check(); err != nil {
+		return nil, fmt.Errorf("the allocation cannot run: %w", err)
+	}
+	r := newRunner(host, rec)
+	for _, t := range r.Tasks {
+		r.emit(t, event(eventReceived, "Task received by client"))
+	}
+	r.Assign(alloc)
+	return r, nil
+}
+
+// Restore returns a runner for each saved allocation. It changes nothing.
+func Restore(host *Host) (map[string]*Runner, error) {
+	store := records(host.StateDir)
+	saved, err := store.LoadAll()
+	if err != nil {
+		return nil, err
+	}
+	runners := make(map[string]*Runner, len(saved))
+	for id, rec := range saved {
+		if err := rec.check(); err != nil {
+			return nil, store.Damaged(id, err)
+		}
+		if rec.Alloc.ID != id {
+			return nil, store.Damaged(id, fmt.Errorf("it describes allocation %s", rec.Alloc.ID))
+		}
+		rec.Alloc.Job = rec.Job
+		runners[id] = newRunner(host, *rec)
+	}
+	return runners, nil
+}
+
+func newRunner(host *Host, rec record) *Runner {
+	r := &Runner{
+		host: host, id: rec.Alloc.ID, log: host.Log.With("alloc_id", rec.Alloc.ID), record: rec,
+		unreported: true, outcomes: make(chan func()), poke: make(chan struct{}, 1),
+	}
+	r.updateStatus()
+	return r
+}
+
+// assign keeps the allocation without the servers' copy of the node's reports.
+func (r *record) assign(alloc *structs.Allocation) {
+	own := *alloc
+	own.TaskStates, own.Networks = nil, nil
+	r.Alloc, r.Job = &own, alloc.Job
+}
+
+// Assign passes on the servers' latest word on the allocation.
+func (r *Runner) Assign(alloc *structs.Allocation) {
+	r.order(func(o *orders) {
+		if o.alloc == nil || alloc.AllocModifyIndex >= o.alloc.AllocModifyIndex {
+			o.alloc = alloc
+		}
+		o.stop = o.stop || alloc.DesiredStatus == structs.AllocDesiredStop || alloc.Ended()
+		o.skipDelays = o.skipDelays || alloc.SkipShutdownDelay
+	})
+}
+
+// Stop ends the allocation for good.
+func (r *Runner) Stop() { r.order(func(o *orders) { o.stop = true }) }
+
+// Abort is Stop for an agent that is exiting: it skips shutdown delays and
+// poststop tasks, and soon gives up on a teardown that keeps failing.
+func (r *Runner) Abort() {
+	r.order(func(o *orders) { o.stop, o.skipDelays, o.abort = true, true, true })
+}
+
+func (r *Runner) order(change func(*orders)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	change(&r.orders)
+	select {
+	case r.poke <- struct{}{}:
+	default:
+	}
+}
+
+// Status returns the latest state.
+func (r *Runner) Status() Status {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.status
+}
+
+// Run returns once the allocation is released. If ctx ends first, it leaves
+// everything as it is for the next agent.
+func (r *Runner) Run(ctx context.Context) error {
+	defer r.calls.Wait()
+	if r.released() {
+		r.publish()
+		return nil
+	}
+	r.verifySetUp()
+	if err := r.runTasks(ctx); err != nil {
+		return err
+	}
+	return r.release(ctx)
+}
+
+// Remove deletes the directory and the record of a released allocation.
+func (r *Runner) Remove() error {
+	if err := r.Status().Dir.Remove(); err != nil {
+		return err
+	}
+	return records(r.host.StateDir).Remove(r.id)
+}
+
+func (r *Runner) runTasks(ctx context.Context) error {
+	var retry backoff.Backoff
+	for ctx.Err() == nil {
+		now := time.Now()
+		r.takeOrders(now)
+		r.decide(now)
+		err := r.save()
+		r.publish()
+		wake := r.nextDeadline(now)
+		switch {
+		case r.all(func(_ *structs.Task, t *task) bool { return t.dead() }):
+			return nil
+		case err != nil:
+			r.log.Error("cannot save the allocation's state, so none of its tasks starts", "error", err)
+			wake = time.After(retry.Next())
+		case r.needsSetUp():
+			r.setUp(ctx)
+			continue
+		}
+		r.act(ctx, now)
+		select {
+		case <-ctx.Done():
+		case <-wake:
+		case <-r.poke:
+		case apply := <-r.outcomes:
+			apply()
+		}
+	}
+	return ctx.Err()
+}
+
+func (r *Runner) takeOrders(now time.Time) {
+	r.mu.Lock()
+	given := r.orders
+	r.orders.alloc = nil
+	r.mu.Unlock()
+
+	r.aborting = given.abort
+	if given.stop && !r.stopped() {
+		r.StoppedAt, r.unsaved = now, true
+	}
+	if given.skipDelays && !r.SkipDelays {
+		r.SkipDelays, r.unsaved = true, true
+	}
+	r.confirmed = r.confirmed || given.alloc != nil || r.stopped()
+	if given.alloc != nil {
+		r.update(given.alloc)
+	}
+}
+
+// update adopts a newer version of the job, unless the assignment is stale.
+func (r *Runner) update(alloc *structs.Allocation) {
+	if alloc.JobModifyIndex <= r.Alloc.JobModifyIndex {
+		return
+	}
+	next := r.record
+	next.assign(alloc)
+	if err := next.check(); err != nil {
+		r.log.Error("keeping the allocation's job, because the new version does not fit", "error", err)
+		return
+	}
+	r.record = next
+	r.changed()
+}
+
+func (r *Runner) changed() { r.unsaved, r.unreported = true, true }
+
+func (r *Runner) save() error {
+	if !r.unsaved {
+		return nil
+	}
+	store := records(r.host.StateDir)
+	if err := os.MkdirAll(store.Path, 0o700); err != nil {
+		return err
+	}
+	if err := store.Save(r.id, &r.record); err != nil {
+		return err
+	}
+	r.unsaved = false
+	return nil
+}
+
+func (r *Runner) publish() {
+	if r.unreported {
+		r.unreported = false
+		r.host.Report(r.updateStatus())
+	}
+}
+
+func (r *Runner) updateStatus() *structs.AllocReport {
+	report := r.report()
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.status = Status{Report: &report, Group: r.Alloc.Group(), Dir: r.Dir, ReleasedAt: r.ReleasedAt}
+	return &report
+}

@@ -1,0 +1,200 @@
+package runner
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/berth-scheduler/berth/client/internal/backoff"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+const (
+	// stepTimeout keeps a hung plugin from holding an allocation for ever.
+	stepTimeout = 2 * time.Minute
+	// abortAttempts is how often an exiting agent tries a teardown.
+	abortAttempts = 3
+)
+
+// A step is one thing that tasks need before they start. Both up and down work
+// from the record alone, and from any point at which either was cut short.
+type step struct {
+	name     string
+	up, down func(*Runner, context.Context) error
+	intact   func(*Runner) error
+}
+
+// steps are set up in this order and torn down in reverse.
+var steps = []step{
+	{"task directories", (*Runner).buildDirs, (*Runner).removeSecrets, (*Runner).dirsIntact},
+	{"network", (*Runner).networkUp, (*Runner).networkDown, (*Runner).networkIntact},
+	{"DNS settings", (*Runner).writeResolvConf, (*Runner).removeResolvConf, (*Runner).resolvConfIntact},
+}
+
+// verifySetUp compares a restored record with the host. If something is missing,
+// the loop stops the tasks, sets up again and restarts them.
+func (r *Runner) verifySetUp() {
+	for _, step := range steps {
+		if !r.Ready {
+			return
+		}
+		if err := step.intact(r); err != nil {
+			r.log.Warn("part of the allocation's set-up is gone", "step", step.name, "error", err)
+			r.Ready, r.Networks = false, nil
+			r.changed()
+			r.emitToLiving(setupEvent(fmt.Sprintf("Lost the allocation's %s: %v", step.name, err)))
+		}
+	}
+}
+
+func (r *Runner) needsSetUp() bool {
+	return !r.Ready && r.confirmed && r.all(func(_ *structs.Task, t *task) bool { return t.Run == "" })
+}
+
+func (r *Runner) setUp(ctx context.Context) {
+	r.emitToLiving(setupEvent("Building Task Directory"))
+	for _, step := range steps {
+		err := r.attempt(ctx, step.up)
+		if ctx.Err() != nil {
+			return
+		}
+		if err != nil {
+			r.failSetUp(fmt.Sprintf("Failed to set up the %s: %v", step.name, err))
+			return
+		}
+	}
+	r.Ready = true
+	r.changed()
+}
+
+func (r *Runner) failSetUp(cause string) {
+	r.log.Error("the allocation cannot start", "error", cause)
+	r.Failure = cause
+	for _, t := range r.Tasks {
+		if !t.dead() {
+			r.fail(t, event(eventSetupFailure, cause, "setup_error", cause))
+		}
+	}
+}
+
+func (r *Runner) attempt(ctx context.Context, action func(*Runner, context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	defer cancel()
+	return action(r, ctx)
+}
+
+// release tears down until it succeeds. The tasks are dead.
+func (r *Runner) release(ctx context.Context) error {
+	retry := backoff.Backoff{Limit: 30 * time.Second}
+	for aborts := 0; ; {
+		err := r.tearDown(ctx)
+		if err == nil || ctx.Err() != nil {
+			return err
+		}
+		if r.takeOrders(time.Now()); r.aborting {
+			retry.Reset()
+			if aborts++; aborts == abortAttempts {
+				return fmt.Errorf("allocation %s: %w", r.id, err)
+			}
+		}
+		r.log.Warn("cannot release the allocation yet; trying again", "error", err)
+		if err := r.pause(ctx, retry.Next()); err != nil {
+			return err
+		}
+	}
+}
+
+// pause ends early only for an abort, so that assignments do not defeat a backoff.
+func (r *Runner) pause(ctx context.Context, delay time.Duration) error {
+	over := time.After(delay)
+	for {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-over:
+			return nil
+		case <-r.poke:
+			if r.takeOrders(time.Now()); r.aborting {
+				return nil
+			}
+		}
+	}
+}
+
+// tearDown stops at the first failure, so that nothing is freed while in use.
+func (r *Runner) tearDown(ctx context.Context) error {
+	if err := r.save(); err != nil {
+		return fmt.Errorf("save its state: %w", err)
+	}
+	if err := r.forgetSpentRuns(ctx); err != nil {
+		return err
+	}
+	for _, step := range slices.Backward(steps) {
+		if err := r.attempt(ctx, step.down); err != nil {
+			return fmt.Errorf("tear down the %s: %w", step.name, err)
+		}
+	}
+	r.Ready, r.ReleasedAt = false, time.Now()
+	r.changed()
+	if err := r.save(); err != nil {
+		r.ReleasedAt = time.Time{}
+		return fmt.Errorf("save its state: %w", err)
+	}
+	r.publish()
+	return nil
+}
+
+func (r *Runner) taskNames() []string { return slices.Sorted(maps.Keys(r.Tasks)) }
+
+func (r *Runner) buildDirs(context.Context) error { return r.Dir.Build(r.taskNames()) }
+
+// removeSecrets leaves the other files for the operator to read. What it cannot
+// remove holds no port or address, so it does not hold up the release.
+func (r *Runner) removeSecrets(context.Context) error {
+	if err := r.Dir.RemoveSecrets(r.taskNames()); err != nil {
+		r.log.Warn("cannot remove the allocation's secrets", "error", err)
+	}
+	return nil
+}
+
+func (r *Runner) dirsIntact() error {
+	_, err := os.Stat(string(r.Dir))
+	return err
+}
+
+func (r *Runner) networkUp(ctx context.Context) error {
+	if err := r.networkDown(ctx); err != nil {
+		return fmt.Errorf("remove what was left of it: %w", err)
+	}
+	attachment, err := r.host.Network.Plan(r.Alloc)
+	if err != nil || attachment == nil {
+		return err
+	}
+	r.Attachment, r.unsaved = attachment, true
+	if err := r.save(); err != nil {
+		return err
+	}
+	r.Networks, err = r.host.Network.Up(ctx, attachment)
+	return err
+}
+
+func (r *Runner) networkDown(ctx context.Context) error {
+	if r.Attachment == nil {
+		return nil
+	}
+	if err := r.host.Network.Down(ctx, r.Attachment); err != nil {
+		return err
+	}
+	r.Attachment, r.unsaved = nil, true
+	return nil
+}
+
+func (r *Runner) networkIntact() error {
+	if r.Attachment == nil {
+		return nil
+	}
+	return r.host.Network.Intact(r.Attachment)
+}

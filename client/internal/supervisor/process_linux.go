@@ -1,0 +1,120 @@
+package supervisor
+
+import (
+	"errors"
+	"fmt"
+	"log"
+	"os"
+	"runtime"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+const resolvConf = "/etc/resolv.conf"
+
+// process is the first process of a run.
+type process struct {
+	id     processID
+	handle *os.Process
+	output *output
+}
+
+func startProcess(spec *Spec, mark uint64) (*process, error) {
+	output, err := openOutput(spec)
+	if err != nil {
+		return nil, fmt.Errorf("open the task's logs: %w", err)
+	}
+	attributes := &os.ProcAttr{
+		Dir: spec.Dir, Env: append([]string{}, spec.Env...),
+		Files: append([]*os.File{os.Stdin}, output.ends...),
+		Sys:   &syscall.SysProcAttr{Setsid: true},
+	}
+	if user := spec.User; user != nil {
+		attributes.Sys.Credential = &syscall.Credential{Uid: user.UID, Gid: user.GID, Groups: user.Groups}
+	}
+
+	p := &process{output: output}
+	result := make(chan error)
+	go func() {
+		// The thread is never unlocked, so it ends here with its namespaces.
+		runtime.LockOSThread()
+		err := enterNamespaces(spec)
+		if err == nil {
+			p.handle, err = startMarked(mark, spec, attributes)
+		}
+		result <- err
+	}()
+	err = <-result
+	output.closeEnds()
+	if err != nil {
+		output.drain()
+		return nil, err
+	}
+	// The process is there to be read until it is reaped.
+	status, _ := readStatus(p.handle.Pid)
+	p.id = processID{p.handle.Pid, status.StartTicks}
+	return p, nil
+}
+
+// enterNamespaces moves the calling thread to where the process starts.
+func enterNamespaces(spec *Spec) error {
+	if spec.NetworkNamespace != "" {
+		namespace, err := os.Open(spec.NetworkNamespace)
+		if err != nil {
+			return fmt.Errorf("open the network namespace: %w", err)
+		}
+		defer namespace.Close()
+		if err := unix.Setns(int(namespace.Fd()), unix.CLONE_NEWNET); err != nil {
+			return fmt.Errorf("enter the network namespace %s: %w", spec.NetworkNamespace, err)
+		}
+	}
+	if spec.ResolvConf == "" {
+		return nil
+	}
+	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
+		return fmt.Errorf("a task's own DNS settings need a mount namespace (%w): "+
+			"run the agent as root, or remove the dns block", err)
+	}
+	// The host's mounts still reach the task, and the task's never reach the host.
+	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
+		return fmt.Errorf("detach the task's mounts from the host's: %w", err)
+	}
+	if err := unix.Mount(spec.ResolvConf, resolvConf, "", unix.MS_BIND, ""); err != nil {
+		return fmt.Errorf("mount the task's DNS settings on %s, which must exist on the host: %w", resolvConf, err)
+	}
+	return nil
+}
+
+func (p *process) signal(signal syscall.Signal) {
+	if err := p.handle.Signal(signal); err != nil && !errors.Is(err, os.ErrProcessDone) {
+		log.Printf("cannot signal process %d: %v", p.id.PID, err)
+	}
+}
+
+// awaitExit leaves the process unreaped, so that its ID, which is also its
+// session's, is not reused while its descendants are sought.
+func (p *process) awaitExit() {
+	var info unix.Siginfo
+	for {
+		err := unix.Waitid(unix.P_PID, p.id.PID, &info, unix.WEXITED|unix.WNOWAIT, nil)
+		if !errors.Is(err, unix.EINTR) {
+			return
+		}
+	}
+}
+
+// reap collects the exit status and the last of the output.
+func (p *process) reap() Exit {
+	defer p.output.drain()
+	state, err := p.handle.Wait()
+	if err != nil {
+		log.Printf("cannot wait for process %d: %v", p.id.PID, err)
+		return Exit{Lost: true}
+	}
+	status := state.Sys().(syscall.WaitStatus)
+	if status.Signaled() {
+		return Exit{Code: 128 + int(status.Signal()), Signal: int(status.Signal())}
+	}
+	return Exit{Code: status.ExitStatus()}
+}

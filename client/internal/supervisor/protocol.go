@@ -1,0 +1,101 @@
+// Package supervisor is the process that parents a node's tasks, and the
+// agent's way of talking to it.
+//
+// The supervisor is the agent's own binary, started again with an environment
+// variable that this package's init acts on. It outlives the agent, writes the
+// tasks' logs and keeps their exit status. Every request is safe to repeat, so
+// an agent that died at any point simply asks again. If the supervisor itself
+// dies, its successor kills what it left and reports those runs as lost.
+package supervisor
+
+import (
+	"fmt"
+	"os"
+	"syscall"
+	"time"
+)
+
+// protocolVersion rises when a request gains something that an older supervisor
+// must not ignore. After an upgrade the old supervisor keeps running, so a
+// request carries the lowest version that covers what it uses.
+const protocolVersion = 1
+
+const (
+	// dirVariable makes a process the supervisor of the directory it names.
+	dirVariable = "BERTH_SUPERVISOR_DIR"
+	socketName  = "socket"
+	logName     = "log"
+)
+
+// A connection carries one request and one answer, each a line of JSON.
+const (
+	// opHold keeps the supervisor alive until the connection closes.
+	opHold   = "hold"
+	opStart  = "start"
+	opWait   = "wait"
+	opStop   = "stop"
+	opForget = "forget"
+)
+
+type request struct {
+	Version int
+	Op      string
+	RunID   string         `json:",omitempty"`
+	Spec    *Spec          `json:",omitempty"`
+	Signal  syscall.Signal `json:",omitempty"`
+	Timeout time.Duration  `json:",omitempty"`
+}
+
+type answer struct {
+	Error     string    `json:",omitempty"`
+	StartedAt time.Time `json:",omitzero"`
+	Exit      *Exit     `json:",omitempty"`
+}
+
+// Spec describes a process to start.
+type Spec struct {
+	Path string
+	Args []string // including the program's name
+	Env  []string
+	Dir  string
+	User *User `json:",omitempty"`
+
+	// NetworkNamespace, if set, is the file of the namespace to start in.
+	NetworkNamespace string `json:",omitempty"`
+	// ResolvConf, if set, is a file that the process sees as /etc/resolv.conf.
+	ResolvConf string `json:",omitempty"`
+	// Logs is nil if output is discarded.
+	Logs *Logs `json:",omitempty"`
+}
+
+// User is who a process runs as.
+type User struct {
+	UID, GID uint32
+	Groups   []uint32
+}
+
+// Logs says where a process's output goes.
+type Logs struct {
+	AllocDir     string
+	Task         string
+	MaxFiles     int
+	MaxFileBytes int64
+}
+
+// Exit is how a run ended. By then none of its processes is left, and its
+// output is in its logs.
+type Exit struct {
+	At     time.Time
+	Code   int
+	Signal int `json:",omitempty"`
+	// Stopped is set if Stop came first.
+	Stopped bool `json:",omitempty"`
+	// Lost is set if the exit status is unknown, or the run never started.
+	Lost bool `json:",omitempty"`
+}
+
+// socketPath reaches the socket through an open directory, because a socket's
+// address holds only 108 bytes.
+func socketPath(dir *os.File) string {
+	return fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), socketName)
+}

@@ -1,0 +1,203 @@
+package supervisor
+
+import (
+	"fmt"
+	"log"
+	"os"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/berth-scheduler/berth/client/internal/durable"
+	"github.com/berth-scheduler/berth/internal/uuid"
+)
+
+// table holds the runs that the agent has not yet forgotten.
+type table struct {
+	records durable.Dir[record]
+	users   *users
+	bootID  string
+	census  census
+
+	mu   sync.Mutex
+	runs map[string]*run
+}
+
+type run struct {
+	id    string
+	ended chan struct{}
+
+	mu       sync.Mutex
+	record   record
+	process  *process // nil unless this supervisor started it
+	refusal  error    // why it could not start
+	deadline *time.Timer
+}
+
+func validRunID(id string) bool { return uuid.Valid(id) }
+
+// openTable loads the records, and ends the runs whose supervisor died: their
+// output has nowhere to go, and nobody can learn their exit status.
+func openTable(records durable.Dir[record], users *users) (*table, error) {
+	bootID, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err != nil {
+		return nil, err
+	}
+	saved, err := records.LoadAll()
+	if err != nil {
+		return nil, err
+	}
+	t := &table{records: records, users: users, bootID: strings.TrimSpace(string(bootID)), runs: map[string]*run{}}
+	for id, record := range saved {
+		r := &run{id: id, record: *record, ended: make(chan struct{})}
+		t.runs[id] = r
+		if record.Exit != nil {
+			close(r.ended)
+			continue
+		}
+		users.add(1)
+		go func() {
+			defer users.add(-1)
+			if record.Family.BootID == t.bootID {
+				t.census.exterminate(record.Family)
+			}
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			t.finish(r, Exit{Lost: true})
+		}()
+	}
+	return t, nil
+}
+
+// acquire returns the run, locked, and whether it is new.
+func (t *table) acquire(id string) (*run, bool) {
+	t.mu.Lock()
+	r, known := t.runs[id]
+	if known {
+		t.mu.Unlock()
+		r.mu.Lock()
+		return r, false
+	}
+	defer t.mu.Unlock()
+	r = &run{id: id, ended: make(chan struct{})}
+	r.mu.Lock()
+	t.runs[id] = r
+	return r, true
+}
+
+func (t *table) lookup(id string) *run {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.runs[id]
+}
+
+func (t *table) start(id string, spec *Spec) (time.Time, error) {
+	r, isNew := t.acquire(id)
+	defer r.mu.Unlock()
+	if isNew {
+		if r.refusal = t.launch(r, spec); r.refusal != nil {
+			r.record.StartedAt = time.Time{}
+			t.finish(r, Exit{Lost: true})
+		}
+	}
+	return r.record.StartedAt, r.refusal
+}
+
+func (t *table) launch(r *run, spec *Spec) (err error) {
+	r.record = record{Family: family{BootID: t.bootID, Mark: newMark()}, StartedAt: time.Now()}
+	if err := t.records.Save(r.id, &r.record); err != nil {
+		return fmt.Errorf("save the task's record: %w", err)
+	}
+	if r.process, err = startProcess(spec, r.record.Family.Mark); err != nil {
+		return err
+	}
+	r.record.Family.Leader = r.process.id
+	t.save(r)
+	t.users.add(1)
+	go t.watch(r, r.record.Family)
+	return nil
+}
+
+func (t *table) watch(r *run, family family) {
+	defer t.users.add(-1)
+	r.process.awaitExit()
+	r.mu.Lock()
+	stopped := r.deadline != nil
+	r.mu.Unlock()
+
+	t.census.exterminate(family)
+	exit := r.process.reap()
+	exit.Stopped = stopped
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	t.finish(r, exit)
+}
+
+// finish needs r locked.
+func (t *table) finish(r *run, exit Exit) {
+	if r.deadline != nil {
+		r.deadline.Stop()
+	}
+	exit.At = time.Now()
+	r.record.Exit = &exit
+	t.save(r)
+	close(r.ended)
+}
+
+// save carries on after a failure, since a full disk must not keep tasks from
+// being stopped. At worst a successor reports the run as lost.
+func (t *table) save(r *run) {
+	if err := t.records.Save(r.id, &r.record); err != nil {
+		log.Printf("cannot save the record of run %s: %v", r.id, err)
+	}
+}
+
+// wait returns nil if the caller goes first.
+func (t *table) wait(id string, gone <-chan struct{}) *Exit {
+	r := t.lookup(id)
+	if r == nil {
+		return &Exit{At: time.Now(), Lost: true}
+	}
+	select {
+	case <-r.ended:
+		return r.record.Exit
+	case <-gone:
+		return nil
+	}
+}
+
+func (t *table) stop(id string, signal syscall.Signal, timeout time.Duration) {
+	r, isNew := t.acquire(id)
+	defer r.mu.Unlock()
+	if isNew {
+		// A request to start it may still be on its way.
+		t.finish(r, Exit{Lost: true, Stopped: true})
+	}
+	if r.process == nil || r.record.Exit != nil || r.deadline != nil {
+		return
+	}
+	r.process.signal(signal)
+	family := r.record.Family
+	r.deadline = time.AfterFunc(timeout, func() { t.census.exterminate(family) })
+}
+
+func (t *table) forget(id string) error {
+	r := t.lookup(id)
+	if r == nil {
+		return nil
+	}
+	select {
+	case <-r.ended:
+	default:
+		return fmt.Errorf("run %s has not ended", id)
+	}
+	if err := t.records.Remove(id); err != nil {
+		return err
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	delete(t.runs, id)
+	return nil
+}

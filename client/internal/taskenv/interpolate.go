@@ -1,0 +1,74 @@
+package taskenv
+
+import (
+	"regexp"
+	"strings"
+)
+
+var (
+	reference = regexp.MustCompile(`\$\{[^${}]+\}`)
+	// indexed matches attr["a.b"], the form for keys that are not identifiers.
+	indexed = regexp.MustCompile(`^(env|attr|meta|node)\["([^"]*)"\]$`)
+)
+
+// Interpolate replaces each reference that has a value. The others stay as they
+// are, so that a shell can have them.
+func (e *Env) Interpolate(text string) string { return expand(text, e.lookup) }
+
+// InterpolateConfig returns a copy of a driver's config with its strings
+// interpolated. There, $${ stands for a literal ${.
+func (e *Env) InterpolateConfig(config map[string]any) map[string]any {
+	result := make(map[string]any, len(config))
+	for key, value := range config {
+		result[key] = e.interpolateValue(value)
+	}
+	return result
+}
+
+func (e *Env) interpolateValue(value any) any {
+	switch value := value.(type) {
+	case string:
+		parts := strings.Split(value, "$${")
+		for i, part := range parts {
+			parts[i] = e.Interpolate(part)
+		}
+		return strings.Join(parts, "${")
+	case []string:
+		return interpolateList(e, value)
+	case []any:
+		return interpolateList(e, value)
+	case map[string]any:
+		return e.InterpolateConfig(value)
+	}
+	return value
+}
+
+func interpolateList[T any](e *Env, list []T) []any {
+	result := make([]any, len(list))
+	for i, item := range list {
+		result[i] = e.interpolateValue(item)
+	}
+	return result
+}
+
+func (e *Env) lookup(name string) (string, bool) {
+	for _, values := range []map[string]string{e.Own, e.references, e.Host} {
+		if value, ok := values[name]; ok {
+			return value, true
+		}
+	}
+	return "", false
+}
+
+func expand(text string, lookup func(name string) (string, bool)) string {
+	return reference.ReplaceAllStringFunc(text, func(match string) string {
+		name := strings.TrimSpace(match[2 : len(match)-1])
+		if parts := indexed.FindStringSubmatch(name); parts != nil {
+			name = parts[1] + "." + parts[2]
+		}
+		if value, ok := lookup(strings.TrimPrefix(name, "env.")); ok {
+			return value
+		}
+		return match
+	})
+}

@@ -1,0 +1,151 @@
+// Package taskenv works out a task's environment, and interpolates the ${...}
+// references that a job leaves for the node.
+package taskenv
+
+import (
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/berth-scheduler/berth/client/internal/allocdir"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// withheld lists the agent's variables that no task inherits.
+var withheld = []string{
+	"BERTH_TOKEN", "NOMAD_TOKEN", "CONSUL_TOKEN", "CONSUL_HTTP_TOKEN", "CONSUL_HTTP_TOKEN_FILE", "VAULT_TOKEN",
+	"NOMAD_LICENSE", "NOMAD_LICENSE_PATH", "CONSUL_LICENSE", "CONSUL_LICENSE_PATH", "VAULT_LICENSE", "VAULT_LICENSE_PATH",
+	"AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "GOOGLE_APPLICATION_CREDENTIALS",
+	"BERTH_HTTP_AUTH", "NOMAD_HTTP_AUTH", "CONSUL_HTTP_AUTH",
+}
+
+// Input is everything that an environment follows from.
+type Input struct {
+	Node     *structs.Node
+	Alloc    *structs.Allocation
+	Task     *structs.Task // nil for the variables of the group alone
+	Networks []structs.AllocNetwork
+	Dir      allocdir.Dir
+	Environ  []string // the agent's, as os.Environ gives it
+}
+
+// Env is a task's environment.
+type Env struct {
+	// Own is what Berth and the job set. Host is what the agent passes on.
+	Own, Host map[string]string
+	// references resolve like variables, but are not in the environment.
+	references map[string]string
+}
+
+// Build returns the environment of in.Task.
+func Build(in Input) *Env {
+	e := &Env{Own: map[string]string{}, Host: map[string]string{}, references: nodeReferences(in)}
+	for _, entry := range in.Environ {
+		if name, value, ok := strings.Cut(entry, "="); ok && !slices.Contains(withheld, name) {
+			e.Host[name] = value
+		}
+	}
+	e.addAllocation(in)
+	e.addPorts(in)
+	meta := map[string]string{}
+	maps.Copy(meta, in.Alloc.Job.Meta)
+	maps.Copy(meta, in.Alloc.Group().Meta)
+	if in.Task == nil {
+		e.addMeta(meta)
+		return e
+	}
+	e.addTask(in)
+	maps.Copy(meta, in.Task.Meta)
+	e.addMeta(meta)
+	e.addJobVariables(in.Task.Env)
+	return e
+}
+
+func nodeReferences(in Input) map[string]string {
+	node := in.Node
+	references := map[string]string{
+		"node.unique.id": node.ID, "node.unique.name": node.Name, "node.datacenter": node.Datacenter,
+		"node.region": in.Alloc.Job.Region, "node.class": node.NodeClass, "node.pool": node.NodePool, "node.zone": node.Zone,
+	}
+	for key, value := range node.Attributes {
+		references["attr."+key] = value
+	}
+	for key, value := range node.Meta {
+		references["meta."+key] = value
+	}
+	return references
+}
+
+func (e *Env) addAllocation(in Input) {
+	alloc, job := in.Alloc, in.Alloc.Job
+	maps.Copy(e.Own, map[string]string{
+		"NOMAD_ALLOC_DIR": in.Dir.Shared(), "NOMAD_ALLOC_ID": alloc.ID, "NOMAD_SHORT_ALLOC_ID": alloc.ID[:8],
+		"NOMAD_ALLOC_NAME": alloc.Name(), "NOMAD_ALLOC_INDEX": strconv.Itoa(alloc.Index),
+		"NOMAD_JOB_ID": job.ID, "NOMAD_JOB_NAME": job.Name, "NOMAD_GROUP_NAME": alloc.TaskGroup,
+		"NOMAD_NAMESPACE": alloc.Namespace, "NOMAD_REGION": job.Region, "NOMAD_DC": in.Node.Datacenter,
+	})
+	if job.ParentID != "" {
+		e.Own["NOMAD_JOB_PARENT_ID"] = job.ParentID
+	}
+}
+
+func (e *Env) addTask(in Input) {
+	name := in.Task.Name
+	e.Own["NOMAD_TASK_NAME"] = name
+	e.Own["NOMAD_TASK_DIR"] = in.Dir.Local(name)
+	e.Own["NOMAD_SECRETS_DIR"] = in.Dir.Secrets(name)
+	e.Own["NOMAD_CPU_CORES"] = ""
+	if in.Alloc.Resources == nil {
+		return
+	}
+	for _, share := range in.Alloc.Resources.Tasks {
+		if share.Name == name {
+			e.Own["NOMAD_CPU_LIMIT"] = strconv.FormatInt(share.CPU, 10)
+			e.Own["NOMAD_MEMORY_LIMIT"] = strconv.FormatInt(share.MemoryMB, 10)
+		}
+	}
+}
+
+// addMeta gives each key also in upper case, unless that is a key itself.
+func (e *Env) addMeta(meta map[string]string) {
+	keys := slices.Sorted(maps.Keys(meta))
+	for _, key := range keys {
+		meta[key] = e.Interpolate(meta[key])
+	}
+	for _, key := range keys {
+		e.setClean("NOMAD_META_"+strings.ToUpper(key), meta[key])
+	}
+	for _, key := range keys {
+		e.setClean("NOMAD_META_"+key, meta[key])
+	}
+}
+
+// setClean sets a variable under a name that has an underscore for each unusual
+// character. References may use either spelling.
+func (e *Env) setClean(name, value string) {
+	e.references[name] = value
+	e.Own[strings.Map(func(c rune) rune {
+		if c == '.' || '0' <= c && c <= '9' || 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' {
+			return c
+		}
+		return '_'
+	}, name)] = value
+}
+
+// addJobVariables adds the env block, whose entries may refer to each other. One
+// that refers to itself, as in PATH = "${PATH}:/opt/bin", gets the value beneath.
+func (e *Env) addJobVariables(block map[string]string) {
+	visited := map[string]bool{}
+	var resolve func(name string) (string, bool)
+	resolve = func(name string) (string, bool) {
+		if raw, ok := block[name]; ok && !visited[name] {
+			visited[name] = true
+			e.Own[expand(name, e.lookup)] = expand(raw, resolve)
+		}
+		return e.lookup(name)
+	}
+	for _, name := range slices.Sorted(maps.Keys(block)) {
+		resolve(name)
+	}
+}

@@ -1,0 +1,52 @@
+package uplink
+
+import (
+	"context"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/berth-scheduler/berth/client/internal/backoff"
+	"github.com/berth-scheduler/berth/internal/refusal"
+)
+
+const (
+	// patience outlasts an election, which is no cause for a warning.
+	patience   = 3 * time.Second
+	warnPeriod = time.Minute
+)
+
+// retrier paces a failing loop, and logs without flooding.
+type retrier struct {
+	log  hclog.Logger
+	goal string
+
+	backoff         backoff.Backoff
+	since, warnedAt time.Time
+}
+
+// failed returns when it is time to try again.
+func (r *retrier) failed(ctx context.Context, err error) {
+	if ctx.Err() != nil {
+		return
+	}
+	if r.since.IsZero() {
+		r.since = time.Now()
+	}
+	kind := refusal.KindOf(err)
+	passing := (kind == refusal.Unavailable || kind == refusal.NotFound) && time.Since(r.since) < patience
+	level := hclog.Debug
+	if !passing && time.Since(r.warnedAt) > warnPeriod {
+		level, r.warnedAt = hclog.Warn, time.Now()
+	}
+	r.log.Log(level, "cannot "+r.goal+"; trying again", "error", err)
+	r.backoff.Wait(ctx)
+}
+
+func (r *retrier) succeeded() {
+	if !r.warnedAt.IsZero() {
+		r.log.Info("able to " + r.goal + " again")
+	}
+	r.since, r.warnedAt = time.Time{}, time.Time{}
+	r.backoff.Reset()
+}

@@ -1,0 +1,199 @@
+// Package uplink keeps a node and the servers in step: it registers, sends
+// heartbeats and reports, and follows the node's assignments.
+package uplink
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/berth-scheduler/berth/client/internal/backoff"
+	"github.com/berth-scheduler/berth/client/internal/fleet"
+	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/rpc"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+const (
+	callTimeout = 15 * time.Second
+	// maxBatch keeps a report, and the Raft entry it becomes, small.
+	maxBatch = 256
+	// minHeartbeat guards against a lease without a TTL.
+	minHeartbeat = 10 * time.Millisecond
+)
+
+// Config is what an Uplink connects.
+type Config struct {
+	RPC         *rpc.Client
+	Credentials rpc.Credentials
+	Node        func() *structs.Node
+	NodeChanged <-chan struct{}
+	Fleet       *fleet.Fleet
+	Log         hclog.Logger
+}
+
+// Uplink is a node's conversation with the servers.
+type Uplink struct {
+	Config
+	registered chan struct{} // closed after the first registration
+
+	// Each of these holds one signal.
+	forgotten chan struct{} // the servers do not know the node
+	troubled  chan struct{} // a call failed, so the connection may be new
+
+	mu sync.Mutex
+	// restartWatch makes the watch ask for all assignments again.
+	restartWatch context.CancelFunc
+}
+
+// New returns an Uplink that is idle until Run.
+func New(config Config) *Uplink {
+	return &Uplink{
+		Config: config, registered: make(chan struct{}), restartWatch: func() {},
+		forgotten: make(chan struct{}, 1), troubled: make(chan struct{}, 1),
+	}
+}
+
+// Registered is closed once the servers have accepted the node.
+func (u *Uplink) Registered() <-chan struct{} { return u.registered }
+
+// Run talks to the servers until ctx ends.
+func (u *Uplink) Run(ctx context.Context) {
+	var loops sync.WaitGroup
+	defer loops.Wait()
+	loops.Go(func() { u.holdLease(ctx) })
+	select {
+	case <-u.registered:
+		loops.Go(func() { u.watch(ctx) })
+		loops.Go(func() { u.report(ctx) })
+	case <-ctx.Done():
+	}
+}
+
+func (u *Uplink) holdLease(ctx context.Context) {
+	retry := retrier{log: u.Log, goal: "renew the node's registration"}
+	for register := true; ctx.Err() == nil; {
+		lease, err := u.renew(ctx, register)
+		if err != nil {
+			register = register || refusal.KindOf(err) == refusal.NotFound
+			retry.failed(ctx, err)
+			continue
+		}
+		retry.succeeded()
+		register = false
+		select {
+		case <-ctx.Done():
+		case <-u.NodeChanged:
+			register = true
+		case <-u.forgotten:
+			register = true
+		case <-u.troubled:
+		case <-time.After(backoff.Jitter(max(lease.TTL()*4/9, minHeartbeat))):
+		}
+	}
+}
+
+func (u *Uplink) renew(ctx context.Context, register bool) (*rpc.Lease, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	if !register {
+		return rpc.Heartbeat.Call(ctx, u.RPC, &u.Credentials)
+	}
+	lease, err := rpc.Register.Call(ctx, u.RPC, &rpc.RegisterRequest{Credentials: u.Credentials, Node: u.Node()})
+	if err != nil {
+		return nil, err
+	}
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.restartWatch()
+	select {
+	case <-u.registered:
+	default:
+		u.Log.Info("node registered", "node_id", u.Credentials.NodeID)
+		close(u.registered)
+	}
+	return lease, nil
+}
+
+func (u *Uplink) watch(ctx context.Context) {
+	retry := retrier{log: u.Log, goal: "fetch the node's allocations"}
+	for ctx.Err() == nil {
+		round, restart := context.WithCancel(ctx)
+		u.mu.Lock()
+		u.restartWatch = restart
+		u.mu.Unlock()
+		if err := u.follow(round, &retry); round.Err() == nil {
+			u.alert(err)
+			retry.failed(round, err)
+		}
+		restart()
+	}
+}
+
+// follow applies all assignments and then each change, until a call fails.
+func (u *Uplink) follow(ctx context.Context, retry *retrier) error {
+	request := &rpc.WatchRequest{Credentials: u.Credentials}
+	for {
+		call, cancel := context.WithTimeout(ctx, rpc.WatchTimeout+callTimeout)
+		assignments, err := rpc.WatchAssignments(call, u.RPC, request)
+		cancel()
+		if err != nil {
+			return err
+		}
+		retry.succeeded()
+		u.Fleet.Apply(assignments)
+		request.After = max(assignments.Index, 1)
+	}
+}
+
+// report needs no timer to batch: what comes during one call goes in the next.
+func (u *Uplink) report(ctx context.Context) {
+	retry := retrier{log: u.Log, goal: "report the node's allocations"}
+	for ctx.Err() == nil {
+		if err := u.Flush(ctx); err != nil {
+			u.alert(err)
+			retry.failed(ctx, err)
+			continue
+		}
+		retry.succeeded()
+		select {
+		case <-ctx.Done():
+		case <-u.Fleet.Reported():
+		}
+	}
+}
+
+// Flush sends reports until none is due or a call fails. It is for use after Run.
+func (u *Uplink) Flush(ctx context.Context) error {
+	for {
+		due := u.Fleet.Due(maxBatch)
+		if len(due) == 0 {
+			return nil
+		}
+		request := &rpc.ReportRequest{Credentials: u.Credentials}
+		for _, report := range due {
+			request.Reports = append(request.Reports, *report)
+		}
+		call, cancel := context.WithTimeout(ctx, callTimeout)
+		_, err := rpc.Report.Call(call, u.RPC, request)
+		cancel()
+		if err != nil {
+			return err
+		}
+		u.Fleet.Acknowledge(due)
+	}
+}
+
+// alert has the lease renewed now, which also tells a new server where the node is.
+func (u *Uplink) alert(err error) {
+	signal := u.troubled
+	if refusal.KindOf(err) == refusal.NotFound {
+		signal = u.forgotten
+	}
+	select {
+	case signal <- struct{}{}:
+	default:
+	}
+}
