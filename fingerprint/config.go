@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/hashicorp/go-sockaddr/template"
@@ -28,7 +29,8 @@ type Config struct {
 	// StateDir holds the client's state, which includes the bridge's leases,
 	// the network namespaces and libcni's cache.
 	StateDir string
-	// AllocDir is where disk space is measured. It need not exist yet.
+	// AllocDir is where disk space is measured. It need not exist yet. If it is
+	// empty, the working directory's file system is measured.
 	AllocDir string
 
 	// These replace what is measured, unless they are 0.
@@ -82,7 +84,6 @@ func (c Config) WithDefaults() Config {
 	c.Region = cmp.Or(c.Region, "global")
 	c.Datacenter = cmp.Or(c.Datacenter, "dc1")
 	c.NodePool = cmp.Or(c.NodePool, "default")
-	c.AllocDir = cmp.Or(c.AllocDir, c.StateDir, os.TempDir())
 	c.MinDynamicPort = cmp.Or(c.MinDynamicPort, 20000)
 	c.MaxDynamicPort = cmp.Or(c.MaxDynamicPort, 32000)
 	c.CNIPath = cmp.Or(c.CNIPath, os.Getenv("CNI_PATH"), "/opt/cni/bin:/usr/lib/cni")
@@ -92,7 +93,7 @@ func (c Config) WithDefaults() Config {
 
 	// Saved network inputs must not depend on the working directory.
 	c.StateDir, c.CNIConfigDir = absolute(c.StateDir), absolute(c.CNIConfigDir)
-	dirs := filepath.SplitList(c.CNIPath)
+	dirs := slices.DeleteFunc(filepath.SplitList(c.CNIPath), func(dir string) bool { return dir == "" })
 	for i, dir := range dirs {
 		dirs[i] = absolute(dir)
 	}
@@ -107,7 +108,7 @@ func absolute(path string) string {
 	return path
 }
 
-// Validate reports every mistake that shows without looking at the host.
+// Validate reports every mistake in c itself. New checks it against the host.
 func (c Config) Validate() error {
 	c = c.WithDefaults()
 	return errors.Join(c.validateAmounts(), c.validateHostNetworks(), c.validateBridge())

@@ -15,7 +15,7 @@ func (w *Watcher) logNetworks(old, node *structs.Node) {
 	for _, network := range node.NodeResources.Networks {
 		was := old.Network(network.Mode)
 		switch {
-		case network.Mode == "host", was != nil && was.Problem == network.Problem:
+		case network.Mode == structs.NetworkModeHost, was != nil && was.Problem == network.Problem:
 		case network.Problem != "":
 			w.log.Warn("network is not ready", "mode", network.Mode, "problem", network.Problem)
 		default:

@@ -28,8 +28,9 @@ type Layer struct {
 
 // Merge builds a node, without an ID, from nothing but its arguments, so what a
 // probe withdraws disappears. Later layers outrank earlier ones, and config
-// outranks them all. Networks and interfaces are keyed by mode and device, and
-// keep the order in which they first appear. Pass config with its defaults.
+// outranks them all. Networks and interfaces are keyed by mode and device. Host
+// networks come first; otherwise all keep the order in which they first appear.
+// Pass config with its defaults.
 func Merge(config Config, layers ...Layer) *structs.Node {
 	node := &structs.Node{
 		Name:       config.NodeName,
@@ -55,8 +56,18 @@ func Merge(config Config, layers ...Layer) *structs.Node {
 	for _, layer := range layers {
 		layer.applyTo(node)
 	}
+	slices.SortStableFunc(node.NodeResources.Networks, func(a, b structs.NodeNetwork) int {
+		return cmp.Compare(rank(a), rank(b))
+	})
 	config.override(node)
 	return node
+}
+
+func rank(network structs.NodeNetwork) int {
+	if network.Mode == structs.NetworkModeHost {
+		return 0
+	}
+	return 1
 }
 
 func (l Layer) applyTo(node *structs.Node) {
@@ -114,7 +125,7 @@ func (c Config) override(node *structs.Node) {
 	}
 	if c.NetworkSpeed > 0 {
 		for i := range have.Networks {
-			if have.Networks[i].Mode == "host" {
+			if have.Networks[i].Mode == structs.NetworkModeHost {
 				have.Networks[i].MBits = c.NetworkSpeed
 			}
 		}

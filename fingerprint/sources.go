@@ -1,3 +1,144 @@
 package fingerprint
 
-func sources(Config, func(string) bool) []*source { return nil }
+import (
+	"context"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"reflect"
+	"strconv"
+
+	"github.com/berth-scheduler/berth/fingerprint/internal/probe"
+	"github.com/berth-scheduler/berth/internal/cniconf"
+	"github.com/berth-scheduler/berth/internal/version"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// probes adapts the probes of a host to layers.
+type probes struct {
+	config     Config
+	root       fs.FS
+	cpu        probe.CPU
+	disk       probe.Disk
+	cni        probe.CNI
+	interfaces probe.Interfaces
+
+	links []probe.Link
+	// hostLayer was worked out from hostLinks.
+	hostLayer Layer
+	hostLinks []probe.Link
+}
+
+// sources lists the probes in the order in which they run.
+func sources(config Config, owns func(string) bool) []*source {
+	p := newProbes(config, owns)
+	const linkTicks = 4
+	return []*source{
+		{name: "agent", run: p.agentLayer},
+		{name: "host", run: p.systemLayer},
+		{name: "cpu", run: p.cpuLayer},
+		{name: "memory", run: p.memoryLayer},
+		{name: "disk", run: p.diskLayer},
+		{name: "interfaces", every: linkTicks, run: p.readLinks},
+		// The CNI files tell which interfaces serve allocations, and so are not the host's.
+		{name: "cni", every: 1, run: p.cniLayer},
+		{name: "host networks", every: linkTicks, run: p.hostNetworkLayer},
+	}
+}
+
+func newProbes(config Config, owns func(string) bool) *probes {
+	root := os.DirFS("/")
+	if owns == nil {
+		owns = func(string) bool { return false }
+	}
+	p := &probes{
+		config: config,
+		root:   root,
+		cpu:    probe.CPU{Root: root},
+		disk:   probe.Disk{Root: root, AllocDir: config.AllocDir},
+		cni: probe.CNI{
+			Bridge: cniconf.Bridge{
+				Device:   config.BridgeName,
+				Subnets:  []string{config.BridgeSubnet, config.BridgeSubnetIPv6},
+				StateDir: config.StateDir,
+			},
+			ConfigDir:  config.CNIConfigDir,
+			PluginPath: filepath.SplitList(config.CNIPath),
+			Privileged: probe.Privileged(),
+			Owns:       owns,
+		},
+		interfaces: probe.Interfaces{Root: root, Default: config.NetworkInterface, PreferIPv6: config.PreferredAddressFamily == "ipv6"},
+	}
+	p.interfaces.ForAllocations = p.cni.OwnsInterface
+	for _, network := range config.HostNetworks {
+		p.interfaces.HostNetworks = append(p.interfaces.HostNetworks, probe.HostNetwork(network))
+	}
+	return p
+}
+
+func (p *probes) agentLayer(context.Context, bool) (Layer, error) {
+	attributes := map[string]string{
+		"berth.version":             version.Number,
+		"nomad.version":             version.Nomad,
+		"nomad.bridge.hairpin_mode": strconv.FormatBool(p.config.BridgeHairpinMode),
+	}
+	rawExec := structs.DriverInfo{HealthDescription: `disabled: add plugin "raw_exec" { config { enabled = true } } to the agent's config`}
+	if p.config.RawExec {
+		attributes["driver.raw_exec"] = "1"
+		rawExec = structs.DriverInfo{Detected: true, Healthy: true, HealthDescription: "Healthy", Attributes: map[string]string{"driver.raw_exec": "true"}}
+	}
+	return Layer{Attributes: attributes, Drivers: map[string]structs.DriverInfo{"raw_exec": rawExec}}, nil
+}
+
+func (p *probes) systemLayer(context.Context, bool) (Layer, error) {
+	attributes, err := probe.Host(p.root)
+	return Layer{Attributes: attributes}, err
+}
+
+func (p *probes) cpuLayer(context.Context, bool) (Layer, error) {
+	cpu, attributes, err := p.cpu.Probe()
+	return Layer{CPU: cpu, Attributes: attributes}, err
+}
+
+func (p *probes) memoryLayer(context.Context, bool) (Layer, error) {
+	bytes, err := probe.Memory(p.root)
+	return Layer{
+		Memory:     structs.NodeMemory{MemoryMB: bytes >> 20},
+		Attributes: map[string]string{"memory.totalbytes": strconv.FormatInt(bytes, 10)},
+	}, err
+}
+
+func (p *probes) diskLayer(context.Context, bool) (Layer, error) {
+	disk, attributes, err := p.disk.Probe()
+	return Layer{Disk: disk, Attributes: attributes}, err
+}
+
+// readLinks adds nothing to the node itself. It serves the two probes that follow it.
+func (p *probes) readLinks(context.Context, bool) (Layer, error) {
+	links, err := probe.Links()
+	if err == nil {
+		p.links = links
+	}
+	return Layer{}, err
+}
+
+func (p *probes) cniLayer(ctx context.Context, fresh bool) (Layer, error) {
+	report, err := p.cni.Probe(ctx, p.links, fresh)
+	return Layer{Networks: report.Networks, NetworkFaults: report.Faults, Attributes: report.Attributes}, err
+}
+
+func (p *probes) hostNetworkLayer(_ context.Context, fresh bool) (Layer, error) {
+	if !fresh && reflect.DeepEqual(p.links, p.hostLinks) {
+		return p.hostLayer, nil // Templates are costly to evaluate.
+	}
+	network, interfaces, err := p.interfaces.Probe(p.links)
+	if err != nil {
+		return Layer{}, err
+	}
+	p.hostLinks, p.hostLayer = p.links, Layer{
+		Networks:   []structs.NodeNetwork{network},
+		Interfaces: interfaces,
+		Attributes: map[string]string{"unique.network.ip-address": network.IP.String()},
+	}
+	return p.hostLayer, nil
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"reflect"
+	"runtime"
 	"sync/atomic"
 	"time"
 
@@ -44,6 +45,9 @@ type source struct {
 // It is called from New and from Run. It must be true from before the allocation's
 // network is set up until after it is torn down, or the lease counts as foreign.
 func New(config Config, log hclog.Logger, owns func(containerID string) bool) (*Watcher, error) {
+	if runtime.GOOS != "linux" {
+		return nil, fmt.Errorf("a client needs Linux, not %s: run only the server and the CLI here", runtime.GOOS)
+	}
 	if err := config.Validate(); err != nil {
 		return nil, err
 	}

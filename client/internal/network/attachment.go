@@ -6,7 +6,9 @@ package network
 
 import (
 	"encoding/json"
+	"fmt"
 	"net/netip"
+	"path/filepath"
 
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -35,6 +37,8 @@ type Network struct {
 	Config       json.RawMessage
 	Args         [][2]string
 	PortMappings []PortMapping `json:",omitempty"`
+	// Bridge names the built-in bridge's device, in mode bridge.
+	Bridge string `json:",omitempty"`
 	// DNS is the job's dns block, which outranks the result's.
 	DNS *structs.DNSConfig `json:",omitempty"`
 
@@ -48,4 +52,19 @@ type PortMapping struct {
 	ContainerPort int        `json:"containerPort"`
 	Protocol      string     `json:"protocol"`
 	HostIP        netip.Addr `json:"hostIP"`
+}
+
+// dir holds the namespace, the journals and libcni's cache. It is made before
+// anything else, and removed after everything else.
+func (a *Attachment) dir() string { return filepath.Dir(a.NamespacePath) }
+
+// check refuses a saved value that this version cannot act on safely.
+func (a *Attachment) check() error {
+	if a.Format != format {
+		return fmt.Errorf("the saved network has format %d, but this Berth reads format %d: run the version that saved it", a.Format, format)
+	}
+	if !filepath.IsAbs(a.NamespacePath) || filepath.Base(a.dir()) != a.ContainerID {
+		return fmt.Errorf("the saved network is damaged: %q is not the namespace of allocation %q", a.NamespacePath, a.ContainerID)
+	}
+	return nil
 }

@@ -3,6 +3,12 @@ package network
 import (
 	"context"
 	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"sync"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -10,32 +16,172 @@ import (
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
+const (
+	// attempts is how often a network's ADD is tried.
+	attempts = 3
+	// undoLimit bounds the clean-up after a failed Up.
+	undoLimit = 5 * time.Minute
+)
+
 // Manager sets up and tears down the networks of a node's allocations. It is
 // safe for concurrent use on different attachments.
 type Manager struct {
 	config fingerprint.Config
 	log    hclog.Logger
+	// retryDelay is the shortest pause between attempts, and half the longest.
+	retryDelay time.Duration
+	gates      gates
+	// admitting keeps the bridge's shared rule from being added twice.
+	admitting sync.Mutex
 }
 
 // New returns a Manager that keeps its files under config.StateDir. It does not touch the host.
 func New(config fingerprint.Config, log hclog.Logger) *Manager {
-	return &Manager{config: config.WithDefaults(), log: log}
-}
-
-// Plan resolves an allocation's networks without changing the host. In host
-// mode it returns nil, which the other methods accept.
-func (m *Manager) Plan(alloc *structs.Allocation) (*Attachment, error) {
-	return nil, errors.ErrUnsupported
+	return &Manager{config: config.WithDefaults(), log: log, retryDelay: time.Second}
 }
 
 // Up makes the namespace and attaches its networks, recording their results in a.
-// If it fails, it undoes its work; call Down all the same, in case that failed too.
+// It first removes whatever an earlier Up of a left. If it fails, it undoes its
+// work; call Down all the same, in case that failed too.
 func (m *Manager) Up(ctx context.Context, a *Attachment) ([]structs.AllocNetwork, error) {
-	return nil, errors.ErrUnsupported
+	if a == nil {
+		return nil, nil
+	}
+	if err := a.check(); err != nil {
+		return nil, err
+	}
+	if _, err := os.Stat(a.dir()); err == nil {
+		if err := m.Down(ctx, a); err != nil {
+			return nil, fmt.Errorf("remove an earlier set-up: %w", err)
+		}
+	}
+	statuses, err := m.setUp(ctx, a)
+	if err != nil {
+		undo, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoLimit)
+		defer cancel()
+		return nil, errors.Join(err, m.Down(undo, a))
+	}
+	return statuses, nil
 }
 
-// Down removes whatever exists of a. Repeat it until it succeeds.
-func (m *Manager) Down(ctx context.Context, a *Attachment) error { return errors.ErrUnsupported }
+func (m *Manager) setUp(ctx context.Context, a *Attachment) ([]structs.AllocNetwork, error) {
+	lock, err := m.lock(ctx, a)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock(lock)
+	if err := createNamespace(a.NamespacePath); err != nil {
+		return nil, err
+	}
+	var statuses []structs.AllocNetwork
+	for i := range a.Networks {
+		network := &a.Networks[i]
+		status, err := m.attach(ctx, a, network, lock)
+		if err != nil {
+			return nil, fmt.Errorf("set up network %s: %w", network.Mode, err)
+		}
+		statuses = append(statuses, status)
+	}
+	return statuses, nil
+}
 
-// Intact returns nil if the kernel still holds what Up made.
-func (m *Manager) Intact(a *Attachment) error { return errors.ErrUnsupported }
+// attach adds one network. A failed ADD can leave an interface that the next
+// would refuse, so DEL runs between attempts.
+func (m *Manager) attach(ctx context.Context, a *Attachment, network *Network, lock *os.File) (structs.AllocNetwork, error) {
+	c, err := m.newChain(a, network, lock)
+	if err != nil {
+		return structs.AllocNetwork{}, err
+	}
+	for attempt := 1; ; attempt++ {
+		status, err := c.add(ctx)
+		if err == nil && network.Bridge != "" {
+			err = m.admitMappedPorts(ctx, network.Bridge, status.Addresses)
+		}
+		if err == nil || attempt == attempts || ctx.Err() != nil {
+			return status, err
+		}
+		c.log.Warn("network set-up failed; trying again", "attempt", attempt, "error", err)
+		if errUndo := c.del(ctx); errUndo != nil {
+			return status, errors.Join(err, errUndo)
+		}
+		if errWait := sleep(ctx, m.retryDelay+rand.N(m.retryDelay)); errWait != nil {
+			return status, errors.Join(err, errWait)
+		}
+	}
+}
+
+// Down removes whatever exists of a, last network first. It stops at a failure,
+// so an address that is still attached is never freed: repeat it until it succeeds.
+func (m *Manager) Down(ctx context.Context, a *Attachment) error {
+	if a == nil {
+		return nil
+	}
+	if err := a.check(); err != nil {
+		return err
+	}
+	lock, err := m.lock(ctx, a)
+	if err != nil {
+		return err
+	}
+	defer unlock(lock)
+	if len(a.Networks) > 0 && !isNamespace(a.NamespacePath) {
+		// Plugins clean up more in an empty namespace than without one.
+		if err := createNamespace(a.NamespacePath); err != nil {
+			m.log.Debug("tearing down without a namespace", "alloc_id", a.ContainerID, "error", err)
+		}
+	}
+	for i := range slices.Backward(a.Networks) {
+		c, err := m.newChain(a, &a.Networks[i], lock)
+		if err == nil {
+			err = c.del(ctx)
+		}
+		if err != nil {
+			return fmt.Errorf("tear down network %s: %w", a.Networks[i].Mode, err)
+		}
+	}
+	if err := removeNamespace(a.NamespacePath); err != nil {
+		return err
+	}
+	return os.RemoveAll(a.dir())
+}
+
+// Intact returns nil if the kernel still holds what Up made: the namespace, and
+// in it each network's interface, up and with its addresses. It does not use
+// CNI's CHECK, which some reference plugins fail on healthy attachments.
+func (m *Manager) Intact(a *Attachment) error {
+	if a == nil {
+		return nil
+	}
+	if err := a.check(); err != nil {
+		return err
+	}
+	if !isNamespace(a.NamespacePath) {
+		return fmt.Errorf("the network namespace %s is gone", a.NamespacePath)
+	}
+	for i := range a.Networks {
+		if err := a.Networks[i].intact(a.NamespacePath); err != nil {
+			return fmt.Errorf("network %s: %w", a.Networks[i].Mode, err)
+		}
+	}
+	return nil
+}
+
+func (n *Network) intact(namespace string) error {
+	if n.Result == nil {
+		return errors.New("its set-up did not finish")
+	}
+	status, err := n.status(n.Result)
+	if err != nil {
+		return err
+	}
+	return checkInterface(namespace, status.InterfaceName, status.Addresses)
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(d):
+		return nil
+	}
+}

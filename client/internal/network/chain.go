@@ -1,0 +1,134 @@
+package network
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/containernetworking/cni/libcni"
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/berth-scheduler/berth/internal/cniconf"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// pluginLimit bounds one run of a plugin.
+const pluginLimit = time.Minute
+
+// chain runs one network's plugins for one allocation. It gives them to libcni
+// one at a time and keeps a journal, because libcni forgets the result so far
+// when a plugin fails, and the earlier ones need it to remove their rules.
+type chain struct {
+	attachment *Attachment
+	network    *Network
+	definition *cniconf.Network
+	cni        *libcni.CNIConfig
+	gates      *gates
+	log        hclog.Logger
+}
+
+func (m *Manager) newChain(a *Attachment, network *Network, lock *os.File) (*chain, error) {
+	definition, err := cniconf.Parse(network.Config)
+	if err != nil {
+		return nil, fmt.Errorf("read the saved conflist: %w", err)
+	}
+	return &chain{
+		attachment: a,
+		network:    network,
+		definition: definition,
+		cni:        libcni.NewCNIConfigWithCacheDir(a.PluginPath, filepath.Join(a.dir(), "cache"), &cniconf.Exec{Lock: lock}),
+		gates:      &m.gates,
+		log:        m.log.With("alloc_id", a.ContainerID, "mode", network.Mode),
+	}, nil
+}
+
+// add runs ADD on every plugin, and records the result in the network.
+func (c *chain) add(ctx context.Context) (structs.AllocNetwork, error) {
+	var done progress
+	if err := c.record(done); err != nil {
+		return structs.AllocNetwork{}, err
+	}
+	kind := c.kind()
+	for _, plugin := range c.definition.Plugins {
+		err := c.gates.of(c.definition.Name, plugin.Network.Type).add(ctx, kind, func() (err error) {
+			done.Result, err = c.addPlugin(ctx, plugin, done.Result)
+			return err
+		})
+		if err != nil {
+			return structs.AllocNetwork{}, err
+		}
+		done.Added++
+		if err := c.record(done); err != nil {
+			return structs.AllocNetwork{}, err
+		}
+	}
+	c.network.Result = done.Result
+	return c.network.status(done.Result)
+}
+
+// kind is the same for two ADDs that need the same bridges and shared chains.
+func (c *chain) kind() string {
+	maps4 := slices.ContainsFunc(c.network.PortMappings, func(m PortMapping) bool { return m.HostIP.Is4() })
+	maps6 := slices.ContainsFunc(c.network.PortMappings, func(m PortMapping) bool { return m.HostIP.Is6() })
+	return fmt.Sprintf("%t %t %s", maps4, maps6, c.network.Config)
+}
+
+func (c *chain) addPlugin(ctx context.Context, plugin *libcni.PluginConfig, previous json.RawMessage) (json.RawMessage, error) {
+	list, err := c.listOf(plugin, previous)
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := pluginContext(ctx)
+	defer cancel()
+	result, err := c.cni.AddNetworkList(ctx, list, c.runtime())
+	if err != nil {
+		return nil, err
+	}
+	return json.Marshal(result)
+}
+
+func (c *chain) delPlugin(ctx context.Context, plugin *libcni.PluginConfig, result json.RawMessage) error {
+	list, err := c.listOf(plugin, result)
+	if err != nil {
+		return err
+	}
+	return c.gates.of(c.definition.Name, plugin.Network.Type).pass(ctx, func() error {
+		ctx, cancel := pluginContext(ctx)
+		defer cancel()
+		return c.cni.DelNetworkList(ctx, list, c.runtime())
+	})
+}
+
+// pluginContext lets a plugin that has started finish. Killed half-way,
+// host-local can leave a lease without an owner, which nothing ever frees.
+func pluginContext(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(ctx), pluginLimit)
+}
+
+// listOf returns the network with one plugin alone, which gets result as its prevResult.
+func (c *chain) listOf(plugin *libcni.PluginConfig, result json.RawMessage) (*libcni.NetworkConfigList, error) {
+	if result != nil {
+		var err error
+		if plugin, err = libcni.InjectConf(plugin, map[string]any{"prevResult": result}); err != nil {
+			return nil, err
+		}
+	}
+	list := *c.definition.NetworkConfigList
+	list.CNIVersion, list.Plugins = c.definition.SpecVersion(), []*libcni.PluginConfig{plugin}
+	return &list, nil
+}
+
+func (c *chain) runtime() *libcni.RuntimeConf {
+	runtime := &libcni.RuntimeConf{ContainerID: c.attachment.ContainerID, IfName: c.network.Interface, Args: c.network.Args}
+	if isNamespace(c.attachment.NamespacePath) {
+		runtime.NetNS = c.attachment.NamespacePath
+	}
+	if len(c.network.PortMappings) > 0 {
+		runtime.CapabilityArgs = map[string]any{"portMappings": c.network.PortMappings}
+	}
+	return runtime
+}

@@ -1,0 +1,168 @@
+package network
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/containernetworking/cni/pkg/invoke"
+	"github.com/containernetworking/cni/pkg/utils"
+
+	"github.com/berth-scheduler/berth/internal/cniconf"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// Plan resolves an allocation's networks without changing the host. In host
+// mode it returns nil, which the other methods accept.
+func (m *Manager) Plan(alloc *structs.Allocation) (*Attachment, error) {
+	group := alloc.Group()
+	if group == nil {
+		return nil, fmt.Errorf("job %q has no group %q", alloc.JobID, alloc.TaskGroup)
+	}
+	asks := group.Networks
+	if !slices.ContainsFunc(asks, func(ask *structs.NetworkResource) bool { return ask.Mode != "" && ask.Mode != structs.NetworkModeHost }) {
+		return nil, nil
+	}
+	if m.config.StateDir == "" {
+		return nil, errors.New("the client has no state directory to keep network namespaces in")
+	}
+	if err := utils.ValidateContainerID(alloc.ID); err != nil {
+		return nil, fmt.Errorf("allocation ID: %w", err)
+	}
+	a := &Attachment{
+		Format:        format,
+		ContainerID:   alloc.ID,
+		NamespacePath: filepath.Join(m.config.StateDir, "network", "allocs", alloc.ID, "netns"),
+		PluginPath:    filepath.SplitList(m.config.CNIPath),
+	}
+	if len(asks) == 1 && asks[0].Mode == structs.NetworkModeNone {
+		return a, nil
+	}
+	for i, ask := range asks {
+		network, err := m.planNetwork(alloc, ask, a.PluginPath)
+		if err != nil {
+			return nil, fmt.Errorf("network %s: %w", ask.Mode, err)
+		}
+		network.Interface = "eth" + strconv.Itoa(i)
+		a.Networks = append(a.Networks, network)
+	}
+	for _, port := range alloc.Ports {
+		network := &a.Networks[declaredBy(asks, port)]
+		network.PortMappings = append(network.PortMappings, portMappings(port)...)
+	}
+	return a, nil
+}
+
+func (m *Manager) planNetwork(alloc *structs.Allocation, ask *structs.NetworkResource, pluginPath []string) (Network, error) {
+	definition, err := m.definition(ask.Mode)
+	if err != nil {
+		return Network{}, err
+	}
+	for _, program := range definition.Programs() {
+		if _, err := invoke.FindInPath(program, pluginPath); err != nil {
+			return Network{}, fmt.Errorf("CNI plugin %q is not in %s: install it there, or set cni_path", program, m.config.CNIPath)
+		}
+	}
+	network := Network{Mode: ask.Mode, DNS: ask.DNS}
+	if ask.Mode == structs.NetworkModeBridge {
+		network.Bridge = m.config.BridgeName
+	}
+	if network.Config, err = definition.JSON(); err != nil {
+		return Network{}, err
+	}
+	network.Args, err = cniArgs(m.config.Region, alloc, ask.CNI)
+	return network, err
+}
+
+func (m *Manager) definition(mode string) (*cniconf.Network, error) {
+	if mode == structs.NetworkModeBridge {
+		return cniconf.Bridge{
+			Device:   m.config.BridgeName,
+			Subnets:  []string{m.config.BridgeSubnet, m.config.BridgeSubnetIPv6},
+			Hairpin:  m.config.BridgeHairpinMode,
+			StateDir: m.config.StateDir,
+		}.Network()
+	}
+	name, ok := strings.CutPrefix(mode, structs.NetworkModeCNIPrefix)
+	if !ok {
+		return nil, errors.New("use bridge or cni/<name>, or make host or none the group's only network")
+	}
+	networks, faults, err := cniconf.Load(m.config.CNIConfigDir)
+	if err != nil {
+		return nil, err
+	}
+	if network := cniconf.Find(networks, name); network != nil {
+		return network, nil
+	}
+	remedy := "add a conflist with that name"
+	for _, fault := range faults {
+		remedy += fmt.Sprintf(", or mend %s (%s)", fault.File, fault.Problem)
+	}
+	return nil, fmt.Errorf("no file in %s defines network %q: %s", m.config.CNIConfigDir, name, remedy)
+}
+
+// argSeparators cannot be quoted in CNI_ARGS.
+const argSeparators = ";="
+
+// cniArgs returns the job's arguments followed by Nomad's, which outrank them.
+func cniArgs(region string, alloc *structs.Allocation, cni *structs.CNIConfig) ([][2]string, error) {
+	builtIn := [][2]string{
+		{"NOMAD_REGION", region},
+		{"NOMAD_NAMESPACE", alloc.Namespace},
+		{"NOMAD_JOB_ID", alloc.JobID},
+		{"NOMAD_GROUP_NAME", alloc.TaskGroup},
+		{"NOMAD_ALLOC_ID", alloc.ID},
+	}
+	args := [][2]string{{"IgnoreUnknown", "true"}}
+	if cni != nil {
+		for _, key := range slices.Sorted(maps.Keys(cni.Args)) {
+			if strings.HasPrefix(key, "berth.") || slices.ContainsFunc(builtIn, func(arg [2]string) bool { return arg[0] == key }) {
+				continue
+			}
+			if strings.ContainsAny(key+cni.Args[key], argSeparators) {
+				return nil, fmt.Errorf("cni argument %q contains ; or =, which CNI_ARGS cannot carry: remove it", key)
+			}
+			args = append(args, [2]string{key, cni.Args[key]})
+		}
+	}
+	for _, arg := range builtIn {
+		if !strings.ContainsAny(arg[1], argSeparators) {
+			args = append(args, arg)
+		}
+	}
+	return args, nil
+}
+
+// declaredBy returns the index of the network whose block has the port. A task's ports go to the first.
+func declaredBy(asks []*structs.NetworkResource, port structs.AllocatedPort) int {
+	if port.Task != "" {
+		return 0
+	}
+	return max(0, slices.IndexFunc(asks, func(ask *structs.NetworkResource) bool {
+		return slices.ContainsFunc(slices.Concat(ask.ReservedPorts, ask.DynamicPorts), func(p structs.Port) bool { return p.Label == port.Label })
+	}))
+}
+
+func portMappings(port structs.AllocatedPort) []PortMapping {
+	to := port.To
+	if to <= 0 {
+		to = port.Value
+	}
+	var mappings []PortMapping
+	for _, address := range port.HostIPs {
+		// Linux does not route ::1 off the host. Mapped, a connection to
+		// localhost would hang there instead of falling back to 127.0.0.1.
+		if address == netip.IPv6Loopback() {
+			continue
+		}
+		for _, protocol := range []string{"tcp", "udp"} {
+			mappings = append(mappings, PortMapping{HostPort: port.Value, ContainerPort: to, Protocol: protocol, HostIP: address})
+		}
+	}
+	return mappings
+}

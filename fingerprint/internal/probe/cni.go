@@ -1,0 +1,189 @@
+package probe
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"os/exec"
+	"slices"
+	"strings"
+
+	"github.com/berth-scheduler/berth/internal/cniconf"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+const needsRoot = "the agent needs root to make network namespaces: run it as root, or use network mode host"
+
+// CNI judges the built-in bridge and the networks in a directory.
+type CNI struct {
+	Bridge     cniconf.Bridge
+	ConfigDir  string
+	PluginPath []string
+	Privileged bool
+	// Owns reports whether a lease's container ID is one of the node's allocations.
+	Owns func(containerID string) bool
+
+	plugins plugins
+	leases  map[string]*leaseDir
+	// defined is the last reading of ConfigDir that succeeded.
+	defined []*cniconf.Network
+	// bridges outlive the files that name them, so none is ever forgotten.
+	bridges map[string]bool
+}
+
+// CNIReport is the state of every network but the host's.
+type CNIReport struct {
+	Networks   []structs.NodeNetwork
+	Faults     []structs.NetworkFault
+	Attributes Attributes
+}
+
+// OwnsInterface reports whether an interface is a bridge that a network has made for its allocations.
+func (c *CNI) OwnsInterface(name string) bool { return name == c.Bridge.Device || c.bridges[name] }
+
+// Probe reads the files, plugins and leases. links are the host's interfaces.
+func (c *CNI) Probe(ctx context.Context, links []Link, fresh bool) (CNIReport, error) {
+	bridge, err := c.Bridge.Network()
+	if err != nil {
+		return CNIReport{}, err
+	}
+	report := CNIReport{Faults: c.load(), Attributes: Attributes{}}
+	installed := c.plugins.scan(ctx, c.PluginPath, fresh)
+	for name, plugin := range installed {
+		setIfKnown(report.Attributes, "plugins.cni.version."+name, plugin.version)
+	}
+	add := func(mode string, network *cniconf.Network, problems []string) {
+		if !c.Privileged {
+			problems = append([]string{needsRoot}, problems...)
+		}
+		problems = append(problems, c.pluginProblems(network, installed)...)
+		capacity, err := c.capacity(network, fresh)
+		if err != nil {
+			problems = append(problems, err.Error())
+		}
+		report.Networks = append(report.Networks, structs.NodeNetwork{
+			Mode: mode, Source: network.Source, Problem: strings.Join(problems, "; "), AddressCapacity: capacity,
+		})
+	}
+	add(structs.NetworkModeBridge, bridge, c.bridgeProblems(links))
+	for _, network := range c.defined {
+		add(structs.NetworkModeCNIPrefix+network.Name, network, filterProblems(network))
+	}
+	if !c.Privileged {
+		report.Networks = append(report.Networks, structs.NodeNetwork{Mode: structs.NetworkModeNone, Problem: needsRoot})
+	}
+	return report, nil
+}
+
+// load reads ConfigDir. If it cannot, the networks stay as they were.
+func (c *CNI) load() []structs.NetworkFault {
+	networks, faults, err := cniconf.Load(c.ConfigDir)
+	if err != nil {
+		return []structs.NetworkFault{{File: c.ConfigDir, Problem: fmt.Sprintf("%v: make cni_config_dir a directory that the agent can read", err)}}
+	}
+	c.defined = networks
+	if c.bridges == nil {
+		c.bridges = map[string]bool{}
+	}
+	for _, network := range networks {
+		for _, name := range network.GatewayBridges() {
+			c.bridges[name] = true
+		}
+	}
+	return faults
+}
+
+func (c *CNI) pluginProblems(network *cniconf.Network, installed map[string]pluginInfo) []string {
+	var problems, missing, outdated []string
+	var specs []string
+	for _, name := range network.Programs() {
+		switch plugin, ok := installed[name]; {
+		case !ok:
+			missing = append(missing, name)
+		case plugin.err != nil:
+			problems = append(problems, fmt.Sprintf("CNI plugin %s does not run (%v): mend or reinstall it", plugin.path, plugin.err))
+		case !slices.Contains(plugin.specs, network.SpecVersion()):
+			outdated, specs = append(outdated, name), plugin.specs
+		}
+	}
+	if len(missing) > 0 {
+		problems = append(problems, fmt.Sprintf("missing CNI %s in %s: install there, or set cni_path",
+			namePlugins(missing), strings.Join(c.PluginPath, ":")))
+	}
+	if len(outdated) > 0 {
+		remedy := "install another release"
+		if network.Source != "" {
+			remedy += ", or set cniVersion to one of " + strings.Join(specs, ", ")
+		}
+		problems = append(problems, fmt.Sprintf("CNI spec version %s is not supported by %s: %s", network.SpecVersion(), namePlugins(outdated), remedy))
+	}
+	return problems
+}
+
+func namePlugins(names []string) string {
+	if len(names) == 1 {
+		return `plugin "` + names[0] + `"`
+	}
+	return `plugins "` + strings.Join(names, `", "`) + `"`
+}
+
+func (c *CNI) bridgeProblems(links []Link) []string {
+	var problems []string
+	for _, text := range c.Bridge.Subnets {
+		subnet, err := netip.ParsePrefix(text)
+		if err != nil {
+			continue // The family is not configured.
+		}
+		program, key := "iptables", "bridge_network_subnet"
+		if subnet.Addr().Is6() {
+			program, key = "ip6tables", "bridge_network_subnet_ipv6"
+		}
+		if !onPath(program) {
+			problems = append(problems, program+" is not on the agent's PATH: install it")
+		}
+		for _, link := range links {
+			if link.Name != c.Bridge.Device && slices.ContainsFunc(link.Addresses, func(p netip.Prefix) bool { return subnet.Contains(p.Addr()) }) {
+				problems = append(problems, fmt.Sprintf("interface %s already has an address in %s: remove it, or change %s", link.Name, subnet, key))
+			}
+		}
+	}
+	return problems
+}
+
+// filterProblems checks for a packet filter if the network needs one. Newer plugins can use either.
+func filterProblems(network *cniconf.Network) []string {
+	if (network.Masquerades() || slices.Contains(network.Programs(), "portmap")) && !onPath("iptables") && !onPath("nft") {
+		return []string{"ipMasq and portmap need iptables on the agent's PATH: install it"}
+	}
+	return nil
+}
+
+func onPath(program string) bool {
+	_, err := exec.LookPath(program)
+	return err == nil
+}
+
+// capacity returns how many allocations the network can address, or nil if that is not known.
+func (c *CNI) capacity(network *cniconf.Network, fresh bool) (*int64, error) {
+	pools, err := network.Pools()
+	if err != nil {
+		return nil, err
+	}
+	if c.leases == nil {
+		c.leases = map[string]*leaseDir{}
+	}
+	var smallest *int64
+	for _, pool := range pools {
+		if c.leases[pool.LeaseDir] == nil {
+			c.leases[pool.LeaseDir] = &leaseDir{}
+		}
+		taken, err := c.leases[pool.LeaseDir].foreign(pool.LeaseDir, c.Owns, fresh)
+		if err != nil {
+			return nil, fmt.Errorf("host-local's leases cannot be read (%w): make its dataDir a directory that the agent can use", err)
+		}
+		if capacity := pool.Capacity(taken); smallest == nil || capacity < *smallest {
+			smallest = &capacity
+		}
+	}
+	return smallest, nil
+}

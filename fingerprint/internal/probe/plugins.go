@@ -1,0 +1,168 @@
+package probe
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/containernetworking/cni/pkg/invoke"
+
+	"github.com/berth-scheduler/berth/internal/cniconf"
+)
+
+const (
+	// answerLimit bounds each question to a plugin.
+	answerLimit = 3 * time.Second
+	// patience is how long a routine pass waits for answers. Later ones are picked up by later passes.
+	patience = 400 * time.Millisecond
+)
+
+// pluginInfo is what a CNI plugin says about itself.
+type pluginInfo struct {
+	path    string
+	version string   // its own, if it tells
+	specs   []string // the versions of CNI that it speaks
+	err     error    // why it cannot be used
+}
+
+// pluginFile is a file on the plugin path, and the state of the questions to it.
+type pluginFile struct {
+	stat    fs.FileInfo
+	info    pluginInfo
+	pending <-chan pluginInfo
+	// A failure may pass without a change to the file, as when the host was
+	// overloaded or the file still open for writing.
+	retryAt    time.Time
+	retryDelay time.Duration
+}
+
+// plugins follows the CNI plugins on a path. It runs one only when its file has changed.
+type plugins struct {
+	files map[string]*pluginFile
+}
+
+// scan returns the plugins by name. If fresh, it asks them all again and waits for every answer.
+func (p *plugins) scan(ctx context.Context, dirs []string, fresh bool) map[string]pluginInfo {
+	files := map[string]*pluginFile{}
+	var asked []*pluginFile
+	for name, found := range listPlugins(dirs) {
+		file := p.files[name]
+		if file == nil {
+			file = &pluginFile{info: pluginInfo{path: found.path, err: errors.New("it has not answered yet")}}
+		}
+		files[name] = file
+		changed := file.stat == nil || !sameFile(file.stat, found.stat)
+		if changed {
+			file.stat, file.retryDelay = found.stat, 0
+		}
+		if changed || fresh || file.pending == nil && file.info.err != nil && time.Now().After(file.retryAt) {
+			answer := make(chan pluginInfo, 1)
+			go func() { answer <- inspect(ctx, found) }()
+			file.pending = answer
+			asked = append(asked, file)
+		}
+	}
+	p.files = files
+
+	wait := ctx
+	if !fresh {
+		var cancel context.CancelFunc
+		wait, cancel = context.WithTimeout(ctx, patience)
+		defer cancel()
+	}
+	for _, file := range asked {
+		select {
+		case info := <-file.pending:
+			file.accept(info)
+		case <-wait.Done():
+		}
+	}
+	return p.collect()
+}
+
+// collect takes in late answers, and returns what is known.
+func (p *plugins) collect() map[string]pluginInfo {
+	infos := make(map[string]pluginInfo, len(p.files))
+	for name, file := range p.files {
+		select {
+		case info := <-file.pending:
+			file.accept(info)
+		default:
+		}
+		infos[name] = file.info
+	}
+	return infos
+}
+
+func (f *pluginFile) accept(info pluginInfo) {
+	f.info, f.pending = info, nil
+	f.retryDelay = min(max(2*f.retryDelay, time.Second/2), time.Minute)
+	f.retryAt = time.Now().Add(f.retryDelay)
+}
+
+func sameFile(a, b fs.FileInfo) bool {
+	return os.SameFile(a, b) && a.Size() == b.Size() && a.Mode() == b.Mode() && a.ModTime().Equal(b.ModTime())
+}
+
+type foundFile struct {
+	path string
+	stat fs.FileInfo
+}
+
+// listPlugins finds, as libcni does, the first regular file of each name.
+func listPlugins(dirs []string) map[string]foundFile {
+	found := map[string]foundFile{}
+	for _, dir := range dirs {
+		entries, _ := os.ReadDir(dir) // A network that needs a plugin from here reports it missing.
+		for _, entry := range entries {
+			if _, shadowed := found[entry.Name()]; shadowed || cniconf.Ignored(entry.Name()) {
+				continue
+			}
+			path := filepath.Join(dir, entry.Name())
+			if stat, err := os.Stat(path); err == nil && stat.Mode().IsRegular() {
+				found[entry.Name()] = foundFile{path, stat}
+			}
+		}
+	}
+	return found
+}
+
+func inspect(ctx context.Context, file foundFile) pluginInfo {
+	info := pluginInfo{path: file.path}
+	if file.stat.Mode()&0o111 == 0 {
+		info.err = errors.New("it is not executable")
+		return info
+	}
+	limited, cancel := context.WithTimeout(ctx, answerLimit)
+	defer cancel()
+	answer, err := invoke.GetVersionInfo(limited, file.path, &cniconf.Exec{})
+	if err != nil {
+		info.err = err
+		return info
+	}
+	info.specs, info.version = answer.SupportedVersions(), ownVersion(ctx, file.path)
+	return info
+}
+
+var versionWord = regexp.MustCompile(`^v?\d+\.\d+\.\d+([-+][0-9A-Za-z.+-]+)?$`)
+
+// ownVersion returns the first word like a version that the plugin prints when
+// run without a command. That is Nomad's rule, on which jobs' constraints count.
+func ownVersion(ctx context.Context, path string) string {
+	ctx, cancel := context.WithTimeout(ctx, answerLimit)
+	defer cancel()
+	cmd := new(cniconf.Exec).Command(ctx, path)
+	cmd.Env = append(os.Environ(), "CNI_COMMAND=")
+	output, _ := cmd.CombinedOutput() // Some print their version and fail.
+	for word := range strings.FieldsSeq(string(output)) {
+		if versionWord.MatchString(word) {
+			return word
+		}
+	}
+	return ""
+}
