@@ -1,0 +1,184 @@
+// Package config reads, merges and checks an agent's configuration.
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/berth-scheduler/berth/fingerprint"
+	"github.com/berth-scheduler/berth/internal/textfile"
+)
+
+// Config is a checked configuration with its addresses resolved.
+type Config struct {
+	Dev         bool
+	DataDir     string // empty only with Dev
+	EnableDebug bool
+	Log         Log
+	Server      Server
+	Client      Client
+	// Node also holds the name, region and datacenter of a server.
+	Node fingerprint.Config
+
+	HTTP         []netip.AddrPort // at least one
+	RPC          netip.AddrPort
+	AdvertiseRPC netip.AddrPort
+
+	// Warnings has a line for each key that has no effect.
+	Warnings []string
+
+	insecure bool
+	listen   listenKeys
+}
+
+// Log says what is logged, and how.
+type Log struct {
+	Level           string
+	JSON            bool
+	IncludeLocation bool
+}
+
+// Server is the server block.
+type Server struct {
+	Enabled         bool
+	DataDir         string
+	HeartbeatGrace  time.Duration
+	MinHeartbeatTTL time.Duration
+}
+
+// Client is the part of the client block that does not describe the node.
+type Client struct {
+	Enabled        bool
+	Servers        []string // host:port
+	MaxKillTimeout time.Duration
+}
+
+// Setting gives one key a value from outside any file.
+type Setting struct {
+	Key    []string
+	Value  string
+	Origin string
+}
+
+// Load merges the defaults, the files and directories in paths, and settings,
+// in that order. It reports every mistake that it finds.
+func Load(dev bool, paths []string, settings []Setting) (*Config, error) {
+	c := defaults(dev)
+	d := &decoder{origins: map[string]origin{}, warned: map[string]bool{}}
+	apply := block(c.topKeys())
+	for _, path := range paths {
+		files, err := filesAt(path)
+		if err != nil {
+			return nil, err
+		}
+		if len(files) == 0 {
+			d.warn(path, origin{source: path}, "the directory has no .hcl or .json file")
+		}
+		for _, file := range files {
+			if tree, err := parseFile(file); err != nil {
+				d.problems = append(d.problems, err)
+			} else {
+				apply(d, "", tree)
+			}
+		}
+	}
+	for _, s := range settings {
+		apply(d, "", nest(s.Key, value{at: origin{source: s.Origin}, text: s.Value}))
+	}
+	if len(d.problems) == 0 {
+		c.resolveAddresses(d)
+		c.checkRoles(d)
+	}
+	if len(d.problems) > 0 {
+		return nil, errors.Join(d.problems...)
+	}
+	c.Warnings = d.warnings
+	return c, nil
+}
+
+func defaults(dev bool) *Config {
+	c := &Config{
+		Dev:    dev,
+		Log:    Log{Level: "info"},
+		Node:   fingerprint.Config{Meta: map[string]string{}},
+		listen: listenKeys{bind: "127.0.0.1", httpPort: 4646, rpcPort: defaultRPCPort},
+	}
+	if dev {
+		c.Server.Enabled, c.Client.Enabled, c.Node.RawExec = true, true, true
+		c.Node.NetworkInterface = loopbackInterface()
+	}
+	return c
+}
+
+// filesAt returns path, or the configuration files directly in it by name.
+func filesAt(path string) ([]string, error) {
+	info, err := os.Stat(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the configuration: %w", err)
+	}
+	if !info.IsDir() {
+		return []string{path}, nil
+	}
+	found, err := os.ReadDir(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the configuration: %w", err)
+	}
+	var files []string
+	for _, entry := range found {
+		name, extension := entry.Name(), strings.ToLower(filepath.Ext(entry.Name()))
+		editors := strings.HasPrefix(name, ".") || strings.HasPrefix(name, "#")
+		if !entry.IsDir() && !editors && (extension == ".hcl" || extension == ".json") {
+			files = append(files, filepath.Join(path, name))
+		}
+	}
+	return files, nil
+}
+
+func parseFile(path string) (value, error) {
+	text, err := textfile.Read(path)
+	if err != nil {
+		return value{}, err
+	}
+	if strings.EqualFold(filepath.Ext(path), ".json") || strings.HasPrefix(strings.TrimSpace(string(text)), "{") {
+		tree, err := parseJSON(path, text)
+		if err == nil && tree.shape != object {
+			err = tree.at.errorf("the file must hold one JSON object")
+		}
+		return tree, err
+	}
+	return parseHCL(path, text)
+}
+
+func (c *Config) checkRoles(d *decoder) {
+	complain := func(text string) { d.problems = append(d.problems, errors.New(text)) }
+	switch {
+	case !c.Server.Enabled && !c.Client.Enabled:
+		complain("the agent has no role: use -dev, or set enabled = true in a server or client block")
+		return
+	case !c.Server.Enabled && len(c.Client.Servers) == 0:
+		complain(`the client has no server to dial: set servers = ["HOST:4647"] in the client block`)
+	case c.Server.Enabled && c.Client.Enabled && len(c.Client.Servers) > 0:
+		d.warn("client.servers", cmp.Or(d.origins["client.servers"], d.origins["client.server_join"]),
+			"the client's list of servers has no effect: it uses the server in its own agent")
+	}
+	if c.DataDir == "" && !c.Dev {
+		complain(`the agent has nowhere to keep its state: set data_dir = "/var/lib/berth", or use -data-dir`)
+	}
+	if err := c.Node.Validate(); err != nil {
+		d.problems = append(d.problems, fmt.Errorf("in the client block: %w", err))
+	}
+	c.Node = withIdentity(c.Node)
+}
+
+// withIdentity fills in the defaults that a server shares with a client.
+func withIdentity(node fingerprint.Config) fingerprint.Config {
+	filled := node.WithDefaults()
+	node.NodeName, node.Region, node.Datacenter = filled.NodeName, filled.Region, filled.Datacenter
+	return node
+}

@@ -1,0 +1,217 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"net/netip"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/berth-scheduler/berth/fingerprint"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+const oneServer = "a cluster has one server; remove the key"
+
+func (c *Config) topKeys() keys {
+	noTLS := absent("Berth has no TLS, and would serve in the clear; remove the key to accept that")
+	return keys{
+		"name":                 text(&c.Node.NodeName),
+		"region":               set(&c.Node.Region, parseLocation),
+		"datacenter":           set(&c.Node.Datacenter, parseLocation),
+		"data_dir":             set(&c.DataDir, parseDirectory),
+		"enable_debug":         boolean(&c.EnableDebug),
+		"log_level":            oneOf(&c.Log.Level, "trace", "debug", "info", "warn", "error", "off"),
+		"log_json":             boolean(&c.Log.JSON),
+		"log_include_location": boolean(&c.Log.IncludeLocation),
+		"insecure":             boolean(&c.insecure),
+		"bind_addr":            text(&c.listen.bind),
+		"addresses":            block(keys{"http": text(&c.listen.http), "rpc": text(&c.listen.rpc), "serf": unused}),
+		"advertise":            block(keys{"http": text(&c.listen.advertiseHTTP), "rpc": text(&c.listen.advertiseRPC), "serf": unused}),
+		"ports":                block(keys{"http": port(&c.listen.httpPort), "rpc": port(&c.listen.rpcPort), "serf": unused}),
+		"server":               block(c.serverKeys()),
+		"client":               block(c.clientKeys()),
+		"plugin":               partialBlock(keys{"raw_exec": block(c.rawExecKeys())}, unused),
+		"tls": block(keys{"http": noTLS, "rpc": noTLS}.with(unused, `ca_file cert_file key_file rpc_upgrade_mode
+			tls_cipher_suites tls_min_version tls_prefer_server_cipher_suites verify_https_client verify_server_hostname`)),
+		"acl": block(keys{
+			"enabled": absent("Berth has no ACLs, and would let every caller do anything; remove the key to accept that"),
+		}.with(unused, "token_ttl policy_ttl role_ttl replication_token token_min_expiration_ttl token_max_expiration_ttl")),
+		"audit": partialBlock(keys{"enabled": absent("Berth keeps no audit log; remove the block")}, unused),
+	}.with(unused, `autopilot consul disable_anonymous_signature disable_update_check enable_syslog eventlog
+		http_api_response_headers keyring leave_on_interrupt leave_on_terminate limits log_file log_rotate_bytes
+		log_rotate_duration log_rotate_max_files plugin_dir reporting rpc sentinel syslog_facility telemetry ui vault`)
+}
+
+func (c *Config) serverKeys() keys {
+	join := each(parsed(func(address string) (string, error) {
+		if _, err := parseServer(address); err != nil {
+			return "", fmt.Errorf("%w; also, joining is not supported: %s", err, oneServer)
+		}
+		return "", errors.New("joining is not supported: " + oneServer)
+	}, func(string) {}))
+	return keys{
+		"enabled":           boolean(&c.Server.Enabled),
+		"data_dir":          set(&c.Server.DataDir, parseDirectory),
+		"heartbeat_grace":   duration(&c.Server.HeartbeatGrace),
+		"min_heartbeat_ttl": duration(&c.Server.MinHeartbeatTTL),
+		"bootstrap_expect":  parsed(parseBootstrapExpect, func(int) {}),
+		"retry_join":        join,
+		"start_join":        join,
+		"server_join":       block(keys{"retry_join": join, "start_join": join}.with(unused, "retry_max retry_interval")),
+		"non_voting_server": absent(oneServer),
+		"cluster_network":   absent("each node's bridge is its own; set bridge_network_subnet in the client block instead"),
+		"cloud":             absent("Berth talks to no cloud provider; remove the block"),
+	}.with(unused, `acl_token_gc_threshold authoritative_region batch_eval_gc_threshold client_introduction
+		csi_plugin_gc_threshold csi_volume_claim_gc_interval csi_volume_claim_gc_threshold default_scheduler_config
+		deploy_query_rate_limit deployment_gc_threshold enable_event_broker enabled_schedulers encrypt eval_gc_threshold
+		event_buffer_size failover_heartbeat_ttl job_default_priority job_gc_interval job_gc_threshold job_max_count
+		job_max_priority job_max_source_size job_tracked_versions license_path max_heartbeats_per_second
+		node_gc_threshold num_schedulers oidc_issuer plan_rejection_tracker raft_boltdb raft_multiplier raft_protocol
+		raft_snapshot_interval raft_snapshot_threshold raft_trailing_logs redundancy_zone rejoin_after_leave
+		retry_interval retry_max root_key_gc_interval root_key_gc_threshold root_key_rotation_threshold search
+		start_timeout upgrade_version`)
+}
+
+func (c *Config) clientKeys() keys {
+	node := &c.Node
+	servers := each(parsed(parseServer, func(address string) {
+		if !slices.Contains(c.Client.Servers, address) {
+			c.Client.Servers = append(c.Client.Servers, address)
+		}
+	}))
+	return keys{
+		"enabled":          boolean(&c.Client.Enabled),
+		"servers":          servers,
+		"server_join":      block(keys{"retry_join": servers, "start_join": servers}.with(unused, "retry_max retry_interval")),
+		"max_kill_timeout": duration(&c.Client.MaxKillTimeout),
+		"state_dir":        set(&node.StateDir, parseDirectory),
+		"alloc_dir":        set(&node.AllocDir, parseDirectory),
+		"options":          partialBlock(keys{"driver.raw_exec.enable": boolean(&node.RawExec)}, unused),
+
+		"node_class": text(&node.NodeClass),
+		"node_pool":  text(&node.NodePool),
+		"zone":       text(&node.Zone),
+		"meta":       textMap(node.Meta),
+
+		"cpu_total_compute": amount(&node.CPUTotalCompute),
+		"memory_total_mb":   amount(&node.MemoryTotalMB),
+		"disk_total_mb":     amount(&node.DiskTotalMB),
+		"disk_free_mb":      amount(&node.DiskFreeMB),
+		"reserved": block(keys{
+			"cpu":            amount(&node.Reserved.CPU),
+			"memory":         amount(&node.Reserved.MemoryMB),
+			"disk":           amount(&node.Reserved.DiskMB),
+			"reserved_ports": set(&node.Reserved.Ports, parsePorts),
+			"cores":          absent("Berth does not pin tasks to cores; reserve MHz with cpu instead"),
+			"iops":           unused,
+		}),
+
+		"network_interface":           text(&node.NetworkInterface),
+		"network_speed":               integer(&node.NetworkSpeed, 0, math.MaxInt32),
+		"preferred_address_family":    oneOf(&node.PreferredAddressFamily, "ipv4", "ipv6"),
+		"host_network":                entries(c.hostNetwork),
+		"min_dynamic_port":            port(&node.MinDynamicPort),
+		"max_dynamic_port":            port(&node.MaxDynamicPort),
+		"cni_path":                    text(&node.CNIPath),
+		"cni_config_dir":              set(&node.CNIConfigDir, parseDirectory),
+		"bridge_network_name":         text(&node.BridgeName),
+		"bridge_network_subnet":       set(&node.BridgeSubnet, parseSubnet),
+		"bridge_network_subnet_ipv6":  set(&node.BridgeSubnetIPv6, parseSubnet),
+		"bridge_network_hairpin_mode": boolean(&node.BridgeHairpinMode),
+
+		"cloud":            absent("Berth talks to no cloud provider; remove the block, and set zone if jobs need it"),
+		"eni":              absent("Berth attaches no ENIs; remove the block"),
+		"attachment_slots": absent("Berth attaches no ENIs or volumes; remove the key"),
+		"csi_plugin":       absent("Berth mounts no volumes; remove the block"),
+		"host_volume":      absent("Berth mounts no volumes; remove the block"),
+		"conntrack":        absent("Berth leaves connection tracking alone; remove the block and use sysctl"),
+	}.with(unused, `alloc_mounts_dir artifact bind_wildcard_default_host_network cgroup_parent chroot_env
+		client_max_port client_min_port cpu_disable_dmidecode disable_remote_exec drain_on_shutdown
+		gc_disk_usage_threshold gc_inode_usage_threshold gc_interval gc_max_allocs gc_parallel_destroys
+		gc_volumes_on_node_gc host_volume_plugin_dir host_volumes_dir no_host_uuid node_max_allocs
+		nomad_service_discovery reservable_cores template users`)
+}
+
+// hostNetwork is the rule of one host_network block. Blocks of one name merge.
+func (c *Config) hostNetwork(name string) rule {
+	i := slices.IndexFunc(c.Node.HostNetworks, func(n fingerprint.HostNetwork) bool { return n.Name == name })
+	if i < 0 {
+		i, c.Node.HostNetworks = len(c.Node.HostNetworks), append(c.Node.HostNetworks, fingerprint.HostNetwork{Name: name})
+	}
+	network := &c.Node.HostNetworks[i]
+	return block(keys{
+		"cidr":           set(&network.CIDR, parseSubnet),
+		"interface":      text(&network.Interface),
+		"reserved_ports": set(&network.ReservedPorts, parsePorts),
+	})
+}
+
+func (c *Config) rawExecKeys() keys {
+	return keys{
+		"args": unused,
+		"config": block(keys{"enabled": boolean(&c.Node.RawExec), "no_cgroups": unused}.
+			with(absent("Berth would not enforce it; remove the key to accept that"), "denied_host_uids denied_host_gids denied_envvars")),
+	}
+}
+
+// homeOf says where a key that was written in the wrong place is at home.
+func homeOf(name string) string {
+	c := defaults(false)
+	_, server := c.serverKeys()[name]
+	_, client := c.clientKeys()[name]
+	switch _, top := c.topKeys()[name]; {
+	case top:
+		return "outside any block"
+	case server && client:
+		return "in the server or client block"
+	case server:
+		return "in the server block"
+	case client:
+		return "in the client block"
+	}
+	return ""
+}
+
+func port(target *int) rule     { return integer(target, 1, math.MaxUint16) }
+func amount(target *int64) rule { return integer(target, 0, 1<<40) }
+
+func parseDirectory(path string) (string, error) {
+	if strings.HasPrefix(path, "~") || strings.HasPrefix(path, "$") {
+		return "", fmt.Errorf("%q is not expanded: write the path in full", path)
+	}
+	return filepath.Abs(path)
+}
+
+func parseLocation(name string) (string, error) {
+	if strings.ContainsAny(name, "*\x00") {
+		return "", fmt.Errorf("%q contains a * or a null character: choose a plain name", name)
+	}
+	return name, nil
+}
+
+func parsePorts(ports string) (string, error) {
+	_, err := structs.ParsePortRanges(ports)
+	return ports, err
+}
+
+func parseSubnet(subnet string) (string, error) {
+	if _, err := netip.ParsePrefix(subnet); err != nil {
+		return "", fmt.Errorf("%q is not a subnet such as 10.0.0.0/24", subnet)
+	}
+	return subnet, nil
+}
+
+func parseBootstrapExpect(count string) (int, error) {
+	n, err := strconv.Atoi(count)
+	if err != nil || n < 0 {
+		return 0, fmt.Errorf("%q is not a number of servers", count)
+	}
+	if n > 1 {
+		return 0, fmt.Errorf("%d servers are not supported: a cluster has one server; set bootstrap_expect = 1", n)
+	}
+	return n, nil
+}
