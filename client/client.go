@@ -22,7 +22,6 @@ import (
 
 	"github.com/berth-scheduler/berth/client/internal/driver"
 	"github.com/berth-scheduler/berth/client/internal/driver/rawexec"
-	"github.com/berth-scheduler/berth/client/internal/durable"
 	"github.com/berth-scheduler/berth/client/internal/fleet"
 	"github.com/berth-scheduler/berth/client/internal/hoststats"
 	"github.com/berth-scheduler/berth/client/internal/network"
@@ -31,6 +30,7 @@ import (
 	"github.com/berth-scheduler/berth/client/internal/supervisor"
 	"github.com/berth-scheduler/berth/client/internal/uplink"
 	"github.com/berth-scheduler/berth/fingerprint"
+	"github.com/berth-scheduler/berth/internal/durable"
 	"github.com/berth-scheduler/berth/internal/rpc"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )

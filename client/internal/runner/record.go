@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/berth-scheduler/berth/client/internal/allocdir"
-	"github.com/berth-scheduler/berth/client/internal/durable"
 	"github.com/berth-scheduler/berth/client/internal/network"
+	"github.com/berth-scheduler/berth/internal/durable"
 	"github.com/berth-scheduler/berth/internal/uuid"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )

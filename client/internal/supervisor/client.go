@@ -17,7 +17,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/berth-scheduler/berth/client/internal/backoff"
-	"github.com/berth-scheduler/berth/client/internal/durable"
+	"github.com/berth-scheduler/berth/internal/durable"
 )
 
 // Client talks to the supervisor of one directory, and starts one when needed.

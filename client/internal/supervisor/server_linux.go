@@ -14,7 +14,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/berth-scheduler/berth/client/internal/durable"
+	"github.com/berth-scheduler/berth/internal/durable"
 )
 
 // firstContact is how long a new supervisor waits for the agent that started it.
