@@ -77,7 +77,7 @@ func New(config Config) (*Client, error) {
 		return nil, err
 	}
 	if err := c.assemble(); err != nil {
-		c.lock.Close()
+		durable.Unlock(c.lock)
 		return nil, err
 	}
 	return c, nil
@@ -120,7 +120,7 @@ func (c *Client) node() *structs.Node {
 // Run serves until ctx ends. It returns an error only if StopTasksOnExit is set
 // and something could not be torn down. Call it once.
 func (c *Client) Run(ctx context.Context) error {
-	defer c.lock.Close()
+	defer durable.Unlock(c.lock)
 	defer c.supervisor.Close()
 	defer c.rpc.Close()
 

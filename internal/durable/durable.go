@@ -122,8 +122,7 @@ func (d Dir[T]) Damaged(name string, cause error) error {
 		d.File(name), cause)
 }
 
-// Lock takes an exclusive lock on a directory until the file is closed or the
-// process ends.
+// Lock takes an exclusive lock on a directory until Unlock or the end of the process.
 func Lock(dir string) (*os.File, error) {
 	file, err := os.Open(dir)
 	if err != nil {
@@ -137,4 +136,11 @@ func Lock(dir string) (*os.File, error) {
 		return nil, fmt.Errorf("lock %s: %w", dir, err)
 	}
 	return file, nil
+}
+
+// Unlock is explicit because closing is not enough while a child that has been
+// forked, but not yet executed, shares the descriptor.
+func Unlock(lock *os.File) {
+	_ = syscall.Flock(int(lock.Fd()), syscall.LOCK_UN)
+	lock.Close()
 }

@@ -49,7 +49,7 @@ func supervise(dir string) error {
 	if err != nil {
 		return err
 	}
-	defer lock.Close()
+	defer durable.Unlock(lock)
 	s := &server{contacted: make(chan struct{})}
 	if s.runs, err = openTable(records(dir), &s.users); err != nil {
 		return err
