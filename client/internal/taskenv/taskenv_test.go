@@ -1,0 +1,74 @@
+package taskenv
+
+import (
+	"net/netip"
+	"testing"
+
+	"github.com/shoenig/test/must"
+
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+func input() Input {
+	task := &structs.Task{Name: "web", Meta: map[string]string{"my-key": "task"}, Env: map[string]string{
+		"A": "${Z}-${NOMAD_PORT_c}", "Z": "${meta.rack}", "PATH": "${PATH}:/opt", "X": "${Y}", "Y": "${X}", "T": "${NOMAD_TOKEN}",
+	}}
+	host := []netip.Addr{netip.MustParseAddr("10.0.0.1")}
+	return Input{
+		Node: &structs.Node{ID: "n1", Datacenter: "dc1", Attributes: map[string]string{"kernel.name": "linux"}, Meta: map[string]string{"rack": "r1"}},
+		Alloc: &structs.Allocation{
+			ID: "81348e4e-fe4f-a969-4bb1-1418a2e6e917", JobID: "j", TaskGroup: "g", Index: 2,
+			Job: &structs.Job{
+				ID: "j", Meta: map[string]string{"my-key": "job", "dc": "${node.datacenter}"},
+				TaskGroups: []*structs.TaskGroup{{Name: "g", Tasks: []*structs.Task{task}}},
+			},
+			Resources: &structs.AllocatedResources{Tasks: []structs.AllocatedTask{{Name: "web", CPU: 100, MemoryMB: 300}}},
+			Ports: []structs.AllocatedPort{
+				{Label: "a-b", Value: 29638, To: 8080, HostIPs: host}, {Label: "c", Value: 27889, To: -1, HostIPs: host},
+				{Label: "db", Value: 20001, Task: "store", HostIPs: host},
+			},
+		},
+		Task: task, Dir: "/d", Environ: []string{"PATH=/bin", "NOMAD_TOKEN=secret", "AWS_SECRET_ACCESS_KEY=secret"},
+	}
+}
+
+func mustHave(t *testing.T, env *Env, want map[string]string) {
+	t.Helper()
+	for name, value := range want {
+		must.Eq(t, value, env.Own[name], must.Sprint(name))
+	}
+}
+
+func TestHostMode(t *testing.T) {
+	env := Build(input())
+	must.Eq(t, map[string]string{"PATH": "/bin"}, env.Host)
+	mustHave(t, env, map[string]string{
+		"NOMAD_ALLOC_NAME": "j.g[2]", "NOMAD_SHORT_ALLOC_ID": "81348e4e", "NOMAD_MEMORY_LIMIT": "300",
+		"NOMAD_ALLOC_DIR": "/d/alloc", "NOMAD_TASK_DIR": "/d/web/local", "NOMAD_SECRETS_DIR": "/d/web/secrets",
+		"NOMAD_PORT_a_b": "8080", "NOMAD_HOST_PORT_a_b": "29638", "NOMAD_ADDR_a_b": "10.0.0.1:29638", "NOMAD_IP_a_b": "10.0.0.1",
+		"NOMAD_ALLOC_PORT_a-b": "8080", "NOMAD_HOST_ADDR_a-b": "10.0.0.1:29638", "NOMAD_ALLOC_IP_c": "",
+		"NOMAD_PORT_store_db": "20001", "NOMAD_META_my_key": "task", "NOMAD_META_MY_KEY": "task", "NOMAD_META_DC": "dc1",
+		"A": "r1-27889", "PATH": "/bin:/opt", "X": "${X}", "T": "${NOMAD_TOKEN}",
+	})
+}
+
+func TestOwnAddress(t *testing.T) {
+	in := input()
+	in.Networks = []structs.AllocNetwork{{InterfaceName: "eth0", Addresses: []netip.Prefix{netip.MustParsePrefix("fd00::2/64")}}}
+	mustHave(t, Build(in), map[string]string{"NOMAD_ALLOC_IP": "fd00::2", "NOMAD_ALLOC_ADDR_c": "[fd00::2]:27889"})
+
+	in.Networks[0].Addresses = append(in.Networks[0].Addresses, netip.MustParsePrefix("10.9.0.2/24"))
+	mustHave(t, Build(in), map[string]string{
+		"NOMAD_ALLOC_ADDR_a-b": "10.9.0.2:8080", "NOMAD_ALLOC_INTERFACE_c": "eth0", "NOMAD_IP_c": "10.0.0.1",
+	})
+}
+
+func TestInterpolateConfig(t *testing.T) {
+	got := Build(input()).InterpolateConfig(map[string]any{
+		"command": "${attr.kernel.name}/${node.unique.id}", "number": 1.5,
+		"args": []any{`${env["Z"]}`, "${NOMAD_PORT_a-b}", "$${Z}", "${unknown}", "${V:-${Z}}", "$Z ${"},
+	})
+	must.Eq(t, map[string]any{
+		"command": "linux/n1", "number": 1.5, "args": []any{"r1", "8080", "${Z}", "${unknown}", "${V:-r1}", "$Z ${"},
+	}, got)
+}

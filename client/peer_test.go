@@ -1,0 +1,219 @@
+//go:build linux
+
+package client_test
+
+import (
+	"context"
+	"errors"
+	"net"
+	"net/http"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/shoenig/test/must"
+
+	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/rpc"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// peer is a server for one node, over the real protocol.
+type peer struct {
+	net.Listener
+	t *testing.T
+
+	mu            sync.Mutex
+	changed       chan struct{}
+	index         uint64
+	conns         []net.Conn
+	session       *rpc.Peer
+	known         bool
+	leaderless    bool
+	registrations []rpc.RegisterRequest
+	heartbeats    int
+	refusals      int
+	allocs        map[string]*structs.Allocation
+	reports       map[string]structs.AllocReport
+}
+
+func newPeer(t *testing.T) *peer {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must.NoError(t, err)
+	p := &peer{
+		Listener: listener, t: t, changed: make(chan struct{}), index: 1,
+		allocs: map[string]*structs.Allocation{}, reports: map[string]structs.AllocReport{},
+	}
+	server := rpc.NewServer(p, hclog.NewNullLogger())
+	lease := &rpc.Lease{TTLMillis: 200, Region: "global"}
+	rpc.Register.Handle(server, func(_ context.Context, from *rpc.Peer, request *rpc.RegisterRequest) (*rpc.Lease, error) {
+		p.edit(func() { p.known = true })
+		return lease, p.admit(from, func() { p.registrations = append(p.registrations, *request) })
+	})
+	rpc.Heartbeat.Handle(server, func(_ context.Context, from *rpc.Peer, _ *rpc.Credentials) (*rpc.Lease, error) {
+		return lease, p.admit(from, func() { p.heartbeats++ })
+	})
+	rpc.Report.Handle(server, func(_ context.Context, from *rpc.Peer, request *rpc.ReportRequest) (*rpc.Empty, error) {
+		return &rpc.Empty{}, p.admit(from, func() {
+			for _, report := range request.Reports {
+				p.reports[report.ID] = report
+			}
+		})
+	})
+	rpc.Watch.Handle(server, p.watch)
+	t.Cleanup(background(server.Serve))
+	return p
+}
+
+func (p *peer) Accept() (net.Conn, error) {
+	conn, err := p.Listener.Accept()
+	if err == nil {
+		p.edit(func() { p.conns = append(p.conns, conn) })
+	}
+	return conn, err
+}
+
+func (p *peer) dropConnections() {
+	p.edit(func() {
+		for _, conn := range p.conns {
+			conn.Close()
+		}
+	})
+}
+
+// background runs a function until the returned one is called.
+func background(run func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	running.Go(func() { run(ctx) })
+	return func() {
+		cancel()
+		running.Wait()
+	}
+}
+
+func (p *peer) admit(from *rpc.Peer, serve func()) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch {
+	case p.leaderless:
+		p.refusals++
+		return refusal.New(refusal.Unavailable, "no leader")
+	case !p.known:
+		return refusal.New(refusal.NotFound, "unknown node")
+	}
+	p.session = from
+	serve()
+	return nil
+}
+
+func (p *peer) watch(ctx context.Context, from *rpc.Peer, request *rpc.WatchRequest) (*rpc.Assignments, error) {
+	for {
+		var changed chan struct{}
+		answer := &rpc.Assignments{Complete: request.After == 0}
+		err := p.admit(from, func() {
+			answer.Index, changed = p.index, p.changed
+			for id, alloc := range p.allocs {
+				if alloc.AllocModifyIndex > request.After && !p.reports[id].Released {
+					answer.Add(alloc)
+				}
+			}
+		})
+		if err != nil || answer.Complete || len(answer.Allocs) > 0 {
+			return answer, err
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}
+
+func (p *peer) edit(change func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	change()
+	close(p.changed)
+	p.changed = make(chan struct{})
+}
+
+// assign sends the allocation, even if it has been released.
+func (p *peer) assign(alloc *structs.Allocation) {
+	p.edit(func() {
+		p.index++
+		sent := *alloc
+		sent.AllocModifyIndex = p.index
+		p.allocs[alloc.ID] = &sent
+		delete(p.reports, alloc.ID)
+	})
+}
+
+func (p *peer) stopAlloc(alloc *structs.Allocation) structs.AllocReport {
+	p.t.Helper()
+	alloc.DesiredStatus = structs.AllocDesiredStop
+	p.assign(alloc)
+	return p.released(alloc)
+}
+
+func (p *peer) until(what string, holds func() bool) {
+	p.t.Helper()
+	eventually(p.t, what, func() bool {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		return holds()
+	})
+}
+
+func (p *peer) await(alloc *structs.Allocation, what string, holds func(structs.AllocReport) bool) (report structs.AllocReport) {
+	p.t.Helper()
+	defer func() {
+		if p.t.Failed() {
+			for name, state := range report.TaskStates {
+				for _, event := range state.Events {
+					p.t.Logf("%s: %s: %s", name, event.Type, event.DisplayMessage)
+				}
+			}
+		}
+	}()
+	p.until(what, func() (ok bool) {
+		report, ok = p.reports[alloc.ID]
+		return ok && holds(report)
+	})
+	return report
+}
+
+func (p *peer) running(alloc *structs.Allocation) structs.AllocReport {
+	p.t.Helper()
+	return p.await(alloc, "the allocation runs", func(r structs.AllocReport) bool { return r.ClientStatus == structs.AllocClientRunning })
+}
+
+func (p *peer) released(alloc *structs.Allocation) structs.AllocReport {
+	p.t.Helper()
+	return p.await(alloc, "the allocation is released", func(r structs.AllocReport) bool { return r.Released })
+}
+
+// request reaches the node's routes as a server does.
+func (p *peer) request(path string) (*http.Response, error) {
+	transport := &http.Transport{DisableKeepAlives: true, DialContext: func(context.Context, string, string) (net.Conn, error) {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if p.session == nil {
+			return nil, errors.New("the node is not connected")
+		}
+		return p.session.DialHTTP()
+	}}
+	return (&http.Client{Transport: transport, Timeout: patience}).Get("http://node/v1/client/" + path)
+}
+
+const patience = time.Minute
+
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); !holds(); time.Sleep(5 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting until %s", what)
+		}
+	}
+}
