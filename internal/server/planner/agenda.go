@@ -1,0 +1,233 @@
+package planner
+
+import (
+	"slices"
+	"time"
+
+	"github.com/berth-scheduler/berth/internal/pqueue"
+	"github.com/berth-scheduler/berth/internal/server/state"
+	"github.com/berth-scheduler/berth/scheduler"
+)
+
+// maxLeads bounds the nodes remembered for a woken job. Past it, the job simply runs.
+const maxLeads = 8
+
+// urgency is why a job wants a turn.
+type urgency uint8
+
+const (
+	idle     urgency = iota
+	outdated         // only its explanation may have changed; it yields to real work
+	hopeful          // one of its leads had room for it
+	required
+)
+
+// ticket is what the planner remembers of a job between turns.
+type ticket struct {
+	key      state.JobKey
+	priority int
+	arrival  uint64 // kept while the job is blocked, so that it is served before newer ones
+
+	urgency  urgency
+	position uint64 // tells the job's current place in the queue from abandoned ones
+	inFlight bool
+	reshaped bool // a node changed since its last turn
+
+	need  *scheduler.Need
+	leads []string // the nodes that made it hopeful
+	alarm time.Time
+}
+
+type place struct {
+	job               *ticket
+	outdated          bool
+	priority          int
+	arrival, position uint64
+}
+
+func (a place) before(b place) bool {
+	switch {
+	case a.outdated != b.outdated:
+		return b.outdated
+	case a.priority != b.priority:
+		return a.priority > b.priority
+	}
+	return a.arrival < b.arrival
+}
+
+type alarm struct {
+	job *ticket
+	at  time.Time
+}
+
+// agenda decides which job is scheduled next. A job has one turn at a time.
+type agenda struct {
+	tickets    map[state.JobKey]*ticket
+	blocked    state.Set[*ticket]
+	everywhere state.Set[*ticket] // jobs that follow the set of nodes
+	queue      pqueue.Queue[place]
+	alarms     pqueue.Queue[alarm]
+	arrivals   uint64
+}
+
+func newAgenda() *agenda {
+	return &agenda{
+		tickets: map[state.JobKey]*ticket{},
+		queue:   pqueue.New(place.before, nil),
+		alarms:  pqueue.New(func(a, b alarm) bool { return a.at.Before(b.at) }, nil),
+	}
+}
+
+func (a *agenda) busy() bool { return a.queue.Len() > 0 }
+
+func (a *agenda) inFlight(key state.JobKey) bool {
+	job := a.tickets[key]
+	return job != nil && job.inFlight
+}
+
+// request gives a job a turn.
+func (a *agenda) request(key state.JobKey, priority int) {
+	job := a.tickets[key]
+	if job == nil {
+		job = &ticket{key: key}
+		a.tickets[key] = job
+	}
+	if job.urgency == idle && job.need == nil {
+		a.sendToBack(job)
+	}
+	if priority > 0 && priority != job.priority {
+		job.priority, job.urgency = priority, idle
+	}
+	a.raise(job, required)
+}
+
+func (a *agenda) sendToBack(job *ticket) {
+	a.arrivals++
+	job.arrival = a.arrivals
+}
+
+func (a *agenda) raise(job *ticket, to urgency) {
+	from := job.urgency
+	if job.urgency = max(from, to); !job.inFlight && from < min(to, hopeful) {
+		a.enqueue(job)
+	}
+}
+
+func (a *agenda) enqueue(job *ticket) {
+	job.position++
+	a.queue.Push(place{job, job.urgency == outdated, job.priority, job.arrival, job.position})
+}
+
+// wake reacts to nodes on which there may be more room. reshaped says that a
+// node's fingerprints or status changed too.
+func (a *agenda) wake(cluster *scheduler.Cluster, nodeIDs []string, reshaped bool) {
+	for job := range a.blocked {
+		for _, id := range nodeIDs {
+			if job.urgency == required {
+				break
+			}
+			if !cluster.MayMeet(job.need, id) || slices.Contains(job.leads, id) {
+				continue
+			}
+			if job.leads = append(job.leads, id); len(job.leads) > maxLeads {
+				a.raise(job, required)
+			}
+			a.raise(job, hopeful)
+		}
+		if reshaped {
+			job.reshaped = true
+			a.raise(job, outdated)
+		}
+	}
+	if reshaped {
+		for job := range a.everywhere {
+			a.raise(job, required)
+		}
+	}
+}
+
+// wakeBlocked gives a turn to those of the jobs that wait, since their own
+// allocations may have been in the way.
+func (a *agenda) wakeBlocked(keys state.Set[state.JobKey]) {
+	for key := range keys {
+		if job := a.tickets[key]; job != nil && job.need != nil {
+			a.raise(job, required)
+		}
+	}
+}
+
+// next begins the turn of the first job in line, and returns nil if there is none.
+func (a *agenda) next(cluster *scheduler.Cluster) *ticket {
+	for a.busy() {
+		first := a.queue.Pop()
+		job := first.job
+		if first.position != job.position {
+			continue
+		}
+		urgency, leads := job.urgency, job.leads
+		job.urgency, job.leads = idle, nil
+		// One freed slot wakes every job that would fit it. Those that come
+		// too late learn so here, without looking at every node.
+		if urgency == hopeful && !slices.ContainsFunc(leads, func(id string) bool { return cluster.MayMeet(job.need, id) }) {
+			if job.reshaped {
+				a.raise(job, outdated)
+			}
+			continue
+		}
+		job.inFlight, job.reshaped = true, false
+		return job
+	}
+	return nil
+}
+
+// note records what should give a job its next turn.
+func (a *agenda) note(job *ticket, need *scheduler.Need, everywhere bool, wakeAt time.Time) {
+	job.need = need
+	include(&a.blocked, job, need != nil)
+	include(&a.everywhere, job, everywhere)
+	if !wakeAt.IsZero() && !wakeAt.Equal(job.alarm) {
+		a.alarms.Push(alarm{job, wakeAt})
+	}
+	job.alarm = wakeAt
+}
+
+func include(set *state.Set[*ticket], job *ticket, member bool) {
+	if member {
+		set.Add(job)
+	} else {
+		delete(*set, job)
+	}
+}
+
+// finish ends a job's turn.
+func (a *agenda) finish(job *ticket, again bool) {
+	job.inFlight = false
+	if again {
+		job.urgency = required
+		a.sendToBack(job)
+	}
+	_, everywhere := a.everywhere[job]
+	switch {
+	case job.urgency != idle:
+		a.enqueue(job)
+	case job.need == nil && !everywhere && job.alarm.IsZero():
+		delete(a.tickets, job.key)
+	}
+}
+
+func (a *agenda) nextAlarm() (time.Time, bool) {
+	if a.alarms.Len() == 0 {
+		return time.Time{}, false
+	}
+	return a.alarms.Peek().at, true
+}
+
+// ring gives a turn to the jobs whose alarm is due.
+func (a *agenda) ring(now time.Time) {
+	for a.alarms.Len() > 0 && !a.alarms.Peek().at.After(now) {
+		if due := a.alarms.Pop(); due.at.Equal(due.job.alarm) {
+			due.job.alarm = time.Time{}
+			a.raise(due.job, required)
+		}
+	}
+}

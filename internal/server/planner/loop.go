@@ -1,0 +1,145 @@
+// Package planner is the leader's scheduling loop. It keeps the scheduler's view
+// in step with the state, decides which job is next, and commits plans in batches.
+package planner
+
+import (
+	"context"
+	"crypto/rand"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/server/state"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// maxFlights lets one batch be planned and written while the last is applied.
+const maxFlights = 2
+
+// Propose appends a command to the log, in call order. The function that it
+// returns waits for the outcome.
+type Propose func(context.Context, state.Command) func() (*state.Result, error)
+
+// Loop drives a Planner with real time and a real log.
+type Loop struct {
+	store   *state.Store
+	term    uint64
+	propose Propose
+	log     hclog.Logger
+	trials  chan *trialRequest
+	done    chan struct{}
+}
+
+type outcome struct {
+	result *state.Result
+	err    error
+}
+
+type trialRequest struct {
+	key      state.JobKey
+	proposed *structs.Job
+	answer   chan *Trial
+}
+
+// NewLoop returns a loop for one term, whose earlier entries store has all applied.
+func NewLoop(store *state.Store, term uint64, propose Propose, log hclog.Logger) *Loop {
+	return &Loop{store, term, propose, log, make(chan *trialRequest), make(chan struct{})}
+}
+
+// Run schedules until ctx ends, or until the view can no longer be trusted. It
+// may be called once.
+func (l *Loop) Run(ctx context.Context) error {
+	defer close(l.done)
+	feed := l.store.Follow()
+	defer feed.Close()
+	var seed [32]byte
+	rand.Read(seed[:])
+	snapshot, _ := feed.Take()
+	planner := New(snapshot, l.term, seed, l.log)
+
+	always := make(chan struct{})
+	close(always)
+	alarm := time.NewTimer(0)
+	defer alarm.Stop()
+	var flights []chan outcome
+	var held []*trialRequest
+	for {
+		if err := planner.Observe(feed.Take()); err != nil {
+			return err
+		}
+		held = answerTrials(planner, held)
+		if len(flights) < maxFlights {
+			if batch := planner.NextBatch(time.Now()); batch != nil {
+				flights = append(flights, l.launch(ctx, batch))
+			}
+		}
+
+		var work <-chan struct{}
+		var landed <-chan outcome
+		alarm.Stop()
+		if len(flights) > 0 {
+			landed = flights[0]
+		}
+		if len(flights) < maxFlights {
+			if planner.Busy() {
+				work = always
+			} else if next, set := planner.NextAlarm(); set {
+				alarm.Reset(time.Until(next))
+			}
+		}
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-work:
+		case <-alarm.C:
+		case <-feed.Ready():
+		case request := <-l.trials:
+			held = append(held, request)
+		case outcome := <-landed:
+			if outcome.err != nil {
+				return outcome.err
+			}
+			flights = flights[1:]
+			planner.Landed(outcome.result)
+		}
+	}
+}
+
+func (l *Loop) launch(ctx context.Context, batch *state.CommitPlans) chan outcome {
+	wait, landed := l.propose(ctx, batch), make(chan outcome, 1)
+	go func() {
+		result, err := wait()
+		landed <- outcome{result, err}
+	}()
+	return landed
+}
+
+// answerTrials returns the requests that must wait for their job's plan to land.
+func answerTrials(planner *Planner, requests []*trialRequest) (held []*trialRequest) {
+	for _, request := range requests {
+		if trial, ok := planner.Try(request.key, request.proposed, time.Now()); ok {
+			request.answer <- trial
+		} else {
+			held = append(held, request)
+		}
+	}
+	return held
+}
+
+// Try has the loop call Planner.Try.
+func (l *Loop) Try(ctx context.Context, key state.JobKey, proposed *structs.Job) (*Trial, error) {
+	request := &trialRequest{key, proposed, make(chan *Trial, 1)}
+	for submit := l.trials; ; {
+		select {
+		case submit <- request:
+			submit = nil
+		case trial := <-request.answer:
+			return trial, nil
+		case <-l.done:
+			return nil, refusal.New(refusal.Unavailable, "the leader changed while planning: try again")
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+}

@@ -1,0 +1,235 @@
+package planner
+
+import (
+	"errors"
+	"maps"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/berth-scheduler/berth/internal/server/state"
+	"github.com/berth-scheduler/berth/internal/uuid"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+	"github.com/berth-scheduler/berth/scheduler"
+)
+
+const (
+	// A plan changes at most planLimit allocations. A larger job then goes to
+	// the back of the queue, so that it holds up no other.
+	planLimit = 1000
+	// A batch is closed once it changes batchLimit allocations or has taken batchTurns jobs.
+	batchLimit = 1000
+	batchTurns = 128
+)
+
+// Planner decides what the leader commits next. It has no goroutines, clock or
+// I/O, so a test can drive it step by step.
+type Planner struct {
+	log      hclog.Logger
+	random   *rand.ChaCha8
+	term     uint64
+	sequence uint64
+
+	snapshot *state.Snapshot
+	// cluster is snapshot plus the placements in flight.
+	cluster *scheduler.Cluster
+	stale   state.Set[string] // nodes on which a rejected plan had reserved
+	flights []*flight
+	agenda  *agenda
+}
+
+// flight is a batch whose outcome is not known yet.
+type flight struct {
+	sequence uint64
+	jobs     []*ticket
+	plans    []*scheduler.Plan
+}
+
+// New returns the planner of a new leader, which knows only the state.
+func New(snapshot *state.Snapshot, term uint64, seed [32]byte, log hclog.Logger) *Planner {
+	p := &Planner{
+		log: log, random: rand.NewChaCha8(seed), term: term, sequence: snapshot.PlanSequence(),
+		snapshot: snapshot, cluster: scheduler.NewCluster(), agenda: newAgenda(),
+	}
+	for node := range snapshot.Nodes("") {
+		p.cluster.SetNode(node, slices.Collect(snapshot.Holders(node.ID)))
+	}
+	var open []*structs.Evaluation
+	for eval := range snapshot.Evals("") {
+		if eval.Open() {
+			open = append(open, eval)
+		}
+	}
+	slices.SortStableFunc(open, byAge)
+	for _, eval := range open {
+		p.request(state.EvalJob(eval))
+	}
+	for record := range snapshot.Jobs(state.AllNamespaces, "") {
+		if runsEverywhere(record.Job()) && record.Status() != structs.JobStatusDead {
+			p.request(record.Key())
+		}
+	}
+	return p
+}
+
+func runsEverywhere(job *structs.Job) bool {
+	return job != nil && !job.Stop && (job.Type == structs.JobTypeSystem || job.Type == structs.JobTypeSysBatch)
+}
+
+func (p *Planner) request(key state.JobKey) {
+	priority := 0
+	for eval := range p.snapshot.OpenEvals(key) {
+		priority = max(priority, eval.Priority)
+	}
+	p.agenda.request(key, priority)
+}
+
+// Observe brings the view up to date, and wakes the jobs that the changes may help.
+func (p *Planner) Observe(snapshot *state.Snapshot, changes state.Changes) error {
+	if changes.Reset {
+		return errors.New("the state was replaced")
+	}
+	p.snapshot = snapshot
+	for id := range changes.Nodes {
+		p.stale.Add(id)
+	}
+	for id := range changes.Freed {
+		p.stale.Add(id)
+	}
+	if len(p.stale) > 0 {
+		nodeIDs := slices.Sorted(maps.Keys(p.stale)) // in a fixed order, so that a seed replays
+		p.reload(nodeIDs)
+		p.agenda.wake(p.cluster, nodeIDs, len(changes.Nodes) > 0)
+		p.stale = nil
+	}
+	p.agenda.wakeBlocked(changes.Vacated)
+	for _, key := range changes.Evaluated {
+		p.request(key)
+	}
+	return nil
+}
+
+func (p *Planner) reload(nodeIDs []string) {
+	inFlight := map[string][]*structs.Allocation{}
+	for _, flight := range p.flights {
+		if flight.sequence <= p.snapshot.PlanSequence() {
+			continue
+		}
+		for _, plan := range flight.plans {
+			for _, alloc := range plan.Place {
+				if _, stale := p.stale[alloc.NodeID]; stale {
+					inFlight[alloc.NodeID] = append(inFlight[alloc.NodeID], alloc)
+				}
+			}
+		}
+	}
+	for _, id := range nodeIDs {
+		if node := p.snapshot.Node(id); node != nil {
+			p.cluster.SetNode(node, slices.AppendSeq(inFlight[id], p.snapshot.Holders(id)))
+		} else {
+			p.cluster.RemoveNode(id)
+		}
+	}
+}
+
+// Busy reports whether a job is waiting for its turn.
+func (p *Planner) Busy() bool { return p.agenda.busy() }
+
+// NextAlarm returns when a job next needs a turn for a delayed evaluation.
+func (p *Planner) NextAlarm() (time.Time, bool) { return p.agenda.nextAlarm() }
+
+// NextBatch plans for the next jobs in line, and returns what there is to
+// commit, or nil. Each batch must be answered with Landed, in order.
+func (p *Planner) NextBatch(now time.Time) *state.CommitPlans {
+	p.agenda.ring(now)
+	var plans []state.Plan
+	flight, size := &flight{sequence: p.sequence + 1}, 0
+	for turns := 0; turns < batchTurns && size < batchLimit; turns++ {
+		job := p.agenda.next(p.cluster)
+		if job == nil {
+			break
+		}
+		plan, entry := p.takeTurn(job, now)
+		if entry == nil {
+			p.agenda.finish(job, false)
+			continue
+		}
+		p.cluster.Reserve(plan)
+		size += plan.Size()
+		plans, flight.jobs, flight.plans = append(plans, *entry), append(flight.jobs, job), append(flight.plans, plan)
+	}
+	if plans == nil {
+		return nil
+	}
+	p.sequence, p.flights = flight.sequence, append(p.flights, flight)
+	return &state.CommitPlans{Term: p.term, Sequence: p.sequence, SnapshotIndex: p.snapshot.Index(), Time: now.UnixNano(), Plans: plans}
+}
+
+// takeTurn schedules one job. The entry is nil if there is nothing to record.
+func (p *Planner) takeTurn(ticket *ticket, now time.Time) (*scheduler.Plan, *state.Plan) {
+	turn := turn{key: ticket.key, record: p.snapshot.Job(ticket.key), now: now, newID: p.newID}
+	turn.plan = p.schedule(ticket.key, turn.job(), now, planLimit)
+	entry := turn.entry(slices.SortedStableFunc(p.snapshot.OpenEvals(ticket.key), byAge), p.snapshot.Index())
+	p.agenda.note(ticket, turn.plan.Need(), turn.followsNodes(), turn.alarm)
+	return turn.plan, entry
+}
+
+func (p *Planner) schedule(key state.JobKey, job *structs.Job, now time.Time, limit int) *scheduler.Plan {
+	request := scheduler.Request{Job: job, Allocs: slices.Collect(p.snapshot.JobAllocs(key)), Now: now, Limit: limit}
+	_, _ = p.random.Read(request.Seed[:]) // cannot fail
+	return scheduler.Schedule(p.cluster, request)
+}
+
+func (p *Planner) newID() string {
+	var raw [16]byte
+	_, _ = p.random.Read(raw[:]) // cannot fail
+	return uuid.Format(raw)
+}
+
+// Landed takes the result of the oldest batch in flight. Observe must follow it
+// before the next batch is planned.
+//
+// Plans that were built on a rejected one stand: the state machine checked
+// them against the real ledger, and reloading the nodes wakes whatever waited
+// for room that the rejected plan seemed to take.
+func (p *Planner) Landed(result *state.Result) {
+	flight := p.flights[0]
+	p.flights = slices.Delete(p.flights, 0, 1)
+	for i, job := range flight.jobs {
+		cause, rejected := result.Rejected[i]
+		if rejected {
+			p.log.Debug("planning again", "namespace", job.key.Namespace, "job", job.key.ID, "cause", cause)
+			for _, alloc := range flight.plans[i].Place {
+				p.stale.Add(alloc.NodeID)
+			}
+		}
+		p.agenda.finish(job, rejected || flight.plans[i].More)
+	}
+}
+
+// Trial is a plan that is not committed.
+type Trial struct {
+	Index   uint64
+	Current *structs.Job // nil if the job is not stored
+	Job     *structs.Job // nil if it is neither stored nor proposed
+	Groups  map[string]*scheduler.Outcome
+}
+
+// Try schedules a proposed version of a job or, if that is nil, the stored one.
+// It declines while the job has a plan in flight, which it would count twice.
+func (p *Planner) Try(key state.JobKey, proposed *structs.Job, now time.Time) (*Trial, bool) {
+	if p.agenda.inFlight(key) {
+		return nil, false
+	}
+	trial := &Trial{Index: p.snapshot.Index()}
+	if record := p.snapshot.Job(key); record != nil {
+		trial.Current, trial.Job = record.Job(), record.Job()
+	}
+	if proposed != nil {
+		trial.Job = state.NextVersion(proposed, trial.Current, trial.Index+1)
+	}
+	trial.Groups = p.schedule(key, trial.Job, now, 0).Groups
+	return trial, true
+}

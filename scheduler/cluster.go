@@ -1,0 +1,39 @@
+package scheduler
+
+import (
+	"slices"
+
+	"github.com/berth-scheduler/berth/internal/ledger"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+	"github.com/berth-scheduler/berth/scheduler/internal/place"
+)
+
+// Cluster is the scheduler's view of the nodes and of what is claimed on them.
+// It is not safe for concurrent use, not even by Schedule alone.
+type Cluster struct{ view *place.Cluster }
+
+// NewCluster returns a view without nodes.
+func NewCluster() *Cluster { return &Cluster{place.NewCluster()} }
+
+// SetNode adds or replaces a node. holders are its allocations that are not
+// released. The node must not be modified afterwards: pass a new one instead.
+func (c *Cluster) SetNode(node *structs.Node, holders []*structs.Allocation) {
+	c.view.SetNode(node, ledger.Count(holders))
+}
+
+// RemoveNode drops a node, if it is there.
+func (c *Cluster) RemoveNode(id string) { c.view.RemoveNode(id) }
+
+// Reserve counts a plan's placements as made, so that later plans avoid them.
+// What the plan stops stays claimed until SetNode says otherwise.
+func (c *Cluster) Reserve(plan *Plan) {
+	for _, alloc := range plan.Place {
+		c.view.Reserve(alloc.NodeID, ledger.Charge(alloc, plan.predecessors[alloc]))
+	}
+}
+
+// MayMeet reports whether a node might now take one of the waiting replicas.
+// It is far cheaper than Schedule, and errs only towards yes.
+func (c *Cluster) MayMeet(need *Need, nodeID string) bool {
+	return slices.ContainsFunc(need.asks, func(ask *place.Ask) bool { return c.view.MayTake(ask, nodeID) })
+}

@@ -1,0 +1,204 @@
+// Package match evaluates constraints and affinities against a node.
+package match
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/hashicorp/go-version"
+
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// Value resolves a reference such as ${attr.kernel.name}. Other text stands for itself.
+func Value(node *structs.Node, target string) (value string, found bool) {
+	name, isReference := strings.CutPrefix(target, "${")
+	if !isReference {
+		return target, true
+	}
+	switch name = strings.TrimSuffix(name, "}"); name {
+	case "node.unique.id":
+		return node.ID, true
+	case "node.unique.name":
+		return node.Name, true
+	case "node.datacenter":
+		return node.Datacenter, true
+	case "node.class":
+		return node.NodeClass, true
+	case "node.pool":
+		return node.NodePool, true
+	case "node.zone":
+		return node.Zone, node.Zone != ""
+	}
+	if key, ok := strings.CutPrefix(name, "attr."); ok {
+		value, found = node.Attributes[key]
+	} else if key, ok := strings.CutPrefix(name, "meta."); ok {
+		value, found = node.Meta[key]
+	}
+	return value, found
+}
+
+// UniqueKey reports whether an attribute or meta key may differ between nodes of one class.
+func UniqueKey(key string) bool { return strings.HasPrefix(key, "unique.") }
+
+// Unique reports whether a target may differ between nodes of one class.
+func Unique(target string) bool {
+	_, key, _ := strings.Cut(target, ".")
+	return strings.HasPrefix(target, "${") && UniqueKey(key)
+}
+
+// Test is a compiled comparison.
+type Test struct {
+	left, operator, right string
+	literal               func(string) bool // set unless right is a reference
+}
+
+// Compile prepares a comparison. One that is malformed holds for no node.
+func Compile(left, operator, right string) *Test {
+	test := &Test{left: left, operator: operator, right: right}
+	if !strings.HasPrefix(right, "${") {
+		test.literal = against(operator, right)
+	}
+	return test
+}
+
+// Unique reports whether the result may differ between nodes of one class.
+func (t *Test) Unique() bool { return Unique(t.left) || Unique(t.right) }
+
+func (t *Test) String() string { return strings.TrimSpace(t.left + " " + t.operator + " " + t.right) }
+
+// Holds evaluates the comparison.
+func (t *Test) Holds(node *structs.Node) bool {
+	left, hasLeft := Value(node, t.left)
+	right, hasRight := Value(node, t.right)
+	switch t.operator {
+	case structs.ConstraintAttributeIsSet:
+		return hasLeft
+	case structs.ConstraintAttributeIsNotSet:
+		return !hasLeft
+	case "!=", "not":
+		return hasLeft != hasRight || left != right
+	}
+	switch {
+	case !hasLeft || !hasRight:
+		return false
+	case t.literal != nil:
+		return t.literal(left)
+	}
+	return against(t.operator, right)(left)
+}
+
+func against(operator, right string) func(left string) bool {
+	switch operator {
+	case "=", "==", "is":
+		return func(left string) bool { return left == right }
+	case "<", "<=", ">", ">=":
+		return func(left string) bool { return ordered(operator, compare(left, right)) }
+	case structs.ConstraintRegex:
+		if pattern, err := regexp.Compile(right); err == nil {
+			return pattern.MatchString
+		}
+	case structs.ConstraintVersion:
+		if wanted, err := version.NewConstraint(right); err == nil {
+			return func(left string) bool {
+				has, err := version.NewVersion(left)
+				return err == nil && wanted.Check(has)
+			}
+		}
+	case structs.ConstraintSemver:
+		return func(left string) bool { return withinSemver(left, right) }
+	case structs.ConstraintSetContains, structs.ConstraintSetContainsAll:
+		return func(left string) bool { return shared(left, right) == len(items(right)) }
+	case structs.ConstraintSetContainsAny:
+		return func(left string) bool { return shared(left, right) > 0 }
+	}
+	return func(string) bool { return false }
+}
+
+// compare orders numbers as numbers, and all else as text.
+func compare(left, right string) int {
+	if a, err := strconv.ParseInt(left, 10, 64); err == nil {
+		if b, err := strconv.ParseInt(right, 10, 64); err == nil {
+			return cmp.Compare(a, b)
+		}
+	}
+	if a, err := strconv.ParseFloat(left, 64); err == nil {
+		if b, err := strconv.ParseFloat(right, 64); err == nil {
+			return cmp.Compare(a, b)
+		}
+	}
+	return strings.Compare(left, right)
+}
+
+func ordered(operator string, order int) bool {
+	switch operator {
+	case "<":
+		return order < 0
+	case "<=":
+		return order <= 0
+	case ">":
+		return order > 0
+	case ">=":
+		return order >= 0
+	case "!=":
+		return order != 0
+	case "=", "":
+		return order == 0
+	}
+	return false
+}
+
+// withinSemver differs from the version operator in that a pre-release is
+// ordered like any other version, instead of being left out.
+func withinSemver(text, bounds string) bool {
+	has, err := version.NewSemver(text)
+	if err != nil {
+		return false
+	}
+	for _, bound := range items(bounds) {
+		number := strings.TrimLeft(bound, "<>=!")
+		limit, err := version.NewSemver(strings.TrimSpace(number))
+		if err != nil || !ordered(strings.TrimSuffix(bound, number), has.Compare(limit)) {
+			return false
+		}
+	}
+	return true
+}
+
+func items(list string) []string {
+	split := strings.Split(list, ",")
+	for i := range split {
+		split[i] = strings.TrimSpace(split[i])
+	}
+	return split
+}
+
+// shared counts the items of wanted that list has.
+func shared(list, wanted string) (count int) {
+	has := items(list)
+	for _, item := range items(wanted) {
+		if slices.Contains(has, item) {
+			count++
+		}
+	}
+	return count
+}
+
+// Glob reports whether name matches pattern, in which * stands for any text.
+func Glob(pattern, name string) bool {
+	prefix, rest, wild := strings.Cut(pattern, "*")
+	name, ok := strings.CutPrefix(name, prefix)
+	if !ok || !wild {
+		return ok && name == ""
+	}
+	parts := strings.Split(rest, "*")
+	for _, part := range parts[:len(parts)-1] {
+		if _, name, ok = strings.Cut(name, part); !ok {
+			return false
+		}
+	}
+	return strings.HasSuffix(name, parts[len(parts)-1])
+}

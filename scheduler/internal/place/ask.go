@@ -1,0 +1,94 @@
+package place
+
+import (
+	"slices"
+
+	"github.com/berth-scheduler/berth/internal/ledger"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// Ask is what each replica of a group needs from a node.
+type Ask struct {
+	filter      *filter
+	resources   *structs.AllocatedResources
+	amounts     ledger.Amounts
+	cpu, memory int64
+	ports       []portAsk // static ones first
+	// inherits is set if a replica that found no room has a predecessor.
+	inherits bool
+}
+
+func (c *Cluster) askOf(job *structs.Job, group *structs.TaskGroup) *Ask {
+	ask := &Ask{resources: &structs.AllocatedResources{DiskMB: int64(group.EphemeralDisk.SizeMB)}}
+	needs := requirements{pool: job.NodePool, datacenters: job.Datacenters, constraints: slices.Concat(job.Constraints, group.Constraints)}
+	for _, network := range group.Networks {
+		ask.addPorts(network, "")
+		if network.Mode == structs.NetworkModeHost {
+			continue
+		}
+		needs.modes = append(needs.modes, network.Mode)
+		if network.Mode != structs.NetworkModeNone {
+			ask.resources.Addressed = append(ask.resources.Addressed, network.Mode)
+		}
+	}
+	for _, task := range group.Tasks {
+		ask.resources.Tasks = append(ask.resources.Tasks, structs.AllocatedTask{
+			Name: task.Name, CPU: int64(task.Resources.CPU), MemoryMB: int64(task.Resources.MemoryMB),
+		})
+		for _, network := range task.Resources.Networks {
+			ask.addPorts(network, task.Name)
+		}
+		needs.constraints = append(needs.constraints, task.Constraints...)
+		needs.drivers = appendNew(needs.drivers, task.Driver)
+	}
+	for _, port := range ask.ports {
+		needs.hostNetworks = appendNew(needs.hostNetworks, port.HostNetwork)
+	}
+	needs.constraints = slices.DeleteFunc(needs.constraints, func(c *structs.Constraint) bool {
+		return c.Operand == structs.ConstraintDistinctHosts || c.Operand == structs.ConstraintDistinctProperty
+	})
+	ask.filter, ask.amounts = c.filterFor(&needs), ledger.AmountsOf(ask.resources)
+	ask.cpu, ask.memory = ask.amounts.Of(cpuRow), ask.amounts.Of(memoryRow)
+	return ask
+}
+
+func (a *Ask) addPorts(network *structs.NetworkResource, task string) {
+	for _, port := range network.ReservedPorts {
+		firstDynamic := slices.IndexFunc(a.ports, func(p portAsk) bool { return p.dynamic })
+		if firstDynamic < 0 {
+			firstDynamic = len(a.ports)
+		}
+		a.ports = slices.Insert(a.ports, firstDynamic, portAsk{port, task, false})
+	}
+	for _, port := range network.DynamicPorts {
+		a.ports = append(a.ports, portAsk{port, task, true})
+	}
+}
+
+func appendNew(list []string, item string) []string {
+	if slices.Contains(list, item) {
+		return list
+	}
+	return append(list, item)
+}
+
+// fit chooses a replica's ports on a node, appending them to ports, or says what
+// the node lacks. The replica may use what inherited covers.
+func (a *Ask) fit(entry *entry, account *ledger.Account, inherited ledger.Claim, seed uint64, ports []structs.AllocatedPort) ([]structs.AllocatedPort, cause) {
+	amounts := a.amounts
+	if inherited.Amounts != nil {
+		amounts = ledger.Claim{Amounts: amounts}.Beyond(inherited).Amounts
+	}
+	if row, short := account.Short(entry.node, amounts); short {
+		return ports, a.shortageOf(row)
+	}
+	return a.choosePorts(entry, account, inherited.Units, seed, ports)
+}
+
+func (a *Ask) shortageOf(row ledger.Row) cause {
+	reasons := [...]structs.Reason{
+		ledger.Addresses: structs.ReasonPoolExhausted, ledger.CPU: structs.ReasonCPUExhausted,
+		ledger.Memory: structs.ReasonMemoryExhausted, ledger.Disk: structs.ReasonDiskExhausted,
+	}
+	return cause{reason: reasons[row.Kind], subject: row.Network, number: a.amounts.Of(row)}
+}

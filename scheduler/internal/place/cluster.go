@@ -1,0 +1,174 @@
+// Package place decides where replicas go.
+//
+// Placing a group costs one pass over a dense array of nodes, then a heap
+// operation for each replica. Constraints are evaluated once for each class of
+// like nodes, and remembered between jobs.
+package place
+
+import (
+	"crypto/sha256"
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/berth-scheduler/berth/internal/ledger"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+	"github.com/berth-scheduler/berth/scheduler/internal/match"
+)
+
+// Cluster is the view of the nodes, with running totals.
+type Cluster struct {
+	// room and nodes are parallel. The pass over all nodes reads only room.
+	room  []room
+	nodes []entry
+	slots map[string]int
+
+	classes map[[sha256.Size]byte]int32
+	// epoch changes when classes are renumbered, which voids what filters remember.
+	epoch   int
+	filters map[string]*filter
+}
+
+// room is what ranking needs to know of a node.
+type room struct {
+	freeCPU, freeMemory int64
+	perCPU, perMemory   float64 // one unit's share of the node
+	class               int32
+	open                bool
+	work                *work // set only during a Session
+}
+
+type entry struct {
+	node    *structs.Node
+	account ledger.Account
+	hosts   map[string]*hostNetwork
+}
+
+var cpuRow, memoryRow = ledger.Row{Kind: ledger.CPU}, ledger.Row{Kind: ledger.Memory}
+
+// NewCluster returns a view without nodes.
+func NewCluster() *Cluster {
+	return &Cluster{slots: map[string]int{}, classes: map[[sha256.Size]byte]int32{}, filters: map[string]*filter{}}
+}
+
+// SetNode adds or replaces a node with what is claimed on it.
+func (c *Cluster) SetNode(node *structs.Node, account ledger.Account) {
+	slot, known := c.slots[node.ID]
+	if !known {
+		slot, c.slots[node.ID] = len(c.nodes), len(c.nodes)
+		c.room, c.nodes = append(c.room, room{}), append(c.nodes, entry{})
+	}
+	if entry := &c.nodes[slot]; entry.node != node {
+		entry.node, entry.hosts = node, hostNetworksOf(node)
+		c.room[slot] = room{
+			perCPU: 1 / float64(max(1, ledger.Limit(node, cpuRow))), perMemory: 1 / float64(max(1, ledger.Limit(node, memoryRow))),
+			class: c.classify(entry), open: node.Schedulable(),
+		}
+		c.dropDeadClasses()
+	}
+	c.nodes[slot].account = account
+	c.room[slot].measure(node, &account)
+}
+
+func (r *room) measure(node *structs.Node, account *ledger.Account) {
+	r.freeCPU = ledger.Limit(node, cpuRow) - account.Used(cpuRow)
+	r.freeMemory = ledger.Limit(node, memoryRow) - account.Used(memoryRow)
+}
+
+// RemoveNode drops a node, if it is there.
+func (c *Cluster) RemoveNode(id string) {
+	slot, known := c.slots[id]
+	if !known {
+		return
+	}
+	last := len(c.nodes) - 1
+	c.room[slot], c.nodes[slot] = c.room[last], c.nodes[last]
+	c.slots[c.nodes[slot].node.ID] = slot
+	c.room, c.nodes = c.room[:last], slices.Delete(c.nodes, last, last+1)
+	delete(c.slots, id)
+}
+
+// Node returns a node, or nil.
+func (c *Cluster) Node(id string) *structs.Node {
+	if slot, known := c.slots[id]; known {
+		return c.nodes[slot].node
+	}
+	return nil
+}
+
+// Reserve books a claim on a node.
+func (c *Cluster) Reserve(nodeID string, claim ledger.Claim) {
+	if slot, known := c.slots[nodeID]; known {
+		entry := &c.nodes[slot]
+		entry.account.Add(claim)
+		c.room[slot].measure(entry.node, &entry.account)
+	}
+}
+
+// MayTake reports whether a node might take a replica. It errs towards yes.
+func (c *Cluster) MayTake(ask *Ask, nodeID string) bool {
+	slot, known := c.slots[nodeID]
+	if !known || !c.room[slot].open || ask.filter.failure(c, slot) != nil {
+		return false
+	}
+	if ask.inherits { // a successor needs less than a whole replica's room
+		return true
+	}
+	_, lacking := ask.fit(&c.nodes[slot], &c.nodes[slot].account, ledger.Claim{}, 0, nil)
+	return lacking.reason == ""
+}
+
+// classify gives the same number to nodes that no class-wide check can tell apart.
+func (c *Cluster) classify(entry *entry) int32 {
+	node := entry.node
+	var key signature
+	key.add(node.Datacenter, node.NodePool, node.NodeClass, node.Zone)
+	for _, facts := range []map[string]string{node.Attributes, node.Meta} {
+		for _, name := range slices.Sorted(maps.Keys(facts)) {
+			if !match.UniqueKey(name) {
+				key.add(name, facts[name])
+			}
+		}
+		key.end()
+	}
+	for _, name := range slices.Sorted(maps.Keys(node.Drivers)) {
+		key.add(name, strconv.FormatBool(driverReady(node, name)))
+	}
+	key.end()
+	for _, network := range node.NodeResources.Networks {
+		key.add(network.Mode, strconv.FormatBool(network.Problem == ""))
+	}
+	key.end()
+	key.add(slices.Sorted(maps.Keys(entry.hosts))...)
+
+	sum := sha256.Sum256(key)
+	class, known := c.classes[sum]
+	if !known {
+		class = int32(len(c.classes))
+		c.classes[sum] = class
+	}
+	return class
+}
+
+// dropDeadClasses renumbers the classes once most of them have no node.
+func (c *Cluster) dropDeadClasses() {
+	if len(c.classes) <= 2*len(c.nodes)+64 {
+		return
+	}
+	clear(c.classes)
+	c.epoch++
+	for slot := range c.nodes {
+		c.room[slot].class = c.classify(&c.nodes[slot])
+	}
+}
+
+// signature is an unambiguous encoding of lists of strings.
+type signature []byte
+
+func (s *signature) add(words ...string) {
+	for _, word := range words {
+		*s = append(append(strconv.AppendInt(*s, int64(len(word)), 10), ':'), word...)
+	}
+}
+
+func (s *signature) end() { *s = append(*s, ';') }

@@ -1,0 +1,164 @@
+package place
+
+import (
+	"slices"
+	"strings"
+
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+	"github.com/berth-scheduler/berth/scheduler/internal/match"
+)
+
+// maxFilters bounds the cache. Each filter remembers a byte for each class.
+const maxFilters = 1024
+
+// requirements are the demands of a group that do not depend on what a node holds.
+type requirements struct {
+	pool         string
+	datacenters  []string
+	constraints  []*structs.Constraint
+	drivers      []string
+	modes        []string
+	hostNetworks []string
+}
+
+func (r *requirements) signature() string {
+	var key signature
+	for _, list := range [][]string{{r.pool}, r.datacenters, r.drivers, r.modes, r.hostNetworks} {
+		key.add(list...)
+		key.end()
+	}
+	for _, constraint := range r.constraints {
+		key.add(constraint.LTarget, constraint.Operand, constraint.RTarget)
+	}
+	return string(key)
+}
+
+// check is one demand.
+type check struct {
+	cause  cause
+	passes func(*entry) bool
+	unique bool // it may differ within a class
+	// chosen is set for the job's own choice of nodes, as opposed to a node's
+	// readiness. Only a change in the former moves a running allocation.
+	chosen bool
+}
+
+// filter checks nodes against requirements.
+type filter struct {
+	checks    []check
+	hasUnique bool
+	epoch     int
+	verdicts  []verdict // by class, of the checks that are not unique
+}
+
+type verdict uint8
+
+const (
+	unknown verdict = iota
+	passed
+	failed
+)
+
+func (c *Cluster) filterFor(r *requirements) *filter {
+	key := r.signature()
+	if known := c.filters[key]; known != nil {
+		return known
+	}
+	if len(c.filters) >= maxFilters {
+		clear(c.filters)
+	}
+	made := &filter{checks: slices.Concat(choiceChecks(r), readinessChecks(r))}
+	made.hasUnique = slices.ContainsFunc(made.checks, func(c check) bool { return c.unique })
+	c.filters[key] = made
+	return made
+}
+
+func choiceChecks(r *requirements) []check {
+	pool, datacenters := r.pool, r.datacenters
+	checks := []check{{
+		cause: cause{reason: structs.ReasonNodePoolMismatch, subject: pool}, chosen: true,
+		passes: func(e *entry) bool { return pool == structs.NodePoolAll || pool == e.node.NodePool },
+	}, {
+		cause: cause{reason: structs.ReasonDatacenterMismatch, subject: strings.Join(datacenters, ", ")}, chosen: true,
+		passes: func(e *entry) bool {
+			return slices.ContainsFunc(datacenters, func(pattern string) bool { return match.Glob(pattern, e.node.Datacenter) })
+		},
+	}}
+	for _, constraint := range r.constraints {
+		test := match.Compile(constraint.LTarget, constraint.Operand, constraint.RTarget)
+		checks = append(checks, check{
+			cause: cause{reason: structs.ReasonConstraintNotMet, subject: test.String()}, chosen: true,
+			unique: test.Unique(), passes: func(e *entry) bool { return test.Holds(e.node) },
+		})
+	}
+	return checks
+}
+
+func readinessChecks(r *requirements) (checks []check) {
+	for _, driver := range r.drivers {
+		checks = append(checks, check{
+			cause:  cause{reason: structs.ReasonDriverNotReady, subject: driver},
+			passes: func(e *entry) bool { return driverReady(e.node, driver) },
+		})
+	}
+	for _, mode := range r.modes {
+		checks = append(checks, check{
+			cause:  cause{reason: structs.ReasonNetworkNotFound, subject: mode},
+			passes: func(e *entry) bool { return mode == structs.NetworkModeNone || e.node.Network(mode) != nil },
+		}, check{
+			cause: cause{reason: structs.ReasonNetworkNotReady, subject: mode},
+			passes: func(e *entry) bool {
+				network := e.node.Network(mode)
+				return network == nil || network.Problem == ""
+			},
+		})
+	}
+	for _, name := range r.hostNetworks {
+		checks = append(checks, check{
+			cause: cause{reason: structs.ReasonHostNetworkNotFound, subject: name}, unique: match.Unique(name),
+			passes: func(e *entry) bool { return e.hostNetwork(name) != nil },
+		})
+	}
+	return checks
+}
+
+func driverReady(node *structs.Node, name string) bool {
+	driver := node.Drivers[name]
+	return driver.Detected && driver.Healthy
+}
+
+// prepare must precede admits, once the cluster has changed.
+func (f *filter) prepare(c *Cluster) {
+	if f.epoch != c.epoch {
+		f.epoch, f.verdicts = c.epoch, nil
+	}
+	f.verdicts = append(f.verdicts, make([]verdict, len(c.classes)-len(f.verdicts))...)
+}
+
+func (f *filter) admits(c *Cluster, slot int) bool {
+	remembered := &f.verdicts[c.room[slot].class]
+	if *remembered == unknown {
+		*remembered = failed
+		if f.passes(&c.nodes[slot], false) {
+			*remembered = passed
+		}
+	}
+	return *remembered == passed && (!f.hasUnique || f.passes(&c.nodes[slot], true))
+}
+
+func (f *filter) passes(entry *entry, unique bool) bool {
+	for i := range f.checks {
+		if check := &f.checks[i]; check.unique == unique && !check.passes(entry) {
+			return false
+		}
+	}
+	return true
+}
+
+// failure returns the first check that a node fails, or nil.
+func (f *filter) failure(c *Cluster, slot int) *check {
+	if f.prepare(c); f.admits(c, slot) {
+		return nil
+	}
+	return &f.checks[slices.IndexFunc(f.checks, func(check check) bool { return !check.passes(&c.nodes[slot]) })]
+}

@@ -1,0 +1,239 @@
+package place
+
+import (
+	"iter"
+	"slices"
+
+	"github.com/berth-scheduler/berth/internal/ledger"
+	"github.com/berth-scheduler/berth/internal/uuid"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+	"github.com/berth-scheduler/berth/scheduler/internal/reconcile"
+)
+
+// Target is a group, ready to be checked against nodes.
+type Target struct {
+	Ask     *Ask
+	cluster *Cluster
+	spec    *structs.TaskGroup
+}
+
+// Target compiles a group.
+func (c *Cluster) Target(job *structs.Job, group *structs.TaskGroup) *Target {
+	return &Target{c.askOf(job, group), c, group}
+}
+
+// Node returns a node, or nil.
+func (t *Target) Node(id string) *structs.Node { return t.cluster.Node(id) }
+
+// Suits reports whether the job still chooses a node, whatever state that is in.
+func (t *Target) Suits(nodeID string) bool {
+	slot, known := t.cluster.slots[nodeID]
+	if !known {
+		return false
+	}
+	// The job's choices are checked first, so a later failure means that they all hold.
+	failure := t.Ask.filter.failure(t.cluster, slot)
+	return failure == nil || !failure.chosen
+}
+
+// Candidates yields the nodes that would take a replica if they had room.
+func (t *Target) Candidates() iter.Seq[*structs.Node] {
+	return func(yield func(*structs.Node) bool) {
+		t.Ask.filter.prepare(t.cluster)
+		for slot := range t.cluster.room {
+			if t.cluster.room[slot].open && t.Ask.filter.admits(t.cluster, slot) && !yield(t.cluster.nodes[slot].node) {
+				return
+			}
+		}
+	}
+}
+
+// Group places the replicas of one group. A session has one at a time.
+type Group struct {
+	*Target
+	session *Session
+	rules   rules
+	ranking *ranking // made when first needed
+	left    int      // at most this many more replicas will be placed
+	scratch []structs.AllocatedPort
+	refused []int // the nodes that turned down a replica bound to them
+}
+
+// Group prepares to place at most limit of the replicas.
+func (s *Session) Group(target *Target, replicas []reconcile.Replica, limit int) *Group {
+	g := &Group{Target: target, session: s, rules: rulesOf(s.job, target.spec), left: min(limit, len(replicas))}
+	target.Ask.filter.prepare(s.cluster)
+	for _, slot := range s.touched {
+		work := s.workOn(slot)
+		work.ofJob, work.ofGroup, work.avoid = 0, 0, false
+	}
+	for _, alloc := range s.live {
+		if !s.gone[alloc] {
+			g.count(alloc, +1)
+			g.countSpread(alloc, +1)
+		}
+	}
+	for _, replica := range replicas {
+		if replica.Outdated() {
+			// The spread is made anew, as if the old version were gone already.
+			g.countSpread(replica.Previous, -1)
+		} else if replica.Previous != nil && replica.Previous.ClientStatus == structs.AllocClientFailed {
+			for _, failure := range replica.Reschedules {
+				if slot, known := s.cluster.slots[failure.PrevNodeID]; known {
+					s.workOn(slot).avoid = true
+				}
+			}
+		}
+	}
+	return g
+}
+
+// count adds an allocation to, or takes it from, what distinct_hosts and distinct_property see.
+func (g *Group) count(alloc *structs.Allocation, delta int) {
+	slot, known := g.cluster.slots[alloc.NodeID]
+	if !known {
+		return
+	}
+	work, own := g.session.workOn(slot), alloc.TaskGroup == g.spec.Name
+	if work.ofJob += delta; own {
+		work.ofGroup += delta
+	}
+	for _, limit := range g.rules.limits {
+		if own || limit.wholeJob {
+			limit.tallyOf(g.cluster.nodes[slot].node).used += delta
+		}
+	}
+}
+
+func (g *Group) countSpread(alloc *structs.Allocation, delta int) {
+	if len(g.rules.spreads) == 0 || alloc.TaskGroup != g.spec.Name {
+		return
+	}
+	if node := g.cluster.Node(alloc.NodeID); node != nil {
+		for _, spread := range g.rules.spreads {
+			spread.tallyOf(node).used += delta
+		}
+	}
+}
+
+// Place returns a new allocation for a replica, or nil if no node can take it.
+func (g *Group) Place(replica *reconcile.Replica) *structs.Allocation {
+	if replica.Outdated() {
+		g.count(replica.Previous, -1)
+	}
+	alloc := g.find(replica)
+	switch {
+	case alloc != nil && replica.Outdated():
+		g.session.gone[replica.Previous] = true
+	case replica.Outdated():
+		g.count(replica.Previous, +1)
+	}
+	g.Ask.inherits = g.Ask.inherits || alloc == nil && replica.Predecessor != nil
+	return alloc
+}
+
+func (g *Group) find(replica *reconcile.Replica) *structs.Allocation {
+	if replica.NodeID != "" {
+		alloc := g.placeOn(replica.NodeID, replica)
+		if slot, known := g.cluster.slots[replica.NodeID]; alloc == nil && known {
+			g.refused = append(g.refused, slot)
+		}
+		return alloc
+	}
+	// An update stays where it is, which needs no spare room, unless the job
+	// has preferences that deserve a fresh look.
+	stays := replica.Outdated() && !g.rules.hasPreferences()
+	if stays {
+		if alloc := g.placeOn(replica.Predecessor.NodeID, replica); alloc != nil {
+			return alloc
+		}
+	}
+	if alloc := g.placeOnBest(replica); alloc != nil {
+		return alloc
+	}
+	if replica.Predecessor != nil && !stays {
+		if alloc := g.placeOn(replica.Predecessor.NodeID, replica); alloc != nil {
+			return alloc
+		}
+	}
+	if replica.Outdated() && len(g.rules.limits) > 0 {
+		g.ranking = nil // it dropped the value that this replica has just vacated
+		return g.placeOnBest(replica)
+	}
+	return nil
+}
+
+func (g *Group) placeOn(nodeID string, replica *reconcile.Replica) *structs.Allocation {
+	slot, known := g.cluster.slots[nodeID]
+	if !known || !g.cluster.room[slot].open || !g.Ask.filter.admits(g.cluster, slot) {
+		return nil
+	}
+	var inherited ledger.Claim
+	if replica.Predecessor != nil && replica.Predecessor.NodeID == nodeID {
+		inherited = ledger.ClaimOf(replica.Predecessor)
+	}
+	if g.obstacle(slot, inherited).reason != "" {
+		return nil
+	}
+	return g.commit(slot, replica)
+}
+
+func (g *Group) placeOnBest(replica *reconcile.Replica) *structs.Allocation {
+	for fresh := false; ; {
+		if g.ranking == nil {
+			g.ranking, fresh = g.rank(), true
+		}
+		if slot, found := g.ranking.best(); found {
+			return g.commit(slot, replica)
+		}
+		if fresh || !g.ranking.partial {
+			return nil
+		}
+		g.ranking = nil // successors took the room on the nodes that it kept
+	}
+}
+
+// obstacle returns what keeps a replica off a node that passes the filter. If
+// nothing does, the ports that it would get are in g.scratch.
+func (g *Group) obstacle(slot int, inherited ledger.Claim) (lacking cause) {
+	entry, work := &g.cluster.nodes[slot], g.cluster.room[slot].work
+	if work != nil && (g.rules.distinctInJob && work.ofJob > 0 || g.rules.distinctInGroup && work.ofGroup > 0) {
+		return cause{reason: structs.ReasonDistinctHosts}
+	}
+	for _, limit := range g.rules.limits {
+		if limit.tallyOf(entry.node).full() {
+			return cause{reason: structs.ReasonDistinctProperty, subject: limit.attribute, number: int64(limit.allowed)}
+		}
+	}
+	var seed uint64
+	if len(g.Ask.ports) > 0 {
+		seed = g.session.random.Uint64()
+	}
+	g.scratch, lacking = g.Ask.fit(entry, g.session.account(slot), inherited, seed, g.scratch[:0])
+	return lacking
+}
+
+// commit places a replica on the node that obstacle has just cleared.
+func (g *Group) commit(slot int, replica *reconcile.Replica) *structs.Allocation {
+	var id [16]byte
+	_, _ = g.session.random.Read(id[:]) // cannot fail
+	job := g.session.job
+	alloc := &structs.Allocation{
+		ID: uuid.Format(id), Namespace: job.Namespace, JobID: job.ID, TaskGroup: g.spec.Name, Index: replica.Index,
+		NodeID: g.cluster.nodes[slot].node.ID, Job: job, JobModifyIndex: job.JobModifyIndex,
+		Resources: g.Ask.resources, Ports: slices.Clone(g.scratch), Reschedules: replica.Reschedules,
+		DesiredStatus: structs.AllocDesiredRun, ClientStatus: structs.AllocClientPending,
+	}
+	if replica.Previous != nil {
+		alloc.PreviousAllocation = replica.Previous.ID
+	}
+	if replica.Predecessor != nil {
+		alloc.WaitsFor = replica.Predecessor.ID
+	}
+	g.session.book(slot, ledger.Charge(alloc, replica.Predecessor))
+	g.session.live = append(g.session.live, alloc)
+	g.count(alloc, +1)
+	g.countSpread(alloc, +1)
+	g.left--
+	return alloc
+}

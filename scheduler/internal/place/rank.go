@@ -1,0 +1,220 @@
+package place
+
+import (
+	"encoding/binary"
+
+	"github.com/berth-scheduler/berth/internal/ledger"
+	"github.com/berth-scheduler/berth/internal/pqueue"
+)
+
+// score ranks a node. What the job prefers decides; packing breaks ties.
+type score struct {
+	preference, packing float64
+	slot                int
+}
+
+func (a score) beats(b score) bool {
+	if a.preference != b.preference {
+		return a.preference > b.preference
+	}
+	if a.packing != b.packing {
+		return a.packing > b.packing
+	}
+	return a.slot < b.slot
+}
+
+func (a score) losesTo(b score) bool { return b.beats(a) }
+
+// bucket has the nodes that agree on every spread and distinct_property
+// attribute. A placement changes the spread's view of all of them alike, so
+// their order within the bucket stands.
+type bucket struct {
+	spreads, limits []*tally
+	nodes           pqueue.Queue[score] // scored without the spreads
+}
+
+// ranked is a bucket with the full score of its best node, as last computed.
+type ranked struct {
+	bucket *bucket
+	score  score
+}
+
+// ranking yields the best node for each replica in turn.
+//
+// Scores are refreshed only at the top of each heap. That is enough because a
+// placement can only lower the score of another bucket.
+type ranking struct {
+	group   *Group
+	buckets pqueue.Queue[ranked]
+	// partial is set if nodes were left out because enough better ones fit.
+	partial bool
+}
+
+// standing is what the nodes of a class have in common.
+type standing struct {
+	bucket   *bucket
+	affinity float64
+}
+
+// rank makes one pass over the nodes. Each replica takes at most one more node,
+// so a bucket keeps only as many as there are replicas left.
+func (g *Group) rank() *ranking {
+	r, cluster, ask := &ranking{group: g}, g.cluster, g.Ask
+	sorter := newSorter(g)
+	for slot := range cluster.room {
+		room := &cluster.room[slot]
+		if !room.open || ask.cpu > max(room.freeCPU, 0) || ask.memory > max(room.freeMemory, 0) || !ask.filter.admits(cluster, slot) {
+			continue
+		}
+		standing := sorter.standingOf(slot)
+		score, kept := g.score(slot, standing.affinity), &standing.bucket.nodes
+		full := kept.Len() >= max(g.left, 1)
+		r.partial = r.partial || full
+		switch {
+		case full && !score.beats(kept.Peek()), g.obstacle(slot, ledger.Claim{}).reason != "":
+		case full:
+			kept.ReplaceFirst(score)
+		default:
+			kept.Push(score)
+		}
+	}
+	var buckets []ranked
+	for _, bucket := range sorter.buckets {
+		if bucket.nodes.Reorder(score.beats); bucket.nodes.Len() > 0 {
+			buckets = append(buckets, ranked{bucket, r.withSpreads(bucket)})
+		}
+	}
+	r.buckets = pqueue.New(func(a, b ranked) bool { return a.score.beats(b.score) }, buckets)
+	return r
+}
+
+// score prefers the node that the replica would leave fullest, so that others
+// stay empty. A node that has a replica already counts for less than half, which
+// keeps one failure from taking many.
+func (g *Group) score(slot int, affinity float64) score {
+	room := &g.cluster.room[slot]
+	spare := float64(room.freeCPU-g.Ask.cpu)*room.perCPU + float64(room.freeMemory-g.Ask.memory)*room.perMemory
+	s := score{preference: affinity, packing: 1 - spare/2, slot: slot}
+	if work := room.work; work != nil {
+		if work.ofGroup > 0 {
+			s.packing = (s.packing - float64(work.ofGroup+1)/float64(max(*g.spec.Count, 1))) / 2
+		}
+		if work.avoid {
+			s.preference -= failedHerePenalty
+		}
+	}
+	return s
+}
+
+func (r *ranking) withSpreads(b *bucket) score {
+	s := b.nodes.Peek()
+	for i, tally := range b.spreads {
+		s.preference += r.group.rules.spreads[i].preference(tally)
+	}
+	return s
+}
+
+// best returns the best node that has no obstacle, leaving its ports in the group's scratch.
+func (r *ranking) best() (slot int, found bool) {
+	for r.buckets.Len() > 0 {
+		first := r.buckets.Peek()
+		if !r.refresh(first.bucket) {
+			r.buckets.Pop()
+			continue
+		}
+		current := r.withSpreads(first.bucket)
+		r.buckets.ReplaceFirst(ranked{first.bucket, current})
+		if r.buckets.Peek().bucket != first.bucket {
+			continue
+		}
+		if r.group.obstacle(current.slot, ledger.Claim{}).reason == "" {
+			return current.slot, true
+		}
+		first.bucket.nodes.Pop()
+	}
+	return 0, false
+}
+
+// refresh rescores a bucket's best node, and reports whether the bucket can take more.
+func (r *ranking) refresh(b *bucket) bool {
+	for _, tally := range b.limits {
+		if tally.full() {
+			return false
+		}
+	}
+	for b.nodes.Len() > 0 {
+		stored := b.nodes.Peek()
+		stored.packing = r.group.score(stored.slot, 0).packing
+		if b.nodes.ReplaceFirst(stored); b.nodes.Peek().slot == stored.slot {
+			return true
+		}
+	}
+	return false
+}
+
+// sorter finds each node's bucket and affinity, once for each class where it can.
+type sorter struct {
+	group   *Group
+	buckets []*bucket
+	byKey   map[string]*bucket
+	byClass []standing
+	only    standing // set if all nodes stand alike
+}
+
+func newSorter(g *Group) *sorter {
+	s := &sorter{group: g, byKey: map[string]*bucket{}}
+	switch {
+	case !g.rules.hasPreferences() && len(g.rules.limits) == 0:
+		s.only.bucket = s.addBucket(&bucket{})
+	case !g.rules.unique:
+		s.byClass = make([]standing, len(g.cluster.classes))
+	}
+	return s
+}
+
+func (s *sorter) addBucket(b *bucket) *bucket {
+	b.nodes = pqueue.New(score.losesTo, nil) // the worst on top, until the pass is over
+	s.buckets = append(s.buckets, b)
+	return b
+}
+
+func (s *sorter) standingOf(slot int) standing {
+	if s.only.bucket != nil {
+		return s.only
+	}
+	return s.lookUp(slot)
+}
+
+func (s *sorter) lookUp(slot int) standing {
+	if s.byClass == nil {
+		return s.examine(slot)
+	}
+	known := &s.byClass[s.group.cluster.room[slot].class]
+	if known.bucket == nil {
+		*known = s.examine(slot)
+	}
+	return *known
+}
+
+func (s *sorter) examine(slot int) standing {
+	node, rules := s.group.cluster.nodes[slot].node, &s.group.rules
+	key := make([]byte, 0, 32)
+	for _, spread := range rules.spreads {
+		key = binary.AppendVarint(key, int64(spread.tallyOf(node).id))
+	}
+	for _, limit := range rules.limits {
+		key = binary.AppendVarint(key, int64(limit.tallyOf(node).id))
+	}
+	found := s.byKey[string(key)]
+	if found == nil {
+		found = s.addBucket(&bucket{})
+		for _, spread := range rules.spreads {
+			found.spreads = append(found.spreads, spread.tallyOf(node))
+		}
+		for _, limit := range rules.limits {
+			found.limits = append(found.limits, limit.tallyOf(node))
+		}
+		s.byKey[string(key)] = found
+	}
+	return standing{found, rules.affinityFor(node)}
+}

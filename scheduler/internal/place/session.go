@@ -1,0 +1,68 @@
+package place
+
+import (
+	"math/rand/v2"
+
+	"github.com/berth-scheduler/berth/internal/ledger"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// Session places the groups of one job. It works in the cluster's own arrays,
+// and Close puts them back as they were.
+type Session struct {
+	cluster *Cluster
+	job     *structs.Job
+	random  *rand.ChaCha8
+	touched []int
+	// live has the job's allocations that are to keep running, this session's included.
+	live []*structs.Allocation
+	gone map[*structs.Allocation]bool // those of live that were replaced
+}
+
+// work is what a session knows of a node beyond the cluster's view.
+type work struct {
+	account *ledger.Account // with the session's placements; nil before the first
+	// The remaining fields concern the group being placed.
+	ofJob, ofGroup int
+	avoid          bool
+}
+
+// Begin starts a session. live has the job's allocations that are not ending.
+func (c *Cluster) Begin(job *structs.Job, live []*structs.Allocation, random *rand.ChaCha8) *Session {
+	return &Session{cluster: c, job: job, random: random, live: live, gone: map[*structs.Allocation]bool{}}
+}
+
+// Close ends the session.
+func (s *Session) Close() {
+	for _, slot := range s.touched {
+		entry, room := &s.cluster.nodes[slot], &s.cluster.room[slot]
+		if room.work.account != nil {
+			room.measure(entry.node, &entry.account)
+		}
+		room.work = nil
+	}
+}
+
+func (s *Session) workOn(slot int) *work {
+	room := &s.cluster.room[slot]
+	if room.work == nil {
+		room.work, s.touched = &work{}, append(s.touched, slot)
+	}
+	return room.work
+}
+
+func (s *Session) account(slot int) *ledger.Account {
+	if work := s.cluster.room[slot].work; work != nil && work.account != nil {
+		return work.account
+	}
+	return &s.cluster.nodes[slot].account
+}
+
+func (s *Session) book(slot int, claim ledger.Claim) {
+	entry, work := &s.cluster.nodes[slot], s.workOn(slot)
+	if work.account == nil {
+		work.account = new(entry.account.Clone())
+	}
+	work.account.Add(claim)
+	s.cluster.room[slot].measure(entry.node, work.account)
+}

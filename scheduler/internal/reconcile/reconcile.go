@@ -1,0 +1,303 @@
+// Package reconcile compares a job with its allocations and decides what must
+// change, without deciding where.
+package reconcile
+
+import (
+	"cmp"
+	"iter"
+	"slices"
+	"time"
+
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// Why allocations are stopped.
+const (
+	notNeeded   = "alloc not needed due to job update"
+	jobStopped  = "alloc not needed as the job is stopped"
+	updated     = "alloc is being updated due to job update"
+	rescheduled = "alloc was rescheduled because it failed"
+	replaced    = "alloc was replaced because it ended"
+	nodeLost    = "alloc is lost since its node is down"
+	unsuited    = "alloc not needed as its node no longer suits the job"
+)
+
+// Nodes is the cluster as one group sees it.
+type Nodes interface {
+	// Node returns a node, or nil.
+	Node(id string) *structs.Node
+	// Suits reports whether the job's pool, datacenters and constraints allow a node.
+	Suits(id string) bool
+	// Candidates yields the nodes that would take a new replica if they had room.
+	Candidates() iter.Seq[*structs.Node]
+}
+
+// Replica is an allocation that should exist.
+type Replica struct {
+	Index  int
+	NodeID string // set if no other node will do
+	// Previous is the allocation that it replaces, if any. If that is not told
+	// to stop yet, it is stopped with Because once the replica is placed.
+	Previous *structs.Allocation
+	Because  string
+	// Predecessor is an allocation that must end first, and whose resources it may inherit.
+	Predecessor *structs.Allocation
+	Reschedules []structs.RescheduleEvent
+}
+
+// Outdated reports whether the replica replaces one that runs, which is then
+// both Previous and Predecessor.
+func (r *Replica) Outdated() bool { return r.Because == updated }
+
+// Stop is an allocation that should not run.
+type Stop struct {
+	Alloc       *structs.Allocation
+	Description string
+	Lost        bool
+}
+
+// Postponement is a failed allocation whose replacement is not due yet.
+type Postponement struct {
+	Alloc *structs.Allocation
+	Until time.Time
+}
+
+// Changes is what one group needs.
+type Changes struct {
+	Stop     []Stop
+	Update   []*structs.Allocation // in place
+	Postpone []Postponement
+	// Place has the replicas to place, replacements first. Unlisted more are
+	// wanted, but are not listed until the others are dealt with.
+	Place    []Replica
+	Unlisted int
+	// Again is set if some of those can be listed as soon as Stop is applied.
+	Again bool
+	// Live has the allocations that run on, outdated ones included.
+	Live    []*structs.Allocation
+	Ignored int
+}
+
+// StopAll is for the allocations of a group that is no longer wanted.
+func StopAll(job *structs.Job, allocs []*structs.Allocation, node func(id string) *structs.Node) *Changes {
+	changes, description := &Changes{}, notNeeded
+	if job == nil || job.Stop {
+		description = jobStopped
+	}
+	for _, alloc := range allocs {
+		if !changes.lose(alloc, node(alloc.NodeID)) {
+			changes.stop(alloc, description)
+		}
+	}
+	return changes
+}
+
+// lose gives up an allocation if its node is down or gone.
+func (c *Changes) lose(alloc *structs.Allocation, node *structs.Node) bool {
+	if alloc.Ended() || node != nil && node.Status != structs.NodeStatusDown {
+		return false
+	}
+	c.Stop = append(c.Stop, Stop{alloc, nodeLost, true})
+	return true
+}
+
+// stop leaves alone what has finished well. A failed allocation is told to stop
+// too, so that it is not rescheduled later.
+func (c *Changes) stop(alloc *structs.Allocation, description string) {
+	if alloc.DesiredStatus == structs.AllocDesiredRun && alloc.ClientStatus != structs.AllocClientComplete {
+		c.Stop = append(c.Stop, Stop{Alloc: alloc, Description: description})
+	}
+}
+
+// Group returns the changes for a group of a job that is not stopped. It lists
+// at least limit of the replicas that need placing, if there are so many.
+func Group(job *structs.Job, group *structs.TaskGroup, allocs []*structs.Allocation, nodes Nodes, now time.Time, limit int) *Changes {
+	r := &reconciler{job: job, group: group, nodes: nodes, now: now, same: map[*structs.Job]bool{job: true}}
+	if job.Type == structs.JobTypeSystem || job.Type == structs.JobTypeSysBatch {
+		r.onEachNode(allocs)
+	} else {
+		r.byCount(allocs, limit)
+	}
+	return &r.Changes
+}
+
+type reconciler struct {
+	Changes
+	job   *structs.Job
+	group *structs.TaskGroup
+	nodes Nodes
+	now   time.Time
+	same  map[*structs.Job]bool // whether a version's tasks are those of job
+}
+
+// seat is the history of one replica index or, in a system job, of one node.
+type seat struct {
+	holder  *structs.Allocation // meant to run, though it may have ended
+	last    *structs.Allocation // the newest that is stopped and not replaced
+	leaving *structs.Allocation // stopped, not released, and without a successor
+}
+
+// admit files an allocation under its seat, and stops it if it has no claim to it.
+func (r *reconciler) admit(s *seat, alloc *structs.Allocation) {
+	switch {
+	case r.lose(alloc, r.nodes.Node(alloc.NodeID)):
+		s.remember(alloc)
+	case alloc.DesiredStatus == structs.AllocDesiredStop:
+		s.remember(alloc)
+		if !alloc.Released && alloc.Successor == "" && alloc.ClientStatus != structs.AllocClientLost {
+			s.leaving = newer(s.leaving, alloc)
+		}
+	case s.holder == nil:
+		s.holder = alloc
+	default:
+		surplus := alloc
+		if newer(s.holder, alloc) == alloc {
+			surplus, s.holder = s.holder, alloc
+		}
+		r.stop(surplus, notNeeded)
+	}
+}
+
+func (s *seat) remember(alloc *structs.Allocation) {
+	if alloc.NextAllocation == "" {
+		s.last = newer(s.last, alloc)
+	}
+}
+
+func newer(a, b *structs.Allocation) *structs.Allocation {
+	if a == nil || cmp.Or(cmp.Compare(b.CreateIndex, a.CreateIndex), cmp.Compare(b.ID, a.ID)) > 0 {
+		return b
+	}
+	return a
+}
+
+func (r *reconciler) byCount(allocs []*structs.Allocation, limit int) {
+	count, used := *r.group.Count, 0
+	for _, alloc := range allocs {
+		used = max(used, min(alloc.Index+1, count))
+	}
+	seats := make([]seat, used)
+	for _, alloc := range allocs {
+		if alloc.Index < count {
+			r.admit(&seats[alloc.Index], alloc)
+		} else if !r.lose(alloc, r.nodes.Node(alloc.NodeID)) {
+			r.stop(alloc, notNeeded)
+		}
+	}
+	for index := range seats {
+		r.fill(&seats[index], Replica{Index: index})
+	}
+	// Those that can inherit, or have run before, get the room first.
+	slices.SortStableFunc(r.Place, func(a, b Replica) int { return a.turn() - b.turn() })
+	listed := min(count-used, limit)
+	for index := used; index < used+listed; index++ {
+		r.Place = append(r.Place, Replica{Index: index})
+	}
+	r.Unlisted += count - used - listed
+}
+
+func (r *Replica) turn() int {
+	switch {
+	case r.Predecessor != nil:
+		return 0
+	case r.Previous != nil:
+		return 1
+	}
+	return 2
+}
+
+func (r *reconciler) onEachNode(allocs []*structs.Allocation) {
+	seats := map[string]*seat{}
+	var order []string
+	for _, alloc := range allocs {
+		if seats[alloc.NodeID] == nil {
+			seats[alloc.NodeID], order = &seat{}, append(order, alloc.NodeID)
+		}
+		r.admit(seats[alloc.NodeID], alloc)
+	}
+	if *r.group.Count > 0 {
+		for node := range r.nodes.Candidates() {
+			r.fill(cmp.Or(seats[node.ID], &seat{}), Replica{NodeID: node.ID})
+			delete(seats, node.ID)
+		}
+	}
+	// The other nodes take nothing new, but what runs there may stay.
+	for _, nodeID := range order {
+		s := seats[nodeID]
+		switch {
+		case s == nil || s.holder == nil || s.holder.Ended():
+		case *r.group.Count == 0:
+			r.stop(s.holder, notNeeded)
+		case !r.nodes.Suits(nodeID):
+			r.stop(s.holder, unsuited)
+		default:
+			r.Live, r.Ignored = append(r.Live, s.holder), r.Ignored+1
+		}
+	}
+}
+
+// fill decides what a seat that should be taken needs.
+func (r *reconciler) fill(s *seat, replica Replica) {
+	switch {
+	case s.holder == nil:
+		replica.Previous, replica.Predecessor = s.last, s.leaving
+		if s.last != nil && s.last.ClientStatus == structs.AllocClientLost {
+			replica.Reschedules = s.last.Reschedules // a lost node does not renew its attempts
+		}
+		r.Place = append(r.Place, replica)
+	case s.holder.Ended():
+		r.afterEnd(s.holder, replica)
+	default:
+		r.keepCurrent(s.holder, replica)
+	}
+}
+
+func (r *reconciler) keepCurrent(alloc *structs.Allocation, replica Replica) {
+	switch {
+	case alloc.JobModifyIndex == r.job.JobModifyIndex:
+		r.Ignored++
+	case r.runsSameTasks(alloc) && r.nodes.Suits(alloc.NodeID):
+		r.Update = append(r.Update, alloc)
+	case alloc.WaitsFor != "":
+		// It has not started. Its own predecessor can take a new successor once it is stopped.
+		r.stop(alloc, updated)
+		r.Unlisted, r.Again = r.Unlisted+1, true
+		return
+	default:
+		replica.Previous, replica.Predecessor, replica.Because = alloc, alloc, updated
+		r.Place = append(r.Place, replica)
+	}
+	r.Live = append(r.Live, alloc)
+}
+
+func (r *reconciler) afterEnd(alloc *structs.Allocation, replica Replica) {
+	replica.Previous, replica.Because = alloc, replaced
+	changed := alloc.JobModifyIndex != r.job.JobModifyIndex
+	var again bool
+	switch r.job.Type {
+	case structs.JobTypeService:
+		again = alloc.ClientStatus != structs.AllocClientFailed || !r.runsSameTasks(alloc)
+	case structs.JobTypeSystem:
+		// There is no reschedule policy. A change to the node may have mended it.
+		again = changed || r.nodes.Node(alloc.NodeID).ModifyIndex > alloc.ModifyIndex
+	default:
+		again = changed
+	}
+	switch {
+	case again:
+		r.Place = append(r.Place, replica)
+	case alloc.ClientStatus == structs.AllocClientFailed && replica.NodeID == "":
+		r.reschedule(alloc, replica)
+	default:
+		r.Ignored++
+	}
+}
+
+func (r *reconciler) runsSameTasks(alloc *structs.Allocation) bool {
+	same, known := r.same[alloc.Job]
+	if !known {
+		same = alloc.Job.CreateIndex == r.job.CreateIndex && sameTasks(alloc.Job, alloc.Group(), r.job, r.group)
+		r.same[alloc.Job] = same
+	}
+	return same
+}

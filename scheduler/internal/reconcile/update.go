@@ -1,0 +1,47 @@
+package reconcile
+
+import (
+	"maps"
+	"reflect"
+
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// sameTasks reports whether a group's running allocations can take on a new
+// version as they are. It names what may differ, so a new field restarts tasks
+// until it is listed here.
+func sameTasks(oldJob *structs.Job, old *structs.TaskGroup, newJob *structs.Job, updated *structs.TaskGroup) bool {
+	return oldJob.Type == newJob.Type && maps.Equal(oldJob.Meta, newJob.Meta) &&
+		reflect.DeepEqual(oldJob.Affinities, newJob.Affinities) && reflect.DeepEqual(oldJob.Spreads, newJob.Spreads) &&
+		!tightens(oldJob.Constraints, newJob.Constraints) && !tightens(old.Constraints, updated.Constraints) &&
+		reflect.DeepEqual(essence(old), essence(updated))
+}
+
+// tightens reports whether a distinct_hosts or distinct_property constraint is
+// new. Other constraints can be checked against each allocation's node alone.
+func tightens(old, updated []*structs.Constraint) bool {
+	had := map[structs.Constraint]bool{}
+	for _, constraint := range old {
+		had[*constraint] = true
+	}
+	for _, c := range updated {
+		if (c.Operand == structs.ConstraintDistinctHosts || c.Operand == structs.ConstraintDistinctProperty) && !had[*c] {
+			return true
+		}
+	}
+	return false
+}
+
+// essence returns a group without the settings that can change under a running task.
+func essence(group *structs.TaskGroup) structs.TaskGroup {
+	g := *group
+	g.Count, g.Scaling, g.Constraints, g.ShutdownDelay = nil, nil, nil, 0
+	g.RestartPolicy, g.ReschedulePolicy, g.Update, g.Migrate, g.Disconnect = nil, nil, nil, nil, nil
+	g.Tasks = make([]*structs.Task, len(group.Tasks))
+	for i, task := range group.Tasks {
+		t := *task
+		t.Constraints, t.RestartPolicy, t.KillTimeout, t.KillSignal, t.ShutdownDelay = nil, nil, nil, "", 0
+		g.Tasks[i] = &t
+	}
+	return g
+}

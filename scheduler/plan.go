@@ -1,0 +1,66 @@
+package scheduler
+
+import (
+	"time"
+
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+	"github.com/berth-scheduler/berth/scheduler/internal/place"
+)
+
+// Plan is what it takes to bring a job's allocations in line with the job.
+type Plan struct {
+	// Place has the new allocations, with each group's together.
+	Place []*structs.Allocation
+	Stop  []Stop
+	// Update has the allocations that take on the job's version as they run.
+	Update []*structs.Allocation
+	// Postpone has every failed allocation whose replacement is not due yet.
+	Postpone []Postponement
+	// Groups sums the plan up by task group.
+	Groups map[string]*Outcome
+	// More is set if the job must be scheduled again once this plan is applied.
+	More bool
+
+	unmet        []*place.Ask
+	predecessors map[*structs.Allocation]*structs.Allocation
+}
+
+// Stop ends an allocation.
+type Stop struct {
+	Alloc       *structs.Allocation
+	Description string
+	Lost        bool // its node is silent
+}
+
+// Postponement says when a failed allocation is to be replaced.
+type Postponement struct {
+	Alloc *structs.Allocation
+	Until time.Time
+}
+
+// Outcome counts what a plan means for one group's replicas.
+type Outcome struct {
+	Ignore            int // left as they are
+	Place             int // wanted anew, whether or not there is room
+	Stop              int // no longer wanted
+	InPlaceUpdate     int
+	DestructiveUpdate int // to be replaced, whether or not there is room
+	// Queued is how many of Place and DestructiveUpdate the plan does not place.
+	Queued int
+	// Failure says why there is no room for them. It is nil if there may be.
+	Failure *structs.AllocMetric
+}
+
+// Size is the number of allocations that the plan changes.
+func (p *Plan) Size() int { return len(p.Place) + len(p.Stop) + len(p.Update) }
+
+// Need is what a job's waiting replicas ask of a node.
+type Need struct{ asks []*place.Ask }
+
+// Need returns what the plan found no room for, or nil.
+func (p *Plan) Need() *Need {
+	if len(p.unmet) == 0 {
+		return nil
+	}
+	return &Need{p.unmet}
+}

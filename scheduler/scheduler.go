@@ -1,0 +1,170 @@
+// Package scheduler decides what a job needs and where it goes. It does no I/O
+// and reads no clock: the same view, request and seed give the same plan.
+package scheduler
+
+import (
+	"maps"
+	"math"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+	"github.com/berth-scheduler/berth/scheduler/internal/place"
+	"github.com/berth-scheduler/berth/scheduler/internal/reconcile"
+)
+
+// Request asks for a plan for one job.
+type Request struct {
+	// Job is canonical and valid, or nil if it is purged. Its JobModifyIndex
+	// tells it from other versions.
+	Job *structs.Job
+	// Allocs are all of the job's allocations, each with its Job set.
+	Allocs []*structs.Allocation
+	Now    time.Time
+	// Seed decides IDs and dynamic ports. It must differ between plans.
+	Seed [32]byte
+	// Limit is about how many allocations the plan may change; 0 means any number.
+	Limit int
+}
+
+// Schedule returns the plan for a job, leaving the view as it was.
+func Schedule(cluster *Cluster, request Request) *Plan {
+	b := builder{
+		plan:   &Plan{Groups: map[string]*Outcome{}, predecessors: map[*structs.Allocation]*structs.Allocation{}},
+		budget: request.Limit,
+	}
+	if b.budget <= 0 {
+		b.budget = math.MaxInt32
+	}
+	byGroup := map[string][]*structs.Allocation{}
+	for _, alloc := range request.Allocs {
+		byGroup[alloc.TaskGroup] = append(byGroup[alloc.TaskGroup], alloc)
+	}
+
+	// Every group is reconciled before any is placed, since a constraint on
+	// the job counts the allocations of all.
+	var groups []pending
+	var live []*structs.Allocation
+	if job := request.Job; job != nil && !job.Stop {
+		for _, group := range job.TaskGroups {
+			target := cluster.view.Target(job, group)
+			changes := reconcile.Group(job, group, byGroup[group.Name], target, request.Now, b.budget)
+			delete(byGroup, group.Name)
+			groups, live = append(groups, pending{group, target, changes, b.add(group.Name, changes)}), append(live, changes.Live...)
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(byGroup)) {
+		b.add(name, reconcile.StopAll(request.Job, byGroup[name], cluster.view.Node))
+	}
+
+	session := cluster.view.Begin(request.Job, live, rand.NewChaCha8(request.Seed))
+	defer session.Close()
+	for _, group := range groups {
+		b.place(session, group)
+		b.explainAbsence(session, request.Job, group)
+	}
+	return b.plan
+}
+
+// pending is a group that is reconciled but not placed.
+type pending struct {
+	spec    *structs.TaskGroup
+	target  *place.Target
+	changes *reconcile.Changes
+	outcome *Outcome
+}
+
+type builder struct {
+	plan   *Plan
+	budget int
+}
+
+// spend reports whether the plan may change one more allocation.
+func (b *builder) spend() bool {
+	if b.budget == 0 {
+		b.plan.More = true
+		return false
+	}
+	b.budget--
+	return true
+}
+
+// add takes over the changes that need no node.
+func (b *builder) add(group string, changes *reconcile.Changes) *Outcome {
+	outcome := &Outcome{
+		Ignore: changes.Ignored + len(changes.Postpone), Stop: len(changes.Stop), InPlaceUpdate: len(changes.Update),
+		Place: changes.Unlisted, Queued: len(changes.Place) + changes.Unlisted,
+	}
+	for i := range changes.Place {
+		if changes.Place[i].Outdated() {
+			outcome.DestructiveUpdate++
+		} else {
+			outcome.Place++
+		}
+	}
+	for _, stop := range changes.Stop {
+		if b.spend() {
+			b.plan.Stop = append(b.plan.Stop, Stop(stop))
+		}
+	}
+	for _, alloc := range changes.Update {
+		if b.spend() {
+			b.plan.Update = append(b.plan.Update, alloc)
+		}
+	}
+	for _, postponed := range changes.Postpone {
+		b.plan.Postpone = append(b.plan.Postpone, Postponement(postponed))
+	}
+	b.plan.Groups[group], b.plan.More = outcome, b.plan.More || changes.Again
+	return outcome
+}
+
+func (b *builder) place(session *place.Session, group pending) {
+	replicas := group.changes.Place
+	if len(replicas) == 0 {
+		return
+	}
+	placer, failed := session.Group(group.target, replicas, b.budget), false
+	for i := range replicas {
+		if !b.spend() {
+			break
+		}
+		replica := &replicas[i]
+		alloc := placer.Place(replica)
+		if alloc == nil {
+			b.budget, failed = b.budget+1, true
+			continue
+		}
+		b.plan.Place = append(b.plan.Place, alloc)
+		group.outcome.Queued--
+		if replica.Predecessor != nil {
+			b.plan.predecessors[alloc] = replica.Predecessor
+		}
+		// Only now, so that a version for which there is no room leaves the old one running.
+		if replica.Because != "" {
+			b.plan.Stop = append(b.plan.Stop, Stop{Alloc: replica.Previous, Description: replica.Because})
+		}
+	}
+	switch {
+	case failed:
+		b.fail(placer, group)
+	case group.changes.Unlisted > 0:
+		b.plan.More = true
+	}
+}
+
+// explainAbsence makes a system job that no node can run wait with a reason,
+// though it is no failure for such a job to pass over some nodes.
+func (b *builder) explainAbsence(session *place.Session, job *structs.Job, group pending) {
+	wanted := *group.spec.Count > 0 && (job.Type == structs.JobTypeSystem || job.Type == structs.JobTypeSysBatch)
+	if outcome := group.outcome; wanted && outcome.Ignore+outcome.Place+outcome.InPlaceUpdate+outcome.DestructiveUpdate == 0 {
+		outcome.Queued = 1
+		b.fail(session.Group(group.target, nil, 0), group)
+	}
+}
+
+func (b *builder) fail(placer *place.Group, group pending) {
+	group.outcome.Failure = placer.Explain(group.outcome.Queued)
+	b.plan.unmet = append(b.plan.unmet, group.target.Ask)
+}
