@@ -191,7 +191,7 @@ func validateTemplate(text string) error {
 func (c Config) validateBridge() error {
 	var errs []error
 	if name := c.BridgeName; len(name) > 15 || strings.ContainsAny(name, "/: \t\n") || name == "." || name == ".." {
-		errs = append(errs, fmt.Errorf("bridge_network_name %q is not an interface name: use at most 15 characters, without spaces, / or :", name))
+		errs = append(errs, fmt.Errorf("bridge_network_name %q is not an interface name: use at most 15 characters, without spaces, slashes or colons", name))
 	}
 	errs = append(errs, validateSubnet("bridge_network_subnet", c.BridgeSubnet, netip.MustParsePrefix("172.26.64.0/20")))
 	if c.BridgeSubnetIPv6 != "" {

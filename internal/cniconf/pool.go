@@ -30,6 +30,7 @@ type Pool struct {
 
 type addressRange struct {
 	netipx.IPRange
+	subnet  netip.Prefix
 	gateway netip.Addr
 }
 
@@ -128,7 +129,7 @@ func (c rangeConfig) parse() (addressRange, error) {
 	if !subnet.Contains(start) || !subnet.Contains(end) || end.Less(start) {
 		return addressRange{}, fmt.Errorf("rangeStart %s and rangeEnd %s must be in order and inside %s", start, end, subnet)
 	}
-	return addressRange{netipx.IPRangeFrom(start, end), gateway}, nil
+	return addressRange{netipx.IPRangeFrom(start, end), subnet, gateway}, nil
 }
 
 func addressOr(key, text string, fallback netip.Addr) (netip.Addr, error) {

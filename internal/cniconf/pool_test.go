@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"net/netip"
+	"path/filepath"
 	"testing"
 
 	"github.com/containernetworking/cni/libcni"
@@ -67,10 +68,15 @@ func TestCapacity(t *testing.T) {
 // The real plugin hands out exactly what the table says, and its leases use up the pool.
 func TestCapacityIsHostLocals(t *testing.T) {
 	t.Setenv("CNI_NETNS_OVERRIDE", "1") // Newer releases otherwise refuse their own namespace.
-	cni := libcni.NewCNIConfigWithCacheDir([]string{testenv.CNIPlugins(t)}, t.TempDir(), &Exec{})
+	dir := testenv.CNIPlugins(t)
+	cni := libcni.NewCNIConfigWithCacheDir([]string{dir}, t.TempDir(), &Exec{})
+	strict := RefusesOutsideGateway(t.Context(), filepath.Join(dir, HostLocal))
 	for _, c := range capacities {
 		t.Run(c.name, func(t *testing.T) {
 			network := hostLocalNetwork(t, c.ipam)
+			if pools, err := network.Pools(); err == nil && strict && pools[0].CheckGateways() != nil {
+				c.want = refused
+			}
 			var given int64
 			var err error
 			for ; given < 20; given++ {

@@ -73,7 +73,7 @@ func (h *host) install(name, script string) {
 // plan returns the attachment as the client would read it back from disk.
 func (h *host) plan(alloc *structs.Allocation) *Attachment {
 	h.t.Helper()
-	a, err := h.Plan(alloc)
+	a, err := h.Plan(alloc, interpolate)
 	must.NoError(h.t, err)
 	h.seen = append(h.seen, alloc.ID)
 	h.t.Cleanup(func() { must.NoError(h.t, removeNamespace(a.NamespacePath)) })

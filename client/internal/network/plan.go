@@ -18,8 +18,9 @@ import (
 )
 
 // Plan resolves an allocation's networks without changing the host. In host
-// mode it returns nil, which the other methods accept.
-func (m *Manager) Plan(alloc *structs.Allocation) (*Attachment, error) {
+// mode it returns nil, which the other methods accept. interpolate fills in the
+// references in the job's CNI arguments.
+func (m *Manager) Plan(alloc *structs.Allocation, interpolate func(string) string) (*Attachment, error) {
 	group := alloc.Group()
 	if group == nil {
 		return nil, fmt.Errorf("job %q has no group %q", alloc.JobID, alloc.TaskGroup)
@@ -44,7 +45,10 @@ func (m *Manager) Plan(alloc *structs.Allocation) (*Attachment, error) {
 		return a, nil
 	}
 	for i, ask := range asks {
-		network, err := m.planNetwork(alloc, ask, a.PluginPath)
+		network, err := m.planNetwork(ask, a.PluginPath)
+		if err == nil {
+			network.Args, err = cniArgs(m.config.Region, alloc, ask.CNI, interpolate)
+		}
 		if err != nil {
 			return nil, fmt.Errorf("network %s: %w", ask.Mode, err)
 		}
@@ -58,7 +62,7 @@ func (m *Manager) Plan(alloc *structs.Allocation) (*Attachment, error) {
 	return a, nil
 }
 
-func (m *Manager) planNetwork(alloc *structs.Allocation, ask *structs.NetworkResource, pluginPath []string) (Network, error) {
+func (m *Manager) planNetwork(ask *structs.NetworkResource, pluginPath []string) (Network, error) {
 	definition, err := m.definition(ask.Mode)
 	if err != nil {
 		return Network{}, err
@@ -72,10 +76,7 @@ func (m *Manager) planNetwork(alloc *structs.Allocation, ask *structs.NetworkRes
 	if ask.Mode == structs.NetworkModeBridge {
 		network.Bridge = m.config.BridgeName
 	}
-	if network.Config, err = definition.JSON(); err != nil {
-		return Network{}, err
-	}
-	network.Args, err = cniArgs(m.config.Region, alloc, ask.CNI)
+	network.Config, err = definition.JSON()
 	return network, err
 }
 
@@ -110,7 +111,7 @@ func (m *Manager) definition(mode string) (*cniconf.Network, error) {
 const argSeparators = ";="
 
 // cniArgs returns the job's arguments followed by Nomad's, which outrank them.
-func cniArgs(region string, alloc *structs.Allocation, cni *structs.CNIConfig) ([][2]string, error) {
+func cniArgs(region string, alloc *structs.Allocation, cni *structs.CNIConfig, interpolate func(string) string) ([][2]string, error) {
 	builtIn := [][2]string{
 		{"NOMAD_REGION", region},
 		{"NOMAD_NAMESPACE", alloc.Namespace},
@@ -124,10 +125,11 @@ func cniArgs(region string, alloc *structs.Allocation, cni *structs.CNIConfig) (
 			if strings.HasPrefix(key, "berth.") || slices.ContainsFunc(builtIn, func(arg [2]string) bool { return arg[0] == key }) {
 				continue
 			}
-			if strings.ContainsAny(key+cni.Args[key], argSeparators) {
+			value := interpolate(cni.Args[key])
+			if strings.ContainsAny(key+value, argSeparators) {
 				return nil, fmt.Errorf("cni argument %q contains ; or =, which CNI_ARGS cannot carry: remove it", key)
 			}
-			args = append(args, [2]string{key, cni.Args[key]})
+			args = append(args, [2]string{key, value})
 		}
 	}
 	for _, arg := range builtIn {

@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/hashicorp/go-hclog"
@@ -13,6 +14,8 @@ import (
 	"github.com/berth-scheduler/berth/internal/uuid"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
+
+var interpolate = strings.NewReplacer("${node.unique.name}", "node-1").Replace
 
 func allocation(modes ...string) *structs.Allocation {
 	group := &structs.TaskGroup{Name: "api"}
@@ -49,12 +52,12 @@ func TestPlanResolvesArgumentsAndPorts(t *testing.T) {
 	alloc := withPort(allocation("cni/a", "cni/a"), 25000, "10.0.0.1", "::1", "fd00::1")
 	alloc.JobID, alloc.Ports[0].To = "a=b", -1
 	asks := alloc.Group().Networks
-	asks[0].CNI = &structs.CNIConfig{Args: map[string]string{"B": "2", "A": "1", "NOMAD_REGION": "mine", "berth.sticky": "true"}}
+	asks[0].CNI = &structs.CNIConfig{Args: map[string]string{"B": "${node.unique.name}", "A": "1", "NOMAD_REGION": "mine", "berth.sticky": "true"}}
 	asks[1].DynamicPorts = []structs.Port{{Label: "http"}}
-	a, err := m.Plan(alloc)
+	a, err := m.Plan(alloc, interpolate)
 	must.NoError(t, err)
 	must.Eq(t, [][2]string{
-		{"IgnoreUnknown", "true"}, {"A", "1"}, {"B", "2"},
+		{"IgnoreUnknown", "true"}, {"A", "1"}, {"B", "node-1"},
 		{"NOMAD_REGION", "global"}, {"NOMAD_NAMESPACE", "default"}, {"NOMAD_GROUP_NAME", "api"}, {"NOMAD_ALLOC_ID", alloc.ID},
 	}, a.Networks[0].Args)
 	must.SliceEmpty(t, a.Networks[0].PortMappings)
@@ -66,7 +69,7 @@ func TestPlanResolvesArgumentsAndPorts(t *testing.T) {
 
 func TestHostModeNeedsNothing(t *testing.T) {
 	for _, alloc := range []*structs.Allocation{allocation(), allocation("host")} {
-		a, err := planner(t).Plan(alloc)
+		a, err := planner(t).Plan(alloc, interpolate)
 		must.NoError(t, err)
 		must.Nil(t, a)
 	}
@@ -81,7 +84,7 @@ func TestPlanNamesWhatIsWrong(t *testing.T) {
 		"the group's only network":         allocation("cni/a", "host"),
 		`cni argument "K" contains ; or =`: badArgument,
 	} {
-		_, err := planner(t).Plan(alloc)
+		_, err := planner(t).Plan(alloc, interpolate)
 		must.ErrorContains(t, err, want)
 	}
 }

@@ -36,7 +36,7 @@ type Host struct {
 
 // Network is what runners need of a network.Manager.
 type Network interface {
-	Plan(*structs.Allocation) (*network.Attachment, error)
+	Plan(*structs.Allocation, func(string) string) (*network.Attachment, error)
 	Up(context.Context, *network.Attachment) ([]structs.AllocNetwork, error)
 	Down(context.Context, *network.Attachment) error
 	Intact(*network.Attachment) error

@@ -23,7 +23,7 @@ type stuckNetwork struct {
 	up, down atomic.Int64
 }
 
-func (*stuckNetwork) Plan(*structs.Allocation) (*network.Attachment, error) {
+func (*stuckNetwork) Plan(*structs.Allocation, func(string) string) (*network.Attachment, error) {
 	return &network.Attachment{}, nil
 }
 

@@ -169,7 +169,7 @@ func (r *Runner) networkUp(ctx context.Context) error {
 	if err := r.networkDown(ctx); err != nil {
 		return fmt.Errorf("remove what was left of it: %w", err)
 	}
-	attachment, err := r.host.Network.Plan(r.Alloc)
+	attachment, err := r.host.Network.Plan(r.Alloc, r.environment(nil).Interpolate)
 	if err != nil || attachment == nil {
 		return err
 	}

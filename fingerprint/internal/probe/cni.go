@@ -57,7 +57,7 @@ func (c *CNI) Probe(ctx context.Context, links []Link, fresh bool) (CNIReport, e
 			problems = append([]string{needsRoot}, problems...)
 		}
 		problems = append(problems, c.pluginProblems(network, installed)...)
-		capacity, err := c.capacity(network, fresh)
+		capacity, err := c.capacity(network, installed[cniconf.HostLocal], fresh)
 		if err != nil {
 			problems = append(problems, err.Error())
 		}
@@ -94,8 +94,7 @@ func (c *CNI) load() []structs.NetworkFault {
 }
 
 func (c *CNI) pluginProblems(network *cniconf.Network, installed map[string]pluginInfo) []string {
-	var problems, missing, outdated []string
-	var specs []string
+	var problems, missing, outdated, specs []string
 	for _, name := range network.Programs() {
 		switch plugin, ok := installed[name]; {
 		case !ok:
@@ -164,7 +163,7 @@ func onPath(program string) bool {
 }
 
 // capacity returns how many allocations the network can address, or nil if that is not known.
-func (c *CNI) capacity(network *cniconf.Network, fresh bool) (*int64, error) {
+func (c *CNI) capacity(network *cniconf.Network, hostLocal pluginInfo, fresh bool) (*int64, error) {
 	pools, err := network.Pools()
 	if err != nil {
 		return nil, err
@@ -174,6 +173,9 @@ func (c *CNI) capacity(network *cniconf.Network, fresh bool) (*int64, error) {
 	}
 	var smallest *int64
 	for _, pool := range pools {
+		if err := pool.CheckGateways(); err != nil && hostLocal.refusesOutsideGateway {
+			return nil, err
+		}
 		if c.leases[pool.LeaseDir] == nil {
 			c.leases[pool.LeaseDir] = &leaseDir{}
 		}

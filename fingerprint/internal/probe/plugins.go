@@ -28,6 +28,8 @@ type pluginInfo struct {
 	version string   // its own, if it tells
 	specs   []string // the versions of CNI that it speaks
 	err     error    // why it cannot be used
+	// refusesOutsideGateway is set for the releases of host-local that do.
+	refusesOutsideGateway bool
 }
 
 // pluginFile is a file on the plugin path, and the state of the questions to it.
@@ -144,6 +146,9 @@ func inspect(ctx context.Context, file foundFile) pluginInfo {
 	if err != nil {
 		info.err = err
 		return info
+	}
+	if filepath.Base(file.path) == cniconf.HostLocal {
+		info.refusesOutsideGateway = cniconf.RefusesOutsideGateway(limited, file.path)
 	}
 	info.specs, info.version = answer.SupportedVersions(), ownVersion(ctx, file.path)
 	return info
