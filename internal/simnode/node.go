@@ -1,0 +1,129 @@
+package simnode
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/rpc"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// node keeps no account of its allocations: each report follows from what the
+// server says of one, so a new run takes up where the last one ended.
+type node struct {
+	spec        *structs.Node
+	credentials rpc.Credentials
+	client      *rpc.Client
+	log         hclog.Logger
+	complaints  *throttle // shared by the fleet
+}
+
+func (n *node) register(ctx context.Context) (*rpc.Lease, error) {
+	return rpc.Register.Call(ctx, n.client, &rpc.RegisterRequest{Credentials: n.credentials, Node: n.spec})
+}
+
+func (n *node) heartbeat(ctx context.Context, ttl time.Duration) error {
+	for pause(ctx, max(ttl/2, firstRetry)) {
+		err := n.persist(ctx, func() error {
+			lease, err := rpc.Heartbeat.Call(ctx, n.client, &n.credentials)
+			if refusal.KindOf(err) == refusal.NotFound {
+				lease, err = n.register(ctx)
+			}
+			if err == nil {
+				ttl = lease.TTL()
+			}
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return ctx.Err()
+}
+
+func (n *node) work(ctx context.Context) error {
+	var after uint64
+	for {
+		err := n.persist(ctx, func() (err error) {
+			after, err = n.answerChanges(ctx, after)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// answerChanges waits for assignments that changed after an index, and reports
+// on them. It returns the index to go on from, which is zero after a failure.
+func (n *node) answerChanges(ctx context.Context, after uint64) (uint64, error) {
+	assigned, err := rpc.WatchAssignments(ctx, n.client, &rpc.WatchRequest{Credentials: n.credentials, After: after})
+	if err != nil {
+		return 0, err
+	}
+	request := &rpc.ReportRequest{Credentials: n.credentials}
+	for _, alloc := range assigned.Allocs {
+		if report, changed := pretend(alloc, time.Now()); changed {
+			request.Reports = append(request.Reports, report)
+		}
+	}
+	if len(request.Reports) > 0 {
+		if _, err := rpc.Report.Call(ctx, n.client, request); err != nil {
+			return 0, err
+		}
+	}
+	return assigned.Index, nil
+}
+
+// persist repeats attempt until it succeeds or is refused for good.
+func (n *node) persist(ctx context.Context, attempt func() error) error {
+	for delay := firstRetry; ; delay = min(2*delay, lastRetry) {
+		err := attempt()
+		if err == nil {
+			return nil
+		}
+		if kind := refusal.KindOf(err); kind == refusal.Invalid || kind == refusal.Forbidden {
+			return fmt.Errorf("node %s: %w", n.spec.Name, err)
+		}
+		if !pause(ctx, delay) {
+			return ctx.Err()
+		}
+		n.complain(err)
+	}
+}
+
+func (n *node) complain(err error) {
+	n.complaints.do(func() { n.log.Warn("a call failed; trying again", "node", n.spec.Name, "error", err) })
+}
+
+// pretend returns what a node would report if tasks started, stopped and did
+// their batch work in no time, and whether the server does not know that yet.
+func pretend(alloc *structs.Allocation, now time.Time) (structs.AllocReport, bool) {
+	batch := alloc.Job.Type == structs.JobTypeBatch || alloc.Job.Type == structs.JobTypeSysBatch
+	ends := batch || alloc.DesiredStatus != structs.AllocDesiredRun || alloc.Ended()
+	report := structs.AllocReport{
+		ID:                alloc.ID,
+		ClientStatus:      structs.AllocClientRunning,
+		ClientDescription: "Simulated",
+		TaskStates:        map[string]*structs.TaskState{},
+		Released:          ends,
+	}
+	if ends {
+		report.ClientStatus = structs.AllocClientComplete
+	}
+	for _, task := range alloc.Group().Tasks {
+		state := &structs.TaskState{State: structs.TaskStateRunning, StartedAt: now}
+		if known := alloc.TaskStates[task.Name]; known != nil {
+			state.StartedAt = known.StartedAt
+		}
+		if ends {
+			state.State, state.FinishedAt = structs.TaskStateDead, now
+		}
+		report.TaskStates[task.Name] = state
+	}
+	return report, ends || alloc.ClientStatus != structs.AllocClientRunning
+}
