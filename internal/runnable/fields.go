@@ -1,0 +1,184 @@
+package runnable
+
+import (
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// fields sorts the fields of one block. A field that is listed nowhere is refused,
+// so one that is added to the job specification cannot be silently ignored.
+type fields struct {
+	run     string            // honoured, or checked by value; the blocks among them are walked
+	whole   string            // honoured or checked by value, and not walked
+	refused map[string]string // with what to do instead, if anything
+}
+
+const (
+	useDisconnect = "allocations on a silent node are replaced once it is down"
+	useEnv        = "pass the values in env"
+)
+
+var blocks = map[reflect.Type]fields{
+	reflect.TypeFor[structs.Job](): {
+		run: `ID Name Region Namespace Type Priority AllAtOnce Datacenters NodePool Constraints Affinities Spreads
+			TaskGroups Reschedule Meta UI Stop ConsulNamespace VaultNamespace`,
+		// Update counts where the groups inherit it. The others are the server's record.
+		whole: `Update ParentID NomadTokenID Status StatusDescription Stable Version VersionTag SubmitTime
+			CreateIndex ModifyIndex JobModifyIndex`,
+		refused: map[string]string{
+			"Migrate":          "",
+			"Multiregion":      "submit the job to each cluster",
+			"Periodic":         "submit the job from cron or a systemd timer",
+			"ParameterizedJob": "pass the values with -var",
+			"Dispatched":       "", "DispatchIdempotencyToken": "", "Payload": "",
+		},
+	},
+	reflect.TypeFor[structs.TaskGroup](): {
+		run: `Name Count Constraints Affinities Spreads Tasks Networks RestartPolicy ReschedulePolicy Update
+			EphemeralDisk Scaling Meta ShutdownDelay`,
+		refused: map[string]string{
+			"Services": "", "Migrate": "", "Consul": "",
+			"Volumes":    "a raw_exec task can use the node's own paths",
+			"Disconnect": useDisconnect, "StopAfterClientDisconnect": useDisconnect,
+			"MaxClientDisconnect": useDisconnect, "PreventRescheduleOnLost": useDisconnect,
+		},
+	},
+	reflect.TypeFor[structs.Task](): {
+		run: `Name Driver User Config Env Meta Lifecycle Constraints Affinities Resources RestartPolicy LogConfig
+			Leader KillTimeout KillSignal ShutdownDelay`,
+		refused: map[string]string{
+			"Artifacts": "fetch the files in a prestart task",
+			"Templates": useEnv + ", or write the file in a prestart task",
+			"Vault":     useEnv, "Secrets": useEnv,
+			"VolumeMounts": "a raw_exec task can use the node's own paths",
+			"Kind":         "", "Services": "", "DispatchPayload": "", "CSIPluginConfig": "", "ScalingPolicies": "",
+			"Consul": "", "Identity": "", "Identities": "", "Actions": "", "Schedule": "",
+		},
+	},
+	reflect.TypeFor[structs.Resources](): {
+		run: "CPU MemoryMB MemoryMaxMB Networks",
+		refused: map[string]string{
+			"Cores":   "ask for cpu in MHz",
+			"Devices": "choose the nodes with a constraint",
+			"DiskMB":  "", "SecretsMB": "", "IOPS": "", "NUMA": "",
+		},
+	},
+	reflect.TypeFor[structs.NetworkResource](): {
+		run: "Mode MBits DNS ReservedPorts DynamicPorts CNI",
+		refused: map[string]string{
+			"Device":   "name a host_network in each port",
+			"Hostname": "", "CIDR": "", "IP": "",
+		},
+	},
+	reflect.TypeFor[structs.EphemeralDisk](): {
+		run:     "SizeMB",
+		refused: map[string]string{"Sticky": "", "Migrate": ""},
+	},
+	reflect.TypeFor[structs.ScalingPolicy](): {
+		run:     "Min Max Enabled Type ID Namespace Target CreateIndex ModifyIndex",
+		refused: map[string]string{"Policy": "keep min and max, and use `berth job scale`"},
+	},
+	// With max_parallel = 0 the times have nothing to pace.
+	reflect.TypeFor[structs.UpdateStrategy](): {
+		run: "MaxParallel Canary AutoRevert AutoPromote Stagger HealthCheck MinHealthyTime HealthyDeadline ProgressDeadline",
+	},
+	reflect.TypeFor[structs.RestartPolicy]():    {run: "Attempts Interval Delay Mode RenderTemplates"},
+	reflect.TypeFor[structs.ReschedulePolicy](): {run: "Attempts Interval Delay DelayFunction MaxDelay Unlimited"},
+	reflect.TypeFor[structs.Constraint]():       {run: "LTarget RTarget Operand"},
+	reflect.TypeFor[structs.Affinity]():         {run: "LTarget RTarget Operand Weight"},
+	reflect.TypeFor[structs.Spread]():           {run: "Attribute Weight SpreadTarget"},
+	reflect.TypeFor[structs.SpreadTarget]():     {run: "Value Percent"},
+	reflect.TypeFor[structs.Port]():             {run: "Label Value To HostNetwork IgnoreCollision"},
+	reflect.TypeFor[structs.DNSConfig]():        {run: "Servers Searches Options"},
+	reflect.TypeFor[structs.CNIConfig]():        {run: "Args"},
+	reflect.TypeFor[structs.TaskLifecycle]():    {run: "Hook Sidecar"},
+	reflect.TypeFor[structs.LogConfig]():        {run: "MaxFiles MaxFileSizeMB Disabled Enabled"},
+	reflect.TypeFor[structs.JobUIConfig]():      {run: "Description Links"},
+	reflect.TypeFor[structs.JobUILink]():        {run: "Label URL"},
+}
+
+// step is what the walk does at one field: report refusal, or without one look inside.
+type step struct {
+	index   int
+	refusal string
+}
+
+var steps = sync.OnceValue(func() map[reflect.Type][]step {
+	all := map[reflect.Type][]step{}
+	var plan func(reflect.Type)
+	plan = func(block reflect.Type) {
+		sorted := blocks[block]
+		all[block] = nil
+		for field := range block.Fields() {
+			switch inner := blockType(field.Type); {
+			case slices.Contains(strings.Fields(sorted.whole), field.Name):
+			case !slices.Contains(strings.Fields(sorted.run), field.Name):
+				all[block] = append(all[block], step{field.Index[0], refusal(field, sorted.refused[field.Name])})
+			case inner != nil:
+				all[block] = append(all[block], step{index: field.Index[0]})
+				plan(inner)
+			}
+		}
+	}
+	plan(reflect.TypeFor[structs.Job]())
+	return all
+})
+
+// blockType returns the struct that a field of type t holds, or nil.
+func blockType(t reflect.Type) reflect.Type {
+	for t.Kind() == reflect.Pointer || t.Kind() == reflect.Slice {
+		t = t.Elem()
+	}
+	if t.Kind() != reflect.Struct {
+		return nil
+	}
+	return t
+}
+
+func refusal(field reflect.StructField, instead string) string {
+	name, kind, _ := strings.Cut(field.Tag.Get("hcl"), ",")
+	what := `the "` + name + `" setting`
+	switch {
+	case name == "":
+		what = "the field " + field.Name
+	case kind == "block":
+		what = `the "` + name + `" block`
+	}
+	if instead != "" {
+		instead = "; " + instead
+	}
+	return what + notYet + ": remove it" + instead
+}
+
+// walk refuses every field below v that is set and does not run.
+func (r *review) walk(v reflect.Value) {
+	switch v.Kind() {
+	case reflect.Pointer:
+		if !v.IsNil() {
+			r.walk(v.Elem())
+		}
+	case reflect.Slice:
+		for i := range v.Len() {
+			r.walk(v.Index(i))
+		}
+	case reflect.Struct:
+		for _, s := range steps()[v.Type()] {
+			if field := v.Field(s.index); s.refusal == "" {
+				r.walk(field)
+			} else if isSet(field) {
+				r.refuse(field.Addr().Interface(), s.refusal)
+			}
+		}
+	}
+}
+
+func isSet(v reflect.Value) bool {
+	if v.Kind() == reflect.Slice || v.Kind() == reflect.Map {
+		return v.Len() > 0
+	}
+	return !v.IsZero()
+}

@@ -1,0 +1,138 @@
+// Package runnable refuses, by name, the parts of a valid job that this release cannot run.
+package runnable
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+const (
+	notYet = " is not supported by this release of Berth"
+
+	// maxListed bounds the work and the answer for a job that is refused throughout.
+	maxListed = 100
+)
+
+// Check examines a canonicalized, valid job. The warnings name settings that are accepted
+// but have no effect; the error joins one *structs.JobProblem for each thing that cannot run.
+func Check(job *structs.Job) (warnings []string, err error) {
+	notes, err := Review(job)
+	for _, note := range notes {
+		warnings = append(warnings, note.Error())
+	}
+	return warnings, err
+}
+
+// Review is Check for callers that place the warnings in a file.
+func Review(job *structs.Job) (warnings []*structs.JobProblem, err error) {
+	r := &review{job: job}
+	r.walk(reflect.ValueOf(job))
+	if job.ConsulNamespace != "" {
+		r.warn(job, "the Consul namespace has no effect: Berth does not use Consul")
+	}
+	if job.VaultNamespace != "" {
+		r.warn(job, "the Vault namespace has no effect: Berth does not use Vault")
+	}
+	for _, group := range job.TaskGroups {
+		r.update(group.Update)
+		r.networks(group.Networks)
+		for _, task := range group.Tasks {
+			r.task(task)
+			r.taskNetworks(group, task.Resources.Networks)
+		}
+	}
+	return r.warnings, errors.Join(r.refusals...)
+}
+
+type review struct {
+	job      *structs.Job
+	warnings []*structs.JobProblem
+	refusals []error
+}
+
+func (r *review) refuse(field any, message string) {
+	r.refuseKey(field, "", message)
+}
+
+// refuseKey refuses one entry of the map at field.
+func (r *review) refuseKey(field any, key, message string) {
+	if len(r.refusals) == maxListed {
+		return
+	}
+	problem := r.job.Problem(field, message)
+	if key != "" {
+		problem.Path += "." + key
+	}
+	r.refusals = append(r.refusals, problem)
+}
+
+func (r *review) warn(field any, message string) {
+	if len(r.warnings) < maxListed {
+		r.warnings = append(r.warnings, r.job.Problem(field, message))
+	}
+}
+
+func (r *review) update(update *structs.UpdateStrategy) {
+	const instead = ": a changed group is replaced all at once, so "
+	switch {
+	case update == nil:
+	case *update.MaxParallel != 0:
+		r.refuse(update.MaxParallel, `a rolling "update"`+notYet+instead+"set max_parallel = 0 or remove the block")
+	case *update.Canary != 0:
+		r.refuse(update.Canary, `a "canary"`+notYet+instead+"remove it")
+	case *update.AutoRevert:
+		r.refuse(update.AutoRevert, `"auto_revert"`+notYet+instead+"remove it")
+	}
+}
+
+func (r *review) networks(networks []*structs.NetworkResource) {
+	for i, network := range networks {
+		if i == 1 {
+			r.refuse(network, `a second "network" block`+notYet+": keep one")
+		}
+		if network.Mode == structs.NetworkModeENI {
+			r.refuse(&network.Mode, `the network mode "eni"`+notYet+`: use "host", "bridge" or "cni/<name>"`)
+		}
+		if network.MBits != 0 {
+			r.warn(&network.MBits, "mbits has no effect: bandwidth is neither reserved nor limited")
+		}
+		if network.CNI != nil {
+			r.cniArgs(network)
+		}
+	}
+}
+
+func (r *review) cniArgs(network *structs.NetworkResource) {
+	args := &network.CNI.Args
+	for _, key := range slices.Sorted(maps.Keys(*args)) {
+		if name, ours := strings.CutPrefix(key, "berth."); ours {
+			r.refuseKey(args, key, fmt.Sprintf("the network setting %q (CNI argument %s)%s: remove it", name, key, notYet))
+		}
+	}
+	if len(*args) > 0 && (network.Mode == structs.NetworkModeHost || network.Mode == structs.NetworkModeNone) {
+		r.warn(args, fmt.Sprintf("the CNI arguments have no effect in network mode %q", network.Mode))
+	}
+}
+
+// taskNetworks checks the older form, which only ever reserves ports of the host.
+func (r *review) taskNetworks(group *structs.TaskGroup, networks []*structs.NetworkResource) {
+	const move = ": move the network block from resources to the group"
+	r.networks(networks)
+	for _, network := range networks {
+		switch {
+		case network.Mode != structs.NetworkModeHost:
+			r.refuse(&network.Mode, fmt.Sprintf("a task cannot have the network mode %q%s", network.Mode, move))
+		case network.DNS != nil:
+			r.refuse(network.DNS, `a task's network cannot have a "dns" block`+move)
+		case len(group.Networks) > 0 && group.Networks[0].Mode != structs.NetworkModeHost &&
+			len(network.ReservedPorts)+len(network.DynamicPorts) > 0:
+			r.refuse(network, fmt.Sprintf("a task's own ports are not mapped into a %q network%s", group.Networks[0].Mode, move))
+		}
+	}
+}
