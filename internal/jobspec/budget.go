@@ -1,0 +1,92 @@
+package jobspec
+
+import (
+	"errors"
+
+	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/hclsyntax"
+	"github.com/zclconf/go-cty/cty"
+	"github.com/zclconf/go-cty/cty/function"
+)
+
+// budget is what a file may still expand to, in about bytes. Blocks,
+// turns of a loop, and the values of attributes and functions draw on it.
+type budget int
+
+const (
+	maxExpansion = 64 << 20
+	valueCost    = 64
+	blockCost    = 1024
+
+	// meterName cannot be spelled in a file.
+	meterName = "(loop)"
+)
+
+var errTooLarge = errors.New("the job file expands to more than 64 MiB: use fewer or smaller loops, blocks and values")
+
+func newBudget() budget { return maxExpansion }
+
+func (b *budget) spend(cost int) bool {
+	*b = max(*b-budget(cost), -1)
+	return *b >= 0
+}
+
+func (b *budget) spendOn(value cty.Value) bool {
+	switch {
+	case !b.spend(valueCost):
+		return false
+	case value.IsNull() || !value.IsKnown():
+	case value.Type() == cty.String:
+		return b.spend(len(value.AsString()))
+	case value.Type() == cty.Number:
+		// The length of its digits.
+		exponent := value.AsBigFloat().MantExp(nil)
+		return b.spend(max(exponent, -exponent) * valueCost / 8)
+	case value.CanIterateElements():
+		for _, item := range value.Elements() {
+			if !b.spendOn(item) {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+func (p *parser) afford(value cty.Value, at hcl.Range) bool {
+	spent := p.budget < 0 && len(p.problems) > 0
+	ok := p.budget.spendOn(value)
+	if !ok && !spent {
+		p.problems.addf(at, "%v", errTooLarge)
+	}
+	return ok
+}
+
+// meter is the function that passes a value on and charges for it.
+func (b *budget) meter() function.Function {
+	return function.New(&function.Spec{
+		Params: []function.Parameter{{Type: cty.DynamicPseudoType, AllowNull: true, AllowDynamicType: true}},
+		Type:   func(args []cty.Value) (cty.Type, error) { return args[0].Type(), nil },
+		Impl: func(args []cty.Value, _ cty.Type) (cty.Value, error) {
+			if !b.spendOn(args[0]) {
+				return cty.NilVal, errTooLarge
+			}
+			return args[0], nil
+		},
+	})
+}
+
+// meterLoops charges each for expression for what it reads and yields, since nested ones multiply.
+func (p *parser) meterLoops(expr hclsyntax.Expression) {
+	metered := func(inner hclsyntax.Expression) hclsyntax.Expression {
+		at := inner.Range()
+		return &hclsyntax.FunctionCallExpr{
+			Name: meterName, Args: []hclsyntax.Expression{inner},
+			NameRange: at, OpenParenRange: at, CloseParenRange: at,
+		}
+	}
+	visit(expr, func(node hclsyntax.Node) {
+		if loop, ok := node.(*hclsyntax.ForExpr); ok {
+			loop.CollExpr, loop.ValExpr = metered(loop.CollExpr), metered(loop.ValExpr)
+		}
+	})
+}
