@@ -46,10 +46,12 @@ type Log struct {
 
 // Server is the server block.
 type Server struct {
-	Enabled         bool
-	DataDir         string
-	HeartbeatGrace  time.Duration
-	MinHeartbeatTTL time.Duration
+	Enabled                bool
+	DataDir                string
+	HeartbeatGrace         time.Duration
+	MinHeartbeatTTL        time.Duration
+	FailoverHeartbeatTTL   time.Duration
+	MaxHeartbeatsPerSecond float64
 }
 
 // Client is the part of the client block that does not describe the node.
@@ -57,6 +59,7 @@ type Client struct {
 	Enabled        bool
 	Servers        []string // host:port
 	MaxKillTimeout time.Duration
+	GCMaxAllocs    int
 }
 
 // Setting gives one key a value from outside any file.

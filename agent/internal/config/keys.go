@@ -54,22 +54,24 @@ func (c *Config) serverKeys() keys {
 		return "", errors.New("joining is not supported: " + oneServer)
 	}, func(string) {}))
 	return keys{
-		"enabled":           boolean(&c.Server.Enabled),
-		"data_dir":          set(&c.Server.DataDir, parseDirectory),
-		"heartbeat_grace":   duration(&c.Server.HeartbeatGrace),
-		"min_heartbeat_ttl": duration(&c.Server.MinHeartbeatTTL),
-		"bootstrap_expect":  parsed(parseBootstrapExpect, func(int) {}),
-		"retry_join":        join,
-		"start_join":        join,
-		"server_join":       block(keys{"retry_join": join, "start_join": join}.with(unused, "retry_max retry_interval")),
-		"non_voting_server": absent(oneServer),
-		"cluster_network":   absent("each node's bridge is its own; set bridge_network_subnet in the client block instead"),
-		"cloud":             absent("Berth talks to no cloud provider; remove the block"),
+		"enabled":                   boolean(&c.Server.Enabled),
+		"data_dir":                  set(&c.Server.DataDir, parseDirectory),
+		"heartbeat_grace":           duration(&c.Server.HeartbeatGrace),
+		"min_heartbeat_ttl":         duration(&c.Server.MinHeartbeatTTL),
+		"failover_heartbeat_ttl":    duration(&c.Server.FailoverHeartbeatTTL),
+		"max_heartbeats_per_second": set(&c.Server.MaxHeartbeatsPerSecond, parseRate),
+		"bootstrap_expect":          parsed(parseBootstrapExpect, func(int) {}),
+		"retry_join":                join,
+		"start_join":                join,
+		"server_join":               block(keys{"retry_join": join, "start_join": join}.with(unused, "retry_max retry_interval")),
+		"non_voting_server":         absent(oneServer),
+		"cluster_network":           absent("each node's bridge is its own; set bridge_network_subnet in the client block instead"),
+		"cloud":                     absent("Berth talks to no cloud provider; remove the block"),
 	}.with(unused, `acl_token_gc_threshold authoritative_region batch_eval_gc_threshold client_introduction
 		csi_plugin_gc_threshold csi_volume_claim_gc_interval csi_volume_claim_gc_threshold default_scheduler_config
 		deploy_query_rate_limit deployment_gc_threshold enable_event_broker enabled_schedulers encrypt eval_gc_threshold
-		event_buffer_size failover_heartbeat_ttl job_default_priority job_gc_interval job_gc_threshold job_max_count
-		job_max_priority job_max_source_size job_tracked_versions license_path max_heartbeats_per_second
+		event_buffer_size job_default_priority job_gc_interval job_gc_threshold job_max_count
+		job_max_priority job_max_source_size job_tracked_versions license_path
 		node_gc_threshold num_schedulers oidc_issuer plan_rejection_tracker raft_boltdb raft_multiplier raft_protocol
 		raft_snapshot_interval raft_snapshot_threshold raft_trailing_logs redundancy_zone rejoin_after_leave
 		retry_interval retry_max root_key_gc_interval root_key_gc_threshold root_key_rotation_threshold search
@@ -88,6 +90,7 @@ func (c *Config) clientKeys() keys {
 		"servers":          servers,
 		"server_join":      block(keys{"retry_join": servers, "start_join": servers}.with(unused, "retry_max retry_interval")),
 		"max_kill_timeout": duration(&c.Client.MaxKillTimeout),
+		"gc_max_allocs":    integer(&c.Client.GCMaxAllocs, 0, math.MaxInt32),
 		"state_dir":        set(&node.StateDir, parseDirectory),
 		"alloc_dir":        set(&node.AllocDir, parseDirectory),
 		"options":          partialBlock(keys{"driver.raw_exec.enable": boolean(&node.RawExec)}, unused),
@@ -131,7 +134,7 @@ func (c *Config) clientKeys() keys {
 		"conntrack":        absent("Berth leaves connection tracking alone; remove the block and use sysctl"),
 	}.with(unused, `alloc_mounts_dir artifact bind_wildcard_default_host_network cgroup_parent chroot_env
 		client_max_port client_min_port cpu_disable_dmidecode disable_remote_exec drain_on_shutdown
-		gc_disk_usage_threshold gc_inode_usage_threshold gc_interval gc_max_allocs gc_parallel_destroys
+		gc_disk_usage_threshold gc_inode_usage_threshold gc_interval gc_parallel_destroys
 		gc_volumes_on_node_gc host_volume_plugin_dir host_volumes_dir no_host_uuid node_max_allocs
 		nomad_service_discovery reservable_cores template users`)
 }
@@ -214,4 +217,12 @@ func parseBootstrapExpect(count string) (int, error) {
 		return 0, fmt.Errorf("%d servers are not supported: a cluster has one server; set bootstrap_expect = 1", n)
 	}
 	return n, nil
+}
+
+func parseRate(number string) (float64, error) {
+	rate, err := strconv.ParseFloat(number, 64)
+	if err != nil || rate <= 0 || math.IsNaN(rate) {
+		return 0, fmt.Errorf("%q is not a positive number", number)
+	}
+	return rate, nil
 }

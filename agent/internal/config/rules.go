@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/agext/levenshtein"
+	"github.com/berth-scheduler/berth/internal/suggest"
 )
 
 // decoder collects what applying files and flags to a Config has to say.
@@ -72,7 +72,7 @@ func block(known keys) rule {
 			return r
 		}
 		return func(d *decoder, key string, v value) {
-			d.fail(v.at, "unknown key %q: %s", key, suggest(name, known))
+			d.fail(v.at, "unknown key %q: %s", key, remedy(name, known))
 		}
 	})
 }
@@ -87,18 +87,12 @@ func partialBlock(known keys, others rule) rule {
 	})
 }
 
-func suggest(name string, known keys) string {
-	best, least := "", max(2, len(name)/3)+1
-	for _, candidate := range slices.Sorted(maps.Keys(known)) {
-		if distance := levenshtein.Distance(strings.ToLower(name), candidate, nil); distance < least {
-			best, least = candidate, distance
-		}
-	}
-	if best != "" {
-		return fmt.Sprintf("did you mean %q?", best)
-	}
+func remedy(name string, known keys) string {
 	if home := homeOf(name); home != "" {
 		return "it belongs " + home
+	}
+	if near := suggest.Closest(name, slices.Sorted(maps.Keys(known))); near != "" {
+		return fmt.Sprintf("did you mean %q?", near)
 	}
 	return "remove it, or see docs/agent.md for the keys"
 }

@@ -1,0 +1,51 @@
+GOLANGCI_LINT_VERSION := v2.15.0
+CNI_PLUGINS_VERSION   := v1.10.0
+
+GOLANGCI_LINT := .build/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
+CNI_PLUGINS   := main/bridge main/loopback main/ptp ipam/host-local meta/firewall meta/portmap
+
+# Packages whose goroutines share state run under the race detector. It needs a
+# C compiler; without one they run plainly, unless every test is required.
+CONCURRENT := agent client fingerprint internal/(httpapi|rpc|server|simnode)
+RACE       ?= $(if $(BERTH_TEST_REQUIRE_ALL)$(filter 1,$(shell go env CGO_ENABLED)),-race)
+concurrent := /berth/($(subst $() ,|,$(CONCURRENT)))(/|$$)
+
+.PHONY: build plugins demo test test-unit test-e2e lint generate clean
+
+build: ## ./berth, and the web server that the examples run
+	CGO_ENABLED=0 go build -o berth .
+	CGO_ENABLED=0 go build -o .build/hello ./examples/hello
+
+plugins: $(addprefix .build/cni/,$(notdir $(CNI_PLUGINS))) ## the reference CNI plugins, for CNI_PATH=.build/cni
+
+.build/cni/%:
+	CGO_ENABLED=0 GOBIN="$(CURDIR)/.build/cni" go install github.com/containernetworking/plugins/plugins/$(filter %/$*,$(CNI_PLUGINS))@$(CNI_PLUGINS_VERSION)
+
+demo: build plugins
+	@scripts/demo
+
+test: test-unit test-e2e
+
+test-unit:
+	go test $$(go list ./... | grep -Ev '$(concurrent)|/e2e$$')
+	$(if $(RACE),,@echo "There is no C compiler, so the race detector is off.")
+	go test $(RACE) $$(go list ./... | grep -E '$(concurrent)')
+
+# Go's test cache cannot see the binary that these tests build.
+test-e2e:
+	go test -count=1 -parallel=4 -v ./e2e
+
+lint: $(GOLANGCI_LINT)
+	$(GOLANGCI_LINT) run --allow-parallel-runners ./...
+	go vet ./...
+	GOOS=darwin go vet ./...
+	scripts/check-generated
+
+$(GOLANGCI_LINT):
+	GOBIN="$(CURDIR)/$(@D)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+
+generate:
+	go generate ./...
+
+clean:
+	rm -rf berth .build

@@ -1,0 +1,182 @@
+// Package agent runs a server, a client or both, and the HTTP API before them.
+package agent
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"path/filepath"
+	"reflect"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/berth-scheduler/berth/agent/internal/config"
+	"github.com/berth-scheduler/berth/client"
+	"github.com/berth-scheduler/berth/internal/server"
+)
+
+// Agent is one Berth process's share of a cluster.
+type Agent struct {
+	config    *config.Config
+	log       hclog.Logger
+	data      *dataDir
+	listeners []net.Listener
+	server    *server.Server // nil without that role
+	client    *client.Client // nil without that role
+}
+
+// New takes the data directory and the ports, and writes a banner and then the
+// log to output. The caller must call Run, which gives them back.
+func New(c *Config, output io.Writer) (*Agent, error) {
+	a := &Agent{config: c.loaded, log: hclog.New(&hclog.LoggerOptions{
+		Output:          output,
+		Level:           hclog.LevelFromString(c.loaded.Log.Level),
+		JSONFormat:      c.loaded.Log.JSON,
+		IncludeLocation: c.loaded.Log.IncludeLocation,
+	})}
+	for _, warning := range c.loaded.Warnings {
+		a.log.Warn(warning)
+	}
+	var err error
+	if a.data, err = openDataDir(a.config.DataDir); err != nil {
+		return nil, err
+	}
+	for _, step := range []func() error{a.listenHTTP, a.newServer, a.newClient} {
+		if err := step(); err != nil {
+			return nil, errors.Join(err, a.release())
+		}
+	}
+	a.announce(output)
+	return a, nil
+}
+
+func (a *Agent) newServer() (err error) {
+	c := a.config
+	if !c.Server.Enabled {
+		return nil
+	}
+	a.server, err = server.New(server.Config{
+		Name:                   c.Node.NodeName,
+		Region:                 c.Node.Region,
+		Datacenter:             c.Node.Datacenter,
+		DataDir:                cmp.Or(c.Server.DataDir, filepath.Join(a.data.path, "server")),
+		RPCAddr:                c.RPC,
+		RPCAdvertise:           c.AdvertiseRPC,
+		HeartbeatGrace:         c.Server.HeartbeatGrace,
+		MinHeartbeatTTL:        c.Server.MinHeartbeatTTL,
+		MaxHeartbeatsPerSecond: c.Server.MaxHeartbeatsPerSecond,
+		FailoverHeartbeatTTL:   c.Server.FailoverHeartbeatTTL,
+		Logger:                 a.log.Named("server"),
+	})
+	if err != nil {
+		return fmt.Errorf("start the server: %w", err)
+	}
+	return nil
+}
+
+func (a *Agent) newClient() (err error) {
+	c := a.config
+	if !c.Client.Enabled {
+		return nil
+	}
+	a.client, err = client.New(client.Config{
+		Node:            c.Node,
+		StateDir:        cmp.Or(c.Node.StateDir, filepath.Join(a.data.path, "client")),
+		AllocDir:        cmp.Or(c.Node.AllocDir, filepath.Join(a.data.path, "alloc")),
+		Servers:         a.servers(),
+		Logger:          a.log.Named("client"),
+		MaxKillTimeout:  c.Client.MaxKillTimeout,
+		GCMaxAllocs:     c.Client.GCMaxAllocs,
+		StopTasksOnExit: c.Dev,
+	})
+	if err != nil {
+		return fmt.Errorf("start the client: %w", err)
+	}
+	return nil
+}
+
+// servers returns the addresses that the client dials.
+func (a *Agent) servers() []string {
+	if a.config.Server.Enabled {
+		return []string{config.Local(a.config.RPC).String()}
+	}
+	return a.config.Client.Servers
+}
+
+// Run serves until ctx ends or a part fails, then stops the client, the API and
+// the server in that order. Tasks keep running, except in development. Call it once.
+func (a *Agent) Run(ctx context.Context) error {
+	running, fail := context.WithCancelCause(context.WithoutCancel(ctx))
+	defer fail(nil)
+	stopHTTP := a.serveHTTP(fail)
+	clientResult := make(chan error, 1)
+	go func() {
+		if a.client == nil {
+			clientResult <- nil
+			return
+		}
+		err := a.client.Run(running)
+		fail(errors.New("the client stopped"))
+		clientResult <- err
+	}()
+
+	failure := a.await(ctx, running)
+	a.log.Info("stopping")
+	fail(nil)
+	errClient := <-clientResult
+	if errClient != nil && a.data.temporary {
+		a.data.temporary = false // it holds the only record of what is left
+		errClient = fmt.Errorf("%w\nto finish the clean-up, run: berth agent -dev -data-dir %s", errClient, a.data.path)
+	}
+	stopHTTP()
+	return errors.Join(failure, errClient, a.release())
+}
+
+// await returns why the agent cannot go on, or nil once it is asked to stop.
+func (a *Agent) await(asked, running context.Context) error {
+	var serverDone <-chan struct{}
+	if a.server != nil {
+		serverDone = a.server.Done()
+	}
+	select {
+	case <-asked.Done():
+		return nil
+	case <-running.Done():
+		return context.Cause(running)
+	case <-serverDone:
+		return fmt.Errorf("the server stopped: %w", a.server.Err())
+	}
+}
+
+func (a *Agent) release() error {
+	for _, listener := range a.listeners {
+		listener.Close()
+	}
+	var err error
+	if a.server != nil {
+		err = a.server.Close()
+	}
+	return errors.Join(err, a.data.close())
+}
+
+// Reload fingerprints the machine again, and takes the log level from sources.
+// Other changes need a restart. It logs what it could not apply.
+func (a *Agent) Reload(sources Sources) {
+	if a.client != nil {
+		a.client.Reload()
+	}
+	c, err := LoadConfig(sources)
+	if err != nil {
+		a.log.Error("keeping the running configuration", "error", err)
+		return
+	}
+	a.log.SetLevel(hclog.LevelFromString(c.loaded.Log.Level))
+	a.log.Info("reloaded", "log_level", c.loaded.Log.Level)
+	c.loaded.Log.Level, c.loaded.Warnings = a.config.Log.Level, a.config.Warnings
+	if !reflect.DeepEqual(c.loaded, a.config) {
+		a.log.Warn("the configuration has changes other than log_level: restart the agent to apply them")
+	}
+}

@@ -1,0 +1,66 @@
+package agent
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/berth-scheduler/berth/internal/version"
+)
+
+// announce says what started. With log_json it logs, so that every line is JSON.
+func (a *Agent) announce(output io.Writer) {
+	facts := a.facts()
+	if a.config.Log.JSON {
+		var pairs []any
+		for _, fact := range facts {
+			pairs = append(pairs, strings.ToLower(fact[0]), fact[1])
+		}
+		a.log.Info("agent started", append(pairs, "version", version.Number)...)
+		return
+	}
+	var text strings.Builder
+	fmt.Fprintf(&text, "==> Berth v%s started\n", version.Number)
+	for _, fact := range facts {
+		fmt.Fprintf(&text, "    %-8s %s\n", fact[0], fact[1])
+	}
+	fmt.Fprintln(output, text.String())
+}
+
+func (a *Agent) facts() [][2]string {
+	c := a.config
+	var urls []string
+	for _, address := range c.HTTP {
+		urls = append(urls, "http://"+address.String())
+	}
+	facts := [][2]string{
+		{"Name", fmt.Sprintf("%s (region %s, datacenter %s)", c.Node.NodeName, c.Node.Region, c.Node.Datacenter)},
+		{"HTTP", strings.Join(urls, ", ")},
+	}
+	if a.server != nil {
+		rpc := "RPC on " + c.RPC.String()
+		if c.RPC.Addr().IsLoopback() {
+			rpc += ", for this host only"
+		}
+		facts = append(facts, [2]string{"Server", rpc})
+	}
+	if a.client != nil {
+		facts = append(facts, [2]string{"Client", "node " + a.client.NodeID() + " of " + strings.Join(a.servers(), ", ")})
+		if !c.Node.RawExec {
+			facts = append(facts, [2]string{"Drivers", `none: to run tasks, add plugin "raw_exec" { config { enabled = true } }`})
+		}
+		if os.Geteuid() != 0 {
+			facts = append(facts, [2]string{"Network", "host networking only: the other modes need root"})
+		}
+	}
+	data := a.data.path
+	if a.data.temporary {
+		data += ", removed at exit"
+	}
+	facts = append(facts, [2]string{"Data", data})
+	if c.Dev {
+		facts = append(facts, [2]string{"Mode", "development: tasks stop with the agent"})
+	}
+	return facts
+}

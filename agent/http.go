@@ -1,0 +1,77 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/berth-scheduler/berth/internal/httpapi"
+)
+
+// drainLimit is how long requests get to finish when the agent stops.
+const drainLimit = 5 * time.Second
+
+func (a *Agent) listenHTTP() error {
+	for _, address := range a.config.HTTP {
+		listener, err := net.Listen("tcp", address.String())
+		if err != nil {
+			return fmt.Errorf("cannot serve the HTTP API: %w: stop whatever uses the address, or change ports.http or bind_addr", err)
+		}
+		a.listeners = append(a.listeners, listener)
+	}
+	return nil
+}
+
+func (a *Agent) handler() http.Handler {
+	api := httpapi.Config{
+		Server:      a.server,
+		Name:        a.config.Node.NodeName,
+		Region:      a.config.Node.Region,
+		Datacenter:  a.config.Node.Datacenter,
+		Public:      slices.ContainsFunc(a.config.HTTP, func(bound netip.AddrPort) bool { return !bound.Addr().IsLoopback() }),
+		EnableDebug: a.config.EnableDebug,
+		Logger:      a.log.Named("http"),
+	}
+	if a.client != nil {
+		api.NodeID, api.DialServer = a.client.NodeID, a.client.DialServerAPI
+	}
+	return httpapi.New(api)
+}
+
+// serveHTTP serves the API until stop is called, and calls fail if it cannot.
+func (a *Agent) serveHTTP(fail func(error)) (stop func()) {
+	requests, endRequests := context.WithCancel(context.Background())
+	web := &http.Server{
+		Handler:           a.handler(),
+		BaseContext:       func(net.Listener) context.Context { return requests },
+		ReadHeaderTimeout: 10 * time.Second,
+		IdleTimeout:       2 * time.Minute,
+		ErrorLog:          a.log.Named("http").StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Warn}),
+	}
+	listeners := slices.Clone(a.listeners)
+	if a.server != nil {
+		listeners = append(listeners, a.server.APIListener())
+	}
+	for _, listener := range listeners {
+		go func() {
+			if err := web.Serve(listener); !errors.Is(err, http.ErrServerClosed) && !errors.Is(err, net.ErrClosed) {
+				fail(fmt.Errorf("serve the HTTP API: %w", err))
+			}
+		}()
+	}
+	return func() {
+		endRequests() // or blocking queries and followed logs would hold the agent up
+		ctx, cancel := context.WithTimeout(context.Background(), drainLimit)
+		defer cancel()
+		if web.Shutdown(ctx) != nil {
+			web.Close()
+		}
+	}
+}
