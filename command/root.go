@@ -49,8 +49,16 @@ const failsWith255 = "fails-with-255"
 
 func newRootCommand() *cobra.Command {
 	root := newGroup("berth", "A cluster scheduler that places work only where it can start",
+		newAgentCommand(),
+		newJobCommand(),
+		newAllocCommand(),
+		newEvalCommand(),
+		newNodeCommand(),
+		newNamespaceCommand(),
+		newStatusCommand(),
 		newVersionCommand(),
 	)
+	root.AddCommand(shortcuts()...)
 	root.Example = `berth agent -dev
 berth job init
 berth job run example.nomad.hcl`

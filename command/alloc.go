@@ -1,0 +1,164 @@
+package command
+
+import (
+	"fmt"
+	"net/url"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth-scheduler/berth/internal/api"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+func newAllocCommand() *cobra.Command {
+	return newGroup("alloc", "Look at allocations, the replicas of a job",
+		newAllocStatusCommand(), newAllocLogsCommand(), newAllocStopCommand())
+}
+
+func newAllocStopCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:               "stop ALLOC",
+		Short:             "Stop an allocation, so that it is replaced",
+		Example:           "berth alloc stop 5e3a81c2",
+		Args:              takes(1, 1),
+		ValidArgsFunction: completes(api.SearchAllocs),
+	}
+	skipDelay := cmd.Flags().Bool("no-shutdown-delay", false, "Skip the shutdown_delay of the group and its tasks")
+	addProgressFlags(cmd)
+	return connected(cmd, func(s *session, args []string) error {
+		alloc, err := s.findAlloc(args[0])
+		if err != nil {
+			return err
+		}
+		var result api.AllocStopResponse
+		if err := s.client.Put(s.ctx, "allocation/"+alloc.ID+"/stop", url.Values{"no_shutdown_delay": flagValue(*skipDelay)}, nil, &result); err != nil {
+			return err
+		}
+		if s.is("detach") {
+			s.linef("%s", result.EvalID)
+			return nil
+		}
+		s.linef("Allocation %s (%s) told to stop", s.id(alloc.ID), alloc.Name)
+		if result.EvalID == "" {
+			return nil
+		}
+		return s.follow(result.EvalID)
+	})
+}
+
+func newAllocStatusCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:               "status ALLOC",
+		Short:             "Show an allocation with its addresses, tasks and events",
+		Example:           "berth alloc status 5e3a81c2",
+		Args:              takes(1, 1),
+		ValidArgsFunction: completes(api.SearchAllocs),
+	}
+	cmd.Flags().Bool("short", false, "Show one line for each task")
+	addVerboseFlag(cmd)
+	addFormatFlags(cmd)
+	return connected(cmd, showAlloc)
+}
+
+func showAlloc(s *session, args []string) error {
+	alloc, err := s.findAlloc(args[0])
+	if err != nil {
+		return err
+	}
+	if s.wantsData() {
+		return s.printData(alloc)
+	}
+	s.fields(s.allocFields(alloc))
+
+	networks := table{{"Mode", "Interface", "Addresses"}}
+	for _, network := range alloc.Networks {
+		networks.add(network.Mode, network.InterfaceName, strings.Trim(fmt.Sprint(network.Addresses), "[]"))
+	}
+	s.section("Networks", networks)
+	s.section("Ports", portTable(alloc))
+
+	if s.is("short") {
+		s.section("Tasks", taskTable(alloc.TaskStates))
+		return nil
+	}
+	for _, name := range sortedKeys(alloc.TaskStates) {
+		s.showTask(name, alloc.TaskStates[name], alloc.TaskResources[name])
+	}
+	return nil
+}
+
+func (s *session) allocFields(alloc *api.Allocation) (t table) {
+	t.add("ID", alloc.ID)
+	t.add("Eval ID", s.id(alloc.EvalID))
+	t.add("Name", alloc.Name)
+	t.add("Node ID", s.id(alloc.NodeID))
+	t.add("Node Name", alloc.NodeName)
+	t.add("Job ID", alloc.JobID)
+	t.add("Job Version", alloc.Job.Version)
+	t.add("Client Status", alloc.ClientStatus)
+	t.add("Client Description", alloc.ClientDescription)
+	t.add("Desired Status", alloc.DesiredStatus)
+	t.add("Desired Description", alloc.DesiredDescription)
+	t.add("Created", s.when(alloc.CreateTime))
+	t.add("Modified", s.when(alloc.ModifyTime))
+	addID := func(name, id string) {
+		if id != "" {
+			t.add(name, s.id(id))
+		}
+	}
+	if alloc.ClientStatus == structs.AllocClientPending {
+		addID("Starts After Alloc", alloc.WaitsFor)
+	}
+	addID("Previous Alloc ID", alloc.PreviousAllocation)
+	addID("Replacement Alloc ID", alloc.NextAllocation)
+	addID("Reschedule Eval ID", alloc.FollowupEvalID)
+	return t
+}
+
+func portTable(alloc *api.Allocation) table {
+	t := table{{"Label", "Address"}}
+	for _, port := range alloc.AllocatedResources.Shared.Ports {
+		t.add(port.Label, portRoute(port))
+	}
+	for _, task := range sortedKeys(alloc.TaskResources) {
+		for _, network := range alloc.TaskResources[task].Networks {
+			for _, port := range slices.Concat(network.ReservedPorts, network.DynamicPorts) {
+				t.add(task+"/"+port.Label, portRoute(api.PortMapping{Value: port.Value, To: port.To, HostIP: network.IP}))
+			}
+		}
+	}
+	return t
+}
+
+func taskTable(tasks map[string]*structs.TaskState) table {
+	t := table{{"Name", "State", "Last Event", "Time"}}
+	for _, name := range sortedKeys(tasks) {
+		last := &structs.TaskEvent{}
+		if events := tasks[name].Events; len(events) > 0 {
+			last = events[len(events)-1]
+		}
+		t.add(name, tasks[name].State, last.Type, timestamp(time.Unix(0, last.Time)))
+	}
+	return t
+}
+
+func (s *session) showTask(name string, task *structs.TaskState, resources *structs.Resources) {
+	s.heading("Task %q is %q", name, task.State)
+	var head table
+	if resources != nil {
+		head.add("Resources", fmt.Sprintf("%d MHz, %s", resources.CPU, mebibytes(resources.MemoryMB)))
+	}
+	head.add("Started At", timestamp(task.StartedAt))
+	head.add("Finished At", timestamp(task.FinishedAt))
+	head.add("Total Restarts", task.Restarts)
+	head.add("Last Restart", timestamp(task.LastRestart))
+	s.fields(head)
+	events := table{{"Time", "Type", "Description"}}
+	for _, event := range slices.Backward(task.Events) {
+		events.add(timestamp(time.Unix(0, event.Time)), event.Type, event.DisplayMessage)
+	}
+	s.section("Recent Events", events)
+}

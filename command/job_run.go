@@ -1,0 +1,71 @@
+package command
+
+import (
+	"fmt"
+	"net/http"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth-scheduler/berth/internal/api"
+)
+
+func newJobRunCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "run FILE",
+		Short: "Submit a job, or a new version of one, and watch it start",
+		Long: `Submit a job, or a new version of one, and watch it start. FILE may be - for stdin.
+Interrupting the command does not stop the job.
+
+The exit code is 0 if every replica was placed, 2 if some wait for room, and 1 for
+an error, which includes an allocation of a service or system job that fails to start.`,
+		Example: `berth job run web.nomad.hcl
+			berth job run -var port=8080 -detach web.nomad.hcl`,
+		Args:              takes(1, 1),
+		ValidArgsFunction: completesFiles,
+	}
+	var request api.JobRegisterRequest
+	flags := cmd.Flags()
+	output := flags.Bool("output", false, "Only print the job as JSON, as it would be submitted")
+	flags.Uint64Var(&request.JobModifyIndex, "check-index", 0, "Submit only if the job's modify `index` is this; 0 for a new job")
+	flags.BoolVar(&request.PreserveCounts, "preserve-counts", false, "Keep the counts that the groups have now")
+	flags.IntVar(&request.EvalPriority, "eval-priority", 0, "The evaluation's `priority`, from 1 to 100, instead of the job's")
+	addJobFileFlags(cmd)
+	addProgressFlags(cmd)
+	return connected(cmd, func(s *session, args []string) error {
+		if *output {
+			file, err := s.parseJobFile(args[0])
+			if err != nil {
+				return err
+			}
+			return s.json(api.JobRequest{Job: file.Job})
+		}
+		file, err := s.loadJobFile(args[0])
+		if err != nil {
+			return err
+		}
+		request.Job, request.Submission, request.EnforceIndex = file.Job, file.Submission, flags.Changed("check-index")
+		return s.submit(request, args[0])
+	})
+}
+
+func (s *session) submit(request api.JobRegisterRequest, path string) error {
+	var result api.JobWriteResponse
+	err := s.client.Put(s.ctx, "jobs", nil, request, &result)
+	if request.EnforceIndex && api.HasStatus(err, http.StatusConflict) {
+		return fmt.Errorf("%w\nThe job was not updated. See what would change now with: %s", err, s.hint("job plan", path))
+	}
+	if err != nil {
+		return err
+	}
+	s.warn(result.Warnings)
+	if result.EvalID == "" {
+		s.linef("Job %q registered", request.Job.ID)
+		return nil
+	}
+	if s.is("detach") {
+		s.linef("Job registration successful")
+	} else {
+		s.linef("Job %q registered; evaluation %s", request.Job.ID, s.id(result.EvalID))
+	}
+	return s.follow(result.EvalID)
+}

@@ -1,0 +1,157 @@
+package command
+
+import (
+	"context"
+	"fmt"
+	"net/url"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth-scheduler/berth/internal/api"
+)
+
+const maxCandidates = 20
+
+func byPrefix(prefix string) url.Values {
+	return url.Values{"prefix": {prefix}, "per_page": {strconv.Itoa(maxCandidates)}}
+}
+
+// only returns the one match of a prefix. Otherwise the error lists the matches
+// or, for none, names the command that lists everything.
+func only[T any](matches []T, kind, prefix, lister string, describe func(T) string) (match T, err error) {
+	switch {
+	case len(matches) == 0 || prefix == "":
+		return match, fmt.Errorf("no %s matches %q\nList them with: %s", kind, prefix, lister)
+	case len(matches) == 1:
+		return matches[0], nil
+	}
+	var list strings.Builder
+	for _, match := range matches {
+		list.WriteString("\n  " + escape(describe(match)))
+	}
+	return match, fmt.Errorf("%q matches more than one %s; give more of its ID:%s", prefix, kind, &list)
+}
+
+// findJob returns the job with an ID or a prefix, and moves the session to its namespace.
+func (s *session) findJob(prefix string) (*api.JobStub, error) {
+	matches, err := fetch[[]*api.JobStub](s, "jobs", url.Values{"prefix": {prefix}})
+	if err != nil {
+		return nil, err
+	}
+	var exact []*api.JobStub
+	for _, job := range matches {
+		if job.ID == prefix {
+			exact = append(exact, job)
+		}
+	}
+	if len(exact) > 0 {
+		matches = exact
+	}
+	job, err := only(matches[:min(len(matches), maxCandidates)], "job", prefix, s.hint("job status", ""),
+		func(job *api.JobStub) string { return job.ID + "  in -namespace " + job.Namespace })
+	if err == nil {
+		s.client.Namespace = job.Namespace
+	}
+	return job, err
+}
+
+// findAlloc looks in every namespace unless one was named: the IDs are unique across them.
+func (s *session) findAlloc(prefix string) (*api.Allocation, error) {
+	matches, err := fetch[[]*api.AllocationStub](s, "allocations", s.anywhere(prefix))
+	if err != nil {
+		return nil, err
+	}
+	stub, err := only(matches, "allocation", prefix, s.hint("job status", "JOB"),
+		func(alloc *api.AllocationStub) string { return alloc.ID + "  " + alloc.Name })
+	if err != nil {
+		return nil, err
+	}
+	s.client.Namespace = stub.Namespace
+	return fetch[*api.Allocation](s, "allocation/"+stub.ID, nil)
+}
+
+func (s *session) findEval(prefix string) (*api.Evaluation, error) {
+	matches, err := fetch[[]*api.Evaluation](s, "evaluations", s.anywhere(prefix))
+	if err != nil {
+		return nil, err
+	}
+	eval, err := only(matches, "evaluation", prefix, s.hint("eval list", ""),
+		func(eval *api.Evaluation) string { return eval.ID + "  " + eval.JobID })
+	if err != nil {
+		return nil, err
+	}
+	s.client.Namespace = eval.Namespace
+	return fetch[*api.Evaluation](s, "evaluation/"+eval.ID, url.Values{"related": {"true"}})
+}
+
+func (s *session) anywhere(prefix string) url.Values {
+	query := byPrefix(prefix)
+	if s.client.Namespace == "" {
+		query.Set("namespace", api.AllNamespaces)
+	}
+	return query
+}
+
+// findNode returns the node that -self or the argument names: by ID, prefix or name.
+func (s *session) findNode(args []string) (*api.Node, error) {
+	if s.is("self") == (len(args) > 0) {
+		return nil, usageError(s.cmd, "name one node, or use -self")
+	}
+	if s.is("self") {
+		return s.ownNode()
+	}
+	matches, err := fetch[[]*api.NodeStub](s, "nodes", byPrefix(args[0]))
+	if err == nil && len(matches) == 0 {
+		query := byPrefix("")
+		query.Set("filter", "Name == "+strconv.Quote(args[0]))
+		matches, err = fetch[[]*api.NodeStub](s, "nodes", query)
+	}
+	if err != nil {
+		return nil, err
+	}
+	stub, err := only(matches, "node", args[0], "berth node status", func(node *api.NodeStub) string { return node.ID + "  " + node.Name })
+	if err != nil {
+		return nil, err
+	}
+	return fetch[*api.Node](s, "node/"+stub.ID, nil)
+}
+
+func (s *session) ownNode() (*api.Node, error) {
+	self, err := fetch[api.AgentSelf](s, "agent/self", nil)
+	if err != nil {
+		return nil, err
+	}
+	id := self.Stats["client"]["node_id"]
+	if id == "" {
+		return nil, fmt.Errorf("the agent at %s is not a client: name a node instead of -self", s.client.Address)
+	}
+	return fetch[*api.Node](s, "node/"+id, nil)
+}
+
+func (s *session) search(kind, prefix string) (map[string][]string, error) {
+	var found api.SearchResponse
+	err := s.client.Put(s.ctx, "search", nil, api.SearchRequest{Prefix: prefix, Context: kind}, &found)
+	return found.Matches, err
+}
+
+// completes offers the cluster's IDs of one kind as a command's first argument.
+func completes(kind string) cobra.CompletionFunc {
+	return func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
+		if len(args) > 0 {
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
+		s := newSession(cmd)
+		var cancel context.CancelFunc
+		s.ctx, cancel = context.WithTimeout(cmd.Root().Context(), 2*time.Second)
+		defer cancel()
+		matches, _ := s.search(kind, prefix) // a shell has nowhere to show an error
+		var ids []string
+		for _, kind := range sortedKeys(matches) {
+			ids = append(ids, matches[kind]...)
+		}
+		return ids, cobra.ShellCompDirectiveNoFileComp
+	}
+}

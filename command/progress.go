@@ -1,0 +1,270 @@
+package command
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth-scheduler/berth/internal/api"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+const (
+	defaultStartWait = 30 * time.Second
+	// maxNarrated is how many allocations get lines of their own. More are counted.
+	maxNarrated = 20
+)
+
+// The exit codes of a command that follows an evaluation.
+const (
+	exitFailed  exitCode = 1
+	exitWaiting exitCode = 2
+)
+
+func addProgressFlags(cmd *cobra.Command) {
+	cmd.Flags().Bool("detach", false, "Print the evaluation's ID and return at once")
+	addWaitFlag(cmd)
+	addVerboseFlag(cmd)
+}
+
+func addWaitFlag(cmd *cobra.Command) {
+	cmd.Flags().Duration("wait", defaultStartWait, "How long to wait for placed allocations to start")
+}
+
+// watch reads a path, and again after each change, until done says so or ctx ends.
+func watch[T any](ctx context.Context, client api.Client, path string, query url.Values, done func(T) bool) error {
+	for {
+		var value T
+		meta, err := client.Get(ctx, path, query, &value)
+		if err != nil || done(value) {
+			return err
+		}
+		query.Set("index", strconv.FormatUint(meta.Index, 10))
+	}
+}
+
+func (s *session) awaitEval(id string) (eval *api.Evaluation, err error) {
+	err = watch(s.ctx, s.client, "evaluation/"+id, url.Values{}, func(latest *api.Evaluation) bool {
+		eval = latest
+		return eval.Status != structs.EvalStatusPending
+	})
+	if err != nil {
+		return nil, fmt.Errorf("following evaluation %s: %w", shortID(id), err)
+	}
+	return eval, nil
+}
+
+// follow tells what comes of an evaluation, until its allocations have started.
+func (s *session) follow(evalID string) error {
+	if s.is("detach") {
+		s.linef("Evaluation ID: %s", evalID)
+		return nil
+	}
+	eval, err := s.awaitEval(evalID)
+	if err != nil {
+		return err
+	}
+	wait, _ := s.cmd.Flags().GetDuration("wait") // declared with the other progress flags
+	p := &progress{session: s, eval: eval, told: map[string]*told{}}
+	if err := p.awaitStart(wait); err != nil {
+		return err
+	}
+	return p.conclude(wait)
+}
+
+// progress narrates the allocations of one evaluation.
+type progress struct {
+	*session
+	eval      *api.Evaluation
+	allocs    []*api.AllocationStub
+	told      map[string]*told // by allocation ID
+	lastTally string
+	lastTime  time.Time
+}
+
+// told is how much of an allocation's story has been printed.
+type told struct {
+	status string
+	events map[string]int64 // the time of the last one, by task
+}
+
+func (p *progress) awaitStart(wait time.Duration) error {
+	path, query := "evaluation/"+p.eval.ID+"/allocations", url.Values{"resources": {"true"}}
+	placed, err := fetch[[]*api.AllocationStub](p.session, path, query)
+	if err != nil || p.update(placed) {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(p.ctx, wait)
+	defer cancel()
+	err = watch(ctx, p.client, path, query, func(allocs []*api.AllocationStub) bool {
+		if p.update(allocs) {
+			return true
+		}
+		// A long list changes all the time and is costly to send.
+		select {
+		case <-ctx.Done():
+		case <-time.After(time.Duration(len(allocs)) * 100 * time.Microsecond):
+		}
+		return false
+	})
+	if ctx.Err() != nil {
+		return p.ctx.Err()
+	}
+	return err
+}
+
+// update prints what is new, and reports whether nothing is pending any more.
+func (p *progress) update(allocs []*api.AllocationStub) bool {
+	slices.SortStableFunc(allocs, func(a, b *api.AllocationStub) int {
+		return cmp.Or(cmp.Compare(a.TaskGroup, b.TaskGroup), cmp.Compare(len(a.Name), len(b.Name)), cmp.Compare(a.Name, b.Name))
+	})
+	p.allocs = allocs
+	settled := p.countOf(structs.AllocClientPending) == 0
+	if len(allocs) <= maxNarrated || p.verbose {
+		for _, alloc := range allocs {
+			p.narrate(alloc)
+		}
+		return settled
+	}
+	for _, alloc := range allocs {
+		if alloc.ClientStatus == structs.AllocClientFailed && (len(p.told) < maxNarrated || p.told[alloc.ID] != nil) {
+			p.narrate(alloc)
+		}
+	}
+	if tally := p.tally(); !settled && tally != p.lastTally && time.Since(p.lastTime) > time.Second {
+		p.linef("%s placed: %s", count(len(allocs), "allocation"), tally)
+		p.lastTally, p.lastTime = tally, time.Now()
+	}
+	return settled
+}
+
+func (p *progress) narrate(alloc *api.AllocationStub) {
+	say := func(c color, format string, args ...any) {
+		p.paintf(c, "  %s %s %s", p.id(alloc.ID), alloc.Name, fmt.Sprintf(format, args...))
+	}
+	story := p.told[alloc.ID]
+	if story == nil {
+		story = &told{status: structs.AllocClientPending, events: map[string]int64{}}
+		p.told[alloc.ID] = story
+		if alloc.CreateIndex < p.eval.CreateIndex {
+			say(plain, "updated in place on %s", alloc.NodeName)
+			story.status = alloc.ClientStatus
+			return
+		}
+		say(plain, "placed on %s (%s)", alloc.NodeName, p.id(alloc.NodeID))
+	}
+	for _, task := range sortedKeys(alloc.TaskStates) {
+		for _, event := range alloc.TaskStates[task].Events {
+			if event.Time > story.events[task] && alloc.CreateIndex >= p.eval.CreateIndex && isTrouble(event) {
+				say(yellow, "task %q: %s: %s", task, event.Type, event.DisplayMessage)
+				story.events[task] = event.Time
+			}
+		}
+	}
+	if story.status == alloc.ClientStatus {
+		return
+	}
+	switch story.status = alloc.ClientStatus; story.status {
+	case structs.AllocClientRunning:
+		say(green, "started%s", whereabouts(alloc))
+	case structs.AllocClientComplete:
+		say(green, "complete")
+	case structs.AllocClientPending:
+		say(yellow, "pending again")
+	default:
+		say(red, "%s: %s", alloc.ClientStatus, cmp.Or(alloc.ClientDescription, alloc.DesiredDescription))
+	}
+}
+
+func isTrouble(event *structs.TaskEvent) bool {
+	return event.FailsTask || event.ExitCode != 0 || event.Signal != 0 ||
+		strings.Contains(event.Type, "Fail") || strings.Contains(event.Type, "Restarting")
+}
+
+// whereabouts returns an allocation's address and ports as the end of a sentence.
+func whereabouts(alloc *api.AllocationStub) string {
+	var places []string
+	if status := alloc.NetworkStatus; status != nil {
+		for _, address := range slices.Compact([]string{status.Address, status.AddressIPv6}) {
+			if address != "" {
+				places = append(places, "address "+address)
+			}
+		}
+	}
+	for _, port := range alloc.AllocatedResources.Shared.Ports {
+		places = append(places, port.Label+" "+portRoute(port))
+	}
+	if len(places) == 0 {
+		return ""
+	}
+	return ": " + strings.Join(places, ", ")
+}
+
+func portRoute(port api.PortMapping) string {
+	if port.To > 0 {
+		return fmt.Sprintf("%s -> %d", port.HostAddress(), port.To)
+	}
+	return port.HostAddress()
+}
+
+func (p *progress) countOf(status string) (n int) {
+	for _, alloc := range p.allocs {
+		if alloc.ClientStatus == status {
+			n++
+		}
+	}
+	return n
+}
+
+func (p *progress) tally() string {
+	var parts []string
+	for _, status := range []string{
+		structs.AllocClientRunning, structs.AllocClientComplete, structs.AllocClientPending, structs.AllocClientFailed, structs.AllocClientLost,
+	} {
+		if n := p.countOf(status); n > 0 {
+			parts = append(parts, fmt.Sprintf("%d %s", n, status))
+		}
+	}
+	return strings.Join(parts, ", ")
+}
+
+func (p *progress) first(status string) string {
+	i := slices.IndexFunc(p.allocs, func(alloc *api.AllocationStub) bool { return alloc.ClientStatus == status })
+	return p.id(p.allocs[i].ID)
+}
+
+func (p *progress) conclude(wait time.Duration) error {
+	p.failures(p.eval.FailedTGAllocs)
+	waiting := 0
+	for _, failure := range p.eval.FailedTGAllocs {
+		waiting += failure.CoalescedFailures + 1
+	}
+	outcome := p.tally()
+	if waiting > 0 {
+		outcome = strings.TrimPrefix(fmt.Sprintf("%s, %d waiting", outcome, waiting), ", ")
+	}
+	p.paintf(bold, "Job %q: %s", p.eval.JobID, cmp.Or(outcome, "no new allocation is needed"))
+	if p.countOf(structs.AllocClientPending) > 0 {
+		p.linef("Stopped watching after %s; pending allocations go on starting. See: %s", wait, p.hint("alloc status", p.first(structs.AllocClientPending)))
+	}
+	failed := p.countOf(structs.AllocClientFailed) > 0
+	if failed {
+		p.linef("See why with: %s", p.hint("alloc status", p.first(structs.AllocClientFailed)))
+	}
+	switch {
+	case waiting > 0:
+		p.linef("Waiting replicas start by themselves once there is room. Ask again with: %s", p.hint("job explain", p.eval.JobID))
+		return exitWaiting
+	case failed && (p.eval.Type == structs.JobTypeService || p.eval.Type == structs.JobTypeSystem):
+		// A batch job's fate is not part of submitting it, however soon it is known.
+		return exitFailed
+	}
+	return nil
+}

@@ -1,0 +1,192 @@
+package command
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"text/template"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/berth-scheduler/berth/internal/api"
+)
+
+const defaultAddress = "http://127.0.0.1:4646"
+
+// session is one run of a command that talks to a cluster.
+type session struct {
+	*printer
+	cmd     *cobra.Command
+	ctx     context.Context
+	client  api.Client
+	stderr  *printer
+	verbose bool
+	warned  []string
+}
+
+// connected gives cmd the flags for reaching a cluster, and run as its action.
+func connected(cmd *cobra.Command, run func(s *session, args []string) error) *cobra.Command {
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	flags.String("address", "", "The agent's `URL` (BERTH_ADDR, or "+defaultAddress+")")
+	flags.String("namespace", "", "The `namespace` to work in, or * for all (BERTH_NAMESPACE)")
+	flags.String("region", "", "The `region` that the cluster must be (BERTH_REGION)")
+	flags.String("token", "", "The `secret` of an ACL token (BERTH_TOKEN)")
+	flags.Bool("no-color", false, "Never use colour (NO_COLOR)")
+	flags.Bool("force-color", false, "Use colour even when not on a terminal")
+	flags.VisitAll(func(flag *pflag.Flag) { flag.Annotations = map[string][]string{connectionFlag: nil} })
+	cmd.Flags().AddFlagSet(flags)
+	if cmd.ValidArgsFunction == nil {
+		cmd.ValidArgsFunction = cobra.NoFileCompletions
+	}
+	cmd.RunE = func(cmd *cobra.Command, args []string) error { return run(newSession(cmd), args) }
+	return cmd
+}
+
+func newSession(cmd *cobra.Command) *session {
+	s := &session{cmd: cmd, ctx: cmd.Context()}
+	s.client = api.Client{
+		Address:   cmp.Or(s.flag("address"), setting("ADDR"), defaultAddress),
+		Namespace: cmp.Or(s.flag("namespace"), setting("NAMESPACE")),
+		Region:    cmp.Or(s.flag("region"), setting("REGION")),
+		Token:     cmp.Or(s.flag("token"), setting("TOKEN")),
+	}
+	if !strings.Contains(s.client.Address, "://") {
+		s.client.Address = "http://" + s.client.Address
+	}
+	s.printer, s.stderr = &printer{w: cmd.OutOrStdout()}, &printer{w: cmd.ErrOrStderr()}
+	for _, p := range []*printer{s.printer, s.stderr} {
+		p.colored = !s.is("no-color") && (s.is("force-color") || takesColor(p.w))
+	}
+	s.verbose = s.is("verbose")
+	return s
+}
+
+// flag returns the value of one of the flags that commands share, or "" if this one lacks it.
+func (s *session) flag(name string) string {
+	if flag := s.cmd.Flags().Lookup(name); flag != nil {
+		return flag.Value.String()
+	}
+	return ""
+}
+
+func (s *session) is(name string) bool { return s.flag(name) == "true" }
+
+func addVerboseFlag(cmd *cobra.Command) {
+	cmd.Flags().Bool("verbose", false, "Show whole IDs and more detail")
+}
+
+// id shortens a UUID, unless the output is verbose.
+func (s *session) id(id string) string {
+	if s.verbose {
+		return id
+	}
+	return shortID(id)
+}
+
+func shortID(id string) string { return id[:min(8, len(id))] }
+
+// hint returns a command line for the user to run next, in the session's namespace.
+func (s *session) hint(command, argument string) string {
+	if namespace := s.client.Namespace; namespace != "" && namespace != cmp.Or(setting("NAMESPACE"), "default") {
+		command += " -namespace " + shellQuote(namespace)
+	}
+	return strings.TrimSpace("berth " + command + " " + shellQuote(argument))
+}
+
+func shellQuote(word string) string {
+	if !strings.ContainsAny(word, " \t\"'`$&|;<>()[]{}*?!#~\\") {
+		return word
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+}
+
+// warn prints warnings, one a line, except those that the local check of a job
+// file has already given with their place.
+func (s *session) warn(warnings string) {
+	for warning := range strings.Lines(warnings) {
+		warning = strings.TrimSpace(warning)
+		if !slices.ContainsFunc(s.warned, func(given string) bool { return strings.HasSuffix(given, warning) }) {
+			s.stderr.paintf(yellow, "Warning: %s", warning)
+			s.warned = append(s.warned, warning)
+		}
+	}
+}
+
+// fetch reads one path.
+func fetch[T any](s *session, path string, query url.Values) (T, error) {
+	var value T
+	_, err := s.client.Get(s.ctx, path, query, &value)
+	return value, err
+}
+
+func addFormatFlags(cmd *cobra.Command) {
+	cmd.Flags().Bool("json", false, "Print JSON")
+	cmd.Flags().String("t", "", "Print through a Go `template`")
+}
+
+// wantsData reports whether the output is for a program.
+func (s *session) wantsData() bool { return s.is("json") || s.flag("t") != "" }
+
+func (s *session) printData(value any) error {
+	if s.flag("t") == "" {
+		return s.json(value)
+	}
+	if s.is("json") {
+		return usageError(s.cmd, "-json and -t cannot be used together")
+	}
+	format, err := template.New("-t").Parse(s.flag("t"))
+	if err != nil {
+		return err
+	}
+	var text bytes.Buffer
+	if err := format.Execute(&text, value); err != nil {
+		return err
+	}
+	_, err = fmt.Fprintln(s.w, text.String())
+	return err
+}
+
+func (p *printer) json(value any) error {
+	encoder := json.NewEncoder(p.w)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", "    ")
+	return encoder.Encode(value)
+}
+
+func addPageFlags(cmd *cobra.Command) {
+	cmd.Flags().Uint("per-page", 0, "List at most this `number` of entries")
+	cmd.Flags().String("page-token", "", "Start the list at this `token`")
+	cmd.Flags().String("filter", "", "List only what matches an `expression`, such as 'Status == \"ready\"'")
+}
+
+// showList prints the page of a list that the paging flags select.
+func showList[T any](s *session, path string, query url.Values, empty string, show func([]T)) error {
+	query.Set("per_page", s.flag("per-page"))
+	query.Set("next_token", s.flag("page-token"))
+	query.Set("filter", s.flag("filter"))
+	var items []T
+	meta, err := s.client.Get(s.ctx, path, query, &items)
+	switch {
+	case err != nil:
+		return err
+	case s.wantsData():
+		err = s.printData(items)
+	case len(items) > 0:
+		show(items)
+	case empty != "":
+		s.linef("%s", empty)
+	}
+	if meta.NextToken != "" {
+		s.stderr.linef("There is more: add -page-token %s", shellQuote(meta.NextToken))
+	}
+	return err
+}
+
+func flagValue(on bool) []string { return []string{strconv.FormatBool(on)} }

@@ -1,0 +1,100 @@
+package api
+
+import (
+	"time"
+
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// NodeStub is a node in a list.
+type NodeStub struct {
+	ID                    string
+	Name                  string
+	Address               string
+	Datacenter            string
+	Zone                  string
+	NodePool              string
+	NodeClass             string
+	Version               string
+	Drain                 bool
+	SchedulingEligibility string
+	Status                string
+	StatusDescription     string
+	Drivers               map[string]structs.DriverInfo
+	CreateIndex           uint64
+	ModifyIndex           uint64
+
+	Attributes        map[string]string              `json:",omitempty"` // with os=true
+	NodeResources     *NodeResources                 `json:",omitempty"` // with resources=true
+	ReservedResources *structs.NodeReservedResources `json:",omitempty"`
+}
+
+// Node is a whole node.
+type Node struct {
+	ID                    string
+	Name                  string
+	Datacenter            string
+	Zone                  string
+	NodePool              string
+	NodeClass             string
+	HTTPAddr              string // empty: a node is reached through the servers
+	Attributes            map[string]string
+	Meta                  map[string]string
+	Drivers               map[string]structs.DriverInfo
+	NodeResources         *NodeResources
+	ReservedResources     *structs.NodeReservedResources
+	NetworkFaults         []structs.NetworkFault
+	Drain                 bool
+	SchedulingEligibility string
+	Status                string
+	StatusDescription     string
+	StatusUpdatedAt       int64
+	Events                []NodeEvent
+	CreateIndex           uint64
+	ModifyIndex           uint64
+}
+
+// NodeResources is everything a node has.
+type NodeResources struct {
+	Cpu            structs.NodeCPU
+	Memory         structs.NodeMemory
+	Disk           structs.NodeDisk
+	Networks       []NodeNetwork
+	NodeNetworks   []structs.HostInterface
+	MinDynamicPort int
+	MaxDynamicPort int
+}
+
+// NodeNetwork is a network mode that a node offers; see structs.NodeNetwork.
+type NodeNetwork struct {
+	Mode            string
+	Device          string `json:",omitempty"`
+	CIDR            string `json:",omitempty"`
+	IP              string `json:",omitempty"`
+	MBits           int    `json:",omitempty"`
+	Source          string `json:",omitempty"`
+	Ready           bool
+	Problem         string `json:",omitempty"`
+	AddressesUsed   int64
+	AddressCapacity *int64
+}
+
+// NodeEvent is a notable moment in a node's life.
+type NodeEvent struct {
+	Message     string
+	Subsystem   string
+	Timestamp   time.Time
+	CreateIndex uint64
+}
+
+// NodeEligibilityRequest is the body of PUT /v1/node/:id/eligibility.
+type NodeEligibilityRequest struct {
+	NodeID      string
+	Eligibility string
+}
+
+// NodeUpdateResponse answers a change to a node.
+type NodeUpdateResponse struct {
+	NodeModifyIndex uint64
+	Index           uint64
+}

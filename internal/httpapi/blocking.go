@@ -1,0 +1,67 @@
+package httpapi
+
+import (
+	"cmp"
+	"context"
+	"math/rand/v2"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/berth-scheduler/berth/internal/api"
+	"github.com/berth-scheduler/berth/internal/server/state"
+)
+
+// maxWait is also the default.
+const maxWait = 5 * time.Minute
+
+// read returns the state from which to answer a request about a topic. If the
+// request names an index, that is once the topic has changed since, or the
+// request's wait is over. Parameters that the handler has read are checked first.
+func (h *handler) read(r *request, topic state.Topic) (*state.Snapshot, error) {
+	index, wait := r.uintParam("index", 64), r.waitParam()
+	snapshot, err := h.current(r)
+	if err != nil {
+		return nil, err
+	}
+	if snapshot.IndexOf(topic) <= index {
+		// The jitter keeps callers that started together from returning together.
+		ctx, cancel := context.WithTimeout(r.Context(), wait+rand.N(wait/16+1))
+		defer cancel()
+		snapshot = h.Server.State().Wait(ctx, topic, index)
+	}
+	h.setReadHeaders(r, snapshot.IndexOf(topic))
+	return snapshot, nil
+}
+
+// current returns the state without waiting for a change.
+func (h *handler) current(r *request) (*state.Snapshot, error) {
+	stale := r.boolParam("stale", r.query.Has("stale"))
+	if r.badParam != nil {
+		return nil, r.badParam
+	}
+	if !stale {
+		if err := h.Server.AwaitConsistent(r.Context()); err != nil {
+			return nil, err
+		}
+	}
+	return h.Server.State().Snapshot(), nil
+}
+
+func (r *request) waitParam() time.Duration {
+	wait, err := time.ParseDuration(cmp.Or(r.query.Get("wait"), "0"))
+	if err != nil || wait < 0 {
+		r.refuseParam("wait", "a duration such as 30s")
+	}
+	return min(cmp.Or(wait, maxWait), maxWait)
+}
+
+func (h *handler) setReadHeaders(r *request, index uint64) {
+	setIndex(r.w, index)
+	r.w.Header().Set(api.HeaderKnownLeader, strconv.FormatBool(h.Server.Leader() != ""))
+	r.w.Header().Set(api.HeaderLastContact, "0")
+}
+
+func setIndex(w http.ResponseWriter, index uint64) {
+	w.Header().Set(api.HeaderIndex, strconv.FormatUint(index, 10))
+}

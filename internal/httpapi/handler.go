@@ -1,0 +1,103 @@
+// Package httpapi serves Nomad's /v1 HTTP API.
+package httpapi
+
+import (
+	"context"
+	"net"
+	"net/http"
+	"net/url"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/berth-scheduler/berth/internal/server"
+)
+
+// Config describes the agent that serves the API.
+type Config struct {
+	// Server is nil on an agent that is only a client.
+	Server *server.Server
+	// DialServer opens a connection to a server's API. An agent without a
+	// Server forwards there whatever is not about the agent itself.
+	DialServer func(context.Context) (net.Conn, error)
+
+	Name       string
+	Region     string
+	Datacenter string
+	// NodeID returns the ID of the agent's own node. It is nil on an agent that is only a server.
+	NodeID func() string
+	// ClientHealth, if set, says why the agent's client cannot work, or nil.
+	ClientHealth func() error
+
+	// Public is set if the API listens on more than loopback. Otherwise requests
+	// must name the agent as localhost or by address.
+	Public bool
+	// EnableDebug serves /debug/pprof/.
+	EnableDebug bool
+	Logger      hclog.Logger
+}
+
+type handler struct {
+	Config
+	router router
+}
+
+// New returns the API of an agent. Blocking queries end with their request's
+// context, so the http.Server's BaseContext should end before it shuts down.
+func New(config Config) http.Handler {
+	if config.Logger == nil {
+		config.Logger = hclog.NewNullLogger()
+	}
+	if config.Server != nil {
+		config.Region = config.Server.Region()
+	}
+	return &handler{Config: config, router: newRouter(routes)}
+}
+
+func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	err := h.serve(w, r)
+	if err == nil || r.Context().Err() != nil && w.Header().Get("Content-Type") != "" {
+		return // done, or the caller left during the answer
+	}
+	status := statusOf(err)
+	if status == http.StatusInternalServerError && r.Context().Err() == nil {
+		h.Logger.Error("request failed", "method", r.Method, "path", r.URL.EscapedPath(), "error", err)
+	}
+	writeError(w, status, err.Error())
+}
+
+func (h *handler) serve(w http.ResponseWriter, r *http.Request) error {
+	if err := checkSite(r, !h.Public); err != nil {
+		return err
+	}
+	query, err := url.ParseQuery(r.URL.RawQuery)
+	if err != nil {
+		return invalid("cannot read the query: %w", err)
+	}
+	resource, id := h.router.find(r.URL.EscapedPath())
+	if resource == nil {
+		return notFound("route")
+	}
+	route := resource.route(r.Method)
+	if route == nil {
+		w.Header().Set("Allow", resource.allowed())
+		writeError(w, http.StatusMethodNotAllowed, "Invalid method")
+		return nil
+	}
+	call := &request{Request: r, w: w, query: query, id: id}
+	if h.Server == nil && route.reach == cluster {
+		h.proxy(call, "a server", h.DialServer)
+		return nil
+	}
+	if err := h.checkRegion(query.Get("region")); err != nil {
+		return err
+	}
+	return route.handle(h, call)
+}
+
+func (h *handler) checkRegion(region string) error {
+	if region != "" && region != h.Region {
+		return invalid("unknown region %q: this cluster is %q", region, h.Region)
+	}
+	return nil
+}

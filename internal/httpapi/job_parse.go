@@ -1,0 +1,25 @@
+package httpapi
+
+import (
+	"github.com/berth-scheduler/berth/internal/api"
+	"github.com/berth-scheduler/berth/internal/jobspec"
+)
+
+// parseJob reads a job file without access to the agent's files or environment.
+func (h *handler) parseJob(r *request) error {
+	var body api.JobParseRequest
+	if err := r.decode(&body); err != nil {
+		return err
+	}
+	if body.JobHCL == "" {
+		return invalid(`the request has no job file: send {"JobHCL": TEXT}`)
+	}
+	file, err := jobspec.Parse(jobspec.Input{Filename: "input.hcl", Source: []byte(body.JobHCL), VarContent: body.Variables})
+	if err != nil {
+		return invalid("%w", err)
+	}
+	if body.Canonicalize {
+		file.Job.Canonicalize()
+	}
+	return r.reply(file.Job)
+}
