@@ -58,7 +58,7 @@ func TestTaskStartsInItsNamespace(t *testing.T) {
 	must.NoError(t, err)
 	n := newCNINode(t)
 	n.start()
-	const script = `echo $NOMAD_ALLOC_IP $(grep -c eth0 /proc/net/dev) $(grep ^nameserver /etc/resolv.conf); ` + idle
+	const script = `echo $NOMAD_ALLOC_IP $(grep -cw eth0 /proc/net/dev) $(grep ^nameserver /etc/resolv.conf); ` + idle
 	attached := n.runOn(onTest(), shell("main", script))
 	host := n.runOn(&structs.NetworkResource{Mode: "host", DNS: &structs.DNSConfig{Servers: []string{"127.0.0.9"}}}, shell("main", script))
 

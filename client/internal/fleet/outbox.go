@@ -2,9 +2,10 @@ package fleet
 
 import structs "github.com/berth-scheduler/berth/nomad-structs"
 
-// post needs f.mu.
+// post needs f.mu. It files a copy, so that the acknowledgement of an earlier
+// delivery of the same report does not cancel this one.
 func (f *Fleet) post(report *structs.AllocReport) {
-	f.outbox[report.ID] = report
+	f.outbox[report.ID] = new(*report)
 	signal(f.reported)
 }
 

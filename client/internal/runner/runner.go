@@ -180,7 +180,9 @@ func (r *Runner) Run(ctx context.Context) error {
 		r.publish()
 		return nil
 	}
-	r.verifySetUp()
+	if !r.ended() {
+		r.verifySetUp()
+	}
 	if err := r.runTasks(ctx); err != nil {
 		return err
 	}
@@ -205,7 +207,7 @@ func (r *Runner) runTasks(ctx context.Context) error {
 		r.publish()
 		wake := r.nextDeadline(now)
 		switch {
-		case r.all(func(_ *structs.Task, t *task) bool { return t.dead() }):
+		case r.ended():
 			return nil
 		case err != nil:
 			r.log.Error("cannot save the allocation's state, so none of its tasks starts", "error", err)
@@ -224,6 +226,10 @@ func (r *Runner) runTasks(ctx context.Context) error {
 		}
 	}
 	return ctx.Err()
+}
+
+func (r *Runner) ended() bool {
+	return r.all(func(_ *structs.Task, t *task) bool { return t.dead() })
 }
 
 func (r *Runner) takeOrders(now time.Time) {
