@@ -67,15 +67,17 @@ func New(snapshot *state.Snapshot, term uint64, seed [32]byte, log hclog.Logger)
 		p.request(state.EvalJob(eval))
 	}
 	for record := range snapshot.Jobs(state.AllNamespaces, "") {
-		if runsEverywhere(record.Job()) && record.Status() != structs.JobStatusDead {
+		if followsNodes(record.Job()) {
 			p.request(record.Key())
 		}
 	}
 	return p
 }
 
-func runsEverywhere(job *structs.Job) bool {
-	return job != nil && !job.Stop && (job.Type == structs.JobTypeSystem || job.Type == structs.JobTypeSysBatch)
+// followsNodes reports whether any change of nodes gives a job a turn. A sysbatch
+// job is for the nodes of the moment, unless it has to wait.
+func followsNodes(job *structs.Job) bool {
+	return job != nil && !job.Stop && job.Type == structs.JobTypeSystem
 }
 
 func (p *Planner) request(key state.JobKey) {
@@ -172,7 +174,7 @@ func (p *Planner) takeTurn(ticket *ticket, now time.Time) (*scheduler.Plan, *sta
 	turn := turn{key: ticket.key, record: p.snapshot.Job(ticket.key), now: now, newID: p.newID}
 	turn.plan = p.schedule(ticket.key, turn.job(), now, planLimit)
 	entry := turn.entry(slices.SortedStableFunc(p.snapshot.OpenEvals(ticket.key), byAge), p.snapshot.Index())
-	p.agenda.note(ticket, turn.plan.Need(), turn.followsNodes(), turn.alarm)
+	p.agenda.note(ticket, turn.plan.Need(), followsNodes(turn.job()), turn.alarm)
 	return turn.plan, entry
 }
 

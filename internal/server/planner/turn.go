@@ -36,12 +36,6 @@ func (t *turn) job() *structs.Job {
 	return t.record.Job()
 }
 
-// followsNodes reports whether a change of nodes should give the job another
-// turn. A sysbatch job that has finished everywhere stays finished.
-func (t *turn) followsNodes() bool {
-	return runsEverywhere(t.job()) && (t.plan.Size() > 0 || t.record.Status() != structs.JobStatusDead)
-}
-
 // entry returns what to commit, or nil. open has the job's open evaluations, oldest first.
 func (t *turn) entry(open []*structs.Evaluation, seen uint64) *state.Plan {
 	t.out.Job = t.key

@@ -42,7 +42,7 @@ func needsReplacing(alloc *structs.Allocation) bool {
 		return false
 	}
 	switch alloc.Job.Type {
-	case structs.JobTypeService:
+	case structs.JobTypeService, structs.JobTypeSystem:
 		return alloc.Ended()
 	case structs.JobTypeBatch:
 		return alloc.ClientStatus == structs.AllocClientFailed

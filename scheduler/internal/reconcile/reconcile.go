@@ -278,8 +278,8 @@ func (r *reconciler) afterEnd(alloc *structs.Allocation, replica Replica) {
 	case structs.JobTypeService:
 		again = alloc.ClientStatus != structs.AllocClientFailed || !r.runsSameTasks(alloc)
 	case structs.JobTypeSystem:
-		// There is no reschedule policy. A change to the node may have mended it.
-		again = changed || r.nodes.Node(alloc.NodeID).ModifyIndex > alloc.ModifyIndex
+		// There is no reschedule policy. A change to the node since its placement earns one more try.
+		again = changed || r.nodes.Node(alloc.NodeID).ModifyIndex > alloc.CreateIndex
 	default:
 		again = changed
 	}

@@ -1,0 +1,166 @@
+package server
+
+import (
+	"cmp"
+	"context"
+
+	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/runnable"
+	"github.com/berth-scheduler/berth/internal/server/state"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+	"github.com/berth-scheduler/berth/scheduler"
+)
+
+const (
+	// maxSubmissionSize bounds the source text kept with each version of a job.
+	maxSubmissionSize = 1 << 20
+	// maxScaledCount is the most that a job file could ask for.
+	maxScaledCount = 1_000_000
+)
+
+// JobResult is the outcome of a write that concerns a job.
+type JobResult struct {
+	Index          uint64 // of the write, and so of the evaluation
+	JobModifyIndex uint64
+	EvalID         string // empty if there is nothing to evaluate
+	Warnings       []string
+}
+
+func (s *Server) writeJob(ctx context.Context, command state.Command, warnings ...string) (*JobResult, error) {
+	result, err := s.write(ctx, command)
+	if err != nil {
+		return nil, err
+	}
+	return &JobResult{result.Index, result.JobModifyIndex, result.EvalID, warnings}, nil
+}
+
+// admit gives a job its defaults, in place, and checks all that does not depend on the state.
+func (s *Server) admit(job *structs.Job) (warnings []string, err error) {
+	if job == nil {
+		return nil, refusal.New(refusal.Invalid, "the request has no Job")
+	}
+	// As in Nomad, the default region means whichever is asked.
+	if job.Canonicalize(); job.Region == structs.DefaultRegion {
+		job.Region = s.config.Region
+	}
+	if job.Region != s.config.Region {
+		return nil, refusal.New(refusal.Invalid, "the job is for region %q, but this cluster is %q", job.Region, s.config.Region)
+	}
+	if err = job.Validate(); err == nil {
+		warnings, err = runnable.Check(job)
+	}
+	if err != nil {
+		return warnings, refusal.New(refusal.Invalid, "%w", err)
+	}
+	return warnings, nil
+}
+
+// ValidateJob gives a job its defaults and reports whether RegisterJob would
+// take it. The problems of a refusal.Invalid are joined as by errors.Join.
+func (s *Server) ValidateJob(ctx context.Context, job *structs.Job) (warnings []string, err error) {
+	if warnings, err = s.admit(job); err != nil {
+		return warnings, err
+	}
+	if err := s.AwaitConsistent(ctx); err != nil {
+		return nil, err
+	}
+	return warnings, s.store.Snapshot().CheckPlace(job)
+}
+
+// RegisterJob checks and stores a job. It sets the command's Stamp, as do the
+// other methods that take a command.
+func (s *Server) RegisterJob(ctx context.Context, command state.RegisterJob) (*JobResult, error) {
+	warnings, err := s.admit(command.Job)
+	if err = cmp.Or(err, checkEvalPriority(command.EvalPriority)); err != nil {
+		return nil, err
+	}
+	if source := command.Submission; source != nil && len(source.Source)+len(source.Variables) > maxSubmissionSize {
+		command.Submission, warnings = nil, append(warnings, "the job's source is larger than 1 MiB, so only the parsed job is kept")
+	}
+	command.Stamp = newStamp()
+	return s.writeJob(ctx, &command, warnings...)
+}
+
+func checkEvalPriority(priority int) error {
+	if priority < 0 || priority > 100 {
+		return refusal.New(refusal.Invalid, "an evaluation's priority must be from 1 to 100, not %d", priority)
+	}
+	return nil
+}
+
+// StopJob stops or purges a job. For a missing job, the result has no EvalID.
+func (s *Server) StopJob(ctx context.Context, command state.StopJob) (*JobResult, error) {
+	if err := checkEvalPriority(command.EvalPriority); err != nil {
+		return nil, err
+	}
+	command.Stamp = newStamp()
+	return s.writeJob(ctx, &command)
+}
+
+// ScaleJob changes a group's count, or only records an event.
+func (s *Server) ScaleJob(ctx context.Context, command state.ScaleJob) (*JobResult, error) {
+	switch count := command.Event.Count; {
+	case count == nil:
+	case *count < 0 || *count > maxScaledCount:
+		return nil, refusal.New(refusal.Invalid, "a count must be from 0 to %d, not %d", maxScaledCount, *count)
+	case command.Event.Error:
+		return nil, refusal.New(refusal.Invalid, "a scaling event that reports an error cannot have a count")
+	}
+	command.Stamp = newStamp()
+	return s.writeJob(ctx, &command)
+}
+
+// EvaluateJob asks the scheduler to look at a job again.
+func (s *Server) EvaluateJob(ctx context.Context, command state.EvaluateJob) (*JobResult, error) {
+	command.Stamp = newStamp()
+	return s.writeJob(ctx, &command)
+}
+
+// StopAlloc stops an allocation, so that it is replaced.
+func (s *Server) StopAlloc(ctx context.Context, command state.StopAlloc) (*JobResult, error) {
+	command.Stamp = newStamp()
+	return s.writeJob(ctx, &command)
+}
+
+// DryRun is what scheduling a job would do now. Nothing of it is stored.
+type DryRun struct {
+	Index    uint64
+	Current  *structs.Job // the stored version; nil for a new job
+	Job      *structs.Job // the version that was planned
+	Groups   map[string]*scheduler.Outcome
+	Warnings []string
+}
+
+// PlanJob checks a job and tries it out against the cluster.
+func (s *Server) PlanJob(ctx context.Context, job *structs.Job) (*DryRun, error) {
+	warnings, err := s.ValidateJob(ctx, job)
+	if err != nil {
+		return nil, err
+	}
+	run, err := s.dryRun(ctx, state.JobKey{Namespace: job.Namespace, ID: job.ID}, job.Copy())
+	if err != nil {
+		return nil, err
+	}
+	run.Warnings = warnings
+	return run, nil
+}
+
+// ExplainJob says which of a stored job's replicas wait, and why.
+func (s *Server) ExplainJob(ctx context.Context, key state.JobKey) (*DryRun, error) {
+	return s.dryRun(ctx, key, nil)
+}
+
+func (s *Server) dryRun(ctx context.Context, key state.JobKey, proposed *structs.Job) (*DryRun, error) {
+	duties, err := s.awaitLeading(ctx)
+	if err != nil {
+		return nil, err
+	}
+	trial, err := duties.planner.Try(ctx, key, proposed)
+	if err != nil {
+		return nil, err
+	}
+	if trial.Job == nil {
+		return nil, refusal.New(refusal.NotFound, "job not found")
+	}
+	return &DryRun{Index: trial.Index, Current: trial.Current, Job: trial.Job, Groups: trial.Groups}, nil
+}

@@ -1,0 +1,127 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/rpc"
+	"github.com/berth-scheduler/berth/internal/server/state"
+	"github.com/berth-scheduler/berth/internal/uuid"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+const (
+	defaultMinDynamicPort = 20000
+	defaultMaxDynamicPort = 32000
+)
+
+// admitNode fills in a registering node's defaults and checks what the scheduler relies on.
+func admitNode(request *rpc.RegisterRequest) error {
+	node := request.Node
+	switch {
+	case node == nil || node.ID != request.Credentials.NodeID || !uuid.Valid(node.ID):
+		return refusal.New(refusal.Invalid, "a node registers with its own ID, a UUID in lower case")
+	case request.Credentials.Secret == "":
+		return refusal.New(refusal.Invalid, "node %s has no secret", node.ID)
+	}
+	resources := &node.NodeResources
+	node.NodePool = cmp.Or(node.NodePool, structs.DefaultNodePool)
+	resources.MinDynamicPort = cmp.Or(resources.MinDynamicPort, defaultMinDynamicPort)
+	resources.MaxDynamicPort = cmp.Or(resources.MaxDynamicPort, defaultMaxDynamicPort)
+	if err := checkNode(node); err != nil {
+		return refusal.New(refusal.Invalid, "node %s: %w", node.ID, err)
+	}
+	return nil
+}
+
+func checkNode(node *structs.Node) error {
+	has, reserved := &node.NodeResources, &node.ReservedResources
+	switch {
+	case node.Name == "" || node.Datacenter == "":
+		return errors.New("it needs a name and a datacenter")
+	case node.NodePool == structs.NodePoolAll:
+		return errors.New(`every node is in the pool "all" already: name another`)
+	case has.MinDynamicPort < 1 || has.MinDynamicPort > has.MaxDynamicPort || has.MaxDynamicPort > 65535:
+		return fmt.Errorf("its dynamic ports, %d to %d, are not a range within 1 to 65535", has.MinDynamicPort, has.MaxDynamicPort)
+	case min(has.Cpu.CpuShares, has.Memory.MemoryMB, has.Disk.DiskMB, reserved.Cpu.CpuShares, reserved.Memory.MemoryMB, reserved.Disk.DiskMB) < 0:
+		return errors.New("its resources cannot be negative")
+	}
+	for _, device := range has.NodeNetworks {
+		for _, address := range device.Addresses {
+			if _, err := structs.ParsePortRanges(address.ReservedPorts); err != nil {
+				return fmt.Errorf("reserved ports of %s: %w", address.Address, err)
+			}
+		}
+	}
+	if _, err := structs.ParsePortRanges(reserved.Networks.ReservedHostPorts); err != nil {
+		return fmt.Errorf("reserved ports: %w", err)
+	}
+	return checkName("node pool", node.NodePool)
+}
+
+// SetNodeEligibility opens or closes a node to new allocations, and returns the write's index.
+func (s *Server) SetNodeEligibility(ctx context.Context, nodeID, eligibility string) (uint64, error) {
+	if eligibility != structs.NodeEligible && eligibility != structs.NodeIneligible {
+		return 0, refusal.New(refusal.Invalid, "eligibility must be %q or %q, not %q", structs.NodeEligible, structs.NodeIneligible, eligibility)
+	}
+	return indexOf(s.write(ctx, &state.SetEligibility{Time: time.Now().UnixNano(), NodeID: nodeID, Eligibility: eligibility}))
+}
+
+// DialNode opens an HTTP connection to a node's own routes, over its session.
+func (s *Server) DialNode(_ context.Context, nodeID string) (net.Conn, error) {
+	peer := s.sessions.find(nodeID)
+	if peer == nil {
+		return nil, refusal.New(refusal.Unavailable, "node %s is not connected: check that its agent is running", nodeID)
+	}
+	conn, err := peer.DialHTTP()
+	if err != nil {
+		return nil, refusal.New(refusal.Unavailable, "node %s is not connected: %w", nodeID, err)
+	}
+	return conn, nil
+}
+
+// sessions knows on which connection each node last spoke.
+type sessions struct {
+	mu    sync.Mutex
+	peers map[string]*rpc.Peer
+	nodes map[*rpc.Peer][]string
+}
+
+func (s *sessions) find(nodeID string) *rpc.Peer {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.peers[nodeID]
+}
+
+func (s *sessions) bind(nodeID string, peer *rpc.Peer) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.peers[nodeID] == peer {
+		return
+	}
+	if s.peers == nil {
+		s.peers, s.nodes = map[string]*rpc.Peer{}, map[*rpc.Peer][]string{}
+	}
+	if s.nodes[peer] == nil {
+		go s.unbindWhenDone(peer)
+	}
+	s.peers[nodeID], s.nodes[peer] = peer, append(s.nodes[peer], nodeID)
+}
+
+func (s *sessions) unbindWhenDone(peer *rpc.Peer) {
+	<-peer.Done()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, nodeID := range s.nodes[peer] {
+		if s.peers[nodeID] == peer {
+			delete(s.peers, nodeID)
+		}
+	}
+	delete(s.nodes, peer)
+}

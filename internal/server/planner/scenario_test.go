@@ -1,0 +1,156 @@
+package planner
+
+import (
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/shoenig/test/must"
+	"golang.org/x/tools/txtar"
+
+	"github.com/berth-scheduler/berth/internal/server/state"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// TestScenarios runs each section of each file in testdata as a script. A line
+// is an action of world.do, or "QUERY => ANSWER" for a query of world.ask. The
+// planner comes to rest after each action; nodes act only when a line says so.
+func TestScenarios(t *testing.T) {
+	paths, err := filepath.Glob("testdata/*.txtar")
+	must.NoError(t, err)
+	must.SliceNotEmpty(t, paths)
+	for _, path := range paths {
+		archive, err := txtar.ParseFile(path)
+		must.NoError(t, err)
+		for _, script := range archive.Files {
+			t.Run(script.Name, func(t *testing.T) {
+				w := newWorld(t)
+				for line := range strings.Lines(string(script.Data)) {
+					if query, want, ok := strings.Cut(line, "=>"); ok {
+						must.EqOp(t, strings.TrimSpace(want), w.ask(strings.Fields(query)), must.Sprint(path, ": ", line))
+					} else if words := strings.Fields(line); len(words) > 0 && words[0] != "#" {
+						w.do(words)
+						w.settle()
+						w.checkInvariants()
+					}
+				}
+			})
+		}
+	}
+}
+
+func keyOf(id string) state.JobKey { return state.JobKey{Namespace: structs.DefaultNamespace, ID: id} }
+
+func (w *world) do(words []string) {
+	var command state.Command
+	switch verb, args := words[0], words[1:]; verb {
+	case "node":
+		command = &state.RegisterNode{Node: nodeOf(w.t, args[0], args[1:]...)}
+	case "down":
+		command = &state.MarkNodesDown{Stamp: w.stamp(), NodeIDs: []string{nodeID(args[0])}}
+	case structs.NodeEligible, structs.NodeIneligible:
+		command = &state.SetEligibility{NodeID: nodeID(args[0]), Eligibility: verb}
+	case "run":
+		command = &state.RegisterJob{Stamp: w.stamp(), Job: jobOf(w.t, args[0], args[1:]...)}
+	case "stop", "purge":
+		command = &state.StopJob{Stamp: w.stamp(), Job: keyOf(args[0]), Purge: verb == "purge"}
+	case "scale":
+		command = &state.ScaleJob{Stamp: w.stamp(), Job: keyOf(args[0]), Event: state.ScaleEvent{Group: "g", Count: new(number(w.t, args[1]))}}
+	case "evict":
+		command = &state.StopAlloc{Stamp: w.stamp(), ID: w.live(args[0]).ID}
+	case structs.AllocClientFailed, structs.AllocClientComplete:
+		w.report(w.live(args[0]), verb, true)
+	case "converge":
+		w.converge()
+	case "elect":
+		w.elect()
+	case "wait":
+		duration, err := time.ParseDuration(args[0])
+		must.NoError(w.t, err)
+		w.now = w.now.Add(duration)
+	default:
+		w.t.Fatalf("unknown action %q", verb)
+	}
+	if command != nil {
+		must.NoError(w.t, w.apply(command).Err)
+	}
+}
+
+func isLive(alloc *structs.Allocation) bool {
+	return alloc.DesiredStatus == structs.AllocDesiredRun && !alloc.Ended()
+}
+
+func (w *world) live(name string) *structs.Allocation {
+	for _, alloc := range w.allocs() {
+		if alloc.Name() == name && isLive(alloc) {
+			return alloc
+		}
+	}
+	w.t.Fatalf("no live allocation is called %s", name)
+	return nil
+}
+
+func (w *world) ask(words []string) string {
+	snapshot, key := w.store.Snapshot(), keyOf(words[1])
+	tally := map[string]int{}
+	switch words[0] {
+	case "live": // by node, or by a meta key
+		for alloc := range snapshot.JobAllocs(key) {
+			if node := snapshot.Node(alloc.NodeID); isLive(alloc) && len(words) > 2 {
+				tally[node.Meta[words[2]]]++
+			} else if isLive(alloc) {
+				tally[node.Name]++
+			}
+		}
+	case "allocs":
+		for alloc := range snapshot.JobAllocs(key) {
+			tally[fmt.Sprintf("v%d-%s", alloc.Job.Version, phaseOf(alloc))]++
+		}
+	case "evals":
+		for eval := range snapshot.JobEvals(key) {
+			tally[eval.Status]++
+		}
+	case "status":
+		return snapshot.Job(key).Status()
+	case "waiting":
+		return w.waiting(key)
+	default:
+		w.t.Fatalf("unknown query %q", words[0])
+	}
+	var answer []string
+	for _, name := range slices.Sorted(maps.Keys(tally)) {
+		answer = append(answer, fmt.Sprintf("%s:%d", name, tally[name]))
+	}
+	return strings.Join(answer, " ")
+}
+
+func phaseOf(alloc *structs.Allocation) string {
+	switch {
+	case alloc.WaitsFor != "":
+		return "successor"
+	case alloc.ClientStatus == structs.AllocClientLost && !alloc.Released:
+		return "stranded"
+	case alloc.DesiredStatus == structs.AllocDesiredStop && !alloc.Ended():
+		return "stopping"
+	}
+	return alloc.ClientStatus
+}
+
+// waiting returns the queued replicas and the funnel of the blocked evaluation.
+func (w *world) waiting(key state.JobKey) string {
+	var answer []string
+	snapshot := w.store.Snapshot()
+	for eval := range snapshot.OpenEvals(key) {
+		for _, group := range slices.Sorted(maps.Keys(eval.FailedTGAllocs)) {
+			answer = append(answer, fmt.Sprint(snapshot.Job(key).Summary.Summary[group].Queued))
+			for _, reason := range eval.FailedTGAllocs[group].Reasons {
+				answer = append(answer, fmt.Sprintf("%s:%d", reason.Reason, reason.Nodes))
+			}
+		}
+	}
+	return strings.Join(answer, " ")
+}

@@ -1,0 +1,187 @@
+package planner
+
+import (
+	"bytes"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/shoenig/test/must"
+
+	"github.com/berth-scheduler/berth/internal/ledger"
+	"github.com/berth-scheduler/berth/internal/server/state"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+var seeds = flag.Int("seeds", 60, "how many random histories TestRandomHistories runs")
+
+// TestRandomHistories interleaves changes to jobs and nodes with each stage of
+// the planner's pipeline, on a cluster that is always short of something.
+func TestRandomHistories(t *testing.T) {
+	for seed := range *seeds {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			w, random := newWorld(t), rand.New(rand.NewPCG(uint64(seed), 0))
+			for range 300 {
+				w.randomStep(random)
+				w.checkInvariants()
+				w.checkCapacity()
+			}
+			w.now = w.now.Add(time.Hour)
+			w.converge()
+			w.now = w.now.Add(time.Hour)
+			w.converge()
+			w.checkInvariants()
+			w.checkNothingIsOwed()
+			w.checkReplica(random)
+		})
+	}
+}
+
+const (
+	simulatedMemory    = 600
+	simulatedAddresses = 3
+)
+
+func pick[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
+
+func (w *world) randomStep(random *rand.Rand) {
+	node, job := pick(random, "a", "b", "c", "d"), pick(random, "service", "service2", "batch", "system", "sysbatch")
+	var alloc *structs.Allocation
+	if held := slices.DeleteFunc(w.allocs(), func(a *structs.Allocation) bool { return a.Released }); len(held) > 0 {
+		alloc = pick(random, held...)
+	}
+	switch roll := random.IntN(100); {
+	case roll < 18:
+		if len(w.proposed)+len(w.applied) < maxFlights {
+			w.plan()
+		}
+	case roll < 33:
+		w.commitOne()
+	case roll < 48:
+		w.landOne()
+	case roll < 58:
+		w.do(append([]string{"run", job}, randomJob(random, strings.TrimSuffix(job, "2"))...))
+	case roll < 61:
+		w.do([]string{pick(random, "stop", "purge"), job})
+	case roll < 68:
+		w.do([]string{
+			"node", node, fmt.Sprint("memory=", simulatedMemory), "ports=3", pick(random, "rack=1", "rack=2"),
+			pick(random, fmt.Sprint("net=cni/x:", simulatedAddresses), "net=cni/x:1", "broken=cni/x:plugin"),
+		})
+	case roll < 70:
+		w.do([]string{"down", node})
+	case roll < 72:
+		w.apply(&state.SetEligibility{NodeID: nodeID(node), Eligibility: pick(random, structs.NodeEligible, structs.NodeEligible, structs.NodeIneligible)})
+	case roll < 73:
+		w.elect()
+	case roll < 76:
+		w.now = w.now.Add(15 * time.Second)
+	case alloc == nil:
+	case roll < 78:
+		w.apply(&state.StopAlloc{Stamp: w.stamp(), ID: alloc.ID})
+	case roll < 84:
+		w.report(alloc, pick(random, structs.AllocClientFailed, structs.AllocClientComplete), pick(random, true, false))
+	default:
+		w.obey(alloc)
+	}
+}
+
+func randomJob(random *rand.Rand, kind string) []string {
+	settings := []string{
+		"type=" + kind, pick(random, "memory=100", "memory=200", "memory=300"), pick(random, "mode=host", "mode=cni/x"),
+		pick(random, "static=80", "static=20001", "dynamic", "cpu=100"), pick(random, "env=1", "env=2"),
+		pick(random, "cpu=100", "cpu=100", "constraint=${meta.rack},=,1"),
+	}
+	if kind == structs.JobTypeService || kind == structs.JobTypeBatch {
+		settings = append(settings, fmt.Sprint("count=", random.IntN(6)), pick(random, "reschedule=0,constant", "reschedule=1,constant"),
+			pick(random, "cpu=100", "spread=${meta.rack}", "constraint=,distinct_hosts,", "constraint=${meta.rack},distinct_property,2"))
+	}
+	return settings
+}
+
+// checkCapacity adds up what may be running at once, without the ledger's help.
+func (w *world) checkCapacity() {
+	memory, addresses, seats := map[string]int64{}, map[string]int{}, map[string]bool{}
+	for _, alloc := range w.allocs() {
+		if !alloc.Released && alloc.WaitsFor == "" {
+			memory[alloc.NodeID] += alloc.Resources.Tasks[0].MemoryMB
+			addresses[alloc.NodeID] += len(alloc.Resources.Addressed)
+			must.LessEq(w.t, simulatedMemory, memory[alloc.NodeID])
+			must.LessEq(w.t, simulatedAddresses, addresses[alloc.NodeID])
+		}
+		if seat := alloc.Name(); isLive(alloc) {
+			if strings.HasPrefix(alloc.Job.Type, "sys") {
+				seat += alloc.NodeID
+			}
+			must.False(w.t, seats[seat], must.Sprintf("%s is placed twice", seat))
+			seats[seat] = true
+		}
+	}
+}
+
+// checkNothingIsOwed asks a new planner, which cannot have missed a wake-up.
+func (w *world) checkNothingIsOwed() {
+	snapshot := w.store.Snapshot()
+	fresh := New(snapshot, w.term, [32]byte{}, hclog.NewNullLogger())
+	for record := range snapshot.Jobs(state.AllNamespaces, "") {
+		if record.Job().Type == structs.JobTypeSysBatch && record.OpenEvals == 0 {
+			continue // it does not follow the nodes
+		}
+		plan := fresh.schedule(record.Key(), record.Job(), w.now, 0)
+		must.Zero(w.t, plan.Size(), must.Sprintf("job %s is owed %+v", record.Key().ID, plan.Groups["g"]))
+		if outcome := plan.Groups["g"]; outcome != nil {
+			must.Eq(w.t, outcome.Queued, record.Summary.Summary["g"].Queued, must.Sprint(record.Key()))
+		}
+	}
+	for eval := range snapshot.Evals("") {
+		must.NotEq(w.t, structs.EvalStatusPending, eval.Status)
+	}
+	for _, alloc := range w.allocs() {
+		must.Eq(w.t, "", alloc.WaitsFor)
+		must.False(w.t, isLive(alloc) && snapshot.Job(state.AllocJob(alloc)) == nil)
+	}
+}
+
+// checkReplica replays the log in other batches, and without the snapshots in between.
+func (w *world) checkReplica(random *rand.Rand) {
+	replica := state.New()
+	for position := 0; position < len(w.log); {
+		var batch []state.Entry
+		for end := min(position+1+random.IntN(20), len(w.log)); position < end; position++ {
+			batch = append(batch, w.entry(position))
+		}
+		replica.Apply(batch...)
+	}
+	must.True(w.t, reflect.DeepEqual(contentOf(w.t, w.store), contentOf(w.t, replica)), must.Sprint("the replica differs"))
+}
+
+type content struct {
+	jobs     []*state.JobRecord
+	allocs   []*structs.Allocation
+	evals    []*structs.Evaluation
+	nodes    []*structs.Node
+	accounts []int64
+}
+
+// contentOf goes through a snapshot, after which equal states are equal in every nil and empty map.
+func contentOf(t *testing.T, store *state.Store) content {
+	var saved bytes.Buffer
+	must.NoError(t, store.Snapshot().Save(&saved))
+	restored := state.New()
+	must.NoError(t, restored.Restore(&saved))
+	s := restored.Snapshot()
+	c := content{
+		jobs: slices.Collect(s.Jobs(state.AllNamespaces, "")), allocs: slices.Collect(s.Allocs("")),
+		evals: slices.Collect(s.Evals("")), nodes: slices.Collect(s.Nodes("")),
+	}
+	for _, node := range c.nodes {
+		c.accounts = append(c.accounts, store.Snapshot().Account(node.ID).Used(ledger.Row{Kind: ledger.Memory}))
+	}
+	return c
+}

@@ -1,0 +1,316 @@
+package planner
+
+import (
+	"bytes"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/shoenig/test/must"
+
+	"github.com/berth-scheduler/berth/internal/ledger"
+	"github.com/berth-scheduler/berth/internal/server/state"
+	"github.com/berth-scheduler/berth/internal/uuid"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// world is the real state machine, planner and scheduler on a virtual clock.
+// The test plays Raft and the nodes.
+type world struct {
+	t       *testing.T
+	store   *state.Store
+	feed    *state.Feed
+	planner *Planner
+	now     time.Time
+	term    uint64
+	log     [][]byte
+	terms   []uint64
+	ids     int
+
+	proposed []*state.CommitPlans // planned, not applied
+	applied  []*state.Result      // applied, and the planner not told
+}
+
+func newWorld(t *testing.T) *world {
+	w := &world{t: t, store: state.New(), now: time.Unix(1_800_000_000, 0)}
+	w.elect()
+	return w
+}
+
+// elect starts a new leader from a snapshot. What the old one had proposed reaches the log late.
+func (w *world) elect() {
+	var saved bytes.Buffer
+	must.NoError(w.t, w.store.Snapshot().Save(&saved))
+	w.store = state.New()
+	must.NoError(w.t, w.store.Restore(&saved))
+	w.term++
+	for _, batch := range w.proposed {
+		must.Error(w.t, w.apply(batch).Err)
+	}
+	w.proposed, w.applied, w.feed = nil, nil, w.store.Follow()
+	w.planner = New(w.store.Snapshot(), w.term, [32]byte{byte(w.term), byte(w.term >> 8)}, hclog.NewNullLogger())
+}
+
+func (w *world) entry(position int) state.Entry {
+	command, err := state.Decode(w.log[position])
+	must.NoError(w.t, err)
+	return state.Entry{Index: uint64(position) + 2, Term: w.terms[position], Command: command}
+}
+
+func (w *world) apply(command state.Command) *state.Result {
+	encoded, err := state.Encode(command)
+	must.NoError(w.t, err)
+	w.log, w.terms = append(w.log, encoded), append(w.terms, w.term)
+	return w.store.Apply(w.entry(len(w.log) - 1))[0]
+}
+
+func (w *world) stamp() state.Stamp {
+	w.ids++
+	return state.Stamp{Time: w.now.UnixNano(), Seed: uuid.Derive("stamp", w.ids)}
+}
+
+func (w *world) plan() {
+	must.NoError(w.t, w.planner.Observe(w.feed.Take()))
+	if batch := w.planner.NextBatch(w.now); batch != nil {
+		w.proposed = append(w.proposed, batch)
+	}
+}
+
+func (w *world) commitOne() {
+	if len(w.proposed) > 0 {
+		result := w.apply(w.proposed[0])
+		must.NoError(w.t, result.Err)
+		w.proposed, w.applied = w.proposed[1:], append(w.applied, result)
+	}
+}
+
+func (w *world) landOne() {
+	if len(w.applied) > 0 {
+		w.planner.Landed(w.applied[0])
+		w.applied = w.applied[1:]
+	}
+}
+
+// settle schedules until there is nothing left to do.
+func (w *world) settle() {
+	for range 10_000 {
+		if w.plan(); len(w.proposed)+len(w.applied) == 0 && !w.planner.Busy() {
+			return
+		}
+		w.commitOne()
+		w.landOne()
+	}
+	w.t.Fatal("the planner does not come to rest")
+}
+
+func (w *world) allocs() []*structs.Allocation { return slices.Collect(w.store.Snapshot().Allocs("")) }
+
+func (w *world) report(alloc *structs.Allocation, status string, released bool) {
+	reports := []structs.AllocReport{{ID: alloc.ID, ClientStatus: status, Released: released}}
+	must.NoError(w.t, w.apply(&state.ReportAllocs{Stamp: w.stamp(), NodeID: alloc.NodeID, Reports: reports}).Err)
+}
+
+// obey has an allocation's node do as it is told, and reports whether there was anything to do.
+func (w *world) obey(alloc *structs.Allocation) bool {
+	switch {
+	case alloc.Released, alloc.WaitsFor != "", w.store.Snapshot().Node(alloc.NodeID).Status != structs.NodeStatusReady:
+		return false
+	case alloc.Ended():
+		w.report(alloc, alloc.ClientStatus, true)
+	case alloc.DesiredStatus == structs.AllocDesiredStop:
+		w.report(alloc, structs.AllocClientComplete, true)
+	case alloc.ClientStatus == structs.AllocClientPending:
+		w.report(alloc, structs.AllocClientRunning, false)
+	default:
+		return false
+	}
+	return true
+}
+
+// converge lets the nodes and the planner work until neither has anything to do.
+func (w *world) converge() {
+	for range 1000 {
+		w.settle()
+		acted := false
+		for _, alloc := range w.allocs() {
+			acted = w.obey(alloc) || acted
+		}
+		if !acted {
+			return
+		}
+	}
+	w.t.Fatal("the cluster does not come to rest")
+}
+
+// checkInvariants holds after every step of every test.
+func (w *world) checkInvariants() {
+	snapshot := w.store.Snapshot()
+	for node := range snapshot.Nodes("") {
+		holders := slices.Collect(snapshot.Holders(node.ID))
+		recount := ledger.Count(holders)
+		must.True(w.t, recount.Equal(snapshot.Account(node.ID)), must.Sprintf("the ledger of %s is not its recount", node.Name))
+		var units []ledger.Unit
+		for _, alloc := range holders {
+			if alloc.WaitsFor != "" {
+				must.Eq(w.t, alloc.ID, snapshot.Alloc(alloc.WaitsFor).Successor)
+				continue
+			}
+			for _, unit := range ledger.UnitsOf(alloc.Ports) {
+				must.False(w.t, slices.Contains(units, unit), must.Sprintf("two holders on %s", node.Name))
+				units = append(units, unit)
+			}
+		}
+	}
+	for record := range snapshot.Jobs(state.AllNamespaces, "") {
+		open, blocked := 0, 0
+		for eval := range snapshot.OpenEvals(record.Key()) {
+			if open++; eval.Status == structs.EvalStatusBlocked {
+				blocked++
+			}
+		}
+		must.Eq(w.t, open, record.OpenEvals)
+		must.LessEq(w.t, 1, blocked)
+		live, counted := 0, 0
+		for alloc := range snapshot.JobAllocs(record.Key()) {
+			if !alloc.Ended() && alloc.Job.CreateIndex == record.Job().CreateIndex {
+				live++
+			}
+		}
+		for _, group := range record.Summary.Summary {
+			counted += group.Starting + group.Running
+		}
+		must.Eq(w.t, live, counted)
+	}
+}
+
+func nodeID(name string) string { return uuid.Derive(name, 0) }
+
+func number(t *testing.T, text string) int {
+	n, err := strconv.Atoi(text)
+	must.NoError(t, err)
+	return n
+}
+
+// nodeOf builds a node from settings such as memory=512 or net=cni/a:5.
+func nodeOf(t *testing.T, name string, settings ...string) *structs.Node {
+	node := &structs.Node{
+		ID: nodeID(name), Name: name, Datacenter: "dc1", NodePool: structs.DefaultNodePool, Meta: map[string]string{},
+		Attributes: map[string]string{"unique.hostname": name},
+		Drivers:    map[string]structs.DriverInfo{"raw_exec": {Detected: true, Healthy: true}},
+	}
+	has := &node.NodeResources
+	has.Cpu.CpuShares, has.Memory.MemoryMB, has.Disk.DiskMB, has.MinDynamicPort, has.MaxDynamicPort = 1000, 1000, 1<<30, 20000, 32000
+	has.NodeNetworks = []structs.HostInterface{{Addresses: []structs.HostAddress{{Alias: "default", Address: netip.MustParseAddr("192.0.2.1")}}}}
+	for _, setting := range settings {
+		key, value, _ := strings.Cut(setting, "=")
+		first, second, _ := strings.Cut(value, ":")
+		switch key {
+		case "cpu":
+			has.Cpu.CpuShares = int64(number(t, value))
+		case "memory":
+			has.Memory.MemoryMB = int64(number(t, value))
+		case "disk":
+			has.Disk.DiskMB = int64(number(t, value))
+		case "dc":
+			node.Datacenter = value
+		case "pool":
+			node.NodePool = value
+		case "nodriver":
+			node.Drivers = nil
+		case "ports":
+			has.MaxDynamicPort = has.MinDynamicPort + number(t, value) - 1
+		case "reserved":
+			node.ReservedResources.Networks.ReservedHostPorts = value
+		case "host":
+			has.NodeNetworks[0].Addresses = append(has.NodeNetworks[0].Addresses, structs.HostAddress{Alias: first, Address: netip.MustParseAddr(second)})
+		case "net":
+			has.Networks = append(has.Networks, structs.NodeNetwork{Mode: first, AddressCapacity: new(int64(number(t, second)))})
+		case "broken":
+			has.Networks = append(has.Networks, structs.NodeNetwork{Mode: first, Problem: second})
+		default:
+			node.Meta[key] = value
+		}
+	}
+	return node
+}
+
+// jobOf builds a job from settings such as count=3. They apply to the group
+// last named by group=NAME; the first is called g.
+func jobOf(t *testing.T, id string, settings ...string) *structs.Job {
+	job := &structs.Job{ID: id}
+	var group *structs.TaskGroup
+	for _, setting := range append([]string{"group=g"}, settings...) {
+		key, value, _ := strings.Cut(setting, "=")
+		parts := append(strings.Split(value, ","), "", "", "")
+		switch key {
+		case "group":
+			group = &structs.TaskGroup{Name: value, Networks: []*structs.NetworkResource{{}}, Tasks: []*structs.Task{{
+				Name: "t", Driver: "raw_exec", Resources: &structs.Resources{CPU: 100, MemoryMB: 100},
+			}}}
+			job.TaskGroups = append(job.TaskGroups, group)
+		case "type":
+			job.Type = value
+		case "priority":
+			job.Priority = number(t, value)
+		case "dc":
+			job.Datacenters = strings.Split(value, ",")
+		case "pool":
+			job.NodePool = value
+		case "job-constraint":
+			job.Constraints = append(job.Constraints, &structs.Constraint{LTarget: parts[0], Operand: parts[1], RTarget: parts[2]})
+		default:
+			setGroup(t, group, key, parts)
+		}
+	}
+	job.Canonicalize()
+	must.NoError(t, job.Validate())
+	return job
+}
+
+func setGroup(t *testing.T, group *structs.TaskGroup, key string, parts []string) {
+	task, network := group.Tasks[0], group.Networks[0]
+	label := fmt.Sprint("p", len(network.ReservedPorts)+len(network.DynamicPorts))
+	switch key {
+	case "count":
+		group.Count = new(number(t, parts[0]))
+	case "cpu":
+		task.Resources.CPU = number(t, parts[0])
+	case "memory":
+		task.Resources.MemoryMB = number(t, parts[0])
+	case "env":
+		task.Env = map[string]string{"V": parts[0]}
+	case "mode":
+		network.Mode = parts[0]
+	case "static":
+		network.ReservedPorts = append(network.ReservedPorts, structs.Port{Label: label, Value: number(t, parts[0]), HostNetwork: parts[1]})
+	case "shared":
+		network.ReservedPorts = append(network.ReservedPorts, structs.Port{Label: label, Value: number(t, parts[0]), IgnoreCollision: true})
+	case "dynamic":
+		network.DynamicPorts = append(network.DynamicPorts, structs.Port{Label: label})
+	case "constraint":
+		group.Constraints = append(group.Constraints, &structs.Constraint{LTarget: parts[0], Operand: parts[1], RTarget: parts[2]})
+	case "affinity":
+		group.Affinities = append(group.Affinities, &structs.Affinity{LTarget: parts[0], RTarget: parts[1], Weight: number(t, parts[2])})
+	case "spread":
+		spread := &structs.Spread{Attribute: parts[0]}
+		for _, target := range parts[1:] {
+			if value, percent, ok := strings.Cut(target, ":"); ok {
+				spread.SpreadTarget = append(spread.SpreadTarget, &structs.SpreadTarget{Value: value, Percent: number(t, percent)})
+			}
+		}
+		group.Spreads = append(group.Spreads, spread)
+	case "reschedule": // attempts (0 for unlimited), function; the delay is 10s, and at most 40s
+		attempts := number(t, parts[0])
+		group.ReschedulePolicy = &structs.ReschedulePolicy{
+			Attempts: &attempts, Unlimited: new(attempts == 0), Interval: new(time.Hour),
+			Delay: new(10 * time.Second), MaxDelay: new(40 * time.Second), DelayFunction: parts[1],
+		}
+	default:
+		t.Fatalf("unknown job setting %q", key)
+	}
+}

@@ -1,0 +1,52 @@
+package server
+
+import (
+	"context"
+	"regexp"
+
+	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/server/state"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+var validName = regexp.MustCompile(`^[a-zA-Z0-9_-]{1,128}$`)
+
+func checkName(kind, name string) error {
+	if !validName.MatchString(name) {
+		return refusal.New(refusal.Invalid, "%q cannot name a %s: use up to 128 letters, digits, dashes and underscores", name, kind)
+	}
+	return nil
+}
+
+func indexOf(result *state.Result, err error) (uint64, error) {
+	if err != nil {
+		return 0, err
+	}
+	return result.Index, nil
+}
+
+// PutNamespace creates or replaces a namespace, and returns the write's index.
+func (s *Server) PutNamespace(ctx context.Context, namespace *structs.Namespace) (uint64, error) {
+	if err := checkName("namespace", namespace.Name); err != nil {
+		return 0, err
+	}
+	return indexOf(s.write(ctx, &state.PutNamespace{Namespace: namespace}))
+}
+
+// DeleteNamespace removes a namespace whose jobs are all dead.
+func (s *Server) DeleteNamespace(ctx context.Context, name string) (uint64, error) {
+	return indexOf(s.write(ctx, &state.DeleteNamespace{Name: name}))
+}
+
+// PutNodePool creates or replaces a node pool.
+func (s *Server) PutNodePool(ctx context.Context, pool *structs.NodePool) (uint64, error) {
+	if err := checkName("node pool", pool.Name); err != nil {
+		return 0, err
+	}
+	return indexOf(s.write(ctx, &state.PutNodePool{Pool: pool}))
+}
+
+// DeleteNodePool removes a node pool without nodes or live jobs.
+func (s *Server) DeleteNodePool(ctx context.Context, name string) (uint64, error) {
+	return indexOf(s.write(ctx, &state.DeleteNodePool{Name: name}))
+}
