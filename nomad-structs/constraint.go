@@ -92,7 +92,7 @@ func (c *Constraint) validate(v *validator) {
 			v.reportf(&c.RTarget, "distinct_hosts must be true or false, not %q", c.RTarget)
 		}
 	case ConstraintDistinctProperty:
-		v.require(&c.LTarget, "constraint", "attribute")
+		validateAttribute(v, "constraint", &c.LTarget)
 		if n, err := strconv.Atoi(cmp.Or(c.RTarget, "1")); err != nil || n < 1 {
 			v.reportf(&c.RTarget, "the value of distinct_property is how many allocations may share it: 1 or more, not %q", c.RTarget)
 		}
@@ -109,6 +109,15 @@ func (a *Affinity) validate(v *validator) {
 	between(v, &a.Weight, "weight", -100, 100)
 }
 
+// validateAttribute reports a reference that no node can answer; other text stands for itself.
+func validateAttribute(v *validator, block string, attribute *string) {
+	v.require(attribute, block, "attribute")
+	reference, isReference := strings.CutPrefix(*attribute, "${")
+	if root, _, _ := strings.Cut(reference, "."); isReference && root != "attr" && root != "meta" && root != "node" && root != "device" {
+		v.reportf(attribute, "%q is not a property of a node: write ${attr.NAME}, ${meta.NAME} or ${node.NAME}", *attribute)
+	}
+}
+
 // operatorSpellings maps what people write to the operator that they mean.
 var operatorSpellings = map[string]string{
 	"equals": "=", "equal": "=", "eq": "=", "===": "=", "ne": "!=", "neq": "!=", "<>": "!=", "not_equals": "!=",
@@ -118,7 +127,7 @@ var operatorSpellings = map[string]string{
 }
 
 func validateComparison(v *validator, block string, attribute, operator, value *string) {
-	v.require(attribute, block, "attribute")
+	validateAttribute(v, block, attribute)
 	literal := !strings.HasPrefix(*value, "${")
 	switch *operator {
 	case "=", "==", "is", "!=", "not", "<", "<=", ">", ">=",
@@ -150,7 +159,7 @@ func (s *Spread) validate(v *validator) {
 	if v.job.isSystem() {
 		v.reportf(s, "a %s job runs on every node that fits, so it can have no spread: remove the block", v.job.Type)
 	}
-	v.require(&s.Attribute, "spread", "attribute")
+	validateAttribute(v, "spread", &s.Attribute)
 	between(v, &s.Weight, "weight", 1, 100)
 	values, total := nameSet{}, 0
 	for _, target := range s.SpreadTarget {

@@ -72,11 +72,11 @@ const maxPort = 65535
 // portClaims finds the ports of one group that clash.
 type portClaims struct {
 	labels nameSet
-	static map[Port]string // by Value and HostNetwork, the label that has it
+	static map[Port]*Port // by Value and HostNetwork
 }
 
 func (g *TaskGroup) validateNetworks(v *validator) {
-	claims := portClaims{labels: nameSet{}, static: map[Port]string{}}
+	claims := portClaims{labels: nameSet{}, static: map[Port]*Port{}}
 	for _, network := range g.Networks {
 		network.validate(v, g, claims)
 		if len(g.Networks) > 1 && (network.Mode == NetworkModeHost || network.Mode == NetworkModeNone) {
@@ -108,10 +108,10 @@ func (n *NetworkResource) validate(v *validator, group *TaskGroup, claims portCl
 		port.validate(v, n, claims)
 		between(v, &port.Value, "a static port", 1, maxPort)
 		key := Port{Value: port.Value, HostNetwork: port.HostNetwork}
-		if other, taken := claims.static[key]; taken {
-			v.reportf(&port.Value, "ports %q and %q both reserve static port %d: change one", other, port.Label, port.Value)
+		if other := claims.static[key]; other != nil && (!other.IgnoreCollision || !port.IgnoreCollision) {
+			v.reportf(&port.Value, "ports %q and %q both reserve static port %d: change one", other.Label, port.Label, port.Value)
 		}
-		claims.static[key] = port.Label
+		claims.static[key] = port
 	}
 	for i := range n.DynamicPorts {
 		port := &n.DynamicPorts[i]

@@ -56,7 +56,14 @@ func (p *RestartPolicy) validate(v *validator) {
 	v.oneOf(&p.Mode, "the restart mode", RestartPolicyModeFail, RestartPolicyModeDelay)
 	atLeast(v, p.Attempts, "attempts", 0)
 	atLeast(v, p.Delay, "delay", 0)
-	atLeast(v, &p.Interval, "the restart interval", 5*time.Second)
+	atLeast(v, &p.Interval, "the restart interval", 0)
+}
+
+// validateInterval applies to a group's policy only: Nomad lets a task's pass, and job files count on that.
+func (p *RestartPolicy) validateInterval(v *validator) {
+	if p.Interval > 0 {
+		atLeast(v, &p.Interval, "the restart interval", 5*time.Second)
+	}
 	attempts, delay := valueOf(p.Attempts), valueOf(p.Delay)
 	if attempts == 0 && p.Mode == RestartPolicyModeDelay {
 		v.reportf(p, `mode "delay" with 0 attempts is ambiguous: use mode "fail" for no restarts`)

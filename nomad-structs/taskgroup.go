@@ -146,6 +146,7 @@ func (g *TaskGroup) validate(v *validator) {
 func (g *TaskGroup) validatePolicies(v *validator) {
 	if g.RestartPolicy != nil {
 		g.RestartPolicy.validate(v)
+		g.RestartPolicy.validateInterval(v)
 	}
 	if g.ReschedulePolicy != nil {
 		g.ReschedulePolicy.validate(v)
@@ -170,7 +171,7 @@ func (g *TaskGroup) validatePolicies(v *validator) {
 }
 
 func (g *TaskGroup) validateTasks(v *validator) {
-	names, hasLeader, hasMain := nameSet{}, false, false
+	names, hasLeader := nameSet{}, false
 	for _, task := range g.Tasks {
 		if names.repeats(task.Name) {
 			v.reportf(task, "two tasks of group %q are named %q: rename one", g.Name, task.Name)
@@ -179,16 +180,10 @@ func (g *TaskGroup) validateTasks(v *validator) {
 			v.reportf(&task.Leader, "group %q has a leader already: only one task can be", g.Name)
 		}
 		hasLeader = hasLeader || task.Leader
-		hasMain = hasMain || task.Lifecycle == nil
 		task.validate(v, g)
 	}
 	// The task of a gateway is implied.
-	if hasMain || slices.ContainsFunc(g.Services, (*Service).isGateway) {
-		return
-	}
-	if len(g.Tasks) == 0 {
+	if len(g.Tasks) == 0 && !slices.ContainsFunc(g.Services, (*Service).isGateway) {
 		v.reportf(g, "group %q has no task: add a task block", g.Name)
-	} else {
-		v.reportf(g, "group %q has no main task: one task must be without a lifecycle block", g.Name)
 	}
 }

@@ -24,8 +24,6 @@ const (
 
 var errTooLarge = errors.New("the job file expands to more than 64 MiB: use fewer or smaller loops, blocks and values")
 
-func newBudget() budget { return maxExpansion }
-
 func (b *budget) spend(cost int) bool {
 	*b = max(*b-budget(cost), -1)
 	return *b >= 0
@@ -53,12 +51,19 @@ func (b *budget) spendOn(value cty.Value) bool {
 }
 
 func (p *parser) afford(value cty.Value, at hcl.Range) bool {
-	spent := p.budget < 0 && len(p.problems) > 0
 	ok := p.budget.spendOn(value)
-	if !ok && !spent {
-		p.problems.addf(at, "%v", errTooLarge)
+	if !ok {
+		p.reportTooLarge(at)
 	}
 	return ok
+}
+
+// reportTooLarge speaks only once, since everything after that fails too.
+func (p *parser) reportTooLarge(at hcl.Range) {
+	if !p.tooLarge {
+		p.tooLarge = true
+		p.problems.addf(at, "%v", errTooLarge)
+	}
 }
 
 // meter is the function that passes a value on and charges for it.

@@ -45,7 +45,7 @@ func (p *parser) decodeAttribute(b block, attr *hclsyntax.Attribute, s *schema, 
 		}
 	}
 	if !ok {
-		p.problems.addf(attr.NameRange, "a %s block has no setting %q%s", b.kind, attr.Name, s.advice(attr.Name))
+		p.problems.addf(attr.NameRange, "the %s block has no setting %q%s", b.kind, attr.Name, s.advice(attr.Name))
 		return
 	}
 	p.file.lines[childPath(path, field.Name)] = attr.NameRange.Start.Line
@@ -73,7 +73,7 @@ func (p *parser) decodeBlock(parent, b block, s *schema, out reflect.Value, path
 		return
 	}
 	if !ok {
-		p.problems.addf(b.at, "a %s block has no block %q%s", parent.kind, b.kind, s.advice(b.kind))
+		p.problems.addf(b.at, "the %s block has no block %q%s", parent.kind, b.kind, s.advice(b.kind))
 		return
 	}
 	target, path := out.FieldByIndex(field.Index), childPath(path, field.Name)
@@ -142,9 +142,9 @@ func (p *parser) hasLabels(b block, want int) bool {
 	case len(b.labels) == want:
 		return true
 	case want == 0:
-		p.problems.addf(b.at, "a %s block takes no name: remove %q", b.kind, b.labels[0])
+		p.problems.addf(b.at, "the %s block takes no name: remove %q", b.kind, b.labels[0])
 	default:
-		p.problems.addf(b.at, `a %s block needs one name, as in %s "NAME" {`, b.kind, b.kind)
+		p.problems.addf(b.at, `the %s block needs one name, as in %s "NAME" {`, b.kind, b.kind)
 	}
 	return false
 }
@@ -177,7 +177,7 @@ func (p *parser) decodeMap(b block, out reflect.Value, path string) {
 		out.SetMapIndex(key, item)
 	}
 	for _, inner := range b.body.Blocks {
-		p.problems.addf(inner.TypeRange, "a %s block holds only lines of NAME = VALUE, not a %s block", b.kind, inner.Type)
+		p.problems.addf(inner.TypeRange, "the %s block holds only lines of NAME = VALUE, not a %s block", b.kind, inner.Type)
 	}
 }
 

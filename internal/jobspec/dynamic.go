@@ -25,7 +25,7 @@ func (p *parser) children(b block) (list []block) {
 		}
 	}
 	if len(list) > 0 && !p.budget.spend(blockCost*len(list)) {
-		p.problems.addf(b.at, "%v", errTooLarge)
+		p.reportTooLarge(b.at)
 		return nil
 	}
 	return list

@@ -18,6 +18,10 @@ func (p *parser) eval(expr hclsyntax.Expression, scope *hcl.EvalContext) (cty.Va
 		p.meterLoops(expr)
 	}
 	value, diags := expr.Value(scope)
+	if p.budget < 0 {
+		p.reportTooLarge(expr.Range())
+		return cty.NilVal, false
+	}
 	if diags.HasErrors() && p.explainReferences(expr) {
 		return cty.NilVal, false
 	}
@@ -36,7 +40,7 @@ func (p *parser) eval(expr hclsyntax.Expression, scope *hcl.EvalContext) (cty.Va
 	return value, true
 }
 
-// explain reports, in better words than HCL's, an unknown function or a loop that is too long.
+// explain reports, in better words than HCL's, an unknown function.
 func (p *parser) explain(diag *hcl.Diagnostic) bool {
 	if diag.Subject == nil {
 		return false
@@ -44,10 +48,6 @@ func (p *parser) explain(diag *hcl.Diagnostic) bool {
 	if call, ok := hcl.DiagnosticExtra[hclsyntax.FunctionCallUnknownDiagExtra](diag); ok {
 		name := call.CalledFunctionName()
 		p.problems.addf(*diag.Subject, "there is no function %q%s", name, didYouMean(name, slices.Sorted(maps.Keys(p.root.Functions)), ""))
-		return true
-	}
-	if call, ok := hcl.DiagnosticExtra[hclsyntax.FunctionCallDiagExtra](diag); ok && call.CalledFunctionName() == meterName {
-		p.problems.addf(*diag.Subject, "%v", errTooLarge)
 		return true
 	}
 	return false

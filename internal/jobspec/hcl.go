@@ -18,11 +18,12 @@ type parser struct {
 	root     *hcl.EvalContext
 	prepared map[hclsyntax.Expression]bool
 	budget   budget
+	tooLarge bool
 }
 
 func parseHCL(file *File, in Input, source []byte) error {
 	p := &parser{
-		file: file, in: in, budget: newBudget(),
+		file: file, in: in, budget: maxExpansion,
 		sources: map[string][]byte{}, prepared: map[hclsyntax.Expression]bool{},
 	}
 	p.root = &hcl.EvalContext{

@@ -78,21 +78,23 @@ func didYouMean(typed string, known []string, otherwise string) string {
 // positions holds the line of each block and attribute, by the Path of a structs.JobProblem.
 type positions map[string]int
 
-// inheritedPath matches a policy that Canonicalize may have handed down from the enclosing block.
-var inheritedPath = regexp.MustCompile(`(?:Tasks|TaskGroups)\[\d+\]\.(RestartPolicy|ReschedulePolicy|Update|Migrate|Vault)\b`)
+// These match a block that a task may have from its group, and one that a group may have from the job.
+var (
+	fromGroup = regexp.MustCompile(`Tasks\[\d+\]\.(RestartPolicy|Vault|Secrets)\b`)
+	fromJob   = regexp.MustCompile(`^TaskGroups\[\d+\]\.(?:(Reschedule)Policy|(Update|Migrate|Vault|Secrets))\b`)
+)
 
 // find returns the line of path or, for what the file leaves out, of the block that lacks it.
 func (lines positions) find(path string) int {
 	for {
-		if line, ok := lines[path]; ok {
-			return line
+		inGroup := fromGroup.ReplaceAllString(path, "$1")
+		for _, candidate := range []string{path, inGroup, fromJob.ReplaceAllString(inGroup, "$1$2")} {
+			if line, ok := lines[candidate]; ok {
+				return line
+			}
 		}
-		outer := inheritedPath.ReplaceAllString(path, "$1")
-		if rest, ok := strings.CutPrefix(outer, "ReschedulePolicy"); ok {
-			outer = "Reschedule" + rest
-		}
-		if line, ok := lines[outer]; ok || path == "" {
-			return line
+		if path == "" {
+			return 0
 		}
 		path = path[:max(strings.LastIndexAny(path, ".["), 0)]
 	}

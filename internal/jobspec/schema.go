@@ -70,12 +70,8 @@ func (s *schema) advice(name string) string {
 	if len(names) > 0 && len(names) <= fewNames {
 		otherwise = ": it takes " + strings.Join(names, ", ")
 	}
-	if len(homes) == 0 || len(homes) > fewHomes {
-		return didYouMean(name, names, otherwise)
+	if len(homes) > 0 && len(homes) <= fewHomes {
+		otherwise = ": it belongs in the " + strings.Join(homes, " or ") + " block"
 	}
-	belongs := "it belongs in a " + strings.Join(homes, " or ") + " block"
-	if meant := didYouMean(name, names, ""); meant != "" {
-		return meant + " As written, " + belongs
-	}
-	return ": " + belongs
+	return didYouMean(name, names, otherwise)
 }

@@ -104,12 +104,12 @@ func (p *parser) allowOnly(b *hclsyntax.Block, attrs []string, blocks ...string)
 	takes := ": it takes " + strings.Join(slices.Concat(attrs, blocks), ", ")
 	for _, attr := range attributes(b.Body) {
 		if !slices.Contains(attrs, attr.Name) {
-			p.problems.addf(attr.NameRange, "a %s block has no setting %q%s", b.Type, attr.Name, didYouMean(attr.Name, attrs, takes))
+			p.problems.addf(attr.NameRange, "the %s block has no setting %q%s", b.Type, attr.Name, didYouMean(attr.Name, attrs, takes))
 		}
 	}
 	for _, inner := range b.Body.Blocks {
 		if !slices.Contains(blocks, inner.Type) {
-			p.problems.addf(inner.TypeRange, "a %s block has no block %q%s", b.Type, inner.Type, didYouMean(inner.Type, blocks, takes))
+			p.problems.addf(inner.TypeRange, "the %s block has no block %q%s", b.Type, inner.Type, didYouMean(inner.Type, blocks, takes))
 		}
 	}
 }

@@ -83,10 +83,10 @@ func (p *parser) declareVariables(body *hclsyntax.Body) variables {
 
 func (p *parser) onlyAttributes(b *hclsyntax.Block) {
 	if len(b.Labels) > 0 {
-		p.problems.addf(b.TypeRange, "a %s block takes no name", b.Type)
+		p.problems.addf(b.TypeRange, "the %s block takes no name", b.Type)
 	}
 	for _, inner := range b.Body.Blocks {
-		p.problems.addf(inner.TypeRange, "a %s block holds no blocks: write %s = { ... }", b.Type, inner.Type)
+		p.problems.addf(inner.TypeRange, "the %s block holds no blocks: write %s = { ... }", b.Type, inner.Type)
 	}
 }
 

@@ -1,0 +1,88 @@
+package runnable
+
+import (
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/shoenig/test/must"
+
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+func TestEveryFieldIsClassified(t *testing.T) {
+	for block := range steps() {
+		sorted := blocks[block]
+		listed := slices.Concat(strings.Fields(sorted.run), strings.Fields(sorted.whole), slices.Collect(maps.Keys(sorted.refused)))
+		var actual []string
+		for field := range block.Fields() {
+			actual = append(actual, field.Name)
+		}
+		slices.Sort(listed)
+		slices.Sort(actual)
+		must.Eq(t, actual, listed, must.Sprintf("the fields of %s", block))
+	}
+	must.MapContainsKey(t, steps(), reflect.TypeFor[structs.Port]())
+}
+
+func TestCheck(t *testing.T) {
+	type group = structs.TaskGroup
+	type task = structs.Task
+	type networks = []*structs.NetworkResource
+	for name, c := range map[string]struct {
+		change           func(*group, *task)
+		refusal, warning string
+	}{
+		"plain":         {change: func(*group, *task) {}},
+		"no deployment": {change: func(g *group, _ *task) { g.Update = &structs.UpdateStrategy{MaxParallel: new(0)} }},
+		"empty list":    {change: func(g *group, _ *task) { g.Services = []*structs.Service{} }},
+		"numeric args":  {change: func(_ *group, t *task) { t.Config["args"] = []any{"-p", 80.0} }},
+		"rolling": {
+			change:  func(g *group, _ *task) { g.Update = &structs.UpdateStrategy{} },
+			refusal: "max_parallel = 0",
+		},
+		"service": {
+			change:  func(g *group, _ *task) { g.Services = []*structs.Service{{}} },
+			refusal: `group "g" > service: the "service" block is not supported`,
+		},
+		"sticky disk": {
+			change:  func(g *group, _ *task) { g.EphemeralDisk = &structs.EphemeralDisk{Sticky: true} },
+			refusal: `the "sticky" setting`,
+		},
+		"two networks": {
+			change:  func(g *group, _ *task) { g.Networks = networks{{Mode: "bridge"}, {Mode: "cni/a"}} },
+			refusal: `a second "network" block`,
+		},
+		"task ports behind a bridge": {
+			change: func(g *group, t *task) {
+				g.Networks = networks{{Mode: "bridge"}}
+				t.Resources = &structs.Resources{Networks: networks{{DynamicPorts: []structs.Port{{Label: "a"}}}}}
+			},
+			refusal: "move the network block",
+		},
+		"driver":     {change: func(_ *group, t *task) { t.Driver = "docker" }, refusal: `driver "docker" is not supported`},
+		"config key": {change: func(_ *group, t *task) { t.Config["arg"] = "x" }, refusal: `did you mean "args"?`},
+		"args":       {change: func(_ *group, t *task) { t.Config["args"] = "x" }, refusal: "list of strings"},
+		"no command": {change: func(_ *group, t *task) { t.Config = nil }, refusal: "needs a command"},
+		"signal":     {change: func(_ *group, t *task) { t.KillSignal = "TERM" }, refusal: `did you mean "SIGTERM"?`},
+		"mbits":      {change: func(g *group, _ *task) { g.Networks = networks{{MBits: 10}} }, warning: "mbits has no effect"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			web := &task{Name: "t", Driver: "raw_exec", Config: map[string]any{"command": "true"}}
+			job := &structs.Job{ID: "j", TaskGroups: []*group{{Name: "g", Tasks: []*task{web}}}}
+			c.change(job.TaskGroups[0], web)
+			job.Canonicalize()
+			must.NoError(t, job.Validate())
+			warnings, err := Check(job)
+			if c.refusal == "" {
+				must.NoError(t, err)
+			} else {
+				must.ErrorContains(t, err, c.refusal)
+			}
+			must.Eq(t, c.warning != "", len(warnings) > 0)
+			must.StrContains(t, strings.Join(warnings, "\n"), c.warning)
+		})
+	}
+}
