@@ -53,14 +53,27 @@ func newAllocStatusCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:               "status ALLOC",
 		Short:             "Show an allocation with its addresses, tasks and events",
+		Long:              "Show an allocation with its addresses, tasks and events.\nWith -json or -t and no ALLOC, list all allocations.",
 		Example:           "berth alloc status 5e3a81c2",
-		Args:              takes(1, 1),
+		Args:              takes(0, 1),
 		ValidArgsFunction: completes(api.SearchAllocs),
 	}
 	cmd.Flags().Bool("short", false, "Show one line for each task")
 	addVerboseFlag(cmd)
 	addFormatFlags(cmd)
-	return connected(cmd, showAlloc)
+	return connected(cmd, func(s *session, args []string) error {
+		if len(args) > 0 {
+			return showAlloc(s, args)
+		}
+		if !s.wantsData() {
+			return takes(1, 1)(cmd, args)
+		}
+		allocs, err := fetch[[]*api.AllocationStub](s, "allocations", nil)
+		if err != nil {
+			return err
+		}
+		return s.printData(allocs)
+	})
 }
 
 func showAlloc(s *session, args []string) error {

@@ -140,6 +140,7 @@ func TestLifeOfAJob(t *testing.T) {
 	alloc := reports[0].Allocations[0]
 	berth(t, 0, "alloc status "+alloc.ID[:7], alloc.Name, `Task "main" is "running"`)
 	must.Eq(t, "web\n", berth(t, 0, "alloc status -t {{.JobID}} "+alloc.ID))
+	berth(t, 0, "alloc status -json", alloc.ID)
 	berth(t, 0, "status "+alloc.EvalID, "job-register", "Failed Placements")
 	berth(t, 1, "alloc logs "+alloc.ID+" other", "name one of main")
 	berth(t, 0, "__complete alloc status "+alloc.ID[:3], alloc.ID)
@@ -166,7 +167,7 @@ func TestRunStopsWatchingWhatStaysPending(t *testing.T) {
 	berthWithInput(t, webJob, 0, fmt.Sprintf("job run -wait 1ms -var count=%d -", maxNarrated+1), "21 pending", "Stopped watching after 1ms")
 
 	berth(t, 0, "node eligibility -disable "+node.ID[:5], "ineligible")
-	berth(t, 2, "job scale web app 22", "NodeIneligible")
+	berth(t, 2, "job scale -wait 1ms web app 22", "NodeIneligible")
 }
 
 func TestNamespacesAndNodePools(t *testing.T) {

@@ -8,9 +8,10 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/agext/levenshtein"
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/berth-scheduler/berth/internal/suggest"
 )
 
 // doubleDashes rewrites Nomad's -flag as the --flag that pflag reads. Every
@@ -55,13 +56,9 @@ func explainFlagError(cmd *cobra.Command, err error) error {
 		return usageError(cmd, "%s", strings.Replace(err.Error(), "--", "-", 1))
 	}
 	typed := unknown.GetSpecifiedName()
-	nearest, distance := "", min(3, len(typed))
-	cmd.Flags().VisitAll(func(flag *pflag.Flag) {
-		if d := levenshtein.Distance(typed, flag.Name, nil); d < distance && !flag.Hidden {
-			nearest, distance = flag.Name, d
-		}
-	})
-	if nearest != "" {
+	var names []string
+	cmd.Flags().VisitAll(func(flag *pflag.Flag) { names = append(names, flag.Name) })
+	if nearest := suggest.Closest(typed, names); nearest != "" {
 		return usageError(cmd, "unknown flag -%s; did you mean -%s?", typed, nearest)
 	}
 	return usageError(cmd, "unknown flag -%s", typed)

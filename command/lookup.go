@@ -37,7 +37,11 @@ func only[T any](matches []T, kind, prefix, lister string, describe func(T) stri
 
 // findJob returns the job with an ID or a prefix, and moves the session to its namespace.
 func (s *session) findJob(prefix string) (*api.JobStub, error) {
-	matches, err := fetch[[]*api.JobStub](s, "jobs", url.Values{"prefix": {prefix}})
+	query := byPrefix(prefix)
+	if s.client.Namespace == api.AllNamespaces {
+		query.Del("per_page") // an exact match comes first only within its namespace
+	}
+	matches, err := fetch[[]*api.JobStub](s, "jobs", query)
 	if err != nil {
 		return nil, err
 	}

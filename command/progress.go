@@ -98,8 +98,13 @@ type told struct {
 func (p *progress) awaitStart(wait time.Duration) error {
 	path, query := "evaluation/"+p.eval.ID+"/allocations", url.Values{"resources": {"true"}}
 	placed, err := fetch[[]*api.AllocationStub](p.session, path, query)
-	if err != nil || p.update(placed) {
+	if err != nil {
 		return err
+	}
+	settled := p.update(placed)
+	p.failures(p.eval.FailedTGAllocs)
+	if settled {
+		return nil
 	}
 	ctx, cancel := context.WithTimeout(p.ctx, wait)
 	defer cancel()
@@ -241,7 +246,6 @@ func (p *progress) first(status string) string {
 }
 
 func (p *progress) conclude(wait time.Duration) error {
-	p.failures(p.eval.FailedTGAllocs)
 	waiting := 0
 	for _, failure := range p.eval.FailedTGAllocs {
 		waiting += failure.CoalescedFailures + 1

@@ -105,8 +105,11 @@ func TestLifeOfAJob(t *testing.T) {
 	must.NoError(t, err)
 	must.Eq(t, id, *alloc.Job.ID)
 	must.Eq(t, node.Name, alloc.NodeName)
-	must.Eq(t, 300, *alloc.TaskResources["main"].MemoryMB)
-	must.Eq(t, alloc.AllocatedResources.Shared.Ports[0].Value, alloc.Resources.Networks[0].DynamicPorts[0].Value)
+	var legacy api.Allocation
+	_, err = own.Get(t.Context(), "allocation/"+alloc.ID, nil, &legacy)
+	must.NoError(t, err)
+	must.Eq(t, 300, legacy.TaskResources["main"].MemoryMB)
+	must.Eq(t, alloc.AllocatedResources.Shared.Ports[0].Value, legacy.Resources.Networks[0].DynamicPorts[0].Value)
 
 	_, _, err = jobs.Scale(id, "app", new(1), "less", false, nil, nil)
 	must.NoError(t, err)
@@ -233,7 +236,8 @@ func TestAnswers(t *testing.T) {
 		{"GET client/fs/logs/" + nobody, "", 404, "alloc not found"},
 		{"GET client/stats", "", 400, "node_id"},
 		{"GET node/pool/none", "", 404, "node pool not found"},
-		{"GET nowhere", "", 404, "route not found"},
+		{"GET nowhere", "", 404, "no route /v1/nowhere"},
+		{"PUT job/a/b/revert", `{"JobVersion":0}`, 404, "no route"},
 		{"DELETE jobs", "", 405, "Invalid method"},
 		{"GET agent/health", "", 200, `{"server":{"ok":true`},
 		{"GET agent/health?type=client", "", 500, "client not enabled"},
@@ -246,6 +250,7 @@ func TestAnswers(t *testing.T) {
 		{"PUT job/y", `{"Job":{"ID":"x"}}`, 400, `the path names job "y"`},
 		{"PUT jobs", `{"Job":{"ID":"x",` + groups + `,"Leeder":true}]}]}}`, 400, "Job.TaskGroups[0].Tasks[0].Leeder; did you mean Leader?"},
 		{"PUT jobs", `{"Job":{"ID":"x",` + groups + `,"Future":null}]}]}}`, 200, "EvalID"},
+		{"PUT jobs", `{"Job":{"ID":"x","TaskGroups":[null,{"Name":"g","Volumes":{"v":null},"Tasks":[null]}]}}`, 400, "task"},
 		{"PUT jobs/parse", `{"JobHCL":"job \"x\" { priority = 7 }"}`, 200, `"Priority":7`},
 		{"PUT jobs/parse", `{"JobHCL":"job \"x\" { name = file(\"api_test.go\") }"}`, 400, "file"},
 	} {

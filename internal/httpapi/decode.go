@@ -10,9 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/agext/levenshtein"
-
 	"github.com/berth-scheduler/berth/internal/api"
+	"github.com/berth-scheduler/berth/internal/suggest"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -109,13 +108,15 @@ func memberType(t reflect.Type, key string) reflect.Type {
 }
 
 func suggestField(t reflect.Type, key string) string {
-	for _, field := range reflect.VisibleFields(t) {
-		if levenshtein.Distance(strings.ToLower(field.Name), strings.ToLower(key), nil) <= min(2, len(key)/3) {
-			return fmt.Sprintf("; did you mean %s?", field.Name)
-		}
-	}
-	if _, ok := t.FieldByName("Job"); ok {
+	if _, wraps := t.FieldByName("Job"); wraps && memberType(reflect.TypeFor[structs.Job](), key) != nil {
 		return `; a job goes inside {"Job": ...}`
+	}
+	var names []string
+	for _, field := range reflect.VisibleFields(t) {
+		names = append(names, field.Name)
+	}
+	if meant := suggest.Closest(key, names); meant != "" {
+		return fmt.Sprintf("; did you mean %s?", meant)
 	}
 	return ": remove it"
 }

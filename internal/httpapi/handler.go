@@ -3,12 +3,14 @@ package httpapi
 
 import (
 	"context"
+	"errors"
 	"net"
 	"net/http"
 	"net/url"
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/berth-scheduler/berth/internal/refusal"
 	"github.com/berth-scheduler/berth/internal/server"
 )
 
@@ -56,8 +58,8 @@ func New(config Config) http.Handler {
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("X-Content-Type-Options", "nosniff")
 	err := h.serve(w, r)
-	if err == nil || r.Context().Err() != nil && w.Header().Get("Content-Type") != "" {
-		return // done, or the caller left during the answer
+	if err == nil || errors.Is(err, errCallerLeft) {
+		return
 	}
 	status := statusOf(err)
 	if status == http.StatusInternalServerError && r.Context().Err() == nil {
@@ -76,7 +78,7 @@ func (h *handler) serve(w http.ResponseWriter, r *http.Request) error {
 	}
 	resource, id := h.router.find(r.URL.EscapedPath())
 	if resource == nil {
-		return notFound("route")
+		return noRoute(r)
 	}
 	route := resource.route(r.Method)
 	if route == nil {
@@ -94,6 +96,13 @@ func (h *handler) serve(w http.ResponseWriter, r *http.Request) error {
 	}
 	return route.handle(h, call)
 }
+
+func noRoute(r *http.Request) error {
+	return refusal.New(refusal.NotFound, "this release of Berth has no route %s", r.URL.EscapedPath())
+}
+
+// refuseRoute keeps a route of Nomad's from being taken for the end of a job ID.
+func (*handler) refuseRoute(r *request) error { return noRoute(r.Request) }
 
 func (h *handler) checkRegion(region string) error {
 	if region != "" && region != h.Region {

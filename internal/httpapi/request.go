@@ -101,7 +101,21 @@ func (r *request) decodeOptional(out any) error {
 // reply answers with value as JSON.
 func (r *request) reply(value any) error {
 	r.w.Header().Set("Content-Type", "application/json")
-	return r.encoder(r.w).Encode(value)
+	return r.encoder(answerWriter{r.w}).Encode(value)
+}
+
+// errCallerLeft ends a request whose answer nobody reads.
+var errCallerLeft = errors.New("the caller left")
+
+// answerWriter tells a failure to send an answer from a failure to make one.
+type answerWriter struct{ w io.Writer }
+
+func (a answerWriter) Write(data []byte) (int, error) {
+	n, err := a.w.Write(data)
+	if err != nil {
+		return n, errCallerLeft
+	}
+	return n, nil
 }
 
 func (r *request) encoder(w io.Writer) *json.Encoder {
@@ -130,12 +144,12 @@ func replyList[T, Entry any](r *request, items []T, expand func(T) Entry) error 
 		if buffer.Len() < flushSize {
 			continue
 		}
-		if _, err := buffer.WriteTo(r.w); err != nil {
+		if _, err := buffer.WriteTo(answerWriter{r.w}); err != nil {
 			return err
 		}
 	}
 	buffer.WriteString("]\n")
-	_, err := buffer.WriteTo(r.w)
+	_, err := buffer.WriteTo(answerWriter{r.w})
 	return err
 }
 
