@@ -10,6 +10,7 @@ import (
 	"net"
 	"path/filepath"
 	"reflect"
+	"sync"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -31,8 +32,10 @@ type Agent struct {
 // New takes the data directory and the ports, and writes a banner and then the
 // log to output. The caller must call Run, which gives them back.
 func New(c *Config, output io.Writer) (*Agent, error) {
+	writing := new(sync.Mutex) // the banner shares output with the log
 	a := &Agent{config: c.loaded, log: hclog.New(&hclog.LoggerOptions{
 		Output:          output,
+		Mutex:           writing,
 		Level:           hclog.LevelFromString(c.loaded.Log.Level),
 		JSONFormat:      c.loaded.Log.JSON,
 		IncludeLocation: c.loaded.Log.IncludeLocation,
@@ -49,7 +52,7 @@ func New(c *Config, output io.Writer) (*Agent, error) {
 			return nil, errors.Join(err, a.release())
 		}
 	}
-	a.announce(output)
+	a.announce(output, writing)
 	return a, nil
 }
 

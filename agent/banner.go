@@ -5,12 +5,13 @@ import (
 	"io"
 	"os"
 	"strings"
+	"sync"
 
 	"github.com/berth-scheduler/berth/internal/version"
 )
 
 // announce says what started. With log_json it logs, so that every line is JSON.
-func (a *Agent) announce(output io.Writer) {
+func (a *Agent) announce(output io.Writer, writing sync.Locker) {
 	facts := a.facts()
 	if a.config.Log.JSON {
 		var pairs []any
@@ -25,6 +26,8 @@ func (a *Agent) announce(output io.Writer) {
 	for _, fact := range facts {
 		fmt.Fprintf(&text, "    %-8s %s\n", fact[0], fact[1])
 	}
+	writing.Lock()
+	defer writing.Unlock()
 	fmt.Fprintln(output, text.String())
 }
 

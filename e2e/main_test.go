@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -25,6 +26,10 @@ const programsVariable = "BERTH_E2E_PROGRAMS"
 const patience = 60 * time.Second
 
 func TestMain(m *testing.M) {
+	if signal.Ignored(os.Interrupt) {
+		// As in a shell's background job. Children would inherit that, but not a handler.
+		signal.Notify(make(chan os.Signal, 1), os.Interrupt)
+	}
 	if os.Getenv(programsVariable) == "" {
 		dir, err := build()
 		defer os.RemoveAll(dir)

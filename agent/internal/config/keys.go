@@ -6,9 +6,11 @@ import (
 	"math"
 	"net/netip"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
 
 	"github.com/berth-scheduler/berth/fingerprint"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -19,7 +21,7 @@ const oneServer = "a cluster has one server; remove the key"
 func (c *Config) topKeys() keys {
 	noTLS := absent("Berth has no TLS, and would serve in the clear; remove the key to accept that")
 	return keys{
-		"name":                 text(&c.Node.NodeName),
+		"name":                 set(&c.Node.NodeName, parseName),
 		"region":               set(&c.Node.Region, parseLocation),
 		"datacenter":           set(&c.Node.Datacenter, parseLocation),
 		"data_dir":             set(&c.DataDir, parseDirectory),
@@ -95,9 +97,9 @@ func (c *Config) clientKeys() keys {
 		"alloc_dir":        set(&node.AllocDir, parseDirectory),
 		"options":          partialBlock(keys{"driver.raw_exec.enable": boolean(&node.RawExec)}, unused),
 
-		"node_class": text(&node.NodeClass),
-		"node_pool":  text(&node.NodePool),
-		"zone":       text(&node.Zone),
+		"node_class": set(&node.NodeClass, parseName),
+		"node_pool":  set(&node.NodePool, parseNodePool),
+		"zone":       set(&node.Zone, parseName),
 		"meta":       textMap(node.Meta),
 
 		"cpu_total_compute": amount(&node.CPUTotalCompute),
@@ -189,9 +191,25 @@ func parseDirectory(path string) (string, error) {
 	return filepath.Abs(path)
 }
 
+func parseName(name string) (string, error) {
+	if strings.ContainsFunc(name, unicode.IsControl) || strings.TrimSpace(name) != name {
+		return "", fmt.Errorf("%q has a control character, or a space at one end: remove it", name)
+	}
+	return name, nil
+}
+
 func parseLocation(name string) (string, error) {
-	if strings.ContainsAny(name, "*\x00") {
-		return "", fmt.Errorf("%q contains a * or a null character: choose a plain name", name)
+	if strings.Contains(name, "*") {
+		return "", fmt.Errorf("%q contains a *, which is a wildcard in jobs: choose a plain name", name)
+	}
+	return parseName(name)
+}
+
+var nodePoolName = regexp.MustCompile(`^[a-zA-Z0-9_-]{1,128}$`)
+
+func parseNodePool(name string) (string, error) {
+	if name == "all" || !nodePoolName.MatchString(name) {
+		return "", fmt.Errorf(`a node cannot join %q: use up to 128 letters, digits, dashes and underscores, other than "all"`, name)
 	}
 	return name, nil
 }
