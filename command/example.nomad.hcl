@@ -23,7 +23,7 @@ job "example" {
       # Read what it prints with "berth alloc logs -job example".
       config {
         command = "/bin/sh"
-        args    = ["-c", "while echo \"$NOMAD_ALLOC_NAME has $NOMAD_ADDR_http\"; do sleep 10; done"]
+        args    = ["-c", "echo \"$NOMAD_ALLOC_NAME has $NOMAD_ADDR_http\"; exec sleep 2147483647"]
       }
 
       # MHz and MiB, reserved on the node.

@@ -2,6 +2,7 @@ package command
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/berth-scheduler/berth/internal/jobdiff"
@@ -52,6 +53,10 @@ func (s *session) diffContents(depth int, expand bool, fields []*jobdiff.FieldDi
 	for _, field := range fields {
 		value := fmt.Sprintf("%q", field.New)
 		switch field.Type {
+		case jobdiff.None:
+			if !s.verbose && slices.Contains([]string{"", "0", "false"}, field.New) {
+				continue // no help in recognising the block
+			}
 		case jobdiff.Deleted:
 			value = fmt.Sprintf("%q", field.Old)
 		case jobdiff.Edited:

@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"fmt"
 	"net/url"
 	"slices"
@@ -188,7 +189,7 @@ func networkTable(node *api.Node) table {
 		case network.AddressCapacity != nil && network.AddressesUsed >= *network.AddressCapacity:
 			state = "full"
 		}
-		t.add(network.Mode, state, addressUse(network), details)
+		t.add(network.Mode, state, addressUse(network), cmp.Or(details, "-"))
 	}
 	return t
 }
