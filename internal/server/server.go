@@ -94,8 +94,10 @@ func New(config Config) (*Server, error) {
 	s.running.Go(func() { s.rpc.Serve(s.ctx) })
 	s.running.Go(s.followLeadership)
 	s.close = sync.OnceValue(func() error {
+		// Raft logs an error if its listener ends before its transport.
+		err := s.consensus.transport.Close()
 		s.stop(nil)
-		err := s.consensus.close()
+		err = errors.Join(err, s.consensus.close())
 		s.running.Wait()
 		return err
 	})
