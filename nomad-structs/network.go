@@ -84,7 +84,7 @@ func (g *TaskGroup) validateNetworks(v *validator) {
 		}
 	}
 	for _, task := range g.Tasks {
-		if task.Resources == nil {
+		if task.Resources == nil || len(task.Resources.Networks) == 0 {
 			continue
 		}
 		// In the older form each task has labels of its own.

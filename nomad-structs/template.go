@@ -17,7 +17,7 @@ type Template struct {
 	Once          bool           `hcl:"once"`
 	Splay         *time.Duration `hcl:"splay"`
 	Perms         string         `hcl:"perms"`
-	Uid           *int           `hcl:"uid"` //nolint:staticcheck // Nomad's name for it
+	Uid           *int           `hcl:"uid"`
 	Gid           *int           `hcl:"gid"`
 	LeftDelim     string         `hcl:"left_delimiter"`
 	RightDelim    string         `hcl:"right_delimiter"`

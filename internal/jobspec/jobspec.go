@@ -5,6 +5,7 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"regexp"
 
 	"github.com/berth-scheduler/berth/internal/runnable"
 	"github.com/berth-scheduler/berth/internal/textfile"
@@ -65,9 +66,10 @@ func Parse(in Input) (file *File, err error) {
 	return file, nil
 }
 
-func looksLikeJSON(source []byte) bool {
-	return bytes.HasPrefix(bytes.TrimSpace(source), []byte("{"))
-}
+// jsonStart looks past comment lines, so that they are reported as what is wrong with the JSON.
+var jsonStart = regexp.MustCompile(`^(?:\s|(?:#|//).*\n)*\{`)
+
+func looksLikeJSON(source []byte) bool { return jsonStart.Match(source) }
 
 // Check tells whether the job is valid and, if so, whether it can run. It leaves f.Job as it is.
 // Warnings and the lines of the error have the form FILE:LINE: cause.
