@@ -104,7 +104,7 @@ func (c *Client) assemble() (err error) {
 	if c.watcher, err = fingerprint.New(config.Node, log.Named("fingerprint"), c.fleet.Owns); err != nil {
 		return err
 	}
-	c.rpc = rpc.NewClient(config.Servers)
+	c.rpc = rpc.NewClient(config.Servers, nil)
 	c.uplink = uplink.New(uplink.Config{
 		RPC: c.rpc, Credentials: c.credentials, Node: c.node, NodeChanged: c.watcher.Changed(), Fleet: c.fleet, Log: log,
 	})

@@ -45,7 +45,7 @@ func newPeer(t *testing.T) *peer {
 		Listener: listener, t: t, changed: make(chan struct{}), index: 1,
 		allocs: map[string]*structs.Allocation{}, reports: map[string]structs.AllocReport{},
 	}
-	server := rpc.NewServer(p, hclog.NewNullLogger())
+	server := rpc.NewServer(p, nil, hclog.NewNullLogger())
 	lease := &rpc.Lease{TTLMillis: 200, Region: "global"}
 	rpc.Register.Handle(server, func(_ context.Context, from *rpc.Peer, request *rpc.RegisterRequest) (*rpc.Lease, error) {
 		p.edit(func() { p.known = true })

@@ -18,6 +18,8 @@ const (
 	AllocClientComplete = "complete"
 	AllocClientFailed   = "failed"
 	AllocClientLost     = "lost"
+	// AllocClientUnknown is for an allocation that may outlast its node's silence.
+	AllocClientUnknown = "unknown"
 )
 
 // Allocation is one replica of a task group, placed on a node together with

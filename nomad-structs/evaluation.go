@@ -12,13 +12,15 @@ const (
 
 // Values of Evaluation.TriggeredBy.
 const (
-	EvalTriggerJobRegister   = "job-register"
-	EvalTriggerJobDeregister = "job-deregister"
-	EvalTriggerJobScaling    = "job-scaling"
-	EvalTriggerNodeUpdate    = "node-update"
-	EvalTriggerAllocStop     = "alloc-stop"
-	EvalTriggerAllocFailure  = "alloc-failure"
-	EvalTriggerQueuedAllocs  = "queued-allocs"
+	EvalTriggerJobRegister       = "job-register"
+	EvalTriggerJobDeregister     = "job-deregister"
+	EvalTriggerJobScaling        = "job-scaling"
+	EvalTriggerNodeUpdate        = "node-update"
+	EvalTriggerAllocStop         = "alloc-stop"
+	EvalTriggerAllocFailure      = "alloc-failure"
+	EvalTriggerReconnect         = "reconnect"
+	EvalTriggerDisconnectTimeout = "max-disconnect-timeout"
+	EvalTriggerQueuedAllocs      = "queued-allocs"
 )
 
 // Evaluation is a request to bring a job's allocations in line with the job,

@@ -2,8 +2,10 @@ package structs
 
 // Values of Node.Status.
 const (
-	NodeStatusReady = "ready"
-	NodeStatusDown  = "down"
+	// NodeStatusInitializing is for a node that may hold what the servers do not know of.
+	NodeStatusInitializing = "initializing"
+	NodeStatusReady        = "ready"
+	NodeStatusDown         = "down"
 )
 
 // Values of Node.SchedulingEligibility.

@@ -7,6 +7,7 @@ type Reason string
 const (
 	ReasonNoNodes             Reason = "NoNodes"
 	ReasonNodeDown            Reason = "NodeDown"
+	ReasonNodeInitializing    Reason = "NodeInitializing"
 	ReasonNodeIneligible      Reason = "NodeIneligible"
 	ReasonNodePoolMismatch    Reason = "NodePoolMismatch"
 	ReasonDatacenterMismatch  Reason = "DatacenterMismatch"

@@ -14,7 +14,8 @@ type Plan struct {
 	Stop  []Stop
 	// Update has the allocations that take on the job's version as they run.
 	Update []*structs.Allocation
-	// Postpone has every failed allocation whose replacement is not due yet.
+	// Postpone has every allocation that is failed or out of reach, and on which
+	// a decision is not due yet.
 	Postpone []Postponement
 	// Groups sums the plan up by task group.
 	Groups map[string]*Outcome
@@ -32,7 +33,7 @@ type Stop struct {
 	Lost        bool // its node is silent
 }
 
-// Postponement says when a failed allocation is to be replaced.
+// Postponement says when an allocation must be looked at again.
 type Postponement struct {
 	Alloc *structs.Allocation
 	Until time.Time

@@ -6,43 +6,80 @@ import (
 	"math/rand/v2"
 	"net"
 	"slices"
-	"time"
+	"sync"
 
 	"github.com/hashicorp/yamux"
 
 	"github.com/berth-scheduler/berth/internal/refusal"
 )
 
-// Client keeps one multiplexed connection to one of the servers. It dials when
-// first used, and moves to the next server when the connection is lost.
-type Client struct {
-	inbound *handoff
+var errClosed = refusal.New(refusal.Unavailable, "%w", net.ErrClosed)
 
-	// turn guards the fields below. It is a channel so that a caller can give
-	// up while another dials.
-	turn    chan struct{}
-	servers []string
+// Client keeps one multiplexed connection to one of the servers. It dials when
+// first used, and moves on when its server is lost, silent or without a leader.
+type Client struct {
+	guard      Guard
+	purpose    byte
+	configured []string
+	inbound    *handoff
+	// dialing is held while a connection is made. It is a channel so that the
+	// callers who wait for it can give up.
+	dialing chan struct{}
+
+	mu      sync.Mutex
+	servers []string // the next to try comes first
 	session *yamux.Session
 	closed  bool
 }
 
-// NewClient returns a client of the servers at the given host:port addresses.
-func NewClient(servers []string) *Client {
+// NewClient returns a node's client of the servers at the given host:port
+// addresses. guard may be nil.
+func NewClient(servers []string, guard Guard) *Client {
+	return &Client{
+		guard: guard, purpose: purposeSession, configured: servers, servers: shuffled(servers),
+		inbound: newHandoff(&net.TCPAddr{}), dialing: make(chan struct{}, 1),
+	}
+}
+
+// NewPeerClient returns a server's client of another server.
+func NewPeerClient(address string, guard Guard) *Client {
+	client := NewClient([]string{address}, guard)
+	client.purpose = purposeServers
+	return client
+}
+
+// shuffled spreads the nodes of a lost server over the others.
+func shuffled(servers []string) []string {
 	servers = slices.Clone(servers)
 	rand.Shuffle(len(servers), func(i, j int) { servers[i], servers[j] = servers[j], servers[i] })
-	return &Client{inbound: newHandoff(&net.TCPAddr{}), turn: make(chan struct{}, 1), servers: servers}
+	return servers
+}
+
+// Learn sets the servers that the client knows of beside the configured ones.
+func (c *Client) Learn(servers []string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.servers = slices.DeleteFunc(c.servers, func(s string) bool { return !slices.Contains(servers, s) && !slices.Contains(c.configured, s) })
+	for _, server := range shuffled(servers) {
+		if !slices.Contains(c.servers, server) {
+			c.servers = slices.Insert(c.servers, 0, server)
+		}
+	}
 }
 
 // HTTPListener yields the HTTP connections that servers open to this node.
 func (c *Client) HTTPListener() net.Listener { return c.inbound }
 
 // DialHTTP opens a connection to the HTTP API of the current server.
-func (c *Client) DialHTTP(ctx context.Context) (net.Conn, error) { return c.open(ctx, streamHTTP) }
+func (c *Client) DialHTTP(ctx context.Context) (net.Conn, error) {
+	stream, _, err := c.open(ctx, streamHTTP)
+	return stream, err
+}
 
 // Close ends the connection and every call on it.
 func (c *Client) Close() error {
-	c.turn <- struct{}{}
-	defer func() { <-c.turn }()
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	c.closed = true
 	c.inbound.Close()
 	if c.session == nil {
@@ -52,13 +89,12 @@ func (c *Client) Close() error {
 }
 
 func (c *Client) exchange(ctx context.Context, request []byte) ([]byte, error) {
-	stream, err := c.open(ctx, streamCall)
+	stream, session, err := c.open(ctx, streamCall)
 	if err != nil {
 		return nil, err
 	}
 	defer stream.Close()
-	// Closing a stream only ends its sending half, so it would not wake a read.
-	defer context.AfterFunc(ctx, func() { _ = stream.SetDeadline(time.Unix(1, 0)) })()
+	defer interruptible(ctx, stream)()
 
 	var answer []byte
 	if err = writeFrame(stream, request); err == nil {
@@ -66,58 +102,89 @@ func (c *Client) exchange(ctx context.Context, request []byte) ([]byte, error) {
 	}
 	switch {
 	case err == nil:
-		return decodeAnswer(answer)
+		answer, err = decodeAnswer(answer)
 	case ctx.Err() != nil:
-		return nil, ctx.Err()
+		err = ctx.Err()
+	default:
+		err = refusal.New(refusal.Unavailable, "lost the connection to server %s: %w", session.RemoteAddr(), err)
 	}
-	return nil, refusal.New(refusal.Unavailable, "lost the connection to server %s: %w", stream.RemoteAddr(), err)
+	if errors.Is(err, context.DeadlineExceeded) || refusal.KindOf(err) == refusal.Unavailable && c.hasChoice() {
+		session.Close()
+	}
+	return answer, err
 }
 
-func (c *Client) open(ctx context.Context, kind byte) (net.Conn, error) {
+func (c *Client) hasChoice() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.servers) > 1
+}
+
+func (c *Client) open(ctx context.Context, kind byte) (net.Conn, *yamux.Session, error) {
 	session, err := c.connect(ctx)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	stream, err := openStream(session, kind)
 	if err != nil {
 		session.Close()
-		return nil, refusal.New(refusal.Unavailable, "lost the connection to server %s: %w", session.RemoteAddr(), err)
+		return nil, nil, refusal.New(refusal.Unavailable, "lost the connection to server %s: %w", session.RemoteAddr(), err)
 	}
-	return stream, nil
+	return stream, session, nil
 }
 
 func (c *Client) connect(ctx context.Context) (*yamux.Session, error) {
 	select {
-	case c.turn <- struct{}{}:
-		defer func() { <-c.turn }()
+	case c.dialing <- struct{}{}:
+		defer func() { <-c.dialing }()
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
+	c.mu.Lock()
+	session, servers, closed := c.session, len(c.servers), c.closed
+	c.mu.Unlock()
 	switch {
-	case c.closed:
-		return nil, net.ErrClosed
-	case c.session != nil && !c.session.IsClosed():
-		return c.session, nil
-	case len(c.servers) == 0:
+	case closed:
+		return nil, errClosed
+	case session != nil && !session.IsClosed():
+		return session, nil
+	case servers == 0:
 		return nil, refusal.New(refusal.Invalid, "no server address is configured")
 	}
 	var failures []error
-	for range c.servers {
-		address := c.servers[0]
-		c.servers = append(c.servers[1:], address)
-		conn, err := dial(ctx, address, purposeSession)
-		if err != nil {
-			failures = append(failures, err)
-			continue
+	for i := 0; i < servers && ctx.Err() == nil; i++ {
+		conn, err := dial(ctx, c.guard, c.nextServer(), c.purpose)
+		if err == nil {
+			return c.adopt(conn)
 		}
-		if c.session, err = yamux.Client(conn, sessionConfig()); err != nil {
-			conn.Close()
-			return nil, err
-		}
-		go c.acceptStreams(c.session)
-		return c.session, nil
+		failures = append(failures, err)
 	}
-	return nil, refusal.New(refusal.Unavailable, "no server can be reached: %w", errors.Join(failures...))
+	return nil, refusal.New(refusal.Unavailable, "no server can be reached: %w", errors.Join(append(failures, ctx.Err())...))
+}
+
+func (c *Client) nextServer() string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	next := c.servers[0]
+	c.servers = append(c.servers[1:], next)
+	return next
+}
+
+func (c *Client) adopt(conn net.Conn) (*yamux.Session, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.closed {
+		conn.Close()
+		return nil, errClosed
+	}
+	session, err := yamux.Client(conn, sessionConfig())
+	if err != nil {
+		conn.Close()
+		return nil, err
+	}
+	c.session = session
+	go c.acceptStreams(session)
+	return session, nil
 }
 
 func (c *Client) acceptStreams(session *yamux.Session) {

@@ -15,12 +15,16 @@ type Credentials struct {
 type RegisterRequest struct {
 	Credentials Credentials
 	Node        *structs.Node
+	// Holding lists the allocations that the node has not released. It takes no
+	// new work while the servers do not count one of them.
+	Holding []string
 }
 
 // Lease tells a node when the servers expect to hear from it again.
 type Lease struct {
 	TTLMillis int64
 	Region    string
+	Servers   []string // the RPC addresses of all servers
 }
 
 // WatchRequest asks for a node's allocations that changed after an index.
@@ -45,6 +49,29 @@ type Assignments struct {
 type ReportRequest struct {
 	Credentials Credentials
 	Reports     []structs.AllocReport
+}
+
+// Member describes a server to the others.
+type Member struct {
+	ID           string
+	Name         string
+	Address      string
+	Region       string
+	Datacenter   string
+	Version      string
+	ClusterID    string // empty until it has been in a cluster
+	Expect       int
+	FeatureLevel int
+}
+
+// Greeting is a server's answer to Hello.
+type Greeting struct {
+	Member    Member
+	Started   bool // it has a Raft configuration
+	Leader    string
+	LastIndex uint64
+	// Founders has the servers, itself included, with which it would start a cluster.
+	Founders []Member
 }
 
 // Empty is the answer of a method that has nothing to say.

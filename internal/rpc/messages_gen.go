@@ -278,15 +278,136 @@ func (z Empty) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
-func (z Lease) MarshalMsg(b []byte) (o []byte, err error) {
+func (z *Greeting) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 2
+	// map header, size 5
+	// string "Member"
+	o = append(o, 0x85, 0xa6, 0x4d, 0x65, 0x6d, 0x62, 0x65, 0x72)
+	o, err = z.Member.MarshalMsg(o)
+	if err != nil {
+		err = msgp.WrapError(err, "Member")
+		return
+	}
+	// string "Started"
+	o = append(o, 0xa7, 0x53, 0x74, 0x61, 0x72, 0x74, 0x65, 0x64)
+	o = msgp.AppendBool(o, z.Started)
+	// string "Leader"
+	o = append(o, 0xa6, 0x4c, 0x65, 0x61, 0x64, 0x65, 0x72)
+	o = msgp.AppendString(o, z.Leader)
+	// string "LastIndex"
+	o = append(o, 0xa9, 0x4c, 0x61, 0x73, 0x74, 0x49, 0x6e, 0x64, 0x65, 0x78)
+	o = msgp.AppendUint64(o, z.LastIndex)
+	// string "Founders"
+	o = append(o, 0xa8, 0x46, 0x6f, 0x75, 0x6e, 0x64, 0x65, 0x72, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.Founders)))
+	for za0001 := range z.Founders {
+		o, err = z.Founders[za0001].MarshalMsg(o)
+		if err != nil {
+			err = msgp.WrapError(err, "Founders", za0001)
+			return
+		}
+	}
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *Greeting) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Member":
+			bts, err = z.Member.UnmarshalMsg(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Member")
+				return
+			}
+		case "Started":
+			z.Started, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Started")
+				return
+			}
+		case "Leader":
+			z.Leader, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Leader")
+				return
+			}
+		case "LastIndex":
+			z.LastIndex, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "LastIndex")
+				return
+			}
+		case "Founders":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Founders")
+				return
+			}
+			if cap(z.Founders) >= int(zb0002) {
+				z.Founders = (z.Founders)[:zb0002]
+			} else {
+				z.Founders = make([]Member, zb0002)
+			}
+			for za0001 := range z.Founders {
+				bts, err = z.Founders[za0001].UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Founders", za0001)
+					return
+				}
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *Greeting) Msgsize() (s int) {
+	s = 1 + 7 + z.Member.Msgsize() + 8 + msgp.BoolSize + 7 + msgp.StringPrefixSize + len(z.Leader) + 10 + msgp.Uint64Size + 9 + msgp.ArrayHeaderSize
+	for za0001 := range z.Founders {
+		s += z.Founders[za0001].Msgsize()
+	}
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *Lease) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 3
 	// string "TTLMillis"
-	o = append(o, 0x82, 0xa9, 0x54, 0x54, 0x4c, 0x4d, 0x69, 0x6c, 0x6c, 0x69, 0x73)
+	o = append(o, 0x83, 0xa9, 0x54, 0x54, 0x4c, 0x4d, 0x69, 0x6c, 0x6c, 0x69, 0x73)
 	o = msgp.AppendInt64(o, z.TTLMillis)
 	// string "Region"
 	o = append(o, 0xa6, 0x52, 0x65, 0x67, 0x69, 0x6f, 0x6e)
 	o = msgp.AppendString(o, z.Region)
+	// string "Servers"
+	o = append(o, 0xa7, 0x53, 0x65, 0x72, 0x76, 0x65, 0x72, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.Servers)))
+	for za0001 := range z.Servers {
+		o = msgp.AppendString(o, z.Servers[za0001])
+	}
 	return
 }
 
@@ -320,6 +441,25 @@ func (z *Lease) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "Region")
 				return
 			}
+		case "Servers":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Servers")
+				return
+			}
+			if cap(z.Servers) >= int(zb0002) {
+				z.Servers = (z.Servers)[:zb0002]
+			} else {
+				z.Servers = make([]string, zb0002)
+			}
+			for za0001 := range z.Servers {
+				z.Servers[za0001], bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Servers", za0001)
+					return
+				}
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -333,17 +473,144 @@ func (z *Lease) UnmarshalMsg(bts []byte) (o []byte, err error) {
 }
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
-func (z Lease) Msgsize() (s int) {
-	s = 1 + 10 + msgp.Int64Size + 7 + msgp.StringPrefixSize + len(z.Region)
+func (z *Lease) Msgsize() (s int) {
+	s = 1 + 10 + msgp.Int64Size + 7 + msgp.StringPrefixSize + len(z.Region) + 8 + msgp.ArrayHeaderSize
+	for za0001 := range z.Servers {
+		s += msgp.StringPrefixSize + len(z.Servers[za0001])
+	}
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *Member) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 9
+	// string "ID"
+	o = append(o, 0x89, 0xa2, 0x49, 0x44)
+	o = msgp.AppendString(o, z.ID)
+	// string "Name"
+	o = append(o, 0xa4, 0x4e, 0x61, 0x6d, 0x65)
+	o = msgp.AppendString(o, z.Name)
+	// string "Address"
+	o = append(o, 0xa7, 0x41, 0x64, 0x64, 0x72, 0x65, 0x73, 0x73)
+	o = msgp.AppendString(o, z.Address)
+	// string "Region"
+	o = append(o, 0xa6, 0x52, 0x65, 0x67, 0x69, 0x6f, 0x6e)
+	o = msgp.AppendString(o, z.Region)
+	// string "Datacenter"
+	o = append(o, 0xaa, 0x44, 0x61, 0x74, 0x61, 0x63, 0x65, 0x6e, 0x74, 0x65, 0x72)
+	o = msgp.AppendString(o, z.Datacenter)
+	// string "Version"
+	o = append(o, 0xa7, 0x56, 0x65, 0x72, 0x73, 0x69, 0x6f, 0x6e)
+	o = msgp.AppendString(o, z.Version)
+	// string "ClusterID"
+	o = append(o, 0xa9, 0x43, 0x6c, 0x75, 0x73, 0x74, 0x65, 0x72, 0x49, 0x44)
+	o = msgp.AppendString(o, z.ClusterID)
+	// string "Expect"
+	o = append(o, 0xa6, 0x45, 0x78, 0x70, 0x65, 0x63, 0x74)
+	o = msgp.AppendInt(o, z.Expect)
+	// string "FeatureLevel"
+	o = append(o, 0xac, 0x46, 0x65, 0x61, 0x74, 0x75, 0x72, 0x65, 0x4c, 0x65, 0x76, 0x65, 0x6c)
+	o = msgp.AppendInt(o, z.FeatureLevel)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *Member) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "ID":
+			z.ID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ID")
+				return
+			}
+		case "Name":
+			z.Name, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Name")
+				return
+			}
+		case "Address":
+			z.Address, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Address")
+				return
+			}
+		case "Region":
+			z.Region, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Region")
+				return
+			}
+		case "Datacenter":
+			z.Datacenter, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Datacenter")
+				return
+			}
+		case "Version":
+			z.Version, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Version")
+				return
+			}
+		case "ClusterID":
+			z.ClusterID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ClusterID")
+				return
+			}
+		case "Expect":
+			z.Expect, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Expect")
+				return
+			}
+		case "FeatureLevel":
+			z.FeatureLevel, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "FeatureLevel")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *Member) Msgsize() (s int) {
+	s = 1 + 3 + msgp.StringPrefixSize + len(z.ID) + 5 + msgp.StringPrefixSize + len(z.Name) + 8 + msgp.StringPrefixSize + len(z.Address) + 7 + msgp.StringPrefixSize + len(z.Region) + 11 + msgp.StringPrefixSize + len(z.Datacenter) + 8 + msgp.StringPrefixSize + len(z.Version) + 10 + msgp.StringPrefixSize + len(z.ClusterID) + 7 + msgp.IntSize + 13 + msgp.IntSize
 	return
 }
 
 // MarshalMsg implements msgp.Marshaler
 func (z *RegisterRequest) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 2
+	// map header, size 3
 	// string "Credentials"
-	o = append(o, 0x82, 0xab, 0x43, 0x72, 0x65, 0x64, 0x65, 0x6e, 0x74, 0x69, 0x61, 0x6c, 0x73)
+	o = append(o, 0x83, 0xab, 0x43, 0x72, 0x65, 0x64, 0x65, 0x6e, 0x74, 0x69, 0x61, 0x6c, 0x73)
 	// map header, size 2
 	// string "NodeID"
 	o = append(o, 0x82, 0xa6, 0x4e, 0x6f, 0x64, 0x65, 0x49, 0x44)
@@ -361,6 +628,12 @@ func (z *RegisterRequest) MarshalMsg(b []byte) (o []byte, err error) {
 			err = msgp.WrapError(err, "Node")
 			return
 		}
+	}
+	// string "Holding"
+	o = append(o, 0xa7, 0x48, 0x6f, 0x6c, 0x64, 0x69, 0x6e, 0x67)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.Holding)))
+	for za0001 := range z.Holding {
+		o = msgp.AppendString(o, z.Holding[za0001])
 	}
 	return
 }
@@ -435,6 +708,25 @@ func (z *RegisterRequest) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					return
 				}
 			}
+		case "Holding":
+			var zb0003 uint32
+			zb0003, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Holding")
+				return
+			}
+			if cap(z.Holding) >= int(zb0003) {
+				z.Holding = (z.Holding)[:zb0003]
+			} else {
+				z.Holding = make([]string, zb0003)
+			}
+			for za0001 := range z.Holding {
+				z.Holding[za0001], bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Holding", za0001)
+					return
+				}
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -454,6 +746,10 @@ func (z *RegisterRequest) Msgsize() (s int) {
 		s += msgp.NilSize
 	} else {
 		s += z.Node.Msgsize()
+	}
+	s += 8 + msgp.ArrayHeaderSize
+	for za0001 := range z.Holding {
+		s += msgp.StringPrefixSize + len(z.Holding[za0001])
 	}
 	return
 }

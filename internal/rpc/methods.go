@@ -18,6 +18,13 @@ var (
 	Watch = newMethod[WatchRequest, Assignments]("Node.Watch")
 )
 
+// The methods that servers call on each other.
+var (
+	Hello = newMethod[Member, Greeting]("Server.Hello")
+	Join  = newMethod[Member, Empty]("Server.Join")
+	Leave = newMethod[Member, Empty]("Server.Leave")
+)
+
 // WatchTimeout is the longest that a server holds a Watch call.
 const WatchTimeout = 5 * time.Minute
 

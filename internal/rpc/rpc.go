@@ -8,6 +8,7 @@ package rpc
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"net"
 	"sync"
@@ -18,44 +19,73 @@ import (
 
 const (
 	protocolVersion  byte = 0xB1
+	tlsHandshake     byte = 0x16 // the first byte of TLS
 	handshakeTimeout      = 10 * time.Second
+	dialTimeout           = 3 * time.Second
 )
 
 // The second byte of a connection.
 const (
 	purposeSession byte = 1
 	purposeRaft    byte = 2
+	purposeServers byte = 3 // a session between two servers
 )
 
 // The first byte of a stream.
 const (
 	streamCall byte = 1
 	streamHTTP byte = 2
+	streamNode byte = 3 // then a node's ID; answered with whether HTTP to that node follows
 )
+
+// Guard secures connections. Without one they are in the clear, and every peer
+// is taken for what it claims to be.
+type Guard interface {
+	// Accept secures an incoming connection, and says whether the peer is a server.
+	Accept(context.Context, net.Conn) (secured net.Conn, isServer bool, err error)
+	// Connect secures an outgoing connection, and checks that the peer is a server.
+	Connect(context.Context, net.Conn) (net.Conn, error)
+}
 
 func sessionConfig() *yamux.Config {
 	config := yamux.DefaultConfig()
 	config.LogOutput = io.Discard
 	config.AcceptBacklog = 1024
+	config.KeepAliveInterval = 15 * time.Second
 	return config
 }
 
-func dial(ctx context.Context, address string, purpose byte) (net.Conn, error) {
-	dialer := net.Dialer{Timeout: handshakeTimeout}
-	conn, err := dialer.DialContext(ctx, "tcp", address)
+func dial(ctx context.Context, guard Guard, address string, purpose byte) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
+	defer cancel()
+	dialer := net.Dialer{Timeout: dialTimeout}
+	plain, err := dialer.DialContext(ctx, "tcp", address)
 	if err != nil {
 		return nil, err
 	}
-	if _, err := conn.Write([]byte{protocolVersion, purpose}); err != nil {
-		conn.Close()
-		return nil, err
+	conn := plain
+	if guard != nil {
+		conn, err = guard.Connect(ctx, plain)
+	}
+	if err == nil {
+		_, err = conn.Write([]byte{protocolVersion, purpose})
+	}
+	if err != nil {
+		plain.Close()
+		return nil, fmt.Errorf("connect to %s: %w", address, err)
 	}
 	return conn, nil
 }
 
-// DialRaft opens a connection to another server's Raft.
-func DialRaft(ctx context.Context, address string) (net.Conn, error) {
-	return dial(ctx, address, purposeRaft)
+// DialRaft opens a connection to another server's Raft. guard may be nil.
+func DialRaft(ctx context.Context, guard Guard, address string) (net.Conn, error) {
+	return dial(ctx, guard, address, purposeRaft)
+}
+
+// interruptible ends reads and writes on a stream when ctx ends, until the
+// function returned is called. Close would end only the sending half.
+func interruptible(ctx context.Context, stream net.Conn) (stop func() bool) {
+	return context.AfterFunc(ctx, func() { _ = stream.SetDeadline(time.Unix(1, 0)) })
 }
 
 func openStream(session *yamux.Session, kind byte) (net.Conn, error) {

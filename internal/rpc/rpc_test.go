@@ -19,7 +19,7 @@ import (
 func serve(t *testing.T, name string, more func(*Server)) (address string, stop func()) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must.NoError(t, err)
-	server := NewServer(listener, hclog.NewNullLogger())
+	server := NewServer(listener, nil, hclog.NewNullLogger())
 	Heartbeat.Handle(server, func(_ context.Context, _ *Peer, credentials *Credentials) (*Lease, error) {
 		if credentials.NodeID == "" {
 			return nil, refusal.New(refusal.NotFound, "who?")
@@ -38,7 +38,7 @@ func serve(t *testing.T, name string, more func(*Server)) (address string, stop 
 }
 
 func connect(t *testing.T, servers ...string) *Client {
-	client := NewClient(servers)
+	client := NewClient(servers, nil)
 	t.Cleanup(func() { client.Close() })
 	return client
 }

@@ -3,6 +3,7 @@ package rpc
 import (
 	"context"
 	"errors"
+	"io"
 	"net"
 	"sync"
 	"time"
@@ -20,13 +21,21 @@ type handler func(ctx context.Context, peer *Peer, argument []byte) (msgp.Marsha
 type Server struct {
 	log        hclog.Logger
 	listener   net.Listener
+	guard      Guard
+	dialNode   func(nodeID string) (net.Conn, error)
 	handlers   map[string]handler
 	raft, http *handoff
 	running    sync.WaitGroup
 }
 
 // Peer is the other end of a session.
-type Peer struct{ session *yamux.Session }
+type Peer struct {
+	session *yamux.Session
+	server  bool
+}
+
+// IsServer reports whether the peer is another server.
+func (p *Peer) IsServer() bool { return p.server }
 
 // DialHTTP opens a connection to the peer's HTTPListener.
 func (p *Peer) DialHTTP() (net.Conn, error) { return openStream(p.session, streamHTTP) }
@@ -34,10 +43,10 @@ func (p *Peer) DialHTTP() (net.Conn, error) { return openStream(p.session, strea
 // Done is closed when the session ends.
 func (p *Peer) Done() <-chan struct{} { return p.session.CloseChan() }
 
-// NewServer returns a server that owns listener.
-func NewServer(listener net.Listener, log hclog.Logger) *Server {
+// NewServer returns a server that owns listener. guard may be nil.
+func NewServer(listener net.Listener, guard Guard, log hclog.Logger) *Server {
 	return &Server{
-		log: log, listener: listener, handlers: map[string]handler{},
+		log: log, listener: listener, guard: guard, handlers: map[string]handler{},
 		raft: newHandoff(listener.Addr()), http: newHandoff(listener.Addr()),
 	}
 }
@@ -69,24 +78,48 @@ func (s *Server) Serve(ctx context.Context) {
 	}
 }
 
-func (s *Server) serveConn(ctx context.Context, conn net.Conn) {
-	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	var preamble [2]byte
-	err := readPreamble(conn, preamble[:])
+func (s *Server) serveConn(ctx context.Context, plain net.Conn) {
+	defer context.AfterFunc(ctx, func() { plain.Close() })()
+	conn, purpose, err := s.admit(ctx, plain)
 	switch {
 	case err != nil:
-		conn.Close()
-	case preamble == [2]byte{protocolVersion, purposeRaft}:
+		if !errors.Is(err, io.EOF) && ctx.Err() == nil { // a health check only connects
+			s.log.Warn("refusing a connection", "from", plain.RemoteAddr(), "error", err)
+		}
+		plain.Close()
+	case purpose == purposeRaft:
 		s.raft.offer(conn)
-	case preamble == [2]byte{protocolVersion, purposeSession}:
-		s.serveSession(ctx, conn)
 	default:
-		s.log.Warn("closing a connection that does not speak Berth's RPC protocol", "from", conn.RemoteAddr())
-		conn.Close()
+		s.serveSession(ctx, conn, purpose == purposeServers)
 	}
 }
 
-func (s *Server) serveSession(ctx context.Context, conn net.Conn) {
+// admit secures a connection and checks that its peer may use it for its purpose.
+func (s *Server) admit(ctx context.Context, conn net.Conn) (_ net.Conn, purpose byte, err error) {
+	isServer := true
+	if s.guard != nil {
+		ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
+		defer cancel()
+		if conn, isServer, err = s.guard.Accept(ctx, conn); err != nil {
+			return nil, 0, err
+		}
+	}
+	var preamble [2]byte
+	if err := readPreamble(conn, preamble[:]); err != nil {
+		return nil, 0, err
+	}
+	switch purpose = preamble[1]; {
+	case preamble[0] == tlsHandshake:
+		return nil, 0, errors.New("the peer uses TLS, and this server does not")
+	case preamble[0] != protocolVersion || purpose < purposeSession || purpose > purposeServers:
+		return nil, 0, errors.New("the peer does not speak Berth's RPC protocol")
+	case purpose != purposeSession && !isServer:
+		return nil, 0, errors.New("the peer acts as a server, but its certificate is not a server's")
+	}
+	return conn, purpose, nil
+}
+
+func (s *Server) serveSession(ctx context.Context, conn net.Conn, server bool) {
 	defer conn.Close()
 	session, err := yamux.Server(conn, sessionConfig())
 	if err != nil {
@@ -96,7 +129,7 @@ func (s *Server) serveSession(ctx context.Context, conn net.Conn) {
 	defer session.Close()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	peer := &Peer{session}
+	peer := &Peer{session, server}
 	for {
 		stream, err := session.Accept()
 		if err != nil {
@@ -114,11 +147,20 @@ func (s *Server) serveStream(ctx context.Context, peer *Peer, stream net.Conn) {
 		return
 	}
 	defer stream.Close()
+	if err == nil && kind[0] == streamNode && peer.server {
+		s.serveTunnel(stream)
+	}
 	if err != nil || kind[0] != streamCall {
 		return
 	}
 	request, err := readFrame(stream)
 	if err == nil {
+		ctx, cancel := context.WithCancel(ctx)
+		defer cancel()
+		go func() { // the caller sends nothing more, so this returns when it gives up
+			_, _ = stream.Read(kind[:])
+			cancel()
+		}()
 		err = writeFrame(stream, encodeAnswer(s.dispatch(ctx, peer, request)))
 	}
 	if err != nil {

@@ -5,13 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"path/filepath"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
-	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
-	"go.etcd.io/bbolt"
 
 	"github.com/berth-scheduler/berth/internal/refusal"
 	"github.com/berth-scheduler/berth/internal/rpc"
@@ -20,72 +16,73 @@ import (
 )
 
 const (
-	keptSnapshots  = 2
 	enqueueTimeout = 30 * time.Second
-	// A lone server has nobody to hear from, so it need not wait long to lead.
-	loneElectionTimeout = 50 * time.Millisecond
+	// electionTimeout, times RaftMultiplier, is how long a leader may be silent.
+	electionTimeout = 500 * time.Millisecond
 )
 
 // consensus is Raft with its storage and transport.
 type consensus struct {
+	id        raft.ServerID
 	raft      *raft.Raft
-	logs      *raftboltdb.BoltStore
+	storage   *storage
 	transport *raft.NetworkTransport
 }
 
-func startConsensus(config Config, machine *fsm, listener net.Listener) (_ *consensus, err error) {
-	id, err := openDataDir(config.DataDir)
+func startConsensus(config Config, id string, machine *fsm, listener net.Listener) (*consensus, error) {
+	settings := raftSettings(config, id)
+	storage, err := openStorage(config.DataDir, settings.Logger)
 	if err != nil {
 		return nil, err
 	}
-	log := config.Logger.Named("raft")
-	c := &consensus{}
-	c.logs, err = raftboltdb.New(raftboltdb.Options{
-		Path: filepath.Join(config.DataDir, "raft.db"),
-		// The free list is rebuilt on opening; the log itself is always synced.
-		BoltOptions: &bbolt.Options{Timeout: time.Second, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType},
-	})
-	if err != nil {
-		return nil, fmt.Errorf("open the Raft log in %s: %w", config.DataDir, err)
-	}
+	c := &consensus{id: settings.LocalID, storage: storage}
 	c.transport = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
-		Stream: raftStream{listener, net.TCPAddrFromAddrPort(config.RPCAdvertise)}, MaxPool: 3, Timeout: 10 * time.Second, Logger: log,
+		Stream:  raftStream{listener, net.TCPAddrFromAddrPort(config.RPCAdvertise), config.Guard},
+		MaxPool: 3, Timeout: 10 * time.Second, Logger: settings.Logger,
 	})
-	defer func() {
-		if err != nil {
-			err = errors.Join(fmt.Errorf("start Raft in %s: %w", config.DataDir, err), c.transport.Close(), c.logs.Close())
-		}
-	}()
-	snapshots, err := raft.NewFileSnapshotStoreWithLogger(config.DataDir, keptSnapshots, log)
-	if err != nil {
-		return nil, err
-	}
-	settings := raftSettings(id, log)
-	started, err := raft.HasExistingState(c.logs, c.logs, snapshots)
-	if err == nil && !started {
-		alone := raft.Configuration{Servers: []raft.Server{{ID: settings.LocalID, Address: c.transport.LocalAddr()}}}
-		err = raft.BootstrapCluster(settings, c.logs, c.logs, snapshots, c.transport, alone)
+	if err = storage.recover(config.DataDir, settings, c.transport); err == nil {
+		c.raft, err = raft.NewRaft(settings, machine, storage.logs, storage.logs, storage.snapshots, c.transport)
 	}
 	if err != nil {
-		return nil, err
+		return nil, errors.Join(fmt.Errorf("start Raft in %s: %w", config.DataDir, err), c.transport.Close(), storage.logs.Close())
 	}
-	c.raft, err = raft.NewRaft(settings, machine, c.logs, c.logs, snapshots, c.transport)
-	return c, err
+	if len(c.servers()) == 1 {
+		c.campaign()
+	}
+	return c, nil
 }
 
-func raftSettings(id string, log hclog.Logger) *raft.Config {
+func raftSettings(config Config, id string) *raft.Config {
 	settings := raft.DefaultConfig()
-	settings.LocalID, settings.Logger = raft.ServerID(id), log
-	settings.HeartbeatTimeout, settings.ElectionTimeout, settings.LeaderLeaseTimeout = loneElectionTimeout, loneElectionTimeout, loneElectionTimeout
+	settings.LocalID, settings.Logger, settings.ShutdownOnRemove = raft.ServerID(id), config.Logger.Named("raft"), false
+	timeout := electionTimeout * time.Duration(config.RaftMultiplier)
+	settings.HeartbeatTimeout, settings.ElectionTimeout, settings.LeaderLeaseTimeout = timeout, timeout, timeout-time.Millisecond
 	// Whatever arrives during one sync shares the next.
 	settings.BatchApplyCh, settings.MaxAppendEntries = true, 256
-	// An entry may hold thousands of placements, so fewer are kept than is usual.
-	settings.SnapshotInterval, settings.SnapshotThreshold, settings.TrailingLogs = 30*time.Second, 4096, 2048
+	settings.SnapshotInterval, settings.SnapshotThreshold, settings.TrailingLogs = config.SnapshotInterval, config.SnapshotThreshold, config.TrailingLogs
 	return settings
 }
 
+func (c *consensus) bootstrap(configuration raft.Configuration) error {
+	if err := c.raft.BootstrapCluster(configuration).Error(); err != nil {
+		return err
+	}
+	c.campaign()
+	return nil
+}
+
+// campaign spares a server that has nobody to hear from the wait for a leader:
+// Raft looks for one at once when its timeout is shortened.
+func (c *consensus) campaign() {
+	settings := c.raft.ReloadableConfig()
+	settings.HeartbeatTimeout -= time.Microsecond
+	_ = c.raft.ReloadConfig(settings) // at worst, the election comes in its own time
+}
+
+func (c *consensus) servers() []raft.Server { return c.raft.GetConfiguration().Configuration().Servers }
+
 func (c *consensus) close() error {
-	return errors.Join(c.raft.Shutdown().Error(), c.transport.Close(), c.logs.Close())
+	return errors.Join(c.raft.Shutdown().Error(), c.transport.Close(), c.storage.logs.Close())
 }
 
 // propose appends a command to the log. Commands are applied in the order of
@@ -95,7 +92,7 @@ func (c *consensus) propose(ctx context.Context, command state.Command) func() (
 	if err != nil {
 		return func() (*state.Result, error) { return nil, fmt.Errorf("encode %T: %w", command, err) }
 	}
-	future := c.raft.Apply(entry, enqueueTimeout)
+	future := c.raft.Apply(seal(entry), enqueueTimeout)
 	return func() (*state.Result, error) {
 		if err := await(ctx, future); err != nil {
 			return nil, refusal.New(refusal.Unavailable, "the write may not have been committed: %w", err)
@@ -120,10 +117,11 @@ func await(ctx context.Context, future raft.Future) error {
 
 // write commits a command and returns its result once it is applied here.
 func (s *Server) write(ctx context.Context, command state.Command) (*state.Result, error) {
-	if _, err := s.awaitLeading(ctx); err != nil {
+	duties, err := s.awaitLeading(ctx)
+	if err != nil {
 		return nil, err
 	}
-	return s.consensus.propose(s.ctx, command)()
+	return s.consensus.propose(duties.ctx, command)()
 }
 
 func newStamp() state.Stamp { return state.Stamp{Time: time.Now().UnixNano(), Seed: uuid.New()} }
@@ -135,18 +133,21 @@ func (s *Server) Leader() string {
 }
 
 // Peers returns the RPC addresses of the servers in Raft's configuration.
-func (s *Server) Peers() []string {
-	var peers []string
-	for _, server := range s.consensus.raft.GetConfiguration().Configuration().Servers {
-		peers = append(peers, string(server.Address))
+func (s *Server) Peers() []string { return addressesOf(s.consensus.servers()) }
+
+func addressesOf(servers []raft.Server) []string {
+	addresses := make([]string, len(servers))
+	for i, server := range servers {
+		addresses[i] = string(server.Address)
 	}
-	return peers
+	return addresses
 }
 
 // raftStream carries Raft over the RPC port.
 type raftStream struct {
 	net.Listener
 	advertise net.Addr
+	guard     rpc.Guard
 }
 
 func (r raftStream) Addr() net.Addr { return r.advertise }
@@ -154,5 +155,5 @@ func (r raftStream) Addr() net.Addr { return r.advertise }
 func (r raftStream) Dial(address raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
-	return rpc.DialRaft(ctx, string(address))
+	return rpc.DialRaft(ctx, r.guard, string(address))
 }

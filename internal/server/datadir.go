@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 
 	"github.com/berth-scheduler/berth/internal/durable"
 	"github.com/berth-scheduler/berth/internal/uuid"
@@ -13,37 +14,70 @@ import (
 
 const (
 	manifestName  = "server"
+	logName       = "raft.db"
 	dataDirFormat = 1
 )
 
 // manifest says whose a data directory is. Its format is that of the whole directory.
-type manifest struct{ ID string }
-
-// openDataDir returns the server's Raft ID, making the directory if it is new.
-// It writes nothing to one that it refuses.
-func openDataDir(path string) (string, error) {
-	dir := durable.Dir[manifest]{Path: path, Format: dataDirFormat}
-	found, err := dir.Load(manifestName)
-	switch {
-	case errors.Is(err, fs.ErrNotExist):
-		return createDataDir(dir)
-	case err != nil:
-		return "", err
-	case !uuid.Valid(found.ID):
-		return "", fmt.Errorf("%s is damaged: restore the directory from a backup, or give the server an empty one", dir.File(manifestName))
-	}
-	return found.ID, nil
+type manifest struct {
+	ID string
+	// ClusterID repeats the state's, which is not known until there is a leader.
+	ClusterID string
 }
 
-func createDataDir(dir durable.Dir[manifest]) (string, error) {
-	for _, name := range []string{"raft.db", "raft", "snapshots"} {
-		if _, err := os.Stat(filepath.Join(dir.Path, name)); err == nil {
-			return "", fmt.Errorf("%s is missing beside Raft data, which is therefore damaged or not Berth's: give the server an empty directory", dir.File(manifestName))
+type dataDir struct {
+	files    durable.Dir[manifest]
+	manifest atomic.Pointer[manifest]
+}
+
+// openDataDir makes the directory if it is new. It writes nothing to one that it refuses.
+func openDataDir(path string) (*dataDir, error) {
+	dir := &dataDir{files: durable.Dir[manifest]{Path: path, Format: dataDirFormat}}
+	found, err := dir.files.Load(manifestName)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return dir, dir.create()
+	case err != nil:
+		return nil, err
+	case !uuid.Valid(found.ID):
+		return nil, dir.files.Damaged(manifestName, errors.New("it has no server ID"))
+	}
+	// Under its old ID, a server without its log could vote twice in one term.
+	if info, err := os.Stat(filepath.Join(path, logName)); found.ClusterID != "" && (err != nil || info.Size() == 0) {
+		return nil, fmt.Errorf("%s is damaged: its %s is missing or empty; %s", path, logName, replaceRemedy)
+	}
+	dir.manifest.Store(found)
+	return dir, nil
+}
+
+const replaceRemedy = "move the directory aside, then let the server join the others again or restore a snapshot"
+
+func (d *dataDir) create() error {
+	for _, name := range []string{logName, "raft", "snapshots"} {
+		if _, err := os.Stat(filepath.Join(d.files.Path, name)); err == nil {
+			return fmt.Errorf("%s is missing beside Raft data, which is therefore damaged or not Berth's: give the server an empty directory", d.files.File(manifestName))
 		}
 	}
-	if err := os.MkdirAll(dir.Path, 0o700); err != nil {
-		return "", err
+	if err := os.MkdirAll(d.files.Path, 0o700); err != nil {
+		return err
 	}
-	created := &manifest{ID: uuid.New()}
-	return created.ID, dir.Save(manifestName, created)
+	return d.save(&manifest{ID: uuid.New()})
+}
+
+func (d *dataDir) save(updated *manifest) error {
+	if err := d.files.Save(manifestName, updated); err != nil {
+		return err
+	}
+	d.manifest.Store(updated)
+	return nil
+}
+
+func (d *dataDir) serverID() string  { return d.manifest.Load().ID }
+func (d *dataDir) clusterID() string { return d.manifest.Load().ClusterID }
+
+func (d *dataDir) recordCluster(id string) error {
+	if id == "" || id == d.clusterID() {
+		return nil
+	}
+	return d.save(&manifest{ID: d.serverID(), ClusterID: id})
 }

@@ -28,7 +28,7 @@ func (f *fsm) ApplyBatch(logs []*raft.Log) []any {
 		if log.Type != raft.LogCommand {
 			continue
 		}
-		command, err := state.Decode(log.Data)
+		command, err := decodeEntry(log.Data)
 		if err != nil && f.broken == nil {
 			f.broken = fmt.Errorf("cannot apply Raft entry %d: %w", log.Index, err)
 			f.halt(f.broken)
@@ -45,11 +45,25 @@ func (f *fsm) ApplyBatch(logs []*raft.Log) []any {
 	return responses
 }
 
+func decodeEntry(sealed []byte) (state.Command, error) {
+	entry, err := unseal(sealed)
+	if err != nil {
+		return nil, err
+	}
+	return state.Decode(entry)
+}
+
 func (f *fsm) Snapshot() (raft.FSMSnapshot, error) {
 	return fsmSnapshot{f.store.Snapshot()}, f.broken
 }
 
-func (f *fsm) Restore(snapshot io.ReadCloser) error { return f.store.Restore(snapshot) }
+func (f *fsm) Restore(snapshot io.ReadCloser) error {
+	err := f.store.Restore(snapshot)
+	if errors.Is(err, state.ErrNewerFormat) {
+		f.halt(err)
+	}
+	return err
+}
 
 type fsmSnapshot struct{ state *state.Snapshot }
 

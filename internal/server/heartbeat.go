@@ -9,7 +9,7 @@ import (
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-// heartbeats holds each ready node's deadline, in the leader's memory only.
+// heartbeats holds each live node's deadline, in the leader's memory only.
 type heartbeats struct {
 	config    Config
 	mu        sync.Mutex
@@ -19,7 +19,7 @@ type heartbeats struct {
 func newHeartbeats(config Config, snapshot *state.Snapshot, now time.Time) *heartbeats {
 	h := &heartbeats{config: config, deadlines: map[string]time.Time{}}
 	for node := range snapshot.Nodes("") {
-		if node.Status == structs.NodeStatusReady {
+		if node.Status != structs.NodeStatusDown {
 			h.deadlines[node.ID] = now
 		}
 	}
@@ -70,11 +70,11 @@ func (h *heartbeats) forget(nodeIDs []string, now time.Time) {
 }
 
 // excuse moves every deadline by a time in which this server was not listening.
-func (h *heartbeats) excuse(pause time.Duration) {
+func (h *heartbeats) excuse(stall time.Duration) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for id, deadline := range h.deadlines {
-		h.deadlines[id] = deadline.Add(pause)
+		h.deadlines[id] = deadline.Add(stall)
 	}
 }
 
@@ -82,14 +82,12 @@ func (s *Server) expireHeartbeats(ctx context.Context, beats *heartbeats) {
 	period := min(time.Second, max(s.config.MinHeartbeatTTL/4, time.Millisecond))
 	for {
 		asleep := time.Now()
-		select {
-		case <-ctx.Done():
+		if !pause(ctx, period) {
 			return
-		case <-time.After(period):
 		}
 		now := time.Now()
-		if pause := now.Sub(asleep) - period; pause > period {
-			beats.excuse(pause)
+		if stall := now.Sub(asleep) - period; stall > period {
+			beats.excuse(stall)
 		}
 		late := beats.overdue(now)
 		if len(late) == 0 {

@@ -2,72 +2,30 @@ package server
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
 	"github.com/berth-scheduler/berth/internal/server/planner"
+	"github.com/berth-scheduler/berth/internal/server/state"
+	"github.com/berth-scheduler/berth/internal/uuid"
 )
-
-// leaderPatience is how long a call waits for an election to finish.
-const leaderPatience = 10 * time.Second
-
-var errNoLeader = refusal.New(refusal.Unavailable, "No cluster leader")
 
 // duties are what only the leader does.
 type duties struct {
+	ctx        context.Context // ends with them
 	planner    *planner.Loop
 	heartbeats *heartbeats
 }
 
-// office holds the duties while this server leads and has applied the whole log.
-type office struct {
-	mu      sync.Mutex
-	duties  *duties
-	changed chan struct{}
+// interlude is work for which the leader lays its duties down, and starts them afresh.
+type interlude struct {
+	run  func(context.Context) error
+	done chan error
 }
 
-func (o *office) get() (*duties, <-chan struct{}) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.duties, o.changed
-}
-
-func (o *office) set(duties *duties) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	close(o.changed)
-	o.duties, o.changed = duties, make(chan struct{})
-}
-
-func (s *Server) awaitLeading(ctx context.Context) (*duties, error) {
-	var patience <-chan time.Time
-	for {
-		duties, changed := s.office.get()
-		if duties != nil {
-			return duties, nil
-		}
-		if patience == nil {
-			patience = time.After(leaderPatience)
-		}
-		select {
-		case <-changed:
-		case <-patience:
-			return nil, errNoLeader
-		case <-s.ctx.Done():
-			return nil, errNoLeader
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
-	}
-}
-
-// AwaitConsistent returns once State has every write acknowledged so far.
-func (s *Server) AwaitConsistent(ctx context.Context) error {
-	_, err := s.awaitLeading(ctx)
-	return err
-}
+func (*interlude) Error() string { return "the leader's duties are suspended" }
 
 func (s *Server) followLeadership() {
 	resign := func() {}
@@ -92,9 +50,9 @@ func (s *Server) startLeading() (resign func()) {
 	leading.Go(func() {
 		for ctx.Err() == nil {
 			err := s.lead(ctx)
-			select {
-			case <-ctx.Done():
-			case <-time.After(100 * time.Millisecond):
+			if work, ok := errors.AsType[*interlude](err); ok {
+				work.done <- work.run(ctx)
+			} else if pause(ctx, 100*time.Millisecond) {
 				s.log.Warn("rebuilding the leader's view of the cluster", "cause", err)
 			}
 		}
@@ -105,27 +63,59 @@ func (s *Server) startLeading() (resign func()) {
 	}
 }
 
-// lead does the leader's duties until ctx ends or a write's outcome is unknown.
+// lead does the leader's duties until ctx ends, an interlude is asked for, or a
+// write's outcome is unknown.
 func (s *Server) lead(ctx context.Context) error {
 	term := s.consensus.raft.CurrentTerm()
-	if err := await(ctx, s.consensus.raft.Barrier(0)); err != nil {
+	if err := s.catchUp(ctx); err != nil {
 		return fmt.Errorf("catch up with the log: %w", err)
 	}
-	if ctx.Err() != nil { // the log had an entry that this server cannot read
-		return ctx.Err()
-	}
+	ctx, cancel := context.WithCancelCause(ctx)
 	duties := &duties{
+		ctx:        ctx,
 		planner:    planner.NewLoop(s.store, term, s.consensus.propose, s.log.Named("scheduler")),
 		heartbeats: newHeartbeats(s.config, s.store.Snapshot(), time.Now()),
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	var controllers sync.WaitGroup
-	defer controllers.Wait()
-	defer cancel()
-	controllers.Go(func() { s.expireHeartbeats(ctx, duties.heartbeats) })
-
-	s.office.set(duties)
-	defer s.office.set(nil)
+	s.office.update(func(l *leadership) { l.duties = duties })
 	s.log.Info("leading the cluster", "term", term)
-	return duties.planner.Run(ctx)
+
+	var controllers sync.WaitGroup
+	controllers.Go(func() { cancel(duties.planner.Run(ctx)) })
+	controllers.Go(func() { s.expireHeartbeats(ctx, duties.heartbeats) })
+	controllers.Go(func() { s.keepRoster(ctx) })
+	controllers.Go(func() { s.collectPeriodically(ctx) })
+	var err error
+	select {
+	case <-ctx.Done():
+		err = context.Cause(ctx)
+	case work := <-s.interludes:
+		err = work
+	}
+	s.office.update(func(l *leadership) { l.duties = nil })
+	cancel(err)
+	controllers.Wait()
+	return err
+}
+
+func (s *Server) catchUp(ctx context.Context) error {
+	// ctx ends, too, if the log has an entry that this server cannot read.
+	if err := errors.Join(await(ctx, s.consensus.raft.Barrier(0)), ctx.Err()); err != nil || s.store.Snapshot().Cluster().ID != "" {
+		return err
+	}
+	_, err := s.consensus.propose(ctx, &state.SetCluster{Cluster: state.Cluster{ID: uuid.New(), FeatureLevel: 1}})()
+	return err
+}
+
+func (s *Server) inInterlude(ctx context.Context, run func(context.Context) error) error {
+	duties, err := s.awaitLeading(ctx)
+	if err != nil {
+		return err
+	}
+	work := &interlude{run, make(chan error, 1)}
+	select {
+	case s.interludes <- work:
+		return <-work.done
+	case <-duties.ctx.Done():
+		return errNotLeader
+	}
 }

@@ -13,11 +13,15 @@ import (
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
+// settlingTTL has a node that is not ready yet register again soon.
+const settlingTTL = time.Second
+
 func (s *Server) handleNodeCalls() {
-	rpc.Register.Handle(s.rpc, s.registerNode)
-	rpc.Heartbeat.Handle(s.rpc, s.heartbeat)
-	rpc.Watch.Handle(s.rpc, s.watchAssignments)
-	rpc.Report.Handle(s.rpc, s.reportAllocs)
+	handleNodeCall(s, rpc.Register, func(r *rpc.RegisterRequest) string { return r.Credentials.NodeID }, s.registerNode)
+	handleNodeCall(s, rpc.Heartbeat, func(c *rpc.Credentials) string { return c.NodeID }, s.heartbeat)
+	handleNodeCall(s, rpc.Watch, func(r *rpc.WatchRequest) string { return r.Credentials.NodeID }, s.watchAssignments)
+	handleNodeCall(s, rpc.Report, func(r *rpc.ReportRequest) string { return r.Credentials.NodeID }, s.reportAllocs)
+	s.rpc.HandleTunnels(s.sessions.dial)
 }
 
 func hashSecret(secret string) []byte {
@@ -25,70 +29,79 @@ func hashSecret(secret string) []byte {
 	return sum[:]
 }
 
-func hasSecret(record *state.NodeRecord, secret string) bool {
-	return subtle.ConstantTimeCompare(record.SecretHash, hashSecret(secret)) == 1
-}
-
-func (s *Server) registerNode(ctx context.Context, peer *rpc.Peer, request *rpc.RegisterRequest) (*rpc.Lease, error) {
+func (s *Server) registerNode(ctx context.Context, duties *duties, request *rpc.RegisterRequest) (*rpc.Lease, error) {
 	if err := admitNode(request); err != nil {
 		return nil, err
 	}
-	duties, err := s.awaitLeading(ctx)
-	if err != nil {
-		return nil, err
+	command := &state.RegisterNode{
+		Time: time.Now().UnixNano(), Node: request.Node, SecretHash: hashSecret(request.Credentials.Secret), Holding: request.Holding,
 	}
-	node, secret := request.Node, request.Credentials.Secret
-	if known := s.store.Snapshot().NodeRecord(node.ID); known == nil || !hasSecret(known, secret) || !known.Describes(node) {
-		if _, err := s.write(ctx, &state.RegisterNode{Time: time.Now().UnixNano(), Node: node, SecretHash: hashSecret(secret)}); err != nil {
+	if !s.store.Snapshot().Reflects(command) {
+		if _, err := s.write(ctx, command); err != nil {
 			return nil, err
 		}
 	}
-	s.sessions.bind(node.ID, peer)
-	return s.lease(duties, node.ID), nil
+	node, err := identify(s.store.Snapshot(), &request.Credentials)
+	if err != nil {
+		return nil, err
+	}
+	return s.lease(duties, node), nil
 }
 
-func (s *Server) lease(duties *duties, nodeID string) *rpc.Lease {
-	return &rpc.Lease{TTLMillis: duties.heartbeats.renew(nodeID, time.Now()).Milliseconds(), Region: s.config.Region}
+func (s *Server) lease(duties *duties, node *structs.Node) *rpc.Lease {
+	ttl := duties.heartbeats.renew(node.ID, time.Now())
+	if node.Status != structs.NodeStatusReady {
+		ttl = min(ttl, settlingTTL)
+	}
+	return &rpc.Lease{TTLMillis: ttl.Milliseconds(), Region: s.config.Region, Servers: s.Peers()}
 }
 
 // identify returns the node that is speaking.
-func (s *Server) identify(ctx context.Context, peer *rpc.Peer, credentials *rpc.Credentials) (*structs.Node, *duties, error) {
-	duties, err := s.awaitLeading(ctx)
-	if err != nil {
-		return nil, nil, err
-	}
-	record := s.store.Snapshot().NodeRecord(credentials.NodeID)
+func identify(snapshot *state.Snapshot, credentials *rpc.Credentials) (*structs.Node, error) {
+	record := snapshot.NodeRecord(credentials.NodeID)
 	switch {
-	case record == nil:
-		return nil, nil, refusal.New(refusal.NotFound, "node %s is not registered", credentials.NodeID)
-	case !hasSecret(record, credentials.Secret):
-		return nil, nil, refusal.New(refusal.Forbidden, "the secret is not that of node %s", credentials.NodeID)
+	case record == nil || record.Unheard:
+		return nil, refusal.New(refusal.NotFound, "node %s is not registered", credentials.NodeID)
+	case subtle.ConstantTimeCompare(record.SecretHash, hashSecret(credentials.Secret)) != 1:
+		return nil, refusal.New(refusal.Forbidden, "the secret is not that of node %s", credentials.NodeID)
 	}
-	s.sessions.bind(record.Node.ID, peer)
-	return record.Node, duties, nil
+	return record.Node, nil
 }
 
-func (s *Server) heartbeat(ctx context.Context, peer *rpc.Peer, credentials *rpc.Credentials) (*rpc.Lease, error) {
-	node, duties, err := s.identify(ctx, peer, credentials)
+func (s *Server) heartbeat(_ context.Context, duties *duties, credentials *rpc.Credentials) (*rpc.Lease, error) {
+	node, err := identify(s.store.Snapshot(), credentials)
 	if err != nil {
 		return nil, err
 	}
 	if node.Status != structs.NodeStatusReady {
-		return nil, refusal.New(refusal.NotFound, "node %s was marked down and must register again", node.ID)
+		return nil, refusal.New(refusal.NotFound, "node %s is %s and must register again", node.ID, node.Status)
 	}
-	return s.lease(duties, node.ID), nil
+	return s.lease(duties, node), nil
 }
 
-func (s *Server) watchAssignments(ctx context.Context, peer *rpc.Peer, request *rpc.WatchRequest) (*rpc.Assignments, error) {
-	node, _, err := s.identify(ctx, peer, &request.Credentials)
-	if err != nil {
+func (s *Server) watchAssignments(ctx context.Context, duties *duties, request *rpc.WatchRequest) (*rpc.Assignments, error) {
+	complete := request.After == 0
+	if complete { // the node will stop whatever a stale list leaves out
+		if err := s.AwaitConsistent(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if _, err := identify(s.store.Snapshot(), &request.Credentials); err != nil {
 		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, rpc.WatchTimeout)
 	defer cancel()
-	topic := state.AssignmentsTopic(node.ID)
+	defer context.AfterFunc(duties.ctx, cancel)()
+	topic := state.AssignmentsTopic(request.Credentials.NodeID)
 	snapshot := s.store.Wait(ctx, topic, request.After)
-	answer := &rpc.Assignments{Index: max(request.After, snapshot.IndexOf(topic)), Complete: request.After == 0}
+	if duties.ctx.Err() != nil {
+		return nil, errNotLeader
+	}
+	node, err := identify(snapshot, &request.Credentials) // it may have been purged meanwhile
+	if err != nil {
+		return nil, err
+	}
+	answer := &rpc.Assignments{Index: max(request.After, snapshot.IndexOf(topic)), Complete: complete}
 	for alloc := range snapshot.Holders(node.ID) {
 		if alloc.AllocModifyIndex > request.After && alloc.WaitsFor == "" {
 			answer.Add(alloc)
@@ -97,8 +110,8 @@ func (s *Server) watchAssignments(ctx context.Context, peer *rpc.Peer, request *
 	return answer, nil
 }
 
-func (s *Server) reportAllocs(ctx context.Context, peer *rpc.Peer, request *rpc.ReportRequest) (*rpc.Empty, error) {
-	node, _, err := s.identify(ctx, peer, &request.Credentials)
+func (s *Server) reportAllocs(ctx context.Context, _ *duties, request *rpc.ReportRequest) (*rpc.Empty, error) {
+	node, err := identify(s.store.Snapshot(), &request.Credentials)
 	if err != nil {
 		return nil, err
 	}

@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
-	"sync"
 	"time"
 
 	"github.com/berth-scheduler/berth/internal/refusal"
@@ -73,55 +71,7 @@ func (s *Server) SetNodeEligibility(ctx context.Context, nodeID, eligibility str
 	return indexOf(s.write(ctx, &state.SetEligibility{Time: time.Now().UnixNano(), NodeID: nodeID, Eligibility: eligibility}))
 }
 
-// DialNode opens an HTTP connection to a node's own routes, over its session.
-func (s *Server) DialNode(_ context.Context, nodeID string) (net.Conn, error) {
-	peer := s.sessions.find(nodeID)
-	if peer == nil {
-		return nil, refusal.New(refusal.Unavailable, "node %s is not connected: check that its agent is running", nodeID)
-	}
-	conn, err := peer.DialHTTP()
-	if err != nil {
-		return nil, refusal.New(refusal.Unavailable, "node %s is not connected: %w", nodeID, err)
-	}
-	return conn, nil
-}
-
-// sessions knows on which connection each node last spoke.
-type sessions struct {
-	mu    sync.Mutex
-	peers map[string]*rpc.Peer
-	nodes map[*rpc.Peer][]string
-}
-
-func (s *sessions) find(nodeID string) *rpc.Peer {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.peers[nodeID]
-}
-
-func (s *sessions) bind(nodeID string, peer *rpc.Peer) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.peers[nodeID] == peer {
-		return
-	}
-	if s.peers == nil {
-		s.peers, s.nodes = map[string]*rpc.Peer{}, map[*rpc.Peer][]string{}
-	}
-	if s.nodes[peer] == nil {
-		go s.unbindWhenDone(peer)
-	}
-	s.peers[nodeID], s.nodes[peer] = peer, append(s.nodes[peer], nodeID)
-}
-
-func (s *sessions) unbindWhenDone(peer *rpc.Peer) {
-	<-peer.Done()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, nodeID := range s.nodes[peer] {
-		if s.peers[nodeID] == peer {
-			delete(s.peers, nodeID)
-		}
-	}
-	delete(s.nodes, peer)
+// PurgeNode forgets a node and frees what it held, and returns the write's index.
+func (s *Server) PurgeNode(ctx context.Context, nodeID string) (uint64, error) {
+	return indexOf(s.write(ctx, &state.PurgeNode{Stamp: newStamp(), NodeID: nodeID}))
 }

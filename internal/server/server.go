@@ -16,53 +16,24 @@ import (
 
 	"github.com/berth-scheduler/berth/internal/rpc"
 	"github.com/berth-scheduler/berth/internal/server/state"
-	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
-
-// Config is what a server needs to start. Only DataDir and RPCAddr are required.
-type Config struct {
-	Name       string
-	Region     string
-	Datacenter string
-	// DataDir is the server's own directory. The caller keeps other agents out of it.
-	DataDir string
-	// RPCAddr is where to listen; port 0 picks one.
-	RPCAddr netip.AddrPort
-	// RPCAdvertise is where others reach the server, if that is not RPCAddr.
-	RPCAdvertise netip.AddrPort
-
-	// A node is down once it is silent for its TTL plus HeartbeatGrace. The TTL
-	// is MinHeartbeatTTL, or more if that would mean over MaxHeartbeatsPerSecond.
-	HeartbeatGrace         time.Duration // default 10s
-	MinHeartbeatTTL        time.Duration // default 10s
-	MaxHeartbeatsPerSecond float64       // default 500
-	// FailoverHeartbeatTTL is the TTL that a new leader grants every node.
-	FailoverHeartbeatTTL time.Duration // default 1m
-
-	Logger hclog.Logger
-}
-
-func (c Config) withDefaults() Config {
-	c.Region = cmp.Or(c.Region, structs.DefaultRegion)
-	c.HeartbeatGrace = cmp.Or(c.HeartbeatGrace, 10*time.Second)
-	c.MinHeartbeatTTL = cmp.Or(c.MinHeartbeatTTL, 10*time.Second)
-	c.MaxHeartbeatsPerSecond = cmp.Or(c.MaxHeartbeatsPerSecond, 500)
-	c.FailoverHeartbeatTTL = cmp.Or(c.FailoverHeartbeatTTL, time.Minute)
-	if c.Logger == nil {
-		c.Logger = hclog.NewNullLogger()
-	}
-	return c
-}
 
 // Server is a running server.
 type Server struct {
 	config    Config
 	log       hclog.Logger
+	started   time.Time
+	dataDir   *dataDir
 	store     *state.Store
 	rpc       *rpc.Server
 	consensus *consensus
 	sessions  sessions
-	office    office
+	peers     *peers
+
+	office        office
+	interludes    chan *interlude
+	founding      sync.Mutex
+	stopSearching func()
 
 	ctx     context.Context
 	stop    context.CancelCauseFunc
@@ -70,9 +41,13 @@ type Server struct {
 	close   func() error
 }
 
-// New starts a server. Calls made before it leads wait for that.
+// New starts a server. Calls made before the cluster has a leader wait for one.
 func New(config Config) (*Server, error) {
 	config = config.withDefaults()
+	dir, err := openDataDir(config.DataDir)
+	if err != nil {
+		return nil, err
+	}
 	listener, err := net.Listen("tcp", config.RPCAddr.String())
 	if err != nil {
 		return nil, fmt.Errorf("listen for RPC: %w", err)
@@ -81,27 +56,47 @@ func New(config Config) (*Server, error) {
 		bound := listener.Addr().(*net.TCPAddr).AddrPort()
 		config.RPCAdvertise = netip.AddrPortFrom(cmp.Or(config.RPCAdvertise.Addr(), bound.Addr().Unmap()), bound.Port())
 	}
-	s := &Server{config: config, log: config.Logger, store: state.New(), rpc: rpc.NewServer(listener, config.Logger.Named("rpc"))}
+	s := &Server{
+		config: config, log: config.Logger, started: time.Now(), dataDir: dir, store: state.New(),
+		rpc: rpc.NewServer(listener, config.Guard, config.Logger.Named("rpc")), peers: newPeers(config.Guard),
+		office: office{changed: make(chan struct{})}, interludes: make(chan *interlude),
+	}
 	s.ctx, s.stop = context.WithCancelCause(context.Background())
-	s.office.changed = make(chan struct{})
-
-	if s.consensus, err = startConsensus(config, &fsm{store: s.store, halt: s.stop}, s.rpc.RaftListener()); err != nil {
+	s.consensus, err = startConsensus(config, dir.serverID(), &fsm{store: s.store, halt: s.stop}, s.rpc.RaftListener())
+	if err != nil {
+		err = errors.Join(err, s.Err())
 		s.stop(err)
 		listener.Close()
 		return nil, err
 	}
+	s.run()
+	return s, nil
+}
+
+func (s *Server) run() {
 	s.handleNodeCalls()
+	s.handleServerCalls()
 	s.running.Go(func() { s.rpc.Serve(s.ctx) })
 	s.running.Go(s.followLeadership)
+	s.running.Go(s.followLeader)
+
+	searching, cancel := context.WithCancel(s.ctx)
+	var search sync.WaitGroup
+	search.Go(func() { s.searchForCluster(searching) })
+	s.stopSearching = func() {
+		cancel()
+		search.Wait()
+	}
 	s.close = sync.OnceValue(func() error {
 		// Raft logs an error if its listener ends before its transport.
 		err := s.consensus.transport.Close()
 		s.stop(nil)
+		s.peers.close()
+		s.stopSearching()
 		err = errors.Join(err, s.consensus.close())
 		s.running.Wait()
 		return err
 	})
-	return s, nil
 }
 
 // Close stops the server. Everything that it acknowledged is on disk already.

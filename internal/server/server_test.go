@@ -76,7 +76,7 @@ func join(t *testing.T, s *Server) *testNode {
 			Cpu: structs.NodeCPU{CpuShares: 300}, Memory: structs.NodeMemory{MemoryMB: 9000}, Disk: structs.NodeDisk{DiskMB: 9000},
 		},
 	}
-	n := &testNode{rpc.RegisterRequest{Credentials: rpc.Credentials{NodeID: node.ID, Secret: "s"}, Node: node}, t, rpc.NewClient([]string{s.RPCAddr().String()})}
+	n := &testNode{rpc.RegisterRequest{Credentials: rpc.Credentials{NodeID: node.ID, Secret: "s"}, Node: node}, t, rpc.NewClient([]string{s.RPCAddr().String()}, nil)}
 	t.Cleanup(func() { n.client.Close() })
 	must.NoError(t, n.register())
 	return n
@@ -184,7 +184,7 @@ func TestARestartKeepsTheSnapshotAndTheLogAfterIt(t *testing.T) {
 func TestAnUnknownEntryStopsTheServer(t *testing.T) {
 	s := start(t, Config{})
 	must.NoError(t, s.AwaitConsistent(t.Context()))
-	s.consensus.raft.Apply([]byte{state.FormatVersion, 250}, 0)
+	s.consensus.raft.Apply(seal([]byte{state.FormatVersion, 250}), 0)
 	<-s.Done()
 	must.ErrorIs(t, s.Err(), state.ErrNewerFormat)
 }

@@ -39,7 +39,7 @@ type Fleet struct {
 func NewFleet(servers []string, nodes []*structs.Node, log hclog.Logger) *Fleet {
 	fleet, complaints := new(Fleet), new(throttle)
 	for range connections {
-		fleet.clients = append(fleet.clients, rpc.NewClient(servers))
+		fleet.clients = append(fleet.clients, rpc.NewClient(servers, nil))
 	}
 	for i, spec := range nodes {
 		fleet.nodes = append(fleet.nodes, &node{

@@ -66,7 +66,7 @@ func TestBadLinesAreNamed(t *testing.T) {
 func registrar(t *testing.T, answer func(id string) error) []string {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must.NoError(t, err)
-	server := rpc.NewServer(listener, hclog.NewNullLogger())
+	server := rpc.NewServer(listener, nil, hclog.NewNullLogger())
 	var turn sync.Mutex
 	rpc.Register.Handle(server, func(_ context.Context, _ *rpc.Peer, request *rpc.RegisterRequest) (*rpc.Lease, error) {
 		turn.Lock()

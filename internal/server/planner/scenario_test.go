@@ -64,6 +64,12 @@ func (w *world) do(words []string) {
 		command = &state.StopAlloc{Stamp: w.stamp(), ID: w.live(args[0]).ID}
 	case structs.AllocClientFailed, structs.AllocClientComplete:
 		w.report(w.live(args[0]), verb, true)
+	case "purge-node":
+		command = &state.PurgeNode{Stamp: w.stamp(), NodeID: nodeID(args[0])}
+	case "gc":
+		for _, collect := range w.store.Snapshot().Garbage(w.now, state.Retention{}) {
+			must.NoError(w.t, w.apply(collect).Err)
+		}
 	case "converge":
 		w.converge()
 	case "elect":
@@ -81,7 +87,7 @@ func (w *world) do(words []string) {
 }
 
 func isLive(alloc *structs.Allocation) bool {
-	return alloc.DesiredStatus == structs.AllocDesiredRun && !alloc.Ended()
+	return alloc.DesiredStatus == structs.AllocDesiredRun && !alloc.Ended() && alloc.ClientStatus != structs.AllocClientUnknown
 }
 
 func (w *world) live(name string) *structs.Allocation {
@@ -115,7 +121,12 @@ func (w *world) ask(words []string) string {
 			tally[eval.Status]++
 		}
 	case "status":
+		if snapshot.Job(key) == nil {
+			return "gone"
+		}
 		return snapshot.Job(key).Status()
+	case "known":
+		return fmt.Sprint(snapshot.Node(nodeID(words[1])) != nil)
 	case "waiting":
 		return w.waiting(key)
 	default:

@@ -30,13 +30,14 @@ func TestRandomHistories(t *testing.T) {
 			for range 300 {
 				w.randomStep(random)
 				w.checkInvariants()
-				w.checkCapacity()
+				w.checkCapacity(false)
 			}
 			w.now = w.now.Add(time.Hour)
 			w.converge()
 			w.now = w.now.Add(time.Hour)
 			w.converge()
 			w.checkInvariants()
+			w.checkCapacity(true)
 			w.checkNothingIsOwed()
 			w.checkReplica(random)
 		})
@@ -80,6 +81,12 @@ func (w *world) randomStep(random *rand.Rand) {
 		w.apply(&state.SetEligibility{NodeID: nodeID(node), Eligibility: pick(random, structs.NodeEligible, structs.NodeEligible, structs.NodeIneligible)})
 	case roll < 73:
 		w.elect()
+	case roll < 74:
+		if random.IntN(3) == 0 {
+			w.apply(&state.PurgeNode{Stamp: w.stamp(), NodeID: nodeID(node)})
+		} else {
+			w.do([]string{"gc"})
+		}
 	case roll < 76:
 		w.now = w.now.Add(15 * time.Second)
 	case alloc == nil:
@@ -96,6 +103,7 @@ func randomJob(random *rand.Rand, kind string) []string {
 	settings := []string{
 		"type=" + kind, pick(random, "memory=100", "memory=200", "memory=300"), pick(random, "mode=host", "mode=cni/x"),
 		pick(random, "static=80", "static=20001", "dynamic", "cpu=100"), pick(random, "env=1", "env=2"),
+		pick(random, "cpu=100", "cpu=100", "disconnect=20", "disconnect=20,true,keep_replacement", "disconnect=0,false", "stop-on-client=10"),
 		pick(random, "cpu=100", "cpu=100", "constraint=${meta.rack},=,1"),
 	}
 	if kind == structs.JobTypeService || kind == structs.JobTypeBatch {
@@ -106,16 +114,18 @@ func randomJob(random *rand.Rand, kind string) []string {
 }
 
 // checkCapacity adds up what may be running at once, without the ledger's help.
-func (w *world) checkCapacity() {
+func (w *world) checkCapacity(atRest bool) {
 	memory, addresses, seats := map[string]int64{}, map[string]int{}, map[string]bool{}
 	for _, alloc := range w.allocs() {
+		w.wasUnknown[alloc.ID] = w.wasUnknown[alloc.ID] || alloc.ClientStatus == structs.AllocClientUnknown
 		if !alloc.Released && alloc.WaitsFor == "" {
 			memory[alloc.NodeID] += alloc.Resources.Tasks[0].MemoryMB
 			addresses[alloc.NodeID] += len(alloc.Resources.Addressed)
 			must.LessEq(w.t, simulatedMemory, memory[alloc.NodeID])
 			must.LessEq(w.t, simulatedAddresses, addresses[alloc.NodeID])
 		}
-		if seat := alloc.Name(); isLive(alloc) {
+		// A replica that outlasts its node's silence may come back beside its replacement.
+		if seat := alloc.Name(); isLive(alloc) && (atRest || !w.wasUnknown[alloc.ID]) {
 			if strings.HasPrefix(alloc.Job.Type, "sys") {
 				seat += alloc.NodeID
 			}

@@ -197,6 +197,9 @@ func (t *turn) postpone(delayed []*structs.Evaluation) {
 				latest = t.edit(t.newEval(t.job(), structs.EvalTriggerAllocFailure))
 				latest.WaitUntil, latest.PreviousEval = postponed.Until, t.out.EvalID
 				latest.StatusDescription = "created for delayed rescheduling"
+				if postponed.Alloc.ClientStatus != structs.AllocClientFailed {
+					latest.TriggeredBy, latest.StatusDescription = structs.EvalTriggerDisconnectTimeout, "created to end the wait for a silent node"
+				}
 			}
 			followup = latest
 			t.out.Postponed = append(t.out.Postponed, state.Postponement{AllocID: postponed.Alloc.ID, EvalID: followup.ID})

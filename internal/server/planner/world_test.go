@@ -32,12 +32,14 @@ type world struct {
 	terms   []uint64
 	ids     int
 
+	wasUnknown map[string]bool
+
 	proposed []*state.CommitPlans // planned, not applied
 	applied  []*state.Result      // applied, and the planner not told
 }
 
 func newWorld(t *testing.T) *world {
-	w := &world{t: t, store: state.New(), now: time.Unix(1_800_000_000, 0)}
+	w := &world{t: t, store: state.New(), now: time.Unix(1_800_000_000, 0), wasUnknown: map[string]bool{}}
 	w.elect()
 	return w
 }
@@ -112,7 +114,8 @@ func (w *world) allocs() []*structs.Allocation { return slices.Collect(w.store.S
 
 func (w *world) report(alloc *structs.Allocation, status string, released bool) {
 	reports := []structs.AllocReport{{ID: alloc.ID, ClientStatus: status, Released: released}}
-	must.NoError(w.t, w.apply(&state.ReportAllocs{Stamp: w.stamp(), NodeID: alloc.NodeID, Reports: reports}).Err)
+	err := w.apply(&state.ReportAllocs{Stamp: w.stamp(), NodeID: alloc.NodeID, Reports: reports}).Err
+	must.Eq(w.t, w.store.Snapshot().Node(alloc.NodeID).Status == structs.NodeStatusDown, err != nil)
 }
 
 // obey has an allocation's node do as it is told, and reports whether there was anything to do.
@@ -124,7 +127,7 @@ func (w *world) obey(alloc *structs.Allocation) bool {
 		w.report(alloc, alloc.ClientStatus, true)
 	case alloc.DesiredStatus == structs.AllocDesiredStop:
 		w.report(alloc, structs.AllocClientComplete, true)
-	case alloc.ClientStatus == structs.AllocClientPending:
+	case alloc.ClientStatus != structs.AllocClientRunning:
 		w.report(alloc, structs.AllocClientRunning, false)
 	default:
 		return false
@@ -182,7 +185,7 @@ func (w *world) checkInvariants() {
 			}
 		}
 		for _, group := range record.Summary.Summary {
-			counted += group.Starting + group.Running
+			counted += group.Starting + group.Running + group.Unknown
 		}
 		must.Eq(w.t, live, counted)
 	}
@@ -194,6 +197,10 @@ func number(t *testing.T, text string) int {
 	n, err := strconv.Atoi(text)
 	must.NoError(t, err)
 	return n
+}
+
+func seconds(t *testing.T, text string) time.Duration {
+	return time.Duration(number(t, text)) * time.Second
 }
 
 // nodeOf builds a node from settings such as memory=512 or net=cni/a:5.
@@ -310,6 +317,10 @@ func setGroup(t *testing.T, group *structs.TaskGroup, key string, parts []string
 			Attempts: &attempts, Unlimited: new(attempts == 0), Interval: new(time.Hour),
 			Delay: new(10 * time.Second), MaxDelay: new(40 * time.Second), DelayFunction: parts[1],
 		}
+	case "disconnect": // lost_after, replace, reconcile
+		group.Disconnect = &structs.DisconnectStrategy{LostAfter: seconds(t, parts[0]), Replace: new(parts[1] != "false"), Reconcile: parts[2]}
+	case "stop-on-client":
+		group.Disconnect = &structs.DisconnectStrategy{StopOnClientAfter: new(seconds(t, parts[0]))}
 	default:
 		t.Fatalf("unknown job setting %q", key)
 	}

@@ -17,7 +17,10 @@ type ReportAllocs struct {
 func (*ReportAllocs) kind() commandKind { return kindReportAllocs }
 
 func (c *ReportAllocs) apply(t *tx) error {
-	failures := evaluator{tx: t, stamp: c.Stamp, trigger: structs.EvalTriggerAllocFailure}
+	if record := nodes.getByID(t.txn, c.NodeID); record == nil || record.Node.Status == structs.NodeStatusDown {
+		return refusal.New(refusal.NotFound, "node %s must register again", c.NodeID)
+	}
+	followups := evaluator{tx: t, stamp: c.Stamp}
 	for _, report := range c.Reports {
 		old := allocs.getByID(t.txn, report.ID)
 		if old == nil || old.NodeID != c.NodeID || old.Released || old.WaitsFor != "" {
@@ -30,8 +33,11 @@ func (c *ReportAllocs) apply(t *tx) error {
 			a.TaskStates, a.Networks = report.TaskStates, report.Networks
 			a.Released = report.Released && a.Ended()
 		})
-		if !old.Ended() && needsReplacing(alloc) {
-			failures.evaluateJobOf(alloc)
+		switch {
+		case old.ClientStatus == structs.AllocClientUnknown:
+			followups.evaluateJobOf(alloc, structs.EvalTriggerReconnect)
+		case !old.Ended() && needsReplacing(alloc):
+			followups.evaluateJobOf(alloc, structs.EvalTriggerAllocFailure)
 		}
 	}
 	return nil

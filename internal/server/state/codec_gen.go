@@ -8,6 +8,258 @@ import (
 )
 
 // MarshalMsg implements msgp.Marshaler
+func (z Cluster) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 2
+	// string "ID"
+	o = append(o, 0x82, 0xa2, 0x49, 0x44)
+	o = msgp.AppendString(o, z.ID)
+	// string "FeatureLevel"
+	o = append(o, 0xac, 0x46, 0x65, 0x61, 0x74, 0x75, 0x72, 0x65, 0x4c, 0x65, 0x76, 0x65, 0x6c)
+	o = msgp.AppendInt(o, z.FeatureLevel)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *Cluster) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "ID":
+			z.ID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ID")
+				return
+			}
+		case "FeatureLevel":
+			z.FeatureLevel, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "FeatureLevel")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z Cluster) Msgsize() (s int) {
+	s = 1 + 3 + msgp.StringPrefixSize + len(z.ID) + 13 + msgp.IntSize
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *Collect) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 5
+	// string "Jobs"
+	o = append(o, 0x85, 0xa4, 0x4a, 0x6f, 0x62, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.Jobs)))
+	for za0001 := range z.Jobs {
+		o, err = z.Jobs[za0001].MarshalMsg(o)
+		if err != nil {
+			err = msgp.WrapError(err, "Jobs", za0001)
+			return
+		}
+	}
+	// string "Allocs"
+	o = append(o, 0xa6, 0x41, 0x6c, 0x6c, 0x6f, 0x63, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.Allocs)))
+	for za0002 := range z.Allocs {
+		o = msgp.AppendString(o, z.Allocs[za0002])
+	}
+	// string "Evals"
+	o = append(o, 0xa5, 0x45, 0x76, 0x61, 0x6c, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.Evals)))
+	for za0003 := range z.Evals {
+		o = msgp.AppendString(o, z.Evals[za0003])
+	}
+	// string "Nodes"
+	o = append(o, 0xa5, 0x4e, 0x6f, 0x64, 0x65, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.Nodes)))
+	for za0004 := range z.Nodes {
+		o = msgp.AppendString(o, z.Nodes[za0004])
+	}
+	// string "Tokens"
+	o = append(o, 0xa6, 0x54, 0x6f, 0x6b, 0x65, 0x6e, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.Tokens)))
+	for za0005 := range z.Tokens {
+		o = msgp.AppendString(o, z.Tokens[za0005])
+	}
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *Collect) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Jobs":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Jobs")
+				return
+			}
+			if cap(z.Jobs) >= int(zb0002) {
+				z.Jobs = (z.Jobs)[:zb0002]
+			} else {
+				z.Jobs = make([]DeadJob, zb0002)
+			}
+			for za0001 := range z.Jobs {
+				bts, err = z.Jobs[za0001].UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Jobs", za0001)
+					return
+				}
+			}
+		case "Allocs":
+			var zb0003 uint32
+			zb0003, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Allocs")
+				return
+			}
+			if cap(z.Allocs) >= int(zb0003) {
+				z.Allocs = (z.Allocs)[:zb0003]
+			} else {
+				z.Allocs = make([]string, zb0003)
+			}
+			for za0002 := range z.Allocs {
+				z.Allocs[za0002], bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Allocs", za0002)
+					return
+				}
+			}
+		case "Evals":
+			var zb0004 uint32
+			zb0004, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Evals")
+				return
+			}
+			if cap(z.Evals) >= int(zb0004) {
+				z.Evals = (z.Evals)[:zb0004]
+			} else {
+				z.Evals = make([]string, zb0004)
+			}
+			for za0003 := range z.Evals {
+				z.Evals[za0003], bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Evals", za0003)
+					return
+				}
+			}
+		case "Nodes":
+			var zb0005 uint32
+			zb0005, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Nodes")
+				return
+			}
+			if cap(z.Nodes) >= int(zb0005) {
+				z.Nodes = (z.Nodes)[:zb0005]
+			} else {
+				z.Nodes = make([]string, zb0005)
+			}
+			for za0004 := range z.Nodes {
+				z.Nodes[za0004], bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Nodes", za0004)
+					return
+				}
+			}
+		case "Tokens":
+			var zb0006 uint32
+			zb0006, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Tokens")
+				return
+			}
+			if cap(z.Tokens) >= int(zb0006) {
+				z.Tokens = (z.Tokens)[:zb0006]
+			} else {
+				z.Tokens = make([]string, zb0006)
+			}
+			for za0005 := range z.Tokens {
+				z.Tokens[za0005], bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Tokens", za0005)
+					return
+				}
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *Collect) Msgsize() (s int) {
+	s = 1 + 5 + msgp.ArrayHeaderSize
+	for za0001 := range z.Jobs {
+		s += z.Jobs[za0001].Msgsize()
+	}
+	s += 7 + msgp.ArrayHeaderSize
+	for za0002 := range z.Allocs {
+		s += msgp.StringPrefixSize + len(z.Allocs[za0002])
+	}
+	s += 6 + msgp.ArrayHeaderSize
+	for za0003 := range z.Evals {
+		s += msgp.StringPrefixSize + len(z.Evals[za0003])
+	}
+	s += 6 + msgp.ArrayHeaderSize
+	for za0004 := range z.Nodes {
+		s += msgp.StringPrefixSize + len(z.Nodes[za0004])
+	}
+	s += 7 + msgp.ArrayHeaderSize
+	for za0005 := range z.Tokens {
+		s += msgp.StringPrefixSize + len(z.Tokens[za0005])
+	}
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
 func (z *CommitPlans) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// map header, size 5
@@ -119,6 +371,232 @@ func (z *CommitPlans) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
+func (z *CreateToken) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 3
+	// string "Record"
+	o = append(o, 0x83, 0xa6, 0x52, 0x65, 0x63, 0x6f, 0x72, 0x64)
+	// map header, size 2
+	// string "Token"
+	o = append(o, 0x82, 0xa5, 0x54, 0x6f, 0x6b, 0x65, 0x6e)
+	if z.Record.Token == nil {
+		o = msgp.AppendNil(o)
+	} else {
+		o, err = z.Record.Token.MarshalMsg(o)
+		if err != nil {
+			err = msgp.WrapError(err, "Record", "Token")
+			return
+		}
+	}
+	// string "SecretHash"
+	o = append(o, 0xaa, 0x53, 0x65, 0x63, 0x72, 0x65, 0x74, 0x48, 0x61, 0x73, 0x68)
+	o = msgp.AppendBytes(o, z.Record.SecretHash)
+	// string "Bootstrap"
+	o = append(o, 0xa9, 0x42, 0x6f, 0x6f, 0x74, 0x73, 0x74, 0x72, 0x61, 0x70)
+	o = msgp.AppendBool(o, z.Bootstrap)
+	// string "ResetIndex"
+	o = append(o, 0xaa, 0x52, 0x65, 0x73, 0x65, 0x74, 0x49, 0x6e, 0x64, 0x65, 0x78)
+	o = msgp.AppendUint64(o, z.ResetIndex)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *CreateToken) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Record":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadMapHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Record")
+				return
+			}
+			for zb0002 > 0 {
+				zb0002--
+				field, bts, err = msgp.ReadMapKeyZC(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Record")
+					return
+				}
+				switch msgp.UnsafeString(field) {
+				case "Token":
+					if msgp.IsNil(bts) {
+						bts, err = msgp.ReadNilBytes(bts)
+						if err != nil {
+							return
+						}
+						z.Record.Token = nil
+					} else {
+						if z.Record.Token == nil {
+							z.Record.Token = new(structs.ACLToken)
+						}
+						bts, err = z.Record.Token.UnmarshalMsg(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "Record", "Token")
+							return
+						}
+					}
+				case "SecretHash":
+					z.Record.SecretHash, bts, err = msgp.ReadBytesBytes(bts, z.Record.SecretHash)
+					if err != nil {
+						err = msgp.WrapError(err, "Record", "SecretHash")
+						return
+					}
+				default:
+					bts, err = msgp.Skip(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Record")
+						return
+					}
+				}
+			}
+		case "Bootstrap":
+			z.Bootstrap, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Bootstrap")
+				return
+			}
+		case "ResetIndex":
+			z.ResetIndex, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ResetIndex")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *CreateToken) Msgsize() (s int) {
+	s = 1 + 7 + 1 + 6
+	if z.Record.Token == nil {
+		s += msgp.NilSize
+	} else {
+		s += z.Record.Token.Msgsize()
+	}
+	s += 11 + msgp.BytesPrefixSize + len(z.Record.SecretHash) + 10 + msgp.BoolSize + 11 + msgp.Uint64Size
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *DeadJob) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 2
+	// string "Job"
+	o = append(o, 0x82, 0xa3, 0x4a, 0x6f, 0x62)
+	// map header, size 2
+	// string "Namespace"
+	o = append(o, 0x82, 0xa9, 0x4e, 0x61, 0x6d, 0x65, 0x73, 0x70, 0x61, 0x63, 0x65)
+	o = msgp.AppendString(o, z.Job.Namespace)
+	// string "ID"
+	o = append(o, 0xa2, 0x49, 0x44)
+	o = msgp.AppendString(o, z.Job.ID)
+	// string "ChangeIndex"
+	o = append(o, 0xab, 0x43, 0x68, 0x61, 0x6e, 0x67, 0x65, 0x49, 0x6e, 0x64, 0x65, 0x78)
+	o = msgp.AppendUint64(o, z.ChangeIndex)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *DeadJob) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Job":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadMapHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Job")
+				return
+			}
+			for zb0002 > 0 {
+				zb0002--
+				field, bts, err = msgp.ReadMapKeyZC(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Job")
+					return
+				}
+				switch msgp.UnsafeString(field) {
+				case "Namespace":
+					z.Job.Namespace, bts, err = msgp.ReadStringBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Job", "Namespace")
+						return
+					}
+				case "ID":
+					z.Job.ID, bts, err = msgp.ReadStringBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Job", "ID")
+						return
+					}
+				default:
+					bts, err = msgp.Skip(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Job")
+						return
+					}
+				}
+			}
+		case "ChangeIndex":
+			z.ChangeIndex, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ChangeIndex")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *DeadJob) Msgsize() (s int) {
+	s = 1 + 4 + 1 + 10 + msgp.StringPrefixSize + len(z.Job.Namespace) + 3 + msgp.StringPrefixSize + len(z.Job.ID) + 12 + msgp.Uint64Size
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
 func (z DeleteNamespace) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// map header, size 1
@@ -219,6 +697,162 @@ func (z *DeleteNodePool) UnmarshalMsg(bts []byte) (o []byte, err error) {
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z DeleteNodePool) Msgsize() (s int) {
 	s = 1 + 5 + msgp.StringPrefixSize + len(z.Name)
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z DeletePolicy) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 1
+	// string "Name"
+	o = append(o, 0x81, 0xa4, 0x4e, 0x61, 0x6d, 0x65)
+	o = msgp.AppendString(o, z.Name)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *DeletePolicy) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Name":
+			z.Name, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Name")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z DeletePolicy) Msgsize() (s int) {
+	s = 1 + 5 + msgp.StringPrefixSize + len(z.Name)
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z DeleteRootKey) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 1
+	// string "ID"
+	o = append(o, 0x81, 0xa2, 0x49, 0x44)
+	o = msgp.AppendString(o, z.ID)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *DeleteRootKey) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "ID":
+			z.ID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ID")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z DeleteRootKey) Msgsize() (s int) {
+	s = 1 + 3 + msgp.StringPrefixSize + len(z.ID)
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z DeleteToken) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 1
+	// string "AccessorID"
+	o = append(o, 0x81, 0xaa, 0x41, 0x63, 0x63, 0x65, 0x73, 0x73, 0x6f, 0x72, 0x49, 0x44)
+	o = msgp.AppendString(o, z.AccessorID)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *DeleteToken) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "AccessorID":
+			z.AccessorID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "AccessorID")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z DeleteToken) Msgsize() (s int) {
+	s = 1 + 11 + msgp.StringPrefixSize + len(z.AccessorID)
 	return
 }
 
@@ -907,11 +1541,72 @@ func (z *MarkNodesDown) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
+func (z MarkRestored) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 2
+	// string "Time"
+	o = append(o, 0x82, 0xa4, 0x54, 0x69, 0x6d, 0x65)
+	o = msgp.AppendInt64(o, z.Time)
+	// string "ClusterID"
+	o = append(o, 0xa9, 0x43, 0x6c, 0x75, 0x73, 0x74, 0x65, 0x72, 0x49, 0x44)
+	o = msgp.AppendString(o, z.ClusterID)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *MarkRestored) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Time":
+			z.Time, bts, err = msgp.ReadInt64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Time")
+				return
+			}
+		case "ClusterID":
+			z.ClusterID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ClusterID")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z MarkRestored) Msgsize() (s int) {
+	s = 1 + 5 + msgp.Int64Size + 10 + msgp.StringPrefixSize + len(z.ClusterID)
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
 func (z *Marks) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 8
+	// map header, size 13
 	// string "Latest"
-	o = append(o, 0x88, 0xa6, 0x4c, 0x61, 0x74, 0x65, 0x73, 0x74)
+	o = append(o, 0x8d, 0xa6, 0x4c, 0x61, 0x74, 0x65, 0x73, 0x74)
 	o = msgp.AppendUint64(o, z.Latest)
 	// string "Jobs"
 	o = append(o, 0xa4, 0x4a, 0x6f, 0x62, 0x73)
@@ -931,6 +1626,27 @@ func (z *Marks) MarshalMsg(b []byte) (o []byte, err error) {
 	// string "NodePools"
 	o = append(o, 0xa9, 0x4e, 0x6f, 0x64, 0x65, 0x50, 0x6f, 0x6f, 0x6c, 0x73)
 	o = msgp.AppendUint64(o, z.NodePools)
+	// string "ACL"
+	o = append(o, 0xa3, 0x41, 0x43, 0x4c)
+	o = msgp.AppendUint64(o, z.ACL)
+	// string "Keys"
+	o = append(o, 0xa4, 0x4b, 0x65, 0x79, 0x73)
+	o = msgp.AppendUint64(o, z.Keys)
+	// string "Restored"
+	o = append(o, 0xa8, 0x52, 0x65, 0x73, 0x74, 0x6f, 0x72, 0x65, 0x64)
+	o = msgp.AppendUint64(o, z.Restored)
+	// string "ACLBootstrap"
+	o = append(o, 0xac, 0x41, 0x43, 0x4c, 0x42, 0x6f, 0x6f, 0x74, 0x73, 0x74, 0x72, 0x61, 0x70)
+	o = msgp.AppendUint64(o, z.ACLBootstrap)
+	// string "Cluster"
+	o = append(o, 0xa7, 0x43, 0x6c, 0x75, 0x73, 0x74, 0x65, 0x72)
+	// map header, size 2
+	// string "ID"
+	o = append(o, 0x82, 0xa2, 0x49, 0x44)
+	o = msgp.AppendString(o, z.Cluster.ID)
+	// string "FeatureLevel"
+	o = append(o, 0xac, 0x46, 0x65, 0x61, 0x74, 0x75, 0x72, 0x65, 0x4c, 0x65, 0x76, 0x65, 0x6c)
+	o = msgp.AppendInt(o, z.Cluster.FeatureLevel)
 	// string "PlanSequence"
 	o = append(o, 0xac, 0x50, 0x6c, 0x61, 0x6e, 0x53, 0x65, 0x71, 0x75, 0x65, 0x6e, 0x63, 0x65)
 	o = msgp.AppendUint64(o, z.PlanSequence)
@@ -997,6 +1713,65 @@ func (z *Marks) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "NodePools")
 				return
 			}
+		case "ACL":
+			z.ACL, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ACL")
+				return
+			}
+		case "Keys":
+			z.Keys, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Keys")
+				return
+			}
+		case "Restored":
+			z.Restored, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Restored")
+				return
+			}
+		case "ACLBootstrap":
+			z.ACLBootstrap, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ACLBootstrap")
+				return
+			}
+		case "Cluster":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadMapHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Cluster")
+				return
+			}
+			for zb0002 > 0 {
+				zb0002--
+				field, bts, err = msgp.ReadMapKeyZC(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Cluster")
+					return
+				}
+				switch msgp.UnsafeString(field) {
+				case "ID":
+					z.Cluster.ID, bts, err = msgp.ReadStringBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Cluster", "ID")
+						return
+					}
+				case "FeatureLevel":
+					z.Cluster.FeatureLevel, bts, err = msgp.ReadIntBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Cluster", "FeatureLevel")
+						return
+					}
+				default:
+					bts, err = msgp.Skip(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Cluster")
+						return
+					}
+				}
+			}
 		case "PlanSequence":
 			z.PlanSequence, bts, err = msgp.ReadUint64Bytes(bts)
 			if err != nil {
@@ -1017,16 +1792,16 @@ func (z *Marks) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *Marks) Msgsize() (s int) {
-	s = 1 + 7 + msgp.Uint64Size + 5 + msgp.Uint64Size + 7 + msgp.Uint64Size + 6 + msgp.Uint64Size + 6 + msgp.Uint64Size + 11 + msgp.Uint64Size + 10 + msgp.Uint64Size + 13 + msgp.Uint64Size
+	s = 1 + 7 + msgp.Uint64Size + 5 + msgp.Uint64Size + 7 + msgp.Uint64Size + 6 + msgp.Uint64Size + 6 + msgp.Uint64Size + 11 + msgp.Uint64Size + 10 + msgp.Uint64Size + 4 + msgp.Uint64Size + 5 + msgp.Uint64Size + 9 + msgp.Uint64Size + 13 + msgp.Uint64Size + 8 + 1 + 3 + msgp.StringPrefixSize + len(z.Cluster.ID) + 13 + msgp.IntSize + 13 + msgp.Uint64Size
 	return
 }
 
 // MarshalMsg implements msgp.Marshaler
 func (z *NodeRecord) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 2
+	// map header, size 3
 	// string "Node"
-	o = append(o, 0x82, 0xa4, 0x4e, 0x6f, 0x64, 0x65)
+	o = append(o, 0x83, 0xa4, 0x4e, 0x6f, 0x64, 0x65)
 	if z.Node == nil {
 		o = msgp.AppendNil(o)
 	} else {
@@ -1039,6 +1814,9 @@ func (z *NodeRecord) MarshalMsg(b []byte) (o []byte, err error) {
 	// string "SecretHash"
 	o = append(o, 0xaa, 0x53, 0x65, 0x63, 0x72, 0x65, 0x74, 0x48, 0x61, 0x73, 0x68)
 	o = msgp.AppendBytes(o, z.SecretHash)
+	// string "Unheard"
+	o = append(o, 0xa7, 0x55, 0x6e, 0x68, 0x65, 0x61, 0x72, 0x64)
+	o = msgp.AppendBool(o, z.Unheard)
 	return
 }
 
@@ -1083,6 +1861,12 @@ func (z *NodeRecord) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "SecretHash")
 				return
 			}
+		case "Unheard":
+			z.Unheard, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Unheard")
+				return
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -1103,7 +1887,7 @@ func (z *NodeRecord) Msgsize() (s int) {
 	} else {
 		s += z.Node.Msgsize()
 	}
-	s += 11 + msgp.BytesPrefixSize + len(z.SecretHash)
+	s += 11 + msgp.BytesPrefixSize + len(z.SecretHash) + 8 + msgp.BoolSize
 	return
 }
 
@@ -1773,6 +2557,102 @@ func (z Postponement) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
+func (z *PurgeNode) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 2
+	// string "Stamp"
+	o = append(o, 0x82, 0xa5, 0x53, 0x74, 0x61, 0x6d, 0x70)
+	// map header, size 2
+	// string "Time"
+	o = append(o, 0x82, 0xa4, 0x54, 0x69, 0x6d, 0x65)
+	o = msgp.AppendInt64(o, z.Stamp.Time)
+	// string "Seed"
+	o = append(o, 0xa4, 0x53, 0x65, 0x65, 0x64)
+	o = msgp.AppendString(o, z.Stamp.Seed)
+	// string "NodeID"
+	o = append(o, 0xa6, 0x4e, 0x6f, 0x64, 0x65, 0x49, 0x44)
+	o = msgp.AppendString(o, z.NodeID)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *PurgeNode) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Stamp":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadMapHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Stamp")
+				return
+			}
+			for zb0002 > 0 {
+				zb0002--
+				field, bts, err = msgp.ReadMapKeyZC(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Stamp")
+					return
+				}
+				switch msgp.UnsafeString(field) {
+				case "Time":
+					z.Stamp.Time, bts, err = msgp.ReadInt64Bytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Stamp", "Time")
+						return
+					}
+				case "Seed":
+					z.Stamp.Seed, bts, err = msgp.ReadStringBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Stamp", "Seed")
+						return
+					}
+				default:
+					bts, err = msgp.Skip(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Stamp")
+						return
+					}
+				}
+			}
+		case "NodeID":
+			z.NodeID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "NodeID")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *PurgeNode) Msgsize() (s int) {
+	s = 1 + 6 + 1 + 5 + msgp.Int64Size + 5 + msgp.StringPrefixSize + len(z.Stamp.Seed) + 7 + msgp.StringPrefixSize + len(z.NodeID)
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
 func (z *PutNamespace) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// map header, size 1
@@ -1921,6 +2801,177 @@ func (z *PutNodePool) Msgsize() (s int) {
 	} else {
 		s += z.Pool.Msgsize()
 	}
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *PutPolicy) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 1
+	// string "Policy"
+	o = append(o, 0x81, 0xa6, 0x50, 0x6f, 0x6c, 0x69, 0x63, 0x79)
+	if z.Policy == nil {
+		o = msgp.AppendNil(o)
+	} else {
+		o, err = z.Policy.MarshalMsg(o)
+		if err != nil {
+			err = msgp.WrapError(err, "Policy")
+			return
+		}
+	}
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *PutPolicy) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Policy":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.Policy = nil
+			} else {
+				if z.Policy == nil {
+					z.Policy = new(structs.ACLPolicy)
+				}
+				bts, err = z.Policy.UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Policy")
+					return
+				}
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *PutPolicy) Msgsize() (s int) {
+	s = 1 + 7
+	if z.Policy == nil {
+		s += msgp.NilSize
+	} else {
+		s += z.Policy.Msgsize()
+	}
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *PutRootKey) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 3
+	// string "Time"
+	o = append(o, 0x83, 0xa4, 0x54, 0x69, 0x6d, 0x65)
+	o = msgp.AppendInt64(o, z.Time)
+	// string "Key"
+	o = append(o, 0xa3, 0x4b, 0x65, 0x79)
+	if z.Key == nil {
+		o = msgp.AppendNil(o)
+	} else {
+		o, err = z.Key.MarshalMsg(o)
+		if err != nil {
+			err = msgp.WrapError(err, "Key")
+			return
+		}
+	}
+	// string "ExpectIndex"
+	o = append(o, 0xab, 0x45, 0x78, 0x70, 0x65, 0x63, 0x74, 0x49, 0x6e, 0x64, 0x65, 0x78)
+	o = msgp.AppendUint64(o, z.ExpectIndex)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *PutRootKey) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Time":
+			z.Time, bts, err = msgp.ReadInt64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Time")
+				return
+			}
+		case "Key":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.Key = nil
+			} else {
+				if z.Key == nil {
+					z.Key = new(RootKey)
+				}
+				bts, err = z.Key.UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Key")
+					return
+				}
+			}
+		case "ExpectIndex":
+			z.ExpectIndex, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ExpectIndex")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *PutRootKey) Msgsize() (s int) {
+	s = 1 + 5 + msgp.Int64Size + 4
+	if z.Key == nil {
+		s += msgp.NilSize
+	} else {
+		s += z.Key.Msgsize()
+	}
+	s += 12 + msgp.Uint64Size
 	return
 }
 
@@ -2130,9 +3181,9 @@ func (z *RegisterJob) Msgsize() (s int) {
 // MarshalMsg implements msgp.Marshaler
 func (z *RegisterNode) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 3
+	// map header, size 4
 	// string "Time"
-	o = append(o, 0x83, 0xa4, 0x54, 0x69, 0x6d, 0x65)
+	o = append(o, 0x84, 0xa4, 0x54, 0x69, 0x6d, 0x65)
 	o = msgp.AppendInt64(o, z.Time)
 	// string "Node"
 	o = append(o, 0xa4, 0x4e, 0x6f, 0x64, 0x65)
@@ -2148,6 +3199,12 @@ func (z *RegisterNode) MarshalMsg(b []byte) (o []byte, err error) {
 	// string "SecretHash"
 	o = append(o, 0xaa, 0x53, 0x65, 0x63, 0x72, 0x65, 0x74, 0x48, 0x61, 0x73, 0x68)
 	o = msgp.AppendBytes(o, z.SecretHash)
+	// string "Holding"
+	o = append(o, 0xa7, 0x48, 0x6f, 0x6c, 0x64, 0x69, 0x6e, 0x67)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.Holding)))
+	for za0001 := range z.Holding {
+		o = msgp.AppendString(o, z.Holding[za0001])
+	}
 	return
 }
 
@@ -2198,6 +3255,25 @@ func (z *RegisterNode) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "SecretHash")
 				return
 			}
+		case "Holding":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Holding")
+				return
+			}
+			if cap(z.Holding) >= int(zb0002) {
+				z.Holding = (z.Holding)[:zb0002]
+			} else {
+				z.Holding = make([]string, zb0002)
+			}
+			for za0001 := range z.Holding {
+				z.Holding[za0001], bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Holding", za0001)
+					return
+				}
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -2218,7 +3294,10 @@ func (z *RegisterNode) Msgsize() (s int) {
 	} else {
 		s += z.Node.Msgsize()
 	}
-	s += 11 + msgp.BytesPrefixSize + len(z.SecretHash)
+	s += 11 + msgp.BytesPrefixSize + len(z.SecretHash) + 8 + msgp.ArrayHeaderSize
+	for za0001 := range z.Holding {
+		s += msgp.StringPrefixSize + len(z.Holding[za0001])
+	}
 	return
 }
 
@@ -2347,6 +3426,139 @@ func (z *ReportAllocs) Msgsize() (s int) {
 	for za0001 := range z.Reports {
 		s += z.Reports[za0001].Msgsize()
 	}
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *RootKey) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 10
+	// string "ID"
+	o = append(o, 0x8a, 0xa2, 0x49, 0x44)
+	o = msgp.AppendString(o, z.ID)
+	// string "Algorithm"
+	o = append(o, 0xa9, 0x41, 0x6c, 0x67, 0x6f, 0x72, 0x69, 0x74, 0x68, 0x6d)
+	o = msgp.AppendString(o, z.Algorithm)
+	// string "Public"
+	o = append(o, 0xa6, 0x50, 0x75, 0x62, 0x6c, 0x69, 0x63)
+	o = msgp.AppendBytes(o, z.Public)
+	// string "Private"
+	o = append(o, 0xa7, 0x50, 0x72, 0x69, 0x76, 0x61, 0x74, 0x65)
+	o = msgp.AppendBytes(o, z.Private)
+	// string "WrappedBy"
+	o = append(o, 0xa9, 0x57, 0x72, 0x61, 0x70, 0x70, 0x65, 0x64, 0x42, 0x79)
+	o = msgp.AppendString(o, z.WrappedBy)
+	// string "Active"
+	o = append(o, 0xa6, 0x41, 0x63, 0x74, 0x69, 0x76, 0x65)
+	o = msgp.AppendBool(o, z.Active)
+	// string "CreateTime"
+	o = append(o, 0xaa, 0x43, 0x72, 0x65, 0x61, 0x74, 0x65, 0x54, 0x69, 0x6d, 0x65)
+	o = msgp.AppendInt64(o, z.CreateTime)
+	// string "RetireTime"
+	o = append(o, 0xaa, 0x52, 0x65, 0x74, 0x69, 0x72, 0x65, 0x54, 0x69, 0x6d, 0x65)
+	o = msgp.AppendInt64(o, z.RetireTime)
+	// string "CreateIndex"
+	o = append(o, 0xab, 0x43, 0x72, 0x65, 0x61, 0x74, 0x65, 0x49, 0x6e, 0x64, 0x65, 0x78)
+	o = msgp.AppendUint64(o, z.CreateIndex)
+	// string "ModifyIndex"
+	o = append(o, 0xab, 0x4d, 0x6f, 0x64, 0x69, 0x66, 0x79, 0x49, 0x6e, 0x64, 0x65, 0x78)
+	o = msgp.AppendUint64(o, z.ModifyIndex)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *RootKey) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "ID":
+			z.ID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ID")
+				return
+			}
+		case "Algorithm":
+			z.Algorithm, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Algorithm")
+				return
+			}
+		case "Public":
+			z.Public, bts, err = msgp.ReadBytesBytes(bts, z.Public)
+			if err != nil {
+				err = msgp.WrapError(err, "Public")
+				return
+			}
+		case "Private":
+			z.Private, bts, err = msgp.ReadBytesBytes(bts, z.Private)
+			if err != nil {
+				err = msgp.WrapError(err, "Private")
+				return
+			}
+		case "WrappedBy":
+			z.WrappedBy, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "WrappedBy")
+				return
+			}
+		case "Active":
+			z.Active, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Active")
+				return
+			}
+		case "CreateTime":
+			z.CreateTime, bts, err = msgp.ReadInt64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "CreateTime")
+				return
+			}
+		case "RetireTime":
+			z.RetireTime, bts, err = msgp.ReadInt64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "RetireTime")
+				return
+			}
+		case "CreateIndex":
+			z.CreateIndex, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "CreateIndex")
+				return
+			}
+		case "ModifyIndex":
+			z.ModifyIndex, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ModifyIndex")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *RootKey) Msgsize() (s int) {
+	s = 1 + 3 + msgp.StringPrefixSize + len(z.ID) + 10 + msgp.StringPrefixSize + len(z.Algorithm) + 7 + msgp.BytesPrefixSize + len(z.Public) + 8 + msgp.BytesPrefixSize + len(z.Private) + 10 + msgp.StringPrefixSize + len(z.WrappedBy) + 7 + msgp.BoolSize + 11 + msgp.Int64Size + 11 + msgp.Int64Size + 12 + msgp.Uint64Size + 12 + msgp.Uint64Size
 	return
 }
 
@@ -2712,6 +3924,93 @@ func (z *ScaleJob) Msgsize() (s int) {
 		s += msgp.Uint64Size
 	}
 	s += 15 + msgp.BoolSize
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *SetCluster) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 1
+	// string "Cluster"
+	o = append(o, 0x81, 0xa7, 0x43, 0x6c, 0x75, 0x73, 0x74, 0x65, 0x72)
+	// map header, size 2
+	// string "ID"
+	o = append(o, 0x82, 0xa2, 0x49, 0x44)
+	o = msgp.AppendString(o, z.Cluster.ID)
+	// string "FeatureLevel"
+	o = append(o, 0xac, 0x46, 0x65, 0x61, 0x74, 0x75, 0x72, 0x65, 0x4c, 0x65, 0x76, 0x65, 0x6c)
+	o = msgp.AppendInt(o, z.Cluster.FeatureLevel)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *SetCluster) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Cluster":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadMapHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Cluster")
+				return
+			}
+			for zb0002 > 0 {
+				zb0002--
+				field, bts, err = msgp.ReadMapKeyZC(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Cluster")
+					return
+				}
+				switch msgp.UnsafeString(field) {
+				case "ID":
+					z.Cluster.ID, bts, err = msgp.ReadStringBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Cluster", "ID")
+						return
+					}
+				case "FeatureLevel":
+					z.Cluster.FeatureLevel, bts, err = msgp.ReadIntBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Cluster", "FeatureLevel")
+						return
+					}
+				default:
+					bts, err = msgp.Skip(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Cluster")
+						return
+					}
+				}
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *SetCluster) Msgsize() (s int) {
+	s = 1 + 8 + 1 + 3 + msgp.StringPrefixSize + len(z.Cluster.ID) + 13 + msgp.IntSize
 	return
 }
 
@@ -3191,5 +4490,189 @@ func (z *StopJob) UnmarshalMsg(bts []byte) (o []byte, err error) {
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *StopJob) Msgsize() (s int) {
 	s = 1 + 6 + 1 + 5 + msgp.Int64Size + 5 + msgp.StringPrefixSize + len(z.Stamp.Seed) + 4 + 1 + 10 + msgp.StringPrefixSize + len(z.Job.Namespace) + 3 + msgp.StringPrefixSize + len(z.Job.ID) + 6 + msgp.BoolSize + 18 + msgp.BoolSize + 13 + msgp.IntSize
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *TokenRecord) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 2
+	// string "Token"
+	o = append(o, 0x82, 0xa5, 0x54, 0x6f, 0x6b, 0x65, 0x6e)
+	if z.Token == nil {
+		o = msgp.AppendNil(o)
+	} else {
+		o, err = z.Token.MarshalMsg(o)
+		if err != nil {
+			err = msgp.WrapError(err, "Token")
+			return
+		}
+	}
+	// string "SecretHash"
+	o = append(o, 0xaa, 0x53, 0x65, 0x63, 0x72, 0x65, 0x74, 0x48, 0x61, 0x73, 0x68)
+	o = msgp.AppendBytes(o, z.SecretHash)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *TokenRecord) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Token":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.Token = nil
+			} else {
+				if z.Token == nil {
+					z.Token = new(structs.ACLToken)
+				}
+				bts, err = z.Token.UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Token")
+					return
+				}
+			}
+		case "SecretHash":
+			z.SecretHash, bts, err = msgp.ReadBytesBytes(bts, z.SecretHash)
+			if err != nil {
+				err = msgp.WrapError(err, "SecretHash")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *TokenRecord) Msgsize() (s int) {
+	s = 1 + 6
+	if z.Token == nil {
+		s += msgp.NilSize
+	} else {
+		s += z.Token.Msgsize()
+	}
+	s += 11 + msgp.BytesPrefixSize + len(z.SecretHash)
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *UpdateToken) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 4
+	// string "AccessorID"
+	o = append(o, 0x84, 0xaa, 0x41, 0x63, 0x63, 0x65, 0x73, 0x73, 0x6f, 0x72, 0x49, 0x44)
+	o = msgp.AppendString(o, z.AccessorID)
+	// string "Name"
+	o = append(o, 0xa4, 0x4e, 0x61, 0x6d, 0x65)
+	o = msgp.AppendString(o, z.Name)
+	// string "Type"
+	o = append(o, 0xa4, 0x54, 0x79, 0x70, 0x65)
+	o = msgp.AppendString(o, z.Type)
+	// string "Policies"
+	o = append(o, 0xa8, 0x50, 0x6f, 0x6c, 0x69, 0x63, 0x69, 0x65, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.Policies)))
+	for za0001 := range z.Policies {
+		o = msgp.AppendString(o, z.Policies[za0001])
+	}
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *UpdateToken) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "AccessorID":
+			z.AccessorID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "AccessorID")
+				return
+			}
+		case "Name":
+			z.Name, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Name")
+				return
+			}
+		case "Type":
+			z.Type, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Type")
+				return
+			}
+		case "Policies":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Policies")
+				return
+			}
+			if cap(z.Policies) >= int(zb0002) {
+				z.Policies = (z.Policies)[:zb0002]
+			} else {
+				z.Policies = make([]string, zb0002)
+			}
+			for za0001 := range z.Policies {
+				z.Policies[za0001], bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Policies", za0001)
+					return
+				}
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *UpdateToken) Msgsize() (s int) {
+	s = 1 + 11 + msgp.StringPrefixSize + len(z.AccessorID) + 5 + msgp.StringPrefixSize + len(z.Name) + 5 + msgp.StringPrefixSize + len(z.Type) + 9 + msgp.ArrayHeaderSize
+	for za0001 := range z.Policies {
+		s += msgp.StringPrefixSize + len(z.Policies[za0001])
+	}
 	return
 }

@@ -41,6 +41,17 @@ const (
 	kindDeleteNamespace commandKind = 12
 	kindPutNodePool     commandKind = 13
 	kindDeleteNodePool  commandKind = 14
+	kindPurgeNode       commandKind = 15
+	kindCollect         commandKind = 16
+	kindSetCluster      commandKind = 17
+	kindMarkRestored    commandKind = 18
+	kindPutPolicy       commandKind = 19
+	kindDeletePolicy    commandKind = 20
+	kindCreateToken     commandKind = 21
+	kindUpdateToken     commandKind = 22
+	kindDeleteToken     commandKind = 23
+	kindPutRootKey      commandKind = 24
+	kindDeleteRootKey   commandKind = 25
 )
 
 var blankCommands = map[commandKind]func() Command{
@@ -58,6 +69,17 @@ var blankCommands = map[commandKind]func() Command{
 	kindDeleteNamespace: func() Command { return new(DeleteNamespace) },
 	kindPutNodePool:     func() Command { return new(PutNodePool) },
 	kindDeleteNodePool:  func() Command { return new(DeleteNodePool) },
+	kindPurgeNode:       func() Command { return new(PurgeNode) },
+	kindCollect:         func() Command { return new(Collect) },
+	kindSetCluster:      func() Command { return new(SetCluster) },
+	kindMarkRestored:    func() Command { return new(MarkRestored) },
+	kindPutPolicy:       func() Command { return new(PutPolicy) },
+	kindDeletePolicy:    func() Command { return new(DeletePolicy) },
+	kindCreateToken:     func() Command { return new(CreateToken) },
+	kindUpdateToken:     func() Command { return new(UpdateToken) },
+	kindDeleteToken:     func() Command { return new(DeleteToken) },
+	kindPutRootKey:      func() Command { return new(PutRootKey) },
+	kindDeleteRootKey:   func() Command { return new(DeleteRootKey) },
 }
 
 // Encode returns a command as a log entry: format version, kind, fields.
@@ -65,18 +87,30 @@ func Encode(command Command) ([]byte, error) {
 	return command.MarshalMsg(append(make([]byte, 0, 2+command.Msgsize()), FormatVersion, byte(command.kind())))
 }
 
+// CheckKind reports whether this version knows an entry's format and kind.
+func CheckKind(entry []byte) error {
+	if len(entry) < 2 {
+		return errors.New("the entry is too short")
+	}
+	if entry[0] > FormatVersion || blankCommands[commandKind(entry[1])] == nil {
+		return fmt.Errorf("the entry has format %d and kind %d: %w", entry[0], entry[1], ErrNewerFormat)
+	}
+	return nil
+}
+
 // Decode undoes Encode.
 func Decode(entry []byte) (Command, error) {
-	if len(entry) < 2 {
-		return nil, errors.New("the entry is too short")
+	if err := CheckKind(entry); err != nil {
+		return nil, err
 	}
-	blank, known := blankCommands[commandKind(entry[1])]
-	if entry[0] > FormatVersion || !known {
-		return nil, fmt.Errorf("the entry has format %d and kind %d: %w", entry[0], entry[1], ErrNewerFormat)
+	command := blankCommands[commandKind(entry[1])]()
+	if _, err := command.UnmarshalMsg(entry[2:]); err != nil {
+		return nil, err
 	}
-	command := blank()
-	_, err := command.UnmarshalMsg(entry[2:])
-	return command, err
+	if set, ok := command.(*SetCluster); ok {
+		return set, set.Cluster.check()
+	}
+	return command, nil
 }
 
 // Stamp carries what a command may not make up while it is applied.

@@ -32,13 +32,12 @@ func (t *tx) requestEval(eval *structs.Evaluation) {
 
 // evaluator adds one evaluation for each job that a command's allocations belong to.
 type evaluator struct {
-	tx      *tx
-	stamp   Stamp
-	trigger string
-	done    Set[JobKey]
+	tx    *tx
+	stamp Stamp
+	done  Set[JobKey]
 }
 
-func (e *evaluator) evaluateJobOf(alloc *structs.Allocation) {
+func (e *evaluator) evaluateJobOf(alloc *structs.Allocation, trigger string) {
 	key := AllocJob(alloc)
 	if _, done := e.done[key]; done {
 		return
@@ -47,7 +46,7 @@ func (e *evaluator) evaluateJobOf(alloc *structs.Allocation) {
 	if record := e.tx.job(key); record != nil {
 		job = record.Job()
 	}
-	eval := NewEval(uuid.Derive(e.stamp.Seed, len(e.done)), job, e.trigger, e.stamp.Time)
+	eval := NewEval(uuid.Derive(e.stamp.Seed, len(e.done)), job, trigger, e.stamp.Time)
 	eval.NodeID = alloc.NodeID
 	e.tx.requestEval(eval)
 	e.done.Add(key)

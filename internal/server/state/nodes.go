@@ -6,6 +6,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hashicorp/go-memdb"
+
 	"github.com/berth-scheduler/berth/internal/refusal"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -14,41 +16,62 @@ const keptNodeEvents = 10
 
 var errNodeNotFound = refusal.New(refusal.NotFound, "node not found")
 
-// RegisterNode stores a node's fingerprints and marks it ready.
+// RegisterNode stores a node's fingerprints and marks it ready, unless it holds
+// allocations that the ledger does not count.
 type RegisterNode struct {
 	Time       int64
 	Node       *structs.Node
 	SecretHash []byte
+	Holding    []string // its allocations that are not released
 }
 
 func (*RegisterNode) kind() commandKind { return kindRegisterNode }
 
 func (c *RegisterNode) apply(t *tx) error {
-	old := nodes.get(t.txn, idKey(c.Node.ID))
-	node := withStatusOf(c.Node, &structs.Node{SchedulingEligibility: structs.NodeEligible, CreateIndex: t.index})
+	old, event := nodes.get(t.txn, idKey(c.Node.ID)), "Node reregistered"
 	switch {
 	case old == nil:
-		t.setStatus(node, structs.NodeStatusReady, "Node registered", c.Time)
+		old, event = &NodeRecord{Node: &structs.Node{SchedulingEligibility: structs.NodeEligible, CreateIndex: t.index}}, "Node registered"
 	case !bytes.Equal(old.SecretHash, c.SecretHash):
 		return refusal.New(refusal.Forbidden,
-			"node ID %s belongs to node %q, which has another secret: give each node its own data directory", node.ID, old.Node.Name)
-	case old.Describes(c.Node):
+			"node ID %s belongs to node %q, which has another secret: give each node its own data directory", c.Node.ID, old.Node.Name)
+	case c.changesNothing(t.txn, old):
 		return nil
-	default:
-		if node = withStatusOf(c.Node, old.Node); node.Status != structs.NodeStatusReady {
-			t.setStatus(node, structs.NodeStatusReady, "Node reregistered", c.Time)
+	}
+	node := withStatusOf(c.Node, old.Node)
+	if status := c.status(t.txn, old); status != node.Status {
+		if status == structs.NodeStatusInitializing {
+			event += ", and is stopping allocations that the servers do not know"
 		}
+		t.setStatus(node, status, event, c.Time)
 	}
 	if nodePools.get(t.txn, nameKey(node.NodePool)) == nil {
 		t.putNodePool(&structs.NodePool{Name: node.NodePool})
 	}
-	t.putNode(&NodeRecord{node, c.SecretHash})
+	t.putNode(&NodeRecord{Node: node, SecretHash: c.SecretHash})
 	return nil
 }
 
-// Describes reports whether registering node would change nothing.
-func (r *NodeRecord) Describes(node *structs.Node) bool {
-	return r.Node.Status == structs.NodeStatusReady && reflect.DeepEqual(r.Node, withStatusOf(node, r.Node))
+// status does not question a ready node, whose list may cross its own report of a release.
+func (c *RegisterNode) status(txn *memdb.Txn, old *NodeRecord) string {
+	stray := func(id string) bool {
+		alloc := allocs.getByID(txn, id)
+		return alloc == nil || alloc.Released || alloc.NodeID != c.Node.ID
+	}
+	if old.Node.Status != structs.NodeStatusReady && slices.ContainsFunc(c.Holding, stray) {
+		return structs.NodeStatusInitializing
+	}
+	return structs.NodeStatusReady
+}
+
+func (c *RegisterNode) changesNothing(txn *memdb.Txn, old *NodeRecord) bool {
+	return old != nil && !old.Unheard && bytes.Equal(old.SecretHash, c.SecretHash) &&
+		old.Node.Status == c.status(txn, old) && reflect.DeepEqual(old.Node, withStatusOf(c.Node, old.Node))
+}
+
+// Reflects reports whether a registration would change nothing.
+func (s *Snapshot) Reflects(c *RegisterNode) bool {
+	return c.changesNothing(s.read(), s.NodeRecord(c.Node.ID))
 }
 
 // withStatusOf returns a shallow copy of node with the fields that servers set taken from other.
@@ -87,22 +110,77 @@ type MarkNodesDown struct {
 func (*MarkNodesDown) kind() commandKind { return kindMarkNodesDown }
 
 func (c *MarkNodesDown) apply(t *tx) error {
-	losses := evaluator{tx: t, stamp: c.Stamp, trigger: structs.EvalTriggerNodeUpdate}
+	losses := evaluator{tx: t, stamp: c.Stamp}
 	for _, id := range c.NodeIDs {
 		old := nodes.getByID(t.txn, id)
 		if old == nil || old.Node.Status == structs.NodeStatusDown {
 			continue
 		}
-		node := new(*old.Node)
-		t.setStatus(node, structs.NodeStatusDown, "Node heartbeat missed", c.Stamp.Time)
-		t.putNode(&NodeRecord{node, old.SecretHash})
-		for alloc := range allocs.scan(t.txn, byNode, nodeAllocsKey(id, false)) {
-			if !alloc.Ended() {
-				losses.evaluateJobOf(alloc)
+		record := old.edit()
+		t.setStatus(record.Node, structs.NodeStatusDown, "Node heartbeat missed", c.Stamp.Time)
+		t.putNode(record)
+		for _, alloc := range slices.Collect(holders(t.txn, id)) {
+			if alloc.Ended() {
+				continue
+			}
+			losses.evaluateJobOf(alloc, structs.EvalTriggerNodeUpdate)
+			if outlastsSilence(alloc) {
+				t.updateAlloc(alloc, c.Stamp.Time, func(a *structs.Allocation) {
+					a.ClientStatus, a.ClientDescription = structs.AllocClientUnknown, "The node stopped sending heartbeats"
+				})
 			}
 		}
 	}
 	return nil
+}
+
+func outlastsSilence(alloc *structs.Allocation) bool {
+	policy := alloc.Group().Disconnect
+	return alloc.DesiredStatus == structs.AllocDesiredRun && alloc.WaitsFor == "" &&
+		policy != nil && (policy.LostAfter > 0 || !*policy.Replace)
+}
+
+// PurgeNode forgets a node, on the operator's word that what it held is free.
+type PurgeNode struct {
+	Stamp  Stamp
+	NodeID string
+}
+
+func (*PurgeNode) kind() commandKind { return kindPurgeNode }
+
+func (c *PurgeNode) apply(t *tx) error {
+	record := nodes.getByID(t.txn, c.NodeID)
+	if record == nil {
+		return errNodeNotFound
+	}
+	losses := evaluator{tx: t, stamp: c.Stamp}
+	held := slices.Collect(holders(t.txn, c.NodeID))
+	// Successors go first, or the release of their predecessors would start them.
+	for _, waiting := range []bool{true, false} {
+		for _, alloc := range held {
+			if (alloc.WaitsFor != "") != waiting {
+				continue
+			}
+			t.stopAlloc(allocs.get(t.txn, idKey(alloc.ID)), Stop{Description: "alloc is lost since its node was purged", Lost: true}, c.Stamp.Time)
+			t.updateAlloc(allocs.get(t.txn, idKey(alloc.ID)), c.Stamp.Time, func(a *structs.Allocation) { a.Released = true })
+			losses.evaluateJobOf(alloc, structs.EvalTriggerNodeUpdate)
+		}
+	}
+	t.deleteNode(record)
+	return nil
+}
+
+func (t *tx) deleteNode(record *NodeRecord) {
+	id := record.Node.ID
+	nodes.delete(t.txn, record)
+	delete(t.books, id)
+	if page := books.get(t.txn, idKey(id)); page != nil {
+		books.delete(t.txn, page)
+	}
+	t.marks.Nodes = t.index
+	t.topics.Add(NodeTopic(id))
+	t.topics.Add(AssignmentsTopic(id))
+	t.changes.Nodes.Add(id)
 }
 
 // SetEligibility opens or closes a node to new allocations.
@@ -120,10 +198,10 @@ func (c *SetEligibility) apply(t *tx) error {
 		return errNodeNotFound
 	}
 	if old.Node.SchedulingEligibility != c.Eligibility {
-		node := new(*old.Node)
-		node.SchedulingEligibility = c.Eligibility
-		t.addEvent(node, "Node marked as "+c.Eligibility+" for scheduling", c.Time)
-		t.putNode(&NodeRecord{node, old.SecretHash})
+		record := old.edit()
+		record.Node.SchedulingEligibility = c.Eligibility
+		t.addEvent(record.Node, "Node marked as "+c.Eligibility+" for scheduling", c.Time)
+		t.putNode(record)
 	}
 	return nil
 }

@@ -36,6 +36,9 @@ const (
 	frameOldJob    frameKind = 6 // a version that only allocations still refer to
 	frameAlloc     frameKind = 7
 	frameEval      frameKind = 8
+	framePolicy    frameKind = 9
+	frameToken     frameKind = 10
+	frameRootKey   frameKind = 11
 )
 
 type versionKey struct {
@@ -56,6 +59,9 @@ func (s *Snapshot) Save(w io.Writer) error {
 	writeAll(out, frameNodePool, nodePools.scan(txn, byID, nil))
 	writeAll(out, frameNode, nodes.scan(txn, byID, nil))
 	writeAll(out, frameEval, evals.scan(txn, byID, nil))
+	writeAll(out, framePolicy, policies.scan(txn, byID, nil))
+	writeAll(out, frameToken, tokens.scan(txn, byID, nil))
+	writeAll(out, frameRootKey, rootKeys.scan(txn, byID, nil))
 
 	var written Set[versionKey]
 	for record := range jobs.scan(txn, byID, nil) {
@@ -161,8 +167,16 @@ func (l *loader) readFrames(r io.Reader) error {
 func (l *loader) load(kind frameKind, row []byte) error {
 	switch kind {
 	case frameMarks:
-		_, err := l.marks.UnmarshalMsg(row)
-		return err
+		if _, err := l.marks.UnmarshalMsg(row); err != nil {
+			return err
+		}
+		return l.marks.Cluster.check()
+	case framePolicy:
+		return loadRow(l, policies, row, nil)
+	case frameToken:
+		return loadRow(l, tokens, row, nil)
+	case frameRootKey:
+		return loadRow(l, rootKeys, row, nil)
 	case frameNamespace:
 		return loadRow(l, namespaces, row, nil)
 	case frameNodePool:
@@ -230,7 +244,7 @@ func (l *loader) recount() {
 		id := record.Node.ID
 		books.put(l.txn, &book{
 			nodeID:      id,
-			account:     ledger.Count(slices.Collect(allocs.scan(l.txn, byNode, nodeAllocsKey(id, false)))),
+			account:     ledger.Count(slices.Collect(holders(l.txn, id))),
 			allocsIndex: l.marks.Allocs, assignIndex: l.marks.Allocs,
 		})
 	}

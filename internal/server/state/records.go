@@ -78,6 +78,15 @@ func (r *JobRecord) Status() string {
 type NodeRecord struct {
 	Node       *structs.Node
 	SecretHash []byte
+	// Unheard is set from a restore until the node next registers.
+	Unheard bool
+}
+
+// edit returns a copy whose Node may be changed.
+func (r *NodeRecord) edit() *NodeRecord {
+	copied := *r
+	copied.Node = new(*r.Node)
+	return &copied
 }
 
 // book is a node's page of the ledger. Snapshots leave it out and recount.
@@ -88,7 +97,7 @@ type book struct {
 	assignIndex uint64 // the last that the node must act on
 }
 
-// Marks holds the Raft index of the last change to each table.
+// Marks holds the Raft index of the last change to each table, and the state that is in none.
 type Marks struct {
 	Latest     uint64
 	Jobs       uint64
@@ -97,6 +106,12 @@ type Marks struct {
 	Nodes      uint64
 	Namespaces uint64
 	NodePools  uint64
+	ACL        uint64
+	Keys       uint64
+
+	Restored     uint64 // when the state replaced a cluster's own
+	ACLBootstrap uint64
+	Cluster      Cluster
 	// PlanSequence is the number of the last batch of plans.
 	PlanSequence uint64
 }

@@ -39,6 +39,7 @@ func newDB() *memdb.MemDB {
 	schema := &memdb.DBSchema{Tables: map[string]*memdb.TableSchema{}}
 	for _, table := range []*memdb.TableSchema{
 		allocs.schema(), evals.schema(), jobs.schema(), nodes.schema(), books.schema(), namespaces.schema(), nodePools.schema(),
+		policies.schema(), tokens.schema(), rootKeys.schema(),
 	} {
 		schema.Tables[table.Name] = table
 	}
@@ -99,8 +100,10 @@ func (t table[T]) schema() *memdb.TableSchema {
 	return schema
 }
 
-func (t table[T]) get(txn *memdb.Txn, key []byte) *T {
-	row, err := txn.First(t.name, byID, key)
+func (t table[T]) get(txn *memdb.Txn, key []byte) *T { return t.find(txn, byID, key) }
+
+func (t table[T]) find(txn *memdb.Txn, index string, key []byte) *T {
+	row, err := txn.First(t.name, index, key)
 	mustHold(err)
 	found, _ := row.(*T)
 	return found
@@ -112,6 +115,16 @@ func (t table[T]) getByID(txn *memdb.Txn, id string) *T {
 		return nil
 	}
 	return t.get(txn, idKey(id))
+}
+
+// getAll returns the rows that exist, of IDs that differ.
+func (t table[T]) getAll(txn *memdb.Txn, ids []string) (rows []*T) {
+	for _, id := range ids {
+		if row := t.getByID(txn, id); row != nil {
+			rows = append(rows, row)
+		}
+	}
+	return rows
 }
 
 func (t table[T]) scan(txn *memdb.Txn, index string, prefix []byte) iter.Seq[*T] {

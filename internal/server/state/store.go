@@ -8,7 +8,7 @@ package state
 
 //go:generate go tool msgp -file . -o codec_gen.go -io=false -tests=false
 
-//msgp:ignore Store Snapshot Feed Changes Set Topic Entry Result
+//msgp:ignore Store Snapshot Feed Changes Set Topic Entry Result Retention
 
 import (
 	"maps"
@@ -93,6 +93,7 @@ func (s *Store) Apply(entries ...Entry) []*Result {
 		JobsTopic: tx.marks.Jobs != before.Jobs, AllocsTopic: tx.marks.Allocs != before.Allocs,
 		EvalsTopic: tx.marks.Evals != before.Evals, NodesTopic: tx.marks.Nodes != before.Nodes,
 		NamespacesTopic: tx.marks.Namespaces != before.Namespaces, NodePoolsTopic: tx.marks.NodePools != before.NodePools,
+		ACLTopic: tx.marks.ACL != before.ACL, KeysTopic: tx.marks.Keys != before.Keys,
 	} {
 		if changed {
 			tx.topics.Add(topic)

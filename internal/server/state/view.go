@@ -64,7 +64,11 @@ func (s *Snapshot) NodeAllocs(nodeID string) iter.Seq[*structs.Allocation] {
 
 // Holders yields the unreleased allocations of a known node.
 func (s *Snapshot) Holders(nodeID string) iter.Seq[*structs.Allocation] {
-	return allocs.scan(s.read(), byNode, nodeAllocsKey(nodeID, false))
+	return holders(s.read(), nodeID)
+}
+
+func holders(txn *memdb.Txn, nodeID string) iter.Seq[*structs.Allocation] {
+	return allocs.scan(txn, byNode, nodeAllocsKey(nodeID, false))
 }
 
 // Eval returns an evaluation.

@@ -18,6 +18,8 @@ const (
 	topicNodes
 	topicNamespaces
 	topicNodePools
+	topicACL
+	topicKeys
 	topicJob
 	topicNode
 	topicAssignments
@@ -31,6 +33,8 @@ var (
 	NodesTopic      = Topic{kind: topicNodes}
 	NamespacesTopic = Topic{kind: topicNamespaces}
 	NodePoolsTopic  = Topic{kind: topicNodePools}
+	ACLTopic        = Topic{kind: topicACL}
+	KeysTopic       = Topic{kind: topicKeys}
 )
 
 // JobTopic covers a job with its summary, allocations and evaluations.
@@ -43,7 +47,7 @@ func NodeTopic(id string) Topic { return Topic{kind: topicNode, node: id} }
 func AssignmentsTopic(id string) Topic { return Topic{kind: topicAssignments, node: id} }
 
 // IndexOf returns the index of the last change to a topic, and at least 1.
-func (s *Snapshot) IndexOf(topic Topic) uint64 { return max(1, s.indexOf(topic)) }
+func (s *Snapshot) IndexOf(topic Topic) uint64 { return max(1, s.marks.Restored, s.indexOf(topic)) }
 
 func (s *Snapshot) indexOf(topic Topic) uint64 {
 	switch topic.kind {
@@ -59,6 +63,10 @@ func (s *Snapshot) indexOf(topic Topic) uint64 {
 		return s.marks.Namespaces
 	case topicNodePools:
 		return s.marks.NodePools
+	case topicACL:
+		return s.marks.ACL
+	case topicKeys:
+		return s.marks.Keys
 	case topicJob:
 		if record := s.Job(topic.job); record != nil {
 			return record.ChangeIndex

@@ -23,7 +23,8 @@ type cause struct {
 // funnel lists the reasons in the order of the checks. Those from
 // firstShortage on are a lack of room.
 var funnel = []structs.Reason{
-	structs.ReasonNodeDown, structs.ReasonNodeIneligible, structs.ReasonNodePoolMismatch, structs.ReasonDatacenterMismatch,
+	structs.ReasonNodeDown, structs.ReasonNodeInitializing, structs.ReasonNodeIneligible,
+	structs.ReasonNodePoolMismatch, structs.ReasonDatacenterMismatch,
 	structs.ReasonConstraintNotMet, structs.ReasonDriverNotReady, structs.ReasonNetworkNotFound, structs.ReasonNetworkNotReady,
 	structs.ReasonHostNetworkNotFound, structs.ReasonDistinctHosts, structs.ReasonDistinctProperty,
 	structs.ReasonPoolExhausted, structs.ReasonCPUExhausted, structs.ReasonMemoryExhausted, structs.ReasonDiskExhausted, structs.ReasonPortInUse,
@@ -99,6 +100,8 @@ func (g *Group) countNode(metric *structs.AllocMetric, node *structs.Node, stage
 func (g *Group) causeOn(slot int) cause {
 	node := g.cluster.nodes[slot].node
 	switch {
+	case node.Status == structs.NodeStatusInitializing:
+		return cause{reason: structs.ReasonNodeInitializing}
 	case node.Status != structs.NodeStatusReady:
 		return cause{reason: structs.ReasonNodeDown}
 	case !node.Schedulable():
@@ -122,6 +125,8 @@ func (c cause) words() (message, remedy string) {
 		return "the cluster has no nodes", "start an agent with its client enabled"
 	case structs.ReasonNodeDown:
 		return "the node is down", "start its agent, and check that it can reach the servers"
+	case structs.ReasonNodeInitializing:
+		return "the node has yet to confirm that it holds nothing unknown to the servers", "wait for it; if that lasts, read its agent's log"
 	case structs.ReasonNodeIneligible:
 		return "the node is closed to new allocations", "open it with `berth node eligibility -enable`"
 	case structs.ReasonNodePoolMismatch:

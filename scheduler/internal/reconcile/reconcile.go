@@ -19,6 +19,7 @@ const (
 	rescheduled = "alloc was rescheduled because it failed"
 	replaced    = "alloc was replaced because it ended"
 	nodeLost    = "alloc is lost since its node is down"
+	duplicate   = "alloc not needed as another one runs in its place"
 	unsuited    = "alloc not needed as its node no longer suits the job"
 )
 
@@ -56,7 +57,7 @@ type Stop struct {
 	Lost        bool
 }
 
-// Postponement is a failed allocation whose replacement is not due yet.
+// Postponement is an allocation on which a decision is not due yet.
 type Postponement struct {
 	Alloc *structs.Allocation
 	Until time.Time
@@ -135,11 +136,14 @@ type seat struct {
 	holder  *structs.Allocation // meant to run, though it may have ended
 	last    *structs.Allocation // the newest that is stopped and not replaced
 	leaving *structs.Allocation // stopped, not released, and without a successor
+	absent  *structs.Allocation // the newest that may be running on a silent node
 }
 
 // admit files an allocation under its seat, and stops it if it has no claim to it.
 func (r *reconciler) admit(s *seat, alloc *structs.Allocation) {
 	switch {
+	case r.awaits(alloc):
+		s.absent = newer(s.absent, alloc)
 	case r.lose(alloc, r.nodes.Node(alloc.NodeID)):
 		s.remember(alloc)
 	case alloc.DesiredStatus == structs.AllocDesiredStop:
@@ -151,10 +155,10 @@ func (r *reconciler) admit(s *seat, alloc *structs.Allocation) {
 		s.holder = alloc
 	default:
 		surplus := alloc
-		if newer(s.holder, alloc) == alloc {
+		if r.survivor(s.holder, alloc) == alloc {
 			surplus, s.holder = s.holder, alloc
 		}
-		r.stop(surplus, notNeeded)
+		r.stop(surplus, duplicate)
 	}
 }
 
@@ -239,6 +243,9 @@ func (r *reconciler) onEachNode(allocs []*structs.Allocation) {
 // fill decides what a seat that should be taken needs.
 func (r *reconciler) fill(s *seat, replica Replica) {
 	switch {
+	case s.holder == nil && s.absent != nil:
+		r.standIn(s.absent, replica)
+	case s.holder == nil && r.mayStillRun(s.last):
 	case s.holder == nil:
 		replica.Previous, replica.Predecessor = s.last, s.leaving
 		if s.last != nil && s.last.ClientStatus == structs.AllocClientLost {

@@ -25,8 +25,7 @@ func (r *reconciler) reschedule(alloc *structs.Allocation, replica Replica) {
 		}
 	}
 	delay := nextDelay(policy, alloc.Reschedules, failedAt)
-	if due := failedAt.Add(delay); due.After(r.now) {
-		r.Postpone = append(r.Postpone, Postponement{alloc, due})
+	if r.postponed(alloc, failedAt.Add(delay)) {
 		return
 	}
 	replica.Because = rescheduled

@@ -1,0 +1,232 @@
+package server
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/shoenig/test/must"
+
+	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/rpc"
+	"github.com/berth-scheduler/berth/internal/server/state"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// startThree forms a cluster in which each server is told only of the one before.
+func startThree(t *testing.T, config Config) []*Server {
+	config.BootstrapExpect, config.RaftMultiplier = 3, 2
+	var servers []*Server
+	for i := range 3 {
+		config.Name = fmt.Sprint("s", i)
+		servers = append(servers, start(t, config))
+		config.RetryJoin = []string{servers[i].RPCAddr().String()}
+	}
+	eventually(t, func() bool {
+		return !slices.ContainsFunc(servers, func(s *Server) bool { return s.dataDir.clusterID() == "" })
+	})
+	return servers
+}
+
+// leaderOf returns the leader, and the other servers.
+func leaderOf(t *testing.T, servers ...*Server) (*Server, []*Server) {
+	t.Helper()
+	leader := -1
+	eventually(t, func() bool {
+		leader = slices.IndexFunc(servers, func(s *Server) bool { current, _ := s.office.get(); return current.duties != nil })
+		return leader >= 0
+	})
+	return servers[leader], slices.Delete(slices.Clone(servers), leader, leader+1)
+}
+
+func restart(t *testing.T, s *Server) *Server {
+	must.NoError(t, s.Close())
+	config := s.config
+	config.RPCAddr = s.RPCAddr()
+	return start(t, config)
+}
+
+func awaitVoters(t *testing.T, asked *Server, want ...*Server) {
+	t.Helper()
+	eventually(t, func() bool {
+		members := asked.Members(t.Context())
+		return len(members) == len(want) && !slices.ContainsFunc(want, func(s *Server) bool {
+			return !slices.ContainsFunc(members, func(m Member) bool { return m.Voter && m.Alive && m.ID == string(s.consensus.id) })
+		})
+	})
+}
+
+func TestNodesWorkThroughAFollowerAndAnElection(t *testing.T) {
+	leader, followers := leaderOf(t, startThree(t, Config{})...)
+	node := join(t, followers[0])
+	empty := node.watch(0)
+	must.Eq(t, refusal.Unavailable, refusal.KindOf(followers[0].AwaitConsistent(t.Context())))
+
+	go func() { // the node's own HTTP routes
+		if conn, err := node.client.HTTPListener().Accept(); err == nil {
+			_, _ = io.WriteString(conn, "logs")
+			conn.Close()
+		}
+	}()
+	conn, err := followers[1].DialNode(t.Context(), node.Node.ID)
+	must.NoError(t, err)
+	text, err := io.ReadAll(conn)
+	must.NoError(t, err)
+	must.Eq(t, "logs", string(text))
+
+	run(t, leader, "before", 1)
+	first := node.watch(empty.Index)
+	must.NoError(t, leader.Close())
+	leader, _ = leaderOf(t, followers...)
+	run(t, leader, "after", 1)
+	must.Eq(t, "after", node.watch(first.Index).Allocs[0].JobID)
+}
+
+func TestAFollowerFarBehindGetsASnapshot(t *testing.T) {
+	leader, followers := leaderOf(t, startThree(t, Config{TrailingLogs: 1})...)
+	must.NoError(t, followers[0].Close())
+	for i := range 10 {
+		run(t, leader, fmt.Sprint("job", i), 1)
+	}
+	must.NoError(t, leader.consensus.raft.Snapshot().Error())
+	returned := restart(t, followers[0])
+	eventually(t, func() bool { return countsOf(returned, "job9").Queued == 1 })
+	installed, err := returned.consensus.storage.snapshots.List()
+	must.NoError(t, err)
+	must.Len(t, 1, installed)
+}
+
+func TestADeadServerIsRemovedOnceReplaced(t *testing.T) {
+	leader, followers := leaderOf(t, startThree(t, Config{DeadServerThreshold: time.Millisecond})...)
+	must.NoError(t, followers[0].Close())
+	must.NoError(t, leader.mendRoster(t.Context(), leader.Members(t.Context()), func(m Member) bool { return !m.Alive }))
+	must.Len(t, 3, leader.Peers())
+
+	replacement := start(t, Config{RetryJoin: []string{followers[1].RPCAddr().String()}})
+	awaitVoters(t, leader, leader, followers[1], replacement)
+	returned := restart(t, followers[0])
+	awaitVoters(t, leader, leader, followers[1], replacement, returned)
+}
+
+func TestAServerThatLostItsDataJoinsAsANewOne(t *testing.T) {
+	leader, followers := leaderOf(t, startThree(t, Config{})...)
+	followers[0].config.DataDir, followers[0].config.RetryJoin = t.TempDir(), []string{leader.RPCAddr().String()}
+	wiped := restart(t, followers[0])
+	awaitVoters(t, leader, leader, followers[1], wiped)
+}
+
+func TestTheLeaderLeaves(t *testing.T) {
+	leader, followers := leaderOf(t, startThree(t, Config{})...)
+	must.NoError(t, leader.Leave(t.Context()))
+	awaitVoters(t, followers[0], followers...)
+}
+
+func TestTheLastServerRecoversWithAPeersFile(t *testing.T) {
+	leader, followers := leaderOf(t, startThree(t, Config{})...)
+	run(t, leader, "web", 1)
+	for _, s := range append(followers, leader) {
+		must.NoError(t, s.Close())
+	}
+	list := fmt.Sprintf(`[{"id": %q, "address": %q}]`, leader.consensus.id, leader.RPCAddr())
+	must.NoError(t, os.WriteFile(filepath.Join(leader.config.DataDir, recoveryName), []byte(list), 0o600))
+	alone, _ := leaderOf(t, restart(t, leader))
+	must.NotNil(t, alone.State().Snapshot().Job(keyOf("web")))
+}
+
+func TestStrangersCannotJoin(t *testing.T) {
+	s := start(t, Config{})
+	eventually(t, func() bool { return s.dataDir.clusterID() != "" })
+	asServer := rpc.NewPeerClient(s.RPCAddr().String(), nil)
+	defer asServer.Close()
+	for cause, member := range map[string]rpc.Member{
+		"different clusters": {Region: s.Region(), ClusterID: "other"},
+		"has one region":     {Region: "other"},
+		"upgrade it":         {Region: s.Region()},
+	} {
+		_, err := rpc.Join.Call(t.Context(), asServer, &member)
+		must.ErrorContains(t, err, cause)
+	}
+	_, err := rpc.Join.Call(t.Context(), join(t, s).client, new(s.member()))
+	must.Eq(t, refusal.Forbidden, refusal.KindOf(err))
+}
+
+func archiveOf(t *testing.T, s *Server) []byte {
+	archive, err := s.SaveSnapshot()
+	must.NoError(t, err)
+	defer archive.Close()
+	saved, err := io.ReadAll(archive)
+	must.NoError(t, err)
+	return saved
+}
+
+func TestAfterARestoreNodesAreAskedBeforeTheyGetWork(t *testing.T) {
+	leader, followers := leaderOf(t, startThree(t, Config{})...)
+	node := join(t, followers[0])
+	saved, empty := archiveOf(t, leader), node.watch(0)
+	run(t, leader, "later", 3)
+	for _, alloc := range node.watch(empty.Index).Allocs {
+		node.Holding = append(node.Holding, alloc.ID)
+	}
+
+	damaged := bytes.Clone(saved)
+	damaged[len(damaged)/2] ^= 1
+	must.Eq(t, refusal.Invalid, refusal.KindOf(leader.RestoreSnapshot(t.Context(), bytes.NewReader(damaged))))
+	must.Eq(t, 3, countsOf(leader, "later").Starting)
+
+	must.NoError(t, leader.RestoreSnapshot(t.Context(), bytes.NewReader(saved)))
+	_, err := rpc.Watch.Call(t.Context(), node.client, &rpc.WatchRequest{Credentials: node.Credentials, After: 1})
+	must.Eq(t, refusal.NotFound, refusal.KindOf(err))
+	must.NoError(t, node.register())
+	must.SliceEmpty(t, node.watch(0).Allocs)
+	run(t, leader, "new", 1)
+	explained, err := leader.ExplainJob(t.Context(), keyOf("new"))
+	must.NoError(t, err)
+	must.Eq(t, structs.ReasonNodeInitializing, explained.Groups["g"].Failure.Reasons[0].Reason)
+
+	node.Holding = nil
+	must.NoError(t, node.register())
+	follower := restart(t, followers[1])
+	eventually(t, func() bool { return countsOf(follower, "new").Starting == 1 })
+	must.Nil(t, follower.State().Snapshot().Job(keyOf("later")))
+}
+
+func TestADamagedLogIsRefusedAndLeftAlone(t *testing.T) {
+	for name, damage := range map[string]func([]byte) []byte{
+		"a changed entry": func(log []byte) []byte { return bytes.ReplaceAll(log, []byte("raw_exec"), []byte("raw_exed")) },
+		"cut short":       func(log []byte) []byte { return log[:2*os.Getpagesize()] },
+		"emptied":         func([]byte) []byte { return []byte{} },
+		"overwritten":     func(log []byte) []byte { return bytes.Repeat([]byte{7}, len(log)) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := start(t, Config{})
+			run(t, s, "web", 1)
+			eventually(t, func() bool { return s.dataDir.clusterID() != "" })
+			must.NoError(t, s.Close())
+			path := filepath.Join(s.config.DataDir, logName)
+			log, err := os.ReadFile(path)
+			must.NoError(t, err)
+			log = damage(log)
+			must.NoError(t, os.WriteFile(path, log, 0o600))
+
+			_, err = New(s.config)
+			must.ErrorContains(t, err, "is damaged")
+			after, err := os.ReadFile(path)
+			must.NoError(t, err)
+			must.True(t, bytes.Equal(log, after))
+		})
+	}
+}
+
+func TestGarbageIsCollectedInTime(t *testing.T) {
+	s := start(t, Config{GCInterval: time.Millisecond, Retention: state.Retention{Jobs: time.Millisecond}})
+	run(t, s, "web", 1)
+	_, err := s.StopJob(t.Context(), state.StopJob{Job: keyOf("web")})
+	must.NoError(t, err)
+	eventually(t, func() bool { return s.State().Snapshot().Job(keyOf("web")) == nil })
+	must.SliceEmpty(t, slices.Collect(s.State().Snapshot().Evals("")))
+}

@@ -1,0 +1,89 @@
+package server
+
+import (
+	"cmp"
+	"net/netip"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/berth-scheduler/berth/internal/rpc"
+	"github.com/berth-scheduler/berth/internal/server/state"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// Config is what a server needs to start. Only DataDir and RPCAddr are
+// required; withDefaults has the other values.
+type Config struct {
+	Name       string
+	Region     string
+	Datacenter string
+	// DataDir is the server's own directory. The caller keeps other agents out of it.
+	DataDir string
+	// RPCAddr is where to listen; port 0 picks one.
+	RPCAddr netip.AddrPort
+	// RPCAdvertise is where others reach the server, if that is not RPCAddr.
+	RPCAdvertise netip.AddrPort
+	// Guard secures RPC and Raft. It may be nil.
+	Guard rpc.Guard
+
+	// BootstrapExpect servers start a new cluster together. With 0 a server only
+	// joins one, unless it has no RetryJoin either, when it stands alone.
+	BootstrapExpect int
+	// RetryJoin has host:port RPC addresses of other servers.
+	RetryJoin []string
+	// A server silent for DeadServerThreshold is removed once enough others vote.
+	DeadServerThreshold time.Duration
+	KeepDeadServers     bool
+
+	// RaftMultiplier stretches Raft's timeouts, for slow networks.
+	RaftMultiplier int
+	// Every SnapshotInterval, Raft saves the state if there are SnapshotThreshold
+	// new entries, and then drops all but TrailingLogs of them.
+	SnapshotInterval  time.Duration
+	SnapshotThreshold uint64
+	TrailingLogs      uint64
+
+	// A node is down once it is silent for its TTL plus HeartbeatGrace. The TTL
+	// is MinHeartbeatTTL, or more if that would mean over MaxHeartbeatsPerSecond.
+	HeartbeatGrace         time.Duration
+	MinHeartbeatTTL        time.Duration
+	MaxHeartbeatsPerSecond float64
+	// FailoverHeartbeatTTL is the TTL that a new leader grants every node.
+	FailoverHeartbeatTTL time.Duration
+
+	GCInterval time.Duration
+	Retention  state.Retention
+
+	Logger hclog.Logger
+}
+
+func (c Config) withDefaults() Config {
+	c.Region = cmp.Or(c.Region, structs.DefaultRegion)
+	if len(c.RetryJoin) == 0 {
+		c.BootstrapExpect = cmp.Or(c.BootstrapExpect, 1)
+	}
+	c.DeadServerThreshold = cmp.Or(c.DeadServerThreshold, 30*time.Second)
+
+	c.RaftMultiplier = cmp.Or(c.RaftMultiplier, 1)
+	// An entry may hold a thousand placements, so fewer are kept than is usual.
+	c.SnapshotInterval = cmp.Or(c.SnapshotInterval, 30*time.Second)
+	c.SnapshotThreshold = cmp.Or(c.SnapshotThreshold, 4096)
+	c.TrailingLogs = cmp.Or(c.TrailingLogs, 2048)
+
+	c.HeartbeatGrace = cmp.Or(c.HeartbeatGrace, 10*time.Second)
+	c.MinHeartbeatTTL = cmp.Or(c.MinHeartbeatTTL, 10*time.Second)
+	c.MaxHeartbeatsPerSecond = cmp.Or(c.MaxHeartbeatsPerSecond, 500)
+	c.FailoverHeartbeatTTL = cmp.Or(c.FailoverHeartbeatTTL, time.Minute)
+
+	c.GCInterval = cmp.Or(c.GCInterval, 5*time.Minute)
+	c.Retention = state.Retention{
+		Jobs: cmp.Or(c.Retention.Jobs, 4*time.Hour), Nodes: cmp.Or(c.Retention.Nodes, 24*time.Hour),
+		Evals: cmp.Or(c.Retention.Evals, time.Hour), BatchEvals: cmp.Or(c.Retention.BatchEvals, 24*time.Hour),
+		Tokens: cmp.Or(c.Retention.Tokens, time.Hour),
+	}
+	if c.Logger == nil {
+		c.Logger = hclog.NewNullLogger()
+	}
+	return c
+}

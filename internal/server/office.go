@@ -1,0 +1,238 @@
+package server
+
+import (
+	"context"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/rpc"
+)
+
+const (
+	// leaderPatience is how long a call waits for an election to finish.
+	leaderPatience = 5 * time.Second
+	retryPause     = 50 * time.Millisecond
+)
+
+var (
+	errNoLeader  = refusal.New(refusal.Unavailable, "No cluster leader")
+	errNotLeader = refusal.New(refusal.Unavailable, "this server is no longer the leader: try again")
+)
+
+// leadership says who leads. At most one of its fields is set.
+type leadership struct {
+	// duties is set while this server leads and has applied the whole log.
+	duties *duties
+	// link reaches another server that leads. It is closed when that ends,
+	// which cuts off the calls that wait on a leader behind a partition.
+	link *rpc.Client
+}
+
+// office publishes changes of leadership.
+type office struct {
+	mu      sync.Mutex
+	current leadership
+	changed chan struct{}
+}
+
+func (o *office) get() (leadership, <-chan struct{}) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.current, o.changed
+}
+
+func (o *office) update(change func(*leadership)) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	change(&o.current)
+	close(o.changed)
+	o.changed = make(chan struct{})
+}
+
+// followLeader keeps the office's link pointed at the leader.
+func (s *Server) followLeader() {
+	elections := make(chan raft.Observation, 1) // a dropped one is covered by the one that waits
+	observer := raft.NewObserver(elections, false, func(o *raft.Observation) bool {
+		_, relevant := o.Data.(raft.LeaderObservation)
+		return relevant
+	})
+	s.consensus.raft.RegisterObserver(observer)
+	defer s.consensus.raft.DeregisterObserver(observer)
+	relink := func(address raft.ServerAddress) {
+		s.office.update(func(l *leadership) {
+			if l.link != nil {
+				l.link.Close()
+			}
+			if l.link = nil; address != "" {
+				l.link = rpc.NewPeerClient(string(address), s.config.Guard)
+			}
+		})
+	}
+	defer relink("")
+	for linked := raft.ServerAddress(""); ; {
+		address, id := s.consensus.raft.LeaderWithID()
+		if id == s.consensus.id {
+			address = ""
+		}
+		if address != linked {
+			linked = address
+			relink(address)
+		}
+		select {
+		case <-s.ctx.Done():
+			return
+		case <-elections:
+		}
+	}
+}
+
+func (s *Server) awaitLeader(ctx context.Context) (leadership, error) {
+	var patience <-chan time.Time
+	for {
+		current, changed := s.office.get()
+		if current != (leadership{}) {
+			return current, nil
+		}
+		if patience == nil {
+			patience = time.After(leaderPatience)
+		}
+		select {
+		case <-changed:
+		case <-patience:
+			return current, errNoLeader
+		case <-s.ctx.Done():
+			return current, errNoLeader
+		case <-ctx.Done():
+			return current, ctx.Err()
+		}
+	}
+}
+
+func (s *Server) awaitLeading(ctx context.Context) (*duties, error) {
+	current, err := s.awaitLeader(ctx)
+	if err == nil && current.duties == nil {
+		err = errNotLeader
+	}
+	return current.duties, err
+}
+
+// withLeader repeats a safe call until it gets through to whichever server leads.
+func (s *Server) withLeader(ctx context.Context, call func(leadership) error) error {
+	for failingSince := (time.Time{}); ; {
+		current, err := s.awaitLeader(ctx)
+		if err != nil {
+			return err
+		}
+		if err = call(current); refusal.KindOf(err) != refusal.Unavailable {
+			return err
+		}
+		if failingSince.IsZero() {
+			failingSince = time.Now()
+		}
+		if time.Since(failingSince) > leaderPatience || !pause(ctx, retryPause) {
+			return err
+		}
+	}
+}
+
+// pause reports whether the time passed before ctx ended.
+func pause(ctx context.Context, duration time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(duration):
+		return true
+	}
+}
+
+// Leads waits for the cluster to have a leader, and reports whether it is this
+// server. If not, writes and consistent reads belong on DialLeader.
+func (s *Server) Leads(ctx context.Context) (bool, error) {
+	current, err := s.awaitLeader(ctx)
+	return current.duties != nil, err
+}
+
+// DialLeader opens a connection to the leader's HTTP API, waiting out an
+// election. The connection is cut when that server stops leading.
+func (s *Server) DialLeader(ctx context.Context) (conn net.Conn, err error) {
+	err = s.withLeader(ctx, func(current leadership) (err error) {
+		if current.duties != nil { // it won the election meanwhile
+			current.link = s.peers.client(s.config.RPCAdvertise.String())
+		}
+		conn, err = current.link.DialHTTP(ctx)
+		return err
+	})
+	return conn, err
+}
+
+// AwaitConsistent returns once State has every write acknowledged so far. Only
+// the leader can promise that.
+func (s *Server) AwaitConsistent(ctx context.Context) error {
+	if _, err := s.awaitLeading(ctx); err != nil {
+		return err
+	}
+	if len(s.consensus.servers()) == 1 { // nobody else could have been elected
+		return nil
+	}
+	if err := await(ctx, s.consensus.raft.VerifyLeader()); err != nil {
+		return errNotLeader
+	}
+	return nil
+}
+
+// LastContact returns how stale State may be: 0 on the leader.
+func (s *Server) LastContact() time.Duration {
+	if s.consensus.raft.State() == raft.Leader {
+		return 0
+	}
+	if last := s.consensus.raft.LastContact(); !last.IsZero() {
+		return time.Since(last)
+	}
+	return time.Since(s.started)
+}
+
+// method is one of rpc's methods.
+type method[Req, Ans any] interface {
+	Call(context.Context, *rpc.Client, *Req) (*Ans, error)
+	Handle(*rpc.Server, func(context.Context, *rpc.Peer, *Req) (*Ans, error))
+}
+
+// callLeader runs a method that is safe to repeat on the leader, wherever that is.
+func callLeader[Req, Ans any](ctx context.Context, s *Server, m method[Req, Ans], request *Req,
+	handle func(context.Context, *duties, *Req) (*Ans, error),
+) (answer *Ans, err error) {
+	err = s.withLeader(ctx, func(current leadership) (err error) {
+		if current.duties != nil {
+			answer, err = handle(ctx, current.duties, request)
+		} else {
+			answer, err = m.Call(ctx, current.link, request)
+		}
+		return err
+	})
+	return answer, err
+}
+
+// handleNodeCall has the leader answer a node's calls, whichever server they
+// reach. That server then knows where to find the node.
+func handleNodeCall[Req, Ans any](s *Server, m method[Req, Ans], nodeID func(*Req) string,
+	handle func(context.Context, *duties, *Req) (*Ans, error),
+) {
+	m.Handle(s.rpc, func(ctx context.Context, peer *rpc.Peer, request *Req) (*Ans, error) {
+		if peer.IsServer() { // forwarded once already
+			duties, err := s.awaitLeading(ctx)
+			if err != nil {
+				return nil, err
+			}
+			return handle(ctx, duties, request)
+		}
+		answer, err := callLeader(ctx, s, m, request, handle)
+		if err == nil {
+			s.sessions.bind(nodeID(request), peer)
+		}
+		return answer, err
+	})
+}

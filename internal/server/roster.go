@@ -1,0 +1,209 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/rpc"
+	"github.com/berth-scheduler/berth/internal/server/state"
+)
+
+const (
+	rosterPeriod = 500 * time.Millisecond
+	// maxVoterLag is how many entries a newcomer may be behind and get a vote.
+	maxVoterLag = 256
+)
+
+// Member is a server in Raft's configuration. Of one that has never answered
+// this server, only ID and Address are known.
+type Member struct {
+	rpc.Member
+	Voter     bool
+	Leader    bool
+	Alive     bool
+	LastIndex uint64
+}
+
+// Members asks every server in Raft's configuration how it is. It needs no leader.
+func (s *Server) Members(ctx context.Context) []Member {
+	servers := s.consensus.servers()
+	replies, heard := s.greet(ctx, addressesOf(servers)), s.peers.acquaintances()
+	_, leader := s.consensus.raft.LeaderWithID()
+	members := make([]Member, len(servers))
+	for i, server := range servers {
+		member := Member{Voter: server.Suffrage == raft.Voter, Leader: server.ID == leader}
+		if server.ID == s.consensus.id { // its address may have changed
+			replies[i].greeting = s.greeting()
+		}
+		if greeting := replies[i].greeting; greeting != nil && greeting.Member.ID == string(server.ID) {
+			member.Member, member.Alive, member.LastIndex = greeting.Member, true, greeting.LastIndex
+		} else if last := heard[string(server.Address)].member; last.ID == string(server.ID) {
+			member.Member = last
+		}
+		member.ID, member.Address = string(server.ID), string(server.Address)
+		members[i] = member
+	}
+	return members
+}
+
+// keepRoster gives newcomers a vote, removes dead servers and raises the feature level.
+func (s *Server) keepRoster(ctx context.Context) {
+	silentSince := map[string]time.Time{}
+	for {
+		members, now := s.Members(ctx), time.Now()
+		silence := map[string]time.Time{}
+		for _, member := range members {
+			if !member.Alive {
+				silence[member.ID] = cmp.Or(silentSince[member.ID], now)
+			}
+		}
+		silentSince = silence
+		dead := func(m Member) bool {
+			return !m.Alive && !s.config.KeepDeadServers && now.Sub(silence[m.ID]) >= s.config.DeadServerThreshold
+		}
+		if ctx.Err() != nil {
+			return
+		}
+		if err := errors.Join(s.mendRoster(ctx, members, dead), s.raiseFeatureLevel(ctx, members)); err != nil && ctx.Err() == nil {
+			s.log.Warn("cannot update the list of servers", "error", err)
+		}
+		if !pause(ctx, rosterPeriod) {
+			return
+		}
+	}
+}
+
+// mendRoster makes at most one change.
+func (s *Server) mendRoster(ctx context.Context, members []Member, dead func(Member) bool) error {
+	liveVoters := 0
+	for _, member := range members {
+		if member.Alive && member.Voter {
+			liveVoters++
+		}
+	}
+	for _, member := range members {
+		id, address := raft.ServerID(member.ID), raft.ServerAddress(member.Address)
+		switch own := s.consensus.transport.LocalAddr(); {
+		case id == s.consensus.id && address != own:
+			return await(ctx, s.consensus.raft.AddVoter(id, own, 0, enqueueTimeout))
+		case member.Alive && !member.Voter && member.LastIndex > 0 && member.LastIndex+maxVoterLag >= s.consensus.raft.AppliedIndex():
+			s.log.Info("giving a server a vote", "name", member.Name, "address", address)
+			return await(ctx, s.consensus.raft.AddVoter(id, address, 0, enqueueTimeout))
+		// A dead voter stays until it is replaced. Without it the cluster
+		// would survive no more failures, and with it, it can simply return.
+		case dead(member) && (!member.Voter || liveVoters >= max(s.config.BootstrapExpect, 3)):
+			s.log.Warn("removing a dead server", "name", member.Name, "address", address)
+			return await(ctx, s.consensus.raft.RemoveServer(id, 0, enqueueTimeout))
+		}
+	}
+	return nil
+}
+
+func (s *Server) raiseFeatureLevel(ctx context.Context, members []Member) error {
+	level := state.FeatureLevel
+	for _, member := range members {
+		if level = min(level, member.FeatureLevel); !member.Alive {
+			return nil
+		}
+	}
+	if level <= s.store.Snapshot().Cluster().FeatureLevel {
+		return nil
+	}
+	_, err := s.write(ctx, &state.SetCluster{Cluster: state.Cluster{FeatureLevel: level}})
+	return err
+}
+
+// enrol adds a server, without a vote until it has caught up.
+func (s *Server) enrol(ctx context.Context, member *rpc.Member) error {
+	if _, err := s.awaitLeading(ctx); err != nil {
+		return err
+	}
+	if level := s.store.Snapshot().Cluster().FeatureLevel; member.FeatureLevel < level {
+		return refusal.New(refusal.Conflict, "the cluster is at feature level %d, and server %q supports %d: upgrade it", level, member.Name, member.FeatureLevel)
+	}
+	id, address := raft.ServerID(member.ID), raft.ServerAddress(member.Address)
+	for _, server := range s.consensus.servers() {
+		switch {
+		case server.Address != address:
+		case server.ID == id:
+			return nil
+		case server.ID == s.consensus.id:
+			return refusal.New(refusal.Conflict, "server %q advertises %s, which is the leader's address", member.Name, address)
+		default: // its predecessor lost its data, and with that the right to its vote
+			if err := await(ctx, s.consensus.raft.RemoveServer(server.ID, 0, enqueueTimeout)); err != nil {
+				return err
+			}
+		}
+	}
+	s.log.Info("adding a server", "name", member.Name, "address", address)
+	// For a voter with a new address, this changes only the address.
+	return await(ctx, s.consensus.raft.AddNonvoter(id, address, 0, enqueueTimeout))
+}
+
+func (s *Server) dismiss(ctx context.Context, member *rpc.Member) error {
+	if err := s.RemovePeer(ctx, member.ID); refusal.KindOf(err) != refusal.NotFound {
+		return err
+	}
+	return nil
+}
+
+// RemovePeer takes the server with the given ID or address out of Raft's
+// configuration. One that still runs will join again.
+func (s *Server) RemovePeer(ctx context.Context, idOrAddress string) error {
+	if _, err := s.awaitLeading(ctx); err != nil {
+		return err
+	}
+	servers := s.consensus.servers()
+	i := slices.IndexFunc(servers, func(p raft.Server) bool { return string(p.ID) == idOrAddress || string(p.Address) == idOrAddress })
+	switch {
+	case i < 0:
+		return refusal.New(refusal.NotFound, "no server has the ID or address %q: see `berth operator raft list-peers`", idOrAddress)
+	case servers[i].ID == s.consensus.id:
+		return refusal.New(refusal.Conflict, "server %q is the leader: stop it first, so that another takes over", s.config.Name)
+	}
+	if err := await(ctx, s.consensus.raft.RemoveServer(servers[i].ID, 0, enqueueTimeout)); err != nil {
+		return refusal.New(refusal.Unavailable, "the server may not have been removed: %w", err)
+	}
+	return nil
+}
+
+// StepDown hands leadership to another server, if this one has it and there is
+// another. It spares the cluster an election when the server is about to stop.
+func (s *Server) StepDown(ctx context.Context) error {
+	otherVoter := func(p raft.Server) bool { return p.ID != s.consensus.id && p.Suffrage == raft.Voter }
+	if s.consensus.raft.State() != raft.Leader || !slices.ContainsFunc(s.consensus.servers(), otherVoter) {
+		return nil
+	}
+	// Raft's own choice of heir may be a server that has just died.
+	var err error
+	for _, member := range s.Members(ctx) {
+		if member.Alive && member.Voter && member.ID != string(s.consensus.id) {
+			if err = await(ctx, s.consensus.raft.LeadershipTransferToServer(raft.ServerID(member.ID), raft.ServerAddress(member.Address))); err == nil {
+				return nil
+			}
+		}
+	}
+	return cmp.Or(err, errors.New("no other server is there to take over"))
+}
+
+// Leave steps down and takes the server out of Raft's configuration, for good
+// unless it is restarted. The only server stays. Close must follow.
+func (s *Server) Leave(ctx context.Context) error {
+	if len(s.consensus.servers()) <= 1 {
+		return nil
+	}
+	s.stopSearching()
+	if err := s.StepDown(ctx); err != nil {
+		return err
+	}
+	_, err := callLeader(ctx, s, rpc.Leave, new(s.member()), func(context.Context, *duties, *rpc.Member) (*rpc.Empty, error) {
+		return nil, errNotLeader // it is about to hear so
+	})
+	return err
+}

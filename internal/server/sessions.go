@@ -1,0 +1,90 @@
+package server
+
+import (
+	"context"
+	"net"
+	"sync"
+
+	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/rpc"
+)
+
+// DialNode opens an HTTP connection to a node's own routes, through whichever
+// server the node is connected to.
+func (s *Server) DialNode(ctx context.Context, nodeID string) (net.Conn, error) {
+	if conn, err := s.sessions.dial(nodeID); err == nil {
+		return conn, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, leaderPatience)
+	defer cancel()
+	found := make(chan net.Conn)
+	var asking sync.WaitGroup
+	for _, server := range s.consensus.servers() {
+		if server.ID == s.consensus.id {
+			continue
+		}
+		asking.Go(func() {
+			if conn, err := s.peers.client(string(server.Address)).DialNode(ctx, nodeID); err == nil {
+				select {
+				case found <- conn:
+				case <-ctx.Done():
+					conn.Close()
+				}
+			}
+		})
+	}
+	go func() {
+		asking.Wait()
+		cancel()
+	}()
+	select {
+	case conn := <-found:
+		return conn, nil
+	case <-ctx.Done():
+		return nil, refusal.New(refusal.Unavailable, "node %s is not connected: check that its agent is running", nodeID)
+	}
+}
+
+// sessions knows on which connection each node last spoke.
+type sessions struct {
+	mu    sync.Mutex
+	peers map[string]*rpc.Peer
+	nodes map[*rpc.Peer][]string
+}
+
+func (s *sessions) dial(nodeID string) (net.Conn, error) {
+	s.mu.Lock()
+	peer := s.peers[nodeID]
+	s.mu.Unlock()
+	if peer == nil {
+		return nil, rpc.ErrNodeNotHere
+	}
+	return peer.DialHTTP()
+}
+
+func (s *sessions) bind(nodeID string, peer *rpc.Peer) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.peers[nodeID] == peer {
+		return
+	}
+	if s.peers == nil {
+		s.peers, s.nodes = map[string]*rpc.Peer{}, map[*rpc.Peer][]string{}
+	}
+	if s.nodes[peer] == nil {
+		go s.unbindWhenDone(peer)
+	}
+	s.peers[nodeID], s.nodes[peer] = peer, append(s.nodes[peer], nodeID)
+}
+
+func (s *sessions) unbindWhenDone(peer *rpc.Peer) {
+	<-peer.Done()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, nodeID := range s.nodes[peer] {
+		if s.peers[nodeID] == peer {
+			delete(s.peers, nodeID)
+		}
+	}
+	delete(s.nodes, peer)
+}

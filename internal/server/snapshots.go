@@ -1,0 +1,70 @@
+package server
+
+import (
+	"context"
+	"crypto/sha256"
+	"io"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/server/state"
+	"github.com/berth-scheduler/berth/internal/snapshot"
+	"github.com/berth-scheduler/berth/internal/version"
+)
+
+// Archive is a saved state, ready to be sent. The caller closes it.
+type Archive struct {
+	io.ReadCloser
+	Size   int64
+	Index  uint64
+	SHA256 []byte
+}
+
+// SaveSnapshot archives State as it is.
+func (s *Server) SaveSnapshot() (*Archive, error) {
+	saved, hash := s.store.Snapshot(), sha256.New()
+	if saved.Cluster().ID == "" {
+		return nil, refusal.New(refusal.Unavailable, "this server has no state to save until it has heard from a leader")
+	}
+	meta := snapshot.Meta{Term: s.consensus.raft.CurrentTerm(), BerthVersion: version.Number}
+	file, size, err := snapshot.Spool(s.config.DataDir, func(w io.Writer) error {
+		return snapshot.Write(io.MultiWriter(w, hash), saved, meta, s.config.DataDir)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &Archive{file, size, saved.Index(), hash.Sum(nil)}, nil
+}
+
+// RestoreSnapshot replaces the state of the whole cluster with an archive's. An
+// archive that cannot be read changes nothing.
+func (s *Server) RestoreSnapshot(ctx context.Context, archive io.Reader) error {
+	restored, meta, err := snapshot.Read(archive, s.config.DataDir)
+	if err != nil {
+		return refusal.New(refusal.Invalid, "%w", err)
+	}
+	// A plan made from the old state must not be applied to the new.
+	return s.inInterlude(ctx, func(ctx context.Context) error {
+		if err := await(ctx, s.consensus.raft.Barrier(0)); err != nil {
+			return errNotLeader
+		}
+		current := s.store.Snapshot().Cluster()
+		if level := restored.Snapshot().Cluster().FeatureLevel; level > current.FeatureLevel {
+			return refusal.New(refusal.Invalid, "the snapshot is at feature level %d and this cluster at %d: upgrade every server first", level, current.FeatureLevel)
+		}
+		index := max(s.consensus.raft.LastIndex(), meta.Index) + 1
+		restored.Apply(state.Entry{Index: index, Command: &state.MarkRestored{Time: time.Now().UnixNano(), ClusterID: current.ID}})
+		file, size, err := snapshot.Spool(s.config.DataDir, restored.Snapshot().Save)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		s.log.Warn("restoring a snapshot", "saved_at_index", meta.Index)
+		if err := s.consensus.raft.Restore(&raft.SnapshotMeta{Version: raft.SnapshotVersionMax, Index: index, Size: size}, file, 0); err != nil {
+			return refusal.New(refusal.Unavailable, "the snapshot may not have been restored: %w", err)
+		}
+		return nil
+	})
+}

@@ -1,0 +1,62 @@
+package state
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// FeatureLevel is the highest level that this version supports. A release that
+// adds a kind of entry, or changes what one does, raises it, and proposes such
+// entries only once the cluster's level has reached it.
+const FeatureLevel = 1
+
+// Cluster is what the servers have agreed about themselves.
+type Cluster struct {
+	ID           string // empty until the first leader has chosen it
+	FeatureLevel int
+}
+
+func (c Cluster) check() error {
+	if c.FeatureLevel > FeatureLevel {
+		return fmt.Errorf("the cluster is at feature level %d, and this server supports %d: %w", c.FeatureLevel, FeatureLevel, ErrNewerFormat)
+	}
+	return nil
+}
+
+// Cluster returns the cluster's identity.
+func (s *Snapshot) Cluster() Cluster { return s.marks.Cluster }
+
+// SetCluster names a new cluster, or raises its level. Neither is ever undone.
+type SetCluster struct{ Cluster Cluster }
+
+func (*SetCluster) kind() commandKind { return kindSetCluster }
+
+func (c *SetCluster) apply(t *tx) error {
+	t.marks.Cluster = Cluster{cmp.Or(t.marks.Cluster.ID, c.Cluster.ID), max(t.marks.Cluster.FeatureLevel, c.Cluster.FeatureLevel)}
+	return nil
+}
+
+// MarkRestored readies a saved state to replace that of a running cluster. The
+// nodes may hold more than it knows, so none takes work until it has said what it holds.
+type MarkRestored struct {
+	Time      int64
+	ClusterID string
+}
+
+func (*MarkRestored) kind() commandKind { return kindMarkRestored }
+
+func (c *MarkRestored) apply(t *tx) error {
+	t.marks.Restored, t.marks.Cluster.ID = t.index, c.ClusterID
+	for _, old := range slices.Collect(nodes.scan(t.txn, byID, nil)) {
+		record := old.edit()
+		if record.Node.Status != structs.NodeStatusDown {
+			t.setStatus(record.Node, structs.NodeStatusInitializing, "Cluster restored from a snapshot", c.Time)
+			record.Unheard = true
+			t.putNode(record)
+		}
+	}
+	return nil
+}

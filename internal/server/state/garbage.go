@@ -1,0 +1,194 @@
+package state
+
+import (
+	"iter"
+	"slices"
+	"time"
+
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// collectLimit bounds the IDs in one Collect.
+const collectLimit = 4096
+
+// Retention is how long finished things are kept. The zero value keeps nothing.
+type Retention struct {
+	Jobs       time.Duration
+	Evals      time.Duration // and allocations
+	BatchEvals time.Duration // the same, for batch and sysbatch jobs
+	Nodes      time.Duration
+	Tokens     time.Duration
+}
+
+func (r Retention) ofEvals(jobType string) time.Duration {
+	if isBatch(jobType) {
+		return r.BatchEvals
+	}
+	return r.Evals
+}
+
+func isBatch(jobType string) bool {
+	return jobType == structs.JobTypeBatch || jobType == structs.JobTypeSysBatch
+}
+
+// Collect removes what is finished. It passes over whatever has come back to life.
+type Collect struct {
+	Jobs   []DeadJob // each with all of its allocations and evaluations
+	Allocs []string
+	Evals  []string
+	Nodes  []string
+	Tokens []string
+}
+
+// DeadJob names a job as it was when it was found dead.
+type DeadJob struct {
+	Job         JobKey
+	ChangeIndex uint64
+}
+
+func (c *Collect) size() int {
+	return len(c.Jobs) + len(c.Allocs) + len(c.Evals) + len(c.Nodes) + len(c.Tokens)
+}
+
+func (*Collect) kind() commandKind { return kindCollect }
+
+func (c *Collect) apply(t *tx) error {
+	for _, dead := range c.Jobs {
+		if record := t.job(dead.Job); record != nil && record.ChangeIndex == dead.ChangeIndex {
+			t.deleteAllocs(slices.Collect(allocs.scan(t.txn, byJob, dead.Job.key())))
+			t.deleteEvals(slices.Collect(evals.scan(t.txn, byJob, dead.Job.key())))
+			t.deleteJob(dead.Job)
+		}
+	}
+	t.deleteAllocs(allocs.getAll(t.txn, c.Allocs))
+	t.deleteEvals(evals.getAll(t.txn, c.Evals))
+	for _, record := range nodes.getAll(t.txn, c.Nodes) {
+		if record.Node.Status == structs.NodeStatusDown && isEmpty(holders(t.txn, record.Node.ID)) {
+			t.deleteNode(record)
+		}
+	}
+	for _, record := range tokens.getAll(t.txn, c.Tokens) {
+		tokens.delete(t.txn, record)
+		t.marks.ACL = t.index
+	}
+	return nil
+}
+
+func (t *tx) deleteAllocs(list []*structs.Allocation) {
+	for _, alloc := range list {
+		if alloc.Released {
+			allocs.delete(t.txn, alloc)
+			t.marks.Allocs = t.index
+		}
+	}
+}
+
+func (t *tx) deleteEvals(list []*structs.Evaluation) {
+	for _, eval := range list {
+		if !eval.Open() {
+			evals.delete(t.txn, eval)
+			t.marks.Evals = t.index
+		}
+	}
+}
+
+func isEmpty[T any](rows iter.Seq[T]) bool {
+	for range rows {
+		return false
+	}
+	return true
+}
+
+// Garbage returns the commands that remove what has been finished for long enough.
+// Nothing that holds a resource is ever garbage.
+func (s *Snapshot) Garbage(now time.Time, keep Retention) []*Collect {
+	sweep := sweep{Snapshot: s, now: now, keep: keep}
+	sweep.jobs()
+	sweep.allocsAndEvals()
+	for node := range s.Nodes("") {
+		if node.Status == structs.NodeStatusDown && sweep.older(node.StatusUpdatedAt*int64(time.Second), keep.Nodes) && isEmpty(s.Holders(node.ID)) {
+			batch := sweep.batch()
+			batch.Nodes = append(batch.Nodes, node.ID)
+		}
+	}
+	for record := range s.Tokens("") {
+		if expiry := record.Token.ExpirationTime; expiry != nil && now.Sub(*expiry) >= keep.Tokens {
+			batch := sweep.batch()
+			batch.Tokens = append(batch.Tokens, record.Token.AccessorID)
+		}
+	}
+	return sweep.batches
+}
+
+type sweep struct {
+	*Snapshot
+	now     time.Time
+	keep    Retention
+	batches []*Collect
+}
+
+func (s *sweep) batch() *Collect {
+	if len(s.batches) == 0 || s.batches[len(s.batches)-1].size() >= collectLimit {
+		s.batches = append(s.batches, &Collect{})
+	}
+	return s.batches[len(s.batches)-1]
+}
+
+// older treats no retention as none, whatever the clock of an earlier leader said.
+func (s *sweep) older(unixNano int64, retention time.Duration) bool {
+	return retention == 0 || s.now.Sub(time.Unix(0, unixNano)) >= retention
+}
+
+func (s *sweep) jobs() {
+	for record := range s.Jobs(AllNamespaces, "") {
+		if s.isDead(record) {
+			batch := s.batch()
+			batch.Jobs = append(batch.Jobs, DeadJob{record.Key(), record.ChangeIndex})
+		}
+	}
+}
+
+// isDead spares a service that is only scaled to zero, or out of attempts.
+func (s *sweep) isDead(record *JobRecord) bool {
+	job := record.Job()
+	if record.Status() != structs.JobStatusDead || record.OpenEvals > 0 || !job.Stop && !isBatch(job.Type) || !s.older(job.SubmitTime, s.keep.Jobs) {
+		return false
+	}
+	for alloc := range s.JobAllocs(record.Key()) {
+		if !alloc.Released || !s.older(alloc.ModifyTime, s.keep.Jobs) {
+			return false
+		}
+	}
+	return true
+}
+
+func (s *sweep) allocsAndEvals() {
+	var cited Set[string]
+	for alloc := range s.Allocs("") {
+		if alloc.Released && s.older(alloc.ModifyTime, s.keep.ofEvals(alloc.Job.Type)) && !s.standsForReplica(alloc) {
+			batch := s.batch()
+			batch.Allocs = append(batch.Allocs, alloc.ID)
+		} else {
+			cited.Add(alloc.EvalID)
+		}
+	}
+	for eval := range s.Evals("") {
+		if _, kept := cited[eval.ID]; !kept && !eval.Open() && s.older(eval.ModifyTime, s.keep.ofEvals(eval.Type)) {
+			batch := s.batch()
+			batch.Evals = append(batch.Evals, eval.ID)
+		}
+	}
+}
+
+// standsForReplica reports whether the scheduler would run a replica again, or
+// forget its failures, if this ended allocation were gone.
+func (s *sweep) standsForReplica(alloc *structs.Allocation) bool {
+	record := s.Job(AllocJob(alloc))
+	if record == nil || record.Job().Stop || alloc.DesiredStatus != structs.AllocDesiredRun {
+		return false
+	}
+	if alloc.Job.Type == structs.JobTypeSystem && s.Node(alloc.NodeID) == nil {
+		return false
+	}
+	return alloc.ClientStatus == structs.AllocClientFailed || alloc.JobModifyIndex == record.Job().JobModifyIndex
+}

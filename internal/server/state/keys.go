@@ -1,0 +1,80 @@
+package state
+
+import (
+	"iter"
+	"slices"
+
+	"github.com/berth-scheduler/berth/internal/refusal"
+)
+
+var rootKeys = table[RootKey]{"root_keys", indexes[RootKey]{byID: func(k *RootKey) []byte { return idKey(k.ID) }}}
+
+// RootKey is one generation of the cluster's keys. At most one is active.
+type RootKey struct {
+	ID        string
+	Algorithm string
+	Public    []byte
+	// Private is wrapped with the key that WrappedBy names or, if that is empty, in the clear.
+	Private   []byte
+	WrappedBy string
+
+	Active      bool
+	CreateTime  int64 // Unix nanoseconds
+	RetireTime  int64 // when it stopped being active
+	CreateIndex uint64
+	ModifyIndex uint64
+}
+
+// RootKey returns a key.
+func (s *Snapshot) RootKey(id string) *RootKey { return rootKeys.getByID(s.read(), id) }
+
+// RootKeys yields the keys, by ID.
+func (s *Snapshot) RootKeys() iter.Seq[*RootKey] { return rootKeys.scan(s.read(), byID, nil) }
+
+// PutRootKey creates or replaces a key. An active one retires the others.
+type PutRootKey struct {
+	Time int64
+	Key  *RootKey
+	// ExpectIndex is the ModifyIndex that the key must have; 0 for a new one.
+	ExpectIndex uint64
+}
+
+func (*PutRootKey) kind() commandKind { return kindPutRootKey }
+
+func (c *PutRootKey) apply(t *tx) error {
+	old := rootKeys.get(t.txn, idKey(c.Key.ID))
+	if old == nil {
+		old = &RootKey{CreateIndex: t.index}
+	}
+	if old.ModifyIndex != c.ExpectIndex {
+		return refusal.New(refusal.Conflict, "key %s has changed meanwhile", c.Key.ID)
+	}
+	for _, other := range slices.Collect(rootKeys.scan(t.txn, byID, nil)) {
+		if c.Key.Active && other.Active {
+			retired := *other
+			retired.Active, retired.RetireTime, retired.ModifyIndex = false, c.Time, t.index
+			rootKeys.put(t.txn, &retired)
+		}
+	}
+	c.Key.CreateIndex, c.Key.ModifyIndex, t.marks.Keys = old.CreateIndex, t.index, t.index
+	rootKeys.put(t.txn, c.Key)
+	return nil
+}
+
+// DeleteRootKey removes a key that is not active.
+type DeleteRootKey struct{ ID string }
+
+func (*DeleteRootKey) kind() commandKind { return kindDeleteRootKey }
+
+func (c *DeleteRootKey) apply(t *tx) error {
+	old := rootKeys.getByID(t.txn, c.ID)
+	switch {
+	case old == nil:
+		return refusal.New(refusal.NotFound, "key not found")
+	case old.Active:
+		return refusal.New(refusal.Conflict, "key %s is the active one: rotate first", c.ID)
+	}
+	rootKeys.delete(t.txn, old)
+	t.marks.Keys = t.index
+	return nil
+}

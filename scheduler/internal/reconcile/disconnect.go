@@ -1,0 +1,109 @@
+package reconcile
+
+import (
+	"time"
+
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// awaits reports whether an allocation on a silent node still has time to come back.
+func (r *reconciler) awaits(alloc *structs.Allocation) bool {
+	node := r.nodes.Node(alloc.NodeID)
+	if alloc.ClientStatus != structs.AllocClientUnknown || alloc.DesiredStatus != structs.AllocDesiredRun || node == nil {
+		return false
+	}
+	policy := r.group.Disconnect
+	switch {
+	case node.Status != structs.NodeStatusDown: // its report is on the way
+		return true
+	case policy == nil:
+		return false
+	case !*policy.Replace:
+		return true
+	}
+	return r.postponed(alloc, time.Unix(node.StatusUpdatedAt, 0).Add(policy.LostAfter))
+}
+
+// postponed puts off the decision on an allocation, unless its time has come.
+func (r *reconciler) postponed(alloc *structs.Allocation, until time.Time) bool {
+	if until.After(r.now) {
+		r.Postpone = append(r.Postpone, Postponement{alloc, until})
+	}
+	return until.After(r.now)
+}
+
+// standIn replaces an absent allocation without stopping it, if the job allows that.
+func (r *reconciler) standIn(absent *structs.Allocation, replica Replica) {
+	if replica.NodeID != "" || r.nodes.Node(absent.NodeID).Status != structs.NodeStatusDown || !*r.group.Disconnect.Replace {
+		r.Ignored++
+		return
+	}
+	replica.Previous, replica.Reschedules = absent, absent.Reschedules
+	r.Place = append(r.Place, replica)
+}
+
+// mayStillRun holds back the replacement of a lost allocation until its node,
+// if it lives, has stopped it by stop_on_client_after.
+func (r *reconciler) mayStillRun(last *structs.Allocation) bool {
+	if last == nil || last.Released || last.Ended() && last.ClientStatus != structs.AllocClientLost {
+		return false
+	}
+	policy, node := last.Group().Disconnect, r.nodes.Node(last.NodeID)
+	if policy == nil || policy.StopOnClientAfter == nil || *policy.StopOnClientAfter == 0 || node == nil || node.Status != structs.NodeStatusDown {
+		return false
+	}
+	// StatusUpdatedAt is rounded down to a second.
+	return r.postponed(last, time.Unix(node.StatusUpdatedAt+1, 0).Add(*policy.StopOnClientAfter+timeToStop(last.Group())))
+}
+
+// timeToStop is the longest that a group's tasks may take to obey a stop.
+func timeToStop(group *structs.TaskGroup) time.Duration {
+	var slowest time.Duration
+	for _, task := range group.Tasks {
+		slowest = max(slowest, task.ShutdownDelay+*task.KillTimeout)
+	}
+	return group.ShutdownDelay + slowest
+}
+
+// survivor chooses between two allocations of one replica, as when a node comes
+// back with one that has been replaced.
+func (r *reconciler) survivor(a, b *structs.Allocation) *structs.Allocation {
+	replacement, original := newer(a, b), a
+	if replacement == a {
+		original = b
+	}
+	keepOriginal := original.ClientStatus == structs.AllocClientRunning || replacement.ClientStatus != structs.AllocClientRunning
+	strategy := ""
+	if r.group.Disconnect != nil {
+		strategy = r.group.Disconnect.Reconcile
+	}
+	switch {
+	case !r.runsSameTasks(original):
+		keepOriginal = false
+	case original.Ended(): // batch work that is done need not be done again
+		keepOriginal = original.ClientStatus == structs.AllocClientComplete && r.job.Type == structs.JobTypeBatch &&
+			original.JobModifyIndex == r.job.JobModifyIndex
+	case replacement.Ended():
+		keepOriginal = replacement.ClientStatus == structs.AllocClientFailed || r.job.Type != structs.JobTypeBatch
+	case strategy == "keep_original", strategy == "keep_replacement":
+		keepOriginal = strategy == "keep_original"
+	case strategy == "longest_running" && replacement.ClientStatus == original.ClientStatus:
+		keepOriginal = !runningSince(replacement).Before(runningSince(original))
+	}
+	if keepOriginal {
+		return original
+	}
+	return replacement
+}
+
+// runningSince returns when the last of an allocation's tasks last started.
+func runningSince(alloc *structs.Allocation) (since time.Time) {
+	for _, task := range alloc.TaskStates {
+		for _, moment := range []time.Time{task.StartedAt, task.LastRestart} {
+			if moment.After(since) {
+				since = moment
+			}
+		}
+	}
+	return since
+}
