@@ -41,6 +41,8 @@ type Allocation struct {
 
 	Resources *AllocatedResources
 	Ports     []AllocatedPort `msg:",omitempty"`
+	// Addresses has, for each network that pools serve, one address of each of their families.
+	Addresses []AllocatedAddress `msg:",omitempty"`
 
 	DesiredStatus      string
 	DesiredDescription string `msg:",omitempty"`
@@ -51,6 +53,7 @@ type Allocation struct {
 	ClientDescription string                `msg:",omitempty"`
 	TaskStates        map[string]*TaskState `msg:",omitempty"`
 	Networks          []AllocNetwork        `msg:",omitempty"`
+	NetworkError      string                `msg:",omitempty"` // why its networks could not be set up
 
 	// Released is set once the node has confirmed that the allocation holds
 	// nothing any more. Until then its resources are not free, whatever its status.
@@ -141,6 +144,7 @@ type AllocReport struct {
 	ClientDescription string                `msg:",omitempty"`
 	TaskStates        map[string]*TaskState `msg:",omitempty"`
 	Networks          []AllocNetwork        `msg:",omitempty"`
+	NetworkError      string                `msg:",omitempty"` // why its networks could not be set up
 	// Released promises that no process, address or port of the allocation is
 	// left on the node, and that it will never start again.
 	Released bool `msg:",omitempty"`

@@ -352,6 +352,186 @@ func (z *Action) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
+func (z *AddressClaim) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// check for omitted fields
+	zb0001Len := uint32(10)
+	var zb0001Mask uint16 /* 10 bits */
+	_ = zb0001Mask
+	if z.Index == 0 {
+		zb0001Len--
+		zb0001Mask |= 0x40
+	}
+	if z.AllocID == "" {
+		zb0001Len--
+		zb0001Mask |= 0x80
+	}
+	if z.Kept == false {
+		zb0001Len--
+		zb0001Mask |= 0x100
+	}
+	if z.FreeAt == 0 {
+		zb0001Len--
+		zb0001Mask |= 0x200
+	}
+	// variable map header, size zb0001Len
+	o = append(o, 0x80|uint8(zb0001Len))
+
+	// skip if no fields are to be emitted
+	if zb0001Len != 0 {
+		// string "Address"
+		o = append(o, 0xa7, 0x41, 0x64, 0x64, 0x72, 0x65, 0x73, 0x73)
+		o = append(o, 0, 0)
+		zb0002 := len(o)
+		o, err = z.Address.AppendBinary(o)
+		if err != nil {
+			err = msgp.WrapError(err, "Address")
+			return
+		}
+		zb0002 = len(o) - zb0002
+		o = msgp.AppendBytesTwoPrefixed(o, zb0002)
+		// string "Pool"
+		o = append(o, 0xa4, 0x50, 0x6f, 0x6f, 0x6c)
+		o = msgp.AppendString(o, z.Pool)
+		// string "Network"
+		o = append(o, 0xa7, 0x4e, 0x65, 0x74, 0x77, 0x6f, 0x72, 0x6b)
+		o = msgp.AppendString(o, z.Network)
+		// string "Namespace"
+		o = append(o, 0xa9, 0x4e, 0x61, 0x6d, 0x65, 0x73, 0x70, 0x61, 0x63, 0x65)
+		o = msgp.AppendString(o, z.Namespace)
+		// string "JobID"
+		o = append(o, 0xa5, 0x4a, 0x6f, 0x62, 0x49, 0x44)
+		o = msgp.AppendString(o, z.JobID)
+		// string "TaskGroup"
+		o = append(o, 0xa9, 0x54, 0x61, 0x73, 0x6b, 0x47, 0x72, 0x6f, 0x75, 0x70)
+		o = msgp.AppendString(o, z.TaskGroup)
+		if (zb0001Mask & 0x40) == 0 { // if not omitted
+			// string "Index"
+			o = append(o, 0xa5, 0x49, 0x6e, 0x64, 0x65, 0x78)
+			o = msgp.AppendInt(o, z.Index)
+		}
+		if (zb0001Mask & 0x80) == 0 { // if not omitted
+			// string "AllocID"
+			o = append(o, 0xa7, 0x41, 0x6c, 0x6c, 0x6f, 0x63, 0x49, 0x44)
+			o = msgp.AppendString(o, z.AllocID)
+		}
+		if (zb0001Mask & 0x100) == 0 { // if not omitted
+			// string "Kept"
+			o = append(o, 0xa4, 0x4b, 0x65, 0x70, 0x74)
+			o = msgp.AppendBool(o, z.Kept)
+		}
+		if (zb0001Mask & 0x200) == 0 { // if not omitted
+			// string "FreeAt"
+			o = append(o, 0xa6, 0x46, 0x72, 0x65, 0x65, 0x41, 0x74)
+			o = msgp.AppendInt64(o, z.FreeAt)
+		}
+	}
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *AddressClaim) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Address":
+			var zb0002 []byte
+			zb0002, bts, err = msgp.ReadBytesZC(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Address")
+				return
+			}
+			err = z.Address.UnmarshalBinary(zb0002)
+			if err != nil {
+				err = msgp.WrapError(err, "Address")
+				return
+			}
+		case "Pool":
+			z.Pool, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Pool")
+				return
+			}
+		case "Network":
+			z.Network, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Network")
+				return
+			}
+		case "Namespace":
+			z.Namespace, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Namespace")
+				return
+			}
+		case "JobID":
+			z.JobID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "JobID")
+				return
+			}
+		case "TaskGroup":
+			z.TaskGroup, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "TaskGroup")
+				return
+			}
+		case "Index":
+			z.Index, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Index")
+				return
+			}
+		case "AllocID":
+			z.AllocID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "AllocID")
+				return
+			}
+		case "Kept":
+			z.Kept, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Kept")
+				return
+			}
+		case "FreeAt":
+			z.FreeAt, bts, err = msgp.ReadInt64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "FreeAt")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *AddressClaim) Msgsize() (s int) {
+	s = 1 + 8 + msgp.BinaryAppenderSize + 5 + msgp.StringPrefixSize + len(z.Pool) + 8 + msgp.StringPrefixSize + len(z.Network) + 10 + msgp.StringPrefixSize + len(z.Namespace) + 6 + msgp.StringPrefixSize + len(z.JobID) + 10 + msgp.StringPrefixSize + len(z.TaskGroup) + 6 + msgp.IntSize + 8 + msgp.StringPrefixSize + len(z.AllocID) + 5 + msgp.BoolSize + 7 + msgp.Int64Size
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
 func (z *Affinity) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// map header, size 4
@@ -898,8 +1078,8 @@ func (z *AllocNetwork) Msgsize() (s int) {
 func (z *AllocReport) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(6)
-	var zb0001Mask uint8 /* 6 bits */
+	zb0001Len := uint32(7)
+	var zb0001Mask uint8 /* 7 bits */
 	_ = zb0001Mask
 	if z.ClientDescription == "" {
 		zb0001Len--
@@ -913,9 +1093,13 @@ func (z *AllocReport) MarshalMsg(b []byte) (o []byte, err error) {
 		zb0001Len--
 		zb0001Mask |= 0x10
 	}
-	if z.Released == false {
+	if z.NetworkError == "" {
 		zb0001Len--
 		zb0001Mask |= 0x20
+	}
+	if z.Released == false {
+		zb0001Len--
+		zb0001Mask |= 0x40
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -963,6 +1147,11 @@ func (z *AllocReport) MarshalMsg(b []byte) (o []byte, err error) {
 			}
 		}
 		if (zb0001Mask & 0x20) == 0 { // if not omitted
+			// string "NetworkError"
+			o = append(o, 0xac, 0x4e, 0x65, 0x74, 0x77, 0x6f, 0x72, 0x6b, 0x45, 0x72, 0x72, 0x6f, 0x72)
+			o = msgp.AppendString(o, z.NetworkError)
+		}
+		if (zb0001Mask & 0x40) == 0 { // if not omitted
 			// string "Released"
 			o = append(o, 0xa8, 0x52, 0x65, 0x6c, 0x65, 0x61, 0x73, 0x65, 0x64)
 			o = msgp.AppendBool(o, z.Released)
@@ -1065,6 +1254,12 @@ func (z *AllocReport) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					return
 				}
 			}
+		case "NetworkError":
+			z.NetworkError, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "NetworkError")
+				return
+			}
 		case "Released":
 			z.Released, bts, err = msgp.ReadBoolBytes(bts)
 			if err != nil {
@@ -1101,7 +1296,114 @@ func (z *AllocReport) Msgsize() (s int) {
 	for za0003 := range z.Networks {
 		s += z.Networks[za0003].Msgsize()
 	}
-	s += 9 + msgp.BoolSize
+	s += 13 + msgp.StringPrefixSize + len(z.NetworkError) + 9 + msgp.BoolSize
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *AllocatedAddress) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 4
+	// string "Network"
+	o = append(o, 0x84, 0xa7, 0x4e, 0x65, 0x74, 0x77, 0x6f, 0x72, 0x6b)
+	o = msgp.AppendString(o, z.Network)
+	// string "Pool"
+	o = append(o, 0xa4, 0x50, 0x6f, 0x6f, 0x6c)
+	o = msgp.AppendString(o, z.Pool)
+	// string "Address"
+	o = append(o, 0xa7, 0x41, 0x64, 0x64, 0x72, 0x65, 0x73, 0x73)
+	o = append(o, 0, 0)
+	zb0002 := len(o)
+	o, err = z.Address.AppendBinary(o)
+	if err != nil {
+		err = msgp.WrapError(err, "Address")
+		return
+	}
+	zb0002 = len(o) - zb0002
+	o = msgp.AppendBytesTwoPrefixed(o, zb0002)
+	// string "Gateway"
+	o = append(o, 0xa7, 0x47, 0x61, 0x74, 0x65, 0x77, 0x61, 0x79)
+	o = append(o, 0, 0)
+	zb0003 := len(o)
+	o, err = z.Gateway.AppendBinary(o)
+	if err != nil {
+		err = msgp.WrapError(err, "Gateway")
+		return
+	}
+	zb0003 = len(o) - zb0003
+	o = msgp.AppendBytesTwoPrefixed(o, zb0003)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *AllocatedAddress) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Network":
+			z.Network, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Network")
+				return
+			}
+		case "Pool":
+			z.Pool, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Pool")
+				return
+			}
+		case "Address":
+			var zb0002 []byte
+			zb0002, bts, err = msgp.ReadBytesZC(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Address")
+				return
+			}
+			err = z.Address.UnmarshalBinary(zb0002)
+			if err != nil {
+				err = msgp.WrapError(err, "Address")
+				return
+			}
+		case "Gateway":
+			var zb0003 []byte
+			zb0003, bts, err = msgp.ReadBytesZC(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Gateway")
+				return
+			}
+			err = z.Gateway.UnmarshalBinary(zb0003)
+			if err != nil {
+				err = msgp.WrapError(err, "Gateway")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *AllocatedAddress) Msgsize() (s int) {
+	s = 1 + 8 + msgp.StringPrefixSize + len(z.Network) + 5 + msgp.StringPrefixSize + len(z.Pool) + 8 + msgp.BinaryAppenderSize + 8 + msgp.BinaryAppenderSize
 	return
 }
 
@@ -1516,8 +1818,8 @@ func (z AllocatedTask) Msgsize() (s int) {
 func (z *Allocation) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(30)
-	var zb0001Mask uint32 /* 30 bits */
+	zb0001Len := uint32(32)
+	var zb0001Mask uint32 /* 32 bits */
 	_ = zb0001Mask
 	if z.Index == 0 {
 		zb0001Len--
@@ -1527,57 +1829,65 @@ func (z *Allocation) MarshalMsg(b []byte) (o []byte, err error) {
 		zb0001Len--
 		zb0001Mask |= 0x200
 	}
-	if z.DesiredDescription == "" {
+	if z.Addresses == nil {
 		zb0001Len--
-		zb0001Mask |= 0x800
+		zb0001Mask |= 0x400
 	}
-	if z.SkipShutdownDelay == false {
+	if z.DesiredDescription == "" {
 		zb0001Len--
 		zb0001Mask |= 0x1000
 	}
-	if z.ClientDescription == "" {
+	if z.SkipShutdownDelay == false {
 		zb0001Len--
-		zb0001Mask |= 0x4000
+		zb0001Mask |= 0x2000
 	}
-	if z.TaskStates == nil {
+	if z.ClientDescription == "" {
 		zb0001Len--
 		zb0001Mask |= 0x8000
 	}
-	if z.Networks == nil {
+	if z.TaskStates == nil {
 		zb0001Len--
 		zb0001Mask |= 0x10000
 	}
-	if z.Released == false {
+	if z.Networks == nil {
 		zb0001Len--
 		zb0001Mask |= 0x20000
 	}
-	if z.WaitsFor == "" {
+	if z.NetworkError == "" {
 		zb0001Len--
 		zb0001Mask |= 0x40000
 	}
-	if z.Successor == "" {
+	if z.Released == false {
 		zb0001Len--
 		zb0001Mask |= 0x80000
 	}
-	if z.PreviousAllocation == "" {
+	if z.WaitsFor == "" {
 		zb0001Len--
 		zb0001Mask |= 0x100000
 	}
-	if z.NextAllocation == "" {
+	if z.Successor == "" {
 		zb0001Len--
 		zb0001Mask |= 0x200000
 	}
-	if z.FollowupEvalID == "" {
+	if z.PreviousAllocation == "" {
 		zb0001Len--
 		zb0001Mask |= 0x400000
 	}
-	if z.Reschedules == nil {
+	if z.NextAllocation == "" {
 		zb0001Len--
 		zb0001Mask |= 0x800000
 	}
+	if z.FollowupEvalID == "" {
+		zb0001Len--
+		zb0001Mask |= 0x1000000
+	}
+	if z.Reschedules == nil {
+		zb0001Len--
+		zb0001Mask |= 0x2000000
+	}
 	if z.EndTime == 0 {
 		zb0001Len--
-		zb0001Mask |= 0x20000000
+		zb0001Mask |= 0x80000000
 	}
 	// variable map header, size zb0001Len
 	o = msgp.AppendMapHeader(o, zb0001Len)
@@ -1633,15 +1943,27 @@ func (z *Allocation) MarshalMsg(b []byte) (o []byte, err error) {
 				}
 			}
 		}
+		if (zb0001Mask & 0x400) == 0 { // if not omitted
+			// string "Addresses"
+			o = append(o, 0xa9, 0x41, 0x64, 0x64, 0x72, 0x65, 0x73, 0x73, 0x65, 0x73)
+			o = msgp.AppendArrayHeader(o, uint32(len(z.Addresses)))
+			for za0002 := range z.Addresses {
+				o, err = z.Addresses[za0002].MarshalMsg(o)
+				if err != nil {
+					err = msgp.WrapError(err, "Addresses", za0002)
+					return
+				}
+			}
+		}
 		// string "DesiredStatus"
 		o = append(o, 0xad, 0x44, 0x65, 0x73, 0x69, 0x72, 0x65, 0x64, 0x53, 0x74, 0x61, 0x74, 0x75, 0x73)
 		o = msgp.AppendString(o, z.DesiredStatus)
-		if (zb0001Mask & 0x800) == 0 { // if not omitted
+		if (zb0001Mask & 0x1000) == 0 { // if not omitted
 			// string "DesiredDescription"
 			o = append(o, 0xb2, 0x44, 0x65, 0x73, 0x69, 0x72, 0x65, 0x64, 0x44, 0x65, 0x73, 0x63, 0x72, 0x69, 0x70, 0x74, 0x69, 0x6f, 0x6e)
 			o = msgp.AppendString(o, z.DesiredDescription)
 		}
-		if (zb0001Mask & 0x1000) == 0 { // if not omitted
+		if (zb0001Mask & 0x2000) == 0 { // if not omitted
 			// string "SkipShutdownDelay"
 			o = append(o, 0xb1, 0x53, 0x6b, 0x69, 0x70, 0x53, 0x68, 0x75, 0x74, 0x64, 0x6f, 0x77, 0x6e, 0x44, 0x65, 0x6c, 0x61, 0x79)
 			o = msgp.AppendBool(o, z.SkipShutdownDelay)
@@ -1649,78 +1971,83 @@ func (z *Allocation) MarshalMsg(b []byte) (o []byte, err error) {
 		// string "ClientStatus"
 		o = append(o, 0xac, 0x43, 0x6c, 0x69, 0x65, 0x6e, 0x74, 0x53, 0x74, 0x61, 0x74, 0x75, 0x73)
 		o = msgp.AppendString(o, z.ClientStatus)
-		if (zb0001Mask & 0x4000) == 0 { // if not omitted
+		if (zb0001Mask & 0x8000) == 0 { // if not omitted
 			// string "ClientDescription"
 			o = append(o, 0xb1, 0x43, 0x6c, 0x69, 0x65, 0x6e, 0x74, 0x44, 0x65, 0x73, 0x63, 0x72, 0x69, 0x70, 0x74, 0x69, 0x6f, 0x6e)
 			o = msgp.AppendString(o, z.ClientDescription)
 		}
-		if (zb0001Mask & 0x8000) == 0 { // if not omitted
+		if (zb0001Mask & 0x10000) == 0 { // if not omitted
 			// string "TaskStates"
 			o = append(o, 0xaa, 0x54, 0x61, 0x73, 0x6b, 0x53, 0x74, 0x61, 0x74, 0x65, 0x73)
 			o = msgp.AppendMapHeader(o, uint32(len(z.TaskStates)))
-			for za0002, za0003 := range z.TaskStates {
-				o = msgp.AppendString(o, za0002)
-				if za0003 == nil {
+			for za0003, za0004 := range z.TaskStates {
+				o = msgp.AppendString(o, za0003)
+				if za0004 == nil {
 					o = msgp.AppendNil(o)
 				} else {
-					o, err = za0003.MarshalMsg(o)
+					o, err = za0004.MarshalMsg(o)
 					if err != nil {
-						err = msgp.WrapError(err, "TaskStates", za0002)
+						err = msgp.WrapError(err, "TaskStates", za0003)
 						return
 					}
 				}
 			}
 		}
-		if (zb0001Mask & 0x10000) == 0 { // if not omitted
+		if (zb0001Mask & 0x20000) == 0 { // if not omitted
 			// string "Networks"
 			o = append(o, 0xa8, 0x4e, 0x65, 0x74, 0x77, 0x6f, 0x72, 0x6b, 0x73)
 			o = msgp.AppendArrayHeader(o, uint32(len(z.Networks)))
-			for za0004 := range z.Networks {
-				o, err = z.Networks[za0004].MarshalMsg(o)
+			for za0005 := range z.Networks {
+				o, err = z.Networks[za0005].MarshalMsg(o)
 				if err != nil {
-					err = msgp.WrapError(err, "Networks", za0004)
+					err = msgp.WrapError(err, "Networks", za0005)
 					return
 				}
 			}
 		}
-		if (zb0001Mask & 0x20000) == 0 { // if not omitted
+		if (zb0001Mask & 0x40000) == 0 { // if not omitted
+			// string "NetworkError"
+			o = append(o, 0xac, 0x4e, 0x65, 0x74, 0x77, 0x6f, 0x72, 0x6b, 0x45, 0x72, 0x72, 0x6f, 0x72)
+			o = msgp.AppendString(o, z.NetworkError)
+		}
+		if (zb0001Mask & 0x80000) == 0 { // if not omitted
 			// string "Released"
 			o = append(o, 0xa8, 0x52, 0x65, 0x6c, 0x65, 0x61, 0x73, 0x65, 0x64)
 			o = msgp.AppendBool(o, z.Released)
 		}
-		if (zb0001Mask & 0x40000) == 0 { // if not omitted
+		if (zb0001Mask & 0x100000) == 0 { // if not omitted
 			// string "WaitsFor"
 			o = append(o, 0xa8, 0x57, 0x61, 0x69, 0x74, 0x73, 0x46, 0x6f, 0x72)
 			o = msgp.AppendString(o, z.WaitsFor)
 		}
-		if (zb0001Mask & 0x80000) == 0 { // if not omitted
+		if (zb0001Mask & 0x200000) == 0 { // if not omitted
 			// string "Successor"
 			o = append(o, 0xa9, 0x53, 0x75, 0x63, 0x63, 0x65, 0x73, 0x73, 0x6f, 0x72)
 			o = msgp.AppendString(o, z.Successor)
 		}
-		if (zb0001Mask & 0x100000) == 0 { // if not omitted
+		if (zb0001Mask & 0x400000) == 0 { // if not omitted
 			// string "PreviousAllocation"
 			o = append(o, 0xb2, 0x50, 0x72, 0x65, 0x76, 0x69, 0x6f, 0x75, 0x73, 0x41, 0x6c, 0x6c, 0x6f, 0x63, 0x61, 0x74, 0x69, 0x6f, 0x6e)
 			o = msgp.AppendString(o, z.PreviousAllocation)
 		}
-		if (zb0001Mask & 0x200000) == 0 { // if not omitted
+		if (zb0001Mask & 0x800000) == 0 { // if not omitted
 			// string "NextAllocation"
 			o = append(o, 0xae, 0x4e, 0x65, 0x78, 0x74, 0x41, 0x6c, 0x6c, 0x6f, 0x63, 0x61, 0x74, 0x69, 0x6f, 0x6e)
 			o = msgp.AppendString(o, z.NextAllocation)
 		}
-		if (zb0001Mask & 0x400000) == 0 { // if not omitted
+		if (zb0001Mask & 0x1000000) == 0 { // if not omitted
 			// string "FollowupEvalID"
 			o = append(o, 0xae, 0x46, 0x6f, 0x6c, 0x6c, 0x6f, 0x77, 0x75, 0x70, 0x45, 0x76, 0x61, 0x6c, 0x49, 0x44)
 			o = msgp.AppendString(o, z.FollowupEvalID)
 		}
-		if (zb0001Mask & 0x800000) == 0 { // if not omitted
+		if (zb0001Mask & 0x2000000) == 0 { // if not omitted
 			// string "Reschedules"
 			o = append(o, 0xab, 0x52, 0x65, 0x73, 0x63, 0x68, 0x65, 0x64, 0x75, 0x6c, 0x65, 0x73)
 			o = msgp.AppendArrayHeader(o, uint32(len(z.Reschedules)))
-			for za0005 := range z.Reschedules {
-				o, err = z.Reschedules[za0005].MarshalMsg(o)
+			for za0006 := range z.Reschedules {
+				o, err = z.Reschedules[za0006].MarshalMsg(o)
 				if err != nil {
-					err = msgp.WrapError(err, "Reschedules", za0005)
+					err = msgp.WrapError(err, "Reschedules", za0006)
 					return
 				}
 			}
@@ -1740,7 +2067,7 @@ func (z *Allocation) MarshalMsg(b []byte) (o []byte, err error) {
 		// string "ModifyTime"
 		o = append(o, 0xaa, 0x4d, 0x6f, 0x64, 0x69, 0x66, 0x79, 0x54, 0x69, 0x6d, 0x65)
 		o = msgp.AppendInt64(o, z.ModifyTime)
-		if (zb0001Mask & 0x20000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x80000000) == 0 { // if not omitted
 			// string "EndTime"
 			o = append(o, 0xa7, 0x45, 0x6e, 0x64, 0x54, 0x69, 0x6d, 0x65)
 			o = msgp.AppendInt64(o, z.EndTime)
@@ -1851,6 +2178,25 @@ func (z *Allocation) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					return
 				}
 			}
+		case "Addresses":
+			var zb0003 uint32
+			zb0003, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Addresses")
+				return
+			}
+			if cap(z.Addresses) >= int(zb0003) {
+				z.Addresses = (z.Addresses)[:zb0003]
+			} else {
+				z.Addresses = make([]AllocatedAddress, zb0003)
+			}
+			for za0002 := range z.Addresses {
+				bts, err = z.Addresses[za0002].UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Addresses", za0002)
+					return
+				}
+			}
 		case "DesiredStatus":
 			z.DesiredStatus, bts, err = msgp.ReadStringBytes(bts)
 			if err != nil {
@@ -1882,22 +2228,22 @@ func (z *Allocation) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				return
 			}
 		case "TaskStates":
-			var zb0003 uint32
-			zb0003, bts, err = msgp.ReadMapHeaderBytes(bts)
+			var zb0004 uint32
+			zb0004, bts, err = msgp.ReadMapHeaderBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "TaskStates")
 				return
 			}
 			if z.TaskStates == nil {
-				z.TaskStates = make(map[string]*TaskState, zb0003)
+				z.TaskStates = make(map[string]*TaskState, zb0004)
 			} else if len(z.TaskStates) > 0 {
 				clear(z.TaskStates)
 			}
-			for zb0003 > 0 {
-				var za0003 *TaskState
-				zb0003--
-				var za0002 string
-				za0002, bts, err = msgp.ReadStringBytes(bts)
+			for zb0004 > 0 {
+				var za0004 *TaskState
+				zb0004--
+				var za0003 string
+				za0003, bts, err = msgp.ReadStringBytes(bts)
 				if err != nil {
 					err = msgp.WrapError(err, "TaskStates")
 					return
@@ -1907,37 +2253,43 @@ func (z *Allocation) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					if err != nil {
 						return
 					}
-					za0003 = nil
+					za0004 = nil
 				} else {
-					if za0003 == nil {
-						za0003 = new(TaskState)
+					if za0004 == nil {
+						za0004 = new(TaskState)
 					}
-					bts, err = za0003.UnmarshalMsg(bts)
+					bts, err = za0004.UnmarshalMsg(bts)
 					if err != nil {
-						err = msgp.WrapError(err, "TaskStates", za0002)
+						err = msgp.WrapError(err, "TaskStates", za0003)
 						return
 					}
 				}
-				z.TaskStates[za0002] = za0003
+				z.TaskStates[za0003] = za0004
 			}
 		case "Networks":
-			var zb0004 uint32
-			zb0004, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			var zb0005 uint32
+			zb0005, bts, err = msgp.ReadArrayHeaderBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Networks")
 				return
 			}
-			if cap(z.Networks) >= int(zb0004) {
-				z.Networks = (z.Networks)[:zb0004]
+			if cap(z.Networks) >= int(zb0005) {
+				z.Networks = (z.Networks)[:zb0005]
 			} else {
-				z.Networks = make([]AllocNetwork, zb0004)
+				z.Networks = make([]AllocNetwork, zb0005)
 			}
-			for za0004 := range z.Networks {
-				bts, err = z.Networks[za0004].UnmarshalMsg(bts)
+			for za0005 := range z.Networks {
+				bts, err = z.Networks[za0005].UnmarshalMsg(bts)
 				if err != nil {
-					err = msgp.WrapError(err, "Networks", za0004)
+					err = msgp.WrapError(err, "Networks", za0005)
 					return
 				}
+			}
+		case "NetworkError":
+			z.NetworkError, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "NetworkError")
+				return
 			}
 		case "Released":
 			z.Released, bts, err = msgp.ReadBoolBytes(bts)
@@ -1976,21 +2328,21 @@ func (z *Allocation) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				return
 			}
 		case "Reschedules":
-			var zb0005 uint32
-			zb0005, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			var zb0006 uint32
+			zb0006, bts, err = msgp.ReadArrayHeaderBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Reschedules")
 				return
 			}
-			if cap(z.Reschedules) >= int(zb0005) {
-				z.Reschedules = (z.Reschedules)[:zb0005]
+			if cap(z.Reschedules) >= int(zb0006) {
+				z.Reschedules = (z.Reschedules)[:zb0006]
 			} else {
-				z.Reschedules = make([]RescheduleEvent, zb0005)
+				z.Reschedules = make([]RescheduleEvent, zb0006)
 			}
-			for za0005 := range z.Reschedules {
-				bts, err = z.Reschedules[za0005].UnmarshalMsg(bts)
+			for za0006 := range z.Reschedules {
+				bts, err = z.Reschedules[za0006].UnmarshalMsg(bts)
 				if err != nil {
-					err = msgp.WrapError(err, "Reschedules", za0005)
+					err = msgp.WrapError(err, "Reschedules", za0006)
 					return
 				}
 			}
@@ -2054,25 +2406,29 @@ func (z *Allocation) Msgsize() (s int) {
 	for za0001 := range z.Ports {
 		s += z.Ports[za0001].Msgsize()
 	}
+	s += 10 + msgp.ArrayHeaderSize
+	for za0002 := range z.Addresses {
+		s += z.Addresses[za0002].Msgsize()
+	}
 	s += 14 + msgp.StringPrefixSize + len(z.DesiredStatus) + 19 + msgp.StringPrefixSize + len(z.DesiredDescription) + 18 + msgp.BoolSize + 13 + msgp.StringPrefixSize + len(z.ClientStatus) + 18 + msgp.StringPrefixSize + len(z.ClientDescription) + 11 + msgp.MapHeaderSize
 	if z.TaskStates != nil {
-		for za0002, za0003 := range z.TaskStates {
-			_ = za0003
-			s += msgp.StringPrefixSize + len(za0002)
-			if za0003 == nil {
+		for za0003, za0004 := range z.TaskStates {
+			_ = za0004
+			s += msgp.StringPrefixSize + len(za0003)
+			if za0004 == nil {
 				s += msgp.NilSize
 			} else {
-				s += za0003.Msgsize()
+				s += za0004.Msgsize()
 			}
 		}
 	}
 	s += 9 + msgp.ArrayHeaderSize
-	for za0004 := range z.Networks {
-		s += z.Networks[za0004].Msgsize()
+	for za0005 := range z.Networks {
+		s += z.Networks[za0005].Msgsize()
 	}
-	s += 9 + msgp.BoolSize + 9 + msgp.StringPrefixSize + len(z.WaitsFor) + 10 + msgp.StringPrefixSize + len(z.Successor) + 19 + msgp.StringPrefixSize + len(z.PreviousAllocation) + 15 + msgp.StringPrefixSize + len(z.NextAllocation) + 15 + msgp.StringPrefixSize + len(z.FollowupEvalID) + 12 + msgp.ArrayHeaderSize
-	for za0005 := range z.Reschedules {
-		s += z.Reschedules[za0005].Msgsize()
+	s += 13 + msgp.StringPrefixSize + len(z.NetworkError) + 9 + msgp.BoolSize + 9 + msgp.StringPrefixSize + len(z.WaitsFor) + 10 + msgp.StringPrefixSize + len(z.Successor) + 19 + msgp.StringPrefixSize + len(z.PreviousAllocation) + 15 + msgp.StringPrefixSize + len(z.NextAllocation) + 15 + msgp.StringPrefixSize + len(z.FollowupEvalID) + 12 + msgp.ArrayHeaderSize
+	for za0006 := range z.Reschedules {
+		s += z.Reschedules[za0006].Msgsize()
 	}
 	s += 12 + msgp.Uint64Size + 12 + msgp.Uint64Size + 17 + msgp.Uint64Size + 11 + msgp.Int64Size + 11 + msgp.Int64Size + 8 + msgp.Int64Size
 	return
@@ -2450,6 +2806,115 @@ func (z *CheckRestart) Msgsize() (s int) {
 		s += msgp.DurationSize
 	}
 	s += 15 + msgp.BoolSize
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *ClusterNetwork) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 4
+	// string "CIDRs"
+	o = append(o, 0x84, 0xa5, 0x43, 0x49, 0x44, 0x52, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.CIDRs)))
+	for za0001 := range z.CIDRs {
+		o = append(o, 0, 0)
+		zb0002 := len(o)
+		o, err = z.CIDRs[za0001].AppendBinary(o)
+		if err != nil {
+			err = msgp.WrapError(err, "CIDRs", za0001)
+			return
+		}
+		zb0002 = len(o) - zb0002
+		o = msgp.AppendBytesTwoPrefixed(o, zb0002)
+	}
+	// string "NodeMaskV4"
+	o = append(o, 0xaa, 0x4e, 0x6f, 0x64, 0x65, 0x4d, 0x61, 0x73, 0x6b, 0x56, 0x34)
+	o = msgp.AppendInt(o, z.NodeMaskV4)
+	// string "NodeMaskV6"
+	o = append(o, 0xaa, 0x4e, 0x6f, 0x64, 0x65, 0x4d, 0x61, 0x73, 0x6b, 0x56, 0x36)
+	o = msgp.AppendInt(o, z.NodeMaskV6)
+	// string "Backend"
+	o = append(o, 0xa7, 0x42, 0x61, 0x63, 0x6b, 0x65, 0x6e, 0x64)
+	o = msgp.AppendString(o, z.Backend)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *ClusterNetwork) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "CIDRs":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "CIDRs")
+				return
+			}
+			if cap(z.CIDRs) >= int(zb0002) {
+				z.CIDRs = (z.CIDRs)[:zb0002]
+			} else {
+				z.CIDRs = make([]netip.Prefix, zb0002)
+			}
+			for za0001 := range z.CIDRs {
+				var zb0003 []byte
+				zb0003, bts, err = msgp.ReadBytesZC(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "CIDRs", za0001)
+					return
+				}
+				err = z.CIDRs[za0001].UnmarshalBinary(zb0003)
+				if err != nil {
+					err = msgp.WrapError(err, "CIDRs", za0001)
+					return
+				}
+			}
+		case "NodeMaskV4":
+			z.NodeMaskV4, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "NodeMaskV4")
+				return
+			}
+		case "NodeMaskV6":
+			z.NodeMaskV6, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "NodeMaskV6")
+				return
+			}
+		case "Backend":
+			z.Backend, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Backend")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *ClusterNetwork) Msgsize() (s int) {
+	s = 1 + 6 + msgp.ArrayHeaderSize + (len(z.CIDRs) * (msgp.BinaryAppenderSize)) + 11 + msgp.IntSize + 11 + msgp.IntSize + 8 + msgp.StringPrefixSize + len(z.Backend)
 	return
 }
 
@@ -6590,6 +7055,193 @@ func (z *HostInterface) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
+func (z *IPPool) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 10
+	// string "Name"
+	o = append(o, 0x8a, 0xa4, 0x4e, 0x61, 0x6d, 0x65)
+	o = msgp.AppendString(o, z.Name)
+	// string "Network"
+	o = append(o, 0xa7, 0x4e, 0x65, 0x74, 0x77, 0x6f, 0x72, 0x6b)
+	o = msgp.AppendString(o, z.Network)
+	// string "Addresses"
+	o = append(o, 0xa9, 0x41, 0x64, 0x64, 0x72, 0x65, 0x73, 0x73, 0x65, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.Addresses)))
+	for za0001 := range z.Addresses {
+		o = msgp.AppendString(o, z.Addresses[za0001])
+	}
+	// string "Exclude"
+	o = append(o, 0xa7, 0x45, 0x78, 0x63, 0x6c, 0x75, 0x64, 0x65)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.Exclude)))
+	for za0002 := range z.Exclude {
+		o = msgp.AppendString(o, z.Exclude[za0002])
+	}
+	// string "Prefix"
+	o = append(o, 0xa6, 0x50, 0x72, 0x65, 0x66, 0x69, 0x78)
+	o = msgp.AppendInt(o, z.Prefix)
+	// string "Gateway"
+	o = append(o, 0xa7, 0x47, 0x61, 0x74, 0x65, 0x77, 0x61, 0x79)
+	o = append(o, 0, 0)
+	zb0002 := len(o)
+	o, err = z.Gateway.AppendBinary(o)
+	if err != nil {
+		err = msgp.WrapError(err, "Gateway")
+		return
+	}
+	zb0002 = len(o) - zb0002
+	o = msgp.AppendBytesTwoPrefixed(o, zb0002)
+	// string "Zone"
+	o = append(o, 0xa4, 0x5a, 0x6f, 0x6e, 0x65)
+	o = msgp.AppendString(o, z.Zone)
+	// string "ReuseDelay"
+	o = append(o, 0xaa, 0x52, 0x65, 0x75, 0x73, 0x65, 0x44, 0x65, 0x6c, 0x61, 0x79)
+	o = msgp.AppendDuration(o, z.ReuseDelay)
+	// string "CreateIndex"
+	o = append(o, 0xab, 0x43, 0x72, 0x65, 0x61, 0x74, 0x65, 0x49, 0x6e, 0x64, 0x65, 0x78)
+	o = msgp.AppendUint64(o, z.CreateIndex)
+	// string "ModifyIndex"
+	o = append(o, 0xab, 0x4d, 0x6f, 0x64, 0x69, 0x66, 0x79, 0x49, 0x6e, 0x64, 0x65, 0x78)
+	o = msgp.AppendUint64(o, z.ModifyIndex)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *IPPool) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Name":
+			z.Name, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Name")
+				return
+			}
+		case "Network":
+			z.Network, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Network")
+				return
+			}
+		case "Addresses":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Addresses")
+				return
+			}
+			if cap(z.Addresses) >= int(zb0002) {
+				z.Addresses = (z.Addresses)[:zb0002]
+			} else {
+				z.Addresses = make([]string, zb0002)
+			}
+			for za0001 := range z.Addresses {
+				z.Addresses[za0001], bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Addresses", za0001)
+					return
+				}
+			}
+		case "Exclude":
+			var zb0003 uint32
+			zb0003, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Exclude")
+				return
+			}
+			if cap(z.Exclude) >= int(zb0003) {
+				z.Exclude = (z.Exclude)[:zb0003]
+			} else {
+				z.Exclude = make([]string, zb0003)
+			}
+			for za0002 := range z.Exclude {
+				z.Exclude[za0002], bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Exclude", za0002)
+					return
+				}
+			}
+		case "Prefix":
+			z.Prefix, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Prefix")
+				return
+			}
+		case "Gateway":
+			var zb0004 []byte
+			zb0004, bts, err = msgp.ReadBytesZC(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Gateway")
+				return
+			}
+			err = z.Gateway.UnmarshalBinary(zb0004)
+			if err != nil {
+				err = msgp.WrapError(err, "Gateway")
+				return
+			}
+		case "Zone":
+			z.Zone, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Zone")
+				return
+			}
+		case "ReuseDelay":
+			z.ReuseDelay, bts, err = msgp.ReadDurationBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ReuseDelay")
+				return
+			}
+		case "CreateIndex":
+			z.CreateIndex, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "CreateIndex")
+				return
+			}
+		case "ModifyIndex":
+			z.ModifyIndex, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ModifyIndex")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *IPPool) Msgsize() (s int) {
+	s = 1 + 5 + msgp.StringPrefixSize + len(z.Name) + 8 + msgp.StringPrefixSize + len(z.Network) + 10 + msgp.ArrayHeaderSize
+	for za0001 := range z.Addresses {
+		s += msgp.StringPrefixSize + len(z.Addresses[za0001])
+	}
+	s += 8 + msgp.ArrayHeaderSize
+	for za0002 := range z.Exclude {
+		s += msgp.StringPrefixSize + len(z.Exclude[za0002])
+	}
+	s += 7 + msgp.IntSize + 8 + msgp.BinaryAppenderSize + 5 + msgp.StringPrefixSize + len(z.Zone) + 11 + msgp.DurationSize + 12 + msgp.Uint64Size + 12 + msgp.Uint64Size
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
 func (z *Job) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// map header, size 38
@@ -9235,9 +9887,9 @@ func (z *NetworkResource) Msgsize() (s int) {
 // MarshalMsg implements msgp.Marshaler
 func (z *Node) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 19
+	// map header, size 21
 	// string "ID"
-	o = append(o, 0xde, 0x0, 0x13, 0xa2, 0x49, 0x44)
+	o = append(o, 0xde, 0x0, 0x15, 0xa2, 0x49, 0x44)
 	o = msgp.AppendString(o, z.ID)
 	// string "Name"
 	o = append(o, 0xa4, 0x4e, 0x61, 0x6d, 0x65)
@@ -9327,6 +9979,23 @@ func (z *Node) MarshalMsg(b []byte) (o []byte, err error) {
 			return
 		}
 	}
+	// string "CIDRs"
+	o = append(o, 0xa5, 0x43, 0x49, 0x44, 0x52, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.CIDRs)))
+	for za0009 := range z.CIDRs {
+		o = append(o, 0, 0)
+		zb0003 := len(o)
+		o, err = z.CIDRs[za0009].AppendBinary(o)
+		if err != nil {
+			err = msgp.WrapError(err, "CIDRs", za0009)
+			return
+		}
+		zb0003 = len(o) - zb0003
+		o = msgp.AppendBytesTwoPrefixed(o, zb0003)
+	}
+	// string "CIDRNotAvailable"
+	o = append(o, 0xb0, 0x43, 0x49, 0x44, 0x52, 0x4e, 0x6f, 0x74, 0x41, 0x76, 0x61, 0x69, 0x6c, 0x61, 0x62, 0x6c, 0x65)
+	o = msgp.AppendBool(o, z.CIDRNotAvailable)
 	// string "CreateIndex"
 	o = append(o, 0xab, 0x43, 0x72, 0x65, 0x61, 0x74, 0x65, 0x49, 0x6e, 0x64, 0x65, 0x78)
 	o = msgp.AppendUint64(o, z.CreateIndex)
@@ -9577,6 +10246,37 @@ func (z *Node) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					return
 				}
 			}
+		case "CIDRs":
+			var zb0008 uint32
+			zb0008, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "CIDRs")
+				return
+			}
+			if cap(z.CIDRs) >= int(zb0008) {
+				z.CIDRs = (z.CIDRs)[:zb0008]
+			} else {
+				z.CIDRs = make([]netip.Prefix, zb0008)
+			}
+			for za0009 := range z.CIDRs {
+				var zb0009 []byte
+				zb0009, bts, err = msgp.ReadBytesZC(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "CIDRs", za0009)
+					return
+				}
+				err = z.CIDRs[za0009].UnmarshalBinary(zb0009)
+				if err != nil {
+					err = msgp.WrapError(err, "CIDRs", za0009)
+					return
+				}
+			}
+		case "CIDRNotAvailable":
+			z.CIDRNotAvailable, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "CIDRNotAvailable")
+				return
+			}
 		case "CreateIndex":
 			z.CreateIndex, bts, err = msgp.ReadUint64Bytes(bts)
 			if err != nil {
@@ -9632,7 +10332,7 @@ func (z *Node) Msgsize() (s int) {
 	for za0008 := range z.Events {
 		s += z.Events[za0008].Msgsize()
 	}
-	s += 12 + msgp.Uint64Size + 12 + msgp.Uint64Size
+	s += 6 + msgp.ArrayHeaderSize + (len(z.CIDRs) * (msgp.BinaryAppenderSize)) + 17 + msgp.BoolSize + 12 + msgp.Uint64Size + 12 + msgp.Uint64Size
 	return
 }
 
@@ -9883,9 +10583,9 @@ func (z NodeMemory) Msgsize() (s int) {
 // MarshalMsg implements msgp.Marshaler
 func (z *NodeNetwork) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 8
+	// map header, size 11
 	// string "Mode"
-	o = append(o, 0x88, 0xa4, 0x4d, 0x6f, 0x64, 0x65)
+	o = append(o, 0x8b, 0xa4, 0x4d, 0x6f, 0x64, 0x65)
 	o = msgp.AppendString(o, z.Mode)
 	// string "Device"
 	o = append(o, 0xa6, 0x44, 0x65, 0x76, 0x69, 0x63, 0x65)
@@ -9927,6 +10627,26 @@ func (z *NodeNetwork) MarshalMsg(b []byte) (o []byte, err error) {
 		o = msgp.AppendNil(o)
 	} else {
 		o = msgp.AppendInt64(o, *z.AddressCapacity)
+	}
+	// string "TakesAddresses"
+	o = append(o, 0xae, 0x54, 0x61, 0x6b, 0x65, 0x73, 0x41, 0x64, 0x64, 0x72, 0x65, 0x73, 0x73, 0x65, 0x73)
+	o = msgp.AppendBool(o, z.TakesAddresses)
+	// string "NeedsAddresses"
+	o = append(o, 0xae, 0x4e, 0x65, 0x65, 0x64, 0x73, 0x41, 0x64, 0x64, 0x72, 0x65, 0x73, 0x73, 0x65, 0x73)
+	o = msgp.AppendBool(o, z.NeedsAddresses)
+	// string "Subnets"
+	o = append(o, 0xa7, 0x53, 0x75, 0x62, 0x6e, 0x65, 0x74, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.Subnets)))
+	for za0001 := range z.Subnets {
+		o = append(o, 0, 0)
+		zb0004 := len(o)
+		o, err = z.Subnets[za0001].AppendBinary(o)
+		if err != nil {
+			err = msgp.WrapError(err, "Subnets", za0001)
+			return
+		}
+		zb0004 = len(o) - zb0004
+		o = msgp.AppendBytesTwoPrefixed(o, zb0004)
 	}
 	return
 }
@@ -10020,6 +10740,43 @@ func (z *NodeNetwork) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					return
 				}
 			}
+		case "TakesAddresses":
+			z.TakesAddresses, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "TakesAddresses")
+				return
+			}
+		case "NeedsAddresses":
+			z.NeedsAddresses, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "NeedsAddresses")
+				return
+			}
+		case "Subnets":
+			var zb0004 uint32
+			zb0004, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Subnets")
+				return
+			}
+			if cap(z.Subnets) >= int(zb0004) {
+				z.Subnets = (z.Subnets)[:zb0004]
+			} else {
+				z.Subnets = make([]netip.Prefix, zb0004)
+			}
+			for za0001 := range z.Subnets {
+				var zb0005 []byte
+				zb0005, bts, err = msgp.ReadBytesZC(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Subnets", za0001)
+					return
+				}
+				err = z.Subnets[za0001].UnmarshalBinary(zb0005)
+				if err != nil {
+					err = msgp.WrapError(err, "Subnets", za0001)
+					return
+				}
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -10040,6 +10797,7 @@ func (z *NodeNetwork) Msgsize() (s int) {
 	} else {
 		s += msgp.Int64Size
 	}
+	s += 15 + msgp.BoolSize + 15 + msgp.BoolSize + 8 + msgp.ArrayHeaderSize + (len(z.Subnets) * (msgp.BinaryAppenderSize))
 	return
 }
 

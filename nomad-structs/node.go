@@ -1,5 +1,7 @@
 package structs
 
+import "net/netip"
+
 // Values of Node.Status.
 const (
 	// NodeStatusInitializing is for a node that may hold what the servers do not know of.
@@ -41,8 +43,12 @@ type Node struct {
 	StatusUpdatedAt       int64 // Unix seconds
 	SchedulingEligibility string
 	Events                []NodeEvent
-	CreateIndex           uint64
-	ModifyIndex           uint64
+	// CIDRs are the node's blocks of the cluster network, IPv4 first.
+	// CIDRNotAvailable is set while it should have them, and none is left.
+	CIDRs            []netip.Prefix
+	CIDRNotAvailable bool
+	CreateIndex      uint64
+	ModifyIndex      uint64
 }
 
 // Schedulable reports whether the node takes new allocations.

@@ -23,6 +23,13 @@ type NodeNetwork struct {
 	// AddressCapacity is how many allocations the network can address on this
 	// node, less leases that are not Berth's. Nil means no known limit.
 	AddressCapacity *int64
+	// TakesAddresses is set if the plugins can be told which address to use, and
+	// NeedsAddresses if they have none of their own, so that a pool must serve them.
+	TakesAddresses bool
+	NeedsAddresses bool
+	// Subnets are the bridge's. With a cluster network, the bridge takes work
+	// only once these are the node's CIDRs, in the same order.
+	Subnets []netip.Prefix
 }
 
 // NetworkFault is a CNI file that cannot be used.

@@ -52,6 +52,9 @@ type Config struct {
 	// FailoverHeartbeatTTL is the TTL that a new leader grants every node.
 	FailoverHeartbeatTTL time.Duration
 
+	// ClusterNetwork is stored when this server leads. Nil leaves the stored one alone.
+	ClusterNetwork *structs.ClusterNetwork
+
 	GCInterval time.Duration
 	Retention  state.Retention
 

@@ -30,7 +30,7 @@ func (c *ReportAllocs) apply(t *tx) error {
 			if !a.Ended() { // an end is final: the allocation may have been replaced
 				a.ClientStatus, a.ClientDescription = report.ClientStatus, report.ClientDescription
 			}
-			a.TaskStates, a.Networks = report.TaskStates, report.Networks
+			a.TaskStates, a.Networks, a.NetworkError = report.TaskStates, report.Networks, report.NetworkError
 			a.Released = report.Released && a.Ended()
 		})
 		switch {

@@ -1,0 +1,49 @@
+package structs
+
+import (
+	"net/netip"
+	"time"
+)
+
+// IPPool is a set of addresses of one subnet, which the servers hand out on one
+// network across all nodes.
+type IPPool struct {
+	Name    string
+	Network string // the mode that it serves, such as cni/backend
+	// Addresses and Exclude hold addresses, ranges such as "10.0.0.5-10.0.0.9", and CIDRs.
+	Addresses []string
+	Exclude   []string
+	Prefix    int        // the length of the subnet's mask
+	Gateway   netip.Addr // optional; never handed out
+	Zone      string     // if set, only nodes in this zone are served
+	// ReuseDelay is how long a released address rests before it is handed out again.
+	ReuseDelay  time.Duration
+	CreateIndex uint64
+	ModifyIndex uint64
+}
+
+// AllocatedAddress is a pool's address that an allocation holds.
+type AllocatedAddress struct {
+	Network string // the mode of the interface that gets it
+	Pool    string
+	Address netip.Prefix // with the pool's prefix length
+	Gateway netip.Addr
+}
+
+// AddressClaim says why a pool's address is not free: it is held, kept or resting.
+type AddressClaim struct {
+	Address netip.Addr
+	Pool    string
+	Network string
+	// The replica that holds or keeps it, or last did.
+	Namespace string
+	JobID     string
+	TaskGroup string
+	Index     int `msg:",omitempty"`
+	// AllocID is the allocation that holds it, if one does.
+	AllocID string `msg:",omitempty"`
+	// Kept is set for a fixed or sticky address, which outlives its allocations.
+	Kept bool `msg:",omitempty"`
+	// FreeAt is when its reuse delay ends, in Unix nanoseconds, if it is resting.
+	FreeAt int64 `msg:",omitempty"`
+}
