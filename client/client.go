@@ -105,8 +105,12 @@ func (c *Client) assemble() (err error) {
 		return err
 	}
 	c.rpc = rpc.NewClient(config.Servers, nil)
+	servers, err := uplink.RecallServers(config.StateDir, config.Servers, c.rpc)
+	if err != nil {
+		return err
+	}
 	c.uplink = uplink.New(uplink.Config{
-		RPC: c.rpc, Credentials: c.credentials, Node: c.node, NodeChanged: c.watcher.Changed(), Fleet: c.fleet, Log: log,
+		RPC: c.rpc, Servers: servers, Credentials: c.credentials, Node: c.node, NodeChanged: c.watcher.Changed(), Fleet: c.fleet, Log: log,
 	})
 	return nil
 }

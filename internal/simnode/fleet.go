@@ -24,6 +24,8 @@ const (
 	inFlight = 512
 	// patience is how long a first registration waits for a server and a leader.
 	patience = 30 * time.Second
+	// leastPatience is how long a heartbeat waits for its answer, however short the lease.
+	leastPatience = 2 * time.Second
 
 	firstRetry = 50 * time.Millisecond
 	lastRetry  = 2 * time.Second

@@ -3,6 +3,7 @@ package simnode
 import (
 	"context"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -20,16 +21,46 @@ type node struct {
 	client      *rpc.Client
 	log         hclog.Logger
 	complaints  *throttle // shared by the fleet
+
+	mu sync.Mutex
+	// restartWatch has all assignments fetched again. The servers may have taken
+	// a node that registers for down, and its allocations for unknown.
+	restartWatch context.CancelFunc
 }
 
 func (n *node) register(ctx context.Context) (*rpc.Lease, error) {
-	return rpc.Register.Call(ctx, n.client, &rpc.RegisterRequest{Credentials: n.credentials, Node: n.spec})
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	// It holds nothing that the servers do not count, since it keeps no account.
+	lease, err := rpc.Register.Call(ctx, n.client, &rpc.RegisterRequest{Credentials: n.credentials, Node: n.spec})
+	if err != nil {
+		return nil, err
+	}
+	n.client.Learn(lease.Servers)
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.restartWatch != nil {
+		n.restartWatch()
+	}
+	return lease, nil
+}
+
+// beat gives up on a silent server in time to reach another. It is more patient
+// than a real node, because giving up cuts off every node on the connection.
+func (n *node) beat(ctx context.Context, ttl time.Duration) (*rpc.Lease, error) {
+	ctx, cancel := context.WithTimeout(ctx, max(ttl/2, leastPatience))
+	defer cancel()
+	lease, err := rpc.Heartbeat.Call(ctx, n.client, &n.credentials)
+	if err == nil {
+		n.client.Learn(lease.Servers)
+	}
+	return lease, err
 }
 
 func (n *node) heartbeat(ctx context.Context, ttl time.Duration) error {
 	for pause(ctx, max(ttl/2, firstRetry)) {
 		err := n.persist(ctx, func() error {
-			lease, err := rpc.Heartbeat.Call(ctx, n.client, &n.credentials)
+			lease, err := n.beat(ctx, ttl)
 			if refusal.KindOf(err) == refusal.NotFound {
 				lease, err = n.register(ctx)
 			}
@@ -46,6 +77,22 @@ func (n *node) heartbeat(ctx context.Context, ttl time.Duration) error {
 }
 
 func (n *node) work(ctx context.Context) error {
+	for ctx.Err() == nil {
+		round, restart := context.WithCancel(ctx)
+		n.mu.Lock()
+		n.restartWatch = restart
+		n.mu.Unlock()
+		err := n.follow(round)
+		restarted := round.Err() != nil
+		restart()
+		if !restarted {
+			return err
+		}
+	}
+	return ctx.Err()
+}
+
+func (n *node) follow(ctx context.Context) error {
 	var after uint64
 	for {
 		err := n.persist(ctx, func() (err error) {

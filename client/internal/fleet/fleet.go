@@ -120,7 +120,8 @@ func (f *Fleet) assign(alloc *structs.Allocation) {
 	}
 	if r, ok := f.runners[alloc.ID]; ok {
 		r.Assign(alloc)
-		// Servers restored from a snapshot have forgotten what they acknowledged.
+		// Servers that were restored from a snapshot, or took the node for down,
+		// no longer hold what they acknowledged.
 		if report := r.Status().Report; report.Released || report.ClientStatus != alloc.ClientStatus {
 			f.post(report)
 		}
@@ -151,6 +152,19 @@ func (f *Fleet) Lookup(id string) (runner.Status, bool) {
 func (f *Fleet) Owns(id string) bool {
 	status, ok := f.Lookup(id)
 	return ok && !status.Report.Released
+}
+
+// Holding lists the allocations that are not released.
+func (f *Fleet) Holding() []string {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	var held []string
+	for id, r := range f.runners {
+		if !r.Status().Report.Released {
+			held = append(held, id)
+		}
+	}
+	return held
 }
 
 func signal(ch chan<- struct{}) {

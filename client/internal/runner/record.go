@@ -27,6 +27,8 @@ type record struct {
 	ResolvConf string                 `json:",omitempty"`
 	// Failure says why the set-up failed.
 	Failure string `json:",omitempty"`
+	// NetworkError is the cause alone, if that lay with the network.
+	NetworkError string `json:",omitempty"`
 
 	Tasks map[string]*task
 
@@ -95,7 +97,7 @@ func (r *record) check() error {
 
 func (r *record) report() structs.AllocReport {
 	report := structs.AllocReport{
-		ID: r.Alloc.ID, Networks: r.Networks, Released: r.released(),
+		ID: r.Alloc.ID, Networks: r.Networks, NetworkError: r.NetworkError, Released: r.released(),
 		TaskStates: make(map[string]*structs.TaskState, len(r.Tasks)),
 	}
 	running, failed, ended := false, false, true

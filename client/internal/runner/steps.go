@@ -17,6 +17,8 @@ const (
 	stepTimeout = 2 * time.Minute
 	// abortAttempts is how often an exiting agent tries a teardown.
 	abortAttempts = 3
+
+	networkStep = "network"
 )
 
 // A step is one thing that tasks need before they start. Both up and down work
@@ -30,7 +32,7 @@ type step struct {
 // steps are set up in this order and torn down in reverse.
 var steps = []step{
 	{"task directories", (*Runner).buildDirs, (*Runner).removeSecrets, (*Runner).dirsIntact},
-	{"network", (*Runner).networkUp, (*Runner).networkDown, (*Runner).networkIntact},
+	{networkStep, (*Runner).networkUp, (*Runner).networkDown, (*Runner).networkIntact},
 	{"DNS settings", (*Runner).writeResolvConf, (*Runner).removeResolvConf, (*Runner).resolvConfIntact},
 }
 
@@ -62,6 +64,9 @@ func (r *Runner) setUp(ctx context.Context) {
 			return
 		}
 		if err != nil {
+			if step.name == networkStep {
+				r.NetworkError = err.Error()
+			}
 			r.failSetUp(fmt.Sprintf("Failed to set up the %s: %v", step.name, err))
 			return
 		}

@@ -9,7 +9,6 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/berth-scheduler/berth/client/internal/backoff"
 	"github.com/berth-scheduler/berth/client/internal/fleet"
 	"github.com/berth-scheduler/berth/internal/refusal"
 	"github.com/berth-scheduler/berth/internal/rpc"
@@ -20,13 +19,12 @@ const (
 	callTimeout = 15 * time.Second
 	// maxBatch keeps a report, and the Raft entry it becomes, small.
 	maxBatch = 256
-	// minHeartbeat guards against a lease without a TTL.
-	minHeartbeat = 10 * time.Millisecond
 )
 
 // Config is what an Uplink connects.
 type Config struct {
 	RPC         *rpc.Client
+	Servers     *Servers
 	Credentials rpc.Credentials
 	Node        func() *structs.Node
 	NodeChanged <-chan struct{}
@@ -40,8 +38,8 @@ type Uplink struct {
 	registered chan struct{} // closed after the first registration
 
 	// Each of these holds one signal.
-	forgotten chan struct{} // the servers do not know the node
-	troubled  chan struct{} // a call failed, so the connection may be new
+	outdated chan struct{} // the servers do not know the node as it is
+	troubled chan struct{} // a call failed, so the connection may be new
 
 	mu sync.Mutex
 	// restartWatch makes the watch ask for all assignments again.
@@ -52,7 +50,7 @@ type Uplink struct {
 func New(config Config) *Uplink {
 	return &Uplink{
 		Config: config, registered: make(chan struct{}), restartWatch: func() {},
-		forgotten: make(chan struct{}, 1), troubled: make(chan struct{}, 1),
+		outdated: make(chan struct{}, 1), troubled: make(chan struct{}, 1),
 	}
 }
 
@@ -70,51 +68,6 @@ func (u *Uplink) Run(ctx context.Context) {
 		loops.Go(func() { u.report(ctx) })
 	case <-ctx.Done():
 	}
-}
-
-func (u *Uplink) holdLease(ctx context.Context) {
-	retry := retrier{log: u.Log, goal: "renew the node's registration"}
-	for register := true; ctx.Err() == nil; {
-		lease, err := u.renew(ctx, register)
-		if err != nil {
-			register = register || refusal.KindOf(err) == refusal.NotFound
-			retry.failed(ctx, err)
-			continue
-		}
-		retry.succeeded()
-		register = false
-		select {
-		case <-ctx.Done():
-		case <-u.NodeChanged:
-			register = true
-		case <-u.forgotten:
-			register = true
-		case <-u.troubled:
-		case <-time.After(backoff.Jitter(max(lease.TTL()*4/9, minHeartbeat))):
-		}
-	}
-}
-
-func (u *Uplink) renew(ctx context.Context, register bool) (*rpc.Lease, error) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	if !register {
-		return rpc.Heartbeat.Call(ctx, u.RPC, &u.Credentials)
-	}
-	lease, err := rpc.Register.Call(ctx, u.RPC, &rpc.RegisterRequest{Credentials: u.Credentials, Node: u.Node()})
-	if err != nil {
-		return nil, err
-	}
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	u.restartWatch()
-	select {
-	case <-u.registered:
-	default:
-		u.Log.Info("node registered", "node_id", u.Credentials.NodeID)
-		close(u.registered)
-	}
-	return lease, nil
 }
 
 func (u *Uplink) watch(ctx context.Context) {
@@ -188,12 +141,19 @@ func (u *Uplink) Flush(ctx context.Context) error {
 
 // alert has the lease renewed now, which also tells a new server where the node is.
 func (u *Uplink) alert(err error) {
-	signal := u.troubled
 	if refusal.KindOf(err) == refusal.NotFound {
-		signal = u.forgotten
+		signal(u.outdated)
+	} else {
+		signal(u.troubled)
 	}
+}
+
+// Reregister has the node's description sent again. It does not wait.
+func (u *Uplink) Reregister() { signal(u.outdated) }
+
+func signal(ch chan<- struct{}) {
 	select {
-	case signal <- struct{}{}:
+	case ch <- struct{}{}:
 	default:
 	}
 }

@@ -1,0 +1,79 @@
+package uplink
+
+import (
+	"context"
+	"time"
+
+	"github.com/berth-scheduler/berth/client/internal/backoff"
+	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/rpc"
+)
+
+const (
+	// minHeartbeat guards against a lease without a TTL.
+	minHeartbeat = 10 * time.Millisecond
+	// usualTTL stands in for the lease until there is one.
+	usualTTL        = 10 * time.Second
+	minLeaseTimeout = 500 * time.Millisecond
+)
+
+// leaseTimeout is how long a server may stay silent before the next is tried.
+// A heartbeat leaves half way through the lease, so the first retry is still
+// within it. If server after server is silent they may only be slow, so it grows.
+func leaseTimeout(ttl time.Duration, failures int) time.Duration {
+	return min(max(ttl/3, minLeaseTimeout)<<min(failures/2, 5), callTimeout)
+}
+
+func (u *Uplink) holdLease(ctx context.Context) {
+	retry := retrier{log: u.Log, goal: "renew the node's registration"}
+	ttl, silences := usualTTL, 0
+	for register := true; ctx.Err() == nil; {
+		sent, timeout := time.Now(), leaseTimeout(ttl, silences)
+		lease, err := u.renew(ctx, register, timeout)
+		if err != nil {
+			if time.Since(sent) >= timeout {
+				silences++
+			}
+			register = register || refusal.KindOf(err) == refusal.NotFound
+			retry.failed(ctx, err)
+			continue
+		}
+		retry.succeeded()
+		ttl, silences, register = lease.TTL(), 0, false
+		if err := u.Servers.learn(lease.Servers); err != nil {
+			u.Log.Warn("cannot save the servers' addresses", "error", err)
+		}
+		select {
+		case <-ctx.Done():
+		case <-u.NodeChanged:
+			register = true
+		case <-u.outdated:
+			register = true
+		case <-u.troubled:
+		case <-time.After(backoff.Jitter(max(ttl*4/9, minHeartbeat))):
+		}
+	}
+}
+
+func (u *Uplink) renew(ctx context.Context, register bool, timeout time.Duration) (*rpc.Lease, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	if !register {
+		return rpc.Heartbeat.Call(ctx, u.RPC, &u.Credentials)
+	}
+	lease, err := rpc.Register.Call(ctx, u.RPC, &rpc.RegisterRequest{Credentials: u.Credentials, Node: u.Node(), Holding: u.Fleet.Holding()})
+	if err != nil {
+		return nil, err
+	}
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	// The full list shows which statuses the servers changed while the node was away.
+	u.restartWatch()
+	select {
+	case <-u.registered:
+	default:
+		u.Log.Info("node registered", "node_id", u.Credentials.NodeID)
+		close(u.registered)
+	}
+	return lease, nil
+}
