@@ -13,9 +13,6 @@ import (
 )
 
 func (h *handler) readLeader(r *request) error {
-	if _, err := h.current(r); err != nil {
-		return err
-	}
 	return r.reply(h.Server.Leader())
 }
 

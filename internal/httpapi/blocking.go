@@ -25,23 +25,37 @@ func (h *handler) read(r *request, topic state.Topic) (*state.Snapshot, error) {
 		return nil, err
 	}
 	if snapshot.IndexOf(topic) <= index {
-		// The jitter keeps callers that started together from returning together.
-		ctx, cancel := context.WithTimeout(r.Context(), wait+rand.N(wait/16+1))
-		defer cancel()
-		snapshot = h.Server.State().Wait(ctx, topic, index)
+		h.awaitChange(r, topic, index, wait)
+		// What held when the request came may hold no longer.
+		if snapshot, err = h.current(r); err != nil {
+			return nil, err
+		}
 	}
 	h.setReadHeaders(r, snapshot.IndexOf(topic))
 	return snapshot, nil
 }
 
+func (h *handler) awaitChange(r *request, topic state.Topic, index uint64, wait time.Duration) {
+	// The jitter keeps callers that started together from returning together.
+	ctx, cancel := context.WithDeadline(r.Context(), r.arrived.Add(wait+rand.N(wait/16+1)))
+	defer cancel()
+	if r.needsLeader() {
+		ctx, cancel = h.Server.WhileLeading(ctx)
+		defer cancel()
+	}
+	h.Server.State().Wait(ctx, topic, index)
+}
+
 // current returns the state without waiting for a change.
 func (h *handler) current(r *request) (*state.Snapshot, error) {
-	stale := r.boolParam("stale", r.query.Has("stale"))
+	consistent := r.needsLeader()
 	if r.badParam != nil {
 		return nil, r.badParam
 	}
-	if !stale {
-		if err := h.Server.AwaitConsistent(r.Context()); err != nil {
+	if consistent {
+		if err := h.Server.AwaitConsistent(r.Context()); err != nil && r.onlyReads() {
+			return nil, errDeposed
+		} else if err != nil {
 			return nil, err
 		}
 	}
@@ -59,7 +73,7 @@ func (r *request) waitParam() time.Duration {
 func (h *handler) setReadHeaders(r *request, index uint64) {
 	setIndex(r.w, index)
 	r.w.Header().Set(api.HeaderKnownLeader, strconv.FormatBool(h.Server.Leader() != ""))
-	r.w.Header().Set(api.HeaderLastContact, "0")
+	r.w.Header().Set(api.HeaderLastContact, strconv.FormatInt(h.Server.LastContact().Milliseconds(), 10))
 }
 
 func setIndex(w http.ResponseWriter, index uint64) {

@@ -7,9 +7,11 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/berth-scheduler/berth/internal/acl"
 	"github.com/berth-scheduler/berth/internal/refusal"
 	"github.com/berth-scheduler/berth/internal/server"
 )
@@ -86,15 +88,22 @@ func (h *handler) serve(w http.ResponseWriter, r *http.Request) error {
 		writeError(w, http.StatusMethodNotAllowed, "Invalid method")
 		return nil
 	}
-	call := &request{Request: r, w: w, query: query, id: id}
-	if h.Server == nil && route.reach == cluster {
-		h.proxy(call, "a server", h.DialServer)
-		return nil
+	call := &request{Request: r, w: w, query: query, route: route, id: id, arrived: time.Now(), grants: acl.Everything, authenticated: true}
+	if h.Server == nil && route.reach != anyAgent {
+		return h.proxyToServer(call)
 	}
 	if err := h.checkRegion(query.Get("region")); err != nil {
 		return err
 	}
-	return route.handle(h, call)
+	if call.needsLeader() {
+		return h.answerAsLeader(call)
+	}
+	return h.answer(call)
+}
+
+// answer runs a request on this agent.
+func (h *handler) answer(r *request) error {
+	return r.route.handle(h, r)
 }
 
 func noRoute(r *http.Request) error {

@@ -1,44 +1,88 @@
 package httpapi
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 	"net"
 	"net/http"
 	"net/http/httputil"
 
 	"github.com/hashicorp/go-hclog"
+
+	"github.com/berth-scheduler/berth/internal/api"
+	"github.com/berth-scheduler/berth/internal/refusal"
 )
 
-// proxy hands a request to another agent and streams the answer back. The
-// connection is a stream of an existing RPC session, so it is not worth keeping.
-func (h *handler) proxy(r *request, peer string, dial func(context.Context) (net.Conn, error)) {
+// relay hands a request to the agent on conn and streams the answer back. If it
+// returns an error it has answered nothing. The connection is a stream of an
+// existing RPC session, so it is not worth keeping.
+func (h *handler) relay(r *request, conn net.Conn, adjust func(http.Header)) (failure error) {
+	defer conn.Close()
 	(&httputil.ReverseProxy{
 		Rewrite: func(p *httputil.ProxyRequest) {
 			// This agent has checked where the request comes from; the next cannot.
 			p.Out.URL.Scheme, p.Out.URL.Host, p.Out.Host = "http", "localhost", ""
-			p.Out.Header.Del("Origin")
 			p.Out.URL.RawQuery = p.In.URL.RawQuery
+			p.Out.Header.Del("Origin")
+			adjust(p.Out.Header)
 		},
-		Transport: &http.Transport{
-			DialContext:        func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx) },
-			DisableKeepAlives:  true,
-			DisableCompression: true,
+		Transport: transportOver(conn),
+		ModifyResponse: func(answer *http.Response) error {
+			if answer.StatusCode == http.StatusMisdirectedRequest {
+				return errDeposed
+			}
+			answer.Header.Del("X-Content-Type-Options") // this agent has set it
+			return nil
 		},
 		FlushInterval: -1,
 		ErrorLog:      h.Logger.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
-		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
-			status := statusOf(err)
-			if status == http.StatusInternalServerError {
-				status = http.StatusServiceUnavailable
-			}
-			writeError(w, status, fmt.Sprintf("cannot reach %s: %v", peer, err))
-		},
+		ErrorHandler:  func(_ http.ResponseWriter, _ *http.Request, err error) { failure = err },
 	}).ServeHTTP(r.w, r.Request)
+	return failure
 }
 
-func (h *handler) proxyToNode(r *request, nodeID string) {
-	h.proxy(r, "node "+nodeID, func(ctx context.Context) (net.Conn, error) { return h.Server.DialNode(ctx, nodeID) })
+func transportOver(conn net.Conn) *http.Transport {
+	return &http.Transport{
+		DialContext:        func(context.Context, string, string) (net.Conn, error) { return conn, nil },
+		DisableKeepAlives:  true,
+		DisableCompression: true,
+	}
+}
+
+func unreachable(peer string, err error) error {
+	return refusal.New(cmp.Or(refusal.KindOf(err), refusal.Unavailable), "cannot reach %s: %w", peer, err)
+}
+
+// proxyToServer is how an agent that is only a client answers for the cluster.
+func (h *handler) proxyToServer(r *request) error {
+	conn, err := h.DialServer(r.Context())
+	if err != nil {
+		return unreachable("a server", err)
+	}
+	err = h.relay(r, conn, func(header http.Header) { header.Del(headerForwarded) })
+	switch {
+	case err == nil:
+		return nil
+	case r.onlyReads():
+		return unreachable("a server", err)
+	}
+	return errInDoubt
+}
+
+// proxyToNode hands over a request that this server has admitted. The node
+// never sees the caller's token.
+func (h *handler) proxyToNode(r *request, nodeID string) error {
+	conn, err := h.Server.DialNode(r.Context(), nodeID)
+	if err == nil {
+		err = h.relay(r, conn, func(header http.Header) {
+			header.Del(api.HeaderToken)
+			header.Del("Authorization")
+		})
+	}
+	if err != nil {
+		return unreachable("node "+nodeID, err)
+	}
+	return nil
 }
 
 // askAllocNode hands a request to the node of the allocation in its path.
@@ -47,8 +91,7 @@ func (h *handler) askAllocNode(r *request) error {
 	if err != nil {
 		return err
 	}
-	h.proxyToNode(r, alloc.NodeID)
-	return nil
+	return h.proxyToNode(r, alloc.NodeID)
 }
 
 // askNode hands a request to the node that it names, or else the agent's own.
@@ -63,8 +106,7 @@ func (h *handler) askNode(r *request) error {
 		r.URL.RawQuery = r.query.Encode()
 	}
 	if h.Server == nil {
-		h.proxy(r, "a server", h.DialServer)
-		return nil
+		return h.proxyToServer(r)
 	}
 	snapshot, err := h.current(r)
 	if err != nil {
@@ -73,6 +115,5 @@ func (h *handler) askNode(r *request) error {
 	if snapshot.Node(r.id) == nil {
 		return r.missing("node")
 	}
-	h.proxyToNode(r, r.id)
-	return nil
+	return h.proxyToNode(r, r.id)
 }

@@ -10,7 +10,9 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"time"
 
+	"github.com/berth-scheduler/berth/internal/acl"
 	"github.com/berth-scheduler/berth/internal/api"
 	"github.com/berth-scheduler/berth/internal/refusal"
 	"github.com/berth-scheduler/berth/internal/uuid"
@@ -23,9 +25,14 @@ const maxBodySize = 32 << 20
 // request is one call of a route.
 type request struct {
 	*http.Request
-	w     http.ResponseWriter
-	query url.Values
-	id    string // what the pattern's wildcard stands for
+	w       http.ResponseWriter
+	query   url.Values
+	id      string // what the pattern's wildcard stands for
+	route   *route
+	arrived time.Time
+
+	grants        *acl.Grants
+	authenticated bool
 
 	// badParam is the first parameter that could not be read. It spares
 	// handlers a check for each: they read them all, then look here.

@@ -1,21 +1,28 @@
 package httpapi
 
-import "net/http"
+import (
+	"net/http"
+
+	"github.com/berth-scheduler/berth/internal/acl"
+)
 
 // route is one method of one pattern. The first pattern that matches a path is used.
 type route struct {
 	method  string
 	pattern string
 	reach   reach
+	access  access
 	handle  func(*handler, *request) error
 }
 
-// reach says which agents answer a route themselves.
+// reach says which agents answer a route themselves. The others forward it.
 type reach uint8
 
 const (
-	cluster reach = iota // servers; other agents forward it
-	local                // every agent
+	leader     reach = iota // the leader; any server for a GET with ?stale
+	leaderRead              // the same for a PUT that changes nothing
+	anyServer               // needs no leader, and so reads the server's own copy of the state
+	anyAgent                // is about the agent itself; h.Server may be nil
 )
 
 const (
@@ -25,76 +32,76 @@ const (
 )
 
 var routes = []route{
-	{get, "/v1/jobs", cluster, (*handler).listJobs},
-	{put, "/v1/jobs", cluster, (*handler).registerJob},
-	{put, "/v1/jobs/parse", cluster, (*handler).parseJob},
-	{put, "/v1/validate/job", cluster, (*handler).validateJob},
-	{get, "/v1/job/{id...}/summary", cluster, (*handler).readJobSummary},
-	{get, "/v1/job/{id...}/allocations", cluster, (*handler).listJobAllocs},
-	{get, "/v1/job/{id...}/evaluations", cluster, (*handler).listJobEvals},
-	{get, "/v1/job/{id...}/versions", cluster, (*handler).listJobVersions},
-	{get, "/v1/job/{id...}/submission", cluster, (*handler).readJobSubmission},
-	{get, "/v1/job/{id...}/deployment", cluster, (*handler).readJobDeployment},
-	{get, "/v1/job/{id...}/deployments", cluster, (*handler).listJobDeployments},
-	{put, "/v1/job/{id...}/evaluate", cluster, (*handler).evaluateJob},
-	{put, "/v1/job/{id...}/plan", cluster, (*handler).planJob},
-	{get, "/v1/job/{id...}/explain", cluster, (*handler).explainJob},
-	{put, "/v1/job/{id...}/explain", cluster, (*handler).explainProposedJob},
-	{get, "/v1/job/{id...}/scale", cluster, (*handler).readJobScale},
-	{put, "/v1/job/{id...}/scale", cluster, (*handler).scaleJob},
-	{put, "/v1/job/{id...}/revert", cluster, (*handler).refuseRoute},
-	{put, "/v1/job/{id...}/stable", cluster, (*handler).refuseRoute},
-	{put, "/v1/job/{id...}/dispatch", cluster, (*handler).refuseRoute},
-	{put, "/v1/job/{id...}/periodic/force", cluster, (*handler).refuseRoute},
-	{get, "/v1/job/{id...}/services", cluster, (*handler).refuseRoute},
-	{get, "/v1/job/{id...}", cluster, (*handler).readJob},
-	{put, "/v1/job/{id...}", cluster, (*handler).registerJob},
-	{del, "/v1/job/{id...}", cluster, (*handler).stopJob},
+	{get, "/v1/jobs", leader, inNamespace(acl.ListJobs), (*handler).listJobs},
+	{put, "/v1/jobs", leader, inOwnNamespace(acl.SubmitJob), (*handler).registerJob},
+	{put, "/v1/jobs/parse", anyServer, inNamespace(acl.ParseJob, acl.SubmitJob), (*handler).parseJob},
+	{put, "/v1/validate/job", leader, inOwnNamespace(acl.ReadJob), (*handler).validateJob},
+	{get, "/v1/job/{id...}/summary", leader, inNamespace(acl.ReadJob), (*handler).readJobSummary},
+	{get, "/v1/job/{id...}/allocations", leader, inNamespace(acl.ReadJob), (*handler).listJobAllocs},
+	{get, "/v1/job/{id...}/evaluations", leader, inNamespace(acl.ReadJob), (*handler).listJobEvals},
+	{get, "/v1/job/{id...}/versions", leader, inNamespace(acl.ReadJob), (*handler).listJobVersions},
+	{get, "/v1/job/{id...}/submission", leader, inNamespace(acl.ReadJob), (*handler).readJobSubmission},
+	{get, "/v1/job/{id...}/deployment", leader, inNamespace(acl.ReadJob), (*handler).readJobDeployment},
+	{get, "/v1/job/{id...}/deployments", leader, inNamespace(acl.ReadJob), (*handler).listJobDeployments},
+	{put, "/v1/job/{id...}/evaluate", leader, inOwnNamespace(acl.SubmitJob), (*handler).evaluateJob},
+	{put, "/v1/job/{id...}/plan", leader, inOwnNamespace(acl.SubmitJob), (*handler).planJob},
+	{get, "/v1/job/{id...}/explain", leader, inNamespace(acl.ReadJob), (*handler).explainJob},
+	{put, "/v1/job/{id...}/explain", leader, inOwnNamespace(acl.SubmitJob), (*handler).explainProposedJob},
+	{get, "/v1/job/{id...}/scale", leader, inNamespace(acl.ReadJob, acl.ReadJobScaling), (*handler).readJobScale},
+	{put, "/v1/job/{id...}/scale", leader, inOwnNamespace(acl.ScaleJob, acl.SubmitJob), (*handler).scaleJob},
+	{put, "/v1/job/{id...}/revert", anyServer, public, (*handler).refuseRoute},
+	{put, "/v1/job/{id...}/stable", anyServer, public, (*handler).refuseRoute},
+	{put, "/v1/job/{id...}/dispatch", anyServer, public, (*handler).refuseRoute},
+	{put, "/v1/job/{id...}/periodic/force", anyServer, public, (*handler).refuseRoute},
+	{get, "/v1/job/{id...}/services", anyServer, public, (*handler).refuseRoute},
+	{get, "/v1/job/{id...}", leader, inNamespace(acl.ReadJob), (*handler).readJob},
+	{put, "/v1/job/{id...}", leader, inOwnNamespace(acl.SubmitJob), (*handler).registerJob},
+	{del, "/v1/job/{id...}", leader, inNamespace(acl.SubmitJob), (*handler).stopJob},
 
-	{get, "/v1/allocations", cluster, (*handler).listAllocs},
-	{get, "/v1/allocation/{id}", cluster, (*handler).readAlloc},
-	{put, "/v1/allocation/{id}/stop", cluster, (*handler).stopAlloc},
+	{get, "/v1/allocations", leader, inNamespace(acl.ReadJob), (*handler).listAllocs},
+	{get, "/v1/allocation/{id}", leader, inOwnNamespace(acl.ReadJob), (*handler).readAlloc},
+	{put, "/v1/allocation/{id}/stop", leader, inOwnNamespace(acl.AllocLifecycle), (*handler).stopAlloc},
 
-	{get, "/v1/evaluations", cluster, (*handler).listEvals},
-	{get, "/v1/evaluation/{id}", cluster, (*handler).readEval},
-	{get, "/v1/evaluation/{id}/allocations", cluster, (*handler).listEvalAllocs},
+	{get, "/v1/evaluations", leader, inNamespace(acl.ReadJob), (*handler).listEvals},
+	{get, "/v1/evaluation/{id}", leader, inOwnNamespace(acl.ReadJob), (*handler).readEval},
+	{get, "/v1/evaluation/{id}/allocations", leader, inOwnNamespace(acl.ReadJob), (*handler).listEvalAllocs},
 
-	{get, "/v1/node/pools", cluster, (*handler).listNodePools},
-	{put, "/v1/node/pools", cluster, (*handler).putNodePool},
-	{get, "/v1/node/pool/{id}", cluster, (*handler).readNodePool},
-	{put, "/v1/node/pool/{id}", cluster, (*handler).putNodePool},
-	{del, "/v1/node/pool/{id}", cluster, (*handler).deleteNodePool},
-	{get, "/v1/node/pool/{id}/nodes", cluster, (*handler).listNodePoolNodes},
-	{get, "/v1/node/pool/{id}/jobs", cluster, (*handler).listNodePoolJobs},
+	{get, "/v1/node/pools", leader, anyone, (*handler).listNodePools},
+	{put, "/v1/node/pools", leader, inPool(acl.WritePool), (*handler).putNodePool},
+	{get, "/v1/node/pool/{id}", leader, inPool(acl.ReadPool), (*handler).readNodePool},
+	{put, "/v1/node/pool/{id}", leader, inPool(acl.WritePool), (*handler).putNodePool},
+	{del, "/v1/node/pool/{id}", leader, inPool(acl.DeletePool), (*handler).deleteNodePool},
+	{get, "/v1/node/pool/{id}/nodes", leader, inPool(acl.ReadPool), (*handler).listNodePoolNodes},
+	{get, "/v1/node/pool/{id}/jobs", leader, inPool(acl.ReadPool), (*handler).listNodePoolJobs},
 
-	{get, "/v1/nodes", cluster, (*handler).listNodes},
-	{get, "/v1/node/{id}", cluster, (*handler).readNode},
-	{get, "/v1/node/{id}/allocations", cluster, (*handler).listNodeAllocs},
-	{put, "/v1/node/{id}/eligibility", cluster, (*handler).setNodeEligibility},
+	{get, "/v1/nodes", leader, nodeRead, (*handler).listNodes},
+	{get, "/v1/node/{id}", leader, nodeRead, (*handler).readNode},
+	{get, "/v1/node/{id}/allocations", leader, nodeRead, (*handler).listNodeAllocs},
+	{put, "/v1/node/{id}/eligibility", leader, nodeWrite, (*handler).setNodeEligibility},
 
-	{get, "/v1/namespaces", cluster, (*handler).listNamespaces},
-	{put, "/v1/namespace", cluster, (*handler).putNamespace},
-	{get, "/v1/namespace/{id}", cluster, (*handler).readNamespace},
-	{put, "/v1/namespace/{id}", cluster, (*handler).putNamespace},
-	{del, "/v1/namespace/{id}", cluster, (*handler).deleteNamespace},
+	{get, "/v1/namespaces", leader, anyone, (*handler).listNamespaces},
+	{put, "/v1/namespace", leader, management, (*handler).putNamespace},
+	{get, "/v1/namespace/{id}", leader, inOwnNamespace(), (*handler).readNamespace},
+	{put, "/v1/namespace/{id}", leader, management, (*handler).putNamespace},
+	{del, "/v1/namespace/{id}", leader, management, (*handler).deleteNamespace},
 
-	{get, "/v1/client/fs/logs/{id}", cluster, (*handler).askAllocNode},
-	{get, "/v1/client/fs/ls/{id}", cluster, (*handler).askAllocNode},
-	{get, "/v1/client/fs/stat/{id}", cluster, (*handler).askAllocNode},
-	{get, "/v1/client/fs/cat/{id}", cluster, (*handler).askAllocNode},
-	{get, "/v1/client/fs/readat/{id}", cluster, (*handler).askAllocNode},
-	{get, "/v1/client/allocation/{id}/stats", cluster, (*handler).askAllocNode},
-	{get, "/v1/client/allocation/{id}/checks", cluster, (*handler).askAllocNode},
-	{get, "/v1/client/stats", local, (*handler).askNode},
+	{get, "/v1/client/fs/logs/{id}", anyServer, inOwnNamespace(acl.ReadLogs, acl.ReadFS), (*handler).askAllocNode},
+	{get, "/v1/client/fs/ls/{id}", anyServer, inOwnNamespace(acl.ReadFS), (*handler).askAllocNode},
+	{get, "/v1/client/fs/stat/{id}", anyServer, inOwnNamespace(acl.ReadFS), (*handler).askAllocNode},
+	{get, "/v1/client/fs/cat/{id}", anyServer, inOwnNamespace(acl.ReadFS), (*handler).askAllocNode},
+	{get, "/v1/client/fs/readat/{id}", anyServer, inOwnNamespace(acl.ReadFS), (*handler).askAllocNode},
+	{get, "/v1/client/allocation/{id}/stats", anyServer, inOwnNamespace(acl.ReadJob), (*handler).askAllocNode},
+	{get, "/v1/client/allocation/{id}/checks", anyServer, inOwnNamespace(acl.ReadJob), (*handler).askAllocNode},
+	{get, "/v1/client/stats", anyAgent, nodeRead, (*handler).askNode},
 
-	{put, "/v1/search", cluster, (*handler).search},
-	{get, "/v1/status/leader", cluster, (*handler).readLeader},
-	{get, "/v1/status/peers", cluster, (*handler).listPeers},
-	{get, "/v1/regions", cluster, (*handler).listRegions},
-	{get, "/v1/agent/members", cluster, (*handler).listMembers},
-	{get, "/v1/agent/self", local, (*handler).readSelf},
-	{get, "/v1/agent/health", local, (*handler).readHealth},
+	{put, "/v1/search", leaderRead, anyone, (*handler).search},
+	{get, "/v1/status/leader", anyServer, public, (*handler).readLeader},
+	{get, "/v1/status/peers", anyServer, public, (*handler).listPeers},
+	{get, "/v1/regions", anyServer, public, (*handler).listRegions},
+	{get, "/v1/agent/members", anyServer, nodeRead, (*handler).listMembers},
+	{get, "/v1/agent/self", anyAgent, agentRead, (*handler).readSelf},
+	{get, "/v1/agent/health", anyAgent, public, (*handler).readHealth},
 
-	{get, "/debug/pprof/", local, (*handler).profile},
-	{get, "/debug/pprof/{id}", local, (*handler).profile},
+	{get, "/debug/pprof/", anyAgent, agentWrite, (*handler).profile},
+	{get, "/debug/pprof/{id}", anyAgent, agentWrite, (*handler).profile},
 }

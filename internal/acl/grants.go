@@ -1,0 +1,121 @@
+// Package acl reads Nomad's policy language and says what policies allow.
+package acl
+
+import (
+	"maps"
+	"slices"
+	"strings"
+)
+
+// Grants is what some policies allow together. The zero value allows nothing.
+type Grants struct {
+	management bool
+	areas      map[Area]Level
+	namespaces rules
+	pools      rules
+}
+
+// Everything is what a management token is granted.
+var Everything = &Grants{management: true}
+
+// Merge returns what the holder of all the given grants may do.
+func Merge(all ...*Grants) *Grants {
+	merged := &Grants{areas: map[Area]Level{}, namespaces: rules{}, pools: rules{}}
+	for _, grants := range all {
+		for area, level := range grants.areas {
+			merged.areas[area] = max(merged.areas[area], level)
+		}
+		merged.namespaces.merge(grants.namespaces)
+		merged.pools.merge(grants.pools)
+	}
+	return merged
+}
+
+// Management reports whether everything is allowed, ACLs themselves included.
+func (g *Grants) Management() bool { return g.management }
+
+// Allows reports whether an area is open as far as level.
+func (g *Grants) Allows(area Area, level Level) bool {
+	return g.management || g.areas[area] >= level && g.areas[area] != denied
+}
+
+// InNamespace reports whether one of the capabilities is granted in a
+// namespace. Given none, it reports whether anything is.
+func (g *Grants) InNamespace(name string, anyOf ...Capability) bool {
+	return g.management || g.namespaces.find(name).allows(anyOf)
+}
+
+// InSomeNamespace is InNamespace for a namespace that is yet to be named.
+func (g *Grants) InSomeNamespace(anyOf ...Capability) bool {
+	return g.management || g.namespaces.someAllows(anyOf)
+}
+
+// InPool reports whether a capability is granted in a node pool.
+func (g *Grants) InPool(name string, capability Capability) bool {
+	return g.management || g.pools.find(name).allows([]Capability{capability})
+}
+
+// InSomePool is InPool for a node pool that is yet to be named.
+func (g *Grants) InSomePool(capability Capability) bool {
+	return g.management || g.pools.someAllows([]Capability{capability})
+}
+
+type capabilities map[Capability]bool
+
+func (c capabilities) allows(anyOf []Capability) bool {
+	if c[deny] || len(c) == 0 {
+		return false
+	}
+	return len(anyOf) == 0 || slices.ContainsFunc(anyOf, func(wanted Capability) bool { return c[wanted] })
+}
+
+// rules holds capabilities by name, in which * stands for any text.
+type rules map[string]capabilities
+
+func (r rules) merge(other rules) {
+	for pattern, granted := range other {
+		if r[pattern] == nil {
+			r[pattern] = capabilities{}
+		}
+		maps.Copy(r[pattern], granted)
+	}
+}
+
+func (r rules) someAllows(anyOf []Capability) bool {
+	for _, granted := range r {
+		if granted.allows(anyOf) {
+			return true
+		}
+	}
+	return false
+}
+
+// find returns the one rule that holds for a name: its own, or else the pattern
+// that spells out most of it. Among equals that is the first in sorted order.
+func (r rules) find(name string) capabilities {
+	if granted, ok := r[name]; ok {
+		return granted
+	}
+	best, bestLength := "", -1
+	for pattern := range r {
+		length := len(pattern) - strings.Count(pattern, "*")
+		if (length > bestLength || length == bestLength && pattern < best) && matches(pattern, name) {
+			best, bestLength = pattern, length
+		}
+	}
+	return r[best]
+}
+
+func matches(pattern, name string) bool {
+	parts := strings.Split(pattern, "*")
+	rest, ok := strings.CutPrefix(name, parts[0])
+	if !ok || len(parts) == 1 {
+		return ok && rest == ""
+	}
+	for _, part := range parts[1 : len(parts)-1] {
+		if _, rest, ok = strings.Cut(rest, part); !ok {
+			return false
+		}
+	}
+	return strings.HasSuffix(rest, parts[len(parts)-1])
+}

@@ -1,0 +1,109 @@
+package httpapi
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"io"
+	"net/http"
+	"time"
+
+	"github.com/berth-scheduler/berth/internal/refusal"
+)
+
+const (
+	// headerForwarded marks a request that a server has sent to its leader. It goes no further.
+	headerForwarded = "X-Berth-Forwarded"
+
+	maxAttempts  = 40
+	attemptPause = 100 * time.Millisecond
+	// maxReplaySize bounds the body that is kept for a second attempt. A larger one gets only the first.
+	maxReplaySize = 1 << 20
+)
+
+var (
+	// errDeposed ends a request on a server that found, before it did anything, that it does not lead.
+	errDeposed = refusal.New(refusal.Unavailable, "the cluster's leader changed: try again")
+	errInDoubt = refusal.New(refusal.Unavailable,
+		"the connection to the server ended before its answer: the change may or may not have been made")
+)
+
+// needsLeader reports whether only the leader may answer.
+func (r *request) needsLeader() bool {
+	if r.route.reach != leader && r.route.reach != leaderRead {
+		return false
+	}
+	return !r.onlyReads() || !r.boolParam("stale", r.query.Has("stale"))
+}
+
+// onlyReads reports whether the request is safe to repeat.
+func (r *request) onlyReads() bool { return r.route.method == get || r.route.reach == leaderRead }
+
+// answerAsLeader has whichever server leads answer, through changes of leader.
+func (h *handler) answerAsLeader(r *request) error {
+	rewind, err := r.keepBody()
+	if err != nil {
+		return err
+	}
+	for attempt := 1; ; attempt++ {
+		err := h.tryLeader(r)
+		if !errors.Is(err, errDeposed) {
+			return err
+		}
+		if r.Header.Get(headerForwarded) != "" {
+			writeError(r.w, http.StatusMisdirectedRequest, err.Error())
+			return nil
+		}
+		if attempt == maxAttempts || !rewind() {
+			return err
+		}
+		select {
+		case <-r.Context().Done():
+			return err
+		case <-time.After(attemptPause):
+		}
+	}
+}
+
+func (h *handler) tryLeader(r *request) error {
+	leads, err := h.Server.Leads(r.Context())
+	switch {
+	case err != nil:
+		return err
+	case leads:
+		return h.answer(r)
+	case r.Header.Get(headerForwarded) != "":
+		return errDeposed
+	}
+	// Dialling first tells a request that was never sent from one that may have been.
+	conn, err := h.Server.DialLeader(r.Context())
+	if err != nil {
+		return unreachable("the leader", err)
+	}
+	err = h.relay(r, conn, func(header http.Header) { header.Set(headerForwarded, cmp.Or(h.Name, "server")) })
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, errDeposed), r.onlyReads():
+		return errDeposed
+	}
+	return errInDoubt
+}
+
+// keepBody returns a function that readies the request for another attempt, if that can be done.
+func (r *request) keepBody() (rewind func() bool, err error) {
+	if r.ContentLength == 0 {
+		return func() bool { return true }, nil
+	}
+	if r.ContentLength < 0 || r.ContentLength > maxReplaySize {
+		return func() bool { return false }, nil
+	}
+	body, err := r.readBody()
+	rewind = func() bool {
+		r.Request = r.WithContext(r.Context()) // a copy: the last attempt may still hold the old one
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		return true
+	}
+	rewind()
+	return rewind, err
+}
