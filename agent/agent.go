@@ -61,19 +61,12 @@ func (a *Agent) newServer() (err error) {
 	if !c.Server.Enabled {
 		return nil
 	}
-	a.server, err = server.New(server.Config{
-		Name:                   c.Node.NodeName,
-		Region:                 c.Node.Region,
-		Datacenter:             c.Node.Datacenter,
-		DataDir:                cmp.Or(c.Server.DataDir, filepath.Join(a.data.path, "server")),
-		RPCAddr:                c.RPC,
-		RPCAdvertise:           c.AdvertiseRPC,
-		HeartbeatGrace:         c.Server.HeartbeatGrace,
-		MinHeartbeatTTL:        c.Server.MinHeartbeatTTL,
-		MaxHeartbeatsPerSecond: c.Server.MaxHeartbeatsPerSecond,
-		FailoverHeartbeatTTL:   c.Server.FailoverHeartbeatTTL,
-		Logger:                 a.log.Named("server"),
-	})
+	settings := c.Server.Config
+	settings.Name, settings.Region, settings.Datacenter = c.Node.NodeName, c.Node.Region, c.Node.Datacenter
+	settings.DataDir = cmp.Or(settings.DataDir, filepath.Join(a.data.path, "server"))
+	settings.RPCAddr, settings.RPCAdvertise = c.RPC, c.AdvertiseRPC
+	settings.Logger = a.log.Named("server")
+	a.server, err = server.New(settings)
 	if err != nil {
 		return fmt.Errorf("start the server: %w", err)
 	}
@@ -109,8 +102,9 @@ func (a *Agent) servers() []string {
 	return a.config.Client.Servers
 }
 
-// Run serves until ctx ends or a part fails, then stops the client, the API and
-// the server in that order. Tasks keep running, except in development. Call it once.
+// Run serves until ctx ends or a part fails, then stops the client, hands over
+// leadership, and stops the API and the server. Tasks keep running,
+// except in development. Call it once.
 func (a *Agent) Run(ctx context.Context) error {
 	running, fail := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer fail(nil)
@@ -134,6 +128,7 @@ func (a *Agent) Run(ctx context.Context) error {
 		a.data.temporary = false // it holds the only record of what is left
 		errClient = fmt.Errorf("%w\nto finish the clean-up, run: berth agent -dev -data-dir %s", errClient, a.data.path)
 	}
+	a.handOver(context.Cause(ctx))
 	stopHTTP()
 	return errors.Join(failure, errClient, a.release())
 }

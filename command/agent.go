@@ -33,7 +33,9 @@ var agentFlags = []agentFlag{
 	{name: "log-level", key: "log_level", usage: "Log from this `level`: trace, debug, info, warn, error or off"},
 	{name: "log-json", key: "log_json", usage: "Log as JSON", boolean: true},
 	{name: "log-include-location", key: "log_include_location", usage: "Log source files and lines", boolean: true},
-	{name: "bootstrap-expect", key: "server.bootstrap_expect", usage: "The `number` of servers, which is 1"},
+	{name: "bootstrap-expect", key: "server.bootstrap_expect", usage: "The `number` of servers that start a new cluster together"},
+	{name: "retry-join", key: "server.retry_join", usage: "Find the cluster through this server's RPC `address` (repeatable)"},
+	{name: "join", key: "server.start_join", usage: "The same as -retry-join, with an `address`"},
 	{name: "servers", key: "client.servers", usage: "The servers' RPC `addresses`, separated by commas"},
 	{name: "meta", key: "client.meta", usage: "Add `key=value` to the node's metadata (repeatable)"},
 	{name: "node-class", key: "client.node_class", usage: "The node's `class`"},
@@ -44,8 +46,6 @@ var agentFlags = []agentFlag{
 	{name: "network-speed", key: "client.network_speed", usage: "The interface's speed in `Mbit/s`"},
 	{name: "preferred-address-family", key: "client.preferred_address_family", usage: "Advertise this `family` first: ipv4 or ipv6"},
 	{name: "acl-enabled", key: "acl.enabled", boolean: true},
-	{name: "join", key: "server.start_join"},
-	{name: "retry-join", key: "server.retry_join"},
 	{name: "retry-max", key: "server.retry_max"},
 	{name: "retry-interval", key: "server.retry_interval"},
 	{name: "rejoin", key: "server.rejoin_after_leave", boolean: true},
@@ -123,8 +123,8 @@ func runAgent(cmd *cobra.Command, sources agent.Sources) error {
 	if err != nil {
 		return err
 	}
-	ctx, stop := context.WithCancel(cmd.Context())
-	defer stop()
+	ctx, stop := context.WithCancelCause(cmd.Context())
+	defer stop(nil)
 	result := make(chan error, 1)
 	go func() { result <- running.Run(ctx) }()
 	for {
@@ -135,9 +135,12 @@ func runAgent(cmd *cobra.Command, sources agent.Sources) error {
 			switch received {
 			case syscall.SIGHUP:
 				running.Reload(sources)
-			case syscall.SIGINT, syscall.SIGTERM:
+			case syscall.SIGINT:
 				signal.Reset(syscall.SIGINT) // a second Ctrl-C does not wait
-				stop()
+				stop(agent.ErrInterrupted)
+			case syscall.SIGTERM:
+				signal.Reset(syscall.SIGINT)
+				stop(agent.ErrTerminated)
 			}
 		}
 	}

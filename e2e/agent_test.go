@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"net/http"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -26,6 +27,7 @@ type agent struct {
 	dir     string
 	flags   []string
 	api     *api.Client
+	cluster *cluster // nil for an agent on its own
 }
 
 // devAgent starts `berth agent -dev` in the test's own namespace.
@@ -66,24 +68,46 @@ func (a *agent) configure(name, text string) { writeFile(a.t, a.path("conf", nam
 // start starts the agent, or starts it again, and waits until it can take work.
 func (a *agent) start() *agent {
 	a.t.Helper()
+	a.launch()
+	a.awaitReady()
+	return a
+}
+
+// launch is start without the wait.
+func (a *agent) launch() {
+	a.t.Helper()
 	started := a.spawn(program("berth"), a.flags...)
 	a.process = started
-	eventually(a.t, func() error {
-		must.True(a.t, started.running(), must.Sprint("the agent ended"))
-		return a.ready()
-	})
+	// Registered after spawn's own clean-up, this runs before the process is killed.
 	a.t.Cleanup(func() {
-		if started.running() {
+		if a.cluster != nil {
+			a.cluster.tidy()
+		} else if started.running() {
 			a.stopEveryJob()
 			must.Zero(a.t, started.end(syscall.SIGTERM))
 		}
 	})
-	return a
 }
 
+func (a *agent) awaitReady() {
+	a.t.Helper()
+	eventually(a.t, func() error {
+		must.True(a.t, a.process.running(), must.Sprint("the agent ended"))
+		return a.ready()
+	})
+}
+
+// kill ends the agent as a crash would. Its tasks keep running.
+func (a *agent) kill() { a.process.end(syscall.SIGKILL) }
+
 func (a *agent) ready() error {
-	nodes, _, err := a.api.Nodes().List(nil)
-	if err != nil {
+	if leader, err := a.api.Status().Leader(); err != nil || leader == "" {
+		return errors.Join(errors.New("the agent knows no leader"), err)
+	}
+	nodes, _, err := a.api.Nodes().List(&api.QueryOptions{AllowStale: true})
+	if denied, ok := errors.AsType[api.UnexpectedResponseError](err); ok && denied.StatusCode() == http.StatusForbidden {
+		return nil // without a token, no more can be known
+	} else if err != nil {
 		return err
 	}
 	banner := regexp.MustCompile(`(?s)==> Berth.*Data`).FindString(a.process.output())

@@ -12,19 +12,27 @@ import (
 	"testing"
 
 	"github.com/shoenig/test/must"
+
+	"github.com/berth-scheduler/berth/internal/testenv"
 )
 
 // host is a place to run programs: the test's own network namespace, or another
 // that a bridge joins to it.
 type host struct {
-	t       *testing.T
-	address string
-	wrapper []string // the command that enters it
-	env     []string
+	t        *testing.T
+	address  string
+	address6 string   // only on the bridge
+	wrapper  []string // the command that enters it
+	env      []string
+
+	partitioned bool
 }
 
-// labAddress is the test's own address on the bridge that joins hosts.
-const labAddress = "10.99.0.1"
+// The test's own addresses on the bridge that joins hosts.
+const (
+	labAddress  = "10.99.0.1"
+	labAddress6 = "fd00:99::1"
+)
 
 func localhost(t *testing.T) *host { return &host{t: t, address: "127.0.0.1"} }
 
@@ -35,15 +43,44 @@ func newHost(t *testing.T, n int) *host {
 	if _, err := net.InterfaceByName("lab"); err != nil {
 		ip(here, "link add lab up type bridge")
 		ip(here, "address add "+labAddress+"/24 dev lab")
+		ip(here, "address add "+labAddress6+"/64 dev lab nodad")
 	}
 	ip(here, "netns add "+name)
 	ip(here, "link add "+name+" up master lab type veth peer name eth0 netns "+name)
 	h := &host{t: t, address: fmt.Sprintf("10.99.0.%d", n+1), wrapper: []string{"nsenter", "--net=/run/netns/" + name}}
+	h.address6 = fmt.Sprintf("fd00:99::%d", n+1)
 	ip(h, "link set lo up")
 	ip(h, "link set eth0 up")
 	ip(h, "address add "+h.address+"/24 dev eth0")
+	ip(h, "address add "+h.address6+"/64 dev eth0 nodad")
 	ip(h, "route add default via "+labAddress)
+	ip(h, "-6 route add default via "+labAddress6)
 	return h
+}
+
+// cutOff drops all packets between h and the others until heal. The test still reaches h.
+func (h *host) cutOff(others ...*host) {
+	h.t.Helper()
+	rules := `add table inet partition
+		add chain inet partition in { type filter hook input priority -300; }
+		add chain inet partition out { type filter hook output priority -300; }`
+	for _, other := range others {
+		rules += fmt.Sprintf(`
+			add rule inet partition in ip saddr %[1]s drop
+			add rule inet partition in ip6 saddr %[2]s drop
+			add rule inet partition out ip daddr %[1]s drop
+			add rule inet partition out ip6 daddr %[2]s drop`, other.address, other.address6)
+	}
+	h.succeed(testenv.Program(h.t, "nft"), rules)
+	h.partitioned = true
+}
+
+func (h *host) heal() {
+	h.t.Helper()
+	if h.partitioned {
+		h.succeed("nft", "delete table inet partition")
+		h.partitioned = false
+	}
 }
 
 func (h *host) command(ctx context.Context, name string, args ...string) *exec.Cmd {

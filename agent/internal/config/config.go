@@ -26,6 +26,8 @@ type Config struct {
 	// Node also holds the name, region and datacenter of a server.
 	Node fingerprint.Config
 
+	LeaveOnInterrupt, LeaveOnTerminate bool
+
 	HTTP         []netip.AddrPort // at least one
 	RPC          netip.AddrPort
 	AdvertiseRPC netip.AddrPort
@@ -42,16 +44,6 @@ type Log struct {
 	Level           string
 	JSON            bool
 	IncludeLocation bool
-}
-
-// Server is the server block.
-type Server struct {
-	Enabled                bool
-	DataDir                string
-	HeartbeatGrace         time.Duration
-	MinHeartbeatTTL        time.Duration
-	FailoverHeartbeatTTL   time.Duration
-	MaxHeartbeatsPerSecond float64
 }
 
 // Client is the part of the client block that does not describe the node.
@@ -97,6 +89,7 @@ func Load(dev bool, paths []string, settings []Setting) (*Config, error) {
 	if len(d.problems) == 0 {
 		c.resolveAddresses(d)
 		c.checkRoles(d)
+		c.checkClusterNetwork(d)
 	}
 	if len(d.problems) > 0 {
 		return nil, errors.Join(d.problems...)
@@ -160,6 +153,11 @@ func parseFile(path string) (value, error) {
 
 func (c *Config) checkRoles(d *decoder) {
 	complain := func(text string) { d.problems = append(d.problems, errors.New(text)) }
+	if c.Server.Enabled {
+		c.checkServer(d)
+	} else if len(c.Client.Servers) == 0 {
+		c.Client.Servers = c.Server.RetryJoin // so -retry-join serves either role
+	}
 	switch {
 	case !c.Server.Enabled && !c.Client.Enabled:
 		complain("the agent has no role: use -dev, or set enabled = true in a server or client block")

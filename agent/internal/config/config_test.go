@@ -89,7 +89,7 @@ func TestSourcesMergeInOrder(t *testing.T) {
 	must.NoError(t, err)
 	must.Eq(t, []string{"one", "two", "flag"}, []string{c.Node.NodeName, c.Node.Region, c.Node.Datacenter})
 	must.Eq(t, map[string]string{"a": "1", "b": "2"}, c.Node.Meta)
-	must.Eq(t, Server{Enabled: true, HeartbeatGrace: time.Hour}, c.Server)
+	must.Eq(t, time.Hour, c.Server.HeartbeatGrace)
 }
 
 func TestAddresses(t *testing.T) {
@@ -122,39 +122,40 @@ acl { enabled = false }`)
 
 func TestMistakesNameLineAndRemedy(t *testing.T) {
 	for text, want := range map[string]string{
-		`datacentre = "x"`:                                   `did you mean "datacenter"`,
-		`client { enable = true }`:                           `unknown key "client.enable": did you mean "enabled"`,
-		`cni_config_dir = "/x"`:                              "it belongs in the client block",
-		`client = true`:                                      "client must be a block",
-		`name = ["a"]`:                                       "takes a single value",
-		`name = web`:                                         "put text in double quotes",
-		`name = "a\nb"`:                                      "control character",
-		`datacenter = "dc*"`:                                 "wildcard",
-		`client { node_pool = "all" }`:                       "a node cannot join",
-		`name =`:                                             "a value must follow",
-		`log_level = "loud"`:                                 "is not one of trace",
-		`data_dir = "~/berth"`:                               "write the path in full",
-		`ports { http = 99999999999999999999 }`:              "from 1 to 65535",
-		`server { heartbeat_grace = 10 }`:                    "positive duration",
-		`client { reserved { reserved_ports = "9-1" } }`:     "is not a port",
-		`tls { rpc = true }`:                                 "tls.rpc is not supported",
-		`acl { enabled = true }`:                             "acl.enabled is not supported",
-		`server { bootstrap_expect = 3 }`:                    "3 servers are not supported",
-		`server { server_join { retry_join = ["a"] } }`:      "retry_join: joining is not supported",
-		`server { retry_join = ["a:4648"] }`:                 `write the RPC address, "a:4647"`,
-		`server { cluster_network {} }`:                      "server.cluster_network is not supported",
-		`client { cloud "aws" {} }`:                          "client.cloud is not supported",
-		`client { host_volume "a" { path = "/a" } }`:         "client.host_volume is not supported",
-		`client { attachment_slots = 1 }`:                    "client.attachment_slots is not supported",
-		`client { servers = ["a:4648"] }`:                    "gossip port",
-		`client { servers = ["http://a:4646"] }`:             "is not one HOST or HOST:PORT",
-		`client { servers = ["provider=aws tag_key=a"] }`:    "auto-join is not supported",
-		`bind_addr = "0.0.0.0"`:                              "insecure = true",
-		`addresses { rpc = "10.0.0.1" }`:                     "insecure = true",
-		`bind_addr = "127.0.0.1:4646"`:                       "a port goes in the ports block",
-		`bind_addr = "{{ GetNothing }}"`:                     "go-sockaddr template",
-		`advertise { rpc = "10.0.0.1" }`:                     `add the lines bind_addr = "0.0.0.0"`,
-		`plugin "raw_exec" { config { denied_host_uids=0 }}`: "denied_host_uids is not supported",
+		`datacentre = "x"`:                                     `did you mean "datacenter"`,
+		`client { enable = true }`:                             `unknown key "client.enable": did you mean "enabled"`,
+		`cni_config_dir = "/x"`:                                "it belongs in the client block",
+		`client = true`:                                        "client must be a block",
+		`name = ["a"]`:                                         "takes a single value",
+		`name = web`:                                           "put text in double quotes",
+		`name = "a\nb"`:                                        "control character",
+		`datacenter = "dc*"`:                                   "wildcard",
+		`client { node_pool = "all" }`:                         "a node cannot join",
+		`name =`:                                               "a value must follow",
+		`log_level = "loud"`:                                   "is not one of trace",
+		`data_dir = "~/berth"`:                                 "write the path in full",
+		`ports { http = 99999999999999999999 }`:                "from 1 to 65535",
+		`server { heartbeat_grace = 10 }`:                      "positive duration",
+		`client { reserved { reserved_ports = "9-1" } }`:       "is not a port",
+		`tls { rpc = true }`:                                   "tls.rpc is not supported",
+		`acl { enabled = true }`:                               "acl.enabled is not supported",
+		`server { bootstrap_expect = -1 }`:                     "from 0 to 15",
+		`server { raft_multiplier = 11 }`:                      "from 1 to 10",
+		`server { server_join { retry_join = ["10.0.0.1"] } }`: "set bind_addr, or advertise.rpc",
+		`server { retry_join = ["a:4648"] }`:                   `write the RPC address, "a:4647"`,
+		`server { cluster_network {} }`:                        "add cidrs =",
+		`client { cloud "aws" {} }`:                            "client.cloud is not supported",
+		`client { host_volume "a" { path = "/a" } }`:           "client.host_volume is not supported",
+		`client { attachment_slots = 1 }`:                      "client.attachment_slots is not supported",
+		`client { servers = ["a:4648"] }`:                      "gossip port",
+		`client { servers = ["http://a:4646"] }`:               "is not one HOST or HOST:PORT",
+		`client { servers = ["provider=aws tag_key=a"] }`:      "auto-join is not supported",
+		`bind_addr = "0.0.0.0"`:                                "insecure = true",
+		`addresses { rpc = "10.0.0.1" }`:                       "insecure = true",
+		`bind_addr = "127.0.0.1:4646"`:                         "a port goes in the ports block",
+		`bind_addr = "{{ GetNothing }}"`:                       "go-sockaddr template",
+		`advertise { rpc = "10.0.0.1" }`:                       `add the lines bind_addr = "0.0.0.0"`,
+		`plugin "raw_exec" { config { denied_host_uids=0 }}`:   "denied_host_uids is not supported",
 	} {
 		t.Run(text, func(t *testing.T) {
 			_, err := load(t, true, "a.hcl", "# line 1\n"+text)

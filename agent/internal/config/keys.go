@@ -1,22 +1,18 @@
 package config
 
 import (
-	"errors"
 	"fmt"
 	"math"
 	"net/netip"
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"unicode"
 
 	"github.com/berth-scheduler/berth/fingerprint"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
-
-const oneServer = "a cluster has one server; remove the key"
 
 func (c *Config) topKeys() keys {
 	noTLS := absent("Berth has no TLS, and would serve in the clear; remove the key to accept that")
@@ -35,6 +31,9 @@ func (c *Config) topKeys() keys {
 		"advertise":            block(keys{"http": text(&c.listen.advertiseHTTP), "rpc": text(&c.listen.advertiseRPC), "serf": unused}),
 		"ports":                block(keys{"http": port(&c.listen.httpPort), "rpc": port(&c.listen.rpcPort), "serf": unused}),
 		"server":               block(c.serverKeys()),
+		"autopilot":            block(c.autopilotKeys()),
+		"leave_on_interrupt":   boolean(&c.LeaveOnInterrupt),
+		"leave_on_terminate":   boolean(&c.LeaveOnTerminate),
 		"client":               block(c.clientKeys()),
 		"plugin":               partialBlock(keys{"raw_exec": block(c.rawExecKeys())}, unused),
 		"tls": block(keys{"http": noTLS, "rpc": noTLS}.with(unused, `ca_file cert_file key_file rpc_upgrade_mode
@@ -43,54 +42,18 @@ func (c *Config) topKeys() keys {
 			"enabled": absent("Berth has no ACLs, and would let every caller do anything; remove the key to accept that"),
 		}.with(unused, "token_ttl policy_ttl role_ttl replication_token token_min_expiration_ttl token_max_expiration_ttl")),
 		"audit": partialBlock(keys{"enabled": absent("Berth keeps no audit log; remove the block")}, unused),
-	}.with(unused, `autopilot consul disable_anonymous_signature disable_update_check enable_syslog eventlog
-		http_api_response_headers keyring leave_on_interrupt leave_on_terminate limits log_file log_rotate_bytes
+	}.with(unused, `consul disable_anonymous_signature disable_update_check enable_syslog eventlog
+		http_api_response_headers keyring limits log_file log_rotate_bytes
 		log_rotate_duration log_rotate_max_files plugin_dir reporting rpc sentinel syslog_facility telemetry ui vault`)
-}
-
-func (c *Config) serverKeys() keys {
-	join := each(parsed(func(address string) (string, error) {
-		if _, err := parseServer(address); err != nil {
-			return "", fmt.Errorf("%w; also, joining is not supported: %s", err, oneServer)
-		}
-		return "", errors.New("joining is not supported: " + oneServer)
-	}, func(string) {}))
-	return keys{
-		"enabled":                   boolean(&c.Server.Enabled),
-		"data_dir":                  set(&c.Server.DataDir, parseDirectory),
-		"heartbeat_grace":           duration(&c.Server.HeartbeatGrace),
-		"min_heartbeat_ttl":         duration(&c.Server.MinHeartbeatTTL),
-		"failover_heartbeat_ttl":    duration(&c.Server.FailoverHeartbeatTTL),
-		"max_heartbeats_per_second": set(&c.Server.MaxHeartbeatsPerSecond, parseRate),
-		"bootstrap_expect":          parsed(parseBootstrapExpect, func(int) {}),
-		"retry_join":                join,
-		"start_join":                join,
-		"server_join":               block(keys{"retry_join": join, "start_join": join}.with(unused, "retry_max retry_interval")),
-		"non_voting_server":         absent(oneServer),
-		"cluster_network":           absent("each node's bridge is its own; set bridge_network_subnet in the client block instead"),
-		"cloud":                     absent("Berth talks to no cloud provider; remove the block"),
-	}.with(unused, `acl_token_gc_threshold authoritative_region batch_eval_gc_threshold client_introduction
-		csi_plugin_gc_threshold csi_volume_claim_gc_interval csi_volume_claim_gc_threshold default_scheduler_config
-		deploy_query_rate_limit deployment_gc_threshold enable_event_broker enabled_schedulers encrypt eval_gc_threshold
-		event_buffer_size job_default_priority job_gc_interval job_gc_threshold job_max_count
-		job_max_priority job_max_source_size job_tracked_versions license_path
-		node_gc_threshold num_schedulers oidc_issuer plan_rejection_tracker raft_boltdb raft_multiplier raft_protocol
-		raft_snapshot_interval raft_snapshot_threshold raft_trailing_logs redundancy_zone rejoin_after_leave
-		retry_interval retry_max root_key_gc_interval root_key_gc_threshold root_key_rotation_threshold search
-		start_timeout upgrade_version`)
 }
 
 func (c *Config) clientKeys() keys {
 	node := &c.Node
-	servers := each(parsed(parseServer, func(address string) {
-		if !slices.Contains(c.Client.Servers, address) {
-			c.Client.Servers = append(c.Client.Servers, address)
-		}
-	}))
+	servers := addressList(&c.Client.Servers)
 	return keys{
 		"enabled":          boolean(&c.Client.Enabled),
 		"servers":          servers,
-		"server_join":      block(keys{"retry_join": servers, "start_join": servers}.with(unused, "retry_max retry_interval")),
+		"server_join":      joinBlock(servers),
 		"max_kill_timeout": duration(&c.Client.MaxKillTimeout),
 		"gc_max_allocs":    integer(&c.Client.GCMaxAllocs, 0, math.MaxInt32),
 		"state_dir":        set(&node.StateDir, parseDirectory),
@@ -224,23 +187,4 @@ func parseSubnet(subnet string) (string, error) {
 		return "", fmt.Errorf("%q is not a subnet such as 10.0.0.0/24", subnet)
 	}
 	return subnet, nil
-}
-
-func parseBootstrapExpect(count string) (int, error) {
-	n, err := strconv.Atoi(count)
-	if err != nil || n < 0 {
-		return 0, fmt.Errorf("%q is not a number of servers", count)
-	}
-	if n > 1 {
-		return 0, fmt.Errorf("%d servers are not supported: a cluster has one server; set bootstrap_expect = 1", n)
-	}
-	return n, nil
-}
-
-func parseRate(number string) (float64, error) {
-	rate, err := strconv.ParseFloat(number, 64)
-	if err != nil || rate <= 0 || math.IsNaN(rate) {
-		return 0, fmt.Errorf("%q is not a positive number", number)
-	}
-	return rate, nil
 }

@@ -135,7 +135,7 @@ func parseBool(s string) (bool, error) {
 	return b, nil
 }
 
-func integer[T int | int64](target *T, least, most T) rule {
+func integer[T int | int64 | uint64](target *T, least, most T) rule {
 	return set(target, func(s string) (T, error) {
 		n, err := strconv.ParseInt(s, 10, 64)
 		if err != nil || n < int64(least) || n > int64(most) {

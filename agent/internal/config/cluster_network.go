@@ -1,0 +1,73 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// The longest masks that leave room for a gateway and several allocations.
+const (
+	longestNodeMaskV4 = 29
+	longestNodeMaskV6 = 125
+)
+
+// clusterNetwork is the rule of the server's cluster_network block.
+func (c *Config) clusterNetwork(d *decoder, key string, v value) {
+	if c.Server.ClusterNetwork == nil {
+		c.Server.ClusterNetwork = &structs.ClusterNetwork{NodeMaskV4: 24, NodeMaskV6: 64, Backend: structs.ClusterBackendVXLAN}
+	}
+	network := c.Server.ClusterNetwork
+	block(keys{
+		"cidrs": each(parsed(parseClusterCIDR, func(cidr netip.Prefix) {
+			if !slices.Contains(network.CIDRs, cidr) {
+				network.CIDRs = append(network.CIDRs, cidr)
+			}
+		})),
+		"node_mask_v4": integer(&network.NodeMaskV4, 1, longestNodeMaskV4),
+		"node_mask_v6": integer(&network.NodeMaskV6, 1, longestNodeMaskV6),
+		"backend":      oneOf(&network.Backend, structs.ClusterBackendVXLAN, structs.ClusterBackendNone),
+	})(d, key, v)
+}
+
+func parseClusterCIDR(written string) (netip.Prefix, error) {
+	cidr, err := netip.ParsePrefix(written)
+	switch {
+	case err != nil || cidr.Addr().Is4In6():
+		return cidr, fmt.Errorf("%q is not a subnet such as 10.96.0.0/16 or fd00:96::/56", written)
+	case cidr != cidr.Masked():
+		return cidr, fmt.Errorf("%q is not the start of its subnet: write %q", written, cidr.Masked())
+	case !cidr.Addr().IsGlobalUnicast():
+		return cidr, fmt.Errorf("%q cannot be routed between hosts: use a private subnet such as 10.96.0.0/16", written)
+	}
+	return cidr, nil
+}
+
+// checkClusterNetwork checks the merged block, and puts IPv4 first.
+func (c *Config) checkClusterNetwork(d *decoder) {
+	const key = "server.cluster_network"
+	network := c.Server.ClusterNetwork
+	if network == nil {
+		return
+	}
+	at := cmp.Or(d.origins[key+".cidrs"], d.origins[key])
+	if len(network.CIDRs) == 0 {
+		d.fail(at, `%s has no addresses to share out: add cidrs = ["10.96.0.0/16"]`, key)
+	}
+	slices.SortFunc(network.CIDRs, netip.Prefix.Compare)
+	for i, cidr := range network.CIDRs {
+		maskKey, mask := key+".node_mask_v4", network.NodeMaskV4
+		if cidr.Addr().Is6() {
+			maskKey, mask = key+".node_mask_v6", network.NodeMaskV6
+		}
+		switch {
+		case i > 0 && network.CIDRs[i-1].Addr().Is6() == cidr.Addr().Is6():
+			d.fail(at, "%s.cidrs has %s and %s: keep one subnet of each family", key, network.CIDRs[i-1], cidr)
+		case mask < cidr.Bits():
+			d.fail(cmp.Or(d.origins[maskKey], at), "%s cannot hold a node's /%d: widen the subnet, or raise %s", cidr, mask, maskKey)
+		}
+	}
+}

@@ -1,0 +1,112 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"math"
+	"net"
+	"slices"
+	"strconv"
+
+	"github.com/berth-scheduler/berth/internal/server"
+)
+
+// maxServers bounds bootstrap_expect. Every write waits for most of the servers.
+const maxServers = 15
+
+// Server is the server block. The agent adds what comes from outside the block.
+type Server struct {
+	Enabled bool
+	server.Config
+}
+
+func (c *Config) serverKeys() keys {
+	s := &c.Server
+	join := addressList(&s.RetryJoin)
+	return keys{
+		"enabled":  boolean(&s.Enabled),
+		"data_dir": set(&s.DataDir, parseDirectory),
+
+		"bootstrap_expect":  integer(&s.BootstrapExpect, 0, maxServers),
+		"retry_join":        join,
+		"start_join":        join,
+		"server_join":       joinBlock(join),
+		"non_voting_server": absent("every server votes once it has caught up; remove the key"),
+
+		"raft_multiplier":         integer(&s.RaftMultiplier, 1, 10),
+		"raft_snapshot_interval":  duration(&s.SnapshotInterval),
+		"raft_snapshot_threshold": integer(&s.SnapshotThreshold, 1, math.MaxInt32),
+		"raft_trailing_logs":      integer(&s.TrailingLogs, 1, math.MaxInt32),
+
+		"heartbeat_grace":           duration(&s.HeartbeatGrace),
+		"min_heartbeat_ttl":         duration(&s.MinHeartbeatTTL),
+		"failover_heartbeat_ttl":    duration(&s.FailoverHeartbeatTTL),
+		"max_heartbeats_per_second": set(&s.MaxHeartbeatsPerSecond, parseRate),
+
+		"job_gc_interval":         duration(&s.GCInterval),
+		"job_gc_threshold":        duration(&s.Retention.Jobs),
+		"eval_gc_threshold":       duration(&s.Retention.Evals),
+		"batch_eval_gc_threshold": duration(&s.Retention.BatchEvals),
+		"node_gc_threshold":       duration(&s.Retention.Nodes),
+		"acl_token_gc_threshold":  duration(&s.Retention.Tokens),
+
+		"cluster_network": c.clusterNetwork,
+		"cloud":           absent("Berth talks to no cloud provider; remove the block"),
+	}.with(unused, `authoritative_region client_introduction
+		csi_plugin_gc_threshold csi_volume_claim_gc_interval csi_volume_claim_gc_threshold default_scheduler_config
+		deploy_query_rate_limit deployment_gc_threshold enable_event_broker enabled_schedulers encrypt
+		event_buffer_size job_default_priority job_max_count
+		job_max_priority job_max_source_size job_tracked_versions license_path
+		num_schedulers oidc_issuer plan_rejection_tracker raft_boltdb raft_protocol redundancy_zone rejoin_after_leave
+		retry_interval retry_max root_key_gc_interval root_key_gc_threshold root_key_rotation_threshold search
+		start_timeout upgrade_version`)
+}
+
+func (c *Config) autopilotKeys() keys {
+	return keys{
+		"cleanup_dead_servers": parsed(parseBool, func(clean bool) { c.Server.KeepDeadServers = !clean }),
+	}.with(unused, `disable_upgrade_migration enable_custom_upgrades enable_redundancy_zones last_contact_threshold
+		max_trailing_logs min_quorum server_stabilization_time`)
+}
+
+// addressList is the rule of a list of servers' RPC addresses.
+func addressList(target *[]string) rule {
+	return each(parsed(parseServer, func(address string) {
+		if !slices.Contains(*target, address) {
+			*target = append(*target, address)
+		}
+	}))
+}
+
+func joinBlock(join rule) rule {
+	return block(keys{"retry_join": join, "start_join": join}.with(unused, "retry_max retry_interval"))
+}
+
+// checkServer looks for settings with which a cluster could never form, or would be frail.
+func (c *Config) checkServer(d *decoder) {
+	if expect := c.Server.BootstrapExpect; expect > 0 && expect%2 == 0 {
+		d.warn("server.bootstrap_expect", d.origins["server.bootstrap_expect"],
+			"%d servers survive no more failures than %d: set bootstrap_expect to an odd number", expect, expect-1)
+	}
+	if !c.AdvertiseRPC.Addr().IsLoopback() {
+		return
+	}
+	for _, address := range c.Server.RetryJoin {
+		host, _, _ := net.SplitHostPort(address) // parseServer made it
+		if ip, err := parseIP(host); err == nil && !ip.IsLoopback() {
+			at := cmp.Or(d.origins["server.server_join.retry_join"], d.origins["server.retry_join"],
+				d.origins["server.server_join.start_join"], d.origins["server.start_join"])
+			d.fail(at, "the server at %s could not reach this one at %s; unlike Nomad, Berth does not listen everywhere "+
+				"by default: set bind_addr, or advertise.rpc, to this host's address", address, c.AdvertiseRPC)
+			return
+		}
+	}
+}
+
+func parseRate(number string) (float64, error) {
+	rate, err := strconv.ParseFloat(number, 64)
+	if err != nil || rate <= 0 || math.IsNaN(rate) {
+		return 0, fmt.Errorf("%q is not a positive number", number)
+	}
+	return rate, nil
+}

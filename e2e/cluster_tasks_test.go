@@ -1,0 +1,33 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+)
+
+// tasks asks the kernel, not the servers, which allocations have processes under this agent.
+func (a *agent) tasks() (allocIDs []string) {
+	environments, _ := filepath.Glob("/proc/[0-9]*/environ") // the pattern is valid
+	for _, path := range environments {
+		environment, _ := os.ReadFile(path) // processes come and go
+		if _, rest, found := strings.Cut("\x00"+string(environment), "\x00NOMAD_ALLOC_DIR="+a.path("data", "alloc")+"/"); found {
+			allocID, _, _ := strings.Cut(rest, "/")
+			allocIDs = append(allocIDs, allocID)
+		}
+	}
+	slices.Sort(allocIDs)
+	return slices.Compact(allocIDs)
+}
+
+func (a *agent) awaitNoTasks() {
+	a.t.Helper()
+	eventually(a.t, func() error {
+		if left := a.tasks(); len(left) > 0 {
+			return fmt.Errorf("these allocations still have processes: %v", left)
+		}
+		return nil
+	})
+}
