@@ -3,11 +3,7 @@ package runnable
 
 import (
 	"errors"
-	"fmt"
-	"maps"
 	"reflect"
-	"slices"
-	"strings"
 
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -88,51 +84,5 @@ func (r *review) update(update *structs.UpdateStrategy) {
 		r.refuse(update.Canary, `a "canary"`+notYet+instead+"remove it")
 	case *update.AutoRevert:
 		r.refuse(update.AutoRevert, `"auto_revert"`+notYet+instead+"remove it")
-	}
-}
-
-func (r *review) networks(networks []*structs.NetworkResource) {
-	for i, network := range networks {
-		if i == 1 {
-			r.refuse(network, `a second "network" block`+notYet+": keep one")
-		}
-		if network.Mode == structs.NetworkModeENI {
-			r.refuse(&network.Mode, `the network mode "eni"`+notYet+`: use "host", "bridge" or "cni/<name>"`)
-		}
-		if network.MBits != 0 {
-			r.warn(&network.MBits, "mbits has no effect: bandwidth is neither reserved nor limited")
-		}
-		if network.CNI != nil {
-			r.cniArgs(network)
-		}
-	}
-}
-
-func (r *review) cniArgs(network *structs.NetworkResource) {
-	args := &network.CNI.Args
-	for _, key := range slices.Sorted(maps.Keys(*args)) {
-		if name, ours := strings.CutPrefix(key, "berth."); ours {
-			r.refuseKey(args, key, fmt.Sprintf("the network setting %q (CNI argument %s)%s: remove it", name, key, notYet))
-		}
-	}
-	if len(*args) > 0 && (network.Mode == structs.NetworkModeHost || network.Mode == structs.NetworkModeNone) {
-		r.warn(args, fmt.Sprintf("the CNI arguments have no effect in network mode %q", network.Mode))
-	}
-}
-
-// taskNetworks checks the older form, which only ever reserves ports of the host.
-func (r *review) taskNetworks(group *structs.TaskGroup, networks []*structs.NetworkResource) {
-	const move = ": move the network block from resources to the group"
-	r.networks(networks)
-	for _, network := range networks {
-		switch {
-		case network.Mode != structs.NetworkModeHost:
-			r.refuse(&network.Mode, fmt.Sprintf("a task cannot have the network mode %q%s", network.Mode, move))
-		case network.DNS != nil:
-			r.refuse(network.DNS, `a task's network cannot have a "dns" block`+move)
-		case len(group.Networks) > 0 && group.Networks[0].Mode != structs.NetworkModeHost &&
-			len(network.ReservedPorts)+len(network.DynamicPorts) > 0:
-			r.refuse(network, fmt.Sprintf("a task's own ports are not mapped into a %q network%s", group.Networks[0].Mode, move))
-		}
 	}
 }

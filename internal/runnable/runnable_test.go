@@ -27,6 +27,23 @@ func TestEveryFieldIsClassified(t *testing.T) {
 	must.MapContainsKey(t, steps(), reflect.TypeFor[structs.Port]())
 }
 
+func withArg(mode, key, value string) func(*structs.TaskGroup, *structs.Task) {
+	return func(g *structs.TaskGroup, _ *structs.Task) {
+		g.Networks = []*structs.NetworkResource{{Mode: mode, CNI: &structs.CNIConfig{Args: map[string]string{key: value}}}}
+	}
+}
+
+func TestJobsOnEveryNodeKeepNoAddress(t *testing.T) {
+	for _, kind := range []string{structs.JobTypeSystem, structs.JobTypeSysBatch} {
+		group := &structs.TaskGroup{Name: "g", Tasks: []*structs.Task{{Name: "t", Driver: "raw_exec", Config: map[string]any{"command": "true"}}}}
+		withArg("cni/a", "berth.sticky", "true")(group, nil)
+		job := &structs.Job{ID: "j", Type: kind, TaskGroups: []*structs.TaskGroup{group}}
+		job.Canonicalize()
+		_, err := Check(job)
+		must.ErrorContains(t, err, "a "+kind+" job has none")
+	}
+}
+
 func TestCheck(t *testing.T) {
 	type group = structs.TaskGroup
 	type task = structs.Task
@@ -51,10 +68,17 @@ func TestCheck(t *testing.T) {
 			change:  func(g *group, _ *task) { g.EphemeralDisk = &structs.EphemeralDisk{Sticky: true} },
 			refusal: `the "sticky" setting`,
 		},
-		"two networks": {
-			change:  func(g *group, _ *task) { g.Networks = networks{{Mode: "bridge"}, {Mode: "cni/a"}} },
-			refusal: `a second "network" block`,
+		"two networks": {change: func(g *group, _ *task) { g.Networks = networks{{Mode: "bridge"}, {Mode: "cni/a"}} }},
+		"one mode twice": {
+			change:  func(g *group, _ *task) { g.Networks = networks{{Mode: "cni/a"}, {Mode: "bridge"}, {Mode: "cni/a"}} },
+			refusal: `two "network" blocks have the mode "cni/a"`,
 		},
+		"address":           {change: withArg("cni/a", "berth.address", "10.60.0.10")},
+		"sticky":            {change: withArg("cni/a", "berth.sticky", "true")},
+		"not sticky":        {change: withArg("bridge", "berth.sticky", "false")},
+		"sticky bridge":     {change: withArg("bridge", "berth.sticky", "true"), refusal: `"sticky" needs a "cni/<name>" network`},
+		"address with zone": {change: withArg("cni/a", "berth.address", "fe80::1%eth0"), refusal: "plain unicast address"},
+		"unknown setting":   {change: withArg("cni/a", "berth.other", "1"), refusal: `the network setting "other"`},
 		"task ports behind a bridge": {
 			change: func(g *group, t *task) {
 				g.Networks = networks{{Mode: "bridge"}}

@@ -37,6 +37,8 @@ type Network struct {
 	Config       json.RawMessage
 	Args         [][2]string
 	PortMappings []PortMapping `json:",omitempty"`
+	// Claims are the pools' addresses that the plugins must use.
+	Claims []structs.AllocatedAddress `json:",omitempty"`
 	// Bridge names the built-in bridge's device, in mode bridge.
 	Bridge string `json:",omitempty"`
 	// DNS is the job's dns block, which outranks the result's.

@@ -67,7 +67,11 @@ func (c *chain) add(ctx context.Context) (structs.AllocNetwork, error) {
 		}
 	}
 	c.network.Result = done.Result
-	return c.network.status(done.Result)
+	status, err := c.network.status(done.Result)
+	if err != nil {
+		return status, err
+	}
+	return status, c.network.checkClaims(done.Result, status)
 }
 
 // kind is the same for two ADDs that need the same bridges and shared chains.
@@ -127,8 +131,12 @@ func (c *chain) runtime() *libcni.RuntimeConf {
 	if isNamespace(c.attachment.NamespacePath) {
 		runtime.NetNS = c.attachment.NamespacePath
 	}
+	runtime.CapabilityArgs = map[string]any{}
 	if len(c.network.PortMappings) > 0 {
-		runtime.CapabilityArgs = map[string]any{"portMappings": c.network.PortMappings}
+		runtime.CapabilityArgs["portMappings"] = c.network.PortMappings
+	}
+	if len(c.network.Claims) > 0 {
+		runtime.CapabilityArgs[cniconf.IPsCapability] = c.network.ips()
 	}
 	return runtime
 }

@@ -16,7 +16,6 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/shoenig/test/must"
-	"github.com/vishvananda/netns"
 
 	"github.com/berth-scheduler/berth/fingerprint"
 	"github.com/berth-scheduler/berth/internal/testenv"
@@ -117,19 +116,11 @@ func (h *host) mustBeClean() {
 }
 
 // inside calls f in a namespace, or on the host if path is empty. Sockets stay where they were made.
-func inside(t *testing.T, path string, f func() error) error {
+func inside(path string, f func() error) error {
 	if path == "" {
 		return f()
 	}
-	namespace, err := netns.GetFromPath(path)
-	must.NoError(t, err)
-	defer namespace.Close()
-	return onOwnThread(func() error {
-		if err := netns.Set(namespace); err != nil {
-			return err
-		}
-		return f()
-	})
+	return inNamespace(path, f)
 }
 
 // serve answers TCP and UDP on a port with the caller's address.
@@ -137,7 +128,7 @@ func serve(t *testing.T, namespace string, port int) {
 	for _, family := range []string{"4", "6"} {
 		var listener net.Listener
 		var packets net.PacketConn
-		must.NoError(t, inside(t, namespace, func() (err error) {
+		must.NoError(t, inside(namespace, func() (err error) {
 			if listener, err = net.Listen("tcp"+family, fmt.Sprint(":", port)); err == nil {
 				packets, err = net.ListenPacket("udp"+family, fmt.Sprint(":", port))
 			}
@@ -163,7 +154,7 @@ func serve(t *testing.T, namespace string, port int) {
 func call(t *testing.T, namespace, protocol, server string) string {
 	t.Helper()
 	var conn net.Conn
-	must.NoError(t, inside(t, namespace, func() (err error) {
+	must.NoError(t, inside(namespace, func() (err error) {
 		conn, err = net.DialTimeout(protocol, server, 30*time.Second)
 		return err
 	}))

@@ -81,8 +81,8 @@ func removeNamespace(path string) error {
 	return nil
 }
 
-// checkInterface returns nil if the namespace has the interface, up and with the addresses.
-func checkInterface(namespace, name string, want []netip.Prefix) error {
+// inNamespace calls f in the network namespace that is mounted at a path.
+func inNamespace(namespace string, f func() error) error {
 	inside, err := netns.GetFromPath(namespace)
 	if err != nil {
 		return err
@@ -92,6 +92,13 @@ func checkInterface(namespace, name string, want []netip.Prefix) error {
 		if err := netns.Set(inside); err != nil {
 			return fmt.Errorf("enter the network namespace: %w", err)
 		}
+		return f()
+	})
+}
+
+// checkInterface returns nil if the namespace has the interface, up and with the addresses.
+func checkInterface(namespace, name string, want []netip.Prefix) error {
+	return inNamespace(namespace, func() error {
 		link, err := netlink.LinkByName(name)
 		if err != nil {
 			return fmt.Errorf("interface %s is gone: %w", name, err)

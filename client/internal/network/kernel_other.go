@@ -5,12 +5,18 @@ package network
 import (
 	"errors"
 	"net/netip"
+
+	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
 var errNotLinux = errors.New("network namespaces need Linux: use network mode host")
 
 func createNamespace(string) error                        { return errNotLinux }
 func checkInterface(string, string, []netip.Prefix) error { return errNotLinux }
+
+func withRoutes(string, *Network, func() (structs.AllocNetwork, error)) (structs.AllocNetwork, error) {
+	return structs.AllocNetwork{}, errNotLinux
+}
 
 // Nothing can have been made, so there is nothing to find or remove.
 

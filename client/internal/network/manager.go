@@ -76,7 +76,7 @@ func (m *Manager) setUp(ctx context.Context, a *Attachment) ([]structs.AllocNetw
 	var statuses []structs.AllocNetwork
 	for i := range a.Networks {
 		network := &a.Networks[i]
-		status, err := m.attach(ctx, a, network, lock)
+		status, err := withRoutes(a.NamespacePath, network, func() (structs.AllocNetwork, error) { return m.attach(ctx, a, network, lock) })
 		if err != nil {
 			return nil, fmt.Errorf("set up network %s: %w", network.Mode, err)
 		}

@@ -45,7 +45,7 @@ func (m *Manager) Plan(alloc *structs.Allocation, interpolate func(string) strin
 		return a, nil
 	}
 	for i, ask := range asks {
-		network, err := m.planNetwork(ask, a.PluginPath)
+		network, err := m.planNetwork(alloc, ask, a.PluginPath)
 		if err == nil {
 			network.Args, err = cniArgs(m.config.Region, alloc, ask.CNI, interpolate)
 		}
@@ -62,7 +62,7 @@ func (m *Manager) Plan(alloc *structs.Allocation, interpolate func(string) strin
 	return a, nil
 }
 
-func (m *Manager) planNetwork(ask *structs.NetworkResource, pluginPath []string) (Network, error) {
+func (m *Manager) planNetwork(alloc *structs.Allocation, ask *structs.NetworkResource, pluginPath []string) (Network, error) {
 	definition, err := m.definition(ask.Mode)
 	if err != nil {
 		return Network{}, err
@@ -72,7 +72,10 @@ func (m *Manager) planNetwork(ask *structs.NetworkResource, pluginPath []string)
 			return Network{}, fmt.Errorf("CNI plugin %q is not in %s: install it there, or set cni_path", program, m.config.CNIPath)
 		}
 	}
-	network := Network{Mode: ask.Mode, DNS: ask.DNS}
+	network := Network{Mode: ask.Mode, DNS: ask.DNS, Claims: claimsOn(alloc, ask.Mode)}
+	if definition, err = withClaims(definition, network.Claims); err != nil {
+		return Network{}, err
+	}
 	if ask.Mode == structs.NetworkModeBridge {
 		network.Bridge = m.config.BridgeName
 	}

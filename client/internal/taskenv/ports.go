@@ -8,14 +8,6 @@ import (
 )
 
 func (e *Env) addPorts(in Input) {
-	var primary structs.AllocNetwork
-	if len(in.Networks) > 0 {
-		primary = in.Networks[0]
-	}
-	address := preferredAddress(primary)
-	if address.IsValid() {
-		e.Own["NOMAD_ALLOC_IP"] = address.String()
-	}
 	for _, port := range in.Alloc.Ports {
 		label := port.Label
 		if port.Task != "" && (in.Task == nil || port.Task != in.Task.Name) {
@@ -31,8 +23,9 @@ func (e *Env) addPorts(in Input) {
 		if len(port.HostIPs) > 0 {
 			e.addHostAddress(label, netip.AddrPortFrom(port.HostIPs[0], uint16(port.Value)))
 		}
-		if address.IsValid() {
-			e.Own["NOMAD_ALLOC_INTERFACE_"+label] = primary.InterfaceName
+		network := networkOf(in, port)
+		if address := preferredAddress(network); address.IsValid() {
+			e.Own["NOMAD_ALLOC_INTERFACE_"+label] = network.InterfaceName
 			e.Own["NOMAD_ALLOC_IP_"+label] = address.String()
 			e.Own["NOMAD_ALLOC_ADDR_"+label] = netip.AddrPortFrom(address, uint16(inner)).String()
 		}
@@ -44,18 +37,4 @@ func (e *Env) addHostAddress(label string, host netip.AddrPort) {
 	e.setClean("NOMAD_ADDR_"+label, host.String())
 	e.Own["NOMAD_HOST_IP_"+label] = host.Addr().String()
 	e.Own["NOMAD_HOST_ADDR_"+label] = host.String()
-}
-
-// preferredAddress returns the first IPv4 address, or else the first.
-func preferredAddress(network structs.AllocNetwork) netip.Addr {
-	var first netip.Addr
-	for _, prefix := range network.Addresses {
-		if prefix.Addr().Is4() {
-			return prefix.Addr()
-		}
-		if !first.IsValid() {
-			first = prefix.Addr()
-		}
-	}
-	return first
 }

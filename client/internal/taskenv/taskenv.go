@@ -47,6 +47,7 @@ func Build(in Input) *Env {
 		}
 	}
 	e.addAllocation(in)
+	e.addNetworks(in.Networks)
 	e.addPorts(in)
 	meta := map[string]string{}
 	maps.Copy(meta, in.Alloc.Job.Meta)

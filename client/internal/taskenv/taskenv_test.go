@@ -63,6 +63,21 @@ func TestOwnAddress(t *testing.T) {
 	})
 }
 
+func TestSeveralNetworks(t *testing.T) {
+	in, prefix := input(), netip.MustParsePrefix
+	in.Alloc.Group().Networks = []*structs.NetworkResource{{Mode: "bridge"}, {Mode: "cni/six", DynamicPorts: []structs.Port{{Label: "c"}}}}
+	in.Networks = []structs.AllocNetwork{
+		{Mode: "bridge", InterfaceName: "eth0", Addresses: []netip.Prefix{prefix("fd00::2/64"), prefix("10.9.0.2/24"), prefix("10.8.0.2/24")}},
+		{Mode: "cni/six", InterfaceName: "eth1", Addresses: []netip.Prefix{prefix("fd01::2/64")}},
+	}
+	mustHave(t, Build(in), map[string]string{
+		"NOMAD_ALLOC_IP": "10.9.0.2", "BERTH_ALLOC_IPS": "fd00::2,10.9.0.2,10.8.0.2,fd01::2",
+		"BERTH_NETWORK_0_IPV4": "10.9.0.2", "BERTH_NETWORK_0_IPV6": "fd00::2", "BERTH_NETWORK_0_ADDRESSES": "fd00::2/64,10.9.0.2/24,10.8.0.2/24",
+		"BERTH_NETWORK_1_MODE": "cni/six", "BERTH_NETWORK_1_INTERFACE": "eth1", "BERTH_NETWORK_1_IP": "fd01::2", "BERTH_NETWORK_1_IPV4": "",
+		"NOMAD_ALLOC_ADDR_a-b": "10.9.0.2:8080", "NOMAD_ALLOC_ADDR_c": "[fd01::2]:27889", "NOMAD_ALLOC_INTERFACE_c": "eth1",
+	})
+}
+
 func TestInterpolateConfig(t *testing.T) {
 	got := Build(input()).InterpolateConfig(map[string]any{
 		"command": "${attr.kernel.name}/${node.unique.id}", "number": 1.5,

@@ -63,6 +63,7 @@ func (c *CNI) Probe(ctx context.Context, links []Link, fresh bool) (CNIReport, e
 		}
 		report.Networks = append(report.Networks, structs.NodeNetwork{
 			Mode: mode, Source: network.Source, Problem: strings.Join(problems, "; "), AddressCapacity: capacity,
+			TakesAddresses: network.TakesAddresses(), NeedsAddresses: network.NeedsAddresses(),
 		})
 	}
 	add(structs.NetworkModeBridge, bridge, c.bridgeProblems(links))

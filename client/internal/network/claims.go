@@ -1,0 +1,69 @@
+package network
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"go4.org/netipx"
+
+	"github.com/berth-scheduler/berth/internal/cniconf"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// claimsOn returns the pool addresses that an allocation holds on one network.
+func claimsOn(alloc *structs.Allocation, mode string) []structs.AllocatedAddress {
+	var claims []structs.AllocatedAddress
+	for _, claim := range alloc.Addresses {
+		if claim.Network == mode {
+			claims = append(claims, claim)
+		}
+	}
+	return claims
+}
+
+// withClaims returns the definition that hands the claimed addresses to its plugins.
+func withClaims(definition *cniconf.Network, claims []structs.AllocatedAddress) (*cniconf.Network, error) {
+	if len(claims) == 0 {
+		return definition, nil
+	}
+	if !definition.TakesAddresses() {
+		return nil, fmt.Errorf(`no plugin can be given the address %s of pool %q: add "capabilities": {"ips": true} to the one with the "ipam" section`,
+			claims[0].Address.Addr(), claims[0].Pool)
+	}
+	return definition.WithGateways(claims)
+}
+
+// ips is the value of CNI's ips capability.
+func (n *Network) ips() []netip.Prefix {
+	var ips []netip.Prefix
+	for _, claim := range n.Claims {
+		ips = append(ips, claim.Address)
+	}
+	return ips
+}
+
+// checkClaims returns nil if the plugins used every claimed address. One that chose
+// its own could have chosen another allocation's.
+func (n *Network) checkClaims(raw json.RawMessage, status structs.AllocNetwork) error {
+	result, err := parseResult(raw)
+	if err != nil {
+		return err
+	}
+	for _, claim := range n.Claims {
+		address := claim.Address.Addr()
+		if !slices.ContainsFunc(status.Addresses, func(p netip.Prefix) bool { return p.Addr() == address }) {
+			err = errors.Join(err, fmt.Errorf("its plugins gave the allocation %v, not the address %s of pool %q: "+
+				"use an IPAM plugin that honours the ips capability, such as static", status.Addresses, address, claim.Pool))
+		}
+		for _, ip := range result.IPs {
+			if gateway, _ := netipx.FromStdIP(ip.Gateway); gateway == address {
+				err = errors.Join(err, fmt.Errorf("its plugins use the address %s of pool %q as the gateway: make it the pool's gateway, or exclude it",
+					address, claim.Pool))
+			}
+		}
+	}
+	return err
+}

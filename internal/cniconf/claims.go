@@ -1,0 +1,86 @@
+package cniconf
+
+import (
+	"encoding/json"
+	"net/netip"
+	"slices"
+
+	"github.com/containernetworking/cni/libcni"
+
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// IPsCapability is the capability through which a plugin is told its addresses.
+const IPsCapability = "ips"
+
+// static is the IPAM plugin that only repeats the addresses it is given.
+const static = "static"
+
+// TakesAddresses reports whether a plugin can be told which addresses to use.
+func (n *Network) TakesAddresses() bool {
+	return slices.ContainsFunc(n.Plugins, func(plugin *libcni.PluginConfig) bool { return plugin.Network.Capabilities[IPsCapability] })
+}
+
+// NeedsAddresses reports whether a plugin uses static IPAM without addresses of its own.
+func (n *Network) NeedsAddresses() bool {
+	return slices.ContainsFunc(n.Plugins, func(plugin *libcni.PluginConfig) bool {
+		var config struct {
+			IPAM struct{ Addresses []json.RawMessage }
+			Args struct{ CNI struct{ IPs []string } }
+		}
+		_ = json.Unmarshal(plugin.Bytes, &config) // The plugin itself reports a wrong type.
+		return plugin.Network.IPAM.Type == static && len(config.IPAM.Addresses)+len(config.Args.CNI.IPs) == 0
+	})
+}
+
+// WithGateways returns the network for an allocation that holds the given
+// addresses. static forgets every gateway when it is given ips, so a plugin that
+// makes the host the gateway would take the wrong address, or fail. Such a plugin
+// gets addresses and gateways in its ipam section instead.
+func (n *Network) WithGateways(claims []structs.AllocatedAddress) (*Network, error) {
+	list := *n.NetworkConfigList
+	list.Plugins = slices.Clone(list.Plugins)
+	for i, plugin := range list.Plugins {
+		if plugin.Network.IPAM.Type != static || !plugin.Network.Capabilities[IPsCapability] ||
+			!slices.ContainsFunc(claims, func(claim structs.AllocatedAddress) bool { return missesGateway(plugin, claim) }) {
+			continue
+		}
+		var err error
+		if list.Plugins[i], err = withStaticAddresses(plugin, claims); err != nil {
+			return nil, err
+		}
+	}
+	return &Network{NetworkConfigList: &list, Source: n.Source}, nil
+}
+
+// missesGateway reports whether the plugin needs to be told the claim's gateway.
+// Without one, ptp fails and bridge takes the subnet's first address.
+func missesGateway(plugin *libcni.PluginConfig, claim structs.AllocatedAddress) bool {
+	if !claim.Gateway.IsValid() {
+		return false
+	}
+	settings := settingsOf(plugin)
+	return plugin.Network.Type == "ptp" ||
+		(settings.IsGateway || settings.IsDefaultGateway) && claim.Gateway != claim.Address.Masked().Addr().Next()
+}
+
+func withStaticAddresses(plugin *libcni.PluginConfig, claims []structs.AllocatedAddress) (*libcni.PluginConfig, error) {
+	type address struct {
+		Address netip.Prefix `json:"address"`
+		Gateway netip.Addr   `json:"gateway,omitzero"`
+	}
+	var config struct {
+		IPAM         map[string]any
+		Capabilities map[string]bool
+	}
+	if err := json.Unmarshal(plugin.Bytes, &config); err != nil {
+		return nil, err
+	}
+	var addresses []address
+	for _, claim := range claims {
+		addresses = append(addresses, address{claim.Address, claim.Gateway})
+	}
+	config.IPAM["addresses"] = addresses
+	delete(config.Capabilities, IPsCapability)
+	return libcni.InjectConf(plugin, map[string]any{"ipam": config.IPAM, "capabilities": config.Capabilities})
+}
