@@ -3,8 +3,6 @@ package taskenv
 import (
 	"net/netip"
 	"strconv"
-
-	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
 func (e *Env) addPorts(in Input) {
