@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"net/url"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -86,11 +85,8 @@ func showAlloc(s *session, args []string) error {
 	}
 	s.fields(s.allocFields(alloc))
 
-	networks := table{{"Mode", "Interface", "Addresses"}}
-	for _, network := range alloc.Networks {
-		networks.add(network.Mode, network.InterfaceName, strings.Trim(fmt.Sprint(network.Addresses), "[]"))
-	}
-	s.section("Networks", networks)
+	s.explainAlloc(alloc)
+	s.section("Networks", addressTable(alloc))
 	s.section("Ports", portTable(alloc))
 
 	if s.is("short") {
@@ -122,12 +118,63 @@ func (s *session) allocFields(alloc *api.Allocation) (t table) {
 			t.add(name, s.id(id))
 		}
 	}
-	if alloc.ClientStatus == structs.AllocClientPending {
+	if waits(alloc) {
 		addID("Starts After Alloc", alloc.WaitsFor)
 	}
 	addID("Previous Alloc ID", alloc.PreviousAllocation)
 	addID("Replacement Alloc ID", alloc.NextAllocation)
 	addID("Reschedule Eval ID", alloc.FollowupEvalID)
+	return t
+}
+
+func waits(alloc *api.Allocation) bool {
+	return alloc.WaitsFor != "" && alloc.ClientStatus == structs.AllocClientPending && alloc.DesiredStatus == structs.AllocDesiredRun
+}
+
+// explainAlloc says what keeps an allocation from starting, or from being released.
+func (s *session) explainAlloc(alloc *api.Allocation) {
+	note := func(format string, args ...any) {
+		s.linef("")
+		s.paintf(yellow, format, args...)
+	}
+	switch {
+	case alloc.NetworkError != "":
+		note("Its networks could not be set up: %s", alloc.NetworkError)
+	case alloc.ClientStatus == structs.AllocClientUnknown:
+		note("Its node is silent. It may still run, and keeps what it holds until the node returns or is purged.")
+	case alloc.ClientStatus == structs.AllocClientLost && !alloc.Released:
+		note("What it holds is stranded until its node returns or is purged: berth node purge %s", s.id(alloc.NodeID))
+	case waits(alloc):
+		// Without the predecessor, the field above still names it.
+		if before, err := fetch[*api.Allocation](s, "allocation/"+alloc.WaitsFor, nil); err == nil && !before.Released {
+			note("It starts once %s (%s), which is %s on node %s, has released what it holds.",
+				s.id(before.ID), before.Name, before.ClientStatus, before.NodeName)
+		}
+	}
+}
+
+// addressTable has a row for each address that an allocation has or is about to get.
+func addressTable(alloc *api.Allocation) table {
+	t := table{{"Mode", "Interface", "Address", "Pool"}}
+	unattached := slices.Clone(alloc.Addresses)
+	for _, network := range alloc.Networks {
+		if len(network.Addresses) == 0 {
+			t.add(network.Mode, network.InterfaceName, "", "-")
+		}
+		for _, address := range network.Addresses {
+			pool := "-"
+			if i := slices.IndexFunc(unattached, func(claimed structs.AllocatedAddress) bool {
+				return claimed.Network == network.Mode && claimed.Address.Addr() == address.Addr()
+			}); i >= 0 {
+				pool = unattached[i].Pool
+				unattached = slices.Delete(unattached, i, i+1)
+			}
+			t.add(network.Mode, network.InterfaceName, address, pool)
+		}
+	}
+	for _, claimed := range unattached {
+		t.add(claimed.Network, "-", claimed.Address, claimed.Pool)
+	}
 	return t
 }
 

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"net/url"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -47,13 +46,11 @@ func (s *session) stopJob(name string, answers *bufio.Reader) error {
 		return err
 	}
 	if job.ID != name && !s.is("yes") {
-		fmt.Fprintf(s.stderr.w, "Stop job %q? [y/N] ", job.ID)
-		answer, err := answers.ReadString('\n')
-		if err != nil && answer == "" {
-			s.stderr.linef("")
+		agreed, answered := s.confirm(answers, fmt.Sprintf("Stop job %q?", job.ID))
+		if !answered {
 			return fmt.Errorf("job %q was not stopped: give its whole ID, or use -yes", job.ID)
 		}
-		if answer = strings.ToLower(strings.TrimSpace(answer)); answer != "y" && answer != "yes" {
+		if !agreed {
 			s.linef("Job %q was not stopped", job.ID)
 			return nil
 		}

@@ -11,6 +11,8 @@ func newNodeCommand() *cobra.Command {
 	return newGroup("node", "Look at nodes and manage them",
 		newNodeStatusCommand(),
 		newNodeEligibilityCommand(),
+		newNodeMetaCommand(),
+		newNodePurgeCommand(),
 		newNodePoolCommand(),
 		newNodeSimulateCommand(),
 	)

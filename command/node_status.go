@@ -3,6 +3,7 @@ package command
 import (
 	"cmp"
 	"fmt"
+	"net/netip"
 	"net/url"
 	"slices"
 	"strconv"
@@ -70,6 +71,8 @@ func listNodes(s *session) error {
 		column(s.verbose, "Address", func(n *api.NodeStub) string { return n.Address })
 		column(s.is("os"), "OS", func(n *api.NodeStub) string { return n.Attributes["os.name"] })
 		column(s.is("allocs"), "Running Allocs", func(n *api.NodeStub) string { return strconv.Itoa(running[n.ID]) })
+		column(slices.ContainsFunc(nodes, func(n *api.NodeStub) bool { return len(n.CIDRs) > 0 || n.CIDRNotAvailable }), "CIDRs",
+			func(n *api.NodeStub) string { return cidrBrief(n.CIDRs, n.CIDRNotAvailable) })
 		column(true, "Networks", networkBrief)
 		s.table(t)
 	})
@@ -131,6 +134,7 @@ func showNode(s *session, args []string) error {
 	if err != nil {
 		return err
 	}
+	s.explainNode(node, allocs)
 	s.section("Networks", networkTable(node))
 	faults := table{{"File", "Problem"}}
 	for _, fault := range node.NetworkFaults {
@@ -175,7 +179,63 @@ func nodeFields(node *api.Node) (t table) {
 	if node.StatusDescription != "" {
 		t.add("Status Description", node.StatusDescription)
 	}
+	if cidrs := cidrBrief(node.CIDRs, node.CIDRNotAvailable); cidrs != "" {
+		t.add("CIDRs", cidrs)
+	}
 	t.add("Drivers", strings.Join(drivers, ", "))
+	return t
+}
+
+func cidrBrief(cidrs []netip.Prefix, notAvailable bool) string {
+	if notAvailable {
+		return string(structs.ReasonCIDRNotAvailable)
+	}
+	return joinAll(cidrs)
+}
+
+func joinAll[T fmt.Stringer](values []T) string {
+	texts := make([]string, len(values))
+	for i, value := range values {
+		texts[i] = value.String()
+	}
+	return strings.Join(texts, ", ")
+}
+
+// explainNode says what keeps a node from taking work, or from being forgotten.
+func (s *session) explainNode(node *api.Node, allocs []*api.Allocation) {
+	if node.Status == structs.NodeStatusInitializing {
+		s.linef("")
+		s.paintf(yellow, "The node takes no work until it has reported, and given up, whatever the servers do not know of.")
+	}
+	if node.CIDRNotAvailable {
+		s.linef("")
+		s.paintf(yellow, "%s: cluster_network has no free block, so the node takes no bridge work.", structs.ReasonCIDRNotAvailable)
+		s.linef("Remedy: purge a node that is gone for good, or widen cluster_network. This node gets the next free block.")
+	}
+	if held := s.heldTable(allocs); node.Status == structs.NodeStatusDown && len(held) > 1 {
+		s.section("Still Held", held)
+		s.linef("This stays held until the node returns. If it is gone for good: berth node purge %s", s.id(node.ID))
+	}
+}
+
+// heldTable lists the allocations that are not released, with what others may be waiting for.
+func (s *session) heldTable(allocs []*api.Allocation) table {
+	t := table{{"Alloc ID", "Name", "Status", "Pool Addresses", "Ports"}}
+	for _, alloc := range allocs {
+		if alloc.Released {
+			continue
+		}
+		var addresses, ports []string
+		for _, claimed := range alloc.Addresses {
+			addresses = append(addresses, fmt.Sprintf("%s (%s)", claimed.Address.Addr(), claimed.Pool))
+		}
+		for _, network := range alloc.Resources.Networks {
+			for _, port := range slices.Concat(network.ReservedPorts, network.DynamicPorts) {
+				ports = append(ports, strconv.Itoa(port.Value))
+			}
+		}
+		t.add(s.id(alloc.ID), alloc.Name, alloc.ClientStatus, strings.Join(addresses, ", "), strings.Join(ports, ", "))
+	}
 	return t
 }
 

@@ -55,6 +55,9 @@ func newRootCommand() *cobra.Command {
 		newEvalCommand(),
 		newNodeCommand(),
 		newNamespaceCommand(),
+		newServerCommand(),
+		newOperatorCommand(),
+		newSystemCommand(),
 		newStatusCommand(),
 		newVersionCommand(),
 	)

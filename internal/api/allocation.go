@@ -32,8 +32,10 @@ type AllocationStub struct {
 	ModifyTime         int64
 
 	// These come only with resources=true.
-	AllocatedResources *AllocatedResources `json:",omitempty"`
-	NetworkStatus      *NetworkStatus      `json:",omitempty"`
+	AllocatedResources *AllocatedResources        `json:",omitempty"`
+	NetworkStatus      *NetworkStatus             `json:",omitempty"`
+	Networks           []structs.AllocNetwork     `json:",omitempty"`
+	Addresses          []structs.AllocatedAddress `json:",omitempty"`
 }
 
 // Allocation is a whole allocation.
@@ -74,9 +76,11 @@ type Allocation struct {
 	Metrics         *structs.AllocMetric
 
 	// Berth's additions; see structs.Allocation.
-	Networks []structs.AllocNetwork
-	Released bool
-	WaitsFor string
+	Networks     []structs.AllocNetwork
+	NetworkError string
+	Addresses    []structs.AllocatedAddress
+	Released     bool
+	WaitsFor     string
 }
 
 // AllocatedResources is what an allocation holds on its node.

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"net/netip"
 	"time"
 
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -21,6 +22,8 @@ type NodeStub struct {
 	Status                string
 	StatusDescription     string
 	Drivers               map[string]structs.DriverInfo
+	CIDRs                 []netip.Prefix
+	CIDRNotAvailable      bool
 	CreateIndex           uint64
 	ModifyIndex           uint64
 
@@ -44,6 +47,8 @@ type Node struct {
 	NodeResources         *NodeResources
 	ReservedResources     *structs.NodeReservedResources
 	NetworkFaults         []structs.NetworkFault
+	CIDRs                 []netip.Prefix
+	CIDRNotAvailable      bool
 	Drain                 bool
 	SchedulingEligibility string
 	Status                string

@@ -22,23 +22,6 @@ func (h *handler) listPeers(r *request) error {
 
 func (h *handler) listRegions(r *request) error { return r.reply([]string{h.Region}) }
 
-func (h *handler) member() api.AgentMember {
-	address := h.Server.RPCAddr()
-	return api.AgentMember{
-		Name: h.Name + "." + h.Region, Addr: address.Addr().String(), Port: address.Port(), Status: "alive",
-		Tags: map[string]string{
-			"role": "nomad", "region": h.Region, "dc": h.Datacenter, "build": version.Number, "raft_vsn": "3",
-			"rpc_addr": address.Addr().String(), "port": strconv.Itoa(int(address.Port())),
-		},
-	}
-}
-
-func (h *handler) listMembers(r *request) error {
-	return r.reply(api.ServerMembers{
-		ServerName: h.Name, ServerRegion: h.Region, ServerDC: h.Datacenter, Members: []api.AgentMember{h.member()},
-	})
-}
-
 func (h *handler) readSelf(r *request) error {
 	self := api.AgentSelf{
 		Config: api.AgentConfig{NodeName: h.Name, Region: h.Region, Datacenter: h.Datacenter, EnableDebug: h.EnableDebug},

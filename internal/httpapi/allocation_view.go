@@ -44,6 +44,7 @@ func (v *allocView) stub(a *structs.Allocation, withResources, withTasks bool) *
 	}
 	if withResources {
 		stub.AllocatedResources, stub.NetworkStatus = v.resources(a), networkStatus(a)
+		stub.Networks, stub.Addresses = a.Networks, a.Addresses
 	}
 	if withTasks {
 		stub.TaskStates = a.TaskStates
@@ -62,7 +63,7 @@ func (v *allocView) whole(a *structs.Allocation) *api.Allocation {
 		FollowupEvalID: a.FollowupEvalID, RescheduleTracker: rescheduleTracker(a),
 		CreateIndex: a.CreateIndex, ModifyIndex: a.ModifyIndex, AllocModifyIndex: a.AllocModifyIndex,
 		CreateTime: a.CreateTime, ModifyTime: a.ModifyTime,
-		Networks: a.Networks, Released: a.Released, WaitsFor: a.WaitsFor,
+		Networks: a.Networks, NetworkError: a.NetworkError, Addresses: a.Addresses, Released: a.Released, WaitsFor: a.WaitsFor,
 	}
 	if record := v.snapshot.Job(state.AllocJob(a)); record != nil {
 		whole.Job = withStatus(a.Job, record.Status())

@@ -86,6 +86,7 @@ func nodeStub(n *structs.Node) *api.NodeStub {
 		Datacenter: n.Datacenter, Zone: n.Zone, NodePool: n.NodePool, NodeClass: n.NodeClass,
 		Version: n.Attributes["nomad.version"], Drivers: n.Drivers, SchedulingEligibility: n.SchedulingEligibility,
 		Status: n.Status, StatusDescription: n.StatusDescription, CreateIndex: n.CreateIndex, ModifyIndex: n.ModifyIndex,
+		CIDRs: n.CIDRs, CIDRNotAvailable: n.CIDRNotAvailable,
 	}
 }
 
@@ -96,6 +97,7 @@ func showNode(snapshot *state.Snapshot, n *structs.Node) *api.Node {
 		NodeResources: nodeResources(snapshot, n), ReservedResources: &n.ReservedResources, NetworkFaults: n.NetworkFaults,
 		SchedulingEligibility: n.SchedulingEligibility, Status: n.Status, StatusDescription: n.StatusDescription,
 		StatusUpdatedAt: n.StatusUpdatedAt, CreateIndex: n.CreateIndex, ModifyIndex: n.ModifyIndex,
+		CIDRs: n.CIDRs, CIDRNotAvailable: n.CIDRNotAvailable,
 	}
 	for _, event := range n.Events {
 		shown.Events = append(shown.Events, api.NodeEvent{

@@ -78,6 +78,7 @@ var routes = []route{
 	{get, "/v1/node/{id}", leader, nodeRead, (*handler).readNode},
 	{get, "/v1/node/{id}/allocations", leader, nodeRead, (*handler).listNodeAllocs},
 	{put, "/v1/node/{id}/eligibility", leader, nodeWrite, (*handler).setNodeEligibility},
+	{put, "/v1/node/{id}/purge", leader, nodeWrite, (*handler).purgeNode},
 
 	{get, "/v1/namespaces", leader, anyone, (*handler).listNamespaces},
 	{put, "/v1/namespace", leader, management, (*handler).putNamespace},
@@ -93,6 +94,14 @@ var routes = []route{
 	{get, "/v1/client/allocation/{id}/stats", anyServer, inOwnNamespace(acl.ReadJob), (*handler).askAllocNode},
 	{get, "/v1/client/allocation/{id}/checks", anyServer, inOwnNamespace(acl.ReadJob), (*handler).askAllocNode},
 	{get, "/v1/client/stats", anyAgent, nodeRead, (*handler).askNode},
+	{get, "/v1/client/metadata", anyAgent, nodeRead, (*handler).askNode},
+	{put, "/v1/client/metadata", anyAgent, nodeWrite, (*handler).applyNodeMeta},
+
+	{get, "/v1/operator/raft/configuration", leader, management, (*handler).readRaftConfiguration},
+	{del, "/v1/operator/raft/peer", leader, management, (*handler).removeRaftPeer},
+	{get, "/v1/operator/snapshot", leader, management, (*handler).saveSnapshot},
+	{put, "/v1/operator/snapshot", leader, management, (*handler).restoreSnapshot},
+	{put, "/v1/system/gc", leader, management, (*handler).collectGarbage},
 
 	{put, "/v1/search", leaderRead, anyone, (*handler).search},
 	{get, "/v1/status/leader", anyServer, public, (*handler).readLeader},

@@ -88,11 +88,15 @@ func Read(r io.Reader, dir string) (*state.Store, Meta, error) {
 	var meta Meta
 	file, _, err := Spool(dir, func(w io.Writer) error { return unpack(r, &meta, w) })
 	if err != nil {
-		return nil, meta, fmt.Errorf("the snapshot is damaged, or is not one: %w", err)
+		return nil, meta, damaged(err)
 	}
 	defer file.Close()
 	store := state.New()
 	return store, meta, store.Restore(file)
+}
+
+func damaged(cause error) error {
+	return fmt.Errorf("the snapshot is damaged, or is not one: %w", cause)
 }
 
 func unpack(r io.Reader, meta *Meta, saved io.Writer) error {

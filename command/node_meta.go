@@ -1,0 +1,127 @@
+package command
+
+import (
+	"errors"
+	"fmt"
+	"net/url"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth-scheduler/berth/internal/api"
+)
+
+func newNodeMetaCommand() *cobra.Command {
+	return newGroup("meta", "Read and change a running node's meta", newNodeMetaApplyCommand(), newNodeMetaReadCommand())
+}
+
+func addNodeIDFlag(cmd *cobra.Command) {
+	cmd.Flags().String("node-id", "", "The `node`, by ID, prefix or name, instead of the agent's own")
+}
+
+// metaNode returns the ID of the node that -node-id names, or "" for the agent's own.
+func (s *session) metaNode() (string, error) {
+	if s.flag("node-id") == "" {
+		return "", nil
+	}
+	node, err := s.findNode([]string{s.flag("node-id")})
+	if err != nil {
+		return "", err
+	}
+	return node.ID, nil
+}
+
+func newNodeMetaApplyCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "apply [KEY=VALUE...]",
+		Short: "Set or unset keys of a node's meta",
+		Long:  "Set or unset keys of a node's meta. The node keeps the change across restarts,\nand it outranks the agent's configuration.",
+		Example: `berth node meta apply rack=r7
+			berth node meta apply -node-id 6ac7577a -unset rack,row`,
+		Args: takes(0, -1),
+	}
+	addNodeIDFlag(cmd)
+	unset := cmd.Flags().StringSlice("unset", nil, "Remove these `keys`, separated by commas")
+	return connected(cmd, func(s *session, args []string) (err error) {
+		var change api.NodeMetaRequest
+		if change.Meta, err = metaChanges(args, *unset); err != nil {
+			return usageError(cmd, "%s", err)
+		}
+		if change.NodeID, err = s.metaNode(); err != nil {
+			return err
+		}
+		if err := s.client.Put(s.ctx, "client/metadata", nil, change, nil); err != nil {
+			return err
+		}
+		s.linef("Applied %s", count(len(change.Meta), "change"))
+		return nil
+	})
+}
+
+func metaChanges(pairs, unset []string) (map[string]*string, error) {
+	changes := map[string]*string{}
+	for _, pair := range pairs {
+		key, value, ok := strings.Cut(pair, "=")
+		if !ok || key == "" {
+			return nil, fmt.Errorf("%q is not KEY=VALUE", pair)
+		}
+		changes[key] = &value
+	}
+	for _, key := range unset {
+		if key = strings.TrimSpace(key); changes[key] != nil {
+			return nil, fmt.Errorf("key %q is both set and unset", key)
+		}
+		changes[key] = nil
+	}
+	if len(changes) == 0 {
+		return nil, errors.New("give KEY=VALUE, or -unset KEY")
+	}
+	return changes, nil
+}
+
+func newNodeMetaReadCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "read",
+		Short:   "Show a node's meta and where it comes from",
+		Example: "berth node meta read -node-id 6ac7577a",
+		Args:    takes(0, 0),
+	}
+	addNodeIDFlag(cmd)
+	addFormatFlags(cmd)
+	return connected(cmd, func(s *session, _ []string) error {
+		id, err := s.metaNode()
+		if err != nil {
+			return err
+		}
+		meta, err := fetch[api.NodeMeta](s, "client/metadata", url.Values{"node_id": {id}})
+		if err != nil {
+			return err
+		}
+		if s.wantsData() {
+			return s.printData(meta)
+		}
+		if t := metaTable(meta); len(t) > 1 {
+			s.table(t)
+		} else {
+			s.linef("The node has no meta")
+		}
+		return nil
+	})
+}
+
+func metaTable(meta api.NodeMeta) table {
+	t := table{{"Key", "Value", "Source"}}
+	for _, key := range sortedKeys(meta.Meta) {
+		source := "static"
+		if meta.Dynamic[key] != nil {
+			source = "dynamic"
+		}
+		t.add(key, meta.Meta[key], source)
+	}
+	for _, key := range sortedKeys(meta.Dynamic) {
+		if meta.Dynamic[key] == nil {
+			t.add(key, "<unset>", "dynamic")
+		}
+	}
+	return t
+}

@@ -1,0 +1,86 @@
+package command
+
+import (
+	"bufio"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth-scheduler/berth/internal/api"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+func newNodePurgeCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "purge NODE",
+		Short: "Forget a node that is gone for good, and free what it held",
+		Long: "Forget a node that is gone for good, and free its addresses and its CIDRs for others.\n" +
+			"Make sure that the machine is off: tasks that still run there keep using those addresses.\n" +
+			"A purged node that returns stops everything before it takes new work.",
+		Example:           "berth node purge 6ac7577a",
+		Args:              takes(1, 1),
+		ValidArgsFunction: completes(api.SearchNodes),
+	}
+	cmd.Flags().Bool("yes", false, "Do not ask, even if the node is up or holds something")
+	addVerboseFlag(cmd)
+	return connected(cmd, func(s *session, args []string) error {
+		node, err := s.findNode(args)
+		if err != nil {
+			return err
+		}
+		allocs, err := fetch[[]*api.Allocation](s, "node/"+node.ID+"/allocations", nil)
+		if err != nil {
+			return err
+		}
+		name := fmt.Sprintf("%s (%s)", node.Name, shortID(node.ID))
+		if risky := s.explainPurge(name, node, allocs); risky && !s.is("yes") {
+			agreed, answered := s.confirm(bufio.NewReader(cmd.InOrStdin()), "Purge node "+name+"?")
+			if !answered {
+				return fmt.Errorf("node %s was not purged: answer the question, or use -yes", name)
+			}
+			if !agreed {
+				s.linef("Node %s was not purged", name)
+				return nil
+			}
+		}
+		if err := s.client.Put(s.ctx, "node/"+node.ID+"/purge", nil, nil, nil); err != nil {
+			return err
+		}
+		s.linef("Node %s purged", name)
+		return nil
+	})
+}
+
+// explainPurge says what purging a node frees, and reports whether that can do harm.
+func (s *session) explainPurge(name string, node *api.Node, allocs []*api.Allocation) (risky bool) {
+	s.linef("Node %s is %s", name, node.Status)
+	if len(node.CIDRs) > 0 {
+		s.linef("Purging frees its CIDRs: %s", joinAll(node.CIDRs))
+	}
+	held := s.heldTable(allocs)
+	s.section("Purging frees what these allocations hold", held)
+	holds, down := len(held) > 1, node.Status == structs.NodeStatusDown
+	if holds {
+		s.linef("")
+	}
+	switch {
+	case !down:
+		s.warn("the node is not down: it will stop all its allocations, then join again")
+	case holds:
+		s.warn("if the machine is only cut off, its tasks still run, and their addresses will be in use twice")
+	}
+	return holds || !down
+}
+
+// confirm asks a question to which the default answer is no.
+func (s *session) confirm(answers *bufio.Reader, question string) (agreed, answered bool) {
+	fmt.Fprintf(s.stderr.w, "%s [y/N] ", escape(question))
+	answer, err := answers.ReadString('\n')
+	if err != nil && answer == "" {
+		s.stderr.linef("")
+		return false, false
+	}
+	answer = strings.ToLower(strings.TrimSpace(answer))
+	return answer == "y" || answer == "yes", true
+}

@@ -1,0 +1,80 @@
+package api
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+)
+
+// RaftConfiguration answers GET /v1/operator/raft/configuration.
+type RaftConfiguration struct {
+	Servers []RaftServer
+	Index   uint64
+}
+
+// RaftServer is a server in Raft's configuration.
+type RaftServer struct {
+	ID           string
+	Node         string
+	Address      string
+	Leader       bool
+	Voter        bool
+	RaftProtocol string
+}
+
+// HeaderDigest carries a snapshot's checksum.
+const HeaderDigest = "Digest"
+
+// Digest returns the value of HeaderDigest for a SHA-256 sum.
+func Digest(sum []byte) string { return "sha-256=" + base64.StdEncoding.EncodeToString(sum) }
+
+// SaveSnapshot copies an archive of the state to w, and checks that it is what the server sent.
+func (c Client) SaveSnapshot(ctx context.Context, query url.Values, w io.Writer) error {
+	response, err := c.send(ctx, http.MethodGet, "operator/snapshot", query, nil)
+	if err != nil {
+		return err
+	}
+	defer response.Body.Close()
+	hash := sha256.New()
+	if _, err := io.Copy(io.MultiWriter(w, hash), response.Body); err != nil {
+		return fmt.Errorf("receiving the snapshot: %w", err)
+	}
+	if response.Header.Get(HeaderDigest) != Digest(hash.Sum(nil)) {
+		return errors.New("the snapshot does not match the Digest header that came with it: try again")
+	}
+	return nil
+}
+
+// RestoreSnapshot replaces the cluster's state with an archive's.
+func (c Client) RestoreSnapshot(ctx context.Context, archive io.Reader) error {
+	response, err := c.send(ctx, http.MethodPut, "operator/snapshot", nil, archive)
+	if err != nil {
+		return err
+	}
+	return response.Body.Close()
+}
+
+// NodePurgeResponse answers PUT /v1/node/:id/purge.
+type NodePurgeResponse struct {
+	EvalIDs         []string
+	EvalCreateIndex uint64
+	NodeUpdateResponse
+}
+
+// NodeMetaRequest is the body of PUT /v1/client/metadata. A nil value unsets its key.
+type NodeMetaRequest struct {
+	NodeID string
+	Meta   map[string]*string
+}
+
+// NodeMeta answers GET and PUT /v1/client/metadata.
+type NodeMeta struct {
+	Meta    map[string]string  // Dynamic laid over Static
+	Dynamic map[string]*string // set through the API
+	Static  map[string]string  // from the agent's configuration
+}
