@@ -58,6 +58,8 @@ type Config struct {
 	GCInterval time.Duration
 	Retention  state.Retention
 
+	Keyring KeyringConfig
+
 	Logger hclog.Logger
 }
 

@@ -21,6 +21,7 @@ func (s *Server) handleNodeCalls() {
 	handleNodeCall(s, rpc.Heartbeat, func(c *rpc.Credentials) string { return c.NodeID }, s.heartbeat)
 	handleNodeCall(s, rpc.Watch, func(r *rpc.WatchRequest) string { return r.Credentials.NodeID }, s.watchAssignments)
 	handleNodeCall(s, rpc.Report, func(r *rpc.ReportRequest) string { return r.Credentials.NodeID }, s.reportAllocs)
+	handleNodeCall(s, rpc.SignIdentities, func(r *rpc.SignRequest) string { return r.Credentials.NodeID }, s.signIdentities)
 	s.rpc.HandleTunnels(s.sessions.dial)
 }
 

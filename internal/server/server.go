@@ -29,6 +29,7 @@ type Server struct {
 	consensus *consensus
 	sessions  sessions
 	peers     *peers
+	keyring   *keyring
 
 	office        office
 	interludes    chan *interlude
@@ -44,6 +45,10 @@ type Server struct {
 // New starts a server. Calls made before the cluster has a leader wait for one.
 func New(config Config) (*Server, error) {
 	config = config.withDefaults()
+	keyring, err := newKeyring(config.Keyring)
+	if err != nil {
+		return nil, err
+	}
 	dir, err := openDataDir(config.DataDir)
 	if err != nil {
 		return nil, err
@@ -57,7 +62,7 @@ func New(config Config) (*Server, error) {
 		config.RPCAdvertise = netip.AddrPortFrom(cmp.Or(config.RPCAdvertise.Addr(), bound.Addr().Unmap()), bound.Port())
 	}
 	s := &Server{
-		config: config, log: config.Logger, started: time.Now(), dataDir: dir, store: state.New(),
+		config: config, log: config.Logger, started: time.Now(), dataDir: dir, store: state.New(), keyring: keyring,
 		rpc: rpc.NewServer(listener, config.Guard, config.Logger.Named("rpc")), peers: newPeers(config.Guard),
 		office: office{changed: make(chan struct{})}, interludes: make(chan *interlude),
 	}
@@ -79,6 +84,7 @@ func (s *Server) run() {
 	s.running.Go(func() { s.rpc.Serve(s.ctx) })
 	s.running.Go(s.followLeadership)
 	s.running.Go(s.followLeader)
+	s.running.Go(s.watchKeyFile)
 
 	searching, cancel := context.WithCancel(s.ctx)
 	var search sync.WaitGroup

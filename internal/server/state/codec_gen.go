@@ -3432,9 +3432,9 @@ func (z *ReportAllocs) Msgsize() (s int) {
 // MarshalMsg implements msgp.Marshaler
 func (z *RootKey) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 10
+	// map header, size 11
 	// string "ID"
-	o = append(o, 0x8a, 0xa2, 0x49, 0x44)
+	o = append(o, 0x8b, 0xa2, 0x49, 0x44)
 	o = msgp.AppendString(o, z.ID)
 	// string "Algorithm"
 	o = append(o, 0xa9, 0x41, 0x6c, 0x67, 0x6f, 0x72, 0x69, 0x74, 0x68, 0x6d)
@@ -3454,6 +3454,9 @@ func (z *RootKey) MarshalMsg(b []byte) (o []byte, err error) {
 	// string "CreateTime"
 	o = append(o, 0xaa, 0x43, 0x72, 0x65, 0x61, 0x74, 0x65, 0x54, 0x69, 0x6d, 0x65)
 	o = msgp.AppendInt64(o, z.CreateTime)
+	// string "PublishTime"
+	o = append(o, 0xab, 0x50, 0x75, 0x62, 0x6c, 0x69, 0x73, 0x68, 0x54, 0x69, 0x6d, 0x65)
+	o = msgp.AppendInt64(o, z.PublishTime)
 	// string "RetireTime"
 	o = append(o, 0xaa, 0x52, 0x65, 0x74, 0x69, 0x72, 0x65, 0x54, 0x69, 0x6d, 0x65)
 	o = msgp.AppendInt64(o, z.RetireTime)
@@ -3526,6 +3529,12 @@ func (z *RootKey) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "CreateTime")
 				return
 			}
+		case "PublishTime":
+			z.PublishTime, bts, err = msgp.ReadInt64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "PublishTime")
+				return
+			}
 		case "RetireTime":
 			z.RetireTime, bts, err = msgp.ReadInt64Bytes(bts)
 			if err != nil {
@@ -3558,7 +3567,7 @@ func (z *RootKey) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *RootKey) Msgsize() (s int) {
-	s = 1 + 3 + msgp.StringPrefixSize + len(z.ID) + 10 + msgp.StringPrefixSize + len(z.Algorithm) + 7 + msgp.BytesPrefixSize + len(z.Public) + 8 + msgp.BytesPrefixSize + len(z.Private) + 10 + msgp.StringPrefixSize + len(z.WrappedBy) + 7 + msgp.BoolSize + 11 + msgp.Int64Size + 11 + msgp.Int64Size + 12 + msgp.Uint64Size + 12 + msgp.Uint64Size
+	s = 1 + 3 + msgp.StringPrefixSize + len(z.ID) + 10 + msgp.StringPrefixSize + len(z.Algorithm) + 7 + msgp.BytesPrefixSize + len(z.Public) + 8 + msgp.BytesPrefixSize + len(z.Private) + 10 + msgp.StringPrefixSize + len(z.WrappedBy) + 7 + msgp.BoolSize + 11 + msgp.Int64Size + 12 + msgp.Int64Size + 11 + msgp.Int64Size + 12 + msgp.Uint64Size + 12 + msgp.Uint64Size
 	return
 }
 

@@ -15,11 +15,13 @@ type RootKey struct {
 	Algorithm string
 	Public    []byte
 	// Private is wrapped with the key that WrappedBy names or, if that is empty, in the clear.
+	// A retired key has none: it never signs again, so a snapshot need not expose it.
 	Private   []byte
 	WrappedBy string
 
 	Active      bool
 	CreateTime  int64 // Unix nanoseconds
+	PublishTime int64 // when a key that was published ahead of its use is to become active
 	RetireTime  int64 // when it stopped being active
 	CreateIndex uint64
 	ModifyIndex uint64
@@ -31,7 +33,28 @@ func (s *Snapshot) RootKey(id string) *RootKey { return rootKeys.getByID(s.read(
 // RootKeys yields the keys, by ID.
 func (s *Snapshot) RootKeys() iter.Seq[*RootKey] { return rootKeys.scan(s.read(), byID, nil) }
 
-// PutRootKey creates or replaces a key. An active one retires the others.
+// Prepublished reports whether the key is waiting to become active.
+func (k *RootKey) Prepublished() bool { return !k.Active && k.PublishTime != 0 && k.RetireTime == 0 }
+
+// ActiveRootKey returns the key that signs, or nil.
+func (s *Snapshot) ActiveRootKey() *RootKey {
+	return s.findRootKey(func(key *RootKey) bool { return key.Active })
+}
+
+// PrepublishedRootKey returns the key that will sign next, or nil.
+func (s *Snapshot) PrepublishedRootKey() *RootKey { return s.findRootKey((*RootKey).Prepublished) }
+
+func (s *Snapshot) findRootKey(matches func(*RootKey) bool) *RootKey {
+	for key := range s.RootKeys() {
+		if matches(key) {
+			return key
+		}
+	}
+	return nil
+}
+
+// PutRootKey creates or replaces a key. An active one retires the last. Any
+// supersedes one that is prepublished, which has signed nothing.
 type PutRootKey struct {
 	Time int64
 	Key  *RootKey
@@ -50,8 +73,11 @@ func (c *PutRootKey) apply(t *tx) error {
 		return refusal.New(refusal.Conflict, "key %s has changed meanwhile", c.Key.ID)
 	}
 	for _, other := range slices.Collect(rootKeys.scan(t.txn, byID, nil)) {
-		if c.Key.Active && other.Active {
+		if other.Prepublished() {
+			rootKeys.delete(t.txn, other)
+		} else if c.Key.Active && other.Active {
 			retired := *other
+			retired.Private, retired.WrappedBy = nil, ""
 			retired.Active, retired.RetireTime, retired.ModifyIndex = false, c.Time, t.index
 			rootKeys.put(t.txn, &retired)
 		}

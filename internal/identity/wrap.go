@@ -1,0 +1,57 @@
+package identity
+
+import (
+	"crypto/aes"
+	"crypto/cipher"
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/hex"
+	"fmt"
+	"os"
+	"strings"
+)
+
+const wrappingKeyBytes = 32
+
+// Wrapper encrypts private keys with a key that stays out of Raft.
+type Wrapper struct {
+	// Fingerprint tells wrapping keys apart, and reveals nothing of them.
+	Fingerprint string
+	aead        cipher.AEAD
+}
+
+// ReadWrapper reads a file of 32 bytes in base64.
+func ReadWrapper(path string) (*Wrapper, error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("read server.keyring_key_file: %w: give every server a copy of the same file", err)
+	}
+	key, err := base64.StdEncoding.DecodeString(strings.TrimSpace(string(text)))
+	if err != nil || len(key) != wrappingKeyBytes {
+		return nil, fmt.Errorf("server.keyring_key_file %s must hold %d bytes in base64: make one with `openssl rand -base64 %[2]d`",
+			path, wrappingKeyBytes)
+	}
+	block, err := aes.NewCipher(key)
+	if err != nil {
+		return nil, err
+	}
+	aead, err := cipher.NewGCMWithRandomNonce(block)
+	mac := hmac.New(sha256.New, key)
+	mac.Write([]byte("berth keyring fingerprint"))
+	return &Wrapper{Fingerprint: hex.EncodeToString(mac.Sum(nil)[:8]), aead: aead}, err
+}
+
+// Wrap encrypts a private key, and binds it to its ID.
+func (w *Wrapper) Wrap(keyID string, private []byte) []byte {
+	return w.aead.Seal(nil, nil, private, []byte(keyID))
+}
+
+// Unwrap undoes Wrap.
+func (w *Wrapper) Unwrap(keyID string, wrapped []byte) ([]byte, error) {
+	private, err := w.aead.Open(nil, nil, wrapped, []byte(keyID))
+	if err != nil {
+		return nil, fmt.Errorf("unwrap key %s: %w", keyID, err)
+	}
+	return private, nil
+}

@@ -1,0 +1,106 @@
+package server
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/berth-scheduler/berth/internal/identity"
+	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/rpc"
+	"github.com/berth-scheduler/berth/internal/server/state"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// AuthenticateWorkload returns the claims of a task's token for the cluster's
+// API, as of this server's state. Any other token is refusal.Forbidden.
+func (s *Server) AuthenticateWorkload(token string) (*identity.Claims, error) {
+	view := workloadView{s.store.Snapshot()}
+	authenticator := identity.Authenticator{Keys: view, Allocations: view, Issuer: s.OIDCIssuer(), Audience: identity.APIAudience}
+	return authenticator.Authenticate(token, time.Now())
+}
+
+// OIDCIssuer returns the iss of new tokens, or "".
+func (s *Server) OIDCIssuer() string { return s.config.Keyring.OIDCIssuer }
+
+// workloadView answers an identity.Authenticator's questions.
+type workloadView struct{ snapshot *state.Snapshot }
+
+func (v workloadView) PublicKey(id string) []byte {
+	if key := v.snapshot.RootKey(id); key != nil {
+		return key.Public
+	}
+	return nil
+}
+
+func (v workloadView) Lives(allocID string) bool { return lives(v.snapshot.Alloc(allocID)) }
+
+// lives holds for an allocation that is being stopped, too: its tasks may need
+// their identity in order to shut down.
+func lives(alloc *structs.Allocation) bool {
+	return alloc != nil && !alloc.Ended() && !alloc.Released && alloc.WaitsFor == ""
+}
+
+func (s *Server) signIdentities(ctx context.Context, _ *duties, request *rpc.SignRequest) (*rpc.Tokens, error) {
+	// A refusal fails the task, so it must not come from a deposed leader.
+	if err := s.AwaitConsistent(ctx); err != nil {
+		return nil, err
+	}
+	if _, err := identify(s.store.Snapshot(), &request.Credentials); err != nil {
+		return nil, err
+	}
+	// One snapshot has both, so a key never signs for an allocation that is newer than its retirement.
+	snapshot := s.awaitFirstKey(ctx)
+	alloc := snapshot.Alloc(request.AllocID)
+	blocks, err := requestedIdentities(alloc, request)
+	if err != nil {
+		return nil, err
+	}
+	signer, err := s.keyring.signer(snapshot.ActiveRootKey())
+	if err != nil {
+		return nil, err
+	}
+	select {
+	case s.keyring.signing <- struct{}{}:
+		defer func() { <-s.keyring.signing }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	issuer, tokens := identity.Issuer{Region: s.config.Region, URL: s.OIDCIssuer()}, map[string]string{}
+	for name, block := range blocks {
+		if tokens[name], err = signer.Sign(issuer.Claims(alloc, request.Task, block, time.Now())); err != nil {
+			return nil, err
+		}
+	}
+	return &rpc.Tokens{ByName: tokens}, nil
+}
+
+func requestedIdentities(alloc *structs.Allocation, request *rpc.SignRequest) (map[string]*structs.WorkloadIdentity, error) {
+	if !lives(alloc) || alloc.NodeID != request.Credentials.NodeID {
+		return nil, refusal.New(refusal.Forbidden, "allocation %s has ended, or is not this node's", request.AllocID)
+	}
+	var exposed []*structs.WorkloadIdentity
+	if task := alloc.Group().LookupTask(request.Task); task != nil {
+		exposed = identity.Exposed(task)
+	}
+	blocks := map[string]*structs.WorkloadIdentity{}
+	for _, name := range request.Names {
+		i := slices.IndexFunc(exposed, func(block *structs.WorkloadIdentity) bool { return identity.Name(block) == name })
+		if i < 0 {
+			return nil, refusal.New(refusal.Forbidden, "task %q exposes no identity %q", request.Task, name)
+		}
+		blocks[name] = exposed[i]
+	}
+	return blocks, nil
+}
+
+// awaitFirstKey gives a new cluster's leader the moment it needs to make one.
+func (s *Server) awaitFirstKey(ctx context.Context) *state.Snapshot {
+	ctx, cancel := context.WithTimeout(ctx, leaderPatience)
+	defer cancel()
+	snapshot := s.store.Snapshot()
+	if snapshot.ActiveRootKey() != nil {
+		return snapshot
+	}
+	return s.store.Wait(ctx, state.KeysTopic, snapshot.IndexOf(state.KeysTopic))
+}

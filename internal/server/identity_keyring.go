@@ -1,0 +1,179 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"runtime"
+	"sync"
+	"time"
+
+	"github.com/berth-scheduler/berth/internal/identity"
+	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/server/state"
+	"github.com/berth-scheduler/berth/internal/uuid"
+)
+
+// KeyringConfig is about the keys that sign workload identities. Its zero value works.
+type KeyringConfig struct {
+	// OIDCIssuer is the URL under which others find the cluster's /.well-known routes.
+	OIDCIssuer string
+	// KeyFile holds the key that wraps private keys. Without it they are in the clear.
+	KeyFile string
+	// RotationThreshold is how long a key signs.
+	RotationThreshold time.Duration
+	// GCThreshold is the least time for which a retired key stays published.
+	GCThreshold time.Duration
+	// GCInterval is how often the leader looks at the keys' ages.
+	GCInterval time.Duration
+}
+
+// keyring is this server's access to the private keys in the state.
+type keyring struct {
+	KeyringConfig
+	wrapper *identity.Wrapper // nil without a key file
+	// signing holds a place for each call that signs, so that a burst leaves
+	// processors for scheduling.
+	signing chan struct{}
+	// editing keeps the leader's upkeep from undoing an operator's rotation.
+	editing sync.Mutex
+
+	mu       sync.Mutex
+	openedID string
+	opened   *identity.Signer
+}
+
+func newKeyring(config KeyringConfig) (k *keyring, err error) {
+	config.RotationThreshold = cmp.Or(config.RotationThreshold, 30*24*time.Hour)
+	config.GCThreshold = cmp.Or(config.GCThreshold, time.Hour)
+	config.GCInterval = cmp.Or(config.GCInterval, 10*time.Minute)
+	k = &keyring{KeyringConfig: config, signing: make(chan struct{}, max(runtime.GOMAXPROCS(0)/2, 1))}
+	if config.KeyFile != "" {
+		k.wrapper, err = identity.ReadWrapper(config.KeyFile)
+	}
+	return k, err
+}
+
+func (k *keyring) generate() (*state.RootKey, error) {
+	public, private, err := identity.GenerateKey()
+	if err != nil {
+		return nil, err
+	}
+	key := &state.RootKey{ID: uuid.New(), Algorithm: identity.Algorithm, Public: public, Private: private, CreateTime: time.Now().UnixNano()}
+	if k.wrapper != nil {
+		key.Private, key.WrappedBy = k.wrapper.Wrap(key.ID, private), k.wrapper.Fingerprint
+	}
+	return key, nil
+}
+
+func (k *keyring) signer(key *state.RootKey) (*identity.Signer, error) {
+	if key == nil {
+		return nil, errors.New("the cluster has no signing key yet")
+	}
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.openedID != key.ID {
+		private, err := k.unwrap(key)
+		if err != nil {
+			return nil, err
+		}
+		signer, err := identity.NewSigner(key.ID, private)
+		if err != nil {
+			return nil, err
+		}
+		k.openedID, k.opened = key.ID, signer
+	}
+	return k.opened, nil
+}
+
+func (k *keyring) unwrap(key *state.RootKey) ([]byte, error) {
+	const remedy = "give this server the file that the others have, or, if that is lost, run `berth operator root keyring rotate -now -force`"
+	switch {
+	case key.WrappedBy == "":
+		return key.Private, nil
+	case k.wrapper == nil:
+		return nil, refusal.New(refusal.Conflict, "signing key %s is wrapped, and server.keyring_key_file is not set: %s", key.ID, remedy)
+	case k.wrapper.Fingerprint != key.WrappedBy:
+		return nil, refusal.New(refusal.Conflict, "signing key %s is wrapped with another key than the one in server.keyring_key_file %s: %s",
+			key.ID, k.KeyFile, remedy)
+	}
+	return k.wrapper.Unwrap(key.ID, key.Private)
+}
+
+// watchKeyFile warns of a wrong key file before this server has to lead with it.
+func (s *Server) watchKeyFile() {
+	for seen := uint64(0); s.ctx.Err() == nil; {
+		s.store.Wait(s.ctx, state.KeysTopic, seen)
+		// A server that replays its log passes keys that are long retired.
+		if !pause(s.ctx, time.Second) {
+			return
+		}
+		snapshot := s.store.Snapshot()
+		seen = snapshot.IndexOf(state.KeysTopic)
+		if key := snapshot.ActiveRootKey(); key != nil {
+			if _, err := s.keyring.unwrap(key); err != nil {
+				s.log.Error("while this server leads, no workload identity can be signed", "error", err)
+			}
+		}
+	}
+}
+
+// Rotation asks for a new signing key.
+type Rotation struct {
+	// From is when the key starts to sign; until then it is only published. Zero means now.
+	From time.Time
+	// Force replaces a key that this server cannot unwrap.
+	Force bool
+}
+
+// RotateKey makes a new signing key, and drops one that was waiting for its time.
+func (s *Server) RotateKey(ctx context.Context, rotation Rotation) (*state.RootKey, error) {
+	s.keyring.editing.Lock()
+	defer s.keyring.editing.Unlock()
+	if err := s.AwaitConsistent(ctx); err != nil {
+		return nil, err
+	}
+	if active := s.store.Snapshot().ActiveRootKey(); active != nil && (!rotation.Force || !rotation.From.IsZero()) {
+		if _, err := s.keyring.unwrap(active); err != nil {
+			return nil, err
+		}
+	}
+	return s.addKey(ctx, rotation.From)
+}
+
+func (s *Server) addKey(ctx context.Context, from time.Time) (*state.RootKey, error) {
+	key, err := s.keyring.generate()
+	if err != nil {
+		return nil, err
+	}
+	if key.Active = from.IsZero(); !key.Active {
+		key.PublishTime = from.UnixNano()
+	}
+	result, err := s.write(ctx, &state.PutRootKey{Time: time.Now().UnixNano(), Key: new(*key)})
+	if err != nil {
+		return nil, err
+	}
+	s.log.Info("made a key for workload identities", "key_id", key.ID, "active", key.Active, "wrapped", key.WrappedBy != "")
+	key.CreateIndex, key.ModifyIndex = result.Index, result.Index
+	return key, nil
+}
+
+// RemoveKey deletes a key that is not active, and returns the write's index.
+// Without force it spares one that may have signed a token that is still valid.
+func (s *Server) RemoveKey(ctx context.Context, id string, force bool) (uint64, error) {
+	if err := s.AwaitConsistent(ctx); err != nil {
+		return 0, err
+	}
+	snapshot := s.store.Snapshot()
+	if key := snapshot.RootKey(id); key != nil && !force {
+		if alloc := dependant(snapshot, key, time.Now()); alloc != nil {
+			return 0, refusal.New(refusal.Conflict,
+				"key %s may have signed a token that allocation %s still uses: replace the allocation, or use -force", id, alloc.ID)
+		}
+	}
+	result, err := s.write(ctx, &state.DeleteRootKey{ID: id})
+	if err != nil {
+		return 0, err
+	}
+	return result.Index, nil
+}
