@@ -37,6 +37,7 @@ func (a *Agent) handler() http.Handler {
 		Datacenter:  a.config.Node.Datacenter,
 		Public:      slices.ContainsFunc(a.config.HTTP, func(bound netip.AddrPort) bool { return !bound.Addr().IsLoopback() }),
 		EnableDebug: a.config.EnableDebug,
+		Metrics:     a.newMetrics(),
 		Logger:      a.log.Named("http"),
 	}
 	if a.client != nil {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/berth-scheduler/berth/internal/acl"
 	"github.com/berth-scheduler/berth/internal/refusal"
@@ -37,7 +38,9 @@ type Config struct {
 	Public bool
 	// EnableDebug serves /debug/pprof/.
 	EnableDebug bool
-	Logger      hclog.Logger
+	// Metrics is what /v1/metrics serves.
+	Metrics prometheus.Gatherer
+	Logger  hclog.Logger
 }
 
 type handler struct {
@@ -50,6 +53,9 @@ type handler struct {
 func New(config Config) http.Handler {
 	if config.Logger == nil {
 		config.Logger = hclog.NewNullLogger()
+	}
+	if config.Metrics == nil {
+		config.Metrics = prometheus.NewRegistry()
 	}
 	if config.Server != nil {
 		config.Region = config.Server.Region()
