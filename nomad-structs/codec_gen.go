@@ -355,8 +355,8 @@ func (z *Action) Msgsize() (s int) {
 func (z *AddressClaim) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(10)
-	var zb0001Mask uint16 /* 10 bits */
+	zb0001Len := uint32(11)
+	var zb0001Mask uint16 /* 11 bits */
 	_ = zb0001Mask
 	if z.Index == 0 {
 		zb0001Len--
@@ -366,13 +366,17 @@ func (z *AddressClaim) MarshalMsg(b []byte) (o []byte, err error) {
 		zb0001Len--
 		zb0001Mask |= 0x80
 	}
-	if z.Kept == false {
+	if z.NodeID == "" {
 		zb0001Len--
 		zb0001Mask |= 0x100
 	}
-	if z.FreeAt == 0 {
+	if z.Kept == false {
 		zb0001Len--
 		zb0001Mask |= 0x200
+	}
+	if z.FreeAt == 0 {
+		zb0001Len--
+		zb0001Mask |= 0x400
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -416,11 +420,16 @@ func (z *AddressClaim) MarshalMsg(b []byte) (o []byte, err error) {
 			o = msgp.AppendString(o, z.AllocID)
 		}
 		if (zb0001Mask & 0x100) == 0 { // if not omitted
+			// string "NodeID"
+			o = append(o, 0xa6, 0x4e, 0x6f, 0x64, 0x65, 0x49, 0x44)
+			o = msgp.AppendString(o, z.NodeID)
+		}
+		if (zb0001Mask & 0x200) == 0 { // if not omitted
 			// string "Kept"
 			o = append(o, 0xa4, 0x4b, 0x65, 0x70, 0x74)
 			o = msgp.AppendBool(o, z.Kept)
 		}
-		if (zb0001Mask & 0x200) == 0 { // if not omitted
+		if (zb0001Mask & 0x400) == 0 { // if not omitted
 			// string "FreeAt"
 			o = append(o, 0xa6, 0x46, 0x72, 0x65, 0x65, 0x41, 0x74)
 			o = msgp.AppendInt64(o, z.FreeAt)
@@ -501,6 +510,12 @@ func (z *AddressClaim) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "AllocID")
 				return
 			}
+		case "NodeID":
+			z.NodeID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "NodeID")
+				return
+			}
 		case "Kept":
 			z.Kept, bts, err = msgp.ReadBoolBytes(bts)
 			if err != nil {
@@ -527,7 +542,7 @@ func (z *AddressClaim) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *AddressClaim) Msgsize() (s int) {
-	s = 1 + 8 + msgp.BinaryAppenderSize + 5 + msgp.StringPrefixSize + len(z.Pool) + 8 + msgp.StringPrefixSize + len(z.Network) + 10 + msgp.StringPrefixSize + len(z.Namespace) + 6 + msgp.StringPrefixSize + len(z.JobID) + 10 + msgp.StringPrefixSize + len(z.TaskGroup) + 6 + msgp.IntSize + 8 + msgp.StringPrefixSize + len(z.AllocID) + 5 + msgp.BoolSize + 7 + msgp.Int64Size
+	s = 1 + 8 + msgp.BinaryAppenderSize + 5 + msgp.StringPrefixSize + len(z.Pool) + 8 + msgp.StringPrefixSize + len(z.Network) + 10 + msgp.StringPrefixSize + len(z.Namespace) + 6 + msgp.StringPrefixSize + len(z.JobID) + 10 + msgp.StringPrefixSize + len(z.TaskGroup) + 6 + msgp.IntSize + 8 + msgp.StringPrefixSize + len(z.AllocID) + 7 + msgp.StringPrefixSize + len(z.NodeID) + 5 + msgp.BoolSize + 7 + msgp.Int64Size
 	return
 }
 
@@ -12721,10 +12736,13 @@ func (z *RestartPolicy) Msgsize() (s int) {
 // MarshalMsg implements msgp.Marshaler
 func (z *RuledOut) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 4
+	// map header, size 5
 	// string "Reason"
-	o = append(o, 0x84, 0xa6, 0x52, 0x65, 0x61, 0x73, 0x6f, 0x6e)
+	o = append(o, 0x85, 0xa6, 0x52, 0x65, 0x61, 0x73, 0x6f, 0x6e)
 	o = msgp.AppendString(o, string(z.Reason))
+	// string "Subject"
+	o = append(o, 0xa7, 0x53, 0x75, 0x62, 0x6a, 0x65, 0x63, 0x74)
+	o = msgp.AppendString(o, z.Subject)
 	// string "Nodes"
 	o = append(o, 0xa5, 0x4e, 0x6f, 0x64, 0x65, 0x73)
 	o = msgp.AppendInt(o, z.Nodes)
@@ -12765,6 +12783,12 @@ func (z *RuledOut) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				}
 				z.Reason = Reason(zb0002)
 			}
+		case "Subject":
+			z.Subject, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Subject")
+				return
+			}
 		case "Nodes":
 			z.Nodes, bts, err = msgp.ReadIntBytes(bts)
 			if err != nil {
@@ -12797,7 +12821,7 @@ func (z *RuledOut) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *RuledOut) Msgsize() (s int) {
-	s = 1 + 7 + msgp.StringPrefixSize + len(string(z.Reason)) + 6 + msgp.IntSize + 8 + msgp.StringPrefixSize + len(z.Message) + 7 + msgp.StringPrefixSize + len(z.Remedy)
+	s = 1 + 7 + msgp.StringPrefixSize + len(string(z.Reason)) + 8 + msgp.StringPrefixSize + len(z.Subject) + 6 + msgp.IntSize + 8 + msgp.StringPrefixSize + len(z.Message) + 7 + msgp.StringPrefixSize + len(z.Remedy)
 	return
 }
 

@@ -78,6 +78,7 @@ type AllocMetric struct {
 // RuledOut counts the nodes that one check turned down.
 type RuledOut struct {
 	Reason  Reason
+	Subject string // what the check was about, such as a network mode
 	Nodes   int
 	Message string // the cause
 	Remedy  string

@@ -40,8 +40,9 @@ type AddressClaim struct {
 	JobID     string
 	TaskGroup string
 	Index     int `msg:",omitempty"`
-	// AllocID is the allocation that holds it, if one does.
+	// AllocID is the allocation that holds it, if one does, and NodeID its node.
 	AllocID string `msg:",omitempty"`
+	NodeID  string `msg:",omitempty"`
 	// Kept is set for a fixed or sticky address, which outlives its allocations.
 	Kept bool `msg:",omitempty"`
 	// FreeAt is when its reuse delay ends, in Unix nanoseconds, if it is resting.

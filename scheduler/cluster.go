@@ -1,6 +1,8 @@
 package scheduler
 
 import (
+	"iter"
+	"net/netip"
 	"slices"
 
 	"github.com/berth-scheduler/berth/internal/ledger"
@@ -24,11 +26,26 @@ func (c *Cluster) SetNode(node *structs.Node, holders []*structs.Allocation) {
 // RemoveNode drops a node, if it is there.
 func (c *Cluster) RemoveNode(id string) { c.view.RemoveNode(id) }
 
+// SetPools replaces all address pools, and all claims on their addresses.
+func (c *Cluster) SetPools(pools []*structs.IPPool, claims iter.Seq[*structs.AddressClaim]) {
+	c.view.SetPools(pools, claims)
+}
+
+// SetAddress replaces the claim on one address; nil frees it.
+func (c *Cluster) SetAddress(address netip.Addr, claim *structs.AddressClaim) {
+	c.view.SetAddress(address, claim)
+}
+
+// ClaimAddresses counts an allocation's addresses as taken, as Reserve does. It
+// is for placements that SetPools or SetAddress could not know of yet.
+func (c *Cluster) ClaimAddresses(alloc *structs.Allocation) { c.view.ClaimAddresses(alloc) }
+
 // Reserve counts a plan's placements as made, so that later plans avoid them.
 // What the plan stops stays claimed until SetNode says otherwise.
 func (c *Cluster) Reserve(plan *Plan) {
 	for _, alloc := range plan.Place {
 		c.view.Reserve(alloc.NodeID, ledger.Charge(alloc, plan.predecessors[alloc]))
+		c.view.ClaimAddresses(alloc)
 	}
 }
 
@@ -36,4 +53,9 @@ func (c *Cluster) Reserve(plan *Plan) {
 // It is far cheaper than Schedule, and errs only towards yes.
 func (c *Cluster) MayMeet(need *Need, nodeID string) bool {
 	return slices.ContainsFunc(need.asks, func(ask *place.Ask) bool { return c.view.MayTake(ask, nodeID) })
+}
+
+// MayAddress is MayMeet for a change of pools or claims instead of a node.
+func (c *Cluster) MayAddress(need *Need) bool {
+	return slices.ContainsFunc(need.asks, c.view.MayAddress)
 }

@@ -21,7 +21,9 @@ type Request struct {
 	Job *structs.Job
 	// Allocs are all of the job's allocations, each with its Job set.
 	Allocs []*structs.Allocation
-	Now    time.Time
+	// Kept are the claims on the job's fixed and sticky addresses.
+	Kept []*structs.AddressClaim
+	Now  time.Time
 	// Seed decides IDs and dynamic ports. It must differ between plans.
 	Seed [32]byte
 	// Limit is about how many allocations the plan may change; 0 means any number.
@@ -58,7 +60,7 @@ func Schedule(cluster *Cluster, request Request) *Plan {
 		b.add(name, reconcile.StopAll(request.Job, byGroup[name], cluster.view.Node))
 	}
 
-	session := cluster.view.Begin(request.Job, live, rand.NewChaCha8(request.Seed))
+	session := cluster.view.Begin(request.Job, live, request.Kept, rand.NewChaCha8(request.Seed))
 	defer session.Close()
 	for _, group := range groups {
 		b.place(session, group)

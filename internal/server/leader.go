@@ -17,6 +17,7 @@ type duties struct {
 	ctx        context.Context // ends with them
 	planner    *planner.Loop
 	heartbeats *heartbeats
+	routes     routeList
 }
 
 // interlude is work for which the leader lays its duties down, and starts them afresh.
@@ -70,6 +71,9 @@ func (s *Server) lead(ctx context.Context) error {
 	if err := s.catchUp(ctx); err != nil {
 		return fmt.Errorf("catch up with the log: %w", err)
 	}
+	if err := s.storeClusterNetwork(ctx); err != nil {
+		return fmt.Errorf("store the cluster network: %w", err)
+	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	duties := &duties{
 		ctx:        ctx,
@@ -85,6 +89,7 @@ func (s *Server) lead(ctx context.Context) error {
 	controllers.Go(func() { s.keepRoster(ctx) })
 	controllers.Go(func() { s.keepKeys(ctx) })
 	controllers.Go(func() { s.collectPeriodically(ctx) })
+	controllers.Go(func() { s.endReuseDelays(ctx) })
 	var err error
 	select {
 	case <-ctx.Done():

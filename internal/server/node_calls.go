@@ -22,6 +22,7 @@ func (s *Server) handleNodeCalls() {
 	handleNodeCall(s, rpc.Watch, func(r *rpc.WatchRequest) string { return r.Credentials.NodeID }, s.watchAssignments)
 	handleNodeCall(s, rpc.Report, func(r *rpc.ReportRequest) string { return r.Credentials.NodeID }, s.reportAllocs)
 	handleNodeCall(s, rpc.SignIdentities, func(r *rpc.SignRequest) string { return r.Credentials.NodeID }, s.signIdentities)
+	handleNodeCall(s, rpc.WatchNetwork, func(r *rpc.WatchRequest) string { return r.Credentials.NodeID }, s.watchNetwork)
 	s.rpc.HandleTunnels(s.sessions.dial)
 }
 
@@ -80,29 +81,34 @@ func (s *Server) heartbeat(_ context.Context, duties *duties, credentials *rpc.C
 	return s.lease(duties, node), nil
 }
 
-func (s *Server) watchAssignments(ctx context.Context, duties *duties, request *rpc.WatchRequest) (*rpc.Assignments, error) {
-	complete := request.After == 0
-	if complete { // the node will stop whatever a stale list leaves out
+// awaitChange holds a node's watch until its topic changes, or for as long as a watch may last.
+func (s *Server) awaitChange(ctx context.Context, duties *duties, request *rpc.WatchRequest, topic state.Topic) (*state.Snapshot, *structs.Node, error) {
+	if request.After == 0 { // the node will drop whatever a stale list leaves out
 		if err := s.AwaitConsistent(ctx); err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 	}
 	if _, err := identify(s.store.Snapshot(), &request.Credentials); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, rpc.WatchTimeout)
 	defer cancel()
 	defer context.AfterFunc(duties.ctx, cancel)()
-	topic := state.AssignmentsTopic(request.Credentials.NodeID)
 	snapshot := s.store.Wait(ctx, topic, request.After)
 	if duties.ctx.Err() != nil {
-		return nil, errNotLeader
+		return nil, nil, errNotLeader
 	}
 	node, err := identify(snapshot, &request.Credentials) // it may have been purged meanwhile
+	return snapshot, node, err
+}
+
+func (s *Server) watchAssignments(ctx context.Context, duties *duties, request *rpc.WatchRequest) (*rpc.Assignments, error) {
+	topic := state.AssignmentsTopic(request.Credentials.NodeID)
+	snapshot, node, err := s.awaitChange(ctx, duties, request, topic)
 	if err != nil {
 		return nil, err
 	}
-	answer := &rpc.Assignments{Index: max(request.After, snapshot.IndexOf(topic)), Complete: complete}
+	answer := &rpc.Assignments{Index: max(request.After, snapshot.IndexOf(topic)), Complete: request.After == 0}
 	for alloc := range snapshot.Holders(node.ID) {
 		if alloc.AllocModifyIndex > request.After && alloc.WaitsFor == "" {
 			answer.Add(alloc)

@@ -31,11 +31,12 @@ type ticket struct {
 	urgency  urgency
 	position uint64 // tells the job's current place in the queue from abandoned ones
 	inFlight bool
-	reshaped bool // a node changed since its last turn
+	reshaped bool // a node or a pool changed since its last turn
 
-	need  *scheduler.Need
-	leads []string // the nodes that made it hopeful
-	alarm time.Time
+	need        *scheduler.Need
+	leads       []string // the nodes that made it hopeful
+	addressLead bool     // a free address did
+	alarm       time.Time
 }
 
 type place struct {
@@ -146,6 +147,20 @@ func (a *agenda) wake(cluster *scheduler.Cluster, nodeIDs []string, reshaped boo
 	}
 }
 
+// wakeForAddresses reacts to addresses that may be free, and to changed pools.
+func (a *agenda) wakeForAddresses(cluster *scheduler.Cluster, poolsChanged bool) {
+	for job := range a.blocked {
+		if cluster.MayAddress(job.need) {
+			job.addressLead = true
+			a.raise(job, hopeful)
+		}
+		if poolsChanged {
+			job.reshaped = true
+			a.raise(job, outdated)
+		}
+	}
+}
+
 // wakeBlocked gives a turn to those of the jobs that wait, since their own
 // allocations may have been in the way.
 func (a *agenda) wakeBlocked(keys state.Set[state.JobKey]) {
@@ -164,11 +179,10 @@ func (a *agenda) next(cluster *scheduler.Cluster) *ticket {
 		if first.position != job.position {
 			continue
 		}
-		urgency, leads := job.urgency, job.leads
-		job.urgency, job.leads = idle, nil
 		// One freed slot wakes every job that would fit it. Those that come
 		// too late learn so here, without looking at every node.
-		if urgency == hopeful && !slices.ContainsFunc(leads, func(id string) bool { return cluster.MayMeet(job.need, id) }) {
+		tooLate := job.urgency == hopeful && !job.leadsHold(cluster)
+		if job.urgency, job.leads, job.addressLead = idle, nil, false; tooLate {
 			if job.reshaped {
 				a.raise(job, outdated)
 			}
@@ -178,6 +192,11 @@ func (a *agenda) next(cluster *scheduler.Cluster) *ticket {
 		return job
 	}
 	return nil
+}
+
+func (t *ticket) leadsHold(cluster *scheduler.Cluster) bool {
+	return t.addressLead && cluster.MayAddress(t.need) ||
+		slices.ContainsFunc(t.leads, func(id string) bool { return cluster.MayMeet(t.need, id) })
 }
 
 // note records what should give a job its next turn.

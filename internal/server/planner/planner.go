@@ -2,8 +2,10 @@ package planner
 
 import (
 	"errors"
+	"iter"
 	"maps"
 	"math/rand/v2"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -34,10 +36,11 @@ type Planner struct {
 
 	snapshot *state.Snapshot
 	// cluster is snapshot plus the placements in flight.
-	cluster *scheduler.Cluster
-	stale   state.Set[string] // nodes on which a rejected plan had reserved
-	flights []*flight
-	agenda  *agenda
+	cluster        *scheduler.Cluster
+	stale          state.Set[string] // nodes on which a rejected plan had reserved
+	staleAddresses state.Set[netip.Addr]
+	flights        []*flight
+	agenda         *agenda
 }
 
 // flight is a batch whose outcome is not known yet.
@@ -56,6 +59,7 @@ func New(snapshot *state.Snapshot, term uint64, seed [32]byte, log hclog.Logger)
 	for node := range snapshot.Nodes("") {
 		p.cluster.SetNode(node, slices.Collect(snapshot.Holders(node.ID)))
 	}
+	p.cluster.SetPools(slices.Collect(snapshot.IPPools("")), snapshot.AddressClaims())
 	var open []*structs.Evaluation
 	for eval := range snapshot.Evals("") {
 		if eval.Open() {
@@ -106,6 +110,13 @@ func (p *Planner) Observe(snapshot *state.Snapshot, changes state.Changes) error
 		p.agenda.wake(p.cluster, nodeIDs, len(changes.Nodes) > 0)
 		p.stale = nil
 	}
+	for address := range changes.Addresses {
+		p.staleAddresses.Add(address)
+	}
+	if changes.Pools || len(p.staleAddresses) > 0 {
+		p.reloadAddresses(changes.Pools)
+		p.agenda.wakeForAddresses(p.cluster, changes.Pools)
+	}
 	p.agenda.wakeBlocked(changes.Vacated)
 	for _, key := range changes.Evaluated {
 		p.request(key)
@@ -113,18 +124,42 @@ func (p *Planner) Observe(snapshot *state.Snapshot, changes state.Changes) error
 	return nil
 }
 
-func (p *Planner) reload(nodeIDs []string) {
-	inFlight := map[string][]*structs.Allocation{}
-	for _, flight := range p.flights {
-		if flight.sequence <= p.snapshot.PlanSequence() {
-			continue
-		}
-		for _, plan := range flight.plans {
-			for _, alloc := range plan.Place {
-				if _, stale := p.stale[alloc.NodeID]; stale {
-					inFlight[alloc.NodeID] = append(inFlight[alloc.NodeID], alloc)
+// unapplied yields the placements that are in the view but not yet in the snapshot.
+func (p *Planner) unapplied() iter.Seq[*structs.Allocation] {
+	return func(yield func(*structs.Allocation) bool) {
+		for _, flight := range p.flights {
+			if flight.sequence <= p.snapshot.PlanSequence() {
+				continue
+			}
+			for _, plan := range flight.plans {
+				for _, alloc := range plan.Place {
+					if !yield(alloc) {
+						return
+					}
 				}
 			}
+		}
+	}
+}
+
+func (p *Planner) reloadAddresses(all bool) {
+	if all {
+		p.cluster.SetPools(slices.Collect(p.snapshot.IPPools("")), p.snapshot.AddressClaims())
+	}
+	for address := range p.staleAddresses {
+		p.cluster.SetAddress(address, p.snapshot.AddressClaim(address))
+	}
+	p.staleAddresses = nil
+	for alloc := range p.unapplied() {
+		p.cluster.ClaimAddresses(alloc)
+	}
+}
+
+func (p *Planner) reload(nodeIDs []string) {
+	inFlight := map[string][]*structs.Allocation{}
+	for alloc := range p.unapplied() {
+		if _, stale := p.stale[alloc.NodeID]; stale {
+			inFlight[alloc.NodeID] = append(inFlight[alloc.NodeID], alloc)
 		}
 	}
 	for _, id := range nodeIDs {
@@ -179,7 +214,9 @@ func (p *Planner) takeTurn(ticket *ticket, now time.Time) (*scheduler.Plan, *sta
 }
 
 func (p *Planner) schedule(key state.JobKey, job *structs.Job, now time.Time, limit int) *scheduler.Plan {
-	request := scheduler.Request{Job: job, Allocs: slices.Collect(p.snapshot.JobAllocs(key)), Now: now, Limit: limit}
+	request := scheduler.Request{
+		Job: job, Allocs: slices.Collect(p.snapshot.JobAllocs(key)), Kept: slices.Collect(p.snapshot.KeptAddresses(key)), Now: now, Limit: limit,
+	}
 	_, _ = p.random.Read(request.Seed[:]) // cannot fail
 	return scheduler.Schedule(p.cluster, request)
 }
@@ -205,6 +242,9 @@ func (p *Planner) Landed(result *state.Result) {
 			p.log.Debug("planning again", "namespace", job.key.Namespace, "job", job.key.ID, "cause", cause)
 			for _, alloc := range flight.plans[i].Place {
 				p.stale.Add(alloc.NodeID)
+				for _, address := range alloc.Addresses {
+					p.staleAddresses.Add(address.Address.Addr())
+				}
 			}
 		}
 		p.agenda.finish(job, rejected || flight.plans[i].More)

@@ -3,7 +3,9 @@ package planner
 import (
 	"fmt"
 	"maps"
+	"net/netip"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -43,10 +45,18 @@ func TestScenarios(t *testing.T) {
 	}
 }
 
+var allocIDs = regexp.MustCompile(`[0-9a-f-]{36}`)
+
 func keyOf(id string) state.JobKey { return state.JobKey{Namespace: structs.DefaultNamespace, ID: id} }
 
 func (w *world) do(words []string) {
-	var command state.Command
+	if command := w.commandFor(words); command != nil {
+		must.NoError(w.t, w.apply(command).Err)
+	}
+}
+
+// commandFor returns the command that an action stands for, or does it and returns nil.
+func (w *world) commandFor(words []string) (command state.Command) {
 	switch verb, args := words[0], words[1:]; verb {
 	case "node":
 		command = &state.RegisterNode{Node: nodeOf(w.t, args[0], args[1:]...)}
@@ -64,6 +74,14 @@ func (w *world) do(words []string) {
 		command = &state.StopAlloc{Stamp: w.stamp(), ID: w.live(args[0]).ID}
 	case structs.AllocClientFailed, structs.AllocClientComplete:
 		w.report(w.live(args[0]), verb, true)
+	case "pool":
+		command = &state.PutIPPool{Pool: poolOf(w.t, args[0], args[1:]...)}
+	case "delete-pool":
+		command = &state.DeleteIPPool{Name: args[0]}
+	case "cluster-network":
+		command = &state.SetClusterNetwork{Network: &structs.ClusterNetwork{CIDRs: []netip.Prefix{netip.MustParsePrefix(args[0])}, NodeMaskV4: 24}}
+	case "restore":
+		command = &state.MarkRestored{}
 	case "purge-node":
 		command = &state.PurgeNode{Stamp: w.stamp(), NodeID: nodeID(args[0])}
 	case "gc":
@@ -77,13 +95,11 @@ func (w *world) do(words []string) {
 	case "wait":
 		duration, err := time.ParseDuration(args[0])
 		must.NoError(w.t, err)
-		w.now = w.now.Add(duration)
+		w.pass(duration)
 	default:
 		w.t.Fatalf("unknown action %q", verb)
 	}
-	if command != nil {
-		must.NoError(w.t, w.apply(command).Err)
-	}
+	return command
 }
 
 func isLive(alloc *structs.Allocation) bool {
@@ -125,6 +141,30 @@ func (w *world) ask(words []string) string {
 			return "gone"
 		}
 		return snapshot.Job(key).Status()
+	case "refused":
+		err := w.apply(w.commandFor(words[1:])).Err
+		must.Error(w.t, err)
+		cause, _, _ := strings.Cut(allocIDs.ReplaceAllString(err.Error(), "ID"), ":")
+		return cause
+	case "blocks":
+		return fmt.Sprint(snapshot.Node(nodeID(words[1])).CIDRs)
+	case "usage":
+		return fmt.Sprintf("%+v", snapshot.PoolUsage(snapshot.IPPool(words[1])))
+	case "addresses": // of the live allocations, as INDEX@ADDRESS
+		for alloc := range snapshot.JobAllocs(key) {
+			for _, held := range alloc.Addresses {
+				if isLive(alloc) {
+					tally[fmt.Sprint(alloc.Index, "@", held.Address.Addr())]++
+				}
+			}
+		}
+		return strings.Join(slices.Sorted(maps.Keys(tally)), " ")
+	case "claims":
+		for claim := range snapshot.Claims() {
+			if claim.JobID == key.ID {
+				tally[claim.State+string(claim.Ready.Reason)]++
+			}
+		}
 	case "known":
 		return fmt.Sprint(snapshot.Node(nodeID(words[1])) != nil)
 	case "waiting":

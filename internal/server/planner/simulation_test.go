@@ -32,14 +32,15 @@ func TestRandomHistories(t *testing.T) {
 				w.checkInvariants()
 				w.checkCapacity(false)
 			}
-			w.now = w.now.Add(time.Hour)
+			w.pass(time.Hour)
 			w.converge()
-			w.now = w.now.Add(time.Hour)
+			w.pass(time.Hour)
 			w.converge()
 			w.checkInvariants()
 			w.checkCapacity(true)
 			w.checkNothingIsOwed()
 			w.checkReplica(random)
+			w.checkAllIsReleased()
 		})
 	}
 }
@@ -58,6 +59,11 @@ func (w *world) randomStep(random *rand.Rand) {
 		alloc = pick(random, held...)
 	}
 	switch roll := random.IntN(100); {
+	case roll < 3:
+		w.apply(w.commandFor(pick(random,
+			[]string{"pool", "one", "cni/p", "10.0.0.1-10.0.0.3", "delay=10"}, []string{"pool", "one", "cni/p", "10.0.0.2-10.0.0.6"},
+			[]string{"pool", "two", "cni/p", "10.0.0.6-10.0.0.7", "zone=east"}, []string{"pool", "six", "cni/p", "fd00::1-fd00::4"},
+			[]string{"delete-pool", pick(random, "one", "two", "six")})))
 	case roll < 18:
 		if len(w.proposed)+len(w.applied) < maxFlights {
 			w.plan()
@@ -74,6 +80,7 @@ func (w *world) randomStep(random *rand.Rand) {
 		w.do([]string{
 			"node", node, fmt.Sprint("memory=", simulatedMemory), "ports=3", pick(random, "rack=1", "rack=2"),
 			pick(random, fmt.Sprint("net=cni/x:", simulatedAddresses), "net=cni/x:1", "broken=cni/x:plugin"),
+			"static=cni/p", pick(random, "in=east", "in=west"),
 		})
 	case roll < 70:
 		w.do([]string{"down", node})
@@ -88,7 +95,7 @@ func (w *world) randomStep(random *rand.Rand) {
 			w.do([]string{"gc"})
 		}
 	case roll < 76:
-		w.now = w.now.Add(15 * time.Second)
+		w.pass(15 * time.Second)
 	case alloc == nil:
 	case roll < 78:
 		w.apply(&state.StopAlloc{Stamp: w.stamp(), ID: alloc.ID})
@@ -101,7 +108,7 @@ func (w *world) randomStep(random *rand.Rand) {
 
 func randomJob(random *rand.Rand, kind string) []string {
 	settings := []string{
-		"type=" + kind, pick(random, "memory=100", "memory=200", "memory=300"), pick(random, "mode=host", "mode=cni/x"),
+		"type=" + kind, pick(random, "memory=100", "memory=200", "memory=300"), pick(random, "mode=host", "mode=cni/x", "mode=cni/p", "mode=cni/p"),
 		pick(random, "static=80", "static=20001", "dynamic", "cpu=100"), pick(random, "env=1", "env=2"),
 		pick(random, "cpu=100", "cpu=100", "disconnect=20", "disconnect=20,true,keep_replacement", "disconnect=0,false", "stop-on-client=10"),
 		pick(random, "cpu=100", "cpu=100", "constraint=${meta.rack},=,1"),
@@ -109,6 +116,9 @@ func randomJob(random *rand.Rand, kind string) []string {
 	if kind == structs.JobTypeService || kind == structs.JobTypeBatch {
 		settings = append(settings, fmt.Sprint("count=", random.IntN(6)), pick(random, "reschedule=0,constant", "reschedule=1,constant"),
 			pick(random, "cpu=100", "spread=${meta.rack}", "constraint=,distinct_hosts,", "constraint=${meta.rack},distinct_property,2"))
+		if slices.Contains(settings, "mode=cni/p") {
+			settings = append(settings, pick(random, nil, []string{"sticky=true"}, []string{"address=10.0.0.2", "count=1"})...)
+		}
 	}
 	return settings
 }
@@ -120,7 +130,9 @@ func (w *world) checkCapacity(atRest bool) {
 		w.wasUnknown[alloc.ID] = w.wasUnknown[alloc.ID] || alloc.ClientStatus == structs.AllocClientUnknown
 		if !alloc.Released && alloc.WaitsFor == "" {
 			memory[alloc.NodeID] += alloc.Resources.Tasks[0].MemoryMB
-			addresses[alloc.NodeID] += len(alloc.Resources.Addressed)
+			if slices.Contains(alloc.Resources.Addressed, "cni/x") {
+				addresses[alloc.NodeID]++
+			}
 			must.LessEq(w.t, simulatedMemory, memory[alloc.NodeID])
 			must.LessEq(w.t, simulatedAddresses, addresses[alloc.NodeID])
 		}
@@ -158,6 +170,26 @@ func (w *world) checkNothingIsOwed() {
 	}
 }
 
+// checkAllIsReleased purges every job, and the nodes that cannot confirm it.
+func (w *world) checkAllIsReleased() {
+	for record := range w.store.Snapshot().Jobs(state.AllNamespaces, "") {
+		w.do([]string{"purge", record.Key().ID})
+	}
+	for node := range w.store.Snapshot().Nodes("") {
+		if node.Status == structs.NodeStatusDown {
+			w.do([]string{"purge-node", node.Name})
+		}
+	}
+	w.converge()
+	w.pass(time.Hour)
+	w.do([]string{"gc"})
+	left := contentOf(w.t, w.store)
+	must.Zero(w.t, len(left.claims)+len(left.allocs)+len(left.evals))
+	for _, node := range left.nodes {
+		must.True(w.t, w.store.Snapshot().Account(node.ID).Equal(&ledger.Account{}))
+	}
+}
+
 // checkReplica replays the log in other batches, and without the snapshots in between.
 func (w *world) checkReplica(random *rand.Rand) {
 	replica := state.New()
@@ -176,6 +208,7 @@ type content struct {
 	allocs   []*structs.Allocation
 	evals    []*structs.Evaluation
 	nodes    []*structs.Node
+	claims   []*structs.AddressClaim
 	accounts []int64
 }
 
@@ -188,7 +221,7 @@ func contentOf(t *testing.T, store *state.Store) content {
 	s := restored.Snapshot()
 	c := content{
 		jobs: slices.Collect(s.Jobs(state.AllNamespaces, "")), allocs: slices.Collect(s.Allocs("")),
-		evals: slices.Collect(s.Evals("")), nodes: slices.Collect(s.Nodes("")),
+		evals: slices.Collect(s.Evals("")), nodes: slices.Collect(s.Nodes("")), claims: slices.Collect(s.AddressClaims()),
 	}
 	for _, node := range c.nodes {
 		c.accounts = append(c.accounts, store.Snapshot().Account(node.ID).Used(ledger.Row{Kind: ledger.Memory}))

@@ -81,7 +81,7 @@ func (t *turn) addChanges() {
 			group = &t.out.Groups[len(t.out.Groups)-1]
 		}
 		group.Placements = append(group.Placements, state.Placement{
-			ID: alloc.ID, NodeID: alloc.NodeID, Index: alloc.Index, Ports: alloc.Ports,
+			ID: alloc.ID, NodeID: alloc.NodeID, Index: alloc.Index, Ports: alloc.Ports, Addresses: alloc.Addresses,
 			Previous: alloc.PreviousAllocation, WaitsFor: alloc.WaitsFor, Reschedules: alloc.Reschedules,
 		})
 	}

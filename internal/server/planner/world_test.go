@@ -13,6 +13,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/shoenig/test/must"
 
+	"github.com/berth-scheduler/berth/internal/ipam"
 	"github.com/berth-scheduler/berth/internal/ledger"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	"github.com/berth-scheduler/berth/internal/uuid"
@@ -169,6 +170,7 @@ func (w *world) checkInvariants() {
 			}
 		}
 	}
+	w.checkAddresses()
 	for record := range snapshot.Jobs(state.AllNamespaces, "") {
 		open, blocked := 0, 0
 		for eval := range snapshot.OpenEvals(record.Key()) {
@@ -189,6 +191,53 @@ func (w *world) checkInvariants() {
 		}
 		must.Eq(w.t, live, counted)
 	}
+}
+
+// checkAddresses compares the claims with what the allocations say that they have.
+func (w *world) checkAddresses() {
+	snapshot, holders := w.store.Snapshot(), map[netip.Addr]string{}
+	for _, alloc := range w.allocs() {
+		for _, held := range alloc.Addresses {
+			address := held.Address.Addr()
+			if alloc.Released || alloc.WaitsFor != "" && ipam.Has(snapshot.Alloc(alloc.WaitsFor), address) {
+				continue
+			}
+			must.Eq(w.t, "", holders[address], must.Sprintf("%s has two holders", address))
+			holders[address] = alloc.ID
+			must.NotNil(w.t, snapshot.AddressClaim(address))
+		}
+	}
+	for claim := range snapshot.AddressClaims() {
+		must.Eq(w.t, holders[claim.Address], claim.AllocID)
+		must.Eq(w.t, claim.AllocID == "" && !claim.Kept, claim.FreeAt != 0)
+		if claim.FreeAt == 0 {
+			usable, err := ipam.Usable(snapshot.IPPool(claim.Pool))
+			must.NoError(w.t, err)
+			must.True(w.t, usable.Contains(claim.Address))
+		}
+		if claim.Kept {
+			must.True(w.t, ipam.Keeps(snapshot.Job(keyOf(claim.JobID)).Job(), claim))
+		}
+	}
+}
+
+// pass lets time go by, and does what the leader does about reuse delays.
+func (w *world) pass(duration time.Duration) {
+	w.now = w.now.Add(duration)
+	must.NoError(w.t, w.apply(&state.EndRest{Time: w.now.UnixNano()}).Err)
+}
+
+// poolOf builds a pool from its network, its addresses, and zone=NAME or delay=SECONDS.
+func poolOf(t *testing.T, name string, settings ...string) *structs.IPPool {
+	pool := &structs.IPPool{Name: name, Network: settings[0], Addresses: strings.Split(settings[1], ","), Prefix: 16}
+	for _, setting := range settings[2:] {
+		if key, value, _ := strings.Cut(setting, "="); key == "zone" {
+			pool.Zone = value
+		} else {
+			pool.ReuseDelay = seconds(t, value)
+		}
+	}
+	return pool
 }
 
 func nodeID(name string) string { return uuid.Derive(name, 0) }
@@ -237,6 +286,12 @@ func nodeOf(t *testing.T, name string, settings ...string) *structs.Node {
 			has.NodeNetworks[0].Addresses = append(has.NodeNetworks[0].Addresses, structs.HostAddress{Alias: first, Address: netip.MustParseAddr(second)})
 		case "net":
 			has.Networks = append(has.Networks, structs.NodeNetwork{Mode: first, AddressCapacity: new(int64(number(t, second)))})
+		case "static": // a network whose addresses come from pools
+			has.Networks = append(has.Networks, structs.NodeNetwork{Mode: value, TakesAddresses: true, NeedsAddresses: true})
+		case "bridge":
+			has.Networks = append(has.Networks, structs.NodeNetwork{Mode: key, Subnets: []netip.Prefix{netip.MustParsePrefix(value)}})
+		case "in":
+			node.Zone = value
 		case "broken":
 			has.Networks = append(has.Networks, structs.NodeNetwork{Mode: first, Problem: second})
 		default:
@@ -280,7 +335,7 @@ func jobOf(t *testing.T, id string, settings ...string) *structs.Job {
 }
 
 func setGroup(t *testing.T, group *structs.TaskGroup, key string, parts []string) {
-	task, network := group.Tasks[0], group.Networks[0]
+	task, network := group.Tasks[0], group.Networks[len(group.Networks)-1]
 	label := fmt.Sprint("p", len(network.ReservedPorts)+len(network.DynamicPorts))
 	switch key {
 	case "count":
@@ -293,6 +348,10 @@ func setGroup(t *testing.T, group *structs.TaskGroup, key string, parts []string
 		task.Env = map[string]string{"V": parts[0]}
 	case "mode":
 		network.Mode = parts[0]
+	case "also":
+		group.Networks = append(group.Networks, &structs.NetworkResource{Mode: parts[0]})
+	case "address", "sticky":
+		network.CNI = &structs.CNIConfig{Args: map[string]string{"berth." + key: parts[0]}}
 	case "static":
 		network.ReservedPorts = append(network.ReservedPorts, structs.Port{Label: label, Value: number(t, parts[0]), HostNetwork: parts[1]})
 	case "shared":

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"github.com/berth-scheduler/berth/internal/ipam"
 	"github.com/berth-scheduler/berth/internal/ledger"
 	"github.com/berth-scheduler/berth/internal/refusal"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -118,13 +119,14 @@ func (t *tx) updateAlloc(old *structs.Allocation, now int64, edit func(*structs.
 		predecessor = allocs.get(t.txn, idKey(old.WaitsFor))
 	}
 	if alloc.Successor != "" && alloc.Ended() {
-		if next := allocs.get(t.txn, idKey(alloc.Successor)); mayStartAfter(next.NodeID, alloc) {
+		if next := allocs.get(t.txn, idKey(alloc.Successor)); mayStartAfter(next, alloc) {
 			successor, alloc.Successor = next, ""
 		}
 	}
 	if alloc.Released && !old.Released {
 		t.editBook(alloc.NodeID).account.Remove(ledger.Charge(old, predecessor))
 		t.changes.Freed.Add(alloc.NodeID)
+		t.releaseAddresses(alloc, successor, now)
 	} else if predecessor != nil { // it starts, and now pays in full
 		account := &t.editBook(alloc.NodeID).account
 		account.Remove(ledger.Charge(old, predecessor))
@@ -141,10 +143,10 @@ func (t *tx) updateAlloc(old *structs.Allocation, now int64, edit func(*structs.
 	return alloc
 }
 
-// mayStartAfter reports whether a successor on the given node need not wait any
-// longer. On the same node it needs the resources; elsewhere, only not to overlap.
-func mayStartAfter(nodeID string, predecessor *structs.Allocation) bool {
-	return predecessor.Released || predecessor.Ended() && predecessor.NodeID != nodeID
+// mayStartAfter reports whether a successor need not wait any longer. With its
+// predecessor's node or address it needs the release; otherwise, only not to overlap.
+func mayStartAfter(successor, predecessor *structs.Allocation) bool {
+	return predecessor.Released || predecessor.Ended() && predecessor.NodeID != successor.NodeID && !ipam.Inherits(successor, predecessor)
 }
 
 // putAlloc stores alloc in place of old, which may be nil.

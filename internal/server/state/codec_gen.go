@@ -71,9 +71,12 @@ func (z Cluster) Msgsize() (s int) {
 // MarshalMsg implements msgp.Marshaler
 func (z *Collect) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 5
+	// map header, size 6
+	// string "Time"
+	o = append(o, 0x86, 0xa4, 0x54, 0x69, 0x6d, 0x65)
+	o = msgp.AppendInt64(o, z.Time)
 	// string "Jobs"
-	o = append(o, 0x85, 0xa4, 0x4a, 0x6f, 0x62, 0x73)
+	o = append(o, 0xa4, 0x4a, 0x6f, 0x62, 0x73)
 	o = msgp.AppendArrayHeader(o, uint32(len(z.Jobs)))
 	for za0001 := range z.Jobs {
 		o, err = z.Jobs[za0001].MarshalMsg(o)
@@ -127,6 +130,12 @@ func (z *Collect) UnmarshalMsg(bts []byte) (o []byte, err error) {
 			return
 		}
 		switch msgp.UnsafeString(field) {
+		case "Time":
+			z.Time, bts, err = msgp.ReadInt64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Time")
+				return
+			}
 		case "Jobs":
 			var zb0002 uint32
 			zb0002, bts, err = msgp.ReadArrayHeaderBytes(bts)
@@ -236,7 +245,7 @@ func (z *Collect) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *Collect) Msgsize() (s int) {
-	s = 1 + 5 + msgp.ArrayHeaderSize
+	s = 1 + 5 + msgp.Int64Size + 5 + msgp.ArrayHeaderSize
 	for za0001 := range z.Jobs {
 		s += z.Jobs[za0001].Msgsize()
 	}
@@ -597,6 +606,58 @@ func (z *DeadJob) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
+func (z DeleteIPPool) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 1
+	// string "Name"
+	o = append(o, 0x81, 0xa4, 0x4e, 0x61, 0x6d, 0x65)
+	o = msgp.AppendString(o, z.Name)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *DeleteIPPool) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Name":
+			z.Name, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Name")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z DeleteIPPool) Msgsize() (s int) {
+	s = 1 + 5 + msgp.StringPrefixSize + len(z.Name)
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
 func (z DeleteNamespace) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// map header, size 1
@@ -853,6 +914,58 @@ func (z *DeleteToken) UnmarshalMsg(bts []byte) (o []byte, err error) {
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z DeleteToken) Msgsize() (s int) {
 	s = 1 + 11 + msgp.StringPrefixSize + len(z.AccessorID)
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z EndRest) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 1
+	// string "Time"
+	o = append(o, 0x81, 0xa4, 0x54, 0x69, 0x6d, 0x65)
+	o = msgp.AppendInt64(o, z.Time)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *EndRest) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Time":
+			z.Time, bts, err = msgp.ReadInt64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Time")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z EndRest) Msgsize() (s int) {
+	s = 1 + 5 + msgp.Int64Size
 	return
 }
 
@@ -1604,9 +1717,9 @@ func (z MarkRestored) Msgsize() (s int) {
 // MarshalMsg implements msgp.Marshaler
 func (z *Marks) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 13
+	// map header, size 19
 	// string "Latest"
-	o = append(o, 0x8d, 0xa6, 0x4c, 0x61, 0x74, 0x65, 0x73, 0x74)
+	o = append(o, 0xde, 0x0, 0x13, 0xa6, 0x4c, 0x61, 0x74, 0x65, 0x73, 0x74)
 	o = msgp.AppendUint64(o, z.Latest)
 	// string "Jobs"
 	o = append(o, 0xa4, 0x4a, 0x6f, 0x62, 0x73)
@@ -1632,6 +1745,32 @@ func (z *Marks) MarshalMsg(b []byte) (o []byte, err error) {
 	// string "Keys"
 	o = append(o, 0xa4, 0x4b, 0x65, 0x79, 0x73)
 	o = msgp.AppendUint64(o, z.Keys)
+	// string "Pools"
+	o = append(o, 0xa5, 0x50, 0x6f, 0x6f, 0x6c, 0x73)
+	o = msgp.AppendUint64(o, z.Pools)
+	// string "Claims"
+	o = append(o, 0xa6, 0x43, 0x6c, 0x61, 0x69, 0x6d, 0x73)
+	o = msgp.AppendUint64(o, z.Claims)
+	// string "Resting"
+	o = append(o, 0xa7, 0x52, 0x65, 0x73, 0x74, 0x69, 0x6e, 0x67)
+	o = msgp.AppendUint64(o, z.Resting)
+	// string "Routes"
+	o = append(o, 0xa6, 0x52, 0x6f, 0x75, 0x74, 0x65, 0x73)
+	o = msgp.AppendUint64(o, z.Routes)
+	// string "Network"
+	o = append(o, 0xa7, 0x4e, 0x65, 0x74, 0x77, 0x6f, 0x72, 0x6b)
+	if z.Network == nil {
+		o = msgp.AppendNil(o)
+	} else {
+		o, err = z.Network.MarshalMsg(o)
+		if err != nil {
+			err = msgp.WrapError(err, "Network")
+			return
+		}
+	}
+	// string "RouteRemoved"
+	o = append(o, 0xac, 0x52, 0x6f, 0x75, 0x74, 0x65, 0x52, 0x65, 0x6d, 0x6f, 0x76, 0x65, 0x64)
+	o = msgp.AppendUint64(o, z.RouteRemoved)
 	// string "Restored"
 	o = append(o, 0xa8, 0x52, 0x65, 0x73, 0x74, 0x6f, 0x72, 0x65, 0x64)
 	o = msgp.AppendUint64(o, z.Restored)
@@ -1725,6 +1864,53 @@ func (z *Marks) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "Keys")
 				return
 			}
+		case "Pools":
+			z.Pools, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Pools")
+				return
+			}
+		case "Claims":
+			z.Claims, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Claims")
+				return
+			}
+		case "Resting":
+			z.Resting, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Resting")
+				return
+			}
+		case "Routes":
+			z.Routes, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Routes")
+				return
+			}
+		case "Network":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.Network = nil
+			} else {
+				if z.Network == nil {
+					z.Network = new(structs.ClusterNetwork)
+				}
+				bts, err = z.Network.UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Network")
+					return
+				}
+			}
+		case "RouteRemoved":
+			z.RouteRemoved, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "RouteRemoved")
+				return
+			}
 		case "Restored":
 			z.Restored, bts, err = msgp.ReadUint64Bytes(bts)
 			if err != nil {
@@ -1792,16 +1978,22 @@ func (z *Marks) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *Marks) Msgsize() (s int) {
-	s = 1 + 7 + msgp.Uint64Size + 5 + msgp.Uint64Size + 7 + msgp.Uint64Size + 6 + msgp.Uint64Size + 6 + msgp.Uint64Size + 11 + msgp.Uint64Size + 10 + msgp.Uint64Size + 4 + msgp.Uint64Size + 5 + msgp.Uint64Size + 9 + msgp.Uint64Size + 13 + msgp.Uint64Size + 8 + 1 + 3 + msgp.StringPrefixSize + len(z.Cluster.ID) + 13 + msgp.IntSize + 13 + msgp.Uint64Size
+	s = 3 + 7 + msgp.Uint64Size + 5 + msgp.Uint64Size + 7 + msgp.Uint64Size + 6 + msgp.Uint64Size + 6 + msgp.Uint64Size + 11 + msgp.Uint64Size + 10 + msgp.Uint64Size + 4 + msgp.Uint64Size + 5 + msgp.Uint64Size + 6 + msgp.Uint64Size + 7 + msgp.Uint64Size + 8 + msgp.Uint64Size + 7 + msgp.Uint64Size + 8
+	if z.Network == nil {
+		s += msgp.NilSize
+	} else {
+		s += z.Network.Msgsize()
+	}
+	s += 13 + msgp.Uint64Size + 9 + msgp.Uint64Size + 13 + msgp.Uint64Size + 8 + 1 + 3 + msgp.StringPrefixSize + len(z.Cluster.ID) + 13 + msgp.IntSize + 13 + msgp.Uint64Size
 	return
 }
 
 // MarshalMsg implements msgp.Marshaler
 func (z *NodeRecord) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 3
+	// map header, size 4
 	// string "Node"
-	o = append(o, 0x83, 0xa4, 0x4e, 0x6f, 0x64, 0x65)
+	o = append(o, 0x84, 0xa4, 0x4e, 0x6f, 0x64, 0x65)
 	if z.Node == nil {
 		o = msgp.AppendNil(o)
 	} else {
@@ -1817,6 +2009,9 @@ func (z *NodeRecord) MarshalMsg(b []byte) (o []byte, err error) {
 	// string "Unheard"
 	o = append(o, 0xa7, 0x55, 0x6e, 0x68, 0x65, 0x61, 0x72, 0x64)
 	o = msgp.AppendBool(o, z.Unheard)
+	// string "RouteIndex"
+	o = append(o, 0xaa, 0x52, 0x6f, 0x75, 0x74, 0x65, 0x49, 0x6e, 0x64, 0x65, 0x78)
+	o = msgp.AppendUint64(o, z.RouteIndex)
 	return
 }
 
@@ -1867,6 +2062,12 @@ func (z *NodeRecord) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "Unheard")
 				return
 			}
+		case "RouteIndex":
+			z.RouteIndex, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "RouteIndex")
+				return
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -1887,7 +2088,7 @@ func (z *NodeRecord) Msgsize() (s int) {
 	} else {
 		s += z.Node.Msgsize()
 	}
-	s += 11 + msgp.BytesPrefixSize + len(z.SecretHash) + 8 + msgp.BoolSize
+	s += 11 + msgp.BytesPrefixSize + len(z.SecretHash) + 8 + msgp.BoolSize + 11 + msgp.Uint64Size
 	return
 }
 
@@ -1895,8 +2096,8 @@ func (z *NodeRecord) Msgsize() (s int) {
 func (z *Placement) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(7)
-	var zb0001Mask uint8 /* 7 bits */
+	zb0001Len := uint32(8)
+	var zb0001Mask uint8 /* 8 bits */
 	_ = zb0001Mask
 	if z.Index == 0 {
 		zb0001Len--
@@ -1906,17 +2107,21 @@ func (z *Placement) MarshalMsg(b []byte) (o []byte, err error) {
 		zb0001Len--
 		zb0001Mask |= 0x8
 	}
-	if z.Previous == "" {
+	if z.Addresses == nil {
 		zb0001Len--
 		zb0001Mask |= 0x10
 	}
-	if z.WaitsFor == "" {
+	if z.Previous == "" {
 		zb0001Len--
 		zb0001Mask |= 0x20
 	}
-	if z.Reschedules == nil {
+	if z.WaitsFor == "" {
 		zb0001Len--
 		zb0001Mask |= 0x40
+	}
+	if z.Reschedules == nil {
+		zb0001Len--
+		zb0001Mask |= 0x80
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -1947,23 +2152,35 @@ func (z *Placement) MarshalMsg(b []byte) (o []byte, err error) {
 			}
 		}
 		if (zb0001Mask & 0x10) == 0 { // if not omitted
+			// string "Addresses"
+			o = append(o, 0xa9, 0x41, 0x64, 0x64, 0x72, 0x65, 0x73, 0x73, 0x65, 0x73)
+			o = msgp.AppendArrayHeader(o, uint32(len(z.Addresses)))
+			for za0002 := range z.Addresses {
+				o, err = z.Addresses[za0002].MarshalMsg(o)
+				if err != nil {
+					err = msgp.WrapError(err, "Addresses", za0002)
+					return
+				}
+			}
+		}
+		if (zb0001Mask & 0x20) == 0 { // if not omitted
 			// string "Previous"
 			o = append(o, 0xa8, 0x50, 0x72, 0x65, 0x76, 0x69, 0x6f, 0x75, 0x73)
 			o = msgp.AppendString(o, z.Previous)
 		}
-		if (zb0001Mask & 0x20) == 0 { // if not omitted
+		if (zb0001Mask & 0x40) == 0 { // if not omitted
 			// string "WaitsFor"
 			o = append(o, 0xa8, 0x57, 0x61, 0x69, 0x74, 0x73, 0x46, 0x6f, 0x72)
 			o = msgp.AppendString(o, z.WaitsFor)
 		}
-		if (zb0001Mask & 0x40) == 0 { // if not omitted
+		if (zb0001Mask & 0x80) == 0 { // if not omitted
 			// string "Reschedules"
 			o = append(o, 0xab, 0x52, 0x65, 0x73, 0x63, 0x68, 0x65, 0x64, 0x75, 0x6c, 0x65, 0x73)
 			o = msgp.AppendArrayHeader(o, uint32(len(z.Reschedules)))
-			for za0002 := range z.Reschedules {
-				o, err = z.Reschedules[za0002].MarshalMsg(o)
+			for za0003 := range z.Reschedules {
+				o, err = z.Reschedules[za0003].MarshalMsg(o)
 				if err != nil {
-					err = msgp.WrapError(err, "Reschedules", za0002)
+					err = msgp.WrapError(err, "Reschedules", za0003)
 					return
 				}
 			}
@@ -2027,6 +2244,25 @@ func (z *Placement) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					return
 				}
 			}
+		case "Addresses":
+			var zb0003 uint32
+			zb0003, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Addresses")
+				return
+			}
+			if cap(z.Addresses) >= int(zb0003) {
+				z.Addresses = (z.Addresses)[:zb0003]
+			} else {
+				z.Addresses = make([]structs.AllocatedAddress, zb0003)
+			}
+			for za0002 := range z.Addresses {
+				bts, err = z.Addresses[za0002].UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Addresses", za0002)
+					return
+				}
+			}
 		case "Previous":
 			z.Previous, bts, err = msgp.ReadStringBytes(bts)
 			if err != nil {
@@ -2040,21 +2276,21 @@ func (z *Placement) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				return
 			}
 		case "Reschedules":
-			var zb0003 uint32
-			zb0003, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			var zb0004 uint32
+			zb0004, bts, err = msgp.ReadArrayHeaderBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Reschedules")
 				return
 			}
-			if cap(z.Reschedules) >= int(zb0003) {
-				z.Reschedules = (z.Reschedules)[:zb0003]
+			if cap(z.Reschedules) >= int(zb0004) {
+				z.Reschedules = (z.Reschedules)[:zb0004]
 			} else {
-				z.Reschedules = make([]structs.RescheduleEvent, zb0003)
+				z.Reschedules = make([]structs.RescheduleEvent, zb0004)
 			}
-			for za0002 := range z.Reschedules {
-				bts, err = z.Reschedules[za0002].UnmarshalMsg(bts)
+			for za0003 := range z.Reschedules {
+				bts, err = z.Reschedules[za0003].UnmarshalMsg(bts)
 				if err != nil {
-					err = msgp.WrapError(err, "Reschedules", za0002)
+					err = msgp.WrapError(err, "Reschedules", za0003)
 					return
 				}
 			}
@@ -2076,9 +2312,13 @@ func (z *Placement) Msgsize() (s int) {
 	for za0001 := range z.Ports {
 		s += z.Ports[za0001].Msgsize()
 	}
+	s += 10 + msgp.ArrayHeaderSize
+	for za0002 := range z.Addresses {
+		s += z.Addresses[za0002].Msgsize()
+	}
 	s += 9 + msgp.StringPrefixSize + len(z.Previous) + 9 + msgp.StringPrefixSize + len(z.WaitsFor) + 12 + msgp.ArrayHeaderSize
-	for za0002 := range z.Reschedules {
-		s += z.Reschedules[za0002].Msgsize()
+	for za0003 := range z.Reschedules {
+		s += z.Reschedules[za0003].Msgsize()
 	}
 	return
 }
@@ -2649,6 +2889,82 @@ func (z *PurgeNode) UnmarshalMsg(bts []byte) (o []byte, err error) {
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *PurgeNode) Msgsize() (s int) {
 	s = 1 + 6 + 1 + 5 + msgp.Int64Size + 5 + msgp.StringPrefixSize + len(z.Stamp.Seed) + 7 + msgp.StringPrefixSize + len(z.NodeID)
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *PutIPPool) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 1
+	// string "Pool"
+	o = append(o, 0x81, 0xa4, 0x50, 0x6f, 0x6f, 0x6c)
+	if z.Pool == nil {
+		o = msgp.AppendNil(o)
+	} else {
+		o, err = z.Pool.MarshalMsg(o)
+		if err != nil {
+			err = msgp.WrapError(err, "Pool")
+			return
+		}
+	}
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *PutIPPool) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Pool":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.Pool = nil
+			} else {
+				if z.Pool == nil {
+					z.Pool = new(structs.IPPool)
+				}
+				bts, err = z.Pool.UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Pool")
+					return
+				}
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *PutIPPool) Msgsize() (s int) {
+	s = 1 + 5
+	if z.Pool == nil {
+		s += msgp.NilSize
+	} else {
+		s += z.Pool.Msgsize()
+	}
 	return
 }
 
@@ -4020,6 +4336,91 @@ func (z *SetCluster) UnmarshalMsg(bts []byte) (o []byte, err error) {
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *SetCluster) Msgsize() (s int) {
 	s = 1 + 8 + 1 + 3 + msgp.StringPrefixSize + len(z.Cluster.ID) + 13 + msgp.IntSize
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *SetClusterNetwork) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 2
+	// string "Time"
+	o = append(o, 0x82, 0xa4, 0x54, 0x69, 0x6d, 0x65)
+	o = msgp.AppendInt64(o, z.Time)
+	// string "Network"
+	o = append(o, 0xa7, 0x4e, 0x65, 0x74, 0x77, 0x6f, 0x72, 0x6b)
+	if z.Network == nil {
+		o = msgp.AppendNil(o)
+	} else {
+		o, err = z.Network.MarshalMsg(o)
+		if err != nil {
+			err = msgp.WrapError(err, "Network")
+			return
+		}
+	}
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *SetClusterNetwork) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Time":
+			z.Time, bts, err = msgp.ReadInt64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Time")
+				return
+			}
+		case "Network":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.Network = nil
+			} else {
+				if z.Network == nil {
+					z.Network = new(structs.ClusterNetwork)
+				}
+				bts, err = z.Network.UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Network")
+					return
+				}
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *SetClusterNetwork) Msgsize() (s int) {
+	s = 1 + 5 + msgp.Int64Size + 8
+	if z.Network == nil {
+		s += msgp.NilSize
+	} else {
+		s += z.Network.Msgsize()
+	}
 	return
 }
 

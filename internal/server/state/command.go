@@ -27,59 +27,67 @@ type Command interface {
 type commandKind byte
 
 const (
-	kindRegisterJob     commandKind = 1
-	kindStopJob         commandKind = 2
-	kindScaleJob        commandKind = 3
-	kindEvaluateJob     commandKind = 4
-	kindRegisterNode    commandKind = 5
-	kindMarkNodesDown   commandKind = 6
-	kindSetEligibility  commandKind = 7
-	kindReportAllocs    commandKind = 8
-	kindStopAlloc       commandKind = 9
-	kindCommitPlans     commandKind = 10
-	kindPutNamespace    commandKind = 11
-	kindDeleteNamespace commandKind = 12
-	kindPutNodePool     commandKind = 13
-	kindDeleteNodePool  commandKind = 14
-	kindPurgeNode       commandKind = 15
-	kindCollect         commandKind = 16
-	kindSetCluster      commandKind = 17
-	kindMarkRestored    commandKind = 18
-	kindPutPolicy       commandKind = 19
-	kindDeletePolicy    commandKind = 20
-	kindCreateToken     commandKind = 21
-	kindUpdateToken     commandKind = 22
-	kindDeleteToken     commandKind = 23
-	kindPutRootKey      commandKind = 24
-	kindDeleteRootKey   commandKind = 25
+	kindRegisterJob       commandKind = 1
+	kindStopJob           commandKind = 2
+	kindScaleJob          commandKind = 3
+	kindEvaluateJob       commandKind = 4
+	kindRegisterNode      commandKind = 5
+	kindMarkNodesDown     commandKind = 6
+	kindSetEligibility    commandKind = 7
+	kindReportAllocs      commandKind = 8
+	kindStopAlloc         commandKind = 9
+	kindCommitPlans       commandKind = 10
+	kindPutNamespace      commandKind = 11
+	kindDeleteNamespace   commandKind = 12
+	kindPutNodePool       commandKind = 13
+	kindDeleteNodePool    commandKind = 14
+	kindPurgeNode         commandKind = 15
+	kindCollect           commandKind = 16
+	kindSetCluster        commandKind = 17
+	kindMarkRestored      commandKind = 18
+	kindPutPolicy         commandKind = 19
+	kindDeletePolicy      commandKind = 20
+	kindCreateToken       commandKind = 21
+	kindUpdateToken       commandKind = 22
+	kindDeleteToken       commandKind = 23
+	kindPutRootKey        commandKind = 24
+	kindDeleteRootKey     commandKind = 25
+	kindPutIPPool         commandKind = 26
+	kindDeleteIPPool      commandKind = 27
+	kindEndRest           commandKind = 28
+	kindSetClusterNetwork commandKind = 29
 )
 
 var blankCommands = map[commandKind]func() Command{
-	kindRegisterJob:     func() Command { return new(RegisterJob) },
-	kindStopJob:         func() Command { return new(StopJob) },
-	kindScaleJob:        func() Command { return new(ScaleJob) },
-	kindEvaluateJob:     func() Command { return new(EvaluateJob) },
-	kindRegisterNode:    func() Command { return new(RegisterNode) },
-	kindMarkNodesDown:   func() Command { return new(MarkNodesDown) },
-	kindSetEligibility:  func() Command { return new(SetEligibility) },
-	kindReportAllocs:    func() Command { return new(ReportAllocs) },
-	kindStopAlloc:       func() Command { return new(StopAlloc) },
-	kindCommitPlans:     func() Command { return new(CommitPlans) },
-	kindPutNamespace:    func() Command { return new(PutNamespace) },
-	kindDeleteNamespace: func() Command { return new(DeleteNamespace) },
-	kindPutNodePool:     func() Command { return new(PutNodePool) },
-	kindDeleteNodePool:  func() Command { return new(DeleteNodePool) },
-	kindPurgeNode:       func() Command { return new(PurgeNode) },
-	kindCollect:         func() Command { return new(Collect) },
-	kindSetCluster:      func() Command { return new(SetCluster) },
-	kindMarkRestored:    func() Command { return new(MarkRestored) },
-	kindPutPolicy:       func() Command { return new(PutPolicy) },
-	kindDeletePolicy:    func() Command { return new(DeletePolicy) },
-	kindCreateToken:     func() Command { return new(CreateToken) },
-	kindUpdateToken:     func() Command { return new(UpdateToken) },
-	kindDeleteToken:     func() Command { return new(DeleteToken) },
-	kindPutRootKey:      func() Command { return new(PutRootKey) },
-	kindDeleteRootKey:   func() Command { return new(DeleteRootKey) },
+	kindRegisterJob:       func() Command { return new(RegisterJob) },
+	kindStopJob:           func() Command { return new(StopJob) },
+	kindScaleJob:          func() Command { return new(ScaleJob) },
+	kindEvaluateJob:       func() Command { return new(EvaluateJob) },
+	kindRegisterNode:      func() Command { return new(RegisterNode) },
+	kindMarkNodesDown:     func() Command { return new(MarkNodesDown) },
+	kindSetEligibility:    func() Command { return new(SetEligibility) },
+	kindReportAllocs:      func() Command { return new(ReportAllocs) },
+	kindStopAlloc:         func() Command { return new(StopAlloc) },
+	kindCommitPlans:       func() Command { return new(CommitPlans) },
+	kindPutNamespace:      func() Command { return new(PutNamespace) },
+	kindDeleteNamespace:   func() Command { return new(DeleteNamespace) },
+	kindPutNodePool:       func() Command { return new(PutNodePool) },
+	kindDeleteNodePool:    func() Command { return new(DeleteNodePool) },
+	kindPurgeNode:         func() Command { return new(PurgeNode) },
+	kindCollect:           func() Command { return new(Collect) },
+	kindSetCluster:        func() Command { return new(SetCluster) },
+	kindMarkRestored:      func() Command { return new(MarkRestored) },
+	kindPutPolicy:         func() Command { return new(PutPolicy) },
+	kindDeletePolicy:      func() Command { return new(DeletePolicy) },
+	kindCreateToken:       func() Command { return new(CreateToken) },
+	kindUpdateToken:       func() Command { return new(UpdateToken) },
+	kindDeleteToken:       func() Command { return new(DeleteToken) },
+	kindPutRootKey:        func() Command { return new(PutRootKey) },
+	kindDeleteRootKey:     func() Command { return new(DeleteRootKey) },
+	kindPutIPPool:         func() Command { return new(PutIPPool) },
+	kindDeleteIPPool:      func() Command { return new(DeleteIPPool) },
+	kindEndRest:           func() Command { return new(EndRest) },
+	kindSetClusterNetwork: func() Command { return new(SetClusterNetwork) },
 }
 
 // Encode returns a command as a log entry: format version, kind, fields.

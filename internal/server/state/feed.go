@@ -1,6 +1,9 @@
 package state
 
-import "maps"
+import (
+	"maps"
+	"net/netip"
+)
 
 // Set is an unordered set.
 type Set[T comparable] map[T]struct{}
@@ -27,13 +30,15 @@ type Changes struct {
 	Freed Set[string] // nodes on which something was released
 	// Evaluated lists the jobs with a new pending evaluation, oldest first.
 	Evaluated []JobKey
-	Vacated   Set[JobKey] // jobs of which an allocation ended
+	Vacated   Set[JobKey]     // jobs of which an allocation ended
+	Addresses Set[netip.Addr] // whose claim changed
+	Pools     bool
 	// Reset is set if the whole state was replaced.
 	Reset bool
 }
 
 func (c *Changes) empty() bool {
-	return len(c.Nodes)+len(c.Freed)+len(c.Evaluated)+len(c.Vacated) == 0 && !c.Reset
+	return len(c.Nodes)+len(c.Freed)+len(c.Evaluated)+len(c.Vacated)+len(c.Addresses) == 0 && !c.Pools && !c.Reset
 }
 
 // Feed collects changes until they are taken.
@@ -79,6 +84,8 @@ func (f *Feed) push(changes *Changes) {
 	f.pending.Freed.merge(changes.Freed)
 	f.pending.Evaluated = append(f.pending.Evaluated, changes.Evaluated...)
 	f.pending.Vacated.merge(changes.Vacated)
+	f.pending.Addresses.merge(changes.Addresses)
+	f.pending.Pools = f.pending.Pools || changes.Pools
 	f.pending.Reset = f.pending.Reset || changes.Reset
 	select {
 	case f.ready <- struct{}{}:

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/berth-scheduler/berth/internal/ipam"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -33,6 +34,7 @@ func isBatch(jobType string) bool {
 
 // Collect removes what is finished. It passes over whatever has come back to life.
 type Collect struct {
+	Time   int64
 	Jobs   []DeadJob // each with all of its allocations and evaluations
 	Allocs []string
 	Evals  []string
@@ -57,14 +59,14 @@ func (c *Collect) apply(t *tx) error {
 		if record := t.job(dead.Job); record != nil && record.ChangeIndex == dead.ChangeIndex {
 			t.deleteAllocs(slices.Collect(allocs.scan(t.txn, byJob, dead.Job.key())))
 			t.deleteEvals(slices.Collect(evals.scan(t.txn, byJob, dead.Job.key())))
-			t.deleteJob(dead.Job)
+			t.deleteJob(dead.Job, c.Time)
 		}
 	}
 	t.deleteAllocs(allocs.getAll(t.txn, c.Allocs))
 	t.deleteEvals(evals.getAll(t.txn, c.Evals))
 	for _, record := range nodes.getAll(t.txn, c.Nodes) {
 		if record.Node.Status == structs.NodeStatusDown && isEmpty(holders(t.txn, record.Node.ID)) {
-			t.deleteNode(record)
+			t.deleteNode(record, c.Time)
 		}
 	}
 	for _, record := range tokens.getAll(t.txn, c.Tokens) {
@@ -129,7 +131,7 @@ type sweep struct {
 
 func (s *sweep) batch() *Collect {
 	if len(s.batches) == 0 || s.batches[len(s.batches)-1].size() >= collectLimit {
-		s.batches = append(s.batches, &Collect{})
+		s.batches = append(s.batches, &Collect{Time: s.now.UnixNano()})
 	}
 	return s.batches[len(s.batches)-1]
 }
@@ -148,18 +150,21 @@ func (s *sweep) jobs() {
 	}
 }
 
-// isDead spares a service that is only scaled to zero, or out of attempts.
+// isDead spares a service that is only scaled to zero, or out of attempts, and any
+// job with a sticky address.
 func (s *sweep) isDead(record *JobRecord) bool {
 	job := record.Job()
 	if record.Status() != structs.JobStatusDead || record.OpenEvals > 0 || !job.Stop && !isBatch(job.Type) || !s.older(job.SubmitTime, s.keep.Jobs) {
 		return false
 	}
+	stopped := *job
+	stopped.Stop = true
 	for alloc := range s.JobAllocs(record.Key()) {
 		if !alloc.Released || !s.older(alloc.ModifyTime, s.keep.Jobs) {
 			return false
 		}
 	}
-	return true
+	return isEmpty(where(s.KeptAddresses(record.Key()), func(claim *structs.AddressClaim) bool { return ipam.Keeps(&stopped, claim) }))
 }
 
 func (s *sweep) allocsAndEvals() {

@@ -4,6 +4,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/berth-scheduler/berth/internal/ipam"
 	"github.com/berth-scheduler/berth/internal/refusal"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -122,6 +123,7 @@ func (t *tx) putVersion(job *structs.Job, submission *structs.JobSubmission, sta
 		}
 	}
 	t.summaryChanged(record)
+	t.dropUnwanted(key, job, stamp.Time)
 }
 
 func (t *tx) summaryChanged(record *JobRecord) {
@@ -162,12 +164,13 @@ func (c *StopJob) apply(t *tx) error {
 	}
 	t.evaluateJob(c.Job, structs.EvalTriggerJobDeregister, c.EvalPriority, c.Stamp)
 	if c.Purge {
-		t.deleteJob(c.Job)
+		t.deleteJob(c.Job, c.Stamp.Time)
 	}
 	return nil
 }
 
-func (t *tx) deleteJob(key JobKey) {
+func (t *tx) deleteJob(key JobKey, now int64) {
+	t.dropUnwanted(key, nil, now)
 	delete(t.jobs, key)
 	if stored := jobs.get(t.txn, key.key()); stored != nil {
 		jobs.delete(t.txn, stored)
@@ -229,6 +232,8 @@ func (c *ScaleJob) checkCount(job *structs.Job, group *structs.TaskGroup) error 
 		return refusal.New(refusal.Conflict, "job %q is stopped: run it again before scaling it", job.ID)
 	case count > 1 && (job.Type == structs.JobTypeSystem || job.Type == structs.JobTypeSysBatch):
 		return refusal.New(refusal.Invalid, "a %s job runs once on each node: its count can only be 0 or 1", job.Type)
+	case count > 1 && slices.ContainsFunc(group.Networks, func(n *structs.NetworkResource) bool { return ipam.WishOf(n).Fixed.IsValid() }):
+		return refusal.New(refusal.Invalid, "only one allocation can have the group's fixed address: use sticky = true instead")
 	case limits == nil || c.PolicyOverride:
 	case limits.Min != nil && count < *limits.Min:
 		return refusal.New(refusal.Invalid, "count %d is below the minimum of %d in the group's scaling block", count, *limits.Min)

@@ -48,7 +48,12 @@ func (c *RegisterNode) apply(t *tx) error {
 	if nodePools.get(t.txn, nameKey(node.NodePool)) == nil {
 		t.putNodePool(&structs.NodePool{Name: node.NodePool})
 	}
-	t.putNode(&NodeRecord{Node: node, SecretHash: c.SecretHash})
+	record := &NodeRecord{Node: node, SecretHash: c.SecretHash, RouteIndex: old.RouteIndex}
+	if len(node.CIDRs) > 0 && Endpoint(node) != Endpoint(old.Node) {
+		record.RouteIndex, t.marks.Routes = t.index, t.index
+	}
+	t.giveBlocks(record, c.Time)
+	t.putNode(record)
 	return nil
 }
 
@@ -79,6 +84,7 @@ func withStatusOf(node, other *structs.Node) *structs.Node {
 	merged := *node
 	merged.Status, merged.StatusDescription, merged.StatusUpdatedAt = other.Status, other.StatusDescription, other.StatusUpdatedAt
 	merged.SchedulingEligibility, merged.Events = other.SchedulingEligibility, other.Events
+	merged.CIDRs, merged.CIDRNotAvailable = other.CIDRs, other.CIDRNotAvailable
 	merged.CreateIndex, merged.ModifyIndex = other.CreateIndex, other.ModifyIndex
 	return &merged
 }
@@ -120,7 +126,7 @@ func (c *MarkNodesDown) apply(t *tx) error {
 		t.setStatus(record.Node, structs.NodeStatusDown, "Node heartbeat missed", c.Stamp.Time)
 		t.putNode(record)
 		for _, alloc := range slices.Collect(holders(t.txn, id)) {
-			if alloc.Ended() {
+			if alloc.Ended() && alloc.Successor == "" {
 				continue
 			}
 			losses.evaluateJobOf(alloc, structs.EvalTriggerNodeUpdate)
@@ -166,13 +172,15 @@ func (c *PurgeNode) apply(t *tx) error {
 			losses.evaluateJobOf(alloc, structs.EvalTriggerNodeUpdate)
 		}
 	}
-	t.deleteNode(record)
+	t.deleteNode(record, c.Stamp.Time)
 	return nil
 }
 
-func (t *tx) deleteNode(record *NodeRecord) {
+func (t *tx) deleteNode(record *NodeRecord, now int64) {
 	id := record.Node.ID
+	blocks := nodes.get(t.txn, idKey(id)).Node.CIDRs // it may just have been given another's
 	nodes.delete(t.txn, record)
+	t.returnBlocks(blocks, now)
 	delete(t.books, id)
 	if page := books.get(t.txn, idKey(id)); page != nil {
 		books.delete(t.txn, page)

@@ -39,6 +39,8 @@ const (
 	framePolicy    frameKind = 9
 	frameToken     frameKind = 10
 	frameRootKey   frameKind = 11
+	frameIPPool    frameKind = 12
+	frameClaim     frameKind = 13
 )
 
 type versionKey struct {
@@ -62,6 +64,8 @@ func (s *Snapshot) Save(w io.Writer) error {
 	writeAll(out, framePolicy, policies.scan(txn, byID, nil))
 	writeAll(out, frameToken, tokens.scan(txn, byID, nil))
 	writeAll(out, frameRootKey, rootKeys.scan(txn, byID, nil))
+	writeAll(out, frameIPPool, ipPools.scan(txn, byID, nil))
+	writeAll(out, frameClaim, claims.scan(txn, byID, nil))
 
 	var written Set[versionKey]
 	for record := range jobs.scan(txn, byID, nil) {
@@ -177,6 +181,10 @@ func (l *loader) load(kind frameKind, row []byte) error {
 		return loadRow(l, tokens, row, nil)
 	case frameRootKey:
 		return loadRow(l, rootKeys, row, nil)
+	case frameIPPool:
+		return loadRow(l, ipPools, row, nil)
+	case frameClaim:
+		return loadRow(l, claims, row, nil)
 	case frameNamespace:
 		return loadRow(l, namespaces, row, nil)
 	case frameNodePool:
@@ -240,6 +248,7 @@ func (l *loader) link(alloc *structs.Allocation) error {
 }
 
 func (l *loader) recount() {
+	recountBlocks(l.txn, l.marks.Network)
 	for record := range nodes.scan(l.txn, byID, nil) {
 		id := record.Node.ID
 		books.put(l.txn, &book{

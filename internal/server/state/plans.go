@@ -3,6 +3,7 @@ package state
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 
 	"github.com/berth-scheduler/berth/internal/ledger"
 	"github.com/berth-scheduler/berth/internal/refusal"
@@ -57,11 +58,12 @@ type GroupPlacements struct {
 type Placement struct {
 	ID          string
 	NodeID      string
-	Index       int                       `msg:",omitempty"`
-	Ports       []structs.AllocatedPort   `msg:",omitempty"`
-	Previous    string                    `msg:",omitempty"`
-	WaitsFor    string                    `msg:",omitempty"`
-	Reschedules []structs.RescheduleEvent `msg:",omitempty"`
+	Index       int                        `msg:",omitempty"`
+	Ports       []structs.AllocatedPort    `msg:",omitempty"`
+	Addresses   []structs.AllocatedAddress `msg:",omitempty"`
+	Previous    string                     `msg:",omitempty"`
+	WaitsFor    string                     `msg:",omitempty"`
+	Reschedules []structs.RescheduleEvent  `msg:",omitempty"`
 }
 
 func (*CommitPlans) kind() commandKind { return kindCommitPlans }
@@ -95,6 +97,7 @@ type planCheck struct {
 	stopping Set[string]
 	awaited  Set[string]
 	nodes    map[string]*tentative
+	claims   map[netip.Addr]*structs.AddressClaim
 	placed   []*structs.Allocation
 }
 
@@ -116,6 +119,9 @@ func (c *planCheck) run() error {
 		c.stopping.Add(stop.AllocID)
 	}
 	for _, group := range c.plan.Groups {
+		if len(group.Resources.Addressed) > 0 && c.tx.marks.Pools > c.batch.SnapshotIndex {
+			return errors.New("the address pools have changed")
+		}
 		amounts := ledger.AmountsOf(group.Resources)
 		for i := range group.Placements {
 			if err := c.place(&group, &group.Placements[i], amounts); err != nil {
@@ -131,23 +137,28 @@ func (c *planCheck) place(group *GroupPlacements, placement *Placement, amounts 
 	if err != nil {
 		return err
 	}
-	predecessor, err := c.predecessor(placement)
-	if err != nil {
-		return err
-	}
 	alloc := &structs.Allocation{
 		ID: placement.ID, Namespace: c.job.Namespace, JobID: c.job.ID, TaskGroup: group.TaskGroup, Index: placement.Index,
 		NodeID: target.node.ID, EvalID: c.plan.EvalID, Job: c.job, JobModifyIndex: c.job.JobModifyIndex,
-		Resources: group.Resources, Ports: placement.Ports,
+		Resources: group.Resources, Ports: placement.Ports, Addresses: placement.Addresses,
 		DesiredStatus: structs.AllocDesiredRun, ClientStatus: structs.AllocClientPending,
 		PreviousAllocation: placement.Previous, Reschedules: placement.Reschedules,
 		CreateIndex: c.tx.index, CreateTime: c.batch.Time, ModifyTime: c.batch.Time,
+	}
+	predecessor, err := c.predecessor(alloc, placement.WaitsFor)
+	if err != nil {
+		return err
+	}
+	if predecessor != nil {
+		alloc.WaitsFor = predecessor.ID
+	}
+	if err := c.claim(alloc); err != nil {
+		return err
 	}
 	c.placed = append(c.placed, alloc)
 	if predecessor == nil {
 		return target.account.Book(target.node, ledger.Claim{Amounts: amounts, Units: ledger.UnitsOf(alloc.Ports)})
 	}
-	alloc.WaitsFor = predecessor.ID
 	return target.account.Book(target.node, ledger.Charge(alloc, predecessor))
 }
 
@@ -164,9 +175,9 @@ func (c *planCheck) target(nodeID string) (*tentative, error) {
 }
 
 // predecessor returns the allocation that a placement must still wait for, if any.
-func (c *planCheck) predecessor(placement *Placement) (*structs.Allocation, error) {
-	predecessor := allocs.getByID(c.tx.txn, placement.WaitsFor)
-	if predecessor == nil || mayStartAfter(placement.NodeID, predecessor) {
+func (c *planCheck) predecessor(alloc *structs.Allocation, id string) (*structs.Allocation, error) {
+	predecessor := allocs.getByID(c.tx.txn, id)
+	if predecessor == nil || mayStartAfter(alloc, predecessor) {
 		return nil, nil
 	}
 	_, stopping := c.stopping[predecessor.ID]
@@ -187,6 +198,10 @@ func (c *planCheck) commit() {
 	}
 	for _, alloc := range c.placed {
 		t.putAlloc(nil, alloc)
+	}
+	for _, claim := range c.claims {
+		claims.put(t.txn, claim)
+		t.marks.Claims = t.index
 	}
 	edit := func(id string, change func(*structs.Allocation)) {
 		if alloc := allocs.getByID(t.txn, id); alloc != nil {

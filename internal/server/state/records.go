@@ -80,6 +80,8 @@ type NodeRecord struct {
 	SecretHash []byte
 	// Unheard is set from a restore until the node next registers.
 	Unheard bool
+	// RouteIndex is the last change to the node's blocks or their endpoint.
+	RouteIndex uint64
 }
 
 // edit returns a copy whose Node may be changed.
@@ -108,6 +110,13 @@ type Marks struct {
 	NodePools  uint64
 	ACL        uint64
 	Keys       uint64
+	Pools      uint64
+	Claims     uint64
+	Resting    uint64 // when an address last began to rest
+	Routes     uint64
+
+	Network      *structs.ClusterNetwork
+	RouteRemoved uint64
 
 	Restored     uint64 // when the state replaced a cluster's own
 	ACLBootstrap uint64

@@ -39,7 +39,7 @@ func newDB() *memdb.MemDB {
 	schema := &memdb.DBSchema{Tables: map[string]*memdb.TableSchema{}}
 	for _, table := range []*memdb.TableSchema{
 		allocs.schema(), evals.schema(), jobs.schema(), nodes.schema(), books.schema(), namespaces.schema(), nodePools.schema(),
-		policies.schema(), tokens.schema(), rootKeys.schema(),
+		policies.schema(), tokens.schema(), rootKeys.schema(), ipPools.schema(), claims.schema(), freeBlocks.schema(),
 	} {
 		schema.Tables[table.Name] = table
 	}
@@ -77,10 +77,14 @@ func nodeAllocsKey(nodeID string, released bool) []byte {
 	return appendFlag(appendID(make([]byte, 0, 33), nodeID), released)
 }
 
-// indexer makes a row's key in one index. Queries pass ready-made keys.
+// indexer makes a row's key in one index, or nil to leave it out. Queries pass ready-made keys.
 type indexer[T any] func(*T) []byte
 
-func (f indexer[T]) FromObject(row any) (bool, []byte, error)   { return true, f(row.(*T)), nil }
+func (f indexer[T]) FromObject(row any) (bool, []byte, error) {
+	key := f(row.(*T))
+	return key != nil, key, nil
+}
+
 func (f indexer[T]) FromArgs(args ...any) ([]byte, error)       { return args[0].([]byte), nil }
 func (f indexer[T]) PrefixFromArgs(args ...any) ([]byte, error) { return f.FromArgs(args...) }
 
@@ -95,7 +99,7 @@ type table[T any] struct {
 func (t table[T]) schema() *memdb.TableSchema {
 	schema := &memdb.TableSchema{Name: t.name, Indexes: map[string]*memdb.IndexSchema{}}
 	for name, key := range t.indexes {
-		schema.Indexes[name] = &memdb.IndexSchema{Name: name, Unique: true, Indexer: key}
+		schema.Indexes[name] = &memdb.IndexSchema{Name: name, Unique: true, AllowMissing: name != byID, Indexer: key}
 	}
 	return schema
 }

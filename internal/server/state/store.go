@@ -89,14 +89,10 @@ func (s *Store) Apply(entries ...Entry) []*Result {
 	}
 	tx.txn.Commit()
 
-	for topic, changed := range map[Topic]bool{
-		JobsTopic: tx.marks.Jobs != before.Jobs, AllocsTopic: tx.marks.Allocs != before.Allocs,
-		EvalsTopic: tx.marks.Evals != before.Evals, NodesTopic: tx.marks.Nodes != before.Nodes,
-		NamespacesTopic: tx.marks.Namespaces != before.Namespaces, NodePoolsTopic: tx.marks.NodePools != before.NodePools,
-		ACLTopic: tx.marks.ACL != before.ACL, KeysTopic: tx.marks.Keys != before.Keys,
-	} {
-		if changed {
-			tx.topics.Add(topic)
+	was := before.tables()
+	for kind, index := range tx.marks.tables() {
+		if index != was[kind] {
+			tx.topics.Add(Topic{kind: topicKind(kind)})
 		}
 	}
 	s.mu.Lock()

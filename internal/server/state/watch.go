@@ -20,7 +20,10 @@ const (
 	topicNodePools
 	topicACL
 	topicKeys
-	topicJob
+	topicAddresses
+	topicResting
+	topicRoutes
+	topicJob // the first that is not of whole tables
 	topicNode
 	topicAssignments
 )
@@ -37,6 +40,15 @@ var (
 	KeysTopic       = Topic{kind: topicKeys}
 )
 
+var (
+	// AddressesTopic covers pools and all that Claims and PoolUsage draw on.
+	AddressesTopic = Topic{kind: topicAddresses}
+	// RestingTopic changes when an address begins to rest.
+	RestingTopic = Topic{kind: topicResting}
+	// RoutesTopic covers the cluster network and the nodes' blocks.
+	RoutesTopic = Topic{kind: topicRoutes}
+)
+
 // JobTopic covers a job with its summary, allocations and evaluations.
 func JobTopic(key JobKey) Topic { return Topic{kind: topicJob, job: key} }
 
@@ -49,25 +61,20 @@ func AssignmentsTopic(id string) Topic { return Topic{kind: topicAssignments, no
 // IndexOf returns the index of the last change to a topic, and at least 1.
 func (s *Snapshot) IndexOf(topic Topic) uint64 { return max(1, s.marks.Restored, s.indexOf(topic)) }
 
+// tables returns the index of each topic of whole tables.
+func (m *Marks) tables() [topicJob]uint64 {
+	return [...]uint64{
+		topicJobs: m.Jobs, topicAllocs: m.Allocs, topicEvals: m.Evals, topicNodes: m.Nodes,
+		topicNamespaces: m.Namespaces, topicNodePools: m.NodePools, topicACL: m.ACL, topicKeys: m.Keys,
+		topicAddresses: max(m.Pools, m.Claims, m.Jobs, m.Allocs, m.Evals, m.Nodes), topicResting: m.Resting, topicRoutes: m.Routes,
+	}
+}
+
 func (s *Snapshot) indexOf(topic Topic) uint64 {
-	switch topic.kind {
-	case topicJobs:
-		return s.marks.Jobs
-	case topicAllocs:
-		return s.marks.Allocs
-	case topicEvals:
-		return s.marks.Evals
-	case topicNodes:
-		return s.marks.Nodes
-	case topicNamespaces:
-		return s.marks.Namespaces
-	case topicNodePools:
-		return s.marks.NodePools
-	case topicACL:
-		return s.marks.ACL
-	case topicKeys:
-		return s.marks.Keys
-	case topicJob:
+	switch {
+	case topic.kind < topicJob:
+		return s.marks.tables()[topic.kind]
+	case topic.kind == topicJob:
 		if record := s.Job(topic.job); record != nil {
 			return record.ChangeIndex
 		}

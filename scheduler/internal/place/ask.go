@@ -2,7 +2,9 @@ package place
 
 import (
 	"slices"
+	"strings"
 
+	"github.com/berth-scheduler/berth/internal/ipam"
 	"github.com/berth-scheduler/berth/internal/ledger"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -13,7 +15,8 @@ type Ask struct {
 	resources   *structs.AllocatedResources
 	amounts     ledger.Amounts
 	cpu, memory int64
-	ports       []portAsk // static ones first
+	ports       []portAsk   // static ones first
+	wishes      []ipam.Wish // of its CNI networks
 	// inherits is set if a replica that found no room has a predecessor.
 	inherits bool
 }
@@ -27,6 +30,9 @@ func (c *Cluster) askOf(job *structs.Job, group *structs.TaskGroup) *Ask {
 			continue
 		}
 		needs.modes = append(needs.modes, network.Mode)
+		if strings.HasPrefix(network.Mode, structs.NetworkModeCNIPrefix) {
+			ask.wishes = append(ask.wishes, ipam.WishOf(network))
+		}
 		if network.Mode != structs.NetworkModeNone {
 			ask.resources.Addressed = append(ask.resources.Addressed, network.Mode)
 		}

@@ -8,6 +8,7 @@ package place
 import (
 	"crypto/sha256"
 	"maps"
+	"net/netip"
 	"slices"
 	"strconv"
 
@@ -27,6 +28,10 @@ type Cluster struct {
 	// epoch changes when classes are renumbered, which voids what filters remember.
 	epoch   int
 	filters map[string]*filter
+
+	pools        map[string][]*pool // by network, then by name
+	claims       map[netip.Addr]*structs.AddressClaim
+	initializing int // nodes with that status
 }
 
 // room is what ranking needs to know of a node.
@@ -48,7 +53,10 @@ var cpuRow, memoryRow = ledger.Row{Kind: ledger.CPU}, ledger.Row{Kind: ledger.Me
 
 // NewCluster returns a view without nodes.
 func NewCluster() *Cluster {
-	return &Cluster{slots: map[string]int{}, classes: map[[sha256.Size]byte]int32{}, filters: map[string]*filter{}}
+	return &Cluster{
+		slots: map[string]int{}, classes: map[[sha256.Size]byte]int32{}, filters: map[string]*filter{},
+		claims: map[netip.Addr]*structs.AddressClaim{},
+	}
 }
 
 // SetNode adds or replaces a node with what is claimed on it.
@@ -59,6 +67,7 @@ func (c *Cluster) SetNode(node *structs.Node, account ledger.Account) {
 		c.room, c.nodes = append(c.room, room{}), append(c.nodes, entry{})
 	}
 	if entry := &c.nodes[slot]; entry.node != node {
+		c.initializing += initializing(node) - initializing(entry.node)
 		entry.node, entry.hosts = node, hostNetworksOf(node)
 		c.room[slot] = room{
 			perCPU: 1 / float64(max(1, ledger.Limit(node, cpuRow))), perMemory: 1 / float64(max(1, ledger.Limit(node, memoryRow))),
@@ -68,6 +77,13 @@ func (c *Cluster) SetNode(node *structs.Node, account ledger.Account) {
 	}
 	c.nodes[slot].account = account
 	c.room[slot].measure(node, &account)
+}
+
+func initializing(node *structs.Node) int {
+	if node != nil && node.Status == structs.NodeStatusInitializing {
+		return 1
+	}
+	return 0
 }
 
 func (r *room) measure(node *structs.Node, account *ledger.Account) {
@@ -81,6 +97,7 @@ func (c *Cluster) RemoveNode(id string) {
 	if !known {
 		return
 	}
+	c.initializing -= initializing(c.nodes[slot].node)
 	last := len(c.nodes) - 1
 	c.room[slot], c.nodes[slot] = c.room[last], c.nodes[last]
 	c.slots[c.nodes[slot].node.ID] = slot
@@ -122,7 +139,7 @@ func (c *Cluster) MayTake(ask *Ask, nodeID string) bool {
 func (c *Cluster) classify(entry *entry) int32 {
 	node := entry.node
 	var key signature
-	key.add(node.Datacenter, node.NodePool, node.NodeClass, node.Zone)
+	key.add(node.Datacenter, node.NodePool, node.NodeClass, node.Zone, strconv.FormatBool(node.CIDRNotAvailable))
 	for _, facts := range []map[string]string{node.Attributes, node.Meta} {
 		for _, name := range slices.Sorted(maps.Keys(facts)) {
 			if !match.UniqueKey(name) {
@@ -136,7 +153,7 @@ func (c *Cluster) classify(entry *entry) int32 {
 	}
 	key.end()
 	for _, network := range node.NodeResources.Networks {
-		key.add(network.Mode, strconv.FormatBool(network.Problem == ""))
+		key.add(network.Mode, strconv.FormatBool(networkProblem(node, network.Mode) == ""))
 	}
 	key.end()
 	key.add(slices.Sorted(maps.Keys(entry.hosts))...)

@@ -25,8 +25,9 @@ type cause struct {
 var funnel = []structs.Reason{
 	structs.ReasonNodeDown, structs.ReasonNodeInitializing, structs.ReasonNodeIneligible,
 	structs.ReasonNodePoolMismatch, structs.ReasonDatacenterMismatch,
-	structs.ReasonConstraintNotMet, structs.ReasonDriverNotReady, structs.ReasonNetworkNotFound, structs.ReasonNetworkNotReady,
+	structs.ReasonConstraintNotMet, structs.ReasonDriverNotReady, structs.ReasonNetworkNotFound, structs.ReasonCIDRNotAvailable, structs.ReasonNetworkNotReady,
 	structs.ReasonHostNetworkNotFound, structs.ReasonDistinctHosts, structs.ReasonDistinctProperty,
+	structs.ReasonPoolNotReady, structs.ReasonZoneMismatch, structs.ReasonHeldByLostNode, structs.ReasonAllocationFailed,
 	structs.ReasonPoolExhausted, structs.ReasonCPUExhausted, structs.ReasonMemoryExhausted, structs.ReasonDiskExhausted, structs.ReasonPortInUse,
 }
 
@@ -49,6 +50,9 @@ func (g *Group) Explain(waiting int) *structs.AllocMetric {
 		ClassFiltered: map[string]int{}, ConstraintFiltered: map[string]int{},
 		ClassExhausted: map[string]int{}, DimensionExhausted: map[string]int{},
 	}
+	if g.unmet != nil {
+		g.demand = *g.unmet
+	}
 	counts := map[cause]int{}
 	examine := func(slot int) {
 		if cause := g.causeOn(slot); cause.reason != "" {
@@ -69,7 +73,7 @@ func (g *Group) Explain(waiting int) *structs.AllocMetric {
 	}
 	for _, cause := range slices.SortedFunc(maps.Keys(counts), cause.compare) {
 		message, remedy := cause.words()
-		metric.Reasons = append(metric.Reasons, structs.RuledOut{Reason: cause.reason, Nodes: counts[cause], Message: message, Remedy: remedy})
+		metric.Reasons = append(metric.Reasons, structs.RuledOut{Reason: cause.reason, Subject: cause.subject, Nodes: counts[cause], Message: message, Remedy: remedy})
 		byKey := metric.ConstraintFiltered
 		if cause.stage() >= firstShortage {
 			byKey = metric.DimensionExhausted
@@ -113,7 +117,7 @@ func (g *Group) causeOn(slot int) cause {
 	}
 	found := failure.cause
 	if found.reason == structs.ReasonNetworkNotReady {
-		found.detail = node.Network(found.subject).Problem
+		found.detail = networkProblem(node, found.subject)
 	}
 	return found
 }
@@ -147,8 +151,11 @@ func (c cause) words() (message, remedy string) {
 		return "distinct_hosts: the node has a replica already", "add a node, or lower the count"
 	case structs.ReasonDistinctProperty:
 		return fmt.Sprintf("distinct_property: %s is not set, or its value has its limit of %d", c.subject, c.number), "add a node with another value, or raise the limit"
-	case structs.ReasonPoolExhausted:
-		return fmt.Sprintf("network %q has no free address", c.subject), "widen its range, stop other allocations on it, or add a node that has it"
+	case structs.ReasonCIDRNotAvailable:
+		return "the cluster network has no block left for the node's bridge", "widen the cidrs of cluster_network, or purge a node that is gone"
+	case structs.ReasonPoolExhausted, structs.ReasonPoolNotReady, structs.ReasonZoneMismatch, structs.ReasonHeldByLostNode, structs.ReasonAllocationFailed:
+		message, remedy = c.addressWords()
+		return fmt.Sprintf("network %q%s", c.subject, message), remedy
 	case structs.ReasonCPUExhausted:
 		return fmt.Sprintf("less than %d MHz of cpu is free", c.number), makeRoom
 	case structs.ReasonMemoryExhausted:
@@ -160,4 +167,27 @@ func (c cause) words() (message, remedy string) {
 		return fmt.Sprintf("no dynamic port is free for %q", c.subject), "widen min_dynamic_port to max_dynamic_port, or add a node"
 	}
 	return fmt.Sprintf("static port %d (%q) is taken or reserved", c.number, c.subject), "use a dynamic port, stop the allocation that has it, or add a node"
+}
+
+// addressWords returns a message that follows the network's name.
+func (c cause) addressWords() (message, remedy string) {
+	switch {
+	case c.reason == structs.ReasonPoolExhausted && c.detail == "":
+		return " has no free address", "widen its range, stop other allocations on it, or add a node that has it"
+	case c.reason == structs.ReasonPoolExhausted:
+		return " has no free address in its pools", "grow pool " + c.detail + " or add another with `berth ipam pool apply`, stop other allocations, or wait out the reuse delay"
+	case c.reason == structs.ReasonZoneMismatch && c.detail == "":
+		return " has no pool for the node's zone", "add a pool for that zone, or set zone in the agent's client block"
+	case c.reason == structs.ReasonZoneMismatch:
+		return fmt.Sprintf(": the replica's address is in zone %q, and the node is not", c.detail), "make room on a node in that zone"
+	case c.reason == structs.ReasonHeldByLostNode:
+		return ": " + c.detail, "bring the node back or, once it is surely off, free what it holds with `berth node purge`"
+	case c.reason == structs.ReasonAllocationFailed:
+		return ": " + c.detail, "ask for a free address of one of its pools, or wait for the release; `berth ipam claim list` shows the holders"
+	case c.number == noPool:
+		return " needs a pool of addresses, and has none", "create one with `berth ipam pool apply`"
+	case c.number == noCapability:
+		return " has a pool, but the node's CNI file cannot be given an address", `add "capabilities": {"ips": true} to the plugin that has the ipam block`
+	}
+	return ": no address is handed out while a node is initializing, as it may hold any", "wait until `berth node status` shows none such"
 }

@@ -106,11 +106,11 @@ func readinessChecks(r *requirements) (checks []check) {
 			cause:  cause{reason: structs.ReasonNetworkNotFound, subject: mode},
 			passes: func(e *entry) bool { return mode == structs.NetworkModeNone || e.node.Network(mode) != nil },
 		}, check{
-			cause: cause{reason: structs.ReasonNetworkNotReady, subject: mode},
-			passes: func(e *entry) bool {
-				network := e.node.Network(mode)
-				return network == nil || network.Problem == ""
-			},
+			cause:  cause{reason: structs.ReasonCIDRNotAvailable, subject: mode},
+			passes: func(e *entry) bool { return mode != structs.NetworkModeBridge || !e.node.CIDRNotAvailable },
+		}, check{
+			cause:  cause{reason: structs.ReasonNetworkNotReady, subject: mode},
+			passes: func(e *entry) bool { return networkProblem(e.node, mode) == "" },
 		})
 	}
 	for _, name := range r.hostNetworks {
@@ -120,6 +120,17 @@ func readinessChecks(r *requirements) (checks []check) {
 		})
 	}
 	return checks
+}
+
+func networkProblem(node *structs.Node, mode string) string {
+	switch network := node.Network(mode); {
+	case network == nil:
+		return ""
+	case network.Problem == "" && mode == structs.NetworkModeBridge && len(node.CIDRs) > 0 && !slices.Equal(network.Subnets, node.CIDRs):
+		return "the node has yet to move its bridge to its block of the cluster network"
+	default:
+		return network.Problem
+	}
 }
 
 func driverReady(node *structs.Node, name string) bool {

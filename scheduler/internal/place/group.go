@@ -51,17 +51,20 @@ func (t *Target) Candidates() iter.Seq[*structs.Node] {
 // Group places the replicas of one group. A session has one at a time.
 type Group struct {
 	*Target
-	session *Session
-	rules   rules
-	ranking *ranking // made when first needed
-	left    int      // at most this many more replicas will be placed
-	scratch []structs.AllocatedPort
-	refused []int // the nodes that turned down a replica bound to them
+	session   *Session
+	rules     rules
+	rankings  map[string]*ranking // by kind of demand, made when first needed
+	demand    demand              // of the replica being placed
+	unmet     *demand             // of the first that found no node
+	addresses []structs.AllocatedAddress
+	left      int // at most this many more replicas will be placed
+	scratch   []structs.AllocatedPort
+	refused   []int // the nodes that turned down a replica bound to them
 }
 
 // Group prepares to place at most limit of the replicas.
 func (s *Session) Group(target *Target, replicas []reconcile.Replica, limit int) *Group {
-	g := &Group{Target: target, session: s, rules: rulesOf(s.job, target.spec), left: min(limit, len(replicas))}
+	g := &Group{Target: target, session: s, rules: rulesOf(s.job, target.spec), left: min(limit, len(replicas)), rankings: map[string]*ranking{}}
 	target.Ask.filter.prepare(s.cluster)
 	for _, slot := range s.touched {
 		work := s.workOn(slot)
@@ -121,7 +124,11 @@ func (g *Group) Place(replica *reconcile.Replica) *structs.Allocation {
 	if replica.Outdated() {
 		g.count(replica.Previous, -1)
 	}
+	g.demand = g.demandOf(replica)
 	alloc := g.find(replica)
+	if alloc == nil && g.unmet == nil {
+		g.unmet = new(g.demand)
+	}
 	switch {
 	case alloc != nil && replica.Outdated():
 		g.session.gone[replica.Previous] = true
@@ -140,6 +147,9 @@ func (g *Group) find(replica *reconcile.Replica) *structs.Allocation {
 		}
 		return alloc
 	}
+	if g.demand.barred.reason != "" {
+		return nil
+	}
 	// An update stays where it is, which needs no spare room, unless the job
 	// has preferences that deserve a fresh look.
 	stays := replica.Outdated() && !g.rules.hasPreferences()
@@ -157,7 +167,7 @@ func (g *Group) find(replica *reconcile.Replica) *structs.Allocation {
 		}
 	}
 	if replica.Outdated() && len(g.rules.limits) > 0 {
-		g.ranking = nil // it dropped the value that this replica has just vacated
+		clear(g.rankings) // they dropped the value that this replica has just vacated
 		return g.placeOnBest(replica)
 	}
 	return nil
@@ -180,21 +190,23 @@ func (g *Group) placeOn(nodeID string, replica *reconcile.Replica) *structs.Allo
 
 func (g *Group) placeOnBest(replica *reconcile.Replica) *structs.Allocation {
 	for fresh := false; ; {
-		if g.ranking == nil {
-			g.ranking, fresh = g.rank(), true
+		ranking := g.rankings[g.demand.kind]
+		if ranking == nil {
+			ranking, fresh = g.rank(), true
+			g.rankings[g.demand.kind] = ranking
 		}
-		if slot, found := g.ranking.best(); found {
+		if slot, found := ranking.best(); found {
 			return g.commit(slot, replica)
 		}
-		if fresh || !g.ranking.partial {
+		if fresh || !ranking.partial {
 			return nil
 		}
-		g.ranking = nil // successors took the room on the nodes that it kept
+		delete(g.rankings, g.demand.kind) // others took the room on the nodes that it kept
 	}
 }
 
 // obstacle returns what keeps a replica off a node that passes the filter. If
-// nothing does, the ports that it would get are in g.scratch.
+// nothing does, what it would get is in g.scratch and g.addresses.
 func (g *Group) obstacle(slot int, inherited ledger.Claim) (lacking cause) {
 	entry, work := &g.cluster.nodes[slot], g.cluster.room[slot].work
 	if work != nil && (g.rules.distinctInJob && work.ofJob > 0 || g.rules.distinctInGroup && work.ofGroup > 0) {
@@ -203,6 +215,11 @@ func (g *Group) obstacle(slot int, inherited ledger.Claim) (lacking cause) {
 	for _, limit := range g.rules.limits {
 		if limit.tallyOf(entry.node).full() {
 			return cause{reason: structs.ReasonDistinctProperty, subject: limit.attribute, number: int64(limit.allowed)}
+		}
+	}
+	if len(g.Ask.wishes) > 0 {
+		if g.addresses, lacking = g.chooseAddresses(entry.node, g.addresses[:0]); lacking.reason != "" {
+			return lacking
 		}
 	}
 	var seed uint64
@@ -221,7 +238,7 @@ func (g *Group) commit(slot int, replica *reconcile.Replica) *structs.Allocation
 	alloc := &structs.Allocation{
 		ID: uuid.Format(id), Namespace: job.Namespace, JobID: job.ID, TaskGroup: g.spec.Name, Index: replica.Index,
 		NodeID: g.cluster.nodes[slot].node.ID, Job: job, JobModifyIndex: job.JobModifyIndex,
-		Resources: g.Ask.resources, Ports: slices.Clone(g.scratch), Reschedules: replica.Reschedules,
+		Resources: g.Ask.resources, Ports: slices.Clone(g.scratch), Addresses: slices.Clone(g.addresses), Reschedules: replica.Reschedules,
 		DesiredStatus: structs.AllocDesiredRun, ClientStatus: structs.AllocClientPending,
 	}
 	if replica.Previous != nil {
@@ -231,6 +248,7 @@ func (g *Group) commit(slot int, replica *reconcile.Replica) *structs.Allocation
 		alloc.WaitsFor = replica.Predecessor.ID
 	}
 	g.session.book(slot, ledger.Charge(alloc, replica.Predecessor))
+	g.session.claimAddresses(alloc)
 	g.session.live = append(g.session.live, alloc)
 	g.count(alloc, +1)
 	g.countSpread(alloc, +1)

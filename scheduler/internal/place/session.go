@@ -2,6 +2,7 @@ package place
 
 import (
 	"math/rand/v2"
+	"net/netip"
 
 	"github.com/berth-scheduler/berth/internal/ledger"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -17,6 +18,9 @@ type Session struct {
 	// live has the job's allocations that are to keep running, this session's included.
 	live []*structs.Allocation
 	gone map[*structs.Allocation]bool // those of live that were replaced
+	kept map[keptKey]netip.Addr
+	// unclaimed has the claim, or nil, that each address had before the session took it.
+	unclaimed map[netip.Addr]*structs.AddressClaim
 }
 
 // work is what a session knows of a node beyond the cluster's view.
@@ -28,8 +32,15 @@ type work struct {
 }
 
 // Begin starts a session. live has the job's allocations that are not ending.
-func (c *Cluster) Begin(job *structs.Job, live []*structs.Allocation, random *rand.ChaCha8) *Session {
-	return &Session{cluster: c, job: job, random: random, live: live, gone: map[*structs.Allocation]bool{}}
+func (c *Cluster) Begin(job *structs.Job, live []*structs.Allocation, kept []*structs.AddressClaim, random *rand.ChaCha8) *Session {
+	s := &Session{
+		cluster: c, job: job, random: random, live: live, gone: map[*structs.Allocation]bool{},
+		kept: map[keptKey]netip.Addr{}, unclaimed: map[netip.Addr]*structs.AddressClaim{},
+	}
+	for _, claim := range kept {
+		s.kept[keptKey{claim.TaskGroup, claim.Network, claim.Index, claim.Address.BitLen()}] = claim.Address
+	}
+	return s
 }
 
 // Close ends the session.
@@ -40,6 +51,9 @@ func (s *Session) Close() {
 			room.measure(entry.node, &entry.account)
 		}
 		room.work = nil
+	}
+	for address, claim := range s.unclaimed {
+		s.cluster.SetAddress(address, claim)
 	}
 }
 
@@ -65,4 +79,11 @@ func (s *Session) book(slot int, claim ledger.Claim) {
 	}
 	work.account.Add(claim)
 	s.cluster.room[slot].measure(entry.node, work.account)
+}
+
+func (s *Session) claimAddresses(alloc *structs.Allocation) {
+	for _, address := range alloc.Addresses {
+		s.unclaimed[address.Address.Addr()] = s.cluster.claims[address.Address.Addr()]
+	}
+	s.cluster.ClaimAddresses(alloc)
 }

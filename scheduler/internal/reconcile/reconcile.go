@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/berth-scheduler/berth/internal/ipam"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -20,6 +21,7 @@ const (
 	replaced    = "alloc was replaced because it ended"
 	nodeLost    = "alloc is lost since its node is down"
 	duplicate   = "alloc not needed as another one runs in its place"
+	addressLost = "alloc cannot start since its address is held by a lost node"
 	unsuited    = "alloc not needed as its node no longer suits the job"
 )
 
@@ -95,12 +97,14 @@ func StopAll(job *structs.Job, allocs []*structs.Allocation, node func(id string
 
 // lose gives up an allocation if its node is down or gone.
 func (c *Changes) lose(alloc *structs.Allocation, node *structs.Node) bool {
-	if alloc.Ended() || node != nil && node.Status != structs.NodeStatusDown {
+	if alloc.Ended() || !isDown(node) {
 		return false
 	}
 	c.Stop = append(c.Stop, Stop{alloc, nodeLost, true})
 	return true
 }
+
+func isDown(node *structs.Node) bool { return node == nil || node.Status == structs.NodeStatusDown }
 
 // stop leaves alone what has finished well. A failed allocation is told to stop
 // too, so that it is not rescheduled later.
@@ -137,18 +141,24 @@ type seat struct {
 	last    *structs.Allocation // the newest that is stopped and not replaced
 	leaving *structs.Allocation // stopped, not released, and without a successor
 	absent  *structs.Allocation // the newest that may be running on a silent node
+	// stranded is on a node that is down, and has a successor.
+	stranded *structs.Allocation
 }
 
 // admit files an allocation under its seat, and stops it if it has no claim to it.
 func (r *reconciler) admit(s *seat, alloc *structs.Allocation) {
+	node := r.nodes.Node(alloc.NodeID)
+	if alloc.Successor != "" && isDown(node) {
+		s.stranded = alloc
+	}
 	switch {
 	case r.awaits(alloc):
 		s.absent = newer(s.absent, alloc)
-	case r.lose(alloc, r.nodes.Node(alloc.NodeID)):
+	case r.lose(alloc, node):
 		s.remember(alloc)
 	case alloc.DesiredStatus == structs.AllocDesiredStop:
 		s.remember(alloc)
-		if !alloc.Released && alloc.Successor == "" && alloc.ClientStatus != structs.AllocClientLost {
+		if !alloc.Released && alloc.Successor == "" && alloc.ClientStatus != structs.AllocClientLost && !isDown(node) {
 			s.leaving = newer(s.leaving, alloc)
 		}
 	case s.holder == nil:
@@ -254,9 +264,18 @@ func (r *reconciler) fill(s *seat, replica Replica) {
 		r.Place = append(r.Place, replica)
 	case s.holder.Ended():
 		r.afterEnd(s.holder, replica)
+	case s.stranded != nil && s.holder.WaitsFor == s.stranded.ID && ipam.Inherits(s.holder, s.stranded):
+		r.withdraw(s.holder, addressLost)
 	default:
 		r.keepCurrent(s.holder, replica)
 	}
+}
+
+// withdraw stops a successor that has not started. Only after that can its
+// predecessor take another, so the replica is placed by the next plan.
+func (r *reconciler) withdraw(alloc *structs.Allocation, description string) {
+	r.stop(alloc, description)
+	r.Unlisted, r.Again = r.Unlisted+1, true
 }
 
 func (r *reconciler) keepCurrent(alloc *structs.Allocation, replica Replica) {
@@ -266,9 +285,7 @@ func (r *reconciler) keepCurrent(alloc *structs.Allocation, replica Replica) {
 	case r.runsSameTasks(alloc) && r.nodes.Suits(alloc.NodeID):
 		r.Update = append(r.Update, alloc)
 	case alloc.WaitsFor != "":
-		// It has not started. Its own predecessor can take a new successor once it is stopped.
-		r.stop(alloc, updated)
-		r.Unlisted, r.Again = r.Unlisted+1, true
+		r.withdraw(alloc, updated)
 		return
 	default:
 		replica.Previous, replica.Predecessor, replica.Because = alloc, alloc, updated

@@ -1,0 +1,72 @@
+package ipam
+
+import (
+	"net/netip"
+	"slices"
+	"strconv"
+
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// Wish is what a network block says about its addresses.
+type Wish struct {
+	Mode   string
+	Fixed  netip.Addr
+	Sticky bool
+}
+
+// WishOf reads a valid network block.
+func WishOf(network *structs.NetworkResource) Wish {
+	wish := Wish{Mode: network.Mode}
+	if network.CNI != nil {
+		wish.Fixed, _ = netip.ParseAddr(network.CNI.Args["berth.address"])
+		wish.Sticky, _ = strconv.ParseBool(network.CNI.Args["berth.sticky"])
+	}
+	return wish
+}
+
+// ClaimOf returns the claim of an allocation on one of its addresses.
+func ClaimOf(alloc *structs.Allocation, address structs.AllocatedAddress) *structs.AddressClaim {
+	claim := &structs.AddressClaim{
+		Address: address.Address.Addr(), Pool: address.Pool, Network: address.Network,
+		Namespace: alloc.Namespace, JobID: alloc.JobID, TaskGroup: alloc.TaskGroup, Index: alloc.Index,
+		AllocID: alloc.ID, NodeID: alloc.NodeID,
+	}
+	claim.Kept = Keeps(alloc.Job, claim)
+	return claim
+}
+
+// Keeps reports whether a job wants an address kept for the claim's replica. A
+// sticky address outlasts a stop. A fixed one does not, since the job names it
+// and another may be meant to take it over. job may be nil.
+func Keeps(job *structs.Job, claim *structs.AddressClaim) bool {
+	group := job.LookupTaskGroup(claim.TaskGroup)
+	if group == nil || claim.Index >= *group.Count {
+		return false
+	}
+	for _, network := range group.Networks {
+		switch wish := WishOf(network); {
+		case wish.Mode != claim.Network:
+		case wish.Fixed.BitLen() == claim.Address.BitLen():
+			return wish.Fixed == claim.Address && !job.Stop
+		default:
+			return wish.Sticky
+		}
+	}
+	return false
+}
+
+// SameReplica reports whether two claims are for the same replica.
+func SameReplica(a, b *structs.AddressClaim) bool {
+	return a.Index == b.Index && a.JobID == b.JobID && a.TaskGroup == b.TaskGroup && a.Namespace == b.Namespace
+}
+
+// Has reports whether an allocation has an address.
+func Has(alloc *structs.Allocation, address netip.Addr) bool {
+	return slices.ContainsFunc(alloc.Addresses, func(own structs.AllocatedAddress) bool { return own.Address.Addr() == address })
+}
+
+// Inherits reports whether an allocation has one of its predecessor's addresses.
+func Inherits(alloc, predecessor *structs.Allocation) bool {
+	return slices.ContainsFunc(alloc.Addresses, func(own structs.AllocatedAddress) bool { return Has(predecessor, own.Address.Addr()) })
+}

@@ -1,0 +1,44 @@
+package server
+
+import (
+	"context"
+	"time"
+
+	"github.com/berth-scheduler/berth/internal/ipam"
+	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/server/state"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// PutIPPool creates or replaces an address pool, and returns the write's index.
+func (s *Server) PutIPPool(ctx context.Context, pool *structs.IPPool) (uint64, error) {
+	if err := ipam.CheckPool(pool); err != nil {
+		return 0, refusal.New(refusal.Invalid, "%w", err)
+	}
+	return indexOf(s.write(ctx, &state.PutIPPool{Pool: pool}))
+}
+
+// DeleteIPPool removes an address pool of which nothing is held or kept.
+func (s *Server) DeleteIPPool(ctx context.Context, name string) (uint64, error) {
+	return indexOf(s.write(ctx, &state.DeleteIPPool{Name: name}))
+}
+
+// endReuseDelays frees each resting address when its time comes.
+func (s *Server) endReuseDelays(ctx context.Context) {
+	for ctx.Err() == nil {
+		snapshot := s.store.Snapshot()
+		due, resting := snapshot.NextFreeAt()
+		if now := time.Now(); resting && !due.After(now) {
+			if _, err := s.write(ctx, &state.EndRest{Time: now.UnixNano()}); err != nil && pause(ctx, time.Second) {
+				s.log.Warn("cannot free rested addresses", "error", err)
+			}
+			continue
+		}
+		if !resting {
+			due = time.Now().Add(time.Hour)
+		}
+		waiting, cancel := context.WithDeadline(ctx, due)
+		s.store.Wait(waiting, state.RestingTopic, snapshot.IndexOf(state.RestingTopic))
+		cancel()
+	}
+}

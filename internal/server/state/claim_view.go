@@ -1,0 +1,198 @@
+package state
+
+import (
+	"iter"
+	"maps"
+	"math"
+	"net/netip"
+	"slices"
+
+	"github.com/berth-scheduler/berth/internal/ipam"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+//msgp:ignore PoolUsage Claim Condition
+
+// PoolUsage counts a pool's addresses. The last four add up to Total, unless that
+// is math.MaxInt64, which stands for any greater number too.
+type PoolUsage struct {
+	Total    int64
+	Used     int64 // held, or kept for a replica
+	Cooling  int64
+	Stranded int64 // held by a node that is down
+	Free     int64
+}
+
+// PoolUsage counts a stored pool's addresses.
+func (s *Snapshot) PoolUsage(pool *structs.IPPool) PoolUsage {
+	usable, _ := ipam.Usable(pool) // it was checked when it was stored
+	usage := PoolUsage{Total: usable.Size(), Free: math.MaxInt64}
+	for claim := range s.AddressClaims() {
+		switch {
+		case !usable.Contains(claim.Address):
+		case claim.FreeAt != 0:
+			usage.Cooling++
+		case s.isStranded(claim):
+			usage.Stranded++
+		default:
+			usage.Used++
+		}
+	}
+	if usage.Total < math.MaxInt64 {
+		usage.Free = usage.Total - usage.Used - usage.Cooling - usage.Stranded
+	}
+	return usage
+}
+
+func (s *Snapshot) isStranded(claim *structs.AddressClaim) bool {
+	node := s.Node(claim.NodeID)
+	return node != nil && node.Status == structs.NodeStatusDown
+}
+
+// Values of Claim.State.
+const (
+	ClaimHeld      = "held"
+	ClaimReleasing = "releasing"
+	ClaimStranded  = "stranded"
+	ClaimKept      = "kept" // for a replica that has no allocation
+	ClaimWaiting   = "waiting"
+	ClaimFailed    = "failed" // its allocation's network could not be set up
+)
+
+// Claim is one replica's need of one address, met or not.
+type Claim struct {
+	Namespace string
+	JobID     string
+	TaskGroup string
+	AllocID   string
+	NodeID    string
+	Network   string
+	// Pool and Address are empty while the claim waits, but Pool is set if only one can serve it.
+	Pool    string
+	Address netip.Addr
+	State   string
+	Ready   Condition
+}
+
+// Condition says whether a claim is met. If not, Reason is PoolExhausted,
+// PoolNotReady or AllocationFailed, and Message has the detail and the remedy.
+type Condition struct {
+	Status  bool
+	Reason  structs.Reason
+	Message string
+}
+
+// Claims yields the claims that have an address, by address, and then by job those that have none.
+func (s *Snapshot) Claims() iter.Seq[*Claim] {
+	return func(yield func(*Claim) bool) {
+		for stored := range s.AddressClaims() {
+			if stored.FreeAt == 0 && !yield(s.describe(stored)) {
+				return
+			}
+		}
+		for record := range s.Jobs(AllNamespaces, "") {
+			if !s.waitingClaims(record, yield) || !s.failedClaims(record, yield) {
+				return
+			}
+		}
+	}
+}
+
+func claimFrom(stored *structs.AddressClaim, state string) *Claim {
+	return &Claim{
+		Namespace: stored.Namespace, JobID: stored.JobID, TaskGroup: stored.TaskGroup, AllocID: stored.AllocID, NodeID: stored.NodeID,
+		Network: stored.Network, Pool: stored.Pool, Address: stored.Address, State: state, Ready: Condition{Status: true},
+	}
+}
+
+func (s *Snapshot) describe(stored *structs.AddressClaim) *Claim {
+	switch alloc := s.Alloc(stored.AllocID); {
+	case alloc == nil:
+		return claimFrom(stored, ClaimKept)
+	case alloc.NetworkError != "":
+		return failedClaim(stored, alloc)
+	case s.isStranded(stored):
+		return claimFrom(stored, ClaimStranded)
+	case alloc.Ended() || alloc.DesiredStatus != structs.AllocDesiredRun:
+		return claimFrom(stored, ClaimReleasing)
+	}
+	return claimFrom(stored, ClaimHeld)
+}
+
+func failedClaim(stored *structs.AddressClaim, alloc *structs.Allocation) *Claim {
+	claim := claimFrom(stored, ClaimFailed)
+	claim.Ready = Condition{
+		Reason:  structs.ReasonAllocationFailed,
+		Message: alloc.NetworkError + "; check the network's CNI file against the pool. The job's reschedule policy decides on the next try",
+	}
+	return claim
+}
+
+// failedClaims covers the time from a failed allocation's release to its replacement.
+func (s *Snapshot) failedClaims(record *JobRecord, yield func(*Claim) bool) bool {
+	failed := 0
+	for _, counts := range record.Summary.Summary {
+		failed += counts.Failed
+	}
+	if failed == 0 {
+		return true
+	}
+	for alloc := range s.JobAllocs(record.Key()) {
+		if alloc.NetworkError == "" || !alloc.Released || alloc.DesiredStatus != structs.AllocDesiredRun {
+			continue
+		}
+		for _, address := range alloc.Addresses {
+			if !yield(failedClaim(ipam.ClaimOf(alloc, address), alloc)) {
+				return false
+			}
+		}
+	}
+	return true
+}
+
+// claimReasons has the scheduler's reasons that concern addresses, the
+// preferred first, each with the reason that a claim gives for it.
+var claimReasons = [][2]structs.Reason{
+	{structs.ReasonPoolExhausted, structs.ReasonPoolExhausted},
+	{structs.ReasonAllocationFailed, structs.ReasonAllocationFailed},
+	{structs.ReasonHeldByLostNode, structs.ReasonAllocationFailed},
+	{structs.ReasonPoolNotReady, structs.ReasonPoolNotReady},
+	{structs.ReasonZoneMismatch, structs.ReasonPoolNotReady},
+}
+
+func (s *Snapshot) waitingClaims(record *JobRecord, yield func(*Claim) bool) bool {
+	if record.OpenEvals == 0 {
+		return true
+	}
+	for eval := range s.OpenEvals(record.Key()) {
+		for _, group := range slices.Sorted(maps.Keys(eval.FailedTGAllocs)) {
+			claim := s.waitingClaim(eval, group)
+			for i := 0; claim != nil && i < record.Summary.Summary[group].Queued; i++ {
+				if !yield(claim) {
+					return false
+				}
+			}
+		}
+	}
+	return true
+}
+
+// waitingClaim returns nil if the group waits for something other than an address.
+func (s *Snapshot) waitingClaim(eval *structs.Evaluation, group string) *Claim {
+	for _, reasons := range claimReasons {
+		for _, ruledOut := range eval.FailedTGAllocs[group].Reasons {
+			if ruledOut.Reason != reasons[0] {
+				continue
+			}
+			claim := &Claim{
+				Namespace: eval.Namespace, JobID: eval.JobID, TaskGroup: group, Network: ruledOut.Subject, State: ClaimWaiting,
+				Ready: Condition{Reason: reasons[1], Message: ruledOut.Message + "; " + ruledOut.Remedy},
+			}
+			if serving := slices.Collect(where(s.IPPools(""), func(p *structs.IPPool) bool { return p.Network == claim.Network })); len(serving) == 1 {
+				claim.Pool = serving[0].Name
+			}
+			return claim
+		}
+	}
+	return nil
+}

@@ -1,0 +1,143 @@
+package state
+
+import (
+	"encoding/binary"
+	"fmt"
+	"iter"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/berth-scheduler/berth/internal/ipam"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+const byFreeAt = "free_at"
+
+// claims has a row for each address that is not free, so an address has one
+// holder by construction. Few rows are kept or resting, and only those are in
+// the second and third index.
+var claims = table[structs.AddressClaim]{"claims", indexes[structs.AddressClaim]{
+	byID: func(c *structs.AddressClaim) []byte { return appendAddress(nil, c.Address) },
+	byJob: func(c *structs.AddressClaim) []byte {
+		if !c.Kept {
+			return nil
+		}
+		return appendAddress(JobKey{c.Namespace, c.JobID}.key(), c.Address)
+	},
+	byFreeAt: func(c *structs.AddressClaim) []byte {
+		if c.FreeAt == 0 {
+			return nil
+		}
+		return appendAddress(binary.BigEndian.AppendUint64(nil, uint64(c.FreeAt)), c.Address)
+	},
+}}
+
+func appendAddress(key []byte, address netip.Addr) []byte {
+	return append(appendFlag(key, address.Is6()), address.AsSlice()...)
+}
+
+// AddressClaim returns the claim on an address, or nil if it is free.
+func (s *Snapshot) AddressClaim(address netip.Addr) *structs.AddressClaim {
+	return claims.get(s.read(), appendAddress(nil, address))
+}
+
+// AddressClaims yields the claims on all addresses that are not free, by address.
+func (s *Snapshot) AddressClaims() iter.Seq[*structs.AddressClaim] {
+	return claims.scan(s.read(), byID, nil)
+}
+
+// KeptAddresses yields a job's fixed and sticky addresses.
+func (s *Snapshot) KeptAddresses(key JobKey) iter.Seq[*structs.AddressClaim] {
+	return claims.scan(s.read(), byJob, key.key())
+}
+
+// NextFreeAt returns when the next reuse delay ends, if an address is resting.
+func (s *Snapshot) NextFreeAt() (time.Time, bool) {
+	for claim := range claims.scan(s.read(), byFreeAt, nil) {
+		return time.Unix(0, claim.FreeAt), true
+	}
+	return time.Time{}, false
+}
+
+// claim tries out a new allocation's claims. A resting address may be taken:
+// the delay is the scheduler's to keep, and yields to a job that names the address.
+func (c *planCheck) claim(alloc *structs.Allocation) error {
+	for _, address := range alloc.Addresses {
+		claim := ipam.ClaimOf(alloc, address)
+		old := claims.get(c.tx.txn, appendAddress(nil, claim.Address))
+		if c.claims[claim.Address] != nil || old != nil && (old.Kept && !ipam.SameReplica(old, claim) || old.AllocID != "" && old.AllocID != alloc.WaitsFor) {
+			return fmt.Errorf("address %s is taken", claim.Address)
+		}
+		if old != nil && old.AllocID != "" { // it changes hands with the release
+			claim.AllocID, claim.NodeID = old.AllocID, old.NodeID
+		}
+		if c.claims == nil {
+			c.claims = map[netip.Addr]*structs.AddressClaim{}
+		}
+		c.claims[claim.Address] = claim
+	}
+	return nil
+}
+
+// releaseAddresses passes on what a released allocation held. successor may be nil.
+func (t *tx) releaseAddresses(alloc, successor *structs.Allocation, now int64) {
+	for _, address := range alloc.Addresses {
+		old := claims.get(t.txn, appendAddress(nil, address.Address.Addr()))
+		if old == nil || old.AllocID != alloc.ID { // it never took over from its predecessor
+			continue
+		}
+		claim := *old
+		if claim.AllocID, claim.NodeID = "", ""; successor != nil && ipam.Has(successor, claim.Address) {
+			claim.AllocID, claim.NodeID = successor.ID, successor.NodeID
+		}
+		t.settleClaim(&claim, now)
+	}
+}
+
+// dropUnwanted gives up the addresses that a job no longer keeps. job is nil if it is purged.
+func (t *tx) dropUnwanted(key JobKey, job *structs.Job, now int64) {
+	for _, old := range slices.Collect(claims.scan(t.txn, byJob, key.key())) {
+		if !ipam.Keeps(job, old) {
+			claim := *old
+			claim.Kept = false
+			t.settleClaim(&claim, now)
+		}
+	}
+}
+
+// settleClaim stores a changed claim or, if nobody wants the address, lets it rest or frees it.
+func (t *tx) settleClaim(claim *structs.AddressClaim, now int64) {
+	t.marks.Claims = t.index
+	t.changes.Addresses.Add(claim.Address)
+	if claim.AllocID == "" && !claim.Kept {
+		delay := ipPools.get(t.txn, nameKey(claim.Pool)).ReuseDelay
+		if delay == 0 {
+			claims.delete(t.txn, claim)
+			return
+		}
+		claim.FreeAt, t.marks.Resting = now+int64(delay), t.index
+	}
+	claims.put(t.txn, claim)
+}
+
+// EndRest frees the addresses whose reuse delay is over.
+type EndRest struct{ Time int64 }
+
+func (*EndRest) kind() commandKind { return kindEndRest }
+
+func (c *EndRest) apply(t *tx) error {
+	var rested []*structs.AddressClaim
+	for claim := range claims.scan(t.txn, byFreeAt, nil) {
+		if claim.FreeAt > c.Time {
+			break
+		}
+		rested = append(rested, claim)
+	}
+	for _, claim := range rested {
+		claims.delete(t.txn, claim)
+		t.marks.Claims = t.index
+		t.changes.Addresses.Add(claim.Address)
+	}
+	return nil
+}

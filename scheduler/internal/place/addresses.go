@@ -1,0 +1,174 @@
+package place
+
+import (
+	"cmp"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/berth-scheduler/berth/internal/ipam"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+	"github.com/berth-scheduler/berth/scheduler/internal/reconcile"
+)
+
+// The ways in which a pool is not ready, as cause.number.
+const (
+	noPool int64 = iota
+	noCapability
+	unreconciled
+)
+
+// demand is what one replica needs from the pools: an address for each network
+// and each family that the network has pools of.
+type demand struct {
+	needs []need
+	// heirOn is the predecessor's node, if there is one.
+	heirOn string
+	// barred is set if no node could meet the demand.
+	barred cause
+	// kind is the same for replicas that the same nodes can serve.
+	kind string
+}
+
+type need struct {
+	mode  string
+	pools []*pool // those of one family
+	// own is the replica's fixed or sticky address or, if optional, its predecessor's.
+	own      netip.Addr
+	optional bool
+}
+
+func (g *Group) demandOf(replica *reconcile.Replica) (d demand) {
+	if replica.Predecessor != nil {
+		d.heirOn = replica.Predecessor.NodeID
+	}
+	for _, wish := range g.Ask.wishes {
+		pools := g.cluster.pools[wish.Mode]
+		switch {
+		case len(pools) == 0 && (wish.Sticky || wish.Fixed.IsValid()):
+			d.barred = cause{reason: structs.ReasonPoolNotReady, subject: wish.Mode, number: noPool}
+		case wish.Fixed.IsValid() && poolWith(pools, wish.Fixed) == nil:
+			d.barred = cause{reason: structs.ReasonAllocationFailed, subject: wish.Mode, detail: wish.Fixed.String() + " is in none of its pools"}
+		}
+		for _, bitLen := range [...]int{32, 128} {
+			n := need{mode: wish.Mode, pools: slices.DeleteFunc(slices.Clone(pools), func(p *pool) bool { return p.bitLen != bitLen })}
+			if len(n.pools) == 0 {
+				continue
+			}
+			if n.own, n.optional = g.ownAddress(wish, bitLen, replica); poolWith(n.pools, n.own) == nil {
+				n.own = netip.Addr{}
+			} else {
+				d.kind += fmt.Sprint(poolWith(n.pools, n.own).Name, n.optional, ";")
+				if barred := g.barTo(n, replica); barred.reason != "" {
+					d.barred = barred
+				}
+			}
+			d.needs = append(d.needs, n)
+		}
+	}
+	return d
+}
+
+// keptKey finds a replica's sticky address.
+type keptKey struct {
+	group, mode   string
+	index, bitLen int
+}
+
+func (g *Group) ownAddress(wish ipam.Wish, bitLen int, replica *reconcile.Replica) (own netip.Addr, optional bool) {
+	if wish.Fixed.BitLen() == bitLen {
+		return wish.Fixed, false
+	}
+	if kept, found := g.session.kept[keptKey{g.spec.Name, wish.Mode, replica.Index, bitLen}]; found && wish.Sticky {
+		return kept, false
+	}
+	if replica.Predecessor != nil {
+		for _, held := range replica.Predecessor.Addresses {
+			if held.Network == wish.Mode && held.Address.Addr().BitLen() == bitLen {
+				return held.Address.Addr(), !wish.Sticky
+			}
+		}
+	}
+	return netip.Addr{}, false
+}
+
+// barTo says who is in the way of a replica's own address.
+func (g *Group) barTo(n need, replica *reconcile.Replica) cause {
+	claim, job := g.cluster.claims[n.own], g.session.job
+	if claim == nil {
+		return cause{}
+	}
+	own := ipam.SameReplica(claim, &structs.AddressClaim{Namespace: job.Namespace, JobID: job.ID, TaskGroup: g.spec.Name, Index: replica.Index})
+	barred := cause{reason: structs.ReasonAllocationFailed, subject: n.mode}
+	switch node := g.cluster.Node(claim.NodeID); {
+	case claim.AllocID == "" && (own || !claim.Kept), replica.Predecessor != nil && claim.AllocID == replica.Predecessor.ID:
+		return cause{}
+	case node != nil && node.Status == structs.NodeStatusDown:
+		barred.reason, barred.detail = structs.ReasonHeldByLostNode, fmt.Sprintf("%s is held on node %q, which is down", n.own, node.Name)
+	case own:
+		barred.detail = fmt.Sprintf("%s is not released yet by the replica's last allocation", n.own)
+	case claim.Namespace != job.Namespace: // whose jobs this one's owner may not see
+		barred.detail = fmt.Sprintf("%s is taken by a job of another namespace", n.own)
+	default:
+		barred.detail = fmt.Sprintf("%s is taken by job %q", n.own, claim.JobID)
+	}
+	return barred
+}
+
+// chooseAddresses appends a replica's addresses on a node to chosen, or says what is lacking.
+func (g *Group) chooseAddresses(node *structs.Node, chosen []structs.AllocatedAddress) ([]structs.AllocatedAddress, cause) {
+	lacking := g.demand.barred
+	for _, need := range g.demand.needs {
+		address, missing := need.choose(node, g.demand.heirOn == node.ID)
+		if missing.reason == structs.ReasonPoolExhausted {
+			return chosen, missing
+		}
+		lacking, chosen = cmp.Or(lacking, missing), append(chosen, address)
+	}
+	for _, wish := range g.Ask.wishes {
+		notReady := cause{reason: structs.ReasonPoolNotReady, subject: wish.Mode}
+		switch network, pooled := node.Network(wish.Mode), len(g.cluster.pools[wish.Mode]) > 0; {
+		case !pooled && network.NeedsAddresses:
+			notReady.number = noPool
+		case pooled && !network.TakesAddresses:
+			notReady.number = noCapability
+		case pooled && g.cluster.initializing > 0: // such a node may hold any address
+			notReady.number = unreconciled
+		default:
+			continue
+		}
+		lacking = cmp.Or(lacking, notReady)
+	}
+	return chosen, lacking
+}
+
+// choose lets a successor elsewhere take a fresh address if there is one, so
+// that it need not wait for its predecessor's teardown.
+func (n need) choose(node *structs.Node, succeedsHere bool) (structs.AllocatedAddress, cause) {
+	from := func(p *pool, address netip.Addr) (structs.AllocatedAddress, cause) {
+		return structs.AllocatedAddress{Network: n.mode, Pool: p.Name, Address: netip.PrefixFrom(address, p.Prefix), Gateway: p.Gateway}, cause{}
+	}
+	var home *pool
+	if n.own.IsValid() {
+		switch home = poolWith(n.pools, n.own); {
+		case home.serves(node) && (succeedsHere || !n.optional):
+			return from(home, n.own)
+		case !n.optional:
+			return structs.AllocatedAddress{}, cause{reason: structs.ReasonZoneMismatch, subject: n.mode, detail: home.Zone}
+		}
+	}
+	lacking := cause{reason: structs.ReasonZoneMismatch, subject: n.mode}
+	for _, pool := range n.pools {
+		if !pool.serves(node) {
+			continue
+		}
+		if address, found := pool.free.Lowest(); found {
+			return from(pool, address)
+		}
+		lacking.reason, lacking.detail = structs.ReasonPoolExhausted, pool.Name
+	}
+	if home != nil && home.serves(node) {
+		return from(home, n.own)
+	}
+	return structs.AllocatedAddress{}, lacking
+}

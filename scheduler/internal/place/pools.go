@@ -1,0 +1,84 @@
+package place
+
+import (
+	"iter"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/berth-scheduler/berth/internal/ipam"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// pool is an address pool with what is left of it.
+type pool struct {
+	*structs.IPPool
+	usable, free ipam.Set
+	bitLen       int // its family
+}
+
+func (p *pool) serves(node *structs.Node) bool { return p.Zone == "" || p.Zone == node.Zone }
+
+func (p *pool) hasFree() bool {
+	_, found := p.free.Lowest()
+	return found
+}
+
+// SetPools replaces all pools, and all claims on their addresses.
+func (c *Cluster) SetPools(pools []*structs.IPPool, claims iter.Seq[*structs.AddressClaim]) {
+	c.pools, c.claims = map[string][]*pool{}, map[netip.Addr]*structs.AddressClaim{}
+	for _, spec := range slices.SortedFunc(slices.Values(pools), func(a, b *structs.IPPool) int { return strings.Compare(a.Name, b.Name) }) {
+		usable, _ := ipam.Usable(spec)
+		if first, valid := usable.Lowest(); valid {
+			c.pools[spec.Network] = append(c.pools[spec.Network], &pool{spec, usable, usable.Clone(), first.BitLen()})
+		}
+	}
+	for claim := range claims {
+		c.SetAddress(claim.Address, claim)
+	}
+}
+
+// SetAddress records the claim on an address; nil frees it.
+func (c *Cluster) SetAddress(address netip.Addr, claim *structs.AddressClaim) {
+	if claim == nil {
+		delete(c.claims, address)
+	} else {
+		c.claims[address] = claim
+	}
+	for _, pools := range c.pools {
+		switch pool := poolWith(pools, address); {
+		case pool == nil:
+		case claim == nil:
+			pool.free.Add(ipam.One(address))
+		default:
+			pool.free.Remove(ipam.One(address))
+		}
+	}
+}
+
+// ClaimAddresses records an allocation's claims, except on what its predecessor still holds.
+func (c *Cluster) ClaimAddresses(alloc *structs.Allocation) {
+	for _, address := range alloc.Addresses {
+		if old := c.claims[address.Address.Addr()]; old == nil || old.AllocID == "" {
+			c.SetAddress(address.Address.Addr(), ipam.ClaimOf(alloc, address))
+		}
+	}
+}
+
+func poolWith(pools []*pool, address netip.Addr) *pool {
+	for _, pool := range pools {
+		if pool.usable.Contains(address) {
+			return pool
+		}
+	}
+	return nil
+}
+
+// MayAddress reports whether a change of pools or claims might have helped a
+// replica. It errs towards yes.
+func (c *Cluster) MayAddress(ask *Ask) bool {
+	return slices.ContainsFunc(ask.wishes, func(wish ipam.Wish) bool {
+		pools := c.pools[wish.Mode]
+		return len(pools) == 0 || ask.inherits || wish.Sticky || wish.Fixed.IsValid() || slices.ContainsFunc(pools, (*pool).hasFree)
+	})
+}
