@@ -31,6 +31,14 @@ func (s *session) metaNode() (string, error) {
 	return node.ID, nil
 }
 
+// explainNoOwnNode puts the API's advice in the command line's terms.
+func explainNoOwnNode(err error) error {
+	if advice, ok := strings.CutSuffix(err.Error(), "?node_id="); ok {
+		return errors.New(advice + "-node-id")
+	}
+	return err
+}
+
 func newNodeMetaApplyCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "apply [KEY=VALUE...]",
@@ -51,7 +59,7 @@ func newNodeMetaApplyCommand() *cobra.Command {
 			return err
 		}
 		if err := s.client.Put(s.ctx, "client/metadata", nil, change, nil); err != nil {
-			return err
+			return explainNoOwnNode(err)
 		}
 		s.linef("Applied %s", count(len(change.Meta), "change"))
 		return nil
@@ -95,7 +103,7 @@ func newNodeMetaReadCommand() *cobra.Command {
 		}
 		meta, err := fetch[api.NodeMeta](s, "client/metadata", url.Values{"node_id": {id}})
 		if err != nil {
-			return err
+			return explainNoOwnNode(err)
 		}
 		if s.wantsData() {
 			return s.printData(meta)
