@@ -1,6 +1,6 @@
 package acl
 
-// Capability is something that a policy allows in a namespace or a node pool.
+// Capability is something that a policy allows.
 type Capability string
 
 // The capabilities in a namespace that Berth's routes ask for.
@@ -9,6 +9,11 @@ const (
 	ParseJob       Capability = "parse-job"
 	ReadJob        Capability = "read-job"
 	SubmitJob      Capability = "submit-job"
+	RegisterJob    Capability = "register-job"
+	DeregisterJob  Capability = "deregister-job"
+	PurgeJob       Capability = "purge-job"
+	EvaluateJob    Capability = "evaluate-job"
+	PlanJob        Capability = "plan-job"
 	ReadLogs       Capability = "read-logs"
 	ReadFS         Capability = "read-fs"
 	AllocLifecycle Capability = "alloc-lifecycle"
@@ -16,11 +21,19 @@ const (
 	ScaleJob       Capability = "scale-job"
 )
 
-// The capabilities in a node pool.
+// The capabilities in an area or a node pool.
 const (
-	ReadPool   Capability = "read"
-	WritePool  Capability = "write"
-	DeletePool Capability = "delete"
+	Read   Capability = "read"
+	Write  Capability = "write"
+	Delete Capability = "delete"
+)
+
+// The further capabilities in the area Operator.
+const (
+	SnapshotSave  Capability = "snapshot-save"
+	KeyringRead   Capability = "keyring-read"
+	KeyringRotate Capability = "keyring-rotate"
+	KeyringDelete Capability = "keyring-delete"
 )
 
 // deny outranks whatever else is granted on the same name.
@@ -34,14 +47,4 @@ const (
 	Agent    Area = "agent"
 	Node     Area = "node"
 	Operator Area = "operator"
-)
-
-// Level is how far an area is open. Of several, the greatest holds.
-type Level uint8
-
-// The levels. Write includes Read.
-const (
-	Read Level = iota + 1
-	Write
-	denied
 )

@@ -10,21 +10,23 @@ import (
 // Grants is what some policies allow together. The zero value allows nothing.
 type Grants struct {
 	management bool
-	areas      map[Area]Level
+	areas      rules
 	namespaces rules
 	pools      rules
 }
 
-// Everything is what a management token is granted.
-var Everything = &Grants{management: true}
+var (
+	// Everything is what a management token is granted.
+	Everything = &Grants{management: true}
+	// Nothing is what a caller without policies is granted.
+	Nothing = &Grants{}
+)
 
 // Merge returns what the holder of all the given grants may do.
 func Merge(all ...*Grants) *Grants {
-	merged := &Grants{areas: map[Area]Level{}, namespaces: rules{}, pools: rules{}}
+	merged := &Grants{areas: rules{}, namespaces: rules{}, pools: rules{}}
 	for _, grants := range all {
-		for area, level := range grants.areas {
-			merged.areas[area] = max(merged.areas[area], level)
-		}
+		merged.areas.merge(grants.areas)
 		merged.namespaces.merge(grants.namespaces)
 		merged.pools.merge(grants.pools)
 	}
@@ -34,9 +36,9 @@ func Merge(all ...*Grants) *Grants {
 // Management reports whether everything is allowed, ACLs themselves included.
 func (g *Grants) Management() bool { return g.management }
 
-// Allows reports whether an area is open as far as level.
-func (g *Grants) Allows(area Area, level Level) bool {
-	return g.management || g.areas[area] >= level && g.areas[area] != denied
+// InArea reports whether a capability is granted in an area.
+func (g *Grants) InArea(area Area, capability Capability) bool {
+	return g.management || g.areas[string(area)].allows([]Capability{capability})
 }
 
 // InNamespace reports whether one of the capabilities is granted in a
@@ -61,6 +63,12 @@ func (g *Grants) InSomePool(capability Capability) bool {
 }
 
 type capabilities map[Capability]bool
+
+func (c capabilities) add(granted []Capability) {
+	for _, capability := range granted {
+		c[capability] = true
+	}
+}
 
 func (c capabilities) allows(anyOf []Capability) bool {
 	if c[deny] || len(c) == 0 {
@@ -91,7 +99,7 @@ func (r rules) someAllows(anyOf []Capability) bool {
 }
 
 // find returns the one rule that holds for a name: its own, or else the pattern
-// that spells out most of it. Among equals that is the first in sorted order.
+// that spells out most of it. Among equals that is the last in sorted order.
 func (r rules) find(name string) capabilities {
 	if granted, ok := r[name]; ok {
 		return granted
@@ -99,7 +107,7 @@ func (r rules) find(name string) capabilities {
 	best, bestLength := "", -1
 	for pattern := range r {
 		length := len(pattern) - strings.Count(pattern, "*")
-		if (length > bestLength || length == bestLength && pattern < best) && matches(pattern, name) {
+		if (length > bestLength || length == bestLength && pattern > best) && matches(pattern, name) {
 			best, bestLength = pattern, length
 		}
 	}

@@ -8,41 +8,54 @@ import (
 // access is the rule that admits callers to a route while ACLs are on. The
 // zero value admits nobody.
 type access struct {
-	name   string
-	admits func(*request) bool
+	name     string
+	admits   func(*request) bool
+	isPublic bool
 	// inNamespace is what r.mayActIn and r.inNamespace ask for.
 	inNamespace []acl.Capability
 }
 
 var (
 	// public routes do not look at the token at all.
-	public = access{name: "public", admits: func(*request) bool { return true }}
+	public = access{name: "public", isPublic: true}
 	// anyone admits callers without a token too. The handler shows each what they may see.
 	anyone     = access{name: "anyone", admits: func(*request) bool { return true }}
-	anyToken   = access{name: "any token", admits: func(r *request) bool { return r.authenticated }}
+	anyToken   = access{name: "any token", admits: func(r *request) bool { return r.token != anonymousToken }}
 	management = access{name: "management", admits: func(r *request) bool { return r.grants.Management() }}
 
-	agentRead     = inArea("agent:read", acl.Agent, acl.Read)
-	agentWrite    = inArea("agent:write", acl.Agent, acl.Write)
-	nodeRead      = inArea("node:read", acl.Node, acl.Read)
-	nodeWrite     = inArea("node:write", acl.Node, acl.Write)
-	operatorRead  = inArea("operator:read", acl.Operator, acl.Read)
-	operatorWrite = inArea("operator:write", acl.Operator, acl.Write)
+	agentRead     = inArea(acl.Agent, acl.Read)
+	agentWrite    = inArea(acl.Agent, acl.Write)
+	nodeRead      = inArea(acl.Node, acl.Read)
+	nodeWrite     = inArea(acl.Node, acl.Write)
+	operatorRead  = inArea(acl.Operator, acl.Read)
+	operatorWrite = inArea(acl.Operator, acl.Write)
 )
 
-func inArea(name string, area acl.Area, level acl.Level) access {
-	return access{name: name, admits: func(r *request) bool { return r.grants.Allows(area, level) }}
+// The rules about what a path names.
+var (
+	namedNamespace = access{name: "named namespace", admits: func(r *request) bool { return r.grants.InNamespace(r.id) }}
+	ownPolicy      = access{name: "own policy", admits: func(r *request) bool { return r.maySeePolicy(r.id) }}
+	ownToken       = access{name: "own token", admits: func(r *request) bool {
+		return r.grants.Management() || r.token != nil && r.token.AccessorID == r.id
+	}}
+	poolNodes = access{name: "pool nodes", admits: func(r *request) bool { return r.grants.InPool(r.id, acl.Read) && nodeRead.admits(r) }}
+)
+
+func inArea(area acl.Area, capability acl.Capability) access {
+	return access{name: string(area) + ":" + string(capability), admits: func(r *request) bool { return r.grants.InArea(area, capability) }}
 }
 
 // inNamespace asks for one of the capabilities in the namespace of the query.
 // A handler that serves namespace=* filters with r.inNamespace.
 func inNamespace(anyOf ...acl.Capability) access {
-	return access{name: "namespace", inNamespace: anyOf, admits: func(r *request) bool {
-		if r.namespace() == api.AllNamespaces {
-			return r.grants.InSomeNamespace(anyOf...)
-		}
-		return r.mayActIn(r.namespace())
-	}}
+	return access{name: "namespace", inNamespace: anyOf, admits: func(r *request) bool { return r.hasInQueriedNamespace(anyOf...) }}
+}
+
+func (r *request) hasInQueriedNamespace(anyOf ...acl.Capability) bool {
+	if r.namespace() == api.AllNamespaces {
+		return r.grants.InSomeNamespace(anyOf...)
+	}
+	return r.grants.InNamespace(r.namespace(), anyOf...)
 }
 
 // inOwnNamespace asks for one of the capabilities in the namespace of the thing

@@ -3,6 +3,7 @@ package httpapi
 import (
 	"iter"
 
+	"github.com/berth-scheduler/berth/internal/acl"
 	"github.com/berth-scheduler/berth/internal/api"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -67,7 +68,8 @@ func (h *handler) listNodeAllocs(r *request) error {
 		return err
 	}
 	view := newAllocView(snapshot)
-	page, err := pageAllocs(r, view, snapshot.NodeAllocs(r.id), nil)
+	page, err := pageAllocs(r, view, snapshot.NodeAllocs(r.id),
+		func(alloc *structs.Allocation) bool { return r.grants.InNamespace(alloc.Namespace, acl.ReadJob) })
 	if err != nil {
 		return err
 	}
@@ -76,7 +78,7 @@ func (h *handler) listNodeAllocs(r *request) error {
 
 func (h *handler) readAlloc(r *request) error {
 	topic := state.AllocsTopic
-	if alloc := h.Server.State().Snapshot().Alloc(r.id); alloc != nil {
+	if alloc := h.Server.State().Snapshot().Alloc(r.id); alloc != nil && r.mayActIn(alloc.Namespace) {
 		topic = state.JobTopic(state.AllocJob(alloc))
 	}
 	snapshot, err := h.read(r, topic)
@@ -84,23 +86,27 @@ func (h *handler) readAlloc(r *request) error {
 		return err
 	}
 	alloc := snapshot.Alloc(r.id)
-	if alloc == nil {
+	if alloc == nil || !r.mayActIn(alloc.Namespace) {
 		return r.missing("alloc")
 	}
 	return r.reply(newAllocView(snapshot).whole(alloc))
 }
 
 // alloc returns, without blocking, the allocation that the request's path names.
+// One that the caller may not know of is missing.
 func (h *handler) alloc(r *request) (*structs.Allocation, error) {
 	snapshot, err := h.current(r)
 	if err != nil {
 		return nil, err
 	}
 	alloc := snapshot.Alloc(r.id)
-	if alloc == nil {
-		return nil, r.missing("alloc")
+	switch {
+	case alloc != nil && r.mayActIn(alloc.Namespace):
+		return alloc, nil
+	case alloc != nil && r.grants.InNamespace(alloc.Namespace, acl.ReadJob):
+		return nil, errDenied
 	}
-	return alloc, nil
+	return nil, r.missing("alloc")
 }
 
 func (h *handler) stopAlloc(r *request) error {

@@ -46,7 +46,7 @@ func (h *handler) awaitChange(r *request, topic state.Topic, index uint64, wait 
 	h.Server.State().Wait(ctx, topic, index)
 }
 
-// current returns the state without waiting for a change.
+// current returns the state without waiting for a change, if the caller is admitted in that state.
 func (h *handler) current(r *request) (*state.Snapshot, error) {
 	consistent := r.needsLeader()
 	if r.badParam != nil {
@@ -59,7 +59,18 @@ func (h *handler) current(r *request) (*state.Snapshot, error) {
 			return nil, err
 		}
 	}
-	return h.Server.State().Snapshot(), nil
+	h.freshen(r)
+	snapshot := h.Server.State().Snapshot()
+	return snapshot, h.authorize(r, snapshot)
+}
+
+// freshen lets a follower that answers by itself know of a token or an
+// allocation that its leader has just made or ended.
+func (h *handler) freshen(r *request) {
+	if !r.freshened && !r.route.access.isPublic && !r.needsLeader() && !r.takesStale() {
+		r.freshened = true
+		h.Server.Freshen(r.Context())
+	}
 }
 
 func (r *request) waitParam() time.Duration {

@@ -53,10 +53,11 @@ func (h *handler) listJobEvals(r *request) error {
 	return replyEvals(r, snapshot.JobEvals(r.jobKey()))
 }
 
-// eval reads the evaluation that the request's path names.
+// eval reads the evaluation that the request's path names. One that the
+// caller may not know of is missing.
 func (h *handler) eval(r *request) (*state.Snapshot, *structs.Evaluation, error) {
 	topic := state.EvalsTopic
-	if eval := h.Server.State().Snapshot().Eval(r.id); eval != nil {
+	if eval := h.Server.State().Snapshot().Eval(r.id); eval != nil && r.mayActIn(eval.Namespace) {
 		topic = state.JobTopic(state.EvalJob(eval))
 	}
 	snapshot, err := h.read(r, topic)
@@ -64,7 +65,7 @@ func (h *handler) eval(r *request) (*state.Snapshot, *structs.Evaluation, error)
 		return nil, nil, err
 	}
 	eval := snapshot.Eval(r.id)
-	if eval == nil {
+	if eval == nil || !r.mayActIn(eval.Namespace) {
 		return nil, nil, r.missing("eval")
 	}
 	return snapshot, eval, nil

@@ -33,7 +33,11 @@ func (r *request) needsLeader() bool {
 	if r.route.reach != leader && r.route.reach != leaderRead {
 		return false
 	}
-	return !r.onlyReads() || !r.boolParam("stale", r.query.Has("stale"))
+	return !r.takesStale()
+}
+
+func (r *request) takesStale() bool {
+	return r.onlyReads() && r.boolParam("stale", r.query.Has("stale"))
 }
 
 // onlyReads reports whether the request is safe to repeat.

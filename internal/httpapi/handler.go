@@ -2,11 +2,13 @@
 package httpapi
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
 	"net/http"
 	"net/url"
+	"strings"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -36,6 +38,10 @@ type Config struct {
 	// Public is set if the API listens on more than loopback. Otherwise requests
 	// must name the agent as localhost or by address.
 	Public bool
+	// ACLEnabled makes each route's access rule count.
+	ACLEnabled bool
+	// MinTokenTTL and MaxTokenTTL bound the life of a token that expires. Zero means Nomad's bound.
+	MinTokenTTL, MaxTokenTTL time.Duration
 	// EnableDebug serves /debug/pprof/.
 	EnableDebug bool
 	// Metrics is what /v1/metrics serves.
@@ -45,7 +51,8 @@ type Config struct {
 
 type handler struct {
 	Config
-	router router
+	router   router
+	policies acl.Cache
 }
 
 // New returns the API of an agent. Blocking queries end with their request's
@@ -71,7 +78,7 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	}
 	status := statusOf(err)
 	if status == http.StatusInternalServerError && r.Context().Err() == nil {
-		h.Logger.Error("request failed", "method", r.Method, "path", r.URL.EscapedPath(), "error", err)
+		h.Logger.Error("request failed", "method", r.Method, "path", loggedPath(r), "error", err)
 	}
 	writeError(w, status, err.Error())
 }
@@ -86,7 +93,7 @@ func (h *handler) serve(w http.ResponseWriter, r *http.Request) error {
 	}
 	resource, id := h.router.find(r.URL.EscapedPath())
 	if resource == nil {
-		return noRoute(r)
+		return cmp.Or(absentACLFeature(r.URL.Path), noRoute(r))
 	}
 	route := resource.route(r.Method)
 	if route == nil {
@@ -94,7 +101,7 @@ func (h *handler) serve(w http.ResponseWriter, r *http.Request) error {
 		writeError(w, http.StatusMethodNotAllowed, "Invalid method")
 		return nil
 	}
-	call := &request{Request: r, w: w, query: query, route: route, id: id, arrived: time.Now(), grants: acl.Everything, authenticated: true}
+	call := &request{Request: r, w: w, query: query, route: route, id: id, arrived: time.Now(), caller: caller{grants: acl.Nothing}}
 	if h.Server == nil && route.reach != anyAgent {
 		return h.proxyToServer(call)
 	}
@@ -109,7 +116,23 @@ func (h *handler) serve(w http.ResponseWriter, r *http.Request) error {
 
 // answer runs a request on this agent.
 func (h *handler) answer(r *request) error {
+	if err := h.admit(r); err != nil {
+		return err
+	}
+	if r.Header.Get(headerDecideOnly) != "" {
+		r.w.WriteHeader(http.StatusNoContent)
+		return nil
+	}
 	return r.route.handle(h, r)
+}
+
+// loggedPath leaves out a token's ID, in whose place someone may have put its secret.
+func loggedPath(r *http.Request) string {
+	const tokenPath = "/v1/acl/token/"
+	if strings.HasPrefix(r.URL.Path, tokenPath) {
+		return tokenPath
+	}
+	return r.URL.EscapedPath()
 }
 
 func noRoute(r *http.Request) error {

@@ -4,6 +4,7 @@ import (
 	"iter"
 	"slices"
 
+	"github.com/berth-scheduler/berth/internal/acl"
 	"github.com/berth-scheduler/berth/internal/api"
 	"github.com/berth-scheduler/berth/internal/jobdiff"
 	"github.com/berth-scheduler/berth/internal/server/state"
@@ -62,9 +63,16 @@ func replyJobs(r *request, records iter.Seq[*state.JobRecord], keep func(*state.
 		position: func(record *state.JobRecord) position {
 			return position{namespace: record.Job().Namespace, id: record.Job().ID}
 		},
-		keep: keep,
+		keep: func(record *state.JobRecord) bool {
+			return r.grants.InNamespace(record.Job().Namespace, acl.ListJobs) && (keep == nil || keep(record))
+		},
 		forms: []func(*state.JobRecord) any{
-			func(record *state.JobRecord) any { return withStatus(record.Job(), record.Status()) },
+			func(record *state.JobRecord) any {
+				if !r.grants.InNamespace(record.Job().Namespace, acl.ReadJob) { // or a filter could spell the job out
+					return jobStub(record, true)
+				}
+				return withStatus(record.Job(), record.Status())
+			},
 			func(record *state.JobRecord) any { return jobStub(record, true) },
 		},
 	}.page(r, records)

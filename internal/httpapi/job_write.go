@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"strings"
 
+	"github.com/berth-scheduler/berth/internal/acl"
 	"github.com/berth-scheduler/berth/internal/api"
 	"github.com/berth-scheduler/berth/internal/server"
 	"github.com/berth-scheduler/berth/internal/server/state"
@@ -21,6 +22,9 @@ func (h *handler) scopeJob(r *request, job *structs.Job, scope api.Scope) error 
 			job.Namespace = namespace
 		}
 	}
+	if !r.mayActIn(cmp.Or(job.Namespace, structs.DefaultNamespace)) {
+		return errDenied
+	}
 	return cmp.Or(r.checkSame("job", cmp.Or(job.ID, job.Name)), h.checkRegion(scope.Region))
 }
 
@@ -29,6 +33,9 @@ func (h *handler) targetJob(r *request, scope api.Scope) (state.JobKey, error) {
 	key := state.JobKey{Namespace: cmp.Or(r.query.Get("namespace"), scope.Namespace, structs.DefaultNamespace), ID: r.id}
 	if key.Namespace == api.AllNamespaces {
 		return key, invalid("name the one namespace that job %q is in, not %q", r.id, api.AllNamespaces)
+	}
+	if !r.mayActIn(key.Namespace) {
+		return key, errDenied
 	}
 	return key, cmp.Or(r.badParam, h.checkRegion(scope.Region))
 }
@@ -74,6 +81,9 @@ func (h *handler) stopJob(r *request) error {
 	var err error
 	if command.Job, err = h.targetJob(r, api.Scope{}); err != nil {
 		return err
+	}
+	if command.Purge && !r.grants.InNamespace(command.Job.Namespace, acl.SubmitJob, acl.PurgeJob) {
+		return errDenied
 	}
 	return r.replyJobWrite(h.Server.StopJob(r.Context(), command))
 }

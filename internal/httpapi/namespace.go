@@ -12,7 +12,8 @@ func (h *handler) listNamespaces(r *request) error {
 	if err != nil {
 		return err
 	}
-	return replyByName(r, snapshot.Namespaces(""), func(namespace *structs.Namespace) string { return namespace.Name })
+	return replyByName(r, snapshot.Namespaces(""), func(namespace *structs.Namespace) string { return namespace.Name },
+		func(name string) bool { return r.grants.InNamespace(name) })
 }
 
 func (h *handler) readNamespace(r *request) error {

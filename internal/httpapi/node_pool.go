@@ -3,6 +3,7 @@ package httpapi
 import (
 	"cmp"
 
+	"github.com/berth-scheduler/berth/internal/acl"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -12,7 +13,8 @@ func (h *handler) listNodePools(r *request) error {
 	if err != nil {
 		return err
 	}
-	return replyByName(r, snapshot.NodePools(""), func(pool *structs.NodePool) string { return pool.Name })
+	return replyByName(r, snapshot.NodePools(""), func(pool *structs.NodePool) string { return pool.Name },
+		func(name string) bool { return r.grants.InPool(name, acl.Read) })
 }
 
 // readInPool is read for a request whose path names a node pool.
@@ -57,7 +59,9 @@ func (h *handler) putNodePool(r *request) error {
 	if err := r.checkSame("node pool", pool.Name); err != nil {
 		return err
 	}
-	pool.Name = cmp.Or(pool.Name, r.id)
+	if pool.Name = cmp.Or(pool.Name, r.id); !r.grants.InPool(pool.Name, acl.Write) {
+		return errDenied
+	}
 	return r.replyWritten(h.Server.PutNodePool(r.Context(), &pool))
 }
 

@@ -185,9 +185,10 @@ func (s *selection[T]) items() []T {
 func asStored[T any](item T) any { return item }
 
 // replyByName answers with a page of things that are served as they are stored.
-func replyByName[T any](r *request, items iter.Seq[T], name func(T) string) error {
+func replyByName[T any](r *request, items iter.Seq[T], name func(T) string, visible func(name string) bool) error {
 	page, err := listing[T]{
 		position: func(item T) position { return position{id: name(item)} },
+		keep:     func(item T) bool { return visible(name(item)) },
 		forms:    []func(T) any{asStored[T]},
 	}.page(r, items)
 	if err != nil {

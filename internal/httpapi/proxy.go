@@ -24,6 +24,9 @@ func (h *handler) relay(r *request, conn net.Conn, adjust func(http.Header)) (fa
 			p.Out.URL.Scheme, p.Out.URL.Host, p.Out.Host = "http", "localhost", ""
 			p.Out.URL.RawQuery = p.In.URL.RawQuery
 			p.Out.Header.Del("Origin")
+			if h.ACLEnabled {
+				p.Out.Header.Set(headerNeedsACL, "true")
+			}
 			adjust(p.Out.Header)
 		},
 		Transport: transportOver(conn),

@@ -12,7 +12,6 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/berth-scheduler/berth/internal/acl"
 	"github.com/berth-scheduler/berth/internal/api"
 	"github.com/berth-scheduler/berth/internal/refusal"
 	"github.com/berth-scheduler/berth/internal/uuid"
@@ -31,8 +30,8 @@ type request struct {
 	route   *route
 	arrived time.Time
 
-	grants        *acl.Grants
-	authenticated bool
+	caller
+	freshened bool
 
 	// badParam is the first parameter that could not be read. It spares
 	// handlers a check for each: they read them all, then look here.
@@ -48,10 +47,12 @@ func (r *request) namespace() string {
 	return cmp.Or(r.query.Get("namespace"), structs.DefaultNamespace)
 }
 
-// inNamespace returns a test for the namespaces that the request asks about.
+// inNamespace returns a test for the namespaces that the request asks about and may see.
 func (r *request) inNamespace() func(string) bool {
 	wanted := r.namespace()
-	return func(namespace string) bool { return namespace == wanted || wanted == api.AllNamespaces }
+	return func(namespace string) bool {
+		return (namespace == wanted || wanted == api.AllNamespaces) && r.mayActIn(namespace)
+	}
 }
 
 func (r *request) refuseParam(name, want string) {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berth-scheduler/berth/internal/acl"
 	"github.com/berth-scheduler/berth/internal/api"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -30,7 +31,10 @@ func (h *handler) search(r *request) error {
 	}
 	response := api.SearchResponse{Matches: map[string][]string{}, Truncations: map[string]bool{}, Index: snapshot.Index()}
 	for name, search := range searches {
-		if kind == name || kind == api.SearchAll {
+		switch allowed := r.maySearch(name); {
+		case kind == name && !allowed:
+			return errDenied
+		case kind == name || kind == api.SearchAll && allowed:
 			response.Matches[name], response.Truncations[name] = search()
 		}
 	}
@@ -38,14 +42,27 @@ func (h *handler) search(r *request) error {
 	return r.reply(response)
 }
 
+func (r *request) maySearch(kind string) bool {
+	switch kind {
+	case api.SearchNodes:
+		return r.grants.InArea(acl.Node, acl.Read)
+	case api.SearchNamespaces:
+		return r.grants.InSomeNamespace()
+	case api.SearchNodePools:
+		return r.grants.InSomePool(acl.Read)
+	}
+	return r.hasInQueriedNamespace(acl.ReadJob)
+}
+
 // A search returns the first matches, and whether there are more.
 type search func() ([]string, bool)
 
 func searchesIn(snapshot *state.Snapshot, r *request, prefix string) map[string]search {
-	wanted := r.inNamespace()
+	asked := r.inNamespace()
+	wanted := func(namespace string) bool { return asked(namespace) && r.grants.InNamespace(namespace, acl.ReadJob) }
 	return map[string]search{
 		api.SearchJobs: among(snapshot.Jobs(r.namespace(), prefix),
-			func(record *state.JobRecord) (string, bool) { return record.Job().ID, true }),
+			func(record *state.JobRecord) (string, bool) { return record.Job().ID, wanted(record.Job().Namespace) }),
 		api.SearchAllocs: among(snapshot.Allocs(prefix),
 			func(alloc *structs.Allocation) (string, bool) { return alloc.ID, wanted(alloc.Namespace) }),
 		api.SearchEvals: among(snapshot.Evals(prefix),
@@ -53,9 +70,11 @@ func searchesIn(snapshot *state.Snapshot, r *request, prefix string) map[string]
 		api.SearchNodes: among(snapshot.Nodes(prefix),
 			func(node *structs.Node) (string, bool) { return node.ID, true }),
 		api.SearchNamespaces: among(snapshot.Namespaces(prefix),
-			func(namespace *structs.Namespace) (string, bool) { return namespace.Name, true }),
+			func(namespace *structs.Namespace) (string, bool) {
+				return namespace.Name, r.grants.InNamespace(namespace.Name)
+			}),
 		api.SearchNodePools: among(snapshot.NodePools(prefix),
-			func(pool *structs.NodePool) (string, bool) { return pool.Name, true }),
+			func(pool *structs.NodePool) (string, bool) { return pool.Name, r.grants.InPool(pool.Name, acl.Read) }),
 	}
 }
 

@@ -59,6 +59,7 @@ func (s *Server) founders() []rpc.Member {
 }
 
 func (s *Server) handleServerCalls() {
+	rpc.ReadProgress.Handle(s.rpc, s.tellProgress)
 	rpc.Hello.Handle(s.rpc, func(_ context.Context, peer *rpc.Peer, member *rpc.Member) (*rpc.Greeting, error) {
 		if err := s.checkMember(peer, member); err != nil {
 			return nil, err

@@ -90,9 +90,10 @@ func (*CreateToken) kind() commandKind { return kindCreateToken }
 
 func (c *CreateToken) apply(t *tx) error {
 	token := c.Record.Token
+	if err := checkBootstrap(t.marks.ACLBootstrap, c.ResetIndex); c.Bootstrap && err != nil {
+		return err
+	}
 	switch {
-	case c.Bootstrap && t.marks.ACLBootstrap != 0 && t.marks.ACLBootstrap != c.ResetIndex:
-		return refusal.New(refusal.Invalid, "ACL bootstrap already done (reset index: %d)", t.marks.ACLBootstrap)
 	case tokens.get(t.txn, idKey(token.AccessorID)) != nil, tokens.find(t.txn, bySecret, c.Record.SecretHash) != nil:
 		return refusal.New(refusal.Conflict, "a token with this accessor or secret exists already")
 	case c.Bootstrap:
@@ -101,6 +102,21 @@ func (c *CreateToken) apply(t *tx) error {
 	token.CreateIndex, token.ModifyIndex, t.marks.ACL = t.index, t.index, t.index
 	tokens.put(t.txn, &c.Record)
 	return nil
+}
+
+// CheckBootstrap says why a bootstrap with the given reset index, or 0, would be refused.
+func (s *Snapshot) CheckBootstrap(resetIndex uint64) error {
+	return checkBootstrap(s.marks.ACLBootstrap, resetIndex)
+}
+
+func checkBootstrap(last, resetIndex uint64) error {
+	switch {
+	case last == 0 || last == resetIndex:
+		return nil
+	case resetIndex != 0:
+		return refusal.New(refusal.Invalid, "Invalid bootstrap reset index (specified %d, reset index: %d)", resetIndex, last)
+	}
+	return refusal.New(refusal.Invalid, "ACL bootstrap already done (reset index: %d)", last)
 }
 
 // UpdateToken changes what can change of a token.
