@@ -4,6 +4,7 @@ package agent
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -17,33 +18,43 @@ import (
 	"github.com/berth-scheduler/berth/agent/internal/config"
 	"github.com/berth-scheduler/berth/client"
 	"github.com/berth-scheduler/berth/internal/server"
+	"github.com/berth-scheduler/berth/internal/tlsconf"
 )
 
 // Agent is one Berth process's share of a cluster.
 type Agent struct {
-	config    *config.Config
-	log       hclog.Logger
-	data      *dataDir
-	listeners []net.Listener
-	server    *server.Server // nil without that role
-	client    *client.Client // nil without that role
+	config       *config.Config
+	log          hclog.Logger
+	data         *dataDir
+	listeners    []net.Listener
+	certificates *tlsconf.Keeper // nil without TLS
+	server       *server.Server  // nil without that role
+	client       *client.Client  // nil without that role
 }
 
 // New takes the data directory and the ports, and writes a banner and then the
 // log to output. The caller must call Run, which gives them back.
 func New(c *Config, output io.Writer) (*Agent, error) {
 	writing := new(sync.Mutex) // the banner shares output with the log
-	a := &Agent{config: c.loaded, log: hclog.New(&hclog.LoggerOptions{
+	a := &Agent{config: c.loaded}
+	quiet := new(repeats)
+	a.log = hclog.New(&hclog.LoggerOptions{
 		Output:          output,
 		Mutex:           writing,
 		Level:           hclog.LevelFromString(c.loaded.Log.Level),
 		JSONFormat:      c.loaded.Log.JSON,
 		IncludeLocation: c.loaded.Log.IncludeLocation,
-	})}
+		Exclude: func(level hclog.Level, message string, args ...any) bool {
+			return !a.log.IsDebug() && quiet.exclude(level, message, args...)
+		},
+	})
 	for _, warning := range c.loaded.Warnings {
 		a.log.Warn(warning)
 	}
-	var err error
+	err := a.loadCertificates()
+	if err != nil {
+		return nil, err
+	}
 	if a.data, err = openDataDir(a.config.DataDir); err != nil {
 		return nil, err
 	}
@@ -66,6 +77,9 @@ func (a *Agent) newServer() (err error) {
 	settings.DataDir = cmp.Or(settings.DataDir, filepath.Join(a.data.path, "server"))
 	settings.RPCAddr, settings.RPCAdvertise = c.RPC, c.AdvertiseRPC
 	settings.Logger = a.log.Named("server")
+	if c.TLS.RPC {
+		settings.Guard = a.certificates
+	}
 	a.server, err = server.New(settings)
 	if err != nil {
 		return fmt.Errorf("start the server: %w", err)
@@ -78,11 +92,16 @@ func (a *Agent) newClient() (err error) {
 	if !c.Client.Enabled {
 		return nil
 	}
+	var toServer func() *tls.Config
+	if c.TLS.RPC {
+		toServer = a.certificates.ToServer
+	}
 	a.client, err = client.New(client.Config{
 		Node:            c.Node,
 		StateDir:        cmp.Or(c.Node.StateDir, filepath.Join(a.data.path, "client")),
 		AllocDir:        cmp.Or(c.Node.AllocDir, filepath.Join(a.data.path, "alloc")),
 		Servers:         a.servers(),
+		TLS:             toServer,
 		Logger:          a.log.Named("client"),
 		MaxKillTimeout:  c.Client.MaxKillTimeout,
 		GCMaxAllocs:     c.Client.GCMaxAllocs,
@@ -109,6 +128,7 @@ func (a *Agent) Run(ctx context.Context) error {
 	running, fail := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer fail(nil)
 	stopHTTP := a.serveHTTP(fail)
+	go a.watchExpiry(running)
 	clientResult := make(chan error, 1)
 	go func() {
 		if a.client == nil {
@@ -160,8 +180,9 @@ func (a *Agent) release() error {
 	return errors.Join(err, a.data.close())
 }
 
-// Reload fingerprints the machine again, and takes the log level from sources.
-// Other changes need a restart. It logs what it could not apply.
+// Reload fingerprints the machine again, and takes the log level and the
+// certificates from sources. Other changes need a restart. It logs what
+// it could not apply.
 func (a *Agent) Reload(sources Sources) {
 	if a.client != nil {
 		a.client.Reload()
@@ -169,12 +190,19 @@ func (a *Agent) Reload(sources Sources) {
 	c, err := LoadConfig(sources)
 	if err != nil {
 		a.log.Error("keeping the running configuration", "error", err)
+		if a.certificates != nil { // a renewal must not wait for an unrelated mistake
+			a.reloadCertificates(a.certificates.Settings())
+		}
 		return
 	}
+	a.reloadCertificates(c.loaded.TLS)
 	a.log.SetLevel(hclog.LevelFromString(c.loaded.Log.Level))
 	a.log.Info("reloaded", "log_level", c.loaded.Log.Level)
 	c.loaded.Log.Level, c.loaded.Warnings = a.config.Log.Level, a.config.Warnings
+	if c.loaded.TLS.HTTP == a.config.TLS.HTTP && c.loaded.TLS.RPC == a.config.TLS.RPC {
+		c.loaded.TLS = a.config.TLS
+	}
 	if !reflect.DeepEqual(c.loaded, a.config) {
-		a.log.Warn("the configuration has changes other than log_level: restart the agent to apply them")
+		a.log.Warn("the configuration has changes other than log_level and certificates: restart the agent to apply them")
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/berth-scheduler/berth/internal/version"
 )
@@ -33,9 +34,13 @@ func (a *Agent) announce(output io.Writer, writing sync.Locker) {
 
 func (a *Agent) facts() [][2]string {
 	c := a.config
+	scheme := "http://"
+	if c.TLS.HTTP {
+		scheme = "https://"
+	}
 	var urls []string
 	for _, address := range c.HTTP {
-		urls = append(urls, "http://"+address.String())
+		urls = append(urls, scheme+address.String())
 	}
 	facts := [][2]string{
 		{"Name", fmt.Sprintf("%s (region %s, datacenter %s)", c.Node.NodeName, c.Node.Region, c.Node.Datacenter)},
@@ -56,6 +61,10 @@ func (a *Agent) facts() [][2]string {
 		if os.Geteuid() != 0 {
 			facts = append(facts, [2]string{"Network", "host networking only: the other modes need root"})
 		}
+	}
+	if c.TLS.RPC {
+		cert := a.certificates.Certificate()
+		facts = append(facts, [2]string{"TLS", "mutual for RPC, as " + cert.Subject.CommonName + " until " + cert.NotAfter.Format(time.DateOnly)})
 	}
 	data := a.data.path
 	if a.data.temporary {

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -23,6 +24,9 @@ func (a *Agent) listenHTTP() error {
 		listener, err := net.Listen("tcp", address.String())
 		if err != nil {
 			return fmt.Errorf("cannot serve the HTTP API: %w: stop whatever uses the address, or change ports.http or bind_addr", err)
+		}
+		if a.config.TLS.HTTP {
+			listener = tls.NewListener(listener, a.certificates.HTTPS())
 		}
 		a.listeners = append(a.listeners, listener)
 	}

@@ -32,6 +32,7 @@ import (
 	"github.com/berth-scheduler/berth/fingerprint"
 	"github.com/berth-scheduler/berth/internal/durable"
 	"github.com/berth-scheduler/berth/internal/rpc"
+	"github.com/berth-scheduler/berth/internal/tlsconf"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -104,7 +105,7 @@ func (c *Client) assemble() (err error) {
 	if c.watcher, err = fingerprint.New(config.Node, log.Named("fingerprint"), c.fleet.Owns); err != nil {
 		return err
 	}
-	c.rpc = rpc.NewClient(config.Servers, nil)
+	c.rpc = rpc.NewClient(config.Servers, tlsconf.NodeGuard(config.TLS))
 	servers, err := uplink.RecallServers(config.StateDir, config.Servers, c.rpc)
 	if err != nil {
 		return err

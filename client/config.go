@@ -2,6 +2,7 @@ package client
 
 import (
 	"cmp"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -32,6 +33,9 @@ type Config struct {
 	AllocDir string
 	// Servers lists the servers' RPC addresses, as host:port. Required.
 	Servers []string
+	// TLS is called for each connection to a server, so that certificates can
+	// change. If it is nil, connections are in the clear.
+	TLS func() *tls.Config
 	// Logger defaults to one that discards.
 	Logger hclog.Logger
 

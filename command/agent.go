@@ -26,7 +26,7 @@ var agentFlags = []agentFlag{
 	{name: "client", key: "client.enabled", usage: "Run a client", boolean: true},
 	{name: "data-dir", key: "data_dir", usage: "Keep state in this `directory`"},
 	{name: "bind", key: "bind_addr", usage: "Listen on this `address`, in place of 127.0.0.1"},
-	{name: "insecure", key: "insecure", usage: "Allow addresses other than loopback, open to anyone", boolean: true},
+	{name: "insecure", key: "insecure", usage: "Allow addresses other than loopback without TLS and ACLs", boolean: true},
 	{name: "node", key: "name", usage: "The agent's `name`, in place of the host's"},
 	{name: "dc", key: "datacenter", usage: "The agent's `datacenter`, in place of dc1"},
 	{name: "region", key: "region", usage: "The agent's `region`, in place of global"},
@@ -89,7 +89,7 @@ func newAgentCommand() *cobra.Command {
 		Use:   "agent",
 		Short: "Run a server, a client or both",
 		Long: `Run a server, a client or both, until SIGINT or SIGTERM. Flags outrank files.
-SIGHUP fingerprints the machine again and rereads the log level.`,
+SIGHUP fingerprints the machine again and rereads the log level and the certificates.`,
 		Example: `berth agent -dev
 berth agent -config /etc/berth.d`,
 		Args:              takes(0, 0),

@@ -1,6 +1,7 @@
 package command
 
 import (
+	"crypto/tls"
 	"fmt"
 	"net"
 	"os/signal"
@@ -11,7 +12,9 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/cobra"
 
+	"github.com/berth-scheduler/berth/internal/rpc"
 	"github.com/berth-scheduler/berth/internal/simnode"
+	"github.com/berth-scheduler/berth/internal/tlsconf"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -41,6 +44,7 @@ berth node simulate -servers 127.0.0.1:4647 -nodes nodes.jsonl -passive`,
 	flags.IntVar(&s.count, "count", 0, "Make up this `number` of like nodes")
 	flags.StringVar(&s.file, "nodes", "", "Read nodes from this `file` of JSON Lines, each as GET /v1/node/:id")
 	flags.BoolVar(&s.passive, "passive", false, "Exit once the nodes are ready; they last for the server's heartbeat_grace")
+	addTLSFlags(flags)
 	return cmd
 }
 
@@ -57,9 +61,13 @@ func (s *simulation) run(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
+	guard, err := simulationGuard(cmd)
+	if err != nil {
+		return err
+	}
 	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
-	fleet := simnode.NewFleet(s.servers, nodes, hclog.New(&hclog.LoggerOptions{Output: cmd.ErrOrStderr()}))
+	fleet := simnode.NewGuardedFleet(s.servers, guard, nodes, hclog.New(&hclog.LoggerOptions{Output: cmd.ErrOrStderr()}))
 	defer fleet.Close()
 
 	started := time.Now()
@@ -74,6 +82,16 @@ func (s *simulation) run(cmd *cobra.Command) error {
 	}
 	ready()
 	return nil
+}
+
+// simulationGuard is nil without a certificate, which TLS for RPC requires.
+func simulationGuard(cmd *cobra.Command) (rpc.Guard, error) {
+	caller, err := tlsCaller(cmd)
+	if err != nil || caller.CertFile == "" && caller.KeyFile == "" {
+		return nil, err
+	}
+	config, err := caller.AsNode()
+	return tlsconf.NodeGuard(func() *tls.Config { return config }), err
 }
 
 func (s *simulation) nodes(cmd *cobra.Command) ([]*structs.Node, error) {

@@ -59,6 +59,7 @@ func newRootCommand() *cobra.Command {
 		newOperatorCommand(),
 		newSystemCommand(),
 		newStatusCommand(),
+		newTLSCommand(),
 		newVersionCommand(),
 	)
 	root.AddCommand(shortcuts()...)

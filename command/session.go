@@ -18,7 +18,7 @@ import (
 	"github.com/berth-scheduler/berth/internal/api"
 )
 
-const defaultAddress = "http://127.0.0.1:4646"
+const defaultAddress = "127.0.0.1:4646"
 
 // session is one run of a command that talks to a cluster.
 type session struct {
@@ -29,6 +29,8 @@ type session struct {
 	stderr  *printer
 	verbose bool
 	warned  []string
+	// unusable says why client could not be set up.
+	unusable error
 }
 
 // connected gives cmd the flags for reaching a cluster, and run as its action.
@@ -38,6 +40,7 @@ func connected(cmd *cobra.Command, run func(s *session, args []string) error) *c
 	flags.String("namespace", "", "The `namespace` to work in, or * for all (BERTH_NAMESPACE)")
 	flags.String("region", "", "The `region` that the cluster must be (BERTH_REGION)")
 	flags.String("token", "", "The `secret` of an ACL token (BERTH_TOKEN)")
+	addTLSFlags(flags)
 	flags.Bool("no-color", false, "Never use colour (NO_COLOR)")
 	flags.Bool("force-color", false, "Use colour even when not on a terminal")
 	flags.VisitAll(func(flag *pflag.Flag) { flag.Annotations = map[string][]string{connectionFlag: nil} })
@@ -45,7 +48,13 @@ func connected(cmd *cobra.Command, run func(s *session, args []string) error) *c
 	if cmd.ValidArgsFunction == nil {
 		cmd.ValidArgsFunction = cobra.NoFileCompletions
 	}
-	cmd.RunE = func(cmd *cobra.Command, args []string) error { return run(newSession(cmd), args) }
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		s := newSession(cmd)
+		if s.unusable != nil {
+			return s.unusable
+		}
+		return run(s, args)
+	}
 	return cmd
 }
 
@@ -57,9 +66,7 @@ func newSession(cmd *cobra.Command) *session {
 		Region:    cmp.Or(s.flag("region"), setting("REGION")),
 		Token:     cmp.Or(s.flag("token"), setting("TOKEN")),
 	}
-	if !strings.Contains(s.client.Address, "://") {
-		s.client.Address = "http://" + s.client.Address
-	}
+	s.unusable = secure(cmd, &s.client)
 	s.printer, s.stderr = &printer{w: cmd.OutOrStdout()}, &printer{w: cmd.ErrOrStderr()}
 	for _, p := range []*printer{s.printer, s.stderr} {
 		p.colored = !s.is("no-color") && (s.is("force-color") || takesColor(p.w))

@@ -37,6 +37,7 @@ type Client struct {
 	Namespace string
 	Region    string
 	Token     string
+	HTTP      *http.Client // nil means http.DefaultClient
 }
 
 // Meta is what an answer's headers say about it.
@@ -52,6 +53,9 @@ type StatusError struct {
 }
 
 func (e *StatusError) Error() string {
+	if e.Message == plainToTLS {
+		return "the agent uses TLS: start its address with https://, and name its authority with -ca-cert or BERTH_CACERT"
+	}
 	return cmp.Or(e.Message, fmt.Sprintf("the agent answered %d %s", e.Code, http.StatusText(e.Code)))
 }
 
@@ -68,6 +72,9 @@ type UnreachableError struct {
 }
 
 func (e *UnreachableError) Error() string {
+	if remedy := tlsRemedy(e.Err); remedy != "" {
+		return fmt.Sprintf("no secure connection to %s: %v\n%s", e.Address, e.Err, remedy)
+	}
 	return fmt.Sprintf("no agent answers at %s: %v\nStart one with \"berth agent -dev\", or name one with -address or BERTH_ADDR",
 		e.Address, e.Err)
 }
@@ -135,7 +142,7 @@ func (c Client) send(ctx context.Context, method, path string, query url.Values,
 	if c.Token != "" {
 		request.Header.Set(HeaderToken, c.Token)
 	}
-	response, err := http.DefaultClient.Do(request)
+	response, err := cmp.Or(c.HTTP, http.DefaultClient).Do(request)
 	if err != nil {
 		return nil, cmp.Or(ctx.Err(), error(&UnreachableError{Address: c.Address, Err: errors.Unwrap(err)}))
 	}

@@ -39,9 +39,14 @@ type Fleet struct {
 
 // NewFleet returns a fleet that dials the given host:port addresses.
 func NewFleet(servers []string, nodes []*structs.Node, log hclog.Logger) *Fleet {
+	return NewGuardedFleet(servers, nil, nodes, log)
+}
+
+// NewGuardedFleet is NewFleet with connections that guard secures.
+func NewGuardedFleet(servers []string, guard rpc.Guard, nodes []*structs.Node, log hclog.Logger) *Fleet {
 	fleet, complaints := new(Fleet), new(throttle)
 	for range connections {
-		fleet.clients = append(fleet.clients, rpc.NewClient(servers, nil))
+		fleet.clients = append(fleet.clients, rpc.NewClient(servers, guard))
 	}
 	for i, spec := range nodes {
 		fleet.nodes = append(fleet.nodes, &node{

@@ -67,9 +67,9 @@ func (c *Config) bindAddresses(d *decoder, key, written string) []netip.Addr {
 			d.fail(d.origins[key], "%s: %w; a port goes in the ports block", key, err)
 			return nil
 		}
-		if !address.IsLoopback() && !c.insecure {
-			d.fail(d.origins[key], "%s is %s, where anyone who can connect could run any program on the cluster, "+
-				"since there is no TLS or ACL: use 127.0.0.1, or add the line insecure = true (or the flag -insecure)", key, address)
+		if missing := c.missingProtection(); !address.IsLoopback() && !c.insecure && len(missing) > 0 {
+			d.fail(d.origins[key], "%s is %s, which other hosts can reach, so it needs TLS and ACLs: turn on %s as docs/security.md shows, "+
+				"use 127.0.0.1, or add the line insecure = true (or the flag -insecure)", key, address, strings.Join(missing, ", "))
 			return nil
 		}
 		addresses = append(addresses, address)
@@ -87,7 +87,7 @@ func (c *Config) advertised(d *decoder, key, written string, bound netip.AddrPor
 		d.fail(d.origins[key], "%s: %w", key, err)
 	} else if bound.Addr().IsLoopback() && !address.Addr().IsLoopback() {
 		d.fail(d.origins[key], "%s is %s, but the agent listens only on %s; unlike Nomad, Berth does not listen everywhere "+
-			`by default: add the lines bind_addr = "0.0.0.0" and insecure = true, or remove this one`, key, address, bound.Addr())
+			`by default: add the line bind_addr = "0.0.0.0", or remove this one`, key, address, bound.Addr())
 	}
 	return address
 }

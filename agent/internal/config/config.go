@@ -13,6 +13,7 @@ import (
 
 	"github.com/berth-scheduler/berth/fingerprint"
 	"github.com/berth-scheduler/berth/internal/textfile"
+	"github.com/berth-scheduler/berth/internal/tlsconf"
 )
 
 // Config is a checked configuration with its addresses resolved.
@@ -21,6 +22,7 @@ type Config struct {
 	DataDir     string // empty only with Dev
 	EnableDebug bool
 	Log         Log
+	TLS         tlsconf.Settings
 	Server      Server
 	Client      Client
 	// Node also holds the name, region and datacenter of a server.
@@ -87,6 +89,7 @@ func Load(dev bool, paths []string, settings []Setting) (*Config, error) {
 		apply(d, "", nest(s.Key, value{at: origin{source: s.Origin}, text: s.Value}))
 	}
 	if len(d.problems) == 0 {
+		c.checkTLS(d)
 		c.resolveAddresses(d)
 		c.checkRoles(d)
 		c.checkClusterNetwork(d)

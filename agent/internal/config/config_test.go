@@ -137,7 +137,7 @@ func TestMistakesNameLineAndRemedy(t *testing.T) {
 		`ports { http = 99999999999999999999 }`:                "from 1 to 65535",
 		`server { heartbeat_grace = 10 }`:                      "positive duration",
 		`client { reserved { reserved_ports = "9-1" } }`:       "is not a port",
-		`tls { rpc = true }`:                                   "tls.rpc is not supported",
+		`tls { rpc = true }`:                                   "needs cert_file and key_file",
 		`acl { enabled = true }`:                               "acl.enabled is not supported",
 		`server { bootstrap_expect = -1 }`:                     "from 0 to 15",
 		`server { raft_multiplier = 11 }`:                      "from 1 to 10",
@@ -154,7 +154,7 @@ func TestMistakesNameLineAndRemedy(t *testing.T) {
 		`addresses { rpc = "10.0.0.1" }`:                       "insecure = true",
 		`bind_addr = "127.0.0.1:4646"`:                         "a port goes in the ports block",
 		`bind_addr = "{{ GetNothing }}"`:                       "go-sockaddr template",
-		`advertise { rpc = "10.0.0.1" }`:                       `add the lines bind_addr = "0.0.0.0"`,
+		`advertise { rpc = "10.0.0.1" }`:                       `add the line bind_addr = "0.0.0.0"`,
 		`plugin "raw_exec" { config { denied_host_uids=0 }}`:   "denied_host_uids is not supported",
 	} {
 		t.Run(text, func(t *testing.T) {

@@ -15,12 +15,11 @@ import (
 )
 
 func (c *Config) topKeys() keys {
-	noTLS := absent("Berth has no TLS, and would serve in the clear; remove the key to accept that")
 	return keys{
 		"name":                 set(&c.Node.NodeName, parseName),
 		"region":               set(&c.Node.Region, parseLocation),
 		"datacenter":           set(&c.Node.Datacenter, parseLocation),
-		"data_dir":             set(&c.DataDir, parseDirectory),
+		"data_dir":             set(&c.DataDir, parsePath),
 		"enable_debug":         boolean(&c.EnableDebug),
 		"log_level":            oneOf(&c.Log.Level, "trace", "debug", "info", "warn", "error", "off"),
 		"log_json":             boolean(&c.Log.JSON),
@@ -36,8 +35,7 @@ func (c *Config) topKeys() keys {
 		"leave_on_terminate":   boolean(&c.LeaveOnTerminate),
 		"client":               block(c.clientKeys()),
 		"plugin":               partialBlock(keys{"raw_exec": block(c.rawExecKeys())}, unused),
-		"tls": block(keys{"http": noTLS, "rpc": noTLS}.with(unused, `ca_file cert_file key_file rpc_upgrade_mode
-			tls_cipher_suites tls_min_version tls_prefer_server_cipher_suites verify_https_client verify_server_hostname`)),
+		"tls":                  block(c.tlsKeys()),
 		"acl": block(keys{
 			"enabled": absent("Berth has no ACLs, and would let every caller do anything; remove the key to accept that"),
 		}.with(unused, "token_ttl policy_ttl role_ttl replication_token token_min_expiration_ttl token_max_expiration_ttl")),
@@ -56,8 +54,8 @@ func (c *Config) clientKeys() keys {
 		"server_join":      joinBlock(servers),
 		"max_kill_timeout": duration(&c.Client.MaxKillTimeout),
 		"gc_max_allocs":    integer(&c.Client.GCMaxAllocs, 0, math.MaxInt32),
-		"state_dir":        set(&node.StateDir, parseDirectory),
-		"alloc_dir":        set(&node.AllocDir, parseDirectory),
+		"state_dir":        set(&node.StateDir, parsePath),
+		"alloc_dir":        set(&node.AllocDir, parsePath),
 		"options":          partialBlock(keys{"driver.raw_exec.enable": boolean(&node.RawExec)}, unused),
 
 		"node_class": set(&node.NodeClass, parseName),
@@ -85,7 +83,7 @@ func (c *Config) clientKeys() keys {
 		"min_dynamic_port":            port(&node.MinDynamicPort),
 		"max_dynamic_port":            port(&node.MaxDynamicPort),
 		"cni_path":                    text(&node.CNIPath),
-		"cni_config_dir":              set(&node.CNIConfigDir, parseDirectory),
+		"cni_config_dir":              set(&node.CNIConfigDir, parsePath),
 		"bridge_network_name":         text(&node.BridgeName),
 		"bridge_network_subnet":       set(&node.BridgeSubnet, parseSubnet),
 		"bridge_network_subnet_ipv6":  set(&node.BridgeSubnetIPv6, parseSubnet),
@@ -147,7 +145,7 @@ func homeOf(name string) string {
 func port(target *int) rule     { return integer(target, 1, math.MaxUint16) }
 func amount(target *int64) rule { return integer(target, 0, 1<<40) }
 
-func parseDirectory(path string) (string, error) {
+func parsePath(path string) (string, error) {
 	if strings.HasPrefix(path, "~") || strings.HasPrefix(path, "$") {
 		return "", fmt.Errorf("%q is not expanded: write the path in full", path)
 	}

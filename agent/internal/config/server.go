@@ -25,7 +25,7 @@ func (c *Config) serverKeys() keys {
 	join := addressList(&s.RetryJoin)
 	return keys{
 		"enabled":  boolean(&s.Enabled),
-		"data_dir": set(&s.DataDir, parseDirectory),
+		"data_dir": set(&s.DataDir, parsePath),
 
 		"bootstrap_expect":  integer(&s.BootstrapExpect, 0, maxServers),
 		"retry_join":        join,

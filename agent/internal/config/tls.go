@@ -1,0 +1,63 @@
+package config
+
+import (
+	"crypto/tls"
+	"fmt"
+	"strings"
+)
+
+func (c *Config) tlsKeys() keys {
+	return keys{
+		"http":                boolean(&c.TLS.HTTP),
+		"rpc":                 boolean(&c.TLS.RPC),
+		"ca_file":             set(&c.TLS.CAFile, parsePath),
+		"cert_file":           set(&c.TLS.CertFile, parsePath),
+		"key_file":            set(&c.TLS.KeyFile, parsePath),
+		"verify_https_client": boolean(&c.TLS.VerifyHTTPSClient),
+		"tls_min_version":     set(&c.TLS.MinVersion, parseTLSVersion),
+		"verify_server_hostname": func(d *decoder, key string, v value) {
+			parsed(parseBool, func(verify bool) {
+				if !verify {
+					d.warn(key, v.at, "%s = false has no effect: the role in a certificate is always checked", key)
+				}
+			})(d, key, v)
+		},
+	}.with(unused, "rpc_upgrade_mode tls_cipher_suites tls_prefer_server_cipher_suites")
+}
+
+func parseTLSVersion(name string) (uint16, error) {
+	switch strings.ToLower(name) {
+	case "tls12":
+		return tls.VersionTLS12, nil
+	case "tls13":
+		return tls.VersionTLS13, nil
+	}
+	return 0, fmt.Errorf("%q is not one of tls12, tls13", name)
+}
+
+func (c *Config) checkTLS(d *decoder) {
+	at, on := d.origins["tls"], c.TLS.HTTP || c.TLS.RPC
+	switch {
+	case c.TLS.VerifyHTTPSClient && !c.TLS.HTTP:
+		d.fail(d.origins["tls.verify_https_client"], "tls.verify_https_client would check nobody: add http = true, or remove it")
+	case !on && c.TLS.CertFile != "":
+		d.warn("tls", at, "the tls block has no effect without http = true or rpc = true")
+	case on && (c.TLS.CertFile == "" || c.TLS.KeyFile == ""):
+		d.fail(at, "the tls block needs cert_file and key_file: make them with `berth tls cert create`")
+	case (c.TLS.RPC || c.TLS.VerifyHTTPSClient) && c.TLS.CAFile == "":
+		d.fail(at, "the tls block needs ca_file, to check its peers: make one with `berth tls ca create`")
+	}
+}
+
+// missingProtection lists the settings that an address other than loopback needs, and that are off.
+func (c *Config) missingProtection() (missing []string) {
+	for _, setting := range []struct {
+		key string
+		on  bool
+	}{{"tls.http", c.TLS.HTTP}, {"tls.rpc", c.TLS.RPC}, {"acl.enabled", false}} {
+		if !setting.on {
+			missing = append(missing, setting.key)
+		}
+	}
+	return missing
+}

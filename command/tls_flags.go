@@ -1,0 +1,70 @@
+package command
+
+import (
+	"fmt"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/berth-scheduler/berth/internal/api"
+	"github.com/berth-scheduler/berth/internal/tlsconf"
+)
+
+func addTLSFlags(flags *pflag.FlagSet) {
+	flags.String("ca-cert", "", "Trust the authorities in this PEM `file` (BERTH_CACERT)")
+	flags.String("ca-path", "", "Trust the authorities in this `directory` (BERTH_CAPATH)")
+	flags.String("client-cert", "", "Show the certificate in this `file` (BERTH_CLIENT_CERT)")
+	flags.String("client-key", "", "The `file` with the key of -client-cert (BERTH_CLIENT_KEY)")
+	flags.String("tls-server-name", "", "Expect this `name` in the agent's certificate (BERTH_TLS_SERVER_NAME)")
+	flags.Bool("tls-skip-verify", false, "Accept any certificate, which is unsafe (BERTH_SKIP_VERIFY)")
+}
+
+// tlsCaller reads the flags of addTLSFlags, or else their variables.
+func tlsCaller(cmd *cobra.Command) (caller tlsconf.Caller, err error) {
+	value := func(name, variable string) string {
+		if flag := cmd.Flag(name); flag != nil && flag.Changed {
+			return flag.Value.String()
+		}
+		return setting(variable)
+	}
+	caller = tlsconf.Caller{
+		CAFile: value("ca-cert", "CACERT"), CADir: value("ca-path", "CAPATH"),
+		CertFile: value("client-cert", "CLIENT_CERT"), KeyFile: value("client-key", "CLIENT_KEY"),
+		ServerName: value("tls-server-name", "TLS_SERVER_NAME"),
+	}
+	if cmd.Flags().Changed("ca-path") && !cmd.Flags().Changed("ca-cert") {
+		caller.CAFile = "" // a flag outranks a variable
+	}
+	if skip := value("tls-skip-verify", "SKIP_VERIFY"); skip != "" {
+		if caller.SkipVerify, err = strconv.ParseBool(skip); err != nil {
+			return caller, fmt.Errorf("BERTH_SKIP_VERIFY or NOMAD_SKIP_VERIFY is %q: set it to true or false", skip)
+		}
+	}
+	return caller, nil
+}
+
+// secure sets client up for TLS. An address without a scheme means HTTPS if there is any TLS setting.
+func secure(cmd *cobra.Command, client *api.Client) error {
+	caller, err := tlsCaller(cmd)
+	if err != nil {
+		return err
+	}
+	plain := caller == tlsconf.Caller{}
+	switch {
+	case strings.Contains(client.Address, "://"):
+	case plain:
+		client.Address = "http://" + client.Address
+	default:
+		client.Address = "https://" + client.Address
+	}
+	if plain {
+		return nil
+	}
+	transport := http.DefaultTransport.(*http.Transport).Clone()
+	transport.TLSClientConfig, err = caller.Config()
+	client.HTTP = &http.Client{Transport: transport}
+	return err
+}
