@@ -45,7 +45,7 @@ var agentFlags = []agentFlag{
 	{name: "network-interface", key: "client.network_interface", usage: "Take ports on this `interface`"},
 	{name: "network-speed", key: "client.network_speed", usage: "The interface's speed in `Mbit/s`"},
 	{name: "preferred-address-family", key: "client.preferred_address_family", usage: "Advertise this `family` first: ipv4 or ipv6"},
-	{name: "acl-enabled", key: "acl.enabled", boolean: true},
+	{name: "acl-enabled", key: "acl.enabled", usage: "Check requests against ACL tokens and policies", boolean: true},
 	{name: "retry-max", key: "server.retry_max"},
 	{name: "retry-interval", key: "server.retry_interval"},
 	{name: "rejoin", key: "server.rejoin_after_leave", boolean: true},

@@ -55,6 +55,7 @@ func newRootCommand() *cobra.Command {
 		newEvalCommand(),
 		newNodeCommand(),
 		newNamespaceCommand(),
+		newACLCommand(),
 		newServerCommand(),
 		newOperatorCommand(),
 		newSystemCommand(),

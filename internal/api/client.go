@@ -151,7 +151,18 @@ func (c Client) send(ctx context.Context, method, path string, query url.Values,
 	}
 	defer response.Body.Close()
 	message, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorSize)) // the status alone still tells
-	return nil, &StatusError{Code: response.StatusCode, Message: strings.TrimSpace(string(message))}
+	return nil, &StatusError{Code: response.StatusCode, Message: c.explain(strings.TrimSpace(string(message)))}
+}
+
+// explain adds the remedy to a refusal by the ACLs, which says nothing more.
+func (c Client) explain(message string) string {
+	switch {
+	case message != PermissionDenied:
+		return message
+	case c.Token == "":
+		return message + ": give an ACL token with -token or BERTH_TOKEN"
+	}
+	return message + `: the token is unknown, or its policies do not allow this; "berth acl token self" tells which`
 }
 
 func (c Client) url(path string, query url.Values) string {

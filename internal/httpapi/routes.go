@@ -123,7 +123,7 @@ var routes = []route{
 	{get, "/v1/agent/members", anyServer, nodeRead, (*handler).listMembers},
 	{get, "/v1/agent/self", anyAgent, agentRead, (*handler).readSelf},
 	{get, "/v1/agent/health", anyAgent, public, (*handler).readHealth},
-	{get, "/v1/metrics", anyAgent, public, (*handler).readMetrics},
+	{get, "/v1/metrics", anyAgent, agentRead, (*handler).readMetrics},
 
 	{get, "/debug/pprof/", anyAgent, agentWrite, (*handler).profile},
 	{get, "/debug/pprof/{id}", anyAgent, agentWrite, (*handler).profile},

@@ -23,6 +23,7 @@ type Config struct {
 	EnableDebug bool
 	Log         Log
 	TLS         tlsconf.Settings
+	ACL         ACL
 	Server      Server
 	Client      Client
 	// Node also holds the name, region and datacenter of a server.

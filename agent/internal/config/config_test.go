@@ -138,7 +138,7 @@ func TestMistakesNameLineAndRemedy(t *testing.T) {
 		`server { heartbeat_grace = 10 }`:                      "positive duration",
 		`client { reserved { reserved_ports = "9-1" } }`:       "is not a port",
 		`tls { rpc = true }`:                                   "needs cert_file and key_file",
-		`acl { enabled = true }`:                               "acl.enabled is not supported",
+		`acl { token_max_expiration_ttl = 1 }`:                 "positive duration",
 		`server { bootstrap_expect = -1 }`:                     "from 0 to 15",
 		`server { raft_multiplier = 11 }`:                      "from 1 to 10",
 		`server { server_join { retry_join = ["10.0.0.1"] } }`: "set bind_addr, or advertise.rpc",

@@ -36,10 +36,8 @@ func (c *Config) topKeys() keys {
 		"client":               block(c.clientKeys()),
 		"plugin":               partialBlock(keys{"raw_exec": block(c.rawExecKeys())}, unused),
 		"tls":                  block(c.tlsKeys()),
-		"acl": block(keys{
-			"enabled": absent("Berth has no ACLs, and would let every caller do anything; remove the key to accept that"),
-		}.with(unused, "token_ttl policy_ttl role_ttl replication_token token_min_expiration_ttl token_max_expiration_ttl")),
-		"audit": partialBlock(keys{"enabled": absent("Berth keeps no audit log; remove the block")}, unused),
+		"acl":                  block(c.aclKeys()),
+		"audit":                partialBlock(keys{"enabled": absent("Berth keeps no audit log; remove the block")}, unused),
 	}.with(unused, `consul disable_anonymous_signature disable_update_check enable_syslog eventlog
 		http_api_response_headers keyring limits log_file log_rotate_bytes
 		log_rotate_duration log_rotate_max_files plugin_dir reporting rpc sentinel syslog_facility telemetry ui vault`)

@@ -54,7 +54,7 @@ func (c *Config) missingProtection() (missing []string) {
 	for _, setting := range []struct {
 		key string
 		on  bool
-	}{{"tls.http", c.TLS.HTTP}, {"tls.rpc", c.TLS.RPC}, {"acl.enabled", false}} {
+	}{{"tls.http", c.TLS.HTTP}, {"tls.rpc", c.TLS.RPC}, {"acl.enabled", c.ACL.Enabled}} {
 		if !setting.on {
 			missing = append(missing, setting.key)
 		}

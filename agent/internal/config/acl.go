@@ -1,0 +1,17 @@
+package config
+
+import "time"
+
+// ACL is the acl block. A zero duration means the default.
+type ACL struct {
+	Enabled                  bool
+	MinTokenTTL, MaxTokenTTL time.Duration
+}
+
+func (c *Config) aclKeys() keys {
+	return keys{
+		"enabled":                  boolean(&c.ACL.Enabled),
+		"token_min_expiration_ttl": duration(&c.ACL.MinTokenTTL),
+		"token_max_expiration_ttl": duration(&c.ACL.MaxTokenTTL),
+	}.with(unused, "token_ttl policy_ttl role_ttl replication_token")
+}

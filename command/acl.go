@@ -1,0 +1,72 @@
+package command
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth-scheduler/berth/internal/api"
+)
+
+func newACLCommand() *cobra.Command {
+	return newGroup("acl", "Manage the tokens and policies that say who may do what",
+		newACLBootstrapCommand(), newACLPolicyCommand(), newACLTokenCommand(),
+		newAbsentCommand("role", "Berth has no ACL roles: give each token its policies with -policy"),
+		newAbsentCommand("auth-method", `Berth has no ACL auth methods: make tokens with "berth acl token create"`),
+		newAbsentCommand("binding-rule", `Berth has no ACL binding rules: make tokens with "berth acl token create"`),
+	)
+}
+
+// newAbsentCommand refuses one of Nomad's commands by name.
+func newAbsentCommand(name, reason string) *cobra.Command {
+	return &cobra.Command{
+		Use: name, Hidden: true, DisableFlagParsing: true,
+		RunE: func(*cobra.Command, []string) error { return errors.New(reason) },
+	}
+}
+
+// addAbsentFlags refuses some of Nomad's flags by name.
+func addAbsentFlags(cmd *cobra.Command, reason string, names ...string) {
+	for _, name := range names {
+		if cmd.Flags().Lookup(name) == nil {
+			cmd.Flags().String(name, "", "")
+			cmd.Flags().Lookup(name).Hidden = true
+		}
+	}
+	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
+		for _, name := range names {
+			if cmd.Flags().Changed(name) {
+				return fmt.Errorf("-%s is not supported: %s", name, reason)
+			}
+		}
+		return nil
+	}
+}
+
+func newACLBootstrapCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "bootstrap [FILE]",
+		Short: "Make the cluster's first management token",
+		Long: "Make the cluster's first management token. This works once.\n" +
+			"FILE (- is stdin) holds a UUID to use as its secret.",
+		Example:           "berth acl bootstrap\nberth acl bootstrap root.token",
+		Args:              takes(0, 1),
+		ValidArgsFunction: completesFiles,
+	}
+	addFormatFlags(cmd)
+	return connected(cmd, func(s *session, args []string) error {
+		var request api.ACLBootstrapRequest
+		if len(args) == 1 {
+			name, text, err := readInput(cmd, args[0])
+			if err != nil {
+				return err
+			}
+			if request.BootstrapSecret = strings.TrimSpace(string(text)); request.BootstrapSecret == "" {
+				return fmt.Errorf("%s is empty: write a UUID there, or leave it out to get a new secret", name)
+			}
+		}
+		return s.issueToken("acl/bootstrap", request)
+	})
+}

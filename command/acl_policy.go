@@ -1,0 +1,96 @@
+package command
+
+import (
+	"fmt"
+	"net/url"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth-scheduler/berth/internal/acl"
+	"github.com/berth-scheduler/berth/internal/api"
+)
+
+func policyPath(name string) string { return "acl/policy/" + url.PathEscape(name) }
+
+func newACLPolicyCommand() *cobra.Command {
+	return newGroup("policy", "Manage policies, the rules that tokens carry",
+		newPolicyApplyCommand(), newPolicyListCommand(), newPolicyInfoCommand(), newPolicyDeleteCommand())
+}
+
+func newPolicyApplyCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "apply NAME FILE",
+		Short: "Create or replace a policy",
+		Long: "Create or replace a policy from a file (- is stdin) in HCL or JSON, such as:\n\n" +
+			"  namespace \"default\" { policy = \"write\" }\n  node { policy = \"read\" }\n\n" +
+			"The policy named anonymous holds for requests without a token.",
+		Example:           "berth acl policy apply -description Developers developers developers.hcl",
+		Args:              takes(2, 2),
+		ValidArgsFunction: completesFiles,
+	}
+	description := cmd.Flags().String("description", "", "The `text` that describes it")
+	connected(cmd, func(s *session, args []string) error {
+		file, rules, err := readInput(cmd, args[1])
+		if err != nil {
+			return err
+		}
+		if _, err := acl.Parse(string(rules)); err != nil {
+			return fmt.Errorf("%s is not a valid policy:\n%w", file, err)
+		}
+		policy := api.ACLPolicy{ACLPolicyStub: api.ACLPolicyStub{Name: args[0], Description: *description}, Rules: string(rules)}
+		if err := s.client.Put(s.ctx, policyPath(policy.Name), nil, policy, nil); err != nil {
+			return err
+		}
+		s.linef("Applied policy %q", policy.Name)
+		return nil
+	})
+	addAbsentFlags(cmd, "Berth cannot attach a policy to a job, and a policy names its namespaces in its rules", "job", "group", "task", "namespace")
+	return cmd
+}
+
+func newPolicyListCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "list", Short: "List the policies", Example: "berth acl policy list", Args: takes(0, 0)}
+	addPageFlags(cmd)
+	addFormatFlags(cmd)
+	return connected(cmd, func(s *session, _ []string) error {
+		return showList(s, "acl/policies", url.Values{}, "No policies found", func(policies []api.ACLPolicyStub) {
+			t := table{{"Name", "Description"}}
+			for _, policy := range policies {
+				t.add(policy.Name, policy.Description)
+			}
+			s.table(t)
+		})
+	})
+}
+
+func newPolicyInfoCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "info NAME", Short: "Show a policy with its rules", Example: "berth acl policy info developers", Args: takes(1, 1)}
+	addFormatFlags(cmd)
+	return connected(cmd, func(s *session, args []string) error {
+		policy, err := fetch[api.ACLPolicy](s, policyPath(args[0]), nil)
+		if err != nil {
+			return err
+		}
+		if s.wantsData() {
+			return s.printData(policy)
+		}
+		s.fields(table{{"Name", policy.Name}, {"Description", policy.Description}})
+		s.heading("Rules")
+		for line := range strings.Lines(strings.ReplaceAll(policy.Rules, "\t", "  ")) {
+			s.linef("%s", strings.TrimRight(line, "\r\n"))
+		}
+		return nil
+	})
+}
+
+func newPolicyDeleteCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "delete NAME", Short: "Delete a policy", Example: "berth acl policy delete developers", Args: takes(1, 1)}
+	return connected(cmd, func(s *session, args []string) error {
+		if err := s.client.Delete(s.ctx, policyPath(args[0]), nil, nil); err != nil {
+			return err
+		}
+		s.linef("Deleted policy %q", args[0])
+		return nil
+	})
+}
