@@ -14,6 +14,8 @@ import (
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
+const cniSource = "cni"
+
 // probes adapts the probes of a host to layers.
 type probes struct {
 	config     Config
@@ -30,8 +32,7 @@ type probes struct {
 }
 
 // sources lists the probes in the order in which they run.
-func sources(config Config, owns func(string) bool) []*source {
-	p := newProbes(config, owns)
+func (p *probes) sources() []*source {
 	const linkTicks = 4
 	return []*source{
 		{name: "agent", run: p.agentLayer},
@@ -39,9 +40,10 @@ func sources(config Config, owns func(string) bool) []*source {
 		{name: "cpu", run: p.cpuLayer},
 		{name: "memory", run: p.memoryLayer},
 		{name: "disk", run: p.diskLayer},
+		{name: "conntrack", every: linkTicks, run: p.conntrackLayer},
 		{name: "interfaces", every: linkTicks, run: p.readLinks},
 		// The CNI files tell which interfaces serve allocations, and so are not the host's.
-		{name: "cni", every: 1, run: p.cniLayer},
+		{name: cniSource, every: 1, run: p.cniLayer},
 		{name: "host networks", every: linkTicks, run: p.hostNetworkLayer},
 	}
 }
@@ -59,7 +61,7 @@ func newProbes(config Config, owns func(string) bool) *probes {
 		cni: probe.CNI{
 			Bridge: cniconf.Bridge{
 				Device:   config.BridgeName,
-				Subnets:  []string{config.BridgeSubnet, config.BridgeSubnetIPv6},
+				Subnets:  cniconf.ParseSubnets(config.BridgeSubnet, config.BridgeSubnetIPv6),
 				StateDir: config.StateDir,
 			},
 			ConfigDir:  config.CNIConfigDir,
@@ -69,6 +71,7 @@ func newProbes(config Config, owns func(string) bool) *probes {
 		},
 		interfaces: probe.Interfaces{Root: root, Default: config.NetworkInterface, PreferIPv6: config.PreferredAddressFamily == "ipv6"},
 	}
+	p.cni.Configured = p.cni.Bridge.Subnets
 	p.interfaces.ForAllocations = p.cni.OwnsInterface
 	for _, network := range config.HostNetworks {
 		p.interfaces.HostNetworks = append(p.interfaces.HostNetworks, probe.HostNetwork(network))
@@ -111,6 +114,10 @@ func (p *probes) memoryLayer(context.Context, bool) (Layer, error) {
 func (p *probes) diskLayer(context.Context, bool) (Layer, error) {
 	disk, attributes, err := p.disk.Probe()
 	return Layer{Disk: disk, Attributes: attributes}, err
+}
+
+func (p *probes) conntrackLayer(context.Context, bool) (Layer, error) {
+	return Layer{Attributes: probe.Conntrack(p.root)}, nil
 }
 
 // readLinks adds nothing to the node itself. It serves the two probes that follow it.

@@ -3,13 +3,17 @@ package fingerprint
 import (
 	"context"
 	"fmt"
+	"net/netip"
 	"reflect"
 	"runtime"
+	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/berth-scheduler/berth/fingerprint/internal/probe"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -20,10 +24,14 @@ const tick = 500 * time.Millisecond
 type Watcher struct {
 	config  Config
 	log     hclog.Logger
-	sources []*source
 	node    atomic.Pointer[structs.Node]
 	changed chan struct{}
 	refresh chan struct{}
+
+	// probing guards the probes and their layers.
+	probing sync.Mutex
+	sources []*source
+	cni     *probe.CNI
 }
 
 // source is a probe and the last good layer that it reported.
@@ -42,7 +50,7 @@ type source struct {
 // fall back on yet.
 //
 // owns reports whether a CNI container ID is one of this node's allocations.
-// It is called from New and from Run. It must be true from before the allocation's
+// It is called from New, SetBridge and Run. It must be true from before the allocation's
 // network is set up until after it is torn down, or the lease counts as foreign.
 func New(config Config, log hclog.Logger, owns func(containerID string) bool) (*Watcher, error) {
 	if runtime.GOOS != "linux" {
@@ -52,7 +60,12 @@ func New(config Config, log hclog.Logger, owns func(containerID string) bool) (*
 		return nil, err
 	}
 	config = config.WithDefaults()
-	return newWatcher(config, log, sources(config, owns))
+	p := newProbes(config, owns)
+	w, err := newWatcher(config, log, p.sources())
+	if err == nil {
+		w.cni = &p.cni
+	}
+	return w, err
 }
 
 func newWatcher(config Config, log hclog.Logger, sources []*source) (*Watcher, error) {
@@ -93,15 +106,31 @@ func (w *Watcher) Run(ctx context.Context) {
 		case <-w.refresh:
 			fresh = true
 		}
-		differs := false
-		for _, s := range w.sources {
-			if fresh || s.every > 0 && ticks%s.every == 0 {
-				differs = w.probe(ctx, s, fresh) || differs
-			}
+		w.probing.Lock()
+		w.repeat(ctx, fresh, func(s *source) bool { return fresh || s.every > 0 && ticks%s.every == 0 })
+		w.probing.Unlock()
+	}
+}
+
+// SetBridge replaces the configured subnets of the bridge with those that it has,
+// which may be none. A problem that is not empty keeps new work from the bridge.
+// Node reflects both when it returns.
+func (w *Watcher) SetBridge(subnets []netip.Prefix, problem string) {
+	w.probing.Lock()
+	defer w.probing.Unlock()
+	w.cni.Bridge.Subnets, w.cni.BridgeProblem = slices.Clone(subnets), problem
+	w.repeat(context.Background(), false, func(s *source) bool { return s.name == cniSource })
+}
+
+func (w *Watcher) repeat(ctx context.Context, fresh bool, due func(*source) bool) {
+	differs := false
+	for _, s := range w.sources {
+		if due(s) {
+			differs = w.probe(ctx, s, fresh) || differs
 		}
-		if differs && w.publish() {
-			signal(w.changed)
-		}
+	}
+	if differs && w.publish() {
+		signal(w.changed)
 	}
 }
 

@@ -74,6 +74,10 @@ func (c *chain) add(ctx context.Context) (structs.AllocNetwork, error) {
 	return status, c.network.checkClaims(done.Result, status)
 }
 
+func (c *chain) usesNAT() bool {
+	return c.definition.Masquerades() || len(c.network.PortMappings) > 0 && slices.Contains(c.definition.Programs(), "portmap")
+}
+
 // kind is the same for two ADDs that need the same bridges and shared chains.
 func (c *chain) kind() string {
 	maps4 := slices.ContainsFunc(c.network.PortMappings, func(m PortMapping) bool { return m.HostIP.Is4() })

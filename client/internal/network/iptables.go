@@ -9,37 +9,49 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
-
-	"github.com/berth-scheduler/berth/internal/cniconf"
 )
+
+func iptablesOf(address netip.Prefix) string {
+	if address.Addr().Is4() {
+		return "iptables"
+	}
+	return "ip6tables"
+}
 
 // iptablesFor names the programs for the families of addresses.
 func iptablesFor(addresses []netip.Prefix) []string {
 	var programs []string
 	for _, address := range addresses {
-		program := "ip6tables"
-		if address.Addr().Is4() {
-			program = "iptables"
-		}
-		if !slices.Contains(programs, program) {
+		if program := iptablesOf(address); !slices.Contains(programs, program) {
 			programs = append(programs, program)
 		}
 	}
 	return programs
 }
 
-// admitMappedPorts lets connections to mapped ports reach the bridge on a host
-// that drops forwarded traffic by default, as one with Docker does. The firewall
-// plugin admits only replies. Like the bridge, the rule is shared and stays.
-func (m *Manager) admitMappedPorts(ctx context.Context, bridge string, addresses []netip.Prefix) error {
-	m.admitting.Lock()
-	defer m.admitting.Unlock()
-	rule := []string{cniconf.AdminChain, "-o", bridge, "-m", "conntrack", "--ctstate", "DNAT", "-j", "ACCEPT"}
-	for _, program := range iptablesFor(addresses) {
-		if _, err := run(ctx, "", program, slices.Concat([]string{"-w", "-C"}, rule)...); err == nil {
+// rule is an iptables rule that allocations share.
+type rule struct {
+	program, table string
+	add            string   // -A or -I
+	spec           []string // the chain, the matches and the target
+}
+
+func (m *Manager) ensureRules(ctx context.Context, rules []rule) error {
+	for _, r := range rules {
+		apply := func(command string) error {
+			_, err := run(ctx, "", r.program, slices.Concat([]string{"-w", "-t", r.table, command}, r.spec)...)
+			return err
+		}
+		if apply("-C") == nil {
 			continue
 		}
-		if _, err := run(ctx, "", program, slices.Concat([]string{"-w", "-A"}, rule)...); err != nil {
+		m.admitting.Lock()
+		err := apply("-C")
+		if err != nil {
+			err = apply(r.add)
+		}
+		m.admitting.Unlock()
+		if err != nil {
 			return err
 		}
 	}

@@ -133,3 +133,23 @@ func removeVeth(name, mac string) error {
 	}
 	return nil
 }
+
+// removeAddresses takes from a bridge, if there is one, its addresses in the subnets.
+func removeAddresses(bridge string, subnets []netip.Prefix) error {
+	link, err := netlink.LinkByName(bridge)
+	if err != nil || link.Type() != "bridge" {
+		return nil
+	}
+	addresses, err := netlink.AddrList(link, netlink.FAMILY_ALL)
+	if err != nil {
+		return fmt.Errorf("list the addresses of %s: %w", bridge, err)
+	}
+	for _, address := range addresses {
+		if prefix, _ := netipx.FromStdIPNet(address.IPNet); slices.Contains(subnets, prefix.Masked()) {
+			if err := netlink.AddrDel(link, &address); err != nil {
+				return fmt.Errorf("remove %s from %s: %w", prefix, bridge, err)
+			}
+		}
+	}
+	return nil
+}

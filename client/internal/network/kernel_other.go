@@ -20,6 +20,7 @@ func withRoutes(string, *Network, func() (structs.AllocNetwork, error)) (structs
 
 // Nothing can have been made, so there is nothing to find or remove.
 
-func isNamespace(string) bool         { return false }
-func removeNamespace(string) error    { return nil }
-func removeVeth(string, string) error { return nil }
+func isNamespace(string) bool                      { return false }
+func removeNamespace(string) error                 { return nil }
+func removeVeth(string, string) error              { return nil }
+func removeAddresses(string, []netip.Prefix) error { return nil }

@@ -13,6 +13,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/berth-scheduler/berth/fingerprint"
+	"github.com/berth-scheduler/berth/internal/cniconf"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -26,18 +27,27 @@ const (
 // Manager sets up and tears down the networks of a node's allocations. It is
 // safe for concurrent use on different attachments.
 type Manager struct {
+	// BeforeBridge is called before an allocation joins the bridge, and AfterNAT once
+	// one has rules that track connections. Set them before the first Up.
+	BeforeBridge, AfterNAT func()
+
 	config fingerprint.Config
 	log    hclog.Logger
 	// retryDelay is the shortest pause between attempts, and half the longest.
 	retryDelay time.Duration
 	gates      gates
-	// admitting keeps the bridge's shared rule from being added twice.
+	bridge     bridge
+	// admitting keeps the bridge's shared rules from being added twice.
 	admitting sync.Mutex
 }
 
 // New returns a Manager that keeps its files under config.StateDir. It does not touch the host.
 func New(config fingerprint.Config, log hclog.Logger) *Manager {
-	return &Manager{config: config.WithDefaults(), log: log, retryDelay: time.Second}
+	config = config.WithDefaults()
+	return &Manager{
+		BeforeBridge: func() {}, AfterNAT: func() {}, config: config, log: log, retryDelay: time.Second,
+		bridge: bridge{layout: Layout{Subnets: cniconf.ParseSubnets(config.BridgeSubnet, config.BridgeSubnetIPv6)}, planned: map[string]bool{}},
+	}
 }
 
 // Up makes the namespace and attaches its networks, recording their results in a.
@@ -51,7 +61,7 @@ func (m *Manager) Up(ctx context.Context, a *Attachment) ([]structs.AllocNetwork
 		return nil, err
 	}
 	if _, err := os.Stat(a.dir()); err == nil {
-		if err := m.Down(ctx, a); err != nil {
+		if err := m.tearDown(ctx, a); err != nil {
 			return nil, fmt.Errorf("remove an earlier set-up: %w", err)
 		}
 	}
@@ -92,10 +102,16 @@ func (m *Manager) attach(ctx context.Context, a *Attachment, network *Network, l
 	if err != nil {
 		return structs.AllocNetwork{}, err
 	}
+	if network.Bridge != "" {
+		m.BeforeBridge()
+	}
 	for attempt := 1; ; attempt++ {
 		status, err := c.add(ctx)
 		if err == nil && network.Bridge != "" {
-			err = m.admitMappedPorts(ctx, network.Bridge, status.Addresses)
+			err = m.shareBridge(ctx, network.Bridge, status)
+		}
+		if err == nil && c.usesNAT() {
+			m.AfterNAT()
 		}
 		if err == nil || attempt == attempts || ctx.Err() != nil {
 			return status, err
@@ -119,6 +135,14 @@ func (m *Manager) Down(ctx context.Context, a *Attachment) error {
 	if err := a.check(); err != nil {
 		return err
 	}
+	if err := m.tearDown(ctx, a); err != nil {
+		return err
+	}
+	m.bridge.release(a.ContainerID)
+	return nil
+}
+
+func (m *Manager) tearDown(ctx context.Context, a *Attachment) error {
 	lock, err := m.lock(ctx, a)
 	if err != nil {
 		return err

@@ -19,7 +19,7 @@ import (
 
 // Plan resolves an allocation's networks without changing the host. In host
 // mode it returns nil, which the other methods accept. interpolate fills in the
-// references in the job's CNI arguments.
+// references in the job's CNI arguments. The bridge keeps its subnets until Down.
 func (m *Manager) Plan(alloc *structs.Allocation, interpolate func(string) string) (*Attachment, error) {
 	group := alloc.Group()
 	if group == nil {
@@ -45,11 +45,15 @@ func (m *Manager) Plan(alloc *structs.Allocation, interpolate func(string) strin
 		return a, nil
 	}
 	for i, ask := range asks {
+		if ask.Mode == structs.NetworkModeBridge {
+			m.bridge.hold(alloc.ID)
+		}
 		network, err := m.planNetwork(alloc, ask, a.PluginPath)
 		if err == nil {
 			network.Args, err = cniArgs(m.config.Region, alloc, ask.CNI, interpolate)
 		}
 		if err != nil {
+			m.bridge.release(alloc.ID)
 			return nil, fmt.Errorf("network %s: %w", ask.Mode, err)
 		}
 		network.Interface = "eth" + strconv.Itoa(i)
@@ -85,12 +89,7 @@ func (m *Manager) planNetwork(alloc *structs.Allocation, ask *structs.NetworkRes
 
 func (m *Manager) definition(mode string) (*cniconf.Network, error) {
 	if mode == structs.NetworkModeBridge {
-		return cniconf.Bridge{
-			Device:   m.config.BridgeName,
-			Subnets:  []string{m.config.BridgeSubnet, m.config.BridgeSubnetIPv6},
-			Hairpin:  m.config.BridgeHairpinMode,
-			StateDir: m.config.StateDir,
-		}.Network()
+		return m.bridgeDefinition()
 	}
 	name, ok := strings.CutPrefix(mode, structs.NetworkModeCNIPrefix)
 	if !ok {

@@ -16,7 +16,12 @@ const needsRoot = "the agent needs root to make network namespaces: run it as ro
 
 // CNI judges the built-in bridge and the networks in a directory.
 type CNI struct {
-	Bridge     cniconf.Bridge
+	Bridge cniconf.Bridge
+	// Configured are the bridge's subnets in the client's config, which a cluster network outranks.
+	Configured []netip.Prefix
+	// BridgeProblem is what the client knows to be wrong with the bridge.
+	BridgeProblem string
+
 	ConfigDir  string
 	PluginPath []string
 	Privileged bool
@@ -38,8 +43,12 @@ type CNIReport struct {
 	Attributes Attributes
 }
 
-// OwnsInterface reports whether an interface is a bridge that a network has made for its allocations.
-func (c *CNI) OwnsInterface(name string) bool { return name == c.Bridge.Device || c.bridges[name] }
+// OwnsInterface reports whether an interface is a bridge or tunnel that a network has made for its allocations.
+func (c *CNI) OwnsInterface(name string) bool { return c.servesBridge(name) || c.bridges[name] }
+
+func (c *CNI) servesBridge(name string) bool {
+	return name == c.Bridge.Device || name == c.Bridge.Tunnel()
+}
 
 // Probe reads the files, plugins and leases. links are the host's interfaces.
 func (c *CNI) Probe(ctx context.Context, links []Link, fresh bool) (CNIReport, error) {
@@ -58,6 +67,9 @@ func (c *CNI) Probe(ctx context.Context, links []Link, fresh bool) (CNIReport, e
 		}
 		problems = append(problems, c.pluginProblems(network, installed)...)
 		capacity, err := c.capacity(network, installed[cniconf.HostLocal], fresh)
+		if network == bridge && len(c.Bridge.Subnets) == 0 {
+			capacity, err = new(int64(0)), nil // The servers say why it has no block.
+		}
 		if err != nil {
 			problems = append(problems, err.Error())
 		}
@@ -67,6 +79,7 @@ func (c *CNI) Probe(ctx context.Context, links []Link, fresh bool) (CNIReport, e
 		})
 	}
 	add(structs.NetworkModeBridge, bridge, c.bridgeProblems(links))
+	report.Networks[0].Subnets = c.Bridge.Subnets
 	for _, network := range c.defined {
 		add(structs.NetworkModeCNIPrefix+network.Name, network, filterProblems(network))
 	}
@@ -129,20 +142,22 @@ func namePlugins(names []string) string {
 
 func (c *CNI) bridgeProblems(links []Link) []string {
 	var problems []string
-	for _, text := range c.Bridge.Subnets {
-		subnet, err := netip.ParsePrefix(text)
-		if err != nil {
-			continue // The family is not configured.
-		}
+	if c.BridgeProblem != "" {
+		problems = append(problems, c.BridgeProblem)
+	}
+	for _, subnet := range c.Bridge.Subnets {
 		program, key := "iptables", "bridge_network_subnet"
 		if subnet.Addr().Is6() {
 			program, key = "ip6tables", "bridge_network_subnet_ipv6"
+		}
+		if !slices.Contains(c.Configured, subnet) {
+			key = "cluster_network"
 		}
 		if !onPath(program) {
 			problems = append(problems, program+" is not on the agent's PATH: install it")
 		}
 		for _, link := range links {
-			if link.Name != c.Bridge.Device && slices.ContainsFunc(link.Addresses, func(p netip.Prefix) bool { return subnet.Contains(p.Addr()) }) {
+			if !c.servesBridge(link.Name) && slices.ContainsFunc(link.Addresses, func(p netip.Prefix) bool { return subnet.Contains(p.Addr()) }) {
 				problems = append(problems, fmt.Sprintf("interface %s already has an address in %s: remove it, or change %s", link.Name, subnet, key))
 			}
 		}
