@@ -143,6 +143,16 @@ func (s *session) search(kind, prefix string) (map[string][]string, error) {
 
 // completes offers the cluster's IDs of one kind as a command's first argument.
 func completes(kind string) cobra.CompletionFunc {
+	return completesWith(func(s *session, prefix string) (ids []string) {
+		matches, _ := s.search(kind, prefix) // a shell has nowhere to show an error
+		for _, kind := range sortedKeys(matches) {
+			ids = append(ids, matches[kind]...)
+		}
+		return ids
+	})
+}
+
+func completesWith(find func(s *session, prefix string) []string) cobra.CompletionFunc {
 	return func(cmd *cobra.Command, args []string, prefix string) ([]string, cobra.ShellCompDirective) {
 		if len(args) > 0 {
 			return nil, cobra.ShellCompDirectiveNoFileComp
@@ -151,11 +161,6 @@ func completes(kind string) cobra.CompletionFunc {
 		var cancel context.CancelFunc
 		s.ctx, cancel = context.WithTimeout(cmd.Root().Context(), 2*time.Second)
 		defer cancel()
-		matches, _ := s.search(kind, prefix) // a shell has nowhere to show an error
-		var ids []string
-		for _, kind := range sortedKeys(matches) {
-			ids = append(ids, matches[kind]...)
-		}
-		return ids, cobra.ShellCompDirectiveNoFileComp
+		return find(s, prefix), cobra.ShellCompDirectiveNoFileComp
 	}
 }

@@ -56,6 +56,7 @@ func newRootCommand() *cobra.Command {
 		newNodeCommand(),
 		newNamespaceCommand(),
 		newACLCommand(),
+		newIPAMCommand(),
 		newServerCommand(),
 		newOperatorCommand(),
 		newSystemCommand(),

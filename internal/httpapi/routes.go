@@ -80,6 +80,12 @@ var routes = []route{
 	{put, "/v1/node/{id}/eligibility", leader, nodeWrite, (*handler).setNodeEligibility},
 	{put, "/v1/node/{id}/purge", leader, nodeWrite, (*handler).purgeNode},
 
+	{get, "/v1/ipam/pools", leader, nodeRead, (*handler).listIPPools},
+	{get, "/v1/ipam/pool/{id}", leader, nodeRead, (*handler).readIPPool},
+	{put, "/v1/ipam/pool/{id}", leader, operatorWrite, (*handler).putIPPool},
+	{del, "/v1/ipam/pool/{id}", leader, operatorWrite, (*handler).deleteIPPool},
+	{get, "/v1/ipam/claims", leader, inNamespace(acl.ReadJob), (*handler).listClaims},
+
 	{get, "/v1/namespaces", leader, anyone, (*handler).listNamespaces},
 	{put, "/v1/namespace", leader, management, (*handler).putNamespace},
 	{get, "/v1/namespace/{id}", leader, namedNamespace, (*handler).readNamespace},

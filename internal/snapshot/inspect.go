@@ -45,6 +45,8 @@ func Inspect(r io.Reader) (*Contents, error) {
 		stat("Nodes", saved.Nodes("")),
 		stat("Namespaces", saved.Namespaces("")),
 		stat("NodePools", saved.NodePools("")),
+		stat("IPPools", saved.IPPools("")),
+		stat("AddressClaims", saved.AddressClaims()),
 		stat("ACLPolicies", saved.Policies("")),
 		stat("ACLTokens", saved.Tokens("")),
 		stat("RootKeys", saved.RootKeys()),

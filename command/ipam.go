@@ -1,0 +1,74 @@
+package command
+
+import (
+	"cmp"
+	"net/url"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth-scheduler/berth/internal/api"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+func newIPAMCommand() *cobra.Command {
+	return newGroup("ipam", "Manage address pools, and see who holds their addresses",
+		newGroup("pool", "Manage the pools from which allocations get addresses",
+			newIPPoolApplyCommand(), newIPPoolStatusCommand(), newIPPoolDeleteCommand()),
+		newGroup("claim", "See who holds an address, and who waits for one", newClaimListCommand()),
+	)
+}
+
+func newClaimListCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "list",
+		Short: "List the claims on pool addresses, with the reason for each that waits",
+		Long:  "List the claims on pool addresses, with the reason for each that waits.\nUnless a namespace is named, the list covers all that you may read.",
+		Example: `berth ipam claim list -waiting
+			berth ipam claim list -pool backend -job api -json`,
+		Args: takes(0, 0),
+	}
+	job := cmd.Flags().String("job", "", "List only the claims of the job with this `ID`")
+	pool := cmd.Flags().String("pool", "", "List only the claims on the pool with this `name`")
+	waiting := cmd.Flags().Bool("waiting", false, "List only the claims that are not ready")
+	addPageFlags(cmd)
+	addVerboseFlag(cmd)
+	addFormatFlags(cmd)
+	return connected(cmd, func(s *session, _ []string) error {
+		query := url.Values{
+			"namespace": {cmp.Or(s.client.Namespace, api.AllNamespaces)}, "job": {*job}, "pool": {*pool}, "waiting": flagValue(*waiting),
+		}
+		return showList(s, "ipam/claims", query, "No claims found", s.showClaims)
+	})
+}
+
+// showClaims prints a row for each claim, and then each distinct complaint once.
+func (s *session) showClaims(claims []api.AddressClaim) {
+	type complaint struct {
+		job, group string
+		api.Condition
+	}
+	var complaints []complaint
+	counts := map[complaint]int{}
+	t := table{{"Namespace", "Job", "Group", "Alloc ID", "Network", "Pool", "Address", "State", "Ready", "Reason"}}
+	for _, c := range claims {
+		t.add(c.Namespace, c.JobID, c.TaskGroup, cmp.Or(s.id(c.AllocID), "-"), c.Network, cmp.Or(c.Pool, "-"), cmp.Or(c.Address, "-"),
+			c.State, c.Ready.Status, cmp.Or(c.Ready.Reason, "-"))
+		if same := (complaint{c.JobID, c.TaskGroup, c.Ready}); !c.Ready.Status {
+			if counts[same]++; counts[same] == 1 {
+				complaints = append(complaints, same)
+			}
+		}
+	}
+	if !slices.ContainsFunc(claims, func(c api.AddressClaim) bool { return c.Namespace != structs.DefaultNamespace }) {
+		for i := range t {
+			t[i] = t[i][1:]
+		}
+	}
+	s.table(t)
+	for _, c := range complaints {
+		s.linef("")
+		s.paintf(yellow, "%s.%s: %s not ready (%s)", c.job, c.group, count(counts[c], "claim"), c.Reason)
+		s.linef("  %s", c.Message)
+	}
+}
