@@ -26,6 +26,7 @@ import (
 	"github.com/berth-scheduler/berth/client/internal/hoststats"
 	"github.com/berth-scheduler/berth/client/internal/network"
 	"github.com/berth-scheduler/berth/client/internal/nodeapi"
+	"github.com/berth-scheduler/berth/client/internal/nodemeta"
 	"github.com/berth-scheduler/berth/client/internal/runner"
 	"github.com/berth-scheduler/berth/client/internal/supervisor"
 	"github.com/berth-scheduler/berth/client/internal/uplink"
@@ -52,6 +53,7 @@ type Client struct {
 	supervisor *supervisor.Client
 	fleet      *fleet.Fleet
 	watcher    *fingerprint.Watcher
+	meta       *nodemeta.Store
 	rpc        *rpc.Client
 	uplink     *uplink.Uplink
 }
@@ -98,11 +100,17 @@ func (c *Client) assemble() (err error) {
 			rawexec.Name: &rawexec.Driver{Supervisor: c.supervisor, Enabled: config.Node.RawExec},
 		},
 		Network: network.New(config.Node, log.Named("network")), Node: c.node, Log: log,
+		Sign: func(ctx context.Context, allocID, task string, names []string) (map[string]string, error) {
+			return c.uplink.Sign(ctx, allocID, task, names)
+		},
 	}, config.GCMaxAllocs)
 	if err != nil {
 		return err
 	}
 	if c.watcher, err = fingerprint.New(config.Node, log.Named("fingerprint"), c.fleet.Owns); err != nil {
+		return err
+	}
+	if c.meta, err = nodemeta.Open(config.StateDir, c.watcher.Node().Meta, func() { c.uplink.Reregister() }); err != nil {
 		return err
 	}
 	c.rpc = rpc.NewClient(config.Servers, tlsconf.NodeGuard(config.TLS))
@@ -118,7 +126,7 @@ func (c *Client) assemble() (err error) {
 
 func (c *Client) node() *structs.Node {
 	node := c.watcher.Node()
-	node.ID = c.credentials.NodeID
+	node.ID, node.Meta = c.credentials.NodeID, c.meta.Get().Meta
 	return node
 }
 
@@ -137,6 +145,8 @@ func (c *Client) Run(ctx context.Context) error {
 	loops.Go(func() { c.watcher.Run(ctx) })
 	loops.Go(func() { c.uplink.Run(ctx) })
 	loops.Go(func() { c.fleet.Collect(ctx) })
+	loops.Go(func() { c.fleet.Reclaim(ctx) })
+	loops.Go(func() { c.fleet.WatchSilence(ctx) })
 	loops.Go(func() { c.serveHTTP(ctx) })
 	loops.Wait()
 
@@ -165,8 +175,9 @@ func (c *Client) stopTasks(attending context.Context, leave context.CancelFunc) 
 }
 
 func (c *Client) serveHTTP(ctx context.Context) {
+	node := nodeapi.Node{Lookup: c.fleet.Lookup, Meta: c.meta, Host: &hoststats.Collector{AllocDir: c.config.AllocDir, Node: c.node}}
 	server := &http.Server{
-		Handler:           nodeapi.Handler(c.fleet.Lookup, &hoststats.Collector{AllocDir: c.config.AllocDir, Node: c.node}),
+		Handler:           nodeapi.Handler(node),
 		ReadHeaderTimeout: 10 * time.Second,
 		BaseContext:       func(net.Listener) context.Context { return ctx },
 		ErrorLog:          c.config.Logger.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Warn}),

@@ -96,7 +96,10 @@ func (n *node) start() (c *client.Client, stop func()) {
 
 // spawn runs an agent in a process of its own.
 func (n *node) spawn() (kill func()) {
-	encoded, err := json.Marshal(n.config)
+	encoded, err := json.Marshal(struct {
+		client.Config
+		TLS *struct{} // hides a function, which JSON cannot hold
+	}{Config: n.config})
 	must.NoError(n.t, err)
 	cmd := exec.Command("/proc/self/exe")
 	cmd.Env, cmd.Stderr = append(os.Environ(), agentVariable+"="+string(encoded)), n.t.Output()

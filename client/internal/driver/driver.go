@@ -25,6 +25,19 @@ type Driver interface {
 	Stop(ctx context.Context, runID, signal string, timeout time.Duration) error
 	// Forget drops what is kept of a run that has ended.
 	Forget(ctx context.Context, runID string) error
+
+	// Signal sends the named signal to a run that still lives. It tries once.
+	Signal(ctx context.Context, runID, signal string) error
+	// Usage measures a run's processes, by their IDs.
+	Usage(ctx context.Context, runID string) (map[int]Usage, error)
+	// Runs lists the runs that are not forgotten.
+	Runs() ([]string, error)
+}
+
+// Usage is what a process has used of the processors since it began, and the bytes it holds now.
+type Usage struct {
+	User, System time.Duration
+	RSS, Swap    uint64
 }
 
 // Task is what to run, with every reference interpolated.

@@ -5,6 +5,8 @@ package fleet
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -15,11 +17,13 @@ import (
 
 // Fleet is the node's allocations.
 type Fleet struct {
-	host     *runner.Host
-	keep     int
-	running  sync.WaitGroup
-	reported chan struct{}
-	settled  chan struct{}
+	host      *runner.Host
+	keep      int
+	running   sync.WaitGroup
+	reported  chan struct{}
+	settled   chan struct{}
+	silence   *silence
+	strayRuns []runner.TaskRun
 
 	mu       sync.Mutex
 	ctx      context.Context // of the runners
@@ -30,6 +34,9 @@ type Fleet struct {
 	finished map[string]bool
 	// removed answers stale assignments of allocations that have no runner any more.
 	removed map[string]epitaph
+	// strays are the allocations without a record of which something is left,
+	// each with the assignment that waits until that is gone, if there is one.
+	strays map[string]*structs.Allocation
 }
 
 type epitaph struct {
@@ -51,6 +58,12 @@ func Open(host runner.Host, keep int) (*Fleet, error) {
 	}
 	var err error
 	if f.runners, err = runner.Restore(f.host); err != nil {
+		return nil, err
+	}
+	if f.silence, err = openSilence(host.StateDir); err != nil {
+		return nil, err
+	}
+	if err := f.findLeftovers(); err != nil {
 		return nil, err
 	}
 	return f, nil
@@ -96,6 +109,7 @@ func (f *Fleet) Wait() error {
 
 // Apply acts on the servers' assignments.
 func (f *Fleet) Apply(assignments *rpc.Assignments) {
+	f.prepareForSilence(assignments.Allocs)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	listed := make(map[string]bool, len(assignments.Allocs))
@@ -111,9 +125,18 @@ func (f *Fleet) Apply(assignments *rpc.Assignments) {
 			r.Stop()
 		}
 	}
+	for id := range f.strays {
+		if !listed[id] {
+			f.strays[id] = nil
+		}
+	}
 }
 
 func (f *Fleet) assign(alloc *structs.Allocation) {
+	if _, stray := f.strays[alloc.ID]; stray {
+		f.strays[alloc.ID] = alloc
+		return
+	}
 	if gone, ok := f.removed[alloc.ID]; ok {
 		f.post(gone.report)
 		return
@@ -158,7 +181,7 @@ func (f *Fleet) Owns(id string) bool {
 func (f *Fleet) Holding() []string {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	var held []string
+	held := slices.Collect(maps.Keys(f.strays))
 	for id, r := range f.runners {
 		if !r.Status().Report.Released {
 			held = append(held, id)

@@ -3,14 +3,17 @@ package fleet
 import (
 	"testing"
 
+	"github.com/hashicorp/go-hclog"
 	"github.com/shoenig/test/must"
 
+	"github.com/berth-scheduler/berth/client/internal/network"
 	"github.com/berth-scheduler/berth/client/internal/runner"
+	"github.com/berth-scheduler/berth/fingerprint"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
 func TestReportPostedDuringDeliveryStaysDue(t *testing.T) {
-	f, err := Open(runner.Host{StateDir: t.TempDir()}, 1)
+	f, err := Open(runner.Host{StateDir: t.TempDir(), AllocDir: t.TempDir(), Network: network.New(fingerprint.Config{StateDir: t.TempDir()}, hclog.NewNullLogger())}, 1)
 	must.NoError(t, err)
 	report := &structs.AllocReport{ID: "a", Released: true}
 	f.host.Report(report)

@@ -80,6 +80,9 @@ func (m *Manager) setUp(ctx context.Context, a *Attachment) ([]structs.AllocNetw
 		return nil, err
 	}
 	defer unlock(lock)
+	if err := a.saveSpare(); err != nil {
+		return nil, err
+	}
 	if err := createNamespace(a.NamespacePath); err != nil {
 		return nil, err
 	}

@@ -6,8 +6,8 @@ import (
 	"io/fs"
 	"slices"
 
-	"github.com/berth-scheduler/berth/client/internal/allocdir"
 	"github.com/berth-scheduler/berth/client/internal/logfile"
+	"github.com/berth-scheduler/berth/client/internal/runner"
 	"github.com/berth-scheduler/berth/internal/refusal"
 )
 
@@ -15,7 +15,7 @@ const maxFrameData = 64 << 10
 
 // cursor is a position in a task's rotated log, which need not exist yet.
 type cursor struct {
-	dir          allocdir.Dir
+	alloc        runner.Status
 	task, stream string
 
 	tree    *tree
@@ -35,7 +35,7 @@ func (c *cursor) close() {
 
 func (c *cursor) indexes() (indexes []int, err error) {
 	if c.tree == nil {
-		c.tree, err = openTree(c.dir)
+		c.tree, err = openTree(c.alloc)
 	}
 	if err == nil {
 		c.series = logfile.Series{Root: c.tree.root, Task: c.task, Stream: c.stream}

@@ -26,7 +26,7 @@ func describe(info fs.FileInfo) fileInfo {
 }
 
 func openRequested(r *http.Request, status runner.Status) (entry, error) {
-	tree, err := openTree(status.Dir)
+	tree, err := openTree(status)
 	if err != nil {
 		return entry{}, err
 	}

@@ -55,12 +55,12 @@ func parseLogQuery(r *http.Request, group *structs.TaskGroup) (q logQuery, err e
 	return q, err
 }
 
-func (a api) logs(w http.ResponseWriter, r *http.Request, status runner.Status) error {
+func (n Node) logs(w http.ResponseWriter, r *http.Request, status runner.Status) error {
 	q, err := parseLogQuery(r, status.Group)
 	if err != nil {
 		return err
 	}
-	cursor := &cursor{dir: status.Dir, task: q.task, stream: q.stream}
+	cursor := &cursor{alloc: status, task: q.task, stream: q.stream}
 	defer cursor.close()
 	state := status.Report.TaskStates[q.task]
 	switch found, err := cursor.seek(q.offset, q.fromEnd); {
@@ -74,7 +74,7 @@ func (a api) logs(w http.ResponseWriter, r *http.Request, status runner.Status) 
 		setPlainText(w)
 	}
 	finished := func() bool {
-		status, ok := a.lookup(status.Report.ID)
+		status, ok := n.Lookup(status.Report.ID)
 		return !q.follow || !ok || status.Report.TaskStates[q.task].State == structs.TaskStateDead
 	}
 	if err := streamLog(r.Context(), w, cursor, q.plain, finished); err != nil {

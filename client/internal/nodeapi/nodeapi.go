@@ -10,42 +10,43 @@ import (
 	"strconv"
 
 	"github.com/berth-scheduler/berth/client/internal/hoststats"
+	"github.com/berth-scheduler/berth/client/internal/nodemeta"
 	"github.com/berth-scheduler/berth/client/internal/runner"
 	"github.com/berth-scheduler/berth/internal/refusal"
 )
 
-// Lookup returns the state of one of the node's allocations.
-type Lookup func(id string) (runner.Status, bool)
-
-type api struct{ lookup Lookup }
+// Node is what the routes serve.
+type Node struct {
+	// Lookup returns the state of one of the node's allocations.
+	Lookup func(id string) (runner.Status, bool)
+	Host   *hoststats.Collector
+	Meta   *nodemeta.Store
+}
 
 // An allocHandler returns an error only before it has written anything.
 type allocHandler func(http.ResponseWriter, *http.Request, runner.Status) error
 
 // Handler returns the node's routes.
-func Handler(lookup Lookup, stats *hoststats.Collector) http.Handler {
-	a := api{lookup}
+func Handler(n Node) http.Handler {
 	mux := http.NewServeMux()
-	mux.Handle("GET /v1/client/fs/logs/{id}", a.route(a.logs))
-	mux.Handle("GET /v1/client/fs/ls/{id}", a.route(list))
-	mux.Handle("GET /v1/client/fs/stat/{id}", a.route(stat))
-	mux.Handle("GET /v1/client/fs/cat/{id}", a.route(read))
-	mux.Handle("GET /v1/client/fs/readat/{id}", a.route(read))
-	mux.Handle("GET /v1/client/allocation/{id}/checks", a.route(checks))
-	mux.HandleFunc("GET /v1/client/stats", func(w http.ResponseWriter, _ *http.Request) {
-		if figures, err := stats.Collect(); err != nil {
-			writeError(w, err)
-		} else {
-			writeJSON(w, figures)
-		}
-	})
+	mux.Handle("GET /v1/client/fs/logs/{id}", n.route(n.logs))
+	mux.Handle("GET /v1/client/fs/ls/{id}", n.route(list))
+	mux.Handle("GET /v1/client/fs/stat/{id}", n.route(stat))
+	mux.Handle("GET /v1/client/fs/cat/{id}", n.route(read))
+	mux.Handle("GET /v1/client/fs/readat/{id}", n.route(read))
+	mux.Handle("GET /v1/client/allocation/{id}/checks", n.route(checks))
+	mux.Handle("GET /v1/client/allocation/{id}/stats", n.route(n.usage))
+	mux.HandleFunc("GET /v1/client/stats", n.hostStats)
+	mux.HandleFunc("GET /v1/client/metadata", n.readMeta)
+	mux.HandleFunc("PUT /v1/client/metadata", n.applyMeta)
+	mux.HandleFunc("POST /v1/client/metadata", n.applyMeta)
 	return mux
 }
 
-func (a api) route(handle allocHandler) http.HandlerFunc {
+func (n Node) route(handle allocHandler) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		id := r.PathValue("id")
-		status, ok := a.lookup(id)
+		status, ok := n.Lookup(id)
 		if !ok {
 			writeError(w, refusal.New(refusal.NotFound, "allocation %q is not on this node: it has not arrived yet, or its files have been cleaned up", id))
 		} else if err := handle(w, r, status); err != nil {

@@ -6,10 +6,12 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 
 	"github.com/berth-scheduler/berth/client/internal/allocdir"
+	"github.com/berth-scheduler/berth/client/internal/runner"
 	"github.com/berth-scheduler/berth/internal/refusal"
 )
 
@@ -17,10 +19,11 @@ import (
 type tree struct {
 	root     *os.Root
 	realPath string
+	tokens   []string // files that are secret wherever they are
 }
 
-func openTree(dir allocdir.Dir) (*tree, error) {
-	realPath, err := filepath.EvalSymlinks(string(dir))
+func openTree(status runner.Status) (*tree, error) {
+	realPath, err := filepath.EvalSymlinks(string(status.Dir))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, refusal.New(refusal.NotFound, "the allocation has no directory: none of its tasks has started")
 	}
@@ -31,7 +34,7 @@ func openTree(dir allocdir.Dir) (*tree, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &tree{root, realPath}, nil
+	return &tree{root, realPath, runner.TokenFiles(status.Group)}, nil
 }
 
 // entry is a path's target. Only a regular file or a directory is open, because
@@ -81,7 +84,27 @@ func (t *tree) vet(file *os.File, path string) (fs.FileInfo, error) {
 	if err != nil || !filepath.IsLocal(name) || allocdir.IsSecret(name) {
 		return nil, secretError(path)
 	}
+	if t.isToken(file) {
+		return nil, secretError(path)
+	}
 	return file.Stat()
+}
+
+// isToken compares files, not names, since links can lead to a token too.
+func (t *tree) isToken(file *os.File) bool {
+	if len(t.tokens) == 0 {
+		return false
+	}
+	opened, err := file.Stat()
+	if err != nil || slices.ContainsFunc(t.tokens, func(name string) bool {
+		token, err := t.root.Stat(name)
+		return err == nil && os.SameFile(opened, token)
+	}) {
+		return true
+	}
+	// A token that was replaced since it was opened has no name any more.
+	opened, err = file.Stat()
+	return err != nil || opened.Mode() == 0o600 && opened.Sys().(*syscall.Stat_t).Nlink == 0
 }
 
 func secretError(path string) error {

@@ -83,5 +83,8 @@ func (missingDriver) Wait(context.Context, string) (driver.Exit, error) {
 	return driver.Exit{At: time.Now(), Lost: true}, nil
 }
 
-func (missingDriver) Stop(context.Context, string, string, time.Duration) error { return nil }
-func (missingDriver) Forget(context.Context, string) error                      { return nil }
+func (missingDriver) Stop(context.Context, string, string, time.Duration) error   { return nil }
+func (missingDriver) Signal(context.Context, string, string) error                { return nil }
+func (missingDriver) Runs() ([]string, error)                                     { return nil, nil }
+func (missingDriver) Usage(context.Context, string) (map[int]driver.Usage, error) { return nil, nil }
+func (missingDriver) Forget(context.Context, string) error                        { return nil }

@@ -24,6 +24,9 @@ const (
 	eventMainDead      = "Main Tasks Dead"
 	eventShutdownDelay = "Waiting for shutdown delay"
 	eventKilling       = "Killing"
+	eventRestartSignal = "Restart Signaled"
+	eventSignaling     = "Signaling"
+	eventCutOff        = "Disconnected"
 	eventKilled        = "Killed"
 )
 
@@ -90,6 +93,7 @@ func (r *Runner) emitToLiving(e structs.TaskEvent) {
 
 func (r *Runner) finish(t *task) {
 	t.State, t.FinishedAt = structs.TaskStateDead, time.Now()
+	t.Tokens = nil
 	r.changed()
 }
 

@@ -60,8 +60,8 @@ func (r *Runner) decide(now time.Time) {
 			if t.SignalAt.IsZero() && r.mayKill(spec, t, now) {
 				r.beginKill(spec, t, now)
 			}
-		case t.Run == "" && r.mayStart(spec, t, now):
-			t.Run, r.unsaved = uuid.New(), true
+		case t.Run == "" && r.mayStart(spec, t, now) && t.identified(spec):
+			t.Run, t.work.placed, r.unsaved = uuid.New(), false, true
 		}
 	}
 }
@@ -86,6 +86,9 @@ func (r *Runner) judge(spec *structs.Task, t *task) {
 func (r *Runner) verdict(spec *structs.Task) (doomed bool, cause structs.TaskEvent) {
 	if isPoststop(spec) {
 		return r.aborting || r.stopped() && !r.Ready, cause
+	}
+	if r.Disconnected {
+		return true, event(eventCutOff, cutOff)
 	}
 	if r.stopped() {
 		if delay := r.groupDelay(); delay > 0 && r.Tasks[spec.Name].State == structs.TaskStateRunning {
@@ -149,7 +152,7 @@ func (r *Runner) beginKill(spec *structs.Task, t *task, now time.Time) {
 
 // mustSignal reports whether the task's run is to be stopped now.
 func (r *Runner) mustSignal(t *task, now time.Time) bool {
-	return !r.Ready || !t.SignalAt.IsZero() && (r.SkipDelays || !now.Before(t.SignalAt))
+	return !r.Ready || t.Renewing || !t.SignalAt.IsZero() && (r.SkipDelays || !now.Before(t.SignalAt))
 }
 
 func (r *Runner) groupDelay() time.Duration {
@@ -175,6 +178,10 @@ func (r *Runner) nextDeadline(now time.Time) <-chan time.Time {
 	for _, t := range r.Tasks {
 		consider(t.NotBefore)
 		consider(t.SignalAt)
+		consider(t.work.retryAt)
+		for _, held := range t.Tokens {
+			consider(held.RenewAt)
+		}
 	}
 	if next.IsZero() {
 		return nil

@@ -14,6 +14,8 @@ import (
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
+const cutOff = "Stopped because the node could not reach the servers for stop_on_client_after"
+
 // record is all that a runner needs to carry on after a crash.
 type record struct {
 	Alloc *structs.Allocation
@@ -32,9 +34,10 @@ type record struct {
 
 	Tasks map[string]*task
 
-	StoppedAt  time.Time `json:",omitzero"` // when it was first told to stop
-	SkipDelays bool      `json:",omitempty"`
-	ReleasedAt time.Time `json:",omitzero"`
+	StoppedAt    time.Time `json:",omitzero"` // when it was first told to stop
+	SkipDelays   bool      `json:",omitempty"`
+	Disconnected bool      `json:",omitempty"` // it was stopped by stop_on_client_after
+	ReleasedAt   time.Time `json:",omitzero"`
 }
 
 // task is the progress of one task.
@@ -56,7 +59,12 @@ type task struct {
 	// SignalAt is set when its turn to be killed has come.
 	SignalAt time.Time `json:",omitzero"`
 
+	Tokens map[string]*token `json:",omitempty"` // by the identity's name
+	// Renewing is set while Run is being stopped so that the next gets a new token.
+	Renewing bool `json:",omitempty"`
+
 	// The rest concerns this agent only.
+	work      tokenWork
 	attended  bool // a goroutine starts or awaits Run
 	signalled bool // the driver has been told to stop Run
 	seenExit  bool // its last run ended under this agent's eyes
@@ -116,6 +124,10 @@ func (r *record) report() structs.AllocReport {
 		report.ClientStatus, report.ClientDescription = structs.AllocClientPending, "No tasks have started"
 	case r.Failure != "":
 		report.ClientStatus, report.ClientDescription = structs.AllocClientFailed, r.Failure
+	case r.Disconnected && isBatch(r.Job): // its work is not done
+		report.ClientStatus, report.ClientDescription = structs.AllocClientFailed, cutOff
+	case r.Disconnected:
+		report.ClientStatus, report.ClientDescription = structs.AllocClientComplete, cutOff
 	case failed:
 		report.ClientStatus, report.ClientDescription = structs.AllocClientFailed, "Failed tasks"
 	default:

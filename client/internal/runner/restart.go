@@ -14,6 +14,7 @@ const (
 	reasonNoRestarts    = "Policy allows no restarts"
 	reasonUnrecoverable = "Error was unrecoverable"
 	reasonStopped       = "The allocation is stopped"
+	reasonRenewed       = "The workload identity is renewed"
 	reasonRebuilt       = "The allocation is set up again"
 )
 
@@ -22,7 +23,11 @@ func runsForever(job *structs.Job, spec *structs.Task) bool {
 	if hook(spec) != hookMain {
 		return isSidecar(spec)
 	}
-	return job.Type != structs.JobTypeBatch && job.Type != structs.JobTypeSysBatch
+	return !isBatch(job)
+}
+
+func isBatch(job *structs.Job) bool {
+	return job.Type == structs.JobTypeBatch || job.Type == structs.JobTypeSysBatch
 }
 
 // nextAttempt counts a restart against the policy, and says whether and when it happens.

@@ -29,6 +29,7 @@ type Host struct {
 	Drivers            map[string]driver.Driver
 	Network            Network
 	Node               func() *structs.Node
+	Sign               Signer
 	// Report receives each new account of an allocation. It must not block.
 	Report func(*structs.AllocReport)
 	Log    hclog.Logger
@@ -40,6 +41,8 @@ type Network interface {
 	Up(context.Context, *network.Attachment) ([]structs.AllocNetwork, error)
 	Down(context.Context, *network.Attachment) error
 	Intact(*network.Attachment) error
+	Attached() (allocIDs []string, err error)
+	Reclaim(ctx context.Context, allocID string) error
 }
 
 // Runner runs one allocation.
@@ -66,8 +69,8 @@ type Runner struct {
 
 // orders are what a runner has been told since it last looked.
 type orders struct {
-	alloc                   *structs.Allocation
-	stop, skipDelays, abort bool
+	alloc                           *structs.Allocation
+	stop, cutOff, skipDelays, abort bool
 }
 
 // Status is a runner's state at one moment. It is not to be changed.
@@ -76,6 +79,13 @@ type Status struct {
 	Group      *structs.TaskGroup
 	Dir        allocdir.Dir
 	ReleasedAt time.Time
+	Runs       map[string]TaskRun // of the running tasks
+}
+
+// TaskRun is one start of a task.
+type TaskRun struct {
+	Driver driver.Driver
+	ID     string
 }
 
 // New returns the runner of an allocation that is new to the node.
@@ -149,6 +159,9 @@ func (r *Runner) Assign(alloc *structs.Allocation) {
 // Stop ends the allocation for good.
 func (r *Runner) Stop() { r.order(func(o *orders) { o.stop = true }) }
 
+// CutOff is Stop for stop_on_client_after.
+func (r *Runner) CutOff() { r.order(func(o *orders) { o.cutOff = true }) }
+
 // Abort is Stop for an agent that is exiting: it skips shutdown delays and
 // poststop tasks, and soon gives up on a teardown that keeps failing.
 func (r *Runner) Abort() {
@@ -159,6 +172,11 @@ func (r *Runner) order(change func(*orders)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	change(&r.orders)
+	r.wake()
+}
+
+// wake has the loop go round again.
+func (r *Runner) wake() {
 	select {
 	case r.poke <- struct{}{}:
 	default:
@@ -172,10 +190,22 @@ func (r *Runner) Status() Status {
 	return r.status
 }
 
+// SavedRuns lists the runs that a restored record knows of. It must precede Run.
+func (r *Runner) SavedRuns() (ids []string) {
+	for _, t := range r.Tasks {
+		if ids = append(ids, t.Spent...); t.Run != "" {
+			ids = append(ids, t.Run)
+		}
+	}
+	return ids
+}
+
 // Run returns once the allocation is released. If ctx ends first, it leaves
 // everything as it is for the next agent.
 func (r *Runner) Run(ctx context.Context) error {
 	defer r.calls.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	if r.released() {
 		r.publish()
 		return nil
@@ -239,8 +269,10 @@ func (r *Runner) takeOrders(now time.Time) {
 	r.mu.Unlock()
 
 	r.aborting = given.abort
-	if given.stop && !r.stopped() {
+	if (given.stop || given.cutOff) && !r.stopped() {
 		r.StoppedAt, r.unsaved = now, true
+		// Tasks that have ended, or are ending, by themselves keep their outcome.
+		r.Disconnected = !given.stop && !r.all(func(spec *structs.Task, t *task) bool { return t.dead() || t.Doomed || isPoststop(spec) })
 	}
 	if given.skipDelays && !r.SkipDelays {
 		r.SkipDelays, r.unsaved = true, true
@@ -291,9 +323,14 @@ func (r *Runner) publish() {
 }
 
 func (r *Runner) updateStatus() *structs.AllocReport {
-	report := r.report()
+	report, runs := r.report(), map[string]TaskRun{}
+	for _, spec := range r.Alloc.Group().Tasks {
+		if t := r.Tasks[spec.Name]; t.State == structs.TaskStateRunning {
+			runs[spec.Name] = TaskRun{r.driver(spec), t.Run}
+		}
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.status = Status{Report: &report, Group: r.Alloc.Group(), Dir: r.Dir, ReleasedAt: r.ReleasedAt}
+	r.status = Status{Report: &report, Group: r.Alloc.Group(), Dir: r.Dir, ReleasedAt: r.ReleasedAt, Runs: runs}
 	return &report
 }

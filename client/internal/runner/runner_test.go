@@ -29,6 +29,9 @@ func (*stuckNetwork) Plan(*structs.Allocation, func(string) string) (*network.At
 
 func (*stuckNetwork) Intact(*network.Attachment) error { return nil }
 
+func (*stuckNetwork) Attached() ([]string, error)           { return nil, nil }
+func (*stuckNetwork) Reclaim(context.Context, string) error { return nil }
+
 func (n *stuckNetwork) Up(context.Context, *network.Attachment) ([]structs.AllocNetwork, error) {
 	n.up.Add(1)
 	return nil, nil

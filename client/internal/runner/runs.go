@@ -14,9 +14,14 @@ import (
 // act has the drivers do what the record says. Their calls run aside, and their
 // outcomes come back to the loop. While the record is unsaved it only stops things.
 func (r *Runner) act(ctx context.Context, now time.Time) {
+	saved := !r.unsaved
 	for _, spec := range r.Alloc.Group().Tasks {
-		if t := r.Tasks[spec.Name]; t.Run != "" {
+		t := r.Tasks[spec.Name]
+		if t.Run != "" {
 			r.drive(ctx, spec, t, now)
+		}
+		if saved {
+			r.tendTokens(ctx, spec, t, now)
 		}
 	}
 	if !r.unsaved {
@@ -61,9 +66,11 @@ func (r *Runner) driver(spec *structs.Task) driver.Driver {
 }
 
 func (r *Runner) environment(spec *structs.Task) *taskenv.Env {
-	return taskenv.Build(taskenv.Input{
-		Node: r.host.Node(), Alloc: r.Alloc, Task: spec, Networks: r.Networks, Dir: r.Dir, Environ: os.Environ(),
-	})
+	in := taskenv.Input{Node: r.host.Node(), Alloc: r.Alloc, Task: spec, Networks: r.Networks, Dir: r.Dir, Environ: os.Environ()}
+	if spec != nil {
+		in.Tokens = r.Tasks[spec.Name].tokenVariables(spec)
+	}
+	return taskenv.Build(in)
 }
 
 func (r *Runner) describe(spec *structs.Task) *driver.Task {
@@ -108,13 +115,14 @@ func (r *Runner) closeRun(spec *structs.Task, t *task) {
 	r.takeOrders(time.Now())
 	r.judge(spec, t)
 	t.Spent = append(t.Spent, t.Run)
-	t.Run, t.attended, t.signalled = "", false, false
+	t.Run, t.attended, t.signalled, t.Renewing = "", false, false, false
 	r.changed()
 }
 
 func (r *Runner) refused(spec *structs.Task, t *task, err error) {
-	r.log.Error("cannot start a task", "task", spec.Name, "error", err)
-	r.emit(t, event(eventDriverFailure, err.Error(), "driver_error", err.Error()))
+	cause := redact(err)
+	r.log.Error("cannot start a task", "task", spec.Name, "error", cause)
+	r.emit(t, event(eventDriverFailure, cause, "driver_error", cause))
 	r.closeRun(spec, t)
 	switch {
 	case t.Doomed:
@@ -130,14 +138,17 @@ func (r *Runner) exited(spec *structs.Task, t *task, exit driver.Exit, watchedSi
 	if t.State == structs.TaskStateRunning || !exit.Lost {
 		r.emit(t, terminatedEvent(exit))
 	}
+	renewed := t.Renewing && exit.Stopped
 	r.closeRun(spec, t)
-	t.seenExit = !exit.Lost && !exit.Stopped && exit.At.After(watchedSince)
+	t.seenExit = !exit.Lost && (renewed || !exit.Stopped) && exit.At.After(watchedSince)
 	switch {
 	case t.Doomed:
 		if exit.Stopped {
 			r.emit(t, event(eventKilled, "Task successfully killed"))
 		}
 		r.finish(t)
+	case renewed:
+		r.restart(t, 0, reasonRenewed)
 	case exit.Stopped:
 		r.restart(t, 0, reasonRebuilt)
 	case !exit.Lost && exit.Code == 0 && !runsForever(r.Job, spec):

@@ -2,6 +2,7 @@ package runner
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"os"
@@ -154,12 +155,17 @@ func (r *Runner) tearDown(ctx context.Context) error {
 
 func (r *Runner) taskNames() []string { return slices.Sorted(maps.Keys(r.Tasks)) }
 
-func (r *Runner) buildDirs(context.Context) error { return r.Dir.Build(r.taskNames()) }
+func (r *Runner) buildDirs(context.Context) error {
+	if err := r.Dir.Build(r.taskNames()); err != nil {
+		return err
+	}
+	return r.Dir.MarkOwner(r.host.StateDir)
+}
 
 // removeSecrets leaves the other files for the operator to read. What it cannot
 // remove holds no port or address, so it does not hold up the release.
 func (r *Runner) removeSecrets(context.Context) error {
-	if err := r.Dir.RemoveSecrets(r.taskNames()); err != nil {
+	if err := errors.Join(r.Dir.RemoveFiles(TokenFiles(r.Alloc.Group())), r.Dir.RemoveSecrets(r.taskNames())); err != nil {
 		r.log.Warn("cannot remove the allocation's secrets", "error", err)
 	}
 	return nil

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -43,6 +44,7 @@ type status struct {
 	processID
 	parent, session int
 	mark            uint64
+	user, system    time.Duration
 	dead            bool // it only waits to be reaped
 }
 
@@ -59,10 +61,17 @@ func readStatus(pid int) (status, error) {
 	s := status{processID: processID{PID: pid}}
 	s.parent, _ = strconv.Atoi(fields[1])
 	s.session, _ = strconv.Atoi(fields[3])
+	s.user, s.system = parseTicks(fields[11]), parseTicks(fields[12])
 	s.StartTicks, _ = strconv.ParseUint(fields[19], 10, 64)
 	// A process whose first thread has exited shows as a zombie while others run.
 	s.dead = (fields[0] == "Z" || fields[0] == "X") && (fields[17] == "1" || fields[17] == "0")
 	return s, nil
+}
+
+// parseTicks reads a time from /proc, which counts hundredths of a second on every platform.
+func parseTicks(digits string) time.Duration {
+	ticks, _ := strconv.ParseInt(digits, 10, 64)
+	return time.Duration(ticks) * (time.Second / 100)
 }
 
 // readMark falls back on /proc because prlimit on another user's process takes
@@ -134,7 +143,7 @@ func (c *census) exterminate(f family) {
 			return
 		}
 		for _, member := range members {
-			kill(member)
+			_ = member.signal(syscall.SIGKILL) // The next listing shows whether it worked.
 		}
 		if pause == 512*time.Millisecond {
 			log.Printf("still waiting for processes %v to die (listing error: %v)", members, err)
@@ -167,15 +176,15 @@ func (f family) members(processes map[int]status) []processID {
 	return living
 }
 
-// kill pins the process before it checks its identity, so that a reused ID is safe.
-func kill(id processID) {
+// signal pins the process before it checks its identity, so that a reused ID is safe.
+func (id processID) signal(signal syscall.Signal) error {
 	handle, err := os.FindProcess(id.PID)
 	if err != nil {
-		return
+		return err
 	}
 	defer func() { _ = handle.Release() }()
 	if s, err := readStatus(id.PID); err == nil && s.processID == id {
-		// The next listing shows whether it worked.
-		_ = handle.Kill()
+		return handle.Signal(signal)
 	}
+	return nil
 }

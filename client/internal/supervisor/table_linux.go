@@ -3,8 +3,6 @@ package supervisor
 import (
 	"fmt"
 	"log"
-	"os"
-	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -40,7 +38,7 @@ func validRunID(id string) bool { return uuid.Valid(id) }
 // openTable loads the records, and ends the runs whose supervisor died: their
 // output has nowhere to go, and nobody can learn their exit status.
 func openTable(records durable.Dir[record], users *users) (*table, error) {
-	bootID, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	boot, err := bootID()
 	if err != nil {
 		return nil, err
 	}
@@ -48,7 +46,7 @@ func openTable(records durable.Dir[record], users *users) (*table, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &table{records: records, users: users, bootID: strings.TrimSpace(string(bootID)), runs: map[string]*run{}}
+	t := &table{records: records, users: users, bootID: boot, runs: map[string]*run{}}
 	for id, record := range saved {
 		r := &run{id: id, record: *record, ended: make(chan struct{})}
 		t.runs[id] = r

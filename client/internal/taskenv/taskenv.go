@@ -27,7 +27,8 @@ type Input struct {
 	Task     *structs.Task // nil for the variables of the group alone
 	Networks []structs.AllocNetwork
 	Dir      allocdir.Dir
-	Environ  []string // the agent's, as os.Environ gives it
+	Tokens   map[string]string // workload identities, by variable
+	Environ  []string          // the agent's, as os.Environ gives it
 }
 
 // Env is a task's environment.
@@ -57,6 +58,7 @@ func Build(in Input) *Env {
 		return e
 	}
 	e.addTask(in)
+	maps.Copy(e.Own, in.Tokens)
 	maps.Copy(meta, in.Task.Meta)
 	e.addMeta(meta)
 	e.addJobVariables(in.Task.Env)

@@ -55,16 +55,25 @@ func (u *Uplink) holdLease(ctx context.Context) {
 	}
 }
 
-func (u *Uplink) renew(ctx context.Context, register bool, timeout time.Duration) (*rpc.Lease, error) {
+func (u *Uplink) renew(ctx context.Context, register bool, timeout time.Duration) (lease *rpc.Lease, err error) {
 	ctx, cancel := context.WithTimeout(ctx, timeout)
 	defer cancel()
-	if !register {
-		return rpc.Heartbeat.Call(ctx, u.RPC, &u.Credentials)
+	sent := time.Now()
+	if register {
+		lease, err = rpc.Register.Call(ctx, u.RPC, &rpc.RegisterRequest{Credentials: u.Credentials, Node: u.Node(), Holding: u.Fleet.Holding()})
+	} else {
+		lease, err = rpc.Heartbeat.Call(ctx, u.RPC, &u.Credentials)
 	}
-	lease, err := rpc.Register.Call(ctx, u.RPC, &rpc.RegisterRequest{Credentials: u.Credentials, Node: u.Node(), Holding: u.Fleet.Holding()})
 	if err != nil {
 		return nil, err
 	}
+	if u.Fleet.Heard(sent, lease.TTL()); register {
+		u.accepted()
+	}
+	return lease, nil
+}
+
+func (u *Uplink) accepted() {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	// The full list shows which statuses the servers changed while the node was away.
@@ -75,5 +84,4 @@ func (u *Uplink) renew(ctx context.Context, register bool, timeout time.Duration
 		u.Log.Info("node registered", "node_id", u.Credentials.NodeID)
 		close(u.registered)
 	}
-	return lease, nil
 }

@@ -72,6 +72,28 @@ func (d *Driver) Forget(ctx context.Context, runID string) error {
 	return d.Supervisor.Forget(ctx, runID)
 }
 
+// Signal implements driver.Driver.
+func (d *Driver) Signal(_ context.Context, runID, signalName string) error {
+	signal, err := parseSignal(signalName)
+	if err != nil {
+		return err
+	}
+	return d.Supervisor.Signal(runID, signal)
+}
+
+// Usage implements driver.Driver.
+func (d *Driver) Usage(_ context.Context, runID string) (map[int]driver.Usage, error) {
+	processes, err := d.Supervisor.Usage(runID)
+	usage := make(map[int]driver.Usage, len(processes))
+	for _, p := range processes {
+		usage[p.PID] = driver.Usage{User: p.User, System: p.System, RSS: p.RSS, Swap: p.Swap}
+	}
+	return usage, err
+}
+
+// Runs implements driver.Driver.
+func (d *Driver) Runs() ([]string, error) { return d.Supervisor.Runs() }
+
 func (d *Driver) describe(task *driver.Task) (*supervisor.Spec, error) {
 	if !d.Enabled {
 		return nil, fmt.Errorf("raw_exec is disabled on this node: enable it in the agent's configuration")

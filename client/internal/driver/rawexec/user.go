@@ -3,9 +3,9 @@ package rawexec
 import (
 	"fmt"
 	"os"
-	"os/user"
 	"strconv"
 
+	"github.com/berth-scheduler/berth/client/internal/allocdir"
 	"github.com/berth-scheduler/berth/client/internal/supervisor"
 )
 
@@ -15,11 +15,9 @@ func resolveUser(name string, env map[string]string) (*supervisor.User, error) {
 	if name == "" {
 		return nil, nil
 	}
-	account, err := user.Lookup(name)
+	account, err := allocdir.LookupUser(name)
 	if err != nil {
-		if account, err = user.LookupId(name); err != nil {
-			return nil, fmt.Errorf("user %q does not exist on this node", name)
-		}
+		return nil, err
 	}
 	env["USER"], env["LOGNAME"], env["HOME"] = account.Username, account.Username, account.HomeDir
 	if account.Uid == strconv.Itoa(os.Geteuid()) {
