@@ -18,7 +18,7 @@ type fields struct {
 }
 
 const (
-	useDisconnect = "allocations on a silent node are replaced once it is down"
+	useDisconnect = `use the "disconnect" block`
 	useEnv        = "pass the values in env"
 )
 
@@ -26,11 +26,10 @@ var blocks = map[reflect.Type]fields{
 	reflect.TypeFor[structs.Job](): {
 		run: `ID Name Region Namespace Type Priority AllAtOnce Datacenters NodePool Constraints Affinities Spreads
 			TaskGroups Reschedule Meta UI Stop ConsulNamespace VaultNamespace`,
-		// Update counts where the groups inherit it. The others are the server's record.
-		whole: `Update ParentID NomadTokenID Status StatusDescription Stable Version VersionTag SubmitTime
+		// Update and Migrate count where the groups inherit them. The others are the server's record.
+		whole: `Update Migrate ParentID NomadTokenID Status StatusDescription Stable Version VersionTag SubmitTime
 			CreateIndex ModifyIndex JobModifyIndex`,
 		refused: map[string]string{
-			"Migrate":          "",
 			"Multiregion":      "submit the job to each cluster",
 			"Periodic":         "submit the job from cron or a systemd timer",
 			"ParameterizedJob": "pass the values with -var",
@@ -39,24 +38,25 @@ var blocks = map[reflect.Type]fields{
 	},
 	reflect.TypeFor[structs.TaskGroup](): {
 		run: `Name Count Constraints Affinities Spreads Tasks Networks RestartPolicy ReschedulePolicy Update
-			EphemeralDisk Scaling Meta ShutdownDelay`,
+			EphemeralDisk Scaling Meta ShutdownDelay Disconnect`,
+		whole: "Migrate",
 		refused: map[string]string{
-			"Services": "", "Migrate": "", "Consul": "",
-			"Volumes":    "a raw_exec task can use the node's own paths",
-			"Disconnect": useDisconnect, "StopAfterClientDisconnect": useDisconnect,
-			"MaxClientDisconnect": useDisconnect, "PreventRescheduleOnLost": useDisconnect,
+			"Services": "", "Consul": "",
+			"Volumes":                   "a raw_exec task can use the node's own paths",
+			"StopAfterClientDisconnect": useDisconnect,
+			"MaxClientDisconnect":       useDisconnect, "PreventRescheduleOnLost": useDisconnect,
 		},
 	},
 	reflect.TypeFor[structs.Task](): {
 		run: `Name Driver User Config Env Meta Lifecycle Constraints Affinities Resources RestartPolicy LogConfig
-			Leader KillTimeout KillSignal ShutdownDelay`,
+			Leader KillTimeout KillSignal ShutdownDelay Identity Identities`,
 		refused: map[string]string{
 			"Artifacts": "fetch the files in a prestart task",
 			"Templates": useEnv + ", or write the file in a prestart task",
 			"Vault":     useEnv, "Secrets": useEnv,
 			"VolumeMounts": "a raw_exec task can use the node's own paths",
 			"Kind":         "", "Services": "", "DispatchPayload": "", "CSIPluginConfig": "", "ScalingPolicies": "",
-			"Consul": "", "Identity": "", "Identities": "", "Actions": "", "Schedule": "",
+			"Consul": "", "Actions": "", "Schedule": "",
 		},
 	},
 	reflect.TypeFor[structs.Resources](): {
@@ -82,6 +82,11 @@ var blocks = map[reflect.Type]fields{
 		run:     "Min Max Enabled Type ID Namespace Target CreateIndex ModifyIndex",
 		refused: map[string]string{"Policy": "keep min and max, and use `berth job scale`"},
 	},
+	reflect.TypeFor[structs.WorkloadIdentity](): {
+		run:     "Name Audience ChangeMode ChangeSignal Env File Filepath TTL",
+		refused: map[string]string{"ServiceName": ""},
+	},
+	reflect.TypeFor[structs.DisconnectStrategy](): {run: "LostAfter StopOnClientAfter Replace Reconcile"},
 	// With max_parallel = 0 the times have nothing to pace.
 	reflect.TypeFor[structs.UpdateStrategy](): {
 		run: "MaxParallel Canary AutoRevert AutoPromote Stagger HealthCheck MinHealthyTime HealthyDeadline ProgressDeadline",

@@ -35,8 +35,8 @@ func Review(job *structs.Job) (warnings []*structs.JobProblem, err error) {
 	if job.VaultNamespace != "" {
 		r.warn(job, "the Vault namespace has no effect: Berth does not use Vault")
 	}
+	r.rollout()
 	for _, group := range job.TaskGroups {
-		r.update(group.Update)
 		r.networks(group.Networks)
 		for _, task := range group.Tasks {
 			r.task(task)
@@ -71,18 +71,5 @@ func (r *review) refuseKey(field any, key, message string) {
 func (r *review) warn(field any, message string) {
 	if len(r.warnings) < maxListed {
 		r.warnings = append(r.warnings, r.job.Problem(field, message))
-	}
-}
-
-func (r *review) update(update *structs.UpdateStrategy) {
-	const instead = ": a changed group is replaced all at once, so "
-	switch {
-	case update == nil:
-	case *update.MaxParallel != 0:
-		r.refuse(update.MaxParallel, `a rolling "update"`+notYet+instead+"set max_parallel = 0 or remove the block")
-	case *update.Canary != 0:
-		r.refuse(update.Canary, `a "canary"`+notYet+instead+"remove it")
-	case *update.AutoRevert:
-		r.refuse(update.AutoRevert, `"auto_revert"`+notYet+instead+"remove it")
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/shoenig/test/must"
 
@@ -57,9 +58,22 @@ func TestCheck(t *testing.T) {
 		"empty list":    {change: func(g *group, _ *task) { g.Services = []*structs.Service{} }},
 		"numeric args":  {change: func(_ *group, t *task) { t.Config["args"] = []any{"-p", 80.0} }},
 		"rolling": {
-			change:  func(g *group, _ *task) { g.Update = &structs.UpdateStrategy{} },
+			change:  func(g *group, _ *task) { g.Update = &structs.UpdateStrategy{MaxParallel: new(2)} },
 			refusal: "max_parallel = 0",
 		},
+		"default policies": {
+			change:  func(g *group, _ *task) { g.Update, g.Migrate = &structs.UpdateStrategy{}, &structs.MigrateStrategy{} },
+			warning: "replaced all at once",
+		},
+		"nearly default update": {
+			change:  func(g *group, _ *task) { g.Update = &structs.UpdateStrategy{MinHealthyTime: new(time.Second)} },
+			refusal: "max_parallel = 0",
+		},
+		"migrate": {
+			change:  func(g *group, _ *task) { g.Migrate = &structs.MigrateStrategy{MaxParallel: new(2)} },
+			refusal: `"migrate" block`,
+		},
+		"disconnect": {change: func(g *group, _ *task) { g.Disconnect = &structs.DisconnectStrategy{LostAfter: time.Hour} }},
 		"service": {
 			change:  func(g *group, _ *task) { g.Services = []*structs.Service{{}} },
 			refusal: `group "g" > service: the "service" block is not supported`,

@@ -29,18 +29,23 @@ func (r *review) task(task *structs.Task) {
 	} else {
 		r.refuse(&task.Driver, fmt.Sprintf(`the driver %q%s: use "raw_exec"`, task.Driver, notYet))
 	}
-	if name := strings.ToUpper(task.KillSignal); name != "" && !slices.Contains(signals, name) {
-		remedy := `use a name such as "SIGTERM"`
-		if meant := suggest.Closest("SIG"+strings.TrimPrefix(name, "SIG"), signals); meant != "" {
-			remedy = fmt.Sprintf("did you mean %q?", meant)
-		}
-		r.refuse(&task.KillSignal, fmt.Sprintf("%q is not a signal: %s", task.KillSignal, remedy))
-	}
+	r.signal(&task.KillSignal)
+	r.identities(task)
 	if task.Resources.MemoryMaxMB != 0 {
 		r.warn(&task.Resources.MemoryMaxMB, "memory_max has no effect: memory is reserved for a raw_exec task but not limited")
 	}
 	if l := task.Lifecycle; l != nil && l.Sidecar && l.Hook == structs.TaskLifecycleHookPoststop {
 		r.warn(&l.Sidecar, "sidecar has no effect on a poststop task")
+	}
+}
+
+func (r *review) signal(field *string) {
+	if name := strings.ToUpper(*field); name != "" && !slices.Contains(signals, name) {
+		remedy := `use a name such as "SIGTERM"`
+		if meant := suggest.Closest("SIG"+strings.TrimPrefix(name, "SIG"), signals); meant != "" {
+			remedy = fmt.Sprintf("did you mean %q?", meant)
+		}
+		r.refuse(field, fmt.Sprintf("%q is not a signal: %s", *field, remedy))
 	}
 }
 
