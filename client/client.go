@@ -24,7 +24,6 @@ import (
 	"github.com/berth-scheduler/berth/client/internal/driver/rawexec"
 	"github.com/berth-scheduler/berth/client/internal/fleet"
 	"github.com/berth-scheduler/berth/client/internal/hoststats"
-	"github.com/berth-scheduler/berth/client/internal/network"
 	"github.com/berth-scheduler/berth/client/internal/nodeapi"
 	"github.com/berth-scheduler/berth/client/internal/nodemeta"
 	"github.com/berth-scheduler/berth/client/internal/runner"
@@ -54,6 +53,7 @@ type Client struct {
 	fleet      *fleet.Fleet
 	watcher    *fingerprint.Watcher
 	meta       *nodemeta.Store
+	networking networking
 	rpc        *rpc.Client
 	uplink     *uplink.Uplink
 }
@@ -99,7 +99,7 @@ func (c *Client) assemble() (err error) {
 		Drivers: map[string]driver.Driver{
 			rawexec.Name: &rawexec.Driver{Supervisor: c.supervisor, Enabled: config.Node.RawExec},
 		},
-		Network: network.New(config.Node, log.Named("network")), Node: c.node, Log: log,
+		Network: c.startNetworking(), Node: c.node, Log: log,
 		Sign: func(ctx context.Context, allocID, task string, names []string) (map[string]string, error) {
 			return c.uplink.Sign(ctx, allocID, task, names)
 		},
@@ -111,6 +111,9 @@ func (c *Client) assemble() (err error) {
 		return err
 	}
 	if c.meta, err = nodemeta.Open(config.StateDir, c.watcher.Node().Meta, func() { c.uplink.Reregister() }); err != nil {
+		return err
+	}
+	if err := c.openOverlay(); err != nil {
 		return err
 	}
 	c.rpc = rpc.NewClient(config.Servers, tlsconf.NodeGuard(config.TLS))
@@ -147,6 +150,7 @@ func (c *Client) Run(ctx context.Context) error {
 	loops.Go(func() { c.fleet.Collect(ctx) })
 	loops.Go(func() { c.fleet.Reclaim(ctx) })
 	loops.Go(func() { c.fleet.WatchSilence(ctx) })
+	loops.Go(func() { c.runNetworking(ctx) })
 	loops.Go(func() { c.serveHTTP(ctx) })
 	loops.Wait()
 

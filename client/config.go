@@ -46,6 +46,15 @@ type Config struct {
 	// StopTasksOnExit makes Run stop and tear down every allocation before it
 	// returns. Otherwise tasks keep running, and the next client adopts them.
 	StopTasksOnExit bool
+
+	// ConntrackMax is the least size of the kernel's connection tracking table, and
+	// ConntrackTCPEstablishedTimeout how long it keeps an idle connection. Zero
+	// leaves a setting alone.
+	ConntrackMax                   int64
+	ConntrackTCPEstablishedTimeout time.Duration
+	// DeferHostChanges keeps the client from changing those settings, and from
+	// making the cluster network's tunnel, until an allocation needs them.
+	DeferHostChanges bool
 }
 
 // complete checks c and fills in its defaults.

@@ -1,0 +1,55 @@
+package client
+
+import (
+	"context"
+	"sync"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/berth-scheduler/berth/client/internal/conntrack"
+	"github.com/berth-scheduler/berth/client/internal/network"
+	"github.com/berth-scheduler/berth/client/internal/overlay"
+)
+
+// networking is the part of a client that looks after the host's network.
+type networking struct {
+	manager   *network.Manager
+	conntrack *conntrack.Keeper
+	overlay   *overlay.Overlay
+}
+
+// startNetworking precedes the fingerprint, which reports the settings in force.
+func (c *Client) startNetworking() *network.Manager {
+	config, n := c.config, &c.networking
+	n.conntrack = conntrack.Start(conntrack.Config{
+		Max: config.ConntrackMax, TCPEstablishedTimeout: config.ConntrackTCPEstablishedTimeout,
+		Deferred: config.DeferHostChanges, Root: "/", Log: config.Logger.Named("conntrack"),
+	})
+	n.manager = network.New(config.Node, config.Logger.Named("network"))
+	n.manager.AfterNAT = n.conntrack.Need
+	return n.manager
+}
+
+// openOverlay follows the fingerprint, which tells the node's address.
+func (c *Client) openOverlay() (err error) {
+	config, n := c.config, &c.networking
+	n.overlay, err = overlay.Open(overlay.Config{
+		Settings: config.Node, Bridge: n.manager, Node: c.node, Report: c.watcher.SetBridge,
+		Deferred: config.DeferHostChanges, Log: config.Logger.Named("network"),
+	})
+	if err == nil {
+		n.manager.BeforeBridge = n.overlay.Need
+	}
+	return err
+}
+
+func (c *Client) runNetworking(ctx context.Context) {
+	var loops sync.WaitGroup
+	loops.Go(func() { c.networking.conntrack.Run(ctx) })
+	loops.Go(func() { c.networking.overlay.Run(ctx) })
+	loops.Go(func() { c.networking.overlay.Follow(ctx, c.rpc, c.credentials, c.uplink.Registered()) })
+	loops.Wait()
+}
+
+// NetworkMetrics returns a collector of the connection tracking table's usage.
+func (c *Client) NetworkMetrics() prometheus.Collector { return c.networking.conntrack }
