@@ -5,6 +5,7 @@ import (
 
 	"github.com/berth-scheduler/berth/internal/ledger"
 	"github.com/berth-scheduler/berth/internal/pqueue"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
 // score ranks a node. What the job prefers decides; packing breaks ties.
@@ -89,14 +90,14 @@ func (g *Group) rank() *ranking {
 }
 
 // score prefers the node that the replica would leave fullest, so that others
-// stay empty. A node that has a replica already counts for less than half, which
-// keeps one failure from taking many.
+// stay empty. For a service, a node that has a replica already counts for less
+// than half, which keeps one failure from taking many.
 func (g *Group) score(slot int, affinity float64) score {
 	room := &g.cluster.room[slot]
 	spare := float64(room.freeCPU-g.Ask.cpu)*room.perCPU + float64(room.freeMemory-g.Ask.memory)*room.perMemory
 	s := score{preference: affinity, packing: 1 - spare/2, slot: slot}
 	if work := room.work; work != nil {
-		if work.ofGroup > 0 {
+		if work.ofGroup > 0 && g.session.job.Type == structs.JobTypeService {
 			s.packing = (s.packing - float64(work.ofGroup+1)/float64(max(*g.spec.Count, 1))) / 2
 		}
 		if work.avoid {
