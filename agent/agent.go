@@ -106,6 +106,10 @@ func (a *Agent) newClient() (err error) {
 		MaxKillTimeout:  c.Client.MaxKillTimeout,
 		GCMaxAllocs:     c.Client.GCMaxAllocs,
 		StopTasksOnExit: c.Dev,
+
+		ConntrackMax:                   c.Client.Conntrack.Max,
+		ConntrackTCPEstablishedTimeout: c.Client.Conntrack.TCPEstablishedTimeout,
+		DeferHostChanges:               c.Dev,
 	})
 	if err != nil {
 		return fmt.Errorf("start the client: %w", err)

@@ -14,5 +14,8 @@ func (a *Agent) newMetrics() *prometheus.Registry {
 	if a.server != nil {
 		registry.MustRegister(metrics.Addresses{Store: a.server.State()})
 	}
+	if a.client != nil {
+		registry.MustRegister(a.client.NetworkMetrics())
+	}
 	return registry
 }

@@ -55,6 +55,7 @@ type Client struct {
 	Servers        []string // host:port
 	MaxKillTimeout time.Duration
 	GCMaxAllocs    int
+	Conntrack      Conntrack
 }
 
 // Setting gives one key a value from outside any file.
@@ -106,6 +107,7 @@ func defaults(dev bool) *Config {
 	c := &Config{
 		Dev:    dev,
 		Log:    Log{Level: "info"},
+		Client: Client{Conntrack: defaultConntrack},
 		Node:   fingerprint.Config{Meta: map[string]string{}},
 		listen: listenKeys{bind: "127.0.0.1", httpPort: 4646, rpcPort: defaultRPCPort},
 	}

@@ -92,7 +92,7 @@ func (c *Config) clientKeys() keys {
 		"attachment_slots": absent("Berth attaches no ENIs or volumes; remove the key"),
 		"csi_plugin":       absent("Berth mounts no volumes; remove the block"),
 		"host_volume":      absent("Berth mounts no volumes; remove the block"),
-		"conntrack":        absent("Berth leaves connection tracking alone; remove the block and use sysctl"),
+		"conntrack":        block(c.Client.Conntrack.keys()),
 	}.with(unused, `alloc_mounts_dir artifact bind_wildcard_default_host_network cgroup_parent chroot_env
 		client_max_port client_min_port cpu_disable_dmidecode disable_remote_exec drain_on_shutdown
 		gc_disk_usage_threshold gc_inode_usage_threshold gc_interval gc_parallel_destroys

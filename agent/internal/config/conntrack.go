@@ -1,0 +1,33 @@
+package config
+
+import (
+	"fmt"
+	"math"
+	"time"
+)
+
+// Conntrack is the client's conntrack block. Zero leaves a setting alone.
+type Conntrack struct {
+	Max                   int64
+	TCPEstablishedTimeout time.Duration
+}
+
+var defaultConntrack = Conntrack{Max: 262144, TCPEstablishedTimeout: 24 * time.Hour}
+
+// longestTimeout is about what the kernel can count in ticks of a millisecond.
+const longestTimeout = 24 * 24 * time.Hour
+
+func (c *Conntrack) keys() keys {
+	return keys{
+		"max":                     integer(&c.Max, 0, math.MaxInt32),
+		"tcp_established_timeout": set(&c.TCPEstablishedTimeout, parseTimeout),
+	}
+}
+
+func parseTimeout(text string) (time.Duration, error) {
+	d, err := time.ParseDuration(text)
+	if err != nil || d < 0 || d > longestTimeout || d%time.Second != 0 {
+		return 0, fmt.Errorf(`%q is not a duration in whole seconds of at most 576h, such as "24h", or 0 to leave the setting alone`, text)
+	}
+	return d, nil
+}
