@@ -11,6 +11,7 @@ import (
 func newOperatorCommand() *cobra.Command {
 	return newGroup("operator", "Look after the servers and their state",
 		newRaftCommand(),
+		newRootKeysCommand(),
 		newSnapshotCommand(),
 	)
 }

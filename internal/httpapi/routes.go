@@ -107,6 +107,11 @@ var routes = []route{
 	{del, "/v1/operator/raft/peer", leader, management, (*handler).removeRaftPeer},
 	{get, "/v1/operator/snapshot", leader, inArea(acl.Operator, acl.SnapshotSave), (*handler).saveSnapshot},
 	{put, "/v1/operator/snapshot", leader, management, (*handler).restoreSnapshot},
+	{get, "/v1/operator/keyring/keys", leader, management, (*handler).listRootKeys},
+	{put, "/v1/operator/keyring/rotate", leader, management, (*handler).rotateRootKey},
+	{del, "/v1/operator/keyring/key/{id}", leader, management, (*handler).removeRootKey},
+	{get, jwksPath, anyServer, public, (*handler).readJWKS},
+	{get, "/.well-known/openid-configuration", anyServer, public, (*handler).readOpenIDConfiguration},
 	{put, "/v1/system/gc", leader, management, (*handler).collectGarbage},
 
 	{put, "/v1/acl/bootstrap", leader, public, withACLs((*handler).bootstrap)},

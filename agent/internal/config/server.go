@@ -50,6 +50,12 @@ func (c *Config) serverKeys() keys {
 		"node_gc_threshold":       duration(&s.Retention.Nodes),
 		"acl_token_gc_threshold":  duration(&s.Retention.Tokens),
 
+		"oidc_issuer":                 set(&s.Keyring.OIDCIssuer, parseIssuer),
+		"keyring_key_file":            set(&s.Keyring.KeyFile, parsePath),
+		"root_key_rotation_threshold": set(&s.Keyring.RotationThreshold, parseRotation),
+		"root_key_gc_threshold":       duration(&s.Keyring.GCThreshold),
+		"root_key_gc_interval":        duration(&s.Keyring.GCInterval),
+
 		"cluster_network": c.clusterNetwork,
 		"cloud":           absent("Berth talks to no cloud provider; remove the block"),
 	}.with(unused, `authoritative_region client_introduction
@@ -57,8 +63,8 @@ func (c *Config) serverKeys() keys {
 		deploy_query_rate_limit deployment_gc_threshold enable_event_broker enabled_schedulers encrypt
 		event_buffer_size job_default_priority job_max_count
 		job_max_priority job_max_source_size job_tracked_versions license_path
-		num_schedulers oidc_issuer plan_rejection_tracker raft_boltdb raft_protocol redundancy_zone rejoin_after_leave
-		retry_interval retry_max root_key_gc_interval root_key_gc_threshold root_key_rotation_threshold search
+		num_schedulers plan_rejection_tracker raft_boltdb raft_protocol redundancy_zone rejoin_after_leave
+		retry_interval retry_max search
 		start_timeout upgrade_version`)
 }
 

@@ -1,0 +1,100 @@
+package command
+
+import (
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth-scheduler/berth/internal/api"
+)
+
+func newRootKeysCommand() *cobra.Command {
+	return newGroup("root", "Look after the cluster's own keys",
+		newGroup("keyring", "Look after the keys that sign workload identities",
+			newKeyringListCommand(), newKeyringRotateCommand(), newKeyringRemoveCommand()))
+}
+
+func newKeyringListCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "list", Short: "List the published keys", Example: "berth operator root keyring list", Args: takes(0, 0)}
+	addVerboseFlag(cmd)
+	addFormatFlags(cmd)
+	return connected(cmd, func(s *session, _ []string) error {
+		keys, err := fetch[[]api.RootKey](s, "operator/keyring/keys", nil)
+		if err != nil {
+			return err
+		}
+		if s.wantsData() {
+			return s.printData(keys)
+		}
+		s.showRootKeys(keys...)
+		return nil
+	})
+}
+
+func (s *session) showRootKeys(keys ...api.RootKey) {
+	t := table{{"Key", "State", "Wrapped", "Create Time", "Publish Time"}}
+	for _, key := range keys {
+		t.add(s.id(key.KeyID), key.State, key.Wrapped, timestamp(time.Unix(0, key.CreateTime)), timestamp(time.Unix(0, key.PublishTime)))
+	}
+	s.table(t)
+}
+
+func newKeyringRotateCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "rotate",
+		Short: "Make a new signing key",
+		Long:  "Make a new signing key.\nThe old one stays published, so its tokens stay valid.",
+		Example: `berth operator root keyring rotate -prepublish 1h
+			berth operator root keyring rotate -now`,
+		Args: takes(0, 0),
+	}
+	addVerboseFlag(cmd)
+	now := cmd.Flags().Bool("now", false, "Sign with the new key at once, as after a leak")
+	ahead := cmd.Flags().Duration("prepublish", 0, "Publish the key for this `duration` before it signs, so that verifiers have it")
+	force := cmd.Flags().Bool("force", false, "With -now, replace a key whose keyring_key_file is lost")
+	return connected(cmd, func(s *session, _ []string) error {
+		if *ahead < 0 || *now == (*ahead > 0) {
+			return usageError(cmd, "use either -now, or -prepublish with a duration such as 1h")
+		}
+		query := url.Values{"force": flagValue(*force)}
+		if !*now {
+			query.Set("publish_time", strconv.FormatInt(time.Now().Add(*ahead).UnixNano(), 10))
+		}
+		var rotated api.RotateKeyResponse
+		if err := s.client.Put(s.ctx, "operator/keyring/rotate", query, nil, &rotated); err != nil {
+			return err
+		}
+		s.showRootKeys(rotated.Key)
+		return nil
+	})
+}
+
+func newKeyringRemoveCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "remove KEY",
+		Short:   "Remove a key that is not active, and so revoke its tokens",
+		Example: "berth operator root keyring remove 9c99dac6",
+		Args:    takes(1, 1),
+	}
+	force := cmd.Flags().Bool("force", false, "Remove the key even if a task may still use one of its tokens")
+	return connected(cmd, func(s *session, args []string) error {
+		keys, err := fetch[[]api.RootKey](s, "operator/keyring/keys", nil)
+		if err != nil {
+			return err
+		}
+		keys = slices.DeleteFunc(keys, func(key api.RootKey) bool { return !strings.HasPrefix(key.KeyID, args[0]) })
+		key, err := only(keys, "key", args[0], "berth operator root keyring list", func(key api.RootKey) string { return key.KeyID })
+		if err != nil {
+			return err
+		}
+		if err := s.client.Delete(s.ctx, "operator/keyring/key/"+key.KeyID, url.Values{"force": flagValue(*force)}, nil); err != nil {
+			return err
+		}
+		s.linef("Removed key %s", key.KeyID)
+		return nil
+	})
+}
