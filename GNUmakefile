@@ -10,7 +10,7 @@ CONCURRENT := agent client fingerprint internal/(httpapi|rpc|server|simnode)
 RACE       ?= $(if $(BERTH_TEST_REQUIRE_ALL)$(filter 1,$(shell go env CGO_ENABLED)),-race)
 concurrent := /berth/($(subst $() ,|,$(CONCURRENT)))(/|$$)
 
-.PHONY: build plugins demo test test-unit test-e2e lint generate clean
+.PHONY: build plugins demo test test-unit test-e2e bench lint generate clean
 
 build: ## ./berth, and the web server that the examples run
 	CGO_ENABLED=0 go build -o berth .
@@ -34,6 +34,12 @@ test-unit:
 # Go's test cache cannot see the binary that these tests build.
 test-e2e:
 	go test -count=1 -parallel=4 -v ./e2e
+
+# All but the codec's run once, since each starts a cluster. It takes root, 12 GiB and about 10 minutes.
+BENCH ?= .
+bench: build
+	go test -c -o .build/bench ./bench
+	cd bench && unshare --net --mount ../.build/bench -test.timeout=1h -test.bench='$(BENCH)' -test.benchtime=100ms
 
 lint: $(GOLANGCI_LINT)
 	$(GOLANGCI_LINT) run --allow-parallel-runners ./...

@@ -1,0 +1,93 @@
+//go:build linux
+
+package bench
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"github.com/shoenig/test/must"
+	"github.com/vishvananda/netlink"
+
+	"github.com/berth-scheduler/berth/internal/testenv"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// Both systems get this. It keeps Nomad from looking for anything outside.
+const nodeConfig = `
+log_level            = "warn"
+disable_update_check = true
+consul {
+  auto_advertise   = false
+  server_auto_join = false
+  client_auto_join = false
+}
+client {
+  cni_path          = %q
+  cpu_total_compute = 100000
+  disk_total_mb     = 100000
+  options           = { "fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean,consul,vault" }
+}`
+
+// BenchmarkOnANode times real processes and bridge networks on a development agent.
+func BenchmarkOnANode(b *testing.B) {
+	for _, system := range []string{"berth", "nomad"} {
+		b.Run(system, func(b *testing.B) {
+			testenv.Root(b)
+			program := berth
+			if system == "nomad" {
+				program = testenv.Program(b, "nomad")
+			}
+			spawn(b, program, "agent", "-dev", "-config", writeFile(b, fmt.Appendf(nil, nodeConfig, testenv.CNIPlugins(b))))
+			c := &cluster{b: b}
+			c.until(func() bool {
+				var nodes []struct{ Status string }
+				return c.try(http.MethodGet, "/v1/nodes", nil, &nodes) == nil && len(nodes) == 1 && nodes[0].Status == structs.NodeStatusReady
+			})
+			var starts []float64
+			for i := range 9 {
+				starts = append(starts, 1000*c.timeToStart(fmt.Sprint("touch-", i)))
+			}
+			up, down := c.timeBridged(50)
+			report(b, map[string]float64{"ms-to-start": median(starts), "s-50-up": up, "s-50-down": down})
+		})
+	}
+}
+
+func batchOf(id string, count int) *structs.Job {
+	job := jobOf(id, count)
+	job.Type = structs.JobTypeBatch // which spares Nomad a deployment
+	return job
+}
+
+// timeToStart waits for the task itself to show that it runs.
+func (c *cluster) timeToStart(id string) float64 {
+	job, mark := batchOf(id, 1), filepath.Join(c.b.TempDir(), "started")
+	job.TaskGroups[0].Tasks[0].Config = map[string]any{"command": "/usr/bin/touch", "args": []string{mark}}
+	taken := seconds(func() {
+		c.submit(job)
+		c.until(func() bool { _, err := os.Stat(mark); return err == nil })
+	})
+	c.await(func(counts structs.TaskGroupSummary) int { return counts.Complete }, job)
+	return taken
+}
+
+func (c *cluster) timeBridged(count int) (up, down float64) {
+	job := batchOf("bridged", count)
+	job.TaskGroups[0].Networks = []*structs.NetworkResource{{Mode: "bridge", DynamicPorts: []structs.Port{{Label: "http"}}}}
+	up = c.run(running, job)
+	return up, seconds(func() {
+		c.call(http.MethodDelete, "/v1/job/"+job.ID, nil, nil)
+		c.await(func(counts structs.TaskGroupSummary) int { return counts.Complete }, job)
+		c.until(func() bool {
+			links, err := netlink.LinkList()
+			must.True(c.b, err == nil || errors.Is(err, netlink.ErrDumpInterrupted))
+			return err == nil && !slices.ContainsFunc(links, func(link netlink.Link) bool { return link.Type() == "veth" })
+		})
+	})
+}
