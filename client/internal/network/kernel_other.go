@@ -14,6 +14,8 @@ var errNotLinux = errors.New("network namespaces need Linux: use network mode ho
 func createNamespace(string) error                        { return errNotLinux }
 func checkInterface(string, string, []netip.Prefix) error { return errNotLinux }
 
+func announce(string, string, []structs.AllocatedAddress) error { return errNotLinux }
+
 func withRoutes(string, *Network, func() (structs.AllocNetwork, error)) (structs.AllocNetwork, error) {
 	return structs.AllocNetwork{}, errNotLinux
 }

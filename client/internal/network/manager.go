@@ -93,6 +93,9 @@ func (m *Manager) setUp(ctx context.Context, a *Attachment) ([]structs.AllocNetw
 		if err != nil {
 			return nil, fmt.Errorf("set up network %s: %w", network.Mode, err)
 		}
+		if err := announce(a.NamespacePath, status.InterfaceName, network.Claims); err != nil {
+			m.log.Warn("cannot announce pool addresses; neighbours may be slow to find them", "alloc_id", a.ContainerID, "error", err)
+		}
 		statuses = append(statuses, status)
 	}
 	return statuses, nil
