@@ -45,22 +45,28 @@ func newClaimListCommand() *cobra.Command {
 // showClaims prints a row for each claim, and then each distinct complaint once.
 func (s *session) showClaims(claims []api.AddressClaim) {
 	type complaint struct {
-		job, group string
+		group string
 		api.Condition
 	}
 	var complaints []complaint
 	counts := map[complaint]int{}
 	t := table{{"Namespace", "Job", "Group", "Alloc ID", "Network", "Pool", "Address", "State", "Ready", "Reason"}}
+	namespaced := slices.ContainsFunc(claims, func(c api.AddressClaim) bool { return c.Namespace != structs.DefaultNamespace })
 	for _, c := range claims {
 		t.add(c.Namespace, c.JobID, c.TaskGroup, cmp.Or(s.id(c.AllocID), "-"), c.Network, cmp.Or(c.Pool, "-"), cmp.Or(c.Address, "-"),
 			c.State, c.Ready.Status, cmp.Or(c.Ready.Reason, "-"))
-		if same := (complaint{c.JobID, c.TaskGroup, c.Ready}); !c.Ready.Status {
-			if counts[same]++; counts[same] == 1 {
-				complaints = append(complaints, same)
-			}
+		if c.Ready.Status {
+			continue
+		}
+		same := complaint{c.JobID + "." + c.TaskGroup, c.Ready}
+		if namespaced {
+			same.group += " in " + c.Namespace
+		}
+		if counts[same]++; counts[same] == 1 {
+			complaints = append(complaints, same)
 		}
 	}
-	if !slices.ContainsFunc(claims, func(c api.AddressClaim) bool { return c.Namespace != structs.DefaultNamespace }) {
+	if !namespaced {
 		for i := range t {
 			t[i] = t[i][1:]
 		}
@@ -68,7 +74,7 @@ func (s *session) showClaims(claims []api.AddressClaim) {
 	s.table(t)
 	for _, c := range complaints {
 		s.linef("")
-		s.paintf(yellow, "%s.%s: %s not ready (%s)", c.job, c.group, count(counts[c], "claim"), c.Reason)
+		s.paintf(yellow, "%s: %s not ready (%s)", c.group, count(counts[c], "claim"), c.Reason)
 		s.linef("  %s", c.Message)
 	}
 }

@@ -46,7 +46,7 @@ func TestListClaims(t *testing.T) {
 	berthWithInput(t, webJob, 2, "job run -var count=4 -")
 	berthWithInput(t, webJob, 2, "job run -namespace prod -")
 
-	berth(t, 0, "ipam pool status a", "10.60.0.9", "held", "prod", "web.app: 2 claims not ready (PoolExhausted)")
+	berth(t, 0, "ipam pool status a", "10.60.0.9", "held", "prod", "web.app in default: 2 claims not ready (PoolExhausted)")
 	list := func(flags string) (claims []api.AddressClaim) {
 		must.NoError(t, json.Unmarshal([]byte(berth(t, 0, "ipam claim list -json "+flags)), &claims))
 		return claims
