@@ -39,6 +39,9 @@ func startConsensus(config Config, id string, machine *fsm, listener net.Listene
 	c.transport = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 		Stream:  raftStream{listener, net.TCPAddrFromAddrPort(config.RPCAdvertise), config.Guard},
 		MaxPool: 3, Timeout: 10 * time.Second, Logger: settings.Logger,
+		// No pipelining. In raft 1.7.2 a refusal with two more requests on the way
+		// blocks the pipeline for good, and with it that follower and Shutdown.
+		MaxRPCsInFlight: 1,
 	})
 	if err = storage.recover(config.DataDir, settings, c.transport); err == nil {
 		c.raft, err = raft.NewRaft(settings, machine, storage.logs, storage.logs, storage.snapshots, c.transport)
