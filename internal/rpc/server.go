@@ -37,8 +37,14 @@ type Peer struct {
 // IsServer reports whether the peer is another server.
 func (p *Peer) IsServer() bool { return p.server }
 
-// DialHTTP opens a connection to the peer's HTTPListener.
-func (p *Peer) DialHTTP() (net.Conn, error) { return openStream(p.session, streamHTTP) }
+// DialHTTP opens a connection to the peer's HTTPListener. It pings first, since
+// a stream opens without a word from the peer, even if that is long gone.
+func (p *Peer) DialHTTP() (net.Conn, error) {
+	if _, err := p.session.Ping(); err != nil {
+		return nil, err
+	}
+	return openStream(p.session, streamHTTP)
+}
 
 // Done is closed when the session ends.
 func (p *Peer) Done() <-chan struct{} { return p.session.CloseChan() }

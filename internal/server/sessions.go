@@ -11,27 +11,27 @@ import (
 
 // DialNode opens an HTTP connection to a node's own routes, through whichever
 // server the node is connected to.
+// All are tried at once: a node that has moved may have left a dead connection here.
 func (s *Server) DialNode(ctx context.Context, nodeID string) (net.Conn, error) {
-	if conn, err := s.sessions.dial(nodeID); err == nil {
-		return conn, nil
-	}
 	ctx, cancel := context.WithTimeout(ctx, leaderPatience)
 	defer cancel()
 	found := make(chan net.Conn)
-	var asking sync.WaitGroup
-	for _, server := range s.consensus.servers() {
-		if server.ID == s.consensus.id {
-			continue
+	offer := func(conn net.Conn, err error) {
+		if err != nil {
+			return
 		}
-		asking.Go(func() {
-			if conn, err := s.peers.client(string(server.Address)).DialNode(ctx, nodeID); err == nil {
-				select {
-				case found <- conn:
-				case <-ctx.Done():
-					conn.Close()
-				}
-			}
-		})
+		select {
+		case found <- conn:
+		case <-ctx.Done():
+			conn.Close()
+		}
+	}
+	var asking sync.WaitGroup
+	asking.Go(func() { offer(s.sessions.dial(nodeID)) })
+	for _, server := range s.consensus.servers() {
+		if server.ID != s.consensus.id {
+			asking.Go(func() { offer(s.peers.client(string(server.Address)).DialNode(ctx, nodeID)) })
+		}
 	}
 	go func() {
 		asking.Wait()
