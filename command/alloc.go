@@ -138,8 +138,6 @@ func (s *session) explainAlloc(alloc *api.Allocation) {
 		s.paintf(yellow, format, args...)
 	}
 	switch {
-	case alloc.NetworkError != "":
-		note("Its networks could not be set up: %s", alloc.NetworkError)
 	case alloc.ClientStatus == structs.AllocClientUnknown:
 		note("Its node is silent. It may still run, and keeps what it holds until the node returns or is purged.")
 	case alloc.ClientStatus == structs.AllocClientLost && !alloc.Released:

@@ -66,7 +66,11 @@ func (s *session) applyPools(pools []poolspec.Pool) error {
 			return errors.Join(append(conflicts, err)...)
 		}
 		usable, _ := ipam.Usable(pool.IPPool) // Parse has checked it
-		s.linef("Applied pool %q: %s usable on %s", pool.Name, addressCount(usable.Size()), pool.Network)
+		noun := "addresses"
+		if usable.Size() == 1 {
+			noun = "address"
+		}
+		s.linef("Applied pool %q: %s %s on %s", pool.Name, addressCount(usable.Size()), noun, pool.Network)
 		s.warnIfUnoffered(pool.Network)
 	}
 	if len(refused) == len(pools) {

@@ -25,12 +25,12 @@ func TestApplyPools(t *testing.T) {
 	berth(t, 1, "ipam pool status a", `pool "a" not found`)
 
 	berthWithInput(t, poolFile("a", "10.60.0.1-10.60.0.9", 24)+poolFile("six", "fd00:60::/64", 64), 0, "ipam pool apply -",
-		`"a": 9 usable`, `"six": 2^63+ usable`, "no node offers cni/small")
+		`"a": 9 addresses`, `"six": 2^63+ addresses`, "no node offers cni/small")
 	berthWithInput(t, poolFile("b", "10.60.0.9", 24), 1, "ipam pool apply -", "<stdin>:1", `overlaps pool "a" at 10.60.0.9`)
 	// b comes first, and fits only once a has shrunk.
-	berthWithInput(t, poolFile("b", "10.60.0.9", 24)+poolFile("a", "10.60.0.1-10.60.0.8", 24), 0, "ipam pool apply -", `"b": 1 usable`)
+	berthWithInput(t, poolFile("b", "10.60.0.9", 24)+poolFile("a", "10.60.0.1-10.60.0.8", 24), 0, "ipam pool apply -", `"b": 1 address on`)
 
-	berthWithInput(t, berth(t, 0, "ipam pool status -json"), 0, "ipam pool apply -", `"a": 8 usable`)
+	berthWithInput(t, berth(t, 0, "ipam pool status -json"), 0, "ipam pool apply -", `"a": 8 addresses`)
 	must.Eq(t, "b\n", berth(t, 0, "ipam pool status -filter Free==1 -t {{range.}}{{.Name}}{{end}}"))
 	berth(t, 0, "__complete ipam pool delete s", "six")
 	berth(t, 0, "ipam pool delete b", "Deleted")
@@ -71,6 +71,7 @@ func TestListClaims(t *testing.T) {
 	must.Eq(t, all, paged)
 
 	berth(t, 0, "alloc status "+all[0].AllocID, "10.60.0.9/24  a")
+	berth(t, 0, "node status "+node.Name, "2 from pool a")
 	berth(t, 1, "node purge "+node.Name, "10.60.0.9 (a)")
 }
 

@@ -98,7 +98,7 @@ func networkBrief(node *api.NodeStub) string {
 		brief := network.Mode
 		if !network.Ready {
 			brief += " (not ready)"
-		} else if network.AddressCapacity != nil {
+		} else if network.AddressCapacity != nil && len(network.Pools) == 0 {
 			brief += " " + addressUse(network)
 		}
 		if !slices.Contains(modes, brief) {
@@ -110,6 +110,8 @@ func networkBrief(node *api.NodeStub) string {
 
 func addressUse(network api.NodeNetwork) string {
 	switch {
+	case len(network.Pools) > 0:
+		return fmt.Sprintf("%d from pool %s", network.AddressesUsed, strings.Join(network.Pools, ", "))
 	case network.AddressCapacity != nil:
 		return fmt.Sprintf("%d/%d", network.AddressesUsed, *network.AddressCapacity)
 	case network.Mode == structs.NetworkModeHost:

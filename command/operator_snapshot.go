@@ -6,7 +6,9 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"os/signal"
 	"path/filepath"
+	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -31,9 +33,12 @@ func newSnapshotSaveCommand() *cobra.Command {
 	}
 	addStaleFlag(cmd)
 	return connected(cmd, func(s *session, args []string) error {
+		// An interruption, too, must remove the unfinished file.
+		ctx, stop := signal.NotifyContext(s.ctx, os.Interrupt, syscall.SIGTERM)
+		defer stop()
 		var meta snapshot.Meta
 		err := replaceFile(args[0], func(file *os.File) (err error) {
-			if err := s.client.SaveSnapshot(s.ctx, s.staleQuery(), file); err != nil {
+			if err := s.client.SaveSnapshot(ctx, s.staleQuery(), file); err != nil {
 				return err
 			}
 			meta, err = verifySnapshot(file)

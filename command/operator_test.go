@@ -1,6 +1,7 @@
 package command
 
 import (
+	"compress/gzip"
 	"crypto/sha256"
 	"io"
 	"maps"
@@ -10,6 +11,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/shoenig/test/must"
@@ -54,6 +56,18 @@ func TestSnapshotBringsBackWhatWasCollected(t *testing.T) {
 	t.Setenv("BERTH_ADDR", "")
 	must.RegexMatch(t, regexp.MustCompile(`Jobs +1\n`), berth(t, 0, "operator snapshot inspect state.snap"))
 	berth(t, 1, "operator snapshot inspect cut.snap", "damaged")
+}
+
+func TestRestoreTakesMoreThanOtherRequests(t *testing.T) {
+	startCluster(t)
+	berth(t, 0, "operator snapshot save state.snap")
+	// A gzip stream may start with members that hold nothing.
+	var padding strings.Builder
+	empty := gzip.NewWriter(&padding)
+	empty.Extra = make([]byte, 60<<10)
+	must.NoError(t, empty.Close())
+	writeFile(t, "large.snap", strings.Repeat(padding.String(), 600)+readFile(t, "state.snap"))
+	berth(t, 0, "operator snapshot restore large.snap", "Restored")
 }
 
 func TestFailedSaveLeavesTheOldFile(t *testing.T) {

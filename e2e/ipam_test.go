@@ -76,7 +76,7 @@ func TestEachClaimReasonIsListedAndCounted(t *testing.T) {
 	failed := a.await("refused", "failed", 1)[0]
 	a.awaitUsage("picky", usage{Total: 1, Free: 1})
 	must.StrContains(t, a.awaitClaims("refused", "AllocationFailed", 1)[0].Ready.Message, "10.71.0.10")
-	a.shows("could not be set up", "alloc", "status", failed.ID)
+	a.shows("Failed to set up the network", "alloc", "status", failed.ID)
 	a.awaitWaitingMetrics(1, 0, 2)
 }
 

@@ -82,6 +82,7 @@ type NodeNetwork struct {
 	Problem         string `json:",omitempty"`
 	AddressesUsed   int64
 	AddressCapacity *int64
+	Pools           []string `json:",omitempty"` // the address pools that serve it on this node
 }
 
 // NodeEvent is a notable moment in a node's life.

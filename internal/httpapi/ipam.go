@@ -55,6 +55,15 @@ func showIPPool(snapshot *state.Snapshot, p *structs.IPPool) *api.IPPool {
 	}
 }
 
+func poolsServing(snapshot *state.Snapshot, mode, zone string) (names []string) {
+	for pool := range snapshot.IPPools("") {
+		if pool.Network == mode && cmp.Or(pool.Zone, zone) == zone {
+			names = append(names, pool.Name)
+		}
+	}
+	return names
+}
+
 func addressText(address netip.Addr) string {
 	if !address.IsValid() {
 		return ""
