@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/shoenig/test/must"
 
+	"github.com/berth-scheduler/berth/internal/cniconf"
 	"github.com/berth-scheduler/berth/internal/testenv"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -105,6 +106,44 @@ func TestNetworkFollowsFilesPluginsAndLeases(t *testing.T) {
 		sh(t, "mkdir -p "+dir+"; cd "+dir+"; "+step[0])
 		await(t, w, stateOf("cni/a"), step[1])
 		await(t, w, stateOf("bridge"), "ready")
+	}
+}
+
+func TestNetworksSayWhetherPoolsCanAndMustServeThem(t *testing.T) {
+	const ips = `"capabilities": {"ips": true}, `
+	dir := t.TempDir()
+	for _, c := range []struct {
+		plugin       string
+		takes, needs bool
+	}{
+		{`"ipam": {"type": "host-local", "subnet": "10.1.0.0/24"}`, false, false},
+		{ips + `"ipam": {"type": "static"}`, true, true},
+		{ips + `"ipam": {"type": "static", "addresses": [{"address": "10.1.0.2/24"}]}`, true, false},
+		{`"capabilities": {"ips": false}, "ipam": {"type": "static", "addresses": []}`, false, true},
+	} {
+		must.NoError(t, os.WriteFile(dir+"/a.conf", []byte(`{"name": "a", "type": "ptp", `+c.plugin+`}`), 0o600))
+		network := watch(t, Config{CNIConfigDir: dir, CNIPath: dir}).Node().Network("cni/a")
+		must.Eq(t, [2]bool{c.takes, c.needs}, [2]bool{network.TakesAddresses, network.NeedsAddresses}, must.Sprint(c.plugin))
+	}
+}
+
+func TestBridgeFollowsTheClient(t *testing.T) {
+	if !testenv.Isolate(t) {
+		return
+	}
+	testenv.Program(t, "iptables")
+	sh(t, "ip link add berth.vx up type bridge; ip addr add 10.96.1.1/32 dev berth.vx; ip link add one up type bridge; ip addr add 10.96.2.9/24 dev one")
+	w := watch(t, Config{StateDir: t.TempDir(), CNIConfigDir: t.TempDir(), CNIPath: testenv.CNIPlugins(t)})
+	must.Eq(t, "[172.26.64.0/20]", fmt.Sprint(w.Node().Network("bridge").Subnets))
+	for _, c := range []struct{ subnet, problem, want string }{
+		{"10.96.1.0/24", "", "ready with 253 addresses"},
+		{"10.96.1.0/24", "no tunnel", "no tunnel"},
+		{"10.96.2.0/24", "", "interface one already has an address in 10.96.2.0/24: remove it, or change cluster_network"},
+		{"", "", "ready with 0 addresses"},
+	} {
+		w.SetBridge(cniconf.ParseSubnets(c.subnet), c.problem)
+		must.Eq(t, c.want, stateOf("bridge")(w.Node()))
+		must.Eq(t, "["+c.subnet+"]", fmt.Sprint(w.Node().Network("bridge").Subnets))
 	}
 }
 

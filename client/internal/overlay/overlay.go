@@ -56,8 +56,10 @@ type Overlay struct {
 	config  Config
 	store   durable.Dir[state]
 	changed chan struct{}
+	needed  sync.Once
 
 	mu           sync.Mutex
+	deferred     bool
 	state, saved state
 	reported     *report
 	unreachable  string // as last logged
@@ -71,7 +73,10 @@ type report struct {
 // Open reads what was saved, applies it and makes the first report.
 func Open(config Config) (*Overlay, error) {
 	config.Settings = config.Settings.WithDefaults()
-	o := &Overlay{config: config, store: durable.Dir[state]{Path: config.Settings.StateDir, Format: 1}, changed: make(chan struct{}, 1)}
+	o := &Overlay{
+		config: config, deferred: config.Deferred, changed: make(chan struct{}, 1),
+		store: durable.Dir[state]{Path: config.Settings.StateDir, Format: 1},
+	}
 	switch saved, err := o.store.Load(stateName); {
 	case err == nil:
 		o.state, o.saved = *saved, *saved
@@ -97,13 +102,15 @@ func (o *Overlay) Run(ctx context.Context) {
 
 // Need says that an allocation is about to use the bridge, and ends the deferral.
 func (o *Overlay) Need() {
-	o.mu.Lock()
-	deferred := o.config.Deferred
-	o.config.Deferred = false
-	o.mu.Unlock()
-	if deferred {
-		o.pass()
+	if !o.config.Deferred {
+		return
 	}
+	o.needed.Do(func() {
+		o.mu.Lock()
+		o.deferred = false
+		o.mu.Unlock()
+		o.pass()
+	})
 }
 
 // pass does all that is due, and returns the number of peers.
@@ -120,14 +127,14 @@ func (o *Overlay) pass() int {
 	note(err)
 	note(o.changeLayout(layout))
 
-	if old := o.state.Tunnel; old != "" && old != layout.Tunnel && !o.config.Deferred {
+	if old := o.state.Tunnel; old != "" && old != layout.Tunnel && !o.deferred {
 		if err := removeTunnel(old); err != nil {
 			note(err)
 		} else {
 			o.state.Tunnel = ""
 		}
 	}
-	build := under != nil && !o.config.Deferred
+	build := under != nil && !o.deferred
 	if build && o.state.Tunnel == "" {
 		o.state.Tunnel = layout.Tunnel
 	}

@@ -1,0 +1,25 @@
+package config
+
+import (
+	"testing"
+	"time"
+
+	"github.com/shoenig/test/must"
+)
+
+func TestConntrack(t *testing.T) {
+	for block, want := range map[string]Conntrack{
+		``:                                {262144, 24 * time.Hour},
+		`max = 0`:                         {0, 24 * time.Hour},
+		`tcp_established_timeout = 0`:     {262144, 0},
+		`tcp_established_timeout = "90m"`: {262144, 90 * time.Minute},
+	} {
+		c, err := load(t, true, "a.hcl", "client { conntrack { "+block+" } }")
+		must.NoError(t, err)
+		must.Eq(t, want, c.Client.Conntrack)
+	}
+	for _, block := range []string{`max = -1`, `tcp_established_timeout = 3600`, `tcp_established_timeout = "5ms"`, `tcp_established_timeout = "9999h"`} {
+		_, err := load(t, true, "a.hcl", "client { conntrack { "+block+" } }")
+		must.ErrorContains(t, err, "client.conntrack.")
+	}
+}
