@@ -2,9 +2,9 @@
 package poolspec
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -20,12 +20,15 @@ type Pool struct {
 	Place string
 }
 
+// startsLikeJSON looks past comments, so that one in JSON is reported as JSON's mistake.
+var startsLikeJSON = regexp.MustCompile(`^(\s|(#|//).*\n)*[{\[]`)
+
 // Parse reads and checks the pools in text, which is HCL or JSON as textfile
 // returns it. The error has a line for each mistake.
 func Parse(filename string, text []byte) ([]Pool, error) {
 	r := &reader{filename: filename, text: text}
 	read := r.hclBlocks
-	if start := bytes.TrimSpace(text); bytes.HasPrefix(start, []byte("{")) || bytes.HasPrefix(start, []byte("[")) {
+	if startsLikeJSON.Match(text) {
 		read = r.jsonBlocks
 	}
 	var pools []Pool
@@ -108,6 +111,10 @@ func (r *reader) check(pool *structs.IPPool, at hcl.Range, settings map[string]s
 	err := ipam.CheckPool(pool)
 	if wrong, ok := errors.AsType[*ipam.FieldError](err); ok {
 		key := fold(wrong.Field)
+		if key == "name" { // the message quotes it
+			r.refuse(at, "%s", err)
+			return
+		}
 		if s, set := settings[key]; set {
 			at = placeOfItem(s, wrong.Message)
 		} else if example, needed := required[key]; needed {
