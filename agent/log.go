@@ -16,7 +16,7 @@ const repeatPeriod = time.Minute
 // refuse, a peer. Raft makes several attempts a second.
 var retried = []string{
 	"failed to heartbeat to", "failed to appendEntries to", "failed to contact", "failed to make requestVote RPC",
-	"failed to pipeline appendEntries", "failed to start pipeline replication to", "failed to install snapshot",
+	"failed to install snapshot",
 	"failed to send snapshot to", "failed to decode incoming command", "appendEntries rejected, sending older logs",
 	"failed to get previous log", "Election timeout reached", "entering candidate state", "pre-vote campaign failed",
 	"rejecting pre-vote request", "rejecting vote request", "not part of stable configuration",
@@ -33,7 +33,7 @@ type repeats struct {
 // exclude lets a retried message through about once in repeatPeriod for each peer.
 func (r *repeats) exclude(_ hclog.Level, message string, args ...any) bool {
 	i := slices.IndexFunc(retried, func(start string) bool { return strings.HasPrefix(message, start) })
-	if i < 0 {
+	if i < 0 || strings.HasSuffix(message, "stepping down") {
 		return false
 	}
 	r.mu.Lock()

@@ -6,6 +6,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/hashicorp/nomad/api"
 )
 
 // tasks asks the kernel, not the servers, which allocations have processes under this agent.
@@ -20,6 +22,24 @@ func (a *agent) tasks() (allocIDs []string) {
 	}
 	slices.Sort(allocIDs)
 	return slices.Compact(allocIDs)
+}
+
+// awaitTasks waits until exactly these allocations have processes in the cluster.
+func (c *cluster) awaitTasks(allocs ...*api.Allocation) {
+	c.t.Helper()
+	var want []string
+	for _, alloc := range allocs {
+		want = append(want, alloc.ID)
+	}
+	slices.Sort(want)
+	eventuallyShows(c.t, fmt.Sprint(want), func() string {
+		var found []string
+		for _, client := range c.clients {
+			found = append(found, client.tasks()...)
+		}
+		slices.Sort(found)
+		return fmt.Sprint(found)
+	})
 }
 
 func (a *agent) awaitNoTasks() {

@@ -116,8 +116,9 @@ func (c *cluster) leader() (leader *agent) {
 			}
 			named = append(named, address)
 		}
+		named = slices.Compact(named)
 		for _, leader = range live {
-			if slices.Equal(slices.Compact(slices.Clone(named)), []string{leader.address + ":4647"}) {
+			if len(named) == 1 && (named[0] == leader.address+":4647" || named[0] == "["+leader.address6+"]:4647") {
 				return nil
 			}
 		}

@@ -65,7 +65,7 @@ func TestSpellingsOfOneConfig(t *testing.T) {
 			must.NoError(t, err)
 			must.SliceEmpty(t, c.Warnings)
 			must.Eq(t, "debug", c.Log.Level)
-			must.Eq(t, Client{Enabled: true, Servers: []string{"10.0.0.1:4647", "[fd00::1]:4647", "db.example:5647"}}, c.Client)
+			must.Eq(t, Client{Enabled: true, Servers: []string{"10.0.0.1:4647", "[fd00::1]:4647", "db.example:5647"}, Conntrack: defaultConntrack}, c.Client)
 			must.Eq(t, fingerprint.Config{
 				NodeName: c.Node.NodeName, Region: "global", Datacenter: "east", Zone: "east-a", RawExec: true,
 				Meta:         map[string]string{"a.b": "c", "size": "3", "rack": "r1"},
