@@ -7,6 +7,7 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/hashicorp/yamux"
 
@@ -25,6 +26,8 @@ type Client struct {
 	// dialing is held while a connection is made. It is a channel so that the
 	// callers who wait for it can give up.
 	dialing chan struct{}
+	// proven is the session on which a call was last answered.
+	proven atomic.Pointer[yamux.Session]
 
 	mu      sync.Mutex
 	servers []string // the next to try comes first
@@ -102,9 +105,13 @@ func (c *Client) exchange(ctx context.Context, request []byte) ([]byte, error) {
 	}
 	switch {
 	case err == nil:
+		c.proven.Store(session)
 		answer, err = decodeAnswer(answer)
 	case ctx.Err() != nil:
 		err = ctx.Err()
+	case c.proven.Load() != session:
+		err = refusal.New(refusal.Unavailable, "server %s hung up before its first answer (%w): if this lasts, compare the two tls blocks, "+
+			"and see its log", session.RemoteAddr(), err)
 	default:
 		err = refusal.New(refusal.Unavailable, "lost the connection to server %s: %w", session.RemoteAddr(), err)
 	}
