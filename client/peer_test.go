@@ -3,8 +3,10 @@
 package client_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net"
 	"net/http"
 	"sync"
@@ -33,6 +35,10 @@ type peer struct {
 	leaderless    bool
 	registrations []rpc.RegisterRequest
 	heartbeats    int
+	tokens        int // signed so far
+	keyless       error
+	silent        bool
+	servers       []string
 	refusals      int
 	allocs        map[string]*structs.Allocation
 	reports       map[string]structs.AllocReport
@@ -46,13 +52,12 @@ func newPeer(t *testing.T) *peer {
 		allocs: map[string]*structs.Allocation{}, reports: map[string]structs.AllocReport{},
 	}
 	server := rpc.NewServer(p, nil, hclog.NewNullLogger())
-	lease := &rpc.Lease{TTLMillis: 200, Region: "global"}
-	rpc.Register.Handle(server, func(_ context.Context, from *rpc.Peer, request *rpc.RegisterRequest) (*rpc.Lease, error) {
+	rpc.Register.Handle(server, func(ctx context.Context, from *rpc.Peer, request *rpc.RegisterRequest) (*rpc.Lease, error) {
 		p.edit(func() { p.known = true })
-		return lease, p.admit(from, func() { p.registrations = append(p.registrations, *request) })
+		return p.lease(ctx), p.admit(from, func() { p.registrations = append(p.registrations, *request) })
 	})
-	rpc.Heartbeat.Handle(server, func(_ context.Context, from *rpc.Peer, _ *rpc.Credentials) (*rpc.Lease, error) {
-		return lease, p.admit(from, func() { p.heartbeats++ })
+	rpc.Heartbeat.Handle(server, func(ctx context.Context, from *rpc.Peer, _ *rpc.Credentials) (*rpc.Lease, error) {
+		return p.lease(ctx), p.admit(from, func() { p.heartbeats++ })
 	})
 	rpc.Report.Handle(server, func(_ context.Context, from *rpc.Peer, request *rpc.ReportRequest) (*rpc.Empty, error) {
 		return &rpc.Empty{}, p.admit(from, func() {
@@ -62,8 +67,35 @@ func newPeer(t *testing.T) *peer {
 		})
 	})
 	rpc.Watch.Handle(server, p.watch)
+	rpc.SignIdentities.Handle(server, p.sign)
 	t.Cleanup(background(server.Serve))
 	return p
+}
+
+func (p *peer) lease(ctx context.Context) *rpc.Lease {
+	p.mu.Lock()
+	lease, silent := &rpc.Lease{TTLMillis: 200, Region: "global", Servers: p.servers}, p.silent
+	p.mu.Unlock()
+	if silent {
+		<-ctx.Done()
+	}
+	return lease
+}
+
+func (p *peer) sign(_ context.Context, from *rpc.Peer, request *rpc.SignRequest) (*rpc.Tokens, error) {
+	tokens := &rpc.Tokens{ByName: map[string]string{}}
+	var keyless error
+	err := p.admit(from, func() {
+		if keyless = p.keyless; keyless != nil {
+			p.refusals++
+			return
+		}
+		for _, name := range request.Names {
+			p.tokens++
+			tokens.ByName[name] = fmt.Sprintf("eyJh.eyJ%s.%d", name, p.tokens)
+		}
+	})
+	return tokens, cmp.Or(err, keyless)
 }
 
 func (p *peer) Accept() (net.Conn, error) {
@@ -195,7 +227,11 @@ func (p *peer) released(alloc *structs.Allocation) structs.AllocReport {
 }
 
 // request reaches the node's routes as a server does.
-func (p *peer) request(path string) (*http.Response, error) {
+func (p *peer) request(path string) (*http.Response, error) { return p.http().Get(nodeRoutes + path) }
+
+const nodeRoutes = "http://node/v1/client/"
+
+func (p *peer) http() *http.Client {
 	transport := &http.Transport{DisableKeepAlives: true, DialContext: func(context.Context, string, string) (net.Conn, error) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
@@ -204,7 +240,7 @@ func (p *peer) request(path string) (*http.Response, error) {
 		}
 		return p.session.DialHTTP()
 	}}
-	return (&http.Client{Transport: transport, Timeout: patience}).Get("http://node/v1/client/" + path)
+	return &http.Client{Transport: transport, Timeout: patience}
 }
 
 const patience = time.Minute

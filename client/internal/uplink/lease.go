@@ -14,7 +14,7 @@ const (
 	minHeartbeat = 10 * time.Millisecond
 	// usualTTL stands in for the lease until there is one.
 	usualTTL        = 10 * time.Second
-	minLeaseTimeout = 500 * time.Millisecond
+	minLeaseTimeout = time.Second
 )
 
 // leaseTimeout is how long a server may stay silent before the next is tried.

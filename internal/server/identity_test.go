@@ -1,0 +1,135 @@
+package server
+
+import (
+	"encoding/base64"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/shoenig/test/must"
+
+	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/rpc"
+	"github.com/berth-scheduler/berth/internal/server/state"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// runIdentified places an allocation that exposes its default identity, and hides another.
+func runIdentified(t *testing.T, s *Server) (*testNode, *structs.Allocation) {
+	t.Helper()
+	node, job := join(t, s), testJob("who", 1)
+	task := job.TaskGroups[0].Tasks[0]
+	task.Identity, task.Identities = &structs.WorkloadIdentity{Env: true}, []*structs.WorkloadIdentity{{Name: "hidden"}}
+	before := node.watch(0)
+	_, err := s.RegisterJob(t.Context(), state.RegisterJob{Job: job})
+	must.NoError(t, err)
+	eventually(t, func() bool { return s.State().Snapshot().ActiveRootKey() != nil })
+	return node, node.watch(before.Index).Allocs[0]
+}
+
+func (n *testNode) sign(alloc *structs.Allocation, name string) (string, error) {
+	tokens, err := rpc.SignIdentities.Call(n.t.Context(), n.client,
+		&rpc.SignRequest{Credentials: n.Credentials, AllocID: alloc.ID, Task: "t", Names: []string{name}})
+	if err != nil {
+		return "", err
+	}
+	return tokens.ByName[name], nil
+}
+
+func TestATokenIsForOneLivingAllocationOfTheNode(t *testing.T) {
+	t.Parallel()
+	s := start(t, Config{})
+	node, alloc := runIdentified(t, s)
+	token, err := node.sign(alloc, "default")
+	must.NoError(t, err)
+	claims, err := s.AuthenticateWorkload(token)
+	must.NoError(t, err)
+	must.Eq(t, alloc.ID, claims.AllocationID)
+
+	_, err = node.sign(alloc, "hidden")
+	must.Eq(t, refusal.Forbidden, refusal.KindOf(err))
+	_, err = join(t, s).sign(alloc, "default")
+	must.Eq(t, refusal.Forbidden, refusal.KindOf(err))
+
+	node.release(alloc)
+	_, err = s.AuthenticateWorkload(token)
+	must.ErrorContains(t, err, "has ended")
+	_, err = node.sign(alloc, "default")
+	must.Eq(t, refusal.Forbidden, refusal.KindOf(err))
+}
+
+func TestKeysRotateByAgeAndStayWhileTokensNeedThem(t *testing.T) {
+	t.Parallel()
+	s := start(t, Config{Keyring: KeyringConfig{RotationThreshold: time.Second, GCThreshold: time.Nanosecond, GCInterval: 10 * time.Millisecond}})
+	node, alloc := runIdentified(t, s)
+	token, err := node.sign(alloc, "default")
+	must.NoError(t, err)
+	signedBy := s.State().Snapshot().ActiveRootKey() // or a predecessor
+	eventually(t, func() bool {
+		// A later key shows that the leader has looked at the retired one since.
+		snapshot := s.State().Snapshot()
+		return snapshot.ActiveRootKey().ID != signedBy.ID && snapshot.PrepublishedRootKey() != nil
+	})
+	must.Positive(t, s.State().Snapshot().ActiveRootKey().PublishTime)
+	must.SliceEmpty(t, s.State().Snapshot().RootKey(signedBy.ID).Private)
+	_, err = s.AuthenticateWorkload(token)
+	must.NoError(t, err)
+
+	node.release(alloc)
+	eventually(t, func() bool { return s.State().Snapshot().RootKey(signedBy.ID) == nil })
+}
+
+func keyFile(t *testing.T, letter string) string {
+	path := filepath.Join(t.TempDir(), "keyring.key")
+	must.NoError(t, os.WriteFile(path, []byte(base64.StdEncoding.EncodeToString([]byte(strings.Repeat(letter, 32)))), 0o600))
+	return path
+}
+
+func TestTheKeyFile(t *testing.T) {
+	t.Parallel()
+	s := start(t, Config{})
+	node, alloc := runIdentified(t, s)
+	early, err := node.sign(alloc, "default")
+	must.NoError(t, err)
+	restartWith := func(file string) (signing error) {
+		must.NoError(t, s.Close())
+		config := s.config
+		config.RPCAddr, config.Keyring.KeyFile = s.RPCAddr(), file
+		s = start(t, config)
+		eventually(t, func() bool {
+			_, signing = node.sign(alloc, "default")
+			return refusal.KindOf(signing) != refusal.Unavailable
+		})
+		_, err := s.AuthenticateWorkload(early)
+		must.NoError(t, err)
+		return signing
+	}
+	keys := func() []*state.RootKey { return slices.Collect(s.State().Snapshot().RootKeys()) }
+
+	right := keyFile(t, "a")
+	must.NoError(t, restartWith(right))
+	eventually(t, func() bool { return len(keys()) == 2 })
+	wrapped := keys()
+	for _, key := range wrapped {
+		must.True(t, key.Active && key.WrappedBy != "" || len(key.Private) == 0)
+	}
+
+	must.ErrorContains(t, restartWith(""), "keyring_key_file is not set")
+	must.ErrorContains(t, restartWith(keyFile(t, "b")), "wrapped with another key")
+	_, err = s.RotateKey(t.Context(), Rotation{})
+	must.ErrorContains(t, err, "-force")
+	must.NoError(t, restartWith(right))
+	must.Eq(t, wrapped, keys())
+
+	must.Error(t, restartWith(keyFile(t, "c")))
+	_, err = s.RotateKey(t.Context(), Rotation{Force: true})
+	must.NoError(t, err)
+	_, err = node.sign(alloc, "default")
+	must.NoError(t, err)
+
+	_, err = New(Config{DataDir: t.TempDir(), RPCAddr: anyPort, Keyring: KeyringConfig{KeyFile: right + ".missing"}})
+	must.ErrorContains(t, err, "keyring.key.missing")
+}
