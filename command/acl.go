@@ -10,21 +10,23 @@ import (
 	"github.com/berth-scheduler/berth/internal/api"
 )
 
-func newACLCommand() *cobra.Command {
-	return newGroup("acl", "Manage the tokens and policies that say who may do what",
-		newACLBootstrapCommand(), newACLPolicyCommand(), newACLTokenCommand(),
-		newAbsentCommand("role", "Berth has no ACL roles: give each token its policies with -policy"),
-		newAbsentCommand("auth-method", `Berth has no ACL auth methods: make tokens with "berth acl token create"`),
-		newAbsentCommand("binding-rule", `Berth has no ACL binding rules: make tokens with "berth acl token create"`),
-	)
+// absentACLCommands are Nomad's, and are refused by name.
+var absentACLCommands = map[string]string{
+	"role":         "Berth has no ACL roles: give each token its policies with -policy",
+	"auth-method":  `Berth has no ACL auth methods: make tokens with "berth acl token create"`,
+	"binding-rule": `Berth has no ACL binding rules: make tokens with "berth acl token create"`,
 }
 
-// newAbsentCommand refuses one of Nomad's commands by name.
-func newAbsentCommand(name, reason string) *cobra.Command {
-	return &cobra.Command{
-		Use: name, Hidden: true, DisableFlagParsing: true,
-		RunE: func(*cobra.Command, []string) error { return errors.New(reason) },
+func newACLCommand() *cobra.Command {
+	group := newGroup("acl", "Manage the tokens and policies that say who may do what",
+		newACLBootstrapCommand(), newACLPolicyCommand(), newACLTokenCommand())
+	group.Args = func(cmd *cobra.Command, args []string) error {
+		if len(args) > 0 && absentACLCommands[args[0]] != "" {
+			return errors.New(absentACLCommands[args[0]])
+		}
+		return refuseUnknownCommand(cmd, args)
 	}
+	return group
 }
 
 // addAbsentFlags refuses some of Nomad's flags by name.

@@ -27,7 +27,6 @@ var (
 	agentWrite    = inArea(acl.Agent, acl.Write)
 	nodeRead      = inArea(acl.Node, acl.Read)
 	nodeWrite     = inArea(acl.Node, acl.Write)
-	operatorRead  = inArea(acl.Operator, acl.Read)
 	operatorWrite = inArea(acl.Operator, acl.Write)
 )
 
