@@ -80,6 +80,7 @@ func TestFailedSetUpFailsTheAllocation(t *testing.T) {
 	must.Eq(t, structs.AllocClientFailed, report.ClientStatus)
 	must.True(t, report.TaskStates["main"].Failed)
 	must.StrContains(t, message(report.TaskStates["main"], "Setup Failure"), "absent")
+	must.StrContains(t, report.NetworkError, "absent")
 }
 
 func TestBrokenNetworkIsRebuiltOrFails(t *testing.T) {

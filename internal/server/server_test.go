@@ -127,10 +127,16 @@ func TestANodeIsSentOnlyWhatChanged(t *testing.T) {
 	must.Eq(t, "b", node.watch(third.Index).Allocs[0].JobID)
 }
 
+// settledIndex waits for the one write that a new leader makes by itself.
+func settledIndex(t *testing.T, s *Server) uint64 {
+	eventually(t, func() bool { return s.State().Snapshot().ActiveRootKey() != nil })
+	return s.State().Snapshot().Index()
+}
+
 func TestPlanningStoresAndReservesNothing(t *testing.T) {
 	s := start(t, Config{})
 	join(t, s)
-	before := s.State().Snapshot().Index()
+	before := settledIndex(t, s)
 	for range 2 {
 		planned, err := s.PlanJob(t.Context(), testJob("a", 5))
 		must.NoError(t, err)
@@ -142,7 +148,7 @@ func TestPlanningStoresAndReservesNothing(t *testing.T) {
 func TestRegisteringAgainCostsNoWrite(t *testing.T) {
 	s := start(t, Config{})
 	node := join(t, s)
-	before := s.State().Snapshot().Index()
+	before := settledIndex(t, s)
 	must.NoError(t, node.register())
 	must.Eq(t, before, s.State().Snapshot().Index())
 

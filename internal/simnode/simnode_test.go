@@ -8,7 +8,9 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/shoenig/test/must"
@@ -99,4 +101,50 @@ func TestRefusalEndsTheRun(t *testing.T) {
 	fleet := NewFleet(servers, Generate(1), hclog.NewNullLogger())
 	defer fleet.Close()
 	must.ErrorContains(t, fleet.Run(t.Context(), func() { t.Error("ready") }), "register node sim-00000: wrong secret")
+}
+
+func TestANodeThatWasTakenForDownReportsAgain(t *testing.T) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must.NoError(t, err)
+	server, lease := rpc.NewServer(listener, nil, hclog.NewNullLogger()), &rpc.Lease{TTLMillis: 100}
+	job := &structs.Job{ID: "j", TaskGroups: []*structs.TaskGroup{{Name: "g"}}}
+	var watching, down atomic.Bool
+	reported := make(chan string, 1)
+	rpc.Register.Handle(server, func(context.Context, *rpc.Peer, *rpc.RegisterRequest) (*rpc.Lease, error) { return lease, nil })
+	rpc.Heartbeat.Handle(server, func(context.Context, *rpc.Peer, *rpc.Credentials) (*rpc.Lease, error) {
+		if watching.Load() && down.CompareAndSwap(false, true) {
+			return nil, refusal.New(refusal.NotFound, "register again")
+		}
+		return lease, nil
+	})
+	rpc.Watch.Handle(server, func(ctx context.Context, _ *rpc.Peer, request *rpc.WatchRequest) (*rpc.Assignments, error) {
+		if request.After > 0 { // a change of status wakes no watch
+			watching.Store(true)
+			<-ctx.Done()
+			return nil, ctx.Err()
+		}
+		alloc := &structs.Allocation{JobID: "j", TaskGroup: "g", Job: job, DesiredStatus: structs.AllocDesiredRun, ClientStatus: structs.AllocClientRunning}
+		if down.Load() {
+			alloc.ClientStatus = structs.AllocClientUnknown
+		}
+		answer := &rpc.Assignments{Index: 1, Complete: true}
+		answer.Add(alloc)
+		return answer, nil
+	})
+	rpc.Report.Handle(server, func(_ context.Context, _ *rpc.Peer, request *rpc.ReportRequest) (*rpc.Empty, error) {
+		reported <- request.Reports[0].ClientStatus
+		return &rpc.Empty{}, nil
+	})
+	fleet := NewFleet([]string{listener.Addr().String()}, Generate(1), hclog.NewNullLogger())
+	var running sync.WaitGroup
+	t.Cleanup(fleet.Close)
+	t.Cleanup(running.Wait)
+	running.Go(func() { server.Serve(t.Context()) })
+	running.Go(func() { _ = fleet.Run(t.Context(), func() {}) })
+	select {
+	case status := <-reported:
+		must.Eq(t, structs.AllocClientRunning, status)
+	case <-time.After(time.Minute):
+		t.Fatal("the node reported nothing")
+	}
 }
