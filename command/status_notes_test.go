@@ -1,0 +1,36 @@
+package command
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/shoenig/test/must"
+
+	"github.com/berth-scheduler/berth/internal/api"
+	"github.com/berth-scheduler/berth/internal/httpapi/apitest"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+func TestStatusExplainsWhatHoldsThingsUp(t *testing.T) {
+	var output strings.Builder
+	s := &session{printer: &printer{w: &output}}
+	s.explainNode(&api.Node{Status: structs.NodeStatusReady}, nil)
+	s.explainAlloc(&api.Allocation{ClientStatus: structs.AllocClientLost, Released: true})
+	must.Eq(t, "", output.String())
+
+	s.explainNode(&api.Node{Status: structs.NodeStatusInitializing, CIDRNotAvailable: true}, nil)
+	s.explainAlloc(&api.Allocation{ClientStatus: structs.AllocClientUnknown})
+	for _, want := range []string{"takes no work until", "CIDRNotAvailable: ", "Remedy: ", "Its node is silent"} {
+		must.StrContains(t, output.String(), want)
+	}
+}
+
+func TestSuccessorNamesWhatItWaitsFor(t *testing.T) {
+	node := apitest.Node(1)
+	startCluster(t).AddPassive(t, node)
+	berthWithInput(t, webJob, 0, "job run -wait 1ms -")
+	first := strings.TrimSpace(berth(t, 0, "alloc status -t {{range.}}{{.ID}}{{end}}"))
+	berth(t, 0, "alloc stop -wait 1ms "+first)
+	successor := berth(t, 0, "alloc status -t {{.NextAllocation}} "+first)
+	berth(t, 0, "alloc status "+successor, "It starts once "+shortID(first), node.Name)
+}
