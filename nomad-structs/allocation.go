@@ -107,9 +107,10 @@ type AllocatedTask struct {
 
 // AllocatedPort is a host port that an allocation holds.
 type AllocatedPort struct {
-	Label string
-	Value int
-	To    int `msg:",omitempty"` // as in the job: 0 and -1 both mean Value
+	Label       string
+	Value       int
+	To          int `msg:",omitempty"` // as in the job: 0 and -1 both mean Value
+	HostNetwork string
 	// HostIPs are the addresses of the port's host network. There is at least
 	// one, and the first is the one to advertise.
 	HostIPs []netip.Addr

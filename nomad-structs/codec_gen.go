@@ -1426,8 +1426,8 @@ func (z *AllocatedAddress) Msgsize() (s int) {
 func (z *AllocatedPort) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(7)
-	var zb0001Mask uint8 /* 7 bits */
+	zb0001Len := uint32(8)
+	var zb0001Mask uint8 /* 8 bits */
 	_ = zb0001Mask
 	if z.To == 0 {
 		zb0001Len--
@@ -1435,15 +1435,15 @@ func (z *AllocatedPort) MarshalMsg(b []byte) (o []byte, err error) {
 	}
 	if z.Task == "" {
 		zb0001Len--
-		zb0001Mask |= 0x10
+		zb0001Mask |= 0x20
 	}
 	if z.Dynamic == false {
 		zb0001Len--
-		zb0001Mask |= 0x20
+		zb0001Mask |= 0x40
 	}
 	if z.IgnoreCollision == false {
 		zb0001Len--
-		zb0001Mask |= 0x40
+		zb0001Mask |= 0x80
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -1461,6 +1461,9 @@ func (z *AllocatedPort) MarshalMsg(b []byte) (o []byte, err error) {
 			o = append(o, 0xa2, 0x54, 0x6f)
 			o = msgp.AppendInt(o, z.To)
 		}
+		// string "HostNetwork"
+		o = append(o, 0xab, 0x48, 0x6f, 0x73, 0x74, 0x4e, 0x65, 0x74, 0x77, 0x6f, 0x72, 0x6b)
+		o = msgp.AppendString(o, z.HostNetwork)
 		// string "HostIPs"
 		o = append(o, 0xa7, 0x48, 0x6f, 0x73, 0x74, 0x49, 0x50, 0x73)
 		o = msgp.AppendArrayHeader(o, uint32(len(z.HostIPs)))
@@ -1475,17 +1478,17 @@ func (z *AllocatedPort) MarshalMsg(b []byte) (o []byte, err error) {
 			zb0002 = len(o) - zb0002
 			o = msgp.AppendBytesTwoPrefixed(o, zb0002)
 		}
-		if (zb0001Mask & 0x10) == 0 { // if not omitted
+		if (zb0001Mask & 0x20) == 0 { // if not omitted
 			// string "Task"
 			o = append(o, 0xa4, 0x54, 0x61, 0x73, 0x6b)
 			o = msgp.AppendString(o, z.Task)
 		}
-		if (zb0001Mask & 0x20) == 0 { // if not omitted
+		if (zb0001Mask & 0x40) == 0 { // if not omitted
 			// string "Dynamic"
 			o = append(o, 0xa7, 0x44, 0x79, 0x6e, 0x61, 0x6d, 0x69, 0x63)
 			o = msgp.AppendBool(o, z.Dynamic)
 		}
-		if (zb0001Mask & 0x40) == 0 { // if not omitted
+		if (zb0001Mask & 0x80) == 0 { // if not omitted
 			// string "IgnoreCollision"
 			o = append(o, 0xaf, 0x49, 0x67, 0x6e, 0x6f, 0x72, 0x65, 0x43, 0x6f, 0x6c, 0x6c, 0x69, 0x73, 0x69, 0x6f, 0x6e)
 			o = msgp.AppendBool(o, z.IgnoreCollision)
@@ -1528,6 +1531,12 @@ func (z *AllocatedPort) UnmarshalMsg(bts []byte) (o []byte, err error) {
 			z.To, bts, err = msgp.ReadIntBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "To")
+				return
+			}
+		case "HostNetwork":
+			z.HostNetwork, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "HostNetwork")
 				return
 			}
 		case "HostIPs":
@@ -1587,7 +1596,7 @@ func (z *AllocatedPort) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *AllocatedPort) Msgsize() (s int) {
-	s = 1 + 6 + msgp.StringPrefixSize + len(z.Label) + 6 + msgp.IntSize + 3 + msgp.IntSize + 8 + msgp.ArrayHeaderSize + (len(z.HostIPs) * (msgp.BinaryAppenderSize)) + 5 + msgp.StringPrefixSize + len(z.Task) + 8 + msgp.BoolSize + 16 + msgp.BoolSize
+	s = 1 + 6 + msgp.StringPrefixSize + len(z.Label) + 6 + msgp.IntSize + 3 + msgp.IntSize + 12 + msgp.StringPrefixSize + len(z.HostNetwork) + 8 + msgp.ArrayHeaderSize + (len(z.HostIPs) * (msgp.BinaryAppenderSize)) + 5 + msgp.StringPrefixSize + len(z.Task) + 8 + msgp.BoolSize + 16 + msgp.BoolSize
 	return
 }
 
@@ -9902,9 +9911,9 @@ func (z *NetworkResource) Msgsize() (s int) {
 // MarshalMsg implements msgp.Marshaler
 func (z *Node) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 21
+	// map header, size 22
 	// string "ID"
-	o = append(o, 0xde, 0x0, 0x15, 0xa2, 0x49, 0x44)
+	o = append(o, 0xde, 0x0, 0x16, 0xa2, 0x49, 0x44)
 	o = msgp.AppendString(o, z.ID)
 	// string "Name"
 	o = append(o, 0xa4, 0x4e, 0x61, 0x6d, 0x65)
@@ -9994,6 +10003,9 @@ func (z *Node) MarshalMsg(b []byte) (o []byte, err error) {
 			return
 		}
 	}
+	// string "Unheard"
+	o = append(o, 0xa7, 0x55, 0x6e, 0x68, 0x65, 0x61, 0x72, 0x64)
+	o = msgp.AppendBool(o, z.Unheard)
 	// string "CIDRs"
 	o = append(o, 0xa5, 0x43, 0x49, 0x44, 0x52, 0x73)
 	o = msgp.AppendArrayHeader(o, uint32(len(z.CIDRs)))
@@ -10261,6 +10273,12 @@ func (z *Node) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					return
 				}
 			}
+		case "Unheard":
+			z.Unheard, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Unheard")
+				return
+			}
 		case "CIDRs":
 			var zb0008 uint32
 			zb0008, bts, err = msgp.ReadArrayHeaderBytes(bts)
@@ -10347,7 +10365,7 @@ func (z *Node) Msgsize() (s int) {
 	for za0008 := range z.Events {
 		s += z.Events[za0008].Msgsize()
 	}
-	s += 6 + msgp.ArrayHeaderSize + (len(z.CIDRs) * (msgp.BinaryAppenderSize)) + 17 + msgp.BoolSize + 12 + msgp.Uint64Size + 12 + msgp.Uint64Size
+	s += 8 + msgp.BoolSize + 6 + msgp.ArrayHeaderSize + (len(z.CIDRs) * (msgp.BinaryAppenderSize)) + 17 + msgp.BoolSize + 12 + msgp.Uint64Size + 12 + msgp.Uint64Size
 	return
 }
 

@@ -43,6 +43,8 @@ type Node struct {
 	StatusUpdatedAt       int64 // Unix seconds
 	SchedulingEligibility string
 	Events                []NodeEvent
+	// Unheard is set from the restore of a snapshot until the node next registers.
+	Unheard bool
 	// CIDRs are the node's blocks of the cluster network, IPv4 first.
 	// CIDRNotAvailable is set while it should have them, and none is left.
 	CIDRs            []netip.Prefix

@@ -39,6 +39,7 @@ func Schedule(cluster *Cluster, request Request) *Plan {
 	if b.budget <= 0 {
 		b.budget = math.MaxInt32
 	}
+	limit := b.budget
 	byGroup := map[string][]*structs.Allocation{}
 	for _, alloc := range request.Allocs {
 		byGroup[alloc.TaskGroup] = append(byGroup[alloc.TaskGroup], alloc)
@@ -51,7 +52,7 @@ func Schedule(cluster *Cluster, request Request) *Plan {
 	if job := request.Job; job != nil && !job.Stop {
 		for _, group := range job.TaskGroups {
 			target := cluster.view.Target(job, group)
-			changes := reconcile.Group(job, group, byGroup[group.Name], target, request.Now, b.budget)
+			changes := reconcile.Group(job, group, byGroup[group.Name], target, request.Now, limit)
 			delete(byGroup, group.Name)
 			groups, live = append(groups, pending{group, target, changes, b.add(group.Name, changes)}), append(live, changes.Live...)
 		}
@@ -127,14 +128,14 @@ func (b *builder) place(session *place.Session, group pending) {
 	if len(replicas) == 0 {
 		return
 	}
-	placer, failed := session.Group(group.target, replicas, b.budget), false
+	placer, failed, lastFailed := session.Group(group.target, replicas, b.budget), false, false
 	for i := range replicas {
 		if !b.spend() {
 			break
 		}
 		replica := &replicas[i]
 		alloc := placer.Place(replica)
-		if alloc == nil {
+		if lastFailed = alloc == nil; lastFailed {
 			b.budget, failed = b.budget+1, true
 			continue
 		}
@@ -148,12 +149,11 @@ func (b *builder) place(session *place.Session, group pending) {
 			b.plan.Stop = append(b.plan.Stop, Stop{Alloc: replica.Previous, Description: replica.Because})
 		}
 	}
-	switch {
-	case failed:
+	if failed {
 		b.fail(placer, group)
-	case group.changes.Unlisted > 0:
-		b.plan.More = true
 	}
+	// The unlisted replicas are like the last one listed.
+	b.plan.More = b.plan.More || group.changes.Unlisted > 0 && !lastFailed
 }
 
 // explainAbsence makes a system job that no node can run wait with a reason,

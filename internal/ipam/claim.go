@@ -13,6 +13,8 @@ type Wish struct {
 	Mode   string
 	Fixed  netip.Addr
 	Sticky bool
+	// Supplied is set if the job gives the plugin an address itself, in the CNI argument IP.
+	Supplied bool
 }
 
 // WishOf reads a valid network block.
@@ -21,6 +23,7 @@ func WishOf(network *structs.NetworkResource) Wish {
 	if network.CNI != nil {
 		wish.Fixed, _ = netip.ParseAddr(network.CNI.Args["berth.address"])
 		wish.Sticky, _ = strconv.ParseBool(network.CNI.Args["berth.sticky"])
+		wish.Supplied = network.CNI.Args["IP"] != ""
 	}
 	return wish
 }

@@ -110,6 +110,10 @@ func AmountsOf(resources *structs.AllocatedResources) Amounts {
 // Unit is a thing with at most one holder: a port on one host address.
 type Unit = netip.AddrPort
 
+// AnyAddress stands for a host network as a whole. A port is held on it too, so
+// that it stays taken when the host's addresses change.
+func AnyAddress(hostNetwork string) netip.Addr { return netip.IPv6Unspecified().WithZone(hostNetwork) }
+
 // UnitsOf returns the units that ports take.
 func UnitsOf(ports []structs.AllocatedPort) []Unit {
 	var units []Unit
@@ -119,6 +123,9 @@ func UnitsOf(ports []structs.AllocatedPort) []Unit {
 		}
 		for _, address := range port.HostIPs {
 			units = append(units, netip.AddrPortFrom(address, uint16(port.Value)))
+		}
+		if port.HostNetwork != "" {
+			units = append(units, netip.AddrPortFrom(AnyAddress(port.HostNetwork), uint16(port.Value)))
 		}
 	}
 	return units

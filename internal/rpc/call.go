@@ -12,8 +12,11 @@ import (
 	"github.com/berth-scheduler/berth/internal/refusal"
 )
 
-// maxFrame bounds one request or answer.
-const maxFrame = 64 << 20
+const (
+	maxRequest = 64 << 20
+	// An answer may have every job on a node.
+	maxAnswer = 2 << 30
+)
 
 // A request is a frame with the method's name and its argument. An answer is a
 // frame that starts with one of these.
@@ -105,14 +108,14 @@ func writeFrame(conn net.Conn, frame []byte) error {
 	return err
 }
 
-func readFrame(conn net.Conn) ([]byte, error) {
+func readFrame(conn net.Conn, limit uint32) ([]byte, error) {
 	var header [4]byte
 	if _, err := io.ReadFull(conn, header[:]); err != nil {
 		return nil, err
 	}
 	size := binary.BigEndian.Uint32(header[:])
-	if size > maxFrame {
-		return nil, fmt.Errorf("a message of %d bytes exceeds the limit of %d", size, maxFrame)
+	if size > limit {
+		return nil, fmt.Errorf("a message of %d bytes exceeds the limit of %d", size, limit)
 	}
 	frame := make([]byte, size)
 	_, err := io.ReadFull(conn, frame)

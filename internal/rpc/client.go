@@ -21,6 +21,8 @@ var errClosed = refusal.New(refusal.Unavailable, "%w", net.ErrClosed)
 type Client struct {
 	guard      Guard
 	purpose    byte
+	shared     bool
+	probing    atomic.Bool
 	configured []string
 	inbound    *handoff
 	// dialing is held while a connection is made. It is a channel so that the
@@ -44,9 +46,18 @@ func NewClient(servers []string, guard Guard) *Client {
 	}
 }
 
+// NewSharedClient is NewClient for a connection that carries the calls of many.
+// It is kept for as long as the server answers pings: dropping it for one slow
+// call would cut off all the others, and their retries would slow the rest.
+func NewSharedClient(servers []string, guard Guard) *Client {
+	client := NewClient(servers, guard)
+	client.shared = true
+	return client
+}
+
 // NewPeerClient returns a server's client of another server.
 func NewPeerClient(address string, guard Guard) *Client {
-	client := NewClient([]string{address}, guard)
+	client := NewSharedClient([]string{address}, guard)
 	client.purpose = purposeServers
 	return client
 }
@@ -101,7 +112,7 @@ func (c *Client) exchange(ctx context.Context, request []byte) ([]byte, error) {
 
 	var answer []byte
 	if err = writeFrame(stream, request); err == nil {
-		answer, err = readFrame(stream)
+		answer, err = readFrame(stream, maxAnswer)
 	}
 	switch {
 	case err == nil:
@@ -116,9 +127,23 @@ func (c *Client) exchange(ctx context.Context, request []byte) ([]byte, error) {
 		err = refusal.New(refusal.Unavailable, "lost the connection to server %s: %w", session.RemoteAddr(), err)
 	}
 	if errors.Is(err, context.DeadlineExceeded) || refusal.KindOf(err) == refusal.Unavailable && c.hasChoice() {
-		session.Close()
+		c.doubt(session)
 	}
 	return answer, err
+}
+
+func (c *Client) doubt(session *yamux.Session) {
+	switch {
+	case !c.shared:
+		session.Close()
+	case c.probing.CompareAndSwap(false, true):
+		go func() {
+			defer c.probing.Store(false)
+			if _, err := session.Ping(); err != nil {
+				session.Close()
+			}
+		}()
+	}
 }
 
 func (c *Client) hasChoice() bool {

@@ -21,13 +21,14 @@ const (
 	protocolVersion  byte = 0xB1
 	tlsHandshake     byte = 0x16 // the first byte of TLS
 	handshakeTimeout      = 10 * time.Second
+	idLength              = 36
 	dialTimeout           = 3 * time.Second
 )
 
 // The second byte of a connection.
 const (
 	purposeSession byte = 1
-	purposeRaft    byte = 2
+	purposeRaft    byte = 2 // then the ID of the server that is meant
 	purposeServers byte = 3 // a session between two servers
 )
 
@@ -77,9 +78,19 @@ func dial(ctx context.Context, guard Guard, address string, purpose byte) (net.C
 	return conn, nil
 }
 
-// DialRaft opens a connection to another server's Raft. guard may be nil.
-func DialRaft(ctx context.Context, guard Guard, address string) (net.Conn, error) {
-	return dial(ctx, guard, address, purposeRaft)
+// DialRaft opens a connection to the Raft of the server with the given ID. Raft
+// itself goes by addresses, and would count the vote of whoever has one now.
+// guard may be nil.
+func DialRaft(ctx context.Context, guard Guard, address, serverID string) (net.Conn, error) {
+	conn, err := dial(ctx, guard, address, purposeRaft)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := io.WriteString(conn, serverID); err != nil {
+		conn.Close()
+		return nil, err
+	}
+	return conn, nil
 }
 
 // interruptible ends reads and writes on a stream when ctx ends, until the

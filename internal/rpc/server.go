@@ -25,6 +25,7 @@ type Server struct {
 	dialNode   func(nodeID string) (net.Conn, error)
 	handlers   map[string]handler
 	raft, http *handoff
+	raftID     string
 	running    sync.WaitGroup
 }
 
@@ -57,8 +58,11 @@ func NewServer(listener net.Listener, guard Guard, log hclog.Logger) *Server {
 	}
 }
 
-// RaftListener yields the connections made by DialRaft.
-func (s *Server) RaftListener() net.Listener { return s.raft }
+// RaftListener yields the connections made by DialRaft for serverID. It must precede Serve.
+func (s *Server) RaftListener(serverID string) net.Listener {
+	s.raftID = serverID
+	return s.raft
+}
 
 // HTTPListener yields the connections made by Client.DialHTTP.
 func (s *Server) HTTPListener() net.Listener { return s.http }
@@ -94,6 +98,12 @@ func (s *Server) serveConn(ctx context.Context, plain net.Conn) {
 		}
 		plain.Close()
 	case purpose == purposeRaft:
+		var meant [idLength]byte
+		if readPreamble(conn, meant[:]) != nil || string(meant[:]) != s.raftID {
+			s.log.Debug("refusing Raft traffic meant for another server", "from", plain.RemoteAddr())
+			plain.Close()
+			return
+		}
 		s.raft.offer(conn)
 	default:
 		s.serveSession(ctx, conn, purpose == purposeServers)
@@ -159,7 +169,7 @@ func (s *Server) serveStream(ctx context.Context, peer *Peer, stream net.Conn) {
 	if err != nil || kind[0] != streamCall {
 		return
 	}
-	request, err := readFrame(stream)
+	request, err := readFrame(stream, maxRequest)
 	if err == nil {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()

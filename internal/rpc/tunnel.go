@@ -10,8 +10,6 @@ import (
 
 // A node is connected to one server. The others reach it through that one.
 
-const nodeIDLength = 36
-
 // ErrNodeNotHere means that a server has no connection to a node.
 var ErrNodeNotHere = errors.New("the node is not connected to this server")
 
@@ -19,7 +17,7 @@ var ErrNodeNotHere = errors.New("the node is not connected to this server")
 func (s *Server) HandleTunnels(dial func(nodeID string) (net.Conn, error)) { s.dialNode = dial }
 
 func (s *Server) serveTunnel(stream net.Conn) {
-	var nodeID [nodeIDLength]byte
+	var nodeID [idLength]byte
 	if readPreamble(stream, nodeID[:]) != nil || s.dialNode == nil {
 		return
 	}

@@ -230,3 +230,19 @@ func TestGarbageIsCollectedInTime(t *testing.T) {
 	eventually(t, func() bool { return s.State().Snapshot().Job(keyOf("web")) == nil })
 	must.SliceEmpty(t, slices.Collect(s.State().Snapshot().Evals("")))
 }
+
+func TestAWipedServerDoesNotVoteAsItsPredecessor(t *testing.T) {
+	a, others := leaderOf(t, startThree(t, Config{})...)
+	b, c := others[0], others[1]
+	must.NoError(t, b.Close())
+	run(t, a, "acknowledged", 1)
+	must.NoError(t, a.Close())
+	c.config.DataDir, c.config.RetryJoin = t.TempDir(), []string{b.RPCAddr().String()}
+	b, c = restart(t, b), restart(t, c)
+
+	_, err := b.Leads(t.Context())
+	must.ErrorIs(t, err, errNoLeader)
+	a = restart(t, a)
+	awaitVoters(t, a, a, b, c)
+	eventually(t, func() bool { return c.State().Snapshot().Job(keyOf("acknowledged")) != nil })
+}

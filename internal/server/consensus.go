@@ -27,6 +27,7 @@ type consensus struct {
 	raft      *raft.Raft
 	storage   *storage
 	transport *raft.NetworkTransport
+	started   chan struct{} // closed once raft is set
 }
 
 func startConsensus(config Config, id string, machine *fsm, listener net.Listener) (*consensus, error) {
@@ -35,9 +36,9 @@ func startConsensus(config Config, id string, machine *fsm, listener net.Listene
 	if err != nil {
 		return nil, err
 	}
-	c := &consensus{id: settings.LocalID, storage: storage}
+	c := &consensus{id: settings.LocalID, storage: storage, started: make(chan struct{})}
 	c.transport = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
-		Stream:  raftStream{listener, net.TCPAddrFromAddrPort(config.RPCAdvertise), config.Guard},
+		Stream:  raftStream{listener, net.TCPAddrFromAddrPort(config.RPCAdvertise), config.Guard, c},
 		MaxPool: 3, Timeout: 10 * time.Second, Logger: settings.Logger,
 		// No pipelining. In raft 1.7.2 a refusal with two more requests on the way
 		// blocks the pipeline for good, and with it that follower and Shutdown.
@@ -46,7 +47,7 @@ func startConsensus(config Config, id string, machine *fsm, listener net.Listene
 	if err = storage.recover(config.DataDir, settings, c.transport); err == nil {
 		c.raft, err = raft.NewRaft(settings, machine, storage.logs, storage.logs, storage.snapshots, c.transport)
 	}
-	if err != nil {
+	if close(c.started); err != nil {
 		return nil, errors.Join(fmt.Errorf("start Raft in %s: %w", config.DataDir, err), c.transport.Close(), storage.logs.Close())
 	}
 	if len(c.servers()) == 1 {
@@ -151,6 +152,7 @@ type raftStream struct {
 	net.Listener
 	advertise net.Addr
 	guard     rpc.Guard
+	consensus *consensus
 }
 
 func (r raftStream) Addr() net.Addr { return r.advertise }
@@ -158,5 +160,12 @@ func (r raftStream) Addr() net.Addr { return r.advertise }
 func (r raftStream) Dial(address raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
-	return rpc.DialRaft(ctx, r.guard, string(address))
+	if <-r.consensus.started; r.consensus.raft != nil {
+		for _, server := range r.consensus.servers() {
+			if server.Address == address {
+				return rpc.DialRaft(ctx, r.guard, string(address), string(server.ID))
+			}
+		}
+	}
+	return nil, fmt.Errorf("%s is not the address of a server of this cluster", address)
 }

@@ -12,8 +12,10 @@ import (
 )
 
 const (
-	// maxSubmissionSize bounds the source text kept with each version of a job.
+	// These bound what is stored with a job, in bytes as encoded.
+	maxJobSize        = 8 << 20
 	maxSubmissionSize = 1 << 20
+	maxScaleEventSize = 64 << 10
 	// maxScaledCount is the most that a job file could ask for.
 	maxScaledCount = 1_000_000
 )
@@ -46,6 +48,9 @@ func (s *Server) admit(job *structs.Job) (warnings []string, err error) {
 	if job.Region != s.config.Region {
 		return nil, refusal.New(refusal.Invalid, "the job is for region %q, but this cluster is %q", job.Region, s.config.Region)
 	}
+	if size := job.Msgsize(); size > maxJobSize {
+		return nil, refusal.New(refusal.Invalid, "the job takes %d MiB, and the limit is %d: move large values out of it", size>>20, maxJobSize>>20)
+	}
 	if err = job.Validate(); err == nil {
 		warnings, err = runnable.Check(job)
 	}
@@ -74,7 +79,7 @@ func (s *Server) RegisterJob(ctx context.Context, command state.RegisterJob) (*J
 	if err = cmp.Or(err, checkEvalPriority(command.EvalPriority)); err != nil {
 		return nil, err
 	}
-	if source := command.Submission; source != nil && len(source.Source)+len(source.Variables) > maxSubmissionSize {
+	if source := command.Submission; source != nil && source.Msgsize() > maxSubmissionSize {
 		command.Submission, warnings = nil, append(warnings, "the job's source is larger than 1 MiB, so only the parsed job is kept")
 	}
 	command.Stamp = newStamp()
@@ -100,6 +105,8 @@ func (s *Server) StopJob(ctx context.Context, command state.StopJob) (*JobResult
 // ScaleJob changes a group's count, or only records an event.
 func (s *Server) ScaleJob(ctx context.Context, command state.ScaleJob) (*JobResult, error) {
 	switch count := command.Event.Count; {
+	case command.Event.Msgsize() > maxScaleEventSize:
+		return nil, refusal.New(refusal.Invalid, "a scaling event's message and meta may take at most %d KiB", maxScaleEventSize>>10)
 	case count == nil:
 	case *count < 0 || *count > maxScaledCount:
 		return nil, refusal.New(refusal.Invalid, "a count must be from 0 to %d, not %d", maxScaledCount, *count)

@@ -36,7 +36,7 @@ func (s *Server) registerNode(ctx context.Context, duties *duties, request *rpc.
 		return nil, err
 	}
 	command := &state.RegisterNode{
-		Time: time.Now().UnixNano(), Node: request.Node, SecretHash: hashSecret(request.Credentials.Secret), Holding: request.Holding,
+		Stamp: newStamp(), Node: request.Node, SecretHash: hashSecret(request.Credentials.Secret), Holding: request.Holding,
 	}
 	if !s.store.Snapshot().Reflects(command) {
 		if _, err := s.write(ctx, command); err != nil {
@@ -62,7 +62,7 @@ func (s *Server) lease(duties *duties, node *structs.Node) *rpc.Lease {
 func identify(snapshot *state.Snapshot, credentials *rpc.Credentials) (*structs.Node, error) {
 	record := snapshot.NodeRecord(credentials.NodeID)
 	switch {
-	case record == nil || record.Unheard:
+	case record == nil || record.Node.Unheard:
 		return nil, refusal.New(refusal.NotFound, "node %s is not registered", credentials.NodeID)
 	case subtle.ConstantTimeCompare(record.SecretHash, hashSecret(credentials.Secret)) != 1:
 		return nil, refusal.New(refusal.Forbidden, "the secret is not that of node %s", credentials.NodeID)

@@ -67,7 +67,7 @@ func New(config Config) (*Server, error) {
 		office: office{changed: make(chan struct{})}, interludes: make(chan *interlude),
 	}
 	s.ctx, s.stop = context.WithCancelCause(context.Background())
-	s.consensus, err = startConsensus(config, dir.serverID(), &fsm{store: s.store, halt: s.stop}, s.rpc.RaftListener())
+	s.consensus, err = startConsensus(config, dir.serverID(), &fsm{store: s.store, halt: s.stop}, s.rpc.RaftListener(dir.serverID()))
 	if err != nil {
 		err = errors.Join(err, s.Err())
 		s.stop(err)

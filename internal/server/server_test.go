@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -209,4 +210,18 @@ func TestForeignDataDirectoriesAreLeftAlone(t *testing.T) {
 		must.NoError(t, err)
 		must.Len(t, 1, entries)
 	}
+}
+
+func TestWhatIsStoredWithAJobIsBounded(t *testing.T) {
+	s, huge := start(t, Config{}), testJob("web", 1)
+	huge.Meta = map[string]string{"k": strings.Repeat("v", maxJobSize)}
+	_, err := s.RegisterJob(t.Context(), state.RegisterJob{Job: huge})
+	must.ErrorContains(t, err, "the limit is 8")
+
+	result, err := s.RegisterJob(t.Context(), state.RegisterJob{Job: testJob("web", 1), Submission: &structs.JobSubmission{VariableFlags: huge.Meta}})
+	must.NoError(t, err)
+	must.StrContains(t, result.Warnings[0], "only the parsed job is kept")
+
+	_, err = s.ScaleJob(t.Context(), state.ScaleJob{Job: keyOf("web"), Event: state.ScaleEvent{Group: "g", Message: huge.Meta["k"]}})
+	must.ErrorContains(t, err, "at most 64 KiB")
 }

@@ -46,7 +46,7 @@ func NewFleet(servers []string, nodes []*structs.Node, log hclog.Logger) *Fleet 
 func NewGuardedFleet(servers []string, guard rpc.Guard, nodes []*structs.Node, log hclog.Logger) *Fleet {
 	fleet, complaints := new(Fleet), new(throttle)
 	for range connections {
-		fleet.clients = append(fleet.clients, rpc.NewClient(servers, guard))
+		fleet.clients = append(fleet.clients, rpc.NewSharedClient(servers, guard))
 	}
 	for i, spec := range nodes {
 		fleet.nodes = append(fleet.nodes, &node{

@@ -59,7 +59,7 @@ func (w *world) do(words []string) {
 func (w *world) commandFor(words []string) (command state.Command) {
 	switch verb, args := words[0], words[1:]; verb {
 	case "node":
-		command = &state.RegisterNode{Node: nodeOf(w.t, args[0], args[1:]...)}
+		command = &state.RegisterNode{Stamp: w.stamp(), Node: nodeOf(w.t, args[0], args[1:]...)}
 	case "down":
 		command = &state.MarkNodesDown{Stamp: w.stamp(), NodeIDs: []string{nodeID(args[0])}}
 	case structs.NodeEligible, structs.NodeIneligible:
@@ -88,6 +88,9 @@ func (w *world) commandFor(words []string) (command state.Command) {
 		for _, collect := range w.store.Snapshot().Garbage(w.now, state.Retention{}) {
 			must.NoError(w.t, w.apply(collect).Err)
 		}
+	case "both": // two actions, the first of three words, without a turn between them
+		w.do(args[:3])
+		w.do(args[3:])
 	case "converge":
 		w.converge()
 	case "elect":

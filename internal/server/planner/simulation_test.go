@@ -87,7 +87,9 @@ func (w *world) randomStep(random *rand.Rand) {
 	case roll < 72:
 		w.apply(&state.SetEligibility{NodeID: nodeID(node), Eligibility: pick(random, structs.NodeEligible, structs.NodeEligible, structs.NodeIneligible)})
 	case roll < 73:
-		w.elect()
+		if w.elect(); random.IntN(3) == 0 {
+			w.do([]string{"restore"})
+		}
 	case roll < 74:
 		if random.IntN(3) == 0 {
 			w.apply(&state.PurgeNode{Stamp: w.stamp(), NodeID: nodeID(node)})

@@ -122,7 +122,7 @@ func (w *world) report(alloc *structs.Allocation, status string, released bool) 
 // obey has an allocation's node do as it is told, and reports whether there was anything to do.
 func (w *world) obey(alloc *structs.Allocation) bool {
 	switch {
-	case alloc.Released, alloc.WaitsFor != "", w.store.Snapshot().Node(alloc.NodeID).Status != structs.NodeStatusReady:
+	case alloc.Released, alloc.WaitsFor != "", w.store.Snapshot().Node(alloc.NodeID).Status == structs.NodeStatusDown:
 		return false
 	case alloc.Ended():
 		w.report(alloc, alloc.ClientStatus, true)
@@ -290,6 +290,8 @@ func nodeOf(t *testing.T, name string, settings ...string) *structs.Node {
 			has.Networks = append(has.Networks, structs.NodeNetwork{Mode: value, TakesAddresses: true, NeedsAddresses: true})
 		case "bridge":
 			has.Networks = append(has.Networks, structs.NodeNetwork{Mode: key, Subnets: []netip.Prefix{netip.MustParsePrefix(value)}})
+		case "ip":
+			has.NodeNetworks[0].Addresses[0].Address = netip.MustParseAddr(value)
 		case "in":
 			node.Zone = value
 		case "broken":

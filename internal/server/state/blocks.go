@@ -96,7 +96,7 @@ func (t *tx) giveBlocks(record *NodeRecord, now int64) bool {
 		return false
 	}
 	stored := freeBlocks.get(t.txn, onlyRow)
-	blocks, found := ipam.Offer(t.marks.Network, *stored, node.CIDRs)
+	blocks, found := ipam.Offer(t.marks.Network, *stored, slices.Concat(node.CIDRs, t.inUse(node, *stored)))
 	switch {
 	case found:
 		free := stored.Clone()
@@ -111,6 +111,18 @@ func (t *tx) giveBlocks(record *NodeRecord, now int64) bool {
 	}
 	node.CIDRNotAvailable = !found
 	return true
+}
+
+// inUse returns the free blocks that a node's bridge has already, as when the
+// node joined after the snapshot that the cluster is restored from.
+func (t *tx) inUse(node *structs.Node, free ipam.Set) []netip.Prefix {
+	bridge := node.Network(structs.NetworkModeBridge)
+	if bridge == nil {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(bridge.Subnets), func(subnet netip.Prefix) bool {
+		return subnet != subnet.Masked() || !ipam.IsBlock(t.marks.Network, subnet) || !free.Contains(subnet.Addr())
+	})
 }
 
 // serveWaitingNodes gives blocks to the nodes without: live ones first, then by age.
@@ -132,8 +144,8 @@ func (t *tx) serveWaitingNodes(now int64) {
 	}
 }
 
-// returnBlocks passes on the blocks of a node that has been deleted.
-func (t *tx) returnBlocks(blocks []netip.Prefix, now int64) {
+// returnBlocks frees the blocks of a node that has been deleted.
+func (t *tx) returnBlocks(blocks []netip.Prefix) {
 	if len(blocks) == 0 {
 		return
 	}
@@ -141,5 +153,4 @@ func (t *tx) returnBlocks(blocks []netip.Prefix, now int64) {
 	free.Vacate(blocks)
 	freeBlocks.put(t.txn, &free)
 	t.marks.Routes, t.marks.RouteRemoved = t.index, t.index
-	t.serveWaitingNodes(now)
 }

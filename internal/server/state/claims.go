@@ -95,6 +95,18 @@ func (t *tx) releaseAddresses(alloc, successor *structs.Allocation, now int64) {
 	}
 }
 
+// keepAddresses restores what a version that was never scheduled may have given up.
+func (t *tx) keepAddresses(alloc *structs.Allocation, now int64) {
+	for _, address := range alloc.Addresses {
+		old := claims.get(t.txn, appendAddress(nil, address.Address.Addr()))
+		if !alloc.Released && !old.Kept && ipam.Keeps(alloc.Job, old) {
+			claim := *old
+			claim.Kept = true
+			t.settleClaim(&claim, now)
+		}
+	}
+}
+
 // dropUnwanted gives up the addresses that a job no longer keeps. job is nil if it is purged.
 func (t *tx) dropUnwanted(key JobKey, job *structs.Job, now int64) {
 	for _, old := range slices.Collect(claims.scan(t.txn, byJob, key.key())) {

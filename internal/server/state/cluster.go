@@ -54,7 +54,7 @@ func (c *MarkRestored) apply(t *tx) error {
 		record := old.edit()
 		if record.Node.Status != structs.NodeStatusDown {
 			t.setStatus(record.Node, structs.NodeStatusInitializing, "Cluster restored from a snapshot", c.Time)
-			record.Unheard = true
+			record.Node.Unheard = true
 			t.putNode(record)
 		}
 	}

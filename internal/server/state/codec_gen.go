@@ -1991,9 +1991,9 @@ func (z *Marks) Msgsize() (s int) {
 // MarshalMsg implements msgp.Marshaler
 func (z *NodeRecord) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 4
+	// map header, size 3
 	// string "Node"
-	o = append(o, 0x84, 0xa4, 0x4e, 0x6f, 0x64, 0x65)
+	o = append(o, 0x83, 0xa4, 0x4e, 0x6f, 0x64, 0x65)
 	if z.Node == nil {
 		o = msgp.AppendNil(o)
 	} else {
@@ -2006,9 +2006,6 @@ func (z *NodeRecord) MarshalMsg(b []byte) (o []byte, err error) {
 	// string "SecretHash"
 	o = append(o, 0xaa, 0x53, 0x65, 0x63, 0x72, 0x65, 0x74, 0x48, 0x61, 0x73, 0x68)
 	o = msgp.AppendBytes(o, z.SecretHash)
-	// string "Unheard"
-	o = append(o, 0xa7, 0x55, 0x6e, 0x68, 0x65, 0x61, 0x72, 0x64)
-	o = msgp.AppendBool(o, z.Unheard)
 	// string "RouteIndex"
 	o = append(o, 0xaa, 0x52, 0x6f, 0x75, 0x74, 0x65, 0x49, 0x6e, 0x64, 0x65, 0x78)
 	o = msgp.AppendUint64(o, z.RouteIndex)
@@ -2056,12 +2053,6 @@ func (z *NodeRecord) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "SecretHash")
 				return
 			}
-		case "Unheard":
-			z.Unheard, bts, err = msgp.ReadBoolBytes(bts)
-			if err != nil {
-				err = msgp.WrapError(err, "Unheard")
-				return
-			}
 		case "RouteIndex":
 			z.RouteIndex, bts, err = msgp.ReadUint64Bytes(bts)
 			if err != nil {
@@ -2088,7 +2079,7 @@ func (z *NodeRecord) Msgsize() (s int) {
 	} else {
 		s += z.Node.Msgsize()
 	}
-	s += 11 + msgp.BytesPrefixSize + len(z.SecretHash) + 8 + msgp.BoolSize + 11 + msgp.Uint64Size
+	s += 11 + msgp.BytesPrefixSize + len(z.SecretHash) + 11 + msgp.Uint64Size
 	return
 }
 
@@ -3498,9 +3489,15 @@ func (z *RegisterJob) Msgsize() (s int) {
 func (z *RegisterNode) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// map header, size 4
+	// string "Stamp"
+	o = append(o, 0x84, 0xa5, 0x53, 0x74, 0x61, 0x6d, 0x70)
+	// map header, size 2
 	// string "Time"
-	o = append(o, 0x84, 0xa4, 0x54, 0x69, 0x6d, 0x65)
-	o = msgp.AppendInt64(o, z.Time)
+	o = append(o, 0x82, 0xa4, 0x54, 0x69, 0x6d, 0x65)
+	o = msgp.AppendInt64(o, z.Stamp.Time)
+	// string "Seed"
+	o = append(o, 0xa4, 0x53, 0x65, 0x65, 0x64)
+	o = msgp.AppendString(o, z.Stamp.Seed)
 	// string "Node"
 	o = append(o, 0xa4, 0x4e, 0x6f, 0x64, 0x65)
 	if z.Node == nil {
@@ -3542,11 +3539,40 @@ func (z *RegisterNode) UnmarshalMsg(bts []byte) (o []byte, err error) {
 			return
 		}
 		switch msgp.UnsafeString(field) {
-		case "Time":
-			z.Time, bts, err = msgp.ReadInt64Bytes(bts)
+		case "Stamp":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadMapHeaderBytes(bts)
 			if err != nil {
-				err = msgp.WrapError(err, "Time")
+				err = msgp.WrapError(err, "Stamp")
 				return
+			}
+			for zb0002 > 0 {
+				zb0002--
+				field, bts, err = msgp.ReadMapKeyZC(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Stamp")
+					return
+				}
+				switch msgp.UnsafeString(field) {
+				case "Time":
+					z.Stamp.Time, bts, err = msgp.ReadInt64Bytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Stamp", "Time")
+						return
+					}
+				case "Seed":
+					z.Stamp.Seed, bts, err = msgp.ReadStringBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Stamp", "Seed")
+						return
+					}
+				default:
+					bts, err = msgp.Skip(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Stamp")
+						return
+					}
+				}
 			}
 		case "Node":
 			if msgp.IsNil(bts) {
@@ -3572,16 +3598,16 @@ func (z *RegisterNode) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				return
 			}
 		case "Holding":
-			var zb0002 uint32
-			zb0002, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			var zb0003 uint32
+			zb0003, bts, err = msgp.ReadArrayHeaderBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Holding")
 				return
 			}
-			if cap(z.Holding) >= int(zb0002) {
-				z.Holding = (z.Holding)[:zb0002]
+			if cap(z.Holding) >= int(zb0003) {
+				z.Holding = (z.Holding)[:zb0003]
 			} else {
-				z.Holding = make([]string, zb0002)
+				z.Holding = make([]string, zb0003)
 			}
 			for za0001 := range z.Holding {
 				z.Holding[za0001], bts, err = msgp.ReadStringBytes(bts)
@@ -3604,7 +3630,7 @@ func (z *RegisterNode) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *RegisterNode) Msgsize() (s int) {
-	s = 1 + 5 + msgp.Int64Size + 5
+	s = 1 + 6 + 1 + 5 + msgp.Int64Size + 5 + msgp.StringPrefixSize + len(z.Stamp.Seed) + 5
 	if z.Node == nil {
 		s += msgp.NilSize
 	} else {

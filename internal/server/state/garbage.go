@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/hashicorp/go-memdb"
+
 	"github.com/berth-scheduler/berth/internal/ipam"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -65,9 +67,12 @@ func (c *Collect) apply(t *tx) error {
 	t.deleteAllocs(allocs.getAll(t.txn, c.Allocs))
 	t.deleteEvals(evals.getAll(t.txn, c.Evals))
 	for _, record := range nodes.getAll(t.txn, c.Nodes) {
-		if record.Node.Status == structs.NodeStatusDown && isEmpty(holders(t.txn, record.Node.ID)) {
-			t.deleteNode(record, c.Time)
+		if isVacant(t.txn, record.Node) {
+			t.deleteNode(record)
 		}
+	}
+	if len(c.Nodes) > 0 {
+		t.serveWaitingNodes(c.Time)
 	}
 	for _, record := range tokens.getAll(t.txn, c.Tokens) {
 		tokens.delete(t.txn, record)
@@ -94,6 +99,11 @@ func (t *tx) deleteEvals(list []*structs.Evaluation) {
 	}
 }
 
+// isVacant reports whether a node is down and is known to hold nothing.
+func isVacant(txn *memdb.Txn, node *structs.Node) bool {
+	return node.Status == structs.NodeStatusDown && !node.Unheard && isEmpty(holders(txn, node.ID))
+}
+
 func isEmpty[T any](rows iter.Seq[T]) bool {
 	for range rows {
 		return false
@@ -108,7 +118,7 @@ func (s *Snapshot) Garbage(now time.Time, keep Retention) []*Collect {
 	sweep.jobs()
 	sweep.allocsAndEvals()
 	for node := range s.Nodes("") {
-		if node.Status == structs.NodeStatusDown && sweep.older(node.StatusUpdatedAt*int64(time.Second), keep.Nodes) && isEmpty(s.Holders(node.ID)) {
+		if sweep.older(node.StatusUpdatedAt*int64(time.Second), keep.Nodes) && isVacant(s.read(), node) {
 			batch := sweep.batch()
 			batch.Nodes = append(batch.Nodes, node.ID)
 		}

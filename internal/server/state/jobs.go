@@ -48,6 +48,9 @@ func (c *RegisterJob) apply(t *tx) error {
 	if next := NextVersion(c.Job, current, t.index); next != current {
 		t.putVersion(next, c.Submission, c.Stamp)
 	}
+	if c.Job.Type == structs.JobTypeSystem { // which has no reschedule policy to do it
+		t.retryFailed(key, c.Stamp.Time)
+	}
 	t.evaluateJob(key, structs.EvalTriggerJobRegister, c.EvalPriority, c.Stamp)
 	return nil
 }
@@ -257,13 +260,18 @@ func (c *EvaluateJob) apply(t *tx) error {
 	if t.job(c.Job) == nil {
 		return errJobNotFound
 	}
-	if c.ForceReschedule {
-		for _, alloc := range slices.Collect(allocs.scan(t.txn, byJob, c.Job.key())) {
-			if alloc.ClientStatus == structs.AllocClientFailed {
-				t.stopAlloc(alloc, Stop{Description: "alloc was rescheduled on request"}, c.Stamp.Time)
-			}
-		}
+	if c.ForceReschedule || t.job(c.Job).Job().Type == structs.JobTypeSystem {
+		t.retryFailed(c.Job, c.Stamp.Time)
 	}
 	t.evaluateJob(c.Job, structs.EvalTriggerJobRegister, 0, c.Stamp)
 	return nil
+}
+
+// retryFailed vacates the places of a job's failed allocations.
+func (t *tx) retryFailed(key JobKey, now int64) {
+	for _, alloc := range slices.Collect(allocs.scan(t.txn, byJob, key.key())) {
+		if alloc.ClientStatus == structs.AllocClientFailed {
+			t.stopAlloc(alloc, Stop{Description: "alloc was rescheduled on request"}, now)
+		}
+	}
 }

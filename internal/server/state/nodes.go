@@ -19,7 +19,7 @@ var errNodeNotFound = refusal.New(refusal.NotFound, "node not found")
 // RegisterNode stores a node's fingerprints and marks it ready, unless it holds
 // allocations that the ledger does not count.
 type RegisterNode struct {
-	Time       int64
+	Stamp      Stamp
 	Node       *structs.Node
 	SecretHash []byte
 	Holding    []string // its allocations that are not released
@@ -43,7 +43,7 @@ func (c *RegisterNode) apply(t *tx) error {
 		if status == structs.NodeStatusInitializing {
 			event += ", and is stopping allocations that the servers do not know"
 		}
-		t.setStatus(node, status, event, c.Time)
+		t.setStatus(node, status, event, c.Stamp.Time)
 	}
 	if nodePools.get(t.txn, nameKey(node.NodePool)) == nil {
 		t.putNodePool(&structs.NodePool{Name: node.NodePool})
@@ -52,9 +52,23 @@ func (c *RegisterNode) apply(t *tx) error {
 	if len(node.CIDRs) > 0 && Endpoint(node) != Endpoint(old.Node) {
 		record.RouteIndex, t.marks.Routes = t.index, t.index
 	}
-	t.giveBlocks(record, c.Time)
+	node.Unheard = false
+	t.giveBlocks(record, c.Stamp.Time)
 	t.putNode(record)
+	if old.Node.Unheard {
+		t.writeOff(c.unsafeToResume(t, node), "alloc is lost since the cluster was restored", c.Stamp)
+	}
 	return nil
+}
+
+// unsafeToResume returns the allocations of a restored state that the node no
+// longer holds, and whose address or ports a later one may have. Of the others
+// the node says how they ended or, if it has forgotten, runs them again.
+func (c *RegisterNode) unsafeToResume(t *tx, node *structs.Node) []*structs.Allocation {
+	return slices.Collect(where(holders(t.txn, node.ID), func(alloc *structs.Allocation) bool {
+		contested := len(alloc.Addresses) > 0 || len(alloc.Ports) > 0 && node.Status == structs.NodeStatusInitializing
+		return contested && !slices.Contains(c.Holding, alloc.ID)
+	}))
 }
 
 // status does not question a ready node, whose list may cross its own report of a release.
@@ -70,7 +84,7 @@ func (c *RegisterNode) status(txn *memdb.Txn, old *NodeRecord) string {
 }
 
 func (c *RegisterNode) changesNothing(txn *memdb.Txn, old *NodeRecord) bool {
-	return old != nil && !old.Unheard && bytes.Equal(old.SecretHash, c.SecretHash) &&
+	return old != nil && !old.Node.Unheard && bytes.Equal(old.SecretHash, c.SecretHash) &&
 		old.Node.Status == c.status(txn, old) && reflect.DeepEqual(old.Node, withStatusOf(c.Node, old.Node))
 }
 
@@ -85,6 +99,7 @@ func withStatusOf(node, other *structs.Node) *structs.Node {
 	merged.Status, merged.StatusDescription, merged.StatusUpdatedAt = other.Status, other.StatusDescription, other.StatusUpdatedAt
 	merged.SchedulingEligibility, merged.Events = other.SchedulingEligibility, other.Events
 	merged.CIDRs, merged.CIDRNotAvailable = other.CIDRs, other.CIDRNotAvailable
+	merged.Unheard = other.Unheard
 	merged.CreateIndex, merged.ModifyIndex = other.CreateIndex, other.ModifyIndex
 	return &merged
 }
@@ -159,28 +174,33 @@ func (c *PurgeNode) apply(t *tx) error {
 	if record == nil {
 		return errNodeNotFound
 	}
-	losses := evaluator{tx: t, stamp: c.Stamp}
-	held := slices.Collect(holders(t.txn, c.NodeID))
+	t.writeOff(slices.Collect(holders(t.txn, c.NodeID)), "alloc is lost since its node was purged", c.Stamp)
+	t.deleteNode(record)
+	t.serveWaitingNodes(c.Stamp.Time)
+	return nil
+}
+
+// writeOff ends and releases allocations that are known not to run, and has them replaced.
+func (t *tx) writeOff(held []*structs.Allocation, description string, stamp Stamp) {
+	losses := evaluator{tx: t, stamp: stamp}
 	// Successors go first, or the release of their predecessors would start them.
 	for _, waiting := range []bool{true, false} {
 		for _, alloc := range held {
 			if (alloc.WaitsFor != "") != waiting {
 				continue
 			}
-			t.stopAlloc(allocs.get(t.txn, idKey(alloc.ID)), Stop{Description: "alloc is lost since its node was purged", Lost: true}, c.Stamp.Time)
-			t.updateAlloc(allocs.get(t.txn, idKey(alloc.ID)), c.Stamp.Time, func(a *structs.Allocation) { a.Released = true })
+			t.stopAlloc(allocs.get(t.txn, idKey(alloc.ID)), Stop{Description: description, Lost: true}, stamp.Time)
+			t.updateAlloc(allocs.get(t.txn, idKey(alloc.ID)), stamp.Time, func(a *structs.Allocation) { a.Released = true })
 			losses.evaluateJobOf(alloc, structs.EvalTriggerNodeUpdate)
 		}
 	}
-	t.deleteNode(record, c.Stamp.Time)
-	return nil
 }
 
-func (t *tx) deleteNode(record *NodeRecord, now int64) {
+// deleteNode must be followed by serveWaitingNodes.
+func (t *tx) deleteNode(record *NodeRecord) {
 	id := record.Node.ID
-	blocks := nodes.get(t.txn, idKey(id)).Node.CIDRs // it may just have been given another's
 	nodes.delete(t.txn, record)
-	t.returnBlocks(blocks, now)
+	t.returnBlocks(record.Node.CIDRs)
 	delete(t.books, id)
 	if page := books.get(t.txn, idKey(id)); page != nil {
 		books.delete(t.txn, page)

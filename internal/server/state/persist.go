@@ -99,7 +99,11 @@ func (f *frameWriter) write(kind frameKind, row msgp.Marshaler) {
 	if f.err != nil {
 		return
 	}
-	if f.buffer, f.err = row.MarshalMsg(append(f.buffer[:0], byte(kind), 0, 0, 0, 0)); f.err == nil {
+	f.buffer, f.err = row.MarshalMsg(append(f.buffer[:0], byte(kind), 0, 0, 0, 0))
+	if len(f.buffer) > maxRowSize { // the log must not be dropped for a snapshot that cannot be read
+		f.err = fmt.Errorf("a row of %d bytes is too large to save", len(f.buffer))
+	}
+	if f.err == nil {
 		binary.BigEndian.PutUint32(f.buffer[1:], uint32(len(f.buffer)-5))
 		_, f.err = f.w.Write(f.buffer)
 	}

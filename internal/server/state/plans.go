@@ -224,6 +224,7 @@ func (c *planCheck) commit() {
 	for _, id := range c.plan.Updates {
 		edit(id, func(a *structs.Allocation) {
 			a.Job, a.JobModifyIndex, a.EvalID = c.job, c.job.JobModifyIndex, c.plan.EvalID
+			t.keepAddresses(a, now)
 		})
 	}
 	for _, postponed := range c.plan.Postponed {

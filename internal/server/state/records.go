@@ -78,8 +78,6 @@ func (r *JobRecord) Status() string {
 type NodeRecord struct {
 	Node       *structs.Node
 	SecretHash []byte
-	// Unheard is set from a restore until the node next registers.
-	Unheard bool
 	// RouteIndex is the last change to the node's blocks or their endpoint.
 	RouteIndex uint64
 }

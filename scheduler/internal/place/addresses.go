@@ -128,11 +128,11 @@ func (g *Group) chooseAddresses(node *structs.Node, chosen []structs.AllocatedAd
 	for _, wish := range g.Ask.wishes {
 		notReady := cause{reason: structs.ReasonPoolNotReady, subject: wish.Mode}
 		switch network, pooled := node.Network(wish.Mode), len(g.cluster.pools[wish.Mode]) > 0; {
-		case !pooled && network.NeedsAddresses:
+		case !pooled && network.NeedsAddresses && !wish.Supplied:
 			notReady.number = noPool
 		case pooled && !network.TakesAddresses:
 			notReady.number = noCapability
-		case pooled && g.cluster.initializing > 0: // such a node may hold any address
+		case pooled && g.cluster.doubted[wish.Mode] > 0:
 			notReady.number = unreconciled
 		default:
 			continue

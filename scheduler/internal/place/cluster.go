@@ -29,9 +29,10 @@ type Cluster struct {
 	epoch   int
 	filters map[string]*filter
 
-	pools        map[string][]*pool // by network, then by name
-	claims       map[netip.Addr]*structs.AddressClaim
-	initializing int // nodes with that status
+	pools  map[string][]*pool // by network, then by name
+	claims map[netip.Addr]*structs.AddressClaim
+	// doubted counts, by network, the nodes that may hold any address on it.
+	doubted map[string]int
 }
 
 // room is what ranking needs to know of a node.
@@ -55,7 +56,7 @@ var cpuRow, memoryRow = ledger.Row{Kind: ledger.CPU}, ledger.Row{Kind: ledger.Me
 func NewCluster() *Cluster {
 	return &Cluster{
 		slots: map[string]int{}, classes: map[[sha256.Size]byte]int32{}, filters: map[string]*filter{},
-		claims: map[netip.Addr]*structs.AddressClaim{},
+		claims: map[netip.Addr]*structs.AddressClaim{}, doubted: map[string]int{},
 	}
 }
 
@@ -67,7 +68,8 @@ func (c *Cluster) SetNode(node *structs.Node, account ledger.Account) {
 		c.room, c.nodes = append(c.room, room{}), append(c.nodes, entry{})
 	}
 	if entry := &c.nodes[slot]; entry.node != node {
-		c.initializing += initializing(node) - initializing(entry.node)
+		c.countDoubt(entry.node, -1)
+		c.countDoubt(node, +1)
 		entry.node, entry.hosts = node, hostNetworksOf(node)
 		c.room[slot] = room{
 			perCPU: 1 / float64(max(1, ledger.Limit(node, cpuRow))), perMemory: 1 / float64(max(1, ledger.Limit(node, memoryRow))),
@@ -79,11 +81,12 @@ func (c *Cluster) SetNode(node *structs.Node, account ledger.Account) {
 	c.room[slot].measure(node, &account)
 }
 
-func initializing(node *structs.Node) int {
-	if node != nil && node.Status == structs.NodeStatusInitializing {
-		return 1
+func (c *Cluster) countDoubt(node *structs.Node, delta int) {
+	if node != nil && (node.Unheard || node.Status == structs.NodeStatusInitializing) {
+		for _, network := range node.NodeResources.Networks {
+			c.doubted[network.Mode] += delta
+		}
 	}
-	return 0
 }
 
 func (r *room) measure(node *structs.Node, account *ledger.Account) {
@@ -97,7 +100,7 @@ func (c *Cluster) RemoveNode(id string) {
 	if !known {
 		return
 	}
-	c.initializing -= initializing(c.nodes[slot].node)
+	c.countDoubt(c.nodes[slot].node, -1)
 	last := len(c.nodes) - 1
 	c.room[slot], c.nodes[slot] = c.room[last], c.nodes[last]
 	c.slots[c.nodes[slot].node.ID] = slot

@@ -189,5 +189,6 @@ func (c cause) addressWords() (message, remedy string) {
 	case c.number == noCapability:
 		return " has a pool, but the node's CNI file cannot be given an address", `add "capabilities": {"ips": true} to the plugin that has the ipam block`
 	}
-	return ": no address is handed out while a node is initializing, as it may hold any", "wait until `berth node status` shows none such"
+	return ": one of its nodes has not said which addresses it holds since it was purged or the cluster restored",
+		"wait for the nodes that are initializing, and bring back or purge those that went down since the restore"
 }

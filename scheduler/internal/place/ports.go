@@ -17,7 +17,9 @@ type portAsk struct {
 
 // hostNetwork is a set of addresses on which a port is taken all at once.
 type hostNetwork struct {
+	name      string
 	addresses []netip.Addr
+	claimed   []netip.Addr // those, and the one that stands for all
 	reserved  []structs.PortRange
 }
 
@@ -31,7 +33,7 @@ func hostNetworksOf(node *structs.Node) map[string]*hostNetwork {
 				continue
 			}
 			if networks[member.Alias] == nil {
-				networks[member.Alias] = &hostNetwork{reserved: slices.Clip(everywhere)}
+				networks[member.Alias] = &hostNetwork{name: member.Alias, reserved: slices.Clip(everywhere)}
 			}
 			if network := networks[member.Alias]; !slices.Contains(network.addresses, member.Address) {
 				network.addresses = append(network.addresses, member.Address)
@@ -42,6 +44,7 @@ func hostNetworksOf(node *structs.Node) map[string]*hostNetwork {
 	}
 	// An address keeps its reserved ports in every network that it belongs to.
 	for _, network := range networks {
+		network.claimed = append(slices.Clip(network.addresses), ledger.AnyAddress(network.name))
 		for _, address := range network.addresses {
 			network.reserved = append(network.reserved, reserved[address]...)
 		}
@@ -63,7 +66,7 @@ func (h *hostNetwork) free(port int, account *ledger.Account, inherited []ledger
 			return false
 		}
 	}
-	for _, address := range h.addresses {
+	for _, address := range h.claimed {
 		if unit := netip.AddrPortFrom(address, uint16(port)); account.Holds(unit) && !slices.Contains(inherited, unit) {
 			return false
 		}
@@ -95,7 +98,7 @@ func (a *Ask) choosePorts(entry *entry, account *ledger.Account, inherited []led
 			return chosen, cause{reason: structs.ReasonPortInUse, subject: ask.Label, number: int64(value)}
 		}
 		chosen = append(chosen, structs.AllocatedPort{
-			Label: ask.Label, Value: value, To: ask.To, HostIPs: network.addresses,
+			Label: ask.Label, Value: value, To: ask.To, HostNetwork: network.name, HostIPs: network.addresses,
 			Task: ask.task, Dynamic: ask.dynamic, IgnoreCollision: ask.IgnoreCollision && !ask.dynamic,
 		})
 	}

@@ -3,6 +3,7 @@ package reconcile
 import (
 	"time"
 
+	"github.com/berth-scheduler/berth/internal/ipam"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -42,18 +43,27 @@ func (r *reconciler) standIn(absent *structs.Allocation, replica Replica) {
 	r.Place = append(r.Place, replica)
 }
 
-// mayStillRun holds back the replacement of a lost allocation until its node,
-// if it lives, has stopped it by stop_on_client_after.
-func (r *reconciler) mayStillRun(last *structs.Allocation) bool {
-	if last == nil || last.Released || last.Ended() && last.ClientStatus != structs.AllocClientLost {
+// mayStillRun reports whether the disconnect block holds back the replacement of
+// a stranded allocation: for good, or until its node, if it lives, has stopped it.
+func (r *reconciler) mayStillRun(alloc *structs.Allocation) bool {
+	node := r.nodes.Node(alloc.NodeID)
+	if node == nil || alloc.Ended() && alloc.ClientStatus != structs.AllocClientLost {
 		return false
 	}
-	policy, node := last.Group().Disconnect, r.nodes.Node(last.NodeID)
-	if policy == nil || policy.StopOnClientAfter == nil || *policy.StopOnClientAfter == 0 || node == nil || node.Status != structs.NodeStatusDown {
+	if policy := r.group.Disconnect; policy != nil && !*policy.Replace {
+		return true
+	}
+	policy := alloc.Group().Disconnect // the version that the node goes by
+	if policy == nil || policy.StopOnClientAfter == nil || *policy.StopOnClientAfter == 0 {
 		return false
 	}
 	// StatusUpdatedAt is rounded down to a second.
-	return r.postponed(last, time.Unix(node.StatusUpdatedAt+1, 0).Add(*policy.StopOnClientAfter+timeToStop(last.Group())))
+	return r.postponed(alloc, time.Unix(node.StatusUpdatedAt+1, 0).Add(*policy.StopOnClientAfter+timeToStop(alloc.Group())))
+}
+
+// bars reports whether a successor must not start although its predecessor is given up.
+func (r *reconciler) bars(stranded, successor *structs.Allocation) bool {
+	return successor.WaitsFor == stranded.ID && (ipam.Inherits(successor, stranded) || r.mayStillRun(stranded))
 }
 
 // timeToStop is the longest that a group's tasks may take to obey a stop.

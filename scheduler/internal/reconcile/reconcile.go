@@ -8,21 +8,20 @@ import (
 	"slices"
 	"time"
 
-	"github.com/berth-scheduler/berth/internal/ipam"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
 // Why allocations are stopped.
 const (
-	notNeeded   = "alloc not needed due to job update"
-	jobStopped  = "alloc not needed as the job is stopped"
-	updated     = "alloc is being updated due to job update"
-	rescheduled = "alloc was rescheduled because it failed"
-	replaced    = "alloc was replaced because it ended"
-	nodeLost    = "alloc is lost since its node is down"
-	duplicate   = "alloc not needed as another one runs in its place"
-	addressLost = "alloc cannot start since its address is held by a lost node"
-	unsuited    = "alloc not needed as its node no longer suits the job"
+	notNeeded       = "alloc not needed due to job update"
+	jobStopped      = "alloc not needed as the job is stopped"
+	updated         = "alloc is being updated due to job update"
+	rescheduled     = "alloc was rescheduled because it failed"
+	replaced        = "alloc was replaced because it ended"
+	nodeLost        = "alloc is lost since its node is down"
+	duplicate       = "alloc not needed as another one runs in its place"
+	predecessorLost = "alloc cannot start since the one that it replaces is on a lost node"
+	unsuited        = "alloc not needed as its node no longer suits the job"
 )
 
 // Nodes is the cluster as one group sees it.
@@ -141,19 +140,21 @@ type seat struct {
 	last    *structs.Allocation // the newest that is stopped and not replaced
 	leaving *structs.Allocation // stopped, not released, and without a successor
 	absent  *structs.Allocation // the newest that may be running on a silent node
-	// stranded is on a node that is down, and has a successor.
-	stranded *structs.Allocation
+	// stranded are the others that a node that is down has not released.
+	stranded []*structs.Allocation
 }
 
 // admit files an allocation under its seat, and stops it if it has no claim to it.
 func (r *reconciler) admit(s *seat, alloc *structs.Allocation) {
 	node := r.nodes.Node(alloc.NodeID)
-	if alloc.Successor != "" && isDown(node) {
-		s.stranded = alloc
+	if r.awaits(alloc) {
+		s.absent = newer(s.absent, alloc)
+		return
+	}
+	if isDown(node) && !alloc.Released && alloc.WaitsFor == "" {
+		s.stranded = append(s.stranded, alloc)
 	}
 	switch {
-	case r.awaits(alloc):
-		s.absent = newer(s.absent, alloc)
 	case r.lose(alloc, node):
 		s.remember(alloc)
 	case alloc.DesiredStatus == structs.AllocDesiredStop:
@@ -239,7 +240,11 @@ func (r *reconciler) onEachNode(allocs []*structs.Allocation) {
 	for _, nodeID := range order {
 		s := seats[nodeID]
 		switch {
-		case s == nil || s.holder == nil || s.holder.Ended():
+		case s == nil || s.holder == nil:
+		case s.holder.Ended():
+			if r.job.Type == structs.JobTypeSysBatch && s.holder.JobModifyIndex == r.job.JobModifyIndex {
+				r.Ignored++
+			}
 		case *r.group.Count == 0:
 			r.stop(s.holder, notNeeded)
 		case !r.nodes.Suits(nodeID):
@@ -253,9 +258,10 @@ func (r *reconciler) onEachNode(allocs []*structs.Allocation) {
 // fill decides what a seat that should be taken needs.
 func (r *reconciler) fill(s *seat, replica Replica) {
 	switch {
+	case s.holder == nil && slices.ContainsFunc(s.stranded, r.mayStillRun):
+		r.Ignored++
 	case s.holder == nil && s.absent != nil:
 		r.standIn(s.absent, replica)
-	case s.holder == nil && r.mayStillRun(s.last):
 	case s.holder == nil:
 		replica.Previous, replica.Predecessor = s.last, s.leaving
 		if s.last != nil && s.last.ClientStatus == structs.AllocClientLost {
@@ -264,8 +270,8 @@ func (r *reconciler) fill(s *seat, replica Replica) {
 		r.Place = append(r.Place, replica)
 	case s.holder.Ended():
 		r.afterEnd(s.holder, replica)
-	case s.stranded != nil && s.holder.WaitsFor == s.stranded.ID && ipam.Inherits(s.holder, s.stranded):
-		r.withdraw(s.holder, addressLost)
+	case slices.ContainsFunc(s.stranded, func(a *structs.Allocation) bool { return r.bars(a, s.holder) }):
+		r.withdraw(s.holder, predecessorLost)
 	default:
 		r.keepCurrent(s.holder, replica)
 	}
@@ -274,7 +280,8 @@ func (r *reconciler) fill(s *seat, replica Replica) {
 // withdraw stops a successor that has not started. Only after that can its
 // predecessor take another, so the replica is placed by the next plan.
 func (r *reconciler) withdraw(alloc *structs.Allocation, description string) {
-	r.stop(alloc, description)
+	// It goes first, or losing its predecessor would start it.
+	r.Stop = slices.Insert(r.Stop, 0, Stop{Alloc: alloc, Description: description})
 	r.Unlisted, r.Again = r.Unlisted+1, true
 }
 

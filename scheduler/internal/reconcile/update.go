@@ -12,7 +12,6 @@ import (
 // until it is listed here.
 func sameTasks(oldJob *structs.Job, old *structs.TaskGroup, newJob *structs.Job, updated *structs.TaskGroup) bool {
 	return oldJob.Type == newJob.Type && maps.Equal(oldJob.Meta, newJob.Meta) &&
-		reflect.DeepEqual(oldJob.Affinities, newJob.Affinities) && reflect.DeepEqual(oldJob.Spreads, newJob.Spreads) &&
 		!tightens(oldJob.Constraints, newJob.Constraints) && !tightens(old.Constraints, updated.Constraints) &&
 		reflect.DeepEqual(essence(old), essence(updated))
 }
@@ -36,11 +35,13 @@ func tightens(old, updated []*structs.Constraint) bool {
 func essence(group *structs.TaskGroup) structs.TaskGroup {
 	g := *group
 	g.Count, g.Scaling, g.Constraints, g.ShutdownDelay = nil, nil, nil, 0
+	g.Affinities, g.Spreads = nil, nil
 	g.RestartPolicy, g.ReschedulePolicy, g.Update, g.Migrate, g.Disconnect = nil, nil, nil, nil, nil
 	g.Tasks = make([]*structs.Task, len(group.Tasks))
 	for i, task := range group.Tasks {
 		t := *task
 		t.Constraints, t.RestartPolicy, t.KillTimeout, t.KillSignal, t.ShutdownDelay = nil, nil, nil, "", 0
+		t.Affinities = nil
 		g.Tasks[i] = &t
 	}
 	return g
