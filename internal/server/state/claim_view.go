@@ -27,7 +27,9 @@ type PoolUsage struct {
 func (s *Snapshot) PoolUsage(pool *structs.IPPool) PoolUsage {
 	usable, _ := ipam.Usable(pool) // it was checked when it was stored
 	usage := PoolUsage{Total: usable.Size(), Free: math.MaxInt64}
-	for claim := range s.AddressClaims() {
+	first, _ := usable.Lowest()
+	subnet := appendAddress(nil, first)[:1+pool.Prefix/8] // the family, and the mask's whole bytes
+	for claim := range claims.scan(s.read(), byID, subnet) {
 		switch {
 		case !usable.Contains(claim.Address):
 		case claim.FreeAt != 0:
