@@ -161,8 +161,8 @@ func TestReloadChangesTheAuthority(t *testing.T) {
 
 func TestExpiring(t *testing.T) {
 	keeper := load(t, newTestCA(t).issue(request(Server)), Server)
-	for days, want := range map[time.Duration]int{0: 0, 330: 0, 340: 1, 990: 2} {
-		must.Len(t, want, keeper.Expiring(time.Now().Add(days*day)))
+	for days, want := range map[int]int{0: 0, 330: 0, 340: 1, 990: 2} {
+		must.Len(t, want, keeper.Expiring(time.Now().AddDate(0, 0, days)))
 	}
 }
 
