@@ -24,6 +24,14 @@ type Layer struct {
 	Networks      []structs.NodeNetwork
 	Interfaces    []structs.HostInterface
 	NetworkFaults []structs.NetworkFault
+
+	// Zone counts only if the configuration has none.
+	Zone            string
+	Cloud           *structs.CloudInstance
+	ENI             *structs.NodeENI
+	AttachmentSlots *int64
+	CSIPlugins      []structs.NodeCSIPlugin
+	HostVolumes     map[string]structs.HostVolume
 }
 
 // Merge builds a node, without an ID, from nothing but its arguments, so what a
@@ -37,7 +45,6 @@ func Merge(config Config, layers ...Layer) *structs.Node {
 		Datacenter: config.Datacenter,
 		NodePool:   config.NodePool,
 		NodeClass:  config.NodeClass,
-		Zone:       config.Zone,
 		Attributes: map[string]string{},
 		Meta:       map[string]string{},
 		Drivers:    map[string]structs.DriverInfo{},
@@ -59,6 +66,7 @@ func Merge(config Config, layers ...Layer) *structs.Node {
 	slices.SortStableFunc(node.NodeResources.Networks, func(a, b structs.NodeNetwork) int {
 		return cmp.Compare(rank(a), rank(b))
 	})
+	slices.SortFunc(node.CSIPlugins, func(a, b structs.NodeCSIPlugin) int { return cmp.Compare(a.ID, b.ID) })
 	config.override(node)
 	return node
 }
@@ -74,6 +82,14 @@ func (l Layer) applyTo(node *structs.Node) {
 	maps.Copy(node.Attributes, l.Attributes)
 	maps.Copy(node.Drivers, l.Drivers)
 	node.NetworkFaults = append(node.NetworkFaults, l.NetworkFaults...)
+	node.Zone = cmp.Or(l.Zone, node.Zone)
+	node.Cloud, node.ENI = cmp.Or(l.Cloud, node.Cloud), cmp.Or(l.ENI, node.ENI)
+	node.AttachmentSlots = cmp.Or(l.AttachmentSlots, node.AttachmentSlots)
+	node.CSIPlugins = upsert(node.CSIPlugins, l.CSIPlugins, func(p structs.NodeCSIPlugin) string { return p.ID })
+	if len(l.HostVolumes) > 0 && node.HostVolumes == nil {
+		node.HostVolumes = map[string]structs.HostVolume{}
+	}
+	maps.Copy(node.HostVolumes, l.HostVolumes)
 
 	have := &node.NodeResources
 	have.Cpu.CpuShares = cmp.Or(l.CPU.CpuShares, have.Cpu.CpuShares)
@@ -90,7 +106,7 @@ func (l Layer) applyTo(node *structs.Node) {
 
 type modeAndDevice struct{ mode, device string }
 
-func upsert[T any](list, items []T, key func(T) modeAndDevice) []T {
+func upsert[T any, K comparable](list, items []T, key func(T) K) []T {
 	for _, item := range items {
 		if i := slices.IndexFunc(list, func(old T) bool { return key(old) == key(item) }); i >= 0 {
 			list[i] = item
@@ -103,6 +119,7 @@ func upsert[T any](list, items []T, key func(T) modeAndDevice) []T {
 
 // override replaces measured amounts with the configured ones.
 func (c Config) override(node *structs.Node) {
+	node.Zone = cmp.Or(c.Zone, node.Zone)
 	have := &node.NodeResources
 	set := func(attribute string, value int64) { node.Attributes[attribute] = strconv.FormatInt(value, 10) }
 

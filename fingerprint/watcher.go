@@ -39,7 +39,8 @@ type source struct {
 	name string
 	// every is the number of ticks between runs. At 0 it runs only on Refresh.
 	every int
-	// run probes the host. If fresh, it trusts nothing that it has cached.
+	// run probes the host. If fresh, it trusts nothing that it has cached. It is
+	// nil for a source that reports by itself.
 	run func(ctx context.Context, fresh bool) (Layer, error)
 
 	layer   Layer
@@ -122,10 +123,25 @@ func (w *Watcher) SetBridge(subnets []netip.Prefix, problem string) {
 	w.repeat(context.Background(), false, func(s *source) bool { return s.name == cniSource })
 }
 
+// Report sets the layer of a source outside this package, such as a task driver,
+// in place of the one last reported under that name. Node reflects it when Report
+// returns. The layer must not be changed afterwards.
+func (w *Watcher) Report(name string, layer Layer) {
+	w.probing.Lock()
+	defer w.probing.Unlock()
+	i := slices.IndexFunc(w.sources, func(s *source) bool { return s.run == nil && s.name == name })
+	if i < 0 {
+		i, w.sources = len(w.sources), append(w.sources, &source{name: name})
+	}
+	if w.sources[i].layer = layer; w.publish() {
+		signal(w.changed)
+	}
+}
+
 func (w *Watcher) repeat(ctx context.Context, fresh bool, due func(*source) bool) {
 	differs := false
 	for _, s := range w.sources {
-		if due(s) {
+		if s.run != nil && due(s) {
 			differs = w.probe(ctx, s, fresh) || differs
 		}
 	}

@@ -43,6 +43,11 @@ type Allocation struct {
 	Ports     []AllocatedPort `msg:",omitempty"`
 	// Addresses has, for each network that pools serve, one address of each of their families.
 	Addresses []AllocatedAddress `msg:",omitempty"`
+	ENI       *AllocatedENI      `msg:",omitempty"`
+	// Volumes has the group's CSI volumes, by name.
+	Volumes []AllocatedVolume `msg:",omitempty"`
+	// Rollout is set if a deployment or a drain depends on the allocation's health.
+	Rollout *Rollout `msg:",omitempty"`
 
 	DesiredStatus      string
 	DesiredDescription string `msg:",omitempty"`
@@ -55,14 +60,22 @@ type Allocation struct {
 	Networks          []AllocNetwork        `msg:",omitempty"`
 	NetworkError      string                `msg:",omitempty"` // why its networks could not be set up
 
-	// Released is set once the node has confirmed that the allocation holds
-	// nothing any more. Until then its resources are not free, whatever its status.
+	// Vacated is set once the node has confirmed that nothing of the allocation is
+	// left on it. Until then its resources are not free, whatever its status.
+	Vacated bool `msg:",omitempty"`
+	// Released is set once it is vacated and, besides, nothing of it is attached.
 	Released bool `msg:",omitempty"`
 	// WaitsFor names the allocation that must end before this one starts. On
 	// the same node, this one is the sole successor to its resources.
 	WaitsFor string `msg:",omitempty"`
 	// Successor names the allocation that waits for this one.
 	Successor string `msg:",omitempty"`
+	// Evicts lists the preempted allocations that have yet to make room for this one.
+	Evicts []string `msg:",omitempty"`
+	// PreemptedBy names the allocation for which this one was stopped.
+	PreemptedBy string `msg:",omitempty"`
+	// Migrated is set if it was stopped because its node is draining.
+	Migrated bool `msg:",omitempty"`
 
 	PreviousAllocation string            `msg:",omitempty"`
 	NextAllocation     string            `msg:",omitempty"`

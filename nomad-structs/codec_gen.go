@@ -1423,6 +1423,245 @@ func (z *AllocatedAddress) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
+func (z *AllocatedENI) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// check for omitted fields
+	zb0001Len := uint32(13)
+	var zb0001Mask uint16 /* 13 bits */
+	_ = zb0001Mask
+	if z.Slot == false {
+		zb0001Len--
+		zb0001Mask |= 0x4
+	}
+	if z.InstanceID == "" {
+		zb0001Len--
+		zb0001Mask |= 0x8
+	}
+	if z.ID == "" {
+		zb0001Len--
+		zb0001Mask |= 0x10
+	}
+	if z.MAC == "" {
+		zb0001Len--
+		zb0001Mask |= 0x20
+	}
+	if z.AttachmentID == "" {
+		zb0001Len--
+		zb0001Mask |= 0x40
+	}
+	if z.DeviceIndex == 0 {
+		zb0001Len--
+		zb0001Mask |= 0x80
+	}
+	if z.VLAN == 0 {
+		zb0001Len--
+		zb0001Mask |= 0x100
+	}
+	if z.TrunkID == "" {
+		zb0001Len--
+		zb0001Mask |= 0x200
+	}
+	if z.TrunkMAC == "" {
+		zb0001Len--
+		zb0001Mask |= 0x400
+	}
+	if z.CoolUntil == 0 {
+		zb0001Len--
+		zb0001Mask |= 0x800
+	}
+	if z.Problem == "" {
+		zb0001Len--
+		zb0001Mask |= 0x1000
+	}
+	// variable map header, size zb0001Len
+	o = append(o, 0x80|uint8(zb0001Len))
+
+	// skip if no fields are to be emitted
+	if zb0001Len != 0 {
+		// string "Way"
+		o = append(o, 0xa3, 0x57, 0x61, 0x79)
+		o = msgp.AppendString(o, z.Way)
+		// string "Stage"
+		o = append(o, 0xa5, 0x53, 0x74, 0x61, 0x67, 0x65)
+		o = msgp.AppendUint8(o, uint8(z.Stage))
+		if (zb0001Mask & 0x4) == 0 { // if not omitted
+			// string "Slot"
+			o = append(o, 0xa4, 0x53, 0x6c, 0x6f, 0x74)
+			o = msgp.AppendBool(o, z.Slot)
+		}
+		if (zb0001Mask & 0x8) == 0 { // if not omitted
+			// string "InstanceID"
+			o = append(o, 0xaa, 0x49, 0x6e, 0x73, 0x74, 0x61, 0x6e, 0x63, 0x65, 0x49, 0x44)
+			o = msgp.AppendString(o, z.InstanceID)
+		}
+		if (zb0001Mask & 0x10) == 0 { // if not omitted
+			// string "ID"
+			o = append(o, 0xa2, 0x49, 0x44)
+			o = msgp.AppendString(o, z.ID)
+		}
+		if (zb0001Mask & 0x20) == 0 { // if not omitted
+			// string "MAC"
+			o = append(o, 0xa3, 0x4d, 0x41, 0x43)
+			o = msgp.AppendString(o, z.MAC)
+		}
+		if (zb0001Mask & 0x40) == 0 { // if not omitted
+			// string "AttachmentID"
+			o = append(o, 0xac, 0x41, 0x74, 0x74, 0x61, 0x63, 0x68, 0x6d, 0x65, 0x6e, 0x74, 0x49, 0x44)
+			o = msgp.AppendString(o, z.AttachmentID)
+		}
+		if (zb0001Mask & 0x80) == 0 { // if not omitted
+			// string "DeviceIndex"
+			o = append(o, 0xab, 0x44, 0x65, 0x76, 0x69, 0x63, 0x65, 0x49, 0x6e, 0x64, 0x65, 0x78)
+			o = msgp.AppendInt(o, z.DeviceIndex)
+		}
+		if (zb0001Mask & 0x100) == 0 { // if not omitted
+			// string "VLAN"
+			o = append(o, 0xa4, 0x56, 0x4c, 0x41, 0x4e)
+			o = msgp.AppendInt(o, z.VLAN)
+		}
+		if (zb0001Mask & 0x200) == 0 { // if not omitted
+			// string "TrunkID"
+			o = append(o, 0xa7, 0x54, 0x72, 0x75, 0x6e, 0x6b, 0x49, 0x44)
+			o = msgp.AppendString(o, z.TrunkID)
+		}
+		if (zb0001Mask & 0x400) == 0 { // if not omitted
+			// string "TrunkMAC"
+			o = append(o, 0xa8, 0x54, 0x72, 0x75, 0x6e, 0x6b, 0x4d, 0x41, 0x43)
+			o = msgp.AppendString(o, z.TrunkMAC)
+		}
+		if (zb0001Mask & 0x800) == 0 { // if not omitted
+			// string "CoolUntil"
+			o = append(o, 0xa9, 0x43, 0x6f, 0x6f, 0x6c, 0x55, 0x6e, 0x74, 0x69, 0x6c)
+			o = msgp.AppendInt64(o, z.CoolUntil)
+		}
+		if (zb0001Mask & 0x1000) == 0 { // if not omitted
+			// string "Problem"
+			o = append(o, 0xa7, 0x50, 0x72, 0x6f, 0x62, 0x6c, 0x65, 0x6d)
+			o = msgp.AppendString(o, z.Problem)
+		}
+	}
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *AllocatedENI) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Way":
+			z.Way, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Way")
+				return
+			}
+		case "Stage":
+			{
+				var zb0002 uint8
+				zb0002, bts, err = msgp.ReadUint8Bytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Stage")
+					return
+				}
+				z.Stage = AttachStage(zb0002)
+			}
+		case "Slot":
+			z.Slot, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Slot")
+				return
+			}
+		case "InstanceID":
+			z.InstanceID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "InstanceID")
+				return
+			}
+		case "ID":
+			z.ID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ID")
+				return
+			}
+		case "MAC":
+			z.MAC, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "MAC")
+				return
+			}
+		case "AttachmentID":
+			z.AttachmentID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "AttachmentID")
+				return
+			}
+		case "DeviceIndex":
+			z.DeviceIndex, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "DeviceIndex")
+				return
+			}
+		case "VLAN":
+			z.VLAN, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "VLAN")
+				return
+			}
+		case "TrunkID":
+			z.TrunkID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "TrunkID")
+				return
+			}
+		case "TrunkMAC":
+			z.TrunkMAC, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "TrunkMAC")
+				return
+			}
+		case "CoolUntil":
+			z.CoolUntil, bts, err = msgp.ReadInt64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "CoolUntil")
+				return
+			}
+		case "Problem":
+			z.Problem, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Problem")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *AllocatedENI) Msgsize() (s int) {
+	s = 1 + 4 + msgp.StringPrefixSize + len(z.Way) + 6 + msgp.Uint8Size + 5 + msgp.BoolSize + 11 + msgp.StringPrefixSize + len(z.InstanceID) + 3 + msgp.StringPrefixSize + len(z.ID) + 4 + msgp.StringPrefixSize + len(z.MAC) + 13 + msgp.StringPrefixSize + len(z.AttachmentID) + 12 + msgp.IntSize + 5 + msgp.IntSize + 8 + msgp.StringPrefixSize + len(z.TrunkID) + 9 + msgp.StringPrefixSize + len(z.TrunkMAC) + 10 + msgp.Int64Size + 8 + msgp.StringPrefixSize + len(z.Problem)
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
 func (z *AllocatedPort) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
@@ -1839,11 +2078,229 @@ func (z AllocatedTask) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
+func (z *AllocatedVolume) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// check for omitted fields
+	zb0001Len := uint32(11)
+	var zb0001Mask uint16 /* 11 bits */
+	_ = zb0001Mask
+	if z.ReadOnly == false {
+		zb0001Len--
+		zb0001Mask |= 0x20
+	}
+	if z.Slot == false {
+		zb0001Len--
+		zb0001Mask |= 0x80
+	}
+	if z.PublishContext == nil {
+		zb0001Len--
+		zb0001Mask |= 0x100
+	}
+	if z.Problem == "" {
+		zb0001Len--
+		zb0001Mask |= 0x200
+	}
+	if z.Code == 0 {
+		zb0001Len--
+		zb0001Mask |= 0x400
+	}
+	// variable map header, size zb0001Len
+	o = append(o, 0x80|uint8(zb0001Len))
+
+	// skip if no fields are to be emitted
+	if zb0001Len != 0 {
+		// string "Name"
+		o = append(o, 0xa4, 0x4e, 0x61, 0x6d, 0x65)
+		o = msgp.AppendString(o, z.Name)
+		// string "ID"
+		o = append(o, 0xa2, 0x49, 0x44)
+		o = msgp.AppendString(o, z.ID)
+		// string "Plugin"
+		o = append(o, 0xa6, 0x50, 0x6c, 0x75, 0x67, 0x69, 0x6e)
+		o = msgp.AppendString(o, z.Plugin)
+		// string "PluginNode"
+		o = append(o, 0xaa, 0x50, 0x6c, 0x75, 0x67, 0x69, 0x6e, 0x4e, 0x6f, 0x64, 0x65)
+		o = msgp.AppendString(o, z.PluginNode)
+		// string "AccessMode"
+		o = append(o, 0xaa, 0x41, 0x63, 0x63, 0x65, 0x73, 0x73, 0x4d, 0x6f, 0x64, 0x65)
+		o = msgp.AppendString(o, z.AccessMode)
+		if (zb0001Mask & 0x20) == 0 { // if not omitted
+			// string "ReadOnly"
+			o = append(o, 0xa8, 0x52, 0x65, 0x61, 0x64, 0x4f, 0x6e, 0x6c, 0x79)
+			o = msgp.AppendBool(o, z.ReadOnly)
+		}
+		// string "Stage"
+		o = append(o, 0xa5, 0x53, 0x74, 0x61, 0x67, 0x65)
+		o = msgp.AppendUint8(o, uint8(z.Stage))
+		if (zb0001Mask & 0x80) == 0 { // if not omitted
+			// string "Slot"
+			o = append(o, 0xa4, 0x53, 0x6c, 0x6f, 0x74)
+			o = msgp.AppendBool(o, z.Slot)
+		}
+		if (zb0001Mask & 0x100) == 0 { // if not omitted
+			// string "PublishContext"
+			o = append(o, 0xae, 0x50, 0x75, 0x62, 0x6c, 0x69, 0x73, 0x68, 0x43, 0x6f, 0x6e, 0x74, 0x65, 0x78, 0x74)
+			o = msgp.AppendMapHeader(o, uint32(len(z.PublishContext)))
+			for za0001, za0002 := range z.PublishContext {
+				o = msgp.AppendString(o, za0001)
+				o = msgp.AppendString(o, za0002)
+			}
+		}
+		if (zb0001Mask & 0x200) == 0 { // if not omitted
+			// string "Problem"
+			o = append(o, 0xa7, 0x50, 0x72, 0x6f, 0x62, 0x6c, 0x65, 0x6d)
+			o = msgp.AppendString(o, z.Problem)
+		}
+		if (zb0001Mask & 0x400) == 0 { // if not omitted
+			// string "Code"
+			o = append(o, 0xa4, 0x43, 0x6f, 0x64, 0x65)
+			o = msgp.AppendUint32(o, z.Code)
+		}
+	}
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *AllocatedVolume) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Name":
+			z.Name, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Name")
+				return
+			}
+		case "ID":
+			z.ID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ID")
+				return
+			}
+		case "Plugin":
+			z.Plugin, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Plugin")
+				return
+			}
+		case "PluginNode":
+			z.PluginNode, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "PluginNode")
+				return
+			}
+		case "AccessMode":
+			z.AccessMode, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "AccessMode")
+				return
+			}
+		case "ReadOnly":
+			z.ReadOnly, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ReadOnly")
+				return
+			}
+		case "Stage":
+			{
+				var zb0002 uint8
+				zb0002, bts, err = msgp.ReadUint8Bytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Stage")
+					return
+				}
+				z.Stage = AttachStage(zb0002)
+			}
+		case "Slot":
+			z.Slot, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Slot")
+				return
+			}
+		case "PublishContext":
+			var zb0003 uint32
+			zb0003, bts, err = msgp.ReadMapHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "PublishContext")
+				return
+			}
+			if z.PublishContext == nil {
+				z.PublishContext = make(map[string]string, zb0003)
+			} else if len(z.PublishContext) > 0 {
+				clear(z.PublishContext)
+			}
+			for zb0003 > 0 {
+				var za0002 string
+				zb0003--
+				var za0001 string
+				za0001, bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "PublishContext")
+					return
+				}
+				za0002, bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "PublishContext", za0001)
+					return
+				}
+				z.PublishContext[za0001] = za0002
+			}
+		case "Problem":
+			z.Problem, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Problem")
+				return
+			}
+		case "Code":
+			z.Code, bts, err = msgp.ReadUint32Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Code")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *AllocatedVolume) Msgsize() (s int) {
+	s = 1 + 5 + msgp.StringPrefixSize + len(z.Name) + 3 + msgp.StringPrefixSize + len(z.ID) + 7 + msgp.StringPrefixSize + len(z.Plugin) + 11 + msgp.StringPrefixSize + len(z.PluginNode) + 11 + msgp.StringPrefixSize + len(z.AccessMode) + 9 + msgp.BoolSize + 6 + msgp.Uint8Size + 5 + msgp.BoolSize + 15 + msgp.MapHeaderSize
+	if z.PublishContext != nil {
+		for za0001, za0002 := range z.PublishContext {
+			_ = za0002
+			s += msgp.StringPrefixSize + len(za0001) + msgp.StringPrefixSize + len(za0002)
+		}
+	}
+	s += 8 + msgp.StringPrefixSize + len(z.Problem) + 5 + msgp.Uint32Size
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
 func (z *Allocation) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(32)
-	var zb0001Mask uint32 /* 32 bits */
+	zb0001Len := uint32(39)
+	var zb0001Mask uint64 /* 39 bits */
 	_ = zb0001Mask
 	if z.Index == 0 {
 		zb0001Len--
@@ -1857,61 +2314,89 @@ func (z *Allocation) MarshalMsg(b []byte) (o []byte, err error) {
 		zb0001Len--
 		zb0001Mask |= 0x400
 	}
-	if z.DesiredDescription == "" {
+	if z.ENI == nil {
+		zb0001Len--
+		zb0001Mask |= 0x800
+	}
+	if z.Volumes == nil {
 		zb0001Len--
 		zb0001Mask |= 0x1000
 	}
-	if z.SkipShutdownDelay == false {
+	if z.Rollout == nil {
 		zb0001Len--
 		zb0001Mask |= 0x2000
 	}
-	if z.ClientDescription == "" {
+	if z.DesiredDescription == "" {
 		zb0001Len--
 		zb0001Mask |= 0x8000
 	}
-	if z.TaskStates == nil {
+	if z.SkipShutdownDelay == false {
 		zb0001Len--
 		zb0001Mask |= 0x10000
 	}
-	if z.Networks == nil {
-		zb0001Len--
-		zb0001Mask |= 0x20000
-	}
-	if z.NetworkError == "" {
+	if z.ClientDescription == "" {
 		zb0001Len--
 		zb0001Mask |= 0x40000
 	}
-	if z.Released == false {
+	if z.TaskStates == nil {
 		zb0001Len--
 		zb0001Mask |= 0x80000
 	}
-	if z.WaitsFor == "" {
+	if z.Networks == nil {
 		zb0001Len--
 		zb0001Mask |= 0x100000
 	}
-	if z.Successor == "" {
+	if z.NetworkError == "" {
 		zb0001Len--
 		zb0001Mask |= 0x200000
 	}
-	if z.PreviousAllocation == "" {
+	if z.Vacated == false {
 		zb0001Len--
 		zb0001Mask |= 0x400000
 	}
-	if z.NextAllocation == "" {
+	if z.Released == false {
 		zb0001Len--
 		zb0001Mask |= 0x800000
 	}
-	if z.FollowupEvalID == "" {
+	if z.WaitsFor == "" {
 		zb0001Len--
 		zb0001Mask |= 0x1000000
 	}
-	if z.Reschedules == nil {
+	if z.Successor == "" {
 		zb0001Len--
 		zb0001Mask |= 0x2000000
 	}
-	if z.EndTime == 0 {
+	if z.Evicts == nil {
+		zb0001Len--
+		zb0001Mask |= 0x4000000
+	}
+	if z.PreemptedBy == "" {
+		zb0001Len--
+		zb0001Mask |= 0x8000000
+	}
+	if z.Migrated == false {
+		zb0001Len--
+		zb0001Mask |= 0x10000000
+	}
+	if z.PreviousAllocation == "" {
+		zb0001Len--
+		zb0001Mask |= 0x20000000
+	}
+	if z.NextAllocation == "" {
+		zb0001Len--
+		zb0001Mask |= 0x40000000
+	}
+	if z.FollowupEvalID == "" {
 		zb0001Len--
 		zb0001Mask |= 0x80000000
+	}
+	if z.Reschedules == nil {
+		zb0001Len--
+		zb0001Mask |= 0x100000000
+	}
+	if z.EndTime == 0 {
+		zb0001Len--
+		zb0001Mask |= 0x4000000000
 	}
 	// variable map header, size zb0001Len
 	o = msgp.AppendMapHeader(o, zb0001Len)
@@ -1979,15 +2464,53 @@ func (z *Allocation) MarshalMsg(b []byte) (o []byte, err error) {
 				}
 			}
 		}
+		if (zb0001Mask & 0x800) == 0 { // if not omitted
+			// string "ENI"
+			o = append(o, 0xa3, 0x45, 0x4e, 0x49)
+			if z.ENI == nil {
+				o = msgp.AppendNil(o)
+			} else {
+				o, err = z.ENI.MarshalMsg(o)
+				if err != nil {
+					err = msgp.WrapError(err, "ENI")
+					return
+				}
+			}
+		}
+		if (zb0001Mask & 0x1000) == 0 { // if not omitted
+			// string "Volumes"
+			o = append(o, 0xa7, 0x56, 0x6f, 0x6c, 0x75, 0x6d, 0x65, 0x73)
+			o = msgp.AppendArrayHeader(o, uint32(len(z.Volumes)))
+			for za0003 := range z.Volumes {
+				o, err = z.Volumes[za0003].MarshalMsg(o)
+				if err != nil {
+					err = msgp.WrapError(err, "Volumes", za0003)
+					return
+				}
+			}
+		}
+		if (zb0001Mask & 0x2000) == 0 { // if not omitted
+			// string "Rollout"
+			o = append(o, 0xa7, 0x52, 0x6f, 0x6c, 0x6c, 0x6f, 0x75, 0x74)
+			if z.Rollout == nil {
+				o = msgp.AppendNil(o)
+			} else {
+				o, err = z.Rollout.MarshalMsg(o)
+				if err != nil {
+					err = msgp.WrapError(err, "Rollout")
+					return
+				}
+			}
+		}
 		// string "DesiredStatus"
 		o = append(o, 0xad, 0x44, 0x65, 0x73, 0x69, 0x72, 0x65, 0x64, 0x53, 0x74, 0x61, 0x74, 0x75, 0x73)
 		o = msgp.AppendString(o, z.DesiredStatus)
-		if (zb0001Mask & 0x1000) == 0 { // if not omitted
+		if (zb0001Mask & 0x8000) == 0 { // if not omitted
 			// string "DesiredDescription"
 			o = append(o, 0xb2, 0x44, 0x65, 0x73, 0x69, 0x72, 0x65, 0x64, 0x44, 0x65, 0x73, 0x63, 0x72, 0x69, 0x70, 0x74, 0x69, 0x6f, 0x6e)
 			o = msgp.AppendString(o, z.DesiredDescription)
 		}
-		if (zb0001Mask & 0x2000) == 0 { // if not omitted
+		if (zb0001Mask & 0x10000) == 0 { // if not omitted
 			// string "SkipShutdownDelay"
 			o = append(o, 0xb1, 0x53, 0x6b, 0x69, 0x70, 0x53, 0x68, 0x75, 0x74, 0x64, 0x6f, 0x77, 0x6e, 0x44, 0x65, 0x6c, 0x61, 0x79)
 			o = msgp.AppendBool(o, z.SkipShutdownDelay)
@@ -1995,83 +2518,106 @@ func (z *Allocation) MarshalMsg(b []byte) (o []byte, err error) {
 		// string "ClientStatus"
 		o = append(o, 0xac, 0x43, 0x6c, 0x69, 0x65, 0x6e, 0x74, 0x53, 0x74, 0x61, 0x74, 0x75, 0x73)
 		o = msgp.AppendString(o, z.ClientStatus)
-		if (zb0001Mask & 0x8000) == 0 { // if not omitted
+		if (zb0001Mask & 0x40000) == 0 { // if not omitted
 			// string "ClientDescription"
 			o = append(o, 0xb1, 0x43, 0x6c, 0x69, 0x65, 0x6e, 0x74, 0x44, 0x65, 0x73, 0x63, 0x72, 0x69, 0x70, 0x74, 0x69, 0x6f, 0x6e)
 			o = msgp.AppendString(o, z.ClientDescription)
 		}
-		if (zb0001Mask & 0x10000) == 0 { // if not omitted
+		if (zb0001Mask & 0x80000) == 0 { // if not omitted
 			// string "TaskStates"
 			o = append(o, 0xaa, 0x54, 0x61, 0x73, 0x6b, 0x53, 0x74, 0x61, 0x74, 0x65, 0x73)
 			o = msgp.AppendMapHeader(o, uint32(len(z.TaskStates)))
-			for za0003, za0004 := range z.TaskStates {
-				o = msgp.AppendString(o, za0003)
-				if za0004 == nil {
+			for za0004, za0005 := range z.TaskStates {
+				o = msgp.AppendString(o, za0004)
+				if za0005 == nil {
 					o = msgp.AppendNil(o)
 				} else {
-					o, err = za0004.MarshalMsg(o)
+					o, err = za0005.MarshalMsg(o)
 					if err != nil {
-						err = msgp.WrapError(err, "TaskStates", za0003)
+						err = msgp.WrapError(err, "TaskStates", za0004)
 						return
 					}
 				}
 			}
 		}
-		if (zb0001Mask & 0x20000) == 0 { // if not omitted
+		if (zb0001Mask & 0x100000) == 0 { // if not omitted
 			// string "Networks"
 			o = append(o, 0xa8, 0x4e, 0x65, 0x74, 0x77, 0x6f, 0x72, 0x6b, 0x73)
 			o = msgp.AppendArrayHeader(o, uint32(len(z.Networks)))
-			for za0005 := range z.Networks {
-				o, err = z.Networks[za0005].MarshalMsg(o)
+			for za0006 := range z.Networks {
+				o, err = z.Networks[za0006].MarshalMsg(o)
 				if err != nil {
-					err = msgp.WrapError(err, "Networks", za0005)
+					err = msgp.WrapError(err, "Networks", za0006)
 					return
 				}
 			}
 		}
-		if (zb0001Mask & 0x40000) == 0 { // if not omitted
+		if (zb0001Mask & 0x200000) == 0 { // if not omitted
 			// string "NetworkError"
 			o = append(o, 0xac, 0x4e, 0x65, 0x74, 0x77, 0x6f, 0x72, 0x6b, 0x45, 0x72, 0x72, 0x6f, 0x72)
 			o = msgp.AppendString(o, z.NetworkError)
 		}
-		if (zb0001Mask & 0x80000) == 0 { // if not omitted
+		if (zb0001Mask & 0x400000) == 0 { // if not omitted
+			// string "Vacated"
+			o = append(o, 0xa7, 0x56, 0x61, 0x63, 0x61, 0x74, 0x65, 0x64)
+			o = msgp.AppendBool(o, z.Vacated)
+		}
+		if (zb0001Mask & 0x800000) == 0 { // if not omitted
 			// string "Released"
 			o = append(o, 0xa8, 0x52, 0x65, 0x6c, 0x65, 0x61, 0x73, 0x65, 0x64)
 			o = msgp.AppendBool(o, z.Released)
 		}
-		if (zb0001Mask & 0x100000) == 0 { // if not omitted
+		if (zb0001Mask & 0x1000000) == 0 { // if not omitted
 			// string "WaitsFor"
 			o = append(o, 0xa8, 0x57, 0x61, 0x69, 0x74, 0x73, 0x46, 0x6f, 0x72)
 			o = msgp.AppendString(o, z.WaitsFor)
 		}
-		if (zb0001Mask & 0x200000) == 0 { // if not omitted
+		if (zb0001Mask & 0x2000000) == 0 { // if not omitted
 			// string "Successor"
 			o = append(o, 0xa9, 0x53, 0x75, 0x63, 0x63, 0x65, 0x73, 0x73, 0x6f, 0x72)
 			o = msgp.AppendString(o, z.Successor)
 		}
-		if (zb0001Mask & 0x400000) == 0 { // if not omitted
+		if (zb0001Mask & 0x4000000) == 0 { // if not omitted
+			// string "Evicts"
+			o = append(o, 0xa6, 0x45, 0x76, 0x69, 0x63, 0x74, 0x73)
+			o = msgp.AppendArrayHeader(o, uint32(len(z.Evicts)))
+			for za0007 := range z.Evicts {
+				o = msgp.AppendString(o, z.Evicts[za0007])
+			}
+		}
+		if (zb0001Mask & 0x8000000) == 0 { // if not omitted
+			// string "PreemptedBy"
+			o = append(o, 0xab, 0x50, 0x72, 0x65, 0x65, 0x6d, 0x70, 0x74, 0x65, 0x64, 0x42, 0x79)
+			o = msgp.AppendString(o, z.PreemptedBy)
+		}
+		if (zb0001Mask & 0x10000000) == 0 { // if not omitted
+			// string "Migrated"
+			o = append(o, 0xa8, 0x4d, 0x69, 0x67, 0x72, 0x61, 0x74, 0x65, 0x64)
+			o = msgp.AppendBool(o, z.Migrated)
+		}
+		if (zb0001Mask & 0x20000000) == 0 { // if not omitted
 			// string "PreviousAllocation"
 			o = append(o, 0xb2, 0x50, 0x72, 0x65, 0x76, 0x69, 0x6f, 0x75, 0x73, 0x41, 0x6c, 0x6c, 0x6f, 0x63, 0x61, 0x74, 0x69, 0x6f, 0x6e)
 			o = msgp.AppendString(o, z.PreviousAllocation)
 		}
-		if (zb0001Mask & 0x800000) == 0 { // if not omitted
+		if (zb0001Mask & 0x40000000) == 0 { // if not omitted
 			// string "NextAllocation"
 			o = append(o, 0xae, 0x4e, 0x65, 0x78, 0x74, 0x41, 0x6c, 0x6c, 0x6f, 0x63, 0x61, 0x74, 0x69, 0x6f, 0x6e)
 			o = msgp.AppendString(o, z.NextAllocation)
 		}
-		if (zb0001Mask & 0x1000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x80000000) == 0 { // if not omitted
 			// string "FollowupEvalID"
 			o = append(o, 0xae, 0x46, 0x6f, 0x6c, 0x6c, 0x6f, 0x77, 0x75, 0x70, 0x45, 0x76, 0x61, 0x6c, 0x49, 0x44)
 			o = msgp.AppendString(o, z.FollowupEvalID)
 		}
-		if (zb0001Mask & 0x2000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x100000000) == 0 { // if not omitted
 			// string "Reschedules"
 			o = append(o, 0xab, 0x52, 0x65, 0x73, 0x63, 0x68, 0x65, 0x64, 0x75, 0x6c, 0x65, 0x73)
 			o = msgp.AppendArrayHeader(o, uint32(len(z.Reschedules)))
-			for za0006 := range z.Reschedules {
-				o, err = z.Reschedules[za0006].MarshalMsg(o)
+			for za0008 := range z.Reschedules {
+				o, err = z.Reschedules[za0008].MarshalMsg(o)
 				if err != nil {
-					err = msgp.WrapError(err, "Reschedules", za0006)
+					err = msgp.WrapError(err, "Reschedules", za0008)
 					return
 				}
 			}
@@ -2091,7 +2637,7 @@ func (z *Allocation) MarshalMsg(b []byte) (o []byte, err error) {
 		// string "ModifyTime"
 		o = append(o, 0xaa, 0x4d, 0x6f, 0x64, 0x69, 0x66, 0x79, 0x54, 0x69, 0x6d, 0x65)
 		o = msgp.AppendInt64(o, z.ModifyTime)
-		if (zb0001Mask & 0x80000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x4000000000) == 0 { // if not omitted
 			// string "EndTime"
 			o = append(o, 0xa7, 0x45, 0x6e, 0x64, 0x54, 0x69, 0x6d, 0x65)
 			o = msgp.AppendInt64(o, z.EndTime)
@@ -2221,6 +2767,59 @@ func (z *Allocation) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					return
 				}
 			}
+		case "ENI":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.ENI = nil
+			} else {
+				if z.ENI == nil {
+					z.ENI = new(AllocatedENI)
+				}
+				bts, err = z.ENI.UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "ENI")
+					return
+				}
+			}
+		case "Volumes":
+			var zb0004 uint32
+			zb0004, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Volumes")
+				return
+			}
+			if cap(z.Volumes) >= int(zb0004) {
+				z.Volumes = (z.Volumes)[:zb0004]
+			} else {
+				z.Volumes = make([]AllocatedVolume, zb0004)
+			}
+			for za0003 := range z.Volumes {
+				bts, err = z.Volumes[za0003].UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Volumes", za0003)
+					return
+				}
+			}
+		case "Rollout":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.Rollout = nil
+			} else {
+				if z.Rollout == nil {
+					z.Rollout = new(Rollout)
+				}
+				bts, err = z.Rollout.UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Rollout")
+					return
+				}
+			}
 		case "DesiredStatus":
 			z.DesiredStatus, bts, err = msgp.ReadStringBytes(bts)
 			if err != nil {
@@ -2252,22 +2851,22 @@ func (z *Allocation) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				return
 			}
 		case "TaskStates":
-			var zb0004 uint32
-			zb0004, bts, err = msgp.ReadMapHeaderBytes(bts)
+			var zb0005 uint32
+			zb0005, bts, err = msgp.ReadMapHeaderBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "TaskStates")
 				return
 			}
 			if z.TaskStates == nil {
-				z.TaskStates = make(map[string]*TaskState, zb0004)
+				z.TaskStates = make(map[string]*TaskState, zb0005)
 			} else if len(z.TaskStates) > 0 {
 				clear(z.TaskStates)
 			}
-			for zb0004 > 0 {
-				var za0004 *TaskState
-				zb0004--
-				var za0003 string
-				za0003, bts, err = msgp.ReadStringBytes(bts)
+			for zb0005 > 0 {
+				var za0005 *TaskState
+				zb0005--
+				var za0004 string
+				za0004, bts, err = msgp.ReadStringBytes(bts)
 				if err != nil {
 					err = msgp.WrapError(err, "TaskStates")
 					return
@@ -2277,35 +2876,35 @@ func (z *Allocation) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					if err != nil {
 						return
 					}
-					za0004 = nil
+					za0005 = nil
 				} else {
-					if za0004 == nil {
-						za0004 = new(TaskState)
+					if za0005 == nil {
+						za0005 = new(TaskState)
 					}
-					bts, err = za0004.UnmarshalMsg(bts)
+					bts, err = za0005.UnmarshalMsg(bts)
 					if err != nil {
-						err = msgp.WrapError(err, "TaskStates", za0003)
+						err = msgp.WrapError(err, "TaskStates", za0004)
 						return
 					}
 				}
-				z.TaskStates[za0003] = za0004
+				z.TaskStates[za0004] = za0005
 			}
 		case "Networks":
-			var zb0005 uint32
-			zb0005, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			var zb0006 uint32
+			zb0006, bts, err = msgp.ReadArrayHeaderBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Networks")
 				return
 			}
-			if cap(z.Networks) >= int(zb0005) {
-				z.Networks = (z.Networks)[:zb0005]
+			if cap(z.Networks) >= int(zb0006) {
+				z.Networks = (z.Networks)[:zb0006]
 			} else {
-				z.Networks = make([]AllocNetwork, zb0005)
+				z.Networks = make([]AllocNetwork, zb0006)
 			}
-			for za0005 := range z.Networks {
-				bts, err = z.Networks[za0005].UnmarshalMsg(bts)
+			for za0006 := range z.Networks {
+				bts, err = z.Networks[za0006].UnmarshalMsg(bts)
 				if err != nil {
-					err = msgp.WrapError(err, "Networks", za0005)
+					err = msgp.WrapError(err, "Networks", za0006)
 					return
 				}
 			}
@@ -2313,6 +2912,12 @@ func (z *Allocation) UnmarshalMsg(bts []byte) (o []byte, err error) {
 			z.NetworkError, bts, err = msgp.ReadStringBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "NetworkError")
+				return
+			}
+		case "Vacated":
+			z.Vacated, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Vacated")
 				return
 			}
 		case "Released":
@@ -2331,6 +2936,37 @@ func (z *Allocation) UnmarshalMsg(bts []byte) (o []byte, err error) {
 			z.Successor, bts, err = msgp.ReadStringBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Successor")
+				return
+			}
+		case "Evicts":
+			var zb0007 uint32
+			zb0007, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Evicts")
+				return
+			}
+			if cap(z.Evicts) >= int(zb0007) {
+				z.Evicts = (z.Evicts)[:zb0007]
+			} else {
+				z.Evicts = make([]string, zb0007)
+			}
+			for za0007 := range z.Evicts {
+				z.Evicts[za0007], bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Evicts", za0007)
+					return
+				}
+			}
+		case "PreemptedBy":
+			z.PreemptedBy, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "PreemptedBy")
+				return
+			}
+		case "Migrated":
+			z.Migrated, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Migrated")
 				return
 			}
 		case "PreviousAllocation":
@@ -2352,21 +2988,21 @@ func (z *Allocation) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				return
 			}
 		case "Reschedules":
-			var zb0006 uint32
-			zb0006, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			var zb0008 uint32
+			zb0008, bts, err = msgp.ReadArrayHeaderBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Reschedules")
 				return
 			}
-			if cap(z.Reschedules) >= int(zb0006) {
-				z.Reschedules = (z.Reschedules)[:zb0006]
+			if cap(z.Reschedules) >= int(zb0008) {
+				z.Reschedules = (z.Reschedules)[:zb0008]
 			} else {
-				z.Reschedules = make([]RescheduleEvent, zb0006)
+				z.Reschedules = make([]RescheduleEvent, zb0008)
 			}
-			for za0006 := range z.Reschedules {
-				bts, err = z.Reschedules[za0006].UnmarshalMsg(bts)
+			for za0008 := range z.Reschedules {
+				bts, err = z.Reschedules[za0008].UnmarshalMsg(bts)
 				if err != nil {
-					err = msgp.WrapError(err, "Reschedules", za0006)
+					err = msgp.WrapError(err, "Reschedules", za0008)
 					return
 				}
 			}
@@ -2434,27 +3070,145 @@ func (z *Allocation) Msgsize() (s int) {
 	for za0002 := range z.Addresses {
 		s += z.Addresses[za0002].Msgsize()
 	}
+	s += 4
+	if z.ENI == nil {
+		s += msgp.NilSize
+	} else {
+		s += z.ENI.Msgsize()
+	}
+	s += 8 + msgp.ArrayHeaderSize
+	for za0003 := range z.Volumes {
+		s += z.Volumes[za0003].Msgsize()
+	}
+	s += 8
+	if z.Rollout == nil {
+		s += msgp.NilSize
+	} else {
+		s += z.Rollout.Msgsize()
+	}
 	s += 14 + msgp.StringPrefixSize + len(z.DesiredStatus) + 19 + msgp.StringPrefixSize + len(z.DesiredDescription) + 18 + msgp.BoolSize + 13 + msgp.StringPrefixSize + len(z.ClientStatus) + 18 + msgp.StringPrefixSize + len(z.ClientDescription) + 11 + msgp.MapHeaderSize
 	if z.TaskStates != nil {
-		for za0003, za0004 := range z.TaskStates {
-			_ = za0004
-			s += msgp.StringPrefixSize + len(za0003)
-			if za0004 == nil {
+		for za0004, za0005 := range z.TaskStates {
+			_ = za0005
+			s += msgp.StringPrefixSize + len(za0004)
+			if za0005 == nil {
 				s += msgp.NilSize
 			} else {
-				s += za0004.Msgsize()
+				s += za0005.Msgsize()
 			}
 		}
 	}
 	s += 9 + msgp.ArrayHeaderSize
-	for za0005 := range z.Networks {
-		s += z.Networks[za0005].Msgsize()
+	for za0006 := range z.Networks {
+		s += z.Networks[za0006].Msgsize()
 	}
-	s += 13 + msgp.StringPrefixSize + len(z.NetworkError) + 9 + msgp.BoolSize + 9 + msgp.StringPrefixSize + len(z.WaitsFor) + 10 + msgp.StringPrefixSize + len(z.Successor) + 19 + msgp.StringPrefixSize + len(z.PreviousAllocation) + 15 + msgp.StringPrefixSize + len(z.NextAllocation) + 15 + msgp.StringPrefixSize + len(z.FollowupEvalID) + 12 + msgp.ArrayHeaderSize
-	for za0006 := range z.Reschedules {
-		s += z.Reschedules[za0006].Msgsize()
+	s += 13 + msgp.StringPrefixSize + len(z.NetworkError) + 8 + msgp.BoolSize + 9 + msgp.BoolSize + 9 + msgp.StringPrefixSize + len(z.WaitsFor) + 10 + msgp.StringPrefixSize + len(z.Successor) + 7 + msgp.ArrayHeaderSize
+	for za0007 := range z.Evicts {
+		s += msgp.StringPrefixSize + len(z.Evicts[za0007])
+	}
+	s += 12 + msgp.StringPrefixSize + len(z.PreemptedBy) + 9 + msgp.BoolSize + 19 + msgp.StringPrefixSize + len(z.PreviousAllocation) + 15 + msgp.StringPrefixSize + len(z.NextAllocation) + 15 + msgp.StringPrefixSize + len(z.FollowupEvalID) + 12 + msgp.ArrayHeaderSize
+	for za0008 := range z.Reschedules {
+		s += z.Reschedules[za0008].Msgsize()
 	}
 	s += 12 + msgp.Uint64Size + 12 + msgp.Uint64Size + 17 + msgp.Uint64Size + 11 + msgp.Int64Size + 11 + msgp.Int64Size + 8 + msgp.Int64Size
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z AttachCeiling) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 3
+	// string "Plugin"
+	o = append(o, 0x83, 0xa6, 0x50, 0x6c, 0x75, 0x67, 0x69, 0x6e)
+	o = msgp.AppendString(o, z.Plugin)
+	// string "Limit"
+	o = append(o, 0xa5, 0x4c, 0x69, 0x6d, 0x69, 0x74)
+	o = msgp.AppendInt64(o, z.Limit)
+	// string "Until"
+	o = append(o, 0xa5, 0x55, 0x6e, 0x74, 0x69, 0x6c)
+	o = msgp.AppendInt64(o, z.Until)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *AttachCeiling) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Plugin":
+			z.Plugin, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Plugin")
+				return
+			}
+		case "Limit":
+			z.Limit, bts, err = msgp.ReadInt64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Limit")
+				return
+			}
+		case "Until":
+			z.Until, bts, err = msgp.ReadInt64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Until")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z AttachCeiling) Msgsize() (s int) {
+	s = 1 + 7 + msgp.StringPrefixSize + len(z.Plugin) + 6 + msgp.Int64Size + 6 + msgp.Int64Size
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z AttachStage) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	o = msgp.AppendUint8(o, uint8(z))
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *AttachStage) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	{
+		var zb0001 uint8
+		zb0001, bts, err = msgp.ReadUint8Bytes(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		(*z) = AttachStage(zb0001)
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z AttachStage) Msgsize() (s int) {
+	s = msgp.Uint8Size
 	return
 }
 
@@ -2543,6 +3297,95 @@ func (z *CNIConfig) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
+func (z *CSIControllerService) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 3
+	// string "AllocID"
+	o = append(o, 0x83, 0xa7, 0x41, 0x6c, 0x6c, 0x6f, 0x63, 0x49, 0x44)
+	o = msgp.AppendString(o, z.AllocID)
+	// string "Problem"
+	o = append(o, 0xa7, 0x50, 0x72, 0x6f, 0x62, 0x6c, 0x65, 0x6d)
+	o = msgp.AppendString(o, z.Problem)
+	// string "Capabilities"
+	o = append(o, 0xac, 0x43, 0x61, 0x70, 0x61, 0x62, 0x69, 0x6c, 0x69, 0x74, 0x69, 0x65, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.Capabilities)))
+	for za0001 := range z.Capabilities {
+		o = msgp.AppendString(o, z.Capabilities[za0001])
+	}
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *CSIControllerService) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "AllocID":
+			z.AllocID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "AllocID")
+				return
+			}
+		case "Problem":
+			z.Problem, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Problem")
+				return
+			}
+		case "Capabilities":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Capabilities")
+				return
+			}
+			if cap(z.Capabilities) >= int(zb0002) {
+				z.Capabilities = (z.Capabilities)[:zb0002]
+			} else {
+				z.Capabilities = make([]string, zb0002)
+			}
+			for za0001 := range z.Capabilities {
+				z.Capabilities[za0001], bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Capabilities", za0001)
+					return
+				}
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *CSIControllerService) Msgsize() (s int) {
+	s = 1 + 8 + msgp.StringPrefixSize + len(z.AllocID) + 8 + msgp.StringPrefixSize + len(z.Problem) + 13 + msgp.ArrayHeaderSize
+	for za0001 := range z.Capabilities {
+		s += msgp.StringPrefixSize + len(z.Capabilities[za0001])
+	}
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
 func (z *CSIMountOptions) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// map header, size 2
@@ -2619,6 +3462,467 @@ func (z *CSIMountOptions) Msgsize() (s int) {
 	for za0001 := range z.MountFlags {
 		s += msgp.StringPrefixSize + len(z.MountFlags[za0001])
 	}
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *CSINodeService) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 6
+	// string "AllocID"
+	o = append(o, 0x86, 0xa7, 0x41, 0x6c, 0x6c, 0x6f, 0x63, 0x49, 0x44)
+	o = msgp.AppendString(o, z.AllocID)
+	// string "Problem"
+	o = append(o, 0xa7, 0x50, 0x72, 0x6f, 0x62, 0x6c, 0x65, 0x6d)
+	o = msgp.AppendString(o, z.Problem)
+	// string "Capabilities"
+	o = append(o, 0xac, 0x43, 0x61, 0x70, 0x61, 0x62, 0x69, 0x6c, 0x69, 0x74, 0x69, 0x65, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.Capabilities)))
+	for za0001 := range z.Capabilities {
+		o = msgp.AppendString(o, z.Capabilities[za0001])
+	}
+	// string "NodeID"
+	o = append(o, 0xa6, 0x4e, 0x6f, 0x64, 0x65, 0x49, 0x44)
+	o = msgp.AppendString(o, z.NodeID)
+	// string "MaxVolumes"
+	o = append(o, 0xaa, 0x4d, 0x61, 0x78, 0x56, 0x6f, 0x6c, 0x75, 0x6d, 0x65, 0x73)
+	o = msgp.AppendInt64(o, z.MaxVolumes)
+	// string "Topology"
+	o = append(o, 0xa8, 0x54, 0x6f, 0x70, 0x6f, 0x6c, 0x6f, 0x67, 0x79)
+	o = msgp.AppendMapHeader(o, uint32(len(z.Topology)))
+	for za0002, za0003 := range z.Topology {
+		o = msgp.AppendString(o, za0002)
+		o = msgp.AppendString(o, za0003)
+	}
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *CSINodeService) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "AllocID":
+			z.AllocID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "AllocID")
+				return
+			}
+		case "Problem":
+			z.Problem, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Problem")
+				return
+			}
+		case "Capabilities":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Capabilities")
+				return
+			}
+			if cap(z.Capabilities) >= int(zb0002) {
+				z.Capabilities = (z.Capabilities)[:zb0002]
+			} else {
+				z.Capabilities = make([]string, zb0002)
+			}
+			for za0001 := range z.Capabilities {
+				z.Capabilities[za0001], bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Capabilities", za0001)
+					return
+				}
+			}
+		case "NodeID":
+			z.NodeID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "NodeID")
+				return
+			}
+		case "MaxVolumes":
+			z.MaxVolumes, bts, err = msgp.ReadInt64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "MaxVolumes")
+				return
+			}
+		case "Topology":
+			var zb0003 uint32
+			zb0003, bts, err = msgp.ReadMapHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Topology")
+				return
+			}
+			if z.Topology == nil {
+				z.Topology = make(map[string]string, zb0003)
+			} else if len(z.Topology) > 0 {
+				clear(z.Topology)
+			}
+			for zb0003 > 0 {
+				var za0003 string
+				zb0003--
+				var za0002 string
+				za0002, bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Topology")
+					return
+				}
+				za0003, bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Topology", za0002)
+					return
+				}
+				z.Topology[za0002] = za0003
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *CSINodeService) Msgsize() (s int) {
+	s = 1 + 8 + msgp.StringPrefixSize + len(z.AllocID) + 8 + msgp.StringPrefixSize + len(z.Problem) + 13 + msgp.ArrayHeaderSize
+	for za0001 := range z.Capabilities {
+		s += msgp.StringPrefixSize + len(z.Capabilities[za0001])
+	}
+	s += 7 + msgp.StringPrefixSize + len(z.NodeID) + 11 + msgp.Int64Size + 9 + msgp.MapHeaderSize
+	if z.Topology != nil {
+		for za0002, za0003 := range z.Topology {
+			_ = za0003
+			s += msgp.StringPrefixSize + len(za0002) + msgp.StringPrefixSize + len(za0003)
+		}
+	}
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *CSIVolume) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 9
+	// string "ID"
+	o = append(o, 0x89, 0xa2, 0x49, 0x44)
+	o = msgp.AppendString(o, z.ID)
+	// string "Namespace"
+	o = append(o, 0xa9, 0x4e, 0x61, 0x6d, 0x65, 0x73, 0x70, 0x61, 0x63, 0x65)
+	o = msgp.AppendString(o, z.Namespace)
+	// string "PluginID"
+	o = append(o, 0xa8, 0x50, 0x6c, 0x75, 0x67, 0x69, 0x6e, 0x49, 0x44)
+	o = msgp.AppendString(o, z.PluginID)
+	// string "ControllerRequired"
+	o = append(o, 0xb2, 0x43, 0x6f, 0x6e, 0x74, 0x72, 0x6f, 0x6c, 0x6c, 0x65, 0x72, 0x52, 0x65, 0x71, 0x75, 0x69, 0x72, 0x65, 0x64)
+	o = msgp.AppendBool(o, z.ControllerRequired)
+	// string "Capabilities"
+	o = append(o, 0xac, 0x43, 0x61, 0x70, 0x61, 0x62, 0x69, 0x6c, 0x69, 0x74, 0x69, 0x65, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.Capabilities)))
+	for za0001 := range z.Capabilities {
+		// map header, size 2
+		// string "AccessMode"
+		o = append(o, 0x82, 0xaa, 0x41, 0x63, 0x63, 0x65, 0x73, 0x73, 0x4d, 0x6f, 0x64, 0x65)
+		o = msgp.AppendString(o, z.Capabilities[za0001].AccessMode)
+		// string "AttachmentMode"
+		o = append(o, 0xae, 0x41, 0x74, 0x74, 0x61, 0x63, 0x68, 0x6d, 0x65, 0x6e, 0x74, 0x4d, 0x6f, 0x64, 0x65)
+		o = msgp.AppendString(o, z.Capabilities[za0001].AttachmentMode)
+	}
+	// string "Zones"
+	o = append(o, 0xa5, 0x5a, 0x6f, 0x6e, 0x65, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.Zones)))
+	for za0002 := range z.Zones {
+		o = msgp.AppendString(o, z.Zones[za0002])
+	}
+	// string "Topologies"
+	o = append(o, 0xaa, 0x54, 0x6f, 0x70, 0x6f, 0x6c, 0x6f, 0x67, 0x69, 0x65, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.Topologies)))
+	for za0003 := range z.Topologies {
+		o = msgp.AppendMapHeader(o, uint32(len(z.Topologies[za0003])))
+		for za0004, za0005 := range z.Topologies[za0003] {
+			o = msgp.AppendString(o, za0004)
+			o = msgp.AppendString(o, za0005)
+		}
+	}
+	// string "CreateIndex"
+	o = append(o, 0xab, 0x43, 0x72, 0x65, 0x61, 0x74, 0x65, 0x49, 0x6e, 0x64, 0x65, 0x78)
+	o = msgp.AppendUint64(o, z.CreateIndex)
+	// string "ModifyIndex"
+	o = append(o, 0xab, 0x4d, 0x6f, 0x64, 0x69, 0x66, 0x79, 0x49, 0x6e, 0x64, 0x65, 0x78)
+	o = msgp.AppendUint64(o, z.ModifyIndex)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *CSIVolume) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "ID":
+			z.ID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ID")
+				return
+			}
+		case "Namespace":
+			z.Namespace, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Namespace")
+				return
+			}
+		case "PluginID":
+			z.PluginID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "PluginID")
+				return
+			}
+		case "ControllerRequired":
+			z.ControllerRequired, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ControllerRequired")
+				return
+			}
+		case "Capabilities":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Capabilities")
+				return
+			}
+			if cap(z.Capabilities) >= int(zb0002) {
+				z.Capabilities = (z.Capabilities)[:zb0002]
+			} else {
+				z.Capabilities = make([]CSIVolumeCapability, zb0002)
+			}
+			for za0001 := range z.Capabilities {
+				var zb0003 uint32
+				zb0003, bts, err = msgp.ReadMapHeaderBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Capabilities", za0001)
+					return
+				}
+				for zb0003 > 0 {
+					zb0003--
+					field, bts, err = msgp.ReadMapKeyZC(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Capabilities", za0001)
+						return
+					}
+					switch msgp.UnsafeString(field) {
+					case "AccessMode":
+						z.Capabilities[za0001].AccessMode, bts, err = msgp.ReadStringBytes(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "Capabilities", za0001, "AccessMode")
+							return
+						}
+					case "AttachmentMode":
+						z.Capabilities[za0001].AttachmentMode, bts, err = msgp.ReadStringBytes(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "Capabilities", za0001, "AttachmentMode")
+							return
+						}
+					default:
+						bts, err = msgp.Skip(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "Capabilities", za0001)
+							return
+						}
+					}
+				}
+			}
+		case "Zones":
+			var zb0004 uint32
+			zb0004, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Zones")
+				return
+			}
+			if cap(z.Zones) >= int(zb0004) {
+				z.Zones = (z.Zones)[:zb0004]
+			} else {
+				z.Zones = make([]string, zb0004)
+			}
+			for za0002 := range z.Zones {
+				z.Zones[za0002], bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Zones", za0002)
+					return
+				}
+			}
+		case "Topologies":
+			var zb0005 uint32
+			zb0005, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Topologies")
+				return
+			}
+			if cap(z.Topologies) >= int(zb0005) {
+				z.Topologies = (z.Topologies)[:zb0005]
+			} else {
+				z.Topologies = make([]map[string]string, zb0005)
+			}
+			for za0003 := range z.Topologies {
+				var zb0006 uint32
+				zb0006, bts, err = msgp.ReadMapHeaderBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Topologies", za0003)
+					return
+				}
+				if z.Topologies[za0003] == nil {
+					z.Topologies[za0003] = make(map[string]string, zb0006)
+				} else if len(z.Topologies[za0003]) > 0 {
+					clear(z.Topologies[za0003])
+				}
+				for zb0006 > 0 {
+					var za0005 string
+					zb0006--
+					var za0004 string
+					za0004, bts, err = msgp.ReadStringBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Topologies", za0003)
+						return
+					}
+					za0005, bts, err = msgp.ReadStringBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Topologies", za0003, za0004)
+						return
+					}
+					z.Topologies[za0003][za0004] = za0005
+				}
+			}
+		case "CreateIndex":
+			z.CreateIndex, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "CreateIndex")
+				return
+			}
+		case "ModifyIndex":
+			z.ModifyIndex, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ModifyIndex")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *CSIVolume) Msgsize() (s int) {
+	s = 1 + 3 + msgp.StringPrefixSize + len(z.ID) + 10 + msgp.StringPrefixSize + len(z.Namespace) + 9 + msgp.StringPrefixSize + len(z.PluginID) + 19 + msgp.BoolSize + 13 + msgp.ArrayHeaderSize
+	for za0001 := range z.Capabilities {
+		s += 1 + 11 + msgp.StringPrefixSize + len(z.Capabilities[za0001].AccessMode) + 15 + msgp.StringPrefixSize + len(z.Capabilities[za0001].AttachmentMode)
+	}
+	s += 6 + msgp.ArrayHeaderSize
+	for za0002 := range z.Zones {
+		s += msgp.StringPrefixSize + len(z.Zones[za0002])
+	}
+	s += 11 + msgp.ArrayHeaderSize
+	for za0003 := range z.Topologies {
+		s += msgp.MapHeaderSize
+		if z.Topologies[za0003] != nil {
+			for za0004, za0005 := range z.Topologies[za0003] {
+				_ = za0005
+				s += msgp.StringPrefixSize + len(za0004) + msgp.StringPrefixSize + len(za0005)
+			}
+		}
+	}
+	s += 12 + msgp.Uint64Size + 12 + msgp.Uint64Size
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z CSIVolumeCapability) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 2
+	// string "AccessMode"
+	o = append(o, 0x82, 0xaa, 0x41, 0x63, 0x63, 0x65, 0x73, 0x73, 0x4d, 0x6f, 0x64, 0x65)
+	o = msgp.AppendString(o, z.AccessMode)
+	// string "AttachmentMode"
+	o = append(o, 0xae, 0x41, 0x74, 0x74, 0x61, 0x63, 0x68, 0x6d, 0x65, 0x6e, 0x74, 0x4d, 0x6f, 0x64, 0x65)
+	o = msgp.AppendString(o, z.AttachmentMode)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *CSIVolumeCapability) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "AccessMode":
+			z.AccessMode, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "AccessMode")
+				return
+			}
+		case "AttachmentMode":
+			z.AttachmentMode, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "AttachmentMode")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z CSIVolumeCapability) Msgsize() (s int) {
+	s = 1 + 11 + msgp.StringPrefixSize + len(z.AccessMode) + 15 + msgp.StringPrefixSize + len(z.AttachmentMode)
 	return
 }
 
@@ -2830,6 +4134,238 @@ func (z *CheckRestart) Msgsize() (s int) {
 		s += msgp.DurationSize
 	}
 	s += 15 + msgp.BoolSize
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *CloudCapacity) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 6
+	// string "ENIs"
+	o = append(o, 0x86, 0xa4, 0x45, 0x4e, 0x49, 0x73)
+	o = msgp.AppendInt64(o, z.ENIs)
+	// string "Slots"
+	o = append(o, 0xa5, 0x53, 0x6c, 0x6f, 0x74, 0x73)
+	o = msgp.AppendInt64(o, z.Slots)
+	// string "SlotsShared"
+	o = append(o, 0xab, 0x53, 0x6c, 0x6f, 0x74, 0x73, 0x53, 0x68, 0x61, 0x72, 0x65, 0x64)
+	o = msgp.AppendBool(o, z.SlotsShared)
+	// string "TrunkID"
+	o = append(o, 0xa7, 0x54, 0x72, 0x75, 0x6e, 0x6b, 0x49, 0x44)
+	o = msgp.AppendString(o, z.TrunkID)
+	// string "TrunkMAC"
+	o = append(o, 0xa8, 0x54, 0x72, 0x75, 0x6e, 0x6b, 0x4d, 0x41, 0x43)
+	o = msgp.AppendString(o, z.TrunkMAC)
+	// string "Problem"
+	o = append(o, 0xa7, 0x50, 0x72, 0x6f, 0x62, 0x6c, 0x65, 0x6d)
+	o = msgp.AppendString(o, z.Problem)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *CloudCapacity) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "ENIs":
+			z.ENIs, bts, err = msgp.ReadInt64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ENIs")
+				return
+			}
+		case "Slots":
+			z.Slots, bts, err = msgp.ReadInt64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Slots")
+				return
+			}
+		case "SlotsShared":
+			z.SlotsShared, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "SlotsShared")
+				return
+			}
+		case "TrunkID":
+			z.TrunkID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "TrunkID")
+				return
+			}
+		case "TrunkMAC":
+			z.TrunkMAC, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "TrunkMAC")
+				return
+			}
+		case "Problem":
+			z.Problem, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Problem")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *CloudCapacity) Msgsize() (s int) {
+	s = 1 + 5 + msgp.Int64Size + 6 + msgp.Int64Size + 12 + msgp.BoolSize + 8 + msgp.StringPrefixSize + len(z.TrunkID) + 9 + msgp.StringPrefixSize + len(z.TrunkMAC) + 8 + msgp.StringPrefixSize + len(z.Problem)
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *CloudInstance) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 8
+	// string "Provider"
+	o = append(o, 0x88, 0xa8, 0x50, 0x72, 0x6f, 0x76, 0x69, 0x64, 0x65, 0x72)
+	o = msgp.AppendString(o, z.Provider)
+	// string "InstanceID"
+	o = append(o, 0xaa, 0x49, 0x6e, 0x73, 0x74, 0x61, 0x6e, 0x63, 0x65, 0x49, 0x44)
+	o = msgp.AppendString(o, z.InstanceID)
+	// string "InstanceType"
+	o = append(o, 0xac, 0x49, 0x6e, 0x73, 0x74, 0x61, 0x6e, 0x63, 0x65, 0x54, 0x79, 0x70, 0x65)
+	o = msgp.AppendString(o, z.InstanceType)
+	// string "Region"
+	o = append(o, 0xa6, 0x52, 0x65, 0x67, 0x69, 0x6f, 0x6e)
+	o = msgp.AppendString(o, z.Region)
+	// string "VPC"
+	o = append(o, 0xa3, 0x56, 0x50, 0x43)
+	o = msgp.AppendString(o, z.VPC)
+	// string "Subnet"
+	o = append(o, 0xa6, 0x53, 0x75, 0x62, 0x6e, 0x65, 0x74)
+	o = msgp.AppendString(o, z.Subnet)
+	// string "SecurityGroups"
+	o = append(o, 0xae, 0x53, 0x65, 0x63, 0x75, 0x72, 0x69, 0x74, 0x79, 0x47, 0x72, 0x6f, 0x75, 0x70, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.SecurityGroups)))
+	for za0001 := range z.SecurityGroups {
+		o = msgp.AppendString(o, z.SecurityGroups[za0001])
+	}
+	// string "Disks"
+	o = append(o, 0xa5, 0x44, 0x69, 0x73, 0x6b, 0x73)
+	o = msgp.AppendInt(o, z.Disks)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *CloudInstance) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Provider":
+			z.Provider, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Provider")
+				return
+			}
+		case "InstanceID":
+			z.InstanceID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "InstanceID")
+				return
+			}
+		case "InstanceType":
+			z.InstanceType, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "InstanceType")
+				return
+			}
+		case "Region":
+			z.Region, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Region")
+				return
+			}
+		case "VPC":
+			z.VPC, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "VPC")
+				return
+			}
+		case "Subnet":
+			z.Subnet, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Subnet")
+				return
+			}
+		case "SecurityGroups":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "SecurityGroups")
+				return
+			}
+			if cap(z.SecurityGroups) >= int(zb0002) {
+				z.SecurityGroups = (z.SecurityGroups)[:zb0002]
+			} else {
+				z.SecurityGroups = make([]string, zb0002)
+			}
+			for za0001 := range z.SecurityGroups {
+				z.SecurityGroups[za0001], bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "SecurityGroups", za0001)
+					return
+				}
+			}
+		case "Disks":
+			z.Disks, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Disks")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *CloudInstance) Msgsize() (s int) {
+	s = 1 + 9 + msgp.StringPrefixSize + len(z.Provider) + 11 + msgp.StringPrefixSize + len(z.InstanceID) + 13 + msgp.StringPrefixSize + len(z.InstanceType) + 7 + msgp.StringPrefixSize + len(z.Region) + 4 + msgp.StringPrefixSize + len(z.VPC) + 7 + msgp.StringPrefixSize + len(z.Subnet) + 15 + msgp.ArrayHeaderSize
+	for za0001 := range z.SecurityGroups {
+		s += msgp.StringPrefixSize + len(z.SecurityGroups[za0001])
+	}
+	s += 6 + msgp.IntSize
 	return
 }
 
@@ -6157,6 +7693,374 @@ func (z *DNSConfig) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
+func (z *Deployment) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 13
+	// string "ID"
+	o = append(o, 0x8d, 0xa2, 0x49, 0x44)
+	o = msgp.AppendString(o, z.ID)
+	// string "Namespace"
+	o = append(o, 0xa9, 0x4e, 0x61, 0x6d, 0x65, 0x73, 0x70, 0x61, 0x63, 0x65)
+	o = msgp.AppendString(o, z.Namespace)
+	// string "JobID"
+	o = append(o, 0xa5, 0x4a, 0x6f, 0x62, 0x49, 0x44)
+	o = msgp.AppendString(o, z.JobID)
+	// string "JobVersion"
+	o = append(o, 0xaa, 0x4a, 0x6f, 0x62, 0x56, 0x65, 0x72, 0x73, 0x69, 0x6f, 0x6e)
+	o = msgp.AppendUint64(o, z.JobVersion)
+	// string "JobModifyIndex"
+	o = append(o, 0xae, 0x4a, 0x6f, 0x62, 0x4d, 0x6f, 0x64, 0x69, 0x66, 0x79, 0x49, 0x6e, 0x64, 0x65, 0x78)
+	o = msgp.AppendUint64(o, z.JobModifyIndex)
+	// string "JobCreateIndex"
+	o = append(o, 0xae, 0x4a, 0x6f, 0x62, 0x43, 0x72, 0x65, 0x61, 0x74, 0x65, 0x49, 0x6e, 0x64, 0x65, 0x78)
+	o = msgp.AppendUint64(o, z.JobCreateIndex)
+	// string "TaskGroups"
+	o = append(o, 0xaa, 0x54, 0x61, 0x73, 0x6b, 0x47, 0x72, 0x6f, 0x75, 0x70, 0x73)
+	o = msgp.AppendMapHeader(o, uint32(len(z.TaskGroups)))
+	for za0001, za0002 := range z.TaskGroups {
+		o = msgp.AppendString(o, za0001)
+		o, err = za0002.MarshalMsg(o)
+		if err != nil {
+			err = msgp.WrapError(err, "TaskGroups", za0001)
+			return
+		}
+	}
+	// string "Status"
+	o = append(o, 0xa6, 0x53, 0x74, 0x61, 0x74, 0x75, 0x73)
+	o = msgp.AppendString(o, z.Status)
+	// string "StatusDescription"
+	o = append(o, 0xb1, 0x53, 0x74, 0x61, 0x74, 0x75, 0x73, 0x44, 0x65, 0x73, 0x63, 0x72, 0x69, 0x70, 0x74, 0x69, 0x6f, 0x6e)
+	o = msgp.AppendString(o, z.StatusDescription)
+	// string "CreateIndex"
+	o = append(o, 0xab, 0x43, 0x72, 0x65, 0x61, 0x74, 0x65, 0x49, 0x6e, 0x64, 0x65, 0x78)
+	o = msgp.AppendUint64(o, z.CreateIndex)
+	// string "ModifyIndex"
+	o = append(o, 0xab, 0x4d, 0x6f, 0x64, 0x69, 0x66, 0x79, 0x49, 0x6e, 0x64, 0x65, 0x78)
+	o = msgp.AppendUint64(o, z.ModifyIndex)
+	// string "CreateTime"
+	o = append(o, 0xaa, 0x43, 0x72, 0x65, 0x61, 0x74, 0x65, 0x54, 0x69, 0x6d, 0x65)
+	o = msgp.AppendInt64(o, z.CreateTime)
+	// string "ModifyTime"
+	o = append(o, 0xaa, 0x4d, 0x6f, 0x64, 0x69, 0x66, 0x79, 0x54, 0x69, 0x6d, 0x65)
+	o = msgp.AppendInt64(o, z.ModifyTime)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *Deployment) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "ID":
+			z.ID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ID")
+				return
+			}
+		case "Namespace":
+			z.Namespace, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Namespace")
+				return
+			}
+		case "JobID":
+			z.JobID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "JobID")
+				return
+			}
+		case "JobVersion":
+			z.JobVersion, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "JobVersion")
+				return
+			}
+		case "JobModifyIndex":
+			z.JobModifyIndex, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "JobModifyIndex")
+				return
+			}
+		case "JobCreateIndex":
+			z.JobCreateIndex, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "JobCreateIndex")
+				return
+			}
+		case "TaskGroups":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadMapHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "TaskGroups")
+				return
+			}
+			if z.TaskGroups == nil {
+				z.TaskGroups = make(map[string]DeploymentState, zb0002)
+			} else if len(z.TaskGroups) > 0 {
+				clear(z.TaskGroups)
+			}
+			for zb0002 > 0 {
+				var za0002 DeploymentState
+				zb0002--
+				var za0001 string
+				za0001, bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "TaskGroups")
+					return
+				}
+				bts, err = za0002.UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "TaskGroups", za0001)
+					return
+				}
+				z.TaskGroups[za0001] = za0002
+			}
+		case "Status":
+			z.Status, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Status")
+				return
+			}
+		case "StatusDescription":
+			z.StatusDescription, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "StatusDescription")
+				return
+			}
+		case "CreateIndex":
+			z.CreateIndex, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "CreateIndex")
+				return
+			}
+		case "ModifyIndex":
+			z.ModifyIndex, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ModifyIndex")
+				return
+			}
+		case "CreateTime":
+			z.CreateTime, bts, err = msgp.ReadInt64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "CreateTime")
+				return
+			}
+		case "ModifyTime":
+			z.ModifyTime, bts, err = msgp.ReadInt64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ModifyTime")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *Deployment) Msgsize() (s int) {
+	s = 1 + 3 + msgp.StringPrefixSize + len(z.ID) + 10 + msgp.StringPrefixSize + len(z.Namespace) + 6 + msgp.StringPrefixSize + len(z.JobID) + 11 + msgp.Uint64Size + 15 + msgp.Uint64Size + 15 + msgp.Uint64Size + 11 + msgp.MapHeaderSize
+	if z.TaskGroups != nil {
+		for za0001, za0002 := range z.TaskGroups {
+			_ = za0002
+			s += msgp.StringPrefixSize + len(za0001) + za0002.Msgsize()
+		}
+	}
+	s += 7 + msgp.StringPrefixSize + len(z.Status) + 18 + msgp.StringPrefixSize + len(z.StatusDescription) + 12 + msgp.Uint64Size + 12 + msgp.Uint64Size + 11 + msgp.Int64Size + 11 + msgp.Int64Size
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *DeploymentState) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 12
+	// string "AutoRevert"
+	o = append(o, 0x8c, 0xaa, 0x41, 0x75, 0x74, 0x6f, 0x52, 0x65, 0x76, 0x65, 0x72, 0x74)
+	o = msgp.AppendBool(o, z.AutoRevert)
+	// string "AutoPromote"
+	o = append(o, 0xab, 0x41, 0x75, 0x74, 0x6f, 0x50, 0x72, 0x6f, 0x6d, 0x6f, 0x74, 0x65)
+	o = msgp.AppendBool(o, z.AutoPromote)
+	// string "ProgressDeadline"
+	o = append(o, 0xb0, 0x50, 0x72, 0x6f, 0x67, 0x72, 0x65, 0x73, 0x73, 0x44, 0x65, 0x61, 0x64, 0x6c, 0x69, 0x6e, 0x65)
+	o = msgp.AppendDuration(o, z.ProgressDeadline)
+	// string "RequireProgressBy"
+	o = append(o, 0xb1, 0x52, 0x65, 0x71, 0x75, 0x69, 0x72, 0x65, 0x50, 0x72, 0x6f, 0x67, 0x72, 0x65, 0x73, 0x73, 0x42, 0x79)
+	o = msgp.AppendInt64(o, z.RequireProgressBy)
+	// string "Promoted"
+	o = append(o, 0xa8, 0x50, 0x72, 0x6f, 0x6d, 0x6f, 0x74, 0x65, 0x64)
+	o = msgp.AppendBool(o, z.Promoted)
+	// string "DesiredCanaries"
+	o = append(o, 0xaf, 0x44, 0x65, 0x73, 0x69, 0x72, 0x65, 0x64, 0x43, 0x61, 0x6e, 0x61, 0x72, 0x69, 0x65, 0x73)
+	o = msgp.AppendInt(o, z.DesiredCanaries)
+	// string "DesiredTotal"
+	o = append(o, 0xac, 0x44, 0x65, 0x73, 0x69, 0x72, 0x65, 0x64, 0x54, 0x6f, 0x74, 0x61, 0x6c)
+	o = msgp.AppendInt(o, z.DesiredTotal)
+	// string "PlacedCanaries"
+	o = append(o, 0xae, 0x50, 0x6c, 0x61, 0x63, 0x65, 0x64, 0x43, 0x61, 0x6e, 0x61, 0x72, 0x69, 0x65, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.PlacedCanaries)))
+	for za0001 := range z.PlacedCanaries {
+		o = msgp.AppendString(o, z.PlacedCanaries[za0001])
+	}
+	// string "PlacedAllocs"
+	o = append(o, 0xac, 0x50, 0x6c, 0x61, 0x63, 0x65, 0x64, 0x41, 0x6c, 0x6c, 0x6f, 0x63, 0x73)
+	o = msgp.AppendInt(o, z.PlacedAllocs)
+	// string "HealthyAllocs"
+	o = append(o, 0xad, 0x48, 0x65, 0x61, 0x6c, 0x74, 0x68, 0x79, 0x41, 0x6c, 0x6c, 0x6f, 0x63, 0x73)
+	o = msgp.AppendInt(o, z.HealthyAllocs)
+	// string "HealthyCanaries"
+	o = append(o, 0xaf, 0x48, 0x65, 0x61, 0x6c, 0x74, 0x68, 0x79, 0x43, 0x61, 0x6e, 0x61, 0x72, 0x69, 0x65, 0x73)
+	o = msgp.AppendInt(o, z.HealthyCanaries)
+	// string "UnhealthyAllocs"
+	o = append(o, 0xaf, 0x55, 0x6e, 0x68, 0x65, 0x61, 0x6c, 0x74, 0x68, 0x79, 0x41, 0x6c, 0x6c, 0x6f, 0x63, 0x73)
+	o = msgp.AppendInt(o, z.UnhealthyAllocs)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *DeploymentState) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "AutoRevert":
+			z.AutoRevert, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "AutoRevert")
+				return
+			}
+		case "AutoPromote":
+			z.AutoPromote, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "AutoPromote")
+				return
+			}
+		case "ProgressDeadline":
+			z.ProgressDeadline, bts, err = msgp.ReadDurationBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ProgressDeadline")
+				return
+			}
+		case "RequireProgressBy":
+			z.RequireProgressBy, bts, err = msgp.ReadInt64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "RequireProgressBy")
+				return
+			}
+		case "Promoted":
+			z.Promoted, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Promoted")
+				return
+			}
+		case "DesiredCanaries":
+			z.DesiredCanaries, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "DesiredCanaries")
+				return
+			}
+		case "DesiredTotal":
+			z.DesiredTotal, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "DesiredTotal")
+				return
+			}
+		case "PlacedCanaries":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "PlacedCanaries")
+				return
+			}
+			if cap(z.PlacedCanaries) >= int(zb0002) {
+				z.PlacedCanaries = (z.PlacedCanaries)[:zb0002]
+			} else {
+				z.PlacedCanaries = make([]string, zb0002)
+			}
+			for za0001 := range z.PlacedCanaries {
+				z.PlacedCanaries[za0001], bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "PlacedCanaries", za0001)
+					return
+				}
+			}
+		case "PlacedAllocs":
+			z.PlacedAllocs, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "PlacedAllocs")
+				return
+			}
+		case "HealthyAllocs":
+			z.HealthyAllocs, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "HealthyAllocs")
+				return
+			}
+		case "HealthyCanaries":
+			z.HealthyCanaries, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "HealthyCanaries")
+				return
+			}
+		case "UnhealthyAllocs":
+			z.UnhealthyAllocs, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "UnhealthyAllocs")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *DeploymentState) Msgsize() (s int) {
+	s = 1 + 11 + msgp.BoolSize + 12 + msgp.BoolSize + 17 + msgp.DurationSize + 18 + msgp.Int64Size + 9 + msgp.BoolSize + 16 + msgp.IntSize + 13 + msgp.IntSize + 15 + msgp.ArrayHeaderSize
+	for za0001 := range z.PlacedCanaries {
+		s += msgp.StringPrefixSize + len(z.PlacedCanaries[za0001])
+	}
+	s += 13 + msgp.IntSize + 14 + msgp.IntSize + 16 + msgp.IntSize + 16 + msgp.IntSize
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
 func (z *DisconnectStrategy) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// map header, size 4
@@ -6326,6 +8230,153 @@ func (z *DispatchPayloadConfig) UnmarshalMsg(bts []byte) (o []byte, err error) {
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z DispatchPayloadConfig) Msgsize() (s int) {
 	s = 1 + 5 + msgp.StringPrefixSize + len(z.File)
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *Drain) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 8
+	// string "Status"
+	o = append(o, 0x88, 0xa6, 0x53, 0x74, 0x61, 0x74, 0x75, 0x73)
+	o = msgp.AppendString(o, z.Status)
+	// string "Deadline"
+	o = append(o, 0xa8, 0x44, 0x65, 0x61, 0x64, 0x6c, 0x69, 0x6e, 0x65)
+	o = msgp.AppendInt64(o, z.Deadline)
+	// string "IgnoreSystemJobs"
+	o = append(o, 0xb0, 0x49, 0x67, 0x6e, 0x6f, 0x72, 0x65, 0x53, 0x79, 0x73, 0x74, 0x65, 0x6d, 0x4a, 0x6f, 0x62, 0x73)
+	o = msgp.AppendBool(o, z.IgnoreSystemJobs)
+	// string "Forced"
+	o = append(o, 0xa6, 0x46, 0x6f, 0x72, 0x63, 0x65, 0x64)
+	o = msgp.AppendBool(o, z.Forced)
+	// string "StartedAt"
+	o = append(o, 0xa9, 0x53, 0x74, 0x61, 0x72, 0x74, 0x65, 0x64, 0x41, 0x74)
+	o = msgp.AppendInt64(o, z.StartedAt)
+	// string "UpdatedAt"
+	o = append(o, 0xa9, 0x55, 0x70, 0x64, 0x61, 0x74, 0x65, 0x64, 0x41, 0x74)
+	o = msgp.AppendInt64(o, z.UpdatedAt)
+	// string "AccessorID"
+	o = append(o, 0xaa, 0x41, 0x63, 0x63, 0x65, 0x73, 0x73, 0x6f, 0x72, 0x49, 0x44)
+	o = msgp.AppendString(o, z.AccessorID)
+	// string "Meta"
+	o = append(o, 0xa4, 0x4d, 0x65, 0x74, 0x61)
+	o = msgp.AppendMapHeader(o, uint32(len(z.Meta)))
+	for za0001, za0002 := range z.Meta {
+		o = msgp.AppendString(o, za0001)
+		o = msgp.AppendString(o, za0002)
+	}
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *Drain) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Status":
+			z.Status, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Status")
+				return
+			}
+		case "Deadline":
+			z.Deadline, bts, err = msgp.ReadInt64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Deadline")
+				return
+			}
+		case "IgnoreSystemJobs":
+			z.IgnoreSystemJobs, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "IgnoreSystemJobs")
+				return
+			}
+		case "Forced":
+			z.Forced, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Forced")
+				return
+			}
+		case "StartedAt":
+			z.StartedAt, bts, err = msgp.ReadInt64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "StartedAt")
+				return
+			}
+		case "UpdatedAt":
+			z.UpdatedAt, bts, err = msgp.ReadInt64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "UpdatedAt")
+				return
+			}
+		case "AccessorID":
+			z.AccessorID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "AccessorID")
+				return
+			}
+		case "Meta":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadMapHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Meta")
+				return
+			}
+			if z.Meta == nil {
+				z.Meta = make(map[string]string, zb0002)
+			} else if len(z.Meta) > 0 {
+				clear(z.Meta)
+			}
+			for zb0002 > 0 {
+				var za0002 string
+				zb0002--
+				var za0001 string
+				za0001, bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Meta")
+					return
+				}
+				za0002, bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Meta", za0001)
+					return
+				}
+				z.Meta[za0001] = za0002
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *Drain) Msgsize() (s int) {
+	s = 1 + 7 + msgp.StringPrefixSize + len(z.Status) + 9 + msgp.Int64Size + 17 + msgp.BoolSize + 7 + msgp.BoolSize + 10 + msgp.Int64Size + 10 + msgp.Int64Size + 11 + msgp.StringPrefixSize + len(z.AccessorID) + 5 + msgp.MapHeaderSize
+	if z.Meta != nil {
+		for za0001, za0002 := range z.Meta {
+			_ = za0002
+			s += msgp.StringPrefixSize + len(za0001) + msgp.StringPrefixSize + len(za0002)
+		}
+	}
 	return
 }
 
@@ -6875,6 +8926,155 @@ func (z *Evaluation) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
+func (z HealthPolicy) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 3
+	// string "UseChecks"
+	o = append(o, 0x83, 0xa9, 0x55, 0x73, 0x65, 0x43, 0x68, 0x65, 0x63, 0x6b, 0x73)
+	o = msgp.AppendBool(o, z.UseChecks)
+	// string "MinHealthyTime"
+	o = append(o, 0xae, 0x4d, 0x69, 0x6e, 0x48, 0x65, 0x61, 0x6c, 0x74, 0x68, 0x79, 0x54, 0x69, 0x6d, 0x65)
+	o = msgp.AppendDuration(o, z.MinHealthyTime)
+	// string "HealthyDeadline"
+	o = append(o, 0xaf, 0x48, 0x65, 0x61, 0x6c, 0x74, 0x68, 0x79, 0x44, 0x65, 0x61, 0x64, 0x6c, 0x69, 0x6e, 0x65)
+	o = msgp.AppendDuration(o, z.HealthyDeadline)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *HealthPolicy) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "UseChecks":
+			z.UseChecks, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "UseChecks")
+				return
+			}
+		case "MinHealthyTime":
+			z.MinHealthyTime, bts, err = msgp.ReadDurationBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "MinHealthyTime")
+				return
+			}
+		case "HealthyDeadline":
+			z.HealthyDeadline, bts, err = msgp.ReadDurationBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "HealthyDeadline")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z HealthPolicy) Msgsize() (s int) {
+	s = 1 + 10 + msgp.BoolSize + 15 + msgp.DurationSize + 16 + msgp.DurationSize
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *HealthVerdict) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 4
+	// string "AllocID"
+	o = append(o, 0x84, 0xa7, 0x41, 0x6c, 0x6c, 0x6f, 0x63, 0x49, 0x44)
+	o = msgp.AppendString(o, z.AllocID)
+	// string "DeploymentID"
+	o = append(o, 0xac, 0x44, 0x65, 0x70, 0x6c, 0x6f, 0x79, 0x6d, 0x65, 0x6e, 0x74, 0x49, 0x44)
+	o = msgp.AppendString(o, z.DeploymentID)
+	// string "Healthy"
+	o = append(o, 0xa7, 0x48, 0x65, 0x61, 0x6c, 0x74, 0x68, 0x79)
+	o = msgp.AppendBool(o, z.Healthy)
+	// string "Cause"
+	o = append(o, 0xa5, 0x43, 0x61, 0x75, 0x73, 0x65)
+	o = msgp.AppendString(o, z.Cause)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *HealthVerdict) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "AllocID":
+			z.AllocID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "AllocID")
+				return
+			}
+		case "DeploymentID":
+			z.DeploymentID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "DeploymentID")
+				return
+			}
+		case "Healthy":
+			z.Healthy, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Healthy")
+				return
+			}
+		case "Cause":
+			z.Cause, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Cause")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *HealthVerdict) Msgsize() (s int) {
+	s = 1 + 8 + msgp.StringPrefixSize + len(z.AllocID) + 13 + msgp.StringPrefixSize + len(z.DeploymentID) + 8 + msgp.BoolSize + 6 + msgp.StringPrefixSize + len(z.Cause)
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
 func (z *HostAddress) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// map header, size 4
@@ -7079,11 +9279,72 @@ func (z *HostInterface) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
+func (z HostVolume) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 2
+	// string "Path"
+	o = append(o, 0x82, 0xa4, 0x50, 0x61, 0x74, 0x68)
+	o = msgp.AppendString(o, z.Path)
+	// string "ReadOnly"
+	o = append(o, 0xa8, 0x52, 0x65, 0x61, 0x64, 0x4f, 0x6e, 0x6c, 0x79)
+	o = msgp.AppendBool(o, z.ReadOnly)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *HostVolume) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Path":
+			z.Path, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Path")
+				return
+			}
+		case "ReadOnly":
+			z.ReadOnly, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ReadOnly")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z HostVolume) Msgsize() (s int) {
+	s = 1 + 5 + msgp.StringPrefixSize + len(z.Path) + 9 + msgp.BoolSize
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
 func (z *IPPool) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 10
+	// map header, size 13
 	// string "Name"
-	o = append(o, 0x8a, 0xa4, 0x4e, 0x61, 0x6d, 0x65)
+	o = append(o, 0x8d, 0xa4, 0x4e, 0x61, 0x6d, 0x65)
 	o = msgp.AppendString(o, z.Name)
 	// string "Network"
 	o = append(o, 0xa7, 0x4e, 0x65, 0x74, 0x77, 0x6f, 0x72, 0x6b)
@@ -7120,6 +9381,15 @@ func (z *IPPool) MarshalMsg(b []byte) (o []byte, err error) {
 	// string "ReuseDelay"
 	o = append(o, 0xaa, 0x52, 0x65, 0x75, 0x73, 0x65, 0x44, 0x65, 0x6c, 0x61, 0x79)
 	o = msgp.AppendDuration(o, z.ReuseDelay)
+	// string "Subnet"
+	o = append(o, 0xa6, 0x53, 0x75, 0x62, 0x6e, 0x65, 0x74)
+	o = msgp.AppendString(o, z.Subnet)
+	// string "VPC"
+	o = append(o, 0xa3, 0x56, 0x50, 0x43)
+	o = msgp.AppendString(o, z.VPC)
+	// string "Problem"
+	o = append(o, 0xa7, 0x50, 0x72, 0x6f, 0x62, 0x6c, 0x65, 0x6d)
+	o = msgp.AppendString(o, z.Problem)
 	// string "CreateIndex"
 	o = append(o, 0xab, 0x43, 0x72, 0x65, 0x61, 0x74, 0x65, 0x49, 0x6e, 0x64, 0x65, 0x78)
 	o = msgp.AppendUint64(o, z.CreateIndex)
@@ -7227,6 +9497,24 @@ func (z *IPPool) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "ReuseDelay")
 				return
 			}
+		case "Subnet":
+			z.Subnet, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Subnet")
+				return
+			}
+		case "VPC":
+			z.VPC, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "VPC")
+				return
+			}
+		case "Problem":
+			z.Problem, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Problem")
+				return
+			}
 		case "CreateIndex":
 			z.CreateIndex, bts, err = msgp.ReadUint64Bytes(bts)
 			if err != nil {
@@ -7261,7 +9549,7 @@ func (z *IPPool) Msgsize() (s int) {
 	for za0002 := range z.Exclude {
 		s += msgp.StringPrefixSize + len(z.Exclude[za0002])
 	}
-	s += 7 + msgp.IntSize + 8 + msgp.BinaryAppenderSize + 5 + msgp.StringPrefixSize + len(z.Zone) + 11 + msgp.DurationSize + 12 + msgp.Uint64Size + 12 + msgp.Uint64Size
+	s += 7 + msgp.IntSize + 8 + msgp.BinaryAppenderSize + 5 + msgp.StringPrefixSize + len(z.Zone) + 11 + msgp.DurationSize + 7 + msgp.StringPrefixSize + len(z.Subnet) + 4 + msgp.StringPrefixSize + len(z.VPC) + 8 + msgp.StringPrefixSize + len(z.Problem) + 12 + msgp.Uint64Size + 12 + msgp.Uint64Size
 	return
 }
 
@@ -9911,9 +12199,9 @@ func (z *NetworkResource) Msgsize() (s int) {
 // MarshalMsg implements msgp.Marshaler
 func (z *Node) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 22
+	// map header, size 32
 	// string "ID"
-	o = append(o, 0xde, 0x0, 0x16, 0xa2, 0x49, 0x44)
+	o = append(o, 0xde, 0x0, 0x20, 0xa2, 0x49, 0x44)
 	o = msgp.AppendString(o, z.ID)
 	// string "Name"
 	o = append(o, 0xa4, 0x4e, 0x61, 0x6d, 0x65)
@@ -9981,6 +12269,63 @@ func (z *Node) MarshalMsg(b []byte) (o []byte, err error) {
 		o = append(o, 0xa7, 0x50, 0x72, 0x6f, 0x62, 0x6c, 0x65, 0x6d)
 		o = msgp.AppendString(o, z.NetworkFaults[za0007].Problem)
 	}
+	// string "Cloud"
+	o = append(o, 0xa5, 0x43, 0x6c, 0x6f, 0x75, 0x64)
+	if z.Cloud == nil {
+		o = msgp.AppendNil(o)
+	} else {
+		o, err = z.Cloud.MarshalMsg(o)
+		if err != nil {
+			err = msgp.WrapError(err, "Cloud")
+			return
+		}
+	}
+	// string "ENI"
+	o = append(o, 0xa3, 0x45, 0x4e, 0x49)
+	if z.ENI == nil {
+		o = msgp.AppendNil(o)
+	} else {
+		// map header, size 3
+		// string "Way"
+		o = append(o, 0x83, 0xa3, 0x57, 0x61, 0x79)
+		o = msgp.AppendString(o, z.ENI.Way)
+		// string "Limit"
+		o = append(o, 0xa5, 0x4c, 0x69, 0x6d, 0x69, 0x74)
+		o = msgp.AppendInt64(o, z.ENI.Limit)
+		// string "Managed"
+		o = append(o, 0xa7, 0x4d, 0x61, 0x6e, 0x61, 0x67, 0x65, 0x64)
+		o = msgp.AppendBool(o, z.ENI.Managed)
+	}
+	// string "AttachmentSlots"
+	o = append(o, 0xaf, 0x41, 0x74, 0x74, 0x61, 0x63, 0x68, 0x6d, 0x65, 0x6e, 0x74, 0x53, 0x6c, 0x6f, 0x74, 0x73)
+	if z.AttachmentSlots == nil {
+		o = msgp.AppendNil(o)
+	} else {
+		o = msgp.AppendInt64(o, *z.AttachmentSlots)
+	}
+	// string "CSIPlugins"
+	o = append(o, 0xaa, 0x43, 0x53, 0x49, 0x50, 0x6c, 0x75, 0x67, 0x69, 0x6e, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.CSIPlugins)))
+	for za0008 := range z.CSIPlugins {
+		o, err = z.CSIPlugins[za0008].MarshalMsg(o)
+		if err != nil {
+			err = msgp.WrapError(err, "CSIPlugins", za0008)
+			return
+		}
+	}
+	// string "HostVolumes"
+	o = append(o, 0xab, 0x48, 0x6f, 0x73, 0x74, 0x56, 0x6f, 0x6c, 0x75, 0x6d, 0x65, 0x73)
+	o = msgp.AppendMapHeader(o, uint32(len(z.HostVolumes)))
+	for za0009, za0010 := range z.HostVolumes {
+		o = msgp.AppendString(o, za0009)
+		// map header, size 2
+		// string "Path"
+		o = append(o, 0x82, 0xa4, 0x50, 0x61, 0x74, 0x68)
+		o = msgp.AppendString(o, za0010.Path)
+		// string "ReadOnly"
+		o = append(o, 0xa8, 0x52, 0x65, 0x61, 0x64, 0x4f, 0x6e, 0x6c, 0x79)
+		o = msgp.AppendBool(o, za0010.ReadOnly)
+	}
 	// string "Status"
 	o = append(o, 0xa6, 0x53, 0x74, 0x61, 0x74, 0x75, 0x73)
 	o = msgp.AppendString(o, z.Status)
@@ -9996,10 +12341,10 @@ func (z *Node) MarshalMsg(b []byte) (o []byte, err error) {
 	// string "Events"
 	o = append(o, 0xa6, 0x45, 0x76, 0x65, 0x6e, 0x74, 0x73)
 	o = msgp.AppendArrayHeader(o, uint32(len(z.Events)))
-	for za0008 := range z.Events {
-		o, err = z.Events[za0008].MarshalMsg(o)
+	for za0011 := range z.Events {
+		o, err = z.Events[za0011].MarshalMsg(o)
 		if err != nil {
-			err = msgp.WrapError(err, "Events", za0008)
+			err = msgp.WrapError(err, "Events", za0011)
 			return
 		}
 	}
@@ -10009,20 +12354,63 @@ func (z *Node) MarshalMsg(b []byte) (o []byte, err error) {
 	// string "CIDRs"
 	o = append(o, 0xa5, 0x43, 0x49, 0x44, 0x52, 0x73)
 	o = msgp.AppendArrayHeader(o, uint32(len(z.CIDRs)))
-	for za0009 := range z.CIDRs {
+	for za0012 := range z.CIDRs {
 		o = append(o, 0, 0)
-		zb0003 := len(o)
-		o, err = z.CIDRs[za0009].AppendBinary(o)
+		zb0005 := len(o)
+		o, err = z.CIDRs[za0012].AppendBinary(o)
 		if err != nil {
-			err = msgp.WrapError(err, "CIDRs", za0009)
+			err = msgp.WrapError(err, "CIDRs", za0012)
 			return
 		}
-		zb0003 = len(o) - zb0003
-		o = msgp.AppendBytesTwoPrefixed(o, zb0003)
+		zb0005 = len(o) - zb0005
+		o = msgp.AppendBytesTwoPrefixed(o, zb0005)
 	}
 	// string "CIDRNotAvailable"
 	o = append(o, 0xb0, 0x43, 0x49, 0x44, 0x52, 0x4e, 0x6f, 0x74, 0x41, 0x76, 0x61, 0x69, 0x6c, 0x61, 0x62, 0x6c, 0x65)
 	o = msgp.AppendBool(o, z.CIDRNotAvailable)
+	// string "Managed"
+	o = append(o, 0xa7, 0x4d, 0x61, 0x6e, 0x61, 0x67, 0x65, 0x64)
+	o = msgp.AppendBool(o, z.Managed)
+	// string "ManagedByOperator"
+	o = append(o, 0xb1, 0x4d, 0x61, 0x6e, 0x61, 0x67, 0x65, 0x64, 0x42, 0x79, 0x4f, 0x70, 0x65, 0x72, 0x61, 0x74, 0x6f, 0x72)
+	o = msgp.AppendBool(o, z.ManagedByOperator)
+	// string "CloudCapacity"
+	o = append(o, 0xad, 0x43, 0x6c, 0x6f, 0x75, 0x64, 0x43, 0x61, 0x70, 0x61, 0x63, 0x69, 0x74, 0x79)
+	if z.CloudCapacity == nil {
+		o = msgp.AppendNil(o)
+	} else {
+		o, err = z.CloudCapacity.MarshalMsg(o)
+		if err != nil {
+			err = msgp.WrapError(err, "CloudCapacity")
+			return
+		}
+	}
+	// string "Ceilings"
+	o = append(o, 0xa8, 0x43, 0x65, 0x69, 0x6c, 0x69, 0x6e, 0x67, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.Ceilings)))
+	for za0013 := range z.Ceilings {
+		// map header, size 3
+		// string "Plugin"
+		o = append(o, 0x83, 0xa6, 0x50, 0x6c, 0x75, 0x67, 0x69, 0x6e)
+		o = msgp.AppendString(o, z.Ceilings[za0013].Plugin)
+		// string "Limit"
+		o = append(o, 0xa5, 0x4c, 0x69, 0x6d, 0x69, 0x74)
+		o = msgp.AppendInt64(o, z.Ceilings[za0013].Limit)
+		// string "Until"
+		o = append(o, 0xa5, 0x55, 0x6e, 0x74, 0x69, 0x6c)
+		o = msgp.AppendInt64(o, z.Ceilings[za0013].Until)
+	}
+	// string "Drain"
+	o = append(o, 0xa5, 0x44, 0x72, 0x61, 0x69, 0x6e)
+	if z.Drain == nil {
+		o = msgp.AppendNil(o)
+	} else {
+		o, err = z.Drain.MarshalMsg(o)
+		if err != nil {
+			err = msgp.WrapError(err, "Drain")
+			return
+		}
+	}
 	// string "CreateIndex"
 	o = append(o, 0xab, 0x43, 0x72, 0x65, 0x61, 0x74, 0x65, 0x49, 0x6e, 0x64, 0x65, 0x78)
 	o = msgp.AppendUint64(o, z.CreateIndex)
@@ -10230,6 +12618,168 @@ func (z *Node) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					}
 				}
 			}
+		case "Cloud":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.Cloud = nil
+			} else {
+				if z.Cloud == nil {
+					z.Cloud = new(CloudInstance)
+				}
+				bts, err = z.Cloud.UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Cloud")
+					return
+				}
+			}
+		case "ENI":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.ENI = nil
+			} else {
+				if z.ENI == nil {
+					z.ENI = new(NodeENI)
+				}
+				var zb0007 uint32
+				zb0007, bts, err = msgp.ReadMapHeaderBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "ENI")
+					return
+				}
+				for zb0007 > 0 {
+					zb0007--
+					field, bts, err = msgp.ReadMapKeyZC(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "ENI")
+						return
+					}
+					switch msgp.UnsafeString(field) {
+					case "Way":
+						z.ENI.Way, bts, err = msgp.ReadStringBytes(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "ENI", "Way")
+							return
+						}
+					case "Limit":
+						z.ENI.Limit, bts, err = msgp.ReadInt64Bytes(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "ENI", "Limit")
+							return
+						}
+					case "Managed":
+						z.ENI.Managed, bts, err = msgp.ReadBoolBytes(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "ENI", "Managed")
+							return
+						}
+					default:
+						bts, err = msgp.Skip(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "ENI")
+							return
+						}
+					}
+				}
+			}
+		case "AttachmentSlots":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.AttachmentSlots = nil
+			} else {
+				if z.AttachmentSlots == nil {
+					z.AttachmentSlots = new(int64)
+				}
+				*z.AttachmentSlots, bts, err = msgp.ReadInt64Bytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "AttachmentSlots")
+					return
+				}
+			}
+		case "CSIPlugins":
+			var zb0008 uint32
+			zb0008, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "CSIPlugins")
+				return
+			}
+			if cap(z.CSIPlugins) >= int(zb0008) {
+				z.CSIPlugins = (z.CSIPlugins)[:zb0008]
+			} else {
+				z.CSIPlugins = make([]NodeCSIPlugin, zb0008)
+			}
+			for za0008 := range z.CSIPlugins {
+				bts, err = z.CSIPlugins[za0008].UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "CSIPlugins", za0008)
+					return
+				}
+			}
+		case "HostVolumes":
+			var zb0009 uint32
+			zb0009, bts, err = msgp.ReadMapHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "HostVolumes")
+				return
+			}
+			if z.HostVolumes == nil {
+				z.HostVolumes = make(map[string]HostVolume, zb0009)
+			} else if len(z.HostVolumes) > 0 {
+				clear(z.HostVolumes)
+			}
+			for zb0009 > 0 {
+				var za0010 HostVolume
+				zb0009--
+				var za0009 string
+				za0009, bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "HostVolumes")
+					return
+				}
+				var zb0010 uint32
+				zb0010, bts, err = msgp.ReadMapHeaderBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "HostVolumes", za0009)
+					return
+				}
+				for zb0010 > 0 {
+					zb0010--
+					field, bts, err = msgp.ReadMapKeyZC(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "HostVolumes", za0009)
+						return
+					}
+					switch msgp.UnsafeString(field) {
+					case "Path":
+						za0010.Path, bts, err = msgp.ReadStringBytes(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "HostVolumes", za0009, "Path")
+							return
+						}
+					case "ReadOnly":
+						za0010.ReadOnly, bts, err = msgp.ReadBoolBytes(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "HostVolumes", za0009, "ReadOnly")
+							return
+						}
+					default:
+						bts, err = msgp.Skip(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "HostVolumes", za0009)
+							return
+						}
+					}
+				}
+				z.HostVolumes[za0009] = za0010
+			}
 		case "Status":
 			z.Status, bts, err = msgp.ReadStringBytes(bts)
 			if err != nil {
@@ -10255,21 +12805,21 @@ func (z *Node) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				return
 			}
 		case "Events":
-			var zb0007 uint32
-			zb0007, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			var zb0011 uint32
+			zb0011, bts, err = msgp.ReadArrayHeaderBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Events")
 				return
 			}
-			if cap(z.Events) >= int(zb0007) {
-				z.Events = (z.Events)[:zb0007]
+			if cap(z.Events) >= int(zb0011) {
+				z.Events = (z.Events)[:zb0011]
 			} else {
-				z.Events = make([]NodeEvent, zb0007)
+				z.Events = make([]NodeEvent, zb0011)
 			}
-			for za0008 := range z.Events {
-				bts, err = z.Events[za0008].UnmarshalMsg(bts)
+			for za0011 := range z.Events {
+				bts, err = z.Events[za0011].UnmarshalMsg(bts)
 				if err != nil {
-					err = msgp.WrapError(err, "Events", za0008)
+					err = msgp.WrapError(err, "Events", za0011)
 					return
 				}
 			}
@@ -10280,27 +12830,27 @@ func (z *Node) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				return
 			}
 		case "CIDRs":
-			var zb0008 uint32
-			zb0008, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			var zb0012 uint32
+			zb0012, bts, err = msgp.ReadArrayHeaderBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "CIDRs")
 				return
 			}
-			if cap(z.CIDRs) >= int(zb0008) {
-				z.CIDRs = (z.CIDRs)[:zb0008]
+			if cap(z.CIDRs) >= int(zb0012) {
+				z.CIDRs = (z.CIDRs)[:zb0012]
 			} else {
-				z.CIDRs = make([]netip.Prefix, zb0008)
+				z.CIDRs = make([]netip.Prefix, zb0012)
 			}
-			for za0009 := range z.CIDRs {
-				var zb0009 []byte
-				zb0009, bts, err = msgp.ReadBytesZC(bts)
+			for za0012 := range z.CIDRs {
+				var zb0013 []byte
+				zb0013, bts, err = msgp.ReadBytesZC(bts)
 				if err != nil {
-					err = msgp.WrapError(err, "CIDRs", za0009)
+					err = msgp.WrapError(err, "CIDRs", za0012)
 					return
 				}
-				err = z.CIDRs[za0009].UnmarshalBinary(zb0009)
+				err = z.CIDRs[za0012].UnmarshalBinary(zb0013)
 				if err != nil {
-					err = msgp.WrapError(err, "CIDRs", za0009)
+					err = msgp.WrapError(err, "CIDRs", za0012)
 					return
 				}
 			}
@@ -10309,6 +12859,106 @@ func (z *Node) UnmarshalMsg(bts []byte) (o []byte, err error) {
 			if err != nil {
 				err = msgp.WrapError(err, "CIDRNotAvailable")
 				return
+			}
+		case "Managed":
+			z.Managed, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Managed")
+				return
+			}
+		case "ManagedByOperator":
+			z.ManagedByOperator, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ManagedByOperator")
+				return
+			}
+		case "CloudCapacity":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.CloudCapacity = nil
+			} else {
+				if z.CloudCapacity == nil {
+					z.CloudCapacity = new(CloudCapacity)
+				}
+				bts, err = z.CloudCapacity.UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "CloudCapacity")
+					return
+				}
+			}
+		case "Ceilings":
+			var zb0014 uint32
+			zb0014, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Ceilings")
+				return
+			}
+			if cap(z.Ceilings) >= int(zb0014) {
+				z.Ceilings = (z.Ceilings)[:zb0014]
+			} else {
+				z.Ceilings = make([]AttachCeiling, zb0014)
+			}
+			for za0013 := range z.Ceilings {
+				var zb0015 uint32
+				zb0015, bts, err = msgp.ReadMapHeaderBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Ceilings", za0013)
+					return
+				}
+				for zb0015 > 0 {
+					zb0015--
+					field, bts, err = msgp.ReadMapKeyZC(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Ceilings", za0013)
+						return
+					}
+					switch msgp.UnsafeString(field) {
+					case "Plugin":
+						z.Ceilings[za0013].Plugin, bts, err = msgp.ReadStringBytes(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "Ceilings", za0013, "Plugin")
+							return
+						}
+					case "Limit":
+						z.Ceilings[za0013].Limit, bts, err = msgp.ReadInt64Bytes(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "Ceilings", za0013, "Limit")
+							return
+						}
+					case "Until":
+						z.Ceilings[za0013].Until, bts, err = msgp.ReadInt64Bytes(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "Ceilings", za0013, "Until")
+							return
+						}
+					default:
+						bts, err = msgp.Skip(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "Ceilings", za0013)
+							return
+						}
+					}
+				}
+			}
+		case "Drain":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.Drain = nil
+			} else {
+				if z.Drain == nil {
+					z.Drain = new(Drain)
+				}
+				bts, err = z.Drain.UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Drain")
+					return
+				}
 			}
 		case "CreateIndex":
 			z.CreateIndex, bts, err = msgp.ReadUint64Bytes(bts)
@@ -10361,11 +13011,56 @@ func (z *Node) Msgsize() (s int) {
 	for za0007 := range z.NetworkFaults {
 		s += 1 + 5 + msgp.StringPrefixSize + len(z.NetworkFaults[za0007].File) + 8 + msgp.StringPrefixSize + len(z.NetworkFaults[za0007].Problem)
 	}
-	s += 7 + msgp.StringPrefixSize + len(z.Status) + 18 + msgp.StringPrefixSize + len(z.StatusDescription) + 16 + msgp.Int64Size + 22 + msgp.StringPrefixSize + len(z.SchedulingEligibility) + 7 + msgp.ArrayHeaderSize
-	for za0008 := range z.Events {
-		s += z.Events[za0008].Msgsize()
+	s += 6
+	if z.Cloud == nil {
+		s += msgp.NilSize
+	} else {
+		s += z.Cloud.Msgsize()
 	}
-	s += 8 + msgp.BoolSize + 6 + msgp.ArrayHeaderSize + (len(z.CIDRs) * (msgp.BinaryAppenderSize)) + 17 + msgp.BoolSize + 12 + msgp.Uint64Size + 12 + msgp.Uint64Size
+	s += 4
+	if z.ENI == nil {
+		s += msgp.NilSize
+	} else {
+		s += 1 + 4 + msgp.StringPrefixSize + len(z.ENI.Way) + 6 + msgp.Int64Size + 8 + msgp.BoolSize
+	}
+	s += 16
+	if z.AttachmentSlots == nil {
+		s += msgp.NilSize
+	} else {
+		s += msgp.Int64Size
+	}
+	s += 11 + msgp.ArrayHeaderSize
+	for za0008 := range z.CSIPlugins {
+		s += z.CSIPlugins[za0008].Msgsize()
+	}
+	s += 12 + msgp.MapHeaderSize
+	if z.HostVolumes != nil {
+		for za0009, za0010 := range z.HostVolumes {
+			_ = za0010
+			s += msgp.StringPrefixSize + len(za0009) + 1 + 5 + msgp.StringPrefixSize + len(za0010.Path) + 9 + msgp.BoolSize
+		}
+	}
+	s += 7 + msgp.StringPrefixSize + len(z.Status) + 18 + msgp.StringPrefixSize + len(z.StatusDescription) + 16 + msgp.Int64Size + 22 + msgp.StringPrefixSize + len(z.SchedulingEligibility) + 7 + msgp.ArrayHeaderSize
+	for za0011 := range z.Events {
+		s += z.Events[za0011].Msgsize()
+	}
+	s += 8 + msgp.BoolSize + 6 + msgp.ArrayHeaderSize + (len(z.CIDRs) * (msgp.BinaryAppenderSize)) + 17 + msgp.BoolSize + 8 + msgp.BoolSize + 18 + msgp.BoolSize + 14
+	if z.CloudCapacity == nil {
+		s += msgp.NilSize
+	} else {
+		s += z.CloudCapacity.Msgsize()
+	}
+	s += 9 + msgp.ArrayHeaderSize
+	for za0013 := range z.Ceilings {
+		s += 1 + 7 + msgp.StringPrefixSize + len(z.Ceilings[za0013].Plugin) + 6 + msgp.Int64Size + 6 + msgp.Int64Size
+	}
+	s += 6
+	if z.Drain == nil {
+		s += msgp.NilSize
+	} else {
+		s += z.Drain.Msgsize()
+	}
+	s += 12 + msgp.Uint64Size + 12 + msgp.Uint64Size
 	return
 }
 
@@ -10431,6 +13126,143 @@ func (z NodeCPU) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
+func (z *NodeCSIPlugin) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 5
+	// string "ID"
+	o = append(o, 0x85, 0xa2, 0x49, 0x44)
+	o = msgp.AppendString(o, z.ID)
+	// string "Provider"
+	o = append(o, 0xa8, 0x50, 0x72, 0x6f, 0x76, 0x69, 0x64, 0x65, 0x72)
+	o = msgp.AppendString(o, z.Provider)
+	// string "Version"
+	o = append(o, 0xa7, 0x56, 0x65, 0x72, 0x73, 0x69, 0x6f, 0x6e)
+	o = msgp.AppendString(o, z.Version)
+	// string "Controller"
+	o = append(o, 0xaa, 0x43, 0x6f, 0x6e, 0x74, 0x72, 0x6f, 0x6c, 0x6c, 0x65, 0x72)
+	if z.Controller == nil {
+		o = msgp.AppendNil(o)
+	} else {
+		o, err = z.Controller.MarshalMsg(o)
+		if err != nil {
+			err = msgp.WrapError(err, "Controller")
+			return
+		}
+	}
+	// string "Node"
+	o = append(o, 0xa4, 0x4e, 0x6f, 0x64, 0x65)
+	if z.Node == nil {
+		o = msgp.AppendNil(o)
+	} else {
+		o, err = z.Node.MarshalMsg(o)
+		if err != nil {
+			err = msgp.WrapError(err, "Node")
+			return
+		}
+	}
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *NodeCSIPlugin) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "ID":
+			z.ID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ID")
+				return
+			}
+		case "Provider":
+			z.Provider, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Provider")
+				return
+			}
+		case "Version":
+			z.Version, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Version")
+				return
+			}
+		case "Controller":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.Controller = nil
+			} else {
+				if z.Controller == nil {
+					z.Controller = new(CSIControllerService)
+				}
+				bts, err = z.Controller.UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Controller")
+					return
+				}
+			}
+		case "Node":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.Node = nil
+			} else {
+				if z.Node == nil {
+					z.Node = new(CSINodeService)
+				}
+				bts, err = z.Node.UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Node")
+					return
+				}
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *NodeCSIPlugin) Msgsize() (s int) {
+	s = 1 + 3 + msgp.StringPrefixSize + len(z.ID) + 9 + msgp.StringPrefixSize + len(z.Provider) + 8 + msgp.StringPrefixSize + len(z.Version) + 11
+	if z.Controller == nil {
+		s += msgp.NilSize
+	} else {
+		s += z.Controller.Msgsize()
+	}
+	s += 5
+	if z.Node == nil {
+		s += msgp.NilSize
+	} else {
+		s += z.Node.Msgsize()
+	}
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
 func (z NodeDisk) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// map header, size 1
@@ -10479,6 +13311,76 @@ func (z *NodeDisk) UnmarshalMsg(bts []byte) (o []byte, err error) {
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z NodeDisk) Msgsize() (s int) {
 	s = 1 + 7 + msgp.Int64Size
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z NodeENI) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 3
+	// string "Way"
+	o = append(o, 0x83, 0xa3, 0x57, 0x61, 0x79)
+	o = msgp.AppendString(o, z.Way)
+	// string "Limit"
+	o = append(o, 0xa5, 0x4c, 0x69, 0x6d, 0x69, 0x74)
+	o = msgp.AppendInt64(o, z.Limit)
+	// string "Managed"
+	o = append(o, 0xa7, 0x4d, 0x61, 0x6e, 0x61, 0x67, 0x65, 0x64)
+	o = msgp.AppendBool(o, z.Managed)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *NodeENI) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Way":
+			z.Way, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Way")
+				return
+			}
+		case "Limit":
+			z.Limit, bts, err = msgp.ReadInt64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Limit")
+				return
+			}
+		case "Managed":
+			z.Managed, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Managed")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z NodeENI) Msgsize() (s int) {
+	s = 1 + 4 + msgp.StringPrefixSize + len(z.Way) + 6 + msgp.Int64Size + 8 + msgp.BoolSize
 	return
 }
 
@@ -12748,6 +15650,154 @@ func (z *RestartPolicy) Msgsize() (s int) {
 	} else {
 		s += msgp.BoolSize
 	}
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *Rollout) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// check for omitted fields
+	zb0001Len := uint32(5)
+	var zb0001Mask uint8 /* 5 bits */
+	_ = zb0001Mask
+	if z.DeploymentID == "" {
+		zb0001Len--
+		zb0001Mask |= 0x1
+	}
+	if z.Canary == false {
+		zb0001Len--
+		zb0001Mask |= 0x2
+	}
+	if z.Healthy == nil {
+		zb0001Len--
+		zb0001Mask |= 0x4
+	}
+	if z.Time == 0 {
+		zb0001Len--
+		zb0001Mask |= 0x8
+	}
+	if z.Cause == "" {
+		zb0001Len--
+		zb0001Mask |= 0x10
+	}
+	// variable map header, size zb0001Len
+	o = append(o, 0x80|uint8(zb0001Len))
+
+	// skip if no fields are to be emitted
+	if zb0001Len != 0 {
+		if (zb0001Mask & 0x1) == 0 { // if not omitted
+			// string "DeploymentID"
+			o = append(o, 0xac, 0x44, 0x65, 0x70, 0x6c, 0x6f, 0x79, 0x6d, 0x65, 0x6e, 0x74, 0x49, 0x44)
+			o = msgp.AppendString(o, z.DeploymentID)
+		}
+		if (zb0001Mask & 0x2) == 0 { // if not omitted
+			// string "Canary"
+			o = append(o, 0xa6, 0x43, 0x61, 0x6e, 0x61, 0x72, 0x79)
+			o = msgp.AppendBool(o, z.Canary)
+		}
+		if (zb0001Mask & 0x4) == 0 { // if not omitted
+			// string "Healthy"
+			o = append(o, 0xa7, 0x48, 0x65, 0x61, 0x6c, 0x74, 0x68, 0x79)
+			if z.Healthy == nil {
+				o = msgp.AppendNil(o)
+			} else {
+				o = msgp.AppendBool(o, *z.Healthy)
+			}
+		}
+		if (zb0001Mask & 0x8) == 0 { // if not omitted
+			// string "Time"
+			o = append(o, 0xa4, 0x54, 0x69, 0x6d, 0x65)
+			o = msgp.AppendInt64(o, z.Time)
+		}
+		if (zb0001Mask & 0x10) == 0 { // if not omitted
+			// string "Cause"
+			o = append(o, 0xa5, 0x43, 0x61, 0x75, 0x73, 0x65)
+			o = msgp.AppendString(o, z.Cause)
+		}
+	}
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *Rollout) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "DeploymentID":
+			z.DeploymentID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "DeploymentID")
+				return
+			}
+		case "Canary":
+			z.Canary, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Canary")
+				return
+			}
+		case "Healthy":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.Healthy = nil
+			} else {
+				if z.Healthy == nil {
+					z.Healthy = new(bool)
+				}
+				*z.Healthy, bts, err = msgp.ReadBoolBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Healthy")
+					return
+				}
+			}
+		case "Time":
+			z.Time, bts, err = msgp.ReadInt64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Time")
+				return
+			}
+		case "Cause":
+			z.Cause, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Cause")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *Rollout) Msgsize() (s int) {
+	s = 1 + 13 + msgp.StringPrefixSize + len(z.DeploymentID) + 7 + msgp.BoolSize + 8
+	if z.Healthy == nil {
+		s += msgp.NilSize
+	} else {
+		s += msgp.BoolSize
+	}
+	s += 5 + msgp.Int64Size + 6 + msgp.StringPrefixSize + len(z.Cause)
 	return
 }
 

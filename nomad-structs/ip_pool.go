@@ -17,7 +17,13 @@ type IPPool struct {
 	Gateway   netip.Addr // optional; never handed out
 	Zone      string     // if set, only nodes in this zone are served
 	// ReuseDelay is how long a released address rests before it is handed out again.
-	ReuseDelay  time.Duration
+	ReuseDelay time.Duration
+	// Subnet and VPC are set for a pool that the leader keeps in step with a cloud's
+	// subnet. It serves only that VPC's instances.
+	Subnet string
+	VPC    string
+	// Problem says why the pool hands out nothing for now, and how to mend that.
+	Problem     string
 	CreateIndex uint64
 	ModifyIndex uint64
 }

@@ -37,6 +37,14 @@ type Node struct {
 	// NetworkFaults lists the CNI files that define no network.
 	NetworkFaults []NetworkFault
 
+	Cloud *CloudInstance // nil without a cloud block
+	ENI   *NodeENI       // nil if the node has no way to give out interfaces
+	// AttachmentSlots is what ENIs and volumes may take together. It outranks the
+	// cloud's figure. Nil means that it is not configured.
+	AttachmentSlots *int64
+	CSIPlugins      []NodeCSIPlugin // sorted by ID
+	HostVolumes     map[string]HostVolume
+
 	// The servers set the remaining fields.
 	Status                string
 	StatusDescription     string
@@ -49,8 +57,15 @@ type Node struct {
 	// CIDRNotAvailable is set while it should have them, and none is left.
 	CIDRs            []netip.Prefix
 	CIDRNotAvailable bool
-	CreateIndex      uint64
-	ModifyIndex      uint64
+	// Managed is set if Berth may give out ENIs there. ManagedByOperator is set
+	// once that no longer follows the node's configuration.
+	Managed           bool
+	ManagedByOperator bool
+	CloudCapacity     *CloudCapacity // nil until the leader has asked the cloud
+	Ceilings          []AttachCeiling
+	Drain             *Drain // the current or the last one
+	CreateIndex       uint64
+	ModifyIndex       uint64
 }
 
 // Schedulable reports whether the node takes new allocations.

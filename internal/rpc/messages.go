@@ -51,6 +51,12 @@ type ReportRequest struct {
 	Reports     []structs.AllocReport
 }
 
+// HealthRequest carries verdicts on allocations that await one.
+type HealthRequest struct {
+	Credentials Credentials
+	Verdicts    []structs.HealthVerdict
+}
+
 // Member describes a server to the others.
 type Member struct {
 	ID           string

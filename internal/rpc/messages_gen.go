@@ -393,6 +393,125 @@ func (z *Greeting) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
+func (z *HealthRequest) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 2
+	// string "Credentials"
+	o = append(o, 0x82, 0xab, 0x43, 0x72, 0x65, 0x64, 0x65, 0x6e, 0x74, 0x69, 0x61, 0x6c, 0x73)
+	// map header, size 2
+	// string "NodeID"
+	o = append(o, 0x82, 0xa6, 0x4e, 0x6f, 0x64, 0x65, 0x49, 0x44)
+	o = msgp.AppendString(o, z.Credentials.NodeID)
+	// string "Secret"
+	o = append(o, 0xa6, 0x53, 0x65, 0x63, 0x72, 0x65, 0x74)
+	o = msgp.AppendString(o, z.Credentials.Secret)
+	// string "Verdicts"
+	o = append(o, 0xa8, 0x56, 0x65, 0x72, 0x64, 0x69, 0x63, 0x74, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.Verdicts)))
+	for za0001 := range z.Verdicts {
+		o, err = z.Verdicts[za0001].MarshalMsg(o)
+		if err != nil {
+			err = msgp.WrapError(err, "Verdicts", za0001)
+			return
+		}
+	}
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *HealthRequest) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Credentials":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadMapHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Credentials")
+				return
+			}
+			for zb0002 > 0 {
+				zb0002--
+				field, bts, err = msgp.ReadMapKeyZC(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Credentials")
+					return
+				}
+				switch msgp.UnsafeString(field) {
+				case "NodeID":
+					z.Credentials.NodeID, bts, err = msgp.ReadStringBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Credentials", "NodeID")
+						return
+					}
+				case "Secret":
+					z.Credentials.Secret, bts, err = msgp.ReadStringBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Credentials", "Secret")
+						return
+					}
+				default:
+					bts, err = msgp.Skip(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Credentials")
+						return
+					}
+				}
+			}
+		case "Verdicts":
+			var zb0003 uint32
+			zb0003, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Verdicts")
+				return
+			}
+			if cap(z.Verdicts) >= int(zb0003) {
+				z.Verdicts = (z.Verdicts)[:zb0003]
+			} else {
+				z.Verdicts = make([]structs.HealthVerdict, zb0003)
+			}
+			for za0001 := range z.Verdicts {
+				bts, err = z.Verdicts[za0001].UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Verdicts", za0001)
+					return
+				}
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *HealthRequest) Msgsize() (s int) {
+	s = 1 + 12 + 1 + 7 + msgp.StringPrefixSize + len(z.Credentials.NodeID) + 7 + msgp.StringPrefixSize + len(z.Credentials.Secret) + 9 + msgp.ArrayHeaderSize
+	for za0001 := range z.Verdicts {
+		s += z.Verdicts[za0001].Msgsize()
+	}
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
 func (z *Lease) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// map header, size 3

@@ -11,9 +11,10 @@ import (
 // The methods that nodes call. Each is safe to repeat. All but Register answer
 // refusal.NotFound to a node that must register again.
 var (
-	Register  = newMethod[RegisterRequest, Lease]("Node.Register")
-	Heartbeat = newMethod[Credentials, Lease]("Node.Heartbeat")
-	Report    = newMethod[ReportRequest, Empty]("Node.Report")
+	Register     = newMethod[RegisterRequest, Lease]("Node.Register")
+	Heartbeat    = newMethod[Credentials, Lease]("Node.Heartbeat")
+	Report       = newMethod[ReportRequest, Empty]("Node.Report")
+	ReportHealth = newMethod[HealthRequest, Empty]("Node.ReportHealth")
 	// Watch blocks until there is a change, or for at most WatchTimeout.
 	Watch = newMethod[WatchRequest, Assignments]("Node.Watch")
 )

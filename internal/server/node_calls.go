@@ -16,16 +16,6 @@ import (
 // settlingTTL has a node that is not ready yet register again soon.
 const settlingTTL = time.Second
 
-func (s *Server) handleNodeCalls() {
-	handleNodeCall(s, rpc.Register, func(r *rpc.RegisterRequest) string { return r.Credentials.NodeID }, s.registerNode)
-	handleNodeCall(s, rpc.Heartbeat, func(c *rpc.Credentials) string { return c.NodeID }, s.heartbeat)
-	handleNodeCall(s, rpc.Watch, func(r *rpc.WatchRequest) string { return r.Credentials.NodeID }, s.watchAssignments)
-	handleNodeCall(s, rpc.Report, func(r *rpc.ReportRequest) string { return r.Credentials.NodeID }, s.reportAllocs)
-	handleNodeCall(s, rpc.SignIdentities, func(r *rpc.SignRequest) string { return r.Credentials.NodeID }, s.signIdentities)
-	handleNodeCall(s, rpc.WatchNetwork, func(r *rpc.WatchRequest) string { return r.Credentials.NodeID }, s.watchNetwork)
-	s.rpc.HandleTunnels(s.sessions.dial)
-}
-
 func hashSecret(secret string) []byte {
 	sum := sha256.Sum256([]byte(secret))
 	return sum[:]

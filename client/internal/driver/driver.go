@@ -5,7 +5,10 @@ package driver
 import (
 	"context"
 	"errors"
+	"io"
 	"time"
+
+	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
 // Driver runs tasks so that they outlive the agent.
@@ -42,7 +45,10 @@ type Usage struct {
 
 // Task is what to run, with every reference interpolated.
 type Task struct {
-	Name   string
+	Name string
+	// Namespace, JobID, Group and AllocID say whose task it is, for labels and names.
+	Namespace, JobID, Group, AllocID string
+
 	Config map[string]any // the job's config block, as JSON values
 	User   string
 	// Env is the task's own environment. HostEnv is the part of the agent's
@@ -55,9 +61,64 @@ type Task struct {
 	NetworkNamespace string // empty in host mode
 	ResolvConf       string // empty if the task uses the host's
 
+	// Ports are all of the allocation's.
+	Ports    []structs.AllocatedPort
+	Hostname string // empty unless the group's network sets one
+
+	Resources Resources
+	Mounts    []Mount
+
 	KillSignal string
 	Logs       Logs
+	// Progress adds a line, such as how far a download is, to the task's events. It
+	// may be called until Start returns, and is never nil.
+	Progress func(message string)
 }
+
+// Resources is what a task has reserved.
+type Resources struct {
+	CPU      int64 // MHz
+	NodeCPU  int64 // MHz, of all the node's cores
+	MemoryMB int64
+	// MemoryMaxMB is the hard limit if it is above MemoryMB; -1 lifts the limit.
+	MemoryMaxMB int64
+}
+
+// Mount shows a path of the host, which may be a device, inside a task.
+type Mount struct {
+	Source string
+	// Destination is a path in the task's own file system, whose root a relative one starts from.
+	Destination string
+	ReadOnly    bool
+	Propagation string // private, host-to-task or bidirectional
+}
+
+// Contained is a Driver whose tasks have a file system of their own. They see the
+// shared directory at /alloc, and their own at /local and /secrets.
+type Contained interface {
+	Driver
+	// Contained marks the type.
+	Contained()
+}
+
+// Executor is a Driver that can run another command inside a living run.
+type Executor interface {
+	// Exec returns the command's exit code. The command is killed when ctx ends.
+	Exec(ctx context.Context, runID string, command *Command) (int, error)
+}
+
+// Command is what Exec runs. A nil stream is empty or discarded.
+type Command struct {
+	Args           []string
+	Stdin          io.Reader
+	Stdout, Stderr io.Writer
+	// TTY gives the command a terminal, whose output all goes to Stdout.
+	TTY    bool
+	Resize <-chan TerminalSize
+}
+
+// TerminalSize is in characters.
+type TerminalSize struct{ Width, Height uint16 }
 
 // Logs bounds the files that keep a task's output.
 type Logs struct {
@@ -74,6 +135,8 @@ type Exit struct {
 	Stopped bool
 	// Lost is set if the exit status is unknown, as after a reboot.
 	Lost bool
+	// OOMKilled is set if the kernel ended it for exceeding its memory limit.
+	OOMKilled bool
 }
 
 type permanentError struct{ error }

@@ -114,6 +114,10 @@ func (t *tx) updateAlloc(old *structs.Allocation, now int64, edit func(*structs.
 		t.changes.Vacated.Add(AllocJob(alloc))
 	}
 
+	if serves(old) && !serves(alloc) {
+		t.withdrawServices(alloc)
+	}
+
 	var predecessor, successor *structs.Allocation
 	if old.WaitsFor != "" && alloc.WaitsFor == "" {
 		predecessor = allocs.get(t.txn, idKey(old.WaitsFor))
@@ -141,6 +145,11 @@ func (t *tx) updateAlloc(old *structs.Allocation, now int64, edit func(*structs.
 		t.updateAlloc(successor, now, func(a *structs.Allocation) { a.WaitsFor = "" })
 	}
 	return alloc
+}
+
+// serves reports whether an allocation may be sent traffic.
+func serves(alloc *structs.Allocation) bool {
+	return alloc.DesiredStatus == structs.AllocDesiredRun && !alloc.Ended() && alloc.ClientStatus != structs.AllocClientUnknown
 }
 
 // mayStartAfter reports whether a successor need not wait any longer. With its

@@ -1717,9 +1717,9 @@ func (z MarkRestored) Msgsize() (s int) {
 // MarshalMsg implements msgp.Marshaler
 func (z *Marks) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 19
+	// map header, size 26
 	// string "Latest"
-	o = append(o, 0xde, 0x0, 0x13, 0xa6, 0x4c, 0x61, 0x74, 0x65, 0x73, 0x74)
+	o = append(o, 0xde, 0x0, 0x1a, 0xa6, 0x4c, 0x61, 0x74, 0x65, 0x73, 0x74)
 	o = msgp.AppendUint64(o, z.Latest)
 	// string "Jobs"
 	o = append(o, 0xa4, 0x4a, 0x6f, 0x62, 0x73)
@@ -1757,6 +1757,27 @@ func (z *Marks) MarshalMsg(b []byte) (o []byte, err error) {
 	// string "Routes"
 	o = append(o, 0xa6, 0x52, 0x6f, 0x75, 0x74, 0x65, 0x73)
 	o = msgp.AppendUint64(o, z.Routes)
+	// string "Attachments"
+	o = append(o, 0xab, 0x41, 0x74, 0x74, 0x61, 0x63, 0x68, 0x6d, 0x65, 0x6e, 0x74, 0x73)
+	o = msgp.AppendUint64(o, z.Attachments)
+	// string "Deployments"
+	o = append(o, 0xab, 0x44, 0x65, 0x70, 0x6c, 0x6f, 0x79, 0x6d, 0x65, 0x6e, 0x74, 0x73)
+	o = msgp.AppendUint64(o, z.Deployments)
+	// string "Drains"
+	o = append(o, 0xa6, 0x44, 0x72, 0x61, 0x69, 0x6e, 0x73)
+	o = msgp.AppendUint64(o, z.Drains)
+	// string "Services"
+	o = append(o, 0xa8, 0x53, 0x65, 0x72, 0x76, 0x69, 0x63, 0x65, 0x73)
+	o = msgp.AppendUint64(o, z.Services)
+	// string "Variables"
+	o = append(o, 0xa9, 0x56, 0x61, 0x72, 0x69, 0x61, 0x62, 0x6c, 0x65, 0x73)
+	o = msgp.AppendUint64(o, z.Variables)
+	// string "Launches"
+	o = append(o, 0xa8, 0x4c, 0x61, 0x75, 0x6e, 0x63, 0x68, 0x65, 0x73)
+	o = msgp.AppendUint64(o, z.Launches)
+	// string "Volumes"
+	o = append(o, 0xa7, 0x56, 0x6f, 0x6c, 0x75, 0x6d, 0x65, 0x73)
+	o = msgp.AppendUint64(o, z.Volumes)
 	// string "Network"
 	o = append(o, 0xa7, 0x4e, 0x65, 0x74, 0x77, 0x6f, 0x72, 0x6b)
 	if z.Network == nil {
@@ -1888,6 +1909,48 @@ func (z *Marks) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "Routes")
 				return
 			}
+		case "Attachments":
+			z.Attachments, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Attachments")
+				return
+			}
+		case "Deployments":
+			z.Deployments, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Deployments")
+				return
+			}
+		case "Drains":
+			z.Drains, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Drains")
+				return
+			}
+		case "Services":
+			z.Services, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Services")
+				return
+			}
+		case "Variables":
+			z.Variables, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Variables")
+				return
+			}
+		case "Launches":
+			z.Launches, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Launches")
+				return
+			}
+		case "Volumes":
+			z.Volumes, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Volumes")
+				return
+			}
 		case "Network":
 			if msgp.IsNil(bts) {
 				bts, err = msgp.ReadNilBytes(bts)
@@ -1978,7 +2041,7 @@ func (z *Marks) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *Marks) Msgsize() (s int) {
-	s = 3 + 7 + msgp.Uint64Size + 5 + msgp.Uint64Size + 7 + msgp.Uint64Size + 6 + msgp.Uint64Size + 6 + msgp.Uint64Size + 11 + msgp.Uint64Size + 10 + msgp.Uint64Size + 4 + msgp.Uint64Size + 5 + msgp.Uint64Size + 6 + msgp.Uint64Size + 7 + msgp.Uint64Size + 8 + msgp.Uint64Size + 7 + msgp.Uint64Size + 8
+	s = 3 + 7 + msgp.Uint64Size + 5 + msgp.Uint64Size + 7 + msgp.Uint64Size + 6 + msgp.Uint64Size + 6 + msgp.Uint64Size + 11 + msgp.Uint64Size + 10 + msgp.Uint64Size + 4 + msgp.Uint64Size + 5 + msgp.Uint64Size + 6 + msgp.Uint64Size + 7 + msgp.Uint64Size + 8 + msgp.Uint64Size + 7 + msgp.Uint64Size + 12 + msgp.Uint64Size + 12 + msgp.Uint64Size + 7 + msgp.Uint64Size + 9 + msgp.Uint64Size + 10 + msgp.Uint64Size + 9 + msgp.Uint64Size + 8 + msgp.Uint64Size + 8
 	if z.Network == nil {
 		s += msgp.NilSize
 	} else {

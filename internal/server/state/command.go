@@ -23,7 +23,8 @@ type Command interface {
 	apply(*tx) error
 }
 
-// commandKind is stored in the log: a number is never changed or reused.
+// commandKind is stored in the log: a number is never changed or reused. Each
+// feature but the core declares its own.
 type commandKind byte
 
 const (
@@ -58,37 +59,20 @@ const (
 	kindSetClusterNetwork commandKind = 29
 )
 
-var blankCommands = map[commandKind]func() Command{
-	kindRegisterJob:       func() Command { return new(RegisterJob) },
-	kindStopJob:           func() Command { return new(StopJob) },
-	kindScaleJob:          func() Command { return new(ScaleJob) },
-	kindEvaluateJob:       func() Command { return new(EvaluateJob) },
-	kindRegisterNode:      func() Command { return new(RegisterNode) },
-	kindMarkNodesDown:     func() Command { return new(MarkNodesDown) },
-	kindSetEligibility:    func() Command { return new(SetEligibility) },
-	kindReportAllocs:      func() Command { return new(ReportAllocs) },
-	kindStopAlloc:         func() Command { return new(StopAlloc) },
-	kindCommitPlans:       func() Command { return new(CommitPlans) },
-	kindPutNamespace:      func() Command { return new(PutNamespace) },
-	kindDeleteNamespace:   func() Command { return new(DeleteNamespace) },
-	kindPutNodePool:       func() Command { return new(PutNodePool) },
-	kindDeleteNodePool:    func() Command { return new(DeleteNodePool) },
-	kindPurgeNode:         func() Command { return new(PurgeNode) },
-	kindCollect:           func() Command { return new(Collect) },
-	kindSetCluster:        func() Command { return new(SetCluster) },
-	kindMarkRestored:      func() Command { return new(MarkRestored) },
-	kindPutPolicy:         func() Command { return new(PutPolicy) },
-	kindDeletePolicy:      func() Command { return new(DeletePolicy) },
-	kindCreateToken:       func() Command { return new(CreateToken) },
-	kindUpdateToken:       func() Command { return new(UpdateToken) },
-	kindDeleteToken:       func() Command { return new(DeleteToken) },
-	kindPutRootKey:        func() Command { return new(PutRootKey) },
-	kindDeleteRootKey:     func() Command { return new(DeleteRootKey) },
-	kindPutIPPool:         func() Command { return new(PutIPPool) },
-	kindDeleteIPPool:      func() Command { return new(DeleteIPPool) },
-	kindEndRest:           func() Command { return new(EndRest) },
-	kindSetClusterNetwork: func() Command { return new(SetClusterNetwork) },
-}
+// blankCommands makes an empty command of each kind.
+var blankCommands = func() map[commandKind]func() Command {
+	byKind := map[commandKind]func() Command{}
+	for _, f := range features {
+		for _, makeBlank := range f.commands {
+			kind := makeBlank().kind()
+			if byKind[kind] != nil {
+				panic(fmt.Sprintf("two commands are of kind %d", kind))
+			}
+			byKind[kind] = makeBlank
+		}
+	}
+	return byKind
+}()
 
 // Encode returns a command as a log entry: format version, kind, fields.
 func Encode(command Command) ([]byte, error) {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"iter"
 	"reflect"
 	"slices"
 
@@ -24,7 +23,8 @@ const (
 	maxRowSize    = 256 << 20
 )
 
-// frameKind is stored: a number is never changed or reused.
+// frameKind is stored: a number is never changed or reused. Each feature but the
+// core declares its own.
 type frameKind byte
 
 const (
@@ -57,15 +57,11 @@ func (s *Snapshot) Save(w io.Writer) error {
 	out := &frameWriter{w: bufio.NewWriterSize(w, 1<<20)}
 	_, out.err = out.w.Write(append([]byte(snapshotMagic), FormatVersion))
 	txn := s.read()
-	writeAll(out, frameNamespace, namespaces.scan(txn, byID, nil))
-	writeAll(out, frameNodePool, nodePools.scan(txn, byID, nil))
-	writeAll(out, frameNode, nodes.scan(txn, byID, nil))
-	writeAll(out, frameEval, evals.scan(txn, byID, nil))
-	writeAll(out, framePolicy, policies.scan(txn, byID, nil))
-	writeAll(out, frameToken, tokens.scan(txn, byID, nil))
-	writeAll(out, frameRootKey, rootKeys.scan(txn, byID, nil))
-	writeAll(out, frameIPPool, ipPools.scan(txn, byID, nil))
-	writeAll(out, frameClaim, claims.scan(txn, byID, nil))
+	for _, entry := range allTables() {
+		if entry.save != nil {
+			entry.save(out, txn)
+		}
+	}
 
 	var written Set[versionKey]
 	for record := range jobs.scan(txn, byID, nil) {
@@ -109,16 +105,10 @@ func (f *frameWriter) write(kind frameKind, row msgp.Marshaler) {
 	}
 }
 
-func writeAll[T msgp.Marshaler](out *frameWriter, kind frameKind, rows iter.Seq[T]) {
-	for row := range rows {
-		out.write(kind, row)
-	}
-}
-
 // Restore replaces the state with what Save wrote. On error nothing changes.
 func (s *Store) Restore(r io.Reader) error {
 	db := newDB()
-	load := loader{txn: db.Txn(true), versions: map[versionKey]*structs.Job{}, words: map[string]string{}}
+	load := loader{txn: db.Txn(true), tables: allTables(), versions: map[versionKey]*structs.Job{}, words: map[string]string{}}
 	if err := load.readFrames(bufio.NewReaderSize(r, 1<<20)); err != nil {
 		return fmt.Errorf("cannot read the snapshot: %w", err)
 	}
@@ -137,6 +127,7 @@ func (s *Store) Restore(r io.Reader) error {
 
 type loader struct {
 	txn      *memdb.Txn
+	tables   []tableEntry
 	marks    Marks
 	versions map[versionKey]*structs.Job
 	words    map[string]string
@@ -179,24 +170,6 @@ func (l *loader) load(kind frameKind, row []byte) error {
 			return err
 		}
 		return l.marks.Cluster.check()
-	case framePolicy:
-		return loadRow(l, policies, row, nil)
-	case frameToken:
-		return loadRow(l, tokens, row, nil)
-	case frameRootKey:
-		return loadRow(l, rootKeys, row, nil)
-	case frameIPPool:
-		return loadRow(l, ipPools, row, nil)
-	case frameClaim:
-		return loadRow(l, claims, row, nil)
-	case frameNamespace:
-		return loadRow(l, namespaces, row, nil)
-	case frameNodePool:
-		return loadRow(l, nodePools, row, nil)
-	case frameNode:
-		return loadRow(l, nodes, row, nil)
-	case frameEval:
-		return loadRow(l, evals, row, nil)
 	case frameJob:
 		return loadRow(l, jobs, row, func(record *JobRecord) error {
 			for _, version := range record.Versions {
@@ -211,6 +184,11 @@ func (l *loader) load(kind frameKind, row []byte) error {
 		return err
 	case frameAlloc:
 		return loadRow(l, allocs, row, l.link)
+	}
+	for _, entry := range l.tables {
+		if entry.load != nil && entry.frame == kind {
+			return entry.load(l, row)
+		}
 	}
 	return fmt.Errorf("it has rows of kind %d: %w", kind, ErrNewerFormat)
 }

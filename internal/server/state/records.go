@@ -113,6 +113,14 @@ type Marks struct {
 	Resting    uint64 // when an address last began to rest
 	Routes     uint64
 
+	Attachments uint64
+	Deployments uint64
+	Drains      uint64 // when a node last began or ceased to drain, or to have a ceiling
+	Services    uint64
+	Variables   uint64
+	Launches    uint64 // of periodic jobs
+	Volumes     uint64
+
 	Network      *structs.ClusterNetwork
 	RouteRemoved uint64
 

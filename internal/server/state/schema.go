@@ -37,10 +37,8 @@ var (
 
 func newDB() *memdb.MemDB {
 	schema := &memdb.DBSchema{Tables: map[string]*memdb.TableSchema{}}
-	for _, table := range []*memdb.TableSchema{
-		allocs.schema(), evals.schema(), jobs.schema(), nodes.schema(), books.schema(), namespaces.schema(), nodePools.schema(),
-		policies.schema(), tokens.schema(), rootKeys.schema(), ipPools.schema(), claims.schema(), freeBlocks.schema(),
-	} {
+	for _, entry := range allTables() {
+		table := entry.schema()
 		schema.Tables[table.Name] = table
 	}
 	db, err := memdb.NewMemDB(schema)

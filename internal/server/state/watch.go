@@ -23,6 +23,13 @@ const (
 	topicAddresses
 	topicResting
 	topicRoutes
+	topicAttachments
+	topicDeployments
+	topicDrains
+	topicServices
+	topicVariables
+	topicLaunches
+	topicVolumes
 	topicJob // the first that is not of whole tables
 	topicNode
 	topicAssignments
@@ -30,14 +37,18 @@ const (
 
 // The topics of whole tables. Jobs includes their summaries and statuses.
 var (
-	JobsTopic       = Topic{kind: topicJobs}
-	AllocsTopic     = Topic{kind: topicAllocs}
-	EvalsTopic      = Topic{kind: topicEvals}
-	NodesTopic      = Topic{kind: topicNodes}
-	NamespacesTopic = Topic{kind: topicNamespaces}
-	NodePoolsTopic  = Topic{kind: topicNodePools}
-	ACLTopic        = Topic{kind: topicACL}
-	KeysTopic       = Topic{kind: topicKeys}
+	JobsTopic        = Topic{kind: topicJobs}
+	AllocsTopic      = Topic{kind: topicAllocs}
+	EvalsTopic       = Topic{kind: topicEvals}
+	NodesTopic       = Topic{kind: topicNodes}
+	NamespacesTopic  = Topic{kind: topicNamespaces}
+	NodePoolsTopic   = Topic{kind: topicNodePools}
+	ACLTopic         = Topic{kind: topicACL}
+	KeysTopic        = Topic{kind: topicKeys}
+	DeploymentsTopic = Topic{kind: topicDeployments}
+	ServicesTopic    = Topic{kind: topicServices}
+	VariablesTopic   = Topic{kind: topicVariables}
+	LaunchesTopic    = Topic{kind: topicLaunches}
 )
 
 var (
@@ -47,6 +58,12 @@ var (
 	RestingTopic = Topic{kind: topicResting}
 	// RoutesTopic covers the cluster network and the nodes' blocks.
 	RoutesTopic = Topic{kind: topicRoutes}
+	// AttachmentsTopic covers the allocations that Attachments returns.
+	AttachmentsTopic = Topic{kind: topicAttachments}
+	// VolumesTopic covers volumes and their holders.
+	VolumesTopic = Topic{kind: topicVolumes}
+	// DrainsTopic changes when a node begins or ceases to drain, or to have a ceiling.
+	DrainsTopic = Topic{kind: topicDrains}
 )
 
 // JobTopic covers a job with its summary, allocations and evaluations.
@@ -67,6 +84,8 @@ func (m *Marks) tables() [topicJob]uint64 {
 		topicJobs: m.Jobs, topicAllocs: m.Allocs, topicEvals: m.Evals, topicNodes: m.Nodes,
 		topicNamespaces: m.Namespaces, topicNodePools: m.NodePools, topicACL: m.ACL, topicKeys: m.Keys,
 		topicAddresses: max(m.Pools, m.Claims, m.Jobs, m.Allocs, m.Evals, m.Nodes), topicResting: m.Resting, topicRoutes: m.Routes,
+		topicAttachments: m.Attachments, topicVolumes: max(m.Volumes, m.Attachments), topicDeployments: m.Deployments, topicDrains: m.Drains,
+		topicServices: m.Services, topicVariables: m.Variables, topicLaunches: m.Launches,
 	}
 }
 

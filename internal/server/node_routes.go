@@ -1,0 +1,13 @@
+package server
+
+import "github.com/berth-scheduler/berth/internal/rpc"
+
+func (s *Server) handleNodeCalls() {
+	handleNodeCall(s, rpc.Register, func(r *rpc.RegisterRequest) string { return r.Credentials.NodeID }, s.registerNode)
+	handleNodeCall(s, rpc.Heartbeat, func(c *rpc.Credentials) string { return c.NodeID }, s.heartbeat)
+	handleNodeCall(s, rpc.Watch, func(r *rpc.WatchRequest) string { return r.Credentials.NodeID }, s.watchAssignments)
+	handleNodeCall(s, rpc.Report, func(r *rpc.ReportRequest) string { return r.Credentials.NodeID }, s.reportAllocs)
+	handleNodeCall(s, rpc.SignIdentities, func(r *rpc.SignRequest) string { return r.Credentials.NodeID }, s.signIdentities)
+	handleNodeCall(s, rpc.WatchNetwork, func(r *rpc.WatchRequest) string { return r.Credentials.NodeID }, s.watchNetwork)
+	s.rpc.HandleTunnels(s.sessions.dial)
+}

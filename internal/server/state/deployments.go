@@ -1,0 +1,3 @@
+package state
+
+var deploymentFeature = feature{}
