@@ -43,6 +43,29 @@ type Usage struct {
 	RSS, Swap    uint64
 }
 
+// Metered is a Driver whose runs each have a cgroup. Its figures also count
+// processes that have ended, and memory that no process maps.
+type Metered interface {
+	// Totals measures a run as a whole. It returns zeros for one that has ended.
+	Totals(ctx context.Context, runID string) (Totals, error)
+}
+
+// Totals is what a run's cgroup has counted.
+type Totals struct {
+	Usage
+	// Cache is the bytes of files held in memory. Memory is all that counts
+	// against the limit, and MaxMemory its peak, or zero if the kernel keeps none.
+	Cache, Memory, MaxMemory uint64
+	ThrottledPeriods         uint64
+	ThrottledTime            time.Duration
+}
+
+// Unprivileged is a Driver whose tasks do not run as the agent even if they name no user.
+type Unprivileged interface {
+	// DefaultUser is who such a task runs as, and so must own its private files.
+	DefaultUser() string
+}
+
 // Task is what to run, with every reference interpolated.
 type Task struct {
 	Name string
