@@ -19,6 +19,11 @@ type call struct {
 
 // start reports whether there is a run to wait for.
 func (c call) start(ctx context.Context, described *driver.Task) bool {
+	described.Progress = func(message string) {
+		c.deliver(ctx, func(_ *structs.Task, t *task) {
+			c.runner.emit(t, event(eventDriver, message, "driver_message", message))
+		})
+	}
 	at, err := c.driver.Start(ctx, c.run, described)
 	switch {
 	case ctx.Err() != nil:
@@ -32,15 +37,29 @@ func (c call) start(ctx context.Context, described *driver.Task) bool {
 	return true
 }
 
+// abandon refuses a run that cannot be described. An earlier agent may have started it.
+func (c call) abandon(ctx context.Context, cause error) {
+	if !c.stop(ctx, "", 0) {
+		return
+	}
+	if _, ended := c.await(ctx); ended {
+		c.deliver(ctx, func(spec *structs.Task, t *task) { c.runner.refused(spec, t, cause) })
+	}
+}
+
 func (c call) wait(ctx context.Context) {
 	since := time.Now()
-	var exit driver.Exit
-	if c.insist(ctx, "wait for", func() (err error) {
-		exit, err = c.driver.Wait(ctx, c.run)
-		return err
-	}) {
+	if exit, ended := c.await(ctx); ended {
 		c.deliver(ctx, func(spec *structs.Task, t *task) { c.runner.exited(spec, t, exit, since) })
 	}
+}
+
+func (c call) await(ctx context.Context) (exit driver.Exit, ended bool) {
+	ended = c.insist(ctx, "wait for", func() (err error) {
+		exit, err = c.driver.Wait(ctx, c.run)
+		return err
+	})
+	return exit, ended
 }
 
 func (c call) stop(ctx context.Context, signal string, timeout time.Duration) bool {
@@ -66,10 +85,8 @@ func (c call) insist(ctx context.Context, verb string, request func() error) boo
 // deliver runs apply in the runner's loop.
 func (c call) deliver(ctx context.Context, apply func(*structs.Task, *task)) {
 	r := c.runner
-	select {
-	case r.outcomes <- func() { apply(r.Alloc.Group().LookupTask(c.name), r.Tasks[c.name]) }:
-	case <-ctx.Done():
-	}
+	// Once the loop has ended, no outcome matters.
+	_ = r.inLoop(ctx, func() { apply(r.Alloc.Group().LookupTask(c.name), r.Tasks[c.name]) })
 }
 
 // missingDriver stands for a driver that this node lacks. It never has a run.

@@ -15,6 +15,7 @@ const (
 	eventTaskSetup     = "Task Setup"
 	eventSetupFailure  = "Setup Failure"
 	eventDriverFailure = "Driver Failure"
+	eventDriver        = "Driver"
 	eventStarted       = "Started"
 	eventTerminated    = "Terminated"
 	eventRestarting    = "Restarting"
@@ -57,18 +58,32 @@ func restartingEvent(delay time.Duration, reason string) structs.TaskEvent {
 	return event(eventRestarting, message, "restart_reason", reason, "start_delay", strconv.FormatInt(int64(delay), 10))
 }
 
+func signalEvent(signal, reason string) structs.TaskEvent {
+	message := "Task being sent signal " + signal
+	if reason != "" {
+		message += ": " + reason
+	}
+	return event(eventSignaling, message, "task_signal", signal, "task_signal_reason", reason)
+}
+
 func terminatedEvent(exit driver.Exit) structs.TaskEvent {
 	if exit.Lost {
 		exit.Code = lostExitCode
 	}
 	e := event(eventTerminated, fmt.Sprintf("Exit Code: %d", exit.Code),
-		"exit_code", strconv.Itoa(exit.Code), "signal", strconv.Itoa(exit.Signal), "oom_killed", "false")
+		"exit_code", strconv.Itoa(exit.Code), "signal", strconv.Itoa(exit.Signal), "oom_killed", strconv.FormatBool(exit.OOMKilled))
 	e.ExitCode, e.Signal, e.Time = exit.Code, exit.Signal, exit.At.UnixNano()
 	if exit.Signal != 0 {
 		e.DisplayMessage += fmt.Sprintf(", Signal: %d", exit.Signal)
 	}
-	if exit.Lost {
-		const cause = "the task was lost when the host rebooted or its supervisor died"
+	cause := ""
+	switch {
+	case exit.Lost:
+		cause = "the task was lost when the host rebooted or its supervisor died"
+	case exit.OOMKilled:
+		cause = "OOM Killed"
+	}
+	if cause != "" {
 		e.DisplayMessage += fmt.Sprintf(", Exit Message: %q", cause)
 		e.Details["exit_message"] = cause
 	}

@@ -143,16 +143,22 @@ func (r *Runner) mayKill(spec *structs.Task, t *task, now time.Time) bool {
 func (r *Runner) beginKill(spec *structs.Task, t *task, now time.Time) {
 	timeout := r.killTimeout(spec)
 	r.emit(t, event(eventKilling, fmt.Sprintf("Sent interrupt. Waiting %v before force killing", timeout), "kill_timeout", timeout.String()))
-	t.SignalAt = now
-	if spec.ShutdownDelay > 0 && !r.SkipDelays && t.State == structs.TaskStateRunning {
-		t.SignalAt = now.Add(spec.ShutdownDelay)
-		r.emit(t, event(eventShutdownDelay, fmt.Sprintf("Waiting for shutdown_delay of %v before killing the task.", spec.ShutdownDelay)))
+	t.SignalAt = r.delayShutdown(spec, t, now)
+}
+
+// delayShutdown returns when the task's shutdown_delay, beginning now, ends.
+func (r *Runner) delayShutdown(spec *structs.Task, t *task, now time.Time) time.Time {
+	if spec.ShutdownDelay == 0 || r.SkipDelays || t.State != structs.TaskStateRunning {
+		return now
 	}
+	r.emit(t, event(eventShutdownDelay, fmt.Sprintf("Waiting for shutdown_delay of %v before killing the task.", spec.ShutdownDelay)))
+	return now.Add(spec.ShutdownDelay)
 }
 
 // mustSignal reports whether the task's run is to be stopped now.
 func (r *Runner) mustSignal(t *task, now time.Time) bool {
-	return !r.Ready || t.Renewing || !t.SignalAt.IsZero() && (r.SkipDelays || !now.Before(t.SignalAt))
+	due := func(at time.Time) bool { return !at.IsZero() && (r.SkipDelays || !now.Before(at)) }
+	return !r.Ready || due(t.SignalAt) || t.Restarting != nil && due(t.Restarting.SignalAt)
 }
 
 func (r *Runner) groupDelay() time.Duration {
@@ -178,6 +184,9 @@ func (r *Runner) nextDeadline(now time.Time) <-chan time.Time {
 	for _, t := range r.Tasks {
 		consider(t.NotBefore)
 		consider(t.SignalAt)
+		if t.Restarting != nil {
+			consider(t.Restarting.SignalAt)
+		}
 		consider(t.work.retryAt)
 		for _, held := range t.Tokens {
 			consider(held.RenewAt)

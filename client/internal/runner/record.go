@@ -60,8 +60,8 @@ type task struct {
 	SignalAt time.Time `json:",omitzero"`
 
 	Tokens map[string]*token `json:",omitempty"` // by the identity's name
-	// Renewing is set while Run is being stopped so that the next gets a new token.
-	Renewing bool `json:",omitempty"`
+	// Restarting is set while Run is being stopped so that another may follow.
+	Restarting *restartOrder `json:",omitempty"`
 
 	// The rest concerns this agent only.
 	work      tokenWork
@@ -96,7 +96,7 @@ func (r *record) check() error {
 			return errors.New("its tasks are not those of its job")
 		}
 		policy := spec.RestartPolicy
-		if spec.KillTimeout == nil || spec.LogConfig == nil || policy == nil || policy.Attempts == nil || policy.Delay == nil {
+		if spec.KillTimeout == nil || spec.LogConfig == nil || spec.Resources == nil || policy == nil || policy.Attempts == nil || policy.Delay == nil {
 			return fmt.Errorf("task %q lacks its defaults", spec.Name)
 		}
 	}

@@ -14,7 +14,6 @@ const (
 	reasonNoRestarts    = "Policy allows no restarts"
 	reasonUnrecoverable = "Error was unrecoverable"
 	reasonStopped       = "The allocation is stopped"
-	reasonRenewed       = "The workload identity is renewed"
 	reasonRebuilt       = "The allocation is set up again"
 )
 

@@ -28,11 +28,15 @@ type Host struct {
 	MaxKillTimeout     time.Duration
 	Drivers            map[string]driver.Driver
 	Network            Network
+	Volumes            Volumes // may be nil
 	Node               func() *structs.Node
 	Sign               Signer
 	// Report receives each new account of an allocation. It must not block.
 	Report func(*structs.AllocReport)
-	Log    hclog.Logger
+	// Observe, which may be nil, receives each new Status in the runner's own
+	// goroutine, the first when Run begins. It must not block or wait for the runner.
+	Observe func(Status)
+	Log     hclog.Logger
 }
 
 // Network is what runners need of a network.Manager.
@@ -53,7 +57,7 @@ type Runner struct {
 
 	// These belong to the goroutine in Run.
 	record
-	unsaved, unreported bool
+	unsaved, unreported, unobserved bool
 	// confirmed is set once the servers have assigned the allocation to this
 	// agent. Until then it may have been replaced while the node was away.
 	confirmed bool
@@ -65,27 +69,16 @@ type Runner struct {
 	orders orders
 	status Status
 	poke   chan struct{}
+	over   chan struct{} // closed when the loop has ended
+	// wanted ends when the allocation is told to stop.
+	wanted context.Context
+	unwant context.CancelFunc
 }
 
 // orders are what a runner has been told since it last looked.
 type orders struct {
 	alloc                           *structs.Allocation
 	stop, cutOff, skipDelays, abort bool
-}
-
-// Status is a runner's state at one moment. It is not to be changed.
-type Status struct {
-	Report     *structs.AllocReport
-	Group      *structs.TaskGroup
-	Dir        allocdir.Dir
-	ReleasedAt time.Time
-	Runs       map[string]TaskRun // of the running tasks
-}
-
-// TaskRun is one start of a task.
-type TaskRun struct {
-	Driver driver.Driver
-	ID     string
 }
 
 // New returns the runner of an allocation that is new to the node.
@@ -132,8 +125,9 @@ func Restore(host *Host) (map[string]*Runner, error) {
 func newRunner(host *Host, rec record) *Runner {
 	r := &Runner{
 		host: host, id: rec.Alloc.ID, log: host.Log.With("alloc_id", rec.Alloc.ID), record: rec,
-		unreported: true, outcomes: make(chan func()), poke: make(chan struct{}, 1),
+		unreported: true, outcomes: make(chan func()), poke: make(chan struct{}, 1), over: make(chan struct{}),
 	}
+	r.wanted, r.unwant = context.WithCancel(context.Background())
 	r.updateStatus()
 	return r
 }
@@ -172,6 +166,9 @@ func (r *Runner) order(change func(*orders)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	change(&r.orders)
+	if r.orders.stop || r.orders.cutOff {
+		r.unwant()
+	}
 	r.wake()
 }
 
@@ -181,13 +178,6 @@ func (r *Runner) wake() {
 	case r.poke <- struct{}{}:
 	default:
 	}
-}
-
-// Status returns the latest state.
-func (r *Runner) Status() Status {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.status
 }
 
 // SavedRuns lists the runs that a restored record knows of. It must precede Run.
@@ -228,6 +218,7 @@ func (r *Runner) Remove() error {
 }
 
 func (r *Runner) runTasks(ctx context.Context) error {
+	defer close(r.over)
 	var retry backoff.Backoff
 	for ctx.Err() == nil {
 		now := time.Now()
@@ -283,19 +274,23 @@ func (r *Runner) takeOrders(now time.Time) {
 	}
 }
 
-// update adopts a newer version of the job, unless the assignment is stale.
+// update adopts a newer assignment, and with it any newer version of the job.
 func (r *Runner) update(alloc *structs.Allocation) {
-	if alloc.JobModifyIndex <= r.Alloc.JobModifyIndex {
+	newJob := alloc.JobModifyIndex > r.Alloc.JobModifyIndex
+	if !newJob && alloc.AllocModifyIndex <= r.Alloc.AllocModifyIndex && alloc.ModifyIndex <= r.Alloc.ModifyIndex {
 		return
 	}
 	next := r.record
 	next.assign(alloc)
+	if !newJob {
+		next.Job, next.Alloc.Job, next.Alloc.JobModifyIndex = r.Job, r.Job, r.Alloc.JobModifyIndex
+	}
 	if err := next.check(); err != nil {
 		r.log.Error("keeping the allocation's job, because the new version does not fit", "error", err)
 		return
 	}
-	r.record = next
-	r.changed()
+	r.record, r.unsaved = next, true
+	r.unreported = r.unreported || newJob
 }
 
 func (r *Runner) changed() { r.unsaved, r.unreported = true, true }
@@ -304,6 +299,7 @@ func (r *Runner) save() error {
 	if !r.unsaved {
 		return nil
 	}
+	r.unobserved = true
 	store := records(r.host.StateDir)
 	if err := os.MkdirAll(store.Path, 0o700); err != nil {
 		return err
@@ -313,24 +309,4 @@ func (r *Runner) save() error {
 	}
 	r.unsaved = false
 	return nil
-}
-
-func (r *Runner) publish() {
-	if r.unreported {
-		r.unreported = false
-		r.host.Report(r.updateStatus())
-	}
-}
-
-func (r *Runner) updateStatus() *structs.AllocReport {
-	report, runs := r.report(), map[string]TaskRun{}
-	for _, spec := range r.Alloc.Group().Tasks {
-		if t := r.Tasks[spec.Name]; t.State == structs.TaskStateRunning {
-			runs[spec.Name] = TaskRun{r.driver(spec), t.Run}
-		}
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.status = Status{Report: &report, Group: r.Alloc.Group(), Dir: r.Dir, ReleasedAt: r.ReleasedAt, Runs: runs}
-	return &report
 }

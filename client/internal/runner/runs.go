@@ -3,11 +3,9 @@ package runner
 import (
 	"context"
 	"fmt"
-	"os"
 	"time"
 
 	"github.com/berth-scheduler/berth/client/internal/driver"
-	"github.com/berth-scheduler/berth/client/internal/taskenv"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -49,9 +47,11 @@ func (r *Runner) drive(ctx context.Context, spec *structs.Task, t *task, now tim
 		r.calls.Go(func() { c.wait(ctx) })
 	case !r.unsaved && r.trusted(t):
 		t.attended = true
-		described := r.describe(spec)
+		described, err := r.describe(spec)
 		r.calls.Go(func() {
-			if c.start(ctx, described) {
+			if err != nil {
+				c.abandon(ctx, err)
+			} else if c.start(ctx, described) {
 				c.wait(ctx)
 			}
 		})
@@ -63,29 +63,6 @@ func (r *Runner) driver(spec *structs.Task) driver.Driver {
 		return d
 	}
 	return missingDriver(spec.Driver)
-}
-
-func (r *Runner) environment(spec *structs.Task) *taskenv.Env {
-	in := taskenv.Input{Node: r.host.Node(), Alloc: r.Alloc, Task: spec, Networks: r.Networks, Dir: r.Dir, Environ: os.Environ()}
-	if spec != nil {
-		in.Tokens = r.Tasks[spec.Name].tokenVariables(spec)
-	}
-	return taskenv.Build(in)
-}
-
-func (r *Runner) describe(spec *structs.Task) *driver.Task {
-	env := r.environment(spec)
-	logs := spec.LogConfig
-	described := &driver.Task{
-		Name: spec.Name, Config: env.InterpolateConfig(spec.Config), User: env.Interpolate(spec.User),
-		Env: env.Own, HostEnv: env.Host, AllocDir: string(r.Dir), TaskDir: r.Dir.Task(spec.Name),
-		ResolvConf: r.ResolvConf, KillSignal: spec.KillSignal,
-		Logs: driver.Logs{Disabled: logs.Disabled, MaxFiles: logs.MaxFiles, MaxFileBytes: int64(logs.MaxFileSizeMB) << 20},
-	}
-	if r.Attachment != nil {
-		described.NetworkNamespace = r.Attachment.NamespacePath
-	}
-	return described
 }
 
 // forgetSpentRuns needs the record saved, or a crash would lose their exit status.
@@ -115,7 +92,7 @@ func (r *Runner) closeRun(spec *structs.Task, t *task) {
 	r.takeOrders(time.Now())
 	r.judge(spec, t)
 	t.Spent = append(t.Spent, t.Run)
-	t.Run, t.attended, t.signalled, t.Renewing = "", false, false, false
+	t.Run, t.attended, t.signalled, t.Restarting = "", false, false, nil
 	r.changed()
 }
 
@@ -138,17 +115,20 @@ func (r *Runner) exited(spec *structs.Task, t *task, exit driver.Exit, watchedSi
 	if t.State == structs.TaskStateRunning || !exit.Lost {
 		r.emit(t, terminatedEvent(exit))
 	}
-	renewed := t.Renewing && exit.Stopped
+	order := t.Restarting
+	ordered := order != nil && exit.Stopped
 	r.closeRun(spec, t)
-	t.seenExit = !exit.Lost && (renewed || !exit.Stopped) && exit.At.After(watchedSince)
+	t.seenExit = !exit.Lost && (ordered || !exit.Stopped) && exit.At.After(watchedSince)
 	switch {
 	case t.Doomed:
 		if exit.Stopped {
 			r.emit(t, event(eventKilled, "Task successfully killed"))
 		}
 		r.finish(t)
-	case renewed:
-		r.restart(t, 0, reasonRenewed)
+	case ordered && order.AsFailure:
+		r.restartOrFail(spec, t)
+	case ordered:
+		r.restart(t, 0, order.Reason)
 	case exit.Stopped:
 		r.restart(t, 0, reasonRebuilt)
 	case !exit.Lost && exit.Code == 0 && !runsForever(r.Job, spec):

@@ -28,13 +28,16 @@ type step struct {
 	name     string
 	up, down func(*Runner, context.Context) error
 	intact   func(*Runner) error
+	// A patient step may take as long as the allocation is wanted.
+	patient bool
 }
 
 // steps are set up in this order and torn down in reverse.
 var steps = []step{
-	{"task directories", (*Runner).buildDirs, (*Runner).removeSecrets, (*Runner).dirsIntact},
-	{networkStep, (*Runner).networkUp, (*Runner).networkDown, (*Runner).networkIntact},
-	{"DNS settings", (*Runner).writeResolvConf, (*Runner).removeResolvConf, (*Runner).resolvConfIntact},
+	{name: "task directories", up: (*Runner).buildDirs, down: (*Runner).removeSecrets, intact: (*Runner).dirsIntact},
+	{name: networkStep, up: (*Runner).networkUp, down: (*Runner).networkDown, intact: (*Runner).networkIntact},
+	{name: "DNS settings", up: (*Runner).writeResolvConf, down: (*Runner).removeResolvConf, intact: (*Runner).resolvConfIntact},
+	{name: "volumes", up: (*Runner).mountVolumes, down: (*Runner).unmountVolumes, intact: (*Runner).volumesIntact, patient: true},
 }
 
 // verifySetUp compares a restored record with the host. If something is missing,
@@ -60,8 +63,8 @@ func (r *Runner) needsSetUp() bool {
 func (r *Runner) setUp(ctx context.Context) {
 	r.emitToLiving(setupEvent("Building Task Directory"))
 	for _, step := range steps {
-		err := r.attempt(ctx, step.up)
-		if ctx.Err() != nil {
+		err := r.bringUp(ctx, step)
+		if ctx.Err() != nil || err != nil && step.patient && r.wanted.Err() != nil {
 			return
 		}
 		if err != nil {
@@ -84,6 +87,16 @@ func (r *Runner) failSetUp(cause string) {
 			r.fail(t, event(eventSetupFailure, cause, "setup_error", cause))
 		}
 	}
+}
+
+func (r *Runner) bringUp(ctx context.Context, s step) error {
+	if !s.patient {
+		return r.attempt(ctx, s.up)
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(r.wanted, cancel)()
+	return s.up(r, ctx)
 }
 
 func (r *Runner) attempt(ctx context.Context, action func(*Runner, context.Context) error) error {

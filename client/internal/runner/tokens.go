@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"regexp"
-	"strings"
 	"time"
 
 	"github.com/berth-scheduler/berth/client/internal/backoff"
@@ -171,7 +170,7 @@ func (r *Runner) deliverTokens(ctx context.Context, spec *structs.Task, t *task)
 			return
 		}
 		held.Undelivered, r.unsaved = false, true
-		if !t.Doomed && !t.Renewing {
+		if !t.Doomed && t.Restarting == nil {
 			r.announceToken(ctx, spec, t, block)
 		}
 	}
@@ -181,16 +180,9 @@ func (r *Runner) announceToken(ctx context.Context, spec *structs.Task, t *task,
 	reason := fmt.Sprintf("Identity[%s]: new token", identity.Name(block))
 	switch block.ChangeMode {
 	case identity.ChangeRestart:
-		t.Renewing = true
-		r.emit(t, event(eventRestartSignal, reason, "restart_reason", reason))
+		r.orderRestart(spec, t, reason, false)
 	case identity.ChangeSignal:
-		signal := strings.ToUpper(block.ChangeSignal)
-		if err := r.driver(spec).Signal(ctx, t.Run, signal); err != nil {
-			r.log.Warn("cannot tell a task of its new token", "task", spec.Name, "error", err)
-			return
-		}
-		r.emit(t, event(eventSignaling, fmt.Sprintf("Task being sent signal %s: %s", signal, reason),
-			"task_signal", signal, "task_signal_reason", reason))
+		r.signalTask(ctx, spec, t, block.ChangeSignal, reason)
 	}
 }
 

@@ -27,8 +27,10 @@ type Input struct {
 	Task     *structs.Task // nil for the variables of the group alone
 	Networks []structs.AllocNetwork
 	Dir      allocdir.Dir
-	Tokens   map[string]string // workload identities, by variable
-	Environ  []string          // the agent's, as os.Environ gives it
+	// Contained is set for a task that sees its directories at /alloc, /local and /secrets.
+	Contained bool
+	Tokens    map[string]string // workload identities, by variable
+	Environ   []string          // the agent's, as os.Environ gives it
 }
 
 // Env is a task's environment.
@@ -98,7 +100,13 @@ func (e *Env) addTask(in Input) {
 	e.Own["NOMAD_TASK_NAME"] = name
 	e.Own["NOMAD_TASK_DIR"] = in.Dir.Local(name)
 	e.Own["NOMAD_SECRETS_DIR"] = in.Dir.Secrets(name)
+	if in.Contained {
+		e.Own["NOMAD_ALLOC_DIR"], e.Own["NOMAD_TASK_DIR"], e.Own["NOMAD_SECRETS_DIR"] = "/alloc", "/local", "/secrets"
+	}
 	e.Own["NOMAD_CPU_CORES"] = ""
+	if asked := in.Task.Resources; asked != nil && asked.MemoryMaxMB > 0 {
+		e.Own["NOMAD_MEMORY_MAX_LIMIT"] = strconv.Itoa(asked.MemoryMaxMB)
+	}
 	if in.Alloc.Resources == nil {
 		return
 	}

@@ -1,0 +1,106 @@
+package runner
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/berth-scheduler/berth/internal/refusal"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// restartOrder is why a run is being stopped so that another may follow.
+type restartOrder struct {
+	Reason    string
+	AsFailure bool      `json:",omitempty"` // it counts against the restart policy
+	SignalAt  time.Time // the end of the task's shutdown_delay
+}
+
+// Restart stops a running task, or every one if name is empty, and starts it
+// again. It returns once that is under way. With asFailure the restart policy
+// applies, and may fail the task instead.
+func (r *Runner) Restart(ctx context.Context, name, reason string, asFailure bool) error {
+	if _, err := r.Status().running(name); err != nil {
+		return err
+	}
+	return r.inLoop(ctx, func() {
+		for _, spec := range r.Alloc.Group().Tasks {
+			if name == "" || name == spec.Name {
+				r.orderRestart(spec, r.Tasks[spec.Name], reason, asFailure)
+			}
+		}
+	})
+}
+
+// Signal sends the named signal to a running task, or to every one if name is empty.
+func (r *Runner) Signal(ctx context.Context, name, signal string) error {
+	runs, err := r.Status().running(name)
+	if err != nil {
+		return err
+	}
+	signal = strings.ToUpper(signal)
+	var failures []error
+	for _, name := range slices.Sorted(maps.Keys(runs)) {
+		// The event comes first, since the signal may end the task.
+		err := r.inLoop(ctx, func() { r.emit(r.Tasks[name], signalEvent(signal, "")) })
+		if err == nil {
+			err = runs[name].Driver.Signal(ctx, runs[name].ID, signal)
+		}
+		if err != nil {
+			failures = append(failures, fmt.Errorf("signal task %q: %w", name, err))
+		}
+	}
+	return errors.Join(failures...)
+}
+
+// running returns the run of the named task, or all runs if name is empty.
+func (s Status) running(name string) (map[string]TaskRun, error) {
+	run, found := s.Runs[name]
+	switch {
+	case found:
+		return map[string]TaskRun{name: run}, nil
+	case name == "" && len(s.Runs) > 0:
+		return s.Runs, nil
+	case name == "":
+		return nil, refusal.New(refusal.Conflict, "no task of allocation %s is running", s.Alloc.ID)
+	case s.Group.LookupTask(name) == nil:
+		return nil, refusal.New(refusal.NotFound, "allocation %s has no task %q: it has %s",
+			s.Alloc.ID, name, strings.Join(slices.Sorted(maps.Keys(s.Report.TaskStates)), ", "))
+	}
+	return nil, refusal.New(refusal.Conflict, "task %q is not running: it is %s", name, s.Report.TaskStates[name].State)
+}
+
+// inLoop has the runner's loop call apply.
+func (r *Runner) inLoop(ctx context.Context, apply func()) error {
+	select {
+	case r.outcomes <- apply:
+		return nil
+	case <-r.over:
+		return refusal.New(refusal.Conflict, "allocation %s is no longer running", r.id)
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// orderRestart does nothing to a task that is not running, or is ending anyway.
+func (r *Runner) orderRestart(spec *structs.Task, t *task, reason string, asFailure bool) {
+	if t.State != structs.TaskStateRunning || t.Doomed || t.Restarting != nil {
+		return
+	}
+	r.emit(t, event(eventRestartSignal, reason, "restart_reason", reason))
+	t.Restarting = &restartOrder{Reason: reason, AsFailure: asFailure, SignalAt: r.delayShutdown(spec, t, time.Now())}
+}
+
+// signalTask tells a running task of a change. A failure is only logged.
+func (r *Runner) signalTask(ctx context.Context, spec *structs.Task, t *task, signal, reason string) {
+	signal = strings.ToUpper(signal)
+	if err := r.driver(spec).Signal(ctx, t.Run, signal); err != nil {
+		r.log.Warn("cannot signal a task", "task", spec.Name, "reason", reason, "error", err)
+		return
+	}
+	r.emit(t, signalEvent(signal, reason))
+}
