@@ -21,22 +21,43 @@ var (
 	laterRawExecKeys = []string{"cgroup_v1_override", "cgroup_v2_override", "denied_envvars", "oom_score_adj"}
 )
 
+// drivers has, for each driver, the check of what a task asks of it.
+var drivers = map[string]func(*review, *structs.Task){
+	"raw_exec": (*review).rawExecTask,
+}
+
+// alternatives says what to do in place of a driver that Nomad's users know.
+var alternatives = map[string]string{
+	"podman":            `use "docker", which runs the same images`,
+	"containerd-driver": `use "docker", which runs the same images`,
+	"exec2":             `use "exec"`,
+	"java":              `use "exec" with command = "java", or "docker" with an image that has a JVM`,
+	"qemu":              `use "raw_exec" with QEMU as the command`,
+}
+
 func (r *review) task(task *structs.Task) {
-	if task.Driver == "raw_exec" {
-		r.rawExec(&task.Config)
-	} else if meant := suggest.Closest(task.Driver, []string{"raw_exec"}); meant != "" {
-		r.refuse(&task.Driver, fmt.Sprintf("there is no driver %q: did you mean %q?", task.Driver, meant))
+	if check, ok := drivers[task.Driver]; ok {
+		check(r, task)
 	} else {
-		r.refuse(&task.Driver, fmt.Sprintf(`the driver %q%s: use "raw_exec"`, task.Driver, notYet))
+		r.refuse(&task.Driver, missingDriver(task.Driver))
 	}
 	r.signal(&task.KillSignal)
 	r.identities(task)
-	if task.Resources.MemoryMaxMB != 0 {
-		r.warn(&task.Resources.MemoryMaxMB, "memory_max has no effect: memory is reserved for a raw_exec task but not limited")
-	}
 	if l := task.Lifecycle; l != nil && l.Sidecar && l.Hook == structs.TaskLifecycleHookPoststop {
 		r.warn(&l.Sidecar, "sidecar has no effect on a poststop task")
 	}
+}
+
+func missingDriver(name string) string {
+	names := slices.Sorted(maps.Keys(drivers))
+	alternative, known := alternatives[name]
+	if !known {
+		if meant := suggest.Closest(name, names); meant != "" {
+			return fmt.Sprintf("there is no driver %q: did you mean %q?", name, meant)
+		}
+		alternative = "use one of " + strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("the driver %q%s: %s", name, notYet, alternative)
 }
 
 func (r *review) signal(field *string) {
@@ -46,6 +67,13 @@ func (r *review) signal(field *string) {
 			remedy = fmt.Sprintf("did you mean %q?", meant)
 		}
 		r.refuse(field, fmt.Sprintf("%q is not a signal: %s", *field, remedy))
+	}
+}
+
+func (r *review) rawExecTask(task *structs.Task) {
+	r.rawExec(&task.Config)
+	if task.Resources.MemoryMaxMB != 0 {
+		r.warn(&task.Resources.MemoryMaxMB, "memory_max has no effect: memory is reserved for a raw_exec task but not limited")
 	}
 }
 
