@@ -2,6 +2,7 @@ package structs
 
 import (
 	"cmp"
+	"iter"
 	"regexp"
 	"slices"
 	"strconv"
@@ -75,6 +76,24 @@ type CheckRestart struct {
 type ServiceWeights struct {
 	Passing int `hcl:"passing"`
 	Warning int `hcl:"warning"`
+}
+
+// AllServices yields the group's own services with a nil task, and then each task's.
+func (g *TaskGroup) AllServices() iter.Seq2[*Task, *Service] {
+	return func(yield func(*Task, *Service) bool) {
+		for _, service := range g.Services {
+			if !yield(nil, service) {
+				return
+			}
+		}
+		for _, task := range g.Tasks {
+			for _, service := range task.Services {
+				if !yield(task, service) {
+					return
+				}
+			}
+		}
+	}
 }
 
 func (s *Service) canonicalize(defaultName string) {

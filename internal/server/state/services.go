@@ -1,8 +1,179 @@
 package state
 
-import structs "github.com/berth-scheduler/berth/nomad-structs"
+import (
+	"iter"
+	"maps"
+	"slices"
+	"strings"
 
-var serviceFeature = feature{}
+	"github.com/hashicorp/go-memdb"
+
+	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/uuid"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+const (
+	kindReportServices commandKind = 50
+	kindDeleteService  commandKind = 51
+
+	frameRegistration frameKind = 20
+	frameServiceMark  frameKind = 21
+
+	registrationsByAlloc = "alloc"
+)
+
+var serviceFeature = feature{
+	commands: []func() Command{blank[ReportServices], blank[DeleteService]},
+	tables:   []tableEntry{stored(frameRegistration, registrations), stored(frameServiceMark, serviceMarks)},
+}
+
+var (
+	registrations = table[structs.ServiceRegistration]{"services", indexes[structs.ServiceRegistration]{
+		byID: func(r *structs.ServiceRegistration) []byte {
+			return append(serviceKey(r.Namespace, r.ServiceName), nameKey(r.ID)...)
+		},
+		registrationsByAlloc: func(r *structs.ServiceRegistration) []byte { return append(idKey(r.AllocID), nameKey(r.ID)...) },
+	}}
+	serviceMarks = table[ServiceMark]{"service_marks", indexes[ServiceMark]{
+		byID: func(m *ServiceMark) []byte { return serviceKey(m.Namespace, m.Name) },
+	}}
+)
+
+// ServiceMark holds the last change to a service that has instances.
+type ServiceMark struct {
+	Namespace, Name string
+	Index           uint64
+}
+
+// serviceKey disregards case, as DNS does.
+func serviceKey(namespace, name string) []byte {
+	return append(nameKey(namespace), nameKey(strings.ToLower(name))...)
+}
+
+// Services yields the registrations of a namespace, or of AllNamespaces, by namespace and then name.
+func (s *Snapshot) Services(namespace string) iter.Seq[*structs.ServiceRegistration] {
+	if namespace == AllNamespaces {
+		return registrations.scan(s.read(), byID, nil)
+	}
+	return registrations.scan(s.read(), byID, nameKey(namespace))
+}
+
+// Service yields the registrations under a name, in upper or lower case.
+func (s *Snapshot) Service(namespace, name string) iter.Seq[*structs.ServiceRegistration] {
+	return registrations.scan(s.read(), byID, serviceKey(namespace, name))
+}
+
+// AllocServices yields an allocation's registrations, by ID.
+func (s *Snapshot) AllocServices(allocID string) iter.Seq[*structs.ServiceRegistration] {
+	if !uuid.Valid(allocID) {
+		return none
+	}
+	return registrationsOf(s.read(), allocID)
+}
+
+func registrationsOf(txn *memdb.Txn, allocID string) iter.Seq[*structs.ServiceRegistration] {
+	return registrations.scan(txn, registrationsByAlloc, idKey(allocID))
+}
+
+// ServiceIndex is the last change to a service. One without instances may have lost them at any.
+func (s *Snapshot) ServiceIndex(namespace, name string) uint64 {
+	if mark := serviceMarks.get(s.read(), serviceKey(namespace, name)); mark != nil {
+		return mark.Index
+	}
+	return s.marks.Services
+}
+
+// ReportServices replaces the registrations of some of a node's allocations. Reports
+// of allocations that are not the node's, or may not be sent traffic, are passed over.
+type ReportServices struct {
+	NodeID  string
+	Reports []structs.ServiceReport
+}
+
+func (*ReportServices) kind() commandKind { return kindReportServices }
+
+func (c *ReportServices) apply(t *tx) error {
+	record := nodes.getByID(t.txn, c.NodeID)
+	if record == nil || record.Node.Status == structs.NodeStatusDown {
+		return refusal.New(refusal.NotFound, "node %s must register again", c.NodeID)
+	}
+	for _, report := range c.Reports {
+		alloc := allocs.getByID(t.txn, report.AllocID)
+		if alloc != nil && alloc.NodeID == c.NodeID && alloc.WaitsFor == "" && serves(alloc) {
+			t.replaceServices(record.Node, alloc, report.Services)
+		}
+	}
+	return nil
+}
+
+func (t *tx) replaceServices(node *structs.Node, alloc *structs.Allocation, reported []structs.ServiceRegistration) {
+	held := slices.Collect(registrationsOf(t.txn, alloc.ID))
+	for _, old := range held {
+		if !slices.ContainsFunc(reported, func(r structs.ServiceRegistration) bool { return sameService(&r, old) }) {
+			t.deleteRegistration(old)
+		}
+	}
+	for _, next := range reported {
+		next.Namespace, next.JobID, next.AllocID = alloc.Namespace, alloc.JobID, alloc.ID
+		next.NodeID, next.NodeName, next.Datacenter = node.ID, node.Name, node.Datacenter
+		next.CreateIndex, next.ModifyIndex = t.index, t.index
+		if i := slices.IndexFunc(held, func(old *structs.ServiceRegistration) bool { return sameService(&next, old) }); i >= 0 {
+			if sameOffer(&next, held[i]) {
+				continue
+			}
+			next.CreateIndex = held[i].CreateIndex
+		}
+		registrations.put(t.txn, &next)
+		t.serviceChanged(&next)
+	}
+}
+
+func sameService(a, b *structs.ServiceRegistration) bool {
+	return a.ID == b.ID && a.ServiceName == b.ServiceName
+}
+
+func sameOffer(a, b *structs.ServiceRegistration) bool {
+	return a.Address == b.Address && a.Port == b.Port && a.Status == b.Status && a.Weight == b.Weight &&
+		a.NodeName == b.NodeName && a.Datacenter == b.Datacenter && slices.Equal(a.Tags, b.Tags) && maps.Equal(a.Meta, b.Meta)
+}
+
+// DeleteService removes one registration, until its node next reports on the allocation.
+type DeleteService struct{ Namespace, Name, ID string }
+
+func (*DeleteService) kind() commandKind { return kindDeleteService }
+
+func (c *DeleteService) apply(t *tx) error {
+	old := registrations.get(t.txn, append(serviceKey(c.Namespace, c.Name), nameKey(c.ID)...))
+	if old == nil || old.Namespace != c.Namespace || old.ID != c.ID {
+		return refusal.New(refusal.NotFound, "service registration not found")
+	}
+	t.deleteRegistration(old)
+	return nil
+}
 
 // withdrawServices is called when an allocation is stopped, ends or falls silent.
-func (t *tx) withdrawServices(*structs.Allocation) {}
+func (t *tx) withdrawServices(alloc *structs.Allocation) {
+	if t.marks.Services == 0 {
+		return
+	}
+	// The job cannot tell whether there are any: it may have dropped them in place.
+	for _, old := range slices.Collect(registrationsOf(t.txn, alloc.ID)) {
+		t.deleteRegistration(old)
+	}
+}
+
+func (t *tx) deleteRegistration(old *structs.ServiceRegistration) {
+	registrations.delete(t.txn, old)
+	t.serviceChanged(old)
+}
+
+func (t *tx) serviceChanged(r *structs.ServiceRegistration) {
+	t.marks.Services = t.index
+	mark := &ServiceMark{Namespace: r.Namespace, Name: r.ServiceName, Index: t.index}
+	for range registrations.scan(t.txn, byID, serviceKey(r.Namespace, r.ServiceName)) {
+		serviceMarks.put(t.txn, mark)
+		return
+	}
+	serviceMarks.delete(t.txn, mark)
+}

@@ -1,0 +1,88 @@
+package server
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/rpc"
+	"github.com/berth-scheduler/berth/internal/server/state"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+func (s *Server) handleServiceCalls() {
+	handleNodeCall(s, rpc.ReportServices, func(r *rpc.ServicesRequest) string { return r.Credentials.NodeID }, s.reportServices)
+	rpc.LookupService.Handle(s.rpc, func(ctx context.Context, _ *rpc.Peer, request *rpc.LookupRequest) (*rpc.Instances, error) {
+		if _, err := identify(s.store.Snapshot(), &request.Credentials); err != nil {
+			return nil, err
+		}
+		found, err := s.LookupService(ctx, request.Namespace, request.Name)
+		for i, stored := range found {
+			found[i] = new(*stored)
+			found[i].Meta = nil
+		}
+		return &rpc.Instances{Services: found}, err
+	})
+}
+
+// LookupService returns a service's registrations as of this server's state, so it needs no leader.
+func (s *Server) LookupService(_ context.Context, namespace, name string) ([]*structs.ServiceRegistration, error) {
+	snapshot := s.store.Snapshot()
+	if snapshot.Cluster().ID == "" {
+		return nil, refusal.New(refusal.Unavailable, "this server knows no services until it has heard from a leader")
+	}
+	return slices.Collect(snapshot.Service(namespace, name)), nil
+}
+
+// DeleteService removes one registration, and returns the write's index.
+func (s *Server) DeleteService(ctx context.Context, namespace, name, id string) (uint64, error) {
+	return indexOf(s.write(ctx, &state.DeleteService{Namespace: namespace, Name: name, ID: id}))
+}
+
+func (s *Server) reportServices(ctx context.Context, _ *duties, request *rpc.ServicesRequest) (*rpc.ServicesReceipt, error) {
+	snapshot := s.store.Snapshot()
+	node, err := identify(snapshot, &request.Credentials)
+	if err != nil {
+		return nil, err
+	}
+	command, receipt := &state.ReportServices{NodeID: node.ID}, &rpc.ServicesReceipt{}
+	for _, report := range request.Reports {
+		switch alloc := snapshot.Alloc(report.AllocID); {
+		case alloc == nil || alloc.NodeID != node.ID || alloc.DesiredStatus != structs.AllocDesiredRun || alloc.Ended():
+		case alloc.ClientStatus == structs.AllocClientUnknown:
+			receipt.Premature = append(receipt.Premature, alloc.ID)
+		default:
+			report.Services = admissibleServices(alloc, report.Services)
+			command.Reports = append(command.Reports, report)
+		}
+	}
+	if len(command.Reports) > 0 {
+		_, err = s.write(ctx, command)
+	}
+	return receipt, err
+}
+
+// admissibleServices leaves out what the allocation's job does not declare. That is
+// no error: the node may not have seen an update in place yet, and will report again.
+func admissibleServices(alloc *structs.Allocation, reported []structs.ServiceRegistration) (admitted []structs.ServiceRegistration) {
+	var declared []*structs.Service
+	for _, service := range alloc.Group().AllServices() {
+		declared = append(declared, service)
+	}
+	for _, r := range reported {
+		if len(admitted) < len(declared) && wellFormed(&r, alloc.ID) &&
+			slices.ContainsFunc(declared, func(s *structs.Service) bool { return s.MayBeNamed(r.ServiceName) }) &&
+			!slices.ContainsFunc(admitted, func(earlier structs.ServiceRegistration) bool { return earlier.ID == r.ID }) {
+			admitted = append(admitted, r)
+		}
+	}
+	return admitted
+}
+
+func wellFormed(r *structs.ServiceRegistration, allocID string) bool {
+	return r.ServiceName != "" && strings.HasPrefix(r.ID, structs.ServiceIDPrefix(allocID)) &&
+		!strings.ContainsFunc(r.ID+r.ServiceName+r.Address, unicode.IsControl) && r.Port == int(uint16(r.Port)) &&
+		slices.Contains([]string{structs.ServicePassing, structs.ServiceWarning, structs.ServiceCritical}, r.Status)
+}
