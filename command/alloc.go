@@ -14,7 +14,7 @@ import (
 
 func newAllocCommand() *cobra.Command {
 	return newGroup("alloc", "Look at allocations, the replicas of a job",
-		newAllocStatusCommand(), newAllocLogsCommand(), newAllocStopCommand())
+		newAllocStatusCommand(), newAllocChecksCommand(), newAllocLogsCommand(), newAllocStopCommand())
 }
 
 func newAllocStopCommand() *cobra.Command {
@@ -88,6 +88,7 @@ func showAlloc(s *session, args []string) error {
 	s.explainAlloc(alloc)
 	s.section("Networks", addressTable(alloc))
 	s.section("Ports", portTable(alloc))
+	s.showCheckSummary(alloc)
 
 	if s.is("short") {
 		s.section("Tasks", taskTable(alloc.TaskStates))

@@ -53,6 +53,7 @@ func newRootCommand() *cobra.Command {
 		newJobCommand(),
 		newAllocCommand(),
 		newEvalCommand(),
+		newServiceCommand(),
 		newNodeCommand(),
 		newNamespaceCommand(),
 		newACLCommand(),

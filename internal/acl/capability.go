@@ -19,6 +19,8 @@ const (
 	AllocLifecycle Capability = "alloc-lifecycle"
 	ReadJobScaling Capability = "read-job-scaling"
 	ScaleJob       Capability = "scale-job"
+
+	DeleteServiceRegistration Capability = "delete-service-registration"
 )
 
 // The capabilities in an area or a node pool.

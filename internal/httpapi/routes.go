@@ -53,7 +53,7 @@ var routes = []route{
 	{put, "/v1/job/{id...}/stable", anyServer, public, (*handler).refuseRoute},
 	{put, "/v1/job/{id...}/dispatch", anyServer, public, (*handler).refuseRoute},
 	{put, "/v1/job/{id...}/periodic/force", anyServer, public, (*handler).refuseRoute},
-	{get, "/v1/job/{id...}/services", anyServer, public, (*handler).refuseRoute},
+	{get, "/v1/job/{id...}/services", leader, inNamespace(acl.ReadJob), (*handler).listJobServices},
 	{get, "/v1/job/{id...}", leader, inNamespace(acl.ReadJob), (*handler).readJob},
 	{put, "/v1/job/{id...}", leader, inOwnNamespace(acl.SubmitJob, acl.RegisterJob), (*handler).registerJob},
 	{del, "/v1/job/{id...}", leader, inNamespace(acl.SubmitJob, acl.DeregisterJob, acl.PurgeJob), (*handler).stopJob},
@@ -61,6 +61,11 @@ var routes = []route{
 	{get, "/v1/allocations", leader, inNamespace(acl.ReadJob), (*handler).listAllocs},
 	{get, "/v1/allocation/{id}", leader, inOwnNamespace(acl.ReadJob), (*handler).readAlloc},
 	{put, "/v1/allocation/{id}/stop", leader, inOwnNamespace(acl.AllocLifecycle), (*handler).stopAlloc},
+	{get, "/v1/allocation/{id}/services", leader, inOwnNamespace(acl.ReadJob), (*handler).listAllocServices},
+
+	{get, "/v1/services", leader, inNamespace(acl.ReadJob), (*handler).listServices},
+	{get, "/v1/service/{id...}", leader, inNamespace(acl.ReadJob), (*handler).readService},
+	{del, "/v1/service/{id...}", leader, inNamespace(acl.SubmitJob, acl.DeleteServiceRegistration), (*handler).deleteService},
 
 	{get, "/v1/evaluations", leader, inNamespace(acl.ReadJob), (*handler).listEvals},
 	{get, "/v1/evaluation/{id}", leader, inOwnNamespace(acl.ReadJob), (*handler).readEval},
