@@ -47,7 +47,7 @@ func TestAServiceReportReplacesTheLast(t *testing.T) {
 	must.NoError(t, restored.Restore(&saved))
 	must.Eq(t, []*structs.ServiceRegistration{{
 		ID: structs.ServiceIDPrefix(alloc.ID) + "API", ServiceName: "API", Namespace: web.Namespace, JobID: web.ID, AllocID: alloc.ID,
-		NodeID: f.node.ID, Status: structs.ServicePassing, CreateIndex: first, ModifyIndex: f.Snapshot().Index(),
+		NodeID: f.node.ID, Meta: map[string]string{}, Status: structs.ServicePassing, CreateIndex: first, ModifyIndex: f.Snapshot().Index(),
 	}}, slices.Collect(restored.Snapshot().Service(web.Namespace, "api")))
 
 	remove := &DeleteService{Namespace: web.Namespace, Name: "API", ID: f.registered()[0].ID}
