@@ -74,8 +74,6 @@ type Allocation struct {
 	Evicts []string `msg:",omitempty"`
 	// PreemptedBy names the allocation for which this one was stopped.
 	PreemptedBy string `msg:",omitempty"`
-	// Migrated is set if it was stopped because its node is draining.
-	Migrated bool `msg:",omitempty"`
 
 	PreviousAllocation string            `msg:",omitempty"`
 	NextAllocation     string            `msg:",omitempty"`

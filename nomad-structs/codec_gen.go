@@ -12,9 +12,9 @@ import (
 // MarshalMsg implements msgp.Marshaler
 func (z *ACLPolicy) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 5
+	// map header, size 6
 	// string "Name"
-	o = append(o, 0x85, 0xa4, 0x4e, 0x61, 0x6d, 0x65)
+	o = append(o, 0x86, 0xa4, 0x4e, 0x61, 0x6d, 0x65)
 	o = msgp.AppendString(o, z.Name)
 	// string "Description"
 	o = append(o, 0xab, 0x44, 0x65, 0x73, 0x63, 0x72, 0x69, 0x70, 0x74, 0x69, 0x6f, 0x6e)
@@ -22,6 +22,17 @@ func (z *ACLPolicy) MarshalMsg(b []byte) (o []byte, err error) {
 	// string "Rules"
 	o = append(o, 0xa5, 0x52, 0x75, 0x6c, 0x65, 0x73)
 	o = msgp.AppendString(o, z.Rules)
+	// string "JobACL"
+	o = append(o, 0xa6, 0x4a, 0x6f, 0x62, 0x41, 0x43, 0x4c)
+	if z.JobACL == nil {
+		o = msgp.AppendNil(o)
+	} else {
+		o, err = z.JobACL.MarshalMsg(o)
+		if err != nil {
+			err = msgp.WrapError(err, "JobACL")
+			return
+		}
+	}
 	// string "CreateIndex"
 	o = append(o, 0xab, 0x43, 0x72, 0x65, 0x61, 0x74, 0x65, 0x49, 0x6e, 0x64, 0x65, 0x78)
 	o = msgp.AppendUint64(o, z.CreateIndex)
@@ -67,6 +78,23 @@ func (z *ACLPolicy) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "Rules")
 				return
 			}
+		case "JobACL":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.JobACL = nil
+			} else {
+				if z.JobACL == nil {
+					z.JobACL = new(JobACL)
+				}
+				bts, err = z.JobACL.UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "JobACL")
+					return
+				}
+			}
 		case "CreateIndex":
 			z.CreateIndex, bts, err = msgp.ReadUint64Bytes(bts)
 			if err != nil {
@@ -93,7 +121,13 @@ func (z *ACLPolicy) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *ACLPolicy) Msgsize() (s int) {
-	s = 1 + 5 + msgp.StringPrefixSize + len(z.Name) + 12 + msgp.StringPrefixSize + len(z.Description) + 6 + msgp.StringPrefixSize + len(z.Rules) + 12 + msgp.Uint64Size + 12 + msgp.Uint64Size
+	s = 1 + 5 + msgp.StringPrefixSize + len(z.Name) + 12 + msgp.StringPrefixSize + len(z.Description) + 6 + msgp.StringPrefixSize + len(z.Rules) + 7
+	if z.JobACL == nil {
+		s += msgp.NilSize
+	} else {
+		s += z.JobACL.Msgsize()
+	}
+	s += 12 + msgp.Uint64Size + 12 + msgp.Uint64Size
 	return
 }
 
@@ -2299,8 +2333,8 @@ func (z *AllocatedVolume) Msgsize() (s int) {
 func (z *Allocation) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(39)
-	var zb0001Mask uint64 /* 39 bits */
+	zb0001Len := uint32(38)
+	var zb0001Mask uint64 /* 38 bits */
 	_ = zb0001Mask
 	if z.Index == 0 {
 		zb0001Len--
@@ -2374,29 +2408,25 @@ func (z *Allocation) MarshalMsg(b []byte) (o []byte, err error) {
 		zb0001Len--
 		zb0001Mask |= 0x8000000
 	}
-	if z.Migrated == false {
+	if z.PreviousAllocation == "" {
 		zb0001Len--
 		zb0001Mask |= 0x10000000
 	}
-	if z.PreviousAllocation == "" {
+	if z.NextAllocation == "" {
 		zb0001Len--
 		zb0001Mask |= 0x20000000
 	}
-	if z.NextAllocation == "" {
+	if z.FollowupEvalID == "" {
 		zb0001Len--
 		zb0001Mask |= 0x40000000
 	}
-	if z.FollowupEvalID == "" {
+	if z.Reschedules == nil {
 		zb0001Len--
 		zb0001Mask |= 0x80000000
 	}
-	if z.Reschedules == nil {
-		zb0001Len--
-		zb0001Mask |= 0x100000000
-	}
 	if z.EndTime == 0 {
 		zb0001Len--
-		zb0001Mask |= 0x4000000000
+		zb0001Mask |= 0x2000000000
 	}
 	// variable map header, size zb0001Len
 	o = msgp.AppendMapHeader(o, zb0001Len)
@@ -2591,26 +2621,21 @@ func (z *Allocation) MarshalMsg(b []byte) (o []byte, err error) {
 			o = msgp.AppendString(o, z.PreemptedBy)
 		}
 		if (zb0001Mask & 0x10000000) == 0 { // if not omitted
-			// string "Migrated"
-			o = append(o, 0xa8, 0x4d, 0x69, 0x67, 0x72, 0x61, 0x74, 0x65, 0x64)
-			o = msgp.AppendBool(o, z.Migrated)
-		}
-		if (zb0001Mask & 0x20000000) == 0 { // if not omitted
 			// string "PreviousAllocation"
 			o = append(o, 0xb2, 0x50, 0x72, 0x65, 0x76, 0x69, 0x6f, 0x75, 0x73, 0x41, 0x6c, 0x6c, 0x6f, 0x63, 0x61, 0x74, 0x69, 0x6f, 0x6e)
 			o = msgp.AppendString(o, z.PreviousAllocation)
 		}
-		if (zb0001Mask & 0x40000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x20000000) == 0 { // if not omitted
 			// string "NextAllocation"
 			o = append(o, 0xae, 0x4e, 0x65, 0x78, 0x74, 0x41, 0x6c, 0x6c, 0x6f, 0x63, 0x61, 0x74, 0x69, 0x6f, 0x6e)
 			o = msgp.AppendString(o, z.NextAllocation)
 		}
-		if (zb0001Mask & 0x80000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x40000000) == 0 { // if not omitted
 			// string "FollowupEvalID"
 			o = append(o, 0xae, 0x46, 0x6f, 0x6c, 0x6c, 0x6f, 0x77, 0x75, 0x70, 0x45, 0x76, 0x61, 0x6c, 0x49, 0x44)
 			o = msgp.AppendString(o, z.FollowupEvalID)
 		}
-		if (zb0001Mask & 0x100000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x80000000) == 0 { // if not omitted
 			// string "Reschedules"
 			o = append(o, 0xab, 0x52, 0x65, 0x73, 0x63, 0x68, 0x65, 0x64, 0x75, 0x6c, 0x65, 0x73)
 			o = msgp.AppendArrayHeader(o, uint32(len(z.Reschedules)))
@@ -2637,7 +2662,7 @@ func (z *Allocation) MarshalMsg(b []byte) (o []byte, err error) {
 		// string "ModifyTime"
 		o = append(o, 0xaa, 0x4d, 0x6f, 0x64, 0x69, 0x66, 0x79, 0x54, 0x69, 0x6d, 0x65)
 		o = msgp.AppendInt64(o, z.ModifyTime)
-		if (zb0001Mask & 0x4000000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x2000000000) == 0 { // if not omitted
 			// string "EndTime"
 			o = append(o, 0xa7, 0x45, 0x6e, 0x64, 0x54, 0x69, 0x6d, 0x65)
 			o = msgp.AppendInt64(o, z.EndTime)
@@ -2963,12 +2988,6 @@ func (z *Allocation) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "PreemptedBy")
 				return
 			}
-		case "Migrated":
-			z.Migrated, bts, err = msgp.ReadBoolBytes(bts)
-			if err != nil {
-				err = msgp.WrapError(err, "Migrated")
-				return
-			}
 		case "PreviousAllocation":
 			z.PreviousAllocation, bts, err = msgp.ReadStringBytes(bts)
 			if err != nil {
@@ -3106,7 +3125,7 @@ func (z *Allocation) Msgsize() (s int) {
 	for za0007 := range z.Evicts {
 		s += msgp.StringPrefixSize + len(z.Evicts[za0007])
 	}
-	s += 12 + msgp.StringPrefixSize + len(z.PreemptedBy) + 9 + msgp.BoolSize + 19 + msgp.StringPrefixSize + len(z.PreviousAllocation) + 15 + msgp.StringPrefixSize + len(z.NextAllocation) + 15 + msgp.StringPrefixSize + len(z.FollowupEvalID) + 12 + msgp.ArrayHeaderSize
+	s += 12 + msgp.StringPrefixSize + len(z.PreemptedBy) + 19 + msgp.StringPrefixSize + len(z.PreviousAllocation) + 15 + msgp.StringPrefixSize + len(z.NextAllocation) + 15 + msgp.StringPrefixSize + len(z.FollowupEvalID) + 12 + msgp.ArrayHeaderSize
 	for za0008 := range z.Reschedules {
 		s += z.Reschedules[za0008].Msgsize()
 	}
@@ -8236,9 +8255,9 @@ func (z DispatchPayloadConfig) Msgsize() (s int) {
 // MarshalMsg implements msgp.Marshaler
 func (z *Drain) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 8
+	// map header, size 7
 	// string "Status"
-	o = append(o, 0x88, 0xa6, 0x53, 0x74, 0x61, 0x74, 0x75, 0x73)
+	o = append(o, 0x87, 0xa6, 0x53, 0x74, 0x61, 0x74, 0x75, 0x73)
 	o = msgp.AppendString(o, z.Status)
 	// string "Deadline"
 	o = append(o, 0xa8, 0x44, 0x65, 0x61, 0x64, 0x6c, 0x69, 0x6e, 0x65)
@@ -8246,9 +8265,6 @@ func (z *Drain) MarshalMsg(b []byte) (o []byte, err error) {
 	// string "IgnoreSystemJobs"
 	o = append(o, 0xb0, 0x49, 0x67, 0x6e, 0x6f, 0x72, 0x65, 0x53, 0x79, 0x73, 0x74, 0x65, 0x6d, 0x4a, 0x6f, 0x62, 0x73)
 	o = msgp.AppendBool(o, z.IgnoreSystemJobs)
-	// string "Forced"
-	o = append(o, 0xa6, 0x46, 0x6f, 0x72, 0x63, 0x65, 0x64)
-	o = msgp.AppendBool(o, z.Forced)
 	// string "StartedAt"
 	o = append(o, 0xa9, 0x53, 0x74, 0x61, 0x72, 0x74, 0x65, 0x64, 0x41, 0x74)
 	o = msgp.AppendInt64(o, z.StartedAt)
@@ -8302,12 +8318,6 @@ func (z *Drain) UnmarshalMsg(bts []byte) (o []byte, err error) {
 			z.IgnoreSystemJobs, bts, err = msgp.ReadBoolBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "IgnoreSystemJobs")
-				return
-			}
-		case "Forced":
-			z.Forced, bts, err = msgp.ReadBoolBytes(bts)
-			if err != nil {
-				err = msgp.WrapError(err, "Forced")
 				return
 			}
 		case "StartedAt":
@@ -8370,7 +8380,7 @@ func (z *Drain) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *Drain) Msgsize() (s int) {
-	s = 1 + 7 + msgp.StringPrefixSize + len(z.Status) + 9 + msgp.Int64Size + 17 + msgp.BoolSize + 7 + msgp.BoolSize + 10 + msgp.Int64Size + 10 + msgp.Int64Size + 11 + msgp.StringPrefixSize + len(z.AccessorID) + 5 + msgp.MapHeaderSize
+	s = 1 + 7 + msgp.StringPrefixSize + len(z.Status) + 9 + msgp.Int64Size + 17 + msgp.BoolSize + 10 + msgp.Int64Size + 10 + msgp.Int64Size + 11 + msgp.StringPrefixSize + len(z.AccessorID) + 5 + msgp.MapHeaderSize
 	if z.Meta != nil {
 		for za0001, za0002 := range z.Meta {
 			_ = za0002
@@ -8565,36 +8575,40 @@ func (z EphemeralDisk) Msgsize() (s int) {
 func (z *Evaluation) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(20)
-	var zb0001Mask uint32 /* 20 bits */
+	zb0001Len := uint32(21)
+	var zb0001Mask uint32 /* 21 bits */
 	_ = zb0001Mask
 	if z.NodeID == "" {
 		zb0001Len--
 		zb0001Mask |= 0x80
 	}
-	if z.StatusDescription == "" {
+	if z.DeploymentID == "" {
 		zb0001Len--
-		zb0001Mask |= 0x200
+		zb0001Mask |= 0x100
 	}
-	if z.WaitUntil == (time.Time{}) {
+	if z.StatusDescription == "" {
 		zb0001Len--
 		zb0001Mask |= 0x400
 	}
-	if z.PreviousEval == "" {
+	if z.WaitUntil == (time.Time{}) {
 		zb0001Len--
 		zb0001Mask |= 0x800
 	}
-	if z.BlockedEval == "" {
+	if z.PreviousEval == "" {
 		zb0001Len--
 		zb0001Mask |= 0x1000
 	}
-	if z.FailedTGAllocs == nil {
+	if z.BlockedEval == "" {
 		zb0001Len--
 		zb0001Mask |= 0x2000
 	}
-	if z.QueuedAllocations == nil {
+	if z.FailedTGAllocs == nil {
 		zb0001Len--
 		zb0001Mask |= 0x4000
+	}
+	if z.QueuedAllocations == nil {
+		zb0001Len--
+		zb0001Mask |= 0x8000
 	}
 	// variable map header, size zb0001Len
 	o = msgp.AppendMapHeader(o, zb0001Len)
@@ -8627,30 +8641,35 @@ func (z *Evaluation) MarshalMsg(b []byte) (o []byte, err error) {
 			o = append(o, 0xa6, 0x4e, 0x6f, 0x64, 0x65, 0x49, 0x44)
 			o = msgp.AppendString(o, z.NodeID)
 		}
+		if (zb0001Mask & 0x100) == 0 { // if not omitted
+			// string "DeploymentID"
+			o = append(o, 0xac, 0x44, 0x65, 0x70, 0x6c, 0x6f, 0x79, 0x6d, 0x65, 0x6e, 0x74, 0x49, 0x44)
+			o = msgp.AppendString(o, z.DeploymentID)
+		}
 		// string "Status"
 		o = append(o, 0xa6, 0x53, 0x74, 0x61, 0x74, 0x75, 0x73)
 		o = msgp.AppendString(o, z.Status)
-		if (zb0001Mask & 0x200) == 0 { // if not omitted
+		if (zb0001Mask & 0x400) == 0 { // if not omitted
 			// string "StatusDescription"
 			o = append(o, 0xb1, 0x53, 0x74, 0x61, 0x74, 0x75, 0x73, 0x44, 0x65, 0x73, 0x63, 0x72, 0x69, 0x70, 0x74, 0x69, 0x6f, 0x6e)
 			o = msgp.AppendString(o, z.StatusDescription)
 		}
-		if (zb0001Mask & 0x400) == 0 { // if not omitted
+		if (zb0001Mask & 0x800) == 0 { // if not omitted
 			// string "WaitUntil"
 			o = append(o, 0xa9, 0x57, 0x61, 0x69, 0x74, 0x55, 0x6e, 0x74, 0x69, 0x6c)
 			o = msgp.AppendTimeExt(o, z.WaitUntil)
 		}
-		if (zb0001Mask & 0x800) == 0 { // if not omitted
+		if (zb0001Mask & 0x1000) == 0 { // if not omitted
 			// string "PreviousEval"
 			o = append(o, 0xac, 0x50, 0x72, 0x65, 0x76, 0x69, 0x6f, 0x75, 0x73, 0x45, 0x76, 0x61, 0x6c)
 			o = msgp.AppendString(o, z.PreviousEval)
 		}
-		if (zb0001Mask & 0x1000) == 0 { // if not omitted
+		if (zb0001Mask & 0x2000) == 0 { // if not omitted
 			// string "BlockedEval"
 			o = append(o, 0xab, 0x42, 0x6c, 0x6f, 0x63, 0x6b, 0x65, 0x64, 0x45, 0x76, 0x61, 0x6c)
 			o = msgp.AppendString(o, z.BlockedEval)
 		}
-		if (zb0001Mask & 0x2000) == 0 { // if not omitted
+		if (zb0001Mask & 0x4000) == 0 { // if not omitted
 			// string "FailedTGAllocs"
 			o = append(o, 0xae, 0x46, 0x61, 0x69, 0x6c, 0x65, 0x64, 0x54, 0x47, 0x41, 0x6c, 0x6c, 0x6f, 0x63, 0x73)
 			o = msgp.AppendMapHeader(o, uint32(len(z.FailedTGAllocs)))
@@ -8667,7 +8686,7 @@ func (z *Evaluation) MarshalMsg(b []byte) (o []byte, err error) {
 				}
 			}
 		}
-		if (zb0001Mask & 0x4000) == 0 { // if not omitted
+		if (zb0001Mask & 0x8000) == 0 { // if not omitted
 			// string "QueuedAllocations"
 			o = append(o, 0xb1, 0x51, 0x75, 0x65, 0x75, 0x65, 0x64, 0x41, 0x6c, 0x6c, 0x6f, 0x63, 0x61, 0x74, 0x69, 0x6f, 0x6e, 0x73)
 			o = msgp.AppendMapHeader(o, uint32(len(z.QueuedAllocations)))
@@ -8759,6 +8778,12 @@ func (z *Evaluation) UnmarshalMsg(bts []byte) (o []byte, err error) {
 			z.NodeID, bts, err = msgp.ReadStringBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "NodeID")
+				return
+			}
+		case "DeploymentID":
+			z.DeploymentID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "DeploymentID")
 				return
 			}
 		case "Status":
@@ -8902,7 +8927,7 @@ func (z *Evaluation) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *Evaluation) Msgsize() (s int) {
-	s = 3 + 3 + msgp.StringPrefixSize + len(z.ID) + 10 + msgp.StringPrefixSize + len(z.Namespace) + 6 + msgp.StringPrefixSize + len(z.JobID) + 15 + msgp.Uint64Size + 5 + msgp.StringPrefixSize + len(z.Type) + 9 + msgp.IntSize + 12 + msgp.StringPrefixSize + len(z.TriggeredBy) + 7 + msgp.StringPrefixSize + len(z.NodeID) + 7 + msgp.StringPrefixSize + len(z.Status) + 18 + msgp.StringPrefixSize + len(z.StatusDescription) + 10 + msgp.TimeSize + 13 + msgp.StringPrefixSize + len(z.PreviousEval) + 12 + msgp.StringPrefixSize + len(z.BlockedEval) + 15 + msgp.MapHeaderSize
+	s = 3 + 3 + msgp.StringPrefixSize + len(z.ID) + 10 + msgp.StringPrefixSize + len(z.Namespace) + 6 + msgp.StringPrefixSize + len(z.JobID) + 15 + msgp.Uint64Size + 5 + msgp.StringPrefixSize + len(z.Type) + 9 + msgp.IntSize + 12 + msgp.StringPrefixSize + len(z.TriggeredBy) + 7 + msgp.StringPrefixSize + len(z.NodeID) + 13 + msgp.StringPrefixSize + len(z.DeploymentID) + 7 + msgp.StringPrefixSize + len(z.Status) + 18 + msgp.StringPrefixSize + len(z.StatusDescription) + 10 + msgp.TimeSize + 13 + msgp.StringPrefixSize + len(z.PreviousEval) + 12 + msgp.StringPrefixSize + len(z.BlockedEval) + 15 + msgp.MapHeaderSize
 	if z.FailedTGAllocs != nil {
 		for za0001, za0002 := range z.FailedTGAllocs {
 			_ = za0002
@@ -10544,6 +10569,85 @@ func (z *Job) Msgsize() (s int) {
 		s += 1 + 5 + msgp.StringPrefixSize + len(z.VersionTag.Name) + 12 + msgp.StringPrefixSize + len(z.VersionTag.Description) + 11 + msgp.Int64Size
 	}
 	s += 11 + msgp.Int64Size + 12 + msgp.Uint64Size + 12 + msgp.Uint64Size + 15 + msgp.Uint64Size
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *JobACL) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 4
+	// string "Namespace"
+	o = append(o, 0x84, 0xa9, 0x4e, 0x61, 0x6d, 0x65, 0x73, 0x70, 0x61, 0x63, 0x65)
+	o = msgp.AppendString(o, z.Namespace)
+	// string "JobID"
+	o = append(o, 0xa5, 0x4a, 0x6f, 0x62, 0x49, 0x44)
+	o = msgp.AppendString(o, z.JobID)
+	// string "Group"
+	o = append(o, 0xa5, 0x47, 0x72, 0x6f, 0x75, 0x70)
+	o = msgp.AppendString(o, z.Group)
+	// string "Task"
+	o = append(o, 0xa4, 0x54, 0x61, 0x73, 0x6b)
+	o = msgp.AppendString(o, z.Task)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *JobACL) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Namespace":
+			z.Namespace, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Namespace")
+				return
+			}
+		case "JobID":
+			z.JobID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "JobID")
+				return
+			}
+		case "Group":
+			z.Group, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Group")
+				return
+			}
+		case "Task":
+			z.Task, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Task")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *JobACL) Msgsize() (s int) {
+	s = 1 + 10 + msgp.StringPrefixSize + len(z.Namespace) + 6 + msgp.StringPrefixSize + len(z.JobID) + 6 + msgp.StringPrefixSize + len(z.Group) + 5 + msgp.StringPrefixSize + len(z.Task)
 	return
 }
 
@@ -14674,6 +14778,85 @@ func (z *Port) UnmarshalMsg(bts []byte) (o []byte, err error) {
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *Port) Msgsize() (s int) {
 	s = 1 + 6 + msgp.StringPrefixSize + len(z.Label) + 6 + msgp.IntSize + 3 + msgp.IntSize + 12 + msgp.StringPrefixSize + len(z.HostNetwork) + 16 + msgp.BoolSize
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *Preemption) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 4
+	// string "System"
+	o = append(o, 0x84, 0xa6, 0x53, 0x79, 0x73, 0x74, 0x65, 0x6d)
+	o = msgp.AppendBool(o, z.System)
+	// string "SysBatch"
+	o = append(o, 0xa8, 0x53, 0x79, 0x73, 0x42, 0x61, 0x74, 0x63, 0x68)
+	o = msgp.AppendBool(o, z.SysBatch)
+	// string "Batch"
+	o = append(o, 0xa5, 0x42, 0x61, 0x74, 0x63, 0x68)
+	o = msgp.AppendBool(o, z.Batch)
+	// string "Service"
+	o = append(o, 0xa7, 0x53, 0x65, 0x72, 0x76, 0x69, 0x63, 0x65)
+	o = msgp.AppendBool(o, z.Service)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *Preemption) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "System":
+			z.System, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "System")
+				return
+			}
+		case "SysBatch":
+			z.SysBatch, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "SysBatch")
+				return
+			}
+		case "Batch":
+			z.Batch, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Batch")
+				return
+			}
+		case "Service":
+			z.Service, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Service")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *Preemption) Msgsize() (s int) {
+	s = 1 + 7 + msgp.BoolSize + 9 + msgp.BoolSize + 6 + msgp.BoolSize + 8 + msgp.BoolSize
 	return
 }
 

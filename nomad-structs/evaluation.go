@@ -21,6 +21,9 @@ const (
 	EvalTriggerReconnect         = "reconnect"
 	EvalTriggerDisconnectTimeout = "max-disconnect-timeout"
 	EvalTriggerQueuedAllocs      = "queued-allocs"
+	EvalTriggerDeployment        = "deployment-watcher"
+	EvalTriggerNodeDrain         = "node-drain"
+	EvalTriggerPreemption        = "preemption"
 )
 
 // Evaluation is a request to bring a job's allocations in line with the job,
@@ -34,6 +37,7 @@ type Evaluation struct {
 	Priority       int
 	TriggeredBy    string
 	NodeID         string `msg:",omitempty"`
+	DeploymentID   string `msg:",omitempty"`
 
 	Status            string
 	StatusDescription string    `msg:",omitempty"`

@@ -13,12 +13,10 @@ type Drain struct {
 	// Deadline is when whatever is left is stopped at once. 0 means never.
 	Deadline         int64
 	IgnoreSystemJobs bool
-	// Forced is set once the deadline has passed.
-	Forced     bool
-	StartedAt  int64
-	UpdatedAt  int64
-	AccessorID string // of the token that asked for it
-	Meta       map[string]string
+	StartedAt        int64
+	UpdatedAt        int64
+	AccessorID       string // of the token that asked for it
+	Meta             map[string]string
 }
 
 // Draining reports whether the node is being emptied.

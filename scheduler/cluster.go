@@ -20,7 +20,7 @@ func NewCluster() *Cluster { return &Cluster{place.NewCluster()} }
 // SetNode adds or replaces a node. holders are its allocations that are not
 // released. The node must not be modified afterwards: pass a new one instead.
 func (c *Cluster) SetNode(node *structs.Node, holders []*structs.Allocation) {
-	c.view.SetNode(node, ledger.Count(holders))
+	c.view.SetNode(node, holders)
 }
 
 // RemoveNode drops a node, if it is there.
@@ -44,7 +44,7 @@ func (c *Cluster) ClaimAddresses(alloc *structs.Allocation) { c.view.ClaimAddres
 // What the plan stops stays claimed until SetNode says otherwise.
 func (c *Cluster) Reserve(plan *Plan) {
 	for _, alloc := range plan.Place {
-		c.view.Reserve(alloc.NodeID, ledger.Charge(alloc, plan.predecessors[alloc]))
+		c.view.Reserve(alloc, ledger.Charge(alloc, plan.predecessors[alloc]))
 		c.view.ClaimAddresses(alloc)
 	}
 }
@@ -58,4 +58,9 @@ func (c *Cluster) MayMeet(need *Need, nodeID string) bool {
 // MayAddress is MayMeet for a change of pools or claims instead of a node.
 func (c *Cluster) MayAddress(need *Need) bool {
 	return slices.ContainsFunc(need.asks, c.view.MayAddress)
+}
+
+// Uses reports whether a change to a volume or its holders might help the waiting replicas.
+func (n *Need) Uses(namespace, volumeID string) bool {
+	return slices.ContainsFunc(n.asks, func(ask *place.Ask) bool { return ask.Uses(namespace, volumeID) })
 }

@@ -9,7 +9,8 @@ import (
 
 // Plan is what it takes to bring a job's allocations in line with the job.
 type Plan struct {
-	// Place has the new allocations, with each group's together.
+	// Place has the new allocations, with each group's together. One that lists
+	// Evicts preempts those allocations of other jobs.
 	Place []*structs.Allocation
 	Stop  []Stop
 	// Update has the allocations that take on the job's version as they run.
@@ -17,6 +18,8 @@ type Plan struct {
 	// Postpone has every allocation that is failed or out of reach, and on which
 	// a decision is not due yet.
 	Postpone []Postponement
+	// Deployment is set if the plan begins one, or changes how many allocations it waits for.
+	Deployment *structs.Deployment
 	// Groups sums the plan up by task group.
 	Groups map[string]*Outcome
 	// More is set if the job must be scheduled again once this plan is applied.
@@ -46,7 +49,10 @@ type Outcome struct {
 	Stop              int // no longer wanted
 	InPlaceUpdate     int
 	DestructiveUpdate int // to be replaced, whether or not there is room
-	// Queued is how many of Place and DestructiveUpdate the plan does not place.
+	Migrate           int // to leave a draining node
+	Canary            int
+	Preemptions       int // allocations of other jobs that are evicted
+	// Queued is how many of Place, DestructiveUpdate, Migrate and Canary the plan does not place.
 	Queued int
 	// Failure says why there is no room for them. It is nil if there may be.
 	Failure *structs.AllocMetric

@@ -23,7 +23,14 @@ type Request struct {
 	Allocs []*structs.Allocation
 	// Kept are the claims on the job's fixed and sticky addresses.
 	Kept []*structs.AddressClaim
-	Now  time.Time
+	// Deployment is the job's latest, if it has one.
+	Deployment *structs.Deployment
+	// Volume returns a CSI volume of the job's namespace, or nil, with all that have
+	// a claim on it. If Volume is nil, there are no volumes.
+	Volume func(id string) (*structs.CSIVolume, []*structs.Allocation)
+	// Holders, if set, lets the job preempt. It returns a node's unreleased allocations.
+	Holders func(nodeID string) []*structs.Allocation
+	Now     time.Time
 	// Seed decides IDs and dynamic ports. It must differ between plans.
 	Seed [32]byte
 	// Limit is about how many allocations the plan may change; 0 means any number.
@@ -34,7 +41,7 @@ type Request struct {
 func Schedule(cluster *Cluster, request Request) *Plan {
 	b := builder{
 		plan:   &Plan{Groups: map[string]*Outcome{}, predecessors: map[*structs.Allocation]*structs.Allocation{}},
-		budget: request.Limit,
+		budget: request.Limit, view: cluster.view, preempts: request.Holders != nil, evicted: map[string]bool{},
 	}
 	if b.budget <= 0 {
 		b.budget = math.MaxInt32
@@ -49,38 +56,64 @@ func Schedule(cluster *Cluster, request Request) *Plan {
 	// the job counts the allocations of all.
 	var groups []pending
 	var live []*structs.Allocation
+	random, deployment := rand.NewChaCha8(request.Seed), request.Deployment
 	if job := request.Job; job != nil && !job.Stop {
 		for _, group := range job.TaskGroups {
-			target := cluster.view.Target(job, group)
-			changes := reconcile.Group(job, group, byGroup[group.Name], target, request.Now, limit)
-			delete(byGroup, group.Name)
-			groups, live = append(groups, pending{group, target, changes, b.add(group.Name, changes)}), append(live, changes.Live...)
+			groups = append(groups, pending{spec: group, target: b.target(job, group)})
+		}
+		if deployment == nil || deployment.JobModifyIndex != job.JobModifyIndex {
+			deployment = newDeployment(job, groups, byGroup, random)
+			b.plan.Deployment = deployment
+		}
+		for i := range groups {
+			group := &groups[i]
+			group.changes = reconcile.Group(job, group.spec, deployment, byGroup[group.spec.Name], group.target, request.Now, limit)
+			group.outcome, live = b.add(group.spec.Name, group.changes), append(live, group.changes.Live...)
+			delete(byGroup, group.spec.Name)
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(byGroup)) {
 		b.add(name, reconcile.StopAll(request.Job, byGroup[name], cluster.view.Node))
 	}
 
-	session := cluster.view.Begin(request.Job, live, request.Kept, rand.NewChaCha8(request.Seed))
+	session := cluster.view.Begin(request.Job, live, request.Kept, random)
 	defer session.Close()
+	session.Lookup = place.Lookup{Volume: request.Volume, Holders: request.Holders}
 	for _, group := range groups {
-		b.place(session, group)
+		for _, part := range b.byVersion(group) {
+			b.place(session, part)
+		}
 		b.explainAbsence(session, request.Job, group)
+		if request.Job.Type == structs.JobTypeSystem {
+			b.expect(deployment, group)
+		}
 	}
 	return b.plan
 }
 
+func (b *builder) target(job *structs.Job, group *structs.TaskGroup) *place.Target {
+	target := b.view.Target(job, group)
+	if b.preempts {
+		target.MayPreempt()
+	}
+	return target
+}
+
 // pending is a group that is reconciled but not placed.
 type pending struct {
-	spec    *structs.TaskGroup
-	target  *place.Target
-	changes *reconcile.Changes
-	outcome *Outcome
+	spec     *structs.TaskGroup
+	target   *place.Target
+	changes  *reconcile.Changes
+	outcome  *Outcome
+	replicas []reconcile.Replica // those of changes that run target's version
 }
 
 type builder struct {
-	plan   *Plan
-	budget int
+	plan     *Plan
+	budget   int
+	view     *place.Cluster
+	preempts bool
+	evicted  map[string]bool
 }
 
 // spend reports whether the plan may change one more allocation.
@@ -100,9 +133,14 @@ func (b *builder) add(group string, changes *reconcile.Changes) *Outcome {
 		Place: changes.Unlisted, Queued: len(changes.Place) + changes.Unlisted,
 	}
 	for i := range changes.Place {
-		if changes.Place[i].Outdated() {
+		switch replica := &changes.Place[i]; {
+		case replica.Migrates():
+			outcome.Migrate++
+		case replica.Outdated():
 			outcome.DestructiveUpdate++
-		} else {
+		case replica.Canary():
+			outcome.Canary++
+		default:
 			outcome.Place++
 		}
 	}
@@ -124,7 +162,7 @@ func (b *builder) add(group string, changes *reconcile.Changes) *Outcome {
 }
 
 func (b *builder) place(session *place.Session, group pending) {
-	replicas := group.changes.Place
+	replicas := group.replicas
 	if len(replicas) == 0 {
 		return
 	}
@@ -141,6 +179,15 @@ func (b *builder) place(session *place.Session, group pending) {
 		}
 		b.plan.Place = append(b.plan.Place, alloc)
 		group.outcome.Queued--
+		if replica.Because == "" {
+			group.changes.Seated++
+		}
+		for _, victim := range alloc.Evicts {
+			if !b.evicted[victim] {
+				b.evicted[victim] = true
+				group.outcome.Preemptions++
+			}
+		}
 		if replica.Predecessor != nil {
 			b.plan.predecessors[alloc] = replica.Predecessor
 		}
@@ -153,7 +200,7 @@ func (b *builder) place(session *place.Session, group pending) {
 		b.fail(placer, group)
 	}
 	// The unlisted replicas are like the last one listed.
-	b.plan.More = b.plan.More || group.changes.Unlisted > 0 && !lastFailed
+	b.plan.More = b.plan.More || group.changes.Unlisted > 0 && !lastFailed && !replicas[0].Retained
 }
 
 // explainAbsence makes a system job that no node can run wait with a reason,

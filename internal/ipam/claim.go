@@ -4,6 +4,7 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
+	"strings"
 
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -15,6 +16,8 @@ type Wish struct {
 	Sticky bool
 	// Supplied is set if the job gives the plugin an address itself, in the CNI argument IP.
 	Supplied bool
+	// Subnets, if there are any, names the only subnets or pools that may serve it.
+	Subnets []string
 }
 
 // WishOf reads a valid network block.
@@ -24,6 +27,7 @@ func WishOf(network *structs.NetworkResource) Wish {
 		wish.Fixed, _ = netip.ParseAddr(network.CNI.Args["berth.address"])
 		wish.Sticky, _ = strconv.ParseBool(network.CNI.Args["berth.sticky"])
 		wish.Supplied = network.CNI.Args["IP"] != ""
+		wish.Subnets = strings.FieldsFunc(network.CNI.Args["berth.eni.subnets"], func(r rune) bool { return r == ',' || r == ' ' })
 	}
 	return wish
 }

@@ -9,8 +9,9 @@ import (
 
 // Account is the sum of the claims on one node. The zero value is empty.
 type Account struct {
-	used  Amounts
-	units []Unit // sorted
+	used   Amounts
+	units  []Unit  // sorted
+	shares []Share // sorted, once for each holder
 }
 
 // Count returns the account of a node whose unreleased allocations are holders.
@@ -29,7 +30,9 @@ func Count(holders []*structs.Allocation) Account {
 }
 
 // Clone returns an account that can change without affecting a.
-func (a *Account) Clone() Account { return Account{slices.Clone(a.used), slices.Clone(a.units)} }
+func (a *Account) Clone() Account {
+	return Account{slices.Clone(a.used), slices.Clone(a.units), slices.Clone(a.shares)}
+}
 
 // Used returns how much of a row is claimed.
 func (a *Account) Used(row Row) int64 { return a.used.Of(row) }
@@ -49,6 +52,12 @@ func (a *Account) Add(claim Claim) {
 		i, _ := slices.BinarySearchFunc(a.units, unit, Unit.Compare)
 		a.units = slices.Insert(a.units, i, unit)
 	}
+	for _, share := range claim.Shares {
+		i, held := slices.BinarySearchFunc(a.shares, share, Share.compare)
+		if a.shares = slices.Insert(a.shares, i, share); !held {
+			a.used = a.used.plusShare(share, 1)
+		}
+	}
 }
 
 // Remove undoes Add.
@@ -61,6 +70,32 @@ func (a *Account) Remove(claim Claim) {
 			a.units = slices.Delete(a.units, i, i+1)
 		}
 	}
+	for _, share := range claim.Shares {
+		if i, held := slices.BinarySearchFunc(a.shares, share, Share.compare); held {
+			if a.shares = slices.Delete(a.shares, i, i+1); !a.hasShare(share) {
+				a.used = a.used.plusShare(share, -1)
+			}
+		}
+	}
+}
+
+func (a *Account) hasShare(share Share) bool {
+	_, held := slices.BinarySearchFunc(a.shares, share, Share.compare)
+	return held
+}
+
+// Cost returns what adding a claim would add to each row.
+func (a *Account) Cost(claim Claim) Amounts {
+	if len(claim.Shares) == 0 {
+		return claim.Amounts
+	}
+	cost := slices.Clone(claim.Amounts)
+	for _, share := range claim.Shares {
+		if !a.hasShare(share) {
+			cost = cost.plusShare(share, 1)
+		}
+	}
+	return cost
 }
 
 // Short returns the first row in which the node has no room for amounts. Rows
@@ -76,7 +111,7 @@ func (a *Account) Short(node *structs.Node, amounts Amounts) (Row, bool) {
 
 // Book adds a claim if the node has room for all of it.
 func (a *Account) Book(node *structs.Node, claim Claim) error {
-	if row, short := a.Short(node, claim.Amounts); short {
+	if row, short := a.Short(node, a.Cost(claim)); short {
 		return fmt.Errorf("node %s has too little of %s", node.ID, row)
 	}
 	for i, unit := range claim.Units {
@@ -91,9 +126,13 @@ func (a *Account) Book(node *structs.Node, claim Claim) error {
 // Equal reports whether two accounts hold the same.
 func (a *Account) Equal(b *Account) bool {
 	differs := func(amount Amount) bool { return b.Used(amount.Row) != amount.Quantity }
-	return len(a.used) == len(b.used) && !slices.ContainsFunc(a.used, differs) && slices.Equal(a.units, b.units)
+	return len(a.used) == len(b.used) && !slices.ContainsFunc(a.used, differs) && slices.Equal(a.units, b.units) &&
+		slices.Equal(a.shares, b.shares)
 }
 
 func (r Row) String() string {
-	return [...]string{Addresses: "addresses on ", CPU: "cpu", Memory: "memory", Disk: "disk"}[r.Kind] + r.Network
+	return [...]string{
+		Addresses: "addresses on ", CPU: "cpu", Memory: "memory", Disk: "disk",
+		ENIs: "ENIs", Slots: "attachment slots", PluginSlots: "slots of plugin ",
+	}[r.Kind] + r.Network
 }

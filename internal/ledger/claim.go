@@ -22,12 +22,15 @@ const (
 	CPU            // MHz
 	Memory         // MiB
 	Disk           // MiB
+	ENIs
+	Slots       // what ENIs and volumes take together
+	PluginSlots // the volumes of one plugin, whose own limit allows for ENIs already
 )
 
 // Row is one counter of a node.
 type Row struct {
 	Kind    Kind
-	Network string // the mode, for Addresses
+	Network string // the mode, for Addresses; the plugin, for PluginSlots
 }
 
 // Unlimited is the limit of a row whose size the node does not know.
@@ -43,6 +46,8 @@ func Limit(node *structs.Node, row Row) int64 {
 		return has.Memory.MemoryMB - reserved.Memory.MemoryMB
 	case Disk:
 		return has.Disk.DiskMB - reserved.Disk.DiskMB
+	case ENIs, Slots, PluginSlots:
+		return attachLimit(node, row)
 	case Addresses:
 		if network := node.Network(row.Network); network != nil {
 			if network.AddressCapacity == nil {
@@ -135,16 +140,21 @@ func UnitsOf(ports []structs.AllocatedPort) []Unit {
 type Claim struct {
 	Amounts Amounts
 	Units   []Unit
+	Shares  []Share
 }
 
-// ClaimOf returns all that an allocation needs in order to run.
+// ClaimOf returns all that an allocation needs in order to run or, once it is
+// vacated, what is still attached.
 func ClaimOf(alloc *structs.Allocation) Claim {
-	return Claim{AmountsOf(alloc.Resources), UnitsOf(alloc.Ports)}
+	if alloc.Vacated {
+		return Claim{}.WithAttachments(alloc)
+	}
+	return Claim{Amounts: AmountsOf(alloc.Resources), Units: UnitsOf(alloc.Ports)}.WithAttachments(alloc)
 }
 
 // Beyond returns the part of c that other does not cover.
 func (c Claim) Beyond(other Claim) Claim {
-	var excess Claim
+	excess := Claim{Shares: c.Shares} // a second holder costs nothing
 	for _, amount := range c.Amounts {
 		excess.Amounts = excess.Amounts.plus(amount.Row, max(0, amount.Quantity-other.Amounts.Of(amount.Row)))
 	}

@@ -100,7 +100,7 @@ func (s *Server) watchAssignments(ctx context.Context, duties *duties, request *
 	}
 	answer := &rpc.Assignments{Index: max(request.After, snapshot.IndexOf(topic)), Complete: request.After == 0}
 	for alloc := range snapshot.Holders(node.ID) {
-		if alloc.AllocModifyIndex > request.After && alloc.WaitsFor == "" {
+		if alloc.AllocModifyIndex > request.After && !alloc.Withheld() && !alloc.Vacated {
 			answer.Add(alloc)
 		}
 	}
@@ -118,6 +118,15 @@ func (s *Server) reportAllocs(ctx context.Context, _ *duties, request *rpc.Repor
 		}
 	}
 	_, err = s.write(ctx, &state.ReportAllocs{Stamp: newStamp(), NodeID: node.ID, Reports: request.Reports})
+	return &rpc.Empty{}, err
+}
+
+func (s *Server) reportHealth(ctx context.Context, _ *duties, request *rpc.HealthRequest) (*rpc.Empty, error) {
+	node, err := identify(s.store.Snapshot(), &request.Credentials)
+	if err != nil {
+		return nil, err
+	}
+	_, err = s.write(ctx, &state.ReportHealth{Time: time.Now().UnixNano(), NodeID: node.ID, Verdicts: request.Verdicts})
 	return &rpc.Empty{}, err
 }
 

@@ -112,14 +112,22 @@ func (n *node) answerChanges(ctx context.Context, after uint64) (uint64, error) 
 	if err != nil {
 		return 0, err
 	}
-	request := &rpc.ReportRequest{Credentials: n.credentials}
+	request, health := &rpc.ReportRequest{Credentials: n.credentials}, &rpc.HealthRequest{Credentials: n.credentials}
 	for _, alloc := range assigned.Allocs {
 		if report, changed := pretend(alloc, time.Now()); changed {
 			request.Reports = append(request.Reports, report)
 		}
+		if _, awaited := alloc.AwaitsVerdict(); awaited {
+			health.Verdicts = append(health.Verdicts, structs.HealthVerdict{AllocID: alloc.ID, DeploymentID: alloc.Rollout.DeploymentID, Healthy: true})
+		}
 	}
 	if len(request.Reports) > 0 {
 		if _, err := rpc.Report.Call(ctx, n.client, request); err != nil {
+			return 0, err
+		}
+	}
+	if len(health.Verdicts) > 0 {
+		if _, err := rpc.ReportHealth.Call(ctx, n.client, health); err != nil {
 			return 0, err
 		}
 	}

@@ -161,6 +161,21 @@ func (a *agenda) wakeForAddresses(cluster *scheduler.Cluster, poolsChanged bool)
 	}
 }
 
+// wakeForVolumes reacts to claims on volumes that have ended, and to changed rules.
+func (a *agenda) wakeForVolumes(volumes state.Set[state.VolumeKey], rulesChanged bool) {
+	for job := range a.blocked {
+		for volume := range volumes {
+			if job.need.Uses(volume.Namespace, volume.ID) {
+				a.raise(job, required)
+			}
+		}
+		if rulesChanged {
+			job.reshaped = true
+			a.raise(job, outdated)
+		}
+	}
+}
+
 // wakeBlocked gives a turn to those of the jobs that wait, since their own
 // allocations may have been in the way.
 func (a *agenda) wakeBlocked(keys state.Set[state.JobKey]) {

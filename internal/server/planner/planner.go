@@ -39,6 +39,7 @@ type Planner struct {
 	cluster        *scheduler.Cluster
 	stale          state.Set[string] // nodes on which a rejected plan had reserved
 	staleAddresses state.Set[netip.Addr]
+	staleVolumes   state.Set[state.VolumeKey]
 	flights        []*flight
 	agenda         *agenda
 }
@@ -71,8 +72,15 @@ func New(snapshot *state.Snapshot, term uint64, seed [32]byte, log hclog.Logger)
 		p.request(state.EvalJob(eval))
 	}
 	for record := range snapshot.Jobs(state.AllNamespaces, "") {
-		if followsNodes(record.Job()) {
+		if deployment := snapshot.Deployment(record.Deployment); followsNodes(record.Job()) || deployment != nil && deployment.Active() {
 			p.request(record.Key())
+		}
+	}
+	for node := range snapshot.Nodes("") {
+		if node.Draining() {
+			for alloc := range snapshot.Holders(node.ID) {
+				p.request(state.AllocJob(alloc))
+			}
 		}
 	}
 	return p
@@ -88,6 +96,11 @@ func (p *Planner) request(key state.JobKey) {
 	priority := 0
 	for eval := range p.snapshot.OpenEvals(key) {
 		priority = max(priority, eval.Priority)
+	}
+	if priority == 0 {
+		if record := p.snapshot.Job(key); record != nil {
+			priority = record.Job().Priority
+		}
 	}
 	p.agenda.request(key, priority)
 }
@@ -116,6 +129,13 @@ func (p *Planner) Observe(snapshot *state.Snapshot, changes state.Changes) error
 	if changes.Pools || len(p.staleAddresses) > 0 {
 		p.reloadAddresses(changes.Pools)
 		p.agenda.wakeForAddresses(p.cluster, changes.Pools)
+	}
+	for volume := range changes.Volumes {
+		p.staleVolumes.Add(volume)
+	}
+	if changes.Rules || len(p.staleVolumes) > 0 {
+		p.agenda.wakeForVolumes(p.staleVolumes, changes.Rules)
+		p.staleVolumes = nil
 	}
 	p.agenda.wakeBlocked(changes.Vacated)
 	for _, key := range changes.Evaluated {
@@ -183,6 +203,7 @@ func (p *Planner) NextBatch(now time.Time) *state.CommitPlans {
 	p.agenda.ring(now)
 	var plans []state.Plan
 	flight, size := &flight{sequence: p.sequence + 1}, 0
+	p.flights = append(p.flights, flight) // so that each turn sees the claims of those before it
 	for turns := 0; turns < batchTurns && size < batchLimit; turns++ {
 		job := p.agenda.next(p.cluster)
 		if job == nil {
@@ -198,15 +219,19 @@ func (p *Planner) NextBatch(now time.Time) *state.CommitPlans {
 		plans, flight.jobs, flight.plans = append(plans, *entry), append(flight.jobs, job), append(flight.plans, plan)
 	}
 	if plans == nil {
+		p.flights = p.flights[:len(p.flights)-1]
 		return nil
 	}
-	p.sequence, p.flights = flight.sequence, append(p.flights, flight)
+	p.sequence = flight.sequence
 	return &state.CommitPlans{Term: p.term, Sequence: p.sequence, SnapshotIndex: p.snapshot.Index(), Time: now.UnixNano(), Plans: plans}
 }
 
 // takeTurn schedules one job. The entry is nil if there is nothing to record.
 func (p *Planner) takeTurn(ticket *ticket, now time.Time) (*scheduler.Plan, *state.Plan) {
 	turn := turn{key: ticket.key, record: p.snapshot.Job(ticket.key), now: now, newID: p.newID}
+	if turn.record != nil {
+		turn.deployment = p.snapshot.Deployment(turn.record.Deployment)
+	}
 	turn.plan = p.schedule(ticket.key, turn.job(), now, planLimit)
 	entry := turn.entry(slices.SortedStableFunc(p.snapshot.OpenEvals(ticket.key), byAge), p.snapshot.Index())
 	p.agenda.note(ticket, turn.plan.Need(), followsNodes(turn.job()), turn.alarm)
@@ -217,8 +242,33 @@ func (p *Planner) schedule(key state.JobKey, job *structs.Job, now time.Time, li
 	request := scheduler.Request{
 		Job: job, Allocs: slices.Collect(p.snapshot.JobAllocs(key)), Kept: slices.Collect(p.snapshot.KeptAddresses(key)), Now: now, Limit: limit,
 	}
+	if record := p.snapshot.Job(key); record != nil {
+		request.Deployment = p.snapshot.Deployment(record.Deployment)
+	}
+	request.Volume = p.volumesOf(key.Namespace)
+	if preemption, _ := p.snapshot.Preemption(); job != nil && preemption.Allows(job.Type) {
+		request.Holders = func(nodeID string) []*structs.Allocation { return slices.Collect(p.snapshot.Holders(nodeID)) }
+	}
 	_, _ = p.random.Read(request.Seed[:]) // cannot fail
 	return scheduler.Schedule(p.cluster, request)
+}
+
+// volumesOf looks volumes up for one turn, with the claims that are in flight.
+func (p *Planner) volumesOf(namespace string) func(string) (*structs.CSIVolume, []*structs.Allocation) {
+	var inFlight map[string][]*structs.Allocation
+	return func(id string) (*structs.CSIVolume, []*structs.Allocation) {
+		if inFlight == nil {
+			inFlight = map[string][]*structs.Allocation{}
+			for alloc := range p.unapplied() {
+				for _, claim := range alloc.Volumes {
+					if alloc.Namespace == namespace {
+						inFlight[claim.ID] = append(inFlight[claim.ID], alloc)
+					}
+				}
+			}
+		}
+		return p.snapshot.Volume(namespace, id), append(p.snapshot.VolumeHolders(namespace, id), inFlight[id]...)
+	}
 }
 
 func (p *Planner) newID() string {
@@ -244,6 +294,9 @@ func (p *Planner) Landed(result *state.Result) {
 				p.stale.Add(alloc.NodeID)
 				for _, address := range alloc.Addresses {
 					p.staleAddresses.Add(address.Address.Addr())
+				}
+				for _, claim := range alloc.Volumes {
+					p.staleVolumes.Add(state.VolumeKey{Namespace: alloc.Namespace, ID: claim.ID})
 				}
 			}
 		}

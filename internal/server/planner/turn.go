@@ -16,11 +16,12 @@ const followupWindow = time.Second
 
 // turn makes a log entry of one job's plan, and settles the job's evaluations.
 type turn struct {
-	key    state.JobKey
-	record *state.JobRecord // nil if the job is purged
-	plan   *scheduler.Plan
-	now    time.Time
-	newID  func() string
+	key        state.JobKey
+	record     *state.JobRecord    // nil if the job is purged
+	deployment *structs.Deployment // its latest, or nil
+	plan       *scheduler.Plan
+	now        time.Time
+	newID      func() string
 
 	out      state.Plan
 	failures map[string]*structs.AllocMetric
@@ -61,7 +62,7 @@ func (t *turn) entry(open []*structs.Evaluation, seen uint64) *state.Plan {
 	for _, eval := range t.out.Evals {
 		eval.SnapshotIndex, eval.ModifyTime = seen, t.now.UnixNano()
 	}
-	if t.plan.Size()+len(t.out.Evals)+len(t.out.Postponed) == 0 && !t.queuedChanged() {
+	if t.plan.Size()+len(t.out.Evals)+len(t.out.Postponed) == 0 && t.plan.Deployment == nil && !t.queuedChanged() {
 		return nil
 	}
 	return &t.out
@@ -74,15 +75,19 @@ func (t *turn) addChanges() {
 	for _, alloc := range t.plan.Update {
 		t.out.Updates = append(t.out.Updates, alloc.ID)
 	}
+	t.out.Deployment = t.plan.Deployment
 	var group *state.GroupPlacements
 	for _, alloc := range t.plan.Place {
-		if group == nil || group.TaskGroup != alloc.TaskGroup {
-			t.out.Groups = append(t.out.Groups, state.GroupPlacements{TaskGroup: alloc.TaskGroup, Resources: alloc.Resources})
+		if group == nil || group.Resources != alloc.Resources { // which a version's replicas of a group share
+			t.out.Groups = append(t.out.Groups, state.GroupPlacements{
+				TaskGroup: alloc.TaskGroup, Resources: alloc.Resources, Retained: alloc.JobModifyIndex != t.out.JobModifyIndex,
+			})
 			group = &t.out.Groups[len(t.out.Groups)-1]
 		}
 		group.Placements = append(group.Placements, state.Placement{
 			ID: alloc.ID, NodeID: alloc.NodeID, Index: alloc.Index, Ports: alloc.Ports, Addresses: alloc.Addresses,
 			Previous: alloc.PreviousAllocation, WaitsFor: alloc.WaitsFor, Reschedules: alloc.Reschedules,
+			ENI: alloc.ENI, Volumes: alloc.Volumes, Rollout: alloc.Rollout, Evicts: alloc.Evicts,
 		})
 	}
 	t.out.Queued = make(map[string]int, len(t.plan.Groups))
@@ -124,6 +129,9 @@ func (t *turn) settle(due []*structs.Evaluation, blocked *structs.Evaluation) {
 	if len(due) == 0 && blocked == nil && t.record != nil && (t.plan.Size() > 0 || t.failures != nil) {
 		// A change of nodes gets an evaluation only if it matters to the job.
 		due = append(due, t.newEval(t.job(), structs.EvalTriggerNodeUpdate))
+		if t.deploymentID() != "" {
+			due[0].TriggeredBy = structs.EvalTriggerDeployment
+		}
 		if t.plan.More {
 			t.edit(due[0])
 		}
@@ -142,7 +150,16 @@ func (t *turn) settle(due []*structs.Evaluation, blocked *structs.Evaluation) {
 		eval = t.edit(eval)
 		eval.Status, eval.BlockedEval = structs.EvalStatusComplete, blockedID
 		eval.FailedTGAllocs, eval.QueuedAllocations = t.failures, t.out.Queued
+		eval.DeploymentID = cmp.Or(t.deploymentID(), eval.DeploymentID)
 	}
+}
+
+// deploymentID returns that of the active deployment, if there is one.
+func (t *turn) deploymentID() string {
+	if d := cmp.Or(t.plan.Deployment, t.deployment); d != nil && d.Active() {
+		return d.ID
+	}
+	return ""
 }
 
 // block returns the ID of the job's blocked evaluation after this turn, if it has one.

@@ -1,14 +1,12 @@
 package state
 
 import (
-	"github.com/berth-scheduler/berth/internal/ipam"
-	"github.com/berth-scheduler/berth/internal/ledger"
 	"github.com/berth-scheduler/berth/internal/refusal"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
 // ReportAllocs records what a node says of its allocations. Reports of
-// allocations that are not the node's, or are released, are passed over.
+// allocations that are not the node's, or are vacated, are passed over.
 type ReportAllocs struct {
 	Stamp   Stamp
 	NodeID  string
@@ -24,7 +22,7 @@ func (c *ReportAllocs) apply(t *tx) error {
 	followups := evaluator{tx: t, stamp: c.Stamp}
 	for _, report := range c.Reports {
 		old := allocs.getByID(t.txn, report.ID)
-		if old == nil || old.NodeID != c.NodeID || old.Released || old.WaitsFor != "" {
+		if old == nil || old.NodeID != c.NodeID || old.Vacated || old.Withheld() {
 			continue
 		}
 		alloc := t.updateAlloc(old, c.Stamp.Time, func(a *structs.Allocation) {
@@ -32,7 +30,7 @@ func (c *ReportAllocs) apply(t *tx) error {
 				a.ClientStatus, a.ClientDescription = report.ClientStatus, report.ClientDescription
 			}
 			a.TaskStates, a.Networks, a.NetworkError = report.TaskStates, report.Networks, report.NetworkError
-			a.Released = report.Released && a.Ended()
+			a.Vacated = report.Released && a.Ended()
 		})
 		switch {
 		case old.ClientStatus == structs.AllocClientUnknown:
@@ -92,28 +90,31 @@ func (t *tx) stopAlloc(alloc *structs.Allocation, stop Stop, now int64) {
 		if loses {
 			a.ClientStatus, a.ClientDescription = structs.AllocClientLost, "The node stopped sending heartbeats"
 		}
-		if a.WaitsFor == "" {
+		if a.Vacated || !a.Withheld() {
 			return
 		}
+		if a.Blocked() {
+			forgoAttachments(a)
+		}
 		// Its node was never told of it, so there is nothing to confirm.
-		a.WaitsFor, a.Released = "", true
+		a.WaitsFor, a.Evicts, a.Vacated = "", nil, true
 		if !loses {
 			a.ClientStatus, a.ClientDescription = structs.AllocClientComplete, "Stopped before it started"
 		}
 	})
 }
 
-// updateAlloc stores an edited copy of old, and keeps the ledger, the summary
-// and any succession in step with it.
+// updateAlloc stores an edited copy of old, and keeps the ledger, the summary,
+// its deployment and whatever waits for it in step with it.
 func (t *tx) updateAlloc(old *structs.Allocation, now int64, edit func(*structs.Allocation)) *structs.Allocation {
 	alloc := new(*old)
 	edit(alloc)
-	alloc.ModifyTime = now
+	alloc.ModifyTime, alloc.Released = now, alloc.Vacated && !alloc.Attached()
 	if alloc.Ended() && !old.Ended() {
 		alloc.EndTime = now
 		t.changes.Vacated.Add(AllocJob(alloc))
+		judgeFailure(alloc, now)
 	}
-
 	if serves(old) && !serves(alloc) {
 		t.withdrawServices(alloc)
 	}
@@ -123,26 +124,25 @@ func (t *tx) updateAlloc(old *structs.Allocation, now int64, edit func(*structs.
 		predecessor = allocs.get(t.txn, idKey(old.WaitsFor))
 	}
 	if alloc.Successor != "" && alloc.Ended() {
-		if next := allocs.get(t.txn, idKey(alloc.Successor)); mayStartAfter(next, alloc) {
+		if next := allocs.get(t.txn, idKey(alloc.Successor)); mayStartAfter(next, alloc) || t.fitsBeside(next, old, alloc) {
 			successor, alloc.Successor = next, ""
 		}
 	}
-	if alloc.Released && !old.Released {
-		t.editBook(alloc.NodeID).account.Remove(ledger.Charge(old, predecessor))
-		t.changes.Freed.Add(alloc.NodeID)
+	released := alloc.Released && !old.Released
+	if released {
 		t.releaseAddresses(alloc, successor, now)
-	} else if predecessor != nil { // it starts, and now pays in full
-		account := &t.editBook(alloc.NodeID).account
-		account.Remove(ledger.Charge(old, predecessor))
-		account.Add(ledger.ClaimOf(alloc))
 	}
 	t.putAlloc(old, alloc)
+	t.recharge(old, alloc, predecessor)
 
 	if predecessor != nil && predecessor.Successor == alloc.ID {
 		t.updateAlloc(predecessor, now, func(a *structs.Allocation) { a.Successor = "" })
 	}
 	if successor != nil {
 		t.updateAlloc(successor, now, func(a *structs.Allocation) { a.WaitsFor = "" })
+	}
+	if released && alloc.PreemptedBy != "" {
+		t.makeWay(alloc, now)
 	}
 	return alloc
 }
@@ -152,18 +152,12 @@ func serves(alloc *structs.Allocation) bool {
 	return alloc.DesiredStatus == structs.AllocDesiredRun && !alloc.Ended() && alloc.ClientStatus != structs.AllocClientUnknown
 }
 
-// mayStartAfter reports whether a successor need not wait any longer. With its
-// predecessor's node or address it needs the release; otherwise, only not to overlap.
-func mayStartAfter(successor, predecessor *structs.Allocation) bool {
-	return predecessor.Released || predecessor.Ended() && predecessor.NodeID != successor.NodeID && !ipam.Inherits(successor, predecessor)
-}
-
 // putAlloc stores alloc in place of old, which may be nil.
 func (t *tx) putAlloc(old, alloc *structs.Allocation) {
 	alloc.ModifyIndex, t.marks.Allocs = t.index, t.index
 	page := t.editBook(alloc.NodeID)
 	if old == nil || old.DesiredStatus != alloc.DesiredStatus || old.Job != alloc.Job ||
-		old.WaitsFor != alloc.WaitsFor || old.SkipShutdownDelay != alloc.SkipShutdownDelay {
+		old.Withheld() != alloc.Withheld() || old.SkipShutdownDelay != alloc.SkipShutdownDelay || changesPart(old.Rollout, alloc.Rollout) {
 		alloc.AllocModifyIndex = t.index
 		if page.assignIndex != t.index {
 			page.assignIndex = t.index
@@ -171,6 +165,12 @@ func (t *tx) putAlloc(old, alloc *structs.Allocation) {
 		}
 	}
 	allocs.put(t.txn, alloc)
+	if attaches(alloc) {
+		t.indexAttachments(old, alloc)
+	}
+	if alloc.Rollout != nil {
+		t.countRollout(old, alloc)
+	}
 
 	record := t.editJob(AllocJob(alloc))
 	if record == nil || record.Summary.CreateIndex != alloc.Job.CreateIndex || old != nil && old.ClientStatus == alloc.ClientStatus {

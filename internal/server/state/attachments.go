@@ -1,3 +1,275 @@
 package state
 
-var attachmentFeature = feature{}
+import (
+	"iter"
+	"slices"
+
+	"github.com/hashicorp/go-memdb"
+
+	"github.com/berth-scheduler/berth/internal/ledger"
+	"github.com/berth-scheduler/berth/internal/refusal"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+const (
+	kindUpdateENI         commandKind = 30
+	kindUpdateVolumeClaim commandKind = 31
+	kindRefuseAttachment  commandKind = 32
+	kindVacateNode        commandKind = 33
+	kindLiftCeilings      commandKind = 34
+)
+
+var attachmentFeature = feature{
+	commands: []func() Command{blank[UpdateENI], blank[UpdateVolumeClaim], blank[RefuseAttachment], blank[VacateNode], blank[LiftCeilings]},
+	tables:   []tableEntry{derived(attachments)},
+}
+
+// attachment finds an unreleased allocation by a volume that it holds or, with
+// an empty key, by its having any ENI or volume. A further index of the
+// allocations themselves would slow every placement.
+type attachment struct {
+	volume  VolumeKey
+	allocID string
+}
+
+// VolumeKey identifies a CSI volume.
+type VolumeKey struct{ Namespace, ID string }
+
+var attachments = table[attachment]{"attachments", indexes[attachment]{
+	byID: func(a *attachment) []byte { return appendID(JobKey(a.volume).key(), a.allocID) },
+}}
+
+func attaches(alloc *structs.Allocation) bool {
+	return alloc != nil && (alloc.ENI != nil || len(alloc.Volumes) > 0)
+}
+
+func attachmentsOf(alloc *structs.Allocation) (rows []attachment) {
+	if !attaches(alloc) || alloc.Released {
+		return nil
+	}
+	for _, volume := range alloc.Volumes {
+		if row := (attachment{VolumeKey{alloc.Namespace, volume.ID}, alloc.ID}); ledger.Holds(alloc, volume.Stage) && !slices.Contains(rows, row) {
+			rows = append(rows, row)
+		}
+	}
+	return append(rows, attachment{allocID: alloc.ID})
+}
+
+// indexAttachments follows a write of alloc in place of old, which may be nil.
+func (t *tx) indexAttachments(old, alloc *structs.Allocation) {
+	t.marks.Attachments = t.index
+	was, is := attachmentsOf(old), attachmentsOf(alloc)
+	for _, row := range was {
+		if !slices.Contains(is, row) {
+			attachments.delete(t.txn, &row)
+			t.changes.Volumes.Add(row.volume)
+		}
+	}
+	for _, row := range is {
+		if !slices.Contains(was, row) {
+			attachments.put(t.txn, &row)
+		}
+	}
+}
+
+func attached(txn *memdb.Txn, volume VolumeKey) iter.Seq[*structs.Allocation] {
+	return func(yield func(*structs.Allocation) bool) {
+		for row := range attachments.scan(txn, byID, JobKey(volume).key()) {
+			if !yield(allocs.get(txn, idKey(row.allocID))) {
+				return
+			}
+		}
+	}
+}
+
+// Attachments yields the unreleased allocations that have an ENI or CSI volumes.
+func (s *Snapshot) Attachments() iter.Seq[*structs.Allocation] {
+	return attached(s.read(), VolumeKey{})
+}
+
+// VolumeHolders returns the allocations that have a claim on a volume.
+func (s *Snapshot) VolumeHolders(namespace, id string) []*structs.Allocation {
+	return slices.Collect(attached(s.read(), VolumeKey{namespace, id}))
+}
+
+// volumesChanged follows a write of a volume.
+func (t *tx) volumesChanged() { t.marks.Volumes, t.changes.Rules = t.index, true }
+
+// claimVolumes tries out a new allocation's claims on volumes.
+func (c *planCheck) claimVolumes(alloc *structs.Allocation) error {
+	for _, claim := range alloc.Volumes {
+		key := VolumeKey{alloc.Namespace, claim.ID}
+		if volume := volumes.get(c.tx.txn, volumeKey(key.Namespace, key.ID)); volume == nil || volume.ModifyIndex > c.batch.SnapshotIndex {
+			return refusal.New(refusal.Conflict, "volume %s has changed", claim.ID)
+		}
+		for _, holder := range slices.AppendSeq(slices.Clone(c.volumeHolders[claim.ID]), attached(c.tx.txn, key)) {
+			if holder.ID != alloc.WaitsFor && holder != alloc && ledger.Contends(alloc, holder) {
+				return refusal.New(refusal.Conflict, "volume %s is taken", claim.ID)
+			}
+		}
+		if c.volumeHolders == nil {
+			c.volumeHolders = map[string][]*structs.Allocation{}
+		}
+		c.volumeHolders[claim.ID] = append(c.volumeHolders[claim.ID], alloc)
+	}
+	return nil
+}
+
+// forgoAttachments is for an allocation that ends while it is blocked, so that no provider has heard of it.
+func forgoAttachments(alloc *structs.Allocation) {
+	if alloc.ENI != nil {
+		alloc.ENI = new(*alloc.ENI)
+		alloc.ENI.Stage = structs.AttachUndone
+	}
+	alloc.Volumes = slices.Clone(alloc.Volumes)
+	for i := range alloc.Volumes {
+		alloc.Volumes[i].Stage = structs.AttachUndone
+	}
+}
+
+func (t *tx) attachedAlloc(id string) (*structs.Allocation, error) {
+	alloc := allocs.getByID(t.txn, id)
+	switch {
+	case !attaches(alloc) || alloc.Released:
+		return nil, refusal.New(refusal.NotFound, "allocation %s has nothing attached", id)
+	case alloc.Blocked():
+		return nil, refusal.New(refusal.Conflict, "allocation %s is still waiting for its turn", id)
+	}
+	return alloc, nil
+}
+
+func checkStage(from, to structs.AttachStage) error {
+	if to < from || to > structs.AttachUndone || from == structs.AttachLocal && to.Outstanding() {
+		return refusal.New(refusal.Conflict, "an attachment cannot go from stage %d to %d", from, to)
+	}
+	return nil
+}
+
+// UpdateENI records the leader's progress with an allocation's interface.
+type UpdateENI struct {
+	Time    int64
+	AllocID string
+	ENI     structs.AllocatedENI
+}
+
+func (*UpdateENI) kind() commandKind { return kindUpdateENI }
+
+func (c *UpdateENI) apply(t *tx) error {
+	alloc, err := t.attachedAlloc(c.AllocID)
+	switch {
+	case err != nil:
+		return err
+	case alloc.ENI == nil:
+		return refusal.New(refusal.NotFound, "allocation %s has no ENI", c.AllocID)
+	case c.ENI.Stage == structs.AttachUndone && !alloc.Vacated:
+		return refusal.New(refusal.Conflict, "allocation %s may still be using its ENI", c.AllocID)
+	}
+	if err := checkStage(alloc.ENI.Stage, c.ENI.Stage); err != nil {
+		return err
+	}
+	eni := c.ENI
+	eni.Way, eni.Slot, eni.InstanceID = alloc.ENI.Way, alloc.ENI.Slot, alloc.ENI.InstanceID
+	t.updateAlloc(alloc, c.Time, func(a *structs.Allocation) { a.ENI = &eni })
+	return nil
+}
+
+// UpdateVolumeClaim records the leader's progress with one of an allocation's
+// volumes, which is found by Name. It may be undone before the allocation is
+// vacated only if that is not meant to run any more, or its node is down.
+type UpdateVolumeClaim struct {
+	Time    int64
+	AllocID string
+	Volume  structs.AllocatedVolume
+}
+
+func (*UpdateVolumeClaim) kind() commandKind { return kindUpdateVolumeClaim }
+
+func (c *UpdateVolumeClaim) apply(t *tx) error {
+	alloc, err := t.attachedAlloc(c.AllocID)
+	if err != nil {
+		return err
+	}
+	i := slices.IndexFunc(alloc.Volumes, func(v structs.AllocatedVolume) bool { return v.Name == c.Volume.Name })
+	if i < 0 {
+		return refusal.New(refusal.NotFound, "allocation %s has no volume %q", c.AllocID, c.Volume.Name)
+	}
+	if err := checkStage(alloc.Volumes[i].Stage, c.Volume.Stage); err != nil {
+		return err
+	}
+	if c.Volume.Stage == structs.AttachUndone && !alloc.Vacated && alloc.DesiredStatus == structs.AllocDesiredRun {
+		if !t.isDown(alloc.NodeID) && !alloc.Ended() {
+			return refusal.New(refusal.Conflict, "allocation %s is using volume %s: stop it first", c.AllocID, c.Volume.ID)
+		}
+		if !alloc.Ended() { // it must not resume without its volume
+			t.stopAlloc(alloc, Stop{Description: "alloc is lost since its volume was detached", Lost: true}, c.Time)
+			(&evaluator{tx: t, stamp: Stamp{c.Time, alloc.ID}}).evaluateJobOf(alloc, structs.EvalTriggerNodeUpdate)
+			alloc = allocs.get(t.txn, idKey(alloc.ID))
+		}
+	}
+	t.updateAlloc(alloc, c.Time, func(a *structs.Allocation) {
+		a.Volumes = slices.Clone(a.Volumes)
+		claim := &a.Volumes[i]
+		claim.Stage, claim.PublishContext, claim.Problem, claim.Code = c.Volume.Stage, c.Volume.PublishContext, c.Volume.Problem, c.Volume.Code
+	})
+	return nil
+}
+
+func (t *tx) isDown(nodeID string) bool {
+	record := nodes.get(t.txn, idKey(nodeID))
+	return record == nil || record.Node.Status == structs.NodeStatusDown
+}
+
+// RefuseAttachment gives up on an allocation that its node has not been told of.
+type RefuseAttachment struct {
+	Stamp   Stamp
+	AllocID string
+	Cause   string
+	// Full keeps the node from taking more volumes of Plugin or, without one, more ENIs.
+	Full   bool
+	Plugin string
+	// Fail counts it as a failure. Otherwise it is replaced at no cost in reschedule attempts.
+	Fail bool
+}
+
+func (*RefuseAttachment) kind() commandKind { return kindRefuseAttachment }
+
+func (c *RefuseAttachment) apply(t *tx) error {
+	alloc, err := t.attachedAlloc(c.AllocID)
+	if err != nil || alloc.Vacated {
+		return err
+	}
+	if !alloc.Withheld() {
+		return refusal.New(refusal.Conflict, "allocation %s has been sent to its node", c.AllocID)
+	}
+	t.updateAlloc(alloc, c.Stamp.Time, func(a *structs.Allocation) {
+		if a.Vacated, a.ClientStatus, a.ClientDescription = true, structs.AllocClientFailed, c.Cause; !c.Fail {
+			a.DesiredStatus, a.DesiredDescription, a.ClientStatus = structs.AllocDesiredStop, refused, structs.AllocClientComplete
+		}
+	})
+	if c.Full {
+		t.putCeiling(alloc.NodeID, c.Plugin, c.Stamp.Time)
+	}
+	(&evaluator{tx: t, stamp: c.Stamp}).evaluateJobOf(alloc, structs.EvalTriggerAllocFailure)
+	return nil
+}
+
+const refused = "alloc is being moved since an attachment was refused"
+
+// VacateNode frees what a node that is down held, on its provider's word that the machine is gone.
+type VacateNode struct {
+	Stamp  Stamp
+	NodeID string
+}
+
+func (*VacateNode) kind() commandKind { return kindVacateNode }
+
+func (c *VacateNode) apply(t *tx) error {
+	if nodes.getByID(t.txn, c.NodeID) == nil {
+		return errNodeNotFound
+	}
+	if !t.isDown(c.NodeID) {
+		return refusal.New(refusal.Conflict, "node %s is not down", c.NodeID)
+	}
+	t.writeOff(slices.Collect(holders(t.txn, c.NodeID)), "alloc is lost since its machine was terminated", c.Stamp)
+	return nil
+}

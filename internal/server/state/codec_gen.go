@@ -8,6 +8,102 @@ import (
 )
 
 // MarshalMsg implements msgp.Marshaler
+func (z *AdvanceDrain) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 2
+	// string "Stamp"
+	o = append(o, 0x82, 0xa5, 0x53, 0x74, 0x61, 0x6d, 0x70)
+	// map header, size 2
+	// string "Time"
+	o = append(o, 0x82, 0xa4, 0x54, 0x69, 0x6d, 0x65)
+	o = msgp.AppendInt64(o, z.Stamp.Time)
+	// string "Seed"
+	o = append(o, 0xa4, 0x53, 0x65, 0x65, 0x64)
+	o = msgp.AppendString(o, z.Stamp.Seed)
+	// string "NodeID"
+	o = append(o, 0xa6, 0x4e, 0x6f, 0x64, 0x65, 0x49, 0x44)
+	o = msgp.AppendString(o, z.NodeID)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *AdvanceDrain) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Stamp":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadMapHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Stamp")
+				return
+			}
+			for zb0002 > 0 {
+				zb0002--
+				field, bts, err = msgp.ReadMapKeyZC(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Stamp")
+					return
+				}
+				switch msgp.UnsafeString(field) {
+				case "Time":
+					z.Stamp.Time, bts, err = msgp.ReadInt64Bytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Stamp", "Time")
+						return
+					}
+				case "Seed":
+					z.Stamp.Seed, bts, err = msgp.ReadStringBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Stamp", "Seed")
+						return
+					}
+				default:
+					bts, err = msgp.Skip(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Stamp")
+						return
+					}
+				}
+			}
+		case "NodeID":
+			z.NodeID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "NodeID")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *AdvanceDrain) Msgsize() (s int) {
+	s = 1 + 6 + 1 + 5 + msgp.Int64Size + 5 + msgp.StringPrefixSize + len(z.Stamp.Seed) + 7 + msgp.StringPrefixSize + len(z.NodeID)
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
 func (z Cluster) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// map header, size 2
@@ -71,9 +167,9 @@ func (z Cluster) Msgsize() (s int) {
 // MarshalMsg implements msgp.Marshaler
 func (z *Collect) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 6
+	// map header, size 7
 	// string "Time"
-	o = append(o, 0x86, 0xa4, 0x54, 0x69, 0x6d, 0x65)
+	o = append(o, 0x87, 0xa4, 0x54, 0x69, 0x6d, 0x65)
 	o = msgp.AppendInt64(o, z.Time)
 	// string "Jobs"
 	o = append(o, 0xa4, 0x4a, 0x6f, 0x62, 0x73)
@@ -108,6 +204,12 @@ func (z *Collect) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.AppendArrayHeader(o, uint32(len(z.Tokens)))
 	for za0005 := range z.Tokens {
 		o = msgp.AppendString(o, z.Tokens[za0005])
+	}
+	// string "Deployments"
+	o = append(o, 0xab, 0x44, 0x65, 0x70, 0x6c, 0x6f, 0x79, 0x6d, 0x65, 0x6e, 0x74, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.Deployments)))
+	for za0006 := range z.Deployments {
+		o = msgp.AppendString(o, z.Deployments[za0006])
 	}
 	return
 }
@@ -231,6 +333,25 @@ func (z *Collect) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					return
 				}
 			}
+		case "Deployments":
+			var zb0007 uint32
+			zb0007, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Deployments")
+				return
+			}
+			if cap(z.Deployments) >= int(zb0007) {
+				z.Deployments = (z.Deployments)[:zb0007]
+			} else {
+				z.Deployments = make([]string, zb0007)
+			}
+			for za0006 := range z.Deployments {
+				z.Deployments[za0006], bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Deployments", za0006)
+					return
+				}
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -264,6 +385,10 @@ func (z *Collect) Msgsize() (s int) {
 	s += 7 + msgp.ArrayHeaderSize
 	for za0005 := range z.Tokens {
 		s += msgp.StringPrefixSize + len(z.Tokens[za0005])
+	}
+	s += 12 + msgp.ArrayHeaderSize
+	for za0006 := range z.Deployments {
+		s += msgp.StringPrefixSize + len(z.Deployments[za0006])
 	}
 	return
 }
@@ -988,6 +1113,145 @@ func (z DeleteToken) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
+func (z *DrainNode) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 4
+	// string "Stamp"
+	o = append(o, 0x84, 0xa5, 0x53, 0x74, 0x61, 0x6d, 0x70)
+	// map header, size 2
+	// string "Time"
+	o = append(o, 0x82, 0xa4, 0x54, 0x69, 0x6d, 0x65)
+	o = msgp.AppendInt64(o, z.Stamp.Time)
+	// string "Seed"
+	o = append(o, 0xa4, 0x53, 0x65, 0x65, 0x64)
+	o = msgp.AppendString(o, z.Stamp.Seed)
+	// string "NodeID"
+	o = append(o, 0xa6, 0x4e, 0x6f, 0x64, 0x65, 0x49, 0x44)
+	o = msgp.AppendString(o, z.NodeID)
+	// string "Drain"
+	o = append(o, 0xa5, 0x44, 0x72, 0x61, 0x69, 0x6e)
+	if z.Drain == nil {
+		o = msgp.AppendNil(o)
+	} else {
+		o, err = z.Drain.MarshalMsg(o)
+		if err != nil {
+			err = msgp.WrapError(err, "Drain")
+			return
+		}
+	}
+	// string "MarkEligible"
+	o = append(o, 0xac, 0x4d, 0x61, 0x72, 0x6b, 0x45, 0x6c, 0x69, 0x67, 0x69, 0x62, 0x6c, 0x65)
+	o = msgp.AppendBool(o, z.MarkEligible)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *DrainNode) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Stamp":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadMapHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Stamp")
+				return
+			}
+			for zb0002 > 0 {
+				zb0002--
+				field, bts, err = msgp.ReadMapKeyZC(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Stamp")
+					return
+				}
+				switch msgp.UnsafeString(field) {
+				case "Time":
+					z.Stamp.Time, bts, err = msgp.ReadInt64Bytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Stamp", "Time")
+						return
+					}
+				case "Seed":
+					z.Stamp.Seed, bts, err = msgp.ReadStringBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Stamp", "Seed")
+						return
+					}
+				default:
+					bts, err = msgp.Skip(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Stamp")
+						return
+					}
+				}
+			}
+		case "NodeID":
+			z.NodeID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "NodeID")
+				return
+			}
+		case "Drain":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.Drain = nil
+			} else {
+				if z.Drain == nil {
+					z.Drain = new(structs.Drain)
+				}
+				bts, err = z.Drain.UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Drain")
+					return
+				}
+			}
+		case "MarkEligible":
+			z.MarkEligible, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "MarkEligible")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *DrainNode) Msgsize() (s int) {
+	s = 1 + 6 + 1 + 5 + msgp.Int64Size + 5 + msgp.StringPrefixSize + len(z.Stamp.Seed) + 7 + msgp.StringPrefixSize + len(z.NodeID) + 6
+	if z.Drain == nil {
+		s += msgp.NilSize
+	} else {
+		s += z.Drain.Msgsize()
+	}
+	s += 13 + msgp.BoolSize
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
 func (z EndRest) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// map header, size 1
@@ -1180,31 +1444,154 @@ func (z *EvaluateJob) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
-func (z *GroupPlacements) MarshalMsg(b []byte) (o []byte, err error) {
+func (z *FailDeployment) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// map header, size 3
-	// string "TaskGroup"
-	o = append(o, 0x83, 0xa9, 0x54, 0x61, 0x73, 0x6b, 0x47, 0x72, 0x6f, 0x75, 0x70)
-	o = msgp.AppendString(o, z.TaskGroup)
-	// string "Resources"
-	o = append(o, 0xa9, 0x52, 0x65, 0x73, 0x6f, 0x75, 0x72, 0x63, 0x65, 0x73)
-	if z.Resources == nil {
-		o = msgp.AppendNil(o)
-	} else {
-		o, err = z.Resources.MarshalMsg(o)
+	// string "Stamp"
+	o = append(o, 0x83, 0xa5, 0x53, 0x74, 0x61, 0x6d, 0x70)
+	// map header, size 2
+	// string "Time"
+	o = append(o, 0x82, 0xa4, 0x54, 0x69, 0x6d, 0x65)
+	o = msgp.AppendInt64(o, z.Stamp.Time)
+	// string "Seed"
+	o = append(o, 0xa4, 0x53, 0x65, 0x65, 0x64)
+	o = msgp.AppendString(o, z.Stamp.Seed)
+	// string "ID"
+	o = append(o, 0xa2, 0x49, 0x44)
+	o = msgp.AppendString(o, z.ID)
+	// string "Overdue"
+	o = append(o, 0xa7, 0x4f, 0x76, 0x65, 0x72, 0x64, 0x75, 0x65)
+	o = msgp.AppendBool(o, z.Overdue)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *FailDeployment) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
 		if err != nil {
-			err = msgp.WrapError(err, "Resources")
+			err = msgp.WrapError(err)
 			return
 		}
+		switch msgp.UnsafeString(field) {
+		case "Stamp":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadMapHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Stamp")
+				return
+			}
+			for zb0002 > 0 {
+				zb0002--
+				field, bts, err = msgp.ReadMapKeyZC(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Stamp")
+					return
+				}
+				switch msgp.UnsafeString(field) {
+				case "Time":
+					z.Stamp.Time, bts, err = msgp.ReadInt64Bytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Stamp", "Time")
+						return
+					}
+				case "Seed":
+					z.Stamp.Seed, bts, err = msgp.ReadStringBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Stamp", "Seed")
+						return
+					}
+				default:
+					bts, err = msgp.Skip(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Stamp")
+						return
+					}
+				}
+			}
+		case "ID":
+			z.ID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ID")
+				return
+			}
+		case "Overdue":
+			z.Overdue, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Overdue")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
 	}
-	// string "Placements"
-	o = append(o, 0xaa, 0x50, 0x6c, 0x61, 0x63, 0x65, 0x6d, 0x65, 0x6e, 0x74, 0x73)
-	o = msgp.AppendArrayHeader(o, uint32(len(z.Placements)))
-	for za0001 := range z.Placements {
-		o, err = z.Placements[za0001].MarshalMsg(o)
-		if err != nil {
-			err = msgp.WrapError(err, "Placements", za0001)
-			return
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *FailDeployment) Msgsize() (s int) {
+	s = 1 + 6 + 1 + 5 + msgp.Int64Size + 5 + msgp.StringPrefixSize + len(z.Stamp.Seed) + 3 + msgp.StringPrefixSize + len(z.ID) + 8 + msgp.BoolSize
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *GroupPlacements) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// check for omitted fields
+	zb0001Len := uint32(4)
+	var zb0001Mask uint8 /* 4 bits */
+	_ = zb0001Mask
+	if z.Retained == false {
+		zb0001Len--
+		zb0001Mask |= 0x8
+	}
+	// variable map header, size zb0001Len
+	o = append(o, 0x80|uint8(zb0001Len))
+
+	// skip if no fields are to be emitted
+	if zb0001Len != 0 {
+		// string "TaskGroup"
+		o = append(o, 0xa9, 0x54, 0x61, 0x73, 0x6b, 0x47, 0x72, 0x6f, 0x75, 0x70)
+		o = msgp.AppendString(o, z.TaskGroup)
+		// string "Resources"
+		o = append(o, 0xa9, 0x52, 0x65, 0x73, 0x6f, 0x75, 0x72, 0x63, 0x65, 0x73)
+		if z.Resources == nil {
+			o = msgp.AppendNil(o)
+		} else {
+			o, err = z.Resources.MarshalMsg(o)
+			if err != nil {
+				err = msgp.WrapError(err, "Resources")
+				return
+			}
+		}
+		// string "Placements"
+		o = append(o, 0xaa, 0x50, 0x6c, 0x61, 0x63, 0x65, 0x6d, 0x65, 0x6e, 0x74, 0x73)
+		o = msgp.AppendArrayHeader(o, uint32(len(z.Placements)))
+		for za0001 := range z.Placements {
+			o, err = z.Placements[za0001].MarshalMsg(o)
+			if err != nil {
+				err = msgp.WrapError(err, "Placements", za0001)
+				return
+			}
+		}
+		if (zb0001Mask & 0x8) == 0 { // if not omitted
+			// string "Retained"
+			o = append(o, 0xa8, 0x52, 0x65, 0x74, 0x61, 0x69, 0x6e, 0x65, 0x64)
+			o = msgp.AppendBool(o, z.Retained)
 		}
 	}
 	return
@@ -1270,6 +1657,12 @@ func (z *GroupPlacements) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					return
 				}
 			}
+		case "Retained":
+			z.Retained, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Retained")
+				return
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -1294,6 +1687,7 @@ func (z *GroupPlacements) Msgsize() (s int) {
 	for za0001 := range z.Placements {
 		s += z.Placements[za0001].Msgsize()
 	}
+	s += 9 + msgp.BoolSize
 	return
 }
 
@@ -1361,9 +1755,9 @@ func (z JobKey) Msgsize() (s int) {
 // MarshalMsg implements msgp.Marshaler
 func (z *JobRecord) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 5
+	// map header, size 7
 	// string "Versions"
-	o = append(o, 0x85, 0xa8, 0x56, 0x65, 0x72, 0x73, 0x69, 0x6f, 0x6e, 0x73)
+	o = append(o, 0x87, 0xa8, 0x56, 0x65, 0x72, 0x73, 0x69, 0x6f, 0x6e, 0x73)
 	o = msgp.AppendArrayHeader(o, uint32(len(z.Versions)))
 	for za0001 := range z.Versions {
 		o, err = z.Versions[za0001].MarshalMsg(o)
@@ -1392,6 +1786,12 @@ func (z *JobRecord) MarshalMsg(b []byte) (o []byte, err error) {
 	// string "OpenEvals"
 	o = append(o, 0xa9, 0x4f, 0x70, 0x65, 0x6e, 0x45, 0x76, 0x61, 0x6c, 0x73)
 	o = msgp.AppendInt(o, z.OpenEvals)
+	// string "Deployment"
+	o = append(o, 0xaa, 0x44, 0x65, 0x70, 0x6c, 0x6f, 0x79, 0x6d, 0x65, 0x6e, 0x74)
+	o = msgp.AppendString(o, z.Deployment)
+	// string "RolloutIndex"
+	o = append(o, 0xac, 0x52, 0x6f, 0x6c, 0x6c, 0x6f, 0x75, 0x74, 0x49, 0x6e, 0x64, 0x65, 0x78)
+	o = msgp.AppendUint64(o, z.RolloutIndex)
 	// string "ChangeIndex"
 	o = append(o, 0xab, 0x43, 0x68, 0x61, 0x6e, 0x67, 0x65, 0x49, 0x6e, 0x64, 0x65, 0x78)
 	o = msgp.AppendUint64(o, z.ChangeIndex)
@@ -1466,6 +1866,18 @@ func (z *JobRecord) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "OpenEvals")
 				return
 			}
+		case "Deployment":
+			z.Deployment, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Deployment")
+				return
+			}
+		case "RolloutIndex":
+			z.RolloutIndex, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "RolloutIndex")
+				return
+			}
 		case "ChangeIndex":
 			z.ChangeIndex, bts, err = msgp.ReadUint64Bytes(bts)
 			if err != nil {
@@ -1494,16 +1906,16 @@ func (z *JobRecord) Msgsize() (s int) {
 	for za0002 := range z.ScaleEvents {
 		s += z.ScaleEvents[za0002].Msgsize()
 	}
-	s += 10 + msgp.IntSize + 12 + msgp.Uint64Size
+	s += 10 + msgp.IntSize + 11 + msgp.StringPrefixSize + len(z.Deployment) + 13 + msgp.Uint64Size + 12 + msgp.Uint64Size
 	return
 }
 
 // MarshalMsg implements msgp.Marshaler
 func (z *JobVersion) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 2
+	// map header, size 3
 	// string "Job"
-	o = append(o, 0x82, 0xa3, 0x4a, 0x6f, 0x62)
+	o = append(o, 0x83, 0xa3, 0x4a, 0x6f, 0x62)
 	if z.Job == nil {
 		o = msgp.AppendNil(o)
 	} else {
@@ -1524,6 +1936,9 @@ func (z *JobVersion) MarshalMsg(b []byte) (o []byte, err error) {
 			return
 		}
 	}
+	// string "Stable"
+	o = append(o, 0xa6, 0x53, 0x74, 0x61, 0x62, 0x6c, 0x65)
+	o = msgp.AppendBool(o, z.Stable)
 	return
 }
 
@@ -1579,6 +1994,12 @@ func (z *JobVersion) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					return
 				}
 			}
+		case "Stable":
+			z.Stable, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Stable")
+				return
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -1605,6 +2026,68 @@ func (z *JobVersion) Msgsize() (s int) {
 	} else {
 		s += z.Submission.Msgsize()
 	}
+	s += 7 + msgp.BoolSize
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z LiftCeilings) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 2
+	// string "Time"
+	o = append(o, 0x82, 0xa4, 0x54, 0x69, 0x6d, 0x65)
+	o = msgp.AppendInt64(o, z.Time)
+	// string "NodeID"
+	o = append(o, 0xa6, 0x4e, 0x6f, 0x64, 0x65, 0x49, 0x44)
+	o = msgp.AppendString(o, z.NodeID)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *LiftCeilings) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Time":
+			z.Time, bts, err = msgp.ReadInt64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Time")
+				return
+			}
+		case "NodeID":
+			z.NodeID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "NodeID")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z LiftCeilings) Msgsize() (s int) {
+	s = 1 + 5 + msgp.Int64Size + 7 + msgp.StringPrefixSize + len(z.NodeID)
 	return
 }
 
@@ -1785,11 +2268,116 @@ func (z MarkRestored) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
+func (z *MarkStable) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 3
+	// string "Job"
+	o = append(o, 0x83, 0xa3, 0x4a, 0x6f, 0x62)
+	// map header, size 2
+	// string "Namespace"
+	o = append(o, 0x82, 0xa9, 0x4e, 0x61, 0x6d, 0x65, 0x73, 0x70, 0x61, 0x63, 0x65)
+	o = msgp.AppendString(o, z.Job.Namespace)
+	// string "ID"
+	o = append(o, 0xa2, 0x49, 0x44)
+	o = msgp.AppendString(o, z.Job.ID)
+	// string "Version"
+	o = append(o, 0xa7, 0x56, 0x65, 0x72, 0x73, 0x69, 0x6f, 0x6e)
+	o = msgp.AppendUint64(o, z.Version)
+	// string "Stable"
+	o = append(o, 0xa6, 0x53, 0x74, 0x61, 0x62, 0x6c, 0x65)
+	o = msgp.AppendBool(o, z.Stable)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *MarkStable) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Job":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadMapHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Job")
+				return
+			}
+			for zb0002 > 0 {
+				zb0002--
+				field, bts, err = msgp.ReadMapKeyZC(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Job")
+					return
+				}
+				switch msgp.UnsafeString(field) {
+				case "Namespace":
+					z.Job.Namespace, bts, err = msgp.ReadStringBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Job", "Namespace")
+						return
+					}
+				case "ID":
+					z.Job.ID, bts, err = msgp.ReadStringBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Job", "ID")
+						return
+					}
+				default:
+					bts, err = msgp.Skip(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Job")
+						return
+					}
+				}
+			}
+		case "Version":
+			z.Version, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Version")
+				return
+			}
+		case "Stable":
+			z.Stable, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Stable")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *MarkStable) Msgsize() (s int) {
+	s = 1 + 4 + 1 + 10 + msgp.StringPrefixSize + len(z.Job.Namespace) + 3 + msgp.StringPrefixSize + len(z.Job.ID) + 8 + msgp.Uint64Size + 7 + msgp.BoolSize
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
 func (z *Marks) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 26
+	// map header, size 28
 	// string "Latest"
-	o = append(o, 0xde, 0x0, 0x1a, 0xa6, 0x4c, 0x61, 0x74, 0x65, 0x73, 0x74)
+	o = append(o, 0xde, 0x0, 0x1c, 0xa6, 0x4c, 0x61, 0x74, 0x65, 0x73, 0x74)
 	o = msgp.AppendUint64(o, z.Latest)
 	// string "Jobs"
 	o = append(o, 0xa4, 0x4a, 0x6f, 0x62, 0x73)
@@ -1862,6 +2450,20 @@ func (z *Marks) MarshalMsg(b []byte) (o []byte, err error) {
 	// string "RouteRemoved"
 	o = append(o, 0xac, 0x52, 0x6f, 0x75, 0x74, 0x65, 0x52, 0x65, 0x6d, 0x6f, 0x76, 0x65, 0x64)
 	o = msgp.AppendUint64(o, z.RouteRemoved)
+	// string "Preemption"
+	o = append(o, 0xaa, 0x50, 0x72, 0x65, 0x65, 0x6d, 0x70, 0x74, 0x69, 0x6f, 0x6e)
+	if z.Preemption == nil {
+		o = msgp.AppendNil(o)
+	} else {
+		o, err = z.Preemption.MarshalMsg(o)
+		if err != nil {
+			err = msgp.WrapError(err, "Preemption")
+			return
+		}
+	}
+	// string "PreemptionIndex"
+	o = append(o, 0xaf, 0x50, 0x72, 0x65, 0x65, 0x6d, 0x70, 0x74, 0x69, 0x6f, 0x6e, 0x49, 0x6e, 0x64, 0x65, 0x78)
+	o = msgp.AppendUint64(o, z.PreemptionIndex)
 	// string "Restored"
 	o = append(o, 0xa8, 0x52, 0x65, 0x73, 0x74, 0x6f, 0x72, 0x65, 0x64)
 	o = msgp.AppendUint64(o, z.Restored)
@@ -2044,6 +2646,29 @@ func (z *Marks) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "RouteRemoved")
 				return
 			}
+		case "Preemption":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.Preemption = nil
+			} else {
+				if z.Preemption == nil {
+					z.Preemption = new(structs.Preemption)
+				}
+				bts, err = z.Preemption.UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Preemption")
+					return
+				}
+			}
+		case "PreemptionIndex":
+			z.PreemptionIndex, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "PreemptionIndex")
+				return
+			}
 		case "Restored":
 			z.Restored, bts, err = msgp.ReadUint64Bytes(bts)
 			if err != nil {
@@ -2117,7 +2742,13 @@ func (z *Marks) Msgsize() (s int) {
 	} else {
 		s += z.Network.Msgsize()
 	}
-	s += 13 + msgp.Uint64Size + 9 + msgp.Uint64Size + 13 + msgp.Uint64Size + 8 + 1 + 3 + msgp.StringPrefixSize + len(z.Cluster.ID) + 13 + msgp.IntSize + 13 + msgp.Uint64Size
+	s += 13 + msgp.Uint64Size + 11
+	if z.Preemption == nil {
+		s += msgp.NilSize
+	} else {
+		s += z.Preemption.Msgsize()
+	}
+	s += 16 + msgp.Uint64Size + 9 + msgp.Uint64Size + 13 + msgp.Uint64Size + 8 + 1 + 3 + msgp.StringPrefixSize + len(z.Cluster.ID) + 13 + msgp.IntSize + 13 + msgp.Uint64Size
 	return
 }
 
@@ -2217,11 +2848,116 @@ func (z *NodeRecord) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
+func (z *PauseDeployment) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 3
+	// string "Stamp"
+	o = append(o, 0x83, 0xa5, 0x53, 0x74, 0x61, 0x6d, 0x70)
+	// map header, size 2
+	// string "Time"
+	o = append(o, 0x82, 0xa4, 0x54, 0x69, 0x6d, 0x65)
+	o = msgp.AppendInt64(o, z.Stamp.Time)
+	// string "Seed"
+	o = append(o, 0xa4, 0x53, 0x65, 0x65, 0x64)
+	o = msgp.AppendString(o, z.Stamp.Seed)
+	// string "ID"
+	o = append(o, 0xa2, 0x49, 0x44)
+	o = msgp.AppendString(o, z.ID)
+	// string "Pause"
+	o = append(o, 0xa5, 0x50, 0x61, 0x75, 0x73, 0x65)
+	o = msgp.AppendBool(o, z.Pause)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *PauseDeployment) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Stamp":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadMapHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Stamp")
+				return
+			}
+			for zb0002 > 0 {
+				zb0002--
+				field, bts, err = msgp.ReadMapKeyZC(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Stamp")
+					return
+				}
+				switch msgp.UnsafeString(field) {
+				case "Time":
+					z.Stamp.Time, bts, err = msgp.ReadInt64Bytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Stamp", "Time")
+						return
+					}
+				case "Seed":
+					z.Stamp.Seed, bts, err = msgp.ReadStringBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Stamp", "Seed")
+						return
+					}
+				default:
+					bts, err = msgp.Skip(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Stamp")
+						return
+					}
+				}
+			}
+		case "ID":
+			z.ID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ID")
+				return
+			}
+		case "Pause":
+			z.Pause, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Pause")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *PauseDeployment) Msgsize() (s int) {
+	s = 1 + 6 + 1 + 5 + msgp.Int64Size + 5 + msgp.StringPrefixSize + len(z.Stamp.Seed) + 3 + msgp.StringPrefixSize + len(z.ID) + 6 + msgp.BoolSize
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
 func (z *Placement) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(8)
-	var zb0001Mask uint8 /* 8 bits */
+	zb0001Len := uint32(12)
+	var zb0001Mask uint16 /* 12 bits */
 	_ = zb0001Mask
 	if z.Index == 0 {
 		zb0001Len--
@@ -2246,6 +2982,22 @@ func (z *Placement) MarshalMsg(b []byte) (o []byte, err error) {
 	if z.Reschedules == nil {
 		zb0001Len--
 		zb0001Mask |= 0x80
+	}
+	if z.ENI == nil {
+		zb0001Len--
+		zb0001Mask |= 0x100
+	}
+	if z.Volumes == nil {
+		zb0001Len--
+		zb0001Mask |= 0x200
+	}
+	if z.Rollout == nil {
+		zb0001Len--
+		zb0001Mask |= 0x400
+	}
+	if z.Evicts == nil {
+		zb0001Len--
+		zb0001Mask |= 0x800
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -2307,6 +3059,52 @@ func (z *Placement) MarshalMsg(b []byte) (o []byte, err error) {
 					err = msgp.WrapError(err, "Reschedules", za0003)
 					return
 				}
+			}
+		}
+		if (zb0001Mask & 0x100) == 0 { // if not omitted
+			// string "ENI"
+			o = append(o, 0xa3, 0x45, 0x4e, 0x49)
+			if z.ENI == nil {
+				o = msgp.AppendNil(o)
+			} else {
+				o, err = z.ENI.MarshalMsg(o)
+				if err != nil {
+					err = msgp.WrapError(err, "ENI")
+					return
+				}
+			}
+		}
+		if (zb0001Mask & 0x200) == 0 { // if not omitted
+			// string "Volumes"
+			o = append(o, 0xa7, 0x56, 0x6f, 0x6c, 0x75, 0x6d, 0x65, 0x73)
+			o = msgp.AppendArrayHeader(o, uint32(len(z.Volumes)))
+			for za0004 := range z.Volumes {
+				o, err = z.Volumes[za0004].MarshalMsg(o)
+				if err != nil {
+					err = msgp.WrapError(err, "Volumes", za0004)
+					return
+				}
+			}
+		}
+		if (zb0001Mask & 0x400) == 0 { // if not omitted
+			// string "Rollout"
+			o = append(o, 0xa7, 0x52, 0x6f, 0x6c, 0x6c, 0x6f, 0x75, 0x74)
+			if z.Rollout == nil {
+				o = msgp.AppendNil(o)
+			} else {
+				o, err = z.Rollout.MarshalMsg(o)
+				if err != nil {
+					err = msgp.WrapError(err, "Rollout")
+					return
+				}
+			}
+		}
+		if (zb0001Mask & 0x800) == 0 { // if not omitted
+			// string "Evicts"
+			o = append(o, 0xa6, 0x45, 0x76, 0x69, 0x63, 0x74, 0x73)
+			o = msgp.AppendArrayHeader(o, uint32(len(z.Evicts)))
+			for za0005 := range z.Evicts {
+				o = msgp.AppendString(o, z.Evicts[za0005])
 			}
 		}
 	}
@@ -2418,6 +3216,78 @@ func (z *Placement) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					return
 				}
 			}
+		case "ENI":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.ENI = nil
+			} else {
+				if z.ENI == nil {
+					z.ENI = new(structs.AllocatedENI)
+				}
+				bts, err = z.ENI.UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "ENI")
+					return
+				}
+			}
+		case "Volumes":
+			var zb0005 uint32
+			zb0005, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Volumes")
+				return
+			}
+			if cap(z.Volumes) >= int(zb0005) {
+				z.Volumes = (z.Volumes)[:zb0005]
+			} else {
+				z.Volumes = make([]structs.AllocatedVolume, zb0005)
+			}
+			for za0004 := range z.Volumes {
+				bts, err = z.Volumes[za0004].UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Volumes", za0004)
+					return
+				}
+			}
+		case "Rollout":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.Rollout = nil
+			} else {
+				if z.Rollout == nil {
+					z.Rollout = new(structs.Rollout)
+				}
+				bts, err = z.Rollout.UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Rollout")
+					return
+				}
+			}
+		case "Evicts":
+			var zb0006 uint32
+			zb0006, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Evicts")
+				return
+			}
+			if cap(z.Evicts) >= int(zb0006) {
+				z.Evicts = (z.Evicts)[:zb0006]
+			} else {
+				z.Evicts = make([]string, zb0006)
+			}
+			for za0005 := range z.Evicts {
+				z.Evicts[za0005], bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Evicts", za0005)
+					return
+				}
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -2444,104 +3314,150 @@ func (z *Placement) Msgsize() (s int) {
 	for za0003 := range z.Reschedules {
 		s += z.Reschedules[za0003].Msgsize()
 	}
+	s += 4
+	if z.ENI == nil {
+		s += msgp.NilSize
+	} else {
+		s += z.ENI.Msgsize()
+	}
+	s += 8 + msgp.ArrayHeaderSize
+	for za0004 := range z.Volumes {
+		s += z.Volumes[za0004].Msgsize()
+	}
+	s += 8
+	if z.Rollout == nil {
+		s += msgp.NilSize
+	} else {
+		s += z.Rollout.Msgsize()
+	}
+	s += 7 + msgp.ArrayHeaderSize
+	for za0005 := range z.Evicts {
+		s += msgp.StringPrefixSize + len(z.Evicts[za0005])
+	}
 	return
 }
 
 // MarshalMsg implements msgp.Marshaler
 func (z *Plan) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 9
-	// string "Job"
-	o = append(o, 0x89, 0xa3, 0x4a, 0x6f, 0x62)
-	// map header, size 2
-	// string "Namespace"
-	o = append(o, 0x82, 0xa9, 0x4e, 0x61, 0x6d, 0x65, 0x73, 0x70, 0x61, 0x63, 0x65)
-	o = msgp.AppendString(o, z.Job.Namespace)
-	// string "ID"
-	o = append(o, 0xa2, 0x49, 0x44)
-	o = msgp.AppendString(o, z.Job.ID)
-	// string "JobModifyIndex"
-	o = append(o, 0xae, 0x4a, 0x6f, 0x62, 0x4d, 0x6f, 0x64, 0x69, 0x66, 0x79, 0x49, 0x6e, 0x64, 0x65, 0x78)
-	o = msgp.AppendUint64(o, z.JobModifyIndex)
-	// string "EvalID"
-	o = append(o, 0xa6, 0x45, 0x76, 0x61, 0x6c, 0x49, 0x44)
-	o = msgp.AppendString(o, z.EvalID)
-	// string "Stops"
-	o = append(o, 0xa5, 0x53, 0x74, 0x6f, 0x70, 0x73)
-	o = msgp.AppendArrayHeader(o, uint32(len(z.Stops)))
-	for za0001 := range z.Stops {
-		// check for omitted fields
-		zb0003Len := uint32(3)
-		var zb0003Mask uint8 /* 3 bits */
-		_ = zb0003Mask
-		if z.Stops[za0001].Lost == false {
-			zb0003Len--
-			zb0003Mask |= 0x4
-		}
-		// variable map header, size zb0003Len
-		o = append(o, 0x80|uint8(zb0003Len))
+	// check for omitted fields
+	zb0001Len := uint32(10)
+	var zb0001Mask uint16 /* 10 bits */
+	_ = zb0001Mask
+	if z.Deployment == nil {
+		zb0001Len--
+		zb0001Mask |= 0x8
+	}
+	// variable map header, size zb0001Len
+	o = append(o, 0x80|uint8(zb0001Len))
 
-		// skip if no fields are to be emitted
-		if zb0003Len != 0 {
-			// string "AllocID"
-			o = append(o, 0xa7, 0x41, 0x6c, 0x6c, 0x6f, 0x63, 0x49, 0x44)
-			o = msgp.AppendString(o, z.Stops[za0001].AllocID)
-			// string "Description"
-			o = append(o, 0xab, 0x44, 0x65, 0x73, 0x63, 0x72, 0x69, 0x70, 0x74, 0x69, 0x6f, 0x6e)
-			o = msgp.AppendString(o, z.Stops[za0001].Description)
-			if (zb0003Mask & 0x4) == 0 { // if not omitted
-				// string "Lost"
-				o = append(o, 0xa4, 0x4c, 0x6f, 0x73, 0x74)
-				o = msgp.AppendBool(o, z.Stops[za0001].Lost)
-			}
-		}
-	}
-	// string "Updates"
-	o = append(o, 0xa7, 0x55, 0x70, 0x64, 0x61, 0x74, 0x65, 0x73)
-	o = msgp.AppendArrayHeader(o, uint32(len(z.Updates)))
-	for za0002 := range z.Updates {
-		o = msgp.AppendString(o, z.Updates[za0002])
-	}
-	// string "Groups"
-	o = append(o, 0xa6, 0x47, 0x72, 0x6f, 0x75, 0x70, 0x73)
-	o = msgp.AppendArrayHeader(o, uint32(len(z.Groups)))
-	for za0003 := range z.Groups {
-		o, err = z.Groups[za0003].MarshalMsg(o)
-		if err != nil {
-			err = msgp.WrapError(err, "Groups", za0003)
-			return
-		}
-	}
-	// string "Postponed"
-	o = append(o, 0xa9, 0x50, 0x6f, 0x73, 0x74, 0x70, 0x6f, 0x6e, 0x65, 0x64)
-	o = msgp.AppendArrayHeader(o, uint32(len(z.Postponed)))
-	for za0004 := range z.Postponed {
+	// skip if no fields are to be emitted
+	if zb0001Len != 0 {
+		// string "Job"
+		o = append(o, 0xa3, 0x4a, 0x6f, 0x62)
 		// map header, size 2
-		// string "AllocID"
-		o = append(o, 0x82, 0xa7, 0x41, 0x6c, 0x6c, 0x6f, 0x63, 0x49, 0x44)
-		o = msgp.AppendString(o, z.Postponed[za0004].AllocID)
+		// string "Namespace"
+		o = append(o, 0x82, 0xa9, 0x4e, 0x61, 0x6d, 0x65, 0x73, 0x70, 0x61, 0x63, 0x65)
+		o = msgp.AppendString(o, z.Job.Namespace)
+		// string "ID"
+		o = append(o, 0xa2, 0x49, 0x44)
+		o = msgp.AppendString(o, z.Job.ID)
+		// string "JobModifyIndex"
+		o = append(o, 0xae, 0x4a, 0x6f, 0x62, 0x4d, 0x6f, 0x64, 0x69, 0x66, 0x79, 0x49, 0x6e, 0x64, 0x65, 0x78)
+		o = msgp.AppendUint64(o, z.JobModifyIndex)
 		// string "EvalID"
 		o = append(o, 0xa6, 0x45, 0x76, 0x61, 0x6c, 0x49, 0x44)
-		o = msgp.AppendString(o, z.Postponed[za0004].EvalID)
-	}
-	// string "Queued"
-	o = append(o, 0xa6, 0x51, 0x75, 0x65, 0x75, 0x65, 0x64)
-	o = msgp.AppendMapHeader(o, uint32(len(z.Queued)))
-	for za0005, za0006 := range z.Queued {
-		o = msgp.AppendString(o, za0005)
-		o = msgp.AppendInt(o, za0006)
-	}
-	// string "Evals"
-	o = append(o, 0xa5, 0x45, 0x76, 0x61, 0x6c, 0x73)
-	o = msgp.AppendArrayHeader(o, uint32(len(z.Evals)))
-	for za0007 := range z.Evals {
-		if z.Evals[za0007] == nil {
-			o = msgp.AppendNil(o)
-		} else {
-			o, err = z.Evals[za0007].MarshalMsg(o)
+		o = msgp.AppendString(o, z.EvalID)
+		if (zb0001Mask & 0x8) == 0 { // if not omitted
+			// string "Deployment"
+			o = append(o, 0xaa, 0x44, 0x65, 0x70, 0x6c, 0x6f, 0x79, 0x6d, 0x65, 0x6e, 0x74)
+			if z.Deployment == nil {
+				o = msgp.AppendNil(o)
+			} else {
+				o, err = z.Deployment.MarshalMsg(o)
+				if err != nil {
+					err = msgp.WrapError(err, "Deployment")
+					return
+				}
+			}
+		}
+		// string "Stops"
+		o = append(o, 0xa5, 0x53, 0x74, 0x6f, 0x70, 0x73)
+		o = msgp.AppendArrayHeader(o, uint32(len(z.Stops)))
+		for za0001 := range z.Stops {
+			// check for omitted fields
+			zb0003Len := uint32(3)
+			var zb0003Mask uint8 /* 3 bits */
+			_ = zb0003Mask
+			if z.Stops[za0001].Lost == false {
+				zb0003Len--
+				zb0003Mask |= 0x4
+			}
+			// variable map header, size zb0003Len
+			o = append(o, 0x80|uint8(zb0003Len))
+
+			// skip if no fields are to be emitted
+			if zb0003Len != 0 {
+				// string "AllocID"
+				o = append(o, 0xa7, 0x41, 0x6c, 0x6c, 0x6f, 0x63, 0x49, 0x44)
+				o = msgp.AppendString(o, z.Stops[za0001].AllocID)
+				// string "Description"
+				o = append(o, 0xab, 0x44, 0x65, 0x73, 0x63, 0x72, 0x69, 0x70, 0x74, 0x69, 0x6f, 0x6e)
+				o = msgp.AppendString(o, z.Stops[za0001].Description)
+				if (zb0003Mask & 0x4) == 0 { // if not omitted
+					// string "Lost"
+					o = append(o, 0xa4, 0x4c, 0x6f, 0x73, 0x74)
+					o = msgp.AppendBool(o, z.Stops[za0001].Lost)
+				}
+			}
+		}
+		// string "Updates"
+		o = append(o, 0xa7, 0x55, 0x70, 0x64, 0x61, 0x74, 0x65, 0x73)
+		o = msgp.AppendArrayHeader(o, uint32(len(z.Updates)))
+		for za0002 := range z.Updates {
+			o = msgp.AppendString(o, z.Updates[za0002])
+		}
+		// string "Groups"
+		o = append(o, 0xa6, 0x47, 0x72, 0x6f, 0x75, 0x70, 0x73)
+		o = msgp.AppendArrayHeader(o, uint32(len(z.Groups)))
+		for za0003 := range z.Groups {
+			o, err = z.Groups[za0003].MarshalMsg(o)
 			if err != nil {
-				err = msgp.WrapError(err, "Evals", za0007)
+				err = msgp.WrapError(err, "Groups", za0003)
 				return
+			}
+		}
+		// string "Postponed"
+		o = append(o, 0xa9, 0x50, 0x6f, 0x73, 0x74, 0x70, 0x6f, 0x6e, 0x65, 0x64)
+		o = msgp.AppendArrayHeader(o, uint32(len(z.Postponed)))
+		for za0004 := range z.Postponed {
+			// map header, size 2
+			// string "AllocID"
+			o = append(o, 0x82, 0xa7, 0x41, 0x6c, 0x6c, 0x6f, 0x63, 0x49, 0x44)
+			o = msgp.AppendString(o, z.Postponed[za0004].AllocID)
+			// string "EvalID"
+			o = append(o, 0xa6, 0x45, 0x76, 0x61, 0x6c, 0x49, 0x44)
+			o = msgp.AppendString(o, z.Postponed[za0004].EvalID)
+		}
+		// string "Queued"
+		o = append(o, 0xa6, 0x51, 0x75, 0x65, 0x75, 0x65, 0x64)
+		o = msgp.AppendMapHeader(o, uint32(len(z.Queued)))
+		for za0005, za0006 := range z.Queued {
+			o = msgp.AppendString(o, za0005)
+			o = msgp.AppendInt(o, za0006)
+		}
+		// string "Evals"
+		o = append(o, 0xa5, 0x45, 0x76, 0x61, 0x6c, 0x73)
+		o = msgp.AppendArrayHeader(o, uint32(len(z.Evals)))
+		for za0007 := range z.Evals {
+			if z.Evals[za0007] == nil {
+				o = msgp.AppendNil(o)
+			} else {
+				o, err = z.Evals[za0007].MarshalMsg(o)
+				if err != nil {
+					err = msgp.WrapError(err, "Evals", za0007)
+					return
+				}
 			}
 		}
 	}
@@ -2612,6 +3528,23 @@ func (z *Plan) UnmarshalMsg(bts []byte) (o []byte, err error) {
 			if err != nil {
 				err = msgp.WrapError(err, "EvalID")
 				return
+			}
+		case "Deployment":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.Deployment = nil
+			} else {
+				if z.Deployment == nil {
+					z.Deployment = new(structs.Deployment)
+				}
+				bts, err = z.Deployment.UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Deployment")
+					return
+				}
 			}
 		case "Stops":
 			var zb0003 uint32
@@ -2825,7 +3758,13 @@ func (z *Plan) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *Plan) Msgsize() (s int) {
-	s = 1 + 4 + 1 + 10 + msgp.StringPrefixSize + len(z.Job.Namespace) + 3 + msgp.StringPrefixSize + len(z.Job.ID) + 15 + msgp.Uint64Size + 7 + msgp.StringPrefixSize + len(z.EvalID) + 6 + msgp.ArrayHeaderSize
+	s = 1 + 4 + 1 + 10 + msgp.StringPrefixSize + len(z.Job.Namespace) + 3 + msgp.StringPrefixSize + len(z.Job.ID) + 15 + msgp.Uint64Size + 7 + msgp.StringPrefixSize + len(z.EvalID) + 11
+	if z.Deployment == nil {
+		s += msgp.NilSize
+	} else {
+		s += z.Deployment.Msgsize()
+	}
+	s += 6 + msgp.ArrayHeaderSize
 	for za0001 := range z.Stops {
 		s += 1 + 8 + msgp.StringPrefixSize + len(z.Stops[za0001].AllocID) + 12 + msgp.StringPrefixSize + len(z.Stops[za0001].Description) + 5 + msgp.BoolSize
 	}
@@ -2917,6 +3856,130 @@ func (z *Postponement) UnmarshalMsg(bts []byte) (o []byte, err error) {
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z Postponement) Msgsize() (s int) {
 	s = 1 + 8 + msgp.StringPrefixSize + len(z.AllocID) + 7 + msgp.StringPrefixSize + len(z.EvalID)
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *PromoteDeployment) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 3
+	// string "Stamp"
+	o = append(o, 0x83, 0xa5, 0x53, 0x74, 0x61, 0x6d, 0x70)
+	// map header, size 2
+	// string "Time"
+	o = append(o, 0x82, 0xa4, 0x54, 0x69, 0x6d, 0x65)
+	o = msgp.AppendInt64(o, z.Stamp.Time)
+	// string "Seed"
+	o = append(o, 0xa4, 0x53, 0x65, 0x65, 0x64)
+	o = msgp.AppendString(o, z.Stamp.Seed)
+	// string "ID"
+	o = append(o, 0xa2, 0x49, 0x44)
+	o = msgp.AppendString(o, z.ID)
+	// string "Groups"
+	o = append(o, 0xa6, 0x47, 0x72, 0x6f, 0x75, 0x70, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.Groups)))
+	for za0001 := range z.Groups {
+		o = msgp.AppendString(o, z.Groups[za0001])
+	}
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *PromoteDeployment) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Stamp":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadMapHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Stamp")
+				return
+			}
+			for zb0002 > 0 {
+				zb0002--
+				field, bts, err = msgp.ReadMapKeyZC(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Stamp")
+					return
+				}
+				switch msgp.UnsafeString(field) {
+				case "Time":
+					z.Stamp.Time, bts, err = msgp.ReadInt64Bytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Stamp", "Time")
+						return
+					}
+				case "Seed":
+					z.Stamp.Seed, bts, err = msgp.ReadStringBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Stamp", "Seed")
+						return
+					}
+				default:
+					bts, err = msgp.Skip(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Stamp")
+						return
+					}
+				}
+			}
+		case "ID":
+			z.ID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ID")
+				return
+			}
+		case "Groups":
+			var zb0003 uint32
+			zb0003, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Groups")
+				return
+			}
+			if cap(z.Groups) >= int(zb0003) {
+				z.Groups = (z.Groups)[:zb0003]
+			} else {
+				z.Groups = make([]string, zb0003)
+			}
+			for za0001 := range z.Groups {
+				z.Groups[za0001], bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Groups", za0001)
+					return
+				}
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *PromoteDeployment) Msgsize() (s int) {
+	s = 1 + 6 + 1 + 5 + msgp.Int64Size + 5 + msgp.StringPrefixSize + len(z.Stamp.Seed) + 3 + msgp.StringPrefixSize + len(z.ID) + 7 + msgp.ArrayHeaderSize
+	for za0001 := range z.Groups {
+		s += msgp.StringPrefixSize + len(z.Groups[za0001])
+	}
 	return
 }
 
@@ -3416,6 +4479,138 @@ func (z *PutRootKey) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
+func (z *RefuseAttachment) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 6
+	// string "Stamp"
+	o = append(o, 0x86, 0xa5, 0x53, 0x74, 0x61, 0x6d, 0x70)
+	// map header, size 2
+	// string "Time"
+	o = append(o, 0x82, 0xa4, 0x54, 0x69, 0x6d, 0x65)
+	o = msgp.AppendInt64(o, z.Stamp.Time)
+	// string "Seed"
+	o = append(o, 0xa4, 0x53, 0x65, 0x65, 0x64)
+	o = msgp.AppendString(o, z.Stamp.Seed)
+	// string "AllocID"
+	o = append(o, 0xa7, 0x41, 0x6c, 0x6c, 0x6f, 0x63, 0x49, 0x44)
+	o = msgp.AppendString(o, z.AllocID)
+	// string "Cause"
+	o = append(o, 0xa5, 0x43, 0x61, 0x75, 0x73, 0x65)
+	o = msgp.AppendString(o, z.Cause)
+	// string "Full"
+	o = append(o, 0xa4, 0x46, 0x75, 0x6c, 0x6c)
+	o = msgp.AppendBool(o, z.Full)
+	// string "Plugin"
+	o = append(o, 0xa6, 0x50, 0x6c, 0x75, 0x67, 0x69, 0x6e)
+	o = msgp.AppendString(o, z.Plugin)
+	// string "Fail"
+	o = append(o, 0xa4, 0x46, 0x61, 0x69, 0x6c)
+	o = msgp.AppendBool(o, z.Fail)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *RefuseAttachment) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Stamp":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadMapHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Stamp")
+				return
+			}
+			for zb0002 > 0 {
+				zb0002--
+				field, bts, err = msgp.ReadMapKeyZC(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Stamp")
+					return
+				}
+				switch msgp.UnsafeString(field) {
+				case "Time":
+					z.Stamp.Time, bts, err = msgp.ReadInt64Bytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Stamp", "Time")
+						return
+					}
+				case "Seed":
+					z.Stamp.Seed, bts, err = msgp.ReadStringBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Stamp", "Seed")
+						return
+					}
+				default:
+					bts, err = msgp.Skip(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Stamp")
+						return
+					}
+				}
+			}
+		case "AllocID":
+			z.AllocID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "AllocID")
+				return
+			}
+		case "Cause":
+			z.Cause, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Cause")
+				return
+			}
+		case "Full":
+			z.Full, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Full")
+				return
+			}
+		case "Plugin":
+			z.Plugin, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Plugin")
+				return
+			}
+		case "Fail":
+			z.Fail, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Fail")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *RefuseAttachment) Msgsize() (s int) {
+	s = 1 + 6 + 1 + 5 + msgp.Int64Size + 5 + msgp.StringPrefixSize + len(z.Stamp.Seed) + 8 + msgp.StringPrefixSize + len(z.AllocID) + 6 + msgp.StringPrefixSize + len(z.Cause) + 5 + msgp.BoolSize + 7 + msgp.StringPrefixSize + len(z.Plugin) + 5 + msgp.BoolSize
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
 func (z *RegisterJob) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// map header, size 6
@@ -3905,6 +5100,99 @@ func (z *ReportAllocs) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
+func (z *ReportHealth) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 3
+	// string "Time"
+	o = append(o, 0x83, 0xa4, 0x54, 0x69, 0x6d, 0x65)
+	o = msgp.AppendInt64(o, z.Time)
+	// string "NodeID"
+	o = append(o, 0xa6, 0x4e, 0x6f, 0x64, 0x65, 0x49, 0x44)
+	o = msgp.AppendString(o, z.NodeID)
+	// string "Verdicts"
+	o = append(o, 0xa8, 0x56, 0x65, 0x72, 0x64, 0x69, 0x63, 0x74, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.Verdicts)))
+	for za0001 := range z.Verdicts {
+		o, err = z.Verdicts[za0001].MarshalMsg(o)
+		if err != nil {
+			err = msgp.WrapError(err, "Verdicts", za0001)
+			return
+		}
+	}
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *ReportHealth) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Time":
+			z.Time, bts, err = msgp.ReadInt64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Time")
+				return
+			}
+		case "NodeID":
+			z.NodeID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "NodeID")
+				return
+			}
+		case "Verdicts":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Verdicts")
+				return
+			}
+			if cap(z.Verdicts) >= int(zb0002) {
+				z.Verdicts = (z.Verdicts)[:zb0002]
+			} else {
+				z.Verdicts = make([]structs.HealthVerdict, zb0002)
+			}
+			for za0001 := range z.Verdicts {
+				bts, err = z.Verdicts[za0001].UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Verdicts", za0001)
+					return
+				}
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *ReportHealth) Msgsize() (s int) {
+	s = 1 + 5 + msgp.Int64Size + 7 + msgp.StringPrefixSize + len(z.NodeID) + 9 + msgp.ArrayHeaderSize
+	for za0001 := range z.Verdicts {
+		s += z.Verdicts[za0001].Msgsize()
+	}
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
 func (z *ReportServices) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// map header, size 2
@@ -3984,6 +5272,175 @@ func (z *ReportServices) Msgsize() (s int) {
 	s = 1 + 7 + msgp.StringPrefixSize + len(z.NodeID) + 8 + msgp.ArrayHeaderSize
 	for za0001 := range z.Reports {
 		s += z.Reports[za0001].Msgsize()
+	}
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *RevertJob) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 4
+	// string "Stamp"
+	o = append(o, 0x84, 0xa5, 0x53, 0x74, 0x61, 0x6d, 0x70)
+	// map header, size 2
+	// string "Time"
+	o = append(o, 0x82, 0xa4, 0x54, 0x69, 0x6d, 0x65)
+	o = msgp.AppendInt64(o, z.Stamp.Time)
+	// string "Seed"
+	o = append(o, 0xa4, 0x53, 0x65, 0x65, 0x64)
+	o = msgp.AppendString(o, z.Stamp.Seed)
+	// string "Job"
+	o = append(o, 0xa3, 0x4a, 0x6f, 0x62)
+	// map header, size 2
+	// string "Namespace"
+	o = append(o, 0x82, 0xa9, 0x4e, 0x61, 0x6d, 0x65, 0x73, 0x70, 0x61, 0x63, 0x65)
+	o = msgp.AppendString(o, z.Job.Namespace)
+	// string "ID"
+	o = append(o, 0xa2, 0x49, 0x44)
+	o = msgp.AppendString(o, z.Job.ID)
+	// string "Version"
+	o = append(o, 0xa7, 0x56, 0x65, 0x72, 0x73, 0x69, 0x6f, 0x6e)
+	o = msgp.AppendUint64(o, z.Version)
+	// string "ExpectVersion"
+	o = append(o, 0xad, 0x45, 0x78, 0x70, 0x65, 0x63, 0x74, 0x56, 0x65, 0x72, 0x73, 0x69, 0x6f, 0x6e)
+	if z.ExpectVersion == nil {
+		o = msgp.AppendNil(o)
+	} else {
+		o = msgp.AppendUint64(o, *z.ExpectVersion)
+	}
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *RevertJob) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Stamp":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadMapHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Stamp")
+				return
+			}
+			for zb0002 > 0 {
+				zb0002--
+				field, bts, err = msgp.ReadMapKeyZC(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Stamp")
+					return
+				}
+				switch msgp.UnsafeString(field) {
+				case "Time":
+					z.Stamp.Time, bts, err = msgp.ReadInt64Bytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Stamp", "Time")
+						return
+					}
+				case "Seed":
+					z.Stamp.Seed, bts, err = msgp.ReadStringBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Stamp", "Seed")
+						return
+					}
+				default:
+					bts, err = msgp.Skip(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Stamp")
+						return
+					}
+				}
+			}
+		case "Job":
+			var zb0003 uint32
+			zb0003, bts, err = msgp.ReadMapHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Job")
+				return
+			}
+			for zb0003 > 0 {
+				zb0003--
+				field, bts, err = msgp.ReadMapKeyZC(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Job")
+					return
+				}
+				switch msgp.UnsafeString(field) {
+				case "Namespace":
+					z.Job.Namespace, bts, err = msgp.ReadStringBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Job", "Namespace")
+						return
+					}
+				case "ID":
+					z.Job.ID, bts, err = msgp.ReadStringBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Job", "ID")
+						return
+					}
+				default:
+					bts, err = msgp.Skip(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Job")
+						return
+					}
+				}
+			}
+		case "Version":
+			z.Version, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Version")
+				return
+			}
+		case "ExpectVersion":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.ExpectVersion = nil
+			} else {
+				if z.ExpectVersion == nil {
+					z.ExpectVersion = new(uint64)
+				}
+				*z.ExpectVersion, bts, err = msgp.ReadUint64Bytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "ExpectVersion")
+					return
+				}
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *RevertJob) Msgsize() (s int) {
+	s = 1 + 6 + 1 + 5 + msgp.Int64Size + 5 + msgp.StringPrefixSize + len(z.Stamp.Seed) + 4 + 1 + 10 + msgp.StringPrefixSize + len(z.Job.Namespace) + 3 + msgp.StringPrefixSize + len(z.Job.ID) + 8 + msgp.Uint64Size + 14
+	if z.ExpectVersion == nil {
+		s += msgp.NilSize
+	} else {
+		s += msgp.Uint64Size
 	}
 	return
 }
@@ -4808,6 +6265,91 @@ func (z SetEligibility) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
+func (z *SetPreemption) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 2
+	// string "Preemption"
+	o = append(o, 0x82, 0xaa, 0x50, 0x72, 0x65, 0x65, 0x6d, 0x70, 0x74, 0x69, 0x6f, 0x6e)
+	o, err = z.Preemption.MarshalMsg(o)
+	if err != nil {
+		err = msgp.WrapError(err, "Preemption")
+		return
+	}
+	// string "ExpectIndex"
+	o = append(o, 0xab, 0x45, 0x78, 0x70, 0x65, 0x63, 0x74, 0x49, 0x6e, 0x64, 0x65, 0x78)
+	if z.ExpectIndex == nil {
+		o = msgp.AppendNil(o)
+	} else {
+		o = msgp.AppendUint64(o, *z.ExpectIndex)
+	}
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *SetPreemption) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Preemption":
+			bts, err = z.Preemption.UnmarshalMsg(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Preemption")
+				return
+			}
+		case "ExpectIndex":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.ExpectIndex = nil
+			} else {
+				if z.ExpectIndex == nil {
+					z.ExpectIndex = new(uint64)
+				}
+				*z.ExpectIndex, bts, err = msgp.ReadUint64Bytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "ExpectIndex")
+					return
+				}
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *SetPreemption) Msgsize() (s int) {
+	s = 1 + 11 + z.Preemption.Msgsize() + 12
+	if z.ExpectIndex == nil {
+		s += msgp.NilSize
+	} else {
+		s += msgp.Uint64Size
+	}
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
 func (z Stamp) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// map header, size 2
@@ -5303,6 +6845,80 @@ func (z *TokenRecord) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
+func (z *UpdateENI) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 3
+	// string "Time"
+	o = append(o, 0x83, 0xa4, 0x54, 0x69, 0x6d, 0x65)
+	o = msgp.AppendInt64(o, z.Time)
+	// string "AllocID"
+	o = append(o, 0xa7, 0x41, 0x6c, 0x6c, 0x6f, 0x63, 0x49, 0x44)
+	o = msgp.AppendString(o, z.AllocID)
+	// string "ENI"
+	o = append(o, 0xa3, 0x45, 0x4e, 0x49)
+	o, err = z.ENI.MarshalMsg(o)
+	if err != nil {
+		err = msgp.WrapError(err, "ENI")
+		return
+	}
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *UpdateENI) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Time":
+			z.Time, bts, err = msgp.ReadInt64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Time")
+				return
+			}
+		case "AllocID":
+			z.AllocID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "AllocID")
+				return
+			}
+		case "ENI":
+			bts, err = z.ENI.UnmarshalMsg(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ENI")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *UpdateENI) Msgsize() (s int) {
+	s = 1 + 5 + msgp.Int64Size + 8 + msgp.StringPrefixSize + len(z.AllocID) + 4 + z.ENI.Msgsize()
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
 func (z *UpdateToken) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// map header, size 4
@@ -5397,5 +7013,236 @@ func (z *UpdateToken) Msgsize() (s int) {
 	for za0001 := range z.Policies {
 		s += msgp.StringPrefixSize + len(z.Policies[za0001])
 	}
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *UpdateVolumeClaim) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 3
+	// string "Time"
+	o = append(o, 0x83, 0xa4, 0x54, 0x69, 0x6d, 0x65)
+	o = msgp.AppendInt64(o, z.Time)
+	// string "AllocID"
+	o = append(o, 0xa7, 0x41, 0x6c, 0x6c, 0x6f, 0x63, 0x49, 0x44)
+	o = msgp.AppendString(o, z.AllocID)
+	// string "Volume"
+	o = append(o, 0xa6, 0x56, 0x6f, 0x6c, 0x75, 0x6d, 0x65)
+	o, err = z.Volume.MarshalMsg(o)
+	if err != nil {
+		err = msgp.WrapError(err, "Volume")
+		return
+	}
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *UpdateVolumeClaim) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Time":
+			z.Time, bts, err = msgp.ReadInt64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Time")
+				return
+			}
+		case "AllocID":
+			z.AllocID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "AllocID")
+				return
+			}
+		case "Volume":
+			bts, err = z.Volume.UnmarshalMsg(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Volume")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *UpdateVolumeClaim) Msgsize() (s int) {
+	s = 1 + 5 + msgp.Int64Size + 8 + msgp.StringPrefixSize + len(z.AllocID) + 7 + z.Volume.Msgsize()
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *VacateNode) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 2
+	// string "Stamp"
+	o = append(o, 0x82, 0xa5, 0x53, 0x74, 0x61, 0x6d, 0x70)
+	// map header, size 2
+	// string "Time"
+	o = append(o, 0x82, 0xa4, 0x54, 0x69, 0x6d, 0x65)
+	o = msgp.AppendInt64(o, z.Stamp.Time)
+	// string "Seed"
+	o = append(o, 0xa4, 0x53, 0x65, 0x65, 0x64)
+	o = msgp.AppendString(o, z.Stamp.Seed)
+	// string "NodeID"
+	o = append(o, 0xa6, 0x4e, 0x6f, 0x64, 0x65, 0x49, 0x44)
+	o = msgp.AppendString(o, z.NodeID)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *VacateNode) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Stamp":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadMapHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Stamp")
+				return
+			}
+			for zb0002 > 0 {
+				zb0002--
+				field, bts, err = msgp.ReadMapKeyZC(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Stamp")
+					return
+				}
+				switch msgp.UnsafeString(field) {
+				case "Time":
+					z.Stamp.Time, bts, err = msgp.ReadInt64Bytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Stamp", "Time")
+						return
+					}
+				case "Seed":
+					z.Stamp.Seed, bts, err = msgp.ReadStringBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Stamp", "Seed")
+						return
+					}
+				default:
+					bts, err = msgp.Skip(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Stamp")
+						return
+					}
+				}
+			}
+		case "NodeID":
+			z.NodeID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "NodeID")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *VacateNode) Msgsize() (s int) {
+	s = 1 + 6 + 1 + 5 + msgp.Int64Size + 5 + msgp.StringPrefixSize + len(z.Stamp.Seed) + 7 + msgp.StringPrefixSize + len(z.NodeID)
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z VolumeKey) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 2
+	// string "Namespace"
+	o = append(o, 0x82, 0xa9, 0x4e, 0x61, 0x6d, 0x65, 0x73, 0x70, 0x61, 0x63, 0x65)
+	o = msgp.AppendString(o, z.Namespace)
+	// string "ID"
+	o = append(o, 0xa2, 0x49, 0x44)
+	o = msgp.AppendString(o, z.ID)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *VolumeKey) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Namespace":
+			z.Namespace, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Namespace")
+				return
+			}
+		case "ID":
+			z.ID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ID")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z VolumeKey) Msgsize() (s int) {
+	s = 1 + 10 + msgp.StringPrefixSize + len(z.Namespace) + 3 + msgp.StringPrefixSize + len(z.ID)
 	return
 }

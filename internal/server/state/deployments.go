@@ -1,3 +1,305 @@
 package state
 
-var deploymentFeature = feature{}
+import (
+	"encoding/binary"
+	"iter"
+	"maps"
+	"slices"
+	"time"
+
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+const (
+	kindReportHealth      commandKind = 35
+	kindPromoteDeployment commandKind = 36
+	kindPauseDeployment   commandKind = 37
+	kindFailDeployment    commandKind = 38
+	kindRevertJob         commandKind = 39
+	kindMarkStable        commandKind = 40
+	kindDrainNode         commandKind = 41
+	kindAdvanceDrain      commandKind = 42
+	kindSetPreemption     commandKind = 43
+
+	frameDeployment frameKind = 14
+
+	byDeadline = "deadline"
+)
+
+var deploymentFeature = feature{
+	commands: []func() Command{
+		blank[ReportHealth], blank[PromoteDeployment], blank[PauseDeployment], blank[FailDeployment], blank[RevertJob], blank[MarkStable],
+		blank[DrainNode], blank[AdvanceDrain], blank[SetPreemption],
+	},
+	tables: []tableEntry{stored(frameDeployment, deployments)},
+}
+
+var deployments = table[structs.Deployment]{"deployments", indexes[structs.Deployment]{
+	byID:  func(d *structs.Deployment) []byte { return idKey(d.ID) },
+	byJob: func(d *structs.Deployment) []byte { return appendID(DeploymentJob(d).key(), d.ID) },
+	byDeadline: func(d *structs.Deployment) []byte {
+		if due := deadlineOf(d); due != 0 {
+			return appendID(binary.BigEndian.AppendUint64(nil, uint64(due)), d.ID)
+		}
+		return nil
+	},
+}}
+
+// DeploymentJob returns the key of a deployment's job.
+func DeploymentJob(d *structs.Deployment) JobKey { return JobKey{d.Namespace, d.JobID} }
+
+func deadlineOf(d *structs.Deployment) (first int64) {
+	if d.Status != structs.DeploymentRunning {
+		return 0
+	}
+	for _, part := range d.TaskGroups {
+		if due := part.RequireProgressBy; due != 0 && (first == 0 || due < first) {
+			first = due
+		}
+	}
+	return first
+}
+
+// Deployment returns a deployment.
+func (s *Snapshot) Deployment(id string) *structs.Deployment {
+	return deployments.getByID(s.read(), id)
+}
+
+// Deployments yields the deployments whose ID starts with prefix, by ID.
+func (s *Snapshot) Deployments(prefix string) iter.Seq[*structs.Deployment] {
+	return withIDPrefix(s, deployments, prefix, func(d *structs.Deployment) string { return d.ID })
+}
+
+// JobDeployments yields a job's deployments, by ID.
+func (s *Snapshot) JobDeployments(key JobKey) iter.Seq[*structs.Deployment] {
+	return deployments.scan(s.read(), byJob, key.key())
+}
+
+// OverdueDeployments returns the IDs of those that are past a progress deadline.
+func (s *Snapshot) OverdueDeployments(now time.Time) (ids []string) {
+	for d := range deployments.scan(s.read(), byDeadline, nil) {
+		if deadlineOf(d) > now.UnixNano() {
+			break
+		}
+		ids = append(ids, d.ID)
+	}
+	return ids
+}
+
+func (t *tx) deployment(id string) *structs.Deployment {
+	for _, d := range t.deployments {
+		if d.ID == id {
+			return d
+		}
+	}
+	return deployments.getByID(t.txn, id)
+}
+
+// activeDeployment returns a job's, or nil.
+func (t *tx) activeDeployment(key JobKey) *structs.Deployment {
+	if record := t.job(key); record != nil {
+		if d := t.deployment(record.Deployment); d != nil && d.Active() {
+			return d
+		}
+	}
+	return nil
+}
+
+// editDeployment returns a copy to change, which advanceDeployments stores.
+func (t *tx) editDeployment(d *structs.Deployment, now int64) *structs.Deployment {
+	if !slices.Contains(t.deployments, d) {
+		d = new(*d)
+		d.TaskGroups, t.deployments = maps.Clone(d.TaskGroups), append(t.deployments, d)
+	}
+	d.ModifyTime = now
+	return d
+}
+
+func (t *tx) deleteDeployments(list []*structs.Deployment) {
+	for _, d := range list {
+		t.deployments = slices.DeleteFunc(t.deployments, func(edited *structs.Deployment) bool { return edited.ID == d.ID })
+		deployments.delete(t.txn, d)
+		t.marks.Deployments = t.index
+	}
+}
+
+func (t *tx) planDeployment(planned *structs.Deployment, now int64) {
+	d := t.deployment(planned.ID)
+	if d == nil {
+		d = t.editDeployment(planned, now)
+		d.CreateIndex, d.CreateTime = t.index, now
+		t.editJob(DeploymentJob(d)).Deployment = d.ID
+		return
+	}
+	d = t.editDeployment(d, now)
+	for name, part := range d.TaskGroups {
+		part.DesiredTotal = planned.TaskGroups[name].DesiredTotal
+		d.TaskGroups[name] = part
+	}
+}
+
+// turnDeployment notes a change of course, which voids the plans made before it.
+func (t *tx) turnDeployment(d *structs.Deployment, status, description string) {
+	d.Status, d.StatusDescription = status, description
+	t.editJob(DeploymentJob(d)).RolloutIndex = t.index
+	t.wake(DeploymentJob(d))
+}
+
+// supersedeDeployment follows a new version of a job.
+func (t *tx) supersedeDeployment(record *JobRecord, now int64) {
+	description := "Cancelled due to newer version of job"
+	if record.Job().Stop {
+		description = "Cancelled because job is stopped"
+	}
+	if d := t.activeDeployment(record.Key()); d != nil {
+		t.turnDeployment(t.editDeployment(d, now), structs.DeploymentCancelled, description)
+	}
+}
+
+// retryDeployment lets a version that has failed be rolled out again, when it is submitted again.
+func (t *tx) retryDeployment(key JobKey) {
+	if d := t.deployment(t.job(key).Deployment); d != nil && d.Status == structs.DeploymentFailed {
+		record := t.editJob(key)
+		record.Deployment, record.RolloutIndex = "", t.index
+	}
+}
+
+// enrol makes an allocation that is updated in place prove its health again.
+func enrol(alloc *structs.Allocation, d *structs.Deployment) {
+	if d == nil || alloc.Rollout != nil && alloc.Rollout.DeploymentID == d.ID {
+		return
+	}
+	if _, paced := d.TaskGroups[alloc.TaskGroup]; paced {
+		alloc.Rollout = &structs.Rollout{DeploymentID: d.ID}
+	}
+}
+
+// changesPart reports whether a node must learn of a change to an allocation's Rollout.
+func changesPart(old, rollout *structs.Rollout) bool {
+	return old != rollout && (old == nil || old.DeploymentID != rollout.DeploymentID || old.Canary != rollout.Canary)
+}
+
+// judgeFailure gives the verdict on an allocation that has just ended, if it failed without one.
+func judgeFailure(alloc *structs.Allocation, now int64) {
+	if alloc.ClientStatus == structs.AllocClientFailed && alloc.Rollout != nil && alloc.Rollout.Healthy == nil {
+		judge(alloc, false, "the allocation failed", now)
+	}
+}
+
+func judge(alloc *structs.Allocation, healthy bool, cause string, now int64) {
+	alloc.Rollout = new(*alloc.Rollout)
+	alloc.Rollout.Healthy, alloc.Rollout.Cause, alloc.Rollout.Time = &healthy, cause, now
+}
+
+// standing is what one allocation adds to its deployment's counts.
+type standing struct{ placed, healthy, healthyCanaries, unhealthy int }
+
+func standingOf(alloc *structs.Allocation, deploymentID string) (s standing) {
+	if alloc == nil || alloc.Rollout == nil || alloc.Rollout.DeploymentID != deploymentID {
+		return s
+	}
+	s.placed = 1
+	switch verdict := alloc.Rollout.Healthy; {
+	case verdict == nil:
+	case !*verdict:
+		s.unhealthy = 1
+	case !serves(alloc):
+	case alloc.Rollout.Canary:
+		s.healthy, s.healthyCanaries = 1, 1
+	default:
+		s.healthy = 1
+	}
+	return s
+}
+
+// countRollout follows a write of alloc in place of old, which may be nil.
+func (t *tx) countRollout(old, alloc *structs.Allocation) {
+	id := alloc.Rollout.DeploymentID
+	was, is := standingOf(old, id), standingOf(alloc, id)
+	if was == is {
+		return
+	}
+	d := t.deployment(id)
+	if d == nil || !d.Active() {
+		return
+	}
+	d = t.editDeployment(d, alloc.ModifyTime)
+	part := d.TaskGroups[alloc.TaskGroup]
+	part.PlacedAllocs += is.placed - was.placed
+	part.HealthyAllocs += is.healthy - was.healthy
+	part.HealthyCanaries += is.healthyCanaries - was.healthyCanaries
+	part.UnhealthyAllocs += is.unhealthy - was.unhealthy
+	if old == nil && alloc.Rollout.Canary {
+		part.PlacedCanaries = append(slices.Clip(part.PlacedCanaries), alloc.ID)
+	}
+	if is.healthy > was.healthy && old.Rollout != alloc.Rollout {
+		part.RequireProgressBy = 0 // it starts afresh
+	}
+	d.TaskGroups[alloc.TaskGroup] = part
+}
+
+// advanceDeployments ends an entry: it draws the conclusions from the counts that changed, and stores them.
+func (t *tx) advanceDeployments() {
+	for i := 0; i < len(t.deployments); i++ {
+		if d := t.deployments[i]; d.Status == structs.DeploymentRunning {
+			t.advance(d)
+		}
+	}
+	for _, d := range t.deployments {
+		d.ModifyIndex, t.marks.Deployments = t.index, t.index
+		deployments.put(t.txn, d)
+		t.editJob(DeploymentJob(d))
+	}
+	t.deployments = nil
+}
+
+func (t *tx) advance(d *structs.Deployment) {
+	onTrial, automatic, proven := false, true, true
+	for _, part := range d.TaskGroups {
+		if part.UnhealthyAllocs > 0 && part.ProgressDeadline == 0 {
+			t.failDeployment(d, "Failed due to unhealthy allocations", t.derivedStamp(d))
+			return
+		}
+		if part.NeedsPromotion() {
+			onTrial, automatic, proven = true, automatic && part.AutoPromote, proven && part.HealthyCanaries >= part.DesiredCanaries
+		}
+	}
+	if onTrial && automatic && proven {
+		t.promote(d, slices.Sorted(maps.Keys(d.TaskGroups)), t.derivedStamp(d))
+		onTrial = false
+	}
+	done := t.setDeadlines(d) && !onTrial
+	switch {
+	case done:
+		t.turnDeployment(d, structs.DeploymentSuccessful, "Deployment completed successfully")
+		t.markStable(DeploymentJob(d), 0, true)
+	case !onTrial:
+		d.StatusDescription = "Deployment is running"
+	case automatic:
+		d.StatusDescription = "Deployment is running pending automatic promotion"
+	default:
+		d.StatusDescription = "Deployment is running but requires manual promotion"
+	}
+}
+
+// setDeadlines reports whether every group has all the healthy allocations that it
+// may have for now. A deadline runs from a group's first placement, so a job that
+// only waits for room does not fail.
+func (t *tx) setDeadlines(d *structs.Deployment) (met bool) {
+	met = true
+	for name, part := range d.TaskGroups {
+		wanted := part.DesiredTotal
+		if part.NeedsPromotion() {
+			wanted = part.DesiredCanaries
+		}
+		enough := part.HealthyAllocs >= wanted && (part.HealthyCanaries >= wanted || !part.NeedsPromotion())
+		switch met = met && enough; {
+		case enough:
+			part.RequireProgressBy = 0
+		case part.RequireProgressBy == 0 && part.PlacedAllocs > 0 && part.ProgressDeadline > 0:
+			part.RequireProgressBy = d.ModifyTime + int64(part.ProgressDeadline)
+		}
+		d.TaskGroups[name] = part
+	}
+	return met
+}

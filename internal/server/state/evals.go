@@ -19,15 +19,26 @@ func NewEval(id string, job *structs.Job, trigger string, now int64) *structs.Ev
 // evaluateJob adds the one evaluation of a command that concerns an existing job.
 func (t *tx) evaluateJob(key JobKey, trigger string, priority int, stamp Stamp) {
 	job := t.job(key).Job()
+	if t.result.JobModifyIndex = job.JobModifyIndex; isParent(job) {
+		return
+	}
 	eval := NewEval(stamp.Seed, job, trigger, stamp.Time)
 	eval.Priority = cmp.Or(priority, eval.Priority)
 	t.requestEval(eval)
-	t.result.EvalID, t.result.JobModifyIndex = eval.ID, job.JobModifyIndex
+	t.result.EvalID = eval.ID
 }
 
 func (t *tx) requestEval(eval *structs.Evaluation) {
 	t.putEval(nil, eval)
-	t.changes.Evaluated = append(t.changes.Evaluated, EvalJob(eval))
+	t.wake(EvalJob(eval))
+}
+
+// wake gives a job a turn. Without an evaluation a new leader does not know of
+// that, so this is only for what it looks for anyway: see planner.New.
+func (t *tx) wake(key JobKey) {
+	if last := len(t.changes.Evaluated) - 1; last < 0 || t.changes.Evaluated[last] != key {
+		t.changes.Evaluated = append(t.changes.Evaluated, key)
+	}
 }
 
 // evaluator adds one evaluation for each job that a command's allocations belong to.

@@ -28,17 +28,20 @@ func (s *Set[T]) merge(other Set[T]) {
 type Changes struct {
 	Nodes Set[string] // added, removed, or changed in fingerprint or status
 	Freed Set[string] // nodes on which something was released
-	// Evaluated lists the jobs with a new pending evaluation, oldest first.
+	// Evaluated lists the jobs that need a turn, as for a new evaluation, oldest first.
 	Evaluated []JobKey
 	Vacated   Set[JobKey]     // jobs of which an allocation ended
 	Addresses Set[netip.Addr] // whose claim changed
+	Volumes   Set[VolumeKey]  // of which a claim ended
 	Pools     bool
+	// Rules is set if something else changed that may help any waiting job.
+	Rules bool
 	// Reset is set if the whole state was replaced.
 	Reset bool
 }
 
 func (c *Changes) empty() bool {
-	return len(c.Nodes)+len(c.Freed)+len(c.Evaluated)+len(c.Vacated)+len(c.Addresses) == 0 && !c.Pools && !c.Reset
+	return len(c.Nodes)+len(c.Freed)+len(c.Evaluated)+len(c.Vacated)+len(c.Addresses)+len(c.Volumes) == 0 && !c.Pools && !c.Rules && !c.Reset
 }
 
 // Feed collects changes until they are taken.
@@ -85,6 +88,8 @@ func (f *Feed) push(changes *Changes) {
 	f.pending.Evaluated = append(f.pending.Evaluated, changes.Evaluated...)
 	f.pending.Vacated.merge(changes.Vacated)
 	f.pending.Addresses.merge(changes.Addresses)
+	f.pending.Volumes.merge(changes.Volumes)
+	f.pending.Rules = f.pending.Rules || changes.Rules
 	f.pending.Pools = f.pending.Pools || changes.Pools
 	f.pending.Reset = f.pending.Reset || changes.Reset
 	select {

@@ -36,12 +36,13 @@ func isBatch(jobType string) bool {
 
 // Collect removes what is finished. It passes over whatever has come back to life.
 type Collect struct {
-	Time   int64
-	Jobs   []DeadJob // each with all of its allocations and evaluations
-	Allocs []string
-	Evals  []string
-	Nodes  []string
-	Tokens []string
+	Time        int64
+	Jobs        []DeadJob // each with all of its allocations and evaluations
+	Allocs      []string
+	Evals       []string
+	Nodes       []string
+	Tokens      []string
+	Deployments []string
 }
 
 // DeadJob names a job as it was when it was found dead.
@@ -51,7 +52,7 @@ type DeadJob struct {
 }
 
 func (c *Collect) size() int {
-	return len(c.Jobs) + len(c.Allocs) + len(c.Evals) + len(c.Nodes) + len(c.Tokens)
+	return len(c.Jobs) + len(c.Allocs) + len(c.Evals) + len(c.Nodes) + len(c.Tokens) + len(c.Deployments)
 }
 
 func (*Collect) kind() commandKind { return kindCollect }
@@ -66,6 +67,7 @@ func (c *Collect) apply(t *tx) error {
 	}
 	t.deleteAllocs(allocs.getAll(t.txn, c.Allocs))
 	t.deleteEvals(evals.getAll(t.txn, c.Evals))
+	t.deleteDeployments(deployments.getAll(t.txn, c.Deployments))
 	for _, record := range nodes.getAll(t.txn, c.Nodes) {
 		if isVacant(t.txn, record.Node) {
 			t.deleteNode(record)
@@ -117,6 +119,12 @@ func (s *Snapshot) Garbage(now time.Time, keep Retention) []*Collect {
 	sweep := sweep{Snapshot: s, now: now, keep: keep}
 	sweep.jobs()
 	sweep.allocsAndEvals()
+	for d := range s.Deployments("") { // the latest stays, or its version would be rolled out again
+		if key := DeploymentJob(d); s.Job(key).Deployment != d.ID && sweep.older(d.ModifyTime, keep.Evals) {
+			batch := sweep.batch()
+			batch.Deployments = append(batch.Deployments, d.ID)
+		}
+	}
 	for node := range s.Nodes("") {
 		if sweep.older(node.StatusUpdatedAt*int64(time.Second), keep.Nodes) && isVacant(s.read(), node) {
 			batch := sweep.batch()

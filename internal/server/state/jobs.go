@@ -47,6 +47,8 @@ func (c *RegisterJob) apply(t *tx) error {
 	}
 	if next := NextVersion(c.Job, current, t.index); next != current {
 		t.putVersion(next, c.Submission, c.Stamp)
+	} else {
+		t.retryDeployment(key)
 	}
 	if c.Job.Type == structs.JobTypeSystem { // which has no reschedule policy to do it
 		t.retryFailed(key, c.Stamp.Time)
@@ -119,7 +121,8 @@ func (t *tx) putVersion(job *structs.Job, submission *structs.JobSubmission, sta
 		}
 		t.jobs[key] = record
 	}
-	record.Versions = prepend(JobVersion{job, submission}, record.Versions, keptJobVersions)
+	record.Versions = withVersion(record.Versions, JobVersion{Job: job, Submission: submission})
+	t.supersedeDeployment(record, stamp.Time)
 	for _, group := range job.TaskGroups {
 		if _, counted := record.Summary.Summary[group.Name]; !counted {
 			record.Summary.Summary[group.Name] = structs.TaskGroupSummary{}
@@ -127,6 +130,15 @@ func (t *tx) putVersion(job *structs.Job, submission *structs.JobSubmission, sta
 	}
 	t.summaryChanged(record)
 	t.dropUnwanted(key, job, stamp.Time)
+}
+
+// withVersion keeps the newest stable version however old it is, to go back to.
+func withVersion(versions []JobVersion, newest JobVersion) []JobVersion {
+	kept := prepend(newest, versions, keptJobVersions)
+	if i := slices.IndexFunc(versions, func(v JobVersion) bool { return v.Stable }); i >= keptJobVersions-1 {
+		kept[len(kept)-1] = versions[i]
+	}
+	return kept
 }
 
 func (t *tx) summaryChanged(record *JobRecord) {
@@ -174,6 +186,7 @@ func (c *StopJob) apply(t *tx) error {
 
 func (t *tx) deleteJob(key JobKey, now int64) {
 	t.dropUnwanted(key, nil, now)
+	t.deleteDeployments(slices.Collect(deployments.scan(t.txn, byJob, key.key())))
 	delete(t.jobs, key)
 	if stored := jobs.get(t.txn, key.key()); stored != nil {
 		jobs.delete(t.txn, stored)

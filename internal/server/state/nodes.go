@@ -39,6 +39,10 @@ func (c *RegisterNode) apply(t *tx) error {
 		return nil
 	}
 	node := withStatusOf(c.Node, old.Node)
+	liftOutdatedCeilings(node, old.Node)
+	if old.Node.ID == "" && !isEmpty(holders(t.txn, node.ID)) { // it was purged, and something is still attached
+		t.recount(node.ID)
+	}
 	if status := c.status(t.txn, old); status != node.Status {
 		if status == structs.NodeStatusInitializing {
 			event += ", and is stopping allocations that the servers do not know"
@@ -62,11 +66,11 @@ func (c *RegisterNode) apply(t *tx) error {
 }
 
 // unsafeToResume returns the allocations of a restored state that the node no
-// longer holds, and whose address or ports a later one may have. Of the others
+// longer holds, and whose address, volumes or ports a later one may have. Of the others
 // the node says how they ended or, if it has forgotten, runs them again.
 func (c *RegisterNode) unsafeToResume(t *tx, node *structs.Node) []*structs.Allocation {
 	return slices.Collect(where(holders(t.txn, node.ID), func(alloc *structs.Allocation) bool {
-		contested := len(alloc.Addresses) > 0 || len(alloc.Ports) > 0 && node.Status == structs.NodeStatusInitializing
+		contested := len(alloc.Addresses) > 0 || attaches(alloc) || len(alloc.Ports) > 0 && node.Status == structs.NodeStatusInitializing
 		return contested && !slices.Contains(c.Holding, alloc.ID)
 	}))
 }
@@ -75,7 +79,7 @@ func (c *RegisterNode) unsafeToResume(t *tx, node *structs.Node) []*structs.Allo
 func (c *RegisterNode) status(txn *memdb.Txn, old *NodeRecord) string {
 	stray := func(id string) bool {
 		alloc := allocs.getByID(txn, id)
-		return alloc == nil || alloc.Released || alloc.NodeID != c.Node.ID
+		return alloc == nil || alloc.Vacated || alloc.NodeID != c.Node.ID
 	}
 	if old.Node.Status != structs.NodeStatusReady && slices.ContainsFunc(c.Holding, stray) {
 		return structs.NodeStatusInitializing
@@ -99,7 +103,11 @@ func withStatusOf(node, other *structs.Node) *structs.Node {
 	merged.Status, merged.StatusDescription, merged.StatusUpdatedAt = other.Status, other.StatusDescription, other.StatusUpdatedAt
 	merged.SchedulingEligibility, merged.Events = other.SchedulingEligibility, other.Events
 	merged.CIDRs, merged.CIDRNotAvailable = other.CIDRs, other.CIDRNotAvailable
-	merged.Unheard = other.Unheard
+	merged.Unheard, merged.Drain = other.Unheard, other.Drain
+	merged.CloudCapacity, merged.Ceilings = other.CloudCapacity, other.Ceilings
+	if merged.Managed, merged.ManagedByOperator = other.Managed, other.ManagedByOperator; !merged.ManagedByOperator {
+		merged.Managed = node.ENI != nil && node.ENI.Managed
+	}
 	merged.CreateIndex, merged.ModifyIndex = other.CreateIndex, other.ModifyIndex
 	return &merged
 }
@@ -157,7 +165,7 @@ func (c *MarkNodesDown) apply(t *tx) error {
 
 func outlastsSilence(alloc *structs.Allocation) bool {
 	policy := alloc.Group().Disconnect
-	return alloc.DesiredStatus == structs.AllocDesiredRun && alloc.WaitsFor == "" &&
+	return alloc.DesiredStatus == structs.AllocDesiredRun && !alloc.Withheld() &&
 		policy != nil && (policy.LostAfter > 0 || !*policy.Replace)
 }
 
@@ -180,17 +188,17 @@ func (c *PurgeNode) apply(t *tx) error {
 	return nil
 }
 
-// writeOff ends and releases allocations that are known not to run, and has them replaced.
+// writeOff ends and vacates allocations that are known not to run, and has them replaced.
 func (t *tx) writeOff(held []*structs.Allocation, description string, stamp Stamp) {
 	losses := evaluator{tx: t, stamp: stamp}
 	// Successors go first, or the release of their predecessors would start them.
 	for _, waiting := range []bool{true, false} {
 		for _, alloc := range held {
-			if (alloc.WaitsFor != "") != waiting {
+			if alloc.Blocked() != waiting || alloc.Vacated {
 				continue
 			}
 			t.stopAlloc(allocs.get(t.txn, idKey(alloc.ID)), Stop{Description: description, Lost: true}, stamp.Time)
-			t.updateAlloc(allocs.get(t.txn, idKey(alloc.ID)), stamp.Time, func(a *structs.Allocation) { a.Released = true })
+			t.updateAlloc(allocs.get(t.txn, idKey(alloc.ID)), stamp.Time, func(a *structs.Allocation) { a.Vacated = true })
 			losses.evaluateJobOf(alloc, structs.EvalTriggerNodeUpdate)
 		}
 	}
@@ -224,6 +232,9 @@ func (c *SetEligibility) apply(t *tx) error {
 	old := nodes.getByID(t.txn, c.NodeID)
 	if old == nil {
 		return errNodeNotFound
+	}
+	if old.Node.Draining() && c.Eligibility == structs.NodeEligible {
+		return refusal.New(refusal.Conflict, "the node is draining: end that first with `berth node drain -disable`")
 	}
 	if old.Node.SchedulingEligibility != c.Eligibility {
 		record := old.edit()

@@ -126,12 +126,13 @@ func (s *Store) Restore(r io.Reader) error {
 }
 
 type loader struct {
-	txn      *memdb.Txn
-	tables   []tableEntry
-	marks    Marks
-	versions map[versionKey]*structs.Job
-	words    map[string]string
-	previous *structs.Allocation
+	txn         *memdb.Txn
+	tables      []tableEntry
+	marks       Marks
+	versions    map[versionKey]*structs.Job
+	words       map[string]string
+	previous    *structs.Allocation
+	attachments []attachment
 }
 
 func (l *loader) readFrames(r io.Reader) error {
@@ -225,12 +226,15 @@ func (l *loader) link(alloc *structs.Allocation) error {
 	if l.previous != nil && reflect.DeepEqual(l.previous.Resources, alloc.Resources) {
 		alloc.Resources = l.previous.Resources
 	}
-	l.previous = alloc
+	l.previous, l.attachments = alloc, append(l.attachments, attachmentsOf(alloc)...)
 	return nil
 }
 
 func (l *loader) recount() {
 	recountBlocks(l.txn, l.marks.Network)
+	for _, row := range l.attachments {
+		attachments.put(l.txn, &row)
+	}
 	for record := range nodes.scan(l.txn, byID, nil) {
 		id := record.Node.ID
 		books.put(l.txn, &book{

@@ -29,6 +29,9 @@ type Plan struct {
 	JobModifyIndex uint64 // 0 for a purged job
 	EvalID         string // to which the placements are credited
 
+	// Deployment begins one or, if it is the job's latest, sets its DesiredTotals.
+	Deployment *structs.Deployment `msg:",omitempty"`
+
 	Stops     []Stop
 	Updates   []string // allocations that move to this version of the job as they run
 	Groups    []GroupPlacements
@@ -52,6 +55,8 @@ type GroupPlacements struct {
 	TaskGroup  string
 	Resources  *structs.AllocatedResources
 	Placements []Placement
+	// Retained is set if they run the version of their Previous allocations.
+	Retained bool `msg:",omitempty"`
 }
 
 // Placement is what differs between a group's new allocations.
@@ -64,6 +69,10 @@ type Placement struct {
 	Previous    string                     `msg:",omitempty"`
 	WaitsFor    string                     `msg:",omitempty"`
 	Reschedules []structs.RescheduleEvent  `msg:",omitempty"`
+	ENI         *structs.AllocatedENI      `msg:",omitempty"`
+	Volumes     []structs.AllocatedVolume  `msg:",omitempty"`
+	Rollout     *structs.Rollout           `msg:",omitempty"`
+	Evicts      []string                   `msg:",omitempty"`
 }
 
 func (*CommitPlans) kind() commandKind { return kindCommitPlans }
@@ -93,12 +102,13 @@ type planCheck struct {
 	batch *CommitPlans
 	plan  *Plan
 
-	job      *structs.Job // nil if purged
-	stopping Set[string]
-	awaited  Set[string]
-	nodes    map[string]*tentative
-	claims   map[netip.Addr]*structs.AddressClaim
-	placed   []*structs.Allocation
+	job           *structs.Job // nil if purged
+	stopping      Set[string]
+	awaited       Set[string]
+	nodes         map[string]*tentative
+	claims        map[netip.Addr]*structs.AddressClaim
+	placed        []*structs.Allocation
+	volumeHolders map[string][]*structs.Allocation
 }
 
 // tentative is a node's account with the plan's placements so far.
@@ -111,6 +121,9 @@ func (c *planCheck) run() error {
 	var revision uint64
 	if record := c.tx.job(c.plan.Job); record != nil {
 		c.job, revision = record.Job(), record.Job().JobModifyIndex
+		if record.RolloutIndex > c.batch.SnapshotIndex {
+			return errors.New("the job's deployment has changed")
+		}
 	}
 	if revision != c.plan.JobModifyIndex {
 		return errors.New("the job has changed")
@@ -143,7 +156,15 @@ func (c *planCheck) place(group *GroupPlacements, placement *Placement, amounts 
 		Resources: group.Resources, Ports: placement.Ports, Addresses: placement.Addresses,
 		DesiredStatus: structs.AllocDesiredRun, ClientStatus: structs.AllocClientPending,
 		PreviousAllocation: placement.Previous, Reschedules: placement.Reschedules,
+		ENI: placement.ENI, Volumes: placement.Volumes, Rollout: placement.Rollout,
 		CreateIndex: c.tx.index, CreateTime: c.batch.Time, ModifyTime: c.batch.Time,
+	}
+	if group.Retained {
+		previous := allocs.getByID(c.tx.txn, placement.Previous)
+		if previous == nil {
+			return fmt.Errorf("allocation %s is gone", placement.Previous)
+		}
+		alloc.Job, alloc.JobModifyIndex = previous.Job, previous.JobModifyIndex
 	}
 	predecessor, err := c.predecessor(alloc, placement.WaitsFor)
 	if err != nil {
@@ -152,12 +173,15 @@ func (c *planCheck) place(group *GroupPlacements, placement *Placement, amounts 
 	if predecessor != nil {
 		alloc.WaitsFor = predecessor.ID
 	}
-	if err := c.claim(alloc); err != nil {
+	if err := errors.Join(c.claim(alloc), c.claimVolumes(alloc)); err != nil {
 		return err
 	}
 	c.placed = append(c.placed, alloc)
-	if predecessor == nil {
-		return target.account.Book(target.node, ledger.Claim{Amounts: amounts, Units: ledger.UnitsOf(alloc.Ports)})
+	switch {
+	case len(placement.Evicts) > 0:
+		return c.bookInPlaceOf(placement.Evicts, target, alloc, ledger.Charge(alloc, predecessor))
+	case predecessor == nil:
+		return target.account.Book(target.node, ledger.Claim{Amounts: amounts, Units: ledger.UnitsOf(alloc.Ports)}.WithAttachments(alloc))
 	}
 	return target.account.Book(target.node, ledger.Charge(alloc, predecessor))
 }
@@ -182,7 +206,7 @@ func (c *planCheck) predecessor(alloc *structs.Allocation, id string) (*structs.
 	}
 	_, stopping := c.stopping[predecessor.ID]
 	_, awaited := c.awaited[predecessor.ID]
-	if awaited || predecessor.Successor != "" || predecessor.WaitsFor != "" ||
+	if awaited || predecessor.Successor != "" || predecessor.Blocked() || predecessor.PreemptedBy != "" ||
 		!stopping && predecessor.DesiredStatus != structs.AllocDesiredStop {
 		return nil, fmt.Errorf("allocation %s cannot take a successor", predecessor.ID)
 	}
@@ -195,6 +219,9 @@ func (c *planCheck) commit() {
 	t, now := c.tx, c.batch.Time
 	for nodeID, target := range c.nodes {
 		t.editBook(nodeID).account = target.account
+	}
+	if c.plan.Deployment != nil {
+		t.planDeployment(c.plan.Deployment, now)
 	}
 	for _, alloc := range c.placed {
 		t.putAlloc(nil, alloc)
@@ -215,16 +242,19 @@ func (c *planCheck) commit() {
 		if alloc.PreviousAllocation != "" {
 			edit(alloc.PreviousAllocation, func(a *structs.Allocation) { a.NextAllocation = alloc.ID })
 		}
+		t.evict(alloc, now)
 	}
 	for _, stop := range c.plan.Stops {
 		if alloc := allocs.getByID(t.txn, stop.AllocID); alloc != nil {
 			t.stopAlloc(alloc, stop, now)
 		}
 	}
+	deployment := t.activeDeployment(c.plan.Job)
 	for _, id := range c.plan.Updates {
 		edit(id, func(a *structs.Allocation) {
 			a.Job, a.JobModifyIndex, a.EvalID = c.job, c.job.JobModifyIndex, c.plan.EvalID
 			t.keepAddresses(a, now)
+			enrol(a, deployment)
 		})
 	}
 	for _, postponed := range c.plan.Postponed {

@@ -25,6 +25,9 @@ type JobRecord struct {
 	Summary     structs.JobSummary
 	ScaleEvents []ScaleEvent // newest first
 	OpenEvals   int
+	// Deployment is the ID of the latest, and RolloutIndex when that last changed course.
+	Deployment   string
+	RolloutIndex uint64
 	// ChangeIndex is the last change to the job, its allocations or its evaluations.
 	ChangeIndex uint64
 }
@@ -33,6 +36,8 @@ type JobRecord struct {
 type JobVersion struct {
 	Job        *structs.Job
 	Submission *structs.JobSubmission // nil if the job came without its source
+	// Stable is set once a deployment of it has succeeded. Job.Stable is not kept.
+	Stable bool
 }
 
 // ScaleEvent records a request to scale a group.
@@ -60,7 +65,7 @@ func (r *JobRecord) Status() string {
 	if job.Stop {
 		return structs.JobStatusDead
 	}
-	if job.Type == structs.JobTypeSystem {
+	if job.Type == structs.JobTypeSystem || isParent(job) {
 		return structs.JobStatusRunning
 	}
 	for _, group := range r.Summary.Summary {
@@ -72,6 +77,11 @@ func (r *JobRecord) Status() string {
 		return structs.JobStatusPending
 	}
 	return structs.JobStatusDead
+}
+
+// isParent reports whether a job only serves as the pattern of others.
+func isParent(job *structs.Job) bool {
+	return job.Periodic != nil || job.ParameterizedJob != nil && !job.Dispatched
 }
 
 // NodeRecord is a node with the means to recognise it.
@@ -123,6 +133,9 @@ type Marks struct {
 
 	Network      *structs.ClusterNetwork
 	RouteRemoved uint64
+
+	Preemption      *structs.Preemption // nil until it is set
+	PreemptionIndex uint64
 
 	Restored     uint64 // when the state replaced a cluster's own
 	ACLBootstrap uint64

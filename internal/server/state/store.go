@@ -65,6 +65,8 @@ type Result struct {
 	// JobModifyIndex and EvalID are set by commands that change a job.
 	JobModifyIndex uint64
 	EvalID         string
+	// RevertedTo is the version that a failed deployment's job went back to.
+	RevertedTo *uint64
 	// Rejected has the cause for each plan of a batch that was not applied, by position.
 	Rejected map[int]error
 }
@@ -79,13 +81,16 @@ func (s *Store) Apply(entries ...Entry) []*Result {
 		tx.index, tx.term, tx.marks.Latest = entry.Index, entry.Term, entry.Index
 		tx.result = &Result{Index: entry.Index}
 		tx.result.Err = entry.Command.apply(tx)
+		tx.advanceDeployments()
 		results[i] = tx.result
 	}
 	for _, record := range tx.jobs {
 		jobs.put(tx.txn, record)
 	}
 	for _, page := range tx.books {
-		books.put(tx.txn, page)
+		if nodes.get(tx.txn, idKey(page.nodeID)) != nil { // a purged node's allocations still change
+			books.put(tx.txn, page)
+		}
 	}
 	tx.txn.Commit()
 
@@ -123,6 +128,8 @@ type tx struct {
 	// written at the end.
 	jobs  map[JobKey]*JobRecord
 	books map[string]*book
+	// deployments has those that the current entry has changed, in that order.
+	deployments []*structs.Deployment
 
 	topics  Set[Topic]
 	changes Changes

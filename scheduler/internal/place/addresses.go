@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/berth-scheduler/berth/internal/ipam"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -16,12 +17,16 @@ const (
 	noPool int64 = iota
 	noCapability
 	unreconciled
+	noSubnet
+	poolProblem
+	ofVolume // the cause is a volume's, not a network's
 )
 
 // demand is what one replica needs from the pools: an address for each network
-// and each family that the network has pools of.
+// and each family that the network has pools of. It has the replica's volumes too.
 type demand struct {
-	needs []need
+	needs   []need
+	volumes []volumeNeed
 	// heirOn is the predecessor's node, if there is one.
 	heirOn string
 	// barred is set if no node could meet the demand.
@@ -43,8 +48,10 @@ func (g *Group) demandOf(replica *reconcile.Replica) (d demand) {
 		d.heirOn = replica.Predecessor.NodeID
 	}
 	for _, wish := range g.Ask.wishes {
-		pools := g.cluster.pools[wish.Mode]
+		pools := slices.DeleteFunc(slices.Clone(g.cluster.pools[wish.Mode]), func(p *pool) bool { return !p.among(wish.Subnets) })
 		switch {
+		case len(pools) == 0 && len(wish.Subnets) > 0:
+			d.barred = cause{reason: structs.ReasonPoolNotReady, subject: wish.Mode, number: noSubnet, detail: strings.Join(wish.Subnets, ", ")}
 		case len(pools) == 0 && (wish.Sticky || wish.Fixed.IsValid()):
 			d.barred = cause{reason: structs.ReasonPoolNotReady, subject: wish.Mode, number: noPool}
 		case wish.Fixed.IsValid() && poolWith(pools, wish.Fixed) == nil:
@@ -66,6 +73,7 @@ func (g *Group) demandOf(replica *reconcile.Replica) (d demand) {
 			d.needs = append(d.needs, n)
 		}
 	}
+	g.addVolumes(&d, replica)
 	return d
 }
 
@@ -119,7 +127,8 @@ func (g *Group) barTo(n need, replica *reconcile.Replica) cause {
 func (g *Group) chooseAddresses(node *structs.Node, chosen []structs.AllocatedAddress) ([]structs.AllocatedAddress, cause) {
 	lacking := g.demand.barred
 	for _, need := range g.demand.needs {
-		address, missing := need.choose(node, g.demand.heirOn == node.ID)
+		// A cloud takes its time to give an ENI's address back.
+		address, missing := need.choose(node, g.demand.heirOn == node.ID && need.mode != structs.NetworkModeENI)
 		if missing.reason == structs.ReasonPoolExhausted {
 			return chosen, missing
 		}
@@ -151,24 +160,38 @@ func (n need) choose(node *structs.Node, succeedsHere bool) (structs.AllocatedAd
 	var home *pool
 	if n.own.IsValid() {
 		switch home = poolWith(n.pools, n.own); {
+		case home.Problem != "" && !n.optional:
+			return structs.AllocatedAddress{}, home.notReady()
+		case home.Problem != "":
+			home = nil
 		case home.serves(node) && (succeedsHere || !n.optional):
 			return from(home, n.own)
 		case !n.optional:
 			return structs.AllocatedAddress{}, cause{reason: structs.ReasonZoneMismatch, subject: n.mode, detail: home.Zone}
 		}
 	}
-	lacking := cause{reason: structs.ReasonZoneMismatch, subject: n.mode}
+	lacking := cause{reason: structs.ReasonPoolNotReady, subject: n.mode, number: noPool}
 	for _, pool := range n.pools {
-		if !pool.serves(node) {
-			continue
-		}
-		if address, found := pool.free.Lowest(); found {
+		switch address, found := pool.free.Lowest(); {
+		case !pool.reaches(node):
+		case !pool.serves(node):
+			if lacking.detail == "" {
+				lacking.reason = structs.ReasonZoneMismatch
+			}
+		case !found:
+			lacking = cause{reason: structs.ReasonPoolExhausted, subject: n.mode, detail: pool.Name}
+		case pool.Problem == "":
 			return from(pool, address)
+		case lacking.reason != structs.ReasonPoolExhausted:
+			lacking = pool.notReady()
 		}
-		lacking.reason, lacking.detail = structs.ReasonPoolExhausted, pool.Name
 	}
 	if home != nil && home.serves(node) {
 		return from(home, n.own)
 	}
 	return structs.AllocatedAddress{}, lacking
+}
+
+func (p *pool) notReady() cause {
+	return cause{reason: structs.ReasonPoolNotReady, subject: p.Network, number: poolProblem, detail: fmt.Sprintf("pool %s is not ready: %s", p.Name, p.Problem)}
 }

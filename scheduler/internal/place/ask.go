@@ -16,13 +16,19 @@ type Ask struct {
 	amounts     ledger.Amounts
 	cpu, memory int64
 	ports       []portAsk   // static ones first
-	wishes      []ipam.Wish // of its CNI networks
+	wishes      []ipam.Wish // of its CNI and ENI networks
+	eni         bool
+	namespace   string
+	// volumes has what must be checked for each replica: CSI volumes, and host volumes with per_alloc.
+	volumes []*structs.VolumeRequest
+	// evictsUpTo is the highest priority that it may preempt; 0 for none.
+	evictsUpTo int
 	// inherits is set if a replica that found no room has a predecessor.
 	inherits bool
 }
 
 func (c *Cluster) askOf(job *structs.Job, group *structs.TaskGroup) *Ask {
-	ask := &Ask{resources: &structs.AllocatedResources{DiskMB: int64(group.EphemeralDisk.SizeMB)}}
+	ask := &Ask{namespace: job.Namespace, resources: &structs.AllocatedResources{DiskMB: int64(group.EphemeralDisk.SizeMB)}}
 	needs := requirements{pool: job.NodePool, datacenters: job.Datacenters, constraints: slices.Concat(job.Constraints, group.Constraints)}
 	for _, network := range group.Networks {
 		ask.addPorts(network, "")
@@ -30,7 +36,8 @@ func (c *Cluster) askOf(job *structs.Job, group *structs.TaskGroup) *Ask {
 			continue
 		}
 		needs.modes = append(needs.modes, network.Mode)
-		if strings.HasPrefix(network.Mode, structs.NetworkModeCNIPrefix) {
+		ask.eni = ask.eni || network.Mode == structs.NetworkModeENI
+		if network.Mode == structs.NetworkModeENI || strings.HasPrefix(network.Mode, structs.NetworkModeCNIPrefix) {
 			ask.wishes = append(ask.wishes, ipam.WishOf(network))
 		}
 		if network.Mode != structs.NetworkModeNone {
@@ -47,6 +54,7 @@ func (c *Cluster) askOf(job *structs.Job, group *structs.TaskGroup) *Ask {
 		needs.constraints = append(needs.constraints, task.Constraints...)
 		needs.drivers = appendNew(needs.drivers, task.Driver)
 	}
+	ask.addVolumes(group, &needs)
 	for _, port := range ask.ports {
 		needs.hostNetworks = appendNew(needs.hostNetworks, port.HostNetwork)
 	}
@@ -79,13 +87,12 @@ func appendNew(list []string, item string) []string {
 }
 
 // fit chooses a replica's ports on a node, appending them to ports, or says what
-// the node lacks. The replica may use what inherited covers.
-func (a *Ask) fit(entry *entry, account *ledger.Account, inherited ledger.Claim, seed uint64, ports []structs.AllocatedPort) ([]structs.AllocatedPort, cause) {
-	amounts := a.amounts
+// the node lacks for its claim. The replica may use what inherited covers.
+func (a *Ask) fit(entry *entry, account *ledger.Account, claim, inherited ledger.Claim, seed uint64, ports []structs.AllocatedPort) ([]structs.AllocatedPort, cause) {
 	if inherited.Amounts != nil {
-		amounts = ledger.Claim{Amounts: amounts}.Beyond(inherited).Amounts
+		claim = claim.Beyond(inherited)
 	}
-	if row, short := account.Short(entry.node, amounts); short {
+	if row, short := account.Short(entry.node, account.Cost(claim)); short {
 		return ports, a.shortageOf(row)
 	}
 	return a.choosePorts(entry, account, inherited.Units, seed, ports)
@@ -95,6 +102,7 @@ func (a *Ask) shortageOf(row ledger.Row) cause {
 	reasons := [...]structs.Reason{
 		ledger.Addresses: structs.ReasonPoolExhausted, ledger.CPU: structs.ReasonCPUExhausted,
 		ledger.Memory: structs.ReasonMemoryExhausted, ledger.Disk: structs.ReasonDiskExhausted,
+		ledger.ENIs: structs.ReasonENIExhausted, ledger.Slots: structs.ReasonAttachSlotsExhausted, ledger.PluginSlots: structs.ReasonAttachSlotsExhausted,
 	}
 	return cause{reason: reasons[row.Kind], subject: row.Network, number: a.amounts.Of(row)}
 }

@@ -8,6 +8,7 @@ package place
 import (
 	"crypto/sha256"
 	"maps"
+	"math"
 	"net/netip"
 	"slices"
 	"strconv"
@@ -33,6 +34,8 @@ type Cluster struct {
 	claims map[netip.Addr]*structs.AddressClaim
 	// doubted counts, by network, the nodes that may hold any address on it.
 	doubted map[string]int
+	// controllers counts, by plugin, the healthy CSI controllers on ready nodes.
+	controllers map[string]int
 }
 
 // room is what ranking needs to know of a node.
@@ -48,6 +51,7 @@ type entry struct {
 	node    *structs.Node
 	account ledger.Account
 	hosts   map[string]*hostNetwork
+	lowest  int // the least priority among its holders
 }
 
 var cpuRow, memoryRow = ledger.Row{Kind: ledger.CPU}, ledger.Row{Kind: ledger.Memory}
@@ -56,20 +60,20 @@ var cpuRow, memoryRow = ledger.Row{Kind: ledger.CPU}, ledger.Row{Kind: ledger.Me
 func NewCluster() *Cluster {
 	return &Cluster{
 		slots: map[string]int{}, classes: map[[sha256.Size]byte]int32{}, filters: map[string]*filter{},
-		claims: map[netip.Addr]*structs.AddressClaim{}, doubted: map[string]int{},
+		claims: map[netip.Addr]*structs.AddressClaim{}, doubted: map[string]int{}, controllers: map[string]int{},
 	}
 }
 
-// SetNode adds or replaces a node with what is claimed on it.
-func (c *Cluster) SetNode(node *structs.Node, account ledger.Account) {
+// SetNode adds or replaces a node with its unreleased allocations.
+func (c *Cluster) SetNode(node *structs.Node, holders []*structs.Allocation) {
 	slot, known := c.slots[node.ID]
 	if !known {
 		slot, c.slots[node.ID] = len(c.nodes), len(c.nodes)
 		c.room, c.nodes = append(c.room, room{}), append(c.nodes, entry{})
 	}
 	if entry := &c.nodes[slot]; entry.node != node {
-		c.countDoubt(entry.node, -1)
-		c.countDoubt(node, +1)
+		c.tally(entry.node, -1)
+		c.tally(node, +1)
 		entry.node, entry.hosts = node, hostNetworksOf(node)
 		c.room[slot] = room{
 			perCPU: 1 / float64(max(1, ledger.Limit(node, cpuRow))), perMemory: 1 / float64(max(1, ledger.Limit(node, memoryRow))),
@@ -77,14 +81,27 @@ func (c *Cluster) SetNode(node *structs.Node, account ledger.Account) {
 		}
 		c.dropDeadClasses()
 	}
-	c.nodes[slot].account = account
-	c.room[slot].measure(node, &account)
+	entry := &c.nodes[slot]
+	entry.account, entry.lowest = ledger.Count(holders), math.MaxInt
+	for _, alloc := range holders {
+		entry.lowest = min(entry.lowest, alloc.Job.Priority)
+	}
+	c.room[slot].measure(node, &entry.account)
 }
 
-func (c *Cluster) countDoubt(node *structs.Node, delta int) {
-	if node != nil && (node.Unheard || node.Status == structs.NodeStatusInitializing) {
+// tally counts a node into, or out of, the totals for the whole cluster.
+func (c *Cluster) tally(node *structs.Node, delta int) {
+	if node == nil {
+		return
+	}
+	if node.Unheard || node.Status == structs.NodeStatusInitializing {
 		for _, network := range node.NodeResources.Networks {
 			c.doubted[network.Mode] += delta
+		}
+	}
+	for _, plugin := range node.CSIPlugins {
+		if plugin.Controller != nil && plugin.Controller.Problem == "" && node.Status == structs.NodeStatusReady {
+			c.controllers[plugin.ID] += delta
 		}
 	}
 }
@@ -100,7 +117,7 @@ func (c *Cluster) RemoveNode(id string) {
 	if !known {
 		return
 	}
-	c.countDoubt(c.nodes[slot].node, -1)
+	c.tally(c.nodes[slot].node, -1)
 	last := len(c.nodes) - 1
 	c.room[slot], c.nodes[slot] = c.room[last], c.nodes[last]
 	c.slots[c.nodes[slot].node.ID] = slot
@@ -116,10 +133,11 @@ func (c *Cluster) Node(id string) *structs.Node {
 	return nil
 }
 
-// Reserve books a claim on a node.
-func (c *Cluster) Reserve(nodeID string, claim ledger.Claim) {
-	if slot, known := c.slots[nodeID]; known {
+// Reserve books an allocation's claim on its node.
+func (c *Cluster) Reserve(alloc *structs.Allocation, claim ledger.Claim) {
+	if slot, known := c.slots[alloc.NodeID]; known {
 		entry := &c.nodes[slot]
+		entry.lowest = min(entry.lowest, alloc.Job.Priority)
 		entry.account.Add(claim)
 		c.room[slot].measure(entry.node, &entry.account)
 	}
@@ -131,10 +149,12 @@ func (c *Cluster) MayTake(ask *Ask, nodeID string) bool {
 	if !known || !c.room[slot].open || ask.filter.failure(c, slot) != nil {
 		return false
 	}
-	if ask.inherits { // a successor needs less than a whole replica's room
+	entry := &c.nodes[slot]
+	if ask.inherits || entry.lowest <= ask.evictsUpTo { // it needs less than a whole replica's room
 		return true
 	}
-	_, lacking := ask.fit(&c.nodes[slot], &c.nodes[slot].account, ledger.Claim{}, 0, nil)
+	claim := ledger.Claim{Amounts: ask.amounts}.WithAttachments(&structs.Allocation{ENI: ask.eniOn(entry.node)})
+	_, lacking := ask.fit(entry, &entry.account, claim, ledger.Claim{}, 0, nil)
 	return lacking.reason == ""
 }
 
@@ -160,6 +180,11 @@ func (c *Cluster) classify(entry *entry) int32 {
 	}
 	key.end()
 	key.add(slices.Sorted(maps.Keys(entry.hosts))...)
+	key.end()
+	key.add(strconv.FormatBool(whyUnmanaged(node) == ""))
+	for _, name := range slices.Sorted(maps.Keys(node.HostVolumes)) {
+		key.add(name, strconv.FormatBool(node.HostVolumes[name].ReadOnly))
+	}
 
 	sum := sha256.Sum256(key)
 	class, known := c.classes[sum]

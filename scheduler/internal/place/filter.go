@@ -19,11 +19,13 @@ type requirements struct {
 	drivers      []string
 	modes        []string
 	hostNetworks []string
+	// readVolumes and writeVolumes name host volumes.
+	readVolumes, writeVolumes []string
 }
 
 func (r *requirements) signature() string {
 	var key signature
-	for _, list := range [][]string{{r.pool}, r.datacenters, r.drivers, r.modes, r.hostNetworks} {
+	for _, list := range [][]string{{r.pool}, r.datacenters, r.drivers, r.modes, r.hostNetworks, r.readVolumes, r.writeVolumes} {
 		key.add(list...)
 		key.end()
 	}
@@ -102,6 +104,9 @@ func readinessChecks(r *requirements) (checks []check) {
 		})
 	}
 	for _, mode := range r.modes {
+		if mode == structs.NetworkModeENI {
+			checks = append(checks, check{cause: cause{reason: structs.ReasonNodeNotManaged}, passes: func(e *entry) bool { return whyUnmanaged(e.node) == "" }})
+		}
 		checks = append(checks, check{
 			cause:  cause{reason: structs.ReasonNetworkNotFound, subject: mode},
 			passes: func(e *entry) bool { return mode == structs.NetworkModeNone || e.node.Network(mode) != nil },
@@ -119,6 +124,10 @@ func readinessChecks(r *requirements) (checks []check) {
 			passes: func(e *entry) bool { return e.hostNetwork(name) != nil },
 		})
 	}
+	for i, name := range slices.Concat(r.readVolumes, r.writeVolumes) {
+		writes := i >= len(r.readVolumes)
+		checks = append(checks, check{cause: noHostVolume(name, writes), passes: func(e *entry) bool { return hasHostVolume(e.node, name, writes) }})
+	}
 	return checks
 }
 
@@ -128,6 +137,8 @@ func networkProblem(node *structs.Node, mode string) string {
 		return ""
 	case network.Problem == "" && mode == structs.NetworkModeBridge && len(node.CIDRs) > 0 && !slices.Equal(network.Subnets, node.CIDRs):
 		return "the node has yet to move its bridge to its block of the cluster network"
+	case network.Problem == "" && mode == structs.NetworkModeENI && node.CloudCapacity != nil && node.ENI != nil && node.ENI.Way != structs.ENIDevice:
+		return node.CloudCapacity.Problem
 	default:
 		return network.Problem
 	}

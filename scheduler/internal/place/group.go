@@ -14,12 +14,13 @@ import (
 type Target struct {
 	Ask     *Ask
 	cluster *Cluster
+	job     *structs.Job
 	spec    *structs.TaskGroup
 }
 
 // Target compiles a group.
 func (c *Cluster) Target(job *structs.Job, group *structs.TaskGroup) *Target {
-	return &Target{c.askOf(job, group), c, group}
+	return &Target{c.askOf(job, group), c, job, group}
 }
 
 // Node returns a node, or nil.
@@ -57,14 +58,19 @@ type Group struct {
 	demand    demand              // of the replica being placed
 	unmet     *demand             // of the first that found no node
 	addresses []structs.AllocatedAddress
-	left      int // at most this many more replicas will be placed
+	attached  structs.Allocation // only its namespace, ENI and volumes
+	hopeless  map[string]bool    // the kinds of demand that eviction cannot help
+	left      int                // at most this many more replicas will be placed
 	scratch   []structs.AllocatedPort
 	refused   []int // the nodes that turned down a replica bound to them
 }
 
 // Group prepares to place at most limit of the replicas.
 func (s *Session) Group(target *Target, replicas []reconcile.Replica, limit int) *Group {
-	g := &Group{Target: target, session: s, rules: rulesOf(s.job, target.spec), left: min(limit, len(replicas)), rankings: map[string]*ranking{}}
+	g := &Group{Target: target, session: s, rules: rulesOf(target.job, target.spec), left: min(limit, len(replicas)), rankings: map[string]*ranking{}}
+	if g.attached.Namespace = s.job.Namespace; target.Ask.evictsUpTo > 0 {
+		g.hopeless = map[string]bool{}
+	}
 	target.Ask.filter.prepare(s.cluster)
 	for _, slot := range s.touched {
 		work := s.workOn(slot)
@@ -126,8 +132,14 @@ func (g *Group) Place(replica *reconcile.Replica) *structs.Allocation {
 	}
 	g.demand = g.demandOf(replica)
 	alloc := g.find(replica)
+	if alloc == nil {
+		alloc = g.preempt(replica)
+	}
 	if alloc == nil && g.unmet == nil {
 		g.unmet = new(g.demand)
+	}
+	if slot, known := g.cluster.slots[replica.NodeID]; alloc == nil && known {
+		g.refused = append(g.refused, slot)
 	}
 	switch {
 	case alloc != nil && replica.Outdated():
@@ -141,14 +153,15 @@ func (g *Group) Place(replica *reconcile.Replica) *structs.Allocation {
 
 func (g *Group) find(replica *reconcile.Replica) *structs.Allocation {
 	if replica.NodeID != "" {
-		alloc := g.placeOn(replica.NodeID, replica)
-		if slot, known := g.cluster.slots[replica.NodeID]; alloc == nil && known {
-			g.refused = append(g.refused, slot)
-		}
-		return alloc
+		return g.placeOn(replica.NodeID, replica)
 	}
 	if g.demand.barred.reason != "" {
 		return nil
+	}
+	if last := replica.Previous; g.spec.EphemeralDisk.Sticky && last != nil && last.ClientStatus != structs.AllocClientFailed {
+		if alloc := g.placeOn(last.NodeID, replica); alloc != nil {
+			return alloc
+		}
 	}
 	// An update stays where it is, which needs no spare room, unless the job
 	// has preferences that deserve a fresh look.
@@ -178,14 +191,17 @@ func (g *Group) placeOn(nodeID string, replica *reconcile.Replica) *structs.Allo
 	if !known || !g.cluster.room[slot].open || !g.Ask.filter.admits(g.cluster, slot) {
 		return nil
 	}
-	var inherited ledger.Claim
-	if replica.Predecessor != nil && replica.Predecessor.NodeID == nodeID {
-		inherited = ledger.ClaimOf(replica.Predecessor)
-	}
-	if g.obstacle(slot, inherited).reason != "" {
+	if g.obstacleIn(slot, g.session.account(slot), inheritance(replica, nodeID)).reason != "" {
 		return nil
 	}
 	return g.commit(slot, replica)
+}
+
+func inheritance(replica *reconcile.Replica, nodeID string) ledger.Claim {
+	if replica.Predecessor == nil || replica.Predecessor.NodeID != nodeID {
+		return ledger.Claim{}
+	}
+	return ledger.ClaimOf(replica.Predecessor)
 }
 
 func (g *Group) placeOnBest(replica *reconcile.Replica) *structs.Allocation {
@@ -206,8 +222,12 @@ func (g *Group) placeOnBest(replica *reconcile.Replica) *structs.Allocation {
 }
 
 // obstacle returns what keeps a replica off a node that passes the filter. If
-// nothing does, what it would get is in g.scratch and g.addresses.
-func (g *Group) obstacle(slot int, inherited ledger.Claim) (lacking cause) {
+// nothing does, what it would get is in g.scratch, g.addresses and g.attached.
+func (g *Group) obstacle(slot int) cause {
+	return g.obstacleIn(slot, g.session.account(slot), ledger.Claim{})
+}
+
+func (g *Group) obstacleIn(slot int, account *ledger.Account, inherited ledger.Claim) (lacking cause) {
 	entry, work := &g.cluster.nodes[slot], g.cluster.room[slot].work
 	if work != nil && (g.rules.distinctInJob && work.ofJob > 0 || g.rules.distinctInGroup && work.ofGroup > 0) {
 		return cause{reason: structs.ReasonDistinctHosts}
@@ -217,7 +237,15 @@ func (g *Group) obstacle(slot int, inherited ledger.Claim) (lacking cause) {
 			return cause{reason: structs.ReasonDistinctProperty, subject: limit.attribute, number: int64(limit.allowed)}
 		}
 	}
-	if len(g.Ask.wishes) > 0 {
+	claim := ledger.Claim{Amounts: g.Ask.amounts}
+	if g.Ask.eni || len(g.Ask.volumes) > 0 {
+		if g.attached.Volumes, lacking = g.chooseVolumes(entry.node, g.attached.Volumes[:0]); lacking.reason != "" {
+			return lacking
+		}
+		g.attached.ENI = g.Ask.eniOn(entry.node)
+		claim = claim.WithAttachments(&g.attached)
+	}
+	if len(g.Ask.wishes) > 0 || g.demand.barred.reason != "" {
 		if g.addresses, lacking = g.chooseAddresses(entry.node, g.addresses[:0]); lacking.reason != "" {
 			return lacking
 		}
@@ -226,7 +254,7 @@ func (g *Group) obstacle(slot int, inherited ledger.Claim) (lacking cause) {
 	if len(g.Ask.ports) > 0 {
 		seed = g.session.random.Uint64()
 	}
-	g.scratch, lacking = g.Ask.fit(entry, g.session.account(slot), inherited, seed, g.scratch[:0])
+	g.scratch, lacking = g.Ask.fit(entry, account, claim, inherited, seed, g.scratch[:0])
 	return lacking
 }
 
@@ -234,11 +262,12 @@ func (g *Group) obstacle(slot int, inherited ledger.Claim) (lacking cause) {
 func (g *Group) commit(slot int, replica *reconcile.Replica) *structs.Allocation {
 	var id [16]byte
 	_, _ = g.session.random.Read(id[:]) // cannot fail
-	job := g.session.job
+	job := g.job
 	alloc := &structs.Allocation{
 		ID: uuid.Format(id), Namespace: job.Namespace, JobID: job.ID, TaskGroup: g.spec.Name, Index: replica.Index,
 		NodeID: g.cluster.nodes[slot].node.ID, Job: job, JobModifyIndex: job.JobModifyIndex,
 		Resources: g.Ask.resources, Ports: slices.Clone(g.scratch), Addresses: slices.Clone(g.addresses), Reschedules: replica.Reschedules,
+		ENI: g.attached.ENI, Volumes: slices.Clone(g.attached.Volumes), Rollout: replica.Rollout,
 		DesiredStatus: structs.AllocDesiredRun, ClientStatus: structs.AllocClientPending,
 	}
 	if replica.Previous != nil {
@@ -249,6 +278,7 @@ func (g *Group) commit(slot int, replica *reconcile.Replica) *structs.Allocation
 	}
 	g.session.book(slot, ledger.Charge(alloc, replica.Predecessor))
 	g.session.claimAddresses(alloc)
+	g.session.claimVolumes(alloc)
 	g.session.live = append(g.session.live, alloc)
 	g.count(alloc, +1)
 	g.countSpread(alloc, +1)

@@ -17,7 +17,21 @@ type pool struct {
 	bitLen       int // its family
 }
 
-func (p *pool) serves(node *structs.Node) bool { return p.Zone == "" || p.Zone == node.Zone }
+func (p *pool) serves(node *structs.Node) bool {
+	return p.reaches(node) && (p.Zone == "" || p.Zone == node.Zone)
+}
+
+// reaches keeps a cloud's subnets to the ENIs of their VPC, and those ENIs to them.
+func (p *pool) reaches(node *structs.Node) bool {
+	if p.Network == structs.NetworkModeENI && node.ENI.Way != structs.ENIDevice {
+		return p.Subnet != "" && p.VPC == node.Cloud.VPC
+	}
+	return p.Subnet == ""
+}
+
+func (p *pool) among(names []string) bool {
+	return len(names) == 0 || slices.Contains(names, p.Name) || slices.Contains(names, p.Subnet)
+}
 
 func (p *pool) hasFree() bool {
 	_, found := p.free.Lowest()

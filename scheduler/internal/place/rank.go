@@ -3,7 +3,6 @@ package place
 import (
 	"encoding/binary"
 
-	"github.com/berth-scheduler/berth/internal/ledger"
 	"github.com/berth-scheduler/berth/internal/pqueue"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -72,7 +71,7 @@ func (g *Group) rank() *ranking {
 		full := kept.Len() >= max(g.left, 1)
 		r.partial = r.partial || full
 		switch {
-		case full && !score.beats(kept.Peek()), g.obstacle(slot, ledger.Claim{}).reason != "":
+		case full && !score.beats(kept.Peek()), g.obstacle(slot).reason != "":
 		case full:
 			kept.ReplaceFirst(score)
 		default:
@@ -128,7 +127,7 @@ func (r *ranking) best() (slot int, found bool) {
 		if r.buckets.Peek().bucket != first.bucket {
 			continue
 		}
-		if r.group.obstacle(current.slot, ledger.Claim{}).reason == "" {
+		if r.group.obstacle(current.slot).reason == "" {
 			return current.slot, true
 		}
 		first.bucket.nodes.Pop()

@@ -11,6 +11,7 @@ import (
 // Session places the groups of one job. It works in the cluster's own arrays,
 // and Close puts them back as they were.
 type Session struct {
+	Lookup
 	cluster *Cluster
 	job     *structs.Job
 	random  *rand.ChaCha8
@@ -20,7 +21,15 @@ type Session struct {
 	gone map[*structs.Allocation]bool // those of live that were replaced
 	kept map[keptKey]netip.Addr
 	// unclaimed has the claim, or nil, that each address had before the session took it.
-	unclaimed map[netip.Addr]*structs.AddressClaim
+	unclaimed     map[netip.Addr]*structs.AddressClaim
+	volumeHolders map[string][]*structs.Allocation
+	evicted       map[string]bool
+}
+
+// Lookup finds what the view does not keep. Either function may be nil.
+type Lookup struct {
+	Volume  func(id string) (*structs.CSIVolume, []*structs.Allocation)
+	Holders func(nodeID string) []*structs.Allocation
 }
 
 // work is what a session knows of a node beyond the cluster's view.
@@ -35,7 +44,7 @@ type work struct {
 func (c *Cluster) Begin(job *structs.Job, live []*structs.Allocation, kept []*structs.AddressClaim, random *rand.ChaCha8) *Session {
 	s := &Session{
 		cluster: c, job: job, random: random, live: live, gone: map[*structs.Allocation]bool{},
-		kept: map[keptKey]netip.Addr{}, unclaimed: map[netip.Addr]*structs.AddressClaim{},
+		kept: map[keptKey]netip.Addr{}, unclaimed: map[netip.Addr]*structs.AddressClaim{}, evicted: map[string]bool{},
 	}
 	for _, claim := range kept {
 		s.kept[keptKey{claim.TaskGroup, claim.Network, claim.Index, claim.Address.BitLen()}] = claim.Address

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/berth-scheduler/berth/internal/ipam"
+	"github.com/berth-scheduler/berth/internal/ledger"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -63,7 +64,7 @@ func (r *reconciler) mayStillRun(alloc *structs.Allocation) bool {
 
 // bars reports whether a successor must not start although its predecessor is given up.
 func (r *reconciler) bars(stranded, successor *structs.Allocation) bool {
-	return successor.WaitsFor == stranded.ID && (ipam.Inherits(successor, stranded) || r.mayStillRun(stranded))
+	return successor.WaitsFor == stranded.ID && (ipam.Inherits(successor, stranded) || ledger.Contends(successor, stranded) || r.mayStillRun(stranded))
 }
 
 // timeToStop is the longest that a group's tasks may take to obey a stop.

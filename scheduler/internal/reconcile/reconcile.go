@@ -21,6 +21,8 @@ const (
 	nodeLost        = "alloc is lost since its node is down"
 	duplicate       = "alloc not needed as another one runs in its place"
 	predecessorLost = "alloc cannot start since the one that it replaces is on a lost node"
+	migrated        = "alloc is being migrated"
+	canaryDropped   = "alloc not needed as its deployment was not promoted"
 	unsuited        = "alloc not needed as its node no longer suits the job"
 )
 
@@ -45,11 +47,20 @@ type Replica struct {
 	// Predecessor is an allocation that must end first, and whose resources it may inherit.
 	Predecessor *structs.Allocation
 	Reschedules []structs.RescheduleEvent
+	Rollout     *structs.Rollout
+	// Retained is set if it runs Previous's version, since the job's own is on trial or has failed.
+	Retained bool
 }
 
 // Outdated reports whether the replica replaces one that runs, which is then
 // both Previous and Predecessor.
-func (r *Replica) Outdated() bool { return r.Because == updated }
+func (r *Replica) Outdated() bool { return r.Because == updated || r.Migrates() }
+
+// Migrates reports whether the replica takes over from a draining node.
+func (r *Replica) Migrates() bool { return r.Because == migrated }
+
+// Canary reports whether the replica runs beside the old version, on trial.
+func (r *Replica) Canary() bool { return r.Rollout != nil && r.Rollout.Canary }
 
 // Stop is an allocation that should not run.
 type Stop struct {
@@ -78,6 +89,8 @@ type Changes struct {
 	// Live has the allocations that run on, outdated ones included.
 	Live    []*structs.Allocation
 	Ignored int
+	// Seated counts the replicas that have an allocation, whether or not it runs.
+	Seated int
 }
 
 // StopAll is for the allocations of a group that is no longer wanted.
@@ -115,14 +128,21 @@ func (c *Changes) stop(alloc *structs.Allocation, description string) {
 
 // Group returns the changes for a group of a job that is not stopped. It lists
 // at least limit of the replicas that need placing, if there are so many.
-func Group(job *structs.Job, group *structs.TaskGroup, allocs []*structs.Allocation, nodes Nodes, now time.Time, limit int) *Changes {
-	r := &reconciler{job: job, group: group, nodes: nodes, now: now, same: map[*structs.Job]bool{job: true}}
+// deployment is that of the job's version, or nil.
+func Group(job *structs.Job, group *structs.TaskGroup, deployment *structs.Deployment, allocs []*structs.Allocation, nodes Nodes, now time.Time, limit int) *Changes {
+	r := newReconciler(job, group, nodes)
+	r.now, r.rollout = now, rolloutOf(deployment, group)
 	if job.Type == structs.JobTypeSystem || job.Type == structs.JobTypeSysBatch {
 		r.onEachNode(allocs)
 	} else {
-		r.byCount(allocs, limit)
+		r.byCount(r.tendCanaries(allocs), limit)
 	}
+	r.enrol()
 	return &r.Changes
+}
+
+func newReconciler(job *structs.Job, group *structs.TaskGroup, nodes Nodes) *reconciler {
+	return &reconciler{job: job, group: group, nodes: nodes, same: map[*structs.Job]bool{job: true}}
 }
 
 type reconciler struct {
@@ -132,6 +152,11 @@ type reconciler struct {
 	nodes Nodes
 	now   time.Time
 	same  map[*structs.Job]bool // whether a version's tasks are those of job
+
+	rollout
+	// updates and migrations would replace running allocations, and wait for pace.
+	updates, migrations []Replica
+	holders             []*structs.Allocation
 }
 
 // seat is the history of one replica index or, in a system job, of one node.
@@ -151,7 +176,7 @@ func (r *reconciler) admit(s *seat, alloc *structs.Allocation) {
 		s.absent = newer(s.absent, alloc)
 		return
 	}
-	if isDown(node) && !alloc.Released && alloc.WaitsFor == "" {
+	if isDown(node) && !alloc.Vacated && !alloc.Withheld() {
 		s.stranded = append(s.stranded, alloc)
 	}
 	switch {
@@ -159,7 +184,7 @@ func (r *reconciler) admit(s *seat, alloc *structs.Allocation) {
 		s.remember(alloc)
 	case alloc.DesiredStatus == structs.AllocDesiredStop:
 		s.remember(alloc)
-		if !alloc.Released && alloc.Successor == "" && alloc.ClientStatus != structs.AllocClientLost && !isDown(node) {
+		if !alloc.Released && alloc.Successor == "" && alloc.PreemptedBy == "" && alloc.ClientStatus != structs.AllocClientLost && !isDown(node) {
 			s.leaving = newer(s.leaving, alloc)
 		}
 	case s.holder == nil:
@@ -169,7 +194,11 @@ func (r *reconciler) admit(s *seat, alloc *structs.Allocation) {
 		if r.survivor(s.holder, alloc) == alloc {
 			surplus, s.holder = s.holder, alloc
 		}
-		r.stop(surplus, duplicate)
+		if r.runsSameTasks(surplus) {
+			r.stop(surplus, duplicate)
+		} else { // as when a canary is promoted
+			r.stop(surplus, updated)
+		}
 	}
 }
 
@@ -202,8 +231,12 @@ func (r *reconciler) byCount(allocs []*structs.Allocation, limit int) {
 	for index := range seats {
 		r.fill(&seats[index], Replica{Index: index})
 	}
+	r.pace()
 	// Those that can inherit, or have run before, get the room first.
 	slices.SortStableFunc(r.Place, func(a, b Replica) int { return a.turn() - b.turn() })
+	if r.onTrial {
+		return
+	}
 	listed := min(count-used, limit)
 	for index := used; index < used+listed; index++ {
 		r.Place = append(r.Place, Replica{Index: index})
@@ -236,6 +269,7 @@ func (r *reconciler) onEachNode(allocs []*structs.Allocation) {
 			delete(seats, node.ID)
 		}
 	}
+	r.pace()
 	// The other nodes take nothing new, but what runs there may stay.
 	for _, nodeID := range order {
 		s := seats[nodeID]
@@ -257,6 +291,9 @@ func (r *reconciler) onEachNode(allocs []*structs.Allocation) {
 
 // fill decides what a seat that should be taken needs.
 func (r *reconciler) fill(s *seat, replica Replica) {
+	if s.holder != nil {
+		r.Seated, r.holders = r.Seated+1, append(r.holders, s.holder)
+	}
 	switch {
 	case s.holder == nil && slices.ContainsFunc(s.stranded, r.mayStillRun):
 		r.Ignored++
@@ -267,7 +304,9 @@ func (r *reconciler) fill(s *seat, replica Replica) {
 		if s.last != nil && s.last.ClientStatus == structs.AllocClientLost {
 			replica.Reschedules = s.last.Reschedules // a lost node does not renew its attempts
 		}
-		r.Place = append(r.Place, replica)
+		if s.last != nil || !r.onTrial || replica.Canary() { // more of the new version waits for its promotion
+			r.Place = append(r.Place, replica)
+		}
 	case s.holder.Ended():
 		r.afterEnd(s.holder, replica)
 	case slices.ContainsFunc(s.stranded, func(a *structs.Allocation) bool { return r.bars(a, s.holder) }):
@@ -286,17 +325,26 @@ func (r *reconciler) withdraw(alloc *structs.Allocation, description string) {
 }
 
 func (r *reconciler) keepCurrent(alloc *structs.Allocation, replica Replica) {
+	current := alloc.JobModifyIndex == r.job.JobModifyIndex
+	stale, leaves := !current && !r.updatesInPlace(alloc), r.job.Type == structs.JobTypeService && r.nodes.Node(alloc.NodeID).Draining()
+	replica.Previous, replica.Predecessor = alloc, alloc
 	switch {
-	case alloc.JobModifyIndex == r.job.JobModifyIndex:
-		r.Ignored++
-	case r.runsSameTasks(alloc) && r.nodes.Suits(alloc.NodeID):
-		r.Update = append(r.Update, alloc)
-	case alloc.WaitsFor != "":
+	case alloc.Blocked() && leaves:
+		r.withdraw(alloc, migrated)
+		return
+	case alloc.Blocked() && stale && !r.held:
 		r.withdraw(alloc, updated)
 		return
+	case leaves:
+		replica.Because = migrated
+		r.migrations = append(r.migrations, replica)
+	case stale:
+		replica.Because = updated
+		r.updates = append(r.updates, replica)
+	case !current || r.lacks(alloc):
+		r.Update = append(r.Update, alloc)
 	default:
-		replica.Previous, replica.Predecessor, replica.Because = alloc, alloc, updated
-		r.Place = append(r.Place, replica)
+		r.Ignored++
 	}
 	r.Live = append(r.Live, alloc)
 }
@@ -307,10 +355,10 @@ func (r *reconciler) afterEnd(alloc *structs.Allocation, replica Replica) {
 	var again bool
 	switch r.job.Type {
 	case structs.JobTypeService:
-		again = alloc.ClientStatus != structs.AllocClientFailed || !r.runsSameTasks(alloc)
+		again = alloc.ClientStatus != structs.AllocClientFailed || !r.runsSameTasks(alloc) && !r.retains(alloc)
 	case structs.JobTypeSystem:
 		// There is no reschedule policy. A change to the node since its placement earns one more try.
-		again = changed || r.nodes.Node(alloc.NodeID).ModifyIndex > alloc.CreateIndex
+		again = changed && !r.held || r.nodes.Node(alloc.NodeID).ModifyIndex > alloc.CreateIndex
 	default:
 		again = changed
 	}
@@ -322,6 +370,10 @@ func (r *reconciler) afterEnd(alloc *structs.Allocation, replica Replica) {
 	default:
 		r.Ignored++
 	}
+}
+
+func (r *reconciler) updatesInPlace(alloc *structs.Allocation) bool {
+	return r.runsSameTasks(alloc) && r.nodes.Suits(alloc.NodeID)
 }
 
 func (r *reconciler) runsSameTasks(alloc *structs.Allocation) bool {

@@ -35,13 +35,13 @@ func tightens(old, updated []*structs.Constraint) bool {
 func essence(group *structs.TaskGroup) structs.TaskGroup {
 	g := *group
 	g.Count, g.Scaling, g.Constraints, g.ShutdownDelay = nil, nil, nil, 0
-	g.Affinities, g.Spreads = nil, nil
+	g.Affinities, g.Spreads, g.Services = nil, nil, nil
 	g.RestartPolicy, g.ReschedulePolicy, g.Update, g.Migrate, g.Disconnect = nil, nil, nil, nil, nil
 	g.Tasks = make([]*structs.Task, len(group.Tasks))
 	for i, task := range group.Tasks {
 		t := *task
 		t.Constraints, t.RestartPolicy, t.KillTimeout, t.KillSignal, t.ShutdownDelay = nil, nil, nil, "", 0
-		t.Affinities = nil
+		t.Affinities, t.Services = nil, nil
 		g.Tasks[i] = &t
 	}
 	return g

@@ -1,0 +1,282 @@
+package state
+
+import (
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+
+	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/uuid"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// derivedStamp stands in for a command's where a deployment moves on by itself.
+func (t *tx) derivedStamp(d *structs.Deployment) Stamp {
+	return Stamp{d.ModifyTime, uuid.Derive(d.ID, int(t.index))}
+}
+
+func (t *tx) steerable(id string) (*structs.Deployment, error) {
+	switch d := t.deployment(id); {
+	case d == nil:
+		return nil, refusal.New(refusal.NotFound, "deployment not found")
+	case !d.Active():
+		return nil, refusal.New(refusal.Conflict, "the deployment is %s and cannot be changed: run the job again to begin another", d.Status)
+	default:
+		return d, nil
+	}
+}
+
+// ReportHealth records verdicts. A node's are passed over unless they are awaited.
+// An operator's, which have no NodeID, may overrule earlier ones.
+type ReportHealth struct {
+	Time     int64
+	NodeID   string
+	Verdicts []structs.HealthVerdict
+}
+
+func (*ReportHealth) kind() commandKind { return kindReportHealth }
+
+func (c *ReportHealth) apply(t *tx) error {
+	concerned := func(verdict structs.HealthVerdict) *structs.Allocation {
+		if alloc := allocs.getByID(t.txn, verdict.AllocID); alloc != nil && alloc.Rollout != nil && alloc.Rollout.DeploymentID == verdict.DeploymentID {
+			return alloc
+		}
+		return nil
+	}
+	for _, verdict := range c.Verdicts {
+		if c.NodeID != "" {
+			break
+		}
+		if _, err := t.steerable(verdict.DeploymentID); err != nil {
+			return err
+		}
+		if concerned(verdict) == nil {
+			return refusal.New(refusal.Invalid, "allocation %s is not part of the deployment", verdict.AllocID)
+		}
+	}
+	for _, verdict := range c.Verdicts {
+		alloc := concerned(verdict)
+		if alloc == nil {
+			continue
+		}
+		if _, awaited := alloc.AwaitsVerdict(); c.NodeID == "" || awaited && alloc.NodeID == c.NodeID {
+			t.updateAlloc(alloc, c.Time, func(a *structs.Allocation) { judge(a, verdict.Healthy, verdict.Cause, c.Time) })
+			t.wake(AllocJob(alloc))
+		}
+	}
+	return nil
+}
+
+// PromoteDeployment lets groups go on past their canaries; all of them, if none is named.
+type PromoteDeployment struct {
+	Stamp  Stamp
+	ID     string
+	Groups []string
+}
+
+func (*PromoteDeployment) kind() commandKind { return kindPromoteDeployment }
+
+func (c *PromoteDeployment) apply(t *tx) error {
+	d, err := t.steerable(c.ID)
+	if err != nil {
+		return err
+	}
+	groups, onTrial := c.Groups, false
+	if len(groups) == 0 {
+		groups = slices.Sorted(maps.Keys(d.TaskGroups))
+	}
+	for _, name := range groups {
+		switch part, known := d.TaskGroups[name]; {
+		case !known:
+			return refusal.New(refusal.Invalid, "the deployment has no group %q", name)
+		case !part.NeedsPromotion():
+		case part.HealthyCanaries < part.DesiredCanaries:
+			return refusal.New(refusal.Conflict, "group %q has %d of %d healthy canaries: wait for the rest", name, part.HealthyCanaries, part.DesiredCanaries)
+		default:
+			onTrial = true
+		}
+	}
+	if !onTrial {
+		return refusal.New(refusal.Conflict, "there are no canaries to promote")
+	}
+	t.promote(t.editDeployment(d, c.Stamp.Time), groups, c.Stamp)
+	return nil
+}
+
+func (t *tx) promote(d *structs.Deployment, groups []string, stamp Stamp) {
+	for _, name := range groups {
+		part := d.TaskGroups[name]
+		if !part.NeedsPromotion() {
+			continue
+		}
+		part.Promoted, part.RequireProgressBy = true, 0
+		d.TaskGroups[name] = part
+		for _, alloc := range allocs.getAll(t.txn, part.PlacedCanaries) {
+			if serves(alloc) {
+				t.updateAlloc(alloc, stamp.Time, func(a *structs.Allocation) {
+					a.Rollout = new(*a.Rollout)
+					a.Rollout.Canary = false
+				})
+			}
+		}
+	}
+	t.turnDeployment(d, d.Status, d.StatusDescription)
+	t.evaluateDeployment(d, stamp)
+}
+
+func (t *tx) evaluateDeployment(d *structs.Deployment, stamp Stamp) {
+	eval := NewEval(stamp.Seed, t.job(DeploymentJob(d)).Job(), structs.EvalTriggerDeployment, stamp.Time)
+	eval.DeploymentID = d.ID
+	t.requestEval(eval)
+	if t.result.EvalID == "" {
+		t.result.EvalID = eval.ID
+	}
+}
+
+// PauseDeployment holds a deployment where it is, or lets it go on.
+type PauseDeployment struct {
+	Stamp Stamp
+	ID    string
+	Pause bool
+}
+
+func (*PauseDeployment) kind() commandKind { return kindPauseDeployment }
+
+func (c *PauseDeployment) apply(t *tx) error {
+	d, err := t.steerable(c.ID)
+	if err != nil || c.Pause == (d.Status == structs.DeploymentPaused) {
+		return err
+	}
+	d = t.editDeployment(d, c.Stamp.Time)
+	for name, part := range d.TaskGroups {
+		part.RequireProgressBy = 0
+		d.TaskGroups[name] = part
+	}
+	if c.Pause {
+		t.turnDeployment(d, structs.DeploymentPaused, "Deployment is paused")
+		return nil
+	}
+	t.turnDeployment(d, structs.DeploymentRunning, "")
+	t.evaluateDeployment(d, c.Stamp)
+	return nil
+}
+
+// FailDeployment ends a deployment and, if it asks for that, reverts its job.
+type FailDeployment struct {
+	Stamp Stamp
+	ID    string
+	// Overdue makes it fail only if it is still past a progress deadline.
+	Overdue bool
+}
+
+func (*FailDeployment) kind() commandKind { return kindFailDeployment }
+
+func (c *FailDeployment) apply(t *tx) error {
+	d, err := t.steerable(c.ID)
+	switch {
+	case err != nil:
+		return err
+	case !c.Overdue:
+		t.failDeployment(t.editDeployment(d, c.Stamp.Time), "Deployment marked as failed", c.Stamp)
+	case deadlineOf(d) != 0 && deadlineOf(d) <= c.Stamp.Time:
+		t.failDeployment(t.editDeployment(d, c.Stamp.Time), "Failed due to progress deadline", c.Stamp)
+	}
+	return nil
+}
+
+func (t *tx) failDeployment(d *structs.Deployment, description string, stamp Stamp) {
+	record, reverts := t.job(DeploymentJob(d)), false
+	for _, part := range d.TaskGroups {
+		reverts = reverts || part.AutoRevert
+	}
+	var target *JobVersion
+	switch i := slices.IndexFunc(record.Versions, func(v JobVersion) bool { return v.Stable }); {
+	case !reverts:
+	case i < 0:
+		description += " - no stable job version to auto revert to"
+	case reflect.DeepEqual(specOf(record.Versions[i].Job), specOf(record.Job())):
+		description += fmt.Sprintf(" - not rolling back to stable job version %d as current job has same specification", record.Versions[i].Job.Version)
+	case checkPlace(t.txn, record.Versions[i].Job, record.Job()) != nil:
+		description += fmt.Sprintf(" - stable job version %d can no longer run", record.Versions[i].Job.Version)
+	default:
+		target = new(record.Versions[i])
+		description += fmt.Sprintf(" - rolling back to job version %d", target.Job.Version)
+	}
+	t.turnDeployment(d, structs.DeploymentFailed, description)
+	if target != nil {
+		t.restoreVersion(*target, record.Job(), stamp)
+		t.result.RevertedTo = new(target.Job.Version)
+	}
+	t.evaluateDeployment(d, stamp)
+}
+
+func (t *tx) restoreVersion(version JobVersion, current *structs.Job, stamp Stamp) {
+	next := NextVersion(version.Job, nil, t.index)
+	next.CreateIndex, next.Version = current.CreateIndex, current.Version+1
+	t.putVersion(next, version.Submission, stamp)
+}
+
+func (t *tx) findVersion(key JobKey, version uint64) (*JobRecord, int, error) {
+	record := t.job(key)
+	if record == nil {
+		return nil, 0, errJobNotFound
+	}
+	i := slices.IndexFunc(record.Versions, func(v JobVersion) bool { return v.Job.Version == version })
+	if i < 0 {
+		return nil, 0, refusal.New(refusal.NotFound, "job %q has no version %d: `berth job history` lists those that are kept", key.ID, version)
+	}
+	return record, i, nil
+}
+
+// RevertJob makes a new version of a job from an earlier one.
+type RevertJob struct {
+	Stamp   Stamp
+	Job     JobKey
+	Version uint64
+	// ExpectVersion, if set, is the version that the job must be at.
+	ExpectVersion *uint64
+}
+
+func (*RevertJob) kind() commandKind { return kindRevertJob }
+
+func (c *RevertJob) apply(t *tx) error {
+	record, i, err := t.findVersion(c.Job, c.Version)
+	switch {
+	case err != nil:
+		return err
+	case i == 0:
+		return refusal.New(refusal.Invalid, "version %d is the current one: name an earlier one", c.Version)
+	case c.ExpectVersion != nil && *c.ExpectVersion != record.Job().Version:
+		return refusal.New(refusal.Conflict, "the job is at version %d, not %d", record.Job().Version, *c.ExpectVersion)
+	}
+	if err := checkPlace(t.txn, record.Versions[i].Job, record.Job()); err != nil {
+		return err
+	}
+	t.restoreVersion(record.Versions[i], record.Job(), c.Stamp)
+	t.evaluateJob(c.Job, structs.EvalTriggerJobRegister, 0, c.Stamp)
+	return nil
+}
+
+// MarkStable says whether a failed deployment may go back to a version.
+type MarkStable struct {
+	Job     JobKey
+	Version uint64
+	Stable  bool
+}
+
+func (*MarkStable) kind() commandKind { return kindMarkStable }
+
+func (c *MarkStable) apply(t *tx) error {
+	_, i, err := t.findVersion(c.Job, c.Version)
+	if err == nil {
+		t.markStable(c.Job, i, c.Stable)
+	}
+	return err
+}
+
+func (t *tx) markStable(key JobKey, position int, stable bool) {
+	record := t.editJob(key)
+	record.Versions = slices.Clone(record.Versions)
+	record.Versions[position].Stable, t.marks.Jobs = stable, t.index
+}

@@ -1,0 +1,119 @@
+package state
+
+import (
+	"slices"
+	"time"
+
+	"github.com/hashicorp/go-memdb"
+
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// DrainNode begins or changes the drain of a node or, without a Drain, cancels it.
+type DrainNode struct {
+	Stamp  Stamp
+	NodeID string
+	Drain  *structs.Drain // Deadline, IgnoreSystemJobs, AccessorID and Meta
+	// MarkEligible opens the node again when its drain is cancelled.
+	MarkEligible bool
+}
+
+func (*DrainNode) kind() commandKind { return kindDrainNode }
+
+func (c *DrainNode) apply(t *tx) error {
+	old := nodes.getByID(t.txn, c.NodeID)
+	if old == nil {
+		return errNodeNotFound
+	}
+	record, now := old.edit(), c.Stamp.Time
+	switch node := record.Node; {
+	case c.Drain != nil:
+		drain := *c.Drain
+		if drain.Status, drain.StartedAt, drain.UpdatedAt = structs.DrainRunning, now, now; node.Draining() {
+			drain.StartedAt = node.Drain.StartedAt
+		}
+		node.Drain, node.SchedulingEligibility = &drain, structs.NodeIneligible
+		t.addEvent(node, "Node drain strategy set", now)
+	case node.Draining():
+		t.endDrain(node, structs.DrainCanceled, "Node drain disabled", now)
+	}
+	if c.Drain == nil && c.MarkEligible {
+		record.Node.SchedulingEligibility = structs.NodeEligible
+	}
+	t.marks.Drains = t.index
+	t.putNode(record)
+	moves := evaluator{tx: t, stamp: c.Stamp}
+	for _, alloc := range slices.Collect(holders(t.txn, c.NodeID)) {
+		if alloc.Job.Type == structs.JobTypeService && serves(alloc) {
+			moves.evaluateJobOf(alloc, structs.EvalTriggerNodeDrain)
+		}
+	}
+	return nil
+}
+
+func (t *tx) endDrain(node *structs.Node, status, event string, now int64) {
+	node.Drain = new(*node.Drain)
+	node.Drain.Status, node.Drain.UpdatedAt = status, now
+	t.addEvent(node, event, now)
+}
+
+// drainStep returns what a drain must stop now, and whether it is over. Services
+// are moved by the scheduler, and batch work may finish, until the deadline. System
+// jobs go last, since the others may need them in order to stop.
+func drainStep(txn *memdb.Txn, node *structs.Node, now int64) (stops []*structs.Allocation, over bool) {
+	var ordinary, system []*structs.Allocation
+	for alloc := range holders(txn, node.ID) {
+		switch everywhere := alloc.Job.Type == structs.JobTypeSystem || alloc.Job.Type == structs.JobTypeSysBatch; {
+		case node.Status == structs.NodeStatusDown && !serves(alloc): // it cannot confirm anything
+		case !everywhere:
+			ordinary = append(ordinary, alloc)
+		case !node.Drain.IgnoreSystemJobs:
+			system = append(system, alloc)
+		}
+	}
+	switch deadline := node.Drain.Deadline; {
+	case len(ordinary) == 0:
+		stops = system
+	case deadline != 0 && deadline <= now:
+		stops = ordinary
+	}
+	over = len(ordinary)+len(system) == 0
+	return slices.DeleteFunc(stops, func(a *structs.Allocation) bool { return !serves(a) }), over
+}
+
+// DrainDue reports whether AdvanceDrain has anything to do.
+func (s *Snapshot) DrainDue(node *structs.Node, now time.Time) bool {
+	if !node.Draining() {
+		return false
+	}
+	stops, over := drainStep(s.read(), node, now.UnixNano())
+	return over || len(stops) > 0
+}
+
+// AdvanceDrain stops what a draining node may no longer run, or completes the drain.
+type AdvanceDrain struct {
+	Stamp  Stamp
+	NodeID string
+}
+
+func (*AdvanceDrain) kind() commandKind { return kindAdvanceDrain }
+
+func (c *AdvanceDrain) apply(t *tx) error {
+	old := nodes.getByID(t.txn, c.NodeID)
+	if old == nil || !old.Node.Draining() {
+		return nil
+	}
+	stops, over := drainStep(t.txn, old.Node, c.Stamp.Time)
+	moves := evaluator{tx: t, stamp: c.Stamp}
+	for _, alloc := range stops {
+		t.stopAlloc(allocs.get(t.txn, idKey(alloc.ID)), Stop{Description: "alloc is being migrated"}, c.Stamp.Time)
+		moves.evaluateJobOf(alloc, structs.EvalTriggerNodeDrain)
+	}
+	if over {
+		record := old.edit()
+		t.endDrain(record.Node, structs.DrainComplete, "Node drain complete", c.Stamp.Time)
+		t.marks.Drains = t.index
+		t.putNode(record)
+	}
+	return nil
+}

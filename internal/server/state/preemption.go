@@ -1,0 +1,77 @@
+package state
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/berth-scheduler/berth/internal/ledger"
+	"github.com/berth-scheduler/berth/internal/refusal"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// Preemption returns which jobs may preempt, and when that was last set.
+func (s *Snapshot) Preemption() (structs.Preemption, uint64) {
+	if s.marks.Preemption == nil {
+		return structs.Preemption{System: true}, 1
+	}
+	return *s.marks.Preemption, s.marks.PreemptionIndex
+}
+
+// SetPreemption says which jobs may preempt.
+type SetPreemption struct {
+	Preemption  structs.Preemption
+	ExpectIndex *uint64
+}
+
+func (*SetPreemption) kind() commandKind { return kindSetPreemption }
+
+func (c *SetPreemption) apply(t *tx) error {
+	if c.ExpectIndex != nil && *c.ExpectIndex != max(1, t.marks.PreemptionIndex) {
+		return refusal.New(refusal.Conflict, "the scheduler's configuration has changed since index %d", *c.ExpectIndex)
+	}
+	t.marks.Preemption, t.marks.PreemptionIndex, t.changes.Rules = &c.Preemption, t.index, true
+	return nil
+}
+
+// bookInPlaceOf books a claim that fits once the victims are gone. They stay in the
+// account until then, so nothing else is placed in their room.
+func (c *planCheck) bookInPlaceOf(victims []string, target *tentative, alloc *structs.Allocation, claim ledger.Claim) error {
+	without := target.account.Clone()
+	for _, victim := range allocs.getAll(c.tx.txn, victims) {
+		switch {
+		case victim.Released:
+			continue
+		case victim.NodeID != alloc.NodeID || AllocJob(victim) == c.plan.Job || victim.Successor != "" || victim.Blocked() ||
+			victim.DesiredStatus != structs.AllocDesiredRun && victim.PreemptedBy == "":
+			return fmt.Errorf("allocation %s cannot be preempted", victim.ID)
+		}
+		without.Remove(ledger.ClaimOf(victim))
+		alloc.Evicts = append(alloc.Evicts, victim.ID)
+	}
+	if err := without.Book(target.node, claim); err != nil {
+		return err
+	}
+	target.account.Add(claim)
+	return nil
+}
+
+// evict stops the victims of a new allocation, and has them replaced.
+func (t *tx) evict(preemptor *structs.Allocation, now int64) {
+	replacements := evaluator{tx: t, stamp: Stamp{now, preemptor.ID}}
+	for _, id := range preemptor.Evicts {
+		if victim := allocs.get(t.txn, idKey(id)); victim.PreemptedBy == "" {
+			victim = t.updateAlloc(victim, now, func(a *structs.Allocation) { a.PreemptedBy = preemptor.ID })
+			t.stopAlloc(victim, Stop{Description: "Preempted by alloc ID " + preemptor.ID}, now)
+			replacements.evaluateJobOf(victim, structs.EvalTriggerPreemption)
+		}
+	}
+}
+
+// makeWay tells those that waited for a victim that it is released.
+func (t *tx) makeWay(victim *structs.Allocation, now int64) {
+	for _, alloc := range slices.Collect(holders(t.txn, victim.NodeID)) {
+		if i := slices.Index(alloc.Evicts, victim.ID); i >= 0 {
+			t.updateAlloc(alloc, now, func(a *structs.Allocation) { a.Evicts = slices.Delete(slices.Clone(a.Evicts), i, i+1) })
+		}
+	}
+}

@@ -1,0 +1,59 @@
+package state
+
+import (
+	"slices"
+
+	"github.com/berth-scheduler/berth/internal/ipam"
+	"github.com/berth-scheduler/berth/internal/ledger"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// mayStartAfter reports whether a successor need not wait any longer. With its
+// predecessor's node, address or volume it needs the release; otherwise, only not to overlap.
+func mayStartAfter(successor, predecessor *structs.Allocation) bool {
+	return predecessor.Released || predecessor.Ended() && predecessor.NodeID != successor.NodeID && !dependsOn(successor, predecessor)
+}
+
+func dependsOn(successor, predecessor *structs.Allocation) bool {
+	return ipam.Inherits(successor, predecessor) || ledger.Contends(successor, predecessor)
+}
+
+// recharge brings a node's account in line with a stored change to an allocation.
+// predecessor is set if the allocation has just ceased to wait for it.
+func (t *tx) recharge(old, alloc, predecessor *structs.Allocation) {
+	if alloc.Vacated != old.Vacated || alloc.Released != old.Released || detaches(old, alloc) {
+		t.changes.Freed.Add(alloc.NodeID)
+	} else if predecessor == nil {
+		return
+	}
+	// A successor's charge depends on its predecessor's claim, and attachments go one by one.
+	if attaches(alloc) || predecessor != nil || old.Successor != "" {
+		t.recount(alloc.NodeID)
+	} else {
+		t.editBook(alloc.NodeID).account.Remove(ledger.ClaimOf(old))
+	}
+}
+
+func detaches(old, alloc *structs.Allocation) bool {
+	return attaches(alloc) && (alloc.ENI != nil && alloc.ENI.Stage == structs.AttachUndone && old.ENI.Stage != structs.AttachUndone ||
+		len(attachmentsOf(alloc)) < len(attachmentsOf(old)))
+}
+
+func (t *tx) recount(nodeID string) {
+	t.editBook(nodeID).account = ledger.Count(slices.Collect(holders(t.txn, nodeID)))
+}
+
+// fitsBeside reports whether a successor need not wait for its vacated
+// predecessor's attachments to be undone, since the node has room for both.
+func (t *tx) fitsBeside(successor, old, predecessor *structs.Allocation) bool {
+	record := nodes.get(t.txn, idKey(predecessor.NodeID))
+	if !predecessor.Vacated || record == nil || dependsOn(successor, predecessor) {
+		return false
+	}
+	account := t.book(predecessor.NodeID).account.Clone()
+	account.Remove(ledger.Charge(successor, old))
+	account.Remove(ledger.ClaimOf(old))
+	account.Add(ledger.ClaimOf(predecessor))
+	_, short := account.Short(record.Node, account.Cost(ledger.Claim{}.WithAttachments(successor)))
+	return !short
+}

@@ -1,0 +1,75 @@
+package scheduler
+
+import (
+	"maps"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/berth-scheduler/berth/internal/uuid"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+	"github.com/berth-scheduler/berth/scheduler/internal/reconcile"
+)
+
+// newDeployment returns the deployment of a job's version, or nil if no group is paced.
+func newDeployment(job *structs.Job, groups []pending, allocs map[string][]*structs.Allocation, random *rand.ChaCha8) *structs.Deployment {
+	parts := map[string]structs.DeploymentState{}
+	for _, group := range groups {
+		if update := group.spec.Update; reconcile.Paced(job, group.spec) {
+			parts[group.spec.Name] = structs.DeploymentState{
+				AutoRevert: *update.AutoRevert, AutoPromote: *update.AutoPromote, ProgressDeadline: *update.ProgressDeadline,
+				DesiredTotal: *group.spec.Count, DesiredCanaries: reconcile.Canaries(job, group.spec, allocs[group.spec.Name], group.target),
+			}
+		}
+	}
+	if len(parts) == 0 {
+		return nil
+	}
+	var id [16]byte
+	_, _ = random.Read(id[:]) // cannot fail
+	return &structs.Deployment{
+		ID: uuid.Format(id), Namespace: job.Namespace, JobID: job.ID, JobVersion: job.Version,
+		JobModifyIndex: job.JobModifyIndex, JobCreateIndex: job.CreateIndex, TaskGroups: parts, Status: structs.DeploymentRunning,
+	}
+}
+
+// expect has a system job's deployment wait for the nodes that run the group now.
+func (b *builder) expect(deployment *structs.Deployment, group pending) {
+	if deployment == nil || !deployment.Active() {
+		return
+	}
+	part, paced := deployment.TaskGroups[group.spec.Name]
+	if !paced || part.DesiredTotal == group.changes.Seated {
+		return
+	}
+	if b.plan.Deployment == nil {
+		b.plan.Deployment = new(*deployment)
+		b.plan.Deployment.TaskGroups = maps.Clone(deployment.TaskGroups)
+	}
+	part.DesiredTotal = group.changes.Seated
+	b.plan.Deployment.TaskGroups[group.spec.Name] = part
+}
+
+// byVersion splits a group's replicas by the version that they run, the job's own last.
+func (b *builder) byVersion(group pending) []pending {
+	group.replicas = group.changes.Place
+	if !slices.ContainsFunc(group.replicas, func(r reconcile.Replica) bool { return r.Retained }) {
+		return []pending{group}
+	}
+	var parts []pending
+	positions := map[uint64]int{}
+	group.replicas = nil
+	for _, replica := range group.changes.Place {
+		if !replica.Retained {
+			group.replicas = append(group.replicas, replica)
+			continue
+		}
+		last := replica.Previous
+		i, known := positions[last.JobModifyIndex]
+		if !known {
+			i, positions[last.JobModifyIndex] = len(parts), len(parts)
+			parts = append(parts, pending{spec: last.Group(), target: b.target(last.Job, last.Group()), changes: group.changes, outcome: group.outcome})
+		}
+		parts[i].replicas = append(parts[i].replicas, replica)
+	}
+	return append(parts, group)
+}

@@ -1,0 +1,184 @@
+package place
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/berth-scheduler/berth/internal/ledger"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+	"github.com/berth-scheduler/berth/scheduler/internal/reconcile"
+)
+
+const hostVolume = "host"
+
+func (a *Ask) addVolumes(group *structs.TaskGroup, needs *requirements) {
+	if len(group.Volumes) == 0 {
+		return
+	}
+	for _, name := range slices.Sorted(maps.Keys(group.Volumes)) {
+		request := *group.Volumes[name]
+		switch request.Name = name; {
+		case request.Type != hostVolume || request.PerAlloc:
+			a.volumes = append(a.volumes, &request)
+		case request.ReadOnly:
+			needs.readVolumes = append(needs.readVolumes, request.Source)
+		default:
+			needs.writeVolumes = append(needs.writeVolumes, request.Source)
+		}
+	}
+}
+
+// Uses reports whether a change to a volume might help a replica. It errs towards yes.
+func (a *Ask) Uses(namespace, id string) bool {
+	return namespace == a.namespace && slices.ContainsFunc(a.volumes, func(r *structs.VolumeRequest) bool { return strings.HasPrefix(id, r.Source) })
+}
+
+func hasHostVolume(node *structs.Node, name string, writes bool) bool {
+	volume, found := node.HostVolumes[name]
+	return found && (!writes || !volume.ReadOnly)
+}
+
+func noHostVolume(name string, writes bool) cause {
+	if writes {
+		return cause{reason: structs.ReasonVolumeNotFound, subject: name, number: noWritableHostVolume}
+	}
+	return cause{reason: structs.ReasonVolumeNotFound, subject: name, number: noReadableHostVolume}
+}
+
+// volumeNeed is one replica's need of one volume.
+type volumeNeed struct {
+	claim  structs.AllocatedVolume
+	volume *structs.CSIVolume // nil for a host volume
+	// rivals have claims on it, and the replica does not wait for them.
+	rivals []*structs.Allocation
+}
+
+// addVolumes looks a replica's volumes up. It bars the replica if one is of no use on any node.
+func (g *Group) addVolumes(d *demand, replica *reconcile.Replica) {
+	for _, request := range g.Ask.volumes {
+		need := volumeNeed{claim: structs.AllocatedVolume{
+			Name: request.Name, ID: request.Source, AccessMode: request.AccessMode,
+			ReadOnly: request.ReadOnly || strings.HasSuffix(request.AccessMode, "reader-only"),
+		}}
+		if request.PerAlloc {
+			need.claim.ID += "[" + strconv.Itoa(replica.Index) + "]"
+		}
+		if request.Type == hostVolume {
+			d.volumes, d.kind = append(d.volumes, need), d.kind+need.claim.ID+";"
+			continue
+		}
+		var holders []*structs.Allocation
+		need.volume, holders = g.session.volume(need.claim.ID)
+		need.rivals = slices.DeleteFunc(slices.Clone(holders), func(holder *structs.Allocation) bool {
+			return replica.Predecessor != nil && holder.ID == replica.Predecessor.ID
+		})
+		if barred := g.barToVolume(&need, request); barred.reason != "" {
+			d.barred = barred
+			return
+		}
+		d.volumes, d.kind = append(d.volumes, need), d.kind+fmt.Sprint(need.volume.PluginID, need.volume.Zones, need.volume.Topologies, ";")
+		if len(holders) > 0 { // their nodes have the slot already, and may be the only ones allowed
+			d.kind += need.claim.ID + ";"
+		}
+	}
+}
+
+func (g *Group) barToVolume(need *volumeNeed, request *structs.VolumeRequest) cause {
+	volume, way := need.volume, structs.CSIVolumeCapability{AccessMode: request.AccessMode, AttachmentMode: request.AttachmentMode}
+	switch {
+	case volume == nil:
+		return cause{reason: structs.ReasonVolumeNotFound, subject: need.claim.ID, number: notRegistered}
+	case len(volume.Capabilities) > 0 && !slices.Contains(volume.Capabilities, way):
+		return cause{reason: structs.ReasonVolumeNotFound, subject: volume.ID, number: noSuchCapability, detail: way.AccessMode + " and " + way.AttachmentMode}
+	case volume.ControllerRequired && g.cluster.controllers[volume.PluginID] == 0:
+		return cause{reason: structs.ReasonPluginNotReady, subject: volume.PluginID, detail: "has no healthy controller"}
+	}
+	return g.rivalry(need, func(*structs.Allocation) bool { return true })
+}
+
+// rivalry names a holder whose claim rules the need out.
+func (g *Group) rivalry(need *volumeNeed, onSameNode func(*structs.Allocation) bool) cause {
+	for _, rival := range need.rivals {
+		for i := range rival.Volumes {
+			held := &rival.Volumes[i]
+			if held.ID != need.claim.ID || !ledger.Holds(rival, held.Stage) || !ledger.Clash(&need.claim, held, onSameNode(rival)) {
+				continue
+			}
+			if node := g.cluster.Node(rival.NodeID); node != nil && node.Status == structs.NodeStatusDown {
+				return cause{reason: structs.ReasonHeldByLostNode, subject: held.ID, number: ofVolume, detail: node.Name}
+			}
+			return cause{reason: structs.ReasonVolumeInUse, subject: held.ID, detail: rival.Name()}
+		}
+	}
+	return cause{}
+}
+
+// chooseVolumes appends a replica's claims on a node to chosen, or says why the node cannot have one.
+func (g *Group) chooseVolumes(node *structs.Node, chosen []structs.AllocatedVolume) ([]structs.AllocatedVolume, cause) {
+	for i := range g.demand.volumes {
+		need := &g.demand.volumes[i]
+		claim, volume := need.claim, need.volume
+		if volume == nil {
+			if !hasHostVolume(node, claim.ID, !claim.ReadOnly) {
+				return chosen, noHostVolume(claim.ID, !claim.ReadOnly)
+			}
+			continue
+		}
+		plugin := node.CSINode(volume.PluginID)
+		if lacking := reaches(node, plugin, volume); lacking.reason != "" {
+			return chosen, lacking
+		}
+		if lacking := g.rivalry(need, func(rival *structs.Allocation) bool { return rival.NodeID == node.ID }); lacking.reason != "" {
+			return chosen, lacking
+		}
+		claim.Plugin, claim.PluginNode, claim.Slot = volume.PluginID, plugin.NodeID, volume.ControllerRequired || plugin.MaxVolumes > 0
+		if volume.ControllerRequired {
+			claim.Stage = structs.AttachWanted
+		}
+		chosen = append(chosen, claim)
+	}
+	return chosen, cause{}
+}
+
+func reaches(node *structs.Node, plugin *structs.CSINodeService, volume *structs.CSIVolume) cause {
+	within := func(topology map[string]string) bool {
+		for key, value := range topology {
+			if plugin.Topology[key] != value {
+				return false
+			}
+		}
+		return true
+	}
+	switch {
+	case len(volume.Zones) > 0 && !slices.Contains(volume.Zones, node.Zone):
+		return cause{reason: structs.ReasonZoneMismatch, subject: volume.ID, number: ofVolume, detail: "zone " + strings.Join(volume.Zones, " or ")}
+	case plugin == nil:
+		return cause{reason: structs.ReasonPluginNotReady, subject: volume.PluginID, detail: "does not run on the node"}
+	case plugin.Problem != "":
+		return cause{reason: structs.ReasonPluginNotReady, subject: volume.PluginID, detail: "is not healthy: " + plugin.Problem}
+	case len(volume.Topologies) > 0 && !slices.ContainsFunc(volume.Topologies, within):
+		return cause{reason: structs.ReasonZoneMismatch, subject: volume.ID, number: ofVolume, detail: fmt.Sprint("topology ", volume.Topologies)}
+	}
+	return cause{}
+}
+
+// volume returns a volume with its holders, those of this session included.
+func (s *Session) volume(id string) (*structs.CSIVolume, []*structs.Allocation) {
+	if s.Volume == nil {
+		return nil, nil
+	}
+	volume, holders := s.Volume(id)
+	return volume, slices.Concat(holders, s.volumeHolders[id])
+}
+
+func (s *Session) claimVolumes(alloc *structs.Allocation) {
+	for _, claim := range alloc.Volumes {
+		if s.volumeHolders == nil {
+			s.volumeHolders = map[string][]*structs.Allocation{}
+		}
+		s.volumeHolders[claim.ID] = append(s.volumeHolders[claim.ID], alloc)
+	}
+}

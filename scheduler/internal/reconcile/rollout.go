@@ -1,0 +1,176 @@
+package reconcile
+
+import (
+	"math"
+	"slices"
+
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// rollout is what the deployment of the job's version means for one group.
+type rollout struct {
+	// deploymentID is set while the deployment is active.
+	deploymentID string
+	canaries     int
+	onTrial      bool // its canaries are yet to be promoted
+	paused       bool
+	// held is set while the new version may not take the place of the old one.
+	held bool
+}
+
+func rolloutOf(deployment *structs.Deployment, group *structs.TaskGroup) (r rollout) {
+	if deployment == nil {
+		return r
+	}
+	part, paced := deployment.TaskGroups[group.Name]
+	if paced && deployment.Active() {
+		r.deploymentID, r.canaries, r.onTrial = deployment.ID, part.DesiredCanaries, part.NeedsPromotion()
+		r.paused = deployment.Status == structs.DeploymentPaused
+	}
+	r.held = r.onTrial || r.paused || paced && deployment.Status == structs.DeploymentFailed
+	return r
+}
+
+// Paced reports whether a group is rolled out by a deployment.
+func Paced(job *structs.Job, group *structs.TaskGroup) bool {
+	return (job.Type == structs.JobTypeService || job.Type == structs.JobTypeSystem) &&
+		group.Update != nil && *group.Update.MaxParallel > 0 && *group.Count > 0
+}
+
+// Canaries returns how many a new deployment of a paced group starts with: none
+// unless a running allocation has to be replaced.
+func Canaries(job *structs.Job, group *structs.TaskGroup, allocs []*structs.Allocation, nodes Nodes) int {
+	if *group.Update.Canary == 0 || job.Type != structs.JobTypeService {
+		return 0
+	}
+	r := newReconciler(job, group, nodes)
+	for _, alloc := range allocs {
+		if alloc.DesiredStatus == structs.AllocDesiredRun && !alloc.Ended() && !isCanary(alloc) && alloc.Index < *group.Count && !r.updatesInPlace(alloc) {
+			return *group.Update.Canary
+		}
+	}
+	return 0
+}
+
+func isCanary(alloc *structs.Allocation) bool { return alloc.Rollout != nil && alloc.Rollout.Canary }
+
+func (r *rollout) has(alloc *structs.Allocation) bool {
+	return r.deploymentID != "" && alloc.Rollout != nil && alloc.Rollout.DeploymentID == r.deploymentID
+}
+
+// lacks reports whether an allocation has yet to join the active deployment.
+func (r *rollout) lacks(alloc *structs.Allocation) bool { return r.deploymentID != "" && !r.has(alloc) }
+
+// retains reports whether the replacement of an allocation keeps to its version.
+func (r *reconciler) retains(alloc *structs.Allocation) bool {
+	return r.held && !isCanary(alloc) && alloc.Job.CreateIndex == r.job.CreateIndex && !r.runsSameTasks(alloc)
+}
+
+// tendCanaries gives canaries seats of their own, and returns the other allocations.
+// Once promoted, a canary takes the ordinary seat of its index.
+func (r *reconciler) tendCanaries(allocs []*structs.Allocation) []*structs.Allocation {
+	if !r.onTrial && !slices.ContainsFunc(allocs, isCanary) {
+		return allocs
+	}
+	var seats []seat
+	if r.onTrial {
+		seats = make([]seat, r.canaries)
+	}
+	var others []*structs.Allocation
+	for _, alloc := range allocs {
+		switch {
+		case !isCanary(alloc):
+			others = append(others, alloc)
+		case r.has(alloc) && alloc.Index < len(seats):
+			r.admit(&seats[alloc.Index], alloc)
+		case !r.lose(alloc, r.nodes.Node(alloc.NodeID)):
+			r.stop(alloc, canaryDropped)
+		}
+	}
+	for index := range seats {
+		if s := &seats[index]; !r.paused || s.holder != nil {
+			r.fill(s, Replica{Index: index, Rollout: &structs.Rollout{DeploymentID: r.deploymentID, Canary: true}})
+		}
+	}
+	return others
+}
+
+// pace lets as many updates and migrations go ahead as the group can spare replicas.
+func (r *reconciler) pace() {
+	if len(r.updates)+len(r.migrations) == 0 {
+		return
+	}
+	mayUpdate, mayMigrate := math.MaxInt, math.MaxInt
+	updating, moving := r.unsettled()
+	if limit := *r.group.Migration().MaxParallel; limit > 0 {
+		mayMigrate = limit - moving
+	}
+	if r.held {
+		mayUpdate = 0
+	} else if r.deploymentID != "" {
+		mayUpdate = *r.group.Update.MaxParallel - updating
+	}
+	// What serves nobody goes first.
+	slices.SortStableFunc(r.updates, func(a, b Replica) int { return worth(a.Previous) - worth(b.Previous) })
+	migrations := r.let(r.migrations, mayMigrate)
+	r.let(r.updates, mayUpdate-migrations)
+}
+
+func (r *reconciler) let(replicas []Replica, limit int) int {
+	count := max(0, min(limit, len(replicas)))
+	r.Place, r.Ignored = append(r.Place, replicas[:count]...), r.Ignored+len(replicas)-count
+	return count
+}
+
+func worth(alloc *structs.Allocation) int {
+	if alloc.ClientStatus != structs.AllocClientRunning || alloc.Rollout != nil && !isHealthy(alloc) {
+		return 0
+	}
+	return 1
+}
+
+func isHealthy(alloc *structs.Allocation) bool {
+	return alloc.Rollout != nil && alloc.Rollout.Healthy != nil && *alloc.Rollout.Healthy
+}
+
+// unsettled counts the replicas that the deployment has touched and that are not
+// healthy, and those that a drain must not take for granted.
+func (r *reconciler) unsettled() (updating, moving int) {
+	for _, alloc := range r.holders {
+		if r.has(alloc) && (alloc.Ended() || !isHealthy(alloc)) {
+			updating++
+		}
+		if _, unjudged := alloc.AwaitsVerdict(); alloc.Ended() || unjudged && !r.nodes.Node(alloc.NodeID).Draining() {
+			moving++
+		}
+	}
+	for _, replica := range r.Place {
+		if replica.Previous == nil || replica.Because != "" { // its holder is counted above
+			continue
+		}
+		if moving++; r.has(replica.Previous) {
+			updating++
+		}
+	}
+	return updating, moving
+}
+
+// enrol gives each new replica its version, and has its health judged if anything waits for that.
+func (r *reconciler) enrol() {
+	var inDeployment, inDrain *structs.Rollout
+	if len(r.migrations) > 0 {
+		inDrain = &structs.Rollout{}
+	}
+	if inDeployment = inDrain; r.deploymentID != "" {
+		inDeployment = &structs.Rollout{DeploymentID: r.deploymentID}
+	}
+	for i := range r.Place {
+		switch replica := &r.Place[i]; {
+		case replica.Canary():
+		case replica.Previous != nil && r.retains(replica.Previous):
+			replica.Retained, replica.Rollout = true, inDrain
+		default:
+			replica.Rollout = inDeployment
+		}
+	}
+}
