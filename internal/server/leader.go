@@ -90,6 +90,7 @@ func (s *Server) lead(ctx context.Context) error {
 	controllers.Go(func() { s.keepKeys(ctx) })
 	controllers.Go(func() { s.collectPeriodically(ctx) })
 	controllers.Go(func() { s.endReuseDelays(ctx) })
+	controllers.Go(func() { s.enforceDeadlines(ctx) })
 	var err error
 	select {
 	case <-ctx.Done():
