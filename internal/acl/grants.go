@@ -9,10 +9,16 @@ import (
 
 // Grants is what some policies allow together. The zero value allows nothing.
 type Grants struct {
-	management bool
-	areas      rules
-	namespaces rules
-	pools      rules
+	management  bool
+	areas       rules
+	namespaces  rules
+	pools       rules
+	hostVolumes rules
+	variables   rules // by variableName
+
+	// These are a workload's own, whatever its policies.
+	ownVariables []string
+	everywhere   Capability
 }
 
 var (
@@ -24,11 +30,13 @@ var (
 
 // Merge returns what the holder of all the given grants may do.
 func Merge(all ...*Grants) *Grants {
-	merged := &Grants{areas: rules{}, namespaces: rules{}, pools: rules{}}
+	merged := &Grants{areas: rules{}, namespaces: rules{}, pools: rules{}, hostVolumes: rules{}, variables: rules{}}
 	for _, grants := range all {
 		merged.areas.merge(grants.areas)
 		merged.namespaces.merge(grants.namespaces)
 		merged.pools.merge(grants.pools)
+		merged.hostVolumes.merge(grants.hostVolumes)
+		merged.variables.merge(grants.variables)
 	}
 	return merged
 }
@@ -44,12 +52,13 @@ func (g *Grants) InArea(area Area, capability Capability) bool {
 // InNamespace reports whether one of the capabilities is granted in a
 // namespace. Given none, it reports whether anything is.
 func (g *Grants) InNamespace(name string, anyOf ...Capability) bool {
-	return g.management || g.namespaces.find(name).allows(anyOf)
+	granted := g.namespaces.find(name)
+	return g.management || granted.allows(anyOf) || !granted[deny] && g.grantsEverywhere(anyOf)
 }
 
 // InSomeNamespace is InNamespace for a namespace that is yet to be named.
 func (g *Grants) InSomeNamespace(anyOf ...Capability) bool {
-	return g.management || g.namespaces.someAllows(anyOf)
+	return g.management || g.namespaces.someAllows(anyOf) || g.grantsEverywhere(anyOf)
 }
 
 // InPool reports whether a capability is granted in a node pool.
@@ -60,6 +69,11 @@ func (g *Grants) InPool(name string, capability Capability) bool {
 // InSomePool is InPool for a node pool that is yet to be named.
 func (g *Grants) InSomePool(capability Capability) bool {
 	return g.management || g.pools.someAllows([]Capability{capability})
+}
+
+// OnHostVolume reports whether one of the capabilities is granted on a host volume.
+func (g *Grants) OnHostVolume(name string, anyOf ...Capability) bool {
+	return g.management || g.hostVolumes.find(name).allows(anyOf)
 }
 
 type capabilities map[Capability]bool

@@ -46,7 +46,7 @@ var (
 			unblock-deployment cancel-deployment set-alloc-health-deployment gc-allocation pause-allocation
 			force-periodic-job delete-service-registration`)),
 	}
-	variablePathSubject = subject{names: regexp.MustCompile(`^[^/]`), capabilities: words("list read write destroy")}
+	variablePathSubject = subject{names: regexp.MustCompile(`^[^/]`), capabilities: []Capability{List, Read, Write, Destroy}}
 
 	readOrWrite   = map[string][]Capability{"deny": {deny}, "read": {Read}, "write": {Read, Write}}
 	operatorRead  = words("read license-read keyring-read")

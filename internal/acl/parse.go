@@ -67,8 +67,8 @@ func (p *policyReader) readBlock(block entry) {
 		p.grants.namespaces.merge(p.readNamed(block, subject))
 	case block.key == "node_pool":
 		p.grants.pools.merge(p.readNamed(block, subject))
-	case subject.names != nil:
-		p.readNamed(block, subject)
+	case block.key == "host_volume":
+		p.grants.hostVolumes.merge(p.readNamed(block, subject))
 	case p.grants.areas[block.key] != nil:
 		p.refuse(block, "a policy has one %s block: remove one", block.key)
 	default:
@@ -126,7 +126,7 @@ func (p *policyReader) readRule(kind string, rule entry, subject subject) capabi
 		case setting.key == "capabilities":
 			granted.add(p.readCapabilities(kind, setting, subject))
 		default:
-			p.readVariables(setting)
+			p.readVariables(rule.key, setting)
 		}
 		seen[setting.key] = true
 	}
@@ -162,7 +162,7 @@ func (p *policyReader) readCapabilities(kind string, setting entry, subject subj
 	return granted
 }
 
-func (p *policyReader) readVariables(block entry) {
+func (p *policyReader) readVariables(namespace string, block entry) {
 	paths := p.members(block)
 	if len(paths) == 0 && !isSetting(block) {
 		p.refuse(block, `the variables block needs a path, as in path "project/*" { capabilities = ["read"] }`)
@@ -172,6 +172,8 @@ func (p *policyReader) readVariables(block entry) {
 			p.refuseUnknown(path, "variables key", path.key, []string{"path"})
 			continue
 		}
-		p.readNamed(path, variablePathSubject)
+		for pattern, granted := range p.readNamed(path, variablePathSubject) {
+			p.grants.variables.merge(rules{variableName(namespace, pattern): granted})
+		}
 	}
 }

@@ -34,8 +34,9 @@ var anonymousToken = &structs.ACLToken{
 
 // caller is who makes a request. While ACLs are off it is one who may do everything.
 type caller struct {
-	token  *structs.ACLToken // nil for a task with its workload identity
-	grants *acl.Grants
+	token    *structs.ACLToken // nil for a task with its workload identity
+	policies []string
+	grants   *acl.Grants
 }
 
 // secret returns the credential that the request carries, or "".
@@ -71,7 +72,7 @@ func (h *handler) authorize(r *request, snapshot *state.Snapshot) error {
 	if !h.ACLEnabled || r.route.access.isPublic {
 		return nil
 	}
-	who, err := h.authenticate(snapshot, r.secret())
+	who, err := h.authenticate(snapshot, r)
 	if err != nil {
 		return err
 	}
@@ -81,12 +82,10 @@ func (h *handler) authorize(r *request, snapshot *state.Snapshot) error {
 	return nil
 }
 
-func (h *handler) authenticate(snapshot *state.Snapshot, secret string) (caller, error) {
+func (h *handler) authenticate(snapshot *state.Snapshot, r *request) (caller, error) {
+	secret := r.secret()
 	if identity.IsToken(secret) {
-		if _, err := h.Server.AuthenticateWorkload(secret); err != nil {
-			return caller{}, refusal.New(refusal.Forbidden, "%w: %w", errDenied, err)
-		}
-		return caller{grants: acl.Nothing}, nil
+		return h.authenticateWorkload(snapshot, secret, r.route)
 	}
 	token := anonymousToken
 	if secret != "" {
@@ -98,10 +97,10 @@ func (h *handler) authenticate(snapshot *state.Snapshot, secret string) (caller,
 	case token.ExpirationTime != nil && !time.Now().Before(*token.ExpirationTime):
 		return caller{}, refusal.New(refusal.Forbidden, "ACL token expired")
 	case token.Type == structs.ACLManagementToken:
-		return caller{token, acl.Everything}, nil
+		return caller{token: token, grants: acl.Everything}, nil
 	}
 	grants, err := h.grantsOf(snapshot, token.Policies)
-	return caller{token, grants}, err
+	return caller{token, token.Policies, grants}, err
 }
 
 func (h *handler) grantsOf(snapshot *state.Snapshot, policies []string) (*acl.Grants, error) {

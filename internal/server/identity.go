@@ -13,9 +13,9 @@ import (
 )
 
 // AuthenticateWorkload returns the claims of a task's token for the cluster's
-// API, as of this server's state. Any other token is refusal.Forbidden.
-func (s *Server) AuthenticateWorkload(token string) (*identity.Claims, error) {
-	view := workloadView{s.store.Snapshot()}
+// API, as of a snapshot, in which its allocation lives. Any other token is refusal.Forbidden.
+func (s *Server) AuthenticateWorkload(snapshot *state.Snapshot, token string) (*identity.Claims, error) {
+	view := workloadView{snapshot}
 	authenticator := identity.Authenticator{Keys: view, Allocations: view, Issuer: s.OIDCIssuer(), Audience: identity.APIAudience}
 	return authenticator.Authenticate(token, time.Now())
 }
@@ -81,7 +81,7 @@ func requestedIdentities(alloc *structs.Allocation, request *rpc.SignRequest) (m
 	}
 	var exposed []*structs.WorkloadIdentity
 	if task := alloc.Group().LookupTask(request.Task); task != nil {
-		exposed = identity.Exposed(task)
+		exposed = signable(task)
 	}
 	blocks := map[string]*structs.WorkloadIdentity{}
 	for _, name := range request.Names {
@@ -92,6 +92,19 @@ func requestedIdentities(alloc *structs.Allocation, request *rpc.SignRequest) (m
 		blocks[name] = exposed[i]
 	}
 	return blocks, nil
+}
+
+// signable returns the identities that a task can see, and the default one if its node needs that for templates.
+func signable(task *structs.Task) []*structs.WorkloadIdentity {
+	blocks := identity.Exposed(task)
+	if len(task.Templates) == 0 {
+		return blocks
+	}
+	all := identity.Blocks(task)
+	if i := slices.IndexFunc(all, func(block *structs.WorkloadIdentity) bool { return identity.Name(block) == identity.DefaultName }); i >= 0 {
+		return append(blocks, all[i])
+	}
+	return append(blocks, &structs.WorkloadIdentity{})
 }
 
 // awaitFirstKey gives a new cluster's leader the moment it needs to make one.

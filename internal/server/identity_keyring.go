@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"runtime"
 	"sync"
 	"time"
@@ -14,7 +15,7 @@ import (
 	"github.com/berth-scheduler/berth/internal/uuid"
 )
 
-// KeyringConfig is about the keys that sign workload identities. Its zero value works.
+// KeyringConfig is about the keys that sign workload identities and encrypt variables. Its zero value works.
 type KeyringConfig struct {
 	// OIDCIssuer is the URL under which others find the cluster's /.well-known routes.
 	OIDCIssuer string
@@ -31,7 +32,7 @@ type KeyringConfig struct {
 // keyring is this server's access to the private keys in the state.
 type keyring struct {
 	KeyringConfig
-	wrapper *identity.Wrapper // nil without a key file
+	wrappers []*identity.Wrapper // those of the key file; the first wraps
 	// signing holds a place for each call that signs, so that a burst leaves
 	// processors for scheduling.
 	signing chan struct{}
@@ -49,7 +50,7 @@ func newKeyring(config KeyringConfig) (k *keyring, err error) {
 	config.GCInterval = cmp.Or(config.GCInterval, 10*time.Minute)
 	k = &keyring{KeyringConfig: config, signing: make(chan struct{}, max(runtime.GOMAXPROCS(0)/2, 1))}
 	if config.KeyFile != "" {
-		k.wrapper, err = identity.ReadWrapper(config.KeyFile)
+		k.wrappers, err = identity.ReadWrappers(config.KeyFile)
 	}
 	return k, err
 }
@@ -59,10 +60,8 @@ func (k *keyring) generate() (*state.RootKey, error) {
 	if err != nil {
 		return nil, err
 	}
-	key := &state.RootKey{ID: uuid.New(), Algorithm: identity.Algorithm, Public: public, Private: private, CreateTime: time.Now().UnixNano()}
-	if k.wrapper != nil {
-		key.Private, key.WrappedBy = k.wrapper.Wrap(key.ID, private), k.wrapper.Fingerprint
-	}
+	key := &state.RootKey{ID: uuid.New(), Algorithm: identity.Algorithm, Public: public, CreateTime: time.Now().UnixNano()}
+	key.Private, key.WrappedBy = k.conceal(key.ID, private)
 	return key, nil
 }
 
@@ -87,17 +86,47 @@ func (k *keyring) signer(key *state.RootKey) (*identity.Signer, error) {
 }
 
 func (k *keyring) unwrap(key *state.RootKey) ([]byte, error) {
-	const remedy = "give this server the file that the others have, or, if that is lost, run `berth operator root keyring rotate -now -force`"
-	switch {
-	case key.WrappedBy == "":
-		return key.Private, nil
-	case k.wrapper == nil:
-		return nil, refusal.New(refusal.Conflict, "signing key %s is wrapped, and server.keyring_key_file is not set: %s", key.ID, remedy)
-	case k.wrapper.Fingerprint != key.WrappedBy:
-		return nil, refusal.New(refusal.Conflict, "signing key %s is wrapped with another key than the one in server.keyring_key_file %s: %s",
-			key.ID, k.KeyFile, remedy)
+	private, err := k.reveal(key.ID, key.Private, key.WrappedBy)
+	if err != nil {
+		return nil, refusal.New(refusal.Conflict, "cannot use signing key %s: %w: give this server the file that the others have, "+
+			"or, if that is lost, run `berth operator root keyring rotate -now -force`", key.ID, err)
 	}
-	return k.wrapper.Unwrap(key.ID, key.Private)
+	return private, nil
+}
+
+// conceal returns a secret as it is stored, with the fingerprint of what wraps it, if anything does.
+func (k *keyring) conceal(label string, secret []byte) (stored []byte, wrappedBy string) {
+	if len(k.wrappers) == 0 {
+		return secret, ""
+	}
+	return k.wrappers[0].Wrap(label, secret), k.wrappers[0].Fingerprint
+}
+
+// reveal undoes conceal.
+func (k *keyring) reveal(label string, stored []byte, wrappedBy string) ([]byte, error) {
+	switch wrapper := k.wrapperOf(wrappedBy); {
+	case wrappedBy == "":
+		return stored, nil
+	case wrapper != nil:
+		return wrapper.Unwrap(label, stored)
+	case len(k.wrappers) == 0:
+		return nil, errors.New("it is wrapped, and server.keyring_key_file is not set")
+	}
+	return nil, fmt.Errorf("it is wrapped with another key than those in server.keyring_key_file %s", k.KeyFile)
+}
+
+func (k *keyring) wrapperOf(fingerprint string) *identity.Wrapper {
+	for _, wrapper := range k.wrappers {
+		if wrapper.Fingerprint == fingerprint {
+			return wrapper
+		}
+	}
+	return nil
+}
+
+// outdated reports whether this server can read a secret, and would wrap it otherwise.
+func (k *keyring) outdated(wrappedBy string) bool {
+	return len(k.wrappers) > 0 && wrappedBy != k.wrappers[0].Fingerprint && (wrappedBy == "" || k.wrapperOf(wrappedBy) != nil)
 }
 
 // watchKeyFile warns of a wrong key file before this server has to lead with it.
@@ -124,10 +153,15 @@ type Rotation struct {
 	From time.Time
 	// Force replaces a key that this server cannot unwrap.
 	Force bool
+	// Full has the leader encrypt every variable again, with the new key.
+	Full bool
 }
 
 // RotateKey makes a new signing key, and drops one that was waiting for its time.
 func (s *Server) RotateKey(ctx context.Context, rotation Rotation) (*state.RootKey, error) {
+	if rotation.Full && !rotation.From.IsZero() {
+		return nil, refusal.New(refusal.Invalid, "a key that is only published cannot encrypt yet: use -full with -now")
+	}
 	s.keyring.editing.Lock()
 	defer s.keyring.editing.Unlock()
 	if err := s.AwaitConsistent(ctx); err != nil {
@@ -138,7 +172,11 @@ func (s *Server) RotateKey(ctx context.Context, rotation Rotation) (*state.RootK
 			return nil, err
 		}
 	}
-	return s.addKey(ctx, rotation.From)
+	key, err := s.addKey(ctx, rotation.From)
+	if err == nil && rotation.Full {
+		_, err = s.write(ctx, &state.CondemnKeys{})
+	}
+	return key, err
 }
 
 func (s *Server) addKey(ctx context.Context, from time.Time) (*state.RootKey, error) {
@@ -153,19 +191,25 @@ func (s *Server) addKey(ctx context.Context, from time.Time) (*state.RootKey, er
 	if err != nil {
 		return nil, err
 	}
-	s.log.Info("made a key for workload identities", "key_id", key.ID, "active", key.Active, "wrapped", key.WrappedBy != "")
+	s.log.Info("made a root key", "key_id", key.ID, "active", key.Active, "wrapped", key.WrappedBy != "")
 	key.CreateIndex, key.ModifyIndex = result.Index, result.Index
 	return key, nil
 }
 
 // RemoveKey deletes a key that is not active, and returns the write's index.
-// Without force it spares one that may have signed a token that is still valid.
+// It spares one that encrypts a variable and, without force, one that may have
+// signed a token that is still valid.
 func (s *Server) RemoveKey(ctx context.Context, id string, force bool) (uint64, error) {
 	if err := s.AwaitConsistent(ctx); err != nil {
 		return 0, err
 	}
 	snapshot := s.store.Snapshot()
-	if key := snapshot.RootKey(id); key != nil && !force {
+	key := snapshot.RootKey(id)
+	if variable := sealedWith(snapshot, id); variable != nil && key != nil && !key.Active {
+		return 0, refusal.New(refusal.Conflict, "key %s encrypts variable %q in namespace %q: run `berth operator root keyring rotate -now -full` first",
+			id, variable.Name.Path, variable.Name.Namespace)
+	}
+	if key != nil && !force {
 		if alloc := dependant(snapshot, key, time.Now()); alloc != nil {
 			return 0, refusal.New(refusal.Conflict,
 				"key %s may have signed a token that allocation %s still uses: replace the allocation, or use -force", id, alloc.ID)

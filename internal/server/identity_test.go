@@ -45,7 +45,7 @@ func TestATokenIsForOneLivingAllocationOfTheNode(t *testing.T) {
 	node, alloc := runIdentified(t, s)
 	token, err := node.sign(alloc, "default")
 	must.NoError(t, err)
-	claims, err := s.AuthenticateWorkload(token)
+	claims, err := s.AuthenticateWorkload(s.State().Snapshot(), token)
 	must.NoError(t, err)
 	must.Eq(t, alloc.ID, claims.AllocationID)
 
@@ -55,7 +55,7 @@ func TestATokenIsForOneLivingAllocationOfTheNode(t *testing.T) {
 	must.Eq(t, refusal.Forbidden, refusal.KindOf(err))
 
 	node.release(alloc)
-	_, err = s.AuthenticateWorkload(token)
+	_, err = s.AuthenticateWorkload(s.State().Snapshot(), token)
 	must.ErrorContains(t, err, "has ended")
 	_, err = node.sign(alloc, "default")
 	must.Eq(t, refusal.Forbidden, refusal.KindOf(err))
@@ -75,7 +75,7 @@ func TestKeysRotateByAgeAndStayWhileTokensNeedThem(t *testing.T) {
 	})
 	must.Positive(t, s.State().Snapshot().ActiveRootKey().PublishTime)
 	must.SliceEmpty(t, s.State().Snapshot().RootKey(signedBy.ID).Private)
-	_, err = s.AuthenticateWorkload(token)
+	_, err = s.AuthenticateWorkload(s.State().Snapshot(), token)
 	must.NoError(t, err)
 
 	node.release(alloc)
@@ -103,7 +103,7 @@ func TestTheKeyFile(t *testing.T) {
 			_, signing = node.sign(alloc, "default")
 			return refusal.KindOf(signing) != refusal.Unavailable
 		})
-		_, err := s.AuthenticateWorkload(early)
+		_, err := s.AuthenticateWorkload(s.State().Snapshot(), early)
 		must.NoError(t, err)
 		return signing
 	}

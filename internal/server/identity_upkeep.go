@@ -2,9 +2,9 @@ package server
 
 import (
 	"context"
+	"errors"
 	"time"
 
-	"github.com/berth-scheduler/berth/internal/identity"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -12,16 +12,16 @@ import (
 // keyRetryPause spaces out the attempts at upkeep that fails.
 const keyRetryPause = 5 * time.Second
 
-// keepKeys is the leader's duty to make, rotate and remove signing keys.
+// keepKeys is the leader's duty to make, rotate and remove keys.
 func (s *Server) keepKeys(ctx context.Context) {
 	for ctx.Err() == nil {
 		seen := s.store.Snapshot().IndexOf(state.KeysTopic)
 		wait, err := s.renewKey(ctx)
 		if err == nil {
-			err = s.removeSpentKeys(ctx)
+			err = errors.Join(s.emptyRetiredKeys(ctx), s.removeSpentKeys(ctx))
 		}
 		if err != nil && ctx.Err() == nil {
-			s.log.Warn("cannot look after the keys for workload identities", "error", err)
+			s.log.Warn("cannot look after the cluster's keys", "error", err)
 			wait = keyRetryPause
 		}
 		idle, cancel := context.WithTimeout(ctx, min(wait, s.keyring.GCInterval))
@@ -39,7 +39,7 @@ func (s *Server) renewKey(ctx context.Context) (wait time.Duration, err error) {
 	defer k.editing.Unlock()
 	snapshot, now := s.store.Snapshot(), time.Now()
 	active, next := snapshot.ActiveRootKey(), snapshot.PrepublishedRootKey()
-	if active == nil || active.WrappedBy == "" && k.wrapper != nil {
+	if active == nil || k.outdated(active.WrappedBy) {
 		_, err := s.addKey(ctx, time.Time{})
 		return 0, err
 	}
@@ -67,7 +67,8 @@ func (s *Server) renewKey(ctx context.Context) (wait time.Duration, err error) {
 func (s *Server) removeSpentKeys(ctx context.Context) error {
 	snapshot, now := s.store.Snapshot(), time.Now()
 	for key := range snapshot.RootKeys() {
-		if key.RetireTime == 0 || now.Sub(time.Unix(0, key.RetireTime)) < s.keyring.GCThreshold || dependant(snapshot, key, now) != nil {
+		if key.RetireTime == 0 || now.Sub(time.Unix(0, key.RetireTime)) < s.keyring.GCThreshold ||
+			sealedWith(snapshot, key.ID) != nil || dependant(snapshot, key, now) != nil {
 			continue
 		}
 		if _, err := s.write(ctx, &state.DeleteRootKey{ID: key.ID}); err != nil {
@@ -89,7 +90,7 @@ func dependant(snapshot *state.Snapshot, key *state.RootKey, now time.Time) *str
 			continue
 		}
 		for _, task := range alloc.Group().Tasks {
-			for _, block := range identity.Exposed(task) {
+			for _, block := range signable(task) {
 				if block.TTL == 0 || retiredFor < block.TTL+time.Minute {
 					return alloc
 				}

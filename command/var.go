@@ -1,0 +1,241 @@
+package command
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/mattn/go-isatty"
+	"github.com/spf13/cobra"
+
+	"github.com/berth-scheduler/berth/internal/api"
+	"github.com/berth-scheduler/berth/internal/varspec"
+)
+
+func newVarCommand() *cobra.Command {
+	return newGroup("var", "Keep secrets and settings for tasks, encrypted",
+		newVarPutCommand(), newVarGetCommand(), newVarListCommand(), newVarPurgeCommand(), newVarInitCommand(), newVarLockCommand())
+}
+
+// varFormats are the values that a command's -out takes. The first is the default on a terminal.
+type varFormats []string
+
+func (f varFormats) addFlags(cmd *cobra.Command) {
+	cmd.Flags().String("out", "", "The output's `format`: "+strings.Join(f, ", ")+" (default "+f[0]+" on a terminal, or else json)")
+	cmd.Flags().String("template", "", "The Go `template` for -out go-template")
+}
+
+// choose returns the format that the flags ask for.
+func (f varFormats) choose(s *session) (string, error) {
+	format := s.flag("out")
+	if file, ok := s.w.(*os.File); ok && isatty.IsTerminal(file.Fd()) {
+		format = cmp.Or(format, f[0])
+	}
+	switch format = cmp.Or(format, "json"); {
+	case !slices.Contains(f, format):
+		return "", usageError(s.cmd, "-out must be one of %s", strings.Join(f, ", "))
+	case (format == "go-template") != (s.flag("template") != ""):
+		return "", usageError(s.cmd, "-out go-template and -template need each other")
+	}
+	return format, nil
+}
+
+func (s *session) showVariable(format string, variable *api.Variable) error {
+	switch format {
+	case "json":
+		return s.json(variable)
+	case "go-template":
+		return s.printTemplate(s.flag("template"), variable)
+	case "hcl":
+		_, err := io.WriteString(s.w, varspec.FormatHCL(variable))
+		return err
+	case "table":
+		var head table
+		head.add("Namespace", variable.Namespace)
+		head.add("Path", variable.Path)
+		head.add("Create Time", timestamp(time.Unix(0, variable.CreateTime)))
+		head.add("Modify Time", timestamp(time.Unix(0, variable.ModifyTime)))
+		head.add("Check Index", variable.ModifyIndex)
+		s.fields(head)
+		s.mapSection("Items", variable.Items)
+	}
+	return nil
+}
+
+func newVarGetCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "get PATH",
+		Short: "Show a variable with its items",
+		Example: `berth var get nomad/jobs/web
+			berth var get -item password nomad/jobs/web`,
+		Args: takes(1, 1),
+	}
+	formats := varFormats{"table", "json", "hcl", "go-template", "none"}
+	formats.addFlags(cmd)
+	item := cmd.Flags().String("item", "", "Print only the value of this `key`, as it is")
+	return connected(cmd, func(s *session, args []string) error {
+		format, err := formats.choose(s)
+		if err != nil {
+			return err
+		}
+		variable, err := fetch[*api.Variable](s, api.VariablePath(args[0]), nil)
+		switch {
+		case api.HasStatus(err, http.StatusNotFound):
+			return fmt.Errorf("there is no variable %q\nList them with: %s", args[0], s.hint("var list", ""))
+		case err != nil:
+			return err
+		case !cmd.Flags().Changed("item"):
+			return s.showVariable(format, variable)
+		}
+		value, ok := variable.Items[*item]
+		if !ok {
+			return fmt.Errorf("variable %q has no item %q: it has %s", args[0], *item, strings.Join(sortedKeys(variable.Items), ", "))
+		}
+		_, err = io.WriteString(s.w, value)
+		return err
+	})
+}
+
+func newVarListCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "list [PREFIX]", Short: "List variables, without their items", Example: "berth var list nomad/jobs", Args: takes(0, 1),
+	}
+	formats := varFormats{"table", "json", "terse", "go-template"}
+	formats.addFlags(cmd)
+	addPageFlags(cmd)
+	return connected(cmd, func(s *session, args []string) error {
+		format, err := formats.choose(s)
+		if err != nil {
+			return err
+		}
+		variables := []api.VariableStub{}
+		err = showList(s, "vars", url.Values{"prefix": args}, "", func(page []api.VariableStub) { variables = page })
+		if err != nil {
+			return err
+		}
+		return s.showVariables(format, variables)
+	})
+}
+
+func (s *session) showVariables(format string, variables []api.VariableStub) error {
+	switch {
+	case format == "json":
+		return s.json(variables)
+	case format == "go-template":
+		return s.printTemplate(s.flag("template"), variables)
+	case format == "terse":
+		for _, variable := range variables {
+			if s.client.Namespace == api.AllNamespaces {
+				variable.Path += "@" + variable.Namespace
+			}
+			s.linef("%s", variable.Path)
+		}
+	case len(variables) == 0:
+		s.linef("No variables found")
+	default:
+		t := table{{"Namespace", "Path", "Last Updated"}}
+		for _, variable := range variables {
+			t.add(variable.Namespace, variable.Path, timestamp(time.Unix(0, variable.ModifyTime)))
+		}
+		s.table(t)
+	}
+	return nil
+}
+
+func newVarPurgeCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "purge PATH", Short: "Delete a variable for good", Example: "berth var purge nomad/jobs/web", Args: takes(1, 1)}
+	cmd.Flags().Uint64("check-index", 0, "Delete it only if its modify `index` is this")
+	return connected(cmd, func(s *session, args []string) error {
+		query := url.Values{}
+		if cmd.Flags().Changed("check-index") {
+			query.Set("cas", s.flag("check-index"))
+		}
+		if err := s.client.Delete(s.ctx, api.VariablePath(args[0]), query, nil); err != nil {
+			return explainVariableConflict(err, "Nothing was deleted")
+		}
+		s.linef("Purged variable %q", args[0])
+		return nil
+	})
+}
+
+// explainVariableConflict words a failed check-and-set, whose answer may hold secrets.
+func explainVariableConflict(err error, outcome string) error {
+	answer, ok := errors.AsType[*api.StatusError](err)
+	if !ok || answer.Code != http.StatusConflict {
+		return err
+	}
+	var current api.VariableStub
+	switch {
+	case json.Unmarshal([]byte(answer.Message), &current) != nil: // a large one is cut short
+		return fmt.Errorf("the variable exists, with another modify index\n%s", outcome)
+	case current.ModifyIndex == 0:
+		return fmt.Errorf("variable %q does not exist, and so has no modify index\n%s", current.Path, outcome)
+	}
+	return fmt.Errorf("variable %q exists, with modify index %d\n%s", current.Path, current.ModifyIndex, outcome)
+}
+
+const exampleVariableHCL = `# Store this with: berth var put @FILE
+# A path or -namespace on the command line outranks the one here.
+# The tasks of the job "example" can read this path without a policy.
+path = "nomad/jobs/example"
+# namespace = "default"
+
+# The items are encrypted together, and may take 64 KiB.
+items {
+  key1 = "value 1"
+  key2 = "value 2"
+}
+`
+
+const exampleVariableJSON = `{
+  "Path": "nomad/jobs/example",
+  "Items": {
+    "key1": "value 1",
+    "key2": "value 2"
+  }
+}
+`
+
+func newVarInitCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "init [FILE]",
+		Short:   "Write an example variable specification",
+		Long:    "Write an example variable specification, spec.nv.hcl or spec.nv.json unless another is named.",
+		Example: "berth var init -out json",
+		Args:    takes(0, 1),
+	}
+	format := cmd.Flags().String("out", "hcl", "The file's `format`: hcl or json")
+	quiet := cmd.Flags().Bool("quiet", false, "Print nothing")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		text, known := map[string]string{"hcl": exampleVariableHCL, "json": exampleVariableJSON}[*format]
+		if !known {
+			return usageError(cmd, "-out must be hcl or json")
+		}
+		path := append(args, "spec.nv."+*format)[0]
+		if err := writeNewFile(path, []byte(text)); err != nil {
+			return err
+		}
+		if !*quiet {
+			(&printer{w: cmd.OutOrStdout()}).linef("Example variable specification written to %s", path)
+		}
+		return os.Chmod(path, 0o600) // it is about to hold secrets
+	}
+	return cmd
+}
+
+func newVarLockCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "lock", Short: "Berth has no locks on variables", Hidden: true, DisableFlagParsing: true, Example: "berth var lock",
+		RunE: func(*cobra.Command, []string) error {
+			return errors.New(`there are no locks on variables in Berth: use "berth var put -check-index" instead`)
+		},
+	}
+}

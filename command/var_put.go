@@ -1,0 +1,153 @@
+package command
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"net/url"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth-scheduler/berth/internal/api"
+	"github.com/berth-scheduler/berth/internal/varspec"
+)
+
+// maxRawInput is far above what a server takes as an item or a payload.
+const maxRawInput = 1 << 20
+
+func newVarPutCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "put [PATH] [@SPEC | -] [KEY=VALUE]...",
+		Short: "Create or replace a variable",
+		Long: `Create or replace a variable, from a specification in HCL or JSON, from pairs, or from both.
+A pair outranks the specification. Its VALUE may be @FILE, or - for stdin; write \@ for a leading @.
+
+An existing variable is replaced, with all of its items, only with -force or if its modify
+index is the one in -check-index or in the specification.`,
+		Example: `berth var put nomad/jobs/web user=shop password=@password.txt
+			berth var get -out hcl nomad/jobs/web | berth var put - port=5432`,
+		Args:              takes(1, -1),
+		ValidArgsFunction: completesFiles,
+	}
+	formats := varFormats{"none", "json", "hcl", "table", "go-template"}
+	formats.addFlags(cmd)
+	checkIndex := cmd.Flags().Uint64("check-index", 0, "Write only if the variable's modify `index` is this; 0 for a new one")
+	force := cmd.Flags().Bool("force", false, "Write whatever the variable's index is")
+	in := cmd.Flags().String("in", "", "The specification's `format`, hcl or json. Berth tells them apart without it")
+	addVerboseFlag(cmd)
+	return connected(cmd, func(s *session, args []string) error {
+		format, err := formats.choose(s)
+		switch {
+		case err != nil:
+			return err
+		case !slices.Contains([]string{"", "hcl", "json"}, *in):
+			return usageError(cmd, "-in must be hcl or json")
+		case *force && cmd.Flags().Changed("check-index"):
+			return usageError(cmd, "-force and -check-index cannot be used together")
+		}
+		variable, err := readVariableArguments(cmd, args)
+		if err != nil {
+			return err
+		}
+		if cmd.Flags().Changed("check-index") {
+			variable.ModifyIndex = *checkIndex
+		}
+		return s.putVariable(variable, *force, format)
+	})
+}
+
+func (s *session) putVariable(variable *api.Variable, force bool, format string) error {
+	s.client.Namespace = cmp.Or(s.flag("namespace"), variable.Namespace, s.client.Namespace)
+	query := url.Values{}
+	if !force {
+		query.Set("cas", strconv.FormatUint(variable.ModifyIndex, 10))
+	}
+	var stored api.Variable
+	if err := s.client.Put(s.ctx, api.VariablePath(variable.Path), query, api.Variable{Items: variable.Items}, &stored); err != nil {
+		return explainVariableConflict(err, "Nothing was written. To replace all of its items, give its index with -check-index, or use -force")
+	}
+	s.stderr.linef("Stored variable %q with modify index %d", stored.Path, stored.ModifyIndex)
+	return s.showVariable(format, &stored)
+}
+
+// readVariableArguments quotes no argument in its errors, since a mistyped pair holds a secret.
+func readVariableArguments(cmd *cobra.Command, args []string) (*api.Variable, error) {
+	isSpec := func(arg string) bool { return arg == "-" || strings.HasPrefix(arg, "@") }
+	readsStdin := func(arg string) bool {
+		_, value, _ := strings.Cut(arg, "=")
+		return arg == "-" || value == "-"
+	}
+	if first := slices.IndexFunc(args, readsStdin); first >= 0 && slices.ContainsFunc(args[first+1:], readsStdin) {
+		return nil, usageError(cmd, "only one argument can come from stdin")
+	}
+	path, variable := "", &api.Variable{}
+	if !isSpec(args[0]) && !strings.Contains(args[0], "=") {
+		path, args = args[0], args[1:]
+	}
+	if len(args) > 0 && isSpec(args[0]) {
+		name, text, err := readInput(cmd, strings.TrimPrefix(args[0], "@"))
+		if err != nil {
+			return nil, err
+		}
+		if variable, err = varspec.Parse(name, text); err != nil {
+			return nil, err
+		}
+		args = args[1:]
+	}
+	if variable.Path = cmp.Or(path, variable.Path); variable.Path == "" {
+		return nil, usageError(cmd, "the variable has no path: give one as the first argument, or in the specification")
+	}
+	if variable.Items == nil {
+		variable.Items = map[string]string{}
+	}
+	for i, pair := range args {
+		key, value, isPair := strings.Cut(pair, "=")
+		if !isPair || key == "" {
+			return nil, usageError(cmd, "item %d is not of the form KEY=VALUE; a specification is named as @FILE, before the items", i+1)
+		}
+		var err error
+		if variable.Items[key], err = readItemValue(cmd, value); err != nil {
+			return nil, fmt.Errorf("item %q: %w", key, err)
+		}
+	}
+	for key, value := range variable.Items {
+		if !utf8.ValidString(key) || !utf8.ValidString(value) { // JSON would alter it
+			return nil, fmt.Errorf("item %q is not UTF-8 text: encode it first, as with base64", key)
+		}
+	}
+	return variable, nil
+}
+
+func readItemValue(cmd *cobra.Command, value string) (string, error) {
+	switch {
+	case strings.HasPrefix(value, `\@`):
+		return value[1:], nil
+	case value == "-" || strings.HasPrefix(value, "@"):
+		raw, err := readRaw(cmd, strings.TrimPrefix(value, "@"))
+		return string(raw), err
+	}
+	return value, nil
+}
+
+// readRaw returns a file, or for - stdin, byte for byte.
+func readRaw(cmd *cobra.Command, path string) ([]byte, error) {
+	input := cmd.InOrStdin()
+	if path != "-" {
+		file, err := os.Open(path)
+		if err != nil {
+			return nil, err
+		}
+		defer file.Close()
+		input = file
+	}
+	raw, err := io.ReadAll(io.LimitReader(input, maxRawInput+1))
+	if len(raw) > maxRawInput {
+		return nil, fmt.Errorf("%s is larger than %d MiB: have the task fetch it as an artifact instead", path, maxRawInput>>20)
+	}
+	return raw, err
+}

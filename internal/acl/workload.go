@@ -1,0 +1,31 @@
+package acl
+
+import (
+	"slices"
+)
+
+// Workload is a task that calls with its identity. For a job that was
+// dispatched or launched, JobID is the parent's.
+type Workload struct{ Namespace, JobID, Group, Task string }
+
+// Grants adds what every task may do, short of a deny, to what its policies grant.
+func (w Workload) Grants(ofPolicies *Grants) *Grants {
+	grants, path := *ofPolicies, "nomad"
+	grants.ownVariables = nil
+	for _, step := range []string{"jobs", w.JobID, w.Group, w.Task} {
+		path += "/" + step
+		grants.ownVariables = append(grants.ownVariables, variableName(w.Namespace, path))
+	}
+	return &grants
+}
+
+// WithEverywhere returns the grants with one more capability in every namespace that they do not deny.
+func (g *Grants) WithEverywhere(capability Capability) *Grants {
+	widened := *g
+	widened.everywhere = capability
+	return &widened
+}
+
+func (g *Grants) grantsEverywhere(anyOf []Capability) bool {
+	return g.everywhere != "" && slices.Contains(anyOf, g.everywhere)
+}

@@ -1,0 +1,32 @@
+package httpapi
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/berth-scheduler/berth/internal/acl"
+	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/server/state"
+)
+
+// registryPatterns are the routes that any task may read, as if it had read-job.
+var registryPatterns = []string{"/v1/services", "/v1/service/{id}", "/v1/service/{id...}"}
+
+// authenticateWorkload learns what a task may do on a route with its identity.
+func (h *handler) authenticateWorkload(snapshot *state.Snapshot, token string, route *route) (caller, error) {
+	claims, err := h.Server.AuthenticateWorkload(snapshot, token)
+	if err != nil {
+		return caller{}, refusal.New(refusal.Forbidden, "%w: %w", errDenied, err)
+	}
+	alloc := snapshot.Alloc(claims.AllocationID)
+	task := acl.Workload{Namespace: alloc.Namespace, JobID: cmp.Or(alloc.Job.ParentID, alloc.JobID), Group: alloc.TaskGroup, Task: claims.Task}
+	var who caller
+	grants, err := h.grantsOf(snapshot, who.policies)
+	if err != nil {
+		return caller{}, err
+	}
+	if who.grants = task.Grants(grants); route.method == get && slices.Contains(registryPatterns, route.pattern) {
+		who.grants = who.grants.WithEverywhere(acl.ReadJob)
+	}
+	return who, nil
+}

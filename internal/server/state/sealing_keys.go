@@ -1,0 +1,79 @@
+package state
+
+import (
+	"iter"
+	"slices"
+
+	"github.com/berth-scheduler/berth/internal/refusal"
+)
+
+var sealingKeys = table[SealingKey]{"sealing_keys", indexes[SealingKey]{byID: func(k *SealingKey) []byte { return idKey(k.ID) }}}
+
+// SealingKey encrypts the variables that are written while the RootKey of the
+// same ID is active. It is a row of its own because it lasts as long as they do.
+type SealingKey struct {
+	ID string
+	// Secret is wrapped with the key that WrappedBy names or, if that is empty, in the clear.
+	Secret    []byte
+	WrappedBy string
+	// Condemned asks the leader to move the key's variables to the active one.
+	Condemned bool
+}
+
+// SealingKey returns a key.
+func (s *Snapshot) SealingKey(id string) *SealingKey { return sealingKeys.getByID(s.read(), id) }
+
+// RetiredSealingKeys yields the keys that seal nothing new.
+func (s *Snapshot) RetiredSealingKeys() iter.Seq[*SealingKey] {
+	return where(sealingKeys.scan(s.read(), byID, nil), func(key *SealingKey) bool {
+		root := s.RootKey(key.ID)
+		return root == nil || !root.Active
+	})
+}
+
+// AddSealingKey stores a key, unless there is one of its ID.
+type AddSealingKey struct{ Key *SealingKey }
+
+func (*AddSealingKey) kind() commandKind { return kindAddSealingKey }
+
+func (c *AddSealingKey) apply(t *tx) error {
+	if sealingKeys.getByID(t.txn, c.Key.ID) == nil {
+		sealingKeys.put(t.txn, c.Key)
+		t.marks.Keys = t.index
+	}
+	return nil
+}
+
+// CondemnKeys marks every retired sealing key as Condemned.
+type CondemnKeys struct{}
+
+func (*CondemnKeys) kind() commandKind { return kindCondemnKeys }
+
+func (*CondemnKeys) apply(t *tx) error {
+	for _, key := range slices.Collect(sealingKeys.scan(t.txn, byID, nil)) {
+		if t.checkActive(key.ID) != nil {
+			condemned := *key
+			condemned.Condemned, t.marks.Keys = true, t.index
+			sealingKeys.put(t.txn, &condemned)
+		}
+	}
+	return nil
+}
+
+// DropSealingKey removes a retired key that encrypts nothing.
+type DropSealingKey struct{ ID string }
+
+func (*DropSealingKey) kind() commandKind { return kindDropSealingKey }
+
+func (c *DropSealingKey) apply(t *tx) error {
+	key := sealingKeys.getByID(t.txn, c.ID)
+	switch {
+	case key == nil:
+		return nil
+	case t.checkActive(c.ID) == nil, !isEmpty(sealedBy(t.txn, c.ID)):
+		return refusal.New(refusal.Conflict, "key %s is in use", c.ID)
+	}
+	sealingKeys.delete(t.txn, key)
+	t.marks.Keys = t.index
+	return nil
+}

@@ -1,0 +1,87 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/server/state"
+)
+
+// maxVariableSize bounds the bytes of a variable's keys and values together.
+const maxVariableSize = 64 << 10
+
+var validVariablePath = regexp.MustCompile(`^[a-zA-Z0-9_~/-]{1,128}$`)
+
+func checkVariable(path string, items map[string]string) error {
+	size := 0
+	for key, value := range items {
+		size += len(key) + len(value)
+	}
+	switch {
+	case !validVariablePath.MatchString(path):
+		return refusal.New(refusal.Invalid, "%q cannot be a variable's path: use up to 128 letters, digits and the characters - _ ~ /", path)
+	case path[0] == '/':
+		return refusal.New(refusal.Invalid, "a variable's path cannot start with a slash: use %q", strings.TrimLeft(path, "/"))
+	case isReservedPath(path):
+		return refusal.New(refusal.Invalid, "the path %q is reserved: under nomad/, use nomad/jobs or below, or nomad/job-templates/NAME", path)
+	case len(items) == 0:
+		return refusal.New(refusal.Invalid, "a variable needs at least one item: to remove it, use `berth var purge`")
+	case size > maxVariableSize:
+		return refusal.New(refusal.Invalid, "the variable's keys and values take %d bytes, and the limit is %d KiB: split it", size, maxVariableSize>>10)
+	}
+	return nil
+}
+
+func isReservedPath(path string) bool {
+	parts := strings.Split(path, "/")
+	return parts[0] == "nomad" && (len(parts) < 2 || parts[1] != "jobs") && (len(parts) != 3 || parts[1] != "job-templates")
+}
+
+// PutVariable encrypts and stores a variable, and returns it as stored. If
+// expectIndex does not hold, the error is a *state.VariableConflict.
+func (s *Server) PutVariable(ctx context.Context, name state.VariableName, items map[string]string, expectIndex *uint64) (*state.Variable, error) {
+	if err := checkVariable(name.Path, items); err != nil {
+		return nil, err
+	}
+	for {
+		sealer, err := s.activeSealer(ctx)
+		if err != nil {
+			return nil, err
+		}
+		variable := sealer.seal(state.Variable{Name: name, ModifyTime: time.Now().UnixNano()}, items)
+		before := s.store.Snapshot().Variable(name)
+		result, err := s.write(ctx, &state.PutVariable{Variable: new(*variable), ExpectIndex: expectIndex})
+		switch {
+		case errors.Is(err, state.ErrKeyRotated):
+			continue
+		case err != nil:
+			return nil, err
+		}
+		variable.CreateTime, variable.CreateIndex, variable.ModifyIndex = variable.ModifyTime, result.Index, result.Index
+		// Later writes may have replaced the row already, but they keep its origin.
+		for _, known := range []*state.Variable{before, s.store.Snapshot().Variable(name)} {
+			if known != nil && known.CreateIndex <= result.Index {
+				variable.CreateTime, variable.CreateIndex = known.CreateTime, known.CreateIndex
+			}
+		}
+		return variable, nil
+	}
+}
+
+// DeleteVariable removes a variable, and returns the write's index.
+func (s *Server) DeleteVariable(ctx context.Context, name state.VariableName, expectIndex *uint64) (uint64, error) {
+	return indexOf(s.write(ctx, &state.DeleteVariable{Name: name, ExpectIndex: expectIndex}))
+}
+
+// OpenVariable decrypts the items of one of a snapshot's variables.
+func (s *Server) OpenVariable(snapshot *state.Snapshot, variable *state.Variable) (map[string]string, error) {
+	sealer, err := s.keyring.sealer(snapshot.SealingKey(variable.KeyID))
+	if err != nil {
+		return nil, err
+	}
+	return sealer.open(variable)
+}

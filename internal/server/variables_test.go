@@ -1,0 +1,146 @@
+package server
+
+import (
+	"bytes"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/shoenig/test/must"
+
+	"github.com/berth-scheduler/berth/internal/server/state"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+func variableAt(path string) state.VariableName {
+	return state.VariableName{Namespace: structs.DefaultNamespace, Path: path}
+}
+
+func putSecret(t *testing.T, s *Server, path string) *state.Variable {
+	t.Helper()
+	variable, err := s.PutVariable(t.Context(), variableAt(path), map[string]string{"password": "hunter2"}, nil)
+	must.NoError(t, err)
+	return variable
+}
+
+func readSecret(t *testing.T, s *Server, path string) error {
+	t.Helper()
+	must.NoError(t, s.AwaitConsistent(t.Context()))
+	snapshot := s.State().Snapshot()
+	items, err := s.OpenVariable(snapshot, snapshot.Variable(variableAt(path)))
+	if err == nil {
+		must.Eq(t, map[string]string{"password": "hunter2"}, items)
+	}
+	return err
+}
+
+func TestAVariableIsSealedToItsName(t *testing.T) {
+	t.Parallel()
+	s := start(t, Config{})
+	variable := putSecret(t, s, "a")
+	for _, name := range []state.VariableName{variableAt("b"), {Namespace: "prod", Path: "a"}} {
+		moved := *variable
+		moved.Name = name
+		_, err := s.OpenVariable(s.State().Snapshot(), &moved)
+		must.ErrorContains(t, err, "damaged")
+	}
+
+	other := start(t, Config{})
+	must.NoError(t, other.RestoreSnapshot(t.Context(), bytes.NewReader(archiveOf(t, s))))
+	must.NoError(t, readSecret(t, other, "a"))
+
+	must.NoError(t, s.Close())
+	must.NoError(t, filepath.WalkDir(s.config.DataDir, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		stored, err := os.ReadFile(path)
+		must.False(t, bytes.Contains(stored, []byte("hunter2")), must.Sprint(path))
+		return err
+	}))
+}
+
+func TestAKeyStaysUntilItsVariablesAreResealed(t *testing.T) {
+	t.Parallel()
+	s := start(t, Config{Keyring: KeyringConfig{GCThreshold: time.Nanosecond, GCInterval: 10 * time.Millisecond}})
+	first := putSecret(t, s, "first")
+	for i := range resealBatch {
+		putSecret(t, s, fmt.Sprint("more/", i))
+	}
+	unused, err := s.RotateKey(t.Context(), Rotation{})
+	must.NoError(t, err)
+	second, err := s.RotateKey(t.Context(), Rotation{})
+	must.NoError(t, err)
+	eventually(t, func() bool { return s.State().Snapshot().RootKey(unused.ID) == nil })
+	must.Eq(t, second.ID, putSecret(t, s, "second").KeyID)
+	must.NoError(t, readSecret(t, s, "first"))
+	_, err = s.RemoveKey(t.Context(), first.KeyID, true)
+	must.ErrorContains(t, err, "-full")
+	_, err = s.write(t.Context(), &state.DropSealingKey{ID: first.KeyID})
+	must.ErrorContains(t, err, "in use")
+	_, err = s.write(t.Context(), &state.PutVariable{Variable: first})
+	must.ErrorIs(t, err, state.ErrKeyRotated)
+
+	_, err = s.RotateKey(t.Context(), Rotation{Full: true, From: time.Now().Add(time.Hour)})
+	must.ErrorContains(t, err, "-now")
+	third, err := s.RotateKey(t.Context(), Rotation{Full: true})
+	must.NoError(t, err)
+	eventually(t, func() bool {
+		snapshot := s.State().Snapshot()
+		return len(slices.Collect(snapshot.RootKeys())) == 1 && len(slices.Collect(snapshot.RetiredSealingKeys())) == 0
+	})
+	for variable := range s.State().Snapshot().Variables(state.AllNamespaces, "") {
+		must.Eq(t, third.ID, variable.KeyID)
+		must.NoError(t, readSecret(t, s, variable.Name.Path))
+	}
+	must.Eq(t, first.ModifyIndex, s.State().Snapshot().Variable(first.Name).ModifyIndex)
+}
+
+func TestVariablesFollowTheKeyFile(t *testing.T) {
+	t.Parallel()
+	s := start(t, Config{})
+	keyID := putSecret(t, s, "a").KeyID
+	restartWith := func(letters ...string) {
+		var lines []byte
+		for _, letter := range letters {
+			line, err := os.ReadFile(keyFile(t, letter))
+			must.NoError(t, err)
+			lines = append(append(lines, line...), '\n')
+		}
+		must.NoError(t, s.Close())
+		config := s.config
+		config.RPCAddr, config.Keyring.KeyFile = s.RPCAddr(), filepath.Join(t.TempDir(), "keys")
+		must.NoError(t, os.WriteFile(config.Keyring.KeyFile, lines, 0o600))
+		s = start(t, config)
+		must.NoError(t, s.AwaitConsistent(t.Context()))
+	}
+	awaitResealed := func() {
+		eventually(t, func() bool { return s.State().Snapshot().SealingKey(keyID) == nil })
+		keyID = s.State().Snapshot().Variable(variableAt("a")).KeyID
+		must.NoError(t, readSecret(t, s, "a"))
+	}
+
+	restartWith("a")
+	awaitResealed()
+	restartWith("b")
+	must.ErrorContains(t, readSecret(t, s, "a"), "wrapped with another key")
+	_, err := s.PutVariable(t.Context(), variableAt("b"), map[string]string{"k": "v"}, nil)
+	must.ErrorContains(t, err, "wrapped with another key")
+	restartWith("b", "a")
+	awaitResealed()
+	restartWith("b")
+	must.NoError(t, readSecret(t, s, "a"))
+}
+
+func TestATaskWithTemplatesHasItsDefaultIdentity(t *testing.T) {
+	task := &structs.Task{}
+	must.SliceEmpty(t, signable(task))
+	task.Templates = []*structs.Template{{}}
+	must.Eq(t, []*structs.WorkloadIdentity{{}}, signable(task))
+	task.Identity = &structs.WorkloadIdentity{TTL: time.Hour}
+	must.Eq(t, []*structs.WorkloadIdentity{task.Identity}, signable(task))
+}

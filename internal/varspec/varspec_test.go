@@ -1,0 +1,65 @@
+package varspec
+
+import (
+	"testing"
+	"unicode/utf8"
+
+	"github.com/shoenig/test/must"
+
+	"github.com/berth-scheduler/berth/internal/api"
+)
+
+func TestFormsOfASpecification(t *testing.T) {
+	want := &api.Variable{
+		VariableStub: api.VariableStub{Namespace: "prod", Path: "a/b", ModifyIndex: 7},
+		Items:        map[string]string{"db.pin": "007", "text": "${kept}\n"},
+	}
+	const head = "namespace = \"prod\"\npath = \"a/b\"\nmodify_index = 7 # comment\ncreate_time = 1\n"
+	for _, text := range []string{
+		head + "items {\n\"db.pin\" = \"007\"\ntext = \"${kept}\\n\"\n}",
+		head + "items = {\ndb.pin = 007\ntext = <<EOF\n${kept}\nEOF\n}",
+		` {"Namespace": "prod", "path": "a/b", "ModifyIndex": 7, "Lock": null, "Items": {"db.pin": "007", "text": "${kept}\n"}}`,
+	} {
+		got, err := Parse("spec", []byte(text))
+		must.NoError(t, err)
+		must.Eq(t, want, got)
+	}
+}
+
+func TestMistakesNameTheLineAndNoSecret(t *testing.T) {
+	for text, want := range map[string]string{
+		"\nitem { a = \"hunter2\" }":                 `spec:2: unknown key "item"; did you mean "items"?`,
+		`password = "hunter2"`:                       "secrets go inside items",
+		"items {\n a = hunter2\n}":                   "spec:2: this is not HCL",
+		"items {\n a = [\"hunter2\"]\n}":             "spec:2: the value of a must be a string",
+		"items {\n a = \"x\"\n a = \"hunter2\"\n}":   "spec:3: a is set twice",
+		`items = "hunter2"`:                          "must be a block",
+		`items "x" {}`:                               "takes no label",
+		`modify_index = "hunter2"`:                   "whole number",
+		"{\n\"Items\": {\"a\": hunter2}}":            "spec:2: this is not JSON",
+		"{\n\"Items\": {\"a\": [\"hunter2\"]}}":      "spec:2: a value has the wrong type",
+		`{"password": "hunter2"}`:                    `unknown field "password"`,
+		`{"Items": {"a": "hunter2"}, "Lock": {}}`:    "no locks",
+		`{"Items": {"a": "hunter2"}} {"Path": "x"} `: "not JSON",
+	} {
+		_, err := Parse("spec", []byte(text))
+		must.ErrorContains(t, err, want)
+		must.StrNotContains(t, err.Error(), "hunter2")
+	}
+}
+
+func FuzzFormatIsReadBack(f *testing.F) {
+	for _, seed := range []string{"", "${\"a\n", "$${a}\\", "\x00\r\n\U0001F600\u200b\uFFFD", "items { a = <<E\nE\n }"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		_, _ = Parse("spec", []byte(text)) // must not panic
+		if !utf8.ValidString(text) {
+			return
+		}
+		want := &api.Variable{VariableStub: api.VariableStub{Path: "a", ModifyIndex: 1}, Items: map[string]string{text: text}}
+		got, err := Parse("spec", []byte(FormatHCL(want)))
+		must.NoError(t, err)
+		must.Eq(t, want, got)
+	})
+}
