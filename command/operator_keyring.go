@@ -14,7 +14,7 @@ import (
 
 func newRootKeysCommand() *cobra.Command {
 	return newGroup("root", "Look after the cluster's own keys",
-		newGroup("keyring", "Look after the keys that sign workload identities",
+		newGroup("keyring", "Look after the keys that sign workload identities and encrypt variables",
 			newKeyringListCommand(), newKeyringRotateCommand(), newKeyringRemoveCommand()))
 }
 
@@ -36,9 +36,9 @@ func newKeyringListCommand() *cobra.Command {
 }
 
 func (s *session) showRootKeys(keys ...api.RootKey) {
-	t := table{{"Key", "State", "Wrapped", "Create Time", "Publish Time"}}
+	t := table{{"Key", "State", "Wrapped", "Variables", "Create Time", "Publish Time"}}
 	for _, key := range keys {
-		t.add(s.id(key.KeyID), key.State, key.Wrapped, timestamp(time.Unix(0, key.CreateTime)), timestamp(time.Unix(0, key.PublishTime)))
+		t.add(s.id(key.KeyID), key.State, key.Wrapped, key.Variables, timestamp(time.Unix(0, key.CreateTime)), timestamp(time.Unix(0, key.PublishTime)))
 	}
 	s.table(t)
 }
@@ -46,8 +46,8 @@ func (s *session) showRootKeys(keys ...api.RootKey) {
 func newKeyringRotateCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "rotate",
-		Short: "Make a new signing key",
-		Long:  "Make a new signing key.\nThe old one stays published, so its tokens stay valid.",
+		Short: "Make a new key",
+		Long:  "Make a new key.\nThe old one stays, so its tokens stay valid and its variables readable.",
 		Example: `berth operator root keyring rotate -prepublish 1h
 			berth operator root keyring rotate -now`,
 		Args: takes(0, 0),
@@ -55,12 +55,13 @@ func newKeyringRotateCommand() *cobra.Command {
 	addVerboseFlag(cmd)
 	now := cmd.Flags().Bool("now", false, "Sign with the new key at once, as after a leak")
 	ahead := cmd.Flags().Duration("prepublish", 0, "Publish the key for this `duration` before it signs, so that verifiers have it")
+	full := cmd.Flags().Bool("full", false, "With -now, encrypt every variable again, in the background")
 	force := cmd.Flags().Bool("force", false, "With -now, replace a key whose keyring_key_file is lost")
 	return connected(cmd, func(s *session, _ []string) error {
 		if *ahead < 0 || *now == (*ahead > 0) {
 			return usageError(cmd, "use either -now, or -prepublish with a duration such as 1h")
 		}
-		query := url.Values{"force": flagValue(*force)}
+		query := url.Values{"force": flagValue(*force), "full": flagValue(*full)}
 		if !*now {
 			query.Set("publish_time", strconv.FormatInt(time.Now().Add(*ahead).UnixNano(), 10))
 		}

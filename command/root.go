@@ -56,6 +56,7 @@ func newRootCommand() *cobra.Command {
 		newServiceCommand(),
 		newNodeCommand(),
 		newNamespaceCommand(),
+		newVarCommand(),
 		newACLCommand(),
 		newIPAMCommand(),
 		newServerCommand(),

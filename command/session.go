@@ -148,7 +148,11 @@ func (s *session) printData(value any) error {
 	if s.is("json") {
 		return usageError(s.cmd, "-json and -t cannot be used together")
 	}
-	format, err := template.New("-t").Parse(s.flag("t"))
+	return s.printTemplate(s.flag("t"), value)
+}
+
+func (s *session) printTemplate(source string, value any) error {
+	format, err := template.New("template").Parse(source)
 	if err != nil {
 		return err
 	}

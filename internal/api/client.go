@@ -146,7 +146,7 @@ func (c Client) send(ctx context.Context, method, path string, query url.Values,
 	if err != nil {
 		return nil, cmp.Or(ctx.Err(), error(&UnreachableError{Address: c.Address, Err: errors.Unwrap(err)}))
 	}
-	if response.StatusCode == http.StatusOK {
+	if response.StatusCode == http.StatusOK || response.StatusCode == http.StatusNoContent {
 		return response, nil
 	}
 	defer response.Body.Close()

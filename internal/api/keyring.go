@@ -4,6 +4,7 @@ package api
 const (
 	RootKeyActive       = "active"
 	RootKeyPrepublished = "prepublished"
+	RootKeyRekeying     = "rekeying"
 	RootKeyInactive     = "inactive"
 )
 
@@ -13,6 +14,7 @@ type RootKey struct {
 	Algorithm   string
 	State       string
 	Wrapped     bool  // its private half is encrypted with the servers' key file
+	Variables   int   // how many it encrypts
 	CreateTime  int64 // Unix nanoseconds
 	PublishTime int64 // when a prepublished key becomes active
 	CreateIndex uint64

@@ -30,6 +30,8 @@ var callerPolicies = map[string]string{
 	"operator:write":  `operator { policy = "write" }`,
 	"pool:read":       `node_pool "*" { policy = "read" }`,
 	"pool:write":      `node_pool "*" { policy = "write" }`,
+	"variable:read":   `namespace "prod" { variables { path "*" { capabilities = ["read"] } } }`,
+	"variable:write":  `namespace "prod" { variables { path "*" { capabilities = ["write", "destroy"] } } }`,
 	"pool and nodes":  `node_pool "*" { policy = "read" }` + "\n" + `node { policy = "read" }`,
 }
 
@@ -42,13 +44,14 @@ var admittedBy = map[string][]string{
 	"operator:keyring-read": {"operator:read", "operator:write"}, "operator:keyring-rotate": {"operator:write"},
 	"operator:keyring-delete": {"operator:write"}, "operator:snapshot-save": {"operator:write"},
 	"node_pool:read": {"pool:read", "pool:write", "pool and nodes"}, "node_pool:write": {"pool:write"},
+	"variable:read": {"variable:read"}, "variable:write": {"variable:write"}, "variable:destroy": {"variable:write"},
 	"node_pool:delete": {"pool:write"}, "pool nodes": {"pool and nodes"},
 }
 
 // openPaths are the only ones that may answer a caller who has no rights.
 var openPaths = strings.Fields(`/v1/status/leader /v1/status/peers /v1/regions /v1/agent/health /v1/acl/bootstrap
 	/.well-known/jwks.json /.well-known/openid-configuration
-	/v1/namespaces /v1/node/pools /v1/search /v1/acl/policies /v1/acl/policy/self /v1/acl/token/self`)
+	/v1/namespaces /v1/node/pools /v1/search /v1/acl/policies /v1/acl/policy/self /v1/acl/token/self /v1/vars`)
 
 // harmlessPuts are the only requests other than GET that a token for reading may make.
 var harmlessPuts = strings.Fields("/v1/jobs/parse /v1/validate/job /v1/search /v1/acl/bootstrap")
@@ -65,7 +68,7 @@ func admits(t *testing.T, route httpapi.Route, caller string) bool {
 		return false
 	case route.Rule == "anyone":
 		return true
-	case route.Rule == "any token":
+	case route.Rule == "any token", route.Rule == "variable:list":
 		return caller != "anonymous"
 	case route.Rule == "named namespace":
 		return caller == "management" || caller == "reader" || strings.HasPrefix(caller, "may ")

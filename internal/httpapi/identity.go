@@ -76,11 +76,22 @@ func (h *handler) listRootKeys(r *request) error {
 		return err
 	}
 	newestFirst := func(a, b *state.RootKey) int { return cmp.Compare(b.CreateIndex, a.CreateIndex) }
-	return replyList(r, slices.SortedFunc(snapshot.RootKeys(), newestFirst), showRootKey)
+	return replyList(r, slices.SortedFunc(snapshot.RootKeys(), newestFirst), func(key *state.RootKey) api.RootKey {
+		shown := showRootKey(key)
+		if sealing := snapshot.SealingKey(key.ID); sealing != nil {
+			for range snapshot.VariablesSealedBy(sealing) {
+				shown.Variables++
+			}
+			if sealing.Condemned {
+				shown.State = api.RootKeyRekeying
+			}
+		}
+		return shown
+	})
 }
 
 func (h *handler) rotateRootKey(r *request) error {
-	rotation := server.Rotation{Force: r.boolParam("force", false)}
+	rotation := server.Rotation{Force: r.boolParam("force", false), Full: r.boolParam("full", false)}
 	if nanos := r.uintParam("publish_time", 63); nanos != 0 {
 		rotation.From = time.Unix(0, int64(nanos))
 	}

@@ -91,6 +91,11 @@ var routes = []route{
 	{del, "/v1/ipam/pool/{id}", leader, operatorWrite, (*handler).deleteIPPool},
 	{get, "/v1/ipam/claims", leader, inNamespace(acl.ReadJob), (*handler).listClaims},
 
+	{get, "/v1/vars", leader, listsVariables, (*handler).listVariables},
+	{get, "/v1/var/{id...}", leader, onVariable(acl.Read), (*handler).readVariable},
+	{put, "/v1/var/{id...}", leader, onVariable(acl.Write), (*handler).putVariable},
+	{del, "/v1/var/{id...}", leader, onVariable(acl.Destroy), (*handler).deleteVariable},
+
 	{get, "/v1/namespaces", leader, anyone, (*handler).listNamespaces},
 	{put, "/v1/namespace", leader, management, (*handler).putNamespace},
 	{get, "/v1/namespace/{id}", leader, namedNamespace, (*handler).readNamespace},

@@ -45,11 +45,15 @@ type Issuer struct {
 
 // Claims returns those of a new token for one of a task's identities.
 func (i Issuer) Claims(alloc *structs.Allocation, task string, block *structs.WorkloadIdentity, now time.Time) *Claims {
+	jobID := alloc.JobID
+	if alloc.Job != nil && alloc.Job.ParentID != "" { // a child's own ID cannot be known in advance
+		jobID = alloc.Job.ParentID
+	}
 	claims := &Claims{
-		Namespace: alloc.Namespace, JobID: alloc.JobID, AllocationID: alloc.ID, Task: task,
+		Namespace: alloc.Namespace, JobID: jobID, AllocationID: alloc.ID, Task: task,
 		Claims: jwt.Claims{
 			Issuer: i.URL, Audience: block.Audience, ID: uuid.New(),
-			Subject:  strings.Join([]string{i.Region, alloc.Namespace, alloc.JobID, alloc.TaskGroup, task, Name(block)}, ":"),
+			Subject:  strings.Join([]string{i.Region, alloc.Namespace, jobID, alloc.TaskGroup, task, Name(block)}, ":"),
 			IssuedAt: jwt.NewNumericDate(now), NotBefore: jwt.NewNumericDate(now),
 		},
 	}
@@ -70,7 +74,7 @@ func Blocks(task *structs.Task) []*structs.WorkloadIdentity {
 	return append([]*structs.WorkloadIdentity{task.Identity}, task.Identities...)
 }
 
-// Exposed returns the identities that a task can see. No other is ever signed.
+// Exposed returns the identities that a task can see.
 func Exposed(task *structs.Task) (exposed []*structs.WorkloadIdentity) {
 	for _, block := range Blocks(task) {
 		if block.Env || block.File {

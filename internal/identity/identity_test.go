@@ -63,16 +63,17 @@ func TestAuthenticate(t *testing.T) {
 }
 
 func TestWrapper(t *testing.T) {
-	read := func(content string) (*Wrapper, error) {
+	read := func(content string) ([]*Wrapper, error) {
 		path := filepath.Join(t.TempDir(), "key")
 		must.NoError(t, os.WriteFile(path, []byte(content), 0o600))
-		return ReadWrapper(path)
+		return ReadWrappers(path)
 	}
 	_, err := read(base64.StdEncoding.EncodeToString(make([]byte, 16)))
 	must.ErrorContains(t, err, "must hold 32 bytes")
 
-	wrapper, err := read(base64.StdEncoding.EncodeToString(make([]byte, 32)) + "\r\n")
+	wrappers, err := read(base64.StdEncoding.EncodeToString(make([]byte, 32)) + "\r\n")
 	must.NoError(t, err)
+	wrapper := wrappers[0]
 	wrapped := wrapper.Wrap("a", []byte("private"))
 	must.StrNotContains(t, string(wrapped), "private")
 	private, err := wrapper.Unwrap("a", wrapped)

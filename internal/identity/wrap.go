@@ -21,17 +21,29 @@ type Wrapper struct {
 	aead        cipher.AEAD
 }
 
-// ReadWrapper reads a file of 32 bytes in base64.
-func ReadWrapper(path string) (*Wrapper, error) {
+// ReadWrappers reads a file of one or more keys, each a line of 32 bytes in base64.
+func ReadWrappers(path string) ([]*Wrapper, error) {
 	text, err := os.ReadFile(path)
 	if err != nil {
 		return nil, fmt.Errorf("read server.keyring_key_file: %w: give every server a copy of the same file", err)
 	}
-	key, err := base64.StdEncoding.DecodeString(strings.TrimSpace(string(text)))
-	if err != nil || len(key) != wrappingKeyBytes {
-		return nil, fmt.Errorf("server.keyring_key_file %s must hold %d bytes in base64: make one with `openssl rand -base64 %[2]d`",
-			path, wrappingKeyBytes)
+	var wrappers []*Wrapper
+	for line := range strings.SplitSeq(strings.TrimSpace(string(text)), "\n") {
+		key, err := base64.StdEncoding.DecodeString(strings.TrimSpace(line))
+		if err != nil || len(key) != wrappingKeyBytes {
+			return nil, fmt.Errorf("server.keyring_key_file %s must hold %d bytes in base64 on each line: make them with `openssl rand -base64 %[2]d`",
+				path, wrappingKeyBytes)
+		}
+		wrapper, err := newWrapper(key)
+		if err != nil {
+			return nil, err
+		}
+		wrappers = append(wrappers, wrapper)
 	}
+	return wrappers, nil
+}
+
+func newWrapper(key []byte) (*Wrapper, error) {
 	block, err := aes.NewCipher(key)
 	if err != nil {
 		return nil, err
