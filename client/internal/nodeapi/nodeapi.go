@@ -12,6 +12,7 @@ import (
 	"github.com/berth-scheduler/berth/client/internal/hoststats"
 	"github.com/berth-scheduler/berth/client/internal/nodemeta"
 	"github.com/berth-scheduler/berth/client/internal/runner"
+	"github.com/berth-scheduler/berth/internal/api"
 	"github.com/berth-scheduler/berth/internal/refusal"
 )
 
@@ -19,6 +20,8 @@ import (
 type Node struct {
 	// Lookup returns the state of one of the node's allocations.
 	Lookup func(id string) (runner.Status, bool)
+	// Checks returns the state of an allocation's service checks, by their IDs.
+	Checks func(id string) map[string]api.CheckStatus
 	Host   *hoststats.Collector
 	Meta   *nodemeta.Store
 }
@@ -34,7 +37,7 @@ func Handler(n Node) http.Handler {
 	mux.Handle("GET /v1/client/fs/stat/{id}", n.route(stat))
 	mux.Handle("GET /v1/client/fs/cat/{id}", n.route(read))
 	mux.Handle("GET /v1/client/fs/readat/{id}", n.route(read))
-	mux.Handle("GET /v1/client/allocation/{id}/checks", n.route(checks))
+	mux.Handle("GET /v1/client/allocation/{id}/checks", n.route(n.checks))
 	mux.Handle("GET /v1/client/allocation/{id}/stats", n.route(n.usage))
 	mux.HandleFunc("GET /v1/client/stats", n.hostStats)
 	mux.HandleFunc("GET /v1/client/metadata", n.readMeta)
@@ -55,9 +58,12 @@ func (n Node) route(handle allocHandler) http.HandlerFunc {
 	}
 }
 
-// checks lists an allocation's health checks. A job with any is refused at submission.
-func checks(w http.ResponseWriter, _ *http.Request, _ runner.Status) error {
-	writeJSON(w, struct{}{})
+func (n Node) checks(w http.ResponseWriter, _ *http.Request, status runner.Status) error {
+	checks := map[string]api.CheckStatus{}
+	if n.Checks != nil {
+		checks = n.Checks(status.Report.ID)
+	}
+	writeJSON(w, checks)
 	return nil
 }
 
