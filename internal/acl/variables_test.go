@@ -5,6 +5,8 @@ import (
 	"testing"
 
 	"github.com/shoenig/test/must"
+
+	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
 func onPath(namespace, path string, capability Capability) string {
@@ -55,4 +57,15 @@ func TestATaskReadsItsOwnVariablesUnlessDenied(t *testing.T) {
 	must.True(t, widened.InNamespace("dev", ReadJob))
 	must.False(t, widened.InNamespace("dev", SubmitJob))
 	must.False(t, widened.InNamespace("secret", ReadJob))
+}
+
+func TestWhoHoldsAnAttachedPolicy(t *testing.T) {
+	task := Workload{"prod", "web", "g", "t"}
+	must.False(t, task.Holds(&structs.ACLPolicy{}))
+	for to, want := range map[Workload]bool{
+		{"prod", "", "", ""}: true, {"prod", "web", "", ""}: true, task: true,
+		{}: false, {"dev", "web", "", ""}: false, {"prod", "api", "", ""}: false, {"prod", "web", "h", ""}: false, {"prod", "web", "g", "u"}: false,
+	} {
+		must.Eq(t, want, task.Holds(&structs.ACLPolicy{JobACL: new(structs.JobACL(to))}), must.Sprint(to))
+	}
 }

@@ -2,11 +2,20 @@ package acl
 
 import (
 	"slices"
+
+	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
 // Workload is a task that calls with its identity. For a job that was
 // dispatched or launched, JobID is the parent's.
 type Workload struct{ Namespace, JobID, Group, Task string }
+
+// Holds reports whether a policy is attached to the task.
+func (w Workload) Holds(policy *structs.ACLPolicy) bool {
+	to := policy.JobACL
+	fits := func(wanted, actual string) bool { return wanted == "" || wanted == actual }
+	return to != nil && to.Namespace == w.Namespace && fits(to.JobID, w.JobID) && fits(to.Group, w.Group) && fits(to.Task, w.Task)
+}
 
 // Grants adds what every task may do, short of a deny, to what its policies grant.
 func (w Workload) Grants(ofPolicies *Grants) *Grants {

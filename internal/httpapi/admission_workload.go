@@ -10,7 +10,7 @@ import (
 )
 
 // registryPatterns are the routes that any task may read, as if it had read-job.
-var registryPatterns = []string{"/v1/services", "/v1/service/{id}", "/v1/service/{id...}"}
+var registryPatterns = []string{"/v1/services", "/v1/service/{id...}"}
 
 // authenticateWorkload learns what a task may do on a route with its identity.
 func (h *handler) authenticateWorkload(snapshot *state.Snapshot, token string, route *route) (caller, error) {
@@ -21,6 +21,11 @@ func (h *handler) authenticateWorkload(snapshot *state.Snapshot, token string, r
 	alloc := snapshot.Alloc(claims.AllocationID)
 	task := acl.Workload{Namespace: alloc.Namespace, JobID: cmp.Or(alloc.Job.ParentID, alloc.JobID), Group: alloc.TaskGroup, Task: claims.Task}
 	var who caller
+	for policy := range snapshot.Policies("") {
+		if task.Holds(policy) {
+			who.policies = append(who.policies, policy.Name)
+		}
+	}
 	grants, err := h.grantsOf(snapshot, who.policies)
 	if err != nil {
 		return caller{}, err

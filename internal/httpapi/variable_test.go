@@ -100,6 +100,21 @@ func TestWhatAnIdentityMayDoWithVariables(t *testing.T) {
 	must.Eq(t, denied, ask(http.MethodGet, "var/nomad/jobs/api"))
 	must.Eq(t, denied, ask(http.MethodGet, "var/shared/db"))
 
+	attach := func(job, path, capability string) {
+		policy := api.ACLPolicy{Rules: fmt.Sprintf(`namespace "default" { variables { path %q { capabilities = [%q] } } }`, path, capability)}
+		policy.JobACL = &structs.JobACL{Namespace: "default", JobID: job}
+		must.NoError(t, root.Put(t.Context(), "acl/policy/"+job+"-"+capability, nil, policy, nil))
+	}
+	attach("web", "shared/*", "read")
+	attach("web", "inbox", "write")
+	attach("api", "*", "read")
+	must.StrContains(t, ask(http.MethodGet, "var/shared/db"), "hunter2")
+	must.Eq(t, denied, ask(http.MethodGet, "var/nomad/jobs/api"))
+	must.Eq(t, 2, strings.Count(ask(http.MethodGet, "acl/policy/self"), `"JobACL"`))
+	conflict := ask(http.MethodPut, "var/inbox?cas=0")
+	must.StrHasPrefix(t, "409 ", conflict)
+	must.StrNotContains(t, conflict, "hunter2")
+
 	_, err = rpc.Report.Call(t.Context(), node.rpc, &rpc.ReportRequest{
 		Credentials: node.credentials, Reports: []structs.AllocReport{{ID: alloc.ID, ClientStatus: structs.AllocClientComplete}},
 	})
