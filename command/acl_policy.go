@@ -9,6 +9,7 @@ import (
 
 	"github.com/berth-scheduler/berth/internal/acl"
 	"github.com/berth-scheduler/berth/internal/api"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
 func policyPath(name string) string { return "acl/policy/" + url.PathEscape(name) }
@@ -24,13 +25,21 @@ func newPolicyApplyCommand() *cobra.Command {
 		Short: "Create or replace a policy",
 		Long: "Create or replace a policy from a file (- is stdin) in HCL or JSON, such as:\n\n" +
 			"  namespace \"default\" { policy = \"write\" }\n  node { policy = \"read\" }\n\n" +
-			"The policy named anonymous holds for requests without a token.",
+			"The policy named anonymous holds for requests without a token.\n" +
+			"With -namespace, the workload identities of that namespace's jobs hold the policy too.",
 		Example:           "berth acl policy apply -description Developers developers developers.hcl",
 		Args:              takes(2, 2),
 		ValidArgsFunction: completesFiles,
 	}
 	description := cmd.Flags().String("description", "", "The `text` that describes it")
-	connected(cmd, func(s *session, args []string) error {
+	var attached structs.JobACL
+	cmd.Flags().StringVar(&attached.JobID, "job", "", "Give the policy to the tasks of this `job` in -namespace")
+	cmd.Flags().StringVar(&attached.Group, "group", "", "With -job, give it only to this `group`")
+	cmd.Flags().StringVar(&attached.Task, "task", "", "With -group, give it only to this `task`")
+	return connected(cmd, func(s *session, args []string) error {
+		if attached.Namespace = s.flag("namespace"); attached.Namespace == "" && attached != (structs.JobACL{}) {
+			return usageError(cmd, "-job, -group and -task need -namespace")
+		}
 		file, rules, err := readInput(cmd, args[1])
 		if err != nil {
 			return err
@@ -39,14 +48,28 @@ func newPolicyApplyCommand() *cobra.Command {
 			return fmt.Errorf("%s is not a valid policy:\n%w", file, err)
 		}
 		policy := api.ACLPolicy{ACLPolicyStub: api.ACLPolicyStub{Name: args[0], Description: *description}, Rules: string(rules)}
+		if attached.Namespace != "" {
+			policy.JobACL = &attached
+		}
 		if err := s.client.Put(s.ctx, policyPath(policy.Name), nil, policy, nil); err != nil {
 			return err
 		}
 		s.linef("Applied policy %q", policy.Name)
+		if policy.JobACL != nil {
+			s.linef("It is attached to %s", describeAttachment(policy.JobACL))
+		}
 		return nil
 	})
-	addAbsentFlags(cmd, "Berth cannot attach a policy to a job, and a policy names its namespaces in its rules", "job", "group", "task", "namespace")
-	return cmd
+}
+
+func describeAttachment(to *structs.JobACL) string {
+	switch {
+	case to == nil:
+		return ""
+	case to.JobID == "":
+		return fmt.Sprintf("every job in namespace %q", to.Namespace)
+	}
+	return fmt.Sprintf("%s in namespace %q", strings.TrimRight(to.JobID+" "+to.Group+" "+to.Task, " "), to.Namespace)
 }
 
 func newPolicyListCommand() *cobra.Command {
@@ -55,9 +78,9 @@ func newPolicyListCommand() *cobra.Command {
 	addFormatFlags(cmd)
 	return connected(cmd, func(s *session, _ []string) error {
 		return showList(s, "acl/policies", url.Values{}, "No policies found", func(policies []api.ACLPolicyStub) {
-			t := table{{"Name", "Description"}}
+			t := table{{"Name", "Description", "Attached To"}}
 			for _, policy := range policies {
-				t.add(policy.Name, policy.Description)
+				t.add(policy.Name, policy.Description, describeAttachment(policy.JobACL))
 			}
 			s.table(t)
 		})
@@ -75,7 +98,7 @@ func newPolicyInfoCommand() *cobra.Command {
 		if s.wantsData() {
 			return s.printData(policy)
 		}
-		s.fields(table{{"Name", policy.Name}, {"Description", policy.Description}})
+		s.fields(table{{"Name", policy.Name}, {"Description", policy.Description}, {"Attached To", describeAttachment(policy.JobACL)}})
 		s.heading("Rules")
 		for line := range strings.Lines(strings.ReplaceAll(policy.Rules, "\t", "  ")) {
 			s.linef("%s", strings.TrimRight(line, "\r\n"))

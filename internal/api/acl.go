@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"time"
+
+	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
 // PermissionDenied is the body of a refusal by the ACLs.
@@ -13,6 +15,7 @@ const PermissionDenied = "Permission denied"
 type ACLPolicyStub struct {
 	Name        string
 	Description string
+	JobACL      *structs.JobACL `json:",omitempty"`
 	CreateIndex uint64
 	ModifyIndex uint64
 }
@@ -21,12 +24,7 @@ type ACLPolicyStub struct {
 type ACLPolicy struct {
 	ACLPolicyStub
 	Rules string
-	// JobACL is Nomad's way to attach a policy to a job. Berth refuses one that is set.
-	JobACL *JobACL `json:",omitempty"`
 }
-
-// JobACL names the workloads that a policy is attached to.
-type JobACL struct{ Namespace, JobID, Group, Task string }
 
 // ACLToken is a token as it is asked for and shown. SecretID is set only when
 // the token is made, and for its bearer.

@@ -34,13 +34,13 @@ func absentACLFeature(path string) error {
 	return nil
 }
 
-// maySeePolicy holds for a token's own policies.
+// maySeePolicy holds for the caller's own policies.
 func (r *request) maySeePolicy(name string) bool {
-	return r.grants.Management() || r.token != nil && slices.Contains(r.token.Policies, name)
+	return r.grants.Management() || slices.Contains(r.policies, name)
 }
 
 func policyStub(p *structs.ACLPolicy) api.ACLPolicyStub {
-	return api.ACLPolicyStub{Name: p.Name, Description: p.Description, CreateIndex: p.CreateIndex, ModifyIndex: p.ModifyIndex}
+	return api.ACLPolicyStub{Name: p.Name, Description: p.Description, JobACL: p.JobACL, CreateIndex: p.CreateIndex, ModifyIndex: p.ModifyIndex}
 }
 
 func (h *handler) listPolicies(r *request) error {
@@ -79,10 +79,10 @@ func (h *handler) putPolicy(r *request) error {
 	if err := r.checkSame("policy", body.Name); err != nil {
 		return err
 	}
-	if body.JobACL != nil && *body.JobACL != (api.JobACL{}) {
-		return invalid("Berth cannot attach a policy to a job (JobACL): give the job a token that has the policy")
-	}
 	policy := &structs.ACLPolicy{Name: cmp.Or(body.Name, r.id), Description: body.Description, Rules: body.Rules}
+	if body.JobACL != nil && *body.JobACL != (structs.JobACL{}) {
+		policy.JobACL = body.JobACL
+	}
 	return r.replyWritten(h.Server.PutPolicy(r.Context(), policy))
 }
 

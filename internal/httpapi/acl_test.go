@@ -120,7 +120,7 @@ func TestLifeOfAToken(t *testing.T) {
 		{"token", `{"Type": "client", "Roles": [{"Name": "ops"}]}`}:                        "no ACL roles",
 		{"token/" + token.AccessorID, `{"Type": "management", "ExpirationTTL": "2h"}`}:     "expiry cannot change",
 		{"token/" + token.AccessorID, `{"Type": "management", "SecretID": "another one"}`}: "secret cannot change",
-		{"policy/p", `{"JobACL": {"JobID": "web"}}`}:                                       "attach a policy to a job",
+		{"policy/p", `{"JobACL": {"JobID": "web"}}`}:                                       "also name the namespace",
 		{"policy/p", `{"Rules": "nod {}"}`}:                                                `line 1: unknown block "nod"`,
 		{"role", "{}"}:                                                                     "no ACL roles",
 		{"auth-method", "{}"}:                                                              "no ACL auth methods",
@@ -159,7 +159,7 @@ func TestAClientNeverTrustsAServerWithoutACLs(t *testing.T) {
 	must.StrContains(t, text, "ACL support disabled")
 }
 
-func TestAWorkloadIdentityGrantsNothingAndEndsWithItsAllocation(t *testing.T) {
+func TestAWorkloadIdentityGrantsLittleAndEndsWithItsAllocation(t *testing.T) {
 	t.Parallel()
 	server := startServers(t, 1, httpapi.Config{ACLEnabled: true})[0]
 	client := startNode(t, server, true)

@@ -43,6 +43,13 @@ func (s *Server) PutPolicy(ctx context.Context, policy *structs.ACLPolicy) (uint
 	if len(policy.Description) > maxACLText {
 		return 0, refusal.New(refusal.Invalid, "a policy's description may be %d bytes long", maxACLText)
 	}
+	if to := policy.JobACL; to != nil && (to.Namespace == "" || to.Group != "" && to.JobID == "" || to.Task != "" && to.Group == "") {
+		return 0, refusal.New(refusal.Invalid, "to attach a policy to a job, group or task, also name the namespace, job and group that it is in")
+	} else if to != nil {
+		if err := checkName("namespace", to.Namespace); err != nil {
+			return 0, err
+		}
+	}
 	if _, err := acl.Parse(policy.Rules); err != nil {
 		return 0, refusal.New(refusal.Invalid, "the rules of policy %q are not valid:\n%w", policy.Name, err)
 	}
