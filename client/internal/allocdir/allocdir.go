@@ -39,10 +39,14 @@ func (d Dir) Secrets(task string) string { return filepath.Join(string(d), task,
 // ResolvConf is outside the directories that tasks can write to.
 func (d Dir) ResolvConf() string { return filepath.Join(string(d), ".resolv.conf") }
 
-// IsSecret reports whether a clean, relative path is or is in a secrets directory.
+// Workspace is where a task's downloads are kept until they are known to be sound.
+func (d Dir) Workspace(task string) string { return filepath.Join(string(d), draftPrefix+task) }
+
+// IsSecret reports whether a clean, relative path is or is in a secrets
+// directory, or a draft, which may be that of a secret.
 func IsSecret(path string) bool {
 	parts := strings.SplitN(path, "/", 3)
-	return len(parts) > 1 && parts[0] != shared && parts[1] == secrets
+	return len(parts) > 1 && parts[0] != shared && parts[1] == secrets || strings.Contains("/"+path, "/"+draftPrefix)
 }
 
 // Build creates whatever is missing. Tasks may run as any user, so their
@@ -81,6 +85,24 @@ func (d Dir) RemoveSecrets(tasks []string) error {
 	var failures []error
 	for _, task := range tasks {
 		failures = append(failures, removeTree(d.Secrets(task)))
+	}
+	return errors.Join(failures...)
+}
+
+// RemoveFiles deletes files by their paths in d.
+func (d Dir) RemoveFiles(paths []string) error {
+	root, err := os.OpenRoot(string(d))
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	defer root.Close()
+	var failures []error
+	for _, path := range paths {
+		if err := root.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+			failures = append(failures, err)
+		}
 	}
 	return errors.Join(failures...)
 }

@@ -16,6 +16,15 @@ func (f *Fleet) Restart(ctx context.Context, allocID, task, reason string, asFai
 	return r.Restart(ctx, task, reason, asFailure)
 }
 
+// RestartAll is runner.Runner.RestartAll for the allocation with the given ID.
+func (f *Fleet) RestartAll(ctx context.Context, allocID, reason string) error {
+	r, err := f.runner(allocID)
+	if err != nil {
+		return err
+	}
+	return r.RestartAll(ctx, reason)
+}
+
 // Signal is runner.Runner.Signal for the allocation with the given ID.
 func (f *Fleet) Signal(ctx context.Context, allocID, task, signal string) error {
 	r, err := f.runner(allocID)
@@ -26,11 +35,14 @@ func (f *Fleet) Signal(ctx context.Context, allocID, task, signal string) error 
 }
 
 func (f *Fleet) runner(allocID string) (*runner.Runner, error) {
+	if r := f.peer(allocID); r != nil {
+		return r, nil
+	}
+	return nil, refusal.New(refusal.NotFound, "allocation %q is not on this node", allocID)
+}
+
+func (f *Fleet) peer(allocID string) *runner.Runner {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	r, ok := f.runners[allocID]
-	if !ok {
-		return nil, refusal.New(refusal.NotFound, "allocation %q is not on this node", allocID)
-	}
-	return r, nil
+	return f.runners[allocID]
 }

@@ -56,6 +56,7 @@ func Open(host runner.Host, keep int) (*Fleet, error) {
 		defer f.mu.Unlock()
 		f.post(report)
 	}
+	host.Peer = f.peer
 	var err error
 	if f.runners, err = runner.Restore(f.host); err != nil {
 		return nil, err

@@ -16,8 +16,10 @@ import (
 // restartOrder is why a run is being stopped so that another may follow.
 type restartOrder struct {
 	Reason    string
-	AsFailure bool      `json:",omitempty"` // it counts against the restart policy
-	SignalAt  time.Time // the end of the task's shutdown_delay
+	AsFailure bool `json:",omitempty"` // it counts against the restart policy
+	// Afresh holds back every task until this one has ended, so that all start in their order.
+	Afresh   bool      `json:",omitempty"`
+	SignalAt time.Time // the end of the task's shutdown_delay
 }
 
 // Restart stops a running task, or every one if name is empty, and starts it
@@ -31,6 +33,30 @@ func (r *Runner) Restart(ctx context.Context, name, reason string, asFailure boo
 		for _, spec := range r.Alloc.Group().Tasks {
 			if name == "" || name == spec.Name {
 				r.orderRestart(spec, r.Tasks[spec.Name], reason, asFailure)
+			}
+		}
+	})
+}
+
+// RestartAll takes every task through its lifecycle again, also those that have finished.
+func (r *Runner) RestartAll(ctx context.Context, reason string) error {
+	if status := r.Status(); status.Stopping {
+		return refusal.New(refusal.Conflict, "allocation %s is stopping or has ended", r.id)
+	} else if _, err := status.running(""); err != nil {
+		return err
+	}
+	return r.inLoop(ctx, func() {
+		if !r.all(func(_ *structs.Task, t *task) bool { return !t.Doomed && !t.Failed }) {
+			return
+		}
+		for _, spec := range r.Alloc.Group().Tasks {
+			t := r.Tasks[spec.Name]
+			if r.orderRestart(spec, t, reason, false); t.Restarting != nil {
+				t.Restarting.Afresh, r.unsaved = true, true
+			} else if t.dead() {
+				t.StartedAt, t.FinishedAt, t.files, t.work = time.Time{}, time.Time{}, fileWork{}, tokenWork{}
+				r.emit(t, event(eventRestartSignal, reason, "restart_reason", reason))
+				r.restart(t, 0, reason)
 			}
 		}
 	})
@@ -76,6 +102,10 @@ func (s Status) running(name string) (map[string]TaskRun, error) {
 
 // inLoop has the runner's loop call apply.
 func (r *Runner) inLoop(ctx context.Context, apply func()) error {
+	if ctx.Err() != nil {
+		// The outcome of work that was cut short is not to be believed.
+		return ctx.Err()
+	}
 	select {
 	case r.outcomes <- apply:
 		return nil
@@ -95,11 +125,17 @@ func (r *Runner) orderRestart(spec *structs.Task, t *task, reason string, asFail
 	t.Restarting = &restartOrder{Reason: reason, AsFailure: asFailure, SignalAt: r.delayShutdown(spec, t, time.Now())}
 }
 
-// signalTask tells a running task of a change. A failure is only logged.
+// signalTimeout keeps a hung driver from holding up the loop.
+const signalTimeout = 10 * time.Second
+
+// signalTask tells a running task of a change.
 func (r *Runner) signalTask(ctx context.Context, spec *structs.Task, t *task, signal, reason string) {
 	signal = strings.ToUpper(signal)
+	ctx, cancel := context.WithTimeout(ctx, signalTimeout)
+	defer cancel()
 	if err := r.driver(spec).Signal(ctx, t.Run, signal); err != nil {
 		r.log.Warn("cannot signal a task", "task", spec.Name, "reason", reason, "error", err)
+		r.emit(t, signalEvent(signal, fmt.Sprintf("%s; this failed: %v", reason, err)))
 		return
 	}
 	r.emit(t, signalEvent(signal, reason))

@@ -15,7 +15,7 @@ func (r *Runner) input(spec *structs.Task) taskenv.Input {
 	in := taskenv.Input{Alloc: r.Alloc, Task: spec, Networks: r.Networks, Dir: r.Dir}
 	if spec != nil {
 		in.Tokens = r.Tasks[spec.Name].tokenVariables(spec)
-		_, in.Contained = r.driver(spec).(driver.Contained)
+		in.View, in.Rendered = r.view(spec), r.Tasks[spec.Name].files.templates.Env
 	}
 	return in
 }

@@ -11,24 +11,27 @@ import (
 
 // The types of task event, under Nomad's names.
 const (
-	eventReceived      = "Received"
-	eventTaskSetup     = "Task Setup"
-	eventSetupFailure  = "Setup Failure"
-	eventDriverFailure = "Driver Failure"
-	eventDriver        = "Driver"
-	eventStarted       = "Started"
-	eventTerminated    = "Terminated"
-	eventRestarting    = "Restarting"
-	eventNotRestarting = "Not Restarting"
-	eventSiblingFailed = "Sibling Task Failed"
-	eventLeaderDead    = "Leader Task Dead"
-	eventMainDead      = "Main Tasks Dead"
-	eventShutdownDelay = "Waiting for shutdown delay"
-	eventKilling       = "Killing"
-	eventRestartSignal = "Restart Signaled"
-	eventSignaling     = "Signaling"
-	eventCutOff        = "Disconnected"
-	eventKilled        = "Killed"
+	eventReceived       = "Received"
+	eventTaskSetup      = "Task Setup"
+	eventSetupFailure   = "Setup Failure"
+	eventDriverFailure  = "Driver Failure"
+	eventDriver         = "Driver"
+	eventDownloading    = "Downloading Artifacts"
+	eventDownloadFailed = "Failed Artifact Download"
+	eventTemplate       = "Template"
+	eventStarted        = "Started"
+	eventTerminated     = "Terminated"
+	eventRestarting     = "Restarting"
+	eventNotRestarting  = "Not Restarting"
+	eventSiblingFailed  = "Sibling Task Failed"
+	eventLeaderDead     = "Leader Task Dead"
+	eventMainDead       = "Main Tasks Dead"
+	eventShutdownDelay  = "Waiting for shutdown delay"
+	eventKilling        = "Killing"
+	eventRestartSignal  = "Restart Signaled"
+	eventSignaling      = "Signaling"
+	eventCutOff         = "Disconnected"
+	eventKilled         = "Killed"
 )
 
 const (
@@ -108,13 +111,29 @@ func (r *Runner) emitToLiving(e structs.TaskEvent) {
 
 func (r *Runner) finish(t *task) {
 	t.State, t.FinishedAt = structs.TaskStateDead, time.Now()
-	t.Tokens = nil
+	t.Tokens, t.Rendered = nil, nil
+	t.haltFiles()
 	r.changed()
 }
 
-func (r *Runner) fail(t *task, e structs.TaskEvent) {
+// blame emits the event that makes a task a failed one.
+func (r *Runner) blame(t *task, e structs.TaskEvent) {
 	e.FailsTask, e.Details["fails_task"] = true, "true"
 	t.Failed = true
 	r.emit(t, e)
+}
+
+func (r *Runner) fail(t *task, e structs.TaskEvent) {
+	r.blame(t, e)
 	r.finish(t)
+}
+
+// failTask is for a task without a run, which lacks something that it needs.
+func (r *Runner) failTask(spec *structs.Task, t *task, cause string) {
+	r.log.Error("cannot start a task", "task", spec.Name, "error", cause)
+	r.fail(t, event(eventSetupFailure, cause, "setup_error", cause))
+}
+
+func (t *task) lastEventIs(kind string) bool {
+	return len(t.Events) > 0 && t.Events[len(t.Events)-1].Type == kind
 }

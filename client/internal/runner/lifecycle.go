@@ -60,7 +60,7 @@ func (r *Runner) decide(now time.Time) {
 			if t.SignalAt.IsZero() && r.mayKill(spec, t, now) {
 				r.beginKill(spec, t, now)
 			}
-		case t.Run == "" && r.mayStart(spec, t, now) && t.identified(spec):
+		case t.Run == "" && r.mayStart(spec, t, now) && t.identified(spec) && t.furnished(spec):
 			t.Run, t.work.placed, r.unsaved = uuid.New(), false, true
 		}
 	}
@@ -116,6 +116,8 @@ func (r *Runner) mayStart(spec *structs.Task, t *task, now time.Time) bool {
 	}
 	return r.all(func(other *structs.Task, o *task) bool {
 		switch {
+		case o.Restarting != nil && o.Restarting.Afresh:
+			return false
 		case isPoststop(spec):
 			return isPoststop(other) || o.dead()
 		case hook(spec) == structs.TaskLifecycleHookPoststart && hook(other) == hookMain:
@@ -187,6 +189,8 @@ func (r *Runner) nextDeadline(now time.Time) <-chan time.Time {
 		if t.Restarting != nil {
 			consider(t.Restarting.SignalAt)
 		}
+		consider(t.files.changeAt)
+		consider(t.files.giveUpAt)
 		consider(t.work.retryAt)
 		for _, held := range t.Tokens {
 			consider(held.RenewAt)

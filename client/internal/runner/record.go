@@ -9,6 +9,7 @@ import (
 
 	"github.com/berth-scheduler/berth/client/internal/allocdir"
 	"github.com/berth-scheduler/berth/client/internal/network"
+	"github.com/berth-scheduler/berth/client/internal/render"
 	"github.com/berth-scheduler/berth/internal/durable"
 	"github.com/berth-scheduler/berth/internal/uuid"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -23,7 +24,9 @@ type record struct {
 	Dir   allocdir.Dir
 
 	// Ready is set while every step of the set-up is in place.
-	Ready      bool
+	Ready bool
+	// Settled is set once it has the data of its predecessor, or does without.
+	Settled    bool                   `json:",omitempty"`
 	Attachment *network.Attachment    `json:",omitempty"`
 	Networks   []structs.AllocNetwork `json:",omitempty"`
 	ResolvConf string                 `json:",omitempty"`
@@ -60,11 +63,17 @@ type task struct {
 	SignalAt time.Time `json:",omitzero"`
 
 	Tokens map[string]*token `json:",omitempty"` // by the identity's name
+
+	Fetched int `json:",omitempty"` // how many of its downloads are in place
+	// Rendered has the templates that Run started with, or has been told of.
+	Rendered render.Versions `json:",omitempty"`
+
 	// Restarting is set while Run is being stopped so that another may follow.
 	Restarting *restartOrder `json:",omitempty"`
 
 	// The rest concerns this agent only.
 	work      tokenWork
+	files     fileWork
 	attended  bool // a goroutine starts or awaits Run
 	signalled bool // the driver has been told to stop Run
 	seenExit  bool // its last run ended under this agent's eyes
@@ -96,7 +105,7 @@ func (r *record) check() error {
 			return errors.New("its tasks are not those of its job")
 		}
 		policy := spec.RestartPolicy
-		if spec.KillTimeout == nil || spec.LogConfig == nil || spec.Resources == nil || policy == nil || policy.Attempts == nil || policy.Delay == nil {
+		if spec.KillTimeout == nil || spec.LogConfig == nil || spec.Resources == nil || policy == nil || policy.Attempts == nil || policy.Delay == nil || policy.RenderTemplates == nil {
 			return fmt.Errorf("task %q lacks its defaults", spec.Name)
 		}
 	}

@@ -8,6 +8,7 @@ package runner
 import (
 	"context"
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"sync"
@@ -18,6 +19,7 @@ import (
 	"github.com/berth-scheduler/berth/client/internal/allocdir"
 	"github.com/berth-scheduler/berth/client/internal/backoff"
 	"github.com/berth-scheduler/berth/client/internal/driver"
+	"github.com/berth-scheduler/berth/client/internal/fetch"
 	"github.com/berth-scheduler/berth/client/internal/network"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -31,6 +33,11 @@ type Host struct {
 	Volumes            Volumes // may be nil
 	Node               func() *structs.Node
 	Sign               Signer
+	// API reaches the servers' HTTP API.
+	API       *http.Client
+	Artifacts fetch.Limits
+	// Peer returns the runner of another of the node's allocations, or nil.
+	Peer func(allocID string) *Runner
 	// Report receives each new account of an allocation. It must not block.
 	Report func(*structs.AllocReport)
 	// Observe, which may be nil, receives each new Status in the runner's own
@@ -70,6 +77,7 @@ type Runner struct {
 	status Status
 	poke   chan struct{}
 	over   chan struct{} // closed when the loop has ended
+	gone   chan struct{} // closed once the allocation is released
 	// wanted ends when the allocation is told to stop.
 	wanted context.Context
 	unwant context.CancelFunc
@@ -125,7 +133,8 @@ func Restore(host *Host) (map[string]*Runner, error) {
 func newRunner(host *Host, rec record) *Runner {
 	r := &Runner{
 		host: host, id: rec.Alloc.ID, log: host.Log.With("alloc_id", rec.Alloc.ID), record: rec,
-		unreported: true, outcomes: make(chan func()), poke: make(chan struct{}, 1), over: make(chan struct{}),
+		unreported: true, outcomes: make(chan func()), poke: make(chan struct{}, 1),
+		over: make(chan struct{}), gone: make(chan struct{}),
 	}
 	r.wanted, r.unwant = context.WithCancel(context.Background())
 	r.updateStatus()
@@ -196,12 +205,20 @@ func (r *Runner) Run(ctx context.Context) error {
 	defer r.calls.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	if r.released() {
-		r.publish()
-		return nil
+	if !r.released() {
+		if err := r.runToRelease(ctx); err != nil {
+			return err
+		}
 	}
+	r.publish()
+	close(r.gone)
+	return nil
+}
+
+func (r *Runner) runToRelease(ctx context.Context) error {
 	if !r.ended() {
 		r.verifySetUp()
+		r.resumeTemplates(ctx)
 	}
 	if err := r.runTasks(ctx); err != nil {
 		return err

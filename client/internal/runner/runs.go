@@ -20,6 +20,7 @@ func (r *Runner) act(ctx context.Context, now time.Time) {
 		}
 		if saved {
 			r.tendTokens(ctx, spec, t, now)
+			r.tendFiles(ctx, spec, t, now)
 		}
 	}
 	if !r.unsaved {
@@ -91,6 +92,12 @@ func (r *Runner) started(t *task, at time.Time) {
 func (r *Runner) closeRun(spec *structs.Task, t *task) {
 	r.takeOrders(time.Now())
 	r.judge(spec, t)
+	if r.keepRendered(t); *spec.RestartPolicy.RenderTemplates && !t.Doomed {
+		t.forgetTemplates()
+	}
+	if t.Restarting != nil && t.Restarting.Afresh && !t.Doomed {
+		t.StartedAt = time.Time{} // poststart tasks wait for it again
+	}
 	t.Spent = append(t.Spent, t.Run)
 	t.Run, t.attended, t.signalled, t.Restarting = "", false, false, nil
 	r.changed()

@@ -27,7 +27,7 @@ const (
 type step struct {
 	name     string
 	up, down func(*Runner, context.Context) error
-	intact   func(*Runner) error
+	intact   func(*Runner) error // nil, as is down, for a step that leaves nothing to undo
 	// A patient step may take as long as the allocation is wanted.
 	patient bool
 }
@@ -35,6 +35,7 @@ type step struct {
 // steps are set up in this order and torn down in reverse.
 var steps = []step{
 	{name: "task directories", up: (*Runner).buildDirs, down: (*Runner).removeSecrets, intact: (*Runner).dirsIntact},
+	{name: "ephemeral disk", up: (*Runner).inheritData, patient: true},
 	{name: networkStep, up: (*Runner).networkUp, down: (*Runner).networkDown, intact: (*Runner).networkIntact},
 	{name: "DNS settings", up: (*Runner).writeResolvConf, down: (*Runner).removeResolvConf, intact: (*Runner).resolvConfIntact},
 	{name: "volumes", up: (*Runner).mountVolumes, down: (*Runner).unmountVolumes, intact: (*Runner).volumesIntact, patient: true},
@@ -46,6 +47,9 @@ func (r *Runner) verifySetUp() {
 	for _, step := range steps {
 		if !r.Ready {
 			return
+		}
+		if step.intact == nil {
+			continue
 		}
 		if err := step.intact(r); err != nil {
 			r.log.Warn("part of the allocation's set-up is gone", "step", step.name, "error", err)
@@ -152,6 +156,9 @@ func (r *Runner) tearDown(ctx context.Context) error {
 		return err
 	}
 	for _, step := range slices.Backward(steps) {
+		if step.down == nil {
+			continue
+		}
 		if err := r.attempt(ctx, step.down); err != nil {
 			return fmt.Errorf("tear down the %s: %w", step.name, err)
 		}
@@ -169,8 +176,15 @@ func (r *Runner) tearDown(ctx context.Context) error {
 func (r *Runner) taskNames() []string { return slices.Sorted(maps.Keys(r.Tasks)) }
 
 func (r *Runner) buildDirs(context.Context) error {
+	_, lost := os.Stat(string(r.Dir))
 	if err := r.Dir.Build(r.taskNames()); err != nil {
 		return err
+	}
+	for _, spec := range r.Alloc.Group().Tasks {
+		t := r.Tasks[spec.Name]
+		if t.forgetTemplates(); t.Fetched > 0 && (lost != nil || r.downloadsToSecrets(spec)) {
+			t.Fetched = 0
+		}
 	}
 	return r.Dir.MarkOwner(r.host.StateDir)
 }

@@ -3,10 +3,13 @@ package runner
 import (
 	"context"
 	"fmt"
+	"io/fs"
 	"math/rand/v2"
 	"regexp"
+	"strings"
 	"time"
 
+	"github.com/berth-scheduler/berth/client/internal/allocdir"
 	"github.com/berth-scheduler/berth/client/internal/backoff"
 	"github.com/berth-scheduler/berth/internal/identity"
 	"github.com/berth-scheduler/berth/internal/refusal"
@@ -79,7 +82,9 @@ func (r *Runner) tendTokens(ctx context.Context, spec *structs.Task, t *task, no
 		r.askForTokens(ctx, spec, t, due)
 	}
 	switch {
-	case starting && valid && (len(due) == 0 || t.work.failing):
+	case starting && !valid:
+		t.work.placed = false
+	case starting && !t.work.placed && (len(due) == 0 || t.work.failing):
 		r.placeTokens(spec, t)
 	case t.State == structs.TaskStateRunning && !now.Before(t.work.retryAt):
 		r.deliverTokens(ctx, spec, t)
@@ -138,9 +143,7 @@ func (r *Runner) tokenTrouble(spec *structs.Task, t *task, err error) {
 }
 
 func (r *Runner) failIdentity(spec *structs.Task, t *task, err error) {
-	cause := "Failed to set up the workload identity: " + redact(err)
-	r.log.Error("cannot start a task", "task", spec.Name, "error", cause)
-	r.fail(t, event(eventSetupFailure, cause, "setup_error", cause))
+	r.failTask(spec, t, "Failed to set up the workload identity: "+redact(err))
 }
 
 // placeTokens writes the files afresh before each run, and has the loop look again.
@@ -190,7 +193,20 @@ func (r *Runner) writeToken(spec *structs.Task, block *structs.WorkloadIdentity,
 	if !block.File {
 		return nil
 	}
-	return r.Dir.WriteSecret(spec.Name, identity.File(block), r.environment(spec).Interpolate(spec.User), held.JWT)
+	mode := fs.FileMode(0o600)
+	owner, err := r.owner(spec)
+	if owner == allocdir.Agent && r.view(spec) == allocdir.InImage {
+		// Only the image knows whom the task runs as.
+		mode, err = 0o644, nil
+	}
+	if err != nil {
+		return err
+	}
+	place, err := r.Dir.Locate(spec.Name, allocdir.OnHost, identity.File(block))
+	if err != nil {
+		return err
+	}
+	return place.Write(strings.NewReader(held.JWT), mode, owner)
 }
 
 func (t *task) tokenVariables(spec *structs.Task) map[string]string {

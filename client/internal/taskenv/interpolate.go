@@ -13,7 +13,16 @@ var (
 
 // Interpolate replaces each reference that has a value. The others stay as they
 // are, so that a shell can have them.
-func (e *Env) Interpolate(text string) string { return expand(text, e.lookup) }
+func (e *Env) Interpolate(text string) string { return expand(text, e.Lookup) }
+
+// InterpolateMap returns a copy of values with each of them interpolated.
+func (e *Env) InterpolateMap(values map[string]string) map[string]string {
+	result := make(map[string]string, len(values))
+	for key, value := range values {
+		result[key] = e.Interpolate(value)
+	}
+	return result
+}
 
 // InterpolateConfig returns a copy of a driver's config with its strings
 // interpolated. There, $${ stands for a literal ${.
@@ -51,7 +60,8 @@ func interpolateList[T any](e *Env, list []T) []any {
 	return result
 }
 
-func (e *Env) lookup(name string) (string, bool) {
+// Lookup returns a variable, or a fact of the node such as attr.cpu.arch.
+func (e *Env) Lookup(name string) (string, bool) {
 	for _, values := range []map[string]string{e.Own, e.references, e.Host} {
 		if value, ok := values[name]; ok {
 			return value, true

@@ -27,10 +27,10 @@ type Input struct {
 	Task     *structs.Task // nil for the variables of the group alone
 	Networks []structs.AllocNetwork
 	Dir      allocdir.Dir
-	// Contained is set for a task that sees its directories at /alloc, /local and /secrets.
-	Contained bool
-	Tokens    map[string]string // workload identities, by variable
-	Environ   []string          // the agent's, as os.Environ gives it
+	View     allocdir.View
+	Tokens   map[string]string // workload identities, by variable
+	Rendered map[string]string // the variables that templates set
+	Environ  []string          // the agent's, as os.Environ gives it
 }
 
 // Env is a task's environment.
@@ -45,7 +45,7 @@ type Env struct {
 func Build(in Input) *Env {
 	e := &Env{Own: map[string]string{}, Host: map[string]string{}, references: nodeReferences(in)}
 	for _, entry := range in.Environ {
-		if name, value, ok := strings.Cut(entry, "="); ok && !slices.Contains(withheld, name) {
+		if name, value, ok := strings.Cut(entry, "="); ok && inherits(in, name) {
 			e.Host[name] = value
 		}
 	}
@@ -53,6 +53,11 @@ func Build(in Input) *Env {
 	e.addNetworks(in.Networks)
 	e.addPorts(in)
 	meta := map[string]string{}
+	if parameterized := in.Alloc.Job.ParameterizedJob; parameterized != nil {
+		for _, key := range parameterized.MetaOptional {
+			meta[key] = ""
+		}
+	}
 	maps.Copy(meta, in.Alloc.Job.Meta)
 	maps.Copy(meta, in.Alloc.Group().Meta)
 	if in.Task == nil {
@@ -63,8 +68,23 @@ func Build(in Input) *Env {
 	maps.Copy(e.Own, in.Tokens)
 	maps.Copy(meta, in.Task.Meta)
 	e.addMeta(meta)
+	// The env block can refer to what templates set, but cannot override it.
+	maps.Copy(e.Own, in.Rendered)
 	e.addJobVariables(in.Task.Env)
+	maps.Copy(e.Own, in.Rendered)
 	return e
+}
+
+// inherits reports whether one of the agent's variables is passed on. A job that
+// is kept from the host's files is kept from its environment, too.
+func inherits(in Input, name string) bool {
+	switch {
+	case in.Task == nil || in.View == allocdir.InImage:
+		return false
+	case in.View == allocdir.InChroot:
+		return name == "PATH"
+	}
+	return !slices.Contains(withheld, name)
 }
 
 func nodeReferences(in Input) map[string]string {
@@ -100,7 +120,7 @@ func (e *Env) addTask(in Input) {
 	e.Own["NOMAD_TASK_NAME"] = name
 	e.Own["NOMAD_TASK_DIR"] = in.Dir.Local(name)
 	e.Own["NOMAD_SECRETS_DIR"] = in.Dir.Secrets(name)
-	if in.Contained {
+	if in.View != allocdir.OnHost {
 		e.Own["NOMAD_ALLOC_DIR"], e.Own["NOMAD_TASK_DIR"], e.Own["NOMAD_SECRETS_DIR"] = "/alloc", "/local", "/secrets"
 	}
 	e.Own["NOMAD_CPU_CORES"] = ""
@@ -152,9 +172,9 @@ func (e *Env) addJobVariables(block map[string]string) {
 	resolve = func(name string) (string, bool) {
 		if raw, ok := block[name]; ok && !visited[name] {
 			visited[name] = true
-			e.Own[expand(name, e.lookup)] = expand(raw, resolve)
+			e.Own[expand(name, e.Lookup)] = expand(raw, resolve)
 		}
-		return e.lookup(name)
+		return e.Lookup(name)
 	}
 	for _, name := range slices.Sorted(maps.Keys(block)) {
 		resolve(name)

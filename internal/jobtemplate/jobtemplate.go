@@ -1,0 +1,182 @@
+// Package jobtemplate is the language of a job's template blocks: Go's
+// text/template with the function names of consul-template. It does no I/O of
+// its own, so that a job can be checked wherever it is submitted.
+package jobtemplate
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"hash"
+	"slices"
+	"strings"
+	"text/template"
+	"text/template/parse"
+)
+
+// MaxSize bounds a template's output, and each file that it reads.
+const MaxSize = 16 << 20
+
+// Template is a text and how to read it.
+type Template struct {
+	Name                  string // for errors
+	Text                  string
+	LeftDelim, RightDelim string
+	ErrorOnMissingKey     bool
+}
+
+// Source is the world as one task sees it.
+type Source interface {
+	Env(name string) (value string, set bool)
+	// File returns a file's content. The template waits for one that does not exist.
+	File(path string) ([]byte, error)
+	// Get returns the answer of the cluster's API, or nil for a 404. After an
+	// error the template waits.
+	Get(Query) ([]byte, error)
+}
+
+// Query is a read of the cluster's API.
+type Query struct {
+	Path      string // escaped, and relative to /v1/
+	Namespace string // empty for the task's own
+	Params    string // encoded
+}
+
+// Result is the outcome of rendering.
+type Result struct {
+	// Missing names what the template waits for. The rest is empty unless this is.
+	Missing []string
+	Content []byte
+	// Inputs is a digest of the text and of all that it read.
+	Inputs string
+}
+
+// Check reports a template that does not parse, or calls a function that Berth lacks.
+func (t Template) Check() error {
+	_, err := t.parse(&rendering{})
+	return err
+}
+
+// Render runs the template until it ends or ctx does. Its errors quote no variable's value.
+func (t Template) Render(ctx context.Context, source Source) (Result, error) {
+	r := &rendering{ctx: ctx, source: source, inputs: sha256.New(), scratch: scratch{}}
+	r.note([]byte(t.Text))
+	var err error
+	if r.parsed, err = t.parse(r); err != nil {
+		return Result{}, err
+	}
+	for _, defined := range r.parsed.Templates() {
+		makeInterruptible(defined.Root)
+	}
+	content, err := r.execute(t.Name, nil)
+	switch {
+	case len(r.missing) > 0:
+		// An error may be no more than a consequence.
+		return Result{Missing: r.missing}, nil
+	case err != nil:
+		return Result{}, errors.New(r.redact(strings.TrimPrefix(err.Error(), "template: ")))
+	}
+	return Result{Content: content, Inputs: hex.EncodeToString(r.inputs.Sum(nil))}, nil
+}
+
+func (t Template) parse(r *rendering) (*template.Template, error) {
+	missingKey := "missingkey=zero"
+	if t.ErrorOnMissingKey {
+		missingKey = "missingkey=error"
+	}
+	functions := r.functions()
+	parsed, err := template.New(t.Name).Delims(t.LeftDelim, t.RightDelim).Option(missingKey).Funcs(functions).Parse(t.Text)
+	if err != nil {
+		return nil, explainParseError(strings.TrimPrefix(err.Error(), "template: "+t.Name+":"), functions)
+	}
+	return parsed, nil
+}
+
+// makeInterruptible has each call and each turn of a loop write an empty text,
+// so that the output can end a template that would go on for ever.
+func makeInterruptible(list *parse.ListNode) {
+	if list == nil {
+		return
+	}
+	for _, node := range list.Nodes {
+		var branch parse.BranchNode
+		switch node := node.(type) {
+		case *parse.IfNode:
+			branch = node.BranchNode
+		case *parse.RangeNode:
+			branch = node.BranchNode
+		case *parse.WithNode:
+			branch = node.BranchNode
+		}
+		makeInterruptible(branch.List)
+		makeInterruptible(branch.ElseList)
+	}
+	list.Nodes = slices.Insert(list.Nodes, 0, parse.Node(&parse.TextNode{NodeType: parse.NodeText}))
+}
+
+// rendering is the state of one run of a template.
+type rendering struct {
+	ctx     context.Context
+	source  Source
+	parsed  *template.Template
+	scratch scratch
+	depth   int // of executeTemplate
+	inputs  hash.Hash
+	missing []string
+	secrets []string
+}
+
+func (r *rendering) execute(name string, data any) ([]byte, error) {
+	const maxDepth = 100
+	r.depth++
+	defer func() { r.depth-- }()
+	if r.depth > maxDepth {
+		return nil, fmt.Errorf("templates are nested more than %d deep", maxDepth)
+	}
+	out := output{ctx: r.ctx}
+	err := r.parsed.ExecuteTemplate(&out, name, data)
+	return out.content.Bytes(), err
+}
+
+func (r *rendering) note(input []byte) {
+	fmt.Fprintf(r.inputs, "%d:%s", len(input), input)
+}
+
+func (r *rendering) waitFor(format string, args ...any) {
+	if what := fmt.Sprintf(format, args...); !slices.Contains(r.missing, what) {
+		r.missing = append(r.missing, what)
+	}
+}
+
+// redact spares the shortest values, which would match all over the message.
+func (r *rendering) redact(message string) string {
+	const shortest = 4
+	slices.SortFunc(r.secrets, func(a, b string) int { return len(b) - len(a) })
+	for _, secret := range r.secrets {
+		if len(secret) >= shortest {
+			quoted := fmt.Sprintf("%q", secret)
+			message = strings.NewReplacer(secret, "<redacted>", quoted[1:len(quoted)-1], "<redacted>").Replace(message)
+		}
+	}
+	return message
+}
+
+var errTooLarge = fmt.Errorf("the output is larger than %d MiB", MaxSize>>20)
+
+type output struct {
+	ctx     context.Context
+	content bytes.Buffer
+}
+
+func (o *output) Write(text []byte) (int, error) {
+	if o.ctx.Err() != nil {
+		return 0, context.Cause(o.ctx)
+	}
+	if o.content.Len()+len(text) > MaxSize {
+		return 0, errTooLarge
+	}
+	return o.content.Write(text)
+}

@@ -1,0 +1,80 @@
+package runnable
+
+import (
+	"maps"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/berth-scheduler/berth/internal/artifact"
+	"github.com/berth-scheduler/berth/internal/jobtemplate"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// files reviews what a group asks of its allocations' directories.
+func (r *review) files(group *structs.TaskGroup) {
+	if disk := group.EphemeralDisk; disk.Migrate {
+		r.warn(&disk.Migrate, "migrate works as sticky does: a replacement keeps alloc/data and local/ on the same node, "+
+			"but starts without them on another, as after a drain; keep data that must move in a volume")
+	}
+	for _, task := range group.Tasks {
+		for _, template := range task.Templates {
+			r.template(template)
+		}
+		for _, block := range task.Artifacts {
+			r.artifact(block)
+		}
+	}
+}
+
+func (r *review) template(block *structs.Template) {
+	template := jobtemplate.Template{
+		Name: path.Base(block.DestPath), Text: block.EmbeddedTmpl, LeftDelim: block.LeftDelim, RightDelim: block.RightDelim,
+	}
+	if err := template.Check(); err != nil {
+		r.refuse(&block.EmbeddedTmpl, err.Error())
+	}
+	if block.EmbeddedTmpl != "" && block.SourcePath != "" {
+		r.refuse(&block.SourcePath, "a template takes its text from data or from source: remove one")
+	}
+	if block.ChangeMode == "signal" {
+		r.signal(&block.ChangeSignal)
+	} else if block.ChangeSignal != "" {
+		r.warn(&block.ChangeSignal, `change_signal has no effect without change_mode = "signal"`)
+	}
+	if block.ChangeScript != nil && block.ChangeMode != "script" {
+		r.warn(block.ChangeScript, `change_script has no effect without change_mode = "script"`)
+	}
+	if block.VaultGrace != 0 {
+		r.warn(&block.VaultGrace, "vault_grace has no effect: Berth does not use Vault")
+	}
+}
+
+var nodeReference = regexp.MustCompile(`\$\{[^${}]+\}`)
+
+// artifact leaves to the node whatever depends on a ${...} reference.
+func (r *review) artifact(block *structs.TaskArtifact) {
+	source, options := block.GetterSource, maps.Clone(block.GetterOptions)
+	maps.DeleteFunc(options, func(_, value string) bool { return nodeReference.MatchString(value) })
+	if at := nodeReference.FindStringIndex(source); at != nil {
+		scheme, _, known := strings.Cut(source[:at[0]], "://")
+		if !known {
+			return
+		}
+		source, options = scheme+"://host/file", nil
+	} else if block.GetterOptions["archive"] != options["archive"] {
+		options["archive"] = artifact.Tar
+	}
+	if _, err := artifact.Parse(source, options); err != nil {
+		r.refuse(&block.GetterSource, err.Error())
+	}
+}
+
+func (r *review) hostname(group *structs.TaskGroup) {
+	for _, network := range group.Networks {
+		if network.Hostname != "" && slices.ContainsFunc(group.Tasks, func(task *structs.Task) bool { return task.Driver == "raw_exec" }) {
+			r.warn(&network.Hostname, "hostname has no effect on a raw_exec task, which has the node's")
+		}
+	}
+}
