@@ -105,6 +105,7 @@ func (a *Agent) newClient() (err error) {
 		Logger:          a.log.Named("client"),
 		MaxKillTimeout:  c.Client.MaxKillTimeout,
 		GCMaxAllocs:     c.Client.GCMaxAllocs,
+		Artifacts:       client.ArtifactLimits(c.Client.Artifact),
 		StopTasksOnExit: c.Dev,
 
 		ConntrackMax:                   c.Client.Conntrack.Max,

@@ -26,6 +26,7 @@ import (
 	"github.com/berth-scheduler/berth/client/internal/hoststats"
 	"github.com/berth-scheduler/berth/client/internal/nodeapi"
 	"github.com/berth-scheduler/berth/client/internal/nodemeta"
+	"github.com/berth-scheduler/berth/client/internal/render"
 	"github.com/berth-scheduler/berth/client/internal/runner"
 	"github.com/berth-scheduler/berth/client/internal/supervisor"
 	"github.com/berth-scheduler/berth/client/internal/uplink"
@@ -100,6 +101,7 @@ func (c *Client) assemble() (err error) {
 			rawexec.Name: &rawexec.Driver{Supervisor: c.supervisor, Enabled: config.Node.RawExec},
 		},
 		Network: c.startNetworking(), Node: c.node, Log: log,
+		API: render.NewHTTPClient(c.DialServerAPI), Artifacts: config.Artifacts.withDefaults(),
 		Sign: func(ctx context.Context, allocID, task string, names []string) (map[string]string, error) {
 			return c.uplink.Sign(ctx, allocID, task, names)
 		},

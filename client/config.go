@@ -43,6 +43,7 @@ type Config struct {
 	MaxKillTimeout time.Duration
 	// GCMaxAllocs is how many ended allocations keep their directories. Zero means 50.
 	GCMaxAllocs int
+	Artifacts   ArtifactLimits
 	// StopTasksOnExit makes Run stop and tear down every allocation before it
 	// returns. Otherwise tasks keep running, and the next client adopts them.
 	StopTasksOnExit bool

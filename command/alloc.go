@@ -14,7 +14,8 @@ import (
 
 func newAllocCommand() *cobra.Command {
 	return newGroup("alloc", "Look at allocations, the replicas of a job",
-		newAllocStatusCommand(), newAllocChecksCommand(), newAllocLogsCommand(), newAllocStopCommand())
+		newAllocStatusCommand(), newAllocChecksCommand(), newAllocLogsCommand(), newAllocStopCommand(),
+		newAllocRestartCommand(), newAllocSignalCommand())
 }
 
 func newAllocStopCommand() *cobra.Command {

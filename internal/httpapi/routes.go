@@ -109,6 +109,8 @@ var routes = []route{
 	{get, "/v1/client/fs/readat/{id}", anyServer, inOwnNamespace(acl.ReadFS), (*handler).askAllocNode},
 	{get, "/v1/client/allocation/{id}/stats", anyServer, inOwnNamespace(acl.ReadJob), (*handler).askAllocNode},
 	{get, "/v1/client/allocation/{id}/checks", anyServer, inOwnNamespace(acl.ReadJob), (*handler).askAllocNode},
+	{put, "/v1/client/allocation/{id}/restart", anyServer, inOwnNamespace(acl.AllocLifecycle), (*handler).askAllocNode},
+	{put, "/v1/client/allocation/{id}/signal", anyServer, inOwnNamespace(acl.AllocLifecycle), (*handler).askAllocNode},
 	{get, "/v1/client/stats", anyAgent, nodeRead, (*handler).askNode},
 	{get, "/v1/client/metadata", anyAgent, nodeRead, (*handler).askNode},
 	{put, "/v1/client/metadata", anyAgent, nodeWrite, (*handler).applyNodeMeta},

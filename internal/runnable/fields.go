@@ -48,14 +48,13 @@ var blocks = map[reflect.Type]fields{
 		},
 	},
 	reflect.TypeFor[structs.Task](): {
-		run: `Name Driver User Config Env Meta Lifecycle Constraints Affinities Resources RestartPolicy LogConfig
+		run: `Artifacts Templates DispatchPayload
+			Name Driver User Config Env Meta Lifecycle Constraints Affinities Resources RestartPolicy LogConfig
 			Leader KillTimeout KillSignal ShutdownDelay Identity Identities`,
 		refused: map[string]string{
-			"Artifacts": "fetch the files in a prestart task",
-			"Templates": useEnv + ", or write the file in a prestart task",
-			"Vault":     useEnv, "Secrets": useEnv,
+			"Vault": useEnv, "Secrets": useEnv,
 			"VolumeMounts": "a raw_exec task can use the node's own paths",
-			"Kind":         "", "Services": "", "DispatchPayload": "", "CSIPluginConfig": "", "ScalingPolicies": "",
+			"Kind":         "", "Services": "", "CSIPluginConfig": "", "ScalingPolicies": "",
 			"Consul": "", "Actions": "", "Schedule": "",
 		},
 	},
@@ -68,15 +67,22 @@ var blocks = map[reflect.Type]fields{
 		},
 	},
 	reflect.TypeFor[structs.NetworkResource](): {
-		run: "Mode MBits DNS ReservedPorts DynamicPorts CNI",
+		run: "Mode Hostname MBits DNS ReservedPorts DynamicPorts CNI",
 		refused: map[string]string{
-			"Device":   "name a host_network in each port",
-			"Hostname": "", "CIDR": "", "IP": "",
+			"Device": "name a host_network in each port",
+			"CIDR":   "", "IP": "",
 		},
 	},
-	reflect.TypeFor[structs.EphemeralDisk](): {
-		run:     "SizeMB",
-		refused: map[string]string{"Sticky": "", "Migrate": ""},
+	reflect.TypeFor[structs.EphemeralDisk](): {run: "SizeMB Sticky Migrate"},
+	reflect.TypeFor[structs.Template](): {
+		run: `SourcePath DestPath EmbeddedTmpl ChangeMode ChangeScript ChangeSignal Once Splay Perms Uid Gid
+			LeftDelim RightDelim Envvars VaultGrace Wait ErrMissingKey`,
+	},
+	reflect.TypeFor[structs.ChangeScript]():          {run: "Command Args Timeout FailOnError"},
+	reflect.TypeFor[structs.WaitConfig]():            {run: "Min Max"},
+	reflect.TypeFor[structs.DispatchPayloadConfig](): {run: "File"},
+	reflect.TypeFor[structs.TaskArtifact](): {
+		run: "GetterSource GetterOptions GetterHeaders GetterMode GetterInsecure RelativeDest Chown",
 	},
 	reflect.TypeFor[structs.ScalingPolicy](): {
 		run:     "Min Max Enabled Type ID Namespace Target CreateIndex ModifyIndex",

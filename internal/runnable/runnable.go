@@ -38,6 +38,8 @@ func Review(job *structs.Job) (warnings []*structs.JobProblem, err error) {
 	r.rollout()
 	for _, group := range job.TaskGroups {
 		r.networks(group.Networks)
+		r.hostname(group)
+		r.files(group)
 		for _, task := range group.Tasks {
 			r.task(task)
 			r.taskNetworks(group, task.Resources.Networks)

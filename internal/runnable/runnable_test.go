@@ -78,9 +78,9 @@ func TestCheck(t *testing.T) {
 			change:  func(g *group, _ *task) { g.Services = []*structs.Service{{}} },
 			refusal: `group "g" > service: the "service" block is not supported`,
 		},
-		"sticky disk": {
-			change:  func(g *group, _ *task) { g.EphemeralDisk = &structs.EphemeralDisk{Sticky: true} },
-			refusal: `the "sticky" setting`,
+		"migrating disk": {
+			change:  func(g *group, _ *task) { g.EphemeralDisk = &structs.EphemeralDisk{Migrate: true} },
+			warning: "starts without them on another",
 		},
 		"two networks": {change: func(g *group, _ *task) { g.Networks = networks{{Mode: "bridge"}, {Mode: "cni/a"}} }},
 		"one mode twice": {

@@ -54,6 +54,7 @@ type Client struct {
 	Enabled        bool
 	Servers        []string // host:port
 	MaxKillTimeout time.Duration
+	Artifact       Artifact
 	GCMaxAllocs    int
 	Conntrack      Conntrack
 }

@@ -52,6 +52,7 @@ func (c *Config) clientKeys() keys {
 		"server_join":      joinBlock(servers),
 		"max_kill_timeout": duration(&c.Client.MaxKillTimeout),
 		"gc_max_allocs":    integer(&c.Client.GCMaxAllocs, 0, math.MaxInt32),
+		"artifact":         block(c.Client.Artifact.keys()),
 		"state_dir":        set(&node.StateDir, parsePath),
 		"alloc_dir":        set(&node.AllocDir, parsePath),
 		"options":          partialBlock(keys{"driver.raw_exec.enable": boolean(&node.RawExec)}, unused),
@@ -93,7 +94,7 @@ func (c *Config) clientKeys() keys {
 		"csi_plugin":       absent("Berth mounts no volumes; remove the block"),
 		"host_volume":      absent("Berth mounts no volumes; remove the block"),
 		"conntrack":        block(c.Client.Conntrack.keys()),
-	}.with(unused, `alloc_mounts_dir artifact bind_wildcard_default_host_network cgroup_parent chroot_env
+	}.with(unused, `alloc_mounts_dir bind_wildcard_default_host_network cgroup_parent chroot_env
 		client_max_port client_min_port cpu_disable_dmidecode disable_remote_exec drain_on_shutdown
 		gc_disk_usage_threshold gc_inode_usage_threshold gc_interval gc_parallel_destroys
 		gc_volumes_on_node_gc host_volume_plugin_dir host_volumes_dir no_host_uuid node_max_allocs
