@@ -1,55 +1,17 @@
 package runnable
 
-import (
-	"reflect"
-	"sync"
+import structs "github.com/berth-scheduler/berth/nomad-structs"
 
-	structs "github.com/berth-scheduler/berth/nomad-structs"
-)
-
-const allAtOnce = "a changed group is replaced all at once"
-
-// defaults is a group with empty update and migrate blocks, filled in. Nomad's
-// API client and servers add just these to a job whose author wrote neither.
-var defaults = sync.OnceValue(func() *structs.TaskGroup {
-	group := &structs.TaskGroup{Update: &structs.UpdateStrategy{}, Migrate: &structs.MigrateStrategy{}}
-	(&structs.Job{TaskGroups: []*structs.TaskGroup{group}}).Canonicalize()
-	return group
-})
-
-// rollout warns once of default policies, and refuses any other that asks for a pace.
+// rollout refuses what deployments cannot do.
 func (r *review) rollout() {
-	var firstDefault any
-	accept := func(block any) {
-		if firstDefault == nil {
-			firstDefault = block
-		}
-	}
 	for _, group := range r.job.TaskGroups {
-		if reflect.DeepEqual(group.Update, defaults().Update) {
-			accept(group.Update)
-		} else if group.Update != nil {
-			r.update(group.Update)
+		update := group.Update
+		switch {
+		case update == nil || *update.Canary == 0:
+		case r.job.Type != structs.JobTypeService:
+			r.refuse(update.Canary, `a "canary" of a `+r.job.Type+" job"+notYet+": remove it, and use max_parallel with auto_revert")
+		case *update.MaxParallel == 0:
+			r.refuse(update.Canary, `a "canary" needs a deployment, and max_parallel = 0 turns that off: remove one of them`)
 		}
-		if reflect.DeepEqual(group.Migrate, defaults().Migrate) {
-			accept(group.Migrate)
-		} else if group.Migrate != nil {
-			r.refuse(group.Migrate, `the "migrate" block`+notYet+": remove it")
-		}
-	}
-	if firstDefault != nil {
-		r.warn(firstDefault, `the default "update" and "migrate" values have no effect: `+allAtOnce+", not one allocation at a time")
-	}
-}
-
-func (r *review) update(update *structs.UpdateStrategy) {
-	const instead = ": " + allAtOnce + ", so "
-	switch {
-	case *update.MaxParallel != 0:
-		r.refuse(update.MaxParallel, `a rolling "update"`+notYet+instead+"set max_parallel = 0 or remove the block")
-	case *update.Canary != 0:
-		r.refuse(update.Canary, `a "canary"`+notYet+instead+"remove it")
-	case *update.AutoRevert:
-		r.refuse(update.AutoRevert, `"auto_revert"`+notYet+instead+"remove it")
 	}
 }

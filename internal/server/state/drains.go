@@ -106,7 +106,7 @@ func (c *AdvanceDrain) apply(t *tx) error {
 	stops, over := drainStep(t.txn, old.Node, c.Stamp.Time)
 	moves := evaluator{tx: t, stamp: c.Stamp}
 	for _, alloc := range stops {
-		t.stopAlloc(allocs.get(t.txn, idKey(alloc.ID)), Stop{Description: "alloc is being migrated"}, c.Stamp.Time)
+		t.stopAlloc(allocs.get(t.txn, idKey(alloc.ID)), Stop{Description: structs.AllocMigrating}, c.Stamp.Time)
 		moves.evaluateJobOf(alloc, structs.EvalTriggerNodeDrain)
 	}
 	if over {

@@ -21,7 +21,7 @@ const (
 	nodeLost        = "alloc is lost since its node is down"
 	duplicate       = "alloc not needed as another one runs in its place"
 	predecessorLost = "alloc cannot start since the one that it replaces is on a lost node"
-	migrated        = "alloc is being migrated"
+	migrated        = structs.AllocMigrating
 	canaryDropped   = "alloc not needed as its deployment was not promoted"
 	unsuited        = "alloc not needed as its node no longer suits the job"
 )

@@ -1,0 +1,79 @@
+package command
+
+import (
+	"errors"
+	"net/url"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth-scheduler/berth/internal/api"
+)
+
+const schedulerPath = "operator/scheduler/configuration"
+
+func newSchedulerCommand() *cobra.Command {
+	return newGroup("scheduler", "Say which jobs may preempt others", newSchedulerGetCommand(), newSchedulerSetCommand())
+}
+
+// preemptionSettings returns the switches by type of job.
+func preemptionSettings(config *api.PreemptionConfig) map[string]*bool {
+	return map[string]*bool{
+		"batch": &config.BatchSchedulerEnabled, "service": &config.ServiceSchedulerEnabled,
+		"sysbatch": &config.SysBatchSchedulerEnabled, "system": &config.SystemSchedulerEnabled,
+	}
+}
+
+func newSchedulerGetCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "get-config", Short: "Show the scheduler's settings", Example: "berth operator scheduler get-config", Args: takes(0, 0)}
+	addFormatFlags(cmd)
+	return connected(cmd, func(s *session, _ []string) error {
+		answer, err := fetch[api.SchedulerConfigurationResponse](s, schedulerPath, nil)
+		if err != nil {
+			return err
+		}
+		if s.wantsData() {
+			return s.printData(answer)
+		}
+		var t table
+		settings := preemptionSettings(&answer.SchedulerConfig.PreemptionConfig)
+		for _, jobType := range sortedKeys(settings) {
+			t.add("Preemption by "+jobType+" jobs", *settings[jobType])
+		}
+		t.add("Modify Index", answer.SchedulerConfig.ModifyIndex)
+		s.fields(t)
+		return nil
+	})
+}
+
+func newSchedulerSetCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "set-config", Short: "Change the scheduler's settings",
+		Example: "berth operator scheduler set-config -preempt-service-scheduler=true", Args: takes(0, 0),
+	}
+	flagOf := func(jobType string) string { return "preempt-" + jobType + "-scheduler" }
+	for jobType := range preemptionSettings(&api.PreemptionConfig{}) {
+		cmd.Flags().Bool(flagOf(jobType), false, "Whether "+jobType+" jobs may preempt")
+	}
+	return connected(cmd, func(s *session, _ []string) error {
+		answer, err := fetch[api.SchedulerConfigurationResponse](s, schedulerPath, nil)
+		if err != nil {
+			return err
+		}
+		config := answer.SchedulerConfig
+		for jobType, setting := range preemptionSettings(&config.PreemptionConfig) {
+			if cmd.Flags().Changed(flagOf(jobType)) {
+				*setting = s.is(flagOf(jobType))
+			}
+		}
+		var result api.SchedulerSetResponse
+		if err := s.client.Put(s.ctx, schedulerPath, url.Values{"cas": {strconv.FormatUint(config.ModifyIndex, 10)}}, config, &result); err != nil {
+			return err
+		}
+		if !result.Updated {
+			return errors.New("someone else changed the settings meanwhile: try again")
+		}
+		s.linef("Scheduler configuration updated")
+		return nil
+	})
+}

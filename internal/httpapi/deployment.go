@@ -1,0 +1,227 @@
+package httpapi
+
+import (
+	"cmp"
+	"iter"
+	"time"
+
+	"github.com/berth-scheduler/berth/internal/api"
+	"github.com/berth-scheduler/berth/internal/server/state"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// moment turns Unix nanoseconds into a time, of which 0 is the zero time.
+func moment(nanos int64) time.Time {
+	if nanos == 0 {
+		return time.Time{}
+	}
+	return time.Unix(0, nanos).UTC()
+}
+
+func showDeployment(d *structs.Deployment) *api.Deployment {
+	if d == nil {
+		return nil
+	}
+	shown := &api.Deployment{
+		ID: d.ID, Namespace: d.Namespace, JobID: d.JobID, JobVersion: d.JobVersion,
+		JobModifyIndex: d.JobModifyIndex, JobSpecModifyIndex: d.JobModifyIndex, JobCreateIndex: d.JobCreateIndex,
+		TaskGroups: map[string]*api.DeploymentState{}, Status: d.Status, StatusDescription: d.StatusDescription,
+		CreateIndex: d.CreateIndex, ModifyIndex: d.ModifyIndex, CreateTime: d.CreateTime, ModifyTime: d.ModifyTime,
+	}
+	for name, part := range d.TaskGroups {
+		shown.TaskGroups[name] = &api.DeploymentState{
+			AutoRevert: part.AutoRevert, AutoPromote: part.AutoPromote, Promoted: part.Promoted,
+			ProgressDeadline: part.ProgressDeadline, RequireProgressBy: moment(part.RequireProgressBy),
+			PlacedCanaries: part.PlacedCanaries, DesiredCanaries: part.DesiredCanaries, DesiredTotal: part.DesiredTotal,
+			PlacedAllocs: part.PlacedAllocs, HealthyAllocs: part.HealthyAllocs, UnhealthyAllocs: part.UnhealthyAllocs,
+		}
+	}
+	return shown
+}
+
+func deploymentStatus(a *structs.Allocation) *api.AllocDeploymentStatus {
+	if a.Rollout == nil {
+		return nil
+	}
+	return &api.AllocDeploymentStatus{Healthy: a.Rollout.Healthy, Timestamp: moment(a.Rollout.Time), Canary: a.Rollout.Canary, Cause: a.Rollout.Cause}
+}
+
+func deploymentOf(a *structs.Allocation) string {
+	if a.Rollout == nil {
+		return ""
+	}
+	return a.Rollout.DeploymentID
+}
+
+func replyDeployments(r *request, deployments iter.Seq[*structs.Deployment]) error {
+	wanted := r.inNamespace()
+	page, err := listing[*structs.Deployment]{
+		order:    byCreation,
+		position: func(d *structs.Deployment) position { return position{index: d.CreateIndex, id: d.ID} },
+		keep:     func(d *structs.Deployment) bool { return wanted(d.Namespace) },
+		forms:    []func(*structs.Deployment) any{asStored[*structs.Deployment]},
+	}.page(r, deployments)
+	if err != nil {
+		return err
+	}
+	return replyList(r, page, showDeployment)
+}
+
+func (h *handler) listDeployments(r *request) error {
+	snapshot, err := h.read(r, state.DeploymentsTopic)
+	if err != nil {
+		return err
+	}
+	return replyDeployments(r, snapshot.Deployments(r.query.Get("prefix")))
+}
+
+func (h *handler) listJobDeployments(r *request) error {
+	snapshot, err := h.read(r, state.JobTopic(r.jobKey()))
+	if err != nil {
+		return err
+	}
+	if !r.query.Has("reverse") { // Nomad's tools expect the newest first
+		r.query.Set("reverse", "true")
+	}
+	return replyDeployments(r, snapshot.JobDeployments(r.jobKey()))
+}
+
+func (h *handler) readJobDeployment(r *request) error {
+	snapshot, err := h.read(r, state.JobTopic(r.jobKey()))
+	if err != nil {
+		return err
+	}
+	var latest *structs.Deployment
+	if record := snapshot.Job(r.jobKey()); record != nil {
+		latest = snapshot.Deployment(record.Deployment)
+	}
+	return r.reply(showDeployment(latest))
+}
+
+// deployment finds the one that the request's path names. One that the caller may not know of is missing.
+func (r *request) deployment(snapshot *state.Snapshot, err error) (*state.Snapshot, *structs.Deployment, error) {
+	if err != nil {
+		return nil, nil, err
+	}
+	d := snapshot.Deployment(r.id)
+	if d == nil || !r.mayActIn(d.Namespace) {
+		return nil, nil, r.missing("deployment")
+	}
+	return snapshot, d, nil
+}
+
+func (h *handler) watchDeployment(r *request) (*state.Snapshot, *structs.Deployment, error) {
+	topic := state.DeploymentsTopic
+	if d := h.Server.State().Snapshot().Deployment(r.id); d != nil && r.mayActIn(d.Namespace) {
+		topic = state.JobTopic(state.DeploymentJob(d))
+	}
+	return r.deployment(h.read(r, topic))
+}
+
+func (h *handler) readDeployment(r *request) error {
+	_, d, err := h.watchDeployment(r)
+	if err != nil {
+		return err
+	}
+	return r.reply(showDeployment(d))
+}
+
+func (h *handler) listDeploymentAllocs(r *request) error {
+	snapshot, d, err := h.watchDeployment(r)
+	if err != nil {
+		return err
+	}
+	return replyAllocStubs(r, snapshot, snapshot.JobAllocs(state.DeploymentJob(d)), func(a *structs.Allocation) bool { return deploymentOf(a) == d.ID })
+}
+
+// steer answers a request to change a deployment.
+func (h *handler) steer(r *request, change func(*api.DeploymentRequest) (*state.Result, error)) error {
+	if _, _, err := r.deployment(h.current(r)); err != nil {
+		return err
+	}
+	var body api.DeploymentRequest
+	if err := r.decodeOptional(&body); err != nil {
+		return err
+	}
+	if err := cmp.Or(r.checkSame("deployment", body.DeploymentID), h.checkRegion(body.Region)); err != nil {
+		return err
+	}
+	result, err := change(&body)
+	if err != nil {
+		return err
+	}
+	response := api.DeploymentUpdateResponse{
+		EvalID: result.EvalID, DeploymentModifyIndex: result.Index, RevertedJobVersion: result.RevertedTo, Index: result.Index,
+	}
+	if result.EvalID != "" {
+		response.EvalCreateIndex = result.Index
+	}
+	setIndex(r.w, result.Index)
+	return r.reply(response)
+}
+
+func (h *handler) promoteDeployment(r *request) error {
+	return h.steer(r, func(body *api.DeploymentRequest) (*state.Result, error) {
+		if body.All == (len(body.Groups) > 0) {
+			return nil, invalid(`send either "All": true or "Groups"`)
+		}
+		return h.Server.PromoteDeployment(r.Context(), r.id, body.Groups)
+	})
+}
+
+func (h *handler) pauseDeployment(r *request) error {
+	return h.steer(r, func(body *api.DeploymentRequest) (*state.Result, error) {
+		return h.Server.PauseDeployment(r.Context(), r.id, body.Pause)
+	})
+}
+
+func (h *handler) failDeployment(r *request) error {
+	return h.steer(r, func(*api.DeploymentRequest) (*state.Result, error) { return h.Server.FailDeployment(r.Context(), r.id) })
+}
+
+func (h *handler) judgeAllocs(r *request) error {
+	return h.steer(r, func(body *api.DeploymentRequest) (*state.Result, error) {
+		var verdicts []structs.HealthVerdict
+		for _, id := range body.HealthyAllocationIDs {
+			verdicts = append(verdicts, structs.HealthVerdict{AllocID: id, DeploymentID: r.id, Healthy: true})
+		}
+		for _, id := range body.UnhealthyAllocationIDs {
+			verdicts = append(verdicts, structs.HealthVerdict{AllocID: id, DeploymentID: r.id, Cause: "an operator said so"})
+		}
+		if len(verdicts) == 0 {
+			return nil, invalid(`send "HealthyAllocationIDs" or "UnhealthyAllocationIDs"`)
+		}
+		return h.Server.JudgeAllocs(r.Context(), verdicts)
+	})
+}
+
+func (h *handler) revertJob(r *request) error {
+	var body api.JobRevertRequest
+	if err := r.decode(&body); err != nil {
+		return err
+	}
+	key, err := h.targetJob(r, body.Scope)
+	if err = cmp.Or(err, r.checkSame("job", body.JobID)); err != nil {
+		return err
+	}
+	return r.replyJobWrite(h.Server.RevertJob(r.Context(), state.RevertJob{Job: key, Version: body.JobVersion, ExpectVersion: body.EnforcePriorVersion}))
+}
+
+func (h *handler) markJobStable(r *request) error {
+	var body api.JobStabilityRequest
+	if err := r.decode(&body); err != nil {
+		return err
+	}
+	key, err := h.targetJob(r, body.Scope)
+	if err = cmp.Or(err, r.checkSame("job", body.JobID)); err != nil {
+		return err
+	}
+	return r.replyJobWrite(h.Server.MarkStable(r.Context(), state.MarkStable{Job: key, Version: body.JobVersion, Stable: body.Stable}))
+}
+
+// showVersion is withStatus for a version that is still in the job's history.
+func showVersion(record *state.JobRecord, version state.JobVersion) *structs.Job {
+	shown := withStatus(version.Job, record.Status())
+	shown.Stable = version.Stable
+	return shown
+}
