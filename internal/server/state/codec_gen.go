@@ -2105,9 +2105,9 @@ func (z JobKey) Msgsize() (s int) {
 // MarshalMsg implements msgp.Marshaler
 func (z *JobRecord) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 7
+	// map header, size 8
 	// string "Versions"
-	o = append(o, 0x87, 0xa8, 0x56, 0x65, 0x72, 0x73, 0x69, 0x6f, 0x6e, 0x73)
+	o = append(o, 0x88, 0xa8, 0x56, 0x65, 0x72, 0x73, 0x69, 0x6f, 0x6e, 0x73)
 	o = msgp.AppendArrayHeader(o, uint32(len(z.Versions)))
 	for za0001 := range z.Versions {
 		o, err = z.Versions[za0001].MarshalMsg(o)
@@ -2136,6 +2136,30 @@ func (z *JobRecord) MarshalMsg(b []byte) (o []byte, err error) {
 	// string "OpenEvals"
 	o = append(o, 0xa9, 0x4f, 0x70, 0x65, 0x6e, 0x45, 0x76, 0x61, 0x6c, 0x73)
 	o = msgp.AppendInt(o, z.OpenEvals)
+	// string "Tally"
+	o = append(o, 0xa5, 0x54, 0x61, 0x6c, 0x6c, 0x79)
+	// check for omitted fields
+	zb0002Len := uint32(2)
+	var zb0002Mask uint8 /* 2 bits */
+	_ = zb0002Mask
+	if z.Tally.ParentID == "" {
+		zb0002Len--
+		zb0002Mask |= 0x2
+	}
+	// variable map header, size zb0002Len
+	o = append(o, 0x80|uint8(zb0002Len))
+
+	// skip if no fields are to be emitted
+	if zb0002Len != 0 {
+		// string "Status"
+		o = append(o, 0xa6, 0x53, 0x74, 0x61, 0x74, 0x75, 0x73)
+		o = msgp.AppendString(o, z.Tally.Status)
+		if (zb0002Mask & 0x2) == 0 { // if not omitted
+			// string "ParentID"
+			o = append(o, 0xa8, 0x50, 0x61, 0x72, 0x65, 0x6e, 0x74, 0x49, 0x44)
+			o = msgp.AppendString(o, z.Tally.ParentID)
+		}
+	}
 	// string "Deployment"
 	o = append(o, 0xaa, 0x44, 0x65, 0x70, 0x6c, 0x6f, 0x79, 0x6d, 0x65, 0x6e, 0x74)
 	o = msgp.AppendString(o, z.Deployment)
@@ -2216,6 +2240,41 @@ func (z *JobRecord) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "OpenEvals")
 				return
 			}
+		case "Tally":
+			var zb0004 uint32
+			zb0004, bts, err = msgp.ReadMapHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Tally")
+				return
+			}
+			for zb0004 > 0 {
+				zb0004--
+				field, bts, err = msgp.ReadMapKeyZC(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Tally")
+					return
+				}
+				switch msgp.UnsafeString(field) {
+				case "Status":
+					z.Tally.Status, bts, err = msgp.ReadStringBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Tally", "Status")
+						return
+					}
+				case "ParentID":
+					z.Tally.ParentID, bts, err = msgp.ReadStringBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Tally", "ParentID")
+						return
+					}
+				default:
+					bts, err = msgp.Skip(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Tally")
+						return
+					}
+				}
+			}
 		case "Deployment":
 			z.Deployment, bts, err = msgp.ReadStringBytes(bts)
 			if err != nil {
@@ -2256,7 +2315,7 @@ func (z *JobRecord) Msgsize() (s int) {
 	for za0002 := range z.ScaleEvents {
 		s += z.ScaleEvents[za0002].Msgsize()
 	}
-	s += 10 + msgp.IntSize + 11 + msgp.StringPrefixSize + len(z.Deployment) + 13 + msgp.Uint64Size + 12 + msgp.Uint64Size
+	s += 10 + msgp.IntSize + 6 + 1 + 7 + msgp.StringPrefixSize + len(z.Tally.Status) + 9 + msgp.StringPrefixSize + len(z.Tally.ParentID) + 11 + msgp.StringPrefixSize + len(z.Deployment) + 13 + msgp.Uint64Size + 12 + msgp.Uint64Size
 	return
 }
 
@@ -2725,9 +2784,9 @@ func (z *MarkStable) Msgsize() (s int) {
 // MarshalMsg implements msgp.Marshaler
 func (z *Marks) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 28
+	// map header, size 29
 	// string "Latest"
-	o = append(o, 0xde, 0x0, 0x1c, 0xa6, 0x4c, 0x61, 0x74, 0x65, 0x73, 0x74)
+	o = append(o, 0xde, 0x0, 0x1d, 0xa6, 0x4c, 0x61, 0x74, 0x65, 0x73, 0x74)
 	o = msgp.AppendUint64(o, z.Latest)
 	// string "Jobs"
 	o = append(o, 0xa4, 0x4a, 0x6f, 0x62, 0x73)
@@ -2814,6 +2873,15 @@ func (z *Marks) MarshalMsg(b []byte) (o []byte, err error) {
 	// string "PreemptionIndex"
 	o = append(o, 0xaf, 0x50, 0x72, 0x65, 0x65, 0x6d, 0x70, 0x74, 0x69, 0x6f, 0x6e, 0x49, 0x6e, 0x64, 0x65, 0x78)
 	o = msgp.AppendUint64(o, z.PreemptionIndex)
+	// string "Backlog"
+	o = append(o, 0xa7, 0x42, 0x61, 0x63, 0x6b, 0x6c, 0x6f, 0x67)
+	// map header, size 2
+	// string "Batch"
+	o = append(o, 0x82, 0xa5, 0x42, 0x61, 0x74, 0x63, 0x68)
+	o = msgp.AppendInt(o, z.Backlog.Batch)
+	// string "Other"
+	o = append(o, 0xa5, 0x4f, 0x74, 0x68, 0x65, 0x72)
+	o = msgp.AppendInt(o, z.Backlog.Other)
 	// string "Restored"
 	o = append(o, 0xa8, 0x52, 0x65, 0x73, 0x74, 0x6f, 0x72, 0x65, 0x64)
 	o = msgp.AppendUint64(o, z.Restored)
@@ -3019,6 +3087,41 @@ func (z *Marks) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "PreemptionIndex")
 				return
 			}
+		case "Backlog":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadMapHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Backlog")
+				return
+			}
+			for zb0002 > 0 {
+				zb0002--
+				field, bts, err = msgp.ReadMapKeyZC(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Backlog")
+					return
+				}
+				switch msgp.UnsafeString(field) {
+				case "Batch":
+					z.Backlog.Batch, bts, err = msgp.ReadIntBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Backlog", "Batch")
+						return
+					}
+				case "Other":
+					z.Backlog.Other, bts, err = msgp.ReadIntBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Backlog", "Other")
+						return
+					}
+				default:
+					bts, err = msgp.Skip(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Backlog")
+						return
+					}
+				}
+			}
 		case "Restored":
 			z.Restored, bts, err = msgp.ReadUint64Bytes(bts)
 			if err != nil {
@@ -3032,14 +3135,14 @@ func (z *Marks) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				return
 			}
 		case "Cluster":
-			var zb0002 uint32
-			zb0002, bts, err = msgp.ReadMapHeaderBytes(bts)
+			var zb0003 uint32
+			zb0003, bts, err = msgp.ReadMapHeaderBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Cluster")
 				return
 			}
-			for zb0002 > 0 {
-				zb0002--
+			for zb0003 > 0 {
+				zb0003--
 				field, bts, err = msgp.ReadMapKeyZC(bts)
 				if err != nil {
 					err = msgp.WrapError(err, "Cluster")
@@ -3098,7 +3201,7 @@ func (z *Marks) Msgsize() (s int) {
 	} else {
 		s += z.Preemption.Msgsize()
 	}
-	s += 16 + msgp.Uint64Size + 9 + msgp.Uint64Size + 13 + msgp.Uint64Size + 8 + 1 + 3 + msgp.StringPrefixSize + len(z.Cluster.ID) + 13 + msgp.IntSize + 13 + msgp.Uint64Size
+	s += 16 + msgp.Uint64Size + 8 + 1 + 6 + msgp.IntSize + 6 + msgp.IntSize + 9 + msgp.Uint64Size + 13 + msgp.Uint64Size + 8 + 1 + 3 + msgp.StringPrefixSize + len(z.Cluster.ID) + 13 + msgp.IntSize + 13 + msgp.Uint64Size
 	return
 }
 

@@ -185,6 +185,7 @@ func (c *StopJob) apply(t *tx) error {
 }
 
 func (t *tx) deleteJob(key JobKey, now int64) {
+	t.forgetJob(key)
 	t.dropUnwanted(key, nil, now)
 	t.deleteDeployments(slices.Collect(deployments.scan(t.txn, byJob, key.key())))
 	delete(t.jobs, key)

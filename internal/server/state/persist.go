@@ -119,6 +119,7 @@ func (s *Store) Restore(r io.Reader) error {
 	defer s.mu.Unlock()
 	s.db = db
 	s.publish(load.marks, &Changes{Reset: true})
+	s.journal.reset()
 	for topic := range s.signals {
 		s.notify(topic)
 	}

@@ -25,6 +25,7 @@ type JobRecord struct {
 	Summary     structs.JobSummary
 	ScaleEvents []ScaleEvent // newest first
 	OpenEvals   int
+	Tally       Tally
 	// Deployment is the ID of the latest, and RolloutIndex when that last changed course.
 	Deployment   string
 	RolloutIndex uint64
@@ -137,6 +138,7 @@ type Marks struct {
 	Preemption      *structs.Preemption // nil until it is set
 	PreemptionIndex uint64
 
+	Backlog      Backlog
 	Restored     uint64 // when the state replaced a cluster's own
 	ACLBootstrap uint64
 	Cluster      Cluster

@@ -25,6 +25,8 @@ func checkPlace(txn *memdb.Txn, job, current *structs.Job) error {
 		return refusal.New(refusal.Invalid, "job %q is in node pool %q, which does not exist: start a node in it, or create it with `berth node pool apply`", job.ID, job.NodePool)
 	case current != nil && current.Type != job.Type:
 		return refusal.New(refusal.Invalid, "job %q cannot change from type %q to %q: purge it first with `berth job stop -purge`", job.ID, current.Type, job.Type)
+	case current != nil && isParent(current) != isParent(job):
+		return refusal.New(refusal.Invalid, "job %q cannot become, or cease to be, periodic or parameterized: purge it first with `berth job stop -purge`", job.ID)
 	}
 	return nil
 }
@@ -71,6 +73,9 @@ func (c *DeleteNamespace) apply(t *tx) error {
 	}
 	if job := t.liveJob(func(j *structs.Job) bool { return j.Namespace == c.Name }); job != nil {
 		return refusal.New(refusal.Conflict, "namespace %q still has job %q: stop its jobs first", c.Name, job.ID)
+	}
+	if err := t.checkNoVariables(c.Name); err != nil {
+		return err
 	}
 	namespaces.delete(t.txn, old)
 	t.marks.Namespaces = t.index

@@ -29,6 +29,8 @@ type Store struct {
 	mu      sync.Mutex // makes a new snapshot, its signals and its changes appear together
 	signals map[Topic]*signal
 	feeds   Set[*Feed]
+
+	journal journal
 }
 
 // New returns the state of a new cluster.
@@ -71,17 +73,20 @@ type Result struct {
 	Rejected map[int]error
 }
 
-// Apply runs entries in one transaction. How entries are split among calls has
-// no effect on the outcome.
-func (s *Store) Apply(entries ...Entry) []*Result {
+// Apply runs entries, in one transaction unless their events are wanted. How
+// entries are split among calls has no effect on the outcome.
+func (s *Store) Apply(entries ...Entry) []*Result { return s.journal.observe(s.db, entries, s.apply) }
+
+func (s *Store) apply(txn *memdb.Txn, entries []Entry) []*Result {
 	before := s.Snapshot().marks
-	tx := &tx{txn: s.db.Txn(true), marks: before, jobs: map[JobKey]*JobRecord{}, books: map[string]*book{}}
+	tx := &tx{txn: txn, marks: before, jobs: map[JobKey]*JobRecord{}, books: map[string]*book{}}
 	results := make([]*Result, len(entries))
 	for i, entry := range entries {
 		tx.index, tx.term, tx.marks.Latest = entry.Index, entry.Term, entry.Index
 		tx.result = &Result{Index: entry.Index}
 		tx.result.Err = entry.Command.apply(tx)
 		tx.advanceDeployments()
+		tx.settleJobs()
 		results[i] = tx.result
 	}
 	for _, record := range tx.jobs {
