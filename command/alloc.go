@@ -123,6 +123,11 @@ func (s *session) allocFields(alloc *api.Allocation) (t table) {
 	if waits(alloc) {
 		addID("Starts After Alloc", alloc.WaitsFor)
 	}
+	addID("Deployment ID", alloc.DeploymentID)
+	if verdict := alloc.DeploymentStatus; verdict != nil {
+		t.add("Deployment Health", healthOf(verdict))
+	}
+	addID("Preempted By Alloc", alloc.PreemptedByAllocation)
 	addID("Previous Alloc ID", alloc.PreviousAllocation)
 	addID("Replacement Alloc ID", alloc.NextAllocation)
 	addID("Reschedule Eval ID", alloc.FollowupEvalID)
@@ -144,6 +149,8 @@ func (s *session) explainAlloc(alloc *api.Allocation) {
 		note("Its node is silent. It may still run, and keeps what it holds until the node returns or is purged.")
 	case alloc.ClientStatus == structs.AllocClientLost && !alloc.Released:
 		note("What it holds is stranded until its node returns or is purged: berth node purge %s", s.id(alloc.NodeID))
+	case len(alloc.Evicts) > 0:
+		note("It starts once %s that it preempts, such as %s, has made room.", count(len(alloc.Evicts), "allocation"), s.id(alloc.Evicts[0]))
 	case waits(alloc):
 		// Without the predecessor, the field above still names it.
 		if before, err := fetch[*api.Allocation](s, "allocation/"+alloc.WaitsFor, nil); err == nil && !before.Released {

@@ -9,6 +9,7 @@ import (
 func newJobCommand() *cobra.Command {
 	return newGroup("job", "Run jobs and look after them",
 		newJobInitCommand(), newJobValidateCommand(), newJobPlanCommand(), newJobRunCommand(), newJobExplainCommand(),
+		newJobHistoryCommand(), newJobRevertCommand(), newJobDeploymentsCommand(), newPromoteCommand("job", "JOB", (*session).latestDeployment),
 		newJobStatusCommand(), newJobInspectCommand(), newJobScaleCommand(), newJobStopCommand())
 }
 

@@ -51,11 +51,16 @@ func (s *session) showPlan(plan *api.JobPlanResponse, path string) error {
 		s.paintf(green, "All replicas fit")
 	}
 	s.failures(plan.FailedTGAllocs)
+	for _, name := range sortedKeys(plan.Annotations.DesiredTGUpdates) {
+		if evicted := plan.Annotations.DesiredTGUpdates[name].Preemptions; evicted > 0 {
+			s.paintf(yellow, "Group %q would preempt %s of lower priority", name, count(evicted, "allocation"))
+		}
+	}
 	s.heading("Job Modify Index: %d", plan.JobModifyIndex)
 	s.linef("To run this plan only if nobody has changed the job meanwhile:")
 	s.linef("  %s", s.hint(fmt.Sprintf("job run -check-index %d%s", plan.JobModifyIndex, s.jobFileArguments()), path))
 	for _, updates := range plan.Annotations.DesiredTGUpdates {
-		if updates.Place+updates.Stop+updates.DestructiveUpdate > 0 {
+		if updates.Place+updates.Stop+updates.DestructiveUpdate+updates.Migrate+updates.Canary > 0 {
 			return exitChanges
 		}
 	}

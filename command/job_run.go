@@ -17,7 +17,8 @@ func newJobRunCommand() *cobra.Command {
 Interrupting the command does not stop the job.
 
 The exit code is 0 if every replica was placed, 2 if some wait for room, and 1 for
-an error, which includes an allocation of a service or system job that fails to start.`,
+an error, which includes a failed deployment, and an allocation of a new service or
+system job that fails to start. Canaries that wait for promotion are no error.`,
 		Example: `berth job run web.nomad.hcl
 			berth job run -var port=8080 -detach web.nomad.hcl`,
 		Args:              takes(1, 1),

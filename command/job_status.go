@@ -134,6 +134,9 @@ func showJob(s *session, args []string) error {
 		}
 	}
 	s.section("Future Rescheduling Attempts", s.rescheduleTable(report.Evaluations))
+	if err := s.showLatestDeployment(job.ID); err != nil {
+		return err
+	}
 	s.section("Allocations", s.allocTable(report.Allocations))
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 func newNodeCommand() *cobra.Command {
 	return newGroup("node", "Look at nodes and manage them",
 		newNodeStatusCommand(),
+		newNodeDrainCommand(),
 		newNodeEligibilityCommand(),
 		newNodeMetaCommand(),
 		newNodePurgeCommand(),

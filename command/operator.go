@@ -12,6 +12,7 @@ func newOperatorCommand() *cobra.Command {
 	return newGroup("operator", "Look after the servers and their state",
 		newRaftCommand(),
 		newRootKeysCommand(),
+		newSchedulerCommand(),
 		newSnapshotCommand(),
 	)
 }

@@ -35,7 +35,7 @@ func addProgressFlags(cmd *cobra.Command) {
 }
 
 func addWaitFlag(cmd *cobra.Command) {
-	cmd.Flags().Duration("wait", defaultStartWait, "How long to wait for placed allocations to start")
+	cmd.Flags().Duration("wait", defaultStartWait, "How long to wait for placed allocations to start and, if given, for their deployment")
 }
 
 // watch reads a path, and again after each change, until done says so or ctx ends.
@@ -72,7 +72,7 @@ func (s *session) follow(evalID string) error {
 		return err
 	}
 	wait, _ := s.cmd.Flags().GetDuration("wait") // declared with the other progress flags
-	p := &progress{session: s, eval: eval, told: map[string]*told{}}
+	p := &progress{session: s, eval: eval, began: time.Now(), told: map[string]*told{}}
 	if err := p.awaitStart(wait); err != nil {
 		return err
 	}
@@ -85,6 +85,7 @@ type progress struct {
 	eval      *api.Evaluation
 	allocs    []*api.AllocationStub
 	told      map[string]*told // by allocation ID
+	began     time.Time
 	lastTally string
 	lastTime  time.Time
 }

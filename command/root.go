@@ -52,6 +52,7 @@ func newRootCommand() *cobra.Command {
 		newAgentCommand(),
 		newJobCommand(),
 		newAllocCommand(),
+		newDeploymentCommand(),
 		newEvalCommand(),
 		newServiceCommand(),
 		newNodeCommand(),

@@ -23,6 +23,16 @@ const (
 	DeleteServiceRegistration Capability = "delete-service-registration"
 )
 
+// The capabilities over a job's versions and deployments.
+const (
+	RevertJob         Capability = "revert-job"
+	StableJob         Capability = "stable-job"
+	PromoteDeployment Capability = "promote-deployment"
+	PauseDeployment   Capability = "pause-deployment"
+	FailDeployment    Capability = "fail-deployment"
+	SetAllocHealth    Capability = "set-alloc-health-deployment"
+)
+
 // The capabilities in an area or a node pool.
 const (
 	Read   Capability = "read"

@@ -8,28 +8,31 @@ import (
 
 // AllocationStub is an allocation in a list.
 type AllocationStub struct {
-	ID                 string
-	EvalID             string
-	Name               string
-	Namespace          string
-	NodeID             string
-	NodeName           string
-	JobID              string
-	JobType            string
-	JobVersion         uint64
-	TaskGroup          string
-	DesiredStatus      string
-	DesiredDescription string
-	ClientStatus       string
-	ClientDescription  string
-	TaskStates         map[string]*structs.TaskState
-	FollowupEvalID     string
-	NextAllocation     string
-	RescheduleTracker  *RescheduleTracker
-	CreateIndex        uint64
-	ModifyIndex        uint64
-	CreateTime         int64
-	ModifyTime         int64
+	ID                    string
+	EvalID                string
+	Name                  string
+	Namespace             string
+	NodeID                string
+	NodeName              string
+	JobID                 string
+	JobType               string
+	JobVersion            uint64
+	TaskGroup             string
+	DesiredStatus         string
+	DesiredDescription    string
+	ClientStatus          string
+	ClientDescription     string
+	TaskStates            map[string]*structs.TaskState
+	FollowupEvalID        string
+	NextAllocation        string
+	RescheduleTracker     *RescheduleTracker
+	DeploymentID          string                 `json:",omitempty"`
+	DeploymentStatus      *AllocDeploymentStatus `json:",omitempty"`
+	PreemptedByAllocation string                 `json:",omitempty"`
+	CreateIndex           uint64
+	ModifyIndex           uint64
+	CreateTime            int64
+	ModifyTime            int64
 
 	// These come only with resources=true.
 	AllocatedResources *AllocatedResources        `json:",omitempty"`
@@ -40,32 +43,35 @@ type AllocationStub struct {
 
 // Allocation is a whole allocation.
 type Allocation struct {
-	ID                 string
-	EvalID             string
-	Name               string
-	Namespace          string
-	NodeID             string
-	NodeName           string
-	JobID              string
-	Job                *structs.Job
-	TaskGroup          string
-	AllocatedResources *AllocatedResources
-	NetworkStatus      *NetworkStatus
-	DesiredStatus      string
-	DesiredDescription string
-	DesiredTransition  DesiredTransition
-	ClientStatus       string
-	ClientDescription  string
-	TaskStates         map[string]*structs.TaskState
-	PreviousAllocation string
-	NextAllocation     string
-	FollowupEvalID     string
-	RescheduleTracker  *RescheduleTracker
-	CreateIndex        uint64
-	ModifyIndex        uint64
-	AllocModifyIndex   uint64
-	CreateTime         int64
-	ModifyTime         int64
+	ID                    string
+	EvalID                string
+	Name                  string
+	Namespace             string
+	NodeID                string
+	NodeName              string
+	JobID                 string
+	Job                   *structs.Job
+	TaskGroup             string
+	AllocatedResources    *AllocatedResources
+	NetworkStatus         *NetworkStatus
+	DesiredStatus         string
+	DesiredDescription    string
+	DesiredTransition     DesiredTransition
+	DeploymentID          string
+	DeploymentStatus      *AllocDeploymentStatus
+	PreemptedByAllocation string
+	ClientStatus          string
+	ClientDescription     string
+	TaskStates            map[string]*structs.TaskState
+	PreviousAllocation    string
+	NextAllocation        string
+	FollowupEvalID        string
+	RescheduleTracker     *RescheduleTracker
+	CreateIndex           uint64
+	ModifyIndex           uint64
+	AllocModifyIndex      uint64
+	CreateTime            int64
+	ModifyTime            int64
 
 	// Nomad's tools cannot do without these. The first three repeat
 	// AllocatedResources. Berth keeps no account of a placement that succeeded,
@@ -81,6 +87,7 @@ type Allocation struct {
 	Addresses    []structs.AllocatedAddress
 	Released     bool
 	WaitsFor     string
+	Evicts       []string
 }
 
 // AllocatedResources is what an allocation holds on its node.
@@ -126,7 +133,7 @@ type NetworkStatus struct {
 }
 
 // DesiredTransition is how an allocation is to be stopped.
-type DesiredTransition struct{ NoShutdownDelay *bool }
+type DesiredTransition struct{ Migrate, NoShutdownDelay *bool }
 
 // RescheduleTracker lists the failures that led to an allocation.
 type RescheduleTracker struct{ Events []structs.RescheduleEvent }

@@ -16,6 +16,7 @@ type Evaluation struct {
 	Priority          int
 	TriggeredBy       string
 	NodeID            string
+	DeploymentID      string
 	Status            string
 	StatusDescription string
 	WaitUntil         time.Time `json:",omitzero"`

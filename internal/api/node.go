@@ -18,6 +18,7 @@ type NodeStub struct {
 	NodeClass             string
 	Version               string
 	Drain                 bool
+	LastDrain             *DrainMetadata
 	SchedulingEligibility string
 	Status                string
 	StatusDescription     string
@@ -54,6 +55,8 @@ type Node struct {
 	Status                string
 	StatusDescription     string
 	StatusUpdatedAt       int64
+	DrainStrategy         *DrainStrategy
+	LastDrain             *DrainMetadata
 	Events                []NodeEvent
 	CreateIndex           uint64
 	ModifyIndex           uint64

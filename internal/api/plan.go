@@ -35,6 +35,9 @@ type DesiredUpdates struct {
 	Stop              int
 	InPlaceUpdate     int
 	DestructiveUpdate int
+	Migrate           int
+	Canary            int
+	Preemptions       int
 }
 
 // JobVersionsResponse answers GET /v1/job/:id/versions.

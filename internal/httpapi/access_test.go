@@ -91,6 +91,7 @@ func aim(t *testing.T, route httpapi.Route, alloc *api.AllocationStub) (path, bo
 	id := alloc.ID
 	for start, named := range map[string]string{
 		"/v1/job/": alloc.JobID, "/v1/evaluation/": alloc.EvalID, "/v1/namespace/": "prod", "/v1/node/{": alloc.NodeID, "/v1/node/pool/": "default",
+		"/v1/deployment/": alloc.DeploymentID,
 	} {
 		if strings.HasPrefix(route.Pattern, start) {
 			id = named
@@ -102,7 +103,7 @@ func aim(t *testing.T, route httpapi.Route, alloc *api.AllocationStub) (path, bo
 		return path + "?namespace=prod", "{}"
 	case strings.HasSuffix(path, "/scale"):
 		return path, `{"Count": 2, "Target": {"Namespace": "prod", "Group": "app"}}`
-	case strings.HasSuffix(path, "/evaluate"):
+	case strings.HasSuffix(path, "/evaluate"), strings.HasSuffix(path, "/revert"), strings.HasSuffix(path, "/stable"):
 		return path, `{"Namespace": "prod"}`
 	}
 	job := newJob(alloc.JobID, 2)
@@ -152,7 +153,7 @@ func TestEveryRouteAgainstEveryCaller(t *testing.T) {
 			for _, agent := range []string{server.url, client.url} {
 				status, text := send(t, route.Method, agent+path, body, api.HeaderToken, secret)
 				if status == http.StatusNotFound && route.Rule == "own namespace" && caller == "other namespace" {
-					_, missing := send(t, route.Method, agent+strings.NewReplacer(alloc.ID, uuid.New(), alloc.EvalID, uuid.New()).Replace(path), body, api.HeaderToken, secret)
+					_, missing := send(t, route.Method, agent+strings.NewReplacer(alloc.ID, uuid.New(), alloc.EvalID, uuid.New(), alloc.DeploymentID, uuid.New()).Replace(path), body, api.HeaderToken, secret)
 					test.Eq(t, missing, text, about)
 					continue
 				}

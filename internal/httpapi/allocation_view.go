@@ -40,6 +40,7 @@ func (v *allocView) stub(a *structs.Allocation, withResources, withTasks bool) *
 		DesiredStatus: a.DesiredStatus, DesiredDescription: a.DesiredDescription,
 		ClientStatus: a.ClientStatus, ClientDescription: a.ClientDescription,
 		FollowupEvalID: a.FollowupEvalID, NextAllocation: a.NextAllocation, RescheduleTracker: rescheduleTracker(a),
+		DeploymentID: deploymentOf(a), DeploymentStatus: deploymentStatus(a), PreemptedByAllocation: a.PreemptedBy,
 		CreateIndex: a.CreateIndex, ModifyIndex: a.ModifyIndex, CreateTime: a.CreateTime, ModifyTime: a.ModifyTime,
 	}
 	if withResources {
@@ -59,6 +60,7 @@ func (v *allocView) whole(a *structs.Allocation) *api.Allocation {
 		AllocatedResources: v.resources(a), NetworkStatus: networkStatus(a), Metrics: &structs.AllocMetric{NodesEvaluated: 1},
 		DesiredStatus: a.DesiredStatus, DesiredDescription: a.DesiredDescription,
 		ClientStatus: a.ClientStatus, ClientDescription: a.ClientDescription, TaskStates: a.TaskStates,
+		DeploymentID: deploymentOf(a), DeploymentStatus: deploymentStatus(a), PreemptedByAllocation: a.PreemptedBy, Evicts: a.Evicts,
 		PreviousAllocation: a.PreviousAllocation, NextAllocation: a.NextAllocation,
 		FollowupEvalID: a.FollowupEvalID, RescheduleTracker: rescheduleTracker(a),
 		CreateIndex: a.CreateIndex, ModifyIndex: a.ModifyIndex, AllocModifyIndex: a.AllocModifyIndex,
@@ -72,6 +74,9 @@ func (v *allocView) whole(a *structs.Allocation) *api.Allocation {
 	}
 	if a.SkipShutdownDelay {
 		whole.DesiredTransition.NoShutdownDelay = new(true)
+	}
+	if a.DesiredDescription == structs.AllocMigrating {
+		whole.DesiredTransition.Migrate = new(true)
 	}
 	addLegacyResources(whole)
 	return whole

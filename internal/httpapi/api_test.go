@@ -237,7 +237,7 @@ func TestAnswers(t *testing.T) {
 		{"GET client/stats", "", 400, "node_id"},
 		{"GET node/pool/none", "", 404, "node pool not found"},
 		{"GET nowhere", "", 404, "no route /v1/nowhere"},
-		{"PUT job/a/b/revert", `{"JobVersion":0}`, 404, "no route"},
+		{"PUT job/a/b/revert", `{"JobVersion":0}`, 400, "is the current one"},
 		{"DELETE jobs", "", 405, "Invalid method"},
 		{"GET agent/health", "", 200, `{"server":{"ok":true`},
 		{"GET agent/health?type=client", "", 500, "client not enabled"},

@@ -12,7 +12,7 @@ import (
 func showEval(e *structs.Evaluation) *api.Evaluation {
 	return &api.Evaluation{
 		ID: e.ID, Namespace: e.Namespace, JobID: e.JobID, JobModifyIndex: e.JobModifyIndex,
-		Type: e.Type, Priority: e.Priority, TriggeredBy: e.TriggeredBy, NodeID: e.NodeID,
+		Type: e.Type, Priority: e.Priority, TriggeredBy: e.TriggeredBy, NodeID: e.NodeID, DeploymentID: e.DeploymentID,
 		Status: e.Status, StatusDescription: e.StatusDescription, WaitUntil: e.WaitUntil,
 		PreviousEval: e.PreviousEval, BlockedEval: e.BlockedEval,
 		FailedTGAllocs: e.FailedTGAllocs, QueuedAllocations: e.QueuedAllocations,

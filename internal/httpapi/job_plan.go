@@ -72,6 +72,7 @@ func (h *handler) planJob(r *request) error {
 		plan.Annotations.DesiredTGUpdates[name] = api.DesiredUpdates{
 			Ignore: group.Ignore, Place: group.Place, Stop: group.Stop,
 			InPlaceUpdate: group.InPlaceUpdate, DestructiveUpdate: group.DestructiveUpdate,
+			Migrate: group.Migrate, Canary: group.Canary, Preemptions: group.Preemptions,
 		}
 		if group.Failure != nil {
 			failures[name], plan.FailedTGAllocs = group.Failure, failures
@@ -92,6 +93,7 @@ func annotate(group *jobdiff.TaskGroupDiff, updates api.DesiredUpdates) {
 	group.Updates = map[string]uint64{
 		"ignore": uint64(updates.Ignore), "create": uint64(updates.Place), "destroy": uint64(updates.Stop),
 		"in-place update": uint64(updates.InPlaceUpdate), "create/destroy update": uint64(updates.DestructiveUpdate),
+		"migrate": uint64(updates.Migrate), "canary": uint64(updates.Canary),
 	}
 	maps.DeleteFunc(group.Updates, func(_ string, n uint64) bool { return n == 0 })
 	for _, task := range group.Tasks {
@@ -101,7 +103,7 @@ func annotate(group *jobdiff.TaskGroupDiff, updates api.DesiredUpdates) {
 			task.Annotations = []string{"forces create"}
 		case group.Type == jobdiff.Deleted:
 			task.Annotations = []string{"forces destroy"}
-		case updates.DestructiveUpdate > 0:
+		case updates.DestructiveUpdate+updates.Canary > 0:
 			task.Annotations = []string{"forces create/destroy update"}
 		case updates.InPlaceUpdate > 0:
 			task.Annotations = []string{"forces in-place update"}
@@ -132,7 +134,7 @@ func (r *request) replyExplanation(run *server.DryRun, err error) error {
 	for _, group := range run.Job.TaskGroups {
 		explained := api.GroupExplanation{Name: group.Name, Reasons: []structs.RuledOut{}}
 		if outcome := run.Groups[group.Name]; outcome != nil {
-			explained.Wanted = outcome.Ignore + outcome.Place + outcome.InPlaceUpdate + outcome.DestructiveUpdate
+			explained.Wanted = outcome.Ignore + outcome.Place + outcome.InPlaceUpdate + outcome.DestructiveUpdate + outcome.Migrate + outcome.Canary
 			explained.Waiting = outcome.Queued
 			if outcome.Failure != nil {
 				explained.Reasons = outcome.Failure.Reasons

@@ -87,7 +87,7 @@ func (h *handler) readJob(r *request) error {
 	if err != nil {
 		return err
 	}
-	return r.reply(withStatus(record.Job(), record.Status()))
+	return r.reply(showVersion(record, record.Versions[0]))
 }
 
 func (h *handler) readJobSummary(r *request) error {
@@ -114,7 +114,7 @@ func (h *handler) listJobVersions(r *request) error {
 	}
 	var response api.JobVersionsResponse
 	for i, version := range record.Versions {
-		response.Versions = append(response.Versions, withStatus(version.Job, record.Status()))
+		response.Versions = append(response.Versions, showVersion(record, version))
 		switch {
 		case withDiffs && hasBase:
 			response.Diffs = append(response.Diffs, jobdiff.Diff(base.Job, version.Job))
@@ -150,21 +150,6 @@ func (h *handler) readJobSubmission(r *request) error {
 		JobSubmission: *version.Submission, JobID: version.Job.ID, Namespace: version.Job.Namespace,
 		Version: number, JobModifyIndex: version.Job.JobModifyIndex,
 	})
-}
-
-// Berth updates a job without a deployment, so a job has none.
-func (h *handler) readJobDeployment(r *request) error {
-	if _, err := h.read(r, state.JobTopic(r.jobKey())); err != nil {
-		return err
-	}
-	return r.reply(nil)
-}
-
-func (h *handler) listJobDeployments(r *request) error {
-	if _, err := h.read(r, state.JobTopic(r.jobKey())); err != nil {
-		return err
-	}
-	return r.reply([]struct{}{})
 }
 
 func (h *handler) readJobScale(r *request) error {

@@ -84,6 +84,7 @@ func nodeStub(n *structs.Node) *api.NodeStub {
 	return &api.NodeStub{
 		ID: n.ID, Name: n.Name, Address: n.Attributes["unique.network.ip-address"],
 		Datacenter: n.Datacenter, Zone: n.Zone, NodePool: n.NodePool, NodeClass: n.NodeClass,
+		Drain: n.Draining(), LastDrain: lastDrain(n),
 		Version: n.Attributes["nomad.version"], Drivers: n.Drivers, SchedulingEligibility: n.SchedulingEligibility,
 		Status: n.Status, StatusDescription: n.StatusDescription, CreateIndex: n.CreateIndex, ModifyIndex: n.ModifyIndex,
 		CIDRs: n.CIDRs, CIDRNotAvailable: n.CIDRNotAvailable,
@@ -93,6 +94,7 @@ func nodeStub(n *structs.Node) *api.NodeStub {
 func showNode(snapshot *state.Snapshot, n *structs.Node) *api.Node {
 	shown := &api.Node{
 		ID: n.ID, Name: n.Name, Datacenter: n.Datacenter, Zone: n.Zone, NodePool: n.NodePool, NodeClass: n.NodeClass,
+		Drain: n.Draining(), DrainStrategy: drainStrategy(n), LastDrain: lastDrain(n),
 		Attributes: n.Attributes, Meta: n.Meta, Drivers: n.Drivers,
 		NodeResources: nodeResources(snapshot, n), ReservedResources: &n.ReservedResources, NetworkFaults: n.NetworkFaults,
 		SchedulingEligibility: n.SchedulingEligibility, Status: n.Status, StatusDescription: n.StatusDescription,

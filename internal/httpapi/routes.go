@@ -49,8 +49,8 @@ var routes = []route{
 	{put, "/v1/job/{id...}/explain", leader, inOwnNamespace(acl.SubmitJob, acl.PlanJob), (*handler).explainProposedJob},
 	{get, "/v1/job/{id...}/scale", leader, inNamespace(acl.ReadJob, acl.ReadJobScaling), (*handler).readJobScale},
 	{put, "/v1/job/{id...}/scale", leader, inOwnNamespace(acl.ScaleJob, acl.SubmitJob), (*handler).scaleJob},
-	{put, "/v1/job/{id...}/revert", anyServer, public, (*handler).refuseRoute},
-	{put, "/v1/job/{id...}/stable", anyServer, public, (*handler).refuseRoute},
+	{put, "/v1/job/{id...}/revert", leader, inOwnNamespace(acl.SubmitJob, acl.RevertJob), (*handler).revertJob},
+	{put, "/v1/job/{id...}/stable", leader, inOwnNamespace(acl.SubmitJob, acl.StableJob), (*handler).markJobStable},
 	{put, "/v1/job/{id...}/dispatch", anyServer, public, (*handler).refuseRoute},
 	{put, "/v1/job/{id...}/periodic/force", anyServer, public, (*handler).refuseRoute},
 	{get, "/v1/job/{id...}/services", leader, inNamespace(acl.ReadJob), (*handler).listJobServices},
@@ -71,6 +71,14 @@ var routes = []route{
 	{get, "/v1/evaluation/{id}", leader, inOwnNamespace(acl.ReadJob), (*handler).readEval},
 	{get, "/v1/evaluation/{id}/allocations", leader, inOwnNamespace(acl.ReadJob), (*handler).listEvalAllocs},
 
+	{get, "/v1/deployments", leader, inNamespace(acl.ReadJob), (*handler).listDeployments},
+	{get, "/v1/deployment/{id}", leader, inOwnNamespace(acl.ReadJob), (*handler).readDeployment},
+	{get, "/v1/deployment/allocations/{id}", leader, inOwnNamespace(acl.ReadJob), (*handler).listDeploymentAllocs},
+	{put, "/v1/deployment/promote/{id}", leader, inOwnNamespace(acl.SubmitJob, acl.PromoteDeployment), (*handler).promoteDeployment},
+	{put, "/v1/deployment/pause/{id}", leader, inOwnNamespace(acl.SubmitJob, acl.PauseDeployment), (*handler).pauseDeployment},
+	{put, "/v1/deployment/fail/{id}", leader, inOwnNamespace(acl.SubmitJob, acl.FailDeployment), (*handler).failDeployment},
+	{put, "/v1/deployment/allocation-health/{id}", leader, inOwnNamespace(acl.SubmitJob, acl.SetAllocHealth), (*handler).judgeAllocs},
+
 	{get, "/v1/node/pools", leader, anyone, (*handler).listNodePools},
 	{put, "/v1/node/pools", leader, inPool(acl.Write), (*handler).putNodePool},
 	{get, "/v1/node/pool/{id}", leader, inPool(acl.Read), (*handler).readNodePool},
@@ -83,6 +91,7 @@ var routes = []route{
 	{get, "/v1/node/{id}", leader, nodeRead, (*handler).readNode},
 	{get, "/v1/node/{id}/allocations", leader, nodeRead, (*handler).listNodeAllocs},
 	{put, "/v1/node/{id}/eligibility", leader, nodeWrite, (*handler).setNodeEligibility},
+	{put, "/v1/node/{id}/drain", leader, nodeWrite, (*handler).drainNode},
 	{put, "/v1/node/{id}/purge", leader, nodeWrite, (*handler).purgeNode},
 
 	{get, "/v1/ipam/pools", leader, nodeRead, (*handler).listIPPools},
@@ -124,6 +133,8 @@ var routes = []route{
 	{del, "/v1/operator/keyring/key/{id}", leader, inArea(acl.Operator, acl.KeyringDelete), (*handler).removeRootKey},
 	{get, jwksPath, anyServer, public, (*handler).readJWKS},
 	{get, "/.well-known/openid-configuration", anyServer, public, (*handler).readOpenIDConfiguration},
+	{get, "/v1/operator/scheduler/configuration", leader, inArea(acl.Operator, acl.Read), (*handler).readSchedulerConfiguration},
+	{put, "/v1/operator/scheduler/configuration", leader, operatorWrite, (*handler).setSchedulerConfiguration},
 	{put, "/v1/system/gc", leader, management, (*handler).collectGarbage},
 
 	{put, "/v1/acl/bootstrap", leader, public, withACLs((*handler).bootstrap)},

@@ -67,6 +67,8 @@ func searchesIn(snapshot *state.Snapshot, r *request, prefix string) map[string]
 			func(alloc *structs.Allocation) (string, bool) { return alloc.ID, wanted(alloc.Namespace) }),
 		api.SearchEvals: among(snapshot.Evals(prefix),
 			func(eval *structs.Evaluation) (string, bool) { return eval.ID, wanted(eval.Namespace) }),
+		api.SearchDeployments: among(snapshot.Deployments(prefix),
+			func(d *structs.Deployment) (string, bool) { return d.ID, wanted(d.Namespace) }),
 		api.SearchNodes: among(snapshot.Nodes(prefix),
 			func(node *structs.Node) (string, bool) { return node.ID, true }),
 		api.SearchNamespaces: among(snapshot.Namespaces(prefix),

@@ -93,7 +93,7 @@ var blocks = map[reflect.Type]fields{
 		refused: map[string]string{"ServiceName": ""},
 	},
 	reflect.TypeFor[structs.DisconnectStrategy](): {run: "LostAfter StopOnClientAfter Replace Reconcile"},
-	// With max_parallel = 0 the times have nothing to pace.
+	// Deployments go by health, for system jobs too, so Stagger has nothing to pace.
 	reflect.TypeFor[structs.UpdateStrategy](): {
 		run: "MaxParallel Canary AutoRevert AutoPromote Stagger HealthCheck MinHealthyTime HealthyDeadline ProgressDeadline",
 	},

@@ -50,7 +50,7 @@ func TestIdentityBlocks(t *testing.T) {
 	}
 }
 
-func TestDefaultsOfNomadsClientDrawOneWarning(t *testing.T) {
+func TestDefaultsOfNomadsClientDrawNoWarning(t *testing.T) {
 	sent := api.NewServiceJob("j", "j", "global", 50)
 	for _, name := range []string{"a", "b"} {
 		sent.AddTaskGroup(api.NewTaskGroup(name, 1).AddTask(api.NewTask("t", "raw_exec").SetConfig("command", "true")))
@@ -64,6 +64,5 @@ func TestDefaultsOfNomadsClientDrawOneWarning(t *testing.T) {
 	must.NoError(t, job.Validate())
 	warnings, err := Check(&job)
 	must.NoError(t, err)
-	must.Len(t, 1, warnings)
-	must.StrContains(t, warnings[0], "replaced all at once")
+	must.SliceEmpty(t, warnings)
 }

@@ -57,21 +57,11 @@ func TestCheck(t *testing.T) {
 		"no deployment": {change: func(g *group, _ *task) { g.Update = &structs.UpdateStrategy{MaxParallel: new(0)} }},
 		"empty list":    {change: func(g *group, _ *task) { g.Services = []*structs.Service{} }},
 		"numeric args":  {change: func(_ *group, t *task) { t.Config["args"] = []any{"-p", 80.0} }},
-		"rolling": {
-			change:  func(g *group, _ *task) { g.Update = &structs.UpdateStrategy{MaxParallel: new(2)} },
-			refusal: "max_parallel = 0",
-		},
-		"default policies": {
-			change:  func(g *group, _ *task) { g.Update, g.Migrate = &structs.UpdateStrategy{}, &structs.MigrateStrategy{} },
-			warning: "replaced all at once",
-		},
-		"nearly default update": {
-			change:  func(g *group, _ *task) { g.Update = &structs.UpdateStrategy{MinHealthyTime: new(time.Second)} },
-			refusal: "max_parallel = 0",
-		},
-		"migrate": {
-			change:  func(g *group, _ *task) { g.Migrate = &structs.MigrateStrategy{MaxParallel: new(2)} },
-			refusal: `"migrate" block`,
+		"rolling":       {change: func(g *group, _ *task) { g.Update = &structs.UpdateStrategy{MaxParallel: new(2), Canary: new(1)} }},
+		"migrate":       {change: func(g *group, _ *task) { g.Migrate = &structs.MigrateStrategy{MaxParallel: new(2)} }},
+		"canary without deployment": {
+			change:  func(g *group, _ *task) { g.Update = &structs.UpdateStrategy{MaxParallel: new(0), Canary: new(1)} },
+			refusal: "needs a deployment",
 		},
 		"disconnect": {change: func(g *group, _ *task) { g.Disconnect = &structs.DisconnectStrategy{LostAfter: time.Hour} }},
 		"service": {

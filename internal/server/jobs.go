@@ -42,7 +42,8 @@ func (s *Server) admit(job *structs.Job) (warnings []string, err error) {
 		return nil, refusal.New(refusal.Invalid, "the request has no Job")
 	}
 	// As in Nomad, the default region means whichever is asked.
-	if job.Canonicalize(); job.Region == structs.DefaultRegion {
+	job.Canonicalize()
+	if paceByDefault(job); job.Region == structs.DefaultRegion {
 		job.Region = s.config.Region
 	}
 	if job.Region != s.config.Region {
