@@ -63,9 +63,9 @@ func checkFields(c api.CheckStatus) table {
 	return append(t, table{{"Mode", c.Mode}, {"Timestamp", timestamp(time.Unix(c.Timestamp, 0))}, {"Output", strings.TrimSpace(c.Output)}}...)
 }
 
-// showCheckSummary asks the node, if the allocation has checks that may be running.
+// showCheckSummary asks the node, if the allocation has services that may be running.
 func (s *session) showCheckSummary(alloc *api.Allocation) {
-	if alloc.ClientStatus != structs.AllocClientRunning || !hasChecks(alloc.Job.LookupTaskGroup(alloc.TaskGroup)) {
+	if alloc.ClientStatus != structs.AllocClientRunning || !hasServices(alloc.Job.LookupTaskGroup(alloc.TaskGroup)) {
 		return
 	}
 	checks, err := s.fetchChecks(alloc.ID)
@@ -80,14 +80,12 @@ func (s *session) showCheckSummary(alloc *api.Allocation) {
 	s.section("Service Checks", t)
 }
 
-func hasChecks(group *structs.TaskGroup) bool {
+func hasServices(group *structs.TaskGroup) bool {
 	if group == nil {
 		return false
 	}
-	for _, service := range group.AllServices() {
-		if len(service.Checks) > 0 {
-			return true
-		}
+	for range group.AllServices() {
+		return true
 	}
 	return false
 }

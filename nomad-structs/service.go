@@ -186,6 +186,10 @@ func (c *ServiceCheck) validate(v *validator, service *Service) {
 	atLeast(v, &c.Timeout, "the timeout of a check", time.Second)
 	v.oneOf(&c.InitialStatus, "initial_status", "", "passing", "warning", "critical")
 	v.oneOf(&c.AddressMode, "address_mode", "", "host", "driver", "alloc", "alloc_ipv6")
+	v.oneOf(&c.OnUpdate, "on_update", "require_healthy", "ignore_warnings", "ignore")
+	atLeast(v, &c.SuccessBeforePassing, "success_before_passing", 0)
+	atLeast(v, &c.FailuresBeforeCritical, "failures_before_critical", 0)
+	atLeast(v, &c.FailuresBeforeWarning, "failures_before_warning", 0)
 	if c.CheckRestart != nil {
 		atLeast(v, &c.CheckRestart.Limit, "limit", 0)
 		atLeast(v, c.CheckRestart.Grace, "grace", 0)

@@ -16,6 +16,7 @@ type ServiceRegistration struct {
 	Namespace   string
 	NodeID      string
 	NodeName    string
+	NodeAddress string // on its default host network
 	Datacenter  string
 	JobID       string
 	AllocID     string

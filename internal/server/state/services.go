@@ -117,6 +117,9 @@ func (t *tx) replaceServices(node *structs.Node, alloc *structs.Allocation, repo
 	for _, next := range reported {
 		next.Namespace, next.JobID, next.AllocID = alloc.Namespace, alloc.JobID, alloc.ID
 		next.NodeID, next.NodeName, next.Datacenter = node.ID, node.Name, node.Datacenter
+		if next.NodeAddress = ""; Endpoint(node).IsValid() {
+			next.NodeAddress = Endpoint(node).String()
+		}
 		next.CreateIndex, next.ModifyIndex = t.index, t.index
 		if i := slices.IndexFunc(held, func(old *structs.ServiceRegistration) bool { return sameService(&next, old) }); i >= 0 {
 			if sameOffer(&next, held[i]) {
@@ -135,7 +138,8 @@ func sameService(a, b *structs.ServiceRegistration) bool {
 
 func sameOffer(a, b *structs.ServiceRegistration) bool {
 	return a.Address == b.Address && a.Port == b.Port && a.Status == b.Status && a.Weight == b.Weight &&
-		a.NodeName == b.NodeName && a.Datacenter == b.Datacenter && slices.Equal(a.Tags, b.Tags) && maps.Equal(a.Meta, b.Meta)
+		a.NodeName == b.NodeName && a.NodeAddress == b.NodeAddress && a.Datacenter == b.Datacenter &&
+		slices.Equal(a.Tags, b.Tags) && maps.Equal(a.Meta, b.Meta)
 }
 
 // DeleteService removes one registration, until its node next reports on the allocation.
