@@ -1,0 +1,106 @@
+package uplink
+
+import (
+	"context"
+
+	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/rpc"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+var errPremature = refusal.New(refusal.Unavailable, "the servers have yet to hear that an allocation is still running")
+
+// announce sends the allocations' services and the verdicts on their health. Like report, it needs no timer to batch.
+func (u *Uplink) announce(ctx context.Context) {
+	retry := retrier{log: u.Log, goal: "report the node's services and health"}
+	for ctx.Err() == nil {
+		if err := u.flushHealth(ctx); err != nil {
+			if refusal.KindOf(err) == refusal.NotFound {
+				u.Reregister()
+			}
+			retry.failed(ctx, err)
+			continue
+		}
+		retry.succeeded()
+		select {
+		case <-ctx.Done():
+		case <-u.Services.Posted():
+		}
+	}
+}
+
+// flushHealth sends a verdict only after the services that were due before it. So a
+// replacement is in the registry by the time that its health lets another allocation go.
+func (u *Uplink) flushHealth(ctx context.Context) error {
+	for {
+		verdicts := u.Services.Verdicts.Due(maxBatch)
+		reports := u.Services.Reports.Due(maxBatch)
+		if len(verdicts)+len(reports) == 0 {
+			return nil
+		}
+		full := len(reports) == maxBatch
+		premature, err := u.sendServices(ctx, reports)
+		if err != nil {
+			return err
+		}
+		for _, id := range premature {
+			delete(verdicts, id)
+		}
+		if !full {
+			err = u.sendVerdicts(ctx, verdicts)
+		}
+		if err != nil {
+			return err
+		} else if len(premature) > 0 {
+			return errPremature
+		}
+	}
+}
+
+func (u *Uplink) sendServices(ctx context.Context, due map[string]*structs.ServiceReport) (premature []string, err error) {
+	if len(due) == 0 {
+		return nil, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	receipt, err := rpc.ReportServices.Call(ctx, u.RPC, &rpc.ServicesRequest{Credentials: u.Credentials, Reports: messages(due)})
+	if err != nil {
+		return nil, err
+	}
+	for _, id := range receipt.Premature {
+		delete(due, id)
+	}
+	u.Services.Reports.Acknowledge(due)
+	return receipt.Premature, nil
+}
+
+func (u *Uplink) sendVerdicts(ctx context.Context, due map[string]*structs.HealthVerdict) error {
+	if len(due) == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	_, err := rpc.ReportHealth.Call(ctx, u.RPC, &rpc.HealthRequest{Credentials: u.Credentials, Verdicts: messages(due)})
+	if err == nil {
+		u.Services.Verdicts.Acknowledge(due)
+	}
+	return err
+}
+
+func messages[T any](due map[string]*T) (list []T) {
+	for _, message := range due {
+		list = append(list, *message)
+	}
+	return list
+}
+
+// LookupService asks the server that the node is connected to for a service's registrations.
+func (u *Uplink) LookupService(ctx context.Context, namespace, name string) ([]*structs.ServiceRegistration, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	answer, err := rpc.LookupService.Call(ctx, u.RPC, &rpc.LookupRequest{Credentials: u.Credentials, Namespace: namespace, Name: name})
+	if err != nil {
+		return nil, err
+	}
+	return answer.Services, nil
+}
