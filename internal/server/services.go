@@ -33,6 +33,14 @@ func (s *Server) LookupService(_ context.Context, namespace, name string) ([]*st
 	if snapshot.Cluster().ID == "" {
 		return nil, refusal.New(refusal.Unavailable, "this server knows no services until it has heard from a leader")
 	}
+	if snapshot.Namespace(namespace) == nil { // DNS does not keep the case of a name
+		for other := range snapshot.Namespaces("") {
+			if strings.EqualFold(other.Name, namespace) {
+				namespace = other.Name
+				break
+			}
+		}
+	}
 	return slices.Collect(snapshot.Service(namespace, name)), nil
 }
 
