@@ -18,6 +18,7 @@ import (
 	"github.com/berth-scheduler/berth/agent/internal/config"
 	"github.com/berth-scheduler/berth/client"
 	"github.com/berth-scheduler/berth/internal/server"
+	"github.com/berth-scheduler/berth/internal/servicedns"
 	"github.com/berth-scheduler/berth/internal/tlsconf"
 )
 
@@ -27,9 +28,10 @@ type Agent struct {
 	log          hclog.Logger
 	data         *dataDir
 	listeners    []net.Listener
-	certificates *tlsconf.Keeper // nil without TLS
-	server       *server.Server  // nil without that role
-	client       *client.Client  // nil without that role
+	certificates *tlsconf.Keeper    // nil without TLS
+	server       *server.Server     // nil without that role
+	dns          *servicedns.Server // nil without a dns block
+	client       *client.Client     // nil without that role
 }
 
 // New takes the data directory and the ports, and writes a banner and then the
@@ -58,7 +60,7 @@ func New(c *Config, output io.Writer) (*Agent, error) {
 	if a.data, err = openDataDir(a.config.DataDir); err != nil {
 		return nil, err
 	}
-	for _, step := range []func() error{a.listenHTTP, a.newServer, a.newClient} {
+	for _, step := range []func() error{a.listenHTTP, a.listenDNS, a.newServer, a.newClient} {
 		if err := step(); err != nil {
 			return nil, errors.Join(err, a.release())
 		}
@@ -134,6 +136,7 @@ func (a *Agent) Run(ctx context.Context) error {
 	defer fail(nil)
 	stopHTTP := a.serveHTTP(fail)
 	go a.watchExpiry(running)
+	go a.serveDNS(running, fail)
 	clientResult := make(chan error, 1)
 	go func() {
 		if a.client == nil {
@@ -177,6 +180,9 @@ func (a *Agent) await(asked, running context.Context) error {
 func (a *Agent) release() error {
 	for _, listener := range a.listeners {
 		listener.Close()
+	}
+	if a.dns != nil {
+		a.dns.Close()
 	}
 	var err error
 	if a.server != nil {

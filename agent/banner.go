@@ -46,6 +46,9 @@ func (a *Agent) facts() [][2]string {
 		{"Name", fmt.Sprintf("%s (region %s, datacenter %s)", c.Node.NodeName, c.Node.Region, c.Node.Datacenter)},
 		{"HTTP", strings.Join(urls, ", ")},
 	}
+	for _, address := range c.DNS.Addresses {
+		facts = append(facts, [2]string{"DNS", address.String()})
+	}
 	if a.server != nil {
 		rpc := "RPC on " + c.RPC.String()
 		if c.RPC.Addr().IsLoopback() {

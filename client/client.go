@@ -28,6 +28,7 @@ import (
 	"github.com/berth-scheduler/berth/client/internal/nodemeta"
 	"github.com/berth-scheduler/berth/client/internal/render"
 	"github.com/berth-scheduler/berth/client/internal/runner"
+	"github.com/berth-scheduler/berth/client/internal/services"
 	"github.com/berth-scheduler/berth/client/internal/supervisor"
 	"github.com/berth-scheduler/berth/client/internal/uplink"
 	"github.com/berth-scheduler/berth/fingerprint"
@@ -55,6 +56,7 @@ type Client struct {
 	watcher    *fingerprint.Watcher
 	meta       *nodemeta.Store
 	networking networking
+	services   *services.Keeper
 	rpc        *rpc.Client
 	uplink     *uplink.Uplink
 }
@@ -102,6 +104,7 @@ func (c *Client) assemble() (err error) {
 		},
 		Network: c.startNetworking(), Node: c.node, Log: log,
 		API: render.NewHTTPClient(c.DialServerAPI), Artifacts: config.Artifacts.withDefaults(),
+		Observe: c.keepServices(),
 		Sign: func(ctx context.Context, allocID, task string, names []string) (map[string]string, error) {
 			return c.uplink.Sign(ctx, allocID, task, names)
 		},
@@ -125,6 +128,7 @@ func (c *Client) assemble() (err error) {
 	}
 	c.uplink = uplink.New(uplink.Config{
 		RPC: c.rpc, Servers: servers, Credentials: c.credentials, Node: c.node, NodeChanged: c.watcher.Changed(), Fleet: c.fleet, Log: log,
+		Services: c.services,
 	})
 	return nil
 }
@@ -153,6 +157,7 @@ func (c *Client) Run(ctx context.Context) error {
 	loops.Go(func() { c.fleet.Reclaim(ctx) })
 	loops.Go(func() { c.fleet.WatchSilence(ctx) })
 	loops.Go(func() { c.runNetworking(ctx) })
+	loops.Go(func() { c.services.Run(ctx) })
 	loops.Go(func() { c.serveHTTP(ctx) })
 	loops.Wait()
 
@@ -181,7 +186,7 @@ func (c *Client) stopTasks(attending context.Context, leave context.CancelFunc) 
 }
 
 func (c *Client) serveHTTP(ctx context.Context) {
-	node := nodeapi.Node{Lookup: c.fleet.Lookup, Meta: c.meta, Host: &hoststats.Collector{AllocDir: c.config.AllocDir, Node: c.node}}
+	node := nodeapi.Node{Lookup: c.fleet.Lookup, Checks: c.services.Checks, Meta: c.meta, Host: &hoststats.Collector{AllocDir: c.config.AllocDir, Node: c.node}}
 	server := &http.Server{
 		Handler:           nodeapi.Handler(node),
 		ReadHeaderTimeout: 10 * time.Second,

@@ -38,10 +38,9 @@ var blocks = map[reflect.Type]fields{
 	},
 	reflect.TypeFor[structs.TaskGroup](): {
 		run: `Name Count Constraints Affinities Spreads Tasks Networks RestartPolicy ReschedulePolicy Update
-			EphemeralDisk Scaling Meta ShutdownDelay Disconnect`,
-		whole: "Migrate",
+			EphemeralDisk Scaling Meta ShutdownDelay Disconnect Services`,
+		whole: "Migrate Consul",
 		refused: map[string]string{
-			"Services": "", "Consul": "",
 			"Volumes":                   "a raw_exec task can use the node's own paths",
 			"StopAfterClientDisconnect": useDisconnect,
 			"MaxClientDisconnect":       useDisconnect, "PreventRescheduleOnLost": useDisconnect,
@@ -50,12 +49,13 @@ var blocks = map[reflect.Type]fields{
 	reflect.TypeFor[structs.Task](): {
 		run: `Artifacts Templates DispatchPayload
 			Name Driver User Config Env Meta Lifecycle Constraints Affinities Resources RestartPolicy LogConfig
-			Leader KillTimeout KillSignal ShutdownDelay Identity Identities`,
+			Leader KillTimeout KillSignal ShutdownDelay Identity Identities Services`,
+		whole: "Consul",
 		refused: map[string]string{
 			"Vault": useEnv, "Secrets": useEnv,
 			"VolumeMounts": "a raw_exec task can use the node's own paths",
-			"Kind":         "", "Services": "", "CSIPluginConfig": "", "ScalingPolicies": "",
-			"Consul": "", "Actions": "", "Schedule": "",
+			"Kind":         "", "CSIPluginConfig": "", "ScalingPolicies": "",
+			"Actions": "", "Schedule": "",
 		},
 	},
 	reflect.TypeFor[structs.Resources](): {
@@ -91,6 +91,17 @@ var blocks = map[reflect.Type]fields{
 	reflect.TypeFor[structs.WorkloadIdentity](): {
 		run:     "Name Audience ChangeMode ChangeSignal Env File Filepath TTL",
 		refused: map[string]string{"ServiceName": ""},
+	},
+	reflect.TypeFor[structs.Service](): {
+		run: `Name Provider Cluster Kind Tags CanaryTags EnableTagOverride PortLabel AddressMode Address TaskName OnUpdate
+			Checks Meta CanaryMeta TaggedAddresses`,
+		whole: "CheckRestart Connect Identity Weights",
+	},
+	reflect.TypeFor[structs.ServiceCheck](): {
+		run: `Name Type Command Args Path Protocol Method Header Body PortLabel Expose AddressMode Advertise Interval Timeout
+			InitialStatus Notes TLSServerName TLSSkipVerify GRPCService GRPCUseTLS TaskName SuccessBeforePassing
+			FailuresBeforeCritical FailuresBeforeWarning OnUpdate`,
+		whole: "CheckRestart",
 	},
 	reflect.TypeFor[structs.DisconnectStrategy](): {run: "LostAfter StopOnClientAfter Replace Reconcile"},
 	// Deployments go by health, for system jobs too, so Stagger has nothing to pace.

@@ -36,6 +36,7 @@ func Review(job *structs.Job) (warnings []*structs.JobProblem, err error) {
 		r.warn(job, "the Vault namespace has no effect: Berth does not use Vault")
 	}
 	r.rollout()
+	r.services()
 	for _, group := range job.TaskGroups {
 		r.networks(group.Networks)
 		r.hostname(group)

@@ -66,7 +66,7 @@ func TestCheck(t *testing.T) {
 		"disconnect": {change: func(g *group, _ *task) { g.Disconnect = &structs.DisconnectStrategy{LostAfter: time.Hour} }},
 		"service": {
 			change:  func(g *group, _ *task) { g.Services = []*structs.Service{{}} },
-			refusal: `group "g" > service: the "service" block is not supported`,
+			warning: `go to Berth's own registry`,
 		},
 		"migrating disk": {
 			change:  func(g *group, _ *task) { g.EphemeralDisk = &structs.EphemeralDisk{Migrate: true} },

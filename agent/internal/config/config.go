@@ -24,6 +24,7 @@ type Config struct {
 	Log         Log
 	TLS         tlsconf.Settings
 	ACL         ACL
+	DNS         DNS
 	Server      Server
 	Client      Client
 	// Node also holds the name, region and datacenter of a server.
@@ -94,6 +95,7 @@ func Load(dev bool, paths []string, settings []Setting) (*Config, error) {
 	if len(d.problems) == 0 {
 		c.checkTLS(d)
 		c.resolveAddresses(d)
+		c.resolveDNS(d)
 		c.checkRoles(d)
 		c.checkClusterNetwork(d)
 	}

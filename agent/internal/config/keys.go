@@ -37,6 +37,7 @@ func (c *Config) topKeys() keys {
 		"plugin":               partialBlock(keys{"raw_exec": block(c.rawExecKeys())}, unused),
 		"tls":                  block(c.tlsKeys()),
 		"acl":                  block(c.aclKeys()),
+		"dns":                  c.DNS.rule(),
 		"audit":                partialBlock(keys{"enabled": absent("Berth keeps no audit log; remove the block")}, unused),
 	}.with(unused, `consul disable_anonymous_signature disable_update_check enable_syslog eventlog
 		http_api_response_headers keyring limits log_file log_rotate_bytes

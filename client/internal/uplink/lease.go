@@ -78,6 +78,7 @@ func (u *Uplink) accepted() {
 	defer u.mu.Unlock()
 	// The full list shows which statuses the servers changed while the node was away.
 	u.restartWatch()
+	u.Services.Repeat()
 	select {
 	case <-u.registered:
 	default:

@@ -10,6 +10,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/berth-scheduler/berth/client/internal/fleet"
+	"github.com/berth-scheduler/berth/client/internal/services"
 	"github.com/berth-scheduler/berth/internal/refusal"
 	"github.com/berth-scheduler/berth/internal/rpc"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -29,6 +30,7 @@ type Config struct {
 	Node        func() *structs.Node
 	NodeChanged <-chan struct{}
 	Fleet       *fleet.Fleet
+	Services    *services.Keeper
 	Log         hclog.Logger
 }
 
@@ -66,6 +68,7 @@ func (u *Uplink) Run(ctx context.Context) {
 	case <-u.registered:
 		loops.Go(func() { u.watch(ctx) })
 		loops.Go(func() { u.report(ctx) })
+		loops.Go(func() { u.announce(ctx) })
 	case <-ctx.Done():
 	}
 }
