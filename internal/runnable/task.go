@@ -23,6 +23,7 @@ var (
 
 // drivers has, for each driver, the check of what a task asks of it.
 var drivers = map[string]func(*review, *structs.Task){
+	"docker":   (*review).dockerTask,
 	"raw_exec": (*review).rawExecTask,
 }
 
