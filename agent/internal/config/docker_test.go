@@ -1,0 +1,43 @@
+package config
+
+import (
+	"testing"
+	"time"
+
+	"github.com/shoenig/test/must"
+
+	"github.com/berth-scheduler/berth/internal/dockerconf"
+)
+
+func TestDockerPlugin(t *testing.T) {
+	c, err := load(t, true, "a.hcl", `plugin "docker" {
+		config {
+		  endpoint     = "unix:///run/other.sock"
+		  allow_caps   = ["CHOWN", "net_raw"]
+		  extra_labels = ["task*"]
+		  infra_image  = "pause"
+		  volumes { enabled = true }
+		  auth { helper = "ecr-login" }
+		  gc {
+		    image_delay = "1h"
+		    dangling_containers { dry_run = true }
+		  }
+		}
+	}`)
+	must.NoError(t, err)
+	want := dockerconf.DefaultPlugin()
+	want.Endpoint, want.AllowCaps, want.ExtraLabels = "unix:///run/other.sock", []dockerconf.Capability{"chown", "net_raw"}, []string{"task*"}
+	want.VolumesEnabled, want.AuthHelper, want.ImageDelay, want.DanglingDryRun = true, "ecr-login", time.Hour, true
+	must.Eq(t, want, c.Docker)
+	must.Len(t, 1, c.Warnings)
+	must.StrContains(t, c.Warnings[0], "infra_image has no effect")
+
+	for text, want := range map[string]string{
+		`endpoint = "/var/run/docker.sock"`: "unix:///var/run/docker.sock",
+		`allow_caps = ["net_rw"]`:           `did you mean "net_raw"?`,
+		`allow_priviliged = true`:           `did you mean "allow_privileged"?`,
+	} {
+		_, err := load(t, true, "a.hcl", "plugin \"docker\" {\nconfig {\n"+text+"\n}\n}")
+		must.ErrorContains(t, err, want)
+	}
+}

@@ -1,0 +1,198 @@
+package docker
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"os"
+	"time"
+
+	"github.com/moby/moby/api/pkg/stdcopy"
+	"github.com/moby/moby/client"
+
+	"github.com/berth-scheduler/berth/client/internal/backoff"
+	"github.com/berth-scheduler/berth/client/internal/logfile"
+)
+
+const (
+	// A checkpoint is saved after so much of Docker's log, and so stays within what Docker keeps of it.
+	checkpointBytes = mebibyte
+	// messageOverhead is about what Docker stores beside each message.
+	messageOverhead = 80
+	// overlap is how far before the cursors a reading starts. It covers a long line that was still being written.
+	overlap = time.Minute
+)
+
+// copier copies a container's output from Docker's log to the task's log files. A nil one does nothing.
+type copier struct {
+	run         *run
+	containerID string
+	output      output
+	root        *os.Root
+	writers     [2]*logfile.Writer
+
+	replay  *replay
+	unsaved int
+	failing bool
+}
+
+func (r *run) openCopier(containerID string) *copier {
+	saved := r.current().Output
+	if saved == nil {
+		return nil
+	}
+	c := &copier{run: r, containerID: containerID, output: *saved}
+	if err := c.open(); err != nil {
+		r.config.Log.Warn("cannot open a task's logs; its output is dropped", "container", containerID, "error", err)
+		c.close()
+		return nil
+	}
+	return c
+}
+
+func (c *copier) open() (err error) {
+	if c.root, err = os.OpenRoot(c.output.AllocDir); err != nil {
+		return err
+	}
+	var copied [2]cursor
+	var extra [2]int64
+	for i, saved := range c.output.Streams {
+		if c.writers[i], err = c.output.writer(c.root, i); err != nil {
+			return err
+		}
+		copied[i], extra[i] = saved.cursor, max(c.output.written(c.root, i)-saved.Written, 0)
+	}
+	c.replay = newReplay(copied, extra)
+	return nil
+}
+
+func (c *copier) close() {
+	if c == nil || c.root == nil {
+		return
+	}
+	for _, writer := range c.writers {
+		if writer != nil {
+			writer.Close()
+		}
+	}
+	c.root.Close()
+}
+
+// follow copies until ctx ends.
+func (c *copier) follow(ctx context.Context) {
+	if c == nil {
+		return
+	}
+	for retry := (backoff.Backoff{Limit: 10 * time.Second}); ctx.Err() == nil; retry.Wait(ctx) {
+		began := time.Now()
+		if err := c.read(ctx, true); err != nil && ctx.Err() == nil {
+			c.run.config.Log.Debug("cannot follow a container's output", "container", c.containerID, "error", err)
+		}
+		if time.Since(began) > retry.Limit {
+			retry.Reset()
+		}
+	}
+}
+
+// finish copies the rest from a container that has ended. It fails only if ctx ends.
+func (c *copier) finish(ctx context.Context) error {
+	if c == nil {
+		return nil
+	}
+	return c.run.insist(ctx, func() error {
+		err := c.read(ctx, false)
+		if err == nil || unanswered(err) {
+			return err
+		}
+		c.run.config.Log.Warn("cannot read the last of a container's output", "container", c.containerID, "error", err)
+		return nil
+	})
+}
+
+func (c *copier) read(ctx context.Context, follow bool) error {
+	var copied [2]cursor
+	var extra [2]int64
+	var latest time.Time
+	for i := range copied {
+		if copied[i], extra[i] = c.replay.reached(i); copied[i].Time.After(latest) {
+			latest = copied[i].Time
+		}
+	}
+	c.replay = newReplay(copied, extra)
+	options := client.ContainerLogsOptions{ShowStdout: true, ShowStderr: true, Timestamps: true, Follow: follow}
+	if !latest.IsZero() {
+		options.Since = latest.Add(-overlap).Format(time.RFC3339)
+	}
+	log, err := c.run.engine.ContainerLogs(ctx, c.containerID, options)
+	if err != nil {
+		return err
+	}
+	defer log.Close()
+	if c.output.TTY {
+		return c.readTerminal(log)
+	}
+	_, err = stdcopy.StdCopy(messageWriter{c, 0}, messageWriter{c, 1}, log)
+	return err
+}
+
+// messageWriter is given one whole message, with its time, at each write.
+type messageWriter struct {
+	copier *copier
+	stream int
+}
+
+func (w messageWriter) Write(message []byte) (int, error) {
+	stamp, text, _ := bytes.Cut(message, []byte(" "))
+	w.copier.take(w.stream, parseTime(string(stamp)), text)
+	return len(message), nil
+}
+
+// readTerminal takes a log without frames. There the pieces of a long line run together, each after the same time.
+func (c *copier) readTerminal(log io.Reader) error {
+	lines := bufio.NewReaderSize(log, 64<<10)
+	var stamp []byte
+	for atStart := true; ; {
+		piece, err := lines.ReadSlice('\n')
+		if atStart {
+			stamp = bytes.Clone(piece[:bytes.IndexByte(piece, ' ')+1])
+		}
+		atStart = err == nil
+		overflows := errors.Is(err, bufio.ErrBufferFull)
+		if len(piece) > 0 && (atStart || overflows || errors.Is(err, io.EOF)) {
+			c.take(0, parseTime(string(bytes.TrimSpace(stamp))), bytes.ReplaceAll(piece, stamp, nil))
+		}
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil && !overflows {
+			return err
+		}
+	}
+}
+
+// take drops what cannot be written, as a task's other output would be.
+func (c *copier) take(stream int, at time.Time, text []byte) {
+	text = c.replay.fresh(stream, at, text)
+	if len(text) == 0 {
+		return
+	}
+	_, err := c.writers[stream].Write(text)
+	if err != nil && !c.failing {
+		c.run.config.Log.Warn("dropping a task's output", "container", c.containerID, "error", err)
+	}
+	recovered := c.failing && err == nil
+	c.failing = err != nil
+	if c.unsaved += len(text) + messageOverhead; c.unsaved >= checkpointBytes || recovered {
+		c.checkpoint()
+	}
+}
+
+func (c *copier) checkpoint() {
+	c.unsaved = 0
+	for i := range c.output.Streams {
+		copied, extra := c.replay.reached(i)
+		c.output.Streams[i] = checkpoint{copied, c.output.written(c.root, i) - extra}
+	}
+	c.run.note(func(saved *record) { saved.Output = new(c.output) })
+}

@@ -1,0 +1,127 @@
+// Package docker runs tasks as containers, through the Docker Engine's API.
+//
+// The daemon keeps a container, its output and its exit status while the agent is
+// away. The driver keeps a record of each run, saved before it asks the daemon for
+// anything, and so knows its runs even when the daemon does not answer.
+package docker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/containerd/errdefs"
+	"github.com/hashicorp/go-hclog"
+	"github.com/moby/moby/client"
+
+	"github.com/berth-scheduler/berth/client/internal/backoff"
+	"github.com/berth-scheduler/berth/client/internal/driver"
+	"github.com/berth-scheduler/berth/internal/dockerconf"
+	"github.com/berth-scheduler/berth/internal/durable"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// Name is the driver's name in job files.
+const Name = "docker"
+
+// requestTimeout bounds a request that the daemon should answer at once.
+const requestTimeout = time.Minute
+
+// Config is what a Driver needs.
+type Config struct {
+	dockerconf.Plugin
+	// Dir is the driver's own. The daemon must see it, like the allocations' directories, at the same path.
+	Dir    string
+	NodeID string
+	Node   func() *structs.Node
+	Log    hclog.Logger
+}
+
+// Driver is the docker driver.
+type Driver struct {
+	config  Config
+	engine  *client.Client
+	images  *images
+	records durable.Dir[record]
+	// daemon is what the daemon last said of itself, and nil until it has.
+	daemon atomic.Pointer[daemonFacts]
+	// importing is held while the door's image is made.
+	importing sync.Mutex
+
+	mu   sync.Mutex
+	runs map[string]*run
+}
+
+var _ interface {
+	driver.Contained
+	driver.Executor
+} = (*Driver)(nil)
+
+// Open reads the driver's records. It does not contact the daemon.
+func Open(config Config) (*Driver, error) {
+	engine, err := connect(config.Plugin)
+	if err != nil {
+		return nil, fmt.Errorf(`cannot use the Docker endpoint: %w: correct DOCKER_HOST, or the plugin "docker" block`, err)
+	}
+	d := &Driver{
+		config: config, engine: engine, runs: map[string]*run{},
+		records: durable.Dir[record]{Path: filepath.Join(config.Dir, "runs"), Format: 1},
+	}
+	if err := os.MkdirAll(d.records.Path, 0o700); err != nil {
+		return nil, err
+	}
+	if d.images, err = openImages(engine, config); err != nil {
+		return nil, err
+	}
+	saved, err := d.records.LoadAll()
+	for id, record := range saved {
+		d.run(id).record = *record
+		d.images.use(id, record.ImageID)
+	}
+	return d, err
+}
+
+func connect(plugin dockerconf.Plugin) (*client.Client, error) {
+	options := []client.Opt{client.FromEnv}
+	if plugin.Endpoint != "" {
+		options = []client.Opt{client.WithHost(plugin.Endpoint)}
+	}
+	if plugin.TLSCA+plugin.TLSCert+plugin.TLSKey != "" {
+		options = append(options, client.WithTLSClientConfig(plugin.TLSCA, plugin.TLSCert, plugin.TLSKey))
+	}
+	return client.New(options...)
+}
+
+// Contained implements driver.Contained.
+func (*Driver) Contained() {}
+
+// unanswered reports whether a request failed without the daemon's verdict, and so may have taken effect.
+func unanswered(err error) bool {
+	_, onTheWay := errors.AsType[net.Error](err)
+	return onTheWay || client.IsErrConnectionFailed(err) || errdefs.IsUnavailable(err) ||
+		errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, context.Canceled)
+}
+
+// insist repeats attempt until it succeeds or ctx ends.
+func (d *Driver) insist(ctx context.Context, attempt func() error) error {
+	var retry backoff.Backoff
+	for warned := false; ; warned = true {
+		err := attempt()
+		if err == nil {
+			return nil
+		}
+		if ctx.Err() == nil && !warned {
+			d.config.Log.Warn("a request to Docker failed; trying again", "error", err)
+		}
+		if !retry.Wait(ctx) {
+			return ctx.Err()
+		}
+	}
+}

@@ -1,0 +1,137 @@
+package docker
+
+import (
+	"io/fs"
+	"os"
+	"time"
+
+	"github.com/berth-scheduler/berth/client/internal/driver"
+	"github.com/berth-scheduler/berth/client/internal/logfile"
+)
+
+var streamNames = [2]string{"stdout", "stderr"}
+
+// output says where a container's output goes, and how much of it was there at the last checkpoint.
+// What was copied since then can be told from the files' sizes, so no line has to wait for a save.
+type output struct {
+	AllocDir, Task string
+	MaxFiles       int
+	MaxFileBytes   int64
+	TTY            bool
+	Streams        [2]checkpoint
+}
+
+// checkpoint pairs a place in Docker's log of a stream with the end of the stream's files.
+type checkpoint struct {
+	cursor
+	// Written counts as if no file had been deleted. Every file but the last is full.
+	Written int64
+}
+
+// cursor is a place in a stream. The pieces of a long line share a time.
+type cursor struct {
+	Time  time.Time `json:",omitzero"`
+	Bytes int64     `json:",omitempty"` // of the messages with that time
+}
+
+func (c *cursor) advance(at time.Time, bytes int) {
+	if !at.Equal(c.Time) {
+		*c = cursor{Time: at}
+	}
+	c.Bytes += int64(bytes)
+}
+
+// newOutput starts after what earlier runs of the task wrote.
+func newOutput(task *driver.Task, tty bool) (*output, error) {
+	o := &output{AllocDir: task.AllocDir, Task: task.Name, MaxFiles: task.Logs.MaxFiles, MaxFileBytes: task.Logs.MaxFileBytes, TTY: tty}
+	root, err := os.OpenRoot(o.AllocDir)
+	if err != nil {
+		return nil, err
+	}
+	defer root.Close()
+	for i := range o.Streams {
+		// This creates the first file, so that the logs can be followed at once.
+		writer, err := o.writer(root, i)
+		if err != nil {
+			return nil, err
+		}
+		writer.Close()
+		o.Streams[i].Written = o.written(root, i)
+	}
+	return o, nil
+}
+
+func (o *output) series(root *os.Root, stream int) logfile.Series {
+	return logfile.Series{Root: root, Task: o.Task, Stream: streamNames[stream]}
+}
+
+func (o *output) writer(root *os.Root, stream int) (*logfile.Writer, error) {
+	return logfile.NewWriter(o.series(root, stream), o.MaxFiles, o.MaxFileBytes)
+}
+
+// written returns zero if the files are gone.
+func (o *output) written(root *os.Root, stream int) int64 {
+	series := o.series(root, stream)
+	indexes, err := series.Indexes()
+	if err != nil || len(indexes) == 0 {
+		return 0
+	}
+	last := indexes[len(indexes)-1]
+	info, err := fs.Stat(root.FS(), series.Path(last))
+	if err != nil {
+		return 0
+	}
+	return int64(last)*o.MaxFileBytes + min(info.Size(), o.MaxFileBytes)
+}
+
+// replay picks, from a reading of Docker's log that overlaps what was copied, the bytes that are new.
+type replay struct {
+	streams [2]replayStream
+	// overlaps is set once a message from before the cursors was seen. Without one,
+	// Docker has dropped its log up to them and beyond, and everything is new.
+	overlaps bool
+}
+
+type replayStream struct {
+	// copied is how far the files reached, and extra how many bytes they have beyond that.
+	copied cursor
+	extra  int64
+	// passed is set once the reading is beyond copied. Times no longer count then, since clocks can be set back.
+	passed bool
+	read   cursor
+}
+
+func newReplay(copied [2]cursor, extra [2]int64) *replay {
+	r := &replay{overlaps: copied[0].Time.IsZero() && copied[1].Time.IsZero()}
+	for i := range r.streams {
+		r.streams[i] = replayStream{copied: copied[i], extra: extra[i]}
+	}
+	return r
+}
+
+// fresh returns the end of a message that is not in the files yet.
+func (r *replay) fresh(stream int, at time.Time, text []byte) []byte {
+	s := &r.streams[stream]
+	s.read.advance(at, len(text))
+	if !s.passed {
+		if at.Before(s.copied.Time) || at.Equal(s.copied.Time) && s.read.Bytes <= s.copied.Bytes {
+			r.overlaps = true
+			return nil
+		}
+		if s.passed = true; !r.overlaps {
+			s.extra = 0
+		}
+	}
+	skipped := min(s.extra, int64(len(text)))
+	s.extra -= skipped
+	return text[skipped:]
+}
+
+// reached returns what the next replay of a stream starts from.
+func (r *replay) reached(stream int) (copied cursor, extra int64) {
+	s := &r.streams[stream]
+	if s.passed {
+		return s.read, s.extra
+	}
+	return s.copied, s.extra
+}

@@ -1,0 +1,230 @@
+package docker
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/api/types/network"
+
+	"github.com/berth-scheduler/berth/client/internal/driver"
+	"github.com/berth-scheduler/berth/internal/dockerconf"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+const (
+	mebibyte = 1 << 20
+
+	// nomadLabels starts the labels that log shippers and monitors look for.
+	nomadLabels = "com.hashicorp.nomad."
+
+	// The kernel's range of shares, and its default period and least quota in microseconds.
+	leastShares, mostShares   = 2, 1 << 18
+	defaultPeriod, leastQuota = 100_000, 1000
+)
+
+// plan turns a task into the request for its container, within what the node allows.
+type plan struct {
+	plugin   *dockerconf.Plugin
+	daemon   *daemonFacts
+	task     *driver.Task
+	config   *dockerconf.Task
+	filesDir string
+
+	container  container.Config
+	host       container.HostConfig
+	networking *network.NetworkingConfig
+	env        map[string]string
+}
+
+var notInNames = regexp.MustCompile(`^[^a-zA-Z0-9]+|[^a-zA-Z0-9_.-]`)
+
+func containerName(task *driver.Task) string {
+	return strings.TrimLeft(notInNames.ReplaceAllString(task.Name, "_")+"-"+task.AllocID, "_-")
+}
+
+// build fills in all but the task's mounts, and the door to its group's network.
+func (p *plan) build(ownLabels map[string]string, node *structs.Node) error {
+	c := p.config
+	p.env = maps.Clone(p.task.Env)
+	p.container = container.Config{
+		Image: c.Image.Name, Entrypoint: c.Entrypoint, Cmd: c.Args, WorkingDir: c.WorkDir, User: p.task.User,
+		Tty: c.TTY, OpenStdin: c.Interactive, Labels: p.labels(ownLabels, node),
+	}
+	if c.Command != "" {
+		p.container.Cmd = append([]string{c.Command}, c.Args...)
+	}
+	if c.Healthchecks.Disable {
+		p.container.Healthcheck = &container.HealthConfig{Test: []string{"NONE"}}
+	}
+	p.host = container.HostConfig{
+		LogConfig: p.logConfig(), ReadonlyRootfs: c.ReadonlyRootfs, ShmSize: int64(c.ShmSize), StorageOpt: c.StorageOpt,
+		GroupAdd: c.GroupAdd, Sysctls: c.Sysctl, OomScoreAdj: max(int(c.OOMScoreAdj), p.plugin.OOMScoreAdj),
+	}
+	if c.Init {
+		p.host.Init = &c.Init
+	}
+	if err := errors.Join(p.addLimits(), p.addPrivileges(), p.addCapabilities(), p.addSecurityOptions(), p.addNetwork()); err != nil {
+		return err
+	}
+	for _, name := range slices.Sorted(maps.Keys(p.env)) {
+		p.container.Env = append(p.container.Env, name+"="+p.env[name])
+	}
+	// This refuses a mount before the image is downloaded for nothing.
+	_, _, err := p.taskMounts()
+	return err
+}
+
+func (p *plan) labels(own map[string]string, node *structs.Node) map[string]string {
+	t := p.task
+	labels := map[string]string{}
+	maps.Copy(labels, p.config.Labels)
+	for name, value := range map[string]string{
+		"job_name": t.Env["NOMAD_JOB_NAME"], "job_id": t.JobID, "parent_job_id": t.Env["NOMAD_JOB_PARENT_ID"],
+		"task_group_name": t.Group, "task_name": t.Name, "namespace": t.Namespace, "node_name": node.Name, "node_id": node.ID,
+	} {
+		if value != "" && slices.ContainsFunc(p.plugin.ExtraLabels, func(pattern string) bool {
+			matches, _ := path.Match(pattern, name)
+			return matches
+		}) {
+			labels[nomadLabels+name] = value
+		}
+	}
+	labels[nomadLabels+"alloc_id"] = t.AllocID
+	maps.Copy(labels, own)
+	return labels
+}
+
+// logConfig has Docker keep, by default, at least one log file's worth for an agent that is away.
+func (p *plan) logConfig() container.LogConfig {
+	for _, logging := range []dockerconf.Logging{p.config.Logging, p.plugin.Logging} {
+		if kind := cmp.Or(logging.Type, logging.Driver); kind != "" || len(logging.Config) > 0 {
+			return container.LogConfig{Type: cmp.Or(kind, "json-file"), Config: logging.Config}
+		}
+	}
+	size := strconv.FormatInt(max(p.task.Logs.MaxFileBytes, 10*mebibyte), 10)
+	return container.LogConfig{Type: "json-file", Config: map[string]string{"max-file": "2", "max-size": size}}
+}
+
+func (p *plan) addLimits() error {
+	c, reserved, limits := p.config, p.task.Resources, &p.host.Resources
+	limits.CPUShares, limits.CpusetCpus = min(max(reserved.CPU, leastShares), mostShares), c.CPUSetCPUs
+	if c.CPUHardLimit {
+		limits.CPUPeriod = cmp.Or(int64(c.CPUCFSPeriod), defaultPeriod)
+		limits.CPUQuota = max(limits.CPUPeriod*int64(p.daemon.cores)*reserved.CPU/max(reserved.NodeCPU, 1), leastQuota)
+	}
+	hard := max(reserved.MemoryMB, reserved.MemoryMaxMB, int64(c.MemoryHardLimit))
+	if reserved.MemoryMaxMB < 0 && c.MemoryHardLimit == 0 {
+		hard = 0
+	}
+	limits.Memory = hard * mebibyte
+	if p.daemon.limitsSwap {
+		limits.MemorySwap = limits.Memory // counts both, and so allows no swap
+	}
+	if hard != reserved.MemoryMB {
+		limits.MemoryReservation = reserved.MemoryMB * mebibyte
+	}
+	for _, name := range slices.Sorted(maps.Keys(c.Ulimit)) {
+		limits.Ulimits = append(limits.Ulimits, &container.Ulimit{Name: name, Soft: c.Ulimit[name].Soft, Hard: c.Ulimit[name].Hard})
+	}
+	most := p.plugin.PidsLimit
+	if pids := cmp.Or(int64(c.PidsLimit), most); most > 0 && pids > most {
+		return fmt.Errorf("pids_limit is above this node's limit of %d: lower it", most)
+	} else if pids > 0 {
+		limits.PidsLimit = &pids
+	}
+	return nil
+}
+
+// forbidden is the error for what the node's operator has not allowed.
+func forbidden(what, setting string) error {
+	return fmt.Errorf(`%s is not allowed on this node: set %s in its plugin "docker" block`, what, setting)
+}
+
+func (p *plan) addPrivileges() error {
+	c, h := p.config, &p.host
+	h.Privileged, h.Runtime = c.Privileged, c.Runtime
+	h.PidMode, h.IpcMode, h.UTSMode = container.PidMode(c.PidMode), container.IpcMode(c.IPCMode), container.UTSMode(c.UTSMode)
+	h.UsernsMode, h.CgroupnsMode = container.UsernsMode(c.UsernsMode), container.CgroupnsMode(c.CgroupNS)
+	if c.Runtime != "" && !slices.Contains(p.plugin.AllowRuntimes, c.Runtime) {
+		return forbidden(fmt.Sprintf("the runtime %q", c.Runtime), "allow_runtimes")
+	}
+	if p.plugin.AllowPrivileged {
+		return nil
+	}
+	if c.Privileged {
+		return forbidden("a privileged container", "allow_privileged = true")
+	}
+	for _, mode := range [][2]string{{"pid_mode", c.PidMode}, {"ipc_mode", c.IPCMode}, {"uts_mode", c.UTSMode}, {"userns_mode", c.UsernsMode}} {
+		if mode[1] == "host" || strings.HasPrefix(mode[1], "container:") {
+			return forbidden(fmt.Sprintf("%s = %q", mode[0], mode[1]), "allow_privileged = true")
+		}
+	}
+	return nil
+}
+
+// addCapabilities names each one, so that the daemon's own default does not count.
+func (p *plan) addCapabilities() error {
+	const all = dockerconf.AllCapabilities
+	covers := func(list []dockerconf.Capability, c dockerconf.Capability) bool {
+		return slices.Contains(list, c) || slices.Contains(list, all)
+	}
+	for _, c := range p.config.CapAdd {
+		if !covers(p.plugin.AllowCaps, c) {
+			return forbidden(fmt.Sprintf("the capability %q", c), "allow_caps")
+		}
+		p.host.CapAdd = append(p.host.CapAdd, string(c))
+	}
+	if slices.Contains(p.config.CapAdd, all) {
+		for _, c := range p.config.CapDrop {
+			p.host.CapDrop = append(p.host.CapDrop, string(c))
+		}
+		return nil
+	}
+	p.host.CapDrop = []string{string(all)}
+	for _, c := range dockerconf.DefaultCapabilities() {
+		if covers(p.plugin.AllowCaps, c) && !covers(p.config.CapDrop, c) {
+			p.host.CapAdd = append(p.host.CapAdd, string(c))
+		}
+	}
+	return nil
+}
+
+// addSecurityOptions reads a seccomp profile from its file, as Docker's own command does.
+func (p *plan) addSecurityOptions() error {
+	for _, option := range p.config.SecurityOpt {
+		if file, ok := strings.CutPrefix(option, "seccomp="); ok && file != "unconfined" && file != "builtin" {
+			profile, err := p.readProfile(file)
+			if err != nil {
+				return fmt.Errorf("security_opt: %w", err)
+			}
+			option = "seccomp=" + string(profile)
+		}
+		p.host.SecurityOpt = append(p.host.SecurityOpt, option)
+	}
+	return nil
+}
+
+func (p *plan) readProfile(file string) ([]byte, error) {
+	if !path.IsAbs(file) {
+		file = path.Join(p.task.TaskDir, file)
+	}
+	if info, err := os.Stat(file); err != nil || !info.Mode().IsRegular() || info.Size() > mebibyte {
+		return nil, fmt.Errorf("%s is not a file of at most 1 MiB on this node", file)
+	}
+	profile, err := os.ReadFile(file)
+	var parsed struct{ DefaultAction string }
+	if err == nil && (json.Unmarshal(profile, &parsed) != nil || parsed.DefaultAction == "") {
+		return nil, fmt.Errorf("%s is not a seccomp profile", file)
+	}
+	return profile, err
+}

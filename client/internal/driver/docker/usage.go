@@ -1,0 +1,31 @@
+package docker
+
+import (
+	"context"
+	"os"
+	"strconv"
+	"strings"
+
+	"github.com/berth-scheduler/berth/client/internal/driver"
+)
+
+// Usage implements driver.Driver. A container is measured only as a whole.
+func (*Driver) Usage(context.Context, string) (map[int]driver.Usage, error) { return nil, nil }
+
+// cgroupOf returns the container's cgroup if the process is in it, and otherwise "".
+func cgroupOf(pid int, containerID string) string {
+	memberships, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/cgroup") // it may have ended
+	return findCgroup(string(memberships), containerID)
+}
+
+// findCgroup leaves out any groups that the container has made below its own.
+func findCgroup(memberships, containerID string) string {
+	for line := range strings.Lines(memberships) {
+		if before, after, ok := strings.Cut(strings.TrimSpace(line), containerID); ok {
+			_, parents, _ := strings.Cut(before, ":/")
+			suffix, _, _ := strings.Cut(after, "/")
+			return "/" + parents + containerID + suffix
+		}
+	}
+	return ""
+}

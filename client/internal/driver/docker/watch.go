@@ -1,0 +1,160 @@
+package docker
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/moby/moby/client"
+	"github.com/moby/moby/client/pkg/versions"
+
+	"github.com/berth-scheduler/berth/fingerprint"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+const (
+	probePeriod = 2 * time.Second
+	// probeTimeout is generous, so that a busy daemon is not taken for a dead one.
+	probeTimeout = 20 * time.Second
+	// factsLife bounds how long a change of the daemon's settings goes unnoticed.
+	factsLife = 5 * time.Minute
+)
+
+// daemonFacts is what a daemon says of itself.
+type daemonFacts struct {
+	at              time.Time
+	version, osType string
+	runtimes        []string
+	cores           int
+	bridgeIP        netip.Addr
+
+	limitsSwap, mapsUsers, setsEndpointMAC bool
+}
+
+// facts asks the daemon if it never has.
+func (d *Driver) facts(ctx context.Context) (*daemonFacts, error) {
+	if known := d.daemon.Load(); known != nil {
+		return known, nil
+	}
+	return d.learn(ctx)
+}
+
+// learn agrees on the API's version anew, since the daemon may have been upgraded.
+func (d *Driver) learn(ctx context.Context) (*daemonFacts, error) {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	ping, err := d.engine.Ping(ctx, client.PingOptions{NegotiateAPIVersion: true, ForceNegotiate: true})
+	if err != nil {
+		return nil, err
+	}
+	result, err := d.engine.Info(ctx, client.InfoOptions{})
+	if err != nil {
+		return nil, err
+	}
+	info := result.Info
+	facts := &daemonFacts{
+		at: time.Now(), version: info.ServerVersion, osType: info.OSType, runtimes: slices.Sorted(maps.Keys(info.Runtimes)),
+		cores: info.NCPU, limitsSwap: info.SwapLimit, setsEndpointMAC: !versions.LessThan(ping.APIVersion, "1.44"),
+		mapsUsers: slices.Contains(info.SecurityOptions, "name=userns") || slices.Contains(info.SecurityOptions, "name=rootless"),
+	}
+	if bridge, err := d.engine.NetworkInspect(ctx, "bridge", client.NetworkInspectOptions{}); err == nil {
+		for _, config := range bridge.Network.IPAM.Config {
+			// Until its first restart, a daemon names only the subnet.
+			if facts.bridgeIP = config.Gateway; !facts.bridgeIP.IsValid() {
+				facts.bridgeIP = config.Subnet.Addr().Next()
+			}
+			if facts.bridgeIP.Is4() {
+				break
+			}
+		}
+	}
+	d.daemon.Store(facts)
+	return facts, nil
+}
+
+// Probe asks the daemon how it is, and returns what the node should say of the driver.
+func (d *Driver) Probe(ctx context.Context) fingerprint.Layer {
+	_, err := d.learn(ctx)
+	return d.layer(err)
+}
+
+// layer keeps the attributes of a daemon that is down, so that the constraints of its running jobs still hold.
+func (d *Driver) layer(failure error) fingerprint.Layer {
+	info := structs.DriverInfo{Healthy: failure == nil, HealthDescription: "Healthy"}
+	if failure != nil {
+		info.HealthDescription = fmt.Sprintf("Docker does not answer at %s: start it, or set endpoint in the plugin \"docker\" block", d.engine.DaemonHost())
+		if !unanswered(failure) {
+			info.HealthDescription = "Docker cannot be used: " + failure.Error()
+		}
+	}
+	var attributes map[string]string
+	if facts := d.daemon.Load(); facts != nil {
+		info.Detected = true
+		info.Attributes = map[string]string{
+			"driver.docker": "true", "driver.docker.version": facts.version, "driver.docker.os_type": facts.osType,
+			"driver.docker.runtimes": strings.Join(facts.runtimes, ","),
+		}
+		if facts.bridgeIP.IsValid() {
+			info.Attributes["driver.docker.bridge_ip"] = facts.bridgeIP.String()
+		}
+		if d.config.AllowPrivileged {
+			info.Attributes["driver.docker.privileged.enabled"] = "true"
+		}
+		if d.config.VolumesEnabled {
+			info.Attributes["driver.docker.volumes.enabled"] = "true"
+		}
+		attributes = maps.Clone(info.Attributes)
+		attributes["driver.docker"] = "1"
+	}
+	return fingerprint.Layer{Attributes: attributes, Drivers: map[string]structs.DriverInfo{Name: info}}
+}
+
+// Run follows the daemon's coming and going, and collects what is no longer needed, until ctx ends.
+func (d *Driver) Run(ctx context.Context, report func(fingerprint.Layer)) {
+	defer d.engine.Close() // only its idle connections
+	arrived := make(chan struct{}, 1)
+	var loops sync.WaitGroup
+	loops.Go(func() { d.watch(ctx, report, arrived) })
+	loops.Go(func() { d.tidy(ctx, arrived) })
+	loops.Wait()
+}
+
+func (d *Driver) watch(ctx context.Context, report func(fingerprint.Layer), arrived chan<- struct{}) {
+	for healthy := false; ; {
+		var err error
+		if !healthy || time.Since(d.daemon.Load().at) > factsLife {
+			_, err = d.learn(ctx)
+			if ctx.Err() == nil {
+				report(d.layer(err))
+			}
+		} else if err = d.ping(ctx); err != nil && ctx.Err() == nil {
+			d.config.Log.Warn("Docker no longer answers", "error", err)
+			report(d.layer(err))
+		}
+		if !healthy && err == nil {
+			d.config.Log.Info("Docker is ready", "version", d.daemon.Load().version)
+			select {
+			case arrived <- struct{}{}:
+			default:
+			}
+		}
+		healthy = err == nil
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(probePeriod):
+		}
+	}
+}
+
+func (d *Driver) ping(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	_, err := d.engine.Ping(ctx, client.PingOptions{})
+	return err
+}

@@ -1,0 +1,115 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/hashicorp/nomad/api"
+	"github.com/shoenig/test/must"
+
+	"github.com/berth-scheduler/berth/internal/testenv/dockertest"
+)
+
+func (a *agent) runGroup(name string, blocks ...string) *api.Allocation {
+	a.t.Helper()
+	text := fmt.Sprintf("job %q {\ngroup \"g\" {\n%s\n}\n}", name, strings.Join(blocks, "\n"))
+	a.berth("job", "run", "-detach", writeFile(a.t, a.path(name+".nomad.hcl"), text))
+	return a.await(name, "running", 1)[0]
+}
+
+func TestContainersInEveryNetwork(t *testing.T) {
+	if !isolated(t) {
+		return
+	}
+	a := newAgent(newHost(t, 1), "-dev", "-bind", "0.0.0.0", "-insecure", "-network-interface", "eth0")
+	daemon := a.withDocker("")
+	a.addNetwork("back", "10.70.0.0/24")
+	a.start().awaitNetwork("back")
+
+	const image = dockertest.Image
+	published := a.runGroup("published", "network {\nport \"http\" { to = 8080 }\n}", containerTask("web", image, serveMark, `ports = ["http"]`))
+	answers(t, hostPort(published), image)
+
+	const fetch = "until wget -qO- http://127.0.0.1:8080; do sleep 0.2; done; exec sleep 600"
+	for name, mode := range map[string]string{"bridged": "bridge", "attached": "cni/back", "alone": "none"} {
+		network := fmt.Sprintf("network {\nmode = %q\n", mode)
+		if mode == "bridge" {
+			network += "hostname = \"shared\"\nport \"http\" { to = 8080 }\n"
+		}
+		alloc := a.runGroup(name, network+"}",
+			containerTask("web", image, `echo "$(hostname) is $(hostname -i), not $NOMAD_ALLOC_IP."; `+serveMark, ""),
+			fmt.Sprintf("task \"plain\" {\ndriver = \"raw_exec\"\nconfig {\ncommand = \"busybox\"\nargs = [\"sh\", \"-c\", %q]\n}\n}", fetch))
+		a.shows(image, "alloc", "logs", alloc.ID, "plain")
+		switch mode {
+		case "bridge":
+			answers(t, hostPort(alloc), image)
+			a.shows("shared is 172.26.64.", "alloc", "logs", alloc.ID, "web")
+		case "cni/back":
+			a.shows(" is 10.70.0.", "alloc", "logs", alloc.ID, "web")
+		}
+	}
+	eventually(t, func() error {
+		if names := daemon.Docker("ps", "--all", "--format", "{{.Names}}"); len(strings.Fields(names)) != 4 {
+			return fmt.Errorf("the four tasks have these containers:\n%s", names)
+		}
+		return nil
+	})
+
+	a.berth("job", "run", "-var", "image="+image, "../examples/container.nomad.hcl")
+	a.shows("Hello from container.web[0]", "alloc", "logs", "-job", "container", "client")
+	a.stopEveryJob()
+	eventually(t, func() error {
+		if left := daemon.Docker("ps", "--all", "--quiet"); left != "" {
+			return fmt.Errorf("containers are left: %s", left)
+		}
+		return nil
+	})
+}
+
+func TestContainerOutlivesAKilledAgent(t *testing.T) {
+	if !isolated(t) {
+		return
+	}
+	a := newAgent(localhost(t), "-server", "-client", "-network-interface", "lo")
+	daemon := a.withDocker("")
+	a.start()
+	const count = `i=0; until [ -e /local/enough ]; do i=$((i+1)); echo $i; usleep 2000; done; echo last $i; trap exit TERM; sleep 600 & wait`
+	alloc := a.runGroup("counter", onNetwork("bridge"), containerTask("count", dockertest.Image, count, ""))
+	a.shows("\n50\n", "alloc", "logs", alloc.ID)
+	before := daemon.Docker("ps", "--quiet", "--filter", "name=count-")
+
+	a.kill()
+	// One container is this node's, from a run that it has no record of. The other is another node's.
+	for name, node := range map[string]string{"dangling": alloc.NodeID, "foreign": "another"} {
+		daemon.Docker("run", "--detach", "--network=none", "--name", name, "--label", "berth.node_id="+node,
+			"--label", "berth.run_id=lost", dockertest.Image, "sleep", "600")
+	}
+	a.start()
+	must.NoError(t, os.WriteFile(a.path("data", "alloc", alloc.ID, "count", "local", "enough"), nil, 0o644))
+	a.shows("last ", "alloc", "logs", alloc.ID)
+	lines := strings.Split(strings.TrimSpace(a.berth("alloc", "logs", alloc.ID)), "\n")
+	for i, line := range lines[:len(lines)-1] {
+		must.Eq(t, fmt.Sprint(i+1), line)
+	}
+	must.Eq(t, fmt.Sprint("last ", len(lines)-1), lines[len(lines)-1])
+	must.Eq(t, before, daemon.Docker("ps", "--quiet", "--filter", "name=count-"))
+	eventuallyShows(t, "removed a dangling container", a.process.output)
+	must.Eq(t, "count-"+alloc.ID, strings.TrimSpace(strings.Replace(daemon.Docker("ps", "--all", "--format", "{{.Names}}"), "foreign", "", 1)))
+	must.Eq(t, "running", daemon.Docker("inspect", "--format", "{{.State.Status}}", "foreign"))
+
+	// A job waits while the daemon is down, and what runs is left alone.
+	daemon.Stop()
+	eventually(t, func() error {
+		if node, _, err := a.api.Nodes().Info(alloc.NodeID, nil); err != nil || node.Drivers["docker"].Healthy {
+			return fmt.Errorf("the driver still seems healthy (%w)", err)
+		}
+		return nil
+	})
+	late := "job \"late\" {\ngroup \"g\" {\n" + containerTask("web", dockertest.Image, serveMark, "") + "}\n}"
+	a.exits(2, program("berth"), "job", "run", writeFile(t, a.path("late.nomad.hcl"), late))
+	daemon.Resume()
+	a.await("late", "running", 1)
+	must.Zero(t, a.await("counter", "running", 1)[0].TaskStates["count"].Restarts)
+}
