@@ -1,5 +1,6 @@
 # Two containers that share their group's network: a web server, and a client
-# that fetches its page over loopback. The node needs Docker, and pulls the image.
+# that fetches its page over loopback. The node needs Docker, and
+# plugin "docker" {} in its configuration. It pulls the image.
 #
 #   berth job run examples/container.nomad.hcl
 #   berth alloc logs -job container client

@@ -3,6 +3,7 @@ package config
 import (
 	"fmt"
 	"math"
+	"os"
 	"path"
 	"regexp"
 	"strings"
@@ -10,6 +11,21 @@ import (
 
 	"github.com/berth-scheduler/berth/internal/dockerconf"
 )
+
+func dockerFromEnvironment() *dockerconf.Plugin {
+	if os.Getenv("DOCKER_HOST") == "" {
+		return nil
+	}
+	return new(dockerconf.DefaultPlugin())
+}
+
+// dockerPlugin is the rule of the block. Even an empty one turns the driver on.
+func (c *Config) dockerPlugin(d *decoder, key string, v value) {
+	if c.Docker == nil {
+		c.Docker = new(dockerconf.DefaultPlugin())
+	}
+	block(dockerKeys(c.Docker))(d, key, v)
+}
 
 func dockerKeys(p *dockerconf.Plugin) keys {
 	return keys{"args": unused, "config": block(keys{

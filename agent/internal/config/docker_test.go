@@ -9,6 +9,18 @@ import (
 	"github.com/berth-scheduler/berth/internal/dockerconf"
 )
 
+func TestDockerIsUsedOnlyIfAskedFor(t *testing.T) {
+	for _, c := range []struct {
+		text, host string
+		used       bool
+	}{{"", "", false}, {`plugin "docker" {}`, "", true}, {"", "unix:///run/other.sock", true}} {
+		t.Setenv("DOCKER_HOST", c.host)
+		loaded, err := load(t, true, "a.hcl", c.text)
+		must.NoError(t, err)
+		must.Eq(t, c.used, loaded.Docker != nil)
+	}
+}
+
 func TestDockerPlugin(t *testing.T) {
 	c, err := load(t, true, "a.hcl", `plugin "docker" {
 		config {
@@ -28,7 +40,7 @@ func TestDockerPlugin(t *testing.T) {
 	want := dockerconf.DefaultPlugin()
 	want.Endpoint, want.AllowCaps, want.ExtraLabels = "unix:///run/other.sock", []dockerconf.Capability{"chown", "net_raw"}, []string{"task*"}
 	want.VolumesEnabled, want.AuthHelper, want.ImageDelay, want.DanglingDryRun = true, "ecr-login", time.Hour, true
-	must.Eq(t, want, c.Docker)
+	must.Eq(t, &want, c.Docker)
 	must.Len(t, 1, c.Warnings)
 	must.StrContains(t, c.Warnings[0], "infra_image has no effect")
 

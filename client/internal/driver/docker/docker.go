@@ -70,10 +70,7 @@ func Open(config Config) (*Driver, error) {
 	if err != nil {
 		return nil, fmt.Errorf(`cannot use the Docker endpoint: %w: correct DOCKER_HOST, or the plugin "docker" block`, err)
 	}
-	d := &Driver{
-		config: config, engine: engine, runs: map[string]*run{},
-		records: durable.Dir[record]{Path: filepath.Join(config.Dir, "runs"), Format: 1},
-	}
+	d := &Driver{config: config, engine: engine, records: records(config.Dir), runs: map[string]*run{}}
 	if err := os.MkdirAll(d.records.Path, 0o700); err != nil {
 		return nil, err
 	}
@@ -86,6 +83,21 @@ func Open(config Config) (*Driver, error) {
 		d.images.use(id, record.ImageID)
 	}
 	return d, err
+}
+
+func records(dir string) durable.Dir[record] {
+	return durable.Dir[record]{Path: filepath.Join(dir, "runs"), Format: 1}
+}
+
+// CheckUnused is for a node that goes without the driver. It fails if containers may still run,
+// since their tasks would be taken for dead, and their ports and addresses for free.
+func CheckUnused(dir string) error {
+	saved, err := records(dir).LoadAll()
+	if len(saved) > 0 {
+		return fmt.Errorf(`this node still has docker tasks: add plugin "docker" {} until they are stopped, `+
+			"or remove %s once their containers are gone", dir)
+	}
+	return err
 }
 
 func connect(plugin dockerconf.Plugin) (*client.Client, error) {
