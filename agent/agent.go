@@ -109,6 +109,7 @@ func (a *Agent) newClient() (err error) {
 		GCMaxAllocs:     c.Client.GCMaxAllocs,
 		Artifacts:       client.ArtifactLimits(c.Client.Artifact),
 		StopTasksOnExit: c.Dev,
+		Docker:          c.Docker,
 
 		ConntrackMax:                   c.Client.Conntrack.Max,
 		ConntrackTCPEstablishedTimeout: c.Client.Conntrack.TCPEstablishedTimeout,

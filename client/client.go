@@ -21,6 +21,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/berth-scheduler/berth/client/internal/driver"
+	"github.com/berth-scheduler/berth/client/internal/driver/docker"
 	"github.com/berth-scheduler/berth/client/internal/driver/rawexec"
 	"github.com/berth-scheduler/berth/client/internal/fleet"
 	"github.com/berth-scheduler/berth/client/internal/hoststats"
@@ -57,6 +58,7 @@ type Client struct {
 	meta       *nodemeta.Store
 	networking networking
 	services   *services.Keeper
+	docker     *docker.Driver // nil unless it is configured
 	rpc        *rpc.Client
 	uplink     *uplink.Uplink
 }
@@ -97,12 +99,15 @@ func (c *Client) assemble() (err error) {
 	if c.supervisor, err = supervisor.NewClient(filepath.Join(config.StateDir, "supervisor"), log); err != nil {
 		return err
 	}
+	drivers := map[string]driver.Driver{
+		rawexec.Name: &rawexec.Driver{Supervisor: c.supervisor, Enabled: config.Node.RawExec},
+	}
+	if err := c.openDocker(drivers); err != nil {
+		return err
+	}
 	c.fleet, err = fleet.Open(runner.Host{
 		StateDir: config.StateDir, AllocDir: config.AllocDir, MaxKillTimeout: config.MaxKillTimeout,
-		Drivers: map[string]driver.Driver{
-			rawexec.Name: &rawexec.Driver{Supervisor: c.supervisor, Enabled: config.Node.RawExec},
-		},
-		Network: c.startNetworking(), Node: c.node, Log: log,
+		Drivers: drivers, Network: c.startNetworking(), Node: c.node, Log: log,
 		API: render.NewHTTPClient(c.DialServerAPI), Artifacts: config.Artifacts.withDefaults(),
 		Observe: c.keepServices(),
 		Sign: func(ctx context.Context, allocID, task string, names []string) (map[string]string, error) {
@@ -115,6 +120,7 @@ func (c *Client) assemble() (err error) {
 	if c.watcher, err = fingerprint.New(config.Node, log.Named("fingerprint"), c.fleet.Owns); err != nil {
 		return err
 	}
+	c.probeDocker()
 	if c.meta, err = nodemeta.Open(config.StateDir, c.watcher.Node().Meta, func() { c.uplink.Reregister() }); err != nil {
 		return err
 	}
@@ -158,6 +164,7 @@ func (c *Client) Run(ctx context.Context) error {
 	loops.Go(func() { c.fleet.WatchSilence(ctx) })
 	loops.Go(func() { c.runNetworking(ctx) })
 	loops.Go(func() { c.services.Run(ctx) })
+	loops.Go(func() { c.runDocker(ctx) })
 	loops.Go(func() { c.serveHTTP(ctx) })
 	loops.Wait()
 

@@ -39,6 +39,9 @@ type Config struct {
 	// Logger defaults to one that discards.
 	Logger hclog.Logger
 
+	// Docker is nil on a node without the docker driver.
+	Docker *DockerConfig
+
 	// MaxKillTimeout caps every task's kill_timeout. Zero means 30 seconds.
 	MaxKillTimeout time.Duration
 	// GCMaxAllocs is how many ended allocations keep their directories. Zero means 50.

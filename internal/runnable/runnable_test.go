@@ -90,7 +90,7 @@ func TestCheck(t *testing.T) {
 			},
 			refusal: "move the network block",
 		},
-		"driver":     {change: func(_ *group, t *task) { t.Driver = "docker" }, refusal: `driver "docker" is not supported`},
+		"driver":     {change: func(_ *group, t *task) { t.Driver = "podman" }, refusal: `driver "podman" is not supported by this release of Berth: use "docker"`},
 		"config key": {change: func(_ *group, t *task) { t.Config["arg"] = "x" }, refusal: `did you mean "args"?`},
 		"args":       {change: func(_ *group, t *task) { t.Config["args"] = "x" }, refusal: "list of strings"},
 		"no command": {change: func(_ *group, t *task) { t.Config = nil }, refusal: "needs a command"},

@@ -14,10 +14,6 @@ import (
 	"github.com/vishvananda/netlink"
 )
 
-// isolatedTest names the variable that tells a test binary which test it was
-// started for, in namespaces of its own.
-const isolatedTest = "BERTH_TEST_ISOLATED"
-
 // Isolate runs the calling test again in a process with its own network and
 // mount namespaces, where loopback is up and /run and /var/lib/cni are empty.
 // It returns true in that process. In the original it returns false, once it

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/berth-scheduler/berth/fingerprint"
+	"github.com/berth-scheduler/berth/internal/dockerconf"
 	"github.com/berth-scheduler/berth/internal/textfile"
 	"github.com/berth-scheduler/berth/internal/tlsconf"
 )
@@ -27,6 +28,8 @@ type Config struct {
 	DNS         DNS
 	Server      Server
 	Client      Client
+	// Docker is nil unless a plugin block or DOCKER_HOST asks for the driver.
+	Docker *dockerconf.Plugin
 	// Node also holds the name, region and datacenter of a server.
 	Node fingerprint.Config
 
@@ -111,6 +114,7 @@ func defaults(dev bool) *Config {
 		Dev:    dev,
 		Log:    Log{Level: "info"},
 		Client: Client{Conntrack: defaultConntrack},
+		Docker: dockerFromEnvironment(),
 		Node:   fingerprint.Config{Meta: map[string]string{}},
 		listen: listenKeys{bind: "127.0.0.1", httpPort: 4646, rpcPort: defaultRPCPort},
 	}

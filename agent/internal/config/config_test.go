@@ -110,12 +110,12 @@ func TestUnusedKeysWarnOnce(t *testing.T) {
 	c, err := load(t, true, "a.hcl", `consul { address = "x" }
 consul { name = "second" }
 ports { serf = 4648 }
-plugin "docker" { config { allow_privileged = true } }
+plugin "podman" { config { recover_stopped = true } }
 tls { http = false }
 acl { enabled = false }`)
 	must.NoError(t, err)
 	must.Len(t, 3, c.Warnings)
-	for i, want := range []string{"a.hcl:1: consul has", "a.hcl:3: ports.serf has", "a.hcl:4: plugin.docker has"} {
+	for i, want := range []string{"a.hcl:1: consul has", "a.hcl:3: ports.serf has", "a.hcl:4: plugin.podman has"} {
 		must.StrContains(t, c.Warnings[i], want)
 	}
 }

@@ -34,7 +34,7 @@ func (c *Config) topKeys() keys {
 		"leave_on_interrupt":   boolean(&c.LeaveOnInterrupt),
 		"leave_on_terminate":   boolean(&c.LeaveOnTerminate),
 		"client":               block(c.clientKeys()),
-		"plugin":               partialBlock(keys{"raw_exec": block(c.rawExecKeys())}, unused),
+		"plugin":               partialBlock(keys{"docker": c.dockerPlugin, "raw_exec": block(c.rawExecKeys())}, unused),
 		"tls":                  block(c.tlsKeys()),
 		"acl":                  block(c.aclKeys()),
 		"dns":                  c.DNS.rule(),
