@@ -162,10 +162,10 @@ var mistakes = []struct {
 	// Found after parsing.
 	{source("", `reschedule { delay = "1s" }`, "", ""), 3, "at least 5s"},
 	{source("", "", `restart { mode = "never" }`, ""), 5, `"fail" or "delay"`},
-	{source("", `update { max_parallel = 2 }`, "", ""), 3, "not supported"},
+	{source("", `multiregion {}`, "", ""), 3, "not supported"},
 	{source("", `vault {}`, "", ""), 3, `the "vault" block`},
-	{source("", "", "network {\nmode = \"cni/a\"\nsticky = true\n}", ""), 7, `"sticky"`},
-	{source("", "", "", `artifact { source = "a" }`), 7, `the "artifact" block`},
+	{source("", "", "network {\nmode = \"bridge\"\nsticky = true\n}", ""), 7, `"sticky"`},
+	{source("", "", "", `vault {}`), 7, `the "vault" block`},
 	{source("", `task "other" {}`, "", ""), 3, "names no driver"},
 
 	// Too much to expand.
