@@ -1,6 +1,8 @@
 package supervisor
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -70,6 +72,21 @@ func (c *Client) Forget(ctx context.Context, runID string) error {
 	return err
 }
 
+// Exec runs a command beside a living run, and returns its exit code. Unlike the other
+// requests it is made once. Whatever the command has started is killed when it exits,
+// or when ctx ends. Once it runs, started gets its stdin, stdout and stderr or else
+// its terminal, and must see that they are closed.
+func (c *Client) Exec(ctx context.Context, runID string, args []string, tty bool, started func([]*os.File)) (int, error) {
+	reply, err := c.exchange(ctx, request{Version: protocolVersion, Op: opExec, RunID: runID, Args: args, TTY: tty}, started)
+	switch {
+	case err != nil:
+		return 0, cmp.Or(ctx.Err(), fmt.Errorf("no answer from the task supervisor: %w", err))
+	case reply.Error != "":
+		return 0, errors.New(reply.Error)
+	}
+	return reply.Exit.Code, nil
+}
+
 // Close lets the supervisor exit once it has no tasks.
 func (c *Client) Close() {
 	c.mu.Lock()
@@ -84,7 +101,7 @@ func (c *Client) call(ctx context.Context, req request) (answer, error) {
 	req.Version = protocolVersion
 	var retry backoff.Backoff
 	for {
-		reply, err := c.exchange(ctx, req)
+		reply, err := c.exchange(ctx, req, closeFiles)
 		switch {
 		case err == nil && reply.Error != "":
 			return answer{}, errors.New(reply.Error)
@@ -99,7 +116,7 @@ func (c *Client) call(ctx context.Context, req request) (answer, error) {
 	}
 }
 
-func (c *Client) exchange(ctx context.Context, req request) (answer, error) {
+func (c *Client) exchange(ctx context.Context, req request, take func([]*os.File)) (answer, error) {
 	var reply answer
 	if err := ctx.Err(); err != nil {
 		return reply, err
@@ -113,11 +130,18 @@ func (c *Client) exchange(ctx context.Context, req request) (answer, error) {
 	if err := json.NewEncoder(conn).Encode(req); err != nil {
 		return reply, err
 	}
-	err = json.NewDecoder(conn).Decode(&reply)
+	first, files, err := receiveFiles(conn)
+	if err != nil {
+		return reply, err
+	}
+	if len(files) > 0 {
+		take(files)
+	}
+	err = json.NewDecoder(io.MultiReader(bytes.NewReader(first), conn)).Decode(&reply)
 	return reply, err
 }
 
-func (c *Client) connect() (net.Conn, error) {
+func (c *Client) connect() (*net.UnixConn, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.held != nil {
@@ -149,13 +173,13 @@ func absent(err error) bool {
 	return errors.Is(err, syscall.ENOENT) || errors.Is(err, syscall.ECONNREFUSED)
 }
 
-func (c *Client) dial() (net.Conn, error) {
+func (c *Client) dial() (*net.UnixConn, error) {
 	dir, err := os.Open(c.dir)
 	if err != nil {
 		return nil, err
 	}
 	defer dir.Close()
-	return net.Dial("unix", socketPath(dir))
+	return net.DialUnix("unix", nil, &net.UnixAddr{Name: socketPath(dir)})
 }
 
 // spawn starts a supervisor and waits until it listens.

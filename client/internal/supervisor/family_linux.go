@@ -24,21 +24,6 @@ const markLimit = unix.RLIMIT_LOCKS
 // newMark returns a number in [2^52, 2^53), which every JSON reader keeps whole.
 func newMark() uint64 { return 1<<52 | rand.Uint64N(1<<52) }
 
-// forking guards the supervisor's own limit, from which a child takes its mark.
-var forking sync.Mutex
-
-// startMarked starts a process that bears mark. Where the hard limit forbids
-// that, sessions and parents have to do.
-func startMarked(mark uint64, spec *Spec, attributes *os.ProcAttr) (*os.Process, error) {
-	forking.Lock()
-	defer forking.Unlock()
-	var own unix.Rlimit
-	if unix.Getrlimit(markLimit, &own) == nil && unix.Setrlimit(markLimit, &unix.Rlimit{Cur: mark, Max: own.Max}) == nil {
-		defer func() { _ = unix.Setrlimit(markLimit, &own) }()
-	}
-	return os.StartProcess(spec.Path, spec.Args, attributes)
-}
-
 // status is what the kernel says of a process.
 type status struct {
 	processID

@@ -1,8 +1,8 @@
 package supervisor
 
 import (
-	"maps"
-	"slices"
+	"errors"
+	"io/fs"
 	"time"
 )
 
@@ -16,8 +16,24 @@ type Usage struct {
 	RSS, Swap    uint64 // bytes
 }
 
-// Runs returns the IDs of the runs that are not forgotten.
-func (c *Client) Runs() ([]string, error) {
+// Runs returns the IDs of the runs that are not forgotten: the containers, or else the others.
+func (c *Client) Runs(containers bool) (ids []string, err error) {
 	saved, err := records(c.dir).LoadAll()
-	return slices.Collect(maps.Keys(saved)), err
+	for id, record := range saved {
+		if (record.Runtime != "") == containers {
+			ids = append(ids, id)
+		}
+	}
+	return ids, err
+}
+
+// Cgroup returns the path of a container's cgroup, or "" if there is no such run.
+func (c *Client) Cgroup(runID string) (string, error) {
+	saved, err := records(c.dir).Load(runID)
+	if errors.Is(err, fs.ErrNotExist) {
+		return "", nil
+	} else if err != nil {
+		return "", err
+	}
+	return saved.Cgroup, nil
 }

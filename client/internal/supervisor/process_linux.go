@@ -13,47 +13,36 @@ import (
 
 const resolvConf = "/etc/resolv.conf"
 
-// process is the first process of a run.
+// process is a child of the supervisor.
 type process struct {
 	id     processID
 	handle *os.Process
-	output *output
 }
 
-func startProcess(spec *Spec, mark uint64) (*process, error) {
-	output, err := openOutput(spec)
-	if err != nil {
-		return nil, fmt.Errorf("open the task's logs: %w", err)
-	}
+// startProcess starts a session. With tty, the first of the streams is its terminal.
+func startProcess(spec *Spec, mark uint64, streams []*os.File, tty bool) (*process, error) {
 	attributes := &os.ProcAttr{
-		Dir: spec.Dir, Env: append([]string{}, spec.Env...),
-		Files: append([]*os.File{os.Stdin}, output.ends...),
-		Sys:   &syscall.SysProcAttr{Setsid: true},
+		Dir: spec.Dir, Env: append([]string{}, spec.Env...), Files: streams,
+		Sys: &syscall.SysProcAttr{Setsid: true, Setctty: tty},
 	}
 	if user := spec.User; user != nil {
 		attributes.Sys.Credential = &syscall.Credential{Uid: user.UID, Gid: user.GID, Groups: user.Groups}
 	}
 
-	p := &process{output: output}
+	var p *process
 	result := make(chan error)
 	go func() {
 		// The thread is never unlocked, so it ends here with its namespaces.
 		runtime.LockOSThread()
 		err := enterNamespaces(spec)
 		if err == nil {
-			p.handle, err = startMarked(mark, spec, attributes)
+			p, err = startMarked(mark, spec, attributes)
 		}
 		result <- err
 	}()
-	err = <-result
-	output.closeEnds()
-	if err != nil {
-		output.drain()
+	if err := <-result; err != nil {
 		return nil, err
 	}
-	// The process is there to be read until it is reaped.
-	status, _ := readStatus(p.handle.Pid)
-	p.id = processID{p.handle.Pid, status.StartTicks}
 	return p, nil
 }
 
@@ -104,9 +93,9 @@ func (p *process) awaitExit() {
 	}
 }
 
-// reap collects the exit status and the last of the output.
+// reap collects the exit status.
 func (p *process) reap() Exit {
-	defer p.output.drain()
+	defer children.release(p.id)
 	state, err := p.handle.Wait()
 	if err != nil {
 		log.Printf("cannot wait for process %d: %v", p.id.PID, err)

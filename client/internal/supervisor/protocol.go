@@ -13,6 +13,8 @@ import (
 	"os"
 	"syscall"
 	"time"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
 )
 
 // protocolVersion rises when a request gains something that an older supervisor
@@ -35,6 +37,8 @@ const (
 	opWait   = "wait"
 	opStop   = "stop"
 	opForget = "forget"
+	// opExec gets its command's streams before its answer. The command ends with the connection.
+	opExec = "exec"
 )
 
 type request struct {
@@ -44,6 +48,8 @@ type request struct {
 	Spec    *Spec          `json:",omitempty"`
 	Signal  syscall.Signal `json:",omitempty"`
 	Timeout time.Duration  `json:",omitempty"`
+	Args    []string       `json:",omitempty"`
+	TTY     bool           `json:",omitempty"`
 }
 
 type answer struct {
@@ -54,6 +60,9 @@ type answer struct {
 
 // Spec describes a process to start.
 type Spec struct {
+	// Container, if set, takes the place of all but User and Logs.
+	Container *Container `json:",omitempty"`
+
 	Path string
 	Args []string // including the program's name
 	Env  []string
@@ -63,9 +72,19 @@ type Spec struct {
 	// NetworkNamespace, if set, is the file of the namespace to start in.
 	NetworkNamespace string `json:",omitempty"`
 	// ResolvConf, if set, is a file that the process sees as /etc/resolv.conf.
-	ResolvConf string `json:",omitempty"`
+	ResolvConf  string `json:",omitempty"`
+	OOMScoreAdj int    `json:",omitempty"`
 	// Logs is nil if output is discarded.
 	Logs *Logs `json:",omitempty"`
+}
+
+// Container is a process that an OCI runtime sets up. The runtime then exits,
+// and leaves the process to the supervisor.
+type Container struct {
+	Runtime string // the program's path
+	Config  *specs.Spec
+	// NoPivotRoot is for a host whose root is a ramdisk.
+	NoPivotRoot bool `json:",omitempty"`
 }
 
 // User is who a process runs as.
@@ -92,10 +111,20 @@ type Exit struct {
 	Stopped bool `json:",omitempty"`
 	// Lost is set if the exit status is unknown, or the run never started.
 	Lost bool `json:",omitempty"`
+	// OOMKilled is set if a container failed after the kernel killed in it for want of memory.
+	OOMKilled bool `json:",omitempty"`
 }
 
 // socketPath reaches the socket through an open directory, because a socket's
 // address holds only 108 bytes.
 func socketPath(dir *os.File) string {
-	return fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), socketName)
+	return fmt.Sprintf("/proc/%s/fd/%d/%s", self(), dir.Fd(), socketName)
+}
+
+// self names this process in /proc, also to another.
+func self() string {
+	if pid, err := os.Readlink("/proc/self"); err == nil {
+		return pid
+	}
+	return "self"
 }

@@ -19,6 +19,9 @@ type record struct {
 	Family    family
 	StartedAt time.Time
 	Exit      *Exit `json:",omitempty"`
+	// Runtime and Cgroup are set for a container.
+	Runtime string `json:",omitempty"`
+	Cgroup  string `json:",omitempty"`
 }
 
 // family identifies a run's processes, also to a later supervisor.

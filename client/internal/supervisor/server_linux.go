@@ -51,11 +51,11 @@ func supervise(dir string) error {
 	}
 	defer durable.Unlock(lock)
 	s := &server{contacted: make(chan struct{})}
-	if s.runs, err = openTable(records(dir), &s.users); err != nil {
+	if s.runs, err = openTable(dir, &s.users); err != nil {
 		return err
 	}
 	os.Remove(socketPath(lock))
-	listener, err := net.Listen("unix", socketPath(lock))
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: socketPath(lock)})
 	if err != nil {
 		return err
 	}
@@ -110,10 +110,10 @@ type server struct {
 	contacted chan struct{}
 }
 
-func (s *server) accept(listener net.Listener) {
+func (s *server) accept(listener *net.UnixListener) {
 	contact := sync.OnceFunc(func() { close(s.contacted) })
 	for {
-		conn, err := listener.Accept()
+		conn, err := listener.AcceptUnix()
 		if errors.Is(err, net.ErrClosed) {
 			return
 		}
@@ -132,7 +132,7 @@ func (s *server) accept(listener net.Listener) {
 	}
 }
 
-func (s *server) serve(conn net.Conn) {
+func (s *server) serve(conn *net.UnixConn) {
 	var req request
 	if json.NewDecoder(conn).Decode(&req) != nil {
 		return
@@ -142,7 +142,7 @@ func (s *server) serve(conn net.Conn) {
 		_, _ = io.Copy(io.Discard, conn)
 		close(gone)
 	}()
-	reply, err := s.handle(req, gone)
+	reply, err := s.handle(req, conn, gone)
 	if err != nil {
 		reply.Error = err.Error()
 	}
@@ -150,7 +150,7 @@ func (s *server) serve(conn net.Conn) {
 	_ = json.NewEncoder(conn).Encode(reply)
 }
 
-func (s *server) handle(req request, gone <-chan struct{}) (reply answer, err error) {
+func (s *server) handle(req request, conn *net.UnixConn, gone <-chan struct{}) (reply answer, err error) {
 	switch {
 	case req.Version > protocolVersion:
 		err = fmt.Errorf("the running task supervisor speaks protocol %d, and this request needs %d: "+
@@ -167,6 +167,8 @@ func (s *server) handle(req request, gone <-chan struct{}) (reply answer, err er
 		s.runs.stop(req.RunID, req.Signal, req.Timeout)
 	case req.Op == opForget:
 		err = s.runs.forget(req.RunID)
+	case req.Op == opExec && len(req.Args) > 0:
+		reply.Exit, err = s.runs.exec(req, conn, gone)
 	default:
 		err = fmt.Errorf("the task supervisor does not understand the request %q", req.Op)
 	}

@@ -3,20 +3,24 @@ package supervisor
 import (
 	"fmt"
 	"log"
+	"os"
 	"sync"
 	"syscall"
 	"time"
 
+	"github.com/berth-scheduler/berth/client/internal/cgroup"
 	"github.com/berth-scheduler/berth/internal/durable"
 	"github.com/berth-scheduler/berth/internal/uuid"
 )
 
 // table holds the runs that the agent has not yet forgotten.
 type table struct {
-	records durable.Dir[record]
-	users   *users
-	bootID  string
-	census  census
+	dir      string
+	records  durable.Dir[record]
+	users    *users
+	bootID   string
+	census   census
+	adopting sync.Once
 
 	mu   sync.Mutex
 	runs map[string]*run
@@ -29,6 +33,7 @@ type run struct {
 	mu       sync.Mutex
 	record   record
 	process  *process // nil unless this supervisor started it
+	spec     *Spec    // set while that process lives
 	refusal  error    // why it could not start
 	deadline *time.Timer
 }
@@ -37,16 +42,16 @@ func validRunID(id string) bool { return uuid.Valid(id) }
 
 // openTable loads the records, and ends the runs whose supervisor died: their
 // output has nowhere to go, and nobody can learn their exit status.
-func openTable(records durable.Dir[record], users *users) (*table, error) {
+func openTable(dir string, users *users) (*table, error) {
 	boot, err := bootID()
 	if err != nil {
 		return nil, err
 	}
-	saved, err := records.LoadAll()
+	saved, err := records(dir).LoadAll()
 	if err != nil {
 		return nil, err
 	}
-	t := &table{records: records, users: users, bootID: boot, runs: map[string]*run{}}
+	t := &table{dir: dir, records: records(dir), users: users, bootID: boot, runs: map[string]*run{}}
 	for id, record := range saved {
 		r := &run{id: id, record: *record, ended: make(chan struct{})}
 		t.runs[id] = r
@@ -59,6 +64,9 @@ func openTable(records durable.Dir[record], users *users) (*table, error) {
 			defer users.add(-1)
 			if record.Family.BootID == t.bootID {
 				t.census.exterminate(record.Family)
+			}
+			if record.Runtime != "" {
+				t.container(id, record.Runtime).remove()
 			}
 			r.mu.Lock()
 			defer r.mu.Unlock()
@@ -104,29 +112,50 @@ func (t *table) start(id string, spec *Spec) (time.Time, error) {
 
 func (t *table) launch(r *run, spec *Spec) (err error) {
 	r.record = record{Family: family{BootID: t.bootID, Mark: newMark()}, StartedAt: time.Now()}
+	if c := spec.Container; c != nil {
+		r.record.Runtime, r.record.Cgroup = c.Runtime, c.Config.Linux.CgroupsPath
+	}
 	if err := t.records.Save(r.id, &r.record); err != nil {
 		return fmt.Errorf("save the task's record: %w", err)
 	}
-	if r.process, err = startProcess(spec, r.record.Family.Mark); err != nil {
+	output, err := openOutput(spec)
+	if err != nil {
+		return fmt.Errorf("open the task's logs: %w", err)
+	}
+	streams := append([]*os.File{os.Stdin}, output.ends...)
+	if spec.Container != nil {
+		r.process, err = t.startContainer(r.id, spec.Container, r.record.Family, streams)
+	} else {
+		r.process, err = startProcess(spec, r.record.Family.Mark, streams, false)
+	}
+	output.closeEnds()
+	if err != nil {
+		output.drain()
 		return err
 	}
-	r.record.Family.Leader = r.process.id
+	r.record.Family.Leader, r.spec = r.process.id, spec
 	t.save(r)
 	t.users.add(1)
-	go t.watch(r, r.record.Family)
+	go t.watch(r, r.record, output)
 	return nil
 }
 
-func (t *table) watch(r *run, family family) {
+func (t *table) watch(r *run, started record, output *output) {
 	defer t.users.add(-1)
 	r.process.awaitExit()
 	r.mu.Lock()
 	stopped := r.deadline != nil
+	r.spec = nil
 	r.mu.Unlock()
 
-	t.census.exterminate(family)
+	t.census.exterminate(started.Family)
 	exit := r.process.reap()
 	exit.Stopped = stopped
+	if started.Runtime != "" {
+		exit.OOMKilled = exit.Code != 0 && !stopped && cgroup.Host().OOMKills(started.Cgroup) > 0
+		t.container(r.id, started.Runtime).remove()
+	}
+	output.drain()
 
 	r.mu.Lock()
 	defer r.mu.Unlock()

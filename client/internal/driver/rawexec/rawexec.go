@@ -2,115 +2,61 @@
 package rawexec
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
+	"os"
+	"path"
+	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/berth-scheduler/berth/client/internal/driver"
+	"github.com/berth-scheduler/berth/client/internal/driver/supervised"
 	"github.com/berth-scheduler/berth/client/internal/supervisor"
+	"github.com/berth-scheduler/berth/internal/execspec"
 )
 
 // Name is the driver's name in job files.
-const Name = "raw_exec"
+const Name = execspec.RawExec
 
 // Driver is the raw_exec driver.
 type Driver struct {
-	Supervisor *supervisor.Client
+	supervised.Base
 	// Enabled permits new runs. Those from before it was unset are still managed.
 	Enabled bool
+	// DeniedEnvVars are kept from every task. A * in a name stands for any text.
+	DeniedEnvVars []string
 }
 
 // Start implements driver.Driver.
 func (d *Driver) Start(ctx context.Context, runID string, task *driver.Task) (time.Time, error) {
-	spec, err := d.describe(task)
-	if err != nil {
-		// An earlier agent may have started the run while that was still possible.
-		if stopErr := d.abandon(ctx, runID); stopErr != nil {
-			return time.Time{}, stopErr
-		}
-		return time.Time{}, driver.Permanent(err)
-	}
-	startedAt, err := d.Supervisor.Start(ctx, runID, spec)
-	if err != nil {
-		return time.Time{}, driver.Permanent(err)
-	}
-	return startedAt, nil
-}
-
-func (d *Driver) abandon(ctx context.Context, runID string) error {
-	if err := d.Supervisor.Stop(ctx, runID, syscall.SIGKILL, 0); err != nil {
-		return err
-	}
-	_, err := d.Supervisor.Wait(ctx, runID)
-	return err
-}
-
-// Wait implements driver.Driver.
-func (d *Driver) Wait(ctx context.Context, runID string) (driver.Exit, error) {
-	exit, err := d.Supervisor.Wait(ctx, runID)
-	return driver.Exit{At: exit.At, Code: exit.Code, Signal: exit.Signal, Stopped: exit.Stopped, Lost: exit.Lost}, err
-}
-
-// Stop implements driver.Driver.
-func (d *Driver) Stop(ctx context.Context, runID, signalName string, timeout time.Duration) error {
-	signal, err := parseSignal(signalName)
-	if err != nil {
-		// An update can bring a bad name, and the task must stop all the same.
-		signal = syscall.SIGINT
-	}
-	return d.Supervisor.Stop(ctx, runID, signal, timeout)
-}
-
-// Forget implements driver.Driver.
-func (d *Driver) Forget(ctx context.Context, runID string) error {
-	return d.Supervisor.Forget(ctx, runID)
-}
-
-// Signal implements driver.Driver.
-func (d *Driver) Signal(_ context.Context, runID, signalName string) error {
-	signal, err := parseSignal(signalName)
-	if err != nil {
-		return err
-	}
-	return d.Supervisor.Signal(runID, signal)
-}
-
-// Usage implements driver.Driver.
-func (d *Driver) Usage(_ context.Context, runID string) (map[int]driver.Usage, error) {
-	processes, err := d.Supervisor.Usage(runID)
-	usage := make(map[int]driver.Usage, len(processes))
-	for _, p := range processes {
-		usage[p.PID] = driver.Usage{User: p.User, System: p.System, RSS: p.RSS, Swap: p.Swap}
-	}
-	return usage, err
+	return d.Launch(ctx, runID, task, d.describe)
 }
 
 // Runs implements driver.Driver.
-func (d *Driver) Runs() ([]string, error) { return d.Supervisor.Runs() }
+func (d *Driver) Runs() ([]string, error) { return d.Supervisor.Runs(false) }
 
 func (d *Driver) describe(task *driver.Task) (*supervisor.Spec, error) {
-	if !d.Enabled {
-		return nil, fmt.Errorf("raw_exec is disabled on this node: enable it in the agent's configuration")
+	switch {
+	case !d.Enabled:
+		return nil, errors.New("raw_exec is disabled on this node: enable it in the agent's configuration")
+	case len(task.Mounts) > 0:
+		return nil, errors.New("a raw_exec task has no file system of its own to mount a volume in: use the exec or docker driver")
 	}
-	config, err := parseConfig(task.Config)
+	config, err := execspec.Parse(Name, task.Config)
 	if err != nil {
 		return nil, err
 	}
-	if _, err := parseSignal(task.KillSignal); err != nil {
-		return nil, err
-	}
 	spec := &supervisor.Spec{
-		Args: append([]string{config.command}, config.args...), Dir: task.TaskDir,
-		NetworkNamespace: task.NetworkNamespace, ResolvConf: task.ResolvConf,
+		Args: append([]string{config.Command}, config.Args...), Dir: cmp.Or(config.WorkDir, task.TaskDir),
+		NetworkNamespace: task.NetworkNamespace, ResolvConf: task.ResolvConf, OOMScoreAdj: config.OOMScoreAdj,
 	}
-	if config.workDir != "" {
-		spec.Dir = config.workDir
+	if info, err := os.Stat(spec.Dir); config.WorkDir != "" && (err != nil || !info.IsDir()) {
+		return nil, fmt.Errorf(`config "work_dir": %q is not a directory on this node`, spec.Dir)
 	}
 	env := map[string]string{}
 	maps.Copy(env, task.HostEnv)
@@ -119,24 +65,59 @@ func (d *Driver) describe(task *driver.Task) (*supervisor.Spec, error) {
 		return nil, err
 	}
 	maps.Copy(env, task.Env)
-	for _, name := range slices.Sorted(maps.Keys(env)) {
-		spec.Env = append(spec.Env, name+"="+env[name])
-	}
-	if spec.Path, err = findProgram(config.command, task.TaskDir, env["PATH"], task.HostEnv["PATH"]); err != nil {
+	if spec.Path, err = findProgram(config.Command, task, env["PATH"], task.HostEnv["PATH"]); err != nil {
 		return nil, err
 	}
-	if logs := task.Logs; !logs.Disabled {
-		spec.Logs = &supervisor.Logs{AllocDir: task.AllocDir, Task: task.Name, MaxFiles: logs.MaxFiles, MaxFileBytes: logs.MaxFileBytes}
+	for _, pattern := range slices.Concat(d.DeniedEnvVars, config.DeniedEnvVars) {
+		maps.DeleteFunc(env, func(name, _ string) bool {
+			matches, _ := path.Match(pattern, name)
+			return matches || name == pattern
+		})
 	}
+	spec.Env = supervised.Environ(env)
 	return spec, nil
 }
 
-func parseSignal(name string) (syscall.Signal, error) {
+// resolveUser returns nil if the task runs as the agent does.
+func resolveUser(name string, env map[string]string) (*supervisor.User, error) {
 	if name == "" {
-		return syscall.SIGINT, nil
+		return nil, nil
 	}
-	if signal := unix.SignalNum(strings.ToUpper(name)); signal != 0 {
-		return signal, nil
+	user, err := supervised.ResolveUser(name, env)
+	switch {
+	case err != nil || int(user.UID) == os.Geteuid():
+		return nil, err
+	case os.Geteuid() != 0:
+		return nil, fmt.Errorf("only an agent that runs as root can run a task as user %q", name)
 	}
-	return 0, fmt.Errorf("kill_signal %q is not a signal: use a name such as SIGTERM", name)
+	return user, nil
+}
+
+// findProgram looks in the task's local directory, then in the task's own, then
+// along each search path.
+func findProgram(command string, task *driver.Task, searchPaths ...string) (string, error) {
+	var candidates []string
+	if filepath.IsAbs(command) {
+		candidates = append(candidates, command)
+	}
+	candidates = append(candidates, filepath.Join(task.TaskDir, "local", command), filepath.Join(task.TaskDir, command))
+	if !strings.Contains(command, "/") {
+		for _, dir := range filepath.SplitList(strings.Join(searchPaths, ":")) {
+			if filepath.IsAbs(dir) {
+				candidates = append(candidates, filepath.Join(dir, command))
+			}
+		}
+	}
+	problem := fmt.Errorf("binary %q could not be found", command)
+	for _, path := range candidates {
+		supervised.MakeExecutable(task.AllocDir, path)
+		switch info, err := os.Stat(path); {
+		case err != nil || !info.Mode().IsRegular():
+		case info.Mode()&0o111 == 0:
+			problem = fmt.Errorf("%s is not executable: give it the execute permission", path)
+		default:
+			return path, nil
+		}
+	}
+	return "", problem
 }

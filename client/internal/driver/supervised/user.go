@@ -1,31 +1,20 @@
-package rawexec
+package supervised
 
 import (
 	"fmt"
-	"os"
 	"strconv"
 
 	"github.com/berth-scheduler/berth/client/internal/allocdir"
 	"github.com/berth-scheduler/berth/client/internal/supervisor"
 )
 
-// resolveUser finds the account with the given name or number, and describes it
-// in env. It returns nil if the task runs as the agent does.
-func resolveUser(name string, env map[string]string) (*supervisor.User, error) {
-	if name == "" {
-		return nil, nil
-	}
+// ResolveUser finds the account with the given name or number, and describes it in env.
+func ResolveUser(name string, env map[string]string) (*supervisor.User, error) {
 	account, err := allocdir.LookupUser(name)
 	if err != nil {
 		return nil, err
 	}
 	env["USER"], env["LOGNAME"], env["HOME"] = account.Username, account.Username, account.HomeDir
-	if account.Uid == strconv.Itoa(os.Geteuid()) {
-		return nil, nil
-	}
-	if os.Geteuid() != 0 {
-		return nil, fmt.Errorf("only an agent that runs as root can run a task as user %q", name)
-	}
 	groups, err := account.GroupIds()
 	if err != nil {
 		return nil, fmt.Errorf("list the groups of user %q: %w", name, err)

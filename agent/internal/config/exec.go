@@ -1,0 +1,66 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"strings"
+
+	"github.com/berth-scheduler/berth/internal/execspec"
+)
+
+func (c *Config) execKeys() keys {
+	exec := &c.Client.Exec
+	return keys{
+		"args": unused,
+		"config": block(keys{
+			"runtime":          text(&exec.Runtime),
+			"allow_caps":       replacedList(&exec.AllowCaps, execspec.ParseCapability),
+			"default_pid_mode": oneOf(&exec.PIDMode, execspec.ModePrivate, execspec.ModeHost),
+			"default_ipc_mode": oneOf(&exec.IPCMode, execspec.ModePrivate, execspec.ModeHost),
+			"no_pivot_root":    boolean(&exec.NoPivotRoot),
+		}.with(absent(`name the users in "user.denylist" in client.options instead`), "denied_host_uids denied_host_gids")),
+	}
+}
+
+// replacedList is the rule of a list that a later file can also shorten, even to nothing.
+func replacedList(target *[]string, parse func(string) (string, error)) rule {
+	return func(d *decoder, key string, v value) {
+		*target = []string{}
+		each(parsed(parse, func(item string) { *target = append(*target, item) }))(d, key, v)
+	}
+}
+
+func (c *Config) deniedEnvVars() rule {
+	return replacedList(&c.Client.RawExecDeniedEnvVars, parseName)
+}
+
+// deniedUsers reads names between commas. Unlike elsewhere, an empty string counts.
+func (c *Config) deniedUsers(d *decoder, key string, v value) {
+	if v.shape != scalar {
+		d.fail(v.at, `%s takes one string, such as "root,postgres"`, key)
+	}
+	c.Client.Exec.DeniedUsers = append([]string{}, strings.Fields(strings.ReplaceAll(v.text, ",", " "))...)
+}
+
+func (c *Config) chrootPath(source string) rule {
+	exec := &c.Client.Exec
+	return parsed(func(destination string) (string, error) {
+		if destination = path.Join("/", destination); !path.IsAbs(source) || destination == "/" {
+			return "", errors.New(`map an absolute path of the node's to one below the task's root, as in "/usr" = "/usr"`)
+		}
+		return destination, nil
+	}, func(destination string) {
+		if exec.ChrootEnv == nil {
+			exec.ChrootEnv = map[string]string{}
+		}
+		exec.ChrootEnv[path.Clean(source)] = destination
+	})
+}
+
+func parseCgroup(name string) (string, error) {
+	if strings.Contains(name, "..") {
+		return "", fmt.Errorf(`%q is not the path of a cgroup, such as "berth"`, name)
+	}
+	return parseName(name)
+}

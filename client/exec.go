@@ -1,0 +1,60 @@
+package client
+
+import (
+	"context"
+	"time"
+
+	"github.com/berth-scheduler/berth/client/internal/driver/isolated"
+	"github.com/berth-scheduler/berth/client/internal/driver/rawexec"
+	"github.com/berth-scheduler/berth/client/internal/driver/supervised"
+)
+
+// execProbePeriod is how soon the node notices that a runtime has been installed or removed.
+const execProbePeriod = 30 * time.Second
+
+// ExecConfig is the settings of the exec driver.
+type ExecConfig struct {
+	// Runtime is the name or path of an OCI runtime. Empty means crun, or else runc.
+	Runtime string
+	// ChrootEnv maps the host's paths to where tasks see them, read-only. Empty means
+	// /bin, /etc, /lib, /lib32, /lib64, /run/resolvconf, /sbin and /usr.
+	ChrootEnv map[string]string
+	// AllowCaps are the capabilities that tasks may hold, such as "net_raw", or "all".
+	// Nil means those that a task has by default.
+	AllowCaps []string
+	// DeniedUsers are those that no task may run as. Nil means root.
+	DeniedUsers []string
+	// PIDMode and IPCMode, "private" or "host", are for tasks that do not choose. Empty means "private".
+	PIDMode, IPCMode string
+	// CgroupParent holds the tasks' cgroups. Empty means "berth".
+	CgroupParent string
+	// NoPivotRoot is for a host whose root is a ramdisk. It weakens the isolation.
+	NoPivotRoot bool
+}
+
+func (c *Client) rawExecDriver() *rawexec.Driver {
+	return &rawexec.Driver{
+		Base: supervised.Base{Supervisor: c.supervisor}, Enabled: c.config.Node.RawExec, DeniedEnvVars: c.config.RawExecDeniedEnvVars,
+	}
+}
+
+func (c *Client) execDriver() *isolated.Driver {
+	return isolated.New(c.supervisor, isolated.Settings(c.config.Exec))
+}
+
+func (c *Client) probeExec(ctx context.Context) {
+	if layer := c.execDriver().Fingerprint(ctx); ctx.Err() == nil {
+		c.watcher.Report(isolated.Name, layer)
+	}
+}
+
+func (c *Client) watchExec(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(execProbePeriod):
+			c.probeExec(ctx)
+		}
+	}
+}

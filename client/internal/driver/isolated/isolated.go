@@ -1,0 +1,163 @@
+// Package isolated is the exec driver. It runs a program of the host's, or of the
+// task's own, in a container whose root is the task's directory. An OCI runtime
+// makes the container; this package only describes it.
+package isolated
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"path"
+	"time"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/berth-scheduler/berth/client/internal/cgroup"
+	"github.com/berth-scheduler/berth/client/internal/driver"
+	"github.com/berth-scheduler/berth/client/internal/driver/supervised"
+	"github.com/berth-scheduler/berth/client/internal/supervisor"
+	"github.com/berth-scheduler/berth/internal/execspec"
+)
+
+// Name is the driver's name in job files.
+const Name = execspec.Exec
+
+const (
+	defaultUser         = "nobody"
+	defaultPath         = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+	defaultCgroupParent = "berth"
+	// ociVersion is the oldest that has all that is used here.
+	ociVersion = "1.0.2"
+)
+
+// Settings is the node's say in how tasks run. A zero or nil field means its default.
+type Settings struct {
+	Runtime          string
+	ChrootEnv        map[string]string
+	AllowCaps        []string
+	DeniedUsers      []string
+	PIDMode, IPCMode string
+	CgroupParent     string
+	NoPivotRoot      bool
+}
+
+// Driver is the exec driver.
+type Driver struct {
+	supervised.Base
+	Settings Settings
+}
+
+// New returns the driver.
+func New(supervisor *supervisor.Client, settings Settings) *Driver {
+	return &Driver{supervised.Base{Supervisor: supervisor}, settings}
+}
+
+// Contained implements driver.Contained.
+func (*Driver) Contained() {}
+
+// DefaultUser implements driver.Unprivileged.
+func (*Driver) DefaultUser() string { return defaultUser }
+
+// Start implements driver.Driver.
+func (d *Driver) Start(ctx context.Context, runID string, task *driver.Task) (time.Time, error) {
+	return d.Launch(ctx, runID, task, func(task *driver.Task) (*supervisor.Spec, error) { return d.describe(runID, task) })
+}
+
+// Runs implements driver.Driver.
+func (d *Driver) Runs() ([]string, error) { return d.Supervisor.Runs(true) }
+
+// Totals implements driver.Metered.
+func (d *Driver) Totals(_ context.Context, runID string) (driver.Totals, error) {
+	group, err := d.Supervisor.Cgroup(runID)
+	if group == "" {
+		return driver.Totals{}, err
+	}
+	return cgroup.Host().Totals(group), nil
+}
+
+func (d *Driver) describe(runID string, task *driver.Task) (*supervisor.Spec, error) {
+	cgroups := cgroup.Host()
+	runtime, err := d.Settings.findRuntime(cgroups)
+	if err != nil {
+		return nil, fmt.Errorf("the exec driver %w", err)
+	}
+	config, err := execspec.Parse(Name, task.Config)
+	if err != nil {
+		return nil, err
+	}
+	env := map[string]string{"PATH": defaultPath, "PWD": cmp.Or(config.WorkDir, "/")}
+	user, err := d.Settings.resolveUser(cmp.Or(task.User, defaultUser), env)
+	if err != nil {
+		return nil, err
+	}
+	maps.Copy(env, task.Env)
+	capabilities, err := d.Settings.capabilities(config, user, task.Progress)
+	if err != nil {
+		return nil, err
+	}
+	root, err := planRoot(task, d.Settings.ChrootEnv)
+	if err != nil {
+		return nil, err
+	}
+	container := &specs.Spec{
+		Version: ociVersion, Root: &specs.Root{Path: root.dir}, Mounts: root.mounts, Hostname: task.Hostname,
+		Process: &specs.Process{
+			Args: append([]string{findProgram(config.Command, task)}, config.Args...),
+			Env:  supervised.Environ(env), Cwd: cmp.Or(config.WorkDir, "/"),
+			User:         specs.User{UID: user.UID, GID: user.GID, AdditionalGids: append(user.Groups, root.deviceGroups...)},
+			Capabilities: capabilities, NoNewPrivileges: true,
+		},
+		Linux: &specs.Linux{
+			Namespaces:  d.Settings.namespaces(config, task, cgroups),
+			CgroupsPath: path.Join("/", cmp.Or(d.Settings.CgroupParent, defaultCgroupParent), runID),
+			Resources:   limits(task.Resources, root.devices, cgroups),
+			MaskedPaths: maskedPaths, ReadonlyPaths: readOnlyPaths, RootfsPropagation: root.propagation,
+		},
+	}
+	return &supervisor.Spec{
+		User: user, Container: &supervisor.Container{Runtime: runtime, Config: container, NoPivotRoot: d.Settings.NoPivotRoot},
+	}, nil
+}
+
+func (s Settings) namespaces(config execspec.Config, task *driver.Task, cgroups cgroup.Tree) []specs.LinuxNamespace {
+	namespaces := []specs.LinuxNamespace{{Type: specs.MountNamespace}}
+	add := func(wanted bool, kind specs.LinuxNamespaceType, path string) {
+		if wanted {
+			namespaces = append(namespaces, specs.LinuxNamespace{Type: kind, Path: path})
+		}
+	}
+	add(cmp.Or(config.PIDMode, s.PIDMode) != execspec.ModeHost, specs.PIDNamespace, "")
+	add(cmp.Or(config.IPCMode, s.IPCMode) != execspec.ModeHost, specs.IPCNamespace, "")
+	add(task.Hostname != "", specs.UTSNamespace, "")
+	add(task.NetworkNamespace != "", specs.NetworkNamespace, task.NetworkNamespace)
+	// Without it a task would see every cgroup of the host's. Version 1 shows only its own anyway.
+	add(cgroups.Unified(), specs.CgroupNamespace, "")
+	return namespaces
+}
+
+// The kernel's bounds on a share of the processors.
+const minShares, maxShares = 2, 1 << 18
+
+// limits makes CPU a share, which counts only while the node is busy, and memory a hard limit.
+func limits(reserved driver.Resources, devices []specs.LinuxDeviceCgroup, cgroups cgroup.Tree) *specs.LinuxResources {
+	memory := &specs.LinuxMemory{}
+	if reserved.MemoryMaxMB < 0 || reserved.MemoryMaxMB > reserved.MemoryMB {
+		memory.Reservation = new(reserved.MemoryMB << 20)
+	}
+	if reserved.MemoryMaxMB >= 0 {
+		memory.Limit = new(max(reserved.MemoryMB, reserved.MemoryMaxMB) << 20)
+		if cgroups.CountsSwap() {
+			memory.Swap = memory.Limit // memory and swap together
+		}
+	}
+	if !cgroups.Unified() {
+		memory.Swappiness = new(uint64(0))
+	}
+	return &specs.LinuxResources{
+		Memory: memory,
+		CPU:    &specs.LinuxCPU{Shares: new(uint64(min(max(reserved.CPU, minShares), maxShares)))},
+		// The runtime adds null, zero, random, the terminals and their like.
+		Devices: append([]specs.LinuxDeviceCgroup{{Allow: false, Access: "rwm"}}, devices...),
+	}
+}

@@ -1,0 +1,59 @@
+package rawexec
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/shoenig/test/must"
+
+	"github.com/berth-scheduler/berth/client/internal/driver"
+	"github.com/berth-scheduler/berth/client/internal/driver/drivertest"
+	"github.com/berth-scheduler/berth/client/internal/driver/supervised"
+	"github.com/berth-scheduler/berth/internal/testenv"
+)
+
+func newDriver(t *testing.T) *Driver {
+	t.Parallel()
+	return &Driver{Base: supervised.Base{Supervisor: drivertest.Supervisor(t, t.TempDir())}, Enabled: true}
+}
+
+func TestExec(t *testing.T) { drivertest.Executor(t, newDriver(t)) }
+
+func TestCommandRunsAsTheTasksUser(t *testing.T) {
+	testenv.Root(t)
+	d, task := newDriver(t), drivertest.Task(t, "sleep 600")
+	task.User = "nobody"
+	must.Eq(t, "nobody\n", drivertest.Start(t, d, task).Shell("id -un >/dev/stdout"))
+}
+
+func TestDeniedVariablesAndOOMScore(t *testing.T) {
+	d, task := newDriver(t), drivertest.Task(t, `echo "$AGENT_SECRET,$GREETING,$KEPT"; cat /proc/self/oom_score_adj`)
+	d.DeniedEnvVars = []string{"AGENT_*"}
+	task.Env["KEPT"] = "kept"
+	task.Config["denied_envvars"], task.Config["oom_score_adj"] = []any{"GREETING"}, 987
+	must.Eq(t, ",,kept\n987\n", drivertest.Start(t, d, task).Output())
+
+	own, err := os.ReadFile("/proc/self/oom_score_adj")
+	must.NoError(t, err)
+	must.Eq(t, string(own), drivertest.Start(t, d, drivertest.Task(t, "cat /proc/self/oom_score_adj")).Output())
+}
+
+func TestOnlyTheAllocationsOwnFileIsMadeExecutable(t *testing.T) {
+	d, task := newDriver(t), drivertest.Task(t, "")
+	outside := filepath.Join(t.TempDir(), "outside")
+	for _, path := range []string{outside, filepath.Join(task.TaskDir, "local/fetched")} {
+		must.NoError(t, os.WriteFile(path, []byte("#!/bin/sh\necho ran\n"), 0o644))
+	}
+	must.NoError(t, os.Symlink(outside, filepath.Join(task.TaskDir, "local/pointer")))
+	task.Config = map[string]any{"command": "pointer"}
+	must.StrContains(t, drivertest.Refusal(t, d, task), "is not executable")
+	task.Config = map[string]any{"command": "fetched"}
+	must.Eq(t, "ran\n", drivertest.Start(t, d, task).Output())
+}
+
+func TestMountsAreRefused(t *testing.T) {
+	d, task := newDriver(t), drivertest.Task(t, "true")
+	task.Mounts = []driver.Mount{{Source: t.TempDir(), Destination: "/data"}}
+	must.StrContains(t, drivertest.Refusal(t, d, task), "use the exec or docker driver")
+}

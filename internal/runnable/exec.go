@@ -1,0 +1,16 @@
+package runnable
+
+import (
+	"github.com/berth-scheduler/berth/internal/execspec"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// program reviews a task of the exec or the raw_exec driver.
+func (r *review) program(task *structs.Task) {
+	for _, fault := range execspec.Check(task.Driver, task.Config) {
+		r.refuseKey(&task.Config, fault.Key, fault.Message)
+	}
+	if task.Driver == execspec.RawExec && task.Resources.MemoryMaxMB != 0 {
+		r.warn(&task.Resources.MemoryMaxMB, "memory_max has no effect: memory is reserved for a raw_exec task but not limited")
+	}
+}
