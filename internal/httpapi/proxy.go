@@ -18,6 +18,7 @@ import (
 // existing RPC session, so it is not worth keeping.
 func (h *handler) relay(r *request, conn net.Conn, adjust func(http.Header)) (failure error) {
 	defer conn.Close()
+	upgraded := false
 	(&httputil.ReverseProxy{
 		Rewrite: func(p *httputil.ProxyRequest) {
 			// This agent has checked where the request comes from; the next cannot.
@@ -34,6 +35,7 @@ func (h *handler) relay(r *request, conn net.Conn, adjust func(http.Header)) (fa
 			if answer.StatusCode == http.StatusMisdirectedRequest {
 				return errDeposed
 			}
+			upgraded = answer.StatusCode == http.StatusSwitchingProtocols
 			answer.Header.Del("X-Content-Type-Options") // this agent has set it
 			return nil
 		},
@@ -41,6 +43,9 @@ func (h *handler) relay(r *request, conn net.Conn, adjust func(http.Header)) (fa
 		ErrorLog:      h.Logger.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
 		ErrorHandler:  func(_ http.ResponseWriter, _ *http.Request, err error) { failure = err },
 	}).ServeHTTP(r.w, r.Request)
+	if upgraded {
+		return nil // it is too late to answer with an error
+	}
 	return failure
 }
 

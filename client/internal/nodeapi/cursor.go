@@ -2,7 +2,6 @@ package nodeapi
 
 import (
 	"errors"
-	"io"
 	"io/fs"
 	"slices"
 
@@ -22,8 +21,7 @@ type cursor struct {
 	series  logfile.Series
 	current entry // not open before the first file
 	index   int
-	offset  int64
-	buffer  []byte
+	tail
 }
 
 func (c *cursor) close() {
@@ -62,7 +60,8 @@ func (c *cursor) enter(index int) (bool, error) {
 		return false, nil
 	}
 	c.current.close()
-	c.current, c.index, c.offset = next, index, 0
+	c.current, c.index = next, index
+	c.tail = tail{file: next.file, name: c.series.Path(index), buffer: c.buffer}
 	return true, nil
 }
 
@@ -123,25 +122,5 @@ func (c *cursor) drainFile(send func(frame) error) error {
 	if c.current.file == nil {
 		return nil
 	}
-	if c.buffer == nil {
-		c.buffer = make([]byte, maxFrameData)
-	}
-	if info, err := c.current.file.Stat(); err == nil && info.Size() < c.offset {
-		// Someone has truncated it.
-		c.offset = 0
-	}
-	for {
-		n, err := c.current.file.ReadAt(c.buffer, c.offset)
-		if c.offset += int64(n); n > 0 {
-			if err := send(frame{Data: c.buffer[:n], File: c.series.Path(c.index), Offset: c.offset}); err != nil {
-				return err
-			}
-		}
-		if errors.Is(err, io.EOF) {
-			return nil
-		}
-		if err != nil {
-			return err
-		}
-	}
+	return c.tail.drain(send)
 }

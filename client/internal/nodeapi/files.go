@@ -6,23 +6,14 @@ import (
 	"net/http"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/berth-scheduler/berth/client/internal/runner"
+	"github.com/berth-scheduler/berth/internal/api"
 	"github.com/berth-scheduler/berth/internal/refusal"
 )
 
-type fileInfo struct {
-	Name        string
-	IsDir       bool
-	Size        int64
-	FileMode    string
-	ModTime     time.Time
-	ContentType string `json:",omitempty"`
-}
-
-func describe(info fs.FileInfo) fileInfo {
-	return fileInfo{Name: info.Name(), IsDir: info.IsDir(), Size: info.Size(), FileMode: info.Mode().String(), ModTime: info.ModTime().UTC()}
+func describe(info fs.FileInfo) api.FileInfo {
+	return api.FileInfo{Name: info.Name(), IsDir: info.IsDir(), Size: info.Size(), FileMode: info.Mode().String(), ModTime: info.ModTime().UTC()}
 }
 
 func openRequested(r *http.Request, status runner.Status) (entry, error) {
@@ -32,6 +23,15 @@ func openRequested(r *http.Request, status runner.Status) (entry, error) {
 	}
 	defer tree.root.Close()
 	return tree.open(r.URL.Query().Get("path"))
+}
+
+func openRegular(r *http.Request, status runner.Status) (entry, error) {
+	target, err := openRequested(r, status)
+	if err == nil && !target.Mode().IsRegular() {
+		target.close()
+		return entry{}, refusal.New(refusal.Invalid, "%q is not a regular file", r.URL.Query().Get("path"))
+	}
+	return target, err
 }
 
 func list(w http.ResponseWriter, r *http.Request, status runner.Status) error {
@@ -47,11 +47,11 @@ func list(w http.ResponseWriter, r *http.Request, status runner.Status) error {
 	if err != nil {
 		return err
 	}
-	listing := make([]fileInfo, len(infos))
+	listing := make([]api.FileInfo, len(infos))
 	for i, info := range infos {
 		listing[i] = describe(info)
 	}
-	slices.SortFunc(listing, func(a, b fileInfo) int { return strings.Compare(a.Name, b.Name) })
+	slices.SortFunc(listing, func(a, b api.FileInfo) int { return strings.Compare(a.Name, b.Name) })
 	writeJSON(w, listing)
 	return nil
 }
@@ -82,14 +82,11 @@ func read(w http.ResponseWriter, r *http.Request, status runner.Status) error {
 	if err != nil {
 		return err
 	}
-	target, err := openRequested(r, status)
+	target, err := openRegular(r, status)
 	if err != nil {
 		return err
 	}
 	defer target.close()
-	if !target.Mode().IsRegular() {
-		return refusal.New(refusal.Invalid, "%q is not a regular file", r.URL.Query().Get("path"))
-	}
 	length := max(target.Size()-offset, 0)
 	if limit > 0 {
 		length = min(length, limit)

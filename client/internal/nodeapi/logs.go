@@ -1,7 +1,6 @@
 package nodeapi
 
 import (
-	"context"
 	"encoding/json"
 	"net/http"
 	"time"
@@ -16,11 +15,12 @@ const (
 	heartbeatPeriod = time.Second
 )
 
-// frame is a piece of a log. An empty one is a heartbeat.
+// frame is a piece of a log or a file. An empty one is a heartbeat.
 type frame struct {
-	Data   []byte `json:",omitempty"`
-	File   string `json:",omitempty"`
-	Offset int64  `json:",omitempty"` // in File, after Data
+	Data      []byte `json:",omitempty"`
+	File      string `json:",omitempty"`
+	Offset    int64  `json:",omitempty"` // in File, after Data
+	FileEvent string `json:",omitempty"`
 }
 
 type logQuery struct {
@@ -31,15 +31,13 @@ type logQuery struct {
 
 func parseLogQuery(r *http.Request, group *structs.TaskGroup) (q logQuery, err error) {
 	values := r.URL.Query()
-	q.task, q.stream, q.fromEnd = values.Get("task"), values.Get("type"), values.Get("origin") == "end"
+	q.task, q.stream = values.Get("task"), values.Get("type")
 	task := group.LookupTask(q.task)
-	switch origin := values.Get("origin"); {
+	switch {
 	case q.task == "":
 		return q, refusal.New(refusal.Invalid, "must provide task name")
 	case q.stream != "stdout" && q.stream != "stderr":
 		return q, refusal.New(refusal.Invalid, "must provide log type (stdout/stderr)")
-	case origin != "" && origin != "start" && origin != "end":
-		return q, refusal.New(refusal.Invalid, "origin must be start or end")
 	case task == nil:
 		return q, refusal.New(refusal.Invalid, "unknown task name %q", q.task)
 	case task.LogConfig.Disabled:
@@ -51,8 +49,17 @@ func parseLogQuery(r *http.Request, group *structs.TaskGroup) (q logQuery, err e
 	if q.plain, err = flag(r, "plain"); err != nil {
 		return q, err
 	}
-	q.offset, err = byteCount(r, "offset")
+	q.offset, q.fromEnd, err = startingPoint(r)
 	return q, err
+}
+
+func startingPoint(r *http.Request) (offset int64, fromEnd bool, err error) {
+	origin := r.URL.Query().Get("origin")
+	if origin != "" && origin != "start" && origin != "end" {
+		return 0, false, refusal.New(refusal.Invalid, "origin must be start or end")
+	}
+	offset, err = byteCount(r, "offset")
+	return offset, origin == "end", err
 }
 
 func (n Node) logs(w http.ResponseWriter, r *http.Request, status runner.Status) error {
@@ -69,22 +76,20 @@ func (n Node) logs(w http.ResponseWriter, r *http.Request, status runner.Status)
 	case !found && state.StartedAt.IsZero() && (!q.follow || state.State == structs.TaskStateDead):
 		return refusal.New(refusal.NotFound, "task %q has not started, so it has no logs", q.task)
 	}
-	w.Header().Set("Content-Type", "application/json")
-	if q.plain {
-		setPlainText(w)
-	}
 	finished := func() bool {
 		status, ok := n.Lookup(status.Report.ID)
 		return !q.follow || !ok || status.Report.TaskStates[q.task].State == structs.TaskStateDead
 	}
-	if err := streamLog(r.Context(), w, cursor, q.plain, finished); err != nil {
-		// Only a broken connection tells the caller that the body is incomplete.
-		panic(http.ErrAbortHandler)
-	}
+	streamFrames(w, r, q.plain, finished, cursor.drain)
 	return nil
 }
 
-func streamLog(ctx context.Context, w http.ResponseWriter, cursor *cursor, plain bool, finished func() bool) error {
+// streamFrames answers with what drain sends, again and again until finished says so.
+func streamFrames(w http.ResponseWriter, r *http.Request, plain bool, finished func() bool, drain func(send func(frame) error) error) {
+	w.Header().Set("Content-Type", "application/json")
+	if plain {
+		setPlainText(w)
+	}
 	encoder, sentAt := json.NewEncoder(w), time.Now()
 	send := func(f frame) (err error) {
 		if sentAt = time.Now(); plain {
@@ -96,21 +101,16 @@ func streamLog(ctx context.Context, w http.ResponseWriter, cursor *cursor, plain
 	for {
 		// A task's log is complete before it counts as dead, so ask first.
 		last := finished()
-		if err := cursor.drain(send); err != nil || last {
-			return err
+		err := drain(send)
+		if err == nil && last {
+			return
 		}
-		if time.Since(sentAt) >= heartbeatPeriod {
-			if err := send(frame{}); err != nil {
-				return err
-			}
+		if err == nil && time.Since(sentAt) >= heartbeatPeriod {
+			err = send(frame{})
 		}
-		if err := http.NewResponseController(w).Flush(); err != nil {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(pollPeriod):
+		if err != nil || http.NewResponseController(w).Flush() != nil || !pause(r.Context(), pollPeriod) {
+			// Only a broken connection tells the caller that the body is incomplete.
+			panic(http.ErrAbortHandler)
 		}
 	}
 }

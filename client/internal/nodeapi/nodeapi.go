@@ -24,6 +24,8 @@ type Node struct {
 	Checks func(id string) map[string]api.CheckStatus
 	Host   *hoststats.Collector
 	Meta   *nodemeta.Store
+	// DisableExec refuses to run commands in tasks.
+	DisableExec bool
 }
 
 // An allocHandler returns an error only before it has written anything.
@@ -38,6 +40,8 @@ func Handler(n Node) http.Handler {
 	mux.Handle("GET /v1/client/fs/cat/{id}", n.route(read))
 	mux.Handle("GET /v1/client/fs/readat/{id}", n.route(read))
 	mux.Handle("GET /v1/client/allocation/{id}/checks", n.route(n.checks))
+	mux.Handle("GET /v1/client/fs/stream/{id}", n.route(stream))
+	mux.Handle("GET /v1/client/allocation/{id}/exec", n.route(n.exec))
 	mux.Handle("GET /v1/client/allocation/{id}/stats", n.route(n.usage))
 	mux.HandleFunc("GET /v1/client/stats", n.hostStats)
 	mux.HandleFunc("GET /v1/client/metadata", n.readMeta)

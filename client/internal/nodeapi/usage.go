@@ -3,73 +3,66 @@ package nodeapi
 import (
 	"context"
 	"net/http"
+	"slices"
 	"strconv"
 	"time"
 
 	"github.com/berth-scheduler/berth/client/internal/driver"
 	"github.com/berth-scheduler/berth/client/internal/runner"
+	"github.com/berth-scheduler/berth/internal/api"
 )
 
 // usageSpan is the time over which processor use is measured. The kernel counts
 // in hundredths of a second.
 const usageSpan = 250 * time.Millisecond
 
-// allocUsage is the answer of /v1/client/allocation/:id/stats.
-type allocUsage struct {
-	ResourceUsage resourceUsage
-	Tasks         map[string]*taskUsage
-	Timestamp     int64
+func noUsage() api.ResourceUsage {
+	return api.ResourceUsage{
+		Memory: api.MemoryUsage{Measured: []string{"RSS", "Swap"}},
+		CPU:    api.CPUUsage{Measured: []string{"System Mode", "User Mode", "Percent"}},
+	}
 }
 
-type taskUsage struct {
-	ResourceUsage resourceUsage
-	Pids          map[string]resourceUsage
-	Timestamp     int64
+func addUsage(sum *api.ResourceUsage, part api.ResourceUsage) {
+	union := func(a, b []string) []string { return slices.Compact(slices.Sorted(slices.Values(slices.Concat(a, b)))) }
+	sum.Memory.RSS += part.Memory.RSS
+	sum.Memory.Cache += part.Memory.Cache
+	sum.Memory.Swap += part.Memory.Swap
+	sum.Memory.Usage += part.Memory.Usage
+	sum.Memory.MaxUsage += part.Memory.MaxUsage
+	sum.Memory.Measured = union(sum.Memory.Measured, part.Memory.Measured)
+	sum.CPU.SystemMode += part.CPU.SystemMode
+	sum.CPU.UserMode += part.CPU.UserMode
+	sum.CPU.Percent += part.CPU.Percent
+	sum.CPU.TotalTicks += part.CPU.TotalTicks
+	sum.CPU.ThrottledPeriods += part.CPU.ThrottledPeriods
+	sum.CPU.ThrottledTime += part.CPU.ThrottledTime
+	sum.CPU.Measured = union(sum.CPU.Measured, part.CPU.Measured)
 }
 
-type resourceUsage struct {
-	Memory memoryUsage `json:"MemoryStats"`
-	CPU    cpuUsage    `json:"CpuStats"`
-}
-
-type memoryUsage struct {
-	RSS, Swap uint64
-	Measured  []string
-}
-
-// cpuUsage is in percent of one core, but for TotalTicks, which is in MHz.
-type cpuUsage struct {
-	SystemMode, UserMode, Percent, TotalTicks float64
-	Measured                                  []string
-}
-
-func noUsage() resourceUsage {
-	return resourceUsage{memoryUsage{Measured: []string{"RSS", "Swap"}}, cpuUsage{Measured: []string{"System Mode", "User Mode", "Percent"}}}
-}
-
-func (u *resourceUsage) add(other resourceUsage) {
-	u.Memory.RSS += other.Memory.RSS
-	u.Memory.Swap += other.Memory.Swap
-	u.CPU.SystemMode += other.CPU.SystemMode
-	u.CPU.UserMode += other.CPU.UserMode
-	u.CPU.Percent += other.CPU.Percent
-	u.CPU.TotalTicks += other.CPU.TotalTicks
-}
-
-// sample is a run's processes at one moment.
+// sample is a run at one moment.
 type sample struct {
 	at        time.Time
 	processes map[int]driver.Usage
+	totals    *driver.Totals // nil if the driver has no cgroups
 }
 
 func takeSamples(ctx context.Context, runs map[string]runner.TaskRun) (map[string]sample, error) {
 	samples := map[string]sample{}
 	for task, run := range runs {
-		processes, err := run.Driver.Usage(ctx, run.ID)
-		if err != nil {
+		var s sample
+		var err error
+		if s.processes, err = run.Driver.Usage(ctx, run.ID); err != nil {
 			return nil, err
 		}
-		samples[task] = sample{time.Now(), processes}
+		if metered, ok := run.Driver.(driver.Metered); ok {
+			s.totals = new(driver.Totals)
+			if *s.totals, err = metered.Totals(ctx, run.ID); err != nil {
+				return nil, err
+			}
+		}
+		s.at = time.Now()
+		samples[task] = s
 	}
 	return samples, nil
 }
@@ -96,28 +89,43 @@ func (n Node) usage(w http.ResponseWriter, r *http.Request, status runner.Status
 	}
 	cpu := n.Host.Node().NodeResources.Cpu
 	coreMHz := float64(cpu.CpuShares) / float64(max(cpu.TotalCpuCores, 1))
-	answer := allocUsage{ResourceUsage: noUsage(), Tasks: map[string]*taskUsage{}, Timestamp: time.Now().UnixNano()}
+	answer := api.AllocUsage{ResourceUsage: noUsage(), Tasks: map[string]*api.TaskUsage{}, Timestamp: time.Now().UnixNano()}
 	for task := range runs {
 		answer.Tasks[task] = usageBetween(before[task], after[task], coreMHz)
-		answer.ResourceUsage.add(answer.Tasks[task].ResourceUsage)
+		addUsage(&answer.ResourceUsage, answer.Tasks[task].ResourceUsage)
 	}
 	writeJSON(w, answer)
 	return nil
 }
 
-func usageBetween(before, after sample, coreMHz float64) *taskUsage {
-	task := &taskUsage{ResourceUsage: noUsage(), Pids: map[string]resourceUsage{}, Timestamp: after.at.UnixNano()}
+func usageBetween(before, after sample, coreMHz float64) *api.TaskUsage {
+	task := &api.TaskUsage{ResourceUsage: noUsage(), Pids: map[string]api.ResourceUsage{}, Timestamp: after.at.UnixNano()}
 	percent := func(used time.Duration) float64 {
 		return 100 * float64(max(used, 0)) / float64(after.at.Sub(before.at))
 	}
-	for pid, now := range after.processes {
-		u, then := noUsage(), before.processes[pid]
+	between := func(then, now driver.Usage) api.ResourceUsage {
+		u := noUsage()
 		u.Memory.RSS, u.Memory.Swap = now.RSS, now.Swap
 		u.CPU.UserMode, u.CPU.SystemMode = percent(now.User-then.User), percent(now.System-then.System)
 		u.CPU.Percent = u.CPU.UserMode + u.CPU.SystemMode
 		u.CPU.TotalTicks = u.CPU.Percent / 100 * coreMHz
+		return u
+	}
+	for pid, now := range after.processes {
+		u := between(before.processes[pid], now)
 		task.Pids[strconv.Itoa(pid)] = u
-		task.ResourceUsage.add(u)
+		addUsage(&task.ResourceUsage, u)
+	}
+	if now := after.totals; now != nil {
+		u := between(before.totals.Usage, now.Usage)
+		u.Memory.Cache, u.Memory.Usage, u.Memory.MaxUsage = now.Cache, now.Memory, now.MaxMemory
+		u.CPU.ThrottledPeriods, u.CPU.ThrottledTime = now.ThrottledPeriods, uint64(now.ThrottledTime)
+		u.Memory.Measured = append(u.Memory.Measured, "Cache", "Usage")
+		u.CPU.Measured = append(u.CPU.Measured, "Throttled Periods", "Throttled Time")
+		if now.MaxMemory > 0 {
+			u.Memory.Measured = append(u.Memory.Measured, "Max Usage")
+		}
+		task.ResourceUsage = u
 	}
 	return task
 }
