@@ -24,6 +24,7 @@ type Node struct {
 	Checks func(id string) map[string]api.CheckStatus
 	Host   *hoststats.Collector
 	Meta   *nodemeta.Store
+	Tasks  Tasks
 	// DisableExec refuses to run commands in tasks.
 	DisableExec bool
 }
@@ -43,6 +44,10 @@ func Handler(n Node) http.Handler {
 	mux.Handle("GET /v1/client/fs/stream/{id}", n.route(stream))
 	mux.Handle("GET /v1/client/allocation/{id}/exec", n.route(n.exec))
 	mux.Handle("GET /v1/client/allocation/{id}/stats", n.route(n.usage))
+	for _, method := range []string{http.MethodPut, http.MethodPost} {
+		mux.Handle(method+" /v1/client/allocation/{id}/restart", n.route(restart(n.Tasks)))
+		mux.Handle(method+" /v1/client/allocation/{id}/signal", n.route(signal(n.Tasks)))
+	}
 	mux.HandleFunc("GET /v1/client/stats", n.hostStats)
 	mux.HandleFunc("GET /v1/client/metadata", n.readMeta)
 	mux.HandleFunc("PUT /v1/client/metadata", n.applyMeta)
@@ -90,6 +95,8 @@ func writeError(w http.ResponseWriter, err error) {
 		code = http.StatusBadRequest
 	case kind == refusal.NotFound || errors.Is(err, fs.ErrNotExist):
 		code = http.StatusNotFound
+	case kind == refusal.Conflict:
+		code = http.StatusConflict
 	case kind == refusal.Forbidden || errors.Is(err, fs.ErrPermission):
 		code = http.StatusForbidden
 	}
