@@ -132,7 +132,7 @@ func (r *reader) pending(text string) bool { return r.hasReferences && strings.C
 func (r *reader) workDir(value any) (string, error) {
 	dir, err := oneString("work_dir", value)
 	if dir != "" && !path.IsAbs(dir) && (!r.hasReferences || !strings.HasPrefix(dir, "${")) {
-		return "", fmt.Errorf("work_dir must be an absolute path, not %q: start it with ${NOMAD_TASK_DIR} or /", dir)
+		return "", fmt.Errorf("work_dir %q is not an absolute path: start it with ${NOMAD_TASK_DIR} or /", dir)
 	}
 	return dir, err
 }

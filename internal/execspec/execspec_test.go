@@ -28,7 +28,7 @@ func TestFaultsNameTheirRemedy(t *testing.T) {
 		{Exec, "command", []any{"a"}, "command must be one string"},
 		{Exec, "args", "-p 80", "args must be a list of strings"},
 		{Exec, "args", []any{[]any{"a"}}, "args must be a list of strings"},
-		{Exec, "work_dir", "local", "must be an absolute path"},
+		{Exec, "work_dir", "local", "not an absolute path"},
 		{Exec, "pid_mod", "host", `did you mean "pid_mode"?`},
 		{Exec, "ipc_mode", "shared", `must be "private" or "host"`},
 		{Exec, "cap_add", []any{"net_row"}, `did you mean "net_raw"?`},
