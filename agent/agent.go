@@ -111,6 +111,10 @@ func (a *Agent) newClient() (err error) {
 		StopTasksOnExit: c.Dev,
 		Docker:          c.Docker,
 
+		Exec:                 c.Client.Exec,
+		RawExecDeniedEnvVars: c.Client.RawExecDeniedEnvVars,
+		DisableRemoteExec:    c.Client.DisableRemoteExec,
+
 		ConntrackMax:                   c.Client.Conntrack.Max,
 		ConntrackTCPEstablishedTimeout: c.Client.Conntrack.TCPEstablishedTimeout,
 		DeferHostChanges:               c.Dev,

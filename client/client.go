@@ -22,6 +22,7 @@ import (
 
 	"github.com/berth-scheduler/berth/client/internal/driver"
 	"github.com/berth-scheduler/berth/client/internal/driver/docker"
+	"github.com/berth-scheduler/berth/client/internal/driver/isolated"
 	"github.com/berth-scheduler/berth/client/internal/driver/rawexec"
 	"github.com/berth-scheduler/berth/client/internal/fleet"
 	"github.com/berth-scheduler/berth/client/internal/hoststats"
@@ -100,7 +101,8 @@ func (c *Client) assemble() (err error) {
 		return err
 	}
 	drivers := map[string]driver.Driver{
-		rawexec.Name: &rawexec.Driver{Supervisor: c.supervisor, Enabled: config.Node.RawExec},
+		rawexec.Name:  c.rawExecDriver(),
+		isolated.Name: c.execDriver(),
 	}
 	if err := c.openDocker(drivers); err != nil {
 		return err
@@ -121,6 +123,7 @@ func (c *Client) assemble() (err error) {
 		return err
 	}
 	c.probeDocker()
+	c.probeExec(context.Background())
 	if c.meta, err = nodemeta.Open(config.StateDir, c.watcher.Node().Meta, func() { c.uplink.Reregister() }); err != nil {
 		return err
 	}
@@ -158,6 +161,7 @@ func (c *Client) Run(ctx context.Context) error {
 
 	var loops sync.WaitGroup
 	loops.Go(func() { c.watcher.Run(ctx) })
+	loops.Go(func() { c.watchExec(ctx) })
 	loops.Go(func() { c.uplink.Run(ctx) })
 	loops.Go(func() { c.fleet.Collect(ctx) })
 	loops.Go(func() { c.fleet.Reclaim(ctx) })
@@ -194,6 +198,7 @@ func (c *Client) stopTasks(attending context.Context, leave context.CancelFunc) 
 
 func (c *Client) serveHTTP(ctx context.Context) {
 	node := nodeapi.Node{Lookup: c.fleet.Lookup, Checks: c.services.Checks, Meta: c.meta, Host: &hoststats.Collector{AllocDir: c.config.AllocDir, Node: c.node}}
+	node.DisableExec = c.config.DisableRemoteExec
 	server := &http.Server{
 		Handler:           nodeapi.Handler(node),
 		ReadHeaderTimeout: 10 * time.Second,

@@ -41,6 +41,12 @@ type Config struct {
 
 	// Docker is nil on a node without the docker driver.
 	Docker *DockerConfig
+	// Exec configures the exec driver, which is on wherever it can work.
+	Exec ExecConfig
+	// RawExecDeniedEnvVars are kept from raw_exec tasks. A * in a name stands for any text.
+	RawExecDeniedEnvVars []string
+	// DisableRemoteExec refuses to run operators' commands in tasks.
+	DisableRemoteExec bool
 
 	// MaxKillTimeout caps every task's kill_timeout. Zero means 30 seconds.
 	MaxKillTimeout time.Duration

@@ -15,7 +15,7 @@ import (
 func newAllocCommand() *cobra.Command {
 	return newGroup("alloc", "Look at allocations, the replicas of a job",
 		newAllocStatusCommand(), newAllocChecksCommand(), newAllocLogsCommand(), newAllocStopCommand(),
-		newAllocRestartCommand(), newAllocSignalCommand())
+		newAllocRestartCommand(), newAllocSignalCommand(), newAllocExecCommand(), newAllocFSCommand())
 }
 
 func newAllocStopCommand() *cobra.Command {
@@ -59,6 +59,7 @@ func newAllocStatusCommand() *cobra.Command {
 		ValidArgsFunction: completes(api.SearchAllocs),
 	}
 	cmd.Flags().Bool("short", false, "Show one line for each task")
+	cmd.Flags().Bool("stats", false, "Show what the running tasks use")
 	addVerboseFlag(cmd)
 	addFormatFlags(cmd)
 	return connected(cmd, func(s *session, args []string) error {
@@ -91,6 +92,9 @@ func showAlloc(s *session, args []string) error {
 	s.section("Ports", portTable(alloc))
 	s.showCheckSummary(alloc)
 
+	if s.is("stats") {
+		s.showUsage(alloc)
+	}
 	if s.is("short") {
 		s.section("Tasks", taskTable(alloc.TaskStates))
 		return nil

@@ -27,8 +27,8 @@ func TestTailCountsLinesOfAnyLength(t *testing.T) {
 	defer node.Close()
 	for lines, want := range map[int]string{0: "", 1: "unfinished", 2: long + "unfinished", 9: text} {
 		var out strings.Builder
-		options := logOptions{lines: lines, bytes: -1}
-		must.NoError(t, options.print(t.Context(), taskLog{client: api.Client{Address: node.URL}}, &out))
+		options := tailOptions{lines: lines, bytes: -1}
+		must.NoError(t, options.print(t.Context(), remoteText{client: api.Client{Address: node.URL}}, &out))
 		must.Eq(t, want, out.String())
 	}
 }

@@ -21,6 +21,9 @@ func doubleDashes(root *cobra.Command, args []string) []string {
 	cmd := root
 	for i := 0; i < len(args) && args[i] != "--"; i++ {
 		if !isFlag(args[i]) {
+			if _, flagsEnd := cmd.Annotations[takesCommand]; flagsEnd {
+				break
+			}
 			cmd = subcommand(cmd, args[i])
 			continue
 		}

@@ -8,7 +8,7 @@ import (
 
 func newJobCommand() *cobra.Command {
 	return newGroup("job", "Run jobs and look after them",
-		newJobInitCommand(), newJobValidateCommand(), newJobPlanCommand(), newJobRunCommand(), newJobExplainCommand(),
+		newJobInitCommand(), newJobValidateCommand(), newJobPlanCommand(), newJobRunCommand(), newJobExplainCommand(), newJobActionCommand(),
 		newJobHistoryCommand(), newJobRevertCommand(), newJobDeploymentsCommand(), newPromoteCommand("job", "JOB", (*session).latestDeployment),
 		newJobStatusCommand(), newJobInspectCommand(), newJobScaleCommand(), newJobStopCommand())
 }
@@ -17,7 +17,7 @@ func newJobCommand() *cobra.Command {
 func shortcuts() []*cobra.Command {
 	commands := []*cobra.Command{
 		newJobInitCommand(), newJobValidateCommand(), newJobPlanCommand(), newJobRunCommand(),
-		newJobInspectCommand(), newJobStopCommand(), newAllocLogsCommand(),
+		newJobInspectCommand(), newJobStopCommand(), newAllocLogsCommand(), newAllocFSCommand(), newAllocExecCommand(), newJobActionCommand(),
 	}
 	for _, cmd := range commands {
 		cmd.Hidden = true

@@ -48,16 +48,17 @@ var blocks = map[reflect.Type]fields{
 	},
 	reflect.TypeFor[structs.Task](): {
 		run: `Artifacts Templates DispatchPayload
-			Name Driver User Config Env Meta Lifecycle Constraints Affinities Resources RestartPolicy LogConfig
+			Actions Name Driver User Config Env Meta Lifecycle Constraints Affinities Resources RestartPolicy LogConfig
 			Leader KillTimeout KillSignal ShutdownDelay Identity Identities Services`,
 		whole: "Consul",
 		refused: map[string]string{
 			"Vault": useEnv, "Secrets": useEnv,
 			"VolumeMounts": "a raw_exec task can use the node's own paths",
 			"Kind":         "", "CSIPluginConfig": "", "ScalingPolicies": "",
-			"Actions": "", "Schedule": "",
+			"Schedule": "",
 		},
 	},
+	reflect.TypeFor[structs.Action](): {run: "Name Command Args"},
 	reflect.TypeFor[structs.Resources](): {
 		run: "CPU MemoryMB MemoryMaxMB Networks",
 		refused: map[string]string{

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/berth-scheduler/berth/client"
 	"github.com/berth-scheduler/berth/fingerprint"
 	"github.com/berth-scheduler/berth/internal/dockerconf"
 	"github.com/berth-scheduler/berth/internal/textfile"
@@ -61,6 +62,10 @@ type Client struct {
 	Artifact       Artifact
 	GCMaxAllocs    int
 	Conntrack      Conntrack
+
+	Exec                 client.ExecConfig
+	RawExecDeniedEnvVars []string
+	DisableRemoteExec    bool
 }
 
 // Setting gives one key a value from outside any file.

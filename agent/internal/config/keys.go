@@ -34,7 +34,7 @@ func (c *Config) topKeys() keys {
 		"leave_on_interrupt":   boolean(&c.LeaveOnInterrupt),
 		"leave_on_terminate":   boolean(&c.LeaveOnTerminate),
 		"client":               block(c.clientKeys()),
-		"plugin":               partialBlock(keys{"docker": c.dockerPlugin, "raw_exec": block(c.rawExecKeys())}, unused),
+		"plugin":               partialBlock(keys{"docker": c.dockerPlugin, "exec": block(c.execKeys()), "raw_exec": block(c.rawExecKeys())}, unused),
 		"tls":                  block(c.tlsKeys()),
 		"acl":                  block(c.aclKeys()),
 		"dns":                  c.DNS.rule(),
@@ -56,7 +56,11 @@ func (c *Config) clientKeys() keys {
 		"artifact":         block(c.Client.Artifact.keys()),
 		"state_dir":        set(&node.StateDir, parsePath),
 		"alloc_dir":        set(&node.AllocDir, parsePath),
-		"options":          partialBlock(keys{"driver.raw_exec.enable": boolean(&node.RawExec)}, unused),
+		"options":          partialBlock(keys{"driver.raw_exec.enable": boolean(&node.RawExec), "user.denylist": c.deniedUsers}, unused),
+
+		"chroot_env":          entries(c.chrootPath),
+		"cgroup_parent":       set(&c.Client.Exec.CgroupParent, parseCgroup),
+		"disable_remote_exec": boolean(&c.Client.DisableRemoteExec),
 
 		"node_class": set(&node.NodeClass, parseName),
 		"node_pool":  set(&node.NodePool, parseNodePool),
@@ -95,8 +99,8 @@ func (c *Config) clientKeys() keys {
 		"csi_plugin":       absent("Berth mounts no volumes; remove the block"),
 		"host_volume":      absent("Berth mounts no volumes; remove the block"),
 		"conntrack":        block(c.Client.Conntrack.keys()),
-	}.with(unused, `alloc_mounts_dir bind_wildcard_default_host_network cgroup_parent chroot_env
-		client_max_port client_min_port cpu_disable_dmidecode disable_remote_exec drain_on_shutdown
+	}.with(unused, `alloc_mounts_dir bind_wildcard_default_host_network
+		client_max_port client_min_port cpu_disable_dmidecode drain_on_shutdown
 		gc_disk_usage_threshold gc_inode_usage_threshold gc_interval gc_parallel_destroys
 		gc_volumes_on_node_gc host_volume_plugin_dir host_volumes_dir no_host_uuid node_max_allocs
 		nomad_service_discovery reservable_cores template users`)
@@ -119,8 +123,8 @@ func (c *Config) hostNetwork(name string) rule {
 func (c *Config) rawExecKeys() keys {
 	return keys{
 		"args": unused,
-		"config": block(keys{"enabled": boolean(&c.Node.RawExec), "no_cgroups": unused}.
-			with(absent("Berth would not enforce it; remove the key to accept that"), "denied_host_uids denied_host_gids denied_envvars")),
+		"config": block(keys{"enabled": boolean(&c.Node.RawExec), "denied_envvars": c.deniedEnvVars(), "no_cgroups": unused}.
+			with(absent("Berth would not enforce it; remove the key to accept that"), "denied_host_uids denied_host_gids")),
 	}
 }
 
