@@ -27,6 +27,7 @@ type consensus struct {
 	raft      *raft.Raft
 	storage   *storage
 	transport *raft.NetworkTransport
+	quorum    quorumCheck
 	started   chan struct{} // closed once raft is set
 }
 

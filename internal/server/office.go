@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"math/rand/v2"
 	"net"
 	"sync"
 	"time"
@@ -15,7 +16,10 @@ import (
 const (
 	// leaderPatience is how long a call waits for an election to finish.
 	leaderPatience = 5 * time.Second
-	retryPause     = 50 * time.Millisecond
+	// A call that fails is repeated after between half and all of a pause that
+	// doubles. Thousands may fail together, and must not keep the next leader busy.
+	firstRetryPause = 50 * time.Millisecond
+	lastRetryPause  = time.Second
 )
 
 var (
@@ -122,7 +126,7 @@ func (s *Server) awaitLeading(ctx context.Context) (*duties, error) {
 
 // withLeader repeats a safe call until it gets through to whichever server leads.
 func (s *Server) withLeader(ctx context.Context, call func(leadership) error) error {
-	for failingSince := (time.Time{}); ; {
+	for failingSince, delay := (time.Time{}), firstRetryPause; ; delay = min(2*delay, lastRetryPause) {
 		current, err := s.awaitLeader(ctx)
 		if err != nil {
 			return err
@@ -133,10 +137,25 @@ func (s *Server) withLeader(ctx context.Context, call func(leadership) error) er
 		if failingSince.IsZero() {
 			failingSince = time.Now()
 		}
-		if time.Since(failingSince) > leaderPatience || !pause(ctx, retryPause) {
+		if time.Since(failingSince) > leaderPatience || !s.office.outlast(ctx, current, delay-rand.N(delay/2)) {
 			return err
 		}
 	}
+}
+
+// outlast is pause that ends early once someone else leads.
+func (o *office) outlast(ctx context.Context, failed leadership, duration time.Duration) bool {
+	current, changed := o.get()
+	if current != failed {
+		return true
+	}
+	select {
+	case <-ctx.Done():
+		return false
+	case <-changed:
+	case <-time.After(duration):
+	}
+	return true
 }
 
 // pause reports whether the time passed before ctx ended.
@@ -172,13 +191,14 @@ func (s *Server) DialLeader(ctx context.Context) (conn net.Conn, err error) {
 // AwaitConsistent returns once State has every write acknowledged so far. Only
 // the leader can promise that.
 func (s *Server) AwaitConsistent(ctx context.Context) error {
-	if _, err := s.awaitLeading(ctx); err != nil {
+	duties, err := s.awaitLeading(ctx)
+	if err != nil {
 		return err
 	}
 	if len(s.consensus.servers()) == 1 { // nobody else could have been elected
 		return nil
 	}
-	if err := await(ctx, s.consensus.raft.VerifyLeader()); err != nil {
+	if err := s.consensus.quorum.confirm(ctx, func() error { return await(duties.ctx, s.consensus.raft.VerifyLeader()) }); err != nil {
 		return errNotLeader
 	}
 	return nil

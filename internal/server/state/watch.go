@@ -33,6 +33,7 @@ const (
 	topicJob // the first that is not of whole tables
 	topicNode
 	topicAssignments
+	topicService // Topic.job holds its namespace and name
 )
 
 // The topics of whole tables. Jobs includes their summaries and statuses.
@@ -93,6 +94,8 @@ func (s *Snapshot) indexOf(topic Topic) uint64 {
 	switch {
 	case topic.kind < topicJob:
 		return s.marks.tables()[topic.kind]
+	case topic.kind == topicService:
+		return s.ServiceIndex(topic.job.Namespace, topic.job.ID)
 	case topic.kind == topicJob:
 		if record := s.Job(topic.job); record != nil {
 			return record.ChangeIndex

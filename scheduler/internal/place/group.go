@@ -158,7 +158,7 @@ func (g *Group) find(replica *reconcile.Replica) *structs.Allocation {
 	if g.demand.barred.reason != "" {
 		return nil
 	}
-	if last := replica.Previous; g.spec.EphemeralDisk.Sticky && last != nil && last.ClientStatus != structs.AllocClientFailed {
+	if last, disk := replica.Previous, g.spec.EphemeralDisk; (disk.Sticky || disk.Migrate) && last != nil && last.ClientStatus != structs.AllocClientFailed {
 		if alloc := g.placeOn(last.NodeID, replica); alloc != nil {
 			return alloc
 		}
