@@ -76,7 +76,7 @@ func (s *session) follow(evalID string) error {
 	if err := p.awaitStart(wait); err != nil {
 		return err
 	}
-	return p.conclude(wait)
+	return p.followRollout(p.conclude(wait))
 }
 
 // progress narrates the allocations of one evaluation.

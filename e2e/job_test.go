@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/hashicorp/nomad/api"
 	"github.com/shoenig/test/must"
@@ -33,8 +34,13 @@ const neverAgain = `restart {
 	}`
 
 func (j job) String() string {
+	update := `update { min_healthy_time = "100ms" }`
+	if strings.HasSuffix(j.kind, "batch") {
+		update = ""
+	}
 	return fmt.Sprintf(`job %q {
 	  type = %q
+	  %s
 	  group "g" {
 	    count = %d
 	    %s
@@ -50,7 +56,7 @@ func (j job) String() string {
 	      }
 	    }
 	  }
-	}`, j.name, cmp.Or(j.kind, "service"), cmp.Or(j.count, 1), j.group, cmp.Or(j.script, "exec sleep 600"))
+	}`, j.name, cmp.Or(j.kind, "service"), update, cmp.Or(j.count, 1), j.group, cmp.Or(j.script, "exec sleep 600"))
 }
 
 func (a *agent) file(j job) string { return writeFile(a.t, a.path(j.name+".nomad.hcl"), j.String()) }

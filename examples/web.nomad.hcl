@@ -17,6 +17,10 @@ locals {
 }
 
 job "web" {
+  update {
+    min_healthy_time = "1s"
+  }
+
   group "web" {
     network {
       mode = var.network
