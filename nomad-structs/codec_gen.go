@@ -3636,9 +3636,9 @@ func (z *CSINodeService) Msgsize() (s int) {
 // MarshalMsg implements msgp.Marshaler
 func (z *CSIVolume) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 9
+	// map header, size 26
 	// string "ID"
-	o = append(o, 0x89, 0xa2, 0x49, 0x44)
+	o = append(o, 0xde, 0x0, 0x1a, 0xa2, 0x49, 0x44)
 	o = msgp.AppendString(o, z.ID)
 	// string "Namespace"
 	o = append(o, 0xa9, 0x4e, 0x61, 0x6d, 0x65, 0x73, 0x70, 0x61, 0x63, 0x65)
@@ -3677,12 +3677,109 @@ func (z *CSIVolume) MarshalMsg(b []byte) (o []byte, err error) {
 			o = msgp.AppendString(o, za0005)
 		}
 	}
+	// string "Name"
+	o = append(o, 0xa4, 0x4e, 0x61, 0x6d, 0x65)
+	o = msgp.AppendString(o, z.Name)
+	// string "ExternalID"
+	o = append(o, 0xaa, 0x45, 0x78, 0x74, 0x65, 0x72, 0x6e, 0x61, 0x6c, 0x49, 0x44)
+	o = msgp.AppendString(o, z.ExternalID)
+	// string "Context"
+	o = append(o, 0xa7, 0x43, 0x6f, 0x6e, 0x74, 0x65, 0x78, 0x74)
+	o = msgp.AppendMapHeader(o, uint32(len(z.Context)))
+	for za0006, za0007 := range z.Context {
+		o = msgp.AppendString(o, za0006)
+		o = msgp.AppendString(o, za0007)
+	}
+	// string "Parameters"
+	o = append(o, 0xaa, 0x50, 0x61, 0x72, 0x61, 0x6d, 0x65, 0x74, 0x65, 0x72, 0x73)
+	o = msgp.AppendMapHeader(o, uint32(len(z.Parameters)))
+	for za0008, za0009 := range z.Parameters {
+		o = msgp.AppendString(o, za0008)
+		o = msgp.AppendString(o, za0009)
+	}
+	// string "Secrets"
+	o = append(o, 0xa7, 0x53, 0x65, 0x63, 0x72, 0x65, 0x74, 0x73)
+	o = msgp.AppendMapHeader(o, uint32(len(z.Secrets)))
+	for za0010, za0011 := range z.Secrets {
+		o = msgp.AppendString(o, za0010)
+		o = msgp.AppendString(o, za0011)
+	}
+	// string "MountOptions"
+	o = append(o, 0xac, 0x4d, 0x6f, 0x75, 0x6e, 0x74, 0x4f, 0x70, 0x74, 0x69, 0x6f, 0x6e, 0x73)
+	if z.MountOptions == nil {
+		o = msgp.AppendNil(o)
+	} else {
+		// map header, size 2
+		// string "FSType"
+		o = append(o, 0x82, 0xa6, 0x46, 0x53, 0x54, 0x79, 0x70, 0x65)
+		o = msgp.AppendString(o, z.MountOptions.FSType)
+		// string "MountFlags"
+		o = append(o, 0xaa, 0x4d, 0x6f, 0x75, 0x6e, 0x74, 0x46, 0x6c, 0x61, 0x67, 0x73)
+		o = msgp.AppendArrayHeader(o, uint32(len(z.MountOptions.MountFlags)))
+		for za0012 := range z.MountOptions.MountFlags {
+			o = msgp.AppendString(o, z.MountOptions.MountFlags[za0012])
+		}
+	}
+	// string "Capacity"
+	o = append(o, 0xa8, 0x43, 0x61, 0x70, 0x61, 0x63, 0x69, 0x74, 0x79)
+	o = msgp.AppendInt64(o, z.Capacity)
+	// string "CapacityMin"
+	o = append(o, 0xab, 0x43, 0x61, 0x70, 0x61, 0x63, 0x69, 0x74, 0x79, 0x4d, 0x69, 0x6e)
+	o = msgp.AppendInt64(o, z.CapacityMin)
+	// string "CapacityMax"
+	o = append(o, 0xab, 0x43, 0x61, 0x70, 0x61, 0x63, 0x69, 0x74, 0x79, 0x4d, 0x61, 0x78)
+	o = msgp.AppendInt64(o, z.CapacityMax)
+	// string "SnapshotID"
+	o = append(o, 0xaa, 0x53, 0x6e, 0x61, 0x70, 0x73, 0x68, 0x6f, 0x74, 0x49, 0x44)
+	o = msgp.AppendString(o, z.SnapshotID)
+	// string "CloneID"
+	o = append(o, 0xa7, 0x43, 0x6c, 0x6f, 0x6e, 0x65, 0x49, 0x44)
+	o = msgp.AppendString(o, z.CloneID)
+	// string "RequiredTopologies"
+	o = append(o, 0xb2, 0x52, 0x65, 0x71, 0x75, 0x69, 0x72, 0x65, 0x64, 0x54, 0x6f, 0x70, 0x6f, 0x6c, 0x6f, 0x67, 0x69, 0x65, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.RequiredTopologies)))
+	for za0013 := range z.RequiredTopologies {
+		o = msgp.AppendMapHeader(o, uint32(len(z.RequiredTopologies[za0013])))
+		for za0014, za0015 := range z.RequiredTopologies[za0013] {
+			o = msgp.AppendString(o, za0014)
+			o = msgp.AppendString(o, za0015)
+		}
+	}
+	// string "PreferredTopologies"
+	o = append(o, 0xb3, 0x50, 0x72, 0x65, 0x66, 0x65, 0x72, 0x72, 0x65, 0x64, 0x54, 0x6f, 0x70, 0x6f, 0x6c, 0x6f, 0x67, 0x69, 0x65, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.PreferredTopologies)))
+	for za0016 := range z.PreferredTopologies {
+		o = msgp.AppendMapHeader(o, uint32(len(z.PreferredTopologies[za0016])))
+		for za0017, za0018 := range z.PreferredTopologies[za0016] {
+			o = msgp.AppendString(o, za0017)
+			o = msgp.AppendString(o, za0018)
+		}
+	}
+	// string "AccessibleTopologies"
+	o = append(o, 0xb4, 0x41, 0x63, 0x63, 0x65, 0x73, 0x73, 0x69, 0x62, 0x6c, 0x65, 0x54, 0x6f, 0x70, 0x6f, 0x6c, 0x6f, 0x67, 0x69, 0x65, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.AccessibleTopologies)))
+	for za0019 := range z.AccessibleTopologies {
+		o = msgp.AppendMapHeader(o, uint32(len(z.AccessibleTopologies[za0019])))
+		for za0020, za0021 := range z.AccessibleTopologies[za0019] {
+			o = msgp.AppendString(o, za0020)
+			o = msgp.AppendString(o, za0021)
+		}
+	}
+	// string "Deleting"
+	o = append(o, 0xa8, 0x44, 0x65, 0x6c, 0x65, 0x74, 0x69, 0x6e, 0x67)
+	o = msgp.AppendBool(o, z.Deleting)
 	// string "CreateIndex"
 	o = append(o, 0xab, 0x43, 0x72, 0x65, 0x61, 0x74, 0x65, 0x49, 0x6e, 0x64, 0x65, 0x78)
 	o = msgp.AppendUint64(o, z.CreateIndex)
 	// string "ModifyIndex"
 	o = append(o, 0xab, 0x4d, 0x6f, 0x64, 0x69, 0x66, 0x79, 0x49, 0x6e, 0x64, 0x65, 0x78)
 	o = msgp.AppendUint64(o, z.ModifyIndex)
+	// string "CreateTime"
+	o = append(o, 0xaa, 0x43, 0x72, 0x65, 0x61, 0x74, 0x65, 0x54, 0x69, 0x6d, 0x65)
+	o = msgp.AppendInt64(o, z.CreateTime)
+	// string "ModifyTime"
+	o = append(o, 0xaa, 0x4d, 0x6f, 0x64, 0x69, 0x66, 0x79, 0x54, 0x69, 0x6d, 0x65)
+	o = msgp.AppendInt64(o, z.ModifyTime)
 	return
 }
 
@@ -3836,6 +3933,320 @@ func (z *CSIVolume) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					z.Topologies[za0003][za0004] = za0005
 				}
 			}
+		case "Name":
+			z.Name, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Name")
+				return
+			}
+		case "ExternalID":
+			z.ExternalID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ExternalID")
+				return
+			}
+		case "Context":
+			var zb0007 uint32
+			zb0007, bts, err = msgp.ReadMapHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Context")
+				return
+			}
+			if z.Context == nil {
+				z.Context = make(map[string]string, zb0007)
+			} else if len(z.Context) > 0 {
+				clear(z.Context)
+			}
+			for zb0007 > 0 {
+				var za0007 string
+				zb0007--
+				var za0006 string
+				za0006, bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Context")
+					return
+				}
+				za0007, bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Context", za0006)
+					return
+				}
+				z.Context[za0006] = za0007
+			}
+		case "Parameters":
+			var zb0008 uint32
+			zb0008, bts, err = msgp.ReadMapHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Parameters")
+				return
+			}
+			if z.Parameters == nil {
+				z.Parameters = make(map[string]string, zb0008)
+			} else if len(z.Parameters) > 0 {
+				clear(z.Parameters)
+			}
+			for zb0008 > 0 {
+				var za0009 string
+				zb0008--
+				var za0008 string
+				za0008, bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Parameters")
+					return
+				}
+				za0009, bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Parameters", za0008)
+					return
+				}
+				z.Parameters[za0008] = za0009
+			}
+		case "Secrets":
+			var zb0009 uint32
+			zb0009, bts, err = msgp.ReadMapHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Secrets")
+				return
+			}
+			if z.Secrets == nil {
+				z.Secrets = make(map[string]string, zb0009)
+			} else if len(z.Secrets) > 0 {
+				clear(z.Secrets)
+			}
+			for zb0009 > 0 {
+				var za0011 string
+				zb0009--
+				var za0010 string
+				za0010, bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Secrets")
+					return
+				}
+				za0011, bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Secrets", za0010)
+					return
+				}
+				z.Secrets[za0010] = za0011
+			}
+		case "MountOptions":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.MountOptions = nil
+			} else {
+				if z.MountOptions == nil {
+					z.MountOptions = new(CSIMountOptions)
+				}
+				var zb0010 uint32
+				zb0010, bts, err = msgp.ReadMapHeaderBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "MountOptions")
+					return
+				}
+				for zb0010 > 0 {
+					zb0010--
+					field, bts, err = msgp.ReadMapKeyZC(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "MountOptions")
+						return
+					}
+					switch msgp.UnsafeString(field) {
+					case "FSType":
+						z.MountOptions.FSType, bts, err = msgp.ReadStringBytes(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "MountOptions", "FSType")
+							return
+						}
+					case "MountFlags":
+						var zb0011 uint32
+						zb0011, bts, err = msgp.ReadArrayHeaderBytes(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "MountOptions", "MountFlags")
+							return
+						}
+						if cap(z.MountOptions.MountFlags) >= int(zb0011) {
+							z.MountOptions.MountFlags = (z.MountOptions.MountFlags)[:zb0011]
+						} else {
+							z.MountOptions.MountFlags = make([]string, zb0011)
+						}
+						for za0012 := range z.MountOptions.MountFlags {
+							z.MountOptions.MountFlags[za0012], bts, err = msgp.ReadStringBytes(bts)
+							if err != nil {
+								err = msgp.WrapError(err, "MountOptions", "MountFlags", za0012)
+								return
+							}
+						}
+					default:
+						bts, err = msgp.Skip(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "MountOptions")
+							return
+						}
+					}
+				}
+			}
+		case "Capacity":
+			z.Capacity, bts, err = msgp.ReadInt64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Capacity")
+				return
+			}
+		case "CapacityMin":
+			z.CapacityMin, bts, err = msgp.ReadInt64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "CapacityMin")
+				return
+			}
+		case "CapacityMax":
+			z.CapacityMax, bts, err = msgp.ReadInt64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "CapacityMax")
+				return
+			}
+		case "SnapshotID":
+			z.SnapshotID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "SnapshotID")
+				return
+			}
+		case "CloneID":
+			z.CloneID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "CloneID")
+				return
+			}
+		case "RequiredTopologies":
+			var zb0012 uint32
+			zb0012, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "RequiredTopologies")
+				return
+			}
+			if cap(z.RequiredTopologies) >= int(zb0012) {
+				z.RequiredTopologies = (z.RequiredTopologies)[:zb0012]
+			} else {
+				z.RequiredTopologies = make([]map[string]string, zb0012)
+			}
+			for za0013 := range z.RequiredTopologies {
+				var zb0013 uint32
+				zb0013, bts, err = msgp.ReadMapHeaderBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "RequiredTopologies", za0013)
+					return
+				}
+				if z.RequiredTopologies[za0013] == nil {
+					z.RequiredTopologies[za0013] = make(map[string]string, zb0013)
+				} else if len(z.RequiredTopologies[za0013]) > 0 {
+					clear(z.RequiredTopologies[za0013])
+				}
+				for zb0013 > 0 {
+					var za0015 string
+					zb0013--
+					var za0014 string
+					za0014, bts, err = msgp.ReadStringBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "RequiredTopologies", za0013)
+						return
+					}
+					za0015, bts, err = msgp.ReadStringBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "RequiredTopologies", za0013, za0014)
+						return
+					}
+					z.RequiredTopologies[za0013][za0014] = za0015
+				}
+			}
+		case "PreferredTopologies":
+			var zb0014 uint32
+			zb0014, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "PreferredTopologies")
+				return
+			}
+			if cap(z.PreferredTopologies) >= int(zb0014) {
+				z.PreferredTopologies = (z.PreferredTopologies)[:zb0014]
+			} else {
+				z.PreferredTopologies = make([]map[string]string, zb0014)
+			}
+			for za0016 := range z.PreferredTopologies {
+				var zb0015 uint32
+				zb0015, bts, err = msgp.ReadMapHeaderBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "PreferredTopologies", za0016)
+					return
+				}
+				if z.PreferredTopologies[za0016] == nil {
+					z.PreferredTopologies[za0016] = make(map[string]string, zb0015)
+				} else if len(z.PreferredTopologies[za0016]) > 0 {
+					clear(z.PreferredTopologies[za0016])
+				}
+				for zb0015 > 0 {
+					var za0018 string
+					zb0015--
+					var za0017 string
+					za0017, bts, err = msgp.ReadStringBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "PreferredTopologies", za0016)
+						return
+					}
+					za0018, bts, err = msgp.ReadStringBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "PreferredTopologies", za0016, za0017)
+						return
+					}
+					z.PreferredTopologies[za0016][za0017] = za0018
+				}
+			}
+		case "AccessibleTopologies":
+			var zb0016 uint32
+			zb0016, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "AccessibleTopologies")
+				return
+			}
+			if cap(z.AccessibleTopologies) >= int(zb0016) {
+				z.AccessibleTopologies = (z.AccessibleTopologies)[:zb0016]
+			} else {
+				z.AccessibleTopologies = make([]map[string]string, zb0016)
+			}
+			for za0019 := range z.AccessibleTopologies {
+				var zb0017 uint32
+				zb0017, bts, err = msgp.ReadMapHeaderBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "AccessibleTopologies", za0019)
+					return
+				}
+				if z.AccessibleTopologies[za0019] == nil {
+					z.AccessibleTopologies[za0019] = make(map[string]string, zb0017)
+				} else if len(z.AccessibleTopologies[za0019]) > 0 {
+					clear(z.AccessibleTopologies[za0019])
+				}
+				for zb0017 > 0 {
+					var za0021 string
+					zb0017--
+					var za0020 string
+					za0020, bts, err = msgp.ReadStringBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "AccessibleTopologies", za0019)
+						return
+					}
+					za0021, bts, err = msgp.ReadStringBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "AccessibleTopologies", za0019, za0020)
+						return
+					}
+					z.AccessibleTopologies[za0019][za0020] = za0021
+				}
+			}
+		case "Deleting":
+			z.Deleting, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Deleting")
+				return
+			}
 		case "CreateIndex":
 			z.CreateIndex, bts, err = msgp.ReadUint64Bytes(bts)
 			if err != nil {
@@ -3846,6 +4257,18 @@ func (z *CSIVolume) UnmarshalMsg(bts []byte) (o []byte, err error) {
 			z.ModifyIndex, bts, err = msgp.ReadUint64Bytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "ModifyIndex")
+				return
+			}
+		case "CreateTime":
+			z.CreateTime, bts, err = msgp.ReadInt64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "CreateTime")
+				return
+			}
+		case "ModifyTime":
+			z.ModifyTime, bts, err = msgp.ReadInt64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ModifyTime")
 				return
 			}
 		default:
@@ -3862,7 +4285,7 @@ func (z *CSIVolume) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *CSIVolume) Msgsize() (s int) {
-	s = 1 + 3 + msgp.StringPrefixSize + len(z.ID) + 10 + msgp.StringPrefixSize + len(z.Namespace) + 9 + msgp.StringPrefixSize + len(z.PluginID) + 19 + msgp.BoolSize + 13 + msgp.ArrayHeaderSize
+	s = 3 + 3 + msgp.StringPrefixSize + len(z.ID) + 10 + msgp.StringPrefixSize + len(z.Namespace) + 9 + msgp.StringPrefixSize + len(z.PluginID) + 19 + msgp.BoolSize + 13 + msgp.ArrayHeaderSize
 	for za0001 := range z.Capabilities {
 		s += 1 + 11 + msgp.StringPrefixSize + len(z.Capabilities[za0001].AccessMode) + 15 + msgp.StringPrefixSize + len(z.Capabilities[za0001].AttachmentMode)
 	}
@@ -3880,7 +4303,67 @@ func (z *CSIVolume) Msgsize() (s int) {
 			}
 		}
 	}
-	s += 12 + msgp.Uint64Size + 12 + msgp.Uint64Size
+	s += 5 + msgp.StringPrefixSize + len(z.Name) + 11 + msgp.StringPrefixSize + len(z.ExternalID) + 8 + msgp.MapHeaderSize
+	if z.Context != nil {
+		for za0006, za0007 := range z.Context {
+			_ = za0007
+			s += msgp.StringPrefixSize + len(za0006) + msgp.StringPrefixSize + len(za0007)
+		}
+	}
+	s += 11 + msgp.MapHeaderSize
+	if z.Parameters != nil {
+		for za0008, za0009 := range z.Parameters {
+			_ = za0009
+			s += msgp.StringPrefixSize + len(za0008) + msgp.StringPrefixSize + len(za0009)
+		}
+	}
+	s += 8 + msgp.MapHeaderSize
+	if z.Secrets != nil {
+		for za0010, za0011 := range z.Secrets {
+			_ = za0011
+			s += msgp.StringPrefixSize + len(za0010) + msgp.StringPrefixSize + len(za0011)
+		}
+	}
+	s += 13
+	if z.MountOptions == nil {
+		s += msgp.NilSize
+	} else {
+		s += 1 + 7 + msgp.StringPrefixSize + len(z.MountOptions.FSType) + 11 + msgp.ArrayHeaderSize
+		for za0012 := range z.MountOptions.MountFlags {
+			s += msgp.StringPrefixSize + len(z.MountOptions.MountFlags[za0012])
+		}
+	}
+	s += 9 + msgp.Int64Size + 12 + msgp.Int64Size + 12 + msgp.Int64Size + 11 + msgp.StringPrefixSize + len(z.SnapshotID) + 8 + msgp.StringPrefixSize + len(z.CloneID) + 19 + msgp.ArrayHeaderSize
+	for za0013 := range z.RequiredTopologies {
+		s += msgp.MapHeaderSize
+		if z.RequiredTopologies[za0013] != nil {
+			for za0014, za0015 := range z.RequiredTopologies[za0013] {
+				_ = za0015
+				s += msgp.StringPrefixSize + len(za0014) + msgp.StringPrefixSize + len(za0015)
+			}
+		}
+	}
+	s += 20 + msgp.ArrayHeaderSize
+	for za0016 := range z.PreferredTopologies {
+		s += msgp.MapHeaderSize
+		if z.PreferredTopologies[za0016] != nil {
+			for za0017, za0018 := range z.PreferredTopologies[za0016] {
+				_ = za0018
+				s += msgp.StringPrefixSize + len(za0017) + msgp.StringPrefixSize + len(za0018)
+			}
+		}
+	}
+	s += 21 + msgp.ArrayHeaderSize
+	for za0019 := range z.AccessibleTopologies {
+		s += msgp.MapHeaderSize
+		if z.AccessibleTopologies[za0019] != nil {
+			for za0020, za0021 := range z.AccessibleTopologies[za0019] {
+				_ = za0021
+				s += msgp.StringPrefixSize + len(za0020) + msgp.StringPrefixSize + len(za0021)
+			}
+		}
+	}
+	s += 9 + msgp.BoolSize + 12 + msgp.Uint64Size + 12 + msgp.Uint64Size + 11 + msgp.Int64Size + 11 + msgp.Int64Size
 	return
 }
 

@@ -15,8 +15,36 @@ type CSIVolume struct {
 	// every segment. Keys are in lower case, and zone keys are left to Zones.
 	Topologies []map[string]string
 
+	// Name is what the plugin is asked to create it under, and ExternalID what the plugin calls it.
+	Name       string
+	ExternalID string
+	// Context and Parameters are for the plugin to interpret.
+	Context    map[string]string
+	Parameters map[string]string
+	// Secrets and the mount flags go to the plugin, and nowhere else.
+	Secrets      map[string]string
+	MountOptions *CSIMountOptions
+
+	// The sizes are in bytes, and 0 if unknown or not asked for.
+	Capacity    int64
+	CapacityMin int64
+	CapacityMax int64
+	// SnapshotID or CloneID is what the plugin calls the source of its first contents.
+	SnapshotID string
+	CloneID    string
+	// RequiredTopologies and PreferredTopologies are as they were asked for, and
+	// AccessibleTopologies as the plugin answered.
+	RequiredTopologies   []map[string]string
+	PreferredTopologies  []map[string]string
+	AccessibleTopologies []map[string]string
+
+	// Deleting is set from before the plugin is asked to delete it. Nothing mounts it meanwhile.
+	Deleting bool
+
 	CreateIndex uint64
 	ModifyIndex uint64
+	CreateTime  int64 // Unix nanoseconds
+	ModifyTime  int64
 }
 
 // CSIVolumeCapability is one way to use a volume.

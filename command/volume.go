@@ -1,0 +1,198 @@
+package command
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth-scheduler/berth/internal/api"
+	"github.com/berth-scheduler/berth/internal/volumespec"
+)
+
+const volumeFileHelp = `The file is Nomad's, in HCL or JSON (- is stdin), and may also list zones:
+
+  id           = "database"
+  type         = "csi"
+  plugin_id    = "ebs"
+  %s
+  zones        = ["us-east-1a"]   # optional
+
+  capability {
+    access_mode     = "single-node-writer"
+    attachment_mode = "file-system"
+  }`
+
+func newVolumeCommand() *cobra.Command {
+	return newGroup("volume", "Register, create and inspect CSI volumes",
+		newVolumePutCommand("register", "Register a volume that exists, or change a registered one", `external_id  = "vol-0a1b2c3d"`, ""),
+		newVolumePutCommand("create", "Have a plugin create a volume, and register it", `capacity_min = "10GiB"`, "/create"),
+		newVolumeStatusCommand(), newVolumeDetachCommand(), newVolumeDeregisterCommand(), newVolumeDeleteCommand())
+}
+
+func newVolumePutCommand(verb, short, typicalLine, route string) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:               verb + " FILE",
+		Short:             short,
+		Long:              short + ".\n" + fmt.Sprintf(volumeFileHelp, typicalLine),
+		Example:           "berth volume " + verb + " database.hcl",
+		Args:              takes(1, 1),
+		ValidArgsFunction: completesFiles,
+	}
+	return connected(cmd, func(s *session, args []string) error {
+		name, text, err := readInput(cmd, args[0])
+		if err != nil {
+			return err
+		}
+		spec, err := volumespec.Parse(name, text)
+		if err != nil {
+			return err
+		}
+		var answer api.Volumes
+		if err := s.client.Put(s.ctx, api.VolumePath(spec.ID)+route, nil, api.Volumes{Volumes: []*api.Volume{{VolumeSpec: *spec}}}, &answer); err != nil {
+			return err
+		}
+		for _, volume := range answer.Volumes {
+			s.linef("Volume %q is registered as %s of plugin %q, in %s", volume.ID, volume.ExternalID, volume.PluginID,
+				cmp.Or(strings.Join(volume.Zones, ", "), "any zone"))
+		}
+		return nil
+	})
+}
+
+// findVolume returns the volume with an ID or a prefix, and moves the session to its namespace.
+func (s *session) findVolume(prefix string) (*api.Volume, error) {
+	matches, err := fetch[[]*api.Volume](s, "volumes", url.Values{"type": {"csi"}, "prefix": {prefix}})
+	if err != nil {
+		return nil, err
+	}
+	if exact := slices.DeleteFunc(slices.Clone(matches), func(v *api.Volume) bool { return v.ID != prefix }); len(exact) > 0 {
+		matches = exact
+	}
+	volume, err := only(matches[:min(len(matches), maxCandidates)], "volume", prefix, s.hint("volume status", ""),
+		func(v *api.Volume) string { return v.ID + "  in -namespace " + v.Namespace })
+	if err == nil {
+		s.client.Namespace = volume.Namespace
+	}
+	return volume, err
+}
+
+func newVolumeDetachCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "detach VOLUME NODE",
+		Short: "Detach a volume from a node, and free its claims there",
+		Long: `Detach a volume from a node, and free its claims there.
+
+For a node that is down this is your word that the machine writes no more:
+switch it off first. A volume that a living node has mounted is not detached.`,
+		Example:           "berth volume detach database 5e3a81c2",
+		Args:              takes(2, 2),
+		ValidArgsFunction: completes(api.SearchVolumes),
+	}
+	return connected(cmd, func(s *session, args []string) error {
+		volume, err := s.findVolume(args[0])
+		if err != nil {
+			return err
+		}
+		nodeID, err := s.holdingNode(volume.ID, args[1])
+		if err != nil {
+			return err
+		}
+		if err := s.client.Delete(s.ctx, api.VolumePath(volume.ID)+"/detach", url.Values{"node": {nodeID}}, nil); err != nil {
+			return err
+		}
+		s.linef("Detached volume %q from node %s", volume.ID, shortID(nodeID))
+		return nil
+	})
+}
+
+// holdingNode looks among a volume's claims first, which may be on a node that has been purged.
+func (s *session) holdingNode(volumeID, name string) (string, error) {
+	volume, err := fetch[api.Volume](s, api.VolumePath(volumeID), nil)
+	if err != nil {
+		return "", err
+	}
+	for _, claim := range volume.Claims {
+		if name == claim.NodeID || name == shortID(claim.NodeID) {
+			return claim.NodeID, nil
+		}
+	}
+	node, err := s.findNode([]string{name})
+	if err != nil {
+		return "", err
+	}
+	return node.ID, nil
+}
+
+func newVolumeDeregisterCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:               "deregister VOLUME",
+		Short:             "Forget a volume, and leave its data alone",
+		Example:           "berth volume deregister database",
+		Args:              takes(1, 1),
+		ValidArgsFunction: completes(api.SearchVolumes),
+	}
+	cmd.Flags().Bool("force", false, "Drop the claims of allocations that have ended or are on lost nodes, without detaching")
+	return connected(cmd, func(s *session, args []string) error {
+		if err := s.client.Delete(s.ctx, api.VolumePath(args[0]), url.Values{"force": flagValue(s.is("force"))}, nil); err != nil {
+			return err
+		}
+		s.linef("Deregistered volume %q", args[0])
+		return nil
+	})
+}
+
+func newVolumeDeleteCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:               "delete VOLUME",
+		Short:             "Have a volume's plugin destroy it with its data. This takes the whole ID",
+		Example:           "berth volume delete database",
+		Args:              takes(1, 1),
+		ValidArgsFunction: completes(api.SearchVolumes),
+	}
+	cmd.Flags().Bool("force", false, "First detach it from nodes that are down")
+	secrets := cmd.Flags().StringArray("secret", nil, "Give the plugin a secret as `KEY=VALUE`; repeatable")
+	addCSITypeFlag(cmd)
+	return connected(cmd, func(s *session, args []string) error {
+		if err := s.checkCSIType(); err != nil {
+			return err
+		}
+		if slices.ContainsFunc(*secrets, func(pair string) bool { return !strings.Contains(pair, "=") || strings.Contains(pair, ",") }) {
+			return usageError(cmd, "-secret takes KEY=VALUE, without commas")
+		}
+		client := *cmp.Or(s.client.HTTP, http.DefaultClient)
+		client.Transport = withSecrets{cmp.Or(client.Transport, http.DefaultTransport), strings.Join(*secrets, ",")}
+		s.client.HTTP = &client
+		if err := s.client.Delete(s.ctx, api.VolumePath(args[0])+"/delete", url.Values{"force": flagValue(s.is("force"))}, nil); err != nil {
+			return err
+		}
+		s.linef("Deleted volume %q", args[0])
+		return nil
+	})
+}
+
+type withSecrets struct {
+	next    http.RoundTripper
+	secrets string
+}
+
+func (w withSecrets) RoundTrip(request *http.Request) (*http.Response, error) {
+	request = request.Clone(request.Context())
+	request.Header.Set(api.HeaderCSISecrets, w.secrets)
+	return w.next.RoundTrip(request)
+}
+
+func addCSITypeFlag(cmd *cobra.Command) {
+	cmd.Flags().String("type", "csi", "The `type`, which is always csi")
+}
+
+func (s *session) checkCSIType() error {
+	if kind := s.flag("type"); kind != "csi" {
+		return usageError(s.cmd, `-type is %q, but only "csi" is registered: "berth node status NODE" shows a node's host volumes`, kind)
+	}
+	return nil
+}

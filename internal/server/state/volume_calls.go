@@ -1,0 +1,46 @@
+package state
+
+// VolumeCall says that a plugin's controller may be at work on a volume. The
+// next call, under any leader, must go through the same node or wait this one out.
+type VolumeCall struct {
+	Volume VolumeKey
+	Via    string // the node that was asked
+	Index  uint64
+}
+
+var volumeCalls = table[VolumeCall]{"volume_calls", indexes[VolumeCall]{
+	byID: func(c *VolumeCall) []byte { return JobKey(c.Volume).key() },
+}}
+
+// VolumeCall returns the call about a volume that is not known to have ended, or nil.
+func (s *Snapshot) VolumeCall(volume VolumeKey) *VolumeCall {
+	return volumeCalls.get(s.read(), JobKey(volume).key())
+}
+
+// BeginVolumeCall precedes a call that changes a volume. Its index orders the call among the others.
+type BeginVolumeCall struct {
+	Volume VolumeKey
+	Via    string
+}
+
+func (*BeginVolumeCall) kind() commandKind { return kindBeginVolumeCall }
+
+func (c *BeginVolumeCall) apply(t *tx) error {
+	if volumes.get(t.txn, JobKey(c.Volume).key()) == nil {
+		return NoVolume(c.Volume)
+	}
+	volumeCalls.put(t.txn, &VolumeCall{c.Volume, c.Via, t.index})
+	return nil
+}
+
+// EndVolumeCall records that no call about a volume is under way.
+type EndVolumeCall struct{ Volume VolumeKey }
+
+func (*EndVolumeCall) kind() commandKind { return kindEndVolumeCall }
+
+func (c *EndVolumeCall) apply(t *tx) error {
+	if call := volumeCalls.get(t.txn, JobKey(c.Volume).key()); call != nil {
+		volumeCalls.delete(t.txn, call)
+	}
+	return nil
+}

@@ -1,0 +1,136 @@
+package volumespec
+
+import (
+	"errors"
+	"regexp"
+	"slices"
+
+	"github.com/hashicorp/hcl/hcl/ast"
+	"github.com/hashicorp/hcl/hcl/parser"
+	"github.com/hashicorp/hcl/hcl/strconv"
+	"github.com/hashicorp/hcl/hcl/token"
+	"github.com/hashicorp/hcl/v2"
+	"github.com/hashicorp/hcl/v2/json"
+	"github.com/zclconf/go-cty/cty"
+	"github.com/zclconf/go-cty/cty/convert"
+)
+
+// entry is a key with one value, as either syntax gives it. A list is its key
+// repeated, as is a repeated block.
+type entry struct {
+	key     string
+	line    int
+	text    string
+	isBlock bool
+	members []entry
+	listed  bool // it was an item of a list
+}
+
+var (
+	startsLikeJSON = regexp.MustCompile(`^\s*[{\[]`)
+	// HCL's parser would drop a last key that has no value.
+	endsInAssignment = regexp.MustCompile(`(?m)^[^#/"]*=\s*((#|//).*\s*)*\z`)
+)
+
+// readHCL reads version 1 of HCL, in which Nomad's volume files are written.
+func (r *reader) readHCL(text []byte) []entry {
+	file, err := parser.Parse(text)
+	if err != nil {
+		line := 0
+		if syntax, ok := errors.AsType[*parser.PosError](err); ok {
+			line, err = syntax.Pos.Line, syntax.Err
+		}
+		r.refuse(line, "this is not valid HCL (%v): check that text is in straight double quotes, and that brackets are closed", err)
+		return nil
+	}
+	if endsInAssignment.Match(text) {
+		r.refuse(0, "a value must follow the last =")
+	}
+	return r.hclMembers(file.Node.(*ast.ObjectList))
+}
+
+func (r *reader) hclMembers(list *ast.ObjectList) (members []entry) {
+	for _, item := range list.Items {
+		e := entry{key: r.tokenText(item.Keys[0].Token), line: item.Pos().Line}
+		if len(item.Keys) > 1 {
+			r.refuse(e.line, "a volume file has no labelled blocks: write %s { ... }, or its settings without a block around them", e.key)
+			continue
+		}
+		members = append(members, r.hclValue(e, item.Val)...)
+	}
+	return members
+}
+
+func (r *reader) hclValue(e entry, node ast.Node) (entries []entry) {
+	switch node := node.(type) {
+	case *ast.LiteralType:
+		e.text = r.tokenText(node.Token)
+	case *ast.ObjectType:
+		e.isBlock, e.members = true, r.hclMembers(node.List)
+	case *ast.ListType:
+		e.listed = true
+		for _, item := range node.List {
+			entries = append(entries, r.hclValue(e, item)...)
+		}
+		return entries
+	}
+	return []entry{e}
+}
+
+func (r *reader) tokenText(t token.Token) string {
+	switch t.Type {
+	case token.STRING:
+		text, err := strconv.Unquote(t.Text)
+		if err != nil {
+			r.refuse(t.Pos.Line, "this is not a valid string: write a backslash as two")
+		}
+		return text
+	case token.HEREDOC:
+		text, _ := t.Value().(string)
+		return text
+	}
+	return t.Text
+}
+
+func (r *reader) readJSON(text []byte) []entry {
+	root, problems := json.ParseExpression(text, r.filename)
+	if i := slices.IndexFunc(problems, func(d *hcl.Diagnostic) bool { return d.Subject != nil }); i >= 0 {
+		r.refuse(problems[i].Subject.Start.Line, "this is not valid JSON: %s", problems[i].Detail)
+		return nil
+	}
+	if values := jsonValue(entry{}, root); len(values) == 1 && values[0].isBlock {
+		return values[0].members
+	}
+	r.refuse(1, "the file must hold one JSON object")
+	return nil
+}
+
+func jsonValue(e entry, value hcl.Expression) (entries []entry) {
+	if items, problems := hcl.ExprList(value); !problems.HasErrors() {
+		e.listed = true
+		for _, item := range items {
+			entries = append(entries, jsonValue(e, item)...)
+		}
+		return entries
+	}
+	pairs, problems := hcl.ExprMap(value)
+	if e.isBlock = !problems.HasErrors(); !e.isBlock {
+		var present bool
+		if e.text, present = jsonText(value); !present {
+			return nil
+		}
+	}
+	for _, pair := range pairs {
+		key, _ := jsonText(pair.Key)
+		e.members = append(e.members, jsonValue(entry{key: key, line: pair.Key.Range().Start.Line}, pair.Value)...)
+	}
+	return []entry{e}
+}
+
+func jsonText(expression hcl.Expression) (text string, present bool) {
+	value, _ := expression.Value(nil) // without a context it is a literal
+	if value, err := convert.Convert(value, cty.String); err == nil && !value.IsNull() {
+		return value.AsString(), true
+	}
+	return "", false
+}
