@@ -110,6 +110,7 @@ func (a *Agent) newClient() (err error) {
 		Artifacts:       client.ArtifactLimits(c.Client.Artifact),
 		StopTasksOnExit: c.Dev,
 		Docker:          c.Docker,
+		Storage:         c.Client.Storage,
 
 		Exec:                 c.Client.Exec,
 		RawExecDeniedEnvVars: c.Client.RawExecDeniedEnvVars,
@@ -196,8 +197,8 @@ func (a *Agent) release() error {
 	return errors.Join(err, a.data.close())
 }
 
-// Reload fingerprints the machine again, and takes the log level and the
-// certificates from sources. Other changes need a restart. It logs what
+// Reload fingerprints the machine again, and takes the log level, the storage
+// settings and the certificates from sources. Other changes need a restart. It logs what
 // it could not apply.
 func (a *Agent) Reload(sources Sources) {
 	if a.client != nil {
@@ -212,6 +213,12 @@ func (a *Agent) Reload(sources Sources) {
 		return
 	}
 	a.reloadCertificates(c.loaded.TLS)
+	if a.client != nil {
+		if err := a.client.SetStorage(c.loaded.Client.Storage); err != nil {
+			a.log.Error("keeping the running host volumes and CSI plugins", "error", err)
+		}
+		c.loaded.Client.Storage = a.config.Client.Storage
+	}
 	a.log.SetLevel(hclog.LevelFromString(c.loaded.Log.Level))
 	a.log.Info("reloaded", "log_level", c.loaded.Log.Level)
 	c.loaded.Log.Level, c.loaded.Warnings = a.config.Log.Level, a.config.Warnings
@@ -219,6 +226,6 @@ func (a *Agent) Reload(sources Sources) {
 		c.loaded.TLS = a.config.TLS
 	}
 	if !reflect.DeepEqual(c.loaded, a.config) {
-		a.log.Warn("the configuration has changes other than log_level and certificates: restart the agent to apply them")
+		a.log.Warn("the configuration has changes other than log_level, storage and certificates: restart the agent to apply them")
 	}
 }

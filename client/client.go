@@ -58,6 +58,7 @@ type Client struct {
 	watcher    *fingerprint.Watcher
 	meta       *nodemeta.Store
 	networking networking
+	storage    storage
 	services   *services.Keeper
 	docker     *docker.Driver // nil unless it is configured
 	rpc        *rpc.Client
@@ -107,11 +108,14 @@ func (c *Client) assemble() (err error) {
 	if err := c.openDocker(drivers); err != nil {
 		return err
 	}
+	if err := c.openStorage(); err != nil {
+		return err
+	}
 	c.fleet, err = fleet.Open(runner.Host{
 		StateDir: config.StateDir, AllocDir: config.AllocDir, MaxKillTimeout: config.MaxKillTimeout,
 		Drivers: drivers, Network: c.startNetworking(), Node: c.node, Log: log,
 		API: render.NewHTTPClient(c.DialServerAPI), Artifacts: config.Artifacts.withDefaults(),
-		Observe: c.keepServices(),
+		Observe: c.withPluginTasks(c.keepServices()), Volumes: c.storage.volumes,
 		Sign: func(ctx context.Context, allocID, task string, names []string) (map[string]string, error) {
 			return c.uplink.Sign(ctx, allocID, task, names)
 		},
@@ -157,6 +161,7 @@ func (c *Client) Run(ctx context.Context) error {
 
 	attending, leave := context.WithCancel(context.WithoutCancel(ctx))
 	defer leave()
+	c.startStorage(ctx, attending)
 	c.fleet.Start(attending)
 
 	var loops sync.WaitGroup
@@ -164,7 +169,7 @@ func (c *Client) Run(ctx context.Context) error {
 	loops.Go(func() { c.watchExec(ctx) })
 	loops.Go(func() { c.uplink.Run(ctx) })
 	loops.Go(func() { c.fleet.Collect(ctx) })
-	loops.Go(func() { c.fleet.Reclaim(ctx) })
+	loops.Go(func() { c.reclaim(ctx) })
 	loops.Go(func() { c.fleet.WatchSilence(ctx) })
 	loops.Go(func() { c.runNetworking(ctx) })
 	loops.Go(func() { c.services.Run(ctx) })
@@ -200,7 +205,7 @@ func (c *Client) serveHTTP(ctx context.Context) {
 	node := nodeapi.Node{Lookup: c.fleet.Lookup, Checks: c.services.Checks, Meta: c.meta, Host: &hoststats.Collector{AllocDir: c.config.AllocDir, Node: c.node}}
 	node.DisableExec = c.config.DisableRemoteExec
 	server := &http.Server{
-		Handler:           nodeapi.Handler(node),
+		Handler:           c.withPluginCalls(nodeapi.Handler(node)),
 		ReadHeaderTimeout: 10 * time.Second,
 		BaseContext:       func(net.Listener) context.Context { return ctx },
 		ErrorLog:          c.config.Logger.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Warn}),

@@ -48,6 +48,9 @@ type Config struct {
 	// DisableRemoteExec refuses to run operators' commands in tasks.
 	DisableRemoteExec bool
 
+	// Storage has the host volumes and CSI plugins.
+	Storage Storage
+
 	// MaxKillTimeout caps every task's kill_timeout. Zero means 30 seconds.
 	MaxKillTimeout time.Duration
 	// GCMaxAllocs is how many ended allocations keep their directories. Zero means 50.

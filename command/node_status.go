@@ -143,6 +143,7 @@ func showNode(s *session, args []string) error {
 		faults.add(fault.File, fault.Problem)
 	}
 	s.section("Broken CNI Files", faults)
+	s.showNodeStorage(node)
 	s.section("Allocated Resources", usageTable(node, allocs))
 	events := table{{"Time", "Subsystem", "Message"}}
 	for _, event := range slices.Backward(node.Events) {

@@ -60,6 +60,8 @@ func newRootCommand() *cobra.Command {
 		newVarCommand(),
 		newACLCommand(),
 		newIPAMCommand(),
+		newVolumeCommand(),
+		newPluginCommand(),
 		newServerCommand(),
 		newOperatorCommand(),
 		newSystemCommand(),

@@ -47,6 +47,9 @@ type Node struct {
 	Drivers               map[string]structs.DriverInfo
 	NodeResources         *NodeResources
 	ReservedResources     *structs.NodeReservedResources
+	HostVolumes           map[string]structs.HostVolume
+	CSIControllerPlugins  map[string]*PluginInstance
+	CSINodePlugins        map[string]*PluginInstance
 	NetworkFaults         []structs.NetworkFault
 	CIDRs                 []netip.Prefix
 	CIDRNotAvailable      bool

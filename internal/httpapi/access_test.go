@@ -28,6 +28,8 @@ var callerPolicies = map[string]string{
 	"agent:write":     `agent { policy = "write" }`,
 	"operator:read":   `operator { policy = "read" }`,
 	"operator:write":  `operator { policy = "write" }`,
+	"plugin:list":     `plugin { policy = "list" }`,
+	"plugin:read":     `plugin { policy = "read" }`,
 	"pool:read":       `node_pool "*" { policy = "read" }`,
 	"pool:write":      `node_pool "*" { policy = "write" }`,
 	"variable:read":   `namespace "prod" { variables { path "*" { capabilities = ["read"] } } }`,
@@ -45,6 +47,7 @@ var admittedBy = map[string][]string{
 	"operator:keyring-delete": {"operator:write"}, "operator:snapshot-save": {"operator:write"},
 	"node_pool:read": {"pool:read", "pool:write", "pool and nodes"}, "node_pool:write": {"pool:write"},
 	"variable:read": {"variable:read"}, "variable:write": {"variable:write"}, "variable:destroy": {"variable:write"},
+	"plugin:list": {"plugin:list", "plugin:read"}, "plugin:read": {"plugin:read"},
 	"node_pool:delete": {"pool:write"}, "pool nodes": {"pool and nodes"},
 }
 
@@ -99,6 +102,8 @@ func aim(t *testing.T, route httpapi.Route, alloc *api.AllocationStub) (path, bo
 	}
 	path = strings.NewReplacer("{id}", id, "{id...}", id).Replace(route.Pattern)
 	switch {
+	case strings.HasPrefix(path, "/v1/volume/"):
+		return path + "?namespace=prod&node=" + alloc.NodeID, fmt.Sprintf(`{"Volumes": [{"ID": %q}]}`, id)
 	case route.Rule != "own namespace":
 		return path + "?namespace=prod", "{}"
 	case strings.HasSuffix(path, "/scale"):

@@ -23,6 +23,7 @@ var derived = map[reflect.Type][]string{
 	reflect.TypeFor[structs.JobSubmission](): {"JobID", "Namespace", "Version", "JobModifyIndex"},
 	reflect.TypeFor[structs.Namespace]():     {"Hash"},
 	reflect.TypeFor[structs.NodePool]():      {"Hash"},
+	reflect.TypeFor[api.Volume]():            {"ResourceExhausted"},
 	reflect.TypeFor[api.ACLToken]():          {"Hash"},
 	reflect.TypeFor[api.ACLPolicy]():         {"Hash", "RulesJSON"},
 	reflect.TypeFor[api.SearchRequest]():     {"Region", "Namespace", "AllowStale", "AuthToken"},

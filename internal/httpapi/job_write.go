@@ -63,6 +63,9 @@ func (h *handler) registerJob(r *request) error {
 	if err := h.scopeJob(r, body.Job, body.Scope); err != nil {
 		return err
 	}
+	if err := r.mayUseStorage(body.Job); err != nil {
+		return err
+	}
 	command := state.RegisterJob{
 		Job: body.Job, Submission: body.Submission, PreserveCounts: body.PreserveCounts, EvalPriority: body.EvalPriority,
 	}

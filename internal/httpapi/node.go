@@ -101,6 +101,8 @@ func showNode(snapshot *state.Snapshot, n *structs.Node) *api.Node {
 		StatusUpdatedAt: n.StatusUpdatedAt, CreateIndex: n.CreateIndex, ModifyIndex: n.ModifyIndex,
 		CIDRs: n.CIDRs, CIDRNotAvailable: n.CIDRNotAvailable,
 	}
+	shown.HostVolumes = n.HostVolumes
+	shown.CSIControllerPlugins, shown.CSINodePlugins = showNodePlugins(snapshot, n)
 	for _, event := range n.Events {
 		shown.Events = append(shown.Events, api.NodeEvent{
 			Message: event.Message, Subsystem: event.Subsystem, Timestamp: time.Unix(0, event.Time).UTC(), CreateIndex: event.CreateIndex,

@@ -107,6 +107,16 @@ var routes = []route{
 	{put, "/v1/var/{id...}", leader, onVariable(acl.Write), (*handler).putVariable},
 	{del, "/v1/var/{id...}", leader, onVariable(acl.Destroy), (*handler).deleteVariable},
 
+	{get, "/v1/volumes", leader, volumeList, (*handler).listVolumes},
+	{get, "/v1/volume/csi/{id}", leader, volumeRead, (*handler).readVolume},
+	{put, "/v1/volume/csi/{id}", leader, volumeWrite, (*handler).registerVolumes},
+	{del, "/v1/volume/csi/{id}", leader, volumeWrite, (*handler).deregisterVolume},
+	{put, "/v1/volume/csi/{id}/create", leader, volumeWrite, (*handler).createVolumes},
+	{del, "/v1/volume/csi/{id}/delete", leader, volumeWrite, (*handler).deleteVolume},
+	{del, "/v1/volume/csi/{id}/detach", leader, volumeWrite, (*handler).detachVolume},
+	{get, "/v1/plugins", leader, pluginList, (*handler).listPlugins},
+	{get, "/v1/plugin/csi/{id}", leader, pluginRead, (*handler).readPlugin},
+
 	{get, "/v1/namespaces", leader, anyone, (*handler).listNamespaces},
 	{put, "/v1/namespace", leader, management, (*handler).putNamespace},
 	{get, "/v1/namespace/{id}", leader, namedNamespace, (*handler).readNamespace},

@@ -46,6 +46,10 @@ func (r *request) maySearch(kind string) bool {
 	switch kind {
 	case api.SearchNodes:
 		return r.grants.InArea(acl.Node, acl.Read)
+	case api.SearchVolumes:
+		return volumeList.admits(r)
+	case api.SearchPlugins:
+		return pluginList.admits(r)
 	case api.SearchNamespaces:
 		return r.grants.InSomeNamespace()
 	case api.SearchNodePools:
@@ -71,6 +75,8 @@ func searchesIn(snapshot *state.Snapshot, r *request, prefix string) map[string]
 			func(d *structs.Deployment) (string, bool) { return d.ID, wanted(d.Namespace) }),
 		api.SearchNodes: among(snapshot.Nodes(prefix),
 			func(node *structs.Node) (string, bool) { return node.ID, true }),
+		api.SearchVolumes: r.searchVolumes(snapshot, prefix),
+		api.SearchPlugins: searchPlugins(snapshot, prefix),
 		api.SearchNamespaces: among(snapshot.Namespaces(prefix),
 			func(namespace *structs.Namespace) (string, bool) {
 				return namespace.Name, r.grants.InNamespace(namespace.Name)

@@ -39,9 +39,8 @@ var blocks = map[reflect.Type]fields{
 	reflect.TypeFor[structs.TaskGroup](): {
 		run: `Name Count Constraints Affinities Spreads Tasks Networks RestartPolicy ReschedulePolicy Update
 			EphemeralDisk Scaling Meta ShutdownDelay Disconnect Services`,
-		whole: "Migrate Consul",
+		whole: "Migrate Volumes Consul",
 		refused: map[string]string{
-			"Volumes":                   "a raw_exec task can use the node's own paths",
 			"StopAfterClientDisconnect": useDisconnect,
 			"MaxClientDisconnect":       useDisconnect, "PreventRescheduleOnLost": useDisconnect,
 		},
@@ -50,11 +49,10 @@ var blocks = map[reflect.Type]fields{
 		run: `Artifacts Templates DispatchPayload
 			Actions Name Driver User Config Env Meta Lifecycle Constraints Affinities Resources RestartPolicy LogConfig
 			Leader KillTimeout KillSignal ShutdownDelay Identity Identities Services`,
-		whole: "Consul",
+		whole: "VolumeMounts CSIPluginConfig Consul",
 		refused: map[string]string{
 			"Vault": useEnv, "Secrets": useEnv,
-			"VolumeMounts": "a raw_exec task can use the node's own paths",
-			"Kind":         "", "CSIPluginConfig": "", "ScalingPolicies": "",
+			"Kind": "", "ScalingPolicies": "",
 			"Schedule": "",
 		},
 	},

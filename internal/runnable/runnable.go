@@ -39,6 +39,7 @@ func Review(job *structs.Job) (warnings []*structs.JobProblem, err error) {
 	r.services()
 	for _, group := range job.TaskGroups {
 		r.networks(group.Networks)
+		r.volumes(group)
 		r.hostname(group)
 		r.files(group)
 		for _, task := range group.Tasks {

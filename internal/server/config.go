@@ -60,6 +60,9 @@ type Config struct {
 
 	Keyring KeyringConfig
 
+	// VolumeLocator, if set, is asked for the zones of a volume that names none.
+	VolumeLocator VolumeLocator
+
 	Logger hclog.Logger
 }
 

@@ -16,6 +16,7 @@ import (
 
 	"github.com/berth-scheduler/berth/internal/rpc"
 	"github.com/berth-scheduler/berth/internal/server/state"
+	"github.com/berth-scheduler/berth/internal/server/volumes"
 )
 
 // Server is a running server.
@@ -30,6 +31,7 @@ type Server struct {
 	sessions  sessions
 	peers     *peers
 	keyring   *keyring
+	volumes   *volumes.Manager
 
 	office        office
 	interludes    chan *interlude
@@ -66,6 +68,7 @@ func New(config Config) (*Server, error) {
 		rpc: rpc.NewServer(listener, config.Guard, config.Logger.Named("rpc")), peers: newPeers(config.Guard),
 		office: office{changed: make(chan struct{})}, interludes: make(chan *interlude),
 	}
+	s.volumes = s.newVolumeManager()
 	s.ctx, s.stop = context.WithCancelCause(context.Background())
 	s.consensus, err = startConsensus(config, dir.serverID(), &fsm{store: s.store, halt: s.stop}, s.rpc.RaftListener(dir.serverID()))
 	if err != nil {

@@ -60,6 +60,7 @@ type Client struct {
 	Servers        []string // host:port
 	MaxKillTimeout time.Duration
 	Artifact       Artifact
+	Storage        client.Storage
 	GCMaxAllocs    int
 	Conntrack      Conntrack
 
@@ -105,6 +106,7 @@ func Load(dev bool, paths []string, settings []Setting) (*Config, error) {
 		c.resolveAddresses(d)
 		c.resolveDNS(d)
 		c.checkRoles(d)
+		c.checkStorage(d)
 		c.checkClusterNetwork(d)
 	}
 	if len(d.problems) > 0 {

@@ -145,8 +145,6 @@ func TestMistakesNameLineAndRemedy(t *testing.T) {
 		`server { retry_join = ["a:4648"] }`:                   `write the RPC address, "a:4647"`,
 		`server { cluster_network {} }`:                        "add cidrs =",
 		`client { cloud "aws" {} }`:                            "client.cloud is not supported",
-		`client { host_volume "a" { path = "/a" } }`:           "client.host_volume is not supported",
-		`client { attachment_slots = 1 }`:                      "client.attachment_slots is not supported",
 		`client { servers = ["a:4648"] }`:                      "gossip port",
 		`client { servers = ["http://a:4646"] }`:               "is not one HOST or HOST:PORT",
 		`client { servers = ["provider=aws tag_key=a"] }`:      "auto-join is not supported",

@@ -95,9 +95,9 @@ func (c *Config) clientKeys() keys {
 
 		"cloud":            absent("Berth talks to no cloud provider; remove the block, and set zone if jobs need it"),
 		"eni":              absent("Berth attaches no ENIs; remove the block"),
-		"attachment_slots": absent("Berth attaches no ENIs or volumes; remove the key"),
-		"csi_plugin":       absent("Berth mounts no volumes; remove the block"),
-		"host_volume":      absent("Berth mounts no volumes; remove the block"),
+		"attachment_slots": c.attachmentSlots,
+		"csi_plugin":       entries(c.csiPlugin),
+		"host_volume":      entries(c.hostVolume),
 		"conntrack":        block(c.Client.Conntrack.keys()),
 	}.with(unused, `alloc_mounts_dir bind_wildcard_default_host_network
 		client_max_port client_min_port cpu_disable_dmidecode drain_on_shutdown
