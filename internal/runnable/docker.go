@@ -1,6 +1,7 @@
 package runnable
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -25,48 +26,54 @@ func (r *review) dockerTask(task *structs.Task) {
 	}
 	i := slices.IndexFunc(r.job.TaskGroups, func(g *structs.TaskGroup) bool { return slices.Contains(g.Tasks, task) })
 	networks := r.job.TaskGroups[i].Networks
-	labels := portLabels(slices.Concat(networks, task.Resources.Networks))
-	r.dockerPorts(block, config.Ports, labels)
+	ports := portsByLabel(slices.Concat(networks, task.Resources.Networks))
 	for _, label := range slices.Sorted(maps.Keys(config.PortMap)) {
-		if !slices.Contains(labels, label) {
+		if _, ok := ports[label]; !ok {
 			r.warn(block, fmt.Sprintf("port_map has no effect for %q: there is no port of that name", label))
 		}
 	}
 	if len(networks) > 0 && networks[0].Mode != structs.NetworkModeHost {
-		r.dockerInNamespace(block, config, networks[0].Mode)
-	}
-}
-
-func portLabels(networks []*structs.NetworkResource) (labels []string) {
-	for _, network := range networks {
-		for _, port := range slices.Concat(network.ReservedPorts, network.DynamicPorts) {
-			labels = append(labels, port.Label)
+		if config.NetworkMode == "" {
+			r.dockerInNamespace(block, config, networks[0].Mode, ports)
+			return
 		}
+		r.warn(block, fmt.Sprintf("network_mode keeps the container out of the group's %q network and its ports: remove one of the two", networks[0].Mode))
 	}
-	return labels
-}
-
-func (r *review) dockerPorts(block *map[string]any, wanted, labels []string) {
-	for _, label := range wanted {
-		if slices.Contains(labels, label) || strings.Contains(label, "${") {
-			continue
-		}
+	for _, label := range unknownPorts(config, ports) {
 		remedy := fmt.Sprintf("add port %q {} to the group's network block", label)
-		if meant := suggest.Closest(label, labels); meant != "" {
+		if meant := suggest.Closest(label, slices.Sorted(maps.Keys(ports))); meant != "" {
 			remedy = fmt.Sprintf("did you mean %q?", meant)
 		}
 		r.refuseKey(block, "ports", fmt.Sprintf("there is no port %q to publish: %s", label, remedy))
 	}
 }
 
-// dockerInNamespace checks a container whose group has a network namespace.
-func (r *review) dockerInNamespace(block *map[string]any, config *dockerconf.Task, mode string) {
-	if config.NetworkMode != "" {
-		r.warn(block, fmt.Sprintf("network_mode keeps the container out of the group's %q network and its ports: remove one of the two", mode))
-		return
+func portsByLabel(networks []*structs.NetworkResource) map[string]structs.Port {
+	ports := map[string]structs.Port{}
+	for _, network := range networks {
+		for _, port := range slices.Concat(network.ReservedPorts, network.DynamicPorts) {
+			ports[port.Label] = port
+		}
 	}
-	if len(config.PortMap) > 0 {
-		r.refuseKey(block, "port_map", fmt.Sprintf(`port_map cannot map ports into a %q network: set "to" in the group's port block`, mode))
+	return ports
+}
+
+func unknownPorts(config *dockerconf.Task, ports map[string]structs.Port) []string {
+	return slices.DeleteFunc(slices.Clone(config.Ports), func(label string) bool {
+		_, known := ports[label]
+		return known || strings.Contains(label, "${")
+	})
+}
+
+// dockerInNamespace checks a container in its group's network namespace, where the group maps the ports.
+func (r *review) dockerInNamespace(block *map[string]any, config *dockerconf.Task, mode string, ports map[string]structs.Port) {
+	for _, label := range unknownPorts(config, ports) {
+		r.warn(block, fmt.Sprintf("ports has no effect for %q: there is no port of that name", label))
+	}
+	for _, label := range slices.Sorted(maps.Keys(config.PortMap)) {
+		if port, ok := ports[label]; ok && int(config.PortMap[label]) != cmp.Or(max(port.To, 0), port.Value) {
+			r.refuseKey(block, "port_map", fmt.Sprintf(`port_map cannot map a port into a %q network: set "to" in the group's port %q`, mode, label))
+		}
 	}
 	if len(config.MACAddress) > 0 {
 		r.refuseKey(block, "mac_address", fmt.Sprintf("mac_address cannot be set in a %q network, whose interface the tasks share: remove it", mode))

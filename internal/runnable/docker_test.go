@@ -23,6 +23,7 @@ func TestDocker(t *testing.T) {
 		"unknown port":    {mode: "host", config: config{"ports": []any{"htp"}}, refusal: `no port "htp" to publish: did you mean "http"?`},
 		"idle port_map":   {mode: "host", config: config{"port_map": config{"db": 1}}, warning: `no effect for "db"`},
 		"bridge port_map": {mode: "bridge", config: config{"port_map": config{"http": 80}}, refusal: `set "to"`},
+		"idle ports":      {mode: "bridge", config: config{"ports": []any{"db"}}, warning: `no effect for "db"`},
 		"two networks":    {mode: "bridge", config: config{"network_mode": "host"}, warning: "keeps the container out"},
 	} {
 		t.Run(name, func(t *testing.T) {

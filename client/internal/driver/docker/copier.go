@@ -21,9 +21,12 @@ const (
 	checkpointBytes = mebibyte
 	// messageOverhead is about what Docker stores beside each message.
 	messageOverhead = 80
-	// overlap is how far before the cursors a reading starts. It covers a long line that was still being written.
-	overlap = time.Minute
 )
+
+// tails are how many of the log's last messages are asked for, in turn, until they reach back to what is copied.
+var tails = []string{"200", "20000", "all"}
+
+var errTailTooShort = errors.New("the end of the log does not reach back to what is copied")
 
 // copier copies a container's output from Docker's log to the task's log files. A nil one does nothing.
 type copier struct {
@@ -33,7 +36,10 @@ type copier struct {
 	root        *os.Root
 	writers     [2]*logfile.Writer
 
-	replay  *replay
+	replay *replay
+	// mustOverlap is set until the first message of a reading that may start too late.
+	mustOverlap bool
+
 	unsaved int
 	failing bool
 }
@@ -111,20 +117,21 @@ func (c *copier) finish(ctx context.Context) error {
 	})
 }
 
-func (c *copier) read(ctx context.Context, follow bool) error {
-	var copied [2]cursor
-	var extra [2]int64
-	var latest time.Time
-	for i := range copied {
-		if copied[i], extra[i] = c.replay.reached(i); copied[i].Time.After(latest) {
-			latest = copied[i].Time
+func (c *copier) read(ctx context.Context, follow bool) (err error) {
+	for _, tail := range tails {
+		c.replay = c.replay.again()
+		if c.mustOverlap = tail != "all"; c.mustOverlap && c.replay.fromStart() {
+			continue
+		}
+		if err = c.readTail(ctx, tail, follow); !errors.Is(err, errTailTooShort) {
+			break
 		}
 	}
-	c.replay = newReplay(copied, extra)
-	options := client.ContainerLogsOptions{ShowStdout: true, ShowStderr: true, Timestamps: true, Follow: follow}
-	if !latest.IsZero() {
-		options.Since = latest.Add(-overlap).Format(time.RFC3339)
-	}
+	return err
+}
+
+func (c *copier) readTail(ctx context.Context, tail string, follow bool) error {
+	options := client.ContainerLogsOptions{ShowStdout: true, ShowStderr: true, Timestamps: true, Tail: tail, Follow: follow}
 	log, err := c.run.engine.ContainerLogs(ctx, c.containerID, options)
 	if err != nil {
 		return err
@@ -145,8 +152,7 @@ type messageWriter struct {
 
 func (w messageWriter) Write(message []byte) (int, error) {
 	stamp, text, _ := bytes.Cut(message, []byte(" "))
-	w.copier.take(w.stream, parseTime(string(stamp)), text)
-	return len(message), nil
+	return len(message), w.copier.take(w.stream, parseTime(string(stamp)), text)
 }
 
 // readTerminal takes a log without frames. There the pieces of a long line run together, each after the same time.
@@ -161,7 +167,9 @@ func (c *copier) readTerminal(log io.Reader) error {
 		atStart = err == nil
 		overflows := errors.Is(err, bufio.ErrBufferFull)
 		if len(piece) > 0 && (atStart || overflows || errors.Is(err, io.EOF)) {
-			c.take(0, parseTime(string(bytes.TrimSpace(stamp))), bytes.ReplaceAll(piece, stamp, nil))
+			if err := c.take(0, parseTime(string(bytes.TrimSpace(stamp))), bytes.ReplaceAll(piece, stamp, nil)); err != nil {
+				return err
+			}
 		}
 		if errors.Is(err, io.EOF) {
 			return nil
@@ -172,10 +180,13 @@ func (c *copier) readTerminal(log io.Reader) error {
 }
 
 // take drops what cannot be written, as a task's other output would be.
-func (c *copier) take(stream int, at time.Time, text []byte) {
-	text = c.replay.fresh(stream, at, text)
-	if len(text) == 0 {
-		return
+func (c *copier) take(stream int, at time.Time, text []byte) error {
+	if c.mustOverlap && !at.Before(c.replay.streams[stream].copied.Time) {
+		return errTailTooShort
+	}
+	c.mustOverlap = false
+	if text = c.replay.fresh(stream, at, text); len(text) == 0 {
+		return nil
 	}
 	_, err := c.writers[stream].Write(text)
 	if err != nil && !c.failing {
@@ -186,6 +197,7 @@ func (c *copier) take(stream int, at time.Time, text []byte) {
 	if c.unsaved += len(text) + messageOverhead; c.unsaved >= checkpointBytes || recovered {
 		c.checkpoint()
 	}
+	return nil
 }
 
 func (c *copier) checkpoint() {

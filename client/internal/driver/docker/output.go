@@ -96,22 +96,41 @@ type replayStream struct {
 	// copied is how far the files reached, and extra how many bytes they have beyond that.
 	copied cursor
 	extra  int64
-	// passed is set once the reading is beyond copied. Times no longer count then, since clocks can be set back.
+	// passed is set once the reading is beyond copied.
 	passed bool
 	read   cursor
 }
 
 func newReplay(copied [2]cursor, extra [2]int64) *replay {
-	r := &replay{overlaps: copied[0].Time.IsZero() && copied[1].Time.IsZero()}
+	r := new(replay)
 	for i := range r.streams {
 		r.streams[i] = replayStream{copied: copied[i], extra: extra[i]}
 	}
+	r.overlaps = r.fromStart()
 	return r
+}
+
+// again returns the replay for the next reading.
+func (r *replay) again() *replay {
+	var copied [2]cursor
+	var extra [2]int64
+	for i := range copied {
+		copied[i], extra[i] = r.reached(i)
+	}
+	return newReplay(copied, extra)
+}
+
+func (r *replay) fromStart() bool {
+	return r.streams[0].copied.Time.IsZero() && r.streams[1].copied.Time.IsZero()
 }
 
 // fresh returns the end of a message that is not in the files yet.
 func (r *replay) fresh(stream int, at time.Time, text []byte) []byte {
 	s := &r.streams[stream]
+	// Unless the clock was set back, the daemon is repeating a file, as it may if a reader falls behind.
+	if s.passed && at.Before(s.read.Time) && time.Now().After(s.read.Time) {
+		s.copied, s.passed = s.read, false
+	}
 	s.read.advance(at, len(text))
 	if !s.passed {
 		if at.Before(s.copied.Time) || at.Equal(s.copied.Time) && s.read.Bytes <= s.copied.Bytes {

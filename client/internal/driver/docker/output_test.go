@@ -51,8 +51,17 @@ func TestReplayAddsExactlyWhatIsMissing(t *testing.T) {
 
 func TestReplayKeepsAllThatFollowsAGap(t *testing.T) {
 	r := newReplay([2]cursor{{time.Unix(5, 0), 3}}, [2]int64{100})
+	must.Eq(t, "after", string(r.fresh(0, time.Unix(9, 0), []byte("after"))))
+}
+
+func TestReplayTellsARepeatFromAClockSetBack(t *testing.T) {
+	r, now := newReplay([2]cursor{}, [2]int64{}), time.Now()
 	var got strings.Builder
-	got.Write(r.fresh(0, time.Unix(9, 0), []byte("after ")))
-	got.Write(r.fresh(0, time.Unix(2, 0), []byte("a clock was set back")))
-	must.Eq(t, "after a clock was set back", got.String())
+	for _, m := range []struct {
+		minutes time.Duration
+		text    string
+	}{{-3, "a"}, {-2, "b"}, {-3, "a"}, {-2, "b"}, {60, "c"}, {0, "d"}} {
+		got.Write(r.fresh(0, now.Add(m.minutes*time.Minute), []byte(m.text)))
+	}
+	must.Eq(t, "abcd", got.String())
 }

@@ -104,14 +104,14 @@ func (p *plan) labels(own map[string]string, node *structs.Node) map[string]stri
 	return labels
 }
 
-// logConfig has Docker keep, by default, at least one log file's worth for an agent that is away.
+// logConfig by default has Docker keep as much as the task's own logs may, for an agent that is away or behind.
 func (p *plan) logConfig() container.LogConfig {
 	for _, logging := range []dockerconf.Logging{p.config.Logging, p.plugin.Logging} {
 		if kind := cmp.Or(logging.Type, logging.Driver); kind != "" || len(logging.Config) > 0 {
 			return container.LogConfig{Type: cmp.Or(kind, "json-file"), Config: logging.Config}
 		}
 	}
-	size := strconv.FormatInt(max(p.task.Logs.MaxFileBytes, 10*mebibyte), 10)
+	size := strconv.FormatInt(max(int64(p.task.Logs.MaxFiles)*p.task.Logs.MaxFileBytes/2, 10*mebibyte), 10)
 	return container.LogConfig{Type: "json-file", Config: map[string]string{"max-file": "2", "max-size": size}}
 }
 
