@@ -3,7 +3,6 @@ package runnable
 import (
 	"fmt"
 	"maps"
-	"path"
 	"slices"
 	"strings"
 
@@ -16,15 +15,11 @@ var signals = strings.Fields(`SIGABRT SIGALRM SIGBUS SIGCHLD SIGCONT SIGFPE SIGH
 	SIGPIPE SIGPROF SIGPWR SIGQUIT SIGSEGV SIGSTOP SIGSYS SIGTERM SIGTRAP SIGTSTP SIGTTIN SIGTTOU SIGURG
 	SIGUSR1 SIGUSR2 SIGVTALRM SIGWINCH SIGXCPU SIGXFSZ`)
 
-var (
-	rawExecKeys      = []string{"command", "args", "work_dir"}
-	laterRawExecKeys = []string{"cgroup_v1_override", "cgroup_v2_override", "denied_envvars", "oom_score_adj"}
-)
-
 // drivers has, for each driver, the check of what a task asks of it.
 var drivers = map[string]func(*review, *structs.Task){
 	"docker":   (*review).dockerTask,
-	"raw_exec": (*review).rawExecTask,
+	"exec":     (*review).program,
+	"raw_exec": (*review).program,
 }
 
 // alternatives says what to do in place of a driver that Nomad's users know.
@@ -69,62 +64,4 @@ func (r *review) signal(field *string) {
 		}
 		r.refuse(field, fmt.Sprintf("%q is not a signal: %s", *field, remedy))
 	}
-}
-
-func (r *review) rawExecTask(task *structs.Task) {
-	r.rawExec(&task.Config)
-	if task.Resources.MemoryMaxMB != 0 {
-		r.warn(&task.Resources.MemoryMaxMB, "memory_max has no effect: memory is reserved for a raw_exec task but not limited")
-	}
-}
-
-func (r *review) rawExec(config *map[string]any) {
-	if command := (*config)["command"]; command == nil || command == "" {
-		r.refuseKey(config, "command", `raw_exec needs a command: add config { command = "..." }`)
-	}
-	for _, key := range slices.Sorted(maps.Keys(*config)) {
-		if fault := rawExecFault(key, (*config)[key]); fault != "" {
-			r.refuseKey(config, key, fault)
-		}
-	}
-}
-
-func rawExecFault(key string, value any) string {
-	text, isText := value.(string)
-	switch {
-	case slices.Contains(laterRawExecKeys, key):
-		return fmt.Sprintf("the raw_exec setting %q%s: remove it", key, notYet)
-	case !slices.Contains(rawExecKeys, key):
-		if meant := suggest.Closest(key, rawExecKeys); meant != "" {
-			return fmt.Sprintf("raw_exec has no setting %q: did you mean %q?", key, meant)
-		}
-		return fmt.Sprintf("raw_exec has no setting %q: it takes command, args and work_dir", key)
-	case value == nil:
-	case key == "args":
-		if !isArgumentList(value) {
-			return `args must be a list of strings, such as ["-p", "8080"]`
-		}
-	case !isText:
-		return key + " must be one string"
-	case key == "work_dir" && text != "" && !path.IsAbs(text) && !strings.HasPrefix(text, "${"):
-		return fmt.Sprintf("work_dir must be an absolute path, not %q: start it with ${NOMAD_TASK_DIR} or /", text)
-	}
-	return ""
-}
-
-// isArgumentList admits numbers and booleans too, which stand for their text.
-func isArgumentList(value any) bool {
-	switch list := value.(type) {
-	case []string:
-		return true
-	case []any:
-		return !slices.ContainsFunc(list, func(item any) bool {
-			switch item.(type) {
-			case nil, []any, map[string]any:
-				return true
-			}
-			return false
-		})
-	}
-	return false
 }
