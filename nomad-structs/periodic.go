@@ -24,6 +24,31 @@ func (p *PeriodicConfig) canonicalize() {
 	p.TimeZone = cmp.Or(p.TimeZone, "UTC")
 }
 
+// Next returns the first time of a valid schedule after the given one, in the
+// schedule's zone. It is zero if there is none, or if the schedule is disabled.
+func (p *PeriodicConfig) Next(after time.Time) (next time.Time) {
+	zone, err := time.LoadLocation(p.TimeZone)
+	if err != nil || p.Enabled != nil && !*p.Enabled {
+		return next
+	}
+	for _, spec := range append([]string{p.Spec}, p.Specs...) {
+		if at, _ := nextOfCron(spec, after.In(zone)); at.After(after) && (next.IsZero() || at.Before(next)) {
+			next = at
+		}
+	}
+	return next
+}
+
+func nextOfCron(spec string, after time.Time) (next time.Time, err error) {
+	// cronexpr panics on a range of months that runs backwards. No time matches that.
+	defer func() { _ = recover() }()
+	expression, err := cronexpr.Parse(spec)
+	if err != nil {
+		return next, err
+	}
+	return expression.Next(after), nil
+}
+
 func (p *PeriodicConfig) validate(v *validator) {
 	if !v.job.isBatch() {
 		v.reportf(p, `only batch and sysbatch jobs can be periodic, and this is a %s job: set type = "batch"`, v.job.Type)
@@ -37,16 +62,22 @@ func (p *PeriodicConfig) validate(v *validator) {
 		validateCron(v, &p.Spec)
 	}
 	for i := range p.Specs {
-		validateCron(v, &p.Specs[i])
+		if !validateCron(v, &p.Specs[i]) {
+			break // to find that one matches nothing can take half a second
+		}
 	}
-	if _, err := time.LoadLocation(p.TimeZone); err != nil {
+	if _, err := time.LoadLocation(p.TimeZone); err != nil || p.TimeZone == "Local" { // which would depend on the server that leads
 		v.reportf(&p.TimeZone, `%q is not a time zone, such as "Europe/Berlin"`, p.TimeZone)
 	}
 }
 
-func validateCron(v *validator, spec *string) {
-	if _, err := cronexpr.Parse(*spec); err != nil {
+func validateCron(v *validator, spec *string) (valid bool) {
+	first, err := nextOfCron(*spec, time.Unix(0, 0).UTC())
+	if err != nil {
 		v.reportf(spec, "%q is not a cron expression (minute, hour, day of month, month, day of week): %s",
 			*spec, strings.TrimSpace(err.Error()))
+	} else if first.IsZero() {
+		v.reportf(spec, "no time matches %q: check its date, and split a range that runs backwards, such as 22-2, into 22-23,0-2", *spec)
 	}
+	return !first.IsZero()
 }

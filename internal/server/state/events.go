@@ -116,7 +116,7 @@ func eventOf(cause Command, before, after any) Event {
 // typeOfCause returns the type that a command lends to the events of jobs and evaluations, or "".
 func typeOfCause(cause Command) string {
 	switch cause.(type) {
-	case *RegisterJob, *ScaleJob, *RevertJob:
+	case *RegisterJob, *ScaleJob, *RevertJob, *DispatchJob, *LaunchJob, *ForceLaunch:
 		return "JobRegistered"
 	case *StopJob:
 		return "JobDeregistered"

@@ -1,0 +1,91 @@
+package command
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/url"
+	"strconv"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth-scheduler/berth/internal/api"
+)
+
+func newEventCommand() *cobra.Command {
+	return newGroup("event", "Follow the changes in the cluster", newEventStreamCommand())
+}
+
+func newEventStreamCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "stream",
+		Short: "Print events as they happen, until interrupted",
+		Long: `Print events as they happen, one a line, until interrupted.
+The topics are Job, Allocation, Evaluation, Deployment, Service, Node, NodePool, CSIVolume,
+ACLPolicy and ACLToken. All of them together, the default, need a management token.`,
+		Example: `berth event stream -topic Job -topic Allocation:web
+			berth event stream -namespace '*' -json -index 1200`,
+		Args: takes(0, 0),
+	}
+	topics := cmd.Flags().StringArray("topic", nil, "Follow only this `TOPIC`, or TOPIC:KEY, where KEY is an ID or a job; repeatable")
+	from := cmd.Flags().Uint64("index", 0, "Start at this Raft `index` instead of now")
+	addVerboseFlag(cmd)
+	addFormatFlags(cmd)
+	return connected(cmd, func(s *session, _ []string) error {
+		body, err := s.client.Stream(s.ctx, "event/stream", url.Values{"topic": *topics, "index": {strconv.FormatUint(*from, 10)}})
+		if err != nil {
+			return err
+		}
+		defer body.Close()
+		resume := ""
+		for frames := json.NewDecoder(body); ; {
+			var frame api.EventFrame
+			switch err := frames.Decode(&frame); {
+			case s.ctx.Err() != nil:
+				return nil
+			case err != nil:
+				return fmt.Errorf("the stream has ended: %w%s", err, resume)
+			case frame.Error != "":
+				return errors.New(frame.Error)
+			}
+			for _, event := range frame.Events {
+				if err := s.showEvent(event); err != nil {
+					return err
+				}
+				resume = fmt.Sprintf("\nTo go on, add -index %d", frame.Index+1)
+			}
+		}
+	})
+}
+
+func (s *session) showEvent(event api.Event) error {
+	if s.is("json") && s.flag("t") == "" {
+		return json.NewEncoder(s.w).Encode(event)
+	}
+	var payload map[string]any
+	if err := json.Unmarshal(event.Payload, &payload); err != nil {
+		return err
+	}
+	if s.wantsData() {
+		return s.printData(struct {
+			api.Event
+			Payload map[string]any
+		}{event, payload})
+	}
+	key := event.Key
+	if event.Topic == "Allocation" || event.Topic == "Evaluation" || event.Topic == "Deployment" || event.Topic == "Node" {
+		key = s.id(key)
+	}
+	line := fmt.Sprintf("%-7d %-10s %-22s %s", event.Index, event.Topic, event.Type, key)
+	if event.Namespace != "" && s.client.Namespace == api.AllNamespaces {
+		line += " Namespace=" + event.Namespace
+	}
+	thing, _ := payload[event.Topic].(map[string]any)
+	for _, field := range []string{"JobID", "ServiceName", "Status", "DesiredStatus", "ClientStatus"} {
+		if value, _ := thing[field].(string); value != "" {
+			line += " " + field + "=" + value
+		}
+	}
+	s.linef("%s", line)
+	return nil
+}

@@ -1,0 +1,167 @@
+package httpapi
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/berth-scheduler/berth/internal/api"
+	"github.com/berth-scheduler/berth/internal/server/state"
+)
+
+const (
+	heartbeatInterval = 10 * time.Second
+	// recheckInterval bounds how long events flow after a token has expired or its allocation has ended.
+	recheckInterval = time.Second
+	// stallLimit is how long a reader may take nothing before its connection is closed.
+	stallLimit = time.Minute
+	// maxSilentLeader is how long a server streams without hearing from a leader.
+	maxSilentLeader = time.Minute
+	streamChunk     = 32 << 10
+)
+
+// eventStream is one request for events.
+type eventStream struct {
+	*handler
+	r      *request
+	wanted func(*state.Event) bool
+	buffer bytes.Buffer
+
+	next       uint64 // the index from which the reader would resume
+	lastSent   time.Time
+	checked    time.Time
+	checkedACL uint64
+}
+
+func (h *handler) streamEvents(r *request) error {
+	from := r.uintParam("index", 64)
+	filters, err := parseTopics(r.query["topic"])
+	if err != nil {
+		return err
+	}
+	snapshot, err := h.current(r)
+	if err != nil {
+		return err
+	}
+	h.setReadHeaders(r, snapshot.Index())
+	r.w.Header().Set("Content-Type", "application/json")
+	r.w.Header().Set("Cache-Control", "no-store")
+	if r.Method == http.MethodHead {
+		return nil
+	}
+	stream := &eventStream{handler: h, r: r, wanted: r.eventTest(filters), next: from}
+	if from == 0 {
+		stream.next = snapshot.Index() + 1
+	}
+	subscription := h.Server.State().Subscribe(from, stream.wanted)
+	defer subscription.Close()
+	if err := stream.run(subscription); !errors.Is(err, errCallerLeft) {
+		// The status has long been sent.
+		return stream.sendFrame(api.EventFrame{Error: fmt.Sprintf("%v: to go on, subscribe again with index=%d", err, stream.next)})
+	}
+	return nil
+}
+
+func (s *eventStream) run(subscription *state.Subscription) error {
+	for {
+		if time.Since(s.lastSent) >= heartbeatInterval {
+			if s.Server.LastContact() > maxSilentLeader {
+				return errors.New("this server is out of touch with the cluster's leader")
+			}
+			if err := s.sendFrame(api.EventFrame{}); err != nil {
+				return err
+			}
+		}
+		idle, cancel := context.WithDeadline(s.r.Context(), s.lastSent.Add(heartbeatInterval))
+		batch, err := subscription.Next(idle)
+		cancel()
+		if s.r.Context().Err() != nil {
+			return errors.New("the agent is stopping") // or nobody is left to read this
+		}
+		if err = errors.Join(err, s.recheck()); err == nil && batch != nil {
+			err = s.sendBatch(batch)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// recheck lets a change to the caller's rights hold for the next event.
+func (s *eventStream) recheck() error {
+	snapshot := s.Server.State().Snapshot()
+	if snapshot.IndexOf(state.ACLTopic) == s.checkedACL && time.Since(s.checked) < recheckInterval {
+		return nil
+	}
+	s.checked, s.checkedACL = time.Now(), snapshot.IndexOf(state.ACLTopic)
+	return s.authorize(s.r, snapshot)
+}
+
+// sendBatch writes one frame, and holds little more than one event of it at a time.
+func (s *eventStream) sendBatch(batch *state.Batch) error {
+	view, sent := newAllocView(s.Server.State().Snapshot()), 0
+	for i := range batch.Events {
+		event := &batch.Events[i]
+		if !s.wanted(event) {
+			continue
+		}
+		if sent++; sent == 1 {
+			fmt.Fprintf(&s.buffer, `{"Index":%d,"Events":[`, batch.Index)
+		} else {
+			s.buffer.WriteByte(',')
+		}
+		if err := s.appendEvent(view, batch.Index, event); err != nil {
+			s.Logger.Error("cannot encode an event", "topic", event.Topic, "key", event.Key, "error", err)
+			return errCallerLeft // half a frame can be followed by nothing
+		}
+		if s.buffer.Len() >= streamChunk {
+			if err := s.flush(); err != nil {
+				return err
+			}
+		}
+	}
+	if s.next = batch.Index + 1; sent == 0 {
+		return nil
+	}
+	s.buffer.WriteString("]}\n")
+	return s.flush()
+}
+
+func (s *eventStream) appendEvent(view *allocView, index uint64, event *state.Event) error {
+	payload, err := json.Marshal(payloadOf(view, event))
+	if err != nil {
+		return err
+	}
+	return s.append(api.Event{
+		Topic: string(event.Topic), Type: event.Type, Key: event.Key, Namespace: event.Namespace,
+		FilterKeys: event.FilterKeys, Index: index, Payload: payload,
+	})
+}
+
+func (s *eventStream) append(value any) error {
+	encoded, err := json.Marshal(value)
+	s.buffer.Write(encoded)
+	return err
+}
+
+func (s *eventStream) sendFrame(frame api.EventFrame) error {
+	if err := s.append(frame); err != nil {
+		return err
+	}
+	s.buffer.WriteByte('\n')
+	return s.flush()
+}
+
+func (s *eventStream) flush() error {
+	control := http.NewResponseController(s.r.w)
+	_ = control.SetWriteDeadline(time.Now().Add(stallLimit)) // a connection without deadlines still streams
+	if _, err := s.buffer.WriteTo(s.r.w); err != nil || control.Flush() != nil {
+		return errCallerLeft
+	}
+	s.lastSent = time.Now()
+	return nil
+}

@@ -1,0 +1,77 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+	"unicode"
+
+	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/server/state"
+	"github.com/berth-scheduler/berth/internal/uuid"
+)
+
+const (
+	maxPayloadSize      = 16 << 10
+	maxDispatchMetaSize = 64 << 10
+	// maxDispatchName bounds the idempotency token and the prefix of the ID.
+	maxDispatchName = 256
+)
+
+// Dispatched is the outcome of a dispatch. It has no EvalID if the job is
+// periodic, or was made by an earlier dispatch with the same token.
+type Dispatched struct {
+	JobID       string
+	EvalID      string
+	CreateIndex uint64
+}
+
+// DispatchJob makes a job from a parameterized one. It sets the command's Stamp and ID.
+func (s *Server) DispatchJob(ctx context.Context, command state.DispatchJob, idPrefix string) (*Dispatched, error) {
+	if err := checkDispatch(&command, idPrefix); err != nil {
+		return nil, err
+	}
+	snapshot := s.store.Snapshot()
+	if parent := snapshot.Job(command.Parent); parent != nil && snapshot.Receipt(command.Parent, command.Token) == nil {
+		if err := s.checkBacklog(snapshot, parent.Job().Type); err != nil {
+			return nil, err
+		}
+	}
+	if idPrefix != "" {
+		idPrefix += "-"
+	}
+	command.Stamp = newStamp()
+	command.ID = fmt.Sprintf("%s/dispatch-%s%d-%.8s", command.Parent.ID, idPrefix, command.Stamp.Time/int64(time.Second), uuid.New())
+	result, err := s.write(ctx, &command)
+	if receipt, ok := errors.AsType[*state.Receipt](err); ok {
+		return &Dispatched{JobID: receipt.JobID, CreateIndex: receipt.CreateIndex}, nil
+	} else if err != nil {
+		return nil, err
+	}
+	return &Dispatched{JobID: command.ID, EvalID: result.EvalID, CreateIndex: result.Index}, nil
+}
+
+func checkDispatch(command *state.DispatchJob, idPrefix string) error {
+	metaSize := 0
+	for key, value := range command.Meta {
+		if metaSize += len(key) + len(value); strings.ContainsRune(value, 0) {
+			return refusal.New(refusal.Invalid, "the meta %q holds a null character, which no environment variable can: use the payload", key)
+		}
+	}
+	switch {
+	case len(command.Payload) > maxPayloadSize:
+		return refusal.New(refusal.Invalid, "the payload has %d bytes, and the limit is %d KiB: pass its address, and fetch it as an artifact",
+			len(command.Payload), maxPayloadSize>>10)
+	case metaSize > maxDispatchMetaSize:
+		return refusal.New(refusal.Invalid, "the meta has %d bytes, and the limit is %d KiB", metaSize, maxDispatchMetaSize>>10)
+	case command.Priority < 0 || command.Priority > 100:
+		return refusal.New(refusal.Invalid, "a job's priority must be from 1 to 100, not %d", command.Priority)
+	case len(command.Token) > maxDispatchName || len(idPrefix) > maxDispatchName:
+		return refusal.New(refusal.Invalid, "an idempotency token and an ID's prefix may each be %d bytes long", maxDispatchName)
+	case strings.ContainsFunc(idPrefix, func(r rune) bool { return r == '/' || unicode.IsSpace(r) || unicode.IsControl(r) }):
+		return refusal.New(refusal.Invalid, "the ID's prefix %q holds a slash, a space or a control character: use a dash instead", idPrefix)
+	}
+	return nil
+}

@@ -1,0 +1,97 @@
+package server
+
+import (
+	"context"
+	"time"
+	_ "time/tzdata" // for servers whose host has no time zones
+
+	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/server/state"
+)
+
+const (
+	// maxLaunchSleep bounds how late a launch is after the clock was set forward.
+	maxLaunchSleep   = time.Minute
+	launchRetryPause = 5 * time.Second
+)
+
+// launchTimes remembers when each schedule is next due, since a row never changes.
+type launchTimes map[*state.Schedule]time.Time
+
+// launchPeriodicJobs is the leader's duty to launch periodic jobs when they are due.
+func (s *Server) launchPeriodicJobs(ctx context.Context) {
+	var times launchTimes
+	for ctx.Err() == nil {
+		snapshot := s.store.Snapshot()
+		times = times.of(snapshot)
+		idle, cancel := context.WithDeadline(ctx, s.launchDue(ctx, snapshot, times))
+		s.store.Wait(idle, state.LaunchesTopic, snapshot.IndexOf(state.LaunchesTopic))
+		cancel()
+	}
+}
+
+func (known launchTimes) of(snapshot *state.Snapshot) launchTimes {
+	times := make(launchTimes, len(known))
+	for schedule := range snapshot.Schedules() {
+		due, ok := known[schedule]
+		if !ok {
+			due = snapshot.Job(schedule.Job).Job().Periodic.Next(time.Unix(0, schedule.Through))
+		}
+		times[schedule] = due
+	}
+	return times
+}
+
+// launchDue makes the launches that are due, and returns when to look again.
+func (s *Server) launchDue(ctx context.Context, snapshot *state.Snapshot, times launchTimes) time.Time {
+	now := time.Now()
+	wake, held := now.Add(maxLaunchSleep), error(nil)
+	// All are proposed before any is awaited, so that they share commits.
+	outcomes := map[state.JobKey]func() (*state.Result, error){}
+	for schedule, due := range times {
+		switch {
+		case due.IsZero():
+		case due.After(now):
+			wake = earlier(wake, due)
+		default:
+			// A job that prohibits overlap has at most one child that waits.
+			if job := snapshot.Job(schedule.Job).Job(); !job.Periodic.ProhibitOverlap {
+				if err := s.checkBacklog(snapshot, job.Type); err != nil {
+					held = err
+					continue
+				}
+			}
+			outcomes[schedule.Job] = s.consensus.propose(ctx, &state.LaunchJob{Stamp: newStamp(), Schedule: *schedule, Due: due.UnixNano()})
+		}
+	}
+	for key, outcome := range outcomes {
+		if result, err := outcome(); err == nil && result.EvalID == "" {
+			s.log.Info("skipped a periodic launch, since an earlier one has not finished", "namespace", key.Namespace, "job", key.ID)
+		} else if err != nil && refusal.KindOf(err) != refusal.Conflict {
+			held = err
+		}
+	}
+	if held != nil && ctx.Err() == nil {
+		s.log.Warn("a periodic launch is delayed", "error", held)
+		wake = earlier(wake, now.Add(launchRetryPause))
+	}
+	return wake
+}
+
+func earlier(a, b time.Time) time.Time {
+	if b.Before(a) {
+		return b
+	}
+	return a
+}
+
+// ForceLaunch launches a periodic job now.
+func (s *Server) ForceLaunch(ctx context.Context, key state.JobKey) (*JobResult, error) {
+	snapshot := s.store.Snapshot()
+	if record := snapshot.Job(key); record != nil {
+		if err := s.checkBacklog(snapshot, record.Job().Type); err != nil {
+			return nil, err
+		}
+	}
+	return s.writeJob(ctx, &state.ForceLaunch{Stamp: newStamp(), Job: key})
+}
