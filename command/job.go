@@ -8,6 +8,7 @@ import (
 
 func newJobCommand() *cobra.Command {
 	return newGroup("job", "Run jobs and look after them",
+		newJobDispatchCommand(), newJobPeriodicCommand(),
 		newJobInitCommand(), newJobValidateCommand(), newJobPlanCommand(), newJobRunCommand(), newJobExplainCommand(), newJobActionCommand(),
 		newJobHistoryCommand(), newJobRevertCommand(), newJobDeploymentsCommand(), newPromoteCommand("job", "JOB", (*session).latestDeployment),
 		newJobStatusCommand(), newJobInspectCommand(), newJobScaleCommand(), newJobStopCommand())

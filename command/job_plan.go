@@ -56,6 +56,9 @@ func (s *session) showPlan(plan *api.JobPlanResponse, path string) error {
 			s.paintf(yellow, "Group %q would preempt %s of lower priority", name, count(evicted, "allocation"))
 		}
 	}
+	if next := plan.NextPeriodicLaunch; !next.IsZero() {
+		s.linef("If submitted now, its next launch would be at %s", timestamp(next))
+	}
 	s.heading("Job Modify Index: %d", plan.JobModifyIndex)
 	s.linef("To run this plan only if nobody has changed the job meanwhile:")
 	s.linef("  %s", s.hint(fmt.Sprintf("job run -check-index %d%s", plan.JobModifyIndex, s.jobFileArguments()), path))

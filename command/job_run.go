@@ -61,6 +61,9 @@ func (s *session) submit(request api.JobRegisterRequest, path string) error {
 	s.warn(result.Warnings)
 	if result.EvalID == "" {
 		s.linef("Job %q registered", request.Job.ID)
+		if request.Job.Periodic != nil {
+			s.linef("Next launch: %s", describeNextLaunch(request.Job))
+		}
 		return nil
 	}
 	if s.is("detach") {

@@ -79,7 +79,7 @@ func listJobs(s *session) error {
 		for _, counts := range job.JobSummary.Summary {
 			running, waiting = running+counts.Running, waiting+counts.Queued
 		}
-		t.add(job.ID, job.Namespace, job.Type, job.Priority, jobStatus(job), running, waiting, timestamp(time.Unix(0, job.SubmitTime)))
+		t.add(job.ID, job.Namespace, jobType(job), job.Priority, jobStatus(job), running, waiting, timestamp(time.Unix(0, job.SubmitTime)))
 	}
 	if s.client.Namespace != api.AllNamespaces {
 		for i := range t {
@@ -109,7 +109,7 @@ func showJob(s *session, args []string) error {
 	head.add("ID", job.ID)
 	head.add("Name", job.Name)
 	head.add("Submit Date", timestamp(time.Unix(0, job.SubmitTime)))
-	head.add("Type", job.Type)
+	head.add("Type", jobType(job))
 	head.add("Priority", job.Priority)
 	head.add("Datacenters", strings.Join(job.Datacenters, ","))
 	head.add("Namespace", job.Namespace)
@@ -118,6 +118,9 @@ func showJob(s *session, args []string) error {
 	s.fields(head)
 	if s.is("short") {
 		return nil
+	}
+	if job.Periodic || job.ParameterizedJob {
+		return s.showParent(job)
 	}
 	report, err := s.reportOn(job)
 	if err != nil {

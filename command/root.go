@@ -58,6 +58,7 @@ func newRootCommand() *cobra.Command {
 		newNodeCommand(),
 		newNamespaceCommand(),
 		newVarCommand(),
+		newEventCommand(),
 		newACLCommand(),
 		newIPAMCommand(),
 		newVolumeCommand(),

@@ -5,6 +5,7 @@ package structs
 import (
 	"net/netip"
 	"time"
+	_ "time/tzdata"
 
 	"github.com/tinylib/msgp/msgp"
 )
@@ -11135,6 +11136,76 @@ func (z *JobACL) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
+func (z JobChildrenSummary) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 3
+	// string "Pending"
+	o = append(o, 0x83, 0xa7, 0x50, 0x65, 0x6e, 0x64, 0x69, 0x6e, 0x67)
+	o = msgp.AppendInt(o, z.Pending)
+	// string "Running"
+	o = append(o, 0xa7, 0x52, 0x75, 0x6e, 0x6e, 0x69, 0x6e, 0x67)
+	o = msgp.AppendInt(o, z.Running)
+	// string "Dead"
+	o = append(o, 0xa4, 0x44, 0x65, 0x61, 0x64)
+	o = msgp.AppendInt(o, z.Dead)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *JobChildrenSummary) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Pending":
+			z.Pending, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Pending")
+				return
+			}
+		case "Running":
+			z.Running, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Running")
+				return
+			}
+		case "Dead":
+			z.Dead, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Dead")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z JobChildrenSummary) Msgsize() (s int) {
+	s = 1 + 8 + msgp.IntSize + 8 + msgp.IntSize + 5 + msgp.IntSize
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
 func (z *JobSubmission) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// map header, size 4
@@ -11249,30 +11320,61 @@ func (z *JobSubmission) Msgsize() (s int) {
 // MarshalMsg implements msgp.Marshaler
 func (z *JobSummary) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 5
-	// string "JobID"
-	o = append(o, 0x85, 0xa5, 0x4a, 0x6f, 0x62, 0x49, 0x44)
-	o = msgp.AppendString(o, z.JobID)
-	// string "Namespace"
-	o = append(o, 0xa9, 0x4e, 0x61, 0x6d, 0x65, 0x73, 0x70, 0x61, 0x63, 0x65)
-	o = msgp.AppendString(o, z.Namespace)
-	// string "Summary"
-	o = append(o, 0xa7, 0x53, 0x75, 0x6d, 0x6d, 0x61, 0x72, 0x79)
-	o = msgp.AppendMapHeader(o, uint32(len(z.Summary)))
-	for za0001, za0002 := range z.Summary {
-		o = msgp.AppendString(o, za0001)
-		o, err = za0002.MarshalMsg(o)
-		if err != nil {
-			err = msgp.WrapError(err, "Summary", za0001)
-			return
-		}
+	// check for omitted fields
+	zb0001Len := uint32(6)
+	var zb0001Mask uint8 /* 6 bits */
+	_ = zb0001Mask
+	if z.Children == nil {
+		zb0001Len--
+		zb0001Mask |= 0x8
 	}
-	// string "CreateIndex"
-	o = append(o, 0xab, 0x43, 0x72, 0x65, 0x61, 0x74, 0x65, 0x49, 0x6e, 0x64, 0x65, 0x78)
-	o = msgp.AppendUint64(o, z.CreateIndex)
-	// string "ModifyIndex"
-	o = append(o, 0xab, 0x4d, 0x6f, 0x64, 0x69, 0x66, 0x79, 0x49, 0x6e, 0x64, 0x65, 0x78)
-	o = msgp.AppendUint64(o, z.ModifyIndex)
+	// variable map header, size zb0001Len
+	o = append(o, 0x80|uint8(zb0001Len))
+
+	// skip if no fields are to be emitted
+	if zb0001Len != 0 {
+		// string "JobID"
+		o = append(o, 0xa5, 0x4a, 0x6f, 0x62, 0x49, 0x44)
+		o = msgp.AppendString(o, z.JobID)
+		// string "Namespace"
+		o = append(o, 0xa9, 0x4e, 0x61, 0x6d, 0x65, 0x73, 0x70, 0x61, 0x63, 0x65)
+		o = msgp.AppendString(o, z.Namespace)
+		// string "Summary"
+		o = append(o, 0xa7, 0x53, 0x75, 0x6d, 0x6d, 0x61, 0x72, 0x79)
+		o = msgp.AppendMapHeader(o, uint32(len(z.Summary)))
+		for za0001, za0002 := range z.Summary {
+			o = msgp.AppendString(o, za0001)
+			o, err = za0002.MarshalMsg(o)
+			if err != nil {
+				err = msgp.WrapError(err, "Summary", za0001)
+				return
+			}
+		}
+		if (zb0001Mask & 0x8) == 0 { // if not omitted
+			// string "Children"
+			o = append(o, 0xa8, 0x43, 0x68, 0x69, 0x6c, 0x64, 0x72, 0x65, 0x6e)
+			if z.Children == nil {
+				o = msgp.AppendNil(o)
+			} else {
+				// map header, size 3
+				// string "Pending"
+				o = append(o, 0x83, 0xa7, 0x50, 0x65, 0x6e, 0x64, 0x69, 0x6e, 0x67)
+				o = msgp.AppendInt(o, z.Children.Pending)
+				// string "Running"
+				o = append(o, 0xa7, 0x52, 0x75, 0x6e, 0x6e, 0x69, 0x6e, 0x67)
+				o = msgp.AppendInt(o, z.Children.Running)
+				// string "Dead"
+				o = append(o, 0xa4, 0x44, 0x65, 0x61, 0x64)
+				o = msgp.AppendInt(o, z.Children.Dead)
+			}
+		}
+		// string "CreateIndex"
+		o = append(o, 0xab, 0x43, 0x72, 0x65, 0x61, 0x74, 0x65, 0x49, 0x6e, 0x64, 0x65, 0x78)
+		o = msgp.AppendUint64(o, z.CreateIndex)
+		// string "ModifyIndex"
+		o = append(o, 0xab, 0x4d, 0x6f, 0x64, 0x69, 0x66, 0x79, 0x49, 0x6e, 0x64, 0x65, 0x78)
+		o = msgp.AppendUint64(o, z.ModifyIndex)
+	}
 	return
 }
 
@@ -11334,6 +11436,58 @@ func (z *JobSummary) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				}
 				z.Summary[za0001] = za0002
 			}
+		case "Children":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.Children = nil
+			} else {
+				if z.Children == nil {
+					z.Children = new(JobChildrenSummary)
+				}
+				var zb0003 uint32
+				zb0003, bts, err = msgp.ReadMapHeaderBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Children")
+					return
+				}
+				for zb0003 > 0 {
+					zb0003--
+					field, bts, err = msgp.ReadMapKeyZC(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Children")
+						return
+					}
+					switch msgp.UnsafeString(field) {
+					case "Pending":
+						z.Children.Pending, bts, err = msgp.ReadIntBytes(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "Children", "Pending")
+							return
+						}
+					case "Running":
+						z.Children.Running, bts, err = msgp.ReadIntBytes(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "Children", "Running")
+							return
+						}
+					case "Dead":
+						z.Children.Dead, bts, err = msgp.ReadIntBytes(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "Children", "Dead")
+							return
+						}
+					default:
+						bts, err = msgp.Skip(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "Children")
+							return
+						}
+					}
+				}
+			}
 		case "CreateIndex":
 			z.CreateIndex, bts, err = msgp.ReadUint64Bytes(bts)
 			if err != nil {
@@ -11366,6 +11520,12 @@ func (z *JobSummary) Msgsize() (s int) {
 			_ = za0002
 			s += msgp.StringPrefixSize + len(za0001) + za0002.Msgsize()
 		}
+	}
+	s += 9
+	if z.Children == nil {
+		s += msgp.NilSize
+	} else {
+		s += 1 + 8 + msgp.IntSize + 8 + msgp.IntSize + 5 + msgp.IntSize
 	}
 	s += 12 + msgp.Uint64Size + 12 + msgp.Uint64Size
 	return

@@ -1,6 +1,8 @@
 package api
 
 import (
+	"time"
+
 	"github.com/berth-scheduler/berth/internal/jobdiff"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -15,12 +17,13 @@ type JobPlanRequest struct {
 
 // JobPlanResponse is what running a job would do.
 type JobPlanResponse struct {
-	JobModifyIndex uint64 // of the stored job; 0 if there is none
-	Diff           *jobdiff.JobDiff
-	Annotations    PlanAnnotations
-	FailedTGAllocs map[string]*structs.AllocMetric
-	Warnings       string
-	Index          uint64
+	JobModifyIndex     uint64 // of the stored job; 0 if there is none
+	Diff               *jobdiff.JobDiff
+	Annotations        PlanAnnotations
+	FailedTGAllocs     map[string]*structs.AllocMetric
+	NextPeriodicLaunch time.Time // zero if there is none
+	Warnings           string
+	Index              uint64
 }
 
 // PlanAnnotations sums a plan up by group.

@@ -39,7 +39,7 @@ var callerPolicies = map[string]string{
 
 // admittedBy says whom, besides management, each rule without a namespace admits.
 var admittedBy = map[string][]string{
-	"management": nil, "own policy": nil, "own token": nil,
+	"management": nil, "own policy": nil, "own token": nil, "topics": nil,
 	"node:read": {"node:read", "node:write", "pool and nodes"}, "node:write": {"node:write"},
 	"agent:read": {"agent:read", "agent:write"}, "agent:write": {"agent:write"},
 	"operator:read": {"operator:read", "operator:write"}, "operator:write": {"operator:write"},
@@ -108,7 +108,7 @@ func aim(t *testing.T, route httpapi.Route, alloc *api.AllocationStub) (path, bo
 		return path + "?namespace=prod", "{}"
 	case strings.HasSuffix(path, "/scale"):
 		return path, `{"Count": 2, "Target": {"Namespace": "prod", "Group": "app"}}`
-	case strings.HasSuffix(path, "/evaluate"), strings.HasSuffix(path, "/revert"), strings.HasSuffix(path, "/stable"):
+	case strings.HasSuffix(path, "/evaluate"), strings.HasSuffix(path, "/revert"), strings.HasSuffix(path, "/stable"), strings.HasSuffix(path, "/dispatch"):
 		return path, `{"Namespace": "prod"}`
 	}
 	job := newJob(alloc.JobID, 2)

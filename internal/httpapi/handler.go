@@ -139,9 +139,6 @@ func noRoute(r *http.Request) error {
 	return refusal.New(refusal.NotFound, "this release of Berth has no route %s", r.URL.EscapedPath())
 }
 
-// refuseRoute keeps a route of Nomad's from being taken for the end of a job ID.
-func (*handler) refuseRoute(r *request) error { return noRoute(r.Request) }
-
 func (h *handler) checkRegion(region string) error {
 	if region != "" && region != h.Region {
 		return invalid("unknown region %q: this cluster is %q", region, h.Region)

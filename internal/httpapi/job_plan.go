@@ -62,7 +62,7 @@ func (h *handler) planJob(r *request) error {
 	if err != nil {
 		return err
 	}
-	plan := api.JobPlanResponse{Index: run.Index, Warnings: strings.Join(run.Warnings, "\n")}
+	plan := api.JobPlanResponse{Index: run.Index, NextPeriodicLaunch: nextLaunch(run.Job), Warnings: strings.Join(run.Warnings, "\n")}
 	if run.Current != nil {
 		plan.JobModifyIndex = run.Current.JobModifyIndex
 	}

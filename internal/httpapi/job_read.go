@@ -38,7 +38,7 @@ func jobStub(record *state.JobRecord, withMeta bool) *api.JobStub {
 	stub := &api.JobStub{
 		ID: job.ID, ParentID: job.ParentID, Name: job.Name, Namespace: job.Namespace,
 		Datacenters: job.Datacenters, NodePool: job.NodePool, Type: job.Type, Priority: job.Priority,
-		Periodic: job.Periodic != nil, ParameterizedJob: job.ParameterizedJob != nil,
+		Periodic: job.Periodic != nil, ParameterizedJob: job.ParameterizedJob != nil && !job.Dispatched,
 		Stop: job.Stop, Status: record.Status(), JobSummary: &record.Summary, SubmitTime: job.SubmitTime,
 		CreateIndex: job.CreateIndex, ModifyIndex: job.ModifyIndex, JobModifyIndex: job.JobModifyIndex,
 	}

@@ -53,8 +53,8 @@ var routes = []route{
 	{put, "/v1/job/{id...}/scale", leader, inOwnNamespace(acl.ScaleJob, acl.SubmitJob), (*handler).scaleJob},
 	{put, "/v1/job/{id...}/revert", leader, inOwnNamespace(acl.SubmitJob, acl.RevertJob), (*handler).revertJob},
 	{put, "/v1/job/{id...}/stable", leader, inOwnNamespace(acl.SubmitJob, acl.StableJob), (*handler).markJobStable},
-	{put, "/v1/job/{id...}/dispatch", anyServer, public, (*handler).refuseRoute},
-	{put, "/v1/job/{id...}/periodic/force", anyServer, public, (*handler).refuseRoute},
+	{put, "/v1/job/{id...}/dispatch", leader, inOwnNamespace(acl.DispatchJob), (*handler).dispatchJob},
+	{put, "/v1/job/{id...}/periodic/force", leader, inNamespace(acl.SubmitJob, acl.ForcePeriodicJob), (*handler).forceLaunch},
 	{get, "/v1/job/{id...}/services", leader, inNamespace(acl.ReadJob), (*handler).listJobServices},
 	{get, "/v1/job/{id...}", leader, inNamespace(acl.ReadJob), (*handler).readJob},
 	{put, "/v1/job/{id...}", leader, inOwnNamespace(acl.SubmitJob, acl.RegisterJob), (*handler).registerJob},
@@ -164,6 +164,7 @@ var routes = []route{
 	{put, "/v1/acl/token/{id}", leader, management, withACLs((*handler).putToken)},
 	{del, "/v1/acl/token/{id}", leader, management, withACLs((*handler).deleteToken)},
 
+	{get, "/v1/event/stream", anyServer, subscribedTopics, (*handler).streamEvents},
 	{put, "/v1/search", leaderRead, anyone, (*handler).search},
 	{get, "/v1/status/leader", anyServer, public, (*handler).readLeader},
 	{get, "/v1/status/peers", anyServer, public, (*handler).listPeers},

@@ -26,14 +26,13 @@ var blocks = map[reflect.Type]fields{
 	reflect.TypeFor[structs.Job](): {
 		run: `ID Name Region Namespace Type Priority AllAtOnce Datacenters NodePool Constraints Affinities Spreads
 			TaskGroups Reschedule Meta UI Stop ConsulNamespace VaultNamespace`,
-		// Update and Migrate count where the groups inherit them. The others are the server's record.
+		// Update and Migrate count where the groups inherit them. The last two are checked by Job.Validate.
+		// The others are the server's record.
 		whole: `Update Migrate ParentID NomadTokenID Status StatusDescription Stable Version VersionTag SubmitTime
-			CreateIndex ModifyIndex JobModifyIndex`,
+			CreateIndex ModifyIndex JobModifyIndex Periodic ParameterizedJob`,
 		refused: map[string]string{
-			"Multiregion":      "submit the job to each cluster",
-			"Periodic":         "submit the job from cron or a systemd timer",
-			"ParameterizedJob": "pass the values with -var",
-			"Dispatched":       "", "DispatchIdempotencyToken": "", "Payload": "",
+			"Multiregion": "submit the job to each cluster",
+			"Dispatched":  "dispatch its parent again", "DispatchIdempotencyToken": "", "Payload": "",
 		},
 	},
 	reflect.TypeFor[structs.TaskGroup](): {

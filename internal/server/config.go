@@ -55,6 +55,9 @@ type Config struct {
 	// ClusterNetwork is stored when this server leads. Nil leaves the stored one alone.
 	ClusterNetwork *structs.ClusterNetwork
 
+	// MaxPendingJobs bounds the batch jobs that wait and, apart from them, the others.
+	MaxPendingJobs int
+
 	GCInterval time.Duration
 	Retention  state.Retention
 

@@ -41,6 +41,7 @@ func (s *Server) admit(job *structs.Job) (warnings []string, err error) {
 	if job == nil {
 		return nil, refusal.New(refusal.Invalid, "the request has no Job")
 	}
+	job.ParentID = "" // it opens the parent's variables, so only a dispatch or a launch sets it
 	// As in Nomad, the default region means whichever is asked.
 	job.Canonicalize()
 	if paceByDefault(job); job.Region == structs.DefaultRegion {
@@ -78,6 +79,9 @@ func (s *Server) ValidateJob(ctx context.Context, job *structs.Job) (warnings []
 func (s *Server) RegisterJob(ctx context.Context, command state.RegisterJob) (*JobResult, error) {
 	warnings, err := s.admit(command.Job)
 	if err = cmp.Or(err, checkEvalPriority(command.EvalPriority)); err != nil {
+		return nil, err
+	}
+	if err := s.checkRoomFor(command.Job); err != nil {
 		return nil, err
 	}
 	if source := command.Submission; source != nil && source.Msgsize() > maxSubmissionSize {

@@ -88,6 +88,7 @@ func (s *Server) lead(ctx context.Context) error {
 	controllers.Go(func() { s.expireHeartbeats(ctx, duties.heartbeats) })
 	controllers.Go(func() { s.keepRoster(ctx) })
 	controllers.Go(func() { s.keepKeys(ctx) })
+	controllers.Go(func() { s.launchPeriodicJobs(ctx) })
 	controllers.Go(func() { s.volumes.Run(ctx) })
 	controllers.Go(func() { s.collectPeriodically(ctx) })
 	controllers.Go(func() { s.endReuseDelays(ctx) })

@@ -43,6 +43,8 @@ func (c *Config) serverKeys() keys {
 		"failover_heartbeat_ttl":    duration(&s.FailoverHeartbeatTTL),
 		"max_heartbeats_per_second": set(&s.MaxHeartbeatsPerSecond, parseRate),
 
+		"max_pending_jobs": integer(&s.MaxPendingJobs, 1, math.MaxInt32),
+
 		"job_gc_interval":         duration(&s.GCInterval),
 		"job_gc_threshold":        duration(&s.Retention.Jobs),
 		"eval_gc_threshold":       duration(&s.Retention.Evals),
