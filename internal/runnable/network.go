@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,8 +17,9 @@ func (r *review) networks(networks []*structs.NetworkResource) {
 		if slices.ContainsFunc(networks[:i], func(earlier *structs.NetworkResource) bool { return earlier.Mode == network.Mode }) {
 			r.refuse(network, fmt.Sprintf(`two "network" blocks have the mode %q: merge them`, network.Mode))
 		}
-		if network.Mode == structs.NetworkModeENI {
-			r.refuse(&network.Mode, `the network mode "eni"`+notYet+`: use "host", "bridge" or "cni/<name>"`)
+		if network.Mode == structs.NetworkModeENI && len(network.ReservedPorts) > 0 {
+			r.warn(&network.ReservedPorts[0], `the host forwards no ports to an "eni" network, and a static one only keeps its replicas `+
+				`on separate nodes: write "to" in place of "static"`)
 		}
 		if network.MBits != 0 {
 			r.warn(&network.MBits, "mbits has no effect: bandwidth is neither reserved nor limited")
@@ -32,9 +34,15 @@ func (r *review) cniArgs(network *structs.NetworkResource) {
 	args := &network.CNI.Args
 	for _, key := range slices.Sorted(maps.Keys(*args)) {
 		switch name, ours := strings.CutPrefix(key, "berth."); {
+		case !ours && network.Mode == structs.NetworkModeENI:
+			r.warn(args, fmt.Sprintf(`the CNI argument %q has no effect in network mode "eni"`, key))
 		case !ours:
 		case name == "address" || name == "sticky":
 			if problem := r.keptAddress(network, name, (*args)[key]); problem != "" {
+				r.refuseKey(args, key, problem)
+			}
+		case name == "eni.security_groups" || name == "eni.subnets":
+			if problem := eniList(network, strings.TrimPrefix(name, "eni."), (*args)[key]); problem != "" {
 				r.refuseKey(args, key, problem)
 			}
 		default:
@@ -46,14 +54,34 @@ func (r *review) cniArgs(network *structs.NetworkResource) {
 	}
 }
 
+var (
+	securityGroupID = regexp.MustCompile(`^sg-\w+$`)
+	subnetOrPool    = regexp.MustCompile(`^\w[\w.-]*$`)
+)
+
+// eniList says what is wrong with one of the lists of an eni block, if anything.
+func eniList(network *structs.NetworkResource, name, list string) string {
+	if network.Mode != structs.NetworkModeENI {
+		return fmt.Sprintf(`an "eni" block needs the network mode "eni", not %q: change the mode or remove it`, network.Mode)
+	}
+	for item := range strings.FieldsSeq(strings.ReplaceAll(list, ",", " ")) {
+		if name == "security_groups" && !securityGroupID.MatchString(item) {
+			return fmt.Sprintf("%q is not the ID of a security group: write one such as sg-0a1b2c", item)
+		} else if !subnetOrPool.MatchString(item) {
+			return fmt.Sprintf("%q is not the ID of a subnet or the name of a pool: write one such as subnet-0a1b2c", item)
+		}
+	}
+	return ""
+}
+
 // keptAddress says what is wrong with the setting "address" or "sticky", if anything.
 func (r *review) keptAddress(network *structs.NetworkResource, name, value string) string {
 	if on, _ := strconv.ParseBool(value); name == "sticky" && !on {
 		return ""
 	}
 	switch address, _ := netip.ParseAddr(value); {
-	case !strings.HasPrefix(network.Mode, structs.NetworkModeCNIPrefix):
-		return fmt.Sprintf(`%q needs a "cni/<name>" network that a pool serves, not the mode %q: change the mode or remove it`, name, network.Mode)
+	case !strings.HasPrefix(network.Mode, structs.NetworkModeCNIPrefix) && network.Mode != structs.NetworkModeENI:
+		return fmt.Sprintf(`%q needs a "cni/<name>" network that a pool serves, or "eni", not the mode %q: change the mode or remove it`, name, network.Mode)
 	case r.job.Type == structs.JobTypeSystem || r.job.Type == structs.JobTypeSysBatch:
 		return fmt.Sprintf("%q keeps an address for a replica, and a %s job has none: remove it, or use a service or batch job", name, r.job.Type)
 	case name == "address" && (address.Zone() != "" || address.Is4In6() || address.IsUnspecified() || address.IsMulticast() || address.IsLoopback()):
@@ -68,6 +96,8 @@ func (r *review) taskNetworks(group *structs.TaskGroup, networks []*structs.Netw
 	r.networks(networks)
 	for _, network := range networks {
 		switch {
+		case network.Mode == structs.NetworkModeENI: // Any other has been moved to the group.
+			r.refuse(network, `the tasks of a group share one "eni" network, and this block disagrees with another: write one, in the group`)
 		case network.Mode != structs.NetworkModeHost:
 			r.refuse(&network.Mode, fmt.Sprintf("a task cannot have the network mode %q%s", network.Mode, move))
 		case network.DNS != nil:

@@ -29,18 +29,20 @@ type Attachment struct {
 	Networks []Network `json:",omitempty"`
 }
 
-// Network is one CNI network of an Attachment.
+// Network is one network of an Attachment.
 type Network struct {
 	Mode      string
 	Interface string
 	// Config is the conflist, with every plugin inlined.
-	Config       json.RawMessage
+	Config       json.RawMessage `json:",omitempty"`
 	Args         [][2]string
 	PortMappings []PortMapping `json:",omitempty"`
 	// Claims are the pools' addresses that the plugins must use.
 	Claims []structs.AllocatedAddress `json:",omitempty"`
 	// Bridge names the built-in bridge's device, in mode bridge.
 	Bridge string `json:",omitempty"`
+	// ENI is set in mode eni, which needs no plugins.
+	ENI *ENI `json:",omitempty"`
 	// DNS is the job's dns block, which outranks the result's.
 	DNS *structs.DNSConfig `json:",omitempty"`
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/berth-scheduler/berth/fingerprint"
 	"github.com/berth-scheduler/berth/internal/cniconf"
+	"github.com/berth-scheduler/berth/internal/durable"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -37,6 +39,9 @@ type Manager struct {
 	retryDelay time.Duration
 	gates      gates
 	bridge     bridge
+	devices    devices
+	// untaggedBranches lets tests run on a kernel without VLAN links.
+	untaggedBranches bool
 	// admitting keeps the bridge's shared rules from being added twice.
 	admitting sync.Mutex
 }
@@ -46,7 +51,8 @@ func New(config fingerprint.Config, log hclog.Logger) *Manager {
 	config = config.WithDefaults()
 	return &Manager{
 		BeforeBridge: func() {}, AfterNAT: func() {}, config: config, log: log, retryDelay: time.Second,
-		bridge: bridge{layout: Layout{Subnets: cniconf.ParseSubnets(config.BridgeSubnet, config.BridgeSubnetIPv6)}, planned: map[string]bool{}},
+		bridge:  bridge{layout: Layout{Subnets: cniconf.ParseSubnets(config.BridgeSubnet, config.BridgeSubnetIPv6)}, planned: map[string]bool{}},
+		devices: devices{loans: durable.Dir[loan]{Path: filepath.Join(config.StateDir, "network", "loans"), Format: format}, log: log},
 	}
 }
 
@@ -104,6 +110,9 @@ func (m *Manager) setUp(ctx context.Context, a *Attachment) ([]structs.AllocNetw
 // attach adds one network. A failed ADD can leave an interface that the next
 // would refuse, so DEL runs between attempts.
 func (m *Manager) attach(ctx context.Context, a *Attachment, network *Network, lock *os.File) (structs.AllocNetwork, error) {
+	if network.ENI != nil {
+		return m.attachENI(ctx, a, network)
+	}
 	c, err := m.newChain(a, network, lock)
 	if err != nil {
 		return structs.AllocNetwork{}, err
@@ -161,11 +170,7 @@ func (m *Manager) tearDown(ctx context.Context, a *Attachment) error {
 		}
 	}
 	for i := range slices.Backward(a.Networks) {
-		c, err := m.newChain(a, &a.Networks[i], lock)
-		if err == nil {
-			err = c.del(ctx)
-		}
-		if err != nil {
+		if err := m.detach(ctx, a, &a.Networks[i], lock); err != nil {
 			return fmt.Errorf("tear down network %s: %w", a.Networks[i].Mode, err)
 		}
 	}
@@ -173,6 +178,17 @@ func (m *Manager) tearDown(ctx context.Context, a *Attachment) error {
 		return err
 	}
 	return os.RemoveAll(a.dir())
+}
+
+func (m *Manager) detach(ctx context.Context, a *Attachment, network *Network, lock *os.File) error {
+	if network.ENI != nil {
+		return m.detachENI(a, network)
+	}
+	c, err := m.newChain(a, network, lock)
+	if err != nil {
+		return err
+	}
+	return c.del(ctx)
 }
 
 // Intact returns nil if the kernel still holds what Up made: the namespace, and

@@ -67,6 +67,9 @@ func (m *Manager) Plan(alloc *structs.Allocation, interpolate func(string) strin
 }
 
 func (m *Manager) planNetwork(alloc *structs.Allocation, ask *structs.NetworkResource, pluginPath []string) (Network, error) {
+	if ask.Mode == structs.NetworkModeENI {
+		return planENI(alloc, ask)
+	}
 	definition, err := m.definition(ask.Mode)
 	if err != nil {
 		return Network{}, err
@@ -93,7 +96,7 @@ func (m *Manager) definition(mode string) (*cniconf.Network, error) {
 	}
 	name, ok := strings.CutPrefix(mode, structs.NetworkModeCNIPrefix)
 	if !ok {
-		return nil, errors.New("use bridge or cni/<name>, or make host or none the group's only network")
+		return nil, errors.New("use bridge, eni or cni/<name>, or make host or none the group's only network")
 	}
 	networks, faults, err := cniconf.Load(m.config.CNIConfigDir)
 	if err != nil {
