@@ -26,7 +26,10 @@ type PutIPPool struct{ Pool *structs.IPPool }
 func (*PutIPPool) kind() commandKind { return kindPutIPPool }
 
 func (c *PutIPPool) apply(t *tx) error {
-	pool := c.Pool
+	pool, old := c.Pool, ipPools.get(t.txn, nameKey(c.Pool.Name))
+	if old != nil && old.Subnet != "" && pool.Subnet == "" {
+		return refusal.New(refusal.Conflict, "pool %q follows a subnet of the cloud, and cannot be edited: choose another name", pool.Name)
+	}
 	usable, err := ipam.Usable(pool)
 	if err != nil {
 		return refusal.New(refusal.Invalid, "%w", err)
@@ -38,7 +41,7 @@ func (c *PutIPPool) apply(t *tx) error {
 		return refusal.New(refusal.Conflict, "pool %q overlaps pool %q at %s: give it other addresses, or exclude those", pool.Name, other.Name, address)
 	}
 	pool.CreateIndex, pool.ModifyIndex = t.index, t.index
-	if old := ipPools.get(t.txn, nameKey(pool.Name)); old != nil {
+	if old != nil {
 		if err := t.checkHolders(old, pool, usable); err != nil {
 			return err
 		}
@@ -47,6 +50,10 @@ func (c *PutIPPool) apply(t *tx) error {
 	ipPools.put(t.txn, pool)
 	t.marks.Pools, t.changes.Pools = t.index, true
 	return nil
+}
+
+func errOperatorsPool(pool *structs.IPPool) error {
+	return refusal.New(refusal.Conflict, "pool %q has the name of a subnet: delete it, so that the subnet can have its own", pool.Name)
 }
 
 func (t *tx) poolOverlapping(set ipam.Set, except string) (*structs.IPPool, netip.Addr) {

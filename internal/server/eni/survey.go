@@ -1,0 +1,233 @@
+package eni
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/berth-scheduler/berth/internal/cloud"
+	"github.com/berth-scheduler/berth/internal/server/state"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+const (
+	nodeWatchPause = 200 * time.Millisecond
+	// surveyPause is the least time between two surveys.
+	surveyPause = 500 * time.Millisecond
+)
+
+// surveyor compares the whole cloud with the state, again and again.
+type surveyor struct {
+	*controller
+	limits map[string]cloud.Limits // by instance type
+	trunks map[string]*trunkOrder  // by instance
+	// suspects has the interfaces that the last survey found unclaimed.
+	suspects map[string]*patience
+}
+
+// picture is everything that the cloud listed in one survey, with the state before
+// and after. Whatever it lists of an allocation's is claimed in one of the two.
+type picture struct {
+	before, after *state.Snapshot
+	nodes         []*structs.Node // those in the cloud, from before
+	instances     map[string]cloud.Instance
+	// vpcs has those whose subnets are pools.
+	vpcs       map[string]bool
+	subnets    []cloud.Subnet
+	interfaces map[string]cloud.Interface
+	// attached has the interfaces by instance, and branches by trunk.
+	attached, branches map[string][]cloud.Interface
+}
+
+// watchNodes asks for a survey when a node has changed in a way that one would act on.
+func (c *controller) watchNodes(ctx context.Context) {
+	type standing struct {
+		instance, instanceType, way string
+		managed, down, unmeasured   bool
+	}
+	var known map[string]standing
+	c.follow(ctx, state.NodesTopic, nodeWatchPause, func(snapshot *state.Snapshot) {
+		now, news := map[string]standing{}, false
+		for _, node := range c.cloudNodes(snapshot) {
+			is := standing{node.Cloud.InstanceID, node.Cloud.InstanceType, wayOf(node), node.Managed, node.Status == structs.NodeStatusDown, node.CloudCapacity == nil}
+			was := known[node.ID]
+			was.unmeasured = was.unmeasured && is.unmeasured // A survey's own result is no news.
+			now[node.ID], news = is, news || is != was
+		}
+		if known = now; news {
+			signal(c.resurvey)
+		}
+	})
+}
+
+func (c *controller) cloudNodes(snapshot *state.Snapshot) (nodes []*structs.Node) {
+	for node := range snapshot.Nodes("") {
+		if node.Cloud != nil && node.Cloud.Provider == c.Settings.Provider {
+			nodes = append(nodes, node)
+		}
+	}
+	return nodes
+}
+
+// wayOf returns how the cloud gives the node interfaces, or "" if it does not.
+func wayOf(node *structs.Node) string {
+	if node.ENI == nil || node.ENI.Way == structs.ENIDevice {
+		return ""
+	}
+	return node.ENI.Way
+}
+
+func (c *controller) keepSurveying(ctx context.Context) {
+	s := &surveyor{controller: c, limits: map[string]cloud.Limits{}, trunks: map[string]*trunkOrder{}}
+	var retry backoff
+	for ctx.Err() == nil {
+		started, wait := time.Now(), c.Settings.RefreshPeriod
+		if err := s.survey(ctx); err == nil {
+			retry = backoff{}
+		} else if wait = retry.next(surveyPause, wait); ctx.Err() == nil && !onlyNotYet(err) {
+			c.Log.Log(levelOf(err), "the survey of the cloud is incomplete; trying again", "error", err)
+		}
+		// However often one is asked for, surveys leave half of the time to allocations.
+		rest := min(max(surveyPause, time.Since(started)), c.Settings.RefreshPeriod)
+		sleep(ctx, rest, nil)
+		sleep(ctx, wait-rest, c.resurvey)
+	}
+}
+
+func onlyNotYet(err error) bool {
+	if joined, ok := err.(interface{ Unwrap() []error }); ok {
+		return !slices.ContainsFunc(joined.Unwrap(), func(err error) bool { return !onlyNotYet(err) })
+	}
+	return errors.Is(err, errNotYet)
+}
+
+// survey acts only on a whole picture. Pools come before capacities, so that the
+// address of a trunk is excluded by the time that its node takes work.
+func (s *surveyor) survey(ctx context.Context) error {
+	p, err := s.look(ctx)
+	if err != nil {
+		return err
+	}
+	return errors.Join(s.vacateTerminated(ctx, p), s.keepPools(ctx, p), s.keepTrunks(ctx, p), s.keepCapacities(ctx, p), s.sweep(ctx, p))
+}
+
+func (s *surveyor) look(ctx context.Context) (*picture, error) {
+	started := time.Now()
+	p := &picture{
+		before: s.Store.Snapshot(), instances: map[string]cloud.Instance{}, vpcs: map[string]bool{},
+		interfaces: map[string]cloud.Interface{}, attached: map[string][]cloud.Interface{}, branches: map[string][]cloud.Interface{},
+	}
+	p.nodes = s.cloudNodes(p.before)
+	if err := errors.Join(s.lookAtInstances(ctx, p), s.lookAtNetworks(ctx, p)); err != nil {
+		return nil, err
+	}
+	// A deposed leader would not know the allocations of what its successor has created.
+	if err := s.ConfirmLeading(ctx); err != nil {
+		return nil, err
+	}
+	p.after = s.Store.Snapshot()
+	for id := range s.deleted.since(started) {
+		delete(p.interfaces, id)
+	}
+	for _, id := range slices.Sorted(maps.Keys(p.interfaces)) {
+		if found := p.interfaces[id]; found.Owner.Trunk != "" && !found.Idle {
+			p.branches[found.Owner.Trunk] = append(p.branches[found.Owner.Trunk], found)
+		} else if on := found.Attachment.Instance; on != "" {
+			p.attached[on] = append(p.attached[on], found)
+		}
+	}
+	return p, nil
+}
+
+func (s *surveyor) lookAtInstances(ctx context.Context, p *picture) error {
+	ids, types := map[string]bool{}, map[string]bool{}
+	for _, node := range p.nodes {
+		ids[node.Cloud.InstanceID], types[node.Cloud.InstanceType] = true, true
+	}
+	instances, err := s.Cloud.Instances(ctx, slices.Sorted(maps.Keys(ids)))
+	if err != nil {
+		return fmt.Errorf("list the instances: %w", err)
+	}
+	for _, instance := range instances {
+		p.instances[instance.ID] = instance
+	}
+	for name := range types {
+		if _, known := s.limits[name]; known {
+			continue
+		}
+		if limits, err := s.Cloud.Limits(ctx, name); err == nil {
+			s.limits[name] = limits
+		} else if cloud.FaultOf(err) != cloud.Invalid { // One odd node must not hold up the others.
+			return fmt.Errorf("read the limits of %s: %w", name, err)
+		}
+	}
+	return nil
+}
+
+func (s *surveyor) lookAtNetworks(ctx context.Context, p *picture) error {
+	pooled := map[string]bool{}
+	for pool := range p.before.IPPools("") {
+		pooled[pool.VPC] = true
+	}
+	filters := map[cloud.Filter]bool{{Cluster: s.cluster}: true}
+	for _, node := range p.nodes {
+		if vpc := node.Cloud.VPC; vpc != "" {
+			filters[cloud.Filter{VPC: vpc}] = true
+			if wayOf(node) != "" && (node.Managed || pooled[vpc]) {
+				p.vpcs[vpc] = true
+			}
+		}
+	}
+	for _, vpc := range slices.Sorted(maps.Keys(p.vpcs)) {
+		subnets, err := s.Cloud.Subnets(ctx, vpc)
+		if err != nil {
+			return fmt.Errorf("list the subnets of %s: %w", vpc, err)
+		}
+		p.subnets = append(p.subnets, subnets...)
+	}
+	for filter := range filters {
+		listed, err := s.Cloud.Interfaces(ctx, filter)
+		if err != nil {
+			return fmt.Errorf("list the interfaces: %w", err)
+		}
+		for _, found := range listed {
+			p.interfaces[found.ID] = found
+		}
+	}
+	return nil
+}
+
+// holder returns the allocation that an interface belongs to, or nil.
+func (p *picture) holder(found cloud.Interface) *structs.Allocation {
+	if found.Owner.Alloc == "" {
+		return nil
+	}
+	for _, snapshot := range []*state.Snapshot{p.after, p.before} {
+		if alloc := snapshot.Alloc(found.Owner.Alloc); hasInterface(alloc) && (alloc.ENI.ID == "" || alloc.ENI.ID == found.ID) {
+			return alloc
+		}
+	}
+	return nil
+}
+
+// vacateTerminated frees what a silent node held once the cloud says that it is
+// gone. An instance that is merely not listed may be in another account or region.
+func (s *surveyor) vacateTerminated(ctx context.Context, p *picture) (err error) {
+	for _, asked := range p.nodes {
+		node, instance := p.after.Node(asked.ID), p.instances[asked.Cloud.InstanceID]
+		if node == nil || node.Status != structs.NodeStatusDown || node.Cloud == nil || node.Cloud.InstanceID != instance.ID || !instance.Ending {
+			continue
+		}
+		switch occupied := slices.ContainsFunc(slices.Collect(p.after.Holders(node.ID)), func(a *structs.Allocation) bool { return !a.Vacated }); {
+		case occupied && instance.Terminated:
+			s.Log.Info("freeing what a terminated instance held", "node_id", node.ID, "instance", instance.ID)
+			err = errors.Join(err, s.Write(ctx, &state.VacateNode{Stamp: newStamp(), NodeID: node.ID}))
+		case occupied:
+			err = errors.Join(err, errNotYet)
+		}
+	}
+	return err
+}

@@ -1,0 +1,51 @@
+package eni
+
+import (
+	"context"
+	"errors"
+
+	"github.com/berth-scheduler/berth/internal/cloud"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// sweep deletes the interfaces that have been leftovers in every survey for a whole refresh period.
+func (s *surveyor) sweep(ctx context.Context, p *picture) (err error) {
+	before := s.suspects
+	s.suspects = map[string]*patience{}
+	for id, found := range p.interfaces {
+		if !s.isLeftover(p, found) {
+			continue
+		}
+		if s.suspects[id] = before[id]; before[id] == nil {
+			s.suspects[id] = new(patience)
+		}
+		if !s.suspects[id].spent(s.Settings.RefreshPeriod) {
+			continue
+		}
+		failure := s.remove(ctx, &found, "")
+		if err = errors.Join(err, failure); failure == nil {
+			s.Log.Info("deleted an interface that nothing claimed", "interface", id, "alloc_id", found.Owner.Alloc)
+		}
+	}
+	return err
+}
+
+// isLeftover reports whether an interface is this cluster's, and nothing can be using it.
+func (s *surveyor) isLeftover(p *picture, found cloud.Interface) bool {
+	switch {
+	case found.Owner.Cluster != s.cluster:
+		return false
+	case found.IsTrunk:
+		order := s.trunks[found.Owner.Instance]
+		return found.Idle && (order == nil || order.id != "" && order.id != found.ID)
+	case found.Owner.Alloc == "" || p.holder(found) != nil:
+		return false
+	case found.Idle:
+		return true
+	}
+	// A restored state lacks the allocations that came after its snapshot, and they
+	// may still run. Their node is ready again only once it has stopped them.
+	node := p.after.Node(found.Owner.Node)
+	return node != nil && node.Status == structs.NodeStatusReady && !node.Unheard &&
+		(found.Attachment.ID == "" || found.Attachment.Instance == found.Owner.Instance)
+}
