@@ -7,8 +7,11 @@ import (
 	"os"
 
 	"github.com/berth-scheduler/berth/command"
+	"github.com/berth-scheduler/berth/internal/cloud"
+	"github.com/berth-scheduler/berth/internal/cloud/aws"
 )
 
 func main() {
+	cloud.Register(cloud.AWS, aws.Open)
 	os.Exit(command.Run(context.Background(), os.Args[1:], os.Stdin, os.Stdout, os.Stderr))
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/berth-scheduler/berth/agent/internal/config"
 	"github.com/berth-scheduler/berth/client"
+	"github.com/berth-scheduler/berth/internal/cloud"
 	"github.com/berth-scheduler/berth/internal/server"
 	"github.com/berth-scheduler/berth/internal/servicedns"
 	"github.com/berth-scheduler/berth/internal/tlsconf"
@@ -28,6 +29,7 @@ type Agent struct {
 	log          hclog.Logger
 	data         *dataDir
 	listeners    []net.Listener
+	cloudCalls   *cloud.Metrics     // nil without a server's cloud block
 	certificates *tlsconf.Keeper    // nil without TLS
 	server       *server.Server     // nil without that role
 	dns          *servicedns.Server // nil without a dns block
@@ -82,6 +84,9 @@ func (a *Agent) newServer() (err error) {
 	if c.TLS.RPC {
 		settings.Guard = a.certificates
 	}
+	if err := a.openCloud(&settings); err != nil {
+		return fmt.Errorf("start the server: %w", err)
+	}
 	a.server, err = server.New(settings)
 	if err != nil {
 		return fmt.Errorf("start the server: %w", err)
@@ -104,6 +109,8 @@ func (a *Agent) newClient() (err error) {
 		AllocDir:        cmp.Or(c.Node.AllocDir, filepath.Join(a.data.path, "alloc")),
 		Servers:         a.servers(),
 		TLS:             toServer,
+		AWS:             c.Client.AWS,
+		ENI:             c.Client.ENI,
 		Logger:          a.log.Named("client"),
 		MaxKillTimeout:  c.Client.MaxKillTimeout,
 		GCMaxAllocs:     c.Client.GCMaxAllocs,

@@ -17,5 +17,8 @@ func (a *Agent) newMetrics() *prometheus.Registry {
 	if a.client != nil {
 		registry.MustRegister(a.client.NetworkMetrics())
 	}
+	if a.cloudCalls != nil {
+		registry.MustRegister(a.cloudCalls)
+	}
 	return registry
 }

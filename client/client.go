@@ -131,6 +131,9 @@ func (c *Client) assemble() (err error) {
 	if c.meta, err = nodemeta.Open(config.StateDir, c.watcher.Node().Meta, func() { c.uplink.Reregister() }); err != nil {
 		return err
 	}
+	if err := c.startENI(); err != nil {
+		return err
+	}
 	if err := c.openOverlay(); err != nil {
 		return err
 	}

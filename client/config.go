@@ -51,6 +51,10 @@ type Config struct {
 	// Storage has the host volumes and CSI plugins.
 	Storage Storage
 
+	// AWS is nil unless the node is to ask EC2's metadata service what it is.
+	AWS *AWSConfig
+	ENI ENIConfig
+
 	// MaxKillTimeout caps every task's kill_timeout. Zero means 30 seconds.
 	MaxKillTimeout time.Duration
 	// GCMaxAllocs is how many ended allocations keep their directories. Zero means 50.
@@ -87,7 +91,10 @@ func (c Config) complete() (Config, error) {
 			return c, fmt.Errorf("server %q is not a host:port such as 10.0.0.1:4647", server)
 		}
 	}
-	var err error
+	err := c.ENI.Validate(c.AWS)
+	if err != nil {
+		return c, err
+	}
 	if c.StateDir, err = filepath.Abs(c.StateDir); err != nil {
 		return c, err
 	}

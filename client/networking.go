@@ -26,6 +26,7 @@ func (c *Client) startNetworking() *network.Manager {
 		Deferred: config.DeferHostChanges, Root: "/", Log: config.Logger.Named("conntrack"),
 	})
 	n.manager = network.New(config.Node, config.Logger.Named("network"))
+	n.manager.SetDevices(config.ENI.Devices)
 	n.manager.AfterNAT = n.conntrack.Need
 	return n.manager
 }
@@ -48,6 +49,7 @@ func (c *Client) runNetworking(ctx context.Context) {
 	loops.Go(func() { c.networking.conntrack.Run(ctx) })
 	loops.Go(func() { c.networking.overlay.Run(ctx) })
 	loops.Go(func() { c.networking.overlay.Follow(ctx, c.rpc, c.credentials, c.uplink.Registered()) })
+	loops.Go(func() { c.runENI(ctx) })
 	loops.Wait()
 }
 

@@ -89,6 +89,7 @@ func showAlloc(s *session, args []string) error {
 
 	s.explainAlloc(alloc)
 	s.section("Networks", addressTable(alloc))
+	s.section("ENI", eniTable(alloc))
 	s.section("Ports", portTable(alloc))
 	s.showCheckSummary(alloc)
 
@@ -151,7 +152,7 @@ func (s *session) explainAlloc(alloc *api.Allocation) {
 	switch {
 	case alloc.ClientStatus == structs.AllocClientUnknown:
 		note("Its node is silent. It may still run, and keeps what it holds until the node returns or is purged.")
-	case alloc.ClientStatus == structs.AllocClientLost && !alloc.Released:
+	case alloc.ClientStatus == structs.AllocClientLost && !alloc.Vacated:
 		note("What it holds is stranded until its node returns or is purged: berth node purge %s", s.id(alloc.NodeID))
 	case len(alloc.Evicts) > 0:
 		note("It starts once %s that it preempts, such as %s, has made room.", count(len(alloc.Evicts), "allocation"), s.id(alloc.Evicts[0]))

@@ -156,6 +156,10 @@ func showIPPool(s *session, name string) error {
 	t.add("Gateway", pool.Gateway)
 	t.add("Zone", pool.Zone)
 	t.add("Reuse Delay", time.Duration(pool.ReuseDelay))
+	if pool.Subnet != "" {
+		t.add("VPC", pool.VPC)
+		t.add("Problem", pool.Problem)
+	}
 	s.fields(t)
 	usage := table{{"Total", "Used", "Cooling", "Stranded", "Free"}}
 	usage.add(addressCount(pool.Total), pool.Used, pool.Cooling, pool.Stranded, addressCount(pool.Free))

@@ -12,6 +12,7 @@ func newNodeCommand() *cobra.Command {
 		newNodeStatusCommand(),
 		newNodeDrainCommand(),
 		newNodeEligibilityCommand(),
+		newNodeManageCommand(),
 		newNodeMetaCommand(),
 		newNodePurgeCommand(),
 		newNodePoolCommand(),

@@ -185,6 +185,7 @@ func nodeFields(node *api.Node) (t table) {
 	if cidrs := cidrBrief(node.CIDRs, node.CIDRNotAvailable); cidrs != "" {
 		t.add("CIDRs", cidrs)
 	}
+	addAttachmentFields(&t, node)
 	t.add("Drivers", strings.Join(drivers, ", "))
 	return t
 }

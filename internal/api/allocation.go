@@ -85,6 +85,8 @@ type Allocation struct {
 	Networks     []structs.AllocNetwork
 	NetworkError string
 	Addresses    []structs.AllocatedAddress
+	ENI          *structs.AllocatedENI
+	Vacated      bool
 	Released     bool
 	WaitsFor     string
 	Evicts       []string

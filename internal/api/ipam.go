@@ -23,6 +23,11 @@ type IPPool struct {
 	Zone       string
 	ReuseDelay Delay
 
+	// These are set for a pool that follows a cloud's subnet. A write ignores them.
+	Subnet  string `json:",omitempty"`
+	VPC     string `json:",omitempty"`
+	Problem string `json:",omitempty"`
+
 	// Total and Free stop at math.MaxInt64.
 	Total    int64
 	Used     int64

@@ -25,6 +25,7 @@ type NodeStub struct {
 	Drivers               map[string]structs.DriverInfo
 	CIDRs                 []netip.Prefix
 	CIDRNotAvailable      bool
+	Managed               bool
 	CreateIndex           uint64
 	ModifyIndex           uint64
 
@@ -63,6 +64,15 @@ type Node struct {
 	Events                []NodeEvent
 	CreateIndex           uint64
 	ModifyIndex           uint64
+
+	// Managed says whether Berth may give out ENIs there. For the next four, see structs.Node.
+	Managed         bool
+	Cloud           *structs.CloudInstance
+	ENI             *structs.NodeENI
+	CloudCapacity   *structs.CloudCapacity
+	AttachmentSlots *int64
+	ENIs            *Allowance // nil if the node offers none
+	Slots           *Allowance // nil if no limit is known
 }
 
 // NodeResources is everything a node has.

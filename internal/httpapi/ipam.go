@@ -49,7 +49,7 @@ func showIPPool(snapshot *state.Snapshot, p *structs.IPPool) *api.IPPool {
 	usage := snapshot.PoolUsage(p)
 	return &api.IPPool{
 		Name: p.Name, Network: p.Network, Addresses: p.Addresses, Exclude: p.Exclude, Prefix: p.Prefix,
-		Gateway: addressText(p.Gateway), Zone: p.Zone, ReuseDelay: api.Delay(p.ReuseDelay),
+		Gateway: addressText(p.Gateway), Zone: p.Zone, ReuseDelay: api.Delay(p.ReuseDelay), Subnet: p.Subnet, VPC: p.VPC, Problem: p.Problem,
 		Total: usage.Total, Used: usage.Used, Cooling: usage.Cooling, Stranded: usage.Stranded, Free: usage.Free,
 		CreateIndex: p.CreateIndex, ModifyIndex: p.ModifyIndex,
 	}

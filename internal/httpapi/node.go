@@ -85,7 +85,7 @@ func nodeStub(n *structs.Node) *api.NodeStub {
 		ID: n.ID, Name: n.Name, Address: n.Attributes["unique.network.ip-address"],
 		Datacenter: n.Datacenter, Zone: n.Zone, NodePool: n.NodePool, NodeClass: n.NodeClass,
 		Drain: n.Draining(), LastDrain: lastDrain(n),
-		Version: n.Attributes["nomad.version"], Drivers: n.Drivers, SchedulingEligibility: n.SchedulingEligibility,
+		Managed: n.Managed, Version: n.Attributes["nomad.version"], Drivers: n.Drivers, SchedulingEligibility: n.SchedulingEligibility,
 		Status: n.Status, StatusDescription: n.StatusDescription, CreateIndex: n.CreateIndex, ModifyIndex: n.ModifyIndex,
 		CIDRs: n.CIDRs, CIDRNotAvailable: n.CIDRNotAvailable,
 	}
@@ -103,6 +103,7 @@ func showNode(snapshot *state.Snapshot, n *structs.Node) *api.Node {
 	}
 	shown.HostVolumes = n.HostVolumes
 	shown.CSIControllerPlugins, shown.CSINodePlugins = showNodePlugins(snapshot, n)
+	showAttachments(shown, snapshot, n)
 	for _, event := range n.Events {
 		shown.Events = append(shown.Events, api.NodeEvent{
 			Message: event.Message, Subsystem: event.Subsystem, Timestamp: time.Unix(0, event.Time).UTC(), CreateIndex: event.CreateIndex,

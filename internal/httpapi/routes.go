@@ -94,6 +94,7 @@ var routes = []route{
 	{get, "/v1/node/{id}/allocations", leader, nodeRead, (*handler).listNodeAllocs},
 	{put, "/v1/node/{id}/eligibility", leader, nodeWrite, (*handler).setNodeEligibility},
 	{put, "/v1/node/{id}/drain", leader, nodeWrite, (*handler).drainNode},
+	{put, "/v1/node/{id}/manage", leader, nodeWrite, (*handler).manageNode},
 	{put, "/v1/node/{id}/purge", leader, nodeWrite, (*handler).purgeNode},
 
 	{get, "/v1/ipam/pools", leader, nodeRead, (*handler).listIPPools},

@@ -7,6 +7,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/berth-scheduler/berth/internal/cloud"
 	"github.com/berth-scheduler/berth/internal/rpc"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -62,6 +63,10 @@ type Config struct {
 	Retention  state.Retention
 
 	Keyring KeyringConfig
+
+	// Cloud is nil without a cloud block.
+	Cloud         cloud.Provider
+	CloudSettings cloud.Settings
 
 	// VolumeLocator, if set, is asked for the zones of a volume that names none.
 	VolumeLocator VolumeLocator

@@ -87,6 +87,7 @@ func (s *Server) lead(ctx context.Context) error {
 	controllers.Go(func() { cancel(duties.planner.Run(ctx)) })
 	controllers.Go(func() { s.expireHeartbeats(ctx, duties.heartbeats) })
 	controllers.Go(func() { s.keepRoster(ctx) })
+	controllers.Go(func() { s.keepCloud(ctx) })
 	controllers.Go(func() { s.keepKeys(ctx) })
 	controllers.Go(func() { s.launchPeriodicJobs(ctx) })
 	controllers.Go(func() { s.volumes.Run(ctx) })

@@ -57,7 +57,9 @@ type Log struct {
 // Client is the part of the client block that does not describe the node.
 type Client struct {
 	Enabled        bool
-	Servers        []string // host:port
+	Servers        []string          // host:port
+	AWS            *client.AWSConfig // nil without a cloud block
+	ENI            client.ENIConfig
 	MaxKillTimeout time.Duration
 	Artifact       Artifact
 	Storage        client.Storage
@@ -106,6 +108,7 @@ func Load(dev bool, paths []string, settings []Setting) (*Config, error) {
 		c.resolveAddresses(d)
 		c.resolveDNS(d)
 		c.checkRoles(d)
+		c.checkENI(d)
 		c.checkStorage(d)
 		c.checkClusterNetwork(d)
 	}

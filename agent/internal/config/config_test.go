@@ -144,7 +144,7 @@ func TestMistakesNameLineAndRemedy(t *testing.T) {
 		`server { server_join { retry_join = ["10.0.0.1"] } }`: "set bind_addr, or advertise.rpc",
 		`server { retry_join = ["a:4648"] }`:                   `write the RPC address, "a:4647"`,
 		`server { cluster_network {} }`:                        "add cidrs =",
-		`client { cloud "aws" {} }`:                            "client.cloud is not supported",
+		`client { cloud "gce" {} }`:                            "is not a cloud that Berth knows",
 		`client { servers = ["a:4648"] }`:                      "gossip port",
 		`client { servers = ["http://a:4646"] }`:               "is not one HOST or HOST:PORT",
 		`client { servers = ["provider=aws tag_key=a"] }`:      "auto-join is not supported",

@@ -93,8 +93,8 @@ func (c *Config) clientKeys() keys {
 		"bridge_network_subnet_ipv6":  set(&node.BridgeSubnetIPv6, parseSubnet),
 		"bridge_network_hairpin_mode": boolean(&node.BridgeHairpinMode),
 
-		"cloud":            absent("Berth talks to no cloud provider; remove the block, and set zone if jobs need it"),
-		"eni":              absent("Berth attaches no ENIs; remove the block"),
+		"cloud":            awsBlock(c.clientCloudKeys),
+		"eni":              block(c.eniKeys()),
 		"attachment_slots": c.attachmentSlots,
 		"csi_plugin":       entries(c.csiPlugin),
 		"host_volume":      entries(c.hostVolume),

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/berth-scheduler/berth/internal/cloud"
 	"github.com/berth-scheduler/berth/internal/server"
 )
 
@@ -16,7 +17,8 @@ const maxServers = 15
 
 // Server is the server block. The agent adds what comes from outside the block.
 type Server struct {
-	Enabled bool
+	Enabled    bool
+	CloudBlock *cloud.Settings // nil if there is none
 	server.Config
 }
 
@@ -59,7 +61,7 @@ func (c *Config) serverKeys() keys {
 		"root_key_gc_interval":        duration(&s.Keyring.GCInterval),
 
 		"cluster_network": c.clusterNetwork,
-		"cloud":           absent("Berth talks to no cloud provider; remove the block"),
+		"cloud":           awsBlock(c.serverCloudKeys),
 	}.with(unused, `authoritative_region client_introduction
 		csi_plugin_gc_threshold csi_volume_claim_gc_interval csi_volume_claim_gc_threshold default_scheduler_config
 		deploy_query_rate_limit deployment_gc_threshold enable_event_broker enabled_schedulers encrypt
