@@ -103,6 +103,30 @@ func TestNamespaces(t *testing.T) {
 	})
 }
 
+func TestResolvConfOfEveryKindOfHost(t *testing.T) {
+	withEachRuntime(t, func(t *testing.T, d *Driver) {
+		// The test has an /etc and a /run of its own.
+		etc := t.TempDir()
+		write(t, etc+"/passwd", "nobody:x:65534:65534::/:/bin/sh\n")
+		write(t, etc+"/group", "nogroup:x:65534:\n")
+		must.NoError(t, syscall.Mount(etc, "/etc", "", syscall.MS_BIND, ""))
+		seen := func(own string) string {
+			task := drivertest.Task(t, "cat /etc/resolv.conf || true")
+			if own != "" {
+				task.ResolvConf = write(t, filepath.Join(task.AllocDir, ".resolv.conf"), own)
+			}
+			return output(t, d, task)
+		}
+		must.Eq(t, "", seen(""))
+		must.Eq(t, "own", seen("own"))
+		must.FileNotExists(t, resolvConf)
+
+		must.NoError(t, os.Symlink(".."+write(t, "/run/systemd/resolve/stub-resolv.conf", "host's"), resolvConf))
+		must.Eq(t, "host's", seen(""))
+		must.Eq(t, "own", seen("own"))
+	})
+}
+
 func TestUsersAndCapabilities(t *testing.T) {
 	withEachRuntime(t, func(t *testing.T, d *Driver) {
 		task := func(user string, add ...any) *driver.Task {

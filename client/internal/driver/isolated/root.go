@@ -73,6 +73,8 @@ func planRoot(task *driver.Task, chroot map[string]string) (*root, error) {
 			chroot[dir] = dir
 		}
 	}
+	// It comes first, so that the job's own mounts outrank it.
+	volumes = append(resolver(task.ResolvConf, chroot["/etc"] == "/etc"), volumes...)
 	mounted, err := mountinfo.GetMounts(nil)
 	if err != nil {
 		return nil, err
@@ -87,7 +89,6 @@ func planRoot(task *driver.Task, chroot map[string]string) (*root, error) {
 			return nil, fmt.Errorf("show the node's %s to the task: %w", source, err)
 		}
 	}
-	r.shareResolvConf(task.ResolvConf, chroot["/etc"] == "/etc")
 	for _, volume := range volumes {
 		if err := r.addVolume(volume); err != nil {
 			return nil, fmt.Errorf("mount %s at %s: %w", volume.Source, volume.Destination, err)
@@ -177,16 +178,18 @@ func (r *root) makeMountpoint(volume driver.Mount) error {
 	return file.Close()
 }
 
-// shareResolvConf follows the host's file if that is a link, as it often is, to a
-// directory that the task would not have.
-func (r *root) shareResolvConf(own string, hasHostEtc bool) {
-	hosts, err := filepath.EvalSymlinks(resolvConf)
+// resolver returns the mount of the task's DNS settings, if there are any. The host's
+// file is often a link to a directory that the task would not have.
+func resolver(own string, hasHostEtc bool) []driver.Mount {
+	hosts, _ := filepath.EvalSymlinks(resolvConf)
+	mount := driver.Mount{Source: cmp.Or(own, hosts), Destination: resolvConf, ReadOnly: true}
 	switch {
-	case err == nil && hasHostEtc:
-		r.bindReadOnly(cmp.Or(own, hosts), hosts)
-	case err == nil || own != "":
-		r.bindReadOnly(cmp.Or(own, hosts), resolvConf)
+	case mount.Source == "":
+		return nil
+	case hasHostEtc && hosts != "":
+		mount.Destination = hosts
 	}
+	return []driver.Mount{mount}
 }
 
 func (r *root) addVolume(volume driver.Mount) error {
