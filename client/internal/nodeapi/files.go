@@ -78,9 +78,12 @@ func read(w http.ResponseWriter, r *http.Request, status runner.Status) error {
 	if err != nil {
 		return err
 	}
-	limit, err := byteCount(r, "limit")
-	if err != nil {
-		return err
+	var limit int64
+	// Nomad's CLI asks for the rest of a file with -1.
+	if r.URL.Query().Get("limit") != "-1" {
+		if limit, err = byteCount(r, "limit"); err != nil {
+			return err
+		}
 	}
 	target, err := openRegular(r, status)
 	if err != nil {
