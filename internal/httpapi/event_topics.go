@@ -36,7 +36,7 @@ var topicRules = map[state.EventTopic]topicRule{
 	state.EvalEvents:       namespacedTopic(acl.ReadJob),
 	state.DeploymentEvents: namespacedTopic(acl.ReadJob),
 	state.ServiceEvents:    namespacedTopic(acl.ReadJob),
-	state.VolumeEvents:     namespacedTopic("csi-read-volume"),
+	state.VolumeEvents:     namespacedTopic(acl.CSIReadVolume),
 	state.NodeEvents:       {admits: nodeRead.admits},
 	state.NodePoolEvents: {
 		admits: func(r *request) bool { return r.grants.InSomePool(acl.Read) },
@@ -94,7 +94,7 @@ type eventPayload struct {
 	Service    *structs.ServiceRegistration `json:",omitempty"`
 	Node       *api.Node                    `json:",omitempty"`
 	NodePool   *structs.NodePool            `json:",omitempty"`
-	Volume     *structs.CSIVolume           `json:",omitempty"`
+	Volume     *api.Volume                  `json:",omitempty"`
 	ACLPolicy  *structs.ACLPolicy           `json:",omitempty"`
 	ACLToken   *structs.ACLToken            `json:",omitempty"`
 	Deleted    bool                         `json:",omitempty"`
@@ -121,7 +121,7 @@ func payloadOf(view *allocView, event *state.Event) eventPayload {
 	case *structs.NodePool:
 		payload.NodePool = row
 	case *structs.CSIVolume:
-		payload.Volume = row
+		payload.Volume = newVolumeView(view.snapshot).stub(row) // which has none of its secrets
 	case *structs.ACLPolicy:
 		payload.ACLPolicy = row
 	case *structs.ACLToken:
