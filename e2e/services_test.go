@@ -13,6 +13,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/berth-scheduler/berth/internal/testenv"
+	"github.com/berth-scheduler/berth/internal/testenv/dockertest"
 )
 
 // instance is a registration with Berth's additions.
@@ -92,7 +93,7 @@ func TestServicesFromBothCLIs(t *testing.T) {
 	a := devAgent(t)
 	web := job{name: "web", count: 2, script: serveWeb("Hello"), group: dynamicHTTP +
 		checkedService("web", `tags = ["v1", "n${NOMAD_ALLOC_INDEX}"]`+"\n"+`meta { dc = "${node.datacenter}" }`) + `service { name = "${JOB}-old" }`}
-	must.StrContains(t, a.berth("job", "run", "-detach", a.file(web)), "Berth's own registry")
+	must.Eq(t, 1, strings.Count(a.berth("job", "run", "-detach", a.file(web)), "Berth's own registry"))
 	instances := a.awaitInstances("web", "passing", "passing")
 	a.awaitInstances("web-old", "passing", "passing")
 	must.Eq(t, map[string]string{"dc": "dc1"}, instances[0].Meta)
@@ -227,4 +228,55 @@ func TestASilentNodesServicesGoAndReturnWithIt(t *testing.T) {
 	server.awaitInstances("web")
 	client.heal()
 	must.Eq(t, before.ID, server.awaitInstances("web", "passing")[0].ID)
+}
+
+func TestATasksServiceFollowsUpdatesInPlace(t *testing.T) {
+	if !isolated(t) {
+		return
+	}
+	a := devAgent(t)
+	run := func(service string) {
+		text := job{name: "web", script: serveWeb("Hello"), group: dynamicHTTP + "\nupdate { min_healthy_time = \"0s\" }"}.String()
+		a.berth("job", "run", "-detach", writeFile(t, a.path("web.nomad.hcl"), strings.Replace(text, "resources {", service+"resources {", 1)))
+	}
+	run(checkedService("web", `tags = ["${NOMAD_TASK_NAME}"]`))
+	first := a.awaitInstances("web", "passing")[0]
+	must.Eq(t, []string{"t"}, first.Tags)
+
+	run(checkedService("web", `tags = ["new"]|method = "HEAD"`))
+	a.shows("[new]", "service", "info", "web")
+	second := a.awaitInstances("web", "passing")[0]
+	must.Eq(t, first.CreateIndex, second.CreateIndex)
+	a.shows("HTTP HEAD", "alloc", "checks", first.AllocID)
+
+	run("")
+	a.awaitInstances("web")
+	must.Eq(t, first.AllocID, a.await("web", "running", 1)[0].ID)
+}
+
+func TestAContainersAddressAndAScriptCheckInsideIt(t *testing.T) {
+	if !isolated(t) {
+		return
+	}
+	a := newAgent(newHost(t, 1), "-dev", "-bind", "0.0.0.0", "-insecure", "-network-interface", "eth0")
+	daemon := a.withDocker("")
+	services := checkedService("direct", `address_mode = "driver"|address_mode = "driver"`) + `service {
+	  name = "scripted"
+	  check {
+	    type     = "script"
+	    command  = "sh"
+	    args     = ["-c", "cat /mark; exit 1"]
+	    interval = "1s"
+	    timeout  = "30s"
+	  }
+	}
+	`
+	task := containerTask("web", dockertest.Image, serveMark, `ports = ["http"]`)
+	alloc := a.start().runGroup("web", "network {\nport \"http\" { to = 8080 }\n}", strings.Replace(task, "resources {", services+"resources {", 1))
+
+	container := strings.TrimSpace(daemon.Docker("ps", "--quiet"))
+	address := strings.TrimSpace(daemon.Docker("inspect", "--format", "{{range .NetworkSettings.Networks}}{{.IPAddress}}{{end}}", container))
+	must.Eq(t, address+":8080", a.awaitInstances("direct", "passing")[0].endpoint())
+	a.awaitInstances("scripted", "warning")
+	a.shows("exit code 1: "+dockertest.Image, "alloc", "checks", alloc.ID)
 }

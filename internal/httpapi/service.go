@@ -56,7 +56,7 @@ func (h *handler) readService(r *request) error {
 	}
 	wanted := r.registrationFilter()
 	count, key := r.chooseParam()
-	snapshot, err := h.read(r, state.ServicesTopic)
+	snapshot, err := h.read(r, state.ServiceTopic(r.namespace(), r.id))
 	if err != nil {
 		return err
 	}

@@ -78,6 +78,8 @@ func (l locator) settle(mode string, network structs.AllocNetwork, port structs.
 		return modeAlloc
 	case mode != modeAuto:
 		return mode
+	case l.onDockerNetwork():
+		return modeDriver
 	case len(network.Addresses) == 0:
 		return modeHost
 	case network.Mode == structs.NetworkModeENI || strings.HasPrefix(network.Mode, structs.NetworkModeCNIPrefix):
@@ -86,6 +88,26 @@ func (l locator) settle(mode string, network structs.AllocNetwork, port structs.
 		return modeAlloc
 	}
 	return modeHost
+}
+
+// onDockerNetwork reports whether the task has joined a Docker network of the operator's own.
+func (l locator) onDockerNetwork() bool {
+	task := l.status.Group.LookupTask(l.task)
+	if task == nil || l.status.NetworkNamespace != "" {
+		return false
+	}
+	name, _ := task.Config["network_mode"].(string)
+	return !slices.Contains([]string{"", "default", "bridge", "host", "none"}, name) && !strings.HasPrefix(name, "container:")
+}
+
+// checkMode sends a check that has no mode where its service is registered. The host may
+// have no route to a driver's address, though, so a port that is published is tried there.
+func (l locator) checkMode(serviceMode, label string) string {
+	port, _ := l.port(label) // locate reports the error
+	if port.Label != "" && l.settle(serviceMode, l.networkOf(port), port) == modeDriver {
+		return modeHost
+	}
+	return serviceMode
 }
 
 func (l locator) port(label string) (structs.AllocatedPort, error) {

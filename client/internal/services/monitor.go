@@ -100,5 +100,9 @@ func (m *monitor) fault(service string) string {
 	if m.spec.OnUpdate == onUpdateIgnore || !m.Resumed && m.Meets(m.spec.OnUpdate == onUpdateIgnoreWarnings) {
 		return ""
 	}
-	return fmt.Sprintf("check %q of service %q does not pass (%s)", m.spec.Name, service, cmp.Or(m.Last.Output, notRun))
+	title := fmt.Sprintf("check %q", m.spec.Name)
+	if m.spec.Name == defaultCheckName(service) {
+		title = "the " + m.spec.Type + " check"
+	}
+	return fmt.Sprintf("%s of service %q does not pass (%s)", title, service, cmp.Or(m.Last.Output, notRun))
 }

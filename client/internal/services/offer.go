@@ -139,7 +139,7 @@ func (p planner) locate(o *offer, service *structs.Service, expand func(string) 
 	o.registration.Address, o.registration.Port = at.host, at.port
 	for _, block := range service.Checks {
 		spec := &check.Spec{ServiceCheck: expandCheck(*block, expand)}
-		spec.Name = cmp.Or(spec.Name, fmt.Sprintf("service: %q check", o.registration.ServiceName))
+		spec.Name = cmp.Or(spec.Name, defaultCheckName(o.registration.ServiceName))
 		spec.TaskName = cmp.Or(spec.TaskName, o.task)
 		o.checks = append(o.checks, spec)
 		if strings.EqualFold(spec.Type, "script") {
@@ -147,12 +147,11 @@ func (p planner) locate(o *offer, service *structs.Service, expand func(string) 
 			spec.Driver, spec.RunID = run.Driver, run.ID
 			continue
 		}
-		// A check without a mode goes where its service is registered.
-		mode, target := spec.AddressMode, ""
+		mode, target, label := spec.AddressMode, "", cmp.Or(spec.PortLabel, expand(service.PortLabel))
 		if mode == "" {
-			mode, target = service.AddressMode, address
+			mode, target = where.checkMode(service.AddressMode, label), address
 		}
-		if at, err = where.locate(mode, target, cmp.Or(spec.PortLabel, expand(service.PortLabel))); err != nil {
+		if at, err = where.locate(mode, target, label); err != nil {
 			return fmt.Errorf("check %q: %w", spec.Name, err)
 		}
 		spec.Host, spec.Port, spec.Foreign = at.host, at.port, target != ""
@@ -162,6 +161,8 @@ func (p planner) locate(o *offer, service *structs.Service, expand func(string) 
 	}
 	return nil
 }
+
+func defaultCheckName(service string) string { return fmt.Sprintf("service: %q check", service) }
 
 func expandCheck(c structs.ServiceCheck, expand func(string) string) structs.ServiceCheck {
 	for _, field := range []*string{&c.Name, &c.Command, &c.Path, &c.Protocol, &c.Method, &c.Body, &c.PortLabel, &c.TLSServerName, &c.GRPCService} {

@@ -45,7 +45,7 @@ func TestAddresses(t *testing.T) {
 		{"host", "", "auto", "http", "192.0.2.1:20000"},
 		{"host", "", "auto", "8080", "192.0.2.9:8080"},
 		{"host", "", "auto", "", "192.0.2.9:0"},
-		{"host", "", "driver", "http", "172.17.0.2:80"},
+		{"host", "", "driver", "8080", "172.17.0.2:8080"},
 		{"host", "", "auto", "other", "no port"},
 		{"bridge", four, "auto", "http", "192.0.2.1:20000"},
 		{"bridge", four, "auto", "8080", "10.0.0.2:8080 inside"},
@@ -69,6 +69,15 @@ func TestAddresses(t *testing.T) {
 		test.Eq(t, want, net.JoinHostPort(o.checks[0].Host, fmt.Sprint(o.checks[0].Port)), test.Sprint(c))
 		test.Eq(t, inside, o.checks[0].Namespace != "", test.Sprint(c))
 	}
+}
+
+func TestAContainerOnItsOwnNetworkIsCheckedAtItsPublishedPort(t *testing.T) {
+	p := planned("host", nil, []*structs.Service{{PortLabel: "http", Checks: []*structs.ServiceCheck{{Type: "tcp"}, {Type: "tcp", AddressMode: "driver"}}}})
+	p.status.Group.Tasks[0].Config = map[string]any{"network_mode": "backend", "port_map": []any{map[string]any{"http": 81.0}}}
+	o := p.offers()[0]
+	must.Eq(t, "172.17.0.2 81", fmt.Sprint(o.registration.Address, " ", o.registration.Port))
+	must.Eq(t, "192.0.2.1 20000", fmt.Sprint(o.checks[0].Host, " ", o.checks[0].Port))
+	must.Eq(t, "172.17.0.2 81", fmt.Sprint(o.checks[1].Host, " ", o.checks[1].Port))
 }
 
 func TestNamesTagsAndCanaries(t *testing.T) {

@@ -51,6 +51,11 @@ func serviceKey(namespace, name string) []byte {
 	return append(nameKey(namespace), nameKey(strings.ToLower(name))...)
 }
 
+// ServiceTopic covers the registrations under one name.
+func ServiceTopic(namespace, name string) Topic {
+	return Topic{kind: topicService, job: JobKey{namespace, strings.ToLower(name)}}
+}
+
 // Services yields the registrations of a namespace, or of AllNamespaces, by namespace and then name.
 func (s *Snapshot) Services(namespace string) iter.Seq[*structs.ServiceRegistration] {
 	if namespace == AllNamespaces {
@@ -174,6 +179,7 @@ func (t *tx) deleteRegistration(old *structs.ServiceRegistration) {
 
 func (t *tx) serviceChanged(r *structs.ServiceRegistration) {
 	t.marks.Services = t.index
+	t.topics.Add(ServiceTopic(r.Namespace, r.ServiceName))
 	mark := &ServiceMark{Namespace: r.Namespace, Name: r.ServiceName, Index: t.index}
 	for range registrations.scan(t.txn, byID, serviceKey(r.Namespace, r.ServiceName)) {
 		serviceMarks.put(t.txn, mark)

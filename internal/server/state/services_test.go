@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"slices"
 	"testing"
+	"testing/synctest"
 
 	"github.com/shoenig/test/must"
 
@@ -80,6 +81,25 @@ func TestServicesLastOnlyWhileTheirAllocationServes(t *testing.T) {
 			must.SliceEmpty(t, f.registered())
 		})
 	}
+}
+
+func TestOnlyItsOwnServiceWakesAQuery(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t)
+		f.do(f.batch(1, 80))
+		topic, held := ServiceTopic(web.Namespace, "DB"), []string{"api"}
+		for _, next := range [][]string{{"api", "db"}, {"api"}} {
+			woken, seen := make(chan *Snapshot, 1), f.Snapshot().IndexOf(topic)
+			go func() { woken <- f.Wait(t.Context(), topic, seen) }()
+			synctest.Wait()
+			f.offer(f.node.ID, f.allocs()[0], structs.ServicePassing, append(held, "other")...)
+			synctest.Wait()
+			must.Zero(t, len(woken))
+			f.offer(f.node.ID, f.allocs()[0], structs.ServicePassing, next...)
+			must.Eq(t, f.Snapshot().Index(), (<-woken).IndexOf(topic))
+			held = next
+		}
+	})
 }
 
 func TestANodeRegistersOnlyItsOwnServices(t *testing.T) {
