@@ -117,9 +117,14 @@ func shellQuote(word string) string {
 // warn prints warnings, one a line, except those that the local check of a job
 // file has already given with their place.
 func (s *session) warn(warnings string) {
+	earlier := s.warned
 	for warning := range strings.Lines(warnings) {
 		warning = strings.TrimSpace(warning)
-		if !slices.ContainsFunc(s.warned, func(given string) bool { return strings.HasSuffix(given, warning) }) {
+		cause := warning
+		if _, rest, placed := strings.Cut(warning, ": "); placed { // by its block, where the local check gave a line
+			cause = rest
+		}
+		if !slices.ContainsFunc(earlier, func(given string) bool { return strings.HasSuffix(given, cause) }) {
 			s.stderr.paintf(yellow, "Warning: %s", warning)
 			s.warned = append(s.warned, warning)
 		}
