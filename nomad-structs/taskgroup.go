@@ -93,6 +93,7 @@ func (g *TaskGroup) canonicalize(job *Job) {
 	canonicalizeEach(&g.Networks, (*NetworkResource).canonicalize)
 	canonicalizeEach(&g.Services, func(s *Service) { s.canonicalize(job.Name + "-" + g.Name) })
 	canonicalizeEach(&g.Tasks, func(t *Task) { t.canonicalize(job, g) })
+	g.hoistENI()
 }
 
 func (g *TaskGroup) inheritPolicies(job *Job) {

@@ -35,8 +35,8 @@ func CheckPool(pool *structs.IPPool) error {
 	switch {
 	case !poolName.MatchString(pool.Name):
 		return fieldError("Name", "%q cannot name a pool: use up to 128 letters, digits, dots, dashes and underscores", pool.Name)
-	case !isCNI || name == "":
-		return fieldError("Network", `a pool serves a CNI network, such as network = "cni/backend", not %q`, pool.Network)
+	case (!isCNI || name == "") && pool.Network != structs.NetworkModeENI:
+		return fieldError("Network", `a pool serves a CNI network, such as network = "cni/backend", or "eni", not %q`, pool.Network)
 	case pool.ReuseDelay < 0:
 		return fieldError("ReuseDelay", "the reuse delay cannot be negative")
 	}

@@ -116,3 +116,14 @@ func Clash(a, b *structs.AllocatedVolume, sameNode bool) bool {
 	}
 	return forbids(a.AccessMode) || forbids(b.AccessMode)
 }
+
+// AboveCeiling returns a row of the claim's in which the node holds more than its
+// provider would attach. Sharing or inheriting what was refused is of no use.
+func (a *Account) AboveCeiling(node *structs.Node, claim Claim) (Row, bool) {
+	for _, ceiling := range node.Ceilings {
+		if row := CeilingRow(ceiling.Plugin); a.Used(row) > ceiling.Limit && new(Account).Cost(claim).Of(row) > 0 {
+			return row, true
+		}
+	}
+	return Row{}, false
+}

@@ -1,6 +1,11 @@
 package runnable
 
-import structs "github.com/berth-scheduler/berth/nomad-structs"
+import (
+	"slices"
+
+	"github.com/berth-scheduler/berth/internal/ipam"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
 
 // rollout refuses what deployments cannot do.
 func (r *review) rollout() {
@@ -12,6 +17,18 @@ func (r *review) rollout() {
 			r.refuse(update.Canary, `a "canary" of a `+r.job.Type+" job"+notYet+": remove it, and use max_parallel with auto_revert")
 		case *update.MaxParallel == 0:
 			r.refuse(update.Canary, `a "canary" needs a deployment, and max_parallel = 0 turns that off: remove one of them`)
+		case hasOwnByIndex(group):
+			r.refuse(update.Canary, `a "canary" runs beside the replica of its index, so it cannot have that one's sticky address `+
+				"or per_alloc CSI volume: remove canary")
 		}
 	}
+}
+
+func hasOwnByIndex(group *structs.TaskGroup) bool {
+	for _, volume := range group.Volumes {
+		if volume.PerAlloc && volume.Type == "csi" {
+			return true
+		}
+	}
+	return slices.ContainsFunc(group.Networks, func(n *structs.NetworkResource) bool { return ipam.WishOf(n).Sticky })
 }

@@ -78,6 +78,14 @@ func fillDefaults(node *structs.Node) {
 	if node.NodePool == "" {
 		node.NodePool = "default"
 	}
+	if node.ENI != nil {
+		node.ENI.Managed = node.ENI.Managed || node.Managed
+		if node.Network(structs.NetworkModeENI) == nil {
+			node.NodeResources.Networks = append(node.NodeResources.Networks, structs.NodeNetwork{Mode: structs.NetworkModeENI})
+		}
+		network := node.Network(structs.NetworkModeENI)
+		network.TakesAddresses, network.NeedsAddresses = true, true
+	}
 	if node.NodeResources.MinDynamicPort == 0 {
 		node.NodeResources.MinDynamicPort = minDynamicPort
 	}

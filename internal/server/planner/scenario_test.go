@@ -100,7 +100,7 @@ func (w *world) commandFor(words []string) (command state.Command) {
 		must.NoError(w.t, err)
 		w.pass(duration)
 	default:
-		w.t.Fatalf("unknown action %q", verb)
+		command = w.laterCommandFor(verb, args)
 	}
 	return command
 }
@@ -168,6 +168,12 @@ func (w *world) ask(words []string) string {
 				tally[claim.State+string(claim.Ready.Reason)]++
 			}
 		}
+	case "deployment":
+		d := snapshot.Deployment(snapshot.Job(key).Deployment)
+		part := d.TaskGroups["g"]
+		return fmt.Sprintf("v%d %s %d/%d", d.JobVersion, d.Status, part.HealthyAllocs, part.DesiredTotal)
+	case "drained":
+		return snapshot.Node(nodeID(words[1])).Drain.Status
 	case "known":
 		return fmt.Sprint(snapshot.Node(nodeID(words[1])) != nil)
 	case "waiting":
@@ -186,6 +192,12 @@ func phaseOf(alloc *structs.Allocation) string {
 	switch {
 	case alloc.WaitsFor != "":
 		return "successor"
+	case len(alloc.Evicts) > 0:
+		return "preemptor"
+	case alloc.Vacated && !alloc.Released:
+		return "detaching"
+	case alloc.Withheld():
+		return "attaching"
 	case alloc.ClientStatus == structs.AllocClientLost && !alloc.Released:
 		return "stranded"
 	case alloc.DesiredStatus == structs.AllocDesiredStop && !alloc.Ended():

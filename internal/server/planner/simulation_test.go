@@ -27,7 +27,8 @@ func TestRandomHistories(t *testing.T) {
 	for seed := range *seeds {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			w, random := newWorld(t), rand.New(rand.NewPCG(uint64(seed), 0))
-			for range 300 {
+			w.furnish()
+			for range 400 {
 				w.randomStep(random)
 				w.checkInvariants()
 				w.checkCapacity(false)
@@ -48,6 +49,7 @@ func TestRandomHistories(t *testing.T) {
 const (
 	simulatedMemory    = 600
 	simulatedAddresses = 3
+	simulatedSlots     = 3
 )
 
 func pick[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
@@ -58,7 +60,9 @@ func (w *world) randomStep(random *rand.Rand) {
 	if held := slices.DeleteFunc(w.allocs(), func(a *structs.Allocation) bool { return a.Released }); len(held) > 0 {
 		alloc = pick(random, held...)
 	}
-	switch roll := random.IntN(100); {
+	switch roll := random.IntN(112); {
+	case roll >= 100:
+		w.randomOperation(random, node, job, alloc)
 	case roll < 3:
 		w.apply(w.commandFor(pick(random,
 			[]string{"pool", "one", "cni/p", "10.0.0.1-10.0.0.3", "delay=10"}, []string{"pool", "one", "cni/p", "10.0.0.2-10.0.0.6"},
@@ -80,7 +84,8 @@ func (w *world) randomStep(random *rand.Rand) {
 		w.do([]string{
 			"node", node, fmt.Sprint("memory=", simulatedMemory), "ports=3", pick(random, "rack=1", "rack=2"),
 			pick(random, fmt.Sprint("net=cni/x:", simulatedAddresses), "net=cni/x:1", "broken=cni/x:plugin"),
-			"static=cni/p", pick(random, "in=east", "in=west"),
+			"static=cni/p", pick(random, "in=east", "in=west"), fmt.Sprint("slots=", simulatedSlots),
+			pick(random, "csi=1", "csi=2"), map[bool]string{true: "aws=2", false: "devices=2"}[node < "c"],
 		})
 	case roll < 70:
 		w.do([]string{"down", node})
@@ -108,10 +113,39 @@ func (w *world) randomStep(random *rand.Rand) {
 	}
 }
 
+// randomOperation is what operators and providers do. The state machine may refuse it.
+func (w *world) randomOperation(random *rand.Rand, node, job string, alloc *structs.Allocation) {
+	switch roll := random.IntN(12); {
+	case roll < 2:
+		w.enforceDeadlines()
+		w.apply(&state.LiftCeilings{Time: w.now.UnixNano(), NodeID: nodeID(node)})
+	case roll < 3 && alloc != nil:
+		w.apply(&state.RefuseAttachment{Stamp: w.stamp(), AllocID: alloc.ID, Full: true, Plugin: pick(random, "", "disks"), Fail: pick(random, true, false)})
+	case roll < 4:
+		w.pass(6 * time.Minute)
+	default:
+		w.apply(w.commandFor(pick(random,
+			[]string{"promote", job}, []string{"promote", job}, []string{"pause", job}, []string{"resume", job}, []string{"fail", job}, []string{"revert", job, "1"},
+			[]string{"drain", node}, []string{"undrain", node}, []string{"undrain", node}, []string{"preempt", pick(random, "on", "on", "off")},
+			[]string{"volume", "d[1]", pick(random, "east", "west")}, []string{"instance", node, "3"})))
+	}
+}
+
+// furnish gives a history a chance to use ENIs and volumes from its start.
+func (w *world) furnish() {
+	for _, action := range []string{
+		"volume d", "volume d[0]", "volume d[2] east", "volume shared",
+		"pool nics eni 10.1.0.1-10.1.0.3", "pool cloud eni 10.2.0.1-10.2.0.3 subnet=s1",
+	} {
+		w.do(strings.Fields(action))
+	}
+}
+
 func randomJob(random *rand.Rand, kind string) []string {
 	settings := []string{
-		"type=" + kind, pick(random, "memory=100", "memory=200", "memory=300"), pick(random, "mode=host", "mode=cni/x", "mode=cni/p", "mode=cni/p"),
-		pick(random, "static=80", "static=20001", "dynamic", "cpu=100"), pick(random, "env=1", "env=2"),
+		"type=" + kind, pick(random, "memory=100", "memory=200", "memory=300"), pick(random, "mode=host", "mode=cni/x", "mode=cni/p", "mode=cni/p", "mode=eni"),
+		pick(random, "priority=20", "priority=50", "priority=80"), pick(random, "cpu=100", "cpu=100", "volume=d", "volume=shared,multi-node-multi-writer"),
+		pick(random, "static=80", "static=20001", "dynamic", "cpu=100"), pick(random, "env=1", "env=2", "env=bad"),
 		pick(random, "cpu=100", "cpu=100", "disconnect=20", "disconnect=20,true,keep_replacement", "disconnect=0,false", "stop-on-client=10"),
 		pick(random, "cpu=100", "cpu=100", "constraint=${meta.rack},=,1"),
 	}
@@ -122,15 +156,39 @@ func randomJob(random *rand.Rand, kind string) []string {
 			settings = append(settings, pick(random, nil, []string{"sticky=true"}, []string{"address=10.0.0.2", "count=1"})...)
 		}
 	}
+	switch kind {
+	case structs.JobTypeService:
+		settings = append(settings, pick(random, "cpu=100", "cpu=100", "volume=d[]"), pick(random, "update=0", "update=1", "update=2,0,revert"))
+		if !slices.Contains(settings, "address=10.0.0.2") && !slices.Contains(settings, "sticky=true") && !slices.Contains(settings, "volume=d[]") {
+			settings = append(settings, pick(random, "cpu=100", "update=1,1", "update=1,2,promote"))
+		}
+	case structs.JobTypeSystem:
+		settings = append(settings, pick(random, "update=0", "update=1,0,revert"))
+	}
 	return settings
 }
 
 // checkCapacity adds up what may be running at once, without the ledger's help.
 func (w *world) checkCapacity(atRest bool) {
 	memory, addresses, seats := map[string]int64{}, map[string]int{}, map[string]bool{}
+	slots := map[string]map[string]bool{}
 	for _, alloc := range w.allocs() {
+		if !alloc.Released && !alloc.Blocked() {
+			if slots[alloc.NodeID] == nil {
+				slots[alloc.NodeID] = map[string]bool{}
+			}
+			if alloc.ENI != nil && ledger.Holds(alloc, alloc.ENI.Stage) {
+				slots[alloc.NodeID][alloc.ID] = true
+			}
+			for _, claim := range alloc.Volumes {
+				if ledger.Holds(alloc, claim.Stage) {
+					slots[alloc.NodeID][claim.ID] = true
+				}
+			}
+			must.LessEq(w.t, simulatedSlots, len(slots[alloc.NodeID]))
+		}
 		w.wasUnknown[alloc.ID] = w.wasUnknown[alloc.ID] || alloc.ClientStatus == structs.AllocClientUnknown
-		if !alloc.Released && alloc.WaitsFor == "" {
+		if !alloc.Vacated && !alloc.Blocked() {
 			memory[alloc.NodeID] += alloc.Resources.Tasks[0].MemoryMB
 			if slices.Contains(alloc.Resources.Addressed, "cni/x") {
 				addresses[alloc.NodeID]++
@@ -142,6 +200,9 @@ func (w *world) checkCapacity(atRest bool) {
 		if seat := alloc.Name(); isLive(alloc) && (atRest || !w.wasUnknown[alloc.ID]) {
 			if strings.HasPrefix(alloc.Job.Type, "sys") {
 				seat += alloc.NodeID
+			}
+			if alloc.Rollout != nil && !atRest || alloc.Rollout != nil && alloc.Rollout.Canary { // a canary doubles its seat until the turn after its promotion
+				seat += alloc.Rollout.DeploymentID
 			}
 			must.False(w.t, seats[seat], must.Sprintf("%s is placed twice", seat))
 			seats[seat] = true
@@ -167,7 +228,7 @@ func (w *world) checkNothingIsOwed() {
 		must.NotEq(w.t, structs.EvalStatusPending, eval.Status)
 	}
 	for _, alloc := range w.allocs() {
-		must.Eq(w.t, "", alloc.WaitsFor)
+		must.False(w.t, alloc.Withheld())
 		must.False(w.t, isLive(alloc) && snapshot.Job(state.AllocJob(alloc)) == nil)
 	}
 }
@@ -186,7 +247,7 @@ func (w *world) checkAllIsReleased() {
 	w.pass(time.Hour)
 	w.do([]string{"gc"})
 	left := contentOf(w.t, w.store)
-	must.Zero(w.t, len(left.claims)+len(left.allocs)+len(left.evals))
+	must.Zero(w.t, len(left.claims)+len(left.allocs)+len(left.evals)+len(left.deployments))
 	for _, node := range left.nodes {
 		must.True(w.t, w.store.Snapshot().Account(node.ID).Equal(&ledger.Account{}))
 	}
@@ -206,12 +267,13 @@ func (w *world) checkReplica(random *rand.Rand) {
 }
 
 type content struct {
-	jobs     []*state.JobRecord
-	allocs   []*structs.Allocation
-	evals    []*structs.Evaluation
-	nodes    []*structs.Node
-	claims   []*structs.AddressClaim
-	accounts []int64
+	jobs        []*state.JobRecord
+	allocs      []*structs.Allocation
+	evals       []*structs.Evaluation
+	nodes       []*structs.Node
+	claims      []*structs.AddressClaim
+	accounts    []int64
+	deployments []*structs.Deployment
 }
 
 // contentOf goes through a snapshot, after which equal states are equal in every nil and empty map.
@@ -224,6 +286,7 @@ func contentOf(t *testing.T, store *state.Store) content {
 	c := content{
 		jobs: slices.Collect(s.Jobs(state.AllNamespaces, "")), allocs: slices.Collect(s.Allocs("")),
 		evals: slices.Collect(s.Evals("")), nodes: slices.Collect(s.Nodes("")), claims: slices.Collect(s.AddressClaims()),
+		deployments: slices.Collect(s.Deployments("")),
 	}
 	for _, node := range c.nodes {
 		c.accounts = append(c.accounts, store.Snapshot().Account(node.ID).Used(ledger.Row{Kind: ledger.Memory}))

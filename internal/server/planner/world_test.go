@@ -33,7 +33,8 @@ type world struct {
 	terms   []uint64
 	ids     int
 
-	wasUnknown map[string]bool
+	wasUnknown   map[string]bool
+	slowProvider bool // it attaches, but detaches nothing
 
 	proposed []*state.CommitPlans // planned, not applied
 	applied  []*state.Result      // applied, and the planner not told
@@ -116,13 +117,16 @@ func (w *world) allocs() []*structs.Allocation { return slices.Collect(w.store.S
 func (w *world) report(alloc *structs.Allocation, status string, released bool) {
 	reports := []structs.AllocReport{{ID: alloc.ID, ClientStatus: status, Released: released}}
 	err := w.apply(&state.ReportAllocs{Stamp: w.stamp(), NodeID: alloc.NodeID, Reports: reports}).Err
-	must.Eq(w.t, w.store.Snapshot().Node(alloc.NodeID).Status == structs.NodeStatusDown, err != nil)
+	node := w.store.Snapshot().Node(alloc.NodeID)
+	must.Eq(w.t, node == nil || node.Status == structs.NodeStatusDown, err != nil)
 }
 
 // obey has an allocation's node do as it is told, and reports whether there was anything to do.
 func (w *world) obey(alloc *structs.Allocation) bool {
 	switch {
-	case alloc.Released, alloc.WaitsFor != "", w.store.Snapshot().Node(alloc.NodeID).Status == structs.NodeStatusDown:
+	case w.provide(alloc):
+		return true
+	case alloc.Vacated, alloc.Withheld(), w.store.Snapshot().Node(alloc.NodeID).Status == structs.NodeStatusDown:
 		return false
 	case alloc.Ended():
 		w.report(alloc, alloc.ClientStatus, true)
@@ -131,7 +135,7 @@ func (w *world) obey(alloc *structs.Allocation) bool {
 	case alloc.ClientStatus != structs.AllocClientRunning:
 		w.report(alloc, structs.AllocClientRunning, false)
 	default:
-		return false
+		return w.judge(alloc)
 	}
 	return true
 }
@@ -140,7 +144,7 @@ func (w *world) obey(alloc *structs.Allocation) bool {
 func (w *world) converge() {
 	for range 1000 {
 		w.settle()
-		acted := false
+		acted := w.enforceDeadlines()
 		for _, alloc := range w.allocs() {
 			acted = w.obey(alloc) || acted
 		}
@@ -164,6 +168,9 @@ func (w *world) checkInvariants() {
 				must.Eq(w.t, alloc.ID, snapshot.Alloc(alloc.WaitsFor).Successor)
 				continue
 			}
+			if alloc.Blocked() || alloc.Vacated {
+				continue
+			}
 			for _, unit := range ledger.UnitsOf(alloc.Ports) {
 				must.False(w.t, slices.Contains(units, unit), must.Sprintf("two holders on %s", node.Name))
 				units = append(units, unit)
@@ -171,6 +178,8 @@ func (w *world) checkInvariants() {
 		}
 	}
 	w.checkAddresses()
+	w.checkVolumes()
+	w.checkDeployments()
 	for record := range snapshot.Jobs(state.AllNamespaces, "") {
 		open, blocked := 0, 0
 		for eval := range snapshot.OpenEvals(record.Key()) {
@@ -227,13 +236,16 @@ func (w *world) pass(duration time.Duration) {
 	must.NoError(w.t, w.apply(&state.EndRest{Time: w.now.UnixNano()}).Err)
 }
 
-// poolOf builds a pool from its network, its addresses, and zone=NAME or delay=SECONDS.
+// poolOf builds a pool from its network, its addresses, and zone=NAME, subnet=ID or delay=SECONDS.
 func poolOf(t *testing.T, name string, settings ...string) *structs.IPPool {
 	pool := &structs.IPPool{Name: name, Network: settings[0], Addresses: strings.Split(settings[1], ","), Prefix: 16}
 	for _, setting := range settings[2:] {
-		if key, value, _ := strings.Cut(setting, "="); key == "zone" {
+		switch key, value, _ := strings.Cut(setting, "="); key {
+		case "zone":
 			pool.Zone = value
-		} else {
+		case "subnet":
+			pool.Subnet, pool.VPC = value, "vpc"
+		default:
 			pool.ReuseDelay = seconds(t, value)
 		}
 	}
@@ -297,7 +309,9 @@ func nodeOf(t *testing.T, name string, settings ...string) *structs.Node {
 		case "broken":
 			has.Networks = append(has.Networks, structs.NodeNetwork{Mode: first, Problem: second})
 		default:
-			node.Meta[key] = value
+			if !setAttachments(t, node, key, value) {
+				node.Meta[key] = value
+			}
 		}
 	}
 	return node
@@ -383,6 +397,6 @@ func setGroup(t *testing.T, group *structs.TaskGroup, key string, parts []string
 	case "stop-on-client":
 		group.Disconnect = &structs.DisconnectStrategy{StopOnClientAfter: new(seconds(t, parts[0]))}
 	default:
-		t.Fatalf("unknown job setting %q", key)
+		setRollout(t, group, key, parts)
 	}
 }

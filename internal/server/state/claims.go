@@ -65,6 +65,7 @@ func (s *Snapshot) NextFreeAt() (time.Time, bool) {
 func (c *planCheck) claim(alloc *structs.Allocation) error {
 	for _, address := range alloc.Addresses {
 		claim := ipam.ClaimOf(alloc, address)
+		claim.Kept = claim.Kept && ipam.Keeps(c.job, claim) // it may run an older version
 		old := claims.get(c.tx.txn, appendAddress(nil, claim.Address))
 		if c.claims[claim.Address] != nil || old != nil && (old.Kept && !ipam.SameReplica(old, claim) || old.AllocID != "" && old.AllocID != alloc.WaitsFor) {
 			return fmt.Errorf("address %s is taken", claim.Address)

@@ -77,6 +77,9 @@ func (c *DeleteNamespace) apply(t *tx) error {
 	if err := t.checkNoVariables(c.Name); err != nil {
 		return err
 	}
+	if err := t.checkNoVolumes(c.Name); err != nil {
+		return err
+	}
 	namespaces.delete(t.txn, old)
 	t.marks.Namespaces = t.index
 	return nil

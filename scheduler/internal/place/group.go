@@ -244,6 +244,9 @@ func (g *Group) obstacleIn(slot int, account *ledger.Account, inherited ledger.C
 		}
 		g.attached.ENI = g.Ask.eniOn(entry.node)
 		claim = claim.WithAttachments(&g.attached)
+		if row, over := account.AboveCeiling(entry.node, claim); over {
+			return g.Ask.shortageOf(row)
+		}
 	}
 	if len(g.Ask.wishes) > 0 || g.demand.barred.reason != "" {
 		if g.addresses, lacking = g.chooseAddresses(entry.node, g.addresses[:0]); lacking.reason != "" {

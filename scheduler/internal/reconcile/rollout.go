@@ -137,7 +137,7 @@ func isHealthy(alloc *structs.Allocation) bool {
 // healthy, and those that a drain must not take for granted.
 func (r *reconciler) unsettled() (updating, moving int) {
 	for _, alloc := range r.holders {
-		if r.has(alloc) && (alloc.Ended() || !isHealthy(alloc)) {
+		if alloc.JobModifyIndex == r.job.JobModifyIndex && (alloc.Ended() || !isHealthy(alloc)) {
 			updating++
 		}
 		if _, unjudged := alloc.AwaitsVerdict(); alloc.Ended() || unjudged && !r.nodes.Node(alloc.NodeID).Draining() {

@@ -1,0 +1,126 @@
+package planner
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/shoenig/test/must"
+
+	"github.com/berth-scheduler/berth/internal/server/state"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// setRollout takes update=PARALLEL[,CANARIES[,revert|promote]] and volume=SOURCE[,MODE].
+func setRollout(t *testing.T, group *structs.TaskGroup, key string, parts []string) {
+	switch key {
+	case "update":
+		group.Update = &structs.UpdateStrategy{
+			MaxParallel: new(number(t, parts[0])), AutoRevert: new(parts[2] == "revert"), AutoPromote: new(parts[2] == "promote"),
+		}
+		if parts[1] != "" {
+			group.Update.Canary = new(number(t, parts[1]))
+		}
+	case "volume":
+		addVolume(group, parts[0], parts[1])
+	default:
+		t.Fatalf("unknown job setting %q", key)
+	}
+}
+
+// judge gives a running allocation its verdict. With env=bad it is unhealthy, and with env=slow it gets none.
+func (w *world) judge(alloc *structs.Allocation) bool {
+	version := alloc.Group().Tasks[0].Env["V"]
+	if _, awaited := alloc.AwaitsVerdict(); !awaited || version == "slow" {
+		return false
+	}
+	w.passVerdict(alloc, version != "bad")
+	return true
+}
+
+func (w *world) passVerdict(alloc *structs.Allocation, healthy bool) {
+	verdicts := []structs.HealthVerdict{{AllocID: alloc.ID, DeploymentID: alloc.Rollout.DeploymentID, Healthy: healthy}}
+	must.NoError(w.t, w.apply(&state.ReportHealth{Time: w.now.UnixNano(), NodeID: alloc.NodeID, Verdicts: verdicts}).Err)
+}
+
+// enforceDeadlines does as the leader does, and reports whether anything was due.
+func (w *world) enforceDeadlines() (acted bool) {
+	snapshot := w.store.Snapshot()
+	for _, id := range snapshot.OverdueDeployments(w.now) {
+		must.NoError(w.t, w.apply(&state.FailDeployment{Stamp: w.stamp(), ID: id, Overdue: true}).Err)
+		acted = true
+	}
+	for node := range snapshot.Nodes("") {
+		if snapshot.DrainDue(node, w.now) {
+			must.NoError(w.t, w.apply(&state.AdvanceDrain{Stamp: w.stamp(), NodeID: node.ID}).Err)
+			acted = true
+		}
+	}
+	return acted
+}
+
+// laterCommandFor is commandFor for deployments, drains, preemption and attachments.
+func (w *world) laterCommandFor(verb string, args []string) state.Command {
+	deployment := func() string {
+		if record := w.store.Snapshot().Job(keyOf(args[0])); record != nil {
+			return record.Deployment
+		}
+		return ""
+	}
+	switch verb {
+	case "promote":
+		return &state.PromoteDeployment{Stamp: w.stamp(), ID: deployment()}
+	case "pause", "resume":
+		return &state.PauseDeployment{Stamp: w.stamp(), ID: deployment(), Pause: verb == "pause"}
+	case "fail":
+		return &state.FailDeployment{Stamp: w.stamp(), ID: deployment()}
+	case "revert":
+		return &state.RevertJob{Stamp: w.stamp(), Job: keyOf(args[0]), Version: uint64(number(w.t, args[1]))}
+	case "drain":
+		return &state.DrainNode{Stamp: w.stamp(), NodeID: nodeID(args[0]), Drain: &structs.Drain{Deadline: w.now.Add(time.Hour).UnixNano()}}
+	case "undrain":
+		return &state.DrainNode{Stamp: w.stamp(), NodeID: nodeID(args[0]), MarkEligible: true}
+	case "preempt":
+		return &state.SetPreemption{Preemption: structs.Preemption{System: true, Service: args[0] == "on", Batch: args[0] == "on"}}
+	case "volume":
+		return &state.PutVolume{Volume: volumeOf(args[0], args[1:]...)}
+	case "instance":
+		return &state.SetCloudCapacity{Nodes: []state.NodeCapacity{{
+			NodeID: nodeID(args[0]), InstanceID: "i-" + args[0], Capacity: structs.CloudCapacity{Slots: int64(number(w.t, args[1])), SlotsShared: true},
+		}}}
+	case "full":
+		return &state.RefuseAttachment{Stamp: w.stamp(), AllocID: w.live(args[0]).ID, Full: true, Plugin: "disks"}
+	case "healthy": // every allocation of the job that awaits a verdict
+		for _, alloc := range slices.Collect(w.store.Snapshot().JobAllocs(keyOf(args[0]))) {
+			if _, awaited := alloc.AwaitsVerdict(); awaited {
+				w.passVerdict(alloc, true)
+			}
+		}
+	case "provider":
+		w.slowProvider = args[0] == "slow"
+	default:
+		w.t.Fatalf("unknown action %q", verb)
+	}
+	return nil
+}
+
+// checkDeployments compares the running counts with a recount.
+func (w *world) checkDeployments() {
+	snapshot := w.store.Snapshot()
+	for d := range snapshot.Deployments("") {
+		if !d.Active() {
+			continue
+		}
+		record, healthy := snapshot.Job(state.DeploymentJob(d)), map[string]int{}
+		must.Eq(w.t, record.Deployment, d.ID)
+		must.Eq(w.t, record.Job().JobModifyIndex, d.JobModifyIndex)
+		for alloc := range snapshot.JobAllocs(record.Key()) {
+			if r := alloc.Rollout; r != nil && r.DeploymentID == d.ID && r.Healthy != nil && *r.Healthy && isLive(alloc) {
+				healthy[alloc.TaskGroup]++
+			}
+		}
+		for name, part := range d.TaskGroups {
+			must.Eq(w.t, healthy[name], part.HealthyAllocs)
+		}
+	}
+}
