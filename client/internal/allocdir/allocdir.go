@@ -19,6 +19,9 @@ const (
 	shared  = "alloc"
 	local   = "local"
 	secrets = "secrets"
+
+	// secretsSource tells the mounts of MountSecrets from others.
+	secretsSource = "berth-secrets"
 )
 
 // Dir is the absolute path of an allocation's directory.
@@ -120,8 +123,8 @@ func removeTree(path string) error {
 		return err
 	}
 	path = filepath.Join(parent, filepath.Base(path))
-	if mount := mountWithin(path); mount != "" {
-		return fmt.Errorf("%s is a mount, whose files may not be the allocation's: unmount it", mount)
+	if err := clearMounts(path); err != nil {
+		return err
 	}
 	if os.RemoveAll(path) == nil {
 		return nil
@@ -141,14 +144,23 @@ func removeTree(path string) error {
 
 var mountEscapes = strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
 
-func mountWithin(dir string) string {
+// clearMounts unmounts the secrets in dir, and refuses any other mount there.
+func clearMounts(dir string) error {
 	mounts, _ := os.ReadFile("/proc/self/mounts")
 	for line := range strings.Lines(string(mounts)) {
-		if fields := strings.Fields(line); len(fields) > 1 {
-			if point := mountEscapes.Replace(fields[1]); strings.HasPrefix(point+"/", dir+"/") {
-				return point
+		fields := strings.Fields(line)
+		if len(fields) < 2 {
+			continue
+		}
+		switch point := mountEscapes.Replace(fields[1]); {
+		case !strings.HasPrefix(point+"/", dir+"/"):
+		case fields[0] != secretsSource:
+			return fmt.Errorf("%s is a mount, whose files may not be the allocation's: unmount it", point)
+		default:
+			if err := unmount(point); err != nil {
+				return fmt.Errorf("unmount %s: %w", point, err)
 			}
 		}
 	}
-	return ""
+	return nil
 }

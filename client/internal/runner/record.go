@@ -24,7 +24,8 @@ type record struct {
 	Dir   allocdir.Dir
 
 	// Ready is set while every step of the set-up is in place.
-	Ready bool
+	Ready          bool
+	SecretsMounted bool `json:",omitempty"`
 	// Settled is set once it has the data of its predecessor, or does without.
 	Settled    bool                   `json:",omitempty"`
 	Attachment *network.Attachment    `json:",omitempty"`

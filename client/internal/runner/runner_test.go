@@ -53,6 +53,7 @@ func newDriverless(t *testing.T, network Network) *Runner {
 		Node: func() *structs.Node { return &structs.Node{} }, Report: func(*structs.AllocReport) {},
 	}, &structs.Allocation{ID: uuid.New(), TaskGroup: "g", Job: job})
 	must.NoError(t, err)
+	t.Cleanup(func() { must.NoError(t, r.Status().Dir.Remove()) })
 	return r
 }
 

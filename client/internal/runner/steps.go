@@ -2,10 +2,7 @@ package runner
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"maps"
-	"os"
 	"slices"
 	"time"
 
@@ -171,36 +168,6 @@ func (r *Runner) tearDown(ctx context.Context) error {
 	}
 	r.publish()
 	return nil
-}
-
-func (r *Runner) taskNames() []string { return slices.Sorted(maps.Keys(r.Tasks)) }
-
-func (r *Runner) buildDirs(context.Context) error {
-	_, lost := os.Stat(string(r.Dir))
-	if err := r.Dir.Build(r.taskNames()); err != nil {
-		return err
-	}
-	for _, spec := range r.Alloc.Group().Tasks {
-		t := r.Tasks[spec.Name]
-		if t.forgetTemplates(); t.Fetched > 0 && (lost != nil || r.downloadsToSecrets(spec)) {
-			t.Fetched = 0
-		}
-	}
-	return r.Dir.MarkOwner(r.host.StateDir)
-}
-
-// removeSecrets leaves the other files for the operator to read. What it cannot
-// remove holds no port or address, so it does not hold up the release.
-func (r *Runner) removeSecrets(context.Context) error {
-	if err := errors.Join(r.Dir.RemoveFiles(TokenFiles(r.Alloc.Group())), r.Dir.RemoveSecrets(r.taskNames())); err != nil {
-		r.log.Warn("cannot remove the allocation's secrets", "error", err)
-	}
-	return nil
-}
-
-func (r *Runner) dirsIntact() error {
-	_, err := os.Stat(string(r.Dir))
-	return err
 }
 
 func (r *Runner) networkUp(ctx context.Context) error {
