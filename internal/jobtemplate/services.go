@@ -135,7 +135,7 @@ func (r *rendering) service(args ...string) ([]*consulInstance, error) {
 			continue
 		}
 		instance := &consulInstance{
-			Node: i.NodeName, NodeID: i.NodeID, NodeAddress: i.Address, ServiceMeta: i.Meta,
+			Node: i.NodeName, NodeID: i.NodeID, NodeAddress: i.NodeAddress, ServiceMeta: i.Meta,
 			Address: i.Address, ID: i.ID, Name: i.ServiceName, Tags: sorted(i.Tags), Status: i.Status, Port: i.Port,
 		}
 		instance.Weights.Passing, instance.Weights.Warning = i.Weight, i.Weight
