@@ -44,16 +44,16 @@ func TestChangeWhileTheAgentIsAwayRestartsTheTask(t *testing.T) {
 	t.Parallel()
 	n := newNode(t)
 	kill := n.spawn()
-	alloc := newAlloc(service, templated(shell("main", "echo $A $B >> ../alloc/seen; "+idle), structs.Template{EmbeddedTmpl: "A=" + readsInput, Envvars: true}))
-	alloc.Group().Tasks[0].Env = map[string]string{"A": "loses", "B": "b${C}", "C": "c"}
+	alloc := newAlloc(service, templated(shell("main", "echo $A >> ../alloc/seen; "+idle), structs.Template{EmbeddedTmpl: "A=" + readsInput, Envvars: true}))
+	alloc.Group().Tasks[0].Env = map[string]string{"A": "loses"}
 	n.assign(alloc)
 	n.feed(alloc, "1")
 	n.running(alloc)
-	n.words(alloc, "alloc/seen", 2)
+	n.words(alloc, "alloc/seen", 1)
 	kill()
 	n.feed(alloc, "2")
 	n.start()
-	must.Eq(t, []string{"1", "bc", "2", "bc"}, n.words(alloc, "alloc/seen", 4))
+	must.Eq(t, []string{"1", "2"}, n.words(alloc, "alloc/seen", 2))
 }
 
 func TestBrokenTemplateFailsOnlyATaskThatHasNotStarted(t *testing.T) {

@@ -18,6 +18,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/berth-scheduler/berth/internal/testenv"
+	"github.com/berth-scheduler/berth/internal/testenv/dockertest"
 )
 
 // shellTask is a task block with more settings.
@@ -208,4 +209,29 @@ func TestStickyDiskSurvivesAnUpdate(t *testing.T) {
 	next := a.await("app", "running", 1)[0]
 	a.awaitFile(next, "alloc/data/shared", "one\ntwo\n")
 	a.awaitFile(next, "t/local/own", "one\nend\ntwo\n")
+}
+
+func TestConfinedTasksReadTheirFiles(t *testing.T) {
+	testenv.Program(t, "runc")
+	if !isolated(t) {
+		return
+	}
+	a := newAgent(localhost(t), "-dev")
+	a.withDocker("")
+	a.start()
+	a.berth("var", "put", "nomad/jobs/app", "word=one")
+	const script = `echo $(cat /secrets/word /alloc/$NOMAD_TASK_NAME.in) $(cut -c1-3 /secrets/nomad_token) >> /alloc/$NOMAD_TASK_NAME; exec sleep 600`
+	files := "identity { file = true }\n" +
+		templateBlock("${NOMAD_SECRETS_DIR}/word", `{{ with nomadVar "nomad/jobs/app" }}{{ .word }} {{ end }}`, `perms = "0400"`) +
+		templateBlock("${NOMAD_ALLOC_DIR}/${NOMAD_TASK_NAME}.in", `{{ env "NOMAD_TASK_DIR" }} [{{ env "HOME" }}]`, "")
+	container := strings.Replace(containerTask("docker", dockertest.Image, script, ""), "config {", "user = \"1000\"\n"+files+"config {", 1)
+	a.submit(job{name: "app", group: container + strings.Replace(shellTask("exec", script, files), "raw_exec", "exec", 1)})
+	alloc := a.await("app", "running", 1)[0]
+	seen := ""
+	for _, word := range []string{"one", "two"} {
+		a.berth("var", "put", "-force", "nomad/jobs/app", "word="+word)
+		seen += word + " /local [] eyJ\n"
+		a.awaitFile(alloc, "alloc/docker", seen)
+		a.awaitFile(alloc, "alloc/exec", seen)
+	}
 }

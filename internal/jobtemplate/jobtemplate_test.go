@@ -89,6 +89,7 @@ func TestFunctions(t *testing.T) {
 
 		`{{"a b" | toTitle}} {{"a.b" | replaceAll "." "_"}} {{"a1" | regexReplaceAll "\\d" "x"}} {{"a" | regexMatch "^b"}}`: "A B a_b ax false",
 		`{{" a,b\n" | split "," | join "+"}} {{len (split "," " ")}} {{(splitToMap "," "=" "a=1,b=2").b}}`:                  "a+b 0 2",
+		`{{"xax" | trim "x"}} {{"abc" | trimPrefix "a" | trimSuffix "c"}}`:                                                  "a b",
 		`{{"a\n\nb" | indent 2}}`: "  a\n\n  b",
 		`{{"hi" | base64Encode}} {{"aGk=" | base64Decode}} {{"" | md5sum}}`:                           "aGk= hi d41d8cd98f00b204e9800998ecf8427e",
 		`{{(parseJSON "{\"a\": [1]}").a}} {{(parseYAML "a: b").a}} {{parseInt ""}} {{parseBool "1"}}`: "[1] b 0 true",

@@ -21,7 +21,7 @@ var textFunctions = template.FuncMap{
 	"toUpper":    strings.ToUpper,
 	"toTitle":    strings.Title, //nolint:staticcheck // templates count on its idea of a word
 	"trimSpace":  strings.TrimSpace,
-	"trim":       strings.TrimSpace,
+	"trim":       func(cutset, text string) string { return strings.Trim(text, cutset) },
 	"trimPrefix": func(prefix, text string) string { return strings.TrimPrefix(text, prefix) },
 	"trimSuffix": func(suffix, text string) string { return strings.TrimSuffix(text, suffix) },
 	"replaceAll": func(old, with, text string) string { return strings.ReplaceAll(text, old, with) },

@@ -68,8 +68,6 @@ func Build(in Input) *Env {
 	maps.Copy(e.Own, in.Tokens)
 	maps.Copy(meta, in.Task.Meta)
 	e.addMeta(meta)
-	// The env block can refer to what templates set, but cannot override it.
-	maps.Copy(e.Own, in.Rendered)
 	e.addJobVariables(in.Task.Env)
 	maps.Copy(e.Own, in.Rendered)
 	return e
