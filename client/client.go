@@ -205,7 +205,7 @@ func (c *Client) stopTasks(attending context.Context, leave context.CancelFunc) 
 }
 
 func (c *Client) serveHTTP(ctx context.Context) {
-	node := nodeapi.Node{Lookup: c.fleet.Lookup, Checks: c.services.Checks, Meta: c.meta, Host: &hoststats.Collector{AllocDir: c.config.AllocDir, Node: c.node}}
+	node := nodeapi.Node{Lookup: c.fleet.Lookup, Tasks: c.fleet, Checks: c.services.Checks, Meta: c.meta, Host: &hoststats.Collector{AllocDir: c.config.AllocDir, Node: c.node}}
 	node.DisableExec = c.config.DisableRemoteExec
 	server := &http.Server{
 		Handler:           c.withPluginCalls(nodeapi.Handler(node)),

@@ -40,6 +40,7 @@ func lastingAgent(t *testing.T) *agent {
 
 func newAgent(h *host, flags ...string) *agent {
 	a := &agent{host: h, dir: h.t.TempDir()}
+	unmountSecretsAtEnd(h.t, a.dir)
 	for _, dir := range []string{"conf", "cni", "plugins"} {
 		must.NoError(h.t, os.Mkdir(a.path(dir), 0o755))
 	}

@@ -57,11 +57,11 @@ var blocks = map[reflect.Type]fields{
 	},
 	reflect.TypeFor[structs.Action](): {run: "Name Command Args"},
 	reflect.TypeFor[structs.Resources](): {
-		run: "CPU MemoryMB MemoryMaxMB Networks",
+		run: "CPU MemoryMB MemoryMaxMB SecretsMB Networks",
 		refused: map[string]string{
 			"Cores":   "ask for cpu in MHz",
 			"Devices": "choose the nodes with a constraint",
-			"DiskMB":  "", "SecretsMB": "", "IOPS": "", "NUMA": "",
+			"DiskMB":  "", "IOPS": "", "NUMA": "",
 		},
 	},
 	reflect.TypeFor[structs.NetworkResource](): {
