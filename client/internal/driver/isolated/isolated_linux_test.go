@@ -175,6 +175,41 @@ func TestMountsAndOwnFiles(t *testing.T) {
 	})
 }
 
+func TestOnlyAMountedDeviceOpens(t *testing.T) {
+	withEachRuntime(t, func(t *testing.T, d *Driver) {
+		// No driver has this number, so the kernel's answer tells how far a task got.
+		device := "/run/device"
+		must.NoError(t, unix.Mknod(device, unix.S_IFCHR|0o600, int(unix.Mkdev(4000, 0))))
+		d.Settings.DeniedUsers = []string{}
+		task := drivertest.Task(t, "cat /dev/given 2>&1; mknod /dev/made c 4000 1 2>&1 && cat /dev/made 2>&1; true")
+		task.User, task.Mounts = "root", []driver.Mount{{Source: device, Destination: "/dev/given"}}
+		given, made, _ := strings.Cut(output(t, d, task), "\n")
+		must.StrContains(t, given, "No such device")
+		must.StrContains(t, made, "not permitted")
+	})
+}
+
+func TestPropagation(t *testing.T) {
+	withEachRuntime(t, func(t *testing.T, d *Driver) {
+		d.Settings.DeniedUsers, d.Settings.AllowCaps = []string{}, []string{"sys_admin"}
+		must.NoError(t, syscall.Mount("", "/run", "", syscall.MS_SHARED, ""))
+		for mode, want := range map[string][2]bool{"private": {}, "host-to-task": {true, false}, "bidirectional": {true, true}} {
+			volume := "/run/" + mode
+			for _, dir := range []string{"/hosts", "/tasks"} {
+				must.NoError(t, os.MkdirAll(volume+dir, 0o755))
+			}
+			task := drivertest.Task(t, "exec sleep 600")
+			task.User, task.Config["cap_add"] = "root", []any{"sys_admin"}
+			task.Mounts = []driver.Mount{{Source: volume, Destination: "/data", Propagation: mode}}
+			run := drivertest.Start(t, d, task)
+			must.NoError(t, syscall.Mount("tmpfs", volume+"/hosts", "tmpfs", 0, ""))
+			write(t, volume+"/hosts/file", "")
+			reachedTask := run.Shell("mount -t tmpfs tmpfs /data/tasks && touch /data/tasks/file && ls /data/hosts") != ""
+			must.Eq(t, want, [2]bool{reachedTask, exists(volume + "/tasks/file")}, must.Sprint(mode))
+		}
+	})
+}
+
 func TestChrootEnv(t *testing.T) {
 	withEachRuntime(t, func(t *testing.T, d *Driver) {
 		extra := filepath.Dir(write(t, filepath.Join(t.TempDir(), "file"), "shown\n"))
