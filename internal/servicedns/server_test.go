@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"slices"
 	"strings"
@@ -58,7 +59,7 @@ func start(t *testing.T, settings Settings, handler dns.HandlerFunc) listener {
 	} else {
 		s.listeners[1].Handler = handler
 		go func() { done <- s.listeners[1].ActivateAndServe() }()
-		t.Cleanup(func() { s.Close(); <-done })
+		t.Cleanup(func() { s.Close(); must.ErrorIs(t, <-done, net.ErrClosed) })
 	}
 	return listener{"tcp": s.listeners[0].Listener.Addr().String(), "udp": s.listeners[1].PacketConn.LocalAddr().String()}
 }

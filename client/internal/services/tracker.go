@@ -180,9 +180,9 @@ func (t *tracker) review() <-chan time.Time {
 		}
 	}
 	given, next := t.judge.Review(time.Now(), evidence)
-	switch {
-	case given == t.verdict:
-	case given == nil:
+	switch given {
+	case t.verdict:
+	case nil:
 		t.keeper.Verdicts.retire(t.status.Alloc.ID)
 	default:
 		t.log.Debug("judged the allocation", "healthy", given.Healthy, "cause", given.Cause)
