@@ -33,19 +33,27 @@ func TestContainersInEveryNetwork(t *testing.T) {
 	answers(t, hostPort(published), image)
 
 	const fetch = "until wget -qO- http://127.0.0.1:8080; do sleep 0.2; done; exec sleep 600"
+	fetcher := func(driver string) string {
+		return fmt.Sprintf("task %[1]q {\ndriver = %[1]q\nconfig {\ncommand = \"busybox\"\nargs = [\"sh\", \"-c\", %[2]q]\n}\n}", driver, fetch)
+	}
 	for name, mode := range map[string]string{"bridged": "bridge", "attached": "cni/back", "alone": "none"} {
 		network := fmt.Sprintf("network {\nmode = %q\n", mode)
 		if mode == "bridge" {
 			network += "hostname = \"shared\"\nport \"http\" { to = 8080 }\n"
 		}
 		alloc := a.runGroup(name, network+"}",
-			containerTask("web", image, `echo "$(hostname) is $(hostname -i), not $NOMAD_ALLOC_IP."; `+serveMark, ""),
-			fmt.Sprintf("task \"plain\" {\ndriver = \"raw_exec\"\nconfig {\ncommand = \"busybox\"\nargs = [\"sh\", \"-c\", %q]\n}\n}", fetch))
-		a.shows(image, "alloc", "logs", alloc.ID, "plain")
+			containerTask("web", image, `echo "$(hostname) is $(hostname -i)"; `+serveMark, ""),
+			fetcher("raw_exec"), fetcher("exec"))
+		a.shows(image, "alloc", "logs", alloc.ID, "raw_exec")
+		a.shows(image, "alloc", "logs", alloc.ID, "exec")
 		switch mode {
 		case "bridge":
 			answers(t, hostPort(alloc), image)
 			a.shows("shared is 172.26.64.", "alloc", "logs", alloc.ID, "web")
+			must.Eq(t, "shared\n", a.exits(3, program("berth"), "alloc", "exec", "-task", "web", alloc.ID, "sh", "-c", "hostname; exit 3"))
+			usage, err := a.api.Allocations().Stats(alloc, nil)
+			must.NoError(t, err)
+			must.Positive(t, usage.Tasks["web"].ResourceUsage.MemoryStats.Usage)
 		case "cni/back":
 			a.shows(" is 10.70.0.", "alloc", "logs", alloc.ID, "web")
 		}

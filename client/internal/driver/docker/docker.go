@@ -62,6 +62,7 @@ type Driver struct {
 var _ interface {
 	driver.Contained
 	driver.Executor
+	driver.Metered
 } = (*Driver)(nil)
 
 // Open reads the driver's records. It does not contact the daemon.

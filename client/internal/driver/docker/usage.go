@@ -6,11 +6,21 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/berth-scheduler/berth/client/internal/cgroup"
 	"github.com/berth-scheduler/berth/client/internal/driver"
 )
 
 // Usage implements driver.Driver. A container is measured only as a whole.
 func (*Driver) Usage(context.Context, string) (map[int]driver.Usage, error) { return nil, nil }
+
+// Totals implements driver.Metered. It asks the kernel, because the daemon takes up
+// to a second to answer, and has no figures for a container that came through a door.
+func (d *Driver) Totals(_ context.Context, runID string) (driver.Totals, error) {
+	if saved := d.saved(runID); saved.Cgroup != "" && saved.Exit == nil {
+		return cgroup.Host().Totals(saved.Cgroup), nil
+	}
+	return driver.Totals{}, nil
+}
 
 // cgroupOf returns the container's cgroup if the process is in it, and otherwise "".
 func cgroupOf(pid int, containerID string) string {
