@@ -34,7 +34,7 @@ func TestContainersInEveryNetwork(t *testing.T) {
 
 	const fetch = "until wget -qO- http://127.0.0.1:8080; do sleep 0.2; done; exec sleep 600"
 	fetcher := func(driver string) string {
-		return fmt.Sprintf("task %[1]q {\ndriver = %[1]q\nconfig {\ncommand = \"busybox\"\nargs = [\"sh\", \"-c\", %[2]q]\n}\n}", driver, fetch)
+		return fmt.Sprintf("task %[1]q {\ndriver = %[1]q\nkill_signal = \"SIGKILL\"\nconfig {\ncommand = \"busybox\"\nargs = [\"sh\", \"-c\", %[2]q]\n}\n}", driver, fetch)
 	}
 	for name, mode := range map[string]string{"bridged": "bridge", "attached": "cni/back", "alone": "none"} {
 		network := fmt.Sprintf("network {\nmode = %q\n", mode)
@@ -120,4 +120,26 @@ func TestContainerOutlivesAKilledAgent(t *testing.T) {
 	daemon.Resume()
 	a.await("late", "running", 1)
 	must.Zero(t, a.await("counter", "running", 1)[0].TaskStates["count"].Restarts)
+}
+
+// Docker has the host drop forwarded packets, which must not stop those between Berth's nodes.
+func TestContainersAcrossNodes(t *testing.T) {
+	if !isolated(t) {
+		return
+	}
+	c := newCluster(t, 1, 2)
+	server := c.servers[0]
+	server.configure("network", "server {\ncluster_network {\ncidrs = [\"10.96.0.0/16\"]\nbackend = \"vxlan\"\n}\n}")
+	for _, client := range c.clients {
+		client.withDocker("")
+		client.succeed("iptables", "--policy", "FORWARD", "DROP")
+	}
+	c.start()
+	on := func(node string) string {
+		return fmt.Sprintf("%s\nconstraint {\nattribute = \"${node.unique.name}\"\nvalue = %q\n}", onNetwork("bridge"), node)
+	}
+	web := server.runGroup("web", on("client1"), containerTask("web", dockertest.Image, serveMark, ""))
+	fetch := "until timeout 2 wget -qO- http://" + web.NetworkStatus.Address + ":8080; do sleep 0.2; done; exec sleep 600"
+	caller := server.runGroup("caller", on("client2"), containerTask("call", dockertest.Image, fetch, "init = true"))
+	server.shows(dockertest.Image, "alloc", "logs", caller.ID)
 }

@@ -144,7 +144,8 @@ func (r *run) createDoor(ctx context.Context, hostname string) (string, error) {
 		HostConfig: &container.HostConfig{
 			Mounts:      append(mounts, mount.Mount{Type: mount.TypeBind, Source: filepath.Join(r.filesDir(), doorSocket), Target: "/" + doorSocket}),
 			NetworkMode: "none", IpcMode: "none", AutoRemove: true, ReadonlyRootfs: true, LogConfig: container.LogConfig{Type: "none"},
-			CapDrop: []string{"ALL"}, CapAdd: []string{"SYS_ADMIN"}, SecurityOpt: []string{"apparmor=unconfined", "label=disable"},
+			CapDrop: []string{"ALL"}, CapAdd: []string{"SYS_ADMIN", "DAC_OVERRIDE"},
+			SecurityOpt: []string{"apparmor=unconfined", "label=disable"},
 		},
 	}
 	created, err := r.engine.ContainerCreate(ctx, request)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -125,18 +126,25 @@ func (d *Driver) Run(ctx context.Context, report func(fingerprint.Layer)) {
 }
 
 func (d *Driver) watch(ctx context.Context, report func(fingerprint.Layer), arrived chan<- struct{}) {
-	for healthy := false; ; {
+	var reported fingerprint.Layer
+	for first, healthy := true, false; ; first = false {
 		var err error
 		if !healthy || time.Since(d.daemon.Load().at) > factsLife {
 			_, err = d.learn(ctx)
-			if ctx.Err() == nil {
-				report(d.layer(err))
-			}
-		} else if err = d.ping(ctx); err != nil && ctx.Err() == nil {
-			d.config.Log.Warn("Docker no longer answers", "error", err)
-			report(d.layer(err))
+		} else {
+			err = d.ping(ctx)
 		}
-		if !healthy && err == nil {
+		if ctx.Err() != nil {
+			return
+		}
+		if layer := d.layer(err); !reflect.DeepEqual(layer, reported) {
+			reported = layer
+			report(layer)
+		}
+		switch {
+		case err != nil && (healthy || first):
+			d.config.Log.Warn("Docker is not ready; new docker tasks wait for it", "error", err)
+		case err == nil && !healthy:
 			d.config.Log.Info("Docker is ready", "version", d.daemon.Load().version)
 			select {
 			case arrived <- struct{}{}:
