@@ -47,7 +47,7 @@ func TestDockerPlugin(t *testing.T) {
 	for text, want := range map[string]string{
 		`endpoint = "/var/run/docker.sock"`: "unix:///var/run/docker.sock",
 		`allow_caps = ["net_rw"]`:           `did you mean "net_raw"?`,
-		`allow_priviliged = true`:           `did you mean "allow_privileged"?`,
+		`allow_privilege = true`:            `did you mean "allow_privileged"?`,
 	} {
 		_, err := load(t, true, "a.hcl", "plugin \"docker\" {\nconfig {\n"+text+"\n}\n}")
 		must.ErrorContains(t, err, want)

@@ -58,10 +58,10 @@ func TestReplayTellsARepeatFromAClockSetBack(t *testing.T) {
 	r, now := newReplay([2]cursor{}, [2]int64{}), time.Now()
 	var got strings.Builder
 	for _, m := range []struct {
-		minutes time.Duration
-		text    string
-	}{{-3, "a"}, {-2, "b"}, {-3, "a"}, {-2, "b"}, {60, "c"}, {0, "d"}} {
-		got.Write(r.fresh(0, now.Add(m.minutes*time.Minute), []byte(m.text)))
+		age  time.Duration
+		text string
+	}{{3 * time.Second, "a"}, {time.Second, "b"}, {3 * time.Second, "a"}, {time.Second, "b"}, {-time.Hour, "c"}, {0, "d"}} {
+		got.Write(r.fresh(0, now.Add(-m.age), []byte(m.text)))
 	}
 	must.Eq(t, "abcd", got.String())
 }
