@@ -64,3 +64,6 @@ func (c *Cluster) MayAddress(need *Need) bool {
 func (n *Need) Uses(namespace, volumeID string) bool {
 	return slices.ContainsFunc(n.asks, func(ask *place.Ask) bool { return ask.Uses(namespace, volumeID) })
 }
+
+// EvictsUpTo returns the highest priority that the waiting replicas may preempt; 0 for none.
+func (n *Need) EvictsUpTo() int { return n.asks[0].EvictsUpTo() }

@@ -65,6 +65,7 @@ type alarm struct {
 type agenda struct {
 	tickets    map[state.JobKey]*ticket
 	blocked    state.Set[*ticket]
+	preemptors state.Set[*ticket] // those of blocked that may evict
 	everywhere state.Set[*ticket] // jobs that follow the set of nodes
 	queue      pqueue.Queue[place]
 	alarms     pqueue.Queue[alarm]
@@ -218,11 +219,20 @@ func (t *ticket) leadsHold(cluster *scheduler.Cluster) bool {
 func (a *agenda) note(job *ticket, need *scheduler.Need, everywhere bool, wakeAt time.Time) {
 	job.need = need
 	include(&a.blocked, job, need != nil)
+	include(&a.preemptors, job, need != nil && need.EvictsUpTo() > 0)
 	include(&a.everywhere, job, everywhere)
 	if !wakeAt.IsZero() && !wakeAt.Equal(job.alarm) {
 		a.alarms.Push(alarm{job, wakeAt})
 	}
 	job.alarm = wakeAt
+}
+
+// evictsUpTo returns the highest priority that any waiting job may preempt.
+func (a *agenda) evictsUpTo() (highest int) {
+	for job := range a.preemptors {
+		highest = max(highest, job.need.EvictsUpTo())
+	}
+	return highest
 }
 
 func include(set *state.Set[*ticket], job *ticket, member bool) {

@@ -286,7 +286,13 @@ func (p *Planner) newID() string {
 func (p *Planner) Landed(result *state.Result) {
 	flight := p.flights[0]
 	p.flights = slices.Delete(p.flights, 0, 1)
+	evictable := p.agenda.evictsUpTo()
 	for i, job := range flight.jobs {
+		for _, alloc := range flight.plans[i].Place {
+			if alloc.Job.Priority <= evictable { // it could not be preempted while it was in flight
+				p.stale.Add(alloc.NodeID)
+			}
+		}
 		cause, rejected := result.Rejected[i]
 		if rejected {
 			p.log.Debug("planning again", "namespace", job.key.Namespace, "job", job.key.ID, "cause", cause)

@@ -201,8 +201,12 @@ func (w *world) checkCapacity(atRest bool) {
 			if strings.HasPrefix(alloc.Job.Type, "sys") {
 				seat += alloc.NodeID
 			}
-			if alloc.Rollout != nil && !atRest || alloc.Rollout != nil && alloc.Rollout.Canary { // a canary doubles its seat until the turn after its promotion
-				seat += alloc.Rollout.DeploymentID
+			canary := alloc.Rollout != nil && alloc.Rollout.Canary
+			if canary {
+				w.canaryOf[alloc.ID] = alloc.Rollout.DeploymentID
+			}
+			if canary || !atRest { // it doubles its seat until the turn after its promotion
+				seat += w.canaryOf[alloc.ID]
 			}
 			must.False(w.t, seats[seat], must.Sprintf("%s is placed twice", seat))
 			seats[seat] = true

@@ -34,14 +34,15 @@ type world struct {
 	ids     int
 
 	wasUnknown   map[string]bool
-	slowProvider bool // it attaches, but detaches nothing
+	canaryOf     map[string]string // the deployment of each allocation that was one
+	slowProvider bool              // it attaches, but detaches nothing
 
 	proposed []*state.CommitPlans // planned, not applied
 	applied  []*state.Result      // applied, and the planner not told
 }
 
 func newWorld(t *testing.T) *world {
-	w := &world{t: t, store: state.New(), now: time.Unix(1_800_000_000, 0), wasUnknown: map[string]bool{}}
+	w := &world{t: t, store: state.New(), now: time.Unix(1_800_000_000, 0), wasUnknown: map[string]bool{}, canaryOf: map[string]string{}}
 	w.elect()
 	return w
 }

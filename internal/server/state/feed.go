@@ -27,7 +27,7 @@ func (s *Set[T]) merge(other Set[T]) {
 // Changes is what the scheduling loop cannot know from its own plans.
 type Changes struct {
 	Nodes Set[string] // added, removed, or changed in fingerprint or status
-	Freed Set[string] // nodes on which something was released
+	Freed Set[string] // nodes on which something was released, or may now be preempted
 	// Evaluated lists the jobs that need a turn, as for a new evaluation, oldest first.
 	Evaluated []JobKey
 	Vacated   Set[JobKey]     // jobs of which an allocation ended

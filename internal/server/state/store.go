@@ -71,6 +71,8 @@ type Result struct {
 	RevertedTo *uint64
 	// Rejected has the cause for each plan of a batch that was not applied, by position.
 	Rejected map[int]error
+	// Variable is what PutVariable stored.
+	Variable *Variable
 }
 
 // Apply runs entries, in one transaction unless their events are wanted. How

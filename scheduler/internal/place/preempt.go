@@ -122,3 +122,6 @@ func (g *Group) fitsWithout(slot int, replica *reconcile.Replica, gone []*struct
 	}
 	return g.obstacleIn(slot, &account, inheritance(replica, g.cluster.nodes[slot].node.ID)).reason == ""
 }
+
+// EvictsUpTo returns the highest priority that a replica may preempt; 0 for none.
+func (a *Ask) EvictsUpTo() int { return a.evictsUpTo }

@@ -341,7 +341,7 @@ func (r *reconciler) keepCurrent(alloc *structs.Allocation, replica Replica) {
 	case stale:
 		replica.Because = updated
 		r.updates = append(r.updates, replica)
-	case !current || r.lacks(alloc):
+	case (!current || r.lacks(alloc)) && !r.onTrial: // only canaries join a deployment before its promotion
 		r.Update = append(r.Update, alloc)
 	default:
 		r.Ignored++

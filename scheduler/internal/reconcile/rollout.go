@@ -137,7 +137,7 @@ func isHealthy(alloc *structs.Allocation) bool {
 // healthy, and those that a drain must not take for granted.
 func (r *reconciler) unsettled() (updating, moving int) {
 	for _, alloc := range r.holders {
-		if alloc.JobModifyIndex == r.job.JobModifyIndex && (alloc.Ended() || !isHealthy(alloc)) {
+		if r.deploymentID != "" && alloc.JobModifyIndex == r.job.JobModifyIndex && (alloc.Ended() || !isHealthy(alloc)) {
 			updating++
 		}
 		if _, unjudged := alloc.AwaitsVerdict(); alloc.Ended() || unjudged && !r.nodes.Node(alloc.NodeID).Draining() {
@@ -161,7 +161,7 @@ func (r *reconciler) enrol() {
 	if len(r.migrations) > 0 {
 		inDrain = &structs.Rollout{}
 	}
-	if inDeployment = inDrain; r.deploymentID != "" {
+	if inDeployment = inDrain; r.deploymentID != "" && !r.onTrial {
 		inDeployment = &structs.Rollout{DeploymentID: r.deploymentID}
 	}
 	for i := range r.Place {
