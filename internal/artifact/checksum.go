@@ -55,7 +55,7 @@ var bsdLine = regexp.MustCompile(`^\w+ \((.+)\) = (\w+)$`)
 
 // FindChecksum looks for a file in the output of sha256sum or its like.
 func FindChecksum(list, name string) (Checksum, error) {
-	for line := range strings.Lines(list) {
+	for line := range strings.Lines(strings.TrimPrefix(list, "\ufeff")) {
 		line = strings.TrimSpace(line)
 		sum, listed, _ := strings.Cut(line, " ")
 		if match := bsdLine.FindStringSubmatch(line); match != nil {

@@ -81,7 +81,7 @@ func TestParseRefuses(t *testing.T) {
 
 func TestFindChecksum(t *testing.T) {
 	other := strings.Repeat("0", len(emptyMD5))
-	for _, list := range []string{other + "  b\n" + emptyMD5 + " *./a\n", "MD5 (b) = " + other + "\nMD5 (a) = " + emptyMD5, emptyMD5 + "\n"} {
+	for _, list := range []string{other + "  b\n" + emptyMD5 + " *./a\n", "MD5 (b) = " + other + "\nMD5 (a) = " + emptyMD5, "\ufeff" + strings.ToUpper(emptyMD5) + "\r\n"} {
 		found, err := FindChecksum(list, "a")
 		must.NoError(t, err)
 		must.Eq(t, emptyMD5, fmt.Sprintf("%x", found.Sum))

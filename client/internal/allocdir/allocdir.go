@@ -83,11 +83,12 @@ func (d Dir) Build(tasks []string) error {
 	return root.Chmod(".", 0o755)
 }
 
-// RemoveSecrets deletes the tasks' secrets directories.
+// RemoveSecrets deletes the tasks' secrets directories, and any workspace that a
+// killed agent left, which may hold a key.
 func (d Dir) RemoveSecrets(tasks []string) error {
 	var failures []error
 	for _, task := range tasks {
-		failures = append(failures, removeTree(d.Secrets(task)))
+		failures = append(failures, removeTree(d.Secrets(task)), removeTree(d.Workspace(task)))
 	}
 	return errors.Join(failures...)
 }

@@ -98,7 +98,7 @@ func (f *file) newContent(text []byte, inputs string) (*content, error) {
 		return c, nil
 	}
 	var err error
-	if c.env, err = envparse.Parse(bytes.NewReader(text)); err != nil {
+	if c.env, err = envparse.Parse(bytes.NewReader(bytes.TrimPrefix(text, []byte("\ufeff")))); err != nil {
 		return nil, fmt.Errorf("with env = true each line must be NAME=VALUE, and toJSON quotes any value: %w", err)
 	}
 	for name, value := range c.env {

@@ -264,3 +264,10 @@ func TestFirstFailureIsFatal(t *testing.T) {
 		})
 	}
 }
+
+func TestEnvFileFromAnotherSystem(t *testing.T) {
+	staged(t, func(s *stage) {
+		s.start(nil, &structs.Template{EmbeddedTmpl: "\ufeffA=1\r\n\r\n  # note\r\nexport B = \"x\\ny\" # note\r\nC=", Envvars: true})
+		must.Eq(t, map[string]string{"A": "1", "B": "x\ny", "C": ""}, s.latest().Env)
+	})
+}
