@@ -79,7 +79,10 @@ func (r *run) launch(ctx context.Context, task *driver.Task) error {
 	if err != nil {
 		return driver.Permanent(err)
 	}
-	daemon, err := r.facts(ctx)
+	wanted, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(r.stopping, cancel)()
+	daemon, err := r.awaitDaemon(wanted, task.Progress)
 	if err != nil {
 		return err
 	}
@@ -88,10 +91,7 @@ func (r *run) launch(ctx context.Context, task *driver.Task) error {
 		return driver.Permanent(err)
 	}
 
-	fetching, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(r.stopping, cancel)()
-	imageID, err := r.images.acquire(fetching, r.id, task, config)
+	imageID, err := r.images.acquire(wanted, r.id, task, config)
 	if err != nil {
 		return err
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/moby/moby/client"
 	"github.com/moby/moby/client/pkg/versions"
 
+	"github.com/berth-scheduler/berth/client/internal/backoff"
 	"github.com/berth-scheduler/berth/fingerprint"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -22,6 +23,8 @@ const (
 	probePeriod = 2 * time.Second
 	// probeTimeout is generous, so that a busy daemon is not taken for a dead one.
 	probeTimeout = 20 * time.Second
+	// daemonGrace is how long a start waits for a daemon that is down.
+	daemonGrace = 2 * time.Minute
 	// factsLife bounds how long a change of the daemon's settings goes unnoticed.
 	factsLife = 5 * time.Minute
 )
@@ -37,12 +40,24 @@ type daemonFacts struct {
 	limitsSwap, mapsUsers, setsEndpointMAC bool
 }
 
-// facts asks the daemon if it never has.
-func (d *Driver) facts(ctx context.Context) (*daemonFacts, error) {
-	if known := d.daemon.Load(); known != nil {
+// awaitDaemon gives a daemon time to come back, so that its restart does not use up a task's.
+func (d *Driver) awaitDaemon(ctx context.Context, progress func(string)) (*daemonFacts, error) {
+	if known := d.daemon.Load(); known != nil && d.ping(ctx) == nil {
 		return known, nil
 	}
-	return d.learn(ctx)
+	ctx, cancel := context.WithTimeout(ctx, daemonGrace)
+	defer cancel()
+	facts, err := d.learn(ctx)
+	if unanswered(err) && ctx.Err() == nil {
+		progress("Waiting for Docker to answer")
+	}
+	for retry := (backoff.Backoff{}); unanswered(err) && retry.Wait(ctx); {
+		facts, err = d.learn(ctx)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("reach Docker at %s: %w", d.engine.DaemonHost(), err)
+	}
+	return facts, nil
 }
 
 // learn agrees on the API's version anew, since the daemon may have been upgraded.
