@@ -176,6 +176,8 @@ func explainVariableConflict(err error, outcome string) error {
 	switch {
 	case json.Unmarshal([]byte(answer.Message), &current) != nil: // a large one is cut short
 		return fmt.Errorf("the variable exists, with another modify index\n%s", outcome)
+	case current.Lock != nil:
+		return fmt.Errorf("variable %q is locked: only the lock's holder can change it", current.Path)
 	case current.ModifyIndex == 0:
 		return fmt.Errorf("variable %q does not exist, and so has no modify index\n%s", current.Path, outcome)
 	}
@@ -229,13 +231,4 @@ func newVarInitCommand() *cobra.Command {
 		return os.Chmod(path, 0o600) // it is about to hold secrets
 	}
 	return cmd
-}
-
-func newVarLockCommand() *cobra.Command {
-	return &cobra.Command{
-		Use: "lock", Short: "Berth has no locks on variables", Hidden: true, DisableFlagParsing: true, Example: "berth var lock",
-		RunE: func(*cobra.Command, []string) error {
-			return errors.New(`there are no locks on variables in Berth: use "berth var put -check-index" instead`)
-		},
-	}
 }

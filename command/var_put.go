@@ -67,8 +67,8 @@ func (s *session) putVariable(variable *api.Variable, force bool, format string)
 	if !force {
 		query.Set("cas", strconv.FormatUint(variable.ModifyIndex, 10))
 	}
-	var stored api.Variable
-	if err := s.client.Put(s.ctx, api.VariablePath(variable.Path), query, api.Variable{Items: variable.Items}, &stored); err != nil {
+	request, stored := api.Variable{VariableStub: api.VariableStub{Lock: variable.Lock}, Items: variable.Items}, api.Variable{}
+	if err := s.client.Put(s.ctx, api.VariablePath(variable.Path), query, request, &stored); err != nil {
 		return explainVariableConflict(err, "Nothing was written. To replace all of its items, give its index with -check-index, or use -force")
 	}
 	s.stderr.linef("Stored variable %q with modify index %d", stored.Path, stored.ModifyIndex)

@@ -1,9 +1,14 @@
 package command
 
 import (
+	"net/url"
+	"strings"
+	"sync"
 	"testing"
 
 	"github.com/shoenig/test/must"
+
+	"github.com/berth-scheduler/berth/internal/api"
 )
 
 func TestLifeOfAVariable(t *testing.T) {
@@ -41,5 +46,34 @@ func TestVariableMistakesNeedNoCluster(t *testing.T) {
 	berth(t, 1, "var put a - k=-", "only one argument")
 	berth(t, 1, "var put -force -check-index 3 a k=v", "cannot be used together")
 	berth(t, 1, "var get -out yaml a", "-out must be one of")
-	berth(t, 1, "var lock -ttl 10s a true", "no locks")
+	berth(t, 1, "var lock a @spec.nv.hcl", "give a command")
+}
+
+func TestACommandRunsUnderALock(t *testing.T) {
+	client := api.Client{Address: startCluster(t).URL}
+	t.Setenv("SHELL", "/bin/sh")
+	berth(t, 0, "var put a k=v")
+	berth(t, 3, "var lock a echo -n held; exit 3", "held")
+	must.Eq(t, "v", berth(t, 0, "var get -item k a"))
+
+	var code int
+	var output strings.Builder
+	var running sync.WaitGroup
+	running.Go(func() {
+		code = Run(t.Context(), strings.Fields("var lock -ttl 10s a sleep 600; true"), nil, &output, &output)
+	})
+	var held api.Variable
+	must.NoError(t, watch(t.Context(), client, "var/a", url.Values{}, func(v api.Variable) bool {
+		held = v
+		return v.Lock != nil
+	}))
+	berth(t, 0, "var lock -early-return a exit 1", "was not run")
+	berth(t, 1, "var put -force a k=w", "is locked")
+	berth(t, 1, "var purge a", "is locked")
+
+	held.Items = nil
+	must.NoError(t, client.Put(t.Context(), "var/a", url.Values{"lock-release": {"true"}}, held, nil))
+	running.Wait()
+	must.Eq(t, 1, code)
+	must.StrContains(t, output.String(), "the lock was lost")
 }

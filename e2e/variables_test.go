@@ -88,6 +88,9 @@ func TestVariablesFromBothCLIs(t *testing.T) {
 			return nil
 		})
 		must.StrContains(t, a.as(dev, 0, cli, "var get -item password app/db"), "hunter2")
+		other := clis[1-i] + " var put -force app/lock k=v"
+		must.StrContains(t, a.as(dev, 0, cli, "var lock app/lock", other+" || echo shut out"), "shut out")
+		a.as(dev, 0, cli, "var purge app/lock")
 		a.as(dev, 1, cli, "var purge -check-index 1 app/db")
 		a.as(dev, 0, cli, "var purge app/db")
 		a.as(dev, 1, cli, "var get app/db")

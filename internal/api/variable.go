@@ -18,6 +18,8 @@ type VariableStub struct {
 	ModifyIndex uint64
 	CreateTime  int64 // Unix nanoseconds
 	ModifyTime  int64
+	// Lock is shown only to its holder and to management tokens.
+	Lock *VariableLock `json:",omitempty"`
 }
 
 // Variable is a variable with its secrets.
@@ -26,9 +28,5 @@ type Variable struct {
 	Items map[string]string `json:",omitempty"`
 }
 
-// VariableRequest is the body of PUT /v1/var/:path. Only its Items are stored.
-type VariableRequest struct {
-	Variable
-	// Lock is Nomad's. Berth refuses a request that has one.
-	Lock *struct{ ID, TTL, LockDelay string } `json:",omitempty"`
-}
+// VariableLock is a hold on a variable. Its times are durations such as "15s".
+type VariableLock struct{ ID, TTL, LockDelay string }

@@ -1,11 +1,13 @@
 package httpapi
 
 import (
+	"cmp"
 	"errors"
 	"net/http"
 
 	"github.com/berth-scheduler/berth/internal/acl"
 	"github.com/berth-scheduler/berth/internal/api"
+	"github.com/berth-scheduler/berth/internal/server"
 	"github.com/berth-scheduler/berth/internal/server/state"
 )
 
@@ -22,15 +24,10 @@ var listsVariables = access{name: "variable:list", admits: func(r *request) bool
 	return r.token != anonymousToken || r.grants.OnSomeVariable(r.namespace(), acl.List)
 }}
 
-var errNoLocks = invalid("Berth has no locks on variables: write with cas=INDEX instead")
-
 // variableName returns the variable that the request's path names.
 func (r *request) variableName() (state.VariableName, error) {
 	if r.namespace() == api.AllNamespaces {
 		return state.VariableName{}, invalid("name the one namespace that variable %q is in, not %q", r.id, api.AllNamespaces)
-	}
-	if r.query.Has("lock-acquire") || r.query.Has("lock-renew") || r.query.Has("lock-release") {
-		return state.VariableName{}, errNoLocks
 	}
 	return state.VariableName{Namespace: r.namespace(), Path: r.id}, r.badParam
 }
@@ -64,7 +61,7 @@ func (h *handler) listVariables(r *request) error {
 	if err != nil {
 		return err
 	}
-	return replyList(r, page, variableStub)
+	return replyList(r, page, r.showVariable)
 }
 
 func (h *handler) readVariable(r *request) error {
@@ -86,7 +83,7 @@ func (h *handler) readVariable(r *request) error {
 		return err
 	}
 	r.w.Header().Set("Cache-Control", "no-store")
-	return r.reply(api.Variable{VariableStub: variableStub(variable), Items: items})
+	return r.reply(api.Variable{VariableStub: r.showVariable(variable), Items: items})
 }
 
 // awaitVariable is h.read for one variable. Every template watches some, so a
@@ -108,7 +105,7 @@ func (h *handler) awaitVariable(r *request, name state.VariableName) (*state.Sna
 }
 
 func (h *handler) putVariable(r *request) error {
-	var body api.VariableRequest
+	var body api.Variable
 	expect := r.casParam()
 	name, err := r.variableName()
 	if err != nil {
@@ -117,19 +114,36 @@ func (h *handler) putVariable(r *request) error {
 	if err := r.decode(&body); err != nil {
 		return err
 	}
-	if body.Lock != nil {
-		return errNoLocks
+	operation, err := r.lockOperation()
+	if err != nil {
+		return err
 	}
 	// As in Nomad, the path outranks the body. A secret is not put in the default namespace by oversight, though.
 	if r.query.Get("namespace") == "" && body.Namespace != "" && body.Namespace != name.Namespace {
 		return invalid("the body has namespace %q: add ?namespace=%[1]s", body.Namespace)
 	}
-	variable, err := h.Server.PutVariable(r.Context(), name, body.Items, expect)
+	lock := cmp.Or(body.Lock, &api.VariableLock{})
+	write := server.VariableWrite{Name: name, Items: body.Items, ExpectIndex: expect, LockID: lock.ID}
+	switch {
+	case operation == lockRenew:
+		return h.renewLock(r, name, lock.ID)
+	case operation == lockRelease && len(body.Items) > 0:
+		return invalid("a release leaves the items as they are: write them first, with the lock's ID")
+	case operation == lockRelease:
+		return h.releaseLock(r, name, lock.ID)
+	case operation == lockAcquire:
+		if write.Acquire, err = askedLock(lock); err != nil {
+			return err
+		}
+	case body.Lock != nil && lock.ID == "":
+		return invalid("the body has a Lock without an ID: to get one, add ?%s", lockAcquire)
+	}
+	variable, err := h.Server.PutVariable(r.Context(), write)
 	if err != nil {
 		return h.replyConflict(r, name, err)
 	}
 	setIndex(r.w, variable.ModifyIndex)
-	return r.reply(api.Variable{VariableStub: variableStub(variable), Items: body.Items})
+	return r.reply(api.Variable{VariableStub: withLock(variable), Items: body.Items})
 }
 
 func (h *handler) deleteVariable(r *request) error {
@@ -158,6 +172,9 @@ func (h *handler) replyConflict(r *request, name state.VariableName, err error) 
 		if r.grants.OnVariable(name.Namespace, name.Path, acl.Read) {
 			shown.Items, _ = h.Server.OpenVariable(h.Server.State().Snapshot(), conflict.Current) // the conflict is the news
 		}
+	}
+	if conflict.Locked {
+		shown.Lock = &api.VariableLock{} // an empty one tells this conflict from the other
 	}
 	setIndex(r.w, shown.ModifyIndex)
 	r.w.Header().Set("Content-Type", "application/json")

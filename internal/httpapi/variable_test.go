@@ -56,18 +56,21 @@ func TestVariablesThroughNomadsClient(t *testing.T) {
 
 	const items = `{"Items": {"k": "v"}}`
 	for request, want := range map[[2]string]string{
-		{"a.b", items}:                    "cannot be a variable's path",
-		{strings.Repeat("a", 129), items}: "up to 128",
-		{"/a", items}:                     "start with a slash",
-		{"nomad/other", items}:            "reserved",
-		{"nomad", items}:                  "reserved",
-		{"a?namespace=none", items}:       "does not exist",
-		{"a?namespace=*", items}:          "name the one namespace",
-		{"a?cas=x", items}:                "whole number",
-		{"a?lock-acquire", items}:         "no locks",
-		{"a", `{"Lock": {"TTL": "10s"}}`}: "no locks",
-		{"a", `{"Namespace": "prod"}`}:    "add ?namespace=prod",
-		{"a", "{}"}:                       "at least one item",
+		{"a.b", items}:                                  "cannot be a variable's path",
+		{strings.Repeat("a", 129), items}:               "up to 128",
+		{"/a", items}:                                   "start with a slash",
+		{"nomad/other", items}:                          "reserved",
+		{"nomad", items}:                                "reserved",
+		{"a?namespace=none", items}:                     "does not exist",
+		{"a?namespace=*", items}:                        "name the one namespace",
+		{"a?cas=x", items}:                              "whole number",
+		{"a?lock-acquire&cas=0", items}:                 "only one of",
+		{"a?lock-acquire", `{"Lock": {"TTL": "1s"}}`}:   "from 10s to 24h",
+		{"a?lock-acquire", `{"Lock": {"TTL": "soon"}}`}: "must be durations",
+		{"a?lock-release", items}:                       "write them first",
+		{"a", `{"Lock": {"TTL": "10s"}}`}:               "add ?lock-acquire",
+		{"a", `{"Namespace": "prod"}`}:                  "add ?namespace=prod",
+		{"a", "{}"}:                                     "at least one item",
 		{"a", `{"Items": {"k": "` + strings.Repeat("v", 64<<10) + `"}}`}: "64 KiB",
 	} {
 		status, text := send(t, http.MethodPut, cluster.URL+"/v1/var/"+request[0], request[1])
@@ -120,4 +123,34 @@ func TestWhatAnIdentityMayDoWithVariables(t *testing.T) {
 	})
 	must.NoError(t, err)
 	must.StrContains(t, ask(http.MethodGet, "var/nomad/jobs/web"), "its allocation has ended")
+}
+
+func TestLocksThroughNomadsClient(t *testing.T) {
+	t.Parallel()
+	server := startServers(t, 1, httpapi.Config{ACLEnabled: true})[0]
+	token := issue(t, bootstrap(t, server.url), `namespace "default" { variables { path "*" { capabilities = ["read", "write"] } } }`)
+	client, err := nomad.NewClient(&nomad.Config{Address: server.url, SecretID: token.SecretID})
+	must.NoError(t, err)
+	t.Cleanup(client.Close)
+	contender := func() *nomad.Locks {
+		locks, err := client.Locks(nomad.WriteOptions{}, nomad.Variable{Path: "leader", Lock: &nomad.VariableLock{TTL: "1h", LockDelay: "1h"}})
+		must.NoError(t, err)
+		return locks
+	}
+	first, second := contender(), contender()
+	_, err = first.Acquire(t.Context())
+	must.NoError(t, err)
+	_, err = second.Acquire(t.Context())
+	must.ErrorIs(t, err, nomad.ErrLockConflict)
+	must.ErrorIs(t, second.Renew(t.Context()), nomad.ErrLockConflict)
+	must.ErrorIs(t, second.Release(t.Context()), nomad.ErrLockConflict)
+	must.NoError(t, first.Renew(t.Context()))
+	shown, _, err := client.Variables().Read("leader", nil)
+	must.NoError(t, err)
+	must.Nil(t, shown.Lock)
+
+	must.NoError(t, first.Release(t.Context()))
+	_, err = second.Acquire(t.Context())
+	must.NoError(t, err)
+	must.ErrorIs(t, first.Renew(t.Context()), nomad.ErrLockConflict)
 }

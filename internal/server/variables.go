@@ -28,8 +28,6 @@ func checkVariable(path string, items map[string]string) error {
 		return refusal.New(refusal.Invalid, "a variable's path cannot start with a slash: use %q", strings.TrimLeft(path, "/"))
 	case isReservedPath(path):
 		return refusal.New(refusal.Invalid, "the path %q is reserved: under nomad/, use nomad/jobs or below, or nomad/job-templates/NAME", path)
-	case len(items) == 0:
-		return refusal.New(refusal.Invalid, "a variable needs at least one item: to remove it, use `berth var purge`")
 	case size > maxVariableSize:
 		return refusal.New(refusal.Invalid, "the variable's keys and values take %d bytes, and the limit is %d KiB: split it", size, maxVariableSize>>10)
 	}
@@ -41,10 +39,28 @@ func isReservedPath(path string) bool {
 	return parts[0] == "nomad" && (len(parts) < 2 || parts[1] != "jobs") && (len(parts) != 3 || parts[1] != "job-templates")
 }
 
-// PutVariable encrypts and stores a variable, and returns it as stored. If
-// expectIndex does not hold, the error is a *state.VariableConflict.
-func (s *Server) PutVariable(ctx context.Context, name state.VariableName, items map[string]string, expectIndex *uint64) (*state.Variable, error) {
-	if err := checkVariable(name.Path, items); err != nil {
+// VariableWrite asks to store a variable.
+type VariableWrite struct {
+	Name  state.VariableName
+	Items map[string]string
+	// ExpectIndex, if set, is the ModifyIndex that the variable must have; 0 for a new one.
+	ExpectIndex *uint64
+	// LockID is that of the lock that the writer holds, if any.
+	LockID string
+	// Acquire asks for the variable's lock, with a TTL and a Delay. Without Items it keeps those that are there.
+	Acquire *state.VariableLock
+}
+
+// PutVariable encrypts and stores a variable, and returns it as stored.
+// If its index or its lock is another, the error is a *state.VariableConflict.
+func (s *Server) PutVariable(ctx context.Context, write VariableWrite) (*state.Variable, error) {
+	variable, err := state.Variable{Name: write.Name}, checkVariable(write.Name.Path, write.Items)
+	if err == nil && write.Acquire != nil {
+		variable.Lock, err = newLock(*write.Acquire)
+	} else if err == nil && len(write.Items) == 0 {
+		err = refusal.New(refusal.Invalid, "a variable needs at least one item: to remove it, use `berth var purge`")
+	}
+	if err != nil {
 		return nil, err
 	}
 	for {
@@ -52,23 +68,14 @@ func (s *Server) PutVariable(ctx context.Context, name state.VariableName, items
 		if err != nil {
 			return nil, err
 		}
-		variable := sealer.seal(state.Variable{Name: name, ModifyTime: time.Now().UnixNano()}, items)
-		before := s.store.Snapshot().Variable(name)
-		result, err := s.write(ctx, &state.PutVariable{Variable: new(*variable), ExpectIndex: expectIndex})
-		switch {
-		case errors.Is(err, state.ErrKeyRotated):
-			continue
-		case err != nil:
+		variable.ModifyTime = time.Now().UnixNano()
+		sealed := sealer.seal(variable, write.Items)
+		result, err := s.write(ctx, &state.PutVariable{Variable: sealed, ExpectIndex: write.ExpectIndex, LockID: write.LockID, KeepItems: len(write.Items) == 0})
+		if err == nil {
+			return result.Variable, nil
+		} else if !errors.Is(err, state.ErrKeyRotated) {
 			return nil, err
 		}
-		variable.CreateTime, variable.CreateIndex, variable.ModifyIndex = variable.ModifyTime, result.Index, result.Index
-		// Later writes may have replaced the row already, but they keep its origin.
-		for _, known := range []*state.Variable{before, s.store.Snapshot().Variable(name)} {
-			if known != nil && known.CreateIndex <= result.Index {
-				variable.CreateTime, variable.CreateIndex = known.CreateTime, known.CreateIndex
-			}
-		}
-		return variable, nil
 	}
 }
 

@@ -22,7 +22,7 @@ func variableAt(path string) state.VariableName {
 
 func putSecret(t *testing.T, s *Server, path string) *state.Variable {
 	t.Helper()
-	variable, err := s.PutVariable(t.Context(), variableAt(path), map[string]string{"password": "hunter2"}, nil)
+	variable, err := s.PutVariable(t.Context(), VariableWrite{Name: variableAt(path), Items: map[string]string{"password": "hunter2"}})
 	must.NoError(t, err)
 	return variable
 }
@@ -128,7 +128,7 @@ func TestVariablesFollowTheKeyFile(t *testing.T) {
 	awaitResealed()
 	restartWith("b")
 	must.ErrorContains(t, readSecret(t, s, "a"), "wrapped with another key")
-	_, err := s.PutVariable(t.Context(), variableAt("b"), map[string]string{"k": "v"}, nil)
+	_, err := s.PutVariable(t.Context(), VariableWrite{Name: variableAt("b"), Items: map[string]string{"k": "v"}})
 	must.ErrorContains(t, err, "wrapped with another key")
 	restartWith("b", "a")
 	awaitResealed()
@@ -143,4 +143,37 @@ func TestATaskWithTemplatesHasItsDefaultIdentity(t *testing.T) {
 	must.Eq(t, []*structs.WorkloadIdentity{{}}, signable(task))
 	task.Identity = &structs.WorkloadIdentity{TTL: time.Hour}
 	must.Eq(t, []*structs.WorkloadIdentity{task.Identity}, signable(task))
+}
+
+func TestALockLapsesOnlyAfterItsTTLAndDelay(t *testing.T) {
+	t.Parallel()
+	s := start(t, Config{})
+	name := putSecret(t, s, "a").Name
+	held, err := s.PutVariable(t.Context(), VariableWrite{Name: name, Acquire: &state.VariableLock{TTL: time.Hour, Delay: time.Minute}})
+	must.NoError(t, err)
+	must.NoError(t, readSecret(t, s, "a"))
+	write := func(lockID string) error {
+		_, err := s.PutVariable(t.Context(), VariableWrite{Name: name, Items: map[string]string{"password": "hunter2"}, LockID: lockID})
+		return err
+	}
+
+	s = restart(t, s)
+	_, err = s.RenewLock(t.Context(), name, held.Lock.ID)
+	must.NoError(t, err)
+	must.NoError(t, write(held.Lock.ID))
+	must.ErrorContains(t, write(""), "not the caller's")
+
+	timers, began := &lockTimers{}, time.Now()
+	must.SliceEmpty(t, timers.lapsed(s.State(), began))
+	must.True(t, timers.renew(held.Lock, began.Add(time.Hour)))
+	must.False(t, timers.renew(held.Lock, began.Add(2*time.Hour+time.Second)))
+	must.SliceEmpty(t, timers.lapsed(s.State(), began.Add(2*time.Hour+time.Minute)))
+	must.Len(t, 1, timers.lapsed(s.State(), began.Add(2*time.Hour+time.Minute+time.Second)))
+
+	duties, err := s.awaitLeading(t.Context())
+	must.NoError(t, err)
+	must.True(t, duties.locks.renew(held.Lock, began.Add(-2*time.Hour)))
+	eventually(t, func() bool { return s.State().Snapshot().Variable(name).Lock == nil })
+	must.ErrorContains(t, write(held.Lock.ID), "not the caller's")
+	must.NoError(t, write(""))
 }

@@ -53,18 +53,13 @@ func parseJSON(text []byte, into *api.Variable) *problem {
 	}
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.DisallowUnknownFields()
-	var request api.VariableRequest
-	err := decoder.Decode(&request)
+	err := decoder.Decode(into)
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
 		return at(wrong.Offset, "a value has the wrong type: Items is an object of strings, and the indexes and times are numbers")
 	}
-	switch {
-	case err != nil:
+	if err != nil {
 		return at(0, strings.TrimPrefix(err.Error(), "json: ")+`: secrets go inside {"Items": {...}}`)
-	case request.Lock != nil:
-		return at(0, "Berth has no locks on variables: remove Lock")
 	}
-	*into = request.Variable
 	return nil
 }
 

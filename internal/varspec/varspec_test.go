@@ -39,7 +39,6 @@ func TestMistakesNameTheLineAndNoSecret(t *testing.T) {
 		"{\n\"Items\": {\"a\": hunter2}}":            "spec:2: this is not JSON",
 		"{\n\"Items\": {\"a\": [\"hunter2\"]}}":      "spec:2: a value has the wrong type",
 		`{"password": "hunter2"}`:                    `unknown field "password"`,
-		`{"Items": {"a": "hunter2"}, "Lock": {}}`:    "no locks",
 		`{"Items": {"a": "hunter2"}} {"Path": "x"} `: "not JSON",
 	} {
 		_, err := Parse("spec", []byte(text))

@@ -5957,9 +5957,9 @@ func (z *PutSubnet) Msgsize() (s int) {
 // MarshalMsg implements msgp.Marshaler
 func (z *PutVariable) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 2
+	// map header, size 4
 	// string "Variable"
-	o = append(o, 0x82, 0xa8, 0x56, 0x61, 0x72, 0x69, 0x61, 0x62, 0x6c, 0x65)
+	o = append(o, 0x84, 0xa8, 0x56, 0x61, 0x72, 0x69, 0x61, 0x62, 0x6c, 0x65)
 	if z.Variable == nil {
 		o = msgp.AppendNil(o)
 	} else {
@@ -5976,6 +5976,12 @@ func (z *PutVariable) MarshalMsg(b []byte) (o []byte, err error) {
 	} else {
 		o = msgp.AppendUint64(o, *z.ExpectIndex)
 	}
+	// string "LockID"
+	o = append(o, 0xa6, 0x4c, 0x6f, 0x63, 0x6b, 0x49, 0x44)
+	o = msgp.AppendString(o, z.LockID)
+	// string "KeepItems"
+	o = append(o, 0xa9, 0x4b, 0x65, 0x65, 0x70, 0x49, 0x74, 0x65, 0x6d, 0x73)
+	o = msgp.AppendBool(o, z.KeepItems)
 	return
 }
 
@@ -6031,6 +6037,18 @@ func (z *PutVariable) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					return
 				}
 			}
+		case "LockID":
+			z.LockID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "LockID")
+				return
+			}
+		case "KeepItems":
+			z.KeepItems, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "KeepItems")
+				return
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -6057,6 +6075,7 @@ func (z *PutVariable) Msgsize() (s int) {
 	} else {
 		s += msgp.Uint64Size
 	}
+	s += 7 + msgp.StringPrefixSize + len(z.LockID) + 10 + msgp.BoolSize
 	return
 }
 
@@ -6759,6 +6778,120 @@ func (z *RegisterNode) Msgsize() (s int) {
 	for za0001 := range z.Holding {
 		s += msgp.StringPrefixSize + len(z.Holding[za0001])
 	}
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *ReleaseLock) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 4
+	// string "Time"
+	o = append(o, 0x84, 0xa4, 0x54, 0x69, 0x6d, 0x65)
+	o = msgp.AppendInt64(o, z.Time)
+	// string "Name"
+	o = append(o, 0xa4, 0x4e, 0x61, 0x6d, 0x65)
+	// map header, size 2
+	// string "Namespace"
+	o = append(o, 0x82, 0xa9, 0x4e, 0x61, 0x6d, 0x65, 0x73, 0x70, 0x61, 0x63, 0x65)
+	o = msgp.AppendString(o, z.Name.Namespace)
+	// string "Path"
+	o = append(o, 0xa4, 0x50, 0x61, 0x74, 0x68)
+	o = msgp.AppendString(o, z.Name.Path)
+	// string "LockID"
+	o = append(o, 0xa6, 0x4c, 0x6f, 0x63, 0x6b, 0x49, 0x44)
+	o = msgp.AppendString(o, z.LockID)
+	// string "LapsedIndex"
+	o = append(o, 0xab, 0x4c, 0x61, 0x70, 0x73, 0x65, 0x64, 0x49, 0x6e, 0x64, 0x65, 0x78)
+	o = msgp.AppendUint64(o, z.LapsedIndex)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *ReleaseLock) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Time":
+			z.Time, bts, err = msgp.ReadInt64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Time")
+				return
+			}
+		case "Name":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadMapHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Name")
+				return
+			}
+			for zb0002 > 0 {
+				zb0002--
+				field, bts, err = msgp.ReadMapKeyZC(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Name")
+					return
+				}
+				switch msgp.UnsafeString(field) {
+				case "Namespace":
+					z.Name.Namespace, bts, err = msgp.ReadStringBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Name", "Namespace")
+						return
+					}
+				case "Path":
+					z.Name.Path, bts, err = msgp.ReadStringBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Name", "Path")
+						return
+					}
+				default:
+					bts, err = msgp.Skip(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Name")
+						return
+					}
+				}
+			}
+		case "LockID":
+			z.LockID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "LockID")
+				return
+			}
+		case "LapsedIndex":
+			z.LapsedIndex, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "LapsedIndex")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *ReleaseLock) Msgsize() (s int) {
+	s = 1 + 5 + msgp.Int64Size + 5 + 1 + 10 + msgp.StringPrefixSize + len(z.Name.Namespace) + 5 + msgp.StringPrefixSize + len(z.Name.Path) + 7 + msgp.StringPrefixSize + len(z.LockID) + 12 + msgp.Uint64Size
 	return
 }
 
@@ -9540,34 +9673,60 @@ func (z *VacateNode) Msgsize() (s int) {
 // MarshalMsg implements msgp.Marshaler
 func (z *Variable) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 7
-	// string "Name"
-	o = append(o, 0x87, 0xa4, 0x4e, 0x61, 0x6d, 0x65)
-	// map header, size 2
-	// string "Namespace"
-	o = append(o, 0x82, 0xa9, 0x4e, 0x61, 0x6d, 0x65, 0x73, 0x70, 0x61, 0x63, 0x65)
-	o = msgp.AppendString(o, z.Name.Namespace)
-	// string "Path"
-	o = append(o, 0xa4, 0x50, 0x61, 0x74, 0x68)
-	o = msgp.AppendString(o, z.Name.Path)
-	// string "KeyID"
-	o = append(o, 0xa5, 0x4b, 0x65, 0x79, 0x49, 0x44)
-	o = msgp.AppendString(o, z.KeyID)
-	// string "Sealed"
-	o = append(o, 0xa6, 0x53, 0x65, 0x61, 0x6c, 0x65, 0x64)
-	o = msgp.AppendBytes(o, z.Sealed)
-	// string "CreateTime"
-	o = append(o, 0xaa, 0x43, 0x72, 0x65, 0x61, 0x74, 0x65, 0x54, 0x69, 0x6d, 0x65)
-	o = msgp.AppendInt64(o, z.CreateTime)
-	// string "ModifyTime"
-	o = append(o, 0xaa, 0x4d, 0x6f, 0x64, 0x69, 0x66, 0x79, 0x54, 0x69, 0x6d, 0x65)
-	o = msgp.AppendInt64(o, z.ModifyTime)
-	// string "CreateIndex"
-	o = append(o, 0xab, 0x43, 0x72, 0x65, 0x61, 0x74, 0x65, 0x49, 0x6e, 0x64, 0x65, 0x78)
-	o = msgp.AppendUint64(o, z.CreateIndex)
-	// string "ModifyIndex"
-	o = append(o, 0xab, 0x4d, 0x6f, 0x64, 0x69, 0x66, 0x79, 0x49, 0x6e, 0x64, 0x65, 0x78)
-	o = msgp.AppendUint64(o, z.ModifyIndex)
+	// check for omitted fields
+	zb0001Len := uint32(8)
+	var zb0001Mask uint8 /* 8 bits */
+	_ = zb0001Mask
+	if z.Lock == nil {
+		zb0001Len--
+		zb0001Mask |= 0x8
+	}
+	// variable map header, size zb0001Len
+	o = append(o, 0x80|uint8(zb0001Len))
+
+	// skip if no fields are to be emitted
+	if zb0001Len != 0 {
+		// string "Name"
+		o = append(o, 0xa4, 0x4e, 0x61, 0x6d, 0x65)
+		// map header, size 2
+		// string "Namespace"
+		o = append(o, 0x82, 0xa9, 0x4e, 0x61, 0x6d, 0x65, 0x73, 0x70, 0x61, 0x63, 0x65)
+		o = msgp.AppendString(o, z.Name.Namespace)
+		// string "Path"
+		o = append(o, 0xa4, 0x50, 0x61, 0x74, 0x68)
+		o = msgp.AppendString(o, z.Name.Path)
+		// string "KeyID"
+		o = append(o, 0xa5, 0x4b, 0x65, 0x79, 0x49, 0x44)
+		o = msgp.AppendString(o, z.KeyID)
+		// string "Sealed"
+		o = append(o, 0xa6, 0x53, 0x65, 0x61, 0x6c, 0x65, 0x64)
+		o = msgp.AppendBytes(o, z.Sealed)
+		if (zb0001Mask & 0x8) == 0 { // if not omitted
+			// string "Lock"
+			o = append(o, 0xa4, 0x4c, 0x6f, 0x63, 0x6b)
+			if z.Lock == nil {
+				o = msgp.AppendNil(o)
+			} else {
+				o, err = z.Lock.MarshalMsg(o)
+				if err != nil {
+					err = msgp.WrapError(err, "Lock")
+					return
+				}
+			}
+		}
+		// string "CreateTime"
+		o = append(o, 0xaa, 0x43, 0x72, 0x65, 0x61, 0x74, 0x65, 0x54, 0x69, 0x6d, 0x65)
+		o = msgp.AppendInt64(o, z.CreateTime)
+		// string "ModifyTime"
+		o = append(o, 0xaa, 0x4d, 0x6f, 0x64, 0x69, 0x66, 0x79, 0x54, 0x69, 0x6d, 0x65)
+		o = msgp.AppendInt64(o, z.ModifyTime)
+		// string "CreateIndex"
+		o = append(o, 0xab, 0x43, 0x72, 0x65, 0x61, 0x74, 0x65, 0x49, 0x6e, 0x64, 0x65, 0x78)
+		o = msgp.AppendUint64(o, z.CreateIndex)
+		// string "ModifyIndex"
+		o = append(o, 0xab, 0x4d, 0x6f, 0x64, 0x69, 0x66, 0x79, 0x49, 0x6e, 0x64, 0x65, 0x78)
+		o = msgp.AppendUint64(o, z.ModifyIndex)
+	}
 	return
 }
 
@@ -9636,6 +9795,23 @@ func (z *Variable) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "Sealed")
 				return
 			}
+		case "Lock":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.Lock = nil
+			} else {
+				if z.Lock == nil {
+					z.Lock = new(VariableLock)
+				}
+				bts, err = z.Lock.UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Lock")
+					return
+				}
+			}
 		case "CreateTime":
 			z.CreateTime, bts, err = msgp.ReadInt64Bytes(bts)
 			if err != nil {
@@ -9674,7 +9850,92 @@ func (z *Variable) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *Variable) Msgsize() (s int) {
-	s = 1 + 5 + 1 + 10 + msgp.StringPrefixSize + len(z.Name.Namespace) + 5 + msgp.StringPrefixSize + len(z.Name.Path) + 6 + msgp.StringPrefixSize + len(z.KeyID) + 7 + msgp.BytesPrefixSize + len(z.Sealed) + 11 + msgp.Int64Size + 11 + msgp.Int64Size + 12 + msgp.Uint64Size + 12 + msgp.Uint64Size
+	s = 1 + 5 + 1 + 10 + msgp.StringPrefixSize + len(z.Name.Namespace) + 5 + msgp.StringPrefixSize + len(z.Name.Path) + 6 + msgp.StringPrefixSize + len(z.KeyID) + 7 + msgp.BytesPrefixSize + len(z.Sealed) + 5
+	if z.Lock == nil {
+		s += msgp.NilSize
+	} else {
+		s += z.Lock.Msgsize()
+	}
+	s += 11 + msgp.Int64Size + 11 + msgp.Int64Size + 12 + msgp.Uint64Size + 12 + msgp.Uint64Size
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *VariableLock) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 4
+	// string "ID"
+	o = append(o, 0x84, 0xa2, 0x49, 0x44)
+	o = msgp.AppendString(o, z.ID)
+	// string "TTL"
+	o = append(o, 0xa3, 0x54, 0x54, 0x4c)
+	o = msgp.AppendDuration(o, z.TTL)
+	// string "Delay"
+	o = append(o, 0xa5, 0x44, 0x65, 0x6c, 0x61, 0x79)
+	o = msgp.AppendDuration(o, z.Delay)
+	// string "Index"
+	o = append(o, 0xa5, 0x49, 0x6e, 0x64, 0x65, 0x78)
+	o = msgp.AppendUint64(o, z.Index)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *VariableLock) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "ID":
+			z.ID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ID")
+				return
+			}
+		case "TTL":
+			z.TTL, bts, err = msgp.ReadDurationBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "TTL")
+				return
+			}
+		case "Delay":
+			z.Delay, bts, err = msgp.ReadDurationBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Delay")
+				return
+			}
+		case "Index":
+			z.Index, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Index")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *VariableLock) Msgsize() (s int) {
+	s = 1 + 3 + msgp.StringPrefixSize + len(z.ID) + 4 + msgp.DurationSize + 6 + msgp.DurationSize + 6 + msgp.Uint64Size
 	return
 }
 

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"errors"
 	"iter"
 	"slices"
@@ -30,6 +31,7 @@ const (
 var variableFeature = feature{
 	commands: []func() Command{
 		blank[PutVariable], blank[DeleteVariable], blank[ResealVariables], blank[AddSealingKey], blank[CondemnKeys], blank[DropSealingKey],
+		blank[ReleaseLock],
 	},
 	tables: []tableEntry{stored(frameVariable, variables), stored(frameSealingKey, sealingKeys)},
 }
@@ -37,6 +39,7 @@ var variableFeature = feature{
 var variables = table[Variable]{"variables", indexes[Variable]{
 	byID:         func(v *Variable) []byte { return v.Name.key() },
 	bySealingKey: func(v *Variable) []byte { return append(idKey(v.KeyID), v.Name.key()...) },
+	byLock:       lockKey,
 }}
 
 // VariableName identifies a variable.
@@ -49,6 +52,7 @@ type Variable struct {
 	Name   VariableName
 	KeyID  string // of the SealingKey
 	Sealed []byte
+	Lock   *VariableLock `msg:",omitempty"`
 
 	CreateTime  int64 // Unix nanoseconds
 	ModifyTime  int64
@@ -92,18 +96,24 @@ func (t *tx) checkNoVariables(namespace string) error {
 	return nil
 }
 
-// VariableConflict refuses a write that expected another version of a variable.
+// VariableConflict refuses a write that expected another version of a variable, or another lock on it.
 type VariableConflict struct {
-	Current *Variable // nil if there is none
+	Current *Variable // nil if there is none, or if Locked
+	Locked  bool
 }
 
-func (*VariableConflict) Error() string { return "the variable has changed meanwhile" }
+func (c *VariableConflict) Error() string {
+	if c.Locked {
+		return "the variable's lock is not the caller's"
+	}
+	return "the variable has changed meanwhile"
+}
 
 func checkVariableIndex(current *Variable, expect *uint64) error {
 	if expect == nil || current == nil && *expect == 0 || current != nil && *expect == current.ModifyIndex {
 		return nil
 	}
-	return refusal.New(refusal.Conflict, "%w", &VariableConflict{current})
+	return refusal.New(refusal.Conflict, "%w", &VariableConflict{Current: current})
 }
 
 // ErrKeyRotated refuses what was sealed with a key that is no longer the active one.
@@ -119,10 +129,14 @@ func (t *tx) checkActive(keyID string) error {
 
 // PutVariable creates or replaces a variable.
 type PutVariable struct {
-	// Variable lacks its indexes and CreateTime. They are set in place.
+	// Variable lacks its indexes and CreateTime. They are set in place. It has a Lock to acquire that.
 	Variable *Variable
 	// ExpectIndex, if set, is the ModifyIndex that the variable must have; 0 for a new one.
 	ExpectIndex *uint64
+	// LockID is that of the lock that the writer holds, if any.
+	LockID string
+	// KeepItems leaves an existing variable's items as they are.
+	KeepItems bool
 }
 
 func (*PutVariable) kind() commandKind { return kindPutVariable }
@@ -133,6 +147,9 @@ func (c *PutVariable) apply(t *tx) error {
 		return refusal.New(refusal.Invalid, "namespace %q does not exist: create it with `berth namespace apply`", namespace)
 	}
 	old := variables.get(t.txn, variable.Name.key())
+	if err := checkHolder(old, c.LockID); err != nil && (variable.Lock == nil || old.lockID() != "") { // anyone may acquire a free one
+		return err
+	}
 	if err := checkVariableIndex(old, c.ExpectIndex); err != nil {
 		return err
 	}
@@ -140,15 +157,22 @@ func (c *PutVariable) apply(t *tx) error {
 		return err
 	}
 	variable.CreateTime, variable.CreateIndex = variable.ModifyTime, t.index
+	if variable.Lock != nil {
+		variable.Lock.ID, variable.Lock.Index = cmp.Or(old.lockID(), variable.Lock.ID), t.index
+	}
 	if old != nil {
-		variable.CreateTime, variable.CreateIndex = old.CreateTime, old.CreateIndex
+		variable.CreateTime, variable.CreateIndex, variable.Lock = old.CreateTime, old.CreateIndex, cmp.Or(variable.Lock, old.Lock)
+		if c.KeepItems {
+			variable.KeyID, variable.Sealed = old.KeyID, old.Sealed
+		}
 	}
 	variable.ModifyIndex, t.marks.Variables = t.index, t.index
 	variables.put(t.txn, variable)
+	t.result.Variable = variable
 	return nil
 }
 
-// DeleteVariable removes a variable. A missing one is no error.
+// DeleteVariable removes a variable that is not locked. A missing one is no error.
 type DeleteVariable struct {
 	Name        VariableName
 	ExpectIndex *uint64
@@ -158,7 +182,7 @@ func (*DeleteVariable) kind() commandKind { return kindDeleteVariable }
 
 func (c *DeleteVariable) apply(t *tx) error {
 	old := variables.get(t.txn, c.Name.key())
-	if err := checkVariableIndex(old, c.ExpectIndex); err != nil || old == nil {
+	if err := cmp.Or(checkHolder(old, ""), checkVariableIndex(old, c.ExpectIndex)); err != nil || old == nil {
 		return err
 	}
 	variables.delete(t.txn, old)

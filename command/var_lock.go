@@ -1,0 +1,186 @@
+package command
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"os"
+	"os/exec"
+	"os/signal"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/mattn/go-isatty"
+	"github.com/spf13/cobra"
+
+	"github.com/berth-scheduler/berth/internal/api"
+)
+
+const lockRetryPause = time.Second
+
+var errLockLost = errors.New("the lock was lost, so the command was stopped")
+
+func newVarLockCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "lock PATH [@SPEC] COMMAND...",
+		Short: "Run a command while holding a variable's lock",
+		Long: `Wait for a variable's lock, run a command while renewing it, and release it. Flags go before PATH.
+If the lock is lost, the command gets SIGTERM, and SIGKILL after half of -delay. The exit code is the command's.`,
+		Example: `berth var lock locks/migration ./migrate.sh
+			berth var lock -early-return -shell=false locks/report report -daily`,
+		Args:              takes(2, -1),
+		ValidArgsFunction: completesFiles,
+		Annotations:       map[string]string{takesCommand: ""},
+	}
+	flags := cmd.Flags()
+	flags.SetInterspersed(false)
+	ttl := flags.Duration("ttl", 15*time.Second, "The `duration` within which the lock must be renewed")
+	delay := flags.Duration("delay", 15*time.Second, "The `duration` for which a lock that was not renewed stays closed")
+	backoff := flags.Duration("backoff", 5*time.Second, "The `duration` between attempts to get the lock")
+	early := flags.Bool("early-return", false, "Do nothing, and exit with 0, if another holds the lock")
+	shell := flags.Bool("shell", true, "Run the command with $SHELL, or /bin/sh")
+	addVerboseFlag(cmd)
+	return connected(cmd, func(s *session, args []string) error {
+		named := 1
+		if strings.HasPrefix(args[1], "@") {
+			named = 2
+		}
+		line := args[named:]
+		if len(line) == 0 || *ttl <= 0 || *delay <= 0 || *backoff <= 0 {
+			return usageError(cmd, "give a command after the variable, and durations above 0")
+		}
+		variable, err := readVariableArguments(cmd, args[:named])
+		if err != nil {
+			return err
+		}
+		if *shell {
+			line = []string{cmp.Or(os.Getenv("SHELL"), "/bin/sh"), "-c", strings.Join(line, " ")}
+		}
+		s.client.Namespace = cmp.Or(s.flag("namespace"), variable.Namespace, s.client.Namespace)
+		var stop context.CancelFunc
+		s.ctx, stop = signal.NotifyContext(s.ctx, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+		defer stop()
+
+		lease := &lease{session: s, path: variable.Path, ttl: *ttl, delay: *delay}
+		for {
+			switch err := lease.acquire(variable.Items); {
+			case err == nil:
+				return lease.run(line)
+			case !api.HasStatus(err, http.StatusConflict):
+				return err
+			case *early:
+				s.stderr.linef("Another holds the lock on %q, so the command was not run", variable.Path)
+				return nil
+			case s.verbose:
+				s.stderr.linef("Waiting for the lock on %q", variable.Path)
+			}
+			select {
+			case <-s.ctx.Done():
+				return errors.New("interrupted while waiting for the lock")
+			case <-time.After(*backoff):
+			}
+		}
+	})
+}
+
+// lease is a hold on a variable's lock.
+type lease struct {
+	*session
+	path       string
+	ttl, delay time.Duration
+	id         string
+	// renewed is when the last request that succeeded was sent. The servers count from later.
+	renewed time.Time
+}
+
+func (l *lease) ask(ctx context.Context, operation string, items map[string]string) error {
+	sent, request := time.Now(), api.Variable{Items: items}
+	request.Lock = &api.VariableLock{ID: l.id, TTL: l.ttl.String(), LockDelay: l.delay.String()}
+	ctx, cancel := context.WithTimeout(ctx, l.ttl/3)
+	defer cancel()
+	var answer api.Variable
+	err := l.client.Put(ctx, api.VariablePath(l.path), url.Values{operation: {"true"}}, request, &answer)
+	if err == nil && answer.Lock != nil {
+		l.id, l.renewed = answer.Lock.ID, sent
+	}
+	return err
+}
+
+func (l *lease) acquire(items map[string]string) error { return l.ask(l.ctx, "lock-acquire", items) }
+
+// keep renews the lock until ctx ends, or says why it cannot.
+func (l *lease) keep(ctx context.Context) error {
+	for pause := l.ttl / 3; ; {
+		lapse := l.renewed.Add(l.ttl)
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(min(pause, time.Until(lapse))):
+		}
+		attempt, cancel := context.WithDeadline(ctx, lapse)
+		err := l.ask(attempt, "lock-renew", nil)
+		cancel()
+		switch {
+		case err == nil:
+			pause = l.ttl / 3
+		case api.HasStatus(err, http.StatusConflict), api.HasStatus(err, http.StatusNotFound):
+			return errLockLost
+		case !time.Now().Before(lapse):
+			return fmt.Errorf("%w: %w", errLockLost, err)
+		default:
+			pause = lockRetryPause
+		}
+	}
+}
+
+// run holds the lock until the command has ended, also while that is being interrupted.
+func (l *lease) run(line []string) error {
+	wanted, end := context.WithCancel(l.ctx)
+	defer end()
+	holding, letGo := context.WithCancel(context.WithoutCancel(l.ctx))
+	lost := make(chan error, 1)
+	go func() {
+		lost <- l.keep(holding)
+		end()
+	}()
+	outcome := l.runUntil(wanted, line)
+	letGo()
+	if err := <-lost; err != nil {
+		return err
+	}
+	if err := l.ask(context.WithoutCancel(l.ctx), "lock-release", nil); err != nil {
+		l.warn(fmt.Sprintf("the lock was not released, and will lapse by itself: %v", err))
+	}
+	if exit, ok := errors.AsType[*exec.ExitError](outcome); ok {
+		if status := exit.Sys().(syscall.WaitStatus); status.Signaled() {
+			return exitCode(128 + int(status.Signal()))
+		}
+		return exitCode(exit.ExitCode())
+	}
+	return outcome
+}
+
+func (l *lease) runUntil(ctx context.Context, line []string) error {
+	child := exec.CommandContext(ctx, line[0], line[1:]...)
+	child.Stdin, child.Stdout, child.Stderr = l.cmd.InOrStdin(), l.cmd.OutOrStdout(), l.cmd.ErrOrStderr()
+	// In a group of its own its children can be stopped too, but it could not read from a terminal.
+	input, isFile := child.Stdin.(*os.File)
+	grouped := !isFile || !isatty.IsTerminal(input.Fd())
+	child.SysProcAttr = &syscall.SysProcAttr{Setpgid: grouped}
+	send := func(signal syscall.Signal) error {
+		if grouped {
+			return syscall.Kill(-child.Process.Pid, signal)
+		}
+		return child.Process.Signal(signal)
+	}
+	child.Cancel, child.WaitDelay = func() error { return send(syscall.SIGTERM) }, l.delay/2
+	err := child.Run()
+	if ctx.Err() != nil && child.Process != nil {
+		_ = send(syscall.SIGKILL) // for what it has left behind, if anything
+	}
+	return err
+}

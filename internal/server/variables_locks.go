@@ -1,0 +1,103 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"sync"
+	"time"
+
+	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/server/state"
+	"github.com/berth-scheduler/berth/internal/uuid"
+)
+
+const (
+	defaultLockTime = 15 * time.Second
+	minLockTTL      = 10 * time.Second
+	maxLockTime     = 24 * time.Hour
+	lockTick        = 500 * time.Millisecond
+)
+
+// newLock checks a request for a lock, and gives it its defaults and an ID.
+func newLock(asked state.VariableLock) (*state.VariableLock, error) {
+	lock := &state.VariableLock{ID: uuid.New(), TTL: cmp.Or(asked.TTL, defaultLockTime), Delay: cmp.Or(asked.Delay, defaultLockTime)}
+	if lock.TTL < minLockTTL || lock.TTL > maxLockTime || lock.Delay < 0 || lock.Delay > maxLockTime {
+		return nil, refusal.New(refusal.Invalid, "a lock's TTL must be from %s to 24h, and its delay from 0 to 24h", minLockTTL)
+	}
+	return lock, nil
+}
+
+// lockTimers has the time of each lock's last renewal, by the lock's Index. One
+// that is new to this leader counts as just renewed, so an election frees none.
+type lockTimers struct {
+	mu      sync.Mutex
+	renewed map[uint64]time.Time
+}
+
+// renew reports whether the lock was still in time.
+func (l *lockTimers) renew(lock *state.VariableLock, now time.Time) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if last, known := l.renewed[lock.Index]; known && now.Sub(last) > lock.TTL {
+		return false
+	}
+	if l.renewed == nil {
+		l.renewed = map[uint64]time.Time{}
+	}
+	l.renewed[lock.Index] = now
+	return true
+}
+
+// lapsed returns the variables whose lock is due to be freed.
+func (l *lockTimers) lapsed(store *state.Store, now time.Time) (due []*state.Variable) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	held := make(map[uint64]time.Time, len(l.renewed))
+	for variable := range store.Snapshot().LockedVariables() {
+		lock := variable.Lock
+		if held[lock.Index] = cmp.Or(l.renewed[lock.Index], now); now.Sub(held[lock.Index]) > lock.TTL+lock.Delay {
+			due = append(due, variable)
+		}
+	}
+	l.renewed = held
+	return due
+}
+
+// freeLapsedLocks is the leader's duty to free the locks that nobody renews.
+func (s *Server) freeLapsedLocks(ctx context.Context, timers *lockTimers) {
+	for pause(ctx, lockTick) {
+		for _, variable := range timers.lapsed(s.store, time.Now()) {
+			lock := variable.Lock
+			_, err := s.consensus.propose(ctx, &state.ReleaseLock{Time: time.Now().UnixNano(), Name: variable.Name, LockID: lock.ID, LapsedIndex: lock.Index})()
+			if err == nil {
+				s.log.Info("freed a lock that was not renewed", "namespace", variable.Name.Namespace, "path", variable.Name.Path)
+			} else if refusal.KindOf(err) != refusal.Conflict && ctx.Err() == nil {
+				s.log.Warn("cannot free a lock yet", "error", err)
+			}
+		}
+	}
+}
+
+// RenewLock starts a lock's TTL afresh, and returns its variable. It costs no entry in the log.
+func (s *Server) RenewLock(ctx context.Context, name state.VariableName, lockID string) (*state.Variable, error) {
+	duties, err := s.awaitLeading(ctx)
+	if err == nil {
+		err = s.AwaitConsistent(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	variable := s.store.Snapshot().Variable(name)
+	switch {
+	case variable == nil:
+		return nil, refusal.New(refusal.NotFound, "variable not found")
+	case variable.Lock == nil || variable.Lock.ID != lockID || !duties.locks.renew(variable.Lock, time.Now()):
+		return nil, refusal.New(refusal.Conflict, "%w", &state.VariableConflict{Locked: true})
+	}
+	return variable, nil
+}
+
+// ReleaseLock frees a variable at once, and returns the write's index.
+func (s *Server) ReleaseLock(ctx context.Context, name state.VariableName, lockID string) (uint64, error) {
+	return indexOf(s.write(ctx, &state.ReleaseLock{Time: time.Now().UnixNano(), Name: name, LockID: lockID}))
+}
