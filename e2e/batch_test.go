@@ -55,7 +55,7 @@ func TestDispatchFromBothCLIs(t *testing.T) {
 		must.StrContains(t, a.as(reader, 1, cli, line, payload), "Permission denied")
 		must.StrContains(t, a.as(sender, 1, cli, line), "requires a payload")
 		child := regexp.MustCompile(`invoice/dispatch-may-\S+`).FindString(a.as(sender, 0, cli, line, payload))
-		a.awaitFile(a.path(fmt.Sprint("out-", i)), "\xff\x00raw at 19")
+		a.awaitHostFile(a.path(fmt.Sprint("out-", i)), "\xff\x00raw at 19")
 		must.StrContains(t, a.as(a.root, 0, cli, line, payload), child)
 		a.awaitChildren("invoice", 0, int64(i+1))
 

@@ -45,8 +45,8 @@ func (a *guardedAgent) tokenWith(name, rules string) string {
 	return strings.TrimSpace(a.berth("acl", "token", "create", "-policy", name, "-t", "{{.SecretID}}"))
 }
 
-// awaitFile waits until a file that a task writes has some text, and returns all of it.
-func (a *agent) awaitFile(path, want string) (text string) {
+// awaitHostFile waits until a file that a task writes has some text, and returns all of it.
+func (a *agent) awaitHostFile(path, want string) (text string) {
 	a.t.Helper()
 	eventuallyShows(a.t, want, func() string {
 		content, _ := os.ReadFile(path) // it may not be there yet
@@ -110,7 +110,7 @@ func TestATaskCallsTheAPIWithItsIdentity(t *testing.T) {
 	web := job{name: "web", script: "echo $NOMAD_TOKEN > " + a.path("token") + "; exec sleep 600"}.String()
 	web = strings.Replace(web, "resources {", "identity { env = true }\nresources {", 1)
 	a.berth("job", "run", "-detach", writeFile(t, a.path("web.nomad.hcl"), web))
-	task := strings.TrimSpace(a.awaitFile(a.path("token"), "\n"))
+	task := strings.TrimSpace(a.awaitHostFile(a.path("token"), "\n"))
 
 	must.StrContains(t, a.as(task, 0, nomad, "var get nomad/jobs/web"), "hunter2")
 	a.as(task, 0, nomad, "service list")
