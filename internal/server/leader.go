@@ -18,6 +18,7 @@ type duties struct {
 	planner    *planner.Loop
 	heartbeats *heartbeats
 	routes     routeList
+	locks      lockTimers
 }
 
 // interlude is work for which the leader lays its duties down, and starts them afresh.
@@ -90,6 +91,7 @@ func (s *Server) lead(ctx context.Context) error {
 	controllers.Go(func() { s.keepCloud(ctx) })
 	controllers.Go(func() { s.keepKeys(ctx) })
 	controllers.Go(func() { s.launchPeriodicJobs(ctx) })
+	controllers.Go(func() { s.freeLapsedLocks(ctx, &duties.locks) })
 	controllers.Go(func() { s.volumes.Run(ctx) })
 	controllers.Go(func() { s.collectPeriodically(ctx) })
 	controllers.Go(func() { s.endReuseDelays(ctx) })
