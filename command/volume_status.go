@@ -98,11 +98,7 @@ func (s *session) showVolumeTables(v *api.Volume) {
 
 	claims, stranded := table{{"Alloc ID", "Node ID", "Node", "Access", "State", "Problem"}}, ""
 	for _, c := range v.Claims {
-		access := "write"
-		if c.ReadOnly {
-			access = "read"
-		}
-		if claims.add(s.id(c.AllocID), s.id(c.NodeID), c.NodeName, access, c.State, c.Problem); c.State == "stranded" {
+		if claims.add(s.id(c.AllocID), s.id(c.NodeID), c.NodeName, accessOf(c), c.State, c.Problem); c.State == "stranded" {
 			stranded = c.NodeID
 		}
 	}
@@ -112,6 +108,21 @@ func (s *session) showVolumeTables(v *api.Volume) {
 		s.linef("")
 		s.linef("A node that is down holds the volume. Once its machine is off, free it with: %s %s", s.hint("volume detach", v.ID), shortID(stranded))
 	}
+}
+
+func accessOf(claim api.VolumeClaim) string {
+	if claim.ReadOnly {
+		return "read"
+	}
+	return "write"
+}
+
+func volumeClaimTable(alloc *api.Allocation) table {
+	t := table{{"Volume", "Access", "State", "Problem"}}
+	for _, c := range alloc.VolumeClaims {
+		t.add(c.VolumeID, accessOf(c), c.State, c.Problem)
+	}
+	return t
 }
 
 func addHealth(t *table, health api.PluginHealth) {

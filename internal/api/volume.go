@@ -112,11 +112,12 @@ type Volume struct {
 
 // VolumeClaim is one allocation's hold on a volume.
 type VolumeClaim struct {
+	VolumeID string
 	AllocID  string
 	NodeID   string
 	NodeName string
 	ReadOnly bool
-	// State is waiting, attaching, attached, detaching or stranded.
+	// State is waiting, attaching, attached, stranded, detaching or detached.
 	State string
 	// Problem is the last failure to attach or detach, and Code its gRPC code.
 	Problem string `json:",omitempty"`

@@ -6,6 +6,7 @@ import (
 
 	"github.com/berth-scheduler/berth/internal/api"
 	"github.com/berth-scheduler/berth/internal/csi"
+	"github.com/berth-scheduler/berth/internal/ledger"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -123,16 +124,29 @@ func (view *volumeView) whole(v *structs.CSIVolume) *api.Volume {
 			shown.WriteAllocs[alloc.ID] = nil
 		}
 		shown.Allocations = append(shown.Allocations, allocs.stub(alloc, false, false))
-		shown.Claims = append(shown.Claims, api.VolumeClaim{
-			AllocID: alloc.ID, NodeID: alloc.NodeID, NodeName: allocs.nodeName(alloc.NodeID), ReadOnly: claim.ReadOnly,
-			State: claimState(view.snapshot.Node(alloc.NodeID), alloc, claim.Stage), Problem: claim.Problem, Code: claim.Code,
-		})
+		shown.Claims = append(shown.Claims, allocs.volumeClaim(alloc, claim))
 	})
 	return shown
 }
 
+func (v *allocView) volumeClaims(alloc *structs.Allocation) (claims []api.VolumeClaim) {
+	for _, claim := range alloc.Volumes {
+		claims = append(claims, v.volumeClaim(alloc, claim))
+	}
+	return claims
+}
+
+func (v *allocView) volumeClaim(alloc *structs.Allocation, claim structs.AllocatedVolume) api.VolumeClaim {
+	return api.VolumeClaim{
+		VolumeID: claim.ID, AllocID: alloc.ID, NodeID: alloc.NodeID, NodeName: v.nodeName(alloc.NodeID), ReadOnly: claim.ReadOnly,
+		State: claimState(v.snapshot.Node(alloc.NodeID), alloc, claim.Stage), Problem: claim.Problem, Code: claim.Code,
+	}
+}
+
 func claimState(node *structs.Node, alloc *structs.Allocation, stage structs.AttachStage) string {
 	switch {
+	case !ledger.Holds(alloc, stage):
+		return "detached"
 	case alloc.Vacated:
 		return "detaching"
 	case node == nil || node.Status == structs.NodeStatusDown:

@@ -8,6 +8,8 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
+	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -26,6 +28,8 @@ import (
 const (
 	// DefaultRefreshPeriod is how often an attach limit is read unless the Source says otherwise.
 	DefaultRefreshPeriod = time.Minute
+	// MaxSocketPath is the longest path that a socket can be bound or dialled by.
+	MaxSocketPath = 107
 
 	probePeriod  = 5 * time.Second
 	probeTimeout = 10 * time.Second
@@ -71,15 +75,30 @@ type description struct {
 func connect(socket string) (*grpc.ClientConn, error) {
 	return grpc.NewClient("passthrough:///localhost",
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
-		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
-			return new(net.Dialer).DialContext(ctx, "unix", socket)
-		}),
+		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) { return dial(ctx, socket) }),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           grpcbackoff.Config{BaseDelay: 100 * time.Millisecond, Multiplier: 1.6, MaxDelay: time.Second},
 			MinConnectTimeout: probeTimeout,
 		}),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxAnswerSize)),
 	)
+}
+
+// dial also reaches a socket with a long path, which a plugin in a container has bound by a short one.
+func dial(ctx context.Context, socket string) (net.Conn, error) {
+	if len(socket) <= MaxSocketPath {
+		return new(net.Dialer).DialContext(ctx, "unix", socket)
+	}
+	dir, err := os.Open(filepath.Dir(socket))
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(socket)))
+	if failed, ok := errors.AsType[*net.OpError](err); ok { // a changing number in it would change the node each time
+		failed.Addr = &net.UnixAddr{Net: "unix", Name: socket}
+	}
+	return conn, err
 }
 
 // Source returns where the plugin runs.

@@ -17,11 +17,7 @@ import (
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-const (
-	socketName = "csi.sock"
-	// maxSocketPath is the kernel's limit.
-	maxSocketPath = 107
-)
+const socketName = "csi.sock"
 
 // pluginRun is one start of a plugin task, which has until its timer fires to become healthy.
 type pluginRun struct {
@@ -45,7 +41,7 @@ func (m *Manager) pluginMounts(alloc *structs.Allocation, task *structs.Task) (m
 	}
 	dir := m.socketDir(alloc.ID, task.Name)
 	socket := filepath.Join(dir, socketName)
-	if len(socket) > maxSocketPath {
+	if !contained(task) && len(socket) > csiplugin.MaxSocketPath {
 		return nil, nil, driver.Permanent(fmt.Errorf("%s is too long a path for the plugin's socket: give the client a shorter state_dir", socket))
 	}
 	// The task may run as any user. The directories above keep the others out.
