@@ -12,9 +12,10 @@ concurrent := /berth/($(subst $() ,|,$(CONCURRENT)))(/|$$)
 
 .PHONY: build plugins demo test test-unit test-e2e bench lint generate clean
 
-build: ## ./berth, and the web server that the examples run
+build: ## ./berth, and the programs that the examples run
 	CGO_ENABLED=0 go build -o berth .
 	CGO_ENABLED=0 go build -o .build/hello ./examples/hello
+	CGO_ENABLED=0 go build -o .build/csi-plugin ./examples/csi-plugin
 
 plugins: $(addprefix .build/cni/,$(notdir $(CNI_PLUGINS))) ## the reference CNI plugins, for CNI_PATH=.build/cni
 

@@ -91,6 +91,7 @@ func showAlloc(s *session, args []string) error {
 	s.section("Networks", addressTable(alloc))
 	s.section("ENI", eniTable(alloc))
 	s.section("Ports", portTable(alloc))
+	s.section("CSI Volumes", volumeClaimTable(alloc))
 	s.showCheckSummary(alloc)
 
 	if s.is("stats") {

@@ -47,7 +47,7 @@ func build() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	cmd := exec.Command("go", "build", "-buildvcs=false", "-o", dir, "..", "../examples/hello")
+	cmd := exec.Command("go", "build", "-buildvcs=false", "-o", dir, "..", "../examples/hello", "../examples/csi-plugin")
 	cmd.Env = append(os.Environ(), "CGO_ENABLED=0")
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return dir, fmt.Errorf("build: %w\n%s", err, output)

@@ -86,6 +86,7 @@ type Allocation struct {
 	NetworkError string
 	Addresses    []structs.AllocatedAddress
 	ENI          *structs.AllocatedENI
+	VolumeClaims []VolumeClaim `json:",omitempty"`
 	Vacated      bool
 	Released     bool
 	WaitsFor     string
