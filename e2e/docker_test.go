@@ -26,7 +26,11 @@ func TestContainersInEveryNetwork(t *testing.T) {
 	a := newAgent(newHost(t, 1), "-dev", "-bind", "0.0.0.0", "-insecure", "-network-interface", "eth0")
 	daemon := a.withDocker("")
 	a.addNetwork("back", "10.70.0.0/24")
+	localhost(t).succeed("ip", "link", "add", "rack", "up", "type", "veth", "peer", "name", "eth1", "netns", "host1")
+	localhost(t).succeed("ip", "address", "add", "10.71.0.1/24", "dev", "rack")
+	a.configure("eni", "client {\neni {\nmanaged = true\ndevices = [\"eth1\"]\n}\n}")
 	a.start().awaitNetwork("back")
+	a.applyPools(pool{name: "rack", network: "eni", addresses: "10.71.0.10-10.71.0.20", more: `gateway = "10.71.0.1"`})
 
 	const image = dockertest.Image
 	published := a.runGroup("published", "network {\nport \"http\" { to = 8080 }\n}", containerTask("web", image, serveMark, `ports = ["http"]`))
@@ -36,7 +40,7 @@ func TestContainersInEveryNetwork(t *testing.T) {
 	fetcher := func(driver string) string {
 		return fmt.Sprintf("task %[1]q {\ndriver = %[1]q\nkill_signal = \"SIGKILL\"\nconfig {\ncommand = \"busybox\"\nargs = [\"sh\", \"-c\", %[2]q]\n}\n}", driver, fetch)
 	}
-	for name, mode := range map[string]string{"bridged": "bridge", "attached": "cni/back", "alone": "none"} {
+	for name, mode := range map[string]string{"bridged": "bridge", "attached": "cni/back", "wired": "eni", "alone": "none"} {
 		network := fmt.Sprintf("network {\nmode = %q\n", mode)
 		if mode == "bridge" {
 			network += "hostname = \"shared\"\nport \"http\" { to = 8080 }\n"
@@ -54,13 +58,15 @@ func TestContainersInEveryNetwork(t *testing.T) {
 			usage, err := a.api.Allocations().Stats(alloc, nil)
 			must.NoError(t, err)
 			must.Positive(t, usage.Tasks["web"].ResourceUsage.MemoryStats.Usage)
+		case "eni":
+			answers(t, "10.71.0.10:8080", image)
 		case "cni/back":
 			a.shows(" is 10.70.0.", "alloc", "logs", alloc.ID, "web")
 		}
 	}
 	eventually(t, func() error {
-		if names := daemon.Docker("ps", "--all", "--format", "{{.Names}}"); len(strings.Fields(names)) != 4 {
-			return fmt.Errorf("the four tasks have these containers:\n%s", names)
+		if names := daemon.Docker("ps", "--all", "--format", "{{.Names}}"); len(strings.Fields(names)) != 5 {
+			return fmt.Errorf("the five tasks have these containers:\n%s", names)
 		}
 		return nil
 	})
