@@ -14,7 +14,7 @@ type Provider interface {
 	Limits(ctx context.Context, instanceType string) (Limits, error)
 	Subnets(ctx context.Context, vpc string) ([]Subnet, error)
 	Interfaces(ctx context.Context, filter Filter) ([]Interface, error)
-	// Branches lists what is associated with a trunk.
+	// Branches lists what is associated with a trunk. An account that may use trunks may yet be refused this.
 	Branches(ctx context.Context, trunk string) ([]Branch, error)
 
 	// Create returns the same interface when it is repeated with the same token.
@@ -24,6 +24,8 @@ type Provider interface {
 	Detach(ctx context.Context, attachment string) error
 	// DeleteWithInstance has an attached interface deleted when its instance ends.
 	DeleteWithInstance(ctx context.Context, id, attachment string) error
+	// PermitTrunking must follow the creation of a trunk or a branch.
+	PermitTrunking(ctx context.Context, created Interface) error
 	Associate(ctx context.Context, id, trunk string, vlan int, token string) (association string, err error)
 	Disassociate(ctx context.Context, association string) error
 
@@ -74,6 +76,7 @@ type Owner struct {
 // Interface is a network interface.
 type Interface struct {
 	ID, MAC, Subnet string
+	Account         string
 	IsTrunk         bool
 	// Addresses has its IPv4 addresses and delegated prefixes.
 	Addresses []netip.Prefix

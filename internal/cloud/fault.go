@@ -13,6 +13,8 @@ const (
 	NotFound
 	// Invalid is for a request that will never succeed as it is.
 	Invalid
+	// Forbidden is for one that the account or its policy does not allow.
+	Forbidden
 	// TokenReused means that an earlier request with that token had other arguments.
 	TokenReused
 	AddressTaken

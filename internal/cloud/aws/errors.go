@@ -32,6 +32,9 @@ var faults = map[string]cloud.Fault{
 	"InvalidVolumeID.Malformed":               cloud.Invalid,
 	"SecurityGroupsPerInterfaceLimitExceeded": cloud.Invalid,
 
+	"UnauthorizedOperation": cloud.Forbidden,
+	"OperationNotPermitted": cloud.Forbidden,
+
 	"IdempotentParameterMismatch":   cloud.TokenReused,
 	"InvalidIPAddress.InUse":        cloud.AddressTaken,
 	"AttachmentLimitExceeded":       cloud.InstanceFull,
@@ -61,6 +64,9 @@ func translate(err error) error {
 		if fault == cloud.Invalid && strings.Contains(strings.ToLower(answer.ErrorMessage()), worded.words) {
 			fault = worded.fault
 		}
+	}
+	if strings.Contains(strings.ToLower(answer.ErrorCode()), "vlan") {
+		fault = cloud.PlaceTaken
 	}
 	call, message := "the call", answer.ErrorMessage()
 	if operation, ok := errors.AsType[*smithy.OperationError](err); ok {

@@ -54,6 +54,7 @@ func (p *provider) Interfaces(ctx context.Context, want cloud.Filter) (found []c
 func interfaceFrom(described *types.NetworkInterface) cloud.Interface {
 	found := cloud.Interface{
 		ID: sdk.ToString(described.NetworkInterfaceId), MAC: sdk.ToString(described.MacAddress), Subnet: sdk.ToString(described.SubnetId),
+		Account: sdk.ToString(described.OwnerId),
 		IsTrunk: described.InterfaceType == types.NetworkInterfaceTypeTrunk, Idle: described.Status == types.NetworkInterfaceStatusAvailable,
 	}
 	addresses := []string{sdk.ToString(described.PrivateIpAddress) + "/32"}
@@ -107,10 +108,8 @@ func (p *provider) Create(ctx context.Context, request cloud.Request) (cloud.Int
 		return cloud.Interface{}, translate(err)
 	case answer.NetworkInterface == nil:
 		return cloud.Interface{}, &cloud.Error{Message: "EC2 answered CreateNetworkInterface without an interface"}
-	case request.IsTrunk || request.Owner.Trunk != "":
-		err = p.permitTrunking(ctx, answer.NetworkInterface)
 	}
-	return interfaceFrom(answer.NetworkInterface), err
+	return interfaceFrom(answer.NetworkInterface), nil
 }
 
 func (p *provider) Delete(ctx context.Context, id string) error {

@@ -12,16 +12,11 @@ import (
 
 const associationPageSize = 255
 
-// permitTrunking finishes the creation of a trunk or a branch.
-func (p *provider) permitTrunking(ctx context.Context, created *types.NetworkInterface) error {
+func (p *provider) PermitTrunking(ctx context.Context, created cloud.Interface) error {
 	_, err := p.ec2.CreateNetworkInterfacePermission(ctx, &ec2.CreateNetworkInterfacePermissionInput{
-		NetworkInterfaceId: created.NetworkInterfaceId, AwsAccountId: created.OwnerId, Permission: types.InterfacePermissionTypeInstanceAttach,
+		NetworkInterfaceId: &created.ID, AwsAccountId: &created.Account, Permission: types.InterfacePermissionTypeInstanceAttach,
 	})
-	if err = translate(err); cloud.FaultOf(err) == cloud.Invalid {
-		// Invalid would tell the caller that nothing was created.
-		return &cloud.Error{Fault: cloud.Other, Message: err.Error()}
-	}
-	return err
+	return translate(err)
 }
 
 func (p *provider) Branches(ctx context.Context, trunk string) (found []cloud.Branch, err error) {

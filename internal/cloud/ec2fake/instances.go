@@ -52,6 +52,13 @@ func (e *EC2) AddInstance(instance Instance) {
 	e.AttachVolume(instance.ID, "")
 }
 
+// AddVolume makes a volume that is not attached.
+func (e *EC2) AddVolume(id, zone string) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.volumes[id] = zone
+}
+
 // AttachVolume attaches a volume in the instance's zone, whatever the limits. Without an ID it makes one up.
 func (e *EC2) AttachVolume(instanceID, id string) {
 	e.mu.Lock()

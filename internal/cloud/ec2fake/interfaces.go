@@ -154,6 +154,13 @@ type receipt struct {
 	answer answer
 }
 
+// ExpireTokens forgets every client token so far.
+func (e *EC2) ExpireTokens() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	clear(e.tokens)
+}
+
 // once repeats the answer for a token that has had one.
 func (e *EC2) once(params url.Values, out *answer, run func() *Failure) *Failure {
 	key := params.Get("Action") + params.Get("ClientToken")

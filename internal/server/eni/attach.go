@@ -54,30 +54,49 @@ func (w *worker) create(ctx context.Context, alloc *structs.Allocation, node *st
 	}
 	w.mayExist = true
 	created, err := w.Cloud.Create(ctx, request)
-	switch cloud.FaultOf(err) {
-	case cloud.Invalid:
+	fault := cloud.FaultOf(err)
+	if fault == cloud.AddressTaken || fault == cloud.TokenReused {
+		// An earlier attempt may have worked, with a token that has expired or with other security groups.
+		found, errFind := w.find(ctx, alloc)
+		if errFind != nil {
+			return errFind
+		}
+		if found != nil {
+			created, err = *found, nil
+		}
+	}
+	switch {
+	case err == nil:
+		return w.adopt(ctx, alloc, created)
+	case fault == cloud.TokenReused:
+		return w.awaitSight(ctx, nil)
+	case fault == cloud.Invalid:
 		w.mayExist = false
 		return w.refuse(ctx, state.RefuseAttachment{Cause: err.Error(), Fail: true})
-	case cloud.AddressTaken:
+	case fault == cloud.AddressTaken:
 		w.mayExist = false
-		if claim := snapshot.AddressClaim(request.Address); claim != nil && claim.Kept {
-			return err // A replacement would be given the same address.
-		}
-		if err := w.shun(ctx, request.Subnet, request.Address); err != nil {
-			return err
-		}
-		return w.refuse(ctx, state.RefuseAttachment{Cause: fmt.Sprintf("something outside Berth has taken the address %s", request.Address)})
-	case cloud.TokenReused: // The node's security groups changed between two attempts.
-		var found *cloud.Interface
-		if found, err = w.find(ctx, alloc); found == nil {
-			return w.awaitSight(ctx, err)
-		}
-		created = *found
+		return w.giveUpAddress(ctx, request, err)
 	}
-	if err != nil {
-		return err
+	return err
+}
+
+func (w *worker) adopt(ctx context.Context, alloc *structs.Allocation, created cloud.Interface) error {
+	if alloc.ENI.Way == structs.ENIBranch {
+		if err := w.Cloud.PermitTrunking(ctx, created); err != nil {
+			return w.awaitSight(ctx, unlessNotFound(err))
+		}
 	}
 	return w.update(ctx, alloc, func(eni *structs.AllocatedENI) { eni.ID, eni.MAC = created.ID, created.MAC })
+}
+
+func (w *worker) giveUpAddress(ctx context.Context, request cloud.Request, taken error) error {
+	if claim := w.Store.Snapshot().AddressClaim(request.Address); claim != nil && claim.Kept {
+		return taken // A replacement would be given the same address.
+	}
+	if err := w.shun(ctx, request.Subnet, request.Address); err != nil {
+		return err
+	}
+	return w.refuse(ctx, state.RefuseAttachment{Cause: fmt.Sprintf("something outside Berth has taken the address %s", request.Address)})
 }
 
 func securityGroups(alloc *structs.Allocation, node *structs.Node) []string {
@@ -165,7 +184,7 @@ func (w *worker) associate(ctx context.Context, alloc *structs.Allocation, node 
 		return refused
 	}
 	if refused != nil { // An earlier attempt may have worked, and its token expired.
-		branches, err := w.Cloud.Branches(ctx, eni.TrunkID)
+		branches, err := w.branchesOf(ctx, eni.TrunkID)
 		if err != nil {
 			return err
 		}
@@ -186,8 +205,12 @@ func (w *worker) placeRefused(ctx context.Context, alloc *structs.Allocation, no
 	case cloud.NotFound:
 		return w.awaitSight(ctx, nil)
 	case cloud.InUse: // by an earlier attempt that the lists do not show yet
-		return errNotYet
+		if !w.missing.spent(w.Settings.RefreshPeriod) {
+			return errNotYet
+		}
+		return w.refuse(ctx, state.RefuseAttachment{Cause: refused.Error()})
 	case cloud.PlaceTaken:
+		w.refusedPlaces = append(w.refusedPlaces, placeOf(alloc.ENI))
 		if err := w.choosePlace(ctx, alloc, node); err != nil {
 			return err
 		}

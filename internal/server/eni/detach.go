@@ -83,7 +83,7 @@ func (c *controller) remove(ctx context.Context, found *cloud.Interface, associa
 
 func (c *controller) disassociate(ctx context.Context, found *cloud.Interface, association string) error {
 	if association == "" && !found.Idle {
-		branches, err := c.Cloud.Branches(ctx, found.Owner.Trunk)
+		branches, err := c.branchesOf(ctx, found.Owner.Trunk)
 		if err != nil {
 			return err
 		}

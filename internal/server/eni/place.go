@@ -18,7 +18,7 @@ func placeOf(eni *structs.AllocatedENI) int {
 }
 
 // choosePlace stores the lowest place that neither the cloud nor any of the node's
-// allocations has. That includes those that cool down, and this one's last choice.
+// allocations has. That includes the branches that cool down.
 func (w *worker) choosePlace(ctx context.Context, alloc *structs.Allocation, node *structs.Node) error {
 	chosen := *alloc.ENI
 	if chosen.Way == structs.ENIBranch && chosen.VLAN == 0 {
@@ -30,6 +30,9 @@ func (w *worker) choosePlace(ctx context.Context, alloc *structs.Allocation, nod
 	taken, err := w.placesInCloud(ctx, &chosen)
 	if err != nil {
 		return err
+	}
+	for _, place := range w.refusedPlaces {
+		taken[place] = true
 	}
 	w.choosing.Lock()
 	defer w.choosing.Unlock()
@@ -57,11 +60,23 @@ func (w *worker) placesInCloud(ctx context.Context, eni *structs.AllocatedENI) (
 		return deviceIndexes(attached), err
 	}
 	taken := map[int]bool{}
-	branches, err := w.Cloud.Branches(ctx, eni.TrunkID)
+	if eni.VLAN == 0 { // The trunk is Berth's own, so the state is trusted until it has been wrong.
+		return taken, nil
+	}
+	branches, err := w.branchesOf(ctx, eni.TrunkID)
 	for _, branch := range branches {
 		taken[branch.VLAN] = true
 	}
 	return taken, err
+}
+
+// branchesOf returns none to an account that may not list them.
+func (c *controller) branchesOf(ctx context.Context, trunk string) ([]cloud.Branch, error) {
+	branches, err := c.Cloud.Branches(ctx, trunk)
+	if fault := cloud.FaultOf(err); fault == cloud.Forbidden || fault == cloud.Invalid || fault == cloud.NotFound {
+		return nil, nil
+	}
+	return branches, err
 }
 
 func deviceIndexes(attached []cloud.Interface) map[int]bool {

@@ -100,6 +100,9 @@ func (s *surveyor) advanceTrunk(ctx context.Context, p *picture, node *structs.N
 			Subnet: node.Cloud.Subnet, SecurityGroups: node.Cloud.SecurityGroups,
 			Owner: cloud.Owner{Cluster: s.cluster, Node: node.ID, Instance: id},
 		})
+		if err == nil {
+			err = s.Cloud.PermitTrunking(ctx, created)
+		}
 		if err != nil {
 			return err
 		}

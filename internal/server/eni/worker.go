@@ -59,6 +59,8 @@ type worker struct {
 	// accepted is set once the cloud has taken the order to attach.
 	accepted bool
 	missing  patience
+	// refusedPlaces are taken, whatever the lists say.
+	refusedPlaces []int
 }
 
 // crew has the workers that are running.
