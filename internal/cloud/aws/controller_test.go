@@ -232,6 +232,23 @@ func TestAnInterfaceWhoseCreationWasNotAnsweredIsDeleted(t *testing.T) {
 	must.Len(t, 1, w.made())
 }
 
+func TestWorkIsTakenUpAfterItsTokensHaveExpired(t *testing.T) {
+	w := newWorld(t, ec2fake.Options{})
+	n := w.addNode("m5.large", branches)
+	w.await("the trunk", func() bool { return w.state().Node(n.id).CloudCapacity.TrunkID != "" })
+	w.Intercept(func(action string, _ url.Values, carryOut func() *ec2fake.Failure) *ec2fake.Failure {
+		failure := carryOut()
+		if failure == nil && (action == "CreateNetworkInterface" || action == "AssociateTrunkInterface") {
+			w.ExpireTokens()
+			return internalError
+		}
+		return failure
+	})
+	w.run("web", 1, "")
+	w.mustHave(w.awaitRunning("web", 1))
+	must.Len(t, 1, w.made())
+}
+
 func TestAnInterfaceThatDisappearsIsReplaced(t *testing.T) {
 	w := newWorld(t, awkward)
 	w.addNode("m5.large", dedicated)
@@ -277,6 +294,20 @@ func TestTrunksThatCannotBeHad(t *testing.T) {
 	w.await("the job to wait", func() bool { return w.state().Job(keyOf("web")).Summary.Summary["g"].Queued == 1 })
 	w.awaitSurveys()
 	must.SliceEmpty(t, w.allocs("web"))
+}
+
+func TestTakenVLANsAreFoundWithoutAList(t *testing.T) {
+	w := newWorld(t, awkward)
+	w.failing("DescribeTrunkInterfaceAssociations", &ec2fake.Failure{Code: "OperationNotPermitted"})
+	n := w.addNode("m5.large", branches)
+	w.await("the trunk", func() bool { return w.state().Node(n.id).CloudCapacity.TrunkID != "" })
+	for vlan := 1; vlan <= 3; vlan++ {
+		w.AddInterface(ec2fake.Interface{Subnet: home, Trunk: w.state().Node(n.id).CloudCapacity.TrunkID, VLAN: vlan})
+	}
+	w.run("web", 2, "")
+	w.mustHave(w.awaitRunning("web", 2))
+	w.stop("web")
+	w.awaitClean()
 }
 
 func TestABranchCountsUntilItHasCooledDown(t *testing.T) {

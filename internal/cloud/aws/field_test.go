@@ -1,6 +1,8 @@
 package aws
 
 import (
+	"context"
+	"fmt"
 	"net/netip"
 	"net/url"
 	"slices"
@@ -11,6 +13,8 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/berth-scheduler/berth/internal/cloud/ec2fake"
+	"github.com/berth-scheduler/berth/internal/server"
+	"github.com/berth-scheduler/berth/internal/server/volumes"
 	"github.com/berth-scheduler/berth/internal/uuid"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -115,4 +119,45 @@ func TestANodeIsRemovedBetweenDetachingAndDeleting(t *testing.T) {
 	w.await("the release", func() bool { return w.allocs("web")[0].Released })
 	must.True(t, w.interfaceWithID(id).Deleted)
 	must.False(t, w.interfaceWithID(others.ID).Deleted)
+}
+
+func TestENIsAndVolumesDrawOnOneBudget(t *testing.T) {
+	w := newWorld(t, awkward, func(c *server.Config) { c.VolumeLocator = c.Cloud })
+	n := w.addNode("m5.4xlarge", dedicated, func(n *structs.Node) {
+		// The plugin's own figure is from before any ENI was added.
+		n.CSIPlugins = []structs.NodeCSIPlugin{{ID: "ebs", Node: &structs.CSINodeService{NodeID: "i-1", MaxVolumes: 26}}}
+	})
+	w.run("web", 3, "")
+	w.awaitRunning("web", 3)
+	w.AddInterface(ec2fake.Interface{Subnet: home, Instance: n.instance, DeviceIndex: 7})
+	budget := structs.CloudCapacity{ENIs: 6, Slots: 25, SlotsShared: true}
+	w.awaitCapacity(n, budget)
+
+	externalID := func(index int) string { return fmt.Sprintf("vol-da7a%02d", index) }
+	for i := range 26 {
+		w.AddVolume(externalID(i), zone)
+		must.NoError(t, w.server.ChangeVolumes(t.Context(), func(ctx context.Context, m *volumes.Manager) error {
+			return m.Register(ctx, &structs.CSIVolume{
+				ID: fmt.Sprintf("data[%d]", i), Namespace: structs.DefaultNamespace, PluginID: "ebs", ExternalID: externalID(i),
+				Capabilities: []structs.CSIVolumeCapability{{AccessMode: "single-node-writer", AttachmentMode: "file-system"}},
+			})
+		}))
+	}
+	must.Eq(t, []string{zone}, w.state().Volume(structs.DefaultNamespace, "data[0]").Zones)
+	w.submit("db", structs.JobTypeService, 26, `volume "data" {
+	  type            = "csi"
+	  source          = "data"
+	  per_alloc       = true
+	  access_mode     = "single-node-writer"
+	  attachment_mode = "file-system"
+	}`)
+	w.awaitWaiting("db", structs.ReasonAttachSlotsExhausted)
+	for _, alloc := range w.awaitRunning("db", 22) {
+		w.AttachVolume(n.instance, externalID(alloc.Index))
+	}
+	w.awaitSurveys()
+	must.Eq(t, budget, *w.state().Node(n.id).CloudCapacity, must.Sprint("nothing is subtracted twice"))
+
+	w.stop("web")
+	w.awaitRunning("db", 25)
 }

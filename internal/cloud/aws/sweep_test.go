@@ -2,15 +2,19 @@ package aws
 
 import (
 	"bytes"
+	"context"
+	"errors"
 	"io"
 	"net/url"
 	"testing"
 
+	"github.com/hashicorp/go-hclog"
 	"github.com/shoenig/test/must"
 
 	"github.com/berth-scheduler/berth/internal/cloud"
 	"github.com/berth-scheduler/berth/internal/cloud/ec2fake"
 	"github.com/berth-scheduler/berth/internal/server"
+	"github.com/berth-scheduler/berth/internal/server/eni"
 	"github.com/berth-scheduler/berth/internal/uuid"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -64,6 +68,26 @@ func TestTheSweepDeletesOnlyThisClustersLeftovers(t *testing.T) {
 		must.False(t, w.interfaceWithID(id).Deleted)
 	}
 	w.mustHave(running)
+}
+
+// A deposed leader does not know its successor's allocations, so their interfaces look unclaimed.
+func TestADeposedLeaderSweepsNothing(t *testing.T) {
+	var provider cloud.Provider
+	w := newWorld(t, awkward, func(c *server.Config) { provider, c.Cloud = c.Cloud, nil })
+	successors := w.AddInterface(ec2fake.Interface{Subnet: home, Tags: tagsFor(w.state().Cluster().ID, &node{})})
+	ctx, cancel := context.WithCancel(t.Context())
+	surveys := 0
+	eni.Run(ctx, eni.Config{
+		Cloud: provider, Settings: w.config.CloudSettings, Store: w.server.State(), Log: hclog.NewNullLogger(),
+		ConfirmLeading: func(context.Context) error {
+			if surveys++; surveys == 5 {
+				cancel()
+			}
+			return errors.New("not the leader")
+		},
+	})
+	cancel()
+	must.False(t, w.interfaceWithID(successors.ID).Deleted)
 }
 
 func (w *world) save() io.Reader {
