@@ -74,17 +74,21 @@ func BenchmarkSpread(b *testing.B) {
 	report(b, map[string]float64{"plain-ms": median(plain), "spread-ms": median(spread), "skew": float64(skew)})
 }
 
-// BenchmarkPools places 100,000 replicas with and without an address from a zonal pool.
+// BenchmarkPools places 100,000 replicas plainly, with an address from a zonal pool, and with an ENI too.
 func BenchmarkPools(b *testing.B) {
-	for _, mode := range []string{"host", "cni/backend"} {
+	for _, mode := range []string{"host", "cni/backend", "eni"} {
 		b.Run(mode, func(b *testing.B) {
 			c := startPassive(b, 5000, func(i int, node *structs.Node) {
 				node.Zone = fmt.Sprint("zone-", i%3)
 				node.NodeResources.Networks = append(node.NodeResources.Networks, structs.NodeNetwork{Mode: "cni/backend", TakesAddresses: true, NeedsAddresses: true})
+				node.ENI, node.AttachmentSlots = &structs.NodeENI{Way: structs.ENIDevice, Limit: 26, Managed: true}, new(int64(26))
 			})
 			for zone := range 3 {
 				name, subnet := fmt.Sprint("zone-", zone), netip.PrefixFrom(netip.AddrFrom4([4]byte{10, byte(zone)}), 16)
 				pool := structs.IPPool{Name: name, Zone: name, Network: "cni/backend", Addresses: []string{subnet.String()}, Prefix: 16}
+				if mode == structs.NetworkModeENI {
+					pool.Network = mode
+				}
 				c.call(http.MethodPut, "/v1/ipam/pool/"+name, pool, nil)
 			}
 			jobs := jobsOf(100_000, 1000)

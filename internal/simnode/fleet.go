@@ -6,6 +6,8 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"net"
+	"net/http"
 	"sync/atomic"
 	"time"
 
@@ -69,6 +71,9 @@ func (f *Fleet) Register(ctx context.Context) error {
 // Run registers the nodes, calls ready, and keeps them at work until ctx ends
 // or a server refuses one for good.
 func (f *Fleet) Run(ctx context.Context, ready func()) error {
+	for _, client := range f.clients {
+		go refuseHTTP(client.HTTPListener())
+	}
 	group, running := errgroup.WithContext(ctx)
 	group.Go(func() error {
 		// Each node starts at once, or the first would be late by the time the last is in.
@@ -85,6 +90,14 @@ func (f *Fleet) Run(ctx context.Context, ready func()) error {
 		return err
 	}
 	return nil
+}
+
+// refuseHTTP answers until the listener is closed, or a request for logs or statistics would hang.
+func refuseHTTP(listener net.Listener) {
+	server := &http.Server{ReadHeaderTimeout: patience, Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		http.Error(w, "the node is simulated: it has no tasks, files or statistics", http.StatusNotImplemented)
+	})}
+	_ = server.Serve(listener)
 }
 
 // Close ends the fleet's connections.

@@ -47,12 +47,11 @@ func generate(n int, address netip.Addr) *structs.Node {
 			"cpu.arch":                  "amd64",
 			"cpu.numcores":              strconv.Itoa(cores),
 			"nomad.version":             version.Nomad,
-			"driver.raw_exec":           "1",
 			"unique.hostname":           name,
 			"unique.network.ip-address": address.String(),
 		},
 		Meta:    map[string]string{"simulated": "true"},
-		Drivers: map[string]structs.DriverInfo{"raw_exec": {Detected: true, Healthy: true}},
+		Drivers: map[string]structs.DriverInfo{},
 		NodeResources: structs.NodeResources{
 			Cpu:    structs.NodeCPU{CpuShares: cores * 2500, TotalCpuCores: cores},
 			Memory: structs.NodeMemory{MemoryMB: 32768},
@@ -66,6 +65,9 @@ func generate(n int, address netip.Addr) *structs.Node {
 				Addresses: []structs.HostAddress{{Family: "ipv4", Alias: "default", Address: address}},
 			}},
 		},
+	}
+	for _, driver := range []string{"docker", "exec", "raw_exec"} {
+		node.Drivers[driver], node.Attributes["driver."+driver] = structs.DriverInfo{Detected: true, Healthy: true}, "1"
 	}
 	fillDefaults(node)
 	return node
