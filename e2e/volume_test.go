@@ -221,6 +221,7 @@ func TestNomadCLIManagesVolumes(t *testing.T) {
 	server.submit(holding("db", "db"))
 	alloc := server.await("db", "running", 1)[0]
 	must.StrContains(t, server.succeed(nomad, "volume", "status"), "db")
+	must.StrContains(t, server.succeed(nomad, "volume", "status", "-verbose"), "client1") // from the plugin's own list
 	must.StrContains(t, server.succeed(nomad, "volume", "status", "db"), alloc.ID[:8])
 	server.succeed(nomad, "alloc", "status", "-verbose", alloc.ID)
 	must.StrContains(t, server.succeed(nomad, "node", "status", "-verbose", alloc.NodeID), "CSI Volumes\nID  Name")

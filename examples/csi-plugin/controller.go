@@ -26,7 +26,8 @@ func (*controller) ControllerGetCapabilities(context.Context, *csi.ControllerGet
 	answer := new(csi.ControllerGetCapabilitiesResponse)
 	for _, rpc := range []csi.ControllerServiceCapability_RPC_Type{
 		csi.ControllerServiceCapability_RPC_CREATE_DELETE_VOLUME, csi.ControllerServiceCapability_RPC_PUBLISH_UNPUBLISH_VOLUME,
-		csi.ControllerServiceCapability_RPC_GET_VOLUME, csi.ControllerServiceCapability_RPC_LIST_VOLUMES_PUBLISHED_NODES,
+		csi.ControllerServiceCapability_RPC_LIST_VOLUMES, csi.ControllerServiceCapability_RPC_GET_VOLUME,
+		csi.ControllerServiceCapability_RPC_LIST_VOLUMES_PUBLISHED_NODES,
 	} {
 		answer.Capabilities = append(answer.Capabilities,
 			&csi.ControllerServiceCapability{Type: &csi.ControllerServiceCapability_Rpc{Rpc: &csi.ControllerServiceCapability_RPC{Type: rpc}}})
@@ -97,6 +98,22 @@ func (c *controller) ValidateVolumeCapabilities(_ context.Context, request *csi.
 		answer.Confirmed = &csi.ValidateVolumeCapabilitiesResponse_Confirmed{VolumeCapabilities: request.GetVolumeCapabilities()}
 	}
 	return answer, nil
+}
+
+func (c *controller) ListVolumes(_ context.Context, request *csi.ListVolumesRequest) (*csi.ListVolumesResponse, error) {
+	page := new(csi.ListVolumesResponse)
+	for _, id := range c.list("volumes") {
+		if size := int(request.GetMaxEntries()); size > 0 && len(page.GetEntries()) == size {
+			page.NextToken = id
+			break
+		}
+		if id >= request.GetStartingToken() {
+			page.Entries = append(page.Entries, &csi.ListVolumesResponse_Entry{
+				Volume: c.volume(id), Status: &csi.ListVolumesResponse_VolumeStatus{PublishedNodeIds: c.attachedTo(id)},
+			})
+		}
+	}
+	return page, nil
 }
 
 func (c *controller) ControllerGetVolume(_ context.Context, request *csi.ControllerGetVolumeRequest) (*csi.ControllerGetVolumeResponse, error) {

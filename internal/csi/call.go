@@ -25,6 +25,8 @@ const (
 	Delete    Op = "delete"
 	Publish   Op = "publish"
 	Unpublish Op = "unpublish"
+	// List asks for a page of the plugin's volumes. Of the Volume it needs only the PluginID.
+	List Op = "list"
 	// Locate asks which nodes a volume is attached to.
 	Locate Op = "locate"
 	// RefreshLimit has the node read its plugin's attach limit again.
@@ -40,6 +42,28 @@ type Call struct {
 	// PluginNode is the plugin's name for the node to publish to or unpublish from.
 	PluginNode string
 	Use        Use
+	Page       Page // of List
+}
+
+// Page selects a part of a list. Its zero value is the start, at the plugin's own size.
+type Page struct {
+	Token string
+	Size  int32
+}
+
+// Listing is one page of a plugin's volumes, in the API's shape.
+type Listing struct {
+	Volumes   []ListedVolume
+	NextToken string
+}
+
+// ListedVolume is a volume that a plugin has, registered or not.
+type ListedVolume struct {
+	ExternalID               string
+	CapacityBytes            int64
+	PublishedExternalNodeIDs []string
+	IsAbnormal               bool
+	Status                   string
 }
 
 // Answer is a node's answer, once the call to its plugin has ended.
@@ -54,6 +78,7 @@ type Answer struct {
 
 	PublishContext map[string]string // of Publish
 	PluginNodes    []string          // of Locate
+	Listing        Listing           // of List
 }
 
 // The capabilities that Berth acts on, by their names in the specification.

@@ -41,7 +41,7 @@ func (h *handler) readPlugin(r *request) error {
 	plugin := csi.FindPlugin(snapshot.Nodes(""), r.id)
 	instances := slices.Concat(plugin.Controllers, plugin.Nodes)
 	if len(instances) == 0 {
-		return refusal.New(refusal.NotFound, "plugin %q not found: see `berth plugin status`", r.id)
+		return noPlugin(r.id)
 	}
 	shown := pluginStub(plugin)
 	shown.Controllers, shown.Nodes = map[string]*api.PluginInstance{}, map[string]*api.PluginInstance{}
@@ -58,6 +58,29 @@ func (h *handler) readPlugin(r *request) error {
 		}
 	}
 	return r.reply(shown)
+}
+
+func noPlugin(id string) error {
+	return refusal.New(refusal.NotFound, "plugin %q not found: see `berth plugin status`", id)
+}
+
+func (h *handler) listExternalVolumes(r *request) error {
+	id, page := r.query.Get("plugin_id"), csi.Page{Token: r.query.Get("next_token"), Size: int32(r.uintParam("per_page", 31))}
+	snapshot, err := h.current(r)
+	switch {
+	case err != nil:
+		return err
+	case !pluginRead.admits(r):
+		return errDenied
+	case csi.Plugins(snapshot.Nodes(""))[id] == nil:
+		return noPlugin(id)
+	}
+	listing, err := h.Server.ListPluginVolumes(r.Context(), id, page)
+	if err != nil {
+		return err
+	}
+	h.setReadHeaders(r, snapshot.Index())
+	return r.reply(listing)
 }
 
 func pluginStub(p *csi.Plugin) *api.Plugin {

@@ -31,7 +31,7 @@ func (h *handler) putVolumes(r *request, put func(*volumes.Manager, context.Cont
 	var wanted []*structs.CSIVolume
 	for _, spec := range body.Volumes {
 		// As in Nomad, and unlike a job's, a volume's own namespace outranks the request's.
-		volume := spec.VolumeSpec.Volume()
+		volume := spec.Volume()
 		volume.Namespace = cmp.Or(volume.Namespace, r.query.Get("namespace"), body.Namespace, structs.DefaultNamespace)
 		if !r.mayActIn(volume.Namespace) || !pluginRead.admits(r) {
 			return errDenied

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/berth-scheduler/berth/internal/csi"
 	"github.com/berth-scheduler/berth/internal/refusal"
 	"github.com/berth-scheduler/berth/internal/rpc"
 	"github.com/berth-scheduler/berth/internal/server/state"
@@ -33,6 +34,11 @@ func (s *Server) ChangeVolumes(ctx context.Context, change func(context.Context,
 		return refusal.New(refusal.Unavailable, "the cluster's leader changed meanwhile: it is safe to try again")
 	}
 	return err
+}
+
+// ListPluginVolumes asks a plugin for its volumes, registered or not.
+func (s *Server) ListPluginVolumes(ctx context.Context, plugin string, page csi.Page) (csi.Listing, error) {
+	return s.volumes.List(ctx, plugin, page)
 }
 
 func (s *Server) readVolume(ctx context.Context, _ *duties, request *rpc.VolumeRequest) (*structs.CSIVolume, error) {

@@ -27,7 +27,8 @@ type entry struct {
 }
 
 var (
-	startsLikeJSON = regexp.MustCompile(`^\s*[{\[]`)
+	// It looks past comments, so that one in JSON is reported as JSON's mistake.
+	startsLikeJSON = regexp.MustCompile(`^(\s|(#|//).*\n)*[{\[]`)
 	// HCL's parser would drop a last key that has no value.
 	endsInAssignment = regexp.MustCompile(`(?m)^[^#/"]*=\s*((#|//).*\s*)*\z`)
 )

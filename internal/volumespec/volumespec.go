@@ -79,7 +79,7 @@ func (r *reader) volumeKeys(spec *api.VolumeSpec) keys {
 		"secrets": r.textMap(&spec.Secrets), "parameters": r.textMap(&spec.Parameters), "context": r.textMap(&spec.Context),
 		"zones": r.list(&spec.Zones), "access_mode": inCapability, "attachment_mode": inCapability,
 		"type": r.single(func(e entry) {
-			if !strings.EqualFold(e.text, "csi") {
+			if e.text != "" && !strings.EqualFold(e.text, "csi") {
 				r.refuse(e.line, `type is %q: use "csi"`, e.text)
 			}
 		}),

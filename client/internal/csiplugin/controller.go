@@ -36,6 +36,8 @@ func (c controller) do(ctx context.Context, call *csi.Call, answer *csi.Answer) 
 		_, err = c.client.ControllerUnpublishVolume(ctx, &spec.ControllerUnpublishVolumeRequest{
 			VolumeId: volume.ExternalID, NodeId: call.PluginNode, Secrets: volume.Secrets,
 		})
+	case csi.List:
+		answer.Listing, err = c.list(ctx, call.Page)
 	case csi.Locate:
 		answer.PluginNodes, err = c.locate(ctx, volume.ExternalID)
 	default:
@@ -97,6 +99,19 @@ func (c controller) validate(ctx context.Context, volume *structs.CSIVolume) err
 		return status.Error(codes.InvalidArgument, verdict.GetMessage())
 	}
 	return err
+}
+
+func (c controller) list(ctx context.Context, page csi.Page) (csi.Listing, error) {
+	found, err := c.client.ListVolumes(ctx, &spec.ListVolumesRequest{StartingToken: page.Token, MaxEntries: page.Size})
+	listing := csi.Listing{NextToken: found.GetNextToken()}
+	for _, entry := range found.GetEntries() {
+		condition := entry.GetStatus().GetVolumeCondition()
+		listing.Volumes = append(listing.Volumes, csi.ListedVolume{
+			ExternalID: entry.GetVolume().GetVolumeId(), CapacityBytes: entry.GetVolume().GetCapacityBytes(),
+			PublishedExternalNodeIDs: entry.GetStatus().GetPublishedNodeIds(), IsAbnormal: condition.GetAbnormal(), Status: condition.GetMessage(),
+		})
+	}
+	return listing, err
 }
 
 // locate returns the nodes to which a volume is attached. An answer without a status says nothing.

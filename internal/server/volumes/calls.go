@@ -54,6 +54,18 @@ func (m *Manager) ask(ctx context.Context, call csi.Call) (*csi.Answer, error) {
 	return exchange(ctx, conn, call)
 }
 
+// List returns a page of a plugin's own list of volumes, which is empty if it keeps none.
+func (m *Manager) List(ctx context.Context, plugin string, page csi.Page) (csi.Listing, error) {
+	if !csi.AnyCan(m.plugin(plugin).Controllers, csi.CanList) {
+		return csi.Listing{}, nil
+	}
+	answer, err := m.ask(ctx, csi.Call{Op: csi.List, Volume: &structs.CSIVolume{PluginID: plugin}, Page: page})
+	if err != nil {
+		return csi.Listing{}, refusal.New(refusal.Unavailable, "plugin %q did not list its volumes: %w", plugin, err)
+	}
+	return answer.Listing, nil
+}
+
 // change makes a call that no earlier one about the volume can follow, whichever
 // leader made that. The caller holds the volume's lock.
 func (m *Manager) change(ctx context.Context, call csi.Call) (*csi.Answer, error) {
