@@ -109,6 +109,7 @@ var routes = []route{
 	{del, "/v1/var/{id...}", leader, onVariable(acl.Destroy), (*handler).deleteVariable},
 
 	{get, "/v1/volumes", leader, volumeList, (*handler).listVolumes},
+	{get, "/v1/volumes/external", leader, volumeList, (*handler).listExternalVolumes},
 	{get, "/v1/volume/csi/{id}", leader, volumeRead, (*handler).readVolume},
 	{put, "/v1/volume/csi/{id}", leader, volumeWrite, (*handler).registerVolumes},
 	{del, "/v1/volume/csi/{id}", leader, volumeWrite, (*handler).deregisterVolume},
