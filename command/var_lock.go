@@ -100,7 +100,7 @@ type lease struct {
 func (l *lease) ask(ctx context.Context, operation string, items map[string]string) error {
 	sent, request := time.Now(), api.Variable{Items: items}
 	request.Lock = &api.VariableLock{ID: l.id, TTL: l.ttl.String(), LockDelay: l.delay.String()}
-	ctx, cancel := context.WithTimeout(ctx, l.ttl/3)
+	ctx, cancel := context.WithTimeout(ctx, l.ttl)
 	defer cancel()
 	var answer api.Variable
 	err := l.client.Put(ctx, api.VariablePath(l.path), url.Values{operation: {"true"}}, request, &answer)
@@ -121,7 +121,8 @@ func (l *lease) keep(ctx context.Context) error {
 			return nil
 		case <-time.After(min(pause, time.Until(lapse))):
 		}
-		attempt, cancel := context.WithDeadline(ctx, lapse)
+		// An agent that hangs must leave time for another attempt.
+		attempt, cancel := context.WithTimeout(ctx, min(l.ttl/3, time.Until(lapse)))
 		err := l.ask(attempt, "lock-renew", nil)
 		cancel()
 		switch {

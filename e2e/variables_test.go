@@ -7,7 +7,9 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/hashicorp/nomad/api"
 	"github.com/shoenig/test/must"
 
 	"github.com/berth-scheduler/berth/internal/testenv"
@@ -107,13 +109,39 @@ func TestATaskCallsTheAPIWithItsIdentity(t *testing.T) {
 	for _, path := range []string{"nomad/jobs/web", "nomad/jobs/api", "shared/db"} {
 		a.berth("var", "put", path, "k=hunter2")
 	}
-	web := job{name: "web", script: "echo $NOMAD_TOKEN > " + a.path("token") + "; exec sleep 600"}.String()
+	events, err := a.api.EventStream().Stream(t.Context(), map[api.Topic][]string{api.TopicService: {"shop"}}, 0, nil)
+	must.NoError(t, err)
+	awaitEvent := func(wanted string) {
+		for got := ""; got != wanted; {
+			select {
+			case frame := <-events:
+				must.NoError(t, frame.Err)
+				service, err := frame.Events[0].Service()
+				must.NoError(t, err)
+				must.Eq(t, "web", service.JobID)
+				got = frame.Events[0].Type
+			case <-time.After(patience):
+				t.Fatalf("no %s came", wanted)
+			}
+		}
+	}
+	const service = `network {
+	  port "http" {}
+	}
+	service {
+	  name     = "shop"
+	  port     = "http"
+	  provider = "nomad"
+	}`
+	web := job{name: "web", group: service, script: "echo $NOMAD_TOKEN > " + a.path("token") + "; exec sleep 600"}.String()
 	web = strings.Replace(web, "resources {", "identity { env = true }\nresources {", 1)
 	a.berth("job", "run", "-detach", writeFile(t, a.path("web.nomad.hcl"), web))
 	task := strings.TrimSpace(a.awaitHostFile(a.path("token"), "\n"))
 
 	must.StrContains(t, a.as(task, 0, nomad, "var get nomad/jobs/web"), "hunter2")
-	a.as(task, 0, nomad, "service list")
+	awaitEvent("ServiceRegistration")
+	must.StrContains(t, a.as(task, 0, nomad, "service list -namespace *"), "shop")
+	must.StrContains(t, a.as(task, 0, nomad, "service info shop"), "web")
 	for _, line := range []string{"var get nomad/jobs/api", "var get shared/db", "var put -force nomad/jobs/web k=v", "eval list", "service delete web 1"} {
 		must.StrContains(t, a.as(task, 1, nomad, line), "Permission denied")
 	}
@@ -124,5 +152,6 @@ func TestATaskCallsTheAPIWithItsIdentity(t *testing.T) {
 	must.StrContains(t, a.as(task, 0, nomad, "var get shared/db"), "hunter2")
 
 	a.stop("web")
+	awaitEvent("ServiceDeregistration")
 	must.StrContains(t, a.as(task, 1, nomad, "var get nomad/jobs/web"), "its allocation has ended")
 }

@@ -2,7 +2,10 @@ package server
 
 import (
 	"errors"
+	"fmt"
 	"runtime"
+	"runtime/debug"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -29,7 +32,11 @@ func batchJob(id string, parameterized *structs.ParameterizedJobConfig) state.Re
 
 // This test is not parallel, so the heap that it measures is its own.
 func TestFortyThousandQueuedBatchJobsAreBoundedAndSurviveARestart(t *testing.T) {
-	const waiting, running, senders = 40_000, 100, 100
+	const running, senders = 100, 100
+	waiting := 40_000
+	if info, _ := debug.ReadBuildInfo(); slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		waiting /= 10 // the race detector would take a minute
+	}
 	config := Config{MaxPendingJobs: waiting + running, HeartbeatGrace: time.Hour, FailoverHeartbeatTTL: time.Hour}
 	s := start(t, config)
 	node := join(t, s)
@@ -58,11 +65,12 @@ func TestFortyThousandQueuedBatchJobsAreBoundedAndSurviveARestart(t *testing.T) 
 	counts := func() structs.JobChildrenSummary { return *s.State().Snapshot().Job(keyOf("work")).Summary.Children }
 	eventually(t, func() bool { return counts().Running == running })
 	settledIndex(t, s)
-	each := (liveHeap() - empty) / waiting
+	each := (liveHeap() - empty) / int64(waiting)
 	t.Logf("a waiting job takes %d bytes", each)
 	must.Less(t, 12<<10, each)
 
-	s.config.MaxPendingJobs = waiting // read only by requests, of which none is under way
+	must.NoError(t, s.Close())
+	s.config.MaxPendingJobs = waiting
 	s = restart(t, s)
 	eventually(t, func() bool { return s.AwaitConsistent(t.Context()) == nil })
 	must.Eq(t, structs.JobChildrenSummary{Pending: waiting, Running: running}, counts())
@@ -70,7 +78,7 @@ func TestFortyThousandQueuedBatchJobsAreBoundedAndSurviveARestart(t *testing.T) 
 	_, submitting := s.RegisterJob(t.Context(), batchJob("more", nil))
 	for _, err := range []error{submitting, dispatch("")} {
 		must.Eq(t, refusal.Unavailable, refusal.KindOf(err))
-		must.ErrorContains(t, err, "40000 are pending, and server.max_pending_jobs is 40000")
+		must.ErrorContains(t, err, fmt.Sprintf("%d are pending, and server.max_pending_jobs is %[1]d", waiting))
 	}
 	must.NoError(t, dispatch("first"))
 	run(t, s, "service", 0)

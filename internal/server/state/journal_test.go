@@ -72,11 +72,13 @@ func TestNothingIsRecordedWhileNobodyListens(t *testing.T) {
 func TestASlowReaderIsCutOffAndHoldsUpNobody(t *testing.T) {
 	f := newFixture(t)
 	slow, prompt := f.subscribe(0), f.subscribe(0)
-	for range journalEvents + 1 {
-		f.do(&PutNodePool{Pool: &structs.NodePool{Name: "p"}})
-		must.Len(t, 1, drained(t, prompt))
+	for range 4 {
+		f.journal.add(&Batch{Index: f.do(&DeleteNodePool{}).Index, Events: make([]Event, journalEvents/2)})
+		batch, err := prompt.Next(t.Context())
+		must.NoError(t, err)
+		must.Eq(t, f.Snapshot().Index(), batch.Index)
 	}
-	must.Len(t, journalEvents, f.journal.batches)
+	must.Len(t, 2, f.journal.batches)
 	_, err := slow.Next(t.Context())
 	must.ErrorIs(t, err, ErrTooSlow)
 
