@@ -43,6 +43,11 @@ func (c cause) compare(other cause) int {
 	return cmp.Or(c.stage()-other.stage(), strings.Compare(c.subject, other.subject), cmp.Compare(c.number, other.number), strings.Compare(c.detail, other.detail))
 }
 
+func (c cause) ruledOut(nodes int) structs.RuledOut {
+	message, remedy := c.words()
+	return structs.RuledOut{Reason: c.reason, Subject: c.subject, Nodes: nodes, Message: message, Remedy: remedy}
+}
+
 // Explain says why waiting replicas found no node, given all that was placed.
 // If they were bound to nodes, it speaks of those alone.
 func (g *Group) Explain(waiting int) *structs.AllocMetric {
@@ -73,13 +78,13 @@ func (g *Group) Explain(waiting int) *structs.AllocMetric {
 		counts[cause{reason: structs.ReasonNoNodes}] = 0
 	}
 	for _, cause := range slices.SortedFunc(maps.Keys(counts), cause.compare) {
-		message, remedy := cause.words()
-		metric.Reasons = append(metric.Reasons, structs.RuledOut{Reason: cause.reason, Subject: cause.subject, Nodes: counts[cause], Message: message, Remedy: remedy})
+		step := cause.ruledOut(counts[cause])
+		metric.Reasons = append(metric.Reasons, step)
 		byKey := metric.ConstraintFiltered
 		if cause.stage() >= firstShortage {
 			byKey = metric.DimensionExhausted
 		}
-		byKey[string(cause.reason)+": "+message] += counts[cause]
+		byKey[string(cause.reason)+": "+step.Message] += counts[cause]
 	}
 	return metric
 }

@@ -1,0 +1,60 @@
+package place
+
+import (
+	"maps"
+
+	"github.com/berth-scheduler/berth/internal/ledger"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+	"github.com/berth-scheduler/berth/scheduler/internal/reconcile"
+)
+
+// volumeRoomLimit is lower than any other, since each replica is checked against all holders of its volumes.
+const volumeRoomLimit = 100
+
+// Room counts the replicas, up to limit, that would fit beyond the group's count
+// without evicting any, and says what stops the next. There are no reasons if it
+// gave up counting. The session is left as it was, and the group is spent.
+func (g *Group) Room(limit int) (more int, reasons []structs.RuledOut) {
+	if len(g.Ask.volumes) > 0 {
+		limit = min(limit, volumeRoomLimit)
+	}
+	defer g.session.unplace(len(g.session.live), maps.Clone(g.session.volumeHolders))
+	for g.left = limit; more < limit; more++ {
+		replica := &reconcile.Replica{Index: *g.spec.Count + more}
+		if g.demand = g.demandOf(replica); g.find(replica) == nil {
+			return more, g.Explain(1).Reasons
+		}
+	}
+	return more, nil
+}
+
+// unplace takes back the placements that follow the first kept of live. None may have a predecessor.
+func (s *Session) unplace(kept int, volumeHolders map[string][]*structs.Allocation) {
+	for _, alloc := range s.live[kept:] {
+		slot := s.cluster.slots[alloc.NodeID]
+		account := s.account(slot)
+		account.Remove(ledger.Charge(alloc, nil))
+		s.cluster.room[slot].measure(s.cluster.nodes[slot].node, account)
+		for _, address := range alloc.Addresses {
+			s.cluster.SetAddress(address.Address.Addr(), s.unclaimed[address.Address.Addr()])
+		}
+	}
+	s.live, s.volumeHolders = s.live[:kept], volumeHolders
+}
+
+// Judge returns how many replicas a node has or gets, and the first check that
+// keeps the given one off it, if any does.
+func (g *Group) Judge(nodeID string, replica *reconcile.Replica) (has int, obstacle *structs.RuledOut) {
+	slot, known := g.cluster.slots[nodeID]
+	if !known { // it was purged a moment ago
+		return 0, new(cause{reason: structs.ReasonNodeDown}.ruledOut(1))
+	}
+	if work := g.cluster.room[slot].work; work != nil {
+		has = work.ofGroup
+	}
+	g.demand = g.demandOf(replica)
+	if cause := g.causeOn(slot); cause.reason != "" {
+		obstacle = new(cause.ruledOut(1))
+	}
+	return has, obstacle
+}
