@@ -1,0 +1,73 @@
+package httpapi_test
+
+import (
+	"encoding/json"
+	"math"
+	"net/http"
+	"testing"
+
+	nomad "github.com/hashicorp/nomad/api"
+	"github.com/shoenig/test/must"
+
+	"github.com/berth-scheduler/berth/internal/api"
+	"github.com/berth-scheduler/berth/internal/httpapi/apitest"
+	"github.com/berth-scheduler/berth/internal/simnode"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+func TestCapacitySumsZonesAndRanksShortages(t *testing.T) {
+	t.Parallel()
+	cluster := apitest.Start(t)
+	read := func(query string) (capacity api.ClusterCapacity) {
+		t.Helper()
+		status, text := send(t, http.MethodGet, cluster.URL+"/v1/capacity?"+query, "")
+		must.Eq(t, http.StatusOK, status, must.Sprint(text))
+		must.NoError(t, json.Unmarshal([]byte(text), &capacity))
+		return capacity
+	}
+	names := func(query string) (names []string) {
+		for _, node := range read(query).Nodes {
+			names = append(names, node.Name)
+		}
+		return names
+	}
+	must.Eq(t, api.ClusterCapacity{Zones: []api.ZoneCapacity{}, Scarcest: []api.Capacity{}, Nodes: []api.NodeCapacity{}}, read(""))
+
+	nodes := simnode.Generate(4)
+	for i, zone := range []string{"a", "a", "a", "b"} {
+		nodes[i].Zone = zone
+		nodes[i].NodeResources.Networks = append(nodes[i].NodeResources.Networks,
+			structs.NodeNetwork{Mode: "cni/vast", AddressCapacity: new(int64(math.MaxInt64 - 1))},
+			structs.NodeNetwork{Mode: "cni/pooled", TakesAddresses: true, NeedsAddresses: true})
+	}
+	nodes[3].NodeResources.Networks = append(nodes[3].NodeResources.Networks, structs.NodeNetwork{Mode: "cni/small", AddressCapacity: new(int64(2))})
+	cluster.AddPassive(t, nodes...)
+	_, err := cluster.Server.SetNodeEligibility(t.Context(), nodes[0].ID, structs.NodeIneligible)
+	must.NoError(t, err)
+	_, err = cluster.Server.PutIPPool(t.Context(), &structs.IPPool{Name: "p", Network: "cni/pooled", Addresses: []string{"10.0.0.1-10.0.0.4"}, Prefix: 24, Zone: "b"})
+	must.NoError(t, err)
+	client, err := nomad.NewClient(&nomad.Config{Address: cluster.URL})
+	must.NoError(t, err)
+	for mode, job := range map[string]*nomad.Job{"cni/small": newJob("small", 2), "cni/pooled": newJob("pooled", 1)} {
+		job.TaskGroups[0].Networks = []*nomad.NetworkResource{{Mode: mode}}
+		run(t, client, job)
+	}
+
+	capacity := read("")
+	pool := api.Capacity{Resource: "addresses", Of: "cni/pooled", Pool: "p", Zone: "b", Used: 1, Limit: 4}
+	must.Eq(t, []api.Capacity{{Resource: "addresses", Of: "cni/small", Zone: "b", Used: 2, Limit: 2, FullNodes: 1}, pool}, capacity.Scarcest[:2])
+	must.Eq(t, api.ZoneCapacity{Name: "a", Nodes: 3, Schedulable: 2, Resources: []api.Capacity{
+		{Resource: "cpu", Zone: "a", Limit: 40_000}, {Resource: "memory", Zone: "a", Limit: 65_536}, {Resource: "disk", Zone: "a", Limit: 400_000},
+		{Resource: "addresses", Of: "cni/vast", Zone: "a", Limit: math.MaxInt64},
+	}}, capacity.Zones[0])
+	must.SliceContains(t, capacity.Zones[1].Resources, pool)
+
+	must.Eq(t, []string{"sim-00003", "sim-00000"}, names("sort=fullest&per_page=2"))
+	must.Eq(t, []string{"sim-00001", "sim-00002"}, names("zone=a&offset=1"))
+	must.Eq(t, []string{"sim-00002"}, names("search=M-00002"))
+	must.Eq(t, []string{"sim-00001"}, names("search="+nodes[1].ID[:8]))
+	must.SliceEmpty(t, names("zone="))
+	must.Eq(t, 4, read("offset=99").Matching)
+	status, _ := send(t, http.MethodGet, cluster.URL+"/v1/capacity?sort=age", "")
+	must.Eq(t, http.StatusBadRequest, status)
+}

@@ -1,0 +1,37 @@
+// Draws the entries of /v1/capacity.
+
+import {h} from './dom.js';
+import {amounts, percent} from './format.js';
+import {bar, none} from './parts.js';
+
+export const resourceNames = {cpu: 'CPU', memory: 'Memory', disk: 'Disk', addresses: 'Addresses', enis: 'ENIs', slots: 'Attach slots'};
+
+const share = ({Used, Limit}) => Limit > 0 ? Used / Limit : 1;
+
+const subject = ({Of, Pool}) => Pool ? `pool ${Pool}` : Of;
+
+export const tone = share => share >= 0.95 ? 'bad' : share >= 0.8 ? 'warn' : 'used';
+
+export function meter(capacity, label = subject(capacity)) {
+  const part = share(capacity);
+  return h('div.meter',
+    h('div', h('span', amounts(capacity.Resource, capacity.Used, capacity.Limit)), h('span.quiet', {title: label}, label), h(`b.${tone(part)}`, percent(part))),
+    bar(1, {[tone(part)]: part}));
+}
+
+// meterColumns has a column for each resource that a zone has. Of several networks or
+// plugins it shows the fullest, since room on one is of no use to another.
+export function meterColumns(zones) {
+  const present = new Set(zones.flatMap(zone => zone.Resources.map(capacity => capacity.Resource)));
+  const fullest = resource => row => {
+    const [first] = row.Resources.filter(capacity => capacity.Resource === resource).sort((a, b) => share(b) - share(a));
+    return first ? meter(first) : none();
+  };
+  return Object.fromEntries(['cpu', 'memory', 'addresses', 'enis', 'slots'].map(resource =>
+    [`${resourceNames[resource]}.gauge`, (present.has(resource) || resource === 'cpu' || resource === 'memory') && fullest(resource)]));
+}
+
+export function nodeState(node) {
+  if (node.Status !== 'ready') return node.Status;
+  return node.Drain ? 'draining' : node.SchedulingEligibility === 'eligible' ? 'ready' : 'ineligible';
+}
