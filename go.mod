@@ -63,6 +63,7 @@ require (
 	golang.org/x/time v0.11.0
 	golang.org/x/tools v0.54.0
 	google.golang.org/grpc v1.76.0
+	google.golang.org/protobuf v1.36.8
 	pgregory.net/rapid v1.3.0
 )
 
@@ -125,7 +126,6 @@ require (
 	golang.org/x/mod v0.44.0 // indirect
 	golang.org/x/net v0.65.0 // indirect
 	google.golang.org/genproto/googleapis/rpc v0.0.0-20250804133106-a7a43d27e69b // indirect
-	google.golang.org/protobuf v1.36.8 // indirect
 )
 
 tool github.com/tinylib/msgp

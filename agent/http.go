@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/berth-scheduler/berth/internal/httpapi"
+	"github.com/berth-scheduler/berth/internal/web"
 )
 
 // drainLimit is how long requests get to finish when the agent stops.
@@ -50,13 +51,16 @@ func (a *Agent) handler() http.Handler {
 	if a.client != nil {
 		api.NodeID, api.DialServer = a.client.NodeID, a.client.DialServerAPI
 	}
-	return httpapi.New(api)
+	if !a.config.UI {
+		return httpapi.New(api)
+	}
+	return web.WithPages(httpapi.New(api))
 }
 
 // serveHTTP serves the API until stop is called, and calls fail if it cannot.
 func (a *Agent) serveHTTP(fail func(error)) (stop func()) {
 	requests, endRequests := context.WithCancel(context.Background())
-	web := &http.Server{
+	server := &http.Server{
 		Handler:           a.handler(),
 		BaseContext:       func(net.Listener) context.Context { return requests },
 		ReadHeaderTimeout: 10 * time.Second,
@@ -69,7 +73,7 @@ func (a *Agent) serveHTTP(fail func(error)) (stop func()) {
 	}
 	for _, listener := range listeners {
 		go func() {
-			if err := web.Serve(listener); !errors.Is(err, http.ErrServerClosed) && !errors.Is(err, net.ErrClosed) {
+			if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) && !errors.Is(err, net.ErrClosed) {
 				fail(fmt.Errorf("serve the HTTP API: %w", err))
 			}
 		}()
@@ -78,8 +82,8 @@ func (a *Agent) serveHTTP(fail func(error)) (stop func()) {
 		endRequests() // or blocking queries and followed logs would hold the agent up
 		ctx, cancel := context.WithTimeout(context.Background(), drainLimit)
 		defer cancel()
-		if web.Shutdown(ctx) != nil {
-			web.Close()
+		if server.Shutdown(ctx) != nil {
+			server.Close()
 		}
 	}
 }

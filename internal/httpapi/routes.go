@@ -89,6 +89,7 @@ var routes = []route{
 	{get, "/v1/node/pool/{id}/nodes", leader, poolNodes, (*handler).listNodePoolNodes},
 	{get, "/v1/node/pool/{id}/jobs", leader, inPool(acl.Read), (*handler).listNodePoolJobs},
 
+	{get, "/v1/capacity", leader, nodeRead, (*handler).readCapacity},
 	{get, "/v1/nodes", leader, nodeRead, (*handler).listNodes},
 	{get, "/v1/node/{id}", leader, nodeRead, (*handler).readNode},
 	{get, "/v1/node/{id}/allocations", leader, nodeRead, (*handler).listNodeAllocs},

@@ -23,6 +23,7 @@ type Config struct {
 	Dev         bool
 	DataDir     string // empty only with Dev
 	EnableDebug bool
+	UI          bool
 	Log         Log
 	TLS         tlsconf.Settings
 	ACL         ACL
@@ -122,6 +123,7 @@ func Load(dev bool, paths []string, settings []Setting) (*Config, error) {
 func defaults(dev bool) *Config {
 	c := &Config{
 		Dev:    dev,
+		UI:     true,
 		Log:    Log{Level: "info"},
 		Client: Client{Conntrack: defaultConntrack},
 		Docker: dockerFromEnvironment(),

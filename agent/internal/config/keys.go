@@ -38,10 +38,11 @@ func (c *Config) topKeys() keys {
 		"tls":                  block(c.tlsKeys()),
 		"acl":                  block(c.aclKeys()),
 		"dns":                  c.DNS.rule(),
+		"ui":                   partialBlock(keys{"enabled": boolean(&c.UI)}, unused),
 		"audit":                partialBlock(keys{"enabled": absent("Berth keeps no audit log; remove the block")}, unused),
 	}.with(unused, `consul disable_anonymous_signature disable_update_check enable_syslog eventlog
 		http_api_response_headers keyring limits log_file log_rotate_bytes
-		log_rotate_duration log_rotate_max_files plugin_dir reporting rpc sentinel syslog_facility telemetry ui vault`)
+		log_rotate_duration log_rotate_max_files plugin_dir reporting rpc sentinel syslog_facility telemetry vault`)
 }
 
 func (c *Config) clientKeys() keys {
