@@ -229,10 +229,11 @@ func (p *Planner) NextBatch(now time.Time) *state.CommitPlans {
 // takeTurn schedules one job. The entry is nil if there is nothing to record.
 func (p *Planner) takeTurn(ticket *ticket, now time.Time) (*scheduler.Plan, *state.Plan) {
 	turn := turn{key: ticket.key, record: p.snapshot.Job(ticket.key), now: now, newID: p.newID}
+	var job *structs.Job // a parent gets turns for what a purged job of its name has left
 	if turn.record != nil {
-		turn.deployment = p.snapshot.Deployment(turn.record.Deployment)
+		job, turn.deployment = turn.record.Runnable(), p.snapshot.Deployment(turn.record.Deployment)
 	}
-	turn.plan = p.schedule(ticket.key, turn.job(), now, planLimit)
+	turn.plan = p.schedule(ticket.key, job, now, planLimit)
 	entry := turn.entry(slices.SortedStableFunc(p.snapshot.OpenEvals(ticket.key), byAge), p.snapshot.Index())
 	p.agenda.note(ticket, turn.plan.Need(), followsNodes(turn.job()), turn.alarm)
 	return turn.plan, entry

@@ -11,12 +11,15 @@ import (
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-// setRollout takes update=PARALLEL[,CANARIES[,revert|promote]] and volume=SOURCE[,MODE].
+// setRollout takes update=PARALLEL[,CANARIES[,revert|promote|manual]] and volume=SOURCE[,MODE].
 func setRollout(t *testing.T, group *structs.TaskGroup, key string, parts []string) {
 	switch key {
 	case "update":
 		group.Update = &structs.UpdateStrategy{
 			MaxParallel: new(number(t, parts[0])), AutoRevert: new(parts[2] == "revert"), AutoPromote: new(parts[2] == "promote"),
+		}
+		if parts[2] == "manual" {
+			group.Update.HealthCheck = parts[2]
 		}
 		if parts[1] != "" {
 			group.Update.Canary = new(number(t, parts[1]))
@@ -84,6 +87,12 @@ func (w *world) laterCommandFor(verb string, args []string) state.Command {
 		return &state.SetPreemption{Preemption: structs.Preemption{System: true, Service: args[0] == "on", Batch: args[0] == "on"}}
 	case "volume":
 		return &state.PutVolume{Volume: volumeOf(args[0], args[1:]...)}
+	case "deleting":
+		return &state.MarkVolumeDeleting{Volume: state.VolumeKey(keyOf(args[0])), Deleting: args[1] == "on"}
+	case "detach": // the first volume of the job's only allocation
+		alloc := slices.Collect(w.store.Snapshot().JobAllocs(keyOf(args[0])))[0]
+		claim := structs.AllocatedVolume{Name: alloc.Volumes[0].Name, Stage: structs.AttachUndone}
+		return &state.UpdateVolumeClaim{Time: w.now.UnixNano(), AllocID: alloc.ID, Volume: claim}
 	case "instance":
 		return &state.SetCloudCapacity{Nodes: []state.NodeCapacity{{
 			NodeID: nodeID(args[0]), InstanceID: "i-" + args[0], Capacity: structs.CloudCapacity{Slots: int64(number(w.t, args[1])), SlotsShared: true},

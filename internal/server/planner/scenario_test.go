@@ -109,9 +109,10 @@ func isLive(alloc *structs.Allocation) bool {
 	return alloc.DesiredStatus == structs.AllocDesiredRun && !alloc.Ended() && alloc.ClientStatus != structs.AllocClientUnknown
 }
 
+// live finds an allocation by NAME or NAME@vVERSION.
 func (w *world) live(name string) *structs.Allocation {
 	for _, alloc := range w.allocs() {
-		if alloc.Name() == name && isLive(alloc) {
+		if (name == alloc.Name() || name == fmt.Sprint(alloc.Name(), "@v", alloc.Job.Version)) && isLive(alloc) {
 			return alloc
 		}
 	}

@@ -340,6 +340,8 @@ func jobOf(t *testing.T, id string, settings ...string) *structs.Job {
 			job.Datacenters = strings.Split(value, ",")
 		case "pool":
 			job.NodePool = value
+		case "periodic":
+			job.Periodic = &structs.PeriodicConfig{Spec: "@daily"}
 		case "job-constraint":
 			job.Constraints = append(job.Constraints, &structs.Constraint{LTarget: parts[0], Operand: parts[1], RTarget: parts[2]})
 		default:

@@ -8,6 +8,7 @@ import (
 
 	"github.com/berth-scheduler/berth/internal/ledger"
 	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/uuid"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -202,7 +203,7 @@ func (c *UpdateVolumeClaim) apply(t *tx) error {
 		}
 		if !alloc.Ended() { // it must not resume without its volume
 			t.stopAlloc(alloc, Stop{Description: "alloc is lost since its volume was detached", Lost: true}, c.Time)
-			(&evaluator{tx: t, stamp: Stamp{c.Time, alloc.ID}}).evaluateJobOf(alloc, structs.EvalTriggerNodeUpdate)
+			(&evaluator{tx: t, stamp: Stamp{c.Time, uuid.Derive(alloc.ID, int(t.index))}}).evaluateJobOf(alloc, structs.EvalTriggerNodeUpdate)
 			alloc = allocs.get(t.txn, idKey(alloc.ID))
 		}
 	}

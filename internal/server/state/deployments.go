@@ -254,12 +254,13 @@ func (t *tx) advanceDeployments() {
 }
 
 func (t *tx) advance(d *structs.Deployment) {
-	onTrial, automatic, proven := false, true, true
+	onTrial, automatic, proven, runs := false, true, true, false
 	for _, part := range d.TaskGroups {
 		if part.UnhealthyAllocs > 0 && part.ProgressDeadline == 0 {
 			t.failDeployment(d, "Failed due to unhealthy allocations", t.derivedStamp(d))
 			return
 		}
+		runs = runs || part.DesiredTotal > 0 // a system job may have no node yet
 		if part.NeedsPromotion() {
 			onTrial, automatic, proven = true, automatic && part.AutoPromote, proven && part.HealthyCanaries >= part.DesiredCanaries
 		}
@@ -268,7 +269,7 @@ func (t *tx) advance(d *structs.Deployment) {
 		t.promote(d, slices.Sorted(maps.Keys(d.TaskGroups)), t.derivedStamp(d))
 		onTrial = false
 	}
-	done := t.setDeadlines(d) && !onTrial
+	done := t.setDeadlines(d) && !onTrial && runs
 	switch {
 	case done:
 		t.turnDeployment(d, structs.DeploymentSuccessful, "Deployment completed successfully")

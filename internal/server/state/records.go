@@ -80,6 +80,14 @@ func (r *JobRecord) Status() string {
 	return structs.JobStatusDead
 }
 
+// Runnable returns the current version, or nil if it is only the pattern of other jobs.
+func (r *JobRecord) Runnable() *structs.Job {
+	if isParent(r.Job()) {
+		return nil
+	}
+	return r.Job()
+}
+
 // isParent reports whether a job only serves as the pattern of others.
 func isParent(job *structs.Job) bool {
 	return job.Periodic != nil || job.ParameterizedJob != nil && !job.Dispatched

@@ -78,14 +78,17 @@ func (g *Group) preempt(replica *reconcile.Replica) *structs.Allocation {
 func (g *Group) evictionOn(slot int, replica *reconcile.Replica) (way *eviction, soon bool) {
 	var leaving, victims []*structs.Allocation
 	doomed := func(alloc *structs.Allocation) bool { return alloc.PreemptedBy != "" || g.session.evicted[alloc.ID] }
+	own := func(alloc *structs.Allocation) bool {
+		return alloc.JobID == g.job.ID && alloc.Namespace == g.job.Namespace
+	}
 	for _, alloc := range g.session.Holders(g.cluster.nodes[slot].node.ID) {
 		switch {
 		case alloc.Successor != "" || alloc.Blocked():
-		case doomed(alloc):
+		case doomed(alloc) && !own(alloc):
 			victims = append(victims, alloc)
 		case alloc.DesiredStatus == structs.AllocDesiredStop || alloc.Ended():
 			leaving = append(leaving, alloc)
-		case alloc.Job.Priority <= g.Ask.evictsUpTo && (alloc.JobID != g.job.ID || alloc.Namespace != g.job.Namespace):
+		case alloc.Job.Priority <= g.Ask.evictsUpTo && !own(alloc):
 			victims = append(victims, alloc)
 		}
 	}

@@ -91,6 +91,8 @@ func (g *Group) barToVolume(need *volumeNeed, request *structs.VolumeRequest) ca
 	switch {
 	case volume == nil:
 		return cause{reason: structs.ReasonVolumeNotFound, subject: need.claim.ID, number: notRegistered}
+	case volume.Deleting:
+		return cause{reason: structs.ReasonVolumeNotFound, subject: volume.ID, number: beingDeleted}
 	case len(volume.Capabilities) > 0 && !slices.Contains(volume.Capabilities, way):
 		return cause{reason: structs.ReasonVolumeNotFound, subject: volume.ID, number: noSuchCapability, detail: way.AccessMode + " and " + way.AttachmentMode}
 	case volume.ControllerRequired && g.cluster.controllers[volume.PluginID] == 0:

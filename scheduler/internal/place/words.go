@@ -90,6 +90,7 @@ func (c cause) addressWords() (message, remedy string) {
 // The ways in which a volume is not found, as cause.number.
 const (
 	notRegistered int64 = iota
+	beingDeleted
 	noSuchCapability
 	noReadableHostVolume
 	noWritableHostVolume
@@ -121,6 +122,8 @@ func (c cause) attachmentWords() (message, remedy string) {
 		return "", ""
 	case c.number == notRegistered:
 		return fmt.Sprintf("volume %q is not registered", c.subject), "add it with `berth volume register` or `berth volume create`"
+	case c.number == beingDeleted:
+		return fmt.Sprintf("volume %q is being deleted", c.subject), "create it again once it is gone, or name another"
 	case c.number == noSuchCapability:
 		return fmt.Sprintf("volume %q is not registered for %s", c.subject, c.detail), "change the job's volume block, or add that capability to the volume"
 	case c.number == noWritableHostVolume:

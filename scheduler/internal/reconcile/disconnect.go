@@ -96,6 +96,8 @@ func (r *reconciler) survivor(a, b *structs.Allocation) *structs.Allocation {
 			original.JobModifyIndex == r.job.JobModifyIndex
 	case replacement.Ended():
 		keepOriginal = replacement.ClientStatus == structs.AllocClientFailed || r.job.Type != structs.JobTypeBatch
+	case r.updatesInPlace(original) != r.updatesInPlace(replacement): // as when one is a promoted canary
+		keepOriginal = r.updatesInPlace(original)
 	case strategy == "keep_original", strategy == "keep_replacement":
 		keepOriginal = strategy == "keep_original"
 	case strategy == "longest_running" && replacement.ClientStatus == original.ClientStatus:

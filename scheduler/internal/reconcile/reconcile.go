@@ -135,7 +135,7 @@ func Group(job *structs.Job, group *structs.TaskGroup, deployment *structs.Deplo
 	if job.Type == structs.JobTypeSystem || job.Type == structs.JobTypeSysBatch {
 		r.onEachNode(allocs)
 	} else {
-		r.byCount(r.tendCanaries(allocs), limit)
+		r.byCount(r.tendCanaries(allocs, limit), limit)
 	}
 	r.enrol()
 	return &r.Changes
@@ -216,11 +216,8 @@ func newer(a, b *structs.Allocation) *structs.Allocation {
 }
 
 func (r *reconciler) byCount(allocs []*structs.Allocation, limit int) {
-	count, used := *r.group.Count, 0
-	for _, alloc := range allocs {
-		used = max(used, min(alloc.Index+1, count))
-	}
-	seats := make([]seat, used)
+	count := *r.group.Count
+	seats := seatsFor(allocs, count)
 	for _, alloc := range allocs {
 		if alloc.Index < count {
 			r.admit(&seats[alloc.Index], alloc)
@@ -234,14 +231,29 @@ func (r *reconciler) byCount(allocs []*structs.Allocation, limit int) {
 	r.pace()
 	// Those that can inherit, or have run before, get the room first.
 	slices.SortStableFunc(r.Place, func(a, b Replica) int { return a.turn() - b.turn() })
-	if r.onTrial {
-		return
+	if !r.onTrial {
+		r.addFresh(Replica{Index: len(seats)}, count, limit)
 	}
-	listed := min(count-used, limit)
-	for index := used; index < used+listed; index++ {
-		r.Place = append(r.Place, Replica{Index: index})
+}
+
+// seatsFor returns those of count seats that have a history, and the gaps between them.
+func seatsFor(allocs []*structs.Allocation, count int) []seat {
+	used := 0
+	for _, alloc := range allocs {
+		used = max(used, min(alloc.Index+1, count))
 	}
-	r.Unlisted += count - used - listed
+	return make([]seat, used)
+}
+
+// addFresh asks for replicas like first, from its index up to count, and lists limit of them.
+func (r *reconciler) addFresh(first Replica, count, limit int) {
+	wanted := count - first.Index
+	listed := min(wanted, limit)
+	for range listed {
+		r.Place = append(r.Place, first)
+		first.Index++
+	}
+	r.Unlisted += wanted - listed
 }
 
 func (r *Replica) turn() int {
@@ -285,6 +297,9 @@ func (r *reconciler) onEachNode(allocs []*structs.Allocation) {
 			r.stop(s.holder, unsuited)
 		default:
 			r.Live, r.Ignored = append(r.Live, s.holder), r.Ignored+1
+			if r.has(s.holder) { // its health counts, and must not pass for another node's
+				r.Seated++
+			}
 		}
 	}
 }
@@ -304,7 +319,7 @@ func (r *reconciler) fill(s *seat, replica Replica) {
 		if s.last != nil && s.last.ClientStatus == structs.AllocClientLost {
 			replica.Reschedules = s.last.Reschedules // a lost node does not renew its attempts
 		}
-		if s.last != nil || !r.onTrial || replica.Canary() { // more of the new version waits for its promotion
+		if s.last != nil && !retired(s.last) || !r.onTrial || replica.Canary() { // more of the new version waits for its promotion
 			r.Place = append(r.Place, replica)
 		}
 	case s.holder.Ended():

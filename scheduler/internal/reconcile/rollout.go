@@ -63,34 +63,42 @@ func (r *rollout) lacks(alloc *structs.Allocation) bool { return r.deploymentID 
 
 // retains reports whether the replacement of an allocation keeps to its version.
 func (r *reconciler) retains(alloc *structs.Allocation) bool {
-	return r.held && !isCanary(alloc) && alloc.Job.CreateIndex == r.job.CreateIndex && !r.runsSameTasks(alloc)
+	return r.held && !isCanary(alloc) && !retired(alloc) && alloc.Job.CreateIndex == r.job.CreateIndex && !r.runsSameTasks(alloc)
+}
+
+// retired reports whether an allocation was stopped with no thought of a replacement.
+func retired(alloc *structs.Allocation) bool {
+	return alloc.DesiredDescription == notNeeded || alloc.DesiredDescription == jobStopped
 }
 
 // tendCanaries gives canaries seats of their own, and returns the other allocations.
 // Once promoted, a canary takes the ordinary seat of its index.
-func (r *reconciler) tendCanaries(allocs []*structs.Allocation) []*structs.Allocation {
+func (r *reconciler) tendCanaries(allocs []*structs.Allocation, limit int) []*structs.Allocation {
 	if !r.onTrial && !slices.ContainsFunc(allocs, isCanary) {
 		return allocs
 	}
-	var seats []seat
-	if r.onTrial {
-		seats = make([]seat, r.canaries)
-	}
-	var others []*structs.Allocation
+	var others, canaries []*structs.Allocation
 	for _, alloc := range allocs {
 		switch {
 		case !isCanary(alloc):
 			others = append(others, alloc)
-		case r.has(alloc) && alloc.Index < len(seats):
-			r.admit(&seats[alloc.Index], alloc)
+		case r.onTrial && r.has(alloc) && alloc.Index < r.canaries:
+			canaries = append(canaries, alloc)
 		case !r.lose(alloc, r.nodes.Node(alloc.NodeID)):
 			r.stop(alloc, canaryDropped)
 		}
 	}
+	seats, trial := seatsFor(canaries, r.canaries), &structs.Rollout{DeploymentID: r.deploymentID, Canary: true}
+	for _, alloc := range canaries {
+		r.admit(&seats[alloc.Index], alloc)
+	}
 	for index := range seats {
 		if s := &seats[index]; !r.paused || s.holder != nil {
-			r.fill(s, Replica{Index: index, Rollout: &structs.Rollout{DeploymentID: r.deploymentID, Canary: true}})
+			r.fill(s, Replica{Index: index, Rollout: trial})
 		}
+	}
+	if r.onTrial && !r.paused {
+		r.addFresh(Replica{Index: len(seats), Rollout: trial}, r.canaries, limit)
 	}
 	return others
 }
@@ -110,13 +118,13 @@ func (r *reconciler) pace() {
 	} else if r.deploymentID != "" {
 		mayUpdate = *r.group.Update.MaxParallel - updating
 	}
-	// What serves nobody goes first.
-	slices.SortStableFunc(r.updates, func(a, b Replica) int { return worth(a.Previous) - worth(b.Previous) })
 	migrations := r.let(r.migrations, mayMigrate)
 	r.let(r.updates, mayUpdate-migrations)
 }
 
 func (r *reconciler) let(replicas []Replica, limit int) int {
+	// What serves nobody goes first.
+	slices.SortStableFunc(replicas, func(a, b Replica) int { return worth(a.Previous) - worth(b.Previous) })
 	count := max(0, min(limit, len(replicas)))
 	r.Place, r.Ignored = append(r.Place, replicas[:count]...), r.Ignored+len(replicas)-count
 	return count
@@ -137,10 +145,10 @@ func isHealthy(alloc *structs.Allocation) bool {
 // healthy, and those that a drain must not take for granted.
 func (r *reconciler) unsettled() (updating, moving int) {
 	for _, alloc := range r.holders {
-		if r.deploymentID != "" && alloc.JobModifyIndex == r.job.JobModifyIndex && (alloc.Ended() || !isHealthy(alloc)) {
+		if r.deploymentID != "" && r.holdsUpUpdates(alloc) {
 			updating++
 		}
-		if _, unjudged := alloc.AwaitsVerdict(); alloc.Ended() || unjudged && !r.nodes.Node(alloc.NodeID).Draining() {
+		if r.holdsUpMigrations(alloc) {
 			moving++
 		}
 	}
@@ -148,11 +156,34 @@ func (r *reconciler) unsettled() (updating, moving int) {
 		if replica.Previous == nil || replica.Because != "" { // its holder is counted above
 			continue
 		}
-		if moving++; r.has(replica.Previous) {
+		if moving++; r.has(replica.Previous) || replica.Previous.DesiredDescription == updated {
 			updating++
 		}
 	}
 	return updating, moving
+}
+
+// holdsUpUpdates counts what earlier versions left down, too, or each new version,
+// if only of the count, would take down max_parallel more.
+func (r *reconciler) holdsUpUpdates(alloc *structs.Allocation) bool {
+	switch {
+	case alloc.Ended(), alloc.Blocked():
+		return true
+	case alloc.JobModifyIndex == r.job.JobModifyIndex:
+		return !isHealthy(alloc)
+	}
+	return worth(alloc) == 0 && r.updatesInPlace(alloc) // one that is to be replaced is first in line instead
+}
+
+func (r *reconciler) holdsUpMigrations(alloc *structs.Allocation) bool {
+	switch {
+	case alloc.Ended():
+		return true
+	case r.nodes.Node(alloc.NodeID).Draining(): // it is first in line, unless it is withdrawn
+		return alloc.Blocked()
+	}
+	_, awaited := alloc.AwaitsVerdict()
+	return awaited || r.has(alloc) && alloc.Rollout.Healthy == nil // an operator's verdict counts as a node's
 }
 
 // enrol gives each new replica its version, and has its health judged if anything waits for that.
