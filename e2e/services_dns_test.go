@@ -44,7 +44,34 @@ func (a *agent) fetchThroughDNS(name string) (string, error) {
 	}
 	defer response.Body.Close()
 	page, err := io.ReadAll(response.Body)
+	if response.StatusCode != http.StatusOK {
+		return "", fmt.Errorf("%s answered %s", response.Request.URL, response.Status)
+	}
 	return string(page), err
+}
+
+// requestSteadily fetches from a service, with no second tries, until end is called. That fails
+// the test if any request failed, and returns how often each page was seen.
+func (a *agent) requestSteadily(name string) (end func() map[string]int) {
+	ctx, stop := context.WithCancel(a.t.Context())
+	pages, failed := map[string]int{}, make(chan error, 1)
+	go func() {
+		defer close(failed)
+		for ; ctx.Err() == nil; time.Sleep(20 * time.Millisecond) {
+			page, err := a.fetchThroughDNS(name)
+			if err != nil {
+				failed <- fmt.Errorf("at %s: %w", time.Now().Format(time.StampMilli), err)
+				return
+			}
+			pages[strings.TrimSpace(page)]++
+		}
+	}()
+	return func() map[string]int {
+		a.t.Helper()
+		stop()
+		must.NoError(a.t, <-failed)
+		return pages
+	}
 }
 
 func TestDNSOnServersAndClients(t *testing.T) {
@@ -95,21 +122,7 @@ func TestChecksPaceARolloutThatLosesNoRequest(t *testing.T) {
 	a.submit(version(serveWeb("One"), "1m"))
 	a.awaitInstances("web", "passing", "passing")
 
-	stop, failed := make(chan struct{}), make(chan error, 1)
-	go func() {
-		defer close(failed)
-		for {
-			select {
-			case <-stop:
-				return
-			case <-time.After(20 * time.Millisecond):
-			}
-			if _, err := a.fetchThroughDNS("web.service.berth"); err != nil {
-				failed <- err
-				return
-			}
-		}
-	}()
+	endRequests := a.requestSteadily("web.service.berth")
 
 	a.submit(version("sleep 0.5; "+serveWeb("Two"), "1m"))
 	eventuallyShows(t, "Two", func() string { return fmt.Sprint(a.fetchThroughDNS("canary.web.service.berth")) })
@@ -134,6 +147,5 @@ func TestChecksPaceARolloutThatLosesNoRequest(t *testing.T) {
 		must.Eq(t, []string{"live"}, i.Tags)
 		answers(t, i.endpoint(), "Two")
 	}
-	close(stop)
-	must.NoError(t, <-failed)
+	must.Positive(t, len(endRequests()))
 }
