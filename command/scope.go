@@ -49,7 +49,7 @@ func newNodePoolCommand() *cobra.Command {
 }
 
 func (k scopeKind) group(name, short string) *cobra.Command {
-	return newGroup(name, short, k.newApplyCommand(), k.newListCommand(), k.newDeleteCommand())
+	return newGroup(name, short, k.newApplyCommand(), k.newListCommand(), k.newStatusCommand(), k.newDeleteCommand())
 }
 
 func (k scopeKind) newListCommand() *cobra.Command {

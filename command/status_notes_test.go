@@ -15,7 +15,7 @@ func TestStatusExplainsWhatHoldsThingsUp(t *testing.T) {
 	var output strings.Builder
 	s := &session{printer: &printer{w: &output}}
 	s.explainNode(&api.Node{Status: structs.NodeStatusReady}, nil)
-	s.explainAlloc(&api.Allocation{ClientStatus: structs.AllocClientLost, Released: true})
+	s.explainAlloc(&api.Allocation{ClientStatus: structs.AllocClientLost, Vacated: true, Released: true})
 	must.Eq(t, "", output.String())
 
 	s.explainNode(&api.Node{Status: structs.NodeStatusInitializing, CIDRNotAvailable: true}, nil)

@@ -91,6 +91,9 @@ func (h *handler) serve(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return invalid("cannot read the query: %w", err)
 	}
+	if err := absentFeature(r.URL.EscapedPath()); err != nil {
+		return err
+	}
 	resource, id := h.router.find(r.URL.EscapedPath())
 	if resource == nil {
 		return cmp.Or(absentACLFeature(r.URL.Path), noRoute(r))

@@ -19,7 +19,8 @@ type fields struct {
 
 const (
 	useDisconnect = `use the "disconnect" block`
-	useEnv        = "pass the values in env"
+	useVariables  = `Berth does not use Vault or other secret stores, so store the values with "berth var put" ` +
+		"and read them with nomadVar in a template"
 )
 
 var blocks = map[reflect.Type]fields{
@@ -48,20 +49,21 @@ var blocks = map[reflect.Type]fields{
 		run: `Artifacts Templates DispatchPayload
 			Actions Name Driver User Config Env Meta Lifecycle Constraints Affinities Resources RestartPolicy LogConfig
 			Leader KillTimeout KillSignal ShutdownDelay Identity Identities Services`,
-		whole: "VolumeMounts CSIPluginConfig Consul",
+		whole: "VolumeMounts CSIPluginConfig Consul ScalingPolicies",
 		refused: map[string]string{
-			"Vault": useEnv, "Secrets": useEnv,
-			"Kind": "", "ScalingPolicies": "",
-			"Schedule": "",
+			"Vault": useVariables, "Secrets": useVariables,
+			"Kind":     "it marks a proxy of Consul Connect, and Berth has no service mesh",
+			"Schedule": "start the work from a periodic job",
 		},
 	},
 	reflect.TypeFor[structs.Action](): {run: "Name Command Args"},
 	reflect.TypeFor[structs.Resources](): {
 		run: "CPU MemoryMB MemoryMaxMB SecretsMB Networks",
 		refused: map[string]string{
-			"Cores":   "ask for cpu in MHz",
+			"Cores":   "no cores are set aside for a task, so ask for cpu in MHz",
 			"Devices": "choose the nodes with a constraint",
-			"DiskMB":  "", "IOPS": "", "NUMA": "",
+			"DiskMB":  "ask for a size in the group's ephemeral_disk",
+			"IOPS":    "", "NUMA": "",
 		},
 	},
 	reflect.TypeFor[structs.NetworkResource](): {
@@ -83,8 +85,7 @@ var blocks = map[reflect.Type]fields{
 		run: "GetterSource GetterOptions GetterHeaders GetterMode GetterInsecure RelativeDest Chown",
 	},
 	reflect.TypeFor[structs.ScalingPolicy](): {
-		run:     "Min Max Enabled Type ID Namespace Target CreateIndex ModifyIndex",
-		refused: map[string]string{"Policy": "keep min and max, and use `berth job scale`"},
+		run: "Min Max Enabled Policy Type ID Namespace Target CreateIndex ModifyIndex",
 	},
 	reflect.TypeFor[structs.WorkloadIdentity](): {
 		run:     "Name Audience ChangeMode ChangeSignal Env File Filepath TTL",

@@ -42,6 +42,7 @@ func Review(job *structs.Job) (warnings []*structs.JobProblem, err error) {
 		r.volumes(group)
 		r.hostname(group)
 		r.files(group)
+		r.scaling(group)
 		for _, task := range group.Tasks {
 			r.task(task)
 			r.taskNetworks(group, task.Resources.Networks)
