@@ -1,7 +1,9 @@
 package planner
 
 import (
+	"cmp"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -93,6 +95,8 @@ func (w *world) laterCommandFor(verb string, args []string) state.Command {
 		alloc := slices.Collect(w.store.Snapshot().JobAllocs(keyOf(args[0])))[0]
 		claim := structs.AllocatedVolume{Name: alloc.Volumes[0].Name, Stage: structs.AttachUndone}
 		return &state.UpdateVolumeClaim{Time: w.now.UnixNano(), AllocID: alloc.ID, Volume: claim}
+	case "terminate":
+		return &state.VacateNode{Stamp: w.stamp(), NodeID: nodeID(args[0])}
 	case "instance":
 		return &state.SetCloudCapacity{Nodes: []state.NodeCapacity{{
 			NodeID: nodeID(args[0]), InstanceID: "i-" + args[0], Capacity: structs.CloudCapacity{Slots: int64(number(w.t, args[1])), SlotsShared: true},
@@ -130,6 +134,60 @@ func (w *world) checkDeployments() {
 		}
 		for name, part := range d.TaskGroups {
 			must.Eq(w.t, healthy[name], part.HealthyAllocs)
+		}
+	}
+}
+
+// checkPace holds that a plan replaces no more of a service's sound replicas than
+// max_parallel allows, beside those that are not sound already.
+func (w *world) checkPace(before *state.Snapshot, plan state.Plan) {
+	record := before.Job(plan.Job)
+	if record == nil || record.Job().Type != structs.JobTypeService {
+		return
+	}
+	deployment := cmp.Or(plan.Deployment, before.Deployment(record.Deployment))
+	if deployment == nil || deployment.JobModifyIndex != plan.JobModifyIndex || deployment.Status == structs.DeploymentSuccessful {
+		return
+	}
+	stopped, replaced := map[string]string{}, map[string]bool{}
+	for _, stop := range plan.Stops {
+		stopped[stop.AllocID] = stop.Description
+	}
+	for _, group := range plan.Groups {
+		for _, placement := range group.Placements {
+			replaced[placement.Previous] = true
+		}
+	}
+	taken, unsound := map[string]int{}, map[string]int{}
+	for alloc := range before.JobAllocs(plan.Job) {
+		why, stops := stopped[alloc.ID]
+		switch r := alloc.Rollout; {
+		case replaced[alloc.ID] && strings.Contains(why, "being updated"):
+			taken[alloc.TaskGroup]++
+		case stops || !isLive(alloc) || w.wasUnknown[alloc.ID] || r == nil || r.Healthy != nil && *r.Healthy:
+		case alloc.JobModifyIndex == plan.JobModifyIndex || slices.Contains(plan.Updates, alloc.ID):
+			unsound[alloc.TaskGroup]++
+		}
+	}
+	for name, part := range deployment.TaskGroups {
+		if taken[name] > 0 {
+			must.True(w.t, deployment.Status == structs.DeploymentRunning && !part.NeedsPromotion(), must.Sprint(plan.Job, " is updated while it is held"))
+			must.LessEq(w.t, *record.Job().LookupTaskGroup(name).Update.MaxParallel, taken[name]+unsound[name], must.Sprint(plan.Job, " is updated too fast"))
+		}
+	}
+}
+
+// checkNothingHangs holds once every deadline has passed: drains are over, and a
+// deployment that has placed anything only waits for its promotion.
+func (w *world) checkNothingHangs() {
+	snapshot := w.store.Snapshot()
+	for node := range snapshot.Nodes("") {
+		must.False(w.t, node.Draining(), must.Sprintf("%s still drains", node.Name))
+	}
+	for d := range snapshot.Deployments("") {
+		for _, part := range d.TaskGroups {
+			idle := part.PlacedAllocs == 0 || part.HealthyAllocs >= part.DesiredTotal || part.NeedsPromotion()
+			must.True(w.t, d.Status != structs.DeploymentRunning || idle || part.RequireProgressBy > w.now.UnixNano(), must.Sprintf("%+v hangs", d))
 		}
 	}
 }

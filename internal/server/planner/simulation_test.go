@@ -40,6 +40,7 @@ func TestRandomHistories(t *testing.T) {
 			w.checkInvariants()
 			w.checkCapacity(true)
 			w.checkNothingIsOwed()
+			w.checkNothingHangs()
 			w.checkReplica(random)
 			w.checkAllIsReleased()
 		})
@@ -77,7 +78,11 @@ func (w *world) randomStep(random *rand.Rand) {
 	case roll < 48:
 		w.landOne()
 	case roll < 58:
-		w.do(append([]string{"run", job}, randomJob(random, strings.TrimSuffix(job, "2"))...))
+		settings := randomJob(random, strings.TrimSuffix(job, "2"))
+		if job == "service2" && random.IntN(2) == 0 {
+			settings = slices.Concat(settings, []string{"group=h"}, randomJob(random, structs.JobTypeService))
+		}
+		w.do(append([]string{"run", job}, settings...))
 	case roll < 61:
 		w.do([]string{pick(random, "stop", "purge"), job})
 	case roll < 68:
@@ -127,6 +132,7 @@ func (w *world) randomOperation(random *rand.Rand, node, job string, alloc *stru
 		w.apply(w.commandFor(pick(random,
 			[]string{"promote", job}, []string{"promote", job}, []string{"pause", job}, []string{"resume", job}, []string{"fail", job}, []string{"revert", job, "1"},
 			[]string{"drain", node}, []string{"undrain", node}, []string{"undrain", node}, []string{"preempt", pick(random, "on", "on", "off")},
+			[]string{"scale", job, pick(random, "1", "3", "4")}, []string{"terminate", node},
 			[]string{"volume", "d[1]", pick(random, "east", "west")}, []string{"instance", node, "3"})))
 	}
 }

@@ -88,8 +88,14 @@ func (w *world) plan() {
 
 func (w *world) commitOne() {
 	if len(w.proposed) > 0 {
+		before := w.store.Snapshot()
 		result := w.apply(w.proposed[0])
 		must.NoError(w.t, result.Err)
+		for i, plan := range w.proposed[0].Plans {
+			if result.Rejected[i] == nil {
+				w.checkPace(before, plan)
+			}
+		}
 		w.proposed, w.applied = w.proposed[1:], append(w.applied, result)
 	}
 }
