@@ -56,6 +56,8 @@ type Outcome struct {
 	Queued int
 	// Failure says why there is no room for them. It is nil if there may be.
 	Failure *structs.AllocMetric
+	// Findings answers the request's Survey.
+	Findings Findings
 }
 
 // Size is the number of allocations that the plan changes.

@@ -35,6 +35,8 @@ type Request struct {
 	Seed [32]byte
 	// Limit is about how many allocations the plan may change; 0 means any number.
 	Limit int
+	// Survey, if set, asks for the Findings of each group.
+	Survey *Survey
 }
 
 // Schedule returns the plan for a job, leaving the view as it was.
@@ -87,6 +89,9 @@ func Schedule(cluster *Cluster, request Request) *Plan {
 		if request.Job.Type == structs.JobTypeSystem {
 			b.expect(deployment, group)
 		}
+	}
+	if request.Survey != nil {
+		b.survey(session, request, groups)
 	}
 	return b.plan
 }

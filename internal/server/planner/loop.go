@@ -12,6 +12,7 @@ import (
 	"github.com/berth-scheduler/berth/internal/refusal"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
+	"github.com/berth-scheduler/berth/scheduler"
 )
 
 // maxFlights lets one batch be planned and written while the last is applied.
@@ -39,6 +40,7 @@ type outcome struct {
 type trialRequest struct {
 	key      state.JobKey
 	proposed *structs.Job
+	survey   *scheduler.Survey
 	answer   chan *Trial
 }
 
@@ -118,7 +120,7 @@ func (l *Loop) launch(ctx context.Context, batch *state.CommitPlans) chan outcom
 // answerTrials returns the requests that must wait for their job's plan to land.
 func answerTrials(planner *Planner, requests []*trialRequest) (held []*trialRequest) {
 	for _, request := range requests {
-		if trial, ok := planner.Try(request.key, request.proposed, time.Now()); ok {
+		if trial, ok := planner.Try(request.key, request.proposed, request.survey, time.Now()); ok {
 			request.answer <- trial
 		} else {
 			held = append(held, request)
@@ -129,7 +131,12 @@ func answerTrials(planner *Planner, requests []*trialRequest) (held []*trialRequ
 
 // Try has the loop call Planner.Try.
 func (l *Loop) Try(ctx context.Context, key state.JobKey, proposed *structs.Job) (*Trial, error) {
-	request := &trialRequest{key, proposed, make(chan *Trial, 1)}
+	return l.Survey(ctx, key, proposed, nil)
+}
+
+// Survey is Try with further questions for the scheduler.
+func (l *Loop) Survey(ctx context.Context, key state.JobKey, proposed *structs.Job, survey *scheduler.Survey) (*Trial, error) {
+	request := &trialRequest{key, proposed, survey, make(chan *Trial, 1)}
 	for submit := l.trials; ; {
 		select {
 		case submit <- request:

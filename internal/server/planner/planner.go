@@ -233,15 +233,16 @@ func (p *Planner) takeTurn(ticket *ticket, now time.Time) (*scheduler.Plan, *sta
 	if turn.record != nil {
 		job, turn.deployment = turn.record.Runnable(), p.snapshot.Deployment(turn.record.Deployment)
 	}
-	turn.plan = p.schedule(ticket.key, job, now, planLimit)
+	turn.plan = p.schedule(ticket.key, job, now, planLimit, nil)
 	entry := turn.entry(slices.SortedStableFunc(p.snapshot.OpenEvals(ticket.key), byAge), p.snapshot.Index())
 	p.agenda.note(ticket, turn.plan.Need(), followsNodes(turn.job()), turn.alarm)
 	return turn.plan, entry
 }
 
-func (p *Planner) schedule(key state.JobKey, job *structs.Job, now time.Time, limit int) *scheduler.Plan {
+func (p *Planner) schedule(key state.JobKey, job *structs.Job, now time.Time, limit int, survey *scheduler.Survey) *scheduler.Plan {
 	request := scheduler.Request{
 		Job: job, Allocs: slices.Collect(p.snapshot.JobAllocs(key)), Kept: slices.Collect(p.snapshot.KeptAddresses(key)), Now: now, Limit: limit,
+		Survey: survey,
 	}
 	if record := p.snapshot.Job(key); record != nil {
 		request.Deployment = p.snapshot.Deployment(record.Deployment)
@@ -321,7 +322,7 @@ type Trial struct {
 
 // Try schedules a proposed version of a job or, if that is nil, the stored one.
 // It declines while the job has a plan in flight, which it would count twice.
-func (p *Planner) Try(key state.JobKey, proposed *structs.Job, now time.Time) (*Trial, bool) {
+func (p *Planner) Try(key state.JobKey, proposed *structs.Job, survey *scheduler.Survey, now time.Time) (*Trial, bool) {
 	if p.agenda.inFlight(key) {
 		return nil, false
 	}
@@ -332,6 +333,6 @@ func (p *Planner) Try(key state.JobKey, proposed *structs.Job, now time.Time) (*
 	if proposed != nil {
 		trial.Job = state.NextVersion(proposed, trial.Current, trial.Index+1)
 	}
-	trial.Groups = p.schedule(key, trial.Job, now, 0).Groups
+	trial.Groups = p.schedule(key, trial.Job, now, 0, survey).Groups
 	return trial, true
 }

@@ -228,7 +228,7 @@ func (w *world) checkNothingIsOwed() {
 		if record.Job().Type == structs.JobTypeSysBatch && record.OpenEvals == 0 {
 			continue // it does not follow the nodes
 		}
-		plan := fresh.schedule(record.Key(), record.Job(), w.now, 0)
+		plan := fresh.schedule(record.Key(), record.Job(), w.now, 0, nil)
 		must.Zero(w.t, plan.Size(), must.Sprintf("job %s is owed %+v", record.Key().ID, plan.Groups["g"]))
 		if outcome := plan.Groups["g"]; outcome != nil {
 			must.Eq(w.t, outcome.Queued, record.Summary.Summary["g"].Queued, must.Sprint(record.Key()))
