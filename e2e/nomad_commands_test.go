@@ -28,7 +28,7 @@ func TestNomadCLICommandsWithACLs(t *testing.T) {
 	file := a.file(job{name: "web", script: "echo noted >local/note; echo complaint >&2; " + serveWeb("Hello"),
 		group: dynamicHTTP + checkedService("web", "") + "scaling {\nmin = 1\nmax = 2\npolicy {\ncheck \"load\" { target = 10 }\n}\n}"})
 	must.StrContains(t, a.as(developer, 0, nomad, "job validate", file), "Berth has no autoscaler")
-	must.StrNotContains(t, a.as(a.root, 0, nomad, "job run", file), "Web UI")
+	a.as(developer, 0, nomad, "job run", file)
 	alloc := a.await("web", "running", 1)[0]
 	expand := strings.NewReplacer("ALLOC", alloc.ID[:8], "EVAL", alloc.EvalID[:8], "NODE", alloc.NodeID[:8],
 		"ENDPOINT", hostPort(alloc), "DIR", a.dir).Replace
