@@ -17,8 +17,6 @@ type AgentConfig struct {
 	Server      struct{ Enabled bool }
 	Client      struct{ Enabled bool }
 	Version     struct{ Version string }
-	// UI is all false, which keeps Nomad's CLI from printing links to pages that do not exist.
-	UI struct{ Enabled, ShowCLIHints bool }
 }
 
 // AgentMember is a server.
