@@ -28,7 +28,8 @@ export function meterColumns(zones) {
     return first ? meter(first) : none();
   };
   return Object.fromEntries(['cpu', 'memory', 'addresses', 'enis', 'slots'].map(resource =>
-    [`${resourceNames[resource]}.gauge`, (present.has(resource) || resource === 'cpu' || resource === 'memory') && fullest(resource)]));
+    [`${resourceNames[resource]}.${resource === 'addresses' ? 'labelled' : 'gauge'}`,
+      (present.has(resource) || resource === 'cpu' || resource === 'memory') && fullest(resource)]));
 }
 
 export function nodeState(node) {

@@ -92,12 +92,17 @@ export function pager(page, total, back, on, note = '') {
 // batch returns the parameters that fetch as much of a list as is held at once.
 export const batch = (list = '') => ({per_page: 1000, next_token: setting(`${list}from`)});
 
+// A token only leads forward, so the way back is remembered.
+const batchBefore = new Map();
+
 // paged shows one page of a batch. After its last page comes the batch that starts at the token `next`.
 export function paged(rows, next, show, list = '') {
   const [pageName, fromName] = [`${list}page`, `${list}from`];
   const last = Math.max(0, Math.ceil(rows.length / pageSize) - 1), page = Math.min(pageNumber(pageName), last);
-  const back = page > 0 ? {[pageName]: page - 1} : setting(fromName) && {[fromName]: undefined};
+  const from = setting(fromName);
+  if (next) batchBefore.set(next, {[fromName]: from, [pageName]: last});
+  const back = page > 0 ? {[pageName]: page - 1} : from && (batchBefore.get(from) ?? {[fromName]: undefined});
   const on = page < last ? {[pageName]: page + 1} : next && {[pageName]: undefined, [fromName]: next};
-  const note = next || setting(fromName) ? ' in this part of a longer list' : '';
+  const note = next || from ? ' in this part of a longer list' : '';
   return [show(rows.slice(page * pageSize, (page + 1) * pageSize)), pager(page, rows.length, back, on, note)];
 }

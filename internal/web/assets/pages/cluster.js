@@ -50,7 +50,7 @@ const zones = all => panel('zones', 'Zones', quiet('Nodes that take work'), tabl
 }, {key: zone => zone.Name, selected: zone => zone.Name === setting('zone')}));
 
 function nodes({Zones, Nodes, Matching}) {
-  const page = pageNumber();
+  const page = pageNumber(), last = Math.max(0, Math.ceil(Matching / pageSize) - 1);
   const controls = [
     search('Find a node'),
     choice('zone', 'Zone', [[undefined, 'All zones'], ...Zones.map(zone => [zone.Name, zoneName(zone.Name)])]),
@@ -61,6 +61,6 @@ function nodes({Zones, Nodes, Matching}) {
       'Node.lead': node => [h('a', {href: nodePage(node.ID), title: node.Name}, node.Name), ' ', quiet(node.Zone)],
       'State.lead': node => [state(nodeState(node)), node.NetworkProblems > 0 && h('span.tag.bad', count(node.NetworkProblems, 'fault'))],
       ...meterColumns([...Zones, ...Nodes]),
-    }, {key: node => node.ID, otherwise: 'No node matches.'}),
-    pager(page, Matching, page > 0 && {page: page - 1}, (page + 1) * pageSize < Matching && {page: page + 1}));
+    }, {key: node => node.ID, otherwise: Matching ? 'The list ends before this page.' : 'No node matches.'}),
+    pager(page, Matching, page > 0 && {page: Math.min(page - 1, last)}, page < last && {page: page + 1}));
 }
