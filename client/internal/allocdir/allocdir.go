@@ -45,6 +45,11 @@ func (d Dir) ResolvConf() string { return filepath.Join(string(d), ".resolv.conf
 // Workspace is where a task's downloads are kept until they are known to be sound.
 func (d Dir) Workspace(task string) string { return filepath.Join(string(d), draftPrefix+task) }
 
+// IsForTasks reports whether a clean, relative path is or is in a task's directory
+// or the shared one. The agent trusts the rest, whose names begin with a dot: git,
+// for one, runs the hooks that it finds in a workspace.
+func IsForTasks(path string) bool { return filepath.IsLocal(path) && path[0] != '.' }
+
 // IsSecret reports whether a clean, relative path is or is in a secrets
 // directory, or a draft, which may be that of a secret.
 func IsSecret(path string) bool {
@@ -73,6 +78,11 @@ func (d Dir) Build(tasks []string) error {
 			mode |= fs.ModeSticky
 		}
 		err := root.Mkdir(path, 0o700)
+		if errors.Is(err, fs.ErrExist) {
+			if info, err := root.Lstat(path); err == nil && !info.IsDir() {
+				continue // a task's own doing, and perhaps a link to another's file
+			}
+		}
 		if err == nil || errors.Is(err, fs.ErrExist) {
 			err = root.Chmod(path, mode)
 		}
@@ -147,9 +157,12 @@ var mountEscapes = strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", 
 
 // clearMounts unmounts the secrets in dir, and refuses any other mount there.
 func clearMounts(dir string) error {
-	mounts, _ := os.ReadFile("/proc/self/mounts")
+	mounts, err := os.ReadFile("/proc/self/mounts")
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
 	for line := range strings.Lines(string(mounts)) {
-		fields := strings.Fields(line)
+		fields := strings.Split(line, " ") // a path may hold other kinds of space
 		if len(fields) < 2 {
 			continue
 		}

@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 	"strings"
 	"syscall"
+
+	"github.com/berth-scheduler/berth/client/internal/rootfile"
 )
 
 // View is how a task sees the allocation's directory.
@@ -46,7 +48,7 @@ func (d Dir) Locate(task string, view View, path string) (Place, error) {
 		relative = task + "/" + path
 	}
 	area, name, _ := strings.Cut(filepath.Clean(relative), "/")
-	if area != "." && area != ".." {
+	if IsForTasks(area) {
 		if info, err := os.Lstat(filepath.Join(string(d), area)); err == nil && info.IsDir() {
 			return Place{dir: d, Area: area, Name: filepath.Clean(name)}, nil
 		}
@@ -64,7 +66,12 @@ func (p Place) Join(name string) Place {
 func (p Place) String() string { return filepath.Join(p.Area, p.Name) }
 
 func (p Place) within(do func(*os.Root) error) error {
-	root, err := os.OpenRoot(filepath.Join(string(p.dir), p.Area))
+	top, err := os.OpenRoot(string(p.dir))
+	if err != nil {
+		return err
+	}
+	defer top.Close()
+	root, err := top.OpenRoot(p.Area)
 	if err != nil {
 		return err
 	}
@@ -84,15 +91,11 @@ func (p Place) IsDir() (is bool) {
 // Read returns the content of a regular file of at most limit bytes.
 func (p Place) Read(limit int64) (content []byte, err error) {
 	err = p.within(func(root *os.Root) error {
-		// Without O_NONBLOCK, a FIFO would hold up the agent.
-		file, err := root.OpenFile(p.Name, os.O_RDONLY|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
+		file, err := rootfile.Open(root, p.Name)
 		if err != nil {
 			return err
 		}
 		defer file.Close()
-		if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
-			return errors.Join(fmt.Errorf("%s is not a regular file", p), err)
-		}
 		if content, err = io.ReadAll(io.LimitReader(file, limit+1)); int64(len(content)) > limit {
 			return fmt.Errorf("%s is larger than %d bytes", p, limit)
 		}

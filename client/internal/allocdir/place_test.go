@@ -45,7 +45,8 @@ func TestLocate(t *testing.T) {
 		must.NoError(t, err)
 		must.Eq(t, c.want, place.String())
 	}
-	for _, path := range []string{"..", "../.owner", "../../a", d.Shared() + "/../../a"} {
+	must.NoError(t, os.Mkdir(d.Workspace("other"), 0o700))
+	for _, path := range []string{"../.draft-other/tree/a", "..", "../.owner", "../../a", d.Shared() + "/../../a"} {
 		_, err := d.Locate("web", OnHost, path)
 		must.ErrorContains(t, err, "neither a task's directory")
 	}
@@ -129,4 +130,37 @@ func TestSecretsStayInMemory(t *testing.T) {
 
 	must.NoError(t, d.Remove())
 	must.DirNotExists(t, string(d))
+}
+
+func TestPlaceStaysInTheAllocation(t *testing.T) {
+	d, outside := build(t), t.TempDir()
+	place := locate(t, d, "file")
+	must.NoError(t, os.RemoveAll(d.Task("web")))
+	must.NoError(t, os.Symlink(outside, d.Task("web")))
+	must.ErrorContains(t, place.Write(strings.NewReader("new"), 0o644, Agent), "escapes")
+	must.FileNotExists(t, outside+"/file")
+}
+
+func TestBuildingAgainFollowsNoLink(t *testing.T) {
+	d := build(t)
+	token := d.Secrets("other") + "/token"
+	must.NoError(t, os.WriteFile(token, nil, 0o600))
+	for name, target := range map[string]string{"/local": "../other/secrets/token", "/tmp": t.TempDir()} {
+		must.NoError(t, os.Remove(d.Task("web")+name))
+		must.NoError(t, os.Symlink(target, d.Task("web")+name))
+	}
+	must.NoError(t, d.Build([]string{"web", "other"}))
+	must.FileMode(t, token, 0o600)
+}
+
+func TestSecretsAreUnmountedWhateverTheTasksName(t *testing.T) {
+	if !testenv.Isolate(t) {
+		return
+	}
+	const task = "no\u00a0break"
+	d := build(t)
+	must.NoError(t, d.Build([]string{task}))
+	must.NoError(t, d.MountSecrets(task, 1))
+	must.NoError(t, d.RemoveSecrets([]string{task}))
+	must.DirNotExists(t, d.Secrets(task))
 }

@@ -7,13 +7,14 @@ package logfile
 
 import (
 	"fmt"
-	"io/fs"
 	"os"
 	"path"
 	"slices"
 	"strconv"
 	"strings"
 	"syscall"
+
+	"github.com/berth-scheduler/berth/client/internal/rootfile"
 )
 
 // Dir is where logs are, relative to the allocation's directory.
@@ -121,11 +122,7 @@ func (w *Writer) rotate() error {
 }
 
 func (w *Writer) open() error {
-	name := w.series.Path(w.index)
-	if info, err := w.series.Root.Lstat(name); err == nil && !info.Mode().IsRegular() {
-		return &fs.PathError{Op: "open", Path: name, Err: fmt.Errorf("not a regular file")}
-	}
-	file, err := w.series.Root.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_APPEND|syscall.O_NONBLOCK, 0o644)
+	file, err := rootfile.Append(w.series.Root, w.series.Path(w.index), 0o644)
 	if err != nil {
 		return err
 	}

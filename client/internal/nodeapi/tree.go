@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"github.com/berth-scheduler/berth/client/internal/allocdir"
+	"github.com/berth-scheduler/berth/client/internal/rootfile"
 	"github.com/berth-scheduler/berth/client/internal/runner"
 	"github.com/berth-scheduler/berth/internal/refusal"
 )
@@ -58,14 +59,9 @@ func (t *tree) open(path string) (entry, error) {
 	if allocdir.IsSecret(name) {
 		return entry{}, secretError(path)
 	}
-	info, err := t.root.Stat(name)
-	if err != nil || !info.IsDir() && !info.Mode().IsRegular() {
+	file, info, err := rootfile.Inspect(t.root, name)
+	if file == nil {
 		return entry{FileInfo: info}, pathError(path, err)
-	}
-	// O_NONBLOCK covers a task that swaps in a FIFO right now.
-	file, err := t.root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return entry{}, pathError(path, err)
 	}
 	if info, err = t.vet(file, path); err != nil {
 		file.Close()

@@ -102,7 +102,7 @@ func (r *record) check() error {
 		return fmt.Errorf("its job has no group %q with the same tasks", r.Alloc.TaskGroup)
 	}
 	for _, spec := range group.Tasks {
-		if spec == nil || r.Tasks[spec.Name] == nil || !filepath.IsLocal(spec.Name) {
+		if spec == nil || r.Tasks[spec.Name] == nil || !allocdir.IsForTasks(spec.Name) {
 			return errors.New("its tasks are not those of its job")
 		}
 		policy := spec.RestartPolicy

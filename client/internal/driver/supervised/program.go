@@ -3,7 +3,8 @@ package supervised
 import (
 	"os"
 	"path/filepath"
-	"syscall"
+
+	"github.com/berth-scheduler/berth/client/internal/rootfile"
 )
 
 // MakeExecutable reports whether path is a file within dir, and if so lets whoever
@@ -19,14 +20,13 @@ func MakeExecutable(dir, path string) bool {
 		return false
 	}
 	defer root.Close()
-	// O_NONBLOCK covers a FIFO.
-	file, err := root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	file, err := rootfile.Open(root, name)
 	if err != nil {
 		return false
 	}
 	defer file.Close()
 	info, err := file.Stat()
-	if err != nil || !info.Mode().IsRegular() {
+	if err != nil {
 		return false
 	}
 	if mode := info.Mode().Perm(); mode&0o111 == 0 {
