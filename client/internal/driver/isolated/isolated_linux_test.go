@@ -189,6 +189,20 @@ func TestOnlyAMountedDeviceOpens(t *testing.T) {
 	})
 }
 
+func TestMountsInsideAReadOnlyVolumeAreReadOnly(t *testing.T) {
+	withEachRuntime(t, func(t *testing.T, d *Driver) {
+		if !recursivelyReadOnly() {
+			t.Skip("needs Linux 5.12")
+		}
+		must.NoError(t, os.MkdirAll("/run/volume/disk", 0o755))
+		must.NoError(t, syscall.Mount("tmpfs", "/run/volume/disk", "tmpfs", 0, "mode=0777"))
+		task := drivertest.Task(t, "touch /data/disk/file 2>&1 || true")
+		task.Mounts = []driver.Mount{{Source: "/run/volume", Destination: "/data", ReadOnly: true}}
+		must.StrContains(t, output(t, d, task), "Read-only file system")
+		write(t, "/run/volume/disk/file", "the node still may")
+	})
+}
+
 func TestPropagation(t *testing.T) {
 	withEachRuntime(t, func(t *testing.T, d *Driver) {
 		d.Settings.DeniedUsers, d.Settings.AllowCaps = []string{}, []string{"sys_admin"}

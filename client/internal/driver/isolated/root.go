@@ -11,7 +11,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/moby/sys/mountinfo"
 	"github.com/opencontainers/runtime-spec/specs-go"
@@ -171,8 +170,10 @@ func (r *root) makeMountpoint(volume driver.Mount) error {
 	if err := dir.MkdirAll(path.Dir(name), 0o755); err != nil {
 		return err
 	}
-	file, err := dir.OpenFile(name, os.O_CREATE|os.O_RDONLY|syscall.O_NONBLOCK, 0o644)
-	if err != nil {
+	file, err := dir.OpenFile(name, os.O_CREATE|os.O_EXCL, 0o644)
+	if errors.Is(err, fs.ErrExist) {
+		return nil
+	} else if err != nil {
 		return err
 	}
 	return file.Close()
@@ -209,6 +210,9 @@ func (r *root) addVolume(volume driver.Mount) error {
 	options, access := []string{propagation}, "rw"
 	if volume.ReadOnly {
 		options, access = append(options, "ro"), "r"
+		if stat.Mode&unix.S_IFMT == unix.S_IFDIR && recursivelyReadOnly() {
+			options = append(options, "rro")
+		}
 	}
 	if kind := map[uint32]string{unix.S_IFBLK: "b", unix.S_IFCHR: "c"}[uint32(stat.Mode)&unix.S_IFMT]; kind != "" { //nolint:unconvert // narrower on macOS
 		device := uint64(stat.Rdev) //nolint:unconvert // likewise

@@ -1,0 +1,5 @@
+//go:build !linux
+
+package isolated
+
+func recursivelyReadOnly() bool { return false }
