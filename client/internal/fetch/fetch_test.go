@@ -254,3 +254,13 @@ func TestGit(t *testing.T) {
 	must.ErrorContains(t, err, "not found")
 	must.StrNotContains(t, err.Error(), "hidden")
 }
+
+func TestGitsOutputIsNotAllKept(t *testing.T) {
+	var output complaint
+	for range 3 {
+		n, err := output.Write(make([]byte, 40<<10))
+		must.NoError(t, err)
+		must.Eq(t, 40<<10, n)
+	}
+	must.Len(t, 64<<10, output)
+}

@@ -91,12 +91,23 @@ func git(ctx context.Context, dir string, env, args []string) error {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	cmd.WaitDelay = time.Second
-	output, err := cmd.CombinedOutput()
+	output := new(complaint)
+	cmd.Stdout, cmd.Stderr = output, output
+	err := cmd.Run()
 	if err == nil || errors.Is(err, exec.ErrWaitDelay) {
 		return nil
 	}
-	said := urlCredentials.ReplaceAllString(strings.Join(strings.Fields(string(output)), " "), "://")
+	said := urlCredentials.ReplaceAllString(strings.Join(strings.Fields(string(*output)), " "), "://")
 	return fmt.Errorf("git %s: %.500s", args[0], cmp.Or(said, err.Error()))
+}
+
+// complaint keeps the start of git's output, to which a server can add without end.
+type complaint []byte
+
+func (c *complaint) Write(data []byte) (int, error) {
+	const most = 64 << 10
+	*c = append(*c, data[:min(len(data), most-len(*c))]...)
+	return len(data), nil
 }
 
 // makeReadable undoes the agent's umask, which must not hide files from a task's user.

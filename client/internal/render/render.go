@@ -9,6 +9,7 @@ import (
 	"reflect"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -58,6 +59,9 @@ type Renderer struct {
 	watches  map[subject]*watch
 	watching sync.WaitGroup
 	changed  chan struct{}
+	// reading admits one watch at a time to its file, and fileBytes is what they all hold.
+	reading   sync.Mutex
+	fileBytes atomic.Int64
 }
 
 // New adopts the known files that still exist, so that their task can start

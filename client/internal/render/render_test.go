@@ -251,6 +251,14 @@ func TestFilesOfTheTask(t *testing.T) {
 	})
 }
 
+func TestFilesAreBoundedTogether(t *testing.T) {
+	staged(t, func(s *stage) {
+		must.NoError(t, os.WriteFile(s.path("big"), make([]byte, maxFileBytes/4), 0o644))
+		s.start(nil, text(`{{ range $i := loop 5 }}{{ printf "local/%d/../big" $i | file | len }}{{ end }}`))
+		must.StrContains(t, s.latest().Problem, errFilesTooLarge.Error())
+	})
+}
+
 func TestFirstFailureIsFatal(t *testing.T) {
 	for want, template := range map[string]*structs.Template{
 		"outside the task's directory": text(`{{ file "../alloc/data/a" }}`),

@@ -19,10 +19,13 @@ const (
 	pollGap = 2 * time.Second
 	// maxWatches bounds what one task costs the node and the servers.
 	maxWatches = 4096
+	// maxFileBytes bounds the files that a task's templates keep in memory, together.
+	maxFileBytes = 4 * jobtemplate.MaxSize
 )
 
 var (
 	errPending        = errors.New("no answer yet")
+	errFilesTooLarge  = fmt.Errorf("a task's templates may read at most %d MiB of files", maxFileBytes>>20)
 	errTooManyWatches = fmt.Errorf("a task's templates may read at most %d things", maxWatches)
 )
 
@@ -106,12 +109,27 @@ func (r *Renderer) followQuery(ctx context.Context, w *watch, query jobtemplate.
 }
 
 func (r *Renderer) followFile(ctx context.Context, w *watch, path string) {
+	var content []byte
+	defer func() { r.fileBytes.Add(-int64(len(content))) }()
 	for {
-		content, err := r.readOwnFile(path)
+		var err error
+		content, err = r.reread(path, len(content))
 		if r.post(w, content, err); !sleep(ctx, pollGap) {
 			return
 		}
 	}
+}
+
+// reread charges a file to the task, in place of the bytes that it had before.
+func (r *Renderer) reread(path string, before int) ([]byte, error) {
+	r.reading.Lock()
+	defer r.reading.Unlock()
+	content, err := r.readOwnFile(path)
+	if r.fileBytes.Load()+int64(len(content)-before) > maxFileBytes {
+		content, err = nil, errFilesTooLarge
+	}
+	r.fileBytes.Add(int64(len(content) - before))
+	return content, err
 }
 
 func (r *Renderer) readOwnFile(path string) ([]byte, error) {

@@ -34,7 +34,7 @@ func (r *Runner) announceChanges(ctx context.Context, spec *structs.Task, t *tas
 		return
 	}
 	if t.files.changeAt.IsZero() {
-		t.files.changeAt = now.Add(rand.N(splay + 1))
+		t.files.changeAt = now.Add(rand.N(max(splay, 1)))
 		r.wake()
 	}
 	if !now.Before(t.files.changeAt) {

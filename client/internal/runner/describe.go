@@ -57,6 +57,9 @@ func (r *Runner) describe(spec *structs.Task) (*driver.Task, error) {
 		maps.Copy(env.Own, variables)
 	}
 	described.Config = env.InterpolateConfig(spec.Config)
+	if err := env.Err(); err != nil {
+		return nil, driver.Permanent(err)
+	}
 	return described, nil
 }
 

@@ -1,9 +1,14 @@
 package taskenv
 
 import (
+	"fmt"
 	"regexp"
 	"strings"
 )
+
+// maxSubstituted is more than a process can be given. Variables that each repeat
+// the one before would otherwise take all of the agent's memory.
+const maxSubstituted = 16 << 20
 
 var (
 	reference = regexp.MustCompile(`\$\{[^${}]+\}`)
@@ -13,7 +18,15 @@ var (
 
 // Interpolate replaces each reference that has a value. The others stay as they
 // are, so that a shell can have them.
-func (e *Env) Interpolate(text string) string { return expand(text, e.Lookup) }
+func (e *Env) Interpolate(text string) string { return e.expand(text, e.Lookup) }
+
+// Err reports that references were left as they are because they grew too large.
+func (e *Env) Err() error {
+	if e.substituted.Load() > maxSubstituted {
+		return fmt.Errorf("the task's ${...} references come to more than %d MiB: put large values in a template", maxSubstituted>>20)
+	}
+	return nil
+}
 
 // InterpolateMap returns a copy of values with each of them interpolated.
 func (e *Env) InterpolateMap(values map[string]string) map[string]string {
@@ -70,13 +83,13 @@ func (e *Env) Lookup(name string) (string, bool) {
 	return "", false
 }
 
-func expand(text string, lookup func(name string) (string, bool)) string {
+func (e *Env) expand(text string, lookup func(name string) (string, bool)) string {
 	return reference.ReplaceAllStringFunc(text, func(match string) string {
 		name := strings.TrimSpace(match[2 : len(match)-1])
 		if parts := indexed.FindStringSubmatch(name); parts != nil {
 			name = parts[1] + "." + parts[2]
 		}
-		if value, ok := lookup(strings.TrimPrefix(name, "env.")); ok {
+		if value, ok := lookup(strings.TrimPrefix(name, "env.")); ok && e.substituted.Add(int64(len(value))) <= maxSubstituted {
 			return value
 		}
 		return match

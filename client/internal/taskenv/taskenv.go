@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 
 	"github.com/berth-scheduler/berth/client/internal/allocdir"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -39,6 +40,8 @@ type Env struct {
 	Own, Host map[string]string
 	// references resolve like variables, but are not in the environment.
 	references map[string]string
+	// substituted counts the bytes that references have been replaced by.
+	substituted atomic.Int64
 }
 
 // Build returns the environment of in.Task.
@@ -170,7 +173,7 @@ func (e *Env) addJobVariables(block map[string]string) {
 	resolve = func(name string) (string, bool) {
 		if raw, ok := block[name]; ok && !visited[name] {
 			visited[name] = true
-			e.Own[expand(name, e.Lookup)] = expand(raw, resolve)
+			e.Own[e.Interpolate(name)] = e.expand(raw, resolve)
 		}
 		return e.Lookup(name)
 	}

@@ -1,6 +1,7 @@
 package taskenv
 
 import (
+	"fmt"
 	"net/netip"
 	"testing"
 
@@ -86,4 +87,16 @@ func TestInterpolateConfig(t *testing.T) {
 	must.Eq(t, map[string]any{
 		"command": "linux/n1", "number": 1.5, "args": []any{"r1", "8080", "${Z}", "${unknown}", "${V:-r1}", "$Z ${"},
 	}, got)
+}
+
+func TestReferencesCannotGrowWithoutBound(t *testing.T) {
+	in := input()
+	must.NoError(t, Build(in).Err())
+	in.Task.Env = map[string]string{"V0": "text"}
+	for i := range 24 {
+		in.Task.Env[fmt.Sprint("V", i+1)] = fmt.Sprintf("${V%d}${V%[1]d}", i)
+	}
+	env := Build(in)
+	must.ErrorContains(t, env.Err(), "more than 16 MiB")
+	must.Less(t, maxSubstituted, len(env.Own["V24"]))
 }
