@@ -1,0 +1,16 @@
+package api
+
+import structs "github.com/berth-scheduler/berth/nomad-structs"
+
+// Room is how far a group could grow; see scheduler.Room.
+type Room struct {
+	More    int
+	AtLeast bool
+	Limits  []structs.RuledOut `json:",omitempty"`
+}
+
+// NodeVerdict is whether one node would take a replica; see scheduler.NodeVerdict.
+type NodeVerdict struct {
+	Replicas int
+	Obstacle *structs.RuledOut `json:",omitempty"`
+}

@@ -1,0 +1,63 @@
+package httpapi
+
+import (
+	"github.com/berth-scheduler/berth/internal/api"
+	"github.com/berth-scheduler/berth/internal/server"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+	"github.com/berth-scheduler/berth/scheduler"
+)
+
+func (h *handler) explainJob(r *request) error {
+	survey, err := r.survey()
+	if err != nil {
+		return err
+	}
+	if _, err := h.job(r); err != nil {
+		return err
+	}
+	return r.replyExplanation(h.Server.ExplainJob(r.Context(), r.jobKey(), survey))
+}
+
+func (h *handler) explainProposedJob(r *request) error {
+	survey, err := r.survey()
+	if err != nil {
+		return err
+	}
+	job, err := h.proposedJob(r)
+	if err != nil {
+		return err
+	}
+	return r.replyExplanation(h.Server.ExplainProposedJob(r.Context(), job, survey))
+}
+
+// survey returns nil unless it is asked for, since it takes time from the scheduling loop.
+func (r *request) survey() (*scheduler.Survey, error) {
+	survey := scheduler.Survey{Room: r.boolParam("room", false), NodeID: r.query.Get("node")}
+	switch {
+	case r.badParam != nil, survey == scheduler.Survey{}:
+		return nil, r.badParam
+	case survey.NodeID != "" && !nodeRead.admits(r):
+		return nil, errDenied
+	}
+	return &survey, nil
+}
+
+func (r *request) replyExplanation(run *server.DryRun, err error) error {
+	if err != nil {
+		return err
+	}
+	explanation := api.JobExplanation{JobID: run.Job.ID, Namespace: run.Job.Namespace}
+	for _, group := range run.Job.TaskGroups {
+		explained := api.GroupExplanation{Name: group.Name, Reasons: []structs.RuledOut{}}
+		if outcome := run.Groups[group.Name]; outcome != nil {
+			explained.Wanted = outcome.Ignore + outcome.Place + outcome.InPlaceUpdate + outcome.DestructiveUpdate + outcome.Migrate + outcome.Canary
+			explained.Waiting = outcome.Queued
+			if outcome.Failure != nil {
+				explained.Reasons = outcome.Failure.Reasons
+			}
+			explained.Room, explained.Node = (*api.Room)(outcome.Findings.Room), (*api.NodeVerdict)(outcome.Findings.Node)
+		}
+		explanation.Groups = append(explanation.Groups, explained)
+	}
+	return r.reply(explanation)
+}
