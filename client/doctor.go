@@ -1,0 +1,172 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"net"
+	"os"
+	"runtime"
+	"slices"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/berth-scheduler/berth/client/internal/cgroup"
+	"github.com/berth-scheduler/berth/client/internal/driver/docker"
+	"github.com/berth-scheduler/berth/client/internal/driver/isolated"
+	"github.com/berth-scheduler/berth/client/internal/imds"
+	"github.com/berth-scheduler/berth/fingerprint"
+	"github.com/berth-scheduler/berth/internal/dockerconf"
+	"github.com/berth-scheduler/berth/internal/doctor"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// Finding is the result of one check of a host.
+type Finding struct {
+	Check   string
+	Status  string // ok, skipped, warning or failure
+	Message string // for the last two, it says what to do
+}
+
+// Diagnose says what a client with these settings could not do on this host. It
+// changes nothing, and does not contact the servers.
+func Diagnose(ctx context.Context, config Config) []Finding {
+	var d diagnosis
+	var err error
+	if d.config, err = config.complete(); runtime.GOOS != "linux" {
+		err = errors.New("a client runs only on Linux: run a server or the CLI here")
+	}
+	if err != nil {
+		d.Addf("client", doctor.Failure, "%v", err)
+		return doctor.Convert[Finding](d.Report)
+	}
+	d.Kernel(os.DirFS("/"))
+	d.Judge("cgroups", cgroup.Host().Check(), doctor.Warning, "memory and cpu can be limited")
+	d.drivers(ctx)
+	d.node()
+	d.storage()
+	d.eni(ctx)
+	return doctor.Convert[Finding](d.Report)
+}
+
+type diagnosis struct {
+	doctor.Report
+	config Config
+}
+
+// failureIf weighs a problem by whether the configuration asks for the thing.
+func failureIf(asked bool) doctor.Status {
+	if asked {
+		return doctor.Failure
+	}
+	return doctor.Warning
+}
+
+func (d *diagnosis) drivers(ctx context.Context) {
+	first := len(d.Report)
+	layer := isolated.New(nil, isolated.Settings(d.config.Exec)).Fingerprint(ctx)
+	if info := layer.Drivers[isolated.Name]; info.Healthy {
+		d.Addf("driver exec", doctor.OK, "%s %s", layer.Attributes["driver.exec.runtime"], layer.Attributes["driver.exec.runtime_version"])
+	} else {
+		d.Addf("driver exec", failureIf(d.config.Exec.Runtime != ""), "it %s", info.HealthDescription)
+	}
+	if d.config.Docker == nil {
+		d.Addf("driver docker", doctor.Skipped, `off without a plugin "docker" block`)
+	} else {
+		version, err := docker.Inspect(ctx, dockerconf.Plugin(*d.config.Docker))
+		d.Judge("driver docker", err, doctor.Failure, "Docker "+version)
+	}
+	if d.config.Node.RawExec {
+		d.Addf("driver raw_exec", doctor.OK, "on")
+	} else {
+		d.Addf("driver raw_exec", doctor.Skipped, `off unless a plugin "raw_exec" block enables it`)
+	}
+	if !slices.ContainsFunc(d.Report[first:], func(f doctor.Finding) bool { return f.Status == doctor.OK }) {
+		d.Addf("drivers", doctor.Failure, "the node could run no task: mend or turn on one of the drivers above")
+	}
+}
+
+func (d *diagnosis) node() {
+	watcher, err := fingerprint.New(d.config.Node, d.config.Logger, nil)
+	if err != nil {
+		d.Addf("fingerprint", doctor.Failure, "%v", err)
+		return
+	}
+	node := watcher.Node()
+	has, reserved := node.NodeResources, node.ReservedResources
+	cpu, memory, disk := has.Cpu.CpuShares-reserved.Cpu.CpuShares, has.Memory.MemoryMB-reserved.Memory.MemoryMB, has.Disk.DiskMB-reserved.Disk.DiskMB
+	offer := fmt.Sprintf("%d MHz, %d MiB of memory and %d MiB of disk for tasks", cpu, memory, disk)
+	if min(cpu, memory, disk) <= 0 {
+		err = fmt.Errorf("only %s: lower the reserved block, or set cpu_total_compute", offer)
+	}
+	d.Judge("resources", err, doctor.Failure, offer)
+	for _, network := range has.Networks {
+		d.network(network)
+	}
+	for _, fault := range node.NetworkFaults {
+		d.Addf("CNI file", doctor.Failure, "%s cannot be used until it is mended: %s", fault.File, fault.Problem)
+	}
+	size, _ := strconv.ParseInt(node.Attributes["conntrack.max"], 10, 64)
+	if size > 0 && size < d.config.ConntrackMax && unix.Access("/proc/sys/net/netfilter/nf_conntrack_max", unix.W_OK) != nil {
+		d.Addf("conntrack", doctor.Warning, "the table holds %d connections, and the agent may not raise that to %d: "+
+			"set net.netfilter.nf_conntrack_max on the host, or lower conntrack.max", size, d.config.ConntrackMax)
+	}
+}
+
+func (d *diagnosis) network(network structs.NodeNetwork) {
+	switch check := "network " + network.Mode; {
+	case network.Problem != "":
+		d.Addf(check, failureIf(network.Source != ""), "%s", network.Problem)
+	case network.IP.IsValid():
+		d.Addf(check, doctor.OK, "%s on %s", network.IP, network.Device)
+	case network.NeedsAddresses:
+		d.Addf(check, doctor.OK, "ready for addresses from a pool")
+	case network.AddressCapacity != nil:
+		d.Addf(check, doctor.OK, "ready, with %d addresses not leased", *network.AddressCapacity)
+	default:
+		d.Addf(check, doctor.OK, "ready")
+	}
+}
+
+func (d *diagnosis) storage() {
+	storage := d.config.Storage
+	if err := storage.Validate(); err != nil {
+		d.Addf("storage", doctor.Failure, "%v", err)
+		return
+	}
+	for _, id := range slices.Sorted(maps.Keys(storage.CSIPlugins)) {
+		source, _ := storage.CSIPlugins[id].source(id) // validated above
+		info, err := os.Stat(source.Socket)
+		if err != nil || info.Mode().Type() != fs.ModeSocket {
+			err = fmt.Errorf("there is no socket at %s: start the plugin, or correct its endpoint", source.Socket)
+		}
+		d.Judge("csi_plugin "+id, err, doctor.Failure, "its socket is at "+source.Socket)
+	}
+}
+
+func (d *diagnosis) eni(ctx context.Context) {
+	for _, name := range d.config.ENI.Devices {
+		_, err := net.InterfaceByName(name)
+		if err != nil {
+			err = errors.New("there is no such interface: unless an allocation has it, add it, or remove it from the eni block")
+		}
+		d.Judge("eni device "+name, err, doctor.Warning, "present")
+	}
+	switch aws := d.config.AWS; {
+	case aws == nil:
+	case aws.IMDSEndpoint == "":
+		d.Addf("instance metadata", doctor.Skipped, "it is asked only at an address that imds_endpoint names")
+	default:
+		ctx, cancel := context.WithTimeout(ctx, instanceTimeout)
+		defer cancel()
+		layer, err := imds.New(aws.IMDSEndpoint).Read(ctx)
+		if err != nil {
+			err = fmt.Errorf("%w: enable IMDSv2, or correct imds_endpoint", err)
+		}
+		d.Judge("instance metadata", err, doctor.Failure, "zone "+cmp.Or(layer.Zone, "unknown"))
+	}
+}

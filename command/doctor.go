@@ -1,0 +1,79 @@
+package command
+
+import (
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/berth-scheduler/berth/agent"
+	"github.com/berth-scheduler/berth/internal/doctor"
+)
+
+// packagedConfig is where the systemd unit has its configuration.
+const packagedConfig = "/etc/berth.d"
+
+func newDoctorCommand() *cobra.Command {
+	var sources agent.Sources
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Check that this host is ready for an agent",
+		Long: `Check that this host is ready for an agent, and say how to mend what is not. Give it
+the agent's flags, and run it as the agent's user. Without any, it reads ` + packagedConfig + ` or,
+if there is none, checks for "berth agent -dev". It changes nothing, contacts only
+what the configuration names, and exits with 1 if a check fails.`,
+		Example: `berth doctor
+berth doctor -config client.hcl`,
+		Args:              takes(0, 0),
+		ValidArgsFunction: cobra.NoFileCompletions,
+	}
+	addAgentFlags(cmd, &sources)
+	asJSON := cmd.Flags().Bool("json", false, "Print the findings as JSON")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		report := diagnose(cmd, sources)
+		out := &printer{cmd.OutOrStdout(), takesColor(cmd.OutOrStdout())}
+		counts := map[doctor.Status]int{}
+		for _, finding := range report {
+			counts[finding.Status]++
+		}
+		if !*asJSON {
+			out.findings(report)
+			out.heading("%s, %s", count(counts[doctor.Failure], "failure"), count(counts[doctor.Warning], "warning"))
+		} else if err := out.json(report); err != nil {
+			return err
+		}
+		if counts[doctor.Failure] > 0 {
+			return exitCode(1)
+		}
+		return nil
+	}
+	return cmd
+}
+
+func diagnose(cmd *cobra.Command, sources agent.Sources) (report doctor.Report) {
+	read := "valid"
+	if !sources.Dev && len(sources.Paths)+len(sources.Settings) == 0 {
+		if _, err := os.Stat(packagedConfig); err == nil {
+			sources.Paths, read = []string{packagedConfig}, packagedConfig+" is valid"
+		} else {
+			sources.Dev, read = true, `none is given, so this is for "berth agent -dev"`
+		}
+	}
+	config, err := agent.LoadConfig(sources)
+	if report.Judge("configuration", err, doctor.Failure, read); err != nil {
+		return report
+	}
+	return append(report, doctor.Convert[doctor.Finding](agent.Diagnose(cmd.Context(), config))...)
+}
+
+func (p *printer) findings(report doctor.Report) {
+	colors, width := map[doctor.Status]color{doctor.Warning: yellow, doctor.Failure: red}, 0
+	for _, finding := range report {
+		width = max(width, len(finding.Check))
+	}
+	for _, finding := range report {
+		for line := range strings.SplitSeq(finding.Message, "\n") {
+			p.paintf(colors[finding.Status], "%-7s  %-*s  %s", finding.Status, width, finding.Check, line)
+		}
+	}
+}
