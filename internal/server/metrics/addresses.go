@@ -35,12 +35,12 @@ func (a Addresses) Collect(out chan<- prometheus.Metric) {
 		}
 	}
 	for reason, n := range waiting {
-		out <- prometheus.MustNewConstMetric(claimsWaiting, prometheus.GaugeValue, float64(n), string(reason))
+		out <- gauge(claimsWaiting, n, string(reason))
 	}
 	for pool := range snapshot.IPPools("") {
 		usage := snapshot.PoolUsage(pool)
 		for state, n := range map[string]int64{"used": usage.Used, "cooling": usage.Cooling, "stranded": usage.Stranded, "free": usage.Free} {
-			out <- prometheus.MustNewConstMetric(poolAddresses, prometheus.GaugeValue, float64(n), pool.Name, pool.Network, state)
+			out <- gauge(poolAddresses, n, pool.Name, pool.Network, state)
 		}
 	}
 }

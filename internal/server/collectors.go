@@ -1,0 +1,14 @@
+package server
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/berth-scheduler/berth/internal/server/metrics"
+)
+
+// Collectors returns the server's metrics, for a registry.
+func (s *Server) Collectors() []prometheus.Collector {
+	return append(s.plans.Collectors(),
+		metrics.Addresses{Store: s.store}, metrics.Backlog{Store: s.store}, metrics.Nodes{Store: s.store},
+		metrics.Raft{Raft: s.consensus.raft, LastContact: s.LastContact})
+}
