@@ -10,7 +10,7 @@ CONCURRENT := agent client fingerprint internal/(httpapi|rpc|server|simnode)
 RACE       ?= $(if $(BERTH_TEST_REQUIRE_ALL)$(filter 1,$(shell go env CGO_ENABLED)),-race)
 concurrent := /berth/($(subst $() ,|,$(CONCURRENT)))(/|$$)
 
-.PHONY: build plugins demo test test-unit test-e2e bench lint generate clean
+.PHONY: build plugins package demo test test-unit test-e2e bench lint generate clean
 
 build: ## ./berth, and the programs that the examples run
 	CGO_ENABLED=0 go build -o berth .
@@ -21,6 +21,10 @@ plugins: $(addprefix .build/cni/,$(notdir $(CNI_PLUGINS))) ## the reference CNI 
 
 .build/cni/%:
 	CGO_ENABLED=0 GOBIN="$(CURDIR)/.build/cni" go install github.com/containernetworking/plugins/plugins/$(filter %/$*,$(CNI_PLUGINS))@$(CNI_PLUGINS_VERSION)
+
+ARCHS ?= amd64 arm64
+package: ## archives and Debian packages, in .build/dist
+	scripts/package $(ARCHS)
 
 demo: build plugins
 	@scripts/demo

@@ -95,23 +95,27 @@ func (a *Agent) newServer() (err error) {
 }
 
 func (a *Agent) newClient() (err error) {
-	c := a.config
-	if !c.Client.Enabled {
+	if !a.config.Client.Enabled {
 		return nil
 	}
-	var toServer func() *tls.Config
-	if c.TLS.RPC {
-		toServer = a.certificates.ToServer
+	settings := a.clientConfig()
+	settings.Logger = a.log.Named("client")
+	if a.client, err = client.New(settings); err != nil {
+		return fmt.Errorf("start the client: %w", err)
 	}
-	a.client, err = client.New(client.Config{
+	return nil
+}
+
+func (a *Agent) clientConfig() client.Config {
+	c := a.config
+	return client.Config{
 		Node:            c.Node,
 		StateDir:        cmp.Or(c.Node.StateDir, filepath.Join(a.data.path, "client")),
 		AllocDir:        cmp.Or(c.Node.AllocDir, filepath.Join(a.data.path, "alloc")),
 		Servers:         a.servers(),
-		TLS:             toServer,
+		TLS:             a.tlsToServer(),
 		AWS:             c.Client.AWS,
 		ENI:             c.Client.ENI,
-		Logger:          a.log.Named("client"),
 		MaxKillTimeout:  c.Client.MaxKillTimeout,
 		GCMaxAllocs:     c.Client.GCMaxAllocs,
 		Artifacts:       client.ArtifactLimits(c.Client.Artifact),
@@ -126,11 +130,15 @@ func (a *Agent) newClient() (err error) {
 		ConntrackMax:                   c.Client.Conntrack.Max,
 		ConntrackTCPEstablishedTimeout: c.Client.Conntrack.TCPEstablishedTimeout,
 		DeferHostChanges:               c.Dev,
-	})
-	if err != nil {
-		return fmt.Errorf("start the client: %w", err)
 	}
-	return nil
+}
+
+// tlsToServer is nil if RPC is in the clear.
+func (a *Agent) tlsToServer() func() *tls.Config {
+	if !a.config.TLS.RPC {
+		return nil
+	}
+	return a.certificates.ToServer
 }
 
 // servers returns the addresses that the client dials.

@@ -3,8 +3,6 @@ package agent
 import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
-
-	"github.com/berth-scheduler/berth/internal/server/metrics"
 )
 
 // newMetrics returns the collectors of the agent's roles. Each does its work when scraped.
@@ -12,13 +10,18 @@ func (a *Agent) newMetrics() *prometheus.Registry {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	if a.server != nil {
-		registry.MustRegister(metrics.Addresses{Store: a.server.State()})
+		registry.MustRegister(a.server.Collectors()...)
 	}
 	if a.client != nil {
 		registry.MustRegister(a.client.NetworkMetrics())
 	}
 	if a.cloudCalls != nil {
 		registry.MustRegister(a.cloudCalls)
+	}
+	if a.certificates != nil {
+		registry.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
+			Name: "berth_tls_certificate_expiry_timestamp_seconds", Help: "When the agent's certificate ends.",
+		}, func() float64 { return float64(a.certificates.Certificate().NotAfter.Unix()) }))
 	}
 	return registry
 }

@@ -96,18 +96,22 @@ berth agent -config /etc/berth.d`,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE:              func(cmd *cobra.Command, _ []string) error { return runAgent(cmd, sources) },
 	}
+	addAgentFlags(cmd, &sources)
+	return cmd
+}
+
+func addAgentFlags(cmd *cobra.Command, sources *agent.Sources) {
 	flags := cmd.Flags()
 	flags.BoolVar(&sources.Dev, "dev", false, "Run a server and a client for trying things out")
 	flags.StringArrayVar(&sources.Paths, "config", nil, "Read this HCL or JSON `file`, or a directory of them (repeatable)")
 	for _, f := range agentFlags {
-		f.sources = &sources
+		f.sources = sources
 		flag := flags.VarPF(f, f.name, "", f.usage)
 		flag.Hidden = f.usage == ""
 		if f.boolean {
 			flag.NoOptDefVal = "true"
 		}
 	}
-	return cmd
 }
 
 func runAgent(cmd *cobra.Command, sources agent.Sources) error {

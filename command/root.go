@@ -50,6 +50,7 @@ const failsWith255 = "fails-with-255"
 func newRootCommand() *cobra.Command {
 	root := newGroup("berth", "A cluster scheduler that places work only where it can start",
 		newAgentCommand(),
+		newDoctorCommand(),
 		newJobCommand(),
 		newAllocCommand(),
 		newDeploymentCommand(),

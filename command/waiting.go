@@ -10,12 +10,22 @@ import (
 // waiting says why a group's replicas find no place: check by check, how many
 // nodes are ruled out and how many are left, and what would help.
 func (p *printer) waiting(group string, replicas int, reasons []structs.RuledOut) {
-	left, reasonWidth := 0, 0
+	p.paintf(yellow, "Group %q: %s waiting; %s checked", group, count(replicas, "replica"), count(nodesIn(reasons), "node"))
+	p.funnel(reasons)
+}
+
+func nodesIn(reasons []structs.RuledOut) (nodes int) {
 	for _, step := range reasons {
-		left += step.Nodes
+		nodes += step.Nodes
+	}
+	return nodes
+}
+
+func (p *printer) funnel(reasons []structs.RuledOut) {
+	left, reasonWidth := nodesIn(reasons), 0
+	for _, step := range reasons {
 		reasonWidth = max(reasonWidth, len(step.Reason))
 	}
-	p.paintf(yellow, "Group %q: %s waiting; %s checked", group, count(replicas, "replica"), count(left, "node"))
 	width := len(strconv.Itoa(left))
 	for _, step := range reasons {
 		left -= step.Nodes

@@ -155,4 +155,7 @@ type GroupExplanation struct {
 	Waiting int
 	// Reasons leads from all nodes down to none. It is empty if there is room.
 	Reasons []structs.RuledOut
+	// Room and Node answer the parameters room and node.
+	Room *Room        `json:",omitempty"`
+	Node *NodeVerdict `json:",omitempty"`
 }

@@ -8,7 +8,6 @@ import (
 	"github.com/berth-scheduler/berth/internal/api"
 	"github.com/berth-scheduler/berth/internal/jobdiff"
 	"github.com/berth-scheduler/berth/internal/refusal"
-	"github.com/berth-scheduler/berth/internal/server"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -109,38 +108,4 @@ func annotate(group *jobdiff.TaskGroupDiff, updates api.DesiredUpdates) {
 			task.Annotations = []string{"forces in-place update"}
 		}
 	}
-}
-
-func (h *handler) explainJob(r *request) error {
-	if _, err := h.job(r); err != nil {
-		return err
-	}
-	return r.replyExplanation(h.Server.ExplainJob(r.Context(), r.jobKey()))
-}
-
-func (h *handler) explainProposedJob(r *request) error {
-	job, err := h.proposedJob(r)
-	if err != nil {
-		return err
-	}
-	return r.replyExplanation(h.Server.PlanJob(r.Context(), job))
-}
-
-func (r *request) replyExplanation(run *server.DryRun, err error) error {
-	if err != nil {
-		return err
-	}
-	explanation := api.JobExplanation{JobID: run.Job.ID, Namespace: run.Job.Namespace}
-	for _, group := range run.Job.TaskGroups {
-		explained := api.GroupExplanation{Name: group.Name, Reasons: []structs.RuledOut{}}
-		if outcome := run.Groups[group.Name]; outcome != nil {
-			explained.Wanted = outcome.Ignore + outcome.Place + outcome.InPlaceUpdate + outcome.DestructiveUpdate + outcome.Migrate + outcome.Canary
-			explained.Waiting = outcome.Queued
-			if outcome.Failure != nil {
-				explained.Reasons = outcome.Failure.Reasons
-			}
-		}
-		explanation.Groups = append(explanation.Groups, explained)
-	}
-	return r.reply(explanation)
 }

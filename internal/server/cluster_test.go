@@ -184,7 +184,7 @@ func TestAfterARestoreNodesAreAskedBeforeTheyGetWork(t *testing.T) {
 	must.NoError(t, node.register())
 	must.SliceEmpty(t, node.watch(0).Allocs)
 	run(t, leader, "new", 1)
-	explained, err := leader.ExplainJob(t.Context(), keyOf("new"))
+	explained, err := leader.ExplainJob(t.Context(), keyOf("new"), nil)
 	must.NoError(t, err)
 	must.Eq(t, structs.ReasonNodeInitializing, explained.Groups["g"].Failure.Reasons[0].Reason)
 

@@ -149,30 +149,10 @@ func (s *Server) PlanJob(ctx context.Context, job *structs.Job) (*DryRun, error)
 	if err != nil {
 		return nil, err
 	}
-	run, err := s.dryRun(ctx, state.JobKey{Namespace: job.Namespace, ID: job.ID}, job.Copy())
+	run, err := s.dryRun(ctx, state.JobKey{Namespace: job.Namespace, ID: job.ID}, job.Copy(), nil)
 	if err != nil {
 		return nil, err
 	}
 	run.Warnings = warnings
 	return run, nil
-}
-
-// ExplainJob says which of a stored job's replicas wait, and why.
-func (s *Server) ExplainJob(ctx context.Context, key state.JobKey) (*DryRun, error) {
-	return s.dryRun(ctx, key, nil)
-}
-
-func (s *Server) dryRun(ctx context.Context, key state.JobKey, proposed *structs.Job) (*DryRun, error) {
-	duties, err := s.awaitLeading(ctx)
-	if err != nil {
-		return nil, err
-	}
-	trial, err := duties.planner.Try(ctx, key, proposed)
-	if err != nil {
-		return nil, err
-	}
-	if trial.Job == nil {
-		return nil, refusal.New(refusal.NotFound, "job not found")
-	}
-	return &DryRun{Index: trial.Index, Current: trial.Current, Job: trial.Job, Groups: trial.Groups}, nil
 }

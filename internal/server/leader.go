@@ -78,7 +78,7 @@ func (s *Server) lead(ctx context.Context) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	duties := &duties{
 		ctx:        ctx,
-		planner:    planner.NewLoop(s.store, term, s.consensus.propose, s.log.Named("scheduler")),
+		planner:    planner.NewLoop(s.store, term, s.plans.Measure(s.consensus.propose), s.log.Named("scheduler")),
 		heartbeats: newHeartbeats(s.config, s.store.Snapshot(), time.Now()),
 	}
 	s.office.update(func(l *leadership) { l.duties = duties })

@@ -15,6 +15,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/berth-scheduler/berth/internal/rpc"
+	"github.com/berth-scheduler/berth/internal/server/metrics"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	"github.com/berth-scheduler/berth/internal/server/volumes"
 )
@@ -32,6 +33,7 @@ type Server struct {
 	peers     *peers
 	keyring   *keyring
 	volumes   *volumes.Manager
+	plans     *metrics.Plans
 
 	office        office
 	interludes    chan *interlude
@@ -66,7 +68,7 @@ func New(config Config) (*Server, error) {
 	s := &Server{
 		config: config, log: config.Logger, started: time.Now(), dataDir: dir, store: state.New(), keyring: keyring,
 		rpc: rpc.NewServer(listener, config.Guard, config.Logger.Named("rpc")), peers: newPeers(config.Guard),
-		office: office{changed: make(chan struct{})}, interludes: make(chan *interlude),
+		office: office{changed: make(chan struct{})}, interludes: make(chan *interlude), plans: metrics.NewPlans(),
 	}
 	s.volumes = s.newVolumeManager()
 	s.ctx, s.stop = context.WithCancelCause(context.Background())

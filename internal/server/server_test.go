@@ -116,7 +116,7 @@ func TestANodeIsSentOnlyWhatChanged(t *testing.T) {
 	must.Len(t, 2, second.Allocs)
 	must.Eq(t, "b", second.Allocs[0].Job.ID)
 
-	explained, err := s.ExplainJob(t.Context(), keyOf("b"))
+	explained, err := s.ExplainJob(t.Context(), keyOf("b"), nil)
 	must.NoError(t, err)
 	must.Eq(t, structs.ReasonCPUExhausted, explained.Groups["g"].Failure.Reasons[0].Reason)
 
