@@ -1,0 +1,15 @@
+package httpapi
+
+import (
+	"testing"
+
+	"github.com/berth-scheduler/berth/internal/testenv/surface"
+)
+
+func TestSurfaceOnlyGrows(t *testing.T) {
+	var served []string
+	for _, route := range routes {
+		served = append(served, route.pattern+" "+route.method)
+	}
+	surface.Check(t, "testdata/routes.txt", served)
+}
