@@ -10,6 +10,8 @@ import (
 	"github.com/hashicorp/hcl/hcl/parser"
 	"github.com/hashicorp/hcl/hcl/strconv"
 	"github.com/hashicorp/hcl/hcl/token"
+
+	"github.com/berth-scheduler/berth/internal/syntax"
 )
 
 // entry is a key with its value, alike for HCL and JSON. The label of an HCL
@@ -39,6 +41,9 @@ func (e entry) problem(format string, args ...any) error {
 func readDocument(source string) (entry, error) {
 	if strings.HasPrefix(strings.TrimSpace(source), "{") {
 		return readJSON(source)
+	}
+	if fault := syntax.CheckHCL1([]byte(source)); fault != nil {
+		return entry{}, entry{line: fault.Line}.problem("%s", fault.Cause)
 	}
 	file, err := parser.Parse([]byte(source))
 	if located, ok := errors.AsType[*parser.PosError](err); ok {
@@ -100,8 +105,8 @@ type jsonReader struct {
 
 func readJSON(source string) (entry, error) {
 	reader := &jsonReader{Decoder: json.NewDecoder(strings.NewReader(source)), source: source, line: 1}
-	if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal([]byte(source), new(json.RawMessage))); ok {
-		return entry{}, entry{line: reader.lineAt(syntax.Offset)}.problem("this is not JSON: %v", syntax)
+	if wrong, ok := errors.AsType[*json.SyntaxError](json.Unmarshal([]byte(source), new(json.RawMessage))); ok {
+		return entry{}, entry{line: reader.lineAt(wrong.Offset)}.problem("this is not JSON: %v", wrong)
 	}
 	return reader.value()
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/berth-scheduler/berth/internal/syntax"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -25,6 +26,9 @@ type envelope struct{ Job *structs.Job }
 func parseJSON(file *File, in Input, source []byte) error {
 	if len(in.Vars) > 0 || len(in.VarFiles) > 0 || strings.TrimSpace(in.VarContent) != "" {
 		return problem{file.name, 0, "a JSON job has no variables: remove -var and -var-file"}
+	}
+	if fault := syntax.CheckJSON(source); fault != nil {
+		return problem{file.name, fault.Line, fault.Cause}
 	}
 	var probe struct{ Job json.RawMessage }
 	var target any = file.Job
@@ -85,7 +89,7 @@ func scanJSON(name string, source []byte, t reflect.Type) *jsonScan {
 	}
 	err := json.Unmarshal(source, new(json.RawMessage))
 	if err == nil {
-		_, err = s.value(t, "", 0)
+		_, err = s.value(t, "")
 	}
 	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
 		s.problems.add(name, s.lineAt(syntax.Offset), "this is not JSON: "+syntax.Error())
@@ -104,10 +108,7 @@ func (s *jsonScan) lineAt(offset int64) int {
 func (s *jsonScan) line() int { return s.lineAt(s.decoder.InputOffset()) }
 
 // value scans one value and returns its first token.
-func (s *jsonScan) value(t reflect.Type, path string, depth int) (json.Token, error) {
-	if depth > maxNesting {
-		return nil, fmt.Errorf("the file is too complex: it may nest %d deep", maxNesting)
-	}
+func (s *jsonScan) value(t reflect.Type, path string) (json.Token, error) {
 	token, err := s.decoder.Token()
 	if err != nil {
 		return nil, err
@@ -120,9 +121,9 @@ func (s *jsonScan) value(t reflect.Type, path string, depth int) (json.Token, er
 	}
 	switch token {
 	case json.Delim('{'):
-		err = s.object(t, path, depth)
+		err = s.object(t, path)
 	case json.Delim('['):
-		err = s.list(t, path, depth)
+		err = s.list(t, path)
 	default:
 		return token, nil
 	}
@@ -132,13 +133,13 @@ func (s *jsonScan) value(t reflect.Type, path string, depth int) (json.Token, er
 	return token, err
 }
 
-func (s *jsonScan) list(t reflect.Type, path string, depth int) error {
+func (s *jsonScan) list(t reflect.Type, path string) error {
 	var item reflect.Type
 	if t != nil && t.Kind() == reflect.Slice {
 		item = t.Elem()
 	}
 	for i := 0; s.decoder.More(); i++ {
-		token, err := s.value(item, itemPath(path, i), depth+1)
+		token, err := s.value(item, itemPath(path, i))
 		if err != nil {
 			return err
 		}
@@ -149,7 +150,7 @@ func (s *jsonScan) list(t reflect.Type, path string, depth int) error {
 	return nil
 }
 
-func (s *jsonScan) object(t reflect.Type, path string, depth int) error {
+func (s *jsonScan) object(t reflect.Type, path string) error {
 	seen := map[string]bool{}
 	for s.decoder.More() {
 		token, err := s.decoder.Token()
@@ -163,7 +164,7 @@ func (s *jsonScan) object(t reflect.Type, path string, depth int) error {
 			s.problems.add(s.name, line, fmt.Sprintf("%q is set twice in one object: remove one", key))
 		}
 		seen[name] = true
-		first, err := s.value(member, childPath(path, name), depth+1)
+		first, err := s.value(member, childPath(path, name))
 		if err != nil {
 			return err
 		}

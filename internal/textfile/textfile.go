@@ -51,6 +51,9 @@ func Normalize(name string, raw []byte) ([]byte, error) {
 	if !bytes.Contains(text, []byte("\n")) {
 		text = bytes.ReplaceAll(text, []byte("\r"), []byte("\n"))
 	}
+	if bytes.HasPrefix(text, []byte("```")) {
+		return nil, fmt.Errorf("%s:1: the text is inside a Markdown fence: remove the lines with ```", name)
+	}
 	number := 0
 	for line := range bytes.Lines(text) {
 		if number++; !utf8.Valid(line) {

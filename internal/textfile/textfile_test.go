@@ -31,3 +31,8 @@ func TestRefusals(t *testing.T) {
 	_, err = ReadFrom("f", strings.NewReader(strings.Repeat("a", MaxSize+1)))
 	must.ErrorContains(t, err, "larger than the limit")
 }
+
+func TestAMarkdownFenceIsNamed(t *testing.T) {
+	_, err := Normalize("a.hcl", []byte("```hcl\nname = 1\n```\n"))
+	must.ErrorContains(t, err, "a.hcl:1: the text is inside a Markdown fence")
+}

@@ -19,14 +19,18 @@ import (
 
 	"github.com/berth-scheduler/berth/internal/api"
 	"github.com/berth-scheduler/berth/internal/suggest"
+	"github.com/berth-scheduler/berth/internal/syntax"
 )
 
 // Parse reads a specification, as from textfile. It is JSON if it starts with a
 // brace. Otherwise it is HCL of the first version, in which ${...} is plain text.
 func Parse(filename string, text []byte) (*api.Variable, error) {
-	parse := parseHCL
-	if bytes.HasPrefix(bytes.TrimSpace(text), []byte("{")) {
-		parse = parseJSON
+	check, parse := syntax.CheckHCL1, parseHCL
+	if syntax.StartsLikeJSON(text) {
+		check, parse = syntax.CheckJSON, parseJSON
+	}
+	if fault := check(text); fault != nil {
+		return nil, fmt.Errorf("%s:%d: %s", filename, fault.Line, fault.Cause)
 	}
 	variable := &api.Variable{}
 	if problem := parse(text, variable); problem != nil {
@@ -48,8 +52,8 @@ func parseJSON(text []byte, into *api.Variable) *problem {
 	at := func(offset int64, message string) *problem {
 		return &problem{1 + bytes.Count(text[:min(offset, int64(len(text)))], []byte("\n")), message}
 	}
-	if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(text, new(json.RawMessage))); ok {
-		return at(syntax.Offset, "this is not JSON: look for a missing quote, comma or brace, or one too many")
+	if wrong, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(text, new(json.RawMessage))); ok {
+		return at(wrong.Offset, "this is not JSON: look for a missing quote, comma or brace, or one too many")
 	}
 	decoder := json.NewDecoder(bytes.NewReader(text))
 	decoder.DisallowUnknownFields()

@@ -1,6 +1,7 @@
 package varspec
 
 import (
+	"strings"
 	"testing"
 	"unicode/utf8"
 
@@ -34,6 +35,10 @@ func TestMistakesNameTheLineAndNoSecret(t *testing.T) {
 		"items {\n a = [\"hunter2\"]\n}":             "spec:2: the value of a must be a string",
 		"items {\n a = \"x\"\n a = \"hunter2\"\n}":   "spec:3: a is set twice",
 		`items = "hunter2"`:                          "must be a block",
+		"items {\n a = \"hunter2\"\n b =\n}":         "spec:3: a value must follow",
+		"items {\n a = <<E \nhunter2\nE\n}":          "spec:2: a heredoc's opening marker",
+		"// mine\n{}":                                "spec:1: this is not valid JSON, which has no comments",
+		"items = " + strings.Repeat("[", 8<<20):      "spec:1: the file is too complex",
 		`items "x" {}`:                               "takes no label",
 		`modify_index = "hunter2"`:                   "whole number",
 		"{\n\"Items\": {\"a\": hunter2}}":            "spec:2: this is not JSON",

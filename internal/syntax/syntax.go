@@ -1,0 +1,36 @@
+// Package syntax looks at a file before its parser does. The parsers of HCL
+// recurse without a limit, and they pass over or misname some common slips.
+package syntax
+
+import (
+	"fmt"
+	"regexp"
+)
+
+const maxNesting = 100
+
+// Fault is why a file must not be parsed. It never quotes a value, which may be a secret.
+type Fault struct {
+	Line  int
+	Cause string
+}
+
+func faultf(line int, format string, args ...any) *Fault {
+	return &Fault{line, fmt.Sprintf(format, args...)}
+}
+
+func tooDeep(line int) *Fault {
+	return faultf(line, "the file is too complex: it may nest %d deep", maxNesting)
+}
+
+func spaceAfterHeredoc(line int) *Fault {
+	return faultf(line, "a heredoc's opening marker must end its line: remove the spaces after it")
+}
+
+func hugeNumber(line int) *Fault { return faultf(line, "the number's exponent is out of range") }
+
+var (
+	// Such a number takes minutes to write out.
+	hugeExponent  = regexp.MustCompile(`[eE][+-]?\d{4}`)
+	paddedHeredoc = regexp.MustCompile(`^<<-?[\pL\d_-]+[ \t]+\n`)
+)
