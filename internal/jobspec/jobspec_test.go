@@ -178,7 +178,7 @@ var mistakes = []struct {
 	{"{\n\"ID\": \"a\",\n\"group\": []}", 3, `"TaskGroups"`},
 	{"{\n\"ID\": \"a\",\n\"id\": \"b\"}", 3, "set twice"},
 	{"{\n\"ID\": \"a\",\n\"Priority\": \"1\"}", 3, "whole number"},
-	{"{\n\"ID\": \"a\",\n}", 3, "not JSON"},
+	{"{\n\"ID\": \"a\",\n}", 2, "trailing comma"},
 	{"// a note\n{}", 1, "no comments"},
 	{"{\"TaskGroups\": [\nnull]}", 2, "is null"},
 	{"{\"Job\": {\"ID\": \"a\", \"TaskGroups\": [\n{\"Name\": \"g\", \"Tasks\": [\n{\"Name\": \"t\"}]}]}}", 3, "names no driver"},
