@@ -120,7 +120,7 @@ func (a *Agent) clientConfig() client.Config {
 		GCMaxAllocs:     c.Client.GCMaxAllocs,
 		Artifacts:       client.ArtifactLimits(c.Client.Artifact),
 		StopTasksOnExit: c.Dev,
-		Docker:          c.Docker,
+		Docker:          (*client.DockerConfig)(c.Docker),
 		Storage:         c.Client.Storage,
 
 		Exec:                 c.Client.Exec,

@@ -4,13 +4,13 @@ package poolspec
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/hashicorp/hcl/v2"
 
 	"github.com/berth-scheduler/berth/internal/ipam"
+	"github.com/berth-scheduler/berth/internal/syntax"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -20,16 +20,16 @@ type Pool struct {
 	Place string
 }
 
-// startsLikeJSON looks past comments, so that one in JSON is reported as JSON's mistake.
-var startsLikeJSON = regexp.MustCompile(`^(\s|(#|//).*\n)*[{\[]`)
-
 // Parse reads and checks the pools in text, which is HCL or JSON as textfile
 // returns it. The error has a line for each mistake.
 func Parse(filename string, text []byte) ([]Pool, error) {
 	r := &reader{filename: filename, text: text}
-	read := r.hclBlocks
-	if startsLikeJSON.Match(text) {
-		read = r.jsonBlocks
+	check, read := syntax.CheckHCL2, r.hclBlocks
+	if syntax.StartsLikeJSON(text) {
+		check, read = syntax.CheckJSON, r.jsonBlocks
+	}
+	if fault := check(text); fault != nil {
+		return nil, fmt.Errorf("%s:%d: %s", filename, fault.Line, fault.Cause)
 	}
 	var pools []Pool
 	for _, b := range read() {

@@ -67,7 +67,7 @@ func TestMistakesNameTheirLine(t *testing.T) {
 		edited("}", ""):                                      "p:1: Unclosed configuration block",
 		edited("  zone", "\u00a0 zone"):                      "p:10: the character U+00A0 does not belong",
 		edited(`"backend"`, `"a b"`):                         `p:1: "a b" cannot name a pool`,
-		"// pools\n{}":                                       "p:1: Invalid start of value",
+		"// pools\n{}":                                       "p:1: this is not valid JSON, which has no comments",
 		backend + "prefix = 16":                              "p:13: prefix is outside any pool",
 		`{"pool": {"a": {"zone": 1,` + "\n" + `"Zone": 2}}}`: "p:2: Zone is already set on line 1",
 		`{"pools": {}}`:                                      `p:1: unknown key "pools": did you mean "pool"?`,

@@ -62,10 +62,23 @@ func (r *reader) hclBlock(b *hclsyntax.Block) block {
 		r.refuse(inner.TypeRange, "a pool has no blocks inside it: write %s = VALUE, or close the pool with } first", inner.Type)
 	}
 	for _, attribute := range b.Body.Attributes {
+		if loops(attribute.Expr) { // nested ones multiply without bound
+			r.refuse(attribute.NameRange, "a pool file has no loops: write out the value of %s", attribute.Name)
+			continue
+		}
 		read.settings = append(read.settings, setting{attribute.Name, attribute.NameRange, attribute.Expr})
 	}
 	slices.SortFunc(read.settings, func(a, b setting) int { return a.at.Start.Byte - b.at.Start.Byte })
 	return read
+}
+
+func loops(expression hclsyntax.Expression) (found bool) {
+	_ = hclsyntax.VisitAll(expression, func(node hclsyntax.Node) hcl.Diagnostics {
+		_, isLoop := node.(*hclsyntax.ForExpr)
+		found = found || isLoop
+		return nil
+	})
+	return found
 }
 
 // jsonBlocks reads HCL's JSON form, {"pool": {NAME: {...}}}, and the API's, {"Name": NAME, ...}.

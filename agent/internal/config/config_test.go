@@ -167,7 +167,7 @@ func TestJSONMistakesHaveLines(t *testing.T) {
 	_, err := load(t, true, "a.json", "{\n\"client\": {\n\"zome\": \"a\"}}")
 	must.ErrorContains(t, err, `a.json:3: unknown key "client.zome": did you mean "zone"`)
 	_, err = load(t, true, "a.json", "{\n\"name\": \"a\",\n}")
-	must.ErrorContains(t, err, "a.json:3: this is not valid JSON")
+	must.ErrorContains(t, err, "a.json:2: this is not valid JSON, which allows no trailing comma")
 }
 
 func TestIncompleteConfigs(t *testing.T) {

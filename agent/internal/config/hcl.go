@@ -6,22 +6,22 @@ import (
 
 	"github.com/hashicorp/hcl/hcl/ast"
 	"github.com/hashicorp/hcl/hcl/parser"
-	"github.com/hashicorp/hcl/hcl/scanner"
 	hclstrconv "github.com/hashicorp/hcl/hcl/strconv"
 	"github.com/hashicorp/hcl/hcl/token"
+
+	"github.com/berth-scheduler/berth/internal/syntax"
 )
 
 // parseHCL reads version 1 of HCL, in which Nomad's agent files are written.
 func parseHCL(path string, text []byte) (value, error) {
-	if last := lastToken(text); last.Type == token.ASSIGN {
-		// The parser would drop the key without a word.
-		return value{}, origin{path, last.Pos.Line}.errorf("a value must follow the =")
+	if fault := syntax.CheckHCL1(text); fault != nil {
+		return value{}, origin{path, fault.Line}.errorf("%s", fault.Cause)
 	}
 	file, err := parser.Parse(text)
 	if err != nil {
 		at := origin{path, 0}
-		if syntax, ok := errors.AsType[*parser.PosError](err); ok {
-			at.line, err = syntax.Pos.Line, syntax.Err
+		if wrong, ok := errors.AsType[*parser.PosError](err); ok {
+			at.line, err = wrong.Pos.Line, wrong.Err
 		}
 		if strings.Contains(err.Error(), "IDENT") {
 			return value{}, at.errorf("this is not valid HCL (%w): put text in double quotes", err)
@@ -29,17 +29,6 @@ func parseHCL(path string, text []byte) (value, error) {
 		return value{}, at.errorf("this is not valid HCL: %w", err)
 	}
 	return fromHCL(origin{path, 1}, file.Node)
-}
-
-func lastToken(text []byte) (last token.Token) {
-	tokens := scanner.New(text)
-	tokens.Error = func(token.Pos, string) {} // the parser reports these
-	for next := tokens.Scan(); next.Type != token.EOF; next = tokens.Scan() {
-		if next.Type != token.COMMENT {
-			last = next
-		}
-	}
-	return last
 }
 
 func fromHCL(at origin, node ast.Node) (value, error) {

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+
+	"github.com/berth-scheduler/berth/internal/syntax"
 )
 
 // jsonReader keeps each value's line, which HCL's own JSON parser loses.
@@ -15,12 +17,15 @@ type jsonReader struct {
 }
 
 func parseJSON(path string, text []byte) (value, error) {
+	if fault := syntax.CheckJSON(text); fault != nil {
+		return value{}, origin{path, fault.Line}.errorf("%s", fault.Cause)
+	}
 	r := &jsonReader{path: path, text: text, decoder: json.NewDecoder(bytes.NewReader(text))}
 	r.decoder.UseNumber()
 	if err := json.Unmarshal(text, new(json.RawMessage)); err != nil {
 		at := origin{path, 0}
-		if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-			at = r.origin(syntax.Offset)
+		if wrong, ok := errors.AsType[*json.SyntaxError](err); ok {
+			at = r.origin(wrong.Offset)
 		}
 		return value{}, at.errorf("this is not valid JSON: %w", err)
 	}

@@ -17,6 +17,7 @@ type decoder struct {
 	warned   map[string]bool
 	warnings []string
 	problems []error
+	onBlock  func(key string, known keys) // may be nil; it lets a test list the keys
 }
 
 func (d *decoder) fail(at origin, format string, args ...any) {
@@ -67,10 +68,7 @@ func entries(ruleFor func(name string) rule) rule {
 }
 
 func block(known keys) rule {
-	return entries(func(name string) rule {
-		if r, ok := known[name]; ok {
-			return r
-		}
+	return blockOr(known, func(name string) rule {
 		return func(d *decoder, key string, v value) {
 			d.fail(v.at, "unknown key %q: %s", key, remedy(name, known))
 		}
@@ -79,12 +77,22 @@ func block(known keys) rule {
 
 // partialBlock is a block of which only some keys matter.
 func partialBlock(known keys, others rule) rule {
-	return entries(func(name string) rule {
+	return blockOr(known, func(string) rule { return others })
+}
+
+func blockOr(known keys, ruleForOther func(name string) rule) rule {
+	apply := entries(func(name string) rule {
 		if r, ok := known[name]; ok {
 			return r
 		}
-		return others
+		return ruleForOther(name)
 	})
+	return func(d *decoder, key string, v value) {
+		if d.onBlock != nil {
+			d.onBlock(key, known)
+		}
+		apply(d, key, v)
+	}
 }
 
 func remedy(name string, known keys) string {

@@ -27,7 +27,7 @@ func Host(root fs.FS) (Attributes, error) {
 	}
 	attributes := Attributes{
 		"kernel.name":     runtime.GOOS,
-		"kernel.version":  unix.ByteSliceToString(name.Release[:]),
+		"kernel.version":  cmp.Or(content(root, "proc/sys/kernel/osrelease"), unix.ByteSliceToString(name.Release[:])),
 		"kernel.arch":     unix.ByteSliceToString(name.Machine[:]),
 		"unique.hostname": unix.ByteSliceToString(name.Nodename[:]),
 		"os.signals":      signals,
