@@ -176,8 +176,7 @@ func (b *builder) place(session *place.Session, group pending) {
 		if !b.spend() {
 			break
 		}
-		replica := &replicas[i]
-		alloc := placer.Place(replica)
+		replica, alloc := placeOrUnderstudy(placer, group.changes, &replicas[i])
 		if lastFailed = alloc == nil; lastFailed {
 			b.budget, failed = b.budget+1, true
 			continue
@@ -206,6 +205,16 @@ func (b *builder) place(session *place.Session, group pending) {
 	}
 	// The unlisted replicas are like the last one listed.
 	b.plan.More = b.plan.More || group.changes.Unlisted > 0 && !lastFailed && !replicas[0].Retained
+}
+
+// placeOrUnderstudy keeps a replica that cannot leave a draining node from holding up the others.
+func placeOrUnderstudy(placer *place.Group, changes *reconcile.Changes, replica *reconcile.Replica) (*reconcile.Replica, *structs.Allocation) {
+	for ; replica != nil; replica = changes.Understudy(replica) {
+		if alloc := placer.Place(replica); alloc != nil {
+			return replica, alloc
+		}
+	}
+	return nil, nil
 }
 
 // explainAbsence makes a system job that no node can run wait with a reason,

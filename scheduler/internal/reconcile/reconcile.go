@@ -84,6 +84,8 @@ type Changes struct {
 	// wanted, but are not listed until the others are dealt with.
 	Place    []Replica
 	Unlisted int
+	// understudies are migrations that may take the turn of one that finds no room.
+	understudies []Replica
 	// Again is set if some of those can be listed as soon as Stop is applied.
 	Again bool
 	// Live has the allocations that run on, outdated ones included.
@@ -91,6 +93,20 @@ type Changes struct {
 	Ignored int
 	// Seated counts the replicas that have an allocation, whether or not it runs.
 	Seated int
+}
+
+// Understudy returns the next replica to try in place of one that found no room, or nil.
+// One that serves nobody has none: it is down already, and another would be too.
+func (c *Changes) Understudy(stuck *Replica) *Replica {
+	if !stuck.Migrates() || worth(stuck.Previous) == 0 || len(c.understudies) == 0 {
+		return nil
+	}
+	next := &c.understudies[0]
+	if next.Retained != stuck.Retained || next.Retained && next.Previous.Job != stuck.Previous.Job {
+		return nil // it runs another version
+	}
+	c.understudies = c.understudies[1:]
+	return next
 }
 
 // StopAll is for the allocations of a group that is no longer wanted.
@@ -228,7 +244,7 @@ func (r *reconciler) byCount(allocs []*structs.Allocation, limit int) {
 	for index := range seats {
 		r.fill(&seats[index], Replica{Index: index})
 	}
-	r.pace()
+	r.pace(limit)
 	// Those that can inherit, or have run before, get the room first.
 	slices.SortStableFunc(r.Place, func(a, b Replica) int { return a.turn() - b.turn() })
 	if !r.onTrial {
@@ -281,7 +297,7 @@ func (r *reconciler) onEachNode(allocs []*structs.Allocation) {
 			delete(seats, node.ID)
 		}
 	}
-	r.pace()
+	r.pace(0)
 	// The other nodes take nothing new, but what runs there may stay.
 	for _, nodeID := range order {
 		s := seats[nodeID]

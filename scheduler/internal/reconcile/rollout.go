@@ -104,14 +104,15 @@ func (r *reconciler) tendCanaries(allocs []*structs.Allocation, limit int) []*st
 }
 
 // pace lets as many updates and migrations go ahead as the group can spare replicas.
-func (r *reconciler) pace() {
+// It lists at most limit understudies.
+func (r *reconciler) pace(limit int) {
 	if len(r.updates)+len(r.migrations) == 0 {
 		return
 	}
 	mayUpdate, mayMigrate := math.MaxInt, math.MaxInt
 	updating, moving := r.unsettled()
-	if limit := *r.group.Migration().MaxParallel; limit > 0 {
-		mayMigrate = limit - moving
+	if atOnce := *r.group.Migration().MaxParallel; atOnce > 0 {
+		mayMigrate = atOnce - moving
 	}
 	if r.held {
 		mayUpdate = 0
@@ -119,6 +120,7 @@ func (r *reconciler) pace() {
 		mayUpdate = *r.group.Update.MaxParallel - updating
 	}
 	migrations := r.let(r.migrations, mayMigrate)
+	r.understudies = r.migrations[migrations:min(migrations+limit, len(r.migrations))]
 	r.let(r.updates, mayUpdate-migrations)
 }
 
@@ -195,13 +197,15 @@ func (r *reconciler) enrol() {
 	if inDeployment = inDrain; r.deploymentID != "" && !r.onTrial {
 		inDeployment = &structs.Rollout{DeploymentID: r.deploymentID}
 	}
-	for i := range r.Place {
-		switch replica := &r.Place[i]; {
-		case replica.Canary():
-		case replica.Previous != nil && r.retains(replica.Previous):
-			replica.Retained, replica.Rollout = true, inDrain
-		default:
-			replica.Rollout = inDeployment
+	for _, replicas := range [][]Replica{r.Place, r.understudies} {
+		for i := range replicas {
+			switch replica := &replicas[i]; {
+			case replica.Canary():
+			case replica.Previous != nil && r.retains(replica.Previous):
+				replica.Retained, replica.Rollout = true, inDrain
+			default:
+				replica.Rollout = inDeployment
+			}
 		}
 	}
 }
