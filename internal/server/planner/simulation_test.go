@@ -220,8 +220,8 @@ func (w *world) checkCapacity(atRest bool) {
 	}
 }
 
-// checkNothingIsOwed asks a new planner, which cannot have missed a wake-up.
-func (w *world) checkNothingIsOwed() {
+// checkNoTurnIsOwed asks a new planner, which cannot have missed a wake-up.
+func (w *world) checkNoTurnIsOwed() {
 	snapshot := w.store.Snapshot()
 	fresh := New(snapshot, w.term, [32]byte{}, hclog.NewNullLogger())
 	for record := range snapshot.Jobs(state.AllNamespaces, "") {
@@ -234,6 +234,11 @@ func (w *world) checkNothingIsOwed() {
 			must.Eq(w.t, outcome.Queued, record.Summary.Summary["g"].Queued, must.Sprint(record.Key()))
 		}
 	}
+}
+
+func (w *world) checkNothingIsOwed() {
+	w.checkNoTurnIsOwed()
+	snapshot := w.store.Snapshot()
 	for eval := range snapshot.Evals("") {
 		must.NotEq(w.t, structs.EvalStatusPending, eval.Status)
 	}

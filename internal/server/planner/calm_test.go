@@ -1,0 +1,72 @@
+package planner
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// TestCalmHistories has the room and the quiet that TestRandomHistories lacks, so
+// that rollouts and drains get far, and no chance event makes up for a missed wake-up.
+func TestCalmHistories(t *testing.T) {
+	for seed := range *seeds {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			w, random := newWorld(t), rand.New(rand.NewPCG(uint64(seed), 1))
+			for _, action := range []string{
+				"volume d", "node a csi=2 rack=1", "node b csi=2 rack=1", "node c csi=2 rack=2",
+				"run web count=4 update=1", "run agent type=system update=1", "run db volume=d", "converge",
+			} {
+				w.do(strings.Fields(action))
+			}
+			for range 100 {
+				w.calmStep(random)
+				w.settle()
+				w.checkInvariants()
+				w.checkNoTurnIsOwed()
+			}
+			for range 2 {
+				w.pass(time.Hour)
+				w.converge()
+			}
+			w.checkNothingHangs()
+			w.checkReplica(random)
+			w.checkAllIsReleased()
+		})
+	}
+}
+
+func (w *world) calmStep(random *rand.Rand) {
+	node, job := pick(random, "a", "b", "c"), pick(random, "web", "web", "agent")
+	version := pick(random, "env=1", "env=2", "env=bad", "env=slow")
+	switch roll := random.IntN(20); {
+	case roll < 2:
+		w.do([]string{
+			"run", "web", pick(random, "count=3", "count=4"), version, "reschedule=0,constant", pick(random, "cpu=100", "cpu=100", "constraint=${meta.rack},=,1"),
+			pick(random, "update=1", "update=2", "update=1,0,revert", "update=1,1", "update=2,2,promote", "update=1,4"),
+		})
+	case roll < 8:
+		w.apply(w.commandFor(pick(random,
+			[]string{"run", "agent", "type=system", "update=1", version}, []string{"run", pick(random, "db", "db2"), "volume=d"},
+			[]string{"stop", pick(random, "db", "db2")}, []string{"scale", "web", pick(random, "2", "5")},
+			[]string{"promote", "web"}, []string{"pause", job}, []string{"resume", job}, []string{"fail", job},
+			[]string{"drain", node}, []string{"undrain", node}, []string{"undrain", node})))
+	case roll < 9:
+		w.pass(pick(random, 15*time.Second, 11*time.Minute))
+		w.enforceDeadlines()
+	case roll < 10:
+		if live := slices.DeleteFunc(w.allocs(), func(a *structs.Allocation) bool { return !isLive(a) }); len(live) > 0 {
+			w.report(pick(random, live...), structs.AllocClientFailed, true)
+		}
+	default:
+		for _, alloc := range w.allocs() {
+			if random.IntN(3) > 0 {
+				w.obey(w.store.Snapshot().Alloc(alloc.ID))
+			}
+		}
+	}
+}
