@@ -96,6 +96,9 @@ func Decode(entry []byte) (Command, error) {
 		return nil, err
 	}
 	command := blankCommands[commandKind(entry[1])]()
+	if err := checkLengths(entry[2:]); err != nil {
+		return nil, err
+	}
 	if _, err := command.UnmarshalMsg(entry[2:]); err != nil {
 		return nil, err
 	}
@@ -103,6 +106,12 @@ func Decode(entry []byte) (Command, error) {
 		return set, set.Cluster.check()
 	}
 	return command, nil
+}
+
+// checkLengths precedes a generated decoder, which allocates whatever length a header claims.
+func checkLengths(encoded []byte) error {
+	_, err := msgp.Skip(encoded)
+	return err
 }
 
 // Stamp carries what a command may not make up while it is applied.

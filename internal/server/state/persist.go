@@ -109,10 +109,9 @@ func (f *frameWriter) write(kind frameKind, row msgp.Marshaler) {
 func (s *Store) Restore(r io.Reader) error {
 	db := newDB()
 	load := loader{txn: db.Txn(true), tables: allTables(), versions: map[versionKey]*structs.Job{}, words: map[string]string{}}
-	if err := load.readFrames(bufio.NewReaderSize(r, 1<<20)); err != nil {
+	if err := load.readAll(bufio.NewReaderSize(r, 1<<20)); err != nil {
 		return fmt.Errorf("cannot read the snapshot: %w", err)
 	}
-	load.recount()
 	load.txn.Commit()
 
 	s.mu.Lock()
@@ -136,6 +135,19 @@ type loader struct {
 	attachments []attachment
 }
 
+func (l *loader) readAll(r io.Reader) (err error) {
+	// Indexes trust their rows, and panic at one that decodes but lacks a field.
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("it is damaged: a row is incomplete (%v)", cause)
+		}
+	}()
+	if err = l.readFrames(r); err == nil {
+		l.recount()
+	}
+	return err
+}
+
 func (l *loader) readFrames(r io.Reader) error {
 	header := make([]byte, len(snapshotMagic)+1)
 	if _, err := io.ReadFull(r, header); err != nil || string(header[:len(snapshotMagic)]) != snapshotMagic {
@@ -157,6 +169,9 @@ func (l *loader) readFrames(r io.Reader) error {
 		row = slices.Grow(row[:0], size)[:size]
 		if _, err := io.ReadFull(r, row); err != nil {
 			return fmt.Errorf("it is cut short: %w", err)
+		}
+		if err := checkLengths(row); err != nil {
+			return fmt.Errorf("it is damaged: %w", err)
 		}
 		if err := l.load(kind, row); err != nil {
 			return err
