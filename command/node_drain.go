@@ -113,8 +113,9 @@ func (s *session) drainRequest() (request api.NodeDrainRequest, err error) {
 
 // followDrain tells of each allocation that leaves a node, until the drain is over.
 func (s *session) followDrain(node *api.Node) (failure error) {
-	told := map[string]string{}
-	err := watch(s.ctx, s.client, "node/"+node.ID, url.Values{}, func(latest *api.Node) bool {
+	told, explained := map[string]string{}, map[string]bool{}
+	// A replacement that finds no room changes nothing on the node, hence the short wait.
+	err := watch(s.ctx, s.client, "node/"+node.ID, url.Values{"wait": {"5s"}}, func(latest *api.Node) bool {
 		node = latest
 		var allocs []*api.Allocation
 		allocs, failure = fetch[[]*api.Allocation](s, "node/"+node.ID+"/allocations", nil)
@@ -130,6 +131,9 @@ func (s *session) followDrain(node *api.Node) (failure error) {
 			}
 			told[alloc.ID] = phase
 		}
+		if failure == nil && node.Drain {
+			failure = s.explainStayers(allocs, explained)
+		}
 		return failure != nil || !node.Drain
 	})
 	switch {
@@ -141,6 +145,27 @@ func (s *session) followDrain(node *api.Node) (failure error) {
 		s.paintf(green, "Drain complete. Open the node again with: %s", s.hint("node eligibility -enable", s.id(node.ID)))
 	default:
 		s.linef("The node is not draining")
+	}
+	return nil
+}
+
+// explainStayers says, once for each job, why services cannot leave a draining node.
+func (s *session) explainStayers(allocs []*api.Allocation, explained map[string]bool) error {
+	for _, alloc := range allocs {
+		job := alloc.Namespace + "/" + alloc.JobID
+		if explained[job] || alloc.ClientStatus != structs.AllocClientRunning ||
+			alloc.DesiredStatus != structs.AllocDesiredRun || alloc.Job.Type != structs.JobTypeService {
+			continue
+		}
+		query := url.Values{"namespace": {alloc.Namespace}, "status": {structs.EvalStatusBlocked}}
+		blocked, err := fetch[[]*api.Evaluation](s, api.JobPath(alloc.JobID)+"/evaluations", query)
+		if err != nil {
+			return err
+		}
+		if explained[job] = len(blocked) > 0; explained[job] {
+			s.paintf(yellow, "Job %q stays until there is room elsewhere, or until the drain's deadline:", alloc.JobID)
+			s.failures(blocked[0].FailedTGAllocs)
+		}
 	}
 	return nil
 }

@@ -113,6 +113,20 @@ func TestNomadCLISteersDeploymentsAndDrains(t *testing.T) {
 	a.await("web", "running", 0)
 }
 
+func TestDrainSaysWhyAServiceStays(t *testing.T) {
+	if !isolated(t) {
+		return
+	}
+	a := devAgent(t)
+	a.berth("job", "run", a.file(job{name: "web"}))
+	drain := a.spawn(program("berth"), "node", "drain", "-enable", "-self")
+	eventuallyShows(t, `Job "web" stays until there is room`, drain.output)
+	a.berth("node", "drain", "-enable", "-self", "-force")
+	must.Zero(t, drain.wait())
+	must.StrContains(t, drain.output(), "NodeIneligible")
+	must.StrContains(t, drain.output(), "Drain complete")
+}
+
 func TestSystemJobPreemptsForItsPort(t *testing.T) {
 	if !isolated(t) {
 		return

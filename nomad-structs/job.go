@@ -193,7 +193,7 @@ func valueOf[T any](field *T) (value T) {
 	return value
 }
 
-// maxJobCount bounds the sum of a job's group counts, so that a slip cannot exhaust a server.
+// maxJobCount bounds the sum of a job's group counts, and that of its canaries, so that a slip cannot exhaust a server.
 const maxJobCount = 1_000_000
 
 // Validate checks a canonicalized job. Its error joins one *JobProblem per mistake.
@@ -240,7 +240,7 @@ func (j *Job) validateGroups(v *validator) {
 	if len(j.TaskGroups) == 0 {
 		v.reportf(j, "the job has no group: add a group block with a task in it")
 	}
-	names, total := nameSet{}, 0
+	names, total, canaries := nameSet{}, 0, 0
 	for _, group := range j.TaskGroups {
 		if names.repeats(group.Name) {
 			v.reportf(group, "two groups are named %q: rename one", group.Name)
@@ -250,6 +250,11 @@ func (j *Job) validateGroups(v *validator) {
 			v.reportf(group.Count, "the counts of a job's groups may add up to at most %d", maxJobCount)
 		} else {
 			total += max(count, 0)
+		}
+		if update := group.Update; update != nil && valueOf(update.Canary) > maxJobCount-canaries {
+			v.reportf(update.Canary, "the canaries of a job's groups may add up to at most %d", maxJobCount)
+		} else if update != nil {
+			canaries += max(valueOf(update.Canary), 0)
 		}
 	}
 }

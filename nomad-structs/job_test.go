@@ -49,6 +49,7 @@ func TestValidatePlacesProblems(t *testing.T) {
 		"ID":                          func(j *Job, _ *TaskGroup, _ *Task) { j.ID = "a b" },
 		"Constraints[0].LTarget":      func(j *Job, _ *TaskGroup, _ *Task) { j.Constraints = []*Constraint{{LTarget: "${a.b}", RTarget: "1"}} },
 		"TaskGroups[0].Count":         func(_ *Job, g *TaskGroup, _ *Task) { g.Count = new(math.MaxInt) },
+		"TaskGroups[0].Update.Canary": func(_ *Job, g *TaskGroup, _ *Task) { g.Update = &UpdateStrategy{Canary: new(math.MaxInt)} },
 		"TaskGroups[0].Scaling":       func(_ *Job, g *TaskGroup, _ *Task) { g.Scaling = &ScalingPolicy{} },
 		"TaskGroups[0].RestartPolicy": func(_ *Job, g *TaskGroup, _ *Task) { g.RestartPolicy = &RestartPolicy{Attempts: new(math.MaxInt)} },
 		"TaskGroups[0].ReschedulePolicy": func(_ *Job, g *TaskGroup, _ *Task) {
