@@ -136,9 +136,13 @@ func parseNode(line []byte) (*structs.Node, error) {
 		return nil, errors.New("the line is not a JSON object: write one node on each line")
 	}
 	node := new(structs.Node)
-	if err := json.Unmarshal(line, node); err != nil {
+	shown := struct {
+		*structs.Node
+		Drain bool // the API's flag, and not the stored drain
+	}{Node: node}
+	if err := json.Unmarshal(line, &shown); err != nil {
 		if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-			return nil, fmt.Errorf("%s must be of type %s, not %s", wrong.Field, wrong.Type, wrong.Value)
+			return nil, fmt.Errorf("%s must be of type %s, not %s", strings.TrimPrefix(wrong.Field, "Node."), wrong.Type, wrong.Value)
 		}
 		if _, ok := errors.AsType[*json.SyntaxError](err); ok {
 			return nil, fmt.Errorf("%w: write each node as JSON on a single line", err)
