@@ -75,7 +75,8 @@ func (s *site) publishedKeys(server *machine) map[string]*rsa.PublicKey {
 
 func (s *site) verifyTaskToken() {
 	t := s.t
-	files, err := filepath.Glob(s.client.path("lib", "berth", "alloc", "*", "hello", "secrets", "nomad_example.jwt"))
+	// The secrets are on a mount that only the agent and its tasks see.
+	files, err := filepath.Glob(fmt.Sprintf("/proc/%d/root/var/lib/berth/alloc/*/hello/secrets/nomad_example.jwt", s.client.agent.cmd.Process.Pid))
 	must.NoError(t, err)
 	must.Len(t, 1, files)
 	signed, err := os.ReadFile(files[0])

@@ -314,6 +314,9 @@ func (s *crashSite) awaitLeases(jobID string, count int, restarts uint64) {
 			if state := alloc.TaskStates["t"]; state.Restarts != restarts {
 				return fmt.Errorf("%s has restarted %d times, not %d", alloc.Name, state.Restarts, restarts)
 			}
+			if alloc.NetworkStatus == nil { // it has gone back to pending since it was listed
+				return fmt.Errorf("%s has no network", alloc.Name)
+			}
 			want = append(want, alloc.NetworkStatus.Address+" "+alloc.ID)
 		}
 		leases, _ := filepath.Glob(smallPoolLeases + "/10.*") // the pattern is valid
