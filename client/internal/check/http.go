@@ -28,14 +28,14 @@ func (s *Spec) probeHTTP(ctx context.Context) (Result, error) {
 	}
 	response, err := (&http.Client{Transport: transport, CheckRedirect: stayOnTarget}).Do(request)
 	if err != nil {
-		return Result{}, err
+		return Result{}, fmt.Errorf("%s: %w", describe(request), errors.Unwrap(err))
 	}
 	defer response.Body.Close()
 	body, _ := io.ReadAll(io.LimitReader(response.Body, maxOutput)) // the status decides
 
 	result := Result{
 		Status: structs.ServiceCritical, Code: response.StatusCode,
-		Output: fmt.Sprintf("HTTP %s %s: %s", request.Method, request.URL, response.Status),
+		Output: describe(request) + ": " + response.Status,
 	}
 	switch {
 	case response.StatusCode < http.StatusBadRequest:
@@ -51,11 +51,17 @@ func (s *Spec) probeHTTP(ctx context.Context) (Result, error) {
 	return result, nil
 }
 
+// describe leaves out the parameters, where a job may have put a variable's value.
+func describe(request *http.Request) string {
+	location, _, _ := strings.Cut(request.URL.String(), "?")
+	return "HTTP " + request.Method + " " + location
+}
+
 func (s *Spec) request(ctx context.Context) (*http.Request, error) {
 	url := cmp.Or(strings.ToLower(s.Protocol), "http") + "://" + s.address() + "/" + strings.TrimPrefix(s.Path, "/")
 	request, err := http.NewRequestWithContext(ctx, cmp.Or(strings.ToUpper(s.Method), http.MethodGet), url, strings.NewReader(s.Body))
 	if err != nil {
-		return nil, err
+		return nil, cmp.Or(errors.Unwrap(err), err) // the outer one quotes the URL
 	}
 	for name, values := range s.Header {
 		for _, value := range values {

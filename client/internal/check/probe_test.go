@@ -77,6 +77,12 @@ func TestHTTP(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
 	defer cancel()
 	must.StrContains(t, get("/hang").probe(ctx).Output, "no result within the timeout")
+
+	// Whoever may read the job sees the output, but not the variables behind a parameter.
+	for _, path := range []string{"/200?key=hunter2", "/200?key=hunter2\n"} {
+		must.StrNotContains(t, get(path).probe(t.Context()).Output, "hunter2")
+	}
+	must.StrNotContains(t, get("/hang?key=hunter2").probe(ctx).Output, "hunter2")
 }
 
 func TestTCPAndGRPC(t *testing.T) {

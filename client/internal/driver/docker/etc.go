@@ -9,8 +9,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"syscall"
 
+	"github.com/berth-scheduler/berth/client/internal/rootfile"
 	"github.com/berth-scheduler/berth/internal/dockerconf"
 )
 
@@ -101,15 +101,7 @@ func openRegular(dir, name string) (*os.File, error) {
 		return nil, err
 	}
 	defer root.Close()
-	file, err := root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return nil, err
-	}
-	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
-		file.Close()
-		return nil, fmt.Errorf("%s is not a regular file", name)
-	}
-	return file, nil
+	return rootfile.Open(root, name)
 }
 
 func (p *plan) hosts() (string, error) {

@@ -150,7 +150,7 @@ func (p *plan) addDevices() {
 }
 
 // hostPath resolves a path, which if relative starts from the task's directory. Unless the node
-// allows more it must lie in the allocation's directory, also once links are followed.
+// allows more it must lie in a task's directory or the shared one, also once links are followed.
 func (p *plan) hostPath(source string) (string, error) {
 	if !filepath.IsAbs(source) {
 		source = filepath.Join(p.task.TaskDir, source)
@@ -166,8 +166,9 @@ func (p *plan) hostPath(source string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("mount %s: %w", source, err)
 	}
-	if !strings.HasPrefix(resolved+"/", allocDir+"/") {
-		return "", forbidden(fmt.Sprintf("a mount of %s, outside the allocation's directory,", source), enableVolumes)
+	// With the allocation's directory itself, a container could swap what the agent trusts there for links.
+	if name, _ := filepath.Rel(allocDir, resolved); !allocdir.IsForTasks(name) {
+		return "", forbidden(fmt.Sprintf("a mount of %s, outside the tasks' directories and the shared one,", source), enableVolumes)
 	}
 	return resolved, nil
 }

@@ -56,6 +56,8 @@ func TestWhatANodeMustAllow(t *testing.T) {
 		"runtime":       {block{"runtime": "runsc"}, func(p *dockerconf.Plugin) { p.AllowRuntimes = []string{"runsc"} }, "allow_runtimes"},
 		"absolute":      {block{"volumes": []any{"/srv:/srv"}}, volumes, enableVolumes},
 		"climbing":      {block{"volumes": []any{"../../other:/srv"}}, volumes, enableVolumes},
+		"allocation":    {block{"volumes": []any{"..:/srv"}}, volumes, enableVolumes},
+		"workspace":     {block{"volumes": []any{"../.draft-main:/srv"}}, volumes, enableVolumes},
 		"link":          {block{"volumes": []any{"local/out/new:/srv"}}, volumes, enableVolumes},
 		"bind":          {block{"mount": block{"type": "bind", "source": "local/out", "target": "/srv"}}, volumes, enableVolumes},
 		"named":         {block{"mount": block{"source": "data", "target": "/srv"}}, volumes, enableVolumes},
