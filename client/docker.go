@@ -16,10 +16,43 @@ import (
 const firstProbeTimeout = 3 * time.Second
 
 // DockerConfig is the settings of the docker driver, as in a plugin "docker" block.
-type DockerConfig = dockerconf.Plugin
+type DockerConfig struct {
+	// Endpoint is the daemon's address. If it is empty, DOCKER_HOST or Docker's usual socket is used.
+	Endpoint               string
+	TLSCert, TLSKey, TLSCA string
+
+	// AuthConfig is a file like Docker's config.json, and AuthHelper names a docker-credential- program.
+	AuthConfig, AuthHelper string
+	ImagePullTimeout       time.Duration
+	PullActivityTimeout    time.Duration
+
+	AllowPrivileged bool
+	// AllowCaps has names in lower case, such as "net_raw", or "all".
+	AllowCaps     []string
+	AllowRuntimes []string
+	// VolumesEnabled lets tasks mount Docker's volumes, and paths outside their allocation.
+	VolumesEnabled bool
+	SELinuxLabel   string
+	PidsLimit      int64
+	OOMScoreAdj    int
+
+	// ExtraLabels has patterns of the labels to add, such as job_name or task*.
+	ExtraLabels          []string
+	LogDriver            string
+	LogOptions           map[string]string
+	DisableLogCollection bool
+
+	// These are the keys of the gc block.
+	CollectImages    bool
+	ImageDelay       time.Duration
+	RemoveContainers bool
+	CollectDangling  bool
+	DanglingDryRun   bool
+	DanglingPeriod   time.Duration
+}
 
 // DefaultDockerConfig returns the settings that a DockerConfig should start from.
-func DefaultDockerConfig() *DockerConfig { return new(dockerconf.DefaultPlugin()) }
+func DefaultDockerConfig() *DockerConfig { return new(DockerConfig(dockerconf.DefaultPlugin())) }
 
 // openDocker adds the docker driver to drivers, if it is configured.
 func (c *Client) openDocker(drivers map[string]driver.Driver) (err error) {
@@ -28,7 +61,8 @@ func (c *Client) openDocker(drivers map[string]driver.Driver) (err error) {
 		return docker.CheckUnused(dir)
 	}
 	c.docker, err = docker.Open(docker.Config{
-		Plugin: *c.config.Docker, Dir: dir, NodeID: c.credentials.NodeID, Node: c.node, Log: c.config.Logger.Named("docker"),
+		Plugin: dockerconf.Plugin(*c.config.Docker), Dir: dir, NodeID: c.credentials.NodeID,
+		Node: c.node, Log: c.config.Logger.Named("docker"),
 	})
 	drivers[docker.Name] = c.docker
 	return err

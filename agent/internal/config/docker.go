@@ -44,7 +44,7 @@ func dockerKeys(p *dockerconf.Plugin) keys {
 		"oom_score_adj":    integer(&p.OOMScoreAdj, 0, 1000),
 
 		"extra_labels":           wholeList(&p.ExtraLabels, parseLabelPattern),
-		"logging":                block(keys{"type": text(&p.Logging.Type), "config": textMap(p.Logging.Config)}),
+		"logging":                block(keys{"type": text(&p.LogDriver), "config": textMap(p.LogOptions)}),
 		"disable_log_collection": boolean(&p.DisableLogCollection),
 
 		"gc": block(keys{
@@ -78,11 +78,12 @@ func parseDockerEndpoint(endpoint string) (string, error) {
 	return endpoint, nil
 }
 
-func parseDockerCapability(name string) (c dockerconf.Capability, err error) {
+func parseDockerCapability(name string) (string, error) {
+	var c dockerconf.Capability
 	if err := c.UnmarshalText([]byte(name)); err != nil {
-		return c, fmt.Errorf("%q is not a capability: %w", name, err)
+		return "", fmt.Errorf("%q is not a capability: %w", name, err)
 	}
-	return c, nil
+	return string(c), nil
 }
 
 func parseSELinuxLabel(label string) (string, error) {

@@ -38,7 +38,7 @@ func TestDockerPlugin(t *testing.T) {
 	}`)
 	must.NoError(t, err)
 	want := dockerconf.DefaultPlugin()
-	want.Endpoint, want.AllowCaps, want.ExtraLabels = "unix:///run/other.sock", []dockerconf.Capability{"chown", "net_raw"}, []string{"task*"}
+	want.Endpoint, want.AllowCaps, want.ExtraLabels = "unix:///run/other.sock", []string{"chown", "net_raw"}, []string{"task*"}
 	want.VolumesEnabled, want.AuthHelper, want.ImageDelay, want.DanglingDryRun = true, "ecr-login", time.Hour, true
 	must.Eq(t, &want, c.Docker)
 	must.Len(t, 1, c.Warnings)

@@ -106,7 +106,7 @@ func (p *plan) labels(own map[string]string, node *structs.Node) map[string]stri
 
 // logConfig by default has Docker keep as much as the task's own logs may, for an agent that is away or behind.
 func (p *plan) logConfig() container.LogConfig {
-	for _, logging := range []dockerconf.Logging{p.config.Logging, p.plugin.Logging} {
+	for _, logging := range []dockerconf.Logging{p.config.Logging, {Driver: p.plugin.LogDriver, Config: p.plugin.LogOptions}} {
 		if kind := cmp.Or(logging.Type, logging.Driver); kind != "" || len(logging.Config) > 0 {
 			return container.LogConfig{Type: cmp.Or(kind, "json-file"), Config: logging.Config}
 		}
@@ -175,9 +175,6 @@ func (p *plan) addPrivileges() error {
 // addCapabilities names each one, so that the daemon's own default does not count.
 func (p *plan) addCapabilities() error {
 	const all = dockerconf.AllCapabilities
-	covers := func(list []dockerconf.Capability, c dockerconf.Capability) bool {
-		return slices.Contains(list, c) || slices.Contains(list, all)
-	}
 	for _, c := range p.config.CapAdd {
 		if !covers(p.plugin.AllowCaps, c) {
 			return forbidden(fmt.Sprintf("the capability %q", c), "allow_caps")
@@ -191,8 +188,8 @@ func (p *plan) addCapabilities() error {
 		return nil
 	}
 	p.host.CapDrop = []string{string(all)}
-	for _, c := range dockerconf.DefaultCapabilities() {
-		if covers(p.plugin.AllowCaps, c) && !covers(p.config.CapDrop, c) {
+	for _, name := range dockerconf.DefaultCapabilities() {
+		if c := dockerconf.Capability(name); covers(p.plugin.AllowCaps, c) && !covers(p.config.CapDrop, c) {
 			p.host.CapAdd = append(p.host.CapAdd, string(c))
 		}
 	}
@@ -227,4 +224,8 @@ func (p *plan) readProfile(file string) ([]byte, error) {
 		return nil, fmt.Errorf("%s is not a seccomp profile", file)
 	}
 	return profile, err
+}
+
+func covers[T ~string](list []T, c dockerconf.Capability) bool {
+	return slices.Contains(list, T(c)) || slices.Contains(list, T(dockerconf.AllCapabilities))
 }

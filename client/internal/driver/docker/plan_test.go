@@ -52,7 +52,7 @@ func TestWhatANodeMustAllow(t *testing.T) {
 		"privileged":    {block{"privileged": true}, privileged, "allow_privileged"},
 		"host's PIDs":   {block{"pid_mode": "host"}, privileged, "allow_privileged"},
 		"another's IPC": {block{"ipc_mode": "container:x"}, privileged, "allow_privileged"},
-		"capability":    {block{"cap_add": []any{"net_raw"}}, func(p *dockerconf.Plugin) { p.AllowCaps = []dockerconf.Capability{"all"} }, "allow_caps"},
+		"capability":    {block{"cap_add": []any{"net_raw"}}, func(p *dockerconf.Plugin) { p.AllowCaps = []string{"all"} }, "allow_caps"},
 		"runtime":       {block{"runtime": "runsc"}, func(p *dockerconf.Plugin) { p.AllowRuntimes = []string{"runsc"} }, "allow_runtimes"},
 		"absolute":      {block{"volumes": []any{"/srv:/srv"}}, volumes, enableVolumes},
 		"climbing":      {block{"volumes": []any{"../../other:/srv"}}, volumes, enableVolumes},
@@ -84,7 +84,7 @@ func TestMountsWithinTheAllocation(t *testing.T) {
 
 func TestCapabilities(t *testing.T) {
 	p := newPlan(t, block{"cap_add": []any{"net_raw"}, "cap_drop": []any{"kill"}})
-	p.plugin.AllowCaps = []dockerconf.Capability{"chown", "kill", "net_raw", "sys_time"}
+	p.plugin.AllowCaps = []string{"chown", "kill", "net_raw", "sys_time"}
 	must.NoError(t, p.complete())
 	must.Eq(t, [][]string{{"all"}, {"net_raw", "chown"}}, [][]string{p.host.CapDrop, p.host.CapAdd})
 }
