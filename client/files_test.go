@@ -3,9 +3,13 @@
 package client_test
 
 import (
+	"fmt"
+	"math"
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -128,6 +132,35 @@ func TestStopEndsEveryWait(t *testing.T) {
 		must.Eq(t, structs.AllocClientComplete, n.stopAlloc(alloc).ClientStatus)
 		must.DirNotExists(t, n.path(alloc, "main/secrets"))
 	}
+}
+
+func TestLongestSplayIsWaitedOut(t *testing.T) {
+	n := startNode(t)
+	task := templated(shell("main", idle), structs.Template{EmbeddedTmpl: readsInput})
+	task.Templates[0].Splay = new(time.Duration(math.MaxInt64))
+	alloc := n.run(service, task)
+	n.feed(alloc, "1")
+	n.running(alloc)
+	n.feed(alloc, "2")
+	eventually(t, "the file has changed", func() bool {
+		content, _ := os.ReadFile(n.path(alloc, "main/secrets/out"))
+		return string(content) == "2"
+	})
+	// This event follows the runner's look at the change.
+	n.feed(alloc, "not a number")
+	n.await(alloc, "the template fails", func(r structs.AllocReport) bool {
+		return slices.ContainsFunc(r.TaskStates["main"].Events, func(e *structs.TaskEvent) bool { return strings.Contains(e.DisplayMessage, "Template failed") })
+	})
+}
+
+func TestEnvironmentThatKeepsDoublingFailsItsTask(t *testing.T) {
+	n := startNode(t)
+	task := shell("main", idle)
+	task.Env = map[string]string{"V0": strings.Repeat("x", 1<<10)}
+	for i := range 16 {
+		task.Env[fmt.Sprint("V", i+1)] = fmt.Sprintf("${V%d}${V%[1]d}", i)
+	}
+	must.StrContains(t, message(n.released(n.run(service, task)).TaskStates["main"], "Driver Failure"), "more than 16 MiB")
 }
 
 func TestDispatchPayload(t *testing.T) {

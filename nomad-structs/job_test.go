@@ -76,6 +76,13 @@ func TestValidatePlacesProblems(t *testing.T) {
 	}
 }
 
+func TestTaskCannotBeNamedLikeTheNodesFiles(t *testing.T) {
+	job := minimalJob()
+	job.TaskGroups[0].Tasks[0].Name = ".owner"
+	job.Canonicalize()
+	must.ErrorContains(t, job.Validate(), "begins with a dot")
+}
+
 func TestValidateListsEveryProblem(t *testing.T) {
 	job := minimalJob()
 	job.TaskGroups[0].Count = new(-1)

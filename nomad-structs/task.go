@@ -161,6 +161,8 @@ func (t *Task) validateName(v *validator) {
 		v.reportf(t, "the task name %q holds a slash or a null character, but must serve as a directory name", t.Name)
 	case t.Name == "alloc" || t.Name == "." || t.Name == "..":
 		v.reportf(t, "the task name %q is taken by a directory of the allocation: choose another", t.Name)
+	case t.Name[0] == '.':
+		v.reportf(t, "the task name %q begins with a dot, as the node's own files in the allocation's directory do: choose another", t.Name)
 	case len(t.Name) > maxLength:
 		v.reportf(t, "a task name may be at most %d bytes long, since it serves as a directory name", maxLength)
 	}

@@ -23,8 +23,11 @@ func (r *rendering) functions() template.FuncMap {
 		"sprig_env":       r.env,
 		"sprig_expandenv": func(text string) string { return os.Expand(text, r.env) },
 	}
-	for _, more := range []template.FuncMap{textFunctions, formatFunctions, collectionFunctions, mathFunctions, sprigFunctions()} {
+	for _, more := range []template.FuncMap{builtins, textFunctions, formatFunctions, collectionFunctions, mathFunctions, sprigFunctions()} {
 		maps.Copy(functions, more)
+	}
+	for name, function := range functions {
+		functions[name] = r.meter(name, function)
 	}
 	return functions
 }

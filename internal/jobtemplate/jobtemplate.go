@@ -11,10 +11,10 @@ import (
 	"errors"
 	"fmt"
 	"hash"
+	"maps"
 	"slices"
 	"strings"
 	"text/template"
-	"text/template/parse"
 )
 
 // MaxSize bounds a template's output, and each file that it reads.
@@ -62,14 +62,15 @@ func (t Template) Check() error {
 
 // Render runs the template until it ends or ctx does. Its errors quote no variable's value.
 func (t Template) Render(ctx context.Context, source Source) (Result, error) {
-	r := &rendering{ctx: ctx, source: source, inputs: sha256.New(), scratch: scratch{}}
+	return detach(ctx, source, func(source Source) (Result, error) { return t.render(ctx, source) })
+}
+
+func (t Template) render(ctx context.Context, source Source) (Result, error) {
+	r := &rendering{ctx: ctx, source: source, inputs: sha256.New(), scratch: scratch{}, secrets: map[string]bool{}}
 	r.note([]byte(t.Text))
 	var err error
 	if r.parsed, err = t.parse(r); err != nil {
 		return Result{}, err
-	}
-	for _, defined := range r.parsed.Templates() {
-		makeInterruptible(defined.Root)
 	}
 	content, err := r.execute(t.Name, nil)
 	switch {
@@ -83,6 +84,9 @@ func (t Template) Render(ctx context.Context, source Source) (Result, error) {
 }
 
 func (t Template) parse(r *rendering) (*template.Template, error) {
+	if t.actions() > maxActions {
+		return nil, errTooManyActions
+	}
 	missingKey := "missingkey=zero"
 	if t.ErrorOnMissingKey {
 		missingKey = "missingkey=error"
@@ -92,29 +96,12 @@ func (t Template) parse(r *rendering) (*template.Template, error) {
 	if err != nil {
 		return nil, explainParseError(strings.TrimPrefix(err.Error(), "template: "+t.Name+":"), functions)
 	}
-	return parsed, nil
-}
-
-// makeInterruptible has each call and each turn of a loop write an empty text,
-// so that the output can end a template that would go on for ever.
-func makeInterruptible(list *parse.ListNode) {
-	if list == nil {
-		return
-	}
-	for _, node := range list.Nodes {
-		var branch parse.BranchNode
-		switch node := node.(type) {
-		case *parse.IfNode:
-			branch = node.BranchNode
-		case *parse.RangeNode:
-			branch = node.BranchNode
-		case *parse.WithNode:
-			branch = node.BranchNode
+	for _, defined := range parsed.Templates() {
+		if err := guard(defined.Root, 0); err != nil {
+			return nil, err
 		}
-		makeInterruptible(branch.List)
-		makeInterruptible(branch.ElseList)
 	}
-	list.Nodes = slices.Insert(list.Nodes, 0, parse.Node(&parse.TextNode{NodeType: parse.NodeText}))
+	return parsed.Funcs(r.guardFunctions()), nil
 }
 
 // rendering is the state of one run of a template.
@@ -123,18 +110,17 @@ type rendering struct {
 	source  Source
 	parsed  *template.Template
 	scratch scratch
-	depth   int // of executeTemplate
+	depth   int // of the templates that are running
+	made    int // bytes, by functions
 	inputs  hash.Hash
 	missing []string
-	secrets []string
+	secrets map[string]bool
 }
 
 func (r *rendering) execute(name string, data any) ([]byte, error) {
-	const maxDepth = 100
-	r.depth++
-	defer func() { r.depth-- }()
-	if r.depth > maxDepth {
-		return nil, fmt.Errorf("templates are nested more than %d deep", maxDepth)
+	defer r.leave()
+	if _, err := r.enter(); err != nil {
+		return nil, err
 	}
 	out := output{ctx: r.ctx}
 	err := r.parsed.ExecuteTemplate(&out, name, data)
@@ -154,8 +140,7 @@ func (r *rendering) waitFor(format string, args ...any) {
 // redact spares the shortest values, which would match all over the message.
 func (r *rendering) redact(message string) string {
 	const shortest = 4
-	slices.SortFunc(r.secrets, func(a, b string) int { return len(b) - len(a) })
-	for _, secret := range r.secrets {
+	for _, secret := range slices.SortedFunc(maps.Keys(r.secrets), func(a, b string) int { return len(b) - len(a) }) {
 		if len(secret) >= shortest {
 			quoted := fmt.Sprintf("%q", secret)
 			message = strings.NewReplacer(secret, "<redacted>", quoted[1:len(quoted)-1], "<redacted>").Replace(message)

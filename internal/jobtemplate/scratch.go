@@ -52,6 +52,9 @@ func (s scratch) storeIn(name, key string, value any, replace bool) error {
 // store is the only way in which a template changes a map. It refuses a cycle,
 // because printing one would overflow the agent's stack.
 func store(target map[string]any, key string, value any, replace bool) error {
+	if _, err := weigh(reflect.ValueOf(value)); err != nil {
+		return err
+	}
 	if reaches(reflect.ValueOf(value), reflect.ValueOf(target).Pointer(), map[uintptr]bool{}) {
 		return errors.New("a map cannot hold itself")
 	}

@@ -45,7 +45,19 @@ var textFunctions = template.FuncMap{
 		return fmt.Sprintf("%x", mac.Sum(nil))
 	},
 	"timestamp": timestamp,
-	"sockaddr":  func(args ...string) (string, error) { return sockaddr.Parse("{{" + strings.Join(args, " ") + "}}") },
+	"sockaddr":  hostAddress,
+}
+
+// unmetered matches what would make more of sockaddr's argument, which runs as a template of its own.
+var unmetered = regexp.MustCompile(`}}|\b(print|printf|println|html|js|urlquery)\b`)
+
+func hostAddress(args ...string) (string, error) {
+	const longest = 1024
+	pipeline := strings.Join(args, " ")
+	if len(pipeline) > longest || unmetered.MatchString(pipeline) {
+		return "", fmt.Errorf("it takes one pipeline of up to %d bytes, with only the functions of go-sockaddr", longest)
+	}
+	return sockaddr.Parse("{{" + pipeline + "}}")
 }
 
 func split(separator, text string) []string {

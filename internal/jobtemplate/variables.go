@@ -107,7 +107,7 @@ func (r *rendering) readVariable(text string) (items, outcome) {
 	read := &variable{variableMeta: answer.variableMeta, Items: items{}}
 	for key, value := range answer.Items {
 		read.Items[key] = item{Key: key, Value: value, parent: read}
-		r.secrets = append(r.secrets, value)
+		r.secrets[value] = true
 	}
 	return read.Items, result
 }

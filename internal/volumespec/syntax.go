@@ -2,7 +2,6 @@ package volumespec
 
 import (
 	"errors"
-	"regexp"
 	"slices"
 
 	"github.com/hashicorp/hcl/hcl/ast"
@@ -26,26 +25,16 @@ type entry struct {
 	listed  bool // it was an item of a list
 }
 
-var (
-	// It looks past comments, so that one in JSON is reported as JSON's mistake.
-	startsLikeJSON = regexp.MustCompile(`^(\s|(#|//).*\n)*[{\[]`)
-	// HCL's parser would drop a last key that has no value.
-	endsInAssignment = regexp.MustCompile(`(?m)^[^#/"]*=\s*((#|//).*\s*)*\z`)
-)
-
 // readHCL reads version 1 of HCL, in which Nomad's volume files are written.
 func (r *reader) readHCL(text []byte) []entry {
 	file, err := parser.Parse(text)
 	if err != nil {
 		line := 0
-		if syntax, ok := errors.AsType[*parser.PosError](err); ok {
-			line, err = syntax.Pos.Line, syntax.Err
+		if wrong, ok := errors.AsType[*parser.PosError](err); ok {
+			line, err = wrong.Pos.Line, wrong.Err
 		}
 		r.refuse(line, "this is not valid HCL (%v): check that text is in straight double quotes, and that brackets are closed", err)
 		return nil
-	}
-	if endsInAssignment.Match(text) {
-		r.refuse(0, "a value must follow the last =")
 	}
 	return r.hclMembers(file.Node.(*ast.ObjectList))
 }

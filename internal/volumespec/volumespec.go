@@ -14,6 +14,7 @@ import (
 	"github.com/berth-scheduler/berth/internal/api"
 	"github.com/berth-scheduler/berth/internal/csi"
 	"github.com/berth-scheduler/berth/internal/suggest"
+	"github.com/berth-scheduler/berth/internal/syntax"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -23,9 +24,12 @@ const maxMistakes = 20
 // returns it. The error has a line for each mistake.
 func Parse(filename string, text []byte) (*api.VolumeSpec, error) {
 	r := &reader{filename: filename}
-	read := r.readHCL
-	if startsLikeJSON.Match(text) {
-		read = r.readJSON
+	check, read := syntax.CheckHCL1, r.readHCL
+	if syntax.StartsLikeJSON(text) {
+		check, read = syntax.CheckJSON, r.readJSON
+	}
+	if fault := check(text); fault != nil {
+		return nil, fmt.Errorf("%s:%d: %s", filename, fault.Line, fault.Cause)
 	}
 	entries := read(text)
 	if len(r.mistakes) > 0 {
