@@ -59,9 +59,10 @@ func (n Nodes) Collect(out chan<- prometheus.Metric) {
 	}
 	for s, sum := range sums {
 		labels := []string{s.zone, s.state}
-		if s.Kind == ledger.PluginSlots {
+		switch s.Kind {
+		case ledger.PluginSlots:
 			labels = append(labels, s.Network)
-		} else if s.Kind == ledger.Memory {
+		case ledger.Memory:
 			sum *= 1 << 20
 		}
 		out <- gauge(nodeCapacity[s.Kind], sum, labels...)
