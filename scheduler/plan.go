@@ -24,6 +24,8 @@ type Plan struct {
 	Groups map[string]*Outcome
 	// More is set if the job must be scheduled again once this plan is applied.
 	More bool
+	// Paced is set if a verdict on an allocation's health may let the job go further.
+	Paced bool
 
 	unmet        []*place.Ask
 	predecessors map[*structs.Allocation]*structs.Allocation

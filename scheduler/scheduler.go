@@ -163,6 +163,7 @@ func (b *builder) add(group string, changes *reconcile.Changes) *Outcome {
 		b.plan.Postpone = append(b.plan.Postpone, Postponement(postponed))
 	}
 	b.plan.Groups[group], b.plan.More = outcome, b.plan.More || changes.Again
+	b.plan.Paced = b.plan.Paced || changes.Paced
 	return outcome
 }
 

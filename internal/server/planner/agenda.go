@@ -31,6 +31,7 @@ type ticket struct {
 	urgency  urgency
 	position uint64 // tells the job's current place in the queue from abandoned ones
 	inFlight bool
+	paced    bool // it waits for verdicts
 	reshaped bool // a node or a pool changed since its last turn
 
 	need        *scheduler.Need
@@ -187,6 +188,19 @@ func (a *agenda) wakeBlocked(keys state.Set[state.JobKey]) {
 	}
 }
 
+// wakePaced gives a turn to those of the jobs that wait for verdicts. A first
+// deployment has nothing to replace, and so its verdicts cost no turn.
+func (a *agenda) wakePaced(keys state.Set[state.JobKey]) {
+	for key := range keys {
+		if job := a.tickets[key]; job != nil && job.paced {
+			if job.urgency == idle && job.need == nil {
+				a.sendToBack(job)
+			}
+			a.raise(job, required)
+		}
+	}
+}
+
 // next begins the turn of the first job in line, and returns nil if there is none.
 func (a *agenda) next(cluster *scheduler.Cluster) *ticket {
 	for a.busy() {
@@ -254,7 +268,7 @@ func (a *agenda) finish(job *ticket, again bool) {
 	switch {
 	case job.urgency != idle:
 		a.enqueue(job)
-	case job.need == nil && !everywhere && job.alarm.IsZero():
+	case job.need == nil && !job.paced && !everywhere && job.alarm.IsZero():
 		delete(a.tickets, job.key)
 	}
 }

@@ -62,7 +62,7 @@ func (c *ReportHealth) apply(t *tx) error {
 		}
 		if _, awaited := alloc.AwaitsVerdict(); c.NodeID == "" || awaited && alloc.NodeID == c.NodeID {
 			t.updateAlloc(alloc, c.Time, func(a *structs.Allocation) { judge(a, verdict.Healthy, verdict.Cause, c.Time) })
-			t.wake(AllocJob(alloc))
+			t.changes.Judged.Add(AllocJob(alloc))
 		}
 	}
 	return nil

@@ -31,6 +31,7 @@ type Changes struct {
 	// Evaluated lists the jobs that need a turn, as for a new evaluation, oldest first.
 	Evaluated []JobKey
 	Vacated   Set[JobKey]     // jobs of which an allocation ended
+	Judged    Set[JobKey]     // jobs of which an allocation got a verdict
 	Addresses Set[netip.Addr] // whose claim changed
 	Volumes   Set[VolumeKey]  // of which a claim ended
 	Pools     bool
@@ -41,7 +42,7 @@ type Changes struct {
 }
 
 func (c *Changes) empty() bool {
-	return len(c.Nodes)+len(c.Freed)+len(c.Evaluated)+len(c.Vacated)+len(c.Addresses)+len(c.Volumes) == 0 && !c.Pools && !c.Rules && !c.Reset
+	return len(c.Nodes)+len(c.Freed)+len(c.Evaluated)+len(c.Vacated)+len(c.Judged)+len(c.Addresses)+len(c.Volumes) == 0 && !c.Pools && !c.Rules && !c.Reset
 }
 
 // Feed collects changes until they are taken.
@@ -87,6 +88,7 @@ func (f *Feed) push(changes *Changes) {
 	f.pending.Freed.merge(changes.Freed)
 	f.pending.Evaluated = append(f.pending.Evaluated, changes.Evaluated...)
 	f.pending.Vacated.merge(changes.Vacated)
+	f.pending.Judged.merge(changes.Judged)
 	f.pending.Addresses.merge(changes.Addresses)
 	f.pending.Volumes.merge(changes.Volumes)
 	f.pending.Rules = f.pending.Rules || changes.Rules

@@ -88,6 +88,8 @@ type Changes struct {
 	understudies []Replica
 	// Again is set if some of those can be listed as soon as Stop is applied.
 	Again bool
+	// Paced is set if running allocations are to be replaced as the health of others allows.
+	Paced bool
 	// Live has the allocations that run on, outdated ones included.
 	Live    []*structs.Allocation
 	Ignored int

@@ -109,6 +109,7 @@ func (r *reconciler) pace(limit int) {
 	if len(r.updates)+len(r.migrations) == 0 {
 		return
 	}
+	r.Paced = true
 	mayUpdate, mayMigrate := math.MaxInt, math.MaxInt
 	updating, moving := r.unsettled()
 	if atOnce := *r.group.Migration().MaxParallel; atOnce > 0 {
