@@ -1,0 +1,115 @@
+package reconcile
+
+import (
+	"time"
+
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// Replica is an allocation that should exist.
+type Replica struct {
+	Index  int
+	NodeID string // set if no other node will do
+	// Previous is the allocation that it replaces, if any. If that is not told
+	// to stop yet, it is stopped with Because once the replica is placed.
+	Previous *structs.Allocation
+	Because  string
+	// Predecessor is an allocation that must end first, and whose resources it may inherit.
+	Predecessor *structs.Allocation
+	Reschedules []structs.RescheduleEvent
+	Rollout     *structs.Rollout
+	// Retained is set if it runs Previous's version, since the job's own is on trial or has failed.
+	Retained bool
+}
+
+// Outdated reports whether the replica replaces one that runs, which is then
+// both Previous and Predecessor.
+func (r *Replica) Outdated() bool { return r.Because == updated || r.Migrates() }
+
+// Migrates reports whether the replica takes over from a draining node.
+func (r *Replica) Migrates() bool { return r.Because == migrated }
+
+// Canary reports whether the replica runs beside the old version, on trial.
+func (r *Replica) Canary() bool { return r.Rollout != nil && r.Rollout.Canary }
+
+// Stop is an allocation that should not run.
+type Stop struct {
+	Alloc       *structs.Allocation
+	Description string
+	Lost        bool
+}
+
+// Postponement is an allocation on which a decision is not due yet.
+type Postponement struct {
+	Alloc *structs.Allocation
+	Until time.Time
+}
+
+// Changes is what one group needs.
+type Changes struct {
+	Stop     []Stop
+	Update   []*structs.Allocation // in place
+	Postpone []Postponement
+	// Place has the replicas to place, replacements first. Unlisted more are
+	// wanted, but are not listed until the others are dealt with.
+	Place    []Replica
+	Unlisted int
+	// understudies are migrations that may take the turn of one that finds no room.
+	understudies []Replica
+	// Again is set if some of those can be listed as soon as Stop is applied.
+	Again bool
+	// Paced is set if running allocations are to be replaced as the health of others allows.
+	Paced bool
+	// Live has the allocations that run on, outdated ones included.
+	Live    []*structs.Allocation
+	Ignored int
+	// Seated counts the replicas that have an allocation, whether or not it runs.
+	Seated int
+}
+
+// Understudy returns the next replica to try in place of one that found no room, or nil.
+// One that serves nobody has none: it is down already, and another would be too.
+func (c *Changes) Understudy(stuck *Replica) *Replica {
+	if !stuck.Migrates() || worth(stuck.Previous) == 0 || len(c.understudies) == 0 {
+		return nil
+	}
+	next := &c.understudies[0]
+	if next.Retained != stuck.Retained || next.Retained && next.Previous.Job != stuck.Previous.Job {
+		return nil // it runs another version
+	}
+	c.understudies = c.understudies[1:]
+	return next
+}
+
+// StopAll is for the allocations of a group that is no longer wanted.
+func StopAll(job *structs.Job, allocs []*structs.Allocation, node func(id string) *structs.Node) *Changes {
+	changes, description := &Changes{}, notNeeded
+	if job == nil || job.Stop {
+		description = jobStopped
+	}
+	for _, alloc := range allocs {
+		if !changes.lose(alloc, node(alloc.NodeID)) {
+			changes.stop(alloc, description)
+		}
+	}
+	return changes
+}
+
+// lose gives up an allocation if its node is down or gone.
+func (c *Changes) lose(alloc *structs.Allocation, node *structs.Node) bool {
+	if alloc.Ended() || !isDown(node) {
+		return false
+	}
+	c.Stop = append(c.Stop, Stop{alloc, nodeLost, true})
+	return true
+}
+
+func isDown(node *structs.Node) bool { return node == nil || node.Status == structs.NodeStatusDown }
+
+// stop leaves alone what has finished well. A failed allocation is told to stop
+// too, so that it is not rescheduled later.
+func (c *Changes) stop(alloc *structs.Allocation, description string) {
+	if alloc.DesiredStatus == structs.AllocDesiredRun && alloc.ClientStatus != structs.AllocClientComplete {
+		c.Stop = append(c.Stop, Stop{Alloc: alloc, Description: description})
+	}
+}

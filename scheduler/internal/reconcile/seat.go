@@ -1,0 +1,63 @@
+package reconcile
+
+import (
+	"cmp"
+
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// seat is the history of one replica index or, in a system job, of one node.
+type seat struct {
+	holder  *structs.Allocation // meant to run, though it may have ended
+	last    *structs.Allocation // the newest that is stopped and not replaced
+	leaving *structs.Allocation // stopped, not released, and without a successor
+	absent  *structs.Allocation // the newest that may be running on a silent node
+	// stranded are the others that a node that is down has not released.
+	stranded []*structs.Allocation
+}
+
+// admit files an allocation under its seat, and stops it if it has no claim to it.
+func (r *reconciler) admit(s *seat, alloc *structs.Allocation) {
+	node := r.nodes.Node(alloc.NodeID)
+	if r.awaits(alloc) {
+		s.absent = newer(s.absent, alloc)
+		return
+	}
+	if isDown(node) && !alloc.Vacated && !alloc.Withheld() {
+		s.stranded = append(s.stranded, alloc)
+	}
+	switch {
+	case r.lose(alloc, node):
+		s.remember(alloc)
+	case alloc.DesiredStatus == structs.AllocDesiredStop:
+		s.remember(alloc)
+		if !alloc.Released && alloc.Successor == "" && alloc.PreemptedBy == "" && alloc.ClientStatus != structs.AllocClientLost && !isDown(node) {
+			s.leaving = newer(s.leaving, alloc)
+		}
+	case s.holder == nil:
+		s.holder = alloc
+	default:
+		surplus := alloc
+		if r.survivor(s.holder, alloc) == alloc {
+			surplus, s.holder = s.holder, alloc
+		}
+		if r.runsSameTasks(surplus) {
+			r.stop(surplus, duplicate)
+		} else { // as when a canary is promoted
+			r.stop(surplus, updated)
+		}
+	}
+}
+
+func (s *seat) remember(alloc *structs.Allocation) {
+	if alloc.NextAllocation == "" {
+		s.last = newer(s.last, alloc)
+	}
+}
+
+func newer(a, b *structs.Allocation) *structs.Allocation {
+	if a == nil || cmp.Or(cmp.Compare(b.CreateIndex, a.CreateIndex), cmp.Compare(b.ID, a.ID)) > 0 {
+		return b
+	}
+	return a
+}
