@@ -157,10 +157,11 @@ func (t *tx) supersedeDeployment(record *JobRecord, now int64) {
 }
 
 // retryDeployment lets a version that has failed be rolled out again, when it is submitted again.
-func (t *tx) retryDeployment(key JobKey) {
+func (t *tx) retryDeployment(key JobKey, now int64) {
 	if d := t.deployment(t.job(key).Deployment); d != nil && d.Status == structs.DeploymentFailed {
 		record := t.editJob(key)
 		record.Deployment, record.RolloutIndex = "", t.index
+		t.retryFailed(key, now) // or those without attempts left would hold it up for good
 	}
 }
 

@@ -48,7 +48,7 @@ func (c *RegisterJob) apply(t *tx) error {
 	if next := NextVersion(c.Job, current, t.index); next != current {
 		t.putVersion(next, c.Submission, c.Stamp)
 	} else {
-		t.retryDeployment(key)
+		t.retryDeployment(key, c.Stamp.Time)
 	}
 	if c.Job.Type == structs.JobTypeSystem { // which has no reschedule policy to do it
 		t.retryFailed(key, c.Stamp.Time)
