@@ -204,6 +204,17 @@ func (h *handler) revertJob(r *request) error {
 	if err = cmp.Or(err, r.checkSame("job", body.JobID)); err != nil {
 		return err
 	}
+	snapshot, err := h.current(r)
+	if err != nil {
+		return err
+	}
+	if record := snapshot.Job(key); record != nil {
+		if version := findVersion(record, body.JobVersion); version != nil {
+			if err := r.mayUseStorage(version.Job); err != nil {
+				return err
+			}
+		}
+	}
 	return r.replyJobWrite(h.Server.RevertJob(r.Context(), state.RevertJob{Job: key, Version: body.JobVersion, ExpectVersion: body.EnforcePriorVersion}))
 }
 

@@ -47,4 +47,9 @@ func TestStorageNeedsItsCapabilities(t *testing.T) {
 			test.StrContains(t, text, "needs a plugin_id")
 		}
 	}
+	// The job's first version had the CSI volume.
+	for rules, want := range map[string]int{writer: http.StatusForbidden, writer + readPlugins: http.StatusOK} {
+		status, text := send(t, http.MethodPut, server.url+"/v1/job/j/revert", `{"JobVersion": 0}`, api.HeaderToken, issue(t, root, rules).SecretID)
+		test.Eq(t, want, status, test.Sprint(text))
+	}
 }
