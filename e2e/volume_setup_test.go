@@ -206,7 +206,7 @@ func (s *storage) powerOff(p *plugin, allocs ...*api.Allocation) {
 		}
 	}
 	for _, point := range slices.Backward(p.mounts()) {
-		must.NoError(s.t, syscall.Unmount(point, syscall.MNT_DETACH))
+		localhost(s.t).succeed("umount", "--lazy", point)
 	}
 }
 
