@@ -261,7 +261,7 @@ func TestPluginInAContainerMountsForOtherContainers(t *testing.T) {
 	a, root := newAgent(localhost(t), "-dev"), t.TempDir()
 	// As systemd has it for the whole of a host.
 	a.succeed("sh", "-ec", `mount --bind "$0" "$0"; mount --make-shared "$0"`, a.dir)
-	t.Cleanup(func() { must.NoError(t, syscall.Unmount(a.dir, syscall.MNT_DETACH)) })
+	t.Cleanup(func() { localhost(t).succeed("umount", "--lazy", a.dir) })
 	a.withDocker("allow_caps = [\"sys_admin\"]\nvolumes { enabled = true }")
 	a.start()
 
