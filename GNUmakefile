@@ -42,7 +42,7 @@ test-unit:
 test-e2e:
 	go test -count=1 -parallel=4 -v ./e2e
 
-# All but the codec's run once, since each starts a cluster. It takes root, 12 GiB and about 10 minutes.
+# All but the codec's run once, since each starts a cluster. It takes root, 12 GiB and about 12 minutes.
 BENCH ?= .
 bench: build
 	go test -c -o .build/bench ./bench
