@@ -30,8 +30,23 @@ func newNodeEligibilityCommand() *cobra.Command {
 		Args:              takes(0, 1),
 		ValidArgsFunction: completes(api.SearchNodes),
 	}
-	enable := cmd.Flags().Bool("enable", false, "Let the node take new allocations")
-	disable := cmd.Flags().Bool("disable", false, "Keep new allocations off the node")
+	return nodeSwitch(cmd, "Let the node take new allocations", "Keep new allocations off the node", func(s *session, node *api.Node, enable bool) error {
+		request := api.NodeEligibilityRequest{NodeID: node.ID, Eligibility: structs.NodeIneligible}
+		if enable {
+			request.Eligibility = structs.NodeEligible
+		}
+		if err := s.client.Put(s.ctx, "node/"+node.ID+"/eligibility", nil, request, nil); err != nil {
+			return err
+		}
+		s.linef("Node %s (%s) is %s for scheduling", node.Name, shortID(node.ID), request.Eligibility)
+		return nil
+	})
+}
+
+// nodeSwitch completes a command that turns something on or off for one node.
+func nodeSwitch(cmd *cobra.Command, enableHelp, disableHelp string, set func(s *session, node *api.Node, enable bool) error) *cobra.Command {
+	enable := cmd.Flags().Bool("enable", false, enableHelp)
+	disable := cmd.Flags().Bool("disable", false, disableHelp)
 	cmd.Flags().Bool("self", false, "Use the agent's own node")
 	return connected(cmd, func(s *session, args []string) error {
 		if *enable == *disable {
@@ -41,14 +56,6 @@ func newNodeEligibilityCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		request := api.NodeEligibilityRequest{NodeID: node.ID, Eligibility: structs.NodeIneligible}
-		if *enable {
-			request.Eligibility = structs.NodeEligible
-		}
-		if err := s.client.Put(s.ctx, "node/"+node.ID+"/eligibility", nil, request, nil); err != nil {
-			return err
-		}
-		s.linef("Node %s (%s) is %s for scheduling", node.Name, shortID(node.ID), request.Eligibility)
-		return nil
+		return set(s, node, *enable)
 	})
 }

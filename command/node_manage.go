@@ -17,26 +17,16 @@ func newNodeManageCommand() *cobra.Command {
 		Args:              takes(0, 1),
 		ValidArgsFunction: completes(api.SearchNodes),
 	}
-	enable := cmd.Flags().Bool("enable", false, "Let the node take allocations in network mode eni")
-	disable := cmd.Flags().Bool("disable", false, "Keep new ones off the node")
-	cmd.Flags().Bool("self", false, "Use the agent's own node")
-	return connected(cmd, func(s *session, args []string) error {
-		if *enable == *disable {
-			return usageError(cmd, "use either -enable or -disable")
-		}
-		node, err := s.findNode(args)
-		if err != nil {
-			return err
-		}
-		if err := s.client.Put(s.ctx, "node/"+node.ID+"/manage", nil, api.NodeManageRequest{NodeID: node.ID, Managed: enable}, nil); err != nil {
+	return nodeSwitch(cmd, "Let the node take allocations in network mode eni", "Keep new ones off the node", func(s *session, node *api.Node, enable bool) error {
+		if err := s.client.Put(s.ctx, "node/"+node.ID+"/manage", nil, api.NodeManageRequest{NodeID: node.ID, Managed: &enable}, nil); err != nil {
 			return err
 		}
 		state := "unmanaged"
-		if *enable {
+		if enable {
 			state = "managed"
 		}
 		s.linef("Node %s (%s) is %s", node.Name, shortID(node.ID), state)
-		if *enable && node.ENI == nil {
+		if enable && node.ENI == nil {
 			s.warn(`the node has no interfaces to give out: add eni { devices = [...] } or cloud "aws" {} to its client block`)
 		}
 		return nil
