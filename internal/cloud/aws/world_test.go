@@ -267,7 +267,9 @@ func (w *world) mustHave(allocs []*structs.Allocation) {
 // awaitClean waits until all is released, by when nothing may be left.
 func (w *world) awaitClean() {
 	w.t.Helper()
-	w.await("every release", func() bool { return len(slices.Collect(w.state().Attachments())) == 0 })
+	w.await("every release", func() bool {
+		return !slices.ContainsFunc(slices.Collect(w.state().Allocs("")), func(a *structs.Allocation) bool { return a.ENI != nil && !a.Released })
+	})
 	must.SliceEmpty(w.t, w.live())
 }
 

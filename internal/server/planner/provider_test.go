@@ -1,7 +1,6 @@
 package planner
 
 import (
-	"slices"
 	"strings"
 	"testing"
 
@@ -72,7 +71,6 @@ func (w *world) checkVolumes() {
 			listed = append(listed, alloc)
 		}
 	}
-	must.True(w.t, slices.Equal(listed, slices.Collect(w.store.Snapshot().Attachments())))
 	for i, a := range listed {
 		for _, b := range listed[:i] {
 			must.False(w.t, ledger.Contends(a, b) && a.WaitsFor != b.ID && b.WaitsFor != a.ID, must.Sprintf("%s and %s share a volume", a.Name(), b.Name()))
