@@ -13,6 +13,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
+	"github.com/berth-scheduler/berth/internal/api"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -74,35 +75,63 @@ func BenchmarkSpread(b *testing.B) {
 	report(b, map[string]float64{"plain-ms": median(plain), "spread-ms": median(spread), "skew": float64(skew)})
 }
 
-// BenchmarkPools places 100,000 replicas plainly, with an address from a zonal pool, and with an ENI too.
+// BenchmarkPools places 100,000 replicas plainly, with an address from a zonal pool,
+// with an ENI too, and with a zonal volume that each job's replicas share.
 func BenchmarkPools(b *testing.B) {
-	for _, mode := range []string{"host", "cni/backend", "eni"} {
-		b.Run(mode, func(b *testing.B) {
-			c := startPassive(b, 5000, func(i int, node *structs.Node) {
-				node.Zone = fmt.Sprint("zone-", i%3)
-				node.NodeResources.Networks = append(node.NodeResources.Networks, structs.NodeNetwork{Mode: "cni/backend", TakesAddresses: true, NeedsAddresses: true})
-				node.ENI, node.AttachmentSlots = &structs.NodeENI{Way: structs.ENIDevice, Limit: 26, Managed: true}, new(int64(26))
-			})
-			for zone := range 3 {
-				name, subnet := fmt.Sprint("zone-", zone), netip.PrefixFrom(netip.AddrFrom4([4]byte{10, byte(zone)}), 16)
-				pool := structs.IPPool{Name: name, Zone: name, Network: "cni/backend", Addresses: []string{subnet.String()}, Prefix: 16}
-				if mode == structs.NetworkModeENI {
-					pool.Network = mode
+	for _, c := range []struct {
+		name, mode string
+		volume     bool
+	}{{"plain", "host", false}, {"address", "cni/backend", false}, {"eni", "eni", false}, {"eni-and-volume", "eni", true}} {
+		b.Run(c.name, func(b *testing.B) {
+			cluster, jobs := startPassive(b, 5000, equip), jobsOf(100_000, 1000)
+			for zone := range zones {
+				subnet := netip.PrefixFrom(netip.AddrFrom4([4]byte{10, byte(zone)}), 16)
+				pool := structs.IPPool{Name: zoneOf(zone), Zone: zoneOf(zone), Network: "cni/backend", Addresses: []string{subnet.String()}, Prefix: 16}
+				if c.mode == structs.NetworkModeENI {
+					pool.Network = c.mode
 				}
-				c.call(http.MethodPut, "/v1/ipam/pool/"+name, pool, nil)
+				cluster.call(http.MethodPut, "/v1/ipam/pool/"+pool.Name, pool, nil)
 			}
-			jobs := jobsOf(100_000, 1000)
-			for _, job := range jobs {
-				job.TaskGroups[0].Networks = []*structs.NetworkResource{{Mode: mode}}
+			for i, job := range jobs {
+				if job.TaskGroups[0].Networks = []*structs.NetworkResource{{Mode: c.mode}}; c.volume {
+					cluster.shareVolume(job, zoneOf(i))
+				}
 			}
-			report(b, map[string]float64{"placements/s": 100_000 / c.run(placed, jobs...)})
+			before := cluster.servers[0].cpuSeconds(b)
+			rate := 100_000 / cluster.run(placed, jobs...)
+			report(b, map[string]float64{"placements/s": rate, "cpu-s": cluster.servers[0].cpuSeconds(b) - before})
 		})
 	}
 }
 
-// BenchmarkWholeWay has 5,000 nodes heartbeat, follow their allocations and report 50,000 as running.
+const zones = 3
+
+func zoneOf(i int) string { return fmt.Sprint("zone-", i%zones) }
+
+// equip gives a node a zone, a network for pools, ENIs and a CSI plugin.
+func equip(i int, node *structs.Node) {
+	node.Zone = zoneOf(i)
+	node.NodeResources.Networks = append(node.NodeResources.Networks, structs.NodeNetwork{Mode: "cni/backend", TakesAddresses: true, NeedsAddresses: true})
+	node.ENI, node.AttachmentSlots = &structs.NodeENI{Way: structs.ENIDevice, Limit: 26, Managed: true}, new(int64(52))
+	node.CSIPlugins = []structs.NodeCSIPlugin{{ID: "files", Node: &structs.CSINodeService{NodeID: node.Name, MaxVolumes: 26}}}
+}
+
+// shareVolume registers a volume in a zone, and has all of a job's replicas use it.
+func (c *cluster) shareVolume(job *structs.Job, zone string) {
+	way := structs.CSIVolumeCapability{AccessMode: "multi-node-multi-writer", AttachmentMode: "file-system"}
+	volume := &api.Volume{VolumeSpec: api.VolumeSpec{
+		ID: job.ID, PluginID: "files", ExternalID: job.ID, Zones: []string{zone}, RequestedCapabilities: []structs.CSIVolumeCapability{way},
+	}}
+	c.call(http.MethodPut, "/v1/volume/csi/"+job.ID, api.Volumes{Volumes: []*api.Volume{volume}}, nil)
+	job.TaskGroups[0].Volumes = map[string]*structs.VolumeRequest{
+		"data": {Type: "csi", Source: job.ID, AccessMode: way.AccessMode, AttachmentMode: way.AttachmentMode},
+	}
+}
+
+// BenchmarkWholeWay has 5,000 nodes heartbeat, follow their allocations and report 50,000 as
+// running. Then come 20,000 whose task exposes its identity, which a node must fetch first.
 func BenchmarkWholeWay(b *testing.B) {
-	const nodes, allocs, idle = 5000, 50_000, 30 * time.Second
+	const nodes, allocs, identified, idle = 5000, 50_000, 20_000, 30 * time.Second
 	for _, servers := range []int{1, 3} {
 		b.Run(fmt.Sprint(servers, "-servers"), func(b *testing.B) {
 			c := startServers(b, servers, "10s")
@@ -113,6 +142,12 @@ func BenchmarkWholeWay(b *testing.B) {
 				return c.try(http.MethodGet, "/v1/nodes", nil, &listed) == nil && len(listed) == nodes
 			})
 			rate := allocs / c.run(running, jobsOf(allocs, 1000)...)
+			jobs := jobsOf(identified, 1000)
+			for _, job := range jobs {
+				job.ID += "-identified"
+				job.TaskGroups[0].Tasks[0].Identity = &structs.WorkloadIdentity{Env: true}
+			}
+			rateWithIdentity := identified / c.run(running, jobs...)
 
 			cpu := func() (sum float64) {
 				for _, server := range c.servers {
@@ -127,7 +162,7 @@ func BenchmarkWholeWay(b *testing.B) {
 			for _, node := range listed {
 				must.Eq(b, node.CreateIndex, node.ModifyIndex, must.Sprint("a node was marked down"))
 			}
-			report(b, map[string]float64{"running/s": rate, "idle-%-of-a-core": idleCost})
+			report(b, map[string]float64{"running/s": rate, "with-identity/s": rateWithIdentity, "idle-%-of-a-core": idleCost})
 		})
 	}
 }

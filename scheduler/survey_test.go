@@ -72,3 +72,19 @@ func TestVerdictOnOneNode(t *testing.T) {
 	job.Type, *job.TaskGroups[0].Count, job.TaskGroups[0].Tasks[0].Resources.MemoryMB = structs.JobTypeSystem, 1, 2000
 	must.Eq(t, scheduler.Findings{Node: &scheduler.NodeVerdict{Replicas: 1}}, survey(cluster, job, "node-0")["app"].Findings)
 }
+
+func TestRoomOfASharedVolumeIsCountedInFull(t *testing.T) {
+	cluster, job := rackedCluster(0), jobOf(1)
+	for i := range 30 {
+		node := rackedNode(i)
+		node.CSIPlugins = []structs.NodeCSIPlugin{{ID: "files", Node: &structs.CSINodeService{}}}
+		cluster.SetNode(node, nil)
+	}
+	request := scheduler.Request{Job: job, Survey: &scheduler.Survey{Room: true}, Volume: func(id string) (*structs.CSIVolume, []*structs.Allocation) {
+		return &structs.CSIVolume{ID: id, PluginID: "files"}, nil
+	}}
+	for mode, more := range map[string]int{"multi-node-multi-writer": 299, "single-node-multi-writer": 9, "single-node-writer": 0} {
+		job.TaskGroups[0].Volumes = map[string]*structs.VolumeRequest{"data": {Type: "csi", Source: "data", AccessMode: mode}}
+		must.Eq(t, more, scheduler.Schedule(cluster, request).Groups["app"].Findings.Room.More, must.Sprint(mode))
+	}
+}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/berth-scheduler/berth/internal/identity"
 	"github.com/berth-scheduler/berth/internal/refusal"
 	"github.com/berth-scheduler/berth/internal/rpc"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -114,6 +115,9 @@ func (n *node) answerChanges(ctx context.Context, after uint64) (uint64, error) 
 	}
 	request, health := &rpc.ReportRequest{Credentials: n.credentials}, &rpc.HealthRequest{Credentials: n.credentials}
 	for _, alloc := range assigned.Allocs {
+		if err := n.fetchIdentities(ctx, alloc); err != nil {
+			return 0, err
+		}
 		if report, changed := pretend(alloc, time.Now()); changed {
 			request.Reports = append(request.Reports, report)
 		}
@@ -132,6 +136,27 @@ func (n *node) answerChanges(ctx context.Context, after uint64) (uint64, error) 
 		}
 	}
 	return assigned.Index, nil
+}
+
+// fetchIdentities asks for the tokens that an allocation's tasks would start with.
+func (n *node) fetchIdentities(ctx context.Context, alloc *structs.Allocation) error {
+	if alloc.DesiredStatus != structs.AllocDesiredRun || alloc.ClientStatus != structs.AllocClientPending {
+		return nil
+	}
+	for _, task := range alloc.Group().Tasks {
+		request := &rpc.SignRequest{Credentials: n.credentials, AllocID: alloc.ID, Task: task.Name}
+		for _, block := range identity.Exposed(task) {
+			request.Names = append(request.Names, identity.Name(block))
+		}
+		if len(request.Names) == 0 {
+			continue
+		}
+		// A refusal means that the allocation has ended or changed meanwhile, which the next watch shows.
+		if _, err := rpc.SignIdentities.Call(ctx, n.client, request); err != nil && refusal.KindOf(err) != refusal.Forbidden {
+			return err
+		}
+	}
+	return nil
 }
 
 // persist repeats attempt until it succeeds or is refused for good.

@@ -148,3 +148,35 @@ func TestANodeThatWasTakenForDownReportsAgain(t *testing.T) {
 		t.Fatal("the node reported nothing")
 	}
 }
+
+func TestIdentitiesAreFetchedBeforeATaskIsReportedAsRunning(t *testing.T) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	must.NoError(t, err)
+	server, calls := rpc.NewServer(listener, nil, hclog.NewNullLogger()), make(chan string, 3)
+	job := &structs.Job{ID: "j", TaskGroups: []*structs.TaskGroup{{Name: "g", Tasks: []*structs.Task{
+		{Name: "plain"}, {Name: "api", Identity: &structs.WorkloadIdentity{Env: true}},
+	}}}}
+	rpc.Watch.Handle(server, func(context.Context, *rpc.Peer, *rpc.WatchRequest) (*rpc.Assignments, error) {
+		answer := &rpc.Assignments{Index: 1}
+		answer.Add(&structs.Allocation{JobID: "j", TaskGroup: "g", Job: job, DesiredStatus: structs.AllocDesiredRun, ClientStatus: structs.AllocClientPending})
+		return answer, nil
+	})
+	rpc.SignIdentities.Handle(server, func(_ context.Context, _ *rpc.Peer, request *rpc.SignRequest) (*rpc.Tokens, error) {
+		calls <- request.Task + " " + strings.Join(request.Names, ",")
+		return &rpc.Tokens{}, nil
+	})
+	rpc.Report.Handle(server, func(_ context.Context, _ *rpc.Peer, request *rpc.ReportRequest) (*rpc.Empty, error) {
+		calls <- request.Reports[0].ClientStatus
+		return &rpc.Empty{}, nil
+	})
+	fleet := NewFleet([]string{listener.Addr().String()}, Generate(1), hclog.NewNullLogger())
+	var serving sync.WaitGroup
+	t.Cleanup(fleet.Close)
+	t.Cleanup(serving.Wait)
+	serving.Go(func() { server.Serve(t.Context()) })
+
+	_, err = fleet.nodes[0].answerChanges(t.Context(), 0)
+	must.NoError(t, err)
+	must.Eq(t, 2, len(calls))
+	must.Eq(t, []string{"api default", structs.AllocClientRunning}, []string{<-calls, <-calls})
+}

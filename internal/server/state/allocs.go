@@ -134,6 +134,9 @@ func (t *tx) updateAlloc(old *structs.Allocation, now int64, edit func(*structs.
 	}
 	t.putAlloc(old, alloc)
 	t.recharge(old, alloc, predecessor)
+	if becomesEvictable(old, alloc) {
+		t.changes.Freed.Add(alloc.NodeID)
+	}
 
 	if predecessor != nil && predecessor.Successor == alloc.ID {
 		t.updateAlloc(predecessor, now, func(a *structs.Allocation) { a.Successor = "" })

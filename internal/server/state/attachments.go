@@ -26,8 +26,8 @@ var attachmentFeature = feature{
 }
 
 // attachment finds an unreleased allocation by a volume that it holds or, with
-// an empty key, by its having any ENI or volume. A further index of the
-// allocations themselves would slow every placement.
+// an empty key, by its being unsettled. A further index of the allocations
+// themselves would slow every placement.
 type attachment struct {
 	volume  VolumeKey
 	allocID string
@@ -44,6 +44,11 @@ func attaches(alloc *structs.Allocation) bool {
 	return alloc != nil && (alloc.ENI != nil || len(alloc.Volumes) > 0)
 }
 
+// unsettled reports whether a provider has yet to attach something for an allocation, or to detach it.
+func unsettled(alloc *structs.Allocation) bool {
+	return alloc.Attached() && (alloc.Vacated || alloc.Withheld())
+}
+
 func attachmentsOf(alloc *structs.Allocation) (rows []attachment) {
 	if !attaches(alloc) || alloc.Released {
 		return nil
@@ -53,11 +58,17 @@ func attachmentsOf(alloc *structs.Allocation) (rows []attachment) {
 			rows = append(rows, row)
 		}
 	}
-	return append(rows, attachment{allocID: alloc.ID})
+	if unsettled(alloc) {
+		rows = append(rows, attachment{allocID: alloc.ID})
+	}
+	return rows
 }
 
 // indexAttachments follows a write of alloc in place of old, which may be nil.
 func (t *tx) indexAttachments(old, alloc *structs.Allocation) {
+	if len(alloc.Volumes) == 0 && alloc.ENI.Stage == structs.AttachLocal { // the leader has no part in it
+		return
+	}
 	t.marks.Attachments = t.index
 	was, is := attachmentsOf(old), attachmentsOf(alloc)
 	for _, row := range was {
@@ -83,9 +94,27 @@ func attached(txn *memdb.Txn, volume VolumeKey) iter.Seq[*structs.Allocation] {
 	}
 }
 
-// Attachments yields the unreleased allocations that have an ENI or CSI volumes.
+// Attachments yields the allocations whose ENI or volumes may need the leader: those
+// that are unsettled, and then those that are attached on a node that is down.
 func (s *Snapshot) Attachments() iter.Seq[*structs.Allocation] {
-	return attached(s.read(), VolumeKey{})
+	return func(yield func(*structs.Allocation) bool) {
+		txn := s.read()
+		for alloc := range attached(txn, VolumeKey{}) {
+			if !yield(alloc) {
+				return
+			}
+		}
+		for record := range nodes.scan(txn, byID, nil) {
+			if record.Node.Status != structs.NodeStatusDown {
+				continue
+			}
+			for alloc := range holders(txn, record.Node.ID) {
+				if alloc.Attached() && !unsettled(alloc) && !yield(alloc) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // VolumeHolders returns the allocations that have a claim on a volume.
@@ -98,22 +127,39 @@ func (t *tx) volumesChanged() { t.marks.Volumes, t.changes.Rules = t.index, true
 
 // claimVolumes tries out a new allocation's claims on volumes.
 func (c *planCheck) claimVolumes(alloc *structs.Allocation) error {
-	for _, claim := range alloc.Volumes {
-		key := VolumeKey{alloc.Namespace, claim.ID}
-		if volume := volumes.get(c.tx.txn, volumeKey(key.Namespace, key.ID)); volume == nil || volume.ModifyIndex > c.batch.SnapshotIndex {
-			return refusal.New(refusal.Conflict, "volume %s has changed", claim.ID)
+	for i := range alloc.Volumes {
+		claim := &alloc.Volumes[i]
+		held, err := c.holdersOf(VolumeKey{alloc.Namespace, claim.ID})
+		if err != nil {
+			return err
 		}
-		for _, holder := range slices.AppendSeq(slices.Clone(c.volumeHolders[claim.ID]), attached(c.tx.txn, key)) {
-			if holder.ID != alloc.WaitsFor && holder != alloc && ledger.Contends(alloc, holder) {
+		for _, rival := range held.Rivals(claim) {
+			if rival.ID != alloc.WaitsFor && rival != alloc && ledger.Contends(alloc, rival) {
 				return refusal.New(refusal.Conflict, "volume %s is taken", claim.ID)
 			}
 		}
-		if c.volumeHolders == nil {
-			c.volumeHolders = map[string][]*structs.Allocation{}
-		}
-		c.volumeHolders[claim.ID] = append(c.volumeHolders[claim.ID], alloc)
+		held.Add(alloc, claim.ID)
 	}
 	return nil
+}
+
+// holdersOf returns a volume's holders, with the plan's placements so far.
+func (c *planCheck) holdersOf(key VolumeKey) (*ledger.Holders, error) {
+	if held := c.volumeHolders[key.ID]; held != nil {
+		return held, nil
+	}
+	if volume := volumes.get(c.tx.txn, volumeKey(key.Namespace, key.ID)); volume == nil || volume.ModifyIndex > c.batch.SnapshotIndex {
+		return nil, refusal.New(refusal.Conflict, "volume %s has changed", key.ID)
+	}
+	held := &ledger.Holders{}
+	for alloc := range attached(c.tx.txn, key) {
+		held.Add(alloc, key.ID)
+	}
+	if c.volumeHolders == nil {
+		c.volumeHolders = map[string]*ledger.Holders{}
+	}
+	c.volumeHolders[key.ID] = held
+	return held, nil
 }
 
 // forgoAttachments is for an allocation that ends while it is blocked, so that no provider has heard of it.

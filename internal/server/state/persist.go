@@ -21,6 +21,7 @@ import (
 const (
 	snapshotMagic = "berth-state\n"
 	maxRowSize    = 256 << 20
+	bufferSize    = 64 << 10
 )
 
 // frameKind is stored: a number is never changed or reused. Each feature but the
@@ -54,7 +55,7 @@ func versionOf(job *structs.Job) versionKey {
 
 // Save streams the state to w.
 func (s *Snapshot) Save(w io.Writer) error {
-	out := &frameWriter{w: bufio.NewWriterSize(w, 1<<20)}
+	out := &frameWriter{w: bufio.NewWriterSize(w, bufferSize)}
 	_, out.err = out.w.Write(append([]byte(snapshotMagic), FormatVersion))
 	txn := s.read()
 	for _, entry := range allTables() {
@@ -109,7 +110,7 @@ func (f *frameWriter) write(kind frameKind, row msgp.Marshaler) {
 func (s *Store) Restore(r io.Reader) error {
 	db := newDB()
 	load := loader{txn: db.Txn(true), tables: allTables(), versions: map[versionKey]*structs.Job{}, words: map[string]string{}}
-	if err := load.readAll(bufio.NewReaderSize(r, 1<<20)); err != nil {
+	if err := load.readAll(bufio.NewReaderSize(r, bufferSize)); err != nil {
 		return fmt.Errorf("cannot read the snapshot: %w", err)
 	}
 	load.txn.Commit()

@@ -108,7 +108,7 @@ type planCheck struct {
 	nodes         map[string]*tentative
 	claims        map[netip.Addr]*structs.AddressClaim
 	placed        []*structs.Allocation
-	volumeHolders map[string][]*structs.Allocation
+	volumeHolders map[string]*ledger.Holders
 }
 
 // tentative is a node's account with the plan's placements so far.

@@ -55,6 +55,11 @@ func (c *planCheck) bookInPlaceOf(victims []string, target *tentative, alloc *st
 	return nil
 }
 
+// becomesEvictable reports whether a change may let a waiting job preempt an allocation.
+func becomesEvictable(old, alloc *structs.Allocation) bool {
+	return old.Blocked() && !alloc.Blocked() || old.Successor != "" && alloc.Successor == "" || alloc.Job.Priority != old.Job.Priority
+}
+
 // evict stops the victims of a new allocation, and has them replaced.
 func (t *tx) evict(preemptor *structs.Allocation, now int64) {
 	replacements := evaluator{tx: t, stamp: Stamp{now, preemptor.ID}}

@@ -21,10 +21,6 @@ func dependsOn(successor, predecessor *structs.Allocation) bool {
 // recharge brings a node's account in line with a stored change to an allocation.
 // predecessor is set if the allocation has just ceased to wait for it.
 func (t *tx) recharge(old, alloc, predecessor *structs.Allocation) {
-	evictable := old.Blocked() && !alloc.Blocked() || old.Successor != "" && alloc.Successor == "" || alloc.Job.Priority != old.Job.Priority
-	if evictable {
-		t.changes.Freed.Add(alloc.NodeID)
-	}
 	if alloc.Vacated != old.Vacated || alloc.Released != old.Released || detaches(old, alloc) {
 		t.changes.Freed.Add(alloc.NodeID)
 	} else if predecessor == nil {

@@ -59,7 +59,7 @@ var (
 	RestingTopic = Topic{kind: topicResting}
 	// RoutesTopic covers the cluster network and the nodes' blocks.
 	RoutesTopic = Topic{kind: topicRoutes}
-	// AttachmentsTopic covers the allocations that Attachments returns.
+	// AttachmentsTopic covers the allocations that have a volume, or an ENI from a cloud.
 	AttachmentsTopic = Topic{kind: topicAttachments}
 	// VolumesTopic covers volumes and their holders.
 	VolumesTopic = Topic{kind: topicVolumes}

@@ -8,17 +8,11 @@ import (
 	"github.com/berth-scheduler/berth/scheduler/internal/reconcile"
 )
 
-// volumeRoomLimit is lower than any other, since each replica is checked against all holders of its volumes.
-const volumeRoomLimit = 100
-
 // Room counts the replicas, up to limit, that would fit beyond the group's count
 // without evicting any, and says what stops the next. There are no reasons if it
 // gave up counting. The session is left as it was, and the group is spent.
 func (g *Group) Room(limit int) (more int, reasons []structs.RuledOut) {
-	if len(g.Ask.volumes) > 0 {
-		limit = min(limit, volumeRoomLimit)
-	}
-	defer g.session.unplace(len(g.session.live), maps.Clone(g.session.volumeHolders))
+	defer g.session.unplace(len(g.session.live), maps.Clone(g.session.volumeClaimants))
 	for g.left = limit; more < limit; more++ {
 		replica := &reconcile.Replica{Index: *g.spec.Count + more}
 		if g.demand = g.demandOf(replica); g.find(replica) == nil {
@@ -29,7 +23,7 @@ func (g *Group) Room(limit int) (more int, reasons []structs.RuledOut) {
 }
 
 // unplace takes back the placements that follow the first kept of live. None may have a predecessor.
-func (s *Session) unplace(kept int, volumeHolders map[string][]*structs.Allocation) {
+func (s *Session) unplace(kept int, volumeClaimants map[string][]*structs.Allocation) {
 	for _, alloc := range s.live[kept:] {
 		slot := s.cluster.slots[alloc.NodeID]
 		account := s.account(slot)
@@ -39,7 +33,7 @@ func (s *Session) unplace(kept int, volumeHolders map[string][]*structs.Allocati
 			s.cluster.SetAddress(address.Address.Addr(), s.unclaimed[address.Address.Addr()])
 		}
 	}
-	s.live, s.volumeHolders = s.live[:kept], volumeHolders
+	s.live, s.volumeClaimants, s.volumes = s.live[:kept], volumeClaimants, nil
 }
 
 // Judge returns how many replicas a node has or gets, and the first check that

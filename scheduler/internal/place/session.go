@@ -21,9 +21,11 @@ type Session struct {
 	gone map[*structs.Allocation]bool // those of live that were replaced
 	kept map[keptKey]netip.Addr
 	// unclaimed has the claim, or nil, that each address had before the session took it.
-	unclaimed     map[netip.Addr]*structs.AddressClaim
-	volumeHolders map[string][]*structs.Allocation
-	evicted       map[string]bool
+	unclaimed map[netip.Addr]*structs.AddressClaim
+	evicted   map[string]bool
+	// volumeClaimants has the session's own placements, by volume. volumes is a cache.
+	volumeClaimants map[string][]*structs.Allocation
+	volumes         map[string]*knownVolume
 }
 
 // Lookup finds what the view does not keep. Either function may be nil.

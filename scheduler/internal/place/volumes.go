@@ -52,7 +52,7 @@ func noHostVolume(name string, writes bool) cause {
 type volumeNeed struct {
 	claim  structs.AllocatedVolume
 	volume *structs.CSIVolume // nil for a host volume
-	// rivals have claims on it, and the replica does not wait for them.
+	// rivals have claims on it that may rule this one out, and the replica does not wait for them.
 	rivals []*structs.Allocation
 }
 
@@ -70,17 +70,17 @@ func (g *Group) addVolumes(d *demand, replica *reconcile.Replica) {
 			d.volumes, d.kind = append(d.volumes, need), d.kind+need.claim.ID+";"
 			continue
 		}
-		var holders []*structs.Allocation
-		need.volume, holders = g.session.volume(need.claim.ID)
-		need.rivals = slices.DeleteFunc(slices.Clone(holders), func(holder *structs.Allocation) bool {
+		known := g.session.volume(need.claim.ID)
+		need.volume = known.volume
+		need.rivals = slices.DeleteFunc(known.holders.Rivals(&need.claim), func(holder *structs.Allocation) bool {
 			return replica.Predecessor != nil && holder.ID == replica.Predecessor.ID
 		})
 		if barred := g.barToVolume(&need, request); barred.reason != "" {
 			d.barred = barred
 			return
 		}
-		d.volumes, d.kind = append(d.volumes, need), d.kind+fmt.Sprint(need.volume.PluginID, need.volume.Zones, need.volume.Topologies, ";")
-		if len(holders) > 0 { // their nodes have the slot already, and may be the only ones allowed
+		d.volumes, d.kind = append(d.volumes, need), d.kind+known.reach
+		if !known.holders.Empty() { // their nodes have the slot already, and may be the only ones allowed
 			d.kind += need.claim.ID + ";"
 		}
 	}
@@ -167,20 +167,41 @@ func reaches(node *structs.Node, plugin *structs.CSINodeService, volume *structs
 	return cause{}
 }
 
-// volume returns a volume with its holders, those of this session included.
-func (s *Session) volume(id string) (*structs.CSIVolume, []*structs.Allocation) {
-	if s.Volume == nil {
-		return nil, nil
+// knownVolume is what a session has looked up of a volume.
+type knownVolume struct {
+	volume  *structs.CSIVolume // nil if it is not registered
+	holders ledger.Holders     // the session's placements included
+	reach   string             // the same for volumes that the same nodes can attach
+}
+
+func (s *Session) volume(id string) *knownVolume {
+	if known := s.volumes[id]; known != nil {
+		return known
 	}
-	volume, holders := s.Volume(id)
-	return volume, slices.Concat(holders, s.volumeHolders[id])
+	known := &knownVolume{}
+	var holders []*structs.Allocation
+	if s.Volume != nil {
+		known.volume, holders = s.Volume(id)
+	}
+	for _, holder := range slices.Concat(holders, s.volumeClaimants[id]) {
+		known.holders.Add(holder, id)
+	}
+	if volume := known.volume; volume != nil {
+		known.reach = fmt.Sprint(volume.PluginID, volume.Zones, volume.Topologies, ";")
+	}
+	if s.volumes == nil {
+		s.volumes = map[string]*knownVolume{}
+	}
+	s.volumes[id] = known
+	return known
 }
 
 func (s *Session) claimVolumes(alloc *structs.Allocation) {
 	for _, claim := range alloc.Volumes {
-		if s.volumeHolders == nil {
-			s.volumeHolders = map[string][]*structs.Allocation{}
+		s.volume(claim.ID).holders.Add(alloc, claim.ID)
+		if s.volumeClaimants == nil {
+			s.volumeClaimants = map[string][]*structs.Allocation{}
 		}
-		s.volumeHolders[claim.ID] = append(s.volumeHolders[claim.ID], alloc)
+		s.volumeClaimants[claim.ID] = append(s.volumeClaimants[claim.ID], alloc)
 	}
 }
