@@ -49,6 +49,8 @@ const (
 
 // Client is one node.
 type Client struct {
+	forAgent
+
 	config      Config
 	lock        *os.File
 	credentials rpc.Credentials
@@ -111,10 +113,11 @@ func (c *Client) assemble() (err error) {
 	if err := c.openStorage(); err != nil {
 		return err
 	}
+	c.rpc = rpc.NewClient(config.Servers, tlsconf.NodeGuard(config.TLS))
 	c.fleet, err = fleet.Open(runner.Host{
 		StateDir: config.StateDir, AllocDir: config.AllocDir, MaxKillTimeout: config.MaxKillTimeout,
 		Drivers: drivers, Network: c.startNetworking(), Node: c.node, Log: log,
-		API: render.NewHTTPClient(c.DialServerAPI), Artifacts: config.Artifacts.withDefaults(),
+		API: render.NewHTTPClient(c.rpc.DialHTTP), Artifacts: config.Artifacts.withDefaults(),
 		Observe: c.withPluginTasks(c.keepServices()), Volumes: c.storage.volumes,
 		Sign: func(ctx context.Context, allocID, task string, names []string) (map[string]string, error) {
 			return c.uplink.Sign(ctx, allocID, task, names)
@@ -137,7 +140,6 @@ func (c *Client) assemble() (err error) {
 	if err := c.openOverlay(); err != nil {
 		return err
 	}
-	c.rpc = rpc.NewClient(config.Servers, tlsconf.NodeGuard(config.TLS))
 	servers, err := uplink.RecallServers(config.StateDir, config.Servers, c.rpc)
 	if err != nil {
 		return err
@@ -146,6 +148,7 @@ func (c *Client) assemble() (err error) {
 		RPC: c.rpc, Servers: servers, Credentials: c.credentials, Node: c.node, NodeChanged: c.watcher.Changed(), Fleet: c.fleet, Log: log,
 		Services: c.services,
 	})
+	c.wire()
 	return nil
 }
 

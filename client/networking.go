@@ -9,6 +9,7 @@ import (
 	"github.com/berth-scheduler/berth/client/internal/conntrack"
 	"github.com/berth-scheduler/berth/client/internal/network"
 	"github.com/berth-scheduler/berth/client/internal/overlay"
+	"github.com/berth-scheduler/berth/internal/hidden"
 )
 
 // networking is the part of a client that looks after the host's network.
@@ -35,7 +36,7 @@ func (c *Client) startNetworking() *network.Manager {
 func (c *Client) openOverlay() (err error) {
 	config, n := c.config, &c.networking
 	n.overlay, err = overlay.Open(overlay.Config{
-		Settings: config.Node, Bridge: n.manager, Node: c.node, Report: c.watcher.SetBridge,
+		Settings: config.Node, Bridge: n.manager, Node: c.node, Report: hidden.In(c.watcher).SetBridge,
 		Deferred: config.DeferHostChanges, Log: config.Logger.Named("network"),
 	})
 	if err == nil {

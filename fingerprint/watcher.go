@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/berth-scheduler/berth/fingerprint/internal/probe"
+	"github.com/berth-scheduler/berth/internal/hidden"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -22,6 +23,8 @@ const tick = 500 * time.Millisecond
 
 // Watcher keeps a node's description current.
 type Watcher struct {
+	forClient
+
 	config  Config
 	log     hclog.Logger
 	node    atomic.Pointer[structs.Node]
@@ -33,6 +36,13 @@ type Watcher struct {
 	sources []*source
 	cni     *probe.CNI
 }
+
+// wiring is what the client needs of a Watcher, and an embedder does not.
+type wiring struct {
+	SetBridge func(subnets []netip.Prefix, problem string)
+}
+
+type forClient = hidden.Parts[wiring]
 
 // source is a probe and the last good layer that it reported.
 type source struct {
@@ -51,8 +61,8 @@ type source struct {
 // fall back on yet.
 //
 // owns reports whether a CNI container ID is one of this node's allocations.
-// It is called from New, SetBridge and Run. It must be true from before the allocation's
-// network is set up until after it is torn down, or the lease counts as foreign.
+// It must be true from before the allocation's network is set up until after it
+// is torn down, or the lease counts as foreign. It may be nil, and so may log.
 func New(config Config, log hclog.Logger, owns func(containerID string) bool) (*Watcher, error) {
 	if runtime.GOOS != "linux" {
 		return nil, fmt.Errorf("a client needs Linux, not %s: run only the server and the CLI here", runtime.GOOS)
@@ -61,10 +71,13 @@ func New(config Config, log hclog.Logger, owns func(containerID string) bool) (*
 		return nil, err
 	}
 	config = config.WithDefaults()
+	if log == nil {
+		log = hclog.NewNullLogger()
+	}
 	p := newProbes(config, owns)
 	w, err := newWatcher(config, log, p.sources())
 	if err == nil {
-		w.cni = &p.cni
+		w.cni, w.forClient = &p.cni, hidden.Hide(wiring{SetBridge: w.setBridge})
 	}
 	return w, err
 }
@@ -113,10 +126,10 @@ func (w *Watcher) Run(ctx context.Context) {
 	}
 }
 
-// SetBridge replaces the configured subnets of the bridge with those that it has,
+// setBridge replaces the configured subnets of the bridge with those that it has,
 // which may be none. A problem that is not empty keeps new work from the bridge.
 // Node reflects both when it returns.
-func (w *Watcher) SetBridge(subnets []netip.Prefix, problem string) {
+func (w *Watcher) setBridge(subnets []netip.Prefix, problem string) {
 	w.probing.Lock()
 	defer w.probing.Unlock()
 	w.cni.Bridge.Subnets, w.cni.BridgeProblem = slices.Clone(subnets), problem
