@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/berth-scheduler/berth/internal/hidden"
 	"github.com/berth-scheduler/berth/internal/servicedns"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -14,7 +15,7 @@ func (a *Agent) listenDNS() (err error) {
 		return nil
 	}
 	lookup := servicedns.Cached(func(ctx context.Context, namespace, name string) ([]*structs.ServiceRegistration, error) {
-		return a.client.LookupService(ctx, namespace, name)
+		return hidden.In(a.client).LookupService(ctx, namespace, name)
 	})
 	if a.config.Server.Enabled {
 		lookup = func(ctx context.Context, namespace, name string) ([]*structs.ServiceRegistration, error) {

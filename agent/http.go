@@ -13,6 +13,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/berth-scheduler/berth/internal/hidden"
 	"github.com/berth-scheduler/berth/internal/httpapi"
 	"github.com/berth-scheduler/berth/internal/web"
 )
@@ -49,7 +50,7 @@ func (a *Agent) handler() http.Handler {
 		Logger:      a.log.Named("http"),
 	}
 	if a.client != nil {
-		api.NodeID, api.DialServer = a.client.NodeID, a.client.DialServerAPI
+		api.NodeID, api.DialServer = a.client.NodeID, hidden.In(a.client).DialServerAPI
 	}
 	if !a.config.UI {
 		return httpapi.New(api)

@@ -3,6 +3,8 @@ package agent
 import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
+
+	"github.com/berth-scheduler/berth/internal/hidden"
 )
 
 // newMetrics returns the collectors of the agent's roles. Each does its work when scraped.
@@ -13,7 +15,7 @@ func (a *Agent) newMetrics() *prometheus.Registry {
 		registry.MustRegister(a.server.Collectors()...)
 	}
 	if a.client != nil {
-		registry.MustRegister(a.client.NetworkMetrics())
+		registry.MustRegister(hidden.In(a.client).NetworkMetrics)
 	}
 	if a.cloudCalls != nil {
 		registry.MustRegister(a.cloudCalls)

@@ -230,7 +230,3 @@ func (c *Client) NodeID() string { return c.credentials.NodeID }
 
 // Registered is closed once the servers have first accepted the node.
 func (c *Client) Registered() <-chan struct{} { return c.uplink.Registered() }
-
-// DialServerAPI opens a connection to the HTTP API of the server that the client
-// is connected to.
-func (c *Client) DialServerAPI(ctx context.Context) (net.Conn, error) { return c.rpc.DialHTTP(ctx) }

@@ -4,8 +4,6 @@ import (
 	"context"
 	"sync"
 
-	"github.com/prometheus/client_golang/prometheus"
-
 	"github.com/berth-scheduler/berth/client/internal/conntrack"
 	"github.com/berth-scheduler/berth/client/internal/network"
 	"github.com/berth-scheduler/berth/client/internal/overlay"
@@ -53,6 +51,3 @@ func (c *Client) runNetworking(ctx context.Context) {
 	loops.Go(func() { c.runENI(ctx) })
 	loops.Wait()
 }
-
-// NetworkMetrics returns a collector of the connection tracking table's usage.
-func (c *Client) NetworkMetrics() prometheus.Collector { return c.networking.conntrack }

@@ -5,7 +5,6 @@ import (
 
 	"github.com/berth-scheduler/berth/client/internal/runner"
 	"github.com/berth-scheduler/berth/client/internal/services"
-	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
 // keepServices returns what the runners tell of their allocations.
@@ -17,10 +16,4 @@ func (c *Client) keepServices() func(runner.Status) {
 		},
 	})
 	return c.services.Observe
-}
-
-// LookupService asks a server for a service's registrations, healthy or not. The
-// name may be in upper or lower case. Their Meta is left out.
-func (c *Client) LookupService(ctx context.Context, namespace, name string) ([]*structs.ServiceRegistration, error) {
-	return c.uplink.LookupService(ctx, namespace, name)
 }
