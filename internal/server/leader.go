@@ -15,6 +15,7 @@ import (
 // duties are what only the leader does.
 type duties struct {
 	ctx        context.Context // ends with them
+	term       uint64          // in which they began
 	planner    *planner.Loop
 	heartbeats *heartbeats
 	routes     routeList
@@ -78,6 +79,7 @@ func (s *Server) lead(ctx context.Context) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	duties := &duties{
 		ctx:        ctx,
+		term:       term,
 		planner:    planner.NewLoop(s.store, term, s.plans.Measure(s.consensus.propose), s.log.Named("scheduler")),
 		heartbeats: newHeartbeats(s.config, s.store.Snapshot(), time.Now()),
 	}
