@@ -117,8 +117,9 @@ func (c *Client) assemble() (err error) {
 	c.fleet, err = fleet.Open(runner.Host{
 		StateDir: config.StateDir, AllocDir: config.AllocDir, MaxKillTimeout: config.MaxKillTimeout,
 		Drivers: drivers, Network: c.startNetworking(), Node: c.node, Log: log,
-		API: render.NewHTTPClient(c.rpc.DialHTTP), Artifacts: config.Artifacts.withDefaults(),
-		Observe: c.withPluginTasks(c.keepServices()), Volumes: c.storage.volumes,
+		API:       render.NewHTTPClient(func(ctx context.Context) (net.Conn, error) { return c.uplink.DialAPI(ctx) }),
+		Artifacts: config.Artifacts.withDefaults(),
+		Observe:   c.withPluginTasks(c.keepServices()), Volumes: c.storage.volumes,
 		Sign: func(ctx context.Context, allocID, task string, names []string) (map[string]string, error) {
 			return c.uplink.Sign(ctx, allocID, task, names)
 		},
@@ -144,9 +145,13 @@ func (c *Client) assemble() (err error) {
 	if err != nil {
 		return err
 	}
+	cluster, err := uplink.RecallCluster(config.StateDir)
+	if err != nil {
+		return err
+	}
 	c.uplink = uplink.New(uplink.Config{
-		RPC: c.rpc, Servers: servers, Credentials: c.credentials, Node: c.node, NodeChanged: c.watcher.Changed(), Fleet: c.fleet, Log: log,
-		Services: c.services,
+		RPC: c.rpc, Servers: servers, Credentials: c.credentials, Node: c.node, NodeChanged: c.watcher.Changed(),
+		Cluster: cluster, Fleet: c.fleet, Services: c.services, Log: log,
 	})
 	c.wire()
 	return nil

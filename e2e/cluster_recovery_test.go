@@ -65,7 +65,6 @@ func TestLostClusterIsRestoredOnEmptyServers(t *testing.T) {
 	server.submit(job{name: "unsaved"})
 	server.await("unsaved", "running", 1)
 
-	must.Zero(t, client.process.end(syscall.SIGTERM))
 	for _, lost := range c.servers {
 		lost.kill()
 		lost.wipe()
@@ -75,15 +74,39 @@ func TestLostClusterIsRestoredOnEmptyServers(t *testing.T) {
 	}
 	server.awaitReady()
 	server.awaitOwnJobs()
+	eventuallyShows(t, "keeps them running and does not join", client.process.output)
 	server.berth("operator", "snapshot", "restore", server.path("backup.snap"))
 
-	c.start()
 	for _, restored := range c.servers {
 		restored.awaitOwnJobs("kept")
 	}
 	server.submit(job{name: "new"})
 	c.awaitTasks(kept, server.await("new", "running", 1)[0])
 	must.Eq(t, kept.TaskStates["t"].StartedAt, server.await("kept", "running", 1)[0].TaskStates["t"].StartedAt)
+}
+
+func TestNodeMovesToAnotherClusterOnlyOnPurpose(t *testing.T) {
+	if !isolated(t) {
+		return
+	}
+	c := newCluster(t, 1, 1).start()
+	server, client := c.servers[0], c.clients[0]
+	server.submit(job{name: "old"})
+	old := server.await("old", "running", 1)[0]
+
+	must.Zero(t, client.process.end(syscall.SIGTERM))
+	server.kill()
+	server.wipe()
+	server.launch()
+	client.launch()
+	eventuallyShows(t, "delete client/cluster.json in its data_dir", client.process.output)
+	c.awaitTasks(old)
+
+	must.NoError(t, os.Remove(client.path("data/client/cluster.json")))
+	must.Zero(t, client.process.end(syscall.SIGTERM))
+	c.start()
+	server.submit(job{name: "new"})
+	c.awaitTasks(server.await("new", "running", 1)[0])
 }
 
 func TestLastServerRecoversWithPeersFile(t *testing.T) {

@@ -18,6 +18,8 @@ type RegisterRequest struct {
 	// Holding lists the allocations that the node has not released. It takes no
 	// new work while the servers do not count one of them.
 	Holding []string
+	// Cluster is the one that last accepted the node, if any. Another refuses it while it holds something.
+	Cluster string
 }
 
 // Lease tells a node when the servers expect to hear from it again.
@@ -25,6 +27,7 @@ type Lease struct {
 	TTLMillis int64
 	Region    string
 	Servers   []string // the RPC addresses of all servers
+	Cluster   string   // an ID that lasts through a restore on other servers
 }
 
 // WatchRequest asks for a node's allocations that changed after an index.
@@ -37,7 +40,8 @@ type WatchRequest struct {
 // Assignments are allocations that a node must run, or stop and release.
 // One that is released already, or may not start yet, is never among them.
 type Assignments struct {
-	Index uint64
+	Cluster string // as in a Lease
+	Index   uint64
 	// Complete is set if these are all of them: the node must then stop
 	// whatever else it runs.
 	Complete bool

@@ -10,9 +10,12 @@ import (
 // MarshalMsg implements msgp.Marshaler
 func (z *Assignments) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 4
+	// map header, size 5
+	// string "Cluster"
+	o = append(o, 0x85, 0xa7, 0x43, 0x6c, 0x75, 0x73, 0x74, 0x65, 0x72)
+	o = msgp.AppendString(o, z.Cluster)
 	// string "Index"
-	o = append(o, 0x84, 0xa5, 0x49, 0x6e, 0x64, 0x65, 0x78)
+	o = append(o, 0xa5, 0x49, 0x6e, 0x64, 0x65, 0x78)
 	o = msgp.AppendUint64(o, z.Index)
 	// string "Complete"
 	o = append(o, 0xa8, 0x43, 0x6f, 0x6d, 0x70, 0x6c, 0x65, 0x74, 0x65)
@@ -66,6 +69,12 @@ func (z *Assignments) UnmarshalMsg(bts []byte) (o []byte, err error) {
 			return
 		}
 		switch msgp.UnsafeString(field) {
+		case "Cluster":
+			z.Cluster, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Cluster")
+				return
+			}
 		case "Index":
 			z.Index, bts, err = msgp.ReadUint64Bytes(bts)
 			if err != nil {
@@ -152,7 +161,7 @@ func (z *Assignments) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *Assignments) Msgsize() (s int) {
-	s = 1 + 6 + msgp.Uint64Size + 9 + msgp.BoolSize + 7 + msgp.ArrayHeaderSize
+	s = 1 + 8 + msgp.StringPrefixSize + len(z.Cluster) + 6 + msgp.Uint64Size + 9 + msgp.BoolSize + 7 + msgp.ArrayHeaderSize
 	for za0001 := range z.Allocs {
 		if z.Allocs[za0001] == nil {
 			s += msgp.NilSize
@@ -514,9 +523,9 @@ func (z *HealthRequest) Msgsize() (s int) {
 // MarshalMsg implements msgp.Marshaler
 func (z *Lease) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 3
+	// map header, size 4
 	// string "TTLMillis"
-	o = append(o, 0x83, 0xa9, 0x54, 0x54, 0x4c, 0x4d, 0x69, 0x6c, 0x6c, 0x69, 0x73)
+	o = append(o, 0x84, 0xa9, 0x54, 0x54, 0x4c, 0x4d, 0x69, 0x6c, 0x6c, 0x69, 0x73)
 	o = msgp.AppendInt64(o, z.TTLMillis)
 	// string "Region"
 	o = append(o, 0xa6, 0x52, 0x65, 0x67, 0x69, 0x6f, 0x6e)
@@ -527,6 +536,9 @@ func (z *Lease) MarshalMsg(b []byte) (o []byte, err error) {
 	for za0001 := range z.Servers {
 		o = msgp.AppendString(o, z.Servers[za0001])
 	}
+	// string "Cluster"
+	o = append(o, 0xa7, 0x43, 0x6c, 0x75, 0x73, 0x74, 0x65, 0x72)
+	o = msgp.AppendString(o, z.Cluster)
 	return
 }
 
@@ -579,6 +591,12 @@ func (z *Lease) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					return
 				}
 			}
+		case "Cluster":
+			z.Cluster, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Cluster")
+				return
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -597,6 +615,7 @@ func (z *Lease) Msgsize() (s int) {
 	for za0001 := range z.Servers {
 		s += msgp.StringPrefixSize + len(z.Servers[za0001])
 	}
+	s += 8 + msgp.StringPrefixSize + len(z.Cluster)
 	return
 }
 
@@ -727,9 +746,9 @@ func (z *Member) Msgsize() (s int) {
 // MarshalMsg implements msgp.Marshaler
 func (z *RegisterRequest) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 3
+	// map header, size 4
 	// string "Credentials"
-	o = append(o, 0x83, 0xab, 0x43, 0x72, 0x65, 0x64, 0x65, 0x6e, 0x74, 0x69, 0x61, 0x6c, 0x73)
+	o = append(o, 0x84, 0xab, 0x43, 0x72, 0x65, 0x64, 0x65, 0x6e, 0x74, 0x69, 0x61, 0x6c, 0x73)
 	// map header, size 2
 	// string "NodeID"
 	o = append(o, 0x82, 0xa6, 0x4e, 0x6f, 0x64, 0x65, 0x49, 0x44)
@@ -754,6 +773,9 @@ func (z *RegisterRequest) MarshalMsg(b []byte) (o []byte, err error) {
 	for za0001 := range z.Holding {
 		o = msgp.AppendString(o, z.Holding[za0001])
 	}
+	// string "Cluster"
+	o = append(o, 0xa7, 0x43, 0x6c, 0x75, 0x73, 0x74, 0x65, 0x72)
+	o = msgp.AppendString(o, z.Cluster)
 	return
 }
 
@@ -846,6 +868,12 @@ func (z *RegisterRequest) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					return
 				}
 			}
+		case "Cluster":
+			z.Cluster, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Cluster")
+				return
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -870,6 +898,7 @@ func (z *RegisterRequest) Msgsize() (s int) {
 	for za0001 := range z.Holding {
 		s += msgp.StringPrefixSize + len(z.Holding[za0001])
 	}
+	s += 8 + msgp.StringPrefixSize + len(z.Cluster)
 	return
 }
 

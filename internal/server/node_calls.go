@@ -25,6 +25,10 @@ func (s *Server) registerNode(ctx context.Context, duties *duties, request *rpc.
 	if err := admitNode(request); err != nil {
 		return nil, err
 	}
+	if err := checkOrigin(request, s.store.Snapshot().Cluster().Origin()); err != nil {
+		s.log.Warn("refusing a node", "peer", request.Node.Name, "error", err)
+		return nil, err
+	}
 	command := &state.RegisterNode{
 		Stamp: newStamp(), Node: request.Node, SecretHash: hashSecret(request.Credentials.Secret), Holding: request.Holding,
 	}
@@ -40,12 +44,23 @@ func (s *Server) registerNode(ctx context.Context, duties *duties, request *rpc.
 	return s.lease(duties, node), nil
 }
 
+// checkOrigin keeps a wrong address, or servers that await a restore, from stopping
+// a node's tasks. The refusal is of the kind that has the node try its other servers.
+func checkOrigin(request *rpc.RegisterRequest, origin string) error {
+	if request.Cluster == "" || request.Cluster == origin || len(request.Holding) == 0 {
+		return nil
+	}
+	return refusal.New(refusal.Unavailable, "node %s has allocations of cluster %s, and these servers are cluster %s, so it keeps them running and does not join: "+
+		"correct its client.servers, or restore its cluster's snapshot here. To move the node and stop its tasks, "+
+		"delete client/cluster.json in its data_dir and restart its agent", request.Node.ID, request.Cluster, origin)
+}
+
 func (s *Server) lease(duties *duties, node *structs.Node) *rpc.Lease {
 	ttl := duties.heartbeats.renew(node.ID, time.Now())
 	if node.Status != structs.NodeStatusReady {
 		ttl = min(ttl, settlingTTL)
 	}
-	return &rpc.Lease{TTLMillis: ttl.Milliseconds(), Region: s.config.Region, Servers: s.Peers()}
+	return &rpc.Lease{TTLMillis: ttl.Milliseconds(), Region: s.config.Region, Servers: s.Peers(), Cluster: s.store.Snapshot().Cluster().Origin()}
 }
 
 // identify returns the node that is speaking.
@@ -98,7 +113,7 @@ func (s *Server) watchAssignments(ctx context.Context, duties *duties, request *
 	if err != nil {
 		return nil, err
 	}
-	answer := &rpc.Assignments{Index: max(request.After, snapshot.IndexOf(topic)), Complete: request.After == 0}
+	answer := &rpc.Assignments{Cluster: snapshot.Cluster().Origin(), Index: max(request.After, snapshot.IndexOf(topic)), Complete: request.After == 0}
 	for alloc := range snapshot.Holders(node.ID) {
 		if alloc.AllocModifyIndex > request.After && !alloc.Withheld() && !alloc.Vacated {
 			answer.Add(alloc)

@@ -60,12 +60,20 @@ func (u *Uplink) renew(ctx context.Context, register bool, timeout time.Duration
 	defer cancel()
 	sent := time.Now()
 	if register {
-		lease, err = rpc.Register.Call(ctx, u.RPC, &rpc.RegisterRequest{Credentials: u.Credentials, Node: u.Node(), Holding: u.Fleet.Holding()})
+		lease, err = rpc.Register.Call(ctx, u.RPC, &rpc.RegisterRequest{
+			Credentials: u.Credentials, Node: u.Node(), Holding: u.Fleet.Holding(), Cluster: u.Cluster.id(),
+		})
 	} else {
 		lease, err = rpc.Heartbeat.Call(ctx, u.RPC, &u.Credentials)
 	}
 	if err != nil {
 		return nil, err
+	}
+	if !register && lease.Cluster != u.Cluster.id() {
+		return nil, errOtherCluster
+	}
+	if err := u.Cluster.join(lease.Cluster); err != nil {
+		u.Log.Warn("cannot save the cluster's ID", "error", err)
 	}
 	if u.Fleet.Heard(sent, lease.TTL()); register {
 		u.accepted()

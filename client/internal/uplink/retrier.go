@@ -2,7 +2,9 @@ package uplink
 
 import (
 	"context"
+	"strings"
 	"time"
+	"unicode"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -23,6 +25,7 @@ type retrier struct {
 
 	backoff         backoff.Backoff
 	since, warnedAt time.Time
+	warned          map[string]bool // the causes logged since warnedAt
 }
 
 // failed returns when it is time to try again.
@@ -36,11 +39,22 @@ func (r *retrier) failed(ctx context.Context, err error) {
 	kind := refusal.KindOf(err)
 	passing := (kind == refusal.Unavailable || kind == refusal.NotFound) && time.Since(r.since) < patience
 	level := hclog.Debug
-	if !passing && time.Since(r.warnedAt) > warnPeriod {
-		level, r.warnedAt = hclog.Warn, time.Now()
+	if !passing && r.isNews(err) {
+		level = hclog.Warn
 	}
 	r.log.Log(level, "cannot "+r.goal+"; trying again", "error", err)
 	r.backoff.Wait(ctx)
+}
+
+// isNews lets each cause through once in warnPeriod, whatever addresses and ports it names.
+func (r *retrier) isNews(err error) bool {
+	if time.Since(r.warnedAt) > warnPeriod {
+		r.warnedAt, r.warned = time.Now(), map[string]bool{}
+	}
+	cause := strings.Join(strings.FieldsFunc(err.Error(), unicode.IsDigit), "")
+	news := !r.warned[cause]
+	r.warned[cause] = true
+	return news
 }
 
 func (r *retrier) succeeded() {

@@ -44,6 +44,10 @@ func (s *Servers) learn(addresses []string) error {
 		return nil
 	}
 	s.client.Learn(addresses)
-	s.known.Learned = addresses
-	return s.store.Save(serversName, &s.known)
+	next := serverList{s.known.Configured, addresses}
+	err := s.store.Save(serversName, &next)
+	if err == nil {
+		s.known = next
+	}
+	return err
 }

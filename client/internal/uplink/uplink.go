@@ -5,12 +5,14 @@ package uplink
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/berth-scheduler/berth/client/internal/fleet"
 	"github.com/berth-scheduler/berth/client/internal/services"
+	"github.com/berth-scheduler/berth/internal/keylock"
 	"github.com/berth-scheduler/berth/internal/refusal"
 	"github.com/berth-scheduler/berth/internal/rpc"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -22,10 +24,14 @@ const (
 	maxBatch = 256
 )
 
+// errOtherCluster is for servers that know the node from an earlier time, and so answer without a registration.
+var errOtherCluster = refusal.New(refusal.NotFound, "the server is not of the cluster that last accepted the node")
+
 // Config is what an Uplink connects.
 type Config struct {
 	RPC         *rpc.Client
 	Servers     *Servers
+	Cluster     *Cluster
 	Credentials rpc.Credentials
 	Node        func() *structs.Node
 	NodeChanged <-chan struct{}
@@ -42,6 +48,9 @@ type Uplink struct {
 	// Each of these holds one signal.
 	outdated chan struct{} // the servers do not know the node as it is
 	troubled chan struct{} // a call failed, so the connection may be new
+
+	vouching keylock.Locks[string]
+	vouched  atomic.Pointer[string] // the last session found to lead to the node's cluster
 
 	mu sync.Mutex
 	// restartWatch makes the watch ask for all assignments again.
@@ -97,6 +106,9 @@ func (u *Uplink) follow(ctx context.Context, retry *retrier) error {
 		cancel()
 		if err != nil {
 			return err
+		}
+		if assignments.Cluster != u.Cluster.id() {
+			return errOtherCluster
 		}
 		retry.succeeded()
 		u.Fleet.Apply(assignments)

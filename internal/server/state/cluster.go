@@ -17,7 +17,12 @@ const FeatureLevel = 1
 type Cluster struct {
 	ID           string // empty until the first leader has chosen it
 	FeatureLevel int
+	// RestoredFrom is the ID of the cluster in which the state began, once it has been through a restore.
+	RestoredFrom string
 }
+
+// Origin is the ID by which nodes know the cluster. Unlike ID, it travels with a snapshot.
+func (c Cluster) Origin() string { return cmp.Or(c.RestoredFrom, c.ID) }
 
 func (c Cluster) check() error {
 	if c.FeatureLevel > FeatureLevel {
@@ -35,7 +40,8 @@ type SetCluster struct{ Cluster Cluster }
 func (*SetCluster) kind() commandKind { return kindSetCluster }
 
 func (c *SetCluster) apply(t *tx) error {
-	t.marks.Cluster = Cluster{cmp.Or(t.marks.Cluster.ID, c.Cluster.ID), max(t.marks.Cluster.FeatureLevel, c.Cluster.FeatureLevel)}
+	own := &t.marks.Cluster
+	own.ID, own.FeatureLevel = cmp.Or(own.ID, c.Cluster.ID), max(own.FeatureLevel, c.Cluster.FeatureLevel)
 	return nil
 }
 
@@ -49,6 +55,7 @@ type MarkRestored struct {
 func (*MarkRestored) kind() commandKind { return kindMarkRestored }
 
 func (c *MarkRestored) apply(t *tx) error {
+	t.marks.Cluster.RestoredFrom = t.marks.Cluster.Origin()
 	t.marks.Restored, t.marks.Cluster.ID = t.index, c.ClusterID
 	for _, old := range slices.Collect(nodes.scan(t.txn, byID, nil)) {
 		record := old.edit()

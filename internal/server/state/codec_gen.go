@@ -339,13 +339,16 @@ func (z *BeginVolumeCall) Msgsize() (s int) {
 // MarshalMsg implements msgp.Marshaler
 func (z Cluster) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 2
+	// map header, size 3
 	// string "ID"
-	o = append(o, 0x82, 0xa2, 0x49, 0x44)
+	o = append(o, 0x83, 0xa2, 0x49, 0x44)
 	o = msgp.AppendString(o, z.ID)
 	// string "FeatureLevel"
 	o = append(o, 0xac, 0x46, 0x65, 0x61, 0x74, 0x75, 0x72, 0x65, 0x4c, 0x65, 0x76, 0x65, 0x6c)
 	o = msgp.AppendInt(o, z.FeatureLevel)
+	// string "RestoredFrom"
+	o = append(o, 0xac, 0x52, 0x65, 0x73, 0x74, 0x6f, 0x72, 0x65, 0x64, 0x46, 0x72, 0x6f, 0x6d)
+	o = msgp.AppendString(o, z.RestoredFrom)
 	return
 }
 
@@ -379,6 +382,12 @@ func (z *Cluster) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "FeatureLevel")
 				return
 			}
+		case "RestoredFrom":
+			z.RestoredFrom, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "RestoredFrom")
+				return
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -393,7 +402,7 @@ func (z *Cluster) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z Cluster) Msgsize() (s int) {
-	s = 1 + 3 + msgp.StringPrefixSize + len(z.ID) + 13 + msgp.IntSize
+	s = 1 + 3 + msgp.StringPrefixSize + len(z.ID) + 13 + msgp.IntSize + 13 + msgp.StringPrefixSize + len(z.RestoredFrom)
 	return
 }
 
@@ -3763,13 +3772,16 @@ func (z *Marks) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.AppendUint64(o, z.ACLBootstrap)
 	// string "Cluster"
 	o = append(o, 0xa7, 0x43, 0x6c, 0x75, 0x73, 0x74, 0x65, 0x72)
-	// map header, size 2
+	// map header, size 3
 	// string "ID"
-	o = append(o, 0x82, 0xa2, 0x49, 0x44)
+	o = append(o, 0x83, 0xa2, 0x49, 0x44)
 	o = msgp.AppendString(o, z.Cluster.ID)
 	// string "FeatureLevel"
 	o = append(o, 0xac, 0x46, 0x65, 0x61, 0x74, 0x75, 0x72, 0x65, 0x4c, 0x65, 0x76, 0x65, 0x6c)
 	o = msgp.AppendInt(o, z.Cluster.FeatureLevel)
+	// string "RestoredFrom"
+	o = append(o, 0xac, 0x52, 0x65, 0x73, 0x74, 0x6f, 0x72, 0x65, 0x64, 0x46, 0x72, 0x6f, 0x6d)
+	o = msgp.AppendString(o, z.Cluster.RestoredFrom)
 	// string "PlanSequence"
 	o = append(o, 0xac, 0x50, 0x6c, 0x61, 0x6e, 0x53, 0x65, 0x71, 0x75, 0x65, 0x6e, 0x63, 0x65)
 	o = msgp.AppendUint64(o, z.PlanSequence)
@@ -4034,6 +4046,12 @@ func (z *Marks) UnmarshalMsg(bts []byte) (o []byte, err error) {
 						err = msgp.WrapError(err, "Cluster", "FeatureLevel")
 						return
 					}
+				case "RestoredFrom":
+					z.Cluster.RestoredFrom, bts, err = msgp.ReadStringBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Cluster", "RestoredFrom")
+						return
+					}
 				default:
 					bts, err = msgp.Skip(bts)
 					if err != nil {
@@ -4074,7 +4092,7 @@ func (z *Marks) Msgsize() (s int) {
 	} else {
 		s += z.Preemption.Msgsize()
 	}
-	s += 16 + msgp.Uint64Size + 8 + 1 + 6 + msgp.IntSize + 6 + msgp.IntSize + 9 + msgp.Uint64Size + 13 + msgp.Uint64Size + 8 + 1 + 3 + msgp.StringPrefixSize + len(z.Cluster.ID) + 13 + msgp.IntSize + 13 + msgp.Uint64Size
+	s += 16 + msgp.Uint64Size + 8 + 1 + 6 + msgp.IntSize + 6 + msgp.IntSize + 9 + msgp.Uint64Size + 13 + msgp.Uint64Size + 8 + 1 + 3 + msgp.StringPrefixSize + len(z.Cluster.ID) + 13 + msgp.IntSize + 13 + msgp.StringPrefixSize + len(z.Cluster.RestoredFrom) + 13 + msgp.Uint64Size
 	return
 }
 
@@ -8436,13 +8454,16 @@ func (z *SetCluster) MarshalMsg(b []byte) (o []byte, err error) {
 	// map header, size 1
 	// string "Cluster"
 	o = append(o, 0x81, 0xa7, 0x43, 0x6c, 0x75, 0x73, 0x74, 0x65, 0x72)
-	// map header, size 2
+	// map header, size 3
 	// string "ID"
-	o = append(o, 0x82, 0xa2, 0x49, 0x44)
+	o = append(o, 0x83, 0xa2, 0x49, 0x44)
 	o = msgp.AppendString(o, z.Cluster.ID)
 	// string "FeatureLevel"
 	o = append(o, 0xac, 0x46, 0x65, 0x61, 0x74, 0x75, 0x72, 0x65, 0x4c, 0x65, 0x76, 0x65, 0x6c)
 	o = msgp.AppendInt(o, z.Cluster.FeatureLevel)
+	// string "RestoredFrom"
+	o = append(o, 0xac, 0x52, 0x65, 0x73, 0x74, 0x6f, 0x72, 0x65, 0x64, 0x46, 0x72, 0x6f, 0x6d)
+	o = msgp.AppendString(o, z.Cluster.RestoredFrom)
 	return
 }
 
@@ -8491,6 +8512,12 @@ func (z *SetCluster) UnmarshalMsg(bts []byte) (o []byte, err error) {
 						err = msgp.WrapError(err, "Cluster", "FeatureLevel")
 						return
 					}
+				case "RestoredFrom":
+					z.Cluster.RestoredFrom, bts, err = msgp.ReadStringBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Cluster", "RestoredFrom")
+						return
+					}
 				default:
 					bts, err = msgp.Skip(bts)
 					if err != nil {
@@ -8513,7 +8540,7 @@ func (z *SetCluster) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *SetCluster) Msgsize() (s int) {
-	s = 1 + 8 + 1 + 3 + msgp.StringPrefixSize + len(z.Cluster.ID) + 13 + msgp.IntSize
+	s = 1 + 8 + 1 + 3 + msgp.StringPrefixSize + len(z.Cluster.ID) + 13 + msgp.IntSize + 13 + msgp.StringPrefixSize + len(z.Cluster.RestoredFrom)
 	return
 }
 

@@ -1,0 +1,45 @@
+package uplink
+
+import (
+	"context"
+	"net"
+
+	"github.com/berth-scheduler/berth/internal/rpc"
+)
+
+// DialAPI opens a connection to the HTTP API of a server that knows the node.
+// Empty servers would tell templates that every service and variable is gone.
+func (u *Uplink) DialAPI(ctx context.Context) (net.Conn, error) {
+	conn, err := u.RPC.DialHTTP(ctx)
+	if err != nil {
+		return nil, err
+	}
+	if err := u.vouch(ctx, conn.LocalAddr().String()+" "+conn.RemoteAddr().String()); err != nil {
+		conn.Close()
+		return nil, err
+	}
+	return conn, nil
+}
+
+// vouch costs one call for each session. If that goes over a newer session, the one in question has ended.
+func (u *Uplink) vouch(ctx context.Context, session string) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	unlock, err := u.vouching.Lock(ctx, session)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if known := u.vouched.Load(); known != nil && *known == session {
+		return nil
+	}
+	lease, err := rpc.Heartbeat.Call(ctx, u.RPC, &u.Credentials)
+	if err != nil {
+		return err
+	}
+	if lease.Cluster != u.Cluster.id() {
+		return errOtherCluster
+	}
+	u.vouched.Store(&session)
+	return nil
+}
