@@ -133,8 +133,12 @@ func testAddressMoves(t *testing.T, wish string) {
 	a.submit(job{name: "rival", group: onBackend(fmt.Sprintf("address = %q", address)), script: watch.script()})
 	a.awaitClaims("rival", "AllocationFailed", 1)
 
-	a.berth("node", "eligibility", "-disable", old.NodeID)
-	a.berth("alloc", "stop", "-detach", old.ID)
+	if strings.HasPrefix(wish, "sticky") {
+		a.berth("node", "eligibility", "-disable", old.NodeID)
+		a.berth("alloc", "stop", "-detach", old.ID)
+	} else {
+		a.berth("node", "drain", "-enable", "-detach", "-yes", old.NodeID)
+	}
 	a.await("db", "complete", 1)
 	moved := a.await("db", "running", 1)[0]
 	must.NotEq(t, old.NodeID, moved.NodeID)

@@ -16,6 +16,7 @@ type job struct {
 	kind   string // service
 	count  int    // 1
 	group  string // more of the group block
+	task   string // more of the task block
 	script string // for /bin/sh; sleeps
 }
 
@@ -46,6 +47,7 @@ func (j job) String() string {
 	    %s
 	    task "t" {
 	      driver = "raw_exec"
+	      %s
 	      config {
 	        command = "/bin/sh"
 	        args    = ["-c", %q]
@@ -56,7 +58,7 @@ func (j job) String() string {
 	      }
 	    }
 	  }
-	}`, j.name, cmp.Or(j.kind, "service"), update, cmp.Or(j.count, 1), j.group, cmp.Or(j.script, "exec sleep 600"))
+	}`, j.name, cmp.Or(j.kind, "service"), update, cmp.Or(j.count, 1), j.group, j.task, cmp.Or(j.script, "exec sleep 600"))
 }
 
 func (a *agent) file(j job) string { return writeFile(a.t, a.path(j.name+".nomad.hcl"), j.String()) }
@@ -108,6 +110,16 @@ func (a *agent) await(id, status string, count int) []*api.Allocation {
 		must.NoError(a.t, err)
 	}
 	return allocs
+}
+
+// mustBeUntouched checks that an allocation is its job's only one, and runs without ever having restarted.
+func (a *agent) mustBeUntouched(alloc *api.Allocation) {
+	a.t.Helper()
+	all := a.allocs(alloc.JobID)
+	must.Len(a.t, 1, all)
+	must.Eq(a.t, alloc.ID, all[0].ID)
+	must.Eq(a.t, "running", all[0].ClientStatus)
+	must.Zero(a.t, all[0].TaskStates["t"].Restarts)
 }
 
 // hostPort returns the host's side of an allocation's first port.

@@ -23,7 +23,7 @@ func TestIPv6OnlyNetwork(t *testing.T) {
 	a.submit(job{name: "web", script: "env; " + serveWeb("Hello"), group: `network {
 	  mode = "cni/six"
 	  port "http" { to = 8080 }
-	}`})
+	}` + checkedService("web", "")})
 	alloc := a.await("web", "running", 1)[0]
 	must.Eq(t, "fd00:6::2", alloc.NetworkStatus.AddressIPv6)
 	a.shows("fd00:6::2", "alloc", "status", alloc.ID)
@@ -31,6 +31,7 @@ func TestIPv6OnlyNetwork(t *testing.T) {
 		a.shows(variable, "alloc", "logs", alloc.ID)
 	}
 	answers(t, "[fd00:6::2]:8080", "Hello")
+	must.Eq(t, "[fd00:6::2]:8080", a.awaitInstances("web", "passing")[0].endpoint())
 }
 
 func TestGroupOnTwoNetworks(t *testing.T) {

@@ -98,3 +98,29 @@ func TestBrokenFileDisablesOnlyItself(t *testing.T) {
 	a.shows("broken.conflist", "node", "status", "-self")
 	a.shows("1/5", "node", "status", "-self")
 }
+
+func TestEmptiedNamespaceIsNeverShownRunning(t *testing.T) {
+	if !isolated(t) {
+		return
+	}
+	s := newCrashSite(t)
+	defer s.clear()
+	s.server.submit(job{name: "web", script: serveWeb("Hello"), group: mappedPort + checkedService("web", "") + `
+		restart { delay = "10ms" }`})
+	alloc := s.server.await("web", "running", 1)[0]
+	s.server.awaitInstances("web", "passing")
+
+	s.client.kill()
+	s.client.succeed("nsenter", "--net="+s.client.path("data", "client", "network", "allocs", alloc.ID, "netns"), "ip", "link", "delete", "eth0")
+	s.arm("before-bridge-ADD")
+	s.client.launch()
+	s.awaitGate("before-bridge-ADD")
+	s.server.await("web", "pending", 1)
+	s.server.awaitInstances("web")
+
+	s.open("before-bridge-ADD")
+	must.Eq(t, alloc.ID, s.server.await("web", "running", 1)[0].ID)
+	s.server.awaitInstances("web", "passing")
+	answers(t, hostPort(alloc), "Hello")
+	s.awaitAttached(1)
+}

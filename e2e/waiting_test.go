@@ -1,8 +1,9 @@
 package e2e
 
 import (
+	"os"
+	"syscall"
 	"testing"
-	"time"
 
 	"github.com/shoenig/test/must"
 )
@@ -61,27 +62,65 @@ func TestJobStartsWhenItsNetworkAppears(t *testing.T) {
 		return
 	}
 	a := devAgent(t)
+	a.addNetwork("early", "10.87.0.0/24")
+	a.submit(job{name: "early", group: onNetwork("cni/early"), script: "NOMAD_ALLOC_ADDR_http=:8080 " + serveWeb("Early")})
+	early := a.await("early", "running", 1)[0]
 	a.submit(job{name: "late", group: onNetwork("cni/late")})
 	a.shows("blocked", "eval", "list", "-job", "late")
 	a.shows("NetworkNotFound", "job", "explain", "late")
 
-	appeared := time.Now()
+	writeFile(t, a.path("cni", "broken.conflist"), `{"name": "broken",`)
 	a.addNetwork("late", "10.88.0.0/24")
+	must.NoError(t, a.process.cmd.Process.Signal(syscall.SIGHUP))
 	a.await("late", "running", 1)
-	t.Logf("running %s after the conflist appeared", time.Since(appeared).Round(time.Millisecond))
+	a.shows("broken.conflist", "node", "status", "-self")
+	a.mustBeUntouched(early)
+	answers(t, early.NetworkStatus.Address+":8080", "Early")
 }
 
 func TestJobWaitsForAMissingPlugin(t *testing.T) {
 	if !isolated(t) {
 		return
 	}
-	a := devAgent(t)
-	a.addNetwork("odd", "10.88.0.0/24", `{"type": "rare-plugin"}`)
-	a.submit(job{name: "odd", group: onNetwork("cni/odd")})
+	c := newCluster(t, 1, 2)
+	for _, client := range c.clients {
+		client.addNetwork("odd", "10.88.0.0/24", `{"type": "rare-plugin"}`)
+	}
+	a, equipped := c.start().servers[0], c.clients[1]
+	a.submit(job{name: "odd", count: 4, group: onNetwork("cni/odd")})
 	a.shows("NetworkNotReady", "job", "explain", "odd")
 	a.shows("rare-plugin", "job", "explain", "odd")
 	must.SliceEmpty(t, a.allocs("odd"))
 
-	a.installPlugin("rare-plugin", "tuning")
-	a.await("odd", "running", 1)
+	equipped.installPlugin("rare-plugin", "tuning")
+	must.Eq(t, map[string]int{equipped.nodeID(): 4}, nodesOf(a.await("odd", "running", 4)))
+	must.Len(t, 4, a.allocs("odd"))
+}
+
+func TestPortIsHeldUntilItsTaskHasExited(t *testing.T) {
+	if !isolated(t) {
+		return
+	}
+	a := newAgent(localhost(t), "-dev")
+	a.configure("ports", "client {\nmin_dynamic_port = 25000\nmax_dynamic_port = 25000\n}")
+	a.start()
+	const onePort = "network {\nport \"http\" {}\n}\n"
+	signalled, mayExit := a.path("signalled"), a.path("may-exit")
+	// The server has a session of its own, where the stop signal does not reach it.
+	slow := job{name: "slow", group: onePort, task: `kill_timeout = "30s"`, script: `trap 'touch ` + signalled + `' INT
+		GREETING=Slow setsid ` + program("hello") + ` &
+		until [ -e ` + mayExit + ` ]; do sleep 0.1; done`}
+	a.submit(slow)
+	answers(t, "127.0.0.1:25000", "Slow")
+
+	a.berth("job", "stop", "-detach", "-yes", "slow")
+	a.submit(job{name: "next", group: onePort + neverAgain, script: serveWeb("Next")})
+	eventually(t, func() error { _, err := os.Stat(signalled); return err })
+	a.shows("PortInUse", "job", "explain", "next")
+	answers(t, "127.0.0.1:25000", "Slow")
+	must.SliceEmpty(t, a.allocs("next"))
+
+	writeFile(t, mayExit, "")
+	answers(t, "127.0.0.1:25000", "Next")
+	a.mustBeUntouched(a.await("next", "running", 1)[0])
 }
