@@ -65,6 +65,7 @@ func (s *Snapshot) NextFreeAt() (time.Time, bool) {
 func (c *planCheck) claim(alloc *structs.Allocation) error {
 	for _, address := range alloc.Addresses {
 		claim := ipam.ClaimOf(alloc, address)
+		planned := *claim
 		claim.Kept = claim.Kept && ipam.Keeps(c.job, claim) // it may run an older version
 		old := claims.get(c.tx.txn, appendAddress(nil, claim.Address))
 		if c.claims[claim.Address] != nil || old != nil && (old.Kept && !ipam.SameReplica(old, claim) || old.AllocID != "" && old.AllocID != alloc.WaitsFor) {
@@ -72,6 +73,9 @@ func (c *planCheck) claim(alloc *structs.Allocation) error {
 		}
 		if old != nil && old.AllocID != "" { // it changes hands with the release
 			claim.AllocID, claim.NodeID = old.AllocID, old.NodeID
+		}
+		if *claim != planned { // the scheduler's view cannot know that from the plan
+			c.tx.changes.Addresses.Add(claim.Address)
 		}
 		if c.claims == nil {
 			c.claims = map[netip.Addr]*structs.AddressClaim{}
