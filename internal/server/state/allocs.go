@@ -33,7 +33,8 @@ func (c *ReportAllocs) apply(t *tx) error {
 			a.Vacated = report.Released && a.Ended()
 		})
 		switch {
-		case old.ClientStatus == structs.AllocClientUnknown:
+		case old.ClientStatus == structs.AllocClientUnknown,
+			old.ClientStatus == structs.AllocClientLost && alloc.Vacated: // a disconnect block may have held its replacement back
 			followups.evaluateJobOf(alloc, structs.EvalTriggerReconnect)
 		case !old.Ended() && needsReplacing(alloc):
 			followups.evaluateJobOf(alloc, structs.EvalTriggerAllocFailure)

@@ -12,7 +12,7 @@ type seat struct {
 	last    *structs.Allocation // the newest that is stopped and not replaced
 	leaving *structs.Allocation // stopped, not released, and without a successor
 	absent  *structs.Allocation // the newest that may be running on a silent node
-	// stranded are the others that a node that is down has not released.
+	// stranded are the others that a node that is down, or was, has not released.
 	stranded []*structs.Allocation
 }
 
@@ -23,7 +23,7 @@ func (r *reconciler) admit(s *seat, alloc *structs.Allocation) {
 		s.absent = newer(s.absent, alloc)
 		return
 	}
-	if isDown(node) && !alloc.Vacated && !alloc.Withheld() {
+	if (isDown(node) || alloc.ClientStatus == structs.AllocClientLost) && !alloc.Vacated && !alloc.Withheld() {
 		s.stranded = append(s.stranded, alloc)
 	}
 	switch {
