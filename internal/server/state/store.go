@@ -47,7 +47,7 @@ func New() *Store {
 		Name: structs.NodePoolAll, Description: "Node pool with all nodes in the cluster.", CreateIndex: 1, ModifyIndex: 1,
 	})
 	txn.Commit()
-	store.current.Store(&Snapshot{db: store.db.Snapshot()})
+	store.current.Store(&Snapshot{txn: store.db.Txn(false)})
 	return store
 }
 
@@ -118,7 +118,7 @@ func (s *Store) apply(txn *memdb.Txn, entries []Entry) []*Result {
 
 // publish is called with s.mu held.
 func (s *Store) publish(marks Marks, changes *Changes) {
-	s.current.Store(&Snapshot{db: s.db.Snapshot(), marks: marks})
+	s.current.Store(&Snapshot{txn: s.db.Txn(false), marks: marks})
 	for feed := range s.feeds {
 		feed.push(changes)
 	}

@@ -14,11 +14,11 @@ import (
 // Snapshot is the state at one Raft index. It never changes and is safe to
 // share. What it returns must not be modified; look-ups return nil if nothing matches.
 type Snapshot struct {
-	db    *memdb.MemDB
+	txn   *memdb.Txn // for reading, which changes nothing in it
 	marks Marks
 }
 
-func (s *Snapshot) read() *memdb.Txn { return s.db.Txn(false) }
+func (s *Snapshot) read() *memdb.Txn { return s.txn }
 
 // Index is the Raft index of the last command applied.
 func (s *Snapshot) Index() uint64 { return s.marks.Latest }
