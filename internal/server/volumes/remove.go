@@ -148,7 +148,7 @@ func (m *Manager) finishDeleting(ctx context.Context, volume *structs.CSIVolume)
 	switch code := csi.CodeOf(err); {
 	case code == csi.OK || code == csi.NotFound:
 		return m.write(ctx, &state.RemoveVolume{Volume: keyOf(volume)})
-	case code.Pending() || code == csi.Unavailable:
+	case code.Pending() || code == csi.Unavailable || code == csi.Internal || code == csi.Unknown: // it may be half gone
 		return 0, refusal.New(refusal.Unavailable, "volume %q is not deleted yet, and the leader keeps trying: %w", volume.ID, err)
 	}
 	_, unmarked := m.write(ctx, &state.MarkVolumeDeleting{Volume: keyOf(volume)})
