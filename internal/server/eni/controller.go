@@ -9,7 +9,6 @@ package eni
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
 	"net/netip"
 	"sync"
 	"time"
@@ -17,6 +16,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/berth-scheduler/berth/internal/cloud"
+	"github.com/berth-scheduler/berth/internal/server/jitter"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	"github.com/berth-scheduler/berth/internal/uuid"
 )
@@ -40,11 +40,11 @@ type controller struct {
 	resurvey chan struct{}
 	// turns bounds the allocations that call the cloud at once. Without it they
 	// would share the rate evenly, and all finish last.
-	turns chan struct{}
+	turns semaphore
 	// choosing is held from the choice of a device index or VLAN until it is stored.
-	choosing sync.Mutex
+	choosing semaphore
 	// pooling is held from the making of a subnet's pool until it is stored.
-	pooling sync.Mutex
+	pooling semaphore
 
 	// deleted has the interfaces that lists may still show, and refused the
 	// addresses that are taken though no list may show it.
@@ -62,7 +62,8 @@ const (
 func Run(ctx context.Context, config Config) {
 	c := &controller{
 		Config: config, cluster: config.Store.Snapshot().Cluster().ID,
-		resurvey: make(chan struct{}, 1), turns: make(chan struct{}, concurrentAllocs),
+		resurvey: make(chan struct{}, 1), turns: make(semaphore, concurrentAllocs),
+		choosing: make(semaphore, 1), pooling: make(semaphore, 1),
 	}
 	c.deleted.lifetime, c.refused.lifetime = 2*config.Settings.RefreshPeriod, refusalPeriods*config.Settings.RefreshPeriod
 	var loops sync.WaitGroup
@@ -99,19 +100,38 @@ func (p *patience) spent(limit time.Duration) bool {
 // backoff yields growing pauses. Its zero value is at the start.
 type backoff struct{ last time.Duration }
 
-func (b *backoff) next(first, limit time.Duration) time.Duration {
+func (b *backoff) next(first, limit time.Duration, key string) time.Duration {
 	b.last = min(max(first, 2*b.last), limit)
-	return b.last - rand.N(b.last/4)
+	return b.last - jitter.Below(b.last/4, key)
 }
 
 // sleep ends early if ctx does, or on a signal from wake, which may be nil.
 func sleep(ctx context.Context, d time.Duration, wake <-chan struct{}) {
+	select {
+	case <-wake: // taken even if d is 0
+		return
+	default:
+	}
 	select {
 	case <-ctx.Done():
 	case <-wake:
 	case <-time.After(d):
 	}
 }
+
+// semaphore serves in the order of arrival, and may be held while the cloud or the log is waited for.
+type semaphore chan struct{}
+
+func (s semaphore) acquire(ctx context.Context) error {
+	select {
+	case s <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (s semaphore) release() { <-s }
 
 func signal(c chan<- struct{}) {
 	select {

@@ -34,8 +34,10 @@ func (w *worker) choosePlace(ctx context.Context, alloc *structs.Allocation, nod
 	for _, place := range w.refusedPlaces {
 		taken[place] = true
 	}
-	w.choosing.Lock()
-	defer w.choosing.Unlock()
+	if err := w.choosing.acquire(ctx); err != nil {
+		return err
+	}
+	defer w.choosing.release()
 	for other := range w.Store.Snapshot().Holders(node.ID) {
 		if hasInterface(other) && other.ENI.Way == chosen.Way {
 			taken[placeOf(other.ENI)] = true

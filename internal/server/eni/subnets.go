@@ -20,8 +20,10 @@ const maxExclusions = 3000
 
 // keepPools gives each subnet a pool of the same name, less the addresses that are no allocation's.
 func (s *surveyor) keepPools(ctx context.Context, p *picture) (err error) {
-	s.pooling.Lock()
-	defer s.pooling.Unlock()
+	if err := s.pooling.acquire(ctx); err != nil {
+		return err
+	}
+	defer s.pooling.release()
 	foreign := map[string][]netip.Prefix{}
 	for _, found := range p.interfaces {
 		holder := p.holder(found)
@@ -108,8 +110,10 @@ func (c *controller) retirePool(ctx context.Context, pool *structs.IPPool) error
 // shun excludes at once an address that the cloud says is taken, so that the
 // allocation's replacement is not given the same one.
 func (c *controller) shun(ctx context.Context, subnet string, address netip.Addr) error {
-	c.pooling.Lock()
-	defer c.pooling.Unlock()
+	if err := c.pooling.acquire(ctx); err != nil {
+		return err
+	}
+	defer c.pooling.release()
 	c.refused.add(address)
 	signal(c.resurvey)
 	old := c.Store.Snapshot().IPPool(subnet)

@@ -87,7 +87,7 @@ func (c *controller) keepSurveying(ctx context.Context) {
 		started, wait := time.Now(), c.Settings.RefreshPeriod
 		if err := s.survey(ctx); err == nil {
 			retry = backoff{}
-		} else if wait = retry.next(surveyPause, wait); ctx.Err() == nil && !onlyNotYet(err) {
+		} else if wait = retry.next(surveyPause, wait, c.cluster); ctx.Err() == nil && !onlyNotYet(err) {
 			c.Log.Log(levelOf(err), "the survey of the cloud is incomplete; trying again", "error", err)
 		}
 		// However often one is asked for, surveys leave half of the time to allocations.
@@ -154,7 +154,7 @@ func (s *surveyor) lookAtInstances(ctx context.Context, p *picture) error {
 	for _, instance := range instances {
 		p.instances[instance.ID] = instance
 	}
-	for name := range types {
+	for _, name := range slices.Sorted(maps.Keys(types)) {
 		if _, known := s.limits[name]; known {
 			continue
 		}
@@ -172,10 +172,12 @@ func (s *surveyor) lookAtNetworks(ctx context.Context, p *picture) error {
 	for pool := range p.before.IPPools("") {
 		pooled[pool.VPC] = true
 	}
-	filters := map[cloud.Filter]bool{{Cluster: s.cluster}: true}
+	filters := []cloud.Filter{{Cluster: s.cluster}}
 	for _, node := range p.nodes {
 		if vpc := node.Cloud.VPC; vpc != "" {
-			filters[cloud.Filter{VPC: vpc}] = true
+			if filter := (cloud.Filter{VPC: vpc}); !slices.Contains(filters, filter) {
+				filters = append(filters, filter)
+			}
 			if wayOf(node) != "" && (node.Managed || pooled[vpc]) {
 				p.vpcs[vpc] = true
 			}
@@ -188,7 +190,7 @@ func (s *surveyor) lookAtNetworks(ctx context.Context, p *picture) error {
 		}
 		p.subnets = append(p.subnets, subnets...)
 	}
-	for filter := range filters {
+	for _, filter := range filters {
 		listed, err := s.Cloud.Interfaces(ctx, filter)
 		if err != nil {
 			return fmt.Errorf("list the interfaces: %w", err)

@@ -3,6 +3,8 @@ package eni
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
 
 	"github.com/berth-scheduler/berth/internal/cloud"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -12,7 +14,8 @@ import (
 func (s *surveyor) sweep(ctx context.Context, p *picture) (err error) {
 	before := s.suspects
 	s.suspects = map[string]*patience{}
-	for id, found := range p.interfaces {
+	for _, id := range slices.Sorted(maps.Keys(p.interfaces)) {
+		found := p.interfaces[id]
 		if !s.isLeftover(p, found) {
 			continue
 		}

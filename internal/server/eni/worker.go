@@ -9,6 +9,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/berth-scheduler/berth/internal/cloud"
+	"github.com/berth-scheduler/berth/internal/server/jitter"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -115,6 +116,8 @@ func (c *crew) dismiss(w *worker) bool {
 }
 
 func (w *worker) run(ctx context.Context, crew *crew) {
+	// Workers that begin together then queue in an order that does not depend on the Go scheduler.
+	sleep(ctx, jitter.Below(time.Millisecond, w.allocID), nil)
 	var retry backoff
 	for ctx.Err() == nil && !crew.dismiss(w) {
 		progressed, err := w.takeTurn(ctx)
@@ -125,7 +128,7 @@ func (w *worker) run(ctx context.Context, crew *crew) {
 			sleep(ctx, time.Until(cooling.until), nil)
 		} else if err != nil {
 			w.explain(ctx, err)
-			sleep(ctx, retry.next(firstRetry, min(lastRetry, w.Settings.RefreshPeriod)), w.wake)
+			sleep(ctx, retry.next(firstRetry, min(lastRetry, w.Settings.RefreshPeriod), w.allocID), w.wake)
 		}
 	}
 }
@@ -133,12 +136,10 @@ func (w *worker) run(ctx context.Context, crew *crew) {
 // takeTurn makes steps until there is no goal, or one has to wait. Each step
 // starts from the state, and ends with a write to it.
 func (w *worker) takeTurn(ctx context.Context) (progressed bool, err error) {
-	select {
-	case w.turns <- struct{}{}:
-		defer func() { <-w.turns }()
-	case <-ctx.Done():
-		return false, ctx.Err()
+	if err := w.turns.acquire(ctx); err != nil {
+		return false, err
 	}
+	defer w.turns.release()
 	for ; ; progressed = true {
 		switch alloc := w.Store.Snapshot().Alloc(w.allocID); goalOf(alloc) {
 		case attaching:

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"net"
 	"net/http"
 	"slices"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/berth-scheduler/berth/internal/csi"
 	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/server/jitter"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -32,11 +32,11 @@ func keyOf(volume *structs.CSIVolume) state.VolumeKey {
 func (m *Manager) plugin(id string) *csi.Plugin { return csi.FindPlugin(m.snapshot().Nodes(""), id) }
 
 // dialController connects to any node that runs a plugin's controller.
-func (m *Manager) dialController(ctx context.Context, plugin string) (conn net.Conn, nodeID string, err error) {
+func (m *Manager) dialController(ctx context.Context, volume *structs.CSIVolume) (conn net.Conn, nodeID string, err error) {
 	const attempts = 3
-	healthy := csi.Healthy(m.plugin(plugin).Controllers)
-	err = fmt.Errorf("plugin %q has no healthy controller", plugin)
-	for _, i := range rand.Perm(len(healthy))[:min(len(healthy), attempts)] {
+	healthy := csi.Healthy(m.plugin(volume.PluginID).Controllers)
+	err = fmt.Errorf("plugin %q has no healthy controller", volume.PluginID)
+	for _, i := range jitter.For(volume.ID).Perm(len(healthy))[:min(len(healthy), attempts)] {
 		nodeID = healthy[i].Node.ID
 		if conn, err = m.config.DialNode(ctx, nodeID); err == nil {
 			return conn, nodeID, nil
@@ -47,7 +47,7 @@ func (m *Manager) dialController(ctx context.Context, plugin string) (conn net.C
 
 // ask makes a call that is safe in any order with others.
 func (m *Manager) ask(ctx context.Context, call csi.Call) (*csi.Answer, error) {
-	conn, _, err := m.dialController(ctx, call.Volume.PluginID)
+	conn, _, err := m.dialController(ctx, call.Volume)
 	if err != nil {
 		return nil, err
 	}
@@ -102,7 +102,7 @@ func (m *Manager) dialInOrder(ctx context.Context, volume *structs.CSIVolume) (n
 			return nil, "", fmt.Errorf("%w: node %s left an earlier call unanswered, which is given %v to end", errNotSent, open.Via, settleTime)
 		}
 	}
-	conn, via, err := m.dialController(ctx, volume.PluginID)
+	conn, via, err := m.dialController(ctx, volume)
 	if err == nil {
 		m.dropDoubt(key)
 	}

@@ -1,13 +1,16 @@
 package volumes
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
-	"math/rand/v2"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
+	"github.com/berth-scheduler/berth/internal/server/jitter"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -32,7 +35,6 @@ const (
 	actAttach
 	actInquire // ask whether a lost node still has it
 	actDelete
-	actionCount
 )
 
 // step is one action on one volume, at one node unless it is a deletion.
@@ -41,6 +43,11 @@ type step struct {
 	volume state.VolumeKey
 	plugin string
 	nodeID string
+}
+
+func (s step) compare(other step) int {
+	return cmp.Or(cmp.Compare(s.action, other.action), strings.Compare(s.volume.ID, other.volume.ID),
+		strings.Compare(s.volume.Namespace, other.volume.Namespace), strings.Compare(s.nodeID, other.nodeID), strings.Compare(s.plugin, other.plugin))
 }
 
 // due returns the action that a claim calls for, if any.
@@ -99,8 +106,9 @@ func (m *Manager) Run(ctx context.Context) {
 	d := &dispatcher{Manager: m, outcomes: make(chan outcome), busy: map[state.VolumeKey]bool{}, perPlugin: map[string]int{}, retries: map[step]retry{}}
 	defer d.running.Wait()
 	changed := make(chan struct{}, 1)
+	seen := m.snapshot().IndexOf(state.VolumesTopic)
 	d.running.Go(func() {
-		for seen := uint64(0); ctx.Err() == nil; {
+		for ctx.Err() == nil {
 			seen = m.config.Store.Wait(ctx, state.VolumesTopic, seen).IndexOf(state.VolumesTopic)
 			select {
 			case changed <- struct{}{}:
@@ -109,6 +117,10 @@ func (m *Manager) Run(ctx context.Context) {
 		}
 	})
 	for ctx.Err() == nil {
+		select {
+		case <-changed: // this pass sees it
+		default:
+		}
 		wait := d.dispatch(ctx)
 		select {
 		case <-ctx.Done():
@@ -140,15 +152,13 @@ func (d *dispatcher) dispatch(ctx context.Context) (wait time.Duration) {
 	steps := dueSteps(d.snapshot())
 	maps.DeleteFunc(d.retries, func(s step, _ retry) bool { return !steps[s] })
 	wait = idlePass
-	for action := range actionCount {
-		for s := range steps {
-			switch pause := time.Until(d.retries[s].at); {
-			case s.action != action || d.busy[s.volume] || d.perPlugin[s.plugin] == stepsPerPlugin:
-			case pause > 0:
-				wait = min(wait, pause)
-			default:
-				d.start(ctx, s)
-			}
+	for _, s := range slices.SortedFunc(maps.Keys(steps), step.compare) {
+		switch pause := time.Until(d.retries[s].at); {
+		case d.busy[s.volume] || d.perPlugin[s.plugin] == stepsPerPlugin:
+		case pause > 0:
+			wait = min(wait, pause)
+		default:
+			d.start(ctx, s)
 		}
 	}
 	return wait
@@ -180,9 +190,9 @@ func (d *dispatcher) note(done outcome) {
 	if errors.Is(done.err, errNotSent) {
 		next.delay = min(next.delay, unsentRetry)
 	}
-	next.at = time.Now().Add(next.delay + rand.N(next.delay/4))
+	next.at = time.Now().Add(next.delay + jitter.Below(next.delay/4, s.volume.ID+s.nodeID))
 	if d.retries[s] = next; next.problem != last.problem {
-		d.config.Log.Warn("cannot "+[actionCount]string{"detach", "attach", "free", "delete"}[s.action]+" a volume yet",
+		d.config.Log.Warn("cannot "+[...]string{"detach", "attach", "free", "delete"}[s.action]+" a volume yet",
 			"namespace", s.volume.Namespace, "volume", s.volume.ID, "node_id", s.nodeID, "error", done.err)
 	}
 }
