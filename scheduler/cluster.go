@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/berth-scheduler/berth/internal/hidden"
 	"github.com/berth-scheduler/berth/internal/ledger"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 	"github.com/berth-scheduler/berth/scheduler/internal/place"
@@ -12,10 +13,19 @@ import (
 
 // Cluster is the scheduler's view of the nodes and of what is claimed on them.
 // It is not safe for concurrent use, not even by Schedule alone.
-type Cluster struct{ view *place.Cluster }
+type Cluster struct {
+	view *place.Cluster
+	forAudit
+}
+
+// forAudit lets the planner's simulation compare two views.
+type forAudit = hidden.Parts[*place.Cluster]
 
 // NewCluster returns a view without nodes.
-func NewCluster() *Cluster { return &Cluster{place.NewCluster()} }
+func NewCluster() *Cluster {
+	view := place.NewCluster()
+	return &Cluster{view, hidden.Hide(view)}
+}
 
 // SetNode adds or replaces a node. holders are its allocations that are not
 // released. The node must not be modified afterwards: pass a new one instead.

@@ -24,6 +24,9 @@ func One(address netip.Addr) netipx.IPRange { return netipx.IPRangeFrom(address,
 // Clone returns a set that can change without affecting s.
 func (s Set) Clone() Set { return Set{slices.Clone(s.ranges)} }
 
+// Equal reports whether two sets have the same addresses.
+func (s Set) Equal(other Set) bool { return slices.Equal(s.ranges, other.ranges) }
+
 // overlapping returns the positions of the ranges that share an address with r.
 func (s Set) overlapping(r netipx.IPRange) (start, end int) {
 	start = sort.Search(len(s.ranges), func(i int) bool { return !s.ranges[i].To().Less(r.From()) })

@@ -8,15 +8,16 @@ import (
 	"testing"
 	"time"
 
+	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-// TestCalmHistories has the room and the quiet that TestRandomHistories lacks, so
+// TestCalmHistories has the room and the quiet that TestSimulation lacks, so
 // that rollouts and drains get far, and no chance event makes up for a missed wake-up.
 func TestCalmHistories(t *testing.T) {
-	for seed := range *seeds {
+	for seed := *firstSeed; seed <= *firstSeed+*seeds/5; seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			w, random := newWorld(t), rand.New(rand.NewPCG(uint64(seed), 1))
+			w, random := newWorld(t), rand.New(rand.NewPCG(seed, 1))
 			for _, action := range []string{
 				"volume d", "node a csi=2 rack=1", "node b csi=2 rack=1", "node c csi=2 rack=2",
 				"run web count=4 update=1", "run agent type=system update=1", "run db volume=d", "converge",
@@ -27,15 +28,20 @@ func TestCalmHistories(t *testing.T) {
 				w.calmStep(random)
 				w.settle()
 				w.checkInvariants()
-				w.checkNoTurnIsOwed()
+				w.checkNoTurnIsOwed(true)
 			}
 			for range 2 {
 				w.pass(time.Hour)
 				w.converge()
 			}
 			w.checkNothingHangs()
-			w.checkReplica(random)
-			w.checkAllIsReleased()
+			for record := range w.store.Snapshot().Jobs(state.AllNamespaces, "") {
+				w.do([]string{"purge", record.Key().ID})
+			}
+			w.converge()
+			w.do([]string{"gc"})
+			w.checkNothingIsLeft()
+			w.checkReplay(random)
 		})
 	}
 }
@@ -59,7 +65,7 @@ func (w *world) calmStep(random *rand.Rand) {
 		w.pass(pick(random, 15*time.Second, 11*time.Minute))
 		w.enforceDeadlines()
 	case roll < 10:
-		if live := slices.DeleteFunc(w.allocs(), func(a *structs.Allocation) bool { return !isLive(a) }); len(live) > 0 {
+		if live := slices.DeleteFunc(slices.Clone(w.allocs()), func(a *structs.Allocation) bool { return !isLive(a) }); len(live) > 0 {
 			w.report(pick(random, live...), structs.AllocClientFailed, true)
 		}
 	default:

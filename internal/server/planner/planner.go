@@ -55,12 +55,8 @@ type flight struct {
 func New(snapshot *state.Snapshot, term uint64, seed [32]byte, log hclog.Logger) *Planner {
 	p := &Planner{
 		log: log, random: rand.NewChaCha8(seed), term: term, sequence: snapshot.PlanSequence(),
-		snapshot: snapshot, cluster: scheduler.NewCluster(), agenda: newAgenda(),
+		snapshot: snapshot, cluster: viewOf(snapshot), agenda: newAgenda(),
 	}
-	for node := range snapshot.Nodes("") {
-		p.cluster.SetNode(node, slices.Collect(snapshot.Holders(node.ID)))
-	}
-	p.cluster.SetPools(slices.Collect(snapshot.IPPools("")), snapshot.AddressClaims())
 	var open []*structs.Evaluation
 	for eval := range snapshot.Evals("") {
 		if eval.Open() {
@@ -84,6 +80,15 @@ func New(snapshot *state.Snapshot, term uint64, seed [32]byte, log hclog.Logger)
 		}
 	}
 	return p
+}
+
+func viewOf(snapshot *state.Snapshot) *scheduler.Cluster {
+	cluster := scheduler.NewCluster()
+	for node := range snapshot.Nodes("") {
+		cluster.SetNode(node, slices.Collect(snapshot.Holders(node.ID)))
+	}
+	cluster.SetPools(slices.Collect(snapshot.IPPools("")), snapshot.AddressClaims())
+	return cluster
 }
 
 // followsNodes reports whether any change of nodes gives a job a turn. A sysbatch

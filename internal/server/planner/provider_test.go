@@ -6,7 +6,6 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/berth-scheduler/berth/internal/ledger"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -61,21 +60,6 @@ func (w *world) provide(alloc *structs.Allocation) bool {
 		must.NoError(w.t, w.apply(&state.UpdateENI{Time: w.now.UnixNano(), AllocID: alloc.ID, ENI: structs.AllocatedENI{Stage: stage}}).Err)
 	}
 	return due
-}
-
-// checkVolumes holds that no two allocations that may be attached contend for a volume.
-func (w *world) checkVolumes() {
-	var listed []*structs.Allocation
-	for _, alloc := range w.allocs() {
-		if !alloc.Released && (alloc.ENI != nil || len(alloc.Volumes) > 0) {
-			listed = append(listed, alloc)
-		}
-	}
-	for i, a := range listed {
-		for _, b := range listed[:i] {
-			must.False(w.t, ledger.Contends(a, b) && a.WaitsFor != b.ID && b.WaitsFor != a.ID, must.Sprintf("%s and %s share a volume", a.Name(), b.Name()))
-		}
-	}
 }
 
 func volumeOf(id string, zones ...string) *structs.CSIVolume {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
+	"github.com/berth-scheduler/berth/internal/server/deadlines"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -49,19 +50,12 @@ func (w *world) passVerdict(alloc *structs.Allocation, healthy bool) {
 }
 
 // enforceDeadlines does as the leader does, and reports whether anything was due.
-func (w *world) enforceDeadlines() (acted bool) {
-	snapshot := w.store.Snapshot()
-	for _, id := range snapshot.OverdueDeployments(w.now) {
-		must.NoError(w.t, w.apply(&state.FailDeployment{Stamp: w.stamp(), ID: id, Overdue: true}).Err)
-		acted = true
+func (w *world) enforceDeadlines() bool {
+	due := new(deadlines.Watch).Due(w.store.Snapshot(), w.now, w.stamp)
+	for _, command := range due {
+		must.NoError(w.t, w.apply(command).Err)
 	}
-	for node := range snapshot.Nodes("") {
-		if snapshot.DrainDue(node, w.now) {
-			must.NoError(w.t, w.apply(&state.AdvanceDrain{Stamp: w.stamp(), NodeID: node.ID}).Err)
-			acted = true
-		}
-	}
-	return acted
+	return len(due) > 0
 }
 
 // laterCommandFor is commandFor for deployments, drains, preemption and attachments.
@@ -81,8 +75,12 @@ func (w *world) laterCommandFor(verb string, args []string) state.Command {
 		return &state.FailDeployment{Stamp: w.stamp(), ID: deployment()}
 	case "revert":
 		return &state.RevertJob{Stamp: w.stamp(), Job: keyOf(args[0]), Version: uint64(number(w.t, args[1]))}
-	case "drain":
-		return &state.DrainNode{Stamp: w.stamp(), NodeID: nodeID(args[0]), Drain: &structs.Drain{Deadline: w.now.Add(time.Hour).UnixNano()}}
+	case "drain": // with a deadline in seconds, or of an hour
+		limit := time.Hour
+		if len(args) > 1 {
+			limit = seconds(w.t, args[1])
+		}
+		return &state.DrainNode{Stamp: w.stamp(), NodeID: nodeID(args[0]), Drain: &structs.Drain{Deadline: w.now.Add(limit).UnixNano()}}
 	case "undrain":
 		return &state.DrainNode{Stamp: w.stamp(), NodeID: nodeID(args[0]), MarkEligible: true}
 	case "preempt":
@@ -118,22 +116,24 @@ func (w *world) laterCommandFor(verb string, args []string) state.Command {
 }
 
 // checkDeployments compares the running counts with a recount.
-func (w *world) checkDeployments() {
-	snapshot := w.store.Snapshot()
+func (w *world) checkDeployments(snapshot *state.Snapshot, allocs []*structs.Allocation) {
 	for d := range snapshot.Deployments("") {
 		if !d.Active() {
 			continue
 		}
-		record, healthy := snapshot.Job(state.DeploymentJob(d)), map[string]int{}
-		must.Eq(w.t, record.Deployment, d.ID)
-		must.Eq(w.t, record.Job().JobModifyIndex, d.JobModifyIndex)
-		for alloc := range snapshot.JobAllocs(record.Key()) {
-			if r := alloc.Rollout; r != nil && r.DeploymentID == d.ID && r.Healthy != nil && *r.Healthy && isLive(alloc) {
-				healthy[alloc.TaskGroup]++
-			}
+		if record := snapshot.Job(state.DeploymentJob(d)); record.Deployment != d.ID || record.Job().JobModifyIndex != d.JobModifyIndex {
+			w.t.Fatalf("%+v is active, but not its job's latest", d)
 		}
 		for name, part := range d.TaskGroups {
-			must.Eq(w.t, healthy[name], part.HealthyAllocs)
+			healthy := 0
+			for _, alloc := range allocs {
+				if r := alloc.Rollout; r != nil && r.DeploymentID == d.ID && alloc.TaskGroup == name && r.Healthy != nil && *r.Healthy && isLive(alloc) {
+					healthy++
+				}
+			}
+			if healthy != part.HealthyAllocs {
+				w.t.Fatalf("deployment %s counts %d healthy allocations of group %s, and has %d", d.ID, part.HealthyAllocs, name, healthy)
+			}
 		}
 	}
 }

@@ -1,7 +1,6 @@
 package planner
 
 import (
-	"bytes"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -13,8 +12,6 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/shoenig/test/must"
 
-	"github.com/berth-scheduler/berth/internal/ipam"
-	"github.com/berth-scheduler/berth/internal/ledger"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	"github.com/berth-scheduler/berth/internal/uuid"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -33,26 +30,29 @@ type world struct {
 	terms   []uint64
 	ids     int
 
+	listed       listing
 	wasUnknown   map[string]bool
 	canaryOf     map[string]string // the deployment of each allocation that was one
-	slowProvider bool              // it attaches, but detaches nothing
+	twins        twins
+	slowProvider bool // it attaches, but detaches nothing
 
 	proposed []*state.CommitPlans // planned, not applied
 	applied  []*state.Result      // applied, and the planner not told
 }
 
+func emptyWorld(t *testing.T) *world {
+	return &world{t: t, store: state.New(), now: time.Unix(1_800_000_000, 0), wasUnknown: map[string]bool{}, canaryOf: map[string]string{}, twins: twins{}}
+}
+
 func newWorld(t *testing.T) *world {
-	w := &world{t: t, store: state.New(), now: time.Unix(1_800_000_000, 0), wasUnknown: map[string]bool{}, canaryOf: map[string]string{}}
+	w := emptyWorld(t)
 	w.elect()
 	return w
 }
 
 // elect starts a new leader from a snapshot. What the old one had proposed reaches the log late.
 func (w *world) elect() {
-	var saved bytes.Buffer
-	must.NoError(w.t, w.store.Snapshot().Save(&saved))
-	w.store = state.New()
-	must.NoError(w.t, w.store.Restore(&saved))
+	w.store = w.copyOf(w.store)
 	w.term++
 	for _, batch := range w.proposed {
 		must.Error(w.t, w.apply(batch).Err)
@@ -63,14 +63,22 @@ func (w *world) elect() {
 
 func (w *world) entry(position int) state.Entry {
 	command, err := state.Decode(w.log[position])
-	must.NoError(w.t, err)
+	if err != nil {
+		w.t.Fatal(err)
+	}
 	return state.Entry{Index: uint64(position) + 2, Term: w.terms[position], Command: command}
 }
 
-func (w *world) apply(command state.Command) *state.Result {
+func (w *world) encode(command state.Command) []byte {
 	encoded, err := state.Encode(command)
-	must.NoError(w.t, err)
-	w.log, w.terms = append(w.log, encoded), append(w.terms, w.term)
+	if err != nil {
+		w.t.Fatal(err)
+	}
+	return encoded
+}
+
+func (w *world) apply(command state.Command) *state.Result {
+	w.log, w.terms = append(w.log, w.encode(command)), append(w.terms, w.term)
 	return w.store.Apply(w.entry(len(w.log) - 1))[0]
 }
 
@@ -84,6 +92,7 @@ func (w *world) plan() {
 	if batch := w.planner.NextBatch(w.now); batch != nil {
 		w.proposed = append(w.proposed, batch)
 	}
+	w.checkView()
 }
 
 func (w *world) commitOne() {
@@ -91,11 +100,7 @@ func (w *world) commitOne() {
 		before := w.store.Snapshot()
 		result := w.apply(w.proposed[0])
 		must.NoError(w.t, result.Err)
-		for i, plan := range w.proposed[0].Plans {
-			if result.Rejected[i] == nil {
-				w.checkPace(before, plan)
-			}
-		}
+		w.checkPlans(before, w.proposed[0], result)
 		w.proposed, w.applied = w.proposed[1:], append(w.applied, result)
 	}
 }
@@ -119,7 +124,22 @@ func (w *world) settle() {
 	w.t.Fatal("the planner does not come to rest")
 }
 
-func (w *world) allocs() []*structs.Allocation { return slices.Collect(w.store.Snapshot().Allocs("")) }
+// listing saves each check from reading the same tables again. Its slices must not be changed.
+type listing struct {
+	of     *state.Snapshot
+	allocs []*structs.Allocation
+	nodes  []*structs.Node
+}
+
+func (w *world) list() *listing {
+	if snapshot := w.store.Snapshot(); w.listed.of != snapshot {
+		w.listed = listing{snapshot, slices.AppendSeq(make([]*structs.Allocation, 0, 16), snapshot.Allocs("")), slices.Collect(snapshot.Nodes(""))}
+	}
+	return &w.listed
+}
+
+func (w *world) allocs() []*structs.Allocation { return w.list().allocs }
+func (w *world) nodes() []*structs.Node        { return w.list().nodes }
 
 func (w *world) report(alloc *structs.Allocation, status string, released bool) {
 	reports := []structs.AllocReport{{ID: alloc.ID, ClientStatus: status, Released: released}}
@@ -162,81 +182,6 @@ func (w *world) converge() {
 	w.t.Fatal("the cluster does not come to rest")
 }
 
-// checkInvariants holds after every step of every test.
-func (w *world) checkInvariants() {
-	snapshot := w.store.Snapshot()
-	for node := range snapshot.Nodes("") {
-		holders := slices.Collect(snapshot.Holders(node.ID))
-		recount := ledger.Count(holders)
-		must.True(w.t, recount.Equal(snapshot.Account(node.ID)), must.Sprintf("the ledger of %s is not its recount", node.Name))
-		var units []ledger.Unit
-		for _, alloc := range holders {
-			if alloc.WaitsFor != "" {
-				must.Eq(w.t, alloc.ID, snapshot.Alloc(alloc.WaitsFor).Successor)
-				continue
-			}
-			if alloc.Blocked() || alloc.Vacated {
-				continue
-			}
-			for _, unit := range ledger.UnitsOf(alloc.Ports) {
-				must.False(w.t, slices.Contains(units, unit), must.Sprintf("two holders on %s", node.Name))
-				units = append(units, unit)
-			}
-		}
-	}
-	w.checkAddresses()
-	w.checkVolumes()
-	w.checkDeployments()
-	for record := range snapshot.Jobs(state.AllNamespaces, "") {
-		open, blocked := 0, 0
-		for eval := range snapshot.OpenEvals(record.Key()) {
-			if open++; eval.Status == structs.EvalStatusBlocked {
-				blocked++
-			}
-		}
-		must.Eq(w.t, open, record.OpenEvals)
-		must.LessEq(w.t, 1, blocked)
-		live, counted := 0, 0
-		for alloc := range snapshot.JobAllocs(record.Key()) {
-			if !alloc.Ended() && alloc.Job.CreateIndex == record.Job().CreateIndex {
-				live++
-			}
-		}
-		for _, group := range record.Summary.Summary {
-			counted += group.Starting + group.Running + group.Unknown
-		}
-		must.Eq(w.t, live, counted)
-	}
-}
-
-// checkAddresses compares the claims with what the allocations say that they have.
-func (w *world) checkAddresses() {
-	snapshot, holders := w.store.Snapshot(), map[netip.Addr]string{}
-	for _, alloc := range w.allocs() {
-		for _, held := range alloc.Addresses {
-			address := held.Address.Addr()
-			if alloc.Released || alloc.WaitsFor != "" && ipam.Has(snapshot.Alloc(alloc.WaitsFor), address) {
-				continue
-			}
-			must.Eq(w.t, "", holders[address], must.Sprintf("%s has two holders", address))
-			holders[address] = alloc.ID
-			must.NotNil(w.t, snapshot.AddressClaim(address))
-		}
-	}
-	for claim := range snapshot.AddressClaims() {
-		must.Eq(w.t, holders[claim.Address], claim.AllocID)
-		must.Eq(w.t, claim.AllocID == "" && !claim.Kept, claim.FreeAt != 0)
-		if claim.FreeAt == 0 {
-			usable, err := ipam.Usable(snapshot.IPPool(claim.Pool))
-			must.NoError(w.t, err)
-			must.True(w.t, usable.Contains(claim.Address))
-		}
-		if claim.Kept {
-			must.True(w.t, ipam.Keeps(snapshot.Job(keyOf(claim.JobID)).Job(), claim))
-		}
-	}
-}
-
 // pass lets time go by, and does what the leader does about reuse delays.
 func (w *world) pass(duration time.Duration) {
 	w.now = w.now.Add(duration)
@@ -263,7 +208,9 @@ func nodeID(name string) string { return uuid.Derive(name, 0) }
 
 func number(t *testing.T, text string) int {
 	n, err := strconv.Atoi(text)
-	must.NoError(t, err)
+	if err != nil {
+		t.Fatal(err)
+	}
 	return n
 }
 

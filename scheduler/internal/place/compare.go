@@ -1,0 +1,67 @@
+package place
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+)
+
+// Compare describes a way in which two views differ, other than in the order of
+// their nodes and the numbers of their classes.
+func (c *Cluster) Compare(other *Cluster) error {
+	switch {
+	case len(c.nodes) != len(other.nodes) || len(c.slots) != len(other.slots):
+		return fmt.Errorf("%d nodes against %d", len(c.nodes), len(other.nodes))
+	case !sameCounts(c.doubted, other.doubted) || !sameCounts(c.controllers, other.controllers):
+		return fmt.Errorf("the totals %v and %v against %v and %v", c.doubted, c.controllers, other.doubted, other.controllers)
+	case len(c.claims) != len(other.claims):
+		return fmt.Errorf("%d claims on addresses against %d", len(c.claims), len(other.claims))
+	case !maps.EqualFunc(c.pools, other.pools, func(a, b []*pool) bool { return slices.EqualFunc(a, b, (*pool).equal) }):
+		return errors.New("the pools")
+	}
+	for address, claim := range c.claims {
+		if otherClaim := other.claims[address]; otherClaim == nil || *claim != *otherClaim {
+			return fmt.Errorf("the claim %+v against %+v", claim, otherClaim)
+		}
+	}
+	classes := map[int32]int32{}
+	for id, slot := range c.slots {
+		otherSlot, known := other.slots[id]
+		if !known {
+			return fmt.Errorf("only one has node %s", id)
+		}
+		a, b, room, otherRoom := &c.nodes[slot], &other.nodes[otherSlot], c.room[slot], other.room[otherSlot]
+		if class, met := classes[room.class]; met && class != otherRoom.class {
+			return fmt.Errorf("the class of node %s", id)
+		}
+		classes[room.class], room.class = otherRoom.class, otherRoom.class
+		switch {
+		case a.node != b.node && !reflect.DeepEqual(a.node, b.node):
+			return fmt.Errorf("the description of node %s", id)
+		case !a.account.Equal(&b.account) || room != otherRoom:
+			return fmt.Errorf("node %s has %v and %+v against %v and %+v", id, a.account, room, b.account, otherRoom)
+		case a.lowest != b.lowest:
+			return fmt.Errorf("the lowest priority on node %s is %d against %d", id, a.lowest, b.lowest)
+		}
+	}
+	return nil
+}
+
+func (p *pool) equal(other *pool) bool {
+	return reflect.DeepEqual(p.IPPool, other.IPPool) && p.free.Equal(other.free)
+}
+
+// sameCounts takes a missing count for 0.
+func sameCounts(a, b map[string]int) bool {
+	within := func(a, b map[string]int) bool {
+		for key, count := range a {
+			if b[key] != count {
+				return false
+			}
+		}
+		return true
+	}
+	return within(a, b) && within(b, a)
+}
