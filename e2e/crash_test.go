@@ -17,9 +17,6 @@ import (
 	"github.com/berth-scheduler/berth/internal/testenv"
 )
 
-// bridgePlugins are those that mode bridge runs, with the one that the first calls.
-var bridgePlugins = []string{"bridge", "host-local", "firewall", "portmap"}
-
 const mappedPort = "network {\nmode = \"bridge\"\nport \"http\" { to = 8080 }\n}\n"
 
 // crashSite is a client that gets killed, and a server that looks on.
@@ -43,7 +40,7 @@ func newCrashSite(t *testing.T) *crashSite {
 		while [ -e $g.reached ]; do sleep 0.02; done
 		[ ! -e $g.fatal ] || exit 1
 	}`, s.client.path("gates")))
-	for _, name := range bridgePlugins {
+	for _, name := range []string{"bridge", "host-local", "firewall", "portmap"} {
 		writeFile(t, s.client.path("plugins", name), fmt.Sprintf(`#!/bin/sh
 			. %s
 			config=$(cat)
@@ -52,6 +49,17 @@ func newCrashSite(t *testing.T) *crashSite {
 			gate after-%[2]s-$CNI_COMMAND
 			printf %%s "$result"; exit $code`, s.client.path("gate.sh"), name, filepath.Join(testenv.CNIPlugins(t), name)))
 	}
+	// Mode bridge writes its rules with this program, which both maps ports and removes them.
+	must.NoError(t, os.Mkdir(s.client.path("bin"), 0o755))
+	writeFile(t, s.client.path("bin", "iptables-restore"), fmt.Sprintf(`#!/bin/sh
+		. %s
+		rules=$(cat)
+		case $rules in *"-D BERTH-PORTS"*) command=DEL;; *) command=ADD;; esac
+		gate before-rules-$command
+		printf '%%s\n' "$rules" | %s "$@"; code=$?
+		gate after-rules-$command
+		exit $code`, s.client.path("gate.sh"), testenv.Program(t, "iptables-restore")))
+	s.client.env = append(s.client.env, "PATH="+s.client.path("bin")+":"+os.Getenv("PATH"))
 	c.start()
 	return s
 }
@@ -174,11 +182,16 @@ func TestClientKilledTogetherWithEachPlugin(t *testing.T) {
 func crashAroundPlugins(t *testing.T, fatal bool) {
 	s := newCrashSite(t).withWitness()
 	defer s.clear()
-	for _, plugin := range bridgePlugins {
+	writeFile(t, s.client.path("cni", "gated.conflist"), `{"cniVersion": "1.0.0", "name": "gated", "plugins": [
+		{"type": "bridge", "bridge": "br-gated", "isDefaultGateway": true, "ipMasq": true, "ipam": {"type": "host-local", "subnet": "10.89.0.0/24"}},
+		{"type": "firewall", "backend": "iptables"}, {"type": "portmap", "capabilities": {"portMappings": true}}]}`)
+	s.client.awaitNetwork("gated")
+	for _, step := range [][2]string{{"bridge", "bridge"}, {"host-local", "bridge"}, {"rules", "bridge"}, {"firewall", "cni/gated"}, {"portmap", "cni/gated"}} {
+		plugin, network := step[0], strings.Replace(mappedPort, "bridge", step[1], 1)
 		for _, side := range []string{"before", "after"} {
 			name := side + "-" + plugin
 			s.arm(name + "-ADD")
-			s.server.submit(job{name: name, group: mappedPort + neverAgain, script: "echo started; " + serveWeb("Hello")})
+			s.server.submit(job{name: name, group: network + neverAgain, script: "echo started; " + serveWeb("Hello")})
 			s.crashAt(name+"-ADD", fatal)
 			alloc := s.server.await(name, "running", 1)[0]
 			answers(t, hostPort(alloc), alloc.NetworkStatus.Address+":8080")

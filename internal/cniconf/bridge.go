@@ -7,9 +7,6 @@ import (
 	"slices"
 )
 
-// AdminChain is the iptables chain that sees the bridge's forwarded traffic first.
-const AdminChain = "BERTH-ADMIN"
-
 const bridgeNetwork = "berth"
 
 // Bridge describes the built-in network of mode bridge.
@@ -44,7 +41,8 @@ func (b Bridge) LeaseDir() string {
 	return filepath.Join(b.StateDir, "network", "leases", bridgeNetwork)
 }
 
-// Network returns the bridge as the conflist that an operator could have written.
+// Network returns the conflist that attaches an allocation. It has no firewall rules: the
+// plugins run iptables dozens of times for each allocation, so the client writes them.
 func (b Bridge) Network() (*Network, error) {
 	type fields = map[string]any
 	var ranges [][]fields
@@ -57,17 +55,12 @@ func (b Bridge) Network() (*Network, error) {
 		}
 	}
 	conflist, err := json.Marshal(fields{
-		"cniVersion": "0.4.0", // the oldest that the firewall plugin speaks
+		"cniVersion": "0.4.0", // which old plugins speak too
 		"name":       bridgeNetwork,
-		"plugins": []fields{
-			{
-				"type": "bridge", "bridge": b.Device, "hairpinMode": b.Hairpin, "mtu": b.MTU,
-				"isGateway": true, "forceAddress": true, "ipMasq": true,
-				"ipam": fields{"type": HostLocal, "ranges": ranges, "routes": routes, "dataDir": filepath.Dir(b.LeaseDir())},
-			},
-			{"type": "firewall", "backend": "iptables", "iptablesAdminChainName": AdminChain},
-			{"type": "portmap", "snat": true, "capabilities": fields{"portMappings": true}},
-		},
+		"plugins": []fields{{
+			"type": "bridge", "bridge": b.Device, "hairpinMode": b.Hairpin, "mtu": b.MTU, "isGateway": true, "forceAddress": true,
+			"ipam": fields{"type": HostLocal, "ranges": ranges, "routes": routes, "dataDir": filepath.Dir(b.LeaseDir())},
+		}},
 	})
 	if err != nil {
 		return nil, err

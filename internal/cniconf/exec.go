@@ -54,8 +54,8 @@ func (e *Exec) ExecPlugin(ctx context.Context, path string, stdin []byte, env []
 }
 
 // Command prepares a run of the plugin at path.
-func (e *Exec) Command(ctx context.Context, path string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, path)
+func (e *Exec) Command(ctx context.Context, path string, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(ctx, path, args...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	cmd.WaitDelay = 5 * time.Second

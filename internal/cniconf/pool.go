@@ -153,6 +153,15 @@ func checkOverlap(ranges []addressRange) error {
 	return nil
 }
 
+// Subnets returns those of the pool's ranges.
+func (p Pool) Subnets() []netip.Prefix {
+	var subnets []netip.Prefix
+	for _, r := range slices.Concat(p.sets...) {
+		subnets = append(subnets, r.subnet)
+	}
+	return subnets
+}
+
 // Capacity returns how many allocations the pool can address when the given,
 // distinct addresses are taken. It saturates at math.MaxInt64.
 func (p Pool) Capacity(taken []netip.Addr) int64 {

@@ -11,7 +11,6 @@ import (
 	"sync"
 
 	"github.com/berth-scheduler/berth/internal/cniconf"
-	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
 // Layout is how the built-in bridge is addressed. It is stored as JSON.
@@ -76,10 +75,20 @@ func (m *Manager) ChangeLayout(layout Layout) (users int, err error) {
 			if err := removeAddresses(m.config.BridgeName, old); err != nil {
 				return 0, err
 			}
+			m.stopMasquerading(old)
 		}
 	}
 	m.bridge.layout = layout
 	return 0, nil
+}
+
+// stopMasquerading may fail, as it does without the chain. The bridge's next allocation rewrites that anyway.
+func (m *Manager) stopMasquerading(subnets []netip.Prefix) {
+	for _, subnet := range subnets {
+		if err := iptablesOf(subnet.Addr()).commit(context.Background(), "nat", []string{"-F " + outChain + m.config.BridgeName}); err != nil {
+			m.log.Debug("cannot remove the NAT rules of the bridge's old subnet", "subnet", subnet, "error", err)
+		}
+	}
 }
 
 func (m *Manager) bridgeUsers() (int, error) {
@@ -112,26 +121,4 @@ func (m *Manager) bridgeDefinition() (*cniconf.Network, error) {
 		return nil, errors.New("this node has no block of the cluster network: purge a node that is gone, or widen cluster_network")
 	}
 	return m.bridgeAs(layout).Network()
-}
-
-// shareBridge adds the rules that all allocations on the bridge need. Like the bridge, they stay.
-func (m *Manager) shareBridge(ctx context.Context, device string, status structs.AllocNetwork) error {
-	// The firewall plugin admits only replies, and a host with Docker drops the rest.
-	admit := func(program string, match ...string) rule {
-		return rule{program, "filter", "-A", slices.Concat([]string{cniconf.AdminChain, "-o", device}, match, []string{"-j", "ACCEPT"})}
-	}
-	var rules []rule
-	for _, program := range iptablesFor(status.Addresses) {
-		rules = append(rules, admit(program, "-m", "conntrack", "--ctstate", "DNAT"))
-	}
-	layout := m.Layout()
-	for _, cluster := range layout.Cluster {
-		program, cidr := iptablesOf(cluster), cluster.String()
-		// This goes before each allocation's masquerading. What stays on the bridge is left to portmap's hairpin rule.
-		rules = append(rules, rule{program, "nat", "-I", []string{"POSTROUTING", "-s", cidr, "-d", cidr, "!", "-o", device, "-j", "ACCEPT"}})
-		if layout.Tunnel != "" {
-			rules = append(rules, admit(program, "-i", layout.Tunnel, "-s", cidr))
-		}
-	}
-	return m.ensureRules(ctx, rules)
 }

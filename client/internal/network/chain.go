@@ -27,7 +27,9 @@ type chain struct {
 	network    *Network
 	definition *cniconf.Network
 	cni        *libcni.CNIConfig
+	lock       *os.File
 	gates      *gates
+	firewalls  map[iptables]*firewall
 	log        hclog.Logger
 }
 
@@ -41,7 +43,9 @@ func (m *Manager) newChain(a *Attachment, network *Network, lock *os.File) (*cha
 		network:    network,
 		definition: definition,
 		cni:        libcni.NewCNIConfigWithCacheDir(a.PluginPath, filepath.Join(a.dir(), "cache"), &cniconf.Exec{Lock: lock}),
+		lock:       lock,
 		gates:      &m.gates,
+		firewalls:  m.firewalls,
 		log:        m.log.With("alloc_id", a.ContainerID, "mode", network.Mode),
 	}, nil
 }
@@ -75,7 +79,8 @@ func (c *chain) add(ctx context.Context) (structs.AllocNetwork, error) {
 }
 
 func (c *chain) usesNAT() bool {
-	return c.definition.Masquerades() || len(c.network.PortMappings) > 0 && slices.Contains(c.definition.Programs(), "portmap")
+	return c.network.Bridge != "" || c.definition.Masquerades() ||
+		len(c.network.PortMappings) > 0 && slices.Contains(c.definition.Programs(), "portmap")
 }
 
 // kind is the same for two ADDs that need the same bridges and shared chains.

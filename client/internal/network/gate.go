@@ -55,6 +55,15 @@ func (g *gate) add(ctx context.Context, kind string, run func() error) error {
 	})
 }
 
+// alone calls run while no ADD that may have to make shared state does.
+func (g *gate) alone(ctx context.Context, run func() error) error {
+	if err := acquire(ctx, g.turn); err != nil {
+		return err
+	}
+	defer func() { <-g.turn }()
+	return run()
+}
+
 func (g *gate) isProven(kind string) bool {
 	_, ok := g.proven.Load(kind)
 	return ok

@@ -49,6 +49,18 @@ func (h *host) sh(script string) string {
 	return string(output)
 }
 
+const outside = "/run/netns/outside"
+
+// addOutside connects another machine, and has the host drop what no rule forwards.
+func (h *host) addOutside() {
+	h.sh(`ip netns add outside
+		ip link add uplink type veth peer eth0 netns outside
+		ip addr add 192.0.2.1/24 dev uplink; ip addr add 2001:db8::1/64 dev uplink nodad; ip link set uplink up
+		ip -n outside addr add 192.0.2.2/24 dev eth0; ip -n outside addr add 2001:db8::2/64 dev eth0 nodad
+		ip -n outside link set eth0 up
+		iptables -P FORWARD DROP; ip6tables -P FORWARD DROP`)
+}
+
 // define adds a network that masquerades and maps ports, with more plugins at its end.
 func (h *host) define(name, subnet string, more ...string) {
 	plugins := append([]string{

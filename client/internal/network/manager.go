@@ -8,7 +8,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -38,22 +37,23 @@ type Manager struct {
 	// retryDelay is the shortest pause between attempts, and half the longest.
 	retryDelay time.Duration
 	gates      gates
+	firewalls  map[iptables]*firewall
 	bridge     bridge
 	devices    devices
 	// untaggedBranches lets tests run on a kernel without VLAN links.
 	untaggedBranches bool
-	// admitting keeps the bridge's shared rules from being added twice.
-	admitting sync.Mutex
 }
 
 // New returns a Manager that keeps its files under config.StateDir. It does not touch the host.
 func New(config fingerprint.Config, log hclog.Logger) *Manager {
 	config = config.WithDefaults()
-	return &Manager{
+	m := &Manager{
 		BeforeBridge: func() {}, AfterNAT: func() {}, config: config, log: log, retryDelay: time.Second,
 		bridge:  bridge{layout: Layout{Subnets: cniconf.ParseSubnets(config.BridgeSubnet, config.BridgeSubnetIPv6)}, planned: map[string]bool{}},
 		devices: devices{loans: durable.Dir[loan]{Path: filepath.Join(config.StateDir, "network", "loans"), Format: format}, log: log},
 	}
+	m.firewalls = map[iptables]*firewall{iptables4: newFirewall(iptables4, &m.gates, log), iptables6: newFirewall(iptables6, &m.gates, log)}
+	return m
 }
 
 // Up makes the namespace and attaches its networks, recording their results in a.
@@ -123,7 +123,7 @@ func (m *Manager) attach(ctx context.Context, a *Attachment, network *Network, l
 	for attempt := 1; ; attempt++ {
 		status, err := c.add(ctx)
 		if err == nil && network.Bridge != "" {
-			err = m.shareBridge(ctx, network.Bridge, status)
+			err = c.mapPorts(ctx, status.Addresses, m.Layout())
 		}
 		if err == nil && c.usesNAT() {
 			m.AfterNAT()

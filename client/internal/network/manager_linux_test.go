@@ -25,13 +25,7 @@ func TestBridgeCarriesTraffic(t *testing.T) {
 		return
 	}
 	h := newHost(t, fingerprint.Config{BridgeSubnetIPv6: "fd00:26::/64"})
-	const outside = "/run/netns/outside"
-	h.sh(`ip netns add outside
-		ip link add uplink type veth peer eth0 netns outside
-		ip addr add 192.0.2.1/24 dev uplink; ip addr add 2001:db8::1/64 dev uplink nodad; ip link set uplink up
-		ip -n outside addr add 192.0.2.2/24 dev eth0; ip -n outside addr add 2001:db8::2/64 dev eth0 nodad
-		ip -n outside link set eth0 up
-		iptables -P FORWARD DROP; ip6tables -P FORWARD DROP`)
+	h.addOutside()
 	a := h.plan(withPort(allocation("bridge"), 25000, "192.0.2.1", "2001:db8::1", "127.0.0.1"))
 	must.Eq(t, []structs.AllocNetwork{{
 		Mode: "bridge", InterfaceName: "eth0",
@@ -217,7 +211,8 @@ func TestFailedDelKeepsTheAddress(t *testing.T) {
 		return
 	}
 	h := newHost(t, fingerprint.Config{})
-	a := h.plan(allocation("bridge"))
+	h.define("a", "10.1.0.0/24")
+	a := h.plan(allocation("cni/a"))
 	h.up(a)
 	h.install("firewall", "echo busy >&2; exit 1")
 	must.ErrorContains(t, h.Down(t.Context(), a), "busy")
@@ -232,7 +227,15 @@ func TestRepeatedDownSparesTheAddressesNextHolder(t *testing.T) {
 		return
 	}
 	h := newHost(t, fingerprint.Config{BridgeSubnet: "10.1.0.0/30"})
-	first, second := h.plan(allocation("bridge")), h.plan(allocation("bridge"))
+	h.define("a", "10.2.0.0/30")
+	for _, mode := range []string{"bridge", "cni/a"} {
+		h.passOnTheOnlyAddress(mode)
+	}
+}
+
+func (h *host) passOnTheOnlyAddress(mode string) {
+	t := h.t
+	first, second := h.plan(withPort(allocation(mode), 25000, "127.0.0.1")), h.plan(withPort(allocation(mode), 25000, "127.0.0.1"))
 	h.up(first)
 	_, err := h.Up(t.Context(), second)
 	must.ErrorContains(t, err, "no IP addresses available")
@@ -257,7 +260,8 @@ func TestCancelledUpLetsThePluginFinishAndIsUndone(t *testing.T) {
 	h := newHost(t, fingerprint.Config{})
 	signals := t.TempDir()
 	h.install("firewall", fmt.Sprintf(`touch %[1]s/started; until [ -e %[1]s/go ]; do sleep 0.01; done; exec %s/firewall`, signals, h.real))
-	a := h.plan(allocation("bridge"))
+	h.define("a", "10.1.0.0/24")
+	a := h.plan(allocation("cni/a"))
 	ctx, cancel := context.WithCancel(t.Context())
 	result := make(chan error)
 	go func() { _, err := h.Up(ctx, a); result <- err }()
@@ -297,6 +301,7 @@ func TestFiftyAtOnce(t *testing.T) {
 	forAll("Up", func(a *Attachment) error { _, err := h.Up(t.Context(), a); return err })
 	must.SliceLen(t, 50, h.leases())
 	must.Eq(t, "", h.sh("iptables-save | grep ^-A | sort | uniq -d"), must.Sprint("rules were added twice"))
+	must.Eq(t, 1, strings.Count(h.rules(), "-j "+pluginChain))
 	for i, a := range attachments {
 		serve(t, a.NamespacePath, 8080)
 		must.StrHasSuffix(t, ".1", call(t, "", "tcp", fmt.Sprint("127.0.0.1:", 25000+i)))

@@ -29,6 +29,13 @@ func (c *chain) del(ctx context.Context) error {
 			done = progress{Added: len(plugins), Result: c.network.Result}
 		}
 	}
+	if err := c.unmapPorts(ctx); err != nil {
+		if done.Mapped {
+			return err
+		}
+		c.log.Debug("cannot look for ports that were never mapped", "error", err)
+	}
+	done.Mapped = false
 	attached := c.attached(done.Result)
 
 	for i, plugin := range slices.Backward(plugins[:possible]) {
