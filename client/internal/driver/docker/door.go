@@ -2,7 +2,9 @@ package docker
 
 import (
 	"bytes"
+	"cmp"
 	"context"
+	"crypto/sha256"
 	"debug/elf"
 	"errors"
 	"fmt"
@@ -16,6 +18,7 @@ import (
 
 	"github.com/containerd/errdefs"
 	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/api/types/jsonstream"
 	"github.com/moby/moby/api/types/mount"
 	"github.com/moby/moby/client"
 )
@@ -134,11 +137,15 @@ func (r *run) createDoor(ctx context.Context, hostname string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("find Berth's own program: %w", err)
 	}
+	image, err := r.emptyImage(ctx)
+	if err != nil {
+		return "", fmt.Errorf("make the image %s: %w", doorImage, err)
+	}
 	labels := r.labels()
 	labels[doorLabel] = "true"
 	request := client.ContainerCreateOptions{
 		Config: &container.Config{
-			Image: doorImage, Entrypoint: []string{"/berth"}, Env: []string{doorVariable + "=/" + doorSocket},
+			Image: image, Entrypoint: []string{"/berth"}, Env: []string{doorVariable + "=/" + doorSocket},
 			Hostname: hostname, NetworkDisabled: true, Labels: labels,
 		},
 		HostConfig: &container.HostConfig{
@@ -149,26 +156,29 @@ func (r *run) createDoor(ctx context.Context, hostname string) (string, error) {
 		},
 	}
 	created, err := r.engine.ContainerCreate(ctx, request)
-	if errdefs.IsNotFound(err) {
-		if err = r.importDoorImage(ctx); err == nil {
-			created, err = r.engine.ContainerCreate(ctx, request)
-		}
-	}
 	return created.ID, err
 }
 
-func (d *Driver) importDoorImage(ctx context.Context) error {
+// emptyImage returns the ID of the door's image. Its name proves nothing: a task's
+// load can give that to any image, whose health check would run with the door's rights.
+func (d *Driver) emptyImage(ctx context.Context) (id string, err error) {
 	d.importing.Lock()
 	defer d.importing.Unlock()
-	if _, err := d.engine.ImageInspect(ctx, doorImage); !errdefs.IsNotFound(err) {
-		return err
+	emptyTar := make([]byte, 1024)
+	found, err := d.engine.ImageInspect(ctx, doorImage)
+	if err != nil && !errdefs.IsNotFound(err) {
+		return "", err
 	}
-	emptyTar := bytes.NewReader(make([]byte, 1024))
-	messages, err := d.engine.ImageImport(ctx, client.ImageImportSource{Source: emptyTar, SourceName: "-"}, doorImage, client.ImageImportOptions{})
+	if c := found.Config; slices.Equal(found.RootFS.Layers, []string{fmt.Sprintf("sha256:%x", sha256.Sum256(emptyTar))}) &&
+		(c == nil || len(c.Env)+len(c.Cmd)+len(c.Volumes) == 0 && c.User+c.WorkingDir == "" && c.Healthcheck == nil) {
+		return found.ID, nil
+	}
+	messages, err := d.engine.ImageImport(ctx, client.ImageImportSource{Source: bytes.NewReader(emptyTar), SourceName: "-"}, doorImage, client.ImageImportOptions{})
 	if err != nil {
-		return err
+		return "", err
 	}
-	return readMessages(messages, nil)
+	err = readMessages(messages, func(message *jsonstream.Message) { id = cmp.Or(message.Status, id) }) // the last is the ID
+	return id, err
 }
 
 // programMounts shows this program at /berth, and the host's libraries if it was built to need them.

@@ -52,6 +52,12 @@ func TestWhatANodeMustAllow(t *testing.T) {
 		"privileged":    {block{"privileged": true}, privileged, "allow_privileged"},
 		"host's PIDs":   {block{"pid_mode": "host"}, privileged, "allow_privileged"},
 		"another's IPC": {block{"ipc_mode": "container:x"}, privileged, "allow_privileged"},
+		"device":        {block{"devices": block{"host_path": "/dev/fuse"}}, privileged, "allow_privileged"},
+		"no seccomp":    {block{"security_opt": []any{"no-new-privileges", "seccomp=unconfined"}}, privileged, "allow_privileged"},
+		"own seccomp":   {block{"security_opt": []any{"seccomp=local/profile.json"}}, privileged, "allow_privileged"},
+		"no AppArmor":   {block{"security_opt": []any{"apparmor:unconfined"}}, privileged, "allow_privileged"},
+		"no SELinux":    {block{"security_opt": []any{"label=disable"}}, privileged, "allow_privileged"},
+		"setuid":        {block{"security_opt": []any{"no-new-privileges=false"}}, privileged, "allow_privileged"},
 		"capability":    {block{"cap_add": []any{"net_raw"}}, func(p *dockerconf.Plugin) { p.AllowCaps = []string{"all"} }, "allow_caps"},
 		"runtime":       {block{"runtime": "runsc"}, func(p *dockerconf.Plugin) { p.AllowRuntimes = []string{"runsc"} }, "allow_runtimes"},
 		"absolute":      {block{"volumes": []any{"/srv:/srv"}}, volumes, enableVolumes},
@@ -66,11 +72,18 @@ func TestWhatANodeMustAllow(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			p := newPlan(t, c.config)
 			must.NoError(t, os.Symlink(t.TempDir(), filepath.Join(p.task.TaskDir, "local", "out")))
+			must.NoError(t, os.WriteFile(filepath.Join(p.task.TaskDir, "local", "profile.json"), []byte(`{"defaultAction": "SCMP_ACT_ALLOW"}`), 0o600))
 			must.ErrorContains(t, p.complete(), "is not allowed on this node: set "+c.setting)
 			c.allow(p.plugin)
 			must.NoError(t, p.complete())
 		})
 	}
+}
+
+func TestNoNewPrivilegesNeedsNoConsent(t *testing.T) {
+	p := newPlan(t, block{"security_opt": []any{"no-new-privileges:true"}})
+	must.NoError(t, p.complete())
+	must.Eq(t, []string{"no-new-privileges:true"}, p.host.SecurityOpt)
 }
 
 func TestMountsWithinTheAllocation(t *testing.T) {

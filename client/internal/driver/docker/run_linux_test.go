@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -225,6 +226,29 @@ func testDoor(t *testing.T, n *node, daemon *dockertest.Daemon) {
 	broken := n.job("true", map[string]any{"network_mode": nil})
 	broken.NetworkNamespace = j.ResolvConf
 	must.ErrorContains(t, broken.tryStart(), "setns: invalid argument")
+}
+
+func TestDoorTrustsOnlyAnEmptyImage(t *testing.T) {
+	daemon := startDaemon(t)
+	if daemon == nil {
+		return
+	}
+	n := newNode(t, daemon, nil)
+	chosen := func() string {
+		id, err := n.emptyImage(t.Context())
+		must.NoError(t, err)
+		must.Eq(t, id, daemon.Docker("inspect", "--format", "{{.Id}}", doorImage))
+		return id
+	}
+	first := chosen()
+	must.Eq(t, first, chosen())
+	empty := filepath.Join(t.TempDir(), "empty.tar")
+	must.NoError(t, os.WriteFile(empty, make([]byte, 1024), 0o600))
+	for _, replace := range [][]string{{"tag", dockertest.Image}, {"import", "--change", "HEALTHCHECK CMD true", empty}, {"import", "--change", "ENV A=b", empty}} {
+		daemon.Docker(append(replace, doorImage)...)
+		other := daemon.Docker("inspect", "--format", "{{.Id}}", doorImage)
+		must.NotEq(t, other, chosen())
+	}
 }
 
 func TestDaemonComesAndGoes(t *testing.T) {
