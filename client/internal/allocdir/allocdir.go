@@ -12,6 +12,8 @@ import (
 	"path/filepath"
 	"strings"
 
+	"github.com/moby/sys/mountinfo"
+
 	"github.com/berth-scheduler/berth/client/internal/logfile"
 )
 
@@ -153,27 +155,18 @@ func removeTree(path string) error {
 	return os.RemoveAll(path)
 }
 
-var mountEscapes = strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
-
 // clearMounts unmounts the secrets in dir, and refuses any other mount there.
 func clearMounts(dir string) error {
-	mounts, err := os.ReadFile("/proc/self/mounts")
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	mounts, err := mountinfo.GetMounts(mountinfo.PrefixFilter(dir))
+	if err != nil {
 		return err
 	}
-	for line := range strings.Lines(string(mounts)) {
-		fields := strings.Split(line, " ") // a path may hold other kinds of space
-		if len(fields) < 2 {
-			continue
+	for _, mount := range mounts {
+		if mount.Source != secretsSource {
+			return fmt.Errorf("%s is a mount, whose files may not be the allocation's: unmount it", mount.Mountpoint)
 		}
-		switch point := mountEscapes.Replace(fields[1]); {
-		case !strings.HasPrefix(point+"/", dir+"/"):
-		case fields[0] != secretsSource:
-			return fmt.Errorf("%s is a mount, whose files may not be the allocation's: unmount it", point)
-		default:
-			if err := unmount(point); err != nil {
-				return fmt.Errorf("unmount %s: %w", point, err)
-			}
+		if err := unmount(mount.Mountpoint); err != nil {
+			return fmt.Errorf("unmount %s: %w", mount.Mountpoint, err)
 		}
 	}
 	return nil

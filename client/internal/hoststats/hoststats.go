@@ -9,6 +9,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/moby/sys/mountinfo"
+
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -90,16 +92,14 @@ func memory() (Memory, error) {
 // disks lists the file systems on block devices, each at its first mount point.
 // Network file systems are left out, since asking them can hang.
 func disks() []Disk {
-	mounts, _ := os.ReadFile("/proc/self/mounts")
+	mounts, _ := mountinfo.GetMounts(nil)
 	found, seen := []Disk{}, map[string]bool{}
-	for line := range strings.Lines(string(mounts)) {
-		fields := strings.Fields(line)
-		if len(fields) < 2 || !strings.HasPrefix(fields[0], "/dev/") || seen[fields[0]] {
+	for _, mount := range mounts {
+		if !strings.HasPrefix(mount.Source, "/dev/") || seen[mount.Source] {
 			continue
 		}
-		point := strings.ReplaceAll(fields[1], `\040`, " ")
-		if d, err := disk(point); err == nil {
-			d.Device, d.Mountpoint, seen[fields[0]] = fields[0], point, true
+		if d, err := disk(mount.Mountpoint); err == nil {
+			d.Device, d.Mountpoint, seen[mount.Source] = mount.Source, mount.Mountpoint, true
 			found = append(found, d)
 		}
 	}

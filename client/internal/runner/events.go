@@ -3,6 +3,7 @@ package runner
 import (
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/berth-scheduler/berth/client/internal/driver"
@@ -36,17 +37,26 @@ const (
 
 const (
 	maxEvents = 10
+	// maxEventText bounds, in bytes, what a message that quotes the job or a plugin adds to the cluster's state.
+	maxEventText = 4 << 10
 	// lostExitCode stands for an exit status that nobody saw.
 	lostExitCode = -1
 )
 
 // event takes its details as keys and values in turn.
 func event(kind, message string, details ...string) structs.TaskEvent {
-	e := structs.TaskEvent{Type: kind, DisplayMessage: message, Details: map[string]string{}}
+	e := structs.TaskEvent{Type: kind, DisplayMessage: clip(message), Details: map[string]string{}}
 	for i := 0; i < len(details); i += 2 {
-		e.Details[details[i]] = details[i+1]
+		e.Details[details[i]] = clip(details[i+1])
 	}
 	return e
+}
+
+func clip(text string) string {
+	if len(text) > maxEventText {
+		text = text[:maxEventText] + "..."
+	}
+	return strings.ToValidUTF8(text, "?")
 }
 
 func setupEvent(message string) structs.TaskEvent {

@@ -67,10 +67,11 @@ type Runner struct {
 	unsaved, unreported, unobserved bool
 	// confirmed is set once the servers have assigned the allocation to this
 	// agent. Until then it may have been replaced while the node was away.
-	confirmed bool
-	aborting  bool
-	outcomes  chan func()
-	calls     sync.WaitGroup
+	confirmed  bool
+	aborting   bool
+	unwritable bool // the last save failed, and that is logged
+	outcomes   chan func()
+	calls      sync.WaitGroup
 
 	mu     sync.Mutex
 	orders orders
@@ -226,14 +227,6 @@ func (r *Runner) runToRelease(ctx context.Context) error {
 	return r.release(ctx)
 }
 
-// Remove deletes the directory and the record of a released allocation.
-func (r *Runner) Remove() error {
-	if err := r.Status().Dir.Remove(); err != nil {
-		return err
-	}
-	return records(r.host.StateDir).Remove(r.id)
-}
-
 func (r *Runner) runTasks(ctx context.Context) error {
 	defer close(r.over)
 	var retry backoff.Backoff
@@ -248,7 +241,7 @@ func (r *Runner) runTasks(ctx context.Context) error {
 		case r.ended():
 			return nil
 		case err != nil:
-			r.log.Error("cannot save the allocation's state, so none of its tasks starts", "error", err)
+			r.reportUnwritable(err)
 			wake = time.After(retry.Next())
 		case r.needsSetUp():
 			r.setUp(ctx)
@@ -264,6 +257,21 @@ func (r *Runner) runTasks(ctx context.Context) error {
 		}
 	}
 	return ctx.Err()
+}
+
+// reportUnwritable tells whoever wonders why a task does not start.
+func (r *Runner) reportUnwritable(err error) {
+	if !r.unwritable {
+		r.log.Error("cannot save the allocation's state, so none of its tasks starts", "error", err)
+	}
+	r.unwritable = true
+	message := fmt.Sprintf("Waiting until the node can save its state: %v", err)
+	for _, t := range r.Tasks {
+		if t.State == structs.TaskStatePending && (len(t.Events) == 0 || t.Events[len(t.Events)-1].DisplayMessage != message) {
+			r.emit(t, setupEvent(message))
+		}
+	}
+	r.publish()
 }
 
 func (r *Runner) ended() bool {
@@ -324,6 +332,6 @@ func (r *Runner) save() error {
 	if err := store.Save(r.id, &r.record); err != nil {
 		return err
 	}
-	r.unsaved = false
+	r.unsaved, r.unwritable = false, false
 	return nil
 }

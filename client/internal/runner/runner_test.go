@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"os"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
+	"unicode/utf8"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/shoenig/test/must"
@@ -133,4 +135,12 @@ func TestResolvConfKeepsWhatTheJobLeavesOut(t *testing.T) {
 	dns := &structs.DNSConfig{Searches: []string{"a.example", "b.example"}}
 	must.Eq(t, "nameserver 10.0.0.2\nsearch a.example b.example\noptions ndots:2\n",
 		renderResolvConf(dns, host, func(text string) string { return text }))
+}
+
+func TestEventsStaySmallAndValid(t *testing.T) {
+	e := setupEvent("x" + strings.Repeat("é", 1<<20))
+	for _, text := range []string{e.DisplayMessage, e.Details["message"]} {
+		must.Between(t, maxEventText, len(text), maxEventText+len("..."))
+		must.True(t, utf8.ValidString(text))
+	}
 }

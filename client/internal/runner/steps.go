@@ -145,12 +145,15 @@ func (r *Runner) pause(ctx context.Context, delay time.Duration) error {
 }
 
 // tearDown stops at the first failure, so that nothing is freed while in use.
+//
+// It goes on if the record cannot be saved, or a full disk would hold up a drain,
+// and the directory that filled it would never go. The drivers then keep the runs'
+// exit status, from which a new agent comes to the same end. Settle catches up.
 func (r *Runner) tearDown(ctx context.Context) error {
-	if err := r.save(); err != nil {
-		return fmt.Errorf("save its state: %w", err)
-	}
-	if err := r.forgetSpentRuns(ctx); err != nil {
-		return err
+	if r.save() == nil {
+		if err := r.forgetSpentRuns(ctx); err != nil {
+			return err
+		}
 	}
 	for _, step := range slices.Backward(steps) {
 		if step.down == nil {
@@ -163,8 +166,7 @@ func (r *Runner) tearDown(ctx context.Context) error {
 	r.Ready, r.ReleasedAt = false, time.Now()
 	r.changed()
 	if err := r.save(); err != nil {
-		r.ReleasedAt = time.Time{}
-		return fmt.Errorf("save its state: %w", err)
+		r.log.Warn("cannot save that the allocation is released; will try again", "error", err)
 	}
 	r.publish()
 	return nil

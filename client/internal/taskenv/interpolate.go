@@ -20,10 +20,19 @@ var (
 // are, so that a shell can have them.
 func (e *Env) Interpolate(text string) string { return e.expand(text, e.Lookup) }
 
-// Err reports that references were left as they are because they grew too large.
+// Err reports that references were left as they are because they grew too large,
+// or gave a variable a name or a value that no process can be given.
 func (e *Env) Err() error {
 	if e.substituted.Load() > maxSubstituted {
 		return fmt.Errorf("the task's ${...} references come to more than %d MiB: put large values in a template", maxSubstituted>>20)
+	}
+	for name, value := range e.Own {
+		switch {
+		case name == "" || strings.ContainsAny(name, "=\x00"):
+			return fmt.Errorf("a variable's name comes out as %q: it cannot be empty, or hold = or a null character", name)
+		case strings.ContainsRune(value, 0):
+			return fmt.Errorf("the variable %q comes to hold a null character: remove it from what the variable refers to", name)
+		}
 	}
 	return nil
 }

@@ -100,3 +100,14 @@ func TestReferencesCannotGrowWithoutBound(t *testing.T) {
 	must.ErrorContains(t, env.Err(), "more than 16 MiB")
 	must.Less(t, maxSubstituted, len(env.Own["V24"]))
 }
+
+func TestReferencesCannotBreakAVariable(t *testing.T) {
+	for complaint, block := range map[string]map[string]string{
+		`comes out as "A=B"`: {"${meta.pair}": "x"}, `comes out as ""`: {"${node.class}": "x"}, `"V" comes to hold a null`: {"V": "${meta.null}"},
+	} {
+		in := input()
+		must.NoError(t, Build(in).Err())
+		in.Node.Meta, in.Task.Env = map[string]string{"pair": "A=B", "null": "a\x00b"}, block
+		must.ErrorContains(t, Build(in).Err(), complaint)
+	}
+}

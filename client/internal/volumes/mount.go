@@ -8,8 +8,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strings"
 
+	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-scheduler/berth/client/internal/csiplugin"
@@ -154,16 +154,8 @@ func exists(path string) bool {
 	return err == nil
 }
 
-var mountEscapes = strings.NewReplacer(`\`, `\134`, " ", `\040`, "\t", `\011`, "\n", `\012`)
-
 // isMountPoint asks the kernel's list, since a dead network mount would hang a look at the path.
 func isMountPoint(path string) (bool, error) {
-	mounts, err := os.ReadFile("/proc/self/mounts")
-	listed := mountEscapes.Replace(path)
-	for line := range strings.Lines(string(mounts)) {
-		if fields := strings.Split(line, " "); len(fields) > 1 && fields[1] == listed {
-			return true, nil
-		}
-	}
-	return false, err
+	mounts, err := mountinfo.GetMounts(mountinfo.SingleEntryFilter(path))
+	return len(mounts) > 0, err
 }

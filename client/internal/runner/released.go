@@ -1,0 +1,28 @@
+package runner
+
+import "context"
+
+// What follows is for an allocation that has been reported as released. One
+// goroutine may call it, which takes over the record from Run.
+
+// Settle saves the record if that failed at the release.
+func (r *Runner) Settle(ctx context.Context) error {
+	<-r.gone
+	if err := r.save(); err != nil {
+		return err
+	}
+	return r.forgetSpentRuns(ctx)
+}
+
+// Remove deletes the directory and the record.
+func (r *Runner) Remove(ctx context.Context) error {
+	<-r.gone
+	if err := r.Dir.Remove(); err != nil {
+		return err
+	}
+	// The record goes first: one that outlived its runs might start them again.
+	if err := records(r.host.StateDir).Remove(r.id); err != nil {
+		return err
+	}
+	return r.forgetSpentRuns(ctx)
+}
