@@ -50,6 +50,42 @@ func (b *budget) spendOn(value cty.Value) bool {
 	return true
 }
 
+// costOf stops counting beyond maxExpansion.
+func costOf(values ...cty.Value) float64 {
+	scale := budget(maxExpansion)
+	for _, value := range values {
+		scale.spendOn(value)
+	}
+	return float64(maxExpansion - scale)
+}
+
+// charging returns f, made to draw on the budget. Its arguments are paid for, but
+// may hold one value many times, which f would write out.
+func (b *budget) charging(name string, f function.Function) function.Function {
+	return function.New(&function.Spec{
+		Params:   f.Params(),
+		VarParam: f.VarParam(),
+		Type:     function.StaticReturnType(cty.DynamicPseudoType),
+		Impl: func(args []cty.Value, _ cty.Type) (cty.Value, error) {
+			given := costOf(args...)
+			if *b < 0 || given > maxExpansion {
+				return cty.NilVal, errTooLarge
+			}
+			foreseen := max(forecast(name, args, given), 0)
+			if foreseen > float64(*b) {
+				return cty.NilVal, errTooLarge
+			}
+			result, err := f.Call(args)
+			if err != nil { // try and can go on after it
+				b.spend(int(foreseen))
+			} else if !b.spend(int(max(foreseen, costOf(result)))) {
+				return cty.NilVal, errTooLarge
+			}
+			return result, err
+		},
+	})
+}
+
 func (p *parser) afford(value cty.Value, at hcl.Range) bool {
 	ok := p.budget.spendOn(value)
 	if !ok {
@@ -80,8 +116,9 @@ func (b *budget) meter() function.Function {
 	})
 }
 
-// meterLoops charges each for expression for what it reads and yields, since nested ones multiply.
-func (p *parser) meterLoops(expr hclsyntax.Expression) {
+// meterRepeats charges each for expression for what it reads and yields, since nested ones
+// multiply, and each template for its parts, before they are joined.
+func meterRepeats(expr hclsyntax.Expression) {
 	metered := func(inner hclsyntax.Expression) hclsyntax.Expression {
 		at := inner.Range()
 		return &hclsyntax.FunctionCallExpr{
@@ -90,8 +127,18 @@ func (p *parser) meterLoops(expr hclsyntax.Expression) {
 		}
 	}
 	visit(expr, func(node hclsyntax.Node) {
-		if loop, ok := node.(*hclsyntax.ForExpr); ok {
-			loop.CollExpr, loop.ValExpr = metered(loop.CollExpr), metered(loop.ValExpr)
+		switch node := node.(type) {
+		case *hclsyntax.ForExpr:
+			node.CollExpr, node.ValExpr = metered(node.CollExpr), metered(node.ValExpr)
+			if node.KeyExpr != nil {
+				node.KeyExpr = metered(node.KeyExpr)
+			}
+		case *hclsyntax.TemplateExpr:
+			for i, part := range node.Parts {
+				if _, literal := part.(*hclsyntax.LiteralValueExpr); !literal {
+					node.Parts[i] = metered(part)
+				}
+			}
 		}
 	})
 }

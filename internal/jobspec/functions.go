@@ -2,9 +2,6 @@ package jobspec
 
 import (
 	"errors"
-	"regexp"
-	"slices"
-	"strings"
 
 	"github.com/hashicorp/go-cty-funcs/cidr"
 	"github.com/hashicorp/go-cty-funcs/crypto"
@@ -95,56 +92,3 @@ var reverseFunc = function.New(&function.Spec{
 		return stdlib.ReverseList(args[0])
 	},
 })
-
-// charging returns f, made to draw on the budget.
-func (b *budget) charging(name string, f function.Function) function.Function {
-	return function.New(&function.Spec{
-		Params:   f.Params(),
-		VarParam: f.VarParam(),
-		Type:     function.StaticReturnType(cty.DynamicPseudoType),
-		Impl: func(args []cty.Value, _ cty.Type) (cty.Value, error) {
-			if *b < 0 || foreseenCost(name, args) > float64(*b) {
-				return cty.NilVal, errTooLarge
-			}
-			result, err := f.Call(args)
-			if err == nil && !b.spendOn(result) {
-				return cty.NilVal, errTooLarge
-			}
-			return result, err
-		},
-	})
-}
-
-var hugeWidth = regexp.MustCompile(`%[^a-zA-Z%]*\d{7}`)
-
-// foreseenCost bounds, before the call, the functions that can turn small arguments into a vast result.
-func foreseenCost(name string, args []cty.Value) float64 {
-	const unaffordable, maxBcryptCost = maxExpansion + 1, 15
-	if slices.ContainsFunc(args, func(arg cty.Value) bool { return arg.IsNull() || !arg.IsKnown() }) {
-		return 0
-	}
-	number := func(i int) float64 { n, _ := args[i].AsBigFloat().Float64(); return n }
-	switch name {
-	case "setproduct":
-		cost := float64(valueCost)
-		for _, arg := range args {
-			if arg.CanIterateElements() {
-				cost *= float64(arg.LengthInt())
-			}
-		}
-		return cost
-	case "indent":
-		return number(0) * float64(1+strings.Count(args[1].AsString(), "\n"))
-	case "replace":
-		return float64(strings.Count(args[0].AsString(), args[1].AsString())) * float64(len(args[2].AsString()))
-	case "format", "formatlist":
-		if hugeWidth.MatchString(args[0].AsString()) {
-			return unaffordable
-		}
-	case "bcrypt":
-		if len(args) > 1 && number(1) > maxBcryptCost {
-			return unaffordable
-		}
-	}
-	return 0
-}

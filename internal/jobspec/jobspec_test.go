@@ -136,6 +136,9 @@ func TestTaskUnderJob(t *testing.T) {
 	must.EqJSON(t, `{"labels": [{"a": 1}], "mount": [{"m": [{"readonly": true}]}]}`, string(config))
 }
 
+// large has a text of a million spaces, and a list of 20,000 texts.
+const large = `locals { big = { text = format("%999999s", ""), list = split("", format("%20000s", "")) } }`
+
 var mistakes = []struct {
 	text string
 	line int
@@ -173,6 +176,19 @@ var mistakes = []struct {
 	{source("", "region = "+strings.Repeat("!", 200_000)+"true", "", ""), 3, "too complex"},
 	{source(`locals { r = range(100) }`, `meta = [for a in local.r : [for b in local.r : indent(100000, "a\nb")]]`, "", ""), 3, "expands"},
 	{source("", `region = indent(1e12, "a\nb")`, "", ""), 3, "expands"},
+	{source(large, `region = join(local.big.text, local.big.list)`, "", ""), 3, "expands"},
+	{source(large, `region = regex_replace(local.big.text, "", local.big.text)`, "", ""), 3, "expands"},
+	{source(large, `region = format(join("", [for n in local.big.list : "%[1]s"]), local.big.text)`, "", ""), 3, "expands"},
+	{source(large, `region = format(join("", [for n in local.big.list : "%999999[1]s"]), "")`, "", ""), 3, "expands"},
+	{source(large, `region = formatlist("%s%s", local.big.text, local.big.list)`, "", ""), 3, "expands"},
+	{source(large, `region = jsonencode([`+strings.Repeat("local.big.text,", 20_000)+`])`, "", ""), 3, "expands"},
+	{source(large, `region = "`+strings.Repeat("${local.big.text}", 20_000)+`"`, "", ""), 3, "expands"},
+	{source(large, `region = split("", "${local.big.text}${local.big.text}")`, "", ""), 3, "expands"},
+	{source(large, `region = distinct(local.big.list)`, "", ""), 3, "expands"},
+	{source(large, `region = jsondecode(replace(local.big.text, " ", "["))`, "", ""), 3, "expands"},
+	{source("", `region = jsondecode("1e999999999")`, "", ""), 3, "expands"},
+	{source("", `region = yamldecode(join("\n", concat(["a0: &a0 [x]"], [for n in range(40) : format("a%[1]d: &a%[1]d [*a%[2]d, *a%[2]d]", n + 1, n)])))`, "", ""), 3, "expands"},
+	{source("", `region = bcrypt("a", 16)`, "", ""), 3, "expands"},
 
 	{"{\n\"Job\": {\n\"Datacenter\": []}}", 3, `did you mean "Datacenters"?`},
 	{"{\n\"ID\": \"a\",\n\"group\": []}", 3, `"TaskGroups"`},
@@ -192,6 +208,31 @@ func TestMistakes(t *testing.T) {
 			must.StrHasPrefix(t, fmt.Sprintf("j.hcl:%d: ", c.line), err.Error())
 			must.StrNotContains(t, err.Error(), "\n")
 		})
+	}
+}
+
+func TestOrdinaryUseOfCostlyFunctions(t *testing.T) {
+	for expression, want := range map[string]string{
+		`join(",", distinct(split(" ", "a b a")))`:                    "a,b",
+		`regex_replace("a-b", "(.)-(.)", "$2$1")`:                     "ba",
+		`format("%3[1]s%[1]s%v", "a", null)`:                          "  aanull",
+		`join(",", formatlist("%s:%02d", "h", [1, 2]))`:               "h:01,h:02",
+		`yamldecode("a: &x [1]\nb: *x").b[0]`:                         "1",
+		`try(jsondecode("{,}"), jsondecode("[2]")[0])`:                "2",
+		`length(distinct([for n in range(1000) : "host-${n}.test"]))`: "1000",
+		`"%{for n in [1, 2]}${n}${NOMAD_PORT_a}%{endfor}"`:            "1${NOMAD_PORT_a}2${NOMAD_PORT_a}",
+	} {
+		must.Eq(t, want, parse(t, Input{}, source("", "region = "+expression, "", "")).Job.Region)
+	}
+}
+
+func TestAJSONVariableFileHasTheLimitsOfAJob(t *testing.T) {
+	for content, want := range map[string]string{
+		"{\n\"a\": 1e999999999}":               "variables:2: the number's exponent",
+		"{\"a\": " + strings.Repeat("[", 1000): "variables:1: the file is too complex",
+		"{\"a\": 1,\n}":                        "variables:1: this is not valid JSON, which allows no trailing comma",
+	} {
+		must.ErrorContains(t, check(Input{VarContent: content}, source(`variable "a" { type = string }`, "", "", "")), want)
 	}
 }
 

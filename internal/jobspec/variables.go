@@ -13,6 +13,7 @@ import (
 	"github.com/zclconf/go-cty/cty/convert"
 	ctyjson "github.com/zclconf/go-cty/cty/json"
 
+	"github.com/berth-scheduler/berth/internal/syntax"
 	"github.com/berth-scheduler/berth/internal/textfile"
 )
 
@@ -147,7 +148,7 @@ func (p *parser) assignText(name string, v *variable, text, origin string) {
 
 // assignLiteral evaluates without variables, so that a string without its quotes is an error.
 func (p *parser) assignLiteral(name string, v *variable, expr hclsyntax.Expression) {
-	p.meterLoops(expr)
+	meterRepeats(expr)
 	value, diags := expr.Value(&hcl.EvalContext{Functions: p.root.Functions})
 	if p.problems.addDiagnostics(diags, expr.Range()); !diags.HasErrors() {
 		p.assign(name, v, value, expr.Range())
@@ -226,6 +227,10 @@ func (p *parser) readVariableFile(vars variables, name string, text []byte, err 
 }
 
 func (p *parser) readJSONVariables(vars variables, name string, text []byte) {
+	if fault := syntax.CheckJSON(text); fault != nil {
+		p.problems.add(name, fault.Line, fault.Cause)
+		return
+	}
 	scan := scanJSON(name, text, nil)
 	if len(scan.problems) > 0 {
 		p.problems = append(p.problems, scan.problems...)

@@ -20,7 +20,7 @@ func CheckHCL2(text []byte) *Fault {
 	for size := maxTokens; ; size += maxTokens {
 		tokens, _ := hclsyntax.LexConfig(text[:min(size, len(text))], "", hcl.InitialPos)
 		if len(tokens) > maxTokens {
-			return faultf(tokens[maxTokens].Range.Start.Line, "the file is too complex: it may have %d words, signs and lines", maxTokens)
+			return excessf(tokens[maxTokens].Range.Start.Line, "the file is too complex: it may have %d words, signs and lines", maxTokens)
 		}
 		if size >= len(text) {
 			return checkTokens(text, tokens)
@@ -62,7 +62,7 @@ func checkTokens(text []byte, tokens hclsyntax.Tokens) *Fault {
 			return tooDeep(line)
 		}
 		if operators > maxOperators {
-			return faultf(line, "the file is too complex: it may have %d brackets and operators", maxOperators)
+			return excessf(line, "the file is too complex: it may have %d brackets and operators", maxOperators)
 		}
 	}
 	if len(heredocs) > 0 {

@@ -13,21 +13,27 @@ const maxNesting = 100
 type Fault struct {
 	Line  int
 	Cause string
+	// Excess tells a text that is beyond a limit from one with a slip.
+	Excess bool
 }
 
 func faultf(line int, format string, args ...any) *Fault {
-	return &Fault{line, fmt.Sprintf(format, args...)}
+	return &Fault{Line: line, Cause: fmt.Sprintf(format, args...)}
+}
+
+func excessf(line int, format string, args ...any) *Fault {
+	return &Fault{Line: line, Cause: fmt.Sprintf(format, args...), Excess: true}
 }
 
 func tooDeep(line int) *Fault {
-	return faultf(line, "the file is too complex: it may nest %d deep", maxNesting)
+	return excessf(line, "the file is too complex: it may nest %d deep", maxNesting)
 }
 
 func spaceAfterHeredoc(line int) *Fault {
 	return faultf(line, "a heredoc's opening marker must end its line: remove the spaces after it")
 }
 
-func hugeNumber(line int) *Fault { return faultf(line, "the number's exponent is out of range") }
+func hugeNumber(line int) *Fault { return excessf(line, "the number's exponent is out of range") }
 
 var (
 	// Such a number takes minutes to write out.
