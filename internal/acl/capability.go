@@ -60,3 +60,37 @@ const (
 	Node     Area = "node"
 	Operator Area = "operator"
 )
+
+// The capabilities in a namespace to start the children of a job.
+const (
+	DispatchJob      Capability = "dispatch-job"
+	ForcePeriodicJob Capability = "force-periodic-job"
+)
+
+// The capabilities for running a command in a task. One whose driver does not
+// keep it from the node's files takes both.
+const (
+	AllocExec     Capability = "alloc-exec"
+	AllocNodeExec Capability = "alloc-node-exec"
+)
+
+// The capabilities in a namespace that are about volumes.
+const (
+	CSIListVolume     Capability = "csi-list-volume"
+	CSIReadVolume     Capability = "csi-read-volume"
+	CSIMountVolume    Capability = "csi-mount-volume"
+	CSIWriteVolume    Capability = "csi-write-volume"
+	CSIRegisterPlugin Capability = "csi-register-plugin"
+)
+
+// The capabilities on a host volume.
+const (
+	MountReadOnly  Capability = "mount-readonly"
+	MountReadWrite Capability = "mount-readwrite"
+)
+
+// Plugin is the area of storage plugins. It has ListPlugins, and Read.
+const Plugin Area = "plugin"
+
+// ListPlugins is a capability in the area Plugin.
+const ListPlugins Capability = "list"

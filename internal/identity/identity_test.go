@@ -4,6 +4,7 @@ import (
 	"encoding/base64"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -81,4 +82,16 @@ func TestWrapper(t *testing.T) {
 	must.Eq(t, "private", string(private))
 	_, err = wrapper.Unwrap("b", wrapped)
 	must.Error(t, err)
+}
+
+func TestAKeyFileSavedOnWindows(t *testing.T) {
+	key, path := strings.Repeat("A", 43)+"=", filepath.Join(t.TempDir(), "key")
+	var fingerprints []string
+	for _, text := range []string{key, "\ufeff" + key + "\r\n", "\xff\xfe" + strings.Join(strings.Split(key+"\r\n", ""), "\x00") + "\x00"} {
+		must.NoError(t, os.WriteFile(path, []byte(text), 0o600))
+		wrappers, err := ReadWrappers(path)
+		must.NoError(t, err)
+		fingerprints = append(fingerprints, wrappers[0].Fingerprint)
+	}
+	must.Len(t, 1, slices.Compact(fingerprints))
 }

@@ -8,8 +8,9 @@ import (
 	"encoding/base64"
 	"encoding/hex"
 	"fmt"
-	"os"
 	"strings"
+
+	"github.com/berth-scheduler/berth/internal/textfile"
 )
 
 const wrappingKeyBytes = 32
@@ -23,7 +24,7 @@ type Wrapper struct {
 
 // ReadWrappers reads a file of one or more keys, each a line of 32 bytes in base64.
 func ReadWrappers(path string) ([]*Wrapper, error) {
-	text, err := os.ReadFile(path)
+	text, err := textfile.Read(path)
 	if err != nil {
 		return nil, fmt.Errorf("read server.keyring_key_file: %w: give every server a copy of the same file", err)
 	}

@@ -64,7 +64,34 @@ func parseJSON(text []byte, into *api.Variable) *problem {
 	if err != nil {
 		return at(0, strings.TrimPrefix(err.Error(), "json: ")+`: secrets go inside {"Items": {...}}`)
 	}
+	decoder = json.NewDecoder(bytes.NewReader(text))
+	if key, found := repeatedKey(decoder); found {
+		return at(decoder.InputOffset(), fmt.Sprintf("%q is set twice: remove one", key))
+	}
 	return nil
+}
+
+// repeatedKey reads one valid value, and stops at a key of which encoding/json would keep only the last.
+func repeatedKey(decoder *json.Decoder) (key string, found bool) {
+	open, _ := decoder.Token()
+	if _, nested := open.(json.Delim); !nested {
+		return "", false
+	}
+	seen := map[string]bool{}
+	for decoder.More() {
+		if open == json.Delim('{') {
+			name, _ := decoder.Token()
+			if key, _ = name.(string); seen[key] {
+				return key, true
+			}
+			seen[key] = true
+		}
+		if key, found = repeatedKey(decoder); found {
+			return key, true
+		}
+	}
+	_, _ = decoder.Token() // the closing bracket
+	return "", false
 }
 
 func parseHCL(text []byte, into *api.Variable) *problem {

@@ -1,6 +1,7 @@
 package volumespec
 
 import (
+	"encoding/json"
 	"errors"
 	"slices"
 
@@ -9,9 +10,7 @@ import (
 	"github.com/hashicorp/hcl/hcl/strconv"
 	"github.com/hashicorp/hcl/hcl/token"
 	"github.com/hashicorp/hcl/v2"
-	"github.com/hashicorp/hcl/v2/json"
-	"github.com/zclconf/go-cty/cty"
-	"github.com/zclconf/go-cty/cty/convert"
+	hcljson "github.com/hashicorp/hcl/v2/json"
 )
 
 // entry is a key with one value, as either syntax gives it. A list is its key
@@ -83,44 +82,45 @@ func (r *reader) tokenText(t token.Token) string {
 }
 
 func (r *reader) readJSON(text []byte) []entry {
-	root, problems := json.ParseExpression(text, r.filename)
+	root, problems := hcljson.ParseExpression(text, r.filename)
 	if i := slices.IndexFunc(problems, func(d *hcl.Diagnostic) bool { return d.Subject != nil }); i >= 0 {
 		r.refuse(problems[i].Subject.Start.Line, "this is not valid JSON: %s", problems[i].Detail)
 		return nil
 	}
-	if values := jsonValue(entry{}, root); len(values) == 1 && values[0].isBlock {
+	if values := jsonValue(text, entry{}, root); len(values) == 1 && values[0].isBlock {
 		return values[0].members
 	}
 	r.refuse(1, "the file must hold one JSON object")
 	return nil
 }
 
-func jsonValue(e entry, value hcl.Expression) (entries []entry) {
+func jsonValue(source []byte, e entry, value hcl.Expression) (entries []entry) {
 	if items, problems := hcl.ExprList(value); !problems.HasErrors() {
 		e.listed = true
 		for _, item := range items {
-			entries = append(entries, jsonValue(e, item)...)
+			entries = append(entries, jsonValue(source, e, item)...)
 		}
 		return entries
 	}
 	pairs, problems := hcl.ExprMap(value)
 	if e.isBlock = !problems.HasErrors(); !e.isBlock {
 		var present bool
-		if e.text, present = jsonText(value); !present {
+		if e.text, present = jsonText(source, value); !present {
 			return nil
 		}
 	}
 	for _, pair := range pairs {
-		key, _ := jsonText(pair.Key)
-		e.members = append(e.members, jsonValue(entry{key: key, line: pair.Key.Range().Start.Line}, pair.Value)...)
+		key, _ := jsonText(source, pair.Key)
+		e.members = append(e.members, jsonValue(source, entry{key: key, line: pair.Key.Range().Start.Line}, pair.Value)...)
 	}
 	return []entry{e}
 }
 
-func jsonText(expression hcl.Expression) (text string, present bool) {
-	value, _ := expression.Value(nil) // without a context it is a literal
-	if value, err := convert.Convert(value, cty.String); err == nil && !value.IsNull() {
-		return value.AsString(), true
+// jsonText goes by the source, since HCL's values respell numbers and compose accents, also in a secret.
+func jsonText(source []byte, literal hcl.Expression) (text string, present bool) {
+	written := literal.Range().SliceBytes(source)
+	if json.Unmarshal(written, &text) != nil { // a number, true or false
+		text = string(written)
 	}
-	return "", false
+	return text, string(written) != "null"
 }

@@ -66,6 +66,13 @@ func TestBothSyntaxesSayTheSame(t *testing.T) {
 	}
 }
 
+func TestJSONValuesStayAsWritten(t *testing.T) {
+	spec, err := Parse("v", []byte(`{"id": "a", "plugin_id": "p", "secrets": {"key": "e\u0301", "version": 1.10},
+		"capability": {"access_mode": "single-node-writer", "attachment_mode": "file-system"}}`))
+	must.NoError(t, err)
+	must.Eq(t, map[string]string{"key": "e\u0301", "version": "1.10"}, spec.Secrets)
+}
+
 func TestMistakesAreNamed(t *testing.T) {
 	for text, want := range map[string]string{
 		"":                                              "v: the volume needs an id",
