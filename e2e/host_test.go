@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/shoenig/test/must"
 
@@ -24,6 +25,7 @@ type host struct {
 	address6 string   // only on the bridge
 	wrapper  []string // the command that enters it
 	env      []string
+	logDir   string // if set, the output of its processes is kept there and not printed
 
 	partitioned bool
 }
@@ -61,15 +63,22 @@ func newHost(t *testing.T, n int) *host {
 // cutOff drops all packets between h and the others until heal. The test still reaches h.
 func (h *host) cutOff(others ...*host) {
 	h.t.Helper()
+	var matches []string
+	for _, other := range others {
+		matches = append(matches, "in ip saddr "+other.address, "in ip6 saddr "+other.address6,
+			"out ip daddr "+other.address, "out ip6 daddr "+other.address6)
+	}
+	h.drop(matches...)
+}
+
+// drop drops packets until heal. A match is "in" or "out", and then a condition for nft.
+func (h *host) drop(matches ...string) {
+	h.t.Helper()
 	rules := `add table inet partition
 		add chain inet partition in { type filter hook input priority -300; }
 		add chain inet partition out { type filter hook output priority -300; }`
-	for _, other := range others {
-		rules += fmt.Sprintf(`
-			add rule inet partition in ip saddr %[1]s drop
-			add rule inet partition in ip6 saddr %[2]s drop
-			add rule inet partition out ip daddr %[1]s drop
-			add rule inet partition out ip6 daddr %[2]s drop`, other.address, other.address6)
+	for _, match := range matches {
+		rules += "\nadd rule inet partition " + match + " drop"
 	}
 	h.succeed(testenv.Program(h.t, "nft"), rules)
 	h.partitioned = true
@@ -128,14 +137,18 @@ type process struct {
 
 func (h *host) spawn(name string, args ...string) *process {
 	h.t.Helper()
-	log, err := os.CreateTemp("", "berth-e2e-log-")
+	log, err := os.CreateTemp(h.logDir, "berth-e2e-log-"+h.address+time.Now().Format("-150405-"))
 	must.NoError(h.t, err)
 	defer log.Close()
+	kept := h.logDir != ""
 	ctx, kill := context.WithCancel(context.Background())
 	p := &process{t: h.t, cmd: h.command(ctx, name, args...), logPath: log.Name(), done: make(chan struct{})}
 	h.t.Cleanup(func() {
 		kill()
 		<-p.done
+		if kept {
+			return
+		}
 		if h.t.Failed() {
 			h.t.Logf("output of %s %v:\n%s", name, args, p.output())
 		}

@@ -52,7 +52,12 @@ func (d Dir[T]) Save(name string, value *T) error {
 	if err := os.Rename(file.Name(), path); err != nil {
 		return err
 	}
-	dir, err := os.Open(d.Path)
+	return SyncDir(d.Path)
+}
+
+// SyncDir returns once the names in a directory are on disk.
+func SyncDir(path string) error {
+	dir, err := os.Open(path)
 	if err != nil {
 		return err
 	}

@@ -2,6 +2,7 @@ package server
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -20,7 +21,7 @@ import (
 
 // startThree forms a cluster in which each server is told only of the one before.
 func startThree(t *testing.T, config Config) []*Server {
-	config.BootstrapExpect, config.RaftMultiplier = 3, 2
+	config.BootstrapExpect, config.RaftMultiplier = 3, cmp.Or(config.RaftMultiplier, 2)
 	var servers []*Server
 	for i := range 3 {
 		config.Name = fmt.Sprint("s", i)
@@ -126,14 +127,18 @@ func TestTheLeaderLeaves(t *testing.T) {
 	awaitVoters(t, followers[0], followers...)
 }
 
+func listSurvivor(t *testing.T, s *Server) {
+	list := fmt.Sprintf(`[{"id": %q, "address": %q}]`, s.consensus.id, s.RPCAddr())
+	must.NoError(t, os.WriteFile(filepath.Join(s.config.DataDir, recoveryName), []byte(list), 0o600))
+}
+
 func TestTheLastServerRecoversWithAPeersFile(t *testing.T) {
 	leader, followers := leaderOf(t, startThree(t, Config{})...)
 	run(t, leader, "web", 1)
 	for _, s := range append(followers, leader) {
 		must.NoError(t, s.Close())
 	}
-	list := fmt.Sprintf(`[{"id": %q, "address": %q}]`, leader.consensus.id, leader.RPCAddr())
-	must.NoError(t, os.WriteFile(filepath.Join(leader.config.DataDir, recoveryName), []byte(list), 0o600))
+	listSurvivor(t, leader)
 	alone, _ := leaderOf(t, restart(t, leader))
 	must.NotNil(t, alone.State().Snapshot().Job(keyOf("web")))
 }
@@ -193,33 +198,6 @@ func TestAfterARestoreNodesAreAskedBeforeTheyGetWork(t *testing.T) {
 	follower := restart(t, followers[1])
 	eventually(t, func() bool { return countsOf(follower, "new").Starting == 1 })
 	must.Nil(t, follower.State().Snapshot().Job(keyOf("later")))
-}
-
-func TestADamagedLogIsRefusedAndLeftAlone(t *testing.T) {
-	for name, damage := range map[string]func([]byte) []byte{
-		"a changed entry": func(log []byte) []byte { return bytes.ReplaceAll(log, []byte("raw_exec"), []byte("raw_exed")) },
-		"cut short":       func(log []byte) []byte { return log[:2*os.Getpagesize()] },
-		"emptied":         func([]byte) []byte { return []byte{} },
-		"overwritten":     func(log []byte) []byte { return bytes.Repeat([]byte{7}, len(log)) },
-	} {
-		t.Run(name, func(t *testing.T) {
-			s := start(t, Config{})
-			run(t, s, "web", 1)
-			eventually(t, func() bool { return s.dataDir.clusterID() != "" })
-			must.NoError(t, s.Close())
-			path := filepath.Join(s.config.DataDir, logName)
-			log, err := os.ReadFile(path)
-			must.NoError(t, err)
-			log = damage(log)
-			must.NoError(t, os.WriteFile(path, log, 0o600))
-
-			_, err = New(s.config)
-			must.ErrorContains(t, err, "is damaged")
-			after, err := os.ReadFile(path)
-			must.NoError(t, err)
-			must.True(t, bytes.Equal(log, after))
-		})
-	}
 }
 
 func TestGarbageIsCollectedInTime(t *testing.T) {

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,7 +11,6 @@ import (
 	"github.com/hashicorp/raft"
 
 	"github.com/berth-scheduler/berth/internal/refusal"
-	"github.com/berth-scheduler/berth/internal/rpc"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	"github.com/berth-scheduler/berth/internal/uuid"
 )
@@ -26,26 +26,34 @@ type consensus struct {
 	id        raft.ServerID
 	raft      *raft.Raft
 	storage   *storage
-	transport *raft.NetworkTransport
+	transport *transport
 	quorum    quorumCheck
 	started   chan struct{} // closed once raft is set
 }
 
 func startConsensus(config Config, id string, machine *fsm, listener net.Listener) (*consensus, error) {
 	settings := raftSettings(config, id)
-	storage, err := openStorage(config.DataDir, settings.Logger)
+	survivors, err := readSurvivors(config.DataDir, settings.LocalID)
+	if err != nil {
+		return nil, err
+	}
+	storage, err := openStorage(config.DataDir, survivors != nil, settings.Logger, machine.halt)
 	if err != nil {
 		return nil, err
 	}
 	c := &consensus{id: settings.LocalID, storage: storage, started: make(chan struct{})}
-	c.transport = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
+	c.transport = &transport{logs: storage.logs, halt: machine.halt, followers: map[raft.ServerID]follower{}}
+	c.transport.NetworkTransport = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 		Stream:  raftStream{listener, net.TCPAddrFromAddrPort(config.RPCAdvertise), config.Guard, c},
 		MaxPool: 3, Timeout: 10 * time.Second, Logger: settings.Logger,
-		// No pipelining. In raft 1.7.2 a refusal with two more requests on the way
-		// blocks the pipeline for good, and with it that follower and Shutdown.
+		// No pipelining, which would go around transport. Also, in raft 1.7.2 a refusal with two more
+		// requests on the way blocks the pipeline for good, and with it that follower and Shutdown.
 		MaxRPCsInFlight: 1,
 	})
-	if err = storage.recover(config.DataDir, settings, c.transport); err == nil {
+	if survivors != nil {
+		err = storage.recover(*survivors, settings, c.transport)
+	}
+	if err == nil {
 		c.raft, err = raft.NewRaft(settings, machine, storage.logs, storage.logs, storage.snapshots, c.transport)
 	}
 	if close(c.started); err != nil {
@@ -87,6 +95,7 @@ func (c *consensus) campaign() {
 func (c *consensus) servers() []raft.Server { return c.raft.GetConfiguration().Configuration().Servers }
 
 func (c *consensus) close() error {
+	c.storage.logs.stopRetrying()
 	return errors.Join(c.raft.Shutdown().Error(), c.transport.Close(), c.storage.logs.Close())
 }
 
@@ -100,7 +109,7 @@ func (c *consensus) propose(ctx context.Context, command state.Command) func() (
 	future := c.raft.Apply(seal(entry), enqueueTimeout)
 	return func() (*state.Result, error) {
 		if err := await(ctx, future); err != nil {
-			return nil, refusal.New(refusal.Unavailable, "the write may not have been committed: %w", err)
+			return nil, refusal.New(refusal.Unavailable, "the write may not have been committed: %w", cmp.Or(c.storage.logs.fullDisk(), err))
 		}
 		result := future.Response().(*state.Result)
 		return result, result.Err
@@ -126,6 +135,9 @@ func (s *Server) write(ctx context.Context, command state.Command) (*state.Resul
 	if err != nil {
 		return nil, err
 	}
+	if err := s.consensus.checkWritable(duties.term); err != nil {
+		return nil, err
+	}
 	return s.consensus.propose(duties.ctx, command)()
 }
 
@@ -146,27 +158,4 @@ func addressesOf(servers []raft.Server) []string {
 		addresses[i] = string(server.Address)
 	}
 	return addresses
-}
-
-// raftStream carries Raft over the RPC port.
-type raftStream struct {
-	net.Listener
-	advertise net.Addr
-	guard     rpc.Guard
-	consensus *consensus
-}
-
-func (r raftStream) Addr() net.Addr { return r.advertise }
-
-func (r raftStream) Dial(address raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), timeout)
-	defer cancel()
-	if <-r.consensus.started; r.consensus.raft != nil {
-		for _, server := range r.consensus.servers() {
-			if server.Address == address {
-				return rpc.DialRaft(ctx, r.guard, string(address), string(server.ID))
-			}
-		}
-	}
-	return nil, fmt.Errorf("%s is not the address of a server of this cluster", address)
 }

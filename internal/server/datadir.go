@@ -53,7 +53,7 @@ func openDataDir(path string) (*dataDir, error) {
 const replaceRemedy = "move the directory aside, then let the server join the others again or restore a snapshot"
 
 func (d *dataDir) create() error {
-	for _, name := range []string{logName, "raft", "snapshots"} {
+	for _, name := range []string{logName, "raft", snapshotsName} {
 		if _, err := os.Stat(filepath.Join(d.files.Path, name)); err == nil {
 			return fmt.Errorf("%s is missing beside Raft data, which is therefore damaged or not Berth's: give the server an empty directory", d.files.File(manifestName))
 		}

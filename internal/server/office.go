@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"fmt"
 	"math/rand/v2"
 	"net"
 	"sync"
@@ -107,6 +108,9 @@ func (s *Server) awaitLeader(ctx context.Context) (leadership, error) {
 		select {
 		case <-changed:
 		case <-patience:
+			if full := s.consensus.storage.logs.fullDisk(); full != nil {
+				return current, fmt.Errorf("%w, and on server %q %w", errNoLeader, s.config.Name, full)
+			}
 			return current, errNoLeader
 		case <-s.ctx.Done():
 			return current, errNoLeader
@@ -198,7 +202,7 @@ func (s *Server) AwaitConsistent(ctx context.Context) error {
 	if len(s.consensus.servers()) == 1 { // nobody else could have been elected
 		return nil
 	}
-	if err := s.consensus.quorum.confirm(ctx, func() error { return await(duties.ctx, s.consensus.raft.VerifyLeader()) }); err != nil {
+	if err := s.consensus.quorum.confirm(ctx, func() error { return s.consensus.confirmLeading(duties.ctx, duties.term) }); err != nil {
 		return errNotLeader
 	}
 	return nil

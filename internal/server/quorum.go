@@ -2,8 +2,63 @@ package server
 
 import (
 	"context"
+	"strings"
 	"sync"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/berth-scheduler/berth/internal/refusal"
 )
+
+// mostVoters reports whether this server and the followers that count are a majority.
+func (c *consensus) mostVoters(term uint64, counts func(raft.Server, follower) bool) bool {
+	lead := 0
+	for _, server := range c.servers() {
+		switch {
+		case server.Suffrage != raft.Voter:
+		case server.ID == c.id || counts(server, c.transport.follower(server.ID, term)):
+			lead++
+		default:
+			lead--
+		}
+	}
+	return lead > 0
+}
+
+// confirmLeading returns nil only if no server had been elected after term when it was called.
+//
+// Raft's VerifyLeader is not enough. It counts servers without a vote, and answers to
+// requests that were sent earlier: such as those that wait for a leader that was paused.
+func (c *consensus) confirmLeading(ctx context.Context, term uint64) error {
+	round := c.transport.round.Add(1)
+	for {
+		if err := await(ctx, c.raft.VerifyLeader()); err != nil {
+			return err
+		}
+		if c.raft.CurrentTerm() != term {
+			return errNotLeader
+		}
+		if c.mostVoters(term, func(_ raft.Server, f follower) bool { return f.round >= round }) {
+			return nil
+		}
+	}
+}
+
+// checkWritable refuses a write that would wait for as long as followers' disks
+// are full. They still answer heartbeats, so Raft sees no reason to give up.
+func (c *consensus) checkWritable(term uint64) error {
+	var full []string
+	enough := c.mostVoters(term, func(server raft.Server, f follower) bool {
+		if f.cannotStore {
+			full = append(full, string(server.Address))
+		}
+		return !f.cannotStore && !f.unreached
+	})
+	if enough || len(full) == 0 {
+		return nil
+	}
+	return refusal.New(refusal.Unavailable, "too few servers can store a write: see whether the disk is full at %s", strings.Join(full, " and "))
+}
 
 // quorumCheck lets any number of readers share one round of asking the followers
 // whether this server still leads. A round counts only for those who came before it began.

@@ -3,7 +3,9 @@ package server
 import (
 	"context"
 	"crypto/sha256"
+	"errors"
 	"io"
+	"io/fs"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -42,7 +44,9 @@ func (s *Server) SaveSnapshot() (*Archive, error) {
 // archive that cannot be read changes nothing.
 func (s *Server) RestoreSnapshot(ctx context.Context, archive io.Reader) error {
 	restored, meta, err := snapshot.Read(archive, s.config.DataDir)
-	if err != nil {
+	if _, local := errors.AsType[*fs.PathError](err); local {
+		return refusal.New(refusal.Unavailable, "cannot unpack the snapshot on server %q: %w", s.config.Name, err)
+	} else if err != nil {
 		return refusal.New(refusal.Invalid, "%w", err)
 	}
 	// A plan made from the old state must not be applied to the new.

@@ -13,6 +13,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 
 	"github.com/berth-scheduler/berth/internal/server/state"
@@ -87,7 +88,9 @@ func Write(w io.Writer, saved *state.Snapshot, meta Meta, dir string) error {
 func Read(r io.Reader, dir string) (*state.Store, Meta, error) {
 	var meta Meta
 	file, _, err := Spool(dir, func(w io.Writer) error { return unpack(r, &meta, w) })
-	if err != nil {
+	if _, local := errors.AsType[*fs.PathError](err); local { // such as a full disk
+		return nil, meta, err
+	} else if err != nil {
 		return nil, meta, damaged(err)
 	}
 	defer file.Close()

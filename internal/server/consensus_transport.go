@@ -1,0 +1,108 @@
+package server
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"github.com/berth-scheduler/berth/internal/rpc"
+)
+
+// transport watches what Raft sends, for what Raft itself does not keep track of.
+type transport struct {
+	*raft.NetworkTransport
+	logs *logStore
+	halt func(error)
+	// round counts the checks of leadership that have begun.
+	round atomic.Uint64
+
+	mu        sync.Mutex
+	followers map[raft.ServerID]follower
+}
+
+// follower is what another server has answered in one of this server's terms.
+type follower struct {
+	term uint64
+	// round is the latest that had begun before a request that it then accepted as the leader's.
+	round uint64
+	// What became of the last entries that it was sent.
+	unreached, cannotStore bool
+}
+
+func (t *transport) follower(id raft.ServerID, term uint64) follower {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if known := t.followers[id]; known.term == term {
+		return known
+	}
+	return follower{}
+}
+
+func (t *transport) AppendEntries(id raft.ServerID, address raft.ServerAddress, request *raft.AppendEntriesRequest, answer *raft.AppendEntriesResponse) error {
+	for _, entry := range request.Entries {
+		// Damage since the start would otherwise spread to the follower's log.
+		if _, err := unseal(entry.Data); entry.Type == raft.LogCommand && err != nil {
+			err = fmt.Errorf("the log in %s is damaged (entry %d: %w): %s", t.logs.dir, entry.Index, err, replaceRemedy)
+			t.halt(err)
+			return err
+		}
+	}
+	round := t.round.Load()
+	err := t.NetworkTransport.AppendEntries(id, address, request, answer)
+	follows := err == nil && answer.Term == request.Term
+
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	known := t.followers[id]
+	if request.Term < known.term {
+		return err
+	} else if request.Term > known.term {
+		known = follower{term: request.Term}
+	}
+	if follows {
+		known.round = max(known.round, round)
+	}
+	if len(request.Entries) > 0 { // NoRetryBackoff marks a mere mismatch of the logs
+		known.unreached, known.cannotStore = !follows, follows && !answer.Success && !answer.NoRetryBackoff
+	}
+	t.followers[id] = known
+	return err
+}
+
+// RequestPreVote lets a server with a full disk lose every election. It tends to
+// have the longest log, and would win, fail to write and step down, over and over.
+func (t *transport) RequestPreVote(id raft.ServerID, address raft.ServerAddress, request *raft.RequestPreVoteRequest, answer *raft.RequestPreVoteResponse) error {
+	if t.logs.fullDisk() != nil {
+		answer.Granted = false
+		return nil
+	}
+	return t.NetworkTransport.RequestPreVote(id, address, request, answer)
+}
+
+// raftStream carries Raft over the RPC port.
+type raftStream struct {
+	net.Listener
+	advertise net.Addr
+	guard     rpc.Guard
+	consensus *consensus
+}
+
+func (r raftStream) Addr() net.Addr { return r.advertise }
+
+func (r raftStream) Dial(address raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+	defer cancel()
+	if <-r.consensus.started; r.consensus.raft != nil {
+		for _, server := range r.consensus.servers() {
+			if server.Address == address {
+				return rpc.DialRaft(ctx, r.guard, string(address), string(server.ID))
+			}
+		}
+	}
+	return nil, fmt.Errorf("%s is not the address of a server of this cluster", address)
+}

@@ -1,0 +1,161 @@
+package server
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"hash/fnv"
+	"io/fs"
+	"os"
+	"runtime/debug"
+	"time"
+
+	"github.com/hashicorp/go-msgpack/v2/codec"
+	"github.com/hashicorp/raft"
+	"go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
+
+	"github.com/berth-scheduler/berth/internal/server/state"
+)
+
+// Where raft-boltdb keeps the entries, and Raft its term.
+const (
+	entriesBucket  = "logs"
+	settingsBucket = "conf"
+	termKey        = "CurrentTerm"
+)
+
+// errLogUnavailable marks a failure that says nothing of the file's content.
+var errLogUnavailable = errors.New("cannot open it")
+
+// checkLog reads the whole log without writing to it. A snapshot has the entries up to covered.
+func checkLog(path string, covered uint64) error {
+	if info, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0 {
+		return nil
+	}
+	return viewLog(path, func(tx *bbolt.Tx) error {
+		if err := checkPages(tx); err != nil || tx.ID() <= 1 { // nothing was committed yet
+			return err
+		}
+		term := storedTerm(tx)
+		// A follower that lags is sent covered entries too.
+		return scanLog(tx, 0, covered, func(entry *raft.Log) error {
+			if entry.Term > term {
+				return fmt.Errorf("it has term %d, and the server only %d", entry.Term, term)
+			}
+			return nil
+		})
+	})
+}
+
+func viewLog(path string, read func(*bbolt.Tx) error) (err error) {
+	// bbolt trusts its pages, and panics or faults on bad ones.
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("%v", cause)
+		}
+	}()
+	db, err := bbolt.Open(path, 0, &bbolt.Options{Timeout: time.Second, ReadOnly: true})
+	if errors.Is(err, fs.ErrPermission) || errors.Is(err, bolterrors.ErrTimeout) {
+		return fmt.Errorf("%w: %w", errLogUnavailable, err)
+	} else if err != nil {
+		return err
+	}
+	defer db.Close()
+	return db.View(read)
+}
+
+// checkPages finds what bbolt passes over. Its first two pages record the last two
+// commits, and if one is damaged it silently goes by the other, which may lack an
+// entry or a vote that was acknowledged. A crash cannot tear a record: it is within a sector.
+func checkPages(tx *bbolt.Tx) error {
+	const pageHeader, fields, checksum = 16, 56, 8
+	file, err := os.Open(tx.DB().Path())
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	for page := range 2 {
+		record, sum := make([]byte, fields+checksum), fnv.New64a()
+		if _, err := file.ReadAt(record, int64(page*tx.DB().Info().PageSize+pageHeader)); err != nil {
+			return err
+		}
+		if sum.Write(record[:fields]); sum.Sum64() != binary.NativeEndian.Uint64(record[fields:]) {
+			return errors.New("the record of one of its last two commits is unreadable")
+		}
+	}
+	info, err := file.Stat()
+	if err == nil && info.Size() < tx.Size() {
+		err = fmt.Errorf("it ends after %d of %d bytes", info.Size(), tx.Size())
+	}
+	return err
+}
+
+func storedTerm(tx *bbolt.Tx) uint64 {
+	if term := tx.Bucket([]byte(settingsBucket)).Get([]byte(termKey)); term != nil {
+		return binary.BigEndian.Uint64(term)
+	}
+	return 0
+}
+
+// scanLog visits the entries from an index on, until one is not sound.
+func scanLog(tx *bbolt.Tx, from, covered uint64, visit func(*raft.Log) error) error {
+	cursor, previous, handle := tx.Bucket([]byte(entriesBucket)).Cursor(), &raft.Log{}, &codec.MsgpackHandle{}
+	for key, value := cursor.Seek(binary.BigEndian.AppendUint64(nil, from)); key != nil; key, value = cursor.Next() {
+		index, entry := binary.BigEndian.Uint64(key), &raft.Log{}
+		err := codec.NewDecoderBytes(value, handle).Decode(entry)
+		switch next := max(previous.Index, covered) + 1; { // a snapshot from elsewhere leaves a gap below itself
+		case err != nil:
+		case index > next:
+			return fmt.Errorf("it lacks entry %d, which no snapshot covers", next)
+		case entry.Index != index, index <= previous.Index, previous.Index > covered && entry.Term < previous.Term:
+			err = errors.New("it is out of order")
+		default:
+			if err = checkEntry(entry); err == nil {
+				err = visit(entry)
+			}
+		}
+		if err != nil {
+			return fmt.Errorf("entry %d: %w", index, err)
+		}
+		previous = entry
+	}
+	return nil
+}
+
+func checkEntry(entry *raft.Log) error {
+	switch entry.Type {
+	case raft.LogCommand:
+		command, err := unseal(entry.Data)
+		if err != nil {
+			return err
+		}
+		return state.CheckKind(command)
+	case raft.LogConfiguration:
+		if len(raft.DecodeConfiguration(entry.Data).Servers) > 0 {
+			return nil
+		}
+	case raft.LogNoop, raft.LogBarrier:
+		if len(entry.Data) == 0 {
+			return nil
+		}
+	}
+	return errors.New("its content does not fit its type")
+}
+
+// bbolt has no checksums for data, so each command ends with its own.
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+func seal(entry []byte) []byte {
+	return binary.BigEndian.AppendUint32(entry, crc32.Checksum(entry, castagnoli))
+}
+
+func unseal(sealed []byte) ([]byte, error) {
+	end := len(sealed) - crc32.Size
+	if end < 0 || crc32.Checksum(sealed[:end], castagnoli) != binary.BigEndian.Uint32(sealed[end:]) {
+		return nil, errors.New("its checksum does not match")
+	}
+	return sealed[:end], nil
+}

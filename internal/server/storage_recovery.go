@@ -1,0 +1,106 @@
+package server
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/raft"
+	"go.etcd.io/bbolt"
+
+	"github.com/berth-scheduler/berth/internal/durable"
+	"github.com/berth-scheduler/berth/internal/server/state"
+)
+
+// recoveryName is the file in which an operator lists the servers that are left.
+// It is the way back from the loss of most servers, at the risk of the last writes.
+const recoveryName = "peers.json"
+
+// readSurvivors returns nil if no recovery is asked for.
+func readSurvivors(dir string, self raft.ServerID) (*raft.Configuration, error) {
+	path := filepath.Join(dir, recoveryName)
+	survivors, err := raft.ReadConfigJSON(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	if err == nil && !slices.ContainsFunc(survivors.Servers, func(p raft.Server) bool { return p.ID == self }) {
+		err = fmt.Errorf("it does not list this server, whose ID is %s", self)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("recover with %s: %w", path, err)
+	}
+	return &survivors, nil
+}
+
+// recover replaces Raft's configuration.
+func (s *storage) recover(survivors raft.Configuration, settings *raft.Config, transport raft.Transport) error {
+	path := filepath.Join(s.dir, recoveryName)
+	settings.Logger.Warn("replacing the list of servers", "file", path)
+	// Each survivor does this by itself, so they take the time from what they share.
+	last := raft.Log{AppendedAt: time.Now()}
+	if index, err := s.logs.LastIndex(); err == nil {
+		_ = s.logs.GetLog(index, &last) // the log may be empty
+	}
+	machine := recoveringFSM{&fsm{store: state.New(), halt: func(error) {}}, last.AppendedAt}
+	if err := raft.RecoverCluster(settings, machine, s.logs, s.logs, s.snapshots, transport, survivors); err != nil {
+		return fmt.Errorf("recover with %s: %w", path, err)
+	}
+	s.logs.truncated.Store(false) // Raft has yet to read the log
+	return errors.Join(os.Remove(path), durable.SyncDir(s.dir))
+}
+
+// recoveringFSM ends as a restore does: nodes may run what lost entries had placed.
+type recoveringFSM struct {
+	*fsm
+	at time.Time
+}
+
+func (f recoveringFSM) Snapshot() (raft.FSMSnapshot, error) {
+	replayed := f.store.Snapshot()
+	f.store.Apply(state.Entry{Index: replayed.Index(), Command: &state.MarkRestored{Time: f.at.UnixNano(), ClusterID: replayed.Cluster().ID}})
+	return f.fsm.Snapshot()
+}
+
+// salvageLog replaces a damaged log with its sound entries after the snapshot. The old file stays beside it.
+func salvageLog(path string, snapshot raft.SnapshotMeta, log hclog.Logger) error {
+	var entries []*raft.Log
+	last, term := &raft.Log{Index: snapshot.Index, Term: snapshot.Term}, uint64(0)
+	// Each reads as far as it can.
+	_ = viewLog(path, func(tx *bbolt.Tx) error {
+		term = storedTerm(tx)
+		return nil
+	})
+	err := viewLog(path, func(tx *bbolt.Tx) error {
+		return scanLog(tx, snapshot.Index+1, snapshot.Index, func(entry *raft.Log) error {
+			entries, last = append(entries, entry), entry
+			return nil
+		})
+	})
+	if errors.Is(err, state.ErrNewerFormat) {
+		return err
+	} else if last.Index == 0 {
+		return errors.New("it has no sound entry, and there is no snapshot")
+	}
+
+	fresh, kept := path+".new", fmt.Sprint(path, ".damaged-", time.Now().Unix())
+	if err := os.RemoveAll(fresh); err != nil {
+		return err
+	}
+	file, err := openLog(fresh)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(file.SetUint64([]byte(termKey), max(term, last.Term)), file.StoreLogs(entries), file.Close()); err != nil {
+		return errors.Join(err, os.Remove(fresh))
+	}
+	if err := os.Link(path, kept); err != nil {
+		return err
+	}
+	log.Warn("dropping the log from its damage on; later writes are lost", "last_kept_index", last.Index, "original", kept)
+	return errors.Join(os.Rename(fresh, path), durable.SyncDir(filepath.Dir(path)))
+}
