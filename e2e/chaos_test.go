@@ -1,0 +1,149 @@
+package e2e
+
+import (
+	"cmp"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/shoenig/test/must"
+
+	"github.com/berth-scheduler/berth/internal/testenv"
+)
+
+var (
+	chaosLength = flag.Duration("chaos", 0, "keep TestChaos going for this `long`, and not only for one round of every fault")
+	chaosSeed   = flag.Uint64("chaos-seed", 0, "the `seed` of TestChaos's faults and jobs; by default a random one")
+)
+
+// chaosVariable carries the flags into the test's namespaces.
+const chaosVariable = "BERTH_E2E_CHAOS"
+
+// chaos is a cluster with every kind of resource, in which each agent has a disk of its own.
+type chaos struct {
+	*storage
+	seed     uint64
+	evidence string // a directory that outlasts a failed test
+	history  *history
+	began    time.Time
+}
+
+func TestChaos(t *testing.T) {
+	if !testenv.Isolated() {
+		must.NoError(t, os.Setenv(chaosVariable, fmt.Sprint(cmp.Or(*chaosSeed, rand.Uint64N(1e9)+1), int64(*chaosLength))))
+	}
+	if !isolated(t) {
+		return
+	}
+	var seed uint64
+	var length time.Duration
+	_, err := fmt.Sscan(os.Getenv(chaosVariable), &seed, &length)
+	must.NoError(t, err)
+
+	c := newChaos(t, seed, 3, 3)
+	work := c.newWorkloads()
+	work.settle()
+	stopCallers, stopChurn := c.startCallers(), work.churn()
+	random := c.random(0)
+	for round := 0; round == 0 || time.Since(c.began) < length; round++ {
+		onServers, onClients := shuffled(random, serverFaults), shuffled(random, clientFaults)
+		for i, fault := range onServers {
+			c.suffer(rand.New(rand.NewPCG(random.Uint64(), 0)), fault, onClients[i%len(onClients)])
+			if round > 0 && time.Since(c.began) > length {
+				break
+			}
+		}
+	}
+	stopChurn()
+	stopCallers()
+
+	c.note("settling")
+	work.settle()
+	c.awaitAgreement()
+	c.awaitSameReplicas()
+	c.history.readEveryKey(t, c.leader())
+	c.history.mustBeLinearizable(t, filepath.Join(c.evidence, "history.html"))
+	c.note("purging")
+	c.finish()
+	c.awaitAgreement()
+	c.leader().awaitUsage("backend", usage{Total: pooledAddresses, Free: pooledAddresses})
+	must.Eq(t, "", work.clashes())
+}
+
+func newChaos(t *testing.T, seed uint64, servers, clients int) *chaos {
+	evidence, err := os.MkdirTemp("", "berth-chaos-")
+	must.NoError(t, err)
+	t.Log("seed", seed)
+	t.Cleanup(func() {
+		if t.Failed() {
+			t.Logf("-chaos-seed=%d repeats the schedule. The agents' logs are in %s", seed, evidence)
+		} else {
+			os.RemoveAll(evidence)
+		}
+	})
+	c := &chaos{storage: newStorage(t, servers, slices.Repeat([]string{"a"}, clients)...), seed: seed, evidence: evidence, history: newHistory()}
+	c.configure("loss", quickLoss)
+	c.configure("raft", `server {
+	  raft_multiplier         = 2
+	  raft_snapshot_interval  = "2s"
+	  raft_snapshot_threshold = 200
+	  raft_trailing_logs      = 100
+	}`)
+	for _, a := range c.agents() {
+		a.logDir = evidence
+		a.mountDisk()
+	}
+	for _, client := range c.clients {
+		t.Cleanup(client.killTasks)
+		client.addPooledNetwork()
+		client.addLeasedNetwork()
+	}
+	c.start()
+	c.create("a", chaosVolumes...)
+	c.leader().applyPools(pool{name: "backend", addresses: fmt.Sprintf("10.60.0.1-10.60.0.%d", pooledAddresses)})
+	c.began = time.Now()
+	return c
+}
+
+// random returns one of the seed's streams. Each goroutine has its own.
+func (c *chaos) random(stream uint64) *rand.Rand { return rand.New(rand.NewPCG(c.seed, stream)) }
+
+func (c *chaos) note(format string, args ...any) {
+	c.t.Helper()
+	c.t.Log(time.Now().Format("15:04:05.000"), fmt.Sprintf(format, args...))
+}
+
+// suffer has a fault of the servers and one of a client overlap, and ends both.
+func (c *chaos) suffer(random *rand.Rand, onServers serverFault, onClient clientFault) {
+	client, hold := pick(random, c.clients), time.Duration(1000+random.IntN(7000))*time.Millisecond
+	leader := c.leader()
+	target := leader
+	if follower := pick(random, c.others(leader)); onServers.ofFollower {
+		target = follower
+	}
+	c.note("%s (%s) and %s (%s), for %s", onServers.name, target.address, onClient.name, client.address, hold)
+	func() {
+		until := time.Now().Add(hold)
+		defer onClient.inflict(c, client)()
+		defer onServers.inflict(c, target, random)()
+		if !onServers.fatal {
+			c.history.awaitWrites(c.t)
+		}
+		time.Sleep(time.Until(until))
+	}()
+	c.cluster.start().awaitVoters(c.servers...)
+	c.history.awaitWrites(c.t)
+}
+
+func pick[T any](random *rand.Rand, from []T) T { return from[random.IntN(len(from))] }
+
+func shuffled[T any](random *rand.Rand, all []T) []T {
+	all = slices.Clone(all)
+	random.Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] })
+	return all
+}
