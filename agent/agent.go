@@ -17,6 +17,7 @@ import (
 
 	"github.com/berth-scheduler/berth/agent/internal/config"
 	"github.com/berth-scheduler/berth/client"
+	"github.com/berth-scheduler/berth/internal/admission"
 	"github.com/berth-scheduler/berth/internal/cloud"
 	"github.com/berth-scheduler/berth/internal/server"
 	"github.com/berth-scheduler/berth/internal/servicedns"
@@ -29,6 +30,8 @@ type Agent struct {
 	log          hclog.Logger
 	data         *dataDir
 	listeners    []net.Listener
+	door         *admission.Door
+	gates        *admission.Gates
 	cloudCalls   *cloud.Metrics     // nil without a server's cloud block
 	certificates *tlsconf.Keeper    // nil without TLS
 	server       *server.Server     // nil without that role
@@ -40,7 +43,7 @@ type Agent struct {
 // log to output. The caller must call Run, which gives them back.
 func New(c *Config, output io.Writer) (*Agent, error) {
 	writing := new(sync.Mutex) // the banner shares output with the log
-	a := &Agent{config: c.loaded}
+	a := &Agent{config: c.loaded, door: c.loaded.Limits.Door(), gates: c.loaded.Limits.Gates()}
 	quiet := new(repeats)
 	a.log = hclog.New(&hclog.LoggerOptions{
 		Output:          output,
@@ -79,7 +82,7 @@ func (a *Agent) newServer() (err error) {
 	settings := c.Server.Config
 	settings.Name, settings.Region, settings.Datacenter = c.Node.NodeName, c.Node.Region, c.Node.Datacenter
 	settings.DataDir = cmp.Or(settings.DataDir, filepath.Join(a.data.path, "server"))
-	settings.RPCAddr, settings.RPCAdvertise = c.RPC, c.AdvertiseRPC
+	settings.RPCAddr, settings.RPCAdvertise, settings.Limits = c.RPC, c.AdvertiseRPC, c.Limits
 	settings.Logger = a.log.Named("server")
 	if c.TLS.RPC {
 		settings.Guard = a.certificates

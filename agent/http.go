@@ -13,6 +13,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/berth-scheduler/berth/internal/admission"
 	"github.com/berth-scheduler/berth/internal/hidden"
 	"github.com/berth-scheduler/berth/internal/httpapi"
 	"github.com/berth-scheduler/berth/internal/web"
@@ -23,10 +24,11 @@ const drainLimit = 5 * time.Second
 
 func (a *Agent) listenHTTP() error {
 	for _, address := range a.config.HTTP {
-		listener, err := net.Listen("tcp", address.String())
+		port, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(address))
 		if err != nil {
 			return fmt.Errorf("cannot serve the HTTP API: %w: stop whatever uses the address, or change ports.http or bind_addr", err)
 		}
+		listener := a.door.Guard(port)
 		if a.config.TLS.HTTP {
 			listener = tls.NewListener(listener, a.certificates.HTTPS())
 		}
@@ -46,6 +48,7 @@ func (a *Agent) handler() http.Handler {
 		MinTokenTTL: a.config.ACL.MinTokenTTL,
 		MaxTokenTTL: a.config.ACL.MaxTokenTTL,
 		EnableDebug: a.config.EnableDebug,
+		Gates:       a.gates,
 		Metrics:     a.newMetrics(),
 		Logger:      a.log.Named("http"),
 	}
@@ -62,11 +65,15 @@ func (a *Agent) handler() http.Handler {
 func (a *Agent) serveHTTP(fail func(error)) (stop func()) {
 	requests, endRequests := context.WithCancel(context.Background())
 	server := &http.Server{
-		Handler:           a.handler(),
+		Handler:           admission.Pace(a.handler()),
+		ConnContext:       admission.ConnContext,
 		BaseContext:       func(net.Listener) context.Context { return requests },
-		ReadHeaderTimeout: 10 * time.Second,
+		ReadHeaderTimeout: admission.HandshakeTimeout,
 		IdleTimeout:       2 * time.Minute,
 		ErrorLog:          a.log.Named("http").StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Warn}),
+	}
+	if a.config.TLS.HTTP { // net/http gives the handshake as long as the headers
+		server.ReadHeaderTimeout = admission.Timeout(a.config.Limits.HTTPSHandshakeTimeout)
 	}
 	listeners := slices.Clone(a.listeners)
 	if a.server != nil {

@@ -11,7 +11,9 @@ import (
 func (a *Agent) newMetrics() *prometheus.Registry {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	registry.MustRegister(a.door)
 	if a.server != nil {
+		registry.MustRegister(a.gates.Collectors()...)
 		registry.MustRegister(a.server.Collectors()...)
 	}
 	if a.client != nil {

@@ -15,6 +15,7 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // The headers of requests and answers.
@@ -50,6 +51,8 @@ type Meta struct {
 type StatusError struct {
 	Code    int
 	Message string
+
+	retryAfter time.Duration
 }
 
 func (e *StatusError) Error() string {
@@ -120,7 +123,7 @@ func (c Client) call(ctx context.Context, method, path string, query url.Values,
 			return Meta{}, fmt.Errorf("encoding the request: %w", err)
 		}
 	}
-	response, err := c.send(ctx, method, path, query, &body)
+	response, err := c.send(ctx, method, path, query, func() io.Reader { return bytes.NewReader(body.Bytes()) })
 	if err != nil {
 		return Meta{}, err
 	}
@@ -134,7 +137,17 @@ func (c Client) call(ctx context.Context, method, path string, query url.Values,
 	return Meta{Index: index, NextToken: response.Header.Get(HeaderNextToken)}, nil
 }
 
-func (c Client) send(ctx context.Context, method, path string, query url.Values, body io.Reader) (*http.Response, error) {
+// send tries again while the agent is overloaded. body, if set, gives each attempt its own.
+func (c Client) send(ctx context.Context, method, path string, query url.Values, body func() io.Reader) (*http.Response, error) {
+	return politely(ctx, func() (*http.Response, error) {
+		if body == nil {
+			return c.sendOnce(ctx, method, path, query, nil)
+		}
+		return c.sendOnce(ctx, method, path, query, body())
+	})
+}
+
+func (c Client) sendOnce(ctx context.Context, method, path string, query url.Values, body io.Reader) (*http.Response, error) {
 	request, err := http.NewRequestWithContext(ctx, method, c.url(path, query), body)
 	if err != nil {
 		return nil, err
@@ -150,8 +163,15 @@ func (c Client) send(ctx context.Context, method, path string, query url.Values,
 		return response, nil
 	}
 	defer response.Body.Close()
+	return nil, c.refusal(response)
+}
+
+func (c Client) refusal(response *http.Response) error {
 	message, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorSize)) // the status alone still tells
-	return nil, &StatusError{Code: response.StatusCode, Message: c.explain(strings.TrimSpace(string(message)))}
+	seconds, _ := strconv.ParseUint(response.Header.Get("Retry-After"), 10, 16)
+	return &StatusError{
+		Code: response.StatusCode, Message: c.explain(strings.TrimSpace(string(message))), retryAfter: time.Duration(seconds) * time.Second,
+	}
 }
 
 // explain adds the remedy to a refusal by the ACLs, which says nothing more.

@@ -92,7 +92,7 @@ type ExecStreams struct {
 func (c Client) Exec(ctx context.Context, path string, query url.Values, streams ExecStreams) (int, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	conn, err := c.dialWebSocket(ctx, path, query)
+	conn, err := politely(ctx, func() (*websocket.Conn, error) { return c.dialWebSocket(ctx, path, query) })
 	if err != nil {
 		return 0, err
 	}
@@ -150,8 +150,7 @@ func (c Client) dialWebSocket(ctx context.Context, path string, query url.Values
 	}
 	defer response.Body.Close()
 	if err != nil {
-		message, _ := io.ReadAll(response.Body) // the status alone still tells
-		return nil, &StatusError{Code: response.StatusCode, Message: c.explain(strings.TrimSpace(string(message)))}
+		return nil, c.refusal(response)
 	}
 	return conn, nil
 }

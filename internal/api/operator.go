@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"net/http"
 	"net/url"
 )
@@ -52,11 +53,25 @@ func (c Client) SaveSnapshot(ctx context.Context, query url.Values, w io.Writer)
 
 // RestoreSnapshot replaces the cluster's state with an archive's.
 func (c Client) RestoreSnapshot(ctx context.Context, archive io.Reader) error {
-	response, err := c.send(ctx, http.MethodPut, "operator/snapshot", nil, archive)
+	response, err := c.sendArchive(ctx, archive)
 	if err != nil {
 		return err
 	}
 	return response.Body.Close()
+}
+
+// sendArchive can try again with a file, but not with a pipe.
+func (c Client) sendArchive(ctx context.Context, archive io.Reader) (*http.Response, error) {
+	const path = "operator/snapshot"
+	if file, ok := archive.(interface {
+		io.ReaderAt
+		io.Seeker
+	}); ok {
+		if start, err := file.Seek(0, io.SeekCurrent); err == nil {
+			return c.send(ctx, http.MethodPut, path, nil, func() io.Reader { return io.NewSectionReader(file, start, math.MaxInt64-start) })
+		}
+	}
+	return c.sendOnce(ctx, http.MethodPut, path, nil, archive)
 }
 
 // NodePurgeResponse answers PUT /v1/node/:id/purge.

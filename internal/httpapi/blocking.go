@@ -25,7 +25,9 @@ func (h *handler) read(r *request, topic state.Topic) (*state.Snapshot, error) {
 		return nil, err
 	}
 	if snapshot.IndexOf(topic) <= index {
-		h.awaitChange(r, topic, index, wait)
+		if err := h.awaitChange(r, topic, index, wait); err != nil {
+			return nil, err
+		}
 		// What held when the request came may hold no longer.
 		if snapshot, err = h.current(r); err != nil {
 			return nil, err
@@ -35,7 +37,11 @@ func (h *handler) read(r *request, topic state.Topic) (*state.Snapshot, error) {
 	return snapshot, nil
 }
 
-func (h *handler) awaitChange(r *request, topic state.Topic, index uint64, wait time.Duration) {
+func (h *handler) awaitChange(r *request, topic state.Topic, index uint64, wait time.Duration) error {
+	if err := r.occupyToRead(h.Gates.Waits); err != nil {
+		return err
+	}
+	defer r.vacate()
 	// The jitter keeps callers that started together from returning together.
 	ctx, cancel := context.WithDeadline(r.Context(), r.arrived.Add(wait+rand.N(wait/16+1)))
 	defer cancel()
@@ -44,6 +50,7 @@ func (h *handler) awaitChange(r *request, topic state.Topic, index uint64, wait 
 		defer cancel()
 	}
 	h.Server.State().Wait(ctx, topic, index)
+	return nil
 }
 
 // current returns the state without waiting for a change, if the caller is admitted in that state.

@@ -31,6 +31,9 @@ func (h *handler) readCapacity(r *request) error {
 	if err != nil {
 		return err
 	}
+	if err := r.compute(); err != nil {
+		return err
+	}
 	zones, zone, anyZone := zoneTotals{}, r.query.Get("zone"), !r.query.Has("zone")
 	var matching []rankedNode
 	var resources []api.Capacity // reused, since only one page of nodes is shown

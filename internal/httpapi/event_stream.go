@@ -17,8 +17,6 @@ const (
 	heartbeatInterval = 10 * time.Second
 	// recheckInterval bounds how long events flow after a token has expired or its allocation has ended.
 	recheckInterval = time.Second
-	// stallLimit is how long a reader may take nothing before its connection is closed.
-	stallLimit = time.Minute
 	// maxSilentLeader is how long a server streams without hearing from a leader.
 	maxSilentLeader = time.Minute
 	streamChunk     = 32 << 10
@@ -45,6 +43,9 @@ func (h *handler) streamEvents(r *request) error {
 	}
 	snapshot, err := h.current(r)
 	if err != nil {
+		return err
+	}
+	if err := r.occupy(h.Gates.Waits); err != nil {
 		return err
 	}
 	h.setReadHeaders(r, snapshot.Index())
@@ -157,9 +158,7 @@ func (s *eventStream) sendFrame(frame api.EventFrame) error {
 }
 
 func (s *eventStream) flush() error {
-	control := http.NewResponseController(s.r.w)
-	_ = control.SetWriteDeadline(time.Now().Add(stallLimit)) // a connection without deadlines still streams
-	if _, err := s.buffer.WriteTo(s.r.w); err != nil || control.Flush() != nil {
+	if _, err := s.buffer.WriteTo(s.r.w); err != nil || http.NewResponseController(s.r.w).Flush() != nil {
 		return errCallerLeft
 	}
 	s.lastSent = time.Now()

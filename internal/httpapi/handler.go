@@ -15,6 +15,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/berth-scheduler/berth/internal/acl"
+	"github.com/berth-scheduler/berth/internal/admission"
 	"github.com/berth-scheduler/berth/internal/refusal"
 	"github.com/berth-scheduler/berth/internal/server"
 )
@@ -44,6 +45,8 @@ type Config struct {
 	MinTokenTTL, MaxTokenTTL time.Duration
 	// EnableDebug serves /debug/pprof/.
 	EnableDebug bool
+	// Gates bound the work under way. Nil means the default limits.
+	Gates *admission.Gates
 	// Metrics is what /v1/metrics serves.
 	Metrics prometheus.Gatherer
 	Logger  hclog.Logger
@@ -63,6 +66,9 @@ func New(config Config) http.Handler {
 	}
 	if config.Metrics == nil {
 		config.Metrics = prometheus.NewRegistry()
+	}
+	if config.Gates == nil {
+		config.Gates = admission.Limits{}.Gates()
 	}
 	if config.Server != nil {
 		config.Region = config.Server.Region()
@@ -104,7 +110,14 @@ func (h *handler) serve(w http.ResponseWriter, r *http.Request) error {
 		writeError(w, http.StatusMethodNotAllowed, "Invalid method")
 		return nil
 	}
-	call := &request{Request: r, w: w, query: query, route: route, id: id, arrived: time.Now(), caller: caller{grants: acl.Nothing}}
+	call := &request{
+		Request: r, w: w, query: query, route: route, id: id, arrived: time.Now(),
+		caller: caller{grants: acl.Nothing}, load: load{gates: h.Gates},
+	}
+	defer call.keepBodyBytes(0)
+	if err := call.checkConnection(); err != nil {
+		return err
+	}
 	if h.Server == nil && route.reach != anyAgent {
 		return h.proxyToServer(call)
 	}
@@ -125,6 +138,10 @@ func (h *handler) answer(r *request) error {
 	if r.Header.Get(headerDecideOnly) != "" {
 		r.w.WriteHeader(http.StatusNoContent)
 		return nil
+	}
+	defer r.vacate()
+	if err := r.occupy(r.firstGate()); err != nil {
+		return err
 	}
 	return r.route.handle(h, r)
 }

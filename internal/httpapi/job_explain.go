@@ -15,6 +15,9 @@ func (h *handler) explainJob(r *request) error {
 	if _, err := h.job(r); err != nil {
 		return err
 	}
+	if err := r.occupy(h.Gates.CostlyReads); err != nil {
+		return err
+	}
 	return r.replyExplanation(h.Server.ExplainJob(r.Context(), r.jobKey(), survey))
 }
 

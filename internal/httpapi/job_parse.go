@@ -14,6 +14,9 @@ func (h *handler) parseJob(r *request) error {
 	if body.JobHCL == "" {
 		return invalid(`the request has no job file: send {"JobHCL": TEXT}`)
 	}
+	if err := r.compute(); err != nil {
+		return err
+	}
 	file, err := jobspec.Parse(jobspec.Input{Filename: "input.hcl", Source: []byte(body.JobHCL), VarContent: body.Variables})
 	if err != nil {
 		return invalid("%w", err)

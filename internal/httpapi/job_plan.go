@@ -17,7 +17,10 @@ func (h *handler) proposedJob(r *request) (*structs.Job, error) {
 	if err := r.decode(&body); err != nil {
 		return nil, err
 	}
-	return body.Job, h.scopeJob(r, body.Job, body.Scope)
+	if err := h.scopeJob(r, body.Job, body.Scope); err != nil {
+		return nil, err
+	}
+	return body.Job, r.occupy(h.Gates.CostlyReads)
 }
 
 func (h *handler) validateJob(r *request) error {
@@ -55,6 +58,9 @@ func (h *handler) planJob(r *request) error {
 		return err
 	}
 	if err := h.scopeJob(r, body.Job, body.Scope); err != nil {
+		return err
+	}
+	if err := r.occupy(h.Gates.CostlyReads); err != nil {
 		return err
 	}
 	run, err := h.Server.PlanJob(r.Context(), body.Job)

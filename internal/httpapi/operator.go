@@ -99,6 +99,9 @@ func (h *handler) saveSnapshot(r *request) error {
 	if _, err := h.current(r); err != nil {
 		return err
 	}
+	if err := r.occupy(h.Gates.Snapshots); err != nil {
+		return err
+	}
 	archive, err := h.Server.SaveSnapshot()
 	if err != nil {
 		return err
@@ -109,12 +112,15 @@ func (h *handler) saveSnapshot(r *request) error {
 	header.Set("Content-Type", "application/gzip")
 	header.Set("Content-Length", strconv.FormatInt(archive.Size, 10))
 	header.Set(api.HeaderDigest, api.Digest(archive.SHA256))
-	_, err = io.Copy(answerWriter{r.w}, archive)
+	_, err = io.Copy(answerWriter{r}, archive)
 	return err
 }
 
 // restoreSnapshot streams the body to disk, so maxBodySize does not apply.
 func (h *handler) restoreSnapshot(r *request) error {
+	if err := r.occupy(h.Gates.Snapshots); err != nil {
+		return err
+	}
 	return h.Server.RestoreSnapshot(r.Context(), r.Body)
 }
 

@@ -73,6 +73,9 @@ type listing[T any] struct {
 	forms []func(T) any
 }
 
+// shortList is how many items a list may look at before it counts as a costly read.
+const shortList = 64
+
 // page returns the items that the request's prefix, filter and paging
 // parameters select, and names the next page in the answer's header. It reads
 // the items once, in any order, and holds at most two pages of them.
@@ -88,6 +91,12 @@ func (l listing[T]) page(r *request, items iter.Seq[T]) ([]T, error) {
 	if token != "" && !ok {
 		r.refuseParam("next_token", "a token from this list's "+api.HeaderNextToken+" header")
 	}
+	defer r.leaveCore()
+	if r.query.Get("filter") != "" {
+		if err := r.compute(); err != nil {
+			return nil, err
+		}
+	}
 	passes, err := l.filter(r.query.Get("filter"))
 	if err = cmp.Or(r.badParam, err); err != nil {
 		return nil, err
@@ -97,7 +106,13 @@ func (l listing[T]) page(r *request, items iter.Seq[T]) ([]T, error) {
 	if size > 0 {
 		best.limit = size + 1 // the one more starts the next page
 	}
+	seen := 0
 	for item := range items {
+		if seen++; seen == shortList+1 {
+			if err := r.compute(); err != nil {
+				return nil, err
+			}
+		}
 		at := l.position(item)
 		if token != "" && direction*at.compare(first) < 0 || !best.admits(at) ||
 			!strings.HasPrefix(at.id, prefix) || l.keep != nil && !l.keep(item) {

@@ -75,6 +75,9 @@ func (h *handler) listExternalVolumes(r *request) error {
 	case csi.Plugins(snapshot.Nodes(""))[id] == nil:
 		return noPlugin(id)
 	}
+	if err := r.occupy(h.Gates.Waits); err != nil {
+		return err
+	}
 	listing, err := h.Server.ListPluginVolumes(r.Context(), id, page)
 	if err != nil {
 		return err

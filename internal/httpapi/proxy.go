@@ -80,6 +80,9 @@ func (h *handler) proxyToServer(r *request) error {
 // proxyToNode hands over a request that this server has admitted. The node
 // never sees the caller's token.
 func (h *handler) proxyToNode(r *request, nodeID string) error {
+	if err := r.occupy(h.Gates.Waits); err != nil {
+		return err
+	}
 	conn, err := h.Server.DialNode(r.Context(), nodeID)
 	if err == nil {
 		err = h.relay(r, conn, func(header http.Header) {

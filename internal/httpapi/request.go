@@ -1,12 +1,8 @@
 package httpapi
 
 import (
-	"bytes"
 	"cmp"
-	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -17,9 +13,6 @@ import (
 	"github.com/berth-scheduler/berth/internal/uuid"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
-
-// maxBodySize leaves room for the largest job file together with its JSON form.
-const maxBodySize = 32 << 20
 
 // request is one call of a route.
 type request struct {
@@ -32,6 +25,9 @@ type request struct {
 
 	caller
 	freshened bool
+
+	load
+	body []byte // nil until it is read
 
 	// badParam is the first parameter that could not be read. It spares
 	// handlers a check for each: they read them all, then look here.
@@ -79,116 +75,6 @@ func (r *request) uintParam(name string, bits int) uint64 {
 	return value
 }
 
-func (r *request) readBody() ([]byte, error) {
-	var body bytes.Buffer
-	body.Grow(int(min(max(r.ContentLength, 0), 64<<10)) + bytes.MinRead)
-	if _, err := body.ReadFrom(http.MaxBytesReader(r.w, r.Body, maxBodySize)); err != nil {
-		return nil, invalid("reading the request: %w", err)
-	}
-	return body.Bytes(), nil
-}
-
-// decode reads the JSON body into out, a pointer to a struct.
-func (r *request) decode(out any) error {
-	body, err := r.readBody()
-	if err != nil {
-		return err
-	}
-	return decodeJSON(body, out)
-}
-
-// decodeOptional is decode for a route that needs no body.
-func (r *request) decodeOptional(out any) error {
-	body, err := r.readBody()
-	if err != nil || len(bytes.TrimSpace(body)) == 0 {
-		return err
-	}
-	return decodeJSON(body, out)
-}
-
-// reply answers with value as JSON.
-func (r *request) reply(value any) error {
-	r.w.Header().Set("Content-Type", "application/json")
-	return r.encoder(answerWriter{r.w}).Encode(value)
-}
-
-// errCallerLeft ends a request whose answer nobody reads.
-var errCallerLeft = errors.New("the caller left")
-
-// answerWriter tells a failure to send an answer from a failure to make one.
-type answerWriter struct{ w io.Writer }
-
-func (a answerWriter) Write(data []byte) (int, error) {
-	n, err := a.w.Write(data)
-	if err != nil {
-		return n, errCallerLeft
-	}
-	return n, nil
-}
-
-func (r *request) encoder(w io.Writer) *json.Encoder {
-	encoder := json.NewEncoder(w)
-	encoder.SetEscapeHTML(false)
-	if pretty := r.query.Get("pretty"); r.query.Has("pretty") && pretty != "0" && pretty != "false" {
-		encoder.SetIndent("", "    ")
-	}
-	return encoder
-}
-
-// replyList answers with a JSON list, holding one expanded entry at a time.
-func replyList[T, Entry any](r *request, items []T, expand func(T) Entry) error {
-	const flushSize = 64 << 10
-	r.w.Header().Set("Content-Type", "application/json")
-	buffer := bytes.NewBufferString("[")
-	encoder := r.encoder(buffer)
-	for i, item := range items {
-		if i > 0 {
-			buffer.WriteByte(',')
-		}
-		if err := encoder.Encode(expand(item)); err != nil {
-			return err
-		}
-		buffer.Truncate(buffer.Len() - len("\n"))
-		if buffer.Len() < flushSize {
-			continue
-		}
-		if _, err := buffer.WriteTo(answerWriter{r.w}); err != nil {
-			return err
-		}
-	}
-	buffer.WriteString("]\n")
-	_, err := buffer.WriteTo(answerWriter{r.w})
-	return err
-}
-
-func statusOf(err error) int {
-	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
-		return http.StatusRequestEntityTooLarge
-	}
-	switch refusal.KindOf(err) {
-	case refusal.Invalid:
-		return http.StatusBadRequest
-	case refusal.NotFound:
-		return http.StatusNotFound
-	case refusal.Conflict:
-		return http.StatusConflict
-	case refusal.Forbidden:
-		return http.StatusForbidden
-	case refusal.Unavailable:
-		return http.StatusServiceUnavailable
-	default:
-		return http.StatusInternalServerError
-	}
-}
-
-// writeError answers in plain text, without the line end that http.Error adds:
-// Nomad's tools print the body inside a sentence.
-func writeError(w http.ResponseWriter, status int, message string) {
-	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
-	w.WriteHeader(status)
-	_, _ = io.WriteString(w, message) // nobody is left to tell if this fails
-}
-
 // checkSame refuses a body that is about something other than the path is.
 func (r *request) checkSame(kind, inBody string) error {
 	if r.id != "" && inBody != "" && inBody != r.id {
@@ -203,12 +89,4 @@ func (r *request) missing(kind string) error {
 		return invalid("%q is not a whole %s ID: find that by listing with ?prefix=", r.id, kind)
 	}
 	return notFound(kind)
-}
-
-// replyWritten answers a write that has nothing to tell but its index.
-func (r *request) replyWritten(index uint64, err error) error {
-	if err == nil {
-		setIndex(r.w, index)
-	}
-	return err
 }

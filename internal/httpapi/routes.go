@@ -104,10 +104,10 @@ var routes = []route{
 	{del, "/v1/ipam/pool/{id}", leader, operatorWrite, (*handler).deleteIPPool},
 	{get, "/v1/ipam/claims", leader, inNamespace(acl.ReadJob), (*handler).listClaims},
 
-	{get, "/v1/vars", leader, listsVariables, (*handler).listVariables},
-	{get, "/v1/var/{id...}", leader, onVariable(acl.Read), (*handler).readVariable},
-	{put, "/v1/var/{id...}", leader, onVariable(acl.Write), (*handler).putVariable},
-	{del, "/v1/var/{id...}", leader, onVariable(acl.Destroy), (*handler).deleteVariable},
+	{get, variablesPattern, leader, listsVariables, (*handler).listVariables},
+	{get, variablePattern, leader, onVariable(acl.Read), (*handler).readVariable},
+	{put, variablePattern, leader, onVariable(acl.Write), (*handler).putVariable},
+	{del, variablePattern, leader, onVariable(acl.Destroy), (*handler).deleteVariable},
 
 	{get, "/v1/volumes", leader, volumeList, (*handler).listVolumes},
 	{get, "/v1/volumes/external", leader, volumeList, (*handler).listExternalVolumes},

@@ -24,6 +24,9 @@ func (h *handler) search(r *request) error {
 	if err != nil {
 		return err
 	}
+	if err := r.compute(); err != nil {
+		return err
+	}
 	searches := searchesIn(snapshot, r, body.Prefix)
 	kind := cmp.Or(body.Context, api.SearchAll)
 	if kind != api.SearchAll && searches[kind] == nil {

@@ -27,6 +27,9 @@ func (h *handler) listServices(r *request) error {
 	if err != nil {
 		return err
 	}
+	if err := r.compute(); err != nil {
+		return err
+	}
 	tags := map[string]map[string][]string{} // by namespace and service
 	for s := range snapshot.Services(r.namespace()) {
 		if tags[s.Namespace] == nil {

@@ -11,6 +11,11 @@ import (
 	"github.com/berth-scheduler/berth/internal/server/state"
 )
 
+const (
+	variablesPattern = "/v1/vars"
+	variablePattern  = "/v1/var/{id...}"
+)
+
 // onVariable asks for a capability on the variable of the path.
 func onVariable(capability acl.Capability) access {
 	return access{name: "variable:" + string(capability), admits: func(r *request) bool {
@@ -96,7 +101,9 @@ func (h *handler) awaitVariable(r *request, name state.VariableName) (*state.Sna
 	}
 	for known := snapshot.Variable(name); snapshot.Variable(name) == known; {
 		seen := max(index, snapshot.IndexOf(state.VariablesTopic))
-		h.awaitChange(r, state.VariablesTopic, seen, wait)
+		if err := h.awaitChange(r, state.VariablesTopic, seen, wait); err != nil {
+			return nil, err
+		}
 		if snapshot = h.Server.State().Snapshot(); snapshot.IndexOf(state.VariablesTopic) <= seen {
 			break
 		}

@@ -38,6 +38,9 @@ func (h *handler) putVolumes(r *request, put func(*volumes.Manager, context.Cont
 		}
 		wanted = append(wanted, volume)
 	}
+	if err := r.occupy(h.Gates.Waits); err != nil { // a plugin that hangs must not hold up other writes
+		return err
+	}
 	var answer api.Volumes
 	for _, volume := range wanted {
 		if err := h.Server.ChangeVolumes(r.Context(), func(ctx context.Context, m *volumes.Manager) error { return put(m, ctx, volume) }); err != nil {
@@ -60,6 +63,9 @@ func (h *handler) changeVolume(r *request, change func(context.Context, *volumes
 		return errDenied
 	case r.badParam != nil:
 		return r.badParam
+	}
+	if err := r.occupy(h.Gates.Waits); err != nil {
+		return err
 	}
 	return h.Server.ChangeVolumes(r.Context(), func(ctx context.Context, m *volumes.Manager) error {
 		return r.replyWritten(change(ctx, m, key))

@@ -17,6 +17,7 @@ const (
 	Conflict    Kind = 3 // the request disagrees with the current state
 	Forbidden   Kind = 4
 	Unavailable Kind = 5 // the same request may succeed later
+	Overloaded  Kind = 6 // the same, and it has had no effect
 )
 
 // Error is an error with a kind.

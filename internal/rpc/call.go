@@ -3,9 +3,10 @@ package rpc
 import (
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
-	"net"
+	"slices"
 
 	"github.com/tinylib/msgp/msgp"
 
@@ -16,6 +17,7 @@ const (
 	maxRequest = 64 << 20
 	// An answer may have every job on a node.
 	maxAnswer = 2 << 30
+	firstStep = 256 << 10
 )
 
 // A request is a frame with the method's name and its argument. An answer is a
@@ -96,19 +98,20 @@ func decodeAnswer(frame []byte) ([]byte, error) {
 	case len(frame) >= 2 && frame[0] == answerRefusal:
 		return nil, refusal.New(refusal.Kind(frame[1]), "%s", frame[2:])
 	}
-	return nil, fmt.Errorf("the server's answer is malformed")
+	return nil, errors.New("the server's answer is malformed")
 }
 
 // newFrame leaves room for the length that writeFrame fills in.
 func newFrame() []byte { return make([]byte, 4, 512) }
 
-func writeFrame(conn net.Conn, frame []byte) error {
+func writeFrame(conn io.Writer, frame []byte) error {
 	binary.BigEndian.PutUint32(frame, uint32(len(frame)-4))
 	_, err := conn.Write(frame)
 	return err
 }
 
-func readFrame(conn net.Conn, limit uint32) ([]byte, error) {
+// readFrame allocates little more than has arrived, whatever length the header claims.
+func readFrame(conn io.Reader, limit uint32) ([]byte, error) {
 	var header [4]byte
 	if _, err := io.ReadFull(conn, header[:]); err != nil {
 		return nil, err
@@ -117,7 +120,14 @@ func readFrame(conn net.Conn, limit uint32) ([]byte, error) {
 	if size > limit {
 		return nil, fmt.Errorf("a message of %d bytes exceeds the limit of %d", size, limit)
 	}
-	frame := make([]byte, size)
-	_, err := io.ReadFull(conn, frame)
-	return frame, err
+	var frame []byte
+	for missing := int(size); missing > 0; {
+		have, step := len(frame), min(missing, max(len(frame), firstStep))
+		frame = slices.Grow(frame, step)[:have+step]
+		if _, err := io.ReadFull(conn, frame[have:]); err != nil {
+			return nil, err
+		}
+		missing -= step
+	}
+	return frame, nil
 }

@@ -122,7 +122,7 @@ func (c *Client) exchange(ctx context.Context, request []byte) ([]byte, error) {
 		err = ctx.Err()
 	case c.proven.Load() != session:
 		err = refusal.New(refusal.Unavailable, "server %s hung up before its first answer (%w): if this lasts, compare the two tls blocks, "+
-			"and see its log", session.RemoteAddr(), err)
+			"and see its log, which also tells if it has too many connections", session.RemoteAddr(), err)
 	default:
 		err = refusal.New(refusal.Unavailable, "lost the connection to server %s: %w", session.RemoteAddr(), err)
 	}

@@ -2,8 +2,6 @@ package rpc
 
 import (
 	"bytes"
-	"io"
-	"net"
 	"testing"
 
 	"github.com/shoenig/test/must"
@@ -11,14 +9,6 @@ import (
 
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
-
-// replay is a connection whose peer has sent all that it will.
-type replay struct {
-	net.Conn
-	sent io.Reader
-}
-
-func (r replay) Read(into []byte) (int, error) { return r.sent.Read(into) }
 
 func FuzzFrame(f *testing.F) {
 	requests := func() []msgp.Unmarshaler {
@@ -34,7 +24,7 @@ func FuzzFrame(f *testing.F) {
 	}
 	const limit = 1 << 16
 	f.Fuzz(func(t *testing.T, sent []byte) {
-		frame, err := readFrame(replay{sent: bytes.NewReader(sent)}, limit)
+		frame, err := readFrame(bytes.NewReader(sent), limit)
 		if err != nil {
 			return
 		}

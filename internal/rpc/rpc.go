@@ -111,7 +111,7 @@ func openStream(session *yamux.Session, kind byte) (net.Conn, error) {
 	return stream, nil
 }
 
-// readPreamble reads the bytes that say what a connection or stream is for.
+// readPreamble reads the bytes that say what a stream is for.
 func readPreamble(conn net.Conn, into []byte) error {
 	if err := conn.SetReadDeadline(time.Now().Add(handshakeTimeout)); err != nil {
 		return err

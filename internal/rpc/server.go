@@ -12,6 +12,7 @@ import (
 	"github.com/hashicorp/yamux"
 	"github.com/tinylib/msgp/msgp"
 
+	"github.com/berth-scheduler/berth/internal/admission"
 	"github.com/berth-scheduler/berth/internal/refusal"
 )
 
@@ -27,6 +28,12 @@ type Server struct {
 	raft, http *handoff
 	raftID     string
 	running    sync.WaitGroup
+
+	// A connection is in the lobby until it has said what it is for. Only those of
+	// nodes count against the quota, so that nothing keeps other servers out.
+	lobby    *admission.Lobby
+	nodes    *admission.Quota
+	patience time.Duration // for the handshake; zero for no limit
 }
 
 // Peer is the other end of a session.
@@ -52,11 +59,21 @@ func (p *Peer) Done() <-chan struct{} { return p.session.CloseChan() }
 
 // NewServer returns a server that owns listener. guard may be nil.
 func NewServer(listener net.Listener, guard Guard, log hclog.Logger) *Server {
-	return &Server{
+	s := &Server{
 		log: log, listener: listener, guard: guard, handlers: map[string]handler{},
 		raft: newHandoff(listener.Addr()), http: newHandoff(listener.Addr()),
 	}
+	s.SetLimits(admission.Limits{})
+	return s
 }
+
+// SetLimits replaces the default limits. It must precede Serve.
+func (s *Server) SetLimits(limits admission.Limits) {
+	s.lobby, s.nodes, s.patience = limits.RPCLobby(), limits.NodeConnections(), admission.Timeout(limits.RPCHandshakeTimeout)
+}
+
+// NodeConnections returns the quota of nodes' connections, for its metrics.
+func (s *Server) NodeConnections() *admission.Quota { return s.nodes }
 
 // RaftListener yields the connections made by DialRaft for serverID. It must precede Serve.
 func (s *Server) RaftListener(serverID string) net.Listener {
@@ -84,44 +101,54 @@ func (s *Server) Serve(ctx context.Context) {
 			time.Sleep(100 * time.Millisecond)
 			continue
 		}
-		s.running.Go(func() { s.serveConn(ctx, conn) })
+		leaveLobby := s.lobby.Enter(conn)
+		s.running.Go(func() { s.serveConn(ctx, conn, leaveLobby) })
 	}
 }
 
-func (s *Server) serveConn(ctx context.Context, plain net.Conn) {
+func (s *Server) serveConn(ctx context.Context, plain net.Conn, leaveLobby func()) {
 	defer context.AfterFunc(ctx, func() { plain.Close() })()
-	conn, purpose, err := s.admit(ctx, plain)
+	conn, purpose, err := s.shakeHands(ctx, plain)
+	leaveLobby()
+	if err == nil && purpose == purposeSession {
+		var release func()
+		if release, err = s.nodes.Admit(plain); err == nil {
+			defer release()
+		}
+	}
 	switch {
+	case errors.Is(err, errOtherServer):
+		s.log.Debug("refusing Raft traffic meant for another server", "from", plain.RemoteAddr())
+		plain.Close()
 	case err != nil:
 		if !errors.Is(err, io.EOF) && ctx.Err() == nil { // a health check only connects
 			s.log.Warn("refusing a connection", "from", plain.RemoteAddr(), "error", err)
 		}
 		plain.Close()
 	case purpose == purposeRaft:
-		var meant [idLength]byte
-		if readPreamble(conn, meant[:]) != nil || string(meant[:]) != s.raftID {
-			s.log.Debug("refusing Raft traffic meant for another server", "from", plain.RemoteAddr())
-			plain.Close()
-			return
-		}
 		s.raft.offer(conn)
 	default:
 		s.serveSession(ctx, conn, purpose == purposeServers)
 	}
 }
 
-// admit secures a connection and checks that its peer may use it for its purpose.
-func (s *Server) admit(ctx context.Context, conn net.Conn) (_ net.Conn, purpose byte, err error) {
+var errOtherServer = errors.New("the peer means another server")
+
+// shakeHands secures a connection and checks that its peer may use it for its purpose.
+func (s *Server) shakeHands(ctx context.Context, conn net.Conn) (_ net.Conn, purpose byte, err error) {
+	if s.patience > 0 {
+		if err := conn.SetDeadline(time.Now().Add(s.patience)); err != nil {
+			return nil, 0, err
+		}
+	}
 	isServer := true
 	if s.guard != nil {
-		ctx, cancel := context.WithTimeout(ctx, handshakeTimeout)
-		defer cancel()
 		if conn, isServer, err = s.guard.Accept(ctx, conn); err != nil {
 			return nil, 0, err
 		}
 	}
 	var preamble [2]byte
-	if err := readPreamble(conn, preamble[:]); err != nil {
+	if _, err := io.ReadFull(conn, preamble[:]); err != nil {
 		return nil, 0, err
 	}
 	switch purpose = preamble[1]; {
@@ -131,8 +158,13 @@ func (s *Server) admit(ctx context.Context, conn net.Conn) (_ net.Conn, purpose 
 		return nil, 0, errors.New("the peer does not speak Berth's RPC protocol")
 	case purpose != purposeSession && !isServer:
 		return nil, 0, errors.New("the peer acts as a server, but its certificate is not a server's")
+	case purpose == purposeRaft:
+		var meant [idLength]byte
+		if _, err := io.ReadFull(conn, meant[:]); err != nil || string(meant[:]) != s.raftID {
+			return nil, 0, errOtherServer
+		}
 	}
-	return conn, purpose, nil
+	return conn, purpose, conn.SetDeadline(time.Time{})
 }
 
 func (s *Server) serveSession(ctx context.Context, conn net.Conn, server bool) {
@@ -169,7 +201,10 @@ func (s *Server) serveStream(ctx context.Context, peer *Peer, stream net.Conn) {
 	if err != nil || kind[0] != streamCall {
 		return
 	}
-	request, err := readFrame(stream, maxRequest)
+	request, err := readFrame(&admission.Reader{From: stream, SetDeadline: stream.SetReadDeadline}, maxRequest)
+	if err == nil {
+		err = stream.SetReadDeadline(time.Time{})
+	}
 	if err == nil {
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
@@ -177,7 +212,8 @@ func (s *Server) serveStream(ctx context.Context, peer *Peer, stream net.Conn) {
 			_, _ = stream.Read(kind[:])
 			cancel()
 		}()
-		err = writeFrame(stream, encodeAnswer(s.dispatch(ctx, peer, request)))
+		answer := encodeAnswer(s.dispatch(ctx, peer, request))
+		err = writeFrame(admission.Writer{To: stream, SetDeadline: stream.SetWriteDeadline}, answer)
 	}
 	if err != nil {
 		s.log.Debug("a call was cut short", "from", stream.RemoteAddr(), "error", err)

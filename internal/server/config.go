@@ -7,6 +7,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/berth-scheduler/berth/internal/admission"
 	"github.com/berth-scheduler/berth/internal/cloud"
 	"github.com/berth-scheduler/berth/internal/rpc"
 	"github.com/berth-scheduler/berth/internal/server/state"
@@ -27,6 +28,8 @@ type Config struct {
 	RPCAdvertise netip.AddrPort
 	// Guard secures RPC and Raft. It may be nil.
 	Guard rpc.Guard
+	// Limits bounds the connections to RPCAddr.
+	Limits admission.Limits
 
 	// BootstrapExpect servers start a new cluster together. With 0 a server only
 	// joins one, unless it has no RetryJoin either, when it stands alone.

@@ -70,6 +70,7 @@ func New(config Config) (*Server, error) {
 		rpc: rpc.NewServer(listener, config.Guard, config.Logger.Named("rpc")), peers: newPeers(config.Guard),
 		office: office{changed: make(chan struct{})}, interludes: make(chan *interlude), plans: metrics.NewPlans(),
 	}
+	s.rpc.SetLimits(config.Limits)
 	s.volumes = s.newVolumeManager()
 	s.ctx, s.stop = context.WithCancelCause(context.Background())
 	s.consensus, err = startConsensus(config, dir.serverID(), &fsm{store: s.store, halt: s.stop}, s.rpc.RaftListener(dir.serverID()))

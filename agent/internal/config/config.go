@@ -13,6 +13,7 @@ import (
 
 	"github.com/berth-scheduler/berth/client"
 	"github.com/berth-scheduler/berth/fingerprint"
+	"github.com/berth-scheduler/berth/internal/admission"
 	"github.com/berth-scheduler/berth/internal/dockerconf"
 	"github.com/berth-scheduler/berth/internal/textfile"
 	"github.com/berth-scheduler/berth/internal/tlsconf"
@@ -28,6 +29,7 @@ type Config struct {
 	TLS         tlsconf.Settings
 	ACL         ACL
 	DNS         DNS
+	Limits      admission.Limits
 	Server      Server
 	Client      Client
 	// Docker is nil unless a plugin block or DOCKER_HOST asks for the driver.

@@ -37,11 +37,12 @@ func (c *Config) topKeys() keys {
 		"plugin":               partialBlock(keys{"docker": c.dockerPlugin, "exec": block(c.execKeys()), "raw_exec": block(c.rawExecKeys())}, unused),
 		"tls":                  block(c.tlsKeys()),
 		"acl":                  block(c.aclKeys()),
+		"limits":               block(c.limitsKeys()),
 		"dns":                  c.DNS.rule(),
 		"ui":                   partialBlock(keys{"enabled": boolean(&c.UI)}, unused),
 		"audit":                partialBlock(keys{"enabled": absent("Berth keeps no audit log; remove the block")}, unused),
 	}.with(unused, `consul disable_anonymous_signature disable_update_check enable_syslog eventlog
-		http_api_response_headers keyring limits log_file log_rotate_bytes
+		http_api_response_headers keyring log_file log_rotate_bytes
 		log_rotate_duration log_rotate_max_files plugin_dir reporting rpc sentinel syslog_facility telemetry vault`)
 }
 

@@ -1,0 +1,104 @@
+package httpapi
+
+import (
+	"slices"
+
+	"github.com/berth-scheduler/berth/internal/admission"
+	"github.com/berth-scheduler/berth/internal/identity"
+)
+
+// retryAfter is the seconds that a refused caller is asked to wait.
+const retryAfter = "1"
+
+// vitalPatterns are answered even on a connection that is over the limit, so that
+// a busy agent is not taken for a dead one, and can be looked at.
+var vitalPatterns = []string{"/v1/agent/health", "/v1/status/leader", "/v1/status/peers", "/v1/metrics"}
+
+func (r *request) checkConnection() error {
+	if err := admission.Surplus(r.Context()); err != nil && !slices.Contains(vitalPatterns, r.route.pattern) {
+		return err
+	}
+	return nil
+}
+
+// load is what a request holds of the agent's gates. It has a place at one gate at
+// a time, so what is queued or slow in one kind of work takes no room from another.
+// A read that is cheap and does not wait needs none.
+type load struct {
+	gates     *admission.Gates
+	place     *admission.Gate
+	bodyBytes int64
+	onCore    bool
+}
+
+// occupy moves the request to a gate. It must precede any change, which a 429 rules out.
+func (r *request) occupy(gate *admission.Gate) error {
+	if r.place == gate {
+		return nil
+	}
+	if r.vacate(); gate == nil {
+		return nil
+	}
+	err := gate.Enter(r.Context(), 1)
+	if err == nil {
+		r.place = gate
+	}
+	return err
+}
+
+func (l *load) vacate() {
+	if l.leaveCore(); l.place != nil {
+		l.place.Leave(1)
+		l.place = nil
+	}
+}
+
+// keepBodyBytes gives back all but so many.
+func (l *load) keepBodyBytes(kept int64) {
+	if l.bodyBytes > kept {
+		l.gates.Bodies.Leave(l.bodyBytes - kept)
+		l.bodyBytes = kept
+	}
+}
+
+// firstGate is where a request starts, or nil. To refuse a renewal would cost its caller the lock.
+func (r *request) firstGate() *admission.Gate {
+	renewal := r.route.method == put && r.route.pattern == variablePattern && r.query.Has(lockRenew)
+	if r.onlyReads() || renewal {
+		return nil
+	}
+	return r.gates.Writes
+}
+
+// occupyToRead is occupy for what a template may ask. That is part of running a
+// node, and bounded by the allocations, so it is never refused.
+func (r *request) occupyToRead(gate *admission.Gate) error {
+	pattern := r.route.pattern
+	if identity.IsToken(r.secret()) && (pattern == variablePattern || pattern == variablesPattern || slices.Contains(registryPatterns, pattern)) {
+		return nil
+	}
+	return r.occupy(gate)
+}
+
+// compute begins a costly read's long computation. That lasts until leaveCore, or the first write of the answer.
+func (r *request) compute() error {
+	err := r.occupyToRead(r.gates.CostlyReads)
+	if err == nil {
+		r.takeCore()
+	}
+	return err
+}
+
+func (l *load) takeCore() {
+	if !l.onCore {
+		l.gates.TakeCore()
+		l.onCore = true
+	}
+}
+
+func (l *load) leaveCore() {
+	if l.onCore {
+		l.gates.LeaveCore()
+		l.onCore = false
+	}
+}
