@@ -67,10 +67,9 @@ func addExecFlags(cmd *cobra.Command) {
 func (s *session) exec(path string, query url.Values) error {
 	streams := api.ExecStreams{Stdin: s.cmd.InOrStdin(), Stdout: s.w, Stderr: s.stderr.w}
 	keyboard, hasKeyboard := terminalOf(streams.Stdin)
-	_, hasScreen := terminalOf(s.w)
 	tty, escape := s.is("t"), s.flag("e")
 	if !s.cmd.Flags().Changed("t") {
-		tty = s.is("i") && hasKeyboard && hasScreen
+		tty = s.is("i") && hasKeyboard && isTerminal(s.w)
 	}
 	switch {
 	case escape != "none" && len(escape) != 1:
@@ -109,14 +108,6 @@ func (s *session) exec(path string, query url.Values) error {
 }
 
 var errLeft = errors.New("the user left the session")
-
-func terminalOf[Stream any](stream Stream) (fd int, ok bool) {
-	file, isFile := any(stream).(*os.File)
-	if !isFile {
-		return 0, false
-	}
-	return int(file.Fd()), term.IsTerminal(int(file.Fd()))
-}
 
 // watchSize sends a terminal's size now, and at each change.
 func watchSize(ctx context.Context, fd int) <-chan api.TerminalSize {

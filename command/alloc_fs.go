@@ -1,7 +1,6 @@
 package command
 
 import (
-	"fmt"
 	"net/url"
 	"strconv"
 
@@ -67,17 +66,4 @@ func (s *session) fileRow(info api.FileInfo) []string {
 		info.Name += "/"
 	}
 	return []string{info.FileMode, size, timestamp(info.ModTime), info.Name}
-}
-
-func byteSize(bytes uint64) string {
-	size, unit := float64(bytes), ""
-	for _, larger := range []string{"KiB", "MiB", "GiB", "TiB"} {
-		if size >= 1024 {
-			size, unit = size/1024, larger
-		}
-	}
-	if unit == "" {
-		return fmt.Sprintf("%d B", bytes)
-	}
-	return fmt.Sprintf("%.1f %s", size, unit)
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/berth-scheduler/berth/internal/api"
 	"github.com/berth-scheduler/berth/internal/httpapi/apitest"
+	"github.com/berth-scheduler/berth/internal/simnode"
 )
 
 // berth runs a command line, checks its exit code and that its output has each
@@ -143,6 +144,7 @@ func TestLifeOfAJob(t *testing.T) {
 	berth(t, 0, "alloc status -json", alloc.ID)
 	berth(t, 0, "status "+alloc.EvalID, "job-register", "Failed Placements")
 	berth(t, 1, "alloc logs "+alloc.ID+" other", "name one of main")
+	berth(t, 1, "alloc logs web", "add -job")
 	berth(t, 0, "__complete alloc status "+alloc.ID[:3], alloc.ID)
 
 	berth(t, 0, "job scale web 2", "scaled to 2")
@@ -187,5 +189,27 @@ func TestNamespacesAndNodePools(t *testing.T) {
 	berthWithInput(t, `node_pool "gpu" { description = "Fast" }`, 0, "node pool apply -")
 	berth(t, 0, "node pool list", "Fast")
 	berth(t, 0, "node pool delete gpu")
+	berth(t, 1, "node pool status gpu", "berth node pool list")
 	berth(t, 1, "node pool apply missing.hcl", "no such file")
+
+	berthWithInput(t, `{"Name": "test"}`, 0, "namespace apply -", `Applied namespace "test"`)
+	berthWithInput(t, "name = "+strings.Repeat("(", 1000), 1, "namespace apply -", "<stdin>:1: the file is too complex")
+}
+
+func TestANodesNameOutranksTheStartOfAnothersID(t *testing.T) {
+	nodes := simnode.Generate(2)
+	nodes[0].Name = nodes[1].ID[:2]
+	startCluster(t).AddPassive(t, nodes...)
+	must.Eq(t, nodes[0].ID+"\n", berth(t, 0, "node status -t {{.ID}} "+nodes[0].Name))
+	must.Eq(t, nodes[1].ID+"\n", berth(t, 0, "node status -t {{.ID}} "+nodes[1].ID))
+}
+
+func TestNodeStatusShowsADrain(t *testing.T) {
+	node := apitest.Node(1)
+	startCluster(t).AddPassive(t, node)
+	berthWithInput(t, webJob, 0, "job run -wait 1ms -")
+	berth(t, 0, "node status", "false  eligible")
+	berth(t, 0, "node drain -enable -detach "+node.Name)
+	berth(t, 0, "node status", "true   ineligible")
+	berth(t, 0, "node status "+node.Name, "true, with its deadline at")
 }

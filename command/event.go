@@ -60,7 +60,11 @@ ACLPolicy and ACLToken. All of them together, the default, need a management tok
 
 func (s *session) showEvent(event api.Event) error {
 	if s.is("json") && s.flag("t") == "" {
-		return json.NewEncoder(s.w).Encode(event)
+		line, err := json.Marshal(event)
+		if err != nil {
+			return err
+		}
+		return s.data(string(line) + "\n")
 	}
 	var payload map[string]any
 	if err := json.Unmarshal(event.Payload, &payload); err != nil {

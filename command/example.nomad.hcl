@@ -17,7 +17,8 @@ job "example" {
     }
 
     task "hello" {
-      # raw_exec runs a program of the node's, without isolation.
+      # raw_exec runs a program of the node's, without isolation. "agent -dev"
+      # has it on. Other agents offer "exec", which takes the same config.
       driver = "raw_exec"
 
       # Read what it prints with "berth alloc logs -job example".

@@ -67,9 +67,7 @@ func (s *session) showClaims(claims []api.AddressClaim) {
 		}
 	}
 	if !namespaced {
-		for i := range t {
-			t[i] = t[i][1:]
-		}
+		t.drop("Namespace")
 	}
 	s.table(t)
 	for _, c := range complaints {

@@ -2,10 +2,6 @@ package command
 
 import (
 	_ "embed"
-	"errors"
-	"fmt"
-	"io/fs"
-	"os"
 	"regexp"
 
 	"github.com/spf13/cobra"
@@ -38,16 +34,4 @@ func newJobInitCommand() *cobra.Command {
 		return nil
 	}
 	return cmd
-}
-
-func writeNewFile(path string, text []byte) error {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
-	if errors.Is(err, fs.ErrExist) {
-		return fmt.Errorf("%s already exists: name another file", path)
-	}
-	if err != nil {
-		return err
-	}
-	_, err = file.Write(text)
-	return errors.Join(err, file.Close())
 }

@@ -78,11 +78,9 @@ func (s *session) printSource(job *structs.Job, withVars bool) error {
 		for _, name := range sortedKeys(source.VariableFlags) {
 			s.stderr.linef("-var %s", shellQuote(name+"="+source.VariableFlags[name]))
 		}
-		fmt.Fprint(s.stderr.w, escapeLines(source.Variables))
+		if err := s.stderr.data(source.Variables); err != nil {
+			return err
+		}
 	}
-	if s.colored {
-		source.Source = escapeLines(source.Source)
-	}
-	_, err = fmt.Fprint(s.w, source.Source)
-	return err
+	return s.data(source.Source)
 }

@@ -2,7 +2,6 @@ package command
 
 import (
 	"net/url"
-	"slices"
 	"strings"
 	"time"
 
@@ -82,9 +81,7 @@ func listJobs(s *session) error {
 		t.add(job.ID, job.Namespace, jobType(job), job.Priority, jobStatus(job), running, waiting, timestamp(time.Unix(0, job.SubmitTime)))
 	}
 	if s.client.Namespace != api.AllNamespaces {
-		for i := range t {
-			t[i] = slices.Delete(t[i], 1, 2)
-		}
+		t.drop("Namespace")
 	}
 	s.table(t)
 	return nil

@@ -7,7 +7,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth-scheduler/berth/internal/jobspec"
-	"github.com/berth-scheduler/berth/internal/textfile"
 )
 
 func addVariableFlags(cmd *cobra.Command) {
@@ -19,20 +18,6 @@ func addVariableFlags(cmd *cobra.Command) {
 func addJobFileFlags(cmd *cobra.Command) {
 	addVariableFlags(cmd)
 	cmd.Flags().Bool("json", false, "Read the job file as JSON")
-}
-
-func completesFiles(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
-	return nil, cobra.ShellCompDirectiveDefault
-}
-
-// readInput returns the text of a file or, for "-", of stdin, and its name for errors.
-func readInput(cmd *cobra.Command, path string) (name string, text []byte, err error) {
-	if path == "-" {
-		text, err = textfile.ReadFrom("<stdin>", cmd.InOrStdin())
-		return "<stdin>", text, err
-	}
-	text, err = textfile.Read(path)
-	return path, text, err
 }
 
 func (s *session) listFlag(name string) []string {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -29,10 +30,18 @@ func only[T any](matches []T, kind, prefix, lister string, describe func(T) stri
 		return matches[0], nil
 	}
 	var list strings.Builder
-	for _, match := range matches {
+	for _, match := range matches[:min(len(matches), maxCandidates)] {
 		list.WriteString("\n  " + escape(describe(match)))
 	}
 	return match, fmt.Errorf("%q matches more than one %s; give more of its ID:%s", prefix, kind, &list)
+}
+
+// preferExact returns the matches that a prefix names in full, or else all of them.
+func preferExact[T any](matches []T, isExact func(T) bool) []T {
+	if !slices.ContainsFunc(matches, isExact) {
+		return matches
+	}
+	return slices.DeleteFunc(matches, func(match T) bool { return !isExact(match) })
 }
 
 // findJob returns the job with an ID or a prefix, and moves the session to its namespace.
@@ -45,16 +54,8 @@ func (s *session) findJob(prefix string) (*api.JobStub, error) {
 	if err != nil {
 		return nil, err
 	}
-	var exact []*api.JobStub
-	for _, job := range matches {
-		if job.ID == prefix {
-			exact = append(exact, job)
-		}
-	}
-	if len(exact) > 0 {
-		matches = exact
-	}
-	job, err := only(matches[:min(len(matches), maxCandidates)], "job", prefix, s.hint("job status", ""),
+	matches = preferExact(matches, func(job *api.JobStub) bool { return job.ID == prefix })
+	job, err := only(matches, "job", prefix, s.hint("job status", ""),
 		func(job *api.JobStub) string { return job.ID + "  in -namespace " + job.Namespace })
 	if err == nil {
 		s.client.Namespace = job.Namespace
@@ -67,6 +68,11 @@ func (s *session) findAlloc(prefix string) (*api.Allocation, error) {
 	matches, err := fetch[[]*api.AllocationStub](s, "allocations", s.anywhere(prefix))
 	if err != nil {
 		return nil, err
+	}
+	if len(matches) == 0 && s.cmd.Flags().Lookup("job") != nil && !s.cmd.Flags().Changed("job") {
+		if job, err := s.findJob(prefix); err == nil {
+			return nil, fmt.Errorf("%q is a job, not an allocation: add -job to use its newest allocation", job.ID)
+		}
 	}
 	stub, err := only(matches, "allocation", prefix, s.hint("job status", "JOB"),
 		func(alloc *api.AllocationStub) string { return alloc.ID + "  " + alloc.Name })
@@ -108,10 +114,14 @@ func (s *session) findNode(args []string) (*api.Node, error) {
 		return s.ownNode()
 	}
 	matches, err := fetch[[]*api.NodeStub](s, "nodes", byPrefix(args[0]))
-	if err == nil && len(matches) == 0 {
+	// A name such as "db" or "a1" may happen to start another node's ID.
+	if err == nil && (len(matches) == 0 || len(args[0]) < shortIDLength) {
 		query := byPrefix("")
 		query.Set("filter", "Name == "+strconv.Quote(args[0]))
-		matches, err = fetch[[]*api.NodeStub](s, "nodes", query)
+		var named []*api.NodeStub
+		if named, err = fetch[[]*api.NodeStub](s, "nodes", query); len(named) > 0 {
+			matches = named
+		}
 	}
 	if err != nil {
 		return nil, err
@@ -161,6 +171,7 @@ func completesWith(find func(s *session, prefix string) []string) cobra.Completi
 		var cancel context.CancelFunc
 		s.ctx, cancel = context.WithTimeout(cmd.Root().Context(), 2*time.Second)
 		defer cancel()
-		return find(s, prefix), cobra.ShellCompDirectiveNoFileComp
+		// The shell prints them as they are.
+		return slices.DeleteFunc(find(s, prefix), func(id string) bool { return escape(id) != id }), cobra.ShellCompDirectiveNoFileComp
 	}
 }

@@ -111,6 +111,16 @@ func (s *session) drainRequest() (request api.NodeDrainRequest, err error) {
 	return request, nil
 }
 
+func describeDrain(drain *api.DrainStrategy) string {
+	switch {
+	case drain == nil:
+		return "false"
+	case drain.ForceDeadline.IsZero():
+		return "true, without a deadline"
+	}
+	return "true, with its deadline at " + timestamp(drain.ForceDeadline)
+}
+
 // followDrain tells of each allocation that leaves a node, until the drain is over.
 func (s *session) followDrain(node *api.Node) (failure error) {
 	told, explained := map[string]string{}, map[string]bool{}

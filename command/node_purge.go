@@ -3,7 +3,6 @@ package command
 import (
 	"bufio"
 	"fmt"
-	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -71,16 +70,4 @@ func (s *session) explainPurge(name string, node *api.Node, allocs []*api.Alloca
 		s.warn("if the machine is only cut off, its tasks still run, and their addresses will be in use twice")
 	}
 	return holds || !down
-}
-
-// confirm asks a question to which the default answer is no.
-func (s *session) confirm(answers *bufio.Reader, question string) (agreed, answered bool) {
-	fmt.Fprintf(s.stderr.w, "%s [y/N] ", escape(question))
-	answer, err := answers.ReadString('\n')
-	if err != nil && answer == "" {
-		s.stderr.linef("")
-		return false, false
-	}
-	answer = strings.ToLower(strings.TrimSpace(answer))
-	return answer == "y" || answer == "yes", true
 }

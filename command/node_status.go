@@ -56,9 +56,9 @@ func listNodes(s *session) error {
 		return err
 	}
 	return showList(s, "nodes", query, "No nodes registered", func(nodes []*api.NodeStub) {
-		t := table{{"ID", "Node Pool", "DC", "Name", "Class", "Eligibility", "Status"}}
+		t := table{{"ID", "Node Pool", "DC", "Name", "Class", "Drain", "Eligibility", "Status"}}
 		for _, n := range nodes {
-			t.add(s.id(n.ID), n.NodePool, n.Datacenter, n.Name, n.NodeClass, n.SchedulingEligibility, n.Status)
+			t.add(s.id(n.ID), n.NodePool, n.Datacenter, n.Name, n.NodeClass, n.Drain, n.SchedulingEligibility, n.Status)
 		}
 		column := func(wanted bool, name string, value func(*api.NodeStub) string) {
 			if wanted {
@@ -177,6 +177,7 @@ func nodeFields(node *api.Node) (t table) {
 	t.add("Class", node.NodeClass)
 	t.add("DC", node.Datacenter)
 	t.add("Zone", node.Zone)
+	t.add("Drain", describeDrain(node.DrainStrategy))
 	t.add("Eligibility", node.SchedulingEligibility)
 	t.add("Status", node.Status)
 	if node.StatusDescription != "" {

@@ -60,11 +60,14 @@ func newSchedulerSetCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		config := answer.SchedulerConfig
+		config, given := answer.SchedulerConfig, false
 		for jobType, setting := range preemptionSettings(&config.PreemptionConfig) {
 			if cmd.Flags().Changed(flagOf(jobType)) {
-				*setting = s.is(flagOf(jobType))
+				*setting, given = s.is(flagOf(jobType)), true
 			}
+		}
+		if !given {
+			return usageError(cmd, "say what to change, as with -%s=true", flagOf("service"))
 		}
 		var result api.SchedulerSetResponse
 		if err := s.client.Put(s.ctx, schedulerPath, url.Values{"cas": {strconv.FormatUint(config.ModifyIndex, 10)}}, config, &result); err != nil {

@@ -1,13 +1,11 @@
 package command
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"os/signal"
-	"path/filepath"
 	"syscall"
 
 	"github.com/spf13/cobra"
@@ -62,34 +60,6 @@ func verifySnapshot(file *os.File) (snapshot.Meta, error) {
 		_, err = file.Seek(0, io.SeekStart)
 	}
 	return meta, err
-}
-
-// replaceFile gives path what fill writes, once that has succeeded and is on disk.
-func replaceFile(path string, fill func(*os.File) error) error {
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return errors.New("it is not a regular file: name one")
-	}
-	if target, err := filepath.EvalSymlinks(path); err == nil {
-		path = target
-	}
-	dir, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	file, err := os.CreateTemp(dir.Name(), ".berth-unfinished-")
-	if cause, ok := errors.AsType[*fs.PathError](err); ok {
-		return fmt.Errorf("cannot write in %s: %w", dir.Name(), cause.Err)
-	} else if err != nil {
-		return err
-	}
-	if err = errors.Join(fill(file), file.Sync(), file.Close()); err == nil {
-		err = os.Rename(file.Name(), path)
-	}
-	if err != nil {
-		return errors.Join(err, os.Remove(file.Name()))
-	}
-	return dir.Sync()
 }
 
 func newSnapshotRestoreCommand() *cobra.Command {

@@ -118,3 +118,10 @@ func TestNodeMetaArguments(t *testing.T) {
 	berth(t, 1, "node meta apply -unset row,rack rack=1", "both set and unset")
 	berth(t, 1, "node meta apply rack=1", "not a client", "-node-id")
 }
+
+func TestSchedulerSettings(t *testing.T) {
+	startCluster(t)
+	berth(t, 1, "operator scheduler set-config", "say what to change")
+	berth(t, 0, "operator scheduler set-config -preempt-batch-scheduler=true")
+	berth(t, 0, "operator scheduler get-config", "batch jobs    = true", "service jobs  = false")
+}

@@ -28,9 +28,7 @@ func showPlugin(s *session, prefix string) error {
 	if err != nil {
 		return err
 	}
-	if len(matches) > 0 && matches[0].ID == prefix {
-		matches = matches[:1]
-	}
+	matches = preferExact(matches, func(p api.Plugin) bool { return p.ID == prefix })
 	found, err := only(matches, "plugin", prefix, "berth plugin status", func(p api.Plugin) string { return p.ID })
 	if err != nil {
 		return err

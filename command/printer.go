@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 	"time"
-	"unicode/utf8"
 )
 
 // printer writes for people. It escapes everything that it is given.
@@ -40,6 +39,14 @@ func (t *table) add(cells ...any) {
 	*t = append(*t, row)
 }
 
+// drop removes the column of a name.
+func (t table) drop(name string) {
+	column := slices.Index(t[0], name)
+	for i := range t {
+		t[i] = slices.Delete(t[i], column, column+1)
+	}
+}
+
 func (p *printer) table(t table) { p.columns(t, "  ") }
 
 // fields prints rows of a name and a value.
@@ -50,12 +57,12 @@ func (p *printer) columns(t table, gap string) {
 	for _, row := range t {
 		for i, cell := range row {
 			row[i] = cmp.Or(escape(cell), "<none>")
-			widths[i] = max(widths[i], utf8.RuneCountInString(row[i]))
+			widths[i] = max(widths[i], cellsOf(row[i]))
 		}
 	}
 	for _, row := range t {
 		for i := range len(row) - 1 {
-			row[i] = fmt.Sprintf("%-*s", widths[i], row[i])
+			row[i] += strings.Repeat(" ", widths[i]-cellsOf(row[i]))
 		}
 		fmt.Fprintln(p.w, strings.Join(row, gap))
 	}
@@ -110,6 +117,19 @@ func (s *session) when(nanos int64) string {
 		return fmt.Sprintf("%dh%dm ago", int(age.Hours()), int(age.Minutes())%60)
 	}
 	return age.Truncate(time.Second).String() + " ago"
+}
+
+func byteSize(bytes uint64) string {
+	size, unit := float64(bytes), ""
+	for _, larger := range []string{"KiB", "MiB", "GiB", "TiB"} {
+		if size >= 1024 {
+			size, unit = size/1024, larger
+		}
+	}
+	if unit == "" {
+		return fmt.Sprintf("%d B", bytes)
+	}
+	return fmt.Sprintf("%.1f %s", size, unit)
 }
 
 func mebibytes[N int | int64](n N) string {

@@ -32,7 +32,7 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	if code, ok := errors.AsType[exitCode](err); ok {
 		return int(code)
 	}
-	fmt.Fprintln(stderr, paint(stderr, red, "Error:"), escapeLines(err.Error()))
+	fmt.Fprintln(stderr, red.apply(usesColor(cmd, stderr), "Error:"), escapeLines(err.Error()))
 	if _, ok := cmd.Annotations[failsWith255]; ok {
 		return 255
 	}

@@ -1,16 +1,12 @@
 package command
 
 import (
-	"bytes"
-	"encoding/json"
 	"fmt"
+	"net/http"
 	"net/url"
-	"os"
 	"strings"
 
 	"github.com/hashicorp/hcl/v2"
-	"github.com/hashicorp/hcl/v2/gohcl"
-	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"github.com/spf13/cobra"
 
 	"github.com/berth-scheduler/berth/internal/api"
@@ -124,58 +120,28 @@ func (k scopeKind) load(s *session, argument string) (wanted scope, err error) {
 	if err != nil {
 		return wanted, err
 	}
-	if s.is("json") {
-		decoder := json.NewDecoder(bytes.NewReader(text))
-		decoder.DisallowUnknownFields()
-		if err := decoder.Decode(&wanted); err != nil {
-			return wanted, fmt.Errorf("%s: %w", name, err)
+	return k.parse(name, text, s.is("json"))
+}
+
+// newStatusCommand answers to both of Nomad's names: "namespace status" and "node pool info".
+func (k scopeKind) newStatusCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use: "status NAME", Aliases: []string{"info"}, Short: "Show a " + k.noun + " with its meta",
+		Example: "berth " + k.noun + " status prod", Args: takes(1, 1), ValidArgsFunction: completes(k.searchKind),
+	}
+	addFormatFlags(cmd)
+	return connected(cmd, func(s *session, args []string) error {
+		found, err := fetch[scope](s, k.itemPath+url.PathEscape(args[0]), nil)
+		if api.HasStatus(err, http.StatusNotFound) {
+			return fmt.Errorf("there is no %s %q\nList them with: berth %[1]s list", k.noun, args[0])
+		} else if err != nil {
+			return err
 		}
-		return wanted, nil
-	}
-	file, problems := hclsyntax.ParseConfig(text, name, hcl.InitialPos)
-	if !problems.HasErrors() {
-		wanted, problems = k.decode(file.Body)
-	}
-	if problems.HasErrors() {
-		return wanted, problems
-	}
-	return wanted, nil
-}
-
-func isFile(argument string) bool {
-	info, err := os.Stat(argument)
-	return argument == "-" || err == nil && !info.IsDir()
-}
-
-type metaBlock struct {
-	Values map[string]string `hcl:",remain"`
-}
-
-func (m *metaBlock) values() map[string]string {
-	if m == nil {
+		if s.wantsData() {
+			return s.printData(found)
+		}
+		s.fields(table{{"Name", found.Name}, {"Description", found.Description}})
+		s.mapSection("Meta", found.Meta)
 		return nil
-	}
-	return m.Values
-}
-
-func decodeNamespace(body hcl.Body) (scope, hcl.Diagnostics) {
-	var file struct {
-		Name        string     `hcl:"name"`
-		Description string     `hcl:"description,optional"`
-		Meta        *metaBlock `hcl:"meta,block"`
-	}
-	problems := gohcl.DecodeBody(body, nil, &file)
-	return scope{Name: file.Name, Description: file.Description, Meta: file.Meta.values()}, problems
-}
-
-func decodeNodePool(body hcl.Body) (scope, hcl.Diagnostics) {
-	var file struct {
-		Pool struct {
-			Name        string     `hcl:"name,label"`
-			Description string     `hcl:"description,optional"`
-			Meta        *metaBlock `hcl:"meta,block"`
-		} `hcl:"node_pool,block"`
-	}
-	problems := gohcl.DecodeBody(body, nil, &file)
-	return scope{Name: file.Pool.Name, Description: file.Pool.Description, Meta: file.Pool.Meta.values()}, problems
+	})
 }

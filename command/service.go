@@ -52,9 +52,7 @@ func serviceTable(namespaces []api.ServiceNamespace, namespaced bool) table {
 		}
 	}
 	if !namespaced {
-		for i := range t {
-			t[i] = t[i][1:]
-		}
+		t.drop("Namespace")
 	}
 	return t
 }
@@ -90,21 +88,17 @@ func (s *session) findService(prefix string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	var matches, exact []match
+	var matches []match
 	for _, list := range namespaces {
 		for _, service := range list.Services {
-			if matches = append(matches, match{list.Namespace, service.ServiceName}); service.ServiceName == prefix {
-				exact = append(exact, match{list.Namespace, prefix})
-			}
+			matches = append(matches, match{list.Namespace, service.ServiceName})
 		}
 	}
-	if len(exact) > 0 {
-		matches = exact
-	}
+	matches = preferExact(matches, func(m match) bool { return m.name == prefix })
 	if len(matches) == 0 && prefix != "" && s.client.Namespace != api.AllNamespaces {
 		return prefix, nil
 	}
-	found, err := only(matches[:min(len(matches), maxCandidates)], "service", prefix, s.hint("service list", ""),
+	found, err := only(matches, "service", prefix, s.hint("service list", ""),
 		func(m match) string { return m.name + "  in -namespace " + m.namespace })
 	s.client.Namespace = found.namespace
 	return found.name, err

@@ -1,16 +1,16 @@
 package command
 
 import (
-	"bytes"
+	"bufio"
 	"cmp"
 	"context"
-	"encoding/json"
 	"fmt"
+	"io"
 	"net/url"
+	"os"
 	"slices"
 	"strconv"
 	"strings"
-	"text/template"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -69,10 +69,23 @@ func newSession(cmd *cobra.Command) *session {
 	s.unusable = secure(cmd, &s.client)
 	s.printer, s.stderr = &printer{w: cmd.OutOrStdout()}, &printer{w: cmd.ErrOrStderr()}
 	for _, p := range []*printer{s.printer, s.stderr} {
-		p.colored = !s.is("no-color") && (s.is("force-color") || takesColor(p.w))
+		p.colored = usesColor(cmd, p.w)
 	}
 	s.verbose = s.is("verbose")
 	return s
+}
+
+// setting returns the environment's BERTH_name, or else its NOMAD_name.
+func setting(name string) string {
+	if value := os.Getenv("BERTH_" + name); value != "" {
+		return value
+	}
+	return os.Getenv("NOMAD_" + name)
+}
+
+func usesColor(cmd *cobra.Command, w io.Writer) bool {
+	flags := session{cmd: cmd}
+	return !flags.is("no-color") && (flags.is("force-color") || takesColor(w))
 }
 
 // flag returns the value of one of the flags that commands share, or "" if this one lacks it.
@@ -97,7 +110,9 @@ func (s *session) id(id string) string {
 	return shortID(id)
 }
 
-func shortID(id string) string { return id[:min(8, len(id))] }
+const shortIDLength = 8
+
+func shortID(id string) string { return id[:min(shortIDLength, len(id))] }
 
 // hint returns a command line for the user to run next, in the session's namespace.
 func (s *session) hint(command, argument string) string {
@@ -131,49 +146,23 @@ func (s *session) warn(warnings string) {
 	}
 }
 
+// confirm asks a question to which the default answer is no.
+func (s *session) confirm(answers *bufio.Reader, question string) (agreed, answered bool) {
+	fmt.Fprintf(s.stderr.w, "%s [y/N] ", escape(question))
+	answer, err := answers.ReadString('\n')
+	if err != nil && answer == "" {
+		s.stderr.linef("")
+		return false, false
+	}
+	answer = strings.ToLower(strings.TrimSpace(answer))
+	return answer == "y" || answer == "yes", true
+}
+
 // fetch reads one path.
 func fetch[T any](s *session, path string, query url.Values) (T, error) {
 	var value T
 	_, err := s.client.Get(s.ctx, path, query, &value)
 	return value, err
-}
-
-func addFormatFlags(cmd *cobra.Command) {
-	cmd.Flags().Bool("json", false, "Print JSON")
-	cmd.Flags().String("t", "", "Print through a Go `template`")
-}
-
-// wantsData reports whether the output is for a program.
-func (s *session) wantsData() bool { return s.is("json") || s.flag("t") != "" }
-
-func (s *session) printData(value any) error {
-	if s.flag("t") == "" {
-		return s.json(value)
-	}
-	if s.is("json") {
-		return usageError(s.cmd, "-json and -t cannot be used together")
-	}
-	return s.printTemplate(s.flag("t"), value)
-}
-
-func (s *session) printTemplate(source string, value any) error {
-	format, err := template.New("template").Parse(source)
-	if err != nil {
-		return err
-	}
-	var text bytes.Buffer
-	if err := format.Execute(&text, value); err != nil {
-		return err
-	}
-	_, err = fmt.Fprintln(s.w, text.String())
-	return err
-}
-
-func (p *printer) json(value any) error {
-	encoder := json.NewEncoder(p.w)
-	encoder.SetEscapeHTML(false)
-	encoder.SetIndent("", "    ")
-	return encoder.Encode(value)
 }
 
 func addPageFlags(cmd *cobra.Command) {

@@ -7,7 +7,8 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/mattn/go-isatty"
+	"golang.org/x/term"
+	"golang.org/x/text/width"
 )
 
 // color is the parameter of an ANSI graphics sequence.
@@ -20,9 +21,6 @@ const (
 	green  color = "32"
 	yellow color = "33"
 )
-
-// paint colours text that is bound for w, if w takes colour.
-func paint(w io.Writer, c color, text string) string { return c.apply(takesColor(w), text) }
 
 func (c color) apply(enabled bool, text string) string {
 	if !enabled || c == plain {
@@ -38,27 +36,33 @@ func takesColor(w io.Writer) bool {
 	case setting("CLI_FORCE_COLOR") != "":
 		return true
 	}
-	file, ok := w.(*os.File)
-	return ok && isatty.IsTerminal(file.Fd()) && os.Getenv("TERM") != "dumb"
+	return isTerminal(w) && os.Getenv("TERM") != "dumb"
 }
 
-// setting returns the environment's BERTH_name, or else its NOMAD_name.
-func setting(name string) string {
-	if value := os.Getenv("BERTH_" + name); value != "" {
-		return value
+func terminalOf[Stream any](stream Stream) (fd int, ok bool) {
+	file, isFile := any(stream).(*os.File)
+	if !isFile {
+		return 0, false
 	}
-	return os.Getenv("NOMAD_" + name)
+	return int(file.Fd()), term.IsTerminal(int(file.Fd()))
+}
+
+func isTerminal[Stream any](stream Stream) bool {
+	_, ok := terminalOf(stream)
+	return ok
 }
 
 // escape spells out the characters by which someone else's text could move the
 // cursor, recolour the terminal, reorder a line or break a table.
-func escape(text string) string {
-	if !strings.ContainsFunc(text, isControl) {
+func escape(text string) string { return escapeIf(text, isControl) }
+
+func escapeIf(text string, unsafe func(rune) bool) string {
+	if !strings.ContainsFunc(text, unsafe) {
 		return strings.ToValidUTF8(text, "\uFFFD")
 	}
 	var b strings.Builder
 	for _, r := range text {
-		if isControl(r) {
+		if unsafe(r) {
 			b.WriteString(strings.Trim(strconv.QuoteRuneToASCII(r), "'"))
 		} else {
 			b.WriteRune(r)
@@ -71,9 +75,19 @@ func isControl(r rune) bool { return unicode.IsControl(r) || unicode.Is(unicode.
 
 // escapeLines is escape for text whose line breaks and indentation are meant.
 func escapeLines(text string) string {
-	lines := strings.Split(strings.ReplaceAll(text, "\t", "  "), "\n")
-	for i, line := range lines {
-		lines[i] = escape(line)
+	return escapeIf(strings.ReplaceAll(text, "\r\n", "\n"), func(r rune) bool { return r != '\n' && r != '\t' && isControl(r) })
+}
+
+// cellsOf is how many of a terminal's columns an escaped text takes.
+func cellsOf(text string) (cells int) {
+	for _, r := range text {
+		switch kind := width.LookupRune(r).Kind(); {
+		case unicode.In(r, unicode.Mn, unicode.Me, unicode.Cf):
+		case kind == width.EastAsianWide || kind == width.EastAsianFullwidth:
+			cells += 2
+		default:
+			cells++
+		}
 	}
-	return strings.Join(lines, "\n")
+	return cells
 }

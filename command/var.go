@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"net/url"
 	"os"
@@ -13,7 +12,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/mattn/go-isatty"
 	"github.com/spf13/cobra"
 
 	"github.com/berth-scheduler/berth/internal/api"
@@ -36,7 +34,7 @@ func (f varFormats) addFlags(cmd *cobra.Command) {
 // choose returns the format that the flags ask for.
 func (f varFormats) choose(s *session) (string, error) {
 	format := s.flag("out")
-	if file, ok := s.w.(*os.File); ok && isatty.IsTerminal(file.Fd()) {
+	if isTerminal(s.w) {
 		format = cmp.Or(format, f[0])
 	}
 	switch format = cmp.Or(format, "json"); {
@@ -55,8 +53,7 @@ func (s *session) showVariable(format string, variable *api.Variable) error {
 	case "go-template":
 		return s.printTemplate(s.flag("template"), variable)
 	case "hcl":
-		_, err := io.WriteString(s.w, varspec.FormatHCL(variable))
-		return err
+		return s.data(varspec.FormatHCL(variable))
 	case "table":
 		var head table
 		head.add("Namespace", variable.Namespace)
@@ -99,8 +96,7 @@ func newVarGetCommand() *cobra.Command {
 		if !ok {
 			return fmt.Errorf("variable %q has no item %q: it has %s", args[0], *item, strings.Join(sortedKeys(variable.Items), ", "))
 		}
-		_, err = io.WriteString(s.w, value)
-		return err
+		return s.data(value)
 	})
 }
 

@@ -14,7 +14,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/mattn/go-isatty"
 	"github.com/spf13/cobra"
 
 	"github.com/berth-scheduler/berth/internal/api"
@@ -169,8 +168,7 @@ func (l *lease) runUntil(ctx context.Context, line []string) error {
 	child := exec.CommandContext(ctx, line[0], line[1:]...)
 	child.Stdin, child.Stdout, child.Stderr = l.cmd.InOrStdin(), l.cmd.OutOrStdout(), l.cmd.ErrOrStderr()
 	// In a group of its own its children can be stopped too, but it could not read from a terminal.
-	input, isFile := child.Stdin.(*os.File)
-	grouped := !isFile || !isatty.IsTerminal(input.Fd())
+	grouped := !isTerminal(child.Stdin)
 	child.SysProcAttr = &syscall.SysProcAttr{Setpgid: grouped}
 	send := func(signal syscall.Signal) error {
 		if grouped {

@@ -3,9 +3,7 @@ package command
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"net/url"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,9 +14,6 @@ import (
 	"github.com/berth-scheduler/berth/internal/api"
 	"github.com/berth-scheduler/berth/internal/varspec"
 )
-
-// maxRawInput is far above what a server takes as an item or a payload.
-const maxRawInput = 1 << 20
 
 func newVarPutCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -132,22 +127,4 @@ func readItemValue(cmd *cobra.Command, value string) (string, error) {
 		return string(raw), err
 	}
 	return value, nil
-}
-
-// readRaw returns a file, or for - stdin, byte for byte.
-func readRaw(cmd *cobra.Command, path string) ([]byte, error) {
-	input := cmd.InOrStdin()
-	if path != "-" {
-		file, err := os.Open(path)
-		if err != nil {
-			return nil, err
-		}
-		defer file.Close()
-		input = file
-	}
-	raw, err := io.ReadAll(io.LimitReader(input, maxRawInput+1))
-	if len(raw) > maxRawInput {
-		return nil, fmt.Errorf("%s is larger than %d MiB: have the task fetch it as an artifact instead", path, maxRawInput>>20)
-	}
-	return raw, err
 }

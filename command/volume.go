@@ -70,10 +70,8 @@ func (s *session) findVolume(prefix string) (*api.Volume, error) {
 	if err != nil {
 		return nil, err
 	}
-	if exact := slices.DeleteFunc(slices.Clone(matches), func(v *api.Volume) bool { return v.ID != prefix }); len(exact) > 0 {
-		matches = exact
-	}
-	volume, err := only(matches[:min(len(matches), maxCandidates)], "volume", prefix, s.hint("volume status", ""),
+	matches = preferExact(matches, func(v *api.Volume) bool { return v.ID == prefix })
+	volume, err := only(matches, "volume", prefix, s.hint("volume status", ""),
 		func(v *api.Volume) string { return v.ID + "  in -namespace " + v.Namespace })
 	if err == nil {
 		s.client.Namespace = volume.Namespace

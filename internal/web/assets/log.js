@@ -48,7 +48,7 @@ customElements.define('task-log', class extends HTMLElement {
     if (!response.ok) throw new Error(await response.text());
     this.#text.replaceChildren();
     this.#length = 0;
-    this.#note.textContent = 'Following.';
+    this.#note.textContent = 'New output shows here as the task writes it.';
     const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
     for (let piece; !(piece = await reader.read()).done;) {
       this.#append(piece.value.slice(-keptCharacters).replace(terminalCodes, ''));

@@ -33,12 +33,10 @@ export const jobPage = (id, namespace = setting('namespace') ?? 'default') => ({
       facts({
         Name: job.Name !== id && job.Name, Namespace: namespace, Type: jobKind(job), Version: job.Version, Priority: job.Priority,
         'Node pool': job.NodePool, Parent: job.ParentID && link(jobAddress(namespace, job.ParentID), job.ParentID),
-        Children: summary.value.Children && link(`/ui/jobs?${new URLSearchParams({search: `${id}/`})}`, `${number(summary.value.Children.Running)} running`),
         Submitted: ago(fromNanoseconds(job.SubmitTime)),
       }),
       given(explanation, 'read-job', explained => explained?.Groups.filter(group => group.Waiting > 0).map(funnel)),
-      groups(job, summary.value, deployment.value),
-      allocations(allocs, alloc?.value),
+      isParent(job) ? children(job, summary.value) : [groups(job, summary.value, deployment.value), allocations(allocs, alloc?.value)],
       alloc && given(alloc, 'read-job', details),
     ]),
   ],
@@ -72,6 +70,18 @@ function funnel({Name, Waiting, Reasons}, position) {
   return panel(`waiting-${position}`, `Why ${count(Waiting, 'replica')} of ${Name} ${Waiting === 1 ? 'waits' : 'wait'}`,
     quiet('Nodes left after each check'),
     Reasons.length ? h('ol.funnel', stage(0, h('p', 'All nodes')), Reasons.map(step)) : empty('The scheduler has yet to give the job its turn.'));
+}
+
+const isParent = job => job.Periodic || job.ParameterizedJob && !job.Dispatched;
+
+function children(job, {Children}) {
+  const {Spec, Specs, TimeZone} = job.Periodic ?? {};
+  const origin = job.ParameterizedJob && !job.Dispatched
+    ? prose('Each `berth job dispatch` starts one.')
+    : ['One is launched at ', [Spec, ...Specs ?? []].filter(Boolean).map((cron, i) => [i > 0 && ' and ', h('code', cron)]), ` (${TimeZone || 'UTC'}).`];
+  return panel('children', 'Children', link(`/ui/jobs?${new URLSearchParams({search: `${job.ID}/`})}`, 'List them'),
+    empty('This job runs nothing itself, but its children do. ', origin),
+    h('ul.cards', ['Pending', 'Running', 'Dead'].map(status => h('li', h('h3', status), h('p', count(Children?.[status] ?? 0, 'job'))))));
 }
 
 function groups(job, summary, deployment) {

@@ -60,7 +60,7 @@ function waiting(groups) {
       h('li', h('h3', reason), h('p', h('b.warn', count(sum(alike), 'replica')), quiet(` in ${count(alike.length, 'group')}`))))),
     paged(reasons.flatMap(([, alike]) => alike), null, rows => table(rows, {
       'Reason': group => group.Reason,
-      'Job': group => [link(jobPage(group.Namespace, group.JobID), group.JobID), ' ', quiet(group.TaskGroup)],
+      'Job': group => [link(jobPage(group.Namespace, group.JobID), group.JobID), ' ', quiet(`group ${group.TaskGroup}`)],
       'Replicas.number': group => number(group.replicas),
       'Cause.text': group => [prose(group.Message), group.Remedy && h('p.remedy', h('b', 'Remedy'), ' ', prose(group.Remedy))],
     }, {otherwise: 'Nothing waits for an address, an ENI or a volume.'}), 'waiting'),
@@ -77,7 +77,7 @@ const poolTable = pools => table(pools, {
   'Addresses.mono': pool => h('div.addresses', pool.Addresses?.map(range => h('span', range))),
   'Usage.gauge': ({Total, Used, Cooling, Stranded, Free}) => h('div.meter',
     h('div', h('span', amounts('addresses', Used, Total)), quiet('held')), bar(Total, {[tone(1 - Free / Total)]: Used, out: Cooling + Stranded})),
-  'Resting.number': pool => pool.Cooling ? number(pool.Cooling) : quiet('0'),
+  'Cooling.number': pool => pool.Cooling ? number(pool.Cooling) : quiet('0'),
   'Stranded.number': pool => pool.Stranded ? h('b.bad', number(pool.Stranded)) : quiet('0'),
   'Free.number': pool => pool.Free ? number(pool.Free) : h('b.bad', '0'),
 }, {key: pool => pool.Name, selected: pool => pool.Name === setting('pool'), otherwise: prose('There are no pools. Add one with `berth ipam pool apply`.')});
@@ -85,7 +85,7 @@ const poolTable = pools => table(pools, {
 const poolHolders = claims => table(claims, {
   'Address.mono': claim => claim.Address,
   'State': claim => state(claim.State),
-  'Job': claim => [link(jobPage(claim.Namespace, claim.JobID), claim.JobID), ' ', quiet(claim.TaskGroup)],
+  'Job': claim => [link(jobPage(claim.Namespace, claim.JobID), claim.JobID), ' ', quiet(`group ${claim.TaskGroup}`)],
   'Namespace': claim => claim.Namespace,
   'Allocation.mono': claim => claim.AllocID ? link(jobPage(claim.Namespace, claim.JobID, claim.AllocID), shortID(claim.AllocID)) : none(),
   'Node.mono': claim => claim.NodeID ? link(nodePage(claim.NodeID), shortID(claim.NodeID)) : none(),
