@@ -1,7 +1,9 @@
 package supervisor
 
 import (
+	"errors"
 	"fmt"
+	"io/fs"
 	"log"
 	"os"
 	"sync"
@@ -36,6 +38,8 @@ type run struct {
 	spec     *Spec    // set while that process lives
 	refusal  error    // why it could not start
 	deadline *time.Timer
+
+	forgotten bool
 }
 
 func validRunID(id string) bool { return uuid.Valid(id) }
@@ -134,7 +138,7 @@ func (t *table) launch(r *run, spec *Spec) (err error) {
 		return err
 	}
 	r.record.Family.Leader, r.spec = r.process.id, spec
-	t.save(r)
+	_ = t.save(r) // the mark finds its processes too
 	t.users.add(1)
 	go t.watch(r, r.record, output)
 	return nil
@@ -169,16 +173,35 @@ func (t *table) finish(r *run, exit Exit) {
 	}
 	exit.At = time.Now()
 	r.record.Exit = &exit
-	t.save(r)
+	if t.save(r) != nil {
+		t.users.add(1)
+		go t.saveLater(r)
+	}
 	close(r.ended)
 }
 
-// save carries on after a failure, since a full disk must not keep tasks from
-// being stopped. At worst a successor reports the run as lost.
-func (t *table) save(r *run) {
-	if err := t.records.Save(r.id, &r.record); err != nil {
+// saveLater keeps the supervisor alive while an exit status is only in its memory.
+// The next would report the run as lost, and a finished task would run again.
+func (t *table) saveLater(r *run) {
+	defer t.users.add(-1)
+	for settled := false; !settled; {
+		time.Sleep(time.Second)
+		r.mu.Lock()
+		if settled = r.forgotten; !settled {
+			err := t.records.Save(r.id, &r.record)
+			settled = err == nil || errors.Is(err, fs.ErrNotExist) // as when the agent's directory is gone
+		}
+		r.mu.Unlock()
+	}
+}
+
+// save only logs a failure, since a full disk must not keep tasks from being stopped.
+func (t *table) save(r *run) error {
+	err := t.records.Save(r.id, &r.record)
+	if err != nil {
 		log.Printf("cannot save the record of run %s: %v", r.id, err)
 	}
+	return err
 }
 
 // wait returns nil if the caller goes first.
@@ -220,7 +243,11 @@ func (t *table) forget(id string) error {
 	default:
 		return fmt.Errorf("run %s has not ended", id)
 	}
-	if err := t.records.Remove(id); err != nil {
+	r.mu.Lock()
+	err := t.records.Remove(id)
+	r.forgotten = err == nil
+	r.mu.Unlock()
+	if err != nil {
 		return err
 	}
 	t.mu.Lock()
