@@ -42,13 +42,13 @@ func TestParentsAndTheirChildren(t *testing.T) {
 
 // cancelingWriter interrupts a command at its first output.
 type cancelingWriter struct {
-	strings.Builder
+	text   strings.Builder
 	cancel context.CancelFunc
 }
 
 func (w *cancelingWriter) Write(text []byte) (int, error) {
 	w.cancel()
-	return w.Builder.Write(text)
+	return w.text.Write(text)
 }
 
 func TestEventStreamPrintsUntilInterrupted(t *testing.T) {
@@ -60,7 +60,7 @@ func TestEventStreamPrintsUntilInterrupted(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		out := &cancelingWriter{cancel: cancel}
 		must.Zero(t, Run(ctx, strings.Fields("event stream -topic Job -index 1 "+flags), nil, out, out))
-		must.StrContains(t, out.String(), want)
+		must.StrContains(t, out.text.String(), want)
 	}
 	berth(t, 1, "event stream -topic job", "no topic")
 }
