@@ -231,8 +231,9 @@ func (w *world) checkNoTurnIsOwed(atRest bool) {
 	snapshot := w.store.Snapshot()
 	fresh := New(snapshot, w.term, [32]byte{}, hclog.NewNullLogger())
 	for record := range snapshot.Jobs(state.AllNamespaces, "") {
-		if record.Job().Type == structs.JobTypeSysBatch && record.OpenEvals == 0 {
-			continue // it does not follow the nodes
+		waits := slices.ContainsFunc(slices.Collect(snapshot.OpenEvals(record.Key())), func(e *structs.Evaluation) bool { return e.Status == structs.EvalStatusBlocked })
+		if record.Job().Type == structs.JobTypeSysBatch && !waits {
+			continue // it follows the nodes only while it waits for room
 		}
 		plan := fresh.schedule(record.Key(), record.Job(), w.now, 0, nil)
 		for name, outcome := range plan.Groups {
