@@ -12,7 +12,7 @@ CONCURRENT := agent client fingerprint internal/(httpapi|rpc|server|simnode)
 RACE       ?= $(if $(BERTH_TEST_REQUIRE_ALL)$(filter 1,$(shell go env CGO_ENABLED)),-race)
 concurrent := /berth/($(subst $() ,|,$(CONCURRENT)))(/|$$)
 
-.PHONY: build plugins package demo test test-unit test-e2e bench lint generate surface api-check clean
+.PHONY: build plugins package demo test test-unit test-e2e simulate chaos churn fuzz bench lint generate surface api-check clean
 
 build: ## ./berth, and the programs that the examples run
 	CGO_ENABLED=0 go build -o berth .
@@ -42,11 +42,30 @@ test-unit:
 test-e2e:
 	go test -count=1 -parallel=4 -v ./e2e
 
+SEEDS ?= 10000
+simulate: ## seeded histories of the state machine, the planner and the controllers
+	go test -count=1 -timeout=0 ./internal/server/planner -run 'TestSimulation|TestCalmHistories' -seeds $(SEEDS)
+
+chaos: FOR ?= 10m
+chaos: ## real agents under kills, pauses, partitions, full disks and damaged logs; SEED=N repeats a schedule
+	go test -count=1 -timeout=0 -v ./e2e -run '^TestChaos$$' -chaos $(FOR) -chaos-seed $(or $(SEED),0)
+
+churn: FOR ?= 20m
+churn: .build/bench ## memory, goroutines, descriptors and disk must level off
+	$(run-bench) -test.bench=Churn -churn $(FOR)
+
+fuzz: FOR ?= 1m
+fuzz: ## each fuzz target in turn
+	scripts/fuzz $(FOR)
+
 # All but the codec's run once, since each starts a cluster. It takes root, 12 GiB and about 12 minutes.
 BENCH ?= .
-bench: build
-	go test -c -o .build/bench ./bench
-	cd bench && unshare --net --mount ../.build/bench -test.timeout=1h -test.bench='$(BENCH)' -test.benchtime=100ms
+bench: .build/bench
+	$(run-bench) -test.bench='$(BENCH)'
+
+run-bench = cd bench && unshare --net --mount ../.build/bench -test.timeout=0 -test.benchtime=100ms
+.build/bench: build
+	go test -c -o $@ ./bench
 
 lint: $(GOLANGCI_LINT)
 	$(GOLANGCI_LINT) run --allow-parallel-runners ./...

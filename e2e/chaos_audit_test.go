@@ -74,11 +74,12 @@ func (c *chaos) booked(client *agent) (items []string, err error) {
 			continue
 		}
 		add("lease", address, alloc.ID)
-		add("rules for", address)
-		add("chain") // for masquerading
+		if group.Networks[0].Mode == "cni/leased" { // the bridge's allocations share their masquerading
+			add("rules for", address)
+			add("chain")
+		}
 		for _, port := range alloc.AllocatedResources.Shared.Ports {
 			add("mapping", fmt.Sprint(port.Value), address)
-			add("chain")
 		}
 	}
 	return items, nil
