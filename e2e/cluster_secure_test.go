@@ -18,6 +18,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/berth-scheduler/berth/internal/rpc"
+	"github.com/berth-scheduler/berth/internal/testenv"
 	"github.com/berth-scheduler/berth/internal/tlsconf"
 )
 
@@ -26,10 +27,13 @@ func TestSecureClusterAsDocumented(t *testing.T) {
 		return
 	}
 	s := newSite(t)
-	s.follow("../docs/security.md", "A secure cluster")
+	s.follow("../docs/production.md", "Steps")
 	desk := s.workstation
 	must.Eq(t, 3, strings.Count(desk.sh("berth server members"), " alive "))
 
+	desk.sh("berth operator snapshot inspect berth-*.snap")
+
+	s.monitor()
 	s.verifyTaskToken()
 	s.refuseStrangers()
 	s.refuseWrongRoles()
@@ -40,6 +44,24 @@ func TestSecureClusterAsDocumented(t *testing.T) {
 	for _, m := range append(s.servers, s.client) {
 		must.StrNotContains(t, m.agent.output(), strings.TrimSpace(string(token)))
 	}
+}
+
+// monitor checks Prometheus's configuration, and scrapes as that says.
+func (s *site) monitor() {
+	t, desk := s.t, s.workstation
+	localhost(t).succeed("cp", "../examples/prometheus/alerts.yml", desk.path("home"))
+	desk.succeed(testenv.Program(t, "promtool"), "check", "config", "prometheus.yml")
+	request, err := http.NewRequest(http.MethodGet, "https://"+s.servers[0].address+":4646/v1/metrics?format=prometheus", nil)
+	must.NoError(t, err)
+	request.Header.Set("Authorization", "Bearer "+strings.TrimSpace(desk.sh("cat metrics.token")))
+	response, err := s.caller().Do(request)
+	must.NoError(t, err)
+	defer response.Body.Close()
+	must.Eq(t, http.StatusOK, response.StatusCode)
+}
+
+func (s *site) caller() *http.Client {
+	return &http.Client{Transport: &http.Transport{TLSClientConfig: s.callerTLS("cli"), DisableKeepAlives: true}}
 }
 
 // callerTLS is the workstation's way to a server, with the certificate of a role.
@@ -55,8 +77,7 @@ func (s *site) callerTLS(role string) *tls.Config {
 
 // publishedKeys reads a server's key set without the library that wrote it.
 func (s *site) publishedKeys(server *machine) map[string]*rsa.PublicKey {
-	client := &http.Client{Transport: &http.Transport{TLSClientConfig: s.callerTLS("cli"), DisableKeepAlives: true}}
-	response, err := client.Get("https://" + server.address + ":4646/.well-known/jwks.json")
+	response, err := s.caller().Get("https://" + server.address + ":4646/.well-known/jwks.json")
 	must.NoError(s.t, err)
 	defer response.Body.Close()
 	var set struct{ Keys []struct{ Kid, N, E string } }
@@ -75,6 +96,8 @@ func (s *site) publishedKeys(server *machine) map[string]*rsa.PublicKey {
 
 func (s *site) verifyTaskToken() {
 	t := s.t
+	const identity = `identity {\nname = "example"\naud = ["example.com"]\nttl = "1h"\nfile = true\n}`
+	s.workstation.sh(`sed 's/driver = "exec"/&\n` + identity + `/' hello.nomad.hcl | berth job run -`)
 	// The secrets are on a mount that only the agent and its tasks see.
 	files, err := filepath.Glob(fmt.Sprintf("/proc/%d/root/var/lib/berth/alloc/*/hello/secrets/nomad_example.jwt", s.client.agent.cmd.Process.Pid))
 	must.NoError(t, err)

@@ -12,7 +12,7 @@ import (
 	"github.com/shoenig/test/must"
 )
 
-// site is the machines that docs/security.md speaks of.
+// site is the machines that docs/production.md speaks of.
 type site struct {
 	t           *testing.T
 	workstation *machine
@@ -42,7 +42,7 @@ func newSite(t *testing.T) *site {
 			must.NoError(t, os.MkdirAll(m.path(dir), 0o755))
 		}
 		m.succeed("sh", "-c", `cp /etc/passwd /etc/group "$0"; [ ! -d /etc/alternatives ] || cp -a /etc/alternatives "$0"`, m.path("etc"))
-		m.env = []string{"PATH=" + root + ":" + program("") + ":" + os.Getenv("PATH")}
+		m.env = []string{"PATH=" + root + ":" + program("") + ":" + os.Getenv("PATH"), "DOCKER_HOST="}
 		m.wrapper = append(m.wrapper, "unshare", "--mount", "--uts", "sh", "-ec", `mount --bind "$0/etc" /etc
 			mount --bind "$0/lib" /var/lib
 			echo "${0##*/}" >/proc/sys/kernel/hostname
@@ -69,7 +69,10 @@ func (m *machine) fails(command string) string {
 	return m.sh("if " + command + "; then exit 1; fi")
 }
 
-var codeBlock = regexp.MustCompile("(?ms)^```(\\w*)\n(.*?)^```$")
+var (
+	codeBlock      = regexp.MustCompile("(?ms)^```(\\w*)\n(.*?)^```$")
+	serviceCommand = regexp.MustCompile(`ExecStart=/usr/bin/(.*)`)
+)
 
 // follow carries out the code blocks of one section of a page, each where its step's heading says.
 func (s *site) follow(page, section string) {
@@ -91,12 +94,15 @@ func (s *site) follow(page, section string) {
 }
 
 func (s *site) carryOut(m *machine, language, code string) {
-	switch {
-	case language == "hcl": // its first line names the file
+	switch script, startsService := strings.CutSuffix(code, "systemctl enable --now berth\n"); {
+	case language == "hcl" || language == "yaml": // its first line names the file
 		path, _, _ := strings.Cut(strings.TrimPrefix(code, "# "), "\n")
 		m.succeed("sh", "-c", `printf %s "$1" >"$0"`, path, code)
-	case language == "sh" && strings.HasPrefix(code, "berth agent "):
-		m.agent = m.spawn("sh", "-c", "exec "+code)
+	case language == "sh" && startsService: // the machines have no systemd
+		m.sh(script)
+		unit, err := os.ReadFile("../packaging/berth.service")
+		must.NoError(s.t, err)
+		m.agent = m.spawn("sh", "-c", "exec "+string(serviceCommand.FindSubmatch(unit)[1]))
 		eventuallyShows(s.t, "==> Berth", m.agent.output)
 		if m == s.client {
 			eventuallyShows(s.t, "node registered", m.agent.output)
