@@ -236,6 +236,11 @@ func TestChrootEnv(t *testing.T) {
 	})
 }
 
+func TestChrootEnvCannotShowTheNodesRoot(t *testing.T) {
+	_, err := planRoot(drivertest.Task(t, "true"), map[string]string{"/": "/host"})
+	must.ErrorContains(t, err, "the files of every allocation")
+}
+
 // leftovers lists the cgroups of a run.
 func leftovers(runID string) []string {
 	v1, _ := filepath.Glob(cgroup.Mountpoint + "/*/berth/" + runID)

@@ -116,7 +116,7 @@ func (r *root) share(source, destination string, volumes []driver.Mount, hostMou
 	} else if err != nil {
 		return err
 	}
-	if strings.HasPrefix(r.dir, source+"/") {
+	if source == "/" || strings.HasPrefix(r.dir, source+"/") {
 		return errors.New("it holds the files of every allocation: move data_dir, or change chroot_env")
 	}
 	for _, volume := range volumes {
