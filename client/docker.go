@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"path/filepath"
 	"time"
@@ -16,6 +17,7 @@ import (
 const firstProbeTimeout = 3 * time.Second
 
 // DockerConfig is the settings of the docker driver, as in a plugin "docker" block.
+// Start from DefaultDockerConfig: the zero value allows no capability, and removes nothing.
 type DockerConfig struct {
 	// Endpoint is the daemon's address. If it is empty, DOCKER_HOST or Docker's usual socket is used.
 	Endpoint               string
@@ -23,8 +25,8 @@ type DockerConfig struct {
 
 	// AuthConfig is a file like Docker's config.json, and AuthHelper names a docker-credential- program.
 	AuthConfig, AuthHelper string
-	ImagePullTimeout       time.Duration
-	PullActivityTimeout    time.Duration
+	// For these two and DanglingPeriod, zero means the default.
+	ImagePullTimeout, PullActivityTimeout time.Duration
 
 	AllowPrivileged bool
 	// AllowCaps has names in lower case, such as "net_raw", or "all".
@@ -51,8 +53,16 @@ type DockerConfig struct {
 	DanglingPeriod   time.Duration
 }
 
-// DefaultDockerConfig returns the settings that a DockerConfig should start from.
+// DefaultDockerConfig returns the settings of an empty plugin "docker" block.
 func DefaultDockerConfig() *DockerConfig { return new(DockerConfig(dockerconf.DefaultPlugin())) }
+
+func (d DockerConfig) withDefaults() dockerconf.Plugin {
+	usual := DefaultDockerConfig()
+	d.ImagePullTimeout = cmp.Or(d.ImagePullTimeout, usual.ImagePullTimeout)
+	d.PullActivityTimeout = cmp.Or(d.PullActivityTimeout, usual.PullActivityTimeout)
+	d.DanglingPeriod = cmp.Or(d.DanglingPeriod, usual.DanglingPeriod)
+	return dockerconf.Plugin(d)
+}
 
 // openDocker adds the docker driver to drivers, if it is configured.
 func (c *Client) openDocker(drivers map[string]driver.Driver) (err error) {
@@ -61,7 +71,7 @@ func (c *Client) openDocker(drivers map[string]driver.Driver) (err error) {
 		return docker.CheckUnused(dir)
 	}
 	c.docker, err = docker.Open(docker.Config{
-		Plugin: dockerconf.Plugin(*c.config.Docker), Dir: dir, NodeID: c.credentials.NodeID,
+		Plugin: c.config.Docker.withDefaults(), Dir: dir, NodeID: c.credentials.NodeID,
 		Node: c.node, Log: c.config.Logger.Named("docker"),
 	})
 	drivers[docker.Name] = c.docker
