@@ -54,6 +54,13 @@ func TestContainersInEveryNetwork(t *testing.T) {
 		case "bridge":
 			answers(t, hostPort(alloc), image)
 			a.shows("shared is 172.26.64.", "alloc", "logs", alloc.ID, "web")
+			// A container serves and logs before its node has saved that it runs, and exec and stats go by that.
+			eventually(t, func() error {
+				if state := a.await(name, "running", 1)[0].TaskStates["web"].State; state != "running" {
+					return fmt.Errorf("task web is %s", state)
+				}
+				return nil
+			})
 			must.Eq(t, "shared\n", a.exits(3, program("berth"), "alloc", "exec", "-task", "web", alloc.ID, "sh", "-c", "hostname; exit 3"))
 			usage, err := a.api.Allocations().Stats(alloc, nil)
 			must.NoError(t, err)
