@@ -112,6 +112,43 @@ func TestWhoReachesAMappedPort(t *testing.T) {
 	}
 }
 
+func TestTasksDoNotReachTheHostsLoopback(t *testing.T) {
+	if !testenv.Isolate(t) {
+		return
+	}
+	h := newHost(t, fingerprint.Config{})
+	h.sh("iptables -A INPUT -j ACCEPT")
+	a := h.plan(withPort(allocation("bridge"), 25000, "127.0.0.1"))
+	h.up(a)
+	serve(t, a.NamespacePath, 8080)
+	serve(t, "", 9000)
+	h.sh("nsenter --net=" + a.NamespacePath + ` sh -ec 'echo 1 >/proc/sys/net/ipv4/conf/eth0/route_localnet
+		ip addr flush lo; ip route add 127.0.0.0/8 via 172.26.64.1'`)
+	mustNotReach(t, a.NamespacePath, "127.0.0.1:9000")
+	for _, protocol := range []string{"tcp", "udp"} {
+		must.Eq(t, "172.26.64.1", call(t, "", protocol, "127.0.0.1:25000"))
+		must.Eq(t, "127.0.0.1", call(t, "", protocol, "127.0.0.1:9000"))
+	}
+	must.Eq(t, "172.26.64.2", call(t, a.NamespacePath, "tcp", "172.26.64.1:9000"))
+
+	// Only the guard is in the way, and any allocation restores it.
+	h.sh("iptables -F BERTH-GUARD-berth")
+	must.Eq(t, "172.26.64.2", call(t, a.NamespacePath, "tcp", "127.0.0.1:9000"))
+	h.up(h.plan(allocation("bridge")))
+	mustNotReach(t, a.NamespacePath, "127.0.0.1:9000")
+}
+
+func TestLoopbackIsNotRoutedWithoutItsGuard(t *testing.T) {
+	if !testenv.Isolate(t) {
+		return
+	}
+	h := newHost(t, fingerprint.Config{})
+	h.shadow("iptables-restore", `rules=$(cat); case $rules in *BERTH-GUARD*) echo no such match >&2; exit 1;; esac; echo "$rules" | $real "$@"`)
+	_, err := h.Up(t.Context(), h.plan(withPort(allocation("bridge"), 25000, "127.0.0.1")))
+	must.ErrorContains(t, err, "no such match")
+	must.Eq(t, "0\n", h.sh("cat /proc/sys/net/ipv4/conf/berth/route_localnet"))
+}
+
 func TestSteadyUDPSenderReachesAPortsNextHolder(t *testing.T) {
 	if !testenv.Isolate(t) {
 		return

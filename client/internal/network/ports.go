@@ -21,13 +21,14 @@ func (c *chain) mapPorts(ctx context.Context, addresses []netip.Prefix, layout L
 		for _, port := range change.ports {
 			change.rules = append(change.rules, portRule(device, allocID, port, address.Addr()))
 		}
+		if err := c.firewalls[program].apply(ctx, change); err != nil {
+			return fmt.Errorf("write the bridge's firewall rules: %w", err)
+		}
+		// This is safe only now that the rules include loopbackGuard.
 		if slices.ContainsFunc(change.ports, PortMapping.onLoopback) {
 			if err := os.WriteFile(filepath.Join("/proc/sys/net/ipv4/conf", device, "route_localnet"), []byte("1"), 0o644); err != nil {
 				return fmt.Errorf("route loopback to the bridge: %w", err)
 			}
-		}
-		if err := c.firewalls[program].apply(ctx, change); err != nil {
-			return fmt.Errorf("write the bridge's firewall rules: %w", err)
 		}
 	}
 	return c.record(progress{Added: len(c.definition.Plugins), Result: c.network.Result, Mapped: true})

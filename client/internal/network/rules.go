@@ -16,6 +16,7 @@ const (
 
 	// The bridge's name completes these. A chain's name holds 28 characters, and a device's 15.
 	allowChain = "BERTH-ALLOW-"
+	guardChain = "BERTH-GUARD-"
 	portsChain = "BERTH-PORTS-"
 	localChain = "BERTH-LOCAL-"
 	outChain   = "BERTH-OUT-"
@@ -56,7 +57,7 @@ func rulesFor(device string, subnet netip.Prefix, layout Layout) *bridgeRules {
 	}
 	out := []string{fmt.Sprintf("-s %[1]s -d %[1]s -j ACCEPT", subnet), fmt.Sprintf("-s %s ! -d %s -j MASQUERADE", subnet, multicast)}
 	const toHost = " -m addrtype --dst-type LOCAL"
-	return &bridgeRules{
+	rules := &bridgeRules{
 		filter: []ruleChain{
 			// The plugin knows its jumps by these comments, and would add them again under others.
 			{name: pluginChain, jumps: []string{`-I FORWARD -m comment --comment "CNI firewall plugin rules"`}},
@@ -69,6 +70,18 @@ func rulesFor(device string, subnet netip.Prefix, layout Layout) *bridgeRules {
 			{name: outChain + device, jumps: []string{"-A POSTROUTING"}, rules: out},
 		},
 	}
+	if subnet.Addr().Is4() {
+		rules.filter = append(rules.filter, loopbackGuard(device))
+	}
+	return rules
+}
+
+// loopbackGuard keeps tasks from what listens on the host's loopback, to which
+// route_localnet opens the way. It lets the answers from mapped ports through.
+func loopbackGuard(device string) ruleChain {
+	return ruleChain{name: guardChain + device, jumps: []string{"-I INPUT"}, rules: []string{
+		fmt.Sprintf("-d 127.0.0.0/8 -i %s -m conntrack ! --ctstate RELATED,ESTABLISHED,DNAT -j DROP", device),
+	}}
 }
 
 // portRule returns the command that maps a port to an allocation's address.
