@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -188,10 +189,14 @@ func validateTemplate(text string) error {
 	return nil
 }
 
+// bridgeName is narrower than the kernel's rule, since iptables gives quotes and + a meaning.
+var bridgeName = regexp.MustCompile(`^\w[\w.-]{0,14}$`)
+
 func (c Config) validateBridge() error {
 	var errs []error
-	if name := c.BridgeName; len(name) > 15 || strings.ContainsAny(name, "/: \t\n") || name == "." || name == ".." {
-		errs = append(errs, fmt.Errorf("bridge_network_name %q is not an interface name: use at most 15 characters, without spaces, slashes or colons", name))
+	if !bridgeName.MatchString(c.BridgeName) {
+		errs = append(errs, fmt.Errorf("bridge_network_name %q cannot name the bridge: "+
+			"use at most 15 characters from letters, digits, _, . and -, and start with neither . nor -", c.BridgeName))
 	}
 	errs = append(errs, validateSubnet("bridge_network_subnet", c.BridgeSubnet, netip.MustParsePrefix("172.26.64.0/20")))
 	if c.BridgeSubnetIPv6 != "" {

@@ -52,6 +52,7 @@ func TestValidate(t *testing.T) {
 		"is not a subnet":          {HostNetworks: []HostNetwork{{Name: "a", CIDR: "10.0.0.1"}}},
 		"defined twice":            {HostNetworks: []HostNetwork{{Name: "a", Interface: "x"}, {Name: "a", Interface: "y"}}},
 		"at most 15 characters":    {BridgeName: "a-name-too-long-for-linux"},
+		`"br+" cannot name`:        {BridgeName: "br+"},
 		"write 10.0.0.0/24":        {BridgeSubnet: "10.0.0.1/24"},
 		"use /30 or larger":        {BridgeSubnet: "10.0.0.0/31"},
 		"such as fd00:26::/64":     {BridgeSubnetIPv6: "10.0.0.0/24"},

@@ -153,8 +153,11 @@ func (c *CNI) bridgeProblems(links []Link) []string {
 		if !slices.Contains(c.Configured, subnet) {
 			key = "cluster_network"
 		}
-		if !onPath(program) {
-			problems = append(problems, program+" is not on the agent's PATH: install it")
+		for _, needed := range []string{program, program + "-restore"} {
+			if !onPath(needed) {
+				problems = append(problems, needed+" is not on the agent's PATH: install it")
+				break // One package has both.
+			}
 		}
 		for _, link := range links {
 			if !c.servesBridge(link.Name) && slices.ContainsFunc(link.Addresses, func(p netip.Prefix) bool { return subnet.Contains(p.Addr()) }) {
