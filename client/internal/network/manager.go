@@ -34,7 +34,7 @@ type Manager struct {
 
 	config fingerprint.Config
 	log    hclog.Logger
-	// retryDelay is the shortest pause between attempts, and half the longest.
+	// retryDelay is the shortest pause between attempts, and half the longest. A network's file is awaited for twice that.
 	retryDelay time.Duration
 	gates      gates
 	firewalls  map[iptables]*firewall

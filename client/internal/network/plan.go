@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/containernetworking/cni/pkg/invoke"
 	"github.com/containernetworking/cni/pkg/utils"
@@ -98,6 +99,15 @@ func (m *Manager) definition(mode string) (*cniconf.Network, error) {
 	if !ok {
 		return nil, errors.New("use bridge, eni or cni/<name>, or make host or none the group's only network")
 	}
+	// The node offered the network a moment ago, so its file may just be in the middle of being saved.
+	for giveUp := time.Now().Add(2 * m.retryDelay); ; time.Sleep(m.retryDelay / 10) {
+		if network, err := m.readDefinition(name); err == nil || time.Now().After(giveUp) {
+			return network, err
+		}
+	}
+}
+
+func (m *Manager) readDefinition(name string) (*cniconf.Network, error) {
 	networks, faults, err := cniconf.Load(m.config.CNIConfigDir)
 	if err != nil {
 		return nil, err

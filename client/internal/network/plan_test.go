@@ -6,8 +6,11 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"github.com/shoenig/test"
 	"github.com/shoenig/test/must"
 
 	"github.com/berth-scheduler/berth/fingerprint"
@@ -44,7 +47,9 @@ func planner(t *testing.T) *Manager {
 	for name, content := range map[string]string{"a.conf": `{"name": "a", "type": "ptp"}`, "b.conf": "{", "ptp": ""} {
 		must.NoError(t, os.WriteFile(filepath.Join(dir, name), []byte(content), 0o600))
 	}
-	return New(fingerprint.Config{StateDir: filepath.Join(dir, "state"), CNIPath: dir, CNIConfigDir: dir}, hclog.NewNullLogger())
+	m := New(fingerprint.Config{StateDir: filepath.Join(dir, "state"), CNIPath: dir, CNIConfigDir: dir}, hclog.NewNullLogger())
+	m.retryDelay = time.Millisecond
+	return m
 }
 
 func TestPlanResolvesArgumentsAndPorts(t *testing.T) {
@@ -110,4 +115,20 @@ func TestJobDNSOutranksTheResults(t *testing.T) {
 
 	_, err = network.status([]byte(`{"cniVersion": "1.0.0"}`))
 	must.ErrorContains(t, err, "no address")
+}
+
+func TestAFileThatIsBeingSavedIsAwaited(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const conflist = `{"name": "a", "type": "ptp"}`
+		dir := t.TempDir()
+		go func() {
+			for _, written := range []int{0, len(conflist) / 2, len(conflist)} {
+				time.Sleep(450 * time.Millisecond)
+				test.NoError(t, os.WriteFile(filepath.Join(dir, "a.conf"), []byte(conflist[:written]), 0o600))
+			}
+		}()
+		network, err := New(fingerprint.Config{CNIConfigDir: dir}, hclog.NewNullLogger()).definition("cni/a")
+		must.NoError(t, err)
+		must.Eq(t, []string{"ptp"}, network.Programs())
+	})
 }
