@@ -89,6 +89,9 @@ func (s *Server) Serve(ctx context.Context) error {
 	defer fail(nil)
 	var loops sync.WaitGroup
 	for _, l := range s.listeners {
+		if l.Listener != nil {
+			l.Listener = streamListener{l.Listener, serving}
+		}
 		l.Handler = dns.HandlerFunc(func(w dns.ResponseWriter, query *dns.Msg) { s.serve(serving, w, query) })
 		loops.Go(func() { fail(fmt.Errorf("serve DNS: %w", l.ActivateAndServe())) })
 	}

@@ -52,6 +52,7 @@ func start(t *testing.T, settings Settings, handler dns.HandlerFunc) listener {
 	settings.Addresses, settings.TTL = []netip.AddrPort{netip.MustParseAddrPort("127.0.0.1:0")}, 2*time.Second
 	s, err := Listen(settings, catalog, hclog.NewNullLogger())
 	must.NoError(t, err)
+	addresses := listener{"tcp": s.listeners[0].Listener.Addr().String(), "udp": s.listeners[1].PacketConn.LocalAddr().String()}
 	done := make(chan error)
 	if handler == nil {
 		go func() { done <- s.Serve(t.Context()) }()
@@ -61,7 +62,7 @@ func start(t *testing.T, settings Settings, handler dns.HandlerFunc) listener {
 		go func() { done <- s.listeners[1].ActivateAndServe() }()
 		t.Cleanup(func() { s.Close(); must.ErrorIs(t, <-done, net.ErrClosed) })
 	}
-	return listener{"tcp": s.listeners[0].Listener.Addr().String(), "udp": s.listeners[1].PacketConn.LocalAddr().String()}
+	return addresses
 }
 
 func (l listener) send(t *testing.T, network string, query *dns.Msg) *dns.Msg {
