@@ -11,15 +11,17 @@ type access struct {
 	name     string
 	admits   func(*request) bool
 	isPublic bool
+	// isOpen is set if no token is needed, whatever the policies say.
+	isOpen bool
 	// inNamespace is what r.mayActIn and r.inNamespace ask for.
 	inNamespace []acl.Capability
 }
 
 var (
 	// public routes do not look at the token at all.
-	public = access{name: "public", isPublic: true}
+	public = access{name: "public", isPublic: true, isOpen: true}
 	// anyone admits callers without a token too. The handler shows each what they may see.
-	anyone     = access{name: "anyone", admits: func(*request) bool { return true }}
+	anyone     = access{name: "anyone", isOpen: true, admits: func(*request) bool { return true }}
 	anyToken   = access{name: "any token", admits: func(r *request) bool { return r.token != anonymousToken }}
 	management = access{name: "management", admits: func(r *request) bool { return r.grants.Management() }}
 

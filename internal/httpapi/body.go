@@ -14,7 +14,11 @@ const (
 	smallBody = 64 << 10
 )
 
-var errBodyTooLarge = refusal.New(refusal.Invalid, "the request's body is over the limit of %d MiB", maxBodySize>>20)
+var (
+	errBodyTooLarge = refusal.New(refusal.Invalid, "the request's body is over the limit of %d MiB", maxBodySize>>20)
+	// errOpenBodyTooLarge keeps the room for large bodies from callers who have no token.
+	errOpenBodyTooLarge = refusal.New(refusal.Invalid, "the request's body is over this route's limit of %d KiB", smallBody>>10)
+)
 
 // readBody returns the whole body, however often it is called. The request gives
 // up its place meanwhile, since the sender may be slow.
@@ -46,6 +50,9 @@ func (r *request) receive() ([]byte, error) {
 	body.Grow(int(min(max(r.ContentLength, 0), smallBody)) + bytes.MinRead)
 	if large, err := exceeds(smallBody); !large {
 		return body.Bytes(), err
+	}
+	if r.route.access.isOpen {
+		return nil, errOpenBodyTooLarge
 	}
 	expected := r.ContentLength
 	if expected < 0 {

@@ -45,7 +45,7 @@ func (r *request) onlyReads() bool { return r.route.method == get || r.route.rea
 
 // answerAsLeader has whichever server leads answer, through changes of leader.
 func (h *handler) answerAsLeader(r *request) error {
-	rewind, err := r.keepBody()
+	rewind, err := h.keepBody(r)
 	if err != nil {
 		return err
 	}
@@ -95,11 +95,13 @@ func (h *handler) tryLeader(r *request) error {
 }
 
 // keepBody returns a function that readies the request for another attempt, if that can be done.
-func (r *request) keepBody() (rewind func() bool, err error) {
+func (h *handler) keepBody(r *request) (rewind func() bool, err error) {
 	if r.ContentLength == 0 {
 		return func() bool { return true }, nil
 	}
-	if r.ContentLength < 0 || r.ContentLength > maxReplaySize {
+	// A caller who may well be refused gets none of the room for large bodies. The verdict is still the leader's.
+	if r.ContentLength < 0 || r.ContentLength > maxReplaySize ||
+		r.ContentLength > smallBody && h.authorize(r, h.Server.State().Snapshot()) != nil {
 		return func() bool { return false }, nil
 	}
 	body, err := r.readBody()

@@ -72,7 +72,7 @@ func replyList[T, Entry any](r *request, items []T, expand func(T) Entry) error 
 
 func statusOf(err error) int {
 	switch {
-	case errors.Is(err, errBodyTooLarge):
+	case errors.Is(err, errBodyTooLarge), errors.Is(err, errOpenBodyTooLarge):
 		return http.StatusRequestEntityTooLarge
 	case errors.Is(err, admission.ErrStalled):
 		return http.StatusRequestTimeout
