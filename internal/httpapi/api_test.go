@@ -229,6 +229,7 @@ func TestAnswers(t *testing.T) {
 		{"GET jobs?per_page=-1", "", 400, "per_page"},
 		{"GET jobs?filter=ID+is", "", 400, "cannot read the filter"},
 		{"GET jobs?filter=Colour==1", "", 400, "Colour"},
+		{"GET jobs?filter=Periodic+matches+a", "", 400, "is not nil"},
 		{"GET allocations?next_token=x", "", 400, "next_token"},
 		{"GET allocations?prefix=zz", "", 200, "[]"},
 		{"GET allocation/" + nobody, "", 404, "alloc not found"},

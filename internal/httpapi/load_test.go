@@ -184,3 +184,43 @@ func TestABodyThatIsTooLargeIsRefusedUnread(t *testing.T) {
 	handler.ServeHTTP(w, request)
 	must.Eq(t, http.StatusRequestEntityTooLarge, w.Code)
 }
+
+func TestCallersWithoutATokenTakeNoRoomForBodies(t *testing.T) {
+	t.Parallel()
+	gates := admission.Limits{}.Gates()
+	_, url := serveOnLoopback(t, httpapi.Config{Server: apitest.Start(t).Server, Gates: gates, ACLEnabled: true})
+	defer jam(t, gates.Bodies)()
+	for line, want := range map[string]int{
+		"PUT jobs":          http.StatusForbidden,
+		"PUT search":        http.StatusRequestEntityTooLarge,
+		"PUT acl/bootstrap": http.StatusRequestEntityTooLarge,
+		"GET namespaces":    http.StatusRequestEntityTooLarge,
+	} {
+		method, path, _ := strings.Cut(line, " ")
+		status, text := send(t, method, url+"/v1/"+path, "{}"+strings.Repeat(" ", 100<<10))
+		must.Eq(t, want, status, must.Sprint(line, ": ", text))
+	}
+}
+
+func TestAFilterCannotHoldAProcessor(t *testing.T) {
+	_, handler, url := gated(t, admission.Limits{})
+	meta := map[string]string{}
+	for i := range 100 {
+		meta[fmt.Sprint("key", i)] = "value"
+	}
+	client := api.Client{Address: url}
+	must.NoError(t, client.Put(t.Context(), "namespace/a", nil, map[string]any{"Meta": meta}, nil))
+	list := func(depth int) error {
+		filter := strings.Repeat("all Meta as key { ", depth) + `Name == "a"` + strings.Repeat(" }", depth)
+		_, err := client.Get(t.Context(), "namespaces", map[string][]string{"prefix": {"a"}, "filter": {filter}}, nil)
+		return err
+	}
+	must.NoError(t, list(2))
+	must.ErrorContains(t, list(5), "nest fewer")
+
+	left, leave := context.WithCancel(t.Context())
+	leave()
+	w := httptest.NewRecorder()
+	handler.ServeHTTP(w, httptest.NewRequestWithContext(left, http.MethodGet, "http://localhost/v1/nodes?stale&filter=Name==a", nil))
+	must.Eq(t, http.StatusServiceUnavailable, w.Code)
+}

@@ -7,8 +7,6 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/hashicorp/go-bexpr"
-
 	"github.com/berth-scheduler/berth/internal/api"
 )
 
@@ -97,7 +95,7 @@ func (l listing[T]) page(r *request, items iter.Seq[T]) ([]T, error) {
 			return nil, err
 		}
 	}
-	passes, err := l.filter(r.query.Get("filter"))
+	passes, err := l.filter(r.Context(), r.query.Get("filter"))
 	if err = cmp.Or(r.badParam, err); err != nil {
 		return nil, err
 	}
@@ -130,30 +128,6 @@ func (l listing[T]) page(r *request, items iter.Seq[T]) ([]T, error) {
 		page = page[:size]
 	}
 	return page, nil
-}
-
-// maxFilterSteps bounds the parser, whose time grows fast with nested brackets.
-const maxFilterSteps = 1 << 20
-
-func (l listing[T]) filter(expression string) (func(T) (bool, error), error) {
-	if expression == "" {
-		return func(T) (bool, error) { return true, nil }, nil
-	}
-	evaluator, err := bexpr.CreateEvaluator(expression, bexpr.WithMaxExpressions(maxFilterSteps))
-	if err != nil {
-		return nil, invalid("cannot read the filter: %w", err)
-	}
-	return func(item T) (bool, error) {
-		var firstErr error
-		for _, form := range l.forms {
-			passes, err := evaluator.Evaluate(form(item))
-			if err == nil {
-				return passes, nil
-			}
-			firstErr = cmp.Or(firstErr, err)
-		}
-		return false, invalid("cannot apply the filter: %w", firstErr)
-	}, nil
 }
 
 // selection keeps the items that come first, out of any number.
