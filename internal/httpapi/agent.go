@@ -70,11 +70,8 @@ func (h *handler) readHealth(r *request) error {
 }
 
 func (h *handler) clientProblem() error {
-	switch {
-	case h.NodeID == nil:
+	if h.NodeID == nil {
 		return errors.New("client not enabled")
-	case h.ClientHealth != nil:
-		return h.ClientHealth()
 	}
 	return nil
 }

@@ -33,8 +33,6 @@ type Config struct {
 	Datacenter string
 	// NodeID returns the ID of the agent's own node. It is nil on an agent that is only a server.
 	NodeID func() string
-	// ClientHealth, if set, says why the agent's client cannot work, or nil.
-	ClientHealth func() error
 
 	// Public is set if the API listens on more than loopback. Otherwise requests
 	// must name the agent as localhost or by address.
