@@ -34,6 +34,6 @@ export async function read(path, signal, secret) {
   }
 }
 
-export const isOutage = answer => answer?.status === 0 || answer?.status >= 500;
+export const isOutage = answer => answer?.status === 0 || answer?.status === 429 || answer?.status >= 500;
 
 export const sleep = milliseconds => new Promise(resolve => setTimeout(resolve, milliseconds));
