@@ -86,6 +86,14 @@ groups:
           summary: "{{ $value }} nodes are down, and still hold their addresses and volumes."
           action: Bring them back or, once they are surely off, run `berth node purge`.
 
+      - alert: BerthOverloaded
+        expr: rate(berth_limit_refused_total[5m]) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} keeps turning callers away at its limit on {{ $labels.limit }}."
+          action: Find the caller that floods it, or see the limits block in docs/agent.md.
+
       - alert: BerthCloudThrottled
         expr: sum(rate(berth_cloud_throttled_total[5m])) > 0.1
         for: 15m

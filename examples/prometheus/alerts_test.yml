@@ -34,3 +34,17 @@ tests:
             exp_annotations:
               summary: A server is down or cut off from the leader.
               action: See `berth server members`.
+
+  - name: writes are refused for good, and lists only in one burst
+    interval: 1m
+    input_series:
+      - { series: 'berth_limit_refused_total{instance="a", limit="writes"}', values: 0+5x15 }
+      - { series: 'berth_limit_refused_total{instance="a", limit="costly_reads"}', values: 0 900x14 }
+    alert_rule_test:
+      - alertname: BerthOverloaded
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a, limit: writes }
+            exp_annotations:
+              summary: a keeps turning callers away at its limit on writes.
+              action: Find the caller that floods it, or see the limits block in docs/agent.md.
