@@ -1,6 +1,7 @@
 package command
 
 import (
+	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -61,6 +62,24 @@ func anchorsOf(t *testing.T, path string) (anchors []string) {
 		anchors = append(anchors, strings.ReplaceAll(notInSlugs.ReplaceAllString(strings.ToLower(found[1]), ""), " ", "-"))
 	}
 	return anchors
+}
+
+func TestManualNamesRealTests(t *testing.T) {
+	var sources strings.Builder
+	must.NoError(t, filepath.WalkDir("..", func(path string, _ fs.DirEntry, err error) error {
+		if err != nil || !strings.HasSuffix(path, "_test.go") {
+			return err
+		}
+		text, err := os.ReadFile(path)
+		sources.Write(text)
+		return err
+	}))
+	named := regexp.MustCompile("`(Test[A-Z]\\w+)`")
+	eachPage(t, func(t *testing.T, _, text string) {
+		for _, found := range named.FindAllStringSubmatch(text, -1) {
+			test.True(t, strings.Contains(sources.String(), "func "+found[1]+"("), test.Sprint("there is no ", found[1]))
+		}
+	})
 }
 
 func TestManualAndHelpNameRealCommands(t *testing.T) {
