@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"regexp"
 	"strings"
 	"syscall"
 	"time"
@@ -49,17 +50,23 @@ func (a *agent) putLarge(timeout time.Duration) error {
 	return err
 }
 
+// cannotStore matches a failure to append to the log or, on a server that is far behind, to take the leader's snapshot.
+var cannotStore = regexp.MustCompile(`(raft\.db|failed to (create snapshot to install|copy snapshot): error=.*): no space left`)
+
 // exhaustLog writes until a server on a full disk has used up the free pages inside its log.
 func (c *cluster) exhaustLog(server *agent) {
 	c.t.Helper()
 	seen := len(server.process.output())
-	eventuallyShows(c.t, "raft.db: no space left", func() string {
+	eventually(c.t, func() error {
 		for range 5 {
 			if server.putLarge(2*time.Second) != nil {
 				break
 			}
 		}
-		return server.process.output()[seen:]
+		if logged := server.process.output()[seen:]; !cannotStore.MatchString(logged) {
+			return fmt.Errorf("the server still stores:\n%s", logged)
+		}
+		return nil
 	})
 }
 

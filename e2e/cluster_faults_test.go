@@ -59,6 +59,7 @@ func TestFullFollowersGetWritesRefused(t *testing.T) {
 	c.configure("steady", "server { raft_multiplier = 10 }")
 	leader := c.start().leader()
 	leader.submit(job{name: "kept"})
+	eventually(t, func() error { return leader.putLarge(patience) }) // once there is a key for variables
 	first, second := c.others(leader)[0], c.others(leader)[1]
 	free := first.fillDisk()
 	second.fillDisk()

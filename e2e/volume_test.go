@@ -262,7 +262,7 @@ func TestPluginInAContainerMountsForOtherContainers(t *testing.T) {
 	// As systemd has it for the whole of a host.
 	a.succeed("sh", "-ec", `mount --bind "$0" "$0"; mount --make-shared "$0"`, a.dir)
 	t.Cleanup(func() { localhost(t).succeed("umount", "--lazy", a.dir) })
-	a.withDocker("allow_caps = [\"sys_admin\"]\nvolumes { enabled = true }")
+	a.withDocker("allow_privileged = true\nallow_caps = [\"sys_admin\"]\nvolumes { enabled = true }")
 	a.start()
 
 	// Mounting is all that this plugin needs of privileged = true, which not every test machine can grant.
