@@ -208,7 +208,7 @@ func (b *builder) place(session *place.Session, group pending) {
 	b.plan.More = b.plan.More || group.changes.Unlisted > 0 && !lastFailed && !replicas[0].Retained
 }
 
-// placeOrUnderstudy keeps a replica that cannot leave a draining node from holding up the others.
+// placeOrUnderstudy keeps a replica that cannot leave a draining node, or be updated on its own, from holding up the others.
 func placeOrUnderstudy(placer *place.Group, changes *reconcile.Changes, replica *reconcile.Replica) (*reconcile.Replica, *structs.Allocation) {
 	for ; replica != nil; replica = changes.Understudy(replica) {
 		if alloc := placer.Place(replica); alloc != nil {

@@ -59,7 +59,7 @@ type nicState struct {
 
 func (c *fakeCloud) add(subnet string, address netip.Addr, owner cloud.Owner) *nic {
 	n := &nic{born: time.Now(), nicState: nicState{deleted: true}}
-	c.nics = append(c.nics, n)
+	c.nics, c.lastChange = append(c.nics, n), time.Now()
 	n.change(func() {
 		id := fmt.Sprint("eni-", len(c.nics))
 		n.deleted, n.Interface = false, cloud.Interface{ID: id, MAC: "mac-" + id, Subnet: subnet, Owner: owner}
@@ -176,6 +176,7 @@ func (c *fakeCloud) attach(n *nic, m *machine, index int) error {
 	}
 	c.links++
 	attachment := cloud.Attachment{ID: fmt.Sprint("attachment-", c.links), Instance: m.instance(), DeviceIndex: index}
+	c.lastChange = time.Now()
 	n.change(func() { n.Attachment = attachment })
 	c.within(10*time.Second, func() {
 		if n.Attachment.ID == attachment.ID {

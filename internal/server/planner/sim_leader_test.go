@@ -123,7 +123,7 @@ func (s *simulation) commit(entry []byte) *state.Result {
 	if result.Err != nil || result.Rejected != nil {
 		s.note("refused:", result.Err, result.Rejected)
 	}
-	s.lastCommit = time.Now()
+	s.lastChange = time.Now()
 	if copied := s.replica.Apply(s.entry(len(s.log) - 1))[0]; (copied.Err == nil) != (result.Err == nil) || len(copied.Rejected) != len(result.Rejected) {
 		s.t.Fatalf("the servers disagree about entry %d: %+v and %+v", result.Index, result, copied)
 	}

@@ -67,7 +67,7 @@ type simulation struct {
 	leaders    int
 	replica    *state.Store
 	restores   int
-	lastCommit time.Time
+	lastChange time.Time // of the state, or of the cloud's interfaces
 
 	machines       []*machine
 	disowned       state.Set[string] // allocations of which an operator has said, untruly, that they do not run
@@ -147,10 +147,10 @@ func (s *simulation) runFor(duration time.Duration) {
 	}
 }
 
-// runUntilQuiet returns once nothing has been written for a while.
+// runUntilQuiet returns once nothing has changed for a while.
 func (s *simulation) runUntilQuiet(quiet time.Duration) {
 	limit := s.now.Add(2 * time.Hour)
-	for s.lastCommit = s.now; s.now.Sub(s.lastCommit) < quiet; s.runFor(quiet - s.now.Sub(s.lastCommit) + s.upTo(time.Second)) {
+	for s.lastChange = s.now; s.now.Sub(s.lastChange) < quiet; s.runFor(quiet - s.now.Sub(s.lastChange) + s.upTo(time.Second)) {
 		if s.now.After(limit) {
 			s.t.Fatal("the cluster does not come to rest")
 		}

@@ -54,7 +54,7 @@ type Changes struct {
 	// wanted, but are not listed until the others are dealt with.
 	Place    []Replica
 	Unlisted int
-	// understudies are migrations that may take the turn of one that finds no room.
+	// understudies are migrations, or a system job's updates, that may take the turn of one that finds no room.
 	understudies []Replica
 	// Again is set if some of those can be listed as soon as Stop is applied.
 	Again bool
@@ -70,7 +70,7 @@ type Changes struct {
 // Understudy returns the next replica to try in place of one that found no room, or nil.
 // One that serves nobody has none: it is down already, and another would be too.
 func (c *Changes) Understudy(stuck *Replica) *Replica {
-	if !stuck.Migrates() || worth(stuck.Previous) == 0 || len(c.understudies) == 0 {
+	if ownNode := stuck.Outdated() && stuck.NodeID != ""; !stuck.Migrates() && !ownNode || worth(stuck.Previous) == 0 || len(c.understudies) == 0 {
 		return nil
 	}
 	next := &c.understudies[0]

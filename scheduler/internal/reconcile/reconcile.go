@@ -135,7 +135,9 @@ func (r *reconciler) onEachNode(allocs []*structs.Allocation) {
 			delete(seats, node.ID)
 		}
 	}
-	r.pace(0)
+	// The view's order of nodes differs between leaders.
+	slices.SortFunc(r.updates, func(a, b Replica) int { return cmp.Compare(a.NodeID, b.NodeID) })
+	r.understudies = r.pace(0)
 	// The other nodes take nothing new, but what runs there may stay.
 	for _, nodeID := range order {
 		s := seats[nodeID]

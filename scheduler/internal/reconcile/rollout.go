@@ -104,10 +104,10 @@ func (r *reconciler) tendCanaries(allocs []*structs.Allocation, limit int) []*st
 }
 
 // pace lets as many updates and migrations go ahead as the group can spare replicas.
-// It lists at most limit understudies.
-func (r *reconciler) pace(limit int) {
+// It lists at most limit migrations as understudies, and returns the updates that must wait.
+func (r *reconciler) pace(limit int) (waiting []Replica) {
 	if len(r.updates)+len(r.migrations) == 0 {
-		return
+		return nil
 	}
 	r.Paced = true
 	mayUpdate, mayMigrate := math.MaxInt, math.MaxInt
@@ -122,7 +122,7 @@ func (r *reconciler) pace(limit int) {
 	}
 	migrations := r.let(r.migrations, mayMigrate)
 	r.understudies = r.migrations[migrations:min(migrations+limit, len(r.migrations))]
-	r.let(r.updates, mayUpdate-migrations)
+	return r.updates[r.let(r.updates, mayUpdate-migrations):]
 }
 
 func (r *reconciler) let(replicas []Replica, limit int) int {
