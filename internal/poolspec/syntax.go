@@ -2,11 +2,8 @@ package poolspec
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"strings"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
@@ -22,11 +19,8 @@ func (r *reader) parsed(problems hcl.Diagnostics) bool {
 		return true
 	}
 	at, message := *cmp.Or(problems[i].Subject, new(r.start())), problems[i].Summary+": "+strings.Join(strings.Fields(problems[i].Detail), " ")
-	switch first, _ := utf8.DecodeRune(at.SliceBytes(r.text)); {
-	case problems[i].Summary == "Invalid number literal":
+	if problems[i].Summary == "Invalid number literal" {
 		message = "put addresses in double quotes"
-	case problems[i].Summary == "Invalid character" && (first > unicode.MaxASCII || unicode.IsControl(first)):
-		message = fmt.Sprintf("the character %#U does not belong here: use plain spaces and straight quotes", first)
 	}
 	r.refuse(at, "%s", message)
 	return false

@@ -19,6 +19,10 @@ func CheckHCL1(text []byte) *Fault {
 		switch next.Type {
 		case token.COMMENT:
 			continue
+		case token.ILLEGAL:
+			if fault := stray(next.Pos.Line, []byte(next.Text)); fault != nil {
+				return fault
+			}
 		case token.HEREDOC:
 			if paddedHeredoc.Match(text[min(next.Pos.Offset, len(text)):]) {
 				return spaceAfterHeredoc(next.Pos.Line)

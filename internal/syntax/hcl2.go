@@ -32,6 +32,7 @@ func CheckHCL2(text []byte) *Fault {
 func checkTokens(text []byte, tokens hclsyntax.Tokens) *Fault {
 	depth, operators := 0, 0
 	var heredocs hclsyntax.Tokens
+	unclosedQuote := false // after one, the lexer takes strings for code
 	for _, token := range tokens {
 		line := token.Range.Start.Line
 		switch token.Type {
@@ -45,6 +46,14 @@ func checkTokens(text []byte, tokens hclsyntax.Tokens) *Fault {
 			heredocs = append(heredocs, token)
 		case hclsyntax.TokenCHeredoc:
 			heredocs = heredocs[:max(len(heredocs)-1, 0)]
+		case hclsyntax.TokenQuotedNewline:
+			operators++
+			unclosedQuote = true
+		case hclsyntax.TokenInvalid:
+			operators++
+			if fault := stray(line, token.Bytes); fault != nil && !unclosedQuote {
+				return fault
+			}
 		case hclsyntax.TokenLessThan:
 			if operators++; paddedHeredoc.Match(text[token.Range.Start.Byte:]) {
 				return spaceAfterHeredoc(line)

@@ -34,6 +34,10 @@ func CheckJSON(text []byte) *Fault {
 			return faultf(line, "this is not valid JSON, which has no comments: remove it, or write the file in HCL")
 		case (c == 'e' || c == 'E') && hugeExponent.Match(text[i:min(i+6, len(text))]):
 			return hugeNumber(line)
+		case c < ' ' || c > '~':
+			if fault := stray(line, text[i:]); fault != nil {
+				return fault
+			}
 		}
 	}
 	return trailingComma(text)

@@ -5,6 +5,8 @@ package syntax
 import (
 	"fmt"
 	"regexp"
+	"unicode"
+	"unicode/utf8"
 )
 
 const maxNesting = 100
@@ -31,6 +33,17 @@ func tooDeep(line int) *Fault {
 
 func spaceAfterHeredoc(line int) *Fault {
 	return faultf(line, "a heredoc's opening marker must end its line: remove the spaces after it")
+}
+
+// stray names the character that starts text, if it cannot be seen or passes for one of the
+// language's, as after a paste from a web page. It is for text outside strings and comments.
+func stray(line int, text []byte) *Fault {
+	c, _ := utf8.DecodeRune(text)
+	invisible := unicode.IsControl(c) && c != '\t' && c != '\n' && c != '\r'
+	if invisible || c > unicode.MaxASCII && unicode.In(c, unicode.Z, unicode.Cf, unicode.Pd, unicode.Quotation_Mark) {
+		return faultf(line, "the character %#U does not belong here: use plain spaces and straight quotes", c)
+	}
+	return nil
 }
 
 func hugeNumber(line int) *Fault { return excessf(line, "the number's exponent is out of range") }

@@ -21,6 +21,7 @@ func TestChecks(t *testing.T) {
 		"1 no last value":    {CheckHCL1, "a = 1\nb = # later\n", "2: a value must follow"},
 		"1 no inner value":   {CheckHCL1, "a {\nb =\n}", "2: a value must follow"},
 		"1 padded heredoc":   {CheckHCL1, "\na = <<E \nx\nE\n", "2: a heredoc's opening marker"},
+		"1 no-break space":   {CheckHCL1, "a = \"\u00a0\" # “b”\nc =\u00a01", "2: the character U+00A0"},
 
 		"2 deepest":          {CheckHCL2, "a = " + deepest, ""},
 		"2 deep":             {CheckHCL2, "\na = " + deep, "2: the file is too complex"},
@@ -30,7 +31,11 @@ func TestChecks(t *testing.T) {
 		"2 exponent":         {CheckHCL2, "a = 1e99999", "1: the number's exponent"},
 		"2 long text":        {CheckHCL2, "a = <<E\n" + strings.Repeat("[,]", maxTokens/2) + "\nE\n", ""},
 		"2 many tokens":      {CheckHCL2, strings.Repeat(",", 8<<20), "1: the file is too complex: it may have 500000"},
+		"2 no-break space":   {CheckHCL2, "a = \"\u00a0\" # “b”\nc =\u00a01", "2: the character U+00A0"},
+		"2 curly quote":      {CheckHCL2, "a = “b”", "1: the character U+201C"},
+		"2 unclosed quote":   {CheckHCL2, "a = \"b\nc = \"“\"", ""},
 
+		"json curly quote":    {CheckJSON, "{\"“\":\r\n\t“b”}", "2: the character U+201C"},
 		"json deepest":        {CheckJSON, deepest, ""},
 		"json deep":           {CheckJSON, "\n" + deep, "2: the file is too complex"},
 		"json signs in text":  {CheckJSON, `{"a": "\"` + deep + ` // 1e99999 ,}\\", "b": true}`, ""},
