@@ -12,6 +12,8 @@ const (
 	maxOperators = 100_000
 	// maxTokens bounds its memory: a token may be one byte of text, and takes a hundred.
 	maxTokens = 500_000
+	// maxJoining is how many bytes it may copy to join the lines of heredocs, which takes some seconds.
+	maxJoining = 32 << 30
 )
 
 // CheckHCL2 checks a file or an expression in version 2 of HCL. It returns nil if the parser may have it.
@@ -77,6 +79,33 @@ func checkTokens(text []byte, tokens hclsyntax.Tokens) *Fault {
 	if len(heredocs) > 0 {
 		marker := bytes.TrimLeft(bytes.TrimSpace(heredocs[0].Bytes), "<-")
 		return faultf(heredocs[0].Range.Start.Line, "the heredoc that opens here never ends: close it with %s on a line of its own", marker)
+	}
+	return checkJoining(tokens)
+}
+
+// checkJoining bounds the parser's time, which grows with the square of a text's lines:
+// for each that it joins to the one before, it copies that text and its list of parts.
+func checkJoining(tokens hclsyntax.Tokens) *Fault {
+	const partSize = 16
+	var open []int // where each text starts in tokens
+	var copied int64
+	for i, token := range tokens {
+		switch token.Type {
+		case hclsyntax.TokenOHeredoc, hclsyntax.TokenOQuote:
+			open = append(open, i)
+		case hclsyntax.TokenCHeredoc, hclsyntax.TokenCQuote:
+			open = open[:max(len(open)-1, 0)]
+		case hclsyntax.TokenStringLit, hclsyntax.TokenQuotedLit:
+			if len(open) == 0 || tokens[i-1].Type != token.Type {
+				continue
+			}
+			first := open[len(open)-1]
+			start := tokens[first].Range.Start
+			if copied += int64(token.Range.Start.Byte - start.Byte + partSize*(i-first)); copied > maxJoining {
+				return excessf(start.Line, "the text that starts here is too long to parse: split it, or keep it in a file of its own")
+			}
+		default:
+		}
 	}
 	return nil
 }

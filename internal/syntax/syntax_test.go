@@ -30,6 +30,8 @@ func TestChecks(t *testing.T) {
 		"2 open heredoc":     {CheckHCL2, "a = <<E\nx\n", "1: the heredoc that opens here"},
 		"2 exponent":         {CheckHCL2, "a = 1e99999", "1: the number's exponent"},
 		"2 long text":        {CheckHCL2, "a = <<E\n" + strings.Repeat("[,]", maxTokens/2) + "\nE\n", ""},
+		"2 many texts":       {CheckHCL2, strings.Repeat("a = <<E\n"+strings.Repeat("line\n", 10_000)+"E\n", 10), ""},
+		"2 many lines":       {CheckHCL2, "\na = <<E\n" + strings.Repeat("line\n", 100_000) + "E\n", "2: the text that starts here is too long"},
 		"2 many tokens":      {CheckHCL2, strings.Repeat(",", 8<<20), "1: the file is too complex: it may have 500000"},
 		"2 no-break space":   {CheckHCL2, "a = \"\u00a0\" # “b”\nc =\u00a01", "2: the character U+00A0"},
 		"2 curly quote":      {CheckHCL2, "a = “b”", "1: the character U+201C"},
