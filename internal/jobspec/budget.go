@@ -17,9 +17,6 @@ const (
 	maxExpansion = 64 << 20
 	valueCost    = 64
 	blockCost    = 1024
-
-	// meterName cannot be spelled in a file.
-	meterName = "(loop)"
 )
 
 var errTooLarge = errors.New("the job file expands to more than 64 MiB: use fewer or smaller loops, blocks and values")
@@ -102,41 +99,52 @@ func (p *parser) reportTooLarge(at hcl.Range) {
 	}
 }
 
-// meter is the function that passes a value on and charges for it.
-func (b *budget) meter() function.Function {
-	return function.New(&function.Spec{
-		Params: []function.Parameter{{Type: cty.DynamicPseudoType, AllowNull: true, AllowDynamicType: true}},
-		Type:   func(args []cty.Value) (cty.Type, error) { return args[0].Type(), nil },
-		Impl: func(args []cty.Value, _ cty.Type) (cty.Value, error) {
-			if !b.spendOn(args[0]) {
-				return cty.NilVal, errTooLarge
-			}
-			return args[0], nil
-		},
-	})
+// meter is an expression that passes on the value of the one within, and charges for it.
+type meter struct {
+	hclsyntax.ParenthesesExpr
+	spendOn func(cty.Value) bool
+}
+
+func (m *meter) Value(scope *hcl.EvalContext) (cty.Value, hcl.Diagnostics) {
+	value, diags := m.Expression.Value(scope)
+	if !m.spendOn(value) {
+		return cty.DynamicVal, append(diags, &hcl.Diagnostic{
+			Severity: hcl.DiagError, Summary: "Too large", Detail: errTooLarge.Error(), Subject: &m.SrcRange,
+		})
+	}
+	return value, diags
+}
+
+// spendOnTurns is for a loop over a collection whose content is paid for.
+func (b *budget) spendOnTurns(collection cty.Value) bool {
+	if !collection.IsKnown() {
+		return b.spend(valueCost)
+	}
+	return b.spend(valueCost * (1 + int(lengthOf(collection))))
 }
 
 // meterRepeats charges each for expression for what it reads and yields, since nested ones
 // multiply, and each template for its parts, before they are joined.
-func meterRepeats(expr hclsyntax.Expression) {
-	metered := func(inner hclsyntax.Expression) hclsyntax.Expression {
-		at := inner.Range()
-		return &hclsyntax.FunctionCallExpr{
-			Name: meterName, Args: []hclsyntax.Expression{inner},
-			NameRange: at, OpenParenRange: at, CloseParenRange: at,
-		}
+func (b *budget) meterRepeats(expr hclsyntax.Expression) {
+	metered := func(inner hclsyntax.Expression, spendOn func(cty.Value) bool) hclsyntax.Expression {
+		return &meter{hclsyntax.ParenthesesExpr{Expression: inner, SrcRange: inner.Range()}, spendOn}
 	}
 	visit(expr, func(node hclsyntax.Node) {
 		switch node := node.(type) {
 		case *hclsyntax.ForExpr:
-			node.CollExpr, node.ValExpr = metered(node.CollExpr), metered(node.ValExpr)
+			// What has a name was paid for when it got it. Anything else may hold one value many times.
+			spendOnCollection := b.spendOn
+			if _, named := node.CollExpr.(*hclsyntax.ScopeTraversalExpr); named {
+				spendOnCollection = b.spendOnTurns
+			}
+			node.CollExpr, node.ValExpr = metered(node.CollExpr, spendOnCollection), metered(node.ValExpr, b.spendOn)
 			if node.KeyExpr != nil {
-				node.KeyExpr = metered(node.KeyExpr)
+				node.KeyExpr = metered(node.KeyExpr, b.spendOn)
 			}
 		case *hclsyntax.TemplateExpr:
 			for i, part := range node.Parts {
 				if _, literal := part.(*hclsyntax.LiteralValueExpr); !literal {
-					node.Parts[i] = metered(part)
+					node.Parts[i] = metered(part, b.spendOn)
 				}
 			}
 		}

@@ -15,7 +15,7 @@ func (p *parser) eval(expr hclsyntax.Expression, scope *hcl.EvalContext) (cty.Va
 	if !p.prepared[expr] {
 		p.prepared[expr] = true
 		p.keepRuntimeReferences(expr, scope)
-		meterRepeats(expr)
+		p.budget.meterRepeats(expr)
 	}
 	value, diags := expr.Value(scope)
 	if p.budget < 0 {

@@ -60,9 +60,7 @@ var fileFunctions = map[string]function.Function{
 }
 
 func functions(allowFS bool, b *budget) map[string]function.Function {
-	all := map[string]function.Function{
-		"can": tryfunc.CanFunc, "try": tryfunc.TryFunc, "convert": typeexpr.ConvertFunc, meterName: b.meter(),
-	}
+	all := map[string]function.Function{"can": tryfunc.CanFunc, "try": tryfunc.TryFunc, "convert": typeexpr.ConvertFunc}
 	for name, f := range pureFunctions {
 		all[name] = b.charging(name, f)
 	}

@@ -175,6 +175,8 @@ var mistakes = []struct {
 	{source("", "region = "+strings.Repeat("(", 1000), "", ""), 3, "too complex"},
 	{source("", "region = "+strings.Repeat("!", 200_000)+"true", "", ""), 3, "too complex"},
 	{source(`locals { r = range(100) }`, `meta = [for a in local.r : [for b in local.r : indent(100000, "a\nb")]]`, "", ""), 3, "expands"},
+	{source(large, `region = [for a in local.big.list : [for b in local.big.list : b if false]]`, "", ""), 3, "expands"},
+	{source(large, `region = [for a in [local.big] : `+strings.Repeat("[for a in [[a, a]] : ", 40)+"1"+strings.Repeat("]", 41), "", ""), 3, "expands"},
 	{source("", `region = indent(1e12, "a\nb")`, "", ""), 3, "expands"},
 	{source(large, `region = join(local.big.text, local.big.list)`, "", ""), 3, "expands"},
 	{source(large, `region = regex_replace(local.big.text, "", local.big.text)`, "", ""), 3, "expands"},
@@ -224,6 +226,12 @@ func TestOrdinaryUseOfCostlyFunctions(t *testing.T) {
 	} {
 		must.Eq(t, want, parse(t, Input{}, source("", "region = "+expression, "", "")).Job.Region)
 	}
+}
+
+func TestALoopDoesNotPayAgainForALocal(t *testing.T) {
+	const services = `locals { all = { for n in range(200) : "s${n}" => { port = n, config = format("%4000s", "") } } }`
+	const peers = `region = length([for own in local.all : [for name, other in local.all : name if other.port == own.port + 1]])`
+	must.Eq(t, "200", parse(t, Input{}, source(services, peers, "", "")).Job.Region)
 }
 
 func TestAJSONVariableFileHasTheLimitsOfAJob(t *testing.T) {

@@ -148,7 +148,7 @@ func (p *parser) assignText(name string, v *variable, text, origin string) {
 
 // assignLiteral evaluates without variables, so that a string without its quotes is an error.
 func (p *parser) assignLiteral(name string, v *variable, expr hclsyntax.Expression) {
-	meterRepeats(expr)
+	p.budget.meterRepeats(expr)
 	value, diags := expr.Value(&hcl.EvalContext{Functions: p.root.Functions})
 	if p.problems.addDiagnostics(diags, expr.Range()); !diags.HasErrors() {
 		p.assign(name, v, value, expr.Range())
