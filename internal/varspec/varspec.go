@@ -65,33 +65,38 @@ func parseJSON(text []byte, into *api.Variable) *problem {
 		return at(0, strings.TrimPrefix(err.Error(), "json: ")+`: secrets go inside {"Items": {...}}`)
 	}
 	decoder = json.NewDecoder(bytes.NewReader(text))
-	if key, found := repeatedKey(decoder); found {
-		return at(decoder.InputOffset(), fmt.Sprintf("%q is set twice: remove one", key))
+	if slip := findSlip(decoder, "", ""); slip != "" {
+		return at(decoder.InputOffset(), slip)
 	}
 	return nil
 }
 
-// repeatedKey reads one valid value, and stops at a key of which encoding/json would keep only the last.
-func repeatedKey(decoder *json.Decoder) (key string, found bool) {
+// findSlip reads the valid value of key, within parent. It stops at what encoding/json
+// lets pass: a repeated key, and a null item, which would be stored as an empty secret.
+func findSlip(decoder *json.Decoder, parent, key string) string {
 	open, _ := decoder.Token()
+	if open == nil && strings.EqualFold(parent, "Items") {
+		return fmt.Sprintf("the item %q is null: give it a string, or remove it", key)
+	}
 	if _, nested := open.(json.Delim); !nested {
-		return "", false
+		return ""
 	}
 	seen := map[string]bool{}
 	for decoder.More() {
+		var member string
 		if open == json.Delim('{') {
 			name, _ := decoder.Token()
-			if key, _ = name.(string); seen[key] {
-				return key, true
+			if member, _ = name.(string); seen[member] {
+				return fmt.Sprintf("%q is set twice: remove one", member)
 			}
-			seen[key] = true
+			seen[member] = true
 		}
-		if key, found = repeatedKey(decoder); found {
-			return key, true
+		if slip := findSlip(decoder, key, member); slip != "" {
+			return slip
 		}
 	}
 	_, _ = decoder.Token() // the closing bracket
-	return "", false
+	return ""
 }
 
 func parseHCL(text []byte, into *api.Variable) *problem {

@@ -44,6 +44,7 @@ func TestMistakesNameTheLineAndNoSecret(t *testing.T) {
 		"{\n\"Items\": {\"a\": hunter2}}":                  "spec:2: this is not JSON",
 		"{\n\"Items\": {\"a\": [\"hunter2\"]}}":            "spec:2: a value has the wrong type",
 		"{\"Items\": {\"a\": \"x\",\n\"a\": \"hunter2\"}}": `spec:2: "a" is set twice`,
+		"{\"Items\": {\"a\": \"hunter2\",\n\"b\": null}}":  `spec:2: the item "b" is null`,
 		`{"password": "hunter2"}`:                          `unknown field "password"`,
 		`{"Items": {"a": "hunter2"}} {"Path": "x"} `:       "not JSON",
 	} {
