@@ -55,6 +55,17 @@ func TestDiffOfAnEdit(t *testing.T) {
 	must.Eq(t, []string{"a"}, oldValues(app.Tasks[0].Objects[0], Edited))
 }
 
+func TestDiffShowsNetworksThatChangePlaces(t *testing.T) {
+	withNetworks := func(first, second string) *structs.Job {
+		job := sample()
+		job.TaskGroups[0].Networks = []*structs.NetworkResource{{Mode: first}, {Mode: second}}
+		return job
+	}
+	diff := Diff(withNetworks("bridge", "eni"), withNetworks("eni", "bridge"))
+	must.Eq(t, Edited, diff.Type)
+	must.Eq(t, []string{"bridge"}, oldValues(diff.TaskGroups[0].Objects[0], Edited))
+}
+
 func oldValues(object *ObjectDiff, change string) (values []string) {
 	for _, field := range object.Fields {
 		if field.Type == change {

@@ -115,7 +115,9 @@ func (d *ObjectDiff) typed(before, after reflect.Value) *ObjectDiff {
 
 // addBlocks pairs repeated blocks: equal ones cancel out, and the rest pair up in order within each label.
 func (d *ObjectDiff) addBlocks(name string, before, after []reflect.Value) {
-	before, after = withoutCommon(before, after)
+	if name != "Network" { // their order counts: the first has the default route
+		before, after = withoutCommon(before, after)
+	}
 	waiting := map[string][]reflect.Value{}
 	for _, block := range before {
 		waiting[label(block)] = append(waiting[label(block)], block)
