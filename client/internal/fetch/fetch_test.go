@@ -153,6 +153,13 @@ func TestDownloads(t *testing.T) {
 	}
 }
 
+func TestHardLinkAmongAbsoluteNames(t *testing.T) {
+	packed := tarOf(t, tar.Header{Name: "/opt/a"}, tar.Header{Name: "/opt/b", Typeflag: tar.TypeLink, Linkname: "/opt/a"})
+	found, err := get(t, serve(t, map[string][]byte{"/a.tar": packed})+"/a.tar", Request{}, roomy)
+	must.NoError(t, err)
+	must.Eq(t, "out/opt/a=hi(-rw-r--r--) out/opt/b=hi(-rw-r--r--)", found)
+}
+
 func TestBadArtifactsInstallNothing(t *testing.T) {
 	outside := t.TempDir()
 	good := tar.Header{Name: "good"}

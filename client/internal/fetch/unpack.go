@@ -131,9 +131,9 @@ func (u *unpacker) zip(file io.ReaderAt, size int64) error {
 	return nil
 }
 
-// addCopy stands in for a hard link.
+// addCopy stands in for a hard link. original names an earlier entry, as add read it.
 func (u *unpacker) addCopy(name, original string) error {
-	file, err := u.tree.Open(original)
+	file, err := u.tree.Open(strings.TrimLeft(original, "/"))
 	if err != nil {
 		return fmt.Errorf("the link %q to %q does not stay inside the artifact", name, original)
 	}
