@@ -2,7 +2,9 @@ package command
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
+	"errors"
 	"fmt"
 
 	"github.com/hashicorp/hcl/v2"
@@ -15,12 +17,7 @@ import (
 // parse reads the file of a namespace or a node pool.
 func (k scopeKind) parse(name string, text []byte, asJSON bool) (wanted scope, err error) {
 	if asJSON || syntax.StartsLikeJSON(text) {
-		decoder := json.NewDecoder(bytes.NewReader(text))
-		decoder.DisallowUnknownFields()
-		if err := decoder.Decode(&wanted); err != nil {
-			return wanted, fmt.Errorf("%s: %w", name, err)
-		}
-		return wanted, nil
+		return parseScopeJSON(name, text)
 	}
 	if fault := syntax.CheckHCL2(text); fault != nil {
 		return wanted, fmt.Errorf("%s:%d: %s", name, fault.Line, fault.Cause)
@@ -31,6 +28,26 @@ func (k scopeKind) parse(name string, text []byte, asJSON bool) (wanted scope, e
 	}
 	if problems.HasErrors() {
 		return wanted, problems
+	}
+	return wanted, nil
+}
+
+func parseScopeJSON(name string, text []byte) (wanted scope, err error) {
+	if fault := syntax.CheckJSON(text); fault != nil {
+		return wanted, fmt.Errorf("%s:%d: %s", name, fault.Line, fault.Cause)
+	}
+	lineAt := func(offset int64) int { return 1 + bytes.Count(text[:max(offset-1, 0)], []byte("\n")) }
+	// A decoder would pass over whatever follows the first value.
+	if wrong, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(text, new(json.RawMessage))); ok {
+		return wanted, fmt.Errorf("%s:%d: this is not valid JSON: %w", name, lineAt(wrong.Offset), wrong)
+	}
+	decoder := json.NewDecoder(bytes.NewReader(text))
+	decoder.DisallowUnknownFields()
+	err = decoder.Decode(&wanted)
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return wanted, fmt.Errorf("%s:%d: %s cannot be this %s", name, lineAt(wrong.Offset), cmp.Or(wrong.Field, "the file"), wrong.Value)
+	} else if err != nil {
+		return wanted, fmt.Errorf("%s: %w", name, err)
 	}
 	return wanted, nil
 }
