@@ -17,6 +17,8 @@ const (
 	maxExpansion = 64 << 20
 	valueCost    = 64
 	blockCost    = 1024
+	// readingDiscount is for a function's arguments, which take time but no more memory.
+	readingDiscount = 16
 )
 
 var errTooLarge = errors.New("the job file expands to more than 64 MiB: use fewer or smaller loops, blocks and values")
@@ -65,7 +67,7 @@ func (b *budget) charging(name string, f function.Function) function.Function {
 		Type:     function.StaticReturnType(cty.DynamicPseudoType),
 		Impl: func(args []cty.Value, _ cty.Type) (cty.Value, error) {
 			given := costOf(args...)
-			if *b < 0 || given > maxExpansion {
+			if given > maxExpansion || !b.spend(int(given)/readingDiscount) {
 				return cty.NilVal, errTooLarge
 			}
 			foreseen := max(forecast(name, args, given), 0)

@@ -186,6 +186,7 @@ var mistakes = []struct {
 	{source(large, `region = jsonencode([`+strings.Repeat("local.big.text,", 20_000)+`])`, "", ""), 3, "expands"},
 	{source(large, `region = "`+strings.Repeat("${local.big.text}", 20_000)+`"`, "", ""), 3, "expands"},
 	{source(large, `region = split("", "${local.big.text}${local.big.text}")`, "", ""), 3, "expands"},
+	{source(large, `region = [for n in local.big.list : length([local.big.text])]`, "", ""), 3, "expands"},
 	{source(large, `region = distinct(local.big.list)`, "", ""), 3, "expands"},
 	{source(large, `region = jsondecode(replace(local.big.text, " ", "["))`, "", ""), 3, "expands"},
 	{source("", `region = jsondecode("1e999999999")`, "", ""), 3, "expands"},
