@@ -88,6 +88,9 @@ func (t *tx) deleteAllocs(list []*structs.Allocation) {
 		if alloc.Released {
 			allocs.delete(t.txn, alloc)
 			t.marks.Allocs = t.index
+			if alloc.Rollout != nil { // without a replacement, it has counted against its rollout's pace
+				t.changes.Judged.Add(AllocJob(alloc))
+			}
 		}
 	}
 }
