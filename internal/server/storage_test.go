@@ -84,7 +84,7 @@ func TestALostSectorIsFoundOrHarmless(t *testing.T) {
 		must.NoError(t, viewLog(path, func(tx *bbolt.Tx) error {
 			used, all = int(tx.Size()), []string{fmt.Sprint(storedTerm(tx))}
 			return scanLog(tx, 0, 0, func(entry *raft.Log) error {
-				all = append(all, fmt.Sprint(entry.Index, entry.Term, entry.Type, entry.Data))
+				all = append(all, fmt.Sprint(entry.Index, entry.Term, entry.Type, string(entry.Data)))
 				return nil
 			})
 		}))

@@ -234,19 +234,19 @@ func (s *simulation) collect() {
 // meddle is what the providers, and their other users, do for a while behind Berth's back.
 func (s *simulation) meddle() {
 	m, lasts := s.someMachine(), time.Second+s.upTo(4*time.Minute)
-	switch roll := s.random.IntN(6); {
-	case roll == 0:
+	switch roll := s.random.IntN(6); roll {
+	case 0:
 		s.note("the cloud throttles for", lasts)
 		s.throttledUntil = s.now.Add(lasts)
-	case roll == 1:
+	case 1:
 		s.note("the cloud forgets its tokens")
 		clear(s.cloud.created)
 		clear(s.cloud.associations)
-	case roll == 2:
+	case 2:
 		s.note("node", m.name, "takes fewer disks for", lasts)
 		s.storage.shortfall[m] = 2
 		s.after(lasts, func() { delete(s.storage.shortfall, m) })
-	case roll == 3:
+	case 3:
 		if n := s.cloud.first(func(n *nic) bool { return n.Idle && n.Owner.Cluster != "" }); n != nil {
 			s.note("someone deletes", n.ID)
 			n.destroy()

@@ -44,7 +44,7 @@ type proposal struct {
 	done   func(*state.Result)
 }
 
-func (l *leader) deposed() bool { return l != l.simulation.leader }
+func (l *leader) deposed() bool { return l != l.leader }
 
 // lead starts a leader's duties on the current store.
 func (s *simulation) lead() {
