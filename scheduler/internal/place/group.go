@@ -247,6 +247,9 @@ func (g *Group) obstacleIn(slot int, account *ledger.Account, inherited ledger.C
 		if row, over := account.AboveCeiling(entry.node, claim); over {
 			return g.Ask.shortageOf(row)
 		}
+		if len(claim.Shares) > 0 && hasUncountedENIs(entry.node, account) {
+			return g.Ask.shortageOf(ledger.Row{Kind: ledger.Slots})
+		}
 	}
 	if len(g.Ask.wishes) > 0 || g.demand.barred.reason != "" {
 		if g.addresses, lacking = g.chooseAddresses(entry.node, g.addresses[:0]); lacking.reason != "" {
