@@ -88,9 +88,6 @@ func (t *tx) deleteAllocs(list []*structs.Allocation) {
 		if alloc.Released {
 			allocs.delete(t.txn, alloc)
 			t.marks.Allocs = t.index
-			if alloc.Rollout != nil { // without a replacement, it has counted against its rollout's pace
-				t.changes.Judged.Add(AllocJob(alloc))
-			}
 		}
 	}
 }
@@ -190,8 +187,10 @@ func (s *sweep) isDead(record *JobRecord) bool {
 
 func (s *sweep) allocsAndEvals() {
 	var cited Set[string]
+	unreplaced := s.awaitingReplacement()
 	for alloc := range s.Allocs("") {
-		if alloc.Released && s.older(alloc.ModifyTime, s.keep.ofEvals(alloc.Job.Type)) && !s.standsForReplica(alloc) {
+		_, awaits := unreplaced[alloc.ID]
+		if alloc.Released && !awaits && s.older(alloc.ModifyTime, s.keep.ofEvals(alloc.Job.Type)) && !s.standsForReplica(alloc) {
 			batch := s.batch()
 			batch.Allocs = append(batch.Allocs, alloc.ID)
 		} else {
@@ -217,4 +216,35 @@ func (s *sweep) standsForReplica(alloc *structs.Allocation) bool {
 		return false
 	}
 	return alloc.ClientStatus == structs.AllocClientFailed || alloc.JobModifyIndex == record.Job().JobModifyIndex
+}
+
+// awaitingReplacement returns the last allocation of each replica in groups that wait for room.
+// A replacement takes its version and its attempts from that one, and a rollout counts it as down.
+func (s *sweep) awaitingReplacement() (ids Set[string]) {
+	type seat struct {
+		group, nodeID string
+		index         int
+		canary        bool
+	}
+	for record := range s.Jobs(AllNamespaces, "") {
+		if record.OpenEvals == 0 || record.Job().Stop {
+			continue
+		}
+		last := map[seat]*structs.Allocation{}
+		for alloc := range s.JobAllocs(record.Key()) {
+			key := seat{group: alloc.TaskGroup, index: alloc.Index, canary: alloc.Rollout != nil && alloc.Rollout.Canary}
+			if alloc.Job.Type == structs.JobTypeSystem {
+				key.nodeID = alloc.NodeID
+			}
+			if other := last[key]; other == nil || other.CreateIndex < alloc.CreateIndex {
+				last[key] = alloc
+			}
+		}
+		for key, alloc := range last {
+			if alloc.NextAllocation == "" && record.Summary.Summary[key.group].Queued > 0 && (key.nodeID == "" || s.Node(key.nodeID) != nil) {
+				ids.Add(alloc.ID)
+			}
+		}
+	}
+	return ids
 }
