@@ -377,7 +377,14 @@ func (p provider) DeleteWithInstance(ctx context.Context, _, attachment string) 
 }
 
 func (p provider) PermitTrunking(ctx context.Context, created cloud.Interface) error {
-	return p.edit(ctx, "permit "+created.ID, p.byID(created.ID), func(n *nic) error {
+	find := func() *nic {
+		n := p.byID(created.ID)()
+		if n == nil { // the leader is waiting out the token of a trunk that was swept
+			p.lastChange = time.Now()
+		}
+		return n
+	}
+	return p.edit(ctx, "permit "+created.ID, find, func(n *nic) error {
 		n.permitted = true
 		return nil
 	})

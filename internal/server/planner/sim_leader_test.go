@@ -135,6 +135,10 @@ func (s *simulation) commit(entry []byte) *state.Result {
 		s.checkPlans(before, command, result)
 	case *state.PurgeNode:
 		s.disown(before, command.NodeID)
+	case *state.RegisterNode:
+		if m := s.machineNamed(command.Node.Name); m.dead { // the message was late, and no heartbeat follows it
+			m.fallSilent()
+		}
 	}
 	s.alertMachines()
 	if s.leader != nil && len(s.feed.Ready()) > 0 {

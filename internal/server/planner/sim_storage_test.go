@@ -83,7 +83,7 @@ func (s *fakeStorage) send(name string, via *machine, call csi.Call, answer repl
 			s.note(name, "is answered", result.Error)
 		}
 	}
-	transit, work := s.upTo(s.weather.messageTime), s.upTo(s.weather.callTime)
+	transit, work, spoiled := s.upTo(s.weather.messageTime), s.upTo(s.weather.callTime), false
 	if s.strikes(s.weather.badCalls) {
 		transit, work = s.upTo(20*time.Second), s.upTo(csi.CallTimeout)
 		switch code := pick(s.random, csi.OK, csi.OK, csi.DeadlineExceeded, csi.Unavailable, csi.Internal, csi.InvalidArgument); {
@@ -94,9 +94,8 @@ func (s *fakeStorage) send(name string, via *machine, call csi.Call, answer repl
 		case code == csi.DeadlineExceeded:
 			respond(failing(code))
 			respond = func(*csi.Answer) {}
-		case code == csi.Internal: // after its effect
-			truthful := respond
-			respond = func(*csi.Answer) { truthful(failing(code)) }
+		case code == csi.Internal: // from the plugin, so not for a call that the relay turns away
+			spoiled = true
 		case code == csi.Unavailable || call.Op == csi.Publish:
 			s.relay(via, call, transit, 0, respond, func() *csi.Answer { return failing(code) })
 			return
@@ -105,7 +104,9 @@ func (s *fakeStorage) send(name string, via *machine, call csi.Call, answer repl
 	s.relay(via, call, transit, work, respond, func() *csi.Answer {
 		result := s.carryOut(call)
 		s.note(name, "takes effect:", s.disks[call.Volume.ExternalID], result.Error)
-		s.checkMachines()
+		if s.checkMachines(); spoiled {
+			return failing(csi.Internal)
+		}
 		return result
 	})
 }
