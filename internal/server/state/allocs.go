@@ -32,6 +32,9 @@ func (c *ReportAllocs) apply(t *tx) error {
 			a.TaskStates, a.Networks, a.NetworkError = report.TaskStates, report.Networks, report.NetworkError
 			a.Vacated = report.Released && a.Ended()
 		})
+		if _, awaited := alloc.AwaitsVerdict(); !awaited && !alloc.Ended() && old.ClientStatus != alloc.ClientStatus {
+			t.changes.Judged.Add(AllocJob(alloc)) // what does not run is first in line for an update
+		}
 		switch {
 		case old.ClientStatus == structs.AllocClientUnknown,
 			old.ClientStatus == structs.AllocClientLost && alloc.Vacated: // a disconnect block may have held its replacement back
