@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"cmp"
 	"slices"
 
 	"go4.org/netipx"
@@ -108,7 +109,7 @@ func (s *simulation) checkWorldMatchesState() {
 		if node := snapshot.Node(m.id); !m.dead {
 			s.checkOffer(m, node)
 			if m.way == structs.ENIBranch {
-				claimed.Add(node.CloudCapacity.TrunkID)
+				claimed.Add(cmp.Or(node.CloudCapacity.TrunkID, s.waitingTrunk(m, node)))
 			}
 		}
 	}
@@ -134,6 +135,15 @@ func (s *simulation) checkWorldMatchesState() {
 			s.t.Fatalf("pool %s excludes %v, though nobody else has an address", pool.Name, pool.Exclude)
 		}
 	}
+}
+
+// waitingTrunk returns the one trunk that may lie idle: the node says that volumes leave no slot for it.
+func (s *simulation) waitingTrunk(m *machine, node *structs.Node) string {
+	trunk := s.cloud.first(func(n *nic) bool { return n.IsTrunk && n.Idle && n.Owner.Instance == m.instance() })
+	if trunk == nil || !node.Managed || node.CloudCapacity.Problem == "" || s.cloud.slotsUsed(m) < instanceLimits.Slots {
+		return ""
+	}
+	return trunk.ID
 }
 
 // excludesOthers reports whether a subnet's pool leaves out more than the cloud's own addresses, at either end.
