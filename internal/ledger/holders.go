@@ -43,3 +43,29 @@ func (h *Holders) Rivals(claim *structs.AllocatedVolume) (rivals []*structs.Allo
 	}
 	return rivals
 }
+
+// PromisedSlot returns the row in which a claim would keep a slot that a preemptor waits for.
+// Sharing an attachment costs nothing, unless the node is overbooked and only evicted allocations have it there.
+func (h *Holders) PromisedSlot(node *structs.Node, account *Account, claim *structs.AllocatedVolume, evicted func(*structs.Allocation) bool) (Row, bool) {
+	for _, row := range [...]Row{{Kind: Slots}, {PluginSlots, claim.Plugin}} {
+		if claim.Slot && account.Used(row) > Limit(node, row) {
+			return row, h.areAll(node.ID, evicted)
+		}
+	}
+	return Row{}, false
+}
+
+// areAll reports whether a node has holders, and all of them pass a test.
+func (h *Holders) areAll(nodeID string, test func(*structs.Allocation) bool) (found bool) {
+	for _, way := range h.ways {
+		for _, alloc := range way.allocs {
+			if alloc.NodeID != nodeID {
+				continue
+			}
+			if found = test(alloc); !found {
+				return false
+			}
+		}
+	}
+	return found
+}

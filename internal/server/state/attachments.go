@@ -126,7 +126,7 @@ func (s *Snapshot) VolumeHolders(namespace, id string) []*structs.Allocation {
 func (t *tx) volumesChanged() { t.marks.Volumes, t.changes.Rules = t.index, true }
 
 // claimVolumes tries out a new allocation's claims on volumes.
-func (c *planCheck) claimVolumes(alloc *structs.Allocation) error {
+func (c *planCheck) claimVolumes(target *tentative, alloc *structs.Allocation) error {
 	for i := range alloc.Volumes {
 		claim := &alloc.Volumes[i]
 		held, err := c.holdersOf(VolumeKey{alloc.Namespace, claim.ID})
@@ -137,6 +137,9 @@ func (c *planCheck) claimVolumes(alloc *structs.Allocation) error {
 			if rival.ID != alloc.WaitsFor && rival != alloc && ledger.Contends(alloc, rival) {
 				return refusal.New(refusal.Conflict, "volume %s is taken", claim.ID)
 			}
+		}
+		if row, promised := held.PromisedSlot(target.node, &target.account, claim, c.isEvicted); promised {
+			return refusal.New(refusal.Conflict, "node %s has too little of %s", target.node.ID, row)
 		}
 		held.Add(alloc, claim.ID)
 	}

@@ -173,7 +173,7 @@ func (c *planCheck) place(group *GroupPlacements, placement *Placement, amounts 
 	if predecessor != nil {
 		alloc.WaitsFor = predecessor.ID
 	}
-	if err := errors.Join(c.claim(alloc), c.claimVolumes(alloc)); err != nil {
+	if err := c.claim(alloc); err != nil {
 		return err
 	}
 	c.placed = append(c.placed, alloc)
@@ -181,9 +181,16 @@ func (c *planCheck) place(group *GroupPlacements, placement *Placement, amounts 
 	case len(placement.Evicts) > 0:
 		return c.bookInPlaceOf(placement.Evicts, target, alloc, ledger.Charge(alloc, predecessor))
 	case predecessor == nil:
-		return target.account.Book(target.node, ledger.Claim{Amounts: amounts, Units: ledger.UnitsOf(alloc.Ports)}.WithAttachments(alloc))
+		return c.book(target, alloc, ledger.Claim{Amounts: amounts, Units: ledger.UnitsOf(alloc.Ports)}.WithAttachments(alloc))
 	}
-	return target.account.Book(target.node, ledger.Charge(alloc, predecessor))
+	return c.book(target, alloc, ledger.Charge(alloc, predecessor))
+}
+
+func (c *planCheck) book(target *tentative, alloc *structs.Allocation, claim ledger.Claim) error {
+	if err := c.claimVolumes(target, alloc); err != nil {
+		return err
+	}
+	return target.account.Book(target.node, claim)
 }
 
 func (c *planCheck) target(nodeID string) (*tentative, error) {

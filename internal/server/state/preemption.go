@@ -36,7 +36,7 @@ func (c *SetPreemption) apply(t *tx) error {
 // bookInPlaceOf books a claim that fits once the victims are gone. They stay in the
 // account until then, so nothing else is placed in their room.
 func (c *planCheck) bookInPlaceOf(victims []string, target *tentative, alloc *structs.Allocation, claim ledger.Claim) error {
-	without := target.account.Clone()
+	without := tentative{target.node, target.account.Clone()}
 	for _, victim := range allocs.getAll(c.tx.txn, victims) {
 		switch {
 		case victim.Released:
@@ -45,14 +45,19 @@ func (c *planCheck) bookInPlaceOf(victims []string, target *tentative, alloc *st
 			victim.DesiredStatus != structs.AllocDesiredRun && victim.PreemptedBy == "":
 			return fmt.Errorf("allocation %s cannot be preempted", victim.ID)
 		}
-		without.Remove(ledger.ClaimOf(victim))
+		without.account.Remove(ledger.ClaimOf(victim))
 		alloc.Evicts = append(alloc.Evicts, victim.ID)
 	}
-	if err := without.Book(target.node, claim); err != nil {
+	if err := c.book(&without, alloc, claim); err != nil {
 		return err
 	}
 	target.account.Add(claim)
 	return nil
+}
+
+// isEvicted counts the victims of the plan's placements so far, too.
+func (c *planCheck) isEvicted(victim *structs.Allocation) bool {
+	return victim.PreemptedBy != "" || slices.ContainsFunc(c.placed, func(a *structs.Allocation) bool { return slices.Contains(a.Evicts, victim.ID) })
 }
 
 // becomesEvictable reports whether a change may let a waiting job preempt an allocation.

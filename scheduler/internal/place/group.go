@@ -247,6 +247,12 @@ func (g *Group) obstacleIn(slot int, account *ledger.Account, inherited ledger.C
 		if row, over := account.AboveCeiling(entry.node, claim); over {
 			return g.Ask.shortageOf(row)
 		}
+		for i := range g.attached.Volumes {
+			volume := &g.attached.Volumes[i]
+			if row, promised := g.session.volume(volume.ID).holders.PromisedSlot(entry.node, account, volume, g.session.isEvicted); promised {
+				return g.Ask.shortageOf(row)
+			}
+		}
 		if len(claim.Shares) > 0 && hasUncountedENIs(entry.node, account) {
 			return g.Ask.shortageOf(ledger.Row{Kind: ledger.Slots})
 		}

@@ -77,13 +77,14 @@ func (g *Group) preempt(replica *reconcile.Replica) *structs.Allocation {
 // spared, or nil. soon says that stops already under way will make the room.
 func (g *Group) evictionOn(slot int, replica *reconcile.Replica) (way *eviction, soon bool) {
 	var leaving, victims []*structs.Allocation
-	doomed := func(alloc *structs.Allocation) bool { return alloc.PreemptedBy != "" || g.session.evicted[alloc.ID] }
+	doomed, holders := g.session.isEvicted, g.session.Holders(g.cluster.nodes[slot].node.ID)
 	own := func(alloc *structs.Allocation) bool {
 		return alloc.JobID == g.job.ID && alloc.Namespace == g.job.Namespace
 	}
-	for _, alloc := range g.session.Holders(g.cluster.nodes[slot].node.ID) {
+	for _, alloc := range holders {
+		isHeir := func(other *structs.Allocation) bool { return other.ID == alloc.Successor }
 		switch {
-		case alloc.Successor != "" || alloc.Blocked():
+		case alloc.Blocked() || alloc.Successor != "" && slices.ContainsFunc(holders, isHeir):
 		case doomed(alloc) && !own(alloc):
 			victims = append(victims, alloc)
 		case alloc.DesiredStatus == structs.AllocDesiredStop || alloc.Ended():
@@ -116,6 +117,10 @@ func (g *Group) evictionOn(slot int, replica *reconcile.Replica) (way *eviction,
 		}
 	}
 	return way, false
+}
+
+func (s *Session) isEvicted(alloc *structs.Allocation) bool {
+	return alloc.PreemptedBy != "" || s.evicted[alloc.ID]
 }
 
 func (g *Group) fitsWithout(slot int, replica *reconcile.Replica, gone []*structs.Allocation) bool {
