@@ -298,7 +298,8 @@ func (p *Planner) Landed(result *state.Result) {
 	evictable := p.agenda.evictsUpTo()
 	for i, job := range flight.jobs {
 		for _, alloc := range flight.plans[i].Place {
-			if alloc.Job.Priority <= evictable { // it could not be preempted while it was in flight
+			// While it was in flight, it could not be preempted, and its predecessor's room seemed about to be free.
+			if alloc.Job.Priority <= evictable || evictable > 0 && alloc.WaitsFor != "" {
 				p.stale.Add(alloc.NodeID)
 			}
 		}

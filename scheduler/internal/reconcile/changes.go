@@ -100,7 +100,11 @@ func (c *Changes) lose(alloc *structs.Allocation, node *structs.Node) bool {
 	if alloc.Ended() || !isDown(node) {
 		return false
 	}
-	c.Stop = append(c.Stop, Stop{alloc, nodeLost, true})
+	description := nodeLost
+	if retired(alloc) { // it stays so
+		description = alloc.DesiredDescription
+	}
+	c.Stop = append(c.Stop, Stop{alloc, description, true})
 	return true
 }
 

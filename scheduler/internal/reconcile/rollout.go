@@ -122,7 +122,12 @@ func (r *reconciler) pace(limit int) (waiting []Replica) {
 	}
 	migrations := r.let(r.migrations, mayMigrate)
 	r.understudies = r.migrations[migrations:min(migrations+limit, len(r.migrations))]
-	return r.updates[r.let(r.updates, mayUpdate-migrations):]
+	for _, replica := range r.migrations[:migrations] {
+		if r.deploymentID == "" || !r.holdsUpUpdates(replica.Previous) { // or else it is counted already
+			mayUpdate--
+		}
+	}
+	return r.updates[r.let(r.updates, mayUpdate):]
 }
 
 func (r *reconciler) let(replicas []Replica, limit int) int {
