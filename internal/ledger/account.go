@@ -31,7 +31,15 @@ func Count(holders []*structs.Allocation) Account {
 
 // Clone returns an account that can change without affecting a.
 func (a *Account) Clone() Account {
-	return Account{slices.Clone(a.used), slices.Clone(a.units), slices.Clone(a.shares)}
+	return Account{slices.Clone(a.used), cloneWithRoom(a.units, 1), cloneWithRoom(a.shares, 1)}
+}
+
+// cloneWithRoom spares a copy that is about to grow a second allocation.
+func cloneWithRoom[S ~[]E, E any](s S, room int) S {
+	if len(s) == 0 {
+		return nil
+	}
+	return append(make(S, 0, len(s)+room), s...)
 }
 
 // Used returns how much of a row is claimed.
@@ -89,7 +97,7 @@ func (a *Account) Cost(claim Claim) Amounts {
 	if len(claim.Shares) == 0 {
 		return claim.Amounts
 	}
-	cost := slices.Clone(claim.Amounts)
+	cost := cloneWithRoom(claim.Amounts, 2)
 	for _, share := range claim.Shares {
 		if !a.hasShare(share) {
 			cost = cost.plusShare(share, 1)

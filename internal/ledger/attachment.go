@@ -27,7 +27,7 @@ func Holds(alloc *structs.Allocation, stage structs.AttachStage) bool {
 // WithAttachments returns the claim together with an allocation's ENI and volumes.
 func (c Claim) WithAttachments(alloc *structs.Allocation) Claim {
 	if eni := alloc.ENI; eni != nil && Holds(alloc, eni.Stage) {
-		if c.Amounts = slices.Clone(c.Amounts).plus(Row{Kind: ENIs}, 1); eni.Slot {
+		if c.Amounts = cloneWithRoom(c.Amounts, 2).plus(Row{Kind: ENIs}, 1); eni.Slot {
 			c.Amounts = c.Amounts.plus(Row{Kind: Slots}, 1)
 		}
 	}
