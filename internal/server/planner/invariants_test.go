@@ -238,7 +238,8 @@ func (w *world) checkNoTurnIsOwed(atRest bool) {
 		plan := fresh.schedule(record.Key(), record.Job(), w.now, 0, nil)
 		for name, outcome := range plan.Groups {
 			if counted := record.Summary.Summary[name].Queued; plan.Size() > 0 || outcome.Queued > counted || atRest && outcome.Queued < counted {
-				w.t.Fatalf("job %s is owed a turn at index %d: group %s counts %d as queued, and would get %+v", record.Key().ID, snapshot.Index(), name, counted, outcome)
+				w.t.Fatalf("job %s is owed a turn at index %d: group %s counts %d as queued, and would get %+v, in a plan of %d placements and %d stops",
+					record.Key().ID, snapshot.Index(), name, counted, outcome, len(plan.Place), len(plan.Stop))
 			}
 		}
 	}

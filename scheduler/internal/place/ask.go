@@ -25,6 +25,8 @@ type Ask struct {
 	evictsUpTo int
 	// inherits is set if a replica that found no room has a predecessor.
 	inherits bool
+	// deferred is set if a replica held back from preempting, since room was about to be free.
+	deferred bool
 }
 
 func (c *Cluster) askOf(job *structs.Job, group *structs.TaskGroup) *Ask {

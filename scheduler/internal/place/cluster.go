@@ -150,7 +150,7 @@ func (c *Cluster) MayTake(ask *Ask, nodeID string) bool {
 		return false
 	}
 	entry := &c.nodes[slot]
-	if ask.inherits || entry.lowest <= ask.evictsUpTo { // it needs less than a whole replica's room
+	if ask.inherits || ask.deferred || entry.lowest <= ask.evictsUpTo { // it needs less than a whole replica's room here
 		return true
 	}
 	claim := ledger.Claim{Amounts: ask.amounts}.WithAttachments(&structs.Allocation{ENI: ask.eniOn(entry.node)})

@@ -51,7 +51,7 @@ func (g *Group) preempt(replica *reconcile.Replica) *structs.Allocation {
 		}
 		way, soon := g.evictionOn(slot, replica)
 		if soon {
-			found = nil
+			found, g.Ask.deferred = nil, true
 			break
 		}
 		if way != nil {
