@@ -57,12 +57,19 @@ func BenchmarkFairness(b *testing.B) {
 func BenchmarkSpread(b *testing.B) {
 	racks := map[string]int{}
 	c := startPassive(b, 10_000, func(i int, node *structs.Node) { node.Meta["rack"], racks[node.ID] = fmt.Sprint(i%100), i%100 })
-	var plain, spread []float64
+	const rounds = 40
+	var plain, spread float64
 	skew := 0
-	for i := range 9 {
+	for i := range rounds {
 		job := jobOf(fmt.Sprint("spread-", i), 1000)
 		job.Spreads = []*structs.Spread{{Attribute: "${meta.rack}"}}
-		plain, spread = append(plain, 1000*c.run(placed, jobOf(fmt.Sprint("plain-", i), 1000))), append(spread, 1000*c.run(placed, job))
+		// A garbage collection takes as long as a job, and tends to fall on the second: so they take turns, and the mean counts.
+		runs := []func(){
+			func() { plain += c.run(placed, jobOf(fmt.Sprint("plain-", i), 1000)) },
+			func() { spread += c.run(placed, job) },
+		}
+		runs[i%2]()
+		runs[1-i%2]()
 
 		var allocs []struct{ NodeID string }
 		c.call(http.MethodGet, "/v1/job/"+job.ID+"/allocations", nil, &allocs)
@@ -72,7 +79,7 @@ func BenchmarkSpread(b *testing.B) {
 		}
 		skew = max(skew, slices.Max(perRack)-slices.Min(perRack))
 	}
-	report(b, map[string]float64{"plain-ms": median(plain), "spread-ms": median(spread), "skew": float64(skew)})
+	report(b, map[string]float64{"plain-ms": 1000 * plain / rounds, "spread-ms": 1000 * spread / rounds, "skew": float64(skew)})
 }
 
 // BenchmarkPools places 100,000 replicas plainly, with an address from a zonal pool,
