@@ -92,12 +92,9 @@ func (a *Account) hasShare(share Share) bool {
 	return held
 }
 
-// Cost returns what adding a claim would add to each row.
-func (a *Account) Cost(claim Claim) Amounts {
-	if len(claim.Shares) == 0 {
-		return claim.Amounts
-	}
-	cost := cloneWithRoom(claim.Amounts, 2)
+// appendCost appends what adding a claim would add to each row.
+func (a *Account) appendCost(cost Amounts, claim Claim) Amounts {
+	cost = append(cost, claim.Amounts...)
 	for _, share := range claim.Shares {
 		if !a.hasShare(share) {
 			cost = cost.plusShare(share, 1)
@@ -106,10 +103,14 @@ func (a *Account) Cost(claim Claim) Amounts {
 	return cost
 }
 
-// Short returns the first row in which the node has no room for amounts. Rows
-// that amounts leaves alone do not matter, even if they are over their limit.
-func (a *Account) Short(node *structs.Node, amounts Amounts) (Row, bool) {
-	for _, amount := range amounts {
+// Short returns the first row in which the node has no room for a claim. Rows
+// that the claim leaves alone do not matter, even if they are over their limit.
+func (a *Account) Short(node *structs.Node, claim Claim) (Row, bool) {
+	cost := claim.Amounts
+	if len(claim.Shares) > 0 {
+		cost = a.appendCost(make(Amounts, 0, 10), claim) // on the stack
+	}
+	for _, amount := range cost {
 		if amount.Quantity > Limit(node, amount.Row)-a.Used(amount.Row) {
 			return amount.Row, true
 		}
@@ -119,7 +120,7 @@ func (a *Account) Short(node *structs.Node, amounts Amounts) (Row, bool) {
 
 // Book adds a claim if the node has room for all of it.
 func (a *Account) Book(node *structs.Node, claim Claim) error {
-	if row, short := a.Short(node, a.Cost(claim)); short {
+	if row, short := a.Short(node, claim); short {
 		return fmt.Errorf("node %s has too little of %s", node.ID, row)
 	}
 	for i, unit := range claim.Units {

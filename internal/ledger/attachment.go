@@ -121,7 +121,7 @@ func Clash(a, b *structs.AllocatedVolume, sameNode bool) bool {
 // provider would attach. Sharing or inheriting what was refused is of no use.
 func (a *Account) AboveCeiling(node *structs.Node, claim Claim) (Row, bool) {
 	for _, ceiling := range node.Ceilings {
-		if row := CeilingRow(ceiling.Plugin); a.Used(row) > ceiling.Limit && new(Account).Cost(claim).Of(row) > 0 {
+		if row := CeilingRow(ceiling.Plugin); a.Used(row) > ceiling.Limit && new(Account).appendCost(nil, claim).Of(row) > 0 {
 			return row, true
 		}
 	}

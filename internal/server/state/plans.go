@@ -225,7 +225,7 @@ func (c *planCheck) predecessor(alloc *structs.Allocation, id string) (*structs.
 func (c *planCheck) commit() {
 	t, now := c.tx, c.batch.Time
 	for nodeID, target := range c.nodes {
-		t.editBook(nodeID).account = target.account
+		t.setAccount(nodeID, target.account)
 	}
 	if c.plan.Deployment != nil {
 		t.planDeployment(c.plan.Deployment, now)

@@ -17,6 +17,7 @@ import (
 
 	"github.com/hashicorp/go-memdb"
 
+	"github.com/berth-scheduler/berth/internal/ledger"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -181,11 +182,21 @@ func (t *tx) book(nodeID string) *book {
 func (t *tx) editBook(nodeID string) *book {
 	page, copied := t.books[nodeID]
 	if !copied {
+		page = t.setAccount(nodeID, t.book(nodeID).account.Clone())
+	}
+	page.allocsIndex = t.index
+	return page
+}
+
+// setAccount is editBook for an account that is replaced, and so need not be copied.
+func (t *tx) setAccount(nodeID string, account ledger.Account) *book {
+	page, copied := t.books[nodeID]
+	if !copied {
 		t.topics.Add(NodeTopic(nodeID))
 		page = new(*t.book(nodeID))
-		page.account = page.account.Clone()
 		t.books[nodeID] = page
 	}
+	page.account = account
 	page.allocsIndex = t.index
 	return page
 }

@@ -40,7 +40,7 @@ func detaches(old, alloc *structs.Allocation) bool {
 }
 
 func (t *tx) recount(nodeID string) {
-	t.editBook(nodeID).account = ledger.Count(slices.Collect(holders(t.txn, nodeID)))
+	t.setAccount(nodeID, ledger.Count(slices.Collect(holders(t.txn, nodeID))))
 }
 
 // fitsBeside reports whether a successor need not wait for its vacated
@@ -54,6 +54,6 @@ func (t *tx) fitsBeside(successor, old, predecessor *structs.Allocation) bool {
 	account.Remove(ledger.Charge(successor, old))
 	account.Remove(ledger.ClaimOf(old))
 	account.Add(ledger.ClaimOf(predecessor))
-	_, short := account.Short(record.Node, account.Cost(ledger.Claim{}.WithAttachments(successor)))
+	_, short := account.Short(record.Node, ledger.Claim{}.WithAttachments(successor))
 	return !short
 }

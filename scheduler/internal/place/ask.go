@@ -27,6 +27,7 @@ type Ask struct {
 	inherits bool
 	// deferred is set if a replica held back from preempting, since room was about to be free.
 	deferred bool
+	lastENI  *structs.AllocatedENI
 }
 
 func (c *Cluster) askOf(job *structs.Job, group *structs.TaskGroup) *Ask {
@@ -94,7 +95,7 @@ func (a *Ask) fit(entry *entry, account *ledger.Account, claim, inherited ledger
 	if inherited.Amounts != nil {
 		claim = claim.Beyond(inherited)
 	}
-	if row, short := account.Short(entry.node, account.Cost(claim)); short {
+	if row, short := account.Short(entry.node, claim); short {
 		return ports, a.shortageOf(row)
 	}
 	return a.choosePorts(entry, account, inherited.Units, seed, ports)

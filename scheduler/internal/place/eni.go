@@ -22,15 +22,19 @@ func whyUnmanaged(node *structs.Node) string {
 }
 
 // eniOn returns the interface that a replica would get on a node that passes its filter, or nil.
+// Like nodes get the same one, which must not be changed.
 func (a *Ask) eniOn(node *structs.Node) *structs.AllocatedENI {
 	if !a.eni {
 		return nil
 	}
-	eni := &structs.AllocatedENI{Way: node.ENI.Way, Slot: ledger.ENITakesSlot(node)}
+	eni := structs.AllocatedENI{Way: node.ENI.Way, Slot: ledger.ENITakesSlot(node)}
 	if eni.Way != structs.ENIDevice {
 		eni.Stage, eni.InstanceID = structs.AttachWanted, node.Cloud.InstanceID
 	}
-	return eni
+	if last := a.lastENI; last == nil || last.Way != eni.Way || last.Slot != eni.Slot || last.InstanceID != eni.InstanceID {
+		a.lastENI = new(eni)
+	}
+	return a.lastENI
 }
 
 // hasUncountedENIs reports whether a node has interfaces from the cloud, but no known limit
