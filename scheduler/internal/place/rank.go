@@ -31,6 +31,7 @@ func (a score) losesTo(b score) bool { return b.beats(a) }
 type bucket struct {
 	spreads, limits []*tally
 	nodes           pqueue.Queue[score] // scored without the spreads
+	sifted          bool                // nodes with an obstacle were removed
 }
 
 // ranked is a bucket with the full score of its best node, as last computed.
@@ -71,7 +72,12 @@ func (g *Group) rank() *ranking {
 		full := kept.Len() >= max(g.left, 1)
 		r.partial = r.partial || full
 		switch {
-		case full && !score.beats(kept.Peek()), g.obstacle(slot).reason != "":
+		case !standing.bucket.sifted: // best looks for obstacles anyway, so they matter only once a node may be left out
+			if kept.Push(score); kept.Len() >= g.left {
+				kept.DeleteFunc(g.isObstructed)
+				standing.bucket.sifted = true
+			}
+		case full && !score.beats(kept.Peek()), g.isObstructed(score):
 		case full:
 			kept.ReplaceFirst(score)
 		default:
@@ -87,6 +93,8 @@ func (g *Group) rank() *ranking {
 	r.buckets = pqueue.New(func(a, b ranked) bool { return a.score.beats(b.score) }, buckets)
 	return r
 }
+
+func (g *Group) isObstructed(s score) bool { return g.obstacle(s.slot).reason != "" }
 
 // score prefers the node that the replica would leave fullest, so that others
 // stay empty. For a service, a node that has a replica already counts for less
