@@ -42,10 +42,18 @@ func lives(alloc *structs.Allocation) bool {
 }
 
 func (s *Server) signIdentities(ctx context.Context, _ *duties, request *rpc.SignRequest) (*rpc.Tokens, error) {
-	// A refusal fails the task, so it must not come from a deposed leader.
+	if tokens, err := s.sign(ctx, request); err == nil {
+		return tokens, nil
+	}
+	// A refusal fails the task, so it must not come from a deposed leader. A token
+	// from one is like any that was signed a moment earlier, and not worth a round of Raft.
 	if err := s.AwaitConsistent(ctx); err != nil {
 		return nil, err
 	}
+	return s.sign(ctx, request)
+}
+
+func (s *Server) sign(ctx context.Context, request *rpc.SignRequest) (*rpc.Tokens, error) {
 	if _, err := identify(s.store.Snapshot(), &request.Credentials); err != nil {
 		return nil, err
 	}
