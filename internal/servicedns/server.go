@@ -12,6 +12,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/miekg/dns"
+	"golang.org/x/net/netutil"
 
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -22,6 +23,8 @@ const (
 	// queryTimeout ends before a stub resolver's usual five seconds.
 	queryTimeout = 4 * time.Second
 	maxRecursing = 256
+	// maxStreams keeps the TCP clients of one address from taking the agent's descriptors.
+	maxStreams = 256
 )
 
 // Lookup returns a service's registrations, healthy or not. The names are in lower case.
@@ -64,7 +67,7 @@ func (s *Server) listen(address netip.AddrPort) error {
 	if err != nil {
 		return err
 	}
-	s.listeners = append(s.listeners, &dns.Server{Listener: streams})
+	s.listeners = append(s.listeners, &dns.Server{Listener: netutil.LimitListener(streams, maxStreams)})
 	packets, err := net.ListenPacket("udp", address.String())
 	if err == nil {
 		s.listeners = append(s.listeners, &dns.Server{PacketConn: packets, UDPSize: maxDatagram})
