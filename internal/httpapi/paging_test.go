@@ -1,6 +1,7 @@
 package httpapi
 
 import (
+	"net/http"
 	"net/http/httptest"
 	"net/url"
 	"slices"
@@ -25,7 +26,7 @@ func TestPagesHoldEveryItemOnceInOrder(t *testing.T) {
 		query := url.Values{"per_page": {strconv.Itoa(size)}, "reverse": {strconv.FormatBool(reverse)}}
 		for more := true; more; more = query.Get("next_token") != "" {
 			w := httptest.NewRecorder()
-			page, err := list.page(&request{w: w, query: query}, slices.Values(items))
+			page, err := list.page(&request{Request: new(http.Request), w: w, query: query}, slices.Values(items))
 			must.NoError(t, err)
 			must.LessEq(t, size, len(page))
 			got = append(got, page...)
