@@ -21,8 +21,9 @@ import (
 func (p *plan) joinsGroup() bool { return p.task.NetworkNamespace != "" && p.config.NetworkMode == "" }
 
 // hostname is that of a container that joins its group.
+// The default reaches past the ID's first hyphen, since resolvers take digits alone for an IPv4 address.
 func (p *plan) hostname() string {
-	return cmp.Or(p.config.Hostname, p.task.Hostname, p.task.AllocID[:min(8, len(p.task.AllocID))])
+	return cmp.Or(p.config.Hostname, p.task.Hostname, p.task.AllocID[:min(13, len(p.task.AllocID))])
 }
 
 // addNetwork describes a network that Docker sets up.

@@ -152,3 +152,9 @@ func TestFindCgroup(t *testing.T) {
 		must.Eq(t, want, findCgroup(memberships, "abc"))
 	}
 }
+
+func TestTheDefaultHostnameIsNeverANumber(t *testing.T) {
+	p := newPlan(t, nil)
+	p.task.AllocID = "92175764-1234-4c55-9d52-8f1f0e6f4a11"
+	must.Eq(t, "92175764-1234", p.hostname())
+}
