@@ -24,9 +24,17 @@ func TestCalmHistories(t *testing.T) {
 			} {
 				w.do(strings.Fields(action))
 			}
+			t.Cleanup(func() {
+				if t.Failed() {
+					t.Logf("to replay: go test ./internal/server/planner -run TestCalmHistories -first-seed %d -seeds 1 -trace", seed)
+				}
+			})
 			for range 100 {
+				from := len(w.log)
 				w.calmStep(random)
-				w.settle()
+				if w.settle(); *tracing {
+					w.printLog(from)
+				}
 				w.checkInvariants()
 				w.checkNoTurnIsOwed(true)
 			}
@@ -43,6 +51,12 @@ func TestCalmHistories(t *testing.T) {
 			w.checkNothingIsLeft()
 			w.checkReplay(random)
 		})
+	}
+}
+
+func (w *world) printLog(from int) {
+	for position := from; position < len(w.log); position++ {
+		fmt.Println(describe(w.entry(position)))
 	}
 }
 

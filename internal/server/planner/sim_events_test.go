@@ -180,11 +180,11 @@ func (s *simulation) cutNodeOff() {
 		return
 	}
 	s.note("node", m.name, "is cut off")
-	m.cut = true
+	s.rewire(func() { m.cut = true })
 	m.fallSilent()
 	s.after(10*time.Second+s.upTo(5*time.Minute), func() {
 		s.note("node", m.name, "is back")
-		m.cut = false
+		s.rewire(func() { m.cut = false })
 		m.listen()
 		m.speakUp()
 	})
@@ -197,7 +197,7 @@ func (s *simulation) killNode() {
 		return
 	}
 	s.note("node", m.name, "dies")
-	m.dead = true
+	s.rewire(func() { m.dead = true })
 	m.fallSilent()
 	if m.inCloud() {
 		s.cloud.terminate(m)

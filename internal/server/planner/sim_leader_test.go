@@ -2,7 +2,6 @@ package planner
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
@@ -116,8 +115,7 @@ func (s *simulation) commit(entry []byte) *state.Result {
 	s.log, s.terms = append(s.log, entry), append(s.terms, s.term)
 	applied := s.entry(len(s.log) - 1)
 	if s.trace != nil {
-		fields, _ := json.Marshal(applied.Command)
-		s.note("entry", applied.Index, fmt.Sprintf("%T", applied.Command), string(fields))
+		s.note(describe(applied))
 	}
 	result := s.store.Apply(applied)[0]
 	if result.Err != nil || result.Rejected != nil {

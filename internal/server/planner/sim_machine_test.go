@@ -41,11 +41,26 @@ type task struct {
 func (s *simulation) launch(zone, way string) {
 	name := string(rune('a' + len(s.machines)))
 	m := &machine{simulation: s, name: name, id: nodeID(name), zone: zone, way: way}
-	s.machines = append(s.machines, m)
+	s.rewire(func() { s.machines = append(s.machines, m) })
 	if m.inCloud() {
 		s.cloud.launch(m)
 	}
 	m.refit()
+}
+
+// rewire changes which machines can be reached.
+func (s *simulation) rewire(change func()) {
+	s.wiring.Lock()
+	defer s.wiring.Unlock()
+	change()
+}
+
+// reach may be called from any goroutine.
+func (s *simulation) reach(id string) (*machine, bool) {
+	s.wiring.Lock()
+	defer s.wiring.Unlock()
+	m := s.machines[slices.IndexFunc(s.machines, func(m *machine) bool { return m.id == id })]
+	return m, m.reachable()
 }
 
 func (m *machine) inCloud() bool    { return m.way != structs.ENIDevice }

@@ -54,10 +54,10 @@ func (s *fakeStorage) detach(disk, node string) {
 
 func (s *simulation) machineNamed(name string) *machine { return s.machines[name[0]-'a'] }
 
-// dial is the leader's connection to a node. It reads only what events change, and they are at rest while it runs.
+// dial is the leader's connection to a node.
 func (l *leader) dial(_ context.Context, id string) (net.Conn, error) {
-	via := l.machines[slices.IndexFunc(l.machines, func(m *machine) bool { return m.id == id })]
-	if !via.reachable() {
+	via, reachable := l.reach(id)
+	if !reachable {
 		return nil, errors.New("the node is not connected")
 	}
 	near, far := net.Pipe()

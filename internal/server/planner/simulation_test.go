@@ -8,6 +8,7 @@ import (
 	"runtime/debug"
 	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -69,6 +70,8 @@ type simulation struct {
 	restores   int
 	lastChange time.Time // of the state, or of the cloud's interfaces
 
+	// wiring is for a controller that its own timer wakes, which nothing else orders after the last event.
+	wiring         sync.Mutex
 	machines       []*machine
 	disowned       state.Set[string] // allocations of which an operator has said, untruly, that they do not run
 	cloud          *fakeCloud

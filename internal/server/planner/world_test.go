@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"encoding/json"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -67,6 +68,11 @@ func (w *world) entry(position int) state.Entry {
 		w.t.Fatal(err)
 	}
 	return state.Entry{Index: uint64(position) + 2, Term: w.terms[position], Command: command}
+}
+
+func describe(entry state.Entry) string {
+	fields, _ := json.Marshal(entry.Command)
+	return fmt.Sprintf("entry %d %T %s", entry.Index, entry.Command, fields)
 }
 
 func (w *world) encode(command state.Command) []byte {
