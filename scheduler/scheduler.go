@@ -82,8 +82,13 @@ func Schedule(cluster *Cluster, request Request) *Plan {
 	defer session.Close()
 	session.Lookup = place.Lookup{Volume: request.Volume, Holders: request.Holders}
 	for _, group := range groups {
+		queued := group.outcome.Queued
 		for _, part := range b.byVersion(group) {
 			b.place(session, part)
+		}
+		// Those placed count against the pace from now on, and may hold back one that found no room.
+		if left := group.outcome.Queued; group.changes.Paced && left > 0 && left < queued {
+			b.plan.More = true
 		}
 		b.explainAbsence(session, request.Job, group)
 		if request.Job.Type == structs.JobTypeSystem {

@@ -189,6 +189,8 @@ func (r *reconciler) holdsUpMigrations(alloc *structs.Allocation) bool {
 		return true
 	case r.nodes.Node(alloc.NodeID).Draining(): // it is first in line, unless it is withdrawn
 		return alloc.Blocked()
+	case isCanary(alloc) && alloc.PreviousAllocation == "": // it stands in for nobody
+		return false
 	}
 	_, awaited := alloc.AwaitsVerdict()
 	return awaited || r.has(alloc) && alloc.Rollout.Healthy == nil // an operator's verdict counts as a node's
