@@ -2,8 +2,10 @@ package cniconf
 
 import (
 	"encoding/json"
+	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/containernetworking/cni/libcni"
 
@@ -69,18 +71,32 @@ func withStaticAddresses(plugin *libcni.PluginConfig, claims []structs.Allocated
 		Address netip.Prefix `json:"address"`
 		Gateway netip.Addr   `json:"gateway,omitzero"`
 	}
-	var config struct {
-		IPAM         map[string]any
-		Capabilities map[string]bool
-	}
-	if err := json.Unmarshal(plugin.Bytes, &config); err != nil {
+	var fields map[string]any
+	if err := json.Unmarshal(plugin.Bytes, &fields); err != nil {
 		return nil, err
+	}
+	// Plugins read keys in any case, so one section may be spread over several, and some may be null.
+	ipam := map[string]any{}
+	for _, key := range slices.Sorted(maps.Keys(fields)) {
+		if strings.EqualFold(key, "ipam") {
+			section, _ := fields[key].(map[string]any)
+			maps.Copy(ipam, section)
+			delete(fields, key)
+		} else if strings.EqualFold(key, "capabilities") {
+			delete(fields, key)
+		}
 	}
 	var addresses []address
 	for _, claim := range claims {
 		addresses = append(addresses, address{claim.Address, claim.Gateway})
 	}
-	config.IPAM["addresses"] = addresses
-	delete(config.Capabilities, IPsCapability)
-	return libcni.InjectConf(plugin, map[string]any{"ipam": config.IPAM, "capabilities": config.Capabilities})
+	ipam["type"], ipam["addresses"] = static, addresses
+	capabilities := maps.Clone(plugin.Network.Capabilities)
+	delete(capabilities, IPsCapability)
+	fields["ipam"], fields["capabilities"] = ipam, capabilities
+	text, err := json.Marshal(fields)
+	if err != nil {
+		return nil, err
+	}
+	return libcni.NetworkPluginConfFromBytes(text)
 }

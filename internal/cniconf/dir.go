@@ -127,15 +127,24 @@ func (n *Network) appendPlugins(dir string) error {
 		return err
 	}
 	for _, path := range paths {
-		text, _, err := read(path)
-		if err != nil {
-			return fmt.Errorf("%s: %w", path, err)
-		}
-		plugin, err := libcni.NetworkPluginConfFromBytes(text)
+		plugin, err := n.readPlugin(path)
 		if err != nil {
 			return fmt.Errorf("%s: %w", path, err)
 		}
 		n.Plugins = append(n.Plugins, plugin)
 	}
 	return nil
+}
+
+// readPlugin reads a plugin as if it were inlined. That is stricter, and is how an allocation's record keeps it.
+func (n *Network) readPlugin(path string) (*libcni.PluginConfig, error) {
+	text, _, err := read(path)
+	if err != nil {
+		return nil, err
+	}
+	list, err := parseList(fmt.Appendf(nil, `{"name": %q, "plugins": [%s]}`, n.Name, text))
+	if err != nil {
+		return nil, err
+	}
+	return list.Plugins[0], nil
 }

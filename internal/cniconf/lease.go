@@ -2,12 +2,18 @@ package cniconf
 
 import (
 	"errors"
+	"fmt"
+	"io"
 	"io/fs"
 	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 )
+
+// maxLeaseSize is far more than a container's ID and an interface's name take.
+const maxLeaseSize = 4096
 
 // Lease is host-local's record of a taken address.
 type Lease struct {
@@ -20,9 +26,22 @@ type Lease struct {
 
 // ReadLease returns the lease on an address. If there is none, the error is fs.ErrNotExist.
 func ReadLease(dir string, address netip.Addr) (Lease, error) {
-	content, err := os.ReadFile(filepath.Join(dir, address.String()))
+	content, err := readLeaseFile(filepath.Join(dir, address.String()))
 	id, device, _ := strings.Cut(string(content), "\n")
 	return Lease{Address: address, ContainerID: strings.TrimSpace(id), Interface: strings.TrimSpace(device)}, err
+}
+
+func readLeaseFile(path string) ([]byte, error) {
+	// Opening a pipe would block.
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	if info, err := file.Stat(); err == nil && !info.Mode().IsRegular() {
+		return nil, fmt.Errorf("%s is not a regular file: remove it", path)
+	}
+	return io.ReadAll(io.LimitReader(file, maxLeaseSize))
 }
 
 // ReadLeases returns every lease in dir, which need not exist.
