@@ -17,6 +17,12 @@ import (
 
 // parseResult reads a CNI result of any version.
 func parseResult(raw json.RawMessage) (*cni.Result, error) {
+	// The library's conversion from older versions panics on these.
+	var lists struct{ Interfaces, IPs []*struct{} }
+	_ = json.Unmarshal(raw, &lists) // The library reports any other fault.
+	if slices.Contains(lists.Interfaces, nil) || slices.Contains(lists.IPs, nil) {
+		return nil, errors.New("the CNI result has a null interface or address")
+	}
 	result, err := create.CreateFromBytes(raw)
 	if err != nil {
 		return nil, fmt.Errorf("read the CNI result: %w", err)
@@ -24,9 +30,6 @@ func parseResult(raw json.RawMessage) (*cni.Result, error) {
 	current, err := cni.NewResultFromResult(result)
 	if err != nil {
 		return nil, fmt.Errorf("read the CNI result: %w", err)
-	}
-	if slices.Contains(current.Interfaces, nil) || slices.Contains(current.IPs, nil) {
-		return nil, errors.New("the CNI result has a null interface or address")
 	}
 	return current, nil
 }
