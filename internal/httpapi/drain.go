@@ -4,12 +4,10 @@ import (
 	"time"
 
 	"github.com/berth-scheduler/berth/internal/api"
+	"github.com/berth-scheduler/berth/internal/horizon"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
-
-// longestDrain keeps a deadline within what Unix nanoseconds can hold.
-const longestDrain = 100 * 365 * 24 * time.Hour
 
 func (h *handler) drainNode(r *request) error {
 	var body api.NodeDrainRequest
@@ -23,7 +21,7 @@ func (h *handler) drainNode(r *request) error {
 	if spec := body.DrainSpec; spec != nil {
 		command.Drain = &structs.Drain{IgnoreSystemJobs: spec.IgnoreSystemJobs, Meta: body.Meta}
 		if spec.Deadline != 0 {
-			command.Drain.Deadline = time.Now().Add(min(max(spec.Deadline, 0), longestDrain)).UnixNano()
+			command.Drain.Deadline = time.Now().Add(min(max(spec.Deadline, 0), horizon.Max)).UnixNano()
 		}
 		if r.token != nil {
 			command.Drain.AccessorID = r.token.AccessorID

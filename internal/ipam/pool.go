@@ -9,6 +9,7 @@ import (
 
 	"go4.org/netipx"
 
+	"github.com/berth-scheduler/berth/internal/horizon"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -39,6 +40,9 @@ func CheckPool(pool *structs.IPPool) error {
 		return fieldError("Network", `a pool serves a CNI network, such as network = "cni/backend", or "eni", not %q`, pool.Network)
 	case pool.ReuseDelay < 0:
 		return fieldError("ReuseDelay", "the reuse delay cannot be negative")
+	}
+	if err := horizon.Check(pool.ReuseDelay); err != nil {
+		return fieldError("ReuseDelay", "%v", err)
 	}
 	_, err := Usable(pool)
 	return err

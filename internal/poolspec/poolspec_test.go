@@ -63,6 +63,7 @@ func TestMistakesNameTheirLine(t *testing.T) {
 		edited("16", "16.5"):                                 "p:8: prefix is the length",
 		edited("16", "24"):                                   `p:8: pool "backend": 10.60.0.10 and 10.60.1.15 are not in one /24`,
 		edited("prefix", "# prefix"):                         `p:1: pool "backend" needs prefix`,
+		edited(`"30s"`, `"2500000h"`):                        `p:11: pool "backend": 2500000h0m0s is too long`,
 		edited(`"30s"`, "30"):                                "p:11: reuse_delay is a duration with its unit",
 		edited("}", ""):                                      "p:1: Unclosed configuration block",
 		edited("  zone", "\u00a0 zone"):                      "p:10: the character U+00A0 does not belong",

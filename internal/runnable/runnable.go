@@ -29,6 +29,7 @@ func Check(job *structs.Job) (warnings []string, err error) {
 func Review(job *structs.Job) (warnings []*structs.JobProblem, err error) {
 	r := &review{job: job}
 	r.walk(reflect.ValueOf(job))
+	r.durations(reflect.ValueOf(job))
 	if job.ConsulNamespace != "" {
 		r.warn(job, "the Consul namespace has no effect: Berth does not use Consul")
 	}
@@ -45,6 +46,7 @@ func Review(job *structs.Job) (warnings []*structs.JobProblem, err error) {
 		r.scaling(group)
 		for _, task := range group.Tasks {
 			r.task(task)
+			r.numbers(task)
 			r.taskNetworks(group, task.Resources.Networks)
 		}
 	}

@@ -2,6 +2,7 @@ package runnable
 
 import (
 	"maps"
+	"math"
 	"reflect"
 	"slices"
 	"strings"
@@ -95,7 +96,22 @@ func TestCheck(t *testing.T) {
 		"args":       {change: func(_ *group, t *task) { t.Config["args"] = "x" }, refusal: "list of strings"},
 		"no command": {change: func(_ *group, t *task) { t.Config = nil }, refusal: "needs a command"},
 		"signal":     {change: func(_ *group, t *task) { t.KillSignal = "TERM" }, refusal: `did you mean "SIGTERM"?`},
-		"mbits":      {change: func(g *group, _ *task) { g.Networks = networks{{MBits: 10}} }, warning: "mbits has no effect"},
+		"a century":  {change: func(_ *group, t *task) { t.KillTimeout = new(876000 * time.Hour) }},
+		"for ever": {
+			change:  func(g *group, _ *task) { g.Disconnect = &structs.DisconnectStrategy{LostAfter: math.MaxInt64} },
+			refusal: "lost_after: 2562047h47m16.854775807s is too long",
+		},
+		"boundless memory": {
+			change:  func(_ *group, t *task) { t.Driver, t.Resources = "exec", &structs.Resources{MemoryMaxMB: 1 << 44} },
+			refusal: "memory_max (MB) can be at most",
+		},
+		"owner that wraps to root": {
+			change: func(_ *group, t *task) {
+				t.Templates = []*structs.Template{{EmbeddedTmpl: "a", DestPath: "a", Uid: new(1 << 32)}}
+			},
+			refusal: "uid can be at most",
+		},
+		"mbits": {change: func(g *group, _ *task) { g.Networks = networks{{MBits: 10}} }, warning: "mbits has no effect"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			web := &task{Name: "t", Driver: "raw_exec", Config: map[string]any{"command": "true"}}

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"net/url"
 	"time"
+
+	"github.com/berth-scheduler/berth/internal/horizon"
 )
 
 // minRotation keeps the leader from doing nothing but make keys.
@@ -22,5 +24,5 @@ func parseRotation(text string) (time.Duration, error) {
 	if err != nil || age < minRotation {
 		return 0, fmt.Errorf("%q is not a duration of %v or more, such as 720h", text, minRotation)
 	}
-	return age, nil
+	return age, horizon.Check(age)
 }

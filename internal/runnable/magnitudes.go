@@ -1,0 +1,49 @@
+package runnable
+
+import (
+	"fmt"
+	"math"
+	"reflect"
+	"time"
+
+	"github.com/berth-scheduler/berth/internal/horizon"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// durations refuses each below v that would overflow on its way to a deadline, which would then have passed already.
+func (r *review) durations(v reflect.Value) {
+	switch v.Kind() {
+	case reflect.Pointer:
+		if !v.IsNil() {
+			r.durations(v.Elem())
+		}
+	case reflect.Slice:
+		for i := range v.Len() {
+			r.durations(v.Index(i))
+		}
+	case reflect.Struct:
+		for i := range v.NumField() {
+			r.durations(v.Field(i))
+		}
+	case reflect.Int64:
+		if v.Type() == reflect.TypeFor[time.Duration]() {
+			if err := horizon.Check(time.Duration(v.Int())); err != nil {
+				r.refuse(v.Addr().Interface(), err.Error())
+			}
+		}
+	}
+}
+
+// numbers refuses those that would wrap around on the way to the kernel.
+func (r *review) numbers(task *structs.Task) {
+	atMost := func(field *int, name string, most int64) {
+		if field != nil && int64(*field) > most {
+			r.refuse(field, fmt.Sprintf("%s can be at most %d, not %d", name, most, *field))
+		}
+	}
+	atMost(&task.Resources.MemoryMaxMB, "memory_max (MB)", math.MaxInt32)
+	for _, template := range task.Templates {
+		atMost(template.Uid, "uid", math.MaxUint32-1)
+		atMost(template.Gid, "gid", math.MaxUint32-1)
+	}
+}
