@@ -20,7 +20,7 @@ import (
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-func bootstrap(t *testing.T, url string) api.Client {
+func bootstrap(t testing.TB, url string) api.Client {
 	t.Helper()
 	var token api.ACLToken
 	must.NoError(t, api.Client{Address: url}.Put(t.Context(), "acl/bootstrap", nil, nil, &token))

@@ -49,7 +49,7 @@ func run(t *testing.T, client *nomad.Client, job *nomad.Job) *nomad.Evaluation {
 	}
 }
 
-func send(t *testing.T, method, url, body string, headers ...string) (int, string) {
+func send(t testing.TB, method, url, body string, headers ...string) (int, string) {
 	t.Helper()
 	request, err := http.NewRequestWithContext(t.Context(), method, url, strings.NewReader(body))
 	must.NoError(t, err)

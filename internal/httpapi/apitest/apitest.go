@@ -23,7 +23,13 @@ type Cluster struct {
 }
 
 // Start returns a cluster without nodes, once it has a leader.
-func Start(t *testing.T) *Cluster {
+func Start(t testing.TB) *Cluster {
+	t.Helper()
+	return StartWith(t, httpapi.Config{})
+}
+
+// StartWith is Start with settings for the API.
+func StartWith(t testing.TB, config httpapi.Config) *Cluster {
 	t.Helper()
 	s, err := server.New(server.Config{
 		Name: "one", Region: structs.DefaultRegion, Datacenter: "dc1", DataDir: t.TempDir(),
@@ -32,7 +38,8 @@ func Start(t *testing.T) *Cluster {
 	must.NoError(t, err)
 	t.Cleanup(func() { must.NoError(t, s.Close()) })
 	must.NoError(t, s.AwaitConsistent(t.Context()))
-	web := httptest.NewServer(httpapi.New(httpapi.Config{Server: s, Name: "one", Datacenter: "dc1"}))
+	config.Server, config.Name, config.Datacenter = s, "one", "dc1"
+	web := httptest.NewServer(httpapi.New(config))
 	t.Cleanup(web.Close)
 	return &Cluster{Server: s, URL: web.URL}
 }
@@ -44,20 +51,20 @@ func Node(addresses int64) *structs.Node {
 	return node
 }
 
-func (c *Cluster) fleet(t *testing.T, nodes []*structs.Node) *simnode.Fleet {
+func (c *Cluster) fleet(t testing.TB, nodes []*structs.Node) *simnode.Fleet {
 	fleet := simnode.NewFleet([]string{c.Server.RPCAddr().String()}, nodes, hclog.NewNullLogger())
 	t.Cleanup(fleet.Close)
 	return fleet
 }
 
 // AddPassive registers nodes on which allocations stay pending.
-func (c *Cluster) AddPassive(t *testing.T, nodes ...*structs.Node) {
+func (c *Cluster) AddPassive(t testing.TB, nodes ...*structs.Node) {
 	t.Helper()
 	must.NoError(t, c.fleet(t, nodes).Register(t.Context()))
 }
 
 // Add registers nodes that report their allocations as running.
-func (c *Cluster) Add(t *testing.T, nodes ...*structs.Node) {
+func (c *Cluster) Add(t testing.TB, nodes ...*structs.Node) {
 	t.Helper()
 	fleet, ready := c.fleet(t, nodes), make(chan struct{})
 	running, ended := context.WithCancelCause(context.Background())
