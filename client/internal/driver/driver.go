@@ -6,6 +6,8 @@ import (
 	"context"
 	"errors"
 	"io"
+	"slices"
+	"syscall"
 	"time"
 
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -166,8 +168,16 @@ type permanentError struct{ error }
 
 func (e permanentError) Unwrap() error { return e.error }
 
-// Permanent marks a failure to start that a restart would not mend.
-func Permanent(err error) error { return permanentError{err} }
+// shortages are the node's failures, not the task's, and pass.
+var shortages = []syscall.Errno{syscall.ENOSPC, syscall.EDQUOT, syscall.ENOMEM, syscall.EAGAIN, syscall.EMFILE, syscall.ENFILE, syscall.ETXTBSY}
+
+// Permanent marks a failure to start that a restart would not mend, unless the node was only short of something.
+func Permanent(err error) error {
+	if errno, ok := errors.AsType[syscall.Errno](err); ok && slices.Contains(shortages, errno) {
+		return err
+	}
+	return permanentError{err}
+}
 
 // IsPermanent reports whether err was marked by Permanent.
 func IsPermanent(err error) bool {

@@ -104,7 +104,7 @@ func (c *Client) call(ctx context.Context, req request) (answer, error) {
 		reply, err := c.exchange(ctx, req, closeFiles)
 		switch {
 		case err == nil && reply.Error != "":
-			return answer{}, errors.New(reply.Error)
+			return answer{}, refusal{reply.Error, reply.Errno}
 		case err == nil:
 			return reply, nil
 		case ctx.Err() == nil && !errors.Is(err, durable.ErrLocked):

@@ -53,10 +53,20 @@ type request struct {
 }
 
 type answer struct {
-	Error     string    `json:",omitempty"`
-	StartedAt time.Time `json:",omitzero"`
-	Exit      *Exit     `json:",omitempty"`
+	Error     string        `json:",omitempty"`
+	Errno     syscall.Errno `json:",omitempty"` // the system's part in Error
+	StartedAt time.Time     `json:",omitzero"`
+	Exit      *Exit         `json:",omitempty"`
 }
+
+// refusal is an answer's error, as the agent sees it.
+type refusal struct {
+	message string
+	errno   syscall.Errno
+}
+
+func (r refusal) Error() string { return r.message }
+func (r refusal) Unwrap() error { return r.errno }
 
 // Spec describes a process to start.
 type Spec struct {

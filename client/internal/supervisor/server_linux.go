@@ -145,6 +145,7 @@ func (s *server) serve(conn *net.UnixConn) {
 	reply, err := s.handle(req, conn, gone)
 	if err != nil {
 		reply.Error = err.Error()
+		reply.Errno, _ = errors.AsType[syscall.Errno](err)
 	}
 	// A caller that misses the answer asks again.
 	_ = json.NewEncoder(conn).Encode(reply)

@@ -3,6 +3,7 @@ package rawexec
 import (
 	"os"
 	"path/filepath"
+	"syscall"
 	"testing"
 
 	"github.com/shoenig/test/must"
@@ -11,6 +12,7 @@ import (
 	"github.com/berth-scheduler/berth/client/internal/driver/drivertest"
 	"github.com/berth-scheduler/berth/client/internal/driver/supervised"
 	"github.com/berth-scheduler/berth/internal/testenv"
+	"github.com/berth-scheduler/berth/internal/uuid"
 )
 
 func newDriver(t *testing.T) *Driver {
@@ -25,6 +27,23 @@ func TestCommandRunsAsTheTasksUser(t *testing.T) {
 	d, task := newDriver(t), drivertest.Task(t, "sleep 600")
 	task.User = "nobody"
 	must.Eq(t, "nobody\n", drivertest.Start(t, d, task).Shell("id -un >/dev/stdout"))
+}
+
+func TestAFullDiskIsNoReasonToGiveUp(t *testing.T) {
+	if !testenv.Isolate(t) {
+		return
+	}
+	const disk = "/run/small"
+	must.NoError(t, os.Mkdir(disk, 0o755))
+	must.NoError(t, syscall.Mount("tmpfs", disk, "tmpfs", 0, "size=64k"))
+	d := &Driver{Base: supervised.Base{Supervisor: drivertest.Supervisor(t, disk)}, Enabled: true}
+	must.ErrorIs(t, os.WriteFile(disk+"/junk", make([]byte, 1<<20), 0o600), syscall.ENOSPC)
+	_, err := d.Start(t.Context(), uuid.New(), drivertest.Task(t, "true"))
+	must.ErrorIs(t, err, syscall.ENOSPC)
+	must.False(t, driver.IsPermanent(err))
+
+	must.NoError(t, os.Remove(disk+"/junk"))
+	must.Eq(t, "ran\n", drivertest.Start(t, d, drivertest.Task(t, "echo ran")).Output())
 }
 
 func TestDeniedVariablesAndOOMScore(t *testing.T) {
