@@ -1,6 +1,7 @@
 package command
 
 import (
+	"bytes"
 	"fmt"
 	"net/url"
 	"strings"
@@ -43,6 +44,9 @@ func newPolicyApplyCommand() *cobra.Command {
 		file, rules, err := readInput(cmd, args[1])
 		if err != nil {
 			return err
+		}
+		if len(bytes.TrimSpace(rules)) == 0 { // as after a failed save or pipe
+			return fmt.Errorf("%s is empty, and would take away all that the policy grants: write its rules, or delete the policy", file)
 		}
 		if _, err := acl.Parse(string(rules)); err != nil {
 			return fmt.Errorf("%s is not a valid policy:\n%w", file, err)
