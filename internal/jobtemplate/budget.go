@@ -11,7 +11,7 @@ import (
 	"text/template"
 )
 
-// budget bounds all that the functions of one rendering return, whether or not it is kept.
+// budget bounds all that one rendering writes and its functions return, whether or not it is kept.
 const budget = 512 << 20
 
 var errOverBudget = fmt.Errorf("the template has made more than %d MiB of values", budget>>20)
@@ -55,11 +55,19 @@ func (r *rendering) meter(name string, function any) any {
 		}
 		check(admit(name, args))
 		results := call(args)
-		made, err := weigh(results[0])
+		_, err := r.chargeFor(results[0])
 		check(err)
-		check(r.charge(made.bytes))
 		return results
 	}).Interface()
+}
+
+// chargeFor passes on a value that has just been made.
+func (r *rendering) chargeFor(value reflect.Value) (reflect.Value, error) {
+	made, err := weigh(value)
+	if err == nil {
+		err = r.charge(made.bytes)
+	}
+	return value, err
 }
 
 func (r *rendering) charge(bytes int) error {
@@ -71,6 +79,9 @@ func (r *rendering) charge(bytes int) error {
 
 // admit refuses a call that would take too much memory before its result could be weighed.
 func admit(name string, args []reflect.Value) error {
+	if takesPattern(name) && patternWeight(args[0].String()) > maxWeight {
+		return errPatternTooLarge
+	}
 	given, err := weigh(args...)
 	if err == nil && forecast(name, args, given) > maxWeight {
 		return errTooHeavy
@@ -107,6 +118,10 @@ func forecast(name string, args []reflect.Value, given scale) int {
 			marks += strings.Count(text(0), mark)
 		}
 		return marks * entryWeight
+	case "byMeta":
+		// Each key adds its value, or its name, to the group name of each instance.
+		instances, _ := weigh(args[1])
+		return strings.Count(text(0), ",")*instances.bytes + len(text(0))*args[1].Len()
 	case "explodeMap":
 		for key := range args[0].Seq() {
 			if strings.Count(key.String(), "/") > maxValueDepth {

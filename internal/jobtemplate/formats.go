@@ -1,9 +1,9 @@
 package jobtemplate
 
 import (
-	"bytes"
 	"encoding/base64"
 	"encoding/json"
+	"io"
 	"strconv"
 	"strings"
 	"text/template"
@@ -29,8 +29,8 @@ var formatFunctions = template.FuncMap{
 	"toJSONPretty":          jsonWriter("  ", true),
 	"toUnescapedJSON":       jsonWriter("", false),
 	"toUnescapedJSONPretty": jsonWriter("  ", false),
-	"toYAML":                writer(yaml.Marshal),
-	"toTOML":                writer(toml.Marshal),
+	"toYAML":                writer(writeYAML),
+	"toTOML":                writer(func(out io.Writer, value any) error { return toml.NewEncoder(out).Encode(value) }),
 }
 
 func encoder(encoding *base64.Encoding) func(string) string {
@@ -65,20 +65,38 @@ func document(unmarshal func([]byte, any) error) func(string) (any, error) {
 	}
 }
 
-func writer(marshal func(any) ([]byte, error)) func(any) (string, error) {
+// boundedText stops a document that is far larger than its value: YAML
+// indents each line of a text, and TOML repeats a key for each table below it.
+type boundedText struct{ written strings.Builder }
+
+func (b *boundedText) Write(text []byte) (int, error) {
+	if b.written.Len()+len(text) > maxWeight {
+		return 0, errTooHeavy
+	}
+	return b.written.Write(text)
+}
+
+func writer(encode func(io.Writer, any) error) func(any) (string, error) {
 	return func(value any) (string, error) {
-		text, err := marshal(value)
-		return strings.TrimSpace(string(text)), err
+		var text boundedText
+		err := encode(&text, value)
+		return strings.TrimSpace(text.written.String()), err
 	}
 }
 
+func writeYAML(out io.Writer, value any) error {
+	encoder := yaml.NewEncoder(out)
+	if err := encoder.Encode(value); err != nil {
+		return err
+	}
+	return encoder.Close()
+}
+
 func jsonWriter(indent string, escapeHTML bool) func(any) (string, error) {
-	return writer(func(value any) ([]byte, error) {
-		var text bytes.Buffer
-		encoder := json.NewEncoder(&text)
+	return writer(func(out io.Writer, value any) error {
+		encoder := json.NewEncoder(out)
 		encoder.SetIndent("", indent)
 		encoder.SetEscapeHTML(escapeHTML)
-		err := encoder.Encode(value)
-		return text.Bytes(), err
+		return encoder.Encode(value)
 	})
 }

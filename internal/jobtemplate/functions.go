@@ -21,7 +21,7 @@ func (r *rendering) functions() template.FuncMap {
 		"scratch":         func() scratch { return r.scratch },
 		// Sprig's own would read the agent's environment.
 		"sprig_env":       r.env,
-		"sprig_expandenv": func(text string) string { return os.Expand(text, r.env) },
+		"sprig_expandenv": r.expandEnv,
 	}
 	for _, more := range []template.FuncMap{builtins, textFunctions, formatFunctions, collectionFunctions, mathFunctions, sprigFunctions()} {
 		maps.Copy(functions, more)
@@ -45,6 +45,22 @@ func (r *rendering) envOrDefault(name, fallback string) string {
 		return value
 	}
 	return fallback
+}
+
+func (r *rendering) expandEnv(text string) (string, error) {
+	size := 0
+	expanded := os.Expand(text, func(name string) string {
+		if size > maxWeight {
+			return ""
+		}
+		value := r.env(name)
+		size += len(value)
+		return value
+	})
+	if size > maxWeight {
+		return "", errTooHeavy
+	}
+	return expanded, nil
 }
 
 func (r *rendering) mustEnv(name string) (string, error) {

@@ -111,7 +111,7 @@ type rendering struct {
 	parsed  *template.Template
 	scratch scratch
 	depth   int // of the templates that are running
-	made    int // bytes, by functions
+	made    int // bytes, by functions and as output
 	inputs  hash.Hash
 	missing []string
 	secrets map[string]bool
@@ -122,7 +122,7 @@ func (r *rendering) execute(name string, data any) ([]byte, error) {
 	if _, err := r.enter(); err != nil {
 		return nil, err
 	}
-	out := output{ctx: r.ctx}
+	out := output{rendering: r}
 	err := r.parsed.ExecuteTemplate(&out, name, data)
 	return out.content.Bytes(), err
 }
@@ -152,16 +152,20 @@ func (r *rendering) redact(message string) string {
 var errTooLarge = fmt.Errorf("the output is larger than %d MiB", MaxSize>>20)
 
 type output struct {
-	ctx     context.Context
-	content bytes.Buffer
+	rendering *rendering
+	content   bytes.Buffer
 }
 
 func (o *output) Write(text []byte) (int, error) {
-	if o.ctx.Err() != nil {
-		return 0, context.Cause(o.ctx)
+	if err := context.Cause(o.rendering.ctx); err != nil {
+		return 0, err
 	}
 	if o.content.Len()+len(text) > MaxSize {
 		return 0, errTooLarge
+	}
+	// Each template that runs within another has an output of its own.
+	if err := o.rendering.charge(len(text)); err != nil {
+		return 0, err
 	}
 	return o.content.Write(text)
 }

@@ -27,6 +27,8 @@ func TestValuesAreBounded(t *testing.T) {
 		`{{sprig_repeat 2000000 "{}," | printf "[%s{}]" | parseJSON}}`,
 		`{{sprig_dict (sprig_repeat 1000 "a/") 1 | explodeMap}}`,
 		`{{$l := 1}}{{range 200}}{{$l = sprig_list $l}}{{end}}`,
+		`{{$d := sprig_dict}}{{range $i := 200}}{{$_ := sprig_set $d (print $i) sprig_dict}}{{end}}{{sprig_dict (sprig_repeat 1000000 "a") $d | toTOML}}`,
+		`{{byMeta (sprig_repeat 1000000 "shard,") (service "api")}}`,
 		doubled + `{{$l}}`,
 		doubled + `{{toJSON $l}}`,
 		doubled + `{{scratch.Set "l" $l}}`,
@@ -38,6 +40,35 @@ func TestValuesAreBounded(t *testing.T) {
 	must.ErrorContains(t, err, errOverBudget.Error())
 	_, err = render(t, `{{sockaddr "1}}{{2"}}`)
 	must.ErrorContains(t, err, "only the functions of go-sockaddr")
+}
+
+func TestSmallTemplatesCannotMultiplyMemory(t *testing.T) {
+	source := world{"env LARGE": strings.Repeat("a", 1<<20)}
+	for text, want := range map[string]string{
+		`{{$l := sprig_list (env "LARGE")}}{{range 20}}{{$l = sprig_append $l $l}}{{end}}{{eq $l $l}}`: "non-comparable type",
+		`{{sprig_repeat 100000 "$LARGE" | sprig_expandenv}}`:                                           errTooHeavy.Error(),
+		`{{regexReplaceAll (sprig_repeat 30000 "(a?)") "$1" "a"}}`:                                     errPatternTooLarge.Error(),
+		`{{sprig_mustRegexMatch (sprig_repeat 3000 "a{1000}") "a"}}`:                                   errPatternTooLarge.Error(),
+		`{{sockaddr "join 1 (join 1 (join 1 1 .) .) ."}}`:                                              "at most two joins",
+	} {
+		_, err := Template{Name: "t", Text: text}.Render(t.Context(), source)
+		must.ErrorContains(t, err, want, must.Sprint(text))
+	}
+}
+
+func TestMethodsAndOutputAreCharged(t *testing.T) {
+	for _, text := range []string{`{{$_ := sprig_now.Format "x"}}`, `{{$t := sprig_now}}{{if ("x" | $t.Format)}}{{end}}`, `x`} {
+		made := func(text string) int {
+			r := &rendering{ctx: t.Context()}
+			var err error
+			r.parsed, err = Template{Name: "t", Text: text}.parse(r)
+			must.NoError(t, err)
+			_, err = r.execute("t", nil)
+			must.NoError(t, err)
+			return r.made
+		}
+		must.Eq(t, 999, made(strings.ReplaceAll(text, "x", strings.Repeat("x", 1000)))-made(text), must.Sprint(text))
+	}
 }
 
 func TestLargeHonestTemplatesRender(t *testing.T) {

@@ -3,6 +3,7 @@ package jobtemplate
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 	"text/template"
 	"text/template/parse"
@@ -23,6 +24,7 @@ const (
 	enterCall  = "enterTemplate"
 	leaveCall  = "leaveTemplate"
 	printValue = "printValue"
+	meterValue = "meterValue"
 )
 
 var (
@@ -34,7 +36,10 @@ var (
 func (t Template) actions() int { return strings.Count(t.Text, cmp.Or(t.LeftDelim, "{{")) }
 
 func (r *rendering) guardFunctions() template.FuncMap {
-	return template.FuncMap{enterCall: r.enter, leaveCall: r.leave, printValue: printable}
+	return template.FuncMap{
+		enterCall: r.enter, leaveCall: r.leave, printValue: printable, meterValue: r.chargeFor,
+		"eq": equal, "ne": unequal,
+	}
 }
 
 func (r *rendering) enter() (string, error) {
@@ -77,6 +82,7 @@ func guard(list *parse.ListNode, depth int) error {
 		if tooNested(branch.Pipe, depth) {
 			return errTooNested
 		}
+		meterMethods(branch.Pipe)
 		if err := cmp.Or(guard(branch.List, depth+1), guard(branch.ElseList, depth+1)); err != nil {
 			return err
 		}
@@ -90,17 +96,58 @@ func tooNested(pipe *parse.PipeNode, depth int) bool {
 	if pipe == nil || depth > maxNesting {
 		return pipe != nil
 	}
+	return slices.ContainsFunc(parenthesized(pipe), func(inner *parse.PipeNode) bool { return tooNested(inner, depth+1) })
+}
+
+// parenthesized returns the pipelines that are directly within another.
+func parenthesized(pipe *parse.PipeNode) (pipes []*parse.PipeNode) {
 	for _, command := range pipe.Cmds {
 		for _, arg := range command.Args {
 			if chain, ok := arg.(*parse.ChainNode); ok {
 				arg = chain.Node
 			}
-			if inner, ok := arg.(*parse.PipeNode); ok && tooNested(inner, depth+1) {
-				return true
+			if inner, ok := arg.(*parse.PipeNode); ok {
+				pipes = append(pipes, inner)
 			}
 		}
 	}
-	return false
+	return pipes
+}
+
+// meterMethods charges for what methods make of their arguments: a time's Format can double a text.
+func meterMethods(pipe *parse.PipeNode) {
+	if pipe == nil {
+		return
+	}
+	for _, inner := range parenthesized(pipe) {
+		meterMethods(inner)
+	}
+	var metered []*parse.CommandNode
+	for i, call := range pipe.Cmds {
+		metered = append(metered, call)
+		// scratch.Get makes nothing, and is called in loops over large values.
+		if name := lastField(call.Args[0]); name != "" && name != "Get" && (i > 0 || len(call.Args) > 1) {
+			metered = append(metered, command(meterValue, call.Pos))
+		}
+	}
+	pipe.Cmds = metered
+}
+
+// lastField returns the name of the field or method that a node ends in, if it does.
+func lastField(node parse.Node) string {
+	var names []string
+	switch node := node.(type) {
+	case *parse.FieldNode:
+		names = node.Ident
+	case *parse.ChainNode:
+		names = node.Field
+	case *parse.VariableNode:
+		names = node.Ident[1:]
+	}
+	if len(names) == 0 {
+		return ""
+	}
+	return names[len(names)-1]
 }
 
 func command(function string, at parse.Pos) *parse.CommandNode {

@@ -57,6 +57,10 @@ func hostAddress(args ...string) (string, error) {
 	if len(pipeline) > longest || unmetered.MatchString(pipeline) {
 		return "", fmt.Errorf("it takes one pipeline of up to %d bytes, with only the functions of go-sockaddr", longest)
 	}
+	// One join can be another's separator, which multiplies it by the number of addresses.
+	if strings.Count(pipeline, "join") > 2 {
+		return "", errors.New("it takes a pipeline with at most two joins")
+	}
 	return sockaddr.Parse("{{" + pipeline + "}}")
 }
 
