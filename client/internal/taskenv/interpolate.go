@@ -10,6 +10,9 @@ import (
 // the one before would otherwise take all of the agent's memory.
 const maxSubstituted = 16 << 20
 
+// maxChain bounds the stack that resolving takes, since its overflow would end the agent.
+const maxChain = 1000
+
 var (
 	reference = regexp.MustCompile(`\$\{[^${}]+\}`)
 	// indexed matches attr["a.b"], the form for keys that are not identifiers.
@@ -20,11 +23,14 @@ var (
 // are, so that a shell can have them.
 func (e *Env) Interpolate(text string) string { return e.expand(text, e.Lookup) }
 
-// Err reports that references were left as they are because they grew too large,
+// Err reports that references were left as they are because they grew too large or deep,
 // or gave a variable a name or a value that no process can be given.
 func (e *Env) Err() error {
 	if e.substituted.Load() > maxSubstituted {
 		return fmt.Errorf("the task's ${...} references come to more than %d MiB: put large values in a template", maxSubstituted>>20)
+	}
+	if e.chainTooLong {
+		return fmt.Errorf("more than %d variables in the env block each refer to the next: write some of the values out", maxChain)
 	}
 	for name, value := range e.Own {
 		switch {

@@ -42,6 +42,8 @@ type Env struct {
 	references map[string]string
 	// substituted counts the bytes that references have been replaced by.
 	substituted atomic.Int64
+	// chainTooLong is set if the env block has more than maxChain variables that each refer to the next.
+	chainTooLong bool
 }
 
 // Build returns the environment of in.Task.
@@ -168,12 +170,18 @@ func (e *Env) setClean(name, value string) {
 // addJobVariables adds the env block, whose entries may refer to each other. One
 // that refers to itself, as in PATH = "${PATH}:/opt/bin", gets the value beneath.
 func (e *Env) addJobVariables(block map[string]string) {
-	visited := map[string]bool{}
+	visited, chain := map[string]bool{}, 0
 	var resolve func(name string) (string, bool)
 	resolve = func(name string) (string, bool) {
 		if raw, ok := block[name]; ok && !visited[name] {
+			if chain == maxChain {
+				e.chainTooLong = true
+				return "", false
+			}
 			visited[name] = true
+			chain++
 			e.Own[e.Interpolate(name)] = e.expand(raw, resolve)
+			chain--
 		}
 		return e.Lookup(name)
 	}
