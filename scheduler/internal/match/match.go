@@ -4,6 +4,7 @@ package match
 import (
 	"cmp"
 	"regexp"
+	"regexp/syntax"
 	"slices"
 	"strconv"
 	"strings"
@@ -98,7 +99,7 @@ func against(operator, right string) func(left string) bool {
 	case "<", "<=", ">", ">=":
 		return func(left string) bool { return ordered(operator, compare(left, right)) }
 	case structs.ConstraintRegex:
-		if pattern, err := regexp.Compile(right); err == nil {
+		if pattern, err := compilePattern(right); err == nil {
 			return pattern.MatchString
 		}
 	case structs.ConstraintVersion:
@@ -116,6 +117,30 @@ func against(operator, right string) func(left string) bool {
 		return func(left string) bool { return shared(left, right) > 0 }
 	}
 	return func(string) bool { return false }
+}
+
+// compilePattern drops a pattern's groups if it has many. Each step of a match would
+// have room for the bounds of all of them, so memory grows with the square of the length.
+func compilePattern(text string) (*regexp.Regexp, error) {
+	const fewGroups = 8
+	if strings.Count(text, "(") <= fewGroups {
+		return regexp.Compile(text)
+	}
+	parsed, err := syntax.Parse(text, syntax.Perl)
+	if err != nil {
+		return nil, err
+	}
+	return regexp.Compile(withoutGroups(parsed).String())
+}
+
+func withoutGroups(pattern *syntax.Regexp) *syntax.Regexp {
+	for i, part := range pattern.Sub {
+		pattern.Sub[i] = withoutGroups(part)
+	}
+	if pattern.Op == syntax.OpCapture {
+		return pattern.Sub[0]
+	}
+	return pattern
 }
 
 // compare orders numbers as numbers, and all else as text.
@@ -179,8 +204,9 @@ func items(list string) []string {
 // shared counts the items of wanted that list has.
 func shared(list, wanted string) (count int) {
 	has := items(list)
+	slices.Sort(has) // Both lists may be long.
 	for _, item := range items(wanted) {
-		if slices.Contains(has, item) {
+		if _, found := slices.BinarySearch(has, item); found {
 			count++
 		}
 	}
