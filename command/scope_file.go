@@ -24,12 +24,27 @@ func (k scopeKind) parse(name string, text []byte, asJSON bool) (wanted scope, e
 	}
 	file, problems := hclsyntax.ParseConfig(text, name, hcl.InitialPos)
 	if !problems.HasErrors() {
+		problems = refuseLoops(file.Body.(*hclsyntax.Body))
+	}
+	if !problems.HasErrors() {
 		wanted, problems = k.decode(file.Body)
 	}
 	if problems.HasErrors() {
 		return wanted, problems
 	}
 	return wanted, nil
+}
+
+// refuseLoops keeps nested ones from multiplying without bound.
+func refuseLoops(body *hclsyntax.Body) hcl.Diagnostics {
+	return hclsyntax.VisitAll(body, func(node hclsyntax.Node) hcl.Diagnostics {
+		if _, isLoop := node.(*hclsyntax.ForExpr); !isLoop {
+			return nil
+		}
+		return hcl.Diagnostics{{
+			Severity: hcl.DiagError, Subject: node.Range().Ptr(), Summary: "Unsupported loop", Detail: "Write out the value.",
+		}}
+	})
 }
 
 func parseScopeJSON(name string, text []byte) (wanted scope, err error) {
