@@ -184,17 +184,28 @@ type parameters struct {
 
 func (p *parameters) take(name string) string {
 	value := cmp.Or(p.options[name], p.url.Query().Get(name))
-	pairs := slices.DeleteFunc(strings.Split(p.url.RawQuery, "&"), func(pair string) bool { return strings.HasPrefix(pair+"=", name+"=") })
-	p.url.RawQuery, p.taken = strings.Join(pairs, "&"), append(p.taken, name)
+	p.remove(func(found string) bool { return found == name })
+	p.taken = append(p.taken, name)
 	return value
 }
 
+// remove drops parameters by their decoded names.
+func (p *parameters) remove(unwanted func(name string) bool) {
+	pairs := slices.DeleteFunc(strings.Split(p.url.RawQuery, "&"), func(pair string) bool {
+		encoded, _, _ := strings.Cut(pair, "=")
+		name, err := url.QueryUnescape(encoded)
+		return err == nil && unwanted(name)
+	})
+	p.url.RawQuery = strings.Join(pairs, "&")
+}
+
 func (p *parameters) passOnTheRest() {
-	rest := url.Values{}
-	for name := range p.options {
+	rest, inURL := url.Values{}, p.url.Query()
+	for name, value := range p.options {
 		if !slices.Contains(p.taken, name) {
-			rest.Set(name, p.take(name))
+			rest.Set(name, cmp.Or(value, inURL.Get(name)))
 		}
 	}
+	p.remove(rest.Has)
 	p.url.RawQuery = strings.Trim(p.url.RawQuery+"&"+rest.Encode(), "&")
 }
