@@ -3,6 +3,7 @@
 package fetch
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -76,7 +77,7 @@ func beyondLimit(what, setting string) error {
 }
 
 func install(ctx context.Context, request Request, tree *os.Root) error {
-	top, err := chooseTop(tree, request.Source.Subdir)
+	top, err := chooseTop(ctx, tree, request.Source.Subdir)
 	if err != nil {
 		return err
 	}
@@ -91,7 +92,7 @@ func install(ctx context.Context, request Request, tree *os.Root) error {
 		return err
 	}
 	defer tree.Close()
-	entries, err := list(tree)
+	entries, err := list(ctx, tree)
 	if err != nil {
 		return err
 	}
@@ -106,11 +107,34 @@ func install(ctx context.Context, request Request, tree *os.Root) error {
 	return nil
 }
 
-func chooseTop(tree *os.Root, pattern string) (string, error) {
+// meteredTree bounds the search for a pattern, which links to directories can multiply at each level.
+type meteredTree struct {
+	fs.FS
+	paths quota // in bytes
+}
+
+func (m *meteredTree) Stat(name string) (fs.FileInfo, error) { return fs.Stat(m.FS, name) }
+
+func (m *meteredTree) ReadDir(name string) ([]fs.DirEntry, error) {
+	const entrySize = 64
+	if err := m.paths.spend(entrySize); err != nil {
+		return nil, err
+	}
+	entries, err := fs.ReadDir(m.FS, name)
+	return entries, cmp.Or(err, m.paths.spend(int64(len(entries)*(len(name)+entrySize))))
+}
+
+func chooseTop(ctx context.Context, tree *os.Root, pattern string) (string, error) {
 	if pattern == "" {
 		return ".", nil
 	}
-	matches, err := fs.Glob(tree.FS(), filepath.Clean(pattern))
+	const maxSearched = 64 << 20
+	searched := &meteredTree{tree.FS(), quota{ctx: ctx, left: maxSearched,
+		exceeded: fmt.Errorf("the part after //, %q, has too many places to search: use fewer wildcards", pattern)}}
+	matches, err := fs.Glob(searched, filepath.Clean(pattern))
+	if err := searched.paths.spend(0); err != nil { // Glob passes over a directory's errors.
+		return "", err
+	}
 	if err != nil || len(matches) != 1 {
 		return "", fmt.Errorf("the part after //, %q, must match one thing in the artifact, but matches %d", pattern, len(matches))
 	}
@@ -146,9 +170,10 @@ type entry struct {
 }
 
 // list refuses a tree with a link that leads out of it, before anything is installed.
-func list(tree *os.Root) (entries []entry, err error) {
+func list(ctx context.Context, tree *os.Root) (entries []entry, err error) {
 	err = fs.WalkDir(tree.FS(), ".", func(name string, found fs.DirEntry, err error) error {
-		if err != nil {
+		// Through links, an archive can reach deeper than any of its names.
+		if err := cmp.Or(err, ctx.Err(), checkLength(name)); err != nil {
 			return err
 		}
 		e := entry{name: name, kind: found.Type()}

@@ -76,7 +76,7 @@ func serve(t *testing.T, files map[string][]byte) string {
 }
 
 // tarOf gives each regular file the content "hi".
-func tarOf(t *testing.T, headers ...tar.Header) []byte {
+func tarOf(t testing.TB, headers ...tar.Header) []byte {
 	var packed bytes.Buffer
 	archive := tar.NewWriter(&packed)
 	for _, header := range headers {
@@ -97,7 +97,7 @@ func symlink(name, target string) tar.Header {
 	return tar.Header{Name: name, Typeflag: tar.TypeSymlink, Linkname: target}
 }
 
-func compress(t *testing.T, format string, plain []byte) []byte {
+func compress(t testing.TB, format string, plain []byte) []byte {
 	var packed bytes.Buffer
 	var w io.WriteCloser = gzip.NewWriter(&packed)
 	var err error
@@ -113,7 +113,7 @@ func compress(t *testing.T, format string, plain []byte) []byte {
 	return packed.Bytes()
 }
 
-func zipOf(t *testing.T, name string) []byte {
+func zipOf(t testing.TB, name string) []byte {
 	var packed bytes.Buffer
 	archive, header := zip.NewWriter(&packed), &zip.FileHeader{Name: name}
 	header.SetMode(0o755)

@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"math"
 	"os"
 	"path/filepath"
 	"strings"
@@ -22,13 +23,17 @@ import (
 )
 
 const (
-	maxLinkTarget = 4096
+	// maxPath is Linux's limit, for a name and for a link's target. os.Root has none.
+	maxPath = 4096
+	// zipListing is what a zip's list of files may take for each that is allowed. It is read into memory whole.
+	zipListing = 512
 	// maxZstdWindow is what the zstd program allows unless it is told otherwise.
 	maxZstdWindow = 128 << 20
 )
 
 // unpacker writes an archive's entries into a tree, within the limits.
 type unpacker struct {
+	ctx          context.Context
 	tree         *os.Root
 	bytes, files quota
 }
@@ -36,7 +41,7 @@ type unpacker struct {
 // unpack gives name to a file that is compressed without being an archive.
 func unpack(ctx context.Context, file *os.File, packing artifact.Packing, name string, limits Limits, tree *os.Root) error {
 	u := &unpacker{
-		tree: tree,
+		ctx: ctx, tree: tree,
 		bytes: quota{ctx: ctx, left: limits.UnpackedBytes,
 			exceeded: beyondLimit(fmt.Sprintf("it unpacks to more than %d bytes", limits.UnpackedBytes), "decompression_size_limit")},
 		files: quota{ctx: ctx, left: limits.UnpackedFiles,
@@ -56,15 +61,29 @@ func (u *unpacker) unpack(file *os.File, packing artifact.Packing, name string) 
 	if packing.Archive == artifact.Zip {
 		return u.zip(file, size)
 	}
-	plain, err := decompress(bufio.NewReader(io.NewSectionReader(file, 0, size)), packing.Compression)
+	plain, err := decompress(bufio.NewReader(interruptible{u.ctx, io.NewSectionReader(file, 0, size)}), packing.Compression)
 	if err != nil {
 		return err
 	}
 	defer plain.Close()
 	if packing.Archive == artifact.Tar {
-		return u.tar(plain)
+		return u.tar(interruptible{u.ctx, plain})
 	}
 	return u.add(name, 0o644, plain)
+}
+
+// interruptible ends with its context. Empty blocks and tar's own headers
+// can go on for hours without anything being written.
+type interruptible struct {
+	ctx context.Context
+	r   io.Reader
+}
+
+func (i interruptible) Read(data []byte) (int, error) {
+	if err := i.ctx.Err(); err != nil {
+		return 0, err
+	}
+	return i.r.Read(data)
 }
 
 func decompress(packed io.Reader, compression string) (io.ReadCloser, error) {
@@ -114,11 +133,28 @@ func (u *unpacker) tar(plain io.Reader) error {
 	}
 }
 
+// meteredFile charges what is read of it.
+type meteredFile struct {
+	file io.ReaderAt
+	quota
+}
+
+func (m *meteredFile) ReadAt(data []byte, offset int64) (int, error) {
+	if err := m.spend(int64(len(data))); err != nil {
+		return 0, err
+	}
+	return m.file.ReadAt(data, offset)
+}
+
 func (u *unpacker) zip(file io.ReaderAt, size int64) error {
-	archive, err := zip.NewReader(file, size)
+	const allowance = 1 << 20 // for finding the list, and for a few long names
+	metered := &meteredFile{file, u.files}
+	metered.left = allowance + zipListing*min(u.files.left, size)
+	archive, err := zip.NewReader(metered, size)
 	if err != nil {
 		return err
 	}
+	metered.left = math.MaxInt64
 	for _, member := range archive.File {
 		content, err := member.Open()
 		if err != nil {
@@ -145,6 +181,27 @@ func (u *unpacker) addCopy(name, original string) error {
 	return u.add(name, info.Mode(), file)
 }
 
+// addImplied makes the directories that have no entry of their own. They count as files, since one name can imply thousands.
+func (u *unpacker) addImplied(dir string) error {
+	if _, err := u.tree.Stat(dir); !errors.Is(err, fs.ErrNotExist) || dir == "." {
+		return err
+	}
+	if err := u.addImplied(filepath.Dir(dir)); err != nil {
+		return err
+	}
+	if err := u.files.spend(1); err != nil {
+		return err
+	}
+	return u.tree.Mkdir(dir, 0o700)
+}
+
+func checkLength(name string) error {
+	if len(name) > maxPath {
+		return fmt.Errorf("the path that starts %.60q is longer than %d bytes", name, maxPath)
+	}
+	return nil
+}
+
 // add takes a link's target as its content. It drops owners and the setuid, setgid and sticky bits.
 func (u *unpacker) add(name string, mode fs.FileMode, content io.Reader) error {
 	if err := u.files.spend(1); err != nil {
@@ -155,18 +212,24 @@ func (u *unpacker) add(name string, mode fs.FileMode, content io.Reader) error {
 	if !filepath.IsLocal(clean) {
 		return fmt.Errorf("the entry %q leads out of the artifact", name)
 	}
-	if mode.IsDir() {
-		return u.tree.MkdirAll(clean, 0o700)
-	}
-	if err := u.tree.MkdirAll(filepath.Dir(clean), 0o700); err != nil {
+	if err := checkLength(clean); err != nil {
 		return err
+	}
+	if err := u.addImplied(filepath.Dir(clean)); err != nil {
+		return err
+	}
+	if mode.IsDir() {
+		if info, err := u.tree.Stat(clean); err == nil && info.IsDir() {
+			return nil
+		}
+		return u.tree.Mkdir(clean, 0o700)
 	}
 	if err := u.tree.Remove(clean); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	switch mode.Type() {
 	case fs.ModeSymlink:
-		target, err := io.ReadAll(io.LimitReader(content, maxLinkTarget))
+		target, err := io.ReadAll(io.LimitReader(content, maxPath))
 		if err != nil {
 			return err
 		}
