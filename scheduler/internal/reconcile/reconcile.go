@@ -72,16 +72,22 @@ type reconciler struct {
 func (r *reconciler) byCount(allocs []*structs.Allocation, limit int) {
 	count := *r.group.Count
 	seats := seatsFor(allocs, count)
+	var surplus []*structs.Allocation
 	for _, alloc := range allocs {
 		if alloc.Index < count {
 			r.admit(&seats[alloc.Index], alloc)
-		} else if !r.lose(alloc, r.nodes.Node(alloc.NodeID)) {
-			r.stop(alloc, notNeeded)
+		} else {
+			surplus = append(surplus, alloc)
 		}
 	}
+	unfilled := 0
 	for index := range seats {
-		r.fill(&seats[index], Replica{Index: index})
+		s, asked := &seats[index], len(r.Place)
+		if r.fill(s, Replica{Index: index}); len(r.Place) > asked || s.holder != nil && starting(s.holder) {
+			unfilled++
+		}
 	}
+	r.shed(surplus, unfilled)
 	r.pace(limit)
 	// Those that can inherit, or have run before, get the room first.
 	slices.SortStableFunc(r.Place, func(a, b Replica) int { return a.turn() - b.turn() })
