@@ -10,6 +10,7 @@ import (
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/gohcl"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
+	"github.com/zclconf/go-cty/cty"
 
 	"github.com/berth-scheduler/berth/internal/syntax"
 )
@@ -24,7 +25,7 @@ func (k scopeKind) parse(name string, text []byte, asJSON bool) (wanted scope, e
 	}
 	file, problems := hclsyntax.ParseConfig(text, name, hcl.InitialPos)
 	if !problems.HasErrors() {
-		problems = refuseLoops(file.Body.(*hclsyntax.Body))
+		problems = refuseComputation(file.Body.(*hclsyntax.Body))
 	}
 	if !problems.HasErrors() {
 		wanted, problems = k.decode(file.Body)
@@ -35,14 +36,25 @@ func (k scopeKind) parse(name string, text []byte, asJSON bool) (wanted scope, e
 	return wanted, nil
 }
 
-// refuseLoops keeps nested ones from multiplying without bound.
-func refuseLoops(body *hclsyntax.Body) hcl.Diagnostics {
+// refuseComputation keeps out what can run for hours: nested loops
+// multiply, and arithmetic can make a number of a billion digits.
+func refuseComputation(body *hclsyntax.Body) hcl.Diagnostics {
 	return hclsyntax.VisitAll(body, func(node hclsyntax.Node) hcl.Diagnostics {
-		if _, isLoop := node.(*hclsyntax.ForExpr); !isLoop {
+		computes := false
+		switch node := node.(type) {
+		case *hclsyntax.ForExpr:
+			computes = true
+		case *hclsyntax.BinaryOpExpr:
+			computes = node.Op.Type == cty.Number
+		case *hclsyntax.UnaryOpExpr:
+			_, literal := node.Val.(*hclsyntax.LiteralValueExpr)
+			computes = node.Op.Type == cty.Number && !literal
+		}
+		if !computes {
 			return nil
 		}
 		return hcl.Diagnostics{{
-			Severity: hcl.DiagError, Subject: node.Range().Ptr(), Summary: "Unsupported loop", Detail: "Write out the value.",
+			Severity: hcl.DiagError, Subject: node.Range().Ptr(), Summary: "Unsupported loop or arithmetic", Detail: "Write out the value.",
 		}}
 	})
 }

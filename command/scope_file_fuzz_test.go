@@ -9,10 +9,12 @@ import (
 )
 
 func FuzzScopeFile(f *testing.F) {
-	f.Add("name = \"a${1 + 2}\"\ndescription = <<-E\n  b\n  E\nmeta { c = true ? 1e3 : null }")
+	f.Add("name = \"a${-1}\"\ndescription = <<-E\n  b\n  E\nmeta { c = true ? 1e3 : null }")
 	f.Add("node_pool \"a\" {\n  description = { b = [1] }.b[0]\n  meta { c = null }\n}")
 	f.Add(`{"Name": "a", "Description": null, "Meta": {"b": "c"}}`)
 	f.Add(`name = "` + strings.Repeat("%{for a in [0,1,2,3,4,5,6,7,8,9]}", 12) + "a" + strings.Repeat("%{endfor}", 12) + `"`)
+	f.Add(`name = "1e99999999" + 0`)
+	f.Add(`name = -"1e99999999"`)
 	f.Fuzz(func(t *testing.T, text string) {
 		for _, kind := range []scopeKind{{decode: decodeNamespace}, {decode: decodeNodePool}} {
 			read, err := kind.parse("s.hcl", []byte(text), false)
