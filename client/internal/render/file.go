@@ -1,9 +1,11 @@
 package render
 
 import (
+	"bufio"
 	"bytes"
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io/fs"
 	"path"
@@ -99,6 +101,9 @@ func (f *file) newContent(text []byte, inputs string) (*content, error) {
 	}
 	var err error
 	if c.env, err = envparse.Parse(bytes.NewReader(bytes.TrimPrefix(text, []byte("\ufeff")))); err != nil {
+		if wrong, ok := errors.AsType[*envparse.ParseError](err); ok && errors.Is(wrong.Err, bufio.ErrTooLong) {
+			return nil, fmt.Errorf("with env = true a line must be shorter than 64 KiB, and line %d is not: put its value in a file", wrong.Line+1)
+		}
 		return nil, fmt.Errorf("with env = true each line must be NAME=VALUE, and toJSON quotes any value: %w", err)
 	}
 	for name, value := range c.env {
