@@ -10,7 +10,6 @@ import (
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/gohcl"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
-	"github.com/zclconf/go-cty/cty"
 
 	"github.com/berth-scheduler/berth/internal/syntax"
 )
@@ -24,39 +23,16 @@ func (k scopeKind) parse(name string, text []byte, asJSON bool) (wanted scope, e
 		return wanted, fmt.Errorf("%s:%d: %s", name, fault.Line, fault.Cause)
 	}
 	file, problems := hclsyntax.ParseConfig(text, name, hcl.InitialPos)
-	if !problems.HasErrors() {
-		problems = refuseComputation(file.Body.(*hclsyntax.Body))
-	}
-	if !problems.HasErrors() {
-		wanted, problems = k.decode(file.Body)
-	}
 	if problems.HasErrors() {
 		return wanted, problems
 	}
+	if fault := syntax.CheckPlain(file.Body.(*hclsyntax.Body)); fault != nil {
+		return wanted, fmt.Errorf("%s:%d: %s", name, fault.Line, fault.Cause)
+	}
+	if wanted, problems = k.decode(file.Body); problems.HasErrors() {
+		return wanted, problems
+	}
 	return wanted, nil
-}
-
-// refuseComputation keeps out what can run for hours: nested loops
-// multiply, and arithmetic can make a number of a billion digits.
-func refuseComputation(body *hclsyntax.Body) hcl.Diagnostics {
-	return hclsyntax.VisitAll(body, func(node hclsyntax.Node) hcl.Diagnostics {
-		computes := false
-		switch node := node.(type) {
-		case *hclsyntax.ForExpr:
-			computes = true
-		case *hclsyntax.BinaryOpExpr:
-			computes = node.Op.Type == cty.Number
-		case *hclsyntax.UnaryOpExpr:
-			_, literal := node.Val.(*hclsyntax.LiteralValueExpr)
-			computes = node.Op.Type == cty.Number && !literal
-		}
-		if !computes {
-			return nil
-		}
-		return hcl.Diagnostics{{
-			Severity: hcl.DiagError, Subject: node.Range().Ptr(), Summary: "Unsupported loop or arithmetic", Detail: "Write out the value.",
-		}}
-	})
 }
 
 func parseScopeJSON(name string, text []byte) (wanted scope, err error) {

@@ -87,6 +87,7 @@ func TestMistakesNameTheRemedy(t *testing.T) {
 		`cap_add = ["net_admn"]`:                   `did you mean "net_admin"?`,
 		`volumes = ["/data"]`:                      "source:/path/in/container",
 		`volumes = [""]`:                           "empty item",
+		`extra_hosts = ["a\nb:10.0.0.1"]`:          "name:address",
 		`extra_hosts = ["db"]`:                     "name:address",
 		`dns_servers = ["dns.test"]`:               `"dns_servers" cannot be "dns.test"`,
 		`mount { type = "nfs" }`:                   "use bind, volume, tmpfs",

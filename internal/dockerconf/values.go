@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
 
 	"github.com/distribution/reference"
 
@@ -70,7 +71,7 @@ type ExtraHost struct{ Name, Address string }
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (h *ExtraHost) UnmarshalText(text []byte) error {
 	h.Name, h.Address, _ = strings.Cut(string(text), ":")
-	if _, err := netip.ParseAddr(h.Address); h.Name == "" || err != nil && h.Address != HostGateway {
+	if _, err := netip.ParseAddr(h.Address); h.Name == "" || strings.ContainsFunc(h.Name, unicode.IsControl) || err != nil && h.Address != HostGateway {
 		return errors.New(`write "name:address", such as "db:10.0.0.5"`)
 	}
 	return nil

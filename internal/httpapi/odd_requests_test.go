@@ -95,7 +95,9 @@ func (c *caller) writes() []write {
 		{"job/odd", string(c.job), reflect.TypeFor[api.JobRegisterRequest](), viewsOf("odd")},
 		jobOfKind[struct{ Update *structs.UpdateStrategy }]("agent", `"Type": "system", "Update": {"MaxParallel": 1}`),
 		jobOfKind[struct{ Periodic *structs.PeriodicConfig }]("nightly", `"Type": "batch", "Periodic": {"Specs": ["@daily"], "TimeZone": "UTC"}`),
-		jobOfKind[struct{ ParameterizedJob *structs.ParameterizedJobConfig }]("parent", `"Type": "sysbatch", "ParameterizedJob": {"MetaOptional": ["a"]}`),
+		jobOfKind[struct {
+			ParameterizedJob *structs.ParameterizedJobConfig
+		}]("parent", `"Type": "sysbatch", "ParameterizedJob": {"MetaOptional": ["a"]}`),
 		{"job/parent/dispatch", `{"Meta": {"a": "b"}}`, reflect.TypeFor[api.JobDispatchRequest](), []string{"jobs"}},
 		{"job/odd/scale", `{"Count": 3, "Target": {"Group": "app"}}`, reflect.TypeFor[api.JobScaleRequest](), viewsOf("odd")},
 		jobOfKind[struct{ Priority int }]("once", `"Type": "batch"`),

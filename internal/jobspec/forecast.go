@@ -1,6 +1,7 @@
 package jobspec
 
 import (
+	"errors"
 	"math"
 	"regexp"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"github.com/zclconf/go-cty/cty"
 	"go.yaml.in/yaml/v2"
 
+	"github.com/berth-scheduler/berth/internal/pattern"
 	"github.com/berth-scheduler/berth/internal/syntax"
 )
 
@@ -84,8 +86,10 @@ func lengthOf(values ...cty.Value) (length float64) {
 }
 
 // replacedSize leaves a bad pattern for the function to report.
-func replacedSize(text, pattern, with string) (size float64) {
-	if compiled, err := regexp.Compile(pattern); err == nil {
+func replacedSize(text, expression, with string) (size float64) {
+	if compiled, err := pattern.Compile(expression); errors.Is(err, pattern.ErrTooLarge) {
+		return unaffordable
+	} else if err == nil {
 		groups := strings.Count(with, "$")
 		compiled.ReplaceAllStringFunc(text, func(match string) string {
 			size += float64(len(with) + groups*len(match))

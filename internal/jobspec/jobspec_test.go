@@ -179,6 +179,7 @@ var mistakes = []struct {
 	{source(large, `region = [for a in [local.big] : `+strings.Repeat("[for a in [[a, a]] : ", 40)+"1"+strings.Repeat("]", 41), "", ""), 3, "expands"},
 	{source("", `region = indent(1e12, "a\nb")`, "", ""), 3, "expands"},
 	{source(large, `region = join(local.big.text, local.big.list)`, "", ""), 3, "expands"},
+	{source("", `region = regex_replace("a", "`+strings.Repeat("(a?)", 3000)+`", "")`, "", ""), 3, "expands"},
 	{source(large, `region = regex_replace(local.big.text, "", local.big.text)`, "", ""), 3, "expands"},
 	{source(large, `region = format(join("", [for n in local.big.list : "%[1]s"]), local.big.text)`, "", ""), 3, "expands"},
 	{source(large, `region = format(join("", [for n in local.big.list : "%999999[1]s"]), "")`, "", ""), 3, "expands"},

@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 	"text/template"
+
+	"github.com/berth-scheduler/berth/internal/pattern"
 )
 
 // budget bounds all that one rendering writes and its functions return, whether or not it is kept.
@@ -79,14 +81,19 @@ func (r *rendering) charge(bytes int) error {
 
 // admit refuses a call that would take too much memory before its result could be weighed.
 func admit(name string, args []reflect.Value) error {
-	if takesPattern(name) && patternWeight(args[0].String()) > maxWeight {
-		return errPatternTooLarge
+	if takesPattern(name) && pattern.TooLarge(args[0].String()) {
+		return pattern.ErrTooLarge
 	}
 	given, err := weigh(args...)
 	if err == nil && forecast(name, args, given) > maxWeight {
 		return errTooHeavy
 	}
 	return err
+}
+
+// takesPattern reports whether a function's first argument is a regular expression.
+func takesPattern(function string) bool {
+	return strings.Contains(strings.ToLower(function), "regex") && function != "sprig_regexQuoteMeta"
 }
 
 // forecast returns about what a function that multiplies its input would take, and zero for any other.

@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"github.com/shoenig/test/must"
+
+	"github.com/berth-scheduler/berth/internal/pattern"
 )
 
 func TestValuesAreBounded(t *testing.T) {
@@ -47,8 +49,8 @@ func TestSmallTemplatesCannotMultiplyMemory(t *testing.T) {
 	for text, want := range map[string]string{
 		`{{$l := sprig_list (env "LARGE")}}{{range 20}}{{$l = sprig_append $l $l}}{{end}}{{eq $l $l}}`: "non-comparable type",
 		`{{sprig_repeat 100000 "$LARGE" | sprig_expandenv}}`:                                           errTooHeavy.Error(),
-		`{{regexReplaceAll (sprig_repeat 30000 "(a?)") "$1" "a"}}`:                                     errPatternTooLarge.Error(),
-		`{{sprig_mustRegexMatch (sprig_repeat 3000 "a{1000}") "a"}}`:                                   errPatternTooLarge.Error(),
+		`{{regexReplaceAll (sprig_repeat 30000 "(a?)") "$1" "a"}}`:                                     pattern.ErrTooLarge.Error(),
+		`{{sprig_mustRegexMatch (sprig_repeat 3000 "a{1000}") "a"}}`:                                   pattern.ErrTooLarge.Error(),
 		`{{sockaddr "join 1 (join 1 (join 1 1 .) .) ."}}`:                                              "at most two joins",
 	} {
 		_, err := Template{Name: "t", Text: text}.Render(t.Context(), source)

@@ -24,7 +24,9 @@ func TestCostlyFilesAreRefused(t *testing.T) {
 		"a = " + strings.Repeat("[", 8<<20):        "p.hcl:1: the file is too complex",
 		strings.Repeat("[", 8<<20):                 "p.hcl:1: the file is too complex",
 		`pool "a" { prefix = "${1e999999999}x" }`:  "p.hcl:1: the number's exponent",
-		`pool "a" { zone = [for z in ["a"] : z] }`: "p.hcl:1: a pool file has no loops",
+		`pool "a" { zone = [for z in ["a"] : z] }`: "p.hcl:1: this file can have no loops",
+		`pool "a" { zone = "1e99999999" / b }`:     "p.hcl:1:",
+		`pool "a" { zone = "1e99999999" + 0 }`:     "p.hcl:1: this file can have no loops or arithmetic",
 	} {
 		_, err := Parse("p.hcl", []byte(text))
 		must.ErrorContains(t, err, want)

@@ -8,6 +8,8 @@ import (
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"github.com/hashicorp/hcl/v2/json"
+
+	"github.com/berth-scheduler/berth/internal/syntax"
 )
 
 const blockType = "pool"
@@ -34,6 +36,10 @@ func (r *reader) hclBlocks() (blocks []block) {
 		return nil
 	}
 	body := file.Body.(*hclsyntax.Body)
+	if fault := syntax.CheckPlain(body); fault != nil {
+		r.refuse(hcl.Range{Filename: r.filename, Start: hcl.Pos{Line: fault.Line}}, "%s", fault.Cause)
+		return nil
+	}
 	for _, attribute := range body.Attributes {
 		r.refuse(attribute.NameRange, `%s is outside any pool: put it inside pool "NAME" { ... }`, attribute.Name)
 	}
@@ -56,23 +62,10 @@ func (r *reader) hclBlock(b *hclsyntax.Block) block {
 		r.refuse(inner.TypeRange, "a pool has no blocks inside it: write %s = VALUE, or close the pool with } first", inner.Type)
 	}
 	for _, attribute := range b.Body.Attributes {
-		if loops(attribute.Expr) { // nested ones multiply without bound
-			r.refuse(attribute.NameRange, "a pool file has no loops: write out the value of %s", attribute.Name)
-			continue
-		}
 		read.settings = append(read.settings, setting{attribute.Name, attribute.NameRange, attribute.Expr})
 	}
 	slices.SortFunc(read.settings, func(a, b setting) int { return a.at.Start.Byte - b.at.Start.Byte })
 	return read
-}
-
-func loops(expression hclsyntax.Expression) (found bool) {
-	_ = hclsyntax.VisitAll(expression, func(node hclsyntax.Node) hcl.Diagnostics {
-		_, isLoop := node.(*hclsyntax.ForExpr)
-		found = found || isLoop
-		return nil
-	})
-	return found
 }
 
 // jsonBlocks reads HCL's JSON form, {"pool": {NAME: {...}}}, and the API's, {"Name": NAME, ...}.

@@ -3,14 +3,13 @@ package match
 
 import (
 	"cmp"
-	"regexp"
-	"regexp/syntax"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/hashicorp/go-version"
 
+	"github.com/berth-scheduler/berth/internal/pattern"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -99,8 +98,8 @@ func against(operator, right string) func(left string) bool {
 	case "<", "<=", ">", ">=":
 		return func(left string) bool { return ordered(operator, compare(left, right)) }
 	case structs.ConstraintRegex:
-		if pattern, err := compilePattern(right); err == nil {
-			return pattern.MatchString
+		if compiled, err := pattern.Compile(right); err == nil {
+			return compiled.MatchString
 		}
 	case structs.ConstraintVersion:
 		if wanted, err := version.NewConstraint(right); err == nil {
@@ -117,30 +116,6 @@ func against(operator, right string) func(left string) bool {
 		return func(left string) bool { return shared(left, right) > 0 }
 	}
 	return func(string) bool { return false }
-}
-
-// compilePattern drops a pattern's groups if it has many. Each step of a match would
-// have room for the bounds of all of them, so memory grows with the square of the length.
-func compilePattern(text string) (*regexp.Regexp, error) {
-	const fewGroups = 8
-	if strings.Count(text, "(") <= fewGroups {
-		return regexp.Compile(text)
-	}
-	parsed, err := syntax.Parse(text, syntax.Perl)
-	if err != nil {
-		return nil, err
-	}
-	return regexp.Compile(withoutGroups(parsed).String())
-}
-
-func withoutGroups(pattern *syntax.Regexp) *syntax.Regexp {
-	for i, part := range pattern.Sub {
-		pattern.Sub[i] = withoutGroups(part)
-	}
-	if pattern.Op == syntax.OpCapture {
-		return pattern.Sub[0]
-	}
-	return pattern
 }
 
 // compare orders numbers as numbers, and all else as text.
