@@ -3,13 +3,13 @@ package supervisor
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"log"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 )
@@ -119,9 +119,19 @@ func (c container) call(dir string, mark uint64, streams []*os.File, args ...str
 		return nil
 	}
 	if message := lastError(logPath); message != "" {
-		return errors.New(message)
+		return refusal{message, errnoIn(message)}
 	}
 	return fmt.Errorf("%s %s ended with code %d", c.runtime, args[0], exit.Code)
+}
+
+// errnoIn returns the system's error that a runtime's message ends in, or 0.
+func errnoIn(message string) syscall.Errno {
+	for errno := syscall.EPERM; errno <= syscall.EDQUOT; errno++ {
+		if strings.HasSuffix(strings.ToLower(message), ": "+errno.Error()) {
+			return errno
+		}
+	}
+	return 0
 }
 
 func lastError(logPath string) (message string) {

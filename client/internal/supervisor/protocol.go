@@ -59,7 +59,7 @@ type answer struct {
 	Exit      *Exit         `json:",omitempty"`
 }
 
-// refusal is an answer's error, as the agent sees it.
+// refusal is an error that has come from another process.
 type refusal struct {
 	message string
 	errno   syscall.Errno
