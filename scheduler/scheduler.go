@@ -86,9 +86,8 @@ func Schedule(cluster *Cluster, request Request) *Plan {
 		for _, part := range b.byVersion(group) {
 			b.place(session, part)
 		}
-		// Those placed count against the pace from now on, and may hold back one that found no room.
-		if left := group.outcome.Queued; group.changes.Paced && left > 0 && left < queued {
-			b.plan.More = true
+		if group.outcome.Failure != nil {
+			b.afterFailure(group, group.outcome.Queued < queued)
 		}
 		b.explainAbsence(session, request.Job, group)
 		if request.Job.Type == structs.JobTypeSystem {
@@ -211,6 +210,21 @@ func (b *builder) place(session *place.Session, group pending) {
 	}
 	// The unlisted replicas are like the last one listed.
 	b.plan.More = b.plan.More || group.changes.Unlisted > 0 && !lastFailed && !replicas[0].Retained
+}
+
+// afterFailure is for a group of which some replicas found no room.
+func (b *builder) afterFailure(group pending, placedOthers bool) {
+	if placedOthers {
+		// They count against the pace from now on, which may hold back the one that failed.
+		b.plan.More = b.plan.More || group.changes.Paced
+		return
+	}
+	for _, stop := range group.changes.Yield {
+		if b.spend() {
+			b.plan.Stop = append(b.plan.Stop, Stop(stop))
+			group.outcome.Stop, group.outcome.Ignore = group.outcome.Stop+1, group.outcome.Ignore-1
+		}
+	}
 }
 
 // placeOrUnderstudy keeps a replica that cannot leave a draining node, or be updated on its own, from holding up the others.

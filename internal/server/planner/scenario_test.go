@@ -74,6 +74,12 @@ func (w *world) commandFor(words []string) (command state.Command) {
 		command = &state.StopAlloc{Stamp: w.stamp(), ID: w.live(args[0]).ID}
 	case structs.AllocClientFailed, structs.AllocClientComplete:
 		w.report(w.live(args[0]), verb, true)
+	case "end": // what the job was told to stop, without its release
+		for alloc := range w.store.Snapshot().JobAllocs(keyOf(args[0])) {
+			if alloc.DesiredStatus == structs.AllocDesiredStop {
+				w.report(alloc, structs.AllocClientComplete, false)
+			}
+		}
 	case "pool":
 		command = &state.PutIPPool{Pool: poolOf(w.t, args[0], args[1:]...)}
 	case "delete-pool":

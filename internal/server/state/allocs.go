@@ -134,6 +134,7 @@ func (t *tx) updateAlloc(old *structs.Allocation, now int64, edit func(*structs.
 	}
 	released := alloc.Released && !old.Released
 	if released {
+		t.changes.Vacated.Add(AllocJob(alloc))
 		t.releaseAddresses(alloc, successor, now)
 	}
 	t.putAlloc(old, alloc)

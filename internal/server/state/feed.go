@@ -30,7 +30,7 @@ type Changes struct {
 	Freed Set[string] // nodes on which something was released, or may now be preempted
 	// Evaluated lists the jobs that need a turn, as for a new evaluation, oldest first.
 	Evaluated []JobKey
-	Vacated   Set[JobKey]     // jobs of which an allocation ended
+	Vacated   Set[JobKey]     // jobs of which an allocation ended, or was released
 	Judged    Set[JobKey]     // jobs of which an allocation got a verdict or, needing none, started
 	Addresses Set[netip.Addr] // whose claim changed
 	Volumes   Set[VolumeKey]  // of which a claim ended

@@ -54,6 +54,8 @@ type Changes struct {
 	// wanted, but are not listed until the others are dealt with.
 	Place    []Replica
 	Unlisted int
+	// Yield are stopped if none of Place finds room, since they may be in its way.
+	Yield []Stop
 	// understudies are migrations, or a system job's updates, that may take the turn of one that finds no room.
 	understudies []Replica
 	// Again is set if some of those can be listed as soon as Stop is applied.

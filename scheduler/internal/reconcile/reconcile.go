@@ -83,7 +83,7 @@ func (r *reconciler) byCount(allocs []*structs.Allocation, limit int) {
 	unfilled := 0
 	for index := range seats {
 		s, asked := &seats[index], len(r.Place)
-		if r.fill(s, Replica{Index: index}); len(r.Place) > asked || s.holder != nil && starting(s.holder) {
+		if r.fill(s, Replica{Index: index}); len(r.Place) > asked || s.holder != nil && worth(s.holder) == 0 {
 			unfilled++
 		}
 	}

@@ -8,30 +8,41 @@ import (
 )
 
 // shed stops the allocations beyond the group's count. If the seats that remain are
-// unfilled, as after the loss of nodes, those would be the only ones that serve. So
-// the deployment lets max_parallel of them make room, and the rest go as seats fill.
+// unfilled, as after the loss of nodes, those would be the only ones that serve. So a
+// deployment spares enough of them to stay within max_parallel of the count.
 func (r *reconciler) shed(surplus []*structs.Allocation, unfilled int) {
-	spared := 0
+	if len(surplus) == 0 {
+		return
+	}
+	atOnce := unfilled
 	if r.deploymentID != "" {
-		spared = unfilled - *r.group.Update.MaxParallel
+		atOnce = *r.group.Update.MaxParallel
 	}
 	slices.SortFunc(surplus, func(a, b *structs.Allocation) int {
 		return cmp.Or(cmp.Compare(a.Index, b.Index), cmp.Compare(a.ID, b.ID))
 	})
+	var spared []*structs.Allocation
+	underWay := slices.ContainsFunc(r.holders, r.unproven)
 	for _, alloc := range surplus {
 		switch node := r.nodes.Node(alloc.NodeID); {
 		case r.lose(alloc, node):
-		case spared > 0 && alloc.DesiredStatus == structs.AllocDesiredRun && worth(alloc) > 0 && !node.Draining():
-			spared--
-			r.Live, r.Ignored, r.Paced = append(r.Live, alloc), r.Ignored+1, true
+		case len(spared) < unfilled-atOnce && alloc.DesiredStatus == structs.AllocDesiredRun && worth(alloc) > 0 && !node.Draining():
+			spared = append(spared, alloc)
 		default:
 			r.stop(alloc, notNeeded)
+			underWay = underWay || !alloc.Released && !isDown(node)
+		}
+	}
+	r.Live, r.Ignored, r.Paced = append(r.Live, spared...), r.Ignored+len(spared), r.Paced || len(spared) > 0
+	if !underWay {
+		for _, alloc := range spared[max(0, len(spared)-atOnce):] {
+			r.Yield = append(r.Yield, Stop{Alloc: alloc, Description: notNeeded})
 		}
 	}
 }
 
-// starting reports whether a seat's holder does not serve yet, but may.
-func starting(holder *structs.Allocation) bool {
+// unproven reports whether a holder has yet to serve, and a verdict or the deployment's deadline will settle that.
+func (r *reconciler) unproven(holder *structs.Allocation) bool {
 	_, awaited := holder.AwaitsVerdict()
-	return !holder.Ended() && (awaited || holder.ClientStatus == structs.AllocClientPending)
+	return r.has(holder) && !isHealthy(holder) || !holder.Ended() && (awaited || holder.ClientStatus == structs.AllocClientPending)
 }
