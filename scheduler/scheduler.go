@@ -214,7 +214,7 @@ func (b *builder) place(session *place.Session, group pending) {
 
 // afterFailure is for a group of which some replicas found no room.
 func (b *builder) afterFailure(group pending, placedOthers bool) {
-	if placedOthers {
+	if placedOthers || len(group.changes.Update) > 0 {
 		// They count against the pace from now on, which may hold back the one that failed.
 		b.plan.More = b.plan.More || group.changes.Paced
 		return
