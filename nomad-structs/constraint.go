@@ -2,13 +2,11 @@ package structs
 
 import (
 	"cmp"
-	"errors"
+	"regexp"
 	"strconv"
 	"strings"
 
 	"github.com/hashicorp/go-version"
-
-	"github.com/berth-scheduler/berth/internal/pattern"
 )
 
 // The operators of constraints and affinities, beside the comparisons
@@ -140,9 +138,7 @@ func validateComparison(v *validator, block string, attribute, operator, value *
 			v.reportf(value, "the operator %q takes no value: remove it", *operator)
 		}
 	case ConstraintRegex:
-		if _, err := pattern.Compile(*value); errors.Is(err, pattern.ErrTooLarge) {
-			v.reportf(value, "%v", err)
-		} else if err != nil && literal {
+		if _, err := regexp.Compile(*value); err != nil && literal {
 			v.reportf(value, "%q is not a regular expression: %v", *value, err)
 		}
 	case ConstraintVersion, ConstraintSemver:

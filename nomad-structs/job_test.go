@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"errors"
 	"math"
-	"strings"
 	"testing"
 	"time"
 
@@ -46,9 +45,6 @@ func TestCanonicalizeHandsPoliciesDown(t *testing.T) {
 
 func TestValidatePlacesProblems(t *testing.T) {
 	for path, change := range map[string]func(*Job, *TaskGroup, *Task){
-		"Constraints[0].RTarget": func(j *Job, _ *TaskGroup, _ *Task) {
-			j.Constraints = []*Constraint{{LTarget: "${meta.a}", Operand: ConstraintRegex, RTarget: strings.Repeat("a{1000}", 3000)}}
-		},
 		"Priority":                    func(j *Job, _ *TaskGroup, _ *Task) { j.Priority = 101 },
 		"ID":                          func(j *Job, _ *TaskGroup, _ *Task) { j.ID = "a b" },
 		"Constraints[0].LTarget":      func(j *Job, _ *TaskGroup, _ *Task) { j.Constraints = []*Constraint{{LTarget: "${a.b}", RTarget: "1"}} },

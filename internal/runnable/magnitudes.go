@@ -7,23 +7,33 @@ import (
 	"time"
 
 	"github.com/berth-scheduler/berth/internal/horizon"
+	"github.com/berth-scheduler/berth/internal/pattern"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-// durations refuses each below v that would overflow on its way to a deadline, which would then have passed already.
-func (r *review) durations(v reflect.Value) {
+// magnitudes refuses each duration below v that would overflow on its way to a deadline,
+// which would then have passed already, and each pattern that is too large to match.
+func (r *review) magnitudes(v reflect.Value) {
 	switch v.Kind() {
 	case reflect.Pointer:
-		if !v.IsNil() {
-			r.durations(v.Elem())
+		if v.IsNil() {
+			return
+		}
+		switch block := v.Interface().(type) {
+		case *structs.Constraint:
+			r.pattern(block.Operand, &block.RTarget)
+		case *structs.Affinity:
+			r.pattern(block.Operand, &block.RTarget)
+		default:
+			r.magnitudes(v.Elem())
 		}
 	case reflect.Slice:
 		for i := range v.Len() {
-			r.durations(v.Index(i))
+			r.magnitudes(v.Index(i))
 		}
 	case reflect.Struct:
 		for i := range v.NumField() {
-			r.durations(v.Field(i))
+			r.magnitudes(v.Field(i))
 		}
 	case reflect.Int64:
 		if v.Type() == reflect.TypeFor[time.Duration]() {
@@ -31,6 +41,12 @@ func (r *review) durations(v reflect.Value) {
 				r.refuse(v.Addr().Interface(), err.Error())
 			}
 		}
+	}
+}
+
+func (r *review) pattern(operator string, value *string) {
+	if operator == structs.ConstraintRegex && pattern.TooLarge(*value) {
+		r.refuse(value, pattern.ErrTooLarge.Error())
 	}
 }
 

@@ -29,7 +29,7 @@ func Check(job *structs.Job) (warnings []string, err error) {
 func Review(job *structs.Job) (warnings []*structs.JobProblem, err error) {
 	r := &review{job: job}
 	r.walk(reflect.ValueOf(job))
-	r.durations(reflect.ValueOf(job))
+	r.magnitudes(reflect.ValueOf(job))
 	if job.ConsulNamespace != "" {
 		r.warn(job, "the Consul namespace has no effect: Berth does not use Consul")
 	}

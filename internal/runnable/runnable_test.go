@@ -96,10 +96,16 @@ func TestCheck(t *testing.T) {
 		"args":       {change: func(_ *group, t *task) { t.Config["args"] = "x" }, refusal: "list of strings"},
 		"no command": {change: func(_ *group, t *task) { t.Config = nil }, refusal: "needs a command"},
 		"signal":     {change: func(_ *group, t *task) { t.KillSignal = "TERM" }, refusal: `did you mean "SIGTERM"?`},
-		"a century":  {change: func(_ *group, t *task) { t.KillTimeout = new(876000 * time.Hour) }},
+		"never":      {change: func(_ *group, t *task) { t.KillTimeout = new(1_000_000 * time.Hour) }},
 		"for ever": {
 			change:  func(g *group, _ *task) { g.Disconnect = &structs.DisconnectStrategy{LostAfter: math.MaxInt64} },
 			refusal: "lost_after: 2562047h47m16.854775807s is too long",
+		},
+		"huge pattern": {
+			change: func(g *group, _ *task) {
+				g.Constraints = []*structs.Constraint{{LTarget: "${meta.a}", Operand: "regexp", RTarget: strings.Repeat("a{1000}", 200)}}
+			},
+			refusal: "the regular expression is too large",
 		},
 		"boundless memory": {
 			change:  func(_ *group, t *task) { t.Driver, t.Resources = "exec", &structs.Resources{MemoryMaxMB: 1 << 44} },

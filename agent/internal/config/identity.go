@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"net/url"
 	"time"
-
-	"github.com/berth-scheduler/berth/internal/horizon"
 )
 
 // minRotation keeps the leader from doing nothing but make keys.
@@ -24,5 +22,5 @@ func parseRotation(text string) (time.Duration, error) {
 	if err != nil || age < minRotation {
 		return 0, fmt.Errorf("%q is not a duration of %v or more, such as 720h", text, minRotation)
 	}
-	return age, horizon.Check(age)
+	return age, nil
 }

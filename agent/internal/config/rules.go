@@ -8,7 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth-scheduler/berth/internal/horizon"
 	"github.com/berth-scheduler/berth/internal/suggest"
 )
 
@@ -160,7 +159,7 @@ func duration(target *time.Duration) rule {
 		if err != nil || d <= 0 {
 			return 0, fmt.Errorf(`%q is not a positive duration such as "30s" or "1h"`, s)
 		}
-		return d, horizon.Check(d)
+		return d, nil
 	})
 }
 
