@@ -2,7 +2,7 @@ package structs
 
 import (
 	"cmp"
-	"regexp"
+	"regexp/syntax"
 	"strconv"
 	"strings"
 
@@ -138,7 +138,8 @@ func validateComparison(v *validator, block string, attribute, operator, value *
 			v.reportf(value, "the operator %q takes no value: remove it", *operator)
 		}
 	case ConstraintRegex:
-		if _, err := regexp.Compile(*value); err != nil && literal {
+		// Parsing finds every mistake. Compiling would write out the counts, before the size is checked.
+		if _, err := syntax.Parse(*value, syntax.Perl); err != nil && literal {
 			v.reportf(value, "%q is not a regular expression: %v", *value, err)
 		}
 	case ConstraintVersion, ConstraintSemver:

@@ -149,16 +149,17 @@ func FuzzRequest(f *testing.F) {
 		// These never end, or are a node's to answer.
 		return !strings.HasPrefix(r.Pattern, "/v1/") || r.Pattern == "/v1/event/stream" || strings.HasPrefix(r.Pattern, "/v1/client/")
 	})
+	writes := c.writes()
 	for i, route := range routes {
 		body := ""
-		for _, w := range c.writes() {
+		for _, w := range writes {
 			if path, _, _ := strings.Cut(w.path, "?"); route.Method == http.MethodPut && path == pathOf(route, "odd") {
 				body = w.body
 			}
 		}
 		f.Add(uint8(i), "odd", "namespace=default&prefix=o&per_page=1&next_token=a&reverse=true&filter="+url.QueryEscape(`ID != "a"`), body)
 	}
-	for _, w := range c.writes() {
+	for _, w := range writes {
 		c.do(http.MethodPut, w.path, []byte(w.body))
 	}
 	f.Fuzz(func(t *testing.T, choice uint8, id, query, body string) {

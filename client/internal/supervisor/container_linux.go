@@ -126,8 +126,9 @@ func (c container) call(dir string, mark uint64, streams []*os.File, args ...str
 
 // errnoIn returns the system's error that a runtime's message ends in, or 0.
 func errnoIn(message string) syscall.Errno {
+	message = strings.ToLower(message)
 	for errno := syscall.EPERM; errno <= syscall.EDQUOT; errno++ {
-		if strings.HasSuffix(strings.ToLower(message), ": "+errno.Error()) {
+		if strings.HasSuffix(message, ": "+errno.Error()) {
 			return errno
 		}
 	}
