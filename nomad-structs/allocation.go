@@ -114,6 +114,8 @@ type AllocatedTask struct {
 	Name     string
 	CPU      int64 // MHz
 	MemoryMB int64
+	// Stage is set if the task shares its room with those of other stages.
+	Stage TaskStage `msg:",omitempty" level:"2"`
 }
 
 // AllocatedPort is a host port that an allocation holds.

@@ -1894,16 +1894,11 @@ func (z *AllocatedResources) MarshalMsg(b []byte) (o []byte, err error) {
 		o = append(o, 0xa5, 0x54, 0x61, 0x73, 0x6b, 0x73)
 		o = msgp.AppendArrayHeader(o, uint32(len(z.Tasks)))
 		for za0001 := range z.Tasks {
-			// map header, size 3
-			// string "Name"
-			o = append(o, 0x83, 0xa4, 0x4e, 0x61, 0x6d, 0x65)
-			o = msgp.AppendString(o, z.Tasks[za0001].Name)
-			// string "CPU"
-			o = append(o, 0xa3, 0x43, 0x50, 0x55)
-			o = msgp.AppendInt64(o, z.Tasks[za0001].CPU)
-			// string "MemoryMB"
-			o = append(o, 0xa8, 0x4d, 0x65, 0x6d, 0x6f, 0x72, 0x79, 0x4d, 0x42)
-			o = msgp.AppendInt64(o, z.Tasks[za0001].MemoryMB)
+			o, err = z.Tasks[za0001].MarshalMsg(o)
+			if err != nil {
+				err = msgp.WrapError(err, "Tasks", za0001)
+				return
+			}
 		}
 		// string "DiskMB"
 		o = append(o, 0xa6, 0x44, 0x69, 0x73, 0x6b, 0x4d, 0x42)
@@ -1951,45 +1946,10 @@ func (z *AllocatedResources) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				z.Tasks = make([]AllocatedTask, zb0002)
 			}
 			for za0001 := range z.Tasks {
-				var zb0003 uint32
-				zb0003, bts, err = msgp.ReadMapHeaderBytes(bts)
+				bts, err = z.Tasks[za0001].UnmarshalMsg(bts)
 				if err != nil {
 					err = msgp.WrapError(err, "Tasks", za0001)
 					return
-				}
-				for zb0003 > 0 {
-					zb0003--
-					field, bts, err = msgp.ReadMapKeyZC(bts)
-					if err != nil {
-						err = msgp.WrapError(err, "Tasks", za0001)
-						return
-					}
-					switch msgp.UnsafeString(field) {
-					case "Name":
-						z.Tasks[za0001].Name, bts, err = msgp.ReadStringBytes(bts)
-						if err != nil {
-							err = msgp.WrapError(err, "Tasks", za0001, "Name")
-							return
-						}
-					case "CPU":
-						z.Tasks[za0001].CPU, bts, err = msgp.ReadInt64Bytes(bts)
-						if err != nil {
-							err = msgp.WrapError(err, "Tasks", za0001, "CPU")
-							return
-						}
-					case "MemoryMB":
-						z.Tasks[za0001].MemoryMB, bts, err = msgp.ReadInt64Bytes(bts)
-						if err != nil {
-							err = msgp.WrapError(err, "Tasks", za0001, "MemoryMB")
-							return
-						}
-					default:
-						bts, err = msgp.Skip(bts)
-						if err != nil {
-							err = msgp.WrapError(err, "Tasks", za0001)
-							return
-						}
-					}
 				}
 			}
 		case "DiskMB":
@@ -1999,16 +1959,16 @@ func (z *AllocatedResources) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				return
 			}
 		case "Addressed":
-			var zb0004 uint32
-			zb0004, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			var zb0003 uint32
+			zb0003, bts, err = msgp.ReadArrayHeaderBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Addressed")
 				return
 			}
-			if cap(z.Addressed) >= int(zb0004) {
-				z.Addressed = (z.Addressed)[:zb0004]
+			if cap(z.Addressed) >= int(zb0003) {
+				z.Addressed = (z.Addressed)[:zb0003]
 			} else {
-				z.Addressed = make([]string, zb0004)
+				z.Addressed = make([]string, zb0003)
 			}
 			for za0002 := range z.Addressed {
 				z.Addressed[za0002], bts, err = msgp.ReadStringBytes(bts)
@@ -2033,7 +1993,7 @@ func (z *AllocatedResources) UnmarshalMsg(bts []byte) (o []byte, err error) {
 func (z *AllocatedResources) Msgsize() (s int) {
 	s = 1 + 6 + msgp.ArrayHeaderSize
 	for za0001 := range z.Tasks {
-		s += 1 + 5 + msgp.StringPrefixSize + len(z.Tasks[za0001].Name) + 4 + msgp.Int64Size + 9 + msgp.Int64Size
+		s += z.Tasks[za0001].Msgsize()
 	}
 	s += 7 + msgp.Int64Size + 10 + msgp.ArrayHeaderSize
 	for za0002 := range z.Addressed {
@@ -2043,18 +2003,36 @@ func (z *AllocatedResources) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
-func (z AllocatedTask) MarshalMsg(b []byte) (o []byte, err error) {
+func (z *AllocatedTask) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 3
-	// string "Name"
-	o = append(o, 0x83, 0xa4, 0x4e, 0x61, 0x6d, 0x65)
-	o = msgp.AppendString(o, z.Name)
-	// string "CPU"
-	o = append(o, 0xa3, 0x43, 0x50, 0x55)
-	o = msgp.AppendInt64(o, z.CPU)
-	// string "MemoryMB"
-	o = append(o, 0xa8, 0x4d, 0x65, 0x6d, 0x6f, 0x72, 0x79, 0x4d, 0x42)
-	o = msgp.AppendInt64(o, z.MemoryMB)
+	// check for omitted fields
+	zb0001Len := uint32(4)
+	var zb0001Mask uint8 /* 4 bits */
+	_ = zb0001Mask
+	if z.Stage == 0 {
+		zb0001Len--
+		zb0001Mask |= 0x8
+	}
+	// variable map header, size zb0001Len
+	o = append(o, 0x80|uint8(zb0001Len))
+
+	// skip if no fields are to be emitted
+	if zb0001Len != 0 {
+		// string "Name"
+		o = append(o, 0xa4, 0x4e, 0x61, 0x6d, 0x65)
+		o = msgp.AppendString(o, z.Name)
+		// string "CPU"
+		o = append(o, 0xa3, 0x43, 0x50, 0x55)
+		o = msgp.AppendInt64(o, z.CPU)
+		// string "MemoryMB"
+		o = append(o, 0xa8, 0x4d, 0x65, 0x6d, 0x6f, 0x72, 0x79, 0x4d, 0x42)
+		o = msgp.AppendInt64(o, z.MemoryMB)
+		if (zb0001Mask & 0x8) == 0 { // if not omitted
+			// string "Stage"
+			o = append(o, 0xa5, 0x53, 0x74, 0x61, 0x67, 0x65)
+			o = msgp.AppendUint8(o, uint8(z.Stage))
+		}
+	}
 	return
 }
 
@@ -2094,6 +2072,16 @@ func (z *AllocatedTask) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "MemoryMB")
 				return
 			}
+		case "Stage":
+			{
+				var zb0002 uint8
+				zb0002, bts, err = msgp.ReadUint8Bytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Stage")
+					return
+				}
+				z.Stage = TaskStage(zb0002)
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -2107,8 +2095,8 @@ func (z *AllocatedTask) UnmarshalMsg(bts []byte) (o []byte, err error) {
 }
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
-func (z AllocatedTask) Msgsize() (s int) {
-	s = 1 + 5 + msgp.StringPrefixSize + len(z.Name) + 4 + msgp.Int64Size + 9 + msgp.Int64Size
+func (z *AllocatedTask) Msgsize() (s int) {
+	s = 1 + 5 + msgp.StringPrefixSize + len(z.Name) + 4 + msgp.Int64Size + 9 + msgp.Int64Size + 6 + msgp.Uint8Size
 	return
 }
 
@@ -12946,224 +12934,242 @@ func (z *NetworkResource) Msgsize() (s int) {
 // MarshalMsg implements msgp.Marshaler
 func (z *Node) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 32
-	// string "ID"
-	o = append(o, 0xde, 0x0, 0x20, 0xa2, 0x49, 0x44)
-	o = msgp.AppendString(o, z.ID)
-	// string "Name"
-	o = append(o, 0xa4, 0x4e, 0x61, 0x6d, 0x65)
-	o = msgp.AppendString(o, z.Name)
-	// string "Datacenter"
-	o = append(o, 0xaa, 0x44, 0x61, 0x74, 0x61, 0x63, 0x65, 0x6e, 0x74, 0x65, 0x72)
-	o = msgp.AppendString(o, z.Datacenter)
-	// string "NodePool"
-	o = append(o, 0xa8, 0x4e, 0x6f, 0x64, 0x65, 0x50, 0x6f, 0x6f, 0x6c)
-	o = msgp.AppendString(o, z.NodePool)
-	// string "NodeClass"
-	o = append(o, 0xa9, 0x4e, 0x6f, 0x64, 0x65, 0x43, 0x6c, 0x61, 0x73, 0x73)
-	o = msgp.AppendString(o, z.NodeClass)
-	// string "Zone"
-	o = append(o, 0xa4, 0x5a, 0x6f, 0x6e, 0x65)
-	o = msgp.AppendString(o, z.Zone)
-	// string "Attributes"
-	o = append(o, 0xaa, 0x41, 0x74, 0x74, 0x72, 0x69, 0x62, 0x75, 0x74, 0x65, 0x73)
-	o = msgp.AppendMapHeader(o, uint32(len(z.Attributes)))
-	for za0001, za0002 := range z.Attributes {
-		o = msgp.AppendString(o, za0001)
-		o = msgp.AppendString(o, za0002)
+	// check for omitted fields
+	zb0001Len := uint32(33)
+	var zb0001Mask uint64 /* 33 bits */
+	_ = zb0001Mask
+	if z.FeatureLevel == 0 {
+		zb0001Len--
+		zb0001Mask |= 0x40
 	}
-	// string "Meta"
-	o = append(o, 0xa4, 0x4d, 0x65, 0x74, 0x61)
-	o = msgp.AppendMapHeader(o, uint32(len(z.Meta)))
-	for za0003, za0004 := range z.Meta {
-		o = msgp.AppendString(o, za0003)
-		o = msgp.AppendString(o, za0004)
-	}
-	// string "Drivers"
-	o = append(o, 0xa7, 0x44, 0x72, 0x69, 0x76, 0x65, 0x72, 0x73)
-	o = msgp.AppendMapHeader(o, uint32(len(z.Drivers)))
-	for za0005, za0006 := range z.Drivers {
-		o = msgp.AppendString(o, za0005)
-		o, err = za0006.MarshalMsg(o)
+	// variable map header, size zb0001Len
+	o = msgp.AppendMapHeader(o, zb0001Len)
+
+	// skip if no fields are to be emitted
+	if zb0001Len != 0 {
+		// string "ID"
+		o = append(o, 0xa2, 0x49, 0x44)
+		o = msgp.AppendString(o, z.ID)
+		// string "Name"
+		o = append(o, 0xa4, 0x4e, 0x61, 0x6d, 0x65)
+		o = msgp.AppendString(o, z.Name)
+		// string "Datacenter"
+		o = append(o, 0xaa, 0x44, 0x61, 0x74, 0x61, 0x63, 0x65, 0x6e, 0x74, 0x65, 0x72)
+		o = msgp.AppendString(o, z.Datacenter)
+		// string "NodePool"
+		o = append(o, 0xa8, 0x4e, 0x6f, 0x64, 0x65, 0x50, 0x6f, 0x6f, 0x6c)
+		o = msgp.AppendString(o, z.NodePool)
+		// string "NodeClass"
+		o = append(o, 0xa9, 0x4e, 0x6f, 0x64, 0x65, 0x43, 0x6c, 0x61, 0x73, 0x73)
+		o = msgp.AppendString(o, z.NodeClass)
+		// string "Zone"
+		o = append(o, 0xa4, 0x5a, 0x6f, 0x6e, 0x65)
+		o = msgp.AppendString(o, z.Zone)
+		if (zb0001Mask & 0x40) == 0 { // if not omitted
+			// string "FeatureLevel"
+			o = append(o, 0xac, 0x46, 0x65, 0x61, 0x74, 0x75, 0x72, 0x65, 0x4c, 0x65, 0x76, 0x65, 0x6c)
+			o = msgp.AppendInt(o, z.FeatureLevel)
+		}
+		// string "Attributes"
+		o = append(o, 0xaa, 0x41, 0x74, 0x74, 0x72, 0x69, 0x62, 0x75, 0x74, 0x65, 0x73)
+		o = msgp.AppendMapHeader(o, uint32(len(z.Attributes)))
+		for za0001, za0002 := range z.Attributes {
+			o = msgp.AppendString(o, za0001)
+			o = msgp.AppendString(o, za0002)
+		}
+		// string "Meta"
+		o = append(o, 0xa4, 0x4d, 0x65, 0x74, 0x61)
+		o = msgp.AppendMapHeader(o, uint32(len(z.Meta)))
+		for za0003, za0004 := range z.Meta {
+			o = msgp.AppendString(o, za0003)
+			o = msgp.AppendString(o, za0004)
+		}
+		// string "Drivers"
+		o = append(o, 0xa7, 0x44, 0x72, 0x69, 0x76, 0x65, 0x72, 0x73)
+		o = msgp.AppendMapHeader(o, uint32(len(z.Drivers)))
+		for za0005, za0006 := range z.Drivers {
+			o = msgp.AppendString(o, za0005)
+			o, err = za0006.MarshalMsg(o)
+			if err != nil {
+				err = msgp.WrapError(err, "Drivers", za0005)
+				return
+			}
+		}
+		// string "NodeResources"
+		o = append(o, 0xad, 0x4e, 0x6f, 0x64, 0x65, 0x52, 0x65, 0x73, 0x6f, 0x75, 0x72, 0x63, 0x65, 0x73)
+		o, err = z.NodeResources.MarshalMsg(o)
 		if err != nil {
-			err = msgp.WrapError(err, "Drivers", za0005)
+			err = msgp.WrapError(err, "NodeResources")
 			return
 		}
-	}
-	// string "NodeResources"
-	o = append(o, 0xad, 0x4e, 0x6f, 0x64, 0x65, 0x52, 0x65, 0x73, 0x6f, 0x75, 0x72, 0x63, 0x65, 0x73)
-	o, err = z.NodeResources.MarshalMsg(o)
-	if err != nil {
-		err = msgp.WrapError(err, "NodeResources")
-		return
-	}
-	// string "ReservedResources"
-	o = append(o, 0xb1, 0x52, 0x65, 0x73, 0x65, 0x72, 0x76, 0x65, 0x64, 0x52, 0x65, 0x73, 0x6f, 0x75, 0x72, 0x63, 0x65, 0x73)
-	o, err = z.ReservedResources.MarshalMsg(o)
-	if err != nil {
-		err = msgp.WrapError(err, "ReservedResources")
-		return
-	}
-	// string "NetworkFaults"
-	o = append(o, 0xad, 0x4e, 0x65, 0x74, 0x77, 0x6f, 0x72, 0x6b, 0x46, 0x61, 0x75, 0x6c, 0x74, 0x73)
-	o = msgp.AppendArrayHeader(o, uint32(len(z.NetworkFaults)))
-	for za0007 := range z.NetworkFaults {
-		// map header, size 2
-		// string "File"
-		o = append(o, 0x82, 0xa4, 0x46, 0x69, 0x6c, 0x65)
-		o = msgp.AppendString(o, z.NetworkFaults[za0007].File)
-		// string "Problem"
-		o = append(o, 0xa7, 0x50, 0x72, 0x6f, 0x62, 0x6c, 0x65, 0x6d)
-		o = msgp.AppendString(o, z.NetworkFaults[za0007].Problem)
-	}
-	// string "Cloud"
-	o = append(o, 0xa5, 0x43, 0x6c, 0x6f, 0x75, 0x64)
-	if z.Cloud == nil {
-		o = msgp.AppendNil(o)
-	} else {
-		o, err = z.Cloud.MarshalMsg(o)
+		// string "ReservedResources"
+		o = append(o, 0xb1, 0x52, 0x65, 0x73, 0x65, 0x72, 0x76, 0x65, 0x64, 0x52, 0x65, 0x73, 0x6f, 0x75, 0x72, 0x63, 0x65, 0x73)
+		o, err = z.ReservedResources.MarshalMsg(o)
 		if err != nil {
-			err = msgp.WrapError(err, "Cloud")
+			err = msgp.WrapError(err, "ReservedResources")
 			return
 		}
-	}
-	// string "ENI"
-	o = append(o, 0xa3, 0x45, 0x4e, 0x49)
-	if z.ENI == nil {
-		o = msgp.AppendNil(o)
-	} else {
-		// map header, size 3
-		// string "Way"
-		o = append(o, 0x83, 0xa3, 0x57, 0x61, 0x79)
-		o = msgp.AppendString(o, z.ENI.Way)
-		// string "Limit"
-		o = append(o, 0xa5, 0x4c, 0x69, 0x6d, 0x69, 0x74)
-		o = msgp.AppendInt64(o, z.ENI.Limit)
+		// string "NetworkFaults"
+		o = append(o, 0xad, 0x4e, 0x65, 0x74, 0x77, 0x6f, 0x72, 0x6b, 0x46, 0x61, 0x75, 0x6c, 0x74, 0x73)
+		o = msgp.AppendArrayHeader(o, uint32(len(z.NetworkFaults)))
+		for za0007 := range z.NetworkFaults {
+			// map header, size 2
+			// string "File"
+			o = append(o, 0x82, 0xa4, 0x46, 0x69, 0x6c, 0x65)
+			o = msgp.AppendString(o, z.NetworkFaults[za0007].File)
+			// string "Problem"
+			o = append(o, 0xa7, 0x50, 0x72, 0x6f, 0x62, 0x6c, 0x65, 0x6d)
+			o = msgp.AppendString(o, z.NetworkFaults[za0007].Problem)
+		}
+		// string "Cloud"
+		o = append(o, 0xa5, 0x43, 0x6c, 0x6f, 0x75, 0x64)
+		if z.Cloud == nil {
+			o = msgp.AppendNil(o)
+		} else {
+			o, err = z.Cloud.MarshalMsg(o)
+			if err != nil {
+				err = msgp.WrapError(err, "Cloud")
+				return
+			}
+		}
+		// string "ENI"
+		o = append(o, 0xa3, 0x45, 0x4e, 0x49)
+		if z.ENI == nil {
+			o = msgp.AppendNil(o)
+		} else {
+			// map header, size 3
+			// string "Way"
+			o = append(o, 0x83, 0xa3, 0x57, 0x61, 0x79)
+			o = msgp.AppendString(o, z.ENI.Way)
+			// string "Limit"
+			o = append(o, 0xa5, 0x4c, 0x69, 0x6d, 0x69, 0x74)
+			o = msgp.AppendInt64(o, z.ENI.Limit)
+			// string "Managed"
+			o = append(o, 0xa7, 0x4d, 0x61, 0x6e, 0x61, 0x67, 0x65, 0x64)
+			o = msgp.AppendBool(o, z.ENI.Managed)
+		}
+		// string "AttachmentSlots"
+		o = append(o, 0xaf, 0x41, 0x74, 0x74, 0x61, 0x63, 0x68, 0x6d, 0x65, 0x6e, 0x74, 0x53, 0x6c, 0x6f, 0x74, 0x73)
+		if z.AttachmentSlots == nil {
+			o = msgp.AppendNil(o)
+		} else {
+			o = msgp.AppendInt64(o, *z.AttachmentSlots)
+		}
+		// string "CSIPlugins"
+		o = append(o, 0xaa, 0x43, 0x53, 0x49, 0x50, 0x6c, 0x75, 0x67, 0x69, 0x6e, 0x73)
+		o = msgp.AppendArrayHeader(o, uint32(len(z.CSIPlugins)))
+		for za0008 := range z.CSIPlugins {
+			o, err = z.CSIPlugins[za0008].MarshalMsg(o)
+			if err != nil {
+				err = msgp.WrapError(err, "CSIPlugins", za0008)
+				return
+			}
+		}
+		// string "HostVolumes"
+		o = append(o, 0xab, 0x48, 0x6f, 0x73, 0x74, 0x56, 0x6f, 0x6c, 0x75, 0x6d, 0x65, 0x73)
+		o = msgp.AppendMapHeader(o, uint32(len(z.HostVolumes)))
+		for za0009, za0010 := range z.HostVolumes {
+			o = msgp.AppendString(o, za0009)
+			// map header, size 2
+			// string "Path"
+			o = append(o, 0x82, 0xa4, 0x50, 0x61, 0x74, 0x68)
+			o = msgp.AppendString(o, za0010.Path)
+			// string "ReadOnly"
+			o = append(o, 0xa8, 0x52, 0x65, 0x61, 0x64, 0x4f, 0x6e, 0x6c, 0x79)
+			o = msgp.AppendBool(o, za0010.ReadOnly)
+		}
+		// string "Status"
+		o = append(o, 0xa6, 0x53, 0x74, 0x61, 0x74, 0x75, 0x73)
+		o = msgp.AppendString(o, z.Status)
+		// string "StatusDescription"
+		o = append(o, 0xb1, 0x53, 0x74, 0x61, 0x74, 0x75, 0x73, 0x44, 0x65, 0x73, 0x63, 0x72, 0x69, 0x70, 0x74, 0x69, 0x6f, 0x6e)
+		o = msgp.AppendString(o, z.StatusDescription)
+		// string "StatusUpdatedAt"
+		o = append(o, 0xaf, 0x53, 0x74, 0x61, 0x74, 0x75, 0x73, 0x55, 0x70, 0x64, 0x61, 0x74, 0x65, 0x64, 0x41, 0x74)
+		o = msgp.AppendInt64(o, z.StatusUpdatedAt)
+		// string "SchedulingEligibility"
+		o = append(o, 0xb5, 0x53, 0x63, 0x68, 0x65, 0x64, 0x75, 0x6c, 0x69, 0x6e, 0x67, 0x45, 0x6c, 0x69, 0x67, 0x69, 0x62, 0x69, 0x6c, 0x69, 0x74, 0x79)
+		o = msgp.AppendString(o, z.SchedulingEligibility)
+		// string "Events"
+		o = append(o, 0xa6, 0x45, 0x76, 0x65, 0x6e, 0x74, 0x73)
+		o = msgp.AppendArrayHeader(o, uint32(len(z.Events)))
+		for za0011 := range z.Events {
+			o, err = z.Events[za0011].MarshalMsg(o)
+			if err != nil {
+				err = msgp.WrapError(err, "Events", za0011)
+				return
+			}
+		}
+		// string "Unheard"
+		o = append(o, 0xa7, 0x55, 0x6e, 0x68, 0x65, 0x61, 0x72, 0x64)
+		o = msgp.AppendBool(o, z.Unheard)
+		// string "CIDRs"
+		o = append(o, 0xa5, 0x43, 0x49, 0x44, 0x52, 0x73)
+		o = msgp.AppendArrayHeader(o, uint32(len(z.CIDRs)))
+		for za0012 := range z.CIDRs {
+			o = append(o, 0, 0)
+			zb0005 := len(o)
+			o, err = z.CIDRs[za0012].AppendBinary(o)
+			if err != nil {
+				err = msgp.WrapError(err, "CIDRs", za0012)
+				return
+			}
+			zb0005 = len(o) - zb0005
+			o = msgp.AppendBytesTwoPrefixed(o, zb0005)
+		}
+		// string "CIDRNotAvailable"
+		o = append(o, 0xb0, 0x43, 0x49, 0x44, 0x52, 0x4e, 0x6f, 0x74, 0x41, 0x76, 0x61, 0x69, 0x6c, 0x61, 0x62, 0x6c, 0x65)
+		o = msgp.AppendBool(o, z.CIDRNotAvailable)
 		// string "Managed"
 		o = append(o, 0xa7, 0x4d, 0x61, 0x6e, 0x61, 0x67, 0x65, 0x64)
-		o = msgp.AppendBool(o, z.ENI.Managed)
-	}
-	// string "AttachmentSlots"
-	o = append(o, 0xaf, 0x41, 0x74, 0x74, 0x61, 0x63, 0x68, 0x6d, 0x65, 0x6e, 0x74, 0x53, 0x6c, 0x6f, 0x74, 0x73)
-	if z.AttachmentSlots == nil {
-		o = msgp.AppendNil(o)
-	} else {
-		o = msgp.AppendInt64(o, *z.AttachmentSlots)
-	}
-	// string "CSIPlugins"
-	o = append(o, 0xaa, 0x43, 0x53, 0x49, 0x50, 0x6c, 0x75, 0x67, 0x69, 0x6e, 0x73)
-	o = msgp.AppendArrayHeader(o, uint32(len(z.CSIPlugins)))
-	for za0008 := range z.CSIPlugins {
-		o, err = z.CSIPlugins[za0008].MarshalMsg(o)
-		if err != nil {
-			err = msgp.WrapError(err, "CSIPlugins", za0008)
-			return
+		o = msgp.AppendBool(o, z.Managed)
+		// string "ManagedByOperator"
+		o = append(o, 0xb1, 0x4d, 0x61, 0x6e, 0x61, 0x67, 0x65, 0x64, 0x42, 0x79, 0x4f, 0x70, 0x65, 0x72, 0x61, 0x74, 0x6f, 0x72)
+		o = msgp.AppendBool(o, z.ManagedByOperator)
+		// string "CloudCapacity"
+		o = append(o, 0xad, 0x43, 0x6c, 0x6f, 0x75, 0x64, 0x43, 0x61, 0x70, 0x61, 0x63, 0x69, 0x74, 0x79)
+		if z.CloudCapacity == nil {
+			o = msgp.AppendNil(o)
+		} else {
+			o, err = z.CloudCapacity.MarshalMsg(o)
+			if err != nil {
+				err = msgp.WrapError(err, "CloudCapacity")
+				return
+			}
 		}
-	}
-	// string "HostVolumes"
-	o = append(o, 0xab, 0x48, 0x6f, 0x73, 0x74, 0x56, 0x6f, 0x6c, 0x75, 0x6d, 0x65, 0x73)
-	o = msgp.AppendMapHeader(o, uint32(len(z.HostVolumes)))
-	for za0009, za0010 := range z.HostVolumes {
-		o = msgp.AppendString(o, za0009)
-		// map header, size 2
-		// string "Path"
-		o = append(o, 0x82, 0xa4, 0x50, 0x61, 0x74, 0x68)
-		o = msgp.AppendString(o, za0010.Path)
-		// string "ReadOnly"
-		o = append(o, 0xa8, 0x52, 0x65, 0x61, 0x64, 0x4f, 0x6e, 0x6c, 0x79)
-		o = msgp.AppendBool(o, za0010.ReadOnly)
-	}
-	// string "Status"
-	o = append(o, 0xa6, 0x53, 0x74, 0x61, 0x74, 0x75, 0x73)
-	o = msgp.AppendString(o, z.Status)
-	// string "StatusDescription"
-	o = append(o, 0xb1, 0x53, 0x74, 0x61, 0x74, 0x75, 0x73, 0x44, 0x65, 0x73, 0x63, 0x72, 0x69, 0x70, 0x74, 0x69, 0x6f, 0x6e)
-	o = msgp.AppendString(o, z.StatusDescription)
-	// string "StatusUpdatedAt"
-	o = append(o, 0xaf, 0x53, 0x74, 0x61, 0x74, 0x75, 0x73, 0x55, 0x70, 0x64, 0x61, 0x74, 0x65, 0x64, 0x41, 0x74)
-	o = msgp.AppendInt64(o, z.StatusUpdatedAt)
-	// string "SchedulingEligibility"
-	o = append(o, 0xb5, 0x53, 0x63, 0x68, 0x65, 0x64, 0x75, 0x6c, 0x69, 0x6e, 0x67, 0x45, 0x6c, 0x69, 0x67, 0x69, 0x62, 0x69, 0x6c, 0x69, 0x74, 0x79)
-	o = msgp.AppendString(o, z.SchedulingEligibility)
-	// string "Events"
-	o = append(o, 0xa6, 0x45, 0x76, 0x65, 0x6e, 0x74, 0x73)
-	o = msgp.AppendArrayHeader(o, uint32(len(z.Events)))
-	for za0011 := range z.Events {
-		o, err = z.Events[za0011].MarshalMsg(o)
-		if err != nil {
-			err = msgp.WrapError(err, "Events", za0011)
-			return
+		// string "Ceilings"
+		o = append(o, 0xa8, 0x43, 0x65, 0x69, 0x6c, 0x69, 0x6e, 0x67, 0x73)
+		o = msgp.AppendArrayHeader(o, uint32(len(z.Ceilings)))
+		for za0013 := range z.Ceilings {
+			// map header, size 3
+			// string "Plugin"
+			o = append(o, 0x83, 0xa6, 0x50, 0x6c, 0x75, 0x67, 0x69, 0x6e)
+			o = msgp.AppendString(o, z.Ceilings[za0013].Plugin)
+			// string "Limit"
+			o = append(o, 0xa5, 0x4c, 0x69, 0x6d, 0x69, 0x74)
+			o = msgp.AppendInt64(o, z.Ceilings[za0013].Limit)
+			// string "Until"
+			o = append(o, 0xa5, 0x55, 0x6e, 0x74, 0x69, 0x6c)
+			o = msgp.AppendInt64(o, z.Ceilings[za0013].Until)
 		}
-	}
-	// string "Unheard"
-	o = append(o, 0xa7, 0x55, 0x6e, 0x68, 0x65, 0x61, 0x72, 0x64)
-	o = msgp.AppendBool(o, z.Unheard)
-	// string "CIDRs"
-	o = append(o, 0xa5, 0x43, 0x49, 0x44, 0x52, 0x73)
-	o = msgp.AppendArrayHeader(o, uint32(len(z.CIDRs)))
-	for za0012 := range z.CIDRs {
-		o = append(o, 0, 0)
-		zb0005 := len(o)
-		o, err = z.CIDRs[za0012].AppendBinary(o)
-		if err != nil {
-			err = msgp.WrapError(err, "CIDRs", za0012)
-			return
+		// string "Drain"
+		o = append(o, 0xa5, 0x44, 0x72, 0x61, 0x69, 0x6e)
+		if z.Drain == nil {
+			o = msgp.AppendNil(o)
+		} else {
+			o, err = z.Drain.MarshalMsg(o)
+			if err != nil {
+				err = msgp.WrapError(err, "Drain")
+				return
+			}
 		}
-		zb0005 = len(o) - zb0005
-		o = msgp.AppendBytesTwoPrefixed(o, zb0005)
+		// string "CreateIndex"
+		o = append(o, 0xab, 0x43, 0x72, 0x65, 0x61, 0x74, 0x65, 0x49, 0x6e, 0x64, 0x65, 0x78)
+		o = msgp.AppendUint64(o, z.CreateIndex)
+		// string "ModifyIndex"
+		o = append(o, 0xab, 0x4d, 0x6f, 0x64, 0x69, 0x66, 0x79, 0x49, 0x6e, 0x64, 0x65, 0x78)
+		o = msgp.AppendUint64(o, z.ModifyIndex)
 	}
-	// string "CIDRNotAvailable"
-	o = append(o, 0xb0, 0x43, 0x49, 0x44, 0x52, 0x4e, 0x6f, 0x74, 0x41, 0x76, 0x61, 0x69, 0x6c, 0x61, 0x62, 0x6c, 0x65)
-	o = msgp.AppendBool(o, z.CIDRNotAvailable)
-	// string "Managed"
-	o = append(o, 0xa7, 0x4d, 0x61, 0x6e, 0x61, 0x67, 0x65, 0x64)
-	o = msgp.AppendBool(o, z.Managed)
-	// string "ManagedByOperator"
-	o = append(o, 0xb1, 0x4d, 0x61, 0x6e, 0x61, 0x67, 0x65, 0x64, 0x42, 0x79, 0x4f, 0x70, 0x65, 0x72, 0x61, 0x74, 0x6f, 0x72)
-	o = msgp.AppendBool(o, z.ManagedByOperator)
-	// string "CloudCapacity"
-	o = append(o, 0xad, 0x43, 0x6c, 0x6f, 0x75, 0x64, 0x43, 0x61, 0x70, 0x61, 0x63, 0x69, 0x74, 0x79)
-	if z.CloudCapacity == nil {
-		o = msgp.AppendNil(o)
-	} else {
-		o, err = z.CloudCapacity.MarshalMsg(o)
-		if err != nil {
-			err = msgp.WrapError(err, "CloudCapacity")
-			return
-		}
-	}
-	// string "Ceilings"
-	o = append(o, 0xa8, 0x43, 0x65, 0x69, 0x6c, 0x69, 0x6e, 0x67, 0x73)
-	o = msgp.AppendArrayHeader(o, uint32(len(z.Ceilings)))
-	for za0013 := range z.Ceilings {
-		// map header, size 3
-		// string "Plugin"
-		o = append(o, 0x83, 0xa6, 0x50, 0x6c, 0x75, 0x67, 0x69, 0x6e)
-		o = msgp.AppendString(o, z.Ceilings[za0013].Plugin)
-		// string "Limit"
-		o = append(o, 0xa5, 0x4c, 0x69, 0x6d, 0x69, 0x74)
-		o = msgp.AppendInt64(o, z.Ceilings[za0013].Limit)
-		// string "Until"
-		o = append(o, 0xa5, 0x55, 0x6e, 0x74, 0x69, 0x6c)
-		o = msgp.AppendInt64(o, z.Ceilings[za0013].Until)
-	}
-	// string "Drain"
-	o = append(o, 0xa5, 0x44, 0x72, 0x61, 0x69, 0x6e)
-	if z.Drain == nil {
-		o = msgp.AppendNil(o)
-	} else {
-		o, err = z.Drain.MarshalMsg(o)
-		if err != nil {
-			err = msgp.WrapError(err, "Drain")
-			return
-		}
-	}
-	// string "CreateIndex"
-	o = append(o, 0xab, 0x43, 0x72, 0x65, 0x61, 0x74, 0x65, 0x49, 0x6e, 0x64, 0x65, 0x78)
-	o = msgp.AppendUint64(o, z.CreateIndex)
-	// string "ModifyIndex"
-	o = append(o, 0xab, 0x4d, 0x6f, 0x64, 0x69, 0x66, 0x79, 0x49, 0x6e, 0x64, 0x65, 0x78)
-	o = msgp.AppendUint64(o, z.ModifyIndex)
 	return
 }
 
@@ -13219,6 +13225,12 @@ func (z *Node) UnmarshalMsg(bts []byte) (o []byte, err error) {
 			z.Zone, bts, err = msgp.ReadStringBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Zone")
+				return
+			}
+		case "FeatureLevel":
+			z.FeatureLevel, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "FeatureLevel")
 				return
 			}
 		case "Attributes":
@@ -13733,7 +13745,7 @@ func (z *Node) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *Node) Msgsize() (s int) {
-	s = 3 + 3 + msgp.StringPrefixSize + len(z.ID) + 5 + msgp.StringPrefixSize + len(z.Name) + 11 + msgp.StringPrefixSize + len(z.Datacenter) + 9 + msgp.StringPrefixSize + len(z.NodePool) + 10 + msgp.StringPrefixSize + len(z.NodeClass) + 5 + msgp.StringPrefixSize + len(z.Zone) + 11 + msgp.MapHeaderSize
+	s = 3 + 3 + msgp.StringPrefixSize + len(z.ID) + 5 + msgp.StringPrefixSize + len(z.Name) + 11 + msgp.StringPrefixSize + len(z.Datacenter) + 9 + msgp.StringPrefixSize + len(z.NodePool) + 10 + msgp.StringPrefixSize + len(z.NodeClass) + 5 + msgp.StringPrefixSize + len(z.Zone) + 13 + msgp.IntSize + 11 + msgp.MapHeaderSize
 	if z.Attributes != nil {
 		for za0001, za0002 := range z.Attributes {
 			_ = za0002
@@ -22110,6 +22122,34 @@ func (z *TaskScheduleCron) UnmarshalMsg(bts []byte) (o []byte, err error) {
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z TaskScheduleCron) Msgsize() (s int) {
 	s = 1 + 6 + msgp.StringPrefixSize + len(z.Start) + 4 + msgp.StringPrefixSize + len(z.End) + 9 + msgp.StringPrefixSize + len(z.Timezone)
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z TaskStage) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	o = msgp.AppendUint8(o, uint8(z))
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *TaskStage) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	{
+		var zb0001 uint8
+		zb0001, bts, err = msgp.ReadUint8Bytes(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		(*z) = TaskStage(zb0001)
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z TaskStage) Msgsize() (s int) {
+	s = msgp.Uint8Size
 	return
 }
 

@@ -24,6 +24,8 @@ type Node struct {
 	NodePool   string
 	NodeClass  string
 	Zone       string
+	// FeatureLevel is that of the node's agent. It is 0 for the first release, and while the cluster is at level 1.
+	FeatureLevel int `msg:",omitempty" level:"2"`
 
 	// Attributes and Meta feed constraints. A key that starts with "unique."
 	// is expected to differ between nodes that are otherwise alike.

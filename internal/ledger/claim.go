@@ -106,10 +106,8 @@ func AmountsOf(resources *structs.AllocatedResources) Amounts {
 	for _, mode := range resources.Addressed {
 		amounts = amounts.plus(Row{Addresses, mode}, 1)
 	}
-	for _, task := range resources.Tasks {
-		amounts = amounts.plus(Row{Kind: CPU}, task.CPU).plus(Row{Kind: Memory}, task.MemoryMB)
-	}
-	return amounts.plus(Row{Kind: Disk}, resources.DiskMB)
+	cpu, memory := resources.Peak()
+	return amounts.plus(Row{Kind: CPU}, cpu).plus(Row{Kind: Memory}, memory).plus(Row{Kind: Disk}, resources.DiskMB)
 }
 
 // Unit is a thing with at most one holder: a port on one host address.

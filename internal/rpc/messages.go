@@ -28,6 +28,8 @@ type Lease struct {
 	Region    string
 	Servers   []string // the RPC addresses of all servers
 	Cluster   string   // an ID that lasts through a restore on other servers
+	// FeatureLevel is the cluster's. The servers drop what a node says above it, so the node says all again when it rises.
+	FeatureLevel int
 }
 
 // WatchRequest asks for a node's allocations that changed after an index.

@@ -523,9 +523,9 @@ func (z *HealthRequest) Msgsize() (s int) {
 // MarshalMsg implements msgp.Marshaler
 func (z *Lease) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 4
+	// map header, size 5
 	// string "TTLMillis"
-	o = append(o, 0x84, 0xa9, 0x54, 0x54, 0x4c, 0x4d, 0x69, 0x6c, 0x6c, 0x69, 0x73)
+	o = append(o, 0x85, 0xa9, 0x54, 0x54, 0x4c, 0x4d, 0x69, 0x6c, 0x6c, 0x69, 0x73)
 	o = msgp.AppendInt64(o, z.TTLMillis)
 	// string "Region"
 	o = append(o, 0xa6, 0x52, 0x65, 0x67, 0x69, 0x6f, 0x6e)
@@ -539,6 +539,9 @@ func (z *Lease) MarshalMsg(b []byte) (o []byte, err error) {
 	// string "Cluster"
 	o = append(o, 0xa7, 0x43, 0x6c, 0x75, 0x73, 0x74, 0x65, 0x72)
 	o = msgp.AppendString(o, z.Cluster)
+	// string "FeatureLevel"
+	o = append(o, 0xac, 0x46, 0x65, 0x61, 0x74, 0x75, 0x72, 0x65, 0x4c, 0x65, 0x76, 0x65, 0x6c)
+	o = msgp.AppendInt(o, z.FeatureLevel)
 	return
 }
 
@@ -597,6 +600,12 @@ func (z *Lease) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "Cluster")
 				return
 			}
+		case "FeatureLevel":
+			z.FeatureLevel, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "FeatureLevel")
+				return
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -615,7 +624,7 @@ func (z *Lease) Msgsize() (s int) {
 	for za0001 := range z.Servers {
 		s += msgp.StringPrefixSize + len(z.Servers[za0001])
 	}
-	s += 8 + msgp.StringPrefixSize + len(z.Cluster)
+	s += 8 + msgp.StringPrefixSize + len(z.Cluster) + 13 + msgp.IntSize
 	return
 }
 

@@ -145,7 +145,7 @@ func (s *Server) write(ctx context.Context, command state.Command) (*state.Resul
 	if err := s.consensus.checkWritable(duties.term); err != nil {
 		return nil, err
 	}
-	return s.consensus.propose(duties.ctx, command)()
+	return s.propose(duties.ctx, command)()
 }
 
 func newStamp() state.Stamp { return state.Stamp{Time: time.Now().UnixNano(), Seed: uuid.New()} }

@@ -11,9 +11,9 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"github.com/berth-scheduler/berth/internal/feature"
 	"github.com/berth-scheduler/berth/internal/refusal"
 	"github.com/berth-scheduler/berth/internal/rpc"
-	"github.com/berth-scheduler/berth/internal/server/state"
 	"github.com/berth-scheduler/berth/internal/version"
 )
 
@@ -33,7 +33,7 @@ func (s *Server) member() rpc.Member {
 	return rpc.Member{
 		ID: string(s.consensus.id), Name: s.config.Name, Address: s.config.RPCAdvertise.String(),
 		Region: s.config.Region, Datacenter: s.config.Datacenter, Version: version.Number,
-		ClusterID: s.dataDir.clusterID(), Expect: s.config.BootstrapExpect, FeatureLevel: state.FeatureLevel,
+		ClusterID: s.dataDir.clusterID(), Expect: s.config.BootstrapExpect, FeatureLevel: feature.Latest,
 	}
 }
 

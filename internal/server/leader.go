@@ -80,7 +80,7 @@ func (s *Server) lead(ctx context.Context) error {
 	duties := &duties{
 		ctx:        ctx,
 		term:       term,
-		planner:    planner.NewLoop(s.store, term, s.plans.Measure(s.consensus.propose), s.log.Named("scheduler")),
+		planner:    planner.NewLoop(s.store, term, s.plans.Measure(s.propose), s.log.Named("scheduler")),
 		heartbeats: newHeartbeats(s.config, s.store.Snapshot(), time.Now()),
 	}
 	s.office.update(func(l *leadership) { l.duties = duties })
@@ -116,7 +116,8 @@ func (s *Server) catchUp(ctx context.Context) error {
 	if err := errors.Join(await(ctx, s.consensus.raft.Barrier(0)), ctx.Err()); err != nil || s.store.Snapshot().Cluster().ID != "" {
 		return err
 	}
-	_, err := s.consensus.propose(ctx, &state.SetCluster{Cluster: state.Cluster{ID: uuid.New(), FeatureLevel: 1}})()
+	cluster := state.Cluster{ID: uuid.New(), FeatureLevel: commonLevel(s.Members(ctx))}
+	_, err := s.propose(ctx, &state.SetCluster{Cluster: cluster})()
 	return err
 }
 

@@ -245,6 +245,7 @@ func callLeader[Req, Ans any](ctx context.Context, s *Server, m method[Req, Ans]
 func handleNodeCall[Req, Ans any](s *Server, m method[Req, Ans], nodeID func(*Req) string,
 	handle func(context.Context, *duties, *Req) (*Ans, error),
 ) {
+	handle = withinLevel(s, handle)
 	m.Handle(s.rpc, func(ctx context.Context, peer *rpc.Peer, request *Req) (*Ans, error) {
 		if peer.IsServer() { // forwarded once already
 			duties, err := s.awaitLeading(ctx)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/berth-scheduler/berth/internal/rpc"
@@ -13,7 +14,8 @@ const helloTimeout = 2 * time.Second
 
 // peers holds the connections to other servers, and what each last said of itself.
 type peers struct {
-	guard rpc.Guard
+	guard   rpc.Guard
+	members atomic.Pointer[[]Member]
 
 	mu      sync.Mutex
 	clients map[string]*rpc.Client // by address

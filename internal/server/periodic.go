@@ -61,7 +61,7 @@ func (s *Server) launchDue(ctx context.Context, snapshot *state.Snapshot, times 
 					continue
 				}
 			}
-			outcomes[schedule.Job] = s.consensus.propose(ctx, &state.LaunchJob{Stamp: newStamp(), Schedule: *schedule, Due: due.UnixNano()})
+			outcomes[schedule.Job] = s.propose(ctx, &state.LaunchJob{Stamp: newStamp(), Schedule: *schedule, Due: due.UnixNano()})
 		}
 	}
 	for key, outcome := range outcomes {

@@ -11,7 +11,6 @@ import (
 
 	"github.com/berth-scheduler/berth/internal/refusal"
 	"github.com/berth-scheduler/berth/internal/rpc"
-	"github.com/berth-scheduler/berth/internal/server/state"
 )
 
 const (
@@ -49,7 +48,18 @@ func (s *Server) Members(ctx context.Context) []Member {
 		member.ID, member.Address = string(server.ID), string(server.Address)
 		members[i] = member
 	}
+	if ctx.Err() == nil {
+		s.peers.members.Store(&members)
+	}
 	return members
+}
+
+// lastMembers returns the last answer of Members, which the leader keeps fresh.
+func (s *Server) lastMembers() []Member {
+	if members := s.peers.members.Load(); members != nil {
+		return *members
+	}
+	return nil
 }
 
 // keepRoster gives newcomers a vote, removes dead servers and raises the feature level.
@@ -103,20 +113,6 @@ func (s *Server) mendRoster(ctx context.Context, members []Member, dead func(Mem
 		}
 	}
 	return nil
-}
-
-func (s *Server) raiseFeatureLevel(ctx context.Context, members []Member) error {
-	level := state.FeatureLevel
-	for _, member := range members {
-		if level = min(level, member.FeatureLevel); !member.Alive {
-			return nil
-		}
-	}
-	if level <= s.store.Snapshot().Cluster().FeatureLevel {
-		return nil
-	}
-	_, err := s.write(ctx, &state.SetCluster{Cluster: state.Cluster{FeatureLevel: level}})
-	return err
 }
 
 // enrol adds a server, without a vote until it has caught up.

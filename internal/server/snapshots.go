@@ -55,11 +55,13 @@ func (s *Server) RestoreSnapshot(ctx context.Context, archive io.Reader) error {
 			return errNotLeader
 		}
 		current := s.store.Snapshot().Cluster()
-		if level := restored.Snapshot().Cluster().FeatureLevel; level > current.FeatureLevel {
-			return refusal.New(refusal.Invalid, "the snapshot is at feature level %d and this cluster at %d: upgrade every server first", level, current.FeatureLevel)
+		if err := s.requireLevel(restored.Snapshot().Level(), "the snapshot"); err != nil {
+			return err
 		}
 		index := max(s.consensus.raft.LastIndex(), meta.Index) + 1
 		restored.Apply(state.Entry{Index: index, Command: &state.MarkRestored{Time: time.Now().UnixNano(), ClusterID: current.ID}})
+		// A cluster's level never falls, or a write on its way to the log could be above it.
+		restored.Apply(state.Entry{Index: index, Command: &state.SetCluster{Cluster: state.Cluster{FeatureLevel: current.FeatureLevel}}})
 		file, size, err := snapshot.Spool(s.config.DataDir, restored.Snapshot().Save)
 		if err != nil {
 			return err

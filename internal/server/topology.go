@@ -20,7 +20,7 @@ func (s *Server) storeClusterNetwork(ctx context.Context) error {
 	if network == nil || reflect.DeepEqual(network, s.store.Snapshot().ClusterNetwork()) {
 		return nil
 	}
-	_, err := s.consensus.propose(ctx, &state.SetClusterNetwork{Time: time.Now().UnixNano(), Network: network})()
+	_, err := s.propose(ctx, &state.SetClusterNetwork{Time: time.Now().UnixNano(), Network: network})()
 	if kind := refusal.KindOf(err); kind == refusal.Conflict || kind == refusal.Invalid {
 		s.log.Error("cannot apply cluster_network; the stored one stays in force", "cause", err)
 		return nil

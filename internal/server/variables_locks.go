@@ -68,7 +68,7 @@ func (s *Server) freeLapsedLocks(ctx context.Context, timers *lockTimers) {
 	for pause(ctx, lockTick) {
 		for _, variable := range timers.lapsed(s.store, time.Now()) {
 			lock := variable.Lock
-			_, err := s.consensus.propose(ctx, &state.ReleaseLock{Time: time.Now().UnixNano(), Name: variable.Name, LockID: lock.ID, LapsedIndex: lock.Index})()
+			_, err := s.propose(ctx, &state.ReleaseLock{Time: time.Now().UnixNano(), Name: variable.Name, LockID: lock.ID, LapsedIndex: lock.Index})()
 			if err == nil {
 				s.log.Info("freed a lock that was not renewed", "namespace", variable.Name.Namespace, "path", variable.Name.Path)
 			} else if refusal.KindOf(err) != refusal.Conflict && ctx.Err() == nil {

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/berth-scheduler/berth/internal/feature"
 	"github.com/berth-scheduler/berth/internal/textfile"
 	"github.com/berth-scheduler/berth/internal/uuid"
 	"github.com/berth-scheduler/berth/internal/version"
@@ -40,8 +41,9 @@ func generate(n int, address netip.Addr) *structs.Node {
 	const cores = 8
 	name := fmt.Sprintf("sim-%05d", n)
 	node := &structs.Node{
-		ID:   uuid.Derive("simulated node", n),
-		Name: name,
+		ID:           uuid.Derive("simulated node", n),
+		Name:         name,
+		FeatureLevel: feature.Latest,
 		Attributes: map[string]string{
 			"kernel.name":               "linux",
 			"cpu.arch":                  "amd64",

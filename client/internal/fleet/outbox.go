@@ -9,6 +9,17 @@ func (f *Fleet) post(report *structs.AllocReport) {
 	signal(f.reported)
 }
 
+// Repeat makes the report of each allocation that the node holds due again.
+func (f *Fleet) Repeat() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, r := range f.runners {
+		if report := r.Status().Report; !report.Released {
+			f.post(report)
+		}
+	}
+}
+
 // Reported receives after a report has become due. It has one reader.
 func (f *Fleet) Reported() <-chan struct{} { return f.reported }
 

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/berth-scheduler/berth/client/internal/backoff"
+	"github.com/berth-scheduler/berth/internal/feature"
 	"github.com/berth-scheduler/berth/internal/refusal"
 	"github.com/berth-scheduler/berth/internal/rpc"
 )
@@ -27,6 +28,7 @@ func leaseTimeout(ttl time.Duration, failures int) time.Duration {
 func (u *Uplink) holdLease(ctx context.Context) {
 	retry := retrier{log: u.Log, goal: "renew the node's registration"}
 	ttl, silences := usualTTL, 0
+	level := 0 // the cluster's, at the last registration
 	for register := true; ctx.Err() == nil; {
 		sent, timeout := time.Now(), leaseTimeout(ttl, silences)
 		lease, err := u.renew(ctx, register, timeout)
@@ -39,6 +41,12 @@ func (u *Uplink) holdLease(ctx context.Context) {
 			continue
 		}
 		retry.succeeded()
+		if register {
+			level = lease.FeatureLevel
+		} else if lease.FeatureLevel > level {
+			u.Fleet.Repeat()
+			u.Reregister()
+		}
 		ttl, silences, register = lease.TTL(), 0, false
 		if err := u.Servers.learn(lease.Servers); err != nil {
 			u.Log.Warn("cannot save the servers' addresses", "error", err)
@@ -60,8 +68,10 @@ func (u *Uplink) renew(ctx context.Context, register bool, timeout time.Duration
 	defer cancel()
 	sent := time.Now()
 	if register {
+		node := *u.Node()
+		node.FeatureLevel = feature.Latest
 		lease, err = rpc.Register.Call(ctx, u.RPC, &rpc.RegisterRequest{
-			Credentials: u.Credentials, Node: u.Node(), Holding: u.Fleet.Holding(), Cluster: u.Cluster.id(),
+			Credentials: u.Credentials, Node: &node, Holding: u.Fleet.Holding(), Cluster: u.Cluster.id(),
 		})
 	} else {
 		lease, err = rpc.Heartbeat.Call(ctx, u.RPC, &u.Credentials)

@@ -17,6 +17,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/berth-scheduler/berth/internal/cloud"
+	"github.com/berth-scheduler/berth/internal/feature"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -121,7 +122,7 @@ func newSimulation(t *testing.T, seed uint64, trace io.Writer) *simulation {
 	s.cloud = &fakeCloud{simulation: s, created: map[string]cloud.Interface{}, associations: map[string]string{}}
 	s.storage = &fakeStorage{simulation: s, disks: map[string][]string{}, relays: map[relayKey]*relay{}, shortfall: map[*machine]int64{}}
 
-	s.apply(&state.SetCluster{Cluster: state.Cluster{ID: clusterID, FeatureLevel: state.FeatureLevel}})
+	s.apply(&state.SetCluster{Cluster: state.Cluster{ID: clusterID, FeatureLevel: feature.Latest}})
 	for _, action := range []string{"pool one cni/p 10.0.0.1-10.0.0.3 delay=10", "pool nics eni 10.1.0.1-10.1.0.3", pick(s.random, "preempt on", "preempt off")} {
 		s.do(strings.Fields(action))
 	}

@@ -20,7 +20,7 @@ const (
 	kindLiftCeilings      commandKind = 34
 )
 
-var attachmentFeature = feature{
+var attachmentPart = part{
 	commands: []func() Command{blank[UpdateENI], blank[UpdateVolumeClaim], blank[RefuseAttachment], blank[VacateNode], blank[LiftCeilings]},
 	tables:   []tableEntry{derived(attachments)},
 }

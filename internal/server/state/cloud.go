@@ -15,7 +15,7 @@ const (
 	kindPutSubnet        commandKind = 77
 )
 
-var cloudFeature = feature{commands: []func() Command{blank[ManageNode], blank[SetCloudCapacity], blank[PutSubnet]}}
+var cloudPart = part{commands: []func() Command{blank[ManageNode], blank[SetCloudCapacity], blank[PutSubnet]}}
 
 // ManageNode says whether a node may give out ENIs, whatever its configuration says from then on.
 type ManageNode struct {

@@ -5,13 +5,9 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/berth-scheduler/berth/internal/feature"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
-
-// FeatureLevel is the highest level that this version supports. A release that
-// adds a kind of entry, or changes what one does, raises it, and proposes such
-// entries only once the cluster's level has reached it.
-const FeatureLevel = 1
 
 // Cluster is what the servers have agreed about themselves.
 type Cluster struct {
@@ -25,8 +21,8 @@ type Cluster struct {
 func (c Cluster) Origin() string { return cmp.Or(c.RestoredFrom, c.ID) }
 
 func (c Cluster) check() error {
-	if c.FeatureLevel > FeatureLevel {
-		return fmt.Errorf("the cluster is at feature level %d, and this server supports %d: %w", c.FeatureLevel, FeatureLevel, ErrNewerFormat)
+	if c.FeatureLevel > feature.Latest {
+		return fmt.Errorf("the cluster is at feature level %d, and this server supports %d: %w", c.FeatureLevel, feature.Latest, ErrNewerFormat)
 	}
 	return nil
 }

@@ -24,7 +24,7 @@ type Command interface {
 }
 
 // commandKind is stored in the log: a number is never changed or reused. Each
-// feature but the core declares its own.
+// part but the core declares its own.
 type commandKind byte
 
 const (
@@ -62,7 +62,7 @@ const (
 // blankCommands makes an empty command of each kind.
 var blankCommands = func() map[commandKind]func() Command {
 	byKind := map[commandKind]func() Command{}
-	for _, f := range features {
+	for _, f := range parts {
 		for _, makeBlank := range f.commands {
 			kind := makeBlank().kind()
 			if byKind[kind] != nil {

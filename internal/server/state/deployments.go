@@ -26,7 +26,7 @@ const (
 	byDeadline = "deadline"
 )
 
-var deploymentFeature = feature{
+var deploymentPart = part{
 	commands: []func() Command{
 		blank[ReportHealth], blank[PromoteDeployment], blank[PauseDeployment], blank[FailDeployment], blank[RevertJob], blank[MarkStable],
 		blank[DrainNode], blank[AdvanceDrain], blank[SetPreemption],

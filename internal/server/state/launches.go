@@ -22,7 +22,7 @@ const (
 	evalTriggerPeriodic = "periodic-job"
 )
 
-var launchFeature = feature{
+var launchPart = part{
 	commands: []func() Command{blank[LaunchJob], blank[ForceLaunch], blank[DispatchJob]},
 	tables:   []tableEntry{stored(frameSchedule, schedules), stored(frameReceipt, receipts)},
 }

@@ -24,7 +24,7 @@ const (
 	bufferSize    = 64 << 10
 )
 
-// frameKind is stored: a number is never changed or reused. Each feature but the
+// frameKind is stored: a number is never changed or reused. Each part but the
 // core declares its own.
 type frameKind byte
 

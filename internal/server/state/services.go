@@ -23,7 +23,7 @@ const (
 	registrationsByAlloc = "alloc"
 )
 
-var serviceFeature = feature{
+var servicePart = part{
 	commands: []func() Command{blank[ReportServices], blank[DeleteService]},
 	tables:   []tableEntry{stored(frameRegistration, registrations), stored(frameServiceMark, serviceMarks)},
 }

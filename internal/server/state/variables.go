@@ -28,7 +28,7 @@ const (
 	bySealingKey = "sealing_key"
 )
 
-var variableFeature = feature{
+var variablePart = part{
 	commands: []func() Command{
 		blank[PutVariable], blank[DeleteVariable], blank[ResealVariables], blank[AddSealingKey], blank[CondemnKeys], blank[DropSealingKey],
 		blank[ReleaseLock],

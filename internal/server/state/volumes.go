@@ -23,7 +23,7 @@ const (
 	byDeleting   = "deleting"
 )
 
-var volumeFeature = feature{
+var volumePart = part{
 	commands: []func() Command{blank[PutVolume], blank[RemoveVolume], blank[MarkVolumeDeleting], blank[BeginVolumeCall], blank[EndVolumeCall]},
 	tables:   []tableEntry{stored(frameVolume, volumes), stored(frameVolumeCall, volumeCalls)},
 }

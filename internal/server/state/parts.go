@@ -1,19 +1,21 @@
 package state
 
 import (
+	"reflect"
+
 	"github.com/hashicorp/go-memdb"
 	"github.com/tinylib/msgp/msgp"
 )
 
-// A feature is a part of the state: its commands and its tables.
-type feature struct {
+// A part of the state is a set of commands and tables.
+type part struct {
 	commands []func() Command
 	tables   []tableEntry
 }
 
-var features = []feature{core, attachmentFeature, deploymentFeature, serviceFeature, variableFeature, launchFeature, volumeFeature, cloudFeature}
+var parts = []part{core, attachmentPart, deploymentPart, servicePart, variablePart, launchPart, volumePart, cloudPart}
 
-var core = feature{
+var core = part{
 	commands: []func() Command{
 		blank[RegisterJob], blank[StopJob], blank[ScaleJob], blank[EvaluateJob], blank[RegisterNode],
 		blank[MarkNodesDown], blank[SetEligibility], blank[ReportAllocs], blank[StopAlloc], blank[CommitPlans],
@@ -42,6 +44,8 @@ func blank[T any, P interface {
 type tableEntry struct {
 	schema func() *memdb.TableSchema
 	frame  frameKind
+	row    reflect.Type
+	level  int // of a table that the first release lacks
 	save   func(*frameWriter, *memdb.Txn)
 	load   func(*loader, []byte) error
 }
@@ -53,7 +57,7 @@ func stored[T any, P interface {
 	msgp.Unmarshaler
 }](frame frameKind, t table[T]) tableEntry {
 	return tableEntry{
-		schema: t.schema, frame: frame,
+		schema: t.schema, frame: frame, row: reflect.TypeFor[T](),
 		save: func(out *frameWriter, txn *memdb.Txn) {
 			for row := range t.scan(txn, byID, nil) {
 				out.write(frame, P(row))
@@ -67,7 +71,7 @@ func stored[T any, P interface {
 func derived[T any](t table[T]) tableEntry { return tableEntry{schema: t.schema} }
 
 func allTables() (tables []tableEntry) {
-	for _, f := range features {
+	for _, f := range parts {
 		tables = append(tables, f.tables...)
 	}
 	return tables

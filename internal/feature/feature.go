@@ -1,0 +1,24 @@
+// Package feature lets agents of different versions work together.
+//
+// A feature level names all that a release stores and does. A cluster's level is
+// the highest that all of its servers support, and nothing above it enters the
+// Raft log. A stored field gives its level in a tag, such as `level:"2"`; one
+// without a tag has the level of whatever holds it.
+package feature
+
+const (
+	// First is the level of the first release.
+	First = 1
+	// Released is the level of the last release. What it stores and does is frozen.
+	Released = 1
+	// Latest is the highest level that this version supports.
+	Latest = 2
+)
+
+// The level from which each feature may be used.
+const (
+	// DiskMigration copies an ephemeral disk between nodes.
+	DiskMigration = 2
+	// SharedRoom charges tasks that never run together for the largest of them.
+	SharedRoom = 2
+)

@@ -1,0 +1,120 @@
+package state
+
+import (
+	"flag"
+	"fmt"
+	"maps"
+	"os"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/shoenig/test/must"
+
+	"github.com/berth-scheduler/berth/internal/feature"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+var updateFields = flag.Bool("update-fields", false, "rewrite the list of stored fields of the level that is not released yet")
+
+// inventory has a line for each command, kind of row and field that is stored, with the lowest level at which it can be.
+type inventory struct {
+	t      *testing.T
+	levels map[string]int
+}
+
+func (v inventory) add(line string, stored reflect.Type, level int) {
+	if known, ok := v.levels[line]; ok && known <= level {
+		return
+	}
+	v.levels[line] = level
+	inner := feature.StructIn(stored)
+	if inner == nil {
+		return
+	}
+	for field := range feature.Fields(inner) {
+		key, options, _ := strings.Cut(field.Tag.Get("msg"), ",")
+		if field.Level > feature.First && !strings.Contains(options, "omitempty") {
+			v.t.Errorf("%s needs omitempty, or it is written below its level", field.Name)
+		}
+		name := strings.TrimSpace(fmt.Sprintf("field %s %s", field.Name, key))
+		v.add(name+" "+encodedAs(field.Type), field.Type, max(level, field.Level))
+	}
+}
+
+// encodedAs describes a type by what decides its encoding, so that moving it to another package changes nothing.
+func encodedAs(t reflect.Type) string {
+	switch t.Kind() {
+	case reflect.Pointer:
+		return "*" + encodedAs(t.Elem())
+	case reflect.Slice, reflect.Array:
+		return "[]" + encodedAs(t.Elem())
+	case reflect.Map:
+		return "map[" + encodedAs(t.Key()) + "]" + encodedAs(t.Elem())
+	case reflect.Struct:
+		return t.Name()
+	default:
+		return t.Kind().String()
+	}
+}
+
+func takeInventory(t *testing.T) map[string]int {
+	v := inventory{t, map[string]int{}}
+	for kind, makeBlank := range blankCommands {
+		stored := reflect.TypeOf(makeBlank()).Elem()
+		v.add(fmt.Sprintf("command %d %s", kind, stored.Name()), stored, levelOfKind(makeBlank()))
+	}
+	rows := []tableEntry{
+		{frame: frameMarks, row: reflect.TypeFor[Marks]()}, {frame: frameJob, row: reflect.TypeFor[JobRecord]()},
+		{frame: frameOldJob, row: reflect.TypeFor[structs.Job]()}, {frame: frameAlloc, row: reflect.TypeFor[structs.Allocation]()},
+	}
+	for _, entry := range append(rows, allTables()...) {
+		if entry.row != nil {
+			v.add(fmt.Sprintf("row %d %s", entry.frame, entry.row.Name()), entry.row, max(feature.First, entry.level))
+		}
+	}
+	return v.levels
+}
+
+func TestStoredFields(t *testing.T) {
+	levels := takeInventory(t)
+	for level := feature.First; level <= feature.Latest; level++ {
+		var found []string
+		for _, line := range slices.Sorted(maps.Keys(levels)) {
+			if levels[line] == level {
+				found = append(found, line)
+			}
+		}
+		path := fmt.Sprintf("testdata/fields/level-%d.txt", level)
+		added, removed := "is not listed: run this test with -update-fields", "is gone: run this test with -update-fields"
+		if level <= feature.Released {
+			added = fmt.Sprintf("is new, so it needs a level above %d: see docs/architecture.md", feature.Released)
+			removed = "was released, so it may not be removed, renamed or retyped"
+		} else if *updateFields {
+			must.NoError(t, os.WriteFile(path, []byte(strings.Join(found, "\n")+"\n"), 0o644))
+		}
+		content, err := os.ReadFile(path)
+		must.NoError(t, err)
+		listed := strings.FieldsFunc(string(content), func(r rune) bool { return r == '\n' })
+		for _, line := range found {
+			if !slices.Contains(listed, line) {
+				t.Errorf("%s: %q %s", path, line, added)
+			}
+		}
+		for _, line := range listed {
+			if !slices.Contains(found, line) {
+				t.Errorf("%s: %q %s", path, line, removed)
+			}
+		}
+	}
+}
+
+func TestCommandNeedsTheLevelOfItsFields(t *testing.T) {
+	plan := func(stage structs.TaskStage) Command {
+		resources := &structs.AllocatedResources{Tasks: []structs.AllocatedTask{{Name: "t", Stage: stage}}}
+		return &CommitPlans{Plans: []Plan{{}, {Groups: []GroupPlacements{{Resources: resources}}}}}
+	}
+	must.Eq(t, feature.Need{Level: feature.First}, Needs(plan(structs.StageWhole)))
+	must.Eq(t, feature.Need{Level: feature.SharedRoom, Field: "AllocatedTask.Stage"}, Needs(plan(structs.StageMain)))
+}
