@@ -9,8 +9,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/hashicorp/yamux"
-
 	"github.com/berth-scheduler/berth/internal/refusal"
 )
 
@@ -29,11 +27,11 @@ type Client struct {
 	// callers who wait for it can give up.
 	dialing chan struct{}
 	// proven is the session on which a call was last answered.
-	proven atomic.Pointer[yamux.Session]
+	proven atomic.Pointer[session]
 
 	mu      sync.Mutex
 	servers []string // the next to try comes first
-	session *yamux.Session
+	session *session
 	closed  bool
 }
 
@@ -120,11 +118,8 @@ func (c *Client) exchange(ctx context.Context, request []byte) ([]byte, error) {
 		answer, err = decodeAnswer(answer)
 	case ctx.Err() != nil:
 		err = ctx.Err()
-	case c.proven.Load() != session:
-		err = refusal.New(refusal.Unavailable, "server %s hung up before its first answer (%w): if this lasts, compare the two tls blocks, "+
-			"and see its log, which also tells if it has too many connections", session.RemoteAddr(), err)
 	default:
-		err = refusal.New(refusal.Unavailable, "lost the connection to server %s: %w", session.RemoteAddr(), err)
+		err = c.lost(session, err)
 	}
 	if errors.Is(err, context.DeadlineExceeded) || refusal.KindOf(err) == refusal.Unavailable && c.hasChoice() {
 		c.doubt(session)
@@ -132,7 +127,7 @@ func (c *Client) exchange(ctx context.Context, request []byte) ([]byte, error) {
 	return answer, err
 }
 
-func (c *Client) doubt(session *yamux.Session) {
+func (c *Client) doubt(session *session) {
 	switch {
 	case !c.shared:
 		session.Close()
@@ -152,20 +147,35 @@ func (c *Client) hasChoice() bool {
 	return len(c.servers) > 1
 }
 
-func (c *Client) open(ctx context.Context, kind byte) (net.Conn, *yamux.Session, error) {
+func (c *Client) open(ctx context.Context, kind byte) (net.Conn, *session, error) {
 	session, err := c.connect(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
-	stream, err := openStream(session, kind)
-	if err != nil {
-		session.Close()
-		return nil, nil, refusal.New(refusal.Unavailable, "lost the connection to server %s: %w", session.RemoteAddr(), err)
+	stream, err := session.open(ctx, kind)
+	switch {
+	case err == nil:
+		return stream, session, nil
+	case errors.Is(ctx.Err(), context.DeadlineExceeded):
+		c.doubt(session)
+		return nil, nil, ctx.Err()
+	case ctx.Err() != nil:
+		return nil, nil, ctx.Err()
 	}
-	return stream, session, nil
+	session.Close()
+	return nil, nil, c.lost(session, err)
 }
 
-func (c *Client) connect(ctx context.Context) (*yamux.Session, error) {
+func (c *Client) lost(session *session, cause error) error {
+	if c.proven.Load() != session {
+		return refusal.New(refusal.Unavailable, "server %s hung up before its first answer (%w): if this lasts, "+
+			"compare the two tls blocks, and see its log, which also tells if it has too many connections",
+			session.RemoteAddr(), cause)
+	}
+	return refusal.New(refusal.Unavailable, "lost the connection to server %s: %w", session.RemoteAddr(), cause)
+}
+
+func (c *Client) connect(ctx context.Context) (*session, error) {
 	select {
 	case c.dialing <- struct{}{}:
 		defer func() { <-c.dialing }()
@@ -202,16 +212,15 @@ func (c *Client) nextServer() string {
 	return next
 }
 
-func (c *Client) adopt(conn net.Conn) (*yamux.Session, error) {
+func (c *Client) adopt(conn net.Conn) (*session, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.closed {
 		conn.Close()
 		return nil, errClosed
 	}
-	session, err := yamux.Client(conn, sessionConfig())
+	session, err := newSession(conn, true)
 	if err != nil {
-		conn.Close()
 		return nil, err
 	}
 	c.session = session
@@ -219,9 +228,9 @@ func (c *Client) adopt(conn net.Conn) (*yamux.Session, error) {
 	return session, nil
 }
 
-func (c *Client) acceptStreams(session *yamux.Session) {
+func (c *Client) acceptStreams(session *session) {
 	for {
-		stream, err := session.Accept()
+		stream, err := session.accept()
 		if err != nil {
 			return
 		}

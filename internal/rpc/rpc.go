@@ -13,8 +13,6 @@ import (
 	"net"
 	"sync"
 	"time"
-
-	"github.com/hashicorp/yamux"
 )
 
 const (
@@ -46,14 +44,6 @@ type Guard interface {
 	Accept(context.Context, net.Conn) (secured net.Conn, isServer bool, err error)
 	// Connect secures an outgoing connection, and checks that the peer is a server.
 	Connect(context.Context, net.Conn) (net.Conn, error)
-}
-
-func sessionConfig() *yamux.Config {
-	config := yamux.DefaultConfig()
-	config.LogOutput = io.Discard
-	config.AcceptBacklog = 1024
-	config.KeepAliveInterval = 15 * time.Second
-	return config
 }
 
 func dial(ctx context.Context, guard Guard, address string, purpose byte) (net.Conn, error) {
@@ -94,21 +84,9 @@ func DialRaft(ctx context.Context, guard Guard, address, serverID string) (net.C
 }
 
 // interruptible ends reads and writes on a stream when ctx ends, until the
-// function returned is called. Close would end only the sending half.
+// function returned is called.
 func interruptible(ctx context.Context, stream net.Conn) (stop func() bool) {
 	return context.AfterFunc(ctx, func() { _ = stream.SetDeadline(time.Unix(1, 0)) })
-}
-
-func openStream(session *yamux.Session, kind byte) (net.Conn, error) {
-	stream, err := session.Open()
-	if err != nil {
-		return nil, err
-	}
-	if _, err := stream.Write([]byte{kind}); err != nil {
-		stream.Close()
-		return nil, err
-	}
-	return stream, nil
 }
 
 // readPreamble reads the bytes that say what a stream is for.

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
-	"github.com/hashicorp/yamux"
 	"github.com/tinylib/msgp/msgp"
 
 	"github.com/berth-scheduler/berth/internal/admission"
@@ -38,7 +37,7 @@ type Server struct {
 
 // Peer is the other end of a session.
 type Peer struct {
-	session *yamux.Session
+	session *session
 	server  bool
 }
 
@@ -51,7 +50,7 @@ func (p *Peer) DialHTTP() (net.Conn, error) {
 	if _, err := p.session.Ping(); err != nil {
 		return nil, err
 	}
-	return openStream(p.session, streamHTTP)
+	return p.session.open(context.Background(), streamHTTP)
 }
 
 // Done is closed when the session ends.
@@ -173,8 +172,7 @@ func (s *Server) shakeHands(ctx context.Context, conn net.Conn) (_ net.Conn, pur
 }
 
 func (s *Server) serveSession(ctx context.Context, conn net.Conn, server bool) {
-	defer conn.Close()
-	session, err := yamux.Server(conn, sessionConfig())
+	session, err := newSession(conn, false)
 	if err != nil {
 		s.log.Error("cannot start a session", "error", err)
 		return
@@ -184,7 +182,7 @@ func (s *Server) serveSession(ctx context.Context, conn net.Conn, server bool) {
 	defer cancel()
 	peer := &Peer{session, server}
 	for {
-		stream, err := session.Accept()
+		stream, err := session.accept()
 		if err != nil {
 			return
 		}

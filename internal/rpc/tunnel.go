@@ -32,6 +32,7 @@ func (s *Server) serveTunnel(stream net.Conn) {
 	go func() {
 		_, _ = io.Copy(node, stream)
 		node.Close()
+		stream.Close() // the other copy may be waiting for a caller who has left
 	}()
 	_, _ = io.Copy(stream, node)
 }
