@@ -211,5 +211,5 @@ func TestNodeStatusShowsADrain(t *testing.T) {
 	berth(t, 0, "node status", "false  eligible")
 	berth(t, 0, "node drain -enable -detach "+node.Name)
 	berth(t, 0, "node status", "true   ineligible")
-	berth(t, 0, "node status "+node.Name, "true, with its deadline at")
+	berth(t, 0, "node status "+node.Name, "true, with its deadline at", "The Drain Waits For", "web.")
 }

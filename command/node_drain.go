@@ -17,7 +17,8 @@ func newNodeDrainCommand() *cobra.Command {
 		Short: "Move all work off a node, or stop doing so",
 		Long: `Close a node to new allocations and move its work elsewhere. Services move at the pace
 of their migrate blocks, each replica only once there is room for it. Batch work may
-finish. At the deadline all that is left is stopped. System jobs are stopped last.
+finish. At the deadline all that is left is stopped. System jobs and CSI plugins are
+stopped last. The command says what holds each allocation that has yet to leave.
 
 Interrupting the command does not stop the drain.`,
 		Example: `berth node drain -enable -deadline 10m 6ac7577a
@@ -121,61 +122,29 @@ func describeDrain(drain *api.DrainStrategy) string {
 	return "true, with its deadline at " + timestamp(drain.ForceDeadline)
 }
 
-// followDrain tells of each allocation that leaves a node, until the drain is over.
-func (s *session) followDrain(node *api.Node) (failure error) {
-	told, explained := map[string]string{}, map[string]bool{}
-	// A replacement that finds no room changes nothing on the node, hence the short wait.
-	err := watch(s.ctx, s.client, "node/"+node.ID, url.Values{"wait": {"5s"}}, func(latest *api.Node) bool {
+// followDrain tells what holds each allocation on a node, until the drain is over.
+func (s *session) followDrain(node *api.Node) error {
+	printer := newHoldPrinter(s)
+	var holds []structs.DrainHold
+	// What happens to a replacement changes nothing on the node, hence the short wait.
+	err := watch(s.ctx, s.client, "node/"+node.ID, url.Values{"wait": {"2s"}}, func(latest *api.Node) bool {
 		node = latest
-		var allocs []*api.Allocation
-		allocs, failure = fetch[[]*api.Allocation](s, "node/"+node.ID+"/allocations", nil)
-		for _, alloc := range allocs {
-			phase := "is still running"
-			if alloc.Released {
-				phase = "has left"
-			} else if alloc.DesiredStatus == structs.AllocDesiredStop {
-				phase = "is stopping"
-			}
-			if was, known := told[alloc.ID]; was != phase && (known || !alloc.Released) {
-				s.linef("  %s %s %s", s.id(alloc.ID), alloc.Name, phase)
-			}
-			told[alloc.ID] = phase
+		if node.DrainStrategy == nil {
+			return true
 		}
-		if failure == nil && node.Drain {
-			failure = s.explainStayers(allocs, explained)
-		}
-		return failure != nil || !node.Drain
+		printer.printLeavers(holds, node.DrainStrategy.Holds)
+		holds = node.DrainStrategy.Holds
+		printer.print(holds)
+		return false
 	})
 	switch {
 	case err != nil:
 		return err
-	case failure != nil:
-		return failure
 	case node.LastDrain != nil && node.LastDrain.Status == structs.DrainComplete:
+		printer.printLeavers(holds, nil)
 		s.paintf(green, "Drain complete. Open the node again with: %s", s.hint("node eligibility -enable", s.id(node.ID)))
 	default:
 		s.linef("The node is not draining")
-	}
-	return nil
-}
-
-// explainStayers says, once for each job, why services cannot leave a draining node.
-func (s *session) explainStayers(allocs []*api.Allocation, explained map[string]bool) error {
-	for _, alloc := range allocs {
-		job := alloc.Namespace + "/" + alloc.JobID
-		if explained[job] || alloc.ClientStatus != structs.AllocClientRunning ||
-			alloc.DesiredStatus != structs.AllocDesiredRun || alloc.Job.Type != structs.JobTypeService {
-			continue
-		}
-		query := url.Values{"namespace": {alloc.Namespace}, "status": {structs.EvalStatusBlocked}}
-		blocked, err := fetch[[]*api.Evaluation](s, api.JobPath(alloc.JobID)+"/evaluations", query)
-		if err != nil {
-			return err
-		}
-		if explained[job] = len(blocked) > 0; explained[job] {
-			s.paintf(yellow, "Job %q stays until there is room elsewhere, or until the drain's deadline:", alloc.JobID)
-			s.failures(blocked[0].FailedTGAllocs)
-		}
 	}
 	return nil
 }

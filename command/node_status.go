@@ -137,6 +137,7 @@ func showNode(s *session, args []string) error {
 		return err
 	}
 	s.explainNode(node, allocs)
+	s.showDrainHolds(node)
 	s.section("Networks", networkTable(node))
 	faults := table{{"File", "Problem"}}
 	for _, fault := range node.NetworkFaults {

@@ -1,6 +1,10 @@
 package api
 
-import "time"
+import (
+	"time"
+
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
 
 // DrainSpec asks for a drain. A Deadline of 0 means none, and a negative one now.
 type DrainSpec struct {
@@ -13,6 +17,8 @@ type DrainStrategy struct {
 	DrainSpec
 	ForceDeadline time.Time
 	StartedAt     time.Time
+	// Holds says what keeps the drain from finishing. Only GET /v1/node/:id has it.
+	Holds []structs.DrainHold `json:",omitempty"`
 }
 
 // DrainMetadata describes a node's current or last drain.

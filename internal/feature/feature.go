@@ -21,4 +21,8 @@ const (
 	DiskMigration = 2
 	// SharedRoom charges tasks that never run together for the largest of them.
 	SharedRoom = 2
+	// DrainOrder has a drain stop CSI plugins last, and wait for allocations on a silent node.
+	DrainOrder = 2
+	// JobAdmission checks every new version of a job alike, whichever command makes it.
+	JobAdmission = 2
 )

@@ -3,6 +3,7 @@ package httpapi
 import (
 	"time"
 
+	"github.com/berth-scheduler/berth/internal/acl"
 	"github.com/berth-scheduler/berth/internal/api"
 	"github.com/berth-scheduler/berth/internal/horizon"
 	"github.com/berth-scheduler/berth/internal/server/state"
@@ -47,6 +48,17 @@ func drainStrategy(node *structs.Node) *api.DrainStrategy {
 		}
 	}
 	return shown
+}
+
+// drainHolds gives only the cause for an allocation whose job the caller may not read.
+func (r *request) drainHolds(snapshot *state.Snapshot, node *structs.Node) []structs.DrainHold {
+	holds := snapshot.DrainHolds(node, time.Now())
+	for i, hold := range holds {
+		if !r.grants.InNamespace(hold.Namespace, acl.ReadJob) {
+			holds[i] = structs.DrainHold{AllocID: hold.AllocID, Cause: hold.Cause, Message: "the details need read-job"}
+		}
+	}
+	return holds
 }
 
 func lastDrain(node *structs.Node) *api.DrainMetadata {

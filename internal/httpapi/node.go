@@ -61,7 +61,11 @@ func (h *handler) readNode(r *request) error {
 	if err != nil {
 		return err
 	}
-	return r.reply(showNode(snapshot, node))
+	shown := showNode(snapshot, node)
+	if shown.DrainStrategy != nil {
+		shown.DrainStrategy.Holds = r.drainHolds(snapshot, node)
+	}
+	return r.reply(shown)
 }
 
 func (h *handler) setNodeEligibility(r *request) error {

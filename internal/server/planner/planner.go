@@ -190,7 +190,9 @@ func (p *Planner) reload(nodeIDs []string) {
 	}
 	for _, id := range nodeIDs {
 		if node := p.snapshot.Node(id); node != nil {
-			p.cluster.SetNode(node, slices.AppendSeq(inFlight[id], p.snapshot.Holders(id)))
+			holders := slices.AppendSeq(inFlight[id], p.snapshot.Holders(id))
+			p.cluster.SetNode(node, holders)
+			p.wakePlugins(node, holders)
 		} else {
 			p.cluster.RemoveNode(id)
 		}

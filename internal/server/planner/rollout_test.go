@@ -14,7 +14,7 @@ import (
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-// setRollout takes update=PARALLEL[,CANARIES[,revert|promote|manual]] and volume=SOURCE[,MODE].
+// setRollout takes update=PARALLEL[,CANARIES[,revert|promote|manual]], plugin=TYPE and volume=SOURCE[,MODE].
 func setRollout(t *testing.T, group *structs.TaskGroup, key string, parts []string) {
 	switch key {
 	case "update":
@@ -27,6 +27,8 @@ func setRollout(t *testing.T, group *structs.TaskGroup, key string, parts []stri
 		if parts[1] != "" {
 			group.Update.Canary = new(number(t, parts[1]))
 		}
+	case "plugin":
+		group.Tasks[0].CSIPluginConfig = &structs.TaskCSIPluginConfig{ID: "disks", Type: parts[0]}
 	case "volume":
 		addVolume(group, parts[0], parts[1])
 	default:
@@ -81,6 +83,10 @@ func (w *world) laterCommandFor(verb string, args []string) state.Command {
 			limit = seconds(w.t, args[1])
 		}
 		return &state.DrainNode{Stamp: w.stamp(), NodeID: nodeID(args[0]), Drain: &structs.Drain{Deadline: w.now.Add(limit).UnixNano()}}
+	case "drain-but-system":
+		return &state.DrainNode{Stamp: w.stamp(), NodeID: nodeID(args[0]), Drain: &structs.Drain{IgnoreSystemJobs: true}}
+	case "deadlines":
+		w.enforceDeadlines()
 	case "undrain":
 		return &state.DrainNode{Stamp: w.stamp(), NodeID: nodeID(args[0]), MarkEligible: true}
 	case "preempt":

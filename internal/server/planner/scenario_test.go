@@ -181,6 +181,10 @@ func (w *world) ask(words []string) string {
 		return fmt.Sprintf("v%d %s %d/%d", d.JobVersion, d.Status, part.HealthyAllocs, part.DesiredTotal)
 	case "drained":
 		return snapshot.Node(nodeID(words[1])).Drain.Status
+	case "holds": // of a node's drain
+		for _, hold := range snapshot.DrainHolds(snapshot.Node(nodeID(words[1])), w.now) {
+			tally[hold.JobID+"-"+string(hold.Cause)]++
+		}
 	case "known":
 		return fmt.Sprint(snapshot.Node(nodeID(words[1])) != nil)
 	case "waiting":

@@ -13,6 +13,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/shoenig/test/must"
 
+	"github.com/berth-scheduler/berth/internal/feature"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	"github.com/berth-scheduler/berth/internal/uuid"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -47,6 +48,7 @@ func emptyWorld(t *testing.T) *world {
 
 func newWorld(t *testing.T) *world {
 	w := emptyWorld(t)
+	must.NoError(t, w.apply(&state.SetCluster{Cluster: state.Cluster{ID: "test", FeatureLevel: feature.Latest}}).Err)
 	w.elect()
 	return w
 }

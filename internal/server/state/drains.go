@@ -6,6 +6,7 @@ import (
 
 	"github.com/hashicorp/go-memdb"
 
+	"github.com/berth-scheduler/berth/internal/feature"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -57,10 +58,11 @@ func (t *tx) endDrain(node *structs.Node, status, event string, now int64) {
 	t.addEvent(node, event, now)
 }
 
-// drainStep returns what a drain must stop now, and whether it is over. Services
-// are moved by the scheduler, and batch work may finish, until the deadline. System
-// jobs go last, since the others may need them in order to stop.
-func drainStep(txn *memdb.Txn, node *structs.Node, now int64) (stops []*structs.Allocation, over bool) {
+// drainStep returns what a drain must stop now, and whether it is over. ordered is feature.DrainOrder.
+func drainStep(txn *memdb.Txn, node *structs.Node, now int64, ordered bool) (stops []*structs.Allocation, over bool) {
+	if ordered {
+		return drainOrderOf(txn, node, now).step(node, now)
+	}
 	var ordinary, system []*structs.Allocation
 	for alloc := range holders(txn, node.ID) {
 		switch everywhere := alloc.Job.Type == structs.JobTypeSystem || alloc.Job.Type == structs.JobTypeSysBatch; {
@@ -86,7 +88,7 @@ func (s *Snapshot) DrainDue(node *structs.Node, now time.Time) bool {
 	if !node.Draining() {
 		return false
 	}
-	stops, over := drainStep(s.read(), node, now.UnixNano())
+	stops, over := drainStep(s.read(), node, now.UnixNano(), s.Has(feature.DrainOrder))
 	return over || len(stops) > 0
 }
 
@@ -103,7 +105,7 @@ func (c *AdvanceDrain) apply(t *tx) error {
 	if old == nil || !old.Node.Draining() {
 		return nil
 	}
-	stops, over := drainStep(t.txn, old.Node, c.Stamp.Time)
+	stops, over := drainStep(t.txn, old.Node, c.Stamp.Time, t.has(feature.DrainOrder))
 	moves := evaluator{tx: t, stamp: c.Stamp}
 	for _, alloc := range stops {
 		t.stopAlloc(allocs.get(t.txn, idKey(alloc.ID)), Stop{Description: structs.AllocMigrating}, c.Stamp.Time)

@@ -52,6 +52,8 @@ type entry struct {
 	account ledger.Account
 	hosts   map[string]*hostNetwork
 	lowest  int // the least priority among its holders
+	// usedPlugins are the CSI plugins whose volumes its holders have.
+	usedPlugins []string
 }
 
 var cpuRow, memoryRow = ledger.Row{Kind: ledger.CPU}, ledger.Row{Kind: ledger.Memory}
@@ -83,8 +85,10 @@ func (c *Cluster) SetNode(node *structs.Node, holders []*structs.Allocation) {
 	}
 	entry := &c.nodes[slot]
 	entry.account, entry.lowest = ledger.Count(holders), math.MaxInt
+	entry.usedPlugins = nil
 	for _, alloc := range holders {
 		entry.lowest = min(entry.lowest, alloc.Job.Priority)
+		entry.notePlugins(alloc)
 	}
 	c.room[slot].measure(node, &entry.account)
 }
@@ -138,6 +142,7 @@ func (c *Cluster) Reserve(alloc *structs.Allocation, claim ledger.Claim) {
 	if slot, known := c.slots[alloc.NodeID]; known {
 		entry := &c.nodes[slot]
 		entry.lowest = min(entry.lowest, alloc.Job.Priority)
+		entry.notePlugins(alloc)
 		entry.account.Add(claim)
 		c.room[slot].measure(entry.node, &entry.account)
 	}

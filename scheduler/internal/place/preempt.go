@@ -89,7 +89,9 @@ func (g *Group) evictionOn(slot int, replica *reconcile.Replica) (way *eviction,
 			victims = append(victims, alloc)
 		case alloc.DesiredStatus == structs.AllocDesiredStop || alloc.Ended():
 			leaving = append(leaving, alloc)
-		case alloc.Job.Priority <= g.Ask.evictsUpTo && !own(alloc):
+		case alloc.Job.Priority > g.Ask.evictsUpTo || own(alloc):
+		case len(alloc.Group().CSIPlugins()) > 0: // without it, no volume of the plugin could be given back
+		default:
 			victims = append(victims, alloc)
 		}
 	}

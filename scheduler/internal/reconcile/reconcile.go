@@ -34,6 +34,8 @@ type Nodes interface {
 	Suits(id string) bool
 	// Candidates yields the nodes that would take a new replica if they had room.
 	Candidates() iter.Seq[*structs.Node]
+	// UsesPlugin reports whether any allocation on a node holds a volume of a CSI plugin.
+	UsesPlugin(nodeID, plugin string) bool
 }
 
 // Group returns the changes for a group of a job that is not stopped. It lists
@@ -211,6 +213,9 @@ func (r *reconciler) keepCurrent(alloc *structs.Allocation, replica Replica) {
 		return
 	case alloc.Blocked() && stale && !r.held:
 		r.withdraw(alloc, updated)
+		return
+	case leaves && r.pluginInUse(alloc):
+		r.replacePlugin(replica)
 		return
 	case leaves:
 		replica.Because = migrated

@@ -34,6 +34,8 @@ func (r *reconciler) admit(s *seat, alloc *structs.Allocation) {
 		if !alloc.Released && alloc.Successor == "" && alloc.PreemptedBy == "" && alloc.ClientStatus != structs.AllocClientLost && !isDown(node) {
 			s.leaving = newer(s.leaving, alloc)
 		}
+	case isReplacedPlugin(alloc):
+		r.stopUnusedPlugin(alloc)
 	case s.holder == nil:
 		s.holder = alloc
 	default:
