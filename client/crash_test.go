@@ -154,7 +154,9 @@ func (n *node) changeBootID() {
 	must.NoError(n.t, err)
 	paths, err := filepath.Glob(filepath.Join(n.config.StateDir, "supervisor", "runs", "*.json"))
 	must.NoError(n.t, err)
-	for _, path := range paths {
+	records, err := filepath.Glob(filepath.Join(n.config.StateDir, "allocations", "*.json"))
+	must.NoError(n.t, err)
+	for _, path := range append(paths, records...) {
 		saved, err := os.ReadFile(path)
 		must.NoError(n.t, err)
 		earlier := strings.ReplaceAll(string(saved), strings.TrimSpace(string(bootID)), "earlier")

@@ -19,7 +19,7 @@ type restartOrder struct {
 	AsFailure bool `json:",omitempty"` // it counts against the restart policy
 	// Afresh holds back every task until this one has ended, so that all start in their order.
 	Afresh   bool      `json:",omitempty"`
-	SignalAt time.Time // the end of the task's shutdown_delay
+	SignalAt time.Time // the end of the shutdown delays
 }
 
 // Restart stops a running task, or every one if name is empty, and starts it
@@ -40,26 +40,56 @@ func (r *Runner) Restart(ctx context.Context, name, reason string, asFailure boo
 
 // RestartAll takes every task through its lifecycle again, also those that have finished.
 func (r *Runner) RestartAll(ctx context.Context, reason string) error {
-	if status := r.Status(); status.Stopping {
-		return refusal.New(refusal.Conflict, "allocation %s is stopping or has ended", r.id)
-	} else if _, err := status.running(""); err != nil {
+	ending := refusal.New(refusal.Conflict, "allocation %s is stopping or has ended", r.id)
+	status := r.Status()
+	if status.Stopping {
+		return ending
+	}
+	if _, err := status.running(""); err != nil {
 		return err
 	}
-	return r.inLoop(ctx, func() {
-		if !r.all(func(_ *structs.Task, t *task) bool { return !t.Doomed && !t.Failed }) {
-			return
-		}
-		for _, spec := range r.Alloc.Group().Tasks {
-			t := r.Tasks[spec.Name]
-			if r.orderRestart(spec, t, reason, false); t.Restarting != nil {
-				t.Restarting.Afresh, r.unsaved = true, true
-			} else if t.dead() {
-				t.StartedAt, t.FinishedAt, t.files, t.work = time.Time{}, time.Time{}, fileWork{}, tokenWork{}
-				r.emit(t, event(eventRestartSignal, reason, "restart_reason", reason))
-				r.restart(t, 0, reason)
+	accepted := make(chan bool, 1)
+	if err := r.inLoop(ctx, func() { accepted <- r.restartAll(reason) }); err != nil {
+		return err
+	}
+	if !<-accepted {
+		return ending
+	}
+	return nil
+}
+
+// restartAll reports false if the allocation has begun to end meanwhile.
+func (r *Runner) restartAll(reason string) bool {
+	if r.ending() || !r.all(func(_ *structs.Task, t *task) bool { return !t.Doomed && !t.Failed }) {
+		return false
+	}
+	for _, spec := range r.Alloc.Group().Tasks {
+		t := r.Tasks[spec.Name]
+		switch {
+		case t.dead():
+			r.emit(t, event(eventRestartSignal, reason, "restart_reason", reason))
+			r.revive(t, reason)
+		case t.Run == "":
+			t.awaitTurn()
+		default:
+			// A run that is still starting is stopped too, or it would run beside the prestart tasks.
+			if t.Restarting == nil {
+				r.beginRestart(spec, t, reason, false)
 			}
+			t.Restarting.Afresh = true
 		}
-	})
+	}
+	r.changed()
+	return true
+}
+
+// revive has a finished task run again when its turn comes.
+func (r *Runner) revive(t *task, reason string) {
+	t.awaitTurn()
+	t.FinishedAt = time.Time{}
+	t.files = fileWork{}
+	t.work = tokenWork{}
+	r.restart(t, 0, reason)
 }
 
 // Signal sends the named signal to a running task, or to every one if name is empty.
@@ -118,11 +148,14 @@ func (r *Runner) inLoop(ctx context.Context, apply func()) error {
 
 // orderRestart does nothing to a task that is not running, or is ending anyway.
 func (r *Runner) orderRestart(spec *structs.Task, t *task, reason string, asFailure bool) {
-	if t.State != structs.TaskStateRunning || t.Doomed || t.Restarting != nil {
-		return
+	if t.State == structs.TaskStateRunning && !t.leaving() {
+		r.beginRestart(spec, t, reason, asFailure)
 	}
+}
+
+func (r *Runner) beginRestart(spec *structs.Task, t *task, reason string, asFailure bool) {
 	r.emit(t, event(eventRestartSignal, reason, "restart_reason", reason))
-	t.Restarting = &restartOrder{Reason: reason, AsFailure: asFailure, SignalAt: r.delayShutdown(spec, t, time.Now())}
+	t.Restarting = &restartOrder{Reason: reason, AsFailure: asFailure, SignalAt: r.delayRestart(spec, t, time.Now())}
 }
 
 // signalTimeout keeps a hung driver from holding up the loop.

@@ -18,10 +18,18 @@ func hook(spec *structs.Task) string {
 	return spec.Lifecycle.Hook
 }
 
+func isPrestart(spec *structs.Task) bool { return hook(spec) == structs.TaskLifecycleHookPrestart }
+
 func isPoststop(spec *structs.Task) bool { return hook(spec) == structs.TaskLifecycleHookPoststop }
 
 func isSidecar(spec *structs.Task) bool {
 	return spec.Lifecycle != nil && spec.Lifecycle.Sidecar && !isPoststop(spec)
+}
+
+// shareRoom reports whether two tasks must never run together, because the ledger books only the largest
+// of a group's prestart tasks, its main and poststart tasks, and its poststop tasks. Sidecars are booked in full.
+func shareRoom(a, b *structs.Task) bool {
+	return !isSidecar(a) && !isSidecar(b) && (isPrestart(a) != isPrestart(b) || isPoststop(a) != isPoststop(b))
 }
 
 // killRank orders the killing: the leader first, and sidecars last.
@@ -45,6 +53,11 @@ func (r *Runner) all(meets func(*structs.Task, *task) bool) bool {
 	return true
 }
 
+// ending reports whether the allocation is stopped, or no main task will run again.
+func (r *Runner) ending() bool {
+	return r.stopped() || r.all(func(spec *structs.Task, t *task) bool { return hook(spec) != hookMain || t.Doomed || t.dead() })
+}
+
 // decide brings the record up to date with what must happen now. It does no I/O.
 func (r *Runner) decide(now time.Time) {
 	specs := r.Alloc.Group().Tasks
@@ -53,6 +66,7 @@ func (r *Runner) decide(now time.Time) {
 			r.judge(spec, t)
 		}
 	}
+	r.noteEnding(now)
 	for _, spec := range specs {
 		switch t := r.Tasks[spec.Name]; {
 		case t.dead():
@@ -91,9 +105,6 @@ func (r *Runner) verdict(spec *structs.Task) (doomed bool, cause structs.TaskEve
 		return true, event(eventCutOff, cutOff)
 	}
 	if r.stopped() {
-		if delay := r.groupDelay(); delay > 0 && r.Tasks[spec.Name].State == structs.TaskStateRunning {
-			cause = event(eventShutdownDelay, fmt.Sprintf("Waiting for the group's shutdown_delay of %v before killing the task.", delay))
-		}
 		return true, cause
 	}
 	for _, other := range r.Alloc.Group().Tasks {
@@ -118,12 +129,18 @@ func (r *Runner) mayStart(spec *structs.Task, t *task, now time.Time) bool {
 		switch {
 		case o.Restarting != nil && o.Restarting.Afresh:
 			return false
+		case o.dead():
+			return true
 		case isPoststop(spec):
-			return isPoststop(other) || o.dead()
+			return isPoststop(other)
+		case o.Run != "" && shareRoom(spec, other):
+			return false
 		case hook(spec) == structs.TaskLifecycleHookPoststart && hook(other) == hookMain:
 			return !o.StartedAt.IsZero()
-		case hook(spec) == hookMain && hook(other) == structs.TaskLifecycleHookPrestart:
-			return o.dead() || isSidecar(other) && o.State == structs.TaskStateRunning
+		case hook(spec) == hookMain && isPrestart(other):
+			return isSidecar(other) && o.State == structs.TaskStateRunning && !o.leaving()
+		case hook(spec) == structs.TaskLifecycleHookPoststart && isPrestart(other):
+			return isSidecar(other)
 		}
 		return true
 	})
@@ -137,7 +154,7 @@ func (r *Runner) mayKill(spec *structs.Task, t *task, now time.Time) bool {
 	if t.State != structs.TaskStateRunning {
 		return true
 	}
-	return !now.Before(r.StoppedAt.Add(r.groupDelay())) && r.all(func(other *structs.Task, o *task) bool {
+	return !now.Before(r.EndingAt.Add(r.groupDelay())) && r.all(func(other *structs.Task, o *task) bool {
 		return killRank(other) >= killRank(spec) || !o.Doomed || o.dead()
 	})
 }
@@ -146,28 +163,6 @@ func (r *Runner) beginKill(spec *structs.Task, t *task, now time.Time) {
 	timeout := r.killTimeout(spec)
 	r.emit(t, event(eventKilling, fmt.Sprintf("Sent interrupt. Waiting %v before force killing", timeout), "kill_timeout", timeout.String()))
 	t.SignalAt = r.delayShutdown(spec, t, now)
-}
-
-// delayShutdown returns when the task's shutdown_delay, beginning now, ends.
-func (r *Runner) delayShutdown(spec *structs.Task, t *task, now time.Time) time.Time {
-	if spec.ShutdownDelay == 0 || r.SkipDelays || t.State != structs.TaskStateRunning {
-		return now
-	}
-	r.emit(t, event(eventShutdownDelay, fmt.Sprintf("Waiting for shutdown_delay of %v before killing the task.", spec.ShutdownDelay)))
-	return now.Add(spec.ShutdownDelay)
-}
-
-// mustSignal reports whether the task's run is to be stopped now.
-func (r *Runner) mustSignal(t *task, now time.Time) bool {
-	due := func(at time.Time) bool { return !at.IsZero() && (r.SkipDelays || !now.Before(at)) }
-	return !r.Ready || due(t.SignalAt) || t.Restarting != nil && due(t.Restarting.SignalAt)
-}
-
-func (r *Runner) groupDelay() time.Duration {
-	if r.SkipDelays || !r.stopped() {
-		return 0
-	}
-	return r.Alloc.Group().ShutdownDelay
 }
 
 func (r *Runner) killTimeout(spec *structs.Task) time.Duration {
@@ -182,7 +177,7 @@ func (r *Runner) nextDeadline(now time.Time) <-chan time.Time {
 			next = deadline
 		}
 	}
-	consider(r.StoppedAt.Add(r.groupDelay()))
+	consider(r.EndingAt.Add(r.groupDelay()))
 	for _, t := range r.Tasks {
 		consider(t.NotBefore)
 		consider(t.SignalAt)

@@ -23,6 +23,8 @@ type record struct {
 	Job   *structs.Job
 	Dir   allocdir.Dir
 
+	// BootID names the boot in which it was last set up.
+	BootID string `json:",omitempty"`
 	// Ready is set while every step of the set-up is in place.
 	Ready          bool
 	SecretsMounted bool `json:",omitempty"`
@@ -39,6 +41,7 @@ type record struct {
 	Tasks map[string]*task
 
 	StoppedAt    time.Time `json:",omitzero"` // when it was first told to stop
+	EndingAt     time.Time `json:",omitzero"` // when the group's shutdown_delay began
 	SkipDelays   bool      `json:",omitempty"`
 	Disconnected bool      `json:",omitempty"` // it was stopped by stop_on_client_after
 	ReleasedAt   time.Time `json:",omitzero"`
@@ -81,6 +84,12 @@ type task struct {
 }
 
 func (t *task) dead() bool { return t.State == structs.TaskStateDead }
+
+// leaving reports whether the task has a run that is to be killed or restarted.
+func (t *task) leaving() bool { return t.Run != "" && (t.Doomed || t.Restarting != nil) }
+
+// awaitTurn makes a task count as never started, so that poststart tasks wait for it again.
+func (t *task) awaitTurn() { t.StartedAt = time.Time{} }
 
 func records(stateDir string) durable.Dir[record] {
 	return durable.Dir[record]{Path: filepath.Join(stateDir, "allocations"), Format: 1}

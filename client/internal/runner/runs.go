@@ -34,7 +34,7 @@ func (r *Runner) drive(ctx context.Context, spec *structs.Task, t *task, now tim
 	c := call{runner: r, driver: r.driver(spec), name: spec.Name, run: t.Run}
 	attend := !t.attended
 	switch {
-	case !t.signalled && r.mustSignal(t, now):
+	case !t.signalled && r.mustSignal(spec, t, now):
 		t.signalled, t.attended = true, true
 		timeout := r.killTimeout(spec)
 		r.calls.Go(func() {
@@ -96,7 +96,7 @@ func (r *Runner) closeRun(spec *structs.Task, t *task) {
 		t.forgetTemplates()
 	}
 	if t.Restarting != nil && t.Restarting.Afresh && !t.Doomed {
-		t.StartedAt = time.Time{} // poststart tasks wait for it again
+		t.awaitTurn()
 	}
 	t.Spent = append(t.Spent, t.Run)
 	t.Run, t.attended, t.signalled, t.Restarting = "", false, false, nil
@@ -134,7 +134,7 @@ func (r *Runner) exited(spec *structs.Task, t *task, exit driver.Exit, watchedSi
 		r.finish(t)
 	case ordered && order.AsFailure:
 		r.restartOrFail(spec, t)
-	case ordered:
+	case ordered, order != nil && order.Afresh:
 		r.restart(t, 0, order.Reason)
 	case exit.Stopped:
 		r.restart(t, 0, reasonRebuilt)

@@ -72,7 +72,7 @@ func (r *Runner) publish() {
 func (r *Runner) updateStatus() Status {
 	status := Status{
 		Alloc: r.Alloc, Report: new(r.report()), Group: r.Alloc.Group(), Dir: r.Dir, Ready: r.Ready,
-		Stopping:   r.stopped() || r.all(func(spec *structs.Task, t *task) bool { return hook(spec) != hookMain || t.Doomed || t.dead() }),
+		Stopping:   r.ending(),
 		ReleasedAt: r.ReleasedAt, Runs: map[string]TaskRun{},
 		host: r.host, settled: r.Settled, inputs: map[string]taskenv.Input{"": r.input(nil)},
 	}
@@ -82,7 +82,7 @@ func (r *Runner) updateStatus() Status {
 	for _, spec := range status.Group.Tasks {
 		status.inputs[spec.Name] = r.input(spec)
 		if t := r.Tasks[spec.Name]; t.State == structs.TaskStateRunning {
-			status.Runs[spec.Name] = TaskRun{Driver: r.driver(spec), ID: t.Run, Stopping: t.Doomed || t.Restarting != nil}
+			status.Runs[spec.Name] = TaskRun{Driver: r.driver(spec), ID: t.Run, Stopping: t.leaving()}
 		}
 	}
 	r.mu.Lock()

@@ -31,6 +31,7 @@ type step struct {
 
 // steps are set up in this order and torn down in reverse.
 var steps = []step{
+	{name: "processes", up: (*Runner).noteBoot, intact: (*Runner).sameBoot},
 	{name: "task directories", up: (*Runner).buildDirs, down: (*Runner).removeSecrets, intact: (*Runner).dirsIntact},
 	{name: "ephemeral disk", up: (*Runner).inheritData, patient: true},
 	{name: networkStep, up: (*Runner).networkUp, down: (*Runner).networkDown, intact: (*Runner).networkIntact},
@@ -39,7 +40,7 @@ var steps = []step{
 }
 
 // verifySetUp compares a restored record with the host. If something is missing,
-// the loop stops the tasks, sets up again and restarts them.
+// the loop stops the tasks, sets up again and takes them through their lifecycle afresh.
 func (r *Runner) verifySetUp() {
 	for _, step := range steps {
 		if !r.Ready {
@@ -76,6 +77,7 @@ func (r *Runner) setUp(ctx context.Context) {
 			return
 		}
 	}
+	r.rewind()
 	r.Ready = true
 	r.changed()
 }

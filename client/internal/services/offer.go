@@ -111,6 +111,10 @@ func (p planner) presence(task string, inTask bool) presence {
 		run, running := p.status.Runs[name]
 		serving, leaving = serving || running && !run.Stopping, leaving || run.Stopping
 	}
+	// Any of the main tasks may be the one that answers, so the group's delay is of use only if callers leave.
+	if leaving && p.status.Group.ShutdownDelay > 0 {
+		serving = false
+	}
 	result := presence{listed: serving || !inTask && !leaving, served: serving}
 	result.checked = serving || result.listed && task == "" && len(p.status.Runs) > 0
 	if len(behind) == 1 {

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/shoenig/test"
 	"github.com/shoenig/test/must"
@@ -113,4 +114,22 @@ func TestPresence(t *testing.T) {
 	must.Eq(t, []string{"j-g critical"}, statuses())
 	p.status.Stopping = true
 	must.SliceEmpty(t, statuses())
+}
+
+func TestGroupDelayWithdrawsTheGroupsServiceForAnyMainTask(t *testing.T) {
+	p := planned("host", []*structs.Service{{}, {TaskName: "t"}}, nil)
+	group := p.status.Group
+	group.Tasks = append(group.Tasks, &structs.Task{Name: "other"},
+		&structs.Task{Name: "side", Lifecycle: &structs.TaskLifecycle{Hook: "prestart", Sidecar: true}})
+	listedWhile := func(restarting string) []bool {
+		p.status.Runs = map[string]runner.TaskRun{"t": {}, "other": {}, "side": {}}
+		p.status.Runs[restarting] = runner.TaskRun{Stopping: true}
+		offers := p.offers()
+		return []bool{offers[0].listed, offers[1].listed}
+	}
+	must.Eq(t, []bool{true, true}, listedWhile("other"))
+	group.ShutdownDelay = time.Second
+	must.Eq(t, []bool{false, true}, listedWhile("other"))
+	must.Eq(t, []bool{false, false}, listedWhile("t"))
+	must.Eq(t, []bool{true, true}, listedWhile("side"))
 }

@@ -7,12 +7,9 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
-)
 
-func bootID() (string, error) {
-	id, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	return strings.TrimSpace(string(id)), err
-}
+	"github.com/berth-scheduler/berth/client/internal/boot"
+)
 
 // family returns one without members if the run has ended.
 func (c *Client) family(runID string) (family, error) {
@@ -22,7 +19,7 @@ func (c *Client) family(runID string) (family, error) {
 	} else if err != nil {
 		return family{}, err
 	}
-	if boot, err := bootID(); err != nil || saved.Exit != nil || saved.Family.BootID != boot {
+	if bootID, err := boot.ID(); err != nil || saved.Exit != nil || saved.Family.BootID != bootID {
 		return family{}, err
 	}
 	return saved.Family, nil

@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/berth-scheduler/berth/client/internal/boot"
 	"github.com/berth-scheduler/berth/client/internal/cgroup"
 	"github.com/berth-scheduler/berth/internal/durable"
 	"github.com/berth-scheduler/berth/internal/uuid"
@@ -47,7 +48,7 @@ func validRunID(id string) bool { return uuid.Valid(id) }
 // openTable loads the records, and ends the runs whose supervisor died: their
 // output has nowhere to go, and nobody can learn their exit status.
 func openTable(dir string, users *users) (*table, error) {
-	boot, err := bootID()
+	bootID, err := boot.ID()
 	if err != nil {
 		return nil, err
 	}
@@ -55,7 +56,7 @@ func openTable(dir string, users *users) (*table, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &table{dir: dir, records: records(dir), users: users, bootID: boot, runs: map[string]*run{}}
+	t := &table{dir: dir, records: records(dir), users: users, bootID: bootID, runs: map[string]*run{}}
 	for id, record := range saved {
 		r := &run{id: id, record: *record, ended: make(chan struct{})}
 		t.runs[id] = r

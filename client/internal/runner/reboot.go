@@ -1,0 +1,45 @@
+package runner
+
+import (
+	"context"
+	"errors"
+
+	"github.com/berth-scheduler/berth/client/internal/boot"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+func (r *Runner) noteBoot(context.Context) (err error) {
+	r.BootID, err = boot.ID()
+	return err
+}
+
+// sameBoot notices a reboot also where no mount or namespace is gone to show it.
+func (r *Runner) sameBoot() error {
+	current, err := boot.ID()
+	switch {
+	case err != nil:
+		r.log.Warn("cannot tell whether the host has rebooted", "error", err)
+	case r.BootID == "": // an older agent set it up
+		r.BootID, r.unsaved = current, true
+	case r.BootID != current:
+		return errors.New("the host has rebooted")
+	}
+	return nil
+}
+
+// rewind follows each set-up. If a main task is still to run, so are the prestart and poststart tasks that had
+// finished: their work went with the old secrets, network or mounts. A finished main task is not repeated.
+func (r *Runner) rewind() {
+	if r.ending() {
+		return
+	}
+	for _, spec := range r.Alloc.Group().Tasks {
+		t := r.Tasks[spec.Name]
+		switch {
+		case !t.dead():
+			t.awaitTurn()
+		case isPrestart(spec), hook(spec) == structs.TaskLifecycleHookPoststart:
+			r.revive(t, reasonRebuilt)
+		}
+	}
+}
