@@ -59,6 +59,8 @@ type Allocation struct {
 	TaskStates        map[string]*TaskState `msg:",omitempty"`
 	Networks          []AllocNetwork        `msg:",omitempty"`
 	NetworkError      string                `msg:",omitempty"` // why its networks could not be set up
+	// Disk is set if it takes over a predecessor's ephemeral disk.
+	Disk *DiskTransfer `msg:",omitempty" level:"2"`
 
 	// Vacated is set once the node has confirmed that nothing of the allocation is
 	// left on it. Until then its resources are not free, whatever its status.
@@ -159,6 +161,7 @@ type AllocReport struct {
 	TaskStates        map[string]*TaskState `msg:",omitempty"`
 	Networks          []AllocNetwork        `msg:",omitempty"`
 	NetworkError      string                `msg:",omitempty"` // why its networks could not be set up
+	Disk              *DiskTransfer         `msg:",omitempty" level:"2"`
 	// Released promises that no process, address or port of the allocation is
 	// left on the node, and that it will never start again.
 	Released bool `msg:",omitempty"`

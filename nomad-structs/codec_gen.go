@@ -1128,8 +1128,8 @@ func (z *AllocNetwork) Msgsize() (s int) {
 func (z *AllocReport) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(7)
-	var zb0001Mask uint8 /* 7 bits */
+	zb0001Len := uint32(8)
+	var zb0001Mask uint8 /* 8 bits */
 	_ = zb0001Mask
 	if z.ClientDescription == "" {
 		zb0001Len--
@@ -1147,9 +1147,13 @@ func (z *AllocReport) MarshalMsg(b []byte) (o []byte, err error) {
 		zb0001Len--
 		zb0001Mask |= 0x20
 	}
-	if z.Released == false {
+	if z.Disk == nil {
 		zb0001Len--
 		zb0001Mask |= 0x40
+	}
+	if z.Released == false {
+		zb0001Len--
+		zb0001Mask |= 0x80
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -1202,6 +1206,19 @@ func (z *AllocReport) MarshalMsg(b []byte) (o []byte, err error) {
 			o = msgp.AppendString(o, z.NetworkError)
 		}
 		if (zb0001Mask & 0x40) == 0 { // if not omitted
+			// string "Disk"
+			o = append(o, 0xa4, 0x44, 0x69, 0x73, 0x6b)
+			if z.Disk == nil {
+				o = msgp.AppendNil(o)
+			} else {
+				o, err = z.Disk.MarshalMsg(o)
+				if err != nil {
+					err = msgp.WrapError(err, "Disk")
+					return
+				}
+			}
+		}
+		if (zb0001Mask & 0x80) == 0 { // if not omitted
 			// string "Released"
 			o = append(o, 0xa8, 0x52, 0x65, 0x6c, 0x65, 0x61, 0x73, 0x65, 0x64)
 			o = msgp.AppendBool(o, z.Released)
@@ -1310,6 +1327,23 @@ func (z *AllocReport) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "NetworkError")
 				return
 			}
+		case "Disk":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.Disk = nil
+			} else {
+				if z.Disk == nil {
+					z.Disk = new(DiskTransfer)
+				}
+				bts, err = z.Disk.UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Disk")
+					return
+				}
+			}
 		case "Released":
 			z.Released, bts, err = msgp.ReadBoolBytes(bts)
 			if err != nil {
@@ -1346,7 +1380,13 @@ func (z *AllocReport) Msgsize() (s int) {
 	for za0003 := range z.Networks {
 		s += z.Networks[za0003].Msgsize()
 	}
-	s += 13 + msgp.StringPrefixSize + len(z.NetworkError) + 9 + msgp.BoolSize
+	s += 13 + msgp.StringPrefixSize + len(z.NetworkError) + 5
+	if z.Disk == nil {
+		s += msgp.NilSize
+	} else {
+		s += z.Disk.Msgsize()
+	}
+	s += 9 + msgp.BoolSize
 	return
 }
 
@@ -2322,8 +2362,8 @@ func (z *AllocatedVolume) Msgsize() (s int) {
 func (z *Allocation) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(38)
-	var zb0001Mask uint64 /* 38 bits */
+	zb0001Len := uint32(39)
+	var zb0001Mask uint64 /* 39 bits */
 	_ = zb0001Mask
 	if z.Index == 0 {
 		zb0001Len--
@@ -2373,49 +2413,53 @@ func (z *Allocation) MarshalMsg(b []byte) (o []byte, err error) {
 		zb0001Len--
 		zb0001Mask |= 0x200000
 	}
-	if z.Vacated == false {
+	if z.Disk == nil {
 		zb0001Len--
 		zb0001Mask |= 0x400000
 	}
-	if z.Released == false {
+	if z.Vacated == false {
 		zb0001Len--
 		zb0001Mask |= 0x800000
 	}
-	if z.WaitsFor == "" {
+	if z.Released == false {
 		zb0001Len--
 		zb0001Mask |= 0x1000000
 	}
-	if z.Successor == "" {
+	if z.WaitsFor == "" {
 		zb0001Len--
 		zb0001Mask |= 0x2000000
 	}
-	if z.Evicts == nil {
+	if z.Successor == "" {
 		zb0001Len--
 		zb0001Mask |= 0x4000000
 	}
-	if z.PreemptedBy == "" {
+	if z.Evicts == nil {
 		zb0001Len--
 		zb0001Mask |= 0x8000000
 	}
-	if z.PreviousAllocation == "" {
+	if z.PreemptedBy == "" {
 		zb0001Len--
 		zb0001Mask |= 0x10000000
 	}
-	if z.NextAllocation == "" {
+	if z.PreviousAllocation == "" {
 		zb0001Len--
 		zb0001Mask |= 0x20000000
 	}
-	if z.FollowupEvalID == "" {
+	if z.NextAllocation == "" {
 		zb0001Len--
 		zb0001Mask |= 0x40000000
 	}
-	if z.Reschedules == nil {
+	if z.FollowupEvalID == "" {
 		zb0001Len--
 		zb0001Mask |= 0x80000000
 	}
+	if z.Reschedules == nil {
+		zb0001Len--
+		zb0001Mask |= 0x100000000
+	}
 	if z.EndTime == 0 {
 		zb0001Len--
-		zb0001Mask |= 0x2000000000
+		zb0001Mask |= 0x4000000000
 	}
 	// variable map header, size zb0001Len
 	o = msgp.AppendMapHeader(o, zb0001Len)
@@ -2577,26 +2621,39 @@ func (z *Allocation) MarshalMsg(b []byte) (o []byte, err error) {
 			o = msgp.AppendString(o, z.NetworkError)
 		}
 		if (zb0001Mask & 0x400000) == 0 { // if not omitted
+			// string "Disk"
+			o = append(o, 0xa4, 0x44, 0x69, 0x73, 0x6b)
+			if z.Disk == nil {
+				o = msgp.AppendNil(o)
+			} else {
+				o, err = z.Disk.MarshalMsg(o)
+				if err != nil {
+					err = msgp.WrapError(err, "Disk")
+					return
+				}
+			}
+		}
+		if (zb0001Mask & 0x800000) == 0 { // if not omitted
 			// string "Vacated"
 			o = append(o, 0xa7, 0x56, 0x61, 0x63, 0x61, 0x74, 0x65, 0x64)
 			o = msgp.AppendBool(o, z.Vacated)
 		}
-		if (zb0001Mask & 0x800000) == 0 { // if not omitted
+		if (zb0001Mask & 0x1000000) == 0 { // if not omitted
 			// string "Released"
 			o = append(o, 0xa8, 0x52, 0x65, 0x6c, 0x65, 0x61, 0x73, 0x65, 0x64)
 			o = msgp.AppendBool(o, z.Released)
 		}
-		if (zb0001Mask & 0x1000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x2000000) == 0 { // if not omitted
 			// string "WaitsFor"
 			o = append(o, 0xa8, 0x57, 0x61, 0x69, 0x74, 0x73, 0x46, 0x6f, 0x72)
 			o = msgp.AppendString(o, z.WaitsFor)
 		}
-		if (zb0001Mask & 0x2000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x4000000) == 0 { // if not omitted
 			// string "Successor"
 			o = append(o, 0xa9, 0x53, 0x75, 0x63, 0x63, 0x65, 0x73, 0x73, 0x6f, 0x72)
 			o = msgp.AppendString(o, z.Successor)
 		}
-		if (zb0001Mask & 0x4000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x8000000) == 0 { // if not omitted
 			// string "Evicts"
 			o = append(o, 0xa6, 0x45, 0x76, 0x69, 0x63, 0x74, 0x73)
 			o = msgp.AppendArrayHeader(o, uint32(len(z.Evicts)))
@@ -2604,27 +2661,27 @@ func (z *Allocation) MarshalMsg(b []byte) (o []byte, err error) {
 				o = msgp.AppendString(o, z.Evicts[za0007])
 			}
 		}
-		if (zb0001Mask & 0x8000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x10000000) == 0 { // if not omitted
 			// string "PreemptedBy"
 			o = append(o, 0xab, 0x50, 0x72, 0x65, 0x65, 0x6d, 0x70, 0x74, 0x65, 0x64, 0x42, 0x79)
 			o = msgp.AppendString(o, z.PreemptedBy)
 		}
-		if (zb0001Mask & 0x10000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x20000000) == 0 { // if not omitted
 			// string "PreviousAllocation"
 			o = append(o, 0xb2, 0x50, 0x72, 0x65, 0x76, 0x69, 0x6f, 0x75, 0x73, 0x41, 0x6c, 0x6c, 0x6f, 0x63, 0x61, 0x74, 0x69, 0x6f, 0x6e)
 			o = msgp.AppendString(o, z.PreviousAllocation)
 		}
-		if (zb0001Mask & 0x20000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x40000000) == 0 { // if not omitted
 			// string "NextAllocation"
 			o = append(o, 0xae, 0x4e, 0x65, 0x78, 0x74, 0x41, 0x6c, 0x6c, 0x6f, 0x63, 0x61, 0x74, 0x69, 0x6f, 0x6e)
 			o = msgp.AppendString(o, z.NextAllocation)
 		}
-		if (zb0001Mask & 0x40000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x80000000) == 0 { // if not omitted
 			// string "FollowupEvalID"
 			o = append(o, 0xae, 0x46, 0x6f, 0x6c, 0x6c, 0x6f, 0x77, 0x75, 0x70, 0x45, 0x76, 0x61, 0x6c, 0x49, 0x44)
 			o = msgp.AppendString(o, z.FollowupEvalID)
 		}
-		if (zb0001Mask & 0x80000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x100000000) == 0 { // if not omitted
 			// string "Reschedules"
 			o = append(o, 0xab, 0x52, 0x65, 0x73, 0x63, 0x68, 0x65, 0x64, 0x75, 0x6c, 0x65, 0x73)
 			o = msgp.AppendArrayHeader(o, uint32(len(z.Reschedules)))
@@ -2651,7 +2708,7 @@ func (z *Allocation) MarshalMsg(b []byte) (o []byte, err error) {
 		// string "ModifyTime"
 		o = append(o, 0xaa, 0x4d, 0x6f, 0x64, 0x69, 0x66, 0x79, 0x54, 0x69, 0x6d, 0x65)
 		o = msgp.AppendInt64(o, z.ModifyTime)
-		if (zb0001Mask & 0x2000000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x4000000000) == 0 { // if not omitted
 			// string "EndTime"
 			o = append(o, 0xa7, 0x45, 0x6e, 0x64, 0x54, 0x69, 0x6d, 0x65)
 			o = msgp.AppendInt64(o, z.EndTime)
@@ -2928,6 +2985,23 @@ func (z *Allocation) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "NetworkError")
 				return
 			}
+		case "Disk":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.Disk = nil
+			} else {
+				if z.Disk == nil {
+					z.Disk = new(DiskTransfer)
+				}
+				bts, err = z.Disk.UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Disk")
+					return
+				}
+			}
 		case "Vacated":
 			z.Vacated, bts, err = msgp.ReadBoolBytes(bts)
 			if err != nil {
@@ -3110,7 +3184,13 @@ func (z *Allocation) Msgsize() (s int) {
 	for za0006 := range z.Networks {
 		s += z.Networks[za0006].Msgsize()
 	}
-	s += 13 + msgp.StringPrefixSize + len(z.NetworkError) + 8 + msgp.BoolSize + 9 + msgp.BoolSize + 9 + msgp.StringPrefixSize + len(z.WaitsFor) + 10 + msgp.StringPrefixSize + len(z.Successor) + 7 + msgp.ArrayHeaderSize
+	s += 13 + msgp.StringPrefixSize + len(z.NetworkError) + 5
+	if z.Disk == nil {
+		s += msgp.NilSize
+	} else {
+		s += z.Disk.Msgsize()
+	}
+	s += 8 + msgp.BoolSize + 9 + msgp.BoolSize + 9 + msgp.StringPrefixSize + len(z.WaitsFor) + 10 + msgp.StringPrefixSize + len(z.Successor) + 7 + msgp.ArrayHeaderSize
 	for za0007 := range z.Evicts {
 		s += msgp.StringPrefixSize + len(z.Evicts[za0007])
 	}
@@ -8184,6 +8264,34 @@ func (z *DNSConfig) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
+func (z DataClaim) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	o = msgp.AppendUint8(o, uint8(z))
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *DataClaim) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	{
+		var zb0001 uint8
+		zb0001, bts, err = msgp.ReadUint8Bytes(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		(*z) = DataClaim(zb0001)
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z DataClaim) Msgsize() (s int) {
+	s = msgp.Uint8Size
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
 func (z *Deployment) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// map header, size 13
@@ -8669,6 +8777,142 @@ func (z *DisconnectStrategy) Msgsize() (s int) {
 		s += msgp.BoolSize
 	}
 	s += 10 + msgp.StringPrefixSize + len(z.Reconcile)
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *DiskTransfer) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// check for omitted fields
+	zb0001Len := uint32(6)
+	var zb0001Mask uint8 /* 6 bits */
+	_ = zb0001Mask
+	if z.FromAlloc == "" {
+		zb0001Len--
+		zb0001Mask |= 0x2
+	}
+	if z.FromNode == "" {
+		zb0001Len--
+		zb0001Mask |= 0x4
+	}
+	if z.Bytes == 0 {
+		zb0001Len--
+		zb0001Mask |= 0x8
+	}
+	if z.TotalBytes == 0 {
+		zb0001Len--
+		zb0001Mask |= 0x10
+	}
+	if z.Reason == "" {
+		zb0001Len--
+		zb0001Mask |= 0x20
+	}
+	// variable map header, size zb0001Len
+	o = append(o, 0x80|uint8(zb0001Len))
+
+	// skip if no fields are to be emitted
+	if zb0001Len != 0 {
+		// string "Stage"
+		o = append(o, 0xa5, 0x53, 0x74, 0x61, 0x67, 0x65)
+		o = msgp.AppendString(o, z.Stage)
+		if (zb0001Mask & 0x2) == 0 { // if not omitted
+			// string "FromAlloc"
+			o = append(o, 0xa9, 0x46, 0x72, 0x6f, 0x6d, 0x41, 0x6c, 0x6c, 0x6f, 0x63)
+			o = msgp.AppendString(o, z.FromAlloc)
+		}
+		if (zb0001Mask & 0x4) == 0 { // if not omitted
+			// string "FromNode"
+			o = append(o, 0xa8, 0x46, 0x72, 0x6f, 0x6d, 0x4e, 0x6f, 0x64, 0x65)
+			o = msgp.AppendString(o, z.FromNode)
+		}
+		if (zb0001Mask & 0x8) == 0 { // if not omitted
+			// string "Bytes"
+			o = append(o, 0xa5, 0x42, 0x79, 0x74, 0x65, 0x73)
+			o = msgp.AppendInt64(o, z.Bytes)
+		}
+		if (zb0001Mask & 0x10) == 0 { // if not omitted
+			// string "TotalBytes"
+			o = append(o, 0xaa, 0x54, 0x6f, 0x74, 0x61, 0x6c, 0x42, 0x79, 0x74, 0x65, 0x73)
+			o = msgp.AppendInt64(o, z.TotalBytes)
+		}
+		if (zb0001Mask & 0x20) == 0 { // if not omitted
+			// string "Reason"
+			o = append(o, 0xa6, 0x52, 0x65, 0x61, 0x73, 0x6f, 0x6e)
+			o = msgp.AppendString(o, z.Reason)
+		}
+	}
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *DiskTransfer) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Stage":
+			z.Stage, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Stage")
+				return
+			}
+		case "FromAlloc":
+			z.FromAlloc, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "FromAlloc")
+				return
+			}
+		case "FromNode":
+			z.FromNode, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "FromNode")
+				return
+			}
+		case "Bytes":
+			z.Bytes, bts, err = msgp.ReadInt64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Bytes")
+				return
+			}
+		case "TotalBytes":
+			z.TotalBytes, bts, err = msgp.ReadInt64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "TotalBytes")
+				return
+			}
+		case "Reason":
+			z.Reason, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Reason")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *DiskTransfer) Msgsize() (s int) {
+	s = 1 + 6 + msgp.StringPrefixSize + len(z.Stage) + 10 + msgp.StringPrefixSize + len(z.FromAlloc) + 9 + msgp.StringPrefixSize + len(z.FromNode) + 6 + msgp.Int64Size + 11 + msgp.Int64Size + 7 + msgp.StringPrefixSize + len(z.Reason)
 	return
 }
 

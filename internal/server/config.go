@@ -100,6 +100,9 @@ func (c Config) withDefaults() Config {
 		Jobs: cmp.Or(c.Retention.Jobs, 4*time.Hour), Nodes: cmp.Or(c.Retention.Nodes, 24*time.Hour),
 		Evals: cmp.Or(c.Retention.Evals, time.Hour), BatchEvals: cmp.Or(c.Retention.BatchEvals, 24*time.Hour),
 		Tokens: cmp.Or(c.Retention.Tokens, time.Hour),
+		// A night's failure can be read in the morning, unless the operator has chosen a threshold.
+		FailedJobs:  cmp.Or(c.Retention.FailedJobs, c.Retention.Jobs, 24*time.Hour),
+		FailedEvals: cmp.Or(c.Retention.FailedEvals, c.Retention.Evals, 24*time.Hour),
 	}
 	if c.Logger == nil {
 		c.Logger = hclog.NewNullLogger()

@@ -30,8 +30,10 @@ func (c *ReportAllocs) apply(t *tx) error {
 				a.ClientStatus, a.ClientDescription = report.ClientStatus, report.ClientDescription
 			}
 			a.TaskStates, a.Networks, a.NetworkError = report.TaskStates, report.Networks, report.NetworkError
+			a.Disk = report.Disk
 			a.Vacated = report.Released && a.Ended()
 		})
+		t.countCopyAsProgress(old, alloc)
 		if _, awaited := alloc.AwaitsVerdict(); !awaited && !alloc.Ended() && old.ClientStatus != alloc.ClientStatus {
 			t.changes.Judged.Add(AllocJob(alloc)) // what does not run is first in line for an update
 		}

@@ -21,6 +21,36 @@ type Retention struct {
 	BatchEvals time.Duration // the same, for batch and sysbatch jobs
 	Nodes      time.Duration
 	Tokens     time.Duration
+	// FailedJobs and FailedEvals take the place of Jobs and Evals for what has failed, if they are longer.
+	FailedJobs, FailedEvals time.Duration
+}
+
+// ofJobWith is how long an ended allocation keeps its dead job.
+func (r Retention) ofJobWith(alloc *structs.Allocation) time.Duration {
+	if wentWrong(alloc) {
+		return max(r.Jobs, r.FailedJobs)
+	}
+	return r.Jobs
+}
+
+func (r Retention) ofAlloc(alloc *structs.Allocation) time.Duration {
+	if wentWrong(alloc) && !isBatch(alloc.Job.Type) {
+		return max(r.Evals, r.FailedEvals)
+	}
+	return r.ofEvals(alloc.Job.Type)
+}
+
+func (r Retention) ofDeployment(d *structs.Deployment) time.Duration {
+	if d.Status == structs.DeploymentFailed {
+		return max(r.Evals, r.FailedEvals)
+	}
+	return r.Evals
+}
+
+// wentWrong reports whether an operator may want to know why an allocation ended.
+func wentWrong(alloc *structs.Allocation) bool {
+	unhealthy := alloc.Rollout != nil && alloc.Rollout.Healthy != nil && !*alloc.Rollout.Healthy
+	return unhealthy || alloc.ClientStatus == structs.AllocClientFailed || alloc.ClientStatus == structs.AllocClientLost
 }
 
 func (r Retention) ofEvals(jobType string) time.Duration {
@@ -114,19 +144,21 @@ func isEmpty[T any](rows iter.Seq[T]) bool {
 }
 
 // Garbage returns the commands that remove what has been finished for long enough.
-// Nothing that holds a resource is ever garbage.
+// Nothing that holds a resource is ever garbage, nor what leads a successor to its data.
 func (s *Snapshot) Garbage(now time.Time, keep Retention) []*Collect {
 	sweep := sweep{Snapshot: s, now: now, keep: keep}
+	sweep.findData()
 	sweep.jobs()
 	sweep.allocsAndEvals()
 	for d := range s.Deployments("") { // the latest stays, or its version would be rolled out again
-		if key := DeploymentJob(d); s.Job(key).Deployment != d.ID && sweep.older(d.ModifyTime, keep.Evals) {
+		if key := DeploymentJob(d); s.Job(key).Deployment != d.ID && sweep.older(d.ModifyTime, keep.ofDeployment(d)) {
 			batch := sweep.batch()
 			batch.Deployments = append(batch.Deployments, d.ID)
 		}
 	}
 	for node := range s.Nodes("") {
-		if sweep.older(node.StatusUpdatedAt*int64(time.Second), keep.Nodes) && isVacant(s.read(), node) {
+		_, awaited := sweep.dataNodes[node.ID]
+		if !awaited && sweep.older(node.StatusUpdatedAt*int64(time.Second), keep.Nodes) && isVacant(s.read(), node) {
 			batch := sweep.batch()
 			batch.Nodes = append(batch.Nodes, node.ID)
 		}
@@ -145,6 +177,22 @@ type sweep struct {
 	now     time.Time
 	keep    Retention
 	batches []*Collect
+
+	// dataAllocs lead to data that a successor may take, and dataNodes have data that one is to copy.
+	dataAllocs, dataNodes Set[string]
+}
+
+func (s *sweep) findData() {
+	for record := range s.Jobs(AllNamespaces, "") {
+		for _, data := range s.keptData(record) {
+			for _, alloc := range data.chain {
+				s.dataAllocs.Add(alloc.ID)
+			}
+			if data.leaves {
+				s.dataNodes.Add(data.holder().NodeID)
+			}
+		}
+	}
 }
 
 func (s *sweep) batch() *Collect {
@@ -169,7 +217,7 @@ func (s *sweep) jobs() {
 }
 
 // isDead spares a service that is only scaled to zero, or out of attempts, and any
-// job with a sticky address.
+// job with a sticky address or, unless it is batch work, with a sticky disk.
 func (s *sweep) isDead(record *JobRecord) bool {
 	job := record.Job()
 	if record.Status() != structs.JobStatusDead || record.OpenEvals > 0 || !job.Stop && !isBatch(job.Type) || !s.older(job.SubmitTime, s.keep.Jobs) {
@@ -178,7 +226,8 @@ func (s *sweep) isDead(record *JobRecord) bool {
 	stopped := *job
 	stopped.Stop = true
 	for alloc := range s.JobAllocs(record.Key()) {
-		if !alloc.Released || !s.older(alloc.ModifyTime, s.keep.Jobs) {
+		_, hasData := s.dataAllocs[alloc.ID]
+		if !alloc.Released || hasData && !isBatch(job.Type) || !s.older(alloc.ModifyTime, s.keep.ofJobWith(alloc)) {
 			return false
 		}
 	}
@@ -190,7 +239,8 @@ func (s *sweep) allocsAndEvals() {
 	unreplaced := s.awaitingReplacement()
 	for alloc := range s.Allocs("") {
 		_, awaits := unreplaced[alloc.ID]
-		if alloc.Released && !awaits && s.older(alloc.ModifyTime, s.keep.ofEvals(alloc.Job.Type)) && !s.standsForReplica(alloc) {
+		_, hasData := s.dataAllocs[alloc.ID]
+		if alloc.Released && !awaits && !hasData && s.older(alloc.ModifyTime, s.keep.ofAlloc(alloc)) && !s.standsForReplica(alloc) {
 			batch := s.batch()
 			batch.Allocs = append(batch.Allocs, alloc.ID)
 		} else {

@@ -1,0 +1,72 @@
+package state
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/berth-scheduler/berth/internal/feature"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// DataSource says where an allocation gets its predecessor's data.
+type DataSource struct {
+	// Holder has the data. It is nil if no predecessor is known to have had any.
+	Holder *structs.Allocation
+	// Absent says why the data is not to be had, and Wait why not yet. If both are empty, it is ready.
+	Absent, Wait string
+}
+
+// DataSource finds the data for an allocation that has yet to take it.
+func (s *Snapshot) DataSource(alloc *structs.Allocation) DataSource {
+	successor := alloc
+	for {
+		previous := s.Alloc(successor.PreviousAllocation)
+		switch {
+		case previous == nil && successor.PreviousAllocation != "":
+			return DataSource{Absent: "the servers no longer list it"}
+		case previous == nil:
+			return DataSource{Absent: "it never ran"}
+		case previous.Job.CreateIndex != alloc.Job.CreateIndex:
+			return DataSource{Absent: "its job was purged"}
+		case previous.HoldsData():
+			return s.sourceAt(previous, successor, alloc)
+		case s.isStopping(previous): // it may have taken the data since its last report
+			return DataSource{Wait: fmt.Sprintf("allocation %.8s has yet to stop", previous.ID)}
+		}
+		successor = previous
+	}
+}
+
+// isStopping reports whether an allocation's node is about to confirm its end.
+func (s *Snapshot) isStopping(alloc *structs.Allocation) bool {
+	node := s.Node(alloc.NodeID)
+	ending := alloc.Ended() || alloc.DesiredStatus == structs.AllocDesiredStop
+	return ending && !alloc.Vacated && node != nil && node.Status != structs.NodeStatusDown
+}
+
+// sourceAt decides whether alloc can have holder's data. first is the allocation that replaced holder.
+func (s *Snapshot) sourceAt(holder, first, alloc *structs.Allocation) DataSource {
+	source := DataSource{Holder: holder}
+	node := s.Node(holder.NodeID)
+	switch {
+	case node == nil:
+		source.Absent = "its node was purged"
+	case !holder.Ended() && holder.DesiredStatus == structs.AllocDesiredRun:
+		source.Absent = "it may still be running"
+	case node.ID == alloc.NodeID:
+	case !alloc.Group().MigratesDisk():
+		source.Absent = fmt.Sprintf("it is on node %s, and ephemeral_disk does not have migrate = true", node.Name)
+	case !s.Has(feature.DiskMigration):
+		source.Absent = fmt.Sprintf("it is on node %s, and data is copied only once all servers are upgraded", node.Name)
+	case !s.servesData(node.ID):
+		source.Absent = fmt.Sprintf("it is on node %s, whose agent is too old to send it", node.Name)
+	case node.Status == structs.NodeStatusDown && node.StatusUpdatedAt*int64(time.Second) <= first.CreateTime:
+		// The replica was replaced because the node is down, or in spite of it.
+		source.Absent = fmt.Sprintf("it is on node %s, which is down", node.Name)
+	case node.Status == structs.NodeStatusDown:
+		source.Wait = fmt.Sprintf("node %s is down: start its agent, or give the data up with `berth node purge %.8s`", node.Name, node.ID)
+	case !holder.Vacated:
+		source.Wait = fmt.Sprintf("allocation %.8s has yet to stop", holder.ID)
+	}
+	return source
+}
