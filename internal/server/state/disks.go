@@ -78,10 +78,6 @@ func (s *Snapshot) heirs(record *JobRecord) (heirs []*structs.Allocation) {
 	return heirs
 }
 
-func runsEverywhere(job *structs.Job) bool {
-	return job.Type == structs.JobTypeSystem || job.Type == structs.JobTypeSysBatch
-}
-
 // keptData returns the data of a job's replicas that successors may take.
 func (s *Snapshot) keptData(record *JobRecord) (kept []keptData) {
 	if record == nil || !keepsDisks(record) {
