@@ -1,5 +1,7 @@
 package structs
 
+import "fmt"
+
 // Values of DiskTransfer.Stage.
 const (
 	// DiskCopying also covers a wait for the node that has the data.
@@ -28,6 +30,19 @@ type DiskTransfer struct {
 // Copying reports whether a copy is under way. t may be nil.
 func (t *DiskTransfer) Copying() bool { return t != nil && t.Stage == DiskCopying }
 
+// Progress describes a copy that is under way, and what holds it up.
+func (t *DiskTransfer) Progress() string {
+	text := "waiting for the first bytes"
+	if t.TotalBytes > 0 {
+		const mebibyte = 1 << 20
+		text = fmt.Sprintf("%d%% of %.1f MiB", int(100*float64(t.Bytes)/float64(t.TotalBytes)), float64(t.TotalBytes)/mebibyte)
+	}
+	if t.Reason != "" {
+		text += "; " + t.Reason
+	}
+	return text
+}
+
 // KeepsDisk reports whether a replica's data passes to its replacement. g may be nil.
 func (g *TaskGroup) KeepsDisk() bool {
 	return g.MigratesDisk() || g != nil && g.EphemeralDisk != nil && g.EphemeralDisk.Sticky
@@ -45,7 +60,7 @@ func (a *Allocation) HoldsData() bool {
 		return a.Disk.Stage == DiskTaken || a.Disk.Stage == DiskAbsent
 	}
 	for _, task := range a.TaskStates {
-		if !task.StartedAt.IsZero() {
+		if !task.StartedAt.IsZero() || task.Restarts > 0 {
 			return true
 		}
 	}

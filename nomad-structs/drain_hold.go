@@ -25,6 +25,10 @@ const (
 	DrainPluginNotReady  DrainCause = "PluginNotReady"
 	DrainVolumeDetaching DrainCause = "VolumeDetaching"
 	DrainENIDetaching    DrainCause = "ENIDetaching"
+
+	// DrainDataCopying means that a successor is copying the ephemeral disk, and DrainDataWaiting that none is.
+	DrainDataCopying DrainCause = "DataCopying"
+	DrainDataWaiting DrainCause = "DataWaiting"
 )
 
 // DrainHold is one allocation that keeps a drain from finishing.

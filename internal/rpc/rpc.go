@@ -35,6 +35,7 @@ const (
 	streamCall byte = 1
 	streamHTTP byte = 2
 	streamNode byte = 3 // then a node's ID; answered with whether HTTP to that node follows
+	streamCopy byte = 4 // then a CopyRequest; answered as a call is, and then with an ephemeral disk
 )
 
 // Guard secures connections. Without one they are in the clear, and every peer

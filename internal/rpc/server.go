@@ -23,6 +23,7 @@ type Server struct {
 	listener   net.Listener
 	guard      Guard
 	dialNode   func(nodeID string) (net.Conn, error)
+	openCopy   CopyOpener
 	handlers   map[string]handler
 	raft, http *handoff
 	raftID     string
@@ -200,6 +201,9 @@ func (s *Server) serveStream(ctx context.Context, peer *Peer, stream net.Conn) {
 	defer stream.Close()
 	if err == nil && kind[0] == streamNode && peer.server {
 		s.serveTunnel(stream)
+	}
+	if err == nil && kind[0] == streamCopy {
+		s.serveCopy(ctx, stream)
 	}
 	if err != nil || kind[0] != streamCall {
 		return

@@ -2,6 +2,10 @@ package server
 
 import (
 	"context"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
 
 	"github.com/berth-scheduler/berth/internal/refusal"
 	"github.com/berth-scheduler/berth/internal/rpc"
@@ -9,9 +13,12 @@ import (
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
+const maxNodeMessage = 1 << 10
+
 func (s *Server) handleDiskCalls() {
 	handleNodeCall(s, rpc.ReviewEnded, func(r *rpc.EndedRequest) string { return r.Credentials.NodeID }, s.reviewEnded)
 	handleNodeCall(s, rpc.FindDisk, func(r *rpc.DiskRequest) string { return r.Credentials.NodeID }, s.findDisk)
+	s.rpc.HandleCopies(s.openDisk)
 }
 
 func (s *Server) reviewEnded(ctx context.Context, _ *duties, request *rpc.EndedRequest) (*rpc.Ended, error) {
@@ -46,6 +53,57 @@ func (s *Server) findDisk(ctx context.Context, _ *duties, request *rpc.DiskReque
 		}
 	}
 	return answer, nil
+}
+
+// openDisk fetches an ephemeral disk for the node of its successor. Any server does so from its own
+// state: what makes a disk ready to be copied is never undone, so a stale view at worst refuses too early.
+func (s *Server) openDisk(ctx context.Context, request *rpc.CopyRequest) (io.ReadCloser, error) {
+	snapshot := s.store.Snapshot()
+	alloc, err := diskTaker(snapshot, &request.Credentials, request.AllocID)
+	if err != nil {
+		// Only the sender may say that something is not found.
+		return nil, refusal.New(refusal.Forbidden, "%w", err)
+	}
+	source := snapshot.DataSource(alloc)
+	if alloc.HoldsData() || source.Absent != "" || source.Wait != "" || source.Holder.ID != request.FromAlloc {
+		return nil, refusal.New(refusal.Forbidden, "allocation %.8s may not copy the data of allocation %.8s now",
+			alloc.ID, request.FromAlloc)
+	}
+	conn, err := s.DialNode(ctx, source.Holder.NodeID)
+	if err != nil {
+		return nil, err
+	}
+	query := url.Values{"resume": {request.Resume}}
+	for _, task := range alloc.Group().Tasks {
+		query.Add("task", task.Name)
+	}
+	return download(ctx, conn, rpc.DiskPath+source.Holder.ID+"?"+query.Encode())
+}
+
+// download returns the body of a node's answer. It closes conn when ctx ends.
+func download(ctx context.Context, conn net.Conn, path string) (io.ReadCloser, error) {
+	context.AfterFunc(ctx, func() { conn.Close() })
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://node"+path, nil)
+	if err != nil {
+		return nil, err
+	}
+	transport := http.Transport{
+		DialContext:       func(context.Context, string, string) (net.Conn, error) { return conn, nil },
+		DisableKeepAlives: true, DisableCompression: true,
+	}
+	response, err := transport.RoundTrip(request)
+	if err != nil {
+		return nil, refusal.New(refusal.Unavailable, "the node that has the data does not answer: %w", err)
+	}
+	if response.StatusCode == http.StatusOK {
+		return response.Body, nil
+	}
+	defer response.Body.Close()
+	message, _ := io.ReadAll(io.LimitReader(response.Body, maxNodeMessage)) // the status says enough
+	if response.StatusCode == http.StatusGone {
+		return nil, refusal.New(refusal.NotFound, "%s", message)
+	}
+	return nil, refusal.New(refusal.Unavailable, "the node that has the data answers %s: %s", response.Status, message)
 }
 
 // diskTaker returns an allocation of the calling node that may take over an ephemeral disk.

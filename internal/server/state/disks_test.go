@@ -147,6 +147,36 @@ func TestDataIsAwaitedUntilASuccessorHasIt(t *testing.T) {
 	must.MapEmpty(t, f.Snapshot().DataClaims(f.one, []string{original}))
 }
 
+func TestDrainWaitsUntilTheDataHasLeft(t *testing.T) {
+	f := newDiskFixture(t)
+	original := f.run(f.one)
+	must.NoError(t, f.do(&DrainNode{Stamp: f.stamp(), NodeID: f.one, Drain: &structs.Drain{Deadline: 1}}).Err)
+	held := func(cause structs.DrainCause, message string) {
+		t.Helper()
+		node := f.Snapshot().Node(f.one)
+		must.False(t, f.Snapshot().DrainDue(node, f.now))
+		holds := f.Snapshot().DrainHolds(node, f.now)
+		must.Len(t, 1, holds)
+		must.Eq(t, cause, holds[0].Cause)
+		must.StrContains(t, holds[0].Message, message)
+	}
+	f.stop(original)
+	held(structs.DrainDataWaiting, "until a replacement is placed")
+
+	first := f.place(f.two, original)
+	f.transfer(first, structs.DiskTransfer{Stage: structs.DiskCopying, Bytes: 1 << 20, TotalBytes: 4 << 20})
+	held(structs.DrainDataCopying, "on node two: 25% of 4.0 MiB")
+
+	f.transfer(first, structs.DiskTransfer{Stage: structs.DiskFailed, Reason: "no space left on device"})
+	f.release(first, structs.AllocClientFailed)
+	f.plan(func(*Plan) {})
+	held(structs.DrainDataWaiting, "no space left on device")
+
+	f.tellToStop(first)
+	f.transfer(f.place(f.two, first), structs.DiskTransfer{Stage: structs.DiskTaken, FromAlloc: original})
+	must.True(t, f.Snapshot().DrainDue(f.Snapshot().Node(f.one), f.now))
+}
+
 func TestStoppedJobKeepsItsDataUntilItIsPurged(t *testing.T) {
 	f := newDiskFixture(t)
 	original := f.run(f.one)

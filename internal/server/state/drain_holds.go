@@ -18,12 +18,18 @@ func (s *Snapshot) DrainHolds(node *structs.Node, now time.Time) (holds []struct
 	order := drainOrderOf(s.read(), node, now.UnixNano())
 	finder := holdFinder{snapshot: s, node: node, order: order, groups: map[groupKey]structs.DrainHold{}}
 	for _, alloc := range slices.Concat(order.ordinary, order.system, order.plugins) {
-		hold := finder.holdOf(alloc)
-		hold.AllocID, hold.AllocName = alloc.ID, alloc.Name()
-		hold.Namespace, hold.JobID = alloc.Namespace, alloc.JobID
-		holds = append(holds, hold)
+		holds = append(holds, heldBy(alloc, finder.holdOf(alloc)))
+	}
+	for _, data := range s.dataToLeave(node.ID) {
+		holds = append(holds, heldBy(data.holder(), s.dataHold(data)))
 	}
 	return holds
+}
+
+func heldBy(alloc *structs.Allocation, hold structs.DrainHold) structs.DrainHold {
+	hold.AllocID, hold.AllocName = alloc.ID, alloc.Name()
+	hold.Namespace, hold.JobID = alloc.Namespace, alloc.JobID
+	return hold
 }
 
 type groupKey struct {
@@ -144,6 +150,8 @@ func whyUnproven(alloc *structs.Allocation) string {
 	switch {
 	case alloc.ENI != nil && alloc.ENI.Problem != "":
 		return "its ENI is not attached: " + alloc.ENI.Problem
+	case alloc.Disk.Copying():
+		return "it is copying its data"
 	case alloc.Blocked():
 		return "it waits for another allocation to stop"
 	case !awaited:

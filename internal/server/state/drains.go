@@ -89,7 +89,7 @@ func (s *Snapshot) DrainDue(node *structs.Node, now time.Time) bool {
 		return false
 	}
 	stops, over := drainStep(s.read(), node, now.UnixNano(), s.Has(feature.DrainOrder))
-	return over || len(stops) > 0
+	return over && len(s.dataToLeave(node.ID)) == 0 || len(stops) > 0
 }
 
 // AdvanceDrain stops what a draining node may no longer run, or completes the drain.
