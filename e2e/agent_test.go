@@ -16,6 +16,7 @@ import (
 	"github.com/hashicorp/nomad/api"
 	"github.com/shoenig/test/must"
 
+	"github.com/berth-scheduler/berth/internal/server/state/recording"
 	"github.com/berth-scheduler/berth/internal/testenv"
 )
 
@@ -41,6 +42,7 @@ func lastingAgent(t *testing.T) *agent {
 func newAgent(h *host, flags ...string) *agent {
 	a := &agent{host: h, dir: h.t.TempDir()}
 	unmountSecretsAtEnd(h.t, a.dir)
+	recording.KeepServerLog(h.t, a.path("data", "server"))
 	for _, dir := range []string{"conf", "cni", "plugins"} {
 		must.NoError(h.t, os.Mkdir(a.path(dir), 0o755))
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/berth-scheduler/berth/internal/refusal"
 	"github.com/berth-scheduler/berth/internal/rpc"
 	"github.com/berth-scheduler/berth/internal/server/state"
+	"github.com/berth-scheduler/berth/internal/server/state/recording"
 	"github.com/berth-scheduler/berth/internal/testenv"
 	"github.com/berth-scheduler/berth/internal/uuid"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -27,6 +28,7 @@ func start(t *testing.T, config Config) *Server {
 	t.Helper()
 	if config.DataDir == "" {
 		config.DataDir = t.TempDir()
+		recording.KeepServerLog(t, config.DataDir)
 	}
 	if !config.RPCAddr.IsValid() {
 		config.RPCAddr = testenv.OwnLoopback()

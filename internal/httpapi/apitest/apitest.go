@@ -12,6 +12,7 @@ import (
 
 	"github.com/berth-scheduler/berth/internal/httpapi"
 	"github.com/berth-scheduler/berth/internal/server"
+	"github.com/berth-scheduler/berth/internal/server/state/recording"
 	"github.com/berth-scheduler/berth/internal/simnode"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -31,8 +32,10 @@ func Start(t testing.TB) *Cluster {
 // StartWith is Start with settings for the API.
 func StartWith(t testing.TB, config httpapi.Config) *Cluster {
 	t.Helper()
+	dir := t.TempDir()
+	recording.KeepServerLog(t, dir)
 	s, err := server.New(server.Config{
-		Name: "one", Region: structs.DefaultRegion, Datacenter: "dc1", DataDir: t.TempDir(),
+		Name: "one", Region: structs.DefaultRegion, Datacenter: "dc1", DataDir: dir,
 		RPCAddr: netip.MustParseAddrPort("127.0.0.1:0"), Logger: hclog.NewNullLogger(),
 	})
 	must.NoError(t, err)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/berth-scheduler/berth/internal/feature"
 	"github.com/berth-scheduler/berth/internal/server/state"
+	"github.com/berth-scheduler/berth/internal/server/state/recording"
 	"github.com/berth-scheduler/berth/internal/uuid"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -43,7 +44,17 @@ type world struct {
 }
 
 func emptyWorld(t *testing.T) *world {
-	return &world{t: t, store: state.New(), now: time.Unix(1_800_000_000, 0), wasUnknown: map[string]bool{}, canaryOf: map[string]string{}, twins: twins{}}
+	w := &world{t: t, store: state.New(), now: time.Unix(1_800_000_000, 0), wasUnknown: map[string]bool{}, canaryOf: map[string]string{}, twins: twins{}}
+	if recording.Wanted() {
+		t.Cleanup(func() {
+			steps := make([]recording.Step, len(w.log))
+			for i, encoded := range w.log {
+				steps[i] = recording.Step{Index: w.entry(i).Index, Term: w.terms[i], Entry: encoded}
+			}
+			recording.Keep(t, steps)
+		})
+	}
+	return w
 }
 
 func newWorld(t *testing.T) *world {
