@@ -65,10 +65,11 @@ func (c *copier) open() (err error) {
 	var copied [2]cursor
 	var extra [2]int64
 	for i, saved := range c.output.Streams {
-		if c.writers[i], err = c.output.writer(c.root, i); err != nil {
+		if c.writers[i], err = c.output.writer(c.root, i, func() { c.moveOrigin(i) }); err != nil {
 			return err
 		}
-		copied[i], extra[i] = saved.cursor, max(c.output.written(c.root, i)-saved.Written, 0)
+		written, _ := c.output.written(c.root, i)
+		copied[i], extra[i] = saved.cursor, max(written-saved.Written, 0)
 	}
 	c.replay = newReplay(copied, extra)
 	return nil
@@ -204,7 +205,18 @@ func (c *copier) checkpoint() {
 	c.unsaved = 0
 	for i := range c.output.Streams {
 		copied, extra := c.replay.reached(i)
-		c.output.Streams[i] = checkpoint{copied, c.output.written(c.root, i) - extra}
+		written, _ := c.output.written(c.root, i)
+		c.output.Streams[i] = checkpoint{copied, written - extra}
 	}
-	c.run.note(func(saved *record) { saved.Output = new(c.output) })
+	c.save()
 }
+
+func (c *copier) moveOrigin(stream int) {
+	_, last := c.output.written(c.root, stream)
+	if last != c.output.Origins[stream] {
+		c.output.Origins[stream] = last
+		c.save()
+	}
+}
+
+func (c *copier) save() { c.run.note(func(saved *record) { saved.Output = new(c.output) }) }

@@ -19,12 +19,19 @@ type output struct {
 	MaxFileBytes   int64
 	TTY            bool
 	Streams        [2]checkpoint
+	Origins        [2]origin
+}
+
+// origin says how many bytes precede a file of a stream. Files differ in size, so it is moved on before any is deleted.
+type origin struct {
+	Index int   `json:",omitempty"`
+	Bytes int64 `json:",omitempty"`
 }
 
 // checkpoint pairs a place in Docker's log of a stream with the end of the stream's files.
 type checkpoint struct {
 	cursor
-	// Written counts as if no file had been deleted. Every file but the last is full.
+	// Written counts as if no file had been deleted.
 	Written int64
 }
 
@@ -51,12 +58,12 @@ func newOutput(task *driver.Task, tty bool) (*output, error) {
 	defer root.Close()
 	for i := range o.Streams {
 		// This creates the first file, so that the logs can be followed at once.
-		writer, err := o.writer(root, i)
+		writer, err := o.writer(root, i, nil)
 		if err != nil {
 			return nil, err
 		}
 		writer.Close()
-		o.Streams[i].Written = o.written(root, i)
+		o.Streams[i].Written, o.Origins[i] = o.written(root, i)
 	}
 	return o, nil
 }
@@ -65,23 +72,32 @@ func (o *output) series(root *os.Root, stream int) logfile.Series {
 	return logfile.Series{Root: root, Task: o.Task, Stream: streamNames[stream]}
 }
 
-func (o *output) writer(root *os.Root, stream int) (*logfile.Writer, error) {
-	return logfile.NewWriter(o.series(root, stream), o.MaxFiles, o.MaxFileBytes)
+func (o *output) writer(root *os.Root, stream int, opened func()) (*logfile.Writer, error) {
+	return logfile.NewWriter(o.series(root, stream), o.MaxFiles, o.MaxFileBytes, opened)
 }
 
-// written returns zero if the files are gone.
-func (o *output) written(root *os.Root, stream int) int64 {
+// written returns the bytes that a stream has had, and the origin of its last file. Both are zero if the files are gone.
+func (o *output) written(root *os.Root, stream int) (total int64, last origin) {
 	series := o.series(root, stream)
-	indexes, err := series.Indexes()
-	if err != nil || len(indexes) == 0 {
-		return 0
+	indexes, _ := series.Indexes()
+	next := o.Origins[stream]
+	if len(indexes) > 0 && indexes[len(indexes)-1] < next.Index {
+		next = origin{} // the series was deleted, and has begun again
 	}
-	last := indexes[len(indexes)-1]
-	info, err := fs.Stat(root.FS(), series.Path(last))
-	if err != nil {
-		return 0
+	for _, index := range indexes {
+		if index < next.Index {
+			continue
+		}
+		info, err := fs.Stat(root.FS(), series.Path(index))
+		if err != nil {
+			continue
+		}
+		// A file that is gone counts as full, which those of an older agent were.
+		last = origin{Index: index, Bytes: next.Bytes + int64(index-next.Index)*o.MaxFileBytes}
+		total = last.Bytes + info.Size()
+		next = origin{Index: index + 1, Bytes: total}
 	}
-	return int64(last)*o.MaxFileBytes + min(info.Size(), o.MaxFileBytes)
+	return total, last
 }
 
 // replay picks, from a reading of Docker's log that overlaps what was copied, the bytes that are new.

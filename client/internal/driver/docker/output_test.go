@@ -1,12 +1,15 @@
 package docker
 
 import (
+	"os"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/shoenig/test/must"
 	"pgregory.net/rapid"
+
+	"github.com/berth-scheduler/berth/client/internal/allocdir"
 )
 
 type message struct {
@@ -64,4 +67,27 @@ func TestReplayTellsARepeatFromAClockSetBack(t *testing.T) {
 		got.Write(r.fresh(0, now.Add(-m.age), []byte(m.text)))
 	}
 	must.Eq(t, "abcd", got.String())
+}
+
+// Files end at lines, so they differ in size, and the oldest are deleted.
+func TestWrittenCountsEveryByteThroughRotation(t *testing.T) {
+	dir := allocdir.Dir(t.TempDir())
+	must.NoError(t, dir.Build(nil))
+	root, err := os.OpenRoot(string(dir))
+	must.NoError(t, err)
+	defer root.Close()
+	o := &output{Task: "t", MaxFiles: 1, MaxFileBytes: 100}
+	// An older agent has filled four files, and saved no origin.
+	must.NoError(t, root.WriteFile(o.series(root, 0).Path(4), []byte("old\n"), 0o644))
+	want := int64(404)
+	writer, err := o.writer(root, 0, func() { _, o.Origins[0] = o.written(root, 0) })
+	must.NoError(t, err)
+	defer writer.Close()
+	for length := range 150 {
+		n, err := writer.Write([]byte(strings.Repeat("x", length) + "\n"))
+		must.NoError(t, err)
+		want += int64(n)
+		got, _ := o.written(root, 0)
+		must.Eq(t, want, got)
+	}
 }
