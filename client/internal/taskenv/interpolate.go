@@ -30,7 +30,7 @@ func (e *Env) Err() error {
 		return fmt.Errorf("the task's ${...} references come to more than %d MiB: put large values in a template", maxSubstituted>>20)
 	}
 	if e.chainTooLong {
-		return fmt.Errorf("more than %d variables in the env block each refer to the next: write some of the values out", maxChain)
+		return fmt.Errorf("more than %d variables or meta values each refer to the next: write some of the values out", maxChain)
 	}
 	for name, value := range e.Own {
 		switch {

@@ -42,7 +42,7 @@ type Env struct {
 	references map[string]string
 	// substituted counts the bytes that references have been replaced by.
 	substituted atomic.Int64
-	// chainTooLong is set if the env block has more than maxChain variables that each refer to the next.
+	// chainTooLong is set if more than maxChain variables each refer to the next.
 	chainTooLong bool
 }
 
@@ -73,7 +73,7 @@ func Build(in Input) *Env {
 	maps.Copy(e.Own, in.Tokens)
 	maps.Copy(meta, in.Task.Meta)
 	e.addMeta(meta)
-	e.addJobVariables(in.Task.Env)
+	e.addJobVariables(in.Task.Env, in.Rendered)
 	maps.Copy(e.Own, in.Rendered)
 	return e
 }
@@ -138,54 +138,5 @@ func (e *Env) addTask(in Input) {
 			e.Own["NOMAD_CPU_LIMIT"] = strconv.FormatInt(share.CPU, 10)
 			e.Own["NOMAD_MEMORY_LIMIT"] = strconv.FormatInt(share.MemoryMB, 10)
 		}
-	}
-}
-
-// addMeta gives each key also in upper case, unless that is a key itself.
-func (e *Env) addMeta(meta map[string]string) {
-	keys := slices.Sorted(maps.Keys(meta))
-	for _, key := range keys {
-		meta[key] = e.Interpolate(meta[key])
-	}
-	for _, key := range keys {
-		e.setClean("NOMAD_META_"+strings.ToUpper(key), meta[key])
-	}
-	for _, key := range keys {
-		e.setClean("NOMAD_META_"+key, meta[key])
-	}
-}
-
-// setClean sets a variable under a name that has an underscore for each unusual
-// character. References may use either spelling.
-func (e *Env) setClean(name, value string) {
-	e.references[name] = value
-	e.Own[strings.Map(func(c rune) rune {
-		if c == '.' || '0' <= c && c <= '9' || 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' {
-			return c
-		}
-		return '_'
-	}, name)] = value
-}
-
-// addJobVariables adds the env block, whose entries may refer to each other. One
-// that refers to itself, as in PATH = "${PATH}:/opt/bin", gets the value beneath.
-func (e *Env) addJobVariables(block map[string]string) {
-	visited, chain := map[string]bool{}, 0
-	var resolve func(name string) (string, bool)
-	resolve = func(name string) (string, bool) {
-		if raw, ok := block[name]; ok && !visited[name] {
-			if chain == maxChain {
-				e.chainTooLong = true
-				return "", false
-			}
-			visited[name] = true
-			chain++
-			e.Own[e.Interpolate(name)] = e.expand(raw, resolve)
-			chain--
-		}
-		return e.Lookup(name)
-	}
-	for _, name := range slices.Sorted(maps.Keys(block)) {
-		resolve(name)
 	}
 }

@@ -111,3 +111,42 @@ func TestReferencesCannotBreakAVariable(t *testing.T) {
 		must.ErrorContains(t, Build(in).Err(), complaint)
 	}
 }
+
+func TestMetaRefersToMeta(t *testing.T) {
+	in := input()
+	in.Alloc.Job.Meta = map[string]string{
+		"home": "/opt/${NOMAD_META_version}", "version": "1", "bin": "${NOMAD_META_HOME}/bin",
+		"spelled": "${NOMAD_META_my-key} ${NOMAD_META_my_key} ${NOMAD_META_MY_KEY}", "of_env": "${A} ${PATH} ${SECRET}",
+		"ping": "${NOMAD_META_pong}", "pong": "${NOMAD_META_ping}", "self": "<${NOMAD_META_self}>",
+	}
+	in.Task.Meta["version"] = "${meta.rack}"
+	in.Task.Env["BIN"] = "${NOMAD_META_bin}"
+	in.Task.Env["URL"] = "db://${SECRET}"
+	in.Rendered = map[string]string{"SECRET": "${Z}"}
+	env := Build(in)
+	must.NoError(t, env.Err())
+	mustHave(t, env, map[string]string{
+		"NOMAD_META_home": "/opt/r1", "NOMAD_META_BIN": "/opt/r1/bin", "BIN": "/opt/r1/bin", "URL": "db://${Z}",
+		"NOMAD_META_spelled": "task task task", "NOMAD_META_of_env": "${A} /bin ${SECRET}",
+		"NOMAD_META_ping": "${NOMAD_META_ping}", "NOMAD_META_self": "<${NOMAD_META_self}>",
+	})
+
+	in.Task = nil
+	mustHave(t, Build(in), map[string]string{"NOMAD_META_bin": "/opt/1/bin"})
+}
+
+func TestMetaCannotGrowWithoutBound(t *testing.T) {
+	for complaint, c := range map[string]struct {
+		count  int
+		format string
+	}{
+		"more than 16 MiB":       {200, "${NOMAD_META_v%05d}${NOMAD_META_v%05[1]d}"},
+		"each refer to the next": {maxChain + 1, "${NOMAD_META_v%05d}"},
+	} {
+		in := input()
+		for i := range c.count {
+			in.Task.Meta[fmt.Sprintf("v%05d", i)] = fmt.Sprintf(c.format, i+1)
+		}
+		must.ErrorContains(t, Build(in).Err(), complaint)
+	}
+}
