@@ -111,11 +111,16 @@ func (p Place) Write(content io.Reader, mode fs.FileMode, owner Owner) error {
 		if err != nil {
 			return err
 		}
-		if _, err = io.Copy(file, content); errors.Is(err, syscall.ENOSPC) && IsSecret(p.String()) {
-			err = errors.New("the secrets directory is full: raise secrets in the task's resources block")
-		}
-		return errors.Join(err, owner.take(file.Chown), file.Chmod(mode.Perm()), file.Close())
+		_, err = io.Copy(file, content)
+		return errors.Join(p.explainFull(err), owner.take(file.Chown), file.Chmod(mode.Perm()), file.Close())
 	})
+}
+
+func (p Place) explainFull(err error) error {
+	if errors.Is(err, syscall.ENOSPC) && IsSecret(p.String()) {
+		return errors.New("the secrets directory is full: raise secrets in the task's resources block")
+	}
+	return err
 }
 
 // Symlink replaces what is at p with a link.

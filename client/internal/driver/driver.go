@@ -126,6 +126,12 @@ type Contained interface {
 	Contained()
 }
 
+// Binder is a Driver whose tasks' config can mount paths of the host.
+type Binder interface {
+	// BindSources returns those paths as an interpolated config has them. A relative one starts from the task's directory.
+	BindSources(config map[string]any) []string
+}
+
 // Executor is a Driver that can run another command inside a living run.
 type Executor interface {
 	// Exec returns the command's exit code. The command is killed when ctx ends.

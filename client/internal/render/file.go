@@ -172,7 +172,8 @@ func (r *Renderer) write(f *file) {
 		owner.GID = *gid
 	}
 	mode, _ := strconv.ParseUint(f.spec.Perms, 8, 12) // checked at submission
-	if f.problem = f.place.Write(bytes.NewReader(f.draft.text), fs.FileMode(mode), owner); f.problem != nil {
+	f.problem = f.place.Update(f.draft.text, fs.FileMode(mode), owner, r.Mounted)
+	if f.problem != nil {
 		f.due = time.Now().Add(rewriteGap)
 		return
 	}

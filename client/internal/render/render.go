@@ -25,6 +25,8 @@ type Config struct {
 	Templates []*structs.Template
 	Env       *taskenv.Env
 	Locate    func(path string) (allocdir.Place, error)
+	// Mounted lists the paths that tasks mount. It may be nil.
+	Mounted func() []string
 	// Owner gets the files whose template names no uid or gid.
 	Owner allocdir.Owner
 	API   API

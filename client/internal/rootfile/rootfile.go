@@ -56,6 +56,12 @@ func Append(root *os.Root, name string, mode fs.FileMode) (*os.File, error) {
 	return onlyRegular(name, file, info, err)
 }
 
+// Edit opens a regular file that exists, for reading and writing. The name must not be a link's.
+func Edit(root *os.Root, name string) (*os.File, error) {
+	file, info, err := openPlain(root, name, os.O_RDWR, name)
+	return onlyRegular(name, file, info, err)
+}
+
 func onlyRegular(name string, file *os.File, info fs.FileInfo, err error) (*os.File, error) {
 	if err != nil || info.Mode().IsRegular() {
 		return file, err
@@ -67,3 +73,20 @@ func onlyRegular(name string, file *os.File, info fs.FileInfo, err error) (*os.F
 }
 
 func isPlain(info fs.FileInfo) bool { return info.Mode().IsRegular() || info.IsDir() }
+
+// Overwrite gives a file new content in place. It never empties the file first,
+// and grows it before it changes anything, so that a full disk leaves the old content.
+func Overwrite(file *os.File, content []byte) error {
+	info, err := file.Stat()
+	if err != nil {
+		return err
+	}
+	kept := min(info.Size(), int64(len(content)))
+	if _, err := file.WriteAt(content[kept:], kept); err != nil {
+		return errors.Join(err, file.Truncate(info.Size()))
+	}
+	if _, err := file.WriteAt(content[:kept], 0); err != nil {
+		return err
+	}
+	return file.Truncate(int64(len(content)))
+}

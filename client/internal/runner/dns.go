@@ -30,6 +30,10 @@ func (r *Runner) dns() *structs.DNSConfig {
 }
 
 func (r *Runner) writeResolvConf(context.Context) error {
+	// What an earlier set-up's containers wrote there has the old network's addresses.
+	if err := os.Remove(r.Dir.Hosts()); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
 	r.ResolvConf = ""
 	dns := r.dns()
 	if dns == nil {

@@ -6,7 +6,6 @@ import (
 	"io/fs"
 	"math/rand/v2"
 	"regexp"
-	"strings"
 	"time"
 
 	"github.com/berth-scheduler/berth/client/internal/allocdir"
@@ -206,7 +205,7 @@ func (r *Runner) writeToken(spec *structs.Task, block *structs.WorkloadIdentity,
 	if err != nil {
 		return err
 	}
-	return place.Write(strings.NewReader(held.JWT), mode, owner)
+	return place.Update([]byte(held.JWT), mode, owner, r.mountedPaths)
 }
 
 func (t *task) tokenVariables(spec *structs.Task) map[string]string {

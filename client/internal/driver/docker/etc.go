@@ -104,46 +104,35 @@ func openRegular(dir, name string) (*os.File, error) {
 	return rootfile.Open(root, name)
 }
 
-func (p *plan) hosts() (string, error) {
-	var text strings.Builder
-	text.WriteString("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n")
-	for _, host := range p.config.ExtraHosts {
-		if host.Address == dockerconf.HostGateway {
-			if !p.daemon.bridgeIP.IsValid() {
-				return "", errors.New("extra_hosts names host-gateway, and Docker has no bridge here: write the node's address")
-			}
-			host.Address = p.daemon.bridgeIP.String()
-		}
-		fmt.Fprintf(&text, "%s\t%s\n", host.Address, host.Name)
-	}
-	address := p.task.Env["NOMAD_ALLOC_IP"]
-	if _, err := netip.ParseAddr(address); err != nil {
-		address = "127.0.0.1"
-	}
-	fmt.Fprintf(&text, "%s\t%s\n", address, p.hostname())
-	return text.String(), nil
-}
-
 // writeNetworkFiles does for a container in its group's network what Docker does for one in its own.
 func (p *plan) writeNetworkFiles() ([]dockerconf.Volume, error) {
-	dns, dnsErr := p.ownResolver()
-	hosts, hostsErr := p.hosts()
-	if err := errors.Join(dnsErr, hostsErr, os.MkdirAll(p.filesDir, 0o700)); err != nil {
+	dns, err := p.ownResolver()
+	if err != nil {
 		return nil, err
 	}
-	var volumes []dockerconf.Volume
-	for _, file := range []struct{ name, text string }{
-		{"hostname", p.hostname() + "\n"}, {"hosts", hosts}, {"resolv.conf", dns.over(hostResolver()).String()},
-	} {
-		v := dockerconf.Volume{Source: filepath.Join(p.filesDir, file.name), Target: "/etc/" + file.name}
-		// The agent's umask must not hide it from the task's user.
-		if err := errors.Join(os.WriteFile(v.Source, []byte(file.text), 0o644), os.Chmod(v.Source, 0o644)); err != nil {
-			return nil, err
+	hostname, hostnameErr := p.writeOwnFile("hostname", p.hostname()+"\n")
+	resolvConf, resolvConfErr := p.writeOwnFile("resolv.conf", dns.over(hostResolver()).String())
+	hosts, hostsErr := p.writeHosts()
+	if err := errors.Join(hostnameErr, resolvConfErr, hostsErr); err != nil {
+		return nil, err
+	}
+	volumes := []dockerconf.Volume{
+		{Source: hostname, Target: "/etc/hostname"}, {Source: hosts, Target: "/etc/hosts"}, {Source: resolvConf, Target: "/etc/resolv.conf"},
+	}
+	if p.config.ReadonlyRootfs {
+		for i := range volumes {
+			volumes[i].Options = []string{"ro"}
 		}
-		if p.config.ReadonlyRootfs {
-			v.Options = []string{"ro"}
-		}
-		volumes = append(volumes, v)
 	}
 	return volumes, nil
+}
+
+// writeOwnFile writes a file for this run alone, and returns its path.
+func (p *plan) writeOwnFile(name, text string) (string, error) {
+	if err := os.MkdirAll(p.filesDir, 0o700); err != nil {
+		return "", err
+	}
+	path := filepath.Join(p.filesDir, name)
+	// The agent's umask must not hide it from the task's user.
+	return path, errors.Join(os.WriteFile(path, []byte(text), 0o644), os.Chmod(path, 0o644))
 }

@@ -80,7 +80,7 @@ func (p *plan) usualVolumes() ([]dockerconf.Volume, error) {
 func (p *plan) taskMounts() (volumes []dockerconf.Volume, mounts []mount.Mount, err error) {
 	c := p.config
 	for _, v := range c.Volumes {
-		if c.VolumeDriver == "" || path.IsAbs(v.Source) {
+		if isBind(c, v) {
 			v.Source, err = p.hostPath(v.Source)
 		} else if !p.plugin.VolumesEnabled {
 			err = forbidden("volume_driver", enableVolumes)
@@ -98,6 +98,30 @@ func (p *plan) taskMounts() (volumes []dockerconf.Volume, mounts []mount.Mount, 
 		mounts = append(mounts, m)
 	}
 	return volumes, mounts, nil
+}
+
+// BindSources implements driver.Binder.
+func (*Driver) BindSources(config map[string]any) (sources []string) {
+	c, err := dockerconf.Decode(config)
+	if err != nil {
+		return nil // such a task does not start
+	}
+	for _, v := range c.Volumes {
+		if isBind(c, v) {
+			sources = append(sources, v.Source)
+		}
+	}
+	for _, block := range slices.Concat(c.Mount, c.Mounts) {
+		if mount.Type(block.Type) == mount.TypeBind {
+			sources = append(sources, block.Source)
+		}
+	}
+	return sources
+}
+
+// isBind reports whether an entry of volumes names a path, and not a Docker volume.
+func isBind(c *dockerconf.Task, v dockerconf.Volume) bool {
+	return c.VolumeDriver == "" || path.IsAbs(v.Source)
 }
 
 func (p *plan) mountOf(block dockerconf.Mount) (m mount.Mount, err error) {
