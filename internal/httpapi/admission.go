@@ -136,8 +136,9 @@ func (h *handler) askServerToAdmit(r *request) error {
 	if err != nil {
 		return unreachable(peer, err)
 	}
-	defer conn.Close()
-	answer, err := transportOver(conn).RoundTrip(question)
+	transport, release := transportOver(r.Context(), conn)
+	defer release()
+	answer, err := transport.RoundTrip(question)
 	if err != nil {
 		return unreachable(peer, err)
 	}

@@ -3,6 +3,7 @@ package httpapi
 import (
 	"cmp"
 	"context"
+	"maps"
 	"math/rand/v2"
 	"net/http"
 	"strconv"
@@ -24,6 +25,9 @@ func (h *handler) read(r *request, topic state.Topic) (*state.Snapshot, error) {
 	if err != nil {
 		return nil, err
 	}
+	if h.beyondTheLog(r, index) {
+		index = snapshot.IndexOf(topic)
+	}
 	if snapshot.IndexOf(topic) <= index {
 		if err := h.awaitChange(r, topic, index, wait); err != nil {
 			return nil, err
@@ -35,6 +39,13 @@ func (h *handler) read(r *request, topic state.Topic) (*state.Snapshot, error) {
 	}
 	h.setReadHeaders(r, snapshot.IndexOf(topic))
 	return snapshot, nil
+}
+
+// beyondTheLog reports whether the cluster has never reached an index. Such an index is another
+// cluster's, or older than a restore, and would hide every change. It follows h.current.
+func (h *handler) beyondTheLog(r *request, index uint64) bool {
+	ahead := func() bool { return index > h.Server.State().Snapshot().IndexOf(state.LogTopic) }
+	return ahead() && (r.needsLeader() || h.Server.Freshen(r.Context()) && ahead())
 }
 
 func (h *handler) awaitChange(r *request, topic state.Topic, index uint64, wait time.Duration) error {
@@ -78,6 +89,22 @@ func (h *handler) freshen(r *request) {
 		r.freshened = true
 		h.Server.Freshen(r.Context())
 	}
+}
+
+// mayBlock reports whether the request is a blocking query.
+func (r *request) mayBlock() bool {
+	return r.onlyReads() && cmp.Or(r.query.Get("index"), "0") != "0"
+}
+
+// queryForRestOfWait keeps a query that is put to another leader from starting its wait again.
+func (r *request) queryForRestOfWait() string {
+	rest := r.waitParam() - time.Since(r.arrived)
+	if r.badParam != nil {
+		return r.URL.RawQuery
+	}
+	query := maps.Clone(r.query)
+	query.Set("wait", max(rest, time.Millisecond).String())
+	return query.Encode()
 }
 
 func (r *request) waitParam() time.Duration {

@@ -20,6 +20,8 @@ const (
 	// maxSilentLeader is how long a server streams without hearing from a leader.
 	maxSilentLeader = time.Minute
 	streamChunk     = 32 << 10
+	// confirmPause is the time between tries to learn from a leader how far the log goes.
+	confirmPause = 250 * time.Millisecond
 )
 
 // eventStream is one request for events.
@@ -29,7 +31,11 @@ type eventStream struct {
 	wanted func(*state.Event) bool
 	buffer bytes.Buffer
 
-	next       uint64 // the index from which the reader would resume
+	next uint64 // the index from which the reader would resume
+	// fallback is set while it is unknown whether next is beyond the log or only beyond this
+	// server's copy. It is the index at which the stream began.
+	fallback uint64
+
 	lastSent   time.Time
 	checked    time.Time
 	checkedACL uint64
@@ -55,8 +61,11 @@ func (h *handler) streamEvents(r *request) error {
 		return nil
 	}
 	stream := &eventStream{handler: h, r: r, wanted: r.eventTest(filters), next: from}
-	if from == 0 {
-		stream.next = snapshot.Index() + 1
+	switch now := snapshot.Index() + 1; {
+	case from == 0:
+		stream.next = now
+	case from > now:
+		from, stream.fallback = now, now
 	}
 	subscription := h.Server.State().Subscribe(from, stream.wanted)
 	defer subscription.Close()
@@ -78,7 +87,7 @@ func (s *eventStream) run(subscription *state.Subscription) error {
 			}
 		}
 		idle, cancel := context.WithDeadline(s.r.Context(), s.lastSent.Add(heartbeatInterval))
-		batch, err := subscription.Next(idle)
+		batch, err := s.nextBatch(idle, subscription)
 		cancel()
 		if s.r.Context().Err() != nil {
 			return errors.New("the agent is stopping") // or nobody is left to read this
@@ -90,6 +99,35 @@ func (s *eventStream) run(subscription *state.Subscription) error {
 			return err
 		}
 	}
+}
+
+// nextBatch returns nil if ctx ends first, or if the reader has had the batch.
+func (s *eventStream) nextBatch(ctx context.Context, subscription *state.Subscription) (*state.Batch, error) {
+	if s.fallback != 0 && !s.confirmStart(ctx) {
+		return nil, nil
+	}
+	batch, err := subscription.Next(ctx)
+	if batch != nil && batch.Index < s.next {
+		return nil, err
+	}
+	return batch, err
+}
+
+// confirmStart has a stream whose index the cluster never reached begin with the events
+// since it was opened. It reports whether a leader could be asked.
+func (s *eventStream) confirmStart(ctx context.Context) bool {
+	if !s.Server.Freshen(ctx) {
+		select {
+		case <-ctx.Done():
+		case <-time.After(confirmPause):
+		}
+		return false
+	}
+	if s.next > s.Server.State().Snapshot().Index()+1 {
+		s.next = s.fallback
+	}
+	s.fallback = 0
+	return true
 }
 
 // recheck lets a change to the caller's rights hold for the next event.

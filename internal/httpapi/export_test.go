@@ -19,4 +19,5 @@ func Routes() (table []Route) {
 const (
 	HeaderDecideOnly = headerDecideOnly
 	HeaderForwarded  = headerForwarded
+	HeaderMinIndex   = headerMinIndex
 )

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/server"
 )
 
 const (
@@ -49,8 +50,12 @@ func (h *handler) answerAsLeader(r *request) error {
 	if err != nil {
 		return err
 	}
+	urgency := server.Prompt
+	if r.mayBlock() {
+		urgency = server.Waiting
+	}
 	for attempt := 1; ; attempt++ {
-		err := h.tryLeader(r)
+		err := h.tryLeader(r, urgency)
 		if !errors.Is(err, errDeposed) {
 			return err
 		}
@@ -61,6 +66,9 @@ func (h *handler) answerAsLeader(r *request) error {
 		if attempt == maxAttempts || !rewind() {
 			return err
 		}
+		if urgency == server.Waiting {
+			urgency = server.Resumed
+		}
 		select {
 		case <-r.Context().Done():
 			return err
@@ -69,22 +77,26 @@ func (h *handler) answerAsLeader(r *request) error {
 	}
 }
 
-func (h *handler) tryLeader(r *request) error {
-	leads, err := h.Server.Leads(r.Context())
-	switch {
-	case err != nil:
-		return err
-	case leads:
-		return h.answer(r)
-	case r.Header.Get(headerForwarded) != "":
-		return errDeposed
+func (h *handler) tryLeader(r *request, urgency server.Urgency) error {
+	if r.Header.Get(headerForwarded) != "" {
+		return h.answerForwarded(r)
 	}
 	// Dialling first tells a request that was never sent from one that may have been.
-	conn, err := h.Server.DialLeader(r.Context())
-	if err != nil {
+	conn, leads, err := h.Server.ReachLeader(r.Context(), urgency)
+	switch {
+	case err != nil && h.Server.Leader() == "":
+		return err
+	case err != nil:
 		return unreachable("the leader", err)
+	case leads:
+		return h.answer(r)
 	}
-	err = h.relay(r, conn, func(header http.Header) { header.Set(headerForwarded, cmp.Or(h.Name, "server")) })
+	err = h.relay(r, conn, func(out *http.Request) {
+		out.Header.Set(headerForwarded, cmp.Or(h.Name, "server"))
+		if urgency == server.Resumed {
+			out.URL.RawQuery = r.queryForRestOfWait()
+		}
+	})
 	switch {
 	case err == nil:
 		return nil
@@ -92,6 +104,17 @@ func (h *handler) tryLeader(r *request) error {
 		return errDeposed
 	}
 	return errInDoubt
+}
+
+func (h *handler) answerForwarded(r *request) error {
+	leads, err := h.Server.Leads(r.Context())
+	switch {
+	case err != nil:
+		return err
+	case !leads:
+		return errDeposed
+	}
+	return h.answer(r)
 }
 
 // keepBody returns a function that readies the request for another attempt, if that can be done.

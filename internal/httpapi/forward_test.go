@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/shoenig/test/must"
 
@@ -110,4 +111,38 @@ func TestWithoutAQuorumOnlyStaleReadsAreAnswered(t *testing.T) {
 	_, leader := send(t, http.MethodGet, deposed.url+"/v1/status/leader", "")
 	must.Eq(t, "\"\"\n", leader)
 	readHeaders(t, deposed.url+"/v1/status/peers")
+}
+
+func TestBlockingQueriesFollowTheLeaderWithTheRestOfTheirWait(t *testing.T) {
+	t.Parallel()
+	const queries = 200
+	servers := startServers(t, 3, httpapi.Config{})
+	var arrivals atomic.Int32
+	var longestWait atomic.Int64
+	for i, server := range servers {
+		server.intercept.Store(new(func(next http.Handler, w http.ResponseWriter, r *http.Request) {
+			wait, _ := time.ParseDuration(r.URL.Query().Get("wait")) // 0 for none
+			if i == 0 && r.URL.Query().Has("index") {
+				arrivals.Add(1)
+			} else if wait > 0 {
+				longestWait.Store(max(longestWait.Load(), int64(wait)))
+			}
+			next.ServeHTTP(w, r)
+		}))
+	}
+	var waiting []<-chan answer
+	for i := range queries {
+		waiting = append(waiting, block(t, api.Client{Address: servers[1+i%2].url}, "namespaces"))
+	}
+	eventually(t, func() bool { return arrivals.Load() >= queries })
+
+	must.NoError(t, servers[0].Close())
+	eventually(t, func() bool { return longestWait.Load() > 0 })
+	must.Less(t, 5*time.Minute, time.Duration(longestWait.Load()))
+	must.NoError(t, api.Client{Address: servers[1].url}.Put(t.Context(), "namespace/later", nil, struct{}{}, nil))
+	for _, query := range waiting {
+		answered := <-query
+		must.NoError(t, answered.err)
+		must.Greater(t, 1, answered.meta.Index)
+	}
 }

@@ -54,6 +54,7 @@ type handler struct {
 	Config
 	router   router
 	policies acl.Cache
+	relayed  relayedIndex
 }
 
 // New returns the API of an agent. Blocking queries end with their request's
@@ -125,7 +126,7 @@ func (h *handler) serve(w http.ResponseWriter, r *http.Request) error {
 	if call.needsLeader() {
 		return h.answerAsLeader(call)
 	}
-	return h.answer(call)
+	return h.answerFromOwnState(call)
 }
 
 // answer runs a request on this agent.

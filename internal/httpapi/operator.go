@@ -121,7 +121,11 @@ func (h *handler) restoreSnapshot(r *request) error {
 	if err := r.occupy(h.Gates.Snapshots); err != nil {
 		return err
 	}
-	return h.Server.RestoreSnapshot(r.Context(), r.Body)
+	err := h.Server.RestoreSnapshot(r.Context(), r.Body)
+	return r.replyWritten(h.Server.State().Snapshot().Index(), err)
 }
 
-func (h *handler) collectGarbage(r *request) error { return h.Server.CollectGarbage(r.Context()) }
+func (h *handler) collectGarbage(r *request) error {
+	err := h.Server.CollectGarbage(r.Context())
+	return r.replyWritten(h.Server.State().Snapshot().Index(), err)
+}

@@ -2,10 +2,10 @@ package httpapi
 
 import (
 	"cmp"
-	"context"
 	"net"
 	"net/http"
 	"net/http/httputil"
+	"strconv"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -16,8 +16,9 @@ import (
 // relay hands a request to the agent on conn and streams the answer back. If it
 // returns an error it has answered nothing. The connection is a stream of an
 // existing RPC session, so it is not worth keeping.
-func (h *handler) relay(r *request, conn net.Conn, adjust func(http.Header)) (failure error) {
-	defer conn.Close()
+func (h *handler) relay(r *request, conn net.Conn, adjust func(*http.Request)) (failure error) {
+	transport, release := transportOver(r.Context(), conn)
+	defer release()
 	upgraded := false
 	(&httputil.ReverseProxy{
 		Rewrite: func(p *httputil.ProxyRequest) {
@@ -28,13 +29,14 @@ func (h *handler) relay(r *request, conn net.Conn, adjust func(http.Header)) (fa
 			if h.ACLEnabled {
 				p.Out.Header.Set(headerNeedsACL, "true")
 			}
-			adjust(p.Out.Header)
+			adjust(p.Out)
 		},
-		Transport: transportOver(conn),
+		Transport: transport,
 		ModifyResponse: func(answer *http.Response) error {
 			if answer.StatusCode == http.StatusMisdirectedRequest {
 				return errDeposed
 			}
+			h.relayed.note(answer.Header)
 			upgraded = answer.StatusCode == http.StatusSwitchingProtocols
 			answer.Header.Del("X-Content-Type-Options") // this agent has set it
 			return nil
@@ -49,14 +51,6 @@ func (h *handler) relay(r *request, conn net.Conn, adjust func(http.Header)) (fa
 	return failure
 }
 
-func transportOver(conn net.Conn) *http.Transport {
-	return &http.Transport{
-		DialContext:        func(context.Context, string, string) (net.Conn, error) { return conn, nil },
-		DisableKeepAlives:  true,
-		DisableCompression: true,
-	}
-}
-
 func unreachable(peer string, err error) error {
 	return refusal.New(cmp.Or(refusal.KindOf(err), refusal.Unavailable), "cannot reach %s: %w", peer, err)
 }
@@ -67,7 +61,10 @@ func (h *handler) proxyToServer(r *request) error {
 	if err != nil {
 		return unreachable("a server", err)
 	}
-	err = h.relay(r, conn, func(header http.Header) { header.Del(headerForwarded) })
+	err = h.relay(r, conn, func(out *http.Request) {
+		out.Header.Del(headerForwarded)
+		out.Header.Set(headerMinIndex, strconv.FormatUint(h.relayed.Load(), 10))
+	})
 	switch {
 	case err == nil:
 		return nil
@@ -85,9 +82,9 @@ func (h *handler) proxyToNode(r *request, nodeID string) error {
 	}
 	conn, err := h.Server.DialNode(r.Context(), nodeID)
 	if err == nil {
-		err = h.relay(r, conn, func(header http.Header) {
-			header.Del(api.HeaderToken)
-			header.Del("Authorization")
+		err = h.relay(r, conn, func(out *http.Request) {
+			out.Header.Del(api.HeaderToken)
+			out.Header.Del("Authorization")
 		})
 	}
 	if err != nil {
@@ -112,9 +109,7 @@ func (h *handler) askNode(r *request) error {
 			return invalid("this agent is not a client: name a node with ?node_id=")
 		}
 		r.id = h.NodeID()
-		r.query.Set("node_id", r.id)
-		r.Request = r.Clone(r.Context())
-		r.URL.RawQuery = r.query.Encode()
+		r.setParam("node_id", r.id)
 	}
 	if h.Server == nil {
 		return h.proxyToServer(r)

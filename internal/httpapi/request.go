@@ -51,6 +51,13 @@ func (r *request) inNamespace() func(string) bool {
 	}
 }
 
+// setParam changes a parameter, also for the agent that the request goes on to.
+func (r *request) setParam(name, value string) {
+	r.query.Set(name, value)
+	r.Request = r.Clone(r.Context())
+	r.URL.RawQuery = r.query.Encode()
+}
+
 func (r *request) refuseParam(name, want string) {
 	r.badParam = cmp.Or(r.badParam, invalid("parameter %s=%q is not %s", name, r.query.Get(name), want))
 }

@@ -99,6 +99,9 @@ func (h *handler) awaitVariable(r *request, name state.VariableName) (*state.Sna
 	if err != nil || snapshot.VariableIndex(name) > index {
 		return snapshot, err
 	}
+	if h.beyondTheLog(r, index) {
+		index = snapshot.VariableIndex(name)
+	}
 	for known := snapshot.Variable(name); snapshot.Variable(name) == known; {
 		seen := max(index, snapshot.IndexOf(state.VariablesTopic))
 		if err := h.awaitChange(r, state.VariablesTopic, seen, wait); err != nil {

@@ -88,6 +88,9 @@ func (s *Server) heartbeat(_ context.Context, duties *duties, credentials *rpc.C
 
 // awaitChange holds a node's watch until its topic changes, or for as long as a watch may last.
 func (s *Server) awaitChange(ctx context.Context, duties *duties, request *rpc.WatchRequest, topic state.Topic) (*state.Snapshot, *structs.Node, error) {
+	if request.After > s.store.Snapshot().Index() { // it is of a log that a restore or a recovery has replaced
+		request.After = 0
+	}
 	if request.After == 0 { // the node will drop whatever a stale list leaves out
 		if err := s.AwaitConsistent(ctx); err != nil {
 			return nil, nil, err

@@ -39,9 +39,19 @@ type leadership struct {
 
 // office publishes changes of leadership.
 type office struct {
+	resuming pacer
+
 	mu      sync.Mutex
 	current leadership
+	since   time.Time
 	changed chan struct{}
+}
+
+// age returns the time since the last change.
+func (o *office) age() time.Duration {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return time.Since(o.since)
 }
 
 func (o *office) get() (leadership, <-chan struct{}) {
@@ -54,6 +64,7 @@ func (o *office) update(change func(*leadership)) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	change(&o.current)
+	o.since = time.Now()
 	close(o.changed)
 	o.changed = make(chan struct{})
 }
@@ -69,8 +80,9 @@ func (s *Server) followLeader() {
 	defer s.consensus.raft.DeregisterObserver(observer)
 	relink := func(address raft.ServerAddress) {
 		s.office.update(func(l *leadership) {
-			if l.link != nil {
-				l.link.Close()
+			if old := l.link; old != nil {
+				// Closing wakes every call on it, which calls to the next leader need not wait for.
+				s.running.Go(func() { old.Close() })
 			}
 			if l.link = nil; address != "" {
 				l.link = rpc.NewPeerClient(string(address), s.config.Guard)
@@ -129,17 +141,24 @@ func (s *Server) awaitLeading(ctx context.Context) (*duties, error) {
 }
 
 // withLeader repeats a safe call until it gets through to whichever server leads.
-func (s *Server) withLeader(ctx context.Context, call func(leadership) error) error {
-	for failingSince, delay := (time.Time{}), firstRetryPause; ; delay = min(2*delay, lastRetryPause) {
-		current, err := s.awaitLeader(ctx)
+func (s *Server) withLeader(ctx context.Context, urgency Urgency, call func(leadership) error) error {
+	var failed leadership
+	var failingSince time.Time
+	for delay := firstRetryPause; ; delay = min(2*delay, lastRetryPause) {
+		current, err := s.awaitLeaderFor(ctx, urgency)
 		if err != nil {
 			return err
 		}
-		if err = call(current); refusal.KindOf(err) != refusal.Unavailable {
+		err = call(current)
+		if refusal.KindOf(err) != refusal.Unavailable {
 			return err
 		}
-		if failingSince.IsZero() {
-			failingSince = time.Now()
+		if urgency == Waiting {
+			urgency = Resumed
+		}
+		// A waiting call outlives many leaders, so it has patience for each.
+		if failingSince.IsZero() || urgency == Resumed && current != failed {
+			failed, failingSince = current, time.Now()
 		}
 		if time.Since(failingSince) > leaderPatience || !s.office.outlast(ctx, current, delay-rand.N(delay/2)) {
 			return err
@@ -173,23 +192,23 @@ func pause(ctx context.Context, duration time.Duration) bool {
 }
 
 // Leads waits for the cluster to have a leader, and reports whether it is this
-// server. If not, writes and consistent reads belong on DialLeader.
+// server. If not, writes and consistent reads belong on ReachLeader.
 func (s *Server) Leads(ctx context.Context) (bool, error) {
 	current, err := s.awaitLeader(ctx)
 	return current.duties != nil, err
 }
 
-// DialLeader opens a connection to the leader's HTTP API, waiting out an
-// election. The connection is cut when that server stops leading.
-func (s *Server) DialLeader(ctx context.Context) (conn net.Conn, err error) {
-	err = s.withLeader(ctx, func(current leadership) (err error) {
-		if current.duties != nil { // it won the election meanwhile
-			current.link = s.peers.client(s.config.RPCAdvertise.String())
+// ReachLeader waits out an election, and opens a connection to the leader's HTTP API
+// unless this server leads. The connection is cut when that server stops leading.
+func (s *Server) ReachLeader(ctx context.Context, urgency Urgency) (conn net.Conn, leads bool, err error) {
+	err = s.withLeader(ctx, urgency, func(current leadership) (err error) {
+		leads = current.duties != nil
+		if !leads {
+			conn, err = current.link.DialHTTP(ctx)
 		}
-		conn, err = current.link.DialHTTP(ctx)
 		return err
 	})
-	return conn, err
+	return conn, leads, err
 }
 
 // AwaitConsistent returns once State has every write acknowledged so far. Only
@@ -229,7 +248,11 @@ type method[Req, Ans any] interface {
 func callLeader[Req, Ans any](ctx context.Context, s *Server, m method[Req, Ans], request *Req,
 	handle func(context.Context, *duties, *Req) (*Ans, error),
 ) (answer *Ans, err error) {
-	err = s.withLeader(ctx, func(current leadership) (err error) {
+	urgency := Prompt
+	if _, isWatch := any(request).(*rpc.WatchRequest); isWatch {
+		urgency = Waiting
+	}
+	err = s.withLeader(ctx, urgency, func(current leadership) (err error) {
 		if current.duties != nil {
 			answer, err = handle(ctx, current.duties, request)
 		} else {

@@ -68,7 +68,8 @@ func New(config Config) (*Server, error) {
 	s := &Server{
 		config: config, log: config.Logger, started: time.Now(), dataDir: dir, store: state.New(), keyring: keyring,
 		rpc: rpc.NewServer(listener, config.Guard, config.Logger.Named("rpc")), peers: newPeers(config.Guard),
-		office: office{changed: make(chan struct{})}, interludes: make(chan *interlude), plans: metrics.NewPlans(),
+		office:     office{resuming: newPacer(), changed: make(chan struct{})},
+		interludes: make(chan *interlude), plans: metrics.NewPlans(),
 	}
 	s.rpc.SetLimits(config.Limits)
 	s.volumes = s.newVolumeManager()

@@ -6,12 +6,10 @@ import (
 
 	"github.com/berth-scheduler/berth/internal/refusal"
 	"github.com/berth-scheduler/berth/internal/rpc"
+	"github.com/berth-scheduler/berth/internal/server/state"
 )
 
-const (
-	freshenPatience = time.Second
-	freshenPause    = 5 * time.Millisecond
-)
+const freshenPatience = time.Second
 
 // WhileLeading returns a context that also ends when this server stops leading.
 func (s *Server) WhileLeading(ctx context.Context) (context.Context, context.CancelFunc) {
@@ -28,26 +26,28 @@ func (s *Server) WhileLeading(ctx context.Context) (context.Context, context.Can
 	}
 }
 
-// Freshen waits until a follower's State is as new as its leader's is now. It
-// promises nothing: without a leader that answers promptly, it gives up.
-func (s *Server) Freshen(ctx context.Context) {
-	current, _ := s.office.get()
-	if current.link == nil {
-		return
-	}
+// Freshen waits until State has every write acknowledged so far, and reports
+// whether it has. Without a leader that answers promptly, it gives up.
+func (s *Server) Freshen(ctx context.Context) bool {
 	ctx, cancel := context.WithTimeout(ctx, freshenPatience)
 	defer cancel()
-	progress, err := rpc.ReadProgress.Call(ctx, current.link, &rpc.Empty{})
-	for err == nil && s.store.Snapshot().Index() < progress.Index {
-		if !pause(ctx, freshenPause) {
-			return
-		}
+	current, _ := s.office.get()
+	if current.link == nil {
+		return current.duties != nil && s.AwaitConsistent(ctx) == nil
 	}
+	progress, err := rpc.ReadProgress.Call(ctx, current.link, &rpc.Empty{})
+	if err != nil {
+		return false
+	}
+	return s.store.Wait(ctx, state.LogTopic, max(progress.Index, 1)-1).Index() >= progress.Index
 }
 
-func (s *Server) tellProgress(_ context.Context, peer *rpc.Peer, _ *rpc.Empty) (*rpc.Progress, error) {
+func (s *Server) tellProgress(ctx context.Context, peer *rpc.Peer, _ *rpc.Empty) (*rpc.Progress, error) {
 	if !peer.IsServer() {
 		return nil, refusal.New(refusal.Forbidden, "only a server may ask this")
+	}
+	if err := s.AwaitConsistent(ctx); err != nil {
+		return nil, err
 	}
 	return &rpc.Progress{Index: s.store.Snapshot().Index()}, nil
 }

@@ -194,6 +194,9 @@ func (s *Snapshot) changedSince(from uint64, wanted func(*Event) bool) []*Batch 
 	} {
 		for index, row := range rows {
 			if index < from {
+				index = s.marks.Restored // a restore changes every row, and keeps its older index
+			}
+			if index < from {
 				continue
 			}
 			if event := eventOf(nil, nil, row); wanted(&event) {

@@ -30,6 +30,7 @@ const (
 	topicVariables
 	topicLaunches
 	topicVolumes
+	topicLog
 	topicJob // the first that is not of whole tables
 	topicNode
 	topicAssignments
@@ -53,6 +54,8 @@ var (
 )
 
 var (
+	// LogTopic changes with every command.
+	LogTopic = Topic{kind: topicLog}
 	// AddressesTopic covers pools and all that Claims and PoolUsage draw on.
 	AddressesTopic = Topic{kind: topicAddresses}
 	// RestingTopic changes when an address begins to rest.
@@ -86,7 +89,7 @@ func (m *Marks) tables() [topicJob]uint64 {
 		topicNamespaces: m.Namespaces, topicNodePools: m.NodePools, topicACL: m.ACL, topicKeys: m.Keys,
 		topicAddresses: max(m.Pools, m.Claims, m.Jobs, m.Allocs, m.Evals, m.Nodes), topicResting: m.Resting, topicRoutes: m.Routes,
 		topicAttachments: m.Attachments, topicVolumes: max(m.Volumes, m.Attachments), topicDeployments: m.Deployments, topicDrains: m.Drains,
-		topicServices: m.Services, topicVariables: m.Variables, topicLaunches: m.Launches,
+		topicServices: m.Services, topicVariables: m.Variables, topicLaunches: m.Launches, topicLog: m.Latest,
 	}
 }
 
