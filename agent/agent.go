@@ -154,7 +154,7 @@ func (a *Agent) servers() []string {
 
 // Run serves until ctx ends or a part fails, then stops the client, hands over
 // leadership, and stops the API and the server. Tasks keep running,
-// except in development. Call it once.
+// except in development or with drain_on_shutdown. Call it once.
 func (a *Agent) Run(ctx context.Context) error {
 	running, fail := context.WithCancelCause(context.WithoutCancel(ctx))
 	defer fail(nil)
@@ -173,6 +173,9 @@ func (a *Agent) Run(ctx context.Context) error {
 	}()
 
 	failure := a.await(ctx, running)
+	if failure == nil {
+		a.drain(running, context.Cause(ctx))
+	}
 	a.log.Info("stopping")
 	fail(nil)
 	errClient := <-clientResult

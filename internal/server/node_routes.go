@@ -12,6 +12,7 @@ func (s *Server) handleNodeCalls() {
 	handleNodeCall(s, rpc.SignIdentities, func(r *rpc.SignRequest) string { return r.Credentials.NodeID }, s.signIdentities)
 	handleNodeCall(s, rpc.WatchNetwork, func(r *rpc.WatchRequest) string { return r.Credentials.NodeID }, s.watchNetwork)
 	s.handleServiceCalls()
+	s.handleDrainCalls()
 	s.handleDiskCalls()
 	s.rpc.HandleTunnels(s.sessions.dial)
 }

@@ -72,6 +72,7 @@ type Client struct {
 	Exec                 client.ExecConfig
 	RawExecDeniedEnvVars []string
 	DisableRemoteExec    bool
+	DrainOnShutdown      *client.DrainConfig // nil without the block
 }
 
 // Setting gives one key a value from outside any file.
@@ -113,6 +114,7 @@ func Load(dev bool, paths []string, settings []Setting) (*Config, error) {
 		c.checkRoles(d)
 		c.checkENI(d)
 		c.checkStorage(d)
+		c.checkDrain(d)
 		c.checkClusterNetwork(d)
 	}
 	if len(d.problems) > 0 {

@@ -50,15 +50,16 @@ func (c *Config) clientKeys() keys {
 	node := &c.Node
 	servers := addressList(&c.Client.Servers)
 	return keys{
-		"enabled":          boolean(&c.Client.Enabled),
-		"servers":          servers,
-		"server_join":      joinBlock(servers),
-		"max_kill_timeout": duration(&c.Client.MaxKillTimeout),
-		"gc_max_allocs":    integer(&c.Client.GCMaxAllocs, 0, math.MaxInt32),
-		"artifact":         block(c.Client.Artifact.keys()),
-		"state_dir":        set(&node.StateDir, parsePath),
-		"alloc_dir":        set(&node.AllocDir, parsePath),
-		"options":          partialBlock(keys{"driver.raw_exec.enable": boolean(&node.RawExec), "user.denylist": c.deniedUsers}, unused),
+		"enabled":           boolean(&c.Client.Enabled),
+		"servers":           servers,
+		"server_join":       joinBlock(servers),
+		"drain_on_shutdown": c.drainOnShutdown,
+		"max_kill_timeout":  duration(&c.Client.MaxKillTimeout),
+		"gc_max_allocs":     integer(&c.Client.GCMaxAllocs, 0, math.MaxInt32),
+		"artifact":          block(c.Client.Artifact.keys()),
+		"state_dir":         set(&node.StateDir, parsePath),
+		"alloc_dir":         set(&node.AllocDir, parsePath),
+		"options":           partialBlock(keys{"driver.raw_exec.enable": boolean(&node.RawExec), "user.denylist": c.deniedUsers}, unused),
 
 		"chroot_env":          entries(c.chrootPath),
 		"cgroup_parent":       set(&c.Client.Exec.CgroupParent, parseCgroup),
@@ -102,7 +103,7 @@ func (c *Config) clientKeys() keys {
 		"host_volume":      entries(c.hostVolume),
 		"conntrack":        block(c.Client.Conntrack.keys()),
 	}.with(unused, `alloc_mounts_dir bind_wildcard_default_host_network
-		client_max_port client_min_port cpu_disable_dmidecode drain_on_shutdown
+		client_max_port client_min_port cpu_disable_dmidecode
 		gc_disk_usage_threshold gc_inode_usage_threshold gc_interval gc_parallel_destroys
 		gc_volumes_on_node_gc host_volume_plugin_dir host_volumes_dir no_host_uuid node_max_allocs
 		nomad_service_discovery reservable_cores template users`)

@@ -44,6 +44,7 @@ type Config struct {
 type Uplink struct {
 	Config
 	registered chan struct{} // closed after the first registration
+	reopened   chan struct{} // closed once the last agent's drain, if any, is undone
 
 	// Each of these holds one signal.
 	outdated chan struct{} // the servers do not know the node as it is
@@ -60,7 +61,7 @@ type Uplink struct {
 // New returns an Uplink that is idle until Run.
 func New(config Config) *Uplink {
 	return &Uplink{
-		Config: config, registered: make(chan struct{}), restartWatch: func() {},
+		Config: config, registered: make(chan struct{}), reopened: make(chan struct{}), restartWatch: func() {},
 		outdated: make(chan struct{}, 1), troubled: make(chan struct{}, 1),
 	}
 }
@@ -78,6 +79,7 @@ func (u *Uplink) Run(ctx context.Context) {
 		loops.Go(func() { u.watch(ctx) })
 		loops.Go(func() { u.report(ctx) })
 		loops.Go(func() { u.announce(ctx) })
+		loops.Go(func() { u.reopen(ctx) })
 	case <-ctx.Done():
 	}
 }

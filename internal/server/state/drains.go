@@ -27,6 +27,7 @@ func (c *DrainNode) apply(t *tx) error {
 		return errNodeNotFound
 	}
 	record, now := old.edit(), c.Stamp.Time
+	keepEligibility(record.Node)
 	switch node := record.Node; {
 	case c.Drain != nil:
 		drain := *c.Drain

@@ -236,8 +236,9 @@ func (c *SetEligibility) apply(t *tx) error {
 	if old.Node.Draining() && c.Eligibility == structs.NodeEligible {
 		return refusal.New(refusal.Conflict, "the node is draining: end that first with `berth node drain -disable`")
 	}
-	if old.Node.SchedulingEligibility != c.Eligibility {
+	if old.Node.SchedulingEligibility != c.Eligibility || old.Node.ClosedItself() {
 		record := old.edit()
+		keepEligibility(record.Node)
 		record.Node.SchedulingEligibility = c.Eligibility
 		t.addEvent(record.Node, "Node marked as "+c.Eligibility+" for scheduling", c.Time)
 		t.putNode(record)

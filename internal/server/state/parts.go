@@ -13,7 +13,9 @@ type part struct {
 	tables   []tableEntry
 }
 
-var parts = []part{core, attachmentPart, deploymentPart, servicePart, variablePart, launchPart, volumePart, cloudPart}
+var parts = []part{
+	core, attachmentPart, deploymentPart, servicePart, variablePart, launchPart, volumePart, cloudPart, selfDrainPart,
+}
 
 var core = part{
 	commands: []func() Command{

@@ -1,0 +1,4 @@
+package feature
+
+// SelfDrain lets a node drain itself when its agent stops, and become eligible when that returns.
+const SelfDrain = 2

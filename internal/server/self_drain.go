@@ -1,0 +1,70 @@
+package server
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/berth-scheduler/berth/internal/feature"
+	"github.com/berth-scheduler/berth/internal/horizon"
+	"github.com/berth-scheduler/berth/internal/rpc"
+	"github.com/berth-scheduler/berth/internal/server/state"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// maxHoldsListed keeps the line that a node logs readable.
+const maxHoldsListed = 5
+
+func (s *Server) handleDrainCalls() {
+	nodeID := func(c *rpc.Credentials) string { return c.NodeID }
+	handleNodeCall(s, rpc.DrainSelf, func(r *rpc.DrainRequest) string { return r.Credentials.NodeID }, s.drainSelf)
+	handleNodeCall(s, rpc.ReadDrain, nodeID, s.readDrain)
+	handleNodeCall(s, rpc.Reopen, nodeID, s.reopenNode)
+}
+
+func (s *Server) drainSelf(ctx context.Context, _ *duties, request *rpc.DrainRequest) (*rpc.Empty, error) {
+	node, err := identify(s.store.Snapshot(), &request.Credentials)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.requireLevel(feature.SelfDrain, "drain_on_shutdown"); err != nil {
+		return nil, err
+	}
+	stamp := newStamp()
+	allowed := time.Duration(min(max(request.DeadlineMillis, 0), horizon.Max.Milliseconds())) * time.Millisecond
+	_, err = s.write(ctx, &state.DrainSelf{
+		Stamp: stamp, NodeID: node.ID, Deadline: stamp.Time + int64(allowed), IgnoreSystemJobs: request.IgnoreSystemJobs,
+	})
+	return &rpc.Empty{}, err
+}
+
+func (s *Server) readDrain(ctx context.Context, _ *duties, credentials *rpc.Credentials) (*rpc.DrainProgress, error) {
+	// A deposed leader might show the end of an earlier drain.
+	if err := s.AwaitConsistent(ctx); err != nil {
+		return nil, err
+	}
+	snapshot := s.store.Snapshot()
+	node, err := identify(snapshot, credentials)
+	if err != nil || node.Drain == nil {
+		return &rpc.DrainProgress{}, err
+	}
+	progress := &rpc.DrainProgress{Status: node.Drain.Status}
+	for _, hold := range snapshot.DrainHolds(node, time.Now()) {
+		line := fmt.Sprintf("allocation %.8s: %s", hold.AllocID, hold.Message)
+		if len(progress.Waiting) < maxHoldsListed {
+			progress.Waiting = append(progress.Waiting, line)
+		}
+		if hold.Cause == structs.DrainDataCopying {
+			progress.Copying = append(progress.Copying, line)
+		}
+	}
+	return progress, nil
+}
+
+func (s *Server) reopenNode(ctx context.Context, _ *duties, credentials *rpc.Credentials) (*rpc.Empty, error) {
+	node, err := identify(s.store.Snapshot(), credentials)
+	if err == nil && node.ClosedItself() {
+		_, err = s.write(ctx, &state.ReopenNode{Stamp: newStamp(), NodeID: node.ID})
+	}
+	return &rpc.Empty{}, err
+}
