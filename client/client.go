@@ -119,7 +119,7 @@ func (c *Client) assemble() (err error) {
 		Drivers: drivers, Network: c.startNetworking(), Node: c.node, Log: log,
 		API:       render.NewHTTPClient(func(ctx context.Context) (net.Conn, error) { return c.uplink.DialAPI(ctx) }),
 		Artifacts: config.Artifacts.withDefaults(),
-		Observe:   c.withPluginTasks(c.keepServices()), Volumes: c.storage.volumes,
+		Observe:   c.withPluginTasks(c.keepServices()), Volumes: c.storage.volumes, Disks: remoteDisks{c},
 		Sign: func(ctx context.Context, allocID, task string, names []string) (map[string]string, error) {
 			return c.uplink.Sign(ctx, allocID, task, names)
 		},
@@ -179,7 +179,7 @@ func (c *Client) Run(ctx context.Context) error {
 	loops.Go(func() { c.watcher.Run(ctx) })
 	loops.Go(func() { c.watchExec(ctx) })
 	loops.Go(func() { c.uplink.Run(ctx) })
-	loops.Go(func() { c.fleet.Collect(ctx) })
+	loops.Go(func() { c.fleet.Collect(ctx, c.uplink.ReviewEnded) })
 	loops.Go(func() { c.reclaim(ctx) })
 	loops.Go(func() { c.fleet.WatchSilence(ctx) })
 	loops.Go(func() { c.runNetworking(ctx) })
@@ -216,7 +216,7 @@ func (c *Client) serveHTTP(ctx context.Context) {
 	node := nodeapi.Node{Lookup: c.fleet.Lookup, Tasks: c.fleet, Checks: c.services.Checks, Meta: c.meta, Host: &hoststats.Collector{AllocDir: c.config.AllocDir, Node: c.node}}
 	node.DisableExec = c.config.DisableRemoteExec
 	server := &http.Server{
-		Handler:           c.withPluginCalls(nodeapi.Handler(node)),
+		Handler:           c.withDisks(c.withPluginCalls(nodeapi.Handler(node))),
 		ReadHeaderTimeout: 10 * time.Second,
 		BaseContext:       func(net.Listener) context.Context { return ctx },
 		ErrorLog:          c.config.Logger.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Warn}),

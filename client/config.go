@@ -57,7 +57,8 @@ type Config struct {
 
 	// MaxKillTimeout caps every task's kill_timeout. Zero means 30 seconds.
 	MaxKillTimeout time.Duration
-	// GCMaxAllocs is how many ended allocations keep their directories. Zero means 50.
+	// GCMaxAllocs is how many ended allocations keep their directories. Those that
+	// the servers still list are kept beyond it. Zero means 50.
 	GCMaxAllocs int
 	Artifacts   ArtifactLimits
 	// StopTasksOnExit makes Run stop and tear down every allocation before it

@@ -67,6 +67,7 @@ func TestNodeWithAFullDiskCanBeDrained(t *testing.T) {
 	n, _ := startOnSmallDisk(t)
 	sticky, plain := newAlloc(service, shell("main", idle)), n.run(service, shell("main", idle))
 	sticky.Group().EphemeralDisk.Sticky = true
+	n.claim(sticky, structs.DataAwaited)
 	n.assign(sticky)
 	n.running(sticky)
 	n.running(plain)
@@ -102,7 +103,7 @@ func TestUnsavedReleaseIsNotUndoneByTheNextAgent(t *testing.T) {
 	task := shell("main", notePID+awaitSignal+`cat /dev/zero > local/junk 2>/dev/null; exit 0`)
 	task.RestartPolicy = restarts(3)
 	alloc := newAlloc(batch, task)
-	alloc.Group().EphemeralDisk.Sticky = true // so that its directory stays
+	n.claim(alloc, structs.DataAwaited) // so that its directory stays
 	n.assign(alloc)
 	n.running(alloc)
 	n.proceed(alloc)

@@ -36,6 +36,7 @@ func TestEndedAllocationsLeaveNothingOpen(t *testing.T) {
 			n.running(alloc)
 			n.get("fs/logs/" + alloc.ID + "?task=main&type=stdout")
 			n.stopAlloc(alloc)
+			n.forget(alloc)
 		}
 	}
 	descriptors := func() int {

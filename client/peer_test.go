@@ -42,6 +42,9 @@ type peer struct {
 	refusals      int
 	allocs        map[string]*structs.Allocation
 	reports       map[string]structs.AllocReport
+	claims        map[string]structs.DataClaim
+	reviews       int
+	sources       map[string]rpc.DiskSource // by the successor
 }
 
 func newPeer(t *testing.T) *peer {
@@ -50,6 +53,7 @@ func newPeer(t *testing.T) *peer {
 	p := &peer{
 		Listener: listener, t: t, changed: make(chan struct{}), index: 1,
 		allocs: map[string]*structs.Allocation{}, reports: map[string]structs.AllocReport{},
+		claims: map[string]structs.DataClaim{}, sources: map[string]rpc.DiskSource{},
 	}
 	server := rpc.NewServer(p, nil, hclog.NewNullLogger())
 	rpc.Register.Handle(server, func(ctx context.Context, from *rpc.Peer, request *rpc.RegisterRequest) (*rpc.Lease, error) {
@@ -67,6 +71,11 @@ func newPeer(t *testing.T) *peer {
 		})
 	})
 	rpc.Watch.Handle(server, p.watch)
+	rpc.ReviewEnded.Handle(server, p.review)
+	rpc.FindDisk.Handle(server, func(_ context.Context, from *rpc.Peer, request *rpc.DiskRequest) (*rpc.DiskSource, error) {
+		source := new(rpc.DiskSource)
+		return source, p.admit(from, func() { *source = p.sources[request.AllocID] })
+	})
 	rpc.SignIdentities.Handle(server, p.sign)
 	t.Cleanup(background(server.Serve))
 	return p
@@ -96,6 +105,25 @@ func (p *peer) sign(_ context.Context, from *rpc.Peer, request *rpc.SignRequest)
 		}
 	})
 	return tokens, cmp.Or(err, keyless)
+}
+
+func (p *peer) review(_ context.Context, from *rpc.Peer, request *rpc.EndedRequest) (*rpc.Ended, error) {
+	answer := &rpc.Ended{Listed: map[string]structs.DataClaim{}}
+	return answer, p.admit(from, func() {
+		p.reviews++
+		for _, id := range request.IDs {
+			if p.allocs[id] != nil {
+				answer.Listed[id] = p.claims[id]
+			}
+		}
+	})
+}
+
+// forget is the servers' garbage collection.
+func (p *peer) forget(alloc *structs.Allocation) { p.edit(func() { delete(p.allocs, alloc.ID) }) }
+
+func (p *peer) claim(alloc *structs.Allocation, claim structs.DataClaim) {
+	p.edit(func() { p.claims[alloc.ID] = claim })
 }
 
 func (p *peer) Accept() (net.Conn, error) {

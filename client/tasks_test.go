@@ -207,6 +207,7 @@ func TestOldDirectoriesAreRemoved(t *testing.T) {
 	n.running(live)
 	old := n.run(batch, shell("main", "mkdir -p a/b; chmod 500 a"))
 	n.released(old)
+	n.forget(old)
 	recent := n.run(batch, shell("main", "true"))
 	n.released(recent)
 	eventually(t, "the old allocation is gone", func() bool {

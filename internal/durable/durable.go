@@ -87,24 +87,36 @@ func (d Dir[T]) Load(name string) (*T, error) {
 	return stored.Data, nil
 }
 
-// LoadAll reads every value, by name. A directory that does not exist is empty.
-func (d Dir[T]) LoadAll() (map[string]*T, error) {
+// Names lists the values. A directory that does not exist is empty.
+func (d Dir[T]) Names() (names []string, err error) {
 	entries, err := os.ReadDir(d.Path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	values := map[string]*T{}
 	for _, entry := range entries {
 		if name, ok := strings.CutSuffix(entry.Name(), extension); ok {
-			value, err := d.Load(name)
-			if errors.Is(err, fs.ErrNotExist) {
-				continue
-			}
-			if err != nil {
-				return nil, err
-			}
-			values[name] = value
+			names = append(names, name)
 		}
+	}
+	return names, nil
+}
+
+// LoadAll reads every value, by name.
+func (d Dir[T]) LoadAll() (map[string]*T, error) {
+	names, err := d.Names()
+	if err != nil {
+		return nil, err
+	}
+	values := map[string]*T{}
+	for _, name := range names {
+		value, err := d.Load(name)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		if err != nil {
+			return nil, err
+		}
+		values[name] = value
 	}
 	return values, nil
 }

@@ -14,10 +14,6 @@ import (
 
 // files reviews what a group asks of its allocations' directories.
 func (r *review) files(group *structs.TaskGroup) {
-	if disk := group.EphemeralDisk; disk.Migrate {
-		r.warn(&disk.Migrate, "migrate works as sticky does: a replacement keeps alloc/data and local/ on the same node, "+
-			"but starts without them on another, as after a drain; keep data that must move in a volume")
-	}
 	for _, task := range group.Tasks {
 		for _, template := range task.Templates {
 			r.template(template)

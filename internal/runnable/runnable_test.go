@@ -69,11 +69,8 @@ func TestCheck(t *testing.T) {
 			change:  func(g *group, _ *task) { g.Services = []*structs.Service{{}} },
 			warning: `go to Berth's own registry`,
 		},
-		"migrating disk": {
-			change:  func(g *group, _ *task) { g.EphemeralDisk = &structs.EphemeralDisk{Migrate: true} },
-			warning: "starts without them on another",
-		},
-		"two networks": {change: func(g *group, _ *task) { g.Networks = networks{{Mode: "bridge"}, {Mode: "cni/a"}} }},
+		"migrating disk": {change: func(g *group, _ *task) { g.EphemeralDisk = &structs.EphemeralDisk{Migrate: true} }},
+		"two networks":   {change: func(g *group, _ *task) { g.Networks = networks{{Mode: "bridge"}, {Mode: "cni/a"}} }},
 		"one mode twice": {
 			change:  func(g *group, _ *task) { g.Networks = networks{{Mode: "cni/a"}, {Mode: "bridge"}, {Mode: "cni/a"}} },
 			refusal: `two "network" blocks have the mode "cni/a"`,

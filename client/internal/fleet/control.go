@@ -1,11 +1,6 @@
 package fleet
 
-import (
-	"context"
-
-	"github.com/berth-scheduler/berth/client/internal/runner"
-	"github.com/berth-scheduler/berth/internal/refusal"
-)
+import "context"
 
 // Restart is runner.Runner.Restart for the allocation with the given ID.
 func (f *Fleet) Restart(ctx context.Context, allocID, task, reason string, asFailure bool) error {
@@ -32,17 +27,4 @@ func (f *Fleet) Signal(ctx context.Context, allocID, task, signal string) error 
 		return err
 	}
 	return r.Signal(ctx, task, signal)
-}
-
-func (f *Fleet) runner(allocID string) (*runner.Runner, error) {
-	if r := f.peer(allocID); r != nil {
-		return r, nil
-	}
-	return nil, refusal.New(refusal.NotFound, "allocation %q is not on this node", allocID)
-}
-
-func (f *Fleet) peer(allocID string) *runner.Runner {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.runners[allocID]
 }

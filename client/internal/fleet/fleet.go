@@ -1,5 +1,5 @@
 // Package fleet keeps a runner for each of the node's allocations, collects
-// their reports for the servers, and removes the oldest of those that have ended.
+// their reports for the servers, and removes those that have ended once nobody wants them.
 package fleet
 
 import (
@@ -30,8 +30,9 @@ type Fleet struct {
 	runners  map[string]*runner.Runner
 	outbox   map[string]*structs.AllocReport // the latest that the servers have not acknowledged
 	failures []error
-	// finished holds the allocations whose release the servers have acknowledged.
-	finished map[string]bool
+	// ended has the released allocations. Those in finished still have their runners, too.
+	ended    map[string]*endedAlloc
+	finished map[string]*runner.Runner
 	// removed answers stale assignments of allocations that have no runner any more.
 	removed map[string]epitaph
 	// strays are the allocations without a record of which something is left,
@@ -45,11 +46,12 @@ type epitaph struct {
 }
 
 // Open reads the saved allocations, and changes nothing. Of those that have
-// ended, the fleet will keep the newest keep.
+// ended, the fleet will keep the newest keep, and any that the servers list.
 func Open(host runner.Host, keep int) (*Fleet, error) {
 	f := &Fleet{
 		host: &host, keep: keep, reported: make(chan struct{}, 1), settled: make(chan struct{}, 1),
-		outbox: map[string]*structs.AllocReport{}, finished: map[string]bool{}, removed: map[string]epitaph{},
+		outbox: map[string]*structs.AllocReport{}, removed: map[string]epitaph{},
+		ended: map[string]*endedAlloc{}, finished: map[string]*runner.Runner{},
 	}
 	host.Report = func(report *structs.AllocReport) {
 		f.mu.Lock()
@@ -57,9 +59,13 @@ func Open(host runner.Host, keep int) (*Fleet, error) {
 		f.post(report)
 	}
 	host.Peer = f.peer
-	var err error
-	if f.runners, err = runner.Restore(f.host); err != nil {
+	runners, ended, err := runner.Restore(f.host)
+	if err != nil {
 		return nil, err
+	}
+	f.runners = runners
+	for id, remains := range ended {
+		f.ended[id] = &endedAlloc{Remains: remains}
 	}
 	if f.silence, err = openSilence(host.StateDir); err != nil {
 		return nil, err
@@ -126,6 +132,9 @@ func (f *Fleet) Apply(assignments *rpc.Assignments) {
 			r.Stop()
 		}
 	}
+	for id, ended := range f.ended {
+		ended.acknowledged = !listed[id]
+	}
 	for id := range f.strays {
 		if !listed[id] {
 			f.strays[id] = nil
@@ -151,6 +160,10 @@ func (f *Fleet) assign(alloc *structs.Allocation) {
 		}
 		return
 	}
+	if _, ok := f.ended[alloc.ID]; ok {
+		f.repeatRelease(alloc.ID)
+		return
+	}
 	r, err := runner.New(f.host, alloc)
 	if err != nil {
 		f.host.Log.Error("refusing an allocation", "alloc_id", alloc.ID, "error", err)
@@ -161,21 +174,12 @@ func (f *Fleet) assign(alloc *structs.Allocation) {
 	f.launch(r)
 }
 
-// Lookup returns the state of an allocation that the node still has.
-func (f *Fleet) Lookup(id string) (runner.Status, bool) {
+// Owns reports whether id is one of the node's allocations.
+func (f *Fleet) Owns(id string) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	r, ok := f.runners[id]
-	if !ok {
-		return runner.Status{}, false
-	}
-	return r.Status(), true
-}
-
-// Owns reports whether id is one of the node's allocations.
-func (f *Fleet) Owns(id string) bool {
-	status, ok := f.Lookup(id)
-	return ok && !status.Report.Released
+	return ok && !r.Status().Report.Released
 }
 
 // Holding lists the allocations that are not released.

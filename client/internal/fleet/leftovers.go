@@ -44,7 +44,7 @@ func (f *Fleet) findLeftovers() error {
 	dirs, err := allocdir.Owned(f.host.AllocDir, f.host.StateDir)
 	f.strays = map[string]*structs.Allocation{}
 	for _, id := range slices.Concat(networks, dirs) {
-		if f.runners[id] == nil {
+		if f.runners[id] == nil && f.ended[id] == nil {
 			f.strays[id] = nil
 		}
 	}

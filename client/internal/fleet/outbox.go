@@ -44,10 +44,8 @@ func (f *Fleet) Acknowledge(delivered []*structs.AllocReport) {
 		if f.outbox[report.ID] == report {
 			delete(f.outbox, report.ID)
 		}
-		// The report may be an epitaph, or a refusal, from before the runner was made.
-		if r := f.runners[report.ID]; r != nil && report.Released && r.Status().Report.Released {
-			f.finished[report.ID] = true
-			signal(f.settled)
+		if report.Released {
+			f.acknowledgeRelease(report.ID)
 		}
 	}
 }

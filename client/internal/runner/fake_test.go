@@ -94,7 +94,7 @@ func (m *machine) startAgent() {
 func (m *machine) restartAgent(meanwhile func()) {
 	m.stopAgent()
 	meanwhile()
-	restored, err := Restore(m.host)
+	restored, _, err := Restore(m.host)
 	must.NoError(m.t, err)
 	m.Runner = restored[m.alloc.ID]
 	m.Assign(m.alloc)

@@ -27,16 +27,22 @@ type record struct {
 	BootID string `json:",omitempty"`
 	// Ready is set while every step of the set-up is in place.
 	Ready          bool
-	SecretsMounted bool `json:",omitempty"`
-	// Settled is set once it has the data of its predecessor, or does without.
-	Settled    bool                   `json:",omitempty"`
-	Attachment *network.Attachment    `json:",omitempty"`
-	Networks   []structs.AllocNetwork `json:",omitempty"`
-	ResolvConf string                 `json:",omitempty"`
+	SecretsMounted bool                   `json:",omitempty"`
+	Attachment     *network.Attachment    `json:",omitempty"`
+	Networks       []structs.AllocNetwork `json:",omitempty"`
+	ResolvConf     string                 `json:",omitempty"`
 	// Failure says why the set-up failed.
 	Failure string `json:",omitempty"`
 	// NetworkError is the cause alone, if that lay with the network.
 	NetworkError string `json:",omitempty"`
+
+	// Settled is set once it has the data of its predecessor, or does without.
+	Settled bool                  `json:",omitempty"`
+	Disk    *structs.DiskTransfer `json:",omitempty"`
+	// Inheriting is the directory out of which that data is being moved.
+	Inheriting allocdir.Dir `json:",omitempty"`
+	// DataRemoved is set once its own data, being safe on another node, may be gone from this one.
+	DataRemoved bool `json:",omitempty"`
 
 	Tasks map[string]*task
 
@@ -124,7 +130,7 @@ func (r *record) check() error {
 
 func (r *record) report() structs.AllocReport {
 	report := structs.AllocReport{
-		ID: r.Alloc.ID, Networks: r.Networks, NetworkError: r.NetworkError, Released: r.released(),
+		ID: r.Alloc.ID, Networks: r.Networks, NetworkError: r.NetworkError, Disk: r.Disk, Released: r.released(),
 		TaskStates: make(map[string]*structs.TaskState, len(r.Tasks)),
 	}
 	running, failed, ended := false, false, true

@@ -14,6 +14,18 @@ func (r *Runner) Settle(ctx context.Context) error {
 	return r.forgetSpentRuns(ctx)
 }
 
+// RemoveData deletes what a successor has copied, and leaves the logs.
+func (r *Runner) RemoveData() error {
+	<-r.gone
+	// The record goes first, so that what is half removed is never taken for whole.
+	r.DataRemoved, r.unsaved = true, true
+	if err := r.save(); err != nil {
+		return err
+	}
+	r.updateStatus()
+	return r.Dir.RemoveData(r.taskNames())
+}
+
 // Remove deletes the directory and the record.
 func (r *Runner) Remove(ctx context.Context) error {
 	<-r.gone

@@ -37,7 +37,8 @@ type Host struct {
 	API       *http.Client
 	Artifacts fetch.Limits
 	// Peer returns the runner of another of the node's allocations, or nil.
-	Peer func(allocID string) *Runner
+	Peer  func(allocID string) (*Runner, error)
+	Disks Disks
 	// Report receives each new account of an allocation. It must not block.
 	Report func(*structs.AllocReport)
 	// Observe, which may be nil, receives each new Status in the runner's own
@@ -108,27 +109,6 @@ func New(host *Host, alloc *structs.Allocation) (*Runner, error) {
 	}
 	r.Assign(alloc)
 	return r, nil
-}
-
-// Restore returns a runner for each saved allocation. It changes nothing.
-func Restore(host *Host) (map[string]*Runner, error) {
-	store := records(host.StateDir)
-	saved, err := store.LoadAll()
-	if err != nil {
-		return nil, err
-	}
-	runners := make(map[string]*Runner, len(saved))
-	for id, rec := range saved {
-		if err := rec.check(); err != nil {
-			return nil, store.Damaged(id, err)
-		}
-		if rec.Alloc.ID != id {
-			return nil, store.Damaged(id, fmt.Errorf("it describes allocation %s", rec.Alloc.ID))
-		}
-		rec.Alloc.Job = rec.Job
-		runners[id] = newRunner(host, *rec)
-	}
-	return runners, nil
 }
 
 func newRunner(host *Host, rec record) *Runner {

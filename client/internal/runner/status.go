@@ -27,9 +27,9 @@ type Status struct {
 	ReleasedAt time.Time
 	Runs       map[string]TaskRun // of the running tasks
 
-	host    *Host
-	settled bool
-	inputs  map[string]taskenv.Input // by task, and "" for the group
+	host                 *Host
+	settled, dataRemoved bool
+	inputs               map[string]taskenv.Input // by task, and "" for the group
 }
 
 // TaskRun is one start of a task.
@@ -74,7 +74,7 @@ func (r *Runner) updateStatus() Status {
 		Alloc: r.Alloc, Report: new(r.report()), Group: r.Alloc.Group(), Dir: r.Dir, Ready: r.Ready,
 		Stopping:   r.ending(),
 		ReleasedAt: r.ReleasedAt, Runs: map[string]TaskRun{},
-		host: r.host, settled: r.Settled, inputs: map[string]taskenv.Input{"": r.input(nil)},
+		host: r.host, settled: r.Settled, dataRemoved: r.DataRemoved, inputs: map[string]taskenv.Input{"": r.input(nil)},
 	}
 	if r.Ready && r.Attachment != nil {
 		status.NetworkNamespace = r.Attachment.NamespacePath

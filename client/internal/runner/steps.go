@@ -33,7 +33,7 @@ type step struct {
 var steps = []step{
 	{name: "processes", up: (*Runner).noteBoot, intact: (*Runner).sameBoot},
 	{name: "task directories", up: (*Runner).buildDirs, down: (*Runner).removeSecrets, intact: (*Runner).dirsIntact},
-	{name: "ephemeral disk", up: (*Runner).inheritData, patient: true},
+	{name: "ephemeral disk", up: (*Runner).inheritData, down: (*Runner).leaveData, patient: true},
 	{name: networkStep, up: (*Runner).networkUp, down: (*Runner).networkDown, intact: (*Runner).networkIntact},
 	{name: "DNS settings", up: (*Runner).writeResolvConf, down: (*Runner).removeResolvConf, intact: (*Runner).resolvConfIntact},
 	{name: "volumes", up: (*Runner).mountVolumes, down: (*Runner).unmountVolumes, intact: (*Runner).volumesIntact, patient: true},

@@ -37,7 +37,7 @@ type Evidence struct {
 func (j *Judge) Review(now time.Time, e Evidence) (*structs.HealthVerdict, time.Time) {
 	alloc := e.Status.Alloc
 	policy, awaited := alloc.AwaitsVerdict()
-	if !awaited {
+	if !awaited || e.Status.Report.Disk.Copying() { // the deadline runs from when its data is there
 		*j = Judge{}
 		return nil, time.Time{}
 	}

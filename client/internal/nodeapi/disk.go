@@ -1,0 +1,54 @@
+package nodeapi
+
+import (
+	"net/http"
+	"slices"
+
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/berth-scheduler/berth/client/internal/allocdir"
+	"github.com/berth-scheduler/berth/client/internal/runner"
+	"github.com/berth-scheduler/berth/client/internal/treecopy"
+	"github.com/berth-scheduler/berth/internal/refusal"
+)
+
+// Disks serves the ephemeral disks of ended allocations to the servers, which
+// have checked that the successor's node is the one that asks.
+type Disks struct {
+	// Status answers refusal.NotFound only if the node does not have the allocation.
+	Status func(id string) (runner.Status, error)
+	Log    hclog.Logger
+}
+
+func (d Disks) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	id, query := r.PathValue("id"), r.URL.Query()
+	status, err := d.Status(id)
+	switch {
+	case refusal.KindOf(err) == refusal.NotFound || err == nil && !status.HasData():
+		// The successor starts without the data on this answer, and on no other.
+		http.Error(w, "the allocation's files are gone", http.StatusGone)
+		return
+	case err != nil:
+		writeError(w, err)
+		return
+	case !status.Report.Released:
+		writeError(w, refusal.New(refusal.Conflict, "allocation %s has not ended", id))
+		return
+	}
+	tasks := slices.DeleteFunc(query["task"], func(name string) bool { return status.Group.LookupTask(name) == nil })
+	w.Header().Set("Content-Type", "application/octet-stream")
+	err = treecopy.Send(flushingWriter{w}, string(status.Dir), allocdir.DataPaths(tasks), treecopy.ParsePosition(query.Get("resume")))
+	if err != nil {
+		d.Log.Warn("cannot send an allocation's data to its successor", "alloc_id", id, "error", err)
+	}
+}
+
+type flushingWriter struct{ to http.ResponseWriter }
+
+func (f flushingWriter) Write(data []byte) (int, error) {
+	n, err := f.to.Write(data)
+	if err != nil {
+		return n, err
+	}
+	return n, http.NewResponseController(f.to).Flush()
+}
