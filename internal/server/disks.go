@@ -58,6 +58,7 @@ func (s *Server) findDisk(ctx context.Context, _ *duties, request *rpc.DiskReque
 // openDisk fetches an ephemeral disk for the node of its successor. Any server does so from its own
 // state: what makes a disk ready to be copied is never undone, so a stale view at worst refuses too early.
 func (s *Server) openDisk(ctx context.Context, request *rpc.CopyRequest) (io.ReadCloser, error) {
+	s.Freshen(ctx) // the leader has only just told the node that the disk is ready
 	snapshot := s.store.Snapshot()
 	alloc, err := diskTaker(snapshot, &request.Credentials, request.AllocID)
 	if err != nil {
