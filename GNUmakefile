@@ -12,7 +12,7 @@ CONCURRENT := agent client fingerprint internal/(httpapi|rpc|server|simnode)
 RACE       ?= $(if $(BERTH_TEST_REQUIRE_ALL)$(filter 1,$(shell go env CGO_ENABLED)),-race)
 concurrent := /berth/($(subst $() ,|,$(CONCURRENT)))(/|$$)
 
-.PHONY: build plugins package demo test test-unit test-e2e simulate chaos storms churn fuzz bench lint generate surface api-check clean
+.PHONY: build plugins package demo test test-unit test-e2e simulate chaos storms churn fuzz bench lint generate record-logs surface api-check clean
 
 build: ## ./berth, and the programs that the examples run
 	CGO_ENABLED=0 go build -o berth .
@@ -82,6 +82,14 @@ $(GOLANGCI_LINT):
 
 generate:
 	go generate ./...
+
+record-logs: ## the Raft logs of this commit's tests, which later releases must replay alike; it takes root and zstd
+	$(if $(LEVEL),,$(error set LEVEL to this commit's feature level))
+	mkdir -p .build && rm -f .build/logs.jsonl
+	BERTH_RECORD_LOGS="$(CURDIR)/.build/logs.jsonl" go test -count=1 ./internal/server/planner -run 'TestSimulation|TestCalm|TestScen' -seeds 40
+	BERTH_RECORD_LOGS="$(CURDIR)/.build/logs.jsonl" go test -count=1 ./internal/server ./internal/httpapi ./command
+	BERTH_RECORD_LOGS="$(CURDIR)/.build/logs.jsonl" go test -count=1 ./e2e -run 'FromBothCLIs|TestNomadCLI|Service|TestVolume'
+	zstd -19 --long=24 .build/logs.jsonl -o internal/server/state/recording/testdata/level-$(LEVEL).jsonl.zst
 
 surface: ## add new routes, flags and config keys to the lists that may only grow
 	go test ./internal/httpapi ./command ./agent/internal/config -run TestSurfaceOnlyGrows -update-surface

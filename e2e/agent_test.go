@@ -24,6 +24,7 @@ import (
 // configuration in conf, networks in cni, extra plugins in plugins, and data.
 type agent struct {
 	*host
+	binary  string // of the agent; its commands are always today's
 	process *process
 	dir     string
 	flags   []string
@@ -40,7 +41,7 @@ func lastingAgent(t *testing.T) *agent {
 }
 
 func newAgent(h *host, flags ...string) *agent {
-	a := &agent{host: h, dir: h.t.TempDir()}
+	a := &agent{host: h, binary: program("berth"), dir: h.t.TempDir()}
 	unmountSecretsAtEnd(h.t, a.dir)
 	recording.KeepServerLog(h.t, a.path("data", "server"))
 	for _, dir := range []string{"conf", "cni", "plugins"} {
@@ -79,7 +80,7 @@ func (a *agent) start() *agent {
 // launch is start without the wait.
 func (a *agent) launch() {
 	a.t.Helper()
-	started := a.spawn(program("berth"), a.flags...)
+	started := a.spawn(a.binary, a.flags...)
 	a.process = started
 	// Registered after spawn's own clean-up, this runs before the process is killed.
 	a.t.Cleanup(func() {

@@ -26,7 +26,7 @@ type writers struct {
 type span struct{ sent, answered time.Time }
 
 func startWriters(t *testing.T, agents []*agent) *writers {
-	w := &writers{acked: map[string]span{}}
+	w, began := &writers{acked: map[string]span{}}, time.Now().UnixMilli()
 	ctx, cancel := context.WithCancel(t.Context())
 	var writing sync.WaitGroup
 	for _, a := range agents {
@@ -35,7 +35,7 @@ func startWriters(t *testing.T, agents []*agent) *writers {
 		template.Datacenters = []string{"nowhere"}
 		writing.Go(func() {
 			for n := 0; ctx.Err() == nil; n++ {
-				id, sent := fmt.Sprintf("via-%s-%d", a.address, n), time.Now()
+				id, sent := fmt.Sprintf("via-%s-%d-%d", a.address, began, n), time.Now()
 				template.ID = &id
 				if _, _, err := a.api.Jobs().Register(template, new(api.WriteOptions).WithContext(ctx)); err == nil {
 					w.mu.Lock()

@@ -12,6 +12,7 @@ const (
 	ReasonNodePoolMismatch     Reason = "NodePoolMismatch"
 	ReasonDatacenterMismatch   Reason = "DatacenterMismatch"
 	ReasonConstraintNotMet     Reason = "ConstraintNotMet"
+	ReasonClientOutdated       Reason = "ClientOutdated"
 	ReasonDriverNotReady       Reason = "DriverNotReady"
 	ReasonNetworkNotFound      Reason = "NetworkNotFound"
 	ReasonNetworkNotReady      Reason = "NetworkNotReady"

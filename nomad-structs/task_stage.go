@@ -14,16 +14,13 @@ const (
 	StagePoststop
 )
 
-// StageOf returns the stage of one of the group's tasks. Where none could share its room, all are StageWhole.
-func (g *TaskGroup) StageOf(task *Task) TaskStage {
-	standsApart := func(t *Task) bool { return t.stage() == StagePrestart || t.stage() == StagePoststop }
-	if !slices.ContainsFunc(g.Tasks, standsApart) {
-		return StageWhole
-	}
-	return task.stage()
+// HasStages reports whether some of the group's tasks never run beside its main ones.
+func (g *TaskGroup) HasStages() bool {
+	return slices.ContainsFunc(g.Tasks, func(t *Task) bool { return t.Stage() == StagePrestart || t.Stage() == StagePoststop })
 }
 
-func (t *Task) stage() TaskStage {
+// Stage returns when the task runs.
+func (t *Task) Stage() TaskStage {
 	switch {
 	case t.Lifecycle == nil || t.Lifecycle.Hook == TaskLifecycleHookPoststart:
 		return StageMain

@@ -33,6 +33,9 @@ func (c *Cluster) SetNode(node *structs.Node, holders []*structs.Allocation) {
 	c.view.SetNode(node, holders)
 }
 
+// SetFeatureLevel sets the level that all servers support. No plan uses what is above it.
+func (c *Cluster) SetFeatureLevel(level int) { c.view.SetFeatureLevel(level) }
+
 // RemoveNode drops a node, if it is there.
 func (c *Cluster) RemoveNode(id string) { c.view.RemoveNode(id) }
 

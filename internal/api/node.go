@@ -42,6 +42,7 @@ type Node struct {
 	Zone                  string
 	NodePool              string
 	NodeClass             string
+	FeatureLevel          int    // as far as the cluster's own reaches
 	HTTPAddr              string // empty: a node is reached through the servers
 	Attributes            map[string]string
 	Meta                  map[string]string

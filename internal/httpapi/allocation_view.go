@@ -79,21 +79,20 @@ func (v *allocView) whole(a *structs.Allocation) *api.Allocation {
 	if a.DesiredDescription == structs.AllocMigrating {
 		whole.DesiredTransition.Migrate = new(true)
 	}
-	addLegacyResources(whole)
+	addLegacyResources(whole, a.Resources)
 	return whole
 }
 
-func addLegacyResources(a *api.Allocation) {
+func addLegacyResources(a *api.Allocation, held *structs.AllocatedResources) {
 	shared := a.AllocatedResources.Shared
 	a.SharedResources = &structs.Resources{DiskMB: int(shared.DiskMB), Networks: shared.Networks}
-	a.Resources = &structs.Resources{DiskMB: int(shared.DiskMB)}
+	cpu, memory := held.Peak()
+	a.Resources = &structs.Resources{CPU: int(cpu), MemoryMB: int(memory), DiskMB: int(shared.DiskMB)}
 	a.Resources.Networks = append(a.Resources.Networks, shared.Networks...)
 	a.TaskResources = map[string]*structs.Resources{}
 	for name, task := range a.AllocatedResources.Tasks {
 		own := &structs.Resources{CPU: int(task.Cpu.CpuShares), MemoryMB: int(task.Memory.MemoryMB), Networks: task.Networks}
 		a.TaskResources[name] = own
-		a.Resources.CPU += own.CPU
-		a.Resources.MemoryMB += own.MemoryMB
 		a.Resources.Networks = append(a.Resources.Networks, own.Networks...)
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/berth-scheduler/berth/internal/api"
+	"github.com/berth-scheduler/berth/internal/feature"
 	"github.com/berth-scheduler/berth/internal/ledger"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -99,7 +100,7 @@ func showNode(snapshot *state.Snapshot, n *structs.Node) *api.Node {
 	shown := &api.Node{
 		ID: n.ID, Name: n.Name, Datacenter: n.Datacenter, Zone: n.Zone, NodePool: n.NodePool, NodeClass: n.NodeClass,
 		Drain: n.Draining(), DrainStrategy: drainStrategy(n), LastDrain: lastDrain(n),
-		Attributes: n.Attributes, Meta: n.Meta, Drivers: n.Drivers,
+		FeatureLevel: max(n.FeatureLevel, feature.First), Attributes: n.Attributes, Meta: n.Meta, Drivers: n.Drivers,
 		NodeResources: nodeResources(snapshot, n), ReservedResources: &n.ReservedResources, NetworkFaults: n.NetworkFaults,
 		SchedulingEligibility: n.SchedulingEligibility, Status: n.Status, StatusDescription: n.StatusDescription,
 		StatusUpdatedAt: n.StatusUpdatedAt, CreateIndex: n.CreateIndex, ModifyIndex: n.ModifyIndex,

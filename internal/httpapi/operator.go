@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/berth-scheduler/berth/internal/api"
+	"github.com/berth-scheduler/berth/internal/feature"
 	"github.com/berth-scheduler/berth/internal/server"
 	"github.com/berth-scheduler/berth/internal/version"
 )
@@ -43,6 +44,9 @@ func (h *handler) showMember(member server.Member) api.AgentMember {
 	if member.ID != "" {
 		shown.Tags["id"] = member.ID
 	}
+	if member.FeatureLevel > 0 {
+		shown.Tags["feature_level"] = strconv.Itoa(member.FeatureLevel)
+	}
 	if member.Alive {
 		shown.Status = "alive"
 	}
@@ -52,6 +56,7 @@ func (h *handler) showMember(member server.Member) api.AgentMember {
 // member returns the agent's own server.
 func (h *handler) member() api.AgentMember {
 	own := server.Member{Alive: true}
+	own.FeatureLevel = feature.Latest
 	own.Name, own.Address, own.Datacenter, own.Version = h.Name, h.Server.RPCAddr().String(), h.Datacenter, version.Number
 	return h.showMember(own)
 }

@@ -37,7 +37,11 @@ func (*SetCluster) kind() commandKind { return kindSetCluster }
 
 func (c *SetCluster) apply(t *tx) error {
 	own := &t.marks.Cluster
-	own.ID, own.FeatureLevel = cmp.Or(own.ID, c.Cluster.ID), max(own.FeatureLevel, c.Cluster.FeatureLevel)
+	own.ID = cmp.Or(own.ID, c.Cluster.ID)
+	if c.Cluster.FeatureLevel > own.FeatureLevel {
+		own.FeatureLevel = c.Cluster.FeatureLevel
+		t.changes.Rules = true
+	}
 	return nil
 }
 

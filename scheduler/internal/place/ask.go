@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berth-scheduler/berth/internal/feature"
 	"github.com/berth-scheduler/berth/internal/ipam"
 	"github.com/berth-scheduler/berth/internal/ledger"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -11,7 +12,9 @@ import (
 
 // Ask is what each replica of a group needs from a node.
 type Ask struct {
-	filter      *filter
+	filter *filter
+	// homeFilter is for a replica that stays on its node, which may ask less of the client.
+	homeFilter  *filter
 	resources   *structs.AllocatedResources
 	amounts     ledger.Amounts
 	cpu, memory int64
@@ -47,10 +50,13 @@ func (c *Cluster) askOf(job *structs.Job, group *structs.TaskGroup) *Ask {
 			ask.resources.Addressed = append(ask.resources.Addressed, network.Mode)
 		}
 	}
+	sharesRoom := c.level >= feature.SharedRoom && group.HasStages()
 	for _, task := range group.Tasks {
-		ask.resources.Tasks = append(ask.resources.Tasks, structs.AllocatedTask{
-			Name: task.Name, CPU: int64(task.Resources.CPU), MemoryMB: int64(task.Resources.MemoryMB),
-		})
+		share := structs.AllocatedTask{Name: task.Name, CPU: int64(task.Resources.CPU), MemoryMB: int64(task.Resources.MemoryMB)}
+		if sharesRoom {
+			share.Stage = task.Stage()
+		}
+		ask.resources.Tasks = append(ask.resources.Tasks, share)
 		for _, network := range task.Resources.Networks {
 			ask.addPorts(network, task.Name)
 		}
@@ -64,7 +70,14 @@ func (c *Cluster) askOf(job *structs.Job, group *structs.TaskGroup) *Ask {
 	needs.constraints = slices.DeleteFunc(needs.constraints, func(c *structs.Constraint) bool {
 		return c.Operand == structs.ConstraintDistinctHosts || c.Operand == structs.ConstraintDistinctProperty
 	})
-	ask.filter, ask.amounts = c.filterFor(&needs), ledger.AmountsOf(ask.resources)
+	needs.client = c.arrivalNeed(job, group)
+	ask.filter = c.filterFor(&needs)
+	ask.homeFilter = ask.filter
+	if home := clientNeed(group); home != needs.client {
+		needs.client = home
+		ask.homeFilter = c.filterFor(&needs)
+	}
+	ask.amounts = ledger.AmountsOf(ask.resources)
 	ask.cpu, ask.memory = ask.amounts.Of(cpuRow), ask.amounts.Of(memoryRow)
 	return ask
 }

@@ -24,6 +24,7 @@ type Cluster struct {
 	room  []room
 	nodes []entry
 	slots map[string]int
+	level int // the cluster's feature level
 
 	classes map[[sha256.Size]byte]int32
 	// epoch changes when classes are renumbered, which voids what filters remember.
@@ -151,7 +152,7 @@ func (c *Cluster) Reserve(alloc *structs.Allocation, claim ledger.Claim) {
 // MayTake reports whether a node might take a replica. It errs towards yes.
 func (c *Cluster) MayTake(ask *Ask, nodeID string) bool {
 	slot, known := c.slots[nodeID]
-	if !known || !c.room[slot].open || ask.filter.failure(c, slot) != nil {
+	if !known || !c.room[slot].open || ask.homeFilter.failure(c, slot) != nil {
 		return false
 	}
 	entry := &c.nodes[slot]
@@ -167,7 +168,7 @@ func (c *Cluster) MayTake(ask *Ask, nodeID string) bool {
 func (c *Cluster) classify(entry *entry) int32 {
 	node := entry.node
 	var key signature
-	key.add(node.Datacenter, node.NodePool, node.NodeClass, node.Zone, strconv.FormatBool(node.CIDRNotAvailable))
+	key.add(node.Datacenter, node.NodePool, node.NodeClass, node.Zone, strconv.FormatBool(node.CIDRNotAvailable), strconv.Itoa(node.FeatureLevel))
 	for _, facts := range []map[string]string{node.Attributes, node.Meta} {
 		for _, name := range slices.Sorted(maps.Keys(facts)) {
 			if !match.UniqueKey(name) {

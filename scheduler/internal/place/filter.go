@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berth-scheduler/berth/internal/feature"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 	"github.com/berth-scheduler/berth/scheduler/internal/match"
 )
@@ -16,6 +17,7 @@ type requirements struct {
 	pool         string
 	datacenters  []string
 	constraints  []*structs.Constraint
+	client       feature.Need
 	drivers      []string
 	modes        []string
 	hostNetworks []string
@@ -25,7 +27,7 @@ type requirements struct {
 
 func (r *requirements) signature() string {
 	var key signature
-	for _, list := range [][]string{{r.pool}, r.datacenters, r.drivers, r.modes, r.hostNetworks, r.readVolumes, r.writeVolumes} {
+	for _, list := range [][]string{{r.pool, r.client.Field}, r.datacenters, r.drivers, r.modes, r.hostNetworks, r.readVolumes, r.writeVolumes} {
 		key.add(list...)
 		key.end()
 	}
@@ -97,6 +99,9 @@ func choiceChecks(r *requirements) []check {
 }
 
 func readinessChecks(r *requirements) (checks []check) {
+	if r.client.Level > 0 {
+		checks = append(checks, levelCheck(r.client))
+	}
 	for _, driver := range r.drivers {
 		checks = append(checks, check{
 			cause:  cause{reason: structs.ReasonDriverNotReady, subject: driver},

@@ -26,6 +26,8 @@ func (c cause) words() (message, remedy string) {
 		return fmt.Sprintf("the node's datacenter is not among %q", c.subject), "change the job's datacenters, or add a node in one of them"
 	case structs.ReasonConstraintNotMet:
 		return c.subject + " does not hold", "change the constraint, or add a node that meets it; `berth node status -verbose` shows a node's attributes"
+	case structs.ReasonClientOutdated:
+		return fmt.Sprintf("%s needs an agent of feature level %d, and the node's is older", c.subject, c.number), "upgrade the node's agent"
 	case structs.ReasonDriverNotReady:
 		if c.detail != "" {
 			return fmt.Sprintf("driver %q is not ready: %s", c.subject, c.detail), fmt.Sprintf("mend it on the node, or see the agent's plugin %q block", c.subject)
