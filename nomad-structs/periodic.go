@@ -2,10 +2,8 @@ package structs
 
 import (
 	"cmp"
-	"strings"
+	"errors"
 	"time"
-
-	"github.com/hashicorp/cronexpr"
 )
 
 // PeriodicConfig starts a batch job on a schedule.
@@ -32,21 +30,15 @@ func (p *PeriodicConfig) Next(after time.Time) (next time.Time) {
 		return next
 	}
 	for _, spec := range append([]string{p.Spec}, p.Specs...) {
-		if at, _ := nextOfCron(spec, after.In(zone)); at.After(after) && (next.IsZero() || at.Before(next)) {
+		schedule, err := parseCron(spec)
+		if err != nil { // of cron and crons, one is empty
+			continue
+		}
+		if at := schedule.next(after.In(zone)); at.After(after) && (next.IsZero() || at.Before(next)) {
 			next = at
 		}
 	}
 	return next
-}
-
-func nextOfCron(spec string, after time.Time) (next time.Time, err error) {
-	// cronexpr panics on a range of months that runs backwards. No time matches that.
-	defer func() { _ = recover() }()
-	expression, err := cronexpr.Parse(spec)
-	if err != nil {
-		return next, err
-	}
-	return expression.Next(after), nil
 }
 
 func (p *PeriodicConfig) validate(v *validator) {
@@ -72,12 +64,19 @@ func (p *PeriodicConfig) validate(v *validator) {
 }
 
 func validateCron(v *validator, spec *string) (valid bool) {
-	first, err := nextOfCron(*spec, time.Unix(0, 0).UTC())
+	schedule, err := parseCron(*spec)
 	if err != nil {
-		v.reportf(spec, "%q is not a cron expression (minute, hour, day of month, month, day of week): %s",
-			*spec, strings.TrimSpace(err.Error()))
-	} else if first.IsZero() {
-		v.reportf(spec, "no time matches %q: check its date, and split a range that runs backwards, such as 22-2, into 22-23,0-2", *spec)
+		v.reportf(spec, "%q is not a cron expression (minute, hour, day of month, month, day of week): %v", *spec, err)
+		return false
 	}
-	return !first.IsZero()
+	err = checkCronTerms(*spec)
+	switch never := schedule.next(time.Unix(0, 0).UTC()).IsZero(); {
+	case never:
+		v.reportf(spec, "no time matches %q: %v", *spec, cmp.Or(err, errors.New("check its date")))
+	case err != nil:
+		v.reportf(spec, "%q would not run as it is written: %v", *spec, err)
+	default:
+		return true
+	}
+	return false
 }

@@ -45,6 +45,11 @@ func TestSchedulesThatCannotWorkAreRefused(t *testing.T) {
 		"not a cron expression": {Spec: "often"},
 		`matches "0 22-2`:       {Spec: "0 22-2 * * *"},
 		`matches "0 0 * 12-2`:   {Specs: []string{"@daily", "0 0 * 12-2 *"}},
+		"22-2 runs backwards":   {Spec: "0 12,22-2 * * *"},
+		"fri-mon runs backward": {Spec: "0 0 1 * fri-mon"},
+		"at most 7":             {Spec: "0 0 0 * * * * backup.sh"},
+		"stands alone":          {Spec: "@daily 5"},
+		"check its date":        {Spec: "0 0 30 2 *"},
 		"not a time zone":       {Spec: "@daily", TimeZone: "Local"},
 	} {
 		job := &Job{ID: "backup", Type: JobTypeBatch, Periodic: periodic}
