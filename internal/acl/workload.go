@@ -7,7 +7,7 @@ import (
 )
 
 // Workload is a task that calls with its identity. For a job that was
-// dispatched or launched, JobID is the parent's.
+// dispatched or launched, JobID is that of the job that was submitted.
 type Workload struct{ Namespace, JobID, Group, Task string }
 
 // Holds reports whether a policy is attached to the task.

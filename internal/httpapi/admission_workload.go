@@ -1,7 +1,6 @@
 package httpapi
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/berth-scheduler/berth/internal/acl"
@@ -19,7 +18,7 @@ func (h *handler) authenticateWorkload(snapshot *state.Snapshot, token string, r
 		return caller{}, refusal.New(refusal.Forbidden, "%w: %w", errDenied, err)
 	}
 	alloc := snapshot.Alloc(claims.AllocationID)
-	task := acl.Workload{Namespace: alloc.Namespace, JobID: cmp.Or(alloc.Job.ParentID, alloc.JobID), Group: alloc.TaskGroup, Task: claims.Task}
+	task := acl.Workload{Namespace: alloc.Namespace, JobID: alloc.Job.SubmittedID(), Group: alloc.TaskGroup, Task: claims.Task}
 	var who caller
 	for policy := range snapshot.Policies("") {
 		if task.Holds(policy) {

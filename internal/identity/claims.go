@@ -46,8 +46,8 @@ type Issuer struct {
 // Claims returns those of a new token for one of a task's identities.
 func (i Issuer) Claims(alloc *structs.Allocation, task string, block *structs.WorkloadIdentity, now time.Time) *Claims {
 	jobID := alloc.JobID
-	if alloc.Job != nil && alloc.Job.ParentID != "" { // a child's own ID cannot be known in advance
-		jobID = alloc.Job.ParentID
+	if alloc.Job != nil {
+		jobID = alloc.Job.SubmittedID()
 	}
 	claims := &Claims{
 		Namespace: alloc.Namespace, JobID: jobID, AllocationID: alloc.ID, Task: task,
