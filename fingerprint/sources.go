@@ -83,6 +83,7 @@ func (p *probes) agentLayer(context.Context, bool) (Layer, error) {
 	attributes := map[string]string{
 		"berth.version":             version.Number,
 		"nomad.version":             version.Nomad,
+		"nomad.service_discovery":   "true",
 		"nomad.bridge.hairpin_mode": strconv.FormatBool(p.config.BridgeHairpinMode),
 	}
 	rawExec := structs.DriverInfo{HealthDescription: `disabled: add plugin "raw_exec" { config { enabled = true } } to the agent's config`}
