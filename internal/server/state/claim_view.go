@@ -168,7 +168,7 @@ func (s *Snapshot) waitingClaims(record *JobRecord, yield func(*Claim) bool) boo
 	}
 	for eval := range s.OpenEvals(record.Key()) {
 		for _, group := range slices.Sorted(maps.Keys(eval.FailedTGAllocs)) {
-			claim := s.waitingClaim(eval, group)
+			claim := s.waitingClaim(record, eval, group)
 			for i := 0; claim != nil && i < record.Summary.Summary[group].Queued; i++ {
 				if !yield(claim) {
 					return false
@@ -180,10 +180,16 @@ func (s *Snapshot) waitingClaims(record *JobRecord, yield func(*Claim) bool) boo
 }
 
 // waitingClaim returns nil if the group waits for something other than an address.
-func (s *Snapshot) waitingClaim(eval *structs.Evaluation, group string) *Claim {
+func (s *Snapshot) waitingClaim(record *JobRecord, eval *structs.Evaluation, group string) *Claim {
+	funnel := eval.FailedTGAllocs[group].Reasons
 	for _, reasons := range claimReasons {
-		for _, ruledOut := range eval.FailedTGAllocs[group].Reasons {
-			if ruledOut.Reason != reasons[0] {
+		// Where a node only lacks room, it is no obstacle that others are in the wrong zone for an address.
+		if reasons[1] == structs.ReasonPoolNotReady && slices.ContainsFunc(funnel, lacksOtherRoom) {
+			break
+		}
+		for _, ruledOut := range funnel {
+			// Volumes share some of the reasons.
+			if ruledOut.Reason != reasons[0] || !hasNetwork(record, group, ruledOut.Subject) {
 				continue
 			}
 			claim := &Claim{
@@ -197,4 +203,22 @@ func (s *Snapshot) waitingClaim(eval *structs.Evaluation, group string) *Claim {
 		}
 	}
 	return nil
+}
+
+func lacksOtherRoom(ruledOut structs.RuledOut) bool {
+	switch ruledOut.Reason {
+	case structs.ReasonCPUExhausted, structs.ReasonMemoryExhausted, structs.ReasonDiskExhausted,
+		structs.ReasonPortInUse, structs.ReasonENIExhausted, structs.ReasonAttachSlotsExhausted:
+		return true
+	default:
+		return false
+	}
+}
+
+// hasNetwork looks at every version, since a replica may wait to run an earlier one.
+func hasNetwork(record *JobRecord, group, mode string) bool {
+	return slices.ContainsFunc(record.Versions, func(version JobVersion) bool {
+		spec := version.Job.LookupTaskGroup(group)
+		return spec != nil && slices.ContainsFunc(spec.Networks, func(n *structs.NetworkResource) bool { return n.Mode == mode })
+	})
 }
