@@ -193,8 +193,8 @@ func valueOf[T any](field *T) (value T) {
 	return value
 }
 
-// maxJobCount bounds the sum of a job's group counts, and that of its canaries, so that a slip cannot exhaust a server.
-const maxJobCount = 1_000_000
+// MaxJobCount bounds the sum of a job's group counts, and that of its canaries, so that a slip cannot exhaust a server.
+const MaxJobCount = 1_000_000
 
 // Validate checks a canonicalized job. Its error joins one *JobProblem per mistake.
 func (j *Job) Validate() error {
@@ -246,13 +246,13 @@ func (j *Job) validateGroups(v *validator) {
 			v.reportf(group, "two groups are named %q: rename one", group.Name)
 		}
 		group.validate(v)
-		if count := group.count(); count > maxJobCount-total {
-			v.reportf(group.Count, "the counts of a job's groups may add up to at most %d", maxJobCount)
+		if count := group.count(); count > MaxJobCount-total {
+			v.reportf(group.Count, "the counts of a job's groups may add up to at most %d", MaxJobCount)
 		} else {
 			total += max(count, 0)
 		}
-		if update := group.Update; update != nil && valueOf(update.Canary) > maxJobCount-canaries {
-			v.reportf(update.Canary, "the canaries of a job's groups may add up to at most %d", maxJobCount)
+		if update := group.Update; update != nil && valueOf(update.Canary) > MaxJobCount-canaries {
+			v.reportf(update.Canary, "the canaries of a job's groups may add up to at most %d", MaxJobCount)
 		} else if update != nil {
 			canaries += max(valueOf(update.Canary), 0)
 		}

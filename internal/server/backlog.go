@@ -32,3 +32,14 @@ func (s *Server) checkRoomFor(job *structs.Job) error {
 	}
 	return s.checkBacklog(snapshot, job.Type)
 }
+
+// checkRoomToRerun is checkRoomFor for a command that makes a version of a stored job.
+func (s *Server) checkRoomToRerun(key state.JobKey) error {
+	record := s.store.Snapshot().Job(key)
+	if record == nil {
+		return nil
+	}
+	running := *record.Job()
+	running.Stop = false
+	return s.checkRoomFor(&running)
+}

@@ -47,6 +47,9 @@ func (s *Server) JudgeAllocs(ctx context.Context, verdicts []structs.HealthVerdi
 
 // RevertJob makes a new version of a job from an earlier one.
 func (s *Server) RevertJob(ctx context.Context, command state.RevertJob) (*JobResult, error) {
+	if err := s.checkRoomToRerun(command.Job); err != nil {
+		return nil, err
+	}
 	command.Stamp = newStamp()
 	return s.writeJob(ctx, &command)
 }

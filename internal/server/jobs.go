@@ -16,8 +16,6 @@ const (
 	maxJobSize        = 8 << 20
 	maxSubmissionSize = 1 << 20
 	maxScaleEventSize = 64 << 10
-	// maxScaledCount is the most that a job file could ask for.
-	maxScaledCount = 1_000_000
 )
 
 // JobResult is the outcome of a write that concerns a job.
@@ -44,6 +42,7 @@ func (s *Server) admit(job *structs.Job) (warnings []string, err error) {
 	job.ParentID = "" // it opens the parent's variables, so only a dispatch or a launch sets it
 	// As in Nomad, the default region means whichever is asked.
 	job.Canonicalize()
+	job.DropImpliedConstraints()
 	if paceByDefault(job); job.Region == structs.DefaultRegion {
 		job.Region = s.config.Region
 	}
@@ -113,10 +112,14 @@ func (s *Server) ScaleJob(ctx context.Context, command state.ScaleJob) (*JobResu
 	case command.Event.Msgsize() > maxScaleEventSize:
 		return nil, refusal.New(refusal.Invalid, "a scaling event's message and meta may take at most %d KiB", maxScaleEventSize>>10)
 	case count == nil:
-	case *count < 0 || *count > maxScaledCount:
-		return nil, refusal.New(refusal.Invalid, "a count must be from 0 to %d, not %d", maxScaledCount, *count)
+	case *count < 0 || *count > structs.MaxJobCount:
+		return nil, refusal.New(refusal.Invalid, "a count must be from 0 to %d, not %d", structs.MaxJobCount, *count)
 	case command.Event.Error:
 		return nil, refusal.New(refusal.Invalid, "a scaling event that reports an error cannot have a count")
+	case *count > 0:
+		if err := s.checkRoomToRerun(command.Job); err != nil {
+			return nil, err
+		}
 	}
 	command.Stamp = newStamp()
 	return s.writeJob(ctx, &command)

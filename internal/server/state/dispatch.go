@@ -76,6 +76,9 @@ func (c *DispatchJob) apply(t *tx) error {
 		maps.Copy(child.Meta, parent.Meta)
 		maps.Copy(child.Meta, c.Meta)
 	}
+	if err := t.admitVersion(&child); err != nil {
+		return err
+	}
 	t.addChild(parent, &child, structs.EvalTriggerJobRegister, c.Stamp)
 	if c.Token != "" {
 		receipts.put(t.txn, &Receipt{Parent: c.Parent, Token: c.Token, JobID: c.ID, CreateIndex: t.index})

@@ -4,7 +4,6 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/berth-scheduler/berth/internal/ipam"
 	"github.com/berth-scheduler/berth/internal/refusal"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -44,6 +43,12 @@ func (c *RegisterJob) apply(t *tx) error {
 	}
 	if c.PreserveCounts {
 		preserveCounts(c.Job, current)
+		if err := t.admitKeptCounts(c.Job); err != nil {
+			return err
+		}
+	}
+	if err := t.admitVersion(c.Job); err != nil {
+		return err
 	}
 	if next := NextVersion(c.Job, current, t.index); next != current {
 		t.putVersion(next, c.Submission, c.Stamp)
@@ -231,6 +236,9 @@ func (c *ScaleJob) apply(t *tx) error {
 		scaled := *current
 		scaled.TaskGroups = slices.Clone(current.TaskGroups)
 		group.Count, scaled.TaskGroups[position] = event.Count, &group
+		if err := t.admitVersion(&scaled); err != nil {
+			return err
+		}
 		if next := NextVersion(&scaled, current, t.index); next != current {
 			t.putVersion(next, nil, c.Stamp)
 		}
@@ -243,21 +251,13 @@ func (c *ScaleJob) apply(t *tx) error {
 }
 
 func (c *ScaleJob) checkCount(job *structs.Job, group *structs.TaskGroup) error {
-	count, limits := *c.Event.Count, group.Scaling
-	switch {
-	case job.Stop:
+	if job.Stop {
 		return refusal.New(refusal.Conflict, "job %q is stopped: run it again before scaling it", job.ID)
-	case count > 1 && (job.Type == structs.JobTypeSystem || job.Type == structs.JobTypeSysBatch):
-		return refusal.New(refusal.Invalid, "a %s job runs once on each node: its count can only be 0 or 1", job.Type)
-	case count > 1 && slices.ContainsFunc(group.Networks, func(n *structs.NetworkResource) bool { return ipam.WishOf(n).Fixed.IsValid() }):
-		return refusal.New(refusal.Invalid, "only one allocation can have the group's fixed address: use sticky = true instead")
-	case limits == nil || c.PolicyOverride:
-	case limits.Min != nil && count < *limits.Min:
-		return refusal.New(refusal.Invalid, "count %d is below the minimum of %d in the group's scaling block", count, *limits.Min)
-	case limits.Max != nil && count > *limits.Max:
-		return refusal.New(refusal.Invalid, "count %d is above the maximum of %d in the group's scaling block", count, *limits.Max)
 	}
-	return nil
+	if err := checkCount(job, group, *c.Event.Count); err != nil || c.PolicyOverride {
+		return err
+	}
+	return checkScalingLimits(group, *c.Event.Count)
 }
 
 // EvaluateJob asks for a new evaluation of a job.
@@ -273,6 +273,9 @@ func (*EvaluateJob) kind() commandKind { return kindEvaluateJob }
 func (c *EvaluateJob) apply(t *tx) error {
 	if t.job(c.Job) == nil {
 		return errJobNotFound
+	}
+	if err := t.admitRerun(t.job(c.Job)); err != nil {
+		return err
 	}
 	if c.ForceReschedule || t.job(c.Job).Job().Type == structs.JobTypeSystem {
 		t.retryFailed(c.Job, c.Stamp.Time)

@@ -92,8 +92,11 @@ func (c *LaunchJob) apply(t *tx) error {
 	if current := schedules.get(t.txn, key.key()); current == nil || *current != c.Schedule {
 		return refusal.New(refusal.Conflict, "the schedule of job %q has changed meanwhile", key.ID)
 	}
-	t.putSchedule(key, max(c.Due, c.Stamp.Time))
 	parent := t.job(key)
+	if err := t.admitVersion(parent.Job()); err != nil { // which the child is a copy of
+		return err
+	}
+	t.putSchedule(key, max(c.Due, c.Stamp.Time))
 	if live := parent.Summary.Children; !parent.Job().Periodic.ProhibitOverlap || live.Pending+live.Running == 0 {
 		t.launch(parent.Job(), c.Due, c.Stamp)
 	}
@@ -119,6 +122,9 @@ func (c *ForceLaunch) apply(t *tx) error {
 		return refusal.New(refusal.Invalid, "job %q is parameterized: dispatch it, and force the job that comes of that", c.Job.ID)
 	case record.Job().Stop:
 		return refusal.New(refusal.Conflict, "job %q is stopped: run it again before forcing a launch", c.Job.ID)
+	}
+	if err := t.admitVersion(record.Job()); err != nil {
+		return err
 	}
 	t.launch(record.Job(), c.Stamp.Time, c.Stamp)
 	return nil

@@ -1,0 +1,85 @@
+package state
+
+import (
+	"slices"
+
+	"github.com/berth-scheduler/berth/internal/feature"
+	"github.com/berth-scheduler/berth/internal/ipam"
+	"github.com/berth-scheduler/berth/internal/refusal"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// The leader checks a submitted job by itself. What depends on the state is checked
+// here, in the entry that makes the version, so no other write can come between.
+
+// admitVersion checks a job's next version, whichever command makes it. Only a stop is never refused.
+func (t *tx) admitVersion(job *structs.Job) error {
+	if !t.has(feature.JobAdmission) {
+		return nil
+	}
+	var current *structs.Job
+	if record := t.job(JobKey{job.Namespace, job.ID}); record != nil {
+		current = record.Job()
+	}
+	if err := checkPlace(t.txn, job, current); err != nil {
+		return err
+	}
+	total := 0
+	for _, group := range job.TaskGroups {
+		if err := checkCount(job, group, *group.Count); err != nil {
+			return refusal.New(refusal.Invalid, "group %q cannot have a count of %d: %w", group.Name, *group.Count, err)
+		}
+		total += *group.Count
+	}
+	if total > structs.MaxJobCount {
+		return refusal.New(refusal.Invalid, "the counts of job %q would add up to %d, and the limit is %d",
+			job.ID, total, structs.MaxJobCount)
+	}
+	return nil
+}
+
+// admitRerun checks a command that may make a dead job run again without a new version.
+func (t *tx) admitRerun(record *JobRecord) error {
+	if job := record.Job(); t.has(feature.JobAdmission) && !job.Stop {
+		return checkPlace(t.txn, job, job)
+	}
+	return nil
+}
+
+// admitKeptCounts checks the counts that a job has taken over against its own scaling blocks.
+// admitVersion does not, since an operator may scale beyond them, and revert to that.
+func (t *tx) admitKeptCounts(job *structs.Job) error {
+	if !t.has(feature.JobAdmission) {
+		return nil
+	}
+	for _, group := range job.TaskGroups {
+		if err := checkScalingLimits(group, *group.Count); err != nil {
+			return refusal.New(refusal.Invalid, "group %q cannot keep its count: %w; scale it first, or do not preserve counts",
+				group.Name, err)
+		}
+	}
+	return nil
+}
+
+// checkCount refuses a count that a group could never run.
+func checkCount(job *structs.Job, group *structs.TaskGroup, count int) error {
+	isFixed := func(network *structs.NetworkResource) bool { return ipam.WishOf(network).Fixed.IsValid() }
+	switch {
+	case count > 1 && runsEverywhere(job):
+		return refusal.New(refusal.Invalid, "a %s job runs once on each node: its count can only be 0 or 1", job.Type)
+	case count > 1 && slices.ContainsFunc(group.Networks, isFixed):
+		return refusal.New(refusal.Invalid, "only one allocation can have the group's fixed address: use sticky = true instead")
+	}
+	return nil
+}
+
+func checkScalingLimits(group *structs.TaskGroup, count int) error {
+	switch limits := group.Scaling; {
+	case limits == nil:
+	case limits.Min != nil && count < *limits.Min:
+		return refusal.New(refusal.Invalid, "count %d is below the minimum of %d in the group's scaling block", count, *limits.Min)
+	case limits.Max != nil && count > *limits.Max:
+		return refusal.New(refusal.Invalid, "count %d is above the maximum of %d in the group's scaling block", count, *limits.Max)
+	}
+	return nil
+}
