@@ -25,6 +25,9 @@ const (
 	HeaderNextToken   = "X-Nomad-NextToken"
 	HeaderKnownLeader = "X-Nomad-KnownLeader"
 	HeaderLastContact = "X-Nomad-LastContact"
+	// HeaderUnknownNamespace says that a read was of a namespace that does not exist, and what to do.
+	// The answer is otherwise that for an empty one, which is what Nomad's tools expect.
+	HeaderUnknownNamespace = "X-Berth-Unknown-Namespace"
 )
 
 // AllNamespaces stands for every namespace in a list request.
@@ -159,6 +162,10 @@ func (c Client) sendOnce(ctx context.Context, method, path string, query url.Val
 	if err != nil {
 		return nil, cmp.Or(ctx.Err(), error(&UnreachableError{Address: c.Address, Err: errors.Unwrap(err)}))
 	}
+	if problem := response.Header.Get(HeaderUnknownNamespace); problem != "" {
+		response.Body.Close()
+		return nil, &StatusError{Code: http.StatusBadRequest, Message: problem}
+	}
 	if response.StatusCode == http.StatusOK || response.StatusCode == http.StatusNoContent {
 		return response, nil
 	}
@@ -181,6 +188,9 @@ func (c Client) explain(message string) string {
 		return message
 	case c.Token == "":
 		return message + ": give an ACL token with -token or BERTH_TOKEN"
+	case c.Namespace != "" && c.Namespace != AllNamespaces:
+		return fmt.Sprintf(`%s: the token is unknown, or its policies do not allow this in namespace %q; `+
+			`"berth acl token self" and "berth namespace list" tell which`, message, c.Namespace)
 	}
 	return message + `: the token is unknown, or its policies do not allow this; "berth acl token self" tells which`
 }

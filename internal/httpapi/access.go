@@ -15,6 +15,8 @@ type access struct {
 	isOpen bool
 	// inNamespace is what r.mayActIn and r.inNamespace ask for.
 	inNamespace []acl.Capability
+	// isScoped is set if the route reads the namespace that the query names.
+	isScoped bool
 }
 
 var (
@@ -49,7 +51,14 @@ func inArea(area acl.Area, capability acl.Capability) access {
 // inNamespace asks for one of the capabilities in the namespace of the query.
 // A handler that serves namespace=* filters with r.inNamespace.
 func inNamespace(anyOf ...acl.Capability) access {
-	return access{name: "namespace", inNamespace: anyOf, admits: func(r *request) bool { return r.hasInQueriedNamespace(anyOf...) }}
+	admits := func(r *request) bool { return r.hasInQueriedNamespace(anyOf...) }
+	return access{name: "namespace", inNamespace: anyOf, isScoped: true, admits: admits}
+}
+
+// scoped returns the rule for a route that reads the namespace that the query names.
+func (a access) scoped() access {
+	a.isScoped = true
+	return a
 }
 
 func (r *request) hasInQueriedNamespace(anyOf ...acl.Capability) bool {

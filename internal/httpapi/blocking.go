@@ -79,7 +79,11 @@ func (h *handler) current(r *request) (*state.Snapshot, error) {
 	}
 	h.freshen(r)
 	snapshot := h.Server.State().Snapshot()
-	return snapshot, h.authorize(r, snapshot)
+	if err := h.authorize(r, snapshot); err != nil {
+		return nil, err
+	}
+	r.noteUnknownNamespace(snapshot)
+	return snapshot, nil
 }
 
 // freshen lets a follower that answers by itself know of a token or an

@@ -104,8 +104,8 @@ var routes = []route{
 	{del, "/v1/ipam/pool/{id}", leader, operatorWrite, (*handler).deleteIPPool},
 	{get, "/v1/ipam/claims", leader, inNamespace(acl.ReadJob), (*handler).listClaims},
 
-	{get, variablesPattern, leader, listsVariables, (*handler).listVariables},
-	{get, variablePattern, leader, onVariable(acl.Read), (*handler).readVariable},
+	{get, variablesPattern, leader, listsVariables.scoped(), (*handler).listVariables},
+	{get, variablePattern, leader, onVariable(acl.Read).scoped(), (*handler).readVariable},
 	{put, variablePattern, leader, onVariable(acl.Write), (*handler).putVariable},
 	{del, variablePattern, leader, onVariable(acl.Destroy), (*handler).deleteVariable},
 
@@ -167,8 +167,8 @@ var routes = []route{
 	{put, "/v1/acl/token/{id}", leader, management, withACLs((*handler).putToken)},
 	{del, "/v1/acl/token/{id}", leader, management, withACLs((*handler).deleteToken)},
 
-	{get, "/v1/event/stream", anyServer, subscribedTopics, (*handler).streamEvents},
-	{put, "/v1/search", leaderRead, anyone, (*handler).search},
+	{get, "/v1/event/stream", anyServer, subscribedTopics.scoped(), (*handler).streamEvents},
+	{put, "/v1/search", leaderRead, anyone.scoped(), (*handler).search},
 	{get, "/v1/status/leader", anyServer, public, (*handler).readLeader},
 	{get, "/v1/status/peers", anyServer, public, (*handler).listPeers},
 	{get, "/v1/regions", anyServer, public, (*handler).listRegions},

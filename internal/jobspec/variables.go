@@ -34,7 +34,7 @@ type variables map[string]*variable
 func (p *parser) setVariables(body *hclsyntax.Body) {
 	vars := p.declareVariables(body)
 	p.readEnvironment(vars)
-	p.readVariableFiles(vars)
+	empty := p.readVariableFiles(vars)
 	p.readFlags(vars)
 	if len(p.problems) > 0 {
 		return
@@ -45,6 +45,7 @@ func (p *parser) setVariables(body *hclsyntax.Body) {
 			p.problems.addf(v.at, "the variable %[1]q has no value: pass -var %[1]s=VALUE, or give it a default", name)
 		}
 	}
+	p.reportEmptyFiles(empty)
 	if len(p.problems) > 0 {
 		return
 	}
@@ -191,30 +192,51 @@ func (p *parser) lookupVariable(vars variables, name string, at hcl.Range) *vari
 	return vars[name]
 }
 
-func (p *parser) readVariableFiles(vars variables) {
+// readVariableFiles returns the names of the files that set nothing.
+func (p *parser) readVariableFiles(vars variables) (empty []string) {
 	for _, name := range p.in.VarFiles {
+		if name == "" {
+			p.problems.add("-var-file", 0, "the file's name is empty")
+			continue
+		}
 		text, err := textfile.Read(name)
-		p.readVariableFile(vars, name, text, err)
+		if p.readVariableFile(vars, name, text, err) == 0 {
+			empty = append(empty, name)
+		}
 	}
 	if p.in.VarContent != "" {
 		text, err := textfile.ReadFrom("variables", strings.NewReader(p.in.VarContent))
 		p.readVariableFile(vars, "variables", text, err)
 	}
+	return empty
 }
 
-func (p *parser) readVariableFile(vars variables, name string, text []byte, err error) {
+// reportEmptyFiles names them as the likely cause of missing values. If none is missing, they may be meant to be empty.
+func (p *parser) reportEmptyFiles(names []string) {
+	const message = "the variable file is empty: it sets no variable"
+	lacksValues := len(p.problems) > 0
+	for _, name := range names {
+		if lacksValues {
+			p.problems.add(name, 0, message)
+		} else {
+			p.file.warnings = append(p.file.warnings, problem{name, 0, message}.Error())
+		}
+	}
+}
+
+// readVariableFile returns the number of values that it finds.
+func (p *parser) readVariableFile(vars variables, name string, text []byte, err error) int {
 	if err != nil {
 		p.problems.add("-var-file", 0, err.Error())
-		return
+		return 0
 	}
 	p.file.Submission.Variables += string(bytes.TrimRight(text, "\n")) + "\n"
 	if looksLikeJSON(text) {
-		p.readJSONVariables(vars, name, text)
-		return
+		return p.readJSONVariables(vars, name, text)
 	}
 	body := p.parseBody(name, text)
 	if body == nil {
-		return
+		return 0
 	}
 	for _, b := range body.Blocks {
 		p.problems.addf(b.TypeRange, "a variable file holds only lines of NAME = VALUE, not a %s block", b.Type)
@@ -224,22 +246,23 @@ func (p *parser) readVariableFile(vars variables, name string, text []byte, err 
 			p.assignLiteral(attr.Name, v, attr.Expr)
 		}
 	}
+	return len(body.Attributes)
 }
 
-func (p *parser) readJSONVariables(vars variables, name string, text []byte) {
+func (p *parser) readJSONVariables(vars variables, name string, text []byte) int {
 	if fault := syntax.CheckJSON(text); fault != nil {
 		p.problems.add(name, fault.Line, fault.Cause)
-		return
+		return 0
 	}
 	scan := scanJSON(name, text, nil)
 	if len(scan.problems) > 0 {
 		p.problems = append(p.problems, scan.problems...)
-		return
+		return 0
 	}
 	var document ctyjson.SimpleJSONValue
 	if err := document.UnmarshalJSON(text); err != nil {
 		p.problems.add(name, 1, err.Error())
-		return
+		return 0
 	}
 	for key, value := range document.AsValueMap() {
 		at := hcl.Range{Filename: name, Start: hcl.Pos{Line: scan.lines.find(key)}}
@@ -247,6 +270,7 @@ func (p *parser) readJSONVariables(vars variables, name string, text []byte) {
 			p.assign(key, v, value, at)
 		}
 	}
+	return document.LengthInt()
 }
 
 func (p *parser) applyRule(name string, rule *hclsyntax.Block) {

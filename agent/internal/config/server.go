@@ -98,6 +98,12 @@ func (c *Config) checkServer(d *decoder) {
 		d.warn("server.bootstrap_expect", d.origins["server.bootstrap_expect"],
 			"%d servers survive no more failures than %d: set bootstrap_expect to an odd number", expect, expect-1)
 	}
+	isOther := func(address string) bool { return address != c.AdvertiseRPC.String() }
+	if expect := c.Server.BootstrapExpect; expect > 1 && !slices.ContainsFunc(c.Server.RetryJoin, isOther) {
+		d.warn("server.bootstrap_expect", d.origins["server.bootstrap_expect"],
+			"a new cluster waits for %d servers, and retry_join names no other, so this one finds none unless they name it: "+
+				"list them in server_join { retry_join = [...] }", expect)
+	}
 	if !c.AdvertiseRPC.Addr().IsLoopback() {
 		return
 	}

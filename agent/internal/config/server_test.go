@@ -53,9 +53,11 @@ func TestTLSAndACLsAllowAnyAddress(t *testing.T) {
 
 func TestClusterWarnings(t *testing.T) {
 	for text, want := range map[string]string{
-		`server { bootstrap_expect = 4 }`:        "4 servers survive no more failures than 3",
-		`tls { verify_server_hostname = false }`: "always checked",
-		`tls {` + tlsFiles + `}`:                 "no effect without http = true",
+		`server { bootstrap_expect = 3 }`:                            "retry_join names no other",
+		`server { bootstrap_expect = 3 retry_join = ["127.0.0.1"] }`: "retry_join names no other",
+		`server { bootstrap_expect = 4 retry_join = ["127.0.0.2"] }`: "4 servers survive no more failures than 3",
+		`tls { verify_server_hostname = false }`:                     "always checked",
+		`tls {` + tlsFiles + `}`:                                     "no effect without http = true",
 	} {
 		c, err := load(t, true, "a.hcl", text)
 		must.NoError(t, err)
