@@ -8,7 +8,6 @@ import (
 	"net/http"
 	"net/url"
 	"os"
-	"os/exec"
 	"os/signal"
 	"strings"
 	"syscall"
@@ -17,6 +16,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth-scheduler/berth/internal/api"
+	"github.com/berth-scheduler/berth/internal/tether"
 )
 
 const lockRetryPause = time.Second
@@ -28,7 +28,8 @@ func newVarLockCommand() *cobra.Command {
 		Use:   "lock PATH [@SPEC] COMMAND...",
 		Short: "Run a command while holding a variable's lock",
 		Long: `Wait for a variable's lock, run a command while renewing it, and release it. Flags go before PATH.
-If the lock is lost, the command gets SIGTERM, and SIGKILL after half of -delay. The exit code is the command's.`,
+If the lock is lost, or berth is killed, the command and its descendants get SIGTERM, and SIGKILL after half of -delay.
+The exit code is the command's.`,
 		Example: `berth var lock locks/migration ./migrate.sh
 			berth var lock -early-return -shell=false locks/report report -daily`,
 		Args:              takes(2, -1),
@@ -111,8 +112,8 @@ func (l *lease) ask(ctx context.Context, operation string, items map[string]stri
 
 func (l *lease) acquire(items map[string]string) error { return l.ask(l.ctx, "lock-acquire", items) }
 
-// keep renews the lock until ctx ends, or says why it cannot.
-func (l *lease) keep(ctx context.Context) error {
+// keep renews the lock until ctx ends, or says why it cannot. It sends each new time at which the lock would lapse.
+func (l *lease) keep(ctx context.Context, renewals chan<- time.Time) error {
 	for pause := l.ttl / 3; ; {
 		lapse := l.renewed.Add(l.ttl)
 		select {
@@ -127,6 +128,10 @@ func (l *lease) keep(ctx context.Context) error {
 		switch {
 		case err == nil:
 			pause = l.ttl / 3
+			select {
+			case renewals <- l.renewed.Add(l.ttl):
+			case <-ctx.Done():
+			}
 		case api.HasStatus(err, http.StatusConflict), api.HasStatus(err, http.StatusNotFound):
 			return errLockLost
 		case !time.Now().Before(lapse):
@@ -142,44 +147,29 @@ func (l *lease) run(line []string) error {
 	wanted, end := context.WithCancel(l.ctx)
 	defer end()
 	holding, letGo := context.WithCancel(context.WithoutCancel(l.ctx))
+	renewals := make(chan time.Time)
+	command := tether.Command{
+		Line: line, Stdin: l.cmd.InOrStdin(), Stdout: l.cmd.OutOrStdout(), Stderr: l.cmd.ErrOrStderr(),
+		Foreground: isTerminal(l.cmd.InOrStdin()), Grace: l.delay / 2, Until: l.renewed.Add(l.ttl), Renewals: renewals,
+	}
 	lost := make(chan error, 1)
 	go func() {
-		lost <- l.keep(holding)
+		lost <- l.keep(holding, renewals)
 		end()
 	}()
-	outcome := l.runUntil(wanted, line)
+	code, failure := command.Run(wanted)
 	letGo()
 	if err := <-lost; err != nil {
 		return err
 	}
+	if errors.Is(failure, tether.ErrLapsed) {
+		return fmt.Errorf("%w: %w", errLockLost, failure)
+	}
 	if err := l.ask(context.WithoutCancel(l.ctx), "lock-release", nil); err != nil {
 		l.warn(fmt.Sprintf("the lock was not released, and will lapse by itself: %v", err))
 	}
-	if exit, ok := errors.AsType[*exec.ExitError](outcome); ok {
-		if status := exit.Sys().(syscall.WaitStatus); status.Signaled() {
-			return exitCode(128 + int(status.Signal()))
-		}
-		return exitCode(exit.ExitCode())
+	if failure != nil || code == 0 {
+		return failure
 	}
-	return outcome
-}
-
-func (l *lease) runUntil(ctx context.Context, line []string) error {
-	child := exec.CommandContext(ctx, line[0], line[1:]...)
-	child.Stdin, child.Stdout, child.Stderr = l.cmd.InOrStdin(), l.cmd.OutOrStdout(), l.cmd.ErrOrStderr()
-	// In a group of its own its children can be stopped too, but it could not read from a terminal.
-	grouped := !isTerminal(child.Stdin)
-	child.SysProcAttr = &syscall.SysProcAttr{Setpgid: grouped}
-	send := func(signal syscall.Signal) error {
-		if grouped {
-			return syscall.Kill(-child.Process.Pid, signal)
-		}
-		return child.Process.Signal(signal)
-	}
-	child.Cancel, child.WaitDelay = func() error { return send(syscall.SIGTERM) }, l.delay/2
-	err := child.Run()
-	if ctx.Err() != nil && child.Process != nil {
-		_ = send(syscall.SIGKILL) // for what it has left behind, if anything
-	}
-	return err
+	return exitCode(code)
 }

@@ -1,0 +1,52 @@
+package tether
+
+import (
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// executable is the running program even if an upgrade has replaced its file.
+func executable() (string, error) { return "/proc/self/exe", nil }
+
+// holdDescendants makes orphans the guard's children, so that no daemon escapes it.
+func holdDescendants(command *syscall.SysProcAttr) error {
+	command.Pdeathsig = syscall.SIGKILL
+	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
+		return fmt.Errorf("become the parent of the command's orphans: %w", err)
+	}
+	return nil
+}
+
+// signalAll signals parents before their children, or a script would go on to its next line.
+func (*guard) signalAll(signal syscall.Signal) {
+	children := map[int][]int{}
+	entries, _ := os.ReadDir("/proc")
+	for _, entry := range entries {
+		if pid, err := strconv.Atoi(entry.Name()); err == nil {
+			parent := parentOf(pid)
+			children[parent] = append(children[parent], pid)
+		}
+	}
+	for queue := children[os.Getpid()]; len(queue) > 0; queue = queue[1:] {
+		_ = syscall.Kill(queue[0], signal) // it may have ended meanwhile
+		queue = append(queue, children[queue[0]]...)
+		delete(children, queue[0])
+	}
+}
+
+// parentOf returns zero for a process that has ended.
+func parentOf(pid int) int {
+	stat, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
+	// The state and the parent follow the name, which may hold any character.
+	fields := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:]))
+	if len(fields) < 2 {
+		return 0
+	}
+	parent, _ := strconv.Atoi(fields[1])
+	return parent
+}
