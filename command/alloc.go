@@ -135,6 +135,9 @@ func (s *session) allocFields(alloc *api.Allocation) (t table) {
 	}
 	addID("Preempted By Alloc", alloc.PreemptedByAllocation)
 	addID("Previous Alloc ID", alloc.PreviousAllocation)
+	if alloc.Disk != nil {
+		t.add("Ephemeral Disk", s.describeDisk(alloc.Disk))
+	}
 	addID("Replacement Alloc ID", alloc.NextAllocation)
 	addID("Reschedule Eval ID", alloc.FollowupEvalID)
 	return t

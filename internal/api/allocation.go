@@ -86,7 +86,8 @@ type Allocation struct {
 	NetworkError string
 	Addresses    []structs.AllocatedAddress
 	ENI          *structs.AllocatedENI
-	VolumeClaims []VolumeClaim `json:",omitempty"`
+	VolumeClaims []VolumeClaim         `json:",omitempty"`
+	Disk         *structs.DiskTransfer `json:",omitempty"`
 	Vacated      bool
 	Released     bool
 	WaitsFor     string

@@ -65,7 +65,7 @@ func (v *allocView) whole(a *structs.Allocation) *api.Allocation {
 		FollowupEvalID: a.FollowupEvalID, RescheduleTracker: rescheduleTracker(a),
 		CreateIndex: a.CreateIndex, ModifyIndex: a.ModifyIndex, AllocModifyIndex: a.AllocModifyIndex,
 		CreateTime: a.CreateTime, ModifyTime: a.ModifyTime,
-		ENI: a.ENI, VolumeClaims: v.volumeClaims(a), Vacated: a.Vacated,
+		ENI: a.ENI, VolumeClaims: v.volumeClaims(a), Vacated: a.Vacated, Disk: a.Disk,
 		Networks: a.Networks, NetworkError: a.NetworkError, Addresses: a.Addresses, Released: a.Released, WaitsFor: a.WaitsFor,
 	}
 	if record := v.snapshot.Job(state.AllocJob(a)); record != nil {

@@ -2,6 +2,7 @@ package treecopy
 
 import (
 	"bufio"
+	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
@@ -29,7 +30,7 @@ func Send(w io.Writer, dir string, trees []string, from Position) error {
 	if err != nil {
 		_ = writeRecord(s.out, recordFailure, []byte(err.Error())) // Flush returns the same error
 	}
-	return errors.Join(err, s.out.Flush())
+	return cmp.Or(err, s.out.Flush())
 }
 
 type sender struct {

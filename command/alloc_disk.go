@@ -1,0 +1,21 @@
+package command
+
+import (
+	"fmt"
+
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// describeDisk says what has become of the data that an allocation takes over.
+func (s *session) describeDisk(disk *structs.DiskTransfer) string {
+	from := s.id(disk.FromAlloc)
+	switch disk.Stage {
+	case structs.DiskCopying:
+		return fmt.Sprintf("copying from %s: %s", from, disk.Progress())
+	case structs.DiskTaken:
+		return "taken over from " + from
+	case structs.DiskAbsent:
+		return fmt.Sprintf("started without the data of %s: %s", from, disk.Reason)
+	}
+	return fmt.Sprintf("not taken over, and still with %s: %s", from, disk.Reason)
+}
