@@ -20,6 +20,9 @@ func (r *review) rollout() {
 		case hasOwnByIndex(group):
 			r.refuse(update.Canary, `a "canary" runs beside the replica of its index, so it cannot have that one's sticky address `+
 				"or per_alloc CSI volume: remove canary")
+		case group.KeepsDisk():
+			r.warn(update.Canary, `a "canary" runs beside the replica of its index, so it starts with an empty ephemeral disk, `+
+				"and that one's data is not kept after the promotion: remove canary to keep it")
 		}
 	}
 }

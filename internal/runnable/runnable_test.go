@@ -70,7 +70,13 @@ func TestCheck(t *testing.T) {
 			warning: `go to Berth's own registry`,
 		},
 		"migrating disk": {change: func(g *group, _ *task) { g.EphemeralDisk = &structs.EphemeralDisk{Migrate: true} }},
-		"two networks":   {change: func(g *group, _ *task) { g.Networks = networks{{Mode: "bridge"}, {Mode: "cni/a"}} }},
+		"canary of a sticky disk": {
+			change: func(g *group, _ *task) {
+				g.EphemeralDisk, g.Update = &structs.EphemeralDisk{Sticky: true}, &structs.UpdateStrategy{Canary: new(1)}
+			},
+			warning: "starts with an empty ephemeral disk",
+		},
+		"two networks": {change: func(g *group, _ *task) { g.Networks = networks{{Mode: "bridge"}, {Mode: "cni/a"}} }},
 		"one mode twice": {
 			change:  func(g *group, _ *task) { g.Networks = networks{{Mode: "cni/a"}, {Mode: "bridge"}, {Mode: "cni/a"}} },
 			refusal: `two "network" blocks have the mode "cni/a"`,
