@@ -49,6 +49,7 @@ func TestChaos(t *testing.T) {
 	work := c.newWorkloads()
 	work.settle()
 	stopCallers, stopChurn := c.startCallers(), work.churn()
+	finishWatchers := c.startWatchers()
 	random := c.random(0)
 	for round := 0; round == 0 || time.Since(c.began) < length; round++ {
 		onServers, onClients := shuffled(random, serverFaults), shuffled(random, clientFaults)
@@ -61,6 +62,7 @@ func TestChaos(t *testing.T) {
 	}
 	stopChurn()
 	stopCallers()
+	finishWatchers()
 
 	c.note("settling")
 	work.settle()
