@@ -64,8 +64,9 @@ fuzz: ## each fuzz target in turn
 
 # All but the codec's run once, since each starts a cluster. It takes root, 12 GiB and about 12 minutes.
 BENCH ?= .
+TRIES ?= 5
 bench: .build/bench
-	$(run-bench) -test.bench='$(BENCH)'
+	$(run-bench) -test.bench='$(BENCH)' -tries=$(TRIES)
 
 run-bench = cd bench && unshare --net --mount ../.build/bench -test.timeout=0 -test.benchtime=100ms
 .build/bench: build
