@@ -35,6 +35,8 @@ func (g *TaskGroup) implies(c *Constraint) bool {
 		return comparison == "= true" && g.hasProvider("nomad")
 	case "${attr.consul.version}":
 		return comparison == "semver >= 1.8.0" && g.hasProvider("consul")
+	case "${attr.consul.partition}":
+		return c.Operand == "=" && g.namesPartition(c.RTarget)
 	case "${attr.plugins.cni.version.bridge}", "${attr.plugins.cni.version.firewall}", "${attr.plugins.cni.version.host-local}",
 		"${attr.plugins.cni.version.loopback}", "${attr.plugins.cni.version.portmap}":
 		isBridge := func(network *NetworkResource) bool { return network.Mode == NetworkModeBridge }
@@ -53,6 +55,11 @@ func (g *TaskGroup) hasProvider(provider string) bool {
 		}
 	}
 	return false
+}
+
+func (g *TaskGroup) namesPartition(name string) bool {
+	names := func(block *Consul) bool { return block != nil && block.Partition == name }
+	return names(g.Consul) || slices.ContainsFunc(g.Tasks, func(task *Task) bool { return names(task.Consul) })
 }
 
 func (g *TaskGroup) sendsSignal(signal string) bool {
