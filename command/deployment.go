@@ -86,6 +86,8 @@ func (s *session) showDeployment(d *api.Deployment) error {
 		part, deadline := d.TaskGroups[name], "-"
 		if !part.RequireProgressBy.IsZero() && isActive(d) {
 			deadline = "in " + time.Until(part.RequireProgressBy).Round(time.Second).String()
+		} else if part.WaitsForRoom && isActive(d) {
+			deadline = "none while it waits for room"
 		}
 		t.add(name, part.AutoRevert, part.Promoted, part.DesiredTotal, part.DesiredCanaries, part.PlacedAllocs, part.HealthyAllocs, part.UnhealthyAllocs, deadline)
 	}

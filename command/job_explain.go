@@ -14,7 +14,8 @@ func newJobExplainCommand() *cobra.Command {
 		Use:   "explain JOB|FILE",
 		Short: "Say why a job's replicas wait, and what would help",
 		Long: `Say why a job's replicas wait, and what would help: for each group, how many nodes
-each check rules out. If none wait, say how many more would fit, and what limits them.
+each check rules out, and what else holds replicas back, such as a rollout's pace.
+If none waits for a node, say how many more would fit, and what limits them.
 Given a job file, say the same of the job without submitting it.`,
 		Example: `berth job explain web
 			berth job explain web.nomad.hcl
@@ -56,12 +57,24 @@ func runJobExplain(s *session, args []string) (err error) {
 			s.waiting(group.Name, group.Waiting, group.Reasons)
 		case group.Waiting > 0:
 			s.linef("Group %q: %s waiting for the scheduler's next turn", group.Name, count(group.Waiting, "replica"))
+		case len(group.Holds) > 0:
+			s.paintf(yellow, "Group %q: no replica waits for a node (%s)", group.Name, count(group.Wanted, "replica"))
+			s.room(group.Room)
 		default:
 			s.paintf(green, "Group %q: nothing waits (%s)", group.Name, count(group.Wanted, "replica"))
 			s.room(group.Room)
 		}
+		if group.Node == nil {
+			s.holds(group.Holds)
+		}
 	}
 	return nil
+}
+
+func (p *printer) holds(holds []api.Hold) {
+	for _, hold := range holds {
+		p.linef("%s: %s %s", hold.Cause, count(hold.Replicas, "replica"), hold.Message)
+	}
 }
 
 func (p *printer) room(room *api.Room) {

@@ -192,8 +192,16 @@ components:
         Wanted: { type: integer }
         Waiting: { type: integer }
         Reasons: { type: array, items: { $ref: "#/components/schemas/RuledOut" }, description: In the order of the checks. }
+        Holds: { type: array, items: { $ref: "#/components/schemas/Hold" } }
         Room: { $ref: "#/components/schemas/Room" }
         Node: { $ref: "#/components/schemas/NodeVerdict" }
+    Hold:
+      type: object
+      description: Replicas that wait for something other than a node.
+      properties:
+        Cause: { type: string, description: "A stable name, such as AwaitingPromotion." }
+        Replicas: { type: integer }
+        Message: { type: string }
     RuledOut:
       type: object
       properties:

@@ -37,11 +37,13 @@ type DeploymentState struct {
 	// RequireProgressBy is when the deployment fails unless another allocation has
 	// become healthy, in Unix nanoseconds. 0 means never.
 	RequireProgressBy int64
-	Promoted          bool
-	DesiredCanaries   int
-	DesiredTotal      int
-	PlacedCanaries    []string
-	PlacedAllocs      int
+	// WaitsForRoom is set from when a deadline is lifted, since room is the only obstacle, until that changes.
+	WaitsForRoom    bool `msg:",omitempty" level:"2"`
+	Promoted        bool
+	DesiredCanaries int
+	DesiredTotal    int
+	PlacedCanaries  []string
+	PlacedAllocs    int
 	// HealthyAllocs leaves out those that have since ended or been stopped.
 	HealthyAllocs   int
 	HealthyCanaries int

@@ -32,6 +32,19 @@ func newDeployment(job *structs.Job, groups []pending, allocs map[string][]*stru
 	}
 }
 
+// removedGroups returns the groups that the job no longer has, and that run on until its canaries are promoted.
+func (b *builder) removedGroups(context reconcile.Context, allocs map[string][]*structs.Allocation) (groups []pending) {
+	for _, name := range slices.Sorted(maps.Keys(allocs)) {
+		if context.Job.LookupTaskGroup(name) != nil {
+			continue
+		}
+		if version, group := context.RemovedGroup(allocs[name]); group != nil {
+			groups = append(groups, pending{spec: group, target: b.target(version, group)})
+		}
+	}
+	return groups
+}
+
 // expect has a system job's deployment wait for the nodes that run the group now.
 func (b *builder) expect(deployment *structs.Deployment, group pending) {
 	if deployment == nil || !deployment.Active() {

@@ -1,10 +1,13 @@
 package scheduler
 
 import (
+	"maps"
+	"slices"
 	"time"
 
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 	"github.com/berth-scheduler/berth/scheduler/internal/place"
+	"github.com/berth-scheduler/berth/scheduler/internal/reconcile"
 )
 
 // Plan is what it takes to bring a job's allocations in line with the job.
@@ -24,7 +27,7 @@ type Plan struct {
 	Groups map[string]*Outcome
 	// More is set if the job must be scheduled again once this plan is applied.
 	More bool
-	// Paced is set if a verdict on an allocation's health may let the job go further.
+	// Paced is set if a change in an allocation's health may let the job go further.
 	Paced bool
 
 	unmet        []*place.Ask
@@ -58,8 +61,29 @@ type Outcome struct {
 	Queued int
 	// Failure says why there is no room for them. It is nil if there may be.
 	Failure *structs.AllocMetric
+	// Holds says why other replicas are not as the job asks, by cause.
+	Holds []Hold
 	// Findings answers the request's Survey.
 	Findings Findings
+}
+
+// Hold counts the replicas that wait for one thing other than a node.
+type Hold struct {
+	Cause    string // a stable name
+	Replicas int
+	Message  string
+}
+
+func holdsOf(changes *reconcile.Changes) (holds []Hold) {
+	if len(changes.Holds) == 0 {
+		return nil
+	}
+	for _, cause := range slices.Sorted(maps.Keys(changes.Holds)) {
+		if replicas := changes.Holds[cause]; replicas > 0 {
+			holds = append(holds, Hold{string(cause), replicas, cause.Message()})
+		}
+	}
+	return holds
 }
 
 // Size is the number of allocations that the plan changes.

@@ -3,6 +3,7 @@
 package scheduler
 
 import (
+	"iter"
 	"maps"
 	"math"
 	"math/rand/v2"
@@ -30,7 +31,9 @@ type Request struct {
 	Volume func(id string) (*structs.CSIVolume, []*structs.Allocation)
 	// Holders, if set, lets the job preempt. It returns a node's unreleased allocations.
 	Holders func(nodeID string) []*structs.Allocation
-	Now     time.Time
+	// Services, if set, yields what an allocation of any job has registered, with the status of its checks.
+	Services func(allocID string) iter.Seq[*structs.ServiceRegistration]
+	Now      time.Time
 	// Seed decides IDs and dynamic ports. It must differ between plans.
 	Seed [32]byte
 	// Limit is about how many allocations the plan may change; 0 means any number.
@@ -48,47 +51,16 @@ func Schedule(cluster *Cluster, request Request) *Plan {
 	if b.budget <= 0 {
 		b.budget = math.MaxInt32
 	}
-	limit := b.budget
-	byGroup := map[string][]*structs.Allocation{}
-	for _, alloc := range request.Allocs {
-		byGroup[alloc.TaskGroup] = append(byGroup[alloc.TaskGroup], alloc)
-	}
-
+	random := rand.NewChaCha8(request.Seed)
 	// Every group is reconciled before any is placed, since a constraint on
 	// the job counts the allocations of all.
-	var groups []pending
-	var live []*structs.Allocation
-	random, deployment := rand.NewChaCha8(request.Seed), request.Deployment
-	if job := request.Job; job != nil && !job.Stop {
-		for _, group := range job.TaskGroups {
-			groups = append(groups, pending{spec: group, target: b.target(job, group)})
-		}
-		if deployment == nil || deployment.JobModifyIndex != job.JobModifyIndex {
-			deployment = newDeployment(job, groups, byGroup, random)
-			b.plan.Deployment = deployment
-		}
-		for i := range groups {
-			group := &groups[i]
-			group.changes = reconcile.Group(job, group.spec, deployment, byGroup[group.spec.Name], group.target, request.Now, limit)
-			group.outcome, live = b.add(group.spec.Name, group.changes), append(live, group.changes.Live...)
-			delete(byGroup, group.spec.Name)
-		}
-	}
-	for _, name := range slices.Sorted(maps.Keys(byGroup)) {
-		b.add(name, reconcile.StopAll(request.Job, byGroup[name], cluster.view.Node))
-	}
+	groups, deployment := b.reconcile(request, random)
 
-	session := cluster.view.Begin(request.Job, live, request.Kept, random)
+	session := cluster.view.Begin(request.Job, b.replicas(request, groups), request.Kept, random)
 	defer session.Close()
-	session.Lookup = place.Lookup{Volume: request.Volume, Holders: request.Holders}
+	session.Lookup = place.Lookup{Volume: request.Volume, Holders: request.Holders, Services: request.Services}
 	for _, group := range groups {
-		queued := group.outcome.Queued
-		for _, part := range b.byVersion(group) {
-			b.place(session, part)
-		}
-		if group.outcome.Failure != nil {
-			b.afterFailure(group, group.outcome.Queued < queued)
-		}
+		b.placeGroup(session, group)
 		b.explainAbsence(session, request.Job, group)
 		if request.Job.Type == structs.JobTypeSystem {
 			b.expect(deployment, group)
@@ -98,6 +70,67 @@ func Schedule(cluster *Cluster, request Request) *Plan {
 		b.survey(session, request, groups)
 	}
 	return b.plan
+}
+
+// reconcile adds the changes that need no node, and returns the groups that
+// may have replicas to place, with the deployment of the job's version.
+func (b *builder) reconcile(request Request, random *rand.ChaCha8) ([]pending, *structs.Deployment) {
+	byGroup := map[string][]*structs.Allocation{}
+	for _, alloc := range request.Allocs {
+		byGroup[alloc.TaskGroup] = append(byGroup[alloc.TaskGroup], alloc)
+	}
+	var groups []pending
+	job := request.Job
+	context := reconcile.Context{Job: job, Deployment: request.Deployment, Services: request.Services, Now: request.Now, Limit: b.budget}
+	if job != nil && !job.Stop {
+		for _, group := range job.TaskGroups {
+			groups = append(groups, pending{spec: group, target: b.target(job, group)})
+		}
+		if context.Deployment == nil || context.Deployment.JobModifyIndex != job.JobModifyIndex {
+			context.Deployment = newDeployment(job, groups, byGroup, random)
+			b.plan.Deployment = context.Deployment
+		}
+		groups = append(groups, b.removedGroups(context, byGroup)...)
+	}
+	for i := range groups {
+		group := &groups[i]
+		group.changes = context.Group(group.spec, byGroup[group.spec.Name], group.target)
+		group.outcome = b.add(group.spec.Name, group.changes)
+		delete(byGroup, group.spec.Name)
+	}
+	for _, name := range slices.Sorted(maps.Keys(byGroup)) {
+		b.add(name, reconcile.StopAll(job, byGroup[name], b.view.Node))
+	}
+	return groups, context.Deployment
+}
+
+// replicas sorts the job's allocations by what becomes of them in the plan so far.
+func (b *builder) replicas(request Request, groups []pending) place.Replicas {
+	replicas := place.Replicas{Leaving: map[*structs.Allocation]bool{}}
+	if !slices.ContainsFunc(groups, func(g pending) bool { return len(g.changes.Place) > 0 }) && request.Survey == nil {
+		return replicas // nothing will count them
+	}
+	for _, group := range groups {
+		replicas.Live = append(replicas.Live, group.changes.Live...)
+		for _, alloc := range group.changes.Leaving {
+			replicas.Leaving[alloc] = true
+		}
+	}
+	addStopping := func(alloc *structs.Allocation) {
+		node := b.view.Node(alloc.NodeID)
+		if !alloc.Ended() && !alloc.Withheld() && node != nil && node.Status != structs.NodeStatusDown {
+			replicas.Stopping = append(replicas.Stopping, alloc)
+		}
+	}
+	for _, alloc := range request.Allocs {
+		if alloc.DesiredStatus == structs.AllocDesiredStop && !alloc.Ended() {
+			addStopping(alloc)
+		}
+	}
+	for _, stop := range b.plan.Stop {
+		addStopping(stop.Alloc)
+	}
+	return replicas
 }
 
 func (b *builder) target(job *structs.Job, group *structs.TaskGroup) *place.Target {
@@ -139,7 +172,7 @@ func (b *builder) spend() bool {
 func (b *builder) add(group string, changes *reconcile.Changes) *Outcome {
 	outcome := &Outcome{
 		Ignore: changes.Ignored + len(changes.Postpone), Stop: len(changes.Stop), InPlaceUpdate: len(changes.Update),
-		Place: changes.Unlisted, Queued: len(changes.Place) + changes.Unlisted,
+		Place: changes.Unlisted, Queued: len(changes.Place) + changes.Unlisted, Holds: holdsOf(changes),
 	}
 	for i := range changes.Place {
 		switch replica := &changes.Place[i]; {
@@ -171,10 +204,52 @@ func (b *builder) add(group string, changes *reconcile.Changes) *Outcome {
 	return outcome
 }
 
-func (b *builder) place(session *place.Session, group pending) {
+// placeGroup places a group's replicas and, if none finds room, does what may help.
+func (b *builder) placeGroup(session *place.Session, group pending) {
+	queued := group.outcome.Queued
+	var stuck *place.Group
+	for _, part := range b.byVersion(group) {
+		stuck = b.place(session, part) // the last part has the job's own version
+	}
+	switch changes := group.changes; {
+	case group.outcome.Failure == nil:
+		b.plan.More = b.plan.More || changes.HasExtras && (group.outcome.Queued < queued || len(changes.Update) > 0)
+	case group.outcome.Queued < queued || len(changes.Update) > 0:
+		// They count against the pace from now on, which may hold back the one that failed.
+		b.plan.More = b.plan.More || changes.Paced
+	case stuck != nil && b.yield(stuck, group):
+	case len(changes.Fallback) > 0:
+		group.replicas = changes.Fallback
+		group.outcome.Ignore -= len(changes.Fallback)
+		group.outcome.DestructiveUpdate += len(changes.Fallback)
+		group.outcome.Queued += len(changes.Fallback)
+		changes.Holds[reconcile.HeldForPace] -= len(changes.Fallback)
+		group.outcome.Holds = holdsOf(changes)
+		queued = group.outcome.Queued
+		b.place(session, group)
+		b.plan.More = b.plan.More || group.outcome.Queued < queued
+	}
+}
+
+// yield stops replicas beyond the count that are in the way of those within it, and reports whether there are any.
+func (b *builder) yield(stuck *place.Group, group pending) bool {
+	stopped := 0
+	for _, stop := range group.changes.Yield {
+		if stopped < group.changes.YieldAtOnce && stuck.MayBeInTheWay(stop.Alloc) && b.spend() {
+			b.plan.Stop = append(b.plan.Stop, Stop(stop))
+			stopped++
+		}
+	}
+	group.outcome.Stop += stopped
+	group.outcome.Ignore -= stopped
+	return stopped > 0
+}
+
+// place returns the placer if a replica found no room.
+func (b *builder) place(session *place.Session, group pending) (stuck *place.Group) {
 	replicas := group.replicas
 	if len(replicas) == 0 {
-		return
+		return nil
 	}
 	placer, failed, lastFailed := session.Group(group.target, replicas, b.budget), false, false
 	for i := range replicas {
@@ -207,24 +282,11 @@ func (b *builder) place(session *place.Session, group pending) {
 	}
 	if failed {
 		b.fail(placer, group)
+		stuck = placer
 	}
 	// The unlisted replicas are like the last one listed.
 	b.plan.More = b.plan.More || group.changes.Unlisted > 0 && !lastFailed && !replicas[0].Retained
-}
-
-// afterFailure is for a group of which some replicas found no room.
-func (b *builder) afterFailure(group pending, placedOthers bool) {
-	if placedOthers || len(group.changes.Update) > 0 {
-		// They count against the pace from now on, which may hold back the one that failed.
-		b.plan.More = b.plan.More || group.changes.Paced
-		return
-	}
-	for _, stop := range group.changes.Yield {
-		if b.spend() {
-			b.plan.Stop = append(b.plan.Stop, Stop(stop))
-			group.outcome.Stop, group.outcome.Ignore = group.outcome.Stop+1, group.outcome.Ignore-1
-		}
-	}
+	return stuck
 }
 
 // placeOrUnderstudy keeps a replica that cannot leave a draining node, or be updated on its own, from holding up the others.

@@ -50,7 +50,7 @@ func (b *builder) survey(session *place.Session, request Request, groups []pendi
 			found.Node = &NodeVerdict{has, obstacle}
 		}
 		if request.Survey.Room && !everywhere && group.outcome.Queued == 0 {
-			more, limits := placer.Room(max(surveyLimit/len(groups), 1))
+			more, limits := placer.Room(max(surveyLimit/len(groups), 1), group.changes.Outdated)
 			found.Room = &Room{More: more, AtLeast: limits == nil, Limits: limits}
 		}
 	}

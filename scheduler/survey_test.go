@@ -53,6 +53,24 @@ func TestRoomIsWhatScalingWouldPlace(t *testing.T) {
 	}
 }
 
+func TestRoomLeavesOutWhatARolloutWillTake(t *testing.T) {
+	cluster, old := rackedCluster(1), jobOf(4)
+	first := scheduler.Schedule(cluster, scheduler.Request{Job: old})
+	cluster.Reserve(first)
+	for _, alloc := range first.Place {
+		alloc.ClientStatus = structs.AllocClientRunning
+	}
+
+	job := jobOf(4)
+	job.JobModifyIndex = 1
+	job.TaskGroups[0].Update = &structs.UpdateStrategy{}
+	job.TaskGroups[0].Tasks[0].Resources.MemoryMB = 600
+	job.Canonicalize()
+	outcome := scheduler.Schedule(cluster, scheduler.Request{Job: job, Allocs: first.Place, Survey: &scheduler.Survey{Room: true}}).Groups["app"]
+	must.Eq(t, 1, outcome.DestructiveUpdate)
+	must.Eq(t, 1, outcome.Findings.Room.More) // four will take 2400 of 3000 MiB
+}
+
 func TestRoomStopsCounting(t *testing.T) {
 	must.Eq(t, &scheduler.Room{More: 10_000, AtLeast: true}, survey(rackedCluster(1100), jobOf(1), "")["app"].Findings.Room)
 }

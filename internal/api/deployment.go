@@ -29,13 +29,15 @@ type DeploymentState struct {
 	AutoPromote       bool
 	ProgressDeadline  time.Duration
 	RequireProgressBy time.Time
-	Promoted          bool
-	PlacedCanaries    []string
-	DesiredCanaries   int
-	DesiredTotal      int
-	PlacedAllocs      int
-	HealthyAllocs     int
-	UnhealthyAllocs   int
+	// WaitsForRoom is set while the deadline is lifted, since room is the only obstacle.
+	WaitsForRoom    bool `json:",omitempty"`
+	Promoted        bool
+	PlacedCanaries  []string
+	DesiredCanaries int
+	DesiredTotal    int
+	PlacedAllocs    int
+	HealthyAllocs   int
+	UnhealthyAllocs int
 }
 
 // AllocDeploymentStatus is the verdict on an allocation's health.

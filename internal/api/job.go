@@ -155,6 +155,8 @@ type GroupExplanation struct {
 	Waiting int
 	// Reasons leads from all nodes down to none. It is empty if there is room.
 	Reasons []structs.RuledOut
+	// Holds says why replicas that lack no node are not as the job asks.
+	Holds []Hold `json:",omitempty"`
 	// Room and Node answer the parameters room and node.
 	Room *Room        `json:",omitempty"`
 	Node *NodeVerdict `json:",omitempty"`

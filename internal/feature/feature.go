@@ -23,6 +23,14 @@ const (
 	SharedRoom = 2
 	// DrainOrder has a drain stop CSI plugins last, and wait for allocations on a silent node.
 	DrainOrder = 2
+	// RoomStopsDeadline keeps a deployment from failing while it only waits for room.
+	RoomStopsDeadline = 2
+	// TrialBlocksScaling refuses to scale a job while its canaries are on trial.
+	TrialBlocksScaling = 2
+	// OverlapWhileStopping has prohibit_overlap count a launch until its tasks have ended.
+	OverlapWhileStopping = 2
+	// CollectionWakesJob counts the collection of a job's allocations and evaluations as a change to the job.
+	CollectionWakesJob = 2
 	// JobAdmission checks every new version of a job alike, whichever command makes it.
 	JobAdmission = 2
 )

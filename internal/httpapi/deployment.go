@@ -31,7 +31,7 @@ func showDeployment(d *structs.Deployment) *api.Deployment {
 	for name, part := range d.TaskGroups {
 		shown.TaskGroups[name] = &api.DeploymentState{
 			AutoRevert: part.AutoRevert, AutoPromote: part.AutoPromote, Promoted: part.Promoted,
-			ProgressDeadline: part.ProgressDeadline, RequireProgressBy: moment(part.RequireProgressBy),
+			ProgressDeadline: part.ProgressDeadline, RequireProgressBy: moment(part.RequireProgressBy), WaitsForRoom: part.WaitsForRoom,
 			PlacedCanaries: part.PlacedCanaries, DesiredCanaries: part.DesiredCanaries, DesiredTotal: part.DesiredTotal,
 			PlacedAllocs: part.PlacedAllocs, HealthyAllocs: part.HealthyAllocs, UnhealthyAllocs: part.UnhealthyAllocs,
 		}

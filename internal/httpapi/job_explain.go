@@ -58,6 +58,9 @@ func (r *request) replyExplanation(run *server.DryRun, err error) error {
 			if outcome.Failure != nil {
 				explained.Reasons = outcome.Failure.Reasons
 			}
+			for _, hold := range outcome.Holds {
+				explained.Holds = append(explained.Holds, api.Hold(hold))
+			}
 			explained.Room, explained.Node = (*api.Room)(outcome.Findings.Room), (*api.NodeVerdict)(outcome.Findings.Node)
 		}
 		explanation.Groups = append(explanation.Groups, explained)

@@ -20,7 +20,7 @@ func TestCalmHistories(t *testing.T) {
 			w, random := newWorld(t), rand.New(rand.NewPCG(seed, 1))
 			for _, action := range []string{
 				"volume d", "node a csi=2 rack=1", "node b csi=2 rack=1", "node c csi=2 rack=2",
-				"run web count=4 update=1", "run agent type=system update=1", "run db volume=d", "converge",
+				"run web count=4 update=1 service", "run agent type=system update=1", "run db volume=d", "converge",
 			} {
 				w.do(strings.Fields(action))
 			}
@@ -60,13 +60,21 @@ func (w *world) printLog(from int) {
 	}
 }
 
+func (w *world) mishap(random *rand.Rand, alloc *structs.Allocation) {
+	if random.IntN(3) == 0 {
+		w.report(alloc, structs.AllocClientFailed, true)
+	} else if alloc.ClientStatus == structs.AllocClientRunning {
+		w.ail(alloc, pick(random, structs.ServiceCritical, structs.ServicePassing, "restarting"))
+	}
+}
+
 func (w *world) calmStep(random *rand.Rand) {
 	node, job := pick(random, "a", "b", "c"), pick(random, "web", "web", "agent")
 	version := pick(random, "env=1", "env=2", "env=bad", "env=slow")
-	switch roll := random.IntN(20); {
+	switch roll := random.IntN(22); {
 	case roll < 2:
 		w.do([]string{
-			"run", "web", pick(random, "count=3", "count=4"), version, "reschedule=0,constant", pick(random, "cpu=100", "cpu=100", "constraint=${meta.rack},=,1"),
+			"run", "web", pick(random, "count=2", "count=3", "count=4"), "service", version, "reschedule=0,constant", pick(random, "cpu=100", "cpu=100", "constraint=${meta.rack},=,1"),
 			pick(random, "update=1", "update=2", "update=1,0,revert", "update=1,1", "update=2,2,promote", "update=1,4"),
 		})
 	case roll < 8:
@@ -78,9 +86,9 @@ func (w *world) calmStep(random *rand.Rand) {
 	case roll < 9:
 		w.pass(pick(random, 15*time.Second, 11*time.Minute))
 		w.enforceDeadlines()
-	case roll < 10:
+	case roll < 12:
 		if live := slices.DeleteFunc(slices.Clone(w.allocs()), func(a *structs.Allocation) bool { return !isLive(a) }); len(live) > 0 {
-			w.report(pick(random, live...), structs.AllocClientFailed, true)
+			w.mishap(random, pick(random, live...))
 		}
 	default:
 		for _, alloc := range w.allocs() {

@@ -68,7 +68,8 @@ func New(snapshot *state.Snapshot, term uint64, seed [32]byte, log hclog.Logger)
 		p.request(state.EvalJob(eval))
 	}
 	for record := range snapshot.Jobs(state.AllNamespaces, "") {
-		if deployment := snapshot.Deployment(record.Deployment); followsNodes(record.Job()) || deployment != nil && deployment.Active() {
+		deployment := snapshot.Deployment(record.Deployment)
+		if followsNodes(record.Job()) || deployment != nil && deployment.Active() || exceedsCount(record) {
 			p.request(record.Key())
 		}
 	}
@@ -95,6 +96,15 @@ func viewOf(snapshot *state.Snapshot) *scheduler.Cluster {
 // job is for the nodes of the moment, unless it has to wait.
 func followsNodes(job *structs.Job) bool {
 	return job != nil && !job.Stop && job.Type == structs.JobTypeSystem
+}
+
+// exceedsCount reports whether a service runs replicas beyond its count, which stop as others begin to serve.
+func exceedsCount(record *state.JobRecord) bool {
+	job := record.Job()
+	return job.Type == structs.JobTypeService && slices.ContainsFunc(job.TaskGroups, func(group *structs.TaskGroup) bool {
+		counts := record.Summary.Summary[group.Name]
+		return counts.Starting+counts.Running > *group.Count
+	})
 }
 
 func (p *Planner) request(key state.JobKey) {
@@ -251,7 +261,7 @@ func (p *Planner) takeTurn(ticket *ticket, now time.Time) (*scheduler.Plan, *sta
 func (p *Planner) schedule(key state.JobKey, job *structs.Job, now time.Time, limit int, survey *scheduler.Survey) *scheduler.Plan {
 	request := scheduler.Request{
 		Job: job, Allocs: slices.Collect(p.snapshot.JobAllocs(key)), Kept: slices.Collect(p.snapshot.KeptAddresses(key)), Now: now, Limit: limit,
-		Survey: survey,
+		Survey: survey, Services: p.snapshot.AllocServices,
 	}
 	if record := p.snapshot.Job(key); record != nil {
 		request.Deployment = p.snapshot.Deployment(record.Deployment)

@@ -113,6 +113,10 @@ func (w *world) laterCommandFor(verb string, args []string) state.Command {
 				w.passVerdict(alloc, true)
 			}
 		}
+	case structs.ServicePassing, structs.ServiceCritical, "restarting":
+		for _, name := range args {
+			w.ail(w.live(name), verb)
+		}
 	case "provider":
 		w.slowProvider = args[0] == "slow"
 	default:
@@ -184,15 +188,16 @@ func (w *world) checkPace(before *state.Snapshot, plan state.Plan) {
 }
 
 // checkNothingHangs holds once every deadline has passed: drains are over, and a
-// deployment that has placed anything only waits for its promotion.
+// deployment that has placed anything only waits for its promotion, or for room.
 func (w *world) checkNothingHangs() {
 	snapshot := w.store.Snapshot()
 	for node := range snapshot.Nodes("") {
 		must.False(w.t, node.Draining(), must.Sprintf("%s still drains", node.Name))
 	}
 	for d := range snapshot.Deployments("") {
-		for _, part := range d.TaskGroups {
-			idle := part.PlacedAllocs == 0 || part.HealthyAllocs >= part.DesiredTotal || part.NeedsPromotion()
+		for name, part := range d.TaskGroups {
+			queued := snapshot.Job(state.DeploymentJob(d)).Summary.Summary[name].Queued
+			idle := part.WaitsForRoom && queued > 0 || part.PlacedAllocs == 0 || part.HealthyAllocs >= part.DesiredTotal || part.NeedsPromotion()
 			must.True(w.t, d.Status != structs.DeploymentRunning || idle || part.RequireProgressBy > w.now.UnixNano(), must.Sprintf("%+v hangs", d))
 		}
 	}

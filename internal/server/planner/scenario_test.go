@@ -115,10 +115,12 @@ func isLive(alloc *structs.Allocation) bool {
 	return alloc.DesiredStatus == structs.AllocDesiredRun && !alloc.Ended() && alloc.ClientStatus != structs.AllocClientUnknown
 }
 
-// live finds an allocation by NAME or NAME@vVERSION.
+// live finds an allocation by NAME, NAME@vVERSION or NAME@NODE.
 func (w *world) live(name string) *structs.Allocation {
 	for _, alloc := range w.allocs() {
-		if (name == alloc.Name() || name == fmt.Sprint(alloc.Name(), "@v", alloc.Job.Version)) && isLive(alloc) {
+		base, which, _ := strings.Cut(name, "@")
+		meant := which == "" || which == fmt.Sprint("v", alloc.Job.Version) || nodeID(which) == alloc.NodeID
+		if base == alloc.Name() && meant && isLive(alloc) {
 			return alloc
 		}
 	}
@@ -184,6 +186,20 @@ func (w *world) ask(words []string) string {
 	case "holds": // of a node's drain
 		for _, hold := range snapshot.DrainHolds(snapshot.Node(nodeID(words[1])), w.now) {
 			tally[hold.JobID+"-"+string(hold.Cause)]++
+		}
+	case "names": // of the live allocations, without the job's
+		for alloc := range snapshot.JobAllocs(key) {
+			if isLive(alloc) {
+				tally[fmt.Sprintf("%s[%d]@v%d", alloc.TaskGroup, alloc.Index, alloc.Job.Version)]++
+			}
+		}
+		return strings.Join(slices.Sorted(maps.Keys(tally)), " ")
+	case "explain": // what waits for something other than a node
+		trial, _ := w.planner.Try(key, nil, nil, w.now)
+		for _, outcome := range trial.Groups {
+			for _, hold := range outcome.Holds {
+				tally[hold.Cause] += hold.Replicas
+			}
 		}
 	case "known":
 		return fmt.Sprint(snapshot.Node(nodeID(words[1])) != nil)

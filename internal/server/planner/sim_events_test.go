@@ -38,6 +38,7 @@ var happenings = []struct {
 	{2, (*simulation).drain}, {1, (*simulation).closeNode}, {2, (*simulation).editPool}, {1, (*simulation).setPreemption},
 	{2, (*simulation).refitNode}, {2, (*simulation).cutNodeOff}, {1, (*simulation).killNode}, {1, (*simulation).purgeNode},
 	{2, (*simulation).changeServers}, {1, (*simulation).collect}, {2, (*simulation).meddle}, {1, (*simulation).changeVolume},
+	{4, (*simulation).sicken},
 }
 
 func someOf[T any](random *rand.Rand, all ...T) []T {
@@ -83,6 +84,9 @@ func (s *simulation) runJob() {
 	settings := s.specs[job]
 	if settings != nil && s.chance(50) { // a new version of the same, which is what rolls out furthest
 		settings = append(slices.Clip(settings), pick(s.random, "env=1", "env=2", "env=3", "env=bad", "env=slow", "priority=60", "memory=200"))
+		if s.chance(30) && strings.HasPrefix(job, "service") && !slices.Contains(settings, "address=10.0.0.2") {
+			settings = append(settings, fmt.Sprint("count=", 1+s.random.IntN(4)))
+		}
 	} else if settings = s.randomGroup(strings.TrimSuffix(job, "2")); job == "service2" && s.chance(30) {
 		settings = slices.Concat(settings, []string{"group=h"}, s.randomGroup(structs.JobTypeService))
 	}
@@ -103,8 +107,11 @@ func (s *simulation) randomGroup(kind string) []string {
 		pick(random, "cpu=100", "cpu=100", "constraint=${meta.rack},=,1"),
 	}
 	keeps := false
+	if kind == structs.JobTypeService || kind == structs.JobTypeSystem {
+		settings = append(settings, "service")
+	}
 	if kind == structs.JobTypeService || kind == structs.JobTypeBatch {
-		settings = append(settings, fmt.Sprint("count=", random.IntN(5)), pick(random, "reschedule=0,constant", "reschedule=1,constant"),
+		settings = append(settings, fmt.Sprint("count=", random.IntN(5)), pick(random, "reschedule=0,constant", "reschedule=1,constant", "no-reschedule"),
 			pick(random, "cpu=100", "spread=${meta.rack}", "constraint=,distinct_hosts,", "constraint=${meta.rack},distinct_property,2"))
 		if keeps = (mode == "mode=cni/p" || mode == "mode=eni") && s.chance(40); keeps && mode == "mode=cni/p" && s.chance(50) {
 			settings = append(settings, "address=10.0.0.2", "count=1")
@@ -123,8 +130,10 @@ func (s *simulation) randomGroup(kind string) []string {
 	return settings
 }
 
-func (s *simulation) stopJob()  { s.operate(pick(s.random, "stop", "purge"), s.someJob()) }
-func (s *simulation) scaleJob() { s.operate("scale", s.someJob(), pick(s.random, "0", "1", "3", "4")) }
+func (s *simulation) stopJob() { s.operate(pick(s.random, "stop", "purge"), s.someJob()) }
+func (s *simulation) scaleJob() {
+	s.operate("scale", s.someJob(), pick(s.random, "0", "1", "2", "3", "4"))
+}
 
 func (s *simulation) steerDeployment() {
 	s.operate(pick(s.random, "promote", "promote", "promote", "pause", "resume", "fail", "revert"), s.someJob(), "1")
@@ -141,6 +150,24 @@ func (s *simulation) endAlloc() {
 	} else {
 		m.end(t, pick(s.random, structs.AllocClientFailed, structs.AllocClientFailed, structs.AllocClientComplete))
 	}
+}
+
+// sicken has a task fail its checks, or restart, for a while.
+func (s *simulation) sicken() {
+	m := s.someMachine()
+	tasks := slices.DeleteFunc(slices.Clone(m.tasks), func(t *task) bool { return t.stopping })
+	if len(tasks) == 0 || m.dead {
+		return
+	}
+	t := pick(s.random, tasks...)
+	become := func(critical, restarting bool) {
+		s.note(t.alloc.ID, "is critical:", critical, "restarting:", restarting)
+		t.critical, t.restarting, t.unreported = critical, restarting, true
+		m.speakUp()
+	}
+	restarts := s.chance(30)
+	become(!restarts, restarts)
+	s.after(30*time.Second+s.upTo(10*time.Minute), func() { become(false, false) })
 }
 
 func (s *simulation) drain() {

@@ -246,6 +246,7 @@ func (l *leader) planRound() {
 	}
 	if l.flights < maxFlights {
 		if batch := l.planner.NextBatch(l.now); batch != nil {
+			l.checkServing(batch)
 			l.flights++
 			l.propose(batch, l.land)
 		}

@@ -31,11 +31,13 @@ type machine struct {
 
 // task is an allocation as its node has it.
 type task struct {
-	alloc              *structs.Allocation
-	status             string
-	stopping, released bool
-	unreported         bool
-	judged             string // the version and deployment of its last verdict
+	alloc                *structs.Allocation
+	status               string
+	stopping, released   bool
+	unreported           bool
+	critical, restarting bool
+	listed               string // the status that its service was last registered with
+	judged               string // the version and deployment of its last verdict
 }
 
 func (s *simulation) launch(zone, way string) {
@@ -213,6 +215,8 @@ func (m *machine) speak() {
 		command, accepted = m.report()
 	case node.Status != structs.NodeStatusReady:
 		command, accepted = m.registration()
+	case slices.ContainsFunc(m.tasks, (*task).needsListing):
+		command, accepted = m.services()
 	default:
 		command, accepted = m.verdicts()
 	}
@@ -237,6 +241,9 @@ func (m *machine) registration() (state.Command, func()) {
 	return command, func() {
 		m.unsent, m.seen = !slices.Equal(settings, m.settings), 0
 		m.registered++
+		for _, t := range m.tasks {
+			t.listed = ""
+		}
 		m.listen()
 	}
 }
@@ -246,12 +253,41 @@ func (m *machine) report() (state.Command, func()) {
 	var sent []*task
 	for _, t := range m.tasks {
 		if t.unreported {
-			sent, command.Reports = append(sent, t), append(command.Reports, structs.AllocReport{ID: t.alloc.ID, ClientStatus: t.status, Released: t.released})
+			report := structs.AllocReport{ID: t.alloc.ID, ClientStatus: t.status, Released: t.released}
+			if t.restarting {
+				report.TaskStates = restartingTask()
+			}
+			sent, command.Reports = append(sent, t), append(command.Reports, report)
 		}
 	}
 	return command, func() {
 		for i, t := range sent {
-			t.unreported = t.status != command.Reports[i].ClientStatus || t.released != command.Reports[i].Released
+			report := command.Reports[i]
+			t.unreported = t.status != report.ClientStatus || t.released != report.Released || t.restarting != (report.TaskStates != nil)
+		}
+	}
+}
+
+func (t *task) serviceStatus() string {
+	if t.critical {
+		return structs.ServiceCritical
+	}
+	return structs.ServicePassing
+}
+
+func (t *task) needsListing() bool {
+	return t.status == structs.AllocClientRunning && !t.stopping && len(t.alloc.Group().Services) > 0 && t.listed != t.serviceStatus()
+}
+
+func (m *machine) services() (state.Command, func()) {
+	command := &state.ReportServices{NodeID: m.id}
+	sent := slices.DeleteFunc(slices.Clone(m.tasks), func(t *task) bool { return !t.needsListing() })
+	for _, t := range sent {
+		command.Reports = append(command.Reports, serviceReport(t.alloc, t.serviceStatus()))
+	}
+	return command, func() {
+		for i, t := range sent {
+			t.listed = command.Reports[i].Services[0].Status
 		}
 	}
 }

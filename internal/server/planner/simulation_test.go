@@ -68,6 +68,7 @@ type simulation struct {
 	leader     *leader // nil between two
 	leaders    int
 	replica    *state.Store
+	watchers   *watchers
 	restores   int
 	lastChange time.Time // of the state, or of the cloud's interfaces
 
@@ -134,6 +135,7 @@ func newSimulation(t *testing.T, seed uint64, trace io.Writer) *simulation {
 	}
 	s.replica = s.copyOf(s.store)
 	s.lead()
+	s.startWatchers()
 	for range 2 + s.random.IntN(3) {
 		s.launch(pick(s.random, "east", "east", "west"), pick(s.random, structs.ENIDedicated, structs.ENIDedicated, structs.ENIBranch, structs.ENIDevice))
 	}
@@ -147,6 +149,7 @@ func (s *simulation) runFor(duration time.Duration) {
 	for !over {
 		run := s.next()
 		s.now = time.Now()
+		s.checkWatchers()
 		run()
 	}
 }

@@ -109,6 +109,7 @@ func (w *world) stamp() state.Stamp {
 func (w *world) plan() {
 	must.NoError(w.t, w.planner.Observe(w.feed.Take()))
 	if batch := w.planner.NextBatch(w.now); batch != nil {
+		w.checkServing(batch)
 		w.proposed = append(w.proposed, batch)
 	}
 	w.checkView()
@@ -367,6 +368,11 @@ func setGroup(t *testing.T, group *structs.TaskGroup, key string, parts []string
 			Attempts: &attempts, Unlimited: new(attempts == 0), Interval: new(time.Hour),
 			Delay: new(10 * time.Second), MaxDelay: new(40 * time.Second), DelayFunction: parts[1],
 		}
+	case "no-reschedule":
+		group.ReschedulePolicy = &structs.ReschedulePolicy{Attempts: new(0), Unlimited: new(false)}
+	case "service": // with the on_update of its check
+		check := &structs.ServiceCheck{Type: "tcp", PortLabel: "80", Interval: time.Second, Timeout: time.Second, OnUpdate: parts[0]}
+		group.Services = []*structs.Service{{Name: "web", Provider: "nomad", Checks: []*structs.ServiceCheck{check}}}
 	case "disconnect": // lost_after, replace, reconcile
 		group.Disconnect = &structs.DisconnectStrategy{LostAfter: seconds(t, parts[0]), Replace: new(parts[1] != "false"), Reconcile: parts[2]}
 	case "stop-on-client":

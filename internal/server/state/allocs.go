@@ -34,8 +34,8 @@ func (c *ReportAllocs) apply(t *tx) error {
 			a.Vacated = report.Released && a.Ended()
 		})
 		t.countCopyAsProgress(old, alloc)
-		if _, awaited := alloc.AwaitsVerdict(); !awaited && !alloc.Ended() && old.ClientStatus != alloc.ClientStatus {
-			t.changes.Judged.Add(AllocJob(alloc)) // what does not run is first in line for an update
+		if !alloc.Ended() && (old.ClientStatus != alloc.ClientStatus || old.HasPendingTask() != alloc.HasPendingTask()) {
+			t.changes.Judged.Add(AllocJob(alloc)) // a rollout's order and pace follow what serves
 		}
 		switch {
 		case old.ClientStatus == structs.AllocClientUnknown,
@@ -181,6 +181,7 @@ func (t *tx) putAlloc(old, alloc *structs.Allocation) {
 	if alloc.Rollout != nil {
 		t.countRollout(old, alloc)
 	}
+	t.followWithholding(old, alloc)
 
 	record := t.editJob(AllocJob(alloc))
 	if record == nil || record.Summary.CreateIndex != alloc.Job.CreateIndex || old != nil && old.ClientStatus == alloc.ClientStatus {

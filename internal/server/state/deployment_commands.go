@@ -6,6 +6,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/berth-scheduler/berth/internal/feature"
 	"github.com/berth-scheduler/berth/internal/refusal"
 	"github.com/berth-scheduler/berth/internal/uuid"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -134,6 +135,16 @@ func (t *tx) evaluateDeployment(d *structs.Deployment, stamp Stamp) {
 	}
 }
 
+// checkScalable refuses a new count while canaries are on trial, since a new version would begin the trial
+// again. Status and first words are Nomad's, on which autoscalers match.
+func (t *tx) checkScalable(key JobKey) error {
+	d := t.activeDeployment(key)
+	if d == nil || !d.NeedsPromotion() || !t.has(feature.TrialBlocksScaling) {
+		return nil
+	}
+	return refusal.New(refusal.Invalid, "job scaling blocked due to active deployment: promote its canaries, or fail it, first")
+}
+
 // PauseDeployment holds a deployment where it is, or lets it go on.
 type PauseDeployment struct {
 	Stamp Stamp
@@ -150,7 +161,7 @@ func (c *PauseDeployment) apply(t *tx) error {
 	}
 	d = t.editDeployment(d, c.Stamp.Time)
 	for name, part := range d.TaskGroups {
-		part.RequireProgressBy = 0
+		part.RequireProgressBy, part.WaitsForRoom = 0, false
 		d.TaskGroups[name] = part
 	}
 	if c.Pause {
@@ -179,8 +190,8 @@ func (c *FailDeployment) apply(t *tx) error {
 		return err
 	case !c.Overdue:
 		t.failDeployment(t.editDeployment(d, c.Stamp.Time), "Deployment marked as failed", c.Stamp)
-	case deadlineOf(d) != 0 && deadlineOf(d) <= c.Stamp.Time:
-		t.failDeployment(t.editDeployment(d, c.Stamp.Time), "Failed due to progress deadline", c.Stamp)
+	default:
+		t.enforceDeadlines(d, c.Stamp)
 	}
 	return nil
 }

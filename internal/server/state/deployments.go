@@ -236,6 +236,7 @@ func (t *tx) countRollout(old, alloc *structs.Allocation) {
 	if is.healthy > was.healthy && old.Rollout != alloc.Rollout {
 		part.RequireProgressBy = 0 // it starts afresh
 	}
+	part.WaitsForRoom = false
 	d.TaskGroups[alloc.TaskGroup] = part
 }
 
@@ -282,26 +283,4 @@ func (t *tx) advance(d *structs.Deployment) {
 	default:
 		d.StatusDescription = "Deployment is running but requires manual promotion"
 	}
-}
-
-// setDeadlines reports whether every group has all the healthy allocations that it
-// may have for now. A deadline runs from a group's first placement, so a job that
-// only waits for room does not fail.
-func (t *tx) setDeadlines(d *structs.Deployment) (met bool) {
-	met = true
-	for name, part := range d.TaskGroups {
-		wanted := part.DesiredTotal
-		if part.NeedsPromotion() {
-			wanted = part.DesiredCanaries
-		}
-		enough := part.HealthyAllocs >= wanted && (part.HealthyCanaries >= wanted || !part.NeedsPromotion())
-		switch met = met && enough; {
-		case enough:
-			part.RequireProgressBy = 0
-		case part.RequireProgressBy == 0 && part.PlacedAllocs > 0 && part.ProgressDeadline > 0:
-			part.RequireProgressBy = d.ModifyTime + int64(part.ProgressDeadline)
-		}
-		d.TaskGroups[name] = part
-	}
-	return met
 }

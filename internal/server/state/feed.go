@@ -31,7 +31,7 @@ type Changes struct {
 	// Evaluated lists the jobs that need a turn, as for a new evaluation, oldest first.
 	Evaluated []JobKey
 	Vacated   Set[JobKey]     // jobs of which an allocation ended, or was released
-	Judged    Set[JobKey]     // jobs of which an allocation got a verdict or, needing none, started
+	Judged    Set[JobKey]     // jobs of which an allocation got a verdict, or began or ceased to serve
 	Addresses Set[netip.Addr] // whose claim changed
 	Volumes   Set[VolumeKey]  // of which a claim ended
 	Pools     bool

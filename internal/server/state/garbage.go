@@ -7,6 +7,7 @@ import (
 
 	"github.com/hashicorp/go-memdb"
 
+	"github.com/berth-scheduler/berth/internal/feature"
 	"github.com/berth-scheduler/berth/internal/ipam"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -118,6 +119,7 @@ func (t *tx) deleteAllocs(list []*structs.Allocation) {
 		if alloc.Released {
 			allocs.delete(t.txn, alloc)
 			t.marks.Allocs = t.index
+			t.noteCollected(AllocJob(alloc))
 		}
 	}
 }
@@ -127,7 +129,15 @@ func (t *tx) deleteEvals(list []*structs.Evaluation) {
 		if !eval.Open() {
 			evals.delete(t.txn, eval)
 			t.marks.Evals = t.index
+			t.noteCollected(EvalJob(eval))
 		}
+	}
+}
+
+// noteCollected wakes those who watch a job of which a row is deleted.
+func (t *tx) noteCollected(key JobKey) {
+	if t.has(feature.CollectionWakesJob) {
+		t.editJob(key)
 	}
 }
 

@@ -240,6 +240,9 @@ func (c *ScaleJob) apply(t *tx) error {
 			return err
 		}
 		if next := NextVersion(&scaled, current, t.index); next != current {
+			if err := t.checkScalable(c.Job); err != nil {
+				return err
+			}
 			t.putVersion(next, nil, c.Stamp)
 		}
 		t.evaluateJob(c.Job, structs.EvalTriggerJobScaling, 0, c.Stamp)

@@ -97,7 +97,7 @@ func (c *LaunchJob) apply(t *tx) error {
 		return err
 	}
 	t.putSchedule(key, max(c.Due, c.Stamp.Time))
-	if live := parent.Summary.Children; !parent.Job().Periodic.ProhibitOverlap || live.Pending+live.Running == 0 {
+	if !parent.Job().Periodic.ProhibitOverlap || !t.hasLiveLaunch(parent) {
 		t.launch(parent.Job(), c.Due, c.Stamp)
 	}
 	return nil

@@ -283,6 +283,9 @@ func (c *planCheck) recordQueued() {
 			counts.Queued = c.plan.Queued[name]
 			record.Summary.Summary[name] = counts
 			c.tx.summaryChanged(record)
+			if counts.Queued == 0 {
+				c.tx.endWaitForRoom(c.plan.Job, name, c.batch.Time)
+			}
 		}
 	}
 }

@@ -180,6 +180,7 @@ func (t *tx) deleteRegistration(old *structs.ServiceRegistration) {
 func (t *tx) serviceChanged(r *structs.ServiceRegistration) {
 	t.marks.Services = t.index
 	t.topics.Add(ServiceTopic(r.Namespace, r.ServiceName))
+	t.changes.Judged.Add(JobKey{r.Namespace, r.JobID})
 	mark := &ServiceMark{Namespace: r.Namespace, Name: r.ServiceName, Index: t.index}
 	for range registrations.scan(t.txn, byID, serviceKey(r.Namespace, r.ServiceName)) {
 		serviceMarks.put(t.txn, mark)

@@ -89,6 +89,13 @@ func (g *Group) Explain(waiting int) *structs.AllocMetric {
 	return metric
 }
 
+// MayBeInTheWay reports whether stopping an allocation of the job could give
+// the first waiting replica that allocation's node. It follows Explain.
+func (g *Group) MayBeInTheWay(alloc *structs.Allocation) bool {
+	cause := g.causeOn(g.cluster.slots[alloc.NodeID])
+	return cause.stage() >= firstShortage || cause.reason == structs.ReasonDistinctHosts || cause.reason == structs.ReasonDistinctProperty
+}
+
 func (g *Group) countNode(metric *structs.AllocMetric, node *structs.Node, stage int) {
 	if pool := g.session.job.NodePool; pool == structs.NodePoolAll || pool == node.NodePool {
 		metric.NodesInPool++

@@ -73,20 +73,12 @@ func (s *Session) Group(target *Target, replicas []reconcile.Replica, limit int)
 	}
 	target.Ask.filter.prepare(s.cluster)
 	for _, slot := range s.touched {
-		work := s.workOn(slot)
-		work.ofJob, work.ofGroup, work.avoid = 0, 0, false
+		known := s.workOn(slot)
+		*known = work{account: known.account}
 	}
-	for _, alloc := range s.live {
-		if !s.gone[alloc] {
-			g.count(alloc, +1)
-			g.countSpread(alloc, +1)
-		}
-	}
+	g.countReplicas()
 	for _, replica := range replicas {
-		if replica.Outdated() {
-			// The spread is made anew, as if the old version were gone already.
-			g.countSpread(replica.Previous, -1)
-		} else if replica.Previous != nil && replica.Previous.ClientStatus == structs.AllocClientFailed {
+		if replica.Previous != nil && replica.Previous.ClientStatus == structs.AllocClientFailed {
 			for _, failure := range replica.Reschedules {
 				if slot, known := s.cluster.slots[failure.PrevNodeID]; known {
 					s.workOn(slot).avoid = true
@@ -97,39 +89,9 @@ func (s *Session) Group(target *Target, replicas []reconcile.Replica, limit int)
 	return g
 }
 
-// count adds an allocation to, or takes it from, what distinct_hosts and distinct_property see.
-func (g *Group) count(alloc *structs.Allocation, delta int) {
-	slot, known := g.cluster.slots[alloc.NodeID]
-	if !known {
-		return
-	}
-	work, own := g.session.workOn(slot), alloc.TaskGroup == g.spec.Name
-	if work.ofJob += delta; own {
-		work.ofGroup += delta
-	}
-	for _, limit := range g.rules.limits {
-		if own || limit.wholeJob {
-			limit.tallyOf(g.cluster.nodes[slot].node).used += delta
-		}
-	}
-}
-
-func (g *Group) countSpread(alloc *structs.Allocation, delta int) {
-	if len(g.rules.spreads) == 0 || alloc.TaskGroup != g.spec.Name {
-		return
-	}
-	if node := g.cluster.Node(alloc.NodeID); node != nil {
-		for _, spread := range g.rules.spreads {
-			spread.tallyOf(node).used += delta
-		}
-	}
-}
-
 // Place returns a new allocation for a replica, or nil if no node can take it.
 func (g *Group) Place(replica *reconcile.Replica) *structs.Allocation {
-	if replica.Outdated() {
-		g.count(replica.Previous, -1)
-	}
+	restore := g.discount(replica)
 	g.demand = g.demandOf(replica)
 	alloc := g.find(replica)
 	if alloc == nil {
@@ -141,12 +103,7 @@ func (g *Group) Place(replica *reconcile.Replica) *structs.Allocation {
 	if slot, known := g.cluster.slots[replica.NodeID]; alloc == nil && known {
 		g.refused = append(g.refused, slot)
 	}
-	switch {
-	case alloc != nil && replica.Outdated():
-		g.session.gone[replica.Previous] = true
-	case replica.Outdated():
-		g.count(replica.Previous, +1)
-	}
+	restore(alloc)
 	g.Ask.inherits = g.Ask.inherits || alloc == nil && replica.Predecessor != nil
 	return alloc
 }
@@ -165,7 +122,7 @@ func (g *Group) find(replica *reconcile.Replica) *structs.Allocation {
 	}
 	// An update stays where it is, which needs no spare room, unless the job
 	// has preferences that deserve a fresh look.
-	stays := replica.Outdated() && !g.rules.hasPreferences()
+	stays := replica.Outdated() && !g.rules.hasPreferences() || g.prefersOwnNode(replica)
 	if stays {
 		if alloc := g.placeOn(replica.Predecessor.NodeID, replica); alloc != nil {
 			return alloc
@@ -179,11 +136,21 @@ func (g *Group) find(replica *reconcile.Replica) *structs.Allocation {
 			return alloc
 		}
 	}
-	if replica.Outdated() && len(g.rules.limits) > 0 {
+	if replica.Predecessor != nil && len(g.rules.limits) > 0 {
 		clear(g.rankings) // they dropped the value that this replica has just vacated
 		return g.placeOnBest(replica)
 	}
 	return nil
+}
+
+// prefersOwnNode reports whether a replica's preferences favour its predecessor's node over all that
+// have room. That node may have room only for the successor, in which case the ranking lacks it.
+func (g *Group) prefersOwnNode(replica *reconcile.Replica) bool {
+	if replica.Predecessor == nil || !g.rules.hasPreferences() {
+		return false
+	}
+	slot, found := g.bestNode()
+	return found && g.rules.preferenceFor(g.nodeOf(replica.Predecessor)) > g.rules.preferenceFor(g.cluster.nodes[slot].node)
 }
 
 func (g *Group) placeOn(nodeID string, replica *reconcile.Replica) *structs.Allocation {
@@ -205,6 +172,14 @@ func inheritance(replica *reconcile.Replica, nodeID string) ledger.Claim {
 }
 
 func (g *Group) placeOnBest(replica *reconcile.Replica) *structs.Allocation {
+	if slot, found := g.bestNode(); found {
+		return g.commit(slot, replica)
+	}
+	return nil
+}
+
+// bestNode returns the best that has no obstacle to the current demand.
+func (g *Group) bestNode() (slot int, found bool) {
 	for fresh := false; ; {
 		ranking := g.rankings[g.demand.kind]
 		if ranking == nil {
@@ -212,10 +187,10 @@ func (g *Group) placeOnBest(replica *reconcile.Replica) *structs.Allocation {
 			g.rankings[g.demand.kind] = ranking
 		}
 		if slot, found := ranking.best(); found {
-			return g.commit(slot, replica)
+			return slot, true
 		}
 		if fresh || !ranking.partial {
-			return nil
+			return 0, false
 		}
 		delete(g.rankings, g.demand.kind) // others took the room on the nodes that it kept
 	}
@@ -229,7 +204,7 @@ func (g *Group) obstacle(slot int) cause {
 
 func (g *Group) obstacleIn(slot int, account *ledger.Account, inherited ledger.Claim) (lacking cause) {
 	entry, work := &g.cluster.nodes[slot], g.cluster.room[slot].work
-	if work != nil && (g.rules.distinctInJob && work.ofJob > 0 || g.rules.distinctInGroup && work.ofGroup > 0) {
+	if work != nil && (work.stopping > 0 || g.rules.distinctInJob && work.ofJob > 0 || g.rules.distinctInGroup && work.ofGroup > 0) {
 		return cause{reason: structs.ReasonDistinctHosts}
 	}
 	for _, limit := range g.rules.limits {
@@ -291,7 +266,7 @@ func (g *Group) commit(slot int, replica *reconcile.Replica) *structs.Allocation
 	g.session.book(slot, ledger.Charge(alloc, replica.Predecessor))
 	g.session.claimAddresses(alloc)
 	g.session.claimVolumes(alloc)
-	g.session.live = append(g.session.live, alloc)
+	g.session.Live = append(g.session.Live, alloc)
 	g.count(alloc, +1)
 	g.countSpread(alloc, +1)
 	g.left--

@@ -23,12 +23,12 @@ func (t *Target) MayPreempt() { t.Ask.evictsUpTo = max(0, t.job.Priority-priorit
 type eviction struct {
 	slot    int
 	victims []*structs.Allocation
-	// highest and fresh count only the victims that are not being evicted already.
-	highest, fresh int
+	// highest, serving and fresh count only the victims that are not being evicted already.
+	highest, serving, fresh int
 }
 
 func (e *eviction) compare(other *eviction) int {
-	return cmp.Or(cmp.Compare(e.highest, other.highest), cmp.Compare(e.fresh, other.fresh))
+	return cmp.Or(cmp.Compare(e.highest, other.highest), cmp.Compare(e.serving, other.serving), cmp.Compare(e.fresh, other.fresh))
 }
 
 // preempt places a replica in the room of allocations of lower priority, if that
@@ -107,15 +107,22 @@ func (g *Group) evictionOn(slot int, replica *reconcile.Replica) (way *eviction,
 		}
 		return alloc.Job.Priority
 	}
-	// Each in turn is spared if it can be: the most important, and then the oldest, first.
+	health := make(map[*structs.Allocation]reconcile.Health, len(victims))
+	for _, victim := range victims {
+		health[victim] = g.session.Services.HealthOf(victim)
+	}
+	// Each in turn is spared if it can be: the most important, then the healthiest, and then the oldest, first.
 	slices.SortFunc(victims, func(a, b *structs.Allocation) int {
-		return cmp.Or(rank(b)-rank(a), cmp.Compare(a.CreateIndex, b.CreateIndex), cmp.Compare(a.ID, b.ID))
+		return cmp.Or(rank(b)-rank(a), cmp.Compare(health[b], health[a]), cmp.Compare(a.CreateIndex, b.CreateIndex), cmp.Compare(a.ID, b.ID))
 	})
 	way = &eviction{slot: slot}
 	for i, victim := range victims {
 		if !g.fitsWithout(slot, replica, slices.Concat(way.victims, victims[i+1:])) {
 			way.victims, way.highest = append(way.victims, victim), max(way.highest, rank(victim))
 			way.fresh += min(1, rank(victim))
+			if !doomed(victim) && health[victim] > reconcile.Failing {
+				way.serving++
+			}
 		}
 	}
 	return way, false

@@ -43,12 +43,14 @@ type ranked struct {
 // ranking yields the best node for each replica in turn.
 //
 // Scores are refreshed only at the top of each heap. That is enough because a
-// placement can only lower the score of another bucket.
+// placement can only lower the score of another bucket. For a removal, see raise.
 type ranking struct {
 	group   *Group
 	buckets pqueue.Queue[ranked]
 	// partial is set if nodes were left out because enough better ones fit.
 	partial bool
+	// byValue has the buckets of each spread's values.
+	byValue map[*tally][]*bucket
 }
 
 // standing is what the nodes of a class have in common.
@@ -88,10 +90,32 @@ func (g *Group) rank() *ranking {
 	for _, bucket := range sorter.buckets {
 		if bucket.nodes.Reorder(score.beats); bucket.nodes.Len() > 0 {
 			buckets = append(buckets, ranked{bucket, r.withSpreads(bucket)})
+			r.index(bucket)
 		}
 	}
 	r.buckets = pqueue.New(func(a, b ranked) bool { return a.score.beats(b.score) }, buckets)
 	return r
+}
+
+func (r *ranking) index(b *bucket) {
+	if r.byValue == nil && len(b.spreads) > 0 {
+		r.byValue = map[*tally][]*bucket{}
+	}
+	for _, value := range b.spreads {
+		r.byValue[value] = append(r.byValue[value], b)
+	}
+}
+
+// raise follows the removal of a replica from a node. The buckets that gain by it are
+// entered again with their higher scores; their other entries do no harm.
+func (r *ranking) raise(node *structs.Node) {
+	for _, spread := range r.group.rules.spreads {
+		for _, b := range r.byValue[spread.tallyOf(node)] {
+			if b.nodes.Len() > 0 {
+				r.buckets.Push(ranked{b, r.withSpreads(b)})
+			}
+		}
+	}
 }
 
 func (g *Group) isObstructed(s score) bool { return g.obstacle(s.slot).reason != "" }
@@ -132,7 +156,7 @@ func (r *ranking) best() (slot int, found bool) {
 		}
 		current := r.withSpreads(first.bucket)
 		r.buckets.ReplaceFirst(ranked{first.bucket, current})
-		if r.buckets.Peek().bucket != first.bucket {
+		if r.buckets.Peek().score != current {
 			continue
 		}
 		if r.group.obstacle(current.slot).reason == "" {
@@ -206,10 +230,7 @@ func (s *sorter) lookUp(slot int) standing {
 
 func (s *sorter) examine(slot int) standing {
 	node, rules := s.group.cluster.nodes[slot].node, &s.group.rules
-	key := make([]byte, 0, 32)
-	for _, spread := range rules.spreads {
-		key = binary.AppendVarint(key, int64(spread.tallyOf(node).id))
-	}
+	key := rules.appendSpreadValues(make([]byte, 0, 32), node)
 	for _, limit := range rules.limits {
 		key = binary.AppendVarint(key, int64(limit.tallyOf(node).id))
 	}

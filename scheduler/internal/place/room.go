@@ -10,9 +10,11 @@ import (
 
 // Room counts the replicas, up to limit, that would fit beyond the group's count
 // without evicting any, and says what stops the next. There are no reasons if it
-// gave up counting. The session is left as it was, and the group is spent.
-func (g *Group) Room(limit int) (more int, reasons []structs.RuledOut) {
-	defer g.session.unplace(len(g.session.live), maps.Clone(g.session.volumeClaimants))
+// gave up counting. What the outdated replicas will grow by is not free.
+// The session is left as it was, and the group is spent.
+func (g *Group) Room(limit int, outdated []reconcile.Replica) (more int, reasons []structs.RuledOut) {
+	defer g.bookGrowth(outdated)()
+	defer g.session.unplace(len(g.session.Live), maps.Clone(g.session.volumeClaimants))
 	for g.left = limit; more < limit; more++ {
 		replica := &reconcile.Replica{Index: *g.spec.Count + more}
 		if g.demand = g.demandOf(replica); g.find(replica) == nil {
@@ -22,18 +24,37 @@ func (g *Group) Room(limit int) (more int, reasons []structs.RuledOut) {
 	return more, nil
 }
 
-// unplace takes back the placements that follow the first kept of live. None may have a predecessor.
+// bookGrowth books what the replicas that await their update will need beyond
+// what they have, and returns a function that takes that back.
+func (g *Group) bookGrowth(outdated []reconcile.Replica) (undo func()) {
+	s := g.session
+	each := func(do func(slot int, growth ledger.Claim)) {
+		for _, replica := range outdated {
+			if old := replica.Previous; !s.replaced[old] {
+				do(s.cluster.slots[old.NodeID], ledger.Claim{Amounts: g.Ask.amounts}.Beyond(ledger.ClaimOf(old)))
+			}
+		}
+	}
+	each(s.book)
+	return func() { each(s.unbook) }
+}
+
+// unbook takes back what the session has booked.
+func (s *Session) unbook(slot int, claim ledger.Claim) {
+	account := s.account(slot)
+	account.Remove(claim)
+	s.cluster.room[slot].measure(s.cluster.nodes[slot].node, account)
+}
+
+// unplace takes back the placements that follow the first kept of Live. None may have a predecessor.
 func (s *Session) unplace(kept int, volumeClaimants map[string][]*structs.Allocation) {
-	for _, alloc := range s.live[kept:] {
-		slot := s.cluster.slots[alloc.NodeID]
-		account := s.account(slot)
-		account.Remove(ledger.Charge(alloc, nil))
-		s.cluster.room[slot].measure(s.cluster.nodes[slot].node, account)
+	for _, alloc := range s.Live[kept:] {
+		s.unbook(s.cluster.slots[alloc.NodeID], ledger.Charge(alloc, nil))
 		for _, address := range alloc.Addresses {
 			s.cluster.SetAddress(address.Address.Addr(), s.unclaimed[address.Address.Addr()])
 		}
 	}
-	s.live, s.volumeClaimants, s.volumes = s.live[:kept], volumeClaimants, nil
+	s.Live, s.volumeClaimants, s.volumes = s.Live[:kept], volumeClaimants, nil
 }
 
 // Judge returns how many replicas a node has or gets, and the first check that

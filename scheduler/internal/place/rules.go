@@ -2,6 +2,7 @@ package place
 
 import (
 	"cmp"
+	"encoding/binary"
 	"slices"
 	"strconv"
 
@@ -14,6 +15,9 @@ const (
 	failedHerePenalty = 1e6
 	noValuePenalty    = 1e9
 )
+
+// leavingWeight is what a replica that is about to go counts for in a spread. It only breaks ties.
+const leavingWeight = 1e-7
 
 // rules are the parts of a group that depend on where its other replicas are, or that only rank.
 type rules struct {
@@ -30,6 +34,8 @@ type affinity struct {
 }
 
 func (r *rules) hasPreferences() bool { return len(r.spreads)+len(r.affinities) > 0 }
+
+func (r *rules) hasDistinct() bool { return r.distinctInJob || r.distinctInGroup || len(r.limits) > 0 }
 
 func rulesOf(job *structs.Job, group *structs.TaskGroup) (r rules) {
 	r.distinctInJob = r.addDistinct(job.Constraints, true)
@@ -73,11 +79,35 @@ func (r *rules) affinityFor(node *structs.Node) (sum float64) {
 	return sum
 }
 
+// preferenceFor adds up what the affinities and spreads say of one more replica on a node.
+func (r *rules) preferenceFor(node *structs.Node) float64 {
+	sum := r.affinityFor(node)
+	for _, spread := range r.spreads {
+		sum += spread.preference(spread.tallyOf(node))
+	}
+	return sum
+}
+
+func (r *rules) countSpread(node *structs.Node, delta int) {
+	for _, spread := range r.spreads {
+		spread.tallyOf(node).used += delta
+	}
+}
+
+// appendSpreadValues appends a key that is the same for nodes that no spread tells apart.
+func (r *rules) appendSpreadValues(key []byte, node *structs.Node) []byte {
+	for _, spread := range r.spreads {
+		key = binary.AppendVarint(key, int64(spread.tallyOf(node).id))
+	}
+	return key
+}
+
 // tally counts the replicas on nodes with one value of an attribute.
 type tally struct {
-	id    int
-	used  int
-	share float64 // how many it should have, or may have
+	id      int
+	used    int
+	leaving int     // in a spread, those that are about to go, which used leaves out
+	share   float64 // how many it should have, or may have
 }
 
 func (t *tally) full() bool { return float64(t.used) >= t.share }
@@ -140,4 +170,6 @@ func spreadOf(spec *structs.Spread, count int) *spread {
 	return s
 }
 
-func (s *spread) preference(t *tally) float64 { return s.weight * (t.share - float64(t.used)) }
+func (s *spread) preference(t *tally) float64 {
+	return s.weight * (t.share - float64(t.used) - leavingWeight*float64(t.leaving))
+}

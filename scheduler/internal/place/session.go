@@ -6,20 +6,21 @@ import (
 
 	"github.com/berth-scheduler/berth/internal/ledger"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
+	"github.com/berth-scheduler/berth/scheduler/internal/reconcile"
 )
 
 // Session places the groups of one job. It works in the cluster's own arrays,
 // and Close puts them back as they were.
 type Session struct {
 	Lookup
-	cluster *Cluster
-	job     *structs.Job
-	random  *rand.ChaCha8
-	touched []int
-	// live has the job's allocations that are to keep running, this session's included.
-	live []*structs.Allocation
-	gone map[*structs.Allocation]bool // those of live that were replaced
-	kept map[keptKey]netip.Addr
+	// Replicas gains the session's own placements and stops.
+	Replicas
+	cluster  *Cluster
+	job      *structs.Job
+	random   *rand.ChaCha8
+	touched  []int
+	replaced map[*structs.Allocation]bool // those of Live whose successor the session has placed
+	kept     map[keptKey]netip.Addr
 	// unclaimed has the claim, or nil, that each address had before the session took it.
 	unclaimed map[netip.Addr]*structs.AddressClaim
 	evicted   map[string]bool
@@ -28,10 +29,11 @@ type Session struct {
 	volumes         map[string]*knownVolume
 }
 
-// Lookup finds what the view does not keep. Either function may be nil.
+// Lookup finds what the view does not keep. Any function may be nil.
 type Lookup struct {
-	Volume  func(id string) (*structs.CSIVolume, []*structs.Allocation)
-	Holders func(nodeID string) []*structs.Allocation
+	Volume   func(id string) (*structs.CSIVolume, []*structs.Allocation)
+	Holders  func(nodeID string) []*structs.Allocation
+	Services reconcile.Registry
 }
 
 // work is what a session knows of a node beyond the cluster's view.
@@ -39,13 +41,14 @@ type work struct {
 	account *ledger.Account // with the session's placements; nil before the first
 	// The remaining fields concern the group being placed.
 	ofJob, ofGroup int
+	stopping       int // those that distinct_hosts must wait for
 	avoid          bool
 }
 
-// Begin starts a session. live has the job's allocations that are not ending.
-func (c *Cluster) Begin(job *structs.Job, live []*structs.Allocation, kept []*structs.AddressClaim, random *rand.ChaCha8) *Session {
+// Begin starts a session.
+func (c *Cluster) Begin(job *structs.Job, replicas Replicas, kept []*structs.AddressClaim, random *rand.ChaCha8) *Session {
 	s := &Session{
-		cluster: c, job: job, random: random, live: live, gone: map[*structs.Allocation]bool{},
+		cluster: c, job: job, random: random, Replicas: replicas, replaced: map[*structs.Allocation]bool{},
 		kept: map[keptKey]netip.Addr{}, unclaimed: map[netip.Addr]*structs.AddressClaim{}, evicted: map[string]bool{},
 	}
 	for _, claim := range kept {

@@ -20,6 +20,8 @@ type Replica struct {
 	Rollout     *structs.Rollout
 	// Retained is set if it runs Previous's version, since the job's own is on trial or has failed.
 	Retained bool
+
+	health Health // of Previous, if the replica is Outdated
 }
 
 // Outdated reports whether the replica replaces one that runs, which is then
@@ -54,17 +56,29 @@ type Changes struct {
 	// wanted, but are not listed until the others are dealt with.
 	Place    []Replica
 	Unlisted int
-	// Yield are stopped if none of Place finds room, since they may be in its way.
-	Yield []Stop
+	// If none of Place finds room, up to YieldAtOnce of Yield are stopped, if they are in its way.
+	Yield       []Stop
+	YieldAtOnce int
+	// Fallback are updates that wait for the new replicas in Place, unless none of those finds room.
+	Fallback []Replica
 	// understudies are migrations, or a system job's updates, that may take the turn of one that finds no room.
 	understudies []Replica
 	// Again is set if some of those can be listed as soon as Stop is applied.
 	Again bool
+	// HasExtras is set while a lower count is deferred. Which replicas exceed it may change with each placement.
+	HasExtras bool
 	// Paced is set if running allocations are to be replaced as the health of others allows.
 	Paced bool
 	// Live has the allocations that run on, outdated ones included.
-	Live    []*structs.Allocation
-	Ignored int
+	Live []*structs.Allocation
+	// Leaving has those of Live that are to be dropped, to leave their node, or to give way to canaries.
+	// One that awaits a rolling update is not among them: its successor may well stay where it is.
+	Leaving []*structs.Allocation
+	// Outdated has the replicas that are to be updated, in this plan or a later one.
+	Outdated []Replica
+	Ignored  int
+	// Holds counts the replicas that wait for something other than a node.
+	Holds map[HoldCause]int
 	// Seated counts the replicas that have an allocation, whether or not it runs.
 	Seated int
 }
@@ -72,7 +86,7 @@ type Changes struct {
 // Understudy returns the next replica to try in place of one that found no room, or nil.
 // One that serves nobody has none: it is down already, and another would be too.
 func (c *Changes) Understudy(stuck *Replica) *Replica {
-	if ownNode := stuck.Outdated() && stuck.NodeID != ""; !stuck.Migrates() && !ownNode || worth(stuck.Previous) == 0 || len(c.understudies) == 0 {
+	if ownNode := stuck.Outdated() && stuck.NodeID != ""; !stuck.Migrates() && !ownNode || stuck.health < Serving || len(c.understudies) == 0 {
 		return nil
 	}
 	next := &c.understudies[0]

@@ -36,12 +36,21 @@ func (r *reconciler) postponed(alloc *structs.Allocation, until time.Time) bool 
 
 // standIn replaces an absent allocation without stopping it, if the job allows that.
 func (r *reconciler) standIn(absent *structs.Allocation, replica Replica) {
-	if replica.NodeID != "" || r.nodes.Node(absent.NodeID).Status != structs.NodeStatusDown || !*r.group.Disconnect.Replace {
+	if replica.NodeID != "" || r.nodes.Node(absent.NodeID).Status != structs.NodeStatusDown || !r.replacesAbsent() {
+		r.Live = append(r.Live, absent)
 		r.Ignored++
+		r.hold(HeldBySilentNode, 1)
 		return
 	}
 	replica.Previous, replica.Reschedules = absent, absent.Reschedules
 	r.Place = append(r.Place, replica)
+}
+
+// replacesAbsent reports whether an allocation that may yet return gets a
+// replacement. That is a rescheduling, which the group may have turned off.
+func (r *reconciler) replacesAbsent() bool {
+	policy := r.group.ReschedulePolicy
+	return *r.group.Disconnect.Replace && (*policy.Unlimited || *policy.Attempts > 0)
 }
 
 // mayStillRun reports whether the disconnect block holds back the replacement of
@@ -76,31 +85,69 @@ func timeToStop(group *structs.TaskGroup) time.Duration {
 	return group.ShutdownDelay + slowest
 }
 
+// checksGrace is how long a node that has returned has to register its services again.
+const checksGrace = 15 * time.Second
+
+// awaitsChecks leaves both allocations of a replica running if the one that has just
+// come back would be kept, though it has yet to say whether its checks pass.
+func (r *reconciler) awaitsChecks(a, b *structs.Allocation) bool {
+	original, replacement := inOrder(a, b)
+	if original.NextAllocation == "" || r.keepsByName() || r.health(replacement) <= Failing ||
+		!r.services.unlisted(original) || r.survivor(a, b) != original {
+		return false
+	}
+	returned := time.Unix(r.nodes.Node(original.NodeID).StatusUpdatedAt, 0)
+	if !r.postponed(original, returned.Add(checksGrace)) {
+		return false
+	}
+	r.Live, r.Leaving = append(r.Live, original), append(r.Leaving, original)
+	r.Paced = true
+	return true
+}
+
+func inOrder(a, b *structs.Allocation) (older, younger *structs.Allocation) {
+	if newer(a, b) == a {
+		return b, a
+	}
+	return a, b
+}
+
+func (r *reconciler) reconcileStrategy() string {
+	if r.group.Disconnect == nil {
+		return ""
+	}
+	return r.group.Disconnect.Reconcile
+}
+
+// keepsByName reports whether the job says which of two allocations stays, however they do.
+func (r *reconciler) keepsByName() bool {
+	return r.reconcileStrategy() == "keep_original" || r.reconcileStrategy() == "keep_replacement"
+}
+
 // survivor chooses between two allocations of one replica, as when a node comes
 // back with one that has been replaced.
 func (r *reconciler) survivor(a, b *structs.Allocation) *structs.Allocation {
-	replacement, original := newer(a, b), a
-	if replacement == a {
-		original = b
-	}
-	keepOriginal := original.ClientStatus == structs.AllocClientRunning || replacement.ClientStatus != structs.AllocClientRunning
-	strategy := ""
-	if r.group.Disconnect != nil {
-		strategy = r.group.Disconnect.Reconcile
-	}
+	original, replacement := inOrder(a, b)
+	// Verdicts that are still to come are no reason to choose.
+	originalHealth, replacementHealth := min(r.health(original), Unproven), min(r.health(replacement), Unproven)
+	oneServesMore := originalHealth != replacementHealth && max(originalHealth, replacementHealth) > Failing
+	alike := r.updatesInPlace(original) == r.updatesInPlace(replacement)
+	keepOriginal := originalHealth >= replacementHealth
 	switch {
-	case !r.runsSameTasks(original):
+	case r.job.Type != structs.JobTypeBatch && oneServesMore && !(alike && r.keepsByName()):
+		// That one stays. If it is outdated, it is then updated like the others.
+	case !r.runsSameTasks(original) && (r.runsSameTasks(replacement) || original.Ended()):
 		keepOriginal = false
 	case original.Ended(): // batch work that is done need not be done again
 		keepOriginal = original.ClientStatus == structs.AllocClientComplete && r.job.Type == structs.JobTypeBatch &&
 			original.JobModifyIndex == r.job.JobModifyIndex
 	case replacement.Ended():
 		keepOriginal = replacement.ClientStatus == structs.AllocClientFailed || r.job.Type != structs.JobTypeBatch
-	case r.updatesInPlace(original) != r.updatesInPlace(replacement): // as when one is a promoted canary
+	case !alike: // as when one is a promoted canary
 		keepOriginal = r.updatesInPlace(original)
-	case strategy == "keep_original", strategy == "keep_replacement":
-		keepOriginal = strategy == "keep_original"
-	case strategy == "longest_running" && replacement.ClientStatus == original.ClientStatus:
+	case r.keepsByName():
+		keepOriginal = r.reconcileStrategy() == "keep_original"
+	case r.reconcileStrategy() == "longest_running" && replacement.ClientStatus == original.ClientStatus:
 		keepOriginal = !runningSince(replacement).Before(runningSince(original))
 	}
 	if keepOriginal {

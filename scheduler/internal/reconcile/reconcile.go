@@ -5,6 +5,7 @@ package reconcile
 import (
 	"cmp"
 	"iter"
+	"maps"
 	"slices"
 	"time"
 
@@ -36,18 +37,29 @@ type Nodes interface {
 	Candidates() iter.Seq[*structs.Node]
 	// UsesPlugin reports whether any allocation on a node holds a volume of a CSI plugin.
 	UsesPlugin(nodeID, plugin string) bool
+	// LeastPreferred returns the count of candidates, which are in order of index, that
+	// the group's spreads and affinities would miss least, beside those that stay.
+	LeastPreferred(staying, candidates []*structs.Allocation, count int) map[*structs.Allocation]bool
 }
 
-// Group returns the changes for a group of a job that is not stopped. It lists
-// at least limit of the replicas that need placing, if there are so many.
-// deployment is that of the job's version, or nil.
-func Group(job *structs.Job, group *structs.TaskGroup, deployment *structs.Deployment, allocs []*structs.Allocation, nodes Nodes, now time.Time, limit int) *Changes {
-	r := newReconciler(job, group, nodes)
-	r.now, r.rollout = now, rolloutOf(deployment, group)
-	if job.Type == structs.JobTypeSystem || job.Type == structs.JobTypeSysBatch {
+// Context is what the groups of a job have in common.
+type Context struct {
+	Job        *structs.Job        // not stopped
+	Deployment *structs.Deployment // that of the job's version, or nil
+	Services   Registry
+	Now        time.Time
+	// Limit is how many of the replicas that need placing are listed at least, if there are so many.
+	Limit int
+}
+
+// Group returns the changes for a group.
+func (c Context) Group(group *structs.TaskGroup, allocs []*structs.Allocation, nodes Nodes) *Changes {
+	r := newReconciler(c.Job, group, nodes)
+	r.now, r.services, r.rollout = c.Now, c.Services, rolloutOf(c.Deployment, group)
+	if c.Job.Type == structs.JobTypeSystem || c.Job.Type == structs.JobTypeSysBatch {
 		r.onEachNode(allocs)
 	} else {
-		r.byCount(r.tendCanaries(allocs, limit), limit)
+		r.byCount(r.tendCanaries(allocs, c.Limit), c.Limit)
 	}
 	r.enrol()
 	return &r.Changes
@@ -59,42 +71,58 @@ func newReconciler(job *structs.Job, group *structs.TaskGroup, nodes Nodes) *rec
 
 type reconciler struct {
 	Changes
-	job   *structs.Job
-	group *structs.TaskGroup
-	nodes Nodes
-	now   time.Time
-	same  map[*structs.Job]bool // whether a version's tasks are those of job
+	job      *structs.Job
+	group    *structs.TaskGroup
+	nodes    Nodes
+	services Registry
+	now      time.Time
+	same     map[*structs.Job]bool // whether a version's tasks are those of job
 
 	rollout
+	indexes indexes
 	// updates and migrations would replace running allocations, and wait for pace.
 	updates, migrations []Replica
 	holders             []*structs.Allocation
+	// Of the replicas without a holder, missing ones had one, and fresh ones are to be added now.
+	missing, fresh int
 }
 
 func (r *reconciler) byCount(allocs []*structs.Allocation, limit int) {
-	count := *r.group.Count
-	seats := seatsFor(allocs, count)
+	r.indexes = r.chooseIndexes(allocs)
+	below := r.indexes.below
+	seats, above := seatsFor(allocs, below), make(map[int]*seat, len(r.indexes.above))
+	for index := range r.indexes.above {
+		above[index] = &seat{}
+	}
 	var surplus []*structs.Allocation
 	for _, alloc := range allocs {
-		if alloc.Index < count {
+		switch {
+		case alloc.Index < below:
 			r.admit(&seats[alloc.Index], alloc)
-		} else {
+		case above[alloc.Index] != nil:
+			r.admit(above[alloc.Index], alloc)
+		default:
 			surplus = append(surplus, alloc)
 		}
 	}
-	unfilled := 0
 	for index := range seats {
-		s, asked := &seats[index], len(r.Place)
-		if r.fill(s, Replica{Index: index}); len(r.Place) > asked || s.holder != nil && worth(s.holder) == 0 {
-			unfilled++
-		}
+		r.fill(&seats[index], Replica{Index: index})
 	}
-	r.shed(surplus, unfilled)
+	for _, index := range slices.Sorted(maps.Keys(above)) {
+		r.fill(above[index], Replica{Index: index})
+	}
+	if r.unpromoted {
+		r.hold(r.updateHold(), below-len(seats))
+	} else {
+		r.fresh += below - len(seats)
+	}
+	r.hold(HeldUntilProven, len(r.indexes.extra))
+	r.shed(surplus)
 	r.pace(limit)
 	// Those that can inherit, or have run before, get the room first.
 	slices.SortStableFunc(r.Place, func(a, b Replica) int { return a.turn() - b.turn() })
-	if !r.onTrial {
-		r.addFresh(Replica{Index: len(seats)}, count, limit)
+	if !r.unpromoted {
+		r.addFresh(Replica{Index: len(seats)}, below, limit)
 	}
 }
 
@@ -174,24 +202,43 @@ func (r *reconciler) fill(s *seat, replica Replica) {
 		r.Seated, r.holders = r.Seated+1, append(r.holders, s.holder)
 	}
 	switch {
-	case s.holder == nil && slices.ContainsFunc(s.stranded, r.mayStillRun):
-		r.Ignored++
-	case s.holder == nil && s.absent != nil:
-		r.standIn(s.absent, replica)
 	case s.holder == nil:
-		replica.Previous, replica.Predecessor = s.last, s.leaving
-		if s.last != nil && s.last.ClientStatus == structs.AllocClientLost {
-			replica.Reschedules = s.last.Reschedules // a lost node does not renew its attempts
-		}
-		if s.last != nil && !retired(s.last) || !r.onTrial || replica.Canary() { // more of the new version waits for its promotion
-			r.Place = append(r.Place, replica)
-		}
+		r.fillEmpty(s, replica)
 	case s.holder.Ended():
 		r.afterEnd(s.holder, replica)
 	case slices.ContainsFunc(s.stranded, func(a *structs.Allocation) bool { return r.bars(a, s.holder) }):
 		r.withdraw(s.holder, predecessorLost)
 	default:
 		r.keepCurrent(s.holder, replica)
+	}
+}
+
+// fillEmpty is fill for a seat without a holder.
+func (r *reconciler) fillEmpty(s *seat, replica Replica) {
+	withheld := slices.ContainsFunc(s.stranded, r.mayStillRun)
+	wasTaken := withheld || s.absent != nil || s.last != nil && !retired(s.last)
+	switch {
+	case replica.Canary(), replica.NodeID != "", r.indexes.extra[replica.Index]:
+	case wasTaken:
+		r.missing++
+	case r.unpromoted: // more of the new version waits for its promotion
+		r.hold(r.updateHold(), 1)
+		return
+	default:
+		r.fresh++
+	}
+	switch {
+	case withheld:
+		r.Ignored++
+		r.hold(HeldBySilentNode, 1)
+	case s.absent != nil:
+		r.standIn(s.absent, replica)
+	default:
+		replica.Previous, replica.Predecessor = s.last, s.leaving
+		if s.last != nil && s.last.ClientStatus == structs.AllocClientLost {
+			replica.Reschedules = s.last.Reschedules // a lost node does not renew its attempts
+		}
+		r.Place = append(r.Place, replica)
 	}
 }
 
@@ -205,7 +252,9 @@ func (r *reconciler) withdraw(alloc *structs.Allocation, description string) {
 
 func (r *reconciler) keepCurrent(alloc *structs.Allocation, replica Replica) {
 	current := alloc.JobModifyIndex == r.job.JobModifyIndex
-	stale, leaves := !current && !r.updatesInPlace(alloc), r.job.Type == structs.JobTypeService && r.nodes.Node(alloc.NodeID).Draining()
+	extra := r.isExtra(alloc)
+	stale := !current && !extra && !r.updatesInPlace(alloc)
+	leaves := r.job.Type == structs.JobTypeService && r.nodes.Node(alloc.NodeID).Draining()
 	replica.Previous, replica.Predecessor = alloc, alloc
 	switch {
 	case alloc.Blocked() && leaves:
@@ -223,12 +272,16 @@ func (r *reconciler) keepCurrent(alloc *structs.Allocation, replica Replica) {
 	case stale:
 		replica.Because = updated
 		r.updates = append(r.updates, replica)
-	case (!current || r.lacks(alloc)) && !r.onTrial: // only canaries join a deployment before its promotion
+	case (!current || r.lacks(alloc)) && !r.unpromoted && !extra: // only canaries join a deployment before its promotion
 		r.Update = append(r.Update, alloc)
 	default:
 		r.Ignored++
 	}
 	r.Live = append(r.Live, alloc)
+	if leaves || extra || stale && r.onTrial {
+		r.Leaving = append(r.Leaving, alloc)
+	}
+	r.holdWithheld(alloc)
 }
 
 func (r *reconciler) afterEnd(alloc *structs.Allocation, replica Replica) {

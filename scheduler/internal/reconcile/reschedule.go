@@ -21,11 +21,13 @@ func (r *reconciler) reschedule(alloc *structs.Allocation, replica Replica) {
 		})
 		if len(history) >= *policy.Attempts {
 			r.Ignored++
+			r.hold(HeldOutOfAttempts, 1)
 			return
 		}
 	}
 	delay := nextDelay(policy, alloc.Reschedules, failedAt)
 	if r.postponed(alloc, failedAt.Add(delay)) {
+		r.hold(HeldForReschedule, 1)
 		return
 	}
 	replica.Because = rescheduled

@@ -1,7 +1,6 @@
 package reconcile
 
 import (
-	"math"
 	"slices"
 
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -16,6 +15,9 @@ type rollout struct {
 	paused       bool
 	// held is set while the new version may not take the place of the old one.
 	held bool
+	// These outlast a failure. unfinished is set until the deployment succeeds, unpromoted
+	// until the group's canaries are promoted, and jobUnpromoted until those of all groups are.
+	unfinished, unpromoted, jobUnpromoted bool
 }
 
 func rolloutOf(deployment *structs.Deployment, group *structs.TaskGroup) (r rollout) {
@@ -28,7 +30,19 @@ func rolloutOf(deployment *structs.Deployment, group *structs.TaskGroup) (r roll
 		r.paused = deployment.Status == structs.DeploymentPaused
 	}
 	r.held = r.onTrial || r.paused || paced && deployment.Status == structs.DeploymentFailed
+	r.unfinished = paced && isUnfinished(deployment)
+	r.unpromoted = r.unfinished && part.NeedsPromotion()
+	r.jobUnpromoted = awaitsPromotion(deployment)
 	return r
+}
+
+func isUnfinished(deployment *structs.Deployment) bool {
+	return deployment.Active() || deployment.Status == structs.DeploymentFailed
+}
+
+// awaitsPromotion reports whether a deployment, which may be nil, has canaries that are on trial or have failed it.
+func awaitsPromotion(deployment *structs.Deployment) bool {
+	return deployment != nil && isUnfinished(deployment) && deployment.NeedsPromotion()
 }
 
 // Paced reports whether a group is rolled out by a deployment.
@@ -45,7 +59,8 @@ func Canaries(job *structs.Job, group *structs.TaskGroup, allocs []*structs.Allo
 	}
 	r := newReconciler(job, group, nodes)
 	for _, alloc := range allocs {
-		if alloc.DesiredStatus == structs.AllocDesiredRun && !alloc.Ended() && !isCanary(alloc) && alloc.Index < *group.Count && !r.updatesInPlace(alloc) {
+		runs := alloc.DesiredStatus == structs.AllocDesiredRun && !alloc.Ended()
+		if runs && !isCanary(alloc) && !r.updatesInPlace(alloc) {
 			return *group.Update.Canary
 		}
 	}
@@ -63,6 +78,9 @@ func (r *rollout) lacks(alloc *structs.Allocation) bool { return r.deploymentID 
 
 // retains reports whether the replacement of an allocation keeps to its version.
 func (r *reconciler) retains(alloc *structs.Allocation) bool {
+	if r.isExtra(alloc) {
+		return true
+	}
 	return r.held && !isCanary(alloc) && !retired(alloc) && alloc.Job.CreateIndex == r.job.CreateIndex && !r.runsSameTasks(alloc)
 }
 
@@ -103,99 +121,6 @@ func (r *reconciler) tendCanaries(allocs []*structs.Allocation, limit int) []*st
 	return others
 }
 
-// pace lets as many updates and migrations go ahead as the group can spare replicas.
-// It lists at most limit migrations as understudies, and returns the updates that must wait.
-func (r *reconciler) pace(limit int) (waiting []Replica) {
-	if len(r.updates)+len(r.migrations) == 0 {
-		return nil
-	}
-	r.Paced = true
-	mayUpdate, mayMigrate := math.MaxInt, math.MaxInt
-	updating, moving := r.unsettled()
-	if atOnce := *r.group.Migration().MaxParallel; atOnce > 0 {
-		mayMigrate = atOnce - moving
-	}
-	if r.held {
-		mayUpdate = 0
-	} else if r.deploymentID != "" {
-		mayUpdate = *r.group.Update.MaxParallel - updating
-	}
-	migrations := r.let(r.migrations, mayMigrate)
-	r.understudies = r.migrations[migrations:min(migrations+limit, len(r.migrations))]
-	for _, replica := range r.migrations[:migrations] {
-		if r.deploymentID == "" || !r.holdsUpUpdates(replica.Previous) { // or else it is counted already
-			mayUpdate--
-		}
-	}
-	return r.updates[r.let(r.updates, mayUpdate):]
-}
-
-func (r *reconciler) let(replicas []Replica, limit int) int {
-	// What serves nobody goes first.
-	slices.SortStableFunc(replicas, func(a, b Replica) int { return worth(a.Previous) - worth(b.Previous) })
-	count := max(0, min(limit, len(replicas)))
-	r.Place, r.Ignored = append(r.Place, replicas[:count]...), r.Ignored+len(replicas)-count
-	return count
-}
-
-func worth(alloc *structs.Allocation) int {
-	if alloc.ClientStatus != structs.AllocClientRunning || alloc.Rollout != nil && !isHealthy(alloc) {
-		return 0
-	}
-	return 1
-}
-
-func isHealthy(alloc *structs.Allocation) bool {
-	return alloc.Rollout != nil && alloc.Rollout.Healthy != nil && *alloc.Rollout.Healthy
-}
-
-// unsettled counts the replicas that the deployment has touched and that are not
-// healthy, and those that a drain must not take for granted.
-func (r *reconciler) unsettled() (updating, moving int) {
-	for _, alloc := range r.holders {
-		if r.deploymentID != "" && r.holdsUpUpdates(alloc) {
-			updating++
-		}
-		if r.holdsUpMigrations(alloc) {
-			moving++
-		}
-	}
-	for _, replica := range r.Place {
-		if replica.Previous == nil || replica.Because != "" { // its holder is counted above
-			continue
-		}
-		if moving++; r.has(replica.Previous) || replica.Previous.DesiredDescription == updated {
-			updating++
-		}
-	}
-	return updating, moving
-}
-
-// holdsUpUpdates counts what earlier versions left down, too, or each new version,
-// if only of the count, would take down max_parallel more.
-func (r *reconciler) holdsUpUpdates(alloc *structs.Allocation) bool {
-	switch {
-	case alloc.Ended(), alloc.Blocked():
-		return true
-	case alloc.JobModifyIndex == r.job.JobModifyIndex:
-		return !isHealthy(alloc)
-	}
-	return worth(alloc) == 0 && r.updatesInPlace(alloc) // one that is to be replaced is first in line instead
-}
-
-func (r *reconciler) holdsUpMigrations(alloc *structs.Allocation) bool {
-	switch {
-	case alloc.Ended():
-		return true
-	case r.nodes.Node(alloc.NodeID).Draining(): // it is first in line, unless it is withdrawn
-		return alloc.Blocked()
-	case isCanary(alloc) && alloc.PreviousAllocation == "": // it stands in for nobody
-		return false
-	}
-	_, awaited := alloc.AwaitsVerdict()
-	return awaited || r.has(alloc) && alloc.Rollout.Healthy == nil // an operator's verdict counts as a node's
-}
-
 // enrol gives each new replica its version, and has its health judged if anything waits for that.
 func (r *reconciler) enrol() {
 	var inDeployment, inDrain *structs.Rollout
@@ -205,7 +130,7 @@ func (r *reconciler) enrol() {
 	if inDeployment = inDrain; r.deploymentID != "" && !r.onTrial {
 		inDeployment = &structs.Rollout{DeploymentID: r.deploymentID}
 	}
-	for _, replicas := range [][]Replica{r.Place, r.understudies} {
+	for _, replicas := range [][]Replica{r.Place, r.understudies, r.Fallback} {
 		for i := range replicas {
 			switch replica := &replicas[i]; {
 			case replica.Canary():

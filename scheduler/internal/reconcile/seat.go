@@ -38,6 +38,8 @@ func (r *reconciler) admit(s *seat, alloc *structs.Allocation) {
 		r.stopUnusedPlugin(alloc)
 	case s.holder == nil:
 		s.holder = alloc
+	case r.awaitsChecks(s.holder, alloc):
+		s.holder = newer(s.holder, alloc)
 	default:
 		surplus := alloc
 		if r.survivor(s.holder, alloc) == alloc {

@@ -7,44 +7,99 @@ import (
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-// shed stops the allocations beyond the group's count. If the seats that remain are
-// unfilled, as after the loss of nodes, those would be the only ones that serve. So a
-// deployment spares enough of them to stay within max_parallel of the count.
-func (r *reconciler) shed(surplus []*structs.Allocation, unfilled int) {
-	if len(surplus) == 0 {
+// shed stops the allocations whose indexes the group does not keep.
+func (r *reconciler) shed(surplus []*structs.Allocation) {
+	if len(surplus)+len(r.indexes.extra) == 0 {
 		return
 	}
-	atOnce := unfilled
-	if r.deploymentID != "" {
-		atOnce = *r.group.Update.MaxParallel
-	}
-	slices.SortFunc(surplus, func(a, b *structs.Allocation) int {
-		return cmp.Or(worth(b)-worth(a), cmp.Compare(a.Index, b.Index), cmp.Compare(a.ID, b.ID))
-	})
-	var spared []*structs.Allocation
+	spared := r.spare(surplus)
 	underWay := slices.ContainsFunc(r.holders, r.unproven)
+	var mayYield []*structs.Allocation
 	for _, alloc := range surplus {
 		switch node := r.nodes.Node(alloc.NodeID); {
 		case r.lose(alloc, node):
-		case len(spared) < unfilled-atOnce && alloc.DesiredStatus == structs.AllocDesiredRun && mayServe(alloc) && !node.Draining():
-			spared = append(spared, alloc)
+		case spared[alloc]:
+			mayYield = append(mayYield, alloc)
+			r.Live, r.Leaving = append(r.Live, alloc), append(r.Leaving, alloc)
+			r.Ignored++
+			r.hold(HeldAsCover, 1)
+		case alloc.DesiredStatus == structs.AllocDesiredRun && r.job.Type == structs.JobTypeService:
+			// One that has exited is told to stop too, or it would go on occupying its index.
+			r.Stop = append(r.Stop, Stop{Alloc: alloc, Description: notNeeded})
+			underWay = underWay || !alloc.Released
 		default:
 			r.stop(alloc, notNeeded)
 			underWay = underWay || !alloc.Released && !isDown(node)
 		}
 	}
-	r.Live, r.Ignored, r.Paced = append(r.Live, spared...), r.Ignored+len(spared), r.Paced || len(spared) > 0
-	if !underWay {
-		for _, alloc := range spared[max(0, len(spared)-atOnce):] {
-			r.Yield = append(r.Yield, Stop{Alloc: alloc, Description: notNeeded})
+	for _, alloc := range r.holders {
+		if r.isExtra(alloc) && !r.jobUnpromoted && !alloc.Ended() {
+			mayYield = append(mayYield, alloc)
 		}
+	}
+	r.HasExtras = len(r.indexes.extra) > 0
+	r.Paced = r.Paced || len(spared)+len(r.indexes.extra) > 0
+	if !underWay && !r.held {
+		r.offerToYield(mayYield)
 	}
 }
 
-// mayServe takes in an allocation whose verdict an update in place has withdrawn.
-func mayServe(alloc *structs.Allocation) bool {
-	updatedInPlace := alloc.JobModifyIndex > alloc.CreateIndex
-	return worth(alloc) > 0 || alloc.ClientStatus == structs.AllocClientRunning && updatedInPlace && alloc.Rollout.Healthy == nil
+// offerToYield lists replicas beyond the count that may be stopped for the room of those within it.
+func (r *reconciler) offerToYield(mayYield []*structs.Allocation) {
+	slices.SortFunc(mayYield, r.leastServingFirst)
+	for _, alloc := range mayYield {
+		r.Yield = append(r.Yield, Stop{Alloc: alloc, Description: notNeeded})
+	}
+	r.YieldAtOnce = 1
+	if r.deploymentID != "" {
+		r.YieldAtOnce = *r.group.Update.MaxParallel
+	}
+	if hasFixedIndexes(r.job, r.group) { // no other replica can do the work of one that waits
+		return
+	}
+	short := *r.group.Count
+	for _, holder := range r.holders {
+		if r.health(holder) > Failing {
+			short--
+		}
+	}
+	idle := 0
+	for _, alloc := range mayYield {
+		if r.health(alloc) <= Failing {
+			idle++
+		}
+	}
+	if mayServe := max(0, r.YieldAtOnce-max(0, short)); mayServe < r.YieldAtOnce {
+		r.Yield = r.Yield[:min(len(r.Yield), idle+mayServe)]
+	}
+}
+
+// spare returns the surplus allocations that run on, each in place of a kept index that
+// serves less. That is for fixed indexes: other groups have kept their best already.
+func (r *reconciler) spare(surplus []*structs.Allocation) map[*structs.Allocation]bool {
+	if r.job.Type != structs.JobTypeService || !hasFixedIndexes(r.job, r.group) {
+		return nil
+	}
+	candidates := slices.DeleteFunc(slices.Clone(surplus), func(alloc *structs.Allocation) bool { return r.health(alloc) <= Failing })
+	slices.SortFunc(candidates, func(a, b *structs.Allocation) int { return r.leastServingFirst(b, a) })
+	kept := slices.Repeat([]Health{Gone}, min(r.missing+r.fresh, len(candidates)))
+	for _, holder := range r.holders {
+		if !isCanary(holder) && !r.isExtra(holder) {
+			kept = append(kept, r.health(holder))
+		}
+	}
+	slices.Sort(kept)
+	spared := map[*structs.Allocation]bool{}
+	for i, alloc := range candidates[:min(len(candidates), len(kept))] {
+		if r.health(alloc) > kept[i] {
+			spared[alloc] = true
+		}
+	}
+	return spared
+}
+
+func (r *reconciler) leastServingFirst(a, b *structs.Allocation) int {
+	return cmp.Or(cmp.Compare(r.health(a), r.health(b)), cmp.Compare(b.Index, a.Index), cmp.Compare(a.ID, b.ID))
 }
 
 // unproven reports whether a holder has yet to serve, and a verdict or the deployment's deadline will settle that.

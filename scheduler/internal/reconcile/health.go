@@ -1,0 +1,113 @@
+package reconcile
+
+import (
+	"iter"
+
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// Health says how far an allocation serves. Whatever chooses replicas to stop takes the lowest first.
+type Health uint8
+
+// The degrees of health. Those above Failing take traffic.
+const (
+	Gone      Health = iota // told to stop, or on a node that is given up
+	Ended                   // it failed or exited, and is not replaced yet
+	Pending                 // it has yet to start, or its node is silent
+	Failing                 // a task is restarting, or a service's checks fail now
+	Unhealthy               // by the verdict of a rollout
+	Unproven                // it awaits its first verdict
+	Rejudged                // an update in place has withdrawn its verdict
+	Serving
+)
+
+// Registry yields the services that an allocation has registered. It may be nil.
+type Registry func(allocID string) iter.Seq[*structs.ServiceRegistration]
+
+// HealthOf judges an allocation whose node is up.
+func (services Registry) HealthOf(alloc *structs.Allocation) Health {
+	switch rollout := alloc.Rollout; {
+	case alloc.DesiredStatus != structs.AllocDesiredRun:
+		return Gone
+	case alloc.Ended():
+		return Ended
+	case alloc.ClientStatus != structs.AllocClientRunning:
+		return Pending
+	case alloc.HasPendingTask(), services.failsChecks(alloc):
+		return Failing
+	case rollout == nil, isHealthy(alloc):
+		return Serving
+	case rollout.Healthy != nil:
+		return Unhealthy
+	case alloc.JobModifyIndex > alloc.CreateIndex:
+		return Rejudged
+	}
+	return Unproven
+}
+
+func (services Registry) failsChecks(alloc *structs.Allocation) bool {
+	if services == nil || !hasServices(alloc.Group()) {
+		return false
+	}
+	for registration := range services(alloc.ID) {
+		if registration.Status == structs.ServiceCritical {
+			return true
+		}
+	}
+	return false
+}
+
+// unlisted reports whether an allocation has services, and has registered none.
+func (services Registry) unlisted(alloc *structs.Allocation) bool {
+	if services == nil || !hasServices(alloc.Group()) {
+		return false
+	}
+	for range services(alloc.ID) {
+		return false
+	}
+	return true
+}
+
+func hasServices(group *structs.TaskGroup) bool {
+	for range group.AllServices() {
+		return true
+	}
+	return false
+}
+
+func (r *reconciler) health(alloc *structs.Allocation) Health {
+	if alloc.ClientStatus != structs.AllocClientUnknown && !alloc.Ended() && isDown(r.nodes.Node(alloc.NodeID)) {
+		return Gone
+	}
+	return r.services.HealthOf(alloc)
+}
+
+// isOut reports whether a replica counts against a max_parallel because it does not
+// serve now. healthCheck is the setting of the block that the max_parallel is in.
+func (r *reconciler) isOut(alloc *structs.Allocation, healthCheck string) bool {
+	if health := r.health(alloc); health != Failing {
+		return health < Failing
+	}
+	return alloc.HasPendingTask() || healthCheck == "checks" && !ignoresACheck(alloc.Group())
+}
+
+// ignoresACheck reports whether a critical service may be one that the group does not want waited for.
+func ignoresACheck(group *structs.TaskGroup) bool {
+	for _, service := range group.AllServices() {
+		for _, check := range service.Checks {
+			if check.OnUpdate == "ignore" {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// proven reports whether an allocation runs, and has a healthy verdict if it needs one.
+func proven(alloc *structs.Allocation) bool {
+	return alloc.ClientStatus == structs.AllocClientRunning && (alloc.Rollout == nil || isHealthy(alloc))
+}
+
+func isHealthy(alloc *structs.Allocation) bool {
+	return alloc.Rollout != nil && alloc.Rollout.Healthy != nil && *alloc.Rollout.Healthy
+}
