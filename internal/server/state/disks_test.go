@@ -177,6 +177,17 @@ func TestDrainWaitsUntilTheDataHasLeft(t *testing.T) {
 	must.True(t, f.Snapshot().DrainDue(f.Snapshot().Node(f.one), f.now))
 }
 
+func TestDrainOfAnOldClientSaysThatDataStaysBehind(t *testing.T) {
+	f := newDiskFixture(t)
+	old := f.addNode("old", 0)
+	original := f.run(old)
+	must.NoError(t, f.do(&DrainNode{Stamp: f.stamp(), NodeID: old, Drain: &structs.Drain{}}).Err)
+	node := f.Snapshot().Node(old)
+	must.StrContains(t, f.Snapshot().DrainHolds(node, f.now)[0].Message, "its data will stay behind")
+	f.stop(original)
+	must.True(t, f.Snapshot().DrainDue(node, f.now))
+}
+
 func TestStoppedJobKeepsItsDataUntilItIsPurged(t *testing.T) {
 	f := newDiskFixture(t)
 	original := f.run(f.one)

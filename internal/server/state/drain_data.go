@@ -20,6 +20,14 @@ func (s *Snapshot) dataToLeave(nodeID string) (leaving []keptData) {
 	return leaving
 }
 
+// withDataWarning tells whoever watches a drain of a disk that should migrate, and cannot.
+func (s *Snapshot) withDataWarning(alloc *structs.Allocation, hold structs.DrainHold) structs.DrainHold {
+	if alloc.Group().MigratesDisk() && !runsEverywhere(alloc.Job) && !s.servesData(alloc.NodeID) {
+		hold.Message += "; its data will stay behind, since this node's agent or a server is too old to copy it"
+	}
+	return hold
+}
+
 func (s *Snapshot) dataHold(data keptData) structs.DrainHold {
 	heir := data.chain[0]
 	if mayRun(heir) {

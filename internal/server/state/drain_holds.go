@@ -18,7 +18,7 @@ func (s *Snapshot) DrainHolds(node *structs.Node, now time.Time) (holds []struct
 	order := drainOrderOf(s.read(), node, now.UnixNano())
 	finder := holdFinder{snapshot: s, node: node, order: order, groups: map[groupKey]structs.DrainHold{}}
 	for _, alloc := range slices.Concat(order.ordinary, order.system, order.plugins) {
-		holds = append(holds, heldBy(alloc, finder.holdOf(alloc)))
+		holds = append(holds, heldBy(alloc, s.withDataWarning(alloc, finder.holdOf(alloc))))
 	}
 	for _, data := range s.dataToLeave(node.ID) {
 		holds = append(holds, heldBy(data.holder(), s.dataHold(data)))
