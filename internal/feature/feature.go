@@ -19,6 +19,8 @@ const (
 const (
 	// DiskMigration copies an ephemeral disk between nodes.
 	DiskMigration = 2
+	// SelfDrain lets a node drain itself when its agent stops, and become eligible when that returns.
+	SelfDrain = 2
 	// SharedRoom charges tasks that never run together for the largest of them.
 	SharedRoom = 2
 	// DrainOrder has a drain stop CSI plugins last, and wait for allocations on a silent node.

@@ -1,4 +1,0 @@
-package feature
-
-// SelfDrain lets a node drain itself when its agent stops, and become eligible when that returns.
-const SelfDrain = 2
