@@ -115,7 +115,7 @@ func (g *Group) find(replica *reconcile.Replica) *structs.Allocation {
 	if g.demand.barred.reason != "" {
 		return nil
 	}
-	if last, disk := replica.Previous, g.spec.EphemeralDisk; (disk.Sticky || disk.Migrate) && last != nil && last.ClientStatus != structs.AllocClientFailed {
+	if last := replica.Previous; last != nil && followsData(g.spec, last) {
 		if alloc := g.placeOn(last.NodeID, replica); alloc != nil {
 			return alloc
 		}
