@@ -85,6 +85,7 @@ func New(snapshot *state.Snapshot, term uint64, seed [32]byte, log hclog.Logger)
 
 func viewOf(snapshot *state.Snapshot) *scheduler.Cluster {
 	cluster := scheduler.NewCluster()
+	cluster.SetFeatureLevel(snapshot.Level())
 	for node := range snapshot.Nodes("") {
 		cluster.SetNode(node, slices.Collect(snapshot.Holders(node.ID)))
 	}
@@ -126,6 +127,7 @@ func (p *Planner) Observe(snapshot *state.Snapshot, changes state.Changes) error
 		return errors.New("the state was replaced")
 	}
 	p.snapshot = snapshot
+	p.cluster.SetFeatureLevel(snapshot.Level())
 	for id := range changes.Nodes {
 		p.stale.Add(id)
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/shoenig/test/must"
 	"golang.org/x/tools/txtar"
 
+	"github.com/berth-scheduler/berth/internal/feature"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -86,6 +87,12 @@ func (w *world) commandFor(words []string) (command state.Command) {
 		command = &state.DeleteIPPool{Name: args[0]}
 	case "cluster-network":
 		command = &state.SetClusterNetwork{Network: &structs.ClusterNetwork{CIDRs: []netip.Prefix{netip.MustParsePrefix(args[0])}, NodeMaskV4: 24}}
+	case "level": // only as a script's first line
+		w.store, w.log, w.terms = state.New(), nil, nil
+		w.apply(&state.SetCluster{Cluster: state.Cluster{ID: "test", FeatureLevel: number(w.t, args[0])}})
+		w.elect()
+	case "upgrade":
+		command = &state.SetCluster{Cluster: state.Cluster{FeatureLevel: feature.Latest}}
 	case "restore":
 		command = &state.MarkRestored{}
 	case "purge-node":

@@ -93,7 +93,10 @@ func simulate(t *testing.T, seed uint64, trace io.Writer) {
 		s := newSimulation(t, seed, trace)
 		s.stormy = true
 		s.runJob()
-		for range *events {
+		for event := range *events {
+			if event == *events/2 && !s.store.Snapshot().Has(feature.Latest) {
+				s.upgrade()
+			}
 			s.runFor(s.upTo(s.weather.pause))
 			pick(s.random, s.weather.events...)(s)
 		}
@@ -123,7 +126,11 @@ func newSimulation(t *testing.T, seed uint64, trace io.Writer) *simulation {
 	s.cloud = &fakeCloud{simulation: s, created: map[string]cloud.Interface{}, associations: map[string]string{}}
 	s.storage = &fakeStorage{simulation: s, disks: map[string][]string{}, relays: map[relayKey]*relay{}, shortfall: map[*machine]int64{}}
 
-	s.apply(&state.SetCluster{Cluster: state.Cluster{ID: clusterID, FeatureLevel: feature.Latest}})
+	level := feature.Latest
+	if seed%8 == 7 { // its servers are upgraded half way
+		level = feature.Released
+	}
+	s.apply(&state.SetCluster{Cluster: state.Cluster{ID: clusterID, FeatureLevel: level}})
 	for _, action := range []string{"pool one cni/p 10.0.0.1-10.0.0.3 delay=10", "pool nics eni 10.1.0.1-10.1.0.3", pick(s.random, "preempt on", "preempt off")} {
 		s.do(strings.Fields(action))
 	}
@@ -141,6 +148,16 @@ func newSimulation(t *testing.T, seed uint64, trace io.Writer) *simulation {
 	}
 	s.runFor(s.upTo(time.Minute))
 	return s
+}
+
+// upgrade raises the cluster's level, as the leader does once the last server supports it.
+func (s *simulation) upgrade() {
+	for !s.store.Snapshot().Has(feature.Latest) {
+		if s.leader != nil {
+			s.leader.propose(&state.SetCluster{Cluster: state.Cluster{FeatureLevel: feature.Latest}}, nil)
+		}
+		s.runFor(time.Second)
+	}
 }
 
 func (s *simulation) runFor(duration time.Duration) {

@@ -88,7 +88,16 @@ func describe(entry state.Entry) string {
 	return fmt.Sprintf("entry %d %T %s", entry.Index, entry.Command, fields)
 }
 
+// encode fails at a command that the leader would refuse for its feature level.
 func (w *world) encode(command state.Command) []byte {
+	if level := w.store.Snapshot().Level(); level < feature.Latest {
+		if _, fromNode := command.(*state.RegisterNode); fromNode {
+			feature.Strip(command, level)
+		}
+		if need := state.Needs(command); need.Level > level {
+			w.t.Errorf("%s is proposed at level %d", need.Field, level)
+		}
+	}
 	encoded, err := state.Encode(command)
 	if err != nil {
 		w.t.Fatal(err)
@@ -242,8 +251,8 @@ func seconds(t *testing.T, text string) time.Duration {
 func nodeOf(t *testing.T, name string, settings ...string) *structs.Node {
 	node := &structs.Node{
 		ID: nodeID(name), Name: name, Datacenter: "dc1", NodePool: structs.DefaultNodePool, Meta: map[string]string{},
-		Attributes: map[string]string{"unique.hostname": name},
-		Drivers:    map[string]structs.DriverInfo{"raw_exec": {Detected: true, Healthy: true}},
+		FeatureLevel: feature.Latest, Attributes: map[string]string{"unique.hostname": name},
+		Drivers: map[string]structs.DriverInfo{"raw_exec": {Detected: true, Healthy: true}},
 	}
 	has := &node.NodeResources
 	has.Cpu.CpuShares, has.Memory.MemoryMB, has.Disk.DiskMB, has.MinDynamicPort, has.MaxDynamicPort = 1000, 1000, 1<<30, 20000, 32000
@@ -262,6 +271,8 @@ func nodeOf(t *testing.T, name string, settings ...string) *structs.Node {
 			node.Datacenter = value
 		case "pool":
 			node.NodePool = value
+		case "outdated":
+			node.FeatureLevel = 0
 		case "nodriver":
 			node.Drivers = nil
 		case "ports":
@@ -336,6 +347,13 @@ func setGroup(t *testing.T, group *structs.TaskGroup, key string, parts []string
 		task.Resources.CPU = number(t, parts[0])
 	case "memory":
 		task.Resources.MemoryMB = number(t, parts[0])
+	case "task": // another one: hook, memory, and "sidecar" or not
+		group.Tasks = append(group.Tasks, &structs.Task{
+			Name: fmt.Sprint("t", len(group.Tasks)), Driver: "raw_exec", Resources: &structs.Resources{CPU: 100, MemoryMB: number(t, parts[1])},
+			Lifecycle: &structs.TaskLifecycle{Hook: parts[0], Sidecar: parts[2] == "sidecar"},
+		})
+	case "movable":
+		group.EphemeralDisk = &structs.EphemeralDisk{Migrate: true}
 	case "env":
 		task.Env = map[string]string{"V": parts[0]}
 	case "mode":

@@ -23,7 +23,7 @@ type cause struct {
 var funnel = []structs.Reason{
 	structs.ReasonNodeDown, structs.ReasonNodeInitializing, structs.ReasonNodeIneligible,
 	structs.ReasonNodePoolMismatch, structs.ReasonDatacenterMismatch,
-	structs.ReasonConstraintNotMet, structs.ReasonDriverNotReady, structs.ReasonNodeNotManaged,
+	structs.ReasonConstraintNotMet, structs.ReasonClientOutdated, structs.ReasonDriverNotReady, structs.ReasonNodeNotManaged,
 	structs.ReasonNetworkNotFound, structs.ReasonCIDRNotAvailable, structs.ReasonNetworkNotReady,
 	structs.ReasonHostNetworkNotFound, structs.ReasonVolumeNotFound, structs.ReasonVolumeInUse, structs.ReasonPluginNotReady,
 	structs.ReasonDistinctHosts, structs.ReasonDistinctProperty,

@@ -154,8 +154,12 @@ func (g *Group) prefersOwnNode(replica *reconcile.Replica) bool {
 }
 
 func (g *Group) placeOn(nodeID string, replica *reconcile.Replica) *structs.Allocation {
+	filter := g.Ask.filter
+	if replica.Previous != nil && replica.Previous.NodeID == nodeID {
+		filter = g.Ask.homeFilter
+	}
 	slot, known := g.cluster.slots[nodeID]
-	if !known || !g.cluster.room[slot].open || !g.Ask.filter.admits(g.cluster, slot) {
+	if !known || !g.cluster.room[slot].open || filter.failure(g.cluster, slot) != nil {
 		return nil
 	}
 	if g.obstacleIn(slot, g.session.account(slot), inheritance(replica, nodeID)).reason != "" {

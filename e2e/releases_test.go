@@ -1,0 +1,46 @@
+package e2e
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/shoenig/test/must"
+
+	"github.com/berth-scheduler/berth/internal/testenv"
+)
+
+// releases has the last commit that was released at each feature level.
+var releases = map[int]string{1: "ca7f139"}
+
+// buildRelease builds a commit from the repository's history, once for each checkout, and returns the binary.
+func buildRelease(t *testing.T, commit string) string {
+	t.Helper()
+	root, err := filepath.Abs("..")
+	must.NoError(t, err)
+	binary := filepath.Join(root, ".build", "releases", commit, "berth")
+	if _, err := os.Stat(binary); err == nil {
+		return binary
+	}
+	git := func(args ...string) *exec.Cmd {
+		return exec.Command(testenv.Program(t, "git"), append([]string{"-C", root}, args...)...)
+	}
+	if shallow, _ := git("rev-parse", "--is-shallow-repository").Output(); strings.TrimSpace(string(shallow)) != "false" {
+		t.Skip("this copy of the sources lacks the repository's history")
+	}
+	succeed := func(cmd *exec.Cmd) {
+		t.Helper()
+		output, err := cmd.CombinedOutput()
+		must.NoError(t, err, must.Sprintf("%s:\n%s", cmd, output))
+	}
+	source := t.TempDir()
+	succeed(git("archive", "--output", filepath.Join(source, "source.tar"), commit))
+	succeed(exec.Command("tar", "-C", source, "-xf", filepath.Join(source, "source.tar")))
+	build := exec.Command("go", "build", "-C", source, "-buildvcs=false", "-o", binary+".new", ".")
+	build.Env = append(os.Environ(), "CGO_ENABLED=0")
+	succeed(build)
+	must.NoError(t, os.Rename(binary+".new", binary))
+	return binary
+}
