@@ -78,6 +78,9 @@ func (c *StopAlloc) apply(t *tx) error {
 	case t.job(AllocJob(alloc)) == nil:
 		return refusal.New(refusal.Conflict, "the allocation's job is purged, so it is being stopped already")
 	}
+	if err := t.admitRerun(t.job(AllocJob(alloc))); err != nil {
+		return err
+	}
 	if c.SkipShutdownDelay {
 		alloc = t.updateAlloc(alloc, c.Stamp.Time, func(a *structs.Allocation) { a.SkipShutdownDelay = true })
 	}

@@ -208,7 +208,7 @@ func (t *tx) failDeployment(d *structs.Deployment, description string, stamp Sta
 		description += " - no stable job version to auto revert to"
 	case reflect.DeepEqual(specOf(record.Versions[i].Job), specOf(record.Job())):
 		description += fmt.Sprintf(" - not rolling back to stable job version %d as current job has same specification", record.Versions[i].Job.Version)
-	case checkPlace(t.txn, record.Versions[i].Job, record.Job()) != nil:
+	case t.admitVersion(record.Versions[i].Job) != nil:
 		description += fmt.Sprintf(" - stable job version %d can no longer run", record.Versions[i].Job.Version)
 	default:
 		target = new(record.Versions[i])
@@ -261,7 +261,7 @@ func (c *RevertJob) apply(t *tx) error {
 	case c.ExpectVersion != nil && *c.ExpectVersion != record.Job().Version:
 		return refusal.New(refusal.Conflict, "the job is at version %d, not %d", record.Job().Version, *c.ExpectVersion)
 	}
-	if err := checkPlace(t.txn, record.Versions[i].Job, record.Job()); err != nil {
+	if err := t.admitVersion(record.Versions[i].Job); err != nil {
 		return err
 	}
 	t.restoreVersion(record.Versions[i], record.Job(), c.Stamp)

@@ -76,7 +76,7 @@ func (c *DispatchJob) apply(t *tx) error {
 		maps.Copy(child.Meta, parent.Meta)
 		maps.Copy(child.Meta, c.Meta)
 	}
-	if err := t.admitVersion(&child); err != nil {
+	if err := t.admitDerived(&child); err != nil {
 		return err
 	}
 	t.addChild(parent, &child, structs.EvalTriggerJobRegister, c.Stamp)

@@ -14,14 +14,11 @@ import (
 
 // admitVersion checks a job's next version, whichever command makes it. Only a stop is never refused.
 func (t *tx) admitVersion(job *structs.Job) error {
-	if !t.has(feature.JobAdmission) {
-		return nil
-	}
 	var current *structs.Job
 	if record := t.job(JobKey{job.Namespace, job.ID}); record != nil {
 		current = record.Job()
 	}
-	if err := checkPlace(t.txn, job, current); err != nil {
+	if err := checkPlace(t.txn, job, current); err != nil || !t.has(feature.JobAdmission) {
 		return err
 	}
 	total := 0
@@ -36,6 +33,14 @@ func (t *tx) admitVersion(job *structs.Job) error {
 			job.ID, total, structs.MaxJobCount)
 	}
 	return nil
+}
+
+// admitDerived is admitVersion for a scale, a dispatch or a launch, which the first release does not check.
+func (t *tx) admitDerived(job *structs.Job) error {
+	if !t.has(feature.JobAdmission) {
+		return nil
+	}
+	return t.admitVersion(job)
 }
 
 // admitRerun checks a command that may make a dead job run again without a new version.

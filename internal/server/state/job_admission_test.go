@@ -112,3 +112,29 @@ func TestEveryGenerationNamesTheSubmittedJob(t *testing.T) {
 		must.Eq(t, []string{id, id, id}, named)
 	}
 }
+
+func TestAVersionThatCannotRunIsNotRevertedTo(t *testing.T) {
+	f := fixtureAt(t, feature.First)
+	must.NoError(t, f.do(scaling(web, "g", 2)).Err)
+	fixed := []*structs.NetworkResource{{CNI: &structs.CNIConfig{Args: map[string]string{"berth.address": "10.0.0.1"}}}}
+	must.NoError(t, f.register("web", func(c *RegisterJob) {
+		c.PreserveCounts = true
+		c.Job.TaskGroups[0].Networks = fixed
+	}).Err)
+	must.NoError(t, f.do(scaling(web, "g", 1)).Err)
+	must.NoError(t, f.do(&SetCluster{Cluster: Cluster{ID: "test", FeatureLevel: feature.JobAdmission}}).Err)
+	must.ErrorContains(t, f.do(&RevertJob{Stamp: atSecond(1), Job: web, Version: 2}).Err, "fixed address")
+}
+
+func TestStoppingAnAllocationRevivesNoJobWhosePlaceIsGone(t *testing.T) {
+	f := fixtureAt(t, feature.JobAdmission)
+	f.do(&PutNodePool{Pool: &structs.NodePool{Name: "gpu"}})
+	must.NoError(t, f.register("web", func(c *RegisterJob) { c.Job.NodePool = "gpu" }).Err)
+	must.MapEmpty(t, f.do(f.batch(1, 80)).Rejected)
+	id := f.allocs()[0].ID
+	failure := []structs.AllocReport{{ID: id, ClientStatus: structs.AllocClientFailed, Released: true}}
+	must.NoError(t, f.do(&ReportAllocs{Stamp: atSecond(1), NodeID: f.node.ID, Reports: failure}).Err)
+	f.settleEvals(web)
+	must.NoError(t, f.do(&DeleteNodePool{Name: "gpu"}).Err)
+	must.ErrorContains(t, f.do(&StopAlloc{Stamp: atSecond(2), ID: id}).Err, `node pool "gpu", which does not exist`)
+}

@@ -38,9 +38,6 @@ func (c *RegisterJob) apply(t *tx) error {
 	if err := checkIndex(current, c.ExpectIndex); err != nil {
 		return err
 	}
-	if err := checkPlace(t.txn, c.Job, current); err != nil {
-		return err
-	}
 	if c.PreserveCounts {
 		preserveCounts(c.Job, current)
 		if err := t.admitKeptCounts(c.Job); err != nil {
@@ -236,7 +233,7 @@ func (c *ScaleJob) apply(t *tx) error {
 		scaled := *current
 		scaled.TaskGroups = slices.Clone(current.TaskGroups)
 		group.Count, scaled.TaskGroups[position] = event.Count, &group
-		if err := t.admitVersion(&scaled); err != nil {
+		if err := t.admitDerived(&scaled); err != nil {
 			return err
 		}
 		if next := NextVersion(&scaled, current, t.index); next != current {

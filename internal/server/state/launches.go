@@ -93,7 +93,7 @@ func (c *LaunchJob) apply(t *tx) error {
 		return refusal.New(refusal.Conflict, "the schedule of job %q has changed meanwhile", key.ID)
 	}
 	parent := t.job(key)
-	if err := t.admitVersion(parent.Job()); err != nil { // which the child is a copy of
+	if err := t.admitDerived(parent.Job()); err != nil { // which the child is a copy of
 		return err
 	}
 	t.putSchedule(key, max(c.Due, c.Stamp.Time))
@@ -123,7 +123,7 @@ func (c *ForceLaunch) apply(t *tx) error {
 	case record.Job().Stop:
 		return refusal.New(refusal.Conflict, "job %q is stopped: run it again before forcing a launch", c.Job.ID)
 	}
-	if err := t.admitVersion(record.Job()); err != nil {
+	if err := t.admitDerived(record.Job()); err != nil {
 		return err
 	}
 	t.launch(record.Job(), c.Stamp.Time, c.Stamp)
