@@ -50,6 +50,8 @@ func TestCanaryIsPromotedAndABadVersionFails(t *testing.T) {
 	must.StrContains(t, a.berth("job", "run", a.file(checkedWeb(serveWeb("Two"), "canary = 1"))), "berth deployment promote")
 	a.await("web", "running", 3)
 	must.StrContains(t, a.berth("job", "status", "web"), "requires manual promotion")
+	must.StrContains(t, a.berth("job", "explain", "web"), "AwaitingPromotion: 2 replicas")
+	must.StrContains(t, a.exits(1, program("berth"), "job", "scale", "web", "3"), "job scaling blocked due to active deployment")
 	must.StrContains(t, a.berth("job", "promote", "web"), "Deployment completed successfully")
 	a.mustAllSay("web", 2, "Two")
 
@@ -57,6 +59,7 @@ func TestCanaryIsPromotedAndABadVersionFails(t *testing.T) {
 	output := a.exits(1, program("berth"), "job", "run", a.file(deaf))
 	must.StrContains(t, output, "is unhealthy")
 	must.StrContains(t, output, "Failed due to unhealthy allocations")
+	must.StrContains(t, a.berth("job", "explain", "web"), "DeploymentFailed: 1 replica")
 
 	must.StrContains(t, a.berth("job", "history", "-p", "web"), "sleep 600")
 	a.berth("job", "revert", "web", "0")

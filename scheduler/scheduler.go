@@ -83,6 +83,7 @@ func (b *builder) reconcile(request Request, random *rand.ChaCha8) ([]pending, *
 	job := request.Job
 	context := reconcile.Context{Job: job, Deployment: request.Deployment, Services: request.Services, Now: request.Now, Limit: b.budget}
 	if job != nil && !job.Stop {
+		context.OldestRunning = reconcile.OldestRunning(request.Allocs)
 		for _, group := range job.TaskGroups {
 			groups = append(groups, pending{spec: group, target: b.target(job, group)})
 		}
@@ -201,6 +202,7 @@ func (b *builder) add(group string, changes *reconcile.Changes) *Outcome {
 	}
 	b.plan.Groups[group], b.plan.More = outcome, b.plan.More || changes.Again
 	b.plan.Paced = b.plan.Paced || changes.Paced
+	b.plan.Watchful = b.plan.Watchful || changes.Watchful
 	return outcome
 }
 

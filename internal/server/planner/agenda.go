@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -32,6 +33,7 @@ type ticket struct {
 	position uint64 // tells the job's current place in the queue from abandoned ones
 	inFlight bool
 	paced    bool // it waits for verdicts
+	watchful bool // and for changes in the health of allocations that have none yet
 	reshaped bool // a node or a pool changed since its last turn
 
 	need        *scheduler.Need
@@ -190,14 +192,24 @@ func (a *agenda) wakeBlocked(keys state.Set[state.JobKey]) {
 
 // wakePaced gives a turn to those of the jobs that wait for verdicts. A first
 // deployment has nothing to replace, and so its verdicts cost no turn.
-func (a *agenda) wakePaced(keys state.Set[state.JobKey]) {
-	for key := range keys {
+func (a *agenda) wakePaced(judged, warming state.Set[state.JobKey]) {
+	var woken []*ticket
+	for key := range judged {
 		if job := a.tickets[key]; job != nil && job.paced {
-			if job.urgency == idle && job.need == nil {
-				a.sendToBack(job)
-			}
-			a.raise(job, required)
+			woken = append(woken, job)
 		}
+	}
+	for key := range warming {
+		if job := a.tickets[key]; job != nil && job.watchful {
+			woken = append(woken, job)
+		}
+	}
+	slices.SortFunc(woken, func(x, y *ticket) int { return cmp.Compare(x.arrival, y.arrival) }) // so that a seed replays
+	for _, job := range woken {
+		if job.urgency == idle && job.need == nil {
+			a.sendToBack(job)
+		}
+		a.raise(job, required)
 	}
 }
 

@@ -155,7 +155,7 @@ func (p *Planner) Observe(snapshot *state.Snapshot, changes state.Changes) error
 		p.staleVolumes = nil
 	}
 	p.agenda.wakeBlocked(changes.Vacated)
-	p.agenda.wakePaced(changes.Judged)
+	p.agenda.wakePaced(changes.Judged, changes.Warming)
 	for _, key := range changes.Evaluated {
 		p.request(key)
 	}
@@ -255,7 +255,7 @@ func (p *Planner) takeTurn(ticket *ticket, now time.Time) (*scheduler.Plan, *sta
 	}
 	turn.plan = p.schedule(ticket.key, job, now, planLimit, nil)
 	entry := turn.entry(slices.SortedStableFunc(p.snapshot.OpenEvals(ticket.key), byAge), p.snapshot.Index())
-	ticket.paced = turn.plan.Paced
+	ticket.paced, ticket.watchful = turn.plan.Paced, turn.plan.Watchful
 	p.agenda.note(ticket, turn.plan.Need(), followsNodes(turn.job()), turn.alarm)
 	return turn.plan, entry
 }

@@ -35,7 +35,7 @@ func (c *ReportAllocs) apply(t *tx) error {
 		})
 		t.countCopyAsProgress(old, alloc)
 		if !alloc.Ended() && (old.ClientStatus != alloc.ClientStatus || old.HasPendingTask() != alloc.HasPendingTask()) {
-			t.changes.Judged.Add(AllocJob(alloc)) // a rollout's order and pace follow what serves
+			t.noteHealth(alloc)
 		}
 		switch {
 		case old.ClientStatus == structs.AllocClientUnknown,

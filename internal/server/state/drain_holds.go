@@ -127,9 +127,31 @@ func (f *holdFinder) serviceHold(key groupKey) structs.DrainHold {
 		case other.Blocked() || other.NodeID != f.node.ID && f.lacksVerdict(other):
 			hold = holdf(structs.DrainAwaitingHealth, "it moves once %s (%.8s) has proved healthy%s",
 				other.Name(), other.ID, detail(whyUnproven(other)))
+		case other.NodeID != f.node.ID && hold.Cause == structs.DrainScheduling && f.whyOut(other) != "":
+			hold = holdf(structs.DrainMaxParallel, "%s (%.8s) %s, and counts against max_parallel until it serves",
+				other.Name(), other.ID, f.whyOut(other))
+			hold.Remedy = "fix that replica, or raise migrate's max_parallel"
 		}
 	}
 	return hold
+}
+
+// whyOut says why a replica that is meant to run does not serve now, or returns "".
+func (f *holdFinder) whyOut(alloc *structs.Allocation) string {
+	switch {
+	case alloc.Rollout != nil && alloc.Rollout.Canary:
+		return ""
+	case alloc.ClientStatus != structs.AllocClientRunning:
+		return "is " + alloc.ClientStatus
+	case alloc.HasPendingTask():
+		return "has a task that is not running"
+	}
+	for service := range f.snapshot.AllocServices(alloc.ID) {
+		if service.Status == structs.ServiceCritical {
+			return fmt.Sprintf("fails the checks of service %q", service.ServiceName)
+		}
+	}
+	return ""
 }
 
 func (f *holdFinder) lacksVerdict(alloc *structs.Allocation) bool {

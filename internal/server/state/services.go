@@ -107,6 +107,7 @@ func (c *ReportServices) apply(t *tx) error {
 		alloc := allocs.getByID(t.txn, report.AllocID)
 		if alloc != nil && alloc.NodeID == c.NodeID && alloc.WaitsFor == "" && serves(alloc) {
 			t.replaceServices(record.Node, alloc, report.Services)
+			t.noteHealth(alloc)
 		}
 	}
 	return nil
@@ -158,6 +159,7 @@ func (c *DeleteService) apply(t *tx) error {
 		return refusal.New(refusal.NotFound, "service registration not found")
 	}
 	t.deleteRegistration(old)
+	t.changes.Judged.Add(JobKey{old.Namespace, old.JobID})
 	return nil
 }
 
@@ -180,7 +182,6 @@ func (t *tx) deleteRegistration(old *structs.ServiceRegistration) {
 func (t *tx) serviceChanged(r *structs.ServiceRegistration) {
 	t.marks.Services = t.index
 	t.topics.Add(ServiceTopic(r.Namespace, r.ServiceName))
-	t.changes.Judged.Add(JobKey{r.Namespace, r.JobID})
 	mark := &ServiceMark{Namespace: r.Namespace, Name: r.ServiceName, Index: t.index}
 	for range registrations.scan(t.txn, byID, serviceKey(r.Namespace, r.ServiceName)) {
 		serviceMarks.put(t.txn, mark)

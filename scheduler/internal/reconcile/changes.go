@@ -69,6 +69,8 @@ type Changes struct {
 	HasExtras bool
 	// Paced is set if running allocations are to be replaced as the health of others allows.
 	Paced bool
+	// Watchful is set if even the health of those that the deployment has yet to judge may matter.
+	Watchful bool
 	// Live has the allocations that run on, outdated ones included.
 	Live []*structs.Allocation
 	// Leaving has those of Live that are to be dropped, to leave their node, or to give way to canaries.

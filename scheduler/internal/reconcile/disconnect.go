@@ -101,7 +101,7 @@ func (r *reconciler) awaitsChecks(a, b *structs.Allocation) bool {
 		return false
 	}
 	r.Live, r.Leaving = append(r.Live, original), append(r.Leaving, original)
-	r.Paced = true
+	r.Paced, r.Watchful = true, true
 	return true
 }
 

@@ -192,22 +192,26 @@ func (r *reconciler) defersCount(occupants []occupant) bool {
 
 // formerCount returns the count that the group's replicas last went by.
 func (r *reconciler) formerCount(occupants []occupant) (count int) {
-	var newest *structs.Allocation
 	for _, o := range occupants {
-		if o.alloc.Job.CreateIndex != r.job.CreateIndex { // of a job that was purged
-			continue
+		alloc := o.alloc
+		// A replica that is down may have been dropped by a version that the others have since taken on.
+		counts := o.health > Ended || alloc.JobModifyIndex >= r.oldestRunning
+		if counts && alloc.Job.CreateIndex == r.job.CreateIndex {
+			count = max(count, *alloc.Group().Count)
 		}
-		if newest == nil || o.alloc.JobModifyIndex > newest.JobModifyIndex {
-			newest = o.alloc
-		}
-		if o.alloc.DesiredStatus == structs.AllocDesiredRun {
-			count = max(count, *o.alloc.Group().Count)
-		}
-	}
-	if newest != nil {
-		count = max(count, *newest.Group().Count)
 	}
 	return count
+}
+
+// OldestRunning returns the JobModifyIndex of the oldest version that any of a job's allocations runs, or 0.
+func OldestRunning(allocs []*structs.Allocation) (oldest uint64) {
+	for _, alloc := range allocs {
+		runs := alloc.DesiredStatus == structs.AllocDesiredRun && !alloc.Ended()
+		if runs && !isCanary(alloc) && (oldest == 0 || alloc.JobModifyIndex < oldest) {
+			oldest = alloc.JobModifyIndex
+		}
+	}
+	return oldest
 }
 
 func (r *reconciler) isExtra(alloc *structs.Allocation) bool {

@@ -34,6 +34,7 @@ func (r *reconciler) pace(limit int) (waiting []Replica) {
 		return nil
 	}
 	r.Paced, r.Outdated = true, r.updates
+	r.Watchful = r.Watchful || len(r.migrations) > 0
 	r.sortByHealth(r.migrations)
 	r.sortByHealth(r.updates)
 	mayUpdate, migrations := r.updateAllowance(), r.migrationAllowance().covers(r.migrations)

@@ -47,7 +47,9 @@ type Context struct {
 	Job        *structs.Job        // not stopped
 	Deployment *structs.Deployment // that of the job's version, or nil
 	Services   Registry
-	Now        time.Time
+	// OldestRunning is what the function of that name returns for the job.
+	OldestRunning uint64
+	Now           time.Time
 	// Limit is how many of the replicas that need placing are listed at least, if there are so many.
 	Limit int
 }
@@ -56,6 +58,7 @@ type Context struct {
 func (c Context) Group(group *structs.TaskGroup, allocs []*structs.Allocation, nodes Nodes) *Changes {
 	r := newReconciler(c.Job, group, nodes)
 	r.now, r.services, r.rollout = c.Now, c.Services, rolloutOf(c.Deployment, group)
+	r.oldestRunning = c.OldestRunning
 	if c.Job.Type == structs.JobTypeSystem || c.Job.Type == structs.JobTypeSysBatch {
 		r.onEachNode(allocs)
 	} else {
@@ -79,7 +82,8 @@ type reconciler struct {
 	same     map[*structs.Job]bool // whether a version's tasks are those of job
 
 	rollout
-	indexes indexes
+	oldestRunning uint64
+	indexes       indexes
 	// updates and migrations would replace running allocations, and wait for pace.
 	updates, migrations []Replica
 	holders             []*structs.Allocation

@@ -38,7 +38,9 @@ func (r *reconciler) shed(surplus []*structs.Allocation) {
 		}
 	}
 	r.HasExtras = len(r.indexes.extra) > 0
-	r.Paced = r.Paced || len(spared)+len(r.indexes.extra) > 0
+	if len(spared) > 0 || r.HasExtras {
+		r.Paced, r.Watchful = true, true
+	}
 	if !underWay && !r.held {
 		r.offerToYield(mayYield)
 	}
