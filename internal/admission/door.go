@@ -35,7 +35,7 @@ func (g guarded) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	counted := &countedConn{TCPConn: conn}
+	counted := &countedConn{TCPConn: conn, quota: g.door.Quota}
 	if counted.release, counted.surplus = g.door.Admit(conn); counted.surplus != nil {
 		counted.release = g.door.surplus.Enter(conn)
 	}
@@ -45,6 +45,7 @@ func (g guarded) Accept() (net.Conn, error) {
 // countedConn keeps CloseWrite, with which net/http lets a refusal reach a caller that is still sending.
 type countedConn struct {
 	*net.TCPConn
+	quota   *Quota
 	release func()
 	surplus error
 }
@@ -54,21 +55,32 @@ func (c *countedConn) Close() error {
 	return c.TCPConn.Close()
 }
 
-type surplusKey struct{}
+type connKey struct{}
 
-// ConnContext is the http.Server's hook that makes Surplus work.
+// ConnContext is the http.Server's hook that makes Surplus and CheckRoomToWait work.
 func ConnContext(ctx context.Context, conn net.Conn) context.Context {
 	if secured, ok := conn.(*tls.Conn); ok {
 		conn = secured.NetConn()
 	}
-	if counted, ok := conn.(*countedConn); ok && counted.surplus != nil {
-		return context.WithValue(ctx, surplusKey{}, counted.surplus)
+	if counted, ok := conn.(*countedConn); ok {
+		return context.WithValue(ctx, connKey{}, counted)
 	}
 	return ctx
 }
 
 // Surplus says why the connection of a request is over the quota, or returns nil.
 func Surplus(ctx context.Context) error {
-	err, _ := ctx.Value(surplusKey{}).(error)
-	return err
+	if counted, ok := ctx.Value(connKey{}).(*countedConn); ok {
+		return counted.surplus
+	}
+	return nil
+}
+
+// CheckRoomToWait says why a request may not hold its connection for minutes, or
+// returns nil. Watchers that took every connection would keep all writes out.
+func CheckRoomToWait(ctx context.Context) error {
+	if counted, ok := ctx.Value(connKey{}).(*countedConn); ok {
+		return counted.quota.checkRoomToWait(counted)
+	}
+	return nil
 }

@@ -9,6 +9,9 @@ import (
 	"github.com/berth-scheduler/berth/internal/refusal"
 )
 
+// promptShare is the part of a quota, one in so many, that is kept from requests that wait.
+const promptShare = 16
+
 // Quota bounds open connections, in all and from each address.
 type Quota struct {
 	usage
@@ -29,8 +32,7 @@ func newQuota(name string, total, perClient int, key string) *Quota {
 
 // Admit counts a connection until release is first called. Its error is refusal.Overloaded.
 func (q *Quota) Admit(conn net.Conn) (release func(), err error) {
-	remote, _ := conn.RemoteAddr().(*net.TCPAddr) // any other kind counts as one client
-	client := remote.AddrPort().Addr().Unmap()
+	client := clientOf(conn)
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	switch {
@@ -47,6 +49,31 @@ func (q *Quota) Admit(conn net.Conn) (release func(), err error) {
 	q.used.Add(1)
 	q.open[client]++
 	return sync.OnceFunc(func() { q.release(client) }), nil
+}
+
+// checkRoomToWait refuses a long wait on an admitted connection that is among the last allowed.
+func (q *Quota) checkRoomToWait(conn net.Conn) error {
+	client := clientOf(conn)
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	var err error
+	switch {
+	case q.perClient != Off && q.open[client] > q.perClient-q.perClient/promptShare:
+		err = refusal.New(refusal.Overloaded, "%s has nearly all of its %d connections to this agent, and the last "+
+			"are kept for requests that do not wait: close some, or raise limits.%s", client, q.perClient, q.key)
+	case q.used.Load() > q.capacity-q.capacity/promptShare:
+		err = refusal.New(refusal.Overloaded, "this agent has nearly all of its %d connections, and the last "+
+			"are kept for requests that do not wait: ask another agent, or raise its limit on open files", q.capacity)
+	}
+	if err != nil {
+		q.refused.Add(1)
+	}
+	return err
+}
+
+func clientOf(conn net.Conn) netip.Addr {
+	remote, _ := conn.RemoteAddr().(*net.TCPAddr) // any other kind counts as one client
+	return remote.AddrPort().Addr().Unmap()
 }
 
 func (q *Quota) release(client netip.Addr) {

@@ -2,6 +2,7 @@ package httpapi
 
 import (
 	"slices"
+	"strconv"
 
 	"github.com/berth-scheduler/berth/internal/admission"
 	"github.com/berth-scheduler/berth/internal/identity"
@@ -14,11 +15,22 @@ const retryAfter = "1"
 // a busy agent is not taken for a dead one, and can be looked at.
 var vitalPatterns = []string{"/v1/agent/health", "/v1/status/leader", "/v1/status/peers", "/v1/metrics"}
 
+// streamPatterns are answered for as long as the caller stays, as is a log with ?follow.
+var streamPatterns = []string{"/v1/event/stream", "/v1/client/fs/stream/{id}"}
+
 func (r *request) checkConnection() error {
-	if err := admission.Surplus(r.Context()); err != nil && !slices.Contains(vitalPatterns, r.route.pattern) {
-		return err
+	if slices.Contains(vitalPatterns, r.route.pattern) {
+		return nil
 	}
-	return nil
+	err := admission.Surplus(r.Context())
+	follows, _ := strconv.ParseBool(r.query.Get("follow")) // the node refuses a bad value
+	if err == nil && (r.mayBlock() || follows || slices.Contains(streamPatterns, r.route.pattern)) {
+		err = admission.CheckRoomToWait(r.Context())
+	}
+	if err != nil {
+		r.w.Header().Set("Connection", "close")
+	}
+	return err
 }
 
 // load is what a request holds of the agent's gates. It has a place at one gate at
