@@ -136,18 +136,23 @@ func TestAnOverloadedServerKeepsItsNodesAndItsData(t *testing.T) {
 	}
 }
 
-// exhaustConnections opens more connections than the agent has descriptors. Each
-// is kept open by a request that waits, unless it is refused.
+// exhaustConnections opens more connections than the agent has descriptors: first
+// for requests that wait, which must leave room, and then to stay idle.
 func exhaustConnections(a *agent) {
 	t := a.t
 	var held []net.Conn
-	for range 1100 {
-		conn, err := net.Dial("tcp", "127.0.0.1:4646")
-		must.NoError(t, err)
-		held = append(held, conn)
-		_, err = io.WriteString(conn, "GET /v1/jobs?index=1000000000 HTTP/1.1\r\nHost: localhost\r\n\r\n")
-		must.NoError(t, err)
+	hold := func(path string) {
+		for range 1100 {
+			conn, err := net.Dial("tcp", "127.0.0.1:4646")
+			must.NoError(t, err)
+			held = append(held, conn)
+			_, err = io.WriteString(conn, "GET "+path+" HTTP/1.1\r\nHost: localhost\r\n\r\n")
+			must.NoError(t, err)
+		}
 	}
+	hold("/v1/jobs?index=1000000000")
+	answers(t, "127.0.0.1:4646/v1/jobs", "[]")
+	hold("/v1/regions")
 	answers(t, "127.0.0.1:4646/v1/metrics?format=prometheus", `berth_limit_used{limit="http_connections"} 256`)
 	answers(t, "127.0.0.1:4646/v1/jobs", "this agent has the 256 connections that it allows")
 	answers(t, "127.0.0.1:4646/v1/agent/health", `"ok":true`)
