@@ -23,13 +23,17 @@ func isReplacedPlugin(alloc *structs.Allocation) bool {
 	return alloc.NextAllocation != "" && len(alloc.Group().CSIPlugins()) > 0
 }
 
-// stopUnusedPlugin stops a replaced plugin as soon as nothing on its node needs it.
-func (r *reconciler) stopUnusedPlugin(alloc *structs.Allocation) {
-	if alloc.Ended() || !r.pluginInUse(alloc) {
-		r.stop(alloc, migrated)
-		return
+// stopReplacedPlugins stops each once nothing on its node needs it, and the seat's holder has taken over.
+func (r *reconciler) stopReplacedPlugins(s *seat) {
+	takenOver := s.holder != nil && r.health(s.holder) > Failing
+	for _, alloc := range s.replacedPlugins {
+		if alloc.Ended() || takenOver && !r.pluginInUse(alloc) {
+			r.stop(alloc, migrated)
+			continue
+		}
+		r.Ignored++
+		r.Paced = true
 	}
-	r.Ignored++
 }
 
 // replacePlugin asks for a replacement that leaves the allocation running.

@@ -202,6 +202,7 @@ func (r *reconciler) onEachNode(allocs []*structs.Allocation) {
 
 // fill decides what a seat that should be taken needs.
 func (r *reconciler) fill(s *seat, replica Replica) {
+	r.stopReplacedPlugins(s)
 	if s.holder != nil {
 		r.Seated, r.holders = r.Seated+1, append(r.holders, s.holder)
 	}

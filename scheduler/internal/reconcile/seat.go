@@ -14,6 +14,8 @@ type seat struct {
 	absent  *structs.Allocation // the newest that may be running on a silent node
 	// stranded are the others that a node that is down, or was, has not released.
 	stranded []*structs.Allocation
+	// replacedPlugins run a CSI plugin beside their replacement.
+	replacedPlugins []*structs.Allocation
 }
 
 // admit files an allocation under its seat, and stops it if it has no claim to it.
@@ -35,7 +37,7 @@ func (r *reconciler) admit(s *seat, alloc *structs.Allocation) {
 			s.leaving = newer(s.leaving, alloc)
 		}
 	case isReplacedPlugin(alloc):
-		r.stopUnusedPlugin(alloc)
+		s.replacedPlugins = append(s.replacedPlugins, alloc)
 	case s.holder == nil:
 		s.holder = alloc
 	case r.awaitsChecks(s.holder, alloc):
