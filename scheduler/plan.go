@@ -25,6 +25,8 @@ type Plan struct {
 	Deployment *structs.Deployment
 	// Groups sums the plan up by task group.
 	Groups map[string]*Outcome
+	// Deferred names the groups whose lower count, or removal, waits until the job's version has proved itself.
+	Deferred []string
 	// More is set if the job must be scheduled again once this plan is applied.
 	More bool
 	// Paced is set if a change in an allocation's health may let the job go further.

@@ -202,6 +202,9 @@ func (b *builder) add(group string, changes *reconcile.Changes) *Outcome {
 	}
 	b.plan.Groups[group], b.plan.More = outcome, b.plan.More || changes.Again
 	b.plan.Paced = b.plan.Paced || changes.Paced
+	if changes.HasExtras {
+		b.plan.Deferred = append(b.plan.Deferred, group)
+	}
 	b.plan.Watchful = b.plan.Watchful || changes.Watchful
 	return outcome
 }

@@ -29,6 +29,8 @@ const (
 	RoomStopsDeadline = 2
 	// TrialBlocksScaling refuses to scale a job while its canaries are on trial.
 	TrialBlocksScaling = 2
+	// DeferredCountKeepsAddresses keeps the sticky addresses beyond a service's count until that count applies.
+	DeferredCountKeepsAddresses = 2
 	// OverlapWhileStopping has prohibit_overlap count a launch until its tasks have ended.
 	OverlapWhileStopping = 2
 	// CollectionWakesJob counts the collection of a job's allocations and evaluations as a change to the job.

@@ -47,11 +47,10 @@ func ClaimOf(alloc *structs.Allocation, address structs.AllocatedAddress) *struc
 // sticky address outlasts a stop. A fixed one does not, since the job names it
 // and another may be meant to take it over. job may be nil.
 func Keeps(job *structs.Job, claim *structs.AddressClaim) bool {
-	group := job.LookupTaskGroup(claim.TaskGroup)
-	if group == nil || claim.Index >= *group.Count {
+	if BeyondCount(job, claim) {
 		return false
 	}
-	for _, network := range group.Networks {
+	for _, network := range job.LookupTaskGroup(claim.TaskGroup).Networks {
 		switch wish := WishOf(network); {
 		case wish.Mode != claim.Network:
 		case wish.Fixed.BitLen() == claim.Address.BitLen():
@@ -61,6 +60,12 @@ func Keeps(job *structs.Job, claim *structs.AddressClaim) bool {
 		}
 	}
 	return false
+}
+
+// BeyondCount reports whether a job, which may be nil, has no replica with the claim's group and index.
+func BeyondCount(job *structs.Job, claim *structs.AddressClaim) bool {
+	group := job.LookupTaskGroup(claim.TaskGroup)
+	return group == nil || claim.Index >= *group.Count
 }
 
 // SameReplica reports whether two claims are for the same replica.

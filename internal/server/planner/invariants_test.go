@@ -93,7 +93,13 @@ func (w *world) checkAddresses(snapshot *state.Snapshot, allocs []*structs.Alloc
 		if claim.FreeAt == 0 && !mayHold(snapshot.IPPool(claim.Pool), claim.Address) {
 			w.t.Fatalf("the claim %+v is outside its pool", claim)
 		}
-		if claim.Kept && !ipam.Keeps(snapshot.Job(keyOf(claim.JobID)).Job(), claim) {
+		if !claim.Kept {
+			continue
+		}
+		// checkNoTurnIsOwed sees to those beyond a service's count.
+		job := snapshot.Job(keyOf(claim.JobID)).Job()
+		mayDefer := job.Type == structs.JobTypeService && !job.Stop && ipam.BeyondCount(job, claim)
+		if !ipam.Keeps(job, claim) && !mayDefer {
 			w.t.Fatalf("the claim %+v is kept for nothing", claim)
 		}
 	}
@@ -236,6 +242,11 @@ func (w *world) checkNoTurnIsOwed(atRest bool) {
 			continue // it follows the nodes only while it waits for room
 		}
 		plan := fresh.schedule(record.Key(), record.Job(), w.now, 0, nil)
+		for claim := range snapshot.KeptAddresses(record.Key()) {
+			if ipam.BeyondCount(record.Job(), claim) && !slices.Contains(plan.Deferred, claim.TaskGroup) {
+				w.t.Fatalf("the claim %+v is kept beyond a count that applies", claim)
+			}
+		}
 		for name, outcome := range plan.Groups {
 			if counted := record.Summary.Summary[name].Queued; plan.Size() > 0 || outcome.Queued > counted || atRest && outcome.Queued < counted {
 				w.t.Fatalf("job %s is owed a turn at index %d: group %s counts %d as queued, and would get %+v, in a plan of %d placements and %d stops",

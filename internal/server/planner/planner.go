@@ -11,6 +11,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/berth-scheduler/berth/internal/feature"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	"github.com/berth-scheduler/berth/internal/uuid"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -255,6 +256,9 @@ func (p *Planner) takeTurn(ticket *ticket, now time.Time) (*scheduler.Plan, *sta
 	}
 	turn.plan = p.schedule(ticket.key, job, now, planLimit, nil)
 	entry := turn.entry(slices.SortedStableFunc(p.snapshot.OpenEvals(ticket.key), byAge), p.snapshot.Index())
+	if entry != nil && p.snapshot.Has(feature.DeferredCountKeepsAddresses) {
+		entry.Deferred = turn.plan.Deferred
+	}
 	ticket.paced, ticket.watchful = turn.plan.Paced, turn.plan.Watchful
 	p.agenda.note(ticket, turn.plan.Need(), followsNodes(turn.job()), turn.alarm)
 	return turn.plan, entry

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/berth-scheduler/berth/internal/feature"
 	"github.com/berth-scheduler/berth/internal/ipam"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -66,7 +67,7 @@ func (c *planCheck) claim(alloc *structs.Allocation) error {
 	for _, address := range alloc.Addresses {
 		claim := ipam.ClaimOf(alloc, address)
 		planned := *claim
-		claim.Kept = claim.Kept && ipam.Keeps(c.job, claim) // it may run an older version
+		claim.Kept = claim.Kept && (ipam.Keeps(c.job, claim) || c.defers(claim)) // it may run an older version
 		old := claims.get(c.tx.txn, appendAddress(nil, claim.Address))
 		if c.claims[claim.Address] != nil || old != nil && (old.Kept && !ipam.SameReplica(old, claim) || old.AllocID != "" && old.AllocID != alloc.WaitsFor) {
 			return fmt.Errorf("address %s is taken", claim.Address)
@@ -113,13 +114,32 @@ func (t *tx) keepAddresses(alloc *structs.Allocation, now int64) {
 }
 
 // dropUnwanted gives up the addresses that a job no longer keeps. job is nil if it is purged.
+// Those beyond a service's count are left to its plans, since the scheduler may defer that count.
 func (t *tx) dropUnwanted(key JobKey, job *structs.Job, now int64) {
-	for _, old := range slices.Collect(claims.scan(t.txn, byJob, key.key())) {
-		if !ipam.Keeps(job, old) {
-			claim := *old
-			claim.Kept = false
-			t.settleClaim(&claim, now)
-		}
+	mayDefer := job != nil && !job.Stop && job.Type == structs.JobTypeService && t.has(feature.DeferredCountKeepsAddresses)
+	t.dropKept(key, now, func(claim *structs.AddressClaim) bool {
+		return !ipam.Keeps(job, claim) && (!mayDefer || !ipam.BeyondCount(job, claim))
+	})
+}
+
+// dropBeyondCount gives up the addresses beyond the counts that a plan applies.
+func (c *planCheck) dropBeyondCount() {
+	if c.tx.has(feature.DeferredCountKeepsAddresses) {
+		c.tx.dropKept(c.plan.Job, c.batch.Time, func(claim *structs.AddressClaim) bool {
+			return ipam.BeyondCount(c.job, claim) && !c.defers(claim)
+		})
+	}
+}
+
+func (c *planCheck) defers(claim *structs.AddressClaim) bool {
+	return slices.Contains(c.plan.Deferred, claim.TaskGroup) && ipam.BeyondCount(c.job, claim)
+}
+
+func (t *tx) dropKept(key JobKey, now int64, unwanted func(*structs.AddressClaim) bool) {
+	for _, old := range slices.Collect(where(claims.scan(t.txn, byJob, key.key()), unwanted)) {
+		claim := *old
+		claim.Kept = false
+		t.settleClaim(&claim, now)
 	}
 }
 

@@ -4873,12 +4873,16 @@ func (z *Placement) Msgsize() (s int) {
 func (z *Plan) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(10)
-	var zb0001Mask uint16 /* 10 bits */
+	zb0001Len := uint32(11)
+	var zb0001Mask uint16 /* 11 bits */
 	_ = zb0001Mask
 	if z.Deployment == nil {
 		zb0001Len--
 		zb0001Mask |= 0x8
+	}
+	if z.Deferred == nil {
+		zb0001Len--
+		zb0001Mask |= 0x400
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -4990,6 +4994,14 @@ func (z *Plan) MarshalMsg(b []byte) (o []byte, err error) {
 					err = msgp.WrapError(err, "Evals", za0007)
 					return
 				}
+			}
+		}
+		if (zb0001Mask & 0x400) == 0 { // if not omitted
+			// string "Deferred"
+			o = append(o, 0xa8, 0x44, 0x65, 0x66, 0x65, 0x72, 0x72, 0x65, 0x64)
+			o = msgp.AppendArrayHeader(o, uint32(len(z.Deferred)))
+			for za0008 := range z.Deferred {
+				o = msgp.AppendString(o, z.Deferred[za0008])
 			}
 		}
 	}
@@ -5276,6 +5288,25 @@ func (z *Plan) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					}
 				}
 			}
+		case "Deferred":
+			var zb0011 uint32
+			zb0011, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Deferred")
+				return
+			}
+			if cap(z.Deferred) >= int(zb0011) {
+				z.Deferred = (z.Deferred)[:zb0011]
+			} else {
+				z.Deferred = make([]string, zb0011)
+			}
+			for za0008 := range z.Deferred {
+				z.Deferred[za0008], bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Deferred", za0008)
+					return
+				}
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -5326,6 +5357,10 @@ func (z *Plan) Msgsize() (s int) {
 		} else {
 			s += z.Evals[za0007].Msgsize()
 		}
+	}
+	s += 9 + msgp.ArrayHeaderSize
+	for za0008 := range z.Deferred {
+		s += msgp.StringPrefixSize + len(z.Deferred[za0008])
 	}
 	return
 }

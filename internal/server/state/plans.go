@@ -38,6 +38,8 @@ type Plan struct {
 	Postponed []Postponement
 	Queued    map[string]int // replicas without an allocation, by group
 	Evals     []*structs.Evaluation
+	// Deferred names the groups that keep replicas beyond their count, and so those replicas' sticky addresses.
+	Deferred []string `msg:",omitempty" level:"2"`
 }
 
 // Stop ends an allocation.
@@ -270,6 +272,7 @@ func (c *planCheck) commit() {
 	for _, eval := range c.plan.Evals {
 		t.putEval(evals.get(t.txn, idKey(eval.ID)), eval)
 	}
+	c.dropBeyondCount()
 	c.recordQueued()
 }
 
