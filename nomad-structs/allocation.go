@@ -2,6 +2,7 @@ package structs
 
 import (
 	"net/netip"
+	"slices"
 	"strconv"
 )
 
@@ -59,6 +60,8 @@ type Allocation struct {
 	TaskStates        map[string]*TaskState `msg:",omitempty"`
 	Networks          []AllocNetwork        `msg:",omitempty"`
 	NetworkError      string                `msg:",omitempty"` // why its networks could not be set up
+	// NodeFault is set if it failed for a reason of its node's. It is replaced at no cost to its job.
+	NodeFault bool `msg:",omitempty" level:"2"`
 	// Disk is set if it takes over a predecessor's ephemeral disk.
 	Disk *DiskTransfer `msg:",omitempty" level:"2"`
 
@@ -151,6 +154,13 @@ type RescheduleEvent struct {
 	PrevAllocID    string
 	PrevNodeID     string
 	Delay          int64 // nanoseconds
+	// NodeFault is set if the failure was the node's, and so used up no attempt.
+	NodeFault bool `msg:",omitempty" json:",omitempty" level:"2"`
+}
+
+// RescheduleAttempts returns those of its Reschedules that count against the job's policy.
+func (a *Allocation) RescheduleAttempts() []RescheduleEvent {
+	return slices.DeleteFunc(slices.Clone(a.Reschedules), func(event RescheduleEvent) bool { return event.NodeFault })
 }
 
 // AllocReport is a node's whole account of one allocation. Each replaces the last.
@@ -162,6 +172,8 @@ type AllocReport struct {
 	Networks          []AllocNetwork        `msg:",omitempty"`
 	NetworkError      string                `msg:",omitempty"` // why its networks could not be set up
 	Disk              *DiskTransfer         `msg:",omitempty" level:"2"`
+	// NodeFault is set if it fails for a reason of the node's.
+	NodeFault bool `msg:",omitempty" level:"2"`
 	// Released promises that no process, address or port of the allocation is
 	// left on the node, and that it will never start again.
 	Released bool `msg:",omitempty"`

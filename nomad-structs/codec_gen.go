@@ -1128,8 +1128,8 @@ func (z *AllocNetwork) Msgsize() (s int) {
 func (z *AllocReport) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(8)
-	var zb0001Mask uint8 /* 8 bits */
+	zb0001Len := uint32(9)
+	var zb0001Mask uint16 /* 9 bits */
 	_ = zb0001Mask
 	if z.ClientDescription == "" {
 		zb0001Len--
@@ -1151,9 +1151,13 @@ func (z *AllocReport) MarshalMsg(b []byte) (o []byte, err error) {
 		zb0001Len--
 		zb0001Mask |= 0x40
 	}
-	if z.Released == false {
+	if z.NodeFault == false {
 		zb0001Len--
 		zb0001Mask |= 0x80
+	}
+	if z.Released == false {
+		zb0001Len--
+		zb0001Mask |= 0x100
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -1219,6 +1223,11 @@ func (z *AllocReport) MarshalMsg(b []byte) (o []byte, err error) {
 			}
 		}
 		if (zb0001Mask & 0x80) == 0 { // if not omitted
+			// string "NodeFault"
+			o = append(o, 0xa9, 0x4e, 0x6f, 0x64, 0x65, 0x46, 0x61, 0x75, 0x6c, 0x74)
+			o = msgp.AppendBool(o, z.NodeFault)
+		}
+		if (zb0001Mask & 0x100) == 0 { // if not omitted
 			// string "Released"
 			o = append(o, 0xa8, 0x52, 0x65, 0x6c, 0x65, 0x61, 0x73, 0x65, 0x64)
 			o = msgp.AppendBool(o, z.Released)
@@ -1344,6 +1353,12 @@ func (z *AllocReport) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					return
 				}
 			}
+		case "NodeFault":
+			z.NodeFault, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "NodeFault")
+				return
+			}
 		case "Released":
 			z.Released, bts, err = msgp.ReadBoolBytes(bts)
 			if err != nil {
@@ -1386,7 +1401,7 @@ func (z *AllocReport) Msgsize() (s int) {
 	} else {
 		s += z.Disk.Msgsize()
 	}
-	s += 9 + msgp.BoolSize
+	s += 10 + msgp.BoolSize + 9 + msgp.BoolSize
 	return
 }
 
@@ -2362,8 +2377,8 @@ func (z *AllocatedVolume) Msgsize() (s int) {
 func (z *Allocation) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(39)
-	var zb0001Mask uint64 /* 39 bits */
+	zb0001Len := uint32(40)
+	var zb0001Mask uint64 /* 40 bits */
 	_ = zb0001Mask
 	if z.Index == 0 {
 		zb0001Len--
@@ -2413,53 +2428,57 @@ func (z *Allocation) MarshalMsg(b []byte) (o []byte, err error) {
 		zb0001Len--
 		zb0001Mask |= 0x200000
 	}
-	if z.Disk == nil {
+	if z.NodeFault == false {
 		zb0001Len--
 		zb0001Mask |= 0x400000
 	}
-	if z.Vacated == false {
+	if z.Disk == nil {
 		zb0001Len--
 		zb0001Mask |= 0x800000
 	}
-	if z.Released == false {
+	if z.Vacated == false {
 		zb0001Len--
 		zb0001Mask |= 0x1000000
 	}
-	if z.WaitsFor == "" {
+	if z.Released == false {
 		zb0001Len--
 		zb0001Mask |= 0x2000000
 	}
-	if z.Successor == "" {
+	if z.WaitsFor == "" {
 		zb0001Len--
 		zb0001Mask |= 0x4000000
 	}
-	if z.Evicts == nil {
+	if z.Successor == "" {
 		zb0001Len--
 		zb0001Mask |= 0x8000000
 	}
-	if z.PreemptedBy == "" {
+	if z.Evicts == nil {
 		zb0001Len--
 		zb0001Mask |= 0x10000000
 	}
-	if z.PreviousAllocation == "" {
+	if z.PreemptedBy == "" {
 		zb0001Len--
 		zb0001Mask |= 0x20000000
 	}
-	if z.NextAllocation == "" {
+	if z.PreviousAllocation == "" {
 		zb0001Len--
 		zb0001Mask |= 0x40000000
 	}
-	if z.FollowupEvalID == "" {
+	if z.NextAllocation == "" {
 		zb0001Len--
 		zb0001Mask |= 0x80000000
 	}
-	if z.Reschedules == nil {
+	if z.FollowupEvalID == "" {
 		zb0001Len--
 		zb0001Mask |= 0x100000000
 	}
+	if z.Reschedules == nil {
+		zb0001Len--
+		zb0001Mask |= 0x200000000
+	}
 	if z.EndTime == 0 {
 		zb0001Len--
-		zb0001Mask |= 0x4000000000
+		zb0001Mask |= 0x8000000000
 	}
 	// variable map header, size zb0001Len
 	o = msgp.AppendMapHeader(o, zb0001Len)
@@ -2621,6 +2640,11 @@ func (z *Allocation) MarshalMsg(b []byte) (o []byte, err error) {
 			o = msgp.AppendString(o, z.NetworkError)
 		}
 		if (zb0001Mask & 0x400000) == 0 { // if not omitted
+			// string "NodeFault"
+			o = append(o, 0xa9, 0x4e, 0x6f, 0x64, 0x65, 0x46, 0x61, 0x75, 0x6c, 0x74)
+			o = msgp.AppendBool(o, z.NodeFault)
+		}
+		if (zb0001Mask & 0x800000) == 0 { // if not omitted
 			// string "Disk"
 			o = append(o, 0xa4, 0x44, 0x69, 0x73, 0x6b)
 			if z.Disk == nil {
@@ -2633,27 +2657,27 @@ func (z *Allocation) MarshalMsg(b []byte) (o []byte, err error) {
 				}
 			}
 		}
-		if (zb0001Mask & 0x800000) == 0 { // if not omitted
+		if (zb0001Mask & 0x1000000) == 0 { // if not omitted
 			// string "Vacated"
 			o = append(o, 0xa7, 0x56, 0x61, 0x63, 0x61, 0x74, 0x65, 0x64)
 			o = msgp.AppendBool(o, z.Vacated)
 		}
-		if (zb0001Mask & 0x1000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x2000000) == 0 { // if not omitted
 			// string "Released"
 			o = append(o, 0xa8, 0x52, 0x65, 0x6c, 0x65, 0x61, 0x73, 0x65, 0x64)
 			o = msgp.AppendBool(o, z.Released)
 		}
-		if (zb0001Mask & 0x2000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x4000000) == 0 { // if not omitted
 			// string "WaitsFor"
 			o = append(o, 0xa8, 0x57, 0x61, 0x69, 0x74, 0x73, 0x46, 0x6f, 0x72)
 			o = msgp.AppendString(o, z.WaitsFor)
 		}
-		if (zb0001Mask & 0x4000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x8000000) == 0 { // if not omitted
 			// string "Successor"
 			o = append(o, 0xa9, 0x53, 0x75, 0x63, 0x63, 0x65, 0x73, 0x73, 0x6f, 0x72)
 			o = msgp.AppendString(o, z.Successor)
 		}
-		if (zb0001Mask & 0x8000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x10000000) == 0 { // if not omitted
 			// string "Evicts"
 			o = append(o, 0xa6, 0x45, 0x76, 0x69, 0x63, 0x74, 0x73)
 			o = msgp.AppendArrayHeader(o, uint32(len(z.Evicts)))
@@ -2661,27 +2685,27 @@ func (z *Allocation) MarshalMsg(b []byte) (o []byte, err error) {
 				o = msgp.AppendString(o, z.Evicts[za0007])
 			}
 		}
-		if (zb0001Mask & 0x10000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x20000000) == 0 { // if not omitted
 			// string "PreemptedBy"
 			o = append(o, 0xab, 0x50, 0x72, 0x65, 0x65, 0x6d, 0x70, 0x74, 0x65, 0x64, 0x42, 0x79)
 			o = msgp.AppendString(o, z.PreemptedBy)
 		}
-		if (zb0001Mask & 0x20000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x40000000) == 0 { // if not omitted
 			// string "PreviousAllocation"
 			o = append(o, 0xb2, 0x50, 0x72, 0x65, 0x76, 0x69, 0x6f, 0x75, 0x73, 0x41, 0x6c, 0x6c, 0x6f, 0x63, 0x61, 0x74, 0x69, 0x6f, 0x6e)
 			o = msgp.AppendString(o, z.PreviousAllocation)
 		}
-		if (zb0001Mask & 0x40000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x80000000) == 0 { // if not omitted
 			// string "NextAllocation"
 			o = append(o, 0xae, 0x4e, 0x65, 0x78, 0x74, 0x41, 0x6c, 0x6c, 0x6f, 0x63, 0x61, 0x74, 0x69, 0x6f, 0x6e)
 			o = msgp.AppendString(o, z.NextAllocation)
 		}
-		if (zb0001Mask & 0x80000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x100000000) == 0 { // if not omitted
 			// string "FollowupEvalID"
 			o = append(o, 0xae, 0x46, 0x6f, 0x6c, 0x6c, 0x6f, 0x77, 0x75, 0x70, 0x45, 0x76, 0x61, 0x6c, 0x49, 0x44)
 			o = msgp.AppendString(o, z.FollowupEvalID)
 		}
-		if (zb0001Mask & 0x100000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x200000000) == 0 { // if not omitted
 			// string "Reschedules"
 			o = append(o, 0xab, 0x52, 0x65, 0x73, 0x63, 0x68, 0x65, 0x64, 0x75, 0x6c, 0x65, 0x73)
 			o = msgp.AppendArrayHeader(o, uint32(len(z.Reschedules)))
@@ -2708,7 +2732,7 @@ func (z *Allocation) MarshalMsg(b []byte) (o []byte, err error) {
 		// string "ModifyTime"
 		o = append(o, 0xaa, 0x4d, 0x6f, 0x64, 0x69, 0x66, 0x79, 0x54, 0x69, 0x6d, 0x65)
 		o = msgp.AppendInt64(o, z.ModifyTime)
-		if (zb0001Mask & 0x4000000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x8000000000) == 0 { // if not omitted
 			// string "EndTime"
 			o = append(o, 0xa7, 0x45, 0x6e, 0x64, 0x54, 0x69, 0x6d, 0x65)
 			o = msgp.AppendInt64(o, z.EndTime)
@@ -2985,6 +3009,12 @@ func (z *Allocation) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "NetworkError")
 				return
 			}
+		case "NodeFault":
+			z.NodeFault, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "NodeFault")
+				return
+			}
 		case "Disk":
 			if msgp.IsNil(bts) {
 				bts, err = msgp.ReadNilBytes(bts)
@@ -3184,7 +3214,7 @@ func (z *Allocation) Msgsize() (s int) {
 	for za0006 := range z.Networks {
 		s += z.Networks[za0006].Msgsize()
 	}
-	s += 13 + msgp.StringPrefixSize + len(z.NetworkError) + 5
+	s += 13 + msgp.StringPrefixSize + len(z.NetworkError) + 10 + msgp.BoolSize + 5
 	if z.Disk == nil {
 		s += msgp.NilSize
 	} else {
@@ -16234,19 +16264,37 @@ func (z *RequestedDevice) Msgsize() (s int) {
 // MarshalMsg implements msgp.Marshaler
 func (z *RescheduleEvent) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 4
-	// string "RescheduleTime"
-	o = append(o, 0x84, 0xae, 0x52, 0x65, 0x73, 0x63, 0x68, 0x65, 0x64, 0x75, 0x6c, 0x65, 0x54, 0x69, 0x6d, 0x65)
-	o = msgp.AppendInt64(o, z.RescheduleTime)
-	// string "PrevAllocID"
-	o = append(o, 0xab, 0x50, 0x72, 0x65, 0x76, 0x41, 0x6c, 0x6c, 0x6f, 0x63, 0x49, 0x44)
-	o = msgp.AppendString(o, z.PrevAllocID)
-	// string "PrevNodeID"
-	o = append(o, 0xaa, 0x50, 0x72, 0x65, 0x76, 0x4e, 0x6f, 0x64, 0x65, 0x49, 0x44)
-	o = msgp.AppendString(o, z.PrevNodeID)
-	// string "Delay"
-	o = append(o, 0xa5, 0x44, 0x65, 0x6c, 0x61, 0x79)
-	o = msgp.AppendInt64(o, z.Delay)
+	// check for omitted fields
+	zb0001Len := uint32(5)
+	var zb0001Mask uint8 /* 5 bits */
+	_ = zb0001Mask
+	if z.NodeFault == false {
+		zb0001Len--
+		zb0001Mask |= 0x10
+	}
+	// variable map header, size zb0001Len
+	o = append(o, 0x80|uint8(zb0001Len))
+
+	// skip if no fields are to be emitted
+	if zb0001Len != 0 {
+		// string "RescheduleTime"
+		o = append(o, 0xae, 0x52, 0x65, 0x73, 0x63, 0x68, 0x65, 0x64, 0x75, 0x6c, 0x65, 0x54, 0x69, 0x6d, 0x65)
+		o = msgp.AppendInt64(o, z.RescheduleTime)
+		// string "PrevAllocID"
+		o = append(o, 0xab, 0x50, 0x72, 0x65, 0x76, 0x41, 0x6c, 0x6c, 0x6f, 0x63, 0x49, 0x44)
+		o = msgp.AppendString(o, z.PrevAllocID)
+		// string "PrevNodeID"
+		o = append(o, 0xaa, 0x50, 0x72, 0x65, 0x76, 0x4e, 0x6f, 0x64, 0x65, 0x49, 0x44)
+		o = msgp.AppendString(o, z.PrevNodeID)
+		// string "Delay"
+		o = append(o, 0xa5, 0x44, 0x65, 0x6c, 0x61, 0x79)
+		o = msgp.AppendInt64(o, z.Delay)
+		if (zb0001Mask & 0x10) == 0 { // if not omitted
+			// string "NodeFault"
+			o = append(o, 0xa9, 0x4e, 0x6f, 0x64, 0x65, 0x46, 0x61, 0x75, 0x6c, 0x74)
+			o = msgp.AppendBool(o, z.NodeFault)
+		}
+	}
 	return
 }
 
@@ -16292,6 +16340,12 @@ func (z *RescheduleEvent) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "Delay")
 				return
 			}
+		case "NodeFault":
+			z.NodeFault, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "NodeFault")
+				return
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -16306,7 +16360,7 @@ func (z *RescheduleEvent) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *RescheduleEvent) Msgsize() (s int) {
-	s = 1 + 15 + msgp.Int64Size + 12 + msgp.StringPrefixSize + len(z.PrevAllocID) + 11 + msgp.StringPrefixSize + len(z.PrevNodeID) + 6 + msgp.Int64Size
+	s = 1 + 15 + msgp.Int64Size + 12 + msgp.StringPrefixSize + len(z.PrevAllocID) + 11 + msgp.StringPrefixSize + len(z.PrevNodeID) + 6 + msgp.Int64Size + 10 + msgp.BoolSize
 	return
 }
 

@@ -84,6 +84,7 @@ type Allocation struct {
 	// Berth's additions; see structs.Allocation.
 	Networks     []structs.AllocNetwork
 	NetworkError string
+	NodeFault    bool `json:",omitempty"`
 	Addresses    []structs.AllocatedAddress
 	ENI          *structs.AllocatedENI
 	VolumeClaims []VolumeClaim         `json:",omitempty"`

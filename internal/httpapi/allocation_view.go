@@ -65,7 +65,7 @@ func (v *allocView) whole(a *structs.Allocation) *api.Allocation {
 		FollowupEvalID: a.FollowupEvalID, RescheduleTracker: rescheduleTracker(a),
 		CreateIndex: a.CreateIndex, ModifyIndex: a.ModifyIndex, AllocModifyIndex: a.AllocModifyIndex,
 		CreateTime: a.CreateTime, ModifyTime: a.ModifyTime,
-		ENI: a.ENI, VolumeClaims: v.volumeClaims(a), Vacated: a.Vacated, Disk: a.Disk,
+		ENI: a.ENI, VolumeClaims: v.volumeClaims(a), Vacated: a.Vacated, Disk: a.Disk, NodeFault: a.NodeFault,
 		Networks: a.Networks, NetworkError: a.NetworkError, Addresses: a.Addresses, Released: a.Released, WaitsFor: a.WaitsFor,
 	}
 	if record := v.snapshot.Job(state.AllocJob(a)); record != nil {
@@ -174,8 +174,9 @@ func networkStatus(a *structs.Allocation) *api.NetworkStatus {
 }
 
 func rescheduleTracker(a *structs.Allocation) *api.RescheduleTracker {
-	if len(a.Reschedules) == 0 {
+	attempts := a.RescheduleAttempts()
+	if len(attempts) == 0 {
 		return nil
 	}
-	return &api.RescheduleTracker{Events: a.Reschedules}
+	return &api.RescheduleTracker{Events: attempts}
 }

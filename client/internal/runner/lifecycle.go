@@ -104,7 +104,7 @@ func (r *Runner) verdict(spec *structs.Task) (doomed bool, cause structs.TaskEve
 	if r.Disconnected {
 		return true, event(eventCutOff, cutOff)
 	}
-	if r.stopped() {
+	if r.stopped() || r.NodeFault {
 		return true, cause
 	}
 	for _, other := range r.Alloc.Group().Tasks {

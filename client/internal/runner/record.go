@@ -31,10 +31,12 @@ type record struct {
 	Attachment     *network.Attachment    `json:",omitempty"`
 	Networks       []structs.AllocNetwork `json:",omitempty"`
 	ResolvConf     string                 `json:",omitempty"`
-	// Failure says why the set-up failed.
+	// Failure says why the set-up failed, or why the node gave the allocation up.
 	Failure string `json:",omitempty"`
 	// NetworkError is the cause alone, if that lay with the network.
 	NetworkError string `json:",omitempty"`
+	// NodeFault is set if the node, and not the job, is to blame for Failure.
+	NodeFault bool `json:",omitempty"`
 
 	// Settled is set once it has the data of its predecessor, or does without.
 	Settled bool                  `json:",omitempty"`
@@ -131,7 +133,7 @@ func (r *record) check() error {
 func (r *record) report() structs.AllocReport {
 	report := structs.AllocReport{
 		ID: r.Alloc.ID, Networks: r.Networks, NetworkError: r.NetworkError, Disk: r.Disk, Released: r.released(),
-		TaskStates: make(map[string]*structs.TaskState, len(r.Tasks)),
+		NodeFault: r.NodeFault, TaskStates: make(map[string]*structs.TaskState, len(r.Tasks)),
 	}
 	running, failed, ended := false, false, true
 	for name, t := range r.Tasks {

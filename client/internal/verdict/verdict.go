@@ -47,6 +47,9 @@ func (j *Judge) Review(now time.Time, e Evidence) (*structs.HealthVerdict, time.
 	if j.verdict != nil {
 		return j.verdict, time.Time{}
 	}
+	if e.Status.Report.NodeFault { // its replacement is judged instead
+		return nil, time.Time{}
+	}
 	if cause := failure(e.Status); cause != "" {
 		return j.conclude(alloc, cause), time.Time{}
 	}

@@ -75,6 +75,10 @@ func (w *world) commandFor(words []string) (command state.Command) {
 		command = &state.StopAlloc{Stamp: w.stamp(), ID: w.live(args[0]).ID}
 	case structs.AllocClientFailed, structs.AllocClientComplete:
 		w.report(w.live(args[0]), verb, true)
+	case "node-fault":
+		alloc := w.live(args[0])
+		report := structs.AllocReport{ID: alloc.ID, ClientStatus: structs.AllocClientFailed, NodeFault: true, Released: true}
+		command = &state.ReportAllocs{Stamp: w.stamp(), NodeID: alloc.NodeID, Reports: []structs.AllocReport{report}}
 	case "end": // what the job was told to stop, without its release
 		for alloc := range w.store.Snapshot().JobAllocs(keyOf(args[0])) {
 			if alloc.DesiredStatus == structs.AllocDesiredStop {

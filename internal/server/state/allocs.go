@@ -28,6 +28,7 @@ func (c *ReportAllocs) apply(t *tx) error {
 		alloc := t.updateAlloc(old, c.Stamp.Time, func(a *structs.Allocation) {
 			if !a.Ended() { // an end is final: the allocation may have been replaced
 				a.ClientStatus, a.ClientDescription = report.ClientStatus, report.ClientDescription
+				a.NodeFault = report.NodeFault && report.ClientStatus == structs.AllocClientFailed
 			}
 			a.TaskStates, a.Networks, a.NetworkError = report.TaskStates, report.Networks, report.NetworkError
 			a.Disk = report.Disk
@@ -58,7 +59,7 @@ func needsReplacing(alloc *structs.Allocation) bool {
 	case structs.JobTypeBatch:
 		return alloc.ClientStatus == structs.AllocClientFailed
 	}
-	return false
+	return alloc.NodeFault
 }
 
 // StopAlloc stops one allocation, so that the scheduler replaces it.

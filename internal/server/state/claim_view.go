@@ -127,6 +127,9 @@ func failedClaim(stored *structs.AddressClaim, alloc *structs.Allocation) *Claim
 		Reason:  structs.ReasonAllocationFailed,
 		Message: alloc.NetworkError + "; check the network's CNI file against the pool. The job's reschedule policy decides on the next try",
 	}
+	if alloc.NodeFault {
+		claim.Ready.Message = alloc.NetworkError + "; the fault is the node's, so the allocation is replaced"
+	}
 	return claim
 }
 

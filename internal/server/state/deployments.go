@@ -182,6 +182,9 @@ func changesPart(old, rollout *structs.Rollout) bool {
 
 // judgeFailure gives the verdict on an allocation that has just ended, if it failed without one.
 func judgeFailure(alloc *structs.Allocation, now int64) {
+	if alloc.NodeFault { // it says nothing of the job's version
+		return
+	}
 	if alloc.ClientStatus == structs.AllocClientFailed && alloc.Rollout != nil && alloc.Rollout.Healthy == nil {
 		judge(alloc, false, "the allocation failed", now)
 	}

@@ -8,5 +8,6 @@ func followsData(group *structs.TaskGroup, last *structs.Allocation) bool {
 		return group.KeepsDisk()
 	}
 	// A disk that migrates can leave a node that is at fault. A sticky one would be lost.
-	return last.HoldsData() && (last.NetworkError == "" || !group.MigratesDisk())
+	atFault := last.NodeFault || last.NetworkError != ""
+	return last.HoldsData() && (!atFault || !group.MigratesDisk())
 }

@@ -7,33 +7,35 @@ type HoldCause string
 
 // The causes of holds.
 const (
-	HeldForPace        HoldCause = "MaxParallel"
-	HeldForDrainPace   HoldCause = "MigrateMaxParallel"
-	HeldForPromotion   HoldCause = "AwaitingPromotion"
-	HeldByPause        HoldCause = "DeploymentPaused"
-	HeldByFailure      HoldCause = "DeploymentFailed"
-	HeldUntilProven    HoldCause = "CountDeferred"
-	HeldAsCover        HoldCause = "CoveringForOthers"
-	HeldForPredecessor HoldCause = "AwaitingRelease"
-	HeldForAttachment  HoldCause = "AwaitingAttachment"
-	HeldForReschedule  HoldCause = "RescheduleDelay"
-	HeldOutOfAttempts  HoldCause = "NoAttemptsLeft"
-	HeldBySilentNode   HoldCause = "NodeSilent"
+	HeldForPace         HoldCause = "MaxParallel"
+	HeldForDrainPace    HoldCause = "MigrateMaxParallel"
+	HeldForPromotion    HoldCause = "AwaitingPromotion"
+	HeldByPause         HoldCause = "DeploymentPaused"
+	HeldByFailure       HoldCause = "DeploymentFailed"
+	HeldUntilProven     HoldCause = "CountDeferred"
+	HeldAsCover         HoldCause = "CoveringForOthers"
+	HeldForPredecessor  HoldCause = "AwaitingRelease"
+	HeldForAttachment   HoldCause = "AwaitingAttachment"
+	HeldForReschedule   HoldCause = "RescheduleDelay"
+	HeldAfterNodeFaults HoldCause = "NodeFaultDelay"
+	HeldOutOfAttempts   HoldCause = "NoAttemptsLeft"
+	HeldBySilentNode    HoldCause = "NodeSilent"
 )
 
 var holdMessages = map[HoldCause]string{
-	HeldForPace:        "to be updated once enough of the others serve, by the update block's max_parallel",
-	HeldForDrainPace:   "to leave a draining node once enough of the others serve, by the migrate block's max_parallel",
-	HeldForPromotion:   "to be updated or added once the canaries are promoted",
-	HeldByPause:        "not updated while the deployment is paused: resume it",
-	HeldByFailure:      "not updated or added, since the deployment has failed: run the job again, or revert it",
-	HeldUntilProven:    "beyond the count, to be stopped once the new version is promoted or, without canaries, has a healthy replica",
-	HeldAsCover:        "beyond the count, to be stopped once the lower indexes serve",
-	HeldForPredecessor: "placed, to start once what is stopping has released its room, address or volume",
-	HeldForAttachment:  "placed, to start once an interface or a volume is attached",
-	HeldForReschedule:  "failed, to be replaced after the reschedule block's delay",
-	HeldOutOfAttempts:  "failed, with no attempt left in the reschedule block: `berth job eval -force-reschedule` tries again",
-	HeldBySilentNode:   "on a silent node, and not replaced for now, as the disconnect or reschedule block asks",
+	HeldForPace:         "to be updated once enough of the others serve, by the update block's max_parallel",
+	HeldForDrainPace:    "to leave a draining node once enough of the others serve, by the migrate block's max_parallel",
+	HeldForPromotion:    "to be updated or added once the canaries are promoted",
+	HeldByPause:         "not updated while the deployment is paused: resume it",
+	HeldByFailure:       "not updated or added, since the deployment has failed: run the job again, or revert it",
+	HeldUntilProven:     "beyond the count, to be stopped once the new version is promoted or, without canaries, has a healthy replica",
+	HeldAsCover:         "beyond the count, to be stopped once the lower indexes serve",
+	HeldForPredecessor:  "placed, to start once what is stopping has released its room, address or volume",
+	HeldForAttachment:   "placed, to start once an interface or a volume is attached",
+	HeldForReschedule:   "failed, to be replaced after the reschedule block's delay",
+	HeldAfterNodeFaults: "failed several times through the fault of nodes, to be replaced within a minute",
+	HeldOutOfAttempts:   "failed, with no attempt left in the reschedule block: `berth job eval -force-reschedule` tries again",
+	HeldBySilentNode:    "on a silent node, and not replaced for now, as the disconnect or reschedule block asks",
 }
 
 // Message describes the replicas that are held.

@@ -18,6 +18,7 @@ const (
 	jobStopped      = "alloc not needed as the job is stopped"
 	updated         = "alloc is being updated due to job update"
 	rescheduled     = "alloc was rescheduled because it failed"
+	nodeFailed      = "alloc was replaced because its node could not run it"
 	replaced        = "alloc was replaced because it ended"
 	nodeLost        = "alloc is lost since its node is down"
 	duplicate       = "alloc not needed as another one runs in its place"
@@ -183,6 +184,8 @@ func (r *reconciler) onEachNode(allocs []*structs.Allocation) {
 		s := seats[nodeID]
 		switch {
 		case s == nil || s.holder == nil:
+		case r.awaitsRepair(s.holder):
+			r.replaceAfterNodeFault(s.holder, Replica{NodeID: nodeID, Previous: s.holder})
 		case s.holder.Ended():
 			if r.job.Type == structs.JobTypeSysBatch && s.holder.JobModifyIndex == r.job.JobModifyIndex {
 				r.Ignored++
@@ -303,6 +306,8 @@ func (r *reconciler) afterEnd(alloc *structs.Allocation, replica Replica) {
 		again = changed
 	}
 	switch {
+	case alloc.NodeFault && (!again || !changed):
+		r.replaceAfterNodeFault(alloc, replica)
 	case again:
 		r.Place = append(r.Place, replica)
 	case alloc.ClientStatus == structs.AllocClientFailed && replica.NodeID == "":

@@ -10,13 +10,22 @@ import (
 // keptReschedules is how much history an unlimited policy keeps for its delays.
 const keptReschedules = 5
 
+// A replica is replaced at once after its first promptNodeFaults within nodeFaultMemory. Then a delay doubles.
+const (
+	promptNodeFaults  = 3
+	nodeFaultMemory   = 15 * time.Minute
+	maxNodeFaultDelay = time.Minute
+	keptNodeFaults    = 9 // enough to reach the longest delay
+)
+
 // reschedule applies the group's policy to a failed allocation. The attempt is
 // counted only once the replacement is placed, so waiting for room costs none.
 func (r *reconciler) reschedule(alloc *structs.Allocation, replica Replica) {
 	policy, failedAt := r.group.ReschedulePolicy, time.Unix(0, alloc.EndTime)
-	history := alloc.Reschedules[max(0, len(alloc.Reschedules)-keptReschedules):]
+	attempts := alloc.RescheduleAttempts()
+	history := attempts[max(0, len(attempts)-keptReschedules):]
 	if !*policy.Unlimited {
-		history = slices.DeleteFunc(slices.Clone(alloc.Reschedules), func(event structs.RescheduleEvent) bool {
+		history = slices.DeleteFunc(slices.Clone(attempts), func(event structs.RescheduleEvent) bool {
 			return failedAt.Sub(time.Unix(0, event.RescheduleTime)) >= *policy.Interval
 		})
 		if len(history) >= *policy.Attempts {
@@ -25,7 +34,7 @@ func (r *reconciler) reschedule(alloc *structs.Allocation, replica Replica) {
 			return
 		}
 	}
-	delay := nextDelay(policy, alloc.Reschedules, failedAt)
+	delay := nextDelay(policy, attempts, failedAt)
 	if r.postponed(alloc, failedAt.Add(delay)) {
 		r.hold(HeldForReschedule, 1)
 		return
@@ -35,6 +44,40 @@ func (r *reconciler) reschedule(alloc *structs.Allocation, replica Replica) {
 		RescheduleTime: r.now.UnixNano(), PrevAllocID: alloc.ID, PrevNodeID: alloc.NodeID, Delay: int64(delay),
 	})
 	r.Place = append(r.Place, replica)
+}
+
+// replaceAfterNodeFault ignores the group's policy, since the job is not to blame. A replica
+// that meets one fault after another backs off, or a node that stays open would spin on it.
+func (r *reconciler) replaceAfterNodeFault(alloc *structs.Allocation, replica Replica) {
+	failedAt := time.Unix(0, alloc.EndTime)
+	faults := slices.DeleteFunc(slices.Clone(alloc.Reschedules), func(event structs.RescheduleEvent) bool {
+		return !event.NodeFault || failedAt.Sub(time.Unix(0, event.RescheduleTime)) >= nodeFaultMemory
+	})
+	faults = faults[max(0, len(faults)-keptNodeFaults):]
+	var delay time.Duration
+	if len(faults) >= promptNodeFaults {
+		delay = min(time.Second<<(len(faults)-promptNodeFaults), maxNodeFaultDelay)
+	}
+	if delay > 0 && r.postponed(alloc, failedAt.Add(delay)) {
+		r.hold(HeldAfterNodeFaults, 1)
+		return
+	}
+	faults = append(faults, structs.RescheduleEvent{
+		RescheduleTime: r.now.UnixNano(), PrevAllocID: alloc.ID, PrevNodeID: alloc.NodeID,
+		Delay: int64(delay), NodeFault: true,
+	})
+	replica.Because = nodeFailed
+	replica.Reschedules = append(alloc.RescheduleAttempts(), faults...)
+	r.Place = append(r.Place, replica)
+}
+
+// awaitsRepair reports whether a sysbatch job has yet to run on a node that failed it and is not repaired.
+// The job must wait for that, since it would otherwise count as finished.
+func (r *reconciler) awaitsRepair(alloc *structs.Allocation) bool {
+	if !alloc.NodeFault || r.job.Type != structs.JobTypeSysBatch || *r.group.Count == 0 {
+		return false
+	}
+	return r.nodes.Suits(alloc.NodeID) && r.nodes.Node(alloc.NodeID).Schedulable()
 }
 
 func nextDelay(policy *structs.ReschedulePolicy, history []structs.RescheduleEvent, failedAt time.Time) time.Duration {
