@@ -55,3 +55,34 @@ func (n *Network) portsOf(program iptables) []PortMapping {
 func (m PortMapping) onLoopback() bool {
 	return m.HostIP.Is4() && (m.HostIP.IsLoopback() || m.HostIP.IsUnspecified())
 }
+
+// Remap makes the firewall follow an attachment that is up, after its networks' PortMappings or
+// Results have changed. The caller saves a afterwards. Like Up and Down, Remap needs a to itself.
+func (m *Manager) Remap(ctx context.Context, a *Attachment) error {
+	if err := a.saveSpare(); err != nil {
+		return err
+	}
+	lock, err := m.lock(ctx, a)
+	if err != nil {
+		return err
+	}
+	defer unlock(lock)
+	for i := range a.Networks {
+		network := &a.Networks[i]
+		if network.Bridge == "" {
+			continue
+		}
+		status, err := network.status(network.Result)
+		if err != nil {
+			return err
+		}
+		c, err := m.newChain(a, network, lock)
+		if err != nil {
+			return err
+		}
+		if err := c.mapPorts(ctx, status.Addresses, m.Layout()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
