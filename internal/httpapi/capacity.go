@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/berth-scheduler/berth/internal/api"
+	"github.com/berth-scheduler/berth/internal/ipam"
 	"github.com/berth-scheduler/berth/internal/ledger"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -35,11 +36,12 @@ func (h *handler) readCapacity(r *request) error {
 		return err
 	}
 	zones, zone, anyZone := zoneTotals{}, r.query.Get("zone"), !r.query.Has("zone")
+	pools := slices.Collect(snapshot.IPPools(""))
 	var matching []rankedNode
 	var resources []api.Capacity // reused, since only one page of nodes is shown
 	for node := range snapshot.Nodes("") {
 		resources = appendResources(resources[:0], node, snapshot.Account(node.ID))
-		zones.addNode(node, resources)
+		zones.addNode(node, resources, pools)
 		if (anyZone || node.Zone == zone) && (strings.HasPrefix(node.ID, search) || strings.Contains(strings.ToLower(node.Name), search)) {
 			matching = append(matching, rankedNode{node, greatestShare(resources)})
 		}
@@ -123,10 +125,10 @@ type zoneTotals map[string]*zoneTotal
 
 type zoneTotal struct {
 	api.ZoneCapacity
-	pooled map[string]bool // the networks on which a pool can serve one of its nodes
+	pooled map[string]bool // the pools that serve one of its nodes
 }
 
-func (zones zoneTotals) addNode(node *structs.Node, resources []api.Capacity) {
+func (zones zoneTotals) addNode(node *structs.Node, resources []api.Capacity, pools []*structs.IPPool) {
 	zone := zones[node.Zone]
 	if zone == nil {
 		zone = &zoneTotal{api.ZoneCapacity{Name: node.Zone, Resources: []api.Capacity{}}, map[string]bool{}}
@@ -139,9 +141,9 @@ func (zones zoneTotals) addNode(node *structs.Node, resources []api.Capacity) {
 		return
 	}
 	zone.Schedulable++
-	for _, network := range node.NodeResources.Networks {
-		if network.TakesAddresses {
-			zone.pooled[network.Mode] = true
+	for _, pool := range pools {
+		if ipam.Serves(pool, node) {
+			zone.pooled[pool.Name] = true
 		}
 	}
 	for _, resource := range resources {
@@ -169,7 +171,7 @@ func (zones zoneTotals) summary(pools []api.Capacity) api.ClusterCapacity {
 		zone := zones[name]
 		summary.Scarcest = append(summary.Scarcest, zone.Resources...)
 		for _, pool := range pools {
-			if zone.pooled[pool.Of] && cmp.Or(pool.Zone, name) == name {
+			if zone.pooled[pool.Pool] {
 				zone.Resources = append(zone.Resources, pool)
 			}
 		}

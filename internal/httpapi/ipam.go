@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/berth-scheduler/berth/internal/api"
+	"github.com/berth-scheduler/berth/internal/ipam"
 	"github.com/berth-scheduler/berth/internal/refusal"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -55,9 +56,9 @@ func showIPPool(snapshot *state.Snapshot, p *structs.IPPool) *api.IPPool {
 	}
 }
 
-func poolsServing(snapshot *state.Snapshot, mode, zone string) (names []string) {
+func poolsServing(snapshot *state.Snapshot, node *structs.Node, mode string) (names []string) {
 	for pool := range snapshot.IPPools("") {
-		if pool.Network == mode && cmp.Or(pool.Zone, zone) == zone {
+		if pool.Network == mode && ipam.Serves(pool, node) {
 			names = append(names, pool.Name)
 		}
 	}

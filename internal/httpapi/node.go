@@ -128,9 +128,7 @@ func nodeResources(snapshot *state.Snapshot, node *structs.Node) *api.NodeResour
 			Mode: n.Mode, Device: n.Device, MBits: n.MBits, Source: n.Source, Ready: n.Problem == "", Problem: n.Problem,
 			AddressesUsed: account.Used(ledger.Row{Kind: ledger.Addresses, Network: n.Mode}), AddressCapacity: n.AddressCapacity,
 		}
-		if n.TakesAddresses {
-			network.Pools = poolsServing(snapshot, n.Mode, node.Zone)
-		}
+		network.Pools = poolsServing(snapshot, node, n.Mode)
 		if n.CIDR.IsValid() {
 			network.CIDR = n.CIDR.String()
 		}

@@ -17,17 +17,10 @@ type pool struct {
 	bitLen       int // its family
 }
 
-func (p *pool) serves(node *structs.Node) bool {
-	return p.reaches(node) && (p.Zone == "" || p.Zone == node.Zone)
-}
+// serves and reaches are the parts of ipam.Serves. The third, the node's file, has a cause of its own.
+func (p *pool) serves(node *structs.Node) bool { return p.reaches(node) && ipam.InZone(p.IPPool, node) }
 
-// reaches keeps a cloud's subnets to the ENIs of their VPC, and those ENIs to them.
-func (p *pool) reaches(node *structs.Node) bool {
-	if p.Network == structs.NetworkModeENI && node.ENI.Way != structs.ENIDevice {
-		return p.Subnet != "" && p.VPC == node.Cloud.VPC
-	}
-	return p.Subnet == ""
-}
+func (p *pool) reaches(node *structs.Node) bool { return ipam.Reaches(p.IPPool, node) }
 
 func (p *pool) among(names []string) bool {
 	return len(names) == 0 || slices.Contains(names, p.Name) || slices.Contains(names, p.Subnet)
