@@ -35,16 +35,19 @@ func (n *Network) NeedsAddresses() bool {
 	})
 }
 
+// RoutesBySource reports whether the sbr plugin moves the network's routes out of the main table.
+func (n *Network) RoutesBySource() bool { return slices.Contains(n.Programs(), "sbr") }
+
 // WithGateways returns the network for an allocation that holds the given
 // addresses. static forgets every gateway when it is given ips, so a plugin that
-// makes the host the gateway would take the wrong address, or fail. Such a plugin
-// gets addresses and gateways in its ipam section instead.
+// makes the host the gateway would take the wrong address, or fail, and sbr would
+// make no default route. Then static gets addresses and gateways in its ipam section instead.
 func (n *Network) WithGateways(claims []structs.AllocatedAddress) (*Network, error) {
 	list := *n.NetworkConfigList
 	list.Plugins = slices.Clone(list.Plugins)
 	for i, plugin := range list.Plugins {
 		if plugin.Network.IPAM.Type != static || !plugin.Network.Capabilities[IPsCapability] ||
-			!slices.ContainsFunc(claims, func(claim structs.AllocatedAddress) bool { return missesGateway(plugin, claim) }) {
+			!slices.ContainsFunc(claims, func(claim structs.AllocatedAddress) bool { return n.missesGateway(plugin, claim) }) {
 			continue
 		}
 		var err error
@@ -57,12 +60,12 @@ func (n *Network) WithGateways(claims []structs.AllocatedAddress) (*Network, err
 
 // missesGateway reports whether the plugin needs to be told the claim's gateway.
 // Without one, ptp fails and bridge takes the subnet's first address.
-func missesGateway(plugin *libcni.PluginConfig, claim structs.AllocatedAddress) bool {
+func (n *Network) missesGateway(plugin *libcni.PluginConfig, claim structs.AllocatedAddress) bool {
 	if !claim.Gateway.IsValid() {
 		return false
 	}
 	settings := settingsOf(plugin)
-	return plugin.Network.Type == "ptp" ||
+	return plugin.Network.Type == "ptp" || n.RoutesBySource() ||
 		(settings.IsGateway || settings.IsDefaultGateway) && claim.Gateway != claim.Address.Masked().Addr().Next()
 }
 

@@ -36,6 +36,11 @@ func withClaims(definition *cniconf.Network, claims []structs.AllocatedAddress) 
 	return definition.WithGateways(claims)
 }
 
+func (n *Network) routesBySource() bool {
+	definition, err := cniconf.Parse(n.Config)
+	return err == nil && definition.RoutesBySource() // An ENI has no conflist.
+}
+
 // ips is the value of CNI's ips capability.
 func (n *Network) ips() []netip.Prefix {
 	var ips []netip.Prefix

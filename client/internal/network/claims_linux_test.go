@@ -123,3 +123,28 @@ func TestFirstNetworkOwnsTheDefaultRoute(t *testing.T) {
 	must.NoError(t, h.Down(t.Context(), a))
 	h.mustBeClean()
 }
+
+func TestPoolsGatewayWorksBeforeSBR(t *testing.T) {
+	if !testenv.Isolate(t) {
+		return
+	}
+	h := newHost(t, fingerprint.Config{})
+	h.sh("ip link set lo up; ip addr add 192.0.2.9/32 dev lo")
+	serve(t, "", 9000)
+	h.write("n", `{"cniVersion": "1.0.0", "name": "n", "plugins": [{"type": "bridge", "bridge": "n", "isGateway": true,
+		"capabilities": {"ips": true}, "ipam": {"type": "static"}}, {"type": "sbr"}]}`)
+
+	a := h.plan(claiming(allocation("cni/n"), "cni/n", "10.1.0.7/24", "10.1.0.1"))
+	h.up(a)
+	must.StrContains(t, h.in(a, "ip route get 192.0.2.9 from 10.1.0.7"), "via 10.1.0.1 dev eth0 table 100")
+	must.Eq(t, "10.1.0.7", call(t, a.NamespacePath, "tcp", "192.0.2.9:9000"))
+	must.NoError(t, h.Down(t.Context(), a))
+
+	a = h.plan(claiming(allocation("bridge", "cni/n"), "cni/n", "10.1.0.7/24", "10.1.0.1"))
+	h.up(a)
+	must.StrContains(t, h.in(a, "ip route get 192.0.2.9"), "via 172.26.64.1 dev eth0")
+	must.StrContains(t, h.in(a, "ip route get 192.0.2.9 from 10.1.0.7"), "via 10.1.0.1 dev eth1")
+	must.StrNotContains(t, h.in(a, "ip route get 10.1.0.9 from 10.1.0.7"), "via")
+	must.NoError(t, h.Down(t.Context(), a))
+	h.mustBeClean()
+}

@@ -34,7 +34,7 @@ func withRoutes(namespace string, n *Network, add func() (structs.AllocNetwork, 
 		return status, err
 	}
 	return status, inNamespace(namespace, func() error {
-		if err := n.useGateways(status.InterfaceName); err != nil {
+		if err := n.useGateways(status.InterfaceName, earlier); err != nil {
 			return err
 		}
 		return restoreDefaultRoutes(earlier, status)
@@ -42,10 +42,13 @@ func withRoutes(namespace string, n *Network, add func() (structs.AllocNetwork, 
 }
 
 // useGateways sends through a pool's gateway the default route, and the conflist's
-// routes that have no other.
-func (n *Network) useGateways(device string) error {
+// routes that have no other. After sbr, whose table serves the network's own
+// addresses, the main table needs these only if no earlier network has a default route.
+func (n *Network) useGateways(device string, earlier []netlink.Route) error {
+	bySource := len(n.Claims) > 0 && n.routesBySource()
 	for _, claim := range n.Claims {
-		if !claim.Gateway.IsValid() {
+		sameFamily := func(route netlink.Route) bool { return (route.Family == netlink.FAMILY_V4) == claim.Gateway.Is4() }
+		if !claim.Gateway.IsValid() || bySource && slices.ContainsFunc(earlier, sameFamily) {
 			continue
 		}
 		link, err := netlink.LinkByName(device)
@@ -58,7 +61,7 @@ func (n *Network) useGateways(device string) error {
 		}
 		for _, destination := range destinations {
 			route := &netlink.Route{LinkIndex: link.Attrs().Index, Dst: netipx.PrefixIPNet(destination), Gw: claim.Gateway.AsSlice()}
-			if !claim.Address.Contains(claim.Gateway) {
+			if bySource || !claim.Address.Contains(claim.Gateway) {
 				route.SetFlag(netlink.FLAG_ONLINK)
 			}
 			if err := netlink.RouteReplace(route); err != nil {
