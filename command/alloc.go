@@ -147,11 +147,16 @@ func waits(alloc *api.Allocation) bool {
 	return alloc.WaitsFor != "" && alloc.ClientStatus == structs.AllocClientPending && alloc.DesiredStatus == structs.AllocDesiredRun
 }
 
-// explainAlloc says what keeps an allocation from starting, or from being released.
+// explainAlloc says what keeps an allocation from starting, from serving, or from being released.
 func (s *session) explainAlloc(alloc *api.Allocation) {
 	note := func(format string, args ...any) {
 		s.linef("")
 		s.paintf(yellow, format, args...)
+	}
+	for _, network := range alloc.Networks {
+		if network.Problem != "" && alloc.ClientStatus == structs.AllocClientRunning {
+			note("Its network %s is broken: %s. It is replaced unless that ends soon.", network.Mode, network.Problem)
+		}
 	}
 	switch {
 	case alloc.ClientStatus == structs.AllocClientUnknown:

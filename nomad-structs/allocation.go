@@ -140,12 +140,20 @@ type AllocatedPort struct {
 	IgnoreCollision bool `msg:",omitempty"`
 }
 
-// AllocNetwork is one of an allocation's interfaces, as its node set it up.
+// SameHostIPs reports whether two versions of an allocation's ports are on the same addresses.
+func SameHostIPs(a, b []AllocatedPort) bool {
+	return slices.EqualFunc(a, b, func(x, y AllocatedPort) bool { return slices.Equal(x.HostIPs, y.HostIPs) })
+}
+
+// AllocNetwork is one of an allocation's interfaces.
 type AllocNetwork struct {
 	Mode          string
 	InterfaceName string
-	Addresses     []netip.Prefix
-	DNS           *DNSConfig
+	// Addresses has those of its set-up, and then those that it gained later.
+	Addresses []netip.Prefix
+	DNS       *DNSConfig
+	// Problem says what is broken that the node has not been able to repair.
+	Problem string `msg:",omitempty" json:",omitempty" level:"2"`
 }
 
 // RescheduleEvent records the replacement of a failed allocation.

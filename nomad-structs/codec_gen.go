@@ -994,36 +994,54 @@ func (z *AllocMetric) Msgsize() (s int) {
 // MarshalMsg implements msgp.Marshaler
 func (z *AllocNetwork) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 4
-	// string "Mode"
-	o = append(o, 0x84, 0xa4, 0x4d, 0x6f, 0x64, 0x65)
-	o = msgp.AppendString(o, z.Mode)
-	// string "InterfaceName"
-	o = append(o, 0xad, 0x49, 0x6e, 0x74, 0x65, 0x72, 0x66, 0x61, 0x63, 0x65, 0x4e, 0x61, 0x6d, 0x65)
-	o = msgp.AppendString(o, z.InterfaceName)
-	// string "Addresses"
-	o = append(o, 0xa9, 0x41, 0x64, 0x64, 0x72, 0x65, 0x73, 0x73, 0x65, 0x73)
-	o = msgp.AppendArrayHeader(o, uint32(len(z.Addresses)))
-	for za0001 := range z.Addresses {
-		o = append(o, 0, 0)
-		zb0002 := len(o)
-		o, err = z.Addresses[za0001].AppendBinary(o)
-		if err != nil {
-			err = msgp.WrapError(err, "Addresses", za0001)
-			return
-		}
-		zb0002 = len(o) - zb0002
-		o = msgp.AppendBytesTwoPrefixed(o, zb0002)
+	// check for omitted fields
+	zb0001Len := uint32(5)
+	var zb0001Mask uint8 /* 5 bits */
+	_ = zb0001Mask
+	if z.Problem == "" {
+		zb0001Len--
+		zb0001Mask |= 0x10
 	}
-	// string "DNS"
-	o = append(o, 0xa3, 0x44, 0x4e, 0x53)
-	if z.DNS == nil {
-		o = msgp.AppendNil(o)
-	} else {
-		o, err = z.DNS.MarshalMsg(o)
-		if err != nil {
-			err = msgp.WrapError(err, "DNS")
-			return
+	// variable map header, size zb0001Len
+	o = append(o, 0x80|uint8(zb0001Len))
+
+	// skip if no fields are to be emitted
+	if zb0001Len != 0 {
+		// string "Mode"
+		o = append(o, 0xa4, 0x4d, 0x6f, 0x64, 0x65)
+		o = msgp.AppendString(o, z.Mode)
+		// string "InterfaceName"
+		o = append(o, 0xad, 0x49, 0x6e, 0x74, 0x65, 0x72, 0x66, 0x61, 0x63, 0x65, 0x4e, 0x61, 0x6d, 0x65)
+		o = msgp.AppendString(o, z.InterfaceName)
+		// string "Addresses"
+		o = append(o, 0xa9, 0x41, 0x64, 0x64, 0x72, 0x65, 0x73, 0x73, 0x65, 0x73)
+		o = msgp.AppendArrayHeader(o, uint32(len(z.Addresses)))
+		for za0001 := range z.Addresses {
+			o = append(o, 0, 0)
+			zb0002 := len(o)
+			o, err = z.Addresses[za0001].AppendBinary(o)
+			if err != nil {
+				err = msgp.WrapError(err, "Addresses", za0001)
+				return
+			}
+			zb0002 = len(o) - zb0002
+			o = msgp.AppendBytesTwoPrefixed(o, zb0002)
+		}
+		// string "DNS"
+		o = append(o, 0xa3, 0x44, 0x4e, 0x53)
+		if z.DNS == nil {
+			o = msgp.AppendNil(o)
+		} else {
+			o, err = z.DNS.MarshalMsg(o)
+			if err != nil {
+				err = msgp.WrapError(err, "DNS")
+				return
+			}
+		}
+		if (zb0001Mask & 0x10) == 0 { // if not omitted
+			// string "Problem"
+			o = append(o, 0xa7, 0x50, 0x72, 0x6f, 0x62, 0x6c, 0x65, 0x6d)
+			o = msgp.AppendString(o, z.Problem)
 		}
 	}
 	return
@@ -1101,6 +1119,12 @@ func (z *AllocNetwork) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					return
 				}
 			}
+		case "Problem":
+			z.Problem, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Problem")
+				return
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -1121,6 +1145,7 @@ func (z *AllocNetwork) Msgsize() (s int) {
 	} else {
 		s += z.DNS.Msgsize()
 	}
+	s += 8 + msgp.StringPrefixSize + len(z.Problem)
 	return
 }
 

@@ -21,6 +21,8 @@ const (
 	DiskMigration = 2
 	// SelfDrain lets a node drain itself when its agent stops, and become eligible when that returns.
 	SelfDrain = 2
+	// PortsFollowHost moves the ports of running allocations when their node's addresses change.
+	PortsFollowHost = 2
 	// SharedRoom charges tasks that never run together for the largest of them.
 	SharedRoom = 2
 	// DrainOrder has a drain stop CSI plugins last, and wait for allocations on a silent node.

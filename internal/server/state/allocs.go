@@ -171,7 +171,8 @@ func (t *tx) putAlloc(old, alloc *structs.Allocation) {
 	alloc.ModifyIndex, t.marks.Allocs = t.index, t.index
 	page := t.editBook(alloc.NodeID)
 	if old == nil || old.DesiredStatus != alloc.DesiredStatus || old.Job != alloc.Job ||
-		old.Withheld() != alloc.Withheld() || old.SkipShutdownDelay != alloc.SkipShutdownDelay || changesPart(old.Rollout, alloc.Rollout) {
+		old.Withheld() != alloc.Withheld() || old.SkipShutdownDelay != alloc.SkipShutdownDelay || changesPart(old.Rollout, alloc.Rollout) ||
+		!structs.SameHostIPs(old.Ports, alloc.Ports) {
 		alloc.AllocModifyIndex = t.index
 		if page.assignIndex != t.index {
 			page.assignIndex = t.index

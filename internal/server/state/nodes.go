@@ -8,7 +8,9 @@ import (
 
 	"github.com/hashicorp/go-memdb"
 
+	"github.com/berth-scheduler/berth/internal/feature"
 	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/uuid"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -59,6 +61,9 @@ func (c *RegisterNode) apply(t *tx) error {
 	node.Unheard = false
 	t.giveBlocks(record, c.Stamp.Time)
 	t.putNode(record)
+	if t.has(feature.PortsFollowHost) && node.FeatureLevel >= feature.PortsFollowHost {
+		t.followHostAddresses(node, Stamp{Time: c.Stamp.Time, Seed: uuid.Derive(c.Stamp.Seed, -1)})
+	}
 	if old.Node.Unheard {
 		t.writeOff(c.unsafeToResume(t, node), "alloc is lost since the cluster was restored", c.Stamp)
 	}
