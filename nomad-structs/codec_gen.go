@@ -10294,6 +10294,99 @@ func (z *HostInterface) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
+func (z *HostListener) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 4
+	// string "Address"
+	o = append(o, 0x84, 0xa7, 0x41, 0x64, 0x64, 0x72, 0x65, 0x73, 0x73)
+	o = append(o, 0, 0)
+	zb0002 := len(o)
+	o, err = z.Address.AppendBinary(o)
+	if err != nil {
+		err = msgp.WrapError(err, "Address")
+		return
+	}
+	zb0002 = len(o) - zb0002
+	o = msgp.AppendBytesTwoPrefixed(o, zb0002)
+	// string "Port"
+	o = append(o, 0xa4, 0x50, 0x6f, 0x72, 0x74)
+	o = msgp.AppendInt(o, z.Port)
+	// string "Protocol"
+	o = append(o, 0xa8, 0x50, 0x72, 0x6f, 0x74, 0x6f, 0x63, 0x6f, 0x6c)
+	o = msgp.AppendString(o, z.Protocol)
+	// string "Program"
+	o = append(o, 0xa7, 0x50, 0x72, 0x6f, 0x67, 0x72, 0x61, 0x6d)
+	o = msgp.AppendString(o, z.Program)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *HostListener) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Address":
+			var zb0002 []byte
+			zb0002, bts, err = msgp.ReadBytesZC(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Address")
+				return
+			}
+			err = z.Address.UnmarshalBinary(zb0002)
+			if err != nil {
+				err = msgp.WrapError(err, "Address")
+				return
+			}
+		case "Port":
+			z.Port, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Port")
+				return
+			}
+		case "Protocol":
+			z.Protocol, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Protocol")
+				return
+			}
+		case "Program":
+			z.Program, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Program")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *HostListener) Msgsize() (s int) {
+	s = 1 + 8 + msgp.BinaryAppenderSize + 5 + msgp.IntSize + 9 + msgp.StringPrefixSize + len(z.Protocol) + 8 + msgp.StringPrefixSize + len(z.Program)
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
 func (z HostVolume) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// map header, size 2
@@ -13105,6 +13198,67 @@ func (z *Namespace) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
+func (z NetworkConflict) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 2
+	// string "Mode"
+	o = append(o, 0x82, 0xa4, 0x4d, 0x6f, 0x64, 0x65)
+	o = msgp.AppendString(o, z.Mode)
+	// string "Needs"
+	o = append(o, 0xa5, 0x4e, 0x65, 0x65, 0x64, 0x73)
+	o = msgp.AppendString(o, z.Needs)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *NetworkConflict) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Mode":
+			z.Mode, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Mode")
+				return
+			}
+		case "Needs":
+			z.Needs, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Needs")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z NetworkConflict) Msgsize() (s int) {
+	s = 1 + 5 + msgp.StringPrefixSize + len(z.Mode) + 6 + msgp.StringPrefixSize + len(z.Needs)
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
 func (z NetworkFault) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// map header, size 2
@@ -14795,70 +14949,115 @@ func (z NodeMemory) Msgsize() (s int) {
 // MarshalMsg implements msgp.Marshaler
 func (z *NodeNetwork) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 11
-	// string "Mode"
-	o = append(o, 0x8b, 0xa4, 0x4d, 0x6f, 0x64, 0x65)
-	o = msgp.AppendString(o, z.Mode)
-	// string "Device"
-	o = append(o, 0xa6, 0x44, 0x65, 0x76, 0x69, 0x63, 0x65)
-	o = msgp.AppendString(o, z.Device)
-	// string "CIDR"
-	o = append(o, 0xa4, 0x43, 0x49, 0x44, 0x52)
-	o = append(o, 0, 0)
-	zb0002 := len(o)
-	o, err = z.CIDR.AppendBinary(o)
-	if err != nil {
-		err = msgp.WrapError(err, "CIDR")
-		return
+	// check for omitted fields
+	zb0001Len := uint32(14)
+	var zb0001Mask uint16 /* 14 bits */
+	_ = zb0001Mask
+	if z.MaxAllocations == 0 {
+		zb0001Len--
+		zb0001Mask |= 0x100
 	}
-	zb0002 = len(o) - zb0002
-	o = msgp.AppendBytesTwoPrefixed(o, zb0002)
-	// string "IP"
-	o = append(o, 0xa2, 0x49, 0x50)
-	o = append(o, 0, 0)
-	zb0003 := len(o)
-	o, err = z.IP.AppendBinary(o)
-	if err != nil {
-		err = msgp.WrapError(err, "IP")
-		return
+	if z.LimitedBy == "" {
+		zb0001Len--
+		zb0001Mask |= 0x200
 	}
-	zb0003 = len(o) - zb0003
-	o = msgp.AppendBytesTwoPrefixed(o, zb0003)
-	// string "MBits"
-	o = append(o, 0xa5, 0x4d, 0x42, 0x69, 0x74, 0x73)
-	o = msgp.AppendInt(o, z.MBits)
-	// string "Source"
-	o = append(o, 0xa6, 0x53, 0x6f, 0x75, 0x72, 0x63, 0x65)
-	o = msgp.AppendString(o, z.Source)
-	// string "Problem"
-	o = append(o, 0xa7, 0x50, 0x72, 0x6f, 0x62, 0x6c, 0x65, 0x6d)
-	o = msgp.AppendString(o, z.Problem)
-	// string "AddressCapacity"
-	o = append(o, 0xaf, 0x41, 0x64, 0x64, 0x72, 0x65, 0x73, 0x73, 0x43, 0x61, 0x70, 0x61, 0x63, 0x69, 0x74, 0x79)
-	if z.AddressCapacity == nil {
-		o = msgp.AppendNil(o)
-	} else {
-		o = msgp.AppendInt64(o, *z.AddressCapacity)
+	if z.Excludes == nil {
+		zb0001Len--
+		zb0001Mask |= 0x400
 	}
-	// string "TakesAddresses"
-	o = append(o, 0xae, 0x54, 0x61, 0x6b, 0x65, 0x73, 0x41, 0x64, 0x64, 0x72, 0x65, 0x73, 0x73, 0x65, 0x73)
-	o = msgp.AppendBool(o, z.TakesAddresses)
-	// string "NeedsAddresses"
-	o = append(o, 0xae, 0x4e, 0x65, 0x65, 0x64, 0x73, 0x41, 0x64, 0x64, 0x72, 0x65, 0x73, 0x73, 0x65, 0x73)
-	o = msgp.AppendBool(o, z.NeedsAddresses)
-	// string "Subnets"
-	o = append(o, 0xa7, 0x53, 0x75, 0x62, 0x6e, 0x65, 0x74, 0x73)
-	o = msgp.AppendArrayHeader(o, uint32(len(z.Subnets)))
-	for za0001 := range z.Subnets {
+	// variable map header, size zb0001Len
+	o = append(o, 0x80|uint8(zb0001Len))
+
+	// skip if no fields are to be emitted
+	if zb0001Len != 0 {
+		// string "Mode"
+		o = append(o, 0xa4, 0x4d, 0x6f, 0x64, 0x65)
+		o = msgp.AppendString(o, z.Mode)
+		// string "Device"
+		o = append(o, 0xa6, 0x44, 0x65, 0x76, 0x69, 0x63, 0x65)
+		o = msgp.AppendString(o, z.Device)
+		// string "CIDR"
+		o = append(o, 0xa4, 0x43, 0x49, 0x44, 0x52)
 		o = append(o, 0, 0)
-		zb0004 := len(o)
-		o, err = z.Subnets[za0001].AppendBinary(o)
+		zb0002 := len(o)
+		o, err = z.CIDR.AppendBinary(o)
 		if err != nil {
-			err = msgp.WrapError(err, "Subnets", za0001)
+			err = msgp.WrapError(err, "CIDR")
 			return
 		}
-		zb0004 = len(o) - zb0004
-		o = msgp.AppendBytesTwoPrefixed(o, zb0004)
+		zb0002 = len(o) - zb0002
+		o = msgp.AppendBytesTwoPrefixed(o, zb0002)
+		// string "IP"
+		o = append(o, 0xa2, 0x49, 0x50)
+		o = append(o, 0, 0)
+		zb0003 := len(o)
+		o, err = z.IP.AppendBinary(o)
+		if err != nil {
+			err = msgp.WrapError(err, "IP")
+			return
+		}
+		zb0003 = len(o) - zb0003
+		o = msgp.AppendBytesTwoPrefixed(o, zb0003)
+		// string "MBits"
+		o = append(o, 0xa5, 0x4d, 0x42, 0x69, 0x74, 0x73)
+		o = msgp.AppendInt(o, z.MBits)
+		// string "Source"
+		o = append(o, 0xa6, 0x53, 0x6f, 0x75, 0x72, 0x63, 0x65)
+		o = msgp.AppendString(o, z.Source)
+		// string "Problem"
+		o = append(o, 0xa7, 0x50, 0x72, 0x6f, 0x62, 0x6c, 0x65, 0x6d)
+		o = msgp.AppendString(o, z.Problem)
+		// string "AddressCapacity"
+		o = append(o, 0xaf, 0x41, 0x64, 0x64, 0x72, 0x65, 0x73, 0x73, 0x43, 0x61, 0x70, 0x61, 0x63, 0x69, 0x74, 0x79)
+		if z.AddressCapacity == nil {
+			o = msgp.AppendNil(o)
+		} else {
+			o = msgp.AppendInt64(o, *z.AddressCapacity)
+		}
+		if (zb0001Mask & 0x100) == 0 { // if not omitted
+			// string "MaxAllocations"
+			o = append(o, 0xae, 0x4d, 0x61, 0x78, 0x41, 0x6c, 0x6c, 0x6f, 0x63, 0x61, 0x74, 0x69, 0x6f, 0x6e, 0x73)
+			o = msgp.AppendInt64(o, z.MaxAllocations)
+		}
+		if (zb0001Mask & 0x200) == 0 { // if not omitted
+			// string "LimitedBy"
+			o = append(o, 0xa9, 0x4c, 0x69, 0x6d, 0x69, 0x74, 0x65, 0x64, 0x42, 0x79)
+			o = msgp.AppendString(o, z.LimitedBy)
+		}
+		if (zb0001Mask & 0x400) == 0 { // if not omitted
+			// string "Excludes"
+			o = append(o, 0xa8, 0x45, 0x78, 0x63, 0x6c, 0x75, 0x64, 0x65, 0x73)
+			o = msgp.AppendArrayHeader(o, uint32(len(z.Excludes)))
+			for za0001 := range z.Excludes {
+				// map header, size 2
+				// string "Mode"
+				o = append(o, 0x82, 0xa4, 0x4d, 0x6f, 0x64, 0x65)
+				o = msgp.AppendString(o, z.Excludes[za0001].Mode)
+				// string "Needs"
+				o = append(o, 0xa5, 0x4e, 0x65, 0x65, 0x64, 0x73)
+				o = msgp.AppendString(o, z.Excludes[za0001].Needs)
+			}
+		}
+		// string "TakesAddresses"
+		o = append(o, 0xae, 0x54, 0x61, 0x6b, 0x65, 0x73, 0x41, 0x64, 0x64, 0x72, 0x65, 0x73, 0x73, 0x65, 0x73)
+		o = msgp.AppendBool(o, z.TakesAddresses)
+		// string "NeedsAddresses"
+		o = append(o, 0xae, 0x4e, 0x65, 0x65, 0x64, 0x73, 0x41, 0x64, 0x64, 0x72, 0x65, 0x73, 0x73, 0x65, 0x73)
+		o = msgp.AppendBool(o, z.NeedsAddresses)
+		// string "Subnets"
+		o = append(o, 0xa7, 0x53, 0x75, 0x62, 0x6e, 0x65, 0x74, 0x73)
+		o = msgp.AppendArrayHeader(o, uint32(len(z.Subnets)))
+		for za0002 := range z.Subnets {
+			o = append(o, 0, 0)
+			zb0005 := len(o)
+			o, err = z.Subnets[za0002].AppendBinary(o)
+			if err != nil {
+				err = msgp.WrapError(err, "Subnets", za0002)
+				return
+			}
+			zb0005 = len(o) - zb0005
+			o = msgp.AppendBytesTwoPrefixed(o, zb0005)
+		}
 	}
 	return
 }
@@ -14952,6 +15151,66 @@ func (z *NodeNetwork) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					return
 				}
 			}
+		case "MaxAllocations":
+			z.MaxAllocations, bts, err = msgp.ReadInt64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "MaxAllocations")
+				return
+			}
+		case "LimitedBy":
+			z.LimitedBy, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "LimitedBy")
+				return
+			}
+		case "Excludes":
+			var zb0004 uint32
+			zb0004, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Excludes")
+				return
+			}
+			if cap(z.Excludes) >= int(zb0004) {
+				z.Excludes = (z.Excludes)[:zb0004]
+			} else {
+				z.Excludes = make([]NetworkConflict, zb0004)
+			}
+			for za0001 := range z.Excludes {
+				var zb0005 uint32
+				zb0005, bts, err = msgp.ReadMapHeaderBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Excludes", za0001)
+					return
+				}
+				for zb0005 > 0 {
+					zb0005--
+					field, bts, err = msgp.ReadMapKeyZC(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Excludes", za0001)
+						return
+					}
+					switch msgp.UnsafeString(field) {
+					case "Mode":
+						z.Excludes[za0001].Mode, bts, err = msgp.ReadStringBytes(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "Excludes", za0001, "Mode")
+							return
+						}
+					case "Needs":
+						z.Excludes[za0001].Needs, bts, err = msgp.ReadStringBytes(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "Excludes", za0001, "Needs")
+							return
+						}
+					default:
+						bts, err = msgp.Skip(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "Excludes", za0001)
+							return
+						}
+					}
+				}
+			}
 		case "TakesAddresses":
 			z.TakesAddresses, bts, err = msgp.ReadBoolBytes(bts)
 			if err != nil {
@@ -14965,27 +15224,27 @@ func (z *NodeNetwork) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				return
 			}
 		case "Subnets":
-			var zb0004 uint32
-			zb0004, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			var zb0006 uint32
+			zb0006, bts, err = msgp.ReadArrayHeaderBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Subnets")
 				return
 			}
-			if cap(z.Subnets) >= int(zb0004) {
-				z.Subnets = (z.Subnets)[:zb0004]
+			if cap(z.Subnets) >= int(zb0006) {
+				z.Subnets = (z.Subnets)[:zb0006]
 			} else {
-				z.Subnets = make([]netip.Prefix, zb0004)
+				z.Subnets = make([]netip.Prefix, zb0006)
 			}
-			for za0001 := range z.Subnets {
-				var zb0005 []byte
-				zb0005, bts, err = msgp.ReadBytesZC(bts)
+			for za0002 := range z.Subnets {
+				var zb0007 []byte
+				zb0007, bts, err = msgp.ReadBytesZC(bts)
 				if err != nil {
-					err = msgp.WrapError(err, "Subnets", za0001)
+					err = msgp.WrapError(err, "Subnets", za0002)
 					return
 				}
-				err = z.Subnets[za0001].UnmarshalBinary(zb0005)
+				err = z.Subnets[za0002].UnmarshalBinary(zb0007)
 				if err != nil {
-					err = msgp.WrapError(err, "Subnets", za0001)
+					err = msgp.WrapError(err, "Subnets", za0002)
 					return
 				}
 			}
@@ -15008,6 +15267,10 @@ func (z *NodeNetwork) Msgsize() (s int) {
 		s += msgp.NilSize
 	} else {
 		s += msgp.Int64Size
+	}
+	s += 15 + msgp.Int64Size + 10 + msgp.StringPrefixSize + len(z.LimitedBy) + 9 + msgp.ArrayHeaderSize
+	for za0001 := range z.Excludes {
+		s += 1 + 5 + msgp.StringPrefixSize + len(z.Excludes[za0001].Mode) + 6 + msgp.StringPrefixSize + len(z.Excludes[za0001].Needs)
 	}
 	s += 15 + msgp.BoolSize + 15 + msgp.BoolSize + 8 + msgp.ArrayHeaderSize + (len(z.Subnets) * (msgp.BinaryAppenderSize))
 	return
@@ -15381,54 +15644,79 @@ func (z *NodeReservedResources) Msgsize() (s int) {
 // MarshalMsg implements msgp.Marshaler
 func (z *NodeResources) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 7
-	// string "Cpu"
-	o = append(o, 0x87, 0xa3, 0x43, 0x70, 0x75)
-	// map header, size 2
-	// string "CpuShares"
-	o = append(o, 0x82, 0xa9, 0x43, 0x70, 0x75, 0x53, 0x68, 0x61, 0x72, 0x65, 0x73)
-	o = msgp.AppendInt64(o, z.Cpu.CpuShares)
-	// string "TotalCpuCores"
-	o = append(o, 0xad, 0x54, 0x6f, 0x74, 0x61, 0x6c, 0x43, 0x70, 0x75, 0x43, 0x6f, 0x72, 0x65, 0x73)
-	o = msgp.AppendInt(o, z.Cpu.TotalCpuCores)
-	// string "Memory"
-	o = append(o, 0xa6, 0x4d, 0x65, 0x6d, 0x6f, 0x72, 0x79)
-	// map header, size 1
-	// string "MemoryMB"
-	o = append(o, 0x81, 0xa8, 0x4d, 0x65, 0x6d, 0x6f, 0x72, 0x79, 0x4d, 0x42)
-	o = msgp.AppendInt64(o, z.Memory.MemoryMB)
-	// string "Disk"
-	o = append(o, 0xa4, 0x44, 0x69, 0x73, 0x6b)
-	// map header, size 1
-	// string "DiskMB"
-	o = append(o, 0x81, 0xa6, 0x44, 0x69, 0x73, 0x6b, 0x4d, 0x42)
-	o = msgp.AppendInt64(o, z.Disk.DiskMB)
-	// string "Networks"
-	o = append(o, 0xa8, 0x4e, 0x65, 0x74, 0x77, 0x6f, 0x72, 0x6b, 0x73)
-	o = msgp.AppendArrayHeader(o, uint32(len(z.Networks)))
-	for za0001 := range z.Networks {
-		o, err = z.Networks[za0001].MarshalMsg(o)
-		if err != nil {
-			err = msgp.WrapError(err, "Networks", za0001)
-			return
-		}
+	// check for omitted fields
+	zb0001Len := uint32(8)
+	var zb0001Mask uint8 /* 8 bits */
+	_ = zb0001Mask
+	if z.Listeners == nil {
+		zb0001Len--
+		zb0001Mask |= 0x20
 	}
-	// string "NodeNetworks"
-	o = append(o, 0xac, 0x4e, 0x6f, 0x64, 0x65, 0x4e, 0x65, 0x74, 0x77, 0x6f, 0x72, 0x6b, 0x73)
-	o = msgp.AppendArrayHeader(o, uint32(len(z.NodeNetworks)))
-	for za0002 := range z.NodeNetworks {
-		o, err = z.NodeNetworks[za0002].MarshalMsg(o)
-		if err != nil {
-			err = msgp.WrapError(err, "NodeNetworks", za0002)
-			return
+	// variable map header, size zb0001Len
+	o = append(o, 0x80|uint8(zb0001Len))
+
+	// skip if no fields are to be emitted
+	if zb0001Len != 0 {
+		// string "Cpu"
+		o = append(o, 0xa3, 0x43, 0x70, 0x75)
+		// map header, size 2
+		// string "CpuShares"
+		o = append(o, 0x82, 0xa9, 0x43, 0x70, 0x75, 0x53, 0x68, 0x61, 0x72, 0x65, 0x73)
+		o = msgp.AppendInt64(o, z.Cpu.CpuShares)
+		// string "TotalCpuCores"
+		o = append(o, 0xad, 0x54, 0x6f, 0x74, 0x61, 0x6c, 0x43, 0x70, 0x75, 0x43, 0x6f, 0x72, 0x65, 0x73)
+		o = msgp.AppendInt(o, z.Cpu.TotalCpuCores)
+		// string "Memory"
+		o = append(o, 0xa6, 0x4d, 0x65, 0x6d, 0x6f, 0x72, 0x79)
+		// map header, size 1
+		// string "MemoryMB"
+		o = append(o, 0x81, 0xa8, 0x4d, 0x65, 0x6d, 0x6f, 0x72, 0x79, 0x4d, 0x42)
+		o = msgp.AppendInt64(o, z.Memory.MemoryMB)
+		// string "Disk"
+		o = append(o, 0xa4, 0x44, 0x69, 0x73, 0x6b)
+		// map header, size 1
+		// string "DiskMB"
+		o = append(o, 0x81, 0xa6, 0x44, 0x69, 0x73, 0x6b, 0x4d, 0x42)
+		o = msgp.AppendInt64(o, z.Disk.DiskMB)
+		// string "Networks"
+		o = append(o, 0xa8, 0x4e, 0x65, 0x74, 0x77, 0x6f, 0x72, 0x6b, 0x73)
+		o = msgp.AppendArrayHeader(o, uint32(len(z.Networks)))
+		for za0001 := range z.Networks {
+			o, err = z.Networks[za0001].MarshalMsg(o)
+			if err != nil {
+				err = msgp.WrapError(err, "Networks", za0001)
+				return
+			}
 		}
+		// string "NodeNetworks"
+		o = append(o, 0xac, 0x4e, 0x6f, 0x64, 0x65, 0x4e, 0x65, 0x74, 0x77, 0x6f, 0x72, 0x6b, 0x73)
+		o = msgp.AppendArrayHeader(o, uint32(len(z.NodeNetworks)))
+		for za0002 := range z.NodeNetworks {
+			o, err = z.NodeNetworks[za0002].MarshalMsg(o)
+			if err != nil {
+				err = msgp.WrapError(err, "NodeNetworks", za0002)
+				return
+			}
+		}
+		if (zb0001Mask & 0x20) == 0 { // if not omitted
+			// string "Listeners"
+			o = append(o, 0xa9, 0x4c, 0x69, 0x73, 0x74, 0x65, 0x6e, 0x65, 0x72, 0x73)
+			o = msgp.AppendArrayHeader(o, uint32(len(z.Listeners)))
+			for za0003 := range z.Listeners {
+				o, err = z.Listeners[za0003].MarshalMsg(o)
+				if err != nil {
+					err = msgp.WrapError(err, "Listeners", za0003)
+					return
+				}
+			}
+		}
+		// string "MinDynamicPort"
+		o = append(o, 0xae, 0x4d, 0x69, 0x6e, 0x44, 0x79, 0x6e, 0x61, 0x6d, 0x69, 0x63, 0x50, 0x6f, 0x72, 0x74)
+		o = msgp.AppendInt(o, z.MinDynamicPort)
+		// string "MaxDynamicPort"
+		o = append(o, 0xae, 0x4d, 0x61, 0x78, 0x44, 0x79, 0x6e, 0x61, 0x6d, 0x69, 0x63, 0x50, 0x6f, 0x72, 0x74)
+		o = msgp.AppendInt(o, z.MaxDynamicPort)
 	}
-	// string "MinDynamicPort"
-	o = append(o, 0xae, 0x4d, 0x69, 0x6e, 0x44, 0x79, 0x6e, 0x61, 0x6d, 0x69, 0x63, 0x50, 0x6f, 0x72, 0x74)
-	o = msgp.AppendInt(o, z.MinDynamicPort)
-	// string "MaxDynamicPort"
-	o = append(o, 0xae, 0x4d, 0x61, 0x78, 0x44, 0x79, 0x6e, 0x61, 0x6d, 0x69, 0x63, 0x50, 0x6f, 0x72, 0x74)
-	o = msgp.AppendInt(o, z.MaxDynamicPort)
 	return
 }
 
@@ -15581,6 +15869,25 @@ func (z *NodeResources) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					return
 				}
 			}
+		case "Listeners":
+			var zb0007 uint32
+			zb0007, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Listeners")
+				return
+			}
+			if cap(z.Listeners) >= int(zb0007) {
+				z.Listeners = (z.Listeners)[:zb0007]
+			} else {
+				z.Listeners = make([]HostListener, zb0007)
+			}
+			for za0003 := range z.Listeners {
+				bts, err = z.Listeners[za0003].UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Listeners", za0003)
+					return
+				}
+			}
 		case "MinDynamicPort":
 			z.MinDynamicPort, bts, err = msgp.ReadIntBytes(bts)
 			if err != nil {
@@ -15614,6 +15921,10 @@ func (z *NodeResources) Msgsize() (s int) {
 	s += 13 + msgp.ArrayHeaderSize
 	for za0002 := range z.NodeNetworks {
 		s += z.NodeNetworks[za0002].Msgsize()
+	}
+	s += 10 + msgp.ArrayHeaderSize
+	for za0003 := range z.Listeners {
+		s += z.Listeners[za0003].Msgsize()
 	}
 	s += 15 + msgp.IntSize + 15 + msgp.IntSize
 	return

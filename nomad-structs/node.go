@@ -101,6 +101,8 @@ type NodeResources struct {
 	Networks []NodeNetwork
 	// NodeNetworks has the host's interfaces, on whose addresses ports are taken.
 	NodeNetworks []HostInterface
+	// Listeners are the ports that the host's own programs have on those addresses.
+	Listeners []HostListener `msg:",omitempty" level:"2"`
 
 	MinDynamicPort int
 	MaxDynamicPort int

@@ -23,6 +23,12 @@ type NodeNetwork struct {
 	// AddressCapacity is how many allocations the network can address on this
 	// node, less leases that are not Berth's. Nil means no known limit.
 	AddressCapacity *int64
+	// MaxAllocations is a limit other than addresses, or 0. LimitedBy says what
+	// sets it, such as "there is only one device eth2".
+	MaxAllocations int64  `msg:",omitempty" level:"2"`
+	LimitedBy      string `msg:",omitempty" level:"2"`
+	// Excludes lists the networks that cannot have allocations on the node while this one has.
+	Excludes []NetworkConflict `msg:",omitempty" level:"2"`
 	// TakesAddresses is set if the plugins can be told which address to use, and
 	// NeedsAddresses if they have none of their own, so that a pool must serve them.
 	TakesAddresses bool
@@ -30,6 +36,12 @@ type NodeNetwork struct {
 	// Subnets are the bridge's. With a cluster network, the bridge takes work
 	// only once these are the node's CIDRs, in the same order.
 	Subnets []netip.Prefix
+}
+
+// NetworkConflict names another network that needs the same part of the host.
+type NetworkConflict struct {
+	Mode  string
+	Needs string // such as "device eth2"
 }
 
 // NetworkFault is a CNI file that cannot be used.

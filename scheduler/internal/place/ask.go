@@ -105,6 +105,9 @@ func appendNew(list []string, item string) []string {
 // fit chooses a replica's ports on a node, appending them to ports, or says what
 // the node lacks for its claim. The replica may use what inherited covers.
 func (a *Ask) fit(entry *entry, account *ledger.Account, claim, inherited ledger.Claim, seed uint64, ports []structs.AllocatedPort) ([]structs.AllocatedPort, cause) {
+	if lacking := entry.limits.networkShortage(a.resources.Addressed, account, inherited.Amounts); lacking.reason != "" {
+		return ports, lacking
+	}
 	if inherited.Amounts != nil {
 		claim = claim.Beyond(inherited)
 	}

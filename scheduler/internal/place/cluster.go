@@ -52,6 +52,7 @@ type entry struct {
 	node    *structs.Node
 	account ledger.Account
 	hosts   map[string]*hostNetwork
+	limits  hostLimits
 	lowest  int // the least priority among its holders
 	// usedPlugins are the CSI plugins whose volumes its holders have.
 	usedPlugins []string
@@ -78,6 +79,7 @@ func (c *Cluster) SetNode(node *structs.Node, holders []*structs.Allocation) {
 		c.tally(entry.node, -1)
 		c.tally(node, +1)
 		entry.node, entry.hosts = node, hostNetworksOf(node)
+		entry.limits = hostLimitsOf(node)
 		c.room[slot] = room{
 			perCPU: 1 / float64(max(1, ledger.Limit(node, cpuRow))), perMemory: 1 / float64(max(1, ledger.Limit(node, memoryRow))),
 			class: c.classify(entry), open: node.Schedulable(),

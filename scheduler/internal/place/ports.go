@@ -89,10 +89,13 @@ func (a *Ask) choosePorts(entry *entry, account *ledger.Account, inherited []led
 		if ask.dynamic {
 			value, seed = 0, seed*6364136223846793005+1442695040888963407
 			for step := 0; step < span && value == 0; step++ {
-				if port := first + (int(seed>>40)+step)%span; port > 0 && network.free(port, account, inherited, chosen) {
+				port := first + (int(seed>>40)+step)%span
+				if port > 0 && network.free(port, account, inherited, chosen) && entry.limits.listener(port, network.addresses) == nil {
 					value = port
 				}
 			}
+		} else if listener := entry.limits.listener(value, network.addresses); listener != nil && !ask.IgnoreCollision {
+			return chosen, cause{reason: structs.ReasonPortInUse, subject: ask.Label, number: int64(value), detail: describeListener(listener)}
 		}
 		if value == 0 || !ask.dynamic && !ask.IgnoreCollision && !network.free(value, account, inherited, chosen) {
 			return chosen, cause{reason: structs.ReasonPortInUse, subject: ask.Label, number: int64(value)}

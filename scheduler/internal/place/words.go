@@ -58,12 +58,17 @@ func (c cause) words() (message, remedy string) {
 	if c.number == 0 {
 		return fmt.Sprintf("no dynamic port is free for %q", c.subject), "widen min_dynamic_port to max_dynamic_port, or add a node"
 	}
+	if c.detail != "" {
+		return fmt.Sprintf("static port %d (%q) is taken by %s", c.number, c.subject, c.detail), "use another port, stop that program, or add a node"
+	}
 	return fmt.Sprintf("static port %d (%q) is taken or reserved", c.number, c.subject), "use a dynamic port, stop the allocation that has it, or add a node"
 }
 
 // addressWords returns a message that follows the network's name.
 func (c cause) addressWords() (message, remedy string) {
 	switch {
+	case c.reason == structs.ReasonPoolExhausted && c.number == hostLimit:
+		return " " + c.detail, "stop an allocation that uses it, or add a node that has the network"
 	case c.reason == structs.ReasonPoolExhausted && c.detail == "":
 		return " has no free address", "widen its range, stop other allocations on it, or add a node that has it"
 	case c.reason == structs.ReasonPoolExhausted:
