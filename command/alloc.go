@@ -207,7 +207,8 @@ func portTable(alloc *api.Allocation) table {
 	for _, task := range sortedKeys(alloc.TaskResources) {
 		for _, network := range alloc.TaskResources[task].Networks {
 			for _, port := range slices.Concat(network.ReservedPorts, network.DynamicPorts) {
-				t.add(task+"/"+port.Label, portRoute(api.PortMapping{Value: port.Value, To: port.To, HostIP: network.IP}))
+				unmapped := api.IsUnmapped(alloc.Networks, port.Value)
+				t.add(task+"/"+port.Label, portRoute(api.PortMapping{Value: port.Value, To: port.To, HostIP: network.IP, Unmapped: unmapped}))
 			}
 		}
 	}

@@ -214,6 +214,9 @@ func whereabouts(alloc *api.AllocationStub) string {
 }
 
 func portRoute(port api.PortMapping) string {
+	if port.Unmapped {
+		return fmt.Sprintf("%d on its own address (not mapped)", cmp.Or(max(port.To, 0), port.Value))
+	}
 	if port.To > 0 {
 		return fmt.Sprintf("%s -> %d", port.HostAddress(), port.To)
 	}

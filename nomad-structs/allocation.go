@@ -152,6 +152,8 @@ type AllocNetwork struct {
 	// Addresses has those of its set-up, and then those that it gained later.
 	Addresses []netip.Prefix
 	DNS       *DNSConfig
+	// UnmappedPorts are the host ports of this network that the host cannot forward to it.
+	UnmappedPorts []int `msg:",omitempty" json:",omitempty" level:"2"`
 	// Problem says what is broken that the node has not been able to repair.
 	Problem string `msg:",omitempty" json:",omitempty" level:"2"`
 }

@@ -995,12 +995,16 @@ func (z *AllocMetric) Msgsize() (s int) {
 func (z *AllocNetwork) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(5)
-	var zb0001Mask uint8 /* 5 bits */
+	zb0001Len := uint32(6)
+	var zb0001Mask uint8 /* 6 bits */
 	_ = zb0001Mask
-	if z.Problem == "" {
+	if z.UnmappedPorts == nil {
 		zb0001Len--
 		zb0001Mask |= 0x10
+	}
+	if z.Problem == "" {
+		zb0001Len--
+		zb0001Mask |= 0x20
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -1039,6 +1043,14 @@ func (z *AllocNetwork) MarshalMsg(b []byte) (o []byte, err error) {
 			}
 		}
 		if (zb0001Mask & 0x10) == 0 { // if not omitted
+			// string "UnmappedPorts"
+			o = append(o, 0xad, 0x55, 0x6e, 0x6d, 0x61, 0x70, 0x70, 0x65, 0x64, 0x50, 0x6f, 0x72, 0x74, 0x73)
+			o = msgp.AppendArrayHeader(o, uint32(len(z.UnmappedPorts)))
+			for za0002 := range z.UnmappedPorts {
+				o = msgp.AppendInt(o, z.UnmappedPorts[za0002])
+			}
+		}
+		if (zb0001Mask & 0x20) == 0 { // if not omitted
 			// string "Problem"
 			o = append(o, 0xa7, 0x50, 0x72, 0x6f, 0x62, 0x6c, 0x65, 0x6d)
 			o = msgp.AppendString(o, z.Problem)
@@ -1119,6 +1131,25 @@ func (z *AllocNetwork) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					return
 				}
 			}
+		case "UnmappedPorts":
+			var zb0004 uint32
+			zb0004, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "UnmappedPorts")
+				return
+			}
+			if cap(z.UnmappedPorts) >= int(zb0004) {
+				z.UnmappedPorts = (z.UnmappedPorts)[:zb0004]
+			} else {
+				z.UnmappedPorts = make([]int, zb0004)
+			}
+			for za0002 := range z.UnmappedPorts {
+				z.UnmappedPorts[za0002], bts, err = msgp.ReadIntBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "UnmappedPorts", za0002)
+					return
+				}
+			}
 		case "Problem":
 			z.Problem, bts, err = msgp.ReadStringBytes(bts)
 			if err != nil {
@@ -1145,7 +1176,7 @@ func (z *AllocNetwork) Msgsize() (s int) {
 	} else {
 		s += z.DNS.Msgsize()
 	}
-	s += 8 + msgp.StringPrefixSize + len(z.Problem)
+	s += 14 + msgp.ArrayHeaderSize + (len(z.UnmappedPorts) * (msgp.IntSize)) + 8 + msgp.StringPrefixSize + len(z.Problem)
 	return
 }
 

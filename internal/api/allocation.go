@@ -2,6 +2,7 @@ package api
 
 import (
 	"net/netip"
+	"slices"
 
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -121,6 +122,13 @@ type PortMapping struct {
 	Value  int
 	To     int
 	HostIP string
+	// Unmapped is set if the host does not forward the port, so that callers need the allocation's own address.
+	Unmapped bool `json:",omitempty"`
+}
+
+// IsUnmapped reports whether one of an allocation's networks lacks the mapping of a host port.
+func IsUnmapped(networks []structs.AllocNetwork, port int) bool {
+	return slices.ContainsFunc(networks, func(n structs.AllocNetwork) bool { return slices.Contains(n.UnmappedPorts, port) })
 }
 
 // HostAddress returns where the port is reached, such as 10.0.0.5:8080.

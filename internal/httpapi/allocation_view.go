@@ -113,8 +113,10 @@ func (v *allocView) resources(a *structs.Allocation) *api.AllocatedResources {
 	}
 	for _, port := range a.Ports {
 		if port.Task == "" {
-			resources.Shared.Ports = append(resources.Shared.Ports,
-				api.PortMapping{Label: port.Label, Value: port.Value, To: port.To, HostIP: port.HostIPs[0].String()})
+			resources.Shared.Ports = append(resources.Shared.Ports, api.PortMapping{
+				Label: port.Label, Value: port.Value, To: port.To, HostIP: port.HostIPs[0].String(),
+				Unmapped: api.IsUnmapped(a.Networks, port.Value),
+			})
 		}
 	}
 	if group := a.Group(); group != nil {

@@ -17,8 +17,8 @@ export function allocState(alloc) {
 
 function addresses(alloc) {
   const own = [...(alloc.Networks ?? []).flatMap(network => network.Addresses ?? []), ...(alloc.Addresses ?? []).map(held => held.Address)];
-  const ports = (alloc.AllocatedResources?.Shared.Ports ?? []).map(({Label, HostIP, Value}) =>
-    h('span', quiet(Label, ' '), HostIP.includes(':') ? `[${HostIP}]:${Value}` : `${HostIP}:${Value}`));
+  const ports = (alloc.AllocatedResources?.Shared.Ports ?? []).map(({Label, HostIP, Value, Unmapped}) =>
+    h('span', quiet(Label, ' '), Unmapped ? 'not mapped' : HostIP.includes(':') ? `[${HostIP}]:${Value}` : `${HostIP}:${Value}`));
   const all = [...new Set(own.map(prefix => prefix.split('/')[0]))].map(address => h('span', address)).concat(ports);
   return all.length ? h('div.addresses', all) : none();
 }
