@@ -127,7 +127,7 @@ func (c *Client) assemble() (err error) {
 	if err != nil {
 		return err
 	}
-	if c.watcher, err = fingerprint.New(config.Node, log.Named("fingerprint"), c.fleet.Owns); err != nil {
+	if c.watcher, err = fingerprint.NewBeside(config.Node, log.Named("fingerprint"), c.fleet.Allocations()); err != nil {
 		return err
 	}
 	c.probeDocker()

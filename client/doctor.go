@@ -19,6 +19,7 @@ import (
 	"github.com/berth-scheduler/berth/client/internal/driver/docker"
 	"github.com/berth-scheduler/berth/client/internal/driver/isolated"
 	"github.com/berth-scheduler/berth/client/internal/imds"
+	"github.com/berth-scheduler/berth/client/internal/network"
 	"github.com/berth-scheduler/berth/fingerprint"
 	"github.com/berth-scheduler/berth/internal/dockerconf"
 	"github.com/berth-scheduler/berth/internal/doctor"
@@ -91,7 +92,9 @@ func (d *diagnosis) drivers(ctx context.Context) {
 }
 
 func (d *diagnosis) node() {
-	watcher, err := fingerprint.New(d.config.Node, d.config.Logger, nil)
+	// An agent may be running, whose allocations have taken devices from the host.
+	attached := fingerprint.Allocations{UsesNetwork: network.New(d.config.Node, d.config.Logger).HasAttached}
+	watcher, err := fingerprint.NewBeside(d.config.Node, d.config.Logger, attached)
 	if err != nil {
 		d.Addf("fingerprint", doctor.Failure, "%v", err)
 		return

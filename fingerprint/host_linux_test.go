@@ -85,21 +85,21 @@ func TestNetworkFollowsFilesPluginsAndLeases(t *testing.T) {
 	await(t, w, stateOf("bridge"), "ready with 4093 addresses")
 	must.MapContainsKey(t, w.Node().Attributes, "plugins.cni.version.host-local")
 
-	define := func(version, ipam string) string {
+	conflist := func(version, ipam string) string {
 		return fmt.Sprintf(`echo '{"cniVersion": %q, "name": "a", "plugins": [{"type": "own", "ipam": {%s}}]}' > a.conflist`, version, ipam)
 	}
 	const small, leases = `"type": "host-local", "subnet": "10.1.0.0/29"`, "/var/lib/cni/networks/a"
 	for _, step := range [][2]string{
 		{"echo '{' > a.conflist", "absent [{" + dir + "/a.conflist line 1 is not valid JSON"},
-		{define("1.0.0", small), `missing CNI plugin "own" in ` + bin},
+		{conflist("1.0.0", small), `missing CNI plugin "own" in ` + bin},
 		{"install -m 644 " + plugins + "/ptp " + bin + "/own", "own does not run (it is not executable)"},
 		{"chmod +x " + bin + "/own", "ready with 5 addresses"},
 		{"mkdir -p " + leases + "; cd " + leases + `; printf 'ours\r\neth0' > 10.1.0.2; printf 'theirs\r\neth0' > 10.1.0.3`, "ready with 4 addresses"},
 		{"touch " + leases + "/10.1.0.4", "ready with 3 addresses"},
 		{"rm " + leases + "/10.1.0.[34]", "ready with 5 addresses"},
-		{define("0.9.9", small), `CNI spec version 0.9.9 is not supported by plugins "own", "host-local"`},
-		{define("1.0.0", `"type": "host-local", "subnet": "10.1.0.1/29"`), "write 10.1.0.0/29"},
-		{define("1.0.0", `"type": "dhcp"`), "ready without a limit"},
+		{conflist("0.9.9", small), `CNI spec version 0.9.9 is not supported by plugins "own", "host-local"`},
+		{conflist("1.0.0", `"type": "host-local", "subnet": "10.1.0.1/29"`), "write 10.1.0.0/29"},
+		{conflist("1.0.0", `"type": "static"`), "ready without a limit"},
 		{"printf '#!/bin/sh\\nexec sleep 600' > new; chmod +x new; mv new " + bin + "/own", "did not answer in time"},
 		{"rm a.conflist", "absent []"},
 	} {

@@ -25,7 +25,13 @@ type probes struct {
 	cni        probe.CNI
 	interfaces probe.Interfaces
 
-	links []probe.Link
+	listeners   probe.Listeners
+	allocations Allocations
+
+	inventory probe.Inventory
+	// linkEvents is nil unless the watcher runs. outdated is set while inventory may have missed a change.
+	linkEvents *probe.LinkEvents
+	outdated   bool
 	// hostLayer was worked out from hostLinks.
 	hostLayer Layer
 	hostLinks []probe.Link
@@ -33,26 +39,24 @@ type probes struct {
 
 // sources lists the probes in the order in which they run.
 func (p *probes) sources() []*source {
-	const linkTicks = 4
+	const conntrackTicks = 4
 	return []*source{
 		{name: "agent", run: p.agentLayer},
 		{name: "host", run: p.systemLayer},
 		{name: "cpu", run: p.cpuLayer},
 		{name: "memory", run: p.memoryLayer},
 		{name: "disk", run: p.diskLayer},
-		{name: "conntrack", every: linkTicks, run: p.conntrackLayer},
-		{name: "interfaces", every: linkTicks, run: p.readLinks},
+		{name: "conntrack", every: conntrackTicks, run: p.conntrackLayer},
+		{name: "interfaces", every: 1, run: p.readLinks},
 		// The CNI files tell which interfaces serve allocations, and so are not the host's.
 		{name: cniSource, every: 1, run: p.cniLayer},
-		{name: "host networks", every: linkTicks, run: p.hostNetworkLayer},
+		{name: "host networks", every: 1, run: p.hostNetworkLayer},
 	}
 }
 
-func newProbes(config Config, owns func(string) bool) *probes {
+func newProbes(config Config, allocations Allocations) *probes {
 	root := os.DirFS("/")
-	if owns == nil {
-		owns = func(string) bool { return false }
-	}
+	allocations = allocations.withDefaults()
 	p := &probes{
 		config: config,
 		root:   root,
@@ -67,9 +71,16 @@ func newProbes(config Config, owns func(string) bool) *probes {
 			ConfigDir:  config.CNIConfigDir,
 			PluginPath: filepath.SplitList(config.CNIPath),
 			Privileged: probe.Privileged(),
-			Owns:       owns,
+			Owns:       allocations.Owns,
+			InUse:      allocations.UsesNetwork,
+			Root:       root,
 		},
 		interfaces: probe.Interfaces{Root: root, Default: config.NetworkInterface, PreferIPv6: config.PreferredAddressFamily == "ipv6"},
+	}
+	p.allocations = allocations
+	p.listeners = probe.Listeners{
+		Ephemeral: probe.EphemeralPorts(root),
+		Holders:   probe.Processes{Root: root, Owns: allocations.Owns, Runs: allocations.Runs}.Holders,
 	}
 	p.cni.Configured = p.cni.Bridge.Subnets
 	p.interfaces.ForAllocations = p.cni.OwnsInterface
@@ -122,28 +133,44 @@ func (p *probes) conntrackLayer(context.Context, bool) (Layer, error) {
 }
 
 // readLinks adds nothing to the node itself. It serves the two probes that follow it.
-func (p *probes) readLinks(context.Context, bool) (Layer, error) {
-	links, err := probe.Links()
+func (p *probes) readLinks(_ context.Context, fresh bool) (Layer, error) {
+	changed := p.linkEvents == nil || p.linkEvents.Happened()
+	if !changed && !fresh && !p.outdated {
+		return Layer{}, nil // A listing costs as much as there are allocations.
+	}
+	inventory, err := probe.ReadInventory()
+	p.outdated = err != nil
 	if err == nil {
-		p.links = links
+		p.inventory = inventory
 	}
 	return Layer{}, err
 }
 
+// followLinks has readLinks wait for the kernel's events until stop is called. Without them it reads on every pass.
+func (p *probes) followLinks() (stop func()) {
+	events, err := probe.WatchLinks()
+	if err != nil {
+		return func() {}
+	}
+	p.linkEvents, p.outdated = events, true
+	return events.Close
+}
+
 func (p *probes) cniLayer(ctx context.Context, fresh bool) (Layer, error) {
-	report, err := p.cni.Probe(ctx, p.links, fresh)
+	report, err := p.cni.Probe(ctx, p.inventory, fresh)
 	return Layer{Networks: report.Networks, NetworkFaults: report.Faults, Attributes: report.Attributes}, err
 }
 
 func (p *probes) hostNetworkLayer(_ context.Context, fresh bool) (Layer, error) {
-	if !fresh && reflect.DeepEqual(p.links, p.hostLinks) {
+	links := p.inventory.Links
+	if !fresh && reflect.DeepEqual(links, p.hostLinks) {
 		return p.hostLayer, nil // Templates are costly to evaluate.
 	}
-	network, interfaces, err := p.interfaces.Probe(p.links)
+	network, interfaces, err := p.interfaces.Probe(links)
 	if err != nil {
 		return Layer{}, err
 	}
-	p.hostLinks, p.hostLayer = p.links, Layer{
+	p.hostLinks, p.hostLayer = links, Layer{
 		Networks:   []structs.NodeNetwork{network},
 		Interfaces: interfaces,
 		Attributes: map[string]string{"unique.network.ip-address": network.IP.String()},

@@ -35,6 +35,8 @@ type Watcher struct {
 	probing sync.Mutex
 	sources []*source
 	cni     *probe.CNI
+	// followLinks is nil if the sources are not a host's.
+	followLinks func() (stop func())
 }
 
 // wiring is what the client needs of a Watcher, and an embedder does not.
@@ -64,6 +66,11 @@ type source struct {
 // It must be true from before the allocation's network is set up until after it
 // is torn down, or the lease counts as foreign. It may be nil, and so may log.
 func New(config Config, log hclog.Logger, owns func(containerID string) bool) (*Watcher, error) {
+	return NewBeside(config, log, Allocations{Owns: owns})
+}
+
+// NewBeside is New for a node whose allocations may hold devices and ports of the host.
+func NewBeside(config Config, log hclog.Logger, allocations Allocations) (*Watcher, error) {
 	if runtime.GOOS != "linux" {
 		return nil, fmt.Errorf("a client needs Linux, not %s: run only the server and the CLI here", runtime.GOOS)
 	}
@@ -74,9 +81,10 @@ func New(config Config, log hclog.Logger, owns func(containerID string) bool) (*
 	if log == nil {
 		log = hclog.NewNullLogger()
 	}
-	p := newProbes(config, owns)
+	p := newProbes(config, allocations)
 	w, err := newWatcher(config, log, p.sources())
 	if err == nil {
+		w.followLinks = p.followLinks
 		w.cni, w.forClient = &p.cni, hidden.Hide(wiring{SetBridge: w.setBridge})
 	}
 	return w, err
@@ -109,6 +117,10 @@ func (w *Watcher) Refresh() { signal(w.refresh) }
 
 // Run repeats the probes until ctx ends. Call it once.
 func (w *Watcher) Run(ctx context.Context) {
+	if w.followLinks != nil {
+		stop := w.followLinks()
+		defer stop()
+	}
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
 	for ticks := 1; ; ticks++ {

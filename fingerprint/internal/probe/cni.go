@@ -3,6 +3,7 @@ package probe
 import (
 	"context"
 	"fmt"
+	"io/fs"
 	"net/netip"
 	"os/exec"
 	"slices"
@@ -27,9 +28,19 @@ type CNI struct {
 	Privileged bool
 	// Owns reports whether a lease's container ID is one of the node's allocations.
 	Owns func(containerID string) bool
+	// InUse reports whether one of the node's allocations has a network mode.
+	InUse func(mode string) bool
+	Root  fs.FS
 
-	plugins plugins
-	leases  map[string]*leaseDir
+	plugins   plugins
+	statuses  statuses
+	kernel    kernel
+	natChains natChains
+	// deviceNames remembers what a device was called, for when it has left the host.
+	deviceNames map[cniconf.Device]string
+	lentBefore  []string
+
+	leases map[string]*leaseDir
 	// defined is the last reading of ConfigDir that succeeded.
 	defined []*cniconf.Network
 	// bridges outlive the files that name them, so none is ever forgotten.
@@ -50,8 +61,15 @@ func (c *CNI) servesBridge(name string) bool {
 	return name == c.Bridge.Device || name == c.Bridge.Tunnel()
 }
 
-// Probe reads the files, plugins and leases. links are the host's interfaces.
-func (c *CNI) Probe(ctx context.Context, links []Link, fresh bool) (CNIReport, error) {
+// candidate is a network on its way into a report.
+type candidate struct {
+	// file is the network as it is run, and expanded as it works.
+	file, expanded *cniconf.Network
+	problems       []string
+}
+
+// Probe reads the files, plugins and leases, and compares what the plugins need with the host.
+func (c *CNI) Probe(ctx context.Context, host Inventory, fresh bool) (CNIReport, error) {
 	bridge, err := c.Bridge.Network()
 	if err != nil {
 		return CNIReport{}, err
@@ -61,32 +79,60 @@ func (c *CNI) Probe(ctx context.Context, links []Link, fresh bool) (CNIReport, e
 	for name, plugin := range installed {
 		setIfKnown(report.Attributes, "plugins.cni.version."+name, plugin.version)
 	}
-	add := func(mode string, network *cniconf.Network, problems []string) {
+
+	candidates := []candidate{{bridge, bridge, c.bridgeProblems(host.Links)}}
+	demands := []demand{c.demandOf(structs.NetworkModeBridge, bridge, host)}
+	demands[0].Routed = nil // bridgeProblems names the client's own keys.
+	for _, file := range c.defined {
+		next := c.candidateOf(file, installed)
+		candidates = append(candidates, next)
+		demands = append(demands, c.demandOf(structs.NetworkModeCNIPrefix+file.Name, next.expanded, host))
+	}
+	lent := c.lent(demands)
+	wait, cancel := waitForAnswers(ctx, fresh)
+	defer cancel()
+	c.statuses.nextPass()
+	for i, next := range candidates {
+		var problems []string
 		if !c.Privileged {
-			problems = append([]string{needsRoot}, problems...)
+			problems = append(problems, needsRoot)
 		}
-		problems = append(problems, c.pluginProblems(network, installed)...)
-		capacity, err := c.capacity(network, installed[cniconf.HostLocal], fresh)
-		if network == bridge && len(c.Bridge.Subnets) == 0 {
+		problems = slices.Concat(problems, next.problems, c.pluginProblems(next.expanded, installed),
+			c.kernel.problems(c.Root, demands[i].Kernel, fresh), c.needProblems(ctx, demands[i], host, lent, installed))
+		capacity, err := c.capacity(next.expanded, installed[cniconf.HostLocal], fresh)
+		if next.file == bridge && len(c.Bridge.Subnets) == 0 {
 			capacity, err = new(int64(0)), nil // The servers say why it has no block.
 		}
 		if err != nil {
 			problems = append(problems, err.Error())
 		}
-		report.Networks = append(report.Networks, structs.NodeNetwork{
-			Mode: mode, Source: network.Source, Problem: strings.Join(problems, "; "), AddressCapacity: capacity,
-			TakesAddresses: network.TakesAddresses(), NeedsAddresses: network.NeedsAddresses(),
-		})
+		if len(problems) == 0 {
+			problems = c.statuses.problems(ctx, wait, next.file, c.PluginPath, fresh)
+		}
+		network := structs.NodeNetwork{
+			Mode: demands[i].mode, Source: next.file.Source, Problem: strings.Join(problems, "; "), AddressCapacity: capacity,
+			TakesAddresses: next.file.TakesAddresses(), NeedsAddresses: next.file.NeedsAddresses(),
+		}
+		demands[i].limit(&network, demands)
+		report.Networks = append(report.Networks, network)
 	}
-	add(structs.NetworkModeBridge, bridge, c.bridgeProblems(links))
 	report.Networks[0].Subnets = c.Bridge.Subnets
-	for _, network := range c.defined {
-		add(structs.NetworkModeCNIPrefix+network.Name, network, filterProblems(network))
-	}
 	if !c.Privileged {
 		report.Networks = append(report.Networks, structs.NodeNetwork{Mode: structs.NetworkModeNone, Problem: needsRoot})
 	}
 	return report, nil
+}
+
+func (c *CNI) candidateOf(file *cniconf.Network, installed map[string]pluginInfo) candidate {
+	file = file.Negotiate(func(program string) []string { return installed[program].specs })
+	expanded, err := file.Expand()
+	if err != nil {
+		return candidate{file, file, []string{err.Error()}}
+	}
+	for _, name := range expanded.GatewayBridges() {
+		c.bridges[name] = true
+	}
+	return candidate{file, expanded, nil}
 }
 
 // load reads ConfigDir. If it cannot, the networks stay as they were.
@@ -98,11 +144,6 @@ func (c *CNI) load() []structs.NetworkFault {
 	c.defined = networks
 	if c.bridges == nil {
 		c.bridges = map[string]bool{}
-	}
-	for _, network := range networks {
-		for _, name := range network.GatewayBridges() {
-			c.bridges[name] = true
-		}
 	}
 	return faults
 }
@@ -166,14 +207,6 @@ func (c *CNI) bridgeProblems(links []Link) []string {
 		}
 	}
 	return problems
-}
-
-// filterProblems checks for a packet filter if the network needs one. Newer plugins can use either.
-func filterProblems(network *cniconf.Network) []string {
-	if (network.Masquerades() || slices.Contains(network.Programs(), "portmap")) && !onPath("iptables") && !onPath("nft") {
-		return []string{"ipMasq and portmap need iptables on the agent's PATH: install it"}
-	}
-	return nil
 }
 
 func onPath(program string) bool {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"slices"
 
 	"github.com/vishvananda/netlink"
@@ -12,39 +13,52 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Links lists the host's interfaces in the kernel's order, without the veths of allocations.
-func Links() ([]Link, error) {
+// ReadInventory lists the host's interfaces in the kernel's order.
+func ReadInventory() (Inventory, error) {
 	devices, errDevices := dump(netlink.LinkList)
 	addresses, errAddresses := dump(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_ALL) })
 	routes, errRoutes := dump(func() ([]netlink.Route, error) { return netlink.RouteList(nil, netlink.FAMILY_ALL) })
 	if err := cmp.Or(errDevices, errAddresses, errRoutes); err != nil {
-		return nil, fmt.Errorf("list the host's interfaces: %w", err)
+		return Inventory{}, fmt.Errorf("list the host's interfaces: %w", err)
 	}
 	slices.SortFunc(devices, func(a, b netlink.Link) int { return cmp.Compare(a.Attrs().Index, b.Attrs().Index) })
 	uplink := defaultRouteLink(routes)
-	var links []Link
+	byIndex := map[int]netlink.Link{}
 	for _, device := range devices {
-		attrs := device.Attrs()
-		if attrs.Flags&net.FlagUp == 0 || pluginVeth.MatchString(attrs.Name) && attrs.Index != uplink {
+		byIndex[device.Attrs().Index] = device
+	}
+	usable := usableAddresses(addresses)
+	var host Inventory
+	for _, link := range devices {
+		attrs := link.Attrs()
+		if pluginVeth.MatchString(attrs.Name) && attrs.Index != uplink {
 			continue
 		}
-		link := Link{Name: attrs.Name, MAC: attrs.HardwareAddr.String(), Loopback: attrs.Flags&net.FlagLoopback != 0, DefaultRoute: attrs.Index == uplink}
-		for _, address := range addresses {
-			if address.LinkIndex != attrs.Index {
-				continue
-			}
-			prefix, ok := netipx.FromStdIPNet(address.IPNet)
-			// Privacy addresses come and go by the hour.
-			unfit := prefix.Addr().Is6() && address.Flags&(unix.IFA_F_TEMPORARY|unix.IFA_F_DADFAILED) != 0
-			if ok && !unfit && !prefix.Addr().IsLinkLocalUnicast() {
-				link.Addresses = append(link.Addresses, prefix)
-			}
-		}
-		if len(link.Addresses) > 0 {
-			links = append(links, link)
+		device := deviceOf(link, byIndex)
+		device.DefaultRoute, device.Addresses = attrs.Index == uplink, usable[attrs.Index]
+		host.Devices = append(host.Devices, device)
+		if device.Up && len(device.Addresses) > 0 {
+			host.Links = append(host.Links, Link{
+				Name: device.Name, MAC: device.MAC, Loopback: attrs.Flags&net.FlagLoopback != 0,
+				Addresses: device.Addresses, DefaultRoute: device.DefaultRoute,
+			})
 		}
 	}
-	return links, nil
+	return host, nil
+}
+
+// usableAddresses returns the addresses that others can rely on, by the index of their link.
+func usableAddresses(addresses []netlink.Addr) map[int][]netip.Prefix {
+	usable := map[int][]netip.Prefix{}
+	for _, address := range addresses {
+		prefix, ok := netipx.FromStdIPNet(address.IPNet)
+		// Privacy addresses come and go by the hour.
+		unfit := prefix.Addr().Is6() && address.Flags&(unix.IFA_F_TEMPORARY|unix.IFA_F_DADFAILED) != 0
+		if ok && !unfit && !prefix.Addr().IsLinkLocalUnicast() {
+			usable[address.LinkIndex] = append(usable[address.LinkIndex], prefix)
+		}
+	}
+	return usable
 }
 
 // dump repeats a listing that a change, such as an allocation starting, interrupted.

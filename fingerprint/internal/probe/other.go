@@ -2,10 +2,31 @@
 
 package probe
 
-import "errors"
+import (
+	"errors"
 
-// Links needs Linux.
-func Links() ([]Link, error) { return nil, errors.ErrUnsupported }
+	"github.com/berth-scheduler/berth/internal/cniconf"
+)
+
+// ReadInventory needs Linux.
+func ReadInventory() (Inventory, error) { return Inventory{}, errors.ErrUnsupported }
+
+// Sockets needs Linux.
+func Sockets() ([]Socket, error) { return nil, errors.ErrUnsupported }
+
+// LinkEvents needs Linux.
+type LinkEvents struct{}
+
+// WatchLinks needs Linux.
+func WatchLinks() (*LinkEvents, error) { return nil, errors.ErrUnsupported }
+
+// Happened is always true.
+func (*LinkEvents) Happened() bool { return true }
+
+// Close does nothing.
+func (*LinkEvents) Close() {}
+
+func kernelLacks(cniconf.KernelFeature) bool { return true }
 
 // Privileged is false, since only Linux has network namespaces.
 func Privileged() bool { return false }

@@ -71,12 +71,8 @@ func (p *plugins) scan(ctx context.Context, dirs []string, fresh bool) map[strin
 	}
 	p.files = files
 
-	wait := ctx
-	if !fresh {
-		var cancel context.CancelFunc
-		wait, cancel = context.WithTimeout(ctx, patience)
-		defer cancel()
-	}
+	wait, cancel := waitForAnswers(ctx, fresh)
+	defer cancel()
 	for _, file := range asked {
 		select {
 		case info := <-file.pending:
@@ -85,6 +81,14 @@ func (p *plugins) scan(ctx context.Context, dirs []string, fresh bool) map[strin
 		}
 	}
 	return p.collect()
+}
+
+// waitForAnswers returns a context that ends when a pass should go on without the plugins' answers.
+func waitForAnswers(ctx context.Context, fresh bool) (context.Context, context.CancelFunc) {
+	if fresh {
+		return context.WithCancel(ctx)
+	}
+	return context.WithTimeout(ctx, patience)
 }
 
 // collect takes in late answers, and returns what is known.

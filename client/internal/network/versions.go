@@ -1,0 +1,26 @@
+package network
+
+import (
+	"context"
+
+	"github.com/containernetworking/cni/pkg/invoke"
+
+	"github.com/berth-scheduler/berth/internal/cniconf"
+)
+
+// negotiate picks the version of CNI for a file that lists several. It is saved with the attachment.
+func negotiate(definition *cniconf.Network, pluginPath []string) *cniconf.Network {
+	return definition.Negotiate(func(program string) []string {
+		path, err := invoke.FindInPath(program, pluginPath)
+		if err != nil {
+			return nil
+		}
+		ctx, cancel := pluginContext(context.Background())
+		defer cancel()
+		info, err := invoke.GetVersionInfo(ctx, path, &cniconf.Exec{})
+		if err != nil {
+			return nil // ADD reports what is wrong with the plugin.
+		}
+		return info.SupportedVersions()
+	})
+}

@@ -1,0 +1,31 @@
+package fingerprint
+
+// Allocations tells the probes which of the things that they find are the node's
+// own doing. It speaks of allocations that are not released. Any field may be nil.
+type Allocations struct {
+	// Owns reports whether an ID is an allocation's; see New.
+	Owns func(id string) bool
+	// UsesNetwork reports whether an allocation has a network mode.
+	UsesNetwork func(mode string) bool
+	// HostPorts returns the ports of the allocations on the host's network.
+	HostPorts func() map[int]bool
+	// Runs returns the IDs of the tasks' current runs.
+	Runs func() []string
+}
+
+func (a Allocations) withDefaults() Allocations {
+	never := func(string) bool { return false }
+	if a.Owns == nil {
+		a.Owns = never
+	}
+	if a.UsesNetwork == nil {
+		a.UsesNetwork = never
+	}
+	if a.HostPorts == nil {
+		a.HostPorts = func() map[int]bool { return nil }
+	}
+	if a.Runs == nil {
+		a.Runs = func() []string { return nil }
+	}
+	return a
+}

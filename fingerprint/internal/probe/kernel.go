@@ -1,0 +1,79 @@
+package probe
+
+import (
+	"fmt"
+	"io/fs"
+	"strings"
+	"time"
+
+	"github.com/berth-scheduler/berth/internal/cniconf"
+)
+
+// kernelRetry is how often a missing feature is tried again, in case its module has been installed.
+const kernelRetry = 10 * time.Second
+
+// kernel remembers which optional features the kernel has.
+type kernel struct {
+	answers map[cniconf.KernelFeature]kernelAnswer
+}
+
+type kernelAnswer struct {
+	missing bool
+	at      time.Time
+}
+
+// problems names the features that the kernel lacks.
+func (k *kernel) problems(root fs.FS, features []cniconf.KernelFeature, fresh bool) []string {
+	if k.answers == nil {
+		k.answers = map[cniconf.KernelFeature]kernelAnswer{}
+	}
+	var problems []string
+	for _, feature := range features {
+		answer, known := k.answers[feature]
+		if !known || answer.missing && (fresh || time.Since(answer.at) > kernelRetry) {
+			answer = kernelAnswer{missing: !loadable(root, moduleOf(feature)) && kernelLacks(feature), at: time.Now()}
+			k.answers[feature] = answer
+		}
+		if answer.missing {
+			problems = append(problems, missingFeature(feature))
+		}
+	}
+	return problems
+}
+
+func moduleOf(feature cniconf.KernelFeature) string {
+	switch {
+	case feature.Kind == cniconf.TokenBucket:
+		return "sch_tbf"
+	case feature.Kind != cniconf.LinkType:
+		return ""
+	case feature.Name == "vlan":
+		return "8021q"
+	}
+	return feature.Name
+}
+
+// loadable reports whether the kernel can load a module when a plugin needs it.
+// A trial would load it now, and some modules then add interfaces to the host.
+func loadable(root fs.FS, module string) bool {
+	if module == "" || content(root, "proc/sys/kernel/modules_disabled") == "1" {
+		return false
+	}
+	modules := content(root, "lib/modules/"+content(root, "proc/sys/kernel/osrelease")+"/modules.dep")
+	return strings.Contains(modules, "/"+module+".ko")
+}
+
+func missingFeature(feature cniconf.KernelFeature) string {
+	switch feature.Kind {
+	case cniconf.LinkType:
+		return fmt.Sprintf("the kernel cannot make %s links: install its module %s", feature.Name, moduleOf(feature))
+	case cniconf.TokenBucket:
+		return "the kernel lacks the tbf qdisc, which bandwidth needs: install its module " + moduleOf(feature)
+	case cniconf.BridgeVLANs:
+		return "the kernel's bridges cannot filter VLANs: use one with CONFIG_BRIDGE_VLAN_FILTERING"
+	case cniconf.RoutingRules:
+		return "the kernel lacks the routing rules that sbr needs: use one with CONFIG_IP_MULTIPLE_TABLES"
+	}
+	key := strings.ReplaceAll(strings.Replace(feature.Name, "/lo/", "/IFNAME/", 1), "/", ".")
+	return fmt.Sprintf("tuning: this kernel has no sysctl %s that a network namespace can set: remove it", key)
+}
