@@ -7,6 +7,7 @@ import (
 	"github.com/berth-scheduler/berth/client/internal/conntrack"
 	"github.com/berth-scheduler/berth/client/internal/network"
 	"github.com/berth-scheduler/berth/client/internal/overlay"
+	"github.com/berth-scheduler/berth/fingerprint"
 	"github.com/berth-scheduler/berth/internal/hidden"
 )
 
@@ -33,6 +34,9 @@ func (c *Client) startNetworking() *network.Manager {
 // openOverlay follows the fingerprint, which tells the node's address.
 func (c *Client) openOverlay() (err error) {
 	config, n := c.config, &c.networking
+	n.manager.ReportProblems(func(problems map[string]string) {
+		c.watcher.Report("network set-up", fingerprint.Layer{NetworkProblems: problems})
+	})
 	n.overlay, err = overlay.Open(overlay.Config{
 		Settings: config.Node, Bridge: n.manager, Node: c.node, Report: hidden.In(c.watcher).SetBridge,
 		Deferred: config.DeferHostChanges, Log: config.Logger.Named("network"),
@@ -48,6 +52,8 @@ func (c *Client) runNetworking(ctx context.Context) {
 	loops.Go(func() { c.networking.conntrack.Run(ctx) })
 	loops.Go(func() { c.networking.overlay.Run(ctx) })
 	loops.Go(func() { c.networking.overlay.Follow(ctx, c.rpc, c.credentials, c.uplink.Registered()) })
+	loops.Go(func() { c.networking.manager.RetryClosed(ctx) })
+	loops.Go(func() { c.networking.manager.CollectGarbage(ctx) })
 	loops.Go(func() { c.runENI(ctx) })
 	loops.Wait()
 }

@@ -24,6 +24,8 @@ type Layer struct {
 	Networks      []structs.NodeNetwork
 	Interfaces    []structs.HostInterface
 	NetworkFaults []structs.NetworkFault
+	// NetworkProblems closes networks of any layer, by mode. A problem that a network has already stays.
+	NetworkProblems map[string]string
 
 	// Zone counts only if the configuration has none.
 	Zone            string
@@ -62,6 +64,13 @@ func Merge(config Config, layers ...Layer) *structs.Node {
 	maps.Copy(node.Meta, config.Meta)
 	for _, layer := range layers {
 		layer.applyTo(node)
+	}
+	for _, layer := range layers {
+		for mode, problem := range layer.NetworkProblems {
+			if network := node.Network(mode); network != nil {
+				network.Problem = cmp.Or(network.Problem, problem)
+			}
+		}
 	}
 	slices.SortStableFunc(node.NodeResources.Networks, func(a, b structs.NodeNetwork) int {
 		return cmp.Compare(rank(a), rank(b))

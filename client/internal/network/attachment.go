@@ -27,6 +27,9 @@ type Attachment struct {
 	PluginPath    []string `json:",omitempty"`
 	// Networks is in the order of set-up, and empty in mode none.
 	Networks []Network `json:",omitempty"`
+
+	// lastTry is set while a failed ADD is not to be repeated.
+	lastTry bool
 }
 
 // Network is one network of an Attachment.
@@ -48,6 +51,9 @@ type Network struct {
 
 	// Result is the plugins' whole answer, once Up has succeeded.
 	Result json.RawMessage `json:",omitempty"`
+
+	// hung is set once a plugin has not answered an ADD in time.
+	hung bool
 }
 
 // PortMapping is an entry of CNI's portMappings capability.

@@ -3,10 +3,12 @@ package network
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/containernetworking/cni/libcni"
@@ -15,9 +17,6 @@ import (
 	"github.com/berth-scheduler/berth/internal/cniconf"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
-
-// pluginLimit bounds one run of a plugin.
-const pluginLimit = time.Minute
 
 // chain runs one network's plugins for one allocation. It gives them to libcni
 // one at a time and keeps a journal, because libcni forgets the result so far
@@ -29,6 +28,7 @@ type chain struct {
 	cni        *libcni.CNIConfig
 	lock       *os.File
 	gates      *gates
+	collection *sync.RWMutex
 	firewalls  map[iptables]*firewall
 	log        hclog.Logger
 }
@@ -45,6 +45,7 @@ func (m *Manager) newChain(a *Attachment, network *Network, lock *os.File) (*cha
 		cni:        libcni.NewCNIConfigWithCacheDir(a.PluginPath, filepath.Join(a.dir(), "cache"), &cniconf.Exec{Lock: lock}),
 		lock:       lock,
 		gates:      &m.gates,
+		collection: m.collections.of(definition.Name),
 		firewalls:  m.firewalls,
 		log:        m.log.With("alloc_id", a.ContainerID, "mode", network.Mode),
 	}, nil
@@ -58,9 +59,12 @@ func (c *chain) add(ctx context.Context) (structs.AllocNetwork, error) {
 	}
 	kind := c.kind()
 	for _, plugin := range c.definition.Plugins {
-		err := c.gates.of(c.definition.Name, plugin.Network.Type).add(ctx, kind, func() (err error) {
-			done.Result, err = c.addPlugin(ctx, plugin, done.Result)
-			return err
+		err := c.await(ctx, plugin, "ADD", func() error {
+			return c.gates.of(c.definition.Name, plugin.Network.Type).add(ctx, kind, func() (err error) {
+				done.Result, err = c.addPlugin(ctx, plugin, done.Result)
+				c.network.hung = errors.Is(err, context.DeadlineExceeded)
+				return c.failure(err)
+			})
 		})
 		if err != nil {
 			return structs.AllocNetwork{}, err
@@ -72,8 +76,11 @@ func (c *chain) add(ctx context.Context) (structs.AllocNetwork, error) {
 	}
 	c.network.Result = done.Result
 	status, err := c.network.status(done.Result)
+	if err == nil && len(status.Addresses) == 0 {
+		err = raiseInterface(c.attachment.NamespacePath, status.InterfaceName)
+	}
 	if err != nil {
-		return status, err
+		return status, c.failure(err)
 	}
 	return status, c.network.checkClaims(done.Result, status)
 }
@@ -95,7 +102,9 @@ func (c *chain) addPlugin(ctx context.Context, plugin *libcni.PluginConfig, prev
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := pluginContext(ctx)
+	c.collection.RLock()
+	defer c.collection.RUnlock()
+	ctx, cancel := pluginContext(ctx, pluginLimit)
 	defer cancel()
 	result, err := c.cni.AddNetworkList(ctx, list, c.runtime())
 	if err != nil {
@@ -104,22 +113,26 @@ func (c *chain) addPlugin(ctx context.Context, plugin *libcni.PluginConfig, prev
 	return json.Marshal(result)
 }
 
-func (c *chain) delPlugin(ctx context.Context, plugin *libcni.PluginConfig, result json.RawMessage) error {
+func (c *chain) delPlugin(ctx context.Context, plugin *libcni.PluginConfig, result json.RawMessage, limit time.Duration) error {
 	list, err := c.listOf(plugin, result)
 	if err != nil {
 		return err
 	}
-	return c.gates.of(c.definition.Name, plugin.Network.Type).pass(ctx, func() error {
-		ctx, cancel := pluginContext(ctx)
-		defer cancel()
-		return c.cni.DelNetworkList(ctx, list, c.runtime())
+	return c.await(ctx, plugin, "DEL", func() error {
+		return c.gates.of(c.definition.Name, plugin.Network.Type).pass(ctx, func() error {
+			c.collection.RLock()
+			defer c.collection.RUnlock()
+			ctx, cancel := pluginContext(ctx, limit)
+			defer cancel()
+			return c.cni.DelNetworkList(ctx, list, c.runtime())
+		})
 	})
 }
 
 // pluginContext lets a plugin that has started finish. Killed half-way,
 // host-local can leave a lease without an owner, which nothing ever frees.
-func pluginContext(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.WithoutCancel(ctx), pluginLimit)
+func pluginContext(ctx context.Context, limit time.Duration) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(ctx), limit)
 }
 
 // listOf returns the network with one plugin alone, which gets result as its prevResult.

@@ -30,6 +30,7 @@ func createNamespace(path string) error {
 		if err := netlink.LinkSetUp(&netlink.Device{LinkAttrs: netlink.LinkAttrs{Name: "lo"}}); err != nil {
 			return err
 		}
+		allowOrdinaryUsers()
 		return unix.Mount(threadNamespace, path, "", unix.MS_BIND, "")
 	})
 	if errors.Is(err, unix.EPERM) {

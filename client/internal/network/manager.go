@@ -1,6 +1,7 @@
 package network
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,7 @@ import (
 	"github.com/berth-scheduler/berth/fingerprint"
 	"github.com/berth-scheduler/berth/internal/cniconf"
 	"github.com/berth-scheduler/berth/internal/durable"
+	"github.com/berth-scheduler/berth/internal/keylock"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -40,6 +42,11 @@ type Manager struct {
 	firewalls  map[iptables]*firewall
 	bridge     bridge
 	devices    devices
+
+	closures    *closures
+	trying      keylock.Locks[string] // by mode
+	collections collections
+
 	// untaggedBranches lets tests run on a kernel without VLAN links.
 	untaggedBranches bool
 }
@@ -52,13 +59,14 @@ func New(config fingerprint.Config, log hclog.Logger) *Manager {
 		bridge:  bridge{layout: Layout{Subnets: cniconf.ParseSubnets(config.BridgeSubnet, config.BridgeSubnetIPv6)}, planned: map[string]bool{}},
 		devices: devices{loans: durable.Dir[loan]{Path: filepath.Join(config.StateDir, "network", "loans"), Format: format}, log: log},
 	}
+	m.closures = newClosures(config.StateDir, log)
 	m.firewalls = map[iptables]*firewall{iptables4: newFirewall(iptables4, &m.gates, log), iptables6: newFirewall(iptables6, &m.gates, log)}
 	return m
 }
 
 // Up makes the namespace and attaches its networks, recording their results in a.
 // It first removes whatever an earlier Up of a left. If it fails, it undoes its
-// work; call Down all the same, in case that failed too.
+// work; call Down all the same, in case that failed too. See diagnose for who is blamed.
 func (m *Manager) Up(ctx context.Context, a *Attachment) ([]structs.AllocNetwork, error) {
 	if a == nil {
 		return nil, nil
@@ -73,9 +81,15 @@ func (m *Manager) Up(ctx context.Context, a *Attachment) ([]structs.AllocNetwork
 	}
 	statuses, err := m.setUp(ctx, a)
 	if err != nil {
+		statuses, err = m.diagnose(ctx, a, err)
+	}
+	if err != nil {
 		undo, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoLimit)
 		defer cancel()
 		return nil, errors.Join(err, m.Down(undo, a))
+	}
+	for _, network := range a.Networks {
+		m.closures.forget(network.Mode)
 	}
 	return statuses, nil
 }
@@ -90,7 +104,7 @@ func (m *Manager) setUp(ctx context.Context, a *Attachment) ([]structs.AllocNetw
 		return nil, err
 	}
 	if err := createNamespace(a.NamespacePath); err != nil {
-		return nil, err
+		return nil, a.namespaceError(err)
 	}
 	var statuses []structs.AllocNetwork
 	for i := range a.Networks {
@@ -107,8 +121,8 @@ func (m *Manager) setUp(ctx context.Context, a *Attachment) ([]structs.AllocNetw
 	return statuses, nil
 }
 
-// attach adds one network. A failed ADD can leave an interface that the next
-// would refuse, so DEL runs between attempts.
+// attach adds one network. A failed ADD can leave an interface that the next would refuse,
+// so it is undone between attempts. Later errors may still come of leftovers, so the first is returned.
 func (m *Manager) attach(ctx context.Context, a *Attachment, network *Network, lock *os.File) (structs.AllocNetwork, error) {
 	if network.ENI != nil {
 		return m.attachENI(ctx, a, network)
@@ -120,23 +134,28 @@ func (m *Manager) attach(ctx context.Context, a *Attachment, network *Network, l
 	if network.Bridge != "" {
 		m.BeforeBridge()
 	}
+	var first error
 	for attempt := 1; ; attempt++ {
 		status, err := c.add(ctx)
 		if err == nil && network.Bridge != "" {
-			err = c.mapPorts(ctx, status.Addresses, m.Layout())
+			err = c.failure(c.mapPorts(ctx, status.Addresses, m.Layout()))
 		}
 		if err == nil && c.usesNAT() {
 			m.AfterNAT()
 		}
-		if err == nil || attempt == attempts || ctx.Err() != nil {
-			return status, err
+		if err == nil {
+			return status, nil
+		}
+		first = cmp.Or(first, err)
+		if attempt == attempts || a.lastTry || network.hung || ctx.Err() != nil {
+			return status, first
 		}
 		c.log.Warn("network set-up failed; trying again", "attempt", attempt, "error", err)
 		if errUndo := c.del(ctx); errUndo != nil {
-			return status, errors.Join(err, errUndo)
+			return status, errors.Join(first, errUndo)
 		}
 		if errWait := sleep(ctx, m.retryDelay+rand.N(m.retryDelay)); errWait != nil {
-			return status, errors.Join(err, errWait)
+			return status, errors.Join(first, errWait)
 		}
 	}
 }

@@ -193,7 +193,7 @@ func TestFailedSetUpIsRetriedAndUndone(t *testing.T) {
 	h.define("b", "10.2.0.0/29", `{"type": "broken"}`)
 	_, err := h.Up(t.Context(), h.plan(withPort(allocation("cni/a", "cni/b"), 25000, "127.0.0.1")))
 	must.ErrorContains(t, err, `set up network cni/b: plugin type="broken" failed (add): no such switch`)
-	must.Eq(t, strings.Repeat("ADD\nDEL\n", 3), h.sh("cat "+calls))
+	must.Eq(t, strings.Repeat("ADD\nDEL\n", 4)+"DEL\n", h.sh("cat "+calls), must.Sprint("three tries, a trial, and the undoing"))
 	h.mustBeClean()
 
 	h.install("broken", `[ $CNI_COMMAND = DEL ] || [ -e `+calls+`.once ] || { touch `+calls+`.once; exit 1; }; exec `+h.real+`/tuning`)

@@ -14,6 +14,7 @@ import (
 	"github.com/containernetworking/cni/pkg/invoke"
 	"github.com/containernetworking/cni/pkg/utils"
 
+	"github.com/berth-scheduler/berth/client/internal/nodefault"
 	"github.com/berth-scheduler/berth/internal/cniconf"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -71,13 +72,18 @@ func (m *Manager) planNetwork(alloc *structs.Allocation, ask *structs.NetworkRes
 	if ask.Mode == structs.NetworkModeENI {
 		return planENI(alloc, ask)
 	}
+	// The fingerprint finds these faults too, so the replacement will not meet them.
 	definition, err := m.definition(ask.Mode)
-	if err != nil {
+	if errors.Is(err, errNoSuchMode) {
 		return Network{}, err
+	}
+	if err != nil {
+		return Network{}, nodefault.Mark(err)
 	}
 	for _, program := range definition.Programs() {
 		if _, err := invoke.FindInPath(program, pluginPath); err != nil {
-			return Network{}, fmt.Errorf("CNI plugin %q is not in %s: install it there, or set cni_path", program, m.config.CNIPath)
+			err = fmt.Errorf("CNI plugin %q is not in %s: install it there, or set cni_path", program, m.config.CNIPath)
+			return Network{}, nodefault.Mark(err)
 		}
 	}
 	network := Network{Mode: ask.Mode, DNS: ask.DNS, Claims: claimsOn(alloc, ask.Mode)}
@@ -91,13 +97,15 @@ func (m *Manager) planNetwork(alloc *structs.Allocation, ask *structs.NetworkRes
 	return network, err
 }
 
+var errNoSuchMode = errors.New("use bridge, eni or cni/<name>, or make host or none the group's only network")
+
 func (m *Manager) definition(mode string) (*cniconf.Network, error) {
 	if mode == structs.NetworkModeBridge {
 		return m.bridgeDefinition()
 	}
 	name, ok := strings.CutPrefix(mode, structs.NetworkModeCNIPrefix)
 	if !ok {
-		return nil, errors.New("use bridge, eni or cni/<name>, or make host or none the group's only network")
+		return nil, errNoSuchMode
 	}
 	// The node offered the network a moment ago, so its file may just be in the middle of being saved.
 	for giveUp := time.Now().Add(2 * m.retryDelay); ; time.Sleep(m.retryDelay / 10) {

@@ -113,8 +113,10 @@ func TestJobDNSOutranksTheResults(t *testing.T) {
 	must.NoError(t, err)
 	must.Eq(t, network.DNS, status.DNS)
 
-	_, err = network.status([]byte(`{"cniVersion": "1.0.0"}`))
-	must.ErrorContains(t, err, "no address")
+	network.DNS = &structs.DNSConfig{Searches: []string{"own"}}
+	status, err = network.status(result)
+	must.NoError(t, err)
+	must.Eq(t, &structs.DNSConfig{Servers: []string{"10.0.0.53"}, Searches: []string{"own"}}, status.DNS)
 }
 
 func TestAFileThatIsBeingSavedIsAwaited(t *testing.T) {

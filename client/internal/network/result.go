@@ -34,16 +34,13 @@ func parseResult(raw json.RawMessage) (*cni.Result, error) {
 	return current, nil
 }
 
-// status picks the allocation's interface out of a result.
+// status picks the allocation's interface out of a result. It may have no address.
 func (n *Network) status(raw json.RawMessage) (structs.AllocNetwork, error) {
 	result, err := parseResult(raw)
 	if err != nil {
 		return structs.AllocNetwork{}, err
 	}
 	name, addresses := pickInterface(result, n.Interface)
-	if len(addresses) == 0 {
-		return structs.AllocNetwork{}, errors.New(`its plugins gave the allocation no address: add an "ipam" section to the conflist`)
-	}
 	return structs.AllocNetwork{Mode: n.Mode, InterfaceName: name, Addresses: addresses, DNS: n.dns(result.DNS)}, nil
 }
 
@@ -80,7 +77,11 @@ func pickInterface(result *cni.Result, asked string) (string, []netip.Prefix) {
 
 func (n *Network) dns(given types.DNS) *structs.DNSConfig {
 	if n.DNS != nil && len(n.DNS.Servers)+len(n.DNS.Searches)+len(n.DNS.Options) > 0 {
-		return n.DNS
+		dns := *n.DNS
+		if len(dns.Servers) == 0 {
+			dns.Servers = given.Nameservers
+		}
+		return &dns
 	}
 	if given.IsEmpty() {
 		return nil

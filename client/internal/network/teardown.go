@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/containernetworking/cni/libcni"
 
@@ -39,12 +40,17 @@ func (c *chain) del(ctx context.Context) error {
 	attached := c.attached(done.Result)
 
 	for i, plugin := range slices.Backward(plugins[:possible]) {
-		if err := c.delPlugin(ctx, plugin, done.Result); err != nil {
+		limit := pluginLimit
+		if c.network.hung && i >= certain {
+			limit /= 12 // It would most likely hang again, and the replacement waits.
+		}
+		if err := c.delPlugin(ctx, plugin, done.Result, limit); err != nil {
 			excused := i >= certain || !attached && slices.Contains(interfacePlugins, plugin.Network.Type)
 			if !excused || ctx.Err() != nil {
 				return err
 			}
 			c.log.Debug("a plugin with nothing to remove failed its DEL", "error", err)
+			c.delWithoutIPAM(ctx, plugin, done.Result, limit)
 		}
 		// The firewall's rules name only the address. Once that is free, a
 		// repeated DEL would remove the rules of its next holder.
@@ -60,6 +66,21 @@ func (c *chain) del(ctx context.Context) error {
 	}
 	c.network.Result = nil
 	return nil
+}
+
+// delWithoutIPAM lets a plugin get as far as its interface, which it leaves alone if its IPAM plugin fails.
+// Only the plugin can give a borrowed device back to the host.
+func (c *chain) delWithoutIPAM(ctx context.Context, plugin *libcni.PluginConfig, result json.RawMessage, limit time.Duration) {
+	if plugin.Network.IPAM.Type == "" {
+		return
+	}
+	bare, err := libcni.InjectConf(plugin, map[string]any{"ipam": struct{}{}})
+	if err == nil {
+		err = c.delPlugin(ctx, bare, result, limit)
+	}
+	if err != nil {
+		c.log.Debug("a plugin failed its DEL without IPAM too", "error", err)
+	}
 }
 
 // attached reports whether the namespace has the interface and addresses of result.
@@ -96,6 +117,11 @@ func (c *chain) pools() []cniconf.Pool {
 // sweep removes what plugins leave behind when their ADD did not finish, or
 // when they do not find the interface as they made it.
 func (c *chain) sweep(ctx context.Context, result json.RawMessage) error {
+	if isNamespace(c.attachment.NamespacePath) {
+		if err := removeInterface(c.attachment.NamespacePath, c.network.Interface); err != nil {
+			return err
+		}
+	}
 	if parsed, err := parseResult(result); err == nil {
 		for _, device := range parsed.Interfaces {
 			if device.Sandbox != "" {
@@ -130,5 +156,5 @@ func (c *chain) releaseLeases(ctx context.Context, pool cniconf.Pool) error {
 	if err != nil {
 		return err
 	}
-	return c.delPlugin(ctx, hostLocal, nil)
+	return c.delPlugin(ctx, hostLocal, nil, pluginLimit)
 }

@@ -26,12 +26,15 @@ func (e *Env) addNetworks(networks []structs.AllocNetwork) {
 				e.Own[family] = prefix.Addr().String()
 			}
 		}
-		e.Own[name+"MODE"], e.Own[name+"INTERFACE"], e.Own[name+"ADDRESSES"] = network.Mode, network.InterfaceName, strings.Join(own, ",")
-		e.Own[name+"IP"] = preferredAddress(network).String()
+		e.Own[name+"MODE"], e.Own[name+"INTERFACE"] = network.Mode, network.InterfaceName
+		if len(own) > 0 {
+			e.Own[name+"ADDRESSES"] = strings.Join(own, ",")
+			e.Own[name+"IP"] = preferredAddress(network).String()
+		}
 	}
 	if len(all) > 0 {
 		e.Own["BERTH_ALLOC_IPS"] = strings.Join(all, ",")
-		e.Own["NOMAD_ALLOC_IP"] = preferredAddress(networks[0]).String()
+		e.Own["NOMAD_ALLOC_IP"] = firstAddress(networks).String()
 	}
 }
 
@@ -47,6 +50,16 @@ func networkOf(in Input, port structs.AllocatedPort) structs.AllocNetwork {
 		}
 	}
 	return in.Networks[0]
+}
+
+// firstAddress returns the preferred address of the first network that has one.
+func firstAddress(networks []structs.AllocNetwork) netip.Addr {
+	for _, network := range networks {
+		if len(network.Addresses) > 0 {
+			return preferredAddress(network)
+		}
+	}
+	return netip.Addr{}
 }
 
 // preferredAddress returns the first IPv4 address, or else the first.
