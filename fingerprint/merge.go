@@ -23,6 +23,7 @@ type Layer struct {
 
 	Networks      []structs.NodeNetwork
 	Interfaces    []structs.HostInterface
+	Listeners     []structs.HostListener
 	NetworkFaults []structs.NetworkFault
 	// NetworkProblems closes networks of any layer, by mode. A problem that a network has already stays.
 	NetworkProblems map[string]string
@@ -105,6 +106,7 @@ func (l Layer) applyTo(node *structs.Node) {
 	have.Cpu.TotalCpuCores = cmp.Or(l.CPU.TotalCpuCores, have.Cpu.TotalCpuCores)
 	have.Memory = cmp.Or(l.Memory, have.Memory)
 	have.Disk = cmp.Or(l.Disk, have.Disk)
+	have.Listeners = append(have.Listeners, l.Listeners...)
 	have.Networks = upsert(have.Networks, l.Networks, func(n structs.NodeNetwork) modeAndDevice {
 		return modeAndDevice{n.Mode, n.Device}
 	})

@@ -188,3 +188,43 @@ func TestDeviceThatAnAllocationHasTakenIsNotMissing(t *testing.T) {
 	pass()
 	must.StrContains(t, stateOf("cni/a")(w.Node()), "the host has no device one")
 }
+
+func TestListenersAreTheHostsOwn(t *testing.T) {
+	if !testenv.Isolate(t) {
+		return
+	}
+	sh(t, "ip link add one up type veth peer name two; ip addr add 192.0.2.1/24 dev one")
+	listen := func(network, address string) *net.TCPListener {
+		listener, err := net.Listen(network, address)
+		must.NoError(t, err)
+		t.Cleanup(func() { _ = listener.Close() })
+		return listener.(*net.TCPListener)
+	}
+	both := listen("tcp", ":80")
+	listen("tcp6", ":81")
+	listen("tcp4", "127.0.0.1:82")
+
+	// A task has a port that its job does not declare.
+	ofTask := listen("tcp4", ":83")
+	file, err := ofTask.File()
+	must.NoError(t, err)
+	task := exec.CommandContext(t.Context(), "sleep", "600")
+	task.Env, task.ExtraFiles = []string{"NOMAD_ALLOC_ID=ours"}, []*os.File{file}
+	must.NoError(t, task.Start())
+	t.Cleanup(func() { _ = task.Wait() })
+	must.NoError(t, file.Close())
+	must.NoError(t, ofTask.Close())
+
+	w := watch(t, Config{CNIConfigDir: t.TempDir(), CNIPath: t.TempDir()})
+	listeners := func(node *structs.Node) string { return fmt.Sprint(node.NodeResources.Listeners) }
+	comm, err := os.ReadFile("/proc/self/comm")
+	must.NoError(t, err)
+	self := strings.TrimSpace(string(comm))
+	must.Eq(t, "[{0.0.0.0 80 tcp "+self+"}]", listeners(w.Node()))
+
+	udp, err := net.ListenPacket("udp", "192.0.2.1:53")
+	must.NoError(t, err)
+	defer udp.Close()
+	must.NoError(t, both.Close())
+	await(t, w, listeners, "[{192.0.2.1 53 udp "+self+"}]")
+}

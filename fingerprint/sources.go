@@ -3,10 +3,14 @@ package fingerprint
 import (
 	"context"
 	"io/fs"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strconv"
+	"sync"
+	"time"
 
 	"github.com/berth-scheduler/berth/fingerprint/internal/probe"
 	"github.com/berth-scheduler/berth/internal/cniconf"
@@ -51,6 +55,7 @@ func (p *probes) sources() []*source {
 		// The CNI files tell which interfaces serve allocations, and so are not the host's.
 		{name: cniSource, every: 1, run: p.cniLayer},
 		{name: "host networks", every: 1, run: p.hostNetworkLayer},
+		{name: "listeners", every: 1, run: p.listenerLayer},
 	}
 }
 
@@ -176,4 +181,23 @@ func (p *probes) hostNetworkLayer(_ context.Context, fresh bool) (Layer, error) 
 		Attributes: map[string]string{"unique.network.ip-address": network.IP.String()},
 	}
 	return p.hostLayer, nil
+}
+
+func (p *probes) listenerLayer(context.Context, bool) (Layer, error) {
+	sockets, err := probe.Sockets()
+	if err != nil {
+		return Layer{}, err
+	}
+	sockets = slices.DeleteFunc(sockets, func(socket probe.Socket) bool { return !p.onHostNetwork(socket.Address) })
+	ports := sync.OnceValue(p.allocations.HostPorts)
+	allocated := func(port int) bool { return ports()[port] }
+	return Layer{Listeners: p.listeners.Update(time.Now(), sockets, allocated)}, nil
+}
+
+// onHostNetwork reports whether a socket on the address could be in the way of an allocation's port.
+func (p *probes) onHostNetwork(address netip.Addr) bool {
+	listener := structs.HostListener{Address: address}
+	return slices.ContainsFunc(p.hostLayer.Interfaces, func(device structs.HostInterface) bool {
+		return slices.ContainsFunc(device.Addresses, func(a structs.HostAddress) bool { return listener.Covers(a.Address) })
+	})
 }

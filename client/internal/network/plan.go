@@ -86,6 +86,7 @@ func (m *Manager) planNetwork(alloc *structs.Allocation, ask *structs.NetworkRes
 			return Network{}, nodefault.Mark(err)
 		}
 	}
+	definition = negotiate(definition, pluginPath)
 	network := Network{Mode: ask.Mode, DNS: ask.DNS, Claims: claimsOn(alloc, ask.Mode)}
 	if definition, err = withClaims(definition, network.Claims); err != nil {
 		return Network{}, err

@@ -2,11 +2,15 @@ package network
 
 import (
 	"context"
+	"time"
 
 	"github.com/containernetworking/cni/pkg/invoke"
 
 	"github.com/berth-scheduler/berth/internal/cniconf"
 )
+
+// versionLimit bounds the question which versions a plugin speaks.
+const versionLimit = 10 * time.Second
 
 // negotiate picks the version of CNI for a file that lists several. It is saved with the attachment.
 func negotiate(definition *cniconf.Network, pluginPath []string) *cniconf.Network {
@@ -15,7 +19,7 @@ func negotiate(definition *cniconf.Network, pluginPath []string) *cniconf.Networ
 		if err != nil {
 			return nil
 		}
-		ctx, cancel := pluginContext(context.Background())
+		ctx, cancel := context.WithTimeout(context.Background(), versionLimit)
 		defer cancel()
 		info, err := invoke.GetVersionInfo(ctx, path, &cniconf.Exec{})
 		if err != nil {
