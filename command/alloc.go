@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"fmt"
 	"net/url"
 	"slices"
@@ -158,6 +159,7 @@ func (s *session) explainAlloc(alloc *api.Allocation) {
 			note("Its network %s is broken: %s. It is replaced unless that ends soon.", network.Mode, network.Problem)
 		}
 	}
+	s.warnOfConflicts(alloc.AddressConflicts)
 	switch {
 	case alloc.ClientStatus == structs.AllocClientUnknown:
 		note("Its node is silent. It may still run, and keeps what it holds until the node returns or is purged.")
@@ -187,14 +189,14 @@ func addressTable(alloc *api.Allocation) table {
 			if i := slices.IndexFunc(unattached, func(claimed structs.AllocatedAddress) bool {
 				return claimed.Network == network.Mode && claimed.Address.Addr() == address.Addr()
 			}); i >= 0 {
-				pool = unattached[i].Pool
+				pool = cmp.Or(unattached[i].Pool, pool)
 				unattached = slices.Delete(unattached, i, i+1)
 			}
 			t.add(network.Mode, network.InterfaceName, address, pool)
 		}
 	}
 	for _, claimed := range unattached {
-		t.add(claimed.Network, "-", claimed.Address, claimed.Pool)
+		t.add(claimed.Network, "-", claimed.Address, cmp.Or(claimed.Pool, "-"))
 	}
 	return t
 }

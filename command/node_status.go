@@ -98,7 +98,7 @@ func networkBrief(node *api.NodeStub) string {
 		brief := network.Mode
 		if !network.Ready {
 			brief += " (not ready)"
-		} else if network.AddressCapacity != nil && len(network.Pools) == 0 {
+		} else if network.AddressCapacity != nil && len(network.Pools) == 0 && !network.SharedLink {
 			brief += " " + addressUse(network)
 		}
 		if !slices.Contains(modes, brief) {
@@ -112,6 +112,8 @@ func addressUse(network api.NodeNetwork) string {
 	switch {
 	case len(network.Pools) > 0:
 		return fmt.Sprintf("%d from pool %s", network.AddressesUsed, strings.Join(network.Pools, ", "))
+	case network.SharedLink && len(network.Ranges) > 0:
+		return fmt.Sprintf("%d from shared %s", network.AddressesUsed, strings.Join(network.Ranges, " and "))
 	case network.AddressCapacity != nil:
 		return fmt.Sprintf("%d/%d", network.AddressesUsed, *network.AddressCapacity)
 	case network.Mode == structs.NetworkModeHost:
@@ -137,6 +139,7 @@ func showNode(s *session, args []string) error {
 		return err
 	}
 	s.explainNode(node, allocs)
+	s.warnOfConflicts(node.AddressConflicts)
 	s.showDrainHolds(node)
 	s.section("Networks", networkTable(node))
 	faults := table{{"File", "Problem"}}

@@ -42,7 +42,7 @@ type Allocation struct {
 
 	Resources *AllocatedResources
 	Ports     []AllocatedPort `msg:",omitempty"`
-	// Addresses has, for each network that pools serve, one address of each of their families.
+	// Addresses has those that the servers chose, from pools or from the ranges of CNI files.
 	Addresses []AllocatedAddress `msg:",omitempty"`
 	ENI       *AllocatedENI      `msg:",omitempty"`
 	// Volumes has the group's CSI volumes, by name.
@@ -62,6 +62,8 @@ type Allocation struct {
 	NetworkError      string                `msg:",omitempty"` // why its networks could not be set up
 	// NodeFault is set if it failed for a reason of its node's. It is replaced at no cost to its job.
 	NodeFault bool `msg:",omitempty" level:"2"`
+	// ForeignAddresses has those of its reserved addresses that another machine answered for.
+	ForeignAddresses []netip.Addr `msg:",omitempty" level:"2"`
 	// Disk is set if it takes over a predecessor's ephemeral disk.
 	Disk *DiskTransfer `msg:",omitempty" level:"2"`
 
@@ -132,6 +134,8 @@ type AllocatedPort struct {
 	// HostIPs are the addresses of the port's host network. There is at least
 	// one, and the first is the one to advertise.
 	HostIPs []netip.Addr
+	// Partial is set if HostIPs leaves the host network's other addresses to other holders of the port.
+	Partial bool `msg:",omitempty" level:"2"`
 	// Task is set for a port from a network block inside a task's resources.
 	Task string `msg:",omitempty"`
 	// Dynamic is set if the scheduler chose Value.
@@ -184,6 +188,8 @@ type AllocReport struct {
 	Disk              *DiskTransfer         `msg:",omitempty" level:"2"`
 	// NodeFault is set if it fails for a reason of the node's.
 	NodeFault bool `msg:",omitempty" level:"2"`
+	// ForeignAddresses has those of its reserved addresses that another machine answered for.
+	ForeignAddresses []netip.Addr `msg:",omitempty" level:"2"`
 	// Released promises that no process, address or port of the allocation is
 	// left on the node, and that it will never start again.
 	Released bool `msg:",omitempty"`

@@ -390,8 +390,8 @@ func (z *Action) Msgsize() (s int) {
 func (z *AddressClaim) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(11)
-	var zb0001Mask uint16 /* 11 bits */
+	zb0001Len := uint32(12)
+	var zb0001Mask uint16 /* 12 bits */
 	_ = zb0001Mask
 	if z.Index == 0 {
 		zb0001Len--
@@ -412,6 +412,10 @@ func (z *AddressClaim) MarshalMsg(b []byte) (o []byte, err error) {
 	if z.FreeAt == 0 {
 		zb0001Len--
 		zb0001Mask |= 0x400
+	}
+	if z.Foreign == false {
+		zb0001Len--
+		zb0001Mask |= 0x800
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -468,6 +472,11 @@ func (z *AddressClaim) MarshalMsg(b []byte) (o []byte, err error) {
 			// string "FreeAt"
 			o = append(o, 0xa6, 0x46, 0x72, 0x65, 0x65, 0x41, 0x74)
 			o = msgp.AppendInt64(o, z.FreeAt)
+		}
+		if (zb0001Mask & 0x800) == 0 { // if not omitted
+			// string "Foreign"
+			o = append(o, 0xa7, 0x46, 0x6f, 0x72, 0x65, 0x69, 0x67, 0x6e)
+			o = msgp.AppendBool(o, z.Foreign)
 		}
 	}
 	return
@@ -563,6 +572,12 @@ func (z *AddressClaim) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "FreeAt")
 				return
 			}
+		case "Foreign":
+			z.Foreign, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Foreign")
+				return
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -577,7 +592,105 @@ func (z *AddressClaim) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *AddressClaim) Msgsize() (s int) {
-	s = 1 + 8 + msgp.BinaryAppenderSize + 5 + msgp.StringPrefixSize + len(z.Pool) + 8 + msgp.StringPrefixSize + len(z.Network) + 10 + msgp.StringPrefixSize + len(z.Namespace) + 6 + msgp.StringPrefixSize + len(z.JobID) + 10 + msgp.StringPrefixSize + len(z.TaskGroup) + 6 + msgp.IntSize + 8 + msgp.StringPrefixSize + len(z.AllocID) + 7 + msgp.StringPrefixSize + len(z.NodeID) + 5 + msgp.BoolSize + 7 + msgp.Int64Size
+	s = 1 + 8 + msgp.BinaryAppenderSize + 5 + msgp.StringPrefixSize + len(z.Pool) + 8 + msgp.StringPrefixSize + len(z.Network) + 10 + msgp.StringPrefixSize + len(z.Namespace) + 6 + msgp.StringPrefixSize + len(z.JobID) + 10 + msgp.StringPrefixSize + len(z.TaskGroup) + 6 + msgp.IntSize + 8 + msgp.StringPrefixSize + len(z.AllocID) + 7 + msgp.StringPrefixSize + len(z.NodeID) + 5 + msgp.BoolSize + 7 + msgp.Int64Size + 8 + msgp.BoolSize
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z AddressRange) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 3
+	// string "First"
+	o = append(o, 0x83, 0xa5, 0x46, 0x69, 0x72, 0x73, 0x74)
+	o = append(o, 0, 0)
+	zb0002 := len(o)
+	o, err = z.First.AppendBinary(o)
+	if err != nil {
+		err = msgp.WrapError(err, "First")
+		return
+	}
+	zb0002 = len(o) - zb0002
+	o = msgp.AppendBytesTwoPrefixed(o, zb0002)
+	// string "Last"
+	o = append(o, 0xa4, 0x4c, 0x61, 0x73, 0x74)
+	o = append(o, 0, 0)
+	zb0003 := len(o)
+	o, err = z.Last.AppendBinary(o)
+	if err != nil {
+		err = msgp.WrapError(err, "Last")
+		return
+	}
+	zb0003 = len(o) - zb0003
+	o = msgp.AppendBytesTwoPrefixed(o, zb0003)
+	// string "Prefix"
+	o = append(o, 0xa6, 0x50, 0x72, 0x65, 0x66, 0x69, 0x78)
+	o = msgp.AppendInt(o, z.Prefix)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *AddressRange) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "First":
+			var zb0002 []byte
+			zb0002, bts, err = msgp.ReadBytesZC(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "First")
+				return
+			}
+			err = z.First.UnmarshalBinary(zb0002)
+			if err != nil {
+				err = msgp.WrapError(err, "First")
+				return
+			}
+		case "Last":
+			var zb0003 []byte
+			zb0003, bts, err = msgp.ReadBytesZC(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Last")
+				return
+			}
+			err = z.Last.UnmarshalBinary(zb0003)
+			if err != nil {
+				err = msgp.WrapError(err, "Last")
+				return
+			}
+		case "Prefix":
+			z.Prefix, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Prefix")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z AddressRange) Msgsize() (s int) {
+	s = 1 + 6 + msgp.BinaryAppenderSize + 5 + msgp.BinaryAppenderSize + 7 + msgp.IntSize
 	return
 }
 
@@ -1184,8 +1297,8 @@ func (z *AllocNetwork) Msgsize() (s int) {
 func (z *AllocReport) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(9)
-	var zb0001Mask uint16 /* 9 bits */
+	zb0001Len := uint32(10)
+	var zb0001Mask uint16 /* 10 bits */
 	_ = zb0001Mask
 	if z.ClientDescription == "" {
 		zb0001Len--
@@ -1211,9 +1324,13 @@ func (z *AllocReport) MarshalMsg(b []byte) (o []byte, err error) {
 		zb0001Len--
 		zb0001Mask |= 0x80
 	}
-	if z.Released == false {
+	if z.ForeignAddresses == nil {
 		zb0001Len--
 		zb0001Mask |= 0x100
+	}
+	if z.Released == false {
+		zb0001Len--
+		zb0001Mask |= 0x200
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -1284,6 +1401,22 @@ func (z *AllocReport) MarshalMsg(b []byte) (o []byte, err error) {
 			o = msgp.AppendBool(o, z.NodeFault)
 		}
 		if (zb0001Mask & 0x100) == 0 { // if not omitted
+			// string "ForeignAddresses"
+			o = append(o, 0xb0, 0x46, 0x6f, 0x72, 0x65, 0x69, 0x67, 0x6e, 0x41, 0x64, 0x64, 0x72, 0x65, 0x73, 0x73, 0x65, 0x73)
+			o = msgp.AppendArrayHeader(o, uint32(len(z.ForeignAddresses)))
+			for za0004 := range z.ForeignAddresses {
+				o = append(o, 0, 0)
+				zb0002 := len(o)
+				o, err = z.ForeignAddresses[za0004].AppendBinary(o)
+				if err != nil {
+					err = msgp.WrapError(err, "ForeignAddresses", za0004)
+					return
+				}
+				zb0002 = len(o) - zb0002
+				o = msgp.AppendBytesTwoPrefixed(o, zb0002)
+			}
+		}
+		if (zb0001Mask & 0x200) == 0 { // if not omitted
 			// string "Released"
 			o = append(o, 0xa8, 0x52, 0x65, 0x6c, 0x65, 0x61, 0x73, 0x65, 0x64)
 			o = msgp.AppendBool(o, z.Released)
@@ -1415,6 +1548,31 @@ func (z *AllocReport) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "NodeFault")
 				return
 			}
+		case "ForeignAddresses":
+			var zb0004 uint32
+			zb0004, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ForeignAddresses")
+				return
+			}
+			if cap(z.ForeignAddresses) >= int(zb0004) {
+				z.ForeignAddresses = (z.ForeignAddresses)[:zb0004]
+			} else {
+				z.ForeignAddresses = make([]netip.Addr, zb0004)
+			}
+			for za0004 := range z.ForeignAddresses {
+				var zb0005 []byte
+				zb0005, bts, err = msgp.ReadBytesZC(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "ForeignAddresses", za0004)
+					return
+				}
+				err = z.ForeignAddresses[za0004].UnmarshalBinary(zb0005)
+				if err != nil {
+					err = msgp.WrapError(err, "ForeignAddresses", za0004)
+					return
+				}
+			}
 		case "Released":
 			z.Released, bts, err = msgp.ReadBoolBytes(bts)
 			if err != nil {
@@ -1457,42 +1615,60 @@ func (z *AllocReport) Msgsize() (s int) {
 	} else {
 		s += z.Disk.Msgsize()
 	}
-	s += 10 + msgp.BoolSize + 9 + msgp.BoolSize
+	s += 10 + msgp.BoolSize + 17 + msgp.ArrayHeaderSize + (len(z.ForeignAddresses) * (msgp.BinaryAppenderSize)) + 9 + msgp.BoolSize
 	return
 }
 
 // MarshalMsg implements msgp.Marshaler
 func (z *AllocatedAddress) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 4
-	// string "Network"
-	o = append(o, 0x84, 0xa7, 0x4e, 0x65, 0x74, 0x77, 0x6f, 0x72, 0x6b)
-	o = msgp.AppendString(o, z.Network)
-	// string "Pool"
-	o = append(o, 0xa4, 0x50, 0x6f, 0x6f, 0x6c)
-	o = msgp.AppendString(o, z.Pool)
-	// string "Address"
-	o = append(o, 0xa7, 0x41, 0x64, 0x64, 0x72, 0x65, 0x73, 0x73)
-	o = append(o, 0, 0)
-	zb0002 := len(o)
-	o, err = z.Address.AppendBinary(o)
-	if err != nil {
-		err = msgp.WrapError(err, "Address")
-		return
+	// check for omitted fields
+	zb0001Len := uint32(5)
+	var zb0001Mask uint8 /* 5 bits */
+	_ = zb0001Mask
+	if z.Local == false {
+		zb0001Len--
+		zb0001Mask |= 0x10
 	}
-	zb0002 = len(o) - zb0002
-	o = msgp.AppendBytesTwoPrefixed(o, zb0002)
-	// string "Gateway"
-	o = append(o, 0xa7, 0x47, 0x61, 0x74, 0x65, 0x77, 0x61, 0x79)
-	o = append(o, 0, 0)
-	zb0003 := len(o)
-	o, err = z.Gateway.AppendBinary(o)
-	if err != nil {
-		err = msgp.WrapError(err, "Gateway")
-		return
+	// variable map header, size zb0001Len
+	o = append(o, 0x80|uint8(zb0001Len))
+
+	// skip if no fields are to be emitted
+	if zb0001Len != 0 {
+		// string "Network"
+		o = append(o, 0xa7, 0x4e, 0x65, 0x74, 0x77, 0x6f, 0x72, 0x6b)
+		o = msgp.AppendString(o, z.Network)
+		// string "Pool"
+		o = append(o, 0xa4, 0x50, 0x6f, 0x6f, 0x6c)
+		o = msgp.AppendString(o, z.Pool)
+		// string "Address"
+		o = append(o, 0xa7, 0x41, 0x64, 0x64, 0x72, 0x65, 0x73, 0x73)
+		o = append(o, 0, 0)
+		zb0002 := len(o)
+		o, err = z.Address.AppendBinary(o)
+		if err != nil {
+			err = msgp.WrapError(err, "Address")
+			return
+		}
+		zb0002 = len(o) - zb0002
+		o = msgp.AppendBytesTwoPrefixed(o, zb0002)
+		// string "Gateway"
+		o = append(o, 0xa7, 0x47, 0x61, 0x74, 0x65, 0x77, 0x61, 0x79)
+		o = append(o, 0, 0)
+		zb0003 := len(o)
+		o, err = z.Gateway.AppendBinary(o)
+		if err != nil {
+			err = msgp.WrapError(err, "Gateway")
+			return
+		}
+		zb0003 = len(o) - zb0003
+		o = msgp.AppendBytesTwoPrefixed(o, zb0003)
+		if (zb0001Mask & 0x10) == 0 { // if not omitted
+			// string "Local"
+			o = append(o, 0xa5, 0x4c, 0x6f, 0x63, 0x61, 0x6c)
+			o = msgp.AppendBool(o, z.Local)
+		}
 	}
-	zb0003 = len(o) - zb0003
-	o = msgp.AppendBytesTwoPrefixed(o, zb0003)
 	return
 }
 
@@ -1550,6 +1726,12 @@ func (z *AllocatedAddress) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "Gateway")
 				return
 			}
+		case "Local":
+			z.Local, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Local")
+				return
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -1564,7 +1746,7 @@ func (z *AllocatedAddress) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *AllocatedAddress) Msgsize() (s int) {
-	s = 1 + 8 + msgp.StringPrefixSize + len(z.Network) + 5 + msgp.StringPrefixSize + len(z.Pool) + 8 + msgp.BinaryAppenderSize + 8 + msgp.BinaryAppenderSize
+	s = 1 + 8 + msgp.StringPrefixSize + len(z.Network) + 5 + msgp.StringPrefixSize + len(z.Pool) + 8 + msgp.BinaryAppenderSize + 8 + msgp.BinaryAppenderSize + 6 + msgp.BoolSize
 	return
 }
 
@@ -1811,24 +1993,28 @@ func (z *AllocatedENI) Msgsize() (s int) {
 func (z *AllocatedPort) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(8)
-	var zb0001Mask uint8 /* 8 bits */
+	zb0001Len := uint32(9)
+	var zb0001Mask uint16 /* 9 bits */
 	_ = zb0001Mask
 	if z.To == 0 {
 		zb0001Len--
 		zb0001Mask |= 0x4
 	}
-	if z.Task == "" {
+	if z.Partial == false {
 		zb0001Len--
 		zb0001Mask |= 0x20
 	}
-	if z.Dynamic == false {
+	if z.Task == "" {
 		zb0001Len--
 		zb0001Mask |= 0x40
 	}
-	if z.IgnoreCollision == false {
+	if z.Dynamic == false {
 		zb0001Len--
 		zb0001Mask |= 0x80
+	}
+	if z.IgnoreCollision == false {
+		zb0001Len--
+		zb0001Mask |= 0x100
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -1864,16 +2050,21 @@ func (z *AllocatedPort) MarshalMsg(b []byte) (o []byte, err error) {
 			o = msgp.AppendBytesTwoPrefixed(o, zb0002)
 		}
 		if (zb0001Mask & 0x20) == 0 { // if not omitted
+			// string "Partial"
+			o = append(o, 0xa7, 0x50, 0x61, 0x72, 0x74, 0x69, 0x61, 0x6c)
+			o = msgp.AppendBool(o, z.Partial)
+		}
+		if (zb0001Mask & 0x40) == 0 { // if not omitted
 			// string "Task"
 			o = append(o, 0xa4, 0x54, 0x61, 0x73, 0x6b)
 			o = msgp.AppendString(o, z.Task)
 		}
-		if (zb0001Mask & 0x40) == 0 { // if not omitted
+		if (zb0001Mask & 0x80) == 0 { // if not omitted
 			// string "Dynamic"
 			o = append(o, 0xa7, 0x44, 0x79, 0x6e, 0x61, 0x6d, 0x69, 0x63)
 			o = msgp.AppendBool(o, z.Dynamic)
 		}
-		if (zb0001Mask & 0x80) == 0 { // if not omitted
+		if (zb0001Mask & 0x100) == 0 { // if not omitted
 			// string "IgnoreCollision"
 			o = append(o, 0xaf, 0x49, 0x67, 0x6e, 0x6f, 0x72, 0x65, 0x43, 0x6f, 0x6c, 0x6c, 0x69, 0x73, 0x69, 0x6f, 0x6e)
 			o = msgp.AppendBool(o, z.IgnoreCollision)
@@ -1949,6 +2140,12 @@ func (z *AllocatedPort) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					return
 				}
 			}
+		case "Partial":
+			z.Partial, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Partial")
+				return
+			}
 		case "Task":
 			z.Task, bts, err = msgp.ReadStringBytes(bts)
 			if err != nil {
@@ -1981,7 +2178,7 @@ func (z *AllocatedPort) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *AllocatedPort) Msgsize() (s int) {
-	s = 1 + 6 + msgp.StringPrefixSize + len(z.Label) + 6 + msgp.IntSize + 3 + msgp.IntSize + 12 + msgp.StringPrefixSize + len(z.HostNetwork) + 8 + msgp.ArrayHeaderSize + (len(z.HostIPs) * (msgp.BinaryAppenderSize)) + 5 + msgp.StringPrefixSize + len(z.Task) + 8 + msgp.BoolSize + 16 + msgp.BoolSize
+	s = 1 + 6 + msgp.StringPrefixSize + len(z.Label) + 6 + msgp.IntSize + 3 + msgp.IntSize + 12 + msgp.StringPrefixSize + len(z.HostNetwork) + 8 + msgp.ArrayHeaderSize + (len(z.HostIPs) * (msgp.BinaryAppenderSize)) + 8 + msgp.BoolSize + 5 + msgp.StringPrefixSize + len(z.Task) + 8 + msgp.BoolSize + 16 + msgp.BoolSize
 	return
 }
 
@@ -2433,8 +2630,8 @@ func (z *AllocatedVolume) Msgsize() (s int) {
 func (z *Allocation) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(40)
-	var zb0001Mask uint64 /* 40 bits */
+	zb0001Len := uint32(41)
+	var zb0001Mask uint64 /* 41 bits */
 	_ = zb0001Mask
 	if z.Index == 0 {
 		zb0001Len--
@@ -2488,53 +2685,57 @@ func (z *Allocation) MarshalMsg(b []byte) (o []byte, err error) {
 		zb0001Len--
 		zb0001Mask |= 0x400000
 	}
-	if z.Disk == nil {
+	if z.ForeignAddresses == nil {
 		zb0001Len--
 		zb0001Mask |= 0x800000
 	}
-	if z.Vacated == false {
+	if z.Disk == nil {
 		zb0001Len--
 		zb0001Mask |= 0x1000000
 	}
-	if z.Released == false {
+	if z.Vacated == false {
 		zb0001Len--
 		zb0001Mask |= 0x2000000
 	}
-	if z.WaitsFor == "" {
+	if z.Released == false {
 		zb0001Len--
 		zb0001Mask |= 0x4000000
 	}
-	if z.Successor == "" {
+	if z.WaitsFor == "" {
 		zb0001Len--
 		zb0001Mask |= 0x8000000
 	}
-	if z.Evicts == nil {
+	if z.Successor == "" {
 		zb0001Len--
 		zb0001Mask |= 0x10000000
 	}
-	if z.PreemptedBy == "" {
+	if z.Evicts == nil {
 		zb0001Len--
 		zb0001Mask |= 0x20000000
 	}
-	if z.PreviousAllocation == "" {
+	if z.PreemptedBy == "" {
 		zb0001Len--
 		zb0001Mask |= 0x40000000
 	}
-	if z.NextAllocation == "" {
+	if z.PreviousAllocation == "" {
 		zb0001Len--
 		zb0001Mask |= 0x80000000
 	}
-	if z.FollowupEvalID == "" {
+	if z.NextAllocation == "" {
 		zb0001Len--
 		zb0001Mask |= 0x100000000
 	}
-	if z.Reschedules == nil {
+	if z.FollowupEvalID == "" {
 		zb0001Len--
 		zb0001Mask |= 0x200000000
 	}
+	if z.Reschedules == nil {
+		zb0001Len--
+		zb0001Mask |= 0x400000000
+	}
 	if z.EndTime == 0 {
 		zb0001Len--
-		zb0001Mask |= 0x8000000000
+		zb0001Mask |= 0x10000000000
 	}
 	// variable map header, size zb0001Len
 	o = msgp.AppendMapHeader(o, zb0001Len)
@@ -2701,6 +2902,22 @@ func (z *Allocation) MarshalMsg(b []byte) (o []byte, err error) {
 			o = msgp.AppendBool(o, z.NodeFault)
 		}
 		if (zb0001Mask & 0x800000) == 0 { // if not omitted
+			// string "ForeignAddresses"
+			o = append(o, 0xb0, 0x46, 0x6f, 0x72, 0x65, 0x69, 0x67, 0x6e, 0x41, 0x64, 0x64, 0x72, 0x65, 0x73, 0x73, 0x65, 0x73)
+			o = msgp.AppendArrayHeader(o, uint32(len(z.ForeignAddresses)))
+			for za0007 := range z.ForeignAddresses {
+				o = append(o, 0, 0)
+				zb0002 := len(o)
+				o, err = z.ForeignAddresses[za0007].AppendBinary(o)
+				if err != nil {
+					err = msgp.WrapError(err, "ForeignAddresses", za0007)
+					return
+				}
+				zb0002 = len(o) - zb0002
+				o = msgp.AppendBytesTwoPrefixed(o, zb0002)
+			}
+		}
+		if (zb0001Mask & 0x1000000) == 0 { // if not omitted
 			// string "Disk"
 			o = append(o, 0xa4, 0x44, 0x69, 0x73, 0x6b)
 			if z.Disk == nil {
@@ -2713,62 +2930,62 @@ func (z *Allocation) MarshalMsg(b []byte) (o []byte, err error) {
 				}
 			}
 		}
-		if (zb0001Mask & 0x1000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x2000000) == 0 { // if not omitted
 			// string "Vacated"
 			o = append(o, 0xa7, 0x56, 0x61, 0x63, 0x61, 0x74, 0x65, 0x64)
 			o = msgp.AppendBool(o, z.Vacated)
 		}
-		if (zb0001Mask & 0x2000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x4000000) == 0 { // if not omitted
 			// string "Released"
 			o = append(o, 0xa8, 0x52, 0x65, 0x6c, 0x65, 0x61, 0x73, 0x65, 0x64)
 			o = msgp.AppendBool(o, z.Released)
 		}
-		if (zb0001Mask & 0x4000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x8000000) == 0 { // if not omitted
 			// string "WaitsFor"
 			o = append(o, 0xa8, 0x57, 0x61, 0x69, 0x74, 0x73, 0x46, 0x6f, 0x72)
 			o = msgp.AppendString(o, z.WaitsFor)
 		}
-		if (zb0001Mask & 0x8000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x10000000) == 0 { // if not omitted
 			// string "Successor"
 			o = append(o, 0xa9, 0x53, 0x75, 0x63, 0x63, 0x65, 0x73, 0x73, 0x6f, 0x72)
 			o = msgp.AppendString(o, z.Successor)
 		}
-		if (zb0001Mask & 0x10000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x20000000) == 0 { // if not omitted
 			// string "Evicts"
 			o = append(o, 0xa6, 0x45, 0x76, 0x69, 0x63, 0x74, 0x73)
 			o = msgp.AppendArrayHeader(o, uint32(len(z.Evicts)))
-			for za0007 := range z.Evicts {
-				o = msgp.AppendString(o, z.Evicts[za0007])
+			for za0008 := range z.Evicts {
+				o = msgp.AppendString(o, z.Evicts[za0008])
 			}
 		}
-		if (zb0001Mask & 0x20000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x40000000) == 0 { // if not omitted
 			// string "PreemptedBy"
 			o = append(o, 0xab, 0x50, 0x72, 0x65, 0x65, 0x6d, 0x70, 0x74, 0x65, 0x64, 0x42, 0x79)
 			o = msgp.AppendString(o, z.PreemptedBy)
 		}
-		if (zb0001Mask & 0x40000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x80000000) == 0 { // if not omitted
 			// string "PreviousAllocation"
 			o = append(o, 0xb2, 0x50, 0x72, 0x65, 0x76, 0x69, 0x6f, 0x75, 0x73, 0x41, 0x6c, 0x6c, 0x6f, 0x63, 0x61, 0x74, 0x69, 0x6f, 0x6e)
 			o = msgp.AppendString(o, z.PreviousAllocation)
 		}
-		if (zb0001Mask & 0x80000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x100000000) == 0 { // if not omitted
 			// string "NextAllocation"
 			o = append(o, 0xae, 0x4e, 0x65, 0x78, 0x74, 0x41, 0x6c, 0x6c, 0x6f, 0x63, 0x61, 0x74, 0x69, 0x6f, 0x6e)
 			o = msgp.AppendString(o, z.NextAllocation)
 		}
-		if (zb0001Mask & 0x100000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x200000000) == 0 { // if not omitted
 			// string "FollowupEvalID"
 			o = append(o, 0xae, 0x46, 0x6f, 0x6c, 0x6c, 0x6f, 0x77, 0x75, 0x70, 0x45, 0x76, 0x61, 0x6c, 0x49, 0x44)
 			o = msgp.AppendString(o, z.FollowupEvalID)
 		}
-		if (zb0001Mask & 0x200000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x400000000) == 0 { // if not omitted
 			// string "Reschedules"
 			o = append(o, 0xab, 0x52, 0x65, 0x73, 0x63, 0x68, 0x65, 0x64, 0x75, 0x6c, 0x65, 0x73)
 			o = msgp.AppendArrayHeader(o, uint32(len(z.Reschedules)))
-			for za0008 := range z.Reschedules {
-				o, err = z.Reschedules[za0008].MarshalMsg(o)
+			for za0009 := range z.Reschedules {
+				o, err = z.Reschedules[za0009].MarshalMsg(o)
 				if err != nil {
-					err = msgp.WrapError(err, "Reschedules", za0008)
+					err = msgp.WrapError(err, "Reschedules", za0009)
 					return
 				}
 			}
@@ -2788,7 +3005,7 @@ func (z *Allocation) MarshalMsg(b []byte) (o []byte, err error) {
 		// string "ModifyTime"
 		o = append(o, 0xaa, 0x4d, 0x6f, 0x64, 0x69, 0x66, 0x79, 0x54, 0x69, 0x6d, 0x65)
 		o = msgp.AppendInt64(o, z.ModifyTime)
-		if (zb0001Mask & 0x8000000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x10000000000) == 0 { // if not omitted
 			// string "EndTime"
 			o = append(o, 0xa7, 0x45, 0x6e, 0x64, 0x54, 0x69, 0x6d, 0x65)
 			o = msgp.AppendInt64(o, z.EndTime)
@@ -3071,6 +3288,31 @@ func (z *Allocation) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "NodeFault")
 				return
 			}
+		case "ForeignAddresses":
+			var zb0007 uint32
+			zb0007, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ForeignAddresses")
+				return
+			}
+			if cap(z.ForeignAddresses) >= int(zb0007) {
+				z.ForeignAddresses = (z.ForeignAddresses)[:zb0007]
+			} else {
+				z.ForeignAddresses = make([]netip.Addr, zb0007)
+			}
+			for za0007 := range z.ForeignAddresses {
+				var zb0008 []byte
+				zb0008, bts, err = msgp.ReadBytesZC(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "ForeignAddresses", za0007)
+					return
+				}
+				err = z.ForeignAddresses[za0007].UnmarshalBinary(zb0008)
+				if err != nil {
+					err = msgp.WrapError(err, "ForeignAddresses", za0007)
+					return
+				}
+			}
 		case "Disk":
 			if msgp.IsNil(bts) {
 				bts, err = msgp.ReadNilBytes(bts)
@@ -3113,21 +3355,21 @@ func (z *Allocation) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				return
 			}
 		case "Evicts":
-			var zb0007 uint32
-			zb0007, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			var zb0009 uint32
+			zb0009, bts, err = msgp.ReadArrayHeaderBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Evicts")
 				return
 			}
-			if cap(z.Evicts) >= int(zb0007) {
-				z.Evicts = (z.Evicts)[:zb0007]
+			if cap(z.Evicts) >= int(zb0009) {
+				z.Evicts = (z.Evicts)[:zb0009]
 			} else {
-				z.Evicts = make([]string, zb0007)
+				z.Evicts = make([]string, zb0009)
 			}
-			for za0007 := range z.Evicts {
-				z.Evicts[za0007], bts, err = msgp.ReadStringBytes(bts)
+			for za0008 := range z.Evicts {
+				z.Evicts[za0008], bts, err = msgp.ReadStringBytes(bts)
 				if err != nil {
-					err = msgp.WrapError(err, "Evicts", za0007)
+					err = msgp.WrapError(err, "Evicts", za0008)
 					return
 				}
 			}
@@ -3156,21 +3398,21 @@ func (z *Allocation) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				return
 			}
 		case "Reschedules":
-			var zb0008 uint32
-			zb0008, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			var zb0010 uint32
+			zb0010, bts, err = msgp.ReadArrayHeaderBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Reschedules")
 				return
 			}
-			if cap(z.Reschedules) >= int(zb0008) {
-				z.Reschedules = (z.Reschedules)[:zb0008]
+			if cap(z.Reschedules) >= int(zb0010) {
+				z.Reschedules = (z.Reschedules)[:zb0010]
 			} else {
-				z.Reschedules = make([]RescheduleEvent, zb0008)
+				z.Reschedules = make([]RescheduleEvent, zb0010)
 			}
-			for za0008 := range z.Reschedules {
-				bts, err = z.Reschedules[za0008].UnmarshalMsg(bts)
+			for za0009 := range z.Reschedules {
+				bts, err = z.Reschedules[za0009].UnmarshalMsg(bts)
 				if err != nil {
-					err = msgp.WrapError(err, "Reschedules", za0008)
+					err = msgp.WrapError(err, "Reschedules", za0009)
 					return
 				}
 			}
@@ -3270,19 +3512,19 @@ func (z *Allocation) Msgsize() (s int) {
 	for za0006 := range z.Networks {
 		s += z.Networks[za0006].Msgsize()
 	}
-	s += 13 + msgp.StringPrefixSize + len(z.NetworkError) + 10 + msgp.BoolSize + 5
+	s += 13 + msgp.StringPrefixSize + len(z.NetworkError) + 10 + msgp.BoolSize + 17 + msgp.ArrayHeaderSize + (len(z.ForeignAddresses) * (msgp.BinaryAppenderSize)) + 5
 	if z.Disk == nil {
 		s += msgp.NilSize
 	} else {
 		s += z.Disk.Msgsize()
 	}
 	s += 8 + msgp.BoolSize + 9 + msgp.BoolSize + 9 + msgp.StringPrefixSize + len(z.WaitsFor) + 10 + msgp.StringPrefixSize + len(z.Successor) + 7 + msgp.ArrayHeaderSize
-	for za0007 := range z.Evicts {
-		s += msgp.StringPrefixSize + len(z.Evicts[za0007])
+	for za0008 := range z.Evicts {
+		s += msgp.StringPrefixSize + len(z.Evicts[za0008])
 	}
 	s += 12 + msgp.StringPrefixSize + len(z.PreemptedBy) + 19 + msgp.StringPrefixSize + len(z.PreviousAllocation) + 15 + msgp.StringPrefixSize + len(z.NextAllocation) + 15 + msgp.StringPrefixSize + len(z.FollowupEvalID) + 12 + msgp.ArrayHeaderSize
-	for za0008 := range z.Reschedules {
-		s += z.Reschedules[za0008].Msgsize()
+	for za0009 := range z.Reschedules {
+		s += z.Reschedules[za0009].Msgsize()
 	}
 	s += 12 + msgp.Uint64Size + 12 + msgp.Uint64Size + 17 + msgp.Uint64Size + 11 + msgp.Int64Size + 11 + msgp.Int64Size + 8 + msgp.Int64Size
 	return
@@ -14981,8 +15223,8 @@ func (z NodeMemory) Msgsize() (s int) {
 func (z *NodeNetwork) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(14)
-	var zb0001Mask uint16 /* 14 bits */
+	zb0001Len := uint32(17)
+	var zb0001Mask uint32 /* 17 bits */
 	_ = zb0001Mask
 	if z.MaxAllocations == 0 {
 		zb0001Len--
@@ -14996,8 +15238,20 @@ func (z *NodeNetwork) MarshalMsg(b []byte) (o []byte, err error) {
 		zb0001Len--
 		zb0001Mask |= 0x400
 	}
+	if z.SharedLink == false {
+		zb0001Len--
+		zb0001Mask |= 0x2000
+	}
+	if z.RangeSets == nil {
+		zb0001Len--
+		zb0001Mask |= 0x4000
+	}
+	if z.Taken == nil {
+		zb0001Len--
+		zb0001Mask |= 0x8000
+	}
 	// variable map header, size zb0001Len
-	o = append(o, 0x80|uint8(zb0001Len))
+	o = msgp.AppendMapHeader(o, zb0001Len)
 
 	// skip if no fields are to be emitted
 	if zb0001Len != 0 {
@@ -15075,19 +15329,82 @@ func (z *NodeNetwork) MarshalMsg(b []byte) (o []byte, err error) {
 		// string "NeedsAddresses"
 		o = append(o, 0xae, 0x4e, 0x65, 0x65, 0x64, 0x73, 0x41, 0x64, 0x64, 0x72, 0x65, 0x73, 0x73, 0x65, 0x73)
 		o = msgp.AppendBool(o, z.NeedsAddresses)
+		if (zb0001Mask & 0x2000) == 0 { // if not omitted
+			// string "SharedLink"
+			o = append(o, 0xaa, 0x53, 0x68, 0x61, 0x72, 0x65, 0x64, 0x4c, 0x69, 0x6e, 0x6b)
+			o = msgp.AppendBool(o, z.SharedLink)
+		}
+		if (zb0001Mask & 0x4000) == 0 { // if not omitted
+			// string "RangeSets"
+			o = append(o, 0xa9, 0x52, 0x61, 0x6e, 0x67, 0x65, 0x53, 0x65, 0x74, 0x73)
+			o = msgp.AppendArrayHeader(o, uint32(len(z.RangeSets)))
+			for za0002 := range z.RangeSets {
+				// map header, size 2
+				// string "Ranges"
+				o = append(o, 0x82, 0xa6, 0x52, 0x61, 0x6e, 0x67, 0x65, 0x73)
+				o = msgp.AppendArrayHeader(o, uint32(len(z.RangeSets[za0002].Ranges)))
+				for za0003 := range z.RangeSets[za0002].Ranges {
+					// map header, size 3
+					// string "First"
+					o = append(o, 0x83, 0xa5, 0x46, 0x69, 0x72, 0x73, 0x74)
+					o = append(o, 0, 0)
+					zb0007 := len(o)
+					o, err = z.RangeSets[za0002].Ranges[za0003].First.AppendBinary(o)
+					if err != nil {
+						err = msgp.WrapError(err, "RangeSets", za0002, "Ranges", za0003, "First")
+						return
+					}
+					zb0007 = len(o) - zb0007
+					o = msgp.AppendBytesTwoPrefixed(o, zb0007)
+					// string "Last"
+					o = append(o, 0xa4, 0x4c, 0x61, 0x73, 0x74)
+					o = append(o, 0, 0)
+					zb0008 := len(o)
+					o, err = z.RangeSets[za0002].Ranges[za0003].Last.AppendBinary(o)
+					if err != nil {
+						err = msgp.WrapError(err, "RangeSets", za0002, "Ranges", za0003, "Last")
+						return
+					}
+					zb0008 = len(o) - zb0008
+					o = msgp.AppendBytesTwoPrefixed(o, zb0008)
+					// string "Prefix"
+					o = append(o, 0xa6, 0x50, 0x72, 0x65, 0x66, 0x69, 0x78)
+					o = msgp.AppendInt(o, z.RangeSets[za0002].Ranges[za0003].Prefix)
+				}
+				// string "Static"
+				o = append(o, 0xa6, 0x53, 0x74, 0x61, 0x74, 0x69, 0x63)
+				o = msgp.AppendBool(o, z.RangeSets[za0002].Static)
+			}
+		}
+		if (zb0001Mask & 0x8000) == 0 { // if not omitted
+			// string "Taken"
+			o = append(o, 0xa5, 0x54, 0x61, 0x6b, 0x65, 0x6e)
+			o = msgp.AppendArrayHeader(o, uint32(len(z.Taken)))
+			for za0004 := range z.Taken {
+				o = append(o, 0, 0)
+				zb0009 := len(o)
+				o, err = z.Taken[za0004].AppendBinary(o)
+				if err != nil {
+					err = msgp.WrapError(err, "Taken", za0004)
+					return
+				}
+				zb0009 = len(o) - zb0009
+				o = msgp.AppendBytesTwoPrefixed(o, zb0009)
+			}
+		}
 		// string "Subnets"
 		o = append(o, 0xa7, 0x53, 0x75, 0x62, 0x6e, 0x65, 0x74, 0x73)
 		o = msgp.AppendArrayHeader(o, uint32(len(z.Subnets)))
-		for za0002 := range z.Subnets {
+		for za0005 := range z.Subnets {
 			o = append(o, 0, 0)
-			zb0005 := len(o)
-			o, err = z.Subnets[za0002].AppendBinary(o)
+			zb0010 := len(o)
+			o, err = z.Subnets[za0005].AppendBinary(o)
 			if err != nil {
-				err = msgp.WrapError(err, "Subnets", za0002)
+				err = msgp.WrapError(err, "Subnets", za0005)
 				return
 			}
-			zb0005 = len(o) - zb0005
-			o = msgp.AppendBytesTwoPrefixed(o, zb0005)
+			zb0010 = len(o) - zb0010
+			o = msgp.AppendBytesTwoPrefixed(o, zb0010)
 		}
 	}
 	return
@@ -15254,28 +15571,167 @@ func (z *NodeNetwork) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "NeedsAddresses")
 				return
 			}
-		case "Subnets":
+		case "SharedLink":
+			z.SharedLink, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "SharedLink")
+				return
+			}
+		case "RangeSets":
 			var zb0006 uint32
 			zb0006, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "RangeSets")
+				return
+			}
+			if cap(z.RangeSets) >= int(zb0006) {
+				z.RangeSets = (z.RangeSets)[:zb0006]
+			} else {
+				z.RangeSets = make([]RangeSet, zb0006)
+			}
+			for za0002 := range z.RangeSets {
+				var zb0007 uint32
+				zb0007, bts, err = msgp.ReadMapHeaderBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "RangeSets", za0002)
+					return
+				}
+				for zb0007 > 0 {
+					zb0007--
+					field, bts, err = msgp.ReadMapKeyZC(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "RangeSets", za0002)
+						return
+					}
+					switch msgp.UnsafeString(field) {
+					case "Ranges":
+						var zb0008 uint32
+						zb0008, bts, err = msgp.ReadArrayHeaderBytes(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "RangeSets", za0002, "Ranges")
+							return
+						}
+						if cap(z.RangeSets[za0002].Ranges) >= int(zb0008) {
+							z.RangeSets[za0002].Ranges = (z.RangeSets[za0002].Ranges)[:zb0008]
+						} else {
+							z.RangeSets[za0002].Ranges = make([]AddressRange, zb0008)
+						}
+						for za0003 := range z.RangeSets[za0002].Ranges {
+							var zb0009 uint32
+							zb0009, bts, err = msgp.ReadMapHeaderBytes(bts)
+							if err != nil {
+								err = msgp.WrapError(err, "RangeSets", za0002, "Ranges", za0003)
+								return
+							}
+							for zb0009 > 0 {
+								zb0009--
+								field, bts, err = msgp.ReadMapKeyZC(bts)
+								if err != nil {
+									err = msgp.WrapError(err, "RangeSets", za0002, "Ranges", za0003)
+									return
+								}
+								switch msgp.UnsafeString(field) {
+								case "First":
+									var zb0010 []byte
+									zb0010, bts, err = msgp.ReadBytesZC(bts)
+									if err != nil {
+										err = msgp.WrapError(err, "RangeSets", za0002, "Ranges", za0003, "First")
+										return
+									}
+									err = z.RangeSets[za0002].Ranges[za0003].First.UnmarshalBinary(zb0010)
+									if err != nil {
+										err = msgp.WrapError(err, "RangeSets", za0002, "Ranges", za0003, "First")
+										return
+									}
+								case "Last":
+									var zb0011 []byte
+									zb0011, bts, err = msgp.ReadBytesZC(bts)
+									if err != nil {
+										err = msgp.WrapError(err, "RangeSets", za0002, "Ranges", za0003, "Last")
+										return
+									}
+									err = z.RangeSets[za0002].Ranges[za0003].Last.UnmarshalBinary(zb0011)
+									if err != nil {
+										err = msgp.WrapError(err, "RangeSets", za0002, "Ranges", za0003, "Last")
+										return
+									}
+								case "Prefix":
+									z.RangeSets[za0002].Ranges[za0003].Prefix, bts, err = msgp.ReadIntBytes(bts)
+									if err != nil {
+										err = msgp.WrapError(err, "RangeSets", za0002, "Ranges", za0003, "Prefix")
+										return
+									}
+								default:
+									bts, err = msgp.Skip(bts)
+									if err != nil {
+										err = msgp.WrapError(err, "RangeSets", za0002, "Ranges", za0003)
+										return
+									}
+								}
+							}
+						}
+					case "Static":
+						z.RangeSets[za0002].Static, bts, err = msgp.ReadBoolBytes(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "RangeSets", za0002, "Static")
+							return
+						}
+					default:
+						bts, err = msgp.Skip(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "RangeSets", za0002)
+							return
+						}
+					}
+				}
+			}
+		case "Taken":
+			var zb0012 uint32
+			zb0012, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Taken")
+				return
+			}
+			if cap(z.Taken) >= int(zb0012) {
+				z.Taken = (z.Taken)[:zb0012]
+			} else {
+				z.Taken = make([]netip.Addr, zb0012)
+			}
+			for za0004 := range z.Taken {
+				var zb0013 []byte
+				zb0013, bts, err = msgp.ReadBytesZC(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Taken", za0004)
+					return
+				}
+				err = z.Taken[za0004].UnmarshalBinary(zb0013)
+				if err != nil {
+					err = msgp.WrapError(err, "Taken", za0004)
+					return
+				}
+			}
+		case "Subnets":
+			var zb0014 uint32
+			zb0014, bts, err = msgp.ReadArrayHeaderBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Subnets")
 				return
 			}
-			if cap(z.Subnets) >= int(zb0006) {
-				z.Subnets = (z.Subnets)[:zb0006]
+			if cap(z.Subnets) >= int(zb0014) {
+				z.Subnets = (z.Subnets)[:zb0014]
 			} else {
-				z.Subnets = make([]netip.Prefix, zb0006)
+				z.Subnets = make([]netip.Prefix, zb0014)
 			}
-			for za0002 := range z.Subnets {
-				var zb0007 []byte
-				zb0007, bts, err = msgp.ReadBytesZC(bts)
+			for za0005 := range z.Subnets {
+				var zb0015 []byte
+				zb0015, bts, err = msgp.ReadBytesZC(bts)
 				if err != nil {
-					err = msgp.WrapError(err, "Subnets", za0002)
+					err = msgp.WrapError(err, "Subnets", za0005)
 					return
 				}
-				err = z.Subnets[za0002].UnmarshalBinary(zb0007)
+				err = z.Subnets[za0005].UnmarshalBinary(zb0015)
 				if err != nil {
-					err = msgp.WrapError(err, "Subnets", za0002)
+					err = msgp.WrapError(err, "Subnets", za0005)
 					return
 				}
 			}
@@ -15293,7 +15749,7 @@ func (z *NodeNetwork) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *NodeNetwork) Msgsize() (s int) {
-	s = 1 + 5 + msgp.StringPrefixSize + len(z.Mode) + 7 + msgp.StringPrefixSize + len(z.Device) + 5 + msgp.BinaryAppenderSize + 3 + msgp.BinaryAppenderSize + 6 + msgp.IntSize + 7 + msgp.StringPrefixSize + len(z.Source) + 8 + msgp.StringPrefixSize + len(z.Problem) + 16
+	s = 3 + 5 + msgp.StringPrefixSize + len(z.Mode) + 7 + msgp.StringPrefixSize + len(z.Device) + 5 + msgp.BinaryAppenderSize + 3 + msgp.BinaryAppenderSize + 6 + msgp.IntSize + 7 + msgp.StringPrefixSize + len(z.Source) + 8 + msgp.StringPrefixSize + len(z.Problem) + 16
 	if z.AddressCapacity == nil {
 		s += msgp.NilSize
 	} else {
@@ -15303,7 +15759,11 @@ func (z *NodeNetwork) Msgsize() (s int) {
 	for za0001 := range z.Excludes {
 		s += 1 + 5 + msgp.StringPrefixSize + len(z.Excludes[za0001].Mode) + 6 + msgp.StringPrefixSize + len(z.Excludes[za0001].Needs)
 	}
-	s += 15 + msgp.BoolSize + 15 + msgp.BoolSize + 8 + msgp.ArrayHeaderSize + (len(z.Subnets) * (msgp.BinaryAppenderSize))
+	s += 15 + msgp.BoolSize + 15 + msgp.BoolSize + 11 + msgp.BoolSize + 10 + msgp.ArrayHeaderSize
+	for za0002 := range z.RangeSets {
+		s += 1 + 7 + msgp.ArrayHeaderSize + (len(z.RangeSets[za0002].Ranges) * (19 + msgp.BinaryAppenderSize + msgp.BinaryAppenderSize + msgp.IntSize)) + 7 + msgp.BoolSize
+	}
+	s += 6 + msgp.ArrayHeaderSize + (len(z.Taken) * (msgp.BinaryAppenderSize)) + 8 + msgp.ArrayHeaderSize + (len(z.Subnets) * (msgp.BinaryAppenderSize))
 	return
 }
 
@@ -16372,6 +16832,155 @@ func (z *Preemption) UnmarshalMsg(bts []byte) (o []byte, err error) {
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *Preemption) Msgsize() (s int) {
 	s = 1 + 7 + msgp.BoolSize + 9 + msgp.BoolSize + 6 + msgp.BoolSize + 8 + msgp.BoolSize
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *RangeSet) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 2
+	// string "Ranges"
+	o = append(o, 0x82, 0xa6, 0x52, 0x61, 0x6e, 0x67, 0x65, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.Ranges)))
+	for za0001 := range z.Ranges {
+		// map header, size 3
+		// string "First"
+		o = append(o, 0x83, 0xa5, 0x46, 0x69, 0x72, 0x73, 0x74)
+		o = append(o, 0, 0)
+		zb0003 := len(o)
+		o, err = z.Ranges[za0001].First.AppendBinary(o)
+		if err != nil {
+			err = msgp.WrapError(err, "Ranges", za0001, "First")
+			return
+		}
+		zb0003 = len(o) - zb0003
+		o = msgp.AppendBytesTwoPrefixed(o, zb0003)
+		// string "Last"
+		o = append(o, 0xa4, 0x4c, 0x61, 0x73, 0x74)
+		o = append(o, 0, 0)
+		zb0004 := len(o)
+		o, err = z.Ranges[za0001].Last.AppendBinary(o)
+		if err != nil {
+			err = msgp.WrapError(err, "Ranges", za0001, "Last")
+			return
+		}
+		zb0004 = len(o) - zb0004
+		o = msgp.AppendBytesTwoPrefixed(o, zb0004)
+		// string "Prefix"
+		o = append(o, 0xa6, 0x50, 0x72, 0x65, 0x66, 0x69, 0x78)
+		o = msgp.AppendInt(o, z.Ranges[za0001].Prefix)
+	}
+	// string "Static"
+	o = append(o, 0xa6, 0x53, 0x74, 0x61, 0x74, 0x69, 0x63)
+	o = msgp.AppendBool(o, z.Static)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *RangeSet) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Ranges":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Ranges")
+				return
+			}
+			if cap(z.Ranges) >= int(zb0002) {
+				z.Ranges = (z.Ranges)[:zb0002]
+			} else {
+				z.Ranges = make([]AddressRange, zb0002)
+			}
+			for za0001 := range z.Ranges {
+				var zb0003 uint32
+				zb0003, bts, err = msgp.ReadMapHeaderBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Ranges", za0001)
+					return
+				}
+				for zb0003 > 0 {
+					zb0003--
+					field, bts, err = msgp.ReadMapKeyZC(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Ranges", za0001)
+						return
+					}
+					switch msgp.UnsafeString(field) {
+					case "First":
+						var zb0004 []byte
+						zb0004, bts, err = msgp.ReadBytesZC(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "Ranges", za0001, "First")
+							return
+						}
+						err = z.Ranges[za0001].First.UnmarshalBinary(zb0004)
+						if err != nil {
+							err = msgp.WrapError(err, "Ranges", za0001, "First")
+							return
+						}
+					case "Last":
+						var zb0005 []byte
+						zb0005, bts, err = msgp.ReadBytesZC(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "Ranges", za0001, "Last")
+							return
+						}
+						err = z.Ranges[za0001].Last.UnmarshalBinary(zb0005)
+						if err != nil {
+							err = msgp.WrapError(err, "Ranges", za0001, "Last")
+							return
+						}
+					case "Prefix":
+						z.Ranges[za0001].Prefix, bts, err = msgp.ReadIntBytes(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "Ranges", za0001, "Prefix")
+							return
+						}
+					default:
+						bts, err = msgp.Skip(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "Ranges", za0001)
+							return
+						}
+					}
+				}
+			}
+		case "Static":
+			z.Static, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Static")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *RangeSet) Msgsize() (s int) {
+	s = 1 + 7 + msgp.ArrayHeaderSize + (len(z.Ranges) * (19 + msgp.BinaryAppenderSize + msgp.BinaryAppenderSize + msgp.IntSize)) + 7 + msgp.BoolSize
 	return
 }
 

@@ -28,15 +28,17 @@ type IPPool struct {
 	ModifyIndex uint64
 }
 
-// AllocatedAddress is a pool's address that an allocation holds.
+// AllocatedAddress is an address that is reserved for an allocation.
 type AllocatedAddress struct {
-	Network string // the mode of the interface that gets it
-	Pool    string
+	Network string       // the mode of the interface that gets it
+	Pool    string       // empty if it is from the ranges of the node's CNI file
 	Address netip.Prefix // with the pool's prefix length
 	Gateway netip.Addr
+	// Local is set if other nodes may use the address too. It then has no AddressClaim.
+	Local bool `msg:",omitempty" json:",omitempty" level:"2"`
 }
 
-// AddressClaim says why a pool's address is not free: it is held, kept or resting.
+// AddressClaim says why an address of a pool or a shared link is not free: it is held, kept or resting.
 type AddressClaim struct {
 	Address netip.Addr
 	Pool    string
@@ -53,4 +55,9 @@ type AddressClaim struct {
 	Kept bool `msg:",omitempty"`
 	// FreeAt is when its reuse delay ends, in Unix nanoseconds, if it is resting.
 	FreeAt int64 `msg:",omitempty"`
+	// Foreign is set if a machine outside the cluster has answered for it. It is skipped until FreeAt, even if it is kept.
+	Foreign bool `msg:",omitempty" level:"2"`
 }
+
+// Wanted reports whether the address is held or kept.
+func (c *AddressClaim) Wanted() bool { return c.AllocID != "" || c.Kept }

@@ -33,6 +33,13 @@ type NodeNetwork struct {
 	// NeedsAddresses if they have none of their own, so that a pool must serve them.
 	TakesAddresses bool
 	NeedsAddresses bool
+	// SharedLink is set if other machines may be on the network's link.
+	SharedLink bool `msg:",omitempty" level:"2"`
+	// RangeSets has the file's own addresses, if the servers must choose among them: on a
+	// shared link for the whole cluster, and otherwise for this node alone.
+	RangeSets []RangeSet `msg:",omitempty" level:"2"`
+	// Taken has the addresses in those that are leased to others and, on a shared link, the host's own.
+	Taken []netip.Addr `msg:",omitempty" level:"2"`
 	// Subnets are the bridge's. With a cluster network, the bridge takes work
 	// only once these are the node's CIDRs, in the same order.
 	Subnets []netip.Prefix

@@ -49,6 +49,13 @@ func (c *Cluster) SetAddress(address netip.Addr, claim *structs.AddressClaim) {
 	c.view.SetAddress(address, claim)
 }
 
+// SetServers replaces the servers' own addresses, which no allocation gets. The list must not be modified afterwards.
+func (c *Cluster) SetServers(addresses []netip.Addr) { c.view.SetServers(addresses) }
+
+// TakeOccupancyChange reports whether, since the last call, nodes, servers or allocations
+// have begun or ceased to use addresses that were not reserved for them.
+func (c *Cluster) TakeOccupancyChange() bool { return c.view.TakeOccupancyChange() }
+
 // ClaimAddresses counts an allocation's addresses as taken, as Reserve does. It
 // is for placements that SetPools or SetAddress could not know of yet.
 func (c *Cluster) ClaimAddresses(alloc *structs.Allocation) { c.view.ClaimAddresses(alloc) }

@@ -94,6 +94,8 @@ type Allocation struct {
 	Released     bool
 	WaitsFor     string
 	Evicts       []string
+
+	AddressConflicts []AddressConflict `json:",omitempty"`
 }
 
 // AllocatedResources is what an allocation holds on its node.

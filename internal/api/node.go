@@ -52,6 +52,7 @@ type Node struct {
 	HostVolumes           map[string]structs.HostVolume
 	CSIControllerPlugins  map[string]*PluginInstance
 	CSINodePlugins        map[string]*PluginInstance
+	AddressConflicts      []AddressConflict `json:",omitempty"`
 	NetworkFaults         []structs.NetworkFault
 	CIDRs                 []netip.Prefix
 	CIDRNotAvailable      bool
@@ -100,6 +101,8 @@ type NodeNetwork struct {
 	AddressesUsed   int64
 	AddressCapacity *int64
 	Pools           []string `json:",omitempty"` // the address pools that serve it on this node
+	SharedLink      bool     `json:",omitempty"`
+	Ranges          []string `json:",omitempty"` // of its file, if the servers hand them out
 }
 
 // NodeEvent is a notable moment in a node's life.

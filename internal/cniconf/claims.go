@@ -78,17 +78,8 @@ func withStaticAddresses(plugin *libcni.PluginConfig, claims []structs.Allocated
 	if err := json.Unmarshal(plugin.Bytes, &fields); err != nil {
 		return nil, err
 	}
-	// Plugins read keys in any case, so one section may be spread over several, and some may be null.
-	ipam := map[string]any{}
-	for _, key := range slices.Sorted(maps.Keys(fields)) {
-		if strings.EqualFold(key, "ipam") {
-			section, _ := fields[key].(map[string]any)
-			maps.Copy(ipam, section)
-			delete(fields, key)
-		} else if strings.EqualFold(key, "capabilities") {
-			delete(fields, key)
-		}
-	}
+	ipam := section(fields, "ipam")
+	maps.DeleteFunc(fields, func(key string, _ any) bool { return strings.EqualFold(key, "capabilities") })
 	var addresses []address
 	for _, claim := range claims {
 		addresses = append(addresses, address{claim.Address, claim.Gateway})
@@ -96,7 +87,7 @@ func withStaticAddresses(plugin *libcni.PluginConfig, claims []structs.Allocated
 	ipam["type"], ipam["addresses"] = static, addresses
 	capabilities := maps.Clone(plugin.Network.Capabilities)
 	delete(capabilities, IPsCapability)
-	fields["ipam"], fields["capabilities"] = ipam, capabilities
+	fields["capabilities"] = capabilities
 	text, err := json.Marshal(fields)
 	if err != nil {
 		return nil, err

@@ -23,6 +23,10 @@ const (
 	SelfDrain = 2
 	// PortsFollowHost moves the ports of running allocations when their node's addresses change.
 	PortsFollowHost = 2
+	// SharedRanges has the servers hand out the addresses in CNI files, and skip those that other machines use.
+	SharedRanges = 2
+	// PortPerAddress lets a static port have a holder on each address of a named host network.
+	PortPerAddress = 2
 	// SharedRoom charges tasks that never run together for the largest of them.
 	SharedRoom = 2
 	// DrainOrder has a drain stop CSI plugins last, and wait for allocations on a silent node.

@@ -89,7 +89,11 @@ func (h *handler) readAlloc(r *request) error {
 	if alloc == nil || !r.mayActIn(alloc.Namespace) {
 		return r.missing("alloc")
 	}
-	return r.reply(newAllocView(snapshot).whole(alloc))
+	shown := newAllocView(snapshot).whole(alloc)
+	if len(alloc.Networks) > 0 && !alloc.Ended() {
+		shown.AddressConflicts = addressConflicts(snapshot, snapshot.Node(alloc.NodeID), alloc.ID)
+	}
+	return r.reply(shown)
 }
 
 // alloc returns, without blocking, the allocation that the request's path names.

@@ -63,6 +63,7 @@ func (h *handler) readNode(r *request) error {
 		return err
 	}
 	shown := showNode(snapshot, node)
+	shown.AddressConflicts = addressConflicts(snapshot, node, "")
 	if shown.DrainStrategy != nil {
 		shown.DrainStrategy.Holds = r.drainHolds(snapshot, node)
 	}
@@ -128,7 +129,10 @@ func nodeResources(snapshot *state.Snapshot, node *structs.Node) *api.NodeResour
 			Mode: n.Mode, Device: n.Device, MBits: n.MBits, Source: n.Source, Ready: n.Problem == "", Problem: n.Problem,
 			AddressesUsed: account.Used(ledger.Row{Kind: ledger.Addresses, Network: n.Mode}), AddressCapacity: n.AddressCapacity,
 		}
-		network.Pools = poolsServing(snapshot, node, n.Mode)
+		network.Pools, network.SharedLink = poolsServing(snapshot, node, n.Mode), n.SharedLink
+		for _, set := range n.RangeSets {
+			network.Ranges = append(network.Ranges, set.String())
+		}
 		if n.CIDR.IsValid() {
 			network.CIDR = n.CIDR.String()
 		}

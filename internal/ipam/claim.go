@@ -2,7 +2,6 @@ package ipam
 
 import (
 	"net/netip"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -14,8 +13,8 @@ type Wish struct {
 	Mode   string
 	Fixed  netip.Addr
 	Sticky bool
-	// Supplied is set if the job gives the plugin an address itself, in the CNI argument IP.
-	Supplied bool
+	// Supplied is the CNI argument IP, in which the job gives the plugin an address itself.
+	Supplied string
 	// Subnets, if there are any, names the only subnets or pools that may serve it.
 	Subnets []string
 }
@@ -26,7 +25,7 @@ func WishOf(network *structs.NetworkResource) Wish {
 	if network.CNI != nil {
 		wish.Fixed, _ = netip.ParseAddr(network.CNI.Args["berth.address"])
 		wish.Sticky, _ = strconv.ParseBool(network.CNI.Args["berth.sticky"])
-		wish.Supplied = network.CNI.Args["IP"] != ""
+		wish.Supplied = network.CNI.Args["IP"]
 		wish.Subnets = strings.FieldsFunc(network.CNI.Args["berth.eni.subnets"], func(r rune) bool { return r == ',' || r == ' ' })
 	}
 	return wish
@@ -73,12 +72,23 @@ func SameReplica(a, b *structs.AddressClaim) bool {
 	return a.Index == b.Index && a.JobID == b.JobID && a.TaskGroup == b.TaskGroup && a.Namespace == b.Namespace
 }
 
-// Has reports whether an allocation has an address.
+// Has reports whether an address is reserved for an allocation across the cluster.
 func Has(alloc *structs.Allocation, address netip.Addr) bool {
-	return slices.ContainsFunc(alloc.Addresses, func(own structs.AllocatedAddress) bool { return own.Address.Addr() == address })
+	for own := range Claimed(alloc) {
+		if own.Address.Addr() == address {
+			return true
+		}
+	}
+	return false
 }
 
 // Inherits reports whether an allocation has one of its predecessor's addresses.
+// One from a file's range may be the predecessor's without a reservation.
 func Inherits(alloc, predecessor *structs.Allocation) bool {
-	return slices.ContainsFunc(alloc.Addresses, func(own structs.AllocatedAddress) bool { return Has(predecessor, own.Address.Addr()) })
+	for own := range Claimed(alloc) {
+		if address := own.Address.Addr(); Has(predecessor, address) || own.Pool == "" && reports(predecessor, address) {
+			return true
+		}
+	}
+	return false
 }

@@ -95,6 +95,14 @@ func (s Set) LowestIn(r netipx.IPRange) (netip.Addr, bool) {
 	return s.ranges[start].From(), true
 }
 
+// NextOutside returns the lowest address from a given one on that is not in the set. It is invalid if there is none.
+func (s Set) NextOutside(from netip.Addr) netip.Addr {
+	if start, end := s.overlapping(One(from)); start < end {
+		return s.ranges[start].To().Next()
+	}
+	return from
+}
+
 // Shared returns the lowest address that is in both sets, if there is one.
 func (s Set) Shared(other Set) (netip.Addr, bool) {
 	for _, r := range other.ranges {

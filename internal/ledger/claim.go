@@ -110,7 +110,7 @@ func AmountsOf(resources *structs.AllocatedResources) Amounts {
 	return amounts.plus(Row{Kind: CPU}, cpu).plus(Row{Kind: Memory}, memory).plus(Row{Kind: Disk}, resources.DiskMB)
 }
 
-// Unit is a thing with at most one holder: a port on one host address.
+// Unit is a thing with at most one holder: a port on one host address, or an AddressUnit.
 type Unit = netip.AddrPort
 
 // AnyAddress stands for a host network as a whole. A port is held on it too, so
@@ -127,8 +127,22 @@ func UnitsOf(ports []structs.AllocatedPort) []Unit {
 		for _, address := range port.HostIPs {
 			units = append(units, netip.AddrPortFrom(address, uint16(port.Value)))
 		}
-		if port.HostNetwork != "" {
+		if port.HostNetwork != "" && !port.Partial {
 			units = append(units, netip.AddrPortFrom(AnyAddress(port.HostNetwork), uint16(port.Value)))
+		}
+	}
+	return units
+}
+
+// AddressUnit stands for an address from a CNI file's range, which no two allocations of a node share.
+func AddressUnit(address netip.Addr) Unit { return netip.AddrPortFrom(address, 0) }
+
+// AllUnitsOf returns the units of an allocation's ports and addresses.
+func AllUnitsOf(alloc *structs.Allocation) []Unit {
+	units := UnitsOf(alloc.Ports)
+	for _, address := range alloc.Addresses {
+		if address.Pool == "" {
+			units = append(units, AddressUnit(address.Address.Addr()))
 		}
 	}
 	return units
@@ -147,7 +161,7 @@ func ClaimOf(alloc *structs.Allocation) Claim {
 	if alloc.Vacated {
 		return Claim{}.WithAttachments(alloc)
 	}
-	return Claim{Amounts: AmountsOf(alloc.Resources), Units: UnitsOf(alloc.Ports)}.WithAttachments(alloc)
+	return Claim{Amounts: AmountsOf(alloc.Resources), Units: AllUnitsOf(alloc)}.WithAttachments(alloc)
 }
 
 // Beyond returns the part of c that other does not cover.

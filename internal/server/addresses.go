@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"net/netip"
 	"time"
 
 	"github.com/berth-scheduler/berth/internal/ipam"
@@ -21,6 +22,17 @@ func (s *Server) PutIPPool(ctx context.Context, pool *structs.IPPool) (uint64, e
 // DeleteIPPool removes an address pool of which nothing is held or kept.
 func (s *Server) DeleteIPPool(ctx context.Context, name string) (uint64, error) {
 	return indexOf(s.write(ctx, &state.DeleteIPPool{Name: name}))
+}
+
+// serverAddresses returns the addresses of those servers that are not known by a name.
+func (s *Server) serverAddresses() []netip.Addr {
+	var addresses []netip.Addr
+	for _, server := range s.consensus.servers() {
+		if address, err := netip.ParseAddrPort(string(server.Address)); err == nil {
+			addresses = append(addresses, address.Addr())
+		}
+	}
+	return addresses
 }
 
 // endReuseDelays frees each resting address when its time comes.

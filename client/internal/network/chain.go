@@ -157,8 +157,8 @@ func (c *chain) runtime() *libcni.RuntimeConf {
 	if len(c.network.PortMappings) > 0 {
 		runtime.CapabilityArgs["portMappings"] = c.network.PortMappings
 	}
-	if len(c.network.Claims) > 0 {
-		runtime.CapabilityArgs[cniconf.IPsCapability] = c.network.ips()
+	if ips := c.network.ips(); len(ips) > 0 {
+		runtime.CapabilityArgs[cniconf.IPsCapability] = ips
 	}
 	return runtime
 }

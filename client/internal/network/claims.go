@@ -9,11 +9,12 @@ import (
 
 	"go4.org/netipx"
 
+	"github.com/berth-scheduler/berth/client/internal/nodefault"
 	"github.com/berth-scheduler/berth/internal/cniconf"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-// claimsOn returns the pool addresses that an allocation holds on one network.
+// claimsOn returns the reserved addresses that an allocation holds on one network.
 func claimsOn(alloc *structs.Allocation, mode string) []structs.AllocatedAddress {
 	var claims []structs.AllocatedAddress
 	for _, claim := range alloc.Addresses {
@@ -26,6 +27,37 @@ func claimsOn(alloc *structs.Allocation, mode string) []structs.AllocatedAddress
 
 // withClaims returns the definition that hands the claimed addresses to its plugins.
 func withClaims(definition *cniconf.Network, claims []structs.AllocatedAddress) (*cniconf.Network, error) {
+	var pooled []structs.AllocatedAddress
+	var ranged []netip.Addr
+	for _, claim := range claims {
+		if claim.Pool == "" {
+			ranged = append(ranged, claim.Address.Addr())
+		} else {
+			pooled = append(pooled, claim)
+		}
+	}
+	definition, err := withRanged(definition, ranged)
+	if err != nil {
+		return nil, err
+	}
+	return withPooled(definition, pooled)
+}
+
+// withRanged passes on addresses from the file's own ranges.
+func withRanged(definition *cniconf.Network, addresses []netip.Addr) (*cniconf.Network, error) {
+	if len(addresses) == 0 {
+		return definition, nil
+	}
+	sets := definition.RangeSets()
+	for _, address := range addresses {
+		if !structs.InRanges(sets, address) { // The fingerprint sees the change too.
+			return nil, nodefault.Mark(fmt.Errorf("its file has changed, and no longer has the address %s", address))
+		}
+	}
+	return definition.WithRequests(addresses)
+}
+
+func withPooled(definition *cniconf.Network, claims []structs.AllocatedAddress) (*cniconf.Network, error) {
 	if len(claims) == 0 {
 		return definition, nil
 	}
@@ -45,7 +77,9 @@ func (n *Network) routesBySource() bool {
 func (n *Network) ips() []netip.Prefix {
 	var ips []netip.Prefix
 	for _, claim := range n.Claims {
-		ips = append(ips, claim.Address)
+		if claim.Pool != "" {
+			ips = append(ips, claim.Address)
+		}
 	}
 	return ips
 }
@@ -59,7 +93,15 @@ func (n *Network) checkClaims(raw json.RawMessage, status structs.AllocNetwork) 
 	}
 	for _, claim := range n.Claims {
 		address := claim.Address.Addr()
-		if !slices.ContainsFunc(status.Addresses, func(p netip.Prefix) bool { return p.Addr() == address }) {
+		used := slices.ContainsFunc(status.Addresses, func(p netip.Prefix) bool { return p.Addr() == address })
+		if claim.Pool == "" {
+			if !used {
+				err = errors.Join(err, fmt.Errorf("its plugins gave the allocation %v, not the address %s that is reserved for it",
+					status.Addresses, address))
+			}
+			continue
+		}
+		if !used {
 			err = errors.Join(err, fmt.Errorf("its plugins gave the allocation %v, not the address %s of pool %q: "+
 				"use an IPAM plugin that honours the ips capability, such as static", status.Addresses, address, claim.Pool))
 		}

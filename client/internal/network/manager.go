@@ -79,6 +79,10 @@ func (m *Manager) Up(ctx context.Context, a *Attachment) ([]structs.AllocNetwork
 			return nil, fmt.Errorf("remove an earlier set-up: %w", err)
 		}
 	}
+	if err := m.refuseForeign(ctx, a); err != nil {
+		m.bridge.release(a.ContainerID)
+		return nil, err
+	}
 	statuses, err := m.setUp(ctx, a)
 	if err != nil {
 		statuses, err = m.diagnose(ctx, a, err)

@@ -3,6 +3,7 @@ package runner
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"path/filepath"
 	"slices"
 	"time"
@@ -35,6 +36,8 @@ type record struct {
 	Failure string `json:",omitempty"`
 	// NetworkError is the cause alone, if that lay with the network.
 	NetworkError string `json:",omitempty"`
+	// ForeignAddresses has the reserved addresses that another machine answered for.
+	ForeignAddresses []netip.Addr `json:",omitempty"`
 	// NodeFault is set if the node, and not the job, is to blame for Failure.
 	NodeFault bool `json:",omitempty"`
 
@@ -133,7 +136,8 @@ func (r *record) check() error {
 func (r *record) report() structs.AllocReport {
 	report := structs.AllocReport{
 		ID: r.Alloc.ID, Networks: r.Networks, NetworkError: r.NetworkError, Disk: r.Disk, Released: r.released(),
-		NodeFault: r.NodeFault, TaskStates: make(map[string]*structs.TaskState, len(r.Tasks)),
+		NodeFault: r.NodeFault, ForeignAddresses: r.ForeignAddresses,
+		TaskStates: make(map[string]*structs.TaskState, len(r.Tasks)),
 	}
 	running, failed, ended := false, false, true
 	for name, t := range r.Tasks {

@@ -41,6 +41,7 @@ type CNI struct {
 	lentBefore  []string
 
 	leases map[string]*leaseDir
+	ranges rangeState
 	// defined is the last reading of ConfigDir that succeeded.
 	defined []*cniconf.Network
 	// bridges outlive the files that name them, so none is ever forgotten.
@@ -117,6 +118,7 @@ func (c *CNI) Probe(ctx context.Context, host Inventory, fresh bool) (CNIReport,
 		report.Networks = append(report.Networks, network)
 	}
 	report.Networks[0].Subnets = c.Bridge.Subnets
+	c.describeRanges(report.Networks, host.Links, fresh)
 	if !c.Privileged {
 		report.Networks = append(report.Networks, structs.NodeNetwork{Mode: structs.NetworkModeNone, Problem: needsRoot})
 	}

@@ -13,6 +13,8 @@ var (
 		"Address claims that are not ready, by reason.", []string{"reason"}, nil)
 	poolAddresses = prometheus.NewDesc("berth_ipam_pool_addresses",
 		"The addresses of a pool, by state.", []string{"pool", "network", "state"}, nil)
+	addressConflicts = prometheus.NewDesc("berth_ipam_address_conflicts",
+		"Addresses that more than one live allocation or node has on one link.", nil, nil)
 )
 
 // Addresses collects the metrics of pools and claims.
@@ -22,6 +24,7 @@ type Addresses struct{ Store *state.Store }
 func (Addresses) Describe(out chan<- *prometheus.Desc) {
 	out <- claimsWaiting
 	out <- poolAddresses
+	out <- addressConflicts
 }
 
 // Collect implements prometheus.Collector.
@@ -37,6 +40,7 @@ func (a Addresses) Collect(out chan<- prometheus.Metric) {
 	for reason, n := range waiting {
 		out <- gauge(claimsWaiting, n, string(reason))
 	}
+	out <- gauge(addressConflicts, len(snapshot.AddressConflicts()))
 	for pool := range snapshot.IPPools("") {
 		usage := snapshot.PoolUsage(pool)
 		for state, n := range map[string]int64{"used": usage.Used, "cooling": usage.Cooling, "stranded": usage.Stranded, "free": usage.Free} {

@@ -31,7 +31,7 @@ func (w *world) checkInvariants() {
 			if alloc.Blocked() || alloc.Vacated {
 				continue
 			}
-			for _, unit := range ledger.UnitsOf(alloc.Ports) {
+			for _, unit := range ledger.AllUnitsOf(alloc) {
 				if slices.Contains(units, unit) {
 					w.t.Fatalf("%s has two holders on %s", unit, node.Name)
 				}
@@ -74,7 +74,7 @@ func (w *world) checkCounts(snapshot *state.Snapshot, record *state.JobRecord, a
 func (w *world) checkAddresses(snapshot *state.Snapshot, allocs []*structs.Allocation) {
 	holders := map[netip.Addr]string{}
 	for _, alloc := range allocs {
-		for _, held := range alloc.Addresses {
+		for held := range ipam.Claimed(alloc) {
 			address := held.Address.Addr()
 			if alloc.Released || alloc.WaitsFor != "" && ipam.Has(snapshot.Alloc(alloc.WaitsFor), address) {
 				continue
@@ -86,11 +86,11 @@ func (w *world) checkAddresses(snapshot *state.Snapshot, allocs []*structs.Alloc
 		}
 	}
 	for claim := range snapshot.AddressClaims() {
-		if holders[claim.Address] != claim.AllocID || (claim.AllocID == "" && !claim.Kept) != (claim.FreeAt != 0) {
+		if holders[claim.Address] != claim.AllocID || (!claim.Wanted() || claim.Foreign) != (claim.FreeAt != 0) {
 			w.t.Fatalf("the claim %+v is held by %q", claim, holders[claim.Address])
 		}
 		delete(holders, claim.Address)
-		if claim.FreeAt == 0 && !mayHold(snapshot.IPPool(claim.Pool), claim.Address) {
+		if claim.Wanted() && claim.Pool != "" && !mayHold(snapshot.IPPool(claim.Pool), claim.Address) {
 			w.t.Fatalf("the claim %+v is outside its pool", claim)
 		}
 		if !claim.Kept {

@@ -5,6 +5,7 @@ package planner
 import (
 	"context"
 	"crypto/rand"
+	"net/netip"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -27,6 +28,7 @@ type Loop struct {
 	store   *state.Store
 	term    uint64
 	propose Propose
+	servers func() []netip.Addr
 	log     hclog.Logger
 	trials  chan *trialRequest
 	done    chan struct{}
@@ -45,8 +47,9 @@ type trialRequest struct {
 }
 
 // NewLoop returns a loop for one term, whose earlier entries store has all applied.
-func NewLoop(store *state.Store, term uint64, propose Propose, log hclog.Logger) *Loop {
-	return &Loop{store, term, propose, log, make(chan *trialRequest), make(chan struct{})}
+// servers returns the servers' addresses, and must not block.
+func NewLoop(store *state.Store, term uint64, propose Propose, servers func() []netip.Addr, log hclog.Logger) *Loop {
+	return &Loop{store, term, propose, servers, log, make(chan *trialRequest), make(chan struct{})}
 }
 
 // Run schedules until ctx ends, or until the view can no longer be trusted. It
@@ -67,6 +70,7 @@ func (l *Loop) Run(ctx context.Context) error {
 	var flights []chan outcome
 	var held []*trialRequest
 	for {
+		planner.SetServers(l.servers())
 		if err := planner.Observe(feed.Take()); err != nil {
 			return err
 		}

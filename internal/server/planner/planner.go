@@ -91,6 +91,7 @@ func viewOf(snapshot *state.Snapshot) *scheduler.Cluster {
 		cluster.SetNode(node, slices.Collect(snapshot.Holders(node.ID)))
 	}
 	cluster.SetPools(slices.Collect(snapshot.IPPools("")), snapshot.AddressClaims())
+	cluster.TakeOccupancyChange()
 	return cluster
 }
 
@@ -144,6 +145,9 @@ func (p *Planner) Observe(snapshot *state.Snapshot, changes state.Changes) error
 	for address := range changes.Addresses {
 		p.staleAddresses.Add(address)
 	}
+	if p.cluster.TakeOccupancyChange() {
+		p.agenda.wakeForAddresses(p.cluster, true)
+	}
 	if changes.Pools || len(p.staleAddresses) > 0 {
 		p.reloadAddresses(changes.Pools)
 		p.agenda.wakeForAddresses(p.cluster, changes.Pools)
@@ -162,6 +166,9 @@ func (p *Planner) Observe(snapshot *state.Snapshot, changes state.Changes) error
 	}
 	return nil
 }
+
+// SetServers replaces the servers' own addresses, which no allocation gets. Observe must follow it.
+func (p *Planner) SetServers(addresses []netip.Addr) { p.cluster.SetServers(addresses) }
 
 // unapplied yields the placements that are in the view but not yet in the snapshot.
 func (p *Planner) unapplied() iter.Seq[*structs.Allocation] {

@@ -79,6 +79,8 @@ func (w *world) commandFor(words []string) (command state.Command) {
 		alloc := w.live(args[0])
 		report := structs.AllocReport{ID: alloc.ID, ClientStatus: structs.AllocClientFailed, NodeFault: true, Released: true}
 		command = &state.ReportAllocs{Stamp: w.stamp(), NodeID: alloc.NodeID, Reports: []structs.AllocReport{report}}
+	case "uses", "foreign":
+		command = w.addressReport(verb, args)
 	case "end": // what the job was told to stop, without its release
 		for alloc := range w.store.Snapshot().JobAllocs(keyOf(args[0])) {
 			if alloc.DesiredStatus == structs.AllocDesiredStop {
@@ -169,6 +171,16 @@ func (w *world) ask(words []string) string {
 		must.Error(w.t, err)
 		cause, _, _ := strings.Cut(allocIDs.ReplaceAllString(err.Error(), "ID"), ":")
 		return cause
+	case "conflicts":
+		for _, conflict := range snapshot.AddressConflicts() {
+			tally[conflict.Address.String()] = len(conflict.Users)
+		}
+	case "hosts": // of the live allocations' ports
+		for alloc := range snapshot.JobAllocs(key) {
+			if isLive(alloc) {
+				tally[fmt.Sprint(alloc.Ports[0].HostIPs)]++
+			}
+		}
 	case "blocks":
 		return fmt.Sprint(snapshot.Node(nodeID(words[1])).CIDRs)
 	case "usage":

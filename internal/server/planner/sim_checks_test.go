@@ -58,7 +58,9 @@ func (s *simulation) checkMachines() {
 	running := s.running()
 	for i, alloc := range running {
 		for _, other := range running[:i] {
-			sharesAddress := slices.ContainsFunc(alloc.Addresses, func(a structs.AllocatedAddress) bool { return ipam.Has(other, a.Address.Addr()) })
+			sharesAddress := slices.ContainsFunc(alloc.Addresses, func(a structs.AllocatedAddress) bool {
+				return ipam.Has(other, a.Address.Addr()) || alloc.NodeID == other.NodeID && slices.Contains(other.Addresses, a)
+			})
 			sharesPort := alloc.NodeID == other.NodeID && slices.ContainsFunc(alloc.Ports, func(p structs.AllocatedPort) bool {
 				return slices.ContainsFunc(other.Ports, func(q structs.AllocatedPort) bool { return p.Value == q.Value })
 			})

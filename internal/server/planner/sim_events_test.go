@@ -54,7 +54,7 @@ func weatherOf(random *rand.Rand) weather {
 		elections: pick(random, 0, 1, 4), lostWrites: pick(random, 0, 0, 5), badMessages: pick(random, 0, 3, 12), badCalls: pick(random, 0, 8, 25),
 
 		jobs:    someOf(random, "service", "service", "service2", "service2", "batch", "system", "sysbatch"),
-		modes:   someOf(random, "mode=host", "mode=cni/x", "mode=cni/p", "mode=eni", "mode=eni"),
+		modes:   someOf(random, "mode=host", "mode=cni/x", "mode=cni/p", "mode=eni", "mode=eni", "mode=cni/s", "mode=cni/l"),
 		volumes: someOf(random, "cpu=100", "cpu=100", "volume=d", sharedVolume, "volume=d[]"),
 	}
 	for _, kind := range happenings {

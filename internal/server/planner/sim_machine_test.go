@@ -3,6 +3,7 @@ package planner
 import (
 	"cmp"
 	"fmt"
+	"net/netip"
 	"reflect"
 	"slices"
 	"time"
@@ -31,6 +32,7 @@ type machine struct {
 
 // task is an allocation as its node has it.
 type task struct {
+	foreign              []netip.Addr // its addresses that another machine answered for
 	alloc                *structs.Allocation
 	status               string
 	stopping, released   bool
@@ -75,6 +77,8 @@ func (m *machine) refit() {
 	m.settings = []string{
 		fmt.Sprint("memory=", pick(random, simulatedMemory, simulatedMemory, 400)), pick(random, "ports=3", "ports=3", "ports=1"), pick(random, "rack=1", "rack=2"),
 		pick(random, fmt.Sprint("net=cni/x:", simulatedAddresses), "net=cni/x:1", "broken=cni/x:plugin", "disk=1000"),
+		pick(random, "shared=cni/s:10.2.0.1-10.2.0.3", "shared=cni/s:10.2.0.2", "shared=cni/s:10.0.0.2-10.0.0.4"), // the last overlaps pools
+		pick(random, "local=cni/l:10.3.0.1-10.3.0.2", "local=cni/l:10.3.0.2"),
 		"static=cni/p", "in=" + m.zone, pick(random, "csi=1", "csi=2", "csi=3"), pick(random, "devices=1", "devices=2"),
 		pick(random, "ip=192.0.2.1", "ip=192.0.2.1", "ip=192.0.2.2"),
 	}
@@ -169,6 +173,9 @@ func (m *machine) run(t *task) {
 	if m.dead || t.stopping {
 		return
 	}
+	if t.status == structs.AllocClientPending && m.meetsForeignHolder(t) {
+		return
+	}
 	if t.status == structs.AllocClientPending {
 		t.status, t.unreported = structs.AllocClientRunning, true
 		m.checkMachines()
@@ -254,6 +261,7 @@ func (m *machine) report() (state.Command, func()) {
 	for _, t := range m.tasks {
 		if t.unreported {
 			report := structs.AllocReport{ID: t.alloc.ID, ClientStatus: t.status, Released: t.released}
+			report.ForeignAddresses, report.NodeFault = t.foreign, t.foreign != nil
 			if t.restarting {
 				report.TaskStates = restartingTask()
 			}

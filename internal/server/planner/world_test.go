@@ -285,6 +285,8 @@ func nodeOf(t *testing.T, name string, settings ...string) *structs.Node {
 			has.Networks = append(has.Networks, structs.NodeNetwork{Mode: first, AddressCapacity: new(int64(number(t, second)))})
 		case "static": // a network whose addresses come from pools
 			has.Networks = append(has.Networks, structs.NodeNetwork{Mode: value, TakesAddresses: true, NeedsAddresses: true})
+		case "shared", "local": // a network whose file has a range
+			has.Networks = append(has.Networks, rangedNetwork(first, second, key == "shared"))
 		case "bridge":
 			has.Networks = append(has.Networks, structs.NodeNetwork{Mode: key, Subnets: []netip.Prefix{netip.MustParsePrefix(value)}})
 		case "ip":

@@ -31,10 +31,11 @@ func (c *ReportAllocs) apply(t *tx) error {
 				a.NodeFault = report.NodeFault && report.ClientStatus == structs.AllocClientFailed
 			}
 			a.TaskStates, a.Networks, a.NetworkError = report.TaskStates, report.Networks, report.NetworkError
-			a.Disk = report.Disk
+			a.Disk, a.ForeignAddresses = report.Disk, report.ForeignAddresses
 			a.Vacated = report.Released && a.Ended()
 		})
 		t.countCopyAsProgress(old, alloc)
+		t.noteUnreserved(old, alloc)
 		if !alloc.Ended() && (old.ClientStatus != alloc.ClientStatus || old.HasPendingTask() != alloc.HasPendingTask()) {
 			t.noteHealth(alloc)
 		}

@@ -17,7 +17,7 @@ import (
 // is math.MaxInt64, which stands for any greater number too.
 type PoolUsage struct {
 	Total    int64
-	Used     int64 // held, or kept for a replica
+	Used     int64 // held, kept for a replica, or a node's
 	Cooling  int64
 	Stranded int64 // held by a node that is down
 	Free     int64
@@ -26,13 +26,13 @@ type PoolUsage struct {
 // PoolUsage counts a stored pool's addresses.
 func (s *Snapshot) PoolUsage(pool *structs.IPPool) PoolUsage {
 	usable, _ := ipam.Usable(pool) // it was checked when it was stored
-	usage := PoolUsage{Total: usable.Size(), Free: math.MaxInt64}
+	usage := PoolUsage{Total: usable.Size(), Used: s.nodeAddressesIn(usable), Free: math.MaxInt64}
 	first, _ := usable.Lowest()
 	subnet := appendAddress(nil, first)[:1+pool.Prefix/8] // the family, and the mask's whole bytes
 	for claim := range claims.scan(s.read(), byID, subnet) {
 		switch {
 		case !usable.Contains(claim.Address):
-		case claim.FreeAt != 0:
+		case !claim.Wanted():
 			usage.Cooling++
 		case s.isStranded(claim):
 			usage.Stranded++
@@ -88,7 +88,7 @@ type Condition struct {
 func (s *Snapshot) Claims() iter.Seq[*Claim] {
 	return func(yield func(*Claim) bool) {
 		for stored := range s.AddressClaims() {
-			if stored.FreeAt == 0 && !yield(s.describe(stored)) {
+			if stored.Wanted() && !yield(s.describe(stored)) {
 				return
 			}
 		}
@@ -146,7 +146,7 @@ func (s *Snapshot) failedClaims(record *JobRecord, yield func(*Claim) bool) bool
 		if alloc.NetworkError == "" || !alloc.Released || alloc.DesiredStatus != structs.AllocDesiredRun {
 			continue
 		}
-		for _, address := range alloc.Addresses {
+		for address := range ipam.Claimed(alloc) {
 			if !yield(failedClaim(ipam.ClaimOf(alloc, address), alloc)) {
 				return false
 			}

@@ -64,7 +64,7 @@ func (s *Snapshot) NextFreeAt() (time.Time, bool) {
 // claim tries out a new allocation's claims. A resting address may be taken:
 // the delay is the scheduler's to keep, and yields to a job that names the address.
 func (c *planCheck) claim(alloc *structs.Allocation) error {
-	for _, address := range alloc.Addresses {
+	for address := range ipam.Claimed(alloc) {
 		claim := ipam.ClaimOf(alloc, address)
 		planned := *claim
 		claim.Kept = claim.Kept && (ipam.Keeps(c.job, claim) || c.defers(claim)) // it may run an older version
@@ -88,7 +88,7 @@ func (c *planCheck) claim(alloc *structs.Allocation) error {
 
 // releaseAddresses passes on what a released allocation held. successor may be nil.
 func (t *tx) releaseAddresses(alloc, successor *structs.Allocation, now int64) {
-	for _, address := range alloc.Addresses {
+	for address := range ipam.Claimed(alloc) {
 		old := claims.get(t.txn, appendAddress(nil, address.Address.Addr()))
 		if old == nil || old.AllocID != alloc.ID { // it never took over from its predecessor
 			continue
@@ -96,6 +96,9 @@ func (t *tx) releaseAddresses(alloc, successor *structs.Allocation, now int64) {
 		claim := *old
 		if claim.AllocID, claim.NodeID = "", ""; successor != nil && ipam.Has(successor, claim.Address) {
 			claim.AllocID, claim.NodeID = successor.ID, successor.NodeID
+		} else if slices.Contains(alloc.ForeignAddresses, claim.Address) {
+			claim.Foreign, claim.FreeAt = true, now+int64(foreignDelay)
+			t.marks.Resting = t.index
 		}
 		t.settleClaim(&claim, now)
 	}
@@ -103,7 +106,7 @@ func (t *tx) releaseAddresses(alloc, successor *structs.Allocation, now int64) {
 
 // keepAddresses restores what a version that was never scheduled may have given up.
 func (t *tx) keepAddresses(alloc *structs.Allocation, now int64) {
-	for _, address := range alloc.Addresses {
+	for address := range ipam.Claimed(alloc) {
 		old := claims.get(t.txn, appendAddress(nil, address.Address.Addr()))
 		if !alloc.Released && !old.Kept && ipam.Keeps(alloc.Job, old) {
 			claim := *old
@@ -147,8 +150,11 @@ func (t *tx) dropKept(key JobKey, now int64, unwanted func(*structs.AddressClaim
 func (t *tx) settleClaim(claim *structs.AddressClaim, now int64) {
 	t.marks.Claims = t.index
 	t.changes.Addresses.Add(claim.Address)
-	if claim.AllocID == "" && !claim.Kept {
-		delay := ipPools.get(t.txn, nameKey(claim.Pool)).ReuseDelay
+	if !claim.Wanted() && !claim.Foreign {
+		var delay time.Duration
+		if claim.Pool != "" {
+			delay = ipPools.get(t.txn, nameKey(claim.Pool)).ReuseDelay
+		}
 		if delay == 0 {
 			claims.delete(t.txn, claim)
 			return
@@ -172,7 +178,13 @@ func (c *EndRest) apply(t *tx) error {
 		rested = append(rested, claim)
 	}
 	for _, claim := range rested {
-		claims.delete(t.txn, claim)
+		if claim.Kept {
+			kept := *claim
+			kept.Foreign, kept.FreeAt = false, 0
+			claims.put(t.txn, &kept)
+		} else {
+			claims.delete(t.txn, claim)
+		}
 		t.marks.Claims = t.index
 		t.changes.Addresses.Add(claim.Address)
 	}

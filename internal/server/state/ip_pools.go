@@ -80,7 +80,7 @@ func (t *tx) checkHolders(old, pool *structs.IPPool, usable ipam.Set) error {
 
 // claimsOn yields the claims on a pool's addresses that are held or kept.
 func (t *tx) claimsOn(pool *structs.IPPool) iter.Seq[*structs.AddressClaim] {
-	return where(claims.scan(t.txn, byID, nil), func(c *structs.AddressClaim) bool { return c.Pool == pool.Name && c.FreeAt == 0 })
+	return where(claims.scan(t.txn, byID, nil), func(c *structs.AddressClaim) bool { return c.Pool == pool.Name && c.Wanted() })
 }
 
 func inUse(claim *structs.AddressClaim, format string, args ...any) error {

@@ -183,7 +183,7 @@ func (c *planCheck) place(group *GroupPlacements, placement *Placement, amounts 
 	case len(placement.Evicts) > 0:
 		return c.bookInPlaceOf(placement.Evicts, target, alloc, ledger.Charge(alloc, predecessor))
 	case predecessor == nil:
-		return c.book(target, alloc, ledger.Claim{Amounts: amounts, Units: ledger.UnitsOf(alloc.Ports)}.WithAttachments(alloc))
+		return c.book(target, alloc, ledger.Claim{Amounts: amounts, Units: ledger.AllUnitsOf(alloc)}.WithAttachments(alloc))
 	}
 	return c.book(target, alloc, ledger.Charge(alloc, predecessor))
 }

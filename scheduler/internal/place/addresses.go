@@ -8,11 +8,12 @@ import (
 	"strings"
 
 	"github.com/berth-scheduler/berth/internal/ipam"
+	"github.com/berth-scheduler/berth/internal/ledger"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 	"github.com/berth-scheduler/berth/scheduler/internal/reconcile"
 )
 
-// The ways in which a pool is not ready, as cause.number.
+// The ways in which a pool is not ready, or addresses are lacking, as cause.number.
 const (
 	noPool int64 = iota
 	noCapability
@@ -20,6 +21,9 @@ const (
 	noSubnet
 	poolProblem
 	ofVolume // the cause is a volume's, not a network's
+	sharedRange
+	localRange
+	foreignHolder
 )
 
 // demand is what one replica needs from the pools: an address for each network
@@ -28,7 +32,8 @@ type demand struct {
 	needs   []need
 	volumes []volumeNeed
 	// heirOn is the predecessor's node, if there is one.
-	heirOn string
+	heirOn  string
+	bequest bequest
 	// barred is set if no node could meet the demand.
 	barred cause
 	// kind is the same for replicas that the same nodes can serve.
@@ -46,6 +51,12 @@ type need struct {
 func (g *Group) demandOf(replica *reconcile.Replica) (d demand) {
 	if replica.Predecessor != nil {
 		d.heirOn = replica.Predecessor.NodeID
+	}
+	if replica.Predecessor != nil && len(g.Ask.wishes) > 0 {
+		d.bequest = g.cluster.bequestOf(replica.Predecessor)
+	}
+	if len(d.bequest.shared) > 0 {
+		d.kind = d.heirOn + ";" // Its ranges say which nodes can take those addresses.
 	}
 	for _, wish := range g.Ask.wishes {
 		pools := slices.DeleteFunc(slices.Clone(g.cluster.pools[wish.Mode]), func(p *pool) bool { return !p.among(wish.Subnets) })
@@ -91,9 +102,11 @@ func (g *Group) ownAddress(wish ipam.Wish, bitLen int, replica *reconcile.Replic
 		return kept, false
 	}
 	if replica.Predecessor != nil {
-		for _, held := range replica.Predecessor.Addresses {
-			if held.Network == wish.Mode && held.Address.Addr().BitLen() == bitLen {
-				return held.Address.Addr(), !wish.Sticky
+		for held := range ipam.Claimed(replica.Predecessor) {
+			address := held.Address.Addr()
+			contested := g.cluster.occupied[address] > 0 || slices.Contains(replica.Predecessor.ForeignAddresses, address)
+			if held.Network == wish.Mode && address.BitLen() == bitLen && (wish.Sticky || !contested) {
+				return address, !wish.Sticky
 			}
 		}
 	}
@@ -103,7 +116,13 @@ func (g *Group) ownAddress(wish ipam.Wish, bitLen int, replica *reconcile.Replic
 // barTo says who is in the way of a replica's own address.
 func (g *Group) barTo(n need, replica *reconcile.Replica) cause {
 	claim, job := g.cluster.claims[n.own], g.session.job
-	if claim == nil {
+	switch {
+	case claim != nil && claim.Foreign, replica.Predecessor != nil && slices.Contains(replica.Predecessor.ForeignAddresses, n.own):
+		return usedOutside(n.mode, n.own)
+	case g.cluster.occupied[n.own] > 0:
+		detail := fmt.Sprintf("%s is in use by a node, a server, or an allocation that has it from no pool", n.own)
+		return cause{reason: structs.ReasonAllocationFailed, subject: n.mode, detail: detail}
+	case claim == nil:
 		return cause{}
 	}
 	own := ipam.SameReplica(claim, &structs.AddressClaim{Namespace: job.Namespace, JobID: job.ID, TaskGroup: g.spec.Name, Index: replica.Index})
@@ -112,7 +131,7 @@ func (g *Group) barTo(n need, replica *reconcile.Replica) cause {
 	case claim.AllocID == "" && (own || !claim.Kept), replica.Predecessor != nil && claim.AllocID == replica.Predecessor.ID:
 		return cause{}
 	case node != nil && node.Status == structs.NodeStatusDown:
-		barred.reason, barred.detail = structs.ReasonHeldByLostNode, fmt.Sprintf("%s is held on node %q, which is down", n.own, node.Name)
+		return heldByLostNode(n.mode, n.own, node)
 	case own:
 		barred.detail = fmt.Sprintf("%s is not released yet by the replica's last allocation", n.own)
 	case claim.Namespace != job.Namespace: // whose jobs this one's owner may not see
@@ -123,9 +142,20 @@ func (g *Group) barTo(n need, replica *reconcile.Replica) cause {
 	return barred
 }
 
+func heldByLostNode(mode string, address netip.Addr, node *structs.Node) cause {
+	detail := fmt.Sprintf("%s is held on node %q, which is down", address, node.Name)
+	return cause{reason: structs.ReasonHeldByLostNode, subject: mode, detail: detail}
+}
+
+func usedOutside(mode string, address netip.Addr) cause {
+	return cause{reason: structs.ReasonAllocationFailed, subject: mode, number: foreignHolder, detail: address.String()}
+}
+
 // chooseAddresses appends a replica's addresses on a node to chosen, or says what is lacking.
-func (g *Group) chooseAddresses(node *structs.Node, chosen []structs.AllocatedAddress) ([]structs.AllocatedAddress, cause) {
-	lacking := g.demand.barred
+func (g *Group) chooseAddresses(entry *entry, account *ledger.Account, inherited []ledger.Unit,
+	chosen []structs.AllocatedAddress,
+) ([]structs.AllocatedAddress, cause) {
+	node, lacking := entry.node, g.demand.barred
 	for _, need := range g.demand.needs {
 		// A cloud takes its time to give an ENI's address back.
 		address, missing := need.choose(node, g.demand.heirOn == node.ID && need.mode != structs.NetworkModeENI)
@@ -137,7 +167,7 @@ func (g *Group) chooseAddresses(node *structs.Node, chosen []structs.AllocatedAd
 	for _, wish := range g.Ask.wishes {
 		notReady := cause{reason: structs.ReasonPoolNotReady, subject: wish.Mode}
 		switch network, pooled := node.Network(wish.Mode), len(g.cluster.pools[wish.Mode]) > 0; {
-		case !pooled && network.NeedsAddresses && !wish.Supplied:
+		case !pooled && network.NeedsAddresses && wish.Supplied == "":
 			notReady.number = noPool
 		case pooled && !network.TakesAddresses:
 			notReady.number = noCapability
@@ -148,7 +178,12 @@ func (g *Group) chooseAddresses(node *structs.Node, chosen []structs.AllocatedAd
 		}
 		lacking = cmp.Or(lacking, notReady)
 	}
-	return chosen, lacking
+	if lacking.reason != "" {
+		return chosen, lacking
+	}
+	ranges := rangeChooser{g, entry, account, inherited, chosen}
+	lacking = ranges.chooseAll()
+	return ranges.chosen, lacking
 }
 
 // choose lets a successor elsewhere take a fresh address if there is one, so

@@ -12,6 +12,7 @@ import (
 
 // Ask is what each replica of a group needs from a node.
 type Ask struct {
+	level  int // the cluster's
 	filter *filter
 	// homeFilter is for a replica that stays on its node, which may ask less of the client.
 	homeFilter  *filter
@@ -34,7 +35,7 @@ type Ask struct {
 }
 
 func (c *Cluster) askOf(job *structs.Job, group *structs.TaskGroup) *Ask {
-	ask := &Ask{namespace: job.Namespace, resources: &structs.AllocatedResources{DiskMB: int64(group.EphemeralDisk.SizeMB)}}
+	ask := &Ask{level: c.level, namespace: job.Namespace, resources: &structs.AllocatedResources{DiskMB: int64(group.EphemeralDisk.SizeMB)}}
 	needs := requirements{pool: job.NodePool, datacenters: job.Datacenters, constraints: slices.Concat(job.Constraints, group.Constraints)}
 	for _, network := range group.Networks {
 		ask.addPorts(network, "")

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/berth-scheduler/berth/internal/ipam"
 	"github.com/berth-scheduler/berth/internal/ledger"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 	"github.com/berth-scheduler/berth/scheduler/internal/match"
@@ -33,6 +34,11 @@ type Cluster struct {
 
 	pools  map[string][]*pool // by network, then by name
 	claims map[netip.Addr]*structs.AddressClaim
+	// occupied counts the users of each address that have no claim on it; servers are among them.
+	occupied         map[netip.Addr]int
+	servers          []netip.Addr
+	occupancyChanged bool
+	taken            ipam.Set // claimed or occupied
 	// doubted counts, by network, the nodes that may hold any address on it.
 	doubted map[string]int
 	// controllers counts, by plugin, the healthy CSI controllers on ready nodes.
@@ -49,11 +55,12 @@ type room struct {
 }
 
 type entry struct {
-	node    *structs.Node
-	account ledger.Account
-	hosts   map[string]*hostNetwork
-	limits  hostLimits
-	lowest  int // the least priority among its holders
+	node      *structs.Node
+	account   ledger.Account
+	hosts     map[string]*hostNetwork
+	limits    hostLimits
+	lowest    int // the least priority among its holders
+	occupancy occupancy
 	// usedPlugins are the CSI plugins whose volumes its holders have.
 	usedPlugins []string
 }
@@ -65,6 +72,7 @@ func NewCluster() *Cluster {
 	return &Cluster{
 		slots: map[string]int{}, classes: map[[sha256.Size]byte]int32{}, filters: map[string]*filter{},
 		claims: map[netip.Addr]*structs.AddressClaim{}, doubted: map[string]int{}, controllers: map[string]int{},
+		occupied: map[netip.Addr]int{},
 	}
 }
 
@@ -88,6 +96,7 @@ func (c *Cluster) SetNode(node *structs.Node, holders []*structs.Allocation) {
 	}
 	entry := &c.nodes[slot]
 	entry.account, entry.lowest = ledger.Count(holders), math.MaxInt
+	c.setOccupancy(entry, occupancyOf(node, holders))
 	entry.usedPlugins = nil
 	for _, alloc := range holders {
 		entry.lowest = min(entry.lowest, alloc.Job.Priority)
@@ -125,6 +134,7 @@ func (c *Cluster) RemoveNode(id string) {
 		return
 	}
 	c.tally(c.nodes[slot].node, -1)
+	c.setOccupancy(&c.nodes[slot], occupancy{})
 	last := len(c.nodes) - 1
 	c.room[slot], c.nodes[slot] = c.room[last], c.nodes[last]
 	c.slots[c.nodes[slot].node.ID] = slot

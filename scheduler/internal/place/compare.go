@@ -18,6 +18,8 @@ func (c *Cluster) Compare(other *Cluster) error {
 		return fmt.Errorf("the totals %v and %v against %v and %v", c.doubted, c.controllers, other.doubted, other.controllers)
 	case len(c.claims) != len(other.claims):
 		return fmt.Errorf("%d claims on addresses against %d", len(c.claims), len(other.claims))
+	case !maps.Equal(c.occupied, other.occupied) || !c.taken.Equal(other.taken):
+		return fmt.Errorf("the occupied addresses %v and taken %v against %v and %v", c.occupied, c.taken, other.occupied, other.taken)
 	case !maps.EqualFunc(c.pools, other.pools, func(a, b []*pool) bool { return slices.EqualFunc(a, b, (*pool).equal) }):
 		return errors.New("the pools")
 	}

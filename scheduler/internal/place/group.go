@@ -237,7 +237,7 @@ func (g *Group) obstacleIn(slot int, account *ledger.Account, inherited ledger.C
 		}
 	}
 	if len(g.Ask.wishes) > 0 || g.demand.barred.reason != "" {
-		if g.addresses, lacking = g.chooseAddresses(entry.node, g.addresses[:0]); lacking.reason != "" {
+		if g.addresses, lacking = g.chooseAddresses(entry, account, inherited.Units, g.addresses[:0]); lacking.reason != "" {
 			return lacking
 		}
 	}

@@ -40,6 +40,10 @@ func (c *Cluster) SetPools(pools []*structs.IPPool, claims iter.Seq[*structs.Add
 			c.pools[spec.Network] = append(c.pools[spec.Network], &pool{spec, usable, usable.Clone(), first.BitLen()})
 		}
 	}
+	c.taken = ipam.Set{}
+	for address := range c.occupied {
+		c.refreshAddress(address)
+	}
 	for claim := range claims {
 		c.SetAddress(claim.Address, claim)
 	}
@@ -52,20 +56,12 @@ func (c *Cluster) SetAddress(address netip.Addr, claim *structs.AddressClaim) {
 	} else {
 		c.claims[address] = claim
 	}
-	for _, pools := range c.pools {
-		switch pool := poolWith(pools, address); {
-		case pool == nil:
-		case claim == nil:
-			pool.free.Add(ipam.One(address))
-		default:
-			pool.free.Remove(ipam.One(address))
-		}
-	}
+	c.refreshAddress(address)
 }
 
 // ClaimAddresses records an allocation's claims, except on what its predecessor still holds.
 func (c *Cluster) ClaimAddresses(alloc *structs.Allocation) {
-	for _, address := range alloc.Addresses {
+	for address := range ipam.Claimed(alloc) {
 		if old := c.claims[address.Address.Addr()]; old == nil || old.AllocID == "" {
 			c.SetAddress(address.Address.Addr(), ipam.ClaimOf(alloc, address))
 		}

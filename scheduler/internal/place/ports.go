@@ -21,6 +21,7 @@ type hostNetwork struct {
 	addresses []netip.Addr
 	claimed   []netip.Addr // those, and the one that stands for all
 	reserved  []structs.PortRange
+	parts     []*hostNetwork // see split
 }
 
 func hostNetworksOf(node *structs.Node) map[string]*hostNetwork {
@@ -48,6 +49,7 @@ func hostNetworksOf(node *structs.Node) map[string]*hostNetwork {
 		for _, address := range network.addresses {
 			network.reserved = append(network.reserved, reserved[address]...)
 		}
+		network.split()
 	}
 	return networks
 }
@@ -85,7 +87,8 @@ func (a *Ask) choosePorts(entry *entry, account *ledger.Account, inherited []led
 	first := entry.node.NodeResources.MinDynamicPort
 	span := entry.node.NodeResources.MaxDynamicPort - first + 1
 	for _, ask := range a.ports {
-		network, value := entry.hostNetwork(ask.HostNetwork), ask.Value
+		whole, value := entry.hostNetwork(ask.HostNetwork), ask.Value
+		network := a.partFor(ask, entry, whole, account, inherited, chosen)
 		if ask.dynamic {
 			value, seed = 0, seed*6364136223846793005+1442695040888963407
 			for step := 0; step < span && value == 0; step++ {
@@ -102,7 +105,7 @@ func (a *Ask) choosePorts(entry *entry, account *ledger.Account, inherited []led
 		}
 		chosen = append(chosen, structs.AllocatedPort{
 			Label: ask.Label, Value: value, To: ask.To, HostNetwork: network.name, HostIPs: network.addresses,
-			Task: ask.task, Dynamic: ask.dynamic, IgnoreCollision: ask.IgnoreCollision && !ask.dynamic,
+			Partial: network != whole, Task: ask.task, Dynamic: ask.dynamic, IgnoreCollision: ask.IgnoreCollision && !ask.dynamic,
 		})
 	}
 	return chosen, cause{}

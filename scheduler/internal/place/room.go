@@ -3,6 +3,7 @@ package place
 import (
 	"maps"
 
+	"github.com/berth-scheduler/berth/internal/ipam"
 	"github.com/berth-scheduler/berth/internal/ledger"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 	"github.com/berth-scheduler/berth/scheduler/internal/reconcile"
@@ -50,7 +51,7 @@ func (s *Session) unbook(slot int, claim ledger.Claim) {
 func (s *Session) unplace(kept int, volumeClaimants map[string][]*structs.Allocation) {
 	for _, alloc := range s.Live[kept:] {
 		s.unbook(s.cluster.slots[alloc.NodeID], ledger.Charge(alloc, nil))
-		for _, address := range alloc.Addresses {
+		for address := range ipam.Claimed(alloc) {
 			s.cluster.SetAddress(address.Address.Addr(), s.unclaimed[address.Address.Addr()])
 		}
 	}

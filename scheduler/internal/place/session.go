@@ -4,6 +4,7 @@ import (
 	"math/rand/v2"
 	"net/netip"
 
+	"github.com/berth-scheduler/berth/internal/ipam"
 	"github.com/berth-scheduler/berth/internal/ledger"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 	"github.com/berth-scheduler/berth/scheduler/internal/reconcile"
@@ -96,7 +97,7 @@ func (s *Session) book(slot int, claim ledger.Claim) {
 }
 
 func (s *Session) claimAddresses(alloc *structs.Allocation) {
-	for _, address := range alloc.Addresses {
+	for address := range ipam.Claimed(alloc) {
 		s.unclaimed[address.Address.Addr()] = s.cluster.claims[address.Address.Addr()]
 	}
 	s.cluster.ClaimAddresses(alloc)

@@ -69,6 +69,15 @@ func (c cause) addressWords() (message, remedy string) {
 	switch {
 	case c.reason == structs.ReasonPoolExhausted && c.number == hostLimit:
 		return " " + c.detail, "stop an allocation that uses it, or add a node that has the network"
+	case c.number == sharedRange && c.detail != "":
+		return " has no free address in " + c.detail + ", which all nodes on its link share",
+			"widen the range in the nodes' CNI files, or stop other allocations on it"
+	case c.number == localRange && c.detail != "":
+		return " has no free address in " + c.detail,
+			"widen the range, stop allocations on the node's networks that use it, or add a node"
+	case c.number == foreignHolder && c.detail != "":
+		return ": a machine outside the cluster uses " + c.detail,
+			"take the address from that machine, whose MAC address the last allocation names; it is tried again every 5 minutes"
 	case c.reason == structs.ReasonPoolExhausted && c.detail == "":
 		return " has no free address", "widen its range, stop other allocations on it, or add a node that has it"
 	case c.reason == structs.ReasonPoolExhausted:

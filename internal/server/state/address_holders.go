@@ -1,0 +1,39 @@
+package state
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/berth-scheduler/berth/internal/ipam"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// foreignDelay is how long an address is skipped after a machine outside the cluster has answered for it.
+const foreignDelay = 5 * time.Minute
+
+// noteUnreserved has the scheduler look at a node again if an allocation's plugins chose other addresses by themselves.
+func (t *tx) noteUnreserved(old, alloc *structs.Allocation) {
+	if len(old.Networks)+len(alloc.Networks) == 0 {
+		return
+	}
+	node := nodes.get(t.txn, idKey(alloc.NodeID)).Node
+	oldShared, oldLocal := ipam.Unreserved(node, old)
+	shared, local := ipam.Unreserved(node, alloc)
+	if !slices.Equal(oldShared, shared) || !slices.Equal(oldLocal, local) {
+		t.changes.Freed.Add(alloc.NodeID)
+	}
+}
+
+// nodeAddressesIn counts the addresses of a set that nodes have, or know to be taken, and that have no claim.
+func (s *Snapshot) nodeAddressesIn(set ipam.Set) int64 {
+	var found Set[netip.Addr]
+	for node := range s.Nodes("") {
+		for _, address := range ipam.OfNode(node) {
+			if set.Contains(address) && s.AddressClaim(address) == nil {
+				found.Add(address)
+			}
+		}
+	}
+	return int64(len(found))
+}

@@ -1,0 +1,81 @@
+package place
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/berth-scheduler/berth/internal/ipam"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// occupancy has the addresses that are in use on a node without a reservation.
+type occupancy struct {
+	shared []netip.Addr // no node may hand these out
+	local  []netip.Addr // this one may not
+}
+
+func occupancyOf(node *structs.Node, holders []*structs.Allocation) occupancy {
+	found := occupancy{shared: ipam.OfNode(node)}
+	for _, alloc := range holders {
+		shared, local := ipam.Unreserved(node, alloc)
+		found.shared = append(found.shared, shared...)
+		found.local = append(found.local, local...)
+	}
+	return found
+}
+
+func (c *Cluster) setOccupancy(entry *entry, now occupancy) {
+	c.reoccupy(entry.occupancy.shared, now.shared)
+	entry.occupancy = now
+}
+
+// SetServers replaces the servers' own addresses, which no allocation gets.
+func (c *Cluster) SetServers(addresses []netip.Addr) {
+	c.reoccupy(c.servers, addresses)
+	c.servers = addresses
+}
+
+// reoccupy replaces one holder's part of c.occupied.
+func (c *Cluster) reoccupy(before, now []netip.Addr) {
+	if slices.Equal(before, now) {
+		return
+	}
+	for _, address := range now {
+		c.occupied[address]++
+		c.refreshAddress(address)
+	}
+	for _, address := range before {
+		c.occupied[address]--
+		if c.occupied[address] == 0 {
+			delete(c.occupied, address)
+			c.refreshAddress(address)
+		}
+	}
+	c.occupancyChanged = true
+}
+
+// TakeOccupancyChange reports whether the addresses in use without a reservation have changed since the last call.
+func (c *Cluster) TakeOccupancyChange() bool {
+	changed := c.occupancyChanged
+	c.occupancyChanged = false
+	return changed
+}
+
+// refreshAddress brings the sets of taken and free addresses in line with an address's holders.
+func (c *Cluster) refreshAddress(address netip.Addr) {
+	taken := c.claims[address] != nil || c.occupied[address] > 0
+	if taken {
+		c.taken.Add(ipam.One(address))
+	} else {
+		c.taken.Remove(ipam.One(address))
+	}
+	for _, pools := range c.pools {
+		switch pool := poolWith(pools, address); {
+		case pool == nil:
+		case taken:
+			pool.free.Remove(ipam.One(address))
+		default:
+			pool.free.Add(ipam.One(address))
+		}
+	}
+}
