@@ -19,7 +19,7 @@ const replyTables = 4600
 
 // withRoutes calls add, which attaches one network, and then settles the routes.
 // The earlier networks' default routes are out of the way meanwhile, since plugins
-// that find one either fail or share the traffic with it. No task runs yet.
+// that find one either fail or share the traffic with it.
 func withRoutes(namespace string, n *Network, add func() (structs.AllocNetwork, error)) (structs.AllocNetwork, error) {
 	var earlier []netlink.Route
 	err := inNamespace(namespace, func() (err error) {
@@ -31,7 +31,8 @@ func withRoutes(namespace string, n *Network, add func() (structs.AllocNetwork, 
 	}
 	status, err := add()
 	if err != nil {
-		return status, err
+		// Tasks go on using the other networks if it was a rebuild that failed.
+		return status, errors.Join(err, inNamespace(namespace, func() error { return appendRoutes(earlier) }))
 	}
 	return status, inNamespace(namespace, func() error {
 		if err := n.useGateways(status.InterfaceName, earlier); err != nil {
@@ -115,16 +116,23 @@ func restoreDefaultRoutes(earlier []netlink.Route, status structs.AllocNetwork) 
 	if err != nil {
 		return err
 	}
-	for _, route := range earlier {
-		if err := netlink.RouteAppend(&route); err != nil && !errors.Is(err, unix.EEXIST) {
-			return fmt.Errorf("restore the default route: %w", err)
-		}
+	if err := appendRoutes(earlier); err != nil {
+		return err
 	}
 	if len(displaced) == 0 {
 		return nil
 	}
 	if err := routeBySource(status, displaced); err != nil {
 		return fmt.Errorf("route the answers of interface %s: %w", status.InterfaceName, err)
+	}
+	return nil
+}
+
+func appendRoutes(defaults []netlink.Route) error {
+	for _, route := range defaults {
+		if err := netlink.RouteAppend(&route); err != nil && !errors.Is(err, unix.EEXIST) {
+			return fmt.Errorf("restore the default route: %w", err)
+		}
 	}
 	return nil
 }

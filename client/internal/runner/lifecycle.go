@@ -178,6 +178,8 @@ func (r *Runner) nextDeadline(now time.Time) <-chan time.Time {
 		}
 	}
 	consider(r.EndingAt.Add(r.groupDelay()))
+	consider(r.watch.brokenSince.Add(networkGrace))
+	consider(r.watch.moveAt)
 	for _, t := range r.Tasks {
 		consider(t.NotBefore)
 		consider(t.SignalAt)

@@ -53,6 +53,8 @@ type Network interface {
 	Up(context.Context, *network.Attachment) ([]structs.AllocNetwork, error)
 	Down(context.Context, *network.Attachment) error
 	Intact(*network.Attachment) error
+	Watch(*network.Attachment, network.TaskControl, func(network.Condition)) (stop func())
+	MovePorts(context.Context, *network.Attachment, *structs.Allocation) error
 	Attached() (allocIDs []string, err error)
 	Reclaim(ctx context.Context, allocID string) error
 }
@@ -71,6 +73,7 @@ type Runner struct {
 	confirmed  bool
 	aborting   bool
 	unwritable bool // the last save failed, and that is logged
+	watch      networkWatch
 	outcomes   chan func()
 	calls      sync.WaitGroup
 
@@ -209,10 +212,12 @@ func (r *Runner) runToRelease(ctx context.Context) error {
 
 func (r *Runner) runTasks(ctx context.Context) error {
 	defer close(r.over)
+	defer r.stopWatchingNetwork()
 	var retry backoff.Backoff
 	for ctx.Err() == nil {
 		now := time.Now()
 		r.takeOrders(now)
+		r.tendNetwork(ctx, now)
 		r.decide(now)
 		err := r.save()
 		r.publish()
@@ -294,7 +299,9 @@ func (r *Runner) update(alloc *structs.Allocation) {
 		r.log.Error("keeping the allocation's job, because the new version does not fit", "error", err)
 		return
 	}
+	ports := r.Alloc.Ports
 	r.record, r.unsaved = next, true
+	r.rebindPorts(ports)
 	r.unreported = r.unreported || newJob
 }
 

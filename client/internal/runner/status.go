@@ -21,6 +21,8 @@ type Status struct {
 	Ready bool
 	// NetworkNamespace is a path, or empty in host mode and while not Ready.
 	NetworkNamespace string
+	// NetworkProblem says what is broken on one of its networks, if anything is.
+	NetworkProblem string
 	// Stopping is set, before any shutdown_delay begins, once the allocation has
 	// been told to stop or its main tasks are all ending.
 	Stopping   bool
@@ -76,6 +78,7 @@ func (r *Runner) updateStatus() Status {
 		ReleasedAt: r.ReleasedAt, Runs: map[string]TaskRun{},
 		host: r.host, settled: r.Settled, dataRemoved: r.DataRemoved, inputs: map[string]taskenv.Input{"": r.input(nil)},
 	}
+	status.Report.Networks, status.NetworkProblem = r.currentNetworks(), r.networkProblem()
 	if r.Ready && r.Attachment != nil {
 		status.NetworkNamespace = r.Attachment.NamespacePath
 	}

@@ -5,6 +5,7 @@ package services
 
 import (
 	"context"
+	"net/netip"
 	"sync"
 
 	"github.com/hashicorp/go-hclog"
@@ -35,6 +36,7 @@ type Keeper struct {
 
 	mu       sync.Mutex
 	trackers map[string]*tracker
+	address  netip.Addr // the node's, at the last Repeat
 }
 
 // New returns a Keeper that attends to what it observes until Run returns.
@@ -111,7 +113,25 @@ func (k *Keeper) Checks(allocID string) map[string]api.CheckStatus {
 func (k *Keeper) Posted() <-chan struct{} { return k.posted }
 
 // Repeat makes everything that still holds due again, for servers that may have lost it.
+// It follows each registration of the node, whose address may have changed with that.
 func (k *Keeper) Repeat() {
+	k.followAddress(defaultAddress(k.config.Node()))
 	k.Reports.repeat()
 	k.Verdicts.repeat()
+}
+
+// followAddress moves the services that have no port, and so are at the node's own address.
+func (k *Keeper) followAddress(address netip.Addr) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if address == k.address {
+		return
+	}
+	k.address = address
+	for _, t := range k.trackers {
+		select {
+		case t.readdressed <- struct{}{}:
+		default:
+		}
+	}
 }

@@ -24,6 +24,8 @@ type offer struct {
 	task string
 	// problem says why it cannot be registered.
 	problem error
+	// cutOff is set while a network of the allocation is broken.
+	cutOff bool
 	presence
 }
 
@@ -68,6 +70,7 @@ func (p planner) offer(task *structs.Task, service *structs.Service) *offer {
 	name, label := expand(p.expandShorthands(service.Name, scope)), expand(service.PortLabel)
 	o := &offer{task: cmp.Or(scope, service.TaskName), weights: structs.ServiceWeights{Passing: 1, Warning: 1}}
 	o.presence = p.presence(o.task, task != nil)
+	o.cutOff = p.status.NetworkProblem != ""
 	if w := service.Weights; w != nil {
 		o.weights = structs.ServiceWeights{Passing: cmp.Or(w.Passing, 1), Warning: cmp.Or(w.Warning, 1)}
 	}

@@ -58,7 +58,7 @@ func sameCheck(a, b *check.Spec) bool {
 
 // currentStatus keeps the last status until a resumed check has its first result.
 func (s *service) currentStatus() string {
-	if !s.checked || !s.served && len(s.monitors) == 0 {
+	if s.cutOff || !s.checked || !s.served && len(s.monitors) == 0 {
 		return structs.ServiceCritical
 	}
 	status, awaited := structs.ServicePassing, false

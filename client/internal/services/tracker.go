@@ -39,6 +39,8 @@ type tracker struct {
 	updates chan runner.Status // holds the latest
 	results chan probed
 	shown   atomic.Pointer[map[string]api.CheckStatus]
+	// readdressed holds one signal that the node's address has changed.
+	readdressed chan struct{}
 
 	// The rest belongs to the goroutine in run.
 	status   runner.Status
@@ -61,6 +63,7 @@ func newTracker(k *Keeper, first runner.Status) *tracker {
 	t := &tracker{
 		keeper: k, log: k.config.Log.With("alloc_id", first.Alloc.ID), updates: make(chan runner.Status, 1), results: make(chan probed),
 		adopted: len(first.Runs) > 0, driverAddresses: map[string]netip.Addr{},
+		status: first, readdressed: make(chan struct{}, 1),
 	}
 	t.shown.Store(&map[string]api.CheckStatus{})
 	return t
@@ -76,6 +79,8 @@ func (t *tracker) run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case t.status = <-t.updates:
+			replan = t.plan(ctx)
+		case <-t.readdressed:
 			replan = t.plan(ctx)
 		case <-replan:
 			replan = t.plan(ctx)
@@ -170,7 +175,7 @@ func (t *tracker) report() {
 
 // review returns when the allocation is next to be judged, even if nothing changes.
 func (t *tracker) review() <-chan time.Time {
-	evidence := verdict.Evidence{Status: t.status}
+	evidence := verdict.Evidence{Status: t.status, ServiceFault: t.status.NetworkProblem}
 	for _, s := range t.services {
 		if s.problem != nil {
 			evidence.ServiceFault = fmt.Sprintf("service %q cannot be registered: %v", s.registration.ServiceName, s.problem)

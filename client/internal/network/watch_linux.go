@@ -1,0 +1,239 @@
+package network
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"net/netip"
+	"os"
+	"reflect"
+	"slices"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/vishvananda/netlink"
+)
+
+const (
+	// settleTime lets a script finish that removes something in order to replace it.
+	settleTime = 250 * time.Millisecond
+	// brokenPause is the time between looks at a broken network, whose cure may cause no event in its namespace.
+	brokenPause = 500 * time.Millisecond
+	// soundPause is about the time between looks inside a namespace that has had no event.
+	soundPause = time.Minute
+	// maxRebuildPause bounds the backoff between rebuilds that fail.
+	maxRebuildPause = 4 * time.Second
+)
+
+// watch keeps one allocation's networks as they were set up.
+type watch struct {
+	manager    *Manager
+	attachment *Attachment // its own copy
+	control    TaskControl
+	interfaces []*watchedInterface
+	changed    chan struct{}
+	log        hclog.Logger
+}
+
+// watchedInterface is what a watch knows of one network.
+type watchedInterface struct {
+	network   *Network
+	name      string
+	addresses []netip.Prefix
+	baseline  baseline
+	end       *hostEnd // nil if it has none on the host
+	// undone has the times at which each damage was lately repaired.
+	undone map[string][]time.Time
+
+	// rebuildCause is set from when the network needs a rebuild until one succeeds.
+	rebuildCause string
+	rebuildError error
+	rebuildPause time.Duration
+	rebuildAt    time.Time
+}
+
+// Watch compares an attachment that is up with the kernel, repairs what it can, and reports each new
+// Condition from another goroutine. Call it before tasks start, and call stop before anything else is
+// done with the attachment. stop waits for a repair or a report that is under way.
+func (m *Manager) Watch(a *Attachment, control TaskControl, report func(Condition)) (stop func()) {
+	if a == nil || len(a.Networks) == 0 {
+		return func() {}
+	}
+	m.adoptRebuilds(a)
+	w := &watch{
+		manager: m, attachment: a.clone(), control: control, changed: make(chan struct{}, 1),
+		log: m.log.With("alloc_id", a.ContainerID),
+	}
+	var events *os.File
+	err := inNamespace(a.NamespacePath, func() (err error) {
+		events, err = subscribe(w.changed)
+		return err
+	})
+	if err != nil {
+		w.log.Warn("changes inside the network namespace will be noticed late", "error", err)
+	}
+	for i := range w.attachment.Networks {
+		watched := &watchedInterface{network: &w.attachment.Networks[i], undone: map[string][]time.Time{}}
+		w.interfaces = append(w.interfaces, watched)
+		w.begin(watched)
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		w.run(ctx, report)
+	}()
+	return func() {
+		cancel()
+		<-ended
+		for _, watched := range w.interfaces {
+			hostEnds.remove(watched.end)
+		}
+		if events != nil {
+			events.Close()
+		}
+	}
+}
+
+// begin notes what a network should be like, once it has been set up or rebuilt.
+func (w *watch) begin(watched *watchedInterface) {
+	status, err := watched.network.status(watched.network.Result)
+	if err == nil {
+		watched.name, watched.addresses = status.InterfaceName, status.Addresses
+		watched.baseline, err = w.attachment.baselineOf(watched.network, watched.name)
+	}
+	if err != nil {
+		w.log.Warn("cannot note a network's routes", "mode", watched.network.Mode, "error", err)
+	}
+	watched.end = hostEndOf(watched.network, w.changed)
+	hostEnds.add(watched.end, w.manager.log)
+}
+
+func (w *watch) run(ctx context.Context, report func(Condition)) {
+	var last []NetworkCondition
+	for pause := settleTime; awaitChange(ctx, w.changed, settleTime, pause); {
+		pause = soundPause/2 + rand.N(soundPause)
+		var now Condition
+		for _, watched := range w.interfaces {
+			condition, repairs := w.look(ctx, watched)
+			now.Networks = append(now.Networks, condition)
+			for _, repair := range repairs {
+				now.Repairs = append(now.Repairs, fmt.Sprintf("Network %s: %s", watched.network.Mode, repair))
+			}
+			if condition.Problem != "" {
+				pause = brokenPause
+			}
+		}
+		if ctx.Err() == nil && (len(now.Repairs) > 0 || !reflect.DeepEqual(now.Networks, last)) {
+			last = now.Networks
+			report(now)
+		}
+	}
+}
+
+// look repairs one network. It returns what that leaves, and what was done.
+func (w *watch) look(ctx context.Context, watched *watchedInterface) (NetworkCondition, []string) {
+	condition := NetworkCondition{Addresses: watched.addresses}
+	onHost := hostEnds.collect(watched.end)
+	repairs, problem := onHost.repairs, onHost.problem
+	if watched.rebuildCause == "" && problem == nil {
+		var inside inspection
+		problem = inNamespace(w.attachment.NamespacePath, func() error { return w.inspect(watched, &inside) })
+		repairs = append(repairs, inside.repairs...)
+		if inside.addresses != nil {
+			condition.Addresses = inside.addresses
+		}
+		if errors.Is(problem, netlink.ErrDumpInterrupted) {
+			problem = nil // The change that interrupted it brings another look.
+		}
+		switch {
+		case inside.elsewhere && !watched.end.exists():
+			watched.rebuildCause = fmt.Sprintf("interface %s is gone", watched.name)
+		case inside.rebuildCause != "":
+			watched.rebuildCause = inside.rebuildCause
+		case onHost.rebuildCause != "":
+			watched.rebuildCause = onHost.rebuildCause
+		case problem == nil && len(onHost.repairs) > 0:
+			watched.rebuildCause = w.verify(ctx, watched)
+		}
+	}
+	if watched.rebuildCause != "" {
+		cause := watched.rebuildCause
+		problem = w.tryRebuild(ctx, watched)
+		if problem == nil {
+			repairs = append(repairs, "attached it again, since "+cause)
+			wake(w.changed)
+		}
+	}
+	if problem != nil {
+		condition.Problem = problem.Error()
+	}
+	return condition, repairs
+}
+
+// verify follows a repair on the host, where the plugins may have had more than Berth knows of.
+// It returns a cause for a rebuild, if there is one.
+func (w *watch) verify(ctx context.Context, watched *watchedInterface) string {
+	if err := forgetNeighbours(w.attachment.NamespacePath, watched.baseline.Index); err != nil {
+		w.log.Debug("cannot forget the gateway's MAC address", "error", err)
+	}
+	if watched.network.Bridge != "" || w.tasksManage(watched) {
+		return ""
+	}
+	if err := w.manager.check(ctx, w.attachment, watched.network); err != nil && ctx.Err() == nil {
+		return fmt.Sprintf("its CHECK failed: %v", err)
+	}
+	return ""
+}
+
+// tryRebuild returns the error of the last attempt while it backs off.
+func (w *watch) tryRebuild(ctx context.Context, watched *watchedInterface) error {
+	if master := watched.network.master(); master != "" && !linkExists(master) {
+		return fmt.Errorf("its master %s is gone", master)
+	}
+	if time.Now().Before(watched.rebuildAt) {
+		return watched.rebuildError
+	}
+	hostEnds.remove(watched.end)
+	watched.end = nil
+	if err := w.manager.rebuild(ctx, w.attachment, watched.network); err != nil {
+		watched.rebuildError = fmt.Errorf("%s, and it cannot be attached again: %w", watched.rebuildCause, err)
+		watched.rebuildPause = min(max(2*watched.rebuildPause, brokenPause), maxRebuildPause)
+		watched.rebuildAt = time.Now().Add(watched.rebuildPause)
+		return watched.rebuildError
+	}
+	watched.rebuildCause, watched.rebuildPause = "", 0
+	w.begin(watched)
+	return nil
+}
+
+func (w *watch) tasksManage(watched *watchedInterface) bool {
+	return w.control == TasksManage || watched.baseline.LeftToTasks
+}
+
+// Tasks that may manage an interface get it once they have undone this many repairs of one damage within insistWindow.
+const (
+	insistCount  = 2
+	insistWindow = time.Minute
+)
+
+// tasksInsist reports whether a damage keeps coming back.
+func (w *watch) tasksInsist(watched *watchedInterface, damage string) bool {
+	if w.control != TasksMay {
+		return false
+	}
+	recent := slices.DeleteFunc(watched.undone[damage], func(at time.Time) bool { return time.Since(at) > insistWindow })
+	watched.undone[damage] = recent
+	return len(recent) >= insistCount
+}
+
+func linkExists(name string) bool {
+	_, err := netlink.LinkByName(name)
+	return !isNoLink(err)
+}
+
+func isNoLink(err error) bool {
+	_, absent := errors.AsType[netlink.LinkNotFoundError](err)
+	return absent
+}

@@ -1,0 +1,6 @@
+//go:build !linux
+
+package network
+
+// Watch does nothing, since no attachment can be up.
+func (*Manager) Watch(*Attachment, TaskControl, func(Condition)) (stop func()) { return func() {} }

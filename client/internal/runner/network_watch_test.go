@@ -1,0 +1,79 @@
+package runner
+
+import (
+	"context"
+	"net/netip"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/shoenig/test/must"
+
+	"github.com/berth-scheduler/berth/client/internal/network"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+func (*stuckNetwork) Watch(*network.Attachment, network.TaskControl, func(network.Condition)) func() {
+	return func() {}
+}
+
+func (*stuckNetwork) MovePorts(context.Context, *network.Attachment, *structs.Allocation) error {
+	return nil
+}
+
+// watchedNetwork lets a test speak for the watch.
+type watchedNetwork struct {
+	stuckNetwork
+	watches chan func(network.Condition)
+}
+
+var watchedAddresses = []netip.Prefix{netip.MustParsePrefix("10.0.0.2/24")}
+
+func (*watchedNetwork) Up(context.Context, *network.Attachment) ([]structs.AllocNetwork, error) {
+	return []structs.AllocNetwork{{Mode: "cni/lan", Addresses: watchedAddresses}}, nil
+}
+
+func (n *watchedNetwork) Watch(_ *network.Attachment, _ network.TaskControl, report func(network.Condition)) func() {
+	n.watches <- report
+	return func() {}
+}
+
+func TestOnlyANetworkThatStaysBrokenEndsTheAllocation(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := newMachine(t, structs.JobTypeService, "main")
+		watched := &watchedNetwork{watches: make(chan func(network.Condition), 1)}
+		m.host.Network = watched
+		m.startAgent()
+		m.expect(time.Second, "+main")
+		report := <-watched.watches
+		find := func(problem string) {
+			report(network.Condition{Networks: []network.NetworkCondition{{Addresses: watchedAddresses, Problem: problem}}})
+		}
+		for range 2 {
+			find("no carrier")
+			m.expect(networkGrace - time.Second)
+			must.Eq(t, "no carrier", m.Status().Report.Networks[0].Problem)
+			find("")
+			m.expect(time.Second)
+			must.Eq(t, "", m.Status().NetworkProblem)
+		}
+		find("no carrier")
+		m.expect(networkGrace - time.Second)
+		find("no master")
+		m.expect(2*time.Second, "-main")
+		ended := m.Status().Report
+		must.Eq(t, structs.AllocClientFailed, ended.ClientStatus)
+		must.StrContains(t, ended.ClientDescription, "network cni/lan: no master")
+		must.True(t, ended.NodeFault)
+	})
+}
+
+func TestWhoMayManageInterfaces(t *testing.T) {
+	for want, tasks := range map[network.TaskControl][]*structs.Task{
+		network.TasksCannot: {{Driver: "docker", Config: map[string]any{"cap_add": []any{"net_raw"}}}},
+		network.TasksMay:    {{Driver: "exec"}, {Driver: "raw_exec"}},
+		network.TasksManage: {{Driver: "raw_exec"}, {Driver: "exec", Config: map[string]any{"cap_add": []any{"CAP_NET_ADMIN"}}}},
+	} {
+		must.Eq(t, want, controlOf(&structs.TaskGroup{Tasks: tasks}))
+	}
+}
