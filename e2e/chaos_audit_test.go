@@ -69,10 +69,10 @@ func (c *chaos) booked(client *agent) (items []string, err error) {
 		}
 		address := alloc.NetworkStatus.Address
 		add("namespace", alloc.ID, address)
-		add("link")
 		if group.Networks[0].Mode == "cni/backend" {
 			continue
 		}
+		add("link")
 		add("lease", address, alloc.ID)
 		if group.Networks[0].Mode == "cni/leased" { // the bridge's allocations share their masquerading
 			add("rules for", address)
@@ -101,7 +101,7 @@ func (c *chaos) found(p *plugin) (items []string) {
 		}
 		return nil
 	})
-	for range strings.Count(p.succeed("ip", "-o", "link", "show", "type", "veth"), "\n") - 1 { // but the host's own
+	for range strings.Count(p.succeed("ip", "-o", "link", "show", "type", "veth"), "\n") - 2 { // but the host's own
 		add("link")
 	}
 	return slices.Concat(items, p.foundMounts(), p.foundRules())

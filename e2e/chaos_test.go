@@ -53,8 +53,9 @@ func TestChaos(t *testing.T) {
 	random := c.random(0)
 	for round := 0; round == 0 || time.Since(c.began) < length; round++ {
 		onServers, onClients := shuffled(random, serverFaults), shuffled(random, clientFaults)
+		onNetworks := shuffled(random, networkFaults)
 		for i, fault := range onServers {
-			c.suffer(rand.New(rand.NewPCG(random.Uint64(), 0)), fault, onClients[i%len(onClients)])
+			c.suffer(rand.New(rand.NewPCG(random.Uint64(), 0)), fault, onClients[i%len(onClients)], onNetworks[i%len(onNetworks)])
 			if round > 0 && time.Since(c.began) > length {
 				break
 			}
@@ -67,6 +68,7 @@ func TestChaos(t *testing.T) {
 	c.note("settling")
 	work.settle()
 	c.awaitAgreement()
+	c.awaitAnswers()
 	c.awaitSameReplicas()
 	c.history.readEveryKey(t, c.leader())
 	c.history.mustBeLinearizable(t, filepath.Join(c.evidence, "history.html"))
@@ -102,9 +104,9 @@ func newChaos(t *testing.T, seed uint64, servers, clients int) *chaos {
 	}
 	for _, client := range c.clients {
 		t.Cleanup(client.killTasks)
-		client.addPooledNetwork()
 		client.addLeasedNetwork()
 	}
+	c.addLAN()
 	c.start()
 	c.create("a", chaosVolumes...)
 	c.leader().applyPools(pool{name: "backend", addresses: fmt.Sprintf("10.60.0.1-10.60.0.%d", pooledAddresses)})
@@ -120,17 +122,20 @@ func (c *chaos) note(format string, args ...any) {
 	c.t.Log(time.Now().Format("15:04:05.000"), fmt.Sprintf(format, args...))
 }
 
-// suffer has a fault of the servers and one of a client overlap, and ends both.
-func (c *chaos) suffer(random *rand.Rand, onServers serverFault, onClient clientFault) {
+// suffer has a fault of the servers, one of a client and one of a host's network overlap, and ends them.
+func (c *chaos) suffer(random *rand.Rand, onServers serverFault, onClient, onNetwork clientFault) {
 	client, hold := pick(random, c.clients), time.Duration(1000+random.IntN(7000))*time.Millisecond
 	leader := c.leader()
 	target := leader
 	if follower := pick(random, c.others(leader)); onServers.ofFollower {
 		target = follower
 	}
-	c.note("%s (%s) and %s (%s), for %s", onServers.name, target.address, onClient.name, client.address, hold)
+	damaged := pick(random, c.clients)
+	c.note("%s (%s), %s (%s) and %s (%s), for %s",
+		onServers.name, target.address, onClient.name, client.address, onNetwork.name, damaged.address, hold)
 	func() {
 		until := time.Now().Add(hold)
+		defer onNetwork.inflict(c, damaged)()
 		defer onClient.inflict(c, client)()
 		defer onServers.inflict(c, target, random)()
 		if !onServers.fatal {

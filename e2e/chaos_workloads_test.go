@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/hashicorp/nomad/api"
@@ -49,7 +50,12 @@ func (c *chaos) newWorkloads() *workloads {
 	)
 	w := &workloads{chaos: c, locks: c.t.TempDir()}
 	add := func(name string, count int, held, group string) {
-		parsed, err := c.leader().api.Jobs().ParseHCL(job{name: name, count: count, group: group + retries, script: w.holdScript(held)}.String(), true)
+		script := w.holdScript(held)
+		if strings.Contains(group, "network {") {
+			listen := fmt.Sprintf("NOMAD_ALLOC_ADDR_http=:$(printenv NOMAD_PORT_http || echo %d) ", chaosPort)
+			script = strings.Replace(script, holdOn, listen+serveWeb("$NOMAD_ALLOC_ID"), 1)
+		}
+		parsed, err := c.leader().api.Jobs().ParseHCL(job{name: name, count: count, group: group + retries, script: script}.String(), true)
 		must.NoError(c.t, err)
 		w.jobs = append(w.jobs, parsed)
 	}
@@ -63,8 +69,10 @@ func (c *chaos) newWorkloads() *workloads {
 	return w
 }
 
+const holdOn = "exec sleep 86400"
+
 func (w *workloads) holdScript(held string) string {
-	return fmt.Sprintf(`set -eu; cd %s; exec 9>%s; flock -n 9 || echo "$NOMAD_ALLOC_ID found %[2]s taken" >>clashes; exec sleep 86400`, w.locks, held)
+	return fmt.Sprintf(`set -eu; cd %s; exec 9>%s; flock -n 9 || echo "$NOMAD_ALLOC_ID found %[2]s taken" >>clashes; %s`, w.locks, held, holdOn)
 }
 
 func (w *workloads) clashes() string {
