@@ -25,16 +25,16 @@ func TestCalmHistories(t *testing.T) {
 				w.do(strings.Fields(action))
 			}
 			t.Cleanup(func() {
+				if *tracing {
+					w.printLog()
+				}
 				if t.Failed() {
 					t.Logf("to replay: go test ./internal/server/planner -run TestCalmHistories -first-seed %d -seeds 1 -trace", seed)
 				}
 			})
 			for range 100 {
-				from := len(w.log)
 				w.calmStep(random)
-				if w.settle(); *tracing {
-					w.printLog(from)
-				}
+				w.settle()
 				w.checkInvariants()
 				w.checkNoTurnIsOwed(true)
 			}
@@ -54,8 +54,8 @@ func TestCalmHistories(t *testing.T) {
 	}
 }
 
-func (w *world) printLog(from int) {
-	for position := from; position < len(w.log); position++ {
+func (w *world) printLog() {
+	for position := range w.log {
 		fmt.Println(describe(w.entry(position)))
 	}
 }

@@ -64,8 +64,9 @@ func (w *world) checkServing(batch *state.CommitPlans) {
 		for name := range record.Summary.Summary {
 			change := changeOf(snapshot, plan, name)
 			if floor := change.floor(); len(change.after) < min(len(change.before), floor) {
-				w.t.Fatalf("a plan at index %d takes %s.%s from %d serving replicas to %d, and it must keep %d: %+v",
-					snapshot.Index(), plan.Job.ID, name, len(change.before), len(change.after), floor, plan.Stops)
+				w.t.Log(describe(state.Entry{Command: batch}))
+				w.t.Fatalf("a plan at index %d takes %s.%s from %d serving replicas to %d, and it must keep %d",
+					snapshot.Index(), plan.Job.ID, name, len(change.before), len(change.after), floor)
 			}
 		}
 	}

@@ -36,7 +36,7 @@ func (a occupant) compare(b occupant) int {
 	if a.health == Gone && b.health == Gone {
 		return cmp.Compare(b.alloc.JobModifyIndex, a.alloc.JobModifyIndex)
 	}
-	return cmp.Or(cmp.Compare(b.health, a.health), falseFirst(a.draining, b.draining), falseFirst(a.outdated, b.outdated))
+	return cmp.Or(cmp.Compare(b.health, a.health), falseFirst(a.outdated, b.outdated), falseFirst(a.draining, b.draining))
 }
 
 func falseFirst(a, b bool) int {
@@ -178,8 +178,11 @@ func (r *reconciler) defersCount(occupants []occupant) bool {
 	if r.jobUnpromoted || !r.unfinished {
 		return r.jobUnpromoted
 	}
-	replaces := false
+	replaces, held := false, 0
 	for _, o := range occupants {
+		if o.alloc.DesiredStatus == structs.AllocDesiredRun {
+			held++
+		}
 		switch {
 		case !r.runsSameTasks(o.alloc):
 			replaces = replaces || o.health > Gone
@@ -187,7 +190,8 @@ func (r *reconciler) defersCount(occupants []occupant) bool {
 			return false
 		}
 	}
-	return replaces
+	// Once the count has been applied, an index that was dropped while it was empty must not come back.
+	return replaces && held > *r.group.Count
 }
 
 // formerCount returns the count that the group's replicas last went by.

@@ -41,7 +41,7 @@ func (r *reconciler) pace(limit int) (waiting []Replica) {
 	r.let(r.migrations, migrations, HeldForDrainPace)
 	r.understudies = r.migrations[migrations:min(migrations+limit, len(r.migrations))]
 	for _, replica := range r.migrations[:migrations] {
-		if r.deploymentID != "" && r.holdsUpUpdates(replica.Previous) { // it is counted already
+		if r.pacesUpdates() && r.holdsUpUpdates(replica.Previous) { // it is counted already
 			continue
 		}
 		mayUpdate.any--
@@ -71,11 +71,17 @@ func (r *reconciler) let(replicas []Replica, count int, cause HoldCause) {
 	r.hold(cause, len(replicas)-count)
 }
 
+// pacesUpdates holds for a service even once its deployment has succeeded: an
+// outdated replica may have been kept since it served where a newer one did not.
+func (r *reconciler) pacesUpdates() bool {
+	return r.deploymentID != "" || r.job.Type == structs.JobTypeService && Paced(r.job, r.group)
+}
+
 func (r *reconciler) updateAllowance() allowance {
 	if r.held {
 		return allowance{}
 	}
-	if r.deploymentID == "" {
+	if !r.pacesUpdates() {
 		return unlimited
 	}
 	policy := r.group.Update
@@ -128,6 +134,9 @@ func (r *reconciler) holdsUpUpdates(alloc *structs.Allocation) bool {
 	switch {
 	case alloc.Ended(), alloc.Blocked():
 		return true
+	case r.deploymentID == "":
+		_, awaited := alloc.AwaitsVerdict()
+		return awaited && r.updatesInPlace(alloc)
 	case alloc.JobModifyIndex == r.job.JobModifyIndex:
 		return !isHealthy(alloc)
 	}

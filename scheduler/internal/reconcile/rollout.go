@@ -124,7 +124,7 @@ func (r *reconciler) tendCanaries(allocs []*structs.Allocation, limit int) []*st
 // enrol gives each new replica its version, and has its health judged if anything waits for that.
 func (r *reconciler) enrol() {
 	var inDeployment, inDrain *structs.Rollout
-	if len(r.migrations) > 0 {
+	if len(r.migrations) > 0 || len(r.updates) > 0 && r.pacesUpdates() && !r.unfinished {
 		inDrain = &structs.Rollout{}
 	}
 	if inDeployment = inDrain; r.deploymentID != "" && !r.onTrial {
