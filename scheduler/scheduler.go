@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/berth-scheduler/berth/internal/ipam"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 	"github.com/berth-scheduler/berth/scheduler/internal/place"
 	"github.com/berth-scheduler/berth/scheduler/internal/reconcile"
@@ -66,6 +67,9 @@ func Schedule(cluster *Cluster, request Request) *Plan {
 			b.expect(deployment, group)
 		}
 	}
+	b.plan.FreesAddresses = slices.ContainsFunc(request.Kept, func(claim *structs.AddressClaim) bool {
+		return ipam.BeyondCount(request.Job, claim) && !slices.Contains(b.plan.Deferred, claim.TaskGroup)
+	})
 	if request.Survey != nil {
 		b.survey(session, request, groups)
 	}
@@ -81,7 +85,9 @@ func (b *builder) reconcile(request Request, random *rand.ChaCha8) ([]pending, *
 	}
 	var groups []pending
 	job := request.Job
-	context := reconcile.Context{Job: job, Deployment: request.Deployment, Services: request.Services, Now: request.Now, Limit: b.budget}
+	context := reconcile.Context{
+		Job: job, Deployment: request.Deployment, Services: request.Services, Now: request.Now, Limit: b.budget,
+	}
 	if job != nil && !job.Stop {
 		context.OldestRunning = reconcile.OldestRunning(request.Allocs)
 		for _, group := range job.TaskGroups {
@@ -223,6 +229,7 @@ func (b *builder) placeGroup(session *place.Session, group pending) {
 		// They count against the pace from now on, which may hold back the one that failed.
 		b.plan.More = b.plan.More || changes.Paced
 	case stuck != nil && b.yield(stuck, group):
+		b.plan.More = b.plan.More || changes.HasExtras
 	case len(changes.Fallback) > 0:
 		group.replicas = changes.Fallback
 		group.outcome.Ignore -= len(changes.Fallback)

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/berth-scheduler/berth/internal/feature"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -30,6 +31,14 @@ type query struct {
 	rows   func(*state.Snapshot) []any
 	index  uint64
 	answer *state.Snapshot
+}
+
+func (q *query) isCurrent(now *state.Snapshot) bool {
+	seen, rows := q.rows(q.answer), q.rows(now)
+	if q.name == "a job" && !q.answer.Has(feature.CollectionWakesJob) { // at that level it may keep rows that were collected
+		seen = slices.DeleteFunc(seen, func(row any) bool { return !slices.Contains(rows, row) })
+	}
+	return slices.Equal(seen, rows)
 }
 
 // stream is what a subscriber has learned from events.
@@ -86,7 +95,7 @@ func (s *simulation) checkWatchers() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, q := range w.queries {
-		if q.answer != now && !slices.Equal(q.rows(q.answer), q.rows(now)) {
+		if q.answer != now && !q.isCurrent(now) {
 			s.t.Fatalf("the watcher of %s still has the answer of index %d at index %d", q.name, q.answer.Index(), now.Index())
 		}
 	}

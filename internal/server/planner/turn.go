@@ -62,7 +62,8 @@ func (t *turn) entry(open []*structs.Evaluation, seen uint64) *state.Plan {
 	for _, eval := range t.out.Evals {
 		eval.SnapshotIndex, eval.ModifyTime = seen, t.now.UnixNano()
 	}
-	if t.plan.Size()+len(t.out.Evals)+len(t.out.Postponed) == 0 && t.plan.Deployment == nil && !t.queuedChanged() {
+	changes := t.plan.Size() + len(t.out.Evals) + len(t.out.Postponed)
+	if changes == 0 && t.plan.Deployment == nil && !t.plan.FreesAddresses && !t.queuedChanged() {
 		return nil
 	}
 	return &t.out
