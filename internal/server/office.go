@@ -17,6 +17,8 @@ import (
 const (
 	// leaderPatience is how long a call waits for an election to finish.
 	leaderPatience = 5 * time.Second
+	// linkGrace is how long the link to a lost leader stays open while there is no other.
+	linkGrace = 2 * time.Second
 	// A call that fails is repeated after between half and all of a pause that
 	// doubles. Thousands may fail together, and must not keep the next leader busy.
 	firstRetryPause = 50 * time.Millisecond
@@ -32,7 +34,7 @@ var (
 type leadership struct {
 	// duties is set while this server leads and has applied the whole log.
 	duties *duties
-	// link reaches another server that leads. It is closed when that ends,
+	// link reaches another server that leads. It is closed soon after that ends,
 	// which cuts off the calls that wait on a leader behind a partition.
 	link *rpc.Client
 }
@@ -78,17 +80,28 @@ func (s *Server) followLeader() {
 	})
 	s.consensus.raft.RegisterObserver(observer)
 	defer s.consensus.raft.DeregisterObserver(observer)
+
+	// Closing a link wakes every call on it. During an election that would delay this
+	// server's votes, and could split them, so the last leader's link outlives it.
+	var retired *rpc.Client
+	var overdue <-chan time.Time
+	closeRetired := func() {
+		if link := retired; link != nil {
+			s.running.Go(func() { link.Close() })
+		}
+		retired, overdue = nil, nil
+	}
 	relink := func(address raft.ServerAddress) {
+		closeRetired()
 		s.office.update(func(l *leadership) {
-			if old := l.link; old != nil {
-				// Closing wakes every call on it, which calls to the next leader need not wait for.
-				s.running.Go(func() { old.Close() })
-			}
-			if l.link = nil; address != "" {
+			retired, l.link = l.link, nil
+			if address != "" {
 				l.link = rpc.NewPeerClient(string(address), s.config.Guard)
 			}
 		})
+		overdue = time.After(linkGrace)
 	}
+	defer closeRetired()
 	defer relink("")
 	for linked := raft.ServerAddress(""); ; {
 		address, id := s.consensus.raft.LeaderWithID()
@@ -99,9 +112,14 @@ func (s *Server) followLeader() {
 			linked = address
 			relink(address)
 		}
+		if id != "" {
+			closeRetired()
+		}
 		select {
 		case <-s.ctx.Done():
 			return
+		case <-overdue:
+			closeRetired()
 		case <-elections:
 		}
 	}
