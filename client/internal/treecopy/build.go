@@ -99,7 +99,7 @@ func (b *builder) create(e *entry) (err error) {
 	case symlink:
 		err = b.root.Symlink(target, name)
 	case pipe:
-		err = b.inParent(name, makePipe)
+		err = inParent(b.root, name, makePipe)
 	default:
 		err = fmt.Errorf("%q is of the unknown kind %q: upgrade this node", name, e.Kind)
 	}
@@ -136,6 +136,11 @@ func (b *builder) setAttributes(e *entry) error {
 	} else if err := b.root.Lchown(name, e.UID, e.GID); err != nil { // before the mode, since it clears setuid
 		return err
 	}
+	// These follow the owner, whose change clears capabilities, and precede a mode that may forbid writing.
+	err := inParent(b.root, name, func(dir int, base string) error { return writeXattrs(dir, base, e.Xattrs) })
+	if err != nil {
+		return err
+	}
 	if e.Kind != symlink {
 		if err := b.root.Chmod(name, mode); err != nil {
 			return err
@@ -145,14 +150,14 @@ func (b *builder) setAttributes(e *entry) error {
 	if err != nil {
 		return err
 	}
-	return b.inParent(name, func(dir int, base string) error {
+	return inParent(b.root, name, func(dir int, base string) error {
 		return unix.UtimesNanoAt(dir, base, []unix.Timespec{modified, modified}, unix.AT_SYMLINK_NOFOLLOW)
 	})
 }
 
 // inParent is for the system calls that an os.Root lacks.
-func (b *builder) inParent(name string, call func(dir int, base string) error) error {
-	parent, err := b.root.OpenFile(path.Dir(name), syscall.O_DIRECTORY, 0)
+func inParent(root *os.Root, name string, call func(dir int, base string) error) error {
+	parent, err := root.OpenFile(path.Dir(name), syscall.O_DIRECTORY, 0)
 	if err != nil {
 		return err
 	}

@@ -95,8 +95,11 @@ func (s *sender) sendEntry(e *entry, from Position) error {
 	if e.Index < from.Entry {
 		return nil
 	}
-	if err := writeJSON(s.out, recordEntry, e); err != nil || e.Size == 0 {
-		return err
+	if err := writeJSON(s.out, recordEntry, e); err != nil {
+		return fmt.Errorf("%q: %w", e.Path, err)
+	}
+	if e.Size == 0 {
+		return nil
 	}
 	content, err := rootfile.Open(s.root, string(e.Path))
 	if err != nil {

@@ -1,5 +1,5 @@
 // Package treecopy copies directory trees that no longer change over a stream, with
-// owners, modes, times, links and holes. A copy that is cut short goes on where it stopped.
+// owners, modes, times, extended attributes, links and holes. A copy that is cut short goes on where it stopped.
 //
 // Tasks made the trees, so neither side follows a link out of its directory, and the
 // receiver trusts no name. The stream is a series of records, each with its SHA-256:
@@ -99,7 +99,11 @@ type entry struct {
 	UID, GID int
 	// Seconds and Nanos are the time of modification.
 	Seconds, Nanos int64
+	Xattrs         []xattr `json:",omitempty"` // in order of name
 }
+
+// xattr is an extended attribute.
+type xattr struct{ Name, Value []byte }
 
 func (e *entry) modTime() time.Time { return time.Unix(e.Seconds, e.Nanos) }
 
@@ -107,6 +111,9 @@ func writeRecord(w io.Writer, kind recordKind, parts ...[]byte) error {
 	length := 0
 	for _, part := range parts {
 		length += len(part)
+	}
+	if length > maxPayload { // the receiver would take it for damage
+		return fmt.Errorf("its name and attributes take %d bytes, and at most %d can be copied", length, maxPayload)
 	}
 	header := binary.BigEndian.AppendUint32([]byte{byte(kind)}, uint32(length))
 	sum := sha256.New()

@@ -59,6 +59,13 @@ func (w *walker) walkFrom(name string) error {
 		Path: []byte(name), Mode: info.Mode() &^ fs.ModeType, UID: int(stat.Uid), GID: int(stat.Gid),
 		Seconds: info.ModTime().Unix(), Nanos: int64(info.ModTime().Nanosecond()),
 	}
+	err = inParent(w.root, name, func(dir int, base string) (err error) {
+		e.Xattrs, err = readXattrs(dir, base)
+		return err
+	})
+	if err != nil {
+		return err
+	}
 	switch info.Mode().Type() {
 	case fs.ModeDir:
 		return w.walkDir(name, e)
