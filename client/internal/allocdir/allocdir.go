@@ -79,20 +79,27 @@ func (d Dir) Build(tasks []string) error {
 		if strings.HasSuffix(path, "/tmp") {
 			mode |= fs.ModeSticky
 		}
-		err := root.Mkdir(path, 0o700)
-		if errors.Is(err, fs.ErrExist) {
-			if info, err := root.Lstat(path); err == nil && !info.IsDir() {
-				continue // a task's own doing, and perhaps a link to another's file
-			}
-		}
-		if err == nil || errors.Is(err, fs.ErrExist) {
-			err = root.Chmod(path, mode)
-		}
-		if err != nil {
+		if err := ensureDir(root, path, mode); err != nil {
 			return err
 		}
 	}
 	return root.Chmod(".", 0o755)
+}
+
+// ensureDir leaves whatever is at path as it is: a task may have changed its mode, as
+// databases do, or put a link there. A new directory appears with its mode, even across a crash.
+func ensureDir(root *os.Root, path string, mode fs.FileMode) error {
+	if _, err := root.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	const draft = draftPrefix + ".dir"
+	if err := root.Mkdir(draft, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	if err := root.Chmod(draft, mode); err != nil {
+		return err
+	}
+	return root.Rename(draft, path)
 }
 
 // RemoveSecrets deletes the tasks' secrets directories, and any workspace that a
