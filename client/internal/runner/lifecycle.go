@@ -99,7 +99,7 @@ func (r *Runner) judge(spec *structs.Task, t *task) {
 
 func (r *Runner) verdict(spec *structs.Task) (doomed bool, cause structs.TaskEvent) {
 	if isPoststop(spec) {
-		return r.aborting || r.stopped() && !r.Ready, cause
+		return r.skipsPoststop()
 	}
 	if r.Disconnected {
 		return true, event(eventCutOff, cutOff)

@@ -73,6 +73,51 @@ func TestRebootRepeatsNoFinishedMainTask(t *testing.T) {
 	})
 }
 
+func TestPoststopRunsAfterAStopDuringAReboot(t *testing.T) {
+	for name, c := range map[string]struct {
+		meanwhile func(*structs.Allocation)
+		want      []string
+	}{
+		"stopped": {func(a *structs.Allocation) { a.DesiredStatus = structs.AllocDesiredStop }, []string{"+last"}},
+		"lost":    {func(a *structs.Allocation) { a.ClientStatus = structs.AllocClientLost }, []string{"+last"}},
+		"lost with a volume": {func(a *structs.Allocation) {
+			a.ClientStatus = structs.AllocClientLost
+			a.Volumes = []structs.AllocatedVolume{{ID: "v"}}
+		}, nil},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				m := serving(t)
+				m.restartAgent(func() {
+					m.reboot()
+					m.alloc.ModifyIndex++
+					c.meanwhile(m.alloc)
+				})
+				m.expect(time.Minute, c.want...)
+				if c.want != nil {
+					m.exit("last", 0)
+					m.expect(time.Minute)
+				}
+				must.True(t, m.Status().Report.Released)
+			})
+		})
+	}
+}
+
+func TestPoststopSurvivesARebootDuringTheStop(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := newMachine(t, service, "main", "last:poststop")
+		m.spec("main").ShutdownDelay = time.Hour
+		m.startAgent()
+		m.expect(time.Second, "+main")
+		m.alloc.DesiredStatus = structs.AllocDesiredStop
+		m.Assign(m.alloc)
+		m.expect(time.Second)
+		m.restartAgent(m.reboot)
+		m.expect(time.Minute, "+last")
+	})
+}
+
 func TestRestartOfAllTasksOverlapsNoPhases(t *testing.T) {
 	for name, c := range map[string]struct {
 		prepare   func(*machine)

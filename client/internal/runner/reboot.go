@@ -43,3 +43,19 @@ func (r *Runner) rewind() {
 		}
 	}
 }
+
+// skipsPoststop reports whether poststop tasks must end without running. A stopped allocation
+// that has lost its set-up gets it again for them, unless that could take what another now has.
+func (r *Runner) skipsPoststop() (bool, structs.TaskEvent) {
+	alloc := r.Alloc
+	movable := len(alloc.Addresses) > 0 || len(alloc.Volumes) > 0 || alloc.ENI != nil
+	switch {
+	case r.aborting || r.Ready || !r.stopped():
+		return r.aborting, structs.TaskEvent{}
+	case !r.SetUpLost: // no task has run
+		return true, structs.TaskEvent{}
+	case r.dropped || alloc.ClientStatus == structs.AllocClientLost && movable:
+		return true, setupEvent("Not run: the allocation's set-up is gone, and its ports, addresses or volumes may be another's by now")
+	}
+	return false, structs.TaskEvent{}
+}

@@ -31,6 +31,8 @@ type record struct {
 	Attachment     *network.Attachment    `json:",omitempty"`
 	Networks       []structs.AllocNetwork `json:",omitempty"`
 	ResolvConf     string                 `json:",omitempty"`
+	// SetUpLost is set once a set-up that was complete has been found gone.
+	SetUpLost bool `json:",omitempty"`
 	// Failure says why the set-up failed.
 	Failure string `json:",omitempty"`
 	// NetworkError is the cause alone, if that lay with the network.

@@ -66,9 +66,11 @@ type Runner struct {
 	// These belong to the goroutine in Run.
 	record
 	unsaved, unreported, unobserved bool
-	// confirmed is set once the servers have assigned the allocation to this
+	// assigned is set once the servers have assigned the allocation to this
 	// agent. Until then it may have been replaced while the node was away.
-	confirmed  bool
+	assigned   bool
+	confirmed  bool // it is assigned, or stopped
+	dropped    bool // the servers no longer assign it
 	aborting   bool
 	unwritable bool // the last save failed, and that is logged
 	outcomes   chan func()
@@ -87,8 +89,8 @@ type Runner struct {
 
 // orders are what a runner has been told since it last looked.
 type orders struct {
-	alloc                           *structs.Allocation
-	stop, cutOff, skipDelays, abort bool
+	alloc                                 *structs.Allocation
+	stop, drop, cutOff, skipDelays, abort bool
 }
 
 // New returns the runner of an allocation that is new to the node.
@@ -140,8 +142,8 @@ func (r *Runner) Assign(alloc *structs.Allocation) {
 	})
 }
 
-// Stop ends the allocation for good.
-func (r *Runner) Stop() { r.order(func(o *orders) { o.stop = true }) }
+// Stop ends an allocation that the servers no longer assign to the node.
+func (r *Runner) Stop() { r.order(func(o *orders) { o.stop, o.drop = true, true }) }
 
 // CutOff is Stop for stop_on_client_after.
 func (r *Runner) CutOff() { r.order(func(o *orders) { o.cutOff = true }) }
@@ -264,7 +266,7 @@ func (r *Runner) takeOrders(now time.Time) {
 	r.orders.alloc = nil
 	r.mu.Unlock()
 
-	r.aborting = given.abort
+	r.aborting, r.dropped = given.abort, given.drop
 	if (given.stop || given.cutOff) && !r.stopped() {
 		r.StoppedAt, r.unsaved = now, true
 		// Tasks that have ended, or are ending, by themselves keep their outcome.
@@ -273,7 +275,8 @@ func (r *Runner) takeOrders(now time.Time) {
 	if given.skipDelays && !r.SkipDelays {
 		r.SkipDelays, r.unsaved = true, true
 	}
-	r.confirmed = r.confirmed || given.alloc != nil || r.stopped()
+	r.assigned = r.assigned || given.alloc != nil
+	r.confirmed = r.assigned || r.stopped()
 	if given.alloc != nil {
 		r.update(given.alloc)
 	}

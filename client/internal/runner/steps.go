@@ -51,7 +51,7 @@ func (r *Runner) verifySetUp() {
 		}
 		if err := step.intact(r); err != nil {
 			r.log.Warn("part of the allocation's set-up is gone", "step", step.name, "error", err)
-			r.Ready, r.Networks = false, nil
+			r.Ready, r.SetUpLost, r.Networks = false, true, nil
 			r.changed()
 			r.emitToLiving(setupEvent(fmt.Sprintf("Lost the allocation's %s: %v", step.name, err)))
 		}
@@ -59,12 +59,13 @@ func (r *Runner) verifySetUp() {
 }
 
 func (r *Runner) needsSetUp() bool {
-	return !r.Ready && r.confirmed && r.all(func(_ *structs.Task, t *task) bool { return t.Run == "" })
+	return !r.Ready && r.assigned && r.all(func(_ *structs.Task, t *task) bool { return t.Run == "" })
 }
 
 func (r *Runner) setUp(ctx context.Context) {
 	r.emitToLiving(setupEvent("Building Task Directory"))
 	for _, step := range steps {
+		step.patient = step.patient && !r.stopped() // only poststop tasks wait for it, and they must not hold the release
 		err := r.bringUp(ctx, step)
 		if ctx.Err() != nil || err != nil && step.patient && r.wanted.Err() != nil {
 			return
