@@ -29,6 +29,8 @@ const (
 	// DrainDataCopying means that a successor is copying the ephemeral disk, and DrainDataWaiting that none is.
 	DrainDataCopying DrainCause = "DataCopying"
 	DrainDataWaiting DrainCause = "DataWaiting"
+	// DrainUpgradeNeeded means that the node's agent, or a server, is too old to copy the ephemeral disk.
+	DrainUpgradeNeeded DrainCause = "UpgradeNeeded"
 )
 
 // DrainHold is one allocation that keeps a drain from finishing.

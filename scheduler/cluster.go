@@ -33,6 +33,9 @@ func (c *Cluster) SetNode(node *structs.Node, holders []*structs.Allocation) {
 	c.view.SetNode(node, holders)
 }
 
+// Node returns a node, or nil.
+func (c *Cluster) Node(id string) *structs.Node { return c.view.Node(id) }
+
 // SetFeatureLevel sets the level that all servers support. No plan uses what is above it.
 func (c *Cluster) SetFeatureLevel(level int) { c.view.SetFeatureLevel(level) }
 

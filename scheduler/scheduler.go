@@ -284,6 +284,10 @@ func (b *builder) place(session *place.Session, group pending) (stuck *place.Gro
 				group.outcome.Preemptions++
 			}
 		}
+		// A CSI plugin that has returned to a draining node may have to be replaced elsewhere, too.
+		if last := replica.Previous; last != nil && last.NodeID == alloc.NodeID && b.view.Node(alloc.NodeID).Draining() {
+			b.plan.More = true
+		}
 		if replica.Predecessor != nil {
 			b.plan.predecessors[alloc] = replica.Predecessor
 		}

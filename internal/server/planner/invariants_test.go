@@ -212,6 +212,13 @@ func (w *world) checkCapacity(atRest bool) {
 	}
 }
 
+// restoresPlugin reports whether a placement replaces a CSI plugin that has ended on the same, draining node.
+func restoresPlugin(snapshot *state.Snapshot, placed state.Placement) bool {
+	previous := snapshot.Alloc(placed.Previous)
+	return previous != nil && previous.Ended() && previous.NodeID == placed.NodeID &&
+		snapshot.Node(placed.NodeID).Draining() && len(previous.Group().CSIPlugins()) > 0
+}
+
 // checkPlans follows the commit of a batch. A limit may fall below what is held, but nothing is added beyond it.
 func (w *world) checkPlans(before *state.Snapshot, batch *state.CommitPlans, result *state.Result) {
 	after := w.store.Snapshot()
@@ -223,7 +230,7 @@ func (w *world) checkPlans(before *state.Snapshot, batch *state.CommitPlans, res
 		for _, group := range plan.Groups {
 			for _, placed := range group.Placements {
 				node := after.Node(placed.NodeID)
-				if !node.Schedulable() || placed.WaitsFor == "" && placed.Evicts == nil && w.loadOf(node.ID).memory > node.NodeResources.Memory.MemoryMB {
+				if !node.Schedulable() && !restoresPlugin(after, placed) || placed.WaitsFor == "" && placed.Evicts == nil && w.loadOf(node.ID).memory > node.NodeResources.Memory.MemoryMB {
 					w.t.Fatalf("%s is placed on node %s, which is closed or full", placed.ID, node.Name)
 				}
 			}

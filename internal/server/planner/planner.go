@@ -204,6 +204,7 @@ func (p *Planner) reload(nodeIDs []string) {
 	for _, id := range nodeIDs {
 		if node := p.snapshot.Node(id); node != nil {
 			holders := slices.AppendSeq(inFlight[id], p.snapshot.Holders(id))
+			p.wakeUpgraded(node, holders)
 			p.cluster.SetNode(node, holders)
 			p.wakePlugins(node, holders)
 		} else {

@@ -56,17 +56,24 @@ func (s *Snapshot) sourceAt(holder, first, alloc *structs.Allocation) DataSource
 	case node.ID == alloc.NodeID:
 	case !alloc.Group().MigratesDisk():
 		source.Absent = fmt.Sprintf("it is on node %s, and ephemeral_disk does not have migrate = true", node.Name)
-	case !s.Has(feature.DiskMigration):
-		source.Absent = fmt.Sprintf("it is on node %s, and data is copied only once all servers are upgraded", node.Name)
-	case !s.servesData(node.ID):
-		source.Absent = fmt.Sprintf("it is on node %s, whose agent is too old to send it", node.Name)
 	case node.Status == structs.NodeStatusDown && node.StatusUpdatedAt*int64(time.Second) <= first.CreateTime:
 		// The replica was replaced because the node is down, or in spite of it.
 		source.Absent = fmt.Sprintf("it is on node %s, which is down", node.Name)
 	case node.Status == structs.NodeStatusDown:
 		source.Wait = fmt.Sprintf("node %s is down: start its agent, or give the data up with `berth node purge %.8s`", node.Name, node.ID)
+	case !node.SendsDisks():
+		source.Wait = fmt.Sprintf("node %s cannot send it yet: %s", node.Name, s.upgradeRemedy(node))
 	case !holder.Vacated:
 		source.Wait = fmt.Sprintf("allocation %.8s has yet to stop", holder.ID)
 	}
 	return source
+}
+
+// upgradeRemedy says what to do about data on a node that does not send disks.
+func (s *Snapshot) upgradeRemedy(node *structs.Node) string {
+	outdated := "the client " + node.Name
+	if !s.Has(feature.DiskMigration) { // no node's level is known
+		outdated = "all servers and " + outdated
+	}
+	return fmt.Sprintf("upgrade %s in place, which restarts no task, or give the data up by running the job without migrate", outdated)
 }

@@ -111,15 +111,10 @@ func (s *Snapshot) keptData(record *JobRecord) (kept []keptData) {
 			data.claim = structs.DataSpare
 		}
 		stays := runsEverywhere(job) || live && heir.NodeID == data.holder().NodeID
-		data.leaves = data.claim == structs.DataAwaited && group.MigratesDisk() && !stays && s.servesData(data.holder().NodeID)
+		data.leaves = data.claim == structs.DataAwaited && group.MigratesDisk() && !stays
 		kept = append(kept, data)
 	}
 	return kept
-}
-
-// servesData reports whether an ephemeral disk can be copied from a known node.
-func (s *Snapshot) servesData(nodeID string) bool {
-	return s.Has(feature.DiskMigration) && s.Node(nodeID).FeatureLevel >= feature.DiskMigration
 }
 
 // keptDataOn returns, by the ID of its holder, the data of some allocations that successors may take.

@@ -177,15 +177,31 @@ func TestDrainWaitsUntilTheDataHasLeft(t *testing.T) {
 	must.True(t, f.Snapshot().DrainDue(f.Snapshot().Node(f.one), f.now))
 }
 
-func TestDrainOfAnOldClientSaysThatDataStaysBehind(t *testing.T) {
+func TestDataOnAnOldClientWaitsForItsUpgrade(t *testing.T) {
 	f := newDiskFixture(t)
 	old := f.addNode("old", 0)
 	original := f.run(old)
-	must.NoError(t, f.do(&DrainNode{Stamp: f.stamp(), NodeID: old, Drain: &structs.Drain{}}).Err)
+	must.NoError(t, f.do(&DrainNode{Stamp: f.stamp(), NodeID: old, Drain: &structs.Drain{Deadline: 1}}).Err)
 	node := f.Snapshot().Node(old)
-	must.StrContains(t, f.Snapshot().DrainHolds(node, f.now)[0].Message, "its data will stay behind")
+	held := func() {
+		t.Helper()
+		must.False(t, f.Snapshot().DrainDue(node, f.now))
+		hold := f.Snapshot().DrainHolds(node, f.now)[0]
+		must.Eq(t, structs.DrainUpgradeNeeded, hold.Cause)
+		must.StrContains(t, hold.Remedy, "upgrade the client old")
+	}
+	held()
+
 	f.stop(original)
-	must.True(t, f.Snapshot().DrainDue(node, f.now))
+	successor := f.place(f.two, original)
+	held()
+	must.Eq(t, "", f.source(successor).Absent)
+	must.StrContains(t, f.source(successor).Wait, "upgrade the client old")
+
+	upgraded := *node
+	upgraded.FeatureLevel = feature.Latest
+	must.NoError(t, f.do(&RegisterNode{Stamp: f.stamp(), Node: &upgraded, SecretHash: []byte("s")}).Err)
+	must.Eq(t, DataSource{Holder: f.Snapshot().Alloc(original)}, f.source(successor))
 }
 
 func TestStoppedJobKeepsItsDataUntilItIsPurged(t *testing.T) {
@@ -222,11 +238,6 @@ func TestDataThatIsNotToBeHad(t *testing.T) {
 			original := f.run(f.one)
 			f.markDown(f.one)
 			f.tellToStop(original)
-			return original
-		},
-		"it is on node old, whose agent is too old to send it": func(f *diskFixture) string {
-			original := f.run(f.addNode("old", 0))
-			f.stop(original)
 			return original
 		},
 		"it is on node one, and ephemeral_disk does not have migrate = true": func(f *diskFixture) string {

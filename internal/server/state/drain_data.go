@@ -20,15 +20,14 @@ func (s *Snapshot) dataToLeave(nodeID string) (leaving []keptData) {
 	return leaving
 }
 
-// withDataWarning tells whoever watches a drain of a disk that should migrate, and cannot.
-func (s *Snapshot) withDataWarning(alloc *structs.Allocation, hold structs.DrainHold) structs.DrainHold {
-	if alloc.Group().MigratesDisk() && !runsEverywhere(alloc.Job) && !s.servesData(alloc.NodeID) {
-		hold.Message += "; its data will stay behind, since this node's agent or a server is too old to copy it"
-	}
-	return hold
+func (s *Snapshot) upgradeHold(node *structs.Node, message string) structs.DrainHold {
+	return structs.DrainHold{Cause: structs.DrainUpgradeNeeded, Message: message, Remedy: s.upgradeRemedy(node)}
 }
 
 func (s *Snapshot) dataHold(data keptData) structs.DrainHold {
+	if node := s.Node(data.holder().NodeID); !node.SendsDisks() {
+		return s.upgradeHold(node, "it has ended, and its data cannot be copied from this node yet")
+	}
 	heir := data.chain[0]
 	if mayRun(heir) {
 		target, progress := heir.NodeID, "it has yet to begin"

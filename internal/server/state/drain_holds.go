@@ -18,7 +18,7 @@ func (s *Snapshot) DrainHolds(node *structs.Node, now time.Time) (holds []struct
 	order := drainOrderOf(s.read(), node, now.UnixNano())
 	finder := holdFinder{snapshot: s, node: node, order: order, groups: map[groupKey]structs.DrainHold{}}
 	for _, alloc := range slices.Concat(order.ordinary, order.system, order.plugins) {
-		holds = append(holds, heldBy(alloc, s.withDataWarning(alloc, finder.holdOf(alloc))))
+		holds = append(holds, heldBy(alloc, finder.holdOf(alloc)))
 	}
 	for _, data := range s.dataToLeave(node.ID) {
 		holds = append(holds, heldBy(data.holder(), s.dataHold(data)))
@@ -64,6 +64,8 @@ func (f *holdFinder) holdOf(alloc *structs.Allocation) structs.DrainHold {
 		return holdf(structs.DrainPluginInUse, "it runs a CSI plugin, which stops once its volumes are given back")
 	case runsEverywhere(alloc.Job):
 		return holdf(structs.DrainSystemJob, "system jobs stop once the other work has left")
+	case alloc.AwaitsUpgrade(f.node):
+		return f.snapshot.upgradeHold(f.node, "it runs on, also past the deadline, since its data cannot be copied from this node yet")
 	case alloc.Job.Type == structs.JobTypeBatch:
 		return holdf(structs.DrainBatchRunning, "batch work may run until it ends, or until the drain's deadline")
 	}

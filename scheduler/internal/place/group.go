@@ -115,7 +115,7 @@ func (g *Group) find(replica *reconcile.Replica) *structs.Allocation {
 	if g.demand.barred.reason != "" {
 		return nil
 	}
-	if last := replica.Previous; last != nil && followsData(g.spec, last) {
+	if last := replica.Previous; last != nil && (followsData(g.spec, last) || g.MissesPlugin(last)) {
 		if alloc := g.placeOn(last.NodeID, replica); alloc != nil {
 			return alloc
 		}
@@ -154,12 +154,12 @@ func (g *Group) prefersOwnNode(replica *reconcile.Replica) bool {
 }
 
 func (g *Group) placeOn(nodeID string, replica *reconcile.Replica) *structs.Allocation {
-	filter := g.Ask.filter
+	filter, missed := g.Ask.filter, false
 	if replica.Previous != nil && replica.Previous.NodeID == nodeID {
-		filter = g.Ask.homeFilter
+		filter, missed = g.Ask.homeFilter, g.MissesPlugin(replica.Previous)
 	}
 	slot, known := g.cluster.slots[nodeID]
-	if !known || !g.cluster.room[slot].open || filter.failure(g.cluster, slot) != nil {
+	if !known || !g.cluster.room[slot].open && !missed || filter.failure(g.cluster, slot) != nil {
 		return nil
 	}
 	if g.obstacleIn(slot, g.session.account(slot), inheritance(replica, nodeID)).reason != "" {

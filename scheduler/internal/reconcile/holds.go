@@ -19,6 +19,7 @@ const (
 	HeldForReschedule  HoldCause = "RescheduleDelay"
 	HeldOutOfAttempts  HoldCause = "NoAttemptsLeft"
 	HeldBySilentNode   HoldCause = "NodeSilent"
+	HeldForUpgrade     HoldCause = "UpgradeNeeded"
 )
 
 var holdMessages = map[HoldCause]string{
@@ -34,6 +35,7 @@ var holdMessages = map[HoldCause]string{
 	HeldForReschedule:  "failed, to be replaced after the reschedule block's delay",
 	HeldOutOfAttempts:  "failed, with no attempt left in the reschedule block: `berth job eval -force-reschedule` tries again",
 	HeldBySilentNode:   "on a silent node, and not replaced for now, as the disconnect or reschedule block asks",
+	HeldForUpgrade:     "to leave a draining node once that can send their data: upgrade its agent, and all servers",
 }
 
 // Message describes the replicas that are held.

@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"slices"
 
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -40,4 +41,13 @@ func (r *reconciler) stopReplacedPlugins(s *seat) {
 func (r *reconciler) replacePlugin(replica Replica) {
 	replica.Predecessor = nil
 	r.Place = append(r.Place, replica)
+}
+
+// lacksPlugin reports whether a system job's CSI plugin has ended on a node whose drain cannot finish without it.
+func (r *reconciler) lacksPlugin(s *seat) bool {
+	last := cmp.Or(s.holder, s.last)
+	if last == nil || r.job.Type != structs.JobTypeSystem || *r.group.Count == 0 {
+		return false
+	}
+	return r.nodes.MissesPlugin(last) && r.nodes.Suits(last.NodeID)
 }

@@ -37,6 +37,8 @@ type Nodes interface {
 	Candidates() iter.Seq[*structs.Node]
 	// UsesPlugin reports whether any allocation on a node holds a volume of a CSI plugin.
 	UsesPlugin(nodeID, plugin string) bool
+	// MissesPlugin reports whether a draining node needs the CSI plugin that an allocation ran there.
+	MissesPlugin(last *structs.Allocation) bool
 	// LeastPreferred returns the count of candidates, which are in order of index, that
 	// the group's spreads and affinities would miss least, beside those that stay.
 	LeastPreferred(staying, candidates []*structs.Allocation, count int) map[*structs.Allocation]bool
@@ -182,7 +184,10 @@ func (r *reconciler) onEachNode(allocs []*structs.Allocation) {
 	for _, nodeID := range order {
 		s := seats[nodeID]
 		switch {
-		case s == nil || s.holder == nil:
+		case s == nil:
+		case r.lacksPlugin(s):
+			r.fill(s, Replica{NodeID: nodeID})
+		case s.holder == nil:
 		case s.holder.Ended():
 			if r.job.Type == structs.JobTypeSysBatch && s.holder.JobModifyIndex == r.job.JobModifyIndex {
 				r.Ignored++
@@ -259,7 +264,8 @@ func (r *reconciler) keepCurrent(alloc *structs.Allocation, replica Replica) {
 	current := alloc.JobModifyIndex == r.job.JobModifyIndex
 	extra := r.isExtra(alloc)
 	stale := !current && !extra && !r.updatesInPlace(alloc)
-	leaves := r.job.Type == structs.JobTypeService && r.nodes.Node(alloc.NodeID).Draining()
+	node := r.nodes.Node(alloc.NodeID)
+	leaves := r.job.Type == structs.JobTypeService && node.Draining()
 	replica.Previous, replica.Predecessor = alloc, alloc
 	switch {
 	case alloc.Blocked() && leaves:
@@ -268,6 +274,9 @@ func (r *reconciler) keepCurrent(alloc *structs.Allocation, replica Replica) {
 	case alloc.Blocked() && stale && !r.held:
 		r.withdraw(alloc, updated)
 		return
+	case node.Draining() && (leaves || stale) && r.group.MigratesDisk() && alloc.AwaitsUpgrade(node):
+		r.Ignored++
+		r.hold(HeldForUpgrade, 1)
 	case leaves && r.pluginInUse(alloc):
 		r.replacePlugin(replica)
 		return
