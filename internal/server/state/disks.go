@@ -101,8 +101,8 @@ func (s *Snapshot) keptData(record *JobRecord) (kept []keptData) {
 		switch {
 		case live:
 			data.claim = structs.DataAwaited
-		case *group.Count > 0 && heir.Index >= *group.Count:
-			continue // it was scaled away
+		case isScaledAway(record, group, heir):
+			continue
 		case job.Stop || *group.Count == 0 || finished:
 			data.claim = structs.DataSpare
 		case record.OpenEvals > 0 || heir != data.holder():
@@ -115,6 +115,13 @@ func (s *Snapshot) keptData(record *JobRecord) (kept []keptData) {
 		kept = append(kept, data)
 	}
 	return kept
+}
+
+// isScaledAway reports whether a replica that does not run is beyond its group's count for good.
+// While a lower count is deferred, such a replica is still replaced after a failure or a drain.
+func isScaledAway(record *JobRecord, group *structs.TaskGroup, last *structs.Allocation) bool {
+	interrupted := last.DesiredStatus == structs.AllocDesiredRun || last.DesiredDescription == structs.AllocMigrating
+	return *group.Count > 0 && last.Index >= *group.Count && !(interrupted && record.OpenEvals > 0)
 }
 
 // keptDataOn returns, by the ID of its holder, the data of some allocations that successors may take.

@@ -204,6 +204,18 @@ func TestDataOnAnOldClientWaitsForItsUpgrade(t *testing.T) {
 	must.Eq(t, DataSource{Holder: f.Snapshot().Alloc(original)}, f.source(successor))
 }
 
+func TestDataBeyondTheCountIsKeptUntilItsReplicaIsDropped(t *testing.T) {
+	f := newDiskFixture(t)
+	extra := uuid.New()
+	f.plan(func(plan *Plan) { plan.Groups[0].Placements = []Placement{{ID: extra, NodeID: f.one, Index: 100}} })
+	f.report(structs.AllocReport{ID: extra, ClientStatus: structs.AllocClientRunning, TaskStates: hasRun})
+	f.release(extra, structs.AllocClientFailed)
+	must.Eq(t, structs.DataAwaited, f.claim(extra))
+
+	f.plan(func(plan *Plan) { plan.Stops = []Stop{{AllocID: extra, Description: "not needed"}} })
+	must.Eq(t, structs.DataUnclaimed, f.claim(extra))
+}
+
 func TestStoppedJobKeepsItsDataUntilItIsPurged(t *testing.T) {
 	f := newDiskFixture(t)
 	original := f.run(f.one)

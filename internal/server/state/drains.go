@@ -89,7 +89,11 @@ func (s *Snapshot) DrainDue(node *structs.Node, now time.Time) bool {
 	if !node.Draining() {
 		return false
 	}
-	stops, over := drainStep(s.read(), node, now.UnixNano(), s.Has(feature.DrainOrder))
+	ordered := s.Has(feature.DrainOrder)
+	stops, over := drainStep(s.read(), node, now.UnixNano(), ordered)
+	if !ordered && slices.ContainsFunc(stops, func(alloc *structs.Allocation) bool { return alloc.AwaitsUpgrade(node) }) {
+		return false // older servers cannot stop the others without it
+	}
 	return over && len(s.dataToLeave(node.ID)) == 0 || len(stops) > 0
 }
 

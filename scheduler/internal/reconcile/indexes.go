@@ -50,8 +50,11 @@ func falseFirst(a, b bool) int {
 }
 
 // hasFixedIndexes reports whether an index names something that outlasts its allocations: a
-// share of batch work, a volume or an address. A count then means the lowest indexes.
+// share of batch work, a sticky disk, a volume or an address. A count then means the lowest indexes.
 func hasFixedIndexes(job *structs.Job, group *structs.TaskGroup) bool {
+	if group.KeepsDisk() {
+		return true
+	}
 	for _, volume := range group.Volumes {
 		if volume.PerAlloc {
 			return true
