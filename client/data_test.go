@@ -71,6 +71,16 @@ func TestStartWithoutDataSaysWhy(t *testing.T) {
 		message(report.TaskStates["main"], "Task Setup"))
 }
 
+func TestJobThatWasPurgedLeavesNoDataToItsNamesake(t *testing.T) {
+	n := startNode(t)
+	purged := stickyAfter(nil, "old")
+	n.runToEnd(purged)
+	fresh := stickyAfter(purged, "new")
+	fresh.Job.CreateIndex = purged.Job.CreateIndex + 1
+	must.Eq(t, "its job was purged", n.runToEnd(fresh).Disk.Reason)
+	must.Eq(t, []string{"new"}, n.words(fresh, "alloc/data/rows", 1))
+}
+
 func TestMoveThatACrashCutShortIsCompletedByAStop(t *testing.T) {
 	t.Parallel()
 	n := newNode(t)

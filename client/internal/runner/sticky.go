@@ -50,6 +50,10 @@ func (r *Runner) findDataHere(ctx context.Context, id string) (bool, error) {
 			return false, err
 		}
 		status := previous.Status()
+		if status.Alloc.Job.CreateIndex != r.Job.CreateIndex {
+			r.doWithout(id, "its job was purged")
+			return true, nil
+		}
 		if previous.wanted.Err() == nil && !status.Stopping && !status.Report.Released {
 			r.doWithout(id, "it is still running")
 			return true, nil
