@@ -67,6 +67,9 @@ func Schedule(cluster *Cluster, request Request) *Plan {
 			b.expect(deployment, group)
 		}
 	}
+	if b.plan.Size() > 0 && slices.ContainsFunc(groups, func(g pending) bool { return g.changes.Tentative }) {
+		b.plan.More = true
+	}
 	b.plan.FreesAddresses = slices.ContainsFunc(request.Kept, func(claim *structs.AddressClaim) bool {
 		return ipam.BeyondCount(request.Job, claim) && !slices.Contains(b.plan.Deferred, claim.TaskGroup)
 	})
@@ -224,12 +227,10 @@ func (b *builder) placeGroup(session *place.Session, group pending) {
 	}
 	switch changes := group.changes; {
 	case group.outcome.Failure == nil:
-		b.plan.More = b.plan.More || changes.HasExtras && (group.outcome.Queued < queued || len(changes.Update) > 0)
 	case group.outcome.Queued < queued || len(changes.Update) > 0:
 		// They count against the pace from now on, which may hold back the one that failed.
 		b.plan.More = b.plan.More || changes.Paced
 	case stuck != nil && b.yield(stuck, group):
-		b.plan.More = b.plan.More || changes.HasExtras
 	case len(changes.Fallback) > 0:
 		group.replicas = changes.Fallback
 		group.outcome.Ignore -= len(changes.Fallback)

@@ -65,8 +65,10 @@ type Changes struct {
 	understudies []Replica
 	// Again is set if some of those can be listed as soon as Stop is applied.
 	Again bool
-	// HasExtras is set while a lower count is deferred. Which replicas exceed it may change with each placement.
+	// HasExtras is set while a lower count is deferred.
 	HasExtras bool
+	// Tentative is set if which indexes the group keeps may change with any change to the job's allocations.
+	Tentative bool
 	// Paced is set if running allocations are to be replaced as the health of others allows.
 	Paced bool
 	// Watchful is set if even the health of those that the deployment has yet to judge may matter.

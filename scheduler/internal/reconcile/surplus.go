@@ -12,6 +12,7 @@ func (r *reconciler) shed(surplus []*structs.Allocation) {
 	if len(surplus)+len(r.indexes.extra) == 0 {
 		return
 	}
+	r.Tentative = slices.ContainsFunc(surplus, mayAwaitReplacement)
 	spared := r.spare(surplus)
 	underWay := slices.ContainsFunc(r.holders, r.unproven)
 	var mayYield []*structs.Allocation
@@ -39,11 +40,16 @@ func (r *reconciler) shed(surplus []*structs.Allocation) {
 	}
 	r.HasExtras = len(r.indexes.extra) > 0
 	if len(spared) > 0 || r.HasExtras {
-		r.Paced, r.Watchful = true, true
+		r.Paced, r.Watchful, r.Tentative = true, true, true
 	}
 	if !underWay && !r.held {
 		r.offerToYield(mayYield)
 	}
+}
+
+// mayAwaitReplacement reports whether a stopped allocation may still give its index a claim to be kept.
+func mayAwaitReplacement(alloc *structs.Allocation) bool {
+	return alloc.DesiredStatus == structs.AllocDesiredStop && alloc.NextAllocation == "" && !retired(alloc)
 }
 
 // offerToYield lists replicas beyond the count that may be stopped for the room of those within it.
