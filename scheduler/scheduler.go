@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/berth-scheduler/berth/internal/ipam"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 	"github.com/berth-scheduler/berth/scheduler/internal/place"
 	"github.com/berth-scheduler/berth/scheduler/internal/reconcile"
@@ -66,6 +67,12 @@ func Schedule(cluster *Cluster, request Request) *Plan {
 			b.expect(deployment, group)
 		}
 	}
+	if b.plan.Size() > 0 && slices.ContainsFunc(groups, func(g pending) bool { return g.changes.Tentative }) {
+		b.plan.More = true
+	}
+	b.plan.FreesAddresses = slices.ContainsFunc(request.Kept, func(claim *structs.AddressClaim) bool {
+		return ipam.BeyondCount(request.Job, claim) && !slices.Contains(b.plan.Deferred, claim.TaskGroup)
+	})
 	if request.Survey != nil {
 		b.survey(session, request, groups)
 	}
@@ -81,7 +88,9 @@ func (b *builder) reconcile(request Request, random *rand.ChaCha8) ([]pending, *
 	}
 	var groups []pending
 	job := request.Job
-	context := reconcile.Context{Job: job, Deployment: request.Deployment, Services: request.Services, Now: request.Now, Limit: b.budget}
+	context := reconcile.Context{
+		Job: job, Deployment: request.Deployment, Services: request.Services, Now: request.Now, Limit: b.budget,
+	}
 	if job != nil && !job.Stop {
 		context.OldestRunning = reconcile.OldestRunning(request.Allocs)
 		for _, group := range job.TaskGroups {
@@ -218,7 +227,6 @@ func (b *builder) placeGroup(session *place.Session, group pending) {
 	}
 	switch changes := group.changes; {
 	case group.outcome.Failure == nil:
-		b.plan.More = b.plan.More || changes.HasExtras && (group.outcome.Queued < queued || len(changes.Update) > 0)
 	case group.outcome.Queued < queued || len(changes.Update) > 0:
 		// They count against the pace from now on, which may hold back the one that failed.
 		b.plan.More = b.plan.More || changes.Paced
@@ -276,6 +284,10 @@ func (b *builder) place(session *place.Session, group pending) (stuck *place.Gro
 				b.evicted[victim] = true
 				group.outcome.Preemptions++
 			}
+		}
+		// A CSI plugin that has returned to a draining node may have to be replaced elsewhere, too.
+		if last := replica.Previous; last != nil && last.NodeID == alloc.NodeID && b.view.Node(alloc.NodeID).Draining() {
+			b.plan.More = true
 		}
 		if replica.Predecessor != nil {
 			b.plan.predecessors[alloc] = replica.Predecessor

@@ -101,8 +101,8 @@ func (s *Snapshot) keptData(record *JobRecord) (kept []keptData) {
 		switch {
 		case live:
 			data.claim = structs.DataAwaited
-		case *group.Count > 0 && heir.Index >= *group.Count:
-			continue // it was scaled away
+		case isScaledAway(record, group, heir):
+			continue
 		case job.Stop || *group.Count == 0 || finished:
 			data.claim = structs.DataSpare
 		case record.OpenEvals > 0 || heir != data.holder():
@@ -111,15 +111,17 @@ func (s *Snapshot) keptData(record *JobRecord) (kept []keptData) {
 			data.claim = structs.DataSpare
 		}
 		stays := runsEverywhere(job) || live && heir.NodeID == data.holder().NodeID
-		data.leaves = data.claim == structs.DataAwaited && group.MigratesDisk() && !stays && s.servesData(data.holder().NodeID)
+		data.leaves = data.claim == structs.DataAwaited && group.MigratesDisk() && !stays
 		kept = append(kept, data)
 	}
 	return kept
 }
 
-// servesData reports whether an ephemeral disk can be copied from a known node.
-func (s *Snapshot) servesData(nodeID string) bool {
-	return s.Has(feature.DiskMigration) && s.Node(nodeID).FeatureLevel >= feature.DiskMigration
+// isScaledAway reports whether a replica that does not run is beyond its group's count for good.
+// While a lower count is deferred, such a replica is still replaced after a failure or a drain.
+func isScaledAway(record *JobRecord, group *structs.TaskGroup, last *structs.Allocation) bool {
+	interrupted := last.DesiredStatus == structs.AllocDesiredRun || last.DesiredDescription == structs.AllocMigrating
+	return *group.Count > 0 && last.Index >= *group.Count && !(interrupted && record.OpenEvals > 0)
 }
 
 // keptDataOn returns, by the ID of its holder, the data of some allocations that successors may take.

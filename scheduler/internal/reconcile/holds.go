@@ -20,6 +20,7 @@ const (
 	HeldAfterNodeFaults HoldCause = "NodeFaultDelay"
 	HeldOutOfAttempts   HoldCause = "NoAttemptsLeft"
 	HeldBySilentNode    HoldCause = "NodeSilent"
+	HeldForUpgrade      HoldCause = "UpgradeNeeded"
 )
 
 var holdMessages = map[HoldCause]string{
@@ -36,6 +37,7 @@ var holdMessages = map[HoldCause]string{
 	HeldAfterNodeFaults: "failed several times through the fault of nodes, to be replaced within a minute",
 	HeldOutOfAttempts:   "failed, with no attempt left in the reschedule block: `berth job eval -force-reschedule` tries again",
 	HeldBySilentNode:    "on a silent node, and not replaced for now, as the disconnect or reschedule block asks",
+	HeldForUpgrade:      "to leave a draining node once that can send their data: upgrade its agent, and all servers",
 }
 
 // Message describes the replicas that are held.
