@@ -83,6 +83,8 @@ func TestReferencePluginsAreCheckedAgainstTheHost(t *testing.T) {
 		{"firewall needs firewalld", []string{ptp, `"type": "firewall", "backend": "firewalld"`}},
 		{"portmap needs iptables", []string{ptp, `"type": "portmap"`}},
 		{"list a plugin that makes one before it", []string{`"type": "sbr"`}},
+		{"it gives an allocation no interface", []string{`"type": "loopback"`}},
+		{"bridge br0 must be in the allocation's namespace", []string{`"type": "tap", "bridge": "br0"`}},
 		{"it needs addresses", []string{`"type": "ptp"`}},
 		{"ready with 253", []string{ptp, `"type": "tuning", "sysctl": {"net.core.somaxconn": "9", "net.ipv4.conf.IFNAME.arp_filter": "1"}`}},
 		{"no sysctl net.core.nonsense", []string{ptp, `"type": "tuning", "sysctl": {"net.core.nonsense": "1"}`}},

@@ -22,7 +22,7 @@ const (
 )
 
 // Expand returns the network as it works on the host now: each flannel plugin is
-// followed by the plugin to which it delegates. The result is for reading, not for
+// preceded by the plugin to which it delegates. The result is for reading, not for
 // running. With an error, which says why flannel would fail, it is the network itself.
 func (n *Network) Expand() (*Network, error) {
 	if !slices.ContainsFunc(n.Plugins, func(plugin *libcni.PluginConfig) bool { return plugin.Network.Type == flannel }) {
@@ -44,7 +44,7 @@ func (n *Network) Expand() (*Network, error) {
 		if err != nil {
 			return n, err
 		}
-		list.Plugins = append(list.Plugins, bare, delegate)
+		list.Plugins = append(list.Plugins, delegate, bare)
 	}
 	return &Network{NetworkConfigList: &list, Source: n.Source}, nil
 }

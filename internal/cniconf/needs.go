@@ -45,6 +45,7 @@ const (
 	BridgeVLANs
 	TokenBucket
 	RoutingRules
+	TunDevice
 	// Sysctl is a path below /proc/sys that a new network namespace can write.
 	Sysctl
 )
@@ -99,7 +100,10 @@ func (n *Network) Needs() Needs {
 		if read := ipamPlugins[s.plugin.Network.IPAM.Type]; read != nil {
 			read(&s)
 		}
-		s.chained = s.chained || s.plugin.Network.Type != flannel
+		s.chained = true
+	}
+	if slices.Equal(n.Programs(), []string{"loopback"}) {
+		s.mistakef("it gives an allocation no interface: use network mode none, or add a plugin that makes one")
 	}
 	return s.Needs
 }

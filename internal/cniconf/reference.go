@@ -24,6 +24,7 @@ var referencePlugins = map[string]func(*survey){
 	"vlan":        (*survey).vlan,
 	"host-device": (*survey).hostDevice,
 	"dummy":       (*survey).dummy,
+	"tap":         (*survey).tap,
 	"tuning":      (*survey).tuning,
 	"portmap":     (*survey).portmap,
 	"bandwidth":   (*survey).bandwidth,
@@ -195,6 +196,22 @@ func (s *survey) dummy() {
 	s.stacked = s.plugin.Network.Type
 	s.needKernel(LinkType, "dummy")
 	s.needIPAM()
+}
+
+func (s *survey) tap() {
+	var c struct {
+		Bridge string `json:"bridge"`
+		MTU    int    `json:"mtu"`
+	}
+	if !s.decode(&c) {
+		return
+	}
+	s.stacked = s.plugin.Network.Type
+	s.needKernel(TunDevice, "")
+	s.checkMTU(c.MTU)
+	if c.Bridge != "" && !s.chained {
+		s.mistakef("bridge %s must be in the allocation's namespace, where no earlier plugin makes it: remove the key", c.Bridge)
+	}
 }
 
 // ownInterface matches the part of a sysctl's path that names one of an allocation's interfaces.

@@ -71,6 +71,8 @@ func missingFeature(feature cniconf.KernelFeature) string {
 		return "the kernel lacks the tbf qdisc, which bandwidth needs: install its module " + moduleOf(feature)
 	case cniconf.BridgeVLANs:
 		return "the kernel's bridges cannot filter VLANs: use one with CONFIG_BRIDGE_VLAN_FILTERING"
+	case cniconf.TunDevice:
+		return "tap needs /dev/net/tun: install the kernel's module tun"
 	case cniconf.RoutingRules:
 		return "the kernel lacks the routing rules that sbr needs: use one with CONFIG_IP_MULTIPLE_TABLES"
 	}

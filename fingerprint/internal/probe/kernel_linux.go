@@ -54,6 +54,9 @@ func lacksHere(feature cniconf.KernelFeature) bool {
 	case cniconf.TokenBucket:
 		root := netlink.QdiscAttrs{LinkIndex: loopback, Handle: netlink.MakeHandle(1, 0), Parent: netlink.HANDLE_ROOT}
 		return errors.Is(netlink.QdiscAdd(&netlink.GenericQdisc{QdiscAttrs: root, QdiscType: "tbf"}), unix.ENOENT)
+	case cniconf.TunDevice:
+		_, err := os.Stat("/dev/net/tun")
+		return errors.Is(err, fs.ErrNotExist)
 	case cniconf.RoutingRules:
 		rule := netlink.NewRule()
 		rule.Table = 100
