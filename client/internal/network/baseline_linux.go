@@ -15,7 +15,9 @@ import (
 // others that were then moved. Like a journal, it is stored as JSON and need not outlast the host.
 type baseline struct {
 	// Index identifies the interface, which a task may rename.
-	Index  int
+	Index int
+	// Master is the index of the host's interface on which it is stacked, if it is.
+	Master int `json:",omitempty"`
 	Routes []savedRoute
 	// LeftToTasks is set once the tasks have insisted on changing the interface.
 	LeftToTasks bool `json:",omitempty"`
@@ -49,6 +51,9 @@ func (a *Attachment) baselineOf(n *Network, device string) (baseline, error) {
 			return err
 		}
 		taken.Index = link.Attrs().Index
+		if isStacked(link) {
+			taken.Master = link.Attrs().ParentIndex
+		}
 		routes, err := listAllRoutes()
 		for _, route := range routes {
 			// The kernel makes the link-local route by itself, and routers withdraw theirs.

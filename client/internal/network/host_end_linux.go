@@ -97,6 +97,3 @@ func hostEndOf(n *Network, changed chan<- struct{}) *hostEnd {
 	}
 	return end
 }
-
-// exists reports whether the veth is on the host. If so, its peer is not gone, but moved by a task.
-func (e *hostEnd) exists() bool { return e != nil && linkExists(e.veth) }

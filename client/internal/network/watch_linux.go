@@ -20,8 +20,9 @@ const (
 	settleTime = 250 * time.Millisecond
 	// brokenPause is the time between looks at a broken network, whose cure may cause no event in its namespace.
 	brokenPause = 500 * time.Millisecond
-	// soundPause is about the time between looks inside a namespace that has had no event.
-	soundPause = time.Minute
+	// quietPause is about the time between looks inside a namespace that has had no event.
+	// The kernel tells of lost events too, so these looks are only a safeguard.
+	quietPause = 5 * time.Minute
 	// maxRebuildPause bounds the backoff between rebuilds that fail.
 	maxRebuildPause = 4 * time.Second
 )
@@ -33,6 +34,7 @@ type watch struct {
 	control    TaskControl
 	interfaces []*watchedInterface
 	changed    chan struct{}
+	pause      time.Duration // between looks, on average
 	log        hclog.Logger
 }
 
@@ -63,7 +65,7 @@ func (m *Manager) Watch(a *Attachment, control TaskControl, report func(Conditio
 	m.adoptRebuilds(a)
 	w := &watch{
 		manager: m, attachment: a.clone(), control: control, changed: make(chan struct{}, 1),
-		log: m.log.With("alloc_id", a.ContainerID),
+		pause: quietPause, log: m.log.With("alloc_id", a.ContainerID),
 	}
 	var events *os.File
 	err := inNamespace(a.NamespacePath, func() (err error) {
@@ -72,6 +74,7 @@ func (m *Manager) Watch(a *Attachment, control TaskControl, report func(Conditio
 	})
 	if err != nil {
 		w.log.Warn("changes inside the network namespace will be noticed late", "error", err)
+		w.pause = hostPause
 	}
 	for i := range w.attachment.Networks {
 		watched := &watchedInterface{network: &w.attachment.Networks[i], undone: map[string][]time.Time{}}
@@ -113,7 +116,7 @@ func (w *watch) begin(watched *watchedInterface) {
 func (w *watch) run(ctx context.Context, report func(Condition)) {
 	var last []NetworkCondition
 	for pause := settleTime; awaitChange(ctx, w.changed, settleTime, pause); {
-		pause = soundPause/2 + rand.N(soundPause)
+		pause = w.pause/2 + rand.N(w.pause)
 		var now Condition
 		for _, watched := range w.interfaces {
 			condition, repairs := w.look(ctx, watched)
@@ -148,7 +151,7 @@ func (w *watch) look(ctx context.Context, watched *watchedInterface) (NetworkCon
 			problem = nil // The change that interrupted it brings another look.
 		}
 		switch {
-		case inside.elsewhere && !watched.end.exists():
+		case inside.elsewhere && w.isLost(watched):
 			watched.rebuildCause = fmt.Sprintf("interface %s is gone", watched.name)
 		case inside.rebuildCause != "":
 			watched.rebuildCause = inside.rebuildCause
@@ -170,6 +173,20 @@ func (w *watch) look(ctx context.Context, watched *watchedInterface) (NetworkCon
 		condition.Problem = problem.Error()
 	}
 	return condition, repairs
+}
+
+// isLost tells an interface that is gone from one that a task has moved, or handed to a driver of its own.
+func (w *watch) isLost(watched *watchedInterface) bool {
+	switch {
+	case watched.end != nil:
+		return !linkExists(watched.end.veth)
+	case !w.tasksManage(watched):
+		return true
+	case watched.baseline.Master == 0:
+		return false
+	}
+	_, err := netlink.LinkByIndex(watched.baseline.Master)
+	return isNoLink(err)
 }
 
 // verify follows a repair on the host, where the plugins may have had more than Berth knows of.

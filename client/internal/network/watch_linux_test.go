@@ -208,6 +208,27 @@ func TestTasksKeepTheirOwnChanges(t *testing.T) {
 	must.StrNotContains(t, root.in("ip route"), "default")
 }
 
+func TestInterfaceThatATaskMovedIsNotMadeTwice(t *testing.T) {
+	t.Parallel()
+	if !testenv.Isolate(t) {
+		return
+	}
+	h := newHost(t, fingerprint.Config{})
+	h.sh("ip netns add nested; ip link add far up type veth peer name lan0; ip link set lan0 up")
+	h.write("lan", `{"cniVersion": "1.0.0", "name": "lan", "plugins": [{"type": "macvlan", "master": "lan0",
+		"ipam": {"type": "host-local", "subnet": "10.50.0.0/24"}}]}`)
+	w := h.watch(allocation("cni/lan", "bridge"), TasksManage)
+	w.in("ip link set eth0 netns nested")
+	for _, address := range []string{"10.9.0.1/24", "10.9.0.2/24"} { // The second follows a whole look.
+		w.in("ip address add " + address + " dev eth1")
+		w.awaitCondition(address)
+	}
+	must.StrNotContains(t, w.in("ip link"), "eth0")
+	h.sh("ip link delete far")
+	w.in("ip address add 10.9.0.3/24 dev eth1")
+	w.awaitCondition("its master lan0 is gone")
+}
+
 func TestPortsMoveToAnotherAddress(t *testing.T) {
 	t.Parallel()
 	if !testenv.Isolate(t) {

@@ -80,6 +80,9 @@ func (r *Runner) movePorts(ctx context.Context) {
 	err := r.attempt(ctx, func(r *Runner, ctx context.Context) error {
 		return r.host.Network.MovePorts(ctx, r.Attachment, r.Alloc)
 	})
+	if ctx.Err() != nil {
+		return
+	}
 	if err != nil {
 		r.watch.moveAt = time.Now().Add(movePause)
 		r.changeWatch(func() { r.watch.moveError = "its ports cannot follow the node's address: " + err.Error() })
