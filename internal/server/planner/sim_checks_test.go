@@ -90,6 +90,7 @@ func (s *simulation) checkMachines() {
 func (s *simulation) checkWorldMatchesState() {
 	snapshot, running := s.store.Snapshot(), s.running()
 	s.checkMachines()
+	s.checkNodeFaults()
 	var claimed state.Set[string]
 	for alloc := range snapshot.Allocs("") {
 		if runs := slices.ContainsFunc(running, func(a *structs.Allocation) bool { return a.ID == alloc.ID }); runs == alloc.Released || runs != isLive(alloc) {

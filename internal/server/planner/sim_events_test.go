@@ -38,7 +38,7 @@ var happenings = []struct {
 	{2, (*simulation).drain}, {1, (*simulation).closeNode}, {2, (*simulation).editPool}, {1, (*simulation).setPreemption},
 	{2, (*simulation).refitNode}, {2, (*simulation).cutNodeOff}, {1, (*simulation).killNode}, {1, (*simulation).purgeNode},
 	{2, (*simulation).changeServers}, {1, (*simulation).collect}, {2, (*simulation).meddle}, {1, (*simulation).changeVolume},
-	{4, (*simulation).sicken},
+	{4, (*simulation).sicken}, {4, (*simulation).breakNetwork},
 }
 
 func someOf[T any](random *rand.Rand, all ...T) []T {

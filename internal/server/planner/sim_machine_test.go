@@ -21,6 +21,7 @@ type machine struct {
 	way            string   // of its ENIs
 	settings       []string // for nodeOf
 	cut, dead      bool
+	network        faultyNetwork
 
 	tasks      []*task
 	talking    bool   // it has a message under way, or is about to send one
@@ -38,6 +39,7 @@ type task struct {
 	stopping, released   bool
 	unreported           bool
 	critical, restarting bool
+	nodeFault            bool
 	listed               string // the status that its service was last registered with
 	judged               string // the version and deployment of its last verdict
 }
@@ -78,7 +80,7 @@ func (m *machine) refit() {
 		fmt.Sprint("memory=", pick(random, simulatedMemory, simulatedMemory, 400)), pick(random, "ports=3", "ports=3", "ports=1"), pick(random, "rack=1", "rack=2"),
 		pick(random, fmt.Sprint("net=cni/x:", simulatedAddresses), "net=cni/x:1", "broken=cni/x:plugin", "disk=1000"),
 		pick(random, "shared=cni/s:10.2.0.1-10.2.0.3", "shared=cni/s:10.2.0.2", "shared=cni/s:10.0.0.2-10.0.0.4"), // the last overlaps pools
-		pick(random, "local=cni/l:10.3.0.1-10.3.0.2", "local=cni/l:10.3.0.2"),
+		pick(random, "local=cni/l:10.9.0.1-10.9.0.2", "local=cni/l:10.9.0.2"),
 		"static=cni/p", "in=" + m.zone, pick(random, "csi=1", "csi=2", "csi=3"), pick(random, "devices=1", "devices=2"),
 		pick(random, "ip=192.0.2.1", "ip=192.0.2.1", "ip=192.0.2.2"),
 	}
@@ -93,6 +95,7 @@ func (m *machine) refit() {
 func (m *machine) fingerprint() *structs.Node {
 	node := nodeOf(m.t, m.name, m.settings...)
 	node.CSIPlugins[0].Controller.Capabilities = []string{csi.CanCreate, csi.CanPublish, csi.CanNameNodes}
+	m.network.report(node)
 	if m.inCloud() {
 		node.ENI = &structs.NodeENI{Way: m.way, Managed: true}
 		node.Cloud = &structs.CloudInstance{Provider: cloud.AWS, InstanceID: m.instance(), InstanceType: "small", VPC: "vpc", Subnet: m.zone, Disks: 1}
@@ -176,7 +179,7 @@ func (m *machine) run(t *task) {
 	if t.status == structs.AllocClientPending && m.meetsForeignHolder(t) {
 		return
 	}
-	if t.status == structs.AllocClientPending {
+	if t.status == structs.AllocClientPending && !m.failSetUp(t) {
 		t.status, t.unreported = structs.AllocClientRunning, true
 		m.checkMachines()
 	}
@@ -240,13 +243,14 @@ func (m *machine) speak() {
 
 func (m *machine) registration() (state.Command, func()) {
 	command, settings := &state.RegisterNode{Node: m.fingerprint()}, m.settings
+	closed := m.network.closed
 	for _, t := range m.tasks {
 		if !t.released {
 			command.Holding = append(command.Holding, t.alloc.ID)
 		}
 	}
 	return command, func() {
-		m.unsent, m.seen = !slices.Equal(settings, m.settings), 0
+		m.unsent, m.seen = !slices.Equal(settings, m.settings) || closed != m.network.closed, 0
 		m.registered++
 		for _, t := range m.tasks {
 			t.listed = ""
@@ -260,7 +264,7 @@ func (m *machine) report() (state.Command, func()) {
 	var sent []*task
 	for _, t := range m.tasks {
 		if t.unreported {
-			report := structs.AllocReport{ID: t.alloc.ID, ClientStatus: t.status, Released: t.released}
+			report := structs.AllocReport{ID: t.alloc.ID, ClientStatus: t.status, Released: t.released, NodeFault: t.nodeFault}
 			report.ForeignAddresses, report.NodeFault = t.foreign, t.foreign != nil
 			if t.restarting {
 				report.TaskStates = restartingTask()
