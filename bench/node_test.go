@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"testing"
@@ -14,6 +15,7 @@ import (
 	"github.com/shoenig/test/must"
 	"github.com/vishvananda/netlink"
 
+	"github.com/berth-scheduler/berth/internal/feature"
 	"github.com/berth-scheduler/berth/internal/testenv"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -36,19 +38,17 @@ client {
 
 // BenchmarkOnANode times real processes and bridge networks on a development agent.
 func BenchmarkOnANode(b *testing.B) {
-	for _, system := range []string{"berth", "nomad"} {
+	for _, system := range []string{"berth", "release", "nomad"} {
 		b.Run(system, func(b *testing.B) {
 			testenv.Root(b)
 			program := berth
-			if system == "nomad" {
+			switch system {
+			case "release":
+				program = testenv.Release(b, feature.Released)
+			case "nomad":
 				program = testenv.Program(b, "nomad")
 			}
-			spawn(b, program, "agent", "-dev", "-config", writeFile(b, fmt.Appendf(nil, nodeConfig, testenv.CNIPlugins(b))))
-			c := &cluster{b: b}
-			c.until(func() bool {
-				var nodes []struct{ Status string }
-				return c.try(http.MethodGet, "/v1/nodes", nil, &nodes) == nil && len(nodes) == 1 && nodes[0].Status == structs.NodeStatusReady
-			})
+			c := startDevAgent(b, program)
 			var starts []float64
 			for i := range 9 {
 				starts = append(starts, 1000*c.timeToStart(fmt.Sprint("touch-", i)))
@@ -57,6 +57,20 @@ func BenchmarkOnANode(b *testing.B) {
 			report(b, map[string]float64{"ms-to-start": median(starts), "s-50-up": up, "s-50-down": down})
 		})
 	}
+}
+
+func startDevAgent(b *testing.B, program string, flags ...string) *cluster {
+	// The rules that an earlier agent left would slow this one, or do its work.
+	must.NoError(b, privateNetwork())
+	must.NoError(b, exec.Command(testenv.Program(b, "nft"), "flush", "ruleset").Run())
+	config := writeFile(b, fmt.Appendf(nil, nodeConfig, testenv.CNIPlugins(b)))
+	spawn(b, program, append([]string{"agent", "-dev", "-config", config}, flags...)...)
+	c := &cluster{b: b}
+	c.until(func() bool {
+		var nodes []struct{ Status string }
+		return c.try(http.MethodGet, "/v1/nodes", nil, &nodes) == nil && len(nodes) == 1 && nodes[0].Status == structs.NodeStatusReady
+	})
+	return c
 }
 
 func batchOf(id string, count int) *structs.Job {

@@ -12,6 +12,7 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -20,6 +21,7 @@ import (
 	"github.com/berth-scheduler/berth/client/internal/driver/isolated"
 	"github.com/berth-scheduler/berth/client/internal/imds"
 	"github.com/berth-scheduler/berth/client/internal/network"
+	"github.com/berth-scheduler/berth/client/internal/overlay"
 	"github.com/berth-scheduler/berth/fingerprint"
 	"github.com/berth-scheduler/berth/internal/dockerconf"
 	"github.com/berth-scheduler/berth/internal/doctor"
@@ -107,7 +109,11 @@ func (d *diagnosis) node() {
 		err = fmt.Errorf("only %s: lower the reserved block, or set cpu_total_compute", offer)
 	}
 	d.Judge("resources", err, doctor.Failure, offer)
+	obstacles := overlay.Obstacles(d.config.Node, node)
 	for _, network := range has.Networks {
+		if network.Mode == structs.NetworkModeBridge && obstacles != nil {
+			network.Problem = strings.TrimPrefix(network.Problem+"; "+obstacles.Error(), "; ")
+		}
 		d.network(network)
 	}
 	for _, fault := range node.NetworkFaults {

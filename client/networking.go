@@ -37,6 +37,9 @@ func (c *Client) openOverlay() (err error) {
 	n.manager.ReportProblems(func(problems map[string]string) {
 		c.watcher.Report("network set-up", fingerprint.Layer{NetworkProblems: problems})
 	})
+	if err := n.manager.ResumeFirewall(); err != nil {
+		return err
+	}
 	n.overlay, err = overlay.Open(overlay.Config{
 		Settings: config.Node, Bridge: n.manager, Node: c.node, Report: hidden.In(c.watcher).SetBridge,
 		Deferred: config.DeferHostChanges, Log: config.Logger.Named("network"),
@@ -50,6 +53,7 @@ func (c *Client) openOverlay() (err error) {
 func (c *Client) runNetworking(ctx context.Context) {
 	var loops sync.WaitGroup
 	loops.Go(func() { c.networking.conntrack.Run(ctx) })
+	loops.Go(func() { c.networking.manager.RunFirewall(ctx) })
 	loops.Go(func() { c.networking.overlay.Run(ctx) })
 	loops.Go(func() { c.networking.overlay.Follow(ctx, c.rpc, c.credentials, c.uplink.Registered()) })
 	loops.Go(func() { c.networking.manager.RetryClosed(ctx) })

@@ -202,6 +202,19 @@ func (a *agent) holdings() (found []string) {
 			found = append(found, "rule "+line)
 		}
 	}
+	for _, mapping := range a.mappings() {
+		found = append(found, "rule "+strings.Join(mapping, " "))
+	}
+	return found
+}
+
+var mappingElement = regexp.MustCompile(`(tcp|udp) \. (\d+) comment "[^"]*" : (\S+) \. \d+`)
+
+// mappings returns the protocol, the host port and the allocation's address of each port in Berth's tables.
+func (a *agent) mappings() (found [][]string) {
+	for _, match := range mappingElement.FindAllStringSubmatch(a.succeed("nft", "list", "ruleset", "inet"), -1) {
+		found = append(found, match[1:])
+	}
 	return found
 }
 

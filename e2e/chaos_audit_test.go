@@ -22,7 +22,6 @@ import (
 var (
 	anyID       = regexp.MustCompile(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}`)
 	ruleAddress = regexp.MustCompile(`-[sd] ((?:10\.88|172)\.[0-9.]+)/32`)
-	ruleMapping = regexp.MustCompile(`-p tcp .*--dport (\d+) .*--to-destination (\S+)`)
 	ruleChain   = regexp.MustCompile(`(?m)^:CNI-(DN-)?[0-9a-f]{20}`)
 )
 
@@ -139,9 +138,10 @@ func (a *agent) foundRules() (items []string) {
 			items = append(items, item)
 		}
 	}
-	for _, match := range ruleMapping.FindAllStringSubmatch(rules, -1) {
-		address, _, _ := strings.Cut(match[2], ":")
-		items = append(items, "mapping "+match[1]+" "+address)
+	for _, mapping := range a.mappings() {
+		if mapping[0] == "tcp" {
+			items = append(items, "mapping "+mapping[1]+" "+mapping[2])
+		}
 	}
 	return append(items, slices.Repeat([]string{"chain"}, len(ruleChain.FindAllString(rules, -1)))...)
 }

@@ -49,17 +49,6 @@ func newCrashSite(t *testing.T) *crashSite {
 			gate after-%[2]s-$CNI_COMMAND
 			printf %%s "$result"; exit $code`, s.client.path("gate.sh"), name, filepath.Join(testenv.CNIPlugins(t), name)))
 	}
-	// Mode bridge writes its rules with this program, which both maps ports and removes them.
-	must.NoError(t, os.Mkdir(s.client.path("bin"), 0o755))
-	writeFile(t, s.client.path("bin", "iptables-restore"), fmt.Sprintf(`#!/bin/sh
-		. %s
-		rules=$(cat)
-		case $rules in *"-D BERTH-PORTS"*) command=DEL;; *) command=ADD;; esac
-		gate before-rules-$command
-		printf '%%s\n' "$rules" | %s "$@"; code=$?
-		gate after-rules-$command
-		exit $code`, s.client.path("gate.sh"), testenv.Program(t, "iptables-restore")))
-	s.client.env = append(s.client.env, "PATH="+s.client.path("bin")+":"+os.Getenv("PATH"))
 	c.start()
 	return s
 }
@@ -186,7 +175,7 @@ func crashAroundPlugins(t *testing.T, fatal bool) {
 		{"type": "bridge", "bridge": "br-gated", "isDefaultGateway": true, "ipMasq": true, "ipam": {"type": "host-local", "subnet": "10.89.0.0/24"}},
 		{"type": "firewall", "backend": "iptables"}, {"type": "portmap", "capabilities": {"portMappings": true}}]}`)
 	s.client.awaitNetwork("gated")
-	for _, step := range [][2]string{{"bridge", "bridge"}, {"host-local", "bridge"}, {"rules", "bridge"}, {"firewall", "cni/gated"}, {"portmap", "cni/gated"}} {
+	for _, step := range [][2]string{{"bridge", "bridge"}, {"host-local", "bridge"}, {"firewall", "cni/gated"}, {"portmap", "cni/gated"}} {
 		plugin, network := step[0], strings.Replace(mappedPort, "bridge", step[1], 1)
 		for _, side := range []string{"before", "after"} {
 			name := side + "-" + plugin
@@ -301,7 +290,7 @@ func (s *crashSite) reboot() {
 	for _, path := range namespaces {
 		must.NoError(s.t, syscall.Unmount(path, 0))
 	}
-	s.client.succeed("sh", "-ec", "ip link delete br-small; for table in filter nat; do iptables -t $table -F; iptables -t $table -X; done")
+	s.client.succeed("sh", "-ec", "ip link delete br-small; nft flush ruleset")
 	eventuallyShows(s.t, "[0 0 0]", func() string { return fmt.Sprint([]int{s.count("namespace"), s.count("link"), s.count("rule")}) })
 }
 

@@ -68,6 +68,7 @@ func isolated(t *testing.T) bool {
 	testenv.CNIPlugins(t)
 	testenv.Program(t, "ip")
 	testenv.Program(t, "iptables")
+	testenv.Program(t, "nft")
 	return testenv.Isolate(t)
 }
 

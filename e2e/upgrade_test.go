@@ -3,8 +3,10 @@ package e2e
 import (
 	"bytes"
 	"fmt"
+	"net"
 	"os"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -31,7 +33,7 @@ type upgrade struct {
 func TestAClusterOfTheLastReleaseUpgradesOneAgentAtATime(t *testing.T) {
 	testenv.Root(t)
 	testenv.Program(t, "runc")
-	release := buildRelease(t, releases[feature.Released])
+	release := testenv.Release(t, feature.Released)
 	if !isolated(t) {
 		return
 	}
@@ -41,6 +43,7 @@ func TestAClusterOfTheLastReleaseUpgradesOneAgentAtATime(t *testing.T) {
 	}
 	u.start()
 	u.startLastingJobs()
+	held := u.holdConnections()
 	last := u.leader()
 	early, late := u.clients[0], u.clients[1]
 
@@ -74,6 +77,7 @@ func TestAClusterOfTheLastReleaseUpgradesOneAgentAtATime(t *testing.T) {
 	early.await("moving", "running", 2)
 	u.mustAgreeAt(feature.Latest)
 	must.Eq(t, u.lasting, u.traceOfLastingJobs())
+	u.mustHaveTakenOverFirewalls(held)
 
 	t.Log("the adopted tasks still obey")
 	early.berth("var", "put", "-force", "nomad/jobs/web", "word=second")
@@ -110,6 +114,11 @@ func (u *upgrade) startLastingJobs() {
 	a.berth("var", "put", "nomad/jobs/web", "word=first")
 	web := bridgedWeb()
 	web.count = 2
+	web.group = `network {
+	  mode = "bridge"
+	  port "http" { to = 8080 }
+	  port "held" { to = 7001 }
+	}`
 	web.group += "\n" + onEachNode + "\n" + prestart + `
 	ephemeral_disk { sticky = true }
 	service {
@@ -141,6 +150,54 @@ func (u *upgrade) startLastingJobs() {
 		}
 	}
 	u.lasting = u.traceOfLastingJobs()
+}
+
+// holdConnections opens, for each allocation of web, a connection to its mapped port and one from it to the outside.
+// Each is returned as its two ends.
+func (u *upgrade) holdConnections() (held [][2]net.Conn) {
+	lab := &station{host: localhost(u.t), namespace: "/proc/thread-self/ns/net"}
+	connect := func(from, to *station, listenOn, dial string) {
+		var listener net.Listener
+		var ends [2]net.Conn
+		must.NoError(u.t, to.inside(func() (err error) { listener, err = net.Listen("tcp", listenOn); return err }))
+		defer listener.Close()
+		must.NoError(u.t, from.inside(func() (err error) { ends[0], err = net.DialTimeout("tcp", dial, patience); return err }))
+		var err error
+		ends[1], err = listener.Accept()
+		must.NoError(u.t, err)
+		u.t.Cleanup(func() { ends[0].Close(); ends[1].Close() })
+		held = append(held, ends)
+	}
+	for _, alloc := range u.clients[0].await("web", "running", 2) {
+		client := u.clients[slices.IndexFunc(u.clients, func(a *agent) bool { return a.nodeID() == alloc.NodeID })]
+		must.StrContains(u.t, client.succeed("iptables-save"), "-A BERTH-PORTS-berth")
+		client.succeed("iptables", "-P", "FORWARD", "DROP")
+		inner, port := client.stationOf(alloc), alloc.AllocatedResources.Shared.Ports[1]
+		connect(lab, inner, ":7001", fmt.Sprintf("%s:%d", port.HostIP, port.Value))
+		connect(inner, lab, ":7002", labAddress+":7002")
+	}
+	return held
+}
+
+func (u *upgrade) mustHaveTakenOverFirewalls(held [][2]net.Conn) {
+	old := regexp.MustCompile(`BERTH-(PORTS|LOCAL|OUT|GUARD)`)
+	for _, client := range u.clients {
+		eventually(u.t, func() error {
+			if chain := old.FindString(client.succeed("iptables-save")); chain != "" {
+				return fmt.Errorf("%s still has %s", client.address, chain)
+			}
+			return nil
+		})
+	}
+	for _, ends := range held {
+		for i, end := range ends {
+			_, err := end.Write([]byte{0})
+			must.NoError(u.t, err)
+			must.NoError(u.t, ends[1-i].SetReadDeadline(time.Now().Add(patience)))
+			_, err = ends[1-i].Read(make([]byte, 1))
+			must.NoError(u.t, err)
+		}
+	}
 }
 
 // traceOfLastingJobs returns what a restart or a replacement of any of their tasks would change.

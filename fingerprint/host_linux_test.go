@@ -147,20 +147,16 @@ func TestBridgeFollowsTheClient(t *testing.T) {
 	}
 }
 
-func TestBridgeNeedsTwoPluginsAndTwoPrograms(t *testing.T) {
+func TestBridgeNeedsTwoPluginsAndNoProgram(t *testing.T) {
 	if !testenv.Isolate(t) {
 		return
 	}
-	plugins, bin, iptables := t.TempDir(), t.TempDir(), testenv.Program(t, "iptables")
+	plugins, bin := t.TempDir(), t.TempDir()
 	for _, name := range []string{"bridge", "host-local"} {
 		must.NoError(t, os.Symlink(filepath.Join(testenv.CNIPlugins(t), name), filepath.Join(plugins, name)))
 	}
 	t.Setenv("PATH", bin)
 	w := watch(t, Config{StateDir: t.TempDir(), CNIConfigDir: t.TempDir(), CNIPath: plugins})
-	for _, program := range []string{"iptables", "iptables-restore"} {
-		await(t, w, stateOf("bridge"), program+" is not on the agent's PATH")
-		must.NoError(t, os.Symlink(iptables, filepath.Join(bin, program)))
-	}
 	await(t, w, stateOf("bridge"), "ready")
 }
 

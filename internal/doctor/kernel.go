@@ -7,7 +7,8 @@ import (
 
 // modules are those that networks load on first use, with what needs each.
 var modules = [][2]string{
-	{"veth", "bridge mode"}, {"bridge", "bridge mode"}, {"nf_conntrack", "NAT and port mapping"}, {"vxlan", "a cluster network"},
+	{"veth", "bridge mode"}, {"bridge", "bridge mode"}, {"nf_conntrack", "NAT and port mapping"},
+	{"nf_tables", "NAT and port mapping"}, {"vxlan", "a cluster network"},
 }
 
 // Kernel checks the features of the Linux whose files are under root.

@@ -1,7 +1,6 @@
 package network
 
 import (
-	"context"
 	"errors"
 	"io/fs"
 	"net/netip"
@@ -75,20 +74,10 @@ func (m *Manager) ChangeLayout(layout Layout) (users int, err error) {
 			if err := removeAddresses(m.config.BridgeName, old); err != nil {
 				return 0, err
 			}
-			m.stopMasquerading(old)
 		}
 	}
 	m.bridge.layout = layout
 	return 0, nil
-}
-
-// stopMasquerading may fail, as it does without the chain. The bridge's next allocation rewrites that anyway.
-func (m *Manager) stopMasquerading(subnets []netip.Prefix) {
-	for _, subnet := range subnets {
-		if err := iptablesOf(subnet.Addr()).commit(context.Background(), "nat", []string{"-F " + outChain + m.config.BridgeName}); err != nil {
-			m.log.Debug("cannot remove the NAT rules of the bridge's old subnet", "subnet", subnet, "error", err)
-		}
-	}
 }
 
 func (m *Manager) bridgeUsers() (int, error) {

@@ -29,7 +29,6 @@ type chain struct {
 	lock       *os.File
 	gates      *gates
 	collection *sync.RWMutex
-	firewalls  map[iptables]*firewall
 	log        hclog.Logger
 }
 
@@ -46,7 +45,6 @@ func (m *Manager) newChain(a *Attachment, network *Network, lock *os.File) (*cha
 		lock:       lock,
 		gates:      &m.gates,
 		collection: m.collections.of(definition.Name),
-		firewalls:  m.firewalls,
 		log:        m.log.With("alloc_id", a.ContainerID, "mode", network.Mode),
 	}, nil
 }
@@ -85,11 +83,6 @@ func (c *chain) add(ctx context.Context) (structs.AllocNetwork, error) {
 	return status, c.network.checkClaims(done.Result, status)
 }
 
-func (c *chain) usesNAT() bool {
-	return c.network.Bridge != "" || c.definition.Masquerades() ||
-		len(c.network.PortMappings) > 0 && slices.Contains(c.definition.Programs(), "portmap")
-}
-
 // kind is the same for two ADDs that need the same bridges and shared chains.
 func (c *chain) kind() string {
 	maps4 := slices.ContainsFunc(c.network.PortMappings, func(m PortMapping) bool { return m.HostIP.Is4() })
@@ -106,7 +99,7 @@ func (c *chain) addPlugin(ctx context.Context, plugin *libcni.PluginConfig, prev
 	defer c.collection.RUnlock()
 	ctx, cancel := pluginContext(ctx, pluginLimit)
 	defer cancel()
-	result, err := c.cni.AddNetworkList(ctx, list, c.runtime())
+	result, err := c.cni.AddNetworkList(ctx, list, c.runtimeForAdd())
 	if err != nil {
 		return nil, err
 	}
@@ -155,7 +148,7 @@ func (c *chain) runtime() *libcni.RuntimeConf {
 	}
 	runtime.CapabilityArgs = map[string]any{}
 	if len(c.network.PortMappings) > 0 {
-		runtime.CapabilityArgs["portMappings"] = c.network.PortMappings
+		runtime.CapabilityArgs[portsCapability] = c.network.PortMappings
 	}
 	if ips := c.network.ips(); len(ips) > 0 {
 		runtime.CapabilityArgs[cniconf.IPsCapability] = ips

@@ -1,20 +1,22 @@
 package network
 
 import (
-	"encoding/json"
+	"context"
 	"fmt"
 	"net"
 	"net/netip"
 	"os"
-	"path/filepath"
+	"os/exec"
+	"regexp"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
 	"time"
 
-	"github.com/shoenig/test"
 	"github.com/shoenig/test/must"
 
+	"github.com/berth-scheduler/berth/client/internal/firewall"
 	"github.com/berth-scheduler/berth/fingerprint"
 	"github.com/berth-scheduler/berth/internal/testenv"
 )
@@ -43,42 +45,239 @@ func mustNotReach(t *testing.T, namespace, server string) {
 	}))
 }
 
-func TestSharedRulesAreWrittenOnceAndRestored(t *testing.T) {
-	for _, backend := range []string{"nft", "legacy"} {
-		t.Run(backend, func(t *testing.T) {
+// repairFirewall runs the repairs until the test ends, or stop is called.
+func (h *host) repairFirewall() (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var loop sync.WaitGroup
+	loop.Go(func() { h.RunFirewall(ctx) })
+	stop = func() { cancel(); loop.Wait() }
+	h.t.Cleanup(stop)
+	return stop
+}
+
+// restartFirewall replaces the Manager, as a restart of the agent does.
+func (h *host) restartFirewall() {
+	h.Manager = New(h.config, h.log)
+	must.NoError(h.t, h.ResumeFirewall())
+	must.NoError(h.t, h.Guard(firewall.Peers{}))
+}
+
+// listRules returns all rules, in an order that does not depend on who wrote first.
+func listRules() string {
+	// A table may be missing, which the listing then shows.
+	output, _ := exec.Command("sh", "-c", "nft list table inet berth-berth; iptables -S; ip6tables -S").CombinedOutput()
+	words := strings.Fields(strings.ReplaceAll(string(output), ",", " "))
+	slices.Sort(words)
+	return strings.Join(words, " ")
+}
+
+func (h *host) awaitRules(sound string) {
+	h.t.Helper()
+	h.await(func() bool { return listRules() == sound })
+}
+
+func TestRulesReturnAfterDamage(t *testing.T) {
+	if !testenv.Isolate(t) {
+		return
+	}
+	h := newHost(t, fingerprint.Config{BridgeSubnetIPv6: "fd00:26::/64"})
+	h.addOutside()
+	h.define("a", "10.1.0.0/24")
+	serve(t, outside, 9000)
+	gone := h.onBridge(25000)
+	saved := t.TempDir() + "/saved"
+	h.sh("(echo delete table inet berth-berth; nft list table inet berth-berth) >" + saved)
+	must.NoError(t, h.Down(t.Context(), gone))
+	bridged, other := h.onBridge(25000), h.plan(withPort(allocation("cni/a"), 25001, "192.0.2.1"))
+	h.up(other)
+	h.sh("nsenter --net=" + other.NamespacePath + " ip route add default via 10.1.0.1")
+	must.NoError(t, h.Remap(t.Context(), other))
+	serve(t, other.NamespacePath, 8080)
+
+	const foreign = "nft add table inet foreign; iptables -P FORWARD DROP; ip6tables -P FORWARD DROP"
+	h.sh(foreign)
+	sound := listRules()
+	mustWork := func() {
+		t.Helper()
+		h.awaitRules(sound)
+		for _, port := range []string{"192.0.2.1:25000", "192.0.2.1:25001"} {
+			must.Eq(t, "192.0.2.2", call(t, outside, "tcp", port))
+		}
+		must.Eq(t, "2001:db8::2", call(t, outside, "tcp", "[2001:db8::1]:25000"))
+		for _, a := range []*Attachment{bridged, other} {
+			must.Eq(t, "192.0.2.1", call(t, a.NamespacePath, "tcp", "192.0.2.2:9000"))
+		}
+		h.sh("nft list table inet foreign")
+	}
+	stop := h.repairFirewall()
+	for _, damage := range []string{
+		"nft flush ruleset; " + foreign,
+		"nft -f " + saved,
+		"nft flush chain inet berth-berth input",
+		"nft insert rule inet berth-berth forward drop",
+		"nft add chain inet berth-berth forward '{ policy drop; }'",
+		"nft add table inet berth-berth '{ flags dormant; }'",
+		"nft flush map inet berth-berth ports_v4",
+		"nft add element inet berth-berth ports_v4 '{ 192.0.2.1 . tcp . 22 : 172.26.64.9 . 22 }'",
+		"iptables -F",
+	} {
+		t.Log(damage)
+		h.sh(damage)
+		mustWork()
+	}
+
+	stop()
+	h.sh("nft -f " + saved + "; iptables -F")
+	h.restartFirewall()
+	h.repairFirewall()
+	mustWork()
+}
+
+func TestLegacyIptablesIsFollowed(t *testing.T) {
+	if !testenv.Isolate(t) {
+		return
+	}
+	h := newHost(t, fingerprint.Config{})
+	for _, suffix := range []string{"", "-restore", "-save"} {
+		h.shadow("iptables"+suffix, "exec "+testenv.Program(t, "iptables-legacy"+suffix)+` "$@"`)
+	}
+	h.addOutside()
+	h.onBridge(25000)
+	sound := listRules()
+	h.sh("iptables -t nat -N BERTH-PORTS-berth; iptables -t nat -N BERTH-PORTS-other; iptables -t nat -A PREROUTING -j BERTH-PORTS-berth")
+	h.repairFirewall()
+	h.await(func() bool { return !strings.Contains(h.sh("iptables -t nat -S"), "BERTH-PORTS-berth") })
+	h.sh("iptables -F")
+	h.awaitRules(sound)
+	must.StrContains(t, h.sh("iptables -t nat -S"), "BERTH-PORTS-other")
+	must.Eq(t, "192.0.2.2", call(t, outside, "tcp", "192.0.2.1:25000"))
+}
+
+func TestBridgeNeedsNoWorkingIptables(t *testing.T) {
+	if !testenv.Isolate(t) {
+		return
+	}
+	h := newHost(t, fingerprint.Config{})
+	h.addOutside()
+	h.sh("nft flush ruleset")
+	serve(t, outside, 9000)
+	h.shadow("iptables", "echo no such table >&2; exit 3")
+	for i, path := range []string{os.Getenv("PATH"), t.TempDir()} {
+		t.Setenv("PATH", path)
+		h.restartFirewall()
+		a := h.onBridge(25000 + i)
+		must.Eq(t, "192.0.2.2", call(t, outside, "tcp", fmt.Sprint("192.0.2.1:", 25000+i)))
+		must.Eq(t, "192.0.2.1", call(t, a.NamespacePath, "tcp", "192.0.2.2:9000"))
+		must.NoError(t, h.Down(t.Context(), a))
+	}
+}
+
+func TestTwoClientsShareANamespace(t *testing.T) {
+	if !testenv.Isolate(t) {
+		return
+	}
+	first := newHost(t, fingerprint.Config{})
+	second := newHost(t, fingerprint.Config{BridgeName: "second", BridgeSubnet: "10.2.0.0/24"})
+	first.addOutside()
+	a, b := first.onBridge(25000), second.onBridge(25001)
+	second.restartFirewall()
+	must.Eq(t, "10.2.0.1", call(t, a.NamespacePath, "tcp", "192.0.2.1:25001"))
+	must.Eq(t, "172.26.64.1", call(t, b.NamespacePath, "tcp", "192.0.2.1:25000"))
+
+	// A client that has never made a namespace leaves the table of its name alone.
+	newHost(t, fingerprint.Config{}).restartFirewall()
+	must.Eq(t, "192.0.2.2", call(t, outside, "tcp", "192.0.2.1:25000"))
+}
+
+func TestOnlyPublishedPortsAreOpenToTheOutside(t *testing.T) {
+	if !testenv.Isolate(t) {
+		return
+	}
+	h := newHost(t, fingerprint.Config{BridgeSubnetIPv6: "fd00:26::/64"})
+	h.addOutside()
+	h.sh(`iptables -P FORWARD ACCEPT; ip6tables -P FORWARD ACCEPT
+		ip -n outside route add default via 192.0.2.1; ip -n outside route add default via 2001:db8::1`)
+	h.onBridge(25000)
+	const direct4, direct6 = "172.26.64.2:8080", "[fd00:26::2]:8080"
+	must.Eq(t, "2001:db8::2", call(t, outside, "tcp", "[2001:db8::1]:25000"))
+	mustNotReach(t, outside, direct4)
+	mustNotReach(t, outside, direct6)
+
+	h.sh("iptables -A BERTH-ADMIN -s 192.0.2.2 -j ACCEPT")
+	must.Eq(t, "192.0.2.2", call(t, outside, "tcp", direct4))
+	h.sh("iptables -F BERTH-ADMIN")
+
+	// A routed cluster network admits its nodes and their allocations, under their own addresses.
+	layout := h.Layout()
+	layout.Cluster = []netip.Prefix{netip.MustParsePrefix("172.26.0.0/16")}
+	h.RestoreLayout(layout)
+	must.NoError(t, h.Guard(firewall.Peers{}))
+	mustNotReach(t, outside, direct4)
+	must.NoError(t, h.Guard(firewall.Peers{Addresses: []netip.Addr{netip.MustParseAddr("192.0.2.2")}}))
+	must.Eq(t, "192.0.2.2", call(t, outside, "tcp", direct4))
+	must.NoError(t, h.Guard(firewall.Peers{}))
+	h.sh(`ip route add 172.26.0.0/24 via 192.0.2.2; ip -n outside addr add 172.26.0.2/32 dev eth0
+		ip -n outside route add 172.26.64.0/20 via 192.0.2.1 src 172.26.0.2`)
+	must.Eq(t, "172.26.0.2", call(t, outside, "tcp", direct4))
+}
+
+func TestOperatorsNATAppliesOnlyOutsideTheCluster(t *testing.T) {
+	if !testenv.Isolate(t) {
+		return
+	}
+	h := newHost(t, fingerprint.Config{})
+	h.addOutside()
+	h.RestoreLayout(Layout{
+		Subnets: []netip.Prefix{netip.MustParsePrefix("10.96.1.0/24")}, Cluster: []netip.Prefix{netip.MustParsePrefix("10.96.0.0/16")},
+	})
+	h.sh(`ip addr add 192.0.2.9/24 dev uplink; iptables -t nat -A POSTROUTING -s 10.96.1.0/24 -j SNAT --to-source 192.0.2.9
+		ip route add 10.96.2.0/24 via 192.0.2.2; ip -n outside addr add 10.96.2.2/32 dev eth0; ip -n outside route add default via 192.0.2.1`)
+	serve(t, outside, 9000)
+	a := h.onBridge(25000)
+	must.Eq(t, "192.0.2.9", call(t, a.NamespacePath, "tcp", "192.0.2.2:9000"))
+	must.Eq(t, "10.96.1.2", call(t, a.NamespacePath, "tcp", "10.96.2.2:9000"))
+}
+
+func TestPortsOfCNINetworks(t *testing.T) {
+	const (
+		bridge = `{"type": "bridge", "bridge": "n0", %s "ipam": {"type": "host-local", "subnet": "10.1.0.0/24"}}`
+		routed = `"isDefaultGateway": true,`
+	)
+	for name, c := range map[string]struct{ plugins, seenAs string }{
+		"no portmap":       {fmt.Sprintf(bridge, routed), "192.0.2.2"},
+		"no route back":    {fmt.Sprintf(bridge, `"isGateway": true,`), "10.1.0.1"},
+		"no route to it":   {fmt.Sprintf(bridge, ""), ""},
+		"beside the host":  {`{"type": "macvlan", "master": "uplink", "ipam": {"type": "static", "addresses": [{"address": "192.0.2.7/24"}]}}`, ""},
+		"portmap's option": {fmt.Sprintf(bridge, routed) + `, {"type": "portmap", "conditionsV4": ["-s", "192.0.2.2"], "capabilities": {"portMappings": true}}`, "192.0.2.2"},
+	} {
+		t.Run(name, func(t *testing.T) {
 			if !testenv.Isolate(t) {
 				return
 			}
 			h := newHost(t, fingerprint.Config{})
-			writes := filepath.Join(t.TempDir(), "writes")
-			for _, program := range []string{"iptables", "ip6tables"} {
-				variant := testenv.Program(t, program+"-"+backend)
-				h.shadow(program, "exec "+variant+` "$@"`)
-				h.shadow(program+"-restore", "echo >>"+writes+"; exec "+variant+`-restore "$@"`)
-				h.shadow(program+"-save", "exec "+variant+"-save")
-			}
-			h.RestoreLayout(Layout{
-				Subnets: []netip.Prefix{netip.MustParsePrefix("10.96.1.0/24"), netip.MustParsePrefix("fd00:96:0:1::/64")},
-				Cluster: []netip.Prefix{netip.MustParsePrefix("10.96.0.0/16"), netip.MustParsePrefix("fd00:96::/56")}, Tunnel: "berth.vx",
-			})
 			h.addOutside()
-			serve(t, outside, 9000)
-			first := h.plan(allocation("bridge"))
-			h.up(first)
-			const listing = "iptables -S; iptables -t nat -S; ip6tables -S; ip6tables -t nat -S"
-			sound := h.sh(listing)
-			for _, damage := range []string{"", "$p -F; $p -t nat -F", "$p -F; $p -X; $p -t nat -F; $p -t nat -X", "$p -t nat -D BERTH-OUT-berth 2"} {
-				h.sh(": >" + writes + "; for p in iptables ip6tables; do :\n" + damage + "\ndone")
-				h.up(h.plan(allocation("bridge")))
-				must.Eq(t, sound, h.sh(listing))
-				must.Eq(t, damage == "", h.sh("cat "+writes) == "")
+			h.sh("echo 1 >/proc/sys/net/ipv4/ip_forward")
+			h.write("n", `{"cniVersion": "1.0.0", "name": "n", "plugins": [`+c.plugins+`]}`)
+			a := h.plan(withPort(allocation("cni/n"), 25000, "192.0.2.1"))
+			status := h.up(a)[0]
+			if c.seenAs == "" {
+				must.Eq(t, []int{25000}, status.UnmappedPorts)
+				must.StrNotContains(t, h.rules(), "25000")
+				return
 			}
-			must.Eq(t, "192.0.2.1", call(t, first.NamespacePath, "tcp", "192.0.2.2:9000"))
-
-			mapped := h.onBridge(25000)
-			must.Eq(t, "2001:db8::2", call(t, outside, "tcp", "[2001:db8::1]:25000"))
-			must.NoError(t, h.Down(t.Context(), mapped))
-			must.Eq(t, sound, h.sh(listing))
+			must.SliceEmpty(t, status.UnmappedPorts)
+			serve(t, a.NamespacePath, 8080)
+			must.Eq(t, c.seenAs, call(t, outside, "tcp", "192.0.2.1:25000"))
+			if strings.Contains(c.plugins, "conditionsV4") {
+				mustNotReach(t, "", "192.0.2.1:25000")
+			}
+			stop := h.repairFirewall()
+			h.sh("nft flush ruleset")
+			h.await(func() bool { return regexp.MustCompile(`tcp \. 25000|--dports 25000`).MatchString(h.rules()) })
+			must.Eq(t, c.seenAs, call(t, outside, "tcp", "192.0.2.1:25000"))
+			stop()
+			must.NoError(t, h.Down(t.Context(), a))
+			h.mustBeClean()
 		})
 	}
 }
@@ -131,10 +330,12 @@ func TestTasksDoNotReachTheHostsLoopback(t *testing.T) {
 	}
 	must.Eq(t, "172.26.64.2", call(t, a.NamespacePath, "tcp", "172.26.64.1:9000"))
 
-	// Only the guard is in the way, and any allocation restores it.
-	h.sh("iptables -F BERTH-GUARD-berth")
+	// Only the guard is in the way, and it returns by itself.
+	sound := listRules()
+	h.sh("nft flush chain inet berth-berth input")
 	must.Eq(t, "172.26.64.2", call(t, a.NamespacePath, "tcp", "127.0.0.1:9000"))
-	h.up(h.plan(allocation("bridge")))
+	h.repairFirewall()
+	h.awaitRules(sound)
 	mustNotReach(t, a.NamespacePath, "127.0.0.1:9000")
 }
 
@@ -143,10 +344,20 @@ func TestLoopbackIsNotRoutedWithoutItsGuard(t *testing.T) {
 		return
 	}
 	h := newHost(t, fingerprint.Config{})
-	h.shadow("iptables-restore", `rules=$(cat); case $rules in *BERTH-GUARD*) echo no such match >&2; exit 1;; esac; echo "$rules" | $real "$@"`)
-	_, err := h.Up(t.Context(), h.plan(withPort(allocation("bridge"), 25000, "127.0.0.1")))
-	must.ErrorContains(t, err, "no such match")
+	// Nobody else can change a table that a running program owns.
+	owner := exec.Command("nft", "-i")
+	commands, err := owner.StdinPipe()
+	must.NoError(t, err)
+	must.NoError(t, owner.Start())
+	defer func() { commands.Close(); must.NoError(t, owner.Wait()) }()
+	fmt.Fprintln(commands, "add table inet berth-berth { flags owner; }")
+	h.await(func() bool { return strings.Contains(h.sh("nft list tables"), "berth-berth") })
+
+	_, err = h.Up(t.Context(), h.plan(withPort(allocation("bridge"), 25000, "127.0.0.1")))
+	must.ErrorContains(t, err, "cannot write nftables table berth-berth")
+	must.ErrorContains(t, h.Guard(firewall.Peers{}), "cannot write nftables table berth-berth")
 	must.Eq(t, "0\n", h.sh("cat /proc/sys/net/ipv4/conf/berth/route_localnet"))
+	h.mustBeClean()
 }
 
 func TestSteadyUDPSenderReachesAPortsNextHolder(t *testing.T) {
@@ -158,57 +369,39 @@ func TestSteadyUDPSenderReachesAPortsNextHolder(t *testing.T) {
 	var conn net.Conn
 	must.NoError(t, inside(outside, func() (err error) { conn, err = net.Dial("udp", "192.0.2.1:25000"); return err }))
 	defer conn.Close()
-	for range 2 {
-		a := h.onBridge(25000)
+	mustBeAnswered := func() {
+		t.Helper()
 		must.NoError(t, conn.SetDeadline(time.Now().Add(30*time.Second)))
 		_, err := conn.Write([]byte{0})
 		must.NoError(t, err)
 		_, err = conn.Read(make([]byte, 100))
 		must.NoError(t, err)
+	}
+	for range 2 {
+		a := h.onBridge(25000)
+		mustBeAnswered()
 		must.NoError(t, h.Down(t.Context(), a))
 	}
-	h.mustBeClean()
-}
+	serve(t, "", 25000)
+	mustBeAnswered()
 
-func TestChangesShareAWrite(t *testing.T) {
-	if !testenv.Isolate(t) {
-		return
+	// The flow to the host's own program gives way to a mapping that moves to its address.
+	a := h.plan(withPort(allocation("bridge"), 25000, "127.0.0.1"))
+	h.up(a)
+	for i := range a.Networks[0].PortMappings {
+		a.Networks[0].PortMappings[i].HostIP = netip.MustParseAddr("192.0.2.1")
 	}
-	h := newHost(t, fingerprint.Config{})
-	h.up(h.plan(allocation("bridge")))
-	writes := filepath.Join(t.TempDir(), "writes")
-	h.shadow("iptables-restore", "echo >>"+writes+`; exec $real "$@"`)
-	f := h.firewalls[iptables4]
-	f.turn <- struct{}{}
-	var group sync.WaitGroup
-	for i := range 5 {
-		a := h.plan(withPort(allocation("bridge"), 25000+i, "127.0.0.1"))
-		group.Go(func() { _, err := h.Up(t.Context(), a); test.NoError(t, err) })
-	}
-	h.await(func() bool {
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		return len(f.waiting) == 5
-	})
-	<-f.turn
-	group.Wait()
-	must.Eq(t, "\n", h.sh("cat "+writes))
-	must.Eq(t, 10, strings.Count(h.rules(), "-j DNAT"))
-}
-
-func TestBrokenIptablesKeepsOnlyAMappedAddress(t *testing.T) {
-	if !testenv.Isolate(t) {
-		return
-	}
-	h := newHost(t, fingerprint.Config{})
-	mapped := h.onBridge(25000)
-	h.shadow("iptables", "echo no such table >&2; exit 3")
-	_, err := h.Up(t.Context(), h.plan(withPort(allocation("bridge"), 25001, "127.0.0.1")))
-	must.ErrorContains(t, err, "no such table")
-	must.ErrorContains(t, h.Down(t.Context(), mapped), "no such table")
-	must.SliceLen(t, 1, h.leases())
-	h.sh("rm " + h.bin + "/iptables")
-	must.NoError(t, h.Down(t.Context(), mapped))
+	must.NoError(t, h.Remap(t.Context(), a))
+	must.StrNotContains(t, h.rules(), "127.0.0.1 . udp")
+	var inner net.PacketConn
+	must.NoError(t, inside(a.NamespacePath, func() (err error) { inner, err = net.ListenPacket("udp", ":8080"); return err }))
+	defer inner.Close()
+	must.NoError(t, inner.SetDeadline(time.Now().Add(30*time.Second)))
+	_, err := conn.Write([]byte{0})
+	must.NoError(t, err)
+	_, _, err = inner.ReadFrom(make([]byte, 1))
+	must.NoError(t, err)
+	must.NoError(t, h.Down(t.Context(), a))
 	h.mustBeClean()
 }
 
@@ -221,32 +414,8 @@ func TestOldSubnetIsNotMasqueraded(t *testing.T) {
 	users, err := h.ChangeLayout(Layout{Subnets: []netip.Prefix{netip.MustParsePrefix("10.1.0.0/24")}})
 	must.NoError(t, err)
 	must.Zero(t, users)
-	must.StrNotContains(t, h.rules(), "-A "+outChain)
+	must.NoError(t, h.Guard(firewall.Peers{}))
+	must.StrNotContains(t, h.sh("nft list table inet berth-berth"), "172.26.")
 	h.onBridge(25000)
 	must.StrNotContains(t, h.rules(), "172.26.")
-}
-
-// A saved attachment may have a conflist in which the plugins write the bridge's rules.
-func TestBridgeWithThePluginsRules(t *testing.T) {
-	if !testenv.Isolate(t) {
-		return
-	}
-	h := newHost(t, fingerprint.Config{})
-	h.addOutside()
-	earlier := h.plan(withPort(allocation("bridge"), 25000, "192.0.2.1"))
-	earlier.Networks[0].Config = json.RawMessage(strings.NewReplacer(`"isGateway"`, `"ipMasq":true,"isGateway"`, `"type":"bridge"}`,
-		fmt.Sprintf(`"type":"bridge"}, {"type": "firewall", "backend": "iptables", "iptablesAdminChainName": %q},
-			{"type": "portmap", "snat": true, "capabilities": {"portMappings": true}}`, adminChain),
-	).Replace(string(earlier.Networks[0].Config)))
-	h.addOnly(earlier, 3, true)
-	serve(t, earlier.NamespacePath, 8080)
-	later := h.onBridge(25001)
-	must.Eq(t, 1, strings.Count(h.rules(), "-j "+adminChain))
-	must.Eq(t, "192.0.2.2", call(t, outside, "tcp", "192.0.2.1:25000"))
-	must.Eq(t, "172.26.64.1", call(t, earlier.NamespacePath, "tcp", "192.0.2.1:25001"))
-	must.Eq(t, "172.26.64.1", call(t, later.NamespacePath, "tcp", "192.0.2.1:25000"))
-	must.NoError(t, h.Down(t.Context(), earlier))
-	must.Eq(t, "192.0.2.2", call(t, outside, "tcp", "192.0.2.1:25001"))
-	must.NoError(t, h.Down(t.Context(), later))
-	h.mustBeClean()
 }

@@ -33,6 +33,7 @@ type host struct {
 
 func newHost(t *testing.T, config fingerprint.Config) *host {
 	testenv.Program(t, "iptables")
+	testenv.Program(t, "nft")
 	testenv.Program(t, "ip")
 	testenv.Program(t, "nsenter")
 	h := &host{t: t, bin: t.TempDir(), real: testenv.CNIPlugins(t)}
@@ -106,7 +107,9 @@ func (h *host) up(a *Attachment) []structs.AllocNetwork {
 	return statuses
 }
 
-func (h *host) rules() string { return h.sh("iptables-save; ip6tables-save") }
+func (h *host) rules() string {
+	return h.sh("iptables-save; ip6tables-save; nft list table inet berth-berth 2>&1 || true")
+}
 
 func (h *host) leases() []string {
 	return strings.Fields(h.sh("find /var/lib/cni " + h.config.StateDir + " -type f -name '[0-9f]*[.:]*' -not -path '*/allocs/*'"))
@@ -121,7 +124,7 @@ func (h *host) mustBeClean() {
 	must.SliceEmpty(h.t, dirs)
 	must.StrNotContains(h.t, h.sh("ip -o link"), ": veth")
 	rules := h.rules()
-	for _, trace := range append([]string{"/32", "/128", "CNI-DN-", "-j DNAT"}, h.seen...) {
+	for _, trace := range append([]string{"/32", "/128", "CNI-DN-", "-j DNAT", "elements ="}, h.seen...) {
 		must.StrNotContains(h.t, rules, trace)
 	}
 	must.Eq(h.t, "", ownChain.FindString(rules))

@@ -13,8 +13,6 @@ type progress struct {
 	Added int
 	// Result is the answer of the last plugin that was added.
 	Result json.RawMessage `json:",omitempty"`
-	// Mapped is set while the ports on the built-in bridge are known to have their rules.
-	Mapped bool `json:",omitempty"`
 }
 
 func (c *chain) journalPath() string {

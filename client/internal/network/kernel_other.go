@@ -24,6 +24,5 @@ func withRoutes(string, *Network, func() (structs.AllocNetwork, error)) (structs
 
 func isNamespace(string) bool                      { return false }
 func removeNamespace(string) error                 { return nil }
-func forgetFlows([]PortMapping) error              { return nil }
 func removeVeth(string, string) error              { return nil }
 func removeAddresses(string, []netip.Prefix) error { return nil }

@@ -16,6 +16,10 @@ func (m *Manager) lock(ctx context.Context, a *Attachment) (*os.File, error) {
 	if err := os.MkdirAll(a.dir(), 0o700); err != nil {
 		return nil, err
 	}
+	return m.lockExisting(ctx, a)
+}
+
+func (m *Manager) lockExisting(ctx context.Context, a *Attachment) (*os.File, error) {
 	dir, err := os.Open(a.dir())
 	if err != nil {
 		return nil, err

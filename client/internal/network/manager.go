@@ -13,6 +13,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/berth-scheduler/berth/client/internal/firewall"
 	"github.com/berth-scheduler/berth/fingerprint"
 	"github.com/berth-scheduler/berth/internal/cniconf"
 	"github.com/berth-scheduler/berth/internal/durable"
@@ -39,7 +40,7 @@ type Manager struct {
 	// retryDelay is the shortest pause between attempts, and half the longest. A network's file is awaited for twice that.
 	retryDelay time.Duration
 	gates      gates
-	firewalls  map[iptables]*firewall
+	firewall   *firewall.Firewall
 	bridge     bridge
 	devices    devices
 
@@ -60,7 +61,7 @@ func New(config fingerprint.Config, log hclog.Logger) *Manager {
 		devices: devices{loans: durable.Dir[loan]{Path: filepath.Join(config.StateDir, "network", "loans"), Format: format}, log: log},
 	}
 	m.closures = newClosures(config.StateDir, log)
-	m.firewalls = map[iptables]*firewall{iptables4: newFirewall(iptables4, &m.gates, log), iptables6: newFirewall(iptables6, &m.gates, log)}
+	m.firewall = m.newFirewall()
 	return m
 }
 
@@ -117,6 +118,10 @@ func (m *Manager) setUp(ctx context.Context, a *Attachment) ([]structs.AllocNetw
 		if err != nil {
 			return nil, fmt.Errorf("set up network %s: %w", network.Mode, err)
 		}
+		// This follows the routes, which tell whether the answers from a mapped port return through the host.
+		if err := m.expose(ctx, a, network, &status); err != nil {
+			return nil, fmt.Errorf("set up network %s: %w", network.Mode, &attachError{network, err})
+		}
 		if err := announce(a.NamespacePath, status.InterfaceName, network.Claims); err != nil {
 			m.log.Warn("cannot announce pool addresses; neighbours may be slow to find them", "alloc_id", a.ContainerID, "error", err)
 		}
@@ -141,12 +146,6 @@ func (m *Manager) attach(ctx context.Context, a *Attachment, network *Network, l
 	var first error
 	for attempt := 1; ; attempt++ {
 		status, err := c.add(ctx)
-		if err == nil && network.Bridge != "" {
-			err = c.failure(c.mapPorts(ctx, status.Addresses, m.Layout()))
-		}
-		if err == nil && c.usesNAT() {
-			m.AfterNAT()
-		}
 		if err == nil {
 			return status, nil
 		}
@@ -204,6 +203,9 @@ func (m *Manager) tearDown(ctx context.Context, a *Attachment) error {
 }
 
 func (m *Manager) detach(ctx context.Context, a *Attachment, network *Network, lock *os.File) error {
+	if err := m.conceal(ctx, a, network); err != nil {
+		return err
+	}
 	if network.ENI != nil {
 		return m.detachENI(a, network)
 	}

@@ -85,7 +85,11 @@ func TestOtherKindsOfNetwork(t *testing.T) {
 			h := newHost(t, fingerprint.Config{})
 			h.write("n", c.conflist)
 			a := h.plan(withPort(allocation("cni/n"), 25000, "127.0.0.1"))
-			must.Eq(t, []structs.AllocNetwork{{Mode: "cni/n", InterfaceName: "eth0", Addresses: []netip.Prefix{netip.MustParsePrefix(c.address)}}}, h.up(a))
+			want := structs.AllocNetwork{Mode: "cni/n", InterfaceName: "eth0", Addresses: []netip.Prefix{netip.MustParsePrefix(c.address)}}
+			if want.Addresses[0].Addr().Is6() {
+				want.UnmappedPorts = []int{25000}
+			}
+			must.Eq(t, []structs.AllocNetwork{want}, h.up(a))
 			must.NoError(t, h.Intact(a))
 			must.NoError(t, h.Down(t.Context(), a))
 			h.mustBeClean()
@@ -242,9 +246,10 @@ func (h *host) passOnTheOnlyAddress(mode string) {
 	must.NoError(t, h.Down(t.Context(), saved(t, first)))
 	h.up(second)
 
-	before := h.sh("iptables -S; iptables -t nat -S")
+	const listing = "iptables -S; iptables -t nat -S; nft list table inet berth-berth"
+	before := h.sh(listing)
 	must.NoError(t, h.Down(t.Context(), first))
-	must.Eq(t, before, h.sh("iptables -S; iptables -t nat -S"))
+	must.Eq(t, before, h.sh(listing))
 	must.NoError(t, h.Intact(second))
 
 	// Up again, as after a restart, replaces what is there.
@@ -301,7 +306,7 @@ func TestFiftyAtOnce(t *testing.T) {
 	forAll("Up", func(a *Attachment) error { _, err := h.Up(t.Context(), a); return err })
 	must.SliceLen(t, 50, h.leases())
 	must.Eq(t, "", h.sh("iptables-save | grep ^-A | sort | uniq -d"), must.Sprint("rules were added twice"))
-	must.Eq(t, 1, strings.Count(h.rules(), "-j "+pluginChain))
+	must.Eq(t, 1, strings.Count(h.rules(), "-j CNI-FORWARD"))
 	for i, a := range attachments {
 		serve(t, a.NamespacePath, 8080)
 		must.StrHasSuffix(t, ".1", call(t, "", "tcp", fmt.Sprint("127.0.0.1:", 25000+i)))

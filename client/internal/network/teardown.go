@@ -10,6 +10,7 @@ import (
 
 	"github.com/containernetworking/cni/libcni"
 
+	"github.com/berth-scheduler/berth/client/internal/firewall"
 	"github.com/berth-scheduler/berth/internal/cniconf"
 )
 
@@ -30,13 +31,6 @@ func (c *chain) del(ctx context.Context) error {
 			done = progress{Added: len(plugins), Result: c.network.Result}
 		}
 	}
-	if err := c.unmapPorts(ctx); err != nil {
-		if done.Mapped {
-			return err
-		}
-		c.log.Debug("cannot look for ports that were never mapped", "error", err)
-	}
-	done.Mapped = false
 	attached := c.attached(done.Result)
 
 	for i, plugin := range slices.Backward(plugins[:possible]) {
@@ -134,7 +128,7 @@ func (c *chain) sweep(ctx context.Context, result json.RawMessage) error {
 	}
 	if c.definition.Masquerades() {
 		status, _ := c.network.status(result) // Without a result, no address is known.
-		if err := removeMasquerade(ctx, c.definition.Name, c.attachment.ContainerID, status.Addresses); err != nil {
+		if err := firewall.RemovePluginNAT(ctx, c.definition.Name, c.attachment.ContainerID, status.Addresses); err != nil {
 			return err
 		}
 	}

@@ -16,6 +16,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/berth-scheduler/berth/client/internal/firewall"
 	"github.com/berth-scheduler/berth/client/internal/network"
 	"github.com/berth-scheduler/berth/fingerprint"
 	"github.com/berth-scheduler/berth/internal/cniconf"
@@ -72,6 +73,29 @@ type report struct {
 
 // Open reads what was saved, applies it and makes the first report.
 func Open(config Config) (*Overlay, error) {
+	o, err := load(config)
+	if err != nil {
+		return nil, err
+	}
+	if !reflect.DeepEqual(o.state, state{}) {
+		config.Bridge.RestoreLayout(o.state.Layout)
+	}
+	o.pass()
+	return o, nil
+}
+
+// Obstacles says which of the host's firewalls would drop the traffic of the bridge,
+// or of the cluster network as it was last saved. It changes nothing.
+func Obstacles(settings fingerprint.Config, node *structs.Node) error {
+	o, err := load(Config{Settings: settings, Node: func() *structs.Node { return node }})
+	if err != nil {
+		o = &Overlay{config: Config{Settings: settings.WithDefaults()}} // The bridge can be judged without it.
+	}
+	layout, under, _ := o.wantedLayout() // Without an underlay there is no tunnel to judge.
+	return firewall.Foresee(o.config.Settings.BridgeName, layout.Firewall(), o.peers(under))
+}
+
+func load(config Config) (*Overlay, error) {
 	config.Settings = config.Settings.WithDefaults()
 	o := &Overlay{
 		config: config, deferred: config.Deferred, changed: make(chan struct{}, 1),
@@ -80,11 +104,9 @@ func Open(config Config) (*Overlay, error) {
 	switch saved, err := o.store.Load(stateName); {
 	case err == nil:
 		o.state, o.saved = *saved, *saved
-		config.Bridge.RestoreLayout(saved.Layout)
 	case !errors.Is(err, fs.ErrNotExist):
 		return nil, err
 	}
-	o.pass()
 	return o, nil
 }
 
@@ -139,6 +161,7 @@ func (o *Overlay) pass() int {
 		o.state.Tunnel = layout.Tunnel
 	}
 	note(o.save())
+	note(o.config.Bridge.Guard(o.peers(under)))
 	if build {
 		note(o.buildTunnel(layout, under))
 	}
@@ -173,6 +196,24 @@ func (o *Overlay) wantedLayout() (network.Layout, *underlay, error) {
 	}
 	layout.MTU = under.innerMTU()
 	return layout, under, nil
+}
+
+// peers returns who may send to the bridge and the tunnel. A tunnel is guarded from before it is made until it is removed.
+func (o *Overlay) peers(under *underlay) firewall.Peers {
+	var peers firewall.Peers
+	for _, peer := range o.state.Topology.Peers {
+		if peer.Endpoint.IsValid() {
+			peers.Addresses = append(peers.Addresses, peer.Endpoint)
+		}
+	}
+	slices.SortFunc(peers.Addresses, netip.Addr.Compare)
+	if o.state.Tunnel != "" {
+		peers.Tunnel = firewall.Tunnel{Port: vxlanPort, ID: vxlanID}
+		if under != nil {
+			peers.Tunnel.Device, peers.Tunnel.Address = under.device, under.endpoint
+		}
+	}
+	return peers
 }
 
 func (o *Overlay) changeLayout(layout network.Layout) error {

@@ -189,18 +189,12 @@ func (c *CNI) bridgeProblems(links []Link) []string {
 		problems = append(problems, c.BridgeProblem)
 	}
 	for _, subnet := range c.Bridge.Subnets {
-		program, key := "iptables", "bridge_network_subnet"
+		key := "bridge_network_subnet"
 		if subnet.Addr().Is6() {
-			program, key = "ip6tables", "bridge_network_subnet_ipv6"
+			key = "bridge_network_subnet_ipv6"
 		}
 		if !slices.Contains(c.Configured, subnet) {
 			key = "cluster_network"
-		}
-		for _, needed := range []string{program, program + "-restore"} {
-			if !onPath(needed) {
-				problems = append(problems, needed+" is not on the agent's PATH: install it")
-				break // One package has both.
-			}
 		}
 		for _, link := range links {
 			if !c.servesBridge(link.Name) && slices.ContainsFunc(link.Addresses, func(p netip.Prefix) bool { return subnet.Contains(p.Addr()) }) {

@@ -1,4 +1,4 @@
-package e2e
+package testenv
 
 import (
 	"os"
@@ -8,16 +8,16 @@ import (
 	"testing"
 
 	"github.com/shoenig/test/must"
-
-	"github.com/berth-scheduler/berth/internal/testenv"
 )
 
 // releases has the last commit that was released at each feature level.
 var releases = map[int]string{1: "ca7f139"}
 
-// buildRelease builds a commit from the repository's history, once for each checkout, and returns the binary.
-func buildRelease(t *testing.T, commit string) string {
+// Release builds the release of a feature level from the repository's history, once for each checkout,
+// and returns the binary. The caller's package must be directly under the repository's root.
+func Release(t testing.TB, level int) string {
 	t.Helper()
+	commit := releases[level]
 	root, err := filepath.Abs("..")
 	must.NoError(t, err)
 	binary := filepath.Join(root, ".build", "releases", commit, "berth")
@@ -25,7 +25,7 @@ func buildRelease(t *testing.T, commit string) string {
 		return binary
 	}
 	git := func(args ...string) *exec.Cmd {
-		return exec.Command(testenv.Program(t, "git"), append([]string{"-C", root}, args...)...)
+		return exec.Command(Program(t, "git"), append([]string{"-C", root}, args...)...)
 	}
 	if shallow, _ := git("rev-parse", "--is-shallow-repository").Output(); strings.TrimSpace(string(shallow)) != "false" {
 		t.Skip("this copy of the sources lacks the repository's history")

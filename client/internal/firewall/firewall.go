@@ -1,0 +1,252 @@
+// Package firewall keeps a client's nftables table: mapped ports, NAT, and who may reach the
+// bridge and the tunnel. It repairs the table when others change it, and gets the same
+// traffic past the host's other firewalls, or says which of them drops it.
+//
+// The rules follow from the node's networks alone. Allocations and peers are elements of
+// sets, so neither a packet nor a change costs more when there are more of them.
+package firewall
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"reflect"
+	"slices"
+	"sync"
+
+	"github.com/hashicorp/go-hclog"
+)
+
+// tablePrefix and the bridge's name make the name of a client's table.
+const tablePrefix = "berth-"
+
+// Bridge is how the built-in bridge is addressed.
+type Bridge struct {
+	Subnets []netip.Prefix
+	// Cluster holds the cluster network's ranges.
+	Cluster []netip.Prefix
+	// Tunnel names the device from which the other nodes' blocks arrive. Without one they are routed.
+	Tunnel string
+}
+
+// Peers are the other nodes of the cluster network.
+type Peers struct {
+	Addresses []netip.Addr
+	// Tunnel is the zero value if there is none.
+	Tunnel Tunnel
+}
+
+// Tunnel describes the VXLAN packets that peers send to this node.
+type Tunnel struct {
+	// Device and Address are where they arrive, if that is known.
+	Device  string
+	Address netip.Addr
+	Port    uint16
+	ID      uint32
+}
+
+// Endpoint is one address of an allocation.
+type Endpoint struct {
+	Address netip.Prefix
+	Ports   []Port
+	// OnBridge is set on the built-in bridge, whose rules cover whole subnets.
+	OnBridge bool
+	// Masquerade gives what leaves the address's subnet the host's address.
+	Masquerade bool
+	// Proxied gives callers of Ports the host's address, for answers that would not return through the host.
+	Proxied bool
+	// PluginRules is set if CNI plugins keep rules for it, whose loss Repaired should tell of.
+	PluginRules bool
+}
+
+// IsTracked reports whether the endpoint needs rules that track its connections.
+func (e Endpoint) IsTracked() bool {
+	return e.OnBridge || e.Masquerade || e.PluginRules || len(e.Ports) > 0
+}
+
+// Port maps a port of the host. An unspecified address stands for all of the host's.
+type Port struct {
+	Protocol uint8
+	Host     netip.AddrPort
+	To       uint16
+}
+
+// Owner names one network of one allocation.
+type Owner struct{ AllocID, Interface string }
+
+// Config is what a Firewall needs.
+type Config struct {
+	// Device is the bridge's name, which tells apart the clients in one network namespace.
+	Device string
+	// Exclusive calls change while no CNI plugin makes the iptables chains that it shares with Berth.
+	Exclusive func(ctx context.Context, change func() error) error
+	Log       hclog.Logger
+}
+
+// shape is all that the rules depend on. Its slices are replaced, never changed.
+type shape struct {
+	device string
+	bridge Bridge
+	// bridged is set once an allocation has used the bridge. Until then, its name and subnets may be another's.
+	bridged bool
+	tunnel  Tunnel
+	// subnets are those of the other networks that have had ports or NAT.
+	subnets []netip.Prefix
+}
+
+// Firewall is safe for concurrent use.
+type Firewall struct {
+	log   hclog.Logger
+	host  *hostFirewalls
+	flows staleFlows
+	// repaired holds a signal once rules were found missing.
+	repaired chan struct{}
+
+	mu sync.Mutex
+	// active is set once there is something to keep. Until then the host is left alone.
+	active   bool
+	shape    shape
+	peers    []netip.Addr
+	elements elements
+	table    table
+	// written is the shape of the kernel's table, or nil if that must be written anew.
+	written *shape
+	// failure is why the last write of the whole table failed.
+	failure   error
+	obstacles obstacles
+}
+
+// New does not touch the host.
+func New(config Config) *Firewall {
+	return &Firewall{
+		log:      config.Log,
+		host:     &hostFirewalls{exclusive: config.Exclusive, log: config.Log, hadPortmap: map[family]bool{}},
+		repaired: make(chan struct{}, 1),
+		shape:    shape{device: config.Device},
+		elements: newElements(),
+		table:    table{name: tablePrefix + config.Device},
+	}
+}
+
+// Resume takes over from an earlier agent, without writing yet: the first write replaces the whole
+// table, so it must know every allocation that still runs. bridged says whether the bridge has been used.
+func (f *Firewall) Resume(bridged bool, running map[Owner][]Endpoint) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.active = true
+	f.shape.bridged = f.shape.bridged || bridged
+	for owner, endpoints := range running {
+		f.hold(owner, endpoints)
+	}
+}
+
+// SetBridge takes effect with the next write.
+func (f *Firewall) SetBridge(bridge Bridge) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.shape.bridge = bridge
+}
+
+// SetPeers admits the peers, and nobody else, to the tunnel.
+func (f *Firewall) SetPeers(peers Peers) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.active = f.active || peers.Tunnel != Tunnel{}
+	f.shape.tunnel = peers.Tunnel
+	if !slices.Equal(f.peers, peers.Addresses) {
+		f.peers = peers.Addresses
+		f.elements.replace(Owner{}, peerElements(peers.Addresses))
+	}
+	return f.write()
+}
+
+// Set replaces an owner's endpoints, or removes them if there are none.
+// Where several owners map one port, the earliest gets its traffic.
+func (f *Firewall) Set(ctx context.Context, owner Owner, endpoints []Endpoint) error {
+	f.mu.Lock()
+	f.hold(owner, endpoints)
+	var err error
+	if len(endpoints) > 0 || f.elements.pending() {
+		err = f.write()
+	}
+	current, active := f.shape, f.active
+	f.mu.Unlock()
+	if err != nil || !active {
+		return err
+	}
+	if len(endpoints) > 0 {
+		f.host.follow(ctx, current)
+	}
+	f.forgetFlows()
+	return nil
+}
+
+func (f *Firewall) hold(owner Owner, endpoints []Endpoint) {
+	var held []element
+	for _, e := range endpoints {
+		held = append(held, e.elements(owner.AllocID)...)
+		if !e.IsTracked() {
+			continue
+		}
+		f.active = true
+		f.shape.bridged = f.shape.bridged || e.OnBridge
+		subnet := e.Address.Masked()
+		if !e.OnBridge && !subnet.IsSingleIP() && !slices.Contains(f.shape.subnets, subnet) {
+			f.shape.subnets = append(slices.Clip(f.shape.subnets), subnet)
+		}
+	}
+	f.elements.replace(owner, held)
+}
+
+// write makes the kernel's table what it should be, in one transaction.
+func (f *Firewall) write() error {
+	if !f.active {
+		return nil
+	}
+	if f.written != nil && reflect.DeepEqual(*f.written, f.shape) {
+		removed, added := f.elements.changes()
+		err := f.table.update(removed, added)
+		if err == nil {
+			f.elements.settle()
+			f.flows.notePorts(portsOf(slices.Concat(removed, added)))
+			return nil
+		}
+		f.log.Debug("cannot change the firewall's table; writing all of it", "error", err)
+	}
+	return f.rewrite()
+}
+
+func (f *Firewall) rewrite() error {
+	f.written = nil
+	wanted := f.elements.all()
+	found, _ := f.table.elements() // There may be no table.
+	if err := f.table.replace(f.shape, wanted); err != nil {
+		f.failure = fmt.Errorf("cannot write nftables table %s (%w): the kernel needs nf_tables with NAT, "+
+			"and the agent CAP_NET_ADMIN", f.table.name, err)
+		return f.failure
+	}
+	f.written, f.failure = new(f.shape), nil
+	removed, _ := f.elements.changes()
+	f.elements.settle()
+	f.flows.notePorts(portsOf(slices.Concat(found, removed, wanted)))
+	f.flows.noteOutbound()
+	return nil
+}
+
+// Problem says why allocations on the bridge would not work, and how to mend that.
+func (f *Firewall) Problem() error {
+	f.mu.Lock()
+	failure, current, peers := f.failure, f.shape, f.peers
+	f.mu.Unlock()
+	if failure != nil {
+		return failure
+	}
+	return f.obstacles.find(current, peers, f.host.opens)
+}
+
+// Foresee is Problem for a node that is not running. It changes nothing.
+func Foresee(device string, bridge Bridge, peers Peers) error {
+	f := New(Config{Device: device})
+	f.shape.bridge, f.shape.tunnel, f.peers = bridge, peers.Tunnel, peers.Addresses
+	return f.Problem()
+}

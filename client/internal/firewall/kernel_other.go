@@ -1,0 +1,27 @@
+//go:build !linux
+
+package firewall
+
+import (
+	"context"
+	"errors"
+	"net/netip"
+)
+
+var errNotLinux = errors.New("nftables needs Linux")
+
+type table struct{ name string }
+
+func (*table) replace(shape, []element) error    { return errNotLinux }
+func (*table) update([]element, []element) error { return errNotLinux }
+func (*table) elements() ([]element, error)      { return nil, errNotLinux }
+func (*table) changedByOthers() bool             { return false }
+func (*table) rulesIntact() bool                 { return false }
+
+type obstacles struct{}
+
+func (*obstacles) find(shape, []netip.Addr, func(obstacle) bool) error { return nil }
+
+func firewalldBlocks(shape) bool                { return false }
+func watch(context.Context, func()) error       { return errNotLinux }
+func deleteFlows(family, func(flow) bool) error { return nil }

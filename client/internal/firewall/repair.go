@@ -1,0 +1,108 @@
+package firewall
+
+import (
+	"context"
+	"sync"
+	"time"
+)
+
+const (
+	// checkInterval is for what sends no events, such as legacy iptables, and for events that were lost.
+	checkInterval = 1500 * time.Millisecond
+	// checkPause bounds the work while others keep changing their rules.
+	checkPause = 200 * time.Millisecond
+)
+
+// Run repairs the rules until ctx ends. They then stay, as tasks do.
+func (f *Firewall) Run(ctx context.Context) {
+	events, changed := make(chan struct{}, 1), make(chan struct{}, 1)
+	var loops sync.WaitGroup
+	defer loops.Wait()
+	loops.Go(func() {
+		if err := watch(ctx, func() { signal(events) }); err != nil {
+			f.log.Debug("cannot follow nftables events; checking the rules at intervals", "error", err)
+		}
+	})
+	// iptables may wait for a lock, which must not delay the table's repair.
+	loops.Go(func() { repeat(ctx, changed, func(signalled bool) { f.checkHost(ctx, signalled) }) })
+	repeat(ctx, events, func(bool) {
+		if f.checkTable() {
+			signal(changed)
+		}
+	})
+}
+
+// Repaired has a signal after rules were found missing, as those of CNI plugins may then be too.
+func (f *Firewall) Repaired() <-chan struct{} { return f.repaired }
+
+func signal(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// repeat calls check at once, on each signal, and at intervals.
+func repeat(ctx context.Context, signals <-chan struct{}, check func(signalled bool)) {
+	for signalled := true; ctx.Err() == nil; {
+		check(signalled)
+		due := time.After(checkInterval)
+		select {
+		case <-ctx.Done():
+		case <-time.After(checkPause):
+		}
+		select {
+		case <-ctx.Done():
+		case <-signals:
+			signalled = true
+		case <-due:
+			signalled = false
+		}
+	}
+}
+
+// checkTable repairs the table, and reports whether others have changed any nftables rules since the last call.
+func (f *Firewall) checkTable() (changed bool) {
+	defer f.forgetFlows()
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if !f.active {
+		return false
+	}
+	changed = f.table.changedByOthers()
+	if changed && f.written != nil && !f.intact() {
+		f.log.Warn("the firewall's table was changed by something else; restoring it", "table", f.table.name)
+		f.written = nil
+		signal(f.repaired)
+	}
+	known := f.failure != nil
+	if err := f.write(); err != nil && !known {
+		f.log.Error("cannot restore the firewall; will try again", "error", err)
+	}
+	return changed
+}
+
+func (f *Firewall) intact() bool {
+	if !f.table.rulesIntact() {
+		return false
+	}
+	found, err := f.table.elements()
+	return err == nil && f.elements.equal(found)
+}
+
+// checkHost repairs what Berth has in the host's other firewalls.
+func (f *Firewall) checkHost(ctx context.Context, changed bool) {
+	f.mu.Lock()
+	written := f.written
+	f.mu.Unlock()
+	// The rules of earlier releases must stay until the table does their work.
+	if written == nil {
+		return
+	}
+	repaired, unmapped := f.host.check(ctx, *written, changed)
+	if repaired {
+		signal(f.repaired)
+	}
+	f.flows.notePorts(unmapped)
+	f.forgetFlows()
+}

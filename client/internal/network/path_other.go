@@ -1,0 +1,7 @@
+//go:build !linux
+
+package network
+
+import "net/netip"
+
+func findPath(string, string, netip.Addr) path { return path{} }
