@@ -309,6 +309,7 @@ components:
         Resource: { type: string, enum: [cpu, memory, disk, addresses, enis, slots], description: "cpu is in MHz, memory and disk in MiB." }
         Of: { type: string, description: "The network of addresses, or the plugin of slots." }
         Pool: { type: string }
+        Range: { type: string, description: The addresses of the CNI files on a shared link. }
         Zone: { type: string }
         Used: { type: integer, format: int64 }
         Limit: { type: integer, format: int64 }

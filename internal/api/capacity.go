@@ -49,6 +49,8 @@ type Capacity struct {
 	Of string `json:",omitempty"`
 	// Pool is set for the addresses of a pool.
 	Pool string `json:",omitempty"`
+	// Range is set for the addresses that the CNI files on a shared link hand out.
+	Range string `json:",omitempty"`
 	// Zone is empty for a pool that serves every zone.
 	Zone  string `json:",omitempty"`
 	Used  int64

@@ -52,7 +52,7 @@ func (h *handler) readCapacity(r *request) error {
 		}
 		return cmp.Or(strings.Compare(a.Zone, b.Zone), strings.Compare(a.Name, b.Name), strings.Compare(a.ID, b.ID))
 	})
-	answer := zones.summary(poolCapacities(snapshot))
+	answer := zones.summary(append(poolCapacities(snapshot), rangeCapacities(snapshot, zones)...))
 	answer.Nodes, answer.Matching = []api.NodeCapacity{}, len(matching)
 	for _, node := range matching[min(offset, len(matching)):min(offset+size, len(matching))] {
 		answer.Nodes = append(answer.Nodes, nodeCapacity(node.Node, snapshot.Account(node.ID)))
@@ -90,7 +90,8 @@ func nodeCapacity(node *structs.Node, account *ledger.Account) api.NodeCapacity 
 func appendResources(resources []api.Capacity, node *structs.Node, account *ledger.Account) []api.Capacity {
 	rows := []ledger.Row{{Kind: ledger.CPU}, {Kind: ledger.Memory}, {Kind: ledger.Disk}, {Kind: ledger.Slots}}
 	for _, network := range node.NodeResources.Networks {
-		if row := (ledger.Row{Kind: ledger.Addresses, Network: network.Mode}); network.Problem == "" && !slices.Contains(rows, row) {
+		row, own := ledger.Row{Kind: ledger.Addresses, Network: network.Mode}, !network.SharedLink || len(network.RangeSets) == 0
+		if own && network.Problem == "" && !slices.Contains(rows, row) {
 			rows = append(rows, row)
 		}
 	}
@@ -126,12 +127,13 @@ type zoneTotals map[string]*zoneTotal
 type zoneTotal struct {
 	api.ZoneCapacity
 	pooled map[string]bool // the pools that serve one of its nodes
+	ranges map[sharedRange]structs.RangeSet
 }
 
 func (zones zoneTotals) addNode(node *structs.Node, resources []api.Capacity, pools []*structs.IPPool) {
 	zone := zones[node.Zone]
 	if zone == nil {
-		zone = &zoneTotal{api.ZoneCapacity{Name: node.Zone, Resources: []api.Capacity{}}, map[string]bool{}}
+		zone = &zoneTotal{api.ZoneCapacity{Name: node.Zone, Resources: []api.Capacity{}}, map[string]bool{}, map[sharedRange]structs.RangeSet{}}
 		zones[node.Zone] = zone
 	}
 	if zone.Nodes++; node.Status == structs.NodeStatusDown {
@@ -141,6 +143,7 @@ func (zones zoneTotals) addNode(node *structs.Node, resources []api.Capacity, po
 		return
 	}
 	zone.Schedulable++
+	maps.Copy(zone.ranges, sharedRangesOf(node))
 	for _, pool := range pools {
 		if ipam.Serves(pool, node) {
 			zone.pooled[pool.Name] = true
@@ -171,7 +174,7 @@ func (zones zoneTotals) summary(pools []api.Capacity) api.ClusterCapacity {
 		zone := zones[name]
 		summary.Scarcest = append(summary.Scarcest, zone.Resources...)
 		for _, pool := range pools {
-			if zone.pooled[pool.Pool] {
+			if _, has := zone.ranges[sharedRange{pool.Of, pool.Range}]; has || zone.pooled[pool.Pool] {
 				zone.Resources = append(zone.Resources, pool)
 			}
 		}

@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"math"
 	"net/http"
+	"net/netip"
+	"slices"
 	"testing"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -70,4 +72,30 @@ func TestCapacitySumsZonesAndRanksShortages(t *testing.T) {
 	must.Eq(t, 4, read("offset=99").Matching)
 	status, _ := send(t, http.MethodGet, cluster.URL+"/v1/capacity?sort=age", "")
 	must.Eq(t, http.StatusBadRequest, status)
+}
+
+func TestCapacityCountsASharedRangeOnce(t *testing.T) {
+	t.Parallel()
+	cluster, nodes := apitest.Start(t), simnode.Generate(2)
+	r := structs.AddressRange{First: netip.MustParseAddr("10.9.0.1"), Last: netip.MustParseAddr("10.9.0.4"), Prefix: 24}
+	for _, node := range nodes {
+		node.Zone = "a"
+		node.NodeResources.Networks = append(node.NodeResources.Networks, structs.NodeNetwork{
+			Mode: "cni/lan", AddressCapacity: new(int64(4)), SharedLink: true,
+			RangeSets: []structs.RangeSet{{Ranges: []structs.AddressRange{r}}},
+		})
+	}
+	cluster.AddPassive(t, nodes...)
+	client, err := nomad.NewClient(&nomad.Config{Address: cluster.URL})
+	must.NoError(t, err)
+	job := newJob("lan", 4)
+	job.TaskGroups[0].Networks = []*nomad.NetworkResource{{Mode: "cni/lan"}}
+	run(t, client, job)
+
+	var capacity api.ClusterCapacity
+	_, text := send(t, http.MethodGet, cluster.URL+"/v1/capacity", "")
+	must.NoError(t, json.Unmarshal([]byte(text), &capacity))
+	ofLAN := slices.DeleteFunc(capacity.Zones[0].Resources, func(c api.Capacity) bool { return c.Of != "cni/lan" })
+	must.Eq(t, []api.Capacity{{Resource: "addresses", Of: "cni/lan", Range: "10.9.0.1-10.9.0.4", Used: 4, Limit: 4}}, ofLAN)
+	must.Eq(t, ofLAN[0], capacity.Scarcest[0])
 }
