@@ -236,7 +236,7 @@ func (s *session) heldTable(allocs []*api.Allocation) table {
 		}
 		var addresses, ports []string
 		for _, claimed := range alloc.Addresses {
-			addresses = append(addresses, fmt.Sprintf("%s (%s)", claimed.Address.Addr(), claimed.Pool))
+			addresses = append(addresses, fmt.Sprintf("%s (%s)", claimed.Address.Addr(), cmp.Or(claimed.Pool, claimed.Network)))
 		}
 		for _, network := range alloc.Resources.Networks {
 			for _, port := range slices.Concat(network.ReservedPorts, network.DynamicPorts) {

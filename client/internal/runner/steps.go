@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/berth-scheduler/berth/client/internal/backoff"
+	"github.com/berth-scheduler/berth/client/internal/network"
 	"github.com/berth-scheduler/berth/client/internal/nodefault"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -74,6 +75,7 @@ func (r *Runner) setUp(ctx context.Context) {
 		if err != nil {
 			if step.name == networkStep {
 				r.NetworkError = err.Error()
+				r.ForeignAddresses = network.ForeignAddresses(err)
 			}
 			r.NodeFault = nodefault.Is(err)
 			r.failSetUp(fmt.Sprintf("Failed to set up the %s: %v", step.name, err))

@@ -58,6 +58,9 @@ func (r *reconciler) replaceAfterNodeFault(alloc *structs.Allocation, replica Re
 	if len(faults) >= promptNodeFaults {
 		delay = min(time.Second<<(len(faults)-promptNodeFaults), maxNodeFaultDelay)
 	}
+	if len(alloc.ForeignAddresses) > 0 { // The next try has another address, so a run of them is progress.
+		delay = min(delay, time.Second)
+	}
 	if delay > 0 && r.postponed(alloc, failedAt.Add(delay)) {
 		r.hold(HeldAfterNodeFaults, 1)
 		return
