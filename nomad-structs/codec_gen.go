@@ -15223,8 +15223,8 @@ func (z NodeMemory) Msgsize() (s int) {
 func (z *NodeNetwork) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(17)
-	var zb0001Mask uint32 /* 17 bits */
+	zb0001Len := uint32(18)
+	var zb0001Mask uint32 /* 18 bits */
 	_ = zb0001Mask
 	if z.MaxAllocations == 0 {
 		zb0001Len--
@@ -15246,9 +15246,13 @@ func (z *NodeNetwork) MarshalMsg(b []byte) (o []byte, err error) {
 		zb0001Len--
 		zb0001Mask |= 0x4000
 	}
-	if z.Taken == nil {
+	if z.Leased == nil {
 		zb0001Len--
 		zb0001Mask |= 0x8000
+	}
+	if z.HostAddresses == nil {
+		zb0001Len--
+		zb0001Mask |= 0x10000
 	}
 	// variable map header, size zb0001Len
 	o = msgp.AppendMapHeader(o, zb0001Len)
@@ -15377,34 +15381,50 @@ func (z *NodeNetwork) MarshalMsg(b []byte) (o []byte, err error) {
 			}
 		}
 		if (zb0001Mask & 0x8000) == 0 { // if not omitted
-			// string "Taken"
-			o = append(o, 0xa5, 0x54, 0x61, 0x6b, 0x65, 0x6e)
-			o = msgp.AppendArrayHeader(o, uint32(len(z.Taken)))
-			for za0004 := range z.Taken {
+			// string "Leased"
+			o = append(o, 0xa6, 0x4c, 0x65, 0x61, 0x73, 0x65, 0x64)
+			o = msgp.AppendArrayHeader(o, uint32(len(z.Leased)))
+			for za0004 := range z.Leased {
 				o = append(o, 0, 0)
 				zb0009 := len(o)
-				o, err = z.Taken[za0004].AppendBinary(o)
+				o, err = z.Leased[za0004].AppendBinary(o)
 				if err != nil {
-					err = msgp.WrapError(err, "Taken", za0004)
+					err = msgp.WrapError(err, "Leased", za0004)
 					return
 				}
 				zb0009 = len(o) - zb0009
 				o = msgp.AppendBytesTwoPrefixed(o, zb0009)
 			}
 		}
+		if (zb0001Mask & 0x10000) == 0 { // if not omitted
+			// string "HostAddresses"
+			o = append(o, 0xad, 0x48, 0x6f, 0x73, 0x74, 0x41, 0x64, 0x64, 0x72, 0x65, 0x73, 0x73, 0x65, 0x73)
+			o = msgp.AppendArrayHeader(o, uint32(len(z.HostAddresses)))
+			for za0005 := range z.HostAddresses {
+				o = append(o, 0, 0)
+				zb0010 := len(o)
+				o, err = z.HostAddresses[za0005].AppendBinary(o)
+				if err != nil {
+					err = msgp.WrapError(err, "HostAddresses", za0005)
+					return
+				}
+				zb0010 = len(o) - zb0010
+				o = msgp.AppendBytesTwoPrefixed(o, zb0010)
+			}
+		}
 		// string "Subnets"
 		o = append(o, 0xa7, 0x53, 0x75, 0x62, 0x6e, 0x65, 0x74, 0x73)
 		o = msgp.AppendArrayHeader(o, uint32(len(z.Subnets)))
-		for za0005 := range z.Subnets {
+		for za0006 := range z.Subnets {
 			o = append(o, 0, 0)
-			zb0010 := len(o)
-			o, err = z.Subnets[za0005].AppendBinary(o)
+			zb0011 := len(o)
+			o, err = z.Subnets[za0006].AppendBinary(o)
 			if err != nil {
-				err = msgp.WrapError(err, "Subnets", za0005)
+				err = msgp.WrapError(err, "Subnets", za0006)
 				return
 			}
-			zb0010 = len(o) - zb0010
-			o = msgp.AppendBytesTwoPrefixed(o, zb0010)
+			zb0011 = len(o) - zb0011
+			o = msgp.AppendBytesTwoPrefixed(o, zb0011)
 		}
 	}
 	return
@@ -15685,53 +15705,78 @@ func (z *NodeNetwork) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					}
 				}
 			}
-		case "Taken":
+		case "Leased":
 			var zb0012 uint32
 			zb0012, bts, err = msgp.ReadArrayHeaderBytes(bts)
 			if err != nil {
-				err = msgp.WrapError(err, "Taken")
+				err = msgp.WrapError(err, "Leased")
 				return
 			}
-			if cap(z.Taken) >= int(zb0012) {
-				z.Taken = (z.Taken)[:zb0012]
+			if cap(z.Leased) >= int(zb0012) {
+				z.Leased = (z.Leased)[:zb0012]
 			} else {
-				z.Taken = make([]netip.Addr, zb0012)
+				z.Leased = make([]netip.Addr, zb0012)
 			}
-			for za0004 := range z.Taken {
+			for za0004 := range z.Leased {
 				var zb0013 []byte
 				zb0013, bts, err = msgp.ReadBytesZC(bts)
 				if err != nil {
-					err = msgp.WrapError(err, "Taken", za0004)
+					err = msgp.WrapError(err, "Leased", za0004)
 					return
 				}
-				err = z.Taken[za0004].UnmarshalBinary(zb0013)
+				err = z.Leased[za0004].UnmarshalBinary(zb0013)
 				if err != nil {
-					err = msgp.WrapError(err, "Taken", za0004)
+					err = msgp.WrapError(err, "Leased", za0004)
+					return
+				}
+			}
+		case "HostAddresses":
+			var zb0014 uint32
+			zb0014, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "HostAddresses")
+				return
+			}
+			if cap(z.HostAddresses) >= int(zb0014) {
+				z.HostAddresses = (z.HostAddresses)[:zb0014]
+			} else {
+				z.HostAddresses = make([]netip.Addr, zb0014)
+			}
+			for za0005 := range z.HostAddresses {
+				var zb0015 []byte
+				zb0015, bts, err = msgp.ReadBytesZC(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "HostAddresses", za0005)
+					return
+				}
+				err = z.HostAddresses[za0005].UnmarshalBinary(zb0015)
+				if err != nil {
+					err = msgp.WrapError(err, "HostAddresses", za0005)
 					return
 				}
 			}
 		case "Subnets":
-			var zb0014 uint32
-			zb0014, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			var zb0016 uint32
+			zb0016, bts, err = msgp.ReadArrayHeaderBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Subnets")
 				return
 			}
-			if cap(z.Subnets) >= int(zb0014) {
-				z.Subnets = (z.Subnets)[:zb0014]
+			if cap(z.Subnets) >= int(zb0016) {
+				z.Subnets = (z.Subnets)[:zb0016]
 			} else {
-				z.Subnets = make([]netip.Prefix, zb0014)
+				z.Subnets = make([]netip.Prefix, zb0016)
 			}
-			for za0005 := range z.Subnets {
-				var zb0015 []byte
-				zb0015, bts, err = msgp.ReadBytesZC(bts)
+			for za0006 := range z.Subnets {
+				var zb0017 []byte
+				zb0017, bts, err = msgp.ReadBytesZC(bts)
 				if err != nil {
-					err = msgp.WrapError(err, "Subnets", za0005)
+					err = msgp.WrapError(err, "Subnets", za0006)
 					return
 				}
-				err = z.Subnets[za0005].UnmarshalBinary(zb0015)
+				err = z.Subnets[za0006].UnmarshalBinary(zb0017)
 				if err != nil {
-					err = msgp.WrapError(err, "Subnets", za0005)
+					err = msgp.WrapError(err, "Subnets", za0006)
 					return
 				}
 			}
@@ -15763,7 +15808,7 @@ func (z *NodeNetwork) Msgsize() (s int) {
 	for za0002 := range z.RangeSets {
 		s += 1 + 7 + msgp.ArrayHeaderSize + (len(z.RangeSets[za0002].Ranges) * (19 + msgp.BinaryAppenderSize + msgp.BinaryAppenderSize + msgp.IntSize)) + 7 + msgp.BoolSize
 	}
-	s += 6 + msgp.ArrayHeaderSize + (len(z.Taken) * (msgp.BinaryAppenderSize)) + 8 + msgp.ArrayHeaderSize + (len(z.Subnets) * (msgp.BinaryAppenderSize))
+	s += 7 + msgp.ArrayHeaderSize + (len(z.Leased) * (msgp.BinaryAppenderSize)) + 14 + msgp.ArrayHeaderSize + (len(z.HostAddresses) * (msgp.BinaryAppenderSize)) + 8 + msgp.ArrayHeaderSize + (len(z.Subnets) * (msgp.BinaryAppenderSize))
 	return
 }
 

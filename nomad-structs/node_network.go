@@ -38,8 +38,10 @@ type NodeNetwork struct {
 	// RangeSets has the file's own addresses, if the servers must choose among them: on a
 	// shared link for the whole cluster, and otherwise for this node alone.
 	RangeSets []RangeSet `msg:",omitempty" level:"2"`
-	// Taken has the addresses in those that are leased to others and, on a shared link, the host's own.
-	Taken []netip.Addr `msg:",omitempty" level:"2"`
+	// Leased has the addresses in those that host-local has leased to anything but the node's allocations.
+	Leased []netip.Addr `msg:",omitempty" level:"2"`
+	// HostAddresses has, on a shared link, the host's own, be they in a host network or not.
+	HostAddresses []netip.Addr `msg:",omitempty" level:"2"`
 	// Subnets are the bridge's. With a cluster network, the bridge takes work
 	// only once these are the node's CIDRs, in the same order.
 	Subnets []netip.Prefix

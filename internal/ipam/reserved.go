@@ -64,8 +64,7 @@ func reports(alloc *structs.Allocation, address netip.Addr) bool {
 	})
 }
 
-// OfNode returns the addresses that a node itself keeps from all allocations: its
-// own, and those that it knows to be taken on its shared links. Some may repeat.
+// OfNode returns a node's own addresses. Some may repeat.
 func OfNode(node *structs.Node) []netip.Addr {
 	var addresses []netip.Addr
 	for _, device := range node.NodeResources.NodeNetworks {
@@ -76,8 +75,18 @@ func OfNode(node *structs.Node) []netip.Addr {
 		}
 	}
 	for i := range node.NodeResources.Networks {
+		addresses = append(addresses, node.NodeResources.Networks[i].HostAddresses...)
+	}
+	return addresses
+}
+
+// WithheldBy returns the addresses that a node keeps from the allocations of all
+// nodes: its own, and those that it has leased to others on a shared link.
+func WithheldBy(node *structs.Node) []netip.Addr {
+	addresses := OfNode(node)
+	for i := range node.NodeResources.Networks {
 		if network := &node.NodeResources.Networks[i]; network.SharedLink {
-			addresses = append(addresses, network.Taken...)
+			addresses = append(addresses, network.Leased...)
 		}
 	}
 	return addresses

@@ -44,10 +44,10 @@ func (c *CNI) describeRanges(networks []structs.NodeNetwork, links []Link, fresh
 		isStatic := slices.ContainsFunc(sets[i], func(set structs.RangeSet) bool { return set.Static })
 		if network.SharedLink || isStatic || overlapsOthers(sets, i) {
 			network.RangeSets = sets[i]
-			network.Taken = c.foreignLeases(definition, sets[i], fresh)
+			network.Leased = c.foreignLeases(definition, sets[i], fresh)
 		}
 		if network.SharedLink {
-			network.Taken = append(network.Taken, c.hostAddresses(parent, links)...)
+			network.HostAddresses = c.hostAddresses(parent, links)
 		}
 	}
 }

@@ -28,12 +28,12 @@ func TestRangesAreReportedWhereTheyCouldCollide(t *testing.T) {
 	must.NoError(t, os.WriteFile(filepath.Join(leases, "macvlan", "10.1.0.3"), []byte("own\r\neth0"), 0o600))
 	must.NoError(t, os.WriteFile(filepath.Join(leases, "macvlan", "10.1.0.4"), []byte("other\r\neth0"), 0o600))
 	files := []struct{ name, plugin, subnet, want string }{
-		{"macvlan", `"macvlan", "master": "up0"`, "10.1.0.0/29", "true [10.1.0.2-10.1.0.6] [10.1.0.4 192.0.2.1]"},
-		{"lent", `"host-device", "device": "up0"`, "10.2.0.0/29", "true [10.2.0.2-10.2.0.6] []"},
-		{"joined", `"bridge", "bridge": "joined"`, "10.3.0.0/29", "true [10.3.0.2-10.3.0.6] [192.0.2.1]"},
-		{"alone", `"bridge", "bridge": "alone"`, "10.4.0.0/29", "false [] []"},
-		{"narrow", `"bridge", "bridge": "absent"`, "10.5.0.0/30", "false [10.5.0.2] []"},
-		{"wide", `"ptp"`, "10.5.0.0/29", "false [10.5.0.2-10.5.0.6] []"},
+		{"macvlan", `"macvlan", "master": "up0"`, "10.1.0.0/29", "true [10.1.0.2-10.1.0.6] [10.1.0.4] [192.0.2.1]"},
+		{"lent", `"host-device", "device": "up0"`, "10.2.0.0/29", "true [10.2.0.2-10.2.0.6] [] []"},
+		{"joined", `"bridge", "bridge": "joined"`, "10.3.0.0/29", "true [10.3.0.2-10.3.0.6] [] [192.0.2.1]"},
+		{"alone", `"bridge", "bridge": "alone"`, "10.4.0.0/29", "false [] [] []"},
+		{"narrow", `"bridge", "bridge": "absent"`, "10.5.0.0/30", "false [10.5.0.2] [] []"},
+		{"wide", `"ptp"`, "10.5.0.0/29", "false [10.5.0.2-10.5.0.6] [] []"},
 	}
 	var networks []structs.NodeNetwork
 	for _, file := range files {
@@ -47,6 +47,6 @@ func TestRangesAreReportedWhereTheyCouldCollide(t *testing.T) {
 	must.NoError(t, err)
 	c.describeRanges(networks, host.Links, true)
 	for i, network := range networks {
-		must.Eq(t, files[i].want, fmt.Sprint(network.SharedLink, network.RangeSets, network.Taken), must.Sprint(network.Mode))
+		must.Eq(t, files[i].want, fmt.Sprint(network.SharedLink, network.RangeSets, network.Leased, network.HostAddresses), must.Sprint(network.Mode))
 	}
 }

@@ -20,7 +20,7 @@ type AddressConflict struct {
 	Users   []AddressUser
 }
 
-// AddressUser is an allocation that reports an address or, without an AllocID, a node that has or knows of it.
+// AddressUser is an allocation that reports an address or, without an AllocID, a node that has it.
 type AddressUser struct{ AllocID, NodeID, Network string }
 
 // linkAddress has no node for an address on a shared link.

@@ -29,7 +29,7 @@ func (t *tx) noteUnreserved(old, alloc *structs.Allocation) {
 func (s *Snapshot) nodeAddressesIn(set ipam.Set) int64 {
 	var found Set[netip.Addr]
 	for node := range s.Nodes("") {
-		for _, address := range ipam.OfNode(node) {
+		for _, address := range ipam.WithheldBy(node) {
 			if set.Contains(address) && s.AddressClaim(address) == nil {
 				found.Add(address)
 			}

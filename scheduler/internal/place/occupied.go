@@ -15,7 +15,7 @@ type occupancy struct {
 }
 
 func occupancyOf(node *structs.Node, holders []*structs.Allocation) occupancy {
-	found := occupancy{shared: ipam.OfNode(node)}
+	found := occupancy{shared: ipam.WithheldBy(node)}
 	for _, alloc := range holders {
 		shared, local := ipam.Unreserved(node, alloc)
 		found.shared = append(found.shared, shared...)

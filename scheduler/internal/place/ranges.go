@@ -166,7 +166,7 @@ func (r *rangeChooser) ownIn(network *structs.NodeNetwork, set structs.RangeSet)
 
 func (r *rangeChooser) freeOnNode(network *structs.NodeNetwork, address netip.Addr) bool {
 	unit := ledger.AddressUnit(address)
-	if r.account.Holds(unit) && !slices.Contains(r.inherited, unit) || slices.Contains(network.Taken, address) {
+	if r.account.Holds(unit) && !slices.Contains(r.inherited, unit) || slices.Contains(network.Leased, address) {
 		return false
 	}
 	return !slices.ContainsFunc(r.chosen, func(a structs.AllocatedAddress) bool { return a.Address.Addr() == address })
