@@ -58,6 +58,7 @@ func (c *Client) runNetworking(ctx context.Context) {
 	loops.Go(func() { c.networking.overlay.Follow(ctx, c.rpc, c.credentials, c.uplink.Registered()) })
 	loops.Go(func() { c.networking.manager.RetryClosed(ctx) })
 	loops.Go(func() { c.networking.manager.CollectGarbage(ctx) })
+	loops.Go(func() { c.networking.manager.RelayDNS(ctx) })
 	loops.Go(func() { c.runENI(ctx) })
 	loops.Wait()
 }

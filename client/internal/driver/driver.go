@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/berth-scheduler/berth/client/internal/resolver"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -85,6 +86,8 @@ type Task struct {
 
 	NetworkNamespace string // empty in host mode
 	ResolvConf       string // empty if the task uses the host's
+	// DNS has those of its settings that the job or its CNI network chose, for a task in another namespace.
+	DNS resolver.Config
 
 	// Ports are all of the allocation's.
 	Ports    []structs.AllocatedPort

@@ -49,6 +49,7 @@ func (m *Manager) collect(ctx context.Context, mode string) {
 	if err != nil || definition.DisableGC {
 		return
 	}
+	definition = negotiate(definition, filepath.SplitList(m.config.CNIPath))
 	if speaks, _ := version.GreaterThanOrEqualTo(definition.SpecVersion(), "1.1.0"); !speaks {
 		return
 	}

@@ -47,6 +47,7 @@ type Manager struct {
 	closures    *closures
 	trying      keylock.Locks[string] // by mode
 	collections collections
+	relays      relays
 
 	// untaggedBranches lets tests run on a kernel without VLAN links.
 	untaggedBranches bool
@@ -110,6 +111,9 @@ func (m *Manager) setUp(ctx context.Context, a *Attachment) ([]structs.AllocNetw
 	}
 	if err := createNamespace(a.NamespacePath); err != nil {
 		return nil, a.namespaceError(err)
+	}
+	if err := m.relays.start(a); err != nil {
+		return nil, err
 	}
 	var statuses []structs.AllocNetwork
 	for i := range a.Networks {
@@ -199,6 +203,7 @@ func (m *Manager) tearDown(ctx context.Context, a *Attachment) error {
 	if err := removeNamespace(a.NamespacePath); err != nil {
 		return err
 	}
+	m.relays.stop(a.ContainerID)
 	return os.RemoveAll(a.dir())
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/containernetworking/cni/pkg/utils"
 
 	"github.com/berth-scheduler/berth/client/internal/nodefault"
+	"github.com/berth-scheduler/berth/client/internal/resolver"
 	"github.com/berth-scheduler/berth/internal/cniconf"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -45,6 +46,9 @@ func (m *Manager) Plan(alloc *structs.Allocation, interpolate func(string) strin
 	}
 	if len(asks) == 1 && asks[0].Mode == structs.NetworkModeNone {
 		return a, nil
+	}
+	if !slices.ContainsFunc(asks, func(ask *structs.NetworkResource) bool { return ask.DNS != nil && len(ask.DNS.Servers) > 0 }) {
+		a.NameServers = resolver.Substitutes(relayAddress.Addr())
 	}
 	for i, ask := range asks {
 		if ask.Mode == structs.NetworkModeBridge {

@@ -40,6 +40,11 @@ func (r *Runner) describe(spec *structs.Task) (*driver.Task, error) {
 		ResolvConf: r.ResolvConf, Ports: r.Alloc.Ports, Resources: r.resources(spec), KillSignal: spec.KillSignal,
 		Logs: driver.Logs{Disabled: logs.Disabled, MaxFiles: logs.MaxFiles, MaxFileBytes: int64(logs.MaxFileSizeMB) << 20},
 	}
+	dns, err := r.ownDNS()
+	if err != nil {
+		return nil, driver.Permanent(err)
+	}
+	described.DNS = dns
 	if r.Attachment != nil {
 		described.NetworkNamespace = r.Attachment.NamespacePath
 	}

@@ -3,14 +3,15 @@ package runner
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
+	"net/netip"
 	"os"
 	"strings"
 
+	"github.com/berth-scheduler/berth/client/internal/resolver"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
-
-const hostResolvConf = "/etc/resolv.conf"
 
 // dns returns the allocation's own settings, or nil if it uses the host's.
 func (r *Runner) dns() *structs.DNSConfig {
@@ -35,16 +36,18 @@ func (r *Runner) writeResolvConf(context.Context) error {
 		return err
 	}
 	r.ResolvConf = ""
-	dns := r.dns()
-	if dns == nil {
-		return nil
-	}
-	host, err := os.ReadFile(hostResolvConf)
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+	dns, err := r.ownDNS()
+	if err != nil {
 		return err
 	}
+	if r.Attachment != nil {
+		dns = dns.Over(resolver.Config{Servers: r.Attachment.NameServers})
+	}
+	if dns.Empty() {
+		return nil
+	}
 	r.ResolvConf = r.Dir.ResolvConf()
-	content := renderResolvConf(dns, string(host), r.environment(nil).Interpolate)
+	content := dns.Over(resolver.Host()).String()
 	if err := os.WriteFile(r.ResolvConf, []byte(content), 0o644); err != nil {
 		return err
 	}
@@ -52,24 +55,23 @@ func (r *Runner) writeResolvConf(context.Context) error {
 	return os.Chmod(r.ResolvConf, 0o644)
 }
 
-// renderResolvConf takes from the host's file each setting that dns leaves out.
-func renderResolvConf(dns *structs.DNSConfig, host string, interpolate func(string) string) string {
-	var out strings.Builder
-	section := func(keyword, separator string, values []string) {
-		if len(values) > 0 {
-			out.WriteString(keyword + " " + interpolate(strings.Join(values, separator)) + "\n")
-			return
-		}
-		for line := range strings.Lines(host) {
-			if fields := strings.Fields(line); len(fields) > 1 && fields[0] == keyword {
-				out.WriteString(strings.Join(fields, " ") + "\n")
-			}
-		}
+// ownDNS returns the allocation's own settings with their references filled in.
+func (r *Runner) ownDNS() (own resolver.Config, err error) {
+	dns := r.dns()
+	if dns == nil {
+		return own, nil
 	}
-	section("nameserver", "\nnameserver ", dns.Servers)
-	section("search", " ", dns.Searches)
-	section("options", " ", dns.Options)
-	return out.String()
+	env := r.environment(nil)
+	fill := func(values []string) []string { return strings.Fields(env.Interpolate(strings.Join(values, " "))) }
+	own.Searches, own.Options = fill(dns.Searches), fill(dns.Options)
+	for _, text := range fill(dns.Servers) {
+		server, err := netip.ParseAddr(text)
+		if err != nil {
+			return own, fmt.Errorf("the DNS server %q is not an IP address", text)
+		}
+		own.Servers = append(own.Servers, server)
+	}
+	return own, nil
 }
 
 func (r *Runner) removeResolvConf(context.Context) error {

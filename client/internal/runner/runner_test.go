@@ -130,13 +130,6 @@ func TestRestartPolicy(t *testing.T) {
 	must.False(t, allowed)
 }
 
-func TestResolvConfKeepsWhatTheJobLeavesOut(t *testing.T) {
-	const host = "# comment\nnameserver 10.0.0.2\nsearch host.example\noptions ndots:2\n"
-	dns := &structs.DNSConfig{Searches: []string{"a.example", "b.example"}}
-	must.Eq(t, "nameserver 10.0.0.2\nsearch a.example b.example\noptions ndots:2\n",
-		renderResolvConf(dns, host, func(text string) string { return text }))
-}
-
 func TestEventsStaySmallAndValid(t *testing.T) {
 	e := setupEvent("x" + strings.Repeat("é", 1<<20))
 	for _, text := range []string{e.DisplayMessage, e.Details["message"]} {

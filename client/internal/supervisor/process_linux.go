@@ -69,10 +69,24 @@ func enterNamespaces(spec *Spec) error {
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_SLAVE, ""); err != nil {
 		return fmt.Errorf("detach the task's mounts from the host's: %w", err)
 	}
-	if err := unix.Mount(spec.ResolvConf, resolvConf, "", unix.MS_BIND, ""); err != nil {
+	if err := coverResolvConf(spec.ResolvConf); err != nil {
 		return fmt.Errorf("mount the task's DNS settings on %s, which must exist on the host: %w", resolvConf, err)
 	}
 	return nil
+}
+
+// coverResolvConf mounts on a symbolic link itself. systemd-resolved replaces the link's target
+// whenever its settings change, and the kernel drops what is mounted on a file that is replaced.
+func coverResolvConf(own string) error {
+	link, err := unix.Open(resolvConf, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(link)
+	if unix.Mount(own, fmt.Sprint("/proc/thread-self/fd/", link), "", unix.MS_BIND, "") == nil {
+		return nil
+	}
+	return unix.Mount(own, resolvConf, "", unix.MS_BIND, "")
 }
 
 func (p *process) signal(signal syscall.Signal) {

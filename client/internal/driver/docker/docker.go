@@ -53,7 +53,8 @@ type Driver struct {
 	// daemon is what the daemon last said of itself, and nil until it has.
 	daemon atomic.Pointer[daemonFacts]
 	// importing is held while the door's image is made.
-	importing sync.Mutex
+	importing   sync.Mutex
+	bridgeRelay bridgeRelay
 
 	mu   sync.Mutex
 	runs map[string]*run

@@ -8,90 +8,36 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
+	"github.com/berth-scheduler/berth/client/internal/resolver"
 	"github.com/berth-scheduler/berth/client/internal/rootfile"
 	"github.com/berth-scheduler/berth/internal/dockerconf"
 )
 
-// hostResolvConfs are tried in order. The second has the servers behind systemd's stub on loopback.
-var hostResolvConfs = []string{"/etc/resolv.conf", "/run/systemd/resolve/resolv.conf"}
-
-// resolver is the content of a resolv.conf.
-type resolver struct {
-	servers           []netip.Addr
-	searches, options []string
-}
-
-func parseResolver(text []byte) (r resolver) {
-	for line := range strings.Lines(string(text)) {
-		switch fields := strings.Fields(line); {
-		case len(fields) < 2:
-		case fields[0] == "nameserver":
-			if server, err := netip.ParseAddr(fields[1]); err == nil {
-				r.servers = append(r.servers, server)
-			}
-		case fields[0] == "search" || fields[0] == "domain":
-			r.searches = fields[1:]
-		case fields[0] == "options":
-			r.options = append(r.options, fields[1:]...)
-		}
-	}
-	return r
-}
-
-// over takes from base each setting that r leaves out.
-func (r resolver) over(base resolver) resolver {
-	if len(r.servers) == 0 {
-		r.servers = base.servers
-	}
-	if len(r.searches) == 0 {
-		r.searches = base.searches
-	}
-	if len(r.options) == 0 {
-		r.options = base.options
-	}
-	return r
-}
-
-func (r resolver) String() string {
-	var text strings.Builder
-	for _, server := range r.servers {
-		fmt.Fprintln(&text, "nameserver", server)
-	}
-	if len(r.searches) > 0 {
-		fmt.Fprintln(&text, "search", strings.Join(r.searches, " "))
-	}
-	if len(r.options) > 0 {
-		fmt.Fprintln(&text, "options", strings.Join(r.options, " "))
-	}
-	return text.String()
-}
-
-// hostResolver leaves out the servers on loopback, which another namespace cannot reach.
-func hostResolver() (r resolver) {
-	for _, path := range hostResolvConfs {
-		text, _ := os.ReadFile(path) // a file that is missing says nothing
-		found := parseResolver(text)
-		found.servers = slices.DeleteFunc(found.servers, netip.Addr.IsLoopback)
-		r = r.over(found)
-	}
-	return r
-}
-
 // ownResolver has the settings of the task, and beneath them those of its group.
-func (p *plan) ownResolver() (resolver, error) {
-	own := resolver{p.config.DNSServers, p.config.DNSSearchDomains, p.config.DNSOptions}
+func (p *plan) ownResolver() resolver.Config {
+	own := resolver.Config{Servers: p.config.DNSServers, Searches: p.config.DNSSearchDomains, Options: p.config.DNSOptions}
+	return own.Over(p.task.DNS)
+}
+
+// groupResolver returns what the other tasks in the group's network see.
+func (p *plan) groupResolver() (resolver.Config, error) {
 	if p.task.ResolvConf == "" {
-		return own, nil
+		// There are substitutes only if the network is older than the node's resolver. It has no relay then.
+		servers := slices.DeleteFunc(resolver.Substitutes(netip.Addr{}), func(a netip.Addr) bool { return !a.IsValid() })
+		host := resolver.Host()
+		if servers != nil {
+			host.Servers = servers
+		}
+		return host, nil
 	}
 	file, err := openRegular(filepath.Dir(p.task.ResolvConf), filepath.Base(p.task.ResolvConf))
 	if err != nil {
-		return own, fmt.Errorf("read the group's DNS settings: %w", err)
+		return resolver.Config{}, fmt.Errorf("read the group's DNS settings: %w", err)
 	}
 	defer file.Close()
 	text, err := io.ReadAll(io.LimitReader(file, mebibyte))
-	return own.over(parseResolver(text)), err
+	return resolver.Parse(text), err
 }
 
 // openRegular opens a file in a directory that tasks may have written to, and nothing outside it.
@@ -106,12 +52,12 @@ func openRegular(dir, name string) (*os.File, error) {
 
 // writeNetworkFiles does for a container in its group's network what Docker does for one in its own.
 func (p *plan) writeNetworkFiles() ([]dockerconf.Volume, error) {
-	dns, err := p.ownResolver()
+	group, err := p.groupResolver()
 	if err != nil {
 		return nil, err
 	}
 	hostname, hostnameErr := p.writeOwnFile("hostname", p.hostname()+"\n")
-	resolvConf, resolvConfErr := p.writeOwnFile("resolv.conf", dns.over(hostResolver()).String())
+	resolvConf, resolvConfErr := p.writeOwnFile("resolv.conf", p.ownResolver().Over(group).String())
 	hosts, hostsErr := p.writeHosts()
 	if err := errors.Join(hostnameErr, resolvConfErr, hostsErr); err != nil {
 		return nil, err

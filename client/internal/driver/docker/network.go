@@ -39,11 +39,8 @@ func (p *plan) addNetwork() error {
 		return nil
 	}
 	p.container.Hostname = cmp.Or(c.Hostname, p.task.Hostname)
-	dns, err := p.ownResolver()
-	if err != nil {
-		return err
-	}
-	h.DNS, h.DNSSearch, h.DNSOptions = dns.servers, dns.searches, dns.options
+	dns := p.ownResolver()
+	h.DNS, h.DNSSearch, h.DNSOptions = dns.Servers, dns.Searches, dns.Options
 	for _, host := range c.ExtraHosts {
 		h.ExtraHosts = append(h.ExtraHosts, host.Name+":"+host.Address)
 	}

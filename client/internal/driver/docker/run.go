@@ -33,6 +33,8 @@ type record struct {
 	// IPv6First says which of the container's addresses services advertise.
 	IPv6First bool    `json:",omitempty"`
 	Output    *output `json:",omitempty"` // nil if it is not collected
+	// RelaysDNS is set if its name server is the bridge's address.
+	RelaysDNS bool `json:",omitempty"`
 
 	// These are saved once the container is known to have started.
 	ContainerID string    `json:",omitempty"`

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"time"
 
 	"github.com/containerd/errdefs"
@@ -109,7 +110,12 @@ func (r *run) launch(ctx context.Context, task *driver.Task) error {
 	if err := r.vacate(ctx, name); err != nil {
 		return err
 	}
+	relayed := p.needsRelay() && r.relayDNS(ctx, daemon)
+	if relayed {
+		p.host.DNS = []netip.Addr{daemon.bridgeIP}
+	}
 	if err := r.update(func(saved *record) {
+		saved.RelaysDNS = relayed
 		saved.Name, saved.ImageID, saved.IPv6First, saved.Output = name, imageID, config.AdvertiseIPv6, logs
 	}); err != nil {
 		return fmt.Errorf("save the record of the container: %w", err)

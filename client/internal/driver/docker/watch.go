@@ -36,6 +36,7 @@ type daemonFacts struct {
 	runtimes                    []string
 	cores                       int
 	bridgeIP                    netip.Addr
+	bridgeSubnet                netip.Prefix
 
 	limitsSwap, mapsUsers, setsEndpointMAC bool
 }
@@ -79,6 +80,7 @@ func (d *Driver) learn(ctx context.Context) (*daemonFacts, error) {
 	}
 	if bridge, err := d.engine.api(ctx).NetworkInspect(ctx, "bridge", client.NetworkInspectOptions{}); err == nil {
 		for _, config := range bridge.Network.IPAM.Config {
+			facts.bridgeSubnet = config.Subnet
 			// Until its first restart, a daemon names only the subnet.
 			if facts.bridgeIP = config.Gateway; !facts.bridgeIP.IsValid() {
 				facts.bridgeIP = config.Subnet.Addr().Next()
@@ -132,6 +134,7 @@ func (d *Driver) layer(failure error) fingerprint.Layer {
 // Run follows the daemon's coming and going, and collects what is no longer needed, until ctx ends.
 func (d *Driver) Run(ctx context.Context, report func(fingerprint.Layer)) {
 	defer d.engine.closeIdle()
+	defer d.bridgeRelay.close()
 	arrived := make(chan struct{}, 1)
 	var loops sync.WaitGroup
 	loops.Go(func() { d.watch(ctx, report, arrived) })
@@ -166,6 +169,9 @@ func (d *Driver) watch(ctx context.Context, report func(fingerprint.Layer), arri
 			}
 		}
 		healthy = err == nil
+		if healthy {
+			d.resumeRelay(ctx, d.daemon.Load())
+		}
 		select {
 		case <-ctx.Done():
 			return

@@ -1,4 +1,4 @@
-package docker
+package resolver
 
 import (
 	"slices"
@@ -10,10 +10,10 @@ import (
 func FuzzResolverIsReadBack(f *testing.F) {
 	f.Add("# a\nnameserver 10.0.0.1\r\nnameserver fe80::1%eth0 b\nnameserver x\ndomain a\nsearch b c\noptions ndots:2\noptions\trotate\nsearch")
 	f.Fuzz(func(t *testing.T, text string) {
-		read := parseResolver([]byte(text))
-		again := parseResolver([]byte(read.String()))
-		must.True(t, slices.Equal(read.servers, again.servers))
-		must.Eq(t, read.searches, again.searches)
-		must.Eq(t, read.options, again.options)
+		read := Parse([]byte(text))
+		again := Parse([]byte(read.String()))
+		must.True(t, slices.Equal(read.Servers, again.Servers))
+		must.Eq(t, read.Searches, again.Searches)
+		must.Eq(t, read.Options, again.Options)
 	})
 }

@@ -1,0 +1,7 @@
+//go:build !linux
+
+package network
+
+import "github.com/berth-scheduler/berth/client/internal/resolver"
+
+func listenForDNS(string) (*resolver.Relay, error) { return nil, errNotLinux }
