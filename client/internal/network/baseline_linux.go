@@ -37,15 +37,35 @@ func (a *Attachment) baselinePath(n *Network) string {
 	return filepath.Join(a.dir(), n.Interface+".baseline")
 }
 
+func (a *Attachment) loadBaseline(n *Network) (saved baseline, found bool) {
+	content, err := os.ReadFile(a.baselinePath(n))
+	return saved, err == nil && json.Unmarshal(content, &saved) == nil
+}
+
+// Repairable reports whether every interface is still in the namespace.
+// A watch can then take the attachment up in whatever state the host or the tasks have left it.
+func (a *Attachment) Repairable() bool {
+	return len(a.Networks) > 0 && a.check() == nil && inNamespace(a.NamespacePath, func() error {
+		for i := range a.Networks {
+			saved, found := a.loadBaseline(&a.Networks[i])
+			if !found {
+				return os.ErrNotExist
+			}
+			if _, err := netlink.LinkByIndex(saved.Index); err != nil {
+				return err
+			}
+		}
+		return nil
+	}) == nil
+}
+
 // baselineOf returns a network's saved baseline. If there is none, it takes and saves one.
 func (a *Attachment) baselineOf(n *Network, device string) (baseline, error) {
-	var saved baseline
-	content, err := os.ReadFile(a.baselinePath(n))
-	if err == nil && json.Unmarshal(content, &saved) == nil {
+	if saved, found := a.loadBaseline(n); found {
 		return saved, nil
 	}
 	var taken baseline
-	err = inNamespace(a.NamespacePath, func() error {
+	err := inNamespace(a.NamespacePath, func() error {
 		link, err := netlink.LinkByName(device)
 		if err != nil {
 			return err

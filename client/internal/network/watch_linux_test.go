@@ -195,6 +195,8 @@ func TestTasksKeepTheirOwnChanges(t *testing.T) {
 	manager.in("ip route delete default; ip address add 10.9.0.1/24 dev eth0")
 	manager.awaitCondition(manager.address() + "/20 10.9.0.1/24")
 	must.StrNotContains(t, manager.in("ip route"), "default")
+	manager.in("ip -4 address flush eth0; ip link set eth0 down name wan")
+	must.True(t, manager.Repairable()) // So a new agent restarts nothing.
 
 	root := h.watch(allocation("bridge"), TasksMay)
 	root.in("ip route replace default via 172.26.64.99; ip address add 10.9.0.2/24 dev eth0")

@@ -4,3 +4,6 @@ package network
 
 // Watch does nothing, since no attachment can be up.
 func (*Manager) Watch(*Attachment, TaskControl, func(Condition)) (stop func()) { return func() {} }
+
+// Repairable reports false, for the same reason.
+func (*Attachment) Repairable() bool { return false }

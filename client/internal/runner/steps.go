@@ -207,7 +207,7 @@ func (r *Runner) networkDown(ctx context.Context) error {
 }
 
 func (r *Runner) networkIntact() error {
-	if r.Attachment == nil {
+	if r.Attachment == nil || r.Attachment.Repairable() {
 		return nil
 	}
 	return r.host.Network.Intact(r.Attachment)
