@@ -31,6 +31,10 @@ var networkFaults = []clientFault{
 		localhost(c.t).ip("link set " + lanPortOf(client) + " down")
 		return func() { localhost(c.t).ip("link set " + lanPortOf(client) + " up") }
 	}},
+	{"flush the firewall", func(_ *chaos, client *agent) func() {
+		client.succeed("nft", "flush ruleset")
+		return func() {}
+	}},
 	{"change the address", func(_ *chaos, client *agent) func() {
 		const other = "10.99.0.200"
 		client.readdress(client.address, other)

@@ -67,6 +67,10 @@ func TestChaos(t *testing.T) {
 
 	c.note("settling")
 	work.settle()
+	c.awaitAnswers()
+	// Berth's table stands in for the NAT rules that a plugin lost in a flush. The audit counts the plugin's own.
+	c.leader().stop("leased")
+	work.settle()
 	c.awaitAgreement()
 	c.awaitAnswers()
 	c.awaitSameReplicas()
