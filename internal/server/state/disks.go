@@ -121,7 +121,7 @@ func (s *Snapshot) keptData(record *JobRecord) (kept []keptData) {
 // While a lower count is deferred, such a replica is still replaced after a failure or a drain.
 func isScaledAway(record *JobRecord, group *structs.TaskGroup, last *structs.Allocation) bool {
 	interrupted := last.DesiredStatus == structs.AllocDesiredRun || last.DesiredDescription == structs.AllocMigrating
-	return *group.Count > 0 && last.Index >= *group.Count && !(interrupted && record.OpenEvals > 0)
+	return *group.Count > 0 && last.Index >= *group.Count && (!interrupted || record.OpenEvals == 0)
 }
 
 // keptDataOn returns, by the ID of its holder, the data of some allocations that successors may take.

@@ -134,7 +134,7 @@ func (r *reconciler) survivor(a, b *structs.Allocation) *structs.Allocation {
 	alike := r.updatesInPlace(original) == r.updatesInPlace(replacement)
 	keepOriginal := originalHealth >= replacementHealth
 	switch {
-	case r.job.Type != structs.JobTypeBatch && oneServesMore && !(alike && r.keepsByName()):
+	case r.job.Type != structs.JobTypeBatch && oneServesMore && (!alike || !r.keepsByName()):
 		// That one stays. If it is outdated, it is then updated like the others.
 	case !r.runsSameTasks(original) && (r.runsSameTasks(replacement) || original.Ended()):
 		keepOriginal = false
