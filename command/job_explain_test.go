@@ -1,7 +1,10 @@
 package command
 
 import (
+	"strings"
 	"testing"
+
+	"github.com/shoenig/test/must"
 
 	"github.com/berth-scheduler/berth/internal/httpapi/apitest"
 )
@@ -21,4 +24,32 @@ func TestExplainRoomAndOneNode(t *testing.T) {
 	berth(t, 0, "node eligibility -disable "+node.Name)
 	berth(t, 0, "job explain -node "+node.Name+" web", "NodeIneligible", "berth node eligibility -enable")
 	berth(t, 1, "job explain -node nowhere web", `no node matches "nowhere"`)
+}
+
+func TestExplainNamesARemovedGroupThatRunsOn(t *testing.T) {
+	const withWorker = `job "web" {
+  update { canary = 1 }
+  group "app" {
+    task "main" {
+      driver = "raw_exec"
+      config { command = "/bin/old" }
+    }
+  }
+  group "worker" {
+    task "main" {
+      driver = "raw_exec"
+      config { command = "/bin/work" }
+    }
+  }
+}`
+	app, _, _ := strings.Cut(withWorker, `group "worker"`)
+	startCluster(t).Add(t, apitest.Node(3))
+	berthWithInput(t, withWorker, 0, "job run -")
+
+	// Without a trial the group stops at once, so nothing of it waits.
+	writeFile(t, "same.hcl", app+"}")
+	must.StrNotContains(t, berth(t, 0, "job explain same.hcl"), "worker")
+
+	berthWithInput(t, strings.Replace(app, "/bin/old", "/bin/new", 1)+"}", 0, "job run -")
+	berth(t, 0, "job explain web", `Group "worker"`, "CountDeferred: 1 replica")
 }

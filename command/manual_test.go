@@ -103,6 +103,30 @@ func TestManualAndHelpNameRealCommands(t *testing.T) {
 	must.Eq(t, "-jsno", firstUnknown(root, []string{"job", "status", "web", "-jsno"}))
 }
 
+func TestMessagesNameRealCommands(t *testing.T) {
+	root := newRootCommand()
+	root.InitDefaultCompletionCmd()
+	advised := regexp.MustCompile("(?:`|\\\\\"|: )berth ([\\w -]+)")
+	checked := 0
+	must.NoError(t, filepath.WalkDir("..", func(path string, entry fs.DirEntry, err error) error {
+		switch {
+		case err != nil:
+			return err
+		case entry.IsDir() && path != ".." && strings.HasPrefix(entry.Name(), "."):
+			return fs.SkipDir // .build has the source of past releases
+		case !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go"):
+			return nil
+		}
+		text, err := os.ReadFile(path)
+		for _, found := range advised.FindAllStringSubmatch(string(text), -1) {
+			checked++
+			test.Eq(t, "", firstUnknown(root, strings.Fields(found[1])), test.Sprint(path, ": berth ", found[1]))
+		}
+		return err
+	}))
+	must.Positive(t, checked)
+}
+
 // firstUnknown returns the first command or flag of a line that does not exist.
 func firstUnknown(cmd *cobra.Command, line []string) string {
 	for _, text := range line {

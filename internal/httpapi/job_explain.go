@@ -1,6 +1,9 @@
 package httpapi
 
 import (
+	"maps"
+	"slices"
+
 	"github.com/berth-scheduler/berth/internal/api"
 	"github.com/berth-scheduler/berth/internal/server"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -50,9 +53,9 @@ func (r *request) replyExplanation(run *server.DryRun, err error) error {
 		return err
 	}
 	explanation := api.JobExplanation{JobID: run.Job.ID, Namespace: run.Job.Namespace}
-	for _, group := range run.Job.TaskGroups {
-		explained := api.GroupExplanation{Name: group.Name, Reasons: []structs.RuledOut{}}
-		if outcome := run.Groups[group.Name]; outcome != nil {
+	for _, name := range explainedGroups(run) {
+		explained := api.GroupExplanation{Name: name, Reasons: []structs.RuledOut{}}
+		if outcome := run.Groups[name]; outcome != nil {
 			explained.Wanted = outcome.Ignore + outcome.Place + outcome.InPlaceUpdate + outcome.DestructiveUpdate + outcome.Migrate + outcome.Canary
 			explained.Waiting = outcome.Queued
 			if outcome.Failure != nil {
@@ -66,4 +69,18 @@ func (r *request) replyExplanation(run *server.DryRun, err error) error {
 		explanation.Groups = append(explanation.Groups, explained)
 	}
 	return r.reply(explanation)
+}
+
+// explainedGroups returns the job's groups, and then those that it has removed but whose replicas are held or wait.
+func explainedGroups(run *server.DryRun) (names []string) {
+	for _, group := range run.Job.TaskGroups {
+		names = append(names, group.Name)
+	}
+	for _, name := range slices.Sorted(maps.Keys(run.Groups)) {
+		outcome := run.Groups[name]
+		if run.Job.LookupTaskGroup(name) == nil && (len(outcome.Holds) > 0 || outcome.Queued > 0) {
+			names = append(names, name)
+		}
+	}
+	return names
 }

@@ -19,7 +19,8 @@ func (c cause) words() (message, remedy string) {
 	case structs.ReasonNodeInitializing:
 		return "the node has yet to confirm that it holds nothing unknown to the servers", "wait for it; if that lasts, read its agent's log"
 	case structs.ReasonNodeIneligible:
-		return "the node is closed to new allocations", "open it with `berth node eligibility -enable`"
+		return "the node is closed to new allocations",
+			"add a node, or open this one with `berth node eligibility -enable` or, during a drain, `berth node drain -disable`"
 	case structs.ReasonNodePoolMismatch:
 		return fmt.Sprintf("the node is not in pool %q", c.subject), "change the job's node_pool, or add a node to that pool"
 	case structs.ReasonDatacenterMismatch:

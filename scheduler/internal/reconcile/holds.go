@@ -33,7 +33,7 @@ var holdMessages = map[HoldCause]string{
 	HeldForPredecessor: "placed, to start once what is stopping has released its room, address or volume",
 	HeldForAttachment:  "placed, to start once an interface or a volume is attached",
 	HeldForReschedule:  "failed, to be replaced after the reschedule block's delay",
-	HeldOutOfAttempts:  "failed, with no attempt left in the reschedule block: `berth job eval -force-reschedule` tries again",
+	HeldOutOfAttempts:  "failed, with no attempt left in the reschedule block: `berth alloc stop ALLOC` has one replaced",
 	HeldBySilentNode:   "on a silent node, and not replaced for now, as the disconnect or reschedule block asks",
 	HeldForUpgrade:     "to leave a draining node once that can send their data: upgrade its agent, and all servers",
 }
