@@ -17,7 +17,7 @@ func newDeployment(job *structs.Job, groups []pending, allocs map[string][]*stru
 		if update := group.spec.Update; reconcile.Paced(job, group.spec) {
 			parts[group.spec.Name] = structs.DeploymentState{
 				AutoRevert: *update.AutoRevert, AutoPromote: *update.AutoPromote, ProgressDeadline: *update.ProgressDeadline,
-				DesiredTotal: *group.spec.Count, DesiredCanaries: reconcile.Canaries(job, group.spec, allocs[group.spec.Name], group.target),
+				DesiredTotal: *group.spec.Count, DesiredCanaries: reconcile.Canaries(job, group.spec, allocs, group.target),
 			}
 		}
 	}

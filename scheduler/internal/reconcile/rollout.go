@@ -51,20 +51,38 @@ func Paced(job *structs.Job, group *structs.TaskGroup) bool {
 		group.Update != nil && *group.Update.MaxParallel > 0 && *group.Count > 0
 }
 
-// Canaries returns how many a new deployment of a paced group starts with: none
-// unless a running allocation has to be replaced.
-func Canaries(job *structs.Job, group *structs.TaskGroup, allocs []*structs.Allocation, nodes Nodes) int {
+// Canaries returns how many a new deployment of a paced group starts with: none unless a running
+// allocation has to be replaced. A group that has none replaces those of the groups that the job
+// has removed, since it may be one of them by another name.
+func Canaries(job *structs.Job, group *structs.TaskGroup, byGroup map[string][]*structs.Allocation, nodes Nodes) int {
 	if *group.Update.Canary == 0 || job.Type != structs.JobTypeService {
 		return 0
 	}
-	r := newReconciler(job, group, nodes)
-	for _, alloc := range allocs {
-		runs := alloc.DesiredStatus == structs.AllocDesiredRun && !alloc.Ended()
-		if runs && !isCanary(alloc) && !r.updatesInPlace(alloc) {
-			return *group.Update.Canary
-		}
+	r, own := newReconciler(job, group, nodes), byGroup[group.Name]
+	replaces := slices.ContainsFunc(own, func(alloc *structs.Allocation) bool {
+		return isRunningReplica(alloc) && !r.updatesInPlace(alloc)
+	})
+	if replaces || !slices.ContainsFunc(own, isRunningReplica) && removesRunningGroup(job, byGroup) {
+		return *group.Update.Canary
 	}
 	return 0
+}
+
+func removesRunningGroup(job *structs.Job, byGroup map[string][]*structs.Allocation) bool {
+	runs := func(alloc *structs.Allocation) bool {
+		return isRunningReplica(alloc) && alloc.Job.CreateIndex == job.CreateIndex
+	}
+	for name, allocs := range byGroup {
+		if job.LookupTaskGroup(name) == nil && slices.ContainsFunc(allocs, runs) {
+			return true
+		}
+	}
+	return false
+}
+
+// isRunningReplica reports whether an allocation other than a canary runs, or is about to, and is not told to stop.
+func isRunningReplica(alloc *structs.Allocation) bool {
+	return alloc.DesiredStatus == structs.AllocDesiredRun && !alloc.Ended() && !isCanary(alloc)
 }
 
 func isCanary(alloc *structs.Allocation) bool { return alloc.Rollout != nil && alloc.Rollout.Canary }
