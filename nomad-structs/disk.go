@@ -1,10 +1,6 @@
 package structs
 
-import (
-	"fmt"
-
-	"github.com/berth-scheduler/berth/internal/feature"
-)
+import "fmt"
 
 // Values of DiskTransfer.Stage.
 const (
@@ -69,17 +65,6 @@ func (a *Allocation) HoldsData() bool {
 		}
 	}
 	return false
-}
-
-// SendsDisks reports whether an ephemeral disk can be copied from the node.
-func (n *Node) SendsDisks() bool { return n.FeatureLevel >= feature.DiskMigration }
-
-// AwaitsUpgrade reports whether the allocation may have data that should migrate, on a node that cannot send it yet.
-// A drain leaves it running, also past its deadline: its replacement could not start, and the agent
-// might collect the data of an allocation that has ended.
-func (a *Allocation) AwaitsUpgrade(node *Node) bool {
-	moves := a.Job.Type == JobTypeService || a.Job.Type == JobTypeBatch
-	return !node.SendsDisks() && node.Status != NodeStatusDown && moves && a.Group().MigratesDisk() && !a.Withheld()
 }
 
 // DataClaim says who wants the data in the directory of an ended allocation.

@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"github.com/berth-scheduler/berth/internal/feature"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -9,7 +10,7 @@ import (
 // It must precede the node's update in the view.
 func (p *Planner) wakeUpgraded(node *structs.Node, holders []*structs.Allocation) {
 	old := p.cluster.Node(node.ID)
-	if old == nil || old.SendsDisks() || !node.SendsDisks() || !node.Draining() {
+	if old == nil || feature.SendsDisks(old) || !feature.SendsDisks(node) || !node.Draining() {
 		return
 	}
 	for _, alloc := range holders {

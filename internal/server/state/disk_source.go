@@ -61,7 +61,7 @@ func (s *Snapshot) sourceAt(holder, first, alloc *structs.Allocation) DataSource
 		source.Absent = fmt.Sprintf("it is on node %s, which is down", node.Name)
 	case node.Status == structs.NodeStatusDown:
 		source.Wait = fmt.Sprintf("node %s is down: start its agent, or give the data up with `berth node purge %.8s`", node.Name, node.ID)
-	case !node.SendsDisks():
+	case !feature.SendsDisks(node):
 		source.Wait = fmt.Sprintf("node %s cannot send it yet: %s", node.Name, s.upgradeRemedy(node))
 	case !holder.Vacated:
 		source.Wait = fmt.Sprintf("allocation %.8s has yet to stop", holder.ID)

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/berth-scheduler/berth/internal/feature"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -25,7 +26,7 @@ func (s *Snapshot) upgradeHold(node *structs.Node, message string) structs.Drain
 }
 
 func (s *Snapshot) dataHold(data keptData) structs.DrainHold {
-	if node := s.Node(data.holder().NodeID); !node.SendsDisks() {
+	if node := s.Node(data.holder().NodeID); !feature.SendsDisks(node) {
 		return s.upgradeHold(node, "it has ended, and its data cannot be copied from this node yet")
 	}
 	heir := data.chain[0]

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/berth-scheduler/berth/internal/feature"
 	"github.com/berth-scheduler/berth/internal/ledger"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -64,7 +65,7 @@ func (f *holdFinder) holdOf(alloc *structs.Allocation) structs.DrainHold {
 		return holdf(structs.DrainPluginInUse, "it runs a CSI plugin, which stops once its volumes are given back")
 	case runsEverywhere(alloc.Job):
 		return holdf(structs.DrainSystemJob, "system jobs stop once the other work has left")
-	case alloc.AwaitsUpgrade(f.node):
+	case feature.AwaitsUpgrade(alloc, f.node):
 		return f.snapshot.upgradeHold(f.node, "it runs on, also past the deadline, since its data cannot be copied from this node yet")
 	case alloc.Job.Type == structs.JobTypeBatch:
 		return holdf(structs.DrainBatchRunning, "batch work may run until it ends, or until the drain's deadline")

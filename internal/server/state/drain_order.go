@@ -5,6 +5,7 @@ import (
 
 	"github.com/hashicorp/go-memdb"
 
+	"github.com/berth-scheduler/berth/internal/feature"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -53,7 +54,7 @@ func (o drainOrder) step(node *structs.Node, now int64) (stops []*structs.Alloca
 	for _, alloc := range o.ordinary {
 		// One on a silent node must not resume when the node returns.
 		replaced := alloc.ClientStatus == structs.AllocClientUnknown && alloc.NextAllocation != ""
-		if mayRun(alloc) && (replaced || drainOverdue(node, now) && !alloc.AwaitsUpgrade(node)) {
+		if mayRun(alloc) && (replaced || drainOverdue(node, now) && !feature.AwaitsUpgrade(alloc, node)) {
 			stops = append(stops, alloc)
 		}
 	}
@@ -118,7 +119,7 @@ func givesVolumesBack(txn *memdb.Txn, node *structs.Node, plugin string, now int
 	for alloc := range holders(txn, node.ID) {
 		// A plugin may itself be waiting for this answer.
 		doomed := drainOverdue(node, now) && !drainIgnores(node, alloc) && len(alloc.Group().CSIPlugins()) == 0
-		if alloc.NeedsPlugin(plugin) && (doomed && !alloc.AwaitsUpgrade(node) || !mayRun(alloc)) {
+		if alloc.NeedsPlugin(plugin) && (doomed && !feature.AwaitsUpgrade(alloc, node) || !mayRun(alloc)) {
 			return true
 		}
 	}

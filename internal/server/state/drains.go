@@ -91,7 +91,7 @@ func (s *Snapshot) DrainDue(node *structs.Node, now time.Time) bool {
 	}
 	ordered := s.Has(feature.DrainOrder)
 	stops, over := drainStep(s.read(), node, now.UnixNano(), ordered)
-	if !ordered && slices.ContainsFunc(stops, func(alloc *structs.Allocation) bool { return alloc.AwaitsUpgrade(node) }) {
+	if !ordered && slices.ContainsFunc(stops, func(alloc *structs.Allocation) bool { return feature.AwaitsUpgrade(alloc, node) }) {
 		return false // older servers cannot stop the others without it
 	}
 	return over && len(s.dataToLeave(node.ID)) == 0 || len(stops) > 0

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/berth-scheduler/berth/internal/feature"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -274,7 +275,7 @@ func (r *reconciler) keepCurrent(alloc *structs.Allocation, replica Replica) {
 	case alloc.Blocked() && stale && !r.held:
 		r.withdraw(alloc, updated)
 		return
-	case node.Draining() && (leaves || stale) && r.group.MigratesDisk() && alloc.AwaitsUpgrade(node):
+	case node.Draining() && (leaves || stale) && r.group.MigratesDisk() && feature.AwaitsUpgrade(alloc, node):
 		r.Ignored++
 		r.hold(HeldForUpgrade, 1)
 	case leaves && r.pluginInUse(alloc):
