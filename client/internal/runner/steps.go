@@ -191,7 +191,7 @@ func (r *Runner) networkUp(ctx context.Context) error {
 	if err := r.save(); err != nil {
 		return err
 	}
-	r.Networks, err = r.host.Network.Up(ctx, attachment)
+	r.Networks, err = r.host.Network.Up(r.withNetworkEvents(ctx), attachment)
 	return err
 }
 
@@ -199,7 +199,7 @@ func (r *Runner) networkDown(ctx context.Context) error {
 	if r.Attachment == nil {
 		return nil
 	}
-	if err := r.host.Network.Down(ctx, r.Attachment); err != nil {
+	if err := r.host.Network.Down(r.withNetworkEvents(ctx), r.Attachment); err != nil {
 		return err
 	}
 	r.Attachment, r.unsaved = nil, true
