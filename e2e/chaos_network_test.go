@@ -35,6 +35,14 @@ var networkFaults = []clientFault{
 		client.succeed("nft", "flush ruleset")
 		return func() {}
 	}},
+	{"restore outdated rules", func(c *chaos, client *agent) func() {
+		var saved string
+		eventuallyShows(c.t, "chain", func() string { // It may be yet to repair a flush.
+			saved, _ = client.try("nft", "list table inet berth-berth")
+			return saved
+		})
+		return func() { client.succeed("nft", "-f", writeFile(c.t, client.path("saved.nft"), "flush ruleset\n"+saved)) }
+	}},
 	{"change the address", func(_ *chaos, client *agent) func() {
 		const other = "10.99.0.200"
 		client.readdress(client.address, other)
