@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -83,29 +83,29 @@ func TestFailedSetUpFailsTheAllocation(t *testing.T) {
 	must.StrContains(t, report.NetworkError, "absent")
 }
 
-func TestBrokenNetworkIsRebuiltOrFails(t *testing.T) {
+func TestLostNamespaceIsRebuiltOrFails(t *testing.T) {
 	if !testenv.Isolate(t) {
 		return
 	}
-	nsenter, ip := testenv.Program(t, "nsenter"), testenv.Program(t, "ip")
 	n := newCNINode(t)
 	kill := n.spawn()
 	alloc := n.runOn(onTest(), shell("main", notePID+idle))
 	n.running(alloc)
-	unplug := func(pid string) {
-		must.NoError(t, exec.Command(nsenter, "-t", pid, "-n", ip, "link", "del", "eth0").Run())
+	loseNamespace := func() {
+		must.NoError(t, syscall.Unmount(filepath.Join(n.config.StateDir, "network", "allocs", alloc.ID, "netns"), syscall.MNT_DETACH))
 	}
 
 	kill()
 	first := n.words(alloc, "alloc/pids", 1)[0]
-	unplug(first)
+	loseNamespace()
 	kill = n.spawn()
 	n.await(alloc, "it runs again", runningAgain)
 	must.False(t, alive(first))
 	must.Len(t, 1, n.leases())
 
 	kill()
-	unplug(n.words(alloc, "alloc/pids", 2)[1])
+	n.words(alloc, "alloc/pids", 2)
+	loseNamespace()
 	must.NoError(t, os.Remove(n.conflist))
 	n.start()
 	must.Eq(t, structs.AllocClientFailed, n.released(alloc).ClientStatus)

@@ -56,13 +56,32 @@ func TestServicesAndPortsFollowTheNodesAddress(t *testing.T) {
 	if !isolated(t) {
 		return
 	}
-	c := newCluster(t, 1, 1).start()
+	c := newCluster(t, 1, 1)
 	server, client := c.servers[0], c.clients[0]
+	client.ip("link add back up type bridge", "address add 10.70.0.1/24 dev back")
+	client.configure("back", "client {\nhost_network \"back\" { cidr = \"10.70.0.0/24\" }\n}")
+	c.start()
+	server.submit(job{name: "back", group: `network {
+		  port "p" { host_network = "back" }
+		}
+		service {
+		  name     = "back"
+		  provider = "nomad"
+		  port     = "p"
+		}`})
 	const portless = "\nservice {\nname = \"portless\"\nprovider = \"nomad\"\n}"
 	server.submit(job{name: "bridged", script: serveWeb("bridged"), group: mappedPort + checkedService("bridged", "") + portless})
 	server.submit(job{name: "bound", script: serveWeb("bound"), group: staticPort + checkedService("bound", "")})
 	bridged := server.await("bridged", "running", 1)[0]
 	server.awaitInstances("bound", "passing")
+
+	// A port has nowhere to go while its host network has no address.
+	server.awaitInstances("back", "passing")
+	client.ip("address flush back")
+	server.awaitInstances("back", "critical")
+	server.shows("10.70.0.1, which the node has lost", "alloc", "status", server.allocs("back")[0].ID)
+	client.ip("address add 10.70.0.2/24 dev back")
+	eventuallyShows(t, "10.70.0.2", func() string { return server.awaitInstances("back", "passing")[0].Address })
 
 	const next = "10.99.0.77"
 	client.readdress(client.address, next)

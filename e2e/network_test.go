@@ -99,7 +99,7 @@ func TestBrokenFileDisablesOnlyItself(t *testing.T) {
 	a.shows("1/5", "node", "status", "-self")
 }
 
-func TestEmptiedNamespaceIsNeverShownRunning(t *testing.T) {
+func TestEmptiedNamespaceIsNeverShownServing(t *testing.T) {
 	if !isolated(t) {
 		return
 	}
@@ -115,12 +115,12 @@ func TestEmptiedNamespaceIsNeverShownRunning(t *testing.T) {
 	s.arm("before-bridge-ADD")
 	s.client.launch()
 	s.awaitGate("before-bridge-ADD")
-	s.server.await("web", "pending", 1)
-	s.server.awaitInstances("web")
+	s.server.shows("Its network bridge is broken: interface eth0 is gone", "alloc", "status", alloc.ID)
+	s.server.awaitInstances("web", "critical")
 
 	s.open("before-bridge-ADD")
-	must.Eq(t, alloc.ID, s.server.await("web", "running", 1)[0].ID)
 	s.server.awaitInstances("web", "passing")
 	answers(t, hostPort(alloc), "Hello")
+	s.server.mustBeUntouched(alloc)
 	s.awaitAttached(1)
 }

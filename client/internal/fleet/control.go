@@ -28,3 +28,12 @@ func (f *Fleet) Signal(ctx context.Context, allocID, task, signal string) error 
 	}
 	return r.Signal(ctx, task, signal)
 }
+
+// ReviewPorts has every runner look whether the node still has the addresses of its ports.
+func (f *Fleet) ReviewPorts() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, r := range f.runners {
+		r.ReviewPorts()
+	}
+}

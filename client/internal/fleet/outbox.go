@@ -44,6 +44,9 @@ func (f *Fleet) Acknowledge(delivered []*structs.AllocReport) {
 		if f.outbox[report.ID] == report {
 			delete(f.outbox, report.ID)
 		}
+		if r := f.runners[report.ID]; r != nil {
+			r.Delivered()
+		}
 		if report.Released {
 			f.acknowledgeRelease(report.ID)
 		}

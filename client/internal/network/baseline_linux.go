@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/vishvananda/netlink"
 	"go4.org/netipx"
@@ -19,6 +20,10 @@ type baseline struct {
 	// Master is the index of the host's interface on which it is stacked, if it is.
 	Master int `json:",omitempty"`
 	Routes []savedRoute
+	// Uplinked is set once its bridge has been seen with a port that leads off the host.
+	Uplinked bool `json:",omitempty"`
+	// RebuildCause is set during a rebuild, so that the next agent repeats one that was cut short.
+	RebuildCause string `json:",omitempty"`
 	// LeftToTasks is set once the tasks have insisted on changing the interface.
 	LeftToTasks bool `json:",omitempty"`
 }
@@ -42,21 +47,14 @@ func (a *Attachment) loadBaseline(n *Network) (saved baseline, found bool) {
 	return saved, err == nil && json.Unmarshal(content, &saved) == nil
 }
 
-// Repairable reports whether every interface is still in the namespace.
+// Repairable reports whether the namespace and every baseline are still there.
 // A watch can then take the attachment up in whatever state the host or the tasks have left it.
 func (a *Attachment) Repairable() bool {
-	return len(a.Networks) > 0 && a.check() == nil && inNamespace(a.NamespacePath, func() error {
-		for i := range a.Networks {
-			saved, found := a.loadBaseline(&a.Networks[i])
-			if !found {
-				return os.ErrNotExist
-			}
-			if _, err := netlink.LinkByIndex(saved.Index); err != nil {
-				return err
-			}
-		}
-		return nil
-	}) == nil
+	return len(a.Networks) > 0 && a.check() == nil && isNamespace(a.NamespacePath) &&
+		!slices.ContainsFunc(a.Networks, func(n Network) bool {
+			_, found := a.loadBaseline(&n)
+			return !found
+		})
 }
 
 // baselineOf returns a network's saved baseline. If there is none, it takes and saves one.

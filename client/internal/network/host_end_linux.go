@@ -27,11 +27,18 @@ type hostEnd struct {
 	findings hostFindings
 }
 
+// joinsLAN reports whether the bridge is the host's own, given whether it has been seen with an uplink.
+func (e *hostEnd) joinsLAN(uplinked bool) bool {
+	return e.bridge != "" && len(e.gateways) == 0 && uplinked
+}
+
 // hostFindings is what the hostWatch has to tell an allocation's watch.
 type hostFindings struct {
 	repairs      []string
 	problem      error
 	rebuildCause string
+	// uplinked is set once the bridge has been seen with a port other than an allocation's.
+	uplinked bool
 }
 
 // bridgeSettings is part of the bridge plugin's configuration.

@@ -77,7 +77,7 @@ func (h *hostState) repair(end *hostEnd, uplinked bool) hostFindings {
 	if veth == nil {
 		return found // Its peer is gone too, which the allocation's watch sees.
 	}
-	if end.bridge != "" && len(end.gateways) == 0 && uplinked {
+	if end.joinsLAN(uplinked) {
 		if found.problem = h.checkHostsBridge(end.bridge); found.problem != nil {
 			return found
 		}

@@ -27,8 +27,6 @@ type hostWatch struct {
 	ends    map[*hostEnd]bool
 	changed chan struct{}
 	stop    context.CancelFunc
-	// uplinked has the bridges that have been seen with a port other than an allocation's.
-	uplinked map[string]bool
 }
 
 // hostEnds is the only hostWatch, since a process has one host.
@@ -41,7 +39,7 @@ func (h *hostWatch) add(end *hostEnd, log hclog.Logger) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if len(h.ends) == 0 {
-		h.ends, h.uplinked = map[*hostEnd]bool{}, map[string]bool{}
+		h.ends = map[*hostEnd]bool{}
 		changed := make(chan struct{}, 1)
 		ctx, cancel := context.WithCancel(context.Background())
 		h.changed, h.stop = changed, cancel
@@ -102,15 +100,18 @@ func (h *hostWatch) pass(log hclog.Logger) error {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	for bridge := range host.uplinks {
-		h.uplinked[bridge] = true
+	uplinked := map[string]bool{}
+	for end := range h.ends {
+		uplinked[end.bridge] = uplinked[end.bridge] || end.findings.uplinked || len(host.uplinks[end.bridge]) > 0
 	}
 	for _, end := range ends {
 		if !h.ends[end] {
 			continue
 		}
-		found := host.repair(end, h.uplinked[end.bridge])
-		news := len(found.repairs) > 0 || found.rebuildCause != "" || fmt.Sprint(found.problem) != fmt.Sprint(end.findings.problem)
+		found := host.repair(end, uplinked[end.bridge])
+		found.uplinked = uplinked[end.bridge]
+		news := len(found.repairs) > 0 || found.rebuildCause != "" || found.uplinked != end.findings.uplinked ||
+			fmt.Sprint(found.problem) != fmt.Sprint(end.findings.problem)
 		found.repairs = append(end.findings.repairs, found.repairs...)
 		end.findings = found
 		if news {

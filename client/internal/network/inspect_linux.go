@@ -89,9 +89,7 @@ func (w *watch) restore(watched *watchedInterface, link netlink.Link, have []net
 		watched.baseline.LeftToTasks = true
 		found.repairs = append(found.repairs, fmt.Sprintf("left %s to the tasks, since %s again", watched.name, damage))
 		wake(w.changed)
-		if err := w.attachment.saveBaseline(watched.network, watched.baseline); err != nil {
-			w.log.Warn("cannot save that an interface is left to the tasks", "error", err)
-		}
+		w.saveBaseline(watched)
 		return nil
 	}
 	if err := restoreInterface(link, lacking, watched.baseline); err != nil {

@@ -1,6 +1,7 @@
 package network
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -101,6 +102,7 @@ func (m *Manager) Watch(a *Attachment, control TaskControl, report func(Conditio
 
 // begin notes what a network should be like, once it has been set up or rebuilt.
 func (w *watch) begin(watched *watchedInterface) {
+	uplinked := watched.baseline.Uplinked // It outlasts a rebuild.
 	status, err := watched.network.status(watched.network.Result)
 	if err == nil {
 		watched.name, watched.addresses = status.InterfaceName, status.Addresses
@@ -109,18 +111,44 @@ func (w *watch) begin(watched *watchedInterface) {
 	if err != nil {
 		w.log.Warn("cannot note a network's routes", "mode", watched.network.Mode, "error", err)
 	}
+	watched.rebuildCause = watched.baseline.RebuildCause
 	watched.end = hostEndOf(watched.network, w.changed)
+	if watched.end != nil {
+		watched.end.findings.uplinked = uplinked || watched.baseline.Uplinked
+	}
 	hostEnds.add(watched.end, w.manager.log)
 }
 
 func (w *watch) run(ctx context.Context, report func(Condition)) {
 	var last []NetworkCondition
+	now := Condition{Networks: make([]NetworkCondition, len(w.interfaces))}
+	for i, watched := range w.interfaces {
+		now.Networks[i].Addresses = watched.addresses
+	}
+	tell := func() {
+		if ctx.Err() == nil && (len(now.Repairs) > 0 || !reflect.DeepEqual(now.Networks, last)) {
+			last = slices.Clone(now.Networks)
+			report(Condition{Networks: last, Repairs: now.Repairs})
+		}
+		now.Repairs = nil
+	}
 	for pause := settleTime; awaitChange(ctx, w.changed, settleTime, pause); {
 		pause = w.pause/2 + rand.N(w.pause)
-		var now Condition
-		for _, watched := range w.interfaces {
+		for i, watched := range w.interfaces {
 			condition, repairs := w.look(ctx, watched)
-			now.Networks = append(now.Networks, condition)
+			if cause := watched.rebuildCause; cause != "" {
+				// The network is broken for as long as its plugins take, and they may hang.
+				now.Networks[i].Problem = cmp.Or(now.Networks[i].Problem, cause)
+				tell()
+				condition.Problem = ""
+				if err := w.tryRebuild(ctx, watched); err != nil {
+					condition.Problem = err.Error()
+				} else {
+					repairs = append(repairs, "attached it again, since "+cause)
+					wake(w.changed)
+				}
+			}
+			now.Networks[i] = condition
 			for _, repair := range repairs {
 				now.Repairs = append(now.Repairs, fmt.Sprintf("Network %s: %s", watched.network.Mode, repair))
 			}
@@ -128,18 +156,19 @@ func (w *watch) run(ctx context.Context, report func(Condition)) {
 				pause = brokenPause
 			}
 		}
-		if ctx.Err() == nil && (len(now.Repairs) > 0 || !reflect.DeepEqual(now.Networks, last)) {
-			last = now.Networks
-			report(now)
-		}
+		tell()
 	}
 }
 
-// look repairs one network. It returns what that leaves, and what was done.
+// look repairs one network, or notes a cause for its rebuild. It returns what that leaves, and what was done.
 func (w *watch) look(ctx context.Context, watched *watchedInterface) (NetworkCondition, []string) {
 	condition := NetworkCondition{Addresses: watched.addresses}
 	onHost := hostEnds.collect(watched.end)
 	repairs, problem := onHost.repairs, onHost.problem
+	if onHost.uplinked && !watched.baseline.Uplinked {
+		watched.baseline.Uplinked = true
+		w.saveBaseline(watched)
+	}
 	if watched.rebuildCause == "" && problem == nil {
 		var inside inspection
 		problem = inNamespace(w.attachment.NamespacePath, func() error { return w.inspect(watched, &inside) })
@@ -159,14 +188,6 @@ func (w *watch) look(ctx context.Context, watched *watchedInterface) (NetworkCon
 			watched.rebuildCause = onHost.rebuildCause
 		case problem == nil && len(onHost.repairs) > 0:
 			watched.rebuildCause = w.verify(ctx, watched)
-		}
-	}
-	if watched.rebuildCause != "" {
-		cause := watched.rebuildCause
-		problem = w.tryRebuild(ctx, watched)
-		if problem == nil {
-			repairs = append(repairs, "attached it again, since "+cause)
-			wake(w.changed)
 		}
 	}
 	if problem != nil {
@@ -204,25 +225,47 @@ func (w *watch) verify(ctx context.Context, watched *watchedInterface) string {
 	return ""
 }
 
+// awaitedBridge keeps the bridge plugin from making a bridge of the host's anew, without its uplink.
+func awaitedBridge(watched *watchedInterface) error {
+	end := hostEndOf(watched.network, nil)
+	if end == nil || !end.joinsLAN(watched.baseline.Uplinked) || linkExists(end.bridge) {
+		return nil
+	}
+	return fmt.Errorf("the host's bridge %s is gone", end.bridge)
+}
+
 // tryRebuild returns the error of the last attempt while it backs off.
 func (w *watch) tryRebuild(ctx context.Context, watched *watchedInterface) error {
 	if master := watched.network.master(); master != "" && !linkExists(master) {
 		return fmt.Errorf("its master %s is gone", master)
+	}
+	if err := awaitedBridge(watched); err != nil {
+		return err
 	}
 	if time.Now().Before(watched.rebuildAt) {
 		return watched.rebuildError
 	}
 	hostEnds.remove(watched.end)
 	watched.end = nil
+	if watched.baseline.RebuildCause == "" {
+		watched.baseline.RebuildCause = watched.rebuildCause
+		w.saveBaseline(watched)
+	}
 	if err := w.manager.rebuild(ctx, w.attachment, watched.network); err != nil {
 		watched.rebuildError = fmt.Errorf("%s, and it cannot be attached again: %w", watched.rebuildCause, err)
 		watched.rebuildPause = min(max(2*watched.rebuildPause, brokenPause), maxRebuildPause)
 		watched.rebuildAt = time.Now().Add(watched.rebuildPause)
 		return watched.rebuildError
 	}
-	watched.rebuildCause, watched.rebuildPause = "", 0
+	watched.baseline.RebuildCause, watched.rebuildPause = "", 0
 	w.begin(watched)
 	return nil
+}
+
+func (w *watch) saveBaseline(watched *watchedInterface) {
+	if err := w.attachment.saveBaseline(watched.network, watched.baseline); err != nil {
+		w.log.Warn("cannot save what is known of an interface", "mode", watched.network.Mode, "error", err)
+	}
 }
 
 func (w *watch) tasksManage(watched *watchedInterface) bool {

@@ -30,15 +30,20 @@ type watched struct {
 func (h *host) watch(alloc *structs.Allocation, control TaskControl) *watched {
 	w := &watched{host: h, Attachment: h.plan(alloc)}
 	h.up(w.Attachment)
-	w.stop = sync.OnceFunc(h.Watch(w.Attachment, control, func(c Condition) {
+	w.begin(control)
+	w.awaitCondition("")
+	return w
+}
+
+func (w *watched) begin(control TaskControl) {
+	w.networks = nil
+	w.stop = sync.OnceFunc(w.Watch(w.Attachment, control, func(c Condition) {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		w.networks = c.Networks
 		w.repairs += strings.Join(c.Repairs, "\n")
 	}))
-	h.t.Cleanup(w.stop)
-	w.awaitCondition("")
-	return w
+	w.t.Cleanup(w.stop)
 }
 
 func (w *watched) in(script string) string {
@@ -137,6 +142,36 @@ func TestDamageIsRepairedWithTheSameAddress(t *testing.T) {
 	}
 }
 
+func TestNewAgentRepairsWhatHappenedWithoutIt(t *testing.T) {
+	t.Parallel()
+	if !testenv.Isolate(t) {
+		return
+	}
+	h := newHost(t, fingerprint.Config{})
+	w := h.watch(allocation("bridge"), TasksCannot)
+	serve(t, w.NamespacePath, 80)
+	before := w.in(layoutScript)
+	for _, meanwhile := range []func(){
+		func() { w.in("ip link delete eth0") },
+		func() { // The last agent died in a rebuild, after the plugin had made an interface.
+			saved, _ := w.loadBaseline(&w.Networks[0])
+			saved.Index, saved.RebuildCause = saved.Index+100, "interface eth0 is gone"
+			must.NoError(t, w.saveBaseline(&w.Networks[0], saved))
+			w.in("ip -4 address flush eth0")
+		},
+	} {
+		w.stop()
+		meanwhile()
+		must.True(t, w.Repairable())
+		w.begin(TasksCannot)
+		w.awaitRepair("attached it again, since interface eth0 is gone")
+		call(t, "", "tcp", w.address()+":80")
+		must.Eq(t, before, w.in(layoutScript))
+	}
+	w.down()
+	h.mustBeClean()
+}
+
 func TestMacvlanFollowsItsMaster(t *testing.T) {
 	t.Parallel()
 	if !testenv.Isolate(t) {
@@ -179,8 +214,19 @@ func TestBridgeToALANIsNotMadeAnew(t *testing.T) {
 	w.awaitCondition("no uplink with a carrier")
 	h.sh("ip link delete br0; ip link set far up")
 	w.awaitCondition("br0 is gone")
+	w.stop()
+	w.begin(TasksCannot) // as a new agent does
+	w.awaitCondition("br0 is gone")
 	h.sh(build)
 	w.awaitRepair("was not on the bridge br0")
+	call(t, "", "tcp", w.address()+":80")
+
+	h.sh("ip link delete br0")
+	w.awaitCondition("br0 is gone or down")
+	w.in("ip link delete eth0")
+	w.awaitCondition("br0 is gone}")
+	h.sh(build)
+	w.awaitRepair("attached it again")
 	call(t, "", "tcp", w.address()+":80")
 }
 

@@ -178,7 +178,7 @@ func (r *Runner) nextDeadline(now time.Time) <-chan time.Time {
 		}
 	}
 	consider(r.EndingAt.Add(r.groupDelay()))
-	consider(r.watch.brokenSince.Add(networkGrace))
+	consider(r.watch.giveUpAt)
 	consider(r.watch.moveAt)
 	for _, t := range r.Tasks {
 		consider(t.NotBefore)

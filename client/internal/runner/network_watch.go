@@ -25,27 +25,68 @@ const (
 
 // networkWatch is what this agent knows of the networks since their set-up.
 type networkWatch struct {
-	stop        func() // nil while nothing watches
-	conditions  []network.NetworkCondition
-	moveError   string
-	moveAt      time.Time
-	brokenSince time.Time
+	stop       func() // nil while nothing watches
+	conditions []network.NetworkCondition
+	moveError  string
+	moveAt     time.Time
+	// lostPort says which port has none of its addresses left, if one has not.
+	lostPort string
+	// giveUpAt is set once the servers know of a problem. A node that is cut off
+	// keeps its tasks, since ending them there would bring no replacement.
+	giveUpAt time.Time
+}
+
+// ReviewPorts tells the runner that the node's addresses may have changed.
+func (r *Runner) ReviewPorts() { r.wake() }
+
+// Delivered tells the runner that a report has reached the servers.
+func (r *Runner) Delivered() {
+	if r.Status().NetworkProblem != "" {
+		r.order(func(o *orders) { o.problemKnown = true })
+	}
+}
+
+// startGrace follows Delivered.
+func (r *Runner) startGrace(now time.Time) {
+	if r.watch.giveUpAt.IsZero() && r.networkProblem() != "" {
+		r.watch.giveUpAt = now.Add(networkGrace)
+	}
 }
 
 // tendNetwork keeps the networks watched and the ports mapped, and gives up on what stays broken.
 func (r *Runner) tendNetwork(ctx context.Context, now time.Time) {
-	if !r.Ready || r.Attachment == nil {
+	if !r.Ready {
 		return
 	}
-	if !r.Attachment.Maps(r.Alloc) && !now.Before(r.watch.moveAt) {
+	if r.Attachment != nil && !r.Attachment.Maps(r.Alloc) && !now.Before(r.watch.moveAt) {
 		r.movePorts(ctx)
 	}
-	if r.watch.stop == nil {
+	if r.Attachment != nil && r.watch.stop == nil {
 		r.watchNetwork(ctx)
 	}
-	if problem := r.networkProblem(); problem != "" && !now.Before(r.watch.brokenSince.Add(networkGrace)) {
-		r.failForNode(fmt.Sprintf("Broken for %v: %s", networkGrace, problem))
+	if lost := r.findLostPort(); lost != r.watch.lostPort {
+		r.changeWatch(func() { r.watch.lostPort = lost })
 	}
+	if !r.watch.giveUpAt.IsZero() && !now.Before(r.watch.giveUpAt) {
+		r.failForNode(fmt.Sprintf("Broken for %v: %s", networkGrace, r.networkProblem()))
+	}
+}
+
+// findLostPort asks the kernel too, since an address that the node's config no longer offers still works.
+func (r *Runner) findLostPort() string {
+	usable := func(address netip.Addr) bool { return offers(r.host.Node(), address) || network.HostHas(address) }
+	for _, port := range r.Alloc.Ports {
+		if len(port.HostIPs) > 0 && !slices.ContainsFunc(port.HostIPs, usable) {
+			return fmt.Sprintf("port %q is on the address %s, which the node has lost", port.Label, port.HostIPs[0])
+		}
+	}
+	return ""
+}
+
+func offers(node *structs.Node, address netip.Addr) bool {
+	return slices.ContainsFunc(node.NodeResources.NodeNetworks, func(device structs.HostInterface) bool {
+		return slices.ContainsFunc(device.Addresses, func(a structs.HostAddress) bool { return a.Address == address })
+	})
 }
 
 func (r *Runner) watchNetwork(ctx context.Context) {
@@ -115,16 +156,16 @@ func (r *Runner) rebindPorts(before []structs.AllocatedPort) {
 func (r *Runner) changeWatch(change func()) {
 	networks, before := r.currentNetworks(), r.networkProblem()
 	change()
-	if !slices.EqualFunc(networks, r.currentNetworks(), sameCondition) {
+	problem := r.networkProblem()
+	if problem != before || !slices.EqualFunc(networks, r.currentNetworks(), sameCondition) {
 		r.unreported = true
 	}
-	switch problem := r.networkProblem(); {
+	switch {
 	case problem != "" && before == "":
-		r.watch.brokenSince = time.Now()
 		r.log.Warn("the allocation's network is broken", "error", problem)
 		r.emitToLiving(event(eventNetwork, fmt.Sprintf("Broken, and to be replaced in %v unless that ends: %s", networkGrace, problem)))
 	case problem == "" && before != "":
-		r.watch.brokenSince = time.Time{}
+		r.watch.giveUpAt = time.Time{}
 		r.emitToLiving(event(eventNetwork, "The network works again"))
 	}
 }
@@ -141,7 +182,7 @@ func (r *Runner) currentNetworks() []structs.AllocNetwork {
 	}
 	networks := slices.Clone(r.Networks)
 	for i := range networks {
-		problem := r.watch.moveError
+		problem := cmp.Or(r.watch.lostPort, r.watch.moveError)
 		if i < len(r.watch.conditions) {
 			networks[i].Addresses = r.watch.conditions[i].Addresses
 			problem = cmp.Or(r.watch.conditions[i].Problem, problem)
@@ -157,7 +198,7 @@ func (r *Runner) networkProblem() string {
 			return fmt.Sprintf("network %s: %s", network.Mode, network.Problem)
 		}
 	}
-	return ""
+	return r.watch.lostPort // An allocation in host mode lists no network.
 }
 
 // controlOf tells from the tasks' drivers and privileges whether they can change their interfaces.

@@ -3,6 +3,7 @@ package runner
 import (
 	"context"
 	"net/netip"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -38,6 +39,42 @@ func (n *watchedNetwork) Watch(_ *network.Attachment, _ network.TaskControl, rep
 	return func() {}
 }
 
+func (m *machine) deliver() {
+	synctest.Wait()
+	m.Delivered()
+}
+
+func TestPortWithoutAnAddressEndsTheAllocation(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := newMachine(t, structs.JobTypeService, "main")
+		address := netip.MustParseAddr("192.0.2.99")
+		m.Alloc.Ports = []structs.AllocatedPort{{Label: "http", Value: 80, HostIPs: []netip.Addr{address}}}
+		var offered atomic.Pointer[structs.Node]
+		offer := func(addresses ...structs.HostAddress) {
+			node := &structs.Node{}
+			node.NodeResources.NodeNetworks = []structs.HostInterface{{Addresses: addresses}}
+			offered.Store(node)
+			m.ReviewPorts()
+		}
+		m.host.Node = offered.Load
+		offer(structs.HostAddress{Address: address})
+		m.startAgent()
+		m.expect(time.Second, "+main")
+
+		offer()
+		m.deliver()
+		must.StrContains(t, m.Status().NetworkProblem, `port "http" is on the address 192.0.2.99`)
+		offer(structs.HostAddress{Address: address})
+		m.expect(2 * networkGrace)
+		must.Eq(t, "", m.Status().NetworkProblem)
+
+		offer()
+		m.deliver()
+		m.expect(networkGrace+time.Second, "-main")
+		must.True(t, m.Status().Report.NodeFault)
+	})
+}
+
 func TestOnlyANetworkThatStaysBrokenEndsTheAllocation(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		m := newMachine(t, structs.JobTypeService, "main")
@@ -49,8 +86,13 @@ func TestOnlyANetworkThatStaysBrokenEndsTheAllocation(t *testing.T) {
 		find := func(problem string) {
 			report(network.Condition{Networks: []network.NetworkCondition{{Addresses: watchedAddresses, Problem: problem}}})
 		}
+		find("no carrier")
+		m.expect(2 * networkGrace) // No server has heard of it.
+		find("")
+		m.expect(time.Second)
 		for range 2 {
 			find("no carrier")
+			m.deliver()
 			m.expect(networkGrace - time.Second)
 			must.Eq(t, "no carrier", m.Status().Report.Networks[0].Problem)
 			find("")
@@ -58,8 +100,10 @@ func TestOnlyANetworkThatStaysBrokenEndsTheAllocation(t *testing.T) {
 			must.Eq(t, "", m.Status().NetworkProblem)
 		}
 		find("no carrier")
+		m.deliver()
 		m.expect(networkGrace - time.Second)
 		find("no master")
+		m.deliver()
 		m.expect(2*time.Second, "-main")
 		ended := m.Status().Report
 		must.Eq(t, structs.AllocClientFailed, ended.ClientStatus)

@@ -94,6 +94,8 @@ type Runner struct {
 type orders struct {
 	alloc                                 *structs.Allocation
 	stop, drop, cutOff, skipDelays, abort bool
+	// problemKnown is set when the servers have heard of a broken network.
+	problemKnown bool
 }
 
 // New returns the runner of an allocation that is new to the node.
@@ -268,7 +270,7 @@ func (r *Runner) ended() bool {
 func (r *Runner) takeOrders(now time.Time) {
 	r.mu.Lock()
 	given := r.orders
-	r.orders.alloc = nil
+	r.orders.alloc, r.orders.problemKnown = nil, false
 	r.mu.Unlock()
 
 	r.aborting, r.dropped = given.abort, given.drop
@@ -279,6 +281,9 @@ func (r *Runner) takeOrders(now time.Time) {
 	}
 	if given.skipDelays && !r.SkipDelays {
 		r.SkipDelays, r.unsaved = true, true
+	}
+	if given.problemKnown {
+		r.startGrace(now)
 	}
 	r.assigned = r.assigned || given.alloc != nil
 	r.confirmed = r.assigned || r.stopped()

@@ -86,6 +86,7 @@ func (u *Uplink) renew(ctx context.Context, register bool, timeout time.Duration
 		u.Log.Warn("cannot save the cluster's ID", "error", err)
 	}
 	if u.Fleet.Heard(sent, lease.TTL()); register {
+		u.Fleet.ReviewPorts()
 		u.accepted()
 	}
 	return lease, nil
