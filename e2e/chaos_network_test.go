@@ -2,7 +2,14 @@ package e2e
 
 import (
 	"fmt"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"slices"
 	"strings"
+	"time"
+
+	"github.com/shoenig/test/must"
 )
 
 // chaosPort is where the tasks without a port of their own listen.
@@ -70,8 +77,22 @@ func (c *chaos) plugIntoLAN(client *agent) {
 	client.ip("link set lan0 up")
 }
 
-// awaitAnswers waits until every allocation with a network answers, as itself, on its address and its ports.
-func (c *chaos) awaitAnswers() {
+const outsideGreeting = "outside"
+
+func (c *chaos) serveOutside() {
+	listener, err := net.Listen("tcp", labAddress+":0")
+	must.NoError(c.t, err)
+	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, outsideGreeting) }))
+	server.Listener.Close()
+	server.Listener = listener
+	server.Start()
+	c.t.Cleanup(server.Close)
+	c.outside = listener.Addr().(*net.TCPAddr).Port
+}
+
+// awaitAnswers waits until each allocation of the chosen jobs answers, as itself, on its address and its ports,
+// and gets out through NAT if it is on a bridge. No client may lack a steady allocation.
+func (c *chaos) awaitAnswers(chosen func(job string) bool) {
 	c.t.Helper()
 	eventually(c.t, func() error {
 		for _, client := range c.clients {
@@ -79,7 +100,12 @@ func (c *chaos) awaitAnswers() {
 			if err != nil {
 				return err
 			}
-			for _, alloc := range allocs {
+			for _, job := range steadyJobs {
+				if !slices.ContainsFunc(allocs, func(alloc holder) bool { return alloc.JobID == job }) {
+					return fmt.Errorf("%s has no allocation of %s", client.address, job)
+				}
+			}
+			for _, alloc := range slices.DeleteFunc(allocs, func(alloc holder) bool { return !chosen(alloc.JobID) }) {
 				if err := c.callUp(client, alloc); err != nil {
 					return fmt.Errorf("%s (%s) on %s: %w", alloc.ID, alloc.Name, client.address, err)
 				}
@@ -100,6 +126,11 @@ func (c *chaos) callUp(client *agent, alloc holder) error {
 	neighbour, inner := client.host, chaosPort
 	if networks[0].Mode == "cni/backend" { // a macvlan's own host cannot reach it
 		neighbour = localhost(c.t)
+	} else {
+		inside := &host{t: c.t, wrapper: []string{"nsenter", "--net=" + client.path("data", "client", "network", "allocs", alloc.ID, "netns")}}
+		if err := inside.greetedBy(labAddress, c.outside, outsideGreeting); err != nil {
+			return fmt.Errorf("from inside: %w", err)
+		}
 	}
 	for _, port := range alloc.AllocatedResources.Shared.Ports {
 		inner = port.Value
@@ -111,6 +142,24 @@ func (c *chaos) callUp(client *agent, alloc holder) error {
 		}
 	}
 	return neighbour.greetedBy(alloc.NetworkStatus.Address, inner, alloc.ID)
+}
+
+// noteRepairs tells how many of the first steady allocations have come through, and how.
+func (c *chaos) noteRepairs(since time.Time) {
+	var first, untouched, replaced int
+	for _, job := range steadyJobs {
+		for _, alloc := range c.leader().allocs(job)[:len(c.clients)] {
+			first++
+			switch task := alloc.TaskStates["t"]; {
+			case alloc.ClientStatus != "running":
+				replaced++
+				c.note("%s (%s) is %s: %s %s", alloc.ID, alloc.Name, alloc.ClientStatus, alloc.ClientDescription, alloc.DesiredDescription)
+			case task.Restarts == 0 && task.StartedAt.Before(since):
+				untouched++
+			}
+		}
+	}
+	c.note("of %d steady allocations, %d ran throughout and %d were replaced", first, untouched, replaced)
 }
 
 // greetedBy calls a web server from this host, and checks its greeting.

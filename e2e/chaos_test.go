@@ -31,6 +31,8 @@ type chaos struct {
 	evidence string // a directory that outlasts a failed test
 	history  *history
 	began    time.Time
+	// outside is the port of a web server on the lab's address, which has no route to any bridge.
+	outside int
 }
 
 func TestChaos(t *testing.T) {
@@ -48,6 +50,7 @@ func TestChaos(t *testing.T) {
 	c := newChaos(t, seed, 3, 3)
 	work := c.newWorkloads()
 	work.settle()
+	settled := time.Now()
 	stopCallers, stopChurn := c.startCallers(), work.churn()
 	finishWatchers := c.startWatchers()
 	random := c.random(0)
@@ -67,19 +70,16 @@ func TestChaos(t *testing.T) {
 
 	c.note("settling")
 	work.settle()
-	c.awaitAnswers()
-	// Berth's table stands in for the NAT rules that a plugin lost in a flush. The audit counts the plugin's own.
-	c.leader().stop("leased")
-	work.settle()
 	c.awaitAgreement()
-	c.awaitAnswers()
+	c.awaitAnswers(func(string) bool { return true })
+	c.noteRepairs(settled)
 	c.awaitSameReplicas()
 	c.history.readEveryKey(t, c.leader())
 	c.history.mustBeLinearizable(t, filepath.Join(c.evidence, "history.html"))
 	c.note("purging")
 	c.finish()
 	c.awaitAgreement()
-	c.leader().awaitUsage("backend", usage{Total: pooledAddresses, Free: pooledAddresses})
+	c.leader().awaitUsage("backend", usage{Total: c.poolSize(), Free: c.poolSize()})
 	must.Eq(t, "", work.clashes())
 }
 
@@ -111,9 +111,10 @@ func newChaos(t *testing.T, seed uint64, servers, clients int) *chaos {
 		client.addLeasedNetwork()
 	}
 	c.addLAN()
+	c.serveOutside()
 	c.start()
 	c.create("a", chaosVolumes...)
-	c.leader().applyPools(pool{name: "backend", addresses: fmt.Sprintf("10.60.0.1-10.60.0.%d", pooledAddresses)})
+	c.leader().applyPools(pool{name: "backend", addresses: fmt.Sprintf("10.60.0.1-10.60.0.%d", c.poolSize())})
 	c.began = time.Now()
 	return c
 }
@@ -149,6 +150,7 @@ func (c *chaos) suffer(random *rand.Rand, onServers serverFault, onClient, onNet
 	}()
 	c.cluster.start().awaitVoters(c.servers...)
 	c.history.awaitWrites(c.t)
+	c.awaitAnswers(isSteady)
 }
 
 func pick[T any](random *rand.Rand, from []T) T { return from[random.IntN(len(from))] }

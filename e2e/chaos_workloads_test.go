@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -14,8 +15,17 @@ import (
 	"github.com/berth-scheduler/berth/internal/testenv"
 )
 
-// The pool has no address to spare, so replacements must wait for releases.
+// pooledAddresses is what the pool has besides an address for each client's steady allocation.
+// None is to spare, so replacements must wait for releases.
 const pooledAddresses = 4
+
+// steadyJobs are never changed, and have an allocation on each client.
+// The others' allocations are replaced every few seconds, which would hide a repair that failed.
+var steadyJobs = []string{"steady-bridged", "steady-leased", "steady-pooled"}
+
+func isSteady(job string) bool { return slices.Contains(steadyJobs, job) }
+
+func (c *chaos) poolSize() int { return pooledAddresses + len(c.clients) }
 
 var chaosVolumes = []string{"left", "right"}
 
@@ -23,7 +33,7 @@ var chaosVolumes = []string{"left", "right"}
 func (a *agent) addLeasedNetwork() {
 	writeFile(a.t, a.path("cni", "leased.conflist"), fmt.Sprintf(`{"cniVersion": "1.0.0", "name": "leased", "plugins": [
 		{"type": "bridge", "bridge": "br-leased", "isGateway": true, "ipMasq": true,
-		 "ipam": {"type": "host-local", "dataDir": %q, "ranges": [[{"subnet": "10.88.0.0/29"}]]}}]}`, a.path("leases")))
+		 "ipam": {"type": "host-local", "dataDir": %q, "routes": [{"dst": "0.0.0.0/0"}], "ranges": [[{"subnet": "10.88.0.0/29"}]]}}]}`, a.path("leases")))
 }
 
 // workloads are jobs on every kind of resource. Each task locks a file that is
@@ -46,6 +56,13 @@ func (c *chaos) newWorkloads() *workloads {
 			  delay_function = "constant"
 			  unlimited      = true
 			}`
+		steady = `
+			constraint { distinct_hosts = true }
+			disconnect {
+			  lost_after = "1h"
+			  replace    = false
+			}
+			` + atOnce
 		nodeAddress = "${node.unique.name}-$NOMAD_ALLOC_IP"
 	)
 	w := &workloads{chaos: c, locks: c.t.TempDir()}
@@ -63,6 +80,9 @@ func (c *chaos) newWorkloads() *workloads {
 	add("leased", 4, nodeAddress, atOnce+onNetwork("cni/leased"))
 	add("pooled", pooledAddresses, "$NOMAD_ALLOC_IP", atOnce+onBackend(""))
 	add("static", len(c.clients), "${node.unique.name}-9090", atOnce+"network {\nmode = \"bridge\"\nport \"http\" { static = 9090 }\n}")
+	add(steadyJobs[0], len(c.clients), nodeAddress, steady+mappedPort)
+	add(steadyJobs[1], len(c.clients), nodeAddress, steady+onNetwork("cni/leased"))
+	add(steadyJobs[2], len(c.clients), "$NOMAD_ALLOC_IP", steady+onBackend(""))
 	for _, volume := range chaosVolumes {
 		add(volume, 1, volume, atOnce+holding(volume, volume).group)
 	}
@@ -92,11 +112,12 @@ func variant(of *api.Job, count, edition int) *api.Job {
 // churn keeps changing the jobs. Any change may fail.
 func (w *workloads) churn() (stop func()) {
 	random := w.random(1)
+	changing := slices.DeleteFunc(slices.Clone(w.jobs), func(job *api.Job) bool { return isSteady(*job.ID) })
 	return repeat(w.t, func() {
 		ctx, cancel := context.WithTimeout(context.Background(), callPatience)
 		defer cancel()
 		write, query := new(api.WriteOptions).WithContext(ctx), new(api.QueryOptions).WithContext(ctx)
-		through, job := pick(random, w.servers).api, pick(random, w.jobs)
+		through, job := pick(random, w.servers).api, pick(random, changing)
 		switch count, edition := 1+random.IntN(*job.TaskGroups[0].Count), random.IntN(2); random.IntN(6) {
 		case 0:
 			_, _, _ = through.Jobs().Deregister(*job.ID, edition == 0, write)
