@@ -134,6 +134,8 @@ func (d *diagnosis) network(network structs.NodeNetwork) {
 		d.Addf(check, doctor.OK, "%s on %s", network.IP, network.Device)
 	case network.NeedsAddresses:
 		d.Addf(check, doctor.OK, "ready for addresses from a pool")
+	case network.MaxAllocations > 0:
+		d.Addf(check, doctor.OK, "ready, with room for %d, since %s", *network.Capacity(), network.LimitedBy)
 	case network.AddressCapacity != nil:
 		d.Addf(check, doctor.OK, "ready, with %d addresses not leased", *network.AddressCapacity)
 	default:

@@ -115,7 +115,7 @@ func addressUse(network api.NodeNetwork) string {
 	case network.SharedLink && len(network.Ranges) > 0:
 		return fmt.Sprintf("%d from shared %s", network.AddressesUsed, strings.Join(network.Ranges, " and "))
 	case network.AddressCapacity != nil:
-		return fmt.Sprintf("%d/%d", network.AddressesUsed, *network.AddressCapacity)
+		return fmt.Sprintf("%d/%s", network.AddressesUsed, addressCount(*network.AddressCapacity))
 	case network.Mode == structs.NetworkModeHost:
 		return "-"
 	}

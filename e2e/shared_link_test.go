@@ -52,4 +52,5 @@ func TestNoPoolHandsOutAServersAddress(t *testing.T) {
 	a.applyPools(pool{name: "backend", addresses: server})
 	a.submit(job{name: "web", group: onBackend("")})
 	a.awaitClaims("web", "PoolExhausted", 1)
+	must.StrContains(t, a.berth("ipam", "pool", "status", "-json", "backend"), `"Free": 0`)
 }

@@ -15223,8 +15223,8 @@ func (z NodeMemory) Msgsize() (s int) {
 func (z *NodeNetwork) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(18)
-	var zb0001Mask uint32 /* 18 bits */
+	zb0001Len := uint32(19)
+	var zb0001Mask uint32 /* 19 bits */
 	_ = zb0001Mask
 	if z.MaxAllocations == 0 {
 		zb0001Len--
@@ -15246,13 +15246,17 @@ func (z *NodeNetwork) MarshalMsg(b []byte) (o []byte, err error) {
 		zb0001Len--
 		zb0001Mask |= 0x4000
 	}
-	if z.Leased == nil {
+	if z.MAC == "" {
 		zb0001Len--
 		zb0001Mask |= 0x8000
 	}
-	if z.HostAddresses == nil {
+	if z.Leased == nil {
 		zb0001Len--
 		zb0001Mask |= 0x10000
+	}
+	if z.HostAddresses == nil {
+		zb0001Len--
+		zb0001Mask |= 0x20000
 	}
 	// variable map header, size zb0001Len
 	o = msgp.AppendMapHeader(o, zb0001Len)
@@ -15381,6 +15385,11 @@ func (z *NodeNetwork) MarshalMsg(b []byte) (o []byte, err error) {
 			}
 		}
 		if (zb0001Mask & 0x8000) == 0 { // if not omitted
+			// string "MAC"
+			o = append(o, 0xa3, 0x4d, 0x41, 0x43)
+			o = msgp.AppendString(o, z.MAC)
+		}
+		if (zb0001Mask & 0x10000) == 0 { // if not omitted
 			// string "Leased"
 			o = append(o, 0xa6, 0x4c, 0x65, 0x61, 0x73, 0x65, 0x64)
 			o = msgp.AppendArrayHeader(o, uint32(len(z.Leased)))
@@ -15396,7 +15405,7 @@ func (z *NodeNetwork) MarshalMsg(b []byte) (o []byte, err error) {
 				o = msgp.AppendBytesTwoPrefixed(o, zb0009)
 			}
 		}
-		if (zb0001Mask & 0x10000) == 0 { // if not omitted
+		if (zb0001Mask & 0x20000) == 0 { // if not omitted
 			// string "HostAddresses"
 			o = append(o, 0xad, 0x48, 0x6f, 0x73, 0x74, 0x41, 0x64, 0x64, 0x72, 0x65, 0x73, 0x73, 0x65, 0x73)
 			o = msgp.AppendArrayHeader(o, uint32(len(z.HostAddresses)))
@@ -15705,6 +15714,12 @@ func (z *NodeNetwork) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					}
 				}
 			}
+		case "MAC":
+			z.MAC, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "MAC")
+				return
+			}
 		case "Leased":
 			var zb0012 uint32
 			zb0012, bts, err = msgp.ReadArrayHeaderBytes(bts)
@@ -15808,7 +15823,7 @@ func (z *NodeNetwork) Msgsize() (s int) {
 	for za0002 := range z.RangeSets {
 		s += 1 + 7 + msgp.ArrayHeaderSize + (len(z.RangeSets[za0002].Ranges) * (19 + msgp.BinaryAppenderSize + msgp.BinaryAppenderSize + msgp.IntSize)) + 7 + msgp.BoolSize
 	}
-	s += 7 + msgp.ArrayHeaderSize + (len(z.Leased) * (msgp.BinaryAppenderSize)) + 14 + msgp.ArrayHeaderSize + (len(z.HostAddresses) * (msgp.BinaryAppenderSize)) + 8 + msgp.ArrayHeaderSize + (len(z.Subnets) * (msgp.BinaryAppenderSize))
+	s += 4 + msgp.StringPrefixSize + len(z.MAC) + 7 + msgp.ArrayHeaderSize + (len(z.Leased) * (msgp.BinaryAppenderSize)) + 14 + msgp.ArrayHeaderSize + (len(z.HostAddresses) * (msgp.BinaryAppenderSize)) + 8 + msgp.ArrayHeaderSize + (len(z.Subnets) * (msgp.BinaryAppenderSize))
 	return
 }
 

@@ -38,13 +38,24 @@ type NodeNetwork struct {
 	// RangeSets has the file's own addresses, if the servers must choose among them: on a
 	// shared link for the whole cluster, and otherwise for this node alone.
 	RangeSets []RangeSet `msg:",omitempty" level:"2"`
-	// Leased has the addresses in those that host-local has leased to anything but the node's allocations.
+	// MAC is the address that the file gives to every interface, if it has one.
+	MAC string `msg:",omitempty" level:"2"`
+	// Leased has the addresses in those that host-local has leased to anything but the node's
+	// allocations and, without a shared link, the host's own.
 	Leased []netip.Addr `msg:",omitempty" level:"2"`
 	// HostAddresses has, on a shared link, the host's own, be they in a host network or not.
 	HostAddresses []netip.Addr `msg:",omitempty" level:"2"`
 	// Subnets are the bridge's. With a cluster network, the bridge takes work
 	// only once these are the node's CIDRs, in the same order.
 	Subnets []netip.Prefix
+}
+
+// Capacity returns how many allocations the network holds on its node, or nil if no limit is known.
+func (n *NodeNetwork) Capacity() *int64 {
+	if n.MaxAllocations > 0 && (n.AddressCapacity == nil || n.MaxAllocations < *n.AddressCapacity) {
+		return new(n.MaxAllocations)
+	}
+	return n.AddressCapacity
 }
 
 // NetworkConflict names another network that needs the same part of the host.

@@ -52,7 +52,7 @@ func (h *handler) readCapacity(r *request) error {
 		}
 		return cmp.Or(strings.Compare(a.Zone, b.Zone), strings.Compare(a.Name, b.Name), strings.Compare(a.ID, b.ID))
 	})
-	answer := zones.summary(append(poolCapacities(snapshot), rangeCapacities(snapshot, zones)...))
+	answer := zones.summary(append(h.poolCapacities(snapshot), rangeCapacities(snapshot, zones)...))
 	answer.Nodes, answer.Matching = []api.NodeCapacity{}, len(matching)
 	for _, node := range matching[min(offset, len(matching)):min(offset+size, len(matching))] {
 		answer.Nodes = append(answer.Nodes, nodeCapacity(node.Node, snapshot.Account(node.ID)))
@@ -102,7 +102,13 @@ func appendResources(resources []api.Capacity, node *structs.Node, account *ledg
 		rows = append(rows, ledger.Row{Kind: ledger.PluginSlots, Network: plugin.ID})
 	}
 	for _, row := range rows {
-		if limit := ledger.Limit(node, row); limit != ledger.Unlimited {
+		limit := ledger.Limit(node, row)
+		if row.Kind == ledger.Addresses {
+			if capacity := node.Network(row.Network).Capacity(); capacity != nil {
+				limit = *capacity
+			}
+		}
+		if limit != ledger.Unlimited {
 			resources = append(resources,
 				api.Capacity{Resource: capacityNames[row.Kind], Of: row.Network, Used: account.Used(row), Limit: max(limit, 0)})
 		}
@@ -111,9 +117,9 @@ func appendResources(resources []api.Capacity, node *structs.Node, account *ledg
 }
 
 // poolCapacities counts as used whatever is not free, so also resting and stranded addresses.
-func poolCapacities(snapshot *state.Snapshot) (pools []api.Capacity) {
+func (h *handler) poolCapacities(snapshot *state.Snapshot) (pools []api.Capacity) {
 	for pool := range snapshot.IPPools("") {
-		usage := snapshot.PoolUsage(pool)
+		usage := snapshot.PoolUsage(pool, h.Server.ServerAddresses()...)
 		pools = append(pools, api.Capacity{
 			Resource: api.CapacityAddresses, Of: pool.Network, Pool: pool.Name, Zone: pool.Zone,
 			Used: usage.Used + usage.Cooling + usage.Stranded, Limit: usage.Total,

@@ -74,6 +74,24 @@ func TestCapacitySumsZonesAndRanksShortages(t *testing.T) {
 	must.Eq(t, http.StatusBadRequest, status)
 }
 
+func TestCapacityKnowsLimitsOtherThanAddresses(t *testing.T) {
+	t.Parallel()
+	cluster, node := apitest.Start(t), simnode.Generate(1)[0]
+	node.NodeResources.Networks = append(node.NodeResources.Networks,
+		structs.NodeNetwork{Mode: "cni/wide", AddressCapacity: new(int64(4093)), MaxAllocations: 1023},
+		structs.NodeNetwork{Mode: "cni/dhcp", MaxAllocations: 1023})
+	cluster.AddPassive(t, node)
+
+	var capacity api.ClusterCapacity
+	_, text := send(t, http.MethodGet, cluster.URL+"/v1/capacity", "")
+	must.NoError(t, json.Unmarshal([]byte(text), &capacity))
+	_, shown := send(t, http.MethodGet, cluster.URL+"/v1/node/"+node.ID, "")
+	for _, mode := range []string{"cni/wide", "cni/dhcp"} {
+		must.SliceContains(t, capacity.Nodes[0].Resources, api.Capacity{Resource: "addresses", Of: mode, Limit: 1023})
+		must.StrContains(t, shown, `"Mode":"`+mode+`","Ready":true,"AddressesUsed":0,"AddressCapacity":1023`)
+	}
+}
+
 func TestCapacityCountsASharedRangeOnce(t *testing.T) {
 	t.Parallel()
 	cluster, nodes := apitest.Start(t), simnode.Generate(2)

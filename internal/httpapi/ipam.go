@@ -19,7 +19,7 @@ func (h *handler) listIPPools(r *request) error {
 	if err != nil {
 		return err
 	}
-	show := func(pool *structs.IPPool) any { return showIPPool(snapshot, pool) }
+	show := func(pool *structs.IPPool) any { return h.showIPPool(snapshot, pool) }
 	page, err := listing[*structs.IPPool]{
 		position: func(pool *structs.IPPool) position { return position{id: pool.Name} },
 		forms:    []func(*structs.IPPool) any{show},
@@ -43,11 +43,11 @@ func (h *handler) readIPPool(r *request) error {
 	if pool == nil {
 		return noIPPool(r.id)
 	}
-	return r.reply(showIPPool(snapshot, pool))
+	return r.reply(h.showIPPool(snapshot, pool))
 }
 
-func showIPPool(snapshot *state.Snapshot, p *structs.IPPool) *api.IPPool {
-	usage := snapshot.PoolUsage(p)
+func (h *handler) showIPPool(snapshot *state.Snapshot, p *structs.IPPool) *api.IPPool {
+	usage := snapshot.PoolUsage(p, h.Server.ServerAddresses()...)
 	return &api.IPPool{
 		Name: p.Name, Network: p.Network, Addresses: p.Addresses, Exclude: p.Exclude, Prefix: p.Prefix,
 		Gateway: addressText(p.Gateway), Zone: p.Zone, ReuseDelay: api.Delay(p.ReuseDelay), Subnet: p.Subnet, VPC: p.VPC, Problem: p.Problem,

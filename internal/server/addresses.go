@@ -24,8 +24,8 @@ func (s *Server) DeleteIPPool(ctx context.Context, name string) (uint64, error) 
 	return indexOf(s.write(ctx, &state.DeleteIPPool{Name: name}))
 }
 
-// serverAddresses returns the addresses of those servers that are not known by a name.
-func (s *Server) serverAddresses() []netip.Addr {
+// ServerAddresses returns the addresses of those servers that are not known by a name.
+func (s *Server) ServerAddresses() []netip.Addr {
 	var addresses []netip.Addr
 	for _, server := range s.consensus.servers() {
 		if address, err := netip.ParseAddrPort(string(server.Address)); err == nil {

@@ -9,6 +9,6 @@ import (
 // Collectors returns the server's metrics, for a registry.
 func (s *Server) Collectors() []prometheus.Collector {
 	return append(s.plans.Collectors(), s.rpc.NodeConnections(),
-		metrics.Addresses{Store: s.store}, metrics.Backlog{Store: s.store}, metrics.Nodes{Store: s.store},
+		metrics.Addresses{Store: s.store, Servers: s.ServerAddresses}, metrics.Backlog{Store: s.store}, metrics.Nodes{Store: s.store},
 		metrics.Raft{Raft: s.consensus.raft, LastContact: s.LastContact})
 }

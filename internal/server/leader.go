@@ -80,7 +80,7 @@ func (s *Server) lead(ctx context.Context) error {
 	duties := &duties{
 		ctx:        ctx,
 		term:       term,
-		planner:    planner.NewLoop(s.store, term, s.plans.Measure(s.propose), s.serverAddresses, s.log.Named("scheduler")),
+		planner:    planner.NewLoop(s.store, term, s.plans.Measure(s.propose), s.ServerAddresses, s.log.Named("scheduler")),
 		heartbeats: newHeartbeats(s.config, s.store.Snapshot(), time.Now()),
 	}
 	s.office.update(func(l *leadership) { l.duties = duties })

@@ -42,7 +42,7 @@ type Network struct {
 	Config       json.RawMessage `json:",omitempty"`
 	Args         [][2]string
 	PortMappings []PortMapping `json:",omitempty"`
-	// Claims are the pools' addresses that the plugins must use.
+	// Claims are the reserved addresses that the plugins must use.
 	Claims []structs.AllocatedAddress `json:",omitempty"`
 	// Bridge names the built-in bridge's device, in mode bridge.
 	Bridge string `json:",omitempty"`

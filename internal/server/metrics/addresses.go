@@ -2,6 +2,8 @@
 package metrics
 
 import (
+	"net/netip"
+
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/berth-scheduler/berth/internal/server/state"
@@ -18,7 +20,11 @@ var (
 )
 
 // Addresses collects the metrics of pools and claims.
-type Addresses struct{ Store *state.Store }
+type Addresses struct {
+	Store *state.Store
+	// Servers returns the servers' own addresses.
+	Servers func() []netip.Addr
+}
 
 // Describe implements prometheus.Collector.
 func (Addresses) Describe(out chan<- *prometheus.Desc) {
@@ -42,7 +48,7 @@ func (a Addresses) Collect(out chan<- prometheus.Metric) {
 	}
 	out <- gauge(addressConflicts, len(snapshot.AddressConflicts()))
 	for pool := range snapshot.IPPools("") {
-		usage := snapshot.PoolUsage(pool)
+		usage := snapshot.PoolUsage(pool, a.Servers()...)
 		for state, n := range map[string]int64{"used": usage.Used, "cooling": usage.Cooling, "stranded": usage.Stranded, "free": usage.Free} {
 			out <- gauge(poolAddresses, n, pool.Name, pool.Network, state)
 		}

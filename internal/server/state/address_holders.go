@@ -25,15 +25,19 @@ func (t *tx) noteUnreserved(old, alloc *structs.Allocation) {
 	}
 }
 
-// nodeAddressesIn counts the addresses of a set that nodes have, or know to be taken, and that have no claim.
-func (s *Snapshot) nodeAddressesIn(set ipam.Set) int64 {
+// withheldIn counts the addresses of a set that servers or nodes have, or that nodes know to be taken, and that have no claim.
+func (s *Snapshot) withheldIn(set ipam.Set, servers []netip.Addr) int64 {
 	var found Set[netip.Addr]
-	for node := range s.Nodes("") {
-		for _, address := range ipam.WithheldBy(node) {
+	note := func(addresses []netip.Addr) {
+		for _, address := range addresses {
 			if set.Contains(address) && s.AddressClaim(address) == nil {
 				found.Add(address)
 			}
 		}
+	}
+	note(servers)
+	for node := range s.Nodes("") {
+		note(ipam.WithheldBy(node))
 	}
 	return int64(len(found))
 }

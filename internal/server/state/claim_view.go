@@ -17,16 +17,16 @@ import (
 // is math.MaxInt64, which stands for any greater number too.
 type PoolUsage struct {
 	Total    int64
-	Used     int64 // held, kept for a replica, or a node's
+	Used     int64 // held, kept for a replica, or a node's or server's
 	Cooling  int64
 	Stranded int64 // held by a node that is down
 	Free     int64
 }
 
-// PoolUsage counts a stored pool's addresses.
-func (s *Snapshot) PoolUsage(pool *structs.IPPool) PoolUsage {
+// PoolUsage counts a stored pool's addresses. The state does not have the servers' own.
+func (s *Snapshot) PoolUsage(pool *structs.IPPool, servers ...netip.Addr) PoolUsage {
 	usable, _ := ipam.Usable(pool) // it was checked when it was stored
-	usage := PoolUsage{Total: usable.Size(), Used: s.nodeAddressesIn(usable), Free: math.MaxInt64}
+	usage := PoolUsage{Total: usable.Size(), Used: s.withheldIn(usable, servers), Free: math.MaxInt64}
 	first, _ := usable.Lowest()
 	subnet := appendAddress(nil, first)[:1+pool.Prefix/8] // the family, and the mask's whole bytes
 	for claim := range claims.scan(s.read(), byID, subnet) {
