@@ -15,6 +15,8 @@ type Wish struct {
 	Sticky bool
 	// Supplied is the CNI argument IP, in which the job gives the plugin an address itself.
 	Supplied string
+	// MAC is the CNI argument of that name, which outranks the file's.
+	MAC string
 	// Subnets, if there are any, names the only subnets or pools that may serve it.
 	Subnets []string
 }
@@ -25,7 +27,7 @@ func WishOf(network *structs.NetworkResource) Wish {
 	if network.CNI != nil {
 		wish.Fixed, _ = netip.ParseAddr(network.CNI.Args["berth.address"])
 		wish.Sticky, _ = strconv.ParseBool(network.CNI.Args["berth.sticky"])
-		wish.Supplied = network.CNI.Args["IP"]
+		wish.Supplied, wish.MAC = network.CNI.Args["IP"], network.CNI.Args["MAC"]
 		wish.Subnets = strings.FieldsFunc(network.CNI.Args["berth.eni.subnets"], func(r rune) bool { return r == ',' || r == ' ' })
 	}
 	return wish
@@ -44,9 +46,9 @@ func ClaimOf(alloc *structs.Allocation, address structs.AllocatedAddress) *struc
 
 // Keeps reports whether a job wants an address kept for the claim's replica. A
 // sticky address outlasts a stop. A fixed one does not, since the job names it
-// and another may be meant to take it over. job may be nil.
+// and another may be meant to take it over. Only pools keep addresses. job may be nil.
 func Keeps(job *structs.Job, claim *structs.AddressClaim) bool {
-	if BeyondCount(job, claim) {
+	if claim.Pool == "" || BeyondCount(job, claim) {
 		return false
 	}
 	for _, network := range job.LookupTaskGroup(claim.TaskGroup).Networks {

@@ -11,14 +11,16 @@ import (
 
 	"github.com/berth-scheduler/berth/client/internal/nodefault"
 	"github.com/berth-scheduler/berth/internal/cniconf"
+	"github.com/berth-scheduler/berth/internal/ipam"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-// claimsOn returns the reserved addresses that an allocation holds on one network.
+// claimsOn returns the reserved addresses that an allocation holds on one network,
+// but for one that stands for a MAC address, which the plugins know already.
 func claimsOn(alloc *structs.Allocation, mode string) []structs.AllocatedAddress {
 	var claims []structs.AllocatedAddress
 	for _, claim := range alloc.Addresses {
-		if claim.Network == mode {
+		if claim.Network == mode && (claim.Pool != "" || ipam.MACOf(claim.Address.Addr()) == nil) {
 			claims = append(claims, claim)
 		}
 	}

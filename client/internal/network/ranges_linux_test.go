@@ -35,7 +35,7 @@ func TestReservedAddressesOfARangeReachHostLocal(t *testing.T) {
 		return
 	}
 	h := newHostOnLAN(t)
-	a := h.plan(onLAN("192.0.2.77/24", "2001:db8::77/64"))
+	a := h.plan(onLAN("192.0.2.77/24", "2001:db8::77/64", "fe80::ff:fe00:1/64")) // The last reserves a MAC address.
 	must.Eq(t, "[192.0.2.77/24 2001:db8::77/64]", fmt.Sprint(h.up(a)[0].Addresses))
 	must.NoError(t, h.Down(t.Context(), saved(t, a)))
 	h.mustBeClean()

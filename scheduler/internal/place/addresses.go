@@ -24,6 +24,7 @@ const (
 	sharedRange
 	localRange
 	foreignHolder
+	sharedMAC
 )
 
 // demand is what one replica needs from the pools: an address for each network
@@ -143,7 +144,11 @@ func (g *Group) barTo(n need, replica *reconcile.Replica) cause {
 }
 
 func heldByLostNode(mode string, address netip.Addr, node *structs.Node) cause {
-	detail := fmt.Sprintf("%s is held on node %q, which is down", address, node.Name)
+	held := address.String()
+	if mac := ipam.MACOf(address); mac != nil {
+		held = "MAC address " + mac.String()
+	}
+	detail := fmt.Sprintf("%s is held on node %q, which is down", held, node.Name)
 	return cause{reason: structs.ReasonHeldByLostNode, subject: mode, detail: detail}
 }
 

@@ -59,25 +59,14 @@ type rangeChooser struct {
 }
 
 // chooseAll adds an address from each of the ranges' sets, or says what is lacking.
-// A pool outranks the file's ranges of its family.
 func (r *rangeChooser) chooseAll() cause {
 	for _, wish := range r.Ask.wishes {
 		network := r.entry.node.Network(wish.Mode)
-		if len(network.RangeSets) == 0 {
-			continue
-		}
-		supplied, known := suppliedOn(r.entry.node, wish)
-		if !known {
-			continue // The plugins decide, and the address counts once it is reported.
-		}
-		if network.SharedLink && r.cluster.doubted[wish.Mode] > 0 {
+		sets := r.setsFor(network, wish)
+		if len(sets) > 0 && network.SharedLink && r.cluster.doubted[wish.Mode] > 0 {
 			return cause{reason: structs.ReasonPoolNotReady, subject: wish.Mode, number: unreconciled}
 		}
-		for _, set := range network.RangeSets {
-			if r.poolsOutrank(wish.Mode, set) {
-				continue
-			}
-			set = narrowed(set, supplied)
+		for _, set := range sets {
 			address, found := r.choose(network, set)
 			if !found {
 				return r.shortage(network, set)
@@ -89,6 +78,29 @@ func (r *rangeChooser) chooseAll() cause {
 		}
 	}
 	return cause{}
+}
+
+// setsFor returns the sets from each of which the replica needs an address. A pool outranks the file's ranges of its family.
+func (r *rangeChooser) setsFor(network *structs.NodeNetwork, wish ipam.Wish) (sets []structs.RangeSet) {
+	// An address that only the node can work out is the plugins' to decide, and counts once it is reported.
+	if supplied, known := suppliedOn(r.entry.node, wish); known {
+		for _, set := range network.RangeSets {
+			if !r.poolsOutrank(wish.Mode, set) {
+				sets = append(sets, narrowed(set, supplied))
+			}
+		}
+	}
+	mac := network.MAC
+	if wish.MAC != "" {
+		mac, _ = match.Value(r.entry.node, wish.MAC)
+	}
+	if mac == "" || !network.SharedLink {
+		return sets
+	}
+	if address, valid := ipam.ForMAC(mac); valid {
+		sets = append(sets, structs.RangeSet{Ranges: []structs.AddressRange{{First: address, Last: address, Prefix: 64}}})
+	}
+	return sets
 }
 
 // poolsOutrank holds for a static address of either family, since that plugin forgets its own when it is given any.
@@ -181,6 +193,9 @@ func (r *rangeChooser) shortage(network *structs.NodeNetwork, set structs.RangeS
 	lacking.number = sharedRange
 	if len(set.Ranges) != 1 || set.Ranges[0].First != set.Ranges[0].Last {
 		return lacking
+	}
+	if mac := ipam.MACOf(set.Ranges[0].First); mac != nil {
+		lacking.number, lacking.detail = sharedMAC, mac.String()
 	}
 	claim := r.cluster.claims[set.Ranges[0].First]
 	if claim == nil {

@@ -73,6 +73,9 @@ func (c cause) addressWords() (message, remedy string) {
 	case c.number == sharedRange && c.detail != "":
 		return " has no free address in " + c.detail + ", which all nodes on its link share",
 			"widen the range in the nodes' CNI files, or stop other allocations on it"
+	case c.number == sharedMAC && c.detail != "":
+		return ": another allocation on its link has the MAC address " + c.detail,
+			"remove that address from the CNI file or the job's cni args, give each node its own, or stop the other allocation"
 	case c.number == localRange && c.detail != "":
 		return " has no free address in " + c.detail,
 			"widen the range, stop allocations on the node's networks that use it, or add a node"
