@@ -35,6 +35,32 @@ func (n *Network) NeedsAddresses() bool {
 	})
 }
 
+// WithoutAddresses returns the network with no IPAM, if its interface can do without and then has no address that another could hold.
+func (n *Network) WithoutAddresses() (*Network, bool) {
+	list := *n.NetworkConfigList
+	list.Plugins = slices.Clone(list.Plugins)
+	for i, plugin := range list.Plugins {
+		if plugin.Network.IPAM.Type == "" {
+			continue
+		}
+		var fields map[string]json.RawMessage
+		if !IsReference(plugin) || json.Unmarshal(plugin.Bytes, &fields) != nil {
+			return nil, false
+		}
+		maps.DeleteFunc(fields, func(key string, _ json.RawMessage) bool { return strings.EqualFold(key, "ipam") })
+		text, err := json.Marshal(fields)
+		if err != nil {
+			return nil, false
+		}
+		if list.Plugins[i], err = libcni.NetworkPluginConfFromBytes(text); err != nil {
+			return nil, false
+		}
+	}
+	bare := &Network{NetworkConfigList: &list, Source: n.Source}
+	needs := bare.Needs()
+	return bare, len(needs.Mistakes) == 0 && needs.MAC == "" && !slices.Contains(n.Programs(), flannel)
+}
+
 // RoutesBySource reports whether the sbr plugin moves the network's routes out of the main table.
 func (n *Network) RoutesBySource() bool { return slices.Contains(n.Programs(), "sbr") }
 

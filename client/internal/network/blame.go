@@ -40,6 +40,9 @@ func (m *Manager) diagnose(ctx context.Context, a *Attachment, err error) ([]str
 		return nil, blameJob(err, "the plugin objects to its arguments")
 	}
 	network := failure.network
+	if network.stacksOnEarlier() {
+		return nil, blameJob(err, "the network's master is one of the group's own interfaces")
+	}
 	if m.closures.has(network.Mode) || network.hung && !network.hasJobArgs() {
 		return nil, m.blameNode(failure, err)
 	}
@@ -100,6 +103,16 @@ func (e *attachError) concernsArgs() bool {
 	// The static plugin without addresses of its own takes them from the IP argument.
 	definition, err := cniconf.Parse(e.network.Config)
 	return err == nil && slices.Contains(definition.Programs(), "static") && strings.Contains(refusal.Msg, "missing IP config")
+}
+
+// stacksOnEarlier reports whether the network builds on the group's earlier ones, which a stand-in lacks.
+func (n *Network) stacksOnEarlier() bool {
+	definition, err := cniconf.Parse(n.Config)
+	if err != nil {
+		return false
+	}
+	parent, _ := definition.Parent()
+	return parent.InContainer
 }
 
 var builtInArg = regexp.MustCompile(`^(IgnoreUnknown|NOMAD_(REGION|NAMESPACE|JOB_ID|GROUP_NAME|ALLOC_ID))$`)

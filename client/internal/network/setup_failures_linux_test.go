@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
@@ -84,6 +85,30 @@ func TestNodeFaultClosesANetworkUntilATrialWorks(t *testing.T) {
 	h.mustBeClean()
 }
 
+func TestTrialTakesNoAddressThatTheServersHandOut(t *testing.T) {
+	if !testenv.Isolate(t) {
+		return
+	}
+	h := newHost(t, fingerprint.Config{})
+	problems, mended := h.problems(), filepath.Join(t.TempDir(), "mended")
+	h.defineWith(`[ -e ` + mended + ` ] || refuse "no switch"
+		ls /var/lib/cni/networks/n > ` + mended)
+	alloc := allocation("cni/n")
+	alloc.Addresses = []structs.AllocatedAddress{{Network: "cni/n", Address: netip.MustParsePrefix("10.1.0.7/24")}}
+	_, err := h.Up(t.Context(), h.plan(alloc))
+	must.True(t, nodefault.Is(err), must.Sprint(err))
+	h.retry(t.Context(), h.closures.closed()["cni/n"])
+	must.StrContains(t, problems()["cni/n"], "no switch")
+
+	h.sh("touch " + mended)
+	h.retry(t.Context(), h.closures.closed()["cni/n"])
+	must.MapEmpty(t, problems())
+	leases := h.sh("cat " + mended)
+	must.StrContains(t, leases, "lock")
+	must.StrNotContains(t, leases, "10.1.0.")
+	h.mustBeClean()
+}
+
 func TestEditedFileReopensANetwork(t *testing.T) {
 	if !testenv.Isolate(t) {
 		return
@@ -107,6 +132,10 @@ func TestJobsFaultLeavesANetworkOpen(t *testing.T) {
 	}{
 		"address out of range": {alloc: withArgs(allocation("cni/n"), "IP", "10.9.9.9")},
 		"malformed address":    {alloc: withArgs(allocation("cni/n"), "IP", "garbage")},
+		"master from an earlier network": {
+			conflist: `{"cniVersion": "1.0.0", "name": "n", "plugins": [{"type": "macvlan", "master": "eth5", "linkInContainer": true}]}`,
+			alloc:    allocation("cni/n"),
+		},
 		"job refused by name": {
 			script: `case $CNI_ARGS in *` + trialName + `*) ;; *) refuse "forbidden";; esac`, alloc: allocation("cni/n"),
 		},

@@ -103,12 +103,12 @@ func (m *Manager) retry(ctx context.Context, closed closure) {
 	if err == nil {
 		m.collect(ctx, network.Mode) // What was leaked may be the cause.
 	}
-	// Only the scheduler knows which claimed address is free, so there the next allocation is the trial.
-	if err == nil && len(network.Claims) == 0 {
-		err = m.try(ctx, network)
+	if standIn, possible := network.unreserved(); err == nil && possible {
+		err = m.try(ctx, standIn)
 		failure, failed := errors.AsType[*attachError](err)
-		if failed && network.hasJobArgs() && !sameCause(closed.Cause, shorten(failure.Error())) {
-			err = nil // The first cause is gone, and the network may just need arguments.
+		lacksSome := network.hasJobArgs() || len(network.Claims) > 0
+		if failed && lacksSome && !sameCause(closed.Cause, shorten(failure.Error())) {
+			err = nil // The first cause is gone, and the network may just need arguments or an address.
 		}
 	}
 	switch {
@@ -119,6 +119,25 @@ func (m *Manager) retry(ctx context.Context, closed closure) {
 		m.log.Debug("a network still fails its trial", "mode", network.Mode, "error", err)
 		m.closures.edit(network.Mode, (*closure).backOff)
 	}
+}
+
+// unreserved returns the network for a stand-in that has nothing to borrow. Only the scheduler knows which
+// reserved address is free, so the stand-in gets none. Where that is impossible, the next allocation is the trial.
+func (n *Network) unreserved() (standIn Network, possible bool) {
+	standIn = *n
+	definition, err := cniconf.Parse(n.Config)
+	if err != nil {
+		return standIn, false
+	}
+	if len(n.Claims) == 0 {
+		return standIn, definition.Needs().MAC == ""
+	}
+	if definition, possible = definition.WithoutAddresses(); !possible {
+		return standIn, false
+	}
+	standIn.Claims = nil
+	standIn.Config, err = definition.JSON()
+	return standIn, err == nil
 }
 
 // reclaimTrials tears down what is left of the trials of a mode, or of all modes if it is empty.
