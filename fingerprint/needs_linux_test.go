@@ -44,11 +44,13 @@ func TestReferencePluginsAreCheckedAgainstTheHost(t *testing.T) {
 		ip link add good up mtu 1400 type veth peer name p1; ip link set p1 up
 		ip link add unplugged up type veth peer name off
 		ip link add br0 up type bridge; ip addr add 10.9.0.1/24 dev br0; ip link set p1 master br0
+		ip link add br1 up type bridge; ip link add cable master br1 type veth peer name p2
 		ip link add mv link p0 type macvlan`)
 	ip := testenv.Program(t, "ip")
 	t.Setenv("PATH", t.TempDir())
 	const ptp, gateway = `"type": "ptp", ` + hostLocal, `"type": "bridge", "isGateway": true, `
 	macvlan := func(settings string) string { return `"type": "macvlan", ` + hostLocal + `, ` + settings }
+	ptpWith := func(ipam string) string { return strings.TrimSuffix(ptp, "}") + ", " + ipam + "}" }
 	cases := []struct {
 		want    string
 		plugins []string
@@ -69,7 +71,7 @@ func TestReferencePluginsAreCheckedAgainstTheHost(t *testing.T) {
 		{"master p0 already carries macvlan mv", []string{macvlan(`"master": "p0", "mode": "passthru"`)}},
 		{"ready with 1 addresses", []string{macvlan(`"master": "good", "mac": "02:00:00:00:00:01"`)}},
 		{"ready with 1 addresses", []string{ptp, `"type": "tuning", "mac": "02:00:00:00:00:01"`}},
-		{"ready with 1 addresses", []string{`"type": "ptp", "ipam": {"type": "static", "addresses": [{"address": "10.1.0.2/24"}]}`}},
+		{"ready with 1 addresses", []string{`"type": "macvlan", "ipam": {"type": "static", "addresses": [{"address": "10.1.0.2/24"}]}`}},
 		{"ready with 1 addresses", []string{`"type": "host-device", "device": "off", ` + hostLocal}},
 		{"the host has no device eth7", []string{`"type": "host-device", "device": "eth7"`}},
 		{"the host has no device 0000:ff:1f.7", []string{`"type": "host-device", "pciBusID": "0000:ff:1f.7"`}},
@@ -78,6 +80,18 @@ func TestReferencePluginsAreCheckedAgainstTheHost(t *testing.T) {
 		{"good exists and is no bridge", []string{`"type": "bridge", "bridge": "good", ` + hostLocal}},
 		{"br0 has the address 10.9.0.1/24, not 10.1.0.1/24", []string{gateway + `"bridge": "br0", ` + hostLocal}},
 		{"uplink already has an address in 192.0.2.0/24", []string{gateway + `"ipam": {"type": "host-local", "subnet": "192.0.2.0/24"}`}},
+		{"would take the gateway's address 10.1.0.1/24 on", []string{gateway + `"bridge": "br0", "forceAddress": true, ` + hostLocal}},
+		{"would take the gateway's address on every node", []string{gateway + `"bridge": "br1", "ipam": {"type": "static"}`}},
+		{"ready with 253", []string{gateway + `"bridge": "br0", "ipam": {"type": "host-local", "subnet": "10.9.0.0/24"}`}},
+		{"ready with 253", []string{`"type": "bridge", "bridge": "br1", ` + hostLocal}},
+		{"zero or multicast", []string{macvlan(`"master": "good", "mac": "01:00:00:00:00:01"`)}},
+		{"ptp has made the interface already", []string{ptp, macvlan(`"master": "good"`)}},
+		{"its link leads to no DHCP server", []string{`"type": "ptp", "ipam": {"type": "dhcp"}`}},
+		{`has no "gateway"`, []string{`"type": "ptp", "ipam": {"type": "static", "addresses": [{"address": "10.1.0.2/24"}]}`}},
+		{"below the 1280 that IPv6 needs", []string{`"type": "ptp", "mtu": 1200, "ipam": {"type": "host-local", "subnet": "fd00::/64"}`}},
+		{"cannot read its resolvConf", []string{ptpWith(`"resolvConf": "/run/absent"`)}},
+		{"through 10.2.0.1, which is outside 10.1.0.0/24", []string{ptpWith(`"routes": [{"dst": "0.0.0.0/0", "gw": "10.2.0.1"}]`)}},
+		{"ready with 253", []string{ptpWith(`"routes": [{"dst": "0.0.0.0/0", "gw": "10.1.0.9"}, {"dst": "::/0", "gw": "fe80::1"}]`)}},
 		{"bridge's ipMasq needs iptables", []string{gateway + `"ipMasq": true, ` + hostLocal}},
 		{"firewall needs iptables", []string{ptp, `"type": "firewall"`}},
 		{"firewall needs firewalld", []string{ptp, `"type": "firewall", "backend": "firewalld"`}},
@@ -130,7 +144,7 @@ func TestNetworksFollowMastersDaemonsAndStatus(t *testing.T) {
 	script(t, bin+"/flannel", ":")
 	script(t, bin+"/sdn", `test -e /run/sdn || { echo '{"code": 50, "msg": "daemon is not running"}'; exit 1; }`)
 	define(t, dir, "lan", `"type": "macvlan", "master": "one", `+hostLocal)
-	define(t, dir, "dhcp", `"type": "ptp", "ipam": {"type": "dhcp", "daemonSocketPath": "/run/dhcp.sock"}`)
+	define(t, dir, "dhcp", `"type": "bridge", "ipam": {"type": "dhcp", "daemonSocketPath": "/run/dhcp.sock"}`)
 	define(t, dir, "kube", `"type": "ptp", `+hostLocal, `"type": "portmap", "externalSetMarkChain": "MARK-MASQ"`)
 	define(t, dir, "flannel", `"type": "flannel"`)
 	sh(t, `cd `+dir+`

@@ -23,12 +23,16 @@ type Needs struct {
 	Routed []netip.Prefix
 	// DHCPSockets are where the dhcp plugin calls its daemon.
 	DHCPSockets []string
+	// ResolvConfs are the files from which host-local reads DNS settings.
+	ResolvConfs []string
 	// NATChains are the chains of iptables' nat table to which portmap jumps, and which others must make.
 	NATChains []string
 	// Sysctls are the keys that tuning sets.
 	Sysctls []string
 	// Unique names what the file gives to every allocation although only one can have it.
 	Unique []string
+	// MAC is the address that the interface ends up with, if the file fixes it.
+	MAC string
 }
 
 // KernelFeature is a part of the kernel that may be left out of a build.
@@ -74,7 +78,9 @@ type Device struct {
 // HostBridge is a bridge that the bridge plugin joins, and makes if it is missing.
 type HostBridge struct {
 	Name string
-	// Gateways are the addresses that it may be given. With Force they replace those that it has.
+	// IsGateway is set if it gets the address of the allocations' gateway.
+	IsGateway bool
+	// Gateways are those addresses, as far as the file has them. With Force they replace those that it has.
 	Gateways []netip.Prefix
 	Force    bool
 }
@@ -122,8 +128,10 @@ type survey struct {
 	plugin  *libcni.PluginConfig
 	// chained is set once an earlier plugin has given a result.
 	chained bool
-	// stacked is the type of the last plugin that made an interface, if that is no veth.
-	stacked string
+	// maker is the type of the plugin that made the interface, and so is stacked if that is no veth.
+	maker, stacked string
+	// mtu is the last that a plugin set.
+	mtu int
 }
 
 // decode reads the plugin's settings as the plugin does, and reports whether it could.

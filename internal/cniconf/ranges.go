@@ -24,7 +24,7 @@ type Parent struct {
 	InContainer bool
 }
 
-// Parent returns the device of the first reference plugin that makes an interface, if there is one.
+// Parent returns the device of the first known plugin that makes an interface, if there is one.
 func (n *Network) Parent() (Parent, bool) {
 	for _, plugin := range n.Plugins {
 		var keys struct {
@@ -42,6 +42,7 @@ func (n *Network) Parent() (Parent, bool) {
 		case "bridge":
 			parent.Device, parent.VLAN = cmp.Or(keys.Bridge, "cni0"), keys.VLAN
 		case "ptp":
+		case "sriov", "ib-sriov", "ipoib", "macvtap", "bond", "ovs": // Others' plugins that lead onto a LAN.
 		default:
 			continue
 		}

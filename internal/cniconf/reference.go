@@ -11,7 +11,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/containernetworking/cni/pkg/types"
 	"github.com/containernetworking/cni/pkg/utils"
 )
 
@@ -35,14 +34,9 @@ var referencePlugins = map[string]func(*survey){
 	flannel:       func(*survey) {}, // Expand has added its delegate.
 }
 
-var ipamPlugins = map[string]func(*survey){
-	HostLocal: (*survey).routes, // Pools reads its ranges.
-	static:    (*survey).static,
-	"dhcp":    (*survey).dhcp,
-}
-
 const (
 	minMTU, maxMTU = 68, 65535
+	minMTUOfIPv6   = 1280
 	maxVLAN        = 4094
 )
 
@@ -54,7 +48,7 @@ type vethSettings struct {
 }
 
 func (s *survey) veth(c vethSettings) {
-	s.stacked = ""
+	s.makes("")
 	s.needKernel(LinkType, "veth")
 	s.checkMTU(c.MTU)
 	if c.IPMasq && s.plugin.Network.IPAM.Type != "" {
@@ -106,7 +100,7 @@ func (s *survey) bridge() {
 	}
 	// With a VLAN, the gateway is on an interface of its own.
 	if (c.IsGateway || c.IsDefaultGateway) && c.VLAN == 0 {
-		bridge.Gateways = s.gateways()
+		bridge.IsGateway, bridge.Gateways = s.plugin.Network.IPAM.Type != "", s.gateways()
 		for _, gateway := range bridge.Gateways {
 			s.Routed = append(s.Routed, gateway.Masked())
 		}
@@ -133,7 +127,7 @@ type stackedSettings struct {
 }
 
 func (s *survey) stack(c stackedSettings) {
-	s.stacked = s.plugin.Network.Type
+	s.makes(s.plugin.Network.Type)
 	s.needKernel(LinkType, s.stacked)
 	s.checkMTU(c.MTU)
 	if !c.LinkInContainer {
@@ -184,7 +178,7 @@ func (s *survey) hostDevice() {
 	if !s.decode(&device) {
 		return
 	}
-	s.stacked = s.plugin.Network.Type
+	s.makes(s.plugin.Network.Type)
 	if device == (Device{}) {
 		s.mistakef(`it names no device: set "device", "hwaddr", "kernelpath" or "pciBusID"`)
 		return
@@ -193,7 +187,7 @@ func (s *survey) hostDevice() {
 }
 
 func (s *survey) dummy() {
-	s.stacked = s.plugin.Network.Type
+	s.makes(s.plugin.Network.Type)
 	s.needKernel(LinkType, "dummy")
 	s.needIPAM()
 }
@@ -206,7 +200,7 @@ func (s *survey) tap() {
 	if !s.decode(&c) {
 		return
 	}
-	s.stacked = s.plugin.Network.Type
+	s.makes(s.plugin.Network.Type)
 	s.needKernel(TunDevice, "")
 	s.checkMTU(c.MTU)
 	if c.Bridge != "" && !s.chained {
@@ -315,48 +309,12 @@ func (s *survey) vrf() {
 	s.needKernel(LinkType, "vrf")
 }
 
-func (s *survey) dhcp() {
-	var c struct {
-		IPAM struct {
-			Socket string `json:"daemonSocketPath"`
-		} `json:"ipam"`
+// makes notes that the plugin makes the allocation's interface: a link of the given type or, without one, a veth.
+func (s *survey) makes(stacked string) {
+	if s.maker != "" {
+		s.mistakef("%s has made the interface already: give each a file, and the group a network block for each", s.maker)
 	}
-	if s.decode(&c) {
-		s.DHCPSockets = append(s.DHCPSockets, cmp.Or(c.IPAM.Socket, "/run/cni/dhcp.sock"))
-	}
-}
-
-func (s *survey) static() {
-	var c struct {
-		IPAM struct {
-			Addresses []struct {
-				Address string `json:"address"`
-			} `json:"addresses"`
-		} `json:"ipam"`
-	}
-	s.routes()
-	if !s.decode(&c) {
-		return
-	}
-	for _, fixed := range c.IPAM.Addresses {
-		ip, _, err := net.ParseCIDR(fixed.Address)
-		if err != nil {
-			s.mistakef("static address %q is not in CIDR notation, such as 10.1.0.2/24", fixed.Address)
-		} else if !s.network.TakesAddresses() { // Otherwise a pool's addresses replace it.
-			s.Unique = append(s.Unique, "address "+ip.String())
-		}
-	}
-}
-
-func (s *survey) routes() {
-	var c struct {
-		IPAM struct {
-			Routes []types.Route `json:"routes"`
-		} `json:"ipam"`
-	}
-	if err := json.Unmarshal(s.plugin.Bytes, &c); err != nil {
-		s.mistakef(`a route is wrong (%v): write routes as [{"dst": "0.0.0.0/0"}]`, err)
-	}
+	s.maker, s.stacked = s.plugin.Network.Type, stacked
 }
 
 func (s *survey) needChain() {
@@ -380,10 +338,15 @@ func (s *survey) fixedMAC(text string) {
 		s.mistakef("%q is not a MAC address such as 02:00:00:00:00:01", text)
 		return
 	}
-	s.Unique = append(s.Unique, "MAC address "+mac.String())
+	if len(mac) == 6 && (mac[0]&1 != 0 || slices.Max(mac) == 0) {
+		s.mistakef("no interface can have the MAC address %s, which is zero or multicast: use one such as 02:00:00:00:00:01", mac)
+	}
+	s.MAC = mac.String()
+	s.Unique = append(s.Unique, "MAC address "+s.MAC)
 }
 
 func (s *survey) checkMTU(mtu int) {
+	s.mtu = mtu
 	if mtu != 0 && (mtu < minMTU || mtu > maxMTU) {
 		s.mistakef("mtu %d is not from %d to %d: correct it", mtu, minMTU, maxMTU)
 	}

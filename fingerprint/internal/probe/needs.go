@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
+	"os"
 	"slices"
 
 	"github.com/berth-scheduler/berth/internal/cniconf"
@@ -78,7 +79,11 @@ func (c *CNI) linkProblems(d demand, host Inventory, lent []string) []string {
 	}
 	for _, want := range d.Bridges {
 		if device := host.named(want.Name); device != nil {
-			problems = append(problems, bridgeProblem(want, device))
+			problem := bridgeProblem(want, device)
+			if problem == "" && lacksGateway(want, device) && c.ranges.isShared(cniconf.Parent{Plugin: "bridge", Device: want.Name}, false) {
+				problem = sharedGateway(want)
+			}
+			problems = append(problems, problem)
 		}
 	}
 	for _, subnet := range d.Routed {
@@ -106,6 +111,11 @@ func (c *CNI) needProblems(ctx context.Context, d demand, host Inventory, lent [
 	}
 	for _, socket := range d.DHCPSockets {
 		problems = append(problems, dhcpProblem(socket))
+	}
+	for _, file := range d.ResolvConfs {
+		if _, err := os.Stat(file); err != nil {
+			problems = append(problems, fmt.Sprintf("host-local cannot read its resolvConf (%v): create it, or remove the key", err))
+		}
 	}
 	problems = append(problems, allowlistProblem(c.Root, d.Sysctls))
 	return slices.DeleteFunc(problems, func(problem string) bool { return problem == "" })

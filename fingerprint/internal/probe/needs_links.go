@@ -136,5 +136,24 @@ func bridgeProblem(want cniconf.HostBridge, device *Device) string {
 	return ""
 }
 
+// lacksGateway reports whether the bridge plugin would give an existing bridge a new address.
+func lacksGateway(want cniconf.HostBridge, device *Device) bool {
+	if len(want.Gateways) == 0 { // A pool or DHCP names it. The plugin replaces an address only by force.
+		hasAddress := slices.ContainsFunc(device.Addresses, func(p netip.Prefix) bool { return p.Addr().IsGlobalUnicast() })
+		return want.IsGateway && (want.Force || !hasAddress)
+	}
+	return slices.ContainsFunc(want.Gateways, func(gateway netip.Prefix) bool { return !slices.Contains(device.Addresses, gateway) })
+}
+
+// sharedGateway is the problem of a bridge that would take an address which the LAN's router or another node may have.
+func sharedGateway(want cniconf.HostBridge) string {
+	gateway := "the gateway's address"
+	if len(want.Gateways) > 0 {
+		gateway += " " + want.Gateways[0].String()
+	}
+	return fmt.Sprintf("bridge: %s leads to other machines, and would take %s on every node: remove isGateway and isDefaultGateway "+
+		"or, if only this node is the gateway, give %[1]s that address yourself and remove forceAddress", want.Name, gateway)
+}
+
 // clashes reports whether the bridge plugin would keep only one of two addresses.
 func clashes(a, b netip.Prefix) bool { return a.Addr().Is4() && b.Addr().Is4() || a.Overlaps(b) }

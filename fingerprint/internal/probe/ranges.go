@@ -42,12 +42,16 @@ func (c *CNI) describeRanges(networks []structs.NodeNetwork, links []Link, fresh
 		network := &networks[at]
 		network.SharedLink = c.ranges.isShared(parent, fresh)
 		isStatic := slices.ContainsFunc(sets[i], func(set structs.RangeSet) bool { return set.Static })
-		if network.SharedLink || isStatic || overlapsOthers(sets, i) {
-			network.RangeSets = sets[i]
-			network.Leased = c.foreignLeases(definition, sets[i], fresh)
-		}
+		own := c.hostAddresses(parent, links)
+		var covered []netip.Addr
 		if network.SharedLink {
-			network.HostAddresses = c.hostAddresses(parent, links)
+			network.HostAddresses = own
+		} else {
+			covered = slices.DeleteFunc(own, func(address netip.Addr) bool { return !structs.InRanges(sets[i], address) })
+		}
+		if network.SharedLink || isStatic || len(covered) > 0 || overlapsOthers(sets, i) {
+			network.RangeSets = sets[i]
+			network.Leased = append(c.foreignLeases(definition, sets[i], fresh), covered...)
 		}
 	}
 }
