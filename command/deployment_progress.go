@@ -22,9 +22,10 @@ func awaitsPromotion(d *api.Deployment) bool {
 		if part.DesiredCanaries == 0 || part.Promoted {
 			continue
 		}
-		if manual = manual || !part.AutoPromote; part.HealthyAllocs < part.DesiredCanaries || !part.RequireProgressBy.IsZero() {
+		if part.HealthyAllocs < part.DesiredCanaries || !part.RequireProgressBy.IsZero() || part.WaitsForRoom {
 			return false
 		}
+		manual = manual || !part.AutoPromote
 	}
 	return manual
 }

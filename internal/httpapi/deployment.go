@@ -53,7 +53,7 @@ func deploymentOf(a *structs.Allocation) string {
 	return a.Rollout.DeploymentID
 }
 
-func replyDeployments(r *request, deployments iter.Seq[*structs.Deployment]) error {
+func replyDeployments(r *request, snapshot *state.Snapshot, deployments iter.Seq[*structs.Deployment]) error {
 	wanted := r.inNamespace()
 	page, err := listing[*structs.Deployment]{
 		order:    byCreation,
@@ -64,7 +64,7 @@ func replyDeployments(r *request, deployments iter.Seq[*structs.Deployment]) err
 	if err != nil {
 		return err
 	}
-	return replyList(r, page, showDeployment)
+	return replyList(r, page, func(d *structs.Deployment) *api.Deployment { return showDeployment(snapshot.WithLiftedDeadlines(d)) })
 }
 
 func (h *handler) listDeployments(r *request) error {
@@ -72,7 +72,7 @@ func (h *handler) listDeployments(r *request) error {
 	if err != nil {
 		return err
 	}
-	return replyDeployments(r, snapshot.Deployments(r.query.Get("prefix")))
+	return replyDeployments(r, snapshot, snapshot.Deployments(r.query.Get("prefix")))
 }
 
 func (h *handler) listJobDeployments(r *request) error {
@@ -83,7 +83,7 @@ func (h *handler) listJobDeployments(r *request) error {
 	if !r.query.Has("reverse") { // Nomad's tools expect the newest first
 		r.query.Set("reverse", "true")
 	}
-	return replyDeployments(r, snapshot.JobDeployments(r.jobKey()))
+	return replyDeployments(r, snapshot, snapshot.JobDeployments(r.jobKey()))
 }
 
 func (h *handler) readJobDeployment(r *request) error {
@@ -95,7 +95,7 @@ func (h *handler) readJobDeployment(r *request) error {
 	if record := snapshot.Job(r.jobKey()); record != nil {
 		latest = snapshot.Deployment(record.Deployment)
 	}
-	return r.reply(showDeployment(latest))
+	return r.reply(showDeployment(snapshot.WithLiftedDeadlines(latest)))
 }
 
 // deployment finds the one that the request's path names. One that the caller may not know of is missing.
@@ -119,11 +119,11 @@ func (h *handler) watchDeployment(r *request) (*state.Snapshot, *structs.Deploym
 }
 
 func (h *handler) readDeployment(r *request) error {
-	_, d, err := h.watchDeployment(r)
+	snapshot, d, err := h.watchDeployment(r)
 	if err != nil {
 		return err
 	}
-	return r.reply(showDeployment(d))
+	return r.reply(showDeployment(snapshot.WithLiftedDeadlines(d)))
 }
 
 func (h *handler) listDeploymentAllocs(r *request) error {

@@ -204,6 +204,14 @@ func (w *world) ask(words []string) string {
 		d := snapshot.Deployment(snapshot.Job(key).Deployment)
 		part := d.TaskGroups["g"]
 		return fmt.Sprintf("v%d %s %d/%d", d.JobVersion, d.Status, part.HealthyAllocs, part.DesiredTotal)
+	case "countdown": // of the progress deadline, as it is shown
+		part := snapshot.WithLiftedDeadlines(snapshot.Deployment(snapshot.Job(key).Deployment)).TaskGroups["g"]
+		switch {
+		case part.WaitsForRoom:
+			return "lifted"
+		case part.RequireProgressBy != 0:
+			return time.Unix(0, part.RequireProgressBy).Sub(w.now).Round(time.Minute).String()
+		}
 	case "drained":
 		return snapshot.Node(nodeID(words[1])).Drain.Status
 	case "holds": // of a node's drain

@@ -1,6 +1,9 @@
 package state
 
 import (
+	"iter"
+	"maps"
+
 	"github.com/berth-scheduler/berth/internal/feature"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -37,11 +40,11 @@ func (t *tx) enforceDeadlines(d *structs.Deployment, stamp Stamp) {
 		return
 	}
 	d = t.editDeployment(d, stamp.Time)
-	fails := false
+	key, fails := DeploymentJob(d), false
 	for name, part := range d.TaskGroups {
 		switch {
 		case part.RequireProgressBy == 0 || part.RequireProgressBy > stamp.Time:
-		case t.has(feature.RoomStopsDeadline) && t.onlyWaitsForRoom(d, name):
+		case t.has(feature.RoomStopsDeadline) && onlyWaitsForRoom(d, name, t.job(key), allocs.scan(t.txn, byJob, key.key())):
 			part.RequireProgressBy, part.WaitsForRoom = 0, true
 			d.TaskGroups[name] = part
 		default:
@@ -53,12 +56,28 @@ func (t *tx) enforceDeadlines(d *structs.Deployment, stamp Stamp) {
 	}
 }
 
+// WithLiftedDeadlines returns a deployment, which may be nil, as it is shown: without the
+// deadlines that would be lifted if they fell due now, since their countdown ends in nothing.
+func (s *Snapshot) WithLiftedDeadlines(d *structs.Deployment) *structs.Deployment {
+	if d == nil || deadlineOf(d) == 0 || !s.Has(feature.RoomStopsDeadline) {
+		return d
+	}
+	key, shown := DeploymentJob(d), *d
+	shown.TaskGroups = maps.Clone(d.TaskGroups)
+	for name, part := range d.TaskGroups {
+		if part.RequireProgressBy != 0 && onlyWaitsForRoom(d, name, s.Job(key), s.JobAllocs(key)) {
+			part.RequireProgressBy, part.WaitsForRoom = 0, true
+			shown.TaskGroups[name] = part
+		}
+	}
+	return &shown
+}
+
 // onlyWaitsForRoom reports whether a group has replicas that lack a node, or are withheld
 // from theirs, while all that the deployment has started have proved healthy.
-func (t *tx) onlyWaitsForRoom(d *structs.Deployment, group string) bool {
-	key := DeploymentJob(d)
-	waits := t.job(key).Summary.Summary[group].Queued > 0
-	for alloc := range allocs.scan(t.txn, byJob, key.key()) {
+func onlyWaitsForRoom(d *structs.Deployment, group string, job *JobRecord, jobAllocs iter.Seq[*structs.Allocation]) bool {
+	waits := job.Summary.Summary[group].Queued > 0
+	for alloc := range jobAllocs {
 		switch {
 		case alloc.TaskGroup != group || alloc.DesiredStatus != structs.AllocDesiredRun:
 		case alloc.Withheld() && !alloc.Ended():

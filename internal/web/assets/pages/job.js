@@ -112,6 +112,7 @@ function progress(deployment, group) {
     UnhealthyAllocs > 0 && `${number(UnhealthyAllocs)} unhealthy`,
     DesiredCanaries > 0 && (Promoted ? 'promoted' : `canaries: ${group.PlacedCanaries?.length ?? 0} of ${DesiredCanaries}, not promoted`),
     deployment.Status === 'running' && deadline > 0 && `deadline ${clock(deadline)}`,
+    deployment.Status === 'running' && group.WaitsForRoom && 'no deadline while it waits for room',
   ];
   return h('div.meter',
     h('div', h('span', `${number(HealthyAllocs)} / ${number(DesiredTotal)} healthy`), quiet(notes.filter(Boolean).join(' · '))),
