@@ -95,6 +95,9 @@ func (c *PromoteDeployment) apply(t *tx) error {
 		case part.HealthyCanaries < part.DesiredCanaries:
 			return refusal.New(refusal.Conflict, "group %q has %d of %d healthy canaries: wait for the rest", name, part.HealthyCanaries, part.DesiredCanaries)
 		default:
+			if err := t.checkCanaries(part); err != nil {
+				return err
+			}
 			onTrial = true
 		}
 	}
@@ -102,6 +105,24 @@ func (c *PromoteDeployment) apply(t *tx) error {
 		return refusal.New(refusal.Conflict, "there are no canaries to promote")
 	}
 	t.promote(t.editDeployment(d, c.Stamp.Time), groups, c.Stamp)
+	return nil
+}
+
+// checkCanaries refuses canaries that have ceased to serve since their verdict, which may be hours old.
+// Their promotion would end the deployment with a stable version that does not work.
+func (t *tx) checkCanaries(part structs.DeploymentState) error {
+	if !t.has(feature.PromotionNeedsServing) {
+		return nil
+	}
+	for _, alloc := range allocs.getAll(t.txn, part.PlacedCanaries) {
+		if !serves(alloc) {
+			continue
+		}
+		if why := whyNotServing(alloc, registrationsOf(t.txn, alloc.ID), alloc.Group().Update.HealthCheck); why != "" {
+			return refusal.New(refusal.Conflict, "the canary %s %s: wait until it serves again, replace it with `berth alloc stop %.8s`, "+
+				"or fail the deployment", alloc.Name(), why, alloc.ID)
+		}
+	}
 	return nil
 }
 
@@ -135,14 +156,18 @@ func (t *tx) evaluateDeployment(d *structs.Deployment, stamp Stamp) {
 	}
 }
 
-// checkScalable refuses a new count while canaries are on trial, since a new version would begin the trial
-// again. Status and first words are Nomad's, on which autoscalers match.
+// checkScalable refuses a new count while a deployment waits for an operator, since a new version would
+// begin its trial again, or end its pause. Status and first words are Nomad's, on which autoscalers match.
 func (t *tx) checkScalable(key JobKey) error {
-	d := t.activeDeployment(key)
-	if d == nil || !d.NeedsPromotion() || !t.has(feature.TrialBlocksScaling) {
-		return nil
+	const blocked = "job scaling blocked due to active deployment: %s, or fail it, first"
+	switch d := t.activeDeployment(key); {
+	case d == nil || !t.has(feature.TrialBlocksScaling):
+	case d.NeedsPromotion():
+		return refusal.New(refusal.Invalid, blocked, "promote its canaries")
+	case d.Status == structs.DeploymentPaused:
+		return refusal.New(refusal.Invalid, blocked, "resume it")
 	}
-	return refusal.New(refusal.Invalid, "job scaling blocked due to active deployment: promote its canaries, or fail it, first")
+	return nil
 }
 
 // PauseDeployment holds a deployment where it is, or lets it go on.

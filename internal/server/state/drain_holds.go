@@ -139,22 +139,12 @@ func (f *holdFinder) serviceHold(key groupKey) structs.DrainHold {
 	return hold
 }
 
-// whyOut says why a replica that is meant to run does not serve now, or returns "".
+// whyOut says why a replica counts against migrate's max_parallel, or returns "".
 func (f *holdFinder) whyOut(alloc *structs.Allocation) string {
-	switch {
-	case alloc.Rollout != nil && alloc.Rollout.Canary:
+	if alloc.Rollout != nil && alloc.Rollout.Canary {
 		return ""
-	case alloc.ClientStatus != structs.AllocClientRunning:
-		return "is " + alloc.ClientStatus
-	case alloc.HasPendingTask():
-		return "has a task that is not running"
 	}
-	for service := range f.snapshot.AllocServices(alloc.ID) {
-		if service.Status == structs.ServiceCritical {
-			return fmt.Sprintf("fails the checks of service %q", service.ServiceName)
-		}
-	}
-	return ""
+	return whyNotServing(alloc, f.snapshot.AllocServices(alloc.ID), alloc.Group().Migration().HealthCheck)
 }
 
 func (f *holdFinder) lacksVerdict(alloc *structs.Allocation) bool {

@@ -88,19 +88,7 @@ func (r *reconciler) isOut(alloc *structs.Allocation, healthCheck string) bool {
 	if health := r.health(alloc); health != Failing {
 		return health < Failing
 	}
-	return alloc.HasPendingTask() || healthCheck == "checks" && !ignoresACheck(alloc.Group())
-}
-
-// ignoresACheck reports whether a critical service may be one that the group does not want waited for.
-func ignoresACheck(group *structs.TaskGroup) bool {
-	for _, service := range group.AllServices() {
-		for _, check := range service.Checks {
-			if check.OnUpdate == "ignore" {
-				return true
-			}
-		}
-	}
-	return false
+	return alloc.HasPendingTask() || alloc.Group().HeedsChecks(healthCheck)
 }
 
 // proven reports whether an allocation runs, and has a healthy verdict if it needs one.
