@@ -29,7 +29,14 @@ func (a *agent) resolveOnLoopback() {
 	a.t.Cleanup(func() { packets.Close(); streams.Close() })
 	go func() { _ = dns.ActivateAndServe(nil, packets, answer) }()
 	go func() { _ = dns.ActivateAndServe(streams, nil, answer) }()
-	a.succeed("mount", "--bind", writeFile(a.t, a.path("resolv.conf"), "nameserver 127.0.0.1\n"), "/etc/resolv.conf")
+	a.succeed("sh", "-ec", `mkdir /run/etc /run/etc-work
+		mount -t overlay -o lowerdir=/etc,upperdir=/run/etc,workdir=/run/etc-work overlay /etc`)
+	a.replaceResolvConf()
+}
+
+// replaceResolvConf renames a new file into place, as NetworkManager does.
+func (a *agent) replaceResolvConf() {
+	a.succeed("sh", "-ec", "echo nameserver 127.0.0.1 >/etc/resolv.new; chmod 644 /etc/resolv.new; mv /etc/resolv.new /etc/resolv.conf")
 }
 
 func TestTasksReachAResolverOnLoopback(t *testing.T) {
@@ -66,6 +73,7 @@ func TestTasksReachAResolverOnLoopback(t *testing.T) {
 	resolves("before")
 
 	a.kill()
+	a.replaceResolvConf()
 	for _, id := range []string{grouped.ID, plain.ID} {
 		writeFile(t, a.path("data", "alloc", id, "alloc", "name"), "after")
 	}

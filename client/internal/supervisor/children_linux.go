@@ -52,7 +52,7 @@ func startMarked(mark uint64, spec *Spec, attributes *os.ProcAttr) (*process, er
 	}
 	// The process is there to be read until it is reaped.
 	status, _ := readStatus(handle.Pid)
-	p := &process{processID{handle.Pid, status.StartTicks}, handle}
+	p := &process{id: processID{handle.Pid, status.StartTicks}, handle: handle}
 	children.claimed[p.id] = true
 	return p, nil
 }
@@ -70,7 +70,7 @@ func (b *brood) claim(pid int) (*process, error) {
 		return nil, err
 	}
 	b.claimed[status.processID] = true
-	return &process{status.processID, handle}, nil
+	return &process{id: status.processID, handle: handle}, nil
 }
 
 func (b *brood) release(id processID) {

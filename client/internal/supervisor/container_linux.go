@@ -30,6 +30,7 @@ func (t *table) startContainer(id string, spec *Container, family family, stream
 	c := t.container(id, spec.Runtime)
 	p, err := c.create(spec, family.Mark, streams)
 	if err == nil {
+		p.holdMounts(strconv.Itoa(p.id.PID))
 		err = c.call(c.dir, 0, nil, "start", id)
 	}
 	if err == nil {

@@ -17,6 +17,8 @@ const resolvConf = "/etc/resolv.conf"
 type process struct {
 	id     processID
 	handle *os.Process
+	// mounts is the mount namespace that was made for it, if one was. The process may have left that since.
+	mounts *os.File
 }
 
 // startProcess starts a session. With tty, the first of the streams is its terminal.
@@ -37,6 +39,9 @@ func startProcess(spec *Spec, mark uint64, streams []*os.File, tty bool) (*proce
 		err := enterNamespaces(spec)
 		if err == nil {
 			p, err = startMarked(mark, spec, attributes)
+		}
+		if err == nil && spec.ResolvConf != "" {
+			p.holdMounts("thread-self")
 		}
 		result <- err
 	}()
@@ -110,6 +115,7 @@ func (p *process) awaitExit() {
 // reap collects the exit status.
 func (p *process) reap() Exit {
 	defer children.release(p.id)
+	defer p.mounts.Close()
 	state, err := p.handle.Wait()
 	if err != nil {
 		log.Printf("cannot wait for process %d: %v", p.id.PID, err)

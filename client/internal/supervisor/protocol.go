@@ -70,7 +70,7 @@ func (r refusal) Unwrap() error { return r.errno }
 
 // Spec describes a process to start.
 type Spec struct {
-	// Container, if set, takes the place of all but User and Logs.
+	// Container, if set, takes the place of all but User and Logs. Its Config mounts ResolvConf.
 	Container *Container `json:",omitempty"`
 
 	Path string

@@ -18,12 +18,13 @@ import (
 
 // table holds the runs that the agent has not yet forgotten.
 type table struct {
-	dir      string
-	records  durable.Dir[record]
-	users    *users
-	bootID   string
-	census   census
-	adopting sync.Once
+	dir       string
+	records   durable.Dir[record]
+	users     *users
+	bootID    string
+	census    census
+	adopting  sync.Once
+	resolving sync.Once
 
 	mu   sync.Mutex
 	runs map[string]*run
@@ -39,6 +40,8 @@ type run struct {
 	spec     *Spec    // set while that process lives
 	refusal  error    // why it could not start
 	deadline *time.Timer
+	// resolvConf is the run's own, if it has one, and open as long as spec is set.
+	resolvConf *os.File
 
 	forgotten bool
 }
@@ -139,6 +142,7 @@ func (t *table) launch(r *run, spec *Spec) (err error) {
 		return err
 	}
 	r.record.Family.Leader, r.spec = r.process.id, spec
+	t.holdResolvConf(r, spec.ResolvConf)
 	_ = t.save(r) // the mark finds its processes too
 	t.users.add(1)
 	go t.watch(r, r.record, output)
@@ -151,6 +155,7 @@ func (t *table) watch(r *run, started record, output *output) {
 	r.mu.Lock()
 	stopped := r.deadline != nil
 	r.spec = nil
+	_ = r.resolvConf.Close() // It may be nil.
 	r.mu.Unlock()
 
 	t.census.exterminate(started.Family)

@@ -117,6 +117,7 @@ func (d *Driver) describe(runID string, task *driver.Task) (*supervisor.Spec, er
 	}
 	return &supervisor.Spec{
 		User: user, Container: &supervisor.Container{Runtime: runtime, Config: container, NoPivotRoot: d.Settings.NoPivotRoot},
+		ResolvConf: task.ResolvConf,
 	}, nil
 }
 
