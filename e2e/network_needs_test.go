@@ -28,6 +28,21 @@ func TestDeviceGoesToOneAllocationAtATime(t *testing.T) {
 	a.await("second", "running", 1)
 }
 
+func TestStaticPortIsMappedOnEachAddressOfAHostNetwork(t *testing.T) {
+	if !isolated(t) {
+		return
+	}
+	a := newAgent(localhost(t), "-dev")
+	a.succeed("sh", "-ec", `ip link add pair up type bridge; ip address add 10.98.0.1/24 dev pair; ip address add 10.98.0.2/24 dev pair`)
+	a.configure("pair", "client {\nhost_network \"pair\" { interface = \"pair\" }\n}")
+	a.start()
+	const port = "network {\nmode = \"bridge\"\nport \"http\" {\nstatic = 9042\nhost_network = \"pair\"\n}\n}"
+	a.submit(job{name: "web", count: 2, script: serveWeb("Hello"), group: port})
+	a.await("web", "running", 2)
+	answers(t, "10.98.0.1:9042", "Hello")
+	answers(t, "10.98.0.2:9042", "Hello")
+}
+
 func TestStaticPortWaitsForTheHostsProgram(t *testing.T) {
 	if !isolated(t) {
 		return

@@ -52,5 +52,13 @@ func TestNoPoolHandsOutAServersAddress(t *testing.T) {
 	a.applyPools(pool{name: "backend", addresses: server})
 	a.submit(job{name: "web", group: onBackend("")})
 	a.awaitClaims("web", "PoolExhausted", 1)
-	must.StrContains(t, a.berth("ipam", "pool", "status", "-json", "backend"), `"Free": 0`)
+	must.Eq(t, usage{Total: 1, Used: 1}, a.usage("backend"))
+
+	// Nor does it hand out a client's.
+	c.clients[1].succeed("ip", "address", "add", "10.60.0.10/24", "dev", "br-backend")
+	a.stop("web")
+	a.applyPools(pool{name: "backend", addresses: "10.60.0.10-10.60.0.11"})
+	a.awaitUsage("backend", usage{Total: 2, Used: 1, Free: 1})
+	a.submit(job{name: "next", group: onBackend("")})
+	must.Eq(t, "10.60.0.11", a.await("next", "running", 1)[0].NetworkStatus.Address)
 }

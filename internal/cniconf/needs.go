@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/containernetworking/cni/libcni"
 )
@@ -145,7 +146,8 @@ func (s *survey) decode(settings any) bool {
 
 func wrongType(err error) error {
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		return fmt.Errorf("%s cannot be a JSON %s: correct it", wrong.Field, wrong.Value)
+		key := strings.TrimPrefix(wrong.Field, "vethSettings.") // An embedded type is no key of the file.
+		return fmt.Errorf("%s cannot be a JSON %s: correct it", key, wrong.Value)
 	}
 	return err
 }

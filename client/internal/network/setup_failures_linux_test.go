@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 	"time"
 
@@ -241,6 +242,14 @@ func TestOrdinaryUsersMayListenAndPing(t *testing.T) {
 	h.up(a)
 	must.StrHasPrefix(t, "0\n0\t", h.sh("nsenter --net="+a.NamespacePath+" "+read))
 	must.Eq(t, before, h.sh(read))
+	must.NoError(t, inside(a.NamespacePath, func() error {
+		// Not even root may open a ping socket unless its group is in the range.
+		socket, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_DGRAM, syscall.IPPROTO_ICMP)
+		if err != nil {
+			return err
+		}
+		return syscall.Close(socket)
+	}))
 }
 
 func TestGCSparesWhatAnyoneHolds(t *testing.T) {
