@@ -3,20 +3,36 @@ package cniconf
 import (
 	"cmp"
 	"encoding/json"
+	"fmt"
 	"net/netip"
 	"slices"
 
+	"github.com/containernetworking/cni/libcni"
 	"github.com/containernetworking/cni/pkg/types"
 	"go4.org/netipx"
 )
 
-const dhcp = "dhcp"
+// DHCP is the IPAM plugin that asks a daemon of its own for a lease.
+const DHCP = "dhcp"
+
+// DHCPConfig returns the input that the dhcp plugin gets from the plugin that delegates to it.
+func (n *Network) DHCPConfig() ([]byte, error) {
+	at := slices.IndexFunc(n.Plugins, func(plugin *libcni.PluginConfig) bool { return plugin.Network.IPAM.Type == DHCP })
+	if at < 0 {
+		return nil, fmt.Errorf("network %s does not use dhcp", n.Name)
+	}
+	plugin, err := libcni.InjectConf(n.Plugins[at], map[string]any{"name": n.Name, "cniVersion": n.SpecVersion()})
+	if err != nil {
+		return nil, err
+	}
+	return plugin.Bytes, nil
+}
 
 // ipamPlugins reads the settings of each reference IPAM plugin.
 var ipamPlugins = map[string]func(*survey){
 	HostLocal: (*survey).hostLocal,
 	static:    (*survey).static,
-	dhcp:      (*survey).dhcp,
+	DHCP:      (*survey).dhcp,
 }
 
 // hostLocal leaves the ranges to Pools.

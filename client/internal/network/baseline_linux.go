@@ -24,6 +24,8 @@ type baseline struct {
 	Uplinked bool `json:",omitempty"`
 	// RebuildCause is set during a rebuild, so that the next agent repeats one that was cut short.
 	RebuildCause string `json:",omitempty"`
+	// DHCPDaemon is the one that renews its lease.
+	DHCPDaemon string `json:",omitempty"`
 	// LeftToTasks is set once the tasks have insisted on changing the interface.
 	LeftToTasks bool `json:",omitempty"`
 }
@@ -62,7 +64,7 @@ func (a *Attachment) baselineOf(n *Network, device string) (baseline, error) {
 	if saved, found := a.loadBaseline(n); found {
 		return saved, nil
 	}
-	var taken baseline
+	taken := baseline{DHCPDaemon: n.dhcpDaemon()}
 	err := inNamespace(a.NamespacePath, func() error {
 		link, err := netlink.LinkByName(device)
 		if err != nil {

@@ -174,5 +174,5 @@ func (n *Network) master() string {
 }
 
 func (n *Network) usesDHCP() bool {
-	return slices.ContainsFunc(n.plugins(), func(plugin *libcni.PluginConfig) bool { return plugin.Network.IPAM.Type == "dhcp" })
+	return slices.ContainsFunc(n.plugins(), func(plugin *libcni.PluginConfig) bool { return plugin.Network.IPAM.Type == cniconf.DHCP })
 }

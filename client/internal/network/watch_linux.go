@@ -81,6 +81,9 @@ func (m *Manager) Watch(a *Attachment, control TaskControl, report func(Conditio
 		watched := &watchedInterface{network: &w.attachment.Networks[i], undone: map[string][]time.Time{}}
 		w.interfaces = append(w.interfaces, watched)
 		w.begin(watched)
+		if watched.network.usesDHCP() {
+			w.pause = hostPause // No event tells of its daemon.
+		}
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	ended := make(chan struct{})
@@ -188,6 +191,8 @@ func (w *watch) look(ctx context.Context, watched *watchedInterface) (NetworkCon
 			watched.rebuildCause = onHost.rebuildCause
 		case problem == nil && len(onHost.repairs) > 0:
 			watched.rebuildCause = w.verify(ctx, watched)
+		case problem == nil:
+			repairs = append(repairs, w.followDHCP(ctx, watched)...)
 		}
 	}
 	if problem != nil {
