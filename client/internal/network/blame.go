@@ -82,10 +82,15 @@ func blameJob(err error, evidence string) error {
 		err, evidence)
 }
 
+// hostStep matches the steps that quote an address when they fail, whichever it is.
+var hostStep = regexp.MustCompile(`ip6?tables|\bnft\b|failed to add (IP addr|route|rule)`)
+
 // concernsClaim reports whether the plugin refused one address, which says nothing of the others.
+// One that the servers chose from the node's own file is the node's affair.
 func (e *attachError) concernsClaim() bool {
-	return slices.ContainsFunc(e.network.Claims, func(claim structs.AllocatedAddress) bool {
-		return strings.Contains(e.Error(), claim.Address.Addr().String())
+	return !hostStep.MatchString(e.Error()) && slices.ContainsFunc(e.network.Claims, func(claim structs.AllocatedAddress) bool {
+		named := regexp.MustCompile(`\b` + regexp.QuoteMeta(claim.Address.Addr().String()) + `\b`)
+		return (claim.Pool != "" || e.network.hasJobArgs()) && named.MatchString(e.Error())
 	})
 }
 

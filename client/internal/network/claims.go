@@ -47,7 +47,7 @@ func withClaims(definition *cniconf.Network, claims []structs.AllocatedAddress) 
 
 // withRanged passes on addresses from the file's own ranges.
 func withRanged(definition *cniconf.Network, addresses []netip.Addr) (*cniconf.Network, error) {
-	if len(addresses) == 0 {
+	if len(addresses) == 0 || definition.NeedsAddresses() { // The latter has them from the job's argument IP.
 		return definition, nil
 	}
 	sets := definition.RangeSets()

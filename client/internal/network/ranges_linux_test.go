@@ -45,6 +45,19 @@ func TestReservedAddressesOfARangeReachHostLocal(t *testing.T) {
 	must.True(t, nodefault.Is(err))
 }
 
+func TestAddressInAJobsArgumentMayBeReserved(t *testing.T) {
+	if !testenv.Isolate(t) {
+		return
+	}
+	h := newHostOnLAN(t)
+	ranged := h.plan(withArgs(onLAN("192.0.2.77/24", "2001:db8::77/64"), "IP", "192.0.2.77"))
+	must.Eq(t, "[192.0.2.77/24 2001:db8::77/64]", fmt.Sprint(h.up(ranged)[0].Addresses))
+
+	h.write("lan", `{"cniVersion": "1.0.0", "name": "lan", "type": "macvlan", "master": "uplink", "ipam": {"type": "static"}}`)
+	fixed := h.plan(withArgs(onLAN("192.0.2.78/32"), "IP", "192.0.2.78/24"))
+	must.Eq(t, "[192.0.2.78/24]", fmt.Sprint(h.up(fixed)[0].Addresses))
+}
+
 func TestAddressOfAnotherMachineIsNotTaken(t *testing.T) {
 	if !testenv.Isolate(t) {
 		return

@@ -92,7 +92,7 @@ func TestTrialTakesNoAddressThatTheServersHandOut(t *testing.T) {
 	}
 	h := newHost(t, fingerprint.Config{})
 	problems, mended := h.problems(), filepath.Join(t.TempDir(), "mended")
-	h.defineWith(`[ -e ` + mended + ` ] || refuse "no switch"
+	h.defineWith(`[ -e ` + mended + ` ] || refuse "no switch for 10.1.0.7"
 		ls /var/lib/cni/networks/n > ` + mended)
 	alloc := allocation("cni/n")
 	alloc.Addresses = []structs.AllocatedAddress{{Network: "cni/n", Address: netip.MustParsePrefix("10.1.0.7/24")}}
@@ -108,6 +108,20 @@ func TestTrialTakesNoAddressThatTheServersHandOut(t *testing.T) {
 	must.StrContains(t, leases, "lock")
 	must.StrNotContains(t, leases, "10.1.0.")
 	h.mustBeClean()
+}
+
+func TestHostsFailureThatQuotesAPoolsAddressIsTheNodes(t *testing.T) {
+	if !testenv.Isolate(t) {
+		return
+	}
+	h := newHost(t, fingerprint.Config{})
+	h.write("n", `{"cniVersion": "1.0.0", "name": "n", "type": "bridge", "mtu": 1200,
+		"capabilities": {"ips": true}, "ipam": {"type": "static"}}`)
+	alloc := allocation("cni/n")
+	alloc.Addresses = []structs.AllocatedAddress{{Network: "cni/n", Pool: "p", Address: netip.MustParsePrefix("fd00::7/64")}}
+	_, err := h.Up(t.Context(), h.plan(alloc))
+	must.ErrorContains(t, err, "fd00::7")
+	must.True(t, nodefault.Is(err))
 }
 
 func TestEditedFileReopensANetwork(t *testing.T) {

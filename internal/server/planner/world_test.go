@@ -289,6 +289,8 @@ func nodeOf(t *testing.T, name string, settings ...string) *structs.Node {
 			has.Networks = append(has.Networks, rangedNetwork(first, second, key == "shared"))
 		case "mac": // of the network before it
 			has.Networks[len(has.Networks)-1].MAC = value
+		case "link": // A static network on a shared link.
+			has.Networks = append(has.Networks, structs.NodeNetwork{Mode: value, NeedsAddresses: true, SharedLink: true})
 		case "pooled": // The network before it takes a pool's addresses too.
 			has.Networks[len(has.Networks)-1].TakesAddresses = true
 		case "bridge":
@@ -366,8 +368,8 @@ func setGroup(t *testing.T, group *structs.TaskGroup, key string, parts []string
 		network.Mode = parts[0]
 	case "also":
 		group.Networks = append(group.Networks, &structs.NetworkResource{Mode: parts[0]})
-	case "mac":
-		network.CNI = &structs.CNIConfig{Args: map[string]string{"MAC": parts[0]}}
+	case "mac", "ip":
+		network.CNI = &structs.CNIConfig{Args: map[string]string{strings.ToUpper(key): parts[0]}}
 	case "address", "sticky":
 		network.CNI = &structs.CNIConfig{Args: map[string]string{"berth." + key: parts[0]}}
 	case "static":

@@ -25,6 +25,7 @@ const (
 	localRange
 	foreignHolder
 	sharedMAC
+	suppliedAddress
 )
 
 // demand is what one replica needs from the pools: an address for each network

@@ -89,6 +89,11 @@ func (r *rangeChooser) setsFor(network *structs.NodeNetwork, wish ipam.Wish) (se
 				sets = append(sets, narrowed(set, supplied))
 			}
 		}
+		if network.SharedLink && network.NeedsAddresses && len(r.cluster.pools[wish.Mode]) == 0 {
+			for _, address := range supplied {
+				sets = append(sets, only(address, address.BitLen()))
+			}
+		}
 	}
 	mac := network.MAC
 	if wish.MAC != "" {
@@ -98,9 +103,13 @@ func (r *rangeChooser) setsFor(network *structs.NodeNetwork, wish ipam.Wish) (se
 		return sets
 	}
 	if address, valid := ipam.ForMAC(mac); valid {
-		sets = append(sets, structs.RangeSet{Ranges: []structs.AddressRange{{First: address, Last: address, Prefix: 64}}})
+		sets = append(sets, only(address, 64))
 	}
 	return sets
+}
+
+func only(address netip.Addr, prefix int) structs.RangeSet {
+	return structs.RangeSet{Ranges: []structs.AddressRange{{First: address, Last: address, Prefix: prefix}}}
 }
 
 // poolsOutrank holds for a static address of either family, since that plugin forgets its own when it is given any.
@@ -131,7 +140,7 @@ func suppliedOn(node *structs.Node, wish ipam.Wish) (supplied []netip.Addr, know
 func narrowed(set structs.RangeSet, supplied []netip.Addr) structs.RangeSet {
 	for _, address := range supplied {
 		if within, found := set.Find(address); found {
-			return structs.RangeSet{Ranges: []structs.AddressRange{{First: address, Last: address, Prefix: within.Prefix}}}
+			return only(address, within.Prefix)
 		}
 	}
 	return set
@@ -196,6 +205,8 @@ func (r *rangeChooser) shortage(network *structs.NodeNetwork, set structs.RangeS
 	}
 	if mac := ipam.MACOf(set.Ranges[0].First); mac != nil {
 		lacking.number, lacking.detail = sharedMAC, mac.String()
+	} else if network.NeedsAddresses {
+		lacking.number = suppliedAddress
 	}
 	claim := r.cluster.claims[set.Ranges[0].First]
 	if claim == nil {

@@ -76,6 +76,9 @@ func (c cause) addressWords() (message, remedy string) {
 	case c.number == sharedMAC && c.detail != "":
 		return ": another allocation on its link has the MAC address " + c.detail,
 			"remove that address from the CNI file or the job's cni args, give each node its own, or stop the other allocation"
+	case c.number == suppliedAddress && c.detail != "":
+		return ": " + c.detail + ", which the job's CNI argument IP names, is in use on its link",
+			"name another address, or stop its holder; `berth ipam claim list` shows the holders"
 	case c.number == localRange && c.detail != "":
 		return " has no free address in " + c.detail,
 			"widen the range, stop allocations on the node's networks that use it, or add a node"
