@@ -44,7 +44,7 @@ func TestReferencePluginsAreCheckedAgainstTheHost(t *testing.T) {
 		ip link add good up mtu 1400 type veth peer name p1; ip link set p1 up
 		ip link add unplugged up type veth peer name off
 		ip link add br0 up type bridge; ip addr add 10.9.0.1/24 dev br0; ip link set p1 master br0
-		ip link add br1 up type bridge; ip link add cable master br1 type veth peer name p2
+		ip link add br1 up type bridge; ip link add cable up master br1 type veth peer name p2; ip link set p2 up
 		ip link add mv link p0 type macvlan`)
 	ip := testenv.Program(t, "ip")
 	t.Setenv("PATH", t.TempDir())

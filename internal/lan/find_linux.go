@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net"
 	"slices"
-	"strings"
 
 	"github.com/vishvananda/netlink"
 
@@ -65,23 +64,16 @@ func defaultRouteDevice() (netlink.Link, error) {
 	return nil, nil
 }
 
-// hasUplink reports whether a bridge has a port that leads to neither a container nor a virtual machine of this host.
 func hasUplink(bridge netlink.Link) (bool, error) {
 	devices, err := netlink.LinkList()
 	if err != nil && !errors.Is(err, netlink.ErrDumpInterrupted) {
 		return false, fmt.Errorf("list the ports of bridge %s: %w", bridge.Attrs().Name, err)
 	}
 	found := slices.ContainsFunc(devices, func(port netlink.Link) bool {
-		toContainer := port.Type() == "veth" && strings.HasPrefix(port.Attrs().Name, "veth")
-		return port.Attrs().MasterIndex == bridge.Attrs().Index && !toContainer && port.Type() != "dummy" && !isVMTap(port)
+		return port.Attrs().MasterIndex == bridge.Attrs().Index && IsUplink(port.Type(), port.Attrs().Name)
 	})
 	if found {
 		return true, nil
 	}
 	return false, err // An interrupted listing may have missed it.
-}
-
-// isVMTap goes by libvirt's names, since any other tap may be a VPN's.
-func isVMTap(port netlink.Link) bool {
-	return port.Type() == "tuntap" && strings.HasPrefix(port.Attrs().Name, "vnet")
 }

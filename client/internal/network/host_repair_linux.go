@@ -9,11 +9,12 @@ import (
 	"net/netip"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"github.com/vishvananda/netlink"
 	"go4.org/netipx"
 	"golang.org/x/sys/unix"
+
+	"github.com/berth-scheduler/berth/internal/lan"
 )
 
 // connectedPriority6 is that of the route to an IPv6 address's own subnet.
@@ -55,8 +56,7 @@ func readHost() (*hostState, error) {
 		h.links[link.Attrs().Name], names[link.Attrs().Index] = link, link.Attrs().Name
 	}
 	for name, link := range h.links {
-		guest := link.Type() == "tuntap" || link.Type() == "veth" && strings.HasPrefix(name, "veth")
-		if master := names[link.Attrs().MasterIndex]; master != "" && !guest {
+		if master := names[link.Attrs().MasterIndex]; master != "" && lan.IsUplink(link.Type(), name) {
 			h.uplinks[master] = append(h.uplinks[master], link)
 		}
 	}

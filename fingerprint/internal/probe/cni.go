@@ -46,6 +46,8 @@ type CNI struct {
 	defined []*cniconf.Network
 	// bridges outlive the files that name them, so none is ever forgotten.
 	bridges map[string]bool
+	// uplinked has the bridges that have been seen with a port that leads off the host.
+	uplinked map[string]bool
 }
 
 // CNIReport is the state of every network but the host's.

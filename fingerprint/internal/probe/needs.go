@@ -78,6 +78,7 @@ func (c *CNI) linkProblems(d demand, host Inventory, lent []string) []string {
 		}
 	}
 	for _, want := range d.Bridges {
+		problems = append(problems, c.uplinkProblem(want, host))
 		if device := host.named(want.Name); device != nil {
 			problem := bridgeProblem(want, device)
 			if problem == "" && lacksGateway(want, device) && c.ranges.isShared(cniconf.Parent{Plugin: "bridge", Device: want.Name}, false) {
