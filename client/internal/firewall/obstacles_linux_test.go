@@ -42,6 +42,8 @@ func TestObstaclesAreNamed(t *testing.T) {
 		port       = "chain base of nftables table inet own drops UDP port 4789"
 		likeUFW    = `iptables -P INPUT DROP; iptables -N rules; iptables -A INPUT -j rules
 			iptables -A rules -m conntrack --ctstate RELATED,ESTABLISHED -j ACCEPT; iptables -A rules -p tcp --dport 22 -j ACCEPT
+			iptables -A rules -p udp --sport 67 --dport 68 -j ACCEPT; iptables -A rules -d 224.0.0.251 -p udp --dport 5353 -j ACCEPT
+			iptables -N local; iptables -A rules -j local; iptables -A local -m addrtype --dst-type LOCAL -j RETURN; iptables -A local -j DROP
 			iptables -A rules -p udp --dport 53 -m comment --comment dns -j ACCEPT; iptables -A rules -m limit --limit 3/min -j LOG; `
 	)
 	for _, c := range []struct{ rules, want string }{

@@ -25,6 +25,9 @@ type packet struct {
 	translated bool
 }
 
+// ephemeralPort stands for the source port of a packet that has a destination port.
+const ephemeralPort = 50000
+
 // answer says whether a packet matches a part of a rule.
 type answer uint8
 
@@ -120,8 +123,9 @@ func (p packet) header(e *expr.Payload) []byte {
 	const protocolOffset4, protocolOffset6 = 9, 6
 	var field []byte
 	switch {
-	case e.Base == expr.PayloadBaseTransportHeader && e.Offset == portOffset && p.port != 0:
-		field = binary.BigEndian.AppendUint16(nil, p.port)
+	case e.Base == expr.PayloadBaseTransportHeader && e.Offset <= portOffset && p.port != 0:
+		// A rule that names both ports reads them as one value.
+		field = binary.BigEndian.AppendUint32(nil, ephemeralPort<<16|uint32(p.port))[e.Offset:]
 	case e.Base != expr.PayloadBaseNetworkHeader:
 	case e.Offset == p.family.offset(source):
 		field = p.from.AsSlice()
