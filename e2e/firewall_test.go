@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"net"
+	"strings"
 	"testing"
 	"time"
 
@@ -36,6 +37,20 @@ func TestForeignFirewallIsNamedUntilItAdmits(t *testing.T) {
 	client.succeed("nft", "flush", "ruleset")
 	client.start()
 	answers(t, hostPort(alloc), "Hello")
+}
+
+func TestPortThatNothingForwardsIsNotShownAsMapped(t *testing.T) {
+	if !isolated(t) {
+		return
+	}
+	c := newCluster(t, 1, 1)
+	server, client := c.servers[0], c.clients[0]
+	c.start()
+	writeFile(t, client.path("cni", "apart.conflist"), `{"cniVersion": "1.0.0", "name": "apart", "plugins": [
+		{"type": "bridge", "bridge": "br-apart", "ipam": {"type": "host-local", "subnet": "10.89.0.0/24"}}]}`)
+	client.awaitNetwork("apart")
+	server.submit(job{name: "apart", group: strings.Replace(mappedPort, "bridge", "cni/apart", 1)})
+	server.shows("not mapped", "alloc", "status", server.await("apart", "running", 1)[0].ID)
 }
 
 func TestOnlyMembersSendIntoTheTunnel(t *testing.T) {

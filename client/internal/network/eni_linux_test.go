@@ -41,7 +41,8 @@ func plugScript(name, mac string) string {
 func withENI(last int, eni structs.AllocatedENI, modes ...string) *structs.Allocation {
 	alloc := allocation(modes...)
 	alloc.ENI, alloc.Addresses = &eni, []structs.AllocatedAddress{{
-		Network: structs.NetworkModeENI, Address: netip.MustParsePrefix(fmt.Sprintf("10.70.0.%d/24", last)), Gateway: netip.MustParseAddr(router),
+		Network: structs.NetworkModeENI, Pool: "subnet",
+		Address: netip.MustParsePrefix(fmt.Sprintf("10.70.0.%d/24", last)), Gateway: netip.MustParseAddr(router),
 	}}
 	return alloc
 }
@@ -67,6 +68,23 @@ func (h *host) mustCount(usable int, problem string) {
 	count, problems := h.CountDevices()
 	must.Eq(h.t, usable, count)
 	must.StrContains(h.t, strings.Join(problems, "\n"), problem)
+}
+
+func TestPortOfAnENIIsMappedOnlyWhereTheHostForwards(t *testing.T) {
+	if !testenv.Isolate(t) {
+		return
+	}
+	h := newSwitchedHost(t)
+	h.sh(plugScript("eth1", "02:00:00:00:00:01") + "; echo 0 >/proc/sys/net/ipv4/ip_forward")
+	h.SetDevices([]string{"eth1"})
+	a := h.plan(withPort(withENI(10, listedDevice, "eni"), 25000, beyond))
+	must.Eq(t, []int{25000}, h.up(a)[0].UnmappedPorts)
+	h.down(a)
+
+	h.sh("echo 1 >/proc/sys/net/ipv4/ip_forward")
+	must.SliceEmpty(t, h.up(a)[0].UnmappedPorts)
+	serve(t, a.NamespacePath, 8080)
+	must.Eq(t, beyond, call(t, "", "tcp", beyond+":25000"))
 }
 
 func TestEachDeviceIsLentOnce(t *testing.T) {
