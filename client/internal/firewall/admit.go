@@ -146,20 +146,37 @@ func (s shape) bridgeSubnets() []netip.Prefix {
 }
 
 func (h *hostFirewalls) admitInIptables(ctx context.Context, v family, s shape) (changed bool, err error) {
-	due := func() ([]string, error) {
-		filter, err := v.list(ctx, "filter")
-		return slices.Concat(filter.remove(oldGuardChain+s.device), filter.ensure(s.filterChains(v))), err
+	chains := s.filterChains(v)
+	changed, err = h.amend(ctx, v.iptables(), func(filter ipTable) []string {
+		return slices.Concat(filter.remove(oldGuardChain+s.device), filter.ensure(chains))
+	})
+	// A program that brings its own iptables, as Docker's snap does, may set its policy in the other kind.
+	// The operator's chain stays with the host's own.
+	allowing := slices.DeleteFunc(slices.Clone(chains), func(c ipChain) bool { return c.name != pluginChain && c.name != allowChain+s.device })
+	for _, variant := range v.variants() {
+		wrote, errVariant := h.amend(ctx, variant, func(filter ipTable) []string {
+			if len(filter["FORWARD"]) == 0 {
+				return nil
+			}
+			return filter.ensure(allowing)
+		})
+		changed, err = changed || wrote, errors.Join(err, errVariant)
 	}
-	commands, err := due()
-	if err != nil || len(commands) == 0 {
+	return changed, err
+}
+
+// amend runs the commands that are due in a filter table, and reports whether there were any.
+func (h *hostFirewalls) amend(ctx context.Context, program iptables, due func(filter ipTable) []string) (bool, error) {
+	filter, err := program.list(ctx, "filter")
+	if err != nil || len(due(filter)) == 0 {
 		return false, err
 	}
 	return true, h.exclusive(ctx, func() error {
-		commands, err := due()
+		filter, err := program.list(ctx, "filter")
 		if err != nil {
 			return err
 		}
-		return v.commit(ctx, "filter", commands)
+		return program.commit(ctx, "filter", due(filter))
 	})
 }
 
@@ -172,6 +189,8 @@ func (s shape) filterChains(v family) []ipChain {
 		for _, cluster := range v.filter(s.bridge.Cluster) {
 			if s.bridge.Tunnel != "" {
 				allow = append(allow, fmt.Sprintf("-s %s -i %s -o %s -j ACCEPT", cluster, s.bridge.Tunnel, s.device))
+			} else {
+				allow = append(allow, fmt.Sprintf("-s %s -o %s -j ACCEPT", cluster, s.device))
 			}
 		}
 		// What adminChain accepts does not come back, and so keeps the mark.
@@ -200,7 +219,7 @@ func (s shape) filterChains(v family) []ipChain {
 // The connections that they translated go on, since the kernel keeps that with each connection.
 // It reports whether the way to the portmap plugin's chain has gone since the last call.
 func (h *hostFirewalls) checkNAT(ctx context.Context, v family, device string) (flushed bool, err error) {
-	nat, err := v.list(ctx, "nat")
+	nat, err := v.iptables().list(ctx, "nat")
 	if err != nil {
 		h.log.Trace("iptables has no NAT, and so no old rules", "error", err)
 		return false, nil
@@ -211,7 +230,7 @@ func (h *hostFirewalls) checkNAT(ctx context.Context, v family, device string) (
 	for _, rule := range nat[oldPortsChain+device] {
 		h.unmapped = append(h.unmapped, v.portOfRule(rule))
 	}
-	return flushed, v.commit(ctx, "nat", nat.remove(oldPortsChain+device, oldLocalChain+device, oldOutChain+device))
+	return flushed, v.iptables().commit(ctx, "nat", nat.remove(oldPortsChain+device, oldLocalChain+device, oldOutChain+device))
 }
 
 func (v family) portOfRule(rule string) hostPort {

@@ -134,6 +134,10 @@ func (v family) lookup(set string) rule {
 
 func (v family) in(s side, set string) rule { return when(v.load(s, first), v.lookup(set)) }
 
+func (v family) notIn(s side, set string) rule {
+	return when(v.load(s, first), rule{&expr.Lookup{SourceRegister: first, SetName: v.setName(set), Invert: true}})
+}
+
 func (v family) pairIn(set string) rule {
 	return when(v.load(source, first), v.load(destination, word0+v.words()), v.lookup(set))
 }

@@ -101,6 +101,8 @@ type Firewall struct {
 	flows staleFlows
 	// repaired holds a signal once rules were found missing.
 	repaired chan struct{}
+	// due wakes Run.
+	due chan struct{}
 
 	mu sync.Mutex
 	// active is set once there is something to keep. Until then the host is left alone.
@@ -122,6 +124,7 @@ func New(config Config) *Firewall {
 		log:      config.Log,
 		host:     &hostFirewalls{exclusive: config.Exclusive, log: config.Log, hadPortmap: map[family]bool{}},
 		repaired: make(chan struct{}, 1),
+		due:      make(chan struct{}, 1),
 		shape:    shape{device: config.Device},
 		elements: newElements(),
 		table:    table{name: tablePrefix + config.Device},
@@ -164,6 +167,7 @@ func (f *Firewall) SetPeers(peers Peers) error {
 // Where several owners map one port, the earliest gets its traffic.
 func (f *Firewall) Set(ctx context.Context, owner Owner, endpoints []Endpoint) error {
 	f.mu.Lock()
+	isNew := len(f.elements.byOwner[owner]) == 0
 	f.hold(owner, endpoints)
 	var err error
 	if len(endpoints) > 0 || f.elements.pending() {
@@ -177,7 +181,13 @@ func (f *Firewall) Set(ctx context.Context, owner Owner, endpoints []Endpoint) e
 	if len(endpoints) > 0 {
 		f.host.follow(ctx, current)
 	}
-	f.forgetFlows()
+	// Finding flows reads all that the kernel tracks. Those to an address must go before it has another
+	// holder, but no start need wait for that.
+	if isNew {
+		signal(f.due)
+	} else {
+		f.forgetFlows()
+	}
 	return nil
 }
 

@@ -18,37 +18,53 @@ import (
 // programLimit bounds one run of iptables or firewall-cmd.
 const programLimit = time.Minute
 
-func (v family) iptables() string {
+// iptables is the name of one of the programs of that kind.
+type iptables string
+
+func (v family) iptables() iptables {
 	if v == ipv4 {
 		return "iptables"
 	}
 	return "ip6tables"
 }
 
-func onPath(program string) bool {
-	_, err := exec.LookPath(program)
+func onPath[Name ~string](program Name) bool {
+	_, err := exec.LookPath(string(program))
 	return err == nil
 }
 
-// usesLegacyIptables reports whether the kernel holds tables whose changes send no events.
-func usesLegacyIptables() bool {
-	return slices.ContainsFunc([]string{"ip_tables_names", "ip6_tables_names"}, func(file string) bool {
-		names, _ := os.ReadFile("/proc/thread-self/net/" + file) // The kernel may lack them.
-		return len(names) > 0
-	})
+// legacyTables names the kernel's tables of legacy iptables, whose changes send no events.
+func (v family) legacyTables() []string {
+	file := map[family]string{ipv4: "ip_tables_names", ipv6: "ip6_tables_names"}[v]
+	names, _ := os.ReadFile("/proc/thread-self/net/" + file) // The kernel may lack them.
+	return strings.Fields(string(names))
 }
 
-// ipTable has the rules of each chain of an iptables table.
+func usesLegacyIptables() bool { return len(ipv4.legacyTables())+len(ipv6.legacyTables()) > 0 }
+
+// variants returns the programs of both kinds of iptables, on a host that may use both.
+func (v family) variants() []iptables {
+	if !slices.Contains(v.legacyTables(), "filter") {
+		return nil
+	}
+	return slices.DeleteFunc([]iptables{v.iptables() + "-legacy", v.iptables() + "-nft"}, func(p iptables) bool { return !onPath(p) })
+}
+
+// ipTable has the rules of each chain of an iptables table. A policy of DROP counts as a rule.
 type ipTable map[string][]string
 
-func (v family) list(ctx context.Context, name string) (ipTable, error) {
-	listing, err := run(ctx, "", v.iptables(), "-w", "-t", name, "-S")
+func (p iptables) list(ctx context.Context, name string) (ipTable, error) {
+	listing, err := run(ctx, "", string(p), "-w", "-t", name, "-S")
 	t := ipTable{}
 	for line := range strings.Lines(listing) {
 		command, rest, _ := strings.Cut(strings.TrimSpace(line), " ")
 		switch chain, rule, _ := strings.Cut(rest, " "); command {
 		case "-N":
 			t[chain] = nil
+		case "-P":
+			if rule == "DROP" {
+				t[chain] = []string{"-j DROP"}
+			}
 		case "-A":
 			t[chain] = append(t[chain], rule)
 		}
@@ -57,11 +73,11 @@ func (v family) list(ctx context.Context, name string) (ipTable, error) {
 }
 
 // commit applies all the commands to a table, or none.
-func (v family) commit(ctx context.Context, name string, commands []string) error {
+func (p iptables) commit(ctx context.Context, name string, commands []string) error {
 	if len(commands) == 0 {
 		return nil
 	}
-	_, err := run(ctx, "*"+name+"\n"+strings.Join(commands, "\n")+"\nCOMMIT\n", v.iptables()+"-restore", "-w", "--noflush")
+	_, err := run(ctx, "*"+name+"\n"+strings.Join(commands, "\n")+"\nCOMMIT\n", string(p)+"-restore", "-w", "--noflush")
 	return err
 }
 
@@ -123,7 +139,7 @@ func (t ipTable) remove(chains ...string) (commands []string) {
 func RemovePluginNAT(ctx context.Context, network, containerID string, known []netip.Prefix) error {
 	chain := fmt.Sprintf("CNI-%x", sha512.Sum512([]byte(network+containerID)))[:28] // as the plugins name it
 	for _, v := range families {
-		nat, err := v.list(ctx, "nat")
+		nat, err := v.iptables().list(ctx, "nat")
 		if err != nil {
 			// A host need not have NAT for a family that the allocation does not use.
 			if ctx.Err() == nil && (errors.Is(err, exec.ErrNotFound) || len(v.filter(known)) == 0) {
@@ -131,7 +147,7 @@ func RemovePluginNAT(ctx context.Context, network, containerID string, known []n
 			}
 			return err
 		}
-		if err := v.commit(ctx, "nat", nat.remove(chain)); err != nil {
+		if err := v.iptables().commit(ctx, "nat", nat.remove(chain)); err != nil {
 			return err
 		}
 	}

@@ -65,7 +65,7 @@ func (o *obstacles) find(s shape, peers []netip.Addr, opens func(obstacle) bool)
 	if len(problems) == 0 {
 		return nil
 	}
-	return errors.New(strings.Join(problems, "; "))
+	return errors.New(strings.Join(slices.Compact(problems), "; "))
 }
 
 func firewalldBlocks(s shape) bool {
@@ -103,7 +103,7 @@ func (s shape) forwardedPackets() (packets []packet) {
 		allocation := subnet.Addr().Next().Next()
 		v := familyOf(allocation)
 		packets = append(packets,
-			packet{family: v, protocol: unix.IPPROTO_TCP, in: s.device, from: allocation},
+			packet{family: v, protocol: unix.IPPROTO_TCP, in: s.device, notOut: []string{s.device, s.bridge.Tunnel}, from: allocation},
 			packet{family: v, protocol: unix.IPPROTO_TCP, out: s.device, to: allocation, translated: true})
 		if s.bridge.Tunnel != "" {
 			packets = append(packets, packet{family: v, protocol: unix.IPPROTO_TCP, in: s.bridge.Tunnel, out: s.device, to: allocation})
@@ -136,6 +136,9 @@ func obstacleOf(c *nftables.Chain) obstacle {
 }
 
 func (b blocked) describe(s shape) string {
+	if b.table == "firewalld_policy_drop" {
+		return "firewalld drops new connections while it reloads or is in panic mode: wait, or run firewall-cmd --panic-off"
+	}
 	where := fmt.Sprintf("chain %s of nftables table %s %s", b.chain, b.family, b.table)
 	v, ofIptables := b.iptables()
 	switch {

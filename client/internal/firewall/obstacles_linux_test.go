@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"net/netip"
 	"os/exec"
+	"strings"
 	"testing"
 
 	"github.com/shoenig/test"
@@ -54,6 +55,9 @@ func TestObstaclesAreNamed(t *testing.T) {
 		{table("forward", "accept", "ct status dnat accept; jump refuse;"), forwarding},
 		{table("forward", "drop", `iifname "berth" accept;`), forwarding},
 		{table("forward", "drop", `oifname "berth" iifname "berth.vx" accept;`), forwarding},
+		{table("forward", "drop", `oifname "berth" accept; oifname { "berth.vx", "berth" } accept;`), forwarding},
+		{table("forward", "drop", `oifname "berth" accept; iifname "berth" oifname "berth0" accept;`), ""},
+		{strings.Replace(table("forward", "drop", ""), "own", "firewalld_policy_drop", 1), "while it reloads"},
 		{table("forward", "drop", `iifname "berth" accept; oifname "berth" accept;`), ""},
 		{table("forward", "drop", `iifname "ber*" accept; ct status dnat accept;`), ""},
 		{table("forward", "drop", `iifname { "docker0", "wg0" } accept;`), forwarding},

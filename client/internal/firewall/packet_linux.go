@@ -19,6 +19,8 @@ type packet struct {
 	family   family
 	protocol uint8
 	in, out  string
+	// notOut are the devices that an unknown out is not.
+	notOut   []string
 	from, to netip.Addr
 	port     uint16
 	// translated says whether it goes to a mapped port.
@@ -57,6 +59,9 @@ func (p packet) evaluate(part expr.Any, regs *registers) answer {
 	case *expr.Counter, *expr.Log:
 	case *expr.Meta:
 		regs.load(e.Register, p.meta(e.Key))
+		if e.Key == expr.MetaKeyOIFNAME {
+			regs.device, regs.isNot = offsetOf(e.Register), p.notOut
+		}
 	case *expr.Ct:
 		regs.load(e.Register, p.connection(e.Key))
 	case *expr.Payload:
@@ -166,6 +171,9 @@ func (p packet) matches(e *expr.Match) answer {
 type registers struct {
 	data  [registerBytes]byte
 	known [registerBytes]bool
+	// isNot are names that the unknown one at the offset device is not.
+	device int
+	isNot  []string
 }
 
 // registerBytes leaves room for the largest value after the last of the kernel's 64 bytes.
@@ -184,6 +192,9 @@ func (r *registers) forget() { *r = registers{} }
 
 func (r *registers) load(register uint32, value []byte) {
 	at := offsetOf(register)
+	if at <= r.device {
+		r.isNot = nil
+	}
 	clear(r.data[at:])
 	clear(r.known[at:])
 	copy(r.data[at:], value)
@@ -214,6 +225,10 @@ func (r *registers) value(register uint32, size int) []byte {
 
 func (r *registers) equal(register uint32, to []byte) answer {
 	at, result := offsetOf(register), yes
+	names := func(device string) bool { return bytes.HasPrefix(to[r.device-at:], []byte(device+"\x00")) }
+	if at <= r.device && r.device-at < len(to) && slices.ContainsFunc(r.isNot, names) {
+		return no
+	}
 	for i, b := range to {
 		if !r.known[at+i] {
 			result = maybe

@@ -15,17 +15,17 @@ const (
 
 // Run repairs the rules until ctx ends. They then stay, as tasks do.
 func (f *Firewall) Run(ctx context.Context) {
-	events, changed := make(chan struct{}, 1), make(chan struct{}, 1)
+	changed := make(chan struct{}, 1)
 	var loops sync.WaitGroup
 	defer loops.Wait()
 	loops.Go(func() {
-		if err := watch(ctx, func() { signal(events) }); err != nil {
+		if err := watch(ctx, func() { signal(f.due) }); err != nil {
 			f.log.Debug("cannot follow nftables events; checking the rules at intervals", "error", err)
 		}
 	})
 	// iptables may wait for a lock, which must not delay the table's repair.
 	loops.Go(func() { repeat(ctx, changed, func(signalled bool) { f.checkHost(ctx, signalled) }) })
-	repeat(ctx, events, func(bool) {
+	repeat(ctx, f.due, func(bool) {
 		if f.checkTable() {
 			signal(changed)
 		}

@@ -85,7 +85,11 @@ func (s shape) forwardRules() (rules []rule) {
 		// NAT would give a task's packets this node's address, which its peers admit.
 		rules = append(rules, when(inFrom(s.device), carries(s.tunnel), drop))
 		rules = append(rules, inEachFamily(func(v family) []rule {
-			return []rule{when(v.in(source, allocationsSet), carries(s.tunnel), drop)}
+			return []rule{
+				when(v.in(source, allocationsSet), carries(s.tunnel), drop),
+				// This is for Docker's own networks. A node that routes between two others passes their packets on.
+				when(v.in(destination, peersSet), v.notIn(source, peersSet), carries(s.tunnel), drop),
+			}
 		})...)
 	}
 	if s.bridged {

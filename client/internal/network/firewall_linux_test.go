@@ -2,6 +2,7 @@ package network
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net"
 	"net/netip"
@@ -153,6 +154,26 @@ func TestLegacyIptablesIsFollowed(t *testing.T) {
 	must.Eq(t, "192.0.2.2", call(t, outside, "tcp", "192.0.2.1:25000"))
 }
 
+func TestPolicyOfTheOtherIptablesIsPassed(t *testing.T) {
+	for own, other := range map[string]string{"iptables-legacy": "iptables-nft", "iptables-nft": "iptables-legacy"} {
+		t.Run(own, func(t *testing.T) {
+			if !testenv.Isolate(t) {
+				return
+			}
+			h := newHost(t, fingerprint.Config{})
+			for _, suffix := range []string{"", "-restore"} {
+				h.shadow("iptables"+suffix, "exec "+testenv.Program(t, own+suffix)+` "$@"`)
+			}
+			h.addOutside()
+			h.sh(testenv.Program(t, other) + " -P FORWARD DROP")
+			serve(t, outside, 9000)
+			a := h.onBridge(25000)
+			must.Eq(t, "192.0.2.2", call(t, outside, "tcp", "192.0.2.1:25000"))
+			must.Eq(t, "192.0.2.1", call(t, a.NamespacePath, "tcp", "192.0.2.2:9000"))
+		})
+	}
+}
+
 func TestBridgeNeedsNoWorkingIptables(t *testing.T) {
 	if !testenv.Isolate(t) {
 		return
@@ -207,6 +228,10 @@ func TestOnlyPublishedPortsAreOpenToTheOutside(t *testing.T) {
 	must.Eq(t, "192.0.2.2", call(t, outside, "tcp", direct4))
 	h.sh("iptables -F BERTH-ADMIN")
 
+	h.sh(`nft 'table inet own { chain invite { type filter hook forward priority 5; meta mark set mark | 0x1000; }; }'`)
+	must.Eq(t, "192.0.2.2", call(t, outside, "tcp", direct4))
+	h.sh("nft delete table inet own")
+
 	// A routed cluster network admits its nodes and their allocations, under their own addresses.
 	layout := h.Layout()
 	layout.Cluster = []netip.Prefix{netip.MustParsePrefix("172.26.0.0/16")}
@@ -217,7 +242,8 @@ func TestOnlyPublishedPortsAreOpenToTheOutside(t *testing.T) {
 	must.Eq(t, "192.0.2.2", call(t, outside, "tcp", direct4))
 	must.NoError(t, h.Guard(firewall.Peers{}))
 	h.sh(`ip route add 172.26.0.0/24 via 192.0.2.2; ip -n outside addr add 172.26.0.2/32 dev eth0
-		ip -n outside route add 172.26.64.0/20 via 192.0.2.1 src 172.26.0.2`)
+		ip -n outside route add 172.26.64.0/20 via 192.0.2.1 src 172.26.0.2; iptables -P FORWARD DROP`)
+	h.repairFirewall()
 	must.Eq(t, "172.26.0.2", call(t, outside, "tcp", direct4))
 }
 
@@ -403,6 +429,59 @@ func TestSteadyUDPSenderReachesAPortsNextHolder(t *testing.T) {
 	must.NoError(t, err)
 	must.NoError(t, h.Down(t.Context(), a))
 	h.mustBeClean()
+}
+
+func TestSteadyUDPSenderReachesANewMapping(t *testing.T) {
+	if !testenv.Isolate(t) {
+		return
+	}
+	h := newHost(t, fingerprint.Config{})
+	h.addOutside()
+	h.onBridge(25001) // from now on, flows are tracked
+	h.repairFirewall()
+	var conn net.PacketConn
+	must.NoError(t, inside(outside, func() (err error) { conn, err = net.ListenPacket("udp4", ":0"); return err }))
+	defer conn.Close()
+	answered := func() bool {
+		_, err := conn.WriteTo([]byte{0}, net.UDPAddrFromAddrPort(netip.MustParseAddrPort("192.0.2.1:25000")))
+		must.NoError(t, errors.Join(err, conn.SetReadDeadline(time.Now().Add(50*time.Millisecond))))
+		_, _, err = conn.ReadFrom(make([]byte, 100))
+		return err == nil
+	}
+	must.False(t, answered())
+	h.onBridge(25000)
+	h.await(answered)
+}
+
+func TestOtherBridgesDoNotSendIntoTheTunnel(t *testing.T) {
+	if !testenv.Isolate(t) {
+		return
+	}
+	h := newHost(t, fingerprint.Config{})
+	h.addOutside()
+	const container = "/run/netns/container"
+	h.sh(`ip netns add container; ip link add docker0 up type veth peer eth0 netns container; ip addr add 172.17.0.1/16 dev docker0
+		ip -n container addr add 172.17.0.2/16 dev eth0; ip -n container link set eth0 up; ip -n container route add default via 172.17.0.1
+		echo 1 >/proc/sys/net/ipv4/ip_forward; iptables -P FORWARD ACCEPT; iptables -t nat -A POSTROUTING -s 172.17.0.0/16 -j MASQUERADE`)
+	must.NoError(t, h.Guard(firewall.Peers{
+		Addresses: []netip.Addr{netip.MustParseAddr("192.0.2.2")}, Tunnel: firewall.Tunnel{Port: 4789, ID: 4646},
+	}))
+	var peer net.PacketConn
+	must.NoError(t, inside(outside, func() (err error) { peer, err = net.ListenPacket("udp4", ":4789"); return err }))
+	defer peer.Close()
+	var conn net.Conn
+	must.NoError(t, inside(container, func() (err error) { conn, err = net.Dial("udp", "192.0.2.2:4789"); return err }))
+	defer conn.Close()
+	own, other := []byte{8, 0, 0, 0, 0, 4646 >> 8, 4646 & 0xff, 0}, []byte{8, 0, 0, 0, 0, 0, 1, 0}
+	for _, packet := range [][]byte{own, other} {
+		_, err := conn.Write(packet)
+		must.NoError(t, err)
+	}
+	first := make([]byte, len(other))
+	must.NoError(t, peer.SetDeadline(time.Now().Add(30*time.Second)))
+	_, _, err := peer.ReadFrom(first)
+	must.NoError(t, err)
+	must.Eq(t, other, first)
 }
 
 func TestOldSubnetIsNotMasqueraded(t *testing.T) {
