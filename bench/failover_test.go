@@ -22,7 +22,7 @@ import (
 	"github.com/berth-scheduler/berth/internal/simnode"
 )
 
-var failoverTries = flag.Int("tries", 5, "how often BenchmarkFailover loses the leader in each way")
+var tries = flag.Int("tries", 5, "how often BenchmarkFailover loses the leader in each way, and BenchmarkBridgeStart runs each version")
 
 // BenchmarkFailover measures the longest gap between writes through either follower, from
 // the loss of the leader until all waiting calls have reached the next one.
@@ -35,7 +35,7 @@ func BenchmarkFailover(b *testing.B) {
 			b.Run(fmt.Sprintf("%s/waiting=%d", loss.name, calls), func(b *testing.B) {
 				f := newFailover(b, calls)
 				var pauses, resumes []float64
-				for range *failoverTries {
+				for range *tries {
 					pause, resume := f.loseLeader(loss.signal)
 					pauses, resumes = append(pauses, pause.Seconds()), append(resumes, resume.Seconds())
 				}

@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"syscall"
 	"testing"
 
 	"github.com/shoenig/test/must"
@@ -59,13 +60,30 @@ func BenchmarkOnANode(b *testing.B) {
 	}
 }
 
+// BenchmarkBridgeStart brings up 50 bridge allocations on this version and on the last release.
+// They take turns, so that a drift in the machine's speed affects both.
+func BenchmarkBridgeStart(b *testing.B) {
+	testenv.Root(b)
+	programs := []string{berth, testenv.Release(b, feature.Released)}
+	times := make([][]float64, len(programs))
+	for range *tries {
+		for i, program := range programs {
+			c := startDevAgent(b, program)
+			up, _ := c.timeBridged(50)
+			c.servers[0].end(syscall.SIGTERM)
+			times[i] = append(times[i], up)
+		}
+	}
+	now, released := median(times[0]), median(times[1])
+	report(b, map[string]float64{"s-50-up": now, "s-50-up-release": released, "ratio": now / released})
+}
+
 func startDevAgent(b *testing.B, program string, flags ...string) *cluster {
 	// The rules that an earlier agent left would slow this one, or do its work.
 	must.NoError(b, privateNetwork())
 	must.NoError(b, exec.Command(testenv.Program(b, "nft"), "flush", "ruleset").Run())
 	config := writeFile(b, fmt.Appendf(nil, nodeConfig, testenv.CNIPlugins(b)))
-	spawn(b, program, append([]string{"agent", "-dev", "-config", config}, flags...)...)
-	c := &cluster{b: b}
+	c := &cluster{b: b, servers: []*process{spawn(b, program, append([]string{"agent", "-dev", "-config", config}, flags...)...)}}
 	c.until(func() bool {
 		var nodes []struct{ Status string }
 		return c.try(http.MethodGet, "/v1/nodes", nil, &nodes) == nil && len(nodes) == 1 && nodes[0].Status == structs.NodeStatusReady

@@ -174,6 +174,9 @@ func crashAroundPlugins(t *testing.T, fatal bool) {
 	writeFile(t, s.client.path("cni", "gated.conflist"), `{"cniVersion": "1.0.0", "name": "gated", "plugins": [
 		{"type": "bridge", "bridge": "br-gated", "isDefaultGateway": true, "ipMasq": true, "ipam": {"type": "host-local", "subnet": "10.89.0.0/24"}},
 		{"type": "firewall", "backend": "iptables"}, {"type": "portmap", "capabilities": {"portMappings": true}}]}`)
+	// Only an agent's first allocation on the bridge is attached by the plugins.
+	s.client.kill()
+	s.client.start()
 	s.client.awaitNetwork("gated")
 	for _, step := range [][2]string{{"bridge", "bridge"}, {"host-local", "bridge"}, {"firewall", "cni/gated"}, {"portmap", "cni/gated"}} {
 		plugin, network := step[0], strings.Replace(mappedPort, "bridge", step[1], 1)

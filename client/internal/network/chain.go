@@ -58,7 +58,14 @@ func (c *chain) add(ctx context.Context) (structs.AllocNetwork, error) {
 	kind := c.kind()
 	for _, plugin := range c.definition.Plugins {
 		err := c.await(ctx, plugin, "ADD", func() error {
-			return c.gates.of(c.definition.Name, plugin.Network.Type).add(ctx, kind, func() (err error) {
+			gate := c.gates.of(c.definition.Name, plugin.Network.Type)
+			return gate.add(ctx, kind, func() (err error) {
+				if gate.isProven(kind) {
+					if result, err := c.join(ctx); result != nil || err != nil {
+						done.Result = result
+						return c.failure(err)
+					}
+				}
 				done.Result, err = c.addPlugin(ctx, plugin, done.Result)
 				c.network.hung = errors.Is(err, context.DeadlineExceeded)
 				return c.failure(err)

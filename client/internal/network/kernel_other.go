@@ -3,6 +3,8 @@
 package network
 
 import (
+	"context"
+	"encoding/json"
 	"errors"
 	"net/netip"
 
@@ -15,6 +17,8 @@ func createNamespace(string) error                        { return errNotLinux }
 func checkInterface(string, string, []netip.Prefix) error { return errNotLinux }
 
 func announce(string, string, []structs.AllocatedAddress) error { return errNotLinux }
+
+func (*chain) join(context.Context) (json.RawMessage, error) { return nil, errNotLinux }
 
 func withRoutes(string, *Network, func() (structs.AllocNetwork, error)) (structs.AllocNetwork, error) {
 	return structs.AllocNetwork{}, errNotLinux
