@@ -250,6 +250,12 @@ func (v family) portOfRule(rule string) hostPort {
 	return hostPort{protocol, netip.AddrPortFrom(address, uint16(port))}
 }
 
+// hasZone reports whether a device is in a zone of firewalld's, from which admitInFirewalld does not move it.
+func hasZone(device string) bool {
+	_, err := run(context.Background(), "", "firewall-cmd", "--get-zone-of-interface="+device)
+	return err == nil
+}
+
 // admitInFirewalld puts the bridge and the tunnel into the zone trusted, until firewalld's next reload.
 // firewalld refuses that for a device to which the operator has given a zone.
 func admitInFirewalld(ctx context.Context, s shape) error {

@@ -257,6 +257,7 @@ func (f *Firewall) Problem() error {
 // Foresee is Problem for a node that is not running. It changes nothing.
 func Foresee(device string, bridge Bridge, peers Peers) error {
 	f := New(Config{Device: device})
-	f.shape.bridge, f.shape.tunnel, f.peers = bridge, peers.Tunnel, peers.Addresses
-	return f.Problem()
+	return f.obstacles.find(shape{device: device, bridge: bridge, tunnel: peers.Tunnel}, peers.Addresses, func(o obstacle) bool {
+		return f.host.opens(o) && (!o.isFirewalld() || !hasZone(device))
+	})
 }

@@ -116,4 +116,9 @@ func TestBridgeJoinsFirewalldsTrustedZone(t *testing.T) {
 	sh(t, reload)
 	f.checkHost(t.Context(), f.checkTable())
 	must.ErrorContains(t, f.Problem(), "firewalld drops the traffic forwarded for bridge berth")
+
+	program("echo no zone >&2; exit 2")
+	must.NoError(t, Foresee("berth", f.shape.bridge, Peers{}))
+	program("echo work")
+	must.ErrorContains(t, Foresee("berth", f.shape.bridge, Peers{}), "firewalld drops the traffic forwarded for bridge berth")
 }
