@@ -68,6 +68,9 @@ func (c *chain) add(ctx context.Context) (structs.AllocNetwork, error) {
 				}
 				done.Result, err = c.addPlugin(ctx, plugin, done.Result)
 				c.network.hung = errors.Is(err, context.DeadlineExceeded)
+				if c.network.hung && plugin.Network.IPAM.Type == cniconf.DHCP {
+					err = fmt.Errorf("%w; check that a DHCP server on the link has a free address", err)
+				}
 				return c.failure(err)
 			})
 		})
