@@ -60,9 +60,9 @@ func IsSecret(path string) bool {
 }
 
 // Build creates whatever is missing. Tasks may run as any user, so their
-// directories are open to all; the parent of d is not listable.
+// directories are open to all who get past d, which is closed: see Admit.
 func (d Dir) Build(tasks []string) error {
-	if err := os.MkdirAll(string(d), 0o755); err != nil {
+	if err := errors.Join(os.MkdirAll(filepath.Dir(string(d)), 0o711), os.MkdirAll(string(d), closedMode)); err != nil {
 		return err
 	}
 	root, err := os.OpenRoot(string(d))
@@ -83,7 +83,7 @@ func (d Dir) Build(tasks []string) error {
 			return err
 		}
 	}
-	return root.Chmod(".", 0o755)
+	return nil
 }
 
 // ensureDir leaves whatever is at path as it is: a task may have changed its mode, as

@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"context"
 	"fmt"
 	"time"
 
@@ -25,7 +26,7 @@ func (s Status) Remains() Remains {
 }
 
 // Restore returns a runner for each saved allocation that has work left, and the
-// remains of the others. It changes nothing.
+// remains of the others. It changes no record.
 func Restore(host *Host) (map[string]*Runner, map[string]Remains, error) {
 	ids, err := records(host.StateDir).Names()
 	if err != nil {
@@ -38,6 +39,7 @@ func Restore(host *Host) (map[string]*Runner, map[string]Remains, error) {
 		case err != nil:
 			return nil, nil, err
 		case r.released() && len(r.SavedRuns()) == 0:
+			r.closeDir(context.Background())
 			ended[id] = r.Status().Remains()
 		default:
 			runners[id] = r

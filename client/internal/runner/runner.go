@@ -191,7 +191,7 @@ func (r *Runner) Run(ctx context.Context) error {
 	defer r.calls.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	if !r.released() {
+	if r.closeDir(ctx); !r.released() {
 		if err := r.runToRelease(ctx); err != nil {
 			return err
 		}

@@ -11,6 +11,7 @@ import (
 	"github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/client"
 
+	"github.com/berth-scheduler/berth/client/internal/allocdir"
 	"github.com/berth-scheduler/berth/client/internal/driver"
 	"github.com/berth-scheduler/berth/internal/dockerconf"
 )
@@ -99,6 +100,9 @@ func (r *run) launch(ctx context.Context, task *driver.Task) error {
 	// A download takes long enough for the allocation's other tasks to change its files.
 	if err := p.addMounts(); err != nil {
 		return driver.Permanent(err)
+	}
+	if err := allocdir.Dir(task.AllocDir).Admit(daemon.root); err != nil {
+		return err
 	}
 	var logs *output
 	if !task.Logs.Disabled && !r.config.DisableLogCollection && p.host.LogConfig.Type != "none" {

@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"maps"
 	"net/netip"
+	"path/filepath"
 	"reflect"
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/moby/moby/client"
@@ -37,6 +39,9 @@ type daemonFacts struct {
 	cores                       int
 	bridgeIP                    netip.Addr
 	bridgeSubnet                netip.Prefix
+
+	// root is who the daemon's containers are set up as.
+	root uint32
 
 	limitsSwap, mapsUsers, setsEndpointMAC bool
 }
@@ -78,6 +83,9 @@ func (d *Driver) learn(ctx context.Context) (*daemonFacts, error) {
 		cores: info.NCPU, limitsSwap: info.SwapLimit, setsEndpointMAC: !versions.LessThan(apiVersion, "1.44"),
 		mapsUsers: slices.Contains(info.SecurityOptions, "name=userns") || slices.Contains(info.SecurityOptions, "name=rootless"),
 	}
+	if facts.mapsUsers {
+		facts.root = mappedRoot(info.DockerRootDir)
+	}
 	if bridge, err := d.engine.api(ctx).NetworkInspect(ctx, "bridge", client.NetworkInspectOptions{}); err == nil {
 		for _, config := range bridge.Network.IPAM.Config {
 			facts.bridgeSubnet = config.Subnet
@@ -92,6 +100,18 @@ func (d *Driver) learn(ctx context.Context) (*daemonFacts, error) {
 	}
 	d.daemon.Store(facts)
 	return facts, nil
+}
+
+// mappedRoot finds the node's user who stands for root. A daemon that remaps users names its
+// directory UID.GID, and one that is rootless owns it.
+func mappedRoot(dataDir string) uint32 {
+	var uid, gid uint32
+	if _, err := fmt.Sscanf(filepath.Base(dataDir), "%d.%d", &uid, &gid); err == nil {
+		return uid
+	}
+	var stat syscall.Stat_t
+	_ = syscall.Stat(dataDir, &stat) // the daemon then says what it cannot reach
+	return stat.Uid
 }
 
 // Probe asks the daemon how it is, and returns what the node should say of the driver.

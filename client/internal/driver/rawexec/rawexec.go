@@ -14,6 +14,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/berth-scheduler/berth/client/internal/allocdir"
 	"github.com/berth-scheduler/berth/client/internal/driver"
 	"github.com/berth-scheduler/berth/client/internal/driver/supervised"
 	"github.com/berth-scheduler/berth/client/internal/supervisor"
@@ -63,6 +64,11 @@ func (d *Driver) describe(task *driver.Task) (*supervisor.Spec, error) {
 	env["PWD"] = spec.Dir
 	if spec.User, err = resolveUser(task.User, env); err != nil {
 		return nil, err
+	}
+	if spec.User != nil {
+		if err := allocdir.Dir(task.AllocDir).Admit(spec.User.UID); err != nil {
+			return nil, err
+		}
 	}
 	maps.Copy(env, task.Env)
 	if spec.Path, err = findProgram(config.Command, task, env["PATH"], task.HostEnv["PATH"]); err != nil {
