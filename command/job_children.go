@@ -33,7 +33,7 @@ func newJobDispatchCommand() *cobra.Command {
 	pairs := cmd.Flags().StringArray("meta", nil, "A `KEY=VALUE` that the job takes; repeatable")
 	cmd.Flags().StringVar(&request.IdempotencyToken, "idempotency-token", "", "Do nothing if a job that was dispatched with this `token` still exists")
 	cmd.Flags().StringVar(&request.IDPrefixTemplate, "id-prefix-template", "", "Put this `text` into the new job's ID")
-	cmd.Flags().IntVar(&request.Priority, "priority", 0, "The new job's `priority`, from 1 to 100, instead of its parent's")
+	cmd.Flags().IntVar(&request.Priority, "priority", 0, "The new job's `priority`, instead of its parent's")
 	addProgressFlags(cmd)
 	return connected(cmd, func(s *session, args []string) (err error) {
 		request.Meta = map[string]string{}

@@ -29,7 +29,7 @@ system job that fails to start. Canaries that wait for promotion are no error.`,
 	output := flags.Bool("output", false, "Only print the job as JSON, as it would be submitted")
 	flags.Uint64Var(&request.JobModifyIndex, "check-index", 0, "Submit only if the job's modify `index` is this; 0 for a new job")
 	flags.BoolVar(&request.PreserveCounts, "preserve-counts", false, "Keep the counts that the groups have now")
-	flags.IntVar(&request.EvalPriority, "eval-priority", 0, "The evaluation's `priority`, from 1 to 100, instead of the job's")
+	flags.IntVar(&request.EvalPriority, "eval-priority", 0, "The evaluation's `priority`, instead of the job's")
 	addJobFileFlags(cmd)
 	addProgressFlags(cmd)
 	return connected(cmd, func(s *session, args []string) error {

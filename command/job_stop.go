@@ -27,7 +27,7 @@ func newJobStopCommand() *cobra.Command {
 	flags.Bool("detach", false, "Print the evaluation's ID and return at once")
 	flags.Bool("no-shutdown-delay", false, "Skip the shutdown_delay of groups and tasks")
 	flags.Bool("global", false, "Stop the job in every region; a cluster has one")
-	flags.Uint("eval-priority", 0, "The evaluation's `priority`, from 1 to 100, instead of the job's")
+	flags.Uint("eval-priority", 0, "The evaluation's `priority`, instead of the job's")
 	addVerboseFlag(cmd)
 	return connected(cmd, func(s *session, args []string) error {
 		answers := bufio.NewReader(cmd.InOrStdin())

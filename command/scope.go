@@ -13,7 +13,7 @@ import (
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-// scopeKind is namespaces or node pools, which have the same fields and commands.
+// scopeKind is namespaces or node pools, which have the same commands.
 type scopeKind struct {
 	noun       string // also the command
 	listPath   string
@@ -24,14 +24,16 @@ type scopeKind struct {
 	decode     func(hcl.Body) (scope, hcl.Diagnostics)
 }
 
+// scope has the fields of either kind: a node pool has no rules.
 type scope = structs.Namespace
 
 func newNamespaceCommand() *cobra.Command {
 	return scopeKind{
 		noun: "namespace", listPath: "namespaces", itemPath: "namespace/", searchKind: api.SearchNamespaces,
 		deleteHelp: "Delete a namespace whose jobs are all dead",
-		fileHelp:   "  name        = \"prod\"\n  description = \"Production\"\n  meta { owner = \"ops\" }",
-		decode:     decodeNamespace,
+		fileHelp: "  name        = \"prod\"\n  description = \"Production\"\n  meta { owner = \"ops\" }\n" +
+			"  capabilities { disabled_network_modes = [\"host\"] }\n  node_pool_config { default = \"prod\" }",
+		decode: decodeNamespace,
 	}.group("namespace", "Manage namespaces, which keep sets of jobs apart")
 }
 
@@ -140,8 +142,31 @@ func (k scopeKind) newStatusCommand() *cobra.Command {
 		if s.wantsData() {
 			return s.printData(found)
 		}
-		s.fields(table{{"Name", found.Name}, {"Description", found.Description}})
+		s.fields(append(table{{"Name", found.Name}, {"Description", found.Description}}, namespaceRules(&found)...))
 		s.mapSection("Meta", found.Meta)
 		return nil
 	})
+}
+
+func namespaceRules(namespace *scope) (t table) {
+	list := func(label string, names []string) {
+		if len(names) > 0 {
+			t.add(label, strings.Join(names, ","))
+		}
+	}
+	if may := namespace.Capabilities; may != nil {
+		list("Enabled Drivers", may.EnabledTaskDrivers)
+		list("Disabled Drivers", may.DisabledTaskDrivers)
+		list("Enabled Network Modes", may.EnabledNetworkModes)
+		list("Disabled Network Modes", may.DisabledNetworkModes)
+	}
+	if pools := namespace.NodePoolConfiguration; pools != nil {
+		t.add("Default Node Pool", namespace.DefaultPool())
+		if pools.Allowed != nil && len(pools.Allowed) == 0 {
+			t.add("Allowed Node Pools", namespace.DefaultPool())
+		}
+		list("Allowed Node Pools", pools.Allowed)
+		list("Denied Node Pools", pools.Denied)
+	}
+	return t
 }

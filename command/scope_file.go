@@ -12,6 +12,7 @@ import (
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 
 	"github.com/berth-scheduler/berth/internal/syntax"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
 // parse reads the file of a namespace or a node pool.
@@ -71,9 +72,15 @@ func decodeNamespace(body hcl.Body) (scope, hcl.Diagnostics) {
 		Name        string     `hcl:"name"`
 		Description string     `hcl:"description,optional"`
 		Meta        *metaBlock `hcl:"meta,block"`
+
+		Capabilities *structs.NamespaceCapabilities          `hcl:"capabilities,block"`
+		Pools        *structs.NamespaceNodePoolConfiguration `hcl:"node_pool_config,block"`
 	}
 	problems := gohcl.DecodeBody(body, nil, &file)
-	return scope{Name: file.Name, Description: file.Description, Meta: file.Meta.values()}, problems
+	return scope{
+		Name: file.Name, Description: file.Description, Meta: file.Meta.values(),
+		Capabilities: file.Capabilities, NodePoolConfiguration: file.Pools,
+	}, problems
 }
 
 func decodeNodePool(body hcl.Body) (scope, hcl.Diagnostics) {

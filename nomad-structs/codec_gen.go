@@ -13352,26 +13352,69 @@ func (z *NUMAResource) Msgsize() (s int) {
 // MarshalMsg implements msgp.Marshaler
 func (z *Namespace) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 5
-	// string "Name"
-	o = append(o, 0x85, 0xa4, 0x4e, 0x61, 0x6d, 0x65)
-	o = msgp.AppendString(o, z.Name)
-	// string "Description"
-	o = append(o, 0xab, 0x44, 0x65, 0x73, 0x63, 0x72, 0x69, 0x70, 0x74, 0x69, 0x6f, 0x6e)
-	o = msgp.AppendString(o, z.Description)
-	// string "Meta"
-	o = append(o, 0xa4, 0x4d, 0x65, 0x74, 0x61)
-	o = msgp.AppendMapHeader(o, uint32(len(z.Meta)))
-	for za0001, za0002 := range z.Meta {
-		o = msgp.AppendString(o, za0001)
-		o = msgp.AppendString(o, za0002)
+	// check for omitted fields
+	zb0001Len := uint32(7)
+	var zb0001Mask uint8 /* 7 bits */
+	_ = zb0001Mask
+	if z.Capabilities == nil {
+		zb0001Len--
+		zb0001Mask |= 0x8
 	}
-	// string "CreateIndex"
-	o = append(o, 0xab, 0x43, 0x72, 0x65, 0x61, 0x74, 0x65, 0x49, 0x6e, 0x64, 0x65, 0x78)
-	o = msgp.AppendUint64(o, z.CreateIndex)
-	// string "ModifyIndex"
-	o = append(o, 0xab, 0x4d, 0x6f, 0x64, 0x69, 0x66, 0x79, 0x49, 0x6e, 0x64, 0x65, 0x78)
-	o = msgp.AppendUint64(o, z.ModifyIndex)
+	if z.NodePoolConfiguration == nil {
+		zb0001Len--
+		zb0001Mask |= 0x10
+	}
+	// variable map header, size zb0001Len
+	o = append(o, 0x80|uint8(zb0001Len))
+
+	// skip if no fields are to be emitted
+	if zb0001Len != 0 {
+		// string "Name"
+		o = append(o, 0xa4, 0x4e, 0x61, 0x6d, 0x65)
+		o = msgp.AppendString(o, z.Name)
+		// string "Description"
+		o = append(o, 0xab, 0x44, 0x65, 0x73, 0x63, 0x72, 0x69, 0x70, 0x74, 0x69, 0x6f, 0x6e)
+		o = msgp.AppendString(o, z.Description)
+		// string "Meta"
+		o = append(o, 0xa4, 0x4d, 0x65, 0x74, 0x61)
+		o = msgp.AppendMapHeader(o, uint32(len(z.Meta)))
+		for za0001, za0002 := range z.Meta {
+			o = msgp.AppendString(o, za0001)
+			o = msgp.AppendString(o, za0002)
+		}
+		if (zb0001Mask & 0x8) == 0 { // if not omitted
+			// string "Capabilities"
+			o = append(o, 0xac, 0x43, 0x61, 0x70, 0x61, 0x62, 0x69, 0x6c, 0x69, 0x74, 0x69, 0x65, 0x73)
+			if z.Capabilities == nil {
+				o = msgp.AppendNil(o)
+			} else {
+				o, err = z.Capabilities.MarshalMsg(o)
+				if err != nil {
+					err = msgp.WrapError(err, "Capabilities")
+					return
+				}
+			}
+		}
+		if (zb0001Mask & 0x10) == 0 { // if not omitted
+			// string "NodePoolConfiguration"
+			o = append(o, 0xb5, 0x4e, 0x6f, 0x64, 0x65, 0x50, 0x6f, 0x6f, 0x6c, 0x43, 0x6f, 0x6e, 0x66, 0x69, 0x67, 0x75, 0x72, 0x61, 0x74, 0x69, 0x6f, 0x6e)
+			if z.NodePoolConfiguration == nil {
+				o = msgp.AppendNil(o)
+			} else {
+				o, err = z.NodePoolConfiguration.MarshalMsg(o)
+				if err != nil {
+					err = msgp.WrapError(err, "NodePoolConfiguration")
+					return
+				}
+			}
+		}
+		// string "CreateIndex"
+		o = append(o, 0xab, 0x43, 0x72, 0x65, 0x61, 0x74, 0x65, 0x49, 0x6e, 0x64, 0x65, 0x78)
+		o = msgp.AppendUint64(o, z.CreateIndex)
+		// string "ModifyIndex"
+		o = append(o, 0xab, 0x4d, 0x6f, 0x64, 0x69, 0x66, 0x79, 0x49, 0x6e, 0x64, 0x65, 0x78)
+		o = msgp.AppendUint64(o, z.ModifyIndex)
+	}
 	return
 }
 
@@ -13433,6 +13476,40 @@ func (z *Namespace) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				}
 				z.Meta[za0001] = za0002
 			}
+		case "Capabilities":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.Capabilities = nil
+			} else {
+				if z.Capabilities == nil {
+					z.Capabilities = new(NamespaceCapabilities)
+				}
+				bts, err = z.Capabilities.UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Capabilities")
+					return
+				}
+			}
+		case "NodePoolConfiguration":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.NodePoolConfiguration = nil
+			} else {
+				if z.NodePoolConfiguration == nil {
+					z.NodePoolConfiguration = new(NamespaceNodePoolConfiguration)
+				}
+				bts, err = z.NodePoolConfiguration.UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "NodePoolConfiguration")
+					return
+				}
+			}
 		case "CreateIndex":
 			z.CreateIndex, bts, err = msgp.ReadUint64Bytes(bts)
 			if err != nil {
@@ -13466,7 +13543,295 @@ func (z *Namespace) Msgsize() (s int) {
 			s += msgp.StringPrefixSize + len(za0001) + msgp.StringPrefixSize + len(za0002)
 		}
 	}
+	s += 13
+	if z.Capabilities == nil {
+		s += msgp.NilSize
+	} else {
+		s += z.Capabilities.Msgsize()
+	}
+	s += 22
+	if z.NodePoolConfiguration == nil {
+		s += msgp.NilSize
+	} else {
+		s += z.NodePoolConfiguration.Msgsize()
+	}
 	s += 12 + msgp.Uint64Size + 12 + msgp.Uint64Size
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *NamespaceCapabilities) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 4
+	// string "EnabledTaskDrivers"
+	o = append(o, 0x84, 0xb2, 0x45, 0x6e, 0x61, 0x62, 0x6c, 0x65, 0x64, 0x54, 0x61, 0x73, 0x6b, 0x44, 0x72, 0x69, 0x76, 0x65, 0x72, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.EnabledTaskDrivers)))
+	for za0001 := range z.EnabledTaskDrivers {
+		o = msgp.AppendString(o, z.EnabledTaskDrivers[za0001])
+	}
+	// string "DisabledTaskDrivers"
+	o = append(o, 0xb3, 0x44, 0x69, 0x73, 0x61, 0x62, 0x6c, 0x65, 0x64, 0x54, 0x61, 0x73, 0x6b, 0x44, 0x72, 0x69, 0x76, 0x65, 0x72, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.DisabledTaskDrivers)))
+	for za0002 := range z.DisabledTaskDrivers {
+		o = msgp.AppendString(o, z.DisabledTaskDrivers[za0002])
+	}
+	// string "EnabledNetworkModes"
+	o = append(o, 0xb3, 0x45, 0x6e, 0x61, 0x62, 0x6c, 0x65, 0x64, 0x4e, 0x65, 0x74, 0x77, 0x6f, 0x72, 0x6b, 0x4d, 0x6f, 0x64, 0x65, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.EnabledNetworkModes)))
+	for za0003 := range z.EnabledNetworkModes {
+		o = msgp.AppendString(o, z.EnabledNetworkModes[za0003])
+	}
+	// string "DisabledNetworkModes"
+	o = append(o, 0xb4, 0x44, 0x69, 0x73, 0x61, 0x62, 0x6c, 0x65, 0x64, 0x4e, 0x65, 0x74, 0x77, 0x6f, 0x72, 0x6b, 0x4d, 0x6f, 0x64, 0x65, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.DisabledNetworkModes)))
+	for za0004 := range z.DisabledNetworkModes {
+		o = msgp.AppendString(o, z.DisabledNetworkModes[za0004])
+	}
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *NamespaceCapabilities) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "EnabledTaskDrivers":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "EnabledTaskDrivers")
+				return
+			}
+			if cap(z.EnabledTaskDrivers) >= int(zb0002) {
+				z.EnabledTaskDrivers = (z.EnabledTaskDrivers)[:zb0002]
+			} else {
+				z.EnabledTaskDrivers = make([]string, zb0002)
+			}
+			for za0001 := range z.EnabledTaskDrivers {
+				z.EnabledTaskDrivers[za0001], bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "EnabledTaskDrivers", za0001)
+					return
+				}
+			}
+		case "DisabledTaskDrivers":
+			var zb0003 uint32
+			zb0003, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "DisabledTaskDrivers")
+				return
+			}
+			if cap(z.DisabledTaskDrivers) >= int(zb0003) {
+				z.DisabledTaskDrivers = (z.DisabledTaskDrivers)[:zb0003]
+			} else {
+				z.DisabledTaskDrivers = make([]string, zb0003)
+			}
+			for za0002 := range z.DisabledTaskDrivers {
+				z.DisabledTaskDrivers[za0002], bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "DisabledTaskDrivers", za0002)
+					return
+				}
+			}
+		case "EnabledNetworkModes":
+			var zb0004 uint32
+			zb0004, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "EnabledNetworkModes")
+				return
+			}
+			if cap(z.EnabledNetworkModes) >= int(zb0004) {
+				z.EnabledNetworkModes = (z.EnabledNetworkModes)[:zb0004]
+			} else {
+				z.EnabledNetworkModes = make([]string, zb0004)
+			}
+			for za0003 := range z.EnabledNetworkModes {
+				z.EnabledNetworkModes[za0003], bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "EnabledNetworkModes", za0003)
+					return
+				}
+			}
+		case "DisabledNetworkModes":
+			var zb0005 uint32
+			zb0005, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "DisabledNetworkModes")
+				return
+			}
+			if cap(z.DisabledNetworkModes) >= int(zb0005) {
+				z.DisabledNetworkModes = (z.DisabledNetworkModes)[:zb0005]
+			} else {
+				z.DisabledNetworkModes = make([]string, zb0005)
+			}
+			for za0004 := range z.DisabledNetworkModes {
+				z.DisabledNetworkModes[za0004], bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "DisabledNetworkModes", za0004)
+					return
+				}
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *NamespaceCapabilities) Msgsize() (s int) {
+	s = 1 + 19 + msgp.ArrayHeaderSize
+	for za0001 := range z.EnabledTaskDrivers {
+		s += msgp.StringPrefixSize + len(z.EnabledTaskDrivers[za0001])
+	}
+	s += 20 + msgp.ArrayHeaderSize
+	for za0002 := range z.DisabledTaskDrivers {
+		s += msgp.StringPrefixSize + len(z.DisabledTaskDrivers[za0002])
+	}
+	s += 20 + msgp.ArrayHeaderSize
+	for za0003 := range z.EnabledNetworkModes {
+		s += msgp.StringPrefixSize + len(z.EnabledNetworkModes[za0003])
+	}
+	s += 21 + msgp.ArrayHeaderSize
+	for za0004 := range z.DisabledNetworkModes {
+		s += msgp.StringPrefixSize + len(z.DisabledNetworkModes[za0004])
+	}
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *NamespaceNodePoolConfiguration) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 3
+	// string "Default"
+	o = append(o, 0x83, 0xa7, 0x44, 0x65, 0x66, 0x61, 0x75, 0x6c, 0x74)
+	o = msgp.AppendString(o, z.Default)
+	// string "Allowed"
+	o = append(o, 0xa7, 0x41, 0x6c, 0x6c, 0x6f, 0x77, 0x65, 0x64)
+	if z.Allowed == nil { // allownil: if nil
+		o = msgp.AppendNil(o)
+	} else {
+		o = msgp.AppendArrayHeader(o, uint32(len(z.Allowed)))
+		for za0001 := range z.Allowed {
+			o = msgp.AppendString(o, z.Allowed[za0001])
+		}
+	}
+	// string "Denied"
+	o = append(o, 0xa6, 0x44, 0x65, 0x6e, 0x69, 0x65, 0x64)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.Denied)))
+	for za0002 := range z.Denied {
+		o = msgp.AppendString(o, z.Denied[za0002])
+	}
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *NamespaceNodePoolConfiguration) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Default":
+			z.Default, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Default")
+				return
+			}
+		case "Allowed":
+			if msgp.IsNil(bts) {
+				bts = bts[1:]
+				z.Allowed = nil
+			} else {
+				var zb0002 uint32
+				zb0002, bts, err = msgp.ReadArrayHeaderBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Allowed")
+					return
+				}
+				if z.Allowed != nil && cap(z.Allowed) >= int(zb0002) {
+					z.Allowed = (z.Allowed)[:zb0002]
+				} else {
+					z.Allowed = make([]string, zb0002)
+				}
+				for za0001 := range z.Allowed {
+					z.Allowed[za0001], bts, err = msgp.ReadStringBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Allowed", za0001)
+						return
+					}
+				}
+			}
+		case "Denied":
+			var zb0003 uint32
+			zb0003, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Denied")
+				return
+			}
+			if cap(z.Denied) >= int(zb0003) {
+				z.Denied = (z.Denied)[:zb0003]
+			} else {
+				z.Denied = make([]string, zb0003)
+			}
+			for za0002 := range z.Denied {
+				z.Denied[za0002], bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Denied", za0002)
+					return
+				}
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *NamespaceNodePoolConfiguration) Msgsize() (s int) {
+	s = 1 + 8 + msgp.StringPrefixSize + len(z.Default) + 8 + msgp.ArrayHeaderSize
+	for za0001 := range z.Allowed {
+		s += msgp.StringPrefixSize + len(z.Allowed[za0001])
+	}
+	s += 7 + msgp.ArrayHeaderSize
+	for za0002 := range z.Denied {
+		s += msgp.StringPrefixSize + len(z.Denied[za0002])
+	}
 	return
 }
 

@@ -30,6 +30,12 @@ const (
 	JobDefaultPriority = 50
 )
 
+// JobDefaultMaxPriority is the highest priority unless server.job_max_priority allows more, up to JobMaxPriority.
+const (
+	JobDefaultMaxPriority = 100
+	JobMaxPriority        = 32766
+)
+
 // NodePoolAll is the node pool that holds every node.
 const NodePoolAll = "all"
 
@@ -229,7 +235,7 @@ func (j *Job) validateHeader(v *validator) {
 		v.reportf(&j.Name, "the job name holds a null character")
 	}
 	v.oneOf(&j.Type, "the job type", JobTypeService, JobTypeBatch, JobTypeSystem, JobTypeSysBatch)
-	between(v, &j.Priority, "priority", 1, 100)
+	between(v, &j.Priority, "priority", 1, JobMaxPriority)
 	if slices.Contains(j.Datacenters, "") {
 		v.reportf(&j.Datacenters, `a datacenter's name cannot be empty: use "*" for any`)
 	}

@@ -45,7 +45,7 @@ func TestCanonicalizeHandsPoliciesDown(t *testing.T) {
 
 func TestValidatePlacesProblems(t *testing.T) {
 	for path, change := range map[string]func(*Job, *TaskGroup, *Task){
-		"Priority":                    func(j *Job, _ *TaskGroup, _ *Task) { j.Priority = 101 },
+		"Priority":                    func(j *Job, _ *TaskGroup, _ *Task) { j.Priority = JobMaxPriority + 1 },
 		"ID":                          func(j *Job, _ *TaskGroup, _ *Task) { j.ID = "a b" },
 		"Constraints[0].LTarget":      func(j *Job, _ *TaskGroup, _ *Task) { j.Constraints = []*Constraint{{LTarget: "${a.b}", RTarget: "1"}} },
 		"TaskGroups[0].Count":         func(_ *Job, g *TaskGroup, _ *Task) { g.Count = new(math.MaxInt) },

@@ -22,7 +22,9 @@ func (h *handler) parseJob(r *request) error {
 		return invalid("%w", err)
 	}
 	if body.Canonicalize {
+		pool := file.Job.NodePool
 		file.Job.Canonicalize()
+		file.Job.NodePool = pool // its default is the namespace's, which counts when the job is submitted
 	}
 	return r.reply(file.Job)
 }

@@ -39,6 +39,8 @@ type Config struct {
 	// A server silent for DeadServerThreshold is removed once enough others vote.
 	DeadServerThreshold time.Duration
 	KeepDeadServers     bool
+	// MinQuorum keeps dead servers while the cluster would have fewer voters without them.
+	MinQuorum int
 
 	// RaftMultiplier stretches Raft's timeouts, for slow networks.
 	RaftMultiplier int
@@ -61,6 +63,15 @@ type Config struct {
 
 	// MaxPendingJobs bounds the batch jobs that wait and, apart from them, the others.
 	MaxPendingJobs int
+
+	// JobLimits are stored when this server leads.
+	JobLimits state.JobLimits
+	// JobDefaultPriority is that of a job that names none.
+	JobDefaultPriority int
+	// JobMaxSourceSize bounds the text that is kept with a job, in bytes. With 0 none is kept.
+	JobMaxSourceSize *int
+	// DefaultPreemption, if set, is stored unless an operator has chosen.
+	DefaultPreemption *structs.Preemption
 
 	GCInterval time.Duration
 	Retention  state.Retention
@@ -94,6 +105,8 @@ func (c Config) withDefaults() Config {
 	c.MinHeartbeatTTL = cmp.Or(c.MinHeartbeatTTL, 10*time.Second)
 	c.MaxHeartbeatsPerSecond = cmp.Or(c.MaxHeartbeatsPerSecond, 500)
 	c.FailoverHeartbeatTTL = cmp.Or(c.FailoverHeartbeatTTL, time.Minute)
+
+	c.JobMaxSourceSize = cmp.Or(c.JobMaxSourceSize, new(1<<20))
 
 	c.GCInterval = cmp.Or(c.GCInterval, 5*time.Minute)
 	c.Retention = state.Retention{

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,7 +31,7 @@ type Dispatched struct {
 
 // DispatchJob makes a job from a parameterized one. It sets the command's Stamp and ID.
 func (s *Server) DispatchJob(ctx context.Context, command state.DispatchJob, idPrefix string) (*Dispatched, error) {
-	if err := checkDispatch(&command, idPrefix); err != nil {
+	if err := cmp.Or(checkDispatch(&command, idPrefix), s.config.JobLimits.CheckPriority("a job's", command.Priority)); err != nil {
 		return nil, err
 	}
 	snapshot := s.store.Snapshot()
@@ -66,8 +67,6 @@ func checkDispatch(command *state.DispatchJob, idPrefix string) error {
 			len(command.Payload), maxPayloadSize>>10)
 	case metaSize > maxDispatchMetaSize:
 		return refusal.New(refusal.Invalid, "the meta has %d bytes, and the limit is %d KiB", metaSize, maxDispatchMetaSize>>10)
-	case command.Priority < 0 || command.Priority > 100:
-		return refusal.New(refusal.Invalid, "a job's priority must be from 1 to 100, not %d", command.Priority)
 	case len(command.Token) > maxDispatchName || len(idPrefix) > maxDispatchName:
 		return refusal.New(refusal.Invalid, "an idempotency token and an ID's prefix may each be %d bytes long", maxDispatchName)
 	case strings.ContainsFunc(idPrefix, func(r rune) bool { return r == '/' || unicode.IsSpace(r) || unicode.IsControl(r) }):

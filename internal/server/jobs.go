@@ -3,7 +3,9 @@ package server
 import (
 	"cmp"
 	"context"
+	"fmt"
 
+	"github.com/berth-scheduler/berth/internal/feature"
 	"github.com/berth-scheduler/berth/internal/refusal"
 	"github.com/berth-scheduler/berth/internal/runnable"
 	"github.com/berth-scheduler/berth/internal/server/state"
@@ -14,7 +16,6 @@ import (
 const (
 	// These bound what is stored with a job, in bytes as encoded.
 	maxJobSize        = 8 << 20
-	maxSubmissionSize = 1 << 20
 	maxScaleEventSize = 64 << 10
 )
 
@@ -34,12 +35,14 @@ func (s *Server) writeJob(ctx context.Context, command state.Command, warnings .
 	return &JobResult{result.Index, result.JobModifyIndex, result.EvalID, warnings}, nil
 }
 
-// admit gives a job its defaults, in place, and checks all that does not depend on the state.
+// admit gives a job its defaults, in place, and checks it by itself.
 func (s *Server) admit(job *structs.Job) (warnings []string, err error) {
 	if job == nil {
 		return nil, refusal.New(refusal.Invalid, "the request has no Job")
 	}
 	job.ParentID = "" // it opens the parent's variables, so only a dispatch or a launch sets it
+	job.Priority = cmp.Or(job.Priority, s.config.JobDefaultPriority)
+	job.NodePool = cmp.Or(job.NodePool, s.store.Snapshot().Namespace(cmp.Or(job.Namespace, structs.DefaultNamespace)).DefaultPool())
 	// As in Nomad, the default region means whichever is asked.
 	job.Canonicalize()
 	job.DropImpliedConstraints()
@@ -64,42 +67,49 @@ func (s *Server) admit(job *structs.Job) (warnings []string, err error) {
 // ValidateJob gives a job its defaults and reports whether RegisterJob would
 // take it. The problems of a refusal.Invalid are joined as by errors.Join.
 func (s *Server) ValidateJob(ctx context.Context, job *structs.Job) (warnings []string, err error) {
-	if warnings, err = s.admit(job); err != nil {
-		return warnings, err
-	}
 	if err := s.AwaitConsistent(ctx); err != nil {
 		return nil, err
 	}
-	return warnings, s.store.Snapshot().CheckPlace(job)
+	if warnings, err = s.admit(job); err != nil {
+		return warnings, err
+	}
+	return warnings, s.store.Snapshot().CheckVersion(job, s.config.JobLimits)
 }
 
 // RegisterJob checks and stores a job. It sets the command's Stamp, as do the
 // other methods that take a command.
 func (s *Server) RegisterJob(ctx context.Context, command state.RegisterJob) (*JobResult, error) {
-	warnings, err := s.admit(command.Job)
-	if err = cmp.Or(err, checkEvalPriority(command.EvalPriority)); err != nil {
+	if _, err := s.awaitLeading(ctx); err != nil { // a new leader may not know the namespace's default pool yet
 		return nil, err
+	}
+	warnings, err := s.admit(command.Job)
+	if err = cmp.Or(err, s.checkEvalPriority(command.EvalPriority)); err != nil {
+		return nil, err
+	}
+	if !s.store.Snapshot().Has(feature.JobAdmission) { // until then the state machine does not know them
+		if err := s.config.JobLimits.Check(command.Job); err != nil {
+			return nil, err
+		}
 	}
 	if err := s.checkRoomFor(command.Job); err != nil {
 		return nil, err
 	}
-	if source := command.Submission; source != nil && source.Msgsize() > maxSubmissionSize {
-		command.Submission, warnings = nil, append(warnings, "the job's source is larger than 1 MiB, so only the parsed job is kept")
+	if source, limit := command.Submission, *s.config.JobMaxSourceSize; source != nil && source.Msgsize() > limit {
+		if command.Submission = nil; limit > 0 {
+			warnings = append(warnings, fmt.Sprintf("the job's source is larger than server.job_max_source_size, %d bytes, so only the parsed job is kept", limit))
+		}
 	}
 	command.Stamp = newStamp()
 	return s.writeJob(ctx, &command, warnings...)
 }
 
-func checkEvalPriority(priority int) error {
-	if priority < 0 || priority > 100 {
-		return refusal.New(refusal.Invalid, "an evaluation's priority must be from 1 to 100, not %d", priority)
-	}
-	return nil
+func (s *Server) checkEvalPriority(priority int) error {
+	return s.config.JobLimits.CheckPriority("an evaluation's", priority)
 }
 
 // StopJob stops or purges a job. For a missing job, the result has no EvalID.
 func (s *Server) StopJob(ctx context.Context, command state.StopJob) (*JobResult, error) {
-	if err := checkEvalPriority(command.EvalPriority); err != nil {
+	if err := s.checkEvalPriority(command.EvalPriority); err != nil {
 		return nil, err
 	}
 	command.Stamp = newStamp()

@@ -76,6 +76,9 @@ func (s *Server) lead(ctx context.Context) error {
 	if err := s.storeClusterNetwork(ctx); err != nil {
 		return fmt.Errorf("store the cluster network: %w", err)
 	}
+	if err := s.storeSettings(ctx); err != nil {
+		return fmt.Errorf("store the server's settings: %w", err)
+	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	duties := &duties{
 		ctx:        ctx,

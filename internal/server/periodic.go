@@ -2,9 +2,11 @@ package server
 
 import (
 	"context"
+	"fmt"
 	"time"
 	_ "time/tzdata" // for servers whose host has no time zones
 
+	"github.com/berth-scheduler/berth/internal/feature"
 	"github.com/berth-scheduler/berth/internal/refusal"
 	"github.com/berth-scheduler/berth/internal/server/state"
 )
@@ -54,8 +56,13 @@ func (s *Server) launchDue(ctx context.Context, snapshot *state.Snapshot, times 
 		case due.After(now):
 			wake = earlier(wake, due)
 		default:
+			job := snapshot.Job(schedule.Job).Job()
+			if err := snapshot.CheckVersion(job, snapshot.JobLimits()); err != nil && snapshot.Has(feature.JobAdmission) {
+				held = fmt.Errorf("job %q: %w", job.ID, err) // each refusal would cost an entry in the log
+				continue
+			}
 			// A job that prohibits overlap has at most one child that waits.
-			if job := snapshot.Job(schedule.Job).Job(); !job.Periodic.ProhibitOverlap {
+			if !job.Periodic.ProhibitOverlap {
 				if err := s.checkBacklog(snapshot, job.Type); err != nil {
 					held = err
 					continue

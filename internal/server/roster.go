@@ -80,7 +80,7 @@ func (s *Server) keepRoster(ctx context.Context) {
 		if ctx.Err() != nil {
 			return
 		}
-		if err := errors.Join(s.mendRoster(ctx, members, dead), s.raiseFeatureLevel(ctx, members)); err != nil && ctx.Err() == nil {
+		if err := errors.Join(s.mendRoster(ctx, members, dead), s.raiseFeatureLevel(ctx, members), s.storeSettings(ctx)); err != nil && ctx.Err() == nil {
 			s.log.Warn("cannot update the list of servers", "error", err)
 		}
 		if !pause(ctx, rosterPeriod) {
@@ -107,7 +107,7 @@ func (s *Server) mendRoster(ctx context.Context, members []Member, dead func(Mem
 			return await(ctx, s.consensus.raft.AddVoter(id, address, 0, enqueueTimeout))
 		// A dead voter stays until it is replaced. Without it the cluster
 		// would survive no more failures, and with it, it can simply return.
-		case dead(member) && (!member.Voter || liveVoters >= max(s.config.BootstrapExpect, 3)):
+		case dead(member) && (!member.Voter || liveVoters >= max(s.config.BootstrapExpect, s.config.MinQuorum, 3)):
 			s.log.Warn("removing a dead server", "name", member.Name, "address", address)
 			return await(ctx, s.consensus.raft.RemoveServer(id, 0, enqueueTimeout))
 		}

@@ -27,7 +27,7 @@ func indexOf(result *state.Result, err error) (uint64, error) {
 
 // PutNamespace creates or replaces a namespace, and returns the write's index.
 func (s *Server) PutNamespace(ctx context.Context, namespace *structs.Namespace) (uint64, error) {
-	if err := checkName("namespace", namespace.Name); err != nil {
+	if err := checkNamespace(namespace); err != nil {
 		return 0, err
 	}
 	return indexOf(s.write(ctx, &state.PutNamespace{Namespace: namespace}))

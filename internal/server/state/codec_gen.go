@@ -2749,6 +2749,76 @@ func (z JobKey) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
+func (z JobLimits) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 3
+	// string "MaxCount"
+	o = append(o, 0x83, 0xa8, 0x4d, 0x61, 0x78, 0x43, 0x6f, 0x75, 0x6e, 0x74)
+	o = msgp.AppendInt(o, z.MaxCount)
+	// string "MaxPriority"
+	o = append(o, 0xab, 0x4d, 0x61, 0x78, 0x50, 0x72, 0x69, 0x6f, 0x72, 0x69, 0x74, 0x79)
+	o = msgp.AppendInt(o, z.MaxPriority)
+	// string "KeptVersions"
+	o = append(o, 0xac, 0x4b, 0x65, 0x70, 0x74, 0x56, 0x65, 0x72, 0x73, 0x69, 0x6f, 0x6e, 0x73)
+	o = msgp.AppendInt(o, z.KeptVersions)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *JobLimits) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "MaxCount":
+			z.MaxCount, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "MaxCount")
+				return
+			}
+		case "MaxPriority":
+			z.MaxPriority, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "MaxPriority")
+				return
+			}
+		case "KeptVersions":
+			z.KeptVersions, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "KeptVersions")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z JobLimits) Msgsize() (s int) {
+	s = 1 + 9 + msgp.IntSize + 12 + msgp.IntSize + 13 + msgp.IntSize
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
 func (z *JobRecord) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// map header, size 8
@@ -3780,125 +3850,156 @@ func (z *MarkVolumeDeleting) Msgsize() (s int) {
 // MarshalMsg implements msgp.Marshaler
 func (z *Marks) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 29
-	// string "Latest"
-	o = append(o, 0xde, 0x0, 0x1d, 0xa6, 0x4c, 0x61, 0x74, 0x65, 0x73, 0x74)
-	o = msgp.AppendUint64(o, z.Latest)
-	// string "Jobs"
-	o = append(o, 0xa4, 0x4a, 0x6f, 0x62, 0x73)
-	o = msgp.AppendUint64(o, z.Jobs)
-	// string "Allocs"
-	o = append(o, 0xa6, 0x41, 0x6c, 0x6c, 0x6f, 0x63, 0x73)
-	o = msgp.AppendUint64(o, z.Allocs)
-	// string "Evals"
-	o = append(o, 0xa5, 0x45, 0x76, 0x61, 0x6c, 0x73)
-	o = msgp.AppendUint64(o, z.Evals)
-	// string "Nodes"
-	o = append(o, 0xa5, 0x4e, 0x6f, 0x64, 0x65, 0x73)
-	o = msgp.AppendUint64(o, z.Nodes)
-	// string "Namespaces"
-	o = append(o, 0xaa, 0x4e, 0x61, 0x6d, 0x65, 0x73, 0x70, 0x61, 0x63, 0x65, 0x73)
-	o = msgp.AppendUint64(o, z.Namespaces)
-	// string "NodePools"
-	o = append(o, 0xa9, 0x4e, 0x6f, 0x64, 0x65, 0x50, 0x6f, 0x6f, 0x6c, 0x73)
-	o = msgp.AppendUint64(o, z.NodePools)
-	// string "ACL"
-	o = append(o, 0xa3, 0x41, 0x43, 0x4c)
-	o = msgp.AppendUint64(o, z.ACL)
-	// string "Keys"
-	o = append(o, 0xa4, 0x4b, 0x65, 0x79, 0x73)
-	o = msgp.AppendUint64(o, z.Keys)
-	// string "Pools"
-	o = append(o, 0xa5, 0x50, 0x6f, 0x6f, 0x6c, 0x73)
-	o = msgp.AppendUint64(o, z.Pools)
-	// string "Claims"
-	o = append(o, 0xa6, 0x43, 0x6c, 0x61, 0x69, 0x6d, 0x73)
-	o = msgp.AppendUint64(o, z.Claims)
-	// string "Resting"
-	o = append(o, 0xa7, 0x52, 0x65, 0x73, 0x74, 0x69, 0x6e, 0x67)
-	o = msgp.AppendUint64(o, z.Resting)
-	// string "Routes"
-	o = append(o, 0xa6, 0x52, 0x6f, 0x75, 0x74, 0x65, 0x73)
-	o = msgp.AppendUint64(o, z.Routes)
-	// string "Attachments"
-	o = append(o, 0xab, 0x41, 0x74, 0x74, 0x61, 0x63, 0x68, 0x6d, 0x65, 0x6e, 0x74, 0x73)
-	o = msgp.AppendUint64(o, z.Attachments)
-	// string "Deployments"
-	o = append(o, 0xab, 0x44, 0x65, 0x70, 0x6c, 0x6f, 0x79, 0x6d, 0x65, 0x6e, 0x74, 0x73)
-	o = msgp.AppendUint64(o, z.Deployments)
-	// string "Drains"
-	o = append(o, 0xa6, 0x44, 0x72, 0x61, 0x69, 0x6e, 0x73)
-	o = msgp.AppendUint64(o, z.Drains)
-	// string "Services"
-	o = append(o, 0xa8, 0x53, 0x65, 0x72, 0x76, 0x69, 0x63, 0x65, 0x73)
-	o = msgp.AppendUint64(o, z.Services)
-	// string "Variables"
-	o = append(o, 0xa9, 0x56, 0x61, 0x72, 0x69, 0x61, 0x62, 0x6c, 0x65, 0x73)
-	o = msgp.AppendUint64(o, z.Variables)
-	// string "Launches"
-	o = append(o, 0xa8, 0x4c, 0x61, 0x75, 0x6e, 0x63, 0x68, 0x65, 0x73)
-	o = msgp.AppendUint64(o, z.Launches)
-	// string "Volumes"
-	o = append(o, 0xa7, 0x56, 0x6f, 0x6c, 0x75, 0x6d, 0x65, 0x73)
-	o = msgp.AppendUint64(o, z.Volumes)
-	// string "Network"
-	o = append(o, 0xa7, 0x4e, 0x65, 0x74, 0x77, 0x6f, 0x72, 0x6b)
-	if z.Network == nil {
-		o = msgp.AppendNil(o)
-	} else {
-		o, err = z.Network.MarshalMsg(o)
-		if err != nil {
-			err = msgp.WrapError(err, "Network")
-			return
-		}
+	// check for omitted fields
+	zb0001Len := uint32(30)
+	var zb0001Mask uint32 /* 30 bits */
+	_ = zb0001Mask
+	if z.JobLimits == nil {
+		zb0001Len--
+		zb0001Mask |= 0x1000000
 	}
-	// string "RouteRemoved"
-	o = append(o, 0xac, 0x52, 0x6f, 0x75, 0x74, 0x65, 0x52, 0x65, 0x6d, 0x6f, 0x76, 0x65, 0x64)
-	o = msgp.AppendUint64(o, z.RouteRemoved)
-	// string "Preemption"
-	o = append(o, 0xaa, 0x50, 0x72, 0x65, 0x65, 0x6d, 0x70, 0x74, 0x69, 0x6f, 0x6e)
-	if z.Preemption == nil {
-		o = msgp.AppendNil(o)
-	} else {
-		o, err = z.Preemption.MarshalMsg(o)
-		if err != nil {
-			err = msgp.WrapError(err, "Preemption")
-			return
+	// variable map header, size zb0001Len
+	o = msgp.AppendMapHeader(o, zb0001Len)
+
+	// skip if no fields are to be emitted
+	if zb0001Len != 0 {
+		// string "Latest"
+		o = append(o, 0xa6, 0x4c, 0x61, 0x74, 0x65, 0x73, 0x74)
+		o = msgp.AppendUint64(o, z.Latest)
+		// string "Jobs"
+		o = append(o, 0xa4, 0x4a, 0x6f, 0x62, 0x73)
+		o = msgp.AppendUint64(o, z.Jobs)
+		// string "Allocs"
+		o = append(o, 0xa6, 0x41, 0x6c, 0x6c, 0x6f, 0x63, 0x73)
+		o = msgp.AppendUint64(o, z.Allocs)
+		// string "Evals"
+		o = append(o, 0xa5, 0x45, 0x76, 0x61, 0x6c, 0x73)
+		o = msgp.AppendUint64(o, z.Evals)
+		// string "Nodes"
+		o = append(o, 0xa5, 0x4e, 0x6f, 0x64, 0x65, 0x73)
+		o = msgp.AppendUint64(o, z.Nodes)
+		// string "Namespaces"
+		o = append(o, 0xaa, 0x4e, 0x61, 0x6d, 0x65, 0x73, 0x70, 0x61, 0x63, 0x65, 0x73)
+		o = msgp.AppendUint64(o, z.Namespaces)
+		// string "NodePools"
+		o = append(o, 0xa9, 0x4e, 0x6f, 0x64, 0x65, 0x50, 0x6f, 0x6f, 0x6c, 0x73)
+		o = msgp.AppendUint64(o, z.NodePools)
+		// string "ACL"
+		o = append(o, 0xa3, 0x41, 0x43, 0x4c)
+		o = msgp.AppendUint64(o, z.ACL)
+		// string "Keys"
+		o = append(o, 0xa4, 0x4b, 0x65, 0x79, 0x73)
+		o = msgp.AppendUint64(o, z.Keys)
+		// string "Pools"
+		o = append(o, 0xa5, 0x50, 0x6f, 0x6f, 0x6c, 0x73)
+		o = msgp.AppendUint64(o, z.Pools)
+		// string "Claims"
+		o = append(o, 0xa6, 0x43, 0x6c, 0x61, 0x69, 0x6d, 0x73)
+		o = msgp.AppendUint64(o, z.Claims)
+		// string "Resting"
+		o = append(o, 0xa7, 0x52, 0x65, 0x73, 0x74, 0x69, 0x6e, 0x67)
+		o = msgp.AppendUint64(o, z.Resting)
+		// string "Routes"
+		o = append(o, 0xa6, 0x52, 0x6f, 0x75, 0x74, 0x65, 0x73)
+		o = msgp.AppendUint64(o, z.Routes)
+		// string "Attachments"
+		o = append(o, 0xab, 0x41, 0x74, 0x74, 0x61, 0x63, 0x68, 0x6d, 0x65, 0x6e, 0x74, 0x73)
+		o = msgp.AppendUint64(o, z.Attachments)
+		// string "Deployments"
+		o = append(o, 0xab, 0x44, 0x65, 0x70, 0x6c, 0x6f, 0x79, 0x6d, 0x65, 0x6e, 0x74, 0x73)
+		o = msgp.AppendUint64(o, z.Deployments)
+		// string "Drains"
+		o = append(o, 0xa6, 0x44, 0x72, 0x61, 0x69, 0x6e, 0x73)
+		o = msgp.AppendUint64(o, z.Drains)
+		// string "Services"
+		o = append(o, 0xa8, 0x53, 0x65, 0x72, 0x76, 0x69, 0x63, 0x65, 0x73)
+		o = msgp.AppendUint64(o, z.Services)
+		// string "Variables"
+		o = append(o, 0xa9, 0x56, 0x61, 0x72, 0x69, 0x61, 0x62, 0x6c, 0x65, 0x73)
+		o = msgp.AppendUint64(o, z.Variables)
+		// string "Launches"
+		o = append(o, 0xa8, 0x4c, 0x61, 0x75, 0x6e, 0x63, 0x68, 0x65, 0x73)
+		o = msgp.AppendUint64(o, z.Launches)
+		// string "Volumes"
+		o = append(o, 0xa7, 0x56, 0x6f, 0x6c, 0x75, 0x6d, 0x65, 0x73)
+		o = msgp.AppendUint64(o, z.Volumes)
+		// string "Network"
+		o = append(o, 0xa7, 0x4e, 0x65, 0x74, 0x77, 0x6f, 0x72, 0x6b)
+		if z.Network == nil {
+			o = msgp.AppendNil(o)
+		} else {
+			o, err = z.Network.MarshalMsg(o)
+			if err != nil {
+				err = msgp.WrapError(err, "Network")
+				return
+			}
 		}
+		// string "RouteRemoved"
+		o = append(o, 0xac, 0x52, 0x6f, 0x75, 0x74, 0x65, 0x52, 0x65, 0x6d, 0x6f, 0x76, 0x65, 0x64)
+		o = msgp.AppendUint64(o, z.RouteRemoved)
+		// string "Preemption"
+		o = append(o, 0xaa, 0x50, 0x72, 0x65, 0x65, 0x6d, 0x70, 0x74, 0x69, 0x6f, 0x6e)
+		if z.Preemption == nil {
+			o = msgp.AppendNil(o)
+		} else {
+			o, err = z.Preemption.MarshalMsg(o)
+			if err != nil {
+				err = msgp.WrapError(err, "Preemption")
+				return
+			}
+		}
+		// string "PreemptionIndex"
+		o = append(o, 0xaf, 0x50, 0x72, 0x65, 0x65, 0x6d, 0x70, 0x74, 0x69, 0x6f, 0x6e, 0x49, 0x6e, 0x64, 0x65, 0x78)
+		o = msgp.AppendUint64(o, z.PreemptionIndex)
+		if (zb0001Mask & 0x1000000) == 0 { // if not omitted
+			// string "JobLimits"
+			o = append(o, 0xa9, 0x4a, 0x6f, 0x62, 0x4c, 0x69, 0x6d, 0x69, 0x74, 0x73)
+			if z.JobLimits == nil {
+				o = msgp.AppendNil(o)
+			} else {
+				// map header, size 3
+				// string "MaxCount"
+				o = append(o, 0x83, 0xa8, 0x4d, 0x61, 0x78, 0x43, 0x6f, 0x75, 0x6e, 0x74)
+				o = msgp.AppendInt(o, z.JobLimits.MaxCount)
+				// string "MaxPriority"
+				o = append(o, 0xab, 0x4d, 0x61, 0x78, 0x50, 0x72, 0x69, 0x6f, 0x72, 0x69, 0x74, 0x79)
+				o = msgp.AppendInt(o, z.JobLimits.MaxPriority)
+				// string "KeptVersions"
+				o = append(o, 0xac, 0x4b, 0x65, 0x70, 0x74, 0x56, 0x65, 0x72, 0x73, 0x69, 0x6f, 0x6e, 0x73)
+				o = msgp.AppendInt(o, z.JobLimits.KeptVersions)
+			}
+		}
+		// string "Backlog"
+		o = append(o, 0xa7, 0x42, 0x61, 0x63, 0x6b, 0x6c, 0x6f, 0x67)
+		// map header, size 2
+		// string "Batch"
+		o = append(o, 0x82, 0xa5, 0x42, 0x61, 0x74, 0x63, 0x68)
+		o = msgp.AppendInt(o, z.Backlog.Batch)
+		// string "Other"
+		o = append(o, 0xa5, 0x4f, 0x74, 0x68, 0x65, 0x72)
+		o = msgp.AppendInt(o, z.Backlog.Other)
+		// string "Restored"
+		o = append(o, 0xa8, 0x52, 0x65, 0x73, 0x74, 0x6f, 0x72, 0x65, 0x64)
+		o = msgp.AppendUint64(o, z.Restored)
+		// string "ACLBootstrap"
+		o = append(o, 0xac, 0x41, 0x43, 0x4c, 0x42, 0x6f, 0x6f, 0x74, 0x73, 0x74, 0x72, 0x61, 0x70)
+		o = msgp.AppendUint64(o, z.ACLBootstrap)
+		// string "Cluster"
+		o = append(o, 0xa7, 0x43, 0x6c, 0x75, 0x73, 0x74, 0x65, 0x72)
+		// map header, size 3
+		// string "ID"
+		o = append(o, 0x83, 0xa2, 0x49, 0x44)
+		o = msgp.AppendString(o, z.Cluster.ID)
+		// string "FeatureLevel"
+		o = append(o, 0xac, 0x46, 0x65, 0x61, 0x74, 0x75, 0x72, 0x65, 0x4c, 0x65, 0x76, 0x65, 0x6c)
+		o = msgp.AppendInt(o, z.Cluster.FeatureLevel)
+		// string "RestoredFrom"
+		o = append(o, 0xac, 0x52, 0x65, 0x73, 0x74, 0x6f, 0x72, 0x65, 0x64, 0x46, 0x72, 0x6f, 0x6d)
+		o = msgp.AppendString(o, z.Cluster.RestoredFrom)
+		// string "PlanSequence"
+		o = append(o, 0xac, 0x50, 0x6c, 0x61, 0x6e, 0x53, 0x65, 0x71, 0x75, 0x65, 0x6e, 0x63, 0x65)
+		o = msgp.AppendUint64(o, z.PlanSequence)
 	}
-	// string "PreemptionIndex"
-	o = append(o, 0xaf, 0x50, 0x72, 0x65, 0x65, 0x6d, 0x70, 0x74, 0x69, 0x6f, 0x6e, 0x49, 0x6e, 0x64, 0x65, 0x78)
-	o = msgp.AppendUint64(o, z.PreemptionIndex)
-	// string "Backlog"
-	o = append(o, 0xa7, 0x42, 0x61, 0x63, 0x6b, 0x6c, 0x6f, 0x67)
-	// map header, size 2
-	// string "Batch"
-	o = append(o, 0x82, 0xa5, 0x42, 0x61, 0x74, 0x63, 0x68)
-	o = msgp.AppendInt(o, z.Backlog.Batch)
-	// string "Other"
-	o = append(o, 0xa5, 0x4f, 0x74, 0x68, 0x65, 0x72)
-	o = msgp.AppendInt(o, z.Backlog.Other)
-	// string "Restored"
-	o = append(o, 0xa8, 0x52, 0x65, 0x73, 0x74, 0x6f, 0x72, 0x65, 0x64)
-	o = msgp.AppendUint64(o, z.Restored)
-	// string "ACLBootstrap"
-	o = append(o, 0xac, 0x41, 0x43, 0x4c, 0x42, 0x6f, 0x6f, 0x74, 0x73, 0x74, 0x72, 0x61, 0x70)
-	o = msgp.AppendUint64(o, z.ACLBootstrap)
-	// string "Cluster"
-	o = append(o, 0xa7, 0x43, 0x6c, 0x75, 0x73, 0x74, 0x65, 0x72)
-	// map header, size 3
-	// string "ID"
-	o = append(o, 0x83, 0xa2, 0x49, 0x44)
-	o = msgp.AppendString(o, z.Cluster.ID)
-	// string "FeatureLevel"
-	o = append(o, 0xac, 0x46, 0x65, 0x61, 0x74, 0x75, 0x72, 0x65, 0x4c, 0x65, 0x76, 0x65, 0x6c)
-	o = msgp.AppendInt(o, z.Cluster.FeatureLevel)
-	// string "RestoredFrom"
-	o = append(o, 0xac, 0x52, 0x65, 0x73, 0x74, 0x6f, 0x72, 0x65, 0x64, 0x46, 0x72, 0x6f, 0x6d)
-	o = msgp.AppendString(o, z.Cluster.RestoredFrom)
-	// string "PlanSequence"
-	o = append(o, 0xac, 0x50, 0x6c, 0x61, 0x6e, 0x53, 0x65, 0x71, 0x75, 0x65, 0x6e, 0x63, 0x65)
-	o = msgp.AppendUint64(o, z.PlanSequence)
 	return
 }
 
@@ -4086,15 +4187,67 @@ func (z *Marks) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "PreemptionIndex")
 				return
 			}
+		case "JobLimits":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.JobLimits = nil
+			} else {
+				if z.JobLimits == nil {
+					z.JobLimits = new(JobLimits)
+				}
+				var zb0002 uint32
+				zb0002, bts, err = msgp.ReadMapHeaderBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "JobLimits")
+					return
+				}
+				for zb0002 > 0 {
+					zb0002--
+					field, bts, err = msgp.ReadMapKeyZC(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "JobLimits")
+						return
+					}
+					switch msgp.UnsafeString(field) {
+					case "MaxCount":
+						z.JobLimits.MaxCount, bts, err = msgp.ReadIntBytes(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "JobLimits", "MaxCount")
+							return
+						}
+					case "MaxPriority":
+						z.JobLimits.MaxPriority, bts, err = msgp.ReadIntBytes(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "JobLimits", "MaxPriority")
+							return
+						}
+					case "KeptVersions":
+						z.JobLimits.KeptVersions, bts, err = msgp.ReadIntBytes(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "JobLimits", "KeptVersions")
+							return
+						}
+					default:
+						bts, err = msgp.Skip(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "JobLimits")
+							return
+						}
+					}
+				}
+			}
 		case "Backlog":
-			var zb0002 uint32
-			zb0002, bts, err = msgp.ReadMapHeaderBytes(bts)
+			var zb0003 uint32
+			zb0003, bts, err = msgp.ReadMapHeaderBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Backlog")
 				return
 			}
-			for zb0002 > 0 {
-				zb0002--
+			for zb0003 > 0 {
+				zb0003--
 				field, bts, err = msgp.ReadMapKeyZC(bts)
 				if err != nil {
 					err = msgp.WrapError(err, "Backlog")
@@ -4134,14 +4287,14 @@ func (z *Marks) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				return
 			}
 		case "Cluster":
-			var zb0003 uint32
-			zb0003, bts, err = msgp.ReadMapHeaderBytes(bts)
+			var zb0004 uint32
+			zb0004, bts, err = msgp.ReadMapHeaderBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Cluster")
 				return
 			}
-			for zb0003 > 0 {
-				zb0003--
+			for zb0004 > 0 {
+				zb0004--
 				field, bts, err = msgp.ReadMapKeyZC(bts)
 				if err != nil {
 					err = msgp.WrapError(err, "Cluster")
@@ -4206,7 +4359,13 @@ func (z *Marks) Msgsize() (s int) {
 	} else {
 		s += z.Preemption.Msgsize()
 	}
-	s += 16 + msgp.Uint64Size + 8 + 1 + 6 + msgp.IntSize + 6 + msgp.IntSize + 9 + msgp.Uint64Size + 13 + msgp.Uint64Size + 8 + 1 + 3 + msgp.StringPrefixSize + len(z.Cluster.ID) + 13 + msgp.IntSize + 13 + msgp.StringPrefixSize + len(z.Cluster.RestoredFrom) + 13 + msgp.Uint64Size
+	s += 16 + msgp.Uint64Size + 10
+	if z.JobLimits == nil {
+		s += msgp.NilSize
+	} else {
+		s += 1 + 9 + msgp.IntSize + 12 + msgp.IntSize + 13 + msgp.IntSize
+	}
+	s += 8 + 1 + 6 + msgp.IntSize + 6 + msgp.IntSize + 9 + msgp.Uint64Size + 13 + msgp.Uint64Size + 8 + 1 + 3 + msgp.StringPrefixSize + len(z.Cluster.ID) + 13 + msgp.IntSize + 13 + msgp.StringPrefixSize + len(z.Cluster.RestoredFrom) + 13 + msgp.Uint64Size
 	return
 }
 
@@ -8941,6 +9100,102 @@ func (z *SetEligibility) UnmarshalMsg(bts []byte) (o []byte, err error) {
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z SetEligibility) Msgsize() (s int) {
 	s = 1 + 5 + msgp.Int64Size + 7 + msgp.StringPrefixSize + len(z.NodeID) + 12 + msgp.StringPrefixSize + len(z.Eligibility)
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *SetJobLimits) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 1
+	// string "Limits"
+	o = append(o, 0x81, 0xa6, 0x4c, 0x69, 0x6d, 0x69, 0x74, 0x73)
+	// map header, size 3
+	// string "MaxCount"
+	o = append(o, 0x83, 0xa8, 0x4d, 0x61, 0x78, 0x43, 0x6f, 0x75, 0x6e, 0x74)
+	o = msgp.AppendInt(o, z.Limits.MaxCount)
+	// string "MaxPriority"
+	o = append(o, 0xab, 0x4d, 0x61, 0x78, 0x50, 0x72, 0x69, 0x6f, 0x72, 0x69, 0x74, 0x79)
+	o = msgp.AppendInt(o, z.Limits.MaxPriority)
+	// string "KeptVersions"
+	o = append(o, 0xac, 0x4b, 0x65, 0x70, 0x74, 0x56, 0x65, 0x72, 0x73, 0x69, 0x6f, 0x6e, 0x73)
+	o = msgp.AppendInt(o, z.Limits.KeptVersions)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *SetJobLimits) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Limits":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadMapHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Limits")
+				return
+			}
+			for zb0002 > 0 {
+				zb0002--
+				field, bts, err = msgp.ReadMapKeyZC(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Limits")
+					return
+				}
+				switch msgp.UnsafeString(field) {
+				case "MaxCount":
+					z.Limits.MaxCount, bts, err = msgp.ReadIntBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Limits", "MaxCount")
+						return
+					}
+				case "MaxPriority":
+					z.Limits.MaxPriority, bts, err = msgp.ReadIntBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Limits", "MaxPriority")
+						return
+					}
+				case "KeptVersions":
+					z.Limits.KeptVersions, bts, err = msgp.ReadIntBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Limits", "KeptVersions")
+						return
+					}
+				default:
+					bts, err = msgp.Skip(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Limits")
+						return
+					}
+				}
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *SetJobLimits) Msgsize() (s int) {
+	s = 1 + 7 + 1 + 9 + msgp.IntSize + 12 + msgp.IntSize + 13 + msgp.IntSize
 	return
 }
 

@@ -1,6 +1,8 @@
 package state
 
 import (
+	"cmp"
+	"reflect"
 	"slices"
 
 	"github.com/berth-scheduler/berth/internal/feature"
@@ -32,7 +34,33 @@ func (t *tx) admitVersion(job *structs.Job) error {
 		return refusal.New(refusal.Invalid, "the counts of job %q would add up to %d, and the limit is %d",
 			job.ID, total, structs.MaxJobCount)
 	}
-	return nil
+	if onlyShrinks(job, current) {
+		return nil
+	}
+	return t.checkOperatorsRules(job)
+}
+
+// checkOperatorsRules checks what an operator may tighten while a job runs.
+func (t *tx) checkOperatorsRules(job *structs.Job) error {
+	return cmp.Or(checkNamespaceRules(namespaces.get(t.txn, nameKey(job.Namespace)), job), t.marks.jobLimits().Check(job))
+}
+
+// onlyShrinks reports whether job is current with fewer replicas, which no rule is in the way of.
+func onlyShrinks(job, current *structs.Job) bool {
+	if current == nil || current.Stop || len(job.TaskGroups) != len(current.TaskGroups) {
+		return false
+	}
+	restored, shrinks := specOf(job), false
+	restored.TaskGroups = slices.Clone(job.TaskGroups)
+	for i, old := range current.TaskGroups {
+		group := *job.TaskGroups[i]
+		if *group.Count > *old.Count {
+			return false
+		}
+		shrinks = shrinks || *group.Count < *old.Count
+		group.Count, restored.TaskGroups[i] = old.Count, &group
+	}
+	return shrinks && reflect.DeepEqual(restored, specOf(current))
 }
 
 // admitDerived is admitVersion for a scale, a dispatch or a launch, which the first release does not check.
@@ -45,10 +73,14 @@ func (t *tx) admitDerived(job *structs.Job) error {
 
 // admitRerun checks a command that may make a dead job run again without a new version.
 func (t *tx) admitRerun(record *JobRecord) error {
-	if job := record.Job(); t.has(feature.JobAdmission) && !job.Stop {
-		return checkPlace(t.txn, job, job)
+	job := record.Job()
+	if !t.has(feature.JobAdmission) || job.Stop {
+		return nil
 	}
-	return nil
+	if err := checkPlace(t.txn, job, job); err != nil || record.Status() != structs.JobStatusDead {
+		return err
+	}
+	return t.checkOperatorsRules(job)
 }
 
 // admitKeptCounts checks the counts that a job has taken over against its own scaling blocks.

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"reflect"
 	"slices"
 
@@ -8,10 +9,7 @@ import (
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-const (
-	keptJobVersions = 6
-	keptScaleEvents = 20
-)
+const keptScaleEvents = 20
 
 var errJobNotFound = refusal.New(refusal.NotFound, "job not found")
 
@@ -123,7 +121,7 @@ func (t *tx) putVersion(job *structs.Job, submission *structs.JobSubmission, sta
 		}
 		t.jobs[key] = record
 	}
-	record.Versions = withVersion(record.Versions, JobVersion{Job: job, Submission: submission})
+	record.Versions = withVersion(record.Versions, JobVersion{Job: job, Submission: submission}, cmp.Or(t.marks.jobLimits().KeptVersions, defaultKeptVersions))
 	t.supersedeDeployment(record, stamp.Time)
 	for _, group := range job.TaskGroups {
 		if _, counted := record.Summary.Summary[group.Name]; !counted {
@@ -135,9 +133,9 @@ func (t *tx) putVersion(job *structs.Job, submission *structs.JobSubmission, sta
 }
 
 // withVersion keeps the newest stable version however old it is, to go back to.
-func withVersion(versions []JobVersion, newest JobVersion) []JobVersion {
-	kept := prepend(newest, versions, keptJobVersions)
-	if i := slices.IndexFunc(versions, func(v JobVersion) bool { return v.Stable }); i >= keptJobVersions-1 {
+func withVersion(versions []JobVersion, newest JobVersion, limit int) []JobVersion {
+	kept := prepend(newest, versions, limit)
+	if i := slices.IndexFunc(versions, func(v JobVersion) bool { return v.Stable }); i >= limit-1 && limit > 1 {
 		kept[len(kept)-1] = versions[i]
 	}
 	return kept

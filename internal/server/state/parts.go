@@ -14,7 +14,7 @@ type part struct {
 }
 
 var parts = []part{
-	core, attachmentPart, deploymentPart, servicePart, variablePart, launchPart, volumePart, cloudPart, selfDrainPart,
+	core, attachmentPart, deploymentPart, servicePart, variablePart, launchPart, volumePart, cloudPart, selfDrainPart, jobLimitsPart,
 }
 
 var core = part{

@@ -146,6 +146,8 @@ type Marks struct {
 	Preemption      *structs.Preemption // nil until it is set
 	PreemptionIndex uint64
 
+	JobLimits *JobLimits `msg:",omitempty" level:"2"`
+
 	Backlog      Backlog
 	Restored     uint64 // when the state replaced a cluster's own
 	ACLBootstrap uint64

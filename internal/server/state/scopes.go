@@ -1,20 +1,25 @@
 package state
 
 import (
+	"cmp"
+
 	"github.com/hashicorp/go-memdb"
 
 	"github.com/berth-scheduler/berth/internal/refusal"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-// CheckPlace reports whether registering a job would be refused for its
-// namespace, its node pool or a change of type.
-func (s *Snapshot) CheckPlace(job *structs.Job) error {
+// CheckVersion reports whether a job would be refused for its namespace and
+// what that allows, its node pool, a change of type, or limits.
+func (s *Snapshot) CheckVersion(job *structs.Job, limits JobLimits) error {
 	var current *structs.Job
 	if record := s.Job(JobKey{job.Namespace, job.ID}); record != nil {
 		current = record.Job()
 	}
-	return checkPlace(s.read(), job, current)
+	if err := checkPlace(s.read(), job, current); err != nil || onlyShrinks(job, current) {
+		return err
+	}
+	return cmp.Or(checkNamespaceRules(s.Namespace(job.Namespace), job), limits.Check(job))
 }
 
 func checkPlace(txn *memdb.Txn, job, current *structs.Job) error {

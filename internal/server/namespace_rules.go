@@ -1,0 +1,62 @@
+package server
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/server/state"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// checkCapabilities refuses a name that no job could have, since a list with it would keep nobody from anything.
+// A driver that Berth lacks passes, so that Nomad's files do.
+func checkCapabilities(may *structs.NamespaceCapabilities) error {
+	if may == nil {
+		return nil
+	}
+	for _, driver := range slices.Concat(may.EnabledTaskDrivers, may.DisabledTaskDrivers) {
+		meant := strings.ToLower(strings.TrimSpace(driver))
+		if strings.ReplaceAll(meant, "-", "") == "rawexec" {
+			meant = "raw_exec"
+		}
+		if !validName.MatchString(meant) {
+			return refusal.New(refusal.Invalid, `%q cannot name a driver: list each by itself, such as "raw_exec"`, driver)
+		} else if meant != driver {
+			return refusal.New(refusal.Invalid, "there is no driver %q: did you mean %q?", driver, meant)
+		}
+	}
+	plain := []string{structs.NetworkModeHost, structs.NetworkModeBridge, structs.NetworkModeNone, structs.NetworkModeENI}
+	for _, mode := range slices.Concat(may.EnabledNetworkModes, may.DisabledNetworkModes) {
+		name, isCNI := strings.CutPrefix(mode, structs.NetworkModeCNIPrefix)
+		if !slices.Contains(plain, mode) && (!isCNI || name == "" || strings.Contains(name, "*")) {
+			return refusal.New(refusal.Invalid, "there is no network mode %q: write %s or cni/NAME, with no *", mode, strings.Join(plain, ", "))
+		}
+	}
+	return nil
+}
+
+func checkPoolConfiguration(namespace *structs.Namespace) error {
+	config := namespace.NodePoolConfiguration
+	if config == nil {
+		return nil
+	}
+	for _, pattern := range slices.Concat(config.Allowed, config.Denied) {
+		if !validName.MatchString(strings.ReplaceAll(pattern, "*", "x")) {
+			return refusal.New(refusal.Invalid, "%q matches no node pool: use letters, digits, dashes, underscores and *", pattern)
+		}
+	}
+	switch pool := namespace.DefaultPool(); {
+	case config.Allowed != nil && len(config.Denied) > 0:
+		return refusal.New(refusal.Invalid, "a namespace cannot have both allowed and denied node pools: keep one list")
+	case !state.AllowsPool(namespace, pool):
+		return refusal.New(refusal.Invalid, "the namespace's default node pool, %q, is denied: set another default", pool)
+	default:
+		return checkName("node pool", pool)
+	}
+}
+
+func checkNamespace(namespace *structs.Namespace) error {
+	return cmp.Or(checkName("namespace", namespace.Name), checkCapabilities(namespace.Capabilities), checkPoolConfiguration(namespace))
+}
