@@ -126,6 +126,8 @@ func (a *Agent) clientConfig() client.Config {
 		Docker:          (*client.DockerConfig)(c.Docker),
 		Storage:         c.Client.Storage,
 
+		Restrictions:         c.Client.Restrictions,
+		OwnFiles:             c.OwnFiles(),
 		Exec:                 c.Client.Exec,
 		RawExecDeniedEnvVars: c.Client.RawExecDeniedEnvVars,
 		DisableRemoteExec:    c.Client.DisableRemoteExec,

@@ -34,6 +34,7 @@ import (
 	"github.com/berth-scheduler/berth/client/internal/supervisor"
 	"github.com/berth-scheduler/berth/client/internal/uplink"
 	"github.com/berth-scheduler/berth/fingerprint"
+	"github.com/berth-scheduler/berth/internal/consent"
 	"github.com/berth-scheduler/berth/internal/durable"
 	"github.com/berth-scheduler/berth/internal/rpc"
 	"github.com/berth-scheduler/berth/internal/tlsconf"
@@ -54,6 +55,7 @@ type Client struct {
 	config      Config
 	lock        *os.File
 	credentials rpc.Credentials
+	consent     consent.Attributes
 
 	supervisor *supervisor.Client
 	fleet      *fleet.Fleet
@@ -82,7 +84,7 @@ func New(config Config) (*Client, error) {
 	if err := errors.Join(os.MkdirAll(config.AllocDir, 0o711), os.MkdirAll(config.StateDir, 0o700)); err != nil {
 		return nil, fmt.Errorf("create the client's directories: %w", err)
 	}
-	c := &Client{config: config}
+	c := &Client{config: config, consent: config.consent()}
 	if c.lock, err = durable.Lock(config.StateDir); errors.Is(err, durable.ErrLocked) {
 		return nil, fmt.Errorf("another agent is using %s: stop it, or give this one a data_dir of its own", config.StateDir)
 	} else if err != nil {
@@ -116,6 +118,7 @@ func (c *Client) assemble() (err error) {
 	c.rpc = rpc.NewClient(config.Servers, tlsconf.NodeGuard(config.TLS))
 	c.fleet, err = fleet.Open(runner.Host{
 		StateDir: config.StateDir, AllocDir: config.AllocDir, MaxKillTimeout: config.MaxKillTimeout,
+		Consent: c.consent, DeniedEnv: config.Restrictions.DeniedEnv,
 		Drivers: drivers, Network: c.startNetworking(), Node: c.node, Log: log,
 		API:       render.NewHTTPClient(func(ctx context.Context) (net.Conn, error) { return c.uplink.DialAPI(ctx) }),
 		Artifacts: config.Artifacts.withDefaults(),
@@ -132,6 +135,7 @@ func (c *Client) assemble() (err error) {
 	}
 	c.probeDocker()
 	c.probeExec(context.Background())
+	c.reportConsent()
 	if c.meta, err = nodemeta.Open(config.StateDir, c.watcher.Node().Meta, func() { c.uplink.Reregister() }); err != nil {
 		return err
 	}

@@ -39,6 +39,10 @@ type Config struct {
 	// Logger defaults to one that discards.
 	Logger hclog.Logger
 
+	Restrictions Restrictions
+	// OwnFiles are files and directories that no exec task sees, beside StateDir and AllocDir.
+	OwnFiles []string
+
 	// Docker is nil on a node without the docker driver.
 	Docker *DockerConfig
 	// Exec configures the exec driver, which is on wherever it can work.

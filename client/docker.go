@@ -25,6 +25,8 @@ type DockerConfig struct {
 
 	// AuthConfig is a file like Docker's config.json, and AuthHelper names a docker-credential- program.
 	AuthConfig, AuthHelper string
+	// AuthNamespaces has patterns of the namespaces whose tasks may pull with those logins.
+	AuthNamespaces []string
 	// For these two and DanglingPeriod, zero means the default.
 	ImagePullTimeout, PullActivityTimeout time.Duration
 
@@ -32,6 +34,9 @@ type DockerConfig struct {
 	// AllowCaps has names in lower case, such as "net_raw", or "all".
 	AllowCaps     []string
 	AllowRuntimes []string
+	// AllowNetworks and AllowLogDrivers have patterns of Docker's networks and logging drivers that tasks may name.
+	AllowNetworks   []string
+	AllowLogDrivers []string
 	// VolumesEnabled lets tasks mount Docker's volumes, and paths outside their allocation.
 	VolumesEnabled bool
 	SELinuxLabel   string

@@ -71,7 +71,7 @@ func failureIf(asked bool) doctor.Status {
 
 func (d *diagnosis) drivers(ctx context.Context) {
 	first := len(d.Report)
-	layer := isolated.New(nil, isolated.Settings(d.config.Exec)).Fingerprint(ctx)
+	layer := isolated.New(nil, d.config.execSettings()).Fingerprint(ctx)
 	if info := layer.Drivers[isolated.Name]; info.Healthy {
 		d.Addf("driver exec", doctor.OK, "%s %s", layer.Attributes["driver.exec.runtime"], layer.Attributes["driver.exec.runtime_version"])
 	} else {

@@ -7,10 +7,14 @@ import (
 	"github.com/berth-scheduler/berth/client/internal/driver/isolated"
 	"github.com/berth-scheduler/berth/client/internal/driver/rawexec"
 	"github.com/berth-scheduler/berth/client/internal/driver/supervised"
+	"github.com/berth-scheduler/berth/internal/consent"
 )
 
 // execProbePeriod is how soon the node notices that a runtime has been installed or removed.
 const execProbePeriod = 30 * time.Second
+
+// Unconfined is the SeccompProfile that filters nothing.
+const Unconfined = isolated.Unconfined
 
 // ExecConfig is the settings of the exec driver.
 type ExecConfig struct {
@@ -22,8 +26,12 @@ type ExecConfig struct {
 	// AllowCaps are the capabilities that tasks may hold, such as "net_raw", or "all".
 	// Nil means those that a task has by default.
 	AllowCaps []string
-	// DeniedUsers are those that no task may run as. Nil means root.
-	DeniedUsers []string
+	// AllowHostModes has "pid" and "ipc" if tasks may share those namespaces with the host.
+	AllowHostModes []string
+	// PidsLimit is the most processes and threads of each task. Zero means 15% of the kernel's limit.
+	PidsLimit int64
+	// SeccompProfile is a file in Docker's form, or Unconfined. Empty means Docker's default profile.
+	SeccompProfile string
 	// PIDMode and IPCMode, "private" or "host", are for tasks that do not choose. Empty means "private".
 	PIDMode, IPCMode string
 	// CgroupParent holds the tasks' cgroups. Empty means "berth".
@@ -38,8 +46,18 @@ func (c *Client) rawExecDriver() *rawexec.Driver {
 	}
 }
 
+func (c Config) execSettings() isolated.Settings {
+	e := c.Exec
+	return isolated.Settings{
+		Runtime: e.Runtime, ChrootEnv: e.ChrootEnv, AllowCaps: e.AllowCaps, PIDMode: e.PIDMode, IPCMode: e.IPCMode,
+		CgroupParent: e.CgroupParent, NoPivotRoot: e.NoPivotRoot, PidsLimit: e.PidsLimit, SeccompProfile: e.SeccompProfile,
+		AllowsRoot: c.consent().Refusal(consent.Task{Driver: isolated.Name, User: "0"}.Needs()) == nil,
+		Hidden:     append([]string{c.StateDir, c.AllocDir}, c.OwnFiles...),
+	}
+}
+
 func (c *Client) execDriver() *isolated.Driver {
-	return isolated.New(c.supervisor, isolated.Settings(c.config.Exec))
+	return isolated.New(c.supervisor, c.config.execSettings())
 }
 
 func (c *Client) probeExec(ctx context.Context) {

@@ -14,6 +14,7 @@ const (
 	ReasonConstraintNotMet     Reason = "ConstraintNotMet"
 	ReasonClientOutdated       Reason = "ClientOutdated"
 	ReasonDriverNotReady       Reason = "DriverNotReady"
+	ReasonNodeForbids          Reason = "NodeForbids"
 	ReasonNetworkNotFound      Reason = "NetworkNotFound"
 	ReasonNetworkNotReady      Reason = "NetworkNotReady"
 	ReasonCIDRNotAvailable     Reason = "CIDRNotAvailable"

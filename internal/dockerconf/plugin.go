@@ -8,12 +8,15 @@ type Plugin struct {
 	TLSCert, TLSKey, TLSCA string
 
 	AuthConfig, AuthHelper string
+	AuthNamespaces         []string
 	ImagePullTimeout       time.Duration
 	PullActivityTimeout    time.Duration
 
 	AllowPrivileged bool
 	AllowCaps       []string
 	AllowRuntimes   []string
+	AllowNetworks   []string
+	AllowLogDrivers []string
 	VolumesEnabled  bool
 	SELinuxLabel    string
 	PidsLimit       int64
@@ -45,7 +48,7 @@ func DefaultPlugin() Plugin {
 	return Plugin{
 		ImagePullTimeout: 5 * time.Minute, PullActivityTimeout: 2 * time.Minute,
 		AllowCaps: DefaultCapabilities(), AllowRuntimes: []string{"runc", "nvidia"},
-		LogOptions:    map[string]string{},
+		AuthNamespaces: []string{"*"}, LogOptions: map[string]string{},
 		CollectImages: true, ImageDelay: 3 * time.Minute, RemoveContainers: true,
 		CollectDangling: true, DanglingPeriod: 5 * time.Minute,
 	}

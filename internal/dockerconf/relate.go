@@ -2,6 +2,7 @@ package dockerconf
 
 import (
 	"cmp"
+	"path"
 	"slices"
 	"strings"
 )
@@ -13,6 +14,9 @@ func (t *Task) UserNetwork() bool {
 
 // BorrowsNetwork reports whether network_mode names another container.
 func (t *Task) BorrowsNetwork() bool { return strings.HasPrefix(t.NetworkMode, "container:") }
+
+// IsBind reports whether an entry of volumes names a path, and not a Docker volume.
+func (t *Task) IsBind(v Volume) bool { return t.VolumeDriver == "" || path.IsAbs(v.Source) }
 
 // relate checks what the type of a single value cannot.
 func (d *decoder) relate(t *Task) {

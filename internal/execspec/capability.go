@@ -46,15 +46,10 @@ func ExpandCapabilities(names []string) []string {
 
 // Capabilities returns what a task may hold on a node that allows the given ones,
 // and which of them it has asked for.
-func (c Config) Capabilities(allowed []string) (held, added []string, err error) {
+func (c Config) Capabilities(allowed []string) (held, added []string) {
 	allowed, added = ExpandCapabilities(allowed), ExpandCapabilities(c.CapAdd)
-	if refused := without(added, allowed); len(refused) > 0 {
-		return nil, nil, fmt.Errorf("this node does not allow the capabilities %s: "+
-			`remove them from cap_add, or list them in allow_caps in the agent's plugin "exec" block`, strings.Join(refused, ", "))
-	}
-	kept := without(DefaultCapabilities(), ExpandCapabilities(c.CapDrop))
-	kept = slices.DeleteFunc(kept, func(name string) bool { return !slices.Contains(allowed, name) })
-	return ExpandCapabilities(append(kept, added...)), added, nil
+	held = ExpandCapabilities(append(without(DefaultCapabilities(), ExpandCapabilities(c.CapDrop)), added...))
+	return slices.DeleteFunc(held, func(name string) bool { return !slices.Contains(allowed, name) }), added
 }
 
 func without(names, unwanted []string) []string {

@@ -20,6 +20,9 @@ const (
 	RawExec = "raw_exec"
 )
 
+// DefaultUser is who an exec task runs as unless it names another.
+const DefaultUser = "nobody"
+
 // The values of pid_mode and ipc_mode.
 const (
 	ModePrivate = "private"
@@ -57,11 +60,11 @@ func Check(driver string, block map[string]any) []Fault {
 	return r.read(block)
 }
 
-// Parse reads a block that has been interpolated.
+// Parse reads a block that has been interpolated. With an error, it returns what it could read.
 func Parse(driver string, block map[string]any) (Config, error) {
 	r := reader{driver: driver}
 	if faults := r.read(block); len(faults) > 0 {
-		return Config{}, faults[0]
+		return r.Config, faults[0]
 	}
 	return r.Config, nil
 }

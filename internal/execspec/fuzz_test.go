@@ -36,7 +36,7 @@ func FuzzParse(f *testing.F) {
 			must.NotEq(t, "", config.Command)
 			must.True(t, config.WorkDir == "" || path.IsAbs(config.WorkDir))
 			must.Between(t, 0, config.OOMScoreAdj, 1000)
-			held, _, _ := config.Capabilities(DefaultCapabilities())
+			held, _ := config.Capabilities(DefaultCapabilities())
 			must.SliceEmpty(t, without(held, DefaultCapabilities()))
 		}
 	})

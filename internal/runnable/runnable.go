@@ -44,6 +44,7 @@ func Review(job *structs.Job) (warnings []*structs.JobProblem, err error) {
 		r.hostname(group)
 		r.files(group)
 		r.scaling(group)
+		r.consents(group)
 		for _, task := range group.Tasks {
 			r.task(task)
 			r.numbers(task)

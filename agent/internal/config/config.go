@@ -48,6 +48,7 @@ type Config struct {
 
 	insecure bool
 	listen   listenKeys
+	sources  []string // the files and directories that were read
 }
 
 // Log says what is logged, and how.
@@ -69,6 +70,7 @@ type Client struct {
 	GCMaxAllocs    int
 	Conntrack      Conntrack
 
+	Restrictions         client.Restrictions
 	Exec                 client.ExecConfig
 	RawExecDeniedEnvVars []string
 	DisableRemoteExec    bool
@@ -93,6 +95,7 @@ func Load(dev bool, paths []string, settings []Setting) (*Config, error) {
 		if err != nil {
 			return nil, err
 		}
+		c.sources = append(append(c.sources, path), files...)
 		if len(files) == 0 {
 			d.warn(path, origin{source: path}, "the directory has no .hcl or .json file")
 		}

@@ -31,17 +31,21 @@ func dockerKeys(p *dockerconf.Plugin) keys {
 	return keys{"args": unused, "config": block(keys{
 		"endpoint": set(&p.Endpoint, parseDockerEndpoint),
 		"tls":      block(keys{"cert": set(&p.TLSCert, parsePath), "key": set(&p.TLSKey, parsePath), "ca": set(&p.TLSCA, parsePath)}),
-		"auth":     block(keys{"config": set(&p.AuthConfig, parsePath), "helper": text(&p.AuthHelper)}),
+		"auth": block(keys{
+			"config": set(&p.AuthConfig, parsePath), "helper": text(&p.AuthHelper), "namespaces": wholeList(&p.AuthNamespaces, parsePattern),
+		}),
 
 		"image_pull_timeout":    duration(&p.ImagePullTimeout),
 		"pull_activity_timeout": duration(&p.PullActivityTimeout),
 
-		"allow_privileged": boolean(&p.AllowPrivileged),
-		"allow_caps":       wholeList(&p.AllowCaps, parseDockerCapability),
-		"allow_runtimes":   wholeList(&p.AllowRuntimes, parseName),
-		"volumes":          block(keys{"enabled": boolean(&p.VolumesEnabled), "selinuxlabel": set(&p.SELinuxLabel, parseSELinuxLabel)}),
-		"pids_limit":       integer(&p.PidsLimit, 0, math.MaxInt32),
-		"oom_score_adj":    integer(&p.OOMScoreAdj, 0, 1000),
+		"allow_privileged":  boolean(&p.AllowPrivileged),
+		"allow_caps":        wholeList(&p.AllowCaps, parseDockerCapability),
+		"allow_runtimes":    wholeList(&p.AllowRuntimes, parseName),
+		"allow_networks":    wholeList(&p.AllowNetworks, parsePattern),
+		"allow_log_drivers": wholeList(&p.AllowLogDrivers, parsePattern),
+		"volumes":           block(keys{"enabled": boolean(&p.VolumesEnabled), "selinuxlabel": set(&p.SELinuxLabel, parseSELinuxLabel)}),
+		"pids_limit":        integer(&p.PidsLimit, 0, math.MaxInt32),
+		"oom_score_adj":     integer(&p.OOMScoreAdj, 0, 1000),
 
 		"extra_labels":           wholeList(&p.ExtraLabels, parseLabelPattern),
 		"logging":                block(keys{"type": text(&p.LogDriver), "config": textMap(p.LogOptions)}),

@@ -6,8 +6,12 @@ import (
 	"path"
 	"strings"
 
+	"github.com/berth-scheduler/berth/client"
 	"github.com/berth-scheduler/berth/internal/execspec"
 )
+
+// maxPids is the most that the kernel takes as a limit.
+const maxPids = 1 << 22
 
 func (c *Config) execKeys() keys {
 	exec := &c.Client.Exec
@@ -16,6 +20,9 @@ func (c *Config) execKeys() keys {
 		"config": block(keys{
 			"runtime":          text(&exec.Runtime),
 			"allow_caps":       replacedList(&exec.AllowCaps, execspec.ParseCapability),
+			"allow_host_modes": replacedList(&exec.AllowHostModes, parseHostMode),
+			"pids_limit":       integer(&exec.PidsLimit, 0, maxPids),
+			"seccomp_profile":  set(&exec.SeccompProfile, parseSeccompProfile),
 			"default_pid_mode": oneOf(&exec.PIDMode, execspec.ModePrivate, execspec.ModeHost),
 			"default_ipc_mode": oneOf(&exec.IPCMode, execspec.ModePrivate, execspec.ModeHost),
 			"no_pivot_root":    boolean(&exec.NoPivotRoot),
@@ -35,12 +42,11 @@ func (c *Config) deniedEnvVars() rule {
 	return replacedList(&c.Client.RawExecDeniedEnvVars, parseName)
 }
 
-// deniedUsers reads names between commas. Unlike elsewhere, an empty string counts.
-func (c *Config) deniedUsers(d *decoder, key string, v value) {
-	if v.shape != scalar {
-		d.fail(v.at, `%s takes one string, such as "root,postgres"`, key)
+func parseSeccompProfile(name string) (string, error) {
+	if name == client.Unconfined {
+		return name, nil
 	}
-	c.Client.Exec.DeniedUsers = append([]string{}, strings.Fields(strings.ReplaceAll(v.text, ",", " "))...)
+	return parsePath(name)
 }
 
 func (c *Config) chrootPath(source string) rule {

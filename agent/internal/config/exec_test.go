@@ -19,26 +19,40 @@ func TestExecSettings(t *testing.T) {
 	c, err := load(`client {
 		cgroup_parent = "work.slice"
 		chroot_env { "/opt/app/" = "app" }
-		options { "user.denylist" = "root, postgres" }
+		allow_cni_args = ["K8S_*"]
+		options {
+			"user.denylist" = "root, postgres"
+			"user.checked_drivers" = "exec,docker"
+			"driver.whitelist" = "exec,docker"
+			"driver.denylist" = "docker"
+			"env.denylist" = "DB_PASSWORD"
+		}
 	}
 	plugin "exec" { config {
 		allow_caps       = ["CAP_NET_RAW", "kill"]
 		default_pid_mode = "host"
+		allow_host_modes = ["ipc"]
+		pids_limit       = 500
+		seccomp_profile  = "unconfined"
 	} }
 	plugin "raw_exec" { config { denied_envvars = ["AWS_*"] } }`)
 	must.NoError(t, err)
 	must.SliceEmpty(t, c.Warnings)
 	must.Eq(t, client.ExecConfig{
 		ChrootEnv: map[string]string{"/opt/app": "/app"}, AllowCaps: []string{"net_raw", "kill"},
-		DeniedUsers: []string{"root", "postgres"}, PIDMode: "host", CgroupParent: "work.slice",
+		AllowHostModes: []string{"ipc"}, PidsLimit: 500, SeccompProfile: "unconfined", PIDMode: "host", CgroupParent: "work.slice",
 	}, c.Client.Exec)
+	must.Eq(t, client.Restrictions{
+		DeniedUsers: []string{"root", "postgres"}, CheckedDrivers: []string{"exec", "docker"}, AllowedDrivers: []string{"exec", "docker"},
+		DeniedDrivers: []string{"docker"}, DeniedEnv: []string{"DB_PASSWORD"}, AllowedCNIArgs: []string{"K8S_*"},
+	}, c.Client.Restrictions)
 	must.Eq(t, []string{"AWS_*"}, c.Client.RawExecDeniedEnvVars)
 
 	// An empty list is not the default one.
 	c, err = load(`client { options { "user.denylist" = "" } }
 		plugin "exec" { config { allow_caps = [] } }`)
 	must.NoError(t, err)
-	must.True(t, c.Client.Exec.AllowCaps != nil && c.Client.Exec.DeniedUsers != nil)
+	must.True(t, c.Client.Exec.AllowCaps != nil && c.Client.Restrictions.DeniedUsers != nil)
 
 	for text, want := range map[string]string{
 		`plugin "exec" { config { allow_caps = ["net_row"] } }`: `did you mean "net_raw"?`,

@@ -59,8 +59,9 @@ func (c *Config) clientKeys() keys {
 		"artifact":          block(c.Client.Artifact.keys()),
 		"state_dir":         set(&node.StateDir, parsePath),
 		"alloc_dir":         set(&node.AllocDir, parsePath),
-		"options":           partialBlock(keys{"driver.raw_exec.enable": boolean(&node.RawExec), "user.denylist": c.deniedUsers}, unused),
+		"options":           partialBlock(c.optionKeys(), unused),
 
+		"allow_cni_args":      replacedList(&c.Client.Restrictions.AllowedCNIArgs, parsePattern),
 		"chroot_env":          entries(c.chrootPath),
 		"cgroup_parent":       set(&c.Client.Exec.CgroupParent, parseCgroup),
 		"disable_remote_exec": boolean(&c.Client.DisableRemoteExec),

@@ -15,6 +15,9 @@ import (
 // Hosts is the /etc/hosts of the containers in the group's network. It exists once one has started.
 func (d Dir) Hosts() string { return filepath.Join(string(d), ".hosts") }
 
+// Empty is a place for a directory that no task can fill.
+func (d Dir) Empty() string { return filepath.Join(string(d), ".empty") }
+
 // Update is Write, unless the file at p is among those that mounted lists, which may be nil.
 // A mount of a single file stays with the old one if that is replaced, so such a file is overwritten.
 func (p Place) Update(content []byte, mode fs.FileMode, owner Owner, mounted func() []string) error {

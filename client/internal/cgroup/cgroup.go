@@ -34,9 +34,9 @@ func (t Tree) Split() bool { return len(t.words("unified/cgroup.controllers")) >
 // CountsSwap reports whether a limit on swap can be asked for.
 func (t Tree) CountsSwap() bool { return t.Unified() || t.has("memory/memory.memsw.limit_in_bytes") }
 
-// Check says why memory and processor time cannot be limited.
+// Check says why memory, processor time and processes cannot be limited.
 func (t Tree) Check() error {
-	for _, controller := range []string{"memory", "cpu"} {
+	for _, controller := range []string{"memory", "cpu", "pids"} {
 		if !slices.Contains(t.words("cgroup.controllers"), controller) && !t.has(controller+"/cgroup.procs") {
 			return fmt.Errorf("%s has no %s controller: mount cgroups there, and boot with cgroup_enable=%[2]s if the kernel leaves it off", Mountpoint, controller)
 		}

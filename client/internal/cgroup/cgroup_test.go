@@ -21,7 +21,7 @@ func treeOf(files map[string]string) Tree {
 func TestBothVersionsReadAlike(t *testing.T) {
 	for version, tree := range map[int]Tree{
 		1: treeOf(map[string]string{
-			"memory/cgroup.procs": "", "cpu/cgroup.procs": "",
+			"memory/cgroup.procs": "", "cpu/cgroup.procs": "", "pids/cgroup.procs": "",
 			"memory/berth/run/memory.stat":               "rss 1\ntotal_cache 20\ntotal_rss 10\ntotal_swap 5\n",
 			"memory/berth/run/memory.usage_in_bytes":     "40\n",
 			"memory/berth/run/memory.max_usage_in_bytes": "50\n",

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"slices"
+	"strings"
 
 	"github.com/berth-scheduler/berth/client/internal/driver"
 	"github.com/berth-scheduler/berth/client/internal/taskenv"
@@ -21,7 +23,10 @@ func (r *Runner) input(spec *structs.Task) taskenv.Input {
 }
 
 func (h *Host) environment(in taskenv.Input) *taskenv.Env {
-	in.Node, in.Environ = h.Node(), os.Environ()
+	in.Node, in.Environ = h.Node(), slices.DeleteFunc(os.Environ(), func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		return slices.Contains(h.DeniedEnv, name)
+	})
 	return taskenv.Build(in)
 }
 
@@ -65,7 +70,7 @@ func (r *Runner) describe(spec *structs.Task) (*driver.Task, error) {
 	if err := env.Err(); err != nil {
 		return nil, driver.Permanent(err)
 	}
-	return described, nil
+	return described, r.checkConsent(spec, described)
 }
 
 func (r *Runner) resources(spec *structs.Task) driver.Resources {

@@ -21,6 +21,7 @@ import (
 	"github.com/berth-scheduler/berth/client/internal/driver"
 	"github.com/berth-scheduler/berth/client/internal/fetch"
 	"github.com/berth-scheduler/berth/client/internal/network"
+	"github.com/berth-scheduler/berth/internal/consent"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -33,6 +34,9 @@ type Host struct {
 	Volumes            Volumes // may be nil
 	Node               func() *structs.Node
 	Sign               Signer
+	Consent            consent.Attributes
+	// DeniedEnv has variables of the agent's that no task inherits.
+	DeniedEnv []string
 	// API reaches the servers' HTTP API.
 	API       *http.Client
 	Artifacts fetch.Limits

@@ -9,6 +9,7 @@ import (
 	"github.com/berth-scheduler/berth/client/internal/backoff"
 	"github.com/berth-scheduler/berth/client/internal/network"
 	"github.com/berth-scheduler/berth/client/internal/nodefault"
+	"github.com/berth-scheduler/berth/internal/consent"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -182,6 +183,9 @@ func (r *Runner) tearDown(ctx context.Context) error {
 func (r *Runner) networkUp(ctx context.Context) error {
 	if err := r.networkDown(ctx); err != nil {
 		return fmt.Errorf("remove what was left of it: %w", err)
+	}
+	if need := r.host.Consent.Refusal(consent.NetworkNeeds(r.Alloc.Group())); need != nil {
+		return need
 	}
 	attachment, err := r.host.Network.Plan(r.Alloc, r.environment(nil).Interpolate)
 	if err != nil || attachment == nil {

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berth-scheduler/berth/internal/consent"
 	"github.com/berth-scheduler/berth/internal/feature"
 	"github.com/berth-scheduler/berth/internal/ipam"
 	"github.com/berth-scheduler/berth/internal/ledger"
@@ -63,7 +64,9 @@ func (c *Cluster) askOf(job *structs.Job, group *structs.TaskGroup) *Ask {
 		}
 		needs.constraints = append(needs.constraints, task.Constraints...)
 		needs.drivers = appendNew(needs.drivers, task.Driver)
+		needs.tasks = append(needs.tasks, taskForecast{task.Name, consent.Foresee(job, group, task)})
 	}
+	needs.cniArgs = consent.NetworkNeeds(group)
 	ask.addVolumes(group, &needs)
 	for _, port := range ask.ports {
 		needs.hostNetworks = appendNew(needs.hostNetworks, port.HostNetwork)

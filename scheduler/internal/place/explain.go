@@ -23,7 +23,7 @@ type cause struct {
 var funnel = []structs.Reason{
 	structs.ReasonNodeDown, structs.ReasonNodeInitializing, structs.ReasonNodeIneligible,
 	structs.ReasonNodePoolMismatch, structs.ReasonDatacenterMismatch,
-	structs.ReasonConstraintNotMet, structs.ReasonClientOutdated, structs.ReasonDriverNotReady, structs.ReasonNodeNotManaged,
+	structs.ReasonConstraintNotMet, structs.ReasonClientOutdated, structs.ReasonDriverNotReady, structs.ReasonNodeForbids, structs.ReasonNodeNotManaged,
 	structs.ReasonNetworkNotFound, structs.ReasonCIDRNotAvailable, structs.ReasonNetworkNotReady,
 	structs.ReasonHostNetworkNotFound, structs.ReasonVolumeNotFound, structs.ReasonVolumeInUse, structs.ReasonPluginNotReady,
 	structs.ReasonDistinctHosts, structs.ReasonDistinctProperty,
@@ -127,6 +127,9 @@ func (g *Group) causeOn(slot int) cause {
 	failure := g.Ask.filter.failure(g.cluster, slot)
 	if failure == nil {
 		return g.obstacle(slot)
+	}
+	if failure.explain != nil {
+		return failure.explain(node)
 	}
 	found := failure.cause
 	switch found.reason {

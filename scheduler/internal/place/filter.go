@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berth-scheduler/berth/internal/consent"
 	"github.com/berth-scheduler/berth/internal/feature"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 	"github.com/berth-scheduler/berth/scheduler/internal/match"
@@ -21,6 +22,8 @@ type requirements struct {
 	drivers      []string
 	modes        []string
 	hostNetworks []string
+	tasks        []taskForecast
+	cniArgs      []consent.Need
 	// readVolumes and writeVolumes name host volumes.
 	readVolumes, writeVolumes []string
 }
@@ -34,6 +37,13 @@ func (r *requirements) signature() string {
 	for _, constraint := range r.constraints {
 		key.add(constraint.LTarget, constraint.Operand, constraint.RTarget)
 	}
+	key.end()
+	for _, task := range r.tasks {
+		key.add(task.Key())
+	}
+	for _, need := range r.cniArgs {
+		key.add(need.What)
+	}
 	return string(key)
 }
 
@@ -41,7 +51,9 @@ func (r *requirements) signature() string {
 type check struct {
 	cause  cause
 	passes func(*entry) bool
-	unique bool // it may differ within a class
+	// explain, if set, gives the cause on a node that fails.
+	explain func(*structs.Node) cause
+	unique  bool // it may differ within a class
 	// chosen is set for the job's own choice of nodes, as opposed to a node's
 	// readiness. Only a change in the former moves a running allocation.
 	chosen bool
@@ -103,11 +115,15 @@ func readinessChecks(r *requirements) (checks []check) {
 		checks = append(checks, levelCheck(r.client))
 	}
 	for _, driver := range r.drivers {
-		checks = append(checks, check{
+		checks = append(checks, consentCheck("the group", consent.DriverNeeds(driver)), check{
 			cause:  cause{reason: structs.ReasonDriverNotReady, subject: driver},
 			passes: func(e *entry) bool { return driverReady(e.node, driver) },
 		})
 	}
+	for _, task := range r.tasks {
+		checks = append(checks, task.check())
+	}
+	checks = append(checks, consentCheck("the group", r.cniArgs))
 	for _, mode := range r.modes {
 		if mode == structs.NetworkModeENI {
 			checks = append(checks, check{cause: cause{reason: structs.ReasonNodeNotManaged}, passes: func(e *entry) bool { return whyUnmanaged(e.node) == "" }})

@@ -34,6 +34,8 @@ func (c cause) words() (message, remedy string) {
 			return fmt.Sprintf("driver %q is not ready: %s", c.subject, c.detail), fmt.Sprintf("mend it on the node, or see the agent's plugin %q block", c.subject)
 		}
 		return fmt.Sprintf("driver %q is not enabled and healthy", c.subject), fmt.Sprintf("enable it in the agent's plugin %q block", c.subject)
+	case structs.ReasonNodeForbids:
+		return c.consentWords()
 	case structs.ReasonNetworkNotFound:
 		return fmt.Sprintf("the node has no network %q", c.subject), "put a CNI file with that network's name in the node's cni_config_dir, or change the group's network mode"
 	case structs.ReasonNetworkNotReady:

@@ -15,10 +15,9 @@ import (
 	"github.com/moby/moby/api/types/mount"
 
 	"github.com/berth-scheduler/berth/client/internal/allocdir"
+	"github.com/berth-scheduler/berth/internal/consent"
 	"github.com/berth-scheduler/berth/internal/dockerconf"
 )
-
-const enableVolumes = "volumes { enabled = true }"
 
 var propagations = map[string]mount.Propagation{
 	"host-to-task": mount.PropagationRSlave, "bidirectional": mount.PropagationRShared,
@@ -80,10 +79,8 @@ func (p *plan) usualVolumes() ([]dockerconf.Volume, error) {
 func (p *plan) taskMounts() (volumes []dockerconf.Volume, mounts []mount.Mount, err error) {
 	c := p.config
 	for _, v := range c.Volumes {
-		if isBind(c, v) {
+		if c.IsBind(v) {
 			v.Source, err = p.hostPath(v.Source)
-		} else if !p.plugin.VolumesEnabled {
-			err = forbidden("volume_driver", enableVolumes)
 		}
 		if err != nil {
 			return nil, nil, err
@@ -107,7 +104,7 @@ func (*Driver) BindSources(config map[string]any) (sources []string) {
 		return nil // such a task does not start
 	}
 	for _, v := range c.Volumes {
-		if isBind(c, v) {
+		if c.IsBind(v) {
 			sources = append(sources, v.Source)
 		}
 	}
@@ -117,11 +114,6 @@ func (*Driver) BindSources(config map[string]any) (sources []string) {
 		}
 	}
 	return sources
-}
-
-// isBind reports whether an entry of volumes names a path, and not a Docker volume.
-func isBind(c *dockerconf.Task, v dockerconf.Volume) bool {
-	return c.VolumeDriver == "" || path.IsAbs(v.Source)
 }
 
 func (p *plan) mountOf(block dockerconf.Mount) (m mount.Mount, err error) {
@@ -137,9 +129,6 @@ func (p *plan) mountOf(block dockerconf.Mount) (m mount.Mount, err error) {
 		m.VolumeOptions = &mount.VolumeOptions{NoCopy: options.NoCopy, Labels: options.Labels}
 		if driver := options.Driver; driver.Name != "" || len(driver.Options) > 0 {
 			m.VolumeOptions.DriverConfig = &mount.Driver{Name: driver.Name, Options: driver.Options}
-		}
-		if !p.plugin.VolumesEnabled {
-			err = forbidden(fmt.Sprintf("the Docker volume at %s", block.Target), enableVolumes)
 		}
 	}
 	return m, err
@@ -174,7 +163,7 @@ func (p *plan) addDevices() {
 }
 
 // hostPath resolves a path, which if relative starts from the task's directory. Unless the node
-// allows more it must lie in a task's directory or the shared one, also once links are followed.
+// allows more it must be among the allocation's own files, also once links are followed.
 func (p *plan) hostPath(source string) (string, error) {
 	if !filepath.IsAbs(source) {
 		source = filepath.Join(p.task.TaskDir, source)
@@ -190,9 +179,8 @@ func (p *plan) hostPath(source string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("mount %s: %w", source, err)
 	}
-	// With the allocation's directory itself, a container could swap what the agent trusts there for links.
-	if name, _ := filepath.Rel(allocDir, resolved); !allocdir.IsForTasks(name) {
-		return "", forbidden(fmt.Sprintf("a mount of %s, outside the tasks' directories and the shared one,", source), enableVolumes)
+	if name, _ := filepath.Rel(allocDir, resolved); !consent.Mountable(p.task.Name, name) {
+		return "", consent.MountNeed(source)
 	}
 	return resolved, nil
 }

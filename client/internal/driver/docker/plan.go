@@ -3,7 +3,6 @@ package docker
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"maps"
 	"path"
 	"regexp"
@@ -71,7 +70,9 @@ func (p *plan) build(ownLabels map[string]string, node *structs.Node) error {
 	if c.Init {
 		p.host.Init = &c.Init
 	}
-	if err := errors.Join(p.addLimits(), p.addPrivileges(), p.addCapabilities(), p.addNetwork()); err != nil {
+	p.addLimits()
+	p.addCapabilities()
+	if err := errors.Join(p.addPrivileges(), p.addNetwork()); err != nil {
 		return err
 	}
 	for _, name := range slices.Sorted(maps.Keys(p.env)) {
@@ -113,7 +114,7 @@ func (p *plan) logConfig() container.LogConfig {
 	return container.LogConfig{Type: "json-file", Config: map[string]string{"max-file": "2", "max-size": size}}
 }
 
-func (p *plan) addLimits() error {
+func (p *plan) addLimits() {
 	c, reserved, limits := p.config, p.task.Resources, &p.host.Resources
 	limits.CPUShares, limits.CpusetCpus = min(max(reserved.CPU, leastShares), mostShares), c.CPUSetCPUs
 	if c.CPUHardLimit {
@@ -134,11 +135,7 @@ func (p *plan) addLimits() error {
 	for _, name := range slices.Sorted(maps.Keys(c.Ulimit)) {
 		limits.Ulimits = append(limits.Ulimits, &container.Ulimit{Name: name, Soft: c.Ulimit[name].Soft, Hard: c.Ulimit[name].Hard})
 	}
-	most := p.plugin.PidsLimit
-	if pids := cmp.Or(int64(c.PidsLimit), most); most > 0 && pids > most {
-		return fmt.Errorf("pids_limit is above this node's limit of %d: lower it", most)
-	} else if pids > 0 {
+	if pids := cmp.Or(int64(c.PidsLimit), p.plugin.PidsLimit); pids > 0 {
 		limits.PidsLimit = &pids
 	}
-	return nil
 }

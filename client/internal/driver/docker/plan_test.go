@@ -41,49 +41,26 @@ func (p *plan) complete() error {
 	return p.addMounts()
 }
 
-func TestWhatANodeMustAllow(t *testing.T) {
-	privileged := func(p *dockerconf.Plugin) { p.AllowPrivileged = true }
-	volumes := func(p *dockerconf.Plugin) { p.VolumesEnabled = true }
-	for name, c := range map[string]struct {
-		config  block
-		allow   func(*dockerconf.Plugin)
-		setting string
-	}{
-		"privileged":    {block{"privileged": true}, privileged, "allow_privileged"},
-		"host's PIDs":   {block{"pid_mode": "host"}, privileged, "allow_privileged"},
-		"another's IPC": {block{"ipc_mode": "container:x"}, privileged, "allow_privileged"},
-		"device":        {block{"devices": block{"host_path": "/dev/fuse"}}, privileged, "allow_privileged"},
-		"no seccomp":    {block{"security_opt": []any{"no-new-privileges", "seccomp=unconfined"}}, privileged, "allow_privileged"},
-		"own seccomp":   {block{"security_opt": []any{"seccomp=local/profile.json"}}, privileged, "allow_privileged"},
-		"no AppArmor":   {block{"security_opt": []any{"apparmor:unconfined"}}, privileged, "allow_privileged"},
-		"no SELinux":    {block{"security_opt": []any{"label=disable"}}, privileged, "allow_privileged"},
-		"setuid":        {block{"security_opt": []any{"no-new-privileges=false"}}, privileged, "allow_privileged"},
-		"capability":    {block{"cap_add": []any{"net_raw"}}, func(p *dockerconf.Plugin) { p.AllowCaps = []string{"all"} }, "allow_caps"},
-		"runtime":       {block{"runtime": "runsc"}, func(p *dockerconf.Plugin) { p.AllowRuntimes = []string{"runsc"} }, "allow_runtimes"},
-		"absolute":      {block{"volumes": []any{"/srv:/srv"}}, volumes, enableVolumes},
-		"climbing":      {block{"volumes": []any{"../../other:/srv"}}, volumes, enableVolumes},
-		"allocation":    {block{"volumes": []any{"..:/srv"}}, volumes, enableVolumes},
-		"workspace":     {block{"volumes": []any{"../.draft-main:/srv"}}, volumes, enableVolumes},
-		"link":          {block{"volumes": []any{"local/out/new:/srv"}}, volumes, enableVolumes},
-		"bind":          {block{"mount": block{"type": "bind", "source": "local/out", "target": "/srv"}}, volumes, enableVolumes},
-		"named":         {block{"mount": block{"source": "data", "target": "/srv"}}, volumes, enableVolumes},
-		"volume driver": {block{"volume_driver": "local", "volumes": []any{"data:/srv"}}, volumes, enableVolumes},
+func TestLinksOutOfTheAllocationNeedConsent(t *testing.T) {
+	for _, config := range []block{
+		{"volumes": []any{"local/out/new:/srv"}}, {"mount": block{"type": "bind", "source": "local/out", "target": "/srv"}},
+		{"volumes": []any{"local/up:/srv"}}, {"volumes": []any{"/srv/a1/alloc:/srv"}},
 	} {
-		t.Run(name, func(t *testing.T) {
-			p := newPlan(t, c.config)
-			must.NoError(t, os.Symlink(t.TempDir(), filepath.Join(p.task.TaskDir, "local", "out")))
-			must.NoError(t, os.WriteFile(filepath.Join(p.task.TaskDir, "local", "profile.json"), []byte(`{"defaultAction": "SCMP_ACT_ALLOW"}`), 0o600))
-			must.ErrorContains(t, p.complete(), "is not allowed on this node: set "+c.setting)
-			c.allow(p.plugin)
-			must.NoError(t, p.complete())
-		})
+		p := newPlan(t, config)
+		must.NoError(t, os.Symlink(t.TempDir(), filepath.Join(p.task.TaskDir, "local", "out")))
+		must.NoError(t, os.Symlink("../..", filepath.Join(p.task.TaskDir, "local", "up")))
+		must.ErrorContains(t, p.complete(), "is not allowed on this node: set volumes { enabled = true }")
+		p.plugin.VolumesEnabled = true
+		must.NoError(t, p.complete())
 	}
 }
 
-func TestNoNewPrivilegesNeedsNoConsent(t *testing.T) {
-	p := newPlan(t, block{"security_opt": []any{"no-new-privileges:true"}})
+func TestSeccompProfileIsReadFromItsFile(t *testing.T) {
+	const profile = `{"defaultAction": "SCMP_ACT_ALLOW"}`
+	p := newPlan(t, block{"security_opt": []any{"seccomp=local/profile.json"}})
+	must.NoError(t, os.WriteFile(filepath.Join(p.task.TaskDir, "local", "profile.json"), []byte(profile), 0o600))
 	must.NoError(t, p.complete())
-	must.Eq(t, []string{"no-new-privileges:true"}, p.host.SecurityOpt)
+	must.Eq(t, []string{"seccomp=" + profile}, p.host.SecurityOpt)
 }
 
 func TestMountsWithinTheAllocation(t *testing.T) {
@@ -107,8 +84,6 @@ func TestLimits(t *testing.T) {
 	p.plugin.PidsLimit = 100
 	must.NoError(t, p.complete())
 	must.Eq(t, []int64{500, 100_000, 25_000, 100}, []int64{p.host.CPUShares, p.host.CPUPeriod, p.host.CPUQuota, *p.host.PidsLimit})
-	p.config.PidsLimit = 101
-	must.ErrorContains(t, p.complete(), "above this node's limit of 100")
 
 	for most, want := range map[int64][]int64{0: {64 << 20, 64 << 20, 0}, 128: {128 << 20, 128 << 20, 64 << 20}, -1: {0, 0, 64 << 20}} {
 		p := newPlan(t, nil)

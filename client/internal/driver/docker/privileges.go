@@ -13,63 +13,29 @@ import (
 	"github.com/berth-scheduler/berth/internal/dockerconf"
 )
 
-// harmlessOptions are the values of security_opt that only take rights away.
-var harmlessOptions = []string{"no-new-privileges", "no-new-privileges=true", "no-new-privileges:true"}
-
-// forbidden is the error for what the node's operator has not allowed.
-func forbidden(what, setting string) error {
-	return fmt.Errorf(`%s is not allowed on this node: set %s in its plugin "docker" block`, what, setting)
-}
-
+// addPrivileges takes the node's consent as given: the runner has checked it.
 func (p *plan) addPrivileges() error {
 	c, h := p.config, &p.host
 	h.Privileged, h.Runtime = c.Privileged, c.Runtime
 	h.PidMode, h.IpcMode, h.UTSMode = container.PidMode(c.PidMode), container.IpcMode(c.IPCMode), container.UTSMode(c.UTSMode)
 	h.UsernsMode, h.CgroupnsMode = container.UsernsMode(c.UsernsMode), container.CgroupnsMode(c.CgroupNS)
-	if c.Runtime != "" && !slices.Contains(p.plugin.AllowRuntimes, c.Runtime) {
-		return forbidden(fmt.Sprintf("the runtime %q", c.Runtime), "allow_runtimes")
-	}
-	if what := privilegeOf(c); what != "" && !p.plugin.AllowPrivileged {
-		return forbidden(what, "allow_privileged = true")
+	if c.CgroupNS == "" && !c.Privileged {
+		h.CgroupnsMode = container.CgroupnsModePrivate // under cgroups v1, the daemon's default is the host's
 	}
 	return p.addSecurityOptions()
 }
 
-// privilegeOf names the first setting, if any, through which the task could reach beyond its container.
-func privilegeOf(c *dockerconf.Task) string {
-	if c.Privileged {
-		return "a privileged container"
-	}
-	for _, mode := range [][2]string{{"pid_mode", c.PidMode}, {"ipc_mode", c.IPCMode}, {"uts_mode", c.UTSMode}, {"userns_mode", c.UsernsMode}} {
-		if mode[1] == "host" || strings.HasPrefix(mode[1], "container:") {
-			return fmt.Sprintf("%s = %q", mode[0], mode[1])
-		}
-	}
-	if len(c.Devices) > 0 {
-		return fmt.Sprintf("the device %q", c.Devices[0].HostPath)
-	}
-	for _, option := range c.SecurityOpt {
-		if !slices.Contains(harmlessOptions, option) {
-			return fmt.Sprintf("the security_opt %.60q", option)
-		}
-	}
-	return ""
-}
-
 // addCapabilities names each one, so that the daemon's own default does not count.
-func (p *plan) addCapabilities() error {
+func (p *plan) addCapabilities() {
 	const all = dockerconf.AllCapabilities
 	for _, c := range p.config.CapAdd {
-		if !covers(p.plugin.AllowCaps, c) {
-			return forbidden(fmt.Sprintf("the capability %q", c), "allow_caps")
-		}
 		p.host.CapAdd = append(p.host.CapAdd, string(c))
 	}
 	if slices.Contains(p.config.CapAdd, all) {
 		for _, c := range p.config.CapDrop {
 			p.host.CapDrop = append(p.host.CapDrop, string(c))
 		}
-		return nil
+		return
 	}
 	p.host.CapDrop = []string{string(all)}
 	for _, name := range dockerconf.DefaultCapabilities() {
@@ -77,7 +43,6 @@ func (p *plan) addCapabilities() error {
 			p.host.CapAdd = append(p.host.CapAdd, string(c))
 		}
 	}
-	return nil
 }
 
 // addSecurityOptions reads a seccomp profile from its file, as Docker's own command does.

@@ -24,22 +24,29 @@ import (
 const Name = execspec.Exec
 
 const (
-	defaultUser         = "nobody"
 	defaultPath         = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 	defaultCgroupParent = "berth"
 	// ociVersion is the oldest that has all that is used here.
 	ociVersion = "1.0.2"
 )
 
+// Unconfined is the SeccompProfile that filters nothing.
+const Unconfined = "unconfined"
+
 // Settings is the node's say in how tasks run. A zero or nil field means its default.
 type Settings struct {
 	Runtime          string
 	ChrootEnv        map[string]string
 	AllowCaps        []string
-	DeniedUsers      []string
 	PIDMode, IPCMode string
 	CgroupParent     string
 	NoPivotRoot      bool
+	PidsLimit        int64
+	SeccompProfile   string
+	// AllowsRoot is set if tasks may run as root, and so may have the capabilities that amount to it.
+	AllowsRoot bool
+	// Hidden are the agent's own files and directories.
+	Hidden []string
 }
 
 // Driver is the exec driver.
@@ -57,7 +64,7 @@ func New(supervisor *supervisor.Client, settings Settings) *Driver {
 func (*Driver) Contained() {}
 
 // DefaultUser implements driver.Unprivileged.
-func (*Driver) DefaultUser() string { return defaultUser }
+func (*Driver) DefaultUser() string { return execspec.DefaultUser }
 
 // Start implements driver.Driver.
 func (d *Driver) Start(ctx context.Context, runID string, task *driver.Task) (time.Time, error) {
@@ -87,16 +94,12 @@ func (d *Driver) describe(runID string, task *driver.Task) (*supervisor.Spec, er
 		return nil, err
 	}
 	env := map[string]string{"PATH": defaultPath, "PWD": cmp.Or(config.WorkDir, "/")}
-	user, err := d.Settings.resolveUser(cmp.Or(task.User, defaultUser), env)
+	user, err := supervised.ResolveUser(cmp.Or(task.User, execspec.DefaultUser), env)
 	if err != nil {
 		return nil, err
 	}
 	maps.Copy(env, task.Env)
-	capabilities, err := d.Settings.capabilities(config, user, task.Progress)
-	if err != nil {
-		return nil, err
-	}
-	root, err := planRoot(task, d.Settings.ChrootEnv)
+	root, err := planRoot(task, d.Settings.ChrootEnv, d.Settings.Hidden)
 	if err != nil {
 		return nil, err
 	}
@@ -106,22 +109,25 @@ func (d *Driver) describe(runID string, task *driver.Task) (*supervisor.Spec, er
 			Args: append([]string{findProgram(config.Command, task)}, config.Args...),
 			Env:  supervised.Environ(env), Cwd: cmp.Or(config.WorkDir, "/"),
 			User:         specs.User{UID: user.UID, GID: user.GID, AdditionalGids: append(user.Groups, root.deviceGroups...)},
-			Capabilities: capabilities, NoNewPrivileges: true,
+			Capabilities: d.Settings.capabilities(config, user, task.Progress), NoNewPrivileges: true,
 		},
 		Linux: &specs.Linux{
-			Namespaces:  d.Settings.namespaces(config, task, cgroups),
+			Namespaces:  d.Settings.namespaces(config, task),
 			CgroupsPath: path.Join("/", cmp.Or(d.Settings.CgroupParent, defaultCgroupParent), runID),
-			Resources:   limits(task.Resources, root.devices, cgroups),
+			Resources:   limits(task.Resources, d.Settings.pidsLimit(), root.devices, cgroups),
 			MaskedPaths: maskedPaths, ReadonlyPaths: readOnlyPaths, RootfsPropagation: root.propagation,
 		},
+	}
+	if container.Linux.Seccomp, err = d.Settings.seccompFilter(container); err != nil {
+		return nil, fmt.Errorf("the exec driver %w", err)
 	}
 	return &supervisor.Spec{
 		User: user, Container: &supervisor.Container{Runtime: runtime, Config: container, NoPivotRoot: d.Settings.NoPivotRoot},
 	}, nil
 }
 
-func (s Settings) namespaces(config execspec.Config, task *driver.Task, cgroups cgroup.Tree) []specs.LinuxNamespace {
-	namespaces := []specs.LinuxNamespace{{Type: specs.MountNamespace}}
+func (s Settings) namespaces(config execspec.Config, task *driver.Task) []specs.LinuxNamespace {
+	namespaces := []specs.LinuxNamespace{{Type: specs.MountNamespace}, {Type: specs.CgroupNamespace}}
 	add := func(wanted bool, kind specs.LinuxNamespaceType, path string) {
 		if wanted {
 			namespaces = append(namespaces, specs.LinuxNamespace{Type: kind, Path: path})
@@ -131,8 +137,6 @@ func (s Settings) namespaces(config execspec.Config, task *driver.Task, cgroups 
 	add(cmp.Or(config.IPCMode, s.IPCMode) != execspec.ModeHost, specs.IPCNamespace, "")
 	add(task.Hostname != "", specs.UTSNamespace, "")
 	add(task.NetworkNamespace != "", specs.NetworkNamespace, task.NetworkNamespace)
-	// Without it a task would see every cgroup of the host's. Version 1 shows only its own anyway.
-	add(cgroups.Unified(), specs.CgroupNamespace, "")
 	return namespaces
 }
 
@@ -140,7 +144,7 @@ func (s Settings) namespaces(config execspec.Config, task *driver.Task, cgroups 
 const minShares, maxShares = 2, 1 << 18
 
 // limits makes CPU a share, which counts only while the node is busy, and memory a hard limit.
-func limits(reserved driver.Resources, devices []specs.LinuxDeviceCgroup, cgroups cgroup.Tree) *specs.LinuxResources {
+func limits(reserved driver.Resources, pids int64, devices []specs.LinuxDeviceCgroup, cgroups cgroup.Tree) *specs.LinuxResources {
 	memory := &specs.LinuxMemory{}
 	if reserved.MemoryMaxMB < 0 || reserved.MemoryMaxMB > reserved.MemoryMB {
 		memory.Reservation = new(reserved.MemoryMB << 20)
@@ -155,8 +159,8 @@ func limits(reserved driver.Resources, devices []specs.LinuxDeviceCgroup, cgroup
 		memory.Swappiness = new(uint64(0))
 	}
 	return &specs.LinuxResources{
-		Memory: memory,
-		CPU:    &specs.LinuxCPU{Shares: new(uint64(min(max(reserved.CPU, minShares), maxShares)))},
+		Memory: memory, Pids: &specs.LinuxPids{Limit: pids},
+		CPU: &specs.LinuxCPU{Shares: new(uint64(min(max(reserved.CPU, minShares), maxShares)))},
 		// The runtime adds null, zero, random, the terminals and their like.
 		Devices: append([]specs.LinuxDeviceCgroup{{Allow: false, Access: "rwm"}}, devices...),
 	}

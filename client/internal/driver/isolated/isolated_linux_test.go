@@ -79,7 +79,7 @@ func TestTaskIsConfined(t *testing.T) {
 func TestNamespaces(t *testing.T) {
 	withEachRuntime(t, func(t *testing.T, d *Driver) {
 		sharesHosts := func(config map[string]any) (shared []string) {
-			task := drivertest.Task(t, "cd /proc/self/ns; readlink pid ipc mnt net")
+			task := drivertest.Task(t, "cd /proc/self/ns; readlink pid ipc mnt net cgroup")
 			for key, value := range config {
 				task.Config[key] = value
 			}
@@ -134,13 +134,12 @@ func TestUsersAndCapabilities(t *testing.T) {
 			task.User, task.Config["cap_drop"], task.Config["cap_add"] = user, []any{"all"}, add
 			return task
 		}
-		must.StrContains(t, drivertest.Refusal(t, d, task("0")), "user.denylist")
 		must.StrContains(t, drivertest.Refusal(t, d, task("no-such-user")), "does not exist")
-		must.StrContains(t, drivertest.Refusal(t, d, task("", "net_raw")), "allow_caps")
+		must.Eq(t, "0000000000000000\n", output(t, d, task("", "net_raw")))
 
 		d.Settings.AllowCaps = []string{"net_raw", "dac_override"}
 		must.Eq(t, "0000000000002000\n", output(t, d, task("", "net_raw", "dac_override")))
-		d.Settings.DeniedUsers = []string{}
+		d.Settings.AllowsRoot = true
 		must.Eq(t, "0000000000002002\n", output(t, d, task("", "net_raw", "dac_override")))
 		must.Eq(t, "0000000000000002\n", output(t, d, task("root", "dac_override")))
 	})
@@ -180,7 +179,7 @@ func TestOnlyAMountedDeviceOpens(t *testing.T) {
 		// No driver has this number, so the kernel's answer tells how far a task got.
 		device := "/run/device"
 		must.NoError(t, unix.Mknod(device, unix.S_IFCHR|0o600, int(unix.Mkdev(4000, 0))))
-		d.Settings.DeniedUsers = []string{}
+		d.Settings.AllowsRoot = true
 		task := drivertest.Task(t, "cat /dev/given 2>&1; mknod /dev/made c 4000 1 2>&1 && cat /dev/made 2>&1; true")
 		task.User, task.Mounts = "root", []driver.Mount{{Source: device, Destination: "/dev/given"}}
 		given, made, _ := strings.Cut(output(t, d, task), "\n")
@@ -205,7 +204,7 @@ func TestMountsInsideAReadOnlyVolumeAreReadOnly(t *testing.T) {
 
 func TestPropagation(t *testing.T) {
 	withEachRuntime(t, func(t *testing.T, d *Driver) {
-		d.Settings.DeniedUsers, d.Settings.AllowCaps = []string{}, []string{"sys_admin"}
+		d.Settings.AllowsRoot, d.Settings.AllowCaps = true, []string{"sys_admin"}
 		must.NoError(t, syscall.Mount("", "/run", "", syscall.MS_SHARED, ""))
 		for mode, want := range map[string][2]bool{"private": {}, "host-to-task": {true, false}, "bidirectional": {true, true}} {
 			volume := "/run/" + mode
@@ -237,7 +236,7 @@ func TestChrootEnv(t *testing.T) {
 }
 
 func TestChrootEnvCannotShowTheNodesRoot(t *testing.T) {
-	_, err := planRoot(drivertest.Task(t, "true"), map[string]string{"/": "/host"})
+	_, err := planRoot(drivertest.Task(t, "true"), map[string]string{"/": "/host"}, nil)
 	must.ErrorContains(t, err, "the files of every allocation")
 }
 

@@ -43,14 +43,17 @@ type root struct {
 	propagation  string
 	devices      []specs.LinuxDeviceCgroup
 	deviceGroups []uint32
+	secrets      []secret
+	// empty is a directory that stays so.
+	empty string
 }
 
-func planRoot(task *driver.Task, chroot map[string]string) (*root, error) {
+func planRoot(task *driver.Task, chroot map[string]string, hidden []string) (*root, error) {
 	dir, err := filepath.EvalSymlinks(task.TaskDir)
 	if err != nil {
 		return nil, err
 	}
-	r := &root{dir: dir, propagation: "rslave"}
+	r := &root{dir: dir, propagation: "rslave", secrets: findSecrets(hidden), empty: allocdir.Dir(task.AllocDir).Empty()}
 	r.mount("proc", "proc", "/proc", "nosuid noexec nodev")
 	r.mount("tmpfs", "tmpfs", "/dev", "nosuid strictatime mode=755 size=65536k")
 	r.mount("devpts", "devpts", "/dev/pts", "nosuid noexec newinstance ptmxmode=0666 mode=0620 gid=5")
@@ -126,17 +129,29 @@ func (r *root) share(source, destination string, volumes []driver.Mount, hostMou
 			}
 		}
 	}
+	secrets, top := r.secretsIn(source), ""
 	if own := filepath.Join(r.dir, destination); hasFiles(own) {
-		r.mount("overlay", "overlay", destination, "ro nosuid nodev", "lowerdir="+layerEscapes.Replace(own)+":"+layerEscapes.Replace(source))
+		top = own
+	} else if slices.ContainsFunc(secrets, func(s secret) bool { return !s.isDir }) {
+		// The kernel drops what is mounted on a file that is replaced, as a renewed key is, but not in an overlay.
+		if top, err = r.empty, os.MkdirAll(r.empty, 0o755); err != nil {
+			return err
+		}
+		if err := os.Chmod(top, 0o755); err != nil {
+			return err
+		}
+	}
+	if top != "" {
+		r.mount("overlay", "overlay", destination, "ro nosuid nodev", "lowerdir="+layerEscapes.Replace(top)+":"+layerEscapes.Replace(source))
 	} else {
 		r.bindReadOnly(source, destination)
 	}
 	for _, point := range hostMounts {
-		if name, inside := strings.CutPrefix(point, source+"/"); inside && exists(point) {
+		if name, inside := below(source, point); inside && exists(point) && !covers(secrets, name) {
 			r.bindReadOnly(point, path.Join(destination, name))
 		}
 	}
-	return nil
+	return r.hide(secrets, destination)
 }
 
 func exists(path string) bool {
@@ -227,5 +242,9 @@ func (r *root) addVolume(volume driver.Mount) error {
 		options = append(options, "nodev")
 	}
 	r.mount("bind", volume.Source, volume.Destination, "rbind nosuid", options...)
-	return nil
+	source, err := filepath.EvalSymlinks(volume.Source)
+	if err != nil {
+		return err
+	}
+	return r.hide(r.secretsIn(source), volume.Destination)
 }

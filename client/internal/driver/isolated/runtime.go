@@ -7,8 +7,11 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"time"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"github.com/berth-scheduler/berth/client/internal/cgroup"
 	"github.com/berth-scheduler/berth/fingerprint"
@@ -67,11 +70,15 @@ func (d *Driver) Fingerprint(ctx context.Context) fingerprint.Layer {
 	if err == nil {
 		version, err = runtimeVersion(ctx, runtime)
 	}
+	if err == nil {
+		_, err = d.Settings.seccompFilter(&specs.Spec{Process: &specs.Process{Capabilities: &specs.LinuxCapabilities{}}})
+	}
 	if err != nil {
 		return fingerprint.Layer{Drivers: map[string]structs.DriverInfo{Name: {HealthDescription: err.Error()}}}
 	}
 	attributes := map[string]string{
 		"driver.exec": "1", "driver.exec.runtime": filepath.Base(runtime), "driver.exec.runtime_version": version, "os.cgroups.version": "1",
+		"driver.exec.pids_limit": strconv.FormatInt(d.Settings.pidsLimit(), 10),
 	}
 	if cgroups.Unified() {
 		attributes["os.cgroups.version"] = "2"

@@ -1,0 +1,75 @@
+package client
+
+import (
+	"slices"
+
+	"github.com/berth-scheduler/berth/client/internal/allocdir"
+	"github.com/berth-scheduler/berth/client/internal/driver/docker"
+	"github.com/berth-scheduler/berth/client/internal/driver/isolated"
+	"github.com/berth-scheduler/berth/client/internal/driver/rawexec"
+	"github.com/berth-scheduler/berth/fingerprint"
+	"github.com/berth-scheduler/berth/internal/consent"
+	"github.com/berth-scheduler/berth/internal/execspec"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// Restrictions are the node's say in what the tasks of any driver may have.
+type Restrictions struct {
+	// AllowedDrivers is empty if all are.
+	AllowedDrivers, DeniedDrivers []string
+	// DeniedUsers are those that no task of the CheckedDrivers may run as. Nil means root, and exec.
+	DeniedUsers, CheckedDrivers []string
+	// DeniedEnv has variables of the agent's that no task inherits, beside the tokens and keys that none ever does.
+	DeniedEnv []string
+	// AllowedCNIArgs has patterns of the guarded arguments that jobs may pass, such as "MAC" or "K8S_*".
+	AllowedCNIArgs []string
+}
+
+// consent states what the node allows, for the scheduler and for its own runners.
+func (c Config) consent() consent.Attributes {
+	r := c.Restrictions
+	policy := consent.Policy{
+		AllowedDrivers: r.AllowedDrivers, DeniedDrivers: r.DeniedDrivers, CNIArgs: r.AllowedCNIArgs,
+		DeniedUsers: withOtherNames(orDefault(r.DeniedUsers, "root")), CheckedDrivers: orDefault(r.CheckedDrivers, execspec.Exec),
+		ExecCaps: orDefault(c.Exec.AllowCaps, execspec.DefaultCapabilities()...), ExecHostModes: slices.Clone(c.Exec.AllowHostModes),
+	}
+	for kind, mode := range map[string]string{"pid": c.Exec.PIDMode, "ipc": c.Exec.IPCMode} {
+		if mode == execspec.ModeHost {
+			policy.ExecHostModes = append(policy.ExecHostModes, kind)
+		}
+	}
+	if c.Docker != nil {
+		policy.Docker = c.Docker.withDefaults()
+	}
+	return policy.Attributes()
+}
+
+// orDefault keeps a list that is set, even to nothing.
+func orDefault(list []string, usual ...string) []string {
+	if list == nil {
+		return usual
+	}
+	return list
+}
+
+// withOtherNames adds each user's number, or name.
+func withOtherNames(users []string) []string {
+	all := slices.Clone(users)
+	for _, name := range users {
+		if account, err := allocdir.LookupUser(name); err == nil {
+			all = append(all, account.Username, account.Uid)
+		}
+	}
+	return all
+}
+
+// reportConsent must follow the drivers' first reports, so that it outranks them.
+func (c *Client) reportConsent() {
+	layer := fingerprint.Layer{Attributes: c.consent, Drivers: map[string]structs.DriverInfo{}}
+	for _, name := range []string{rawexec.Name, isolated.Name, docker.Name} {
+		if need := c.consent.Refusal(consent.DriverNeeds(name)); need != nil {
+			layer.Drivers[name] = structs.DriverInfo{HealthDescription: "disabled: " + need.Setting.Remedy()}
+		}
+	}
+	c.watcher.Report("consent", layer)
+}

@@ -1,0 +1,25 @@
+package runner
+
+import (
+	"slices"
+
+	"github.com/berth-scheduler/berth/client/internal/allocdir"
+	"github.com/berth-scheduler/berth/client/internal/driver"
+	"github.com/berth-scheduler/berth/internal/consent"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// checkConsent repeats the scheduler's check: references have their values now, and the node's settings may have changed.
+func (r *Runner) checkConsent(spec *structs.Task, described *driver.Task) error {
+	task := consent.TaskOf(spec, r.id)
+	task.User, task.Config = described.User, described.Config
+	if task.User != "" && r.view(spec) != allocdir.InImage {
+		if account, err := allocdir.LookupUser(task.User); err == nil {
+			task.UID = account.Uid // a user can have several names
+		}
+	}
+	if need := r.host.Consent.Refusal(slices.Concat(consent.DriverNeeds(spec.Driver), task.Needs())); need != nil {
+		return driver.Permanent(need)
+	}
+	return nil
+}

@@ -1,0 +1,23 @@
+package runnable
+
+import (
+	"fmt"
+
+	"github.com/berth-scheduler/berth/internal/consent"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// consents names what nodes once gave to any job, so that its author learns of the key before an upgrade stalls it.
+func (r *review) consents(group *structs.TaskGroup) {
+	mention := func(field any, needs []consent.Need) {
+		for _, need := range needs {
+			if need.New {
+				r.warn(field, fmt.Sprintf("%s needs a node that allows it: %s", need.What, need.Setting.Remedy()))
+			}
+		}
+	}
+	mention(group, consent.NetworkNeeds(group))
+	for _, task := range group.Tasks {
+		mention(&task.Config, consent.Foresee(r.job, group, task).Needs(nil))
+	}
+}

@@ -1,0 +1,51 @@
+package place
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/berth-scheduler/berth/internal/consent"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+	"github.com/berth-scheduler/berth/scheduler/internal/match"
+)
+
+// taskForecast is what one task will ask of its node.
+type taskForecast struct {
+	name string
+	*consent.Forecast
+}
+
+func (t taskForecast) check() check {
+	asker := fmt.Sprintf("task %q", t.name)
+	if len(t.NodeReferences) == 0 {
+		return consentCheck(asker, t.Needs(nil))
+	}
+	made := consentCheckBy(asker, func(node *structs.Node) []consent.Need {
+		return t.Needs(func(reference string) (string, bool) { return match.Value(node, reference) })
+	})
+	made.unique = slices.ContainsFunc(t.NodeReferences, match.Unique)
+	return made
+}
+
+func consentCheck(asker string, needs []consent.Need) check {
+	return consentCheckBy(asker, func(*structs.Node) []consent.Need { return needs })
+}
+
+// consentCheckBy is not the job's choice of nodes, so what runs stays when a node withdraws its consent.
+func consentCheckBy(asker string, needsOn func(*structs.Node) []consent.Need) check {
+	refusal := func(node *structs.Node) *consent.Need {
+		return consent.Attributes(node.Attributes).Refusal(needsOn(node))
+	}
+	return check{
+		cause:  cause{reason: structs.ReasonNodeForbids},
+		passes: func(e *entry) bool { return refusal(e.node) == nil },
+		explain: func(node *structs.Node) cause {
+			need := refusal(node)
+			return cause{reason: structs.ReasonNodeForbids, subject: string(need.Setting), detail: asker + ": " + need.What}
+		},
+	}
+}
+
+func (c cause) consentWords() (message, remedy string) {
+	return fmt.Sprintf("%s is not allowed by the node's %s", c.detail, c.subject), consent.Setting(c.subject).Remedy() + ", or change the job"
+}
