@@ -49,7 +49,7 @@ func (s *session) parseJobFile(path string) (*jobspec.File, error) {
 		return nil, err
 	}
 	// Beside -t, -json is about the output.
-	return jobspec.Parse(jobspec.Input{
+	return jobspec.Parse(s.cmd.Context(), jobspec.Input{
 		Filename: name, Source: text, Vars: s.listFlag("var"), VarFiles: s.listFlag("var-file"), Env: os.Environ(),
 		AllowFS: true, JSON: s.is("json") && s.cmd.Flags().Lookup("t") == nil, Strict: s.is("hcl2-strict"),
 	})

@@ -15,7 +15,7 @@ import (
 // block parses a config block, and sends it through JSON as a job's journey does.
 func block(t *testing.T, text string) (config map[string]any) {
 	t.Helper()
-	file, err := jobspec.Parse(jobspec.Input{Source: []byte("job \"j\" {\ntask \"t\" {\ndriver = \"docker\"\nconfig {\n" + text + "\n}\n}\n}")})
+	file, err := jobspec.Parse(t.Context(), jobspec.Input{Source: []byte("job \"j\" {\ntask \"t\" {\ndriver = \"docker\"\nconfig {\n" + text + "\n}\n}\n}")})
 	must.NoError(t, err)
 	encoded, err := json.Marshal(file.Job.TaskGroups[0].Tasks[0].Config)
 	must.NoError(t, err)

@@ -1,8 +1,11 @@
 package httpapi
 
 import (
+	"errors"
+
 	"github.com/berth-scheduler/berth/internal/api"
 	"github.com/berth-scheduler/berth/internal/jobspec"
+	"github.com/berth-scheduler/berth/internal/sandbox"
 )
 
 // parseJob reads a job file without access to the agent's files or environment.
@@ -14,11 +17,13 @@ func (h *handler) parseJob(r *request) error {
 	if body.JobHCL == "" {
 		return invalid(`the request has no job file: send {"JobHCL": TEXT}`)
 	}
-	if err := r.compute(); err != nil {
+	if err := r.occupyToRead(r.gates.CostlyReads); err != nil {
 		return err
 	}
-	file, err := jobspec.Parse(jobspec.Input{Filename: "input.hcl", Source: []byte(body.JobHCL), VarContent: body.Variables})
-	if err != nil {
+	file, err := jobspec.Parse(r.Context(), jobspec.Input{Filename: "input.hcl", Source: []byte(body.JobHCL), VarContent: body.Variables})
+	if errors.Is(err, sandbox.ErrInterrupted) {
+		return err
+	} else if err != nil {
 		return invalid("%w", err)
 	}
 	if body.Canonicalize {

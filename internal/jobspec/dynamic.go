@@ -24,10 +24,6 @@ func (p *parser) children(b block) (list []block) {
 			list = append(list, block{inner.Type, inner.Labels, inner.Body, b.scope, inner.TypeRange})
 		}
 	}
-	if len(list) > 0 && !p.budget.spend(blockCost*len(list)) {
-		p.reportTooLarge(b.at)
-		return nil
-	}
 	return list
 }
 

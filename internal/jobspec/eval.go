@@ -2,6 +2,7 @@ package jobspec
 
 import (
 	"bytes"
+	"fmt"
 	"maps"
 	"slices"
 
@@ -15,13 +16,9 @@ func (p *parser) eval(expr hclsyntax.Expression, scope *hcl.EvalContext) (cty.Va
 	if !p.prepared[expr] {
 		p.prepared[expr] = true
 		p.keepRuntimeReferences(expr, scope)
-		p.budget.meterRepeats(expr)
 	}
+	p.enter(expr.Range())
 	value, diags := expr.Value(scope)
-	if p.budget < 0 {
-		p.reportTooLarge(expr.Range())
-		return cty.NilVal, false
-	}
 	if diags.HasErrors() && p.explainReferences(expr) {
 		return cty.NilVal, false
 	}
@@ -30,7 +27,7 @@ func (p *parser) eval(expr hclsyntax.Expression, scope *hcl.EvalContext) (cty.Va
 			p.problems.addDiagnostics(hcl.Diagnostics{diag}, expr.Range())
 		}
 	}
-	if diags.HasErrors() || !p.afford(value, expr.Range()) {
+	if diags.HasErrors() {
 		return cty.NilVal, false
 	}
 	if !value.IsWhollyKnown() {
@@ -39,6 +36,9 @@ func (p *parser) eval(expr hclsyntax.Expression, scope *hcl.EvalContext) (cty.Va
 	}
 	return value, true
 }
+
+// enter notes where a file is, in case that is where it passes a limit.
+func (p *parser) enter(at hcl.Range) { p.mark(fmt.Sprintf("%s:%d", at.Filename, at.Start.Line)) }
 
 // explain reports, in better words than HCL's, an unknown function.
 func (p *parser) explain(diag *hcl.Diagnostic) bool {

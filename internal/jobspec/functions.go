@@ -2,6 +2,7 @@ package jobspec
 
 import (
 	"errors"
+	"maps"
 
 	"github.com/hashicorp/go-cty-funcs/cidr"
 	"github.com/hashicorp/go-cty-funcs/crypto"
@@ -59,14 +60,12 @@ var fileFunctions = map[string]function.Function{
 	"pathexpand": filesystem.PathExpandFunc,
 }
 
-func functions(allowFS bool, b *budget) map[string]function.Function {
+func functions(allowFS bool) map[string]function.Function {
 	all := map[string]function.Function{"can": tryfunc.CanFunc, "try": tryfunc.TryFunc, "convert": typeexpr.ConvertFunc}
-	for name, f := range pureFunctions {
-		all[name] = b.charging(name, f)
-	}
+	maps.Copy(all, pureFunctions)
 	for name, f := range fileFunctions {
 		if all[name] = noFilesFunc; allowFS {
-			all[name] = b.charging(name, f)
+			all[name] = f
 		}
 	}
 	return all

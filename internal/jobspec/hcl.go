@@ -17,18 +17,17 @@ type parser struct {
 	sources  map[string][]byte // by file name
 	root     *hcl.EvalContext
 	prepared map[hclsyntax.Expression]bool
-	budget   budget
-	tooLarge bool
+	mark     func(string)
 }
 
-func parseHCL(file *File, in Input, source []byte) error {
+func parseHCL(file *File, in Input, source []byte, mark func(string)) error {
 	p := &parser{
-		file: file, in: in, budget: maxExpansion,
+		file: file, in: in, mark: mark,
 		sources: map[string][]byte{}, prepared: map[hclsyntax.Expression]bool{},
 	}
 	p.root = &hcl.EvalContext{
 		Variables: map[string]cty.Value{"var": cty.EmptyObjectVal, "local": cty.EmptyObjectVal},
-		Functions: functions(in.AllowFS, &p.budget),
+		Functions: functions(in.AllowFS),
 	}
 	body := p.parseBody(in.Filename, source)
 	if body == nil {

@@ -3,7 +3,6 @@ package jobspec
 
 import (
 	"bytes"
-	"cmp"
 	"fmt"
 	"regexp"
 
@@ -35,11 +34,10 @@ type File struct {
 	warnings []string
 }
 
-// Parse reads a job file. Its error has one line, FILE:LINE: cause, for each mistake.
-func Parse(in Input) (file *File, err error) {
-	in.Filename = cmp.Or(in.Filename, "input.hcl")
+// parseHere tells mark the FILE:LINE of each expression before it evaluates that.
+func parseHere(in Input, mark func(string)) (file *File, err error) {
 	defer func() {
-		// The expression libraries panic on some values, and a server parses for its callers.
+		// The expression libraries panic on some values.
 		if cause := recover(); cause != nil {
 			file, err = nil, fmt.Errorf("%s: an expression cannot be evaluated: %v", in.Filename, cause)
 		}
@@ -58,7 +56,7 @@ func Parse(in Input) (file *File, err error) {
 		file.Submission.Format = "json"
 		err = parseJSON(file, in, source)
 	} else {
-		err = parseHCL(file, in, source)
+		err = parseHCL(file, in, source, mark)
 	}
 	if err != nil {
 		return nil, err

@@ -1,12 +1,15 @@
 package jobspec
 
 import (
+	"context"
 	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/shoenig/test/must"
 
@@ -33,7 +36,7 @@ job "web" {
 func parse(t *testing.T, in Input, text string) *File {
 	t.Helper()
 	in.Filename, in.Source = "j.hcl", []byte(text)
-	file, err := Parse(in)
+	file, err := Parse(t.Context(), in)
 	must.NoError(t, err)
 	return file
 }
@@ -42,7 +45,7 @@ func firstTask(file *File) *structs.Task { return file.Job.TaskGroups[0].Tasks[0
 
 func check(in Input, text string) error {
 	in.Filename, in.Source = "j.hcl", []byte(text)
-	file, err := Parse(in)
+	file, err := Parse(context.Background(), in)
 	if err == nil {
 		_, err = file.Check()
 	}
@@ -136,9 +139,6 @@ func TestTaskUnderJob(t *testing.T) {
 	must.EqJSON(t, `{"labels": [{"a": 1}], "mount": [{"m": [{"readonly": true}]}]}`, string(config))
 }
 
-// large has a text of a million spaces, and a list of 20,000 texts.
-const large = `locals { big = { text = format("%999999s", ""), list = split("", format("%20000s", "")) } }`
-
 var mistakes = []struct {
 	text string
 	line int
@@ -171,28 +171,9 @@ var mistakes = []struct {
 	{source("", "", "", `vault {}`), 7, `the "vault" block`},
 	{source("", `task "other" {}`, "", ""), 3, "names no driver"},
 
-	// Too much to expand.
+	// Too much to parse.
 	{source("", "region = "+strings.Repeat("(", 1000), "", ""), 3, "too complex"},
 	{source("", "region = "+strings.Repeat("!", 200_000)+"true", "", ""), 3, "too complex"},
-	{source(`locals { r = range(100) }`, `meta = [for a in local.r : [for b in local.r : indent(100000, "a\nb")]]`, "", ""), 3, "expands"},
-	{source(large, `region = [for a in local.big.list : [for b in local.big.list : b if false]]`, "", ""), 3, "expands"},
-	{source(large, `region = [for a in [local.big] : `+strings.Repeat("[for a in [[a, a]] : ", 40)+"1"+strings.Repeat("]", 41), "", ""), 3, "expands"},
-	{source("", `region = indent(1e12, "a\nb")`, "", ""), 3, "expands"},
-	{source(large, `region = join(local.big.text, local.big.list)`, "", ""), 3, "expands"},
-	{source("", `region = regex_replace("a", "`+strings.Repeat("(a?)", 3000)+`", "")`, "", ""), 3, "expands"},
-	{source(large, `region = regex_replace(local.big.text, "", local.big.text)`, "", ""), 3, "expands"},
-	{source(large, `region = format(join("", [for n in local.big.list : "%[1]s"]), local.big.text)`, "", ""), 3, "expands"},
-	{source(large, `region = format(join("", [for n in local.big.list : "%999999[1]s"]), "")`, "", ""), 3, "expands"},
-	{source(large, `region = formatlist("%s%s", local.big.text, local.big.list)`, "", ""), 3, "expands"},
-	{source(large, `region = jsonencode([`+strings.Repeat("local.big.text,", 20_000)+`])`, "", ""), 3, "expands"},
-	{source(large, `region = "`+strings.Repeat("${local.big.text}", 20_000)+`"`, "", ""), 3, "expands"},
-	{source(large, `region = split("", "${local.big.text}${local.big.text}")`, "", ""), 3, "expands"},
-	{source(large, `region = [for n in local.big.list : length([local.big.text])]`, "", ""), 3, "expands"},
-	{source(large, `region = distinct(local.big.list)`, "", ""), 3, "expands"},
-	{source(large, `region = jsondecode(replace(local.big.text, " ", "["))`, "", ""), 3, "expands"},
-	{source("", `region = jsondecode("1e999999999")`, "", ""), 3, "expands"},
-	{source("", `region = yamldecode(join("\n", concat(["a0: &a0 [x]"], [for n in range(40) : format("a%[1]d: &a%[1]d [*a%[2]d, *a%[2]d]", n + 1, n)])))`, "", ""), 3, "expands"},
-	{source("", `region = bcrypt("a", 16)`, "", ""), 3, "expands"},
 
 	{"{\n\"Job\": {\n\"Datacenter\": []}}", 3, `did you mean "Datacenters"?`},
 	{"{\n\"ID\": \"a\",\n\"group\": []}", 3, `"TaskGroups"`},
@@ -215,6 +196,31 @@ func TestMistakes(t *testing.T) {
 	}
 }
 
+func TestRunawayFilesAreRefused(t *testing.T) {
+	usual := evaluations.Limits
+	t.Cleanup(func() { evaluations.Limits = usual })
+	evaluations.Memory, evaluations.Output, evaluations.CPU = 128<<20, 1<<20, time.Second
+	t.Chdir(t.TempDir())
+	must.NoError(t, os.WriteFile("huge", nil, 0o600))
+	must.NoError(t, os.Truncate("huge", 2<<30))
+	for expression, want := range map[string]string{
+		`file("huge")`:         "j.hcl:3: the job file needs more than 128 MiB of memory",
+		`indent(1e12, "a\nb")`: "j.hcl:3: the job file needs more than 128 MiB of memory",
+		`bcrypt("a", 31)`:      "j.hcl:3: the job file computes for more than 1s",
+		`indent(2e6, "a\nb")`:  "j.hcl: the job file makes more than 1 MiB",
+	} {
+		must.ErrorContains(t, check(Input{AllowFS: true}, source("", "region = "+expression, "", "")), want)
+	}
+}
+
+func TestAJobLeavesTheSandboxUnchanged(t *testing.T) {
+	text := source("", "datacenters = []", "count = 0\nmeta {}", "")
+	text = strings.Replace(text, `command = "true"`, `all = [9007199254740993, 0.5, { a = [] }, "<"]`, 1)
+	want, err := parseHere(Input{Filename: "j.hcl", Source: []byte(text)}, func(string) {})
+	must.NoError(t, err)
+	must.True(t, reflect.DeepEqual(want, parse(t, Input{}, text)))
+}
+
 func TestOrdinaryUseOfCostlyFunctions(t *testing.T) {
 	for expression, want := range map[string]string{
 		`join(",", distinct(split(" ", "a b a")))`:                    "a,b",
@@ -230,7 +236,7 @@ func TestOrdinaryUseOfCostlyFunctions(t *testing.T) {
 	}
 }
 
-func TestALoopDoesNotPayAgainForALocal(t *testing.T) {
+func TestLoopsOverALargeLocal(t *testing.T) {
 	const services = `locals { all = { for n in range(200) : "s${n}" => { port = n, config = format("%4000s", "") } } }`
 	const peers = `region = length([for own in local.all : [for name, other in local.all : name if other.port == own.port + 1]])`
 	must.Eq(t, "200", parse(t, Input{}, source(services, peers, "", "")).Job.Region)
@@ -268,7 +274,7 @@ func TestCheckLeavesTheJobAlone(t *testing.T) {
 
 func FuzzParse(f *testing.F) {
 	for _, c := range mistakes {
-		if c.want != "expands" && c.want != "too complex" {
+		if c.want != "too complex" {
 			f.Add(c.text)
 		}
 	}

@@ -129,9 +129,7 @@ func (p *parser) assign(name string, v *variable, value cty.Value, at hcl.Range)
 		p.problems.addf(at, "the variable %q is of type %s, and this value is not: %v", name, typeexpr.TypeString(v.kind), err)
 		return
 	}
-	if p.afford(value, at) {
-		v.value, v.isSet = value, true
-	}
+	v.value, v.isSet = value, true
 }
 
 // assignText takes a value from a flag or the environment, which origin names.
@@ -149,7 +147,7 @@ func (p *parser) assignText(name string, v *variable, text, origin string) {
 
 // assignLiteral evaluates without variables, so that a string without its quotes is an error.
 func (p *parser) assignLiteral(name string, v *variable, expr hclsyntax.Expression) {
-	p.budget.meterRepeats(expr)
+	p.enter(expr.Range())
 	value, diags := expr.Value(&hcl.EvalContext{Functions: p.root.Functions})
 	if p.problems.addDiagnostics(diags, expr.Range()); !diags.HasErrors() {
 		p.assign(name, v, value, expr.Range())

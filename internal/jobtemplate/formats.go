@@ -65,22 +65,11 @@ func document(unmarshal func([]byte, any) error) func(string) (any, error) {
 	}
 }
 
-// boundedText stops a document that is far larger than its value: YAML
-// indents each line of a text, and TOML repeats a key for each table below it.
-type boundedText struct{ written strings.Builder }
-
-func (b *boundedText) Write(text []byte) (int, error) {
-	if b.written.Len()+len(text) > maxWeight {
-		return 0, errTooHeavy
-	}
-	return b.written.Write(text)
-}
-
 func writer(encode func(io.Writer, any) error) func(any) (string, error) {
 	return func(value any) (string, error) {
-		var text boundedText
+		var text strings.Builder
 		err := encode(&text, value)
-		return strings.TrimSpace(text.written.String()), err
+		return strings.TrimSpace(text.String()), err
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"maps"
 	"os"
+	"path"
 	"text/template"
 )
 
@@ -21,15 +22,24 @@ func (r *rendering) functions() template.FuncMap {
 		"scratch":         func() scratch { return r.scratch },
 		// Sprig's own would read the agent's environment.
 		"sprig_env":       r.env,
-		"sprig_expandenv": r.expandEnv,
+		"sprig_expandenv": func(text string) string { return os.Expand(text, r.env) },
 	}
-	for _, more := range []template.FuncMap{builtins, textFunctions, formatFunctions, collectionFunctions, mathFunctions, sprigFunctions()} {
+	for _, more := range []template.FuncMap{textFunctions, formatFunctions, collectionFunctions, mathFunctions, sprigFunctions()} {
 		maps.Copy(functions, more)
 	}
-	for name, function := range functions {
-		functions[name] = r.meter(name, function)
-	}
 	return functions
+}
+
+func deny(functions template.FuncMap, patterns []string) {
+	for _, pattern := range patterns {
+		for name := range functions {
+			if denied, _ := path.Match(pattern, name); denied { // The agent's configuration has no bad pattern.
+				functions[name] = func(...any) (string, error) {
+					return "", errors.New("this node denies the function, by function_denylist in the client's template block")
+				}
+			}
+		}
+	}
 }
 
 func (r *rendering) lookupEnv(name string) (string, bool) {
@@ -45,22 +55,6 @@ func (r *rendering) envOrDefault(name, fallback string) string {
 		return value
 	}
 	return fallback
-}
-
-func (r *rendering) expandEnv(text string) (string, error) {
-	size := 0
-	expanded := os.Expand(text, func(name string) string {
-		if size > maxWeight {
-			return ""
-		}
-		value := r.env(name)
-		size += len(value)
-		return value
-	})
-	if size > maxWeight {
-		return "", errTooHeavy
-	}
-	return expanded, nil
 }
 
 func (r *rendering) mustEnv(name string) (string, error) {

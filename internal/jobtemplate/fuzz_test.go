@@ -1,16 +1,19 @@
 package jobtemplate
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
 	"testing"
-	"text/template"
 	"time"
 
 	"github.com/shoenig/test/must"
+
+	"github.com/berth-scheduler/berth/internal/sandbox"
 )
 
 func FuzzRender(f *testing.F) {
@@ -32,7 +35,7 @@ func FuzzRender(f *testing.F) {
 		defer cancel()
 		result, err := tmpl.Render(ctx, cluster)
 		switch {
-		case ctx.Err() != nil:
+		case ctx.Err() != nil, errors.As(err, new(*sandbox.LimitError)):
 		case refusal != nil:
 			must.EqError(t, err, refusal.Error())
 		case err != nil:
@@ -42,34 +45,9 @@ func FuzzRender(f *testing.F) {
 			must.SliceEmpty(t, result.Content)
 		default:
 			must.LessEq(t, MaxSize, len(result.Content))
-			if tmpl.actions() == 0 {
+			if !strings.Contains(text, cmp.Or(left, "{{")) {
 				must.Eq(t, text, string(result.Content))
 			}
 		}
 	})
-}
-
-func TestEqualAgreesWithTheBuiltin(t *testing.T) {
-	values := []any{
-		nil, 1, int64(1), uint8(1), -1, uint64(1<<64 - 1), 1.0, float32(1), 1i, "1", "", true, false, unixNanos(1),
-		item{}, item{Key: "a"}, variableMeta{}, &variable{}, (*variable)(nil), []any{}, []any(nil), map[string]any{},
-	}
-	const text = `{{eq .A .B}} {{ne .A .B}} {{eq .A nil .absent .B}} {{.B | eq .A}}`
-	run := func(functions template.FuncMap, a, b any) (string, error) {
-		var out strings.Builder
-		err := template.Must(template.New("").Funcs(functions).Parse(text)).Execute(&out, map[string]any{"A": a, "B": b})
-		return out.String(), err
-	}
-	for _, a := range values {
-		for _, b := range values {
-			got, err := run(new(rendering).guardFunctions(), a, b)
-			if want, refused := run(nil, a, b); refused == nil {
-				must.NoError(t, err)
-				must.Eq(t, want, got, must.Sprintf("%#v and %#v", a, b))
-			} else if err == nil {
-				// Nil is unequal to anything else, whatever its type.
-				must.StrContains(t, fmt.Sprintf("%#v %#v", a, b), "nil")
-			}
-		}
-	}
 }

@@ -1,11 +1,10 @@
 // Package jobtemplate is the language of a job's template blocks: Go's
-// text/template with the function names of consul-template. It does no I/O of
-// its own, so that a job can be checked wherever it is submitted.
+// text/template with the function names of consul-template. A template runs in a
+// sandbox and reads only through its Source, so no function needs to mind its cost.
 package jobtemplate
 
 import (
 	"bytes"
-	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -26,6 +25,10 @@ type Template struct {
 	Text                  string
 	LeftDelim, RightDelim string
 	ErrorOnMissingKey     bool
+	// Namespace is that of its job.
+	Namespace string
+	// Denied lists the functions that fail when called, by name or by a pattern such as sprig_*.
+	Denied []string
 }
 
 // Source is the world as one task sees it.
@@ -54,19 +57,13 @@ type Result struct {
 	Inputs string
 }
 
-// Check reports a template that does not parse, or calls a function that Berth lacks.
-func (t Template) Check() error {
+func (t Template) check() error {
 	_, err := t.parse(&rendering{})
 	return err
 }
 
-// Render runs the template until it ends or ctx does. Its errors quote no variable's value.
-func (t Template) Render(ctx context.Context, source Source) (Result, error) {
-	return detach(ctx, source, func(source Source) (Result, error) { return t.render(ctx, source) })
-}
-
-func (t Template) render(ctx context.Context, source Source) (Result, error) {
-	r := &rendering{ctx: ctx, source: source, inputs: sha256.New(), scratch: scratch{}, secrets: map[string]bool{}}
+func (t Template) render(source Source) (Result, error) {
+	r := &rendering{source: source, inputs: sha256.New(), scratch: scratch{}, secrets: map[string]bool{}}
 	r.note([]byte(t.Text))
 	var err error
 	if r.parsed, err = t.parse(r); err != nil {
@@ -84,45 +81,31 @@ func (t Template) render(ctx context.Context, source Source) (Result, error) {
 }
 
 func (t Template) parse(r *rendering) (*template.Template, error) {
-	if t.actions() > maxActions {
-		return nil, errTooManyActions
-	}
 	missingKey := "missingkey=zero"
 	if t.ErrorOnMissingKey {
 		missingKey = "missingkey=error"
 	}
 	functions := r.functions()
+	deny(functions, t.Denied)
 	parsed, err := template.New(t.Name).Delims(t.LeftDelim, t.RightDelim).Option(missingKey).Funcs(functions).Parse(t.Text)
 	if err != nil {
 		return nil, explainParseError(strings.TrimPrefix(err.Error(), "template: "+t.Name+":"), functions)
 	}
-	for _, defined := range parsed.Templates() {
-		if err := guard(defined.Root, 0); err != nil {
-			return nil, err
-		}
-	}
-	return parsed.Funcs(r.guardFunctions()), nil
+	return parsed, nil
 }
 
 // rendering is the state of one run of a template.
 type rendering struct {
-	ctx     context.Context
 	source  Source
 	parsed  *template.Template
 	scratch scratch
-	depth   int // of the templates that are running
-	made    int // bytes, by functions and as output
 	inputs  hash.Hash
 	missing []string
 	secrets map[string]bool
 }
 
 func (r *rendering) execute(name string, data any) ([]byte, error) {
-	defer r.leave()
-	if _, err := r.enter(); err != nil {
-		return nil, err
-	}
-	out := output{rendering: r}
+	var out output
 	err := r.parsed.ExecuteTemplate(&out, name, data)
 	return out.content.Bytes(), err
 }
@@ -151,21 +134,11 @@ func (r *rendering) redact(message string) string {
 
 var errTooLarge = fmt.Errorf("the output is larger than %d MiB", MaxSize>>20)
 
-type output struct {
-	rendering *rendering
-	content   bytes.Buffer
-}
+type output struct{ content bytes.Buffer }
 
 func (o *output) Write(text []byte) (int, error) {
-	if err := context.Cause(o.rendering.ctx); err != nil {
-		return 0, err
-	}
 	if o.content.Len()+len(text) > MaxSize {
 		return 0, errTooLarge
-	}
-	// Each template that runs within another has an output of its own.
-	if err := o.rendering.charge(len(text)); err != nil {
-		return 0, err
 	}
 	return o.content.Write(text)
 }

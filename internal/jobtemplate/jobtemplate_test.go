@@ -133,16 +133,11 @@ func TestCheckNamesTheAlternative(t *testing.T) {
 
 func TestMistakesEndInErrors(t *testing.T) {
 	for text, want := range map[string]string{
-		`{{mustEnv "EMPTY"}}`:                                            "EMPTY is empty",
-		`{{(nomadVar "db").pass.Value | parseInt}}`:                      `parsing "<redacted>"`,
-		`{{1 | divide 0}}`:                                               "divide by zero",
-		`{{service "api|fine"}}`:                                         "not a status",
-		`{{sprig_repeat 1000000000000 "a"}}`:                             "larger than 16 MiB",
-		`{{sprig_until 1000000000000}}`:                                  "more than",
-		`{{range loop 100}}{{sprig_repeat 1000000 "a"}}{{end}}`:          "larger than 16 MiB",
-		`{{define "x"}}{{executeTemplate "x"}}{{end}}{{template "x"}}`:   "nested more than",
-		`{{$d := sprig_dict}}{{sprig_set $d "a" (sprig_list $d)}}`:       "cannot hold itself",
-		`{{scratch.MapSet "m" "a" 1}}{{scratch.MapSet "m" "b" scratch}}`: "cannot hold itself",
+		`{{mustEnv "EMPTY"}}`:                                   "EMPTY is empty",
+		`{{(nomadVar "db").pass.Value | parseInt}}`:             `parsing "<redacted>"`,
+		`{{1 | divide 0}}`:                                      "divide by zero",
+		`{{service "api|fine"}}`:                                "not a status",
+		`{{range loop 100}}{{sprig_repeat 1000000 "a"}}{{end}}`: "larger than 16 MiB",
 	} {
 		_, err := render(t, text)
 		must.ErrorContains(t, err, want, must.Sprint(text))

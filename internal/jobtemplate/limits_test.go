@@ -1,76 +1,32 @@
 package jobtemplate
 
 import (
-	"context"
+	"fmt"
 	"strings"
 	"testing"
 
 	"github.com/shoenig/test/must"
-
-	"github.com/berth-scheduler/berth/internal/pattern"
 )
 
-func TestValuesAreBounded(t *testing.T) {
-	const (
-		big     = `{{$s := sprig_repeat 20000 "a"}}`
-		doubled = `{{$l := sprig_list (sprig_repeat 100000 "a")}}{{range 20}}{{$l = sprig_append $l $l}}{{end}}`
-	)
-	for _, text := range []string{
-		`{{$s := "a"}}{{range 28}}{{$s = print $s $s}}{{end}}`,
-		big + `{{replaceAll "a" $s $s}}`,
-		big + `{{sprig_replace "" $s $s}}`,
-		big + `{{regexReplaceAll "." $s $s}}`,
-		big + `{{sprig_regexReplaceAll ".+" $s (sprig_repeat 20000 "$0")}}`,
-		big + `{{join $s (split "" $s)}}`,
-		big + `{{sprig_join $s (sprig_until 20000)}}`,
-		big + `{{printf (sprig_repeat 20000 "%[1]s") $s}}`,
-		`{{printf "%999999d" (sprig_until 400)}}`,
-		`{{sprig_repeat 2000000 "a" | sprig_split ""}}`,
-		`{{sprig_repeat 2000000 "{}," | printf "[%s{}]" | parseJSON}}`,
-		`{{sprig_dict (sprig_repeat 1000 "a/") 1 | explodeMap}}`,
-		`{{$l := 1}}{{range 200}}{{$l = sprig_list $l}}{{end}}`,
-		`{{$d := sprig_dict}}{{range $i := 200}}{{$_ := sprig_set $d (print $i) sprig_dict}}{{end}}{{sprig_dict (sprig_repeat 1000000 "a") $d | toTOML}}`,
-		`{{byMeta (sprig_repeat 1000000 "shard,") (service "api")}}`,
-		doubled + `{{$l}}`,
-		doubled + `{{toJSON $l}}`,
-		doubled + `{{scratch.Set "l" $l}}`,
+func TestRunawayTemplatesFail(t *testing.T) {
+	for text, want := range map[string]string{
+		`{{$s := "x"}}{{range loop 60}}{{$s = print $s $s}}{{end}}`:          "needs more than 256 MiB of memory",
+		`{{sprig_repeat 1000000000000 "a"}}`:                                 "needs more than 256 MiB of memory",
+		`{{define "x"}}{{executeTemplate "x"}}{{end}}{{template "x"}}`:       "nested too deeply",
+		`{{$d := sprig_dict}}{{sprig_set $d "a" (sprig_list $d)}}`:           "nested too deeply",
+		`{{range $i := 99}}{{env (sprig_repeat 1000000 (print $i))}}{{end}}`: "makes more than 20 MiB",
+		`{{range 9000000000000000000}}{{end}}`:                               "computes for more than 2s",
 	} {
 		_, err := render(t, text)
-		must.ErrorContains(t, err, errTooHeavy.Error(), must.Sprint(text))
-	}
-	_, err := render(t, `{{$s := sprig_repeat 16000000 "a"}}{{range 40}}{{$kept := sprig_toString $s}}{{end}}`)
-	must.ErrorContains(t, err, errOverBudget.Error())
-	_, err = render(t, `{{sockaddr "1}}{{2"}}`)
-	must.ErrorContains(t, err, "only the functions of go-sockaddr")
-}
-
-func TestSmallTemplatesCannotMultiplyMemory(t *testing.T) {
-	source := world{"env LARGE": strings.Repeat("a", 1<<20)}
-	for text, want := range map[string]string{
-		`{{$l := sprig_list (env "LARGE")}}{{range 20}}{{$l = sprig_append $l $l}}{{end}}{{eq $l $l}}`: "non-comparable type",
-		`{{sprig_repeat 100000 "$LARGE" | sprig_expandenv}}`:                                           errTooHeavy.Error(),
-		`{{regexReplaceAll (sprig_repeat 30000 "(a?)") "$1" "a"}}`:                                     pattern.ErrTooLarge.Error(),
-		`{{sprig_mustRegexMatch (sprig_repeat 3000 "a{1000}") "a"}}`:                                   pattern.ErrTooLarge.Error(),
-		`{{sockaddr "join 1 (join 1 (join 1 1 .) .) ."}}`:                                              "at most two joins",
-	} {
-		_, err := Template{Name: "t", Text: text}.Render(t.Context(), source)
 		must.ErrorContains(t, err, want, must.Sprint(text))
 	}
 }
 
-func TestMethodsAndOutputAreCharged(t *testing.T) {
-	for _, text := range []string{`{{$_ := sprig_now.Format "x"}}`, `{{$t := sprig_now}}{{if ("x" | $t.Format)}}{{end}}`, `x`} {
-		made := func(text string) int {
-			r := &rendering{ctx: t.Context()}
-			var err error
-			r.parsed, err = Template{Name: "t", Text: text}.parse(r)
-			must.NoError(t, err)
-			_, err = r.execute("t", nil)
-			must.NoError(t, err)
-			return r.made
-		}
-		must.Eq(t, 999, made(strings.ReplaceAll(text, "x", strings.Repeat("x", 1000)))-made(text), must.Sprint(text))
-	}
+func TestLongTextsAreCheckedInASandbox(t *testing.T) {
+	must.ErrorContains(t, Template{Name: "t", Text: strings.Repeat("{{if 1}}", 1<<20)}.Check(), "nested too deeply")
+	long := strings.Repeat("{{1}}", shortText)
+	must.NoError(t, Template{Name: "t", Text: long}.Check())
+	must.ErrorContains(t, Template{Name: "t", Text: long + "{{secret}}"}.Check(), "needs Vault")
 }
 
 func TestLargeHonestTemplatesRender(t *testing.T) {
@@ -79,31 +35,31 @@ func TestLargeHonestTemplatesRender(t *testing.T) {
 		`{{len (sprig_join "," $l)}} {{len $d}} {{$d.absent}} {{(nomadVar "db").user}}`)
 	must.NoError(t, err)
 	must.Eq(t, "29999 2000 <no value> app", string(result.Content))
+
+	result, err = Template{Name: "t", Text: `{{file "large" | toUpper}}`}.Render(t.Context(), world{"file large": strings.Repeat("a", MaxSize)})
+	must.NoError(t, err)
+	must.Eq(t, MaxSize, len(result.Content))
 }
 
-func TestNestingIsBounded(t *testing.T) {
-	for text, want := range map[string]error{
-		strings.Repeat("{{if 1}}", 300) + strings.Repeat("{{end}}", 300):        errTooNested,
-		"{{" + strings.Repeat("(", 300) + "1" + strings.Repeat(")", 300) + "}}": errTooNested,
-		strings.Repeat("{{if 1}}", maxActions+1):                                errTooManyActions,
-	} {
-		must.ErrorIs(t, Template{Name: "t", Text: text}.Check(), want)
+func TestDeniedFunctionsFail(t *testing.T) {
+	for text, denied := range map[string]bool{`{{sprig_upper "a"}}`: true, `{{"a" | file}}`: true, `{{toUpper "a"}}`: false} {
+		_, err := Template{Name: "t", Text: text, Denied: []string{"sprig_*", "file", "plugin"}}.Render(t.Context(), cluster)
+		must.Eq(t, denied, strings.Contains(fmt.Sprint(err), "function_denylist"), must.Sprint(text, err))
 	}
-	_, err := render(t, `{{define "x"}}{{if 1}}{{template "x"}}{{end}}{{end}}{{template "x"}}`)
-	must.ErrorContains(t, err, errTooManyCalls.Error())
 }
 
-func TestSlowFunctionIsLeftBehind(t *testing.T) {
-	ctx, cancel := context.WithCancel(t.Context())
-	release, late := make(chan struct{}), make(chan error)
-	_, err := detach(ctx, cluster, func(source Source) (Result, error) {
-		cancel()
-		<-release
-		_, err := source.File("local/a")
-		late <- err
-		return Result{}, nil
-	})
-	must.ErrorIs(t, err, context.Canceled)
-	close(release)
-	must.ErrorIs(t, <-late, context.Canceled)
+// BenchmarkRender's cold case is a namespace's first rendering, which starts a process.
+func BenchmarkRender(b *testing.B) {
+	for _, name := range []string{"cold", "warm"} {
+		b.Run(name, func(b *testing.B) {
+			template := Template{Name: "t", Text: `{{env "NAME"}} {{(nomadVar "db").user}} {{range service "api"}}{{.Port}}{{end}}`}
+			for i := 0; b.Loop(); i++ {
+				if name == "cold" {
+					template.Namespace = fmt.Sprint(i)
+				}
+				_, err := template.Render(b.Context(), cluster)
+				must.NoError(b, err)
+			}
+		})
+	}
 }

@@ -1,10 +1,8 @@
 package jobtemplate
 
 import (
-	"errors"
 	"fmt"
 	"maps"
-	"reflect"
 	"slices"
 )
 
@@ -18,16 +16,16 @@ func (s scratch) Key(key string) bool {
 
 func (s scratch) Get(key string) any { return s[key] }
 
-func (s scratch) Set(key string, value any) (string, error) { return "", store(s, key, value, true) }
+func (s scratch) Set(key string, value any) string { return store(s, key, value, true) }
 
-func (s scratch) SetX(key string, value any) (string, error) { return "", store(s, key, value, false) }
+func (s scratch) SetX(key string, value any) string { return store(s, key, value, false) }
 
 func (s scratch) MapSet(name, key string, value any) (string, error) {
-	return "", s.storeIn(name, key, value, true)
+	return s.storeIn(name, key, value, true)
 }
 
 func (s scratch) MapSetX(name, key string, value any) (string, error) {
-	return "", s.storeIn(name, key, value, false)
+	return s.storeIn(name, key, value, false)
 }
 
 func (s scratch) MapValues(name string) (values []any) {
@@ -38,48 +36,20 @@ func (s scratch) MapValues(name string) (values []any) {
 	return values
 }
 
-func (s scratch) storeIn(name, key string, value any, replace bool) error {
+func (s scratch) storeIn(name, key string, value any, replace bool) (string, error) {
 	if !s.Key(name) {
 		s[name] = map[string]any{}
 	}
 	named, ok := s[name].(map[string]any)
 	if !ok {
-		return fmt.Errorf("%q is not a map", name)
+		return "", fmt.Errorf("%q is not a map", name)
 	}
-	return store(named, key, value, replace)
+	return store(named, key, value, replace), nil
 }
 
-// store is the only way in which a template changes a map. It refuses a cycle,
-// because printing one would overflow the agent's stack.
-func store(target map[string]any, key string, value any, replace bool) error {
-	if _, err := weigh(reflect.ValueOf(value)); err != nil {
-		return err
-	}
-	if reaches(reflect.ValueOf(value), reflect.ValueOf(target).Pointer(), map[uintptr]bool{}) {
-		return errors.New("a map cannot hold itself")
-	}
+func store(target map[string]any, key string, value any, replace bool) string {
 	if _, set := target[key]; replace || !set {
 		target[key] = value
 	}
-	return nil
-}
-
-func reaches(value reflect.Value, target uintptr, visited map[uintptr]bool) bool {
-	switch value.Kind() {
-	case reflect.Interface:
-		return reaches(value.Elem(), target, visited)
-	case reflect.Map:
-		if value.Pointer() == target || visited[value.Pointer()] {
-			return value.Pointer() == target
-		}
-		visited[value.Pointer()] = true
-		fallthrough
-	case reflect.Slice:
-		for _, element := range value.Seq2() {
-			if reaches(element, target, visited) {
-				return true
-			}
-		}
-	}
-	return false
+	return ""
 }

@@ -48,20 +48,8 @@ var textFunctions = template.FuncMap{
 	"sockaddr":  hostAddress,
 }
 
-// unmetered matches what would make more of sockaddr's argument, which runs as a template of its own.
-var unmetered = regexp.MustCompile(`}}|\b(print|printf|println|html|js|urlquery)\b`)
-
 func hostAddress(args ...string) (string, error) {
-	const longest = 1024
-	pipeline := strings.Join(args, " ")
-	if len(pipeline) > longest || unmetered.MatchString(pipeline) {
-		return "", fmt.Errorf("it takes one pipeline of up to %d bytes, with only the functions of go-sockaddr", longest)
-	}
-	// One join can be another's separator, which multiplies it by the number of addresses.
-	if strings.Count(pipeline, "join") > 2 {
-		return "", errors.New("it takes a pipeline with at most two joins")
-	}
-	return sockaddr.Parse("{{" + pipeline + "}}")
+	return sockaddr.Parse("{{" + strings.Join(args, " ") + "}}")
 }
 
 func split(separator, text string) []string {
@@ -85,9 +73,6 @@ func splitToMap(between, within, text string) map[string]string {
 func indent(width int, text string) (string, error) {
 	if width < 0 {
 		return "", errors.New("the width must not be negative")
-	}
-	if width > MaxSize/(strings.Count(text, "\n")+1) {
-		return "", errTooLarge
 	}
 	var out strings.Builder
 	for line := range strings.Lines(text) {

@@ -27,6 +27,7 @@ func (r *review) files(group *structs.TaskGroup) {
 func (r *review) template(block *structs.Template) {
 	template := jobtemplate.Template{
 		Name: path.Base(block.DestPath), Text: block.EmbeddedTmpl, LeftDelim: block.LeftDelim, RightDelim: block.RightDelim,
+		Namespace: r.job.Namespace,
 	}
 	if err := template.Check(); err != nil {
 		r.refuse(&block.EmbeddedTmpl, err.Error())

@@ -17,27 +17,25 @@ import (
 
 	"github.com/berth-scheduler/berth/client/internal/allocdir"
 	"github.com/berth-scheduler/berth/internal/jobtemplate"
+	"github.com/berth-scheduler/berth/internal/sandbox"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-const (
-	// renderTimeout counts computation only: nothing is waited for while rendering.
-	renderTimeout = 30 * time.Second
-	rewriteGap    = 10 * time.Second
-)
-
-var errTooSlow = fmt.Errorf("rendering took longer than %v", renderTimeout)
+// retryGap is the wait after a failure that is the node's, and not the template's.
+const retryGap = 10 * time.Second
 
 // file is the progress of one template.
 type file struct {
 	spec     *structs.Template
 	template jobtemplate.Template
+	wait     Wait
 	place    allocdir.Place
 	finished bool // it is never rendered again
 
 	reads   map[subject]*answer // nil before the first rendering
 	missing []string
 	problem error
+	retryAt time.Time // zero unless the node kept the last rendering from its end
 
 	written *content
 	// draft is to be written at due. There has been one since unsettled.
@@ -54,9 +52,10 @@ type content struct {
 }
 
 func (r *Renderer) open(spec *structs.Template) *file {
-	f := &file{spec: spec, template: jobtemplate.Template{
+	f := &file{spec: spec, wait: r.Policy.waitFor(spec), template: jobtemplate.Template{
 		Name: path.Base(spec.DestPath), Text: spec.EmbeddedTmpl,
 		LeftDelim: spec.LeftDelim, RightDelim: spec.RightDelim, ErrorOnMissingKey: spec.ErrMissingKey,
+		Namespace: r.API.Namespace, Denied: r.Policy.Denied,
 	}}
 	if f.place, f.problem = r.Locate(r.Env.Interpolate(spec.DestPath)); f.problem == nil {
 		f.adopt(r.Known[spec.DestPath])
@@ -125,9 +124,12 @@ func (f *file) awaitsAnswers() bool {
 
 func (r *Renderer) render(ctx context.Context, f *file) {
 	f.reads = map[subject]*answer{}
-	limited, cancel := context.WithTimeoutCause(ctx, renderTimeout, errTooSlow)
-	defer cancel()
-	result, err := f.template.Render(limited, source{ctx: ctx, renderer: r, reads: f.reads})
+	result, err := f.template.Render(ctx, source{ctx: ctx, renderer: r, reads: f.reads})
+	f.retryAt = time.Time{}
+	if limit, ok := errors.AsType[*sandbox.LimitError](err); ok && limit.Late || errors.Is(err, sandbox.ErrInterrupted) {
+		f.retryAt, f.problem = time.Now().Add(retryGap), err
+		return
+	}
 	if f.awaitsAnswers() {
 		return
 	}
@@ -152,12 +154,8 @@ func (f *file) propose(next *content) {
 	}
 	if f.draft == nil || f.draft.Content != next.Content {
 		f.due = now
-		if wait := f.spec.Wait; f.written != nil && wait != nil && wait.Min != nil {
-			longest := 4 * *wait.Min
-			if wait.Max != nil {
-				longest = *wait.Max
-			}
-			f.due = now.Add(min(*wait.Min, longest-now.Sub(f.unsettled)))
+		if f.written != nil {
+			f.due = now.Add(min(f.wait.Min, f.wait.Max-now.Sub(f.unsettled)))
 		}
 	}
 	f.draft = next
@@ -174,7 +172,7 @@ func (r *Renderer) write(f *file) {
 	mode, _ := strconv.ParseUint(f.spec.Perms, 8, 12) // checked at submission
 	f.problem = f.place.Update(f.draft.text, fs.FileMode(mode), owner, r.Mounted)
 	if f.problem != nil {
-		f.due = time.Now().Add(rewriteGap)
+		f.due = time.Now().Add(retryGap)
 		return
 	}
 	f.written, f.draft = f.draft, nil

@@ -28,8 +28,9 @@ type Config struct {
 	// Mounted lists the paths that tasks mount. It may be nil.
 	Mounted func() []string
 	// Owner gets the files whose template names no uid or gid.
-	Owner allocdir.Owner
-	API   API
+	Owner  allocdir.Owner
+	API    API
+	Policy Policy
 	// Known has the files that an earlier Renderer wrote.
 	Known Versions
 	Log   hclog.Logger
@@ -119,9 +120,10 @@ func (r *Renderer) Run(ctx context.Context, report func(State)) {
 			if f.draft != nil && !time.Now().Before(f.due) {
 				r.write(f)
 			}
-			if f.draft != nil && (next.IsZero() || f.due.Before(next)) {
-				next = f.due
+			if f.draft != nil {
+				next = earlier(next, f.due)
 			}
+			next = earlier(next, f.retryAt)
 			settled = settled && !f.awaitsAnswers()
 		}
 		if settled {
@@ -144,6 +146,14 @@ func (r *Renderer) Run(ctx context.Context, report func(State)) {
 	}
 }
 
+// earlier takes the zero time for never.
+func earlier(a, b time.Time) time.Time {
+	if a.IsZero() || !b.IsZero() && b.Before(a) {
+		return b
+	}
+	return a
+}
+
 func (r *Renderer) isStale(f *file) bool {
 	if f.finished {
 		return false
@@ -153,5 +163,5 @@ func (r *Renderer) isStale(f *file) bool {
 			return true
 		}
 	}
-	return f.reads == nil
+	return f.reads == nil || !f.retryAt.IsZero() && !time.Now().Before(f.retryAt)
 }

@@ -176,7 +176,7 @@ func (w *world) run(job string, count int, more string) {
 
 func (w *world) submit(job, kind string, count int, group string) {
 	w.t.Helper()
-	file, err := jobspec.Parse(jobspec.Input{Source: fmt.Appendf(nil, `job %q {
+	file, err := jobspec.Parse(context.Background(), jobspec.Input{Source: fmt.Appendf(nil, `job %q {
 	  type = %q
 	  group "g" {
 	    count = %d

@@ -1,0 +1,108 @@
+package jobtemplate
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"time"
+
+	"github.com/berth-scheduler/berth/internal/sandbox"
+)
+
+// shortText is the most that Check parses without a child. What parsing takes follows the text's length.
+const shortText = 64 << 10
+
+var (
+	limits = sandbox.Limits{Memory: 256 << 20, Output: MaxSize + 4<<20, CPU: 2 * time.Second, Elapsed: 30 * time.Second}
+
+	renderings = sandbox.Kind[Template, Result, question, answer]{Name: "template", Limits: limits, Children: 4,
+		Do: func(t Template, parent sandbox.Parent[question, answer]) (Result, error) {
+			return t.render(remote{parent.Ask, map[question]answer{}})
+		}}
+	checks = sandbox.Kind[Template, sandbox.Nothing, sandbox.Nothing, sandbox.Nothing]{Name: "template-check", Limits: limits, Children: 4,
+		Do: func(t Template, _ sandbox.Parent[sandbox.Nothing, sandbox.Nothing]) (sandbox.Nothing, error) {
+			return false, t.check()
+		}}
+)
+
+func init() {
+	renderings.Serve()
+	checks.Serve()
+}
+
+// Check reports a template that does not parse, or calls a function that Berth lacks.
+func (t Template) Check() error {
+	if len(t.Text) <= shortText {
+		return t.check()
+	}
+	_, err := checks.Run(context.Background(), sandbox.Call[Template, sandbox.Nothing, sandbox.Nothing]{Tenant: t.Namespace, Input: t})
+	return err
+}
+
+// Render runs the template in a sandbox, until it ends or ctx does. Its errors quote no variable's value.
+func (t Template) Render(ctx context.Context, source Source) (Result, error) {
+	return renderings.Run(ctx, sandbox.Call[Template, question, answer]{Tenant: t.Namespace, Input: t,
+		Answer: func(q question) answer { return q.put(source) }})
+}
+
+// question is a call of a Source: of Env or File if that is set, and otherwise of Get.
+type question struct {
+	Env, File string
+	Query     Query
+}
+
+type answer struct {
+	Body   []byte
+	Absent bool // the variable is not set, or the file does not exist
+	Error  string
+}
+
+func (q question) put(source Source) (a answer) {
+	var err error
+	switch {
+	case q.Env != "":
+		value, set := source.Env(q.Env)
+		return answer{Body: []byte(value), Absent: !set}
+	case q.File != "":
+		a.Body, err = source.File(q.File)
+		a.Absent = errors.Is(err, fs.ErrNotExist)
+	default:
+		a.Body, err = source.Get(q.Query)
+	}
+	if err != nil {
+		a.Error = err.Error()
+	}
+	return a
+}
+
+// remote is the parent's Source. It asks for each thing once, also in a loop.
+type remote struct {
+	ask   func(question) answer
+	known map[question]answer
+}
+
+func (r remote) read(q question) ([]byte, error) {
+	a, known := r.known[q]
+	if !known {
+		a = r.ask(q)
+		r.known[q] = a
+	}
+	switch {
+	case a.Absent:
+		return nil, fs.ErrNotExist
+	case a.Error != "":
+		return a.Body, errors.New(a.Error)
+	}
+	return a.Body, nil
+}
+
+func (r remote) Env(name string) (string, bool) {
+	if name == "" {
+		return "", false
+	}
+	value, err := r.read(question{Env: name})
+	return string(value), err == nil
+}
+
+func (r remote) File(path string) ([]byte, error) { return r.read(question{File: path}) }
+func (r remote) Get(query Query) ([]byte, error)  { return r.read(question{Query: query}) }

@@ -1,0 +1,117 @@
+package sandbox
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+)
+
+// keepFor is how long a child waits for more work. It spares a burst the cost of starting, and an idle agent that of keeping.
+const keepFor = 3 * time.Second
+
+// pool gives out turns, and keeps the children that have finished theirs.
+type pool struct {
+	size  int
+	turns *semaphore.Weighted
+	kept  chan struct{}
+
+	mu     sync.Mutex
+	shares map[string]*share
+	idle   []*child // the oldest first
+}
+
+// share is a tenant's part of the turns.
+type share struct {
+	turns   *semaphore.Weighted
+	callers int
+}
+
+func (p *pool) open(size int) {
+	p.size, p.turns, p.kept, p.shares = size, semaphore.NewWeighted(int64(size)), make(chan struct{}, 1), map[string]*share{}
+	go p.retire()
+}
+
+func (p *pool) enter(ctx context.Context, tenant string) (leave func(), err error) {
+	p.mu.Lock()
+	own := p.shares[tenant]
+	if own == nil {
+		own = &share{turns: semaphore.NewWeighted(int64(p.size+1) / 2)}
+		p.shares[tenant] = own
+	}
+	own.callers++
+	p.mu.Unlock()
+	forget := func() {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if own.callers--; own.callers == 0 {
+			delete(p.shares, tenant)
+		}
+	}
+	if err = own.turns.Acquire(ctx, 1); err == nil {
+		if err = p.turns.Acquire(ctx, 1); err != nil {
+			own.turns.Release(1)
+		}
+	}
+	if err != nil {
+		forget()
+		return nil, context.Cause(ctx)
+	}
+	return func() {
+		p.turns.Release(1)
+		own.turns.Release(1)
+		forget()
+	}, nil
+}
+
+// take returns nil if the tenant has no idle child.
+func (p *pool) take(tenant string) *child {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for i, c := range slices.Backward(p.idle) {
+		if c.tenant == tenant && c.waits() {
+			p.idle = slices.Delete(p.idle, i, i+1)
+			return c
+		}
+	}
+	return nil
+}
+
+func (p *pool) keep(c *child) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.idle) == p.size {
+		p.dropOldest()
+	}
+	c.idleFor, p.idle = 0, append(p.idle, c)
+	select {
+	case p.kept <- struct{}{}:
+	default:
+	}
+}
+
+func (p *pool) dropOldest() {
+	go p.idle[0].end()
+	p.idle = slices.Delete(p.idle, 0, 1)
+}
+
+// retire ends the children that have waited long enough. It sleeps while there are none.
+func (p *pool) retire() {
+	const step = time.Second
+	for range p.kept {
+		for waiting := true; waiting; {
+			time.Sleep(step)
+			p.mu.Lock()
+			for _, c := range p.idle {
+				c.idleFor += step
+			}
+			for len(p.idle) > 0 && p.idle[0].idleFor >= keepFor {
+				p.dropOldest()
+			}
+			waiting = len(p.idle) > 0
+			p.mu.Unlock()
+		}
+	}
+}
