@@ -3,9 +3,11 @@ package check
 
 import (
 	"context"
+	"net/netip"
 	"time"
 
 	"github.com/berth-scheduler/berth/client/internal/driver"
+	"github.com/berth-scheduler/berth/client/internal/reach"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -21,8 +23,11 @@ type Spec struct {
 
 	Host string
 	Port int
-	// Namespace is the network namespace to connect from, if not the agent's.
-	Namespace string
+	// Network is the allocation's, from which all is dialled but Published, its ports on the host.
+	Network   reach.Network
+	Published []netip.AddrPort
+	// Inside is set if Host is the allocation's own address in its namespace, of whatever kind.
+	Inside bool
 	// Foreign is set if the job chose Host, which may then be anyone's.
 	Foreign bool
 

@@ -11,7 +11,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/berth-scheduler/berth/client/internal/network"
+	"github.com/berth-scheduler/berth/client/internal/reach"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -42,14 +42,14 @@ func (s *Spec) address() string { return net.JoinHostPort(s.Host, strconv.Itoa(s
 
 // dial connects to the check's target, and never to anything else.
 func (s *Spec) dial(ctx context.Context) (net.Conn, error) {
-	if s.Namespace == "" {
-		return new(net.Dialer).DialContext(ctx, "tcp", s.address())
+	if !s.Inside {
+		return s.Network.Dial(ctx, s.Host, uint16(s.Port), s.Published)
 	}
 	to, err := netip.ParseAddrPort(s.address())
 	if err != nil {
 		return nil, err
 	}
-	return network.DialInside(ctx, s.Namespace, to)
+	return reach.DialFrom(ctx, s.Network.Namespace, "tcp", to)
 }
 
 func (s *Spec) tlsConfig() *tls.Config {

@@ -1,5 +1,5 @@
-// Package fetch downloads a task's artifacts. Each is checked and unpacked in a
-// directory that only the agent can enter, and then copied to its destination.
+// Package fetch downloads a task's artifacts. A sandbox on the job's network fetches, checks
+// and unpacks each in a directory that tasks cannot enter, and the agent then copies it to its destination.
 package fetch
 
 import (
@@ -14,7 +14,9 @@ import (
 	"time"
 
 	"github.com/berth-scheduler/berth/client/internal/allocdir"
+	"github.com/berth-scheduler/berth/client/internal/reach"
 	"github.com/berth-scheduler/berth/internal/artifact"
+	"github.com/berth-scheduler/berth/internal/sandbox"
 )
 
 // Values of Request.Mode, besides "any".
@@ -28,7 +30,7 @@ type Limits struct {
 	HTTPTimeout, GitTimeout      time.Duration
 	DownloadBytes, UnpackedBytes int64
 	UnpackedFiles                int64
-	// Environment names more of the agent's variables that git is given.
+	// Environment names more of the agent's variables that a download is given.
 	Environment []string
 }
 
@@ -38,6 +40,9 @@ type Request struct {
 	Mode     string
 	Headers  map[string]string
 	Insecure bool
+	// Namespace is that of the job, and Network that of its allocation.
+	Namespace string
+	Network   reach.Network
 
 	Destination allocdir.Place
 	Owner       allocdir.Owner
@@ -47,29 +52,47 @@ type Request struct {
 
 // Get puts an artifact in its place.
 func Get(ctx context.Context, request Request, limits Limits) error {
-	work := request.Workspace
-	defer os.RemoveAll(work)
-	if err := errors.Join(os.RemoveAll(work), os.MkdirAll(filepath.Join(work, "tree"), 0o700)); err != nil {
+	work, err := makeWorkspace(request)
+	if err != nil {
 		return err
 	}
-	tree, err := os.OpenRoot(filepath.Join(work, "tree"))
+	defer os.RemoveAll(work)
+	timeout, setting := limits.HTTPTimeout, "http_read_timeout"
+	if request.Source.Git {
+		timeout, setting = limits.GitTimeout, "git_timeout"
+	}
+	tooSlow, network := beyondLimit(fmt.Sprintf("it takes longer than %v", timeout), setting), request.Network
+	_, err = downloads.Run(ctx, sandbox.Call[order, sandbox.Nothing, sandbox.Nothing]{
+		Tenant: request.Namespace, Elapsed: timeout,
+		Input: order{request.Source, request.Mode, request.Headers, request.Insecure, route{network}, limits},
+		Place: &sandbox.Place{Env: environment(limits.Environment), Dir: work, Network: network.Namespace, ResolvConf: network.ResolvConf},
+	})
+	if limit, ok := errors.AsType[*sandbox.LimitError](err); ok && limit.Late {
+		return tooSlow
+	} else if err != nil {
+		return err
+	}
+	// The workspace has been the sandbox's, so no link in it is to be followed.
+	outer, err := os.OpenRoot(work)
+	if err != nil {
+		return err
+	}
+	defer outer.Close()
+	tree, err := outer.OpenRoot(treeDir)
 	if err != nil {
 		return err
 	}
 	defer tree.Close()
-	get, timeout, setting := download, limits.HTTPTimeout, "http_read_timeout"
-	if request.Source.Git {
-		get, timeout, setting = clone, limits.GitTimeout, "git_timeout"
-	}
-	ctx, cancel := context.WithTimeoutCause(ctx, timeout, beyondLimit(fmt.Sprintf("it takes longer than %v", timeout), setting))
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, tooSlow)
 	defer cancel()
-	if err = get(ctx, request, limits, tree); err == nil {
-		err = install(ctx, request, tree)
+	return install(ctx, request, tree)
+}
+
+func makeWorkspace(request Request) (string, error) {
+	if !sandbox.OpensAnyDir() && request.Source.Git {
+		return os.MkdirTemp("", "berth-artifact-") // git needs to pass through all of its path
 	}
-	if err != nil && ctx.Err() != nil {
-		return context.Cause(ctx)
-	}
-	return err
+	return request.Workspace, errors.Join(os.RemoveAll(request.Workspace), os.MkdirAll(request.Workspace, 0o700))
 }
 
 func beyondLimit(what, setting string) error {
@@ -77,7 +100,7 @@ func beyondLimit(what, setting string) error {
 }
 
 func install(ctx context.Context, request Request, tree *os.Root) error {
-	top, err := chooseTop(ctx, tree, request.Source.Subdir)
+	top, err := chooseTop(tree, request.Source.Subdir)
 	if err != nil {
 		return err
 	}
@@ -92,19 +115,23 @@ func install(ctx context.Context, request Request, tree *os.Root) error {
 		return err
 	}
 	defer tree.Close()
-	entries, err := list(ctx, tree)
-	if err != nil {
-		return err
-	}
-	if request.Mode == modeFile {
-		return installOnlyFile(request, tree, entries)
-	}
-	for _, e := range entries {
-		if err := errors.Join(ctx.Err(), e.copy(tree, request.Destination.Join(e.name), request.Owner)); err != nil {
-			return err
+	// The first walk finds a bad link before anything is installed.
+	files, last := 0, ""
+	err = walk(ctx, tree, func(e entry) error {
+		if e.kind.IsRegular() {
+			files, last = files+1, e.name
 		}
+		return nil
+	})
+	switch {
+	case err != nil:
+		return err
+	case request.Mode != modeFile:
+		return walk(ctx, tree, func(e entry) error { return e.copy(tree, request.Destination.Join(e.name), request.Owner) })
+	case files != 1:
+		return fmt.Errorf(`mode is "file", but the artifact holds %d: use mode "dir", or name one after // in the source`, files)
 	}
-	return nil
+	return installFile(request, tree, last)
 }
 
 // meteredTree bounds the search for a pattern, which links to directories can multiply at each level.
@@ -124,12 +151,12 @@ func (m *meteredTree) ReadDir(name string) ([]fs.DirEntry, error) {
 	return entries, cmp.Or(err, m.paths.spend(int64(len(entries)*(len(name)+entrySize))))
 }
 
-func chooseTop(ctx context.Context, tree *os.Root, pattern string) (string, error) {
+func chooseTop(tree *os.Root, pattern string) (string, error) {
 	if pattern == "" {
 		return ".", nil
 	}
 	const maxSearched = 64 << 20
-	searched := &meteredTree{tree.FS(), quota{ctx: ctx, left: maxSearched,
+	searched := &meteredTree{tree.FS(), quota{left: maxSearched,
 		exceeded: fmt.Errorf("the part after //, %q, has too many places to search: use fewer wildcards", pattern)}}
 	matches, err := fs.Glob(searched, filepath.Clean(pattern))
 	if err := searched.paths.spend(0); err != nil { // Glob passes over a directory's errors.
@@ -139,19 +166,6 @@ func chooseTop(ctx context.Context, tree *os.Root, pattern string) (string, erro
 		return "", fmt.Errorf("the part after //, %q, must match one thing in the artifact, but matches %d", pattern, len(matches))
 	}
 	return matches[0], nil
-}
-
-func installOnlyFile(request Request, tree *os.Root, entries []entry) error {
-	var files []string
-	for _, e := range entries {
-		if e.kind.IsRegular() {
-			files = append(files, e.name)
-		}
-	}
-	if len(files) != 1 {
-		return fmt.Errorf(`mode is "file", but the artifact holds %d: use mode "dir", or name one after // in the source`, len(files))
-	}
-	return installFile(request, tree, files[0])
 }
 
 func installFile(request Request, tree *os.Root, name string) error {
@@ -169,11 +183,11 @@ type entry struct {
 	target string
 }
 
-// list refuses a tree with a link that leads out of it, before anything is installed.
-func list(ctx context.Context, tree *os.Root) (entries []entry, err error) {
-	err = fs.WalkDir(tree.FS(), ".", func(name string, found fs.DirEntry, err error) error {
+// walk refuses a link that leads out of the tree. It keeps no list, since a repository may hold any number of files.
+func walk(ctx context.Context, tree *os.Root, visit func(entry) error) error {
+	return fs.WalkDir(tree.FS(), ".", func(name string, found fs.DirEntry, err error) error {
 		// Through links, an archive can reach deeper than any of its names.
-		if err := cmp.Or(err, ctx.Err(), checkLength(name)); err != nil {
+		if err := cmp.Or(err, context.Cause(ctx), checkLength(name)); err != nil {
 			return err
 		}
 		e := entry{name: name, kind: found.Type()}
@@ -186,10 +200,8 @@ func list(ctx context.Context, tree *os.Root) (entries []entry, err error) {
 				return fmt.Errorf("the link %q to %q does not stay inside the artifact", name, e.target)
 			}
 		}
-		entries = append(entries, e)
-		return nil
+		return visit(e)
 	})
-	return entries, err
 }
 
 func (e entry) copy(tree *os.Root, to allocdir.Place, owner allocdir.Owner) error {

@@ -2,9 +2,7 @@ package fetch
 
 import (
 	"archive/tar"
-	"archive/zip"
 	"bytes"
-	"context"
 	"fmt"
 	"io/fs"
 	"os"
@@ -23,7 +21,7 @@ var (
 )
 
 // unpackBytes fills a directory named tree, which has the archive beside it.
-func unpackBytes(ctx context.Context, t *testing.T, packed []byte, packing artifact.Packing) (*os.Root, error) {
+func unpackBytes(t *testing.T, packed []byte, packing artifact.Packing) (*os.Root, error) {
 	dir := t.TempDir()
 	must.NoError(t, os.Mkdir(filepath.Join(dir, "tree"), 0o700))
 	must.NoError(t, os.WriteFile(filepath.Join(dir, "download"), packed, 0o600))
@@ -33,15 +31,15 @@ func unpackBytes(ctx context.Context, t *testing.T, packed []byte, packing artif
 	tree, err := os.OpenRoot(filepath.Join(dir, "tree"))
 	must.NoError(t, err)
 	t.Cleanup(func() { tree.Close() })
-	return tree, unpack(ctx, file, packing, "a", roomy, tree)
+	return tree, unpack(file, packing, "a", roomy, tree)
 }
 
 func mustUnpackWithinBounds(t *testing.T, packed []byte, packing artifact.Packing) {
-	tree, failure := unpackBytes(t.Context(), t, packed, packing)
+	tree, failure := unpackBytes(t, packed, packing)
 	beside, err := os.ReadDir(filepath.Dir(tree.Name()))
 	must.NoError(t, err)
 	must.Len(t, 2, beside)
-	_, refusal := list(t.Context(), tree)
+	refusal := walk(t.Context(), tree, func(entry) error { return nil })
 	files, size := int64(-1), int64(0) // The top is not the archive's.
 	must.NoError(t, filepath.Walk(tree.Name(), func(path string, info fs.FileInfo, err error) error {
 		if files++; err != nil {
@@ -96,36 +94,14 @@ func FuzzEntries(f *testing.F) {
 }
 
 func TestLongPathsAreRefused(t *testing.T) {
-	_, err := unpackBytes(t.Context(), t, tarOf(t, tar.Header{Name: strings.Repeat("a/", maxPath) + "b"}), plainTar)
+	_, err := unpackBytes(t, tarOf(t, tar.Header{Name: strings.Repeat("a/", maxPath) + "b"}), plainTar)
 	must.ErrorContains(t, err, "longer than 4096 bytes")
 
 	deep := strings.Repeat(strings.Repeat("a", 200)+"/", 15)
-	tree, err := unpackBytes(t.Context(), t, tarOf(t, tar.Header{Name: deep + "b"}, symlink("link", deep), tar.Header{Name: "link/" + deep + "b"}), plainTar)
+	tree, err := unpackBytes(t, tarOf(t, tar.Header{Name: deep + "b"}, symlink("link", deep), tar.Header{Name: "link/" + deep + "b"}), plainTar)
 	must.NoError(t, err)
-	_, err = list(t.Context(), tree)
+	err = walk(t.Context(), tree, func(entry) error { return nil })
 	must.ErrorContains(t, err, "longer than 4096 bytes")
-}
-
-func TestLongZipListingIsNotRead(t *testing.T) {
-	var packed bytes.Buffer
-	archive := zip.NewWriter(&packed)
-	for range 30_000 {
-		_, err := archive.Create("a/")
-		must.NoError(t, err)
-	}
-	must.NoError(t, archive.Close())
-	tree, err := unpackBytes(t.Context(), t, packed.Bytes(), plainZip)
-	must.ErrorContains(t, err, "raise decompression_file_count_limit")
-	must.DirNotExists(t, filepath.Join(tree.Name(), "a"))
-}
-
-func TestHeadersAloneCanBeInterrupted(t *testing.T) {
-	ctx, cancel := context.WithCancel(t.Context())
-	cancel()
-	const extendedHeader = 1024 // and its records, without the entry that it is about
-	headers := bytes.Repeat(tarOf(t, tar.Header{Name: "é"})[:extendedHeader], 10)
-	_, err := unpackBytes(ctx, t, headers, plainTar)
-	must.ErrorIs(t, err, context.Canceled)
 }
 
 func TestLinksCannotMultiplyASearch(t *testing.T) {
@@ -133,8 +109,8 @@ func TestLinksCannotMultiplyASearch(t *testing.T) {
 	for i := range 90 {
 		loops = append(loops, symlink(fmt.Sprintf("%0200d", i), "."))
 	}
-	tree, err := unpackBytes(t.Context(), t, tarOf(t, loops...), plainTar)
+	tree, err := unpackBytes(t, tarOf(t, loops...), plainTar)
 	must.NoError(t, err)
-	_, err = chooseTop(t.Context(), tree, "*/*/*/*/*/*/*")
+	_, err = chooseTop(tree, "*/*/*/*/*/*/*")
 	must.ErrorContains(t, err, "too many places to search")
 }

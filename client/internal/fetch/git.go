@@ -2,8 +2,8 @@ package fetch
 
 import (
 	"cmp"
-	"context"
 	"encoding/base64"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -14,24 +14,22 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
+
+	"github.com/berth-scheduler/berth/internal/sandbox"
 )
 
 var (
-	// gitVariables are those of the agent's that git is given.
-	gitVariables = strings.Fields(`PATH HOME SSL_CERT_FILE SSL_CERT_DIR GIT_SSL_CAINFO
-		HTTP_PROXY HTTPS_PROXY NO_PROXY http_proxy https_proxy no_proxy`)
 	shortCommit    = regexp.MustCompile(`^[0-9a-f]{7,39}$`)
 	urlCredentials = regexp.MustCompile(`://[^/@\s]+@`)
 )
 
 // clone fills tree from a repository.
-func clone(ctx context.Context, request Request, limits Limits, tree *os.Root) error {
+func clone(request order, tree *os.Root) error {
 	if _, err := exec.LookPath("git"); err != nil {
 		return errors.New("this node has no git program: install it")
 	}
-	env, err := gitEnvironment(request, limits)
+	git, err := prepareGit(request)
 	if err != nil {
 		return err
 	}
@@ -53,52 +51,111 @@ func clone(ctx context.Context, request Request, limits Limits, tree *os.Root) e
 		}
 	}
 	for _, args := range append(first, append([]string{"submodule", "--quiet", "update", "--init", "--recursive"}, depth...)) {
-		if err := git(ctx, tree.Name(), env, args); err != nil {
+		if err := git.run(args); err != nil {
 			return err
 		}
 	}
 	return makeReadable(tree)
 }
 
-func gitEnvironment(request Request, limits Limits) ([]string, error) {
-	// Other protocols would let a repository's submodules read the node's files, or run commands.
-	env := []string{"GIT_ALLOW_PROTOCOL=http:https:ssh:git", "GIT_TERMINAL_PROMPT=0"}
-	for _, name := range slices.Concat(gitVariables, limits.Environment) {
-		if value, set := os.LookupEnv(name); set {
-			env = append(env, name+"="+value)
-		}
-	}
-	if request.Insecure {
-		env = append(env, "GIT_SSL_NO_VERIFY=1")
-	}
-	if request.Source.SSHKey == "" {
-		return env, nil
-	}
-	key, err := base64.StdEncoding.DecodeString(request.Source.SSHKey)
-	if err != nil {
-		return nil, errors.New("sshkey must be a private key in base64")
-	}
-	path := filepath.Join(request.Workspace, "key")
-	// The path goes through a variable, since a task's name may hold anything that a shell minds.
-	env = append(env, "BERTH_SSH_KEY="+path, `GIT_SSH_COMMAND=ssh -o BatchMode=yes -o IdentitiesOnly=yes -i "$BERTH_SSH_KEY"`)
-	return env, os.WriteFile(path, append(key, '\n'), 0o600)
+// gitProgram is git with no settings or logins but the job's.
+type gitProgram struct {
+	env, options []string
+	proxy        *gitProxy
+	self         *os.File
 }
 
-func git(ctx context.Context, dir string, env, args []string) error {
-	cmd := exec.CommandContext(ctx, "git", args...)
-	cmd.Dir, cmd.Env = dir, env
-	// A session of its own has no terminal to prompt on, and ends together with its helpers.
-	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
-	cmd.WaitDelay = time.Second
+// ssh finds its user's files whatever HOME says, so each is turned off. Only a host
+// whose key the operator has put into /etc/ssh/ssh_known_hosts is spoken to.
+const ssh = "ssh -F /dev/null -o BatchMode=yes -o IdentitiesOnly=yes -o IdentityAgent=none -o UserKnownHostsFile=/dev/null"
+
+func prepareGit(request order) (*gitProgram, error) {
+	home, err := os.Getwd()
+	if err != nil {
+		return nil, err
+	}
+	g := &gitProgram{}
+	if g.proxy, err = request.Route.serveGit(); err != nil {
+		return nil, err
+	}
+	// What the operator has named in set_environment_variables outranks the first of these, and not the last.
+	g.env = slices.Concat(
+		[]string{"HOME=" + home, "GIT_CONFIG_NOSYSTEM=1", "KRB5CCNAME=FILE:/dev/null", "GIT_SSH_COMMAND=" + ssh + " -o IdentityFile=none"},
+		os.Environ(),
+		// Other protocols would let a repository's submodules read the node's files, or run commands.
+		[]string{"GIT_ALLOW_PROTOCOL=http:https:ssh:git", "GIT_TERMINAL_PROMPT=0", "no_proxy=", "NO_PROXY="})
+	// The sizes keep a large repository within the sandbox's memory.
+	settings := []string{"http.proxyAuthMethod=basic", "core.packedGitLimit=256m", "core.packedGitWindowSize=64m", "pack.threads=2"}
+	if _, err := exec.LookPath("git-lfs"); err == nil {
+		settings = append(settings, "filter.lfs.process=git-lfs filter-process", "filter.lfs.required=true")
+	}
+	for _, setting := range settings {
+		g.options = append(g.options, "-c", setting)
+	}
+	// Unlike an option, a variable does not show in the list of processes.
+	for _, name := range strings.Fields("http_proxy https_proxy HTTP_PROXY HTTPS_PROXY") {
+		g.env = append(g.env, name+"="+g.proxy.address.String())
+	}
+	if request.Insecure {
+		g.env = append(g.env, "GIT_SSL_NO_VERIFY=1")
+	}
+	return g, errors.Join(g.useRelay(request.Route), g.useKey(request.Source.SSHKey, home))
+}
+
+func (g *gitProgram) useRelay(r route) error {
+	self, err := sandbox.Executable()
+	if err != nil {
+		return err
+	}
+	// To git, /proc/self is git, and the program's directory may be closed to it. If even
+	// the file is, only git:// fails.
+	if strings.HasPrefix(self, "/proc/self/") {
+		g.self, _ = os.Open(self)
+		self = "/proc/self/fd/3"
+	}
+	described, err := json.Marshal(r)
+	g.env = append(g.env, "GIT_PROXY_COMMAND="+self, relayVariable+"="+string(described))
+	return err
+}
+
+func (g *gitProgram) useKey(encoded, home string) error {
+	if encoded == "" {
+		return nil
+	}
+	key, err := base64.StdEncoding.DecodeString(encoded)
+	if err != nil {
+		return errors.New("sshkey must be a private key in base64")
+	}
+	// The path goes through a variable, since a task's name may hold anything that a shell minds.
+	path := filepath.Join(home, "key")
+	g.env = append(g.env, "BERTH_SSH_KEY="+path, "GIT_SSH_COMMAND="+ssh+` -i "$BERTH_SSH_KEY"`)
+	return os.WriteFile(path, append(key, '\n'), 0o600)
+}
+
+func (g *gitProgram) run(args []string) error {
+	cmd := exec.Command("git", slices.Concat(g.options, args)...)
+	cmd.Dir, cmd.Env, cmd.ExtraFiles, cmd.WaitDelay = treeDir, g.env, []*os.File{g.self}, time.Second
 	output := new(complaint)
 	cmd.Stdout, cmd.Stderr = output, output
 	err := cmd.Run()
 	if err == nil || errors.Is(err, exec.ErrWaitDelay) {
 		return nil
 	}
+	if failure := g.proxy.failure.Load(); failure != nil {
+		return fmt.Errorf("git %s: %w", args[0], *failure)
+	}
 	said := urlCredentials.ReplaceAllString(strings.Join(strings.Fields(string(*output)), " "), "://")
-	return fmt.Errorf("git %s: %.500s", args[0], cmp.Or(said, err.Error()))
+	return fmt.Errorf("git %s: %.500s%s", args[0], cmp.Or(said, err.Error()), loginAdvice(said))
+}
+
+func loginAdvice(said string) string {
+	switch {
+	case strings.Contains(said, "Host key verification failed"):
+		return " (add the host's key to the node's /etc/ssh/ssh_known_hosts)"
+	case strings.Contains(said, "could not read Username"), strings.Contains(said, "Permission denied ("):
+		return " (the agent's logins are not used: put one into the source's URL, or set the sshkey option)"
+	}
+	return ""
 }
 
 // complaint keeps the start of git's output, to which a server can add without end.

@@ -3,7 +3,6 @@ package fetch
 import (
 	"bytes"
 	"cmp"
-	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -24,8 +23,8 @@ const (
 )
 
 // download fills tree from an http or https source.
-func download(ctx context.Context, request Request, limits Limits, tree *os.Root) error {
-	source := request.Source
+func download(request order, tree *os.Root) error {
+	source, limits := request.Source, request.Limits
 	if source.Packing.Archive == "" && request.Mode == modeDir {
 		return errors.New(`mode is "dir", but the source is not an archive: use mode "any", or set the archive option`)
 	}
@@ -33,18 +32,17 @@ func download(ctx context.Context, request Request, limits Limits, tree *os.Root
 		return errors.New(`the source names no file: use mode "file" with a destination, or set the filename option`)
 	}
 	client := newClient(request)
-	defer client.CloseIdleConnections()
-	want, err := resolveChecksum(ctx, client, request)
+	want, err := resolveChecksum(client, request)
 	if err != nil {
 		return err
 	}
-	file, err := os.OpenFile(filepath.Join(request.Workspace, "download"), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
+	file, err := os.OpenFile("download", os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err
 	}
 	defer file.Close()
 	tooLarge := beyondLimit(fmt.Sprintf("it is larger than %d bytes", limits.DownloadBytes), "http_max_size")
-	if err := read(ctx, client, request, source.URL, &quota{ctx: ctx, w: file, left: limits.DownloadBytes, exceeded: tooLarge}); err != nil {
+	if err := read(client, request, source.URL, &quota{w: file, left: limits.DownloadBytes, exceeded: tooLarge}); err != nil {
 		return err
 	}
 	if err := verify(file, want); err != nil {
@@ -52,18 +50,16 @@ func download(ctx context.Context, request Request, limits Limits, tree *os.Root
 	}
 	name := cmp.Or(source.Filename, "download")
 	if source.Packing != (artifact.Packing{}) {
-		return unpack(ctx, file, source.Packing, name, limits, tree)
+		return unpack(file, source.Packing, name, limits, tree)
 	}
 	// The tree has no links yet.
 	final := filepath.Join(tree.Name(), name)
 	return errors.Join(file.Chmod(0o644), os.MkdirAll(filepath.Dir(final), 0o700), os.Rename(file.Name(), final))
 }
 
-func newClient(request Request) *http.Client {
-	transport := http.DefaultTransport.(*http.Transport).Clone()
+func newClient(request order) *http.Client {
+	transport := request.Route.transport()
 	transport.TLSClientConfig = &tls.Config{InsecureSkipVerify: request.Insecure}
-	// A server that labels a .gz file as gzip-encoded must not have it unpacked before its checksum is taken.
-	transport.DisableCompression = true
 	return &http.Client{Transport: transport, CheckRedirect: func(next *http.Request, before []*http.Request) error {
 		if len(before) >= maxRedirects {
 			return fmt.Errorf("there are more than %d redirects", maxRedirects)
@@ -89,8 +85,8 @@ func harmlessHeader(name string) bool {
 	return strings.EqualFold(name, "Accept") || strings.EqualFold(name, "User-Agent")
 }
 
-func read(ctx context.Context, client *http.Client, request Request, from *url.URL, to io.Writer) error {
-	get, err := http.NewRequestWithContext(ctx, http.MethodGet, from.String(), nil)
+func read(client *http.Client, request order, from *url.URL, to io.Writer) error {
+	get, err := http.NewRequest(http.MethodGet, from.String(), nil)
 	if err != nil {
 		return errors.Unwrap(err)
 	}
@@ -113,13 +109,13 @@ func read(ctx context.Context, client *http.Client, request Request, from *url.U
 	return err
 }
 
-func resolveChecksum(ctx context.Context, client *http.Client, request Request) (artifact.Checksum, error) {
+func resolveChecksum(client *http.Client, request order) (artifact.Checksum, error) {
 	want := request.Source.Checksum
 	if want.List == nil {
 		return want, nil
 	}
 	var list bytes.Buffer
-	if err := read(ctx, client, request, want.List, &quota{ctx: ctx, w: &list, left: maxChecksumList, exceeded: errors.New("it is too large")}); err != nil {
+	if err := read(client, request, want.List, &quota{w: &list, left: maxChecksumList, exceeded: errors.New("it is too large")}); err != nil {
 		return want, fmt.Errorf("read the checksums at %s: %w", artifact.Redact(want.List), err)
 	}
 	return artifact.FindChecksum(list.String(), path.Base(request.Source.URL.Path))
@@ -142,9 +138,8 @@ func verify(file *os.File, want artifact.Checksum) error {
 	return nil
 }
 
-// quota is a writer that takes so many bytes, for as long as ctx lasts.
+// quota is a writer that takes so many bytes.
 type quota struct {
-	ctx      context.Context
 	w        io.Writer
 	left     int64
 	exceeded error
@@ -154,7 +149,7 @@ func (q *quota) spend(bytes int64) error {
 	if q.left -= bytes; q.left < 0 {
 		return q.exceeded
 	}
-	return q.ctx.Err()
+	return nil
 }
 
 func (q *quota) Write(data []byte) (int, error) {

@@ -6,12 +6,10 @@ import (
 	"bufio"
 	"compress/bzip2"
 	"compress/gzip"
-	"context"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
-	"math"
 	"os"
 	"path/filepath"
 	"strings"
@@ -25,27 +23,24 @@ import (
 const (
 	// maxPath is Linux's limit, for a name and for a link's target. os.Root has none.
 	maxPath = 4096
-	// zipListing is what a zip's list of files may take for each that is allowed. It is read into memory whole.
-	zipListing = 512
 	// maxZstdWindow is what the zstd program allows unless it is told otherwise.
 	maxZstdWindow = 128 << 20
 )
 
 // unpacker writes an archive's entries into a tree, within the limits.
 type unpacker struct {
-	ctx          context.Context
 	tree         *os.Root
 	bytes, files quota
 	implied      map[string]bool // directories that were counted, and may yet have an entry
 }
 
 // unpack gives name to a file that is compressed without being an archive.
-func unpack(ctx context.Context, file *os.File, packing artifact.Packing, name string, limits Limits, tree *os.Root) error {
+func unpack(file *os.File, packing artifact.Packing, name string, limits Limits, tree *os.Root) error {
 	u := &unpacker{
-		ctx: ctx, tree: tree, implied: map[string]bool{},
-		bytes: quota{ctx: ctx, left: limits.UnpackedBytes,
+		tree: tree, implied: map[string]bool{},
+		bytes: quota{left: limits.UnpackedBytes,
 			exceeded: beyondLimit(fmt.Sprintf("it unpacks to more than %d bytes", limits.UnpackedBytes), "decompression_size_limit")},
-		files: quota{ctx: ctx, left: limits.UnpackedFiles,
+		files: quota{left: limits.UnpackedFiles,
 			exceeded: beyondLimit(fmt.Sprintf("it holds more than %d files", limits.UnpackedFiles), "decompression_file_count_limit")},
 	}
 	if err := u.unpack(file, packing, name); err != nil {
@@ -62,29 +57,15 @@ func (u *unpacker) unpack(file *os.File, packing artifact.Packing, name string) 
 	if packing.Archive == artifact.Zip {
 		return u.zip(file, size)
 	}
-	plain, err := decompress(bufio.NewReader(interruptible{u.ctx, io.NewSectionReader(file, 0, size)}), packing.Compression)
+	plain, err := decompress(bufio.NewReader(io.NewSectionReader(file, 0, size)), packing.Compression)
 	if err != nil {
 		return err
 	}
 	defer plain.Close()
 	if packing.Archive == artifact.Tar {
-		return u.tar(interruptible{u.ctx, plain})
+		return u.tar(plain)
 	}
 	return u.add(name, 0o644, plain)
-}
-
-// interruptible ends with its context. Empty blocks and tar's own headers
-// can go on for hours without anything being written.
-type interruptible struct {
-	ctx context.Context
-	r   io.Reader
-}
-
-func (i interruptible) Read(data []byte) (int, error) {
-	if err := i.ctx.Err(); err != nil {
-		return 0, err
-	}
-	return i.r.Read(data)
 }
 
 func decompress(packed io.Reader, compression string) (io.ReadCloser, error) {
@@ -134,28 +115,11 @@ func (u *unpacker) tar(plain io.Reader) error {
 	}
 }
 
-// meteredFile charges what is read of it.
-type meteredFile struct {
-	file io.ReaderAt
-	quota
-}
-
-func (m *meteredFile) ReadAt(data []byte, offset int64) (int, error) {
-	if err := m.spend(int64(len(data))); err != nil {
-		return 0, err
-	}
-	return m.file.ReadAt(data, offset)
-}
-
 func (u *unpacker) zip(file io.ReaderAt, size int64) error {
-	const allowance = 1 << 20 // for finding the list, and for a few long names
-	metered := &meteredFile{file, u.files}
-	metered.left = allowance + zipListing*min(u.files.left, size)
-	archive, err := zip.NewReader(metered, size)
+	archive, err := zip.NewReader(file, size)
 	if err != nil {
 		return err
 	}
-	metered.left = math.MaxInt64
 	for _, member := range archive.File {
 		content, err := member.Open()
 		if err != nil {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/berth-scheduler/berth/client/internal/allocdir"
 	"github.com/berth-scheduler/berth/client/internal/fetch"
+	"github.com/berth-scheduler/berth/client/internal/reach"
 	"github.com/berth-scheduler/berth/internal/artifact"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -62,6 +63,7 @@ func (r *Runner) artifactRequest(spec *structs.Task, block *structs.TaskArtifact
 	env := r.environment(spec)
 	request = fetch.Request{
 		Mode: block.GetterMode, Headers: env.InterpolateMap(block.GetterHeaders), Insecure: block.GetterInsecure,
+		Namespace: r.Alloc.Namespace, Network: r.reach(),
 		Owner: allocdir.Agent, Workspace: r.Dir.Workspace(spec.Name),
 	}
 	if request.Source, err = artifact.Parse(env.Interpolate(block.GetterSource), env.InterpolateMap(block.GetterOptions)); err != nil {
@@ -71,6 +73,14 @@ func (r *Runner) artifactRequest(spec *structs.Task, block *structs.TaskArtifact
 		request.Owner, err = r.owner(spec)
 	}
 	return request, err
+}
+
+func (r *Runner) reach() reach.Network {
+	namespace := ""
+	if r.Attachment != nil {
+		namespace = r.Attachment.NamespacePath
+	}
+	return reach.Of(r.Alloc.Group(), namespace, r.ResolvConf)
 }
 
 // writePayload writes nothing for a job that was dispatched without one.

@@ -124,6 +124,20 @@ func (l locator) port(label string) (structs.AllocatedPort, error) {
 	return structs.AllocatedPort{Value: int(number)}, nil
 }
 
+// published lists the allocation's ports at the host's addresses.
+func (l locator) published() (all []netip.AddrPort) {
+	for _, port := range l.status.Alloc.Ports {
+		hosts := port.HostIPs
+		if len(hosts) == 0 {
+			hosts = []netip.Addr{l.nodeAddress}
+		}
+		for _, host := range hosts {
+			all = append(all, netip.AddrPortFrom(host, uint16(port.Value)))
+		}
+	}
+	return all
+}
+
 // containerPort honours the port_map of a task that publishes its ports in the older way.
 func (l locator) containerPort(label string, otherwise int) int {
 	var maps []any

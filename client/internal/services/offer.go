@@ -10,6 +10,7 @@ import (
 	"unicode"
 
 	"github.com/berth-scheduler/berth/client/internal/check"
+	"github.com/berth-scheduler/berth/client/internal/reach"
 	"github.com/berth-scheduler/berth/client/internal/runner"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -162,9 +163,7 @@ func (p planner) locate(o *offer, service *structs.Service, expand func(string) 
 			return fmt.Errorf("check %q: %w", spec.Name, err)
 		}
 		spec.Host, spec.Port, spec.Foreign = at.host, at.port, target != ""
-		if at.inside {
-			spec.Namespace = p.status.NetworkNamespace
-		}
+		spec.Network, spec.Published, spec.Inside = reach.Of(p.status.Group, p.status.NetworkNamespace, p.status.Dir.ResolvConf()), where.published(), at.inside
 	}
 	return nil
 }

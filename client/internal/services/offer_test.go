@@ -68,7 +68,7 @@ func TestAddresses(t *testing.T) {
 		want, inside := strings.CutSuffix(c.want, " inside")
 		test.Eq(t, want, net.JoinHostPort(o.registration.Address, fmt.Sprint(o.registration.Port)), test.Sprint(c))
 		test.Eq(t, want, net.JoinHostPort(o.checks[0].Host, fmt.Sprint(o.checks[0].Port)), test.Sprint(c))
-		test.Eq(t, inside, o.checks[0].Namespace != "", test.Sprint(c))
+		test.Eq(t, inside, o.checks[0].Inside, test.Sprint(c))
 	}
 }
 
