@@ -122,6 +122,7 @@ func (a *Agent) clientConfig() client.Config {
 		MaxKillTimeout:  c.Client.MaxKillTimeout,
 		GCMaxAllocs:     c.Client.GCMaxAllocs,
 		Artifacts:       client.ArtifactLimits(c.Client.Artifact),
+		Templates:       c.Client.Templates,
 		StopTasksOnExit: c.Dev,
 		Docker:          (*client.DockerConfig)(c.Docker),
 		Storage:         c.Client.Storage,

@@ -9,11 +9,11 @@ import (
 
 // ArtifactLimits bound each artifact that a task downloads. Zero means the default.
 type ArtifactLimits struct {
-	// HTTPTimeout and GitTimeout cover the download and the unpacking: 30 minutes.
+	// HTTPTimeout and GitTimeout cover the download and the unpacking, and again the copying: 30 minutes.
 	HTTPTimeout, GitTimeout time.Duration
 	// DownloadBytes and UnpackedBytes are 100 GB, and UnpackedFiles 100,000.
 	DownloadBytes, UnpackedBytes, UnpackedFiles int64
-	// Environment names more of the agent's variables that git is given.
+	// Environment names more of the agent's variables that a download is given.
 	Environment []string
 }
 

@@ -121,8 +121,8 @@ func (c *Client) assemble() (err error) {
 		Consent: c.consent, DeniedEnv: config.Restrictions.DeniedEnv,
 		Drivers: drivers, Network: c.startNetworking(), Node: c.node, Log: log,
 		API:       render.NewHTTPClient(func(ctx context.Context) (net.Conn, error) { return c.uplink.DialAPI(ctx) }),
-		Artifacts: config.Artifacts.withDefaults(),
-		Observe:   c.withPluginTasks(c.keepServices()), Volumes: c.storage.volumes, Disks: remoteDisks{c},
+		Artifacts: config.Artifacts.withDefaults(), Templates: config.Templates.forRenderer(),
+		Observe: c.withPluginTasks(c.keepServices()), Volumes: c.storage.volumes, Disks: remoteDisks{c},
 		Sign: func(ctx context.Context, allocID, task string, names []string) (map[string]string, error) {
 			return c.uplink.Sign(ctx, allocID, task, names)
 		},

@@ -65,6 +65,7 @@ type Config struct {
 	// the servers still list are kept beyond it. Zero means 50.
 	GCMaxAllocs int
 	Artifacts   ArtifactLimits
+	Templates   TemplatePolicy
 	// StopTasksOnExit makes Run stop and tear down every allocation before it
 	// returns. Otherwise tasks keep running, and the next client adopts them.
 	StopTasksOnExit bool

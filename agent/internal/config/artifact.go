@@ -16,6 +16,8 @@ type Artifact struct {
 	Environment                                 []string
 }
 
+const ownLoginsOnly = "a download reads what any user of the node can, and has only its job's logins; remove the key"
+
 func (a *Artifact) keys() keys {
 	return keys{
 		"http_read_timeout":              limit(&a.HTTPTimeout, parseLimitTime),
@@ -26,8 +28,10 @@ func (a *Artifact) keys() keys {
 		"set_environment_variables": set(&a.Environment, func(names string) ([]string, error) {
 			return strings.Fields(strings.ReplaceAll(names, ",", " ")), nil
 		}),
-	}.with(unused, `gcs_timeout hg_timeout s3_timeout
-		disable_artifact_inspection disable_filesystem_isolation filesystem_isolation_extra_paths`)
+		"disable_artifact_inspection":      absent("an artifact's links must stay inside it"),
+		"disable_filesystem_isolation":     absent(ownLoginsOnly),
+		"filesystem_isolation_extra_paths": absent(ownLoginsOnly),
+	}.with(unused, "gcs_timeout hg_timeout s3_timeout")
 }
 
 // limit takes 0 for no limit, as Nomad does.

@@ -66,6 +66,7 @@ type Client struct {
 	ENI            client.ENIConfig
 	MaxKillTimeout time.Duration
 	Artifact       Artifact
+	Templates      client.TemplatePolicy
 	Storage        client.Storage
 	GCMaxAllocs    int
 	Conntrack      Conntrack

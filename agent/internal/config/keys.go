@@ -57,6 +57,7 @@ func (c *Config) clientKeys() keys {
 		"max_kill_timeout":  duration(&c.Client.MaxKillTimeout),
 		"gc_max_allocs":     integer(&c.Client.GCMaxAllocs, 0, math.MaxInt32),
 		"artifact":          block(c.Client.Artifact.keys()),
+		"template":          block(c.templateKeys()),
 		"state_dir":         set(&node.StateDir, parsePath),
 		"alloc_dir":         set(&node.AllocDir, parsePath),
 		"options":           partialBlock(c.optionKeys(), unused),
@@ -107,7 +108,7 @@ func (c *Config) clientKeys() keys {
 		client_max_port client_min_port cpu_disable_dmidecode
 		gc_disk_usage_threshold gc_inode_usage_threshold gc_interval gc_parallel_destroys
 		gc_volumes_on_node_gc host_volume_plugin_dir host_volumes_dir no_host_uuid node_max_allocs
-		nomad_service_discovery reservable_cores template users`)
+		nomad_service_discovery reservable_cores users`)
 }
 
 // hostNetwork is the rule of one host_network block. Blocks of one name merge.

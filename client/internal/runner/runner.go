@@ -21,6 +21,7 @@ import (
 	"github.com/berth-scheduler/berth/client/internal/driver"
 	"github.com/berth-scheduler/berth/client/internal/fetch"
 	"github.com/berth-scheduler/berth/client/internal/network"
+	"github.com/berth-scheduler/berth/client/internal/render"
 	"github.com/berth-scheduler/berth/internal/consent"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -40,6 +41,7 @@ type Host struct {
 	// API reaches the servers' HTTP API.
 	API       *http.Client
 	Artifacts fetch.Limits
+	Templates render.Policy
 	// Peer returns the runner of another of the node's allocations, or nil.
 	Peer  func(allocID string) (*Runner, error)
 	Disks Disks

@@ -42,9 +42,9 @@ func (r *Runner) startRenderer(ctx context.Context, spec *structs.Task, t *task)
 	renderer := render.New(render.Config{
 		Task: spec.Name, Templates: spec.Templates, Env: r.templateEnvironment(spec), Owner: owner, Known: t.Rendered,
 		Locate:  func(path string) (allocdir.Place, error) { return dir.Locate(spec.Name, view, path) },
-		Mounted: r.mountedPaths,
-		API:     render.API{HTTP: r.host.API, Namespace: r.Alloc.Namespace, Token: r.templateToken(spec)},
-		Log:     r.log.With("task", spec.Name),
+		Mounted: r.mountedPaths, Policy: r.host.Templates,
+		API: render.API{HTTP: r.host.API, Namespace: r.Alloc.Namespace, Token: r.templateToken(spec)},
+		Log: r.log.With("task", spec.Name),
 	})
 	adopted := renderer.State()
 	t.files.templates = render.State{Versions: adopted.Versions, Complete: adopted.Complete, Env: adopted.Env}

@@ -1,0 +1,46 @@
+package config
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+
+	"github.com/berth-scheduler/berth/client"
+)
+
+// templateKeys are those of the client's template block. The unused ones tune Consul, Vault, or
+// reads that Berth always makes afresh.
+func (c *Config) templateKeys() keys {
+	policy := &c.Client.Templates
+	denied := each(parsed(parseFunctionPattern, func(name string) { policy.Denied = append(policy.Denied, name) }))
+	return keys{
+		"function_denylist":    denied,
+		"function_blacklist":   denied,
+		"wait":                 waitBlock(&policy.Wait),
+		"wait_bounds":          waitBlock(&policy.Bounds),
+		"disable_file_sandbox": absent("a template reads only its task's files; mount a host volume for the task to read instead"),
+		"nomad_retry":          block(keys{"attempts": endlessAttempts}.with(unused, "backoff max_backoff")),
+	}.with(unused, "block_query_wait consul_retry max_stale use_client_consul_token vault_retry")
+}
+
+func parseFunctionPattern(name string) (string, error) {
+	if _, err := path.Match(name, ""); err != nil {
+		return "", fmt.Errorf("%q is neither a function's name nor a pattern such as sprig_*", name)
+	}
+	return name, nil
+}
+
+func waitBlock(wait *client.TemplateWait) rule {
+	apply := block(keys{"min": set(&wait.Min, parseLimitTime), "max": set(&wait.Max, parseLimitTime)})
+	return func(d *decoder, key string, v value) {
+		if apply(d, key, v); wait.Min > cmp.Or(wait.Max, wait.Min) {
+			d.fail(v.at, "%s: min must not be above max", key)
+		}
+	}
+}
+
+func endlessAttempts(d *decoder, key string, v value) {
+	if v.text != "0" {
+		absent("a template waits for the servers without end, and keeps its last data meanwhile; set 0, or remove it")(d, key, v)
+	}
+}

@@ -1,0 +1,43 @@
+package config
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"github.com/shoenig/test/must"
+
+	"github.com/berth-scheduler/berth/client"
+)
+
+func TestSettingsOfTemplatesAndDownloadsAreObeyedOrRefused(t *testing.T) {
+	load := func(text string) (*Config, error) {
+		path := filepath.Join(t.TempDir(), "agent.hcl")
+		must.NoError(t, os.WriteFile(path, []byte("client {\n"+text+"\n}"), 0o600))
+		return Load(true, []string{path}, nil)
+	}
+	c, err := load(`template {
+		function_denylist    = ["plugin", "sprig_*"]
+		disable_file_sandbox = false
+		wait { min = "1s" }
+		wait_bounds { max = "1m" }
+		nomad_retry { attempts = 0 }
+	}`)
+	must.NoError(t, err)
+	must.Eq(t, client.TemplatePolicy{
+		Denied: []string{"plugin", "sprig_*"}, Wait: client.TemplateWait{Min: time.Second}, Bounds: client.TemplateWait{Max: time.Minute},
+	}, c.Client.Templates)
+	for text, want := range map[string]string{
+		`template { disable_file_sandbox = true }`:                  "disable_file_sandbox is not supported",
+		`template { function_denylist = ["["] }`:                    "neither a function's name",
+		`template { wait { min = "2s", max = "1s" } }`:              "min must not be above max",
+		`template { nomad_retry { attempts = 3 } }`:                 "attempts is not supported",
+		`artifact { disable_filesystem_isolation = true }`:          "disable_filesystem_isolation is not supported",
+		`artifact { disable_artifact_inspection = true }`:           "disable_artifact_inspection is not supported",
+		`artifact { filesystem_isolation_extra_paths = ["d:r:/"] }`: "filesystem_isolation_extra_paths is not supported",
+	} {
+		_, err := load(text)
+		must.ErrorContains(t, err, want)
+	}
+}
