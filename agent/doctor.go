@@ -7,6 +7,7 @@ import (
 
 	"github.com/berth-scheduler/berth/client"
 	"github.com/berth-scheduler/berth/internal/doctor"
+	"github.com/berth-scheduler/berth/internal/identity"
 	"github.com/berth-scheduler/berth/internal/tlsconf"
 )
 
@@ -34,12 +35,24 @@ func Diagnose(ctx context.Context, config *Config) []client.Finding {
 	}
 	if c.Server.Enabled {
 		report.Port("rpc", c.RPC)
+		diagnoseKeyFile(c.Server.Keyring.KeyFile, &report)
 	}
 	a.diagnoseConnections(ctx, &report)
 	if c.Client.Enabled {
 		report = append(report, doctor.Convert[doctor.Finding](client.Diagnose(ctx, a.clientConfig()))...)
 	}
 	return doctor.Convert[client.Finding](report)
+}
+
+func diagnoseKeyFile(path string, report *doctor.Report) {
+	if path == "" {
+		return
+	}
+	if _, err := identity.ReadWrappers(path); err != nil {
+		report.Addf("keyring", doctor.Failure, "%v", err)
+	} else {
+		report.Addf("keyring", doctor.OK, "%s holds a key", path)
+	}
 }
 
 func (a *Agent) diagnoseConnections(ctx context.Context, report *doctor.Report) {

@@ -26,6 +26,7 @@ const (
 const fixtureConfig = `name = "one"
 data_dir = "/run/berth/data"
 acl { enabled = true }
+insecure = true # the fixtures were made without a key file
 server {
   # However old the fixture is, nothing in it expires.
   failover_heartbeat_ttl      = "1h"

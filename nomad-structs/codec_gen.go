@@ -4033,150 +4033,177 @@ func (z *CSINodeService) Msgsize() (s int) {
 // MarshalMsg implements msgp.Marshaler
 func (z *CSIVolume) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 26
-	// string "ID"
-	o = append(o, 0xde, 0x0, 0x1a, 0xa2, 0x49, 0x44)
-	o = msgp.AppendString(o, z.ID)
-	// string "Namespace"
-	o = append(o, 0xa9, 0x4e, 0x61, 0x6d, 0x65, 0x73, 0x70, 0x61, 0x63, 0x65)
-	o = msgp.AppendString(o, z.Namespace)
-	// string "PluginID"
-	o = append(o, 0xa8, 0x50, 0x6c, 0x75, 0x67, 0x69, 0x6e, 0x49, 0x44)
-	o = msgp.AppendString(o, z.PluginID)
-	// string "ControllerRequired"
-	o = append(o, 0xb2, 0x43, 0x6f, 0x6e, 0x74, 0x72, 0x6f, 0x6c, 0x6c, 0x65, 0x72, 0x52, 0x65, 0x71, 0x75, 0x69, 0x72, 0x65, 0x64)
-	o = msgp.AppendBool(o, z.ControllerRequired)
-	// string "Capabilities"
-	o = append(o, 0xac, 0x43, 0x61, 0x70, 0x61, 0x62, 0x69, 0x6c, 0x69, 0x74, 0x69, 0x65, 0x73)
-	o = msgp.AppendArrayHeader(o, uint32(len(z.Capabilities)))
-	for za0001 := range z.Capabilities {
-		// map header, size 2
-		// string "AccessMode"
-		o = append(o, 0x82, 0xaa, 0x41, 0x63, 0x63, 0x65, 0x73, 0x73, 0x4d, 0x6f, 0x64, 0x65)
-		o = msgp.AppendString(o, z.Capabilities[za0001].AccessMode)
-		// string "AttachmentMode"
-		o = append(o, 0xae, 0x41, 0x74, 0x74, 0x61, 0x63, 0x68, 0x6d, 0x65, 0x6e, 0x74, 0x4d, 0x6f, 0x64, 0x65)
-		o = msgp.AppendString(o, z.Capabilities[za0001].AttachmentMode)
+	// check for omitted fields
+	zb0001Len := uint32(28)
+	var zb0001Mask uint32 /* 28 bits */
+	_ = zb0001Mask
+	if z.Sealed == nil {
+		zb0001Len--
+		zb0001Mask |= 0x2000
 	}
-	// string "Zones"
-	o = append(o, 0xa5, 0x5a, 0x6f, 0x6e, 0x65, 0x73)
-	o = msgp.AppendArrayHeader(o, uint32(len(z.Zones)))
-	for za0002 := range z.Zones {
-		o = msgp.AppendString(o, z.Zones[za0002])
+	if z.KeyID == "" {
+		zb0001Len--
+		zb0001Mask |= 0x4000
 	}
-	// string "Topologies"
-	o = append(o, 0xaa, 0x54, 0x6f, 0x70, 0x6f, 0x6c, 0x6f, 0x67, 0x69, 0x65, 0x73)
-	o = msgp.AppendArrayHeader(o, uint32(len(z.Topologies)))
-	for za0003 := range z.Topologies {
-		o = msgp.AppendMapHeader(o, uint32(len(z.Topologies[za0003])))
-		for za0004, za0005 := range z.Topologies[za0003] {
-			o = msgp.AppendString(o, za0004)
-			o = msgp.AppendString(o, za0005)
+	// variable map header, size zb0001Len
+	o = msgp.AppendMapHeader(o, zb0001Len)
+
+	// skip if no fields are to be emitted
+	if zb0001Len != 0 {
+		// string "ID"
+		o = append(o, 0xa2, 0x49, 0x44)
+		o = msgp.AppendString(o, z.ID)
+		// string "Namespace"
+		o = append(o, 0xa9, 0x4e, 0x61, 0x6d, 0x65, 0x73, 0x70, 0x61, 0x63, 0x65)
+		o = msgp.AppendString(o, z.Namespace)
+		// string "PluginID"
+		o = append(o, 0xa8, 0x50, 0x6c, 0x75, 0x67, 0x69, 0x6e, 0x49, 0x44)
+		o = msgp.AppendString(o, z.PluginID)
+		// string "ControllerRequired"
+		o = append(o, 0xb2, 0x43, 0x6f, 0x6e, 0x74, 0x72, 0x6f, 0x6c, 0x6c, 0x65, 0x72, 0x52, 0x65, 0x71, 0x75, 0x69, 0x72, 0x65, 0x64)
+		o = msgp.AppendBool(o, z.ControllerRequired)
+		// string "Capabilities"
+		o = append(o, 0xac, 0x43, 0x61, 0x70, 0x61, 0x62, 0x69, 0x6c, 0x69, 0x74, 0x69, 0x65, 0x73)
+		o = msgp.AppendArrayHeader(o, uint32(len(z.Capabilities)))
+		for za0001 := range z.Capabilities {
+			// map header, size 2
+			// string "AccessMode"
+			o = append(o, 0x82, 0xaa, 0x41, 0x63, 0x63, 0x65, 0x73, 0x73, 0x4d, 0x6f, 0x64, 0x65)
+			o = msgp.AppendString(o, z.Capabilities[za0001].AccessMode)
+			// string "AttachmentMode"
+			o = append(o, 0xae, 0x41, 0x74, 0x74, 0x61, 0x63, 0x68, 0x6d, 0x65, 0x6e, 0x74, 0x4d, 0x6f, 0x64, 0x65)
+			o = msgp.AppendString(o, z.Capabilities[za0001].AttachmentMode)
 		}
-	}
-	// string "Name"
-	o = append(o, 0xa4, 0x4e, 0x61, 0x6d, 0x65)
-	o = msgp.AppendString(o, z.Name)
-	// string "ExternalID"
-	o = append(o, 0xaa, 0x45, 0x78, 0x74, 0x65, 0x72, 0x6e, 0x61, 0x6c, 0x49, 0x44)
-	o = msgp.AppendString(o, z.ExternalID)
-	// string "Context"
-	o = append(o, 0xa7, 0x43, 0x6f, 0x6e, 0x74, 0x65, 0x78, 0x74)
-	o = msgp.AppendMapHeader(o, uint32(len(z.Context)))
-	for za0006, za0007 := range z.Context {
-		o = msgp.AppendString(o, za0006)
-		o = msgp.AppendString(o, za0007)
-	}
-	// string "Parameters"
-	o = append(o, 0xaa, 0x50, 0x61, 0x72, 0x61, 0x6d, 0x65, 0x74, 0x65, 0x72, 0x73)
-	o = msgp.AppendMapHeader(o, uint32(len(z.Parameters)))
-	for za0008, za0009 := range z.Parameters {
-		o = msgp.AppendString(o, za0008)
-		o = msgp.AppendString(o, za0009)
-	}
-	// string "Secrets"
-	o = append(o, 0xa7, 0x53, 0x65, 0x63, 0x72, 0x65, 0x74, 0x73)
-	o = msgp.AppendMapHeader(o, uint32(len(z.Secrets)))
-	for za0010, za0011 := range z.Secrets {
-		o = msgp.AppendString(o, za0010)
-		o = msgp.AppendString(o, za0011)
-	}
-	// string "MountOptions"
-	o = append(o, 0xac, 0x4d, 0x6f, 0x75, 0x6e, 0x74, 0x4f, 0x70, 0x74, 0x69, 0x6f, 0x6e, 0x73)
-	if z.MountOptions == nil {
-		o = msgp.AppendNil(o)
-	} else {
-		// map header, size 2
-		// string "FSType"
-		o = append(o, 0x82, 0xa6, 0x46, 0x53, 0x54, 0x79, 0x70, 0x65)
-		o = msgp.AppendString(o, z.MountOptions.FSType)
-		// string "MountFlags"
-		o = append(o, 0xaa, 0x4d, 0x6f, 0x75, 0x6e, 0x74, 0x46, 0x6c, 0x61, 0x67, 0x73)
-		o = msgp.AppendArrayHeader(o, uint32(len(z.MountOptions.MountFlags)))
-		for za0012 := range z.MountOptions.MountFlags {
-			o = msgp.AppendString(o, z.MountOptions.MountFlags[za0012])
+		// string "Zones"
+		o = append(o, 0xa5, 0x5a, 0x6f, 0x6e, 0x65, 0x73)
+		o = msgp.AppendArrayHeader(o, uint32(len(z.Zones)))
+		for za0002 := range z.Zones {
+			o = msgp.AppendString(o, z.Zones[za0002])
 		}
-	}
-	// string "Capacity"
-	o = append(o, 0xa8, 0x43, 0x61, 0x70, 0x61, 0x63, 0x69, 0x74, 0x79)
-	o = msgp.AppendInt64(o, z.Capacity)
-	// string "CapacityMin"
-	o = append(o, 0xab, 0x43, 0x61, 0x70, 0x61, 0x63, 0x69, 0x74, 0x79, 0x4d, 0x69, 0x6e)
-	o = msgp.AppendInt64(o, z.CapacityMin)
-	// string "CapacityMax"
-	o = append(o, 0xab, 0x43, 0x61, 0x70, 0x61, 0x63, 0x69, 0x74, 0x79, 0x4d, 0x61, 0x78)
-	o = msgp.AppendInt64(o, z.CapacityMax)
-	// string "SnapshotID"
-	o = append(o, 0xaa, 0x53, 0x6e, 0x61, 0x70, 0x73, 0x68, 0x6f, 0x74, 0x49, 0x44)
-	o = msgp.AppendString(o, z.SnapshotID)
-	// string "CloneID"
-	o = append(o, 0xa7, 0x43, 0x6c, 0x6f, 0x6e, 0x65, 0x49, 0x44)
-	o = msgp.AppendString(o, z.CloneID)
-	// string "RequiredTopologies"
-	o = append(o, 0xb2, 0x52, 0x65, 0x71, 0x75, 0x69, 0x72, 0x65, 0x64, 0x54, 0x6f, 0x70, 0x6f, 0x6c, 0x6f, 0x67, 0x69, 0x65, 0x73)
-	o = msgp.AppendArrayHeader(o, uint32(len(z.RequiredTopologies)))
-	for za0013 := range z.RequiredTopologies {
-		o = msgp.AppendMapHeader(o, uint32(len(z.RequiredTopologies[za0013])))
-		for za0014, za0015 := range z.RequiredTopologies[za0013] {
-			o = msgp.AppendString(o, za0014)
-			o = msgp.AppendString(o, za0015)
+		// string "Topologies"
+		o = append(o, 0xaa, 0x54, 0x6f, 0x70, 0x6f, 0x6c, 0x6f, 0x67, 0x69, 0x65, 0x73)
+		o = msgp.AppendArrayHeader(o, uint32(len(z.Topologies)))
+		for za0003 := range z.Topologies {
+			o = msgp.AppendMapHeader(o, uint32(len(z.Topologies[za0003])))
+			for za0004, za0005 := range z.Topologies[za0003] {
+				o = msgp.AppendString(o, za0004)
+				o = msgp.AppendString(o, za0005)
+			}
 		}
-	}
-	// string "PreferredTopologies"
-	o = append(o, 0xb3, 0x50, 0x72, 0x65, 0x66, 0x65, 0x72, 0x72, 0x65, 0x64, 0x54, 0x6f, 0x70, 0x6f, 0x6c, 0x6f, 0x67, 0x69, 0x65, 0x73)
-	o = msgp.AppendArrayHeader(o, uint32(len(z.PreferredTopologies)))
-	for za0016 := range z.PreferredTopologies {
-		o = msgp.AppendMapHeader(o, uint32(len(z.PreferredTopologies[za0016])))
-		for za0017, za0018 := range z.PreferredTopologies[za0016] {
-			o = msgp.AppendString(o, za0017)
-			o = msgp.AppendString(o, za0018)
+		// string "Name"
+		o = append(o, 0xa4, 0x4e, 0x61, 0x6d, 0x65)
+		o = msgp.AppendString(o, z.Name)
+		// string "ExternalID"
+		o = append(o, 0xaa, 0x45, 0x78, 0x74, 0x65, 0x72, 0x6e, 0x61, 0x6c, 0x49, 0x44)
+		o = msgp.AppendString(o, z.ExternalID)
+		// string "Context"
+		o = append(o, 0xa7, 0x43, 0x6f, 0x6e, 0x74, 0x65, 0x78, 0x74)
+		o = msgp.AppendMapHeader(o, uint32(len(z.Context)))
+		for za0006, za0007 := range z.Context {
+			o = msgp.AppendString(o, za0006)
+			o = msgp.AppendString(o, za0007)
 		}
-	}
-	// string "AccessibleTopologies"
-	o = append(o, 0xb4, 0x41, 0x63, 0x63, 0x65, 0x73, 0x73, 0x69, 0x62, 0x6c, 0x65, 0x54, 0x6f, 0x70, 0x6f, 0x6c, 0x6f, 0x67, 0x69, 0x65, 0x73)
-	o = msgp.AppendArrayHeader(o, uint32(len(z.AccessibleTopologies)))
-	for za0019 := range z.AccessibleTopologies {
-		o = msgp.AppendMapHeader(o, uint32(len(z.AccessibleTopologies[za0019])))
-		for za0020, za0021 := range z.AccessibleTopologies[za0019] {
-			o = msgp.AppendString(o, za0020)
-			o = msgp.AppendString(o, za0021)
+		// string "Parameters"
+		o = append(o, 0xaa, 0x50, 0x61, 0x72, 0x61, 0x6d, 0x65, 0x74, 0x65, 0x72, 0x73)
+		o = msgp.AppendMapHeader(o, uint32(len(z.Parameters)))
+		for za0008, za0009 := range z.Parameters {
+			o = msgp.AppendString(o, za0008)
+			o = msgp.AppendString(o, za0009)
 		}
+		// string "Secrets"
+		o = append(o, 0xa7, 0x53, 0x65, 0x63, 0x72, 0x65, 0x74, 0x73)
+		o = msgp.AppendMapHeader(o, uint32(len(z.Secrets)))
+		for za0010, za0011 := range z.Secrets {
+			o = msgp.AppendString(o, za0010)
+			o = msgp.AppendString(o, za0011)
+		}
+		// string "MountOptions"
+		o = append(o, 0xac, 0x4d, 0x6f, 0x75, 0x6e, 0x74, 0x4f, 0x70, 0x74, 0x69, 0x6f, 0x6e, 0x73)
+		if z.MountOptions == nil {
+			o = msgp.AppendNil(o)
+		} else {
+			// map header, size 2
+			// string "FSType"
+			o = append(o, 0x82, 0xa6, 0x46, 0x53, 0x54, 0x79, 0x70, 0x65)
+			o = msgp.AppendString(o, z.MountOptions.FSType)
+			// string "MountFlags"
+			o = append(o, 0xaa, 0x4d, 0x6f, 0x75, 0x6e, 0x74, 0x46, 0x6c, 0x61, 0x67, 0x73)
+			o = msgp.AppendArrayHeader(o, uint32(len(z.MountOptions.MountFlags)))
+			for za0012 := range z.MountOptions.MountFlags {
+				o = msgp.AppendString(o, z.MountOptions.MountFlags[za0012])
+			}
+		}
+		if (zb0001Mask & 0x2000) == 0 { // if not omitted
+			// string "Sealed"
+			o = append(o, 0xa6, 0x53, 0x65, 0x61, 0x6c, 0x65, 0x64)
+			o = msgp.AppendBytes(o, z.Sealed)
+		}
+		if (zb0001Mask & 0x4000) == 0 { // if not omitted
+			// string "KeyID"
+			o = append(o, 0xa5, 0x4b, 0x65, 0x79, 0x49, 0x44)
+			o = msgp.AppendString(o, z.KeyID)
+		}
+		// string "Capacity"
+		o = append(o, 0xa8, 0x43, 0x61, 0x70, 0x61, 0x63, 0x69, 0x74, 0x79)
+		o = msgp.AppendInt64(o, z.Capacity)
+		// string "CapacityMin"
+		o = append(o, 0xab, 0x43, 0x61, 0x70, 0x61, 0x63, 0x69, 0x74, 0x79, 0x4d, 0x69, 0x6e)
+		o = msgp.AppendInt64(o, z.CapacityMin)
+		// string "CapacityMax"
+		o = append(o, 0xab, 0x43, 0x61, 0x70, 0x61, 0x63, 0x69, 0x74, 0x79, 0x4d, 0x61, 0x78)
+		o = msgp.AppendInt64(o, z.CapacityMax)
+		// string "SnapshotID"
+		o = append(o, 0xaa, 0x53, 0x6e, 0x61, 0x70, 0x73, 0x68, 0x6f, 0x74, 0x49, 0x44)
+		o = msgp.AppendString(o, z.SnapshotID)
+		// string "CloneID"
+		o = append(o, 0xa7, 0x43, 0x6c, 0x6f, 0x6e, 0x65, 0x49, 0x44)
+		o = msgp.AppendString(o, z.CloneID)
+		// string "RequiredTopologies"
+		o = append(o, 0xb2, 0x52, 0x65, 0x71, 0x75, 0x69, 0x72, 0x65, 0x64, 0x54, 0x6f, 0x70, 0x6f, 0x6c, 0x6f, 0x67, 0x69, 0x65, 0x73)
+		o = msgp.AppendArrayHeader(o, uint32(len(z.RequiredTopologies)))
+		for za0013 := range z.RequiredTopologies {
+			o = msgp.AppendMapHeader(o, uint32(len(z.RequiredTopologies[za0013])))
+			for za0014, za0015 := range z.RequiredTopologies[za0013] {
+				o = msgp.AppendString(o, za0014)
+				o = msgp.AppendString(o, za0015)
+			}
+		}
+		// string "PreferredTopologies"
+		o = append(o, 0xb3, 0x50, 0x72, 0x65, 0x66, 0x65, 0x72, 0x72, 0x65, 0x64, 0x54, 0x6f, 0x70, 0x6f, 0x6c, 0x6f, 0x67, 0x69, 0x65, 0x73)
+		o = msgp.AppendArrayHeader(o, uint32(len(z.PreferredTopologies)))
+		for za0016 := range z.PreferredTopologies {
+			o = msgp.AppendMapHeader(o, uint32(len(z.PreferredTopologies[za0016])))
+			for za0017, za0018 := range z.PreferredTopologies[za0016] {
+				o = msgp.AppendString(o, za0017)
+				o = msgp.AppendString(o, za0018)
+			}
+		}
+		// string "AccessibleTopologies"
+		o = append(o, 0xb4, 0x41, 0x63, 0x63, 0x65, 0x73, 0x73, 0x69, 0x62, 0x6c, 0x65, 0x54, 0x6f, 0x70, 0x6f, 0x6c, 0x6f, 0x67, 0x69, 0x65, 0x73)
+		o = msgp.AppendArrayHeader(o, uint32(len(z.AccessibleTopologies)))
+		for za0019 := range z.AccessibleTopologies {
+			o = msgp.AppendMapHeader(o, uint32(len(z.AccessibleTopologies[za0019])))
+			for za0020, za0021 := range z.AccessibleTopologies[za0019] {
+				o = msgp.AppendString(o, za0020)
+				o = msgp.AppendString(o, za0021)
+			}
+		}
+		// string "Deleting"
+		o = append(o, 0xa8, 0x44, 0x65, 0x6c, 0x65, 0x74, 0x69, 0x6e, 0x67)
+		o = msgp.AppendBool(o, z.Deleting)
+		// string "CreateIndex"
+		o = append(o, 0xab, 0x43, 0x72, 0x65, 0x61, 0x74, 0x65, 0x49, 0x6e, 0x64, 0x65, 0x78)
+		o = msgp.AppendUint64(o, z.CreateIndex)
+		// string "ModifyIndex"
+		o = append(o, 0xab, 0x4d, 0x6f, 0x64, 0x69, 0x66, 0x79, 0x49, 0x6e, 0x64, 0x65, 0x78)
+		o = msgp.AppendUint64(o, z.ModifyIndex)
+		// string "CreateTime"
+		o = append(o, 0xaa, 0x43, 0x72, 0x65, 0x61, 0x74, 0x65, 0x54, 0x69, 0x6d, 0x65)
+		o = msgp.AppendInt64(o, z.CreateTime)
+		// string "ModifyTime"
+		o = append(o, 0xaa, 0x4d, 0x6f, 0x64, 0x69, 0x66, 0x79, 0x54, 0x69, 0x6d, 0x65)
+		o = msgp.AppendInt64(o, z.ModifyTime)
 	}
-	// string "Deleting"
-	o = append(o, 0xa8, 0x44, 0x65, 0x6c, 0x65, 0x74, 0x69, 0x6e, 0x67)
-	o = msgp.AppendBool(o, z.Deleting)
-	// string "CreateIndex"
-	o = append(o, 0xab, 0x43, 0x72, 0x65, 0x61, 0x74, 0x65, 0x49, 0x6e, 0x64, 0x65, 0x78)
-	o = msgp.AppendUint64(o, z.CreateIndex)
-	// string "ModifyIndex"
-	o = append(o, 0xab, 0x4d, 0x6f, 0x64, 0x69, 0x66, 0x79, 0x49, 0x6e, 0x64, 0x65, 0x78)
-	o = msgp.AppendUint64(o, z.ModifyIndex)
-	// string "CreateTime"
-	o = append(o, 0xaa, 0x43, 0x72, 0x65, 0x61, 0x74, 0x65, 0x54, 0x69, 0x6d, 0x65)
-	o = msgp.AppendInt64(o, z.CreateTime)
-	// string "ModifyTime"
-	o = append(o, 0xaa, 0x4d, 0x6f, 0x64, 0x69, 0x66, 0x79, 0x54, 0x69, 0x6d, 0x65)
-	o = msgp.AppendInt64(o, z.ModifyTime)
 	return
 }
 
@@ -4485,6 +4512,18 @@ func (z *CSIVolume) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					}
 				}
 			}
+		case "Sealed":
+			z.Sealed, bts, err = msgp.ReadBytesBytes(bts, z.Sealed)
+			if err != nil {
+				err = msgp.WrapError(err, "Sealed")
+				return
+			}
+		case "KeyID":
+			z.KeyID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "KeyID")
+				return
+			}
 		case "Capacity":
 			z.Capacity, bts, err = msgp.ReadInt64Bytes(bts)
 			if err != nil {
@@ -4730,7 +4769,7 @@ func (z *CSIVolume) Msgsize() (s int) {
 			s += msgp.StringPrefixSize + len(z.MountOptions.MountFlags[za0012])
 		}
 	}
-	s += 9 + msgp.Int64Size + 12 + msgp.Int64Size + 12 + msgp.Int64Size + 11 + msgp.StringPrefixSize + len(z.SnapshotID) + 8 + msgp.StringPrefixSize + len(z.CloneID) + 19 + msgp.ArrayHeaderSize
+	s += 7 + msgp.BytesPrefixSize + len(z.Sealed) + 6 + msgp.StringPrefixSize + len(z.KeyID) + 9 + msgp.Int64Size + 12 + msgp.Int64Size + 12 + msgp.Int64Size + 11 + msgp.StringPrefixSize + len(z.SnapshotID) + 8 + msgp.StringPrefixSize + len(z.CloneID) + 19 + msgp.ArrayHeaderSize
 	for za0013 := range z.RequiredTopologies {
 		s += msgp.MapHeaderSize
 		if z.RequiredTopologies[za0013] != nil {

@@ -24,6 +24,9 @@ type CSIVolume struct {
 	// Secrets and the mount flags go to the plugin, and nowhere else.
 	Secrets      map[string]string
 	MountOptions *CSIMountOptions
+	// Sealed holds both in their place while the volume is stored, encrypted with the key KeyID.
+	Sealed []byte `json:"-" msg:",omitempty" level:"2"`
+	KeyID  string `json:"-" msg:",omitempty" level:"2"`
 
 	// The sizes are in bytes, and 0 if unknown or not asked for.
 	Capacity    int64
@@ -51,4 +54,9 @@ type CSIVolume struct {
 type CSIVolumeCapability struct {
 	AccessMode     string
 	AttachmentMode string
+}
+
+// HasPlainSecrets reports whether the volume has secrets or mount flags that are not sealed.
+func (v *CSIVolume) HasPlainSecrets() bool {
+	return v.KeyID == "" && (len(v.Secrets) > 0 || v.MountOptions != nil && len(v.MountOptions.MountFlags) > 0)
 }

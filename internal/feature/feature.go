@@ -29,6 +29,8 @@ const (
 	PortPerAddress = 2
 	// SharedRoom charges tasks that never run together for the largest of them.
 	SharedRoom = 2
+	// SealedVolumes encrypts the secrets of volumes, and has servers erase from their disks what was once in the clear.
+	SealedVolumes = 2
 	// DrainOrder has a drain stop CSI plugins last, and wait for allocations on a silent node.
 	DrainOrder = 2
 	// RoomStopsDeadline keeps a deployment from failing while it only waits for room.

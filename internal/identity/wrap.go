@@ -22,11 +22,16 @@ type Wrapper struct {
 	aead        cipher.AEAD
 }
 
+// KeyFileCommand returns, in backquotes, a shell command that makes a key file and never replaces one.
+func KeyFileCommand(path string) string {
+	return fmt.Sprintf("`(umask 077; set -C; head -c %d /dev/urandom | base64 > %s)`", wrappingKeyBytes, path)
+}
+
 // ReadWrappers reads a file of one or more keys, each a line of 32 bytes in base64.
 func ReadWrappers(path string) ([]*Wrapper, error) {
 	text, err := textfile.Read(path)
 	if err != nil {
-		return nil, fmt.Errorf("read server.keyring_key_file: %w: give every server a copy of the same file", err)
+		return nil, fmt.Errorf("read server.keyring_key_file: %w: copy the file from another server or, if none has one yet, run %s", err, KeyFileCommand(path))
 	}
 	var wrappers []*Wrapper
 	for line := range strings.SplitSeq(strings.TrimSpace(string(text)), "\n") {

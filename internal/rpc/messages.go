@@ -84,6 +84,8 @@ type Greeting struct {
 	LastIndex uint64
 	// Founders has the servers, itself included, with which it would start a cluster.
 	Founders []Member
+	// WrappingKeys has the fingerprints of the keys in its key file.
+	WrappingKeys []string
 }
 
 // Empty is the answer of a method that has nothing to say.

@@ -289,9 +289,9 @@ func (z Empty) Msgsize() (s int) {
 // MarshalMsg implements msgp.Marshaler
 func (z *Greeting) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 5
+	// map header, size 6
 	// string "Member"
-	o = append(o, 0x85, 0xa6, 0x4d, 0x65, 0x6d, 0x62, 0x65, 0x72)
+	o = append(o, 0x86, 0xa6, 0x4d, 0x65, 0x6d, 0x62, 0x65, 0x72)
 	o, err = z.Member.MarshalMsg(o)
 	if err != nil {
 		err = msgp.WrapError(err, "Member")
@@ -315,6 +315,12 @@ func (z *Greeting) MarshalMsg(b []byte) (o []byte, err error) {
 			err = msgp.WrapError(err, "Founders", za0001)
 			return
 		}
+	}
+	// string "WrappingKeys"
+	o = append(o, 0xac, 0x57, 0x72, 0x61, 0x70, 0x70, 0x69, 0x6e, 0x67, 0x4b, 0x65, 0x79, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.WrappingKeys)))
+	for za0002 := range z.WrappingKeys {
+		o = msgp.AppendString(o, z.WrappingKeys[za0002])
 	}
 	return
 }
@@ -380,6 +386,25 @@ func (z *Greeting) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					return
 				}
 			}
+		case "WrappingKeys":
+			var zb0003 uint32
+			zb0003, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "WrappingKeys")
+				return
+			}
+			if cap(z.WrappingKeys) >= int(zb0003) {
+				z.WrappingKeys = (z.WrappingKeys)[:zb0003]
+			} else {
+				z.WrappingKeys = make([]string, zb0003)
+			}
+			for za0002 := range z.WrappingKeys {
+				z.WrappingKeys[za0002], bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "WrappingKeys", za0002)
+					return
+				}
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -397,6 +422,10 @@ func (z *Greeting) Msgsize() (s int) {
 	s = 1 + 7 + z.Member.Msgsize() + 8 + msgp.BoolSize + 7 + msgp.StringPrefixSize + len(z.Leader) + 10 + msgp.Uint64Size + 9 + msgp.ArrayHeaderSize
 	for za0001 := range z.Founders {
 		s += z.Founders[za0001].Msgsize()
+	}
+	s += 13 + msgp.ArrayHeaderSize
+	for za0002 := range z.WrappingKeys {
+		s += msgp.StringPrefixSize + len(z.WrappingKeys[za0002])
 	}
 	return
 }

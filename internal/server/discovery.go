@@ -42,7 +42,7 @@ func (s *Server) greeting() *rpc.Greeting {
 	defer s.founding.Unlock()
 	return &rpc.Greeting{
 		Member: s.member(), Started: len(s.consensus.servers()) > 0, Leader: s.Leader(),
-		LastIndex: s.consensus.raft.AppliedIndex(), Founders: s.founders(),
+		LastIndex: s.consensus.raft.AppliedIndex(), Founders: s.founders(), WrappingKeys: s.keyring.fingerprints(),
 	}
 }
 

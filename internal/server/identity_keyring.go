@@ -6,8 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
 	"sync"
 	"time"
+
+	"github.com/hashicorp/raft"
 
 	"github.com/berth-scheduler/berth/internal/identity"
 	"github.com/berth-scheduler/berth/internal/refusal"
@@ -55,13 +58,13 @@ func newKeyring(config KeyringConfig) (k *keyring, err error) {
 	return k, err
 }
 
-func (k *keyring) generate() (*state.RootKey, error) {
+func (k *keyring) generate(wrapBy string) (*state.RootKey, error) {
 	public, private, err := identity.GenerateKey()
 	if err != nil {
 		return nil, err
 	}
 	key := &state.RootKey{ID: uuid.New(), Algorithm: identity.Algorithm, Public: public, CreateTime: time.Now().UnixNano()}
-	key.Private, key.WrappedBy = k.conceal(key.ID, private)
+	key.Private, key.WrappedBy = k.conceal(key.ID, private, wrapBy), wrapBy
 	return key, nil
 }
 
@@ -94,12 +97,12 @@ func (k *keyring) unwrap(key *state.RootKey) ([]byte, error) {
 	return private, nil
 }
 
-// conceal returns a secret as it is stored, with the fingerprint of what wraps it, if anything does.
-func (k *keyring) conceal(label string, secret []byte) (stored []byte, wrappedBy string) {
-	if len(k.wrappers) == 0 {
-		return secret, ""
+// conceal returns a secret as it is stored: wrapped by the file's key of that fingerprint, or for "" in the clear.
+func (k *keyring) conceal(label string, secret []byte, wrapBy string) []byte {
+	if wrapBy == "" {
+		return secret
 	}
-	return k.wrappers[0].Wrap(label, secret), k.wrappers[0].Fingerprint
+	return k.wrapperOf(wrapBy).Wrap(label, secret)
 }
 
 // reveal undoes conceal.
@@ -124,9 +127,34 @@ func (k *keyring) wrapperOf(fingerprint string) *identity.Wrapper {
 	return nil
 }
 
-// outdated reports whether this server can read a secret, and would wrap it otherwise.
-func (k *keyring) outdated(wrappedBy string) bool {
-	return len(k.wrappers) > 0 && wrappedBy != k.wrappers[0].Fingerprint && (wrappedBy == "" || k.wrapperOf(wrappedBy) != nil)
+func (k *keyring) fingerprints() (all []string) {
+	for _, wrapper := range k.wrappers {
+		all = append(all, wrapper.Fingerprint)
+	}
+	return all
+}
+
+// wrappingKey returns the fingerprint of what is to wrap a new key, or "". The file's first key
+// takes over only once all servers have it, since any may lead next. It lists the addresses of the rest.
+func (s *Server) wrappingKey(ctx context.Context) (fingerprint string, lacking []string) {
+	k, active := s.keyring, s.store.Snapshot().ActiveRootKey()
+	if len(k.wrappers) == 0 {
+		return "", nil
+	}
+	first := k.wrappers[0].Fingerprint
+	if active == nil || active.WrappedBy == first || active.WrappedBy != "" && k.wrapperOf(active.WrappedBy) == nil {
+		return first, nil
+	}
+	others := slices.DeleteFunc(slices.Clone(s.consensus.servers()), func(server raft.Server) bool { return server.ID == s.consensus.id })
+	for _, reply := range s.greet(ctx, addressesOf(others)) {
+		if reply.greeting == nil || !slices.Contains(reply.greeting.WrappingKeys, first) {
+			lacking = append(lacking, reply.address)
+		}
+	}
+	if len(lacking) > 0 {
+		return active.WrappedBy, lacking
+	}
+	return first, nil
 }
 
 // watchKeyFile warns of a wrong key file before this server has to lead with it.
@@ -180,7 +208,8 @@ func (s *Server) RotateKey(ctx context.Context, rotation Rotation) (*state.RootK
 }
 
 func (s *Server) addKey(ctx context.Context, from time.Time) (*state.RootKey, error) {
-	key, err := s.keyring.generate()
+	wrapBy, _ := s.wrappingKey(ctx)
+	key, err := s.keyring.generate(wrapBy)
 	if err != nil {
 		return nil, err
 	}
@@ -205,9 +234,8 @@ func (s *Server) RemoveKey(ctx context.Context, id string, force bool) (uint64, 
 	}
 	snapshot := s.store.Snapshot()
 	key := snapshot.RootKey(id)
-	if variable := sealedWith(snapshot, id); variable != nil && key != nil && !key.Active {
-		return 0, refusal.New(refusal.Conflict, "key %s encrypts variable %q in namespace %q: run `berth operator root keyring rotate -now -full` first",
-			id, variable.Name.Path, variable.Name.Namespace)
+	if sealed := sealedWith(snapshot, id); sealed != "" && key != nil && !key.Active {
+		return 0, refusal.New(refusal.Conflict, "key %s encrypts %s: run `berth operator root keyring rotate -now -full` first", id, sealed)
 	}
 	if key != nil && !force {
 		if alloc := dependant(snapshot, key, time.Now()); alloc != nil {

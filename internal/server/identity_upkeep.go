@@ -3,8 +3,11 @@ package server
 import (
 	"context"
 	"errors"
+	"slices"
+	"strings"
 	"time"
 
+	"github.com/berth-scheduler/berth/internal/feature"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -14,11 +17,21 @@ const keyRetryPause = 5 * time.Second
 
 // keepKeys is the leader's duty to make, rotate and remove keys.
 func (s *Server) keepKeys(ctx context.Context) {
+	var named []string
 	for ctx.Err() == nil {
-		seen := s.store.Snapshot().IndexOf(state.KeysTopic)
-		wait, err := s.renewKey(ctx)
+		before := s.store.Snapshot()
+		seen := before.IndexOf(state.KeysTopic)
+		wrapBy, lacking := s.wrappingKey(ctx)
+		if len(lacking) > 0 && !slices.Equal(lacking, named) && ctx.Err() == nil {
+			s.log.Warn("the first key in server.keyring_key_file is not used until every server runs with it", "waiting_for", strings.Join(lacking, ", "))
+		}
+		named = lacking
+		wait, err := s.renewKey(ctx, wrapBy)
 		if err == nil {
-			err = errors.Join(s.emptyRetiredKeys(ctx), s.removeSpentKeys(ctx))
+			err = errors.Join(s.sealPlainVolumes(ctx), s.emptyRetiredKeys(ctx), s.removeSpentKeys(ctx))
+		}
+		if len(lacking) > 0 || !before.Has(feature.SealedVolumes) { // no change to the keys tells of the end of either
+			wait = min(wait, rosterPeriod)
 		}
 		if err != nil && ctx.Err() == nil {
 			s.log.Warn("cannot look after the cluster's keys", "error", err)
@@ -33,19 +46,23 @@ func (s *Server) keepKeys(ctx context.Context) {
 // renewKey takes the step that is due, or returns the time until the next. A
 // successor is published half way through a key's life, so that verifiers
 // have it before its first token.
-func (s *Server) renewKey(ctx context.Context) (wait time.Duration, err error) {
+func (s *Server) renewKey(ctx context.Context, wrapBy string) (wait time.Duration, err error) {
 	k := s.keyring
 	k.editing.Lock()
 	defer k.editing.Unlock()
 	snapshot, now := s.store.Snapshot(), time.Now()
 	active, next := snapshot.ActiveRootKey(), snapshot.PrepublishedRootKey()
-	if active == nil || k.outdated(active.WrappedBy) {
+	if active == nil {
 		_, err := s.addKey(ctx, time.Time{})
 		return 0, err
 	}
 	if _, unreadable := k.unwrap(active); unreadable != nil {
 		// A key made here would be lost to the servers that have the right file.
 		return k.GCInterval, nil //nolint:nilerr // watchKeyFile reports it
+	}
+	if active.WrappedBy != wrapBy && wrapBy != "" {
+		_, err := s.addKey(ctx, time.Time{})
+		return 0, err
 	}
 	if next == nil {
 		half := k.RotationThreshold / 2
@@ -68,7 +85,7 @@ func (s *Server) removeSpentKeys(ctx context.Context) error {
 	snapshot, now := s.store.Snapshot(), time.Now()
 	for key := range snapshot.RootKeys() {
 		if key.RetireTime == 0 || now.Sub(time.Unix(0, key.RetireTime)) < s.keyring.GCThreshold ||
-			sealedWith(snapshot, key.ID) != nil || dependant(snapshot, key, now) != nil {
+			sealedWith(snapshot, key.ID) != "" || dependant(snapshot, key, now) != nil {
 			continue
 		}
 		if _, err := s.write(ctx, &state.DeleteRootKey{ID: key.ID}); err != nil {

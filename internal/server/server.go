@@ -92,6 +92,7 @@ func (s *Server) run() {
 	s.running.Go(s.followLeadership)
 	s.running.Go(s.followLeader)
 	s.running.Go(s.watchKeyFile)
+	s.running.Go(s.scrubStorage)
 
 	searching, cancel := context.WithCancel(s.ctx)
 	var search sync.WaitGroup

@@ -17,6 +17,7 @@ import (
 // storage is Raft's log and snapshots.
 type storage struct {
 	dir       string
+	file      *boltLog
 	logs      *logStore
 	snapshots *snapshotStore
 }
@@ -58,22 +59,24 @@ func openStorage(dir string, salvage bool, log hclog.Logger, halt func(error)) (
 			return nil, fmt.Errorf("%s is damaged (%w), and cannot be salvaged: %w", path, damage, err)
 		}
 	}
-	file, err := openLog(path)
+	store, err := openLog(path)
 	if err != nil {
 		return nil, err
 	}
+	file := &boltLog{path: path, store: store}
 	logs := newLogStore(file, dir, log, halt)
 	snapshots.logs = logs
 	snapshots.adopt(position{newest.Index, newest.Term})
-	return &storage{dir, logs, snapshots}, nil
+	return &storage{dir, file, logs, snapshots}, nil
+}
+
+// logOptions has the free list rebuilt on opening; the log itself is always synced.
+func logOptions() *bbolt.Options {
+	return &bbolt.Options{Timeout: time.Second, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType}
 }
 
 func openLog(path string) (*raftboltdb.BoltStore, error) {
-	file, err := raftboltdb.New(raftboltdb.Options{
-		Path: path,
-		// The free list is rebuilt on opening; the log itself is always synced.
-		BoltOptions: &bbolt.Options{Timeout: time.Second, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType},
-	})
+	file, err := raftboltdb.New(raftboltdb.Options{Path: path, BoltOptions: logOptions()})
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", path, err)
 	}

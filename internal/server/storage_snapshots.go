@@ -96,11 +96,28 @@ func (s *snapshotStore) removeAbove(end position, spared int) error {
 	saved, err := s.List()
 	for i, other := range saved {
 		if i >= spared && (position{other.Index, other.Term}).compare(end) > 0 {
-			path := filepath.Join(s.dir, other.ID) // half removed, it would look damaged
-			err = errors.Join(err, os.Rename(path, path+unfinishedSuffix), durable.SyncDir(s.dir), s.removeUnfinished(other.ID))
+			err = errors.Join(err, s.remove(other.ID))
 		}
 	}
 	return err
+}
+
+// removeBefore removes the snapshots that end before an index, which the newest does not.
+func (s *snapshotStore) removeBefore(index uint64) error {
+	s.finishing.Lock()
+	defer s.finishing.Unlock()
+	saved, err := s.List()
+	for _, other := range saved {
+		if other.Index < index {
+			err = errors.Join(err, s.remove(other.ID))
+		}
+	}
+	return err
+}
+
+func (s *snapshotStore) remove(id string) error {
+	path := filepath.Join(s.dir, id) // half removed, it would look damaged
+	return errors.Join(os.Rename(path, path+unfinishedSuffix), durable.SyncDir(s.dir), s.removeUnfinished(id))
 }
 
 func (s *snapshotStore) removeUnfinished(pattern string) error {

@@ -7,11 +7,14 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"iter"
+	"slices"
 
 	"github.com/tinylib/msgp/msgp"
 
 	"github.com/berth-scheduler/berth/internal/refusal"
 	"github.com/berth-scheduler/berth/internal/server/state"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
 const (
@@ -20,7 +23,7 @@ const (
 	resealBatch = 64
 )
 
-// sealer encrypts variables with one key, by AES-256-GCM.
+// sealer encrypts variables and the secrets of volumes with one key, by AES-256-GCM.
 type sealer struct {
 	keyID string
 	aead  cipher.AEAD
@@ -38,7 +41,7 @@ func (s *sealer) open(variable *state.Variable) (map[string]string, error) {
 	plain, err := s.aead.Open(nil, nil, variable.Sealed, boundTo(variable.Name))
 	var items map[string]string
 	if err == nil {
-		items, err = decodeItems(plain)
+		items, _, err = decodeItems(plain)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("variable %q is damaged: write it again: %w", variable.Name.Path, err)
@@ -46,8 +49,8 @@ func (s *sealer) open(variable *state.Variable) (map[string]string, error) {
 	return items, nil
 }
 
-func decodeItems(encoded []byte) (map[string]string, error) {
-	items := map[string]string{}
+func decodeItems(encoded []byte) (items map[string]string, rest []byte, err error) {
+	items = map[string]string{}
 	count, encoded, err := msgp.ReadMapHeaderBytes(encoded)
 	for ; count > 0 && err == nil; count-- {
 		var key string
@@ -55,7 +58,7 @@ func decodeItems(encoded []byte) (map[string]string, error) {
 			items[key], encoded, err = msgp.ReadStringBytes(encoded)
 		}
 	}
-	return items, err
+	return items, encoded, err
 }
 
 // sealingLabel keeps a wrapped sealing key from passing for the signing key of its ID.
@@ -67,7 +70,7 @@ func (k *keyring) sealer(key *state.SealingKey) (*sealer, error) {
 	}
 	secret, err := k.reveal(sealingLabel(key.ID), key.Secret, key.WrappedBy)
 	if err != nil {
-		return nil, fmt.Errorf("this server cannot open the variables of key %s: %w: give it the file that the key was made with", key.ID, err)
+		return nil, fmt.Errorf("this server cannot open the secrets of key %s: %w: give it the file that the key was made with", key.ID, err)
 	}
 	block, err := aes.NewCipher(secret)
 	if err != nil {
@@ -92,29 +95,31 @@ func (s *Server) activeSealer(ctx context.Context) (*sealer, error) {
 		}
 		// A key that is wrapped with the wrong file would be lost to the other servers.
 		if _, err := s.keyring.unwrap(root); err != nil {
-			return nil, fmt.Errorf("this server cannot encrypt variables: %s", err) //nolint:errorlint // its kind would pass for a conflict of versions
+			return nil, fmt.Errorf("this server cannot encrypt secrets: %s", err) //nolint:errorlint // its kind would pass for a conflict of versions
 		}
 		secret := make([]byte, sealingKeyBytes)
 		rand.Read(secret)
-		key := &state.SealingKey{ID: root.ID}
-		key.Secret, key.WrappedBy = s.keyring.conceal(sealingLabel(key.ID), secret)
+		key := &state.SealingKey{ID: root.ID, Secret: s.keyring.conceal(sealingLabel(root.ID), secret, root.WrappedBy), WrappedBy: root.WrappedBy}
 		if _, err := s.write(ctx, &state.AddSealingKey{Key: key}); err != nil {
 			return nil, err
 		}
 	}
 }
 
-// emptyRetiredKeys moves variables off the keys that are condemned, or less well
-// wrapped than they could be, and drops the keys that seal nothing.
+// emptyRetiredKeys moves secrets off the keys that are condemned, or wrapped
+// otherwise than the active one, and drops the keys that seal nothing.
 func (s *Server) emptyRetiredKeys(ctx context.Context) error {
 	snapshot := s.store.Snapshot()
+	active := snapshot.ActiveRootKey()
 	for key := range snapshot.RetiredSealingKeys() {
-		if sealedWith(snapshot, key.ID) != nil {
+		if sealedWith(snapshot, key.ID) != "" {
+			outdated := active != nil && active.WrappedBy != key.WrappedBy && s.keyring.wrapperOf(active.WrappedBy) != nil
 			opener, err := s.keyring.sealer(key)
-			if err != nil || !key.Condemned && !s.keyring.outdated(key.WrappedBy) {
-				continue // whoever reads one of its variables learns of the error
+			if err != nil || !key.Condemned && !outdated {
+				continue // whoever reads one of its secrets learns of the error
 			}
-			if err := s.reseal(ctx, snapshot, key, opener); err != nil {
+			err = errors.Join(s.resealVariables(ctx, snapshot.VariablesSealedBy(key), opener), s.resealVolumes(ctx, snapshot.VolumesSealedBy(key)))
+			if err != nil {
 				return err
 			}
 		}
@@ -125,38 +130,57 @@ func (s *Server) emptyRetiredKeys(ctx context.Context) error {
 	return nil
 }
 
-func (s *Server) reseal(ctx context.Context, snapshot *state.Snapshot, key *state.SealingKey, opener *sealer) error {
-	active, err := s.activeSealer(ctx)
-	if err != nil {
-		return err
-	}
-	var batch []*state.Variable
-	var damage error
-	for variable := range snapshot.VariablesSealedBy(key) {
+func (s *Server) resealVariables(ctx context.Context, variables iter.Seq[*state.Variable], opener *sealer) error {
+	return reseal(ctx, s, variables, func(active *sealer, variable *state.Variable) (*state.Variable, error) {
 		items, err := opener.open(variable)
-		if err != nil {
-			damage = err
-			continue
-		}
-		if batch = append(batch, active.seal(*variable, items)); len(batch) == resealBatch {
-			if _, err := s.write(ctx, &state.ResealVariables{Variables: batch}); err != nil {
-				return err
-			}
-			batch = nil
-		}
-	}
-	if len(batch) > 0 {
-		_, err = s.write(ctx, &state.ResealVariables{Variables: batch})
-	}
-	return errors.Join(err, damage)
+		return active.seal(*variable, items), err
+	}, func(batch []*state.Variable) state.Command { return &state.ResealVariables{Variables: batch} })
 }
 
-// sealedWith returns one of the variables that a key encrypts, or nil.
-func sealedWith(snapshot *state.Snapshot, keyID string) *state.Variable {
-	if key := snapshot.SealingKey(keyID); key != nil {
-		for variable := range snapshot.VariablesSealedBy(key) {
-			return variable
+func (s *Server) resealVolumes(ctx context.Context, volumes iter.Seq[*structs.CSIVolume]) error {
+	return reseal(ctx, s, volumes, func(active *sealer, volume *structs.CSIVolume) (*structs.CSIVolume, error) {
+		opened, err := s.openVolume(volume)
+		if err != nil {
+			return nil, err
+		}
+		return active.sealVolume(*opened), nil
+	}, func(batch []*structs.CSIVolume) state.Command { return &state.ResealVolumes{Volumes: batch} })
+}
+
+// reseal stores rows again under the active key. One that is damaged does not hold up the others.
+func reseal[T any](ctx context.Context, s *Server, rows iter.Seq[T], again func(*sealer, T) (T, error), command func([]T) state.Command) error {
+	var damage error
+	for old := range slices.Chunk(slices.Collect(rows), resealBatch) {
+		active, err := s.activeSealer(ctx)
+		if err != nil {
+			return err
+		}
+		var batch []T
+		for _, row := range old {
+			if resealed, err := again(active, row); err != nil {
+				damage = err
+			} else {
+				batch = append(batch, resealed)
+			}
+		}
+		if len(batch) > 0 {
+			if _, err := s.write(ctx, command(batch)); err != nil {
+				return err
+			}
 		}
 	}
-	return nil
+	return damage
+}
+
+// sealedWith names one of the things that a key encrypts, or returns "".
+func sealedWith(snapshot *state.Snapshot, keyID string) string {
+	if key := snapshot.SealingKey(keyID); key != nil {
+		for variable := range snapshot.VariablesSealedBy(key) {
+			return fmt.Sprintf("variable %q in namespace %q", variable.Name.Path, variable.Name.Namespace)
+		}
+		for volume := range snapshot.VolumesSealedBy(key) {
+			return fmt.Sprintf("the secrets of volume %q in namespace %q", volume.ID, volume.Namespace)
+		}
+	}
+	return ""
 }

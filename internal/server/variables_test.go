@@ -3,7 +3,6 @@ package server
 import (
 	"bytes"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -54,14 +53,7 @@ func TestAVariableIsSealedToItsName(t *testing.T) {
 	must.NoError(t, readSecret(t, other, "a"))
 
 	must.NoError(t, s.Close())
-	must.NoError(t, filepath.WalkDir(s.config.DataDir, func(path string, entry fs.DirEntry, err error) error {
-		if err != nil || entry.IsDir() {
-			return err
-		}
-		stored, err := os.ReadFile(path)
-		must.False(t, bytes.Contains(stored, []byte("hunter2")), must.Sprint(path))
-		return err
-	}))
+	must.False(t, onDisk(s, []byte("hunter2")))
 }
 
 func TestAKeyStaysUntilItsVariablesAreResealed(t *testing.T) {

@@ -18,6 +18,7 @@ type VolumeLocator = volumes.Locator
 func (s *Server) newVolumeManager() *volumes.Manager {
 	return volumes.New(volumes.Config{
 		Store: s.store, Write: s.write, Stamp: newStamp, DialNode: s.DialNode, Locator: s.config.VolumeLocator, Log: s.log.Named("volumes"),
+		Seal: s.sealVolume, Open: s.openVolume,
 	})
 }
 
@@ -65,6 +66,9 @@ func (s *Server) readVolume(ctx context.Context, _ *duties, request *rpc.VolumeR
 	case volume.Deleting:
 		return nil, refusal.New(refusal.Unavailable, "volume %q is being deleted", volume.ID)
 	default:
+		if volume, err = s.openVolume(volume); err != nil {
+			return nil, refusal.New(refusal.Unavailable, "%w", err) // another leader may have the key file
+		}
 		return volume, nil
 	}
 }

@@ -4,10 +4,25 @@ import (
 	"fmt"
 	"net/url"
 	"time"
+
+	"github.com/berth-scheduler/berth/internal/identity"
 )
 
 // minRotation keeps the leader from doing nothing but make keys.
 const minRotation = time.Minute
+
+const usualKeyFile = "/etc/berth.d/keyring.key"
+
+// checkKeyFile spares a -dev agent whose state ends with it.
+func (c *Config) checkKeyFile(d *decoder) {
+	fleeting := c.Dev && c.DataDir == "" && c.Server.DataDir == ""
+	if c.ACL.Enabled && c.Server.Keyring.KeyFile == "" && !c.insecure && !fleeting {
+		d.fail(d.origins["acl.enabled"], "a server with ACLs needs keyring_key_file, or its data and every snapshot give all secrets away: "+
+			`run %s, copy that file to every server, back it up, and add keyring_key_file = %q to the server block. `+
+			"An existing cluster takes it one server at a time. To go without, add the line insecure = true",
+			identity.KeyFileCommand(usualKeyFile), usualKeyFile)
+	}
+}
 
 func parseIssuer(issuer string) (string, error) {
 	u, err := url.Parse(issuer)

@@ -94,6 +94,7 @@ func joinBlock(join rule) rule {
 
 // checkServer looks for settings with which a cluster could never form, or would be frail.
 func (c *Config) checkServer(d *decoder) {
+	c.checkKeyFile(d)
 	if expect := c.Server.BootstrapExpect; expect > 0 && expect%2 == 0 {
 		d.warn("server.bootstrap_expect", d.origins["server.bootstrap_expect"],
 			"%d servers survive no more failures than %d: set bootstrap_expect to an odd number", expect, expect-1)

@@ -92,3 +92,18 @@ func TestClusterMistakes(t *testing.T) {
 		})
 	}
 }
+
+func TestAServerWithACLsNeedsAKeyFile(t *testing.T) {
+	const guarded = `data_dir = "/data" acl { enabled = true } `
+	_, err := load(t, false, "a.hcl", guarded+`server { enabled = true }`)
+	must.ErrorContains(t, err, "needs keyring_key_file")
+	must.ErrorContains(t, err, "/dev/urandom")
+	_, err = load(t, true, "a.hcl", guarded)
+	must.ErrorContains(t, err, "needs keyring_key_file")
+	for _, rest := range []string{
+		`server { enabled = true keyring_key_file = "/key" }`, `server { enabled = true } insecure = true`, `client { enabled = true servers = ["a"] }`,
+	} {
+		_, err := load(t, false, "a.hcl", guarded+rest)
+		must.NoError(t, err)
+	}
+}

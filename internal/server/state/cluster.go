@@ -15,6 +15,8 @@ type Cluster struct {
 	FeatureLevel int
 	// RestoredFrom is the ID of the cluster in which the state began, once it has been through a restore.
 	RestoredFrom string
+	// Exposed is the index of the last entry that removed a secret that was in the clear.
+	Exposed uint64 `msg:",omitempty" level:"2"`
 }
 
 // Origin is the ID by which nodes know the cluster. Unlike ID, it travels with a snapshot.
@@ -39,7 +41,11 @@ func (c *SetCluster) apply(t *tx) error {
 	own := &t.marks.Cluster
 	own.ID = cmp.Or(own.ID, c.Cluster.ID)
 	if c.Cluster.FeatureLevel > own.FeatureLevel {
+		storedPlain := !t.has(feature.SealedVolumes) && t.marks.Volumes != 0
 		own.FeatureLevel = c.Cluster.FeatureLevel
+		if storedPlain { // even the secrets of volumes that are gone are still in the log
+			t.endExposure()
+		}
 		t.changes.Rules = true
 	}
 	return nil

@@ -337,18 +337,36 @@ func (z *BeginVolumeCall) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
-func (z Cluster) MarshalMsg(b []byte) (o []byte, err error) {
+func (z *Cluster) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 3
-	// string "ID"
-	o = append(o, 0x83, 0xa2, 0x49, 0x44)
-	o = msgp.AppendString(o, z.ID)
-	// string "FeatureLevel"
-	o = append(o, 0xac, 0x46, 0x65, 0x61, 0x74, 0x75, 0x72, 0x65, 0x4c, 0x65, 0x76, 0x65, 0x6c)
-	o = msgp.AppendInt(o, z.FeatureLevel)
-	// string "RestoredFrom"
-	o = append(o, 0xac, 0x52, 0x65, 0x73, 0x74, 0x6f, 0x72, 0x65, 0x64, 0x46, 0x72, 0x6f, 0x6d)
-	o = msgp.AppendString(o, z.RestoredFrom)
+	// check for omitted fields
+	zb0001Len := uint32(4)
+	var zb0001Mask uint8 /* 4 bits */
+	_ = zb0001Mask
+	if z.Exposed == 0 {
+		zb0001Len--
+		zb0001Mask |= 0x8
+	}
+	// variable map header, size zb0001Len
+	o = append(o, 0x80|uint8(zb0001Len))
+
+	// skip if no fields are to be emitted
+	if zb0001Len != 0 {
+		// string "ID"
+		o = append(o, 0xa2, 0x49, 0x44)
+		o = msgp.AppendString(o, z.ID)
+		// string "FeatureLevel"
+		o = append(o, 0xac, 0x46, 0x65, 0x61, 0x74, 0x75, 0x72, 0x65, 0x4c, 0x65, 0x76, 0x65, 0x6c)
+		o = msgp.AppendInt(o, z.FeatureLevel)
+		// string "RestoredFrom"
+		o = append(o, 0xac, 0x52, 0x65, 0x73, 0x74, 0x6f, 0x72, 0x65, 0x64, 0x46, 0x72, 0x6f, 0x6d)
+		o = msgp.AppendString(o, z.RestoredFrom)
+		if (zb0001Mask & 0x8) == 0 { // if not omitted
+			// string "Exposed"
+			o = append(o, 0xa7, 0x45, 0x78, 0x70, 0x6f, 0x73, 0x65, 0x64)
+			o = msgp.AppendUint64(o, z.Exposed)
+		}
+	}
 	return
 }
 
@@ -388,6 +406,12 @@ func (z *Cluster) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "RestoredFrom")
 				return
 			}
+		case "Exposed":
+			z.Exposed, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Exposed")
+				return
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -401,8 +425,8 @@ func (z *Cluster) UnmarshalMsg(bts []byte) (o []byte, err error) {
 }
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
-func (z Cluster) Msgsize() (s int) {
-	s = 1 + 3 + msgp.StringPrefixSize + len(z.ID) + 13 + msgp.IntSize + 13 + msgp.StringPrefixSize + len(z.RestoredFrom)
+func (z *Cluster) Msgsize() (s int) {
+	s = 1 + 3 + msgp.StringPrefixSize + len(z.ID) + 13 + msgp.IntSize + 13 + msgp.StringPrefixSize + len(z.RestoredFrom) + 8 + msgp.Uint64Size
 	return
 }
 
@@ -3986,16 +4010,11 @@ func (z *Marks) MarshalMsg(b []byte) (o []byte, err error) {
 		o = msgp.AppendUint64(o, z.ACLBootstrap)
 		// string "Cluster"
 		o = append(o, 0xa7, 0x43, 0x6c, 0x75, 0x73, 0x74, 0x65, 0x72)
-		// map header, size 3
-		// string "ID"
-		o = append(o, 0x83, 0xa2, 0x49, 0x44)
-		o = msgp.AppendString(o, z.Cluster.ID)
-		// string "FeatureLevel"
-		o = append(o, 0xac, 0x46, 0x65, 0x61, 0x74, 0x75, 0x72, 0x65, 0x4c, 0x65, 0x76, 0x65, 0x6c)
-		o = msgp.AppendInt(o, z.Cluster.FeatureLevel)
-		// string "RestoredFrom"
-		o = append(o, 0xac, 0x52, 0x65, 0x73, 0x74, 0x6f, 0x72, 0x65, 0x64, 0x46, 0x72, 0x6f, 0x6d)
-		o = msgp.AppendString(o, z.Cluster.RestoredFrom)
+		o, err = z.Cluster.MarshalMsg(o)
+		if err != nil {
+			err = msgp.WrapError(err, "Cluster")
+			return
+		}
 		// string "PlanSequence"
 		o = append(o, 0xac, 0x50, 0x6c, 0x61, 0x6e, 0x53, 0x65, 0x71, 0x75, 0x65, 0x6e, 0x63, 0x65)
 		o = msgp.AppendUint64(o, z.PlanSequence)
@@ -4287,45 +4306,10 @@ func (z *Marks) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				return
 			}
 		case "Cluster":
-			var zb0004 uint32
-			zb0004, bts, err = msgp.ReadMapHeaderBytes(bts)
+			bts, err = z.Cluster.UnmarshalMsg(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Cluster")
 				return
-			}
-			for zb0004 > 0 {
-				zb0004--
-				field, bts, err = msgp.ReadMapKeyZC(bts)
-				if err != nil {
-					err = msgp.WrapError(err, "Cluster")
-					return
-				}
-				switch msgp.UnsafeString(field) {
-				case "ID":
-					z.Cluster.ID, bts, err = msgp.ReadStringBytes(bts)
-					if err != nil {
-						err = msgp.WrapError(err, "Cluster", "ID")
-						return
-					}
-				case "FeatureLevel":
-					z.Cluster.FeatureLevel, bts, err = msgp.ReadIntBytes(bts)
-					if err != nil {
-						err = msgp.WrapError(err, "Cluster", "FeatureLevel")
-						return
-					}
-				case "RestoredFrom":
-					z.Cluster.RestoredFrom, bts, err = msgp.ReadStringBytes(bts)
-					if err != nil {
-						err = msgp.WrapError(err, "Cluster", "RestoredFrom")
-						return
-					}
-				default:
-					bts, err = msgp.Skip(bts)
-					if err != nil {
-						err = msgp.WrapError(err, "Cluster")
-						return
-					}
-				}
 			}
 		case "PlanSequence":
 			z.PlanSequence, bts, err = msgp.ReadUint64Bytes(bts)
@@ -4365,7 +4349,7 @@ func (z *Marks) Msgsize() (s int) {
 	} else {
 		s += 1 + 9 + msgp.IntSize + 12 + msgp.IntSize + 13 + msgp.IntSize
 	}
-	s += 8 + 1 + 6 + msgp.IntSize + 6 + msgp.IntSize + 9 + msgp.Uint64Size + 13 + msgp.Uint64Size + 8 + 1 + 3 + msgp.StringPrefixSize + len(z.Cluster.ID) + 13 + msgp.IntSize + 13 + msgp.StringPrefixSize + len(z.Cluster.RestoredFrom) + 13 + msgp.Uint64Size
+	s += 8 + 1 + 6 + msgp.IntSize + 6 + msgp.IntSize + 9 + msgp.Uint64Size + 13 + msgp.Uint64Size + 8 + z.Cluster.Msgsize() + 13 + msgp.Uint64Size
 	return
 }
 
@@ -7804,6 +7788,100 @@ func (z *ResealVariables) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
+func (z *ResealVolumes) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 1
+	// string "Volumes"
+	o = append(o, 0x81, 0xa7, 0x56, 0x6f, 0x6c, 0x75, 0x6d, 0x65, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.Volumes)))
+	for za0001 := range z.Volumes {
+		if z.Volumes[za0001] == nil {
+			o = msgp.AppendNil(o)
+		} else {
+			o, err = z.Volumes[za0001].MarshalMsg(o)
+			if err != nil {
+				err = msgp.WrapError(err, "Volumes", za0001)
+				return
+			}
+		}
+	}
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *ResealVolumes) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Volumes":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Volumes")
+				return
+			}
+			if cap(z.Volumes) >= int(zb0002) {
+				z.Volumes = (z.Volumes)[:zb0002]
+			} else {
+				z.Volumes = make([]*structs.CSIVolume, zb0002)
+			}
+			for za0001 := range z.Volumes {
+				if msgp.IsNil(bts) {
+					bts, err = msgp.ReadNilBytes(bts)
+					if err != nil {
+						return
+					}
+					z.Volumes[za0001] = nil
+				} else {
+					if z.Volumes[za0001] == nil {
+						z.Volumes[za0001] = new(structs.CSIVolume)
+					}
+					bts, err = z.Volumes[za0001].UnmarshalMsg(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Volumes", za0001)
+						return
+					}
+				}
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *ResealVolumes) Msgsize() (s int) {
+	s = 1 + 8 + msgp.ArrayHeaderSize
+	for za0001 := range z.Volumes {
+		if z.Volumes[za0001] == nil {
+			s += msgp.NilSize
+		} else {
+			s += z.Volumes[za0001].Msgsize()
+		}
+	}
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
 func (z *RevertJob) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// map header, size 4
@@ -8858,16 +8936,11 @@ func (z *SetCluster) MarshalMsg(b []byte) (o []byte, err error) {
 	// map header, size 1
 	// string "Cluster"
 	o = append(o, 0x81, 0xa7, 0x43, 0x6c, 0x75, 0x73, 0x74, 0x65, 0x72)
-	// map header, size 3
-	// string "ID"
-	o = append(o, 0x83, 0xa2, 0x49, 0x44)
-	o = msgp.AppendString(o, z.Cluster.ID)
-	// string "FeatureLevel"
-	o = append(o, 0xac, 0x46, 0x65, 0x61, 0x74, 0x75, 0x72, 0x65, 0x4c, 0x65, 0x76, 0x65, 0x6c)
-	o = msgp.AppendInt(o, z.Cluster.FeatureLevel)
-	// string "RestoredFrom"
-	o = append(o, 0xac, 0x52, 0x65, 0x73, 0x74, 0x6f, 0x72, 0x65, 0x64, 0x46, 0x72, 0x6f, 0x6d)
-	o = msgp.AppendString(o, z.Cluster.RestoredFrom)
+	o, err = z.Cluster.MarshalMsg(o)
+	if err != nil {
+		err = msgp.WrapError(err, "Cluster")
+		return
+	}
 	return
 }
 
@@ -8890,45 +8963,10 @@ func (z *SetCluster) UnmarshalMsg(bts []byte) (o []byte, err error) {
 		}
 		switch msgp.UnsafeString(field) {
 		case "Cluster":
-			var zb0002 uint32
-			zb0002, bts, err = msgp.ReadMapHeaderBytes(bts)
+			bts, err = z.Cluster.UnmarshalMsg(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Cluster")
 				return
-			}
-			for zb0002 > 0 {
-				zb0002--
-				field, bts, err = msgp.ReadMapKeyZC(bts)
-				if err != nil {
-					err = msgp.WrapError(err, "Cluster")
-					return
-				}
-				switch msgp.UnsafeString(field) {
-				case "ID":
-					z.Cluster.ID, bts, err = msgp.ReadStringBytes(bts)
-					if err != nil {
-						err = msgp.WrapError(err, "Cluster", "ID")
-						return
-					}
-				case "FeatureLevel":
-					z.Cluster.FeatureLevel, bts, err = msgp.ReadIntBytes(bts)
-					if err != nil {
-						err = msgp.WrapError(err, "Cluster", "FeatureLevel")
-						return
-					}
-				case "RestoredFrom":
-					z.Cluster.RestoredFrom, bts, err = msgp.ReadStringBytes(bts)
-					if err != nil {
-						err = msgp.WrapError(err, "Cluster", "RestoredFrom")
-						return
-					}
-				default:
-					bts, err = msgp.Skip(bts)
-					if err != nil {
-						err = msgp.WrapError(err, "Cluster")
-						return
-					}
-				}
 			}
 		default:
 			bts, err = msgp.Skip(bts)
@@ -8944,7 +8982,7 @@ func (z *SetCluster) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *SetCluster) Msgsize() (s int) {
-	s = 1 + 8 + 1 + 3 + msgp.StringPrefixSize + len(z.Cluster.ID) + 13 + msgp.IntSize + 13 + msgp.StringPrefixSize + len(z.Cluster.RestoredFrom)
+	s = 1 + 8 + z.Cluster.Msgsize()
 	return
 }
 

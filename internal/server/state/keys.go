@@ -73,6 +73,9 @@ func (c *PutRootKey) apply(t *tx) error {
 		return refusal.New(refusal.Conflict, "key %s has changed meanwhile", c.Key.ID)
 	}
 	for _, other := range slices.Collect(rootKeys.scan(t.txn, byID, nil)) {
+		if other.Active && other.WrappedBy == "" && c.Key.WrappedBy != "" {
+			t.endExposure()
+		}
 		if other.Prepublished() {
 			rootKeys.delete(t.txn, other)
 		} else if c.Key.Active && other.Active {

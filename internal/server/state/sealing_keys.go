@@ -9,8 +9,8 @@ import (
 
 var sealingKeys = table[SealingKey]{"sealing_keys", indexes[SealingKey]{byID: func(k *SealingKey) []byte { return idKey(k.ID) }}}
 
-// SealingKey encrypts the variables that are written while the RootKey of the
-// same ID is active. It is a row of its own because it lasts as long as they do.
+// SealingKey encrypts the variables and volume secrets that are written while the
+// RootKey of the same ID is active. It is a row of its own because it lasts as long as they do.
 type SealingKey struct {
 	ID string
 	// Secret is wrapped with the key that WrappedBy names or, if that is empty, in the clear.
@@ -70,8 +70,13 @@ func (c *DropSealingKey) apply(t *tx) error {
 	switch {
 	case key == nil:
 		return nil
-	case t.checkActive(c.ID) == nil, !isEmpty(sealedBy(t.txn, c.ID)):
+	case t.checkActive(c.ID) == nil, !isEmpty(sealedBy(t.txn, c.ID)), !isEmpty(volumesSealedBy(t.txn, c.ID)):
 		return refusal.New(refusal.Conflict, "key %s is in use", c.ID)
+	}
+	for root := range rootKeys.scan(t.txn, byID, nil) {
+		if root.WrappedBy != "" && key.WrappedBy == "" {
+			t.endExposure()
+		}
 	}
 	sealingKeys.delete(t.txn, key)
 	t.marks.Keys = t.index

@@ -24,13 +24,18 @@ const (
 )
 
 var volumePart = part{
-	commands: []func() Command{blank[PutVolume], blank[RemoveVolume], blank[MarkVolumeDeleting], blank[BeginVolumeCall], blank[EndVolumeCall]},
-	tables:   []tableEntry{stored(frameVolume, volumes), stored(frameVolumeCall, volumeCalls)},
+	commands: []func() Command{
+		blank[PutVolume], blank[RemoveVolume], blank[MarkVolumeDeleting], blank[BeginVolumeCall], blank[EndVolumeCall],
+		blank[ResealVolumes],
+	},
+	tables: []tableEntry{stored(frameVolume, volumes), stored(frameVolumeCall, volumeCalls)},
 }
 
 var volumes = table[structs.CSIVolume]{"volumes", indexes[structs.CSIVolume]{
-	byID:         func(v *structs.CSIVolume) []byte { return volumeKey(v.Namespace, v.ID) },
-	byExternalID: func(v *structs.CSIVolume) []byte { return append(externalKey(v), volumeKey(v.Namespace, v.ID)...) },
+	byID:           func(v *structs.CSIVolume) []byte { return volumeKey(v.Namespace, v.ID) },
+	byExternalID:   func(v *structs.CSIVolume) []byte { return append(externalKey(v), volumeKey(v.Namespace, v.ID)...) },
+	bySealingKey:   sealingKeyOf,
+	byPlainSecrets: plainSecretsKey,
 	byDeleting: func(v *structs.CSIVolume) []byte {
 		if !v.Deleting {
 			return nil
@@ -109,6 +114,9 @@ func (c *PutVolume) apply(t *tx) error {
 	default:
 		volume.CreateIndex, volume.CreateTime = t.index, c.Time
 	}
+	if err := t.replaceSecrets(old, volume); err != nil {
+		return err
+	}
 	volume.ModifyTime = c.Time
 	t.putVolume(volume)
 	return nil
@@ -169,6 +177,9 @@ func (c *RemoveVolume) apply(t *tx) error {
 	volume, err := t.unheldVolume(c.Volume)
 	if err != nil {
 		return err
+	}
+	if volume.HasPlainSecrets() {
+		t.endExposure()
 	}
 	volumes.delete(t.txn, volume)
 	t.volumesChanged()

@@ -45,8 +45,20 @@ func (m *Manager) dialController(ctx context.Context, volume *structs.CSIVolume)
 	return nil, "", fmt.Errorf("%w: %w", errNotSent, err)
 }
 
+// open returns a volume with its secrets, for a call.
+func (m *Manager) open(volume *structs.CSIVolume) (*structs.CSIVolume, error) {
+	opened, err := m.config.Open(volume)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", errNotSent, err)
+	}
+	return opened, nil
+}
+
 // ask makes a call that is safe in any order with others.
-func (m *Manager) ask(ctx context.Context, call csi.Call) (*csi.Answer, error) {
+func (m *Manager) ask(ctx context.Context, call csi.Call) (_ *csi.Answer, err error) {
+	if call.Volume, err = m.open(call.Volume); err != nil {
+		return nil, err
+	}
 	conn, _, err := m.dialController(ctx, call.Volume)
 	if err != nil {
 		return nil, err
@@ -68,8 +80,11 @@ func (m *Manager) List(ctx context.Context, plugin string, page csi.Page) (csi.L
 
 // change makes a call that no earlier one about the volume can follow, whichever
 // leader made that. The caller holds the volume's lock.
-func (m *Manager) change(ctx context.Context, call csi.Call) (*csi.Answer, error) {
+func (m *Manager) change(ctx context.Context, call csi.Call) (_ *csi.Answer, err error) {
 	key := keyOf(call.Volume)
+	if call.Volume, err = m.open(call.Volume); err != nil {
+		return nil, err
+	}
 	conn, via, err := m.dialInOrder(ctx, call.Volume)
 	if err != nil {
 		return nil, err

@@ -12,6 +12,7 @@ import (
 
 	"github.com/berth-scheduler/berth/internal/keylock"
 	"github.com/berth-scheduler/berth/internal/server/state"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
 // Locator is a cloud that knows where its volumes are.
@@ -29,6 +30,9 @@ type Config struct {
 	DialNode func(ctx context.Context, nodeID string) (net.Conn, error)
 	Locator  Locator // nil without a cloud
 	Log      hclog.Logger
+	// Seal returns a volume as it is stored. Open undoes that, and returns any other volume as it is.
+	Seal func(context.Context, *structs.CSIVolume) (*structs.CSIVolume, error)
+	Open func(*structs.CSIVolume) (*structs.CSIVolume, error)
 }
 
 // Manager does one thing at a time to each volume. Its methods are for the

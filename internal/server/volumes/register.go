@@ -3,6 +3,7 @@ package volumes
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -41,7 +42,7 @@ func (m *Manager) put(ctx context.Context, volume *structs.CSIVolume, create boo
 	}
 	old := snapshot.Volume(volume.Namespace, volume.ID)
 	if old != nil {
-		if err := inherit(volume, old); err != nil {
+		if err := m.inherit(volume, old); err != nil {
 			return err
 		}
 	}
@@ -63,22 +64,39 @@ func (m *Manager) put(ctx context.Context, volume *structs.CSIVolume, create boo
 		return err
 	}
 	// Two IDs for one attachment would let one detach it under the other's task.
-	_, err = m.write(ctx, &state.PutVolume{Time: m.config.Stamp().Time, Volume: volume, Sole: create || volume.ControllerRequired})
-	return err
+	return m.store(ctx, volume, create || volume.ControllerRequired)
+}
+
+func (m *Manager) store(ctx context.Context, volume *structs.CSIVolume, sole bool) error {
+	for {
+		sealed, err := m.config.Seal(ctx, volume)
+		if err != nil {
+			return err
+		}
+		if _, err = m.write(ctx, &state.PutVolume{Time: m.config.Stamp().Time, Volume: sealed, Sole: sole}); !errors.Is(err, state.ErrKeyRotated) {
+			return err
+		}
+	}
 }
 
 // inherit keeps what the plugin said of a volume, and the secrets, which no caller can read back.
-func inherit(volume, old *structs.CSIVolume) error {
+func (m *Manager) inherit(volume, old *structs.CSIVolume) (err error) {
 	volume.Name, volume.ExternalID = cmp.Or(volume.Name, old.Name), cmp.Or(volume.ExternalID, old.ExternalID)
 	volume.Capacity, volume.AccessibleTopologies = old.Capacity, old.AccessibleTopologies
 	if len(volume.Context) == 0 {
 		volume.Context = old.Context
 	}
+	keepsFlags := volume.MountOptions != nil && slices.Equal(volume.MountOptions.MountFlags, []string{csi.Redacted})
+	if volume.Secrets == nil || keepsFlags { // otherwise it replaces even those whose key is lost
+		if old, err = m.config.Open(old); err != nil {
+			return err
+		}
+	}
 	if volume.Secrets == nil {
 		volume.Secrets = old.Secrets
 	}
-	if options := volume.MountOptions; options != nil && slices.Equal(options.MountFlags, []string{csi.Redacted}) {
-		options.MountFlags = csi.UseAs(old, structs.CSIVolumeCapability{}).MountFlags
+	if keepsFlags {
+		volume.MountOptions.MountFlags = csi.UseAs(old, structs.CSIVolumeCapability{}).MountFlags
 	}
 	if old.Capacity > 0 && volume.CapacityMin > old.Capacity {
 		return invalid("volume %q has %d bytes, and Berth does not expand volumes: lower capacity_min", old.ID, old.Capacity)

@@ -97,6 +97,10 @@ func (m *Manager) Delete(ctx context.Context, key state.VolumeKey, secrets map[s
 		if err := m.checkDeletable(volume); err != nil {
 			return 0, err
 		}
+		volume, err := m.config.Open(volume)
+		if err != nil {
+			return 0, err
+		}
 		if force {
 			if err := m.detachEverywhere(ctx, key); err != nil {
 				return 0, err

@@ -66,14 +66,18 @@ func (s *site) attach(ctx context.Context, wanted []claim) error {
 	case s.volume.Deleting:
 		return s.report(ctx, wanted, fmt.Errorf("%w: the volume is being deleted", errNotSent))
 	}
-	use := csi.UseBy(s.volume, c.alloc.Group().Volumes[c.Name])
+	volume, err := s.open(s.volume)
+	if err != nil {
+		return s.report(ctx, wanted, err)
+	}
+	use := csi.UseBy(volume, c.alloc.Group().Volumes[c.Name])
 	shared := slices.IndexFunc(s.claims, func(other claim) bool {
 		return inUse(other) && other.AccessMode == use.AccessMode && other.alloc.Group().Volumes[other.Name].AttachmentMode == use.AttachmentMode
 	})
 	if shared >= 0 {
 		return s.attached(ctx, c, s.claims[shared].PublishContext)
 	}
-	answer, err := s.change(ctx, csi.Call{Op: csi.Publish, Volume: s.volume, PluginNode: c.PluginNode, Use: use})
+	answer, err := s.change(ctx, csi.Call{Op: csi.Publish, Volume: volume, PluginNode: c.PluginNode, Use: use})
 	if err == nil {
 		return s.attached(ctx, c, answer.PublishContext)
 	}

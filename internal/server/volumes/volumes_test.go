@@ -80,7 +80,11 @@ func (w *world) apply(command state.Command) {
 
 // leader returns a manager that knows nothing but the state.
 func (w *world) leader() *Manager {
-	return New(Config{Store: w.store, Write: w.write, Stamp: stamp, DialNode: w.dial, Locator: w, Log: hclog.NewNullLogger()})
+	return New(Config{
+		Store: w.store, Write: w.write, Stamp: stamp, DialNode: w.dial, Locator: w, Log: hclog.NewNullLogger(),
+		Seal: func(_ context.Context, v *structs.CSIVolume) (*structs.CSIVolume, error) { return v, nil },
+		Open: func(v *structs.CSIVolume) (*structs.CSIVolume, error) { return v, nil },
+	})
 }
 
 func (w *world) VolumeZones(context.Context, string) ([]string, error) {
