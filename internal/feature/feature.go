@@ -31,6 +31,8 @@ const (
 	SharedRoom = 2
 	// SealedVolumes encrypts the secrets of volumes, and has servers erase from their disks what was once in the clear.
 	SealedVolumes = 2
+	// IdentitiesExpire has a node renew named identities that have no ttl, so that their tokens can expire.
+	IdentitiesExpire = 2
 	// DrainOrder has a drain stop CSI plugins last, and wait for allocations on a silent node.
 	DrainOrder = 2
 	// RoomStopsDeadline keeps a deployment from failing while it only waits for room.

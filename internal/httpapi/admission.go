@@ -37,6 +37,12 @@ type caller struct {
 	token    *structs.ACLToken // nil for a task with its workload identity
 	policies []string
 	grants   *acl.Grants
+
+	// The rest tells when the caller has to be looked at again.
+	rules     []string // of the policies
+	allocID   string
+	expires   time.Time
+	checkedAt uint64 // a rightsIndex
 }
 
 // secret returns the credential that the request carries, or "".
@@ -76,6 +82,7 @@ func (h *handler) authorize(r *request, snapshot *state.Snapshot) error {
 	if err != nil {
 		return err
 	}
+	who.checkedAt = rightsIndex(snapshot)
 	if r.caller = who; r.route.access.admits == nil || !r.route.access.admits(r) {
 		return errDenied
 	}
@@ -96,14 +103,21 @@ func (h *handler) authenticate(snapshot *state.Snapshot, r *request) (caller, er
 		return caller{}, errDenied
 	case token.ExpirationTime != nil && !time.Now().Before(*token.ExpirationTime):
 		return caller{}, refusal.New(refusal.Forbidden, "ACL token expired")
-	case token.Type == structs.ACLManagementToken:
-		return caller{token: token, grants: acl.Everything}, nil
 	}
-	grants, err := h.grantsOf(snapshot, token.Policies)
-	return caller{token, token.Policies, grants}, err
+	who := caller{token: token, grants: acl.Everything}
+	if token.ExpirationTime != nil {
+		who.expires = *token.ExpirationTime
+	}
+	if token.Type == structs.ACLManagementToken {
+		return who, nil
+	}
+	var err error
+	who.policies = token.Policies
+	who.grants, who.rules, err = h.grantsOf(snapshot, token.Policies)
+	return who, err
 }
 
-func (h *handler) grantsOf(snapshot *state.Snapshot, policies []string) (*acl.Grants, error) {
+func (h *handler) grantsOf(snapshot *state.Snapshot, policies []string) (_ *acl.Grants, rules []string, _ error) {
 	var all []*acl.Grants
 	for _, name := range policies {
 		policy := snapshot.Policy(name)
@@ -112,14 +126,14 @@ func (h *handler) grantsOf(snapshot *state.Snapshot, policies []string) (*acl.Gr
 		}
 		grants, err := h.policies.Parse(policy.Rules)
 		if err != nil { // to skip it could lift a deny
-			return nil, refusal.New(refusal.Forbidden, "%w: this release of Berth cannot read policy %q", errDenied, name)
+			return nil, nil, refusal.New(refusal.Forbidden, "%w: this release of Berth cannot read policy %q", errDenied, name)
 		}
-		all = append(all, grants)
+		all, rules = append(all, grants), append(rules, policy.Rules)
 	}
 	if len(all) == 1 {
-		return all[0], nil
+		return all[0], rules, nil
 	}
-	return acl.Merge(all...), nil
+	return acl.Merge(all...), rules, nil
 }
 
 // askServerToAdmit is how an agent without the state guards its own routes.

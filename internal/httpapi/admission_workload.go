@@ -19,16 +19,20 @@ func (h *handler) authenticateWorkload(snapshot *state.Snapshot, token string, r
 	}
 	alloc := snapshot.Alloc(claims.AllocationID)
 	task := acl.Workload{Namespace: alloc.Namespace, JobID: alloc.Job.SubmittedID(), Group: alloc.TaskGroup, Task: claims.Task}
-	var who caller
+	who := caller{allocID: alloc.ID}
+	if claims.Expiry != nil {
+		who.expires = claims.Expiry.Time()
+	}
 	for policy := range snapshot.Policies("") {
 		if task.Holds(policy) {
 			who.policies = append(who.policies, policy.Name)
 		}
 	}
-	grants, err := h.grantsOf(snapshot, who.policies)
+	grants, rules, err := h.grantsOf(snapshot, who.policies)
 	if err != nil {
 		return caller{}, err
 	}
+	who.rules = rules
 	if who.grants = task.Grants(grants); route.method == get && slices.Contains(registryPatterns, route.pattern) {
 		who.grants = who.grants.WithEverywhere(acl.ReadJob)
 	}

@@ -53,8 +53,10 @@ func (h *handler) awaitChange(r *request, topic state.Topic, index uint64, wait 
 		return err
 	}
 	defer r.vacate()
+	ctx, dismiss := h.whileAdmitted(r, sameRights)
+	defer dismiss()
 	// The jitter keeps callers that started together from returning together.
-	ctx, cancel := context.WithDeadline(r.Context(), r.arrived.Add(wait+rand.N(wait/16+1)))
+	ctx, cancel := context.WithDeadline(ctx, r.arrived.Add(wait+rand.N(wait/16+1)))
 	defer cancel()
 	if r.needsLeader() {
 		ctx, cancel = h.Server.WhileLeading(ctx)

@@ -23,6 +23,7 @@ import (
 	"github.com/berth-scheduler/berth/internal/rpc"
 	"github.com/berth-scheduler/berth/internal/server"
 	"github.com/berth-scheduler/berth/internal/uuid"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
 // member is a server with its API, both for callers and for other agents.
@@ -101,11 +102,22 @@ func startNode(t *testing.T, through *member, withACLs bool) *node {
 	t.Cleanup(func() { n.rpc.Close() })
 	_, err := rpc.Register.Call(t.Context(), n.rpc, &rpc.RegisterRequest{Credentials: n.credentials, Node: spec})
 	must.NoError(t, err)
-	serve(t, n.rpc.HTTPListener(), http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { _ = json.NewEncoder(w).Encode(r.Header) }))
+	serve(t, n.rpc.HTTPListener(), http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if _ = json.NewEncoder(w).Encode(r.Header); r.URL.Query().Has("follow") && http.NewResponseController(w).Flush() == nil {
+			<-r.Context().Done()
+		}
+	}))
 	_, n.url = serveOnLoopback(t, httpapi.Config{
 		DialServer: n.rpc.DialHTTP, NodeID: func() string { return spec.ID }, Region: through.Region(), ACLEnabled: withACLs,
 	})
 	return n
+}
+
+func (n *node) complete(t *testing.T, allocID string) {
+	_, err := rpc.Report.Call(t.Context(), n.rpc, &rpc.ReportRequest{
+		Credentials: n.credentials, Reports: []structs.AllocReport{{ID: allocID, ClientStatus: structs.AllocClientComplete}},
+	})
+	must.NoError(t, err)
 }
 
 // place runs a job of one replica, and returns its allocation.

@@ -15,8 +15,6 @@ import (
 
 const (
 	heartbeatInterval = 10 * time.Second
-	// recheckInterval bounds how long events flow after a token has expired or its allocation has ended.
-	recheckInterval = time.Second
 	// maxSilentLeader is how long a server streams without hearing from a leader.
 	maxSilentLeader = time.Minute
 	streamChunk     = 32 << 10
@@ -36,9 +34,7 @@ type eventStream struct {
 	// server's copy. It is the index at which the stream began.
 	fallback uint64
 
-	lastSent   time.Time
-	checked    time.Time
-	checkedACL uint64
+	lastSent time.Time
 }
 
 func (h *handler) streamEvents(r *request) error {
@@ -86,7 +82,7 @@ func (s *eventStream) run(subscription *state.Subscription) error {
 				return err
 			}
 		}
-		idle, cancel := context.WithDeadline(s.r.Context(), s.lastSent.Add(heartbeatInterval))
+		idle, cancel := context.WithTimeout(s.r.Context(), roundPause)
 		batch, err := s.nextBatch(idle, subscription)
 		cancel()
 		if s.r.Context().Err() != nil {
@@ -103,7 +99,7 @@ func (s *eventStream) run(subscription *state.Subscription) error {
 
 // nextBatch returns nil if ctx ends first, or if the reader has had the batch.
 func (s *eventStream) nextBatch(ctx context.Context, subscription *state.Subscription) (*state.Batch, error) {
-	if s.fallback != 0 && !s.confirmStart(ctx) {
+	if s.fallback != 0 && !s.confirmStart(s.r.Context()) {
 		return nil, nil
 	}
 	batch, err := subscription.Next(ctx)
@@ -133,10 +129,9 @@ func (s *eventStream) confirmStart(ctx context.Context) bool {
 // recheck lets a change to the caller's rights hold for the next event.
 func (s *eventStream) recheck() error {
 	snapshot := s.Server.State().Snapshot()
-	if snapshot.IndexOf(state.ACLTopic) == s.checkedACL && time.Since(s.checked) < recheckInterval {
+	if !s.r.mayHaveLapsed(snapshot, time.Now()) {
 		return nil
 	}
-	s.checked, s.checkedACL = time.Now(), snapshot.IndexOf(state.ACLTopic)
 	return s.authorize(s.r, snapshot)
 }
 

@@ -14,11 +14,17 @@ import (
 var containedDrivers = []string{"docker", "exec"}
 
 func (h *handler) execInAlloc(r *request) error {
-	alloc, _, err := h.execTarget(r)
+	alloc, task, err := h.execTarget(r)
 	if err != nil {
 		return err
 	}
-	return h.proxyToNode(r, alloc.NodeID)
+	return h.proxyToNode(r, alloc.NodeID, mayExecIn(alloc, task))
+}
+
+func mayExecIn(alloc *structs.Allocation, task *structs.Task) func(*request) bool {
+	return func(r *request) bool {
+		return r.mayActIn(alloc.Namespace) && (slices.Contains(containedDrivers, task.Driver) || r.grants.InNamespace(alloc.Namespace, acl.AllocNodeExec))
+	}
 }
 
 // execTarget finds the task that a request wants a command run in, if the caller may do that.
@@ -31,7 +37,7 @@ func (h *handler) execTarget(r *request) (*structs.Allocation, *structs.Task, er
 	switch {
 	case task == nil:
 		return nil, nil, invalid("the allocation has no task %q: name one with ?task=", r.query.Get("task"))
-	case !slices.Contains(containedDrivers, task.Driver) && !r.grants.InNamespace(alloc.Namespace, acl.AllocNodeExec):
+	case !mayExecIn(alloc, task)(r):
 		return nil, nil, refusal.New(refusal.Forbidden, "%s: a command in a %s task runs on the node itself, which takes the capability %s",
 			api.PermissionDenied, task.Driver, acl.AllocNodeExec)
 	case r.boolParam("ws_handshake", false):
@@ -63,7 +69,7 @@ func (h *handler) runJobAction(r *request) error {
 	r.query.Set("command", string(command))
 	r.Request = r.Clone(r.Context())
 	r.URL.Path, r.URL.RawPath, r.URL.RawQuery = "/v1/client/allocation/"+alloc.ID+"/exec", "", r.query.Encode()
-	return h.proxyToNode(r, alloc.NodeID)
+	return h.proxyToNode(r, alloc.NodeID, mayExecIn(alloc, task))
 }
 
 func (h *handler) listJobActions(r *request) error {

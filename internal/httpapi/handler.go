@@ -55,6 +55,7 @@ type handler struct {
 	router   router
 	policies acl.Cache
 	relayed  relayedIndex
+	warden   warden
 }
 
 // New returns the API of an agent. Blocking queries end with their request's

@@ -75,12 +75,15 @@ func (h *handler) proxyToServer(r *request) error {
 }
 
 // proxyToNode hands over a request that this server has admitted. The node
-// never sees the caller's token.
-func (h *handler) proxyToNode(r *request, nodeID string) error {
+// never sees the caller's token. The answer is cut off once the caller would be refused, by the route or by admits.
+func (h *handler) proxyToNode(r *request, nodeID string, admits func(*request) bool) error {
 	if err := r.occupy(h.Gates.Waits); err != nil {
 		return err
 	}
-	conn, err := h.Server.DialNode(r.Context(), nodeID)
+	ctx, dismiss := h.whileAdmitted(r, func(now *request, _ caller) bool { return admits(now) })
+	defer dismiss()
+	r.Request = r.WithContext(ctx)
+	conn, err := h.Server.DialNode(ctx, nodeID)
 	if err == nil {
 		err = h.relay(r, conn, func(out *http.Request) {
 			out.Header.Del(api.HeaderToken)
@@ -99,7 +102,7 @@ func (h *handler) askAllocNode(r *request) error {
 	if err != nil {
 		return err
 	}
-	return h.proxyToNode(r, alloc.NodeID)
+	return h.proxyToNode(r, alloc.NodeID, func(r *request) bool { return r.mayActIn(alloc.Namespace) })
 }
 
 // askNode hands a request to the node that it names, or else the agent's own.
@@ -121,5 +124,5 @@ func (h *handler) askNode(r *request) error {
 	if snapshot.Node(r.id) == nil {
 		return r.missing("node")
 	}
-	return h.proxyToNode(r, r.id)
+	return h.proxyToNode(r, r.id, r.route.access.admits)
 }

@@ -19,6 +19,8 @@ const (
 	DefaultName = "default"
 	// APIAudience is the audience of the tokens that the cluster's own API accepts.
 	APIAudience = "nomadproject.io"
+	// NamedTTL is the life of a named identity without a ttl. Other services cannot see its allocation end.
+	NamedTTL = time.Hour
 )
 
 // Values of an identity's change_mode.
@@ -86,6 +88,14 @@ func Exposed(task *structs.Task) (exposed []*structs.WorkloadIdentity) {
 
 // Name returns an identity's name.
 func Name(block *structs.WorkloadIdentity) string { return cmp.Or(block.Name, DefaultName) }
+
+// TTL returns how long an identity's tokens are valid, or 0 for as long as their allocation lives.
+func TTL(block *structs.WorkloadIdentity) time.Duration {
+	if Name(block) == DefaultName {
+		return block.TTL
+	}
+	return cmp.Or(block.TTL, NamedTTL)
+}
 
 // Variable returns the environment variable that holds an identity's token.
 func Variable(block *structs.WorkloadIdentity) string {

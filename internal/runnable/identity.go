@@ -50,6 +50,9 @@ func (r *review) identityRenewal(block *structs.WorkloadIdentity) {
 	if block.TTL != 0 && block.TTL < minTTL {
 		r.refuse(&block.TTL, fmt.Sprintf("ttl must be at least %v, not %v", minTTL, block.TTL))
 	}
+	if block.TTL == 0 && identity.TTL(block) > 0 && (block.Env || block.File) {
+		r.warn(block, `a named identity without ttl lasts an hour and is then renewed: have the task read it again, and set ttl = "1h" or longer`)
+	}
 	signals := block.ChangeMode == identity.ChangeSignal
 	switch {
 	case !slices.Contains([]string{"", identity.ChangeNoop, identity.ChangeRestart, identity.ChangeSignal}, block.ChangeMode):
@@ -58,7 +61,7 @@ func (r *review) identityRenewal(block *structs.WorkloadIdentity) {
 		r.refuse(&block.ChangeMode, `change_mode = "signal" needs a signal: add one, such as change_signal = "SIGHUP"`)
 	case !signals && block.ChangeSignal != "":
 		r.refuse(&block.ChangeSignal, `change_signal needs change_mode = "signal": add that, or remove change_signal`)
-	case block.Env && !block.File && block.TTL > 0 && block.ChangeMode != identity.ChangeRestart:
+	case block.Env && !block.File && identity.TTL(block) > 0 && block.ChangeMode != identity.ChangeRestart:
 		r.warn(&block.Env, `a running task's environment cannot change, so its token will expire: add change_mode = "restart" or file = true`)
 	}
 	r.signal(&block.ChangeSignal)

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/berth-scheduler/berth/internal/feature"
 	"github.com/berth-scheduler/berth/internal/identity"
 	"github.com/berth-scheduler/berth/internal/refusal"
 	"github.com/berth-scheduler/berth/internal/rpc"
@@ -33,11 +34,11 @@ func (v workloadView) PublicKey(id string) []byte {
 	return nil
 }
 
-func (v workloadView) Lives(allocID string) bool { return lives(v.snapshot.Alloc(allocID)) }
+func (v workloadView) Lives(allocID string) bool { return Lives(v.snapshot.Alloc(allocID)) }
 
-// lives holds for an allocation that is being stopped, too: its tasks may need
-// their identity in order to shut down.
-func lives(alloc *structs.Allocation) bool {
+// Lives reports whether an allocation's identities count. That holds for one that is
+// being stopped, too: its tasks may need theirs in order to shut down.
+func Lives(alloc *structs.Allocation) bool {
 	return alloc != nil && !alloc.Ended() && !alloc.Released && alloc.WaitsFor == ""
 }
 
@@ -54,7 +55,8 @@ func (s *Server) signIdentities(ctx context.Context, _ *duties, request *rpc.Sig
 }
 
 func (s *Server) sign(ctx context.Context, request *rpc.SignRequest) (*rpc.Tokens, error) {
-	if _, err := identify(s.store.Snapshot(), &request.Credentials); err != nil {
+	node, err := identify(s.store.Snapshot(), &request.Credentials)
+	if err != nil {
 		return nil, err
 	}
 	// One snapshot has both, so a key never signs for an allocation that is newer than its retirement.
@@ -76,6 +78,10 @@ func (s *Server) sign(ctx context.Context, request *rpc.SignRequest) (*rpc.Token
 	}
 	issuer, tokens := identity.Issuer{Region: s.config.Region, URL: s.OIDCIssuer()}, map[string]string{}
 	for name, block := range blocks {
+		if node.FeatureLevel >= feature.IdentitiesExpire {
+			block = new(*block)
+			block.TTL = identity.TTL(block)
+		}
 		if tokens[name], err = signer.Sign(issuer.Claims(alloc, request.Task, block, time.Now())); err != nil {
 			return nil, err
 		}
@@ -84,7 +90,7 @@ func (s *Server) sign(ctx context.Context, request *rpc.SignRequest) (*rpc.Token
 }
 
 func requestedIdentities(alloc *structs.Allocation, request *rpc.SignRequest) (map[string]*structs.WorkloadIdentity, error) {
-	if !lives(alloc) || alloc.NodeID != request.Credentials.NodeID {
+	if !Lives(alloc) || alloc.NodeID != request.Credentials.NodeID {
 		return nil, refusal.New(refusal.Forbidden, "allocation %s has ended, or is not this node's", request.AllocID)
 	}
 	var exposed []*structs.WorkloadIdentity

@@ -11,6 +11,8 @@ import (
 
 	"github.com/shoenig/test/must"
 
+	"github.com/berth-scheduler/berth/internal/feature"
+	"github.com/berth-scheduler/berth/internal/identity"
 	"github.com/berth-scheduler/berth/internal/refusal"
 	"github.com/berth-scheduler/berth/internal/rpc"
 	"github.com/berth-scheduler/berth/internal/server/state"
@@ -132,4 +134,35 @@ func TestTheKeyFile(t *testing.T) {
 
 	_, err = New(Config{DataDir: t.TempDir(), RPCAddr: anyPort, Keyring: KeyringConfig{KeyFile: right + ".missing"}})
 	must.ErrorContains(t, err, "keyring.key.missing")
+}
+
+func TestANamedIdentityExpiresIfItsNodeRenewsIt(t *testing.T) {
+	t.Parallel()
+	s := start(t, Config{})
+	node, job := join(t, s), testJob("who", 1)
+	task := job.TaskGroups[0].Tasks[0]
+	task.Identity = &structs.WorkloadIdentity{Env: true}
+	task.Identities = []*structs.WorkloadIdentity{{Name: "named", File: true, Audience: []string{identity.APIAudience}}}
+	before := node.watch(0)
+	result, err := s.RegisterJob(t.Context(), state.RegisterJob{Job: job})
+	must.NoError(t, err)
+	must.StrContains(t, strings.Join(result.Warnings, " "), "lasts an hour")
+	alloc := node.watch(before.Index).Allocs[0]
+	life := func(name string) time.Duration {
+		token, err := node.sign(alloc, name)
+		must.NoError(t, err)
+		claims, err := s.AuthenticateWorkload(s.State().Snapshot(), token)
+		must.NoError(t, err)
+		if claims.Expiry == nil {
+			return 0
+		}
+		return claims.Expiry.Time().Sub(claims.IssuedAt.Time())
+	}
+	for level, want := range map[int]time.Duration{feature.First: 0, feature.Latest: time.Hour} {
+		node.Node.FeatureLevel = level
+		_, err := rpc.Register.Call(t.Context(), node.client, &node.RegisterRequest)
+		must.NoError(t, err)
+		must.Eq(t, want, life("named"))
+		must.Eq(t, 0, life("default"))
+	}
 }

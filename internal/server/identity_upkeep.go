@@ -103,7 +103,7 @@ func dependant(snapshot *state.Snapshot, key *state.RootKey, now time.Time) *str
 	}
 	retiredFor := now.Sub(time.Unix(0, key.RetireTime))
 	for alloc := range snapshot.Allocs("") {
-		if !lives(alloc) || alloc.CreateIndex > key.ModifyIndex {
+		if !Lives(alloc) || alloc.CreateIndex > key.ModifyIndex {
 			continue
 		}
 		for _, task := range alloc.Group().Tasks {

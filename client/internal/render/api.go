@@ -74,6 +74,9 @@ func (a API) get(ctx context.Context, query jobtemplate.Query, index uint64) (bo
 	case http.StatusNotFound:
 		return nil, next, nil
 	case http.StatusForbidden:
+		if index > 0 { // the token may have expired meanwhile, and there is a newer one
+			return a.get(ctx, query, 0)
+		}
 		return nil, 0, errors.New("permission denied: attach an ACL policy to the job")
 	}
 	return nil, 0, fmt.Errorf("%s: %.200s", response.Status, strings.TrimSpace(string(body)))

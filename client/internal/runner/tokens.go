@@ -73,7 +73,9 @@ func (r *Runner) tendTokens(ctx context.Context, spec *structs.Task, t *task, no
 	valid := true
 	for _, block := range blocks {
 		held := t.Tokens[identity.Name(block)]
-		if valid = valid && held.valid(now); held.due(now) {
+		// A run keeps the endless token that the first release gave it, and the next gets another.
+		endless := starting && held != nil && held.RenewAt.IsZero() && identity.TTL(block) > 0
+		if valid = valid && held.valid(now); held.due(now) || endless {
 			due = append(due, block)
 		}
 	}
@@ -120,7 +122,7 @@ func (r *Runner) keepTokens(t *task, blocks []*structs.WorkloadIdentity, signed 
 	}
 	for _, block := range blocks {
 		name := identity.Name(block)
-		t.Tokens[name] = newToken(signed[name], block.TTL, askedAt)
+		t.Tokens[name] = newToken(signed[name], identity.TTL(block), askedAt)
 		t.Tokens[name].Undelivered = t.Run != ""
 	}
 	t.work, r.unsaved = tokenWork{}, true
