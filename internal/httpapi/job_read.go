@@ -2,11 +2,14 @@ package httpapi
 
 import (
 	"iter"
+	"maps"
 	"slices"
 
 	"github.com/berth-scheduler/berth/internal/acl"
 	"github.com/berth-scheduler/berth/internal/api"
+	"github.com/berth-scheduler/berth/internal/dockerconf"
 	"github.com/berth-scheduler/berth/internal/jobdiff"
+	"github.com/berth-scheduler/berth/internal/refusal"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -26,11 +29,25 @@ func (h *handler) job(r *request) (*state.JobRecord, error) {
 	return record, nil
 }
 
-// withStatus returns a version of a job with the status, which is stored apart.
+// withStatus returns a version of a job with the status, which is stored apart, and without its passwords.
 func withStatus(job *structs.Job, status string) *structs.Job {
-	shown := *job
+	shown := *dockerconf.Redact(job)
 	shown.Status = status
 	return &shown
+}
+
+// maySubmit reports whether the caller could run the job again, for which they need all of it.
+func (r *request) maySubmit(job *structs.Job) bool {
+	return r.grants.InNamespace(job.Namespace, acl.SubmitJob, acl.RegisterJob)
+}
+
+// inspect is showVersion with the passwords, if the caller may have them.
+func (r *request) inspect(record *state.JobRecord, version state.JobVersion) *structs.Job {
+	shown := showVersion(record, version)
+	if r.maySubmit(version.Job) {
+		shown.TaskGroups = version.Job.TaskGroups
+	}
+	return shown
 }
 
 func jobStub(record *state.JobRecord, withMeta bool) *api.JobStub {
@@ -87,7 +104,7 @@ func (h *handler) readJob(r *request) error {
 	if err != nil {
 		return err
 	}
-	return r.reply(showVersion(record, record.Versions[0]))
+	return r.reply(r.inspect(record, record.Versions[0]))
 }
 
 func (h *handler) readJobSummary(r *request) error {
@@ -114,7 +131,7 @@ func (h *handler) listJobVersions(r *request) error {
 	}
 	var response api.JobVersionsResponse
 	for i, version := range record.Versions {
-		response.Versions = append(response.Versions, showVersion(record, version))
+		response.Versions = append(response.Versions, r.inspect(record, version))
 		switch {
 		case withDiffs && hasBase:
 			response.Diffs = append(response.Diffs, jobdiff.Diff(base.Job, version.Job))
@@ -146,10 +163,32 @@ func (h *handler) readJobSubmission(r *request) error {
 	if version == nil || version.Submission == nil {
 		return notFound("job source")
 	}
+	source, err := r.showSource(version)
+	if err != nil {
+		return err
+	}
 	return r.reply(api.JobSubmission{
-		JobSubmission: *version.Submission, JobID: version.Job.ID, Namespace: version.Job.Namespace,
+		JobSubmission: source, JobID: version.Job.ID, Namespace: version.Job.Namespace,
 		Version: number, JobModifyIndex: version.Job.JobModifyIndex,
 	})
+}
+
+// showSource keeps from a mere reader the values of variables, of which the job may use only a part.
+// A file can spell a password in too many ways for it to be cut out.
+func (r *request) showSource(version *state.JobVersion) (structs.JobSubmission, error) {
+	whole := *version.Submission
+	if r.maySubmit(version.Job) {
+		return whole, nil
+	}
+	if dockerconf.Redact(version.Job) != version.Job {
+		return structs.JobSubmission{}, refusal.New(refusal.Forbidden, "%w: the job has a registry's password, so its source needs the capability %s",
+			errDenied, acl.SubmitJob)
+	}
+	shown := structs.JobSubmission{Source: whole.Source, Format: whole.Format, VariableFlags: maps.Clone(whole.VariableFlags)}
+	for name := range shown.VariableFlags {
+		shown.VariableFlags[name] = dockerconf.Redacted
+	}
+	return shown, nil
 }
 
 func (h *handler) readJobScale(r *request) error {

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/berth-scheduler/berth/internal/dockerconf"
 )
 
 // skipped are the fields that Diff pairs by itself. Fields that no job file
@@ -66,6 +68,7 @@ func (d *ObjectDiff) addField(field reflect.StructField, before, after reflect.V
 	case inner.Kind() == reflect.Interface:
 		object := &ObjectDiff{Name: field.Name, Type: None}
 		object.addValues(flatten("", before), flatten("", after))
+		object.hidePasswords()
 		d.addObject(object.typed(before, after))
 	case field.Type.Kind() == reflect.Slice:
 		d.addObject(diffList(field.Name, before, after))
@@ -98,6 +101,17 @@ func (d *ObjectDiff) addValues(before, after map[string]string) {
 		}
 		d.Fields = append(d.Fields, field)
 		d.Type = including(d.Type, field.Type)
+	}
+}
+
+// hidePasswords leaves of a registry's password in a driver's config only whether it has changed.
+func (d *ObjectDiff) hidePasswords() {
+	for _, field := range d.Fields {
+		for _, value := range []*string{&field.Old, &field.New} {
+			if strings.HasPrefix(field.Name, "auth[") && strings.HasSuffix(field.Name, "[password]") && dockerconf.IsSecret(*value) {
+				*value = dockerconf.Redacted
+			}
+		}
 	}
 }
 

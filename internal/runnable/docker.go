@@ -21,6 +21,10 @@ func (r *review) dockerTask(task *structs.Task) {
 	if len(problems) > 0 {
 		return
 	}
+	if slices.Contains(dockerconf.Passwords(task), dockerconf.Redacted) {
+		r.refuseKey(block, "auth", "the password is "+dockerconf.Redacted+", so the job comes from a view that hides it: "+
+			"write the password in, or run `berth job inspect` with a token that may submit the job")
+	}
 	if config.ContainerExistsAttempts != 0 {
 		r.warn(block, "container_exists_attempts has no effect: Berth removes the task's earlier container itself")
 	}
