@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"net/url"
-	"os"
 	"slices"
 	"strconv"
 	"strings"
@@ -53,7 +52,7 @@ func connected(cmd *cobra.Command, run func(s *session, args []string) error) *c
 		if s.unusable != nil {
 			return s.unusable
 		}
-		return run(s, args)
+		return explainUnusedVariables(cmd, run(s, args))
 	}
 	return cmd
 }
@@ -61,26 +60,18 @@ func connected(cmd *cobra.Command, run func(s *session, args []string) error) *c
 func newSession(cmd *cobra.Command) *session {
 	s := &session{cmd: cmd, ctx: cmd.Context()}
 	s.client = api.Client{
-		Address:   cmp.Or(s.flag("address"), setting("ADDR"), defaultAddress),
+		Address:   cmp.Or(accessSetting(cmd, "address"), defaultAddress),
 		Namespace: cmp.Or(s.flag("namespace"), setting("NAMESPACE")),
 		Region:    cmp.Or(s.flag("region"), setting("REGION")),
-		Token:     cmp.Or(s.flag("token"), setting("TOKEN")),
+		Token:     accessSetting(cmd, "token"),
 	}
-	s.unusable = secure(cmd, &s.client)
+	s.unusable = cmp.Or(checkAddress(cmd), secure(cmd, &s.client))
 	s.printer, s.stderr = &printer{w: cmd.OutOrStdout()}, &printer{w: cmd.ErrOrStderr()}
 	for _, p := range []*printer{s.printer, s.stderr} {
 		p.colored = usesColor(cmd, p.w)
 	}
 	s.verbose = s.is("verbose")
 	return s
-}
-
-// setting returns the environment's BERTH_name, or else its NOMAD_name.
-func setting(name string) string {
-	if value := os.Getenv("BERTH_" + name); value != "" {
-		return value
-	}
-	return os.Getenv("NOMAD_" + name)
 }
 
 func usesColor(cmd *cobra.Command, w io.Writer) bool {

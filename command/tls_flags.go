@@ -24,21 +24,15 @@ func addTLSFlags(flags *pflag.FlagSet) {
 
 // tlsCaller reads the flags of addTLSFlags, or else their variables.
 func tlsCaller(cmd *cobra.Command) (caller tlsconf.Caller, err error) {
-	value := func(name, variable string) string {
-		if flag := cmd.Flag(name); flag != nil && flag.Changed {
-			return flag.Value.String()
-		}
-		return setting(variable)
-	}
+	value := func(flag string) string { return accessSetting(cmd, flag) }
 	caller = tlsconf.Caller{
-		CAFile: value("ca-cert", "CACERT"), CADir: value("ca-path", "CAPATH"),
-		CertFile: value("client-cert", "CLIENT_CERT"), KeyFile: value("client-key", "CLIENT_KEY"),
-		ServerName: value("tls-server-name", "TLS_SERVER_NAME"),
+		CAFile: value("ca-cert"), CADir: value("ca-path"), CertFile: value("client-cert"), KeyFile: value("client-key"),
+		ServerName: value("tls-server-name"),
 	}
 	if cmd.Flags().Changed("ca-path") && !cmd.Flags().Changed("ca-cert") {
 		caller.CAFile = "" // a flag outranks a variable
 	}
-	if skip := value("tls-skip-verify", "SKIP_VERIFY"); skip != "" {
+	if skip := value("tls-skip-verify"); skip != "" {
 		if caller.SkipVerify, err = strconv.ParseBool(skip); err != nil {
 			return caller, fmt.Errorf("BERTH_SKIP_VERIFY or NOMAD_SKIP_VERIFY is %q: set it to true or false", skip)
 		}

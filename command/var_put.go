@@ -31,6 +31,7 @@ index is the one in -check-index or in the specification.`,
 	}
 	formats := varFormats{"none", "json", "hcl", "table", "go-template"}
 	formats.addFlags(cmd)
+	cmd.Flag("out").Usage += ". The items are printed only if -out is given"
 	checkIndex := cmd.Flags().Uint64("check-index", 0, "Write only if the variable's modify `index` is this; 0 for a new one")
 	force := cmd.Flags().Bool("force", false, "Write whatever the variable's index is")
 	in := cmd.Flags().String("in", "", "The specification's `format`, hcl or json. Berth tells them apart without it")
@@ -67,6 +68,9 @@ func (s *session) putVariable(variable *api.Variable, force bool, format string)
 		return explainVariableConflict(err, "Nothing was written. To replace all of its items, give its index with -check-index, or use -force")
 	}
 	s.stderr.linef("Stored variable %q with modify index %d", stored.Path, stored.ModifyIndex)
+	if s.flag("out") == "" {
+		stored.Items = nil // a script's output ends up in logs
+	}
 	return s.showVariable(format, &stored)
 }
 

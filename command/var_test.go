@@ -14,7 +14,8 @@ import (
 func TestLifeOfAVariable(t *testing.T) {
 	startCluster(t)
 	berth(t, 0, "var init", "spec.nv.hcl")
-	berth(t, 0, "var put @spec.nv.hcl key2=hunter2", `"key1": "value 1"`, `"key2": "hunter2"`)
+	must.StrNotContains(t, berth(t, 0, "var put @spec.nv.hcl key2=hunter2", `"ModifyIndex"`), "hunter2")
+	berth(t, 0, "var get nomad/jobs/example", `"key1": "value 1"`, `"key2": "hunter2"`)
 	must.StrNotContains(t, berth(t, 1, "var put nomad/jobs/example a=b", "exists, with modify index", "-force"), "hunter2")
 
 	spec := berth(t, 0, "var get -out hcl nomad/jobs/example")
@@ -26,7 +27,7 @@ func TestLifeOfAVariable(t *testing.T) {
 
 	berth(t, 0, "var init -out json")
 	berth(t, 0, "namespace apply prod")
-	berthWithInput(t, "a=b", 0, "var put -namespace prod other @spec.nv.json key1=-", `"key1": "a=b"`, `"Path": "other"`)
+	berthWithInput(t, "a=b", 0, "var put -out json -namespace prod other @spec.nv.json key1=-", `"key1": "a=b"`, `"Path": "other"`)
 	must.Eq(t, "nomad/jobs/example@default\nother@prod\n", berth(t, 0, "var list -namespace * -out terse"))
 	must.Eq(t, "1\n", berth(t, 0, "var list -out go-template -template {{.|len}} nomad"))
 	berth(t, 0, "var list -namespace * -out table -per-page 1", "-page-token prod.other")

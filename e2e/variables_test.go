@@ -69,7 +69,7 @@ func TestVariablesFromBothCLIs(t *testing.T) {
 
 	clis := []string{nomad, program("berth")}
 	for i, cli := range clis {
-		must.StrContains(t, a.as(dev, 0, cli, "var put app/db password=hunter2"), `"password": "hunter2"`)
+		must.StrContains(t, a.as(dev, 0, cli, "var put -out json app/db password=hunter2"), `"password": "hunter2"`)
 		a.as(dev, 1, cli, "var put app/db password=other")
 		must.StrContains(t, a.as(dev, 1, cli, "var put ops/key k=v"), "Permission denied")
 		must.StrContains(t, a.as(dev, 1, cli, "var get ops/key"), "Permission denied")
