@@ -76,7 +76,7 @@ func (c *Client) openDocker(drivers map[string]driver.Driver) (err error) {
 		return docker.CheckUnused(dir)
 	}
 	c.docker, err = docker.Open(docker.Config{
-		Plugin: c.config.Docker.withDefaults(), Dir: dir, NodeID: c.credentials.NodeID,
+		Plugin: c.config.Docker.withDefaults(), Dir: dir, PinDir: filepath.Join(c.config.AllocDir, ".pins"), NodeID: c.credentials.NodeID,
 		Node: c.node, Log: c.config.Logger.Named("docker"),
 	})
 	drivers[docker.Name] = c.docker

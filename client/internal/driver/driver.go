@@ -75,6 +75,9 @@ type Task struct {
 	// Namespace, JobID, Group and AllocID say whose task it is, for labels and names.
 	Namespace, JobID, Group, AllocID string
 
+	// Alone is set if the group has no other task, which could change this one's files as it starts.
+	Alone bool
+
 	Config map[string]any // the job's config block, as JSON values
 	User   string
 	// Env is the task's own environment. HostEnv is the part of the agent's

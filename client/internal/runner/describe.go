@@ -40,7 +40,7 @@ func (r *Runner) describe(spec *structs.Task) (*driver.Task, error) {
 	logs := spec.LogConfig
 	described := &driver.Task{
 		Name: spec.Name, Namespace: r.Alloc.Namespace, JobID: r.Alloc.JobID, Group: r.Alloc.TaskGroup, AllocID: r.id,
-		User: env.Interpolate(spec.User), Env: env.Own, HostEnv: env.Host,
+		User: env.Interpolate(spec.User), Env: env.Own, HostEnv: env.Host, Alone: len(r.Tasks) == 1,
 		AllocDir: string(r.Dir), TaskDir: r.Dir.Task(spec.Name),
 		ResolvConf: r.ResolvConf, Ports: r.Alloc.Ports, Resources: r.resources(spec), KillSignal: spec.KillSignal,
 		Logs: driver.Logs{Disabled: logs.Disabled, MaxFiles: logs.MaxFiles, MaxFileBytes: int64(logs.MaxFileSizeMB) << 20},

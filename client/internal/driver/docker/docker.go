@@ -38,7 +38,9 @@ const requestTimeout = time.Minute
 type Config struct {
 	dockerconf.Plugin
 	// Dir is the driver's own. The daemon must see it, like the allocations' directories, at the same path.
-	Dir    string
+	Dir string
+	// PinDir is for mounts that last while a container starts. A daemon that maps users must be able to reach it.
+	PinDir string
 	NodeID string
 	Node   func() *structs.Node
 	Log    hclog.Logger

@@ -160,7 +160,7 @@ func (r *run) createDoor(ctx context.Context, hostname string) (string, error) {
 }
 
 // emptyImage returns the ID of the door's image. Its name proves nothing: a task's
-// load can give that to any image, whose health check would run with the door's rights.
+// pull can give that to another image, whose health check would run with the door's rights.
 func (d *Driver) emptyImage(ctx context.Context) (id string, err error) {
 	d.importing.Lock()
 	defer d.importing.Unlock()

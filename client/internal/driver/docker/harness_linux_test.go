@@ -43,7 +43,7 @@ type node struct {
 
 func newNode(t *testing.T, daemon *dockertest.Daemon, change func(*dockerconf.Plugin)) *node {
 	config := Config{
-		Plugin: dockerconf.DefaultPlugin(), Dir: t.TempDir(), NodeID: t.Name(), Log: hclog.Default(),
+		Plugin: dockerconf.DefaultPlugin(), Dir: t.TempDir(), PinDir: t.TempDir(), NodeID: t.Name(), Log: hclog.Default(),
 		Node: func() *structs.Node { return &structs.Node{Name: "one"} },
 	}
 	if config.Endpoint = daemon.Host; change != nil {

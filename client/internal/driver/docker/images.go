@@ -1,13 +1,10 @@
 package docker
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"maps"
-	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -15,8 +12,6 @@ import (
 	"github.com/containerd/errdefs"
 	"github.com/moby/moby/client"
 
-	"github.com/berth-scheduler/berth/client/internal/driver"
-	"github.com/berth-scheduler/berth/internal/dockerconf"
 	"github.com/berth-scheduler/berth/internal/durable"
 )
 
@@ -24,10 +19,11 @@ const fetchedFile = "images"
 
 // images fetches the images that tasks need, and removes them when none does.
 type images struct {
-	engine *engine
-	config Config
-	dir    durable.Dir[map[string][]string]
-	pulls  pulls
+	engine    *engine
+	config    Config
+	dir       durable.Dir[map[string][]string]
+	accessDir durable.Dir[access]
+	pulls     pulls
 
 	// collecting is held while an image is removed, and to begin wanting one.
 	collecting sync.Mutex
@@ -36,6 +32,7 @@ type images struct {
 	// fetched has, by ID, the names under which this node pulled or loaded an image.
 	// Only those are removed: any other may be the only copy.
 	fetched map[string][]string
+	access  access
 	users   map[string]string // the image ID of each run
 	wanted  map[string]int    // how many starts are looking for each name
 	// lastUsed begins anew with each agent.
@@ -45,8 +42,16 @@ type images struct {
 func openImages(engine *engine, config Config) (*images, error) {
 	m := &images{
 		engine: engine, config: config, dir: durable.Dir[map[string][]string]{Path: config.Dir, Format: 1},
-		pulls:   pulls{engine: engine, silence: config.PullActivityTimeout, running: map[string]*pull{}},
-		fetched: map[string][]string{}, users: map[string]string{}, wanted: map[string]int{}, lastUsed: map[string]time.Time{},
+		accessDir: durable.Dir[access]{Path: config.Dir, Format: 1},
+		access:    access{Granted: map[string]map[string]string{}, Fetching: map[string]string{}},
+		pulls:     pulls{engine: engine, silence: config.PullActivityTimeout, running: map[string]*pull{}},
+		fetched:   map[string][]string{}, users: map[string]string{}, wanted: map[string]int{}, lastUsed: map[string]time.Time{},
+	}
+	if saved, err := m.accessDir.Load(accessFile); err == nil {
+		maps.Copy(m.access.Granted, saved.Granted)
+		maps.Copy(m.access.Fetching, saved.Fetching)
+	} else if !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
 	}
 	saved, err := m.dir.Load(fetchedFile)
 	if errors.Is(err, fs.ErrNotExist) {
@@ -60,88 +65,6 @@ func openImages(engine *engine, config Config) (*images, error) {
 	return m, nil
 }
 
-// acquire returns the ID of the task's image, which stays until the run releases it.
-func (m *images) acquire(ctx context.Context, runID string, task *driver.Task, config *dockerconf.Task) (string, error) {
-	name := config.Image.Name
-	m.collecting.Lock()
-	m.want(name, 1)
-	m.collecting.Unlock()
-	defer m.want(name, -1)
-
-	id, err := m.lookUp(ctx, name)
-	if err != nil {
-		return "", err
-	}
-	if id == "" || config.ForcePull || config.Image.Moving {
-		if config.Load != "" {
-			err = m.load(ctx, task, config.Load)
-		} else {
-			err = m.download(ctx, task, config)
-		}
-		if err == nil {
-			id, err = m.lookUp(ctx, name)
-		}
-		if err != nil {
-			return "", err
-		}
-		if id == "" {
-			return "", fmt.Errorf("what was fetched does not have the image %s: check the name and its tag", name)
-		}
-		m.remember(id, name)
-	}
-	m.use(runID, id)
-	return id, nil
-}
-
-// lookUp returns "" for an image that the daemon lacks.
-func (m *images) lookUp(ctx context.Context, name string) (string, error) {
-	found, err := m.engine.api(ctx).ImageInspect(ctx, name)
-	if err != nil && !errdefs.IsNotFound(err) {
-		return "", fmt.Errorf("look for the image %s: %w", name, err)
-	}
-	return found.ID, nil
-}
-
-func (m *images) load(ctx context.Context, task *driver.Task, archive string) error {
-	task.Progress("Loading image from " + archive)
-	file, err := openRegular(task.AllocDir, filepath.Join(task.Name, "local", archive))
-	if err != nil {
-		return fmt.Errorf("load names an archive in the task's local directory: %w", err)
-	}
-	defer file.Close()
-	messages, err := m.engine.api(ctx).ImageLoad(ctx, file)
-	if err == nil {
-		err = readMessages(messages, nil)
-	}
-	if err != nil {
-		return fmt.Errorf("load the image from %s: %w", archive, err)
-	}
-	return nil
-}
-
-func (m *images) download(ctx context.Context, task *driver.Task, config *dockerconf.Task) error {
-	image := config.Image
-	if image.Registry == "" {
-		return fmt.Errorf("the image %s cannot be pulled by its ID: name its repository", image.Name)
-	}
-	limit := cmp.Or(config.ImagePullTimeout, m.config.ImagePullTimeout)
-	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("it took more than %v: raise image_pull_timeout", limit))
-	defer cancel()
-	auth, err := findLogin(ctx, &m.config.Plugin, config)
-	if err != nil && !config.AuthSoftFail {
-		return fmt.Errorf("find the login for %s: %w; with auth_soft_fail the image is pulled without one", image.Registry, err)
-	}
-	task.Progress("Downloading image")
-	err = m.pulls.pull(ctx, image.Name, auth, task.Progress)
-	if err != nil && auth != (login{}) && config.AuthSoftFail && ctx.Err() == nil {
-		err = m.pulls.pull(ctx, image.Name, login{}, task.Progress)
-	}
-	if err != nil {
-		return fmt.Errorf("pull the image %s: %w", image.Name, err)
-	}
-	return nil
-}
-
 func (m *images) want(name string, change int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -150,9 +73,8 @@ func (m *images) want(name string, change int) {
 	}
 }
 
+// remember needs mu held.
 func (m *images) remember(id, name string) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
 	if m.lastUsed[id] = time.Now(); !slices.Contains(m.fetched[id], name) {
 		m.fetched[id] = append(m.fetched[id], name)
 		m.save()
@@ -213,6 +135,12 @@ func (m *images) collectOne(ctx context.Context, id string) {
 	delete(m.fetched, id)
 	delete(m.lastUsed, id)
 	m.save()
+	for namespace, granted := range m.access.Granted {
+		if maps.DeleteFunc(granted, func(_, other string) bool { return other == id }); len(granted) == 0 {
+			delete(m.access.Granted, namespace)
+		}
+	}
+	m.saveAccess()
 }
 
 // remove leaves the image if someone else has given it a name too.

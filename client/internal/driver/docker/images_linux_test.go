@@ -5,7 +5,9 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -24,7 +26,7 @@ func TestImages(t *testing.T) {
 	}
 	for name, test := range map[string]func(*testing.T, *dockertest.Daemon, *dockertest.Registry){
 		"login": testLogin, "policy": testPullPolicy, "shared": testSharedPull, "stalled": testStalledPull,
-		"load": testLoad, "collect": testCollect,
+		"namespaces": testLoginsOfNamespaces, "archives": testArchivesOfNamespaces, "load": testLoad, "collect": testCollect,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -111,6 +113,78 @@ func testLoad(t *testing.T, daemon *dockertest.Daemon, _ *dockertest.Registry) {
 	daemon.Docker("save", "--output", j.local("image.tar"), image)
 	daemon.Docker("rmi", image)
 	must.Eq(t, image+"\n", j.output())
+}
+
+func (j *job) in(namespace string) *job {
+	j.Namespace = namespace
+	return j
+}
+
+func testLoginsOfNamespaces(t *testing.T, daemon *dockertest.Daemon, registry *dockertest.Registry) {
+	file := filepath.Join(t.TempDir(), "config.json")
+	must.NoError(t, os.WriteFile(file, fmt.Appendf(nil, `{"auths": {%q: {"username": %q, "password": %q}}}`,
+		registry.Address, dockertest.Username, dockertest.Password), 0o600))
+	n := newNode(t, daemon, func(p *dockerconf.Plugin) { p.AuthConfig, p.AuthNamespaces = file, []string{"prod*"} })
+	image, noLogin := registry.Publish("theirs", "1", "theirs"), map[string]any{"auth": nil}
+	must.Eq(t, "theirs\n", n.pulling(image, noLogin).in("prod").output())
+
+	n.reopen()
+	id, digest, _ := strings.Cut(daemon.Docker("inspect", "--format", "{{.Id}} {{index .RepoDigests 0}}", image), " ")
+	for _, name := range []string{image, digest} {
+		must.ErrorContains(t, n.pulling(name, noLogin).in("dev").tryStart(), "no basic auth credentials")
+	}
+	must.ErrorContains(t, n.pulling(id, noLogin).in("dev").tryStart(), "cannot be pulled by its ID")
+	must.Eq(t, "theirs\n", n.pulling(image, noLogin).in("prod").output())
+	must.Eq(t, "theirs\n", n.pulling(id, noLogin).in("prod").output())
+	must.Eq(t, 1, registry.Pulls())
+
+	must.Eq(t, "theirs\n", n.pulling(digest, nil).in("test").output())
+
+	// A login of its own will do, and leaves the other namespace its version.
+	registry.Publish("theirs", "1", "newer")
+	must.Eq(t, "newer\n", n.pulling(image, nil).in("dev").output())
+	must.Eq(t, "theirs\n", n.pulling(image, noLogin).in("prod").output())
+
+	// An agent died as its pull ended.
+	orphan := registry.Publish("orphan", "1", "orphan")
+	n.images.beginFetch(orphan, "")
+	must.NoError(t, n.images.pulls.pull(t.Context(), orphan, login{Username: dockertest.Username, Password: dockertest.Password}, func(string) {}))
+	n.reopen()
+	for range 2 {
+		must.ErrorContains(t, n.pulling(orphan, noLogin).in("dev").tryStart(), "no basic auth credentials")
+	}
+}
+
+func testArchivesOfNamespaces(t *testing.T, daemon *dockertest.Daemon, _ *dockertest.Registry) {
+	const image = "localhost/contested:1"
+	n, archives := newNode(t, daemon, nil), map[string]string{}
+	for _, namespace := range []string{"prod", "dev"} {
+		daemon.Import(image, "ENV OWNER="+namespace)
+		archives[namespace] = filepath.Join(t.TempDir(), "image.tar")
+		daemon.Docker("save", "--output", archives[namespace], image)
+		daemon.Docker("rmi", image)
+	}
+	must.NoError(t, exec.Command("gzip", archives["dev"]).Run())
+	archives["dev"] += ".gz"
+	daemon.Import(image, "ENV OWNER=node")
+	loading := func(namespace, name string) *job {
+		j := n.job("echo $OWNER", map[string]any{"image": name, "load": "image"}).in(namespace)
+		must.NoError(t, os.Link(archives[namespace], j.local("image")))
+		return j
+	}
+	for _, namespace := range []string{"prod", "dev", "prod"} {
+		must.Eq(t, namespace+"\n", loading(namespace, image).output())
+	}
+	must.Eq(t, "node\n", n.job("echo $OWNER", map[string]any{"image": image}).in("other").output())
+	must.ErrorContains(t, loading("dev", "localhost/absent:1").tryStart(), "does not have the image localhost/absent:1")
+
+	daemon.Docker("rmi", image)
+	must.Eq(t, "dev\n", n.job("echo $OWNER", map[string]any{"image": image}).in("dev").output())
+	n.config.ImageDelay = 0
+	n.reopen()
+	n.images.collect(t.Context())
+	must.MapEmpty(t, n.images.fetched)
+	must.MapEmpty(t, n.images.access.Granted)
 }
 
 func testCollect(t *testing.T, daemon *dockertest.Daemon, registry *dockertest.Registry) {

@@ -64,7 +64,7 @@ func (p *plan) usualVolumes() ([]dockerconf.Volume, error) {
 	}
 	for i, v := range volumes {
 		var err error
-		if volumes[i].Source, err = p.hostPath(v.Source); err != nil {
+		if volumes[i].Source, err = p.hostPath(v.Source, true); err != nil {
 			return nil, err
 		}
 	}
@@ -80,7 +80,7 @@ func (p *plan) taskMounts() (volumes []dockerconf.Volume, mounts []mount.Mount, 
 	c := p.config
 	for _, v := range c.Volumes {
 		if c.IsBind(v) {
-			v.Source, err = p.hostPath(v.Source)
+			v.Source, err = p.hostPath(v.Source, true)
 		}
 		if err != nil {
 			return nil, nil, err
@@ -121,7 +121,7 @@ func (p *plan) mountOf(block dockerconf.Mount) (m mount.Mount, err error) {
 	switch m.Type {
 	case mount.TypeBind:
 		m.BindOptions = &mount.BindOptions{Propagation: mount.Propagation(block.Bind.Propagation)}
-		m.Source, err = p.hostPath(block.Source)
+		m.Source, err = p.hostPath(block.Source, false)
 	case mount.TypeTmpfs:
 		m.TmpfsOptions = &mount.TmpfsOptions{SizeBytes: int64(block.Tmpfs.Size), Mode: fs.FileMode(block.Tmpfs.Mode)}
 	default:
@@ -164,7 +164,7 @@ func (p *plan) addDevices() {
 
 // hostPath resolves a path, which if relative starts from the task's directory. Unless the node
 // allows more it must be among the allocation's own files, also once links are followed.
-func (p *plan) hostPath(source string) (string, error) {
+func (p *plan) hostPath(source string, create bool) (string, error) {
 	if !filepath.IsAbs(source) {
 		source = filepath.Join(p.task.TaskDir, source)
 	}
@@ -179,10 +179,28 @@ func (p *plan) hostPath(source string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("mount %s: %w", source, err)
 	}
-	if name, _ := filepath.Rel(allocDir, resolved); !consent.Mountable(p.task.Name, name) {
+	name, _ := filepath.Rel(allocDir, resolved)
+	switch {
+	case !consent.Mountable(p.task.Name, name):
 		return "", consent.MountNeed(source)
+	case p.pins == nil || !p.canBeSwapped(name):
+		return resolved, nil
 	}
-	return resolved, nil
+	point, err := p.pins.add(allocDir, name, create)
+	if errors.Is(err, fs.ErrPermission) && os.Geteuid() != 0 {
+		return "", fmt.Errorf("another task of the group could swap %s for a link, which only an agent that runs as root can prevent: "+
+			"run it as root, or set volumes { enabled = true } in its plugin \"docker\" block", source)
+	}
+	return point, err
+}
+
+// canBeSwapped reports whether a task that runs now can write to a directory on the way to a Mountable path.
+func (p *plan) canBeSwapped(name string) bool {
+	parent := path.Dir(name)
+	if os.Geteuid() != 0 && strings.HasPrefix(name, p.task.Name+"/") {
+		return false // another task would need a pin to mount this one's files, and cannot get one
+	}
+	return !p.task.Alone && parent != "." && parent != p.task.Name
 }
 
 // followLinks admits a path whose end does not exist yet, since the daemon creates that.

@@ -36,6 +36,8 @@ type plan struct {
 	task     *driver.Task
 	config   *dockerconf.Task
 	filesDir string
+	// pins is nil while the mounts are only checked.
+	pins *pins
 
 	container  container.Config
 	host       container.HostConfig

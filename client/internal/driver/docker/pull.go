@@ -1,6 +1,7 @@
 package docker
 
 import (
+	"strings"
 	"context"
 	"encoding/json"
 	"errors"
@@ -97,7 +98,14 @@ func (ps *pulls) perform(ctx context.Context, image string, p *pull) (err error)
 		p.cancel(fmt.Errorf("nothing arrived for %v: check the registry, or raise pull_activity_timeout", ps.silence))
 	})
 	defer stalled.Stop()
-	messages, err := ps.engine.api(ctx).ImagePull(ctx, image, options)
+	if strings.Contains(image, "@") {
+		// A daemon that knows the digest would not ask the registry, and so would take any login.
+		_, err = ps.engine.api(ctx).DistributionInspect(ctx, image, client.DistributionInspectOptions{EncodedRegistryAuth: options.RegistryAuth})
+	}
+	var messages io.ReadCloser
+	if err == nil {
+		messages, err = ps.engine.api(ctx).ImagePull(ctx, image, options)
+	}
 	if err == nil {
 		err = readMessages(messages, func(message *jsonstream.Message) {
 			stalled.Reset(ps.silence)

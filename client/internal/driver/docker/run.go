@@ -120,7 +120,7 @@ func (r *run) erase() error {
 	r.saving.Lock()
 	defer r.saving.Unlock()
 	r.forgotten = true
-	return errors.Join(os.RemoveAll(r.filesDir()), r.records.Remove(r.id))
+	return errors.Join(r.pins().remove(), os.RemoveAll(r.filesDir()), r.records.Remove(r.id))
 }
 
 // note is update for what must go ahead on a full disk too, such as a stop.
@@ -132,6 +132,8 @@ func (r *run) note(change func(*record)) {
 
 // filesDir holds what is mounted into the run's containers.
 func (r *run) filesDir() string { return filepath.Join(r.config.Dir, "files", r.id) }
+
+func (r *run) pins() *pins { return &pins{dir: filepath.Join(r.config.PinDir, r.id)} }
 
 func (r *run) labels() map[string]string {
 	return map[string]string{nodeLabel: r.config.NodeID, runLabel: r.id}

@@ -25,6 +25,7 @@ func TestRuns(t *testing.T) {
 		"exit": testExit, "memory": testOutOfMemory, "signals": testSignals, "kill": testKill, "never": testStoppedBeforeStart,
 		"refused": testRefusedStart, "adopted": testStartIsAdopted, "mounts": testMounts, "exec": testExec,
 		"logs": testLogsAcrossAgents, "terminal": testTerminalLogs, "door": testDoor,
+		"pins": testPinnedMounts, "cgroup": testOwnCgroupNamespace,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -284,4 +285,47 @@ func TestDaemonComesAndGoes(t *testing.T) {
 	removed := n.job("exec sleep 600", nil).start()
 	daemon.Docker("rm", "--force", containerName(removed.Task))
 	must.True(t, removed.wait().Lost)
+}
+
+func testPinnedMounts(t *testing.T, n *node, daemon *dockertest.Daemon) {
+	j := n.job("cat /conf; touch /made/file /deep/file; exec sleep 600", map[string]any{
+		"volumes": []any{"local/conf:/conf", "../alloc/data/new:/made", "local/deep:/deep"},
+	})
+	must.NoError(t, os.WriteFile(j.local("conf"), []byte("mine\n"), 0o644))
+	j.start().attend()
+	j.awaitLog("mine")
+	eventually(t, "the file", func() bool { return exists(j.local("deep/file")) })
+	must.FileExists(t, filepath.Join(j.AllocDir, "alloc/data/new/file"))
+	must.StrContains(t, daemon.Docker("cp", containerName(j.Task)+":/conf", "-"), "mine")
+	must.NoError(t, n.Stop(t.Context(), j.AllocID, "SIGKILL", 0))
+	j.wait()
+	must.NoError(t, n.Forget(t.Context(), j.AllocID))
+	must.DirNotExists(t, filepath.Join(n.config.PinDir, j.AllocID))
+	must.FileExists(t, j.local("deep/file"))
+
+	// The swap comes between the plan and the daemon's use of it.
+	p := newPlan(t, block{"volumes": []any{"../alloc/data/dir:/data"}})
+	p.pins = &pins{dir: filepath.Join(n.config.PinDir, "swap")}
+	source, outside := filepath.Join(p.task.AllocDir, "alloc/data/dir"), t.TempDir()
+	must.NoError(t, os.MkdirAll(source+"/own", 0o755))
+	must.NoError(t, p.addMounts())
+	must.NoError(t, os.Rename(source, source+".old"))
+	must.NoError(t, os.Symlink(outside, source))
+	must.Eq(t, "own", daemon.Docker("run", "--rm", "--network", "none", "--volume", p.host.Binds[len(p.host.Binds)-1], dockertest.Image, "ls", "/data"))
+	must.NoError(t, p.pins.remove())
+	_, err := p.pins.add(p.task.AllocDir, "alloc/data/dir", true)
+	must.Error(t, err)
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+func testOwnCgroupNamespace(t *testing.T, n *node, _ *dockertest.Daemon) {
+	hosts, err := os.Readlink("/proc/self/ns/cgroup")
+	must.NoError(t, err)
+	own := n.job("readlink /proc/self/ns/cgroup", nil).output()
+	must.StrHasPrefix(t, "cgroup:", own)
+	must.NotEq(t, hosts+"\n", own)
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/containerd/errdefs"
@@ -27,10 +28,14 @@ func (d *Driver) Start(ctx context.Context, runID string, task *driver.Task) (ti
 	if saved := r.current(); !saved.StartedAt.IsZero() || !saved.StoppedAt.IsZero() || saved.Exit != nil {
 		return saved.StartedAt, nil
 	}
-	failure := r.launch(ctx, task)
+	pins := r.pins()
+	failure := r.launch(ctx, task, pins)
 	// Whatever the requests returned, the daemon has the last word on whether it started.
 	if err := r.settle(ctx); err != nil {
 		return time.Time{}, err
+	}
+	if err := pins.settle(); err != nil {
+		d.config.Log.Warn("cannot clear a container's mounts yet", "run_id", runID, "error", err)
 	}
 	if saved := r.current(); !saved.StartedAt.IsZero() || !saved.StoppedAt.IsZero() {
 		return saved.StartedAt, nil
@@ -76,7 +81,7 @@ func parseTime(text string) time.Time {
 	return at
 }
 
-func (r *run) launch(ctx context.Context, task *driver.Task) error {
+func (r *run) launch(ctx context.Context, task *driver.Task, pins *pins) error {
 	config, err := dockerconf.Decode(task.Config)
 	if err != nil {
 		return driver.Permanent(err)
@@ -93,10 +98,17 @@ func (r *run) launch(ctx context.Context, task *driver.Task) error {
 		return driver.Permanent(err)
 	}
 
-	imageID, err := r.images.acquire(wanted, r.id, task, config)
+	image, err := r.images.acquire(wanted, r.id, task, config)
 	if err != nil {
 		return err
 	}
+	if !slices.Contains(slices.Concat(image.RepoTags, image.RepoDigests), p.container.Image) {
+		p.container.Image = image.ID
+	}
+	if err := pins.remove(); err != nil {
+		return fmt.Errorf("clear the mounts of an earlier start: %w", err)
+	}
+	p.pins, pins.daemonRoot = pins, daemon.root
 	// A download takes long enough for the allocation's other tasks to change its files.
 	if err := p.addMounts(); err != nil {
 		return driver.Permanent(err)
@@ -120,7 +132,7 @@ func (r *run) launch(ctx context.Context, task *driver.Task) error {
 	}
 	if err := r.update(func(saved *record) {
 		saved.RelaysDNS = relayed
-		saved.Name, saved.ImageID, saved.IPv6First, saved.Output = name, imageID, config.AdvertiseIPv6, logs
+		saved.Name, saved.ImageID, saved.IPv6First, saved.Output = name, image.ID, config.AdvertiseIPv6, logs
 	}); err != nil {
 		return fmt.Errorf("save the record of the container: %w", err)
 	}
@@ -139,6 +151,11 @@ func (r *run) launch(ctx context.Context, task *driver.Task) error {
 		return driver.Permanent(fmt.Errorf("create the container: %w", err))
 	} else if err != nil {
 		return fmt.Errorf("create the container: %w", err)
+	}
+	if found, err := r.inspect(ctx, created.ID); err != nil {
+		return fmt.Errorf("inspect the container: %w", err)
+	} else if found != nil && found.Image != image.ID {
+		return fmt.Errorf("the name %s passed to another image while the container was made", p.container.Image)
 	}
 	for _, warning := range created.Warnings {
 		task.Progress("Docker warns: " + warning)
