@@ -54,7 +54,7 @@ func (r *Runner) fetchNext(ctx context.Context, spec *structs.Task, t *task) {
 }
 
 func (r *Runner) reportDownload(spec *structs.Task, t *task, err error) {
-	cause := "Failed to download " + redact(err)
+	cause := "Failed to download " + err.Error()
 	r.log.Error("cannot start a task", "task", spec.Name, "error", cause)
 	r.emit(t, event(eventDownloadFailed, cause, "download_error", cause))
 }

@@ -117,7 +117,7 @@ func (r *Runner) scriptEnded(t *task, script *structs.ChangeScript, err error) {
 		r.emit(t, templateEvent(fmt.Sprintf("Ran the change script %s", script.Command)))
 		return
 	}
-	e := templateEvent(fmt.Sprintf("The change script %s failed: %s", script.Command, redact(err)))
+	e := templateEvent(fmt.Sprintf("The change script %s failed: %v", script.Command, err))
 	if script.FailOnError {
 		t.Doomed = true
 		r.blame(t, e)

@@ -18,6 +18,7 @@ func (r *Runner) input(spec *structs.Task) taskenv.Input {
 	if spec != nil {
 		in.Tokens = r.Tasks[spec.Name].tokenVariables(spec)
 		in.View, in.Rendered = r.view(spec), r.Tasks[spec.Name].files.templates.Env
+		r.secrets.learn(spec, in.Rendered)
 	}
 	return in
 }

@@ -2,6 +2,8 @@ package runner
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -35,6 +37,9 @@ const (
 	eventKilled         = "Killed"
 )
 
+// quotingEvents have text from outside the runner, which may quote what a task's references came to.
+var quotingEvents = []string{eventSetupFailure, eventDriverFailure, eventDriver, eventDownloadFailed, eventTemplate, eventSignaling, eventNodeFault}
+
 const (
 	maxEvents = 10
 	// maxEventText bounds, in bytes, what a message that quotes the job or a plugin adds to the cluster's state.
@@ -45,9 +50,9 @@ const (
 
 // event takes its details as keys and values in turn.
 func event(kind, message string, details ...string) structs.TaskEvent {
-	e := structs.TaskEvent{Type: kind, DisplayMessage: clip(message), Details: map[string]string{}}
+	e := structs.TaskEvent{Type: kind, DisplayMessage: message, Details: map[string]string{}}
 	for i := 0; i < len(details); i += 2 {
-		e.Details[details[i]] = clip(details[i+1])
+		e.Details[details[i]] = details[i+1]
 	}
 	return e
 }
@@ -106,6 +111,17 @@ func terminatedEvent(exit driver.Exit) structs.TaskEvent {
 func (r *Runner) emit(t *task, e structs.TaskEvent) {
 	if e.Time == 0 {
 		e.Time = time.Now().UnixNano()
+	}
+	// A secret that is cut short would no longer be found.
+	show := clip
+	if slices.Contains(quotingEvents, e.Type) {
+		show = func(text string) string { return clip(r.secrets.redact(text)) }
+	}
+	e.DisplayMessage, e.Details = show(e.DisplayMessage), maps.Clone(e.Details)
+	for key, text := range e.Details {
+		if key != "fails_task" {
+			e.Details[key] = show(text)
+		}
 	}
 	t.Events = append(t.Events[max(len(t.Events)-maxEvents+1, 0):], &e)
 	r.changed()

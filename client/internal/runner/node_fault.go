@@ -15,7 +15,7 @@ func (r *Runner) failForNode(cause string) {
 		return
 	}
 	r.log.Error("giving the allocation up", "error", cause)
-	r.Failure, r.NodeFault = cause, true
+	r.Failure, r.NodeFault = r.secrets.redact(cause), true
 	for _, spec := range r.Alloc.Group().Tasks {
 		if t := r.Tasks[spec.Name]; !t.dead() && !isPoststop(spec) {
 			r.blame(t, event(eventNodeFault, cause))

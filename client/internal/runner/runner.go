@@ -67,9 +67,10 @@ type Network interface {
 
 // Runner runs one allocation.
 type Runner struct {
-	host *Host
-	id   string
-	log  hclog.Logger
+	host    *Host
+	id      string
+	log     hclog.Logger
+	secrets *secrets
 
 	// These belong to the goroutine in Run.
 	record
@@ -123,8 +124,9 @@ func New(host *Host, alloc *structs.Allocation) (*Runner, error) {
 }
 
 func newRunner(host *Host, rec record) *Runner {
+	hidden := &secrets{tasks: map[string]taskSecrets{}}
 	r := &Runner{
-		host: host, id: rec.Alloc.ID, log: host.Log.With("alloc_id", rec.Alloc.ID), record: rec,
+		host: host, id: rec.Alloc.ID, log: discreetLog{host.Log.With("alloc_id", rec.Alloc.ID), hidden}, secrets: hidden, record: rec,
 		unreported: true, outcomes: make(chan func()), poke: make(chan struct{}, 1),
 		over: make(chan struct{}), gone: make(chan struct{}),
 	}

@@ -131,7 +131,9 @@ func TestRestartPolicy(t *testing.T) {
 }
 
 func TestEventsStaySmallAndValid(t *testing.T) {
-	e := setupEvent("x" + strings.Repeat("é", 1<<20))
+	var told task
+	new(Runner).emit(&told, setupEvent("x"+strings.Repeat("é", 1<<20)))
+	e := told.Events[0]
 	for _, text := range []string{e.DisplayMessage, e.Details["message"]} {
 		must.Between(t, maxEventText, len(text), maxEventText+len("..."))
 		must.True(t, utf8.ValidString(text))

@@ -104,7 +104,7 @@ func (r *Runner) closeRun(spec *structs.Task, t *task) {
 }
 
 func (r *Runner) refused(spec *structs.Task, t *task, err error) {
-	cause := redact(err)
+	cause := err.Error()
 	r.log.Error("cannot start a task", "task", spec.Name, "error", cause)
 	r.emit(t, event(eventDriverFailure, cause, "driver_error", cause))
 	r.closeRun(spec, t)

@@ -30,6 +30,7 @@ type Status struct {
 	Runs       map[string]TaskRun // of the running tasks
 
 	host                 *Host
+	secrets              *secrets
 	settled, dataRemoved bool
 	inputs               map[string]taskenv.Input // by task, and "" for the group
 }
@@ -48,6 +49,9 @@ type TaskRun struct {
 func (s Status) Interpolator(task string) func(string) string {
 	return s.host.environment(s.inputs[task]).Interpolate
 }
+
+// Redact takes the allocation's secrets out of a text that may quote what a reference came to.
+func (s Status) Redact(text string) string { return s.secrets.redact(text) }
 
 // Status returns the latest state.
 func (r *Runner) Status() Status {
@@ -76,7 +80,7 @@ func (r *Runner) updateStatus() Status {
 		Alloc: r.Alloc, Report: new(r.report()), Group: r.Alloc.Group(), Dir: r.Dir, Ready: r.Ready,
 		Stopping:   r.ending(),
 		ReleasedAt: r.ReleasedAt, Runs: map[string]TaskRun{},
-		host: r.host, settled: r.Settled, dataRemoved: r.DataRemoved, inputs: map[string]taskenv.Input{"": r.input(nil)},
+		host: r.host, secrets: r.secrets, settled: r.Settled, dataRemoved: r.DataRemoved, inputs: map[string]taskenv.Input{"": r.input(nil)},
 	}
 	status.Report.Networks, status.NetworkProblem = r.currentNetworks(), r.networkProblem()
 	if r.Ready && r.Attachment != nil {

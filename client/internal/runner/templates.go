@@ -94,7 +94,7 @@ func (r *Runner) templateToken(spec *structs.Task) func(context.Context) (string
 func (r *Runner) rendered(spec *structs.Task, t *task, state render.State) {
 	before := t.files.templates
 	t.files.templates, r.unobserved = state, true
-	switch problem := anyToken.ReplaceAllString(state.Problem, "<token>"); {
+	switch problem := state.Problem; {
 	case state.Fatal && t.Run == "":
 		r.failTask(spec, t, "Template failed: "+problem)
 		return

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io/fs"
 	"math/rand/v2"
-	"regexp"
 	"time"
 
 	"github.com/berth-scheduler/berth/client/internal/allocdir"
@@ -144,7 +143,7 @@ func (r *Runner) tokenTrouble(spec *structs.Task, t *task, err error) {
 }
 
 func (r *Runner) failIdentity(spec *structs.Task, t *task, err error) {
-	r.failTask(spec, t, "Failed to set up the workload identity: "+redact(err))
+	r.failTask(spec, t, "Failed to set up the workload identity: "+err.Error())
 }
 
 // placeTokens writes the files afresh before each run, and has the loop look again.
@@ -219,11 +218,6 @@ func (t *task) tokenVariables(spec *structs.Task) map[string]string {
 	}
 	return variables
 }
-
-var anyToken = regexp.MustCompile(`eyJ[\w-]+\.eyJ[\w-]+\.[\w-]+`)
-
-// redact is for errors that may quote a setting in which the job refers to a token.
-func redact(err error) string { return anyToken.ReplaceAllString(err.Error(), "<token>") }
 
 // TokenFiles returns the paths of the tasks' token files in the allocation's directory.
 func TokenFiles(group *structs.TaskGroup) (paths []string) {

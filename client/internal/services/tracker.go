@@ -3,6 +3,7 @@ package services
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"reflect"
@@ -119,6 +120,7 @@ func (t *tracker) plan(ctx context.Context) (retry <-chan time.Time) {
 			old = before[i]
 		}
 		if o.problem != nil {
+			o.problem = errors.New(t.status.Redact(o.problem.Error()))
 			if retry = time.After(replanDelay); old.problem == nil {
 				t.log.Warn("cannot register a service", "service", o.registration.ServiceName, "error", o.problem)
 			}
