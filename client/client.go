@@ -36,6 +36,7 @@ import (
 	"github.com/berth-scheduler/berth/fingerprint"
 	"github.com/berth-scheduler/berth/internal/consent"
 	"github.com/berth-scheduler/berth/internal/durable"
+	"github.com/berth-scheduler/berth/internal/jobtemplate"
 	"github.com/berth-scheduler/berth/internal/rpc"
 	"github.com/berth-scheduler/berth/internal/tlsconf"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -115,6 +116,7 @@ func (c *Client) assemble() (err error) {
 	if err := c.openStorage(); err != nil {
 		return err
 	}
+	jobtemplate.KeepSpare()
 	c.rpc = rpc.NewClient(config.Servers, tlsconf.NodeGuard(config.TLS))
 	c.fleet, err = fleet.Open(runner.Host{
 		StateDir: config.StateDir, AllocDir: config.AllocDir, MaxKillTimeout: config.MaxKillTimeout,

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/shoenig/test/must"
 )
@@ -48,14 +49,20 @@ func TestDeniedFunctionsFail(t *testing.T) {
 	}
 }
 
-// BenchmarkRender's cold case is a namespace's first rendering, which starts a process.
+// BenchmarkRender times a namespace's first rendering without a spare child and with one, and its later ones.
 func BenchmarkRender(b *testing.B) {
-	for _, name := range []string{"cold", "warm"} {
+	for _, name := range []string{"later", "first/cold", "first/spare"} {
 		b.Run(name, func(b *testing.B) {
 			template := Template{Name: "t", Text: `{{env "NAME"}} {{(nomadVar "db").user}} {{range service "api"}}{{.Port}}{{end}}`}
 			for i := 0; b.Loop(); i++ {
-				if name == "cold" {
-					template.Namespace = fmt.Sprint(i)
+				if name != "later" {
+					template.Namespace = fmt.Sprint(name, i)
+				}
+				if name == "first/spare" {
+					b.StopTimer()
+					KeepSpare()
+					time.Sleep(400 * time.Millisecond)
+					b.StartTimer()
 				}
 				_, err := template.Render(b.Context(), cluster)
 				must.NoError(b, err)

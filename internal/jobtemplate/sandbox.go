@@ -39,6 +39,9 @@ func (t Template) Check() error {
 	return err
 }
 
+// KeepSpare is for a program that renders. It takes the start of a process out of a namespace's first rendering.
+func KeepSpare() { renderings.KeepSpare() }
+
 // Render runs the template in a sandbox, until it ends or ctx does. Its errors quote no variable's value.
 func (t Template) Render(ctx context.Context, source Source) (Result, error) {
 	return renderings.Run(ctx, sandbox.Call[Template, question, answer]{Tenant: t.Namespace, Input: t,

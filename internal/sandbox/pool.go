@@ -17,6 +17,9 @@ type pool struct {
 	size  int
 	turns *semaphore.Weighted
 	kept  chan struct{}
+	// spare offers a child that has not worked yet, if one is kept.
+	spare   chan *child
+	sparing sync.Once
 
 	mu     sync.Mutex
 	shares map[string]*share
@@ -31,6 +34,7 @@ type share struct {
 
 func (p *pool) open(size int) {
 	p.size, p.turns, p.kept, p.shares = size, semaphore.NewWeighted(int64(size)), make(chan struct{}, 1), map[string]*share{}
+	p.spare = make(chan *child)
 	go p.retire()
 }
 
@@ -66,7 +70,7 @@ func (p *pool) enter(ctx context.Context, tenant string) (leave func(), err erro
 	}, nil
 }
 
-// take returns nil if the tenant has no idle child.
+// take returns nil if the tenant has no idle child, and there is no spare.
 func (p *pool) take(tenant string) *child {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -75,6 +79,14 @@ func (p *pool) take(tenant string) *child {
 			p.idle = slices.Delete(p.idle, i, i+1)
 			return c
 		}
+	}
+	select {
+	case c := <-p.spare:
+		if c.tenant = tenant; c.waits() {
+			return c
+		}
+		go c.end()
+	default:
 	}
 	return nil
 }

@@ -145,6 +145,21 @@ func (k *Kind[In, Out, Question, Answer]) Run(ctx context.Context, call Call[In,
 	return out, err
 }
 
+// KeepSpare has one child started ahead from now on, so that a tenant's first work need not wait for that.
+func (k *Kind[In, Out, Question, Answer]) KeepSpare() {
+	// pause keeps the next start from competing with the work that took the last.
+	const pause = 250 * time.Millisecond
+	k.pool.sparing.Do(func() {
+		go func() {
+			for ; ; time.Sleep(pause) {
+				if c, err := start(k.Name, "", k.Limits, Place{}); err == nil { // Run reports why none starts.
+					k.pool.spare <- c
+				}
+			}
+		}()
+	})
+}
+
 func (k *Kind[In, Out, Question, Answer]) childFor(call Call[In, Question, Answer]) (*child, error) {
 	if call.Place != nil {
 		return start(k.Name, call.Tenant, k.Limits, *call.Place)

@@ -103,6 +103,19 @@ func TestAChildWorksForOneTenantAndDoesNotLast(t *testing.T) {
 	awaitEnd(t, first)
 }
 
+func TestASpareServesOneTenant(t *testing.T) {
+	trial.KeepSpare()
+	var spare *child
+	must.Wait(t, wait.InitialSuccess(wait.Timeout(time.Minute), wait.Gap(10*time.Millisecond), wait.BoolFunc(func() bool {
+		spare = trial.pool.take("first")
+		return spare != nil
+	})))
+	trial.pool.keep(spare)
+	pid := strconv.Itoa(spare.cmd.Process.Pid)
+	must.Eq(t, pid, run(t, call{Tenant: "first", Input: "pid"}))
+	must.NotEq(t, pid, run(t, call{Tenant: "", Input: "pid"}))
+}
+
 func TestOneTenantLeavesTurnsForOthers(t *testing.T) {
 	working, release, done := make(chan string), make(chan struct{}), make(chan error)
 	for range trial.Children {
