@@ -204,10 +204,10 @@ func TestRunawayFilesAreRefused(t *testing.T) {
 	must.NoError(t, os.WriteFile("huge", nil, 0o600))
 	must.NoError(t, os.Truncate("huge", 2<<30))
 	for expression, want := range map[string]string{
-		`file("huge")`:         "j.hcl:3: the job file needs more than 128 MiB of memory",
-		`indent(1e12, "a\nb")`: "j.hcl:3: the job file needs more than 128 MiB of memory",
-		`bcrypt("a", 31)`:      "j.hcl:3: the job file computes for more than 1s",
-		`indent(2e6, "a\nb")`:  "j.hcl: the job file makes more than 1 MiB",
+		`file("huge")`:        "j.hcl:3: the job file needs more than 128 MiB of memory",
+		`indent(4e9, "a\nb")`: "j.hcl:3: the job file needs more than 128 MiB of memory",
+		`bcrypt("a", 31)`:     "j.hcl:3: the job file computes for more than 1s",
+		`indent(2e6, "a\nb")`: "j.hcl: the job file makes more than 1 MiB",
 	} {
 		must.ErrorContains(t, check(Input{AllowFS: true}, source("", "region = "+expression, "", "")), want)
 	}

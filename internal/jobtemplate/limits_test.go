@@ -12,15 +12,18 @@ import (
 func TestRunawayTemplatesFail(t *testing.T) {
 	for text, want := range map[string]string{
 		`{{$s := "x"}}{{range loop 60}}{{$s = print $s $s}}{{end}}`:          "needs more than 256 MiB of memory",
-		`{{sprig_repeat 1000000000000 "a"}}`:                                 "needs more than 256 MiB of memory",
+		`{{sprig_repeat 4000000000 "a"}}`:                                    "needs more than 256 MiB of memory",
 		`{{define "x"}}{{executeTemplate "x"}}{{end}}{{template "x"}}`:       "nested too deeply",
 		`{{$d := sprig_dict}}{{sprig_set $d "a" (sprig_list $d)}}`:           "nested too deeply",
 		`{{range $i := 99}}{{env (sprig_repeat 1000000 (print $i))}}{{end}}`: "makes more than 20 MiB",
-		`{{range 9000000000000000000}}{{end}}`:                               "computes for more than 2s",
 	} {
 		_, err := render(t, text)
 		must.ErrorContains(t, err, want, must.Sprint(text))
 	}
+	t.Cleanup(func() { renderings.Limits = limits })
+	renderings.CPU = 100 * time.Millisecond
+	_, err := Template{Name: "t", Namespace: "hasty", Text: `{{range 9000000000000000000}}{{end}}`}.Render(t.Context(), cluster)
+	must.ErrorContains(t, err, "computes for more than 100ms")
 }
 
 func TestLongTextsAreCheckedInASandbox(t *testing.T) {
