@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/berth-scheduler/berth/client/internal/allocdir"
@@ -72,4 +73,14 @@ func (c *Client) reportConsent() {
 		}
 	}
 	c.watcher.Report("consent", layer)
+	c.logConfinement()
+}
+
+// logConfinement names the keys behind limits that a task meets only as it runs, where nothing else could name them.
+func (c *Client) logConfinement() {
+	node, log := c.watcher.Node(), c.config.Logger
+	if node.Drivers[isolated.Name].Healthy {
+		log.Info(`exec tasks are confined, and do not see the agent's files; plugin "exec" sets the limits`,
+			"seccomp_profile", cmp.Or(c.config.Exec.SeccompProfile, "Docker's default"), "pids_limit", node.Attributes["driver.exec.pids_limit"])
+	}
 }

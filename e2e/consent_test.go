@@ -49,6 +49,7 @@ func TestAnUpgradedNodeKeepsItsTasksAndAsksForConsent(t *testing.T) {
 	}
 	eventuallyShows(t, "false false true", func() string { return writes("4321", plain.ID) + writes("65534", old.ID) + writes("65534", plain.ID) })
 
+	eventuallyShows(t, "cannot start here again: alloc_id="+old.ID, a.process.output)
 	must.StrContains(t, a.berth("job", "validate", hostPIDs("new")), "allow_host_modes")
 	a.berth("job", "run", "-detach", hostPIDs("new"))
 	a.berth("job", "run", "-detach", a.execJob(job{name: "root"}, `user = "root"`))

@@ -71,7 +71,7 @@ func (r *Runner) describe(spec *structs.Task) (*driver.Task, error) {
 	if err := env.Err(); err != nil {
 		return nil, driver.Permanent(err)
 	}
-	return described, r.checkConsent(spec, described)
+	return described, r.checkConsent(spec, described.User, described.Config)
 }
 
 func (r *Runner) resources(spec *structs.Task) driver.Resources {

@@ -7,12 +7,15 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
 	"github.com/shoenig/test/must"
 
+	"github.com/berth-scheduler/berth/client/internal/allocdir"
 	"github.com/berth-scheduler/berth/client/internal/driver"
+	"github.com/berth-scheduler/berth/internal/testenv"
 	"github.com/berth-scheduler/berth/internal/testenv/dockertest"
 )
 
@@ -328,4 +331,25 @@ func testOwnCgroupNamespace(t *testing.T, n *node, _ *dockertest.Daemon) {
 	own := n.job("readlink /proc/self/ns/cgroup", nil).output()
 	must.StrHasPrefix(t, "cgroup:", own)
 	must.NotEq(t, hosts+"\n", own)
+}
+
+func TestADaemonThatRemapsUsersGetsIn(t *testing.T) {
+	t.Parallel()
+	testenv.Program(t, "dockerd")
+	if !testenv.Isolate(t) {
+		return
+	}
+	must.NoError(t, os.Chmod(filepath.Dir(t.TempDir()), 0o711))
+	must.NoError(t, os.WriteFile("/run/ranges", []byte("daemon:200000:65536\n"), 0o644))
+	for _, file := range []string{"/etc/subuid", "/etc/subgid"} {
+		must.NoError(t, syscall.Mount("/run/ranges", file, "", syscall.MS_BIND, ""))
+	}
+	n := newNode(t, dockertest.Start(t, "sh", "-c", `chmod 711 /run/docker*; exec "$@" --userns-remap daemon`, "sh"), nil)
+	j := n.job("cat /conf; touch /local/made", map[string]any{"volumes": []any{"local/conf:/conf"}})
+	must.NoError(t, os.WriteFile(j.local("conf"), []byte("mine\n"), 0o644))
+	must.Eq(t, "mine\n", j.output())
+	info, err := os.Stat(j.local("made"))
+	must.NoError(t, err)
+	must.Eq(t, 200000, info.Sys().(*syscall.Stat_t).Uid)
+	must.False(t, allocdir.Dir(j.AllocDir).IsOpen())
 }
