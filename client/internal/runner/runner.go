@@ -213,6 +213,7 @@ func (r *Runner) runToRelease(ctx context.Context) error {
 	if !r.ended() {
 		r.verifySetUp()
 		r.resumeTemplates(ctx)
+		r.warnOfLostConsent()
 	}
 	if err := r.runTasks(ctx); err != nil {
 		return err
