@@ -83,7 +83,7 @@ func (l remoteText) copy(ctx context.Context, w io.Writer, fromEnd int, follow b
 		if err := frames.Decode(&frame); errors.Is(err, io.EOF) || ctx.Err() != nil {
 			return nil
 		} else if err != nil {
-			return fmt.Errorf("the stream broke off: %w", err)
+			return fmt.Errorf("the stream broke off, as when an agent stops or the token loses its right: %w", err)
 		}
 		if _, err := w.Write(frame.Data); err != nil {
 			return err

@@ -120,7 +120,7 @@ func (c Client) Exec(ctx context.Context, path string, query url.Values, streams
 		case isClosed && closed.Code != websocket.CloseAbnormalClosure && closed.Text != "":
 			err = errors.New(closed.Text)
 		case err != nil:
-			err = cmp.Or(ctx.Err(), fmt.Errorf("the connection to the task broke off, which ends the command: %w", err))
+			err = cmp.Or(ctx.Err(), fmt.Errorf("the connection to the task broke off, as when an agent stops or the token loses its right, which ends the command: %w", err))
 		case output.Stdout != nil:
 			_, err = streams.Stdout.Write(output.Stdout.Data)
 		case output.Stderr != nil:

@@ -14,7 +14,7 @@ type RootKey struct {
 	Algorithm   string
 	State       string
 	Wrapped     bool  // its private half is encrypted with the servers' key file
-	Variables   int   // how many it encrypts
+	Variables   int   // how many it encrypts, counting the secrets of a volume as one
 	CreateTime  int64 // Unix nanoseconds
 	PublishTime int64 // when a prepublished key becomes active
 	CreateIndex uint64

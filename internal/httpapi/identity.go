@@ -82,6 +82,9 @@ func (h *handler) listRootKeys(r *request) error {
 			for range snapshot.VariablesSealedBy(sealing) {
 				shown.Variables++
 			}
+			for range snapshot.VolumesSealedBy(sealing) {
+				shown.Variables++
+			}
 			if sealing.Condemned {
 				shown.State = api.RootKeyRekeying
 			}

@@ -11,7 +11,9 @@ import (
 	"fmt"
 	"hash"
 	"maps"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"text/template"
 )
@@ -73,9 +75,12 @@ func (t Template) render(source Source) (Result, error) {
 	switch {
 	case len(r.missing) > 0:
 		// An error may be no more than a consequence.
+		for i, what := range r.missing {
+			r.missing[i] = r.redact(what)
+		}
 		return Result{Missing: r.missing}, nil
 	case err != nil:
-		return Result{}, errors.New(r.redact(strings.TrimPrefix(err.Error(), "template: ")))
+		return Result{}, errors.New(r.redact(r.redactQuoted(t, strings.TrimPrefix(err.Error(), "template: "))))
 	}
 	return Result{Content: content, Inputs: hex.EncodeToString(r.inputs.Sum(nil))}, nil
 }
@@ -118,6 +123,23 @@ func (r *rendering) waitFor(format string, args ...any) {
 	if what := fmt.Sprintf(format, args...); !slices.Contains(r.missing, what) {
 		r.missing = append(r.missing, what)
 	}
+}
+
+var quotedText = regexp.MustCompile(`"(?:[^"\\]|\\.)*"`)
+
+// redactQuoted hides what an error quotes that is not the template's own text, once that has
+// read a variable. It may be a part of a value, or what a function has made of one.
+func (r *rendering) redactQuoted(t Template, message string) string {
+	if len(r.secrets) == 0 {
+		return message
+	}
+	return quotedText.ReplaceAllStringFunc(message, func(quoted string) string {
+		text, err := strconv.Unquote(quoted)
+		if err == nil && (text == "" || !r.secrets[text] && (text == t.Name || strings.Contains(t.Text, text))) {
+			return quoted
+		}
+		return `"<redacted>"`
+	})
 }
 
 // redact spares the shortest values, which would match all over the message.

@@ -135,6 +135,7 @@ func TestMistakesEndInErrors(t *testing.T) {
 	for text, want := range map[string]string{
 		`{{mustEnv "EMPTY"}}`:                                   "EMPTY is empty",
 		`{{(nomadVar "db").pass.Value | parseInt}}`:             `parsing "<redacted>"`,
+		`{{(nomadVar "db").pass.Value | toUpper | parseInt}}`:   `parsing "<redacted>"`,
 		`{{1 | divide 0}}`:                                      "divide by zero",
 		`{{service "api|fine"}}`:                                "not a status",
 		`{{range loop 100}}{{sprig_repeat 1000000 "a"}}{{end}}`: "larger than 16 MiB",
