@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"encoding/base64"
+	"fmt"
 	"regexp"
 	"slices"
 	"strings"
@@ -11,13 +13,19 @@ import (
 	"github.com/berth-scheduler/berth/internal/testenv"
 )
 
+// enableACLs gives a server the key file that they need, too.
+func (a *agent) enableACLs() {
+	key := writeFile(a.t, a.path("keyring.key"), base64.StdEncoding.EncodeToString(make([]byte, 32)))
+	a.configure("acl", fmt.Sprintf("acl { enabled = true }\nserver { keyring_key_file = %q }", key))
+}
+
 func TestACLsFromBothCLIs(t *testing.T) {
 	nomad := testenv.Program(t, "nomad")
 	if !isolated(t) {
 		return
 	}
 	a := newAgent(localhost(t), "-dev", "-log-level", "debug")
-	a.configure("acl", "acl { enabled = true }")
+	a.enableACLs()
 	a.start()
 	field := func(output, name string) string {
 		match := regexp.MustCompile(name + ` += (\S+)`).FindStringSubmatch(output)

@@ -134,7 +134,7 @@ func (s *site) refuseStrangers() {
 
 func (s *site) refuseWrongRoles() {
 	t, desk, server := s.t, s.workstation, s.servers[0]
-	must.StrContains(t, s.client.fails("berth agent -config /etc/berth.d -server -data-dir other"), "not a server's certificate")
+	must.StrContains(t, s.client.fails("berth agent -config /etc/berth.d -server -insecure -data-dir other"), "not a server's certificate")
 
 	// An agent makes that check of itself. The servers must not depend on it.
 	guard := func(role string) rpc.Guard { return tlsconf.NodeGuard(func() *tls.Config { return s.callerTLS(role) }) }

@@ -73,7 +73,7 @@ func TestNomadCLISteersDeploymentsAndDrains(t *testing.T) {
 	if !isolated(t) {
 		return
 	}
-	a := newAgent(localhost(t), "-dev", "-acl-enabled").start()
+	a := newAgent(localhost(t), "-dev", "-acl-enabled", "-insecure").start()
 	token, _, err := a.api.ACLTokens().Bootstrap(nil)
 	must.NoError(t, err)
 	a.api.SetSecretID(token.SecretID)

@@ -63,7 +63,7 @@ func TestTemplatesFollowVariablesAndServices(t *testing.T) {
 		return
 	}
 	a := newAgent(localhost(t), "-server", "-client", "-network-interface", "lo")
-	a.configure("acl", "acl { enabled = true } insecure = true")
+	a.enableACLs()
 	a.start()
 	root, _, err := a.api.ACLTokens().Bootstrap(nil)
 	must.NoError(t, err)

@@ -23,7 +23,7 @@ type guardedAgent struct {
 
 func startGuardedAgent(t *testing.T) *guardedAgent {
 	a := newAgent(localhost(t), "-dev", "-log-level", "debug")
-	a.configure("acl", "acl { enabled = true }")
+	a.enableACLs()
 	a.start()
 	root := strings.TrimSpace(a.berth("acl", "bootstrap", "-t", "{{.SecretID}}"))
 	a.api.SetSecretID(root)

@@ -33,7 +33,7 @@ func TestWebPages(t *testing.T) {
 		return
 	}
 	a := newAgent(localhost(t), "-dev")
-	a.configure("acl", "acl { enabled = true }")
+	a.enableACLs()
 	a.addNetwork("small", "10.70.0.0/29")
 	a.addPooledNetwork()
 	writeFile(t, a.path("cni", "torn.conflist"), `{"name": `)
