@@ -70,6 +70,7 @@ require (
 	golang.org/x/tools v0.54.0
 	google.golang.org/grpc v1.76.0
 	google.golang.org/protobuf v1.36.8
+	gopkg.in/natefinch/lumberjack.v2 v2.2.1
 	pgregory.net/rapid v1.3.0
 )
 

@@ -28,6 +28,7 @@ import (
 type Agent struct {
 	config       *config.Config
 	log          hclog.Logger
+	logOutput    *logOutput
 	data         *dataDir
 	listeners    []net.Listener
 	door         *admission.Door
@@ -44,9 +45,13 @@ type Agent struct {
 func New(c *Config, output io.Writer) (*Agent, error) {
 	writing := new(sync.Mutex) // the banner shares output with the log
 	a := &Agent{config: c.loaded, door: c.loaded.Limits.Door(), gates: c.loaded.Limits.Gates()}
+	var err error
+	if a.logOutput, err = openLogOutput(c.loaded.Log, output); err != nil {
+		return nil, err
+	}
 	quiet := new(repeats)
 	a.log = hclog.New(&hclog.LoggerOptions{
-		Output:          output,
+		Output:          a.logOutput,
 		Mutex:           writing,
 		Level:           hclog.LevelFromString(c.loaded.Log.Level),
 		JSONFormat:      c.loaded.Log.JSON,
@@ -58,11 +63,11 @@ func New(c *Config, output io.Writer) (*Agent, error) {
 	for _, warning := range c.loaded.Warnings {
 		a.log.Warn(warning)
 	}
-	err := a.loadCertificates()
-	if err != nil {
-		return nil, err
+	if err = a.loadCertificates(); err == nil {
+		a.data, err = openDataDir(a.config.DataDir)
 	}
-	if a.data, err = openDataDir(a.config.DataDir); err != nil {
+	if err != nil {
+		a.logOutput.close()
 		return nil, err
 	}
 	for _, step := range []func() error{a.listenHTTP, a.listenDNS, a.newServer, a.newClient} {
@@ -102,7 +107,7 @@ func (a *Agent) newClient() (err error) {
 		return nil
 	}
 	settings := a.clientConfig()
-	settings.Logger = a.log.Named("client")
+	settings.Logger, settings.IntroToken = a.log.Named("client"), a.introduction(settings.StateDir)
 	if a.client, err = client.New(settings); err != nil {
 		return fmt.Errorf("start the client: %w", err)
 	}
@@ -121,6 +126,7 @@ func (a *Agent) clientConfig() client.Config {
 		ENI:             c.Client.ENI,
 		MaxKillTimeout:  c.Client.MaxKillTimeout,
 		GCMaxAllocs:     c.Client.GCMaxAllocs,
+		GCDiskUsage:     c.Client.GCDiskUsage,
 		Artifacts:       client.ArtifactLimits(c.Client.Artifact),
 		Templates:       c.Client.Templates,
 		StopTasksOnExit: c.Dev,
@@ -208,6 +214,7 @@ func (a *Agent) await(asked, running context.Context) error {
 }
 
 func (a *Agent) release() error {
+	defer a.logOutput.close()
 	for _, listener := range a.listeners {
 		listener.Close()
 	}

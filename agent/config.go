@@ -14,6 +14,8 @@ type Sources struct {
 	// Paths are HCL or JSON files, or directories of them.
 	Paths    []string
 	Settings []Setting
+	// IntroToken lets the client join, in place of the file intro_token.jwt.
+	IntroToken string
 }
 
 // Setting gives one key a value, as a command-line flag does.
@@ -37,6 +39,7 @@ func LoadConfig(sources Sources) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
+	loaded.Client.IntroToken = sources.IntroToken
 	return &Config{loaded}, nil
 }
 

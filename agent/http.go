@@ -39,18 +39,19 @@ func (a *Agent) listenHTTP() error {
 
 func (a *Agent) handler() http.Handler {
 	api := httpapi.Config{
-		Server:      a.server,
-		Name:        a.config.Node.NodeName,
-		Region:      a.config.Node.Region,
-		Datacenter:  a.config.Node.Datacenter,
-		Public:      slices.ContainsFunc(a.config.HTTP, func(bound netip.AddrPort) bool { return !bound.Addr().IsLoopback() }),
-		ACLEnabled:  a.config.ACL.Enabled,
-		MinTokenTTL: a.config.ACL.MinTokenTTL,
-		MaxTokenTTL: a.config.ACL.MaxTokenTTL,
-		EnableDebug: a.config.EnableDebug,
-		Gates:       a.gates,
-		Metrics:     a.newMetrics(),
-		Logger:      a.log.Named("http"),
+		Server:        a.server,
+		Name:          a.config.Node.NodeName,
+		Region:        a.config.Node.Region,
+		Datacenter:    a.config.Node.Datacenter,
+		Public:        slices.ContainsFunc(a.config.HTTP, func(bound netip.AddrPort) bool { return !bound.Addr().IsLoopback() }),
+		ACLEnabled:    a.config.ACL.Enabled,
+		MinTokenTTL:   a.config.ACL.MinTokenTTL,
+		MaxTokenTTL:   a.config.ACL.MaxTokenTTL,
+		EnableDebug:   a.config.EnableDebug,
+		NoEventStream: a.config.Server.NoEventStream,
+		Gates:         a.gates,
+		Metrics:       a.newMetrics(),
+		Logger:        a.log.Named("http"),
 	}
 	if a.client != nil {
 		api.NodeID, api.DialServer = a.client.NodeID, hidden.In(a.client).DialServerAPI
@@ -61,13 +62,36 @@ func (a *Agent) handler() http.Handler {
 	return web.WithPages(httpapi.New(api))
 }
 
+// withHeaders starts each answer with the operator's headers. A request that another agent has passed on gets that agent's.
+func withHeaders(headers map[string]string, next http.Handler) http.Handler {
+	if len(headers) == 0 {
+		return next
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.Context().Value(fromAgent{}) == nil {
+			for name, value := range headers {
+				w.Header().Set(name, value)
+			}
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+// fromAgent marks the context of a connection that came through the RPC port.
+type fromAgent struct{}
+
 // serveHTTP serves the API until stop is called, and calls fail if it cannot.
 func (a *Agent) serveHTTP(fail func(error)) (stop func()) {
 	requests, endRequests := context.WithCancel(context.Background())
 	server := &http.Server{
-		Handler:           admission.Pace(a.handler()),
-		ConnContext:       admission.ConnContext,
-		BaseContext:       func(net.Listener) context.Context { return requests },
+		Handler:     admission.Pace(withHeaders(a.config.ResponseHeaders, a.handler())),
+		ConnContext: admission.ConnContext,
+		BaseContext: func(listener net.Listener) context.Context {
+			if !slices.Contains(a.listeners, listener) {
+				return context.WithValue(requests, fromAgent{}, true)
+			}
+			return requests
+		},
 		ReadHeaderTimeout: admission.HandshakeTimeout,
 		IdleTimeout:       2 * time.Minute,
 		ErrorLog:          a.log.Named("http").StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Warn}),

@@ -20,7 +20,7 @@ var retried = []string{
 	"failed to send snapshot to", "failed to decode incoming command", "appendEntries rejected, sending older logs",
 	"failed to get previous log", "Election timeout reached", "entering candidate state", "pre-vote campaign failed",
 	"rejecting pre-vote request", "rejecting vote request", "not part of stable configuration",
-	"refusing a connection", "refusing a node", "http: TLS handshake error",
+	"refusing a connection", "refusing a node", "admitting a node without", "http: TLS handshake error",
 }
 
 // repeats keeps a log readable while a peer is down or misconfigured.

@@ -128,7 +128,7 @@ func (c *Client) assemble() (err error) {
 		Sign: func(ctx context.Context, allocID, task string, names []string) (map[string]string, error) {
 			return c.uplink.Sign(ctx, allocID, task, names)
 		},
-	}, config.GCMaxAllocs)
+	}, config.GCMaxAllocs, fleet.DiskUsage(config.GCDiskUsage))
 	if err != nil {
 		return err
 	}
@@ -157,7 +157,7 @@ func (c *Client) assemble() (err error) {
 	}
 	c.uplink = uplink.New(uplink.Config{
 		RPC: c.rpc, Servers: servers, Credentials: c.credentials, Node: c.node, NodeChanged: c.watcher.Changed(),
-		Cluster: cluster, Fleet: c.fleet, Services: c.services, Log: log,
+		Cluster: cluster, Fleet: c.fleet, Services: c.services, Log: log, IntroToken: config.IntroToken,
 	})
 	c.wire()
 	return nil

@@ -2,6 +2,7 @@ package client
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -36,6 +37,8 @@ type Config struct {
 	// TLS is called for each connection to a server, so that certificates can
 	// change. If it is nil, connections are in the clear.
 	TLS func() *tls.Config
+	// IntroToken, if set, is asked at each registration for the token that admits a new node.
+	IntroToken func(context.Context) (string, error)
 	// Logger defaults to one that discards.
 	Logger hclog.Logger
 
@@ -64,6 +67,7 @@ type Config struct {
 	// GCMaxAllocs is how many ended allocations keep their directories. Those that
 	// the servers still list are kept beyond it. Zero means 50.
 	GCMaxAllocs int
+	GCDiskUsage DiskUsage
 	Artifacts   ArtifactLimits
 	Templates   TemplatePolicy
 	// StopTasksOnExit makes Run stop and tear down every allocation before it
@@ -115,3 +119,7 @@ func (c Config) complete() (Config, error) {
 	}
 	return c, c.Node.Validate()
 }
+
+// DiskUsage is how full a disk may be, in percent, before the directories of ended allocations go.
+// Zero stands for the node's own rule.
+type DiskUsage struct{ Space, Inodes float64 }

@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -12,6 +13,8 @@ import (
 
 	"github.com/berth-scheduler/berth/agent"
 )
+
+const introTokenSetting = "CLIENT_INTRO_TOKEN"
 
 // agentFlag stands for one key of the agent's configuration. A flag without
 // usage is one of Nomad's that Berth warns about or refuses, as it does the key.
@@ -104,6 +107,7 @@ func addAgentFlags(cmd *cobra.Command, sources *agent.Sources) {
 	flags := cmd.Flags()
 	flags.BoolVar(&sources.Dev, "dev", false, "Run a server and a client for trying things out")
 	flags.StringArrayVar(&sources.Paths, "config", nil, "Read this HCL or JSON `file`, or a directory of them (repeatable)")
+	flags.StringVar(&sources.IntroToken, "client-intro-token", "", "Join with this `token`; BERTH_CLIENT_INTRO_TOKEN outranks it")
 	for _, f := range agentFlags {
 		f.sources = sources
 		flag := flags.VarPF(f, f.name, "", f.usage)
@@ -115,6 +119,12 @@ func addAgentFlags(cmd *cobra.Command, sources *agent.Sources) {
 }
 
 func runAgent(cmd *cobra.Command, sources agent.Sources) error {
+	sources.IntroToken = cmp.Or(setting(introTokenSetting), sources.IntroToken)
+	for _, prefix := range []string{"BERTH_", "NOMAD_"} { // so that nothing which the agent starts inherits it
+		if err := os.Unsetenv(prefix + introTokenSetting); err != nil {
+			return err
+		}
+	}
 	config, err := agent.LoadConfig(sources)
 	if err != nil {
 		return err

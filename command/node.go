@@ -12,6 +12,7 @@ func newNodeCommand() *cobra.Command {
 		newNodeStatusCommand(),
 		newNodeDrainCommand(),
 		newNodeEligibilityCommand(),
+		newNodeIntroCommand(),
 		newNodeManageCommand(),
 		newNodeMetaCommand(),
 		newNodePurgeCommand(),

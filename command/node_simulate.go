@@ -69,6 +69,7 @@ func (s *simulation) run(cmd *cobra.Command) error {
 	defer stop()
 	fleet := simnode.NewGuardedFleet(s.servers, guard, nodes, hclog.New(&hclog.LoggerOptions{Output: cmd.ErrOrStderr()}))
 	defer fleet.Close()
+	fleet.Introduce(setting(introTokenSetting))
 
 	started := time.Now()
 	ready := func() {

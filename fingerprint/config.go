@@ -41,6 +41,8 @@ type Config struct {
 	DiskFreeMB      int64 // disk_free_mb
 	NetworkSpeed    int   // network_speed, in Mbit/s
 
+	MaxAllocs int // node_max_allocs; no limit
+
 	NetworkInterface       string // a name or a go-sockaddr template
 	PreferredAddressFamily string // ipv4, ipv6 or empty
 	HostNetworks           []HostNetwork

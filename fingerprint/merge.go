@@ -44,13 +44,14 @@ type Layer struct {
 // Pass config with its defaults.
 func Merge(config Config, layers ...Layer) *structs.Node {
 	node := &structs.Node{
-		Name:       config.NodeName,
-		Datacenter: config.Datacenter,
-		NodePool:   config.NodePool,
-		NodeClass:  config.NodeClass,
-		Attributes: map[string]string{},
-		Meta:       map[string]string{},
-		Drivers:    map[string]structs.DriverInfo{},
+		Name:          config.NodeName,
+		Datacenter:    config.Datacenter,
+		NodePool:      config.NodePool,
+		NodeClass:     config.NodeClass,
+		NodeMaxAllocs: config.MaxAllocs,
+		Attributes:    map[string]string{},
+		Meta:          map[string]string{},
+		Drivers:       map[string]structs.DriverInfo{},
 		NodeResources: structs.NodeResources{
 			MinDynamicPort: config.MinDynamicPort,
 			MaxDynamicPort: config.MaxDynamicPort,

@@ -14284,12 +14284,16 @@ func (z *NetworkResource) Msgsize() (s int) {
 func (z *Node) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(33)
-	var zb0001Mask uint64 /* 33 bits */
+	zb0001Len := uint32(34)
+	var zb0001Mask uint64 /* 34 bits */
 	_ = zb0001Mask
 	if z.FeatureLevel == 0 {
 		zb0001Len--
 		zb0001Mask |= 0x40
+	}
+	if z.NodeMaxAllocs == 0 {
+		zb0001Len--
+		zb0001Mask |= 0x1000
 	}
 	// variable map header, size zb0001Len
 	o = msgp.AppendMapHeader(o, zb0001Len)
@@ -14357,6 +14361,11 @@ func (z *Node) MarshalMsg(b []byte) (o []byte, err error) {
 		if err != nil {
 			err = msgp.WrapError(err, "ReservedResources")
 			return
+		}
+		if (zb0001Mask & 0x1000) == 0 { // if not omitted
+			// string "NodeMaxAllocs"
+			o = append(o, 0xad, 0x4e, 0x6f, 0x64, 0x65, 0x4d, 0x61, 0x78, 0x41, 0x6c, 0x6c, 0x6f, 0x63, 0x73)
+			o = msgp.AppendInt(o, z.NodeMaxAllocs)
 		}
 		// string "NetworkFaults"
 		o = append(o, 0xad, 0x4e, 0x65, 0x74, 0x77, 0x6f, 0x72, 0x6b, 0x46, 0x61, 0x75, 0x6c, 0x74, 0x73)
@@ -14676,6 +14685,12 @@ func (z *Node) UnmarshalMsg(bts []byte) (o []byte, err error) {
 			bts, err = z.ReservedResources.UnmarshalMsg(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "ReservedResources")
+				return
+			}
+		case "NodeMaxAllocs":
+			z.NodeMaxAllocs, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "NodeMaxAllocs")
 				return
 			}
 		case "NetworkFaults":
@@ -15115,7 +15130,7 @@ func (z *Node) Msgsize() (s int) {
 			s += msgp.StringPrefixSize + len(za0005) + za0006.Msgsize()
 		}
 	}
-	s += 14 + z.NodeResources.Msgsize() + 18 + z.ReservedResources.Msgsize() + 14 + msgp.ArrayHeaderSize
+	s += 14 + z.NodeResources.Msgsize() + 18 + z.ReservedResources.Msgsize() + 14 + msgp.IntSize + 14 + msgp.ArrayHeaderSize
 	for za0007 := range z.NetworkFaults {
 		s += 1 + 5 + msgp.StringPrefixSize + len(z.NetworkFaults[za0007].File) + 8 + msgp.StringPrefixSize + len(z.NetworkFaults[za0007].Problem)
 	}

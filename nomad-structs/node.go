@@ -35,6 +35,8 @@ type Node struct {
 	Drivers           map[string]DriverInfo
 	NodeResources     NodeResources
 	ReservedResources NodeReservedResources
+	// NodeMaxAllocs bounds the allocations that hold room there. Zero sets no limit.
+	NodeMaxAllocs int `msg:",omitempty" level:"2"`
 
 	// NetworkFaults lists the CNI files that define no network.
 	NetworkFaults []NetworkFault

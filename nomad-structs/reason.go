@@ -35,5 +35,6 @@ const (
 	ReasonCPUExhausted         Reason = "CPUExhausted"
 	ReasonMemoryExhausted      Reason = "MemoryExhausted"
 	ReasonDiskExhausted        Reason = "DiskExhausted"
+	ReasonAllocsExhausted      Reason = "AllocsExhausted"
 	ReasonPortInUse            Reason = "PortInUse"
 )

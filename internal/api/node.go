@@ -63,6 +63,7 @@ type Node struct {
 	StatusUpdatedAt       int64
 	DrainStrategy         *DrainStrategy
 	LastDrain             *DrainMetadata
+	NodeMaxAllocs         int `json:",omitempty"`
 	Events                []NodeEvent
 	CreateIndex           uint64
 	ModifyIndex           uint64

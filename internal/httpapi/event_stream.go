@@ -38,6 +38,9 @@ type eventStream struct {
 }
 
 func (h *handler) streamEvents(r *request) error {
+	if h.NoEventStream {
+		return invalid("this server streams no events: remove enable_event_broker = false from its configuration")
+	}
 	from := r.uintParam("index", 64)
 	filters, err := parseTopics(r.query["topic"])
 	if err != nil {

@@ -43,6 +43,8 @@ type Config struct {
 	MinTokenTTL, MaxTokenTTL time.Duration
 	// EnableDebug serves /debug/pprof/.
 	EnableDebug bool
+	// NoEventStream refuses subscriptions to events.
+	NoEventStream bool
 	// Gates bound the work under way. Nil means the default limits.
 	Gates *admission.Gates
 	// Metrics is what /v1/metrics serves.

@@ -99,7 +99,7 @@ func nodeStub(n *structs.Node) *api.NodeStub {
 
 func showNode(snapshot *state.Snapshot, n *structs.Node) *api.Node {
 	shown := &api.Node{
-		ID: n.ID, Name: n.Name, Datacenter: n.Datacenter, Zone: n.Zone, NodePool: n.NodePool, NodeClass: n.NodeClass,
+		ID: n.ID, Name: n.Name, Datacenter: n.Datacenter, Zone: n.Zone, NodePool: n.NodePool, NodeClass: n.NodeClass, NodeMaxAllocs: n.NodeMaxAllocs,
 		Drain: n.Draining(), DrainStrategy: drainStrategy(n), LastDrain: lastDrain(n),
 		FeatureLevel: max(n.FeatureLevel, feature.First), Attributes: n.Attributes, Meta: n.Meta, Drivers: n.Drivers,
 		NodeResources: nodeResources(snapshot, n), ReservedResources: &n.ReservedResources, NetworkFaults: n.NetworkFaults,

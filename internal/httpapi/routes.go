@@ -145,6 +145,7 @@ var routes = []route{
 	{del, "/v1/operator/raft/peer", leader, management, (*handler).removeRaftPeer},
 	{get, "/v1/operator/snapshot", leader, inArea(acl.Operator, acl.SnapshotSave), (*handler).saveSnapshot},
 	{put, "/v1/operator/snapshot", leader, management, (*handler).restoreSnapshot},
+	{put, "/v1/acl/identity/client-introduction-token", leader, nodeWrite, (*handler).introduceNode},
 	{get, "/v1/operator/keyring/keys", leader, inArea(acl.Operator, acl.KeyringRead), (*handler).listRootKeys},
 	{put, "/v1/operator/keyring/rotate", leader, inArea(acl.Operator, acl.KeyringRotate), (*handler).rotateRootKey},
 	{del, "/v1/operator/keyring/key/{id}", leader, inArea(acl.Operator, acl.KeyringDelete), (*handler).removeRootKey},

@@ -1,6 +1,7 @@
 package identity
 
 import (
+	"cmp"
 	"crypto/x509"
 	"errors"
 	"strings"
@@ -41,7 +42,8 @@ func IsToken(credential string) bool { return strings.Count(credential, ".") == 
 
 // Authenticate returns a token's claims, or a refusal.Forbidden that quotes nothing of it.
 func (a Authenticator) Authenticate(token string, now time.Time) (*Claims, error) {
-	claims, err := a.verify(token)
+	claims := new(Claims)
+	err := verify(a.Keys, token, claims)
 	if err == nil {
 		err = a.check(claims, now)
 	}
@@ -51,20 +53,19 @@ func (a Authenticator) Authenticate(token string, now time.Time) (*Claims, error
 	return claims, nil
 }
 
-func (a Authenticator) verify(token string) (*Claims, error) {
+func verify[C Claims | Introduction](keys Keys, token string, claims *C) error {
 	parsed, err := jwt.ParseSigned(token, []jose.SignatureAlgorithm{jose.RS256})
 	if err != nil {
-		return nil, errors.New("it is not a JWT signed with " + Algorithm)
+		return errors.New("it is not a JWT signed with " + Algorithm)
 	}
-	key, err := x509.ParsePKIXPublicKey(a.Keys.PublicKey(parsed.Headers[0].KeyID))
+	key, err := x509.ParsePKIXPublicKey(keys.PublicKey(parsed.Headers[0].KeyID))
 	if err != nil {
-		return nil, errors.New("its key is not in the keyring")
+		return errors.New("its key is not in the keyring")
 	}
-	claims := new(Claims)
 	if parsed.Claims(key, claims) != nil {
-		return nil, errors.New("its signature is wrong")
+		return errors.New("its signature is wrong")
 	}
-	return claims, nil
+	return nil
 }
 
 func (a Authenticator) check(claims *Claims, now time.Time) error {
@@ -73,12 +74,18 @@ func (a Authenticator) check(claims *Claims, now time.Time) error {
 		return errors.New("it is from another issuer")
 	case !claims.Audience.Contains(a.Audience):
 		return errors.New("it is meant for another audience")
+	case !a.Allocations.Lives(claims.AllocationID):
+		return cmp.Or(checkTime(&claims.Claims, now), errors.New("its allocation has ended"))
+	}
+	return checkTime(&claims.Claims, now)
+}
+
+func checkTime(claims *jwt.Claims, now time.Time) error {
+	switch {
 	case claims.NotBefore.Time().After(now.Add(clockSkew)):
 		return errors.New("its time has not come")
 	case claims.Expiry != nil && !now.Before(claims.Expiry.Time()):
 		return errors.New("it has expired")
-	case !a.Allocations.Lives(claims.AllocationID):
-		return errors.New("its allocation has ended")
 	}
 	return nil
 }

@@ -142,6 +142,6 @@ func (a *Account) Equal(b *Account) bool {
 func (r Row) String() string {
 	return [...]string{
 		Addresses: "addresses on ", CPU: "cpu", Memory: "memory", Disk: "disk",
-		ENIs: "ENIs", Slots: "attachment slots", PluginSlots: "slots of plugin ",
+		ENIs: "ENIs", Slots: "attachment slots", PluginSlots: "slots of plugin ", Allocs: "room for allocations",
 	}[r.Kind] + r.Network
 }

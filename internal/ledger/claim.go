@@ -7,6 +7,7 @@
 package ledger
 
 import (
+	"cmp"
 	"math"
 	"net/netip"
 	"slices"
@@ -25,6 +26,7 @@ const (
 	ENIs
 	Slots       // what ENIs and volumes take together
 	PluginSlots // the volumes of one plugin, whose own limit allows for ENIs already
+	Allocs
 )
 
 // Row is one counter of a node.
@@ -46,6 +48,8 @@ func Limit(node *structs.Node, row Row) int64 {
 		return has.Memory.MemoryMB - reserved.Memory.MemoryMB
 	case Disk:
 		return has.Disk.DiskMB - reserved.Disk.DiskMB
+	case Allocs:
+		return cmp.Or(int64(node.NodeMaxAllocs), Unlimited)
 	case ENIs, Slots, PluginSlots:
 		return attachLimit(node, row)
 	case Addresses:
@@ -102,12 +106,12 @@ func (a Amounts) plus(row Row, quantity int64) Amounts {
 // AmountsOf returns the rows that resources draw on. Addresses come first, so
 // that they are the shortage reported wherever they are one.
 func AmountsOf(resources *structs.AllocatedResources) Amounts {
-	amounts := make(Amounts, 0, len(resources.Addressed)+3)
+	amounts := make(Amounts, 0, len(resources.Addressed)+4)
 	for _, mode := range resources.Addressed {
 		amounts = amounts.plus(Row{Addresses, mode}, 1)
 	}
 	cpu, memory := resources.Peak()
-	return amounts.plus(Row{Kind: CPU}, cpu).plus(Row{Kind: Memory}, memory).plus(Row{Kind: Disk}, resources.DiskMB)
+	return amounts.plus(Row{Kind: CPU}, cpu).plus(Row{Kind: Memory}, memory).plus(Row{Kind: Disk}, resources.DiskMB).plus(Row{Kind: Allocs}, 1)
 }
 
 // Unit is a thing with at most one holder: a port on one host address, or an AddressUnit.

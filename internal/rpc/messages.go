@@ -20,6 +20,8 @@ type RegisterRequest struct {
 	Holding []string
 	// Cluster is the one that last accepted the node, if any. Another refuses it while it holds something.
 	Cluster string
+	// IntroToken admits a node that the servers do not know yet. It is never stored, so it has no feature level.
+	IntroToken string `msg:",omitempty"`
 }
 
 // Lease tells a node when the servers expect to hear from it again.

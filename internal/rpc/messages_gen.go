@@ -784,36 +784,54 @@ func (z *Member) Msgsize() (s int) {
 // MarshalMsg implements msgp.Marshaler
 func (z *RegisterRequest) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 4
-	// string "Credentials"
-	o = append(o, 0x84, 0xab, 0x43, 0x72, 0x65, 0x64, 0x65, 0x6e, 0x74, 0x69, 0x61, 0x6c, 0x73)
-	// map header, size 2
-	// string "NodeID"
-	o = append(o, 0x82, 0xa6, 0x4e, 0x6f, 0x64, 0x65, 0x49, 0x44)
-	o = msgp.AppendString(o, z.Credentials.NodeID)
-	// string "Secret"
-	o = append(o, 0xa6, 0x53, 0x65, 0x63, 0x72, 0x65, 0x74)
-	o = msgp.AppendString(o, z.Credentials.Secret)
-	// string "Node"
-	o = append(o, 0xa4, 0x4e, 0x6f, 0x64, 0x65)
-	if z.Node == nil {
-		o = msgp.AppendNil(o)
-	} else {
-		o, err = z.Node.MarshalMsg(o)
-		if err != nil {
-			err = msgp.WrapError(err, "Node")
-			return
+	// check for omitted fields
+	zb0001Len := uint32(5)
+	var zb0001Mask uint8 /* 5 bits */
+	_ = zb0001Mask
+	if z.IntroToken == "" {
+		zb0001Len--
+		zb0001Mask |= 0x10
+	}
+	// variable map header, size zb0001Len
+	o = append(o, 0x80|uint8(zb0001Len))
+
+	// skip if no fields are to be emitted
+	if zb0001Len != 0 {
+		// string "Credentials"
+		o = append(o, 0xab, 0x43, 0x72, 0x65, 0x64, 0x65, 0x6e, 0x74, 0x69, 0x61, 0x6c, 0x73)
+		// map header, size 2
+		// string "NodeID"
+		o = append(o, 0x82, 0xa6, 0x4e, 0x6f, 0x64, 0x65, 0x49, 0x44)
+		o = msgp.AppendString(o, z.Credentials.NodeID)
+		// string "Secret"
+		o = append(o, 0xa6, 0x53, 0x65, 0x63, 0x72, 0x65, 0x74)
+		o = msgp.AppendString(o, z.Credentials.Secret)
+		// string "Node"
+		o = append(o, 0xa4, 0x4e, 0x6f, 0x64, 0x65)
+		if z.Node == nil {
+			o = msgp.AppendNil(o)
+		} else {
+			o, err = z.Node.MarshalMsg(o)
+			if err != nil {
+				err = msgp.WrapError(err, "Node")
+				return
+			}
+		}
+		// string "Holding"
+		o = append(o, 0xa7, 0x48, 0x6f, 0x6c, 0x64, 0x69, 0x6e, 0x67)
+		o = msgp.AppendArrayHeader(o, uint32(len(z.Holding)))
+		for za0001 := range z.Holding {
+			o = msgp.AppendString(o, z.Holding[za0001])
+		}
+		// string "Cluster"
+		o = append(o, 0xa7, 0x43, 0x6c, 0x75, 0x73, 0x74, 0x65, 0x72)
+		o = msgp.AppendString(o, z.Cluster)
+		if (zb0001Mask & 0x10) == 0 { // if not omitted
+			// string "IntroToken"
+			o = append(o, 0xaa, 0x49, 0x6e, 0x74, 0x72, 0x6f, 0x54, 0x6f, 0x6b, 0x65, 0x6e)
+			o = msgp.AppendString(o, z.IntroToken)
 		}
 	}
-	// string "Holding"
-	o = append(o, 0xa7, 0x48, 0x6f, 0x6c, 0x64, 0x69, 0x6e, 0x67)
-	o = msgp.AppendArrayHeader(o, uint32(len(z.Holding)))
-	for za0001 := range z.Holding {
-		o = msgp.AppendString(o, z.Holding[za0001])
-	}
-	// string "Cluster"
-	o = append(o, 0xa7, 0x43, 0x6c, 0x75, 0x73, 0x74, 0x65, 0x72)
-	o = msgp.AppendString(o, z.Cluster)
 	return
 }
 
@@ -912,6 +930,12 @@ func (z *RegisterRequest) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "Cluster")
 				return
 			}
+		case "IntroToken":
+			z.IntroToken, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "IntroToken")
+				return
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -936,7 +960,7 @@ func (z *RegisterRequest) Msgsize() (s int) {
 	for za0001 := range z.Holding {
 		s += msgp.StringPrefixSize + len(z.Holding[za0001])
 	}
-	s += 8 + msgp.StringPrefixSize + len(z.Cluster)
+	s += 8 + msgp.StringPrefixSize + len(z.Cluster) + 11 + msgp.StringPrefixSize + len(z.IntroToken)
 	return
 }
 

@@ -41,6 +41,8 @@ type Config struct {
 	KeepDeadServers     bool
 	// MinQuorum keeps dead servers while the cluster would have fewer voters without them.
 	MinQuorum int
+	// MaxVoterLag is how many entries a newcomer may be behind and get a vote.
+	MaxVoterLag uint64
 
 	// RaftMultiplier stretches Raft's timeouts, for slow networks.
 	RaftMultiplier int
@@ -76,7 +78,8 @@ type Config struct {
 	GCInterval time.Duration
 	Retention  state.Retention
 
-	Keyring KeyringConfig
+	Keyring      KeyringConfig
+	Introduction IntroductionConfig
 
 	// Cloud is nil without a cloud block.
 	Cloud         cloud.Provider
@@ -94,6 +97,7 @@ func (c Config) withDefaults() Config {
 		c.BootstrapExpect = cmp.Or(c.BootstrapExpect, 1)
 	}
 	c.DeadServerThreshold = cmp.Or(c.DeadServerThreshold, 30*time.Second)
+	c.MaxVoterLag = cmp.Or(c.MaxVoterLag, 256)
 
 	c.RaftMultiplier = cmp.Or(c.RaftMultiplier, 1)
 	// An entry may hold a thousand placements, so fewer are kept than is usual.
@@ -112,7 +116,7 @@ func (c Config) withDefaults() Config {
 	c.Retention = state.Retention{
 		Jobs: cmp.Or(c.Retention.Jobs, 4*time.Hour), Nodes: cmp.Or(c.Retention.Nodes, 24*time.Hour),
 		Evals: cmp.Or(c.Retention.Evals, time.Hour), BatchEvals: cmp.Or(c.Retention.BatchEvals, 24*time.Hour),
-		Tokens: cmp.Or(c.Retention.Tokens, time.Hour),
+		Tokens: cmp.Or(c.Retention.Tokens, time.Hour), Deployments: c.Retention.Deployments,
 		// A night's failure can be read in the morning, unless the operator has chosen a threshold.
 		FailedJobs:  cmp.Or(c.Retention.FailedJobs, c.Retention.Jobs, 24*time.Hour),
 		FailedEvals: cmp.Or(c.Retention.FailedEvals, c.Retention.Evals, 24*time.Hour),

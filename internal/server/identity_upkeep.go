@@ -83,8 +83,12 @@ func (s *Server) renewKey(ctx context.Context, wrapBy string) (wait time.Duratio
 
 func (s *Server) removeSpentKeys(ctx context.Context) error {
 	snapshot, now := s.store.Snapshot(), time.Now()
+	kept := s.keyring.GCThreshold
+	if s.config.Introduction.Enforced() {
+		kept = max(kept, s.config.Introduction.LongestTTL())
+	}
 	for key := range snapshot.RootKeys() {
-		if key.RetireTime == 0 || now.Sub(time.Unix(0, key.RetireTime)) < s.keyring.GCThreshold ||
+		if key.RetireTime == 0 || now.Sub(time.Unix(0, key.RetireTime)) < kept ||
 			sealedWith(snapshot, key.ID) != "" || dependant(snapshot, key, now) != nil {
 			continue
 		}

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"crypto/subtle"
@@ -25,7 +26,7 @@ func (s *Server) registerNode(ctx context.Context, duties *duties, request *rpc.
 	if err := admitNode(request); err != nil {
 		return nil, err
 	}
-	if err := checkOrigin(request, s.store.Snapshot().Cluster().Origin()); err != nil {
+	if err := cmp.Or(checkOrigin(request, s.store.Snapshot().Cluster().Origin()), s.checkIntroduction(request)); err != nil {
 		s.log.Warn("refusing a node", "peer", request.Node.Name, "error", err)
 		return nil, err
 	}

@@ -15,8 +15,6 @@ import (
 
 const (
 	rosterPeriod = 500 * time.Millisecond
-	// maxVoterLag is how many entries a newcomer may be behind and get a vote.
-	maxVoterLag = 256
 )
 
 // Member is a server in Raft's configuration. Of one that has never answered
@@ -102,7 +100,7 @@ func (s *Server) mendRoster(ctx context.Context, members []Member, dead func(Mem
 		switch own := s.consensus.transport.LocalAddr(); {
 		case id == s.consensus.id && address != own:
 			return await(ctx, s.consensus.raft.AddVoter(id, own, 0, enqueueTimeout))
-		case member.Alive && !member.Voter && member.LastIndex > 0 && member.LastIndex+maxVoterLag >= s.consensus.raft.AppliedIndex():
+		case member.Alive && !member.Voter && member.LastIndex > 0 && member.LastIndex+s.config.MaxVoterLag >= s.consensus.raft.AppliedIndex():
 			s.log.Info("giving a server a vote", "name", member.Name, "address", address)
 			return await(ctx, s.consensus.raft.AddVoter(id, address, 0, enqueueTimeout))
 		// A dead voter stays until it is replaced. Without it the cluster

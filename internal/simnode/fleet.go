@@ -63,6 +63,13 @@ func NewGuardedFleet(servers []string, guard rpc.Guard, nodes []*structs.Node, l
 	return fleet
 }
 
+// Introduce gives the nodes a token to join with. Call it before they register.
+func (f *Fleet) Introduce(token string) {
+	for _, n := range f.nodes {
+		n.introToken = token
+	}
+}
+
 // Register returns once every node is ready. The nodes send nothing afterwards.
 func (f *Fleet) Register(ctx context.Context) error {
 	return f.register(ctx, func(*node, time.Duration) {})

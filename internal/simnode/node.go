@@ -19,6 +19,7 @@ import (
 type node struct {
 	spec        *structs.Node
 	credentials rpc.Credentials
+	introToken  string
 	client      *rpc.Client
 	log         hclog.Logger
 	complaints  *throttle // shared by the fleet
@@ -33,7 +34,7 @@ func (n *node) register(ctx context.Context) (*rpc.Lease, error) {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	// It holds nothing that the servers do not count, since it keeps no account.
-	lease, err := rpc.Register.Call(ctx, n.client, &rpc.RegisterRequest{Credentials: n.credentials, Node: n.spec})
+	lease, err := rpc.Register.Call(ctx, n.client, &rpc.RegisterRequest{Credentials: n.credentials, Node: n.spec, IntroToken: n.introToken})
 	if err != nil {
 		return nil, err
 	}

@@ -15,7 +15,8 @@ type Settings struct {
 	HTTP, RPC                 bool
 	CAFile, CertFile, KeyFile string
 	VerifyHTTPSClient         bool
-	MinVersion                uint16 // zero means TLS 1.2
+	MinVersion                uint16   // zero means TLS 1.2
+	CipherSuites              []uint16 // of TLS 1.2; nil means Go's choice
 }
 
 // Keeper holds an agent's certificate and the authorities that it trusts. Each
@@ -101,6 +102,7 @@ func (m *material) config() *tls.Config {
 		Certificates: []tls.Certificate{m.pair.Certificate},
 		ClientCAs:    m.roots,
 		MinVersion:   cmp.Or(m.settings.MinVersion, tls.VersionTLS12),
+		CipherSuites: m.settings.CipherSuites,
 		// A resumed session would outlive the authority that admitted it.
 		SessionTicketsDisabled: true,
 	}

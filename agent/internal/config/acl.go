@@ -13,5 +13,5 @@ func (c *Config) aclKeys() keys {
 		"enabled":                  boolean(&c.ACL.Enabled),
 		"token_min_expiration_ttl": duration(&c.ACL.MinTokenTTL),
 		"token_max_expiration_ttl": duration(&c.ACL.MaxTokenTTL),
-	}.with(unused, "token_ttl policy_ttl role_ttl replication_token")
+	}.with(ignored("no agent caches tokens or policies"), "token_ttl policy_ttl role_ttl").with(unused, "replication_token")
 }

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"log/syslog"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -37,6 +38,9 @@ type Config struct {
 	// Node also holds the name, region and datacenter of a server.
 	Node fingerprint.Config
 
+	// ResponseHeaders are added to every HTTP answer.
+	ResponseHeaders map[string]string
+
 	LeaveOnInterrupt, LeaveOnTerminate bool
 
 	HTTP         []netip.AddrPort // at least one
@@ -51,13 +55,6 @@ type Config struct {
 	sources  []string // the files and directories that were read
 }
 
-// Log says what is logged, and how.
-type Log struct {
-	Level           string
-	JSON            bool
-	IncludeLocation bool
-}
-
 // Client is the part of the client block that does not describe the node.
 type Client struct {
 	Enabled        bool
@@ -69,6 +66,8 @@ type Client struct {
 	Templates      client.TemplatePolicy
 	Storage        client.Storage
 	GCMaxAllocs    int
+	GCDiskUsage    client.DiskUsage
+	IntroToken     string // comes from no file of keys
 	Conntrack      Conntrack
 
 	Restrictions         client.Restrictions
@@ -132,7 +131,7 @@ func defaults(dev bool) *Config {
 	c := &Config{
 		Dev:    dev,
 		UI:     true,
-		Log:    Log{Level: "info"},
+		Log:    Log{Level: "info", SyslogFacility: syslog.LOG_LOCAL0},
 		Client: Client{Conntrack: defaultConntrack},
 		Docker: dockerFromEnvironment(),
 		Node:   fingerprint.Config{Meta: map[string]string{}},

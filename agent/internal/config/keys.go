@@ -10,40 +10,53 @@ import (
 	"strings"
 	"unicode"
 
+	"golang.org/x/net/http/httpguts"
+
 	"github.com/berth-scheduler/berth/fingerprint"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
 func (c *Config) topKeys() keys {
 	return keys{
-		"name":                 set(&c.Node.NodeName, parseName),
-		"region":               set(&c.Node.Region, parseLocation),
-		"datacenter":           set(&c.Node.Datacenter, parseLocation),
-		"data_dir":             set(&c.DataDir, parsePath),
-		"enable_debug":         boolean(&c.EnableDebug),
-		"log_level":            oneOf(&c.Log.Level, "trace", "debug", "info", "warn", "error", "off"),
-		"log_json":             boolean(&c.Log.JSON),
-		"log_include_location": boolean(&c.Log.IncludeLocation),
-		"insecure":             boolean(&c.insecure),
-		"bind_addr":            text(&c.listen.bind),
-		"addresses":            block(keys{"http": text(&c.listen.http), "rpc": text(&c.listen.rpc), "serf": unused}),
-		"advertise":            block(keys{"http": text(&c.listen.advertiseHTTP), "rpc": text(&c.listen.advertiseRPC), "serf": unused}),
-		"ports":                block(keys{"http": port(&c.listen.httpPort), "rpc": port(&c.listen.rpcPort), "serf": unused}),
-		"server":               block(c.serverKeys()),
-		"autopilot":            block(c.autopilotKeys()),
-		"leave_on_interrupt":   boolean(&c.LeaveOnInterrupt),
-		"leave_on_terminate":   boolean(&c.LeaveOnTerminate),
-		"client":               block(c.clientKeys()),
-		"plugin":               partialBlock(keys{"docker": c.dockerPlugin, "exec": block(c.execKeys()), "raw_exec": block(c.rawExecKeys())}, unused),
-		"tls":                  block(c.tlsKeys()),
-		"acl":                  block(c.aclKeys()),
-		"limits":               block(c.limitsKeys()),
-		"dns":                  c.DNS.rule(),
-		"ui":                   partialBlock(keys{"enabled": boolean(&c.UI)}, unused),
-		"audit":                partialBlock(keys{"enabled": absent("Berth keeps no audit log; remove the block")}, unused),
-	}.with(unused, `consul disable_anonymous_signature disable_update_check enable_syslog eventlog
-		http_api_response_headers keyring log_file log_rotate_bytes
-		log_rotate_duration log_rotate_max_files plugin_dir reporting rpc sentinel syslog_facility telemetry vault`)
+		"name":               set(&c.Node.NodeName, parseName),
+		"region":             set(&c.Node.Region, parseLocation),
+		"datacenter":         set(&c.Node.Datacenter, parseLocation),
+		"data_dir":           set(&c.DataDir, parsePath),
+		"enable_debug":       boolean(&c.EnableDebug),
+		"insecure":           boolean(&c.insecure),
+		"bind_addr":          text(&c.listen.bind),
+		"addresses":          block(keys{"http": text(&c.listen.http), "rpc": text(&c.listen.rpc), "serf": unused}),
+		"advertise":          block(keys{"http": text(&c.listen.advertiseHTTP), "rpc": text(&c.listen.advertiseRPC), "serf": unused}),
+		"ports":              block(keys{"http": port(&c.listen.httpPort), "rpc": port(&c.listen.rpcPort), "serf": unused}),
+		"server":             block(c.serverKeys()),
+		"autopilot":          block(c.autopilotKeys()),
+		"leave_on_interrupt": boolean(&c.LeaveOnInterrupt),
+		"leave_on_terminate": boolean(&c.LeaveOnTerminate),
+		"client":             block(c.clientKeys()),
+		"plugin":             partialBlock(keys{"docker": c.dockerPlugin, "exec": block(c.execKeys()), "raw_exec": block(c.rawExecKeys())}, unused),
+		"tls":                block(c.tlsKeys()),
+		"acl":                block(c.aclKeys()),
+		"limits":             block(c.limitsKeys()),
+		"dns":                c.DNS.rule(),
+		"ui":                 partialBlock(keys{"enabled": boolean(&c.UI)}, unused),
+		"audit":              partialBlock(keys{"enabled": absent("Berth keeps no audit log; remove the block")}, unused),
+
+		"http_api_response_headers": entries(c.responseHeader),
+	}.and(c.Log.keys()).and(nomadsTopKeys())
+}
+
+func (c *Config) responseHeader(name string) rule {
+	return parsed(func(text string) (string, error) {
+		if !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(text) {
+			return "", fmt.Errorf("%q with the value %q is not an HTTP header", name, text)
+		}
+		return text, nil
+	}, func(text string) {
+		if c.ResponseHeaders == nil {
+			c.ResponseHeaders = map[string]string{}
+		}
+		c.ResponseHeaders[name] = text
+	})
 }
 
 func (c *Config) clientKeys() keys {
@@ -60,7 +73,7 @@ func (c *Config) clientKeys() keys {
 		"template":          block(c.templateKeys()),
 		"state_dir":         set(&node.StateDir, parsePath),
 		"alloc_dir":         set(&node.AllocDir, parsePath),
-		"options":           partialBlock(c.optionKeys(), unused),
+		"options":           blockOr(c.optionKeys(), otherOption),
 
 		"allow_cni_args":      replacedList(&c.Client.Restrictions.AllowedCNIArgs, parsePattern),
 		"chroot_env":          entries(c.chrootPath),
@@ -104,11 +117,11 @@ func (c *Config) clientKeys() keys {
 		"csi_plugin":       entries(c.csiPlugin),
 		"host_volume":      entries(c.hostVolume),
 		"conntrack":        block(c.Client.Conntrack.keys()),
-	}.with(unused, `alloc_mounts_dir bind_wildcard_default_host_network
-		client_max_port client_min_port cpu_disable_dmidecode
-		gc_disk_usage_threshold gc_inode_usage_threshold gc_interval gc_parallel_destroys
-		gc_volumes_on_node_gc host_volume_plugin_dir host_volumes_dir no_host_uuid node_max_allocs
-		nomad_service_discovery reservable_cores users`)
+
+		"node_max_allocs":          integer(&node.MaxAllocs, 0, math.MaxInt32),
+		"gc_disk_usage_threshold":  set(&c.Client.GCDiskUsage.Space, parsePercent),
+		"gc_inode_usage_threshold": set(&c.Client.GCDiskUsage.Inodes, parsePercent),
+	}.and(nomadsClientKeys())
 }
 
 // hostNetwork is the rule of one host_network block. Blocks of one name merge.
@@ -153,6 +166,14 @@ func homeOf(name string) string {
 
 func port(target *int) rule     { return integer(target, 1, math.MaxUint16) }
 func amount(target *int64) rule { return integer(target, 0, 1<<40) }
+
+func parsePercent(number string) (float64, error) {
+	percent, err := parseRate(number)
+	if err != nil || percent > 100 {
+		return 0, fmt.Errorf("%q is not a percentage above 0 and up to 100", number)
+	}
+	return percent, nil
+}
 
 func parsePath(path string) (string, error) {
 	if strings.HasPrefix(path, "~") || strings.HasPrefix(path, "$") {

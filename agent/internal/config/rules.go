@@ -46,6 +46,12 @@ func (k keys) with(r rule, names string) keys {
 	return k
 }
 
+// and adds other keys.
+func (k keys) and(others keys) keys {
+	maps.Copy(k, others)
+	return k
+}
+
 // entries applies the rule that ruleFor picks to each field of a block. JSON
 // may write a block as a list of objects.
 func entries(ruleFor func(name string) rule) rule {
@@ -198,6 +204,26 @@ func textMap(target map[string]string) rule {
 // unused is the rule of a Nomad key that Berth can do without.
 func unused(d *decoder, key string, v value) {
 	d.warn(key, v.at, "%s has no effect in Berth", key)
+}
+
+// ignored is unused, for a key of which an operator would ask why it cannot matter.
+func ignored(reason string) rule {
+	return func(d *decoder, key string, v value) {
+		d.warn(key, v.at, "%s has no effect in Berth: %s", key, reason)
+	}
+}
+
+// always is the rule of a key that may only say what Berth does anyway.
+func always(only, remedy string) rule {
+	return parsed(func(s string) (string, error) {
+		if b, err := strconv.ParseBool(s); err == nil {
+			s = strconv.FormatBool(b)
+		}
+		if !strings.EqualFold(s, only) {
+			return "", fmt.Errorf("Berth supports only %s: %s", only, remedy) //nolint:staticcheck // a name
+		}
+		return s, nil
+	}, func(string) {})
 }
 
 // absent is the rule of a key that must not be lost silently, but whose

@@ -17,9 +17,12 @@ const maxServers = 15
 
 // Server is the server block. The agent adds what comes from outside the block.
 type Server struct {
-	Enabled    bool
-	CloudBlock *cloud.Settings // nil if there is none
+	Enabled       bool
+	CloudBlock    *cloud.Settings // nil if there is none
+	NoEventStream bool
 	server.Config
+
+	authoritativeRegion string
 }
 
 func (c *Config) serverKeys() keys {
@@ -51,6 +54,7 @@ func (c *Config) serverKeys() keys {
 		"job_gc_threshold":        duration(&s.Retention.Jobs),
 		"eval_gc_threshold":       duration(&s.Retention.Evals),
 		"batch_eval_gc_threshold": duration(&s.Retention.BatchEvals),
+		"deployment_gc_threshold": duration(&s.Retention.Deployments),
 		"node_gc_threshold":       duration(&s.Retention.Nodes),
 		"acl_token_gc_threshold":  duration(&s.Retention.Tokens),
 
@@ -62,21 +66,19 @@ func (c *Config) serverKeys() keys {
 
 		"cluster_network": c.clusterNetwork,
 		"cloud":           awsBlock(c.serverCloudKeys),
-	}.with(unused, `authoritative_region client_introduction
-		csi_plugin_gc_threshold csi_volume_claim_gc_interval csi_volume_claim_gc_threshold default_scheduler_config
-		deploy_query_rate_limit deployment_gc_threshold enable_event_broker enabled_schedulers encrypt
-		event_buffer_size job_default_priority job_max_count
-		job_max_priority job_max_source_size job_tracked_versions license_path
-		num_schedulers plan_rejection_tracker raft_boltdb raft_protocol redundancy_zone rejoin_after_leave
-		retry_interval retry_max search
-		start_timeout upgrade_version`)
+
+		"client_introduction": s.clientIntroduction,
+		"enable_event_broker": parsed(parseBool, func(enabled bool) { s.NoEventStream = !enabled }),
+	}.and(s.jobKeys()).and(s.nomadsKeys())
 }
 
 func (c *Config) autopilotKeys() keys {
 	return keys{
 		"cleanup_dead_servers": parsed(parseBool, func(clean bool) { c.Server.KeepDeadServers = !clean }),
-	}.with(unused, `disable_upgrade_migration enable_custom_upgrades enable_redundancy_zones last_contact_threshold
-		max_trailing_logs min_quorum server_stabilization_time`)
+		"min_quorum":           integer(&c.Server.MinQuorum, 0, maxServers),
+		"max_trailing_logs":    integer(&c.Server.MaxVoterLag, 1, math.MaxInt32),
+	}.with(ignored("a server gets its vote once it answers and has caught up"), "last_contact_threshold server_stabilization_time").
+		with(unused, "disable_upgrade_migration enable_custom_upgrades enable_redundancy_zones")
 }
 
 // addressList is the rule of a list of servers' RPC addresses.
@@ -89,11 +91,14 @@ func addressList(target *[]string) rule {
 }
 
 func joinBlock(join rule) rule {
-	return block(keys{"retry_join": join, "start_join": join}.with(unused, "retry_max retry_interval"))
+	return block(keys{"retry_join": join, "start_join": join}.with(ignored(triesForEver), "retry_max retry_interval"))
 }
 
 // checkServer looks for settings with which a cluster could never form, or would be frail.
 func (c *Config) checkServer(d *decoder) {
+	c.checkRegions(d)
+	c.Server.checkPriorities(d)
+	c.Server.checkIntroduction(d)
 	c.checkKeyFile(d)
 	if expect := c.Server.BootstrapExpect; expect > 0 && expect%2 == 0 {
 		d.warn("server.bootstrap_expect", d.origins["server.bootstrap_expect"],

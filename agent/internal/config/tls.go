@@ -3,6 +3,7 @@ package config
 import (
 	"crypto/tls"
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -22,7 +23,24 @@ func (c *Config) tlsKeys() keys {
 				}
 			})(d, key, v)
 		},
-	}.with(unused, "rpc_upgrade_mode tls_cipher_suites tls_prefer_server_cipher_suites")
+		"tls_cipher_suites": set(&c.TLS.CipherSuites, parseCipherSuites),
+		"rpc_upgrade_mode":  always("false", "an agent with tls.rpc takes no connection in the clear; turn it on everywhere at once, which stops no task"),
+	}.with(ignored("the safest suite that both sides have is chosen"), "tls_prefer_server_cipher_suites")
+}
+
+func parseCipherSuites(list string) (ids []uint16, err error) {
+	safe := tls.CipherSuites()
+	for name := range strings.FieldsSeq(strings.ReplaceAll(list, ",", " ")) {
+		// Nomad's names for the ChaCha20 suites lack the hash.
+		i := slices.IndexFunc(safe, func(suite *tls.CipherSuite) bool {
+			return suite.Name == name || strings.HasSuffix(name, "POLY1305") && suite.Name == name+"_SHA256"
+		})
+		if i < 0 {
+			return nil, fmt.Errorf("%q is not a safe suite, such as TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384: remove it", name)
+		}
+		ids = append(ids, safe[i].ID)
+	}
+	return ids, nil
 }
 
 func parseTLSVersion(name string) (uint16, error) {

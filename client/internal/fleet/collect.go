@@ -114,7 +114,7 @@ func (c *collector) due() bool {
 	c.mu.Lock()
 	count := len(c.ended)
 	c.mu.Unlock()
-	short := isShort(c.host.AllocDir)
+	short := c.isShort()
 	pause := time.Duration(count) * pausePerAlloc
 	if !short {
 		pause = max(pause, collectPeriod)
@@ -131,7 +131,7 @@ func (c *collector) due() bool {
 func (c *collector) pass(ctx context.Context) {
 	maps.DeleteFunc(c.failedAt, func(_ string, at time.Time) bool { return time.Since(at) > removalPause })
 	candidates, total := c.candidates()
-	c.short = isShort(c.host.AllocDir)
+	c.short = c.isShort()
 	hasData := slices.ContainsFunc(candidates, func(one candidate) bool { return one.KeepsData })
 	left := total
 	if len(candidates) > 0 && (c.short || hasData || total > c.keep) {
@@ -205,7 +205,7 @@ func (c *collector) removeSurplus(ctx context.Context, candidates []candidate, l
 		case ctx.Err() != nil || one.worth == awaitedData:
 			return left
 		case one.worth == forgotten && left > c.keep:
-		case isShort(c.host.AllocDir):
+		case c.isShort():
 			c.host.Log.Warn("removing an ended allocation's directory, because the disk is nearly full",
 				"alloc_id", one.id, "loses", losses[one.worth])
 		default:
@@ -221,11 +221,20 @@ func (c *collector) removeSurplus(ctx context.Context, candidates []candidate, l
 	return left
 }
 
-func isShort(dir string) bool {
+func (c *collector) isShort() bool {
 	var fs syscall.Statfs_t
-	if syscall.Statfs(dir, &fs) != nil {
-		return false
+	return syscall.Statfs(c.host.AllocDir, &fs) == nil && c.full.reachedBy(&fs)
+}
+
+// DiskUsage is the operator's thresholds, in percent. Zero stands for the node's own rule.
+type DiskUsage struct{ Space, Inodes float64 }
+
+func (u DiskUsage) reachedBy(fs *syscall.Statfs_t) bool {
+	short := func(threshold float64, free, total, enough uint64) bool {
+		if threshold > 0 {
+			return 100*float64(total-free) > threshold*float64(total)
+		}
+		return 100*free < sparePercent*total && free < enough
 	}
-	return 100*fs.Bavail < sparePercent*fs.Blocks && fs.Bavail*uint64(fs.Bsize) < spareBytes ||
-		100*fs.Ffree < sparePercent*fs.Files && fs.Ffree < spareInodes
+	return short(u.Space, fs.Bavail, fs.Blocks, spareBytes/max(1, uint64(fs.Bsize))) || short(u.Inodes, fs.Ffree, fs.Files, spareInodes)
 }

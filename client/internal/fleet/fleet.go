@@ -19,6 +19,7 @@ import (
 type Fleet struct {
 	host      *runner.Host
 	keep      int
+	full      DiskUsage
 	running   sync.WaitGroup
 	reported  chan struct{}
 	settled   chan struct{}
@@ -46,10 +47,10 @@ type epitaph struct {
 }
 
 // Open reads the saved allocations, and changes nothing. Of those that have
-// ended, the fleet will keep the newest keep, and any that the servers list.
-func Open(host runner.Host, keep int) (*Fleet, error) {
+// ended, the fleet will keep the newest keep, and any that the servers list, until the disk is full.
+func Open(host runner.Host, keep int, full DiskUsage) (*Fleet, error) {
 	f := &Fleet{
-		host: &host, keep: keep, reported: make(chan struct{}, 1), settled: make(chan struct{}, 1),
+		host: &host, keep: keep, full: full, reported: make(chan struct{}, 1), settled: make(chan struct{}, 1),
 		outbox: map[string]*structs.AllocReport{}, removed: map[string]epitaph{},
 		ended: map[string]*endedAlloc{}, finished: map[string]*runner.Runner{},
 	}

@@ -13,7 +13,7 @@ import (
 )
 
 func TestReportPostedDuringDeliveryStaysDue(t *testing.T) {
-	f, err := Open(runner.Host{StateDir: t.TempDir(), AllocDir: t.TempDir(), Network: network.New(fingerprint.Config{StateDir: t.TempDir()}, hclog.NewNullLogger())}, 1)
+	f, err := Open(runner.Host{StateDir: t.TempDir(), AllocDir: t.TempDir(), Network: network.New(fingerprint.Config{StateDir: t.TempDir()}, hclog.NewNullLogger())}, 1, DiskUsage{})
 	must.NoError(t, err)
 	report := &structs.AllocReport{ID: "a", Released: true}
 	f.host.Report(report)

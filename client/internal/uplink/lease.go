@@ -71,7 +71,7 @@ func (u *Uplink) renew(ctx context.Context, register bool, timeout time.Duration
 		node := *u.Node()
 		node.FeatureLevel = feature.Latest
 		lease, err = rpc.Register.Call(ctx, u.RPC, &rpc.RegisterRequest{
-			Credentials: u.Credentials, Node: &node, Holding: u.Fleet.Holding(), Cluster: u.Cluster.id(),
+			Credentials: u.Credentials, Node: &node, Holding: u.Fleet.Holding(), Cluster: u.Cluster.id(), IntroToken: u.introToken(ctx),
 		})
 	} else {
 		lease, err = rpc.Heartbeat.Call(ctx, u.RPC, &u.Credentials)
@@ -89,6 +89,18 @@ func (u *Uplink) renew(ctx context.Context, register bool, timeout time.Duration
 		u.accepted()
 	}
 	return lease, nil
+}
+
+// introToken lets no failure stop a registration, since a node that the servers know needs no token.
+func (u *Uplink) introToken(ctx context.Context) string {
+	if u.IntroToken == nil {
+		return ""
+	}
+	token, err := u.IntroToken(ctx)
+	if err != nil {
+		u.Log.Warn("cannot get the node's introduction token", "error", err)
+	}
+	return token
 }
 
 func (u *Uplink) accepted() {

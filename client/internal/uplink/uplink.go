@@ -33,6 +33,7 @@ type Config struct {
 	Servers     *Servers
 	Cluster     *Cluster
 	Credentials rpc.Credentials
+	IntroToken  func(context.Context) (string, error) // may be nil
 	Node        func() *structs.Node
 	NodeChanged <-chan struct{}
 	Fleet       *fleet.Fleet

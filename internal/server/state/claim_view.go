@@ -210,7 +210,7 @@ func (s *Snapshot) waitingClaim(record *JobRecord, eval *structs.Evaluation, gro
 
 func lacksOtherRoom(ruledOut structs.RuledOut) bool {
 	switch ruledOut.Reason {
-	case structs.ReasonCPUExhausted, structs.ReasonMemoryExhausted, structs.ReasonDiskExhausted,
+	case structs.ReasonCPUExhausted, structs.ReasonMemoryExhausted, structs.ReasonDiskExhausted, structs.ReasonAllocsExhausted,
 		structs.ReasonPortInUse, structs.ReasonENIExhausted, structs.ReasonAttachSlotsExhausted:
 		return true
 	default:

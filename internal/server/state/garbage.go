@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"iter"
 	"slices"
 	"time"
@@ -22,6 +23,8 @@ type Retention struct {
 	BatchEvals time.Duration // the same, for batch and sysbatch jobs
 	Nodes      time.Duration
 	Tokens     time.Duration
+	// Deployments, if set, takes the place of Evals and FailedEvals for deployments.
+	Deployments time.Duration
 	// FailedJobs and FailedEvals take the place of Jobs and Evals for what has failed, if they are longer.
 	FailedJobs, FailedEvals time.Duration
 }
@@ -43,9 +46,9 @@ func (r Retention) ofAlloc(alloc *structs.Allocation) time.Duration {
 
 func (r Retention) ofDeployment(d *structs.Deployment) time.Duration {
 	if d.Status == structs.DeploymentFailed {
-		return max(r.Evals, r.FailedEvals)
+		return cmp.Or(r.Deployments, max(r.Evals, r.FailedEvals))
 	}
-	return r.Evals
+	return cmp.Or(r.Deployments, r.Evals)
 }
 
 // wentWrong reports whether an operator may want to know why an allocation ended.

@@ -124,7 +124,7 @@ func (a *Ask) fit(entry *entry, account *ledger.Account, claim, inherited ledger
 func (a *Ask) shortageOf(row ledger.Row) cause {
 	reasons := [...]structs.Reason{
 		ledger.Addresses: structs.ReasonPoolExhausted, ledger.CPU: structs.ReasonCPUExhausted,
-		ledger.Memory: structs.ReasonMemoryExhausted, ledger.Disk: structs.ReasonDiskExhausted,
+		ledger.Memory: structs.ReasonMemoryExhausted, ledger.Disk: structs.ReasonDiskExhausted, ledger.Allocs: structs.ReasonAllocsExhausted,
 		ledger.ENIs: structs.ReasonENIExhausted, ledger.Slots: structs.ReasonAttachSlotsExhausted, ledger.PluginSlots: structs.ReasonAttachSlotsExhausted,
 	}
 	return cause{reason: reasons[row.Kind], subject: row.Network, number: a.amounts.Of(row)}

@@ -29,7 +29,7 @@ var funnel = []structs.Reason{
 	structs.ReasonDistinctHosts, structs.ReasonDistinctProperty,
 	structs.ReasonPoolNotReady, structs.ReasonZoneMismatch, structs.ReasonHeldByLostNode, structs.ReasonAllocationFailed,
 	structs.ReasonPoolExhausted, structs.ReasonENIExhausted, structs.ReasonAttachSlotsExhausted,
-	structs.ReasonCPUExhausted, structs.ReasonMemoryExhausted, structs.ReasonDiskExhausted, structs.ReasonPortInUse,
+	structs.ReasonCPUExhausted, structs.ReasonMemoryExhausted, structs.ReasonDiskExhausted, structs.ReasonAllocsExhausted, structs.ReasonPortInUse,
 }
 
 var (

@@ -55,6 +55,8 @@ func (c cause) words() (message, remedy string) {
 		return fmt.Sprintf("less than %d MHz of cpu is free", c.number), makeRoom
 	case structs.ReasonMemoryExhausted:
 		return fmt.Sprintf("less than %d MiB of memory is free", c.number), makeRoom
+	case structs.ReasonAllocsExhausted:
+		return "the node has as many allocations as its node_max_allocs allows", "raise that limit, stop other work, or add a node"
 	case structs.ReasonDiskExhausted:
 		return fmt.Sprintf("less than %d MiB of disk is free", c.number), makeRoom
 	}

@@ -1,0 +1,71 @@
+package server
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"github.com/berth-scheduler/berth/internal/identity"
+	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/rpc"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// What becomes of a new node without a valid introduction token.
+const (
+	EnforceNone   = "none"
+	EnforceWarn   = "warn"
+	EnforceStrict = "strict"
+)
+
+// IntroductionConfig is the client_introduction block. Its zero value admits every node.
+type IntroductionConfig struct {
+	Enforcement        string
+	DefaultTTL, MaxTTL time.Duration
+}
+
+// Enforced reports whether tokens are looked at.
+func (c IntroductionConfig) Enforced() bool {
+	return c.Enforcement == EnforceWarn || c.Enforcement == EnforceStrict
+}
+
+// LongestTTL returns MaxTTL or its default.
+func (c IntroductionConfig) LongestTTL() time.Duration { return cmp.Or(c.MaxTTL, 30*time.Minute) }
+
+// IntroduceNode returns a token with which new nodes may join a pool. As in Nomad, a long ttl is cut to the limit.
+func (s *Server) IntroduceNode(ctx context.Context, name, pool string, ttl time.Duration) (string, error) {
+	pool = cmp.Or(pool, structs.DefaultNodePool)
+	switch err := checkName("node pool", pool); {
+	case err != nil:
+		return "", err
+	case pool == structs.NodePoolAll:
+		return "", refusal.New(refusal.Invalid, `no node can join the pool "all": name the node's own`)
+	case ttl < 0:
+		return "", refusal.New(refusal.Invalid, "a token's TTL cannot be negative")
+	}
+	signer, err := s.keyring.signer(s.awaitFirstKey(ctx).ActiveRootKey())
+	if err != nil {
+		return "", err
+	}
+	config := s.config.Introduction
+	return signer.Introduce(s.config.Region, name, pool, time.Now(), min(cmp.Or(ttl, config.DefaultTTL, 5*time.Minute), config.LongestTTL()))
+}
+
+// checkIntroduction lets a known node pass on its secret, which the registration checks.
+// One that changes its pool would get another pool's work, so it counts as new.
+func (s *Server) checkIntroduction(request *rpc.RegisterRequest) error {
+	snapshot, node := s.store.Snapshot(), request.Node
+	if known := snapshot.NodeRecord(node.ID); !s.config.Introduction.Enforced() || known != nil && known.Node.NodePool == node.NodePool {
+		return nil
+	}
+	err := identity.CheckIntroduction(workloadView{snapshot}, request.IntroToken, node.Name, node.NodePool, time.Now())
+	if err == nil {
+		return nil
+	}
+	if s.config.Introduction.Enforcement == EnforceWarn {
+		s.log.Warn("admitting a node without a valid introduction token", "peer", node.Name, "node_id", node.ID, "cause", err)
+		return nil
+	}
+	return refusal.New(refusal.Forbidden, "node %q needs an introduction token to join pool %q, and %w: make one with "+
+		"`berth node intro create -node-pool %[2]s`, and save it as intro_token.jwt in the client's state directory", node.Name, node.NodePool, err)
+}
