@@ -259,7 +259,10 @@ func (u *upgrade) mustAgreeAt(level int) {
 	eventually(u.t, func() error {
 		states = nil
 		for _, server := range u.servers {
-			own := server.ownState()
+			own, err := server.ownState()
+			if err != nil {
+				return err
+			}
 			if states = append(states, own); own.Index() != states[0].Index() || own.Level() != level {
 				return fmt.Errorf("%s is at index %d and level %d", server.address, own.Index(), own.Level())
 			}
@@ -273,13 +276,16 @@ func (u *upgrade) mustAgreeAt(level int) {
 	}
 }
 
-func (a *agent) ownState() *state.Snapshot {
+// ownState fails on a server that has just started, and has yet to replay its log.
+func (a *agent) ownState() (*state.Snapshot, error) {
 	archive, err := a.api.Operator().Snapshot(&api.QueryOptions{AllowStale: true})
-	must.NoError(a.t, err)
+	if err != nil {
+		return nil, err
+	}
 	defer archive.Close()
 	store, _, err := snapshot.Read(archive, a.dir)
 	must.NoError(a.t, err)
-	return store.Snapshot()
+	return store.Snapshot(), nil
 }
 
 func digestOf(t *testing.T, s *state.Snapshot) map[byte]uint32 {
