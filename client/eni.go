@@ -35,6 +35,8 @@ type ENIConfig struct {
 	Trunk bool
 	// Limit replaces the number of ENIs that the instance type allows, unless it is 0.
 	Limit int64
+	// AllowSecurityGroups and AllowSubnets are those that a job may name besides the node's own; "*" is any.
+	AllowSecurityGroups, AllowSubnets []string
 }
 
 // Validate checks the block against the client's cloud block, which may be nil.

@@ -19,6 +19,8 @@ const (
 	allowedDrivers Setting = "driver.allowlist"
 	deniedDrivers  Setting = "driver.denylist"
 	cniArgs        Setting = "allow_cni_args"
+	eniGroups      Setting = "eni.allow_security_groups"
+	eniSubnets     Setting = "eni.allow_subnets"
 
 	execUsers     Setting = "exec.user.denylist"
 	execCaps      Setting = "exec.allow_caps"
@@ -38,6 +40,7 @@ const (
 const (
 	inOptions = " in the agent's client.options"
 	inExec    = ` in the agent's plugin "exec" block`
+	inENI     = " in the agent's client.eni block"
 	inDocker  = ` in the agent's plugin "docker" block`
 )
 
@@ -54,6 +57,8 @@ var rules = map[Setting]rule{
 	allowedDrivers: {permits: listedIfAny, remedy: `add the driver to "driver.allowlist"` + inOptions},
 	deniedDrivers:  {permits: unlisted, remedy: `take the driver out of "driver.denylist"` + inOptions},
 	cniArgs:        {permits: Matches, remedy: "add it to allow_cni_args in the agent's client block"},
+	eniGroups:      {permits: Matches, remedy: "add it to allow_security_groups" + inENI},
+	eniSubnets:     {permits: Matches, remedy: "add it to allow_subnets" + inENI},
 
 	execUsers: userRule, rawExecUsers: userRule, dockerUsers: userRule,
 

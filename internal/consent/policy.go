@@ -20,8 +20,10 @@ type Policy struct {
 	// DeniedUsers has names and numbers. It binds the tasks of CheckedDrivers.
 	DeniedUsers, CheckedDrivers []string
 	CNIArgs                     []string
-	ExecCaps, ExecHostModes     []string
-	Docker                      dockerconf.Plugin
+	// SecurityGroups and Subnets are those that an ENI may have besides the node's own.
+	SecurityGroups, Subnets []string
+	ExecCaps, ExecHostModes []string
+	Docker                  dockerconf.Plugin
 }
 
 // Attributes states every setting, even an empty one: a node that lacks one is from before it.
@@ -32,6 +34,7 @@ func (p Policy) Attributes() Attributes {
 	}
 	lists := map[Setting][]string{
 		allowedDrivers: p.AllowedDrivers, deniedDrivers: p.DeniedDrivers, cniArgs: p.CNIArgs,
+		eniGroups: p.SecurityGroups, eniSubnets: p.Subnets,
 		execCaps: p.ExecCaps, execHostModes: p.ExecHostModes,
 		dockerPrivileged: {strconv.FormatBool(d.AllowPrivileged)}, dockerVolumes: {strconv.FormatBool(d.VolumesEnabled)},
 		dockerCaps: d.AllowCaps, dockerRuntimes: d.AllowRuntimes, dockerNetworks: d.AllowNetworks, dockerLogDrivers: d.AllowLogDrivers,

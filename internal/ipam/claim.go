@@ -17,6 +17,8 @@ type Wish struct {
 	Supplied string
 	// Subnets, if there are any, names the only subnets or pools that may serve it.
 	Subnets []string
+	// SecurityGroups, if there are any, take the place of the node's on an ENI.
+	SecurityGroups []string
 }
 
 // WishOf reads a valid network block.
@@ -26,7 +28,8 @@ func WishOf(network *structs.NetworkResource) Wish {
 		wish.Fixed, _ = netip.ParseAddr(network.CNI.Args["berth.address"])
 		wish.Sticky, _ = strconv.ParseBool(network.CNI.Args["berth.sticky"])
 		wish.Supplied = network.CNI.Args["IP"]
-		wish.Subnets = strings.FieldsFunc(network.CNI.Args["berth.eni.subnets"], func(r rune) bool { return r == ',' || r == ' ' })
+		list := func(key string) []string { return strings.Fields(strings.ReplaceAll(network.CNI.Args[key], ",", " ")) }
+		wish.Subnets, wish.SecurityGroups = list("berth.eni.subnets"), list("berth.eni.security_groups")
 	}
 	return wish
 }

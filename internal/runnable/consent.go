@@ -2,8 +2,10 @@ package runnable
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/berth-scheduler/berth/internal/consent"
+	"github.com/berth-scheduler/berth/internal/ipam"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -17,6 +19,19 @@ func (r *review) consents(group *structs.TaskGroup) {
 		}
 	}
 	mention(group, consent.NetworkNeeds(group))
+	for _, network := range group.Networks {
+		wish := ipam.WishOf(network)
+		needs := consent.SecurityGroupNeeds(wish.SecurityGroups, nil)
+		for _, name := range wish.Subnets {
+			if strings.HasPrefix(name, "subnet-") { // any other is a pool's
+				needs = append(needs, consent.SubnetNeeds(name, nil)...)
+			}
+		}
+		for i := range needs {
+			needs[i].What += ", unless it is the node's own,"
+		}
+		mention(network, needs)
+	}
 	for _, task := range group.Tasks {
 		mention(&task.Config, consent.Foresee(r.job, group, task).Needs(nil))
 	}

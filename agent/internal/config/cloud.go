@@ -64,6 +64,9 @@ func (c *Config) eniKeys() keys {
 		"devices": distinct(&eni.Devices, matching(`^[^\s/:]{1,15}$`, "an interface's name such as eth1")),
 		"trunk":   boolean(&eni.Trunk),
 		"limit":   integer(&eni.Limit, 0, mostInterfaces),
+
+		"allow_security_groups": replacedList(&eni.AllowSecurityGroups, matching(`^(\*|sg-\w+)$`, `a security group's ID such as sg-0a1b2c, or "*"`)),
+		"allow_subnets":         replacedList(&eni.AllowSubnets, matching(`^(\*|subnet-\w+)$`, `a subnet's ID such as subnet-0a1b2c, or "*"`)),
 	}
 }
 

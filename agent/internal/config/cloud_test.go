@@ -57,3 +57,12 @@ func TestCloudMistakes(t *testing.T) {
 		must.ErrorContains(t, err, want)
 	}
 }
+
+func TestWhatANodeAllowsItsENIs(t *testing.T) {
+	c, err := load(t, true, "a.hcl", `client { cloud "aws" {} eni { allow_security_groups = ["sg-1"] allow_subnets = ["*"] } }`)
+	must.NoError(t, err)
+	must.Eq(t, []string{"sg-1"}, c.Client.ENI.AllowSecurityGroups)
+	must.Eq(t, []string{"*"}, c.Client.ENI.AllowSubnets)
+	_, err = load(t, true, "a.hcl", `client { eni { allow_security_groups = ["web"] } }`)
+	must.ErrorContains(t, err, "not a security group's ID")
+}

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/berth-scheduler/berth/internal/cloud"
+	"github.com/berth-scheduler/berth/internal/ipam"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -102,10 +102,8 @@ func (w *worker) giveUpAddress(ctx context.Context, request cloud.Request, taken
 func securityGroups(alloc *structs.Allocation, node *structs.Node) []string {
 	groups := node.Cloud.SecurityGroups
 	for _, network := range alloc.Group().Networks {
-		if network.Mode == structs.NetworkModeENI && network.CNI != nil {
-			if listed := strings.Fields(strings.ReplaceAll(network.CNI.Args["berth.eni.security_groups"], ",", " ")); len(listed) > 0 {
-				groups = listed
-			}
+		if listed := ipam.WishOf(network).SecurityGroups; network.Mode == structs.NetworkModeENI && len(listed) > 0 {
+			groups = listed
 		}
 	}
 	return slices.Compact(slices.Sorted(slices.Values(groups)))

@@ -261,6 +261,8 @@ func nodeOf(t *testing.T, name string, settings ...string) *structs.Node {
 		key, value, _ := strings.Cut(setting, "=")
 		first, second, _ := strings.Cut(value, ":")
 		switch key {
+		case "max-allocs":
+			node.NodeMaxAllocs = number(t, value)
 		case "cpu":
 			has.Cpu.CpuShares = int64(number(t, value))
 		case "memory":

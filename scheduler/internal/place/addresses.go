@@ -46,6 +46,8 @@ type need struct {
 	// own is the replica's fixed or sticky address or, if optional, its predecessor's.
 	own      netip.Addr
 	optional bool
+	// chosen is set if the job has picked the pools, by name or by an address.
+	chosen bool
 }
 
 func (g *Group) demandOf(replica *reconcile.Replica) (d demand) {
@@ -70,7 +72,7 @@ func (g *Group) demandOf(replica *reconcile.Replica) (d demand) {
 		}
 		for _, bitLen := range [...]int{32, 128} {
 			n := need{mode: wish.Mode, pools: slices.DeleteFunc(slices.Clone(pools), func(p *pool) bool { return p.bitLen != bitLen })}
-			if len(n.pools) == 0 {
+			if n.chosen = len(wish.Subnets) > 0 || wish.Fixed.IsValid(); len(n.pools) == 0 {
 				continue
 			}
 			if n.own, n.optional = g.ownAddress(wish, bitLen, replica); poolWith(n.pools, n.own) == nil {
@@ -199,6 +201,11 @@ func (n need) choose(node *structs.Node, succeedsHere bool) (structs.AllocatedAd
 			return structs.AllocatedAddress{}, home.notReady()
 		case home.Problem != "":
 			home = nil
+		case home.serves(node) && n.withheld(home, node).reason != "":
+			if !n.optional {
+				return structs.AllocatedAddress{}, n.withheld(home, node)
+			}
+			home = nil
 		case home.serves(node) && (succeedsHere || !n.optional):
 			return from(home, n.own)
 		case !n.optional:
@@ -212,6 +219,10 @@ func (n need) choose(node *structs.Node, succeedsHere bool) (structs.AllocatedAd
 		case !pool.serves(node):
 			if lacking.detail == "" {
 				lacking.reason = structs.ReasonZoneMismatch
+			}
+		case n.withheld(pool, node).reason != "":
+			if lacking.detail == "" {
+				lacking = n.withheld(pool, node)
 			}
 		case !found:
 			lacking = cause{reason: structs.ReasonPoolExhausted, subject: n.mode, detail: pool.Name}

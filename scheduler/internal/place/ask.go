@@ -46,7 +46,8 @@ func (c *Cluster) askOf(job *structs.Job, group *structs.TaskGroup) *Ask {
 		needs.modes = append(needs.modes, network.Mode)
 		ask.eni = ask.eni || network.Mode == structs.NetworkModeENI
 		if network.Mode == structs.NetworkModeENI || strings.HasPrefix(network.Mode, structs.NetworkModeCNIPrefix) {
-			ask.wishes = append(ask.wishes, ipam.WishOf(network))
+			wish := ipam.WishOf(network)
+			ask.wishes, needs.securityGroups = append(ask.wishes, wish), append(needs.securityGroups, wish.SecurityGroups...)
 		}
 		if network.Mode != structs.NetworkModeNone {
 			ask.resources.Addressed = append(ask.resources.Addressed, network.Mode)

@@ -40,10 +40,30 @@ func consentCheckBy(asker string, needsOn func(*structs.Node) []consent.Need) ch
 		cause:  cause{reason: structs.ReasonNodeForbids},
 		passes: func(e *entry) bool { return refusal(e.node) == nil },
 		explain: func(node *structs.Node) cause {
-			need := refusal(node)
-			return cause{reason: structs.ReasonNodeForbids, subject: string(need.Setting), detail: asker + ": " + need.What}
+			return forbidden(asker, refusal(node))
 		},
 	}
+}
+
+func forbidden(asker string, need *consent.Need) cause {
+	return cause{reason: structs.ReasonNodeForbids, subject: string(need.Setting), detail: asker + ": " + need.What}
+}
+
+func securityGroupCheck(groups []string) check {
+	made := consentCheckBy("the group", func(node *structs.Node) []consent.Need { return consent.SecurityGroupNeeds(groups, node) })
+	made.unique = true // a class says nothing of its nodes' own groups
+	return made
+}
+
+// withheld says why a job may not choose a pool on a node, or returns the zero cause.
+func (n need) withheld(p *pool, node *structs.Node) cause {
+	if !n.chosen {
+		return cause{}
+	}
+	if need := consent.Attributes(node.Attributes).Refusal(consent.SubnetNeeds(p.Subnet, node)); need != nil {
+		return forbidden("the group", need)
+	}
+	return cause{}
 }
 
 func (c cause) consentWords() (message, remedy string) {

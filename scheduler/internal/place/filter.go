@@ -15,22 +15,23 @@ const maxFilters = 1024
 
 // requirements are the demands of a group that do not depend on what a node holds.
 type requirements struct {
-	pool         string
-	datacenters  []string
-	constraints  []*structs.Constraint
-	client       feature.Need
-	drivers      []string
-	modes        []string
-	hostNetworks []string
-	tasks        []taskForecast
-	cniArgs      []consent.Need
+	pool           string
+	datacenters    []string
+	constraints    []*structs.Constraint
+	client         feature.Need
+	drivers        []string
+	modes          []string
+	hostNetworks   []string
+	tasks          []taskForecast
+	cniArgs        []consent.Need
+	securityGroups []string
 	// readVolumes and writeVolumes name host volumes.
 	readVolumes, writeVolumes []string
 }
 
 func (r *requirements) signature() string {
 	var key signature
-	for _, list := range [][]string{{r.pool, r.client.Field}, r.datacenters, r.drivers, r.modes, r.hostNetworks, r.readVolumes, r.writeVolumes} {
+	for _, list := range [][]string{{r.pool, r.client.Field}, r.datacenters, r.drivers, r.modes, r.hostNetworks, r.readVolumes, r.writeVolumes, r.securityGroups} {
 		key.add(list...)
 		key.end()
 	}
@@ -124,6 +125,9 @@ func readinessChecks(r *requirements) (checks []check) {
 		checks = append(checks, task.check())
 	}
 	checks = append(checks, consentCheck("the group", r.cniArgs))
+	if len(r.securityGroups) > 0 {
+		checks = append(checks, securityGroupCheck(r.securityGroups))
+	}
 	for _, mode := range r.modes {
 		if mode == structs.NetworkModeENI {
 			checks = append(checks, check{cause: cause{reason: structs.ReasonNodeNotManaged}, passes: func(e *entry) bool { return whyUnmanaged(e.node) == "" }})

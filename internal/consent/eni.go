@@ -1,0 +1,35 @@
+package consent
+
+import (
+	"fmt"
+	"slices"
+
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// The leader makes an ENI before its node hears of it, so these needs are the scheduler's to check.
+
+// SecurityGroupNeeds lists the groups that are not the node's own. A nil node stands for any.
+func SecurityGroupNeeds(groups []string, node *structs.Node) (needs []Need) {
+	var own []string
+	if node != nil {
+		if node.Cloud == nil || node.ENI == nil || node.ENI.Way == structs.ENIDevice {
+			return nil // listed devices have no groups
+		}
+		own = node.Cloud.SecurityGroups
+	}
+	for _, group := range groups {
+		if !slices.Contains(own, group) {
+			needs = append(needs, Need{Setting: eniGroups, What: fmt.Sprintf("security group %.60q", group), New: true, value: group})
+		}
+	}
+	return needs
+}
+
+// SubnetNeeds lists a cloud's subnet, if there is one, unless it is the node's own. A nil node stands for any.
+func SubnetNeeds(subnet string, node *structs.Node) []Need {
+	if subnet == "" || node != nil && node.Cloud != nil && node.Cloud.Subnet == subnet {
+		return nil
+	}
+	return []Need{{Setting: eniSubnets, What: fmt.Sprintf("subnet %.60q", subnet), New: true, value: subnet}}
+}
