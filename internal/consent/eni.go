@@ -10,12 +10,10 @@ import (
 // The leader makes an ENI before its node hears of it, so these needs are the scheduler's to check.
 
 // SecurityGroupNeeds lists the groups that are not the node's own. A nil node stands for any.
+// A listed device has none, so a job that counts on a group gets one only if the operator says so.
 func SecurityGroupNeeds(groups []string, node *structs.Node) (needs []Need) {
 	var own []string
-	if node != nil {
-		if node.Cloud == nil || node.ENI == nil || node.ENI.Way == structs.ENIDevice {
-			return nil // listed devices have no groups
-		}
+	if node != nil && node.Cloud != nil && node.ENI != nil && node.ENI.Way != structs.ENIDevice {
 		own = node.Cloud.SecurityGroups
 	}
 	for _, group := range groups {

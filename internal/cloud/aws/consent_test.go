@@ -30,6 +30,9 @@ func TestAJobGetsOnlyTheGroupsAndSubnetsThatItsNodeAllows(t *testing.T) {
 	}
 	must.Len(t, 1, w.made())
 
+	bare := &structs.Node{ENI: &structs.NodeENI{Way: structs.ENIDevice}, Cloud: &structs.CloudInstance{SecurityGroups: []string{"sg-node"}}}
+	must.NotNil(t, consent.Policy{}.Attributes().Refusal(consent.SecurityGroupNeeds([]string{"sg-node"}, bare)))
+
 	open := w.addNode("m5.4xlarge", dedicated, allowing(consent.Policy{SecurityGroups: []string{"sg-db"}, Subnets: []string{"*"}}))
 	for job := range others {
 		must.Eq(t, open.id, w.awaitRunning(job, 1)[0].NodeID)
