@@ -264,11 +264,11 @@ func TestJSONRoundTrip(t *testing.T) {
 }
 
 func TestCheckLeavesTheJobAlone(t *testing.T) {
-	file := parse(t, Input{}, source("", "", "", `resources { memory_max = 500 }`))
+	file := parse(t, Input{}, source("", "", "", `consul { namespace = "a" }`))
 	warnings, err := file.Check()
 	must.NoError(t, err)
 	must.Len(t, 1, warnings)
-	must.StrHasPrefix(t, "j.hcl:7: memory_max", warnings[0])
+	must.StrHasPrefix(t, `j.hcl:7: the "consul" block`, warnings[0])
 	must.Nil(t, file.Job.TaskGroups[0].Count)
 }
 

@@ -14,6 +14,7 @@ import (
 	"github.com/berth-scheduler/berth/internal/server/state"
 	"github.com/berth-scheduler/berth/internal/server/volumes"
 	"github.com/berth-scheduler/berth/internal/uuid"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
 const clusterID = "cluster"
@@ -57,6 +58,8 @@ func (s *simulation) lead() {
 	l.volumes = volumes.New(volumes.Config{
 		Store: s.store, Write: l.write, DialNode: l.dial, Log: hclog.NewNullLogger(),
 		Stamp: func() state.Stamp { return state.Stamp{Time: time.Now().UnixNano()} },
+		Seal:  func(_ context.Context, volume *structs.CSIVolume) (*structs.CSIVolume, error) { return volume, nil },
+		Open:  func(volume *structs.CSIVolume) (*structs.CSIVolume, error) { return volume, nil }, // none has secrets
 	})
 	interfaces := eni.Config{
 		Cloud: provider{s.cloud, l.name}, Store: s.store, ConfirmLeading: l.confirmLeading, Log: hclog.NewNullLogger(),
