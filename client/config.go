@@ -2,6 +2,7 @@ package client
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -36,8 +37,14 @@ type Config struct {
 	// TLS is called for each connection to a server, so that certificates can
 	// change. If it is nil, connections are in the clear.
 	TLS func() *tls.Config
+	// IntroToken, if set, is asked at each registration for the token that admits a new node.
+	IntroToken func(context.Context) (string, error)
 	// Logger defaults to one that discards.
 	Logger hclog.Logger
+
+	Restrictions Restrictions
+	// OwnFiles are files and directories that no exec task sees, beside StateDir and AllocDir.
+	OwnFiles []string
 
 	// Docker is nil on a node without the docker driver.
 	Docker *DockerConfig
@@ -60,7 +67,9 @@ type Config struct {
 	// GCMaxAllocs is how many ended allocations keep their directories. Those that
 	// the servers still list are kept beyond it. Zero means 50.
 	GCMaxAllocs int
+	GCDiskUsage DiskUsage
 	Artifacts   ArtifactLimits
+	Templates   TemplatePolicy
 	// StopTasksOnExit makes Run stop and tear down every allocation before it
 	// returns. Otherwise tasks keep running, and the next client adopts them.
 	StopTasksOnExit bool
@@ -110,3 +119,7 @@ func (c Config) complete() (Config, error) {
 	}
 	return c, c.Node.Validate()
 }
+
+// DiskUsage is how full a disk may be, in percent, before the directories of ended allocations go.
+// Zero stands for the node's own rule.
+type DiskUsage struct{ Space, Inodes float64 }

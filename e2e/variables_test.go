@@ -23,7 +23,7 @@ type guardedAgent struct {
 
 func startGuardedAgent(t *testing.T) *guardedAgent {
 	a := newAgent(localhost(t), "-dev", "-log-level", "debug")
-	a.configure("acl", "acl { enabled = true }")
+	a.enableACLs()
 	a.start()
 	root := strings.TrimSpace(a.berth("acl", "bootstrap", "-t", "{{.SecretID}}"))
 	a.api.SetSecretID(root)
@@ -69,7 +69,7 @@ func TestVariablesFromBothCLIs(t *testing.T) {
 
 	clis := []string{nomad, program("berth")}
 	for i, cli := range clis {
-		must.StrContains(t, a.as(dev, 0, cli, "var put app/db password=hunter2"), `"password": "hunter2"`)
+		must.StrContains(t, a.as(dev, 0, cli, "var put -out json app/db password=hunter2"), `"password": "hunter2"`)
 		a.as(dev, 1, cli, "var put app/db password=other")
 		must.StrContains(t, a.as(dev, 1, cli, "var put ops/key k=v"), "Permission denied")
 		must.StrContains(t, a.as(dev, 1, cli, "var get ops/key"), "Permission denied")

@@ -14,6 +14,7 @@ const (
 	ReasonConstraintNotMet     Reason = "ConstraintNotMet"
 	ReasonClientOutdated       Reason = "ClientOutdated"
 	ReasonDriverNotReady       Reason = "DriverNotReady"
+	ReasonNodeForbids          Reason = "NodeForbids"
 	ReasonNetworkNotFound      Reason = "NetworkNotFound"
 	ReasonNetworkNotReady      Reason = "NetworkNotReady"
 	ReasonCIDRNotAvailable     Reason = "CIDRNotAvailable"
@@ -34,5 +35,6 @@ const (
 	ReasonCPUExhausted         Reason = "CPUExhausted"
 	ReasonMemoryExhausted      Reason = "MemoryExhausted"
 	ReasonDiskExhausted        Reason = "DiskExhausted"
+	ReasonAllocsExhausted      Reason = "AllocsExhausted"
 	ReasonPortInUse            Reason = "PortInUse"
 )

@@ -289,9 +289,9 @@ func (z Empty) Msgsize() (s int) {
 // MarshalMsg implements msgp.Marshaler
 func (z *Greeting) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 5
+	// map header, size 6
 	// string "Member"
-	o = append(o, 0x85, 0xa6, 0x4d, 0x65, 0x6d, 0x62, 0x65, 0x72)
+	o = append(o, 0x86, 0xa6, 0x4d, 0x65, 0x6d, 0x62, 0x65, 0x72)
 	o, err = z.Member.MarshalMsg(o)
 	if err != nil {
 		err = msgp.WrapError(err, "Member")
@@ -315,6 +315,12 @@ func (z *Greeting) MarshalMsg(b []byte) (o []byte, err error) {
 			err = msgp.WrapError(err, "Founders", za0001)
 			return
 		}
+	}
+	// string "WrappingKeys"
+	o = append(o, 0xac, 0x57, 0x72, 0x61, 0x70, 0x70, 0x69, 0x6e, 0x67, 0x4b, 0x65, 0x79, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.WrappingKeys)))
+	for za0002 := range z.WrappingKeys {
+		o = msgp.AppendString(o, z.WrappingKeys[za0002])
 	}
 	return
 }
@@ -380,6 +386,25 @@ func (z *Greeting) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					return
 				}
 			}
+		case "WrappingKeys":
+			var zb0003 uint32
+			zb0003, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "WrappingKeys")
+				return
+			}
+			if cap(z.WrappingKeys) >= int(zb0003) {
+				z.WrappingKeys = (z.WrappingKeys)[:zb0003]
+			} else {
+				z.WrappingKeys = make([]string, zb0003)
+			}
+			for za0002 := range z.WrappingKeys {
+				z.WrappingKeys[za0002], bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "WrappingKeys", za0002)
+					return
+				}
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -397,6 +422,10 @@ func (z *Greeting) Msgsize() (s int) {
 	s = 1 + 7 + z.Member.Msgsize() + 8 + msgp.BoolSize + 7 + msgp.StringPrefixSize + len(z.Leader) + 10 + msgp.Uint64Size + 9 + msgp.ArrayHeaderSize
 	for za0001 := range z.Founders {
 		s += z.Founders[za0001].Msgsize()
+	}
+	s += 13 + msgp.ArrayHeaderSize
+	for za0002 := range z.WrappingKeys {
+		s += msgp.StringPrefixSize + len(z.WrappingKeys[za0002])
 	}
 	return
 }
@@ -755,36 +784,54 @@ func (z *Member) Msgsize() (s int) {
 // MarshalMsg implements msgp.Marshaler
 func (z *RegisterRequest) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 4
-	// string "Credentials"
-	o = append(o, 0x84, 0xab, 0x43, 0x72, 0x65, 0x64, 0x65, 0x6e, 0x74, 0x69, 0x61, 0x6c, 0x73)
-	// map header, size 2
-	// string "NodeID"
-	o = append(o, 0x82, 0xa6, 0x4e, 0x6f, 0x64, 0x65, 0x49, 0x44)
-	o = msgp.AppendString(o, z.Credentials.NodeID)
-	// string "Secret"
-	o = append(o, 0xa6, 0x53, 0x65, 0x63, 0x72, 0x65, 0x74)
-	o = msgp.AppendString(o, z.Credentials.Secret)
-	// string "Node"
-	o = append(o, 0xa4, 0x4e, 0x6f, 0x64, 0x65)
-	if z.Node == nil {
-		o = msgp.AppendNil(o)
-	} else {
-		o, err = z.Node.MarshalMsg(o)
-		if err != nil {
-			err = msgp.WrapError(err, "Node")
-			return
+	// check for omitted fields
+	zb0001Len := uint32(5)
+	var zb0001Mask uint8 /* 5 bits */
+	_ = zb0001Mask
+	if z.IntroToken == "" {
+		zb0001Len--
+		zb0001Mask |= 0x10
+	}
+	// variable map header, size zb0001Len
+	o = append(o, 0x80|uint8(zb0001Len))
+
+	// skip if no fields are to be emitted
+	if zb0001Len != 0 {
+		// string "Credentials"
+		o = append(o, 0xab, 0x43, 0x72, 0x65, 0x64, 0x65, 0x6e, 0x74, 0x69, 0x61, 0x6c, 0x73)
+		// map header, size 2
+		// string "NodeID"
+		o = append(o, 0x82, 0xa6, 0x4e, 0x6f, 0x64, 0x65, 0x49, 0x44)
+		o = msgp.AppendString(o, z.Credentials.NodeID)
+		// string "Secret"
+		o = append(o, 0xa6, 0x53, 0x65, 0x63, 0x72, 0x65, 0x74)
+		o = msgp.AppendString(o, z.Credentials.Secret)
+		// string "Node"
+		o = append(o, 0xa4, 0x4e, 0x6f, 0x64, 0x65)
+		if z.Node == nil {
+			o = msgp.AppendNil(o)
+		} else {
+			o, err = z.Node.MarshalMsg(o)
+			if err != nil {
+				err = msgp.WrapError(err, "Node")
+				return
+			}
+		}
+		// string "Holding"
+		o = append(o, 0xa7, 0x48, 0x6f, 0x6c, 0x64, 0x69, 0x6e, 0x67)
+		o = msgp.AppendArrayHeader(o, uint32(len(z.Holding)))
+		for za0001 := range z.Holding {
+			o = msgp.AppendString(o, z.Holding[za0001])
+		}
+		// string "Cluster"
+		o = append(o, 0xa7, 0x43, 0x6c, 0x75, 0x73, 0x74, 0x65, 0x72)
+		o = msgp.AppendString(o, z.Cluster)
+		if (zb0001Mask & 0x10) == 0 { // if not omitted
+			// string "IntroToken"
+			o = append(o, 0xaa, 0x49, 0x6e, 0x74, 0x72, 0x6f, 0x54, 0x6f, 0x6b, 0x65, 0x6e)
+			o = msgp.AppendString(o, z.IntroToken)
 		}
 	}
-	// string "Holding"
-	o = append(o, 0xa7, 0x48, 0x6f, 0x6c, 0x64, 0x69, 0x6e, 0x67)
-	o = msgp.AppendArrayHeader(o, uint32(len(z.Holding)))
-	for za0001 := range z.Holding {
-		o = msgp.AppendString(o, z.Holding[za0001])
-	}
-	// string "Cluster"
-	o = append(o, 0xa7, 0x43, 0x6c, 0x75, 0x73, 0x74, 0x65, 0x72)
-	o = msgp.AppendString(o, z.Cluster)
 	return
 }
 
@@ -883,6 +930,12 @@ func (z *RegisterRequest) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "Cluster")
 				return
 			}
+		case "IntroToken":
+			z.IntroToken, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "IntroToken")
+				return
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -907,7 +960,7 @@ func (z *RegisterRequest) Msgsize() (s int) {
 	for za0001 := range z.Holding {
 		s += msgp.StringPrefixSize + len(z.Holding[za0001])
 	}
-	s += 8 + msgp.StringPrefixSize + len(z.Cluster)
+	s += 8 + msgp.StringPrefixSize + len(z.Cluster) + 11 + msgp.StringPrefixSize + len(z.IntroToken)
 	return
 }
 

@@ -39,6 +39,10 @@ type Config struct {
 	// A server silent for DeadServerThreshold is removed once enough others vote.
 	DeadServerThreshold time.Duration
 	KeepDeadServers     bool
+	// MinQuorum keeps dead servers while the cluster would have fewer voters without them.
+	MinQuorum int
+	// MaxVoterLag is how many entries a newcomer may be behind and get a vote.
+	MaxVoterLag uint64
 
 	// RaftMultiplier stretches Raft's timeouts, for slow networks.
 	RaftMultiplier int
@@ -62,10 +66,20 @@ type Config struct {
 	// MaxPendingJobs bounds the batch jobs that wait and, apart from them, the others.
 	MaxPendingJobs int
 
+	// JobLimits are stored when this server leads.
+	JobLimits state.JobLimits
+	// JobDefaultPriority is that of a job that names none.
+	JobDefaultPriority int
+	// JobMaxSourceSize bounds the text that is kept with a job, in bytes. With 0 none is kept.
+	JobMaxSourceSize *int
+	// DefaultPreemption, if set, is stored unless an operator has chosen.
+	DefaultPreemption *structs.Preemption
+
 	GCInterval time.Duration
 	Retention  state.Retention
 
-	Keyring KeyringConfig
+	Keyring      KeyringConfig
+	Introduction IntroductionConfig
 
 	// Cloud is nil without a cloud block.
 	Cloud         cloud.Provider
@@ -83,6 +97,7 @@ func (c Config) withDefaults() Config {
 		c.BootstrapExpect = cmp.Or(c.BootstrapExpect, 1)
 	}
 	c.DeadServerThreshold = cmp.Or(c.DeadServerThreshold, 30*time.Second)
+	c.MaxVoterLag = cmp.Or(c.MaxVoterLag, 256)
 
 	c.RaftMultiplier = cmp.Or(c.RaftMultiplier, 1)
 	// An entry may hold a thousand placements, so fewer are kept than is usual.
@@ -95,11 +110,13 @@ func (c Config) withDefaults() Config {
 	c.MaxHeartbeatsPerSecond = cmp.Or(c.MaxHeartbeatsPerSecond, 500)
 	c.FailoverHeartbeatTTL = cmp.Or(c.FailoverHeartbeatTTL, time.Minute)
 
+	c.JobMaxSourceSize = cmp.Or(c.JobMaxSourceSize, new(1<<20))
+
 	c.GCInterval = cmp.Or(c.GCInterval, 5*time.Minute)
 	c.Retention = state.Retention{
 		Jobs: cmp.Or(c.Retention.Jobs, 4*time.Hour), Nodes: cmp.Or(c.Retention.Nodes, 24*time.Hour),
 		Evals: cmp.Or(c.Retention.Evals, time.Hour), BatchEvals: cmp.Or(c.Retention.BatchEvals, 24*time.Hour),
-		Tokens: cmp.Or(c.Retention.Tokens, time.Hour),
+		Tokens: cmp.Or(c.Retention.Tokens, time.Hour), Deployments: c.Retention.Deployments,
 		// A night's failure can be read in the morning, unless the operator has chosen a threshold.
 		FailedJobs:  cmp.Or(c.Retention.FailedJobs, c.Retention.Jobs, 24*time.Hour),
 		FailedEvals: cmp.Or(c.Retention.FailedEvals, c.Retention.Evals, 24*time.Hour),

@@ -15,8 +15,6 @@ import (
 
 const (
 	rosterPeriod = 500 * time.Millisecond
-	// maxVoterLag is how many entries a newcomer may be behind and get a vote.
-	maxVoterLag = 256
 )
 
 // Member is a server in Raft's configuration. Of one that has never answered
@@ -80,7 +78,7 @@ func (s *Server) keepRoster(ctx context.Context) {
 		if ctx.Err() != nil {
 			return
 		}
-		if err := errors.Join(s.mendRoster(ctx, members, dead), s.raiseFeatureLevel(ctx, members)); err != nil && ctx.Err() == nil {
+		if err := errors.Join(s.mendRoster(ctx, members, dead), s.raiseFeatureLevel(ctx, members), s.storeSettings(ctx)); err != nil && ctx.Err() == nil {
 			s.log.Warn("cannot update the list of servers", "error", err)
 		}
 		if !pause(ctx, rosterPeriod) {
@@ -102,12 +100,12 @@ func (s *Server) mendRoster(ctx context.Context, members []Member, dead func(Mem
 		switch own := s.consensus.transport.LocalAddr(); {
 		case id == s.consensus.id && address != own:
 			return await(ctx, s.consensus.raft.AddVoter(id, own, 0, enqueueTimeout))
-		case member.Alive && !member.Voter && member.LastIndex > 0 && member.LastIndex+maxVoterLag >= s.consensus.raft.AppliedIndex():
+		case member.Alive && !member.Voter && member.LastIndex > 0 && member.LastIndex+s.config.MaxVoterLag >= s.consensus.raft.AppliedIndex():
 			s.log.Info("giving a server a vote", "name", member.Name, "address", address)
 			return await(ctx, s.consensus.raft.AddVoter(id, address, 0, enqueueTimeout))
 		// A dead voter stays until it is replaced. Without it the cluster
 		// would survive no more failures, and with it, it can simply return.
-		case dead(member) && (!member.Voter || liveVoters >= max(s.config.BootstrapExpect, 3)):
+		case dead(member) && (!member.Voter || liveVoters >= max(s.config.BootstrapExpect, s.config.MinQuorum, 3)):
 			s.log.Warn("removing a dead server", "name", member.Name, "address", address)
 			return await(ctx, s.consensus.raft.RemoveServer(id, 0, enqueueTimeout))
 		}

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"log/syslog"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -37,6 +38,9 @@ type Config struct {
 	// Node also holds the name, region and datacenter of a server.
 	Node fingerprint.Config
 
+	// ResponseHeaders are added to every HTTP answer.
+	ResponseHeaders map[string]string
+
 	LeaveOnInterrupt, LeaveOnTerminate bool
 
 	HTTP         []netip.AddrPort // at least one
@@ -48,13 +52,7 @@ type Config struct {
 
 	insecure bool
 	listen   listenKeys
-}
-
-// Log says what is logged, and how.
-type Log struct {
-	Level           string
-	JSON            bool
-	IncludeLocation bool
+	sources  []string // the files and directories that were read
 }
 
 // Client is the part of the client block that does not describe the node.
@@ -65,10 +63,14 @@ type Client struct {
 	ENI            client.ENIConfig
 	MaxKillTimeout time.Duration
 	Artifact       Artifact
+	Templates      client.TemplatePolicy
 	Storage        client.Storage
 	GCMaxAllocs    int
+	GCDiskUsage    client.DiskUsage
+	IntroToken     string // comes from no file of keys
 	Conntrack      Conntrack
 
+	Restrictions         client.Restrictions
 	Exec                 client.ExecConfig
 	RawExecDeniedEnvVars []string
 	DisableRemoteExec    bool
@@ -93,6 +95,7 @@ func Load(dev bool, paths []string, settings []Setting) (*Config, error) {
 		if err != nil {
 			return nil, err
 		}
+		c.sources = append(append(c.sources, path), files...)
 		if len(files) == 0 {
 			d.warn(path, origin{source: path}, "the directory has no .hcl or .json file")
 		}
@@ -128,7 +131,7 @@ func defaults(dev bool) *Config {
 	c := &Config{
 		Dev:    dev,
 		UI:     true,
-		Log:    Log{Level: "info"},
+		Log:    Log{Level: "info", SyslogFacility: syslog.LOG_LOCAL0},
 		Client: Client{Conntrack: defaultConntrack},
 		Docker: dockerFromEnvironment(),
 		Node:   fingerprint.Config{Meta: map[string]string{}},

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"slices"
+	"strings"
 
 	"github.com/berth-scheduler/berth/client/internal/driver"
 	"github.com/berth-scheduler/berth/client/internal/taskenv"
@@ -16,12 +18,16 @@ func (r *Runner) input(spec *structs.Task) taskenv.Input {
 	if spec != nil {
 		in.Tokens = r.Tasks[spec.Name].tokenVariables(spec)
 		in.View, in.Rendered = r.view(spec), r.Tasks[spec.Name].files.templates.Env
+		r.secrets.learn(spec, in.Rendered)
 	}
 	return in
 }
 
 func (h *Host) environment(in taskenv.Input) *taskenv.Env {
-	in.Node, in.Environ = h.Node(), os.Environ()
+	in.Node, in.Environ = h.Node(), slices.DeleteFunc(os.Environ(), func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		return slices.Contains(h.DeniedEnv, name)
+	})
 	return taskenv.Build(in)
 }
 
@@ -35,7 +41,7 @@ func (r *Runner) describe(spec *structs.Task) (*driver.Task, error) {
 	logs := spec.LogConfig
 	described := &driver.Task{
 		Name: spec.Name, Namespace: r.Alloc.Namespace, JobID: r.Alloc.JobID, Group: r.Alloc.TaskGroup, AllocID: r.id,
-		User: env.Interpolate(spec.User), Env: env.Own, HostEnv: env.Host,
+		User: env.Interpolate(spec.User), Env: env.Own, HostEnv: env.Host, Alone: len(r.Tasks) == 1,
 		AllocDir: string(r.Dir), TaskDir: r.Dir.Task(spec.Name),
 		ResolvConf: r.ResolvConf, Ports: r.Alloc.Ports, Resources: r.resources(spec), KillSignal: spec.KillSignal,
 		Logs: driver.Logs{Disabled: logs.Disabled, MaxFiles: logs.MaxFiles, MaxFileBytes: int64(logs.MaxFileSizeMB) << 20},
@@ -65,7 +71,7 @@ func (r *Runner) describe(spec *structs.Task) (*driver.Task, error) {
 	if err := env.Err(); err != nil {
 		return nil, driver.Permanent(err)
 	}
-	return described, nil
+	return described, r.checkConsent(spec, described.User, described.Config)
 }
 
 func (r *Runner) resources(spec *structs.Task) driver.Resources {

@@ -21,6 +21,8 @@ import (
 	"github.com/berth-scheduler/berth/client/internal/driver"
 	"github.com/berth-scheduler/berth/client/internal/fetch"
 	"github.com/berth-scheduler/berth/client/internal/network"
+	"github.com/berth-scheduler/berth/client/internal/render"
+	"github.com/berth-scheduler/berth/internal/consent"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -33,9 +35,13 @@ type Host struct {
 	Volumes            Volumes // may be nil
 	Node               func() *structs.Node
 	Sign               Signer
+	Consent            consent.Attributes
+	// DeniedEnv has variables of the agent's that no task inherits.
+	DeniedEnv []string
 	// API reaches the servers' HTTP API.
 	API       *http.Client
 	Artifacts fetch.Limits
+	Templates render.Policy
 	// Peer returns the runner of another of the node's allocations, or nil.
 	Peer  func(allocID string) (*Runner, error)
 	Disks Disks
@@ -61,9 +67,10 @@ type Network interface {
 
 // Runner runs one allocation.
 type Runner struct {
-	host *Host
-	id   string
-	log  hclog.Logger
+	host    *Host
+	id      string
+	log     hclog.Logger
+	secrets *secrets
 
 	// These belong to the goroutine in Run.
 	record
@@ -119,8 +126,9 @@ func New(host *Host, alloc *structs.Allocation) (*Runner, error) {
 }
 
 func newRunner(host *Host, rec record) *Runner {
+	hidden := &secrets{tasks: map[string]taskSecrets{}}
 	r := &Runner{
-		host: host, id: rec.Alloc.ID, log: host.Log.With("alloc_id", rec.Alloc.ID), record: rec,
+		host: host, id: rec.Alloc.ID, log: discreetLog{host.Log.With("alloc_id", rec.Alloc.ID), hidden}, secrets: hidden, record: rec,
 		unreported: true, outcomes: make(chan func()), poke: make(chan struct{}, 1),
 		over: make(chan struct{}), gone: make(chan struct{}),
 	}
@@ -193,7 +201,7 @@ func (r *Runner) Run(ctx context.Context) error {
 	defer r.calls.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	if !r.released() {
+	if r.closeDir(ctx); !r.released() {
 		if err := r.runToRelease(ctx); err != nil {
 			return err
 		}
@@ -207,6 +215,7 @@ func (r *Runner) runToRelease(ctx context.Context) error {
 	if !r.ended() {
 		r.verifySetUp()
 		r.resumeTemplates(ctx)
+		r.warnOfLostConsent()
 	}
 	if err := r.runTasks(ctx); err != nil {
 		return err

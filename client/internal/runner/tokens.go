@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io/fs"
 	"math/rand/v2"
-	"regexp"
 	"time"
 
 	"github.com/berth-scheduler/berth/client/internal/allocdir"
@@ -73,7 +72,9 @@ func (r *Runner) tendTokens(ctx context.Context, spec *structs.Task, t *task, no
 	valid := true
 	for _, block := range blocks {
 		held := t.Tokens[identity.Name(block)]
-		if valid = valid && held.valid(now); held.due(now) {
+		// A run keeps the endless token that the first release gave it, and the next gets another.
+		endless := starting && held != nil && held.RenewAt.IsZero() && identity.TTL(block) > 0
+		if valid = valid && held.valid(now); held.due(now) || endless {
 			due = append(due, block)
 		}
 	}
@@ -120,7 +121,7 @@ func (r *Runner) keepTokens(t *task, blocks []*structs.WorkloadIdentity, signed 
 	}
 	for _, block := range blocks {
 		name := identity.Name(block)
-		t.Tokens[name] = newToken(signed[name], block.TTL, askedAt)
+		t.Tokens[name] = newToken(signed[name], identity.TTL(block), askedAt)
 		t.Tokens[name].Undelivered = t.Run != ""
 	}
 	t.work, r.unsaved = tokenWork{}, true
@@ -142,7 +143,7 @@ func (r *Runner) tokenTrouble(spec *structs.Task, t *task, err error) {
 }
 
 func (r *Runner) failIdentity(spec *structs.Task, t *task, err error) {
-	r.failTask(spec, t, "Failed to set up the workload identity: "+redact(err))
+	r.failTask(spec, t, "Failed to set up the workload identity: "+err.Error())
 }
 
 // placeTokens writes the files afresh before each run, and has the loop look again.
@@ -217,11 +218,6 @@ func (t *task) tokenVariables(spec *structs.Task) map[string]string {
 	}
 	return variables
 }
-
-var anyToken = regexp.MustCompile(`eyJ[\w-]+\.eyJ[\w-]+\.[\w-]+`)
-
-// redact is for errors that may quote a setting in which the job refers to a token.
-func redact(err error) string { return anyToken.ReplaceAllString(err.Error(), "<token>") }
 
 // TokenFiles returns the paths of the tasks' token files in the allocation's directory.
 func TokenFiles(group *structs.TaskGroup) (paths []string) {

@@ -91,7 +91,8 @@ func describe(entry state.Entry) string {
 // encode fails at a command that the leader would refuse for its feature level.
 func (w *world) encode(command state.Command) []byte {
 	if level := w.store.Snapshot().Level(); level < feature.Latest {
-		if _, fromNode := command.(*state.RegisterNode); fromNode {
+		switch command.(type) {
+		case *state.RegisterNode, *state.ReportAllocs: // the leader drops what nodes say above the level
 			feature.Strip(command, level)
 		}
 		if need := state.Needs(command); need.Level > level {
@@ -261,6 +262,8 @@ func nodeOf(t *testing.T, name string, settings ...string) *structs.Node {
 		key, value, _ := strings.Cut(setting, "=")
 		first, second, _ := strings.Cut(value, ":")
 		switch key {
+		case "max-allocs":
+			node.NodeMaxAllocs = number(t, value)
 		case "cpu":
 			has.Cpu.CpuShares = int64(number(t, value))
 		case "memory":

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berth-scheduler/berth/internal/consent"
 	"github.com/berth-scheduler/berth/internal/feature"
 	"github.com/berth-scheduler/berth/internal/ipam"
 	"github.com/berth-scheduler/berth/internal/ledger"
@@ -45,7 +46,8 @@ func (c *Cluster) askOf(job *structs.Job, group *structs.TaskGroup) *Ask {
 		needs.modes = append(needs.modes, network.Mode)
 		ask.eni = ask.eni || network.Mode == structs.NetworkModeENI
 		if network.Mode == structs.NetworkModeENI || strings.HasPrefix(network.Mode, structs.NetworkModeCNIPrefix) {
-			ask.wishes = append(ask.wishes, ipam.WishOf(network))
+			wish := ipam.WishOf(network)
+			ask.wishes, needs.securityGroups = append(ask.wishes, wish), append(needs.securityGroups, wish.SecurityGroups...)
 		}
 		if network.Mode != structs.NetworkModeNone {
 			ask.resources.Addressed = append(ask.resources.Addressed, network.Mode)
@@ -63,7 +65,9 @@ func (c *Cluster) askOf(job *structs.Job, group *structs.TaskGroup) *Ask {
 		}
 		needs.constraints = append(needs.constraints, task.Constraints...)
 		needs.drivers = appendNew(needs.drivers, task.Driver)
+		needs.tasks = append(needs.tasks, taskForecast{task.Name, consent.Foresee(job, group, task)})
 	}
+	needs.cniArgs = consent.NetworkNeeds(group)
 	ask.addVolumes(group, &needs)
 	for _, port := range ask.ports {
 		needs.hostNetworks = appendNew(needs.hostNetworks, port.HostNetwork)
@@ -121,7 +125,7 @@ func (a *Ask) fit(entry *entry, account *ledger.Account, claim, inherited ledger
 func (a *Ask) shortageOf(row ledger.Row) cause {
 	reasons := [...]structs.Reason{
 		ledger.Addresses: structs.ReasonPoolExhausted, ledger.CPU: structs.ReasonCPUExhausted,
-		ledger.Memory: structs.ReasonMemoryExhausted, ledger.Disk: structs.ReasonDiskExhausted,
+		ledger.Memory: structs.ReasonMemoryExhausted, ledger.Disk: structs.ReasonDiskExhausted, ledger.Allocs: structs.ReasonAllocsExhausted,
 		ledger.ENIs: structs.ReasonENIExhausted, ledger.Slots: structs.ReasonAttachSlotsExhausted, ledger.PluginSlots: structs.ReasonAttachSlotsExhausted,
 	}
 	return cause{reason: reasons[row.Kind], subject: row.Network, number: a.amounts.Of(row)}

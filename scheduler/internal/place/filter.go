@@ -4,6 +4,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berth-scheduler/berth/internal/consent"
 	"github.com/berth-scheduler/berth/internal/feature"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 	"github.com/berth-scheduler/berth/scheduler/internal/match"
@@ -14,25 +15,35 @@ const maxFilters = 1024
 
 // requirements are the demands of a group that do not depend on what a node holds.
 type requirements struct {
-	pool         string
-	datacenters  []string
-	constraints  []*structs.Constraint
-	client       feature.Need
-	drivers      []string
-	modes        []string
-	hostNetworks []string
+	pool           string
+	datacenters    []string
+	constraints    []*structs.Constraint
+	client         feature.Need
+	drivers        []string
+	modes          []string
+	hostNetworks   []string
+	tasks          []taskForecast
+	cniArgs        []consent.Need
+	securityGroups []string
 	// readVolumes and writeVolumes name host volumes.
 	readVolumes, writeVolumes []string
 }
 
 func (r *requirements) signature() string {
 	var key signature
-	for _, list := range [][]string{{r.pool, r.client.Field}, r.datacenters, r.drivers, r.modes, r.hostNetworks, r.readVolumes, r.writeVolumes} {
+	for _, list := range [][]string{{r.pool, r.client.Field}, r.datacenters, r.drivers, r.modes, r.hostNetworks, r.readVolumes, r.writeVolumes, r.securityGroups} {
 		key.add(list...)
 		key.end()
 	}
 	for _, constraint := range r.constraints {
 		key.add(constraint.LTarget, constraint.Operand, constraint.RTarget)
+	}
+	key.end()
+	for _, task := range r.tasks {
+		key.add(task.Key())
+	}
+	for _, need := range r.cniArgs {
+		key.add(need.What)
 	}
 	return string(key)
 }
@@ -41,7 +52,9 @@ func (r *requirements) signature() string {
 type check struct {
 	cause  cause
 	passes func(*entry) bool
-	unique bool // it may differ within a class
+	// explain, if set, gives the cause on a node that fails.
+	explain func(*structs.Node) cause
+	unique  bool // it may differ within a class
 	// chosen is set for the job's own choice of nodes, as opposed to a node's
 	// readiness. Only a change in the former moves a running allocation.
 	chosen bool
@@ -103,10 +116,17 @@ func readinessChecks(r *requirements) (checks []check) {
 		checks = append(checks, levelCheck(r.client))
 	}
 	for _, driver := range r.drivers {
-		checks = append(checks, check{
+		checks = append(checks, consentCheck("the group", consent.DriverNeeds(driver)), check{
 			cause:  cause{reason: structs.ReasonDriverNotReady, subject: driver},
 			passes: func(e *entry) bool { return driverReady(e.node, driver) },
 		})
+	}
+	for _, task := range r.tasks {
+		checks = append(checks, task.check())
+	}
+	checks = append(checks, consentCheck("the group", r.cniArgs))
+	if len(r.securityGroups) > 0 {
+		checks = append(checks, securityGroupCheck(r.securityGroups))
 	}
 	for _, mode := range r.modes {
 		if mode == structs.NetworkModeENI {
