@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/shoenig/test/must"
@@ -121,4 +122,32 @@ func TestBridgeJoinsFirewalldsTrustedZone(t *testing.T) {
 	must.NoError(t, Foresee("berth", f.shape.bridge, Peers{}))
 	program("echo work")
 	must.ErrorContains(t, Foresee("berth", f.shape.bridge, Peers{}), "firewalld drops the traffic forwarded for bridge berth")
+}
+
+func TestStartsShareASweepOfFlowsAndNoStopWaitsForOne(t *testing.T) {
+	if !testenv.Isolate(t) {
+		return
+	}
+	f := newFirewall(t)
+	start := func(n int) {
+		must.NoError(t, f.Set(t.Context(), Owner{AllocID: fmt.Sprint(n)}, bridged(fmt.Sprintf("10.96.1.%d/24", n), "192.0.2.1", n)))
+		<-f.due
+		f.checkTable()
+	}
+	start(2)
+	must.SliceEmpty(t, f.flows.ports)
+	must.False(t, f.flows.restUntil.IsZero())
+
+	f.flows.restUntil = time.Now().Add(time.Hour)
+	start(3)
+	start(4)
+	must.Len(t, 2, f.flows.ports)
+	must.Eq(t, 1, len(f.due)) // Run comes back for them.
+	f.flows.restUntil = time.Now()
+	f.checkTable()
+	must.SliceEmpty(t, f.flows.ports)
+
+	f.flows.restUntil = time.Now().Add(time.Hour)
+	must.NoError(t, f.Set(t.Context(), Owner{AllocID: "3"}, nil))
+	must.SliceEmpty(t, f.flows.ports)
 }

@@ -6,8 +6,15 @@ import (
 	"slices"
 	"sync"
 	"syscall"
+	"time"
 
 	"go4.org/netipx"
+)
+
+// After a sweep, one that nobody waits for is put off for this many times as long as that took, but no more than maxSweepPause.
+const (
+	sweepPauseFactor = 100
+	maxSweepPause    = time.Second
 )
 
 // staleFlows collects where tracked connections may contradict the table. Only a flow's first
@@ -20,6 +27,21 @@ type staleFlows struct {
 	ports []hostPort
 	// outbound is set if flows may have left without NAT.
 	outbound bool
+	// restUntil ends the pause after a sweep.
+	restUntil time.Time
+}
+
+// resting reports whether there are flows to forget that must wait for the pause to end.
+func (s *staleFlows) resting() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return (len(s.ports) > 0 || s.outbound) && time.Now().Before(s.restUntil)
+}
+
+func (s *staleFlows) rest(took time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.restUntil = time.Now().Add(min(sweepPauseFactor*took, maxSweepPause))
 }
 
 func (s *staleFlows) notePorts(ports []hostPort) {
@@ -51,11 +73,24 @@ type flow struct {
 	open bool
 }
 
+// forgetFlowsSoon is forgetFlows for Run. A sweep costs the same for one port as for many, so a burst of starts shares few.
+func (f *Firewall) forgetFlowsSoon() {
+	if f.flows.resting() {
+		signal(f.due)
+		return
+	}
+	f.forgetFlows()
+}
+
 // forgetFlows returns once the flows that were noted before the call are gone.
 func (f *Firewall) forgetFlows() {
 	f.flows.sweeping.Lock()
 	defer f.flows.sweeping.Unlock()
 	ports, outbound := f.flows.take()
+	if len(ports) == 0 && !outbound {
+		return
+	}
+	defer func(began time.Time) { f.flows.rest(time.Since(began)) }(time.Now())
 	sweep := flowSweep{Firewall: f, ports: map[hostPort]bool{}, outbound: outbound}
 	swept := map[family]bool{ipv4: outbound, ipv6: outbound}
 	for _, port := range ports {

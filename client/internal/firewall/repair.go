@@ -63,7 +63,7 @@ func repeat(ctx context.Context, signals <-chan struct{}, check func(signalled b
 
 // checkTable repairs the table, and reports whether others have changed any nftables rules since the last call.
 func (f *Firewall) checkTable() (changed bool) {
-	defer f.forgetFlows()
+	defer f.forgetFlowsSoon()
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if !f.active {
@@ -104,5 +104,5 @@ func (f *Firewall) checkHost(ctx context.Context, changed bool) {
 		signal(f.repaired)
 	}
 	f.flows.notePorts(unmapped)
-	f.forgetFlows()
+	f.forgetFlowsSoon()
 }
