@@ -256,6 +256,27 @@ func TestTasksKeepTheirOwnChanges(t *testing.T) {
 	must.StrNotContains(t, root.in("ip route"), "default")
 }
 
+func TestGainedAddressesAreListedWhileTheyLast(t *testing.T) {
+	t.Parallel()
+	if !testenv.Isolate(t) {
+		return
+	}
+	w := newHost(t, fingerprint.Config{}).watch(allocation("bridge"), TasksCannot)
+	own := "[" + w.address() + "/20"
+	w.in("ip address add fd00:c::9/64 dev eth0 nodad; ip address add fe80::9/64 dev eth0; ip address add 10.8.0.1/24 dev lo")
+	w.awaitCondition(own + " fd00:c::9/64]")
+	w.in("ip address add 10.9.0.1/24 dev eth0; ip address delete fd00:c::9/64 dev eth0")
+	w.awaitCondition(own + " 10.9.0.1/24]")
+
+	w.stop()
+	w.in("ip address add 10.9.0.2/24 dev eth0")
+	w.begin(TasksCannot)
+	w.awaitCondition(own + " 10.9.0.1/24 10.9.0.2/24]")
+	w.in("ip address flush dev eth0 to 10.9.0.0/24")
+	w.awaitCondition(own + "]")
+	must.Eq(t, "", w.repairs)
+}
+
 func TestInterfaceThatATaskMovedIsNotMadeTwice(t *testing.T) {
 	t.Parallel()
 	if !testenv.Isolate(t) {
