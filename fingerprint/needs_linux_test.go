@@ -136,6 +136,30 @@ func TestReferencePluginsAreCheckedAgainstTheHost(t *testing.T) {
 	}
 }
 
+func TestHostInterfacesTellOfTheirCarrier(t *testing.T) {
+	if !testenv.Isolate(t) {
+		return
+	}
+	// The bridge "local" has no carrier for want of containers, and "lan" keeps one from its container.
+	sh(t, `ip link add one up type veth peer name p1; ip addr add 10.1.0.1/24 dev one
+		ip link add local up type bridge; ip addr add 10.2.0.1/24 dev local; ip link add veth1 up master local type veth peer name p2
+		ip link add lan up type bridge; ip addr add 10.3.0.1/24 dev lan; ip link add cable up master lan type veth peer name p3
+		ip link add veth2 up master lan type veth peer name p4; ip link set p4 up`)
+	w := watch(t, Config{HostNetworks: []HostNetwork{{Name: "all", CIDR: "10.0.0.0/8"}}})
+	unplugged := func(node *structs.Node) string {
+		var names []string
+		for _, device := range node.NodeResources.NodeNetworks {
+			if device.NoCarrier {
+				names = append(names, device.Device)
+			}
+		}
+		return fmt.Sprint(names)
+	}
+	await(t, w, unplugged, "[one lan]")
+	sh(t, "ip link set p1 up; ip link set p3 up")
+	await(t, w, unplugged, "[]")
+}
+
 func TestNetworksFollowMastersDaemonsAndStatus(t *testing.T) {
 	if !testenv.Isolate(t) {
 		return

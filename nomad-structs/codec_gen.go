@@ -10497,27 +10497,45 @@ func (z *HostAddress) Msgsize() (s int) {
 // MarshalMsg implements msgp.Marshaler
 func (z *HostInterface) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 5
-	// string "Mode"
-	o = append(o, 0x85, 0xa4, 0x4d, 0x6f, 0x64, 0x65)
-	o = msgp.AppendString(o, z.Mode)
-	// string "Device"
-	o = append(o, 0xa6, 0x44, 0x65, 0x76, 0x69, 0x63, 0x65)
-	o = msgp.AppendString(o, z.Device)
-	// string "MacAddress"
-	o = append(o, 0xaa, 0x4d, 0x61, 0x63, 0x41, 0x64, 0x64, 0x72, 0x65, 0x73, 0x73)
-	o = msgp.AppendString(o, z.MacAddress)
-	// string "Speed"
-	o = append(o, 0xa5, 0x53, 0x70, 0x65, 0x65, 0x64)
-	o = msgp.AppendInt(o, z.Speed)
-	// string "Addresses"
-	o = append(o, 0xa9, 0x41, 0x64, 0x64, 0x72, 0x65, 0x73, 0x73, 0x65, 0x73)
-	o = msgp.AppendArrayHeader(o, uint32(len(z.Addresses)))
-	for za0001 := range z.Addresses {
-		o, err = z.Addresses[za0001].MarshalMsg(o)
-		if err != nil {
-			err = msgp.WrapError(err, "Addresses", za0001)
-			return
+	// check for omitted fields
+	zb0001Len := uint32(6)
+	var zb0001Mask uint8 /* 6 bits */
+	_ = zb0001Mask
+	if z.NoCarrier == false {
+		zb0001Len--
+		zb0001Mask |= 0x20
+	}
+	// variable map header, size zb0001Len
+	o = append(o, 0x80|uint8(zb0001Len))
+
+	// skip if no fields are to be emitted
+	if zb0001Len != 0 {
+		// string "Mode"
+		o = append(o, 0xa4, 0x4d, 0x6f, 0x64, 0x65)
+		o = msgp.AppendString(o, z.Mode)
+		// string "Device"
+		o = append(o, 0xa6, 0x44, 0x65, 0x76, 0x69, 0x63, 0x65)
+		o = msgp.AppendString(o, z.Device)
+		// string "MacAddress"
+		o = append(o, 0xaa, 0x4d, 0x61, 0x63, 0x41, 0x64, 0x64, 0x72, 0x65, 0x73, 0x73)
+		o = msgp.AppendString(o, z.MacAddress)
+		// string "Speed"
+		o = append(o, 0xa5, 0x53, 0x70, 0x65, 0x65, 0x64)
+		o = msgp.AppendInt(o, z.Speed)
+		// string "Addresses"
+		o = append(o, 0xa9, 0x41, 0x64, 0x64, 0x72, 0x65, 0x73, 0x73, 0x65, 0x73)
+		o = msgp.AppendArrayHeader(o, uint32(len(z.Addresses)))
+		for za0001 := range z.Addresses {
+			o, err = z.Addresses[za0001].MarshalMsg(o)
+			if err != nil {
+				err = msgp.WrapError(err, "Addresses", za0001)
+				return
+			}
+		}
+		if (zb0001Mask & 0x20) == 0 { // if not omitted
+			// string "NoCarrier"
+			o = append(o, 0xa9, 0x4e, 0x6f, 0x43, 0x61, 0x72, 0x72, 0x69, 0x65, 0x72)
+			o = msgp.AppendBool(o, z.NoCarrier)
 		}
 	}
 	return
@@ -10584,6 +10602,12 @@ func (z *HostInterface) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					return
 				}
 			}
+		case "NoCarrier":
+			z.NoCarrier, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "NoCarrier")
+				return
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -10602,6 +10626,7 @@ func (z *HostInterface) Msgsize() (s int) {
 	for za0001 := range z.Addresses {
 		s += z.Addresses[za0001].Msgsize()
 	}
+	s += 10 + msgp.BoolSize
 	return
 }
 

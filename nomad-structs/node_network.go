@@ -77,6 +77,8 @@ type HostInterface struct {
 	MacAddress string
 	Speed      int
 	Addresses  []HostAddress
+	// NoCarrier is set while no other machine can reach it. Its addresses stay the node's, but take no new ports.
+	NoCarrier bool `msg:",omitempty" level:"2"`
 }
 
 // HostAddress is an address's membership of one host network. A port is taken

@@ -77,3 +77,19 @@ func TestNetworksThatNeedOneDeviceHoldOneAllocationTogether(t *testing.T) {
 	cluster.SetNode(node, nil)
 	must.True(t, cluster.MayMeet(second.Need(), node.ID))
 }
+
+func TestPortsAvoidAnInterfaceWithoutCarrier(t *testing.T) {
+	node := rackedNode(0)
+	node.NodeResources.NodeNetworks[0].NoCarrier = true
+	cluster := clusterOf(node)
+	plan := scheduler.Schedule(cluster, scheduler.Request{Job: jobOf(1)})
+	must.StrContains(t, lastReason(plan), `network "default" is not ready: the interface of this host network has no carrier`)
+
+	mended, live := rackedNode(0), netip.MustParseAddr("198.51.100.1")
+	mended.NodeResources.NodeNetworks[0].NoCarrier = true
+	mended.NodeResources.NodeNetworks = append(mended.NodeResources.NodeNetworks,
+		structs.HostInterface{Addresses: []structs.HostAddress{{Alias: "default", Address: live}}})
+	cluster.SetNode(mended, nil)
+	must.True(t, cluster.MayMeet(plan.Need(), node.ID))
+	must.Eq(t, []netip.Addr{live}, scheduler.Schedule(cluster, scheduler.Request{Job: jobOf(1)}).Place[0].Ports[0].HostIPs)
+}

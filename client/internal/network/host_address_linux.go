@@ -6,6 +6,9 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"go4.org/netipx"
+	"golang.org/x/sys/unix"
+
+	"github.com/berth-scheduler/berth/internal/lan"
 )
 
 // HostHas reports whether an interface of the host is up and has the address. In doubt it does.
@@ -18,4 +21,15 @@ func HostHas(address netip.Addr) bool {
 		link, err := netlink.LinkByIndex(found.LinkIndex)
 		return err == nil && isUp(link)
 	})
+}
+
+// Unplugged reports whether the host has network cards, and none with a carrier. In doubt it is not.
+func (*Manager) Unplugged() bool {
+	links, err := dumpWhole(netlink.LinkList)
+	cards := slices.DeleteFunc(links, func(link netlink.Link) bool {
+		isCard := link.Type() == "device" || link.Type() == "veth" && lan.IsUplink(link.Type(), link.Attrs().Name)
+		return !isCard || link.Attrs().RawFlags&unix.IFF_LOOPBACK != 0
+	})
+	return err == nil && len(cards) > 0 &&
+		!slices.ContainsFunc(cards, func(card netlink.Link) bool { return card.Attrs().RawFlags&unix.IFF_LOWER_UP != 0 })
 }

@@ -328,3 +328,16 @@ func TestPortsMoveToAnotherAddress(t *testing.T) {
 	}
 	h.mustBeClean()
 }
+
+func TestHostIsCutOffWithoutAnyCarrier(t *testing.T) {
+	t.Parallel()
+	if !testenv.Isolate(t) {
+		return
+	}
+	h := newHost(t, fingerprint.Config{})
+	h.addOutside()
+	h.up(h.plan(allocation("bridge"))) // Its veth has a carrier, but leads nowhere.
+	must.False(t, h.Unplugged())
+	h.sh("ip -n outside link set eth0 down")
+	h.await(h.Unplugged)
+}

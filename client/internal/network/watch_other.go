@@ -12,3 +12,6 @@ func (*Attachment) Repairable() bool { return false }
 
 // HostHas reports false, since no client runs here.
 func HostHas(netip.Addr) bool { return false }
+
+// Unplugged reports false, for the same reason.
+func (*Manager) Unplugged() bool { return false }

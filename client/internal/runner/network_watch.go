@@ -29,11 +29,13 @@ type networkWatch struct {
 	conditions []network.NetworkCondition
 	moveError  string
 	moveAt     time.Time
-	// lostPort says which port has none of its addresses left, if one has not.
+	// lostPort says which port cannot be reached at its address, if one cannot.
 	lostPort string
 	// giveUpAt is set once the servers know of a problem. A node that is cut off
 	// keeps its tasks, since ending them there would bring no replacement.
 	giveUpAt time.Time
+	// wasCutOff is set if the host had no carrier at all when giveUpAt last came.
+	wasCutOff bool
 }
 
 // ReviewPorts tells the runner that the node's addresses may have changed.
@@ -67,26 +69,45 @@ func (r *Runner) tendNetwork(ctx context.Context, now time.Time) {
 	if lost := r.findLostPort(); lost != r.watch.lostPort {
 		r.changeWatch(func() { r.watch.lostPort = lost })
 	}
-	if !r.watch.giveUpAt.IsZero() && !now.Before(r.watch.giveUpAt) {
-		r.failForNode(fmt.Sprintf("Broken for %v: %s", networkGrace, r.networkProblem()))
+	if r.watch.giveUpAt.IsZero() || now.Before(r.watch.giveUpAt) {
+		return
 	}
+	// A host that is cut off is heard only by a server of its own, which has no other node to use.
+	// Once it is back, the problem has another grace in which to end.
+	if cutOff := r.host.Network.Unplugged(); cutOff || r.watch.wasCutOff {
+		r.watch.giveUpAt, r.watch.wasCutOff = now.Add(networkGrace), cutOff
+		return
+	}
+	r.failForNode(fmt.Sprintf("Broken for %v: %s", networkGrace, r.networkProblem()))
 }
 
 // findLostPort asks the kernel too, since an address that the node's config no longer offers still works.
 func (r *Runner) findLostPort() string {
-	usable := func(address netip.Addr) bool { return offers(r.host.Node(), address) || network.HostHas(address) }
+	usable := func(address netip.Addr) bool {
+		return interfaceWith(r.host.Node(), address) != nil || network.HostHas(address)
+	}
 	for _, port := range r.Alloc.Ports {
-		if len(port.HostIPs) > 0 && !slices.ContainsFunc(port.HostIPs, usable) {
+		if len(port.HostIPs) == 0 {
+			continue
+		}
+		if device := interfaceWith(r.host.Node(), port.HostIPs[0]); device != nil && device.NoCarrier {
+			return fmt.Sprintf("port %q is on the host's interface %s, which has no carrier", port.Label, device.Device)
+		}
+		if !slices.ContainsFunc(port.HostIPs, usable) {
 			return fmt.Sprintf("port %q is on the address %s, which the node has lost", port.Label, port.HostIPs[0])
 		}
 	}
 	return ""
 }
 
-func offers(node *structs.Node, address netip.Addr) bool {
-	return slices.ContainsFunc(node.NodeResources.NodeNetworks, func(device structs.HostInterface) bool {
-		return slices.ContainsFunc(device.Addresses, func(a structs.HostAddress) bool { return a.Address == address })
-	})
+// interfaceWith returns the interface on which the node offers an address, or nil.
+func interfaceWith(node *structs.Node, address netip.Addr) *structs.HostInterface {
+	for i, device := range node.NodeResources.NodeNetworks {
+		if slices.ContainsFunc(device.Addresses, func(a structs.HostAddress) bool { return a.Address == address }) {
+			return &node.NodeResources.NodeNetworks[i]
+		}
+	}
+	return nil
 }
 
 func (r *Runner) watchNetwork(ctx context.Context) {
@@ -165,7 +186,7 @@ func (r *Runner) changeWatch(change func()) {
 		r.log.Warn("the allocation's network is broken", "error", problem)
 		r.emitToLiving(event(eventNetwork, fmt.Sprintf("Broken, and to be replaced in %v unless that ends: %s", networkGrace, problem)))
 	case problem == "" && before != "":
-		r.watch.giveUpAt = time.Time{}
+		r.watch.giveUpAt, r.watch.wasCutOff = time.Time{}, false
 		r.emitToLiving(event(eventNetwork, "The network works again"))
 	}
 }

@@ -22,11 +22,16 @@ func (*stuckNetwork) MovePorts(context.Context, *network.Attachment, *structs.Al
 	return nil
 }
 
+func (*stuckNetwork) Unplugged() bool { return false }
+
 // watchedNetwork lets a test speak for the watch.
 type watchedNetwork struct {
 	stuckNetwork
 	watches chan func(network.Condition)
+	cutOff  atomic.Bool
 }
+
+func (n *watchedNetwork) Unplugged() bool { return n.cutOff.Load() }
 
 var watchedAddresses = []netip.Prefix{netip.MustParsePrefix("10.0.0.2/24")}
 
@@ -69,6 +74,45 @@ func TestPortWithoutAnAddressEndsTheAllocation(t *testing.T) {
 		must.Eq(t, "", m.Status().NetworkProblem)
 
 		offer()
+		m.deliver()
+		m.expect(networkGrace+time.Second, "-main")
+		must.True(t, m.Status().Report.NodeFault)
+	})
+}
+
+func TestPortWithoutCarrierEndsTheAllocationUnlessTheHostIsCutOff(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m := newMachine(t, structs.JobTypeService, "main")
+		host := &watchedNetwork{watches: make(chan func(network.Condition), 1)}
+		address := netip.MustParseAddr("192.0.2.99")
+		m.Alloc.Ports = []structs.AllocatedPort{{Label: "http", Value: 80, HostIPs: []netip.Addr{address}}}
+		var offered atomic.Pointer[structs.Node]
+		plug := func(carrier bool) {
+			node := &structs.Node{}
+			node.NodeResources.NodeNetworks = []structs.HostInterface{
+				{Device: "eth1", NoCarrier: !carrier, Addresses: []structs.HostAddress{{Address: address}}},
+			}
+			offered.Store(node)
+			m.ReviewPorts()
+		}
+		m.host.Network, m.host.Node = host, offered.Load
+		plug(true)
+		m.startAgent()
+		m.expect(time.Second, "+main")
+
+		plug(false)
+		m.expect(2 * networkGrace) // No server has heard of it.
+		must.StrContains(t, m.Status().NetworkProblem, "eth1, which has no carrier")
+		host.cutOff.Store(true)
+		m.deliver()
+		m.expect(3*networkGrace - time.Second)
+		host.cutOff.Store(false)
+		m.expect(2 * time.Second) // The fingerprint lags behind the kernel.
+		plug(true)
+		m.expect(2 * networkGrace)
+		must.Eq(t, "", m.Status().NetworkProblem)
+
+		plug(false)
 		m.deliver()
 		m.expect(networkGrace+time.Second, "-main")
 		must.True(t, m.Status().Report.NodeFault)

@@ -61,6 +61,7 @@ type Network interface {
 	Intact(*network.Attachment) error
 	Watch(*network.Attachment, network.TaskControl, func(network.Condition)) (stop func())
 	MovePorts(context.Context, *network.Attachment, *structs.Allocation) error
+	Unplugged() bool
 	Attached() (allocIDs []string, err error)
 	Reclaim(ctx context.Context, allocID string) error
 }

@@ -52,6 +52,7 @@ func (p *Interfaces) Probe(links []Link) (structs.NodeNetwork, []structs.HostInt
 		if addresses := p.memberships(link, networks); len(addresses) > 0 {
 			interfaces = append(interfaces, structs.HostInterface{
 				Mode: structs.NetworkModeHost, Device: link.Name, MacAddress: link.MAC, Speed: p.speed(link), Addresses: addresses,
+				NoCarrier: link.NoCarrier,
 			})
 		}
 	}

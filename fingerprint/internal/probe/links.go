@@ -13,6 +13,7 @@ type Link struct {
 	Addresses []netip.Prefix
 	// DefaultRoute is set on the link of the best default route, IPv4's if there is one.
 	DefaultRoute bool
+	NoCarrier    bool
 }
 
 // pluginVeth matches the names that CNI plugins give to the host's end of an allocation's interface.

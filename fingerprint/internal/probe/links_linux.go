@@ -44,6 +44,9 @@ func ReadInventory() (Inventory, error) {
 			})
 		}
 	}
+	for i, link := range host.Links {
+		host.Links[i].NoCarrier = host.unplugged(host.named(link.Name))
+	}
 	return host, nil
 }
 

@@ -197,7 +197,9 @@ func (c *Cluster) classify(entry *entry) int32 {
 		key.add(network.Mode, strconv.FormatBool(networkProblem(node, network.Mode) == ""))
 	}
 	key.end()
-	key.add(slices.Sorted(maps.Keys(entry.hosts))...)
+	for _, name := range slices.Sorted(maps.Keys(entry.hosts)) {
+		key.add(name, strconv.FormatBool(entry.hosts[name].carrier))
+	}
 	key.end()
 	key.add(strconv.FormatBool(whyUnmanaged(node) == ""))
 	for _, name := range slices.Sorted(maps.Keys(node.HostVolumes)) {

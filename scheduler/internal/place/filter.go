@@ -147,13 +147,25 @@ func readinessChecks(r *requirements) (checks []check) {
 		checks = append(checks, check{
 			cause: cause{reason: structs.ReasonHostNetworkNotFound, subject: name}, unique: match.Unique(name),
 			passes: func(e *entry) bool { return e.hostNetwork(name) != nil },
-		})
+		}, carrierCheck(name))
 	}
 	for i, name := range slices.Concat(r.readVolumes, r.writeVolumes) {
 		writes := i >= len(r.readVolumes)
 		checks = append(checks, check{cause: noHostVolume(name, writes), passes: func(e *entry) bool { return hasHostVolume(e.node, name, writes) }})
 	}
 	return checks
+}
+
+// carrierCheck passes where other machines can reach a host network.
+func carrierCheck(name string) check {
+	unplugged := cause{reason: structs.ReasonNetworkNotReady, subject: name, detail: "the interface of this host network has no carrier: check its cable or its peer"}
+	return check{
+		cause: unplugged, explain: func(*structs.Node) cause { return unplugged }, unique: match.Unique(name),
+		passes: func(e *entry) bool {
+			network := e.hostNetwork(name)
+			return network == nil || network.carrier
+		},
+	}
 }
 
 func networkProblem(node *structs.Node, mode string) string {

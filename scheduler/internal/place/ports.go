@@ -22,6 +22,7 @@ type hostNetwork struct {
 	claimed   []netip.Addr // those, and the one that stands for all
 	reserved  []structs.PortRange
 	parts     []*hostNetwork // see split
+	carrier   bool           // one of its interfaces has one
 }
 
 func hostNetworksOf(node *structs.Node) map[string]*hostNetwork {
@@ -36,7 +37,11 @@ func hostNetworksOf(node *structs.Node) map[string]*hostNetwork {
 			if networks[member.Alias] == nil {
 				networks[member.Alias] = &hostNetwork{name: member.Alias, reserved: slices.Clip(everywhere)}
 			}
-			if network := networks[member.Alias]; !slices.Contains(network.addresses, member.Address) {
+			network := networks[member.Alias]
+			if !network.carrier && !device.NoCarrier {
+				network.carrier, network.addresses = true, nil // Those without one count only while there are no others.
+			}
+			if network.carrier != device.NoCarrier && !slices.Contains(network.addresses, member.Address) {
 				network.addresses = append(network.addresses, member.Address)
 			}
 			ranges, _ := structs.ParsePortRanges(member.ReservedPorts)
