@@ -136,6 +136,29 @@ func TestReferencePluginsAreCheckedAgainstTheHost(t *testing.T) {
 	}
 }
 
+func TestMasterInTheAllocation(t *testing.T) {
+	if !testenv.Isolate(t) {
+		return
+	}
+	dir, old, recent := t.TempDir(), t.TempDir(), t.TempDir()
+	script(t, old+"/macvlan", ":")
+	script(t, recent+"/macvlan", `:;; DEL) echo '{"code": 999, "msg": "cannot unmarshal string into NetConf.linkInContainer"}'; exit 1`)
+	const stacked = `"type": "macvlan", "linkInContainer": true`
+	define(t, dir, "first", stacked)
+	define(t, dir, "second", stacked+`, "master": "eth1"`)
+	define(t, dir, "multus", stacked+`, "master": "net1"`)
+	w, err := New(Config{CNIConfigDir: dir, CNIPath: recent}, nil, nil)
+	must.NoError(t, err)
+	must.Eq(t, "eth0", w.Node().Network("cni/first").StacksOn)
+	must.Eq(t, "eth1", w.Node().Network("cni/second").StacksOn)
+	must.Eq(t, "", w.Node().Network("cni/second").Problem)
+	must.StrContains(t, stateOf("cni/multus")(w.Node()), "master net1 must be an interface of the allocation")
+
+	w, err = New(Config{CNIConfigDir: dir, CNIPath: old}, nil, nil)
+	must.NoError(t, err)
+	must.StrContains(t, stateOf("cni/second")(w.Node()), "does not know linkInContainer")
+}
+
 func TestHostInterfacesTellOfTheirCarrier(t *testing.T) {
 	if !testenv.Isolate(t) {
 		return

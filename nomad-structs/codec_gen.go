@@ -15667,8 +15667,8 @@ func (z NodeMemory) Msgsize() (s int) {
 func (z *NodeNetwork) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(19)
-	var zb0001Mask uint32 /* 19 bits */
+	zb0001Len := uint32(20)
+	var zb0001Mask uint32 /* 20 bits */
 	_ = zb0001Mask
 	if z.MaxAllocations == 0 {
 		zb0001Len--
@@ -15694,13 +15694,17 @@ func (z *NodeNetwork) MarshalMsg(b []byte) (o []byte, err error) {
 		zb0001Len--
 		zb0001Mask |= 0x8000
 	}
-	if z.Leased == nil {
+	if z.StacksOn == "" {
 		zb0001Len--
 		zb0001Mask |= 0x10000
 	}
-	if z.HostAddresses == nil {
+	if z.Leased == nil {
 		zb0001Len--
 		zb0001Mask |= 0x20000
+	}
+	if z.HostAddresses == nil {
+		zb0001Len--
+		zb0001Mask |= 0x40000
 	}
 	// variable map header, size zb0001Len
 	o = msgp.AppendMapHeader(o, zb0001Len)
@@ -15834,6 +15838,11 @@ func (z *NodeNetwork) MarshalMsg(b []byte) (o []byte, err error) {
 			o = msgp.AppendString(o, z.MAC)
 		}
 		if (zb0001Mask & 0x10000) == 0 { // if not omitted
+			// string "StacksOn"
+			o = append(o, 0xa8, 0x53, 0x74, 0x61, 0x63, 0x6b, 0x73, 0x4f, 0x6e)
+			o = msgp.AppendString(o, z.StacksOn)
+		}
+		if (zb0001Mask & 0x20000) == 0 { // if not omitted
 			// string "Leased"
 			o = append(o, 0xa6, 0x4c, 0x65, 0x61, 0x73, 0x65, 0x64)
 			o = msgp.AppendArrayHeader(o, uint32(len(z.Leased)))
@@ -15849,7 +15858,7 @@ func (z *NodeNetwork) MarshalMsg(b []byte) (o []byte, err error) {
 				o = msgp.AppendBytesTwoPrefixed(o, zb0009)
 			}
 		}
-		if (zb0001Mask & 0x20000) == 0 { // if not omitted
+		if (zb0001Mask & 0x40000) == 0 { // if not omitted
 			// string "HostAddresses"
 			o = append(o, 0xad, 0x48, 0x6f, 0x73, 0x74, 0x41, 0x64, 0x64, 0x72, 0x65, 0x73, 0x73, 0x65, 0x73)
 			o = msgp.AppendArrayHeader(o, uint32(len(z.HostAddresses)))
@@ -16164,6 +16173,12 @@ func (z *NodeNetwork) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "MAC")
 				return
 			}
+		case "StacksOn":
+			z.StacksOn, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "StacksOn")
+				return
+			}
 		case "Leased":
 			var zb0012 uint32
 			zb0012, bts, err = msgp.ReadArrayHeaderBytes(bts)
@@ -16267,7 +16282,7 @@ func (z *NodeNetwork) Msgsize() (s int) {
 	for za0002 := range z.RangeSets {
 		s += 1 + 7 + msgp.ArrayHeaderSize + (len(z.RangeSets[za0002].Ranges) * (19 + msgp.BinaryAppenderSize + msgp.BinaryAppenderSize + msgp.IntSize)) + 7 + msgp.BoolSize
 	}
-	s += 4 + msgp.StringPrefixSize + len(z.MAC) + 7 + msgp.ArrayHeaderSize + (len(z.Leased) * (msgp.BinaryAppenderSize)) + 14 + msgp.ArrayHeaderSize + (len(z.HostAddresses) * (msgp.BinaryAppenderSize)) + 8 + msgp.ArrayHeaderSize + (len(z.Subnets) * (msgp.BinaryAppenderSize))
+	s += 4 + msgp.StringPrefixSize + len(z.MAC) + 9 + msgp.StringPrefixSize + len(z.StacksOn) + 7 + msgp.ArrayHeaderSize + (len(z.Leased) * (msgp.BinaryAppenderSize)) + 14 + msgp.ArrayHeaderSize + (len(z.HostAddresses) * (msgp.BinaryAppenderSize)) + 8 + msgp.ArrayHeaderSize + (len(z.Subnets) * (msgp.BinaryAppenderSize))
 	return
 }
 

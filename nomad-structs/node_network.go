@@ -40,6 +40,8 @@ type NodeNetwork struct {
 	RangeSets []RangeSet `msg:",omitempty" level:"2"`
 	// MAC is the address that the file gives to every interface, if it has one.
 	MAC string `msg:",omitempty" level:"2"`
+	// StacksOn names the allocation's own interface that is this network's master, such as eth0. An earlier network must make it.
+	StacksOn string `msg:",omitempty" level:"2"`
 	// Leased has the addresses in those that host-local has leased to anything but the node's
 	// allocations and, without a shared link, the host's own.
 	Leased []netip.Addr `msg:",omitempty" level:"2"`
@@ -57,6 +59,9 @@ func (n *NodeNetwork) Capacity() *int64 {
 	}
 	return n.AddressCapacity
 }
+
+// AllocInterface names the interface of a group's network by its place among them.
+func AllocInterface(index int) string { return "eth" + strconv.Itoa(index) }
 
 // NetworkConflict names another network that needs the same part of the host.
 type NetworkConflict struct {

@@ -2,6 +2,7 @@ package scheduler_test
 
 import (
 	"net/netip"
+	"strings"
 	"testing"
 
 	"github.com/shoenig/test/must"
@@ -92,4 +93,20 @@ func TestPortsAvoidAnInterfaceWithoutCarrier(t *testing.T) {
 	cluster.SetNode(mended, nil)
 	must.True(t, cluster.MayMeet(plan.Need(), node.ID))
 	must.Eq(t, []netip.Addr{live}, scheduler.Schedule(cluster, scheduler.Request{Job: jobOf(1)}).Place[0].Ports[0].HostIPs)
+}
+
+func TestMasterInTheAllocationNeedsAnEarlierNetwork(t *testing.T) {
+	node := rackedNode(0)
+	node.NodeResources.Networks = append(node.NodeResources.Networks,
+		structs.NodeNetwork{Mode: "cni/a"}, structs.NodeNetwork{Mode: "cni/b"}, structs.NodeNetwork{Mode: "cni/top", StacksOn: "eth1"})
+	for modes, placed := range map[string]bool{"top": false, "a top": false, "top a b": false, "a b top": true} {
+		job := jobOf(1)
+		job.TaskGroups[0].Networks = nil
+		for name := range strings.FieldsSeq(modes) {
+			job.TaskGroups[0].Networks = append(job.TaskGroups[0].Networks, &structs.NetworkResource{Mode: "cni/" + name})
+		}
+		plan := scheduler.Schedule(clusterOf(node), scheduler.Request{Job: job})
+		must.Eq(t, placed, len(plan.Place) == 1, must.Sprint(modes))
+		must.Eq(t, placed, !strings.Contains(lastReason(plan), "own eth1, which no earlier network block"), must.Sprint(modes))
+	}
 }

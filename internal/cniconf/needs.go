@@ -20,6 +20,8 @@ type Needs struct {
 	Devices  []Device
 	Bridges  []HostBridge
 	Filters  []Filter
+	// StacksOn names the allocation's own interface that the plugin Stacker takes as its master.
+	StacksOn, Stacker string
 	// Routed are the subnets that the host routes to the allocations.
 	Routed []netip.Prefix
 	// DHCPSockets are where the dhcp plugin calls its daemon.

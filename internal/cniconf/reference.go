@@ -132,8 +132,20 @@ func (s *survey) stack(c stackedSettings) {
 	s.checkMTU(c.MTU)
 	if !c.LinkInContainer {
 		s.Masters = append(s.Masters, Master{Name: c.Master, Type: s.stacked, Mode: c.Mode, VLAN: c.VLAN, MTU: c.MTU})
+		return
+	}
+	s.Stacker = s.stacked
+	if s.chained { // An earlier plugin may make any interface.
+		return
+	}
+	s.StacksOn = cmp.Or(c.Master, "eth0")
+	if !allocInterface.MatchString(s.StacksOn) {
+		s.mistakef("with linkInContainer, master %s must be an interface of the allocation: "+
+			"name eth0 for the group's first network, eth1 for its second, and so on", c.Master)
 	}
 }
+
+var allocInterface = regexp.MustCompile(`^eth(0|[1-9]\d*)$`)
 
 func (s *survey) macvlan() {
 	var c stackedSettings

@@ -7,7 +7,6 @@ import (
 	"net/netip"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -62,7 +61,7 @@ func (m *Manager) Plan(alloc *structs.Allocation, interpolate func(string) strin
 			m.bridge.release(alloc.ID)
 			return nil, fmt.Errorf("network %s: %w", ask.Mode, err)
 		}
-		network.Interface = "eth" + strconv.Itoa(i)
+		network.Interface = structs.AllocInterface(i)
 		a.Networks = append(a.Networks, network)
 	}
 	for _, port := range alloc.Ports {

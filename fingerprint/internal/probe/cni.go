@@ -115,6 +115,7 @@ func (c *CNI) Probe(ctx context.Context, host Inventory, fresh bool) (CNIReport,
 		network := structs.NodeNetwork{
 			Mode: demands[i].mode, Source: next.file.Source, Problem: strings.Join(problems, "; "), AddressCapacity: capacity,
 			TakesAddresses: next.file.TakesAddresses(), NeedsAddresses: next.file.NeedsAddresses(), MAC: demands[i].MAC,
+			StacksOn: demands[i].StacksOn,
 		}
 		demands[i].limit(&network, demands)
 		report.Networks = append(report.Networks, network)

@@ -101,6 +101,9 @@ func (c *CNI) linkProblems(d demand, host Inventory, lent []string) []string {
 // needProblems says why a network's reference plugins would fail on the host.
 func (c *CNI) needProblems(ctx context.Context, d demand, host Inventory, lent []string, installed map[string]pluginInfo) []string {
 	problems := slices.Concat(d.Mistakes, c.linkProblems(d, host, lent))
+	if installed[d.Stacker].ignoresLinkInContainer {
+		problems = append(problems, d.Stacker+": this release does not know linkInContainer: install a later one, or remove the key")
+	}
 	for _, filter := range d.Filters {
 		problems = append(problems, filterProblem(ctx, filter, installed[filter.Plugin]))
 	}

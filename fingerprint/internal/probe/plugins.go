@@ -30,6 +30,8 @@ type pluginInfo struct {
 	err     error    // why it cannot be used
 	// refusesOutsideGateway is set for the releases of host-local that do.
 	refusesOutsideGateway bool
+	// ignoresLinkInContainer is set for the releases of macvlan, ipvlan and vlan that do.
+	ignoresLinkInContainer bool
 }
 
 // pluginFile is a file on the plugin path, and the state of the questions to it.
@@ -151,8 +153,11 @@ func inspect(ctx context.Context, file foundFile) pluginInfo {
 		info.err = err
 		return info
 	}
-	if filepath.Base(file.path) == cniconf.HostLocal {
+	switch filepath.Base(file.path) {
+	case cniconf.HostLocal:
 		info.refusesOutsideGateway = cniconf.RefusesOutsideGateway(limited, file.path)
+	case "macvlan", "ipvlan", "vlan":
+		info.ignoresLinkInContainer = cniconf.IgnoresLinkInContainer(limited, file.path)
 	}
 	info.specs, info.version = answer.SupportedVersions(), ownVersion(ctx, file.path)
 	return info

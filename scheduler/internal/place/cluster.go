@@ -194,7 +194,7 @@ func (c *Cluster) classify(entry *entry) int32 {
 	}
 	key.end()
 	for _, network := range node.NodeResources.Networks {
-		key.add(network.Mode, strconv.FormatBool(networkProblem(node, network.Mode) == ""))
+		key.add(network.Mode, strconv.FormatBool(networkProblem(node, network.Mode) == ""), network.StacksOn)
 	}
 	key.end()
 	for _, name := range slices.Sorted(maps.Keys(entry.hosts)) {

@@ -128,7 +128,7 @@ func readinessChecks(r *requirements) (checks []check) {
 	if len(r.securityGroups) > 0 {
 		checks = append(checks, securityGroupCheck(r.securityGroups))
 	}
-	for _, mode := range r.modes {
+	for i, mode := range r.modes {
 		if mode == structs.NetworkModeENI {
 			checks = append(checks, check{cause: cause{reason: structs.ReasonNodeNotManaged}, passes: func(e *entry) bool { return whyUnmanaged(e.node) == "" }})
 		}
@@ -141,7 +141,7 @@ func readinessChecks(r *requirements) (checks []check) {
 		}, check{
 			cause:  cause{reason: structs.ReasonNetworkNotReady, subject: mode},
 			passes: func(e *entry) bool { return networkProblem(e.node, mode) == "" },
-		})
+		}, masterCheck(mode, i))
 	}
 	for _, name := range r.hostNetworks {
 		checks = append(checks, check{
@@ -154,6 +154,25 @@ func readinessChecks(r *requirements) (checks []check) {
 		checks = append(checks, check{cause: noHostVolume(name, writes), passes: func(e *entry) bool { return hasHostVolume(e.node, name, writes) }})
 	}
 	return checks
+}
+
+// masterCheck passes where the master of a group's network, if it is one of the allocation's own interfaces, is an earlier one's.
+func masterCheck(mode string, earlier int) check {
+	return check{
+		cause: cause{reason: structs.ReasonNetworkNotReady, subject: mode},
+		passes: func(e *entry) bool {
+			network := e.node.Network(mode)
+			found := network == nil || network.StacksOn == ""
+			for i := 0; i < earlier && !found; i++ {
+				found = network.StacksOn == structs.AllocInterface(i)
+			}
+			return found
+		},
+		explain: func(node *structs.Node) cause {
+			return cause{reason: structs.ReasonNetworkNotReady, subject: mode, detail: "with linkInContainer its master is the allocation's own " +
+				node.Network(mode).StacksOn + ", which no earlier network block of the group makes: add one, or remove the key from the file"}
+		},
+	}
 }
 
 // carrierCheck passes where other machines can reach a host network.
