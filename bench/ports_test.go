@@ -52,7 +52,9 @@ func (c *cluster) timeConnection(dataDir, id string) float64 {
 	c.run(running, withPorts(id, 1, 1))
 	var allocs []struct {
 		ID                 string
-		AllocatedResources struct{ Shared struct{ Ports []structs.Port } }
+		AllocatedResources struct {
+			Shared struct{ Ports []structs.Port }
+		}
 	}
 	c.call(http.MethodGet, "/v1/job/"+id+"/allocations", nil, &allocs)
 	alloc := &allocs[0]

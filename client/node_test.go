@@ -98,7 +98,7 @@ func (n *node) start() (c *client.Client, stop func()) {
 func (n *node) spawn() (kill func()) {
 	encoded, err := json.Marshal(struct {
 		client.Config
-		TLS *struct{} // hides a function, which JSON cannot hold
+		TLS, IntroToken *struct{} // hide functions, which JSON cannot hold
 	}{Config: n.config})
 	must.NoError(n.t, err)
 	cmd := exec.Command("/proc/self/exe")
