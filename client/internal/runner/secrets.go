@@ -50,55 +50,77 @@ func (s *secrets) learn(spec *structs.Task, rendered map[string]string) {
 	s.tasks[spec.Name] = known
 }
 
+// sighting is a secret at text[start:end].
+type sighting struct {
+	start, end int
+	standIn    string
+}
+
 // redact shows ${NAME} in place of a variable's value.
 func (s *secrets) redact(text string) string {
 	text = anyToken.ReplaceAllString(text, "<token>")
 	if s == nil {
 		return text
 	}
-	standIns := map[string]string{}
-	s.mu.Lock()
-	for _, task := range s.tasks {
-		task.findIn(text, standIns)
+	found := s.findIn(text)
+	slices.SortFunc(found, func(a, b sighting) int {
+		return cmp.Or(a.start-b.start, b.end-a.end, cmp.Compare(a.standIn, b.standIn))
+	})
+	var shown strings.Builder
+	done := 0
+	for _, secret := range found {
+		if secret.end > done {
+			shown.WriteString(text[done:max(done, secret.start)] + secret.standIn)
+			done = secret.end
+		}
 	}
-	s.mu.Unlock()
-	var pairs []string
-	longestFirst := func(a, b string) int { return cmp.Compare(len(b), len(a)) }
-	for _, found := range slices.SortedFunc(maps.Keys(standIns), longestFirst) {
-		pairs = append(pairs, found, standIns[found])
-	}
-	return strings.NewReplacer(pairs...).Replace(text)
+	return shown.String() + text[done:]
 }
 
-// findIn adds each spelling of a secret that the text has, with what is to stand for it.
-func (t taskSecrets) findIn(text string, standIns map[string]string) {
-	find := func(secret, standIn string, counts func() bool) {
-		for _, spelling := range spellings(secret) {
-			if spelling != "" && strings.Contains(text, spelling) && counts() {
-				standIns[spelling] = standIn
+func (s *secrets) findIn(text string) (found []sighting) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	find := func(forms []string, standIn string, counts func(start, end int) bool) {
+		for _, form := range slices.Compact(forms) {
+			for from := 0; form != ""; {
+				ahead := strings.Index(text[from:], form)
+				if ahead < 0 {
+					break
+				}
+				start := from + ahead
+				if from = start + 1; counts(start, start+len(form)) {
+					from = start + len(form)
+					found = append(found, sighting{start, from, standIn})
+				}
 			}
 		}
 	}
-	settings := sync.OnceValue(t.settings)
-	for _, variables := range []map[string]string{t.former, t.current} {
-		for name, value := range variables {
-			find(value, "${"+name+"}", func() bool { return len(value) >= shortestUnused || strings.Contains(settings(), name) })
+	written := sync.OnceValue(s.written)
+	for _, task := range s.tasks {
+		uses := sync.OnceValue(func() references { return referencesOf(task.spec) })
+		for _, variables := range []map[string]string{task.former, task.current} {
+			for name, value := range variables {
+				find(spellings(value), "${"+name+"}", func(start, end int) bool {
+					return len(value) >= shortestUnused || uses().mayHavePut(name, text, start, end)
+				})
+				find(parts(value), "${"+name+"}", func(start, end int) bool { return !strings.Contains(written(), text[start:end]) })
+			}
+		}
+		for _, password := range dockerconf.Passwords(task.spec) {
+			find(append(spellings(password), parts(password)...), dockerconf.Redacted, func(int, int) bool { return true })
 		}
 	}
-	for _, password := range dockerconf.Passwords(t.spec) {
-		find(password, dockerconf.Redacted, func() bool { return true })
-	}
+	return found
 }
 
-// settings returns the parts of the task in which it may refer to what its templates set.
-func (t taskSecrets) settings() string {
-	spec := *t.spec
-	spec.Templates = nil
-	for _, template := range t.spec.Templates {
-		spec.Templates = append(spec.Templates, &structs.Template{ChangeScript: template.ChangeScript})
+// written returns the tasks as their job has them, which is no secret.
+func (s *secrets) written() string {
+	var all []byte
+	for _, task := range s.tasks {
+		text, _ := json.Marshal(task.spec) // it has come as JSON
+		all = append(all, text...)
 	}
-	text, _ := json.Marshal(&spec) // it has come as JSON
-	return string(text)
+	return string(all)
 }
 
 // spellings returns the forms that a value takes in the errors of programs, which quote each other.
@@ -115,14 +137,13 @@ func spellings(value string) []string {
 	if len(value) < shortestUnused {
 		return forms
 	}
-	forms = append(forms, strings.ToLower(value), path.Clean(value))
-	// A setting such as a volume, a URL or a command line is taken apart, and an error names one part.
-	for part := range strings.FieldsFuncSeq(value, func(c rune) bool { return strings.ContainsRune(" \t\r\n:,/@?#=", c) }) {
-		if len(part) >= shortestUnused {
-			forms = append(forms, part)
-		}
-	}
-	return forms
+	return append(forms, strings.ToLower(value), path.Clean(value))
+}
+
+// parts takes a value apart as a program does with a volume, a URL or a command line, of which its error names one part.
+func parts(value string) []string {
+	all := strings.FieldsFunc(value, func(c rune) bool { return strings.ContainsRune(" \t\r\n:,/@?#=", c) })
+	return slices.DeleteFunc(all, func(part string) bool { return len(part) < shortestUnused })
 }
 
 // discreetLog redacts the errors that it is given, which go under the key "error".

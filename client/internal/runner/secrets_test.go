@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -34,6 +35,28 @@ func TestSecretsAreRedactedHoweverTheyAreSpelt(t *testing.T) {
 	} {
 		test.Eq(t, want, hidden.redact(text))
 	}
+}
+
+func TestRedactionLeavesTheRestOfAMessage(t *testing.T) {
+	spec := &structs.Task{Name: "t", Env: map[string]string{"ALIAS": `${env["PIN"]}`}, Config: map[string]any{
+		"image": "postgres:15", "args": []any{"-j${WORKERS}", "-p${ALIAS}", "echo $KEY"},
+	}}
+	hidden := &secrets{tasks: map[string]taskSecrets{}}
+	hidden.learn(spec, map[string]string{"WORKERS": "1", "PIN": "abc", "KEY": "k9", "Name": "task", "URL": "postgres://me:long-secret@db"})
+	for text, want := range map[string]string{
+		"dial 10.9.0.1:8081 after 15s":  "",
+		"failed to create shim task":    "",
+		"pull the image postgres:15":    "",
+		"alloc 07abc9":                  "",
+		"bad option -j1":                "bad option -j${WORKERS}",
+		"mysql -pabc: not found":        "mysql -p${PIN}: not found",
+		`GET /a%20abc, and "\nk9"`:      `GET /a%20${PIN}, and "\n${KEY}"`,
+		"postgres://me:long-secret@db.": "${URL}.",
+	} {
+		test.Eq(t, cmp.Or(want, text), hidden.redact(text))
+	}
+	hidden.learn(&structs.Task{Name: "t", Config: map[string]any{"command": "${NOMAD_DC}${PIN}"}}, nil)
+	test.Eq(t, "dc2${PIN}", hidden.redact("dc2abc"))
 }
 
 // quotingDriver fails with a message so long that an event ends within the command.
