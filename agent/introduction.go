@@ -19,12 +19,18 @@ func (a *Agent) introduction(stateDir string) func(context.Context) (string, err
 		case a.server != nil && c.Server.Introduction.Enforced(): // it has the signing key anyway
 			return a.server.IntroduceNode(ctx, c.Node.NodeName, c.Node.NodePool, 0)
 		case c.Client.IntroToken != "":
-			return strings.TrimSpace(c.Client.IntroToken), nil
+			return tokenIn(c.Client.IntroToken), nil
 		}
 		text, err := textfile.Read(filepath.Join(stateDir, "intro_token.jwt"))
 		if errors.Is(err, fs.ErrNotExist) {
 			return "", nil
 		}
-		return strings.TrimSpace(string(text)), err
+		return tokenIn(string(text)), err
 	}
+}
+
+// tokenIn takes the last line, since `nomad node intro create` prints a heading first.
+func tokenIn(text string) string {
+	text = strings.TrimSpace(text)
+	return strings.TrimSpace(text[strings.LastIndexByte(text, '\n')+1:])
 }

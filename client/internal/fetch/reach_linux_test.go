@@ -87,7 +87,7 @@ func TestOnlyTheJobsNetworkIsReached(t *testing.T) {
 		must.NoError(t, err, must.Sprint(source))
 		must.Eq(t, cloned, found)
 		_, err = get(t, source, Request{Insecure: true, Network: own}, roomy)
-		must.Error(t, err, must.Sprint(source))
+		must.ErrorContains(t, err, `or use network mode "host"`, must.Sprint(source))
 		_, err = get(t, source, Request{Insecure: true, Network: reach.Network{Contained: true}}, roomy)
 		must.ErrorContains(t, err, "the node's loopback", must.Sprint(source))
 	}

@@ -9,6 +9,7 @@ import (
 	"crypto/tls"
 	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -33,6 +34,14 @@ func (r route) transport() *http.Transport {
 	// A server that labels a .gz file as gzip-encoded must not have it unpacked before its checksum is taken.
 	transport.DisableCompression = true
 	return transport
+}
+
+// advise says why a server that the node reaches may be out of a download's reach.
+func (r route) advise(err error) error {
+	if _, failed := errors.AsType[*net.OpError](err); failed && r.Namespace != "" {
+		return fmt.Errorf(`%w (a download has its allocation's network and loopback, not the node's: serve it where that reaches, or use network mode "host")`, err)
+	}
+	return err
 }
 
 // proxyFor does not ask the node's proxy for an address that would be refused without one.
@@ -163,7 +172,7 @@ func serveAsRelay() {
 	}
 	server, err := r.Dialer().Dial("tcp", net.JoinHostPort(os.Args[1], os.Args[2]))
 	if err != nil {
-		fmt.Fprintln(os.Stderr, err)
+		fmt.Fprintln(os.Stderr, r.advise(err))
 		os.Exit(1)
 	}
 	splice(server, os.Stdin, os.Stdout)

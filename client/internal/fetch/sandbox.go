@@ -15,7 +15,7 @@ const treeDir = "tree"
 var downloads = sandbox.Kind[order, sandbox.Nothing, sandbox.Nothing, sandbox.Nothing]{
 	Name: "artifact", Children: 32, Limits: sandbox.Limits{Memory: 512 << 20, Output: 1 << 20},
 	Do: func(o order, _ sandbox.Parent[sandbox.Nothing, sandbox.Nothing]) (sandbox.Nothing, error) {
-		return false, o.fill()
+		return false, o.Route.advise(o.fill())
 	},
 }
 

@@ -44,9 +44,9 @@ func (n Network) Admit(to netip.Addr) error {
 	to = to.Unmap().WithZone("")
 	switch {
 	case to.IsLinkLocalUnicast() || slices.ContainsFunc(metadata, func(p netip.Prefix) bool { return p.Contains(to) }):
-		return fmt.Errorf("%v is link-local or a cloud's metadata service, where the agent does not connect for a job", to)
+		return fmt.Errorf("%v is link-local or a cloud's metadata service, where the agent does not connect for a job: name another address", to)
 	case n.Contained && (to.IsLoopback() || to.IsUnspecified()):
-		return fmt.Errorf("%v is the node's loopback, which the job's containers do not reach", to)
+		return fmt.Errorf(`%v is the node's loopback, which the job's containers do not reach: name an address that they do, or set network_mode = "host"`, to)
 	}
 	return nil
 }
