@@ -21,12 +21,17 @@ const (
 	checkpointBytes = mebibyte
 	// messageOverhead is about what Docker stores beside each message.
 	messageOverhead = 80
+	// lull is a pause in a container's output after which a reading may have stalled.
+	lull = 500 * time.Millisecond
 )
 
 // tails are how many of the log's last messages are asked for, in turn, until they reach back to what is copied.
 var tails = []string{"200", "20000", "all"}
 
-var errTailTooShort = errors.New("the end of the log does not reach back to what is copied")
+var (
+	errTailTooShort = errors.New("the end of the log does not reach back to what is copied")
+	errMayBeStalled = errors.New("the daemon may be following a file that it has rotated")
+)
 
 // copier copies a container's output from Docker's log to the task's log files. A nil one does nothing.
 type copier struct {
@@ -39,6 +44,7 @@ type copier struct {
 	replay *replay
 	// mustOverlap is set until the first message of a reading that may start too late.
 	mustOverlap bool
+	stall       stallWatch
 
 	unsaved int
 	failing bool
@@ -49,6 +55,7 @@ func (r *run) openCopier(containerID string) *copier {
 	if saved == nil {
 		return nil
 	}
+	r.ensureStandIn()
 	c := &copier{run: r, containerID: containerID, output: *saved}
 	if err := c.open(); err != nil {
 		r.config.Log.Warn("cannot open a task's logs; its output is dropped", "container", containerID, "error", err)
@@ -94,7 +101,11 @@ func (c *copier) follow(ctx context.Context) {
 	}
 	for retry := (backoff.Backoff{Limit: 10 * time.Second}); ctx.Err() == nil; retry.Wait(ctx) {
 		began := time.Now()
-		if err := c.read(ctx, true); err != nil && ctx.Err() == nil {
+		err := c.read(ctx, true)
+		for errors.Is(err, errMayBeStalled) {
+			err = c.read(ctx, true)
+		}
+		if err != nil && ctx.Err() == nil {
 			c.run.config.Log.Debug("cannot follow a container's output", "container", c.containerID, "error", err)
 		}
 		if time.Since(began) > retry.Limit {
@@ -131,7 +142,50 @@ func (c *copier) read(ctx context.Context, follow bool) (err error) {
 	return err
 }
 
+// stallWatch ends a reading that falls silent before it has shown that it follows. A daemon that rotates
+// its log while it sends the earlier part, as Docker 20.10 can, stays on the old file and later skips the new one.
+type stallWatch struct {
+	end   func() // nil once there is no doubt
+	timer *time.Timer
+	heard time.Time
+}
+
+// hear takes the time of a new message. One that was written after a lull comes from the current file.
+func (w *stallWatch) hear(at time.Time) {
+	switch {
+	case w.end == nil:
+		return
+	case at.Sub(w.heard) > lull:
+		w.stop()
+	case w.timer == nil:
+		w.timer = time.AfterFunc(lull, w.end)
+	default:
+		w.timer.Reset(lull)
+	}
+	w.heard = time.Now()
+}
+
+func (w *stallWatch) stop() {
+	if w.end = nil; w.timer != nil {
+		w.timer.Stop()
+	}
+}
+
 func (c *copier) readTail(ctx context.Context, tail string, follow bool) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	if follow {
+		c.stall = stallWatch{end: func() { cancel(errMayBeStalled) }, heard: time.Now()}
+		defer c.stall.stop()
+	}
+	err := c.copyTail(ctx, tail, follow)
+	if cause := context.Cause(ctx); errors.Is(cause, errMayBeStalled) {
+		return cause
+	}
+	return err
+}
+
+func (c *copier) copyTail(ctx context.Context, tail string, follow bool) error {
 	options := client.ContainerLogsOptions{ShowStdout: true, ShowStderr: true, Timestamps: true, Tail: tail, Follow: follow}
 	log, err := c.run.engine.api(ctx).ContainerLogs(ctx, c.containerID, options)
 	if err != nil {
@@ -189,6 +243,7 @@ func (c *copier) take(stream int, at time.Time, text []byte) error {
 	if text = c.replay.fresh(stream, at, text); len(text) == 0 {
 		return nil
 	}
+	c.stall.hear(at)
 	_, err := c.writers[stream].Write(text)
 	if err != nil && !c.failing {
 		c.run.config.Log.Warn("dropping a task's output", "container", c.containerID, "error", err)

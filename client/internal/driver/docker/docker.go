@@ -57,6 +57,7 @@ type Driver struct {
 	// importing is held while the door's image is made.
 	importing   sync.Mutex
 	bridgeRelay bridgeRelay
+	standIn     standIn
 
 	mu   sync.Mutex
 	runs map[string]*run
@@ -76,6 +77,9 @@ func Open(config Config) (*Driver, error) {
 	}
 	d := &Driver{config: config, engine: engine, records: records(config.Dir), runs: map[string]*run{}}
 	if err := os.MkdirAll(d.records.Path, 0o700); err != nil {
+		return nil, err
+	}
+	if err := dismissStandIn(config.Dir); err != nil {
 		return nil, err
 	}
 	if d.images, err = openImages(engine, config); err != nil {

@@ -87,7 +87,11 @@ func (r *run) openDoor(ctx context.Context, namespace, hostname string) (*door, 
 	return d, nil
 }
 
-// listenIn goes through an open directory, because a socket's address holds only 108 bytes.
+// socketIn goes through an open directory, because a socket's address holds only 108 bytes.
+func socketIn(dir *os.File, name string) *net.UnixAddr {
+	return &net.UnixAddr{Name: fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), name)}
+}
+
 func listenIn(dir, name string) (*net.UnixListener, error) {
 	path := filepath.Join(dir, name)
 	if err := errors.Join(os.MkdirAll(dir, 0o700), os.RemoveAll(path)); err != nil {
@@ -98,7 +102,7 @@ func listenIn(dir, name string) (*net.UnixListener, error) {
 		return nil, err
 	}
 	defer opened.Close()
-	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: fmt.Sprintf("/proc/self/fd/%d/%s", opened.Fd(), name)})
+	listener, err := net.ListenUnix("unix", socketIn(opened, name))
 	if err == nil {
 		listener.SetUnlinkOnClose(false)
 	}

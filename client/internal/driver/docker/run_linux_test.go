@@ -28,7 +28,7 @@ func TestRuns(t *testing.T) {
 		"exit": testExit, "memory": testOutOfMemory, "signals": testSignals, "kill": testKill, "never": testStoppedBeforeStart,
 		"refused": testRefusedStart, "adopted": testStartIsAdopted, "mounts": testMounts, "exec": testExec,
 		"logs": testLogsAcrossAgents, "terminal": testTerminalLogs, "door": testDoor,
-		"pins": testPinnedMounts, "cgroup": testOwnCgroupNamespace,
+		"away": testLogsWithoutAnAgent, "pins": testPinnedMounts, "cgroup": testOwnCgroupNamespace,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -194,6 +194,37 @@ func testLogsAcrossAgents(t *testing.T, n *node, _ *dockertest.Daemon) {
 	must.Zero(t, j.wait().Code)
 	must.True(t, j.log("stdout") == numbers(1, 10)+strings.Repeat("x", 40000)+"\n"+numbers(11, 16000))
 	must.Eq(t, "early\nlate\n", j.log("stderr"))
+}
+
+// Docker keeps only part of what is written while there is no agent.
+func testLogsWithoutAnAgent(t *testing.T, n *node, _ *dockertest.Daemon) {
+	const rounds, lines, attended = 7, 10_000, 5
+	script := ""
+	for i := range rounds {
+		script += until(fmt.Sprint(i)) + fmt.Sprintf("seq %d %d; ", i*lines+1, (i+1)*lines)
+	}
+	j := n.job(script+until("end")+"echo last; exit 3", map[string]any{
+		"logging": []any{map[string]any{"config": []any{map[string]any{"max-file": "2", "max-size": "1500k"}}}},
+	}).start()
+	die := func() { must.NoError(t, n.standIn.presence.Close()) }
+	die()
+	for i := range rounds {
+		leave := func() {}
+		if i == attended {
+			n.reopen()
+			leave = j.attend()
+		}
+		j.touch(fmt.Sprint(i))
+		j.awaitLog(fmt.Sprintln((i + 1) * lines))
+		if leave(); i == attended {
+			die()
+		}
+	}
+	j.touch("end")
+	j.awaitLog("last")
+	n.reopen()
+	must.Eq(t, 3, j.wait().Code)
+	must.True(t, j.log("stdout") == numbers(1, rounds*lines)+"last\n")
 }
 
 func testTerminalLogs(t *testing.T, n *node, _ *dockertest.Daemon) {

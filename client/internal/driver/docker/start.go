@@ -121,6 +121,7 @@ func (r *run) launch(ctx context.Context, task *driver.Task, pins *pins) error {
 		if logs, err = newOutput(task, config.TTY); err != nil {
 			return fmt.Errorf("open the task's logs: %w", err)
 		}
+		r.ensureStandIn()
 	}
 	name := containerName(task)
 	if err := r.vacate(ctx, name); err != nil {
