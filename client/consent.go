@@ -31,7 +31,7 @@ func (c Config) consent() consent.Attributes {
 	r := c.Restrictions
 	policy := consent.Policy{
 		AllowedDrivers: r.AllowedDrivers, DeniedDrivers: r.DeniedDrivers, CNIArgs: r.AllowedCNIArgs,
-		SecurityGroups: c.ENI.AllowSecurityGroups, Subnets: c.ENI.AllowSubnets,
+		SecurityGroups: c.ENI.AllowSecurityGroups, Subnets: c.ENI.AllowSubnets, DeniedFunctions: c.Templates.Denied,
 		DeniedUsers: withOtherNames(orDefault(r.DeniedUsers, "root")), CheckedDrivers: orDefault(r.CheckedDrivers, execspec.Exec),
 		ExecCaps: orDefault(c.Exec.AllowCaps, execspec.DefaultCapabilities()...), ExecHostModes: slices.Clone(c.Exec.AllowHostModes),
 	}

@@ -63,3 +63,13 @@ func TestDriversAndCNIArgumentsNeedConsent(t *testing.T) {
 	must.StrContains(t, reason(consent.Policy{}, job), `NodeForbids: the group: the CNI argument "MAC"`)
 	must.StrHasPrefix(t, "NetworkNotFound", reason(consent.Policy{CNIArgs: []string{"MAC"}}, job))
 }
+
+func TestATemplateWaitsForANodeThatAllowsItsFunctions(t *testing.T) {
+	job := jobOf(1)
+	job.TaskGroups[0].Tasks[0].Templates = []*structs.Template{{EmbeddedTmpl: `file {{ env "A" | sprig_upper }}`}}
+	cluster := clusterOf(nodeWith(0, consent.Policy{DeniedFunctions: []string{"sprig_*"}}))
+	must.Eq(t, `NodeForbids: the group: the template function "sprig_upper" is not allowed by the node's template.function_denylist`,
+		lastReason(scheduler.Schedule(cluster, scheduler.Request{Job: job})))
+	cluster.SetNode(nodeWith(100, consent.Policy{DeniedFunctions: []string{"file"}}), nil)
+	must.Eq(t, "node-100", scheduler.Schedule(cluster, scheduler.Request{Job: job}).Place[0].NodeID)
+}

@@ -22,6 +22,8 @@ const (
 	eniGroups      Setting = "eni.allow_security_groups"
 	eniSubnets     Setting = "eni.allow_subnets"
 
+	templateFunctions Setting = "template.function_denylist"
+
 	execUsers     Setting = "exec.user.denylist"
 	execCaps      Setting = "exec.allow_caps"
 	execHostModes Setting = "exec.allow_host_modes"
@@ -60,6 +62,8 @@ var rules = map[Setting]rule{
 	eniGroups:      {permits: Matches, remedy: "add it to allow_security_groups" + inENI},
 	eniSubnets:     {permits: Matches, remedy: "add it to allow_subnets" + inENI},
 
+	templateFunctions: {permits: unmatched, remedy: "take it out of function_denylist in the agent's client.template block"},
+
 	execUsers: userRule, rawExecUsers: userRule, dockerUsers: userRule,
 
 	execCaps:      {permits: listedOrAll, remedy: "add it to allow_caps" + inExec},
@@ -74,8 +78,9 @@ var rules = map[Setting]rule{
 	dockerPids:       {permits: withinLimit, remedy: "raise pids_limit" + inDocker},
 }
 
-func enabled(words []string, _ string) bool      { return slices.Contains(words, "true") }
-func unlisted(words []string, value string) bool { return !slices.Contains(words, value) }
+func enabled(words []string, _ string) bool       { return slices.Contains(words, "true") }
+func unlisted(words []string, value string) bool  { return !slices.Contains(words, value) }
+func unmatched(words []string, value string) bool { return !Matches(words, value) }
 
 func listedIfAny(words []string, value string) bool {
 	return len(words) == 0 || slices.Contains(words, value)

@@ -20,6 +20,8 @@ type Policy struct {
 	// DeniedUsers has names and numbers. It binds the tasks of CheckedDrivers.
 	DeniedUsers, CheckedDrivers []string
 	CNIArgs                     []string
+	// DeniedFunctions has patterns of what templates may not call.
+	DeniedFunctions []string
 	// SecurityGroups and Subnets are those that an ENI may have besides the node's own.
 	SecurityGroups, Subnets []string
 	ExecCaps, ExecHostModes []string
@@ -34,7 +36,7 @@ func (p Policy) Attributes() Attributes {
 	}
 	lists := map[Setting][]string{
 		allowedDrivers: p.AllowedDrivers, deniedDrivers: p.DeniedDrivers, cniArgs: p.CNIArgs,
-		eniGroups: p.SecurityGroups, eniSubnets: p.Subnets,
+		eniGroups: p.SecurityGroups, eniSubnets: p.Subnets, templateFunctions: p.DeniedFunctions,
 		execCaps: p.ExecCaps, execHostModes: p.ExecHostModes,
 		dockerPrivileged: {strconv.FormatBool(d.AllowPrivileged)}, dockerVolumes: {strconv.FormatBool(d.VolumesEnabled)},
 		dockerCaps: d.AllowCaps, dockerRuntimes: d.AllowRuntimes, dockerNetworks: d.AllowNetworks, dockerLogDrivers: d.AllowLogDrivers,

@@ -67,7 +67,7 @@ func (c *Cluster) askOf(job *structs.Job, group *structs.TaskGroup) *Ask {
 		needs.drivers = appendNew(needs.drivers, task.Driver)
 		needs.tasks = append(needs.tasks, taskForecast{task.Name, consent.Foresee(job, group, task)})
 	}
-	needs.cniArgs = consent.NetworkNeeds(group)
+	needs.consents = append(consent.NetworkNeeds(group), consent.TemplateNeeds(group)...)
 	ask.addVolumes(group, &needs)
 	for _, port := range ask.ports {
 		needs.hostNetworks = appendNew(needs.hostNetworks, port.HostNetwork)

@@ -23,7 +23,7 @@ type requirements struct {
 	modes          []string
 	hostNetworks   []string
 	tasks          []taskForecast
-	cniArgs        []consent.Need
+	consents       []consent.Need
 	securityGroups []string
 	// readVolumes and writeVolumes name host volumes.
 	readVolumes, writeVolumes []string
@@ -42,7 +42,7 @@ func (r *requirements) signature() string {
 	for _, task := range r.tasks {
 		key.add(task.Key())
 	}
-	for _, need := range r.cniArgs {
+	for _, need := range r.consents {
 		key.add(need.What)
 	}
 	return string(key)
@@ -124,7 +124,7 @@ func readinessChecks(r *requirements) (checks []check) {
 	for _, task := range r.tasks {
 		checks = append(checks, task.check())
 	}
-	checks = append(checks, consentCheck("the group", r.cniArgs))
+	checks = append(checks, consentCheck("the group", r.consents))
 	if len(r.securityGroups) > 0 {
 		checks = append(checks, securityGroupCheck(r.securityGroups))
 	}
