@@ -30,7 +30,7 @@ func FuzzRender(f *testing.F) {
 			t.Skip("it reads this machine's interfaces")
 		}
 		tmpl := Template{Name: "t", Text: text, LeftDelim: left, RightDelim: right}
-		refusal := tmpl.Check()
+		refusal := tmpl.check()
 		ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
 		defer cancel()
 		result, err := tmpl.Render(ctx, cluster)

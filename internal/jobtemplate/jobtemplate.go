@@ -59,9 +59,20 @@ type Result struct {
 	Inputs string
 }
 
-func (t Template) check() error {
-	_, err := t.parse(&rendering{})
-	return err
+// faultsOf gives all the same functions, whose setting up takes longer than most texts do.
+func faultsOf(templates []Template) []string {
+	faults := make([]string, len(templates))
+	if len(templates) == 0 {
+		return faults
+	}
+	functions := new(rendering).functions()
+	shared := template.New("").Funcs(functions)
+	for i, t := range templates {
+		if _, err := t.parseInto(shared.New(t.Name), functions); err != nil {
+			faults[i] = err.Error()
+		}
+	}
+	return faults
 }
 
 func (t Template) render(source Source) (Result, error) {
@@ -92,7 +103,11 @@ func (t Template) parse(r *rendering) (*template.Template, error) {
 	}
 	functions := r.functions()
 	deny(functions, t.Denied)
-	parsed, err := template.New(t.Name).Delims(t.LeftDelim, t.RightDelim).Option(missingKey).Funcs(functions).Parse(t.Text)
+	return t.parseInto(template.New(t.Name).Option(missingKey).Funcs(functions), functions)
+}
+
+func (t Template) parseInto(blank *template.Template, functions template.FuncMap) (*template.Template, error) {
+	parsed, err := blank.Delims(t.LeftDelim, t.RightDelim).Parse(t.Text)
 	if err != nil {
 		return nil, explainParseError(strings.TrimPrefix(err.Error(), "template: "+t.Name+":"), functions)
 	}

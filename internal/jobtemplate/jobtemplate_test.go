@@ -126,9 +126,9 @@ func TestCheckNamesTheAlternative(t *testing.T) {
 		`{{if true}}`:                    "does not parse at line 1",
 		`{{ $labels.instance }}`:         "set left_delimiter",
 	} {
-		must.ErrorContains(t, Template{Name: "t", Text: text}.Check(), want)
+		must.ErrorContains(t, Template{Name: "t", Text: text}.check(), want)
 	}
-	must.NoError(t, Template{Name: "100%", Text: `{{ secret }} [[ env "A" ]]`, LeftDelim: "[[", RightDelim: "]]"}.Check())
+	must.NoError(t, Template{Name: "100%", Text: `{{ secret }} [[ env "A" ]]`, LeftDelim: "[[", RightDelim: "]]"}.check())
 }
 
 func TestMistakesEndInErrors(t *testing.T) {

@@ -1,13 +1,22 @@
 package jobtemplate
 
 import (
+	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/shoenig/test/must"
 )
+
+func (t Template) check() error {
+	if fault := faultsOf([]Template{t})[0]; fault != "" {
+		return errors.New(fault)
+	}
+	return nil
+}
 
 func TestRunawayTemplatesFail(t *testing.T) {
 	for text, want := range map[string]string{
@@ -27,10 +36,47 @@ func TestRunawayTemplatesFail(t *testing.T) {
 }
 
 func TestLongTextsAreCheckedInASandbox(t *testing.T) {
-	must.ErrorContains(t, Template{Name: "t", Text: strings.Repeat("{{if 1}}", 1<<20)}.Check(), "nested too deeply")
-	long := strings.Repeat("{{1}}", shortText)
-	must.NoError(t, Template{Name: "t", Text: long}.Check())
-	must.ErrorContains(t, Template{Name: "t", Text: long + "{{secret}}"}.Check(), "needs Vault")
+	_, err := Check([]Template{{Name: "t", Text: strings.Repeat("{{if 1}}", 1<<20)}})
+	must.ErrorContains(t, err, "nested too deeply")
+	long := strings.Repeat("{{1}}", 64<<10)
+	faults, err := Check([]Template{{Name: "t", Text: long}, {Name: "t", Text: long + "{{secret}}"}})
+	must.NoError(t, err)
+	must.Eq(t, "", faults[0])
+	must.StrContains(t, faults[1], "needs Vault")
+}
+
+// costliest returns the texts of a size that take the parser the most time and stack.
+func costliest(size int) map[string]string {
+	return map[string]string{
+		// Each use of a variable searches all that were declared.
+		"variables": strings.Repeat("{{$a:=1}}", size/18-1) + "{{$b:=1}}{{print" + strings.Repeat(" $b", size/6-3) + "}}",
+		"blocks":    strings.Repeat("{{if 1}}", size/8),
+		"brackets":  "{{" + strings.Repeat("(", size-2),
+		"empty":     "",
+	}
+}
+
+func TestAJobsTemplatesShareOneLimit(t *testing.T) {
+	t.Cleanup(func() { checks.Limits = limits })
+	checks.CPU = 20 * time.Millisecond
+	for name, text := range costliest(64 << 10) {
+		many := slices.Repeat([]Template{{Namespace: name, Text: text}}, (8<<20)/(len(text)+64))
+		_, err := Check(many)
+		must.ErrorContains(t, err, "computes for more than 20ms", must.Sprint(name))
+	}
+}
+
+// BenchmarkCheck times the most that a job can have parsed outside a sandbox.
+func BenchmarkCheck(b *testing.B) {
+	for name, text := range costliest(shortText - parserCost) {
+		templates := slices.Repeat([]Template{{Text: text}}, shortText/(len(text)+parserCost))
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				_, err := Check(templates)
+				must.NoError(b, err)
+			}
+		})
+	}
 }
 
 func TestLargeHonestTemplatesRender(t *testing.T) {

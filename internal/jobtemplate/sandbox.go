@@ -9,8 +9,12 @@ import (
 	"github.com/berth-scheduler/berth/internal/sandbox"
 )
 
-// shortText is the most that Check parses without a child. What parsing takes follows the text's length.
-const shortText = 64 << 10
+const (
+	// shortText is the most that Check parses without a child, in all of a job's templates.
+	shortText = 16 << 10
+	// parserCost is what each template counts for besides, in bytes of text.
+	parserCost = 512
+)
 
 var (
 	limits = sandbox.Limits{Memory: 256 << 20, Output: MaxSize + 4<<20, CPU: 2 * time.Second, Elapsed: 30 * time.Second}
@@ -19,9 +23,9 @@ var (
 		Do: func(t Template, parent sandbox.Parent[question, answer]) (Result, error) {
 			return t.render(remote{parent.Ask, map[question]answer{}})
 		}}
-	checks = sandbox.Kind[Template, sandbox.Nothing, sandbox.Nothing, sandbox.Nothing]{Name: "template-check", Limits: limits, Children: 4,
-		Do: func(t Template, _ sandbox.Parent[sandbox.Nothing, sandbox.Nothing]) (sandbox.Nothing, error) {
-			return false, t.check()
+	checks = sandbox.Kind[[]Template, []string, sandbox.Nothing, sandbox.Nothing]{Name: "template-check", Limits: limits, Children: 4,
+		Do: func(templates []Template, _ sandbox.Parent[sandbox.Nothing, sandbox.Nothing]) ([]string, error) {
+			return faultsOf(templates), nil
 		}}
 )
 
@@ -30,13 +34,17 @@ func init() {
 	checks.Serve()
 }
 
-// Check reports a template that does not parse, or calls a function that Berth lacks.
-func (t Template) Check() error {
-	if len(t.Text) <= shortText {
-		return t.check()
+// Check says for each of one job's templates why it does not parse, or calls a function that
+// Berth lacks, or else "". They share one sandbox's limits, and err says that they are beyond those.
+func Check(templates []Template) (faults []string, err error) {
+	cost := 0
+	for _, t := range templates {
+		cost += len(t.Text) + parserCost
 	}
-	_, err := checks.Run(context.Background(), sandbox.Call[Template, sandbox.Nothing, sandbox.Nothing]{Tenant: t.Namespace, Input: t})
-	return err
+	if cost <= shortText {
+		return faultsOf(templates), nil
+	}
+	return checks.Run(context.Background(), sandbox.Call[[]Template, sandbox.Nothing, sandbox.Nothing]{Tenant: templates[0].Namespace, Input: templates})
 }
 
 // KeepSpare is for a program that renders. It takes the start of a process out of a namespace's first rendering.

@@ -24,14 +24,33 @@ func (r *review) files(group *structs.TaskGroup) {
 	}
 }
 
+// templateTexts parses all of the job's at once, so that their number does not multiply the limits on that.
+func (r *review) templateTexts() {
+	var fields []*string
+	var templates []jobtemplate.Template
+	for _, group := range r.job.TaskGroups {
+		for _, task := range group.Tasks {
+			for _, block := range task.Templates {
+				fields = append(fields, &block.EmbeddedTmpl)
+				templates = append(templates, jobtemplate.Template{
+					Name: path.Base(block.DestPath), Text: block.EmbeddedTmpl, LeftDelim: block.LeftDelim, RightDelim: block.RightDelim,
+					Namespace: r.job.Namespace,
+				})
+			}
+		}
+	}
+	faults, err := jobtemplate.Check(templates)
+	if err != nil {
+		r.refuse(r.job, "the job's templates cannot be checked: "+err.Error())
+	}
+	for i, fault := range faults {
+		if fault != "" {
+			r.refuse(fields[i], fault)
+		}
+	}
+}
+
 func (r *review) template(block *structs.Template) {
-	template := jobtemplate.Template{
-		Name: path.Base(block.DestPath), Text: block.EmbeddedTmpl, LeftDelim: block.LeftDelim, RightDelim: block.RightDelim,
-		Namespace: r.job.Namespace,
-	}
-	if err := template.Check(); err != nil {
-		r.refuse(&block.EmbeddedTmpl, err.Error())
-	}
 	if block.EmbeddedTmpl != "" && block.SourcePath != "" {
 		r.refuse(&block.SourcePath, "a template takes its text from data or from source: remove one")
 	}

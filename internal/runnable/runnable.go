@@ -38,6 +38,7 @@ func Review(job *structs.Job) (warnings []*structs.JobProblem, err error) {
 	}
 	r.rollout()
 	r.services()
+	r.templateTexts()
 	for _, group := range job.TaskGroups {
 		r.networks(group.Networks)
 		r.volumes(group)
