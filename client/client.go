@@ -132,7 +132,7 @@ func (c *Client) assemble() (err error) {
 	if err != nil {
 		return err
 	}
-	if c.watcher, err = fingerprint.NewBeside(config.Node, log.Named("fingerprint"), c.fleet.Allocations()); err != nil {
+	if c.watcher, err = fingerprint.NewBeside(config.Node, log.Named("fingerprint"), c.ownDoings()); err != nil {
 		return err
 	}
 	c.probeDocker()

@@ -31,6 +31,16 @@ func (c *Client) startNetworking() *network.Manager {
 	return n.manager
 }
 
+// ownDoings is what the fingerprint needs to know of the node's allocations and trials.
+func (c *Client) ownDoings() fingerprint.Allocations {
+	own := c.fleet.Allocations()
+	// Where jobs choose their MAC addresses, a DHCP server may rightly ignore a stand-in's.
+	if !c.config.DeferHostChanges && !c.consent.AllowsCNIArg("MAC") {
+		own.AwaitsLease = c.networking.manager.AwaitsLease
+	}
+	return own
+}
+
 // openOverlay follows the fingerprint, which tells the node's address.
 func (c *Client) openOverlay() (err error) {
 	config, n := c.config, &c.networking

@@ -7,6 +7,8 @@ type Allocations struct {
 	Owns func(id string) bool
 	// UsesNetwork reports whether an allocation has a network mode.
 	UsesNetwork func(mode string) bool
+	// AwaitsLease reports whether a dhcp network, whose file config stands for, has yet to give its first lease.
+	AwaitsLease func(mode, config string, inUse bool) bool
 	// HostPorts returns the ports of the allocations on the host's network.
 	HostPorts func() map[int]bool
 	// Runs returns the IDs of the tasks' current runs.
@@ -20,6 +22,9 @@ func (a Allocations) withDefaults() Allocations {
 	}
 	if a.UsesNetwork == nil {
 		a.UsesNetwork = never
+	}
+	if a.AwaitsLease == nil {
+		a.AwaitsLease = func(string, string, bool) bool { return false }
 	}
 	if a.HostPorts == nil {
 		a.HostPorts = func() map[int]bool { return nil }

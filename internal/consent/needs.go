@@ -83,6 +83,11 @@ func execNeeds(block map[string]any) (needs []Need) {
 	return needs
 }
 
+// AllowsCNIArg reports whether jobs may pass one of the guarded arguments.
+func (a Attributes) AllowsCNIArg(key string) bool {
+	return a.permit(&Need{Setting: cniArgs, New: true, value: key})
+}
+
 // NetworkNeeds lists the CNI arguments with which a group could pass for another: by its
 // hardware address, or by the names from which plugins such as Calico choose a policy.
 func NetworkNeeds(group *structs.TaskGroup) (needs []Need) {

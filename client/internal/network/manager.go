@@ -46,6 +46,7 @@ type Manager struct {
 
 	closures    *closures
 	trying      keylock.Locks[string] // by mode
+	firstLeases firstLeases
 	collections collections
 	relays      relays
 
@@ -61,6 +62,7 @@ func New(config fingerprint.Config, log hclog.Logger) *Manager {
 		bridge:  bridge{layout: Layout{Subnets: cniconf.ParseSubnets(config.BridgeSubnet, config.BridgeSubnetIPv6)}, planned: map[string]bool{}},
 		devices: devices{loans: durable.Dir[loan]{Path: filepath.Join(config.StateDir, "network", "loans"), Format: format}, log: log},
 	}
+	m.firstLeases.byMode = map[string]*firstLease{}
 	m.closures = newClosures(config.StateDir, log)
 	m.firewall = m.newFirewall()
 	return m

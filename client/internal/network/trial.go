@@ -60,6 +60,7 @@ func (m *Manager) try(ctx context.Context, network Network) error {
 }
 
 // RetryClosed tries each closed network when that is due, and reopens those that work, until ctx ends.
+// It also runs the trials that AwaitsLease asks for.
 func (m *Manager) RetryClosed(ctx context.Context) {
 	_ = m.reclaimTrials(ctx, "") // It is repeated before each trial.
 	// A plugin that hangs holds up only its own network's trials.
@@ -94,6 +95,7 @@ func (m *Manager) RetryClosed(ctx context.Context) {
 				}
 			}()
 		}
+		m.askForFirstLeases(ctx)
 	}
 }
 

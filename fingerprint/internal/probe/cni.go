@@ -30,7 +30,9 @@ type CNI struct {
 	Owns func(containerID string) bool
 	// InUse reports whether one of the node's allocations has a network mode.
 	InUse func(mode string) bool
-	Root  fs.FS
+	// AwaitsLease reports whether a dhcp network has yet to give its first lease.
+	AwaitsLease func(mode, config string, inUse bool) bool
+	Root        fs.FS
 
 	plugins   plugins
 	statuses  statuses
@@ -112,6 +114,9 @@ func (c *CNI) Probe(ctx context.Context, host Inventory, fresh bool) (CNIReport,
 		if len(problems) == 0 {
 			problems = c.statuses.problems(ctx, wait, next.file, c.PluginPath, fresh)
 		}
+		if len(problems) == 0 && c.awaitsLease(demands[i], next.file) {
+			problems = []string{"dhcp: it has had no lease yet, and is asking for one: if that lasts, check that a DHCP server answers on its link"}
+		}
 		network := structs.NodeNetwork{
 			Mode: demands[i].mode, Source: next.file.Source, Problem: strings.Join(problems, "; "), AddressCapacity: capacity,
 			TakesAddresses: next.file.TakesAddresses(), NeedsAddresses: next.file.NeedsAddresses(), MAC: demands[i].MAC,
@@ -126,6 +131,14 @@ func (c *CNI) Probe(ctx context.Context, host Inventory, fresh bool) (CNIReport,
 		report.Networks = append(report.Networks, structs.NodeNetwork{Mode: structs.NetworkModeNone, Problem: needsRoot})
 	}
 	return report, nil
+}
+
+func (c *CNI) awaitsLease(d demand, file *cniconf.Network) bool {
+	if len(d.DHCPSockets) == 0 {
+		return false
+	}
+	config, _ := file.JSON() // What was parsed can be encoded.
+	return c.AwaitsLease(d.mode, string(config), c.InUse(d.mode))
 }
 
 func (c *CNI) candidateOf(file *cniconf.Network, installed map[string]pluginInfo) candidate {
