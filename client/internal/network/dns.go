@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/berth-scheduler/berth/client/internal/resolver"
@@ -15,6 +16,19 @@ import (
 // relayAddress is where an allocation's relay listens: at Docker's address, and on a port that is neither
 // ephemeral nor dynamic. A rule in the namespace leads port 53 there, so that a task may still listen on that.
 var relayAddress = netip.MustParseAddrPort("127.0.0.11:61053")
+
+func onlyRelay(servers []netip.Addr) bool {
+	return slices.Equal(servers, []netip.Addr{relayAddress.Addr()})
+}
+
+// Patient has a resolver whose only server is the relay keep asking while the agent restarts: for 20 seconds, with glibc and Go.
+// Naming the servers behind the host's would not do: they lack its private names, and musl asks all servers at once.
+func Patient(c resolver.Config) resolver.Config {
+	if onlyRelay(c.Servers) && !slices.ContainsFunc(c.Options, func(option string) bool { return strings.HasPrefix(option, "attempts:") }) {
+		c.Options = append(slices.Clip(c.Options), "attempts:5")
+	}
+	return c
+}
 
 // relays has those of the allocations that cannot reach the host's name servers, by container ID.
 type relays struct {
@@ -32,7 +46,7 @@ func (r *relays) start(a *Attachment) error {
 	if r.active[a.ContainerID] != nil || !isNamespace(a.NamespacePath) {
 		return nil
 	}
-	relay, err := listenForDNS(a.NamespacePath)
+	relay, err := listenForDNS(a.NamespacePath, onlyRelay(a.NameServers))
 	if err != nil {
 		return fmt.Errorf("relay DNS to the host's name servers: %w", err)
 	}

@@ -4,4 +4,4 @@ package network
 
 import "github.com/berth-scheduler/berth/client/internal/resolver"
 
-func listenForDNS(string) (*resolver.Relay, error) { return nil, errNotLinux }
+func listenForDNS(string, bool) (*resolver.Relay, error) { return nil, errNotLinux }

@@ -9,6 +9,7 @@ import (
 	"os"
 	"strings"
 
+	"github.com/berth-scheduler/berth/client/internal/network"
 	"github.com/berth-scheduler/berth/client/internal/resolver"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -16,11 +17,11 @@ import (
 // dns returns the allocation's own settings, or nil if it uses the host's.
 func (r *Runner) dns() *structs.DNSConfig {
 	var candidates []*structs.DNSConfig
-	for _, network := range r.Networks {
-		candidates = append(candidates, network.DNS)
+	for _, attached := range r.Networks {
+		candidates = append(candidates, attached.DNS)
 	}
-	for _, network := range r.Alloc.Group().Networks {
-		candidates = append(candidates, network.DNS)
+	for _, asked := range r.Alloc.Group().Networks {
+		candidates = append(candidates, asked.DNS)
 	}
 	for _, dns := range candidates {
 		if dns != nil && len(dns.Servers)+len(dns.Searches)+len(dns.Options) > 0 {
@@ -47,7 +48,7 @@ func (r *Runner) writeResolvConf(context.Context) error {
 		return nil
 	}
 	r.ResolvConf = r.Dir.ResolvConf()
-	content := dns.Over(resolver.Host()).String()
+	content := network.Patient(dns.Over(resolver.Host())).String()
 	if err := os.WriteFile(r.ResolvConf, []byte(content), 0o644); err != nil {
 		return err
 	}
