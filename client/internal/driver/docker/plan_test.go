@@ -55,6 +55,12 @@ func TestLinksOutOfTheAllocationNeedConsent(t *testing.T) {
 	}
 }
 
+func TestAContainerHasItsOwnCgroupNamespace(t *testing.T) {
+	p := newPlan(t, nil)
+	must.NoError(t, p.complete())
+	must.True(t, p.host.CgroupnsMode.IsPrivate())
+}
+
 func TestSeccompProfileIsReadFromItsFile(t *testing.T) {
 	const profile = `{"defaultAction": "SCMP_ACT_ALLOW"}`
 	p := newPlan(t, block{"security_opt": []any{"seccomp=local/profile.json"}})
