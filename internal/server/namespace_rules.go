@@ -5,26 +5,20 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berth-scheduler/berth/internal/consent"
 	"github.com/berth-scheduler/berth/internal/refusal"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
 // checkCapabilities refuses a name that no job could have, since a list with it would keep nobody from anything.
-// A driver that Berth lacks passes, so that Nomad's files do.
 func checkCapabilities(may *structs.NamespaceCapabilities) error {
 	if may == nil {
 		return nil
 	}
 	for _, driver := range slices.Concat(may.EnabledTaskDrivers, may.DisabledTaskDrivers) {
-		meant := strings.ToLower(strings.TrimSpace(driver))
-		if strings.ReplaceAll(meant, "-", "") == "rawexec" {
-			meant = "raw_exec"
-		}
-		if !validName.MatchString(meant) {
-			return refusal.New(refusal.Invalid, `%q cannot name a driver: list each by itself, such as "raw_exec"`, driver)
-		} else if meant != driver {
-			return refusal.New(refusal.Invalid, "there is no driver %q: did you mean %q?", driver, meant)
+		if err := consent.CheckDriverName(driver); err != nil {
+			return refusal.New(refusal.Invalid, "%w", err)
 		}
 	}
 	plain := []string{structs.NetworkModeHost, structs.NetworkModeBridge, structs.NetworkModeNone, structs.NetworkModeENI}

@@ -1,8 +1,11 @@
 package config
 
 import (
+	"maps"
 	"slices"
 	"strings"
+
+	"github.com/berth-scheduler/berth/internal/suggest"
 )
 
 // These are Nomad's keys whose features Berth lacks. One that limits, protects or changes
@@ -78,12 +81,16 @@ func otherOption(name string) rule {
 	case name == "fingerprint.denylist", name == "fingerprint.blacklist":
 		return deniedFingerprints
 	}
+	// A slip in the name of a list must not leave the node open.
+	if meant := suggest.Closest(name, slices.Sorted(maps.Keys(defaults(false).optionKeys()))); meant != "" {
+		return func(d *decoder, key string, v value) { d.fail(v.at, "unknown key %q: did you mean %q?", key, meant) }
+	}
 	return unused
 }
 
 func deniedFingerprints(d *decoder, key string, v value) {
 	var names []string
-	commaList(&names)(d, key, v)
+	commaList(&names, checkOneName)(d, key, v)
 	for _, name := range names {
 		if !strings.HasPrefix(name, "env_") && !slices.Contains([]string{"consul", "vault", "landlock", "secrets_plugins"}, name) {
 			d.fail(v.at, "%s cannot hold %q: Berth runs all of its own probes; remove the name", key, name)

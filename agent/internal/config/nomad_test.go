@@ -67,6 +67,10 @@ func TestWhatWouldMatterIsRefusedByName(t *testing.T) {
 		`client { nomad_service_discovery = false }`:                                      "client.nomad_service_discovery",
 		`client { gc_disk_usage_threshold = 101 }`:                                        "client.gc_disk_usage_threshold",
 		`client { options { "docker.volumes.enabled" = "false" } }`:                       "docker.volumes.enabled",
+		`client { options { "driver.denylist" = "java,exec2,raw-exec" } }`:                `did you mean "raw_exec"?`,
+		`client { options { "user.checked_drivers" = "Exec" } }`:                          `did you mean "exec"?`,
+		`client { options { "user.denylist" = "root;bin" } }`:                             "is not one name",
+		`client { options { "driver.deny_list" = "docker" } }`:                            `did you mean "driver.denylist"?`,
 		`client { options { "fingerprint.denylist" = "env_aws,cni" } }`:                   `cannot hold "cni"`,
 	} {
 		_, err := load(t, true, "a.hcl", text)

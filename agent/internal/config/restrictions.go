@@ -4,26 +4,41 @@ import (
 	"fmt"
 	"path"
 	"strings"
+
+	"github.com/berth-scheduler/berth/internal/consent"
 )
 
 // optionKeys are those of client.options. The deny and allow lists also go by their older names.
 func (c *Config) optionKeys() keys {
 	r := &c.Client.Restrictions
-	return keys{"driver.raw_exec.enable": boolean(&c.Node.RawExec), "user.checked_drivers": commaList(&r.CheckedDrivers)}.
-		with(commaList(&r.AllowedDrivers), "driver.allowlist driver.whitelist").
-		with(commaList(&r.DeniedDrivers), "driver.denylist driver.blacklist").
-		with(commaList(&r.DeniedUsers), "user.denylist user.blacklist").
-		with(commaList(&r.DeniedEnv), "env.denylist env.blacklist")
+	return keys{"driver.raw_exec.enable": boolean(&c.Node.RawExec), "user.checked_drivers": commaList(&r.CheckedDrivers, consent.CheckDriverName)}.
+		with(commaList(&r.AllowedDrivers, consent.CheckDriverName), "driver.allowlist driver.whitelist").
+		with(commaList(&r.DeniedDrivers, consent.CheckDriverName), "driver.denylist driver.blacklist").
+		with(commaList(&r.DeniedUsers, checkOneName), "user.denylist user.blacklist").
+		with(commaList(&r.DeniedEnv, checkOneName), "env.denylist env.blacklist")
 }
 
 // commaList is the rule of names between commas. Unlike elsewhere, an empty string counts.
-func commaList(target *[]string) rule {
+func commaList(target *[]string, check func(name string) error) rule {
 	return func(d *decoder, key string, v value) {
 		if v.shape != scalar {
 			d.fail(v.at, "%s takes one string, with commas between the names", key)
 		}
 		*target = append([]string{}, strings.Fields(strings.ReplaceAll(v.text, ",", " "))...)
+		for _, name := range *target {
+			if err := check(name); err != nil {
+				d.fail(v.at, "%s: %v", key, err)
+			}
+		}
 	}
+}
+
+// checkOneName refuses a list or a pattern, which would be taken for a name that nothing has.
+func checkOneName(name string) error {
+	if strings.ContainsAny(name, `;:|*"'[]`) {
+		return fmt.Errorf("%q is not one name: write each in full, with commas between them", name)
+	}
+	return nil
 }
 
 func parsePattern(pattern string) (string, error) {
