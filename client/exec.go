@@ -43,6 +43,7 @@ type ExecConfig struct {
 func (c *Client) rawExecDriver() *rawexec.Driver {
 	return &rawexec.Driver{
 		Base: supervised.Base{Supervisor: c.supervisor}, Enabled: c.config.Node.RawExec, DeniedEnvVars: c.config.RawExecDeniedEnvVars,
+		CgroupParent: c.config.Exec.CgroupParent,
 	}
 }
 

@@ -10,7 +10,4 @@ func (r *review) program(task *structs.Task) {
 	for _, fault := range execspec.Check(task.Driver, task.Config) {
 		r.refuseKey(&task.Config, fault.Key, fault.Message)
 	}
-	if task.Driver == execspec.RawExec && task.Resources.MemoryMaxMB > 0 {
-		r.refuse(&task.Resources.MemoryMaxMB, "memory_max cannot limit a raw_exec task, whose memory is only reserved: remove it, or use the exec driver")
-	}
 }

@@ -114,10 +114,6 @@ func TestCheck(t *testing.T) {
 			change:  func(_ *group, t *task) { t.Driver, t.Resources = "exec", &structs.Resources{MemoryMaxMB: 1 << 44} },
 			refusal: "memory_max (MB) can be at most",
 		},
-		"a limit that raw_exec cannot keep": {
-			change:  func(_ *group, t *task) { t.Driver, t.Resources = "raw_exec", &structs.Resources{MemoryMaxMB: 500} },
-			refusal: "memory_max cannot limit a raw_exec task",
-		},
 		"owner that wraps to root": {
 			change: func(_ *group, t *task) {
 				t.Templates = []*structs.Template{{EmbeddedTmpl: "a", DestPath: "a", Uid: new(1 << 32)}}

@@ -1,5 +1,5 @@
-// Package cgroup reads what the kernel counts for a control group, of version 1
-// or 2. The OCI runtime makes and removes the groups.
+// Package cgroup sets the limits of a control group, of version 1 or 2, and
+// reads what the kernel counts for it.
 package cgroup
 
 import (

@@ -54,3 +54,14 @@ func TestMissingControllerIsNamed(t *testing.T) {
 	must.ErrorContains(t, treeOf(map[string]string{"cgroup.controllers": "cpu pids"}).Check(), "cgroup_enable=memory")
 	must.ErrorContains(t, treeOf(map[string]string{"memory/cgroup.procs": ""}).Check(), "no cpu controller")
 }
+
+func TestSettingsOfVersion2(t *testing.T) {
+	var lines []string
+	for _, s := range treeOf(map[string]string{"cgroup.controllers": ""}).settings(OfRun("", "run"), driver.Resources{CPU: 1024, MemoryMB: 1, MemoryMaxMB: 2}) {
+		lines = append(lines, s.file[len(Mountpoint):]+" "+s.value)
+	}
+	must.Eq(t, []string{
+		"/cgroup.subtree_control +cpu +memory", "/berth/cgroup.subtree_control +cpu +memory",
+		"/berth/run/memory.max 2097152", "/berth/run/memory.swap.max 0", "/berth/run/memory.low 1048576", "/berth/run/cpu.weight 39",
+	}, lines)
+}

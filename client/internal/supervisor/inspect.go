@@ -27,6 +27,15 @@ func (c *Client) Runs(containers bool) (ids []string, err error) {
 	return ids, err
 }
 
+// Leader returns the ID of the run's first process, or 0 once that has ended.
+func (c *Client) Leader(runID string) (int, error) {
+	saved, err := records(c.dir).Load(runID)
+	if err != nil || saved.Exit != nil {
+		return 0, err
+	}
+	return saved.Family.Leader.PID, nil
+}
+
 // Cgroup returns the path of a container's cgroup, or "" if there is no such run.
 func (c *Client) Cgroup(runID string) (string, error) {
 	saved, err := records(c.dir).Load(runID)

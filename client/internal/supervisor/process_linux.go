@@ -9,6 +9,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/berth-scheduler/berth/client/internal/cgroup"
 )
 
 const resolvConf = "/etc/resolv.conf"
@@ -38,7 +40,7 @@ func startProcess(spec *Spec, mark uint64, streams []*os.File, tty bool) (*proce
 		runtime.LockOSThread()
 		err := enterNamespaces(spec)
 		if err == nil {
-			p, err = startMarked(mark, spec, attributes)
+			p, err = startInCgroup(mark, spec, attributes)
 		}
 		if err == nil && spec.ResolvConf != "" {
 			p.holdMounts("thread-self")
@@ -49,6 +51,27 @@ func startProcess(spec *Spec, mark uint64, streams []*os.File, tty bool) (*proce
 		return nil, err
 	}
 	return p, nil
+}
+
+// startInCgroup needs a thread that ends afterwards. A process that it cannot start in its group, the agent moves there.
+func startInCgroup(mark uint64, spec *Spec, attributes *os.ProcAttr) (*process, error) {
+	switch tree := cgroup.Host(); {
+	case spec.Cgroup == "":
+	case !tree.Unified():
+		_ = tree.AddThisThread(spec.Cgroup)
+	default:
+		dir, err := os.Open(tree.Dirs(spec.Cgroup)[0])
+		if err != nil {
+			break
+		}
+		defer dir.Close()
+		attributes.Sys.UseCgroupFD, attributes.Sys.CgroupFD = true, int(dir.Fd())
+		if p, err := startMarked(mark, spec, attributes); err == nil {
+			return p, nil
+		}
+		attributes.Sys.UseCgroupFD = false // It takes Linux 5.7.
+	}
+	return startMarked(mark, spec, attributes)
 }
 
 // enterNamespaces moves the calling thread to where the process starts.

@@ -15,6 +15,8 @@ import (
 	"time"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/berth-scheduler/berth/client/internal/cgroup"
 )
 
 // protocolVersion rises when a request gains something that an older supervisor
@@ -84,6 +86,8 @@ type Spec struct {
 	// ResolvConf, if set, is a file that the process sees as /etc/resolv.conf.
 	ResolvConf  string `json:",omitempty"`
 	OOMScoreAdj int    `json:",omitempty"`
+	// Cgroup, if set, exists. The process starts in it if the supervisor and the kernel can do that.
+	Cgroup cgroup.Group `json:",omitempty"`
 	// Logs is nil if output is discarded.
 	Logs *Logs `json:",omitempty"`
 }

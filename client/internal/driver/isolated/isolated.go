@@ -8,7 +8,6 @@ import (
 	"context"
 	"fmt"
 	"maps"
-	"path"
 	"time"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
@@ -24,8 +23,7 @@ import (
 const Name = execspec.Exec
 
 const (
-	defaultPath         = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-	defaultCgroupParent = "berth"
+	defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 	// ociVersion is the oldest that has all that is used here.
 	ociVersion = "1.0.2"
 )
@@ -113,7 +111,7 @@ func (d *Driver) describe(runID string, task *driver.Task) (*supervisor.Spec, er
 		},
 		Linux: &specs.Linux{
 			Namespaces:  d.Settings.namespaces(config, task),
-			CgroupsPath: path.Join("/", cmp.Or(d.Settings.CgroupParent, defaultCgroupParent), runID),
+			CgroupsPath: string(cgroup.OfRun(d.Settings.CgroupParent, runID)),
 			Resources:   limits(task.Resources, d.Settings.pidsLimit(), root.devices, cgroups),
 			MaskedPaths: maskedPaths, ReadonlyPaths: readOnlyPaths, RootfsPropagation: root.propagation,
 		},
@@ -141,28 +139,10 @@ func (s Settings) namespaces(config execspec.Config, task *driver.Task) []specs.
 	return namespaces
 }
 
-// The kernel's bounds on a share of the processors.
-const minShares, maxShares = 2, 1 << 18
-
-// limits makes CPU a share, which counts only while the node is busy, and memory a hard limit.
 func limits(reserved driver.Resources, pids int64, devices []specs.LinuxDeviceCgroup, cgroups cgroup.Tree) *specs.LinuxResources {
-	memory := &specs.LinuxMemory{}
-	if reserved.MemoryMaxMB < 0 || reserved.MemoryMaxMB > reserved.MemoryMB {
-		memory.Reservation = new(reserved.MemoryMB << 20)
-	}
-	if reserved.MemoryMaxMB >= 0 {
-		memory.Limit = new(max(reserved.MemoryMB, reserved.MemoryMaxMB) << 20)
-		if cgroups.CountsSwap() {
-			memory.Swap = memory.Limit // memory and swap together
-		}
-	}
-	if !cgroups.Unified() {
-		memory.Swappiness = new(uint64(0))
-	}
-	return &specs.LinuxResources{
-		Memory: memory, Pids: &specs.LinuxPids{Limit: pids},
-		CPU: &specs.LinuxCPU{Shares: new(uint64(min(max(reserved.CPU, minShares), maxShares)))},
-		// The runtime adds null, zero, random, the terminals and their like.
-		Devices: append([]specs.LinuxDeviceCgroup{{Allow: false, Access: "rwm"}}, devices...),
-	}
+	resources := cgroups.Limits(reserved)
+	resources.Pids = &specs.LinuxPids{Limit: pids}
+	// The runtime adds null, zero, random, the terminals and their like.
+	resources.Devices = append([]specs.LinuxDeviceCgroup{{Allow: false, Access: "rwm"}}, devices...)
+	return resources
 }

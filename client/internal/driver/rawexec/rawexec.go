@@ -3,7 +3,6 @@ package rawexec
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -12,7 +11,6 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"github.com/berth-scheduler/berth/client/internal/allocdir"
 	"github.com/berth-scheduler/berth/client/internal/driver"
@@ -31,11 +29,8 @@ type Driver struct {
 	Enabled bool
 	// DeniedEnvVars are kept from every task. A * in a name stands for any text.
 	DeniedEnvVars []string
-}
-
-// Start implements driver.Driver.
-func (d *Driver) Start(ctx context.Context, runID string, task *driver.Task) (time.Time, error) {
-	return d.Launch(ctx, runID, task, d.describe)
+	// CgroupParent holds the tasks' cgroups.
+	CgroupParent string
 }
 
 // Runs implements driver.Driver.

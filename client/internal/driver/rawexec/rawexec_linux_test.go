@@ -1,13 +1,16 @@
 package rawexec
 
 import (
+	"context"
 	"os"
 	"path/filepath"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/shoenig/test/must"
 
+	"github.com/berth-scheduler/berth/client/internal/cgroup"
 	"github.com/berth-scheduler/berth/client/internal/driver"
 	"github.com/berth-scheduler/berth/client/internal/driver/drivertest"
 	"github.com/berth-scheduler/berth/client/internal/driver/supervised"
@@ -75,4 +78,51 @@ func TestMountsAreRefused(t *testing.T) {
 	d, task := newDriver(t), drivertest.Task(t, "true")
 	task.Mounts = []driver.Mount{{Source: t.TempDir(), Destination: "/data"}}
 	must.StrContains(t, drivertest.Refusal(t, d, task), "use the exec or docker driver")
+}
+
+// hog keeps about 100 MB.
+const hog = `head -c 100000000 /dev/zero | tail -c 100000000 >/dev/null`
+
+func limitedDriver(t *testing.T) *Driver {
+	testenv.Root(t)
+	must.NoError(t, cgroup.Host().Check())
+	return newDriver(t)
+}
+
+func TestMemoryIsLimited(t *testing.T) {
+	d := limitedDriver(t)
+	for most, killed := range map[int64]bool{0: true, 80: true, 300: false, -1: false} {
+		task := drivertest.Task(t, hog)
+		task.Resources.MemoryMaxMB = most
+		run := drivertest.Start(t, d, task)
+		exit := run.Wait()
+		must.Eq(t, [2]bool{killed, killed}, [2]bool{exit.Code != 0, exit.OOMKilled}, must.Sprint("memory_max ", most))
+		for _, dir := range cgroup.Host().Dirs(d.group(run.ID)) {
+			must.DirNotExists(t, dir)
+		}
+	}
+	run := drivertest.Start(t, d, drivertest.Task(t, "sleep 600"))
+	must.StrContains(t, run.Shell("cat /proc/self/cgroup"), run.ID)
+}
+
+// A supervisor from before an upgrade starts a process outside its group.
+func TestOnlyANewRunIsMovedToItsGroup(t *testing.T) {
+	d, task := limitedDriver(t), drivertest.Task(t, `(echo ready; until [ -e go ]; do sleep 0.05; done; `+hog+`) && true`)
+	run := drivertest.Start(t, unlimited{d}, task)
+	drivertest.Eventually(t, "it has forked", func() bool { return run.Log("stdout") != "" })
+	_, err := d.Start(t.Context(), run.ID, task)
+	must.NoError(t, err)
+	leader, err := d.Supervisor.Leader(run.ID)
+	must.NoError(t, err)
+	must.False(t, cgroup.Host().Holds(d.group(run.ID), leader))
+
+	must.NoError(t, d.gather(run.ID))
+	must.NoError(t, os.WriteFile(filepath.Join(task.TaskDir, "go"), nil, 0o600))
+	must.True(t, run.Wait().OOMKilled)
+}
+
+type unlimited struct{ *Driver }
+
+func (d unlimited) Start(ctx context.Context, runID string, task *driver.Task) (time.Time, error) {
+	return d.Launch(ctx, runID, task, d.describe)
 }
