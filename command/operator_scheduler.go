@@ -13,7 +13,7 @@ import (
 const schedulerPath = "operator/scheduler/configuration"
 
 func newSchedulerCommand() *cobra.Command {
-	return newGroup("scheduler", "Say which jobs may preempt others", newSchedulerGetCommand(), newSchedulerSetCommand())
+	return newGroup("scheduler", "Say which jobs may preempt others, and whether memory is oversubscribed", newSchedulerGetCommand(), newSchedulerSetCommand())
 }
 
 // preemptionSettings returns the switches by type of job.
@@ -40,6 +40,7 @@ func newSchedulerGetCommand() *cobra.Command {
 		for _, jobType := range sortedKeys(settings) {
 			t.add("Preemption by "+jobType+" jobs", *settings[jobType])
 		}
+		t.add("Memory Oversubscription", answer.SchedulerConfig.MemoryOversubscriptionEnabled)
 		t.add("Modify Index", answer.SchedulerConfig.ModifyIndex)
 		s.fields(t)
 		return nil
@@ -55,6 +56,8 @@ func newSchedulerSetCommand() *cobra.Command {
 	for jobType := range preemptionSettings(&api.PreemptionConfig{}) {
 		cmd.Flags().Bool(flagOf(jobType), false, "Whether "+jobType+" jobs may preempt")
 	}
+	const oversubscription = "memory-oversubscription"
+	cmd.Flags().Bool(oversubscription, false, "Whether a task may use more memory than it reserves")
 	return connected(cmd, func(s *session, _ []string) error {
 		answer, err := fetch[api.SchedulerConfigurationResponse](s, schedulerPath, nil)
 		if err != nil {
@@ -65,6 +68,9 @@ func newSchedulerSetCommand() *cobra.Command {
 			if cmd.Flags().Changed(flagOf(jobType)) {
 				*setting, given = s.is(flagOf(jobType)), true
 			}
+		}
+		if cmd.Flags().Changed(oversubscription) {
+			config.MemoryOversubscriptionEnabled, given = s.is(oversubscription), true
 		}
 		if !given {
 			return usageError(cmd, "say what to change, as with -%s=true", flagOf("service"))

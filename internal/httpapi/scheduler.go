@@ -15,9 +15,10 @@ func (h *handler) readSchedulerConfiguration(r *request) error {
 		return err
 	}
 	may, index := snapshot.Preemption()
+	oversubscribes, _ := snapshot.Oversubscription()
 	h.setReadHeaders(r, index)
 	return r.reply(api.SchedulerConfigurationResponse{SchedulerConfig: &api.SchedulerConfiguration{
-		SchedulerAlgorithm: binpack, MemoryOversubscriptionEnabled: true, CreateIndex: 1, ModifyIndex: index,
+		SchedulerAlgorithm: binpack, MemoryOversubscriptionEnabled: oversubscribes, CreateIndex: 1, ModifyIndex: index,
 		PreemptionConfig: api.PreemptionConfig{
 			SystemSchedulerEnabled: may.System, SysBatchSchedulerEnabled: may.SysBatch,
 			BatchSchedulerEnabled: may.Batch, ServiceSchedulerEnabled: may.Service,
@@ -30,7 +31,12 @@ func (h *handler) setSchedulerConfiguration(r *request) error {
 	if r.query.Has("cas") {
 		command.ExpectIndex = new(r.uintParam("cas", 64))
 	}
-	body := api.SchedulerConfiguration{MemoryOversubscriptionEnabled: true}
+	snapshot, err := h.current(r)
+	if err != nil {
+		return err
+	}
+	oversubscribes, _ := snapshot.Oversubscription()
+	body := api.SchedulerConfiguration{MemoryOversubscriptionEnabled: oversubscribes}
 	switch err := r.decode(&body); {
 	case err != nil:
 		return err
@@ -38,8 +44,11 @@ func (h *handler) setSchedulerConfiguration(r *request) error {
 		return r.badParam
 	case body.SchedulerAlgorithm != "" && body.SchedulerAlgorithm != binpack:
 		return invalid("the only SchedulerAlgorithm is %q: give a job a spread block to spread it", binpack)
-	case body.RejectJobRegistration || body.PauseEvalBroker || !body.MemoryOversubscriptionEnabled:
-		return invalid("only PreemptionConfig can be changed: registration and scheduling cannot be paused, and memory_max is always allowed")
+	case body.RejectJobRegistration || body.PauseEvalBroker:
+		return invalid("only PreemptionConfig and MemoryOversubscriptionEnabled can be changed: registration and scheduling cannot be paused")
+	}
+	if body.MemoryOversubscriptionEnabled != oversubscribes { // so that the rest can be set below this field's level
+		command.Oversubscription = &body.MemoryOversubscriptionEnabled
 	}
 	may := body.PreemptionConfig
 	command.Preemption = structs.Preemption{

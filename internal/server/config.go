@@ -74,6 +74,8 @@ type Config struct {
 	JobMaxSourceSize *int
 	// DefaultPreemption, if set, is stored unless an operator has chosen.
 	DefaultPreemption *structs.Preemption
+	// NoOversubscription keeps tasks to the memory that they reserve, unless an operator has chosen.
+	NoOversubscription bool
 
 	GCInterval time.Duration
 	Retention  state.Retention

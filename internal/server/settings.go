@@ -9,7 +9,7 @@ import (
 )
 
 // storeSettings makes the leader's limits on jobs the cluster's, once its feature level allows,
-// and gives a cluster whose preemption was never set the leader's default.
+// and gives a cluster the leader's defaults for what was never set.
 func (s *Server) storeSettings(ctx context.Context) error {
 	snapshot := s.store.Snapshot()
 	if snapshot.Has(feature.JobAdmission) && snapshot.JobLimits() != s.config.JobLimits {
@@ -18,9 +18,16 @@ func (s *Server) storeSettings(ctx context.Context) error {
 		}
 	}
 	const neverSet = 1
-	if _, index := snapshot.Preemption(); s.config.DefaultPreemption != nil && index == neverSet {
-		_, err := s.propose(ctx, &state.SetPreemption{Preemption: *s.config.DefaultPreemption, ExpectIndex: &index})()
-		if refusal.KindOf(err) != refusal.Conflict { // an operator came first
+	preemption, index := snapshot.Preemption()
+	command, wanted := &state.SetPreemption{Preemption: preemption, ExpectIndex: &index}, false
+	if s.config.DefaultPreemption != nil && index == neverSet {
+		command.Preemption, wanted = *s.config.DefaultPreemption, true
+	}
+	if _, chosen := snapshot.Oversubscription(); s.config.NoOversubscription && !chosen && snapshot.Has(feature.JobAdmission) {
+		command.Oversubscription, wanted = new(false), true
+	}
+	if wanted {
+		if _, err := s.propose(ctx, command)(); refusal.KindOf(err) != refusal.Conflict { // an operator came first
 			return err
 		}
 	}

@@ -36,3 +36,29 @@ func TestTheServersSettingsApplyToJobs(t *testing.T) {
 	preemption, _ = s.store.Snapshot().Preemption()
 	must.Eq(t, structs.Preemption{}, preemption)
 }
+
+func TestOversubscriptionCanBeTurnedOff(t *testing.T) {
+	t.Parallel()
+	s := start(t, Config{NoOversubscription: true})
+	register := func(most, hardLimit int) error {
+		task := &structs.Task{
+			Name: "t", Driver: "docker", Config: map[string]any{"image": "a", "memory_hard_limit": hardLimit},
+			Resources: &structs.Resources{MemoryMB: 100, MemoryMaxMB: most},
+		}
+		job := &structs.Job{ID: "j", TaskGroups: []*structs.TaskGroup{{Name: "g", Tasks: []*structs.Task{task}}}}
+		_, err := s.RegisterJob(t.Context(), state.RegisterJob{Job: job})
+		return err
+	}
+	must.ErrorContains(t, register(-1, 0), "memory_max lets")
+	must.ErrorContains(t, register(101, 0), "memory_max lets")
+	must.ErrorContains(t, register(0, 101), "memory_hard_limit lets")
+	must.NoError(t, register(100, 100))
+
+	_, err := s.SetPreemption(t.Context(), state.SetPreemption{})
+	must.NoError(t, err)
+	must.ErrorContains(t, register(-1, 0), "memory_max lets")
+	_, err = s.SetPreemption(t.Context(), state.SetPreemption{Oversubscription: new(true)})
+	must.NoError(t, err)
+	must.NoError(t, s.storeSettings(t.Context()))
+	must.NoError(t, register(-1, 200))
+}

@@ -41,10 +41,14 @@ func (s *Server) schedulerKeys() keys {
 				"batch_scheduler_enabled": boolean(&may.Batch), "service_scheduler_enabled": boolean(&may.Service),
 			})(d, key, v)
 		},
-		"scheduler_algorithm":             always("binpack", "remove the key, and give a job a spread block to spread it"),
-		"memory_oversubscription_enabled": always("true", "a job may always set memory_max; remove the key to accept that"),
-		"reject_job_registration":         always("false", "keep jobs out with ACLs"),
-		"pause_eval_broker":               always("false", "scheduling cannot be paused; remove the key"),
+		"scheduler_algorithm": always("binpack", "remove the key, and give a job a spread block to spread it"),
+		"memory_oversubscription_enabled": func(d *decoder, key string, v value) {
+			allowed := true
+			boolean(&allowed)(d, key, v)
+			s.NoOversubscription = !allowed
+		},
+		"reject_job_registration": always("false", "keep jobs out with ACLs"),
+		"pause_eval_broker":       always("false", "scheduling cannot be paused; remove the key"),
 	}
 }
 

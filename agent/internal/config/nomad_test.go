@@ -25,7 +25,7 @@ func TestNomadsLimitsAreRead(t *testing.T) {
 		  deployment_gc_threshold = "2h" enable_event_broker = false authoritative_region = "global"
 		  client_introduction { max_identity_ttl = "1h" }
 		  default_scheduler_config {
-		    scheduler_algorithm = "binpack" memory_oversubscription_enabled = true
+		    scheduler_algorithm = "binpack" memory_oversubscription_enabled = false
 		    preemption_config { batch_scheduler_enabled = true }
 		  }
 		}
@@ -35,7 +35,7 @@ func TestNomadsLimitsAreRead(t *testing.T) {
 	must.Eq(t, server.Config{
 		JobLimits: state.JobLimits{MaxCount: 3, MaxPriority: 200, KeptVersions: 9}, JobDefaultPriority: 70, JobMaxSourceSize: new(2000),
 		DefaultPreemption: &structs.Preemption{Batch: true}, MinQuorum: 5, MaxVoterLag: 7, Retention: state.Retention{Deployments: 2 * time.Hour},
-		Introduction: server.IntroductionConfig{Enforcement: server.EnforceWarn, MaxTTL: time.Hour},
+		Introduction: server.IntroductionConfig{Enforcement: server.EnforceWarn, MaxTTL: time.Hour}, NoOversubscription: true,
 	}, c.Server.Config)
 	must.Eq(t, Log{
 		Level: "info", File: "/var/log/berth/berth.log", RotateBytes: 9, RotateDuration: time.Hour, RotateMaxFiles: 2,
@@ -50,28 +50,27 @@ func TestNomadsLimitsAreRead(t *testing.T) {
 
 func TestWhatWouldMatterIsRefusedByName(t *testing.T) {
 	for text, key := range map[string]string{
-		`keyring "awskms" { kms_key_id = "x" }`:                                           "keyring.awskms",
-		`telemetry { statsd_address = "127.0.0.1:8125" }`:                                 "telemetry.statsd_address",
-		`tls { rpc_upgrade_mode = true }`:                                                 "tls.rpc_upgrade_mode",
-		`tls { tls_cipher_suites = "TLS_RSA_WITH_RC4_128_SHA" }`:                          "tls.tls_cipher_suites",
-		`http_api_response_headers { "a b" = "c" }`:                                       "http_api_response_headers",
-		`server { authoritative_region = "other" }`:                                       "server.authoritative_region",
-		`server { job_default_priority = 101 }`:                                           "server.job_default_priority",
-		`server { client_introduction { enforcement = "strikt" } }`:                       "enforcement",
-		`server { client_introduction { default_identity_ttl = "1h" } }`:                  "default_identity_ttl",
-		`server { default_scheduler_config { scheduler_algorithm = "spread" } }`:          "scheduler_algorithm",
-		`server { default_scheduler_config { memory_oversubscription_enabled = false } }`: "memory_oversubscription_enabled",
-		`server { default_scheduler_config { pause_eval_broker = true } }`:                "pause_eval_broker",
-		`client { users { dynamic_user_min = 80000 } }`:                                   "client.users",
-		`client { reservable_cores = "2-3" }`:                                             "client.reservable_cores",
-		`client { nomad_service_discovery = false }`:                                      "client.nomad_service_discovery",
-		`client { gc_disk_usage_threshold = 101 }`:                                        "client.gc_disk_usage_threshold",
-		`client { options { "docker.volumes.enabled" = "false" } }`:                       "docker.volumes.enabled",
-		`client { options { "driver.denylist" = "java,exec2,raw-exec" } }`:                `did you mean "raw_exec"?`,
-		`client { options { "user.checked_drivers" = "Exec" } }`:                          `did you mean "exec"?`,
-		`client { options { "user.denylist" = "root;bin" } }`:                             "is not one name",
-		`client { options { "driver.deny_list" = "docker" } }`:                            `did you mean "driver.denylist"?`,
-		`client { options { "fingerprint.denylist" = "env_aws,cni" } }`:                   `cannot hold "cni"`,
+		`keyring "awskms" { kms_key_id = "x" }`:                                  "keyring.awskms",
+		`telemetry { statsd_address = "127.0.0.1:8125" }`:                        "telemetry.statsd_address",
+		`tls { rpc_upgrade_mode = true }`:                                        "tls.rpc_upgrade_mode",
+		`tls { tls_cipher_suites = "TLS_RSA_WITH_RC4_128_SHA" }`:                 "tls.tls_cipher_suites",
+		`http_api_response_headers { "a b" = "c" }`:                              "http_api_response_headers",
+		`server { authoritative_region = "other" }`:                              "server.authoritative_region",
+		`server { job_default_priority = 101 }`:                                  "server.job_default_priority",
+		`server { client_introduction { enforcement = "strikt" } }`:              "enforcement",
+		`server { client_introduction { default_identity_ttl = "1h" } }`:         "default_identity_ttl",
+		`server { default_scheduler_config { scheduler_algorithm = "spread" } }`: "scheduler_algorithm",
+		`server { default_scheduler_config { pause_eval_broker = true } }`:       "pause_eval_broker",
+		`client { users { dynamic_user_min = 80000 } }`:                          "client.users",
+		`client { reservable_cores = "2-3" }`:                                    "client.reservable_cores",
+		`client { nomad_service_discovery = false }`:                             "client.nomad_service_discovery",
+		`client { gc_disk_usage_threshold = 101 }`:                               "client.gc_disk_usage_threshold",
+		`client { options { "docker.volumes.enabled" = "false" } }`:              "docker.volumes.enabled",
+		`client { options { "driver.denylist" = "java,exec2,raw-exec" } }`:       `did you mean "raw_exec"?`,
+		`client { options { "user.checked_drivers" = "Exec" } }`:                 `did you mean "exec"?`,
+		`client { options { "user.denylist" = "root;bin" } }`:                    "is not one name",
+		`client { options { "driver.deny_list" = "docker" } }`:                   `did you mean "driver.denylist"?`,
+		`client { options { "fingerprint.denylist" = "env_aws,cni" } }`:          `cannot hold "cni"`,
 	} {
 		_, err := load(t, true, "a.hcl", text)
 		must.ErrorContains(t, err, key)

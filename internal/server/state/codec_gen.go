@@ -3875,12 +3875,16 @@ func (z *MarkVolumeDeleting) Msgsize() (s int) {
 func (z *Marks) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(30)
-	var zb0001Mask uint32 /* 30 bits */
+	zb0001Len := uint32(31)
+	var zb0001Mask uint32 /* 31 bits */
 	_ = zb0001Mask
-	if z.JobLimits == nil {
+	if z.Oversubscription == nil {
 		zb0001Len--
 		zb0001Mask |= 0x1000000
+	}
+	if z.JobLimits == nil {
+		zb0001Len--
+		zb0001Mask |= 0x2000000
 	}
 	// variable map header, size zb0001Len
 	o = msgp.AppendMapHeader(o, zb0001Len)
@@ -3976,6 +3980,15 @@ func (z *Marks) MarshalMsg(b []byte) (o []byte, err error) {
 		o = append(o, 0xaf, 0x50, 0x72, 0x65, 0x65, 0x6d, 0x70, 0x74, 0x69, 0x6f, 0x6e, 0x49, 0x6e, 0x64, 0x65, 0x78)
 		o = msgp.AppendUint64(o, z.PreemptionIndex)
 		if (zb0001Mask & 0x1000000) == 0 { // if not omitted
+			// string "Oversubscription"
+			o = append(o, 0xb0, 0x4f, 0x76, 0x65, 0x72, 0x73, 0x75, 0x62, 0x73, 0x63, 0x72, 0x69, 0x70, 0x74, 0x69, 0x6f, 0x6e)
+			if z.Oversubscription == nil {
+				o = msgp.AppendNil(o)
+			} else {
+				o = msgp.AppendBool(o, *z.Oversubscription)
+			}
+		}
+		if (zb0001Mask & 0x2000000) == 0 { // if not omitted
 			// string "JobLimits"
 			o = append(o, 0xa9, 0x4a, 0x6f, 0x62, 0x4c, 0x69, 0x6d, 0x69, 0x74, 0x73)
 			if z.JobLimits == nil {
@@ -4206,6 +4219,23 @@ func (z *Marks) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "PreemptionIndex")
 				return
 			}
+		case "Oversubscription":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.Oversubscription = nil
+			} else {
+				if z.Oversubscription == nil {
+					z.Oversubscription = new(bool)
+				}
+				*z.Oversubscription, bts, err = msgp.ReadBoolBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Oversubscription")
+					return
+				}
+			}
 		case "JobLimits":
 			if msgp.IsNil(bts) {
 				bts, err = msgp.ReadNilBytes(bts)
@@ -4343,7 +4373,13 @@ func (z *Marks) Msgsize() (s int) {
 	} else {
 		s += z.Preemption.Msgsize()
 	}
-	s += 16 + msgp.Uint64Size + 10
+	s += 16 + msgp.Uint64Size + 17
+	if z.Oversubscription == nil {
+		s += msgp.NilSize
+	} else {
+		s += msgp.BoolSize
+	}
+	s += 10
 	if z.JobLimits == nil {
 		s += msgp.NilSize
 	} else {
@@ -9240,20 +9276,42 @@ func (z *SetJobLimits) Msgsize() (s int) {
 // MarshalMsg implements msgp.Marshaler
 func (z *SetPreemption) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 2
-	// string "Preemption"
-	o = append(o, 0x82, 0xaa, 0x50, 0x72, 0x65, 0x65, 0x6d, 0x70, 0x74, 0x69, 0x6f, 0x6e)
-	o, err = z.Preemption.MarshalMsg(o)
-	if err != nil {
-		err = msgp.WrapError(err, "Preemption")
-		return
+	// check for omitted fields
+	zb0001Len := uint32(3)
+	var zb0001Mask uint8 /* 3 bits */
+	_ = zb0001Mask
+	if z.Oversubscription == nil {
+		zb0001Len--
+		zb0001Mask |= 0x4
 	}
-	// string "ExpectIndex"
-	o = append(o, 0xab, 0x45, 0x78, 0x70, 0x65, 0x63, 0x74, 0x49, 0x6e, 0x64, 0x65, 0x78)
-	if z.ExpectIndex == nil {
-		o = msgp.AppendNil(o)
-	} else {
-		o = msgp.AppendUint64(o, *z.ExpectIndex)
+	// variable map header, size zb0001Len
+	o = append(o, 0x80|uint8(zb0001Len))
+
+	// skip if no fields are to be emitted
+	if zb0001Len != 0 {
+		// string "Preemption"
+		o = append(o, 0xaa, 0x50, 0x72, 0x65, 0x65, 0x6d, 0x70, 0x74, 0x69, 0x6f, 0x6e)
+		o, err = z.Preemption.MarshalMsg(o)
+		if err != nil {
+			err = msgp.WrapError(err, "Preemption")
+			return
+		}
+		// string "ExpectIndex"
+		o = append(o, 0xab, 0x45, 0x78, 0x70, 0x65, 0x63, 0x74, 0x49, 0x6e, 0x64, 0x65, 0x78)
+		if z.ExpectIndex == nil {
+			o = msgp.AppendNil(o)
+		} else {
+			o = msgp.AppendUint64(o, *z.ExpectIndex)
+		}
+		if (zb0001Mask & 0x4) == 0 { // if not omitted
+			// string "Oversubscription"
+			o = append(o, 0xb0, 0x4f, 0x76, 0x65, 0x72, 0x73, 0x75, 0x62, 0x73, 0x63, 0x72, 0x69, 0x70, 0x74, 0x69, 0x6f, 0x6e)
+			if z.Oversubscription == nil {
+				o = msgp.AppendNil(o)
+			} else {
+				o = msgp.AppendBool(o, *z.Oversubscription)
+			}
+		}
 	}
 	return
 }
@@ -9299,6 +9357,23 @@ func (z *SetPreemption) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					return
 				}
 			}
+		case "Oversubscription":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.Oversubscription = nil
+			} else {
+				if z.Oversubscription == nil {
+					z.Oversubscription = new(bool)
+				}
+				*z.Oversubscription, bts, err = msgp.ReadBoolBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Oversubscription")
+					return
+				}
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -9318,6 +9393,12 @@ func (z *SetPreemption) Msgsize() (s int) {
 		s += msgp.NilSize
 	} else {
 		s += msgp.Uint64Size
+	}
+	s += 17
+	if z.Oversubscription == nil {
+		s += msgp.NilSize
+	} else {
+		s += msgp.BoolSize
 	}
 	return
 }

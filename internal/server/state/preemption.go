@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -21,6 +22,8 @@ func (s *Snapshot) Preemption() (structs.Preemption, uint64) {
 type SetPreemption struct {
 	Preemption  structs.Preemption
 	ExpectIndex *uint64
+	// Oversubscription, the rest of the scheduler's configuration, stays as it is if this is nil.
+	Oversubscription *bool `msg:",omitempty" level:"2"`
 }
 
 func (*SetPreemption) kind() commandKind { return kindSetPreemption }
@@ -30,6 +33,7 @@ func (c *SetPreemption) apply(t *tx) error {
 		return refusal.New(refusal.Conflict, "the scheduler's configuration has changed since index %d", *c.ExpectIndex)
 	}
 	t.marks.Preemption, t.marks.PreemptionIndex, t.changes.Rules = &c.Preemption, t.index, true
+	t.marks.Oversubscription = cmp.Or(c.Oversubscription, t.marks.Oversubscription)
 	return nil
 }
 

@@ -145,6 +145,8 @@ type Marks struct {
 
 	Preemption      *structs.Preemption // nil until it is set
 	PreemptionIndex uint64
+	// Oversubscription is nil until it is set.
+	Oversubscription *bool `msg:",omitempty" level:"2"`
 
 	JobLimits *JobLimits `msg:",omitempty" level:"2"`
 

@@ -19,7 +19,7 @@ func (s *Snapshot) CheckVersion(job *structs.Job, limits JobLimits) error {
 	if err := checkPlace(s.read(), job, current); err != nil || onlyShrinks(job, current) {
 		return err
 	}
-	return cmp.Or(checkNamespaceRules(s.Namespace(job.Namespace), job), limits.Check(job))
+	return cmp.Or(checkNamespaceRules(s.Namespace(job.Namespace), job), limits.Check(job), s.marks.checkOversubscription(job))
 }
 
 func checkPlace(txn *memdb.Txn, job, current *structs.Job) error {
