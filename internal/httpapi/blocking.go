@@ -53,7 +53,7 @@ func (h *handler) awaitChange(r *request, topic state.Topic, index uint64, wait 
 		return err
 	}
 	defer r.vacate()
-	ctx, dismiss := h.whileAdmitted(r, sameRights)
+	ctx, dismiss := h.whileAdmitted(r, false, sameRights)
 	defer dismiss()
 	// The jitter keeps callers that started together from returning together.
 	ctx, cancel := context.WithDeadline(ctx, r.arrived.Add(wait+rand.N(wait/16+1)))

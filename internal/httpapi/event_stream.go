@@ -15,9 +15,7 @@ import (
 
 const (
 	heartbeatInterval = 10 * time.Second
-	// maxSilentLeader is how long a server streams without hearing from a leader.
-	maxSilentLeader = time.Minute
-	streamChunk     = 32 << 10
+	streamChunk       = 32 << 10
 	// confirmPause is the time between tries to learn from a leader how far the log goes.
 	confirmPause = 250 * time.Millisecond
 )
@@ -78,7 +76,7 @@ func (h *handler) streamEvents(r *request) error {
 func (s *eventStream) run(subscription *state.Subscription) error {
 	for {
 		if time.Since(s.lastSent) >= heartbeatInterval {
-			if s.Server.LastContact() > maxSilentLeader {
+			if s.cutOff() {
 				return errors.New("this server is out of touch with the cluster's leader")
 			}
 			if err := s.sendFrame(api.EventFrame{}); err != nil {

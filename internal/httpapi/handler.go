@@ -41,6 +41,8 @@ type Config struct {
 	ACLEnabled bool
 	// MinTokenTTL and MaxTokenTTL bound the life of a token that expires. Zero means Nomad's bound.
 	MinTokenTTL, MaxTokenTTL time.Duration
+	// MaxSilentLeader is how long a server streams without hearing from a leader. Zero means a minute.
+	MaxSilentLeader time.Duration
 	// EnableDebug serves /debug/pprof/.
 	EnableDebug bool
 	// NoEventStream refuses subscriptions to events.

@@ -77,10 +77,13 @@ func (h *handler) proxyToServer(r *request) error {
 // proxyToNode hands over a request that this server has admitted. The node
 // never sees the caller's token. The answer is cut off once the caller would be refused, by the route or by admits.
 func (h *handler) proxyToNode(r *request, nodeID string, admits func(*request) bool) error {
+	if err := h.checkInTouch(r); err != nil {
+		return err
+	}
 	if err := r.occupy(h.Gates.Waits); err != nil {
 		return err
 	}
-	ctx, dismiss := h.whileAdmitted(r, func(now *request, _ caller) bool { return admits(now) })
+	ctx, dismiss := h.whileAdmitted(r, true, func(now *request, _ caller) bool { return admits(now) })
 	defer dismiss()
 	r.Request = r.WithContext(ctx)
 	conn, err := h.Server.DialNode(ctx, nodeID)

@@ -96,3 +96,20 @@ func TestRequestsEndWithTheirCallersRights(t *testing.T) {
 	client.complete(t, alloc.ID)
 	must.ErrorContains(t, receive(t, asTask).err, "has ended")
 }
+
+func TestAServerThatIsCutOffEndsItsStreams(t *testing.T) {
+	t.Parallel()
+	servers := startServers(t, 2, httpapi.Config{ACLEnabled: true, MaxSilentLeader: 5 * time.Second})
+	startNode(t, servers[1], true)
+	root := bootstrap(t, servers[0].url)
+	id, base := place(t, root, "web").ID, servers[1].url+"/v1/client/"
+	logs := follow(t, base+"fs/logs/"+id+"?follow=true", root.Token)
+	must.NoError(t, servers[0].Close())
+	receive(t, logs)
+
+	_, text := send(t, http.MethodPost, base+"allocation/"+id+"/restart", "{}", api.HeaderToken, root.Token)
+	must.StrContains(t, text, "out of touch")
+	_, text = send(t, http.MethodGet, base+"allocation/"+id+"/exec?task=main", "", api.HeaderToken, root.Token, "Upgrade", "websocket")
+	must.StrContains(t, text, "out of touch")
+	receive(t, follow(t, base+"fs/ls/"+id, root.Token))
+}
