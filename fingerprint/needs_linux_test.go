@@ -68,6 +68,8 @@ func TestReferencePluginsAreCheckedAgainstTheHost(t *testing.T) {
 		{"mtu cannot be a JSON string", []string{macvlan(`"master": "good", "mtu": "1400"`)}},
 		{"ready with 1 addresses", []string{macvlan(`"master": "good", "mode": "passthru"`)}},
 		{"ptp: mtu cannot be a JSON string", []string{ptp + `, "mtu": "1400"`}},
+		{"bridge cannot read its settings", []string{`"type": "bridge", "bridge": "br1", "enabledad": "true"`}},
+		{"tuning cannot read its settings", []string{ptp, `"type": "tuning", "promisc": "on"`}},
 		{"passthru would take all its traffic", []string{macvlan(`"mode": "passthru"`)}},
 		{"master p0 already carries macvlan mv", []string{macvlan(`"master": "p0", "mode": "passthru"`)}},
 		{"ready with 1 addresses", []string{macvlan(`"master": "good", "mac": "02:00:00:00:00:01"`)}},

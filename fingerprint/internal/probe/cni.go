@@ -111,6 +111,9 @@ func (c *CNI) Probe(ctx context.Context, host Inventory, fresh bool) (CNIReport,
 		if err != nil {
 			problems = append(problems, err.Error())
 		}
+		if len(problems) == 0 && next.file != bridge {
+			problems = settingsProblems(ctx, next.expanded, installed)
+		}
 		if len(problems) == 0 {
 			problems = c.statuses.problems(ctx, wait, next.file, c.PluginPath, fresh)
 		}
@@ -188,6 +191,15 @@ func (c *CNI) pluginProblems(network *cniconf.Network, installed map[string]plug
 			remedy += ", or set cniVersion to one of " + strings.Join(specs, ", ")
 		}
 		problems = append(problems, fmt.Sprintf("CNI spec version %s is not supported by %s: %s", network.SpecVersion(), namePlugins(outdated), remedy))
+	}
+	return problems
+}
+
+func settingsProblems(ctx context.Context, network *cniconf.Network, installed map[string]pluginInfo) (problems []string) {
+	for _, plugin := range network.Plugins {
+		if complaint := installed[plugin.Network.Type].complaint(ctx, plugin); complaint != "" {
+			problems = append(problems, fmt.Sprintf("%s cannot read its settings (%.300s): correct that key", plugin.Network.Type, complaint))
+		}
 	}
 	return problems
 }

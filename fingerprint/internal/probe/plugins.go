@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/containernetworking/cni/libcni"
 	"github.com/containernetworking/cni/pkg/invoke"
 
 	"github.com/berth-scheduler/berth/internal/cniconf"
@@ -32,6 +33,27 @@ type pluginInfo struct {
 	refusesOutsideGateway bool
 	// ignoresLinkInContainer is set for the releases of macvlan, ipvlan and vlan that do.
 	ignoresLinkInContainer bool
+	// complaints remembers what it has said of settings, by their text.
+	complaints map[string]string
+}
+
+// maxComplaints bounds them while files keep changing.
+const maxComplaints = 4096
+
+// complaint says why the plugin cannot read its settings. It is asked once for each.
+func (p pluginInfo) complaint(ctx context.Context, settings *libcni.PluginConfig) string {
+	complaint, known := p.complaints[string(settings.Bytes)]
+	if known || p.complaints == nil {
+		return complaint
+	}
+	if len(p.complaints) >= maxComplaints {
+		clear(p.complaints)
+	}
+	ctx, cancel := context.WithTimeout(ctx, answerLimit)
+	defer cancel()
+	complaint = cniconf.Unreadable(ctx, p.path, settings)
+	p.complaints[string(settings.Bytes)] = complaint
+	return complaint
 }
 
 // pluginFile is a file on the plugin path, and the state of the questions to it.
@@ -159,6 +181,7 @@ func inspect(ctx context.Context, file foundFile) pluginInfo {
 	case "macvlan", "ipvlan", "vlan":
 		info.ignoresLinkInContainer = cniconf.IgnoresLinkInContainer(limited, file.path)
 	}
+	info.complaints = map[string]string{}
 	info.specs, info.version = answer.SupportedVersions(), ownVersion(ctx, file.path)
 	return info
 }
