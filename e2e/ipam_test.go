@@ -176,11 +176,13 @@ func TestAddressOfALostNodeWaitsForItsPurge(t *testing.T) {
 	a.awaitUsage("backend", usage{Total: 3, Stranded: 1, Free: 2})
 	must.Len(t, 1, a.allocs("db"))
 
+	// The purge was premature: the lost node's task still answers for the address.
 	a.berth("node", "purge", "-yes", old.NodeID)
-	moved := a.await("db", "running", 1)[0]
-	must.NotEq(t, old.NodeID, moved.NodeID)
-	must.Eq(t, "10.60.0.11", moved.NetworkStatus.Address)
+	a.shows("10.60.0.11 is in use by", "alloc", "status", a.await("db", "failed", 1)[0].ID)
 	lost.start().awaitNothingLeft()
+	moved := a.await("db", "running", 1)[0]
+	must.NotEq(t, old.ID, moved.ID)
+	must.Eq(t, "10.60.0.11", moved.NetworkStatus.Address)
 	a.awaitUsage("backend", usage{Total: 3, Used: 1, Free: 2})
 }
 

@@ -71,7 +71,7 @@ func TestFailedSecondNetworkUndoesTheFirst(t *testing.T) {
 		return
 	}
 	a := devAgent(t)
-	a.addRoutedNetwork("back", "10.88.0.0/24", `, {"type": "tuning", "sysctl": {"net.no_such_setting": "1"}}`)
+	a.addRoutedNetwork("back", "10.88.0.0/24", `, {"type": "tuning", "sysctl": {"net.ipv4.ip_default_ttl": "many"}}`)
 	a.submit(job{name: "doomed", group: onNetwork("bridge") + "\n" + onNetwork("cni/back") + "\n" + neverAgain})
 	alloc := a.await("doomed", "failed", 1)[0]
 	must.StrContains(t, a.berth("alloc", "status", alloc.ID), `set up network cni/back: plugin type="tuning" failed`)

@@ -63,6 +63,7 @@ func startServers(t *testing.T, count int, config httpapi.Config) []*member {
 		m.Server, err = server.New(server.Config{
 			Name: uuid.New(), DataDir: m.dataDir, RPCAddr: netip.MustParseAddrPort("127.0.0.1:0"),
 			BootstrapExpect: count, RetryJoin: join, RaftMultiplier: min(count, 4),
+			HeartbeatGrace: time.Hour, // the tests' nodes send no heartbeats
 		})
 		must.NoError(t, err)
 		t.Cleanup(func() { must.NoError(t, m.Close()) })

@@ -23,7 +23,7 @@ func (e *foreignError) Error() string {
 	for i, holder := range e.holders {
 		facts[i] = holder.String()
 	}
-	return fmt.Sprintf("on the link of network %s, %s: take that out of the pool or the file's range",
+	return fmt.Sprintf("on the link of network %s, %s: stop that machine, or take the address out of the pool or the file's range",
 		e.mode, strings.Join(facts, ", and "))
 }
 

@@ -150,6 +150,8 @@ func (m *machine) expect(within time.Duration, want ...string) {
 	m.t.Helper()
 	time.Sleep(within)
 	synctest.Wait()
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	slices.Sort(want)
 	slices.Sort(m.history)
 	must.Eq(m.t, strings.Join(want, " "), strings.Join(m.history, " "))

@@ -6,6 +6,7 @@ import (
 	"net/http/httptest"
 	"net/netip"
 	"testing"
+	"time"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/shoenig/test/must"
@@ -37,6 +38,7 @@ func StartWith(t testing.TB, config httpapi.Config) *Cluster {
 	s, err := server.New(server.Config{
 		Name: "one", Region: structs.DefaultRegion, Datacenter: "dc1", DataDir: dir,
 		RPCAddr: netip.MustParseAddrPort("127.0.0.1:0"), Logger: hclog.NewNullLogger(),
+		HeartbeatGrace: time.Hour, // the tests' nodes send no heartbeats
 	})
 	must.NoError(t, err)
 	t.Cleanup(func() { must.NoError(t, s.Close()) })

@@ -10,7 +10,13 @@ import (
 )
 
 // foreignDelay is how long an address is skipped after a machine outside the cluster has answered for it.
-const foreignDelay = 5 * time.Minute
+// A fixed or sticky one is tried again soon, since its replica can take no other.
+func foreignDelay(claim *structs.AddressClaim) time.Duration {
+	if claim.Kept {
+		return 15 * time.Second
+	}
+	return 5 * time.Minute
+}
 
 // noteUnreserved has the scheduler look at a node again if an allocation's plugins chose other addresses by themselves.
 func (t *tx) noteUnreserved(old, alloc *structs.Allocation) {

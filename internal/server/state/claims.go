@@ -97,7 +97,7 @@ func (t *tx) releaseAddresses(alloc, successor *structs.Allocation, now int64) {
 		if claim.AllocID, claim.NodeID = "", ""; successor != nil && ipam.Has(successor, claim.Address) {
 			claim.AllocID, claim.NodeID = successor.ID, successor.NodeID
 		} else if slices.Contains(alloc.ForeignAddresses, claim.Address) {
-			claim.Foreign, claim.FreeAt = true, now+int64(foreignDelay)
+			claim.Foreign, claim.FreeAt = true, now+int64(foreignDelay(&claim))
 			t.marks.Resting = t.index
 		}
 		t.settleClaim(&claim, now)
