@@ -21,8 +21,9 @@ const (
 	checkpointBytes = mebibyte
 	// messageOverhead is about what Docker stores beside each message.
 	messageOverhead = 80
-	// lull is a pause in a container's output after which a reading may have stalled.
-	lull = 500 * time.Millisecond
+	// lull is a pause in a container's output after which a reading may have stalled. A shorter one
+	// would end the readings of a busy daemon, which then has to go through its log again.
+	lull = 2 * time.Second
 )
 
 // tails are how many of the log's last messages are asked for, in turn, until they reach back to what is copied.
