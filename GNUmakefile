@@ -40,7 +40,7 @@ test-unit:
 
 # Go's test cache cannot see the binary that these tests build.
 test-e2e:
-	go test -count=1 -parallel=4 -v ./e2e
+	go test -count=1 -parallel=4 -timeout=20m -v ./e2e
 
 SEEDS ?= 10000
 simulate: ## seeded histories of the state machine, the planner and the controllers

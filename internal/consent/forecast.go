@@ -18,7 +18,7 @@ const (
 	maxDepth, maxValue = 4, 4096
 )
 
-var reference = regexp.MustCompile(`\$?\$\{[^${}]+\}`)
+var reference = regexp.MustCompile(`\$?` + structs.ReferencePattern)
 
 // Forecast is a task before it has a node. It has the values that its job gives to references.
 type Forecast struct {

@@ -12,7 +12,7 @@ import (
 // Redacted stands in for a registry's password.
 const Redacted = "[REDACTED]"
 
-var oneReference = regexp.MustCompile(`^\$\{[^${}]+\}$`)
+var oneReference = regexp.MustCompile("^" + structs.ReferencePattern + "$")
 
 // IsSecret reports whether a password is written out, and not only referred to.
 func IsSecret(password string) bool { return password != "" && !oneReference.MatchString(password) }

@@ -67,7 +67,7 @@ func (r *review) template(block *structs.Template) {
 	}
 }
 
-var nodeReference = regexp.MustCompile(`\$\{[^${}]+\}`)
+var nodeReference = regexp.MustCompile(structs.ReferencePattern)
 
 // artifact leaves to the node whatever depends on a ${...} reference.
 func (r *review) artifact(block *structs.TaskArtifact) {

@@ -5,6 +5,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/shoenig/test/must"
@@ -21,6 +22,12 @@ func Release(t testing.TB, level int) string {
 	root, err := filepath.Abs("..")
 	must.NoError(t, err)
 	binary := filepath.Join(root, ".build", "releases", commit, "berth")
+	// Tests in other processes may want it at the same time.
+	must.NoError(t, os.MkdirAll(filepath.Dir(binary), 0o755))
+	lock, err := os.Open(filepath.Dir(binary))
+	must.NoError(t, err)
+	defer lock.Close()
+	must.NoError(t, syscall.Flock(int(lock.Fd()), syscall.LOCK_EX))
 	if _, err := os.Stat(binary); err == nil {
 		return binary
 	}

@@ -11,7 +11,7 @@ import (
 
 var (
 	// anyReference matches a shell's too.
-	anyReference = regexp.MustCompile(`\$\{[^${}]+\}|\$\w+`)
+	anyReference = regexp.MustCompile(structs.ReferencePattern + `|\$\w+`)
 	// midWord and afterEscape match the few bytes around a position, which is marked with a null.
 	midWord     = regexp.MustCompile(`[[:alnum:]]\x00[[:alnum:]]|\d\.\x00\d|\d\x00\.\d`)
 	afterEscape = regexp.MustCompile(`(%..|\\.)\x00`)

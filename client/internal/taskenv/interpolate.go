@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+
+	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
 // maxSubstituted is more than a process can be given. Variables that each repeat
@@ -14,7 +16,7 @@ const maxSubstituted = 16 << 20
 const maxChain = 1000
 
 var (
-	reference = regexp.MustCompile(`\$\{[^${}]+\}`)
+	reference = regexp.MustCompile(structs.ReferencePattern)
 	// indexed matches attr["a.b"], the form for keys that are not identifiers.
 	indexed = regexp.MustCompile(`^(env|attr|meta|node)\["([^"]*)"\]$`)
 )
