@@ -46,6 +46,7 @@ type copier struct {
 	// mustOverlap is set until the first message of a reading that may start too late.
 	mustOverlap bool
 	stall       stallWatch
+	brake       *brake
 
 	unsaved int
 	failing bool
@@ -60,6 +61,7 @@ func (r *run) openCopier(containerID string) *copier {
 	c := &copier{run: r, containerID: containerID, output: *saved}
 	if err := c.open(); err != nil {
 		r.config.Log.Warn("cannot open a task's logs; its output is dropped", "container", containerID, "error", err)
+		r.brake.Load().release()
 		c.close()
 		return nil
 	}
@@ -95,13 +97,15 @@ func (c *copier) close() {
 	c.root.Close()
 }
 
-// follow copies until ctx ends.
+// follow copies until ctx ends, and makes the container wait when it is behind.
 func (c *copier) follow(ctx context.Context) {
 	if c == nil {
 		return
 	}
+	defer func() { c.run.brake.Load().release() }()
 	for retry := (backoff.Backoff{Limit: 10 * time.Second}); ctx.Err() == nil; retry.Wait(ctx) {
 		began := time.Now()
+		c.brake = c.run.ensureBrake(ctx, c.containerID)
 		err := c.read(ctx, true)
 		for errors.Is(err, errMayBeStalled) {
 			err = c.read(ctx, true)
@@ -241,7 +245,8 @@ func (c *copier) take(stream int, at time.Time, text []byte) error {
 		return errTailTooShort
 	}
 	c.mustOverlap = false
-	if text = c.replay.fresh(stream, at, text); len(text) == 0 {
+	text = c.replay.fresh(stream, at, text)
+	if c.brake.copied(at, text); len(text) == 0 {
 		return nil
 	}
 	c.stall.hear(at)

@@ -21,6 +21,9 @@ import (
 const (
 	mebibyte = 1 << 20
 
+	// leastLogFile has room for brakeSlack in lines of four bytes. A reader of Docker's log must stay within one file of its end.
+	leastLogFile = 50 * mebibyte
+
 	// nomadLabels starts the labels that log shippers and monitors look for.
 	nomadLabels = "com.hashicorp.nomad."
 
@@ -112,7 +115,7 @@ func (p *plan) logConfig() container.LogConfig {
 			return container.LogConfig{Type: cmp.Or(kind, "json-file"), Config: logging.Config}
 		}
 	}
-	size := strconv.FormatInt(max(int64(p.task.Logs.MaxFiles)*p.task.Logs.MaxFileBytes/2, 10*mebibyte), 10)
+	size := strconv.FormatInt(max(int64(p.task.Logs.MaxFiles)*p.task.Logs.MaxFileBytes/2, leastLogFile), 10)
 	return container.LogConfig{Type: "json-file", Config: map[string]string{"max-file": "2", "max-size": size}}
 }
 

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/containerd/errdefs"
@@ -62,6 +63,7 @@ type run struct {
 	launching sync.Mutex
 	// waiting admits one Wait at a time, since that writes the logs.
 	waiting sync.Mutex
+	brake   atomic.Pointer[brake]
 
 	saving sync.Mutex
 	record record

@@ -164,7 +164,11 @@ func (r *run) launch(ctx context.Context, task *driver.Task, pins *pins) error {
 	if err := r.stopping.Err(); err != nil {
 		return err
 	}
+	if logs != nil && wantsBrake(p.host.LogConfig) {
+		r.attachBrake(ctx, created.ID, config.TTY) // A burst may be the first thing that the task does.
+	}
 	if _, err := r.engine.api(ctx).ContainerStart(ctx, created.ID, client.ContainerStartOptions{}); err != nil {
+		r.brake.Load().release()
 		return fmt.Errorf("start the container: %w", err)
 	}
 	return nil
