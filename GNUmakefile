@@ -33,10 +33,12 @@ demo: build plugins
 
 test: test-unit test-e2e
 
+# Four packages run at once, since the slowest mostly wait. The simulation takes one
+# step at a time, so it runs without the race detector, which would only slow it.
 test-unit:
-	go test $$(go list ./... | grep -Ev '$(concurrent)|/e2e$$')
+	go test -p 4 $$(go list ./... | grep -Ev '$(concurrent)|/e2e$$') ./internal/server/planner
 	$(if $(RACE),,@echo "There is no C compiler, so the race detector is off.")
-	go test $(RACE) $$(go list ./... | grep -E '$(concurrent)')
+	go test -p 4 $(RACE) -skip '^(TestSimulation|TestCalmHistories.*)$$' $$(go list ./... | grep -E '$(concurrent)')
 
 # Go's test cache cannot see the binary that these tests build.
 test-e2e:
