@@ -79,8 +79,13 @@ func BenchmarkBridgeStart(b *testing.B) {
 }
 
 func startDevAgent(b *testing.B, program string, flags ...string) *cluster {
-	// The rules that an earlier agent left would slow this one, or do its work.
+	// The rules and the bridge that an earlier agent left would slow this one, do its work, or take its subnet.
 	must.NoError(b, privateNetwork())
+	for _, name := range []string{"berth", "nomad"} {
+		if bridge, err := netlink.LinkByName(name); err == nil {
+			must.NoError(b, netlink.LinkDel(bridge))
+		}
+	}
 	must.NoError(b, exec.Command(testenv.Program(b, "nft"), "flush", "ruleset").Run())
 	config := writeFile(b, fmt.Appendf(nil, nodeConfig, testenv.CNIPlugins(b)))
 	c := &cluster{b: b, servers: []*process{spawn(b, program, append([]string{"agent", "-dev", "-config", config}, flags...)...)}}
