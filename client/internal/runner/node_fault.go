@@ -1,15 +1,9 @@
 package runner
 
-import "context"
-
 const eventNodeFault = "Node Fault"
 
-// FailForNode ends an allocation that the node can no longer serve. Its tasks stop as for any
+// failForNode ends an allocation that the node can no longer serve. Its tasks stop as for any
 // failure, and it is replaced at no cost to its job. One that is ending anyway keeps its outcome.
-func (r *Runner) FailForNode(ctx context.Context, cause string) error {
-	return r.inLoop(ctx, func() { r.failForNode(cause) })
-}
-
 func (r *Runner) failForNode(cause string) {
 	if r.ending() || r.NodeFault {
 		return

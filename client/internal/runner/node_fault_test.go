@@ -40,7 +40,7 @@ func TestNodeGivesUpARunningAllocation(t *testing.T) {
 		m := newMachine(t, structs.JobTypeBatch, "main", "after:poststop")
 		m.startAgent()
 		m.expect(time.Second, "+main")
-		must.NoError(t, m.FailForNode(t.Context(), "the link is gone"))
+		must.NoError(t, m.inLoop(t.Context(), func() { m.failForNode("the link is gone") }))
 		m.expect(time.Second, "-main", "+after")
 		m.restartAgent(func() {})
 		m.exit("after", 0)
