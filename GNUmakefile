@@ -8,7 +8,7 @@ CNI_PLUGINS   := main/bridge main/loopback main/ptp ipam/host-local meta/firewal
 
 # Packages whose goroutines share state run under the race detector. It needs a
 # C compiler; without one they run plainly, unless every test is required.
-CONCURRENT := agent client fingerprint internal/(httpapi|rpc|server|simnode)
+CONCURRENT := agent client fingerprint internal/(frontend/httpapi|transport/rpc|server|ops/simnode)
 RACE       ?= $(if $(BERTH_TEST_REQUIRE_ALL)$(filter 1,$(shell go env CGO_ENABLED)),-race)
 concurrent := /berth/($(subst $() ,|,$(CONCURRENT)))(/|$$)
 
@@ -90,12 +90,12 @@ record-logs: ## the Raft logs of this commit's tests, which later releases must 
 	$(if $(LEVEL),,$(error set LEVEL to this commit's feature level))
 	mkdir -p .build && rm -f .build/logs.jsonl
 	BERTH_RECORD_LOGS="$(CURDIR)/.build/logs.jsonl" go test -count=1 ./internal/server/planner -run 'TestSimulation|TestCalm|TestScen' -seeds 40
-	BERTH_RECORD_LOGS="$(CURDIR)/.build/logs.jsonl" go test -count=1 ./internal/server ./internal/httpapi ./command
+	BERTH_RECORD_LOGS="$(CURDIR)/.build/logs.jsonl" go test -count=1 ./internal/server ./internal/frontend/httpapi ./command
 	BERTH_RECORD_LOGS="$(CURDIR)/.build/logs.jsonl" go test -count=1 ./e2e -run 'FromBothCLIs|TestNomadCLI|Service|TestVolume'
 	zstd -19 --long=24 .build/logs.jsonl -o internal/server/state/recording/testdata/level-$(LEVEL).jsonl.zst
 
 surface: ## add new routes, flags and config keys to the lists that may only grow
-	go test ./internal/httpapi ./command ./agent/internal/config -run TestSurfaceOnlyGrows -update-surface
+	go test ./internal/frontend/httpapi ./command ./agent/internal/config -run TestSurfaceOnlyGrows -update-surface
 
 api-check: $(APIDIFF) ## compare the exported Go API with that of the commit BASE
 	@APIDIFF=$(APIDIFF) scripts/api-check $(BASE)

@@ -17,11 +17,11 @@ import (
 
 	"github.com/berth-scheduler/berth/agent/internal/config"
 	"github.com/berth-scheduler/berth/client"
-	"github.com/berth-scheduler/berth/internal/admission"
 	"github.com/berth-scheduler/berth/internal/cloud"
+	"github.com/berth-scheduler/berth/internal/frontend/dns"
 	"github.com/berth-scheduler/berth/internal/server"
-	"github.com/berth-scheduler/berth/internal/servicedns"
-	"github.com/berth-scheduler/berth/internal/tlsconf"
+	"github.com/berth-scheduler/berth/internal/transport/loadshed"
+	"github.com/berth-scheduler/berth/internal/transport/tlsconf"
 )
 
 // Agent is one Berth process's share of a cluster.
@@ -31,13 +31,13 @@ type Agent struct {
 	logOutput    *logOutput
 	data         *dataDir
 	listeners    []net.Listener
-	door         *admission.Door
-	gates        *admission.Gates
-	cloudCalls   *cloud.Metrics     // nil without a server's cloud block
-	certificates *tlsconf.Keeper    // nil without TLS
-	server       *server.Server     // nil without that role
-	dns          *servicedns.Server // nil without a dns block
-	client       *client.Client     // nil without that role
+	door         *loadshed.Door
+	gates        *loadshed.Gates
+	cloudCalls   *cloud.Metrics  // nil without a server's cloud block
+	certificates *tlsconf.Keeper // nil without TLS
+	server       *server.Server  // nil without that role
+	dns          *dns.Server     // nil without a dns block
+	client       *client.Client  // nil without that role
 }
 
 // New takes the data directory and the ports, and writes a banner and then the

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/berth-scheduler/berth/internal/version"
+	"github.com/berth-scheduler/berth/internal/base/version"
 )
 
 // announce says what started. With log_json it logs, so that every line is JSON.

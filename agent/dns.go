@@ -4,8 +4,8 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/berth-scheduler/berth/internal/frontend/dns"
 	"github.com/berth-scheduler/berth/internal/hidden"
-	"github.com/berth-scheduler/berth/internal/servicedns"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -14,7 +14,7 @@ func (a *Agent) listenDNS() (err error) {
 	if !a.config.DNS.Enabled {
 		return nil
 	}
-	lookup := servicedns.Cached(func(ctx context.Context, namespace, name string) ([]*structs.ServiceRegistration, error) {
+	lookup := dns.Cached(func(ctx context.Context, namespace, name string) ([]*structs.ServiceRegistration, error) {
 		return hidden.In(a.client).LookupService(ctx, namespace, name)
 	})
 	if a.config.Server.Enabled {
@@ -22,7 +22,7 @@ func (a *Agent) listenDNS() (err error) {
 			return a.server.LookupService(ctx, namespace, name)
 		}
 	}
-	if a.dns, err = servicedns.Listen(a.config.DNS.Settings, lookup, a.log.Named("dns")); err != nil {
+	if a.dns, err = dns.Listen(a.config.DNS.Settings, lookup, a.log.Named("dns")); err != nil {
 		return fmt.Errorf("cannot serve DNS: %w: stop whatever uses the address, or change dns.address or dns.port", err)
 	}
 	return nil

@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"github.com/berth-scheduler/berth/client"
-	"github.com/berth-scheduler/berth/internal/doctor"
-	"github.com/berth-scheduler/berth/internal/identity"
-	"github.com/berth-scheduler/berth/internal/tlsconf"
+	"github.com/berth-scheduler/berth/internal/auth/identity"
+	"github.com/berth-scheduler/berth/internal/ops/doctor"
+	"github.com/berth-scheduler/berth/internal/transport/tlsconf"
 )
 
 // Diagnose checks whether an agent with this configuration could do its work on

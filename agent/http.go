@@ -13,10 +13,10 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/berth-scheduler/berth/internal/admission"
+	"github.com/berth-scheduler/berth/internal/frontend/httpapi"
+	"github.com/berth-scheduler/berth/internal/frontend/web"
 	"github.com/berth-scheduler/berth/internal/hidden"
-	"github.com/berth-scheduler/berth/internal/httpapi"
-	"github.com/berth-scheduler/berth/internal/web"
+	"github.com/berth-scheduler/berth/internal/transport/loadshed"
 )
 
 // drainLimit is how long requests get to finish when the agent stops.
@@ -84,20 +84,20 @@ type fromAgent struct{}
 func (a *Agent) serveHTTP(fail func(error)) (stop func()) {
 	requests, endRequests := context.WithCancel(context.Background())
 	server := &http.Server{
-		Handler:     admission.Pace(withHeaders(a.config.ResponseHeaders, a.handler())),
-		ConnContext: admission.ConnContext,
+		Handler:     loadshed.Pace(withHeaders(a.config.ResponseHeaders, a.handler())),
+		ConnContext: loadshed.ConnContext,
 		BaseContext: func(listener net.Listener) context.Context {
 			if !slices.Contains(a.listeners, listener) {
 				return context.WithValue(requests, fromAgent{}, true)
 			}
 			return requests
 		},
-		ReadHeaderTimeout: admission.HandshakeTimeout,
+		ReadHeaderTimeout: loadshed.HandshakeTimeout,
 		IdleTimeout:       2 * time.Minute,
 		ErrorLog:          a.log.Named("http").StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Warn}),
 	}
 	if a.config.TLS.HTTP { // net/http gives the handshake as long as the headers
-		server.ReadHeaderTimeout = admission.Timeout(a.config.Limits.HTTPSHandshakeTimeout)
+		server.ReadHeaderTimeout = loadshed.Timeout(a.config.Limits.HTTPSHandshakeTimeout)
 	}
 	listeners := slices.Clone(a.listeners)
 	if a.server != nil {

@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/berth-scheduler/berth/internal/textfile"
+	"github.com/berth-scheduler/berth/internal/base/textfile"
 )
 
 // introduction returns where the client gets its token. The file is read for each

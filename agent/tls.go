@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/berth-scheduler/berth/internal/tlsconf"
+	"github.com/berth-scheduler/berth/internal/transport/tlsconf"
 )
 
 const expiryCheckPeriod = 6 * time.Hour

@@ -18,8 +18,8 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/berth-scheduler/berth/internal/api"
-	"github.com/berth-scheduler/berth/internal/rpc"
-	"github.com/berth-scheduler/berth/internal/simnode"
+	"github.com/berth-scheduler/berth/internal/ops/simnode"
+	"github.com/berth-scheduler/berth/internal/transport/rpc"
 )
 
 var tries = flag.Int("tries", 5, "how often BenchmarkFailover loses the leader in each way, and BenchmarkBridgeStart runs each version")

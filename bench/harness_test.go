@@ -25,7 +25,7 @@ import (
 	"github.com/shoenig/test/must"
 	"github.com/vishvananda/netlink"
 
-	"github.com/berth-scheduler/berth/internal/simnode"
+	"github.com/berth-scheduler/berth/internal/ops/simnode"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 

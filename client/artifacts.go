@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"time"
 
-	"github.com/berth-scheduler/berth/client/internal/fetch"
+	"github.com/berth-scheduler/berth/client/internal/alloc/fetch"
 )
 
 // ArtifactLimits bound each artifact that a task downloads. Zero means the default.

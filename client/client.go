@@ -20,25 +20,25 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/berth-scheduler/berth/client/internal/alloc/fleet"
+	"github.com/berth-scheduler/berth/client/internal/alloc/render"
+	"github.com/berth-scheduler/berth/client/internal/alloc/runner"
 	"github.com/berth-scheduler/berth/client/internal/driver"
 	"github.com/berth-scheduler/berth/client/internal/driver/docker"
-	"github.com/berth-scheduler/berth/client/internal/driver/isolated"
+	"github.com/berth-scheduler/berth/client/internal/driver/exec"
 	"github.com/berth-scheduler/berth/client/internal/driver/rawexec"
-	"github.com/berth-scheduler/berth/client/internal/fleet"
-	"github.com/berth-scheduler/berth/client/internal/hoststats"
+	"github.com/berth-scheduler/berth/client/internal/driver/supervisor"
+	"github.com/berth-scheduler/berth/client/internal/health/services"
 	"github.com/berth-scheduler/berth/client/internal/nodeapi"
-	"github.com/berth-scheduler/berth/client/internal/nodemeta"
-	"github.com/berth-scheduler/berth/client/internal/render"
-	"github.com/berth-scheduler/berth/client/internal/runner"
-	"github.com/berth-scheduler/berth/client/internal/services"
-	"github.com/berth-scheduler/berth/client/internal/supervisor"
+	"github.com/berth-scheduler/berth/client/internal/nodeapi/hoststats"
+	"github.com/berth-scheduler/berth/client/internal/nodeapi/nodemeta"
 	"github.com/berth-scheduler/berth/client/internal/uplink"
 	"github.com/berth-scheduler/berth/fingerprint"
-	"github.com/berth-scheduler/berth/internal/consent"
-	"github.com/berth-scheduler/berth/internal/durable"
-	"github.com/berth-scheduler/berth/internal/jobtemplate"
-	"github.com/berth-scheduler/berth/internal/rpc"
-	"github.com/berth-scheduler/berth/internal/tlsconf"
+	"github.com/berth-scheduler/berth/internal/auth/consent"
+	"github.com/berth-scheduler/berth/internal/base/durable"
+	"github.com/berth-scheduler/berth/internal/spec/template"
+	"github.com/berth-scheduler/berth/internal/transport/rpc"
+	"github.com/berth-scheduler/berth/internal/transport/tlsconf"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -107,8 +107,8 @@ func (c *Client) assemble() (err error) {
 		return err
 	}
 	drivers := map[string]driver.Driver{
-		rawexec.Name:  c.rawExecDriver(),
-		isolated.Name: c.execDriver(),
+		rawexec.Name: c.rawExecDriver(),
+		exec.Name:    c.execDriver(),
 	}
 	if err := c.openDocker(drivers); err != nil {
 		return err
@@ -116,7 +116,7 @@ func (c *Client) assemble() (err error) {
 	if err := c.openStorage(); err != nil {
 		return err
 	}
-	jobtemplate.KeepSpare()
+	template.KeepSpare()
 	c.rpc = rpc.NewClient(config.Servers, tlsconf.NodeGuard(config.TLS))
 	c.fleet, err = fleet.Open(runner.Host{
 		StateDir: config.StateDir, AllocDir: config.AllocDir, MaxKillTimeout: config.MaxKillTimeout,

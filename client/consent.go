@@ -4,13 +4,13 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/berth-scheduler/berth/client/internal/allocdir"
+	"github.com/berth-scheduler/berth/client/internal/alloc/allocdir"
 	"github.com/berth-scheduler/berth/client/internal/driver/docker"
-	"github.com/berth-scheduler/berth/client/internal/driver/isolated"
+	"github.com/berth-scheduler/berth/client/internal/driver/exec"
 	"github.com/berth-scheduler/berth/client/internal/driver/rawexec"
 	"github.com/berth-scheduler/berth/fingerprint"
-	"github.com/berth-scheduler/berth/internal/consent"
-	"github.com/berth-scheduler/berth/internal/execspec"
+	"github.com/berth-scheduler/berth/internal/auth/consent"
+	"github.com/berth-scheduler/berth/internal/spec/driver/execspec"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -68,7 +68,7 @@ func withOtherNames(users []string) []string {
 // reportConsent must follow the drivers' first reports, so that it outranks them.
 func (c *Client) reportConsent() {
 	layer := fingerprint.Layer{Attributes: c.consent, Drivers: map[string]structs.DriverInfo{}}
-	for _, name := range []string{rawexec.Name, isolated.Name, docker.Name} {
+	for _, name := range []string{rawexec.Name, exec.Name, docker.Name} {
 		if need := c.consent.Refusal(consent.DriverNeeds(name)); need != nil {
 			layer.Drivers[name] = structs.DriverInfo{HealthDescription: "disabled: " + need.Setting.Remedy()}
 		}
@@ -80,7 +80,7 @@ func (c *Client) reportConsent() {
 // logConfinement names the keys behind limits that a task meets only as it runs, where nothing else could name them.
 func (c *Client) logConfinement() {
 	node, log := c.watcher.Node(), c.config.Logger
-	if node.Drivers[isolated.Name].Healthy {
+	if node.Drivers[exec.Name].Healthy {
 		log.Info(`exec tasks are confined, and do not see the agent's files; plugin "exec" sets the limits`,
 			"seccomp_profile", cmp.Or(c.config.Exec.SeccompProfile, "Docker's default"), "pids_limit", node.Attributes["driver.exec.pids_limit"])
 	}

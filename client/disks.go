@@ -5,9 +5,9 @@ import (
 	"io"
 	"net/http"
 
+	"github.com/berth-scheduler/berth/client/internal/alloc/treecopy"
 	"github.com/berth-scheduler/berth/client/internal/nodeapi"
-	"github.com/berth-scheduler/berth/client/internal/treecopy"
-	"github.com/berth-scheduler/berth/internal/rpc"
+	"github.com/berth-scheduler/berth/internal/transport/rpc"
 )
 
 // remoteDisks is a runner.Disks that can be handed to the fleet before the uplink exists.

@@ -9,7 +9,7 @@ import (
 	"github.com/berth-scheduler/berth/client/internal/driver"
 	"github.com/berth-scheduler/berth/client/internal/driver/docker"
 	"github.com/berth-scheduler/berth/fingerprint"
-	"github.com/berth-scheduler/berth/internal/dockerconf"
+	"github.com/berth-scheduler/berth/internal/spec/driver/dockerconf"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 

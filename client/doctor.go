@@ -16,15 +16,15 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/berth-scheduler/berth/client/internal/cgroup"
+	"github.com/berth-scheduler/berth/client/internal/driver/cgroup"
 	"github.com/berth-scheduler/berth/client/internal/driver/docker"
-	"github.com/berth-scheduler/berth/client/internal/driver/isolated"
-	"github.com/berth-scheduler/berth/client/internal/imds"
+	"github.com/berth-scheduler/berth/client/internal/driver/exec"
 	"github.com/berth-scheduler/berth/client/internal/network"
-	"github.com/berth-scheduler/berth/client/internal/overlay"
+	"github.com/berth-scheduler/berth/client/internal/network/overlay"
 	"github.com/berth-scheduler/berth/fingerprint"
-	"github.com/berth-scheduler/berth/internal/dockerconf"
-	"github.com/berth-scheduler/berth/internal/doctor"
+	"github.com/berth-scheduler/berth/internal/cloud/aws/imds"
+	"github.com/berth-scheduler/berth/internal/ops/doctor"
+	"github.com/berth-scheduler/berth/internal/spec/driver/dockerconf"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -71,8 +71,8 @@ func failureIf(asked bool) doctor.Status {
 
 func (d *diagnosis) drivers(ctx context.Context) {
 	first := len(d.Report)
-	layer := isolated.New(nil, d.config.execSettings()).Fingerprint(ctx)
-	if info := layer.Drivers[isolated.Name]; info.Healthy {
+	layer := exec.New(nil, d.config.execSettings()).Fingerprint(ctx)
+	if info := layer.Drivers[exec.Name]; info.Healthy {
 		d.Addf("driver exec", doctor.OK, "%s %s", layer.Attributes["driver.exec.runtime"], layer.Attributes["driver.exec.runtime_version"])
 	} else {
 		d.Addf("driver exec", failureIf(d.config.Exec.Runtime != ""), "it %s", info.HealthDescription)

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth-scheduler/berth/client/internal/imds"
 	"github.com/berth-scheduler/berth/fingerprint"
+	"github.com/berth-scheduler/berth/internal/cloud/aws/imds"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 

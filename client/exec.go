@@ -4,17 +4,17 @@ import (
 	"context"
 	"time"
 
-	"github.com/berth-scheduler/berth/client/internal/driver/isolated"
+	"github.com/berth-scheduler/berth/client/internal/driver/exec"
 	"github.com/berth-scheduler/berth/client/internal/driver/rawexec"
 	"github.com/berth-scheduler/berth/client/internal/driver/supervised"
-	"github.com/berth-scheduler/berth/internal/consent"
+	"github.com/berth-scheduler/berth/internal/auth/consent"
 )
 
 // execProbePeriod is how soon the node notices that a runtime has been installed or removed.
 const execProbePeriod = 30 * time.Second
 
 // Unconfined is the SeccompProfile that filters nothing.
-const Unconfined = isolated.Unconfined
+const Unconfined = exec.Unconfined
 
 // ExecConfig is the settings of the exec driver.
 type ExecConfig struct {
@@ -47,23 +47,23 @@ func (c *Client) rawExecDriver() *rawexec.Driver {
 	}
 }
 
-func (c Config) execSettings() isolated.Settings {
+func (c Config) execSettings() exec.Settings {
 	e := c.Exec
-	return isolated.Settings{
+	return exec.Settings{
 		Runtime: e.Runtime, ChrootEnv: e.ChrootEnv, AllowCaps: e.AllowCaps, PIDMode: e.PIDMode, IPCMode: e.IPCMode,
 		CgroupParent: e.CgroupParent, NoPivotRoot: e.NoPivotRoot, PidsLimit: e.PidsLimit, SeccompProfile: e.SeccompProfile,
-		AllowsRoot: c.consent().Refusal(consent.Task{Driver: isolated.Name, User: "0"}.Needs()) == nil,
+		AllowsRoot: c.consent().Refusal(consent.Task{Driver: exec.Name, User: "0"}.Needs()) == nil,
 		Hidden:     append([]string{c.StateDir, c.AllocDir}, c.OwnFiles...),
 	}
 }
 
-func (c *Client) execDriver() *isolated.Driver {
-	return isolated.New(c.supervisor, c.config.execSettings())
+func (c *Client) execDriver() *exec.Driver {
+	return exec.New(c.supervisor, c.config.execSettings())
 }
 
 func (c *Client) probeExec(ctx context.Context) {
 	if layer := c.execDriver().Fingerprint(ctx); ctx.Err() == nil {
-		c.watcher.Report(isolated.Name, layer)
+		c.watcher.Report(exec.Name, layer)
 	}
 }
 

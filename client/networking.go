@@ -4,9 +4,9 @@ import (
 	"context"
 	"sync"
 
-	"github.com/berth-scheduler/berth/client/internal/conntrack"
 	"github.com/berth-scheduler/berth/client/internal/network"
-	"github.com/berth-scheduler/berth/client/internal/overlay"
+	"github.com/berth-scheduler/berth/client/internal/network/conntrack"
+	"github.com/berth-scheduler/berth/client/internal/network/overlay"
 	"github.com/berth-scheduler/berth/fingerprint"
 	"github.com/berth-scheduler/berth/internal/hidden"
 )

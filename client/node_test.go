@@ -22,7 +22,7 @@ import (
 
 	"github.com/berth-scheduler/berth/client"
 	"github.com/berth-scheduler/berth/fingerprint"
-	"github.com/berth-scheduler/berth/internal/uuid"
+	"github.com/berth-scheduler/berth/internal/base/uuid"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 

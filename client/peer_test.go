@@ -16,8 +16,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/shoenig/test/must"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
-	"github.com/berth-scheduler/berth/internal/rpc"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/transport/rpc"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -159,9 +159,9 @@ func (p *peer) admit(from *rpc.Peer, serve func()) error {
 	switch {
 	case p.leaderless:
 		p.refusals++
-		return refusal.New(refusal.Unavailable, "no leader")
+		return errkind.New(errkind.Unavailable, "no leader")
 	case !p.known:
-		return refusal.New(refusal.NotFound, "unknown node")
+		return errkind.New(errkind.NotFound, "unknown node")
 	}
 	p.session = from
 	serve()

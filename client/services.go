@@ -3,8 +3,8 @@ package client
 import (
 	"context"
 
-	"github.com/berth-scheduler/berth/client/internal/runner"
-	"github.com/berth-scheduler/berth/client/internal/services"
+	"github.com/berth-scheduler/berth/client/internal/alloc/runner"
+	"github.com/berth-scheduler/berth/client/internal/health/services"
 )
 
 // keepServices returns what the runners tell of their allocations.

@@ -15,12 +15,12 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/berth-scheduler/berth/client/internal/csiplugin"
-	"github.com/berth-scheduler/berth/client/internal/runner"
-	"github.com/berth-scheduler/berth/client/internal/volumes"
+	"github.com/berth-scheduler/berth/client/internal/alloc/runner"
+	"github.com/berth-scheduler/berth/client/internal/storage/csiplugin"
+	"github.com/berth-scheduler/berth/client/internal/storage/volumes"
 	"github.com/berth-scheduler/berth/fingerprint"
-	"github.com/berth-scheduler/berth/internal/csi"
-	"github.com/berth-scheduler/berth/internal/rpc"
+	"github.com/berth-scheduler/berth/internal/resource/csi"
+	"github.com/berth-scheduler/berth/internal/transport/rpc"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 

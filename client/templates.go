@@ -3,7 +3,7 @@ package client
 import (
 	"time"
 
-	"github.com/berth-scheduler/berth/client/internal/render"
+	"github.com/berth-scheduler/berth/client/internal/alloc/render"
 )
 
 // TemplatePolicy is what a node asks of all templates.

@@ -14,7 +14,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/testenv"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -43,7 +43,7 @@ func TestTaskWaitsForItsToken(t *testing.T) {
 
 func TestRefusedTokenFailsTheTask(t *testing.T) {
 	n := startNode(t)
-	n.edit(func() { n.keyless = refusal.New(refusal.Forbidden, "it has ended") })
+	n.edit(func() { n.keyless = errkind.New(errkind.Forbidden, "it has ended") })
 	report := n.released(n.run(service, identified(shell("main", idle), &structs.WorkloadIdentity{Env: true})))
 	must.StrContains(t, message(report.TaskStates["main"], "Setup Failure"), "it has ended")
 }

@@ -11,8 +11,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth-scheduler/berth/internal/api"
-	"github.com/berth-scheduler/berth/internal/httpapi/apitest"
-	"github.com/berth-scheduler/berth/internal/simnode"
+	"github.com/berth-scheduler/berth/internal/frontend/httpapi/apitest"
+	"github.com/berth-scheduler/berth/internal/ops/simnode"
 )
 
 // berth runs a command line, checks its exit code and that its output has each

@@ -7,7 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth-scheduler/berth/agent"
-	"github.com/berth-scheduler/berth/internal/doctor"
+	"github.com/berth-scheduler/berth/internal/ops/doctor"
 )
 
 // packagedConfig is where the systemd unit has its configuration.

@@ -11,10 +11,10 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/berth-scheduler/berth/agent"
-	"github.com/berth-scheduler/berth/internal/cniconf"
-	"github.com/berth-scheduler/berth/internal/poolspec"
+	"github.com/berth-scheduler/berth/internal/resource/cni"
+	"github.com/berth-scheduler/berth/internal/spec/objectfile/poolspec"
+	"github.com/berth-scheduler/berth/internal/spec/objectfile/volumespec"
 	"github.com/berth-scheduler/berth/internal/testenv"
-	"github.com/berth-scheduler/berth/internal/volumespec"
 )
 
 func TestEveryExampleIsValid(t *testing.T) {
@@ -49,7 +49,7 @@ func checkExample(t *testing.T, path string) error {
 		must.NoError(t, err)
 		must.SliceEmpty(t, config.Warnings())
 	case strings.HasSuffix(name, ".conflist"):
-		_, err = cniconf.Parse(text)
+		_, err = cni.Parse(text)
 	case name == "alerts.yml":
 		promtool("check")
 	case name == "alerts_test.yml":

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth-scheduler/berth/internal/textfile"
+	"github.com/berth-scheduler/berth/internal/base/textfile"
 )
 
 func completesFiles(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {

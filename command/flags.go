@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/berth-scheduler/berth/internal/suggest"
+	"github.com/berth-scheduler/berth/internal/base/suggest"
 )
 
 // doubleDashes rewrites Nomad's -flag as the --flag that pflag reads. Every

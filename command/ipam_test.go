@@ -10,7 +10,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/berth-scheduler/berth/internal/api"
-	"github.com/berth-scheduler/berth/internal/httpapi/apitest"
+	"github.com/berth-scheduler/berth/internal/frontend/httpapi/apitest"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth-scheduler/berth/internal/jobdiff"
+	"github.com/berth-scheduler/berth/internal/api/jobdiff"
 )
 
 // diffLine prints one line of a diff, marked with its type of change.

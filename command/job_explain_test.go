@@ -6,7 +6,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/berth-scheduler/berth/internal/httpapi/apitest"
+	"github.com/berth-scheduler/berth/internal/frontend/httpapi/apitest"
 )
 
 func TestExplainRoomAndOneNode(t *testing.T) {

@@ -6,7 +6,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/berth-scheduler/berth/internal/simnode"
+	"github.com/berth-scheduler/berth/internal/ops/simnode"
 )
 
 // The file is what `nomad job inspect` of Nomad 1.11.3 printed for a job with bridge networks,

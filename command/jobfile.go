@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth-scheduler/berth/internal/jobspec"
+	"github.com/berth-scheduler/berth/internal/spec/jobfile"
 )
 
 func addVariableFlags(cmd *cobra.Command) {
@@ -43,20 +43,20 @@ func (s *session) jobFileArguments() string {
 }
 
 // parseJobFile reads a job as it is written, without defaults or checks.
-func (s *session) parseJobFile(path string) (*jobspec.File, error) {
+func (s *session) parseJobFile(path string) (*jobfile.File, error) {
 	name, text, err := readInput(s.cmd, path)
 	if err != nil {
 		return nil, err
 	}
 	// Beside -t, -json is about the output.
-	return jobspec.Parse(s.cmd.Context(), jobspec.Input{
+	return jobfile.Parse(s.cmd.Context(), jobfile.Input{
 		Filename: name, Source: text, Vars: s.listFlag("var"), VarFiles: s.listFlag("var-file"), Env: os.Environ(),
 		AllowFS: true, JSON: s.is("json") && s.cmd.Flags().Lookup("t") == nil, Strict: s.is("hcl2-strict"),
 	})
 }
 
 // loadJobFile reads and checks a job, and moves the session to the namespace that it names.
-func (s *session) loadJobFile(path string) (*jobspec.File, error) {
+func (s *session) loadJobFile(path string) (*jobfile.File, error) {
 	file, err := s.parseJobFile(path)
 	if err != nil {
 		return nil, err

@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth-scheduler/berth/agent"
-	"github.com/berth-scheduler/berth/internal/poolspec"
+	"github.com/berth-scheduler/berth/internal/spec/objectfile/poolspec"
 )
 
 var (

@@ -12,9 +12,9 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/spf13/cobra"
 
-	"github.com/berth-scheduler/berth/internal/rpc"
-	"github.com/berth-scheduler/berth/internal/simnode"
-	"github.com/berth-scheduler/berth/internal/tlsconf"
+	"github.com/berth-scheduler/berth/internal/ops/simnode"
+	"github.com/berth-scheduler/berth/internal/transport/rpc"
+	"github.com/berth-scheduler/berth/internal/transport/tlsconf"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 

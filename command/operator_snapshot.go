@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth-scheduler/berth/internal/snapshot"
+	"github.com/berth-scheduler/berth/internal/server/snapshot"
 )
 
 func newSnapshotCommand() *cobra.Command {

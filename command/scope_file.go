@@ -11,23 +11,23 @@ import (
 	"github.com/hashicorp/hcl/v2/gohcl"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 
-	"github.com/berth-scheduler/berth/internal/syntax"
+	"github.com/berth-scheduler/berth/internal/spec/document"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
 // parse reads the file of a namespace or a node pool.
 func (k scopeKind) parse(name string, text []byte, asJSON bool) (wanted scope, err error) {
-	if asJSON || syntax.StartsLikeJSON(text) {
+	if asJSON || document.StartsLikeJSON(text) {
 		return parseScopeJSON(name, text)
 	}
-	if fault := syntax.CheckHCL2(text); fault != nil {
+	if fault := document.CheckHCL2(text); fault != nil {
 		return wanted, fmt.Errorf("%s:%d: %s", name, fault.Line, fault.Cause)
 	}
 	file, problems := hclsyntax.ParseConfig(text, name, hcl.InitialPos)
 	if problems.HasErrors() {
 		return wanted, problems
 	}
-	if fault := syntax.CheckPlain(file.Body.(*hclsyntax.Body)); fault != nil {
+	if fault := document.CheckPlain(file.Body.(*hclsyntax.Body)); fault != nil {
 		return wanted, fmt.Errorf("%s:%d: %s", name, fault.Line, fault.Cause)
 	}
 	if wanted, problems = k.decode(file.Body); problems.HasErrors() {
@@ -37,7 +37,7 @@ func (k scopeKind) parse(name string, text []byte, asJSON bool) (wanted scope, e
 }
 
 func parseScopeJSON(name string, text []byte) (wanted scope, err error) {
-	if fault := syntax.CheckJSON(text); fault != nil {
+	if fault := document.CheckJSON(text); fault != nil {
 		return wanted, fmt.Errorf("%s:%d: %s", name, fault.Line, fault.Cause)
 	}
 	lineAt := func(offset int64) int { return 1 + bytes.Count(text[:max(offset-1, 0)], []byte("\n")) }

@@ -10,7 +10,7 @@ import (
 	"github.com/shoenig/test/must"
 	"golang.org/x/sys/unix"
 
-	"github.com/berth-scheduler/berth/internal/httpapi/apitest"
+	"github.com/berth-scheduler/berth/internal/frontend/httpapi/apitest"
 )
 
 // onTerminal returns all that a command line sends to a terminal.

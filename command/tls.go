@@ -14,7 +14,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth-scheduler/berth/internal/tlsconf"
+	"github.com/berth-scheduler/berth/internal/transport/tlsconf"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 

@@ -15,7 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth-scheduler/berth/internal/api"
-	"github.com/berth-scheduler/berth/internal/varspec"
+	"github.com/berth-scheduler/berth/internal/spec/objectfile/varspec"
 )
 
 func newVarCommand() *cobra.Command {

@@ -16,7 +16,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth-scheduler/berth/internal/api"
-	"github.com/berth-scheduler/berth/internal/tether"
+	"github.com/berth-scheduler/berth/internal/base/tether"
 )
 
 const lockRetryPause = time.Second

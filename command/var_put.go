@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth-scheduler/berth/internal/api"
-	"github.com/berth-scheduler/berth/internal/varspec"
+	"github.com/berth-scheduler/berth/internal/spec/objectfile/varspec"
 )
 
 func newVarPutCommand() *cobra.Command {

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth-scheduler/berth/internal/version"
+	"github.com/berth-scheduler/berth/internal/base/version"
 )
 
 func newVersionCommand() *cobra.Command {

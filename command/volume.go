@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth-scheduler/berth/internal/api"
-	"github.com/berth-scheduler/berth/internal/volumespec"
+	"github.com/berth-scheduler/berth/internal/spec/objectfile/volumespec"
 )
 
 const volumeFileHelp = `The file is Nomad's, in HCL or JSON (- is stdin), and may also list zones:

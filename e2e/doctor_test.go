@@ -8,7 +8,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/berth-scheduler/berth/internal/doctor"
+	"github.com/berth-scheduler/berth/internal/ops/doctor"
 )
 
 // examine runs the doctor with an agent's configuration, and returns each check's status and message.

@@ -15,9 +15,9 @@ import (
 	"github.com/shoenig/test"
 	"github.com/shoenig/test/must"
 
-	"github.com/berth-scheduler/berth/internal/cloud/ec2fake"
+	"github.com/berth-scheduler/berth/internal/base/uuid"
+	"github.com/berth-scheduler/berth/internal/cloud/aws/ec2fake"
 	"github.com/berth-scheduler/berth/internal/testenv"
-	"github.com/berth-scheduler/berth/internal/uuid"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 

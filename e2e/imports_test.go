@@ -15,14 +15,14 @@ const module = "github.com/berth-scheduler/berth/"
 // rooms says which other rooms each room may import. Packages outside any room
 // are leaves: everything may import them, and they import no room.
 var rooms = map[string][]string{
-	"command":           {"agent", "internal/snapshot"},
-	"agent":             {"internal/httpapi", "internal/server", "client", "fingerprint"},
-	"internal/httpapi":  {"internal/server", "scheduler"},
-	"internal/server":   {"scheduler", "internal/snapshot"},
-	"internal/snapshot": {}, // and the state, so that the CLI can inspect an archive: see mayImport
-	"client":            {"fingerprint"},
-	"scheduler":         {},
-	"fingerprint":       {},
+	"command":                   {"agent", "internal/server/snapshot"},
+	"agent":                     {"internal/frontend/httpapi", "internal/server", "client", "fingerprint"},
+	"internal/frontend/httpapi": {"internal/server", "scheduler"},
+	"internal/server":           {"scheduler", "internal/server/snapshot"},
+	"internal/server/snapshot":  {}, // and the state, so that the CLI can inspect an archive: see mayImport
+	"client":                    {"fingerprint"},
+	"scheduler":                 {},
+	"fingerprint":               {},
 }
 
 func roomOf(pkg string) string {
@@ -66,7 +66,7 @@ func mayImport(pkg, imported string) bool {
 		return from != "scheduler" || !slices.Contains([]string{"os", "net", "net/http", "sync", "syscall"}, imported)
 	case pkg == "nomad-structs":
 		return false
-	case pkg == "internal/snapshot" && target == "internal/server/state":
+	case pkg == "internal/server/snapshot" && target == "internal/server/state":
 		return true
 	}
 	return to == "" || to == from || slices.Contains(rooms[from], to)

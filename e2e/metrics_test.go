@@ -10,7 +10,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/berth-scheduler/berth/internal/cloud/ec2fake"
+	"github.com/berth-scheduler/berth/internal/cloud/aws/ec2fake"
 	"github.com/berth-scheduler/berth/internal/testenv"
 )
 

@@ -17,9 +17,9 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/berth-scheduler/berth/internal/feature"
+	"github.com/berth-scheduler/berth/internal/server/snapshot"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	"github.com/berth-scheduler/berth/internal/server/state/recording"
-	"github.com/berth-scheduler/berth/internal/snapshot"
 	"github.com/berth-scheduler/berth/internal/testenv"
 )
 

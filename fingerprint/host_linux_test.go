@@ -14,7 +14,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/shoenig/test/must"
 
-	"github.com/berth-scheduler/berth/internal/cniconf"
+	"github.com/berth-scheduler/berth/internal/resource/cni"
 	"github.com/berth-scheduler/berth/internal/testenv"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -141,7 +141,7 @@ func TestBridgeFollowsTheClient(t *testing.T) {
 		{"10.96.2.0/24", "", "interface one already has an address in 10.96.2.0/24: remove it, or change cluster_network"},
 		{"", "", "ready with 0 addresses"},
 	} {
-		w.setBridge(cniconf.ParseSubnets(c.subnet), c.problem)
+		w.setBridge(cni.ParseSubnets(c.subnet), c.problem)
 		must.Eq(t, c.want, stateOf("bridge")(w.Node()))
 		must.Eq(t, "["+c.subnet+"]", fmt.Sprint(w.Node().Network("bridge").Subnets))
 	}

@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"github.com/berth-scheduler/berth/fingerprint/internal/probe"
-	"github.com/berth-scheduler/berth/internal/cniconf"
-	"github.com/berth-scheduler/berth/internal/version"
+	"github.com/berth-scheduler/berth/internal/base/version"
+	"github.com/berth-scheduler/berth/internal/resource/cni"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -68,9 +68,9 @@ func newProbes(config Config, allocations Allocations) *probes {
 		cpu:    probe.CPU{Root: root},
 		disk:   probe.Disk{Root: root, AllocDir: config.AllocDir},
 		cni: probe.CNI{
-			Bridge: cniconf.Bridge{
+			Bridge: cni.Bridge{
 				Device:   config.BridgeName,
-				Subnets:  cniconf.ParseSubnets(config.BridgeSubnet, config.BridgeSubnetIPv6),
+				Subnets:  cni.ParseSubnets(config.BridgeSubnet, config.BridgeSubnetIPv6),
 				StateDir: config.StateDir,
 			},
 			ConfigDir:   config.CNIConfigDir,

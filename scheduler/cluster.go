@@ -6,7 +6,7 @@ import (
 	"slices"
 
 	"github.com/berth-scheduler/berth/internal/hidden"
-	"github.com/berth-scheduler/berth/internal/ledger"
+	"github.com/berth-scheduler/berth/internal/resource/ledger"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 	"github.com/berth-scheduler/berth/scheduler/internal/place"
 )

@@ -5,7 +5,7 @@ import (
 	"math/rand/v2"
 	"slices"
 
-	"github.com/berth-scheduler/berth/internal/uuid"
+	"github.com/berth-scheduler/berth/internal/base/uuid"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 	"github.com/berth-scheduler/berth/scheduler/internal/reconcile"
 )

@@ -10,7 +10,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/berth-scheduler/berth/internal/ipam"
+	"github.com/berth-scheduler/berth/internal/resource/ipam"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 	"github.com/berth-scheduler/berth/scheduler/internal/place"
 	"github.com/berth-scheduler/berth/scheduler/internal/reconcile"

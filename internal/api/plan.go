@@ -3,7 +3,7 @@ package api
 import (
 	"time"
 
-	"github.com/berth-scheduler/berth/internal/jobdiff"
+	"github.com/berth-scheduler/berth/internal/api/jobdiff"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 

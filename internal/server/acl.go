@@ -11,10 +11,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth-scheduler/berth/internal/acl"
-	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/auth/acl"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/base/uuid"
 	"github.com/berth-scheduler/berth/internal/server/state"
-	"github.com/berth-scheduler/berth/internal/uuid"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -38,20 +38,20 @@ func (s *Server) PutPolicy(ctx context.Context, policy *structs.ACLPolicy) (uint
 		return 0, err
 	}
 	if policy.Name == "self" {
-		return 0, refusal.New(refusal.Invalid, `"self" cannot name a policy: that path lists the caller's own`)
+		return 0, errkind.New(errkind.Invalid, `"self" cannot name a policy: that path lists the caller's own`)
 	}
 	if len(policy.Description) > maxACLText {
-		return 0, refusal.New(refusal.Invalid, "a policy's description may be %d bytes long", maxACLText)
+		return 0, errkind.New(errkind.Invalid, "a policy's description may be %d bytes long", maxACLText)
 	}
 	if to := policy.JobACL; to != nil && (to.Namespace == "" || to.Group != "" && to.JobID == "" || to.Task != "" && to.Group == "") {
-		return 0, refusal.New(refusal.Invalid, "to attach a policy to a job, group or task, also name the namespace, job and group that it is in")
+		return 0, errkind.New(errkind.Invalid, "to attach a policy to a job, group or task, also name the namespace, job and group that it is in")
 	} else if to != nil {
 		if err := checkName("namespace", to.Namespace); err != nil {
 			return 0, err
 		}
 	}
 	if _, err := acl.Parse(policy.Rules); err != nil {
-		return 0, refusal.New(refusal.Invalid, "the rules of policy %q are not valid:\n%w", policy.Name, err)
+		return 0, errkind.New(errkind.Invalid, "the rules of policy %q are not valid:\n%w", policy.Name, err)
 	}
 	return indexOf(s.write(ctx, &state.PutPolicy{Policy: policy}))
 }
@@ -72,7 +72,7 @@ func (s *Server) Bootstrap(ctx context.Context, secret string) (*IssuedToken, er
 	if secret == "" {
 		secret = uuid.New()
 	} else if !uuid.Valid(secret) {
-		return nil, refusal.New(refusal.Invalid, "the bootstrap secret must be a UUID in lower case, as from uuidgen")
+		return nil, errkind.New(errkind.Invalid, "the bootstrap secret must be a UUID in lower case, as from uuidgen")
 	}
 	resetIndex, err := s.bootstrapResetIndex()
 	if err != nil {
@@ -99,7 +99,7 @@ func (s *Server) bootstrapResetIndex() (uint64, error) {
 	}
 	index, err := strconv.ParseUint(strings.TrimSpace(string(text)), 10, 64)
 	if err != nil {
-		return 0, refusal.New(refusal.Invalid, "the leader's %s file must hold only the reset index: correct or remove it", bootstrapResetFile)
+		return 0, errkind.New(errkind.Invalid, "the leader's %s file must hold only the reset index: correct or remove it", bootstrapResetFile)
 	}
 	return index, nil
 }
@@ -139,13 +139,13 @@ func (s *Server) DeleteToken(ctx context.Context, accessorID string) (uint64, er
 func checkToken(name, tokenType string, policies []string) error {
 	switch {
 	case len(name) > maxACLText:
-		return refusal.New(refusal.Invalid, "a token's name may be %d bytes long", maxACLText)
+		return errkind.New(errkind.Invalid, "a token's name may be %d bytes long", maxACLText)
 	case tokenType != structs.ACLClientToken && tokenType != structs.ACLManagementToken:
-		return refusal.New(refusal.Invalid, "a token's type must be client or management, not %q", tokenType)
+		return errkind.New(errkind.Invalid, "a token's type must be client or management, not %q", tokenType)
 	case tokenType == structs.ACLClientToken && len(policies) == 0:
-		return refusal.New(refusal.Invalid, "a client token needs at least one policy")
+		return errkind.New(errkind.Invalid, "a client token needs at least one policy")
 	case tokenType == structs.ACLManagementToken && len(policies) > 0:
-		return refusal.New(refusal.Invalid, "a management token may do everything, and so takes no policies")
+		return errkind.New(errkind.Invalid, "a management token may do everything, and so takes no policies")
 	}
 	for _, policy := range policies {
 		if err := checkName("policy", policy); err != nil {

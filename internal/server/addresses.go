@@ -5,8 +5,8 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/berth-scheduler/berth/internal/ipam"
-	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/resource/ipam"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -14,7 +14,7 @@ import (
 // PutIPPool creates or replaces an address pool, and returns the write's index.
 func (s *Server) PutIPPool(ctx context.Context, pool *structs.IPPool) (uint64, error) {
 	if err := ipam.CheckPool(pool); err != nil {
-		return 0, refusal.New(refusal.Invalid, "%w", err)
+		return 0, errkind.New(errkind.Invalid, "%w", err)
 	}
 	return indexOf(s.write(ctx, &state.PutIPPool{Pool: pool}))
 }

@@ -3,7 +3,7 @@ package server
 import (
 	"cmp"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -16,7 +16,7 @@ const defaultMaxPendingJobs = 100_000
 func (s *Server) checkBacklog(snapshot *state.Snapshot, jobType string) error {
 	limit := cmp.Or(s.config.MaxPendingJobs, defaultMaxPendingJobs)
 	if pending := snapshot.PendingLike(jobType); pending >= limit {
-		return refusal.New(refusal.Unavailable, "the cluster takes no more %s jobs for now: %d are pending, and server.max_pending_jobs is %d; "+
+		return errkind.New(errkind.Unavailable, "the cluster takes no more %s jobs for now: %d are pending, and server.max_pending_jobs is %d; "+
 			"try again once some have started, stop some, or add nodes", jobType, pending, limit)
 	}
 	return nil

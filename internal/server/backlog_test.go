@@ -12,7 +12,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -77,7 +77,7 @@ func TestFortyThousandQueuedBatchJobsAreBoundedAndSurviveARestart(t *testing.T) 
 
 	_, submitting := s.RegisterJob(t.Context(), batchJob("more", nil))
 	for _, err := range []error{submitting, dispatch("")} {
-		must.Eq(t, refusal.Unavailable, refusal.KindOf(err))
+		must.Eq(t, errkind.Unavailable, errkind.KindOf(err))
 		must.ErrorContains(t, err, fmt.Sprintf("%d are pending, and server.max_pending_jobs is %[1]d", waiting))
 	}
 	must.NoError(t, dispatch("first"))

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/berth-scheduler/berth/internal/server/eni"
+	"github.com/berth-scheduler/berth/internal/server/controller/eni"
 	"github.com/berth-scheduler/berth/internal/server/state"
 )
 

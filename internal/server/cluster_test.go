@@ -15,9 +15,9 @@ import (
 	"github.com/hashicorp/raft"
 	"github.com/shoenig/test/must"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
-	"github.com/berth-scheduler/berth/internal/rpc"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/server/state"
+	"github.com/berth-scheduler/berth/internal/transport/rpc"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -68,7 +68,7 @@ func TestNodesWorkThroughAFollowerAndAnElection(t *testing.T) {
 	leader, followers := leaderOf(t, startThree(t, Config{})...)
 	node := join(t, followers[0])
 	empty := node.watch(0)
-	must.Eq(t, refusal.Unavailable, refusal.KindOf(followers[0].AwaitConsistent(t.Context())))
+	must.Eq(t, errkind.Unavailable, errkind.KindOf(followers[0].AwaitConsistent(t.Context())))
 
 	go func() { // the node's own HTTP routes
 		if conn, err := node.client.HTTPListener().Accept(); err == nil {
@@ -211,7 +211,7 @@ func TestStrangersCannotJoin(t *testing.T) {
 		must.ErrorContains(t, err, cause)
 	}
 	_, err := rpc.Join.Call(t.Context(), join(t, s).client, new(s.member()))
-	must.Eq(t, refusal.Forbidden, refusal.KindOf(err))
+	must.Eq(t, errkind.Forbidden, errkind.KindOf(err))
 }
 
 func archiveOf(t *testing.T, s *Server) []byte {
@@ -234,12 +234,12 @@ func TestAfterARestoreNodesAreAskedBeforeTheyGetWork(t *testing.T) {
 
 	damaged := bytes.Clone(saved)
 	damaged[len(damaged)/2] ^= 1
-	must.Eq(t, refusal.Invalid, refusal.KindOf(leader.RestoreSnapshot(t.Context(), bytes.NewReader(damaged))))
+	must.Eq(t, errkind.Invalid, errkind.KindOf(leader.RestoreSnapshot(t.Context(), bytes.NewReader(damaged))))
 	must.Eq(t, 3, countsOf(leader, "later").Starting)
 
 	must.NoError(t, leader.RestoreSnapshot(t.Context(), bytes.NewReader(saved)))
 	_, err := rpc.Watch.Call(t.Context(), node.client, &rpc.WatchRequest{Credentials: node.Credentials, After: 1})
-	must.Eq(t, refusal.NotFound, refusal.KindOf(err))
+	must.Eq(t, errkind.NotFound, errkind.KindOf(err))
 	must.NoError(t, node.register())
 	must.SliceEmpty(t, node.watch(0).Allocs)
 	run(t, leader, "new", 1)

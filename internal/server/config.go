@@ -7,10 +7,10 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/berth-scheduler/berth/internal/admission"
 	"github.com/berth-scheduler/berth/internal/cloud"
-	"github.com/berth-scheduler/berth/internal/rpc"
 	"github.com/berth-scheduler/berth/internal/server/state"
+	"github.com/berth-scheduler/berth/internal/transport/loadshed"
+	"github.com/berth-scheduler/berth/internal/transport/rpc"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -29,7 +29,7 @@ type Config struct {
 	// Guard secures RPC and Raft. It may be nil.
 	Guard rpc.Guard
 	// Limits bounds the connections to RPCAddr.
-	Limits admission.Limits
+	Limits loadshed.Limits
 
 	// BootstrapExpect servers start a new cluster together. With 0 a server only
 	// joins one, unless it has no RetryJoin either, when it stands alone.

@@ -11,9 +11,9 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/base/uuid"
 	"github.com/berth-scheduler/berth/internal/server/state"
-	"github.com/berth-scheduler/berth/internal/uuid"
 )
 
 const (
@@ -116,7 +116,7 @@ func (c *consensus) propose(ctx context.Context, command state.Command) func() (
 	future := c.raft.Apply(seal(entry), enqueueTimeout)
 	return func() (*state.Result, error) {
 		if err := await(ctx, future); err != nil {
-			return nil, refusal.New(refusal.Unavailable, "the write may not have been committed: %w", cmp.Or(c.storage.logs.fullDisk(), err))
+			return nil, errkind.New(errkind.Unavailable, "the write may not have been committed: %w", cmp.Or(c.storage.logs.fullDisk(), err))
 		}
 		result := future.Response().(*state.Result)
 		return result, result.Err

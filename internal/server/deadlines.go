@@ -4,13 +4,13 @@ import (
 	"context"
 	"time"
 
-	"github.com/berth-scheduler/berth/internal/server/deadlines"
+	"github.com/berth-scheduler/berth/internal/server/controller/timer"
 )
 
 const deadlineTick = 250 * time.Millisecond
 
 func (s *Server) enforceDeadlines(ctx context.Context) {
-	var watch deadlines.Watch
+	var watch timer.Watch
 	for pause(ctx, deadlineTick) {
 		for _, command := range watch.Due(s.store.Snapshot(), time.Now(), newStamp) {
 			if _, err := s.write(ctx, command); err != nil && ctx.Err() == nil {

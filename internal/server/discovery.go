@@ -11,10 +11,10 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/base/version"
 	"github.com/berth-scheduler/berth/internal/feature"
-	"github.com/berth-scheduler/berth/internal/refusal"
-	"github.com/berth-scheduler/berth/internal/rpc"
-	"github.com/berth-scheduler/berth/internal/version"
+	"github.com/berth-scheduler/berth/internal/transport/rpc"
 )
 
 // There is no gossip. A server without a leader greets the addresses that it
@@ -85,15 +85,15 @@ func (s *Server) checkMember(peer *rpc.Peer, member *rpc.Member) error {
 	own := s.dataDir.clusterID()
 	switch {
 	case !peer.IsServer():
-		return refusal.New(refusal.Forbidden, "only a server may make this call")
+		return errkind.New(errkind.Forbidden, "only a server may make this call")
 	case member.Region != s.config.Region:
-		return refusal.New(refusal.Conflict, "server %q is in region %q and server %q in %q: a cluster has one region",
+		return errkind.New(errkind.Conflict, "server %q is in region %q and server %q in %q: a cluster has one region",
 			member.Name, member.Region, s.config.Name, s.config.Region)
 	case own != "" && member.ClusterID != "" && own != member.ClusterID:
-		return refusal.New(refusal.Conflict, "servers %q and %q have the data of different clusters: empty the data directory of the one that is to join",
+		return errkind.New(errkind.Conflict, "servers %q and %q have the data of different clusters: empty the data directory of the one that is to join",
 			member.Name, s.config.Name)
 	case member.ID == string(s.consensus.id) && member.Address != s.config.RPCAdvertise.String():
-		return refusal.New(refusal.Conflict, "servers %q and %q have copies of one data directory: empty one of them", member.Name, s.config.Name)
+		return errkind.New(errkind.Conflict, "servers %q and %q have copies of one data directory: empty one of them", member.Name, s.config.Name)
 	}
 	return nil
 }

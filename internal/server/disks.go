@@ -7,9 +7,9 @@ import (
 	"net/http"
 	"net/url"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
-	"github.com/berth-scheduler/berth/internal/rpc"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/server/state"
+	"github.com/berth-scheduler/berth/internal/transport/rpc"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -63,11 +63,11 @@ func (s *Server) openDisk(ctx context.Context, request *rpc.CopyRequest) (io.Rea
 	alloc, err := diskTaker(snapshot, &request.Credentials, request.AllocID)
 	if err != nil {
 		// Only the sender may say that something is not found.
-		return nil, refusal.New(refusal.Forbidden, "%w", err)
+		return nil, errkind.New(errkind.Forbidden, "%w", err)
 	}
 	source := snapshot.DataSource(alloc)
 	if alloc.HoldsData() || source.Absent != "" || source.Wait != "" || source.Holder.ID != request.FromAlloc {
-		return nil, refusal.New(refusal.Forbidden, "allocation %.8s may not copy the data of allocation %.8s now",
+		return nil, errkind.New(errkind.Forbidden, "allocation %.8s may not copy the data of allocation %.8s now",
 			alloc.ID, request.FromAlloc)
 	}
 	conn, err := s.DialNode(ctx, source.Holder.NodeID)
@@ -94,7 +94,7 @@ func download(ctx context.Context, conn net.Conn, path string) (io.ReadCloser, e
 	}
 	response, err := transport.RoundTrip(request)
 	if err != nil {
-		return nil, refusal.New(refusal.Unavailable, "the node that has the data does not answer: %w", err)
+		return nil, errkind.New(errkind.Unavailable, "the node that has the data does not answer: %w", err)
 	}
 	if response.StatusCode == http.StatusOK {
 		return response.Body, nil
@@ -102,9 +102,9 @@ func download(ctx context.Context, conn net.Conn, path string) (io.ReadCloser, e
 	defer response.Body.Close()
 	message, _ := io.ReadAll(io.LimitReader(response.Body, maxNodeMessage)) // the status says enough
 	if response.StatusCode == http.StatusGone {
-		return nil, refusal.New(refusal.NotFound, "%s", message)
+		return nil, errkind.New(errkind.NotFound, "%s", message)
 	}
-	return nil, refusal.New(refusal.Unavailable, "the node that has the data answers %s: %s", response.Status, message)
+	return nil, errkind.New(errkind.Unavailable, "the node that has the data answers %s: %s", response.Status, message)
 }
 
 // diskTaker returns an allocation of the calling node that may take over an ephemeral disk.
@@ -116,7 +116,7 @@ func diskTaker(snapshot *state.Snapshot, credentials *rpc.Credentials, allocID s
 	alloc := snapshot.Alloc(allocID)
 	if alloc == nil || alloc.NodeID != node.ID || alloc.DesiredStatus != structs.AllocDesiredRun || alloc.Ended() ||
 		alloc.Withheld() || !alloc.Group().KeepsDisk() {
-		return nil, refusal.New(refusal.Forbidden, "allocation %.8s does not wait on node %s for an ephemeral disk", allocID, node.Name)
+		return nil, errkind.New(errkind.Forbidden, "allocation %.8s does not wait on node %s for an ephemeral disk", allocID, node.Name)
 	}
 	return alloc, nil
 }

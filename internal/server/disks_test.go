@@ -8,10 +8,10 @@ import (
 
 	"github.com/shoenig/test/must"
 
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/feature"
-	"github.com/berth-scheduler/berth/internal/refusal"
-	"github.com/berth-scheduler/berth/internal/rpc"
 	"github.com/berth-scheduler/berth/internal/server/state"
+	"github.com/berth-scheduler/berth/internal/transport/rpc"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -53,7 +53,7 @@ func TestOnlyTheSuccessorsNodeGetsADisk(t *testing.T) {
 		request := valid
 		edit(&request)
 		_, err := target.client.OpenCopy(t.Context(), &request)
-		must.Eq(t, refusal.Forbidden, refusal.KindOf(err))
+		must.Eq(t, errkind.Forbidden, errkind.KindOf(err))
 	}
 	mustRefuse(func(*rpc.CopyRequest) {}) // the original is not released yet
 	report(source, structs.AllocReport{ID: original.ID, ClientStatus: structs.AllocClientComplete, TaskStates: hasRun, Released: true})

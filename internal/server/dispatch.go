@@ -9,9 +9,9 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/base/uuid"
 	"github.com/berth-scheduler/berth/internal/server/state"
-	"github.com/berth-scheduler/berth/internal/uuid"
 )
 
 const (
@@ -58,19 +58,19 @@ func checkDispatch(command *state.DispatchJob, idPrefix string) error {
 	metaSize := 0
 	for key, value := range command.Meta {
 		if metaSize += len(key) + len(value); strings.ContainsRune(value, 0) {
-			return refusal.New(refusal.Invalid, "the meta %q holds a null character, which no environment variable can: use the payload", key)
+			return errkind.New(errkind.Invalid, "the meta %q holds a null character, which no environment variable can: use the payload", key)
 		}
 	}
 	switch {
 	case len(command.Payload) > maxPayloadSize:
-		return refusal.New(refusal.Invalid, "the payload has %d bytes, and the limit is %d KiB: pass its address, and fetch it as an artifact",
+		return errkind.New(errkind.Invalid, "the payload has %d bytes, and the limit is %d KiB: pass its address, and fetch it as an artifact",
 			len(command.Payload), maxPayloadSize>>10)
 	case metaSize > maxDispatchMetaSize:
-		return refusal.New(refusal.Invalid, "the meta has %d bytes, and the limit is %d KiB", metaSize, maxDispatchMetaSize>>10)
+		return errkind.New(errkind.Invalid, "the meta has %d bytes, and the limit is %d KiB", metaSize, maxDispatchMetaSize>>10)
 	case len(command.Token) > maxDispatchName || len(idPrefix) > maxDispatchName:
-		return refusal.New(refusal.Invalid, "an idempotency token and an ID's prefix may each be %d bytes long", maxDispatchName)
+		return errkind.New(errkind.Invalid, "an idempotency token and an ID's prefix may each be %d bytes long", maxDispatchName)
 	case strings.ContainsFunc(idPrefix, func(r rune) bool { return r == '/' || unicode.IsSpace(r) || unicode.IsControl(r) }):
-		return refusal.New(refusal.Invalid, "the ID's prefix %q holds a slash, a space or a control character: use a dash instead", idPrefix)
+		return errkind.New(errkind.Invalid, "the ID's prefix %q holds a slash, a space or a control character: use a dash instead", idPrefix)
 	}
 	return nil
 }

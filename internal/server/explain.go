@@ -3,7 +3,7 @@ package server
 import (
 	"context"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 	"github.com/berth-scheduler/berth/scheduler"
@@ -28,14 +28,14 @@ func (s *Server) dryRun(ctx context.Context, key state.JobKey, proposed *structs
 		return nil, err
 	}
 	if survey != nil && survey.NodeID != "" && s.store.Snapshot().Node(survey.NodeID) == nil {
-		return nil, refusal.New(refusal.NotFound, "node %q not found: give a full ID from `berth node status -verbose`", survey.NodeID)
+		return nil, errkind.New(errkind.NotFound, "node %q not found: give a full ID from `berth node status -verbose`", survey.NodeID)
 	}
 	trial, err := duties.planner.Survey(ctx, key, proposed, survey)
 	if err != nil {
 		return nil, err
 	}
 	if trial.Job == nil {
-		return nil, refusal.New(refusal.NotFound, "job not found")
+		return nil, errkind.New(errkind.NotFound, "job not found")
 	}
 	return &DryRun{Index: trial.Index, Current: trial.Current, Job: trial.Job, Groups: trial.Groups}, nil
 }

@@ -5,16 +5,16 @@ import (
 	"slices"
 	"time"
 
+	"github.com/berth-scheduler/berth/internal/auth/identity"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/feature"
-	"github.com/berth-scheduler/berth/internal/identity"
-	"github.com/berth-scheduler/berth/internal/refusal"
-	"github.com/berth-scheduler/berth/internal/rpc"
 	"github.com/berth-scheduler/berth/internal/server/state"
+	"github.com/berth-scheduler/berth/internal/transport/rpc"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
 // AuthenticateWorkload returns the claims of a task's token for the cluster's
-// API, as of a snapshot, in which its allocation lives. Any other token is refusal.Forbidden.
+// API, as of a snapshot, in which its allocation lives. Any other token is errkind.Forbidden.
 func (s *Server) AuthenticateWorkload(snapshot *state.Snapshot, token string) (*identity.Claims, error) {
 	view := workloadView{snapshot}
 	authenticator := identity.Authenticator{Keys: view, Allocations: view, Issuer: s.OIDCIssuer(), Audience: identity.APIAudience}
@@ -91,7 +91,7 @@ func (s *Server) sign(ctx context.Context, request *rpc.SignRequest) (*rpc.Token
 
 func requestedIdentities(alloc *structs.Allocation, request *rpc.SignRequest) (map[string]*structs.WorkloadIdentity, error) {
 	if !Lives(alloc) || alloc.NodeID != request.Credentials.NodeID {
-		return nil, refusal.New(refusal.Forbidden, "allocation %s has ended, or is not this node's", request.AllocID)
+		return nil, errkind.New(errkind.Forbidden, "allocation %s has ended, or is not this node's", request.AllocID)
 	}
 	var exposed []*structs.WorkloadIdentity
 	if task := alloc.Group().LookupTask(request.Task); task != nil {
@@ -101,7 +101,7 @@ func requestedIdentities(alloc *structs.Allocation, request *rpc.SignRequest) (m
 	for _, name := range request.Names {
 		i := slices.IndexFunc(exposed, func(block *structs.WorkloadIdentity) bool { return identity.Name(block) == name })
 		if i < 0 {
-			return nil, refusal.New(refusal.Forbidden, "task %q exposes no identity %q", request.Task, name)
+			return nil, errkind.New(errkind.Forbidden, "task %q exposes no identity %q", request.Task, name)
 		}
 		blocks[name] = exposed[i]
 	}

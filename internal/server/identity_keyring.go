@@ -12,10 +12,10 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"github.com/berth-scheduler/berth/internal/identity"
-	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/auth/identity"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/base/uuid"
 	"github.com/berth-scheduler/berth/internal/server/state"
-	"github.com/berth-scheduler/berth/internal/uuid"
 )
 
 // KeyringConfig is about the keys that sign workload identities and encrypt variables. Its zero value works.
@@ -91,7 +91,7 @@ func (k *keyring) signer(key *state.RootKey) (*identity.Signer, error) {
 func (k *keyring) unwrap(key *state.RootKey) ([]byte, error) {
 	private, err := k.reveal(key.ID, key.Private, key.WrappedBy)
 	if err != nil {
-		return nil, refusal.New(refusal.Conflict, "cannot use signing key %s: %w: give this server the file that the others have, "+
+		return nil, errkind.New(errkind.Conflict, "cannot use signing key %s: %w: give this server the file that the others have, "+
 			"or, if that is lost, run `berth operator root keyring rotate -now -force`", key.ID, err)
 	}
 	return private, nil
@@ -188,7 +188,7 @@ type Rotation struct {
 // RotateKey makes a new signing key, and drops one that was waiting for its time.
 func (s *Server) RotateKey(ctx context.Context, rotation Rotation) (*state.RootKey, error) {
 	if rotation.Full && !rotation.From.IsZero() {
-		return nil, refusal.New(refusal.Invalid, "a key that is only published cannot encrypt yet: use -full with -now")
+		return nil, errkind.New(errkind.Invalid, "a key that is only published cannot encrypt yet: use -full with -now")
 	}
 	s.keyring.editing.Lock()
 	defer s.keyring.editing.Unlock()
@@ -235,11 +235,11 @@ func (s *Server) RemoveKey(ctx context.Context, id string, force bool) (uint64, 
 	snapshot := s.store.Snapshot()
 	key := snapshot.RootKey(id)
 	if sealed := sealedWith(snapshot, id); sealed != "" && key != nil && !key.Active {
-		return 0, refusal.New(refusal.Conflict, "key %s encrypts %s: run `berth operator root keyring rotate -now -full` first", id, sealed)
+		return 0, errkind.New(errkind.Conflict, "key %s encrypts %s: run `berth operator root keyring rotate -now -full` first", id, sealed)
 	}
 	if key != nil && !force {
 		if alloc := dependant(snapshot, key, time.Now()); alloc != nil {
-			return 0, refusal.New(refusal.Conflict,
+			return 0, errkind.New(errkind.Conflict,
 				"key %s may have signed a token that allocation %s still uses: replace the allocation, or use -force", id, alloc.ID)
 		}
 	}

@@ -11,11 +11,11 @@ import (
 
 	"github.com/shoenig/test/must"
 
+	"github.com/berth-scheduler/berth/internal/auth/identity"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/feature"
-	"github.com/berth-scheduler/berth/internal/identity"
-	"github.com/berth-scheduler/berth/internal/refusal"
-	"github.com/berth-scheduler/berth/internal/rpc"
 	"github.com/berth-scheduler/berth/internal/server/state"
+	"github.com/berth-scheduler/berth/internal/transport/rpc"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -52,15 +52,15 @@ func TestATokenIsForOneLivingAllocationOfTheNode(t *testing.T) {
 	must.Eq(t, alloc.ID, claims.AllocationID)
 
 	_, err = node.sign(alloc, "hidden")
-	must.Eq(t, refusal.Forbidden, refusal.KindOf(err))
+	must.Eq(t, errkind.Forbidden, errkind.KindOf(err))
 	_, err = join(t, s).sign(alloc, "default")
-	must.Eq(t, refusal.Forbidden, refusal.KindOf(err))
+	must.Eq(t, errkind.Forbidden, errkind.KindOf(err))
 
 	node.release(alloc)
 	_, err = s.AuthenticateWorkload(s.State().Snapshot(), token)
 	must.ErrorContains(t, err, "has ended")
 	_, err = node.sign(alloc, "default")
-	must.Eq(t, refusal.Forbidden, refusal.KindOf(err))
+	must.Eq(t, errkind.Forbidden, errkind.KindOf(err))
 }
 
 func TestKeysRotateByAgeAndStayWhileTokensNeedThem(t *testing.T) {
@@ -103,7 +103,7 @@ func TestTheKeyFile(t *testing.T) {
 		s = start(t, config)
 		eventually(t, func() bool {
 			_, signing = node.sign(alloc, "default")
-			return refusal.KindOf(signing) != refusal.Unavailable
+			return errkind.KindOf(signing) != errkind.Unavailable
 		})
 		_, err := s.AuthenticateWorkload(s.State().Snapshot(), early)
 		must.NoError(t, err)

@@ -5,9 +5,9 @@ import (
 	"context"
 	"time"
 
-	"github.com/berth-scheduler/berth/internal/identity"
-	"github.com/berth-scheduler/berth/internal/refusal"
-	"github.com/berth-scheduler/berth/internal/rpc"
+	"github.com/berth-scheduler/berth/internal/auth/identity"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/transport/rpc"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -39,9 +39,9 @@ func (s *Server) IntroduceNode(ctx context.Context, name, pool string, ttl time.
 	case err != nil:
 		return "", err
 	case pool == structs.NodePoolAll:
-		return "", refusal.New(refusal.Invalid, `no node can join the pool "all": name the node's own`)
+		return "", errkind.New(errkind.Invalid, `no node can join the pool "all": name the node's own`)
 	case ttl < 0:
-		return "", refusal.New(refusal.Invalid, "a token's TTL cannot be negative")
+		return "", errkind.New(errkind.Invalid, "a token's TTL cannot be negative")
 	}
 	signer, err := s.keyring.signer(s.awaitFirstKey(ctx).ActiveRootKey())
 	if err != nil {
@@ -66,6 +66,6 @@ func (s *Server) checkIntroduction(request *rpc.RegisterRequest) error {
 		s.log.Warn("admitting a node without a valid introduction token", "peer", node.Name, "node_id", node.ID, "cause", err)
 		return nil
 	}
-	return refusal.New(refusal.Forbidden, "node %q needs an introduction token to join pool %q, and %w: make one with "+
+	return errkind.New(errkind.Forbidden, "node %q needs an introduction token to join pool %q, and %w: make one with "+
 		"`berth node intro create -node-pool %[2]s`, and save it as intro_token.jwt in the client's state directory", node.Name, node.NodePool, err)
 }

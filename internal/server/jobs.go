@@ -5,10 +5,10 @@ import (
 	"context"
 	"fmt"
 
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/feature"
-	"github.com/berth-scheduler/berth/internal/refusal"
-	"github.com/berth-scheduler/berth/internal/runnable"
 	"github.com/berth-scheduler/berth/internal/server/state"
+	"github.com/berth-scheduler/berth/internal/spec/jobcheck"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 	"github.com/berth-scheduler/berth/scheduler"
 )
@@ -38,7 +38,7 @@ func (s *Server) writeJob(ctx context.Context, command state.Command, warnings .
 // admit gives a job its defaults, in place, and checks it by itself.
 func (s *Server) admit(job *structs.Job) (warnings []string, err error) {
 	if job == nil {
-		return nil, refusal.New(refusal.Invalid, "the request has no Job")
+		return nil, errkind.New(errkind.Invalid, "the request has no Job")
 	}
 	job.ParentID = "" // it opens the parent's variables, so only a dispatch or a launch sets it
 	job.Priority = cmp.Or(job.Priority, s.config.JobDefaultPriority)
@@ -50,22 +50,22 @@ func (s *Server) admit(job *structs.Job) (warnings []string, err error) {
 		job.Region = s.config.Region
 	}
 	if job.Region != s.config.Region {
-		return nil, refusal.New(refusal.Invalid, "the job is for region %q, but this cluster is %q", job.Region, s.config.Region)
+		return nil, errkind.New(errkind.Invalid, "the job is for region %q, but this cluster is %q", job.Region, s.config.Region)
 	}
 	if size := job.Msgsize(); size > maxJobSize {
-		return nil, refusal.New(refusal.Invalid, "the job takes %d MiB, and the limit is %d: move large values out of it", size>>20, maxJobSize>>20)
+		return nil, errkind.New(errkind.Invalid, "the job takes %d MiB, and the limit is %d: move large values out of it", size>>20, maxJobSize>>20)
 	}
 	if err = job.Validate(); err == nil {
-		warnings, err = runnable.Check(job)
+		warnings, err = jobcheck.Check(job)
 	}
 	if err != nil {
-		return warnings, refusal.New(refusal.Invalid, "%w", err)
+		return warnings, errkind.New(errkind.Invalid, "%w", err)
 	}
 	return warnings, nil
 }
 
 // ValidateJob gives a job its defaults and reports whether RegisterJob would
-// take it. The problems of a refusal.Invalid are joined as by errors.Join.
+// take it. The problems of a errkind.Invalid are joined as by errors.Join.
 func (s *Server) ValidateJob(ctx context.Context, job *structs.Job) (warnings []string, err error) {
 	if err := s.AwaitConsistent(ctx); err != nil {
 		return nil, err
@@ -120,12 +120,12 @@ func (s *Server) StopJob(ctx context.Context, command state.StopJob) (*JobResult
 func (s *Server) ScaleJob(ctx context.Context, command state.ScaleJob) (*JobResult, error) {
 	switch count := command.Event.Count; {
 	case command.Event.Msgsize() > maxScaleEventSize:
-		return nil, refusal.New(refusal.Invalid, "a scaling event's message and meta may take at most %d KiB", maxScaleEventSize>>10)
+		return nil, errkind.New(errkind.Invalid, "a scaling event's message and meta may take at most %d KiB", maxScaleEventSize>>10)
 	case count == nil:
 	case *count < 0 || *count > structs.MaxJobCount:
-		return nil, refusal.New(refusal.Invalid, "a count must be from 0 to %d, not %d", structs.MaxJobCount, *count)
+		return nil, errkind.New(errkind.Invalid, "a count must be from 0 to %d, not %d", structs.MaxJobCount, *count)
 	case command.Event.Error:
-		return nil, refusal.New(refusal.Invalid, "a scaling event that reports an error cannot have a count")
+		return nil, errkind.New(errkind.Invalid, "a scaling event that reports an error cannot have a count")
 	case *count > 0:
 		if err := s.checkRoomToRerun(command.Job); err != nil {
 			return nil, err

@@ -7,9 +7,9 @@ import (
 	"sync"
 	"time"
 
+	"github.com/berth-scheduler/berth/internal/base/uuid"
 	"github.com/berth-scheduler/berth/internal/server/planner"
 	"github.com/berth-scheduler/berth/internal/server/state"
-	"github.com/berth-scheduler/berth/internal/uuid"
 )
 
 // duties are what only the leader does.

@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/feature"
-	"github.com/berth-scheduler/berth/internal/refusal"
-	"github.com/berth-scheduler/berth/internal/rpc"
 	"github.com/berth-scheduler/berth/internal/server/state"
+	"github.com/berth-scheduler/berth/internal/transport/rpc"
 )
 
 // propose is the one way into the Raft log. A server skips the fields that it does not know, and
@@ -47,9 +47,9 @@ func (s *Server) requireLevel(level int, what string) error {
 	}
 	steps := upgradeSteps(s.lastMembers(), level)
 	if len(steps) == 0 {
-		return refusal.New(refusal.Unavailable, "%s needs feature level %d, which the cluster is about to reach: try again", what, level)
+		return errkind.New(errkind.Unavailable, "%s needs feature level %d, which the cluster is about to reach: try again", what, level)
 	}
-	return refusal.New(refusal.Conflict, "%s needs feature level %d, and the cluster is at %d: %s",
+	return errkind.New(errkind.Conflict, "%s needs feature level %d, and the cluster is at %d: %s",
 		what, level, current, strings.Join(steps, "; "))
 }
 

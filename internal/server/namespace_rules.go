@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth-scheduler/berth/internal/consent"
-	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/auth/consent"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -18,14 +18,14 @@ func checkCapabilities(may *structs.NamespaceCapabilities) error {
 	}
 	for _, driver := range slices.Concat(may.EnabledTaskDrivers, may.DisabledTaskDrivers) {
 		if err := consent.CheckDriverName(driver); err != nil {
-			return refusal.New(refusal.Invalid, "%w", err)
+			return errkind.New(errkind.Invalid, "%w", err)
 		}
 	}
 	plain := []string{structs.NetworkModeHost, structs.NetworkModeBridge, structs.NetworkModeNone, structs.NetworkModeENI}
 	for _, mode := range slices.Concat(may.EnabledNetworkModes, may.DisabledNetworkModes) {
 		name, isCNI := strings.CutPrefix(mode, structs.NetworkModeCNIPrefix)
 		if !slices.Contains(plain, mode) && (!isCNI || name == "" || strings.Contains(name, "*")) {
-			return refusal.New(refusal.Invalid, "there is no network mode %q: write %s or cni/NAME, with no *", mode, strings.Join(plain, ", "))
+			return errkind.New(errkind.Invalid, "there is no network mode %q: write %s or cni/NAME, with no *", mode, strings.Join(plain, ", "))
 		}
 	}
 	return nil
@@ -38,14 +38,14 @@ func checkPoolConfiguration(namespace *structs.Namespace) error {
 	}
 	for _, pattern := range slices.Concat(config.Allowed, config.Denied) {
 		if !validName.MatchString(strings.ReplaceAll(pattern, "*", "x")) {
-			return refusal.New(refusal.Invalid, "%q matches no node pool: use letters, digits, dashes, underscores and *", pattern)
+			return errkind.New(errkind.Invalid, "%q matches no node pool: use letters, digits, dashes, underscores and *", pattern)
 		}
 	}
 	switch pool := namespace.DefaultPool(); {
 	case config.Allowed != nil && len(config.Denied) > 0:
-		return refusal.New(refusal.Invalid, "a namespace cannot have both allowed and denied node pools: keep one list")
+		return errkind.New(errkind.Invalid, "a namespace cannot have both allowed and denied node pools: keep one list")
 	case !state.AllowsPool(namespace, pool):
-		return refusal.New(refusal.Invalid, "the namespace's default node pool, %q, is denied: set another default", pool)
+		return errkind.New(errkind.Invalid, "the namespace's default node pool, %q, is denied: set another default", pool)
 	default:
 		return checkName("node pool", pool)
 	}

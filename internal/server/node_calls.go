@@ -8,9 +8,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
-	"github.com/berth-scheduler/berth/internal/rpc"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/server/state"
+	"github.com/berth-scheduler/berth/internal/transport/rpc"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -51,7 +51,7 @@ func checkOrigin(request *rpc.RegisterRequest, origin string) error {
 	if request.Cluster == "" || request.Cluster == origin || len(request.Holding) == 0 {
 		return nil
 	}
-	return refusal.New(refusal.Unavailable, "node %s has allocations of cluster %s, and these servers are cluster %s, so it keeps them running and does not join: "+
+	return errkind.New(errkind.Unavailable, "node %s has allocations of cluster %s, and these servers are cluster %s, so it keeps them running and does not join: "+
 		"correct its client.servers, or restore its cluster's snapshot here. To move the node and stop its tasks, "+
 		"delete client/cluster.json in its data_dir and restart its agent", request.Node.ID, request.Cluster, origin)
 }
@@ -69,9 +69,9 @@ func identify(snapshot *state.Snapshot, credentials *rpc.Credentials) (*structs.
 	record := snapshot.NodeRecord(credentials.NodeID)
 	switch {
 	case record == nil || record.Node.Unheard:
-		return nil, refusal.New(refusal.NotFound, "node %s is not registered", credentials.NodeID)
+		return nil, errkind.New(errkind.NotFound, "node %s is not registered", credentials.NodeID)
 	case subtle.ConstantTimeCompare(record.SecretHash, hashSecret(credentials.Secret)) != 1:
-		return nil, refusal.New(refusal.Forbidden, "the secret is not that of node %s", credentials.NodeID)
+		return nil, errkind.New(errkind.Forbidden, "the secret is not that of node %s", credentials.NodeID)
 	}
 	return record.Node, nil
 }
@@ -82,7 +82,7 @@ func (s *Server) heartbeat(_ context.Context, duties *duties, credentials *rpc.C
 		return nil, err
 	}
 	if node.Status != structs.NodeStatusReady {
-		return nil, refusal.New(refusal.NotFound, "node %s is %s and must register again", node.ID, node.Status)
+		return nil, errkind.New(errkind.NotFound, "node %s is %s and must register again", node.ID, node.Status)
 	}
 	return s.lease(duties, node), nil
 }
@@ -153,11 +153,11 @@ func checkReport(report *structs.AllocReport) error {
 	switch report.ClientStatus {
 	case structs.AllocClientPending, structs.AllocClientRunning, structs.AllocClientComplete, structs.AllocClientFailed, structs.AllocClientLost:
 	default:
-		return refusal.New(refusal.Invalid, "allocation %s is reported with the unknown status %q", report.ID, report.ClientStatus)
+		return errkind.New(errkind.Invalid, "allocation %s is reported with the unknown status %q", report.ID, report.ClientStatus)
 	}
 	for name, task := range report.TaskStates {
 		if task == nil || slices.Contains(task.Events, nil) {
-			return refusal.New(refusal.Invalid, "the state of task %q of allocation %s is incomplete", name, report.ID)
+			return errkind.New(errkind.Invalid, "the state of task %q of allocation %s is incomplete", name, report.ID)
 		}
 	}
 	return nil

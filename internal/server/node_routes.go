@@ -1,6 +1,6 @@
 package server
 
-import "github.com/berth-scheduler/berth/internal/rpc"
+import "github.com/berth-scheduler/berth/internal/transport/rpc"
 
 func (s *Server) handleNodeCalls() {
 	handleNodeCall(s, rpc.Register, func(r *rpc.RegisterRequest) string { return r.Credentials.NodeID }, s.registerNode)

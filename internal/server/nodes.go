@@ -7,10 +7,10 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
-	"github.com/berth-scheduler/berth/internal/rpc"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/base/uuid"
 	"github.com/berth-scheduler/berth/internal/server/state"
-	"github.com/berth-scheduler/berth/internal/uuid"
+	"github.com/berth-scheduler/berth/internal/transport/rpc"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -24,16 +24,16 @@ func admitNode(request *rpc.RegisterRequest) error {
 	node := request.Node
 	switch {
 	case node == nil || node.ID != request.Credentials.NodeID || !uuid.Valid(node.ID):
-		return refusal.New(refusal.Invalid, "a node registers with its own ID, a UUID in lower case")
+		return errkind.New(errkind.Invalid, "a node registers with its own ID, a UUID in lower case")
 	case request.Credentials.Secret == "":
-		return refusal.New(refusal.Invalid, "node %s has no secret", node.ID)
+		return errkind.New(errkind.Invalid, "node %s has no secret", node.ID)
 	}
 	resources := &node.NodeResources
 	node.NodePool = cmp.Or(node.NodePool, structs.DefaultNodePool)
 	resources.MinDynamicPort = cmp.Or(resources.MinDynamicPort, defaultMinDynamicPort)
 	resources.MaxDynamicPort = cmp.Or(resources.MaxDynamicPort, defaultMaxDynamicPort)
 	if err := checkNode(node); err != nil {
-		return refusal.New(refusal.Invalid, "node %s: %w", node.ID, err)
+		return errkind.New(errkind.Invalid, "node %s: %w", node.ID, err)
 	}
 	return nil
 }
@@ -66,7 +66,7 @@ func checkNode(node *structs.Node) error {
 // SetNodeEligibility opens or closes a node to new allocations, and returns the write's index.
 func (s *Server) SetNodeEligibility(ctx context.Context, nodeID, eligibility string) (uint64, error) {
 	if eligibility != structs.NodeEligible && eligibility != structs.NodeIneligible {
-		return 0, refusal.New(refusal.Invalid, "eligibility must be %q or %q, not %q", structs.NodeEligible, structs.NodeIneligible, eligibility)
+		return 0, errkind.New(errkind.Invalid, "eligibility must be %q or %q, not %q", structs.NodeEligible, structs.NodeIneligible, eligibility)
 	}
 	return indexOf(s.write(ctx, &state.SetEligibility{Time: time.Now().UnixNano(), NodeID: nodeID, Eligibility: eligibility}))
 }

@@ -6,9 +6,9 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
-	"github.com/berth-scheduler/berth/internal/rpc"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/server/state"
+	"github.com/berth-scheduler/berth/internal/transport/rpc"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -23,7 +23,7 @@ func TestTokensAndPoliciesAreChangedAndDeleted(t *testing.T) {
 	must.NoError(t, outcomeOf(s.UpdateToken(ctx, state.UpdateToken{AccessorID: id, Name: "b", Type: "management"})))
 	must.Eq(t, "management", slices.Collect(s.State().Snapshot().Tokens(""))[0].Token.Type)
 	must.NoError(t, outcomeOf(s.DeleteToken(ctx, id)))
-	must.Eq(t, refusal.NotFound, refusal.KindOf(outcomeOf(s.DeleteToken(ctx, id))))
+	must.Eq(t, errkind.NotFound, errkind.KindOf(outcomeOf(s.DeleteToken(ctx, id))))
 	must.NoError(t, outcomeOf(s.DeletePolicy(ctx, "read")))
 	must.Nil(t, s.State().Snapshot().Policy("read"))
 }

@@ -10,8 +10,8 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
-	"github.com/berth-scheduler/berth/internal/rpc"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/transport/rpc"
 )
 
 const (
@@ -26,8 +26,8 @@ const (
 )
 
 var (
-	errNoLeader  = refusal.New(refusal.Unavailable, "No cluster leader")
-	errNotLeader = refusal.New(refusal.Unavailable, "this server is no longer the leader: try again")
+	errNoLeader  = errkind.New(errkind.Unavailable, "No cluster leader")
+	errNotLeader = errkind.New(errkind.Unavailable, "this server is no longer the leader: try again")
 )
 
 // leadership says who leads. At most one of its fields is set.
@@ -168,7 +168,7 @@ func (s *Server) withLeader(ctx context.Context, urgency Urgency, call func(lead
 			return err
 		}
 		err = call(current)
-		if refusal.KindOf(err) != refusal.Unavailable {
+		if errkind.KindOf(err) != errkind.Unavailable {
 			return err
 		}
 		if urgency == Waiting {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/berth-scheduler/berth/internal/rpc"
+	"github.com/berth-scheduler/berth/internal/transport/rpc"
 )
 
 func TestWritesOvertakeTheCallsThatAnElectionCutOff(t *testing.T) {

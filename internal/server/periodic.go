@@ -6,8 +6,8 @@ import (
 	"time"
 	_ "time/tzdata" // for servers whose host has no time zones
 
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/feature"
-	"github.com/berth-scheduler/berth/internal/refusal"
 	"github.com/berth-scheduler/berth/internal/server/state"
 )
 
@@ -74,7 +74,7 @@ func (s *Server) launchDue(ctx context.Context, snapshot *state.Snapshot, times 
 	for key, outcome := range outcomes {
 		if result, err := outcome(); err == nil && result.EvalID == "" {
 			s.log.Info("skipped a periodic launch, since an earlier one has not finished", "namespace", key.Namespace, "job", key.ID)
-		} else if err != nil && refusal.KindOf(err) != refusal.Conflict {
+		} else if err != nil && errkind.KindOf(err) != errkind.Conflict {
 			held = err
 		}
 	}

@@ -7,7 +7,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 )
 
 // mostVoters reports whether this server and the followers that count are a majority.
@@ -57,7 +57,7 @@ func (c *consensus) checkWritable(term uint64) error {
 	if enough || len(full) == 0 {
 		return nil
 	}
-	return refusal.New(refusal.Unavailable, "too few servers can store a write: see whether the disk is full at %s", strings.Join(full, " and "))
+	return errkind.New(errkind.Unavailable, "too few servers can store a write: see whether the disk is full at %s", strings.Join(full, " and "))
 }
 
 // quorumCheck lets any number of readers share one round of asking the followers

@@ -9,8 +9,8 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
-	"github.com/berth-scheduler/berth/internal/rpc"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/transport/rpc"
 )
 
 const (
@@ -119,7 +119,7 @@ func (s *Server) enrol(ctx context.Context, member *rpc.Member) error {
 		return err
 	}
 	if level := s.store.Snapshot().Cluster().FeatureLevel; member.FeatureLevel < level {
-		return refusal.New(refusal.Conflict, "the cluster is at feature level %d, and server %q supports %d: upgrade it", level, member.Name, member.FeatureLevel)
+		return errkind.New(errkind.Conflict, "the cluster is at feature level %d, and server %q supports %d: upgrade it", level, member.Name, member.FeatureLevel)
 	}
 	id, address := raft.ServerID(member.ID), raft.ServerAddress(member.Address)
 	for _, server := range s.consensus.servers() {
@@ -128,7 +128,7 @@ func (s *Server) enrol(ctx context.Context, member *rpc.Member) error {
 		case server.ID == id:
 			return nil
 		case server.ID == s.consensus.id:
-			return refusal.New(refusal.Conflict, "server %q advertises %s, which is the leader's address", member.Name, address)
+			return errkind.New(errkind.Conflict, "server %q advertises %s, which is the leader's address", member.Name, address)
 		default: // its predecessor lost its data, and with that the right to its vote
 			if err := await(ctx, s.consensus.raft.RemoveServer(server.ID, 0, enqueueTimeout)); err != nil {
 				return err
@@ -141,7 +141,7 @@ func (s *Server) enrol(ctx context.Context, member *rpc.Member) error {
 }
 
 func (s *Server) dismiss(ctx context.Context, member *rpc.Member) error {
-	if err := s.RemovePeer(ctx, member.ID); refusal.KindOf(err) != refusal.NotFound {
+	if err := s.RemovePeer(ctx, member.ID); errkind.KindOf(err) != errkind.NotFound {
 		return err
 	}
 	return nil
@@ -157,12 +157,12 @@ func (s *Server) RemovePeer(ctx context.Context, idOrAddress string) error {
 	i := slices.IndexFunc(servers, func(p raft.Server) bool { return string(p.ID) == idOrAddress || string(p.Address) == idOrAddress })
 	switch {
 	case i < 0:
-		return refusal.New(refusal.NotFound, "no server has the ID or address %q: see `berth operator raft list-peers`", idOrAddress)
+		return errkind.New(errkind.NotFound, "no server has the ID or address %q: see `berth operator raft list-peers`", idOrAddress)
 	case servers[i].ID == s.consensus.id:
-		return refusal.New(refusal.Conflict, "server %q is the leader: stop it first, so that another takes over", s.config.Name)
+		return errkind.New(errkind.Conflict, "server %q is the leader: stop it first, so that another takes over", s.config.Name)
 	}
 	if err := await(ctx, s.consensus.raft.RemoveServer(servers[i].ID, 0, enqueueTimeout)); err != nil {
-		return refusal.New(refusal.Unavailable, "the server may not have been removed: %w", err)
+		return errkind.New(errkind.Unavailable, "the server may not have been removed: %w", err)
 	}
 	return nil
 }

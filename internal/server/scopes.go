@@ -4,7 +4,7 @@ import (
 	"context"
 	"regexp"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -13,7 +13,7 @@ var validName = regexp.MustCompile(`^[a-zA-Z0-9_-]{1,128}$`)
 
 func checkName(kind, name string) error {
 	if !validName.MatchString(name) {
-		return refusal.New(refusal.Invalid, "%q cannot name a %s: use up to 128 letters, digits, dashes and underscores", name, kind)
+		return errkind.New(errkind.Invalid, "%q cannot name a %s: use up to 128 letters, digits, dashes and underscores", name, kind)
 	}
 	return nil
 }

@@ -14,10 +14,10 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/berth-scheduler/berth/internal/rpc"
+	"github.com/berth-scheduler/berth/internal/server/controller/volume"
 	"github.com/berth-scheduler/berth/internal/server/metrics"
 	"github.com/berth-scheduler/berth/internal/server/state"
-	"github.com/berth-scheduler/berth/internal/server/volumes"
+	"github.com/berth-scheduler/berth/internal/transport/rpc"
 )
 
 // Server is a running server.
@@ -32,7 +32,7 @@ type Server struct {
 	sessions  sessions
 	peers     *peers
 	keyring   *keyring
-	volumes   *volumes.Manager
+	volumes   *volume.Manager
 	plans     *metrics.Plans
 
 	office        office

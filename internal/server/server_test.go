@@ -13,12 +13,12 @@ import (
 	"github.com/shoenig/test/must"
 	"github.com/shoenig/test/wait"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
-	"github.com/berth-scheduler/berth/internal/rpc"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/base/uuid"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	"github.com/berth-scheduler/berth/internal/server/state/recording"
 	"github.com/berth-scheduler/berth/internal/testenv"
-	"github.com/berth-scheduler/berth/internal/uuid"
+	"github.com/berth-scheduler/berth/internal/transport/rpc"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -157,9 +157,9 @@ func TestRegisteringAgainCostsNoWrite(t *testing.T) {
 	must.Eq(t, before, s.State().Snapshot().Index())
 
 	node.Credentials.Secret = "other"
-	must.Eq(t, refusal.Forbidden, refusal.KindOf(node.register()))
+	must.Eq(t, errkind.Forbidden, errkind.KindOf(node.register()))
 	_, err := rpc.Heartbeat.Call(t.Context(), node.client, &node.Credentials)
-	must.Eq(t, refusal.Forbidden, refusal.KindOf(err))
+	must.Eq(t, errkind.Forbidden, errkind.KindOf(err))
 }
 
 func TestASilentNodeIsMarkedDown(t *testing.T) {
@@ -167,7 +167,7 @@ func TestASilentNodeIsMarkedDown(t *testing.T) {
 	node := join(t, s)
 	eventually(t, func() bool { return s.State().Snapshot().Node(node.Node.ID).Status == structs.NodeStatusDown })
 	_, err := rpc.Heartbeat.Call(t.Context(), node.client, &node.Credentials)
-	must.Eq(t, refusal.NotFound, refusal.KindOf(err))
+	must.Eq(t, errkind.NotFound, errkind.KindOf(err))
 	must.NoError(t, node.register())
 	must.Eq(t, "Node reregistered", s.State().Snapshot().Node(node.Node.ID).Events[2].Message)
 }

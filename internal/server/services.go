@@ -6,9 +6,9 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
-	"github.com/berth-scheduler/berth/internal/rpc"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/server/state"
+	"github.com/berth-scheduler/berth/internal/transport/rpc"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -31,7 +31,7 @@ func (s *Server) handleServiceCalls() {
 func (s *Server) LookupService(_ context.Context, namespace, name string) ([]*structs.ServiceRegistration, error) {
 	snapshot := s.store.Snapshot()
 	if snapshot.Cluster().ID == "" {
-		return nil, refusal.New(refusal.Unavailable, "this server knows no services until it has heard from a leader")
+		return nil, errkind.New(errkind.Unavailable, "this server knows no services until it has heard from a leader")
 	}
 	if snapshot.Namespace(namespace) == nil { // DNS does not keep the case of a name
 		for other := range snapshot.Namespaces("") {

@@ -5,9 +5,9 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
-	"github.com/berth-scheduler/berth/internal/rpc"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/server/state"
+	"github.com/berth-scheduler/berth/internal/transport/rpc"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -41,5 +41,5 @@ func TestANodeRegistersOnlyWhatTheJobDeclares(t *testing.T) {
 	must.MapEmpty(t, found.Services[0].Meta)
 	lookup.Credentials.Secret = "wrong"
 	_, err = rpc.LookupService.Call(t.Context(), node.client, lookup)
-	must.Eq(t, refusal.Forbidden, refusal.KindOf(err))
+	must.Eq(t, errkind.Forbidden, errkind.KindOf(err))
 }

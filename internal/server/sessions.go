@@ -5,8 +5,8 @@ import (
 	"net"
 	"sync"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
-	"github.com/berth-scheduler/berth/internal/rpc"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/transport/rpc"
 )
 
 // DialNode opens an HTTP connection to a node's own routes, through whichever
@@ -41,7 +41,7 @@ func (s *Server) DialNode(ctx context.Context, nodeID string) (net.Conn, error) 
 	case conn := <-found:
 		return conn, nil
 	case <-ctx.Done():
-		return nil, refusal.New(refusal.Unavailable, "node %s is not connected: check that its agent is running", nodeID)
+		return nil, errkind.New(errkind.Unavailable, "node %s is not connected: check that its agent is running", nodeID)
 	}
 }
 

@@ -3,8 +3,8 @@ package server
 import (
 	"context"
 
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/feature"
-	"github.com/berth-scheduler/berth/internal/refusal"
 	"github.com/berth-scheduler/berth/internal/server/state"
 )
 
@@ -27,7 +27,7 @@ func (s *Server) storeSettings(ctx context.Context) error {
 		command.Oversubscription, wanted = new(false), true
 	}
 	if wanted {
-		if _, err := s.propose(ctx, command)(); refusal.KindOf(err) != refusal.Conflict { // an operator came first
+		if _, err := s.propose(ctx, command)(); errkind.KindOf(err) != errkind.Conflict { // an operator came first
 			return err
 		}
 	}

@@ -10,10 +10,10 @@ import (
 
 	"github.com/hashicorp/raft"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/base/version"
+	"github.com/berth-scheduler/berth/internal/server/snapshot"
 	"github.com/berth-scheduler/berth/internal/server/state"
-	"github.com/berth-scheduler/berth/internal/snapshot"
-	"github.com/berth-scheduler/berth/internal/version"
 )
 
 // Archive is a saved state, ready to be sent. The caller closes it.
@@ -28,7 +28,7 @@ type Archive struct {
 func (s *Server) SaveSnapshot() (*Archive, error) {
 	saved, hash := s.store.Snapshot(), sha256.New()
 	if saved.Cluster().ID == "" {
-		return nil, refusal.New(refusal.Unavailable, "this server has no state to save until it has heard from a leader")
+		return nil, errkind.New(errkind.Unavailable, "this server has no state to save until it has heard from a leader")
 	}
 	meta := snapshot.Meta{Term: s.consensus.raft.CurrentTerm(), BerthVersion: version.Number}
 	file, size, err := snapshot.Spool(s.config.DataDir, func(w io.Writer) error {
@@ -45,9 +45,9 @@ func (s *Server) SaveSnapshot() (*Archive, error) {
 func (s *Server) RestoreSnapshot(ctx context.Context, archive io.Reader) error {
 	restored, meta, err := snapshot.Read(archive, s.config.DataDir)
 	if _, local := errors.AsType[*fs.PathError](err); local {
-		return refusal.New(refusal.Unavailable, "cannot unpack the snapshot on server %q: %w", s.config.Name, err)
+		return errkind.New(errkind.Unavailable, "cannot unpack the snapshot on server %q: %w", s.config.Name, err)
 	} else if err != nil {
-		return refusal.New(refusal.Invalid, "%w", err)
+		return errkind.New(errkind.Invalid, "%w", err)
 	}
 	// A plan made from the old state must not be applied to the new.
 	return s.inInterlude(ctx, func(ctx context.Context) error {
@@ -69,7 +69,7 @@ func (s *Server) RestoreSnapshot(ctx context.Context, archive io.Reader) error {
 		defer file.Close()
 		s.log.Warn("restoring a snapshot", "saved_at_index", meta.Index)
 		if err := s.consensus.raft.Restore(&raft.SnapshotMeta{Version: raft.SnapshotVersionMax, Index: index, Size: size}, file, 0); err != nil {
-			return refusal.New(refusal.Unavailable, "the snapshot may not have been restored: %w", err)
+			return errkind.New(errkind.Unavailable, "the snapshot may not have been restored: %w", err)
 		}
 		return nil
 	})

@@ -10,7 +10,7 @@ import (
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 	"go.etcd.io/bbolt"
 
-	"github.com/berth-scheduler/berth/internal/durable"
+	"github.com/berth-scheduler/berth/internal/base/durable"
 )
 
 // copyBatch bounds the bytes that a rewrite holds in memory.

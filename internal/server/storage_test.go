@@ -20,7 +20,7 @@ import (
 	"github.com/shoenig/test/must"
 	"go.etcd.io/bbolt"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	"github.com/berth-scheduler/berth/internal/testenv"
 )
@@ -172,7 +172,7 @@ func TestUnfinishedSnapshotsLeaveNothing(t *testing.T) {
 
 		err = s.RestoreSnapshot(t.Context(), bytes.NewReader(archive))
 		must.ErrorIs(t, err, syscall.ENOSPC)
-		must.Eq(t, refusal.Unavailable, refusal.KindOf(err)) // the archive is not to blame
+		must.Eq(t, errkind.Unavailable, errkind.KindOf(err)) // the archive is not to blame
 
 		must.ErrorIs(t, end(sink), syscall.ENOSPC)
 		must.NoError(t, os.WriteFile(dir+"/room", make([]byte, size/2), 0o600))

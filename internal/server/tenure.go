@@ -4,9 +4,9 @@ import (
 	"context"
 	"time"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
-	"github.com/berth-scheduler/berth/internal/rpc"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/server/state"
+	"github.com/berth-scheduler/berth/internal/transport/rpc"
 )
 
 const freshenPatience = time.Second
@@ -44,7 +44,7 @@ func (s *Server) Freshen(ctx context.Context) bool {
 
 func (s *Server) tellProgress(ctx context.Context, peer *rpc.Peer, _ *rpc.Empty) (*rpc.Progress, error) {
 	if !peer.IsServer() {
-		return nil, refusal.New(refusal.Forbidden, "only a server may ask this")
+		return nil, errkind.New(errkind.Forbidden, "only a server may ask this")
 	}
 	if err := s.AwaitConsistent(ctx); err != nil {
 		return nil, err

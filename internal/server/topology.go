@@ -8,9 +8,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
-	"github.com/berth-scheduler/berth/internal/rpc"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/server/state"
+	"github.com/berth-scheduler/berth/internal/transport/rpc"
 )
 
 // storeClusterNetwork makes this server's cluster_network the cluster's. One
@@ -21,7 +21,7 @@ func (s *Server) storeClusterNetwork(ctx context.Context) error {
 		return nil
 	}
 	_, err := s.propose(ctx, &state.SetClusterNetwork{Time: time.Now().UnixNano(), Network: network})()
-	if kind := refusal.KindOf(err); kind == refusal.Conflict || kind == refusal.Invalid {
+	if kind := errkind.KindOf(err); kind == errkind.Conflict || kind == errkind.Invalid {
 		s.log.Error("cannot apply cluster_network; the stored one stays in force", "cause", err)
 		return nil
 	}

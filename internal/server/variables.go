@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/server/state"
 )
 
@@ -23,13 +23,13 @@ func checkVariable(path string, items map[string]string) error {
 	}
 	switch {
 	case !validVariablePath.MatchString(path):
-		return refusal.New(refusal.Invalid, "%q cannot be a variable's path: use up to 128 letters, digits and the characters - _ ~ /", path)
+		return errkind.New(errkind.Invalid, "%q cannot be a variable's path: use up to 128 letters, digits and the characters - _ ~ /", path)
 	case path[0] == '/':
-		return refusal.New(refusal.Invalid, "a variable's path cannot start with a slash: use %q", strings.TrimLeft(path, "/"))
+		return errkind.New(errkind.Invalid, "a variable's path cannot start with a slash: use %q", strings.TrimLeft(path, "/"))
 	case isReservedPath(path):
-		return refusal.New(refusal.Invalid, "the path %q is reserved: under nomad/, use nomad/jobs or below, or nomad/job-templates/NAME", path)
+		return errkind.New(errkind.Invalid, "the path %q is reserved: under nomad/, use nomad/jobs or below, or nomad/job-templates/NAME", path)
 	case size > maxVariableSize:
-		return refusal.New(refusal.Invalid, "the variable's keys and values take %d bytes, and the limit is %d KiB: split it", size, maxVariableSize>>10)
+		return errkind.New(errkind.Invalid, "the variable's keys and values take %d bytes, and the limit is %d KiB: split it", size, maxVariableSize>>10)
 	}
 	return nil
 }
@@ -58,7 +58,7 @@ func (s *Server) PutVariable(ctx context.Context, write VariableWrite) (*state.V
 	if err == nil && write.Acquire != nil {
 		variable.Lock, err = newLock(*write.Acquire)
 	} else if err == nil && len(write.Items) == 0 {
-		err = refusal.New(refusal.Invalid, "a variable needs at least one item: to remove it, use `berth var purge`")
+		err = errkind.New(errkind.Invalid, "a variable needs at least one item: to remove it, use `berth var purge`")
 	}
 	if err != nil {
 		return nil, err

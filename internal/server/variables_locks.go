@@ -6,9 +6,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/base/uuid"
 	"github.com/berth-scheduler/berth/internal/server/state"
-	"github.com/berth-scheduler/berth/internal/uuid"
 )
 
 const (
@@ -22,7 +22,7 @@ const (
 func newLock(asked state.VariableLock) (*state.VariableLock, error) {
 	lock := &state.VariableLock{ID: uuid.New(), TTL: cmp.Or(asked.TTL, defaultLockTime), Delay: cmp.Or(asked.Delay, defaultLockTime)}
 	if lock.TTL < minLockTTL || lock.TTL > maxLockTime || lock.Delay < 0 || lock.Delay > maxLockTime {
-		return nil, refusal.New(refusal.Invalid, "a lock's TTL must be from %s to 24h, and its delay from 0 to 24h", minLockTTL)
+		return nil, errkind.New(errkind.Invalid, "a lock's TTL must be from %s to 24h, and its delay from 0 to 24h", minLockTTL)
 	}
 	return lock, nil
 }
@@ -71,7 +71,7 @@ func (s *Server) freeLapsedLocks(ctx context.Context, timers *lockTimers) {
 			_, err := s.propose(ctx, &state.ReleaseLock{Time: time.Now().UnixNano(), Name: variable.Name, LockID: lock.ID, LapsedIndex: lock.Index})()
 			if err == nil {
 				s.log.Info("freed a lock that was not renewed", "namespace", variable.Name.Namespace, "path", variable.Name.Path)
-			} else if refusal.KindOf(err) != refusal.Conflict && ctx.Err() == nil {
+			} else if errkind.KindOf(err) != errkind.Conflict && ctx.Err() == nil {
 				s.log.Warn("cannot free a lock yet", "error", err)
 			}
 		}
@@ -90,9 +90,9 @@ func (s *Server) RenewLock(ctx context.Context, name state.VariableName, lockID 
 	variable := s.store.Snapshot().Variable(name)
 	switch {
 	case variable == nil:
-		return nil, refusal.New(refusal.NotFound, "variable not found")
+		return nil, errkind.New(errkind.NotFound, "variable not found")
 	case variable.Lock == nil || variable.Lock.ID != lockID || !duties.locks.renew(variable.Lock, time.Now()):
-		return nil, refusal.New(refusal.Conflict, "%w", &state.VariableConflict{Locked: true})
+		return nil, errkind.New(errkind.Conflict, "%w", &state.VariableConflict{Locked: true})
 	}
 	return variable, nil
 }

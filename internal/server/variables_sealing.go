@@ -12,7 +12,7 @@ import (
 
 	"github.com/tinylib/msgp/msgp"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -66,7 +66,7 @@ func sealingLabel(keyID string) string { return keyID + " variables" }
 
 func (k *keyring) sealer(key *state.SealingKey) (*sealer, error) {
 	if key == nil {
-		return nil, refusal.New(refusal.Unavailable, "%w", state.ErrKeyRotated)
+		return nil, errkind.New(errkind.Unavailable, "%w", state.ErrKeyRotated)
 	}
 	secret, err := k.reveal(sealingLabel(key.ID), key.Secret, key.WrappedBy)
 	if err != nil {
@@ -88,7 +88,7 @@ func (s *Server) activeSealer(ctx context.Context) (*sealer, error) {
 	for snapshot := s.awaitFirstKey(ctx); ; snapshot = s.store.Snapshot() {
 		root := snapshot.ActiveRootKey()
 		if root == nil {
-			return nil, refusal.New(refusal.Unavailable, "the cluster has no key yet: try again")
+			return nil, errkind.New(errkind.Unavailable, "the cluster has no key yet: try again")
 		}
 		if key := snapshot.SealingKey(root.ID); key != nil {
 			return s.keyring.sealer(key)

@@ -6,8 +6,8 @@ import (
 
 	"github.com/tinylib/msgp/msgp"
 
-	"github.com/berth-scheduler/berth/internal/csi"
 	"github.com/berth-scheduler/berth/internal/feature"
+	"github.com/berth-scheduler/berth/internal/resource/csi"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 

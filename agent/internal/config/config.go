@@ -14,10 +14,10 @@ import (
 
 	"github.com/berth-scheduler/berth/client"
 	"github.com/berth-scheduler/berth/fingerprint"
-	"github.com/berth-scheduler/berth/internal/admission"
-	"github.com/berth-scheduler/berth/internal/dockerconf"
-	"github.com/berth-scheduler/berth/internal/textfile"
-	"github.com/berth-scheduler/berth/internal/tlsconf"
+	"github.com/berth-scheduler/berth/internal/base/textfile"
+	"github.com/berth-scheduler/berth/internal/spec/driver/dockerconf"
+	"github.com/berth-scheduler/berth/internal/transport/loadshed"
+	"github.com/berth-scheduler/berth/internal/transport/tlsconf"
 )
 
 // Config is a checked configuration with its addresses resolved.
@@ -30,7 +30,7 @@ type Config struct {
 	TLS         tlsconf.Settings
 	ACL         ACL
 	DNS         DNS
-	Limits      admission.Limits
+	Limits      loadshed.Limits
 	Server      Server
 	Client      Client
 	// Docker is nil unless a plugin block or DOCKER_HOST asks for the driver.

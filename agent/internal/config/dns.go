@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/berth-scheduler/berth/internal/servicedns"
+	"github.com/berth-scheduler/berth/internal/frontend/dns"
 )
 
 const (
@@ -19,7 +19,7 @@ const (
 // DNS is the dns block.
 type DNS struct {
 	Enabled bool
-	servicedns.Settings
+	dns.Settings
 
 	address string
 	port    int
@@ -77,7 +77,7 @@ func (c *Config) resolveDNS(d *decoder) {
 	}
 	n.TTL = *cmp.Or(n.ttl, new(defaultDNSTTL))
 	if len(n.AllowRecursion) == 0 {
-		n.AllowRecursion = servicedns.PrivateNetworks()
+		n.AllowRecursion = dns.PrivateNetworks()
 	}
 	hosts, err := expand(cmp.Or(n.address, "127.0.0.1"))
 	if err != nil {

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth-scheduler/berth/internal/dockerconf"
+	"github.com/berth-scheduler/berth/internal/spec/driver/dockerconf"
 )
 
 func dockerFromEnvironment() *dockerconf.Plugin {

@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"github.com/berth-scheduler/berth/client"
-	"github.com/berth-scheduler/berth/internal/execspec"
+	"github.com/berth-scheduler/berth/internal/spec/driver/execspec"
 )
 
 // maxPids is the most that the kernel takes as a limit.

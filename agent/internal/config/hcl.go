@@ -9,12 +9,12 @@ import (
 	hclstrconv "github.com/hashicorp/hcl/hcl/strconv"
 	"github.com/hashicorp/hcl/hcl/token"
 
-	"github.com/berth-scheduler/berth/internal/syntax"
+	"github.com/berth-scheduler/berth/internal/spec/document"
 )
 
 // parseHCL reads version 1 of HCL, in which Nomad's agent files are written.
 func parseHCL(path string, text []byte) (value, error) {
-	if fault := syntax.CheckHCL1(text); fault != nil {
+	if fault := document.CheckHCL1(text); fault != nil {
 		return value{}, origin{path, fault.Line}.errorf("%s", fault.Cause)
 	}
 	file, err := parser.Parse(text)

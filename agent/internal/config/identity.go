@@ -5,7 +5,7 @@ import (
 	"net/url"
 	"time"
 
-	"github.com/berth-scheduler/berth/internal/identity"
+	"github.com/berth-scheduler/berth/internal/auth/identity"
 )
 
 // minRotation keeps the leader from doing nothing but make keys.

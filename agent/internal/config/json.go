@@ -6,7 +6,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/berth-scheduler/berth/internal/syntax"
+	"github.com/berth-scheduler/berth/internal/spec/document"
 )
 
 // jsonReader keeps each value's line, which HCL's own JSON parser loses.
@@ -17,7 +17,7 @@ type jsonReader struct {
 }
 
 func parseJSON(path string, text []byte) (value, error) {
-	if fault := syntax.CheckJSON(text); fault != nil {
+	if fault := document.CheckJSON(text); fault != nil {
 		return value{}, origin{path, fault.Line}.errorf("%s", fault.Cause)
 	}
 	r := &jsonReader{path: path, text: text, decoder: json.NewDecoder(bytes.NewReader(text))}

@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/berth-scheduler/berth/internal/admission"
+	"github.com/berth-scheduler/berth/internal/transport/loadshed"
 )
 
 // mostAtOnce keeps a limit, with its queue, within any integer.
@@ -31,7 +31,7 @@ func parseConnections(text string) (int, error) {
 	if err != nil || count < 0 {
 		return 0, fmt.Errorf("%q is not a number of connections, or 0 for no limit", text)
 	}
-	return cmp.Or(count, admission.Off), nil
+	return cmp.Or(count, loadshed.Off), nil
 }
 
 func parseHandshakeTimeout(text string) (time.Duration, error) {
@@ -39,5 +39,5 @@ func parseHandshakeTimeout(text string) (time.Duration, error) {
 	if err != nil || timeout < 0 {
 		return 0, fmt.Errorf(`%q is not a duration such as "5s", or 0 for no limit`, text)
 	}
-	return cmp.Or(timeout, admission.Off), nil
+	return cmp.Or(timeout, loadshed.Off), nil
 }

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth-scheduler/berth/internal/suggest"
+	"github.com/berth-scheduler/berth/internal/base/suggest"
 )
 
 // These are Nomad's keys whose features Berth lacks. One that limits, protects or changes

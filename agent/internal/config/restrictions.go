@@ -5,7 +5,7 @@ import (
 	"path"
 	"strings"
 
-	"github.com/berth-scheduler/berth/internal/consent"
+	"github.com/berth-scheduler/berth/internal/auth/consent"
 )
 
 // optionKeys are those of client.options. The deny and allow lists also go by their older names.

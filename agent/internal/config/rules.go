@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth-scheduler/berth/internal/suggest"
+	"github.com/berth-scheduler/berth/internal/base/suggest"
 )
 
 // decoder collects what applying files and flags to a Config has to say.

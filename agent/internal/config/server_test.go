@@ -10,7 +10,7 @@ import (
 
 	"github.com/berth-scheduler/berth/internal/server"
 	"github.com/berth-scheduler/berth/internal/server/state"
-	"github.com/berth-scheduler/berth/internal/tlsconf"
+	"github.com/berth-scheduler/berth/internal/transport/tlsconf"
 )
 
 func TestServerKeys(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/berth-scheduler/berth/client/internal/resolver"
+	"github.com/berth-scheduler/berth/client/internal/network/resolver"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 

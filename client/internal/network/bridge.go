@@ -9,7 +9,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/berth-scheduler/berth/internal/cniconf"
+	"github.com/berth-scheduler/berth/internal/resource/cni"
 )
 
 // Layout is how the built-in bridge is addressed. It is stored as JSON.
@@ -81,7 +81,7 @@ func (m *Manager) ChangeLayout(layout Layout) (users int, err error) {
 }
 
 func (m *Manager) bridgeUsers() (int, error) {
-	leases, err := cniconf.ReadLeases(m.bridgeAs(m.bridge.layout).LeaseDir())
+	leases, err := cni.ReadLeases(m.bridgeAs(m.bridge.layout).LeaseDir())
 	if err != nil {
 		return 0, err
 	}
@@ -97,14 +97,14 @@ func (m *Manager) bridgeUsers() (int, error) {
 	return len(m.bridge.planned) + len(earlier), nil
 }
 
-func (m *Manager) bridgeAs(layout Layout) cniconf.Bridge {
-	return cniconf.Bridge{
+func (m *Manager) bridgeAs(layout Layout) cni.Bridge {
+	return cni.Bridge{
 		Device: m.config.BridgeName, Subnets: layout.Subnets, Cluster: layout.Cluster, MTU: layout.MTU,
 		Hairpin: m.config.BridgeHairpinMode, StateDir: m.config.StateDir,
 	}
 }
 
-func (m *Manager) bridgeDefinition() (*cniconf.Network, error) {
+func (m *Manager) bridgeDefinition() (*cni.Network, error) {
 	layout := m.Layout()
 	if len(layout.Subnets) == 0 {
 		return nil, errors.New("this node has no block of the cluster network: purge a node that is gone, or widen cluster_network")

@@ -14,7 +14,7 @@ import (
 	"github.com/containernetworking/cni/libcni"
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/berth-scheduler/berth/internal/cniconf"
+	"github.com/berth-scheduler/berth/internal/resource/cni"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -24,7 +24,7 @@ import (
 type chain struct {
 	attachment *Attachment
 	network    *Network
-	definition *cniconf.Network
+	definition *cni.Network
 	cni        *libcni.CNIConfig
 	lock       *os.File
 	gates      *gates
@@ -33,7 +33,7 @@ type chain struct {
 }
 
 func (m *Manager) newChain(a *Attachment, network *Network, lock *os.File) (*chain, error) {
-	definition, err := cniconf.Parse(network.Config)
+	definition, err := cni.Parse(network.Config)
 	if err != nil {
 		return nil, fmt.Errorf("read the saved conflist: %w", err)
 	}
@@ -41,7 +41,7 @@ func (m *Manager) newChain(a *Attachment, network *Network, lock *os.File) (*cha
 		attachment: a,
 		network:    network,
 		definition: definition,
-		cni:        libcni.NewCNIConfigWithCacheDir(a.PluginPath, filepath.Join(a.dir(), "cache"), &cniconf.Exec{Lock: lock}),
+		cni:        libcni.NewCNIConfigWithCacheDir(a.PluginPath, filepath.Join(a.dir(), "cache"), &cni.Exec{Lock: lock}),
 		lock:       lock,
 		gates:      &m.gates,
 		collection: m.collections.of(definition.Name),
@@ -68,7 +68,7 @@ func (c *chain) add(ctx context.Context) (structs.AllocNetwork, error) {
 				}
 				done.Result, err = c.addPlugin(ctx, plugin, done.Result)
 				c.network.hung = errors.Is(err, context.DeadlineExceeded)
-				if c.network.hung && plugin.Network.IPAM.Type == cniconf.DHCP {
+				if c.network.hung && plugin.Network.IPAM.Type == cni.DHCP {
 					err = fmt.Errorf("%w; check that a DHCP server on the link has a free address", err)
 				}
 				return c.failure(err)
@@ -161,7 +161,7 @@ func (c *chain) runtime() *libcni.RuntimeConf {
 		runtime.CapabilityArgs[portsCapability] = c.network.PortMappings
 	}
 	if ips := c.network.ips(); len(ips) > 0 {
-		runtime.CapabilityArgs[cniconf.IPsCapability] = ips
+		runtime.CapabilityArgs[cni.IPsCapability] = ips
 	}
 	return runtime
 }

@@ -9,9 +9,9 @@ import (
 
 	"go4.org/netipx"
 
-	"github.com/berth-scheduler/berth/client/internal/nodefault"
-	"github.com/berth-scheduler/berth/internal/cniconf"
-	"github.com/berth-scheduler/berth/internal/ipam"
+	"github.com/berth-scheduler/berth/client/internal/alloc/nodefault"
+	"github.com/berth-scheduler/berth/internal/resource/cni"
+	"github.com/berth-scheduler/berth/internal/resource/ipam"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -28,7 +28,7 @@ func claimsOn(alloc *structs.Allocation, mode string) []structs.AllocatedAddress
 }
 
 // withClaims returns the definition that hands the claimed addresses to its plugins.
-func withClaims(definition *cniconf.Network, claims []structs.AllocatedAddress) (*cniconf.Network, error) {
+func withClaims(definition *cni.Network, claims []structs.AllocatedAddress) (*cni.Network, error) {
 	var pooled []structs.AllocatedAddress
 	var ranged []netip.Addr
 	for _, claim := range claims {
@@ -46,7 +46,7 @@ func withClaims(definition *cniconf.Network, claims []structs.AllocatedAddress) 
 }
 
 // withRanged passes on addresses from the file's own ranges.
-func withRanged(definition *cniconf.Network, addresses []netip.Addr) (*cniconf.Network, error) {
+func withRanged(definition *cni.Network, addresses []netip.Addr) (*cni.Network, error) {
 	if len(addresses) == 0 || definition.NeedsAddresses() { // The latter has them from the job's argument IP.
 		return definition, nil
 	}
@@ -59,7 +59,7 @@ func withRanged(definition *cniconf.Network, addresses []netip.Addr) (*cniconf.N
 	return definition.WithRequests(addresses)
 }
 
-func withPooled(definition *cniconf.Network, claims []structs.AllocatedAddress) (*cniconf.Network, error) {
+func withPooled(definition *cni.Network, claims []structs.AllocatedAddress) (*cni.Network, error) {
 	if len(claims) == 0 {
 		return definition, nil
 	}
@@ -71,7 +71,7 @@ func withPooled(definition *cniconf.Network, claims []structs.AllocatedAddress) 
 }
 
 func (n *Network) routesBySource() bool {
-	definition, err := cniconf.Parse(n.Config)
+	definition, err := cni.Parse(n.Config)
 	return err == nil && definition.RoutesBySource() // An ENI has no conflist.
 }
 

@@ -13,12 +13,12 @@ import (
 	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 
-	"github.com/berth-scheduler/berth/internal/cniconf"
+	"github.com/berth-scheduler/berth/internal/resource/cni"
 )
 
 // dhcpDaemon tells one run of the network's dhcp daemon from the next. It is empty if there is none, or none answers.
 func (n *Network) dhcpDaemon() string {
-	definition, err := cniconf.Parse(n.Config)
+	definition, err := cni.Parse(n.Config)
 	if err != nil {
 		return ""
 	}
@@ -96,7 +96,7 @@ func (m *Manager) leaseAgain(ctx context.Context, a *Attachment, n *Network) (*t
 		return nil, err
 	}
 	defer unlock(lock)
-	definition, err := cniconf.Parse(n.Config)
+	definition, err := cni.Parse(n.Config)
 	if err != nil {
 		return nil, err
 	}
@@ -104,7 +104,7 @@ func (m *Manager) leaseAgain(ctx context.Context, a *Attachment, n *Network) (*t
 	if err != nil {
 		return nil, err
 	}
-	program, err := invoke.FindInPath(cniconf.DHCP, a.PluginPath)
+	program, err := invoke.FindInPath(cni.DHCP, a.PluginPath)
 	if err != nil {
 		return nil, err
 	}
@@ -113,7 +113,7 @@ func (m *Manager) leaseAgain(ctx context.Context, a *Attachment, n *Network) (*t
 	}
 	ctx, cancel := context.WithTimeout(ctx, pluginLimit)
 	defer cancel()
-	result, err := invoke.ExecPluginWithResult(ctx, program, config, args, &cniconf.Exec{Lock: lock})
+	result, err := invoke.ExecPluginWithResult(ctx, program, config, args, &cni.Exec{Lock: lock})
 	if err != nil {
 		return nil, err
 	}

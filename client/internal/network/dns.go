@@ -10,7 +10,7 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/berth-scheduler/berth/client/internal/resolver"
+	"github.com/berth-scheduler/berth/client/internal/network/resolver"
 )
 
 // relayAddress is where an allocation's relay listens: at Docker's address, and on a port that is neither

@@ -8,7 +8,7 @@ import (
 	"github.com/google/nftables/expr"
 	"golang.org/x/sys/unix"
 
-	"github.com/berth-scheduler/berth/client/internal/resolver"
+	"github.com/berth-scheduler/berth/client/internal/network/resolver"
 )
 
 // listenForDNS starts a relay. If it is the only name server, queries are not refused after it has stopped.

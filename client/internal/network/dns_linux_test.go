@@ -10,7 +10,7 @@ import (
 	"github.com/miekg/dns"
 	"github.com/shoenig/test/must"
 
-	"github.com/berth-scheduler/berth/client/internal/resolver"
+	"github.com/berth-scheduler/berth/client/internal/network/resolver"
 	"github.com/berth-scheduler/berth/fingerprint"
 	"github.com/berth-scheduler/berth/internal/testenv"
 )

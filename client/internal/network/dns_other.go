@@ -2,6 +2,6 @@
 
 package network
 
-import "github.com/berth-scheduler/berth/client/internal/resolver"
+import "github.com/berth-scheduler/berth/client/internal/network/resolver"
 
 func listenForDNS(string, bool) (*resolver.Relay, error) { return nil, errNotLinux }

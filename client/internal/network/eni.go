@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	cni "github.com/containernetworking/cni/pkg/types/100"
+	current "github.com/containernetworking/cni/pkg/types/100"
 	"go4.org/netipx"
 
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -60,9 +60,9 @@ func (m *Manager) attachENI(ctx context.Context, a *Attachment, n *Network) (str
 	if err := moveIn(index, a.NamespacePath, n.Interface, n.ips()); err != nil {
 		return structs.AllocNetwork{}, err
 	}
-	result := &cni.Result{CNIVersion: cni.ImplementedSpecVersion, Interfaces: []*cni.Interface{{Name: n.Interface, Sandbox: a.NamespacePath}}}
+	result := &current.Result{CNIVersion: current.ImplementedSpecVersion, Interfaces: []*current.Interface{{Name: n.Interface, Sandbox: a.NamespacePath}}}
 	for _, address := range n.ips() {
-		result.IPs = append(result.IPs, &cni.IPConfig{Interface: cni.Int(0), Address: *netipx.PrefixIPNet(address)})
+		result.IPs = append(result.IPs, &current.IPConfig{Interface: current.Int(0), Address: *netipx.PrefixIPNet(address)})
 	}
 	if n.Result, err = json.Marshal(result); err != nil {
 		return structs.AllocNetwork{}, err

@@ -10,8 +10,8 @@ import (
 
 	"github.com/containernetworking/cni/libcni"
 
-	"github.com/berth-scheduler/berth/client/internal/firewall"
-	"github.com/berth-scheduler/berth/internal/cniconf"
+	"github.com/berth-scheduler/berth/client/internal/network/firewall"
+	"github.com/berth-scheduler/berth/internal/resource/cni"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -125,7 +125,7 @@ func (m *Manager) RunFirewall(ctx context.Context) {
 }
 
 // rulePlugins returns the plugins whose ADD does nothing but add the rules that are missing.
-func (n *Network) rulePlugins(definition *cniconf.Network) (plugins []*libcni.PluginConfig) {
+func (n *Network) rulePlugins(definition *cni.Network) (plugins []*libcni.PluginConfig) {
 	mapsPorts := len(n.PortMappings) > 0 && mapperOf(definition) == byPlugin
 	for _, plugin := range definition.Plugins {
 		if plugin.Network.Type == "firewall" || plugin.Network.Type == "portmap" && mapsPorts {

@@ -7,9 +7,9 @@ import (
 	"net/netip"
 	"strings"
 
-	"github.com/berth-scheduler/berth/client/internal/nodefault"
-	"github.com/berth-scheduler/berth/internal/cniconf"
-	"github.com/berth-scheduler/berth/internal/lan"
+	"github.com/berth-scheduler/berth/client/internal/alloc/nodefault"
+	"github.com/berth-scheduler/berth/internal/resource/cni"
+	"github.com/berth-scheduler/berth/internal/resource/lan"
 )
 
 // foreignError says that other machines on a network's link use its reserved addresses.
@@ -63,7 +63,7 @@ func (n *Network) foreignHolders(ctx context.Context) ([]lan.Holder, error) {
 	if len(addresses) == 0 || n.ENI != nil {
 		return nil, nil
 	}
-	definition, err := cniconf.Parse(n.Config)
+	definition, err := cni.Parse(n.Config)
 	if err != nil {
 		return nil, err
 	}

@@ -16,7 +16,7 @@ import (
 	"github.com/containernetworking/cni/pkg/version"
 	"github.com/moby/sys/mountinfo"
 
-	"github.com/berth-scheduler/berth/internal/cniconf"
+	"github.com/berth-scheduler/berth/internal/resource/cni"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -33,7 +33,7 @@ func (c *collections) of(name string) *sync.RWMutex {
 // CollectGarbage has the plugins of every network free what they have leaked, now and then, until ctx ends.
 func (m *Manager) CollectGarbage(ctx context.Context) {
 	for {
-		networks, _, _ := cniconf.Load(m.config.CNIConfigDir) // The fingerprint reports what cannot be read.
+		networks, _, _ := cni.Load(m.config.CNIConfigDir) // The fingerprint reports what cannot be read.
 		for _, network := range networks {
 			m.collect(ctx, structs.NetworkModeCNIPrefix+network.Name)
 		}
@@ -63,14 +63,14 @@ func (m *Manager) collect(ctx context.Context, mode string) {
 	}
 }
 
-func (m *Manager) runGC(ctx context.Context, definition *cniconf.Network) error {
+func (m *Manager) runGC(ctx context.Context, definition *cni.Network) error {
 	valid, err := m.validAttachments(definition)
 	if err != nil {
 		return err
 	}
 	// libcni would DEL what its cache has beyond the valid ones, so it gets an empty cache.
 	noCache := filepath.Join(m.config.StateDir, "network", "no-cache")
-	cni := libcni.NewCNIConfigWithCacheDir(filepath.SplitList(m.config.CNIPath), noCache, &cniconf.Exec{})
+	cni := libcni.NewCNIConfigWithCacheDir(filepath.SplitList(m.config.CNIPath), noCache, &cni.Exec{})
 	list := *definition.NetworkConfigList
 	list.CNIVersion = definition.SpecVersion()
 	ctx, cancel := context.WithTimeout(ctx, pluginLimit)
@@ -80,7 +80,7 @@ func (m *Manager) runGC(ctx context.Context, definition *cniconf.Network) error 
 
 // validAttachments lists all that anyone on the host may hold in a network, since GC frees the rest.
 // Too many do no harm, and a source that cannot be read is an error.
-func (m *Manager) validAttachments(definition *cniconf.Network) ([]types.GCAttachment, error) {
+func (m *Manager) validAttachments(definition *cni.Network) ([]types.GCAttachment, error) {
 	own, errOwn := m.berthAttachments()
 	cached, errCached := cachedAttachments(definition.Name)
 	leased, errLeased := leasedAttachments(definition)
@@ -142,10 +142,10 @@ func cachedAttachments(network string) (valid []types.GCAttachment, err error) {
 }
 
 // leasedAttachments covers runtimes that keep no such cache. Teardown frees Berth's own leases.
-func leasedAttachments(definition *cniconf.Network) (valid []types.GCAttachment, err error) {
+func leasedAttachments(definition *cni.Network) (valid []types.GCAttachment, err error) {
 	pools, _ := definition.Pools() // host-local leases nothing from invalid ranges.
 	for _, pool := range pools {
-		leases, err := cniconf.ReadLeases(pool.LeaseDir)
+		leases, err := cni.ReadLeases(pool.LeaseDir)
 		if err != nil {
 			return nil, err
 		}

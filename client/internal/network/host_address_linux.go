@@ -8,7 +8,7 @@ import (
 	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 
-	"github.com/berth-scheduler/berth/internal/lan"
+	"github.com/berth-scheduler/berth/internal/resource/lan"
 )
 
 // HostHas reports whether an interface of the host is up and has the address. In doubt it does.

@@ -6,7 +6,7 @@ import (
 	"net/netip"
 	"slices"
 
-	cni "github.com/containernetworking/cni/pkg/types/100"
+	current "github.com/containernetworking/cni/pkg/types/100"
 	"go4.org/netipx"
 )
 
@@ -77,7 +77,7 @@ func hostEndOf(n *Network, changed chan<- struct{}) *hostEnd {
 	if err != nil {
 		return nil
 	}
-	onHost := slices.DeleteFunc(slices.Clone(result.Interfaces), func(i *cni.Interface) bool { return i.Sandbox != "" })
+	onHost := slices.DeleteFunc(slices.Clone(result.Interfaces), func(i *current.Interface) bool { return i.Sandbox != "" })
 	end := &hostEnd{settings: settingsOf(n), changed: changed}
 	switch {
 	case end.settings.Type == "ptp" && len(onHost) >= 1:

@@ -14,7 +14,7 @@ import (
 	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 
-	"github.com/berth-scheduler/berth/internal/lan"
+	"github.com/berth-scheduler/berth/internal/resource/lan"
 )
 
 // connectedPriority6 is that of the route to an IPv6 address's own subnet.

@@ -15,12 +15,12 @@ import (
 	"time"
 
 	"github.com/containernetworking/cni/pkg/types"
-	cni "github.com/containernetworking/cni/pkg/types/100"
+	current "github.com/containernetworking/cni/pkg/types/100"
 	"github.com/vishvananda/netlink"
 	"github.com/vishvananda/netns"
 	"go4.org/netipx"
 
-	"github.com/berth-scheduler/berth/internal/cniconf"
+	"github.com/berth-scheduler/berth/internal/resource/cni"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -32,7 +32,7 @@ const carrierLimit = 10 * time.Second
 type joining struct {
 	*chain
 	bridge   netlink.Link
-	pool     cniconf.Pool
+	pool     cni.Pool
 	settings struct {
 		bridgeSettings
 		IPAM struct{ Routes []*types.Route }
@@ -142,12 +142,12 @@ func (j *joining) addPair() (netlink.Link, error) {
 }
 
 // configure runs in the allocation's namespace, and returns its end of the pair.
-func (j *joining) configure(taken []cniconf.Taken) (netlink.Link, error) {
+func (j *joining) configure(taken []cni.Taken) (netlink.Link, error) {
 	link, err := netlink.LinkByName(j.network.Interface)
 	if err != nil {
 		return nil, err
 	}
-	if slices.ContainsFunc(taken, func(t cniconf.Taken) bool { return t.Address.Addr().Is6() }) {
+	if slices.ContainsFunc(taken, func(t cni.Taken) bool { return t.Address.Addr().Is6() }) {
 		for _, setting := range []string{"lo/disable_ipv6", j.network.Interface + "/disable_ipv6", j.network.Interface + "/accept_dad"} {
 			_ = os.WriteFile(filepath.Join("/proc/sys/net/ipv6/conf", setting), []byte("0"), 0) // Adding the address tells if it mattered.
 		}
@@ -186,15 +186,15 @@ func awaitCarrier(ctx context.Context, port netlink.Link) error {
 	return errors.New("it got no carrier")
 }
 
-func (j *joining) result(outer, inner netlink.Link, taken []cniconf.Taken) (json.RawMessage, error) {
-	result := &cni.Result{CNIVersion: cni.ImplementedSpecVersion, Routes: j.settings.IPAM.Routes}
+func (j *joining) result(outer, inner netlink.Link, taken []cni.Taken) (json.RawMessage, error) {
+	result := &current.Result{CNIVersion: current.ImplementedSpecVersion, Routes: j.settings.IPAM.Routes}
 	for _, link := range []netlink.Link{j.bridge, outer, inner} {
-		result.Interfaces = append(result.Interfaces, &cni.Interface{Name: link.Attrs().Name, Mac: link.Attrs().HardwareAddr.String()})
+		result.Interfaces = append(result.Interfaces, &current.Interface{Name: link.Attrs().Name, Mac: link.Attrs().HardwareAddr.String()})
 	}
 	last := len(result.Interfaces) - 1
 	result.Interfaces[last].Sandbox = j.attachment.NamespacePath
 	for _, t := range taken {
-		result.IPs = append(result.IPs, &cni.IPConfig{Interface: &last, Address: *netipx.PrefixIPNet(t.Address), Gateway: t.Gateway.AsSlice()})
+		result.IPs = append(result.IPs, &current.IPConfig{Interface: &last, Address: *netipx.PrefixIPNet(t.Address), Gateway: t.Gateway.AsSlice()})
 	}
 	converted, err := result.GetAsVersion(j.definition.SpecVersion())
 	if err != nil {

@@ -13,11 +13,11 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/berth-scheduler/berth/client/internal/firewall"
+	"github.com/berth-scheduler/berth/client/internal/network/firewall"
 	"github.com/berth-scheduler/berth/fingerprint"
-	"github.com/berth-scheduler/berth/internal/cniconf"
-	"github.com/berth-scheduler/berth/internal/durable"
-	"github.com/berth-scheduler/berth/internal/keylock"
+	"github.com/berth-scheduler/berth/internal/base/durable"
+	"github.com/berth-scheduler/berth/internal/base/keylock"
+	"github.com/berth-scheduler/berth/internal/resource/cni"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -59,7 +59,7 @@ func New(config fingerprint.Config, log hclog.Logger) *Manager {
 	config = config.WithDefaults()
 	m := &Manager{
 		BeforeBridge: func() {}, AfterNAT: func() {}, config: config, log: log, retryDelay: time.Second,
-		bridge:  bridge{layout: Layout{Subnets: cniconf.ParseSubnets(config.BridgeSubnet, config.BridgeSubnetIPv6)}, planned: map[string]bool{}},
+		bridge:  bridge{layout: Layout{Subnets: cni.ParseSubnets(config.BridgeSubnet, config.BridgeSubnetIPv6)}, planned: map[string]bool{}},
 		devices: devices{loans: durable.Dir[loan]{Path: filepath.Join(config.StateDir, "network", "loans"), Format: format}, log: log},
 	}
 	m.firstLeases.byMode = map[string]*firstLease{}

@@ -13,9 +13,9 @@ import (
 	"github.com/containernetworking/cni/pkg/invoke"
 	"github.com/containernetworking/cni/pkg/utils"
 
-	"github.com/berth-scheduler/berth/client/internal/nodefault"
-	"github.com/berth-scheduler/berth/client/internal/resolver"
-	"github.com/berth-scheduler/berth/internal/cniconf"
+	"github.com/berth-scheduler/berth/client/internal/alloc/nodefault"
+	"github.com/berth-scheduler/berth/client/internal/network/resolver"
+	"github.com/berth-scheduler/berth/internal/resource/cni"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -103,7 +103,7 @@ func (m *Manager) planNetwork(alloc *structs.Allocation, ask *structs.NetworkRes
 
 var errNoSuchMode = errors.New("use bridge, eni or cni/<name>, or make host or none the group's only network")
 
-func (m *Manager) definition(mode string) (*cniconf.Network, error) {
+func (m *Manager) definition(mode string) (*cni.Network, error) {
 	if mode == structs.NetworkModeBridge {
 		return m.bridgeDefinition()
 	}
@@ -119,12 +119,12 @@ func (m *Manager) definition(mode string) (*cniconf.Network, error) {
 	}
 }
 
-func (m *Manager) readDefinition(name string) (*cniconf.Network, error) {
-	networks, faults, err := cniconf.Load(m.config.CNIConfigDir)
+func (m *Manager) readDefinition(name string) (*cni.Network, error) {
+	networks, faults, err := cni.Load(m.config.CNIConfigDir)
 	if err != nil {
 		return nil, err
 	}
-	if network := cniconf.Find(networks, name); network != nil {
+	if network := cni.Find(networks, name); network != nil {
 		return network, nil
 	}
 	remedy := "add a conflist with that name"

@@ -12,8 +12,8 @@ import (
 
 	"github.com/containernetworking/cni/libcni"
 
-	"github.com/berth-scheduler/berth/client/internal/firewall"
-	"github.com/berth-scheduler/berth/internal/cniconf"
+	"github.com/berth-scheduler/berth/client/internal/network/firewall"
+	"github.com/berth-scheduler/berth/internal/resource/cni"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -32,7 +32,7 @@ const (
 	byPlugin
 )
 
-func mapperOf(definition *cniconf.Network) mapper {
+func mapperOf(definition *cni.Network) mapper {
 	found := ifReachable
 	for _, plugin := range definition.Plugins {
 		if !plugin.Network.Capabilities[portsCapability] {
@@ -76,7 +76,7 @@ type exposure struct {
 func (n *Network) exposure(namespace string, status structs.AllocNetwork) (exposure, error) {
 	mappedBy, common := ifReachable, firewall.Endpoint{OnBridge: n.Bridge != ""}
 	if n.ENI == nil {
-		definition, err := cniconf.Parse(n.Config)
+		definition, err := cni.Parse(n.Config)
 		if err != nil {
 			return exposure{}, fmt.Errorf("read the saved conflist: %w", err)
 		}

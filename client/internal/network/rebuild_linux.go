@@ -15,7 +15,7 @@ import (
 	"github.com/containernetworking/cni/libcni"
 	"github.com/containernetworking/cni/pkg/version"
 
-	"github.com/berth-scheduler/berth/internal/cniconf"
+	"github.com/berth-scheduler/berth/internal/resource/cni"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -83,7 +83,7 @@ func (m *Manager) reattach(ctx context.Context, a *Attachment, n *Network, befor
 // pinned returns a conflist whose host-local hands out the given addresses, and keeps its leases in
 // scratch. The true leases thus stay the allocation's between the DEL and the ADD of a rebuild.
 func pinned(conflist json.RawMessage, addresses []netip.Prefix, scratch string) (json.RawMessage, error) {
-	definition, err := cniconf.Parse(conflist)
+	definition, err := cni.Parse(conflist)
 	if err != nil {
 		return nil, err
 	}
@@ -93,7 +93,7 @@ func pinned(conflist json.RawMessage, addresses []netip.Prefix, scratch string) 
 	}
 	type section = map[string]any
 	for i, plugin := range definition.Plugins {
-		if plugin.Network.IPAM.Type != cniconf.HostLocal {
+		if plugin.Network.IPAM.Type != cni.HostLocal {
 			continue
 		}
 		config := struct{ IPAM, Args section }{Args: section{}}
@@ -151,7 +151,7 @@ func (m *Manager) check(ctx context.Context, a *Attachment, n *Network) error {
 }
 
 func (n *Network) plugins() []*libcni.PluginConfig {
-	definition, err := cniconf.Parse(n.Config)
+	definition, err := cni.Parse(n.Config)
 	if err != nil {
 		return nil // An ENI has no conflist.
 	}
@@ -174,5 +174,5 @@ func (n *Network) master() string {
 }
 
 func (n *Network) usesDHCP() bool {
-	return slices.ContainsFunc(n.plugins(), func(plugin *libcni.PluginConfig) bool { return plugin.Network.IPAM.Type == cniconf.DHCP })
+	return slices.ContainsFunc(n.plugins(), func(plugin *libcni.PluginConfig) bool { return plugin.Network.IPAM.Type == cni.DHCP })
 }

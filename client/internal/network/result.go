@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"github.com/containernetworking/cni/pkg/types"
-	cni "github.com/containernetworking/cni/pkg/types/100"
+	current "github.com/containernetworking/cni/pkg/types/100"
 	"github.com/containernetworking/cni/pkg/types/create"
 	"go4.org/netipx"
 
@@ -16,7 +16,7 @@ import (
 )
 
 // parseResult reads a CNI result of any version.
-func parseResult(raw json.RawMessage) (*cni.Result, error) {
+func parseResult(raw json.RawMessage) (*current.Result, error) {
 	// The library's conversion from older versions panics on these.
 	var lists struct{ Interfaces, IPs []*struct{} }
 	_ = json.Unmarshal(raw, &lists) // The library reports any other fault.
@@ -27,7 +27,7 @@ func parseResult(raw json.RawMessage) (*cni.Result, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read the CNI result: %w", err)
 	}
-	current, err := cni.NewResultFromResult(result)
+	current, err := current.NewResultFromResult(result)
 	if err != nil {
 		return nil, fmt.Errorf("read the CNI result: %w", err)
 	}
@@ -47,7 +47,7 @@ func (n *Network) status(raw json.RawMessage) (structs.AllocNetwork, error) {
 // pickInterface prefers the interface that was asked for, then the first by name
 // in the namespace that has an address. Addresses that the result ties to none
 // there, as old versions cannot, go to the interface that was asked for.
-func pickInterface(result *cni.Result, asked string) (string, []netip.Prefix) {
+func pickInterface(result *current.Result, asked string) (string, []netip.Prefix) {
 	inside := map[string][]netip.Prefix{}
 	var elsewhere []netip.Prefix
 	first := ""

@@ -15,7 +15,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/berth-scheduler/berth/client/internal/nodefault"
+	"github.com/berth-scheduler/berth/client/internal/alloc/nodefault"
 	"github.com/berth-scheduler/berth/fingerprint"
 	"github.com/berth-scheduler/berth/internal/testenv"
 	structs "github.com/berth-scheduler/berth/nomad-structs"

@@ -10,8 +10,8 @@ import (
 
 	"github.com/containernetworking/cni/libcni"
 
-	"github.com/berth-scheduler/berth/client/internal/firewall"
-	"github.com/berth-scheduler/berth/internal/cniconf"
+	"github.com/berth-scheduler/berth/client/internal/network/firewall"
+	"github.com/berth-scheduler/berth/internal/resource/cni"
 )
 
 // interfacePlugins leave nothing on the host once the allocation's interface is
@@ -91,19 +91,19 @@ func (c *chain) holdsAddresses(result json.RawMessage) bool {
 		return false
 	}
 	pools := c.pools()
-	return len(pools) == 0 || slices.ContainsFunc(pools, func(pool cniconf.Pool) bool {
+	return len(pools) == 0 || slices.ContainsFunc(pools, func(pool cni.Pool) bool {
 		return slices.ContainsFunc(status.Addresses, func(address netip.Prefix) bool {
-			lease, err := cniconf.ReadLease(pool.LeaseDir, address.Addr())
+			lease, err := cni.ReadLease(pool.LeaseDir, address.Addr())
 			return err == nil && c.holds(lease)
 		})
 	})
 }
 
-func (c *chain) holds(lease cniconf.Lease) bool {
+func (c *chain) holds(lease cni.Lease) bool {
 	return lease.ContainerID == c.attachment.ContainerID && (lease.Interface == c.network.Interface || lease.Interface == "")
 }
 
-func (c *chain) pools() []cniconf.Pool {
+func (c *chain) pools() []cni.Pool {
 	pools, _ := c.definition.Pools() // host-local leases nothing from invalid ranges.
 	return pools
 }
@@ -141,12 +141,12 @@ func (c *chain) sweep(ctx context.Context, result json.RawMessage) error {
 }
 
 // releaseLeases calls host-local itself, if the plugin that should have did not.
-func (c *chain) releaseLeases(ctx context.Context, pool cniconf.Pool) error {
-	leases, err := cniconf.ReadLeases(pool.LeaseDir)
+func (c *chain) releaseLeases(ctx context.Context, pool cni.Pool) error {
+	leases, err := cni.ReadLeases(pool.LeaseDir)
 	if err != nil || !slices.ContainsFunc(leases, c.holds) {
 		return err
 	}
-	hostLocal, err := libcni.InjectConf(pool.Plugin, map[string]any{"type": cniconf.HostLocal})
+	hostLocal, err := libcni.InjectConf(pool.Plugin, map[string]any{"type": cni.HostLocal})
 	if err != nil {
 		return err
 	}

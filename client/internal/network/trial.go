@@ -10,8 +10,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth-scheduler/berth/internal/cniconf"
-	"github.com/berth-scheduler/berth/internal/uuid"
+	"github.com/berth-scheduler/berth/internal/base/uuid"
+	"github.com/berth-scheduler/berth/internal/resource/cni"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -127,7 +127,7 @@ func (m *Manager) retry(ctx context.Context, closed closure) {
 // reserved address is free, so the stand-in gets none. Where that is impossible, the next allocation is the trial.
 func (n *Network) unreserved() (standIn Network, possible bool) {
 	standIn = *n
-	definition, err := cniconf.Parse(n.Config)
+	definition, err := cni.Parse(n.Config)
 	if err != nil {
 		return standIn, false
 	}
@@ -164,7 +164,7 @@ func (m *Manager) reclaimTrials(ctx context.Context, mode string) (err error) {
 }
 
 // currentDefinition is definition without the wait for a file that is missing.
-func (m *Manager) currentDefinition(mode string) (*cniconf.Network, error) {
+func (m *Manager) currentDefinition(mode string) (*cni.Network, error) {
 	if name, ok := strings.CutPrefix(mode, structs.NetworkModeCNIPrefix); ok {
 		return m.readDefinition(name)
 	}

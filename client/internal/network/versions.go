@@ -6,14 +6,14 @@ import (
 
 	"github.com/containernetworking/cni/pkg/invoke"
 
-	"github.com/berth-scheduler/berth/internal/cniconf"
+	"github.com/berth-scheduler/berth/internal/resource/cni"
 )
 
 // versionLimit bounds the question which versions a plugin speaks.
 const versionLimit = 10 * time.Second
 
 // negotiate picks the version of CNI for a file that lists several. It is saved with the attachment.
-func negotiate(definition *cniconf.Network, pluginPath []string) *cniconf.Network {
+func negotiate(definition *cni.Network, pluginPath []string) *cni.Network {
 	return definition.Negotiate(func(program string) []string {
 		path, err := invoke.FindInPath(program, pluginPath)
 		if err != nil {
@@ -21,7 +21,7 @@ func negotiate(definition *cniconf.Network, pluginPath []string) *cniconf.Networ
 		}
 		ctx, cancel := context.WithTimeout(context.Background(), versionLimit)
 		defer cancel()
-		info, err := invoke.GetVersionInfo(ctx, path, &cniconf.Exec{})
+		info, err := invoke.GetVersionInfo(ctx, path, &cni.Exec{})
 		if err != nil {
 			return nil // ADD reports what is wrong with the plugin.
 		}

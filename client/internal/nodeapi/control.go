@@ -11,9 +11,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/berth-scheduler/berth/client/internal/runner"
+	"github.com/berth-scheduler/berth/client/internal/alloc/runner"
 	"github.com/berth-scheduler/berth/internal/api"
-	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 )
 
 const maxControlRequest = 64 << 10
@@ -29,7 +29,7 @@ func restart(tasks Tasks) allocHandler {
 	return control(func(ctx context.Context, allocID string, request api.AllocRestartRequest) error {
 		switch {
 		case request.AllTasks && request.TaskName != "":
-			return refusal.New(refusal.Invalid, "a restart is for one task or for all: leave out TaskName or AllTasks")
+			return errkind.New(errkind.Invalid, "a restart is for one task or for all: leave out TaskName or AllTasks")
 		case request.AllTasks:
 			return tasks.RestartAll(ctx, allocID, "User requested all tasks to restart")
 		case request.TaskName == "":
@@ -43,7 +43,7 @@ func signal(tasks Tasks) allocHandler {
 	return control(func(ctx context.Context, allocID string, request api.AllocSignalRequest) error {
 		name := "SIG" + strings.TrimPrefix(strings.ToUpper(cmp.Or(request.Signal, "SIGKILL")), "SIG")
 		if unix.SignalNum(name) == 0 {
-			return refusal.New(refusal.Invalid, "%q is not a signal: use a name such as SIGHUP", request.Signal)
+			return errkind.New(errkind.Invalid, "%q is not a signal: use a name such as SIGHUP", request.Signal)
 		}
 		return tasks.Signal(ctx, allocID, request.Task, name)
 	})
@@ -54,7 +54,7 @@ func control[Request any](act func(ctx context.Context, allocID string, request 
 	return func(w http.ResponseWriter, r *http.Request, status runner.Status) error {
 		var request Request
 		if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxControlRequest)).Decode(&request); err != nil && !errors.Is(err, io.EOF) {
-			return refusal.New(refusal.Invalid, "the body is not the JSON that this route takes: %w", err)
+			return errkind.New(errkind.Invalid, "the body is not the JSON that this route takes: %w", err)
 		}
 		if err := act(r.Context(), status.Alloc.ID, request); err != nil {
 			return err

@@ -5,9 +5,9 @@ import (
 	"io/fs"
 	"slices"
 
-	"github.com/berth-scheduler/berth/client/internal/logfile"
-	"github.com/berth-scheduler/berth/client/internal/runner"
-	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/client/internal/alloc/logfile"
+	"github.com/berth-scheduler/berth/client/internal/alloc/runner"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 )
 
 const maxFrameData = 64 << 10
@@ -40,7 +40,7 @@ func (c *cursor) indexes() (indexes []int, err error) {
 		indexes, err = c.series.Indexes()
 		err = pathError(logfile.Dir, err)
 	}
-	if errors.Is(err, fs.ErrNotExist) || refusal.KindOf(err) == refusal.NotFound {
+	if errors.Is(err, fs.ErrNotExist) || errkind.KindOf(err) == errkind.NotFound {
 		return nil, nil
 	}
 	return indexes, err

@@ -6,16 +6,16 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/berth-scheduler/berth/client/internal/allocdir"
-	"github.com/berth-scheduler/berth/client/internal/runner"
-	"github.com/berth-scheduler/berth/client/internal/treecopy"
-	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/client/internal/alloc/allocdir"
+	"github.com/berth-scheduler/berth/client/internal/alloc/runner"
+	"github.com/berth-scheduler/berth/client/internal/alloc/treecopy"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 )
 
 // Disks serves the ephemeral disks of ended allocations to the servers, which
 // have checked that the successor's node is the one that asks.
 type Disks struct {
-	// Status answers refusal.NotFound only if the node does not have the allocation.
+	// Status answers errkind.NotFound only if the node does not have the allocation.
 	Status func(id string) (runner.Status, error)
 	Log    hclog.Logger
 }
@@ -24,7 +24,7 @@ func (d Disks) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	id, query := r.PathValue("id"), r.URL.Query()
 	status, err := d.Status(id)
 	switch {
-	case refusal.KindOf(err) == refusal.NotFound || err == nil && !status.HasData():
+	case errkind.KindOf(err) == errkind.NotFound || err == nil && !status.HasData():
 		// The successor starts without the data on this answer, and on no other.
 		http.Error(w, "the allocation's files are gone", http.StatusGone)
 		return
@@ -32,7 +32,7 @@ func (d Disks) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		writeError(w, err)
 		return
 	case !status.Report.Released:
-		writeError(w, refusal.New(refusal.Conflict, "allocation %s has not ended", id))
+		writeError(w, errkind.New(errkind.Conflict, "allocation %s has not ended", id))
 		return
 	}
 	tasks := slices.DeleteFunc(query["task"], func(name string) bool { return status.Group.LookupTask(name) == nil })

@@ -10,10 +10,10 @@ import (
 
 	"github.com/gorilla/websocket"
 
+	"github.com/berth-scheduler/berth/client/internal/alloc/runner"
 	"github.com/berth-scheduler/berth/client/internal/driver"
-	"github.com/berth-scheduler/berth/client/internal/runner"
 	"github.com/berth-scheduler/berth/internal/api"
-	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 )
 
 const (
@@ -36,15 +36,15 @@ func (n Node) exec(w http.ResponseWriter, r *http.Request, status runner.Status)
 	}
 	switch {
 	case n.DisableExec:
-		return refusal.New(refusal.Forbidden, "this node runs no commands in tasks: its agent sets disable_remote_exec")
+		return errkind.New(errkind.Forbidden, "this node runs no commands in tasks: its agent sets disable_remote_exec")
 	case json.Unmarshal([]byte(query.Get("command")), &command.Args) != nil || len(command.Args) == 0:
-		return refusal.New(refusal.Invalid, `command must be a JSON list of strings, such as ["ls", "-l"]`)
+		return errkind.New(errkind.Invalid, `command must be a JSON list of strings, such as ["ls", "-l"]`)
 	case !running:
-		return refusal.New(refusal.NotFound, "task %q is not running", task)
+		return errkind.New(errkind.NotFound, "task %q is not running", task)
 	case !able:
-		return refusal.New(refusal.Invalid, "the driver of task %q cannot run commands", task)
+		return errkind.New(errkind.Invalid, "the driver of task %q cannot run commands", task)
 	case !websocket.IsWebSocketUpgrade(r):
-		return refusal.New(refusal.Invalid, "this route needs a WebSocket")
+		return errkind.New(errkind.Invalid, "this route needs a WebSocket")
 	}
 	// Upgrade answers a request that it refuses.
 	if conn, err := new(websocket.Upgrader).Upgrade(w, r, nil); err == nil {

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth-scheduler/berth/client/internal/runner"
+	"github.com/berth-scheduler/berth/client/internal/alloc/runner"
 	"github.com/berth-scheduler/berth/internal/api"
-	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 )
 
 func describe(info fs.FileInfo) api.FileInfo {
@@ -29,7 +29,7 @@ func openRegular(r *http.Request, status runner.Status) (entry, error) {
 	target, err := openRequested(r, status)
 	if err == nil && !target.Mode().IsRegular() {
 		target.close()
-		return entry{}, refusal.New(refusal.Invalid, "%q is not a regular file", r.URL.Query().Get("path"))
+		return entry{}, errkind.New(errkind.Invalid, "%q is not a regular file", r.URL.Query().Get("path"))
 	}
 	return target, err
 }
@@ -41,7 +41,7 @@ func list(w http.ResponseWriter, r *http.Request, status runner.Status) error {
 	}
 	defer dir.close()
 	if !dir.IsDir() {
-		return refusal.New(refusal.Invalid, "%q is not a directory", r.URL.Query().Get("path"))
+		return errkind.New(errkind.Invalid, "%q is not a directory", r.URL.Query().Get("path"))
 	}
 	infos, err := dir.file.Readdir(-1)
 	if err != nil {

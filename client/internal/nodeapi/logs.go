@@ -5,8 +5,8 @@ import (
 	"net/http"
 	"time"
 
-	"github.com/berth-scheduler/berth/client/internal/runner"
-	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/client/internal/alloc/runner"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -35,13 +35,13 @@ func parseLogQuery(r *http.Request, group *structs.TaskGroup) (q logQuery, err e
 	task := group.LookupTask(q.task)
 	switch {
 	case q.task == "":
-		return q, refusal.New(refusal.Invalid, "must provide task name")
+		return q, errkind.New(errkind.Invalid, "must provide task name")
 	case q.stream != "stdout" && q.stream != "stderr":
-		return q, refusal.New(refusal.Invalid, "must provide log type (stdout/stderr)")
+		return q, errkind.New(errkind.Invalid, "must provide log type (stdout/stderr)")
 	case task == nil:
-		return q, refusal.New(refusal.Invalid, "unknown task name %q", q.task)
+		return q, errkind.New(errkind.Invalid, "unknown task name %q", q.task)
 	case task.LogConfig.Disabled:
-		return q, refusal.New(refusal.NotFound, "task %q has no logs, because its logs block disables them", q.task)
+		return q, errkind.New(errkind.NotFound, "task %q has no logs, because its logs block disables them", q.task)
 	}
 	if q.follow, err = flag(r, "follow"); err != nil {
 		return q, err
@@ -56,7 +56,7 @@ func parseLogQuery(r *http.Request, group *structs.TaskGroup) (q logQuery, err e
 func startingPoint(r *http.Request) (offset int64, fromEnd bool, err error) {
 	origin := r.URL.Query().Get("origin")
 	if origin != "" && origin != "start" && origin != "end" {
-		return 0, false, refusal.New(refusal.Invalid, "origin must be start or end")
+		return 0, false, errkind.New(errkind.Invalid, "origin must be start or end")
 	}
 	offset, err = byteCount(r, "offset")
 	return offset, origin == "end", err
@@ -74,7 +74,7 @@ func (n Node) logs(w http.ResponseWriter, r *http.Request, status runner.Status)
 	case err != nil:
 		return err
 	case !found && state.StartedAt.IsZero() && (!q.follow || state.State == structs.TaskStateDead):
-		return refusal.New(refusal.NotFound, "task %q has not started, so it has no logs", q.task)
+		return errkind.New(errkind.NotFound, "task %q has not started, so it has no logs", q.task)
 	}
 	finished := func() bool {
 		status, ok := n.Lookup(status.Report.ID)

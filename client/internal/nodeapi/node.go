@@ -5,7 +5,7 @@ import (
 	"net/http"
 
 	"github.com/berth-scheduler/berth/internal/api"
-	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 )
 
 const maxMetaRequest = 1 << 20
@@ -23,7 +23,7 @@ func (n Node) readMeta(w http.ResponseWriter, _ *http.Request) { writeJSON(w, n.
 func (n Node) applyMeta(w http.ResponseWriter, r *http.Request) {
 	var request api.NodeMetaRequest
 	if err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxMetaRequest)).Decode(&request); err != nil {
-		writeError(w, refusal.New(refusal.Invalid, "the body must be JSON whose Meta maps keys to strings or null: %w", err))
+		writeError(w, errkind.New(errkind.Invalid, "the body must be JSON whose Meta maps keys to strings or null: %w", err))
 	} else if meta, err := n.Meta.Apply(request.Meta); err != nil {
 		writeError(w, err)
 	} else {

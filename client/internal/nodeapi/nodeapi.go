@@ -9,11 +9,11 @@ import (
 	"net/http"
 	"strconv"
 
-	"github.com/berth-scheduler/berth/client/internal/hoststats"
-	"github.com/berth-scheduler/berth/client/internal/nodemeta"
-	"github.com/berth-scheduler/berth/client/internal/runner"
+	"github.com/berth-scheduler/berth/client/internal/alloc/runner"
+	"github.com/berth-scheduler/berth/client/internal/nodeapi/hoststats"
+	"github.com/berth-scheduler/berth/client/internal/nodeapi/nodemeta"
 	"github.com/berth-scheduler/berth/internal/api"
-	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 )
 
 // Node is what the routes serve.
@@ -60,7 +60,7 @@ func (n Node) route(handle allocHandler) http.HandlerFunc {
 		id := r.PathValue("id")
 		status, ok := n.Lookup(id)
 		if !ok {
-			writeError(w, refusal.New(refusal.NotFound, "allocation %q is not on this node: it has not arrived yet, or its files have been cleaned up", id))
+			writeError(w, errkind.New(errkind.NotFound, "allocation %q is not on this node: it has not arrived yet, or its files have been cleaned up", id))
 		} else if err := handle(w, r, status); err != nil {
 			writeError(w, err)
 		}
@@ -90,14 +90,14 @@ func setPlainText(w http.ResponseWriter) {
 
 func writeError(w http.ResponseWriter, err error) {
 	code := http.StatusInternalServerError
-	switch kind := refusal.KindOf(err); {
-	case kind == refusal.Invalid:
+	switch kind := errkind.KindOf(err); {
+	case kind == errkind.Invalid:
 		code = http.StatusBadRequest
-	case kind == refusal.NotFound || errors.Is(err, fs.ErrNotExist):
+	case kind == errkind.NotFound || errors.Is(err, fs.ErrNotExist):
 		code = http.StatusNotFound
-	case kind == refusal.Conflict:
+	case kind == errkind.Conflict:
 		code = http.StatusConflict
-	case kind == refusal.Forbidden || errors.Is(err, fs.ErrPermission):
+	case kind == errkind.Forbidden || errors.Is(err, fs.ErrPermission):
 		code = http.StatusForbidden
 	}
 	setPlainText(w)
@@ -112,7 +112,7 @@ func byteCount(r *http.Request, name string) (int64, error) {
 	}
 	count, err := strconv.ParseInt(text, 10, 64)
 	if err != nil || count < 0 {
-		return 0, refusal.New(refusal.Invalid, "%s must be a number of bytes, not %q", name, text)
+		return 0, errkind.New(errkind.Invalid, "%s must be a number of bytes, not %q", name, text)
 	}
 	return count, nil
 }
@@ -124,7 +124,7 @@ func flag(r *http.Request, name string) (bool, error) {
 	}
 	set, err := strconv.ParseBool(text)
 	if err != nil {
-		return false, refusal.New(refusal.Invalid, "%s must be true or false, not %q", name, text)
+		return false, errkind.New(errkind.Invalid, "%s must be true or false, not %q", name, text)
 	}
 	return set, nil
 }

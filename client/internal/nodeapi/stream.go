@@ -6,7 +6,7 @@ import (
 	"net/http"
 	"os"
 
-	"github.com/berth-scheduler/berth/client/internal/runner"
+	"github.com/berth-scheduler/berth/client/internal/alloc/runner"
 )
 
 // The events of a file that is followed.

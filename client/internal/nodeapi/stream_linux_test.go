@@ -10,8 +10,8 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/berth-scheduler/berth/client/internal/allocdir"
-	"github.com/berth-scheduler/berth/client/internal/runner"
+	"github.com/berth-scheduler/berth/client/internal/alloc/allocdir"
+	"github.com/berth-scheduler/berth/client/internal/alloc/runner"
 	"github.com/berth-scheduler/berth/internal/api"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )

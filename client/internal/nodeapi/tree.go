@@ -10,10 +10,10 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/berth-scheduler/berth/client/internal/allocdir"
-	"github.com/berth-scheduler/berth/client/internal/rootfile"
-	"github.com/berth-scheduler/berth/client/internal/runner"
-	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/client/internal/alloc/allocdir"
+	"github.com/berth-scheduler/berth/client/internal/alloc/rootfile"
+	"github.com/berth-scheduler/berth/client/internal/alloc/runner"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 )
 
 // tree is the part of an allocation's directory that callers may read.
@@ -26,7 +26,7 @@ type tree struct {
 func openTree(status runner.Status) (*tree, error) {
 	realPath, err := filepath.EvalSymlinks(string(status.Dir))
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, refusal.New(refusal.NotFound, "the allocation has no directory: none of its tasks has started")
+		return nil, errkind.New(errkind.NotFound, "the allocation has no directory: none of its tasks has started")
 	}
 	if err != nil {
 		return nil, err
@@ -54,7 +54,7 @@ func (e entry) close() {
 func (t *tree) open(path string) (entry, error) {
 	name := filepath.Clean(strings.TrimLeft(path, "/"))
 	if !filepath.IsLocal(name) {
-		return entry{}, refusal.New(refusal.Forbidden, "%q is outside the allocation's directory", path)
+		return entry{}, errkind.New(errkind.Forbidden, "%q is outside the allocation's directory", path)
 	}
 	if allocdir.IsSecret(name) {
 		return entry{}, secretError(path)
@@ -104,7 +104,7 @@ func (t *tree) isToken(file *os.File) bool {
 }
 
 func secretError(path string) error {
-	return refusal.New(refusal.Forbidden, "%q leads to a task's secrets, which are not served", path)
+	return errkind.New(errkind.Forbidden, "%q leads to a task's secrets, which are not served", path)
 }
 
 func pathError(path string, err error) error {
@@ -115,9 +115,9 @@ func pathError(path string, err error) error {
 	switch {
 	case !fromKernel:
 		// os.Root has no exported error for a path that escapes it.
-		return refusal.New(refusal.Forbidden, "%q leads outside the allocation's directory", path)
+		return errkind.New(errkind.Forbidden, "%q leads outside the allocation's directory", path)
 	case errno == syscall.ENOTDIR || errno == syscall.ELOOP || errno == syscall.ENAMETOOLONG || errno == syscall.EINVAL:
-		return refusal.New(refusal.Invalid, "%q: %w", path, errno)
+		return errkind.New(errkind.Invalid, "%q: %w", path, errno)
 	}
 	return fmt.Errorf("%q: %w", path, errno)
 }

@@ -7,8 +7,8 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/berth-scheduler/berth/client/internal/alloc/runner"
 	"github.com/berth-scheduler/berth/client/internal/driver"
-	"github.com/berth-scheduler/berth/client/internal/runner"
 	"github.com/berth-scheduler/berth/internal/api"
 )
 

@@ -4,7 +4,7 @@ import (
 	"context"
 	"net"
 
-	"github.com/berth-scheduler/berth/internal/rpc"
+	"github.com/berth-scheduler/berth/internal/transport/rpc"
 )
 
 // DialAPI opens a connection to the HTTP API of a server that knows the node.

@@ -4,8 +4,8 @@ import (
 	"context"
 	"io"
 
-	"github.com/berth-scheduler/berth/client/internal/treecopy"
-	"github.com/berth-scheduler/berth/internal/rpc"
+	"github.com/berth-scheduler/berth/client/internal/alloc/treecopy"
+	"github.com/berth-scheduler/berth/internal/transport/rpc"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
-	"github.com/berth-scheduler/berth/internal/rpc"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/transport/rpc"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -31,7 +31,7 @@ func (u *Uplink) reopen(ctx context.Context) {
 		_, err := rpc.Reopen.Call(call, u.RPC, &u.Credentials)
 		cancel()
 		// A server that does not know the method has never let the node drain itself.
-		if err == nil || refusal.KindOf(err) == refusal.Invalid {
+		if err == nil || errkind.KindOf(err) == errkind.Invalid {
 			return
 		}
 		retry.failed(ctx, err)
@@ -100,8 +100,8 @@ func insist[Answer any](ctx context.Context, u *Uplink, call func(context.Contex
 		attempt, cancel := context.WithTimeout(ctx, drainPatience/3)
 		answer, err := call(attempt)
 		cancel()
-		switch kind := refusal.KindOf(err); {
-		case err == nil, kind == refusal.Invalid, kind == refusal.Conflict, kind == refusal.Forbidden:
+		switch kind := errkind.KindOf(err); {
+		case err == nil, kind == errkind.Invalid, kind == errkind.Conflict, kind == errkind.Forbidden:
 			return answer, err
 		case ctx.Err() != nil:
 			return nil, fmt.Errorf("the servers have not answered for %v: %w", drainPatience, err)

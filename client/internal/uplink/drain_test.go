@@ -10,14 +10,14 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/shoenig/test/must"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
-	"github.com/berth-scheduler/berth/internal/rpc"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/transport/rpc"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
 func TestTheWaitForADrainEnds(t *testing.T) {
 	const limit = 10 * time.Minute
-	away := refusal.New(refusal.Unavailable, "no leader")
+	away := errkind.New(errkind.Unavailable, "no leader")
 	held := func(copying ...string) *rpc.DrainProgress {
 		return &rpc.DrainProgress{Status: structs.DrainRunning, Waiting: []string{"a plugin"}, Copying: copying}
 	}
@@ -31,7 +31,7 @@ func TestTheWaitForADrainEnds(t *testing.T) {
 			func(time.Duration) (*rpc.DrainProgress, error) { return nil, away }, drainPatience, "not answered for 30s: no leader",
 		},
 		"older server": {func(time.Duration) (*rpc.DrainProgress, error) {
-			return nil, refusal.New(refusal.Invalid, "upgrade servers")
+			return nil, errkind.New(errkind.Invalid, "upgrade servers")
 		}, 0, "upgrade servers"},
 		"cancelled after an election": {func(elapsed time.Duration) (*rpc.DrainProgress, error) {
 			if elapsed < time.Second {

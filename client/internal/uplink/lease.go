@@ -4,10 +4,10 @@ import (
 	"context"
 	"time"
 
-	"github.com/berth-scheduler/berth/client/internal/backoff"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/base/retry"
 	"github.com/berth-scheduler/berth/internal/feature"
-	"github.com/berth-scheduler/berth/internal/refusal"
-	"github.com/berth-scheduler/berth/internal/rpc"
+	"github.com/berth-scheduler/berth/internal/transport/rpc"
 )
 
 const (
@@ -36,7 +36,7 @@ func (u *Uplink) holdLease(ctx context.Context) {
 			if time.Since(sent) >= timeout {
 				silences++
 			}
-			register = register || refusal.KindOf(err) == refusal.NotFound
+			register = register || errkind.KindOf(err) == errkind.NotFound
 			retry.failed(ctx, err)
 			continue
 		}
@@ -58,7 +58,7 @@ func (u *Uplink) holdLease(ctx context.Context) {
 		case <-u.outdated:
 			register = true
 		case <-u.troubled:
-		case <-time.After(backoff.Jitter(max(ttl*4/9, minHeartbeat))):
+		case <-time.After(retry.Jitter(max(ttl*4/9, minHeartbeat))):
 		}
 	}
 }

@@ -8,8 +8,8 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/berth-scheduler/berth/client/internal/backoff"
-	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/base/retry"
 )
 
 const (
@@ -23,7 +23,7 @@ type retrier struct {
 	log  hclog.Logger
 	goal string
 
-	backoff         backoff.Backoff
+	backoff         retry.Backoff
 	since, warnedAt time.Time
 	warned          map[string]bool // the causes logged since warnedAt
 }
@@ -36,8 +36,8 @@ func (r *retrier) failed(ctx context.Context, err error) {
 	if r.since.IsZero() {
 		r.since = time.Now()
 	}
-	kind := refusal.KindOf(err)
-	passing := (kind == refusal.Unavailable || kind == refusal.NotFound) && time.Since(r.since) < patience
+	kind := errkind.KindOf(err)
+	passing := (kind == errkind.Unavailable || kind == errkind.NotFound) && time.Since(r.since) < patience
 	level := hclog.Debug
 	if !passing && r.isNews(err) {
 		level = hclog.Warn

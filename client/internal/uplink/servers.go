@@ -5,8 +5,8 @@ import (
 	"io/fs"
 	"slices"
 
-	"github.com/berth-scheduler/berth/internal/durable"
-	"github.com/berth-scheduler/berth/internal/rpc"
+	"github.com/berth-scheduler/berth/internal/base/durable"
+	"github.com/berth-scheduler/berth/internal/transport/rpc"
 )
 
 const serversName = "servers"

@@ -3,19 +3,19 @@ package uplink
 import (
 	"context"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
-	"github.com/berth-scheduler/berth/internal/rpc"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/transport/rpc"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-var errPremature = refusal.New(refusal.Unavailable, "the servers have yet to hear that an allocation is still running")
+var errPremature = errkind.New(errkind.Unavailable, "the servers have yet to hear that an allocation is still running")
 
 // announce sends the allocations' services and the verdicts on their health. Like report, it needs no timer to batch.
 func (u *Uplink) announce(ctx context.Context) {
 	retry := retrier{log: u.Log, goal: "report the node's services and health"}
 	for ctx.Err() == nil {
 		if err := u.flushHealth(ctx); err != nil {
-			if refusal.KindOf(err) == refusal.NotFound {
+			if errkind.KindOf(err) == errkind.NotFound {
 				u.Reregister()
 			}
 			retry.failed(ctx, err)

@@ -10,11 +10,11 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/berth-scheduler/berth/client/internal/fleet"
-	"github.com/berth-scheduler/berth/client/internal/services"
-	"github.com/berth-scheduler/berth/internal/keylock"
-	"github.com/berth-scheduler/berth/internal/refusal"
-	"github.com/berth-scheduler/berth/internal/rpc"
+	"github.com/berth-scheduler/berth/client/internal/alloc/fleet"
+	"github.com/berth-scheduler/berth/client/internal/health/services"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/base/keylock"
+	"github.com/berth-scheduler/berth/internal/transport/rpc"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -25,7 +25,7 @@ const (
 )
 
 // errOtherCluster is for servers that know the node from an earlier time, and so answer without a registration.
-var errOtherCluster = refusal.New(refusal.NotFound, "the server is not of the cluster that last accepted the node")
+var errOtherCluster = errkind.New(errkind.NotFound, "the server is not of the cluster that last accepted the node")
 
 // Config is what an Uplink connects.
 type Config struct {
@@ -159,7 +159,7 @@ func (u *Uplink) Flush(ctx context.Context) error {
 
 // alert has the lease renewed now, which also tells a new server where the node is.
 func (u *Uplink) alert(err error) {
-	if refusal.KindOf(err) == refusal.NotFound {
+	if errkind.KindOf(err) == errkind.NotFound {
 		signal(u.outdated)
 	} else {
 		signal(u.troubled)

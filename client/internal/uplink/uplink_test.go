@@ -11,8 +11,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/shoenig/test/must"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
-	"github.com/berth-scheduler/berth/internal/rpc"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/transport/rpc"
 )
 
 // meet returns a node of cluster "own", and sets its server's answers from what the returned pointer holds.
@@ -25,7 +25,7 @@ func meet(t *testing.T) (*Uplink, *atomic.Pointer[string]) {
 		if id := answering.Load(); id != nil {
 			return &rpc.Lease{Cluster: *id}, nil
 		}
-		return nil, refusal.New(refusal.NotFound, "not registered")
+		return nil, errkind.New(errkind.NotFound, "not registered")
 	})
 	rpc.Watch.Handle(server, func(context.Context, *rpc.Peer, *rpc.WatchRequest) (*rpc.Assignments, error) {
 		return &rpc.Assignments{Cluster: *answering.Load(), Complete: true}, nil

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth-scheduler/berth/internal/cniconf"
+	"github.com/berth-scheduler/berth/internal/resource/cni"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -17,7 +17,7 @@ const needsRoot = "the agent needs root to make network namespaces: run it as ro
 
 // CNI judges the built-in bridge and the networks in a directory.
 type CNI struct {
-	Bridge cniconf.Bridge
+	Bridge cni.Bridge
 	// Configured are the bridge's subnets in the client's config, which a cluster network outranks.
 	Configured []netip.Prefix
 	// BridgeProblem is what the client knows to be wrong with the bridge.
@@ -39,13 +39,13 @@ type CNI struct {
 	kernel    kernel
 	natChains natChains
 	// deviceNames remembers what a device was called, for when it has left the host.
-	deviceNames map[cniconf.Device]string
+	deviceNames map[cni.Device]string
 	lentBefore  []string
 
 	leases map[string]*leaseDir
 	ranges rangeState
 	// defined is the last reading of ConfigDir that succeeded.
-	defined []*cniconf.Network
+	defined []*cni.Network
 	// bridges outlive the files that name them, so none is ever forgotten.
 	bridges map[string]bool
 	// uplinked has the bridges that have been seen with a port that leads off the host.
@@ -69,7 +69,7 @@ func (c *CNI) servesBridge(name string) bool {
 // candidate is a network on its way into a report.
 type candidate struct {
 	// file is the network as it is run, and expanded as it works.
-	file, expanded *cniconf.Network
+	file, expanded *cni.Network
 	problems       []string
 }
 
@@ -104,7 +104,7 @@ func (c *CNI) Probe(ctx context.Context, host Inventory, fresh bool) (CNIReport,
 		}
 		problems = slices.Concat(problems, next.problems, c.pluginProblems(next.expanded, installed),
 			c.kernel.problems(c.Root, demands[i].Kernel, fresh), c.needProblems(ctx, demands[i], host, lent, installed))
-		capacity, err := c.capacity(next.expanded, installed[cniconf.HostLocal], fresh)
+		capacity, err := c.capacity(next.expanded, installed[cni.HostLocal], fresh)
 		if next.file == bridge && len(c.Bridge.Subnets) == 0 {
 			capacity, err = new(int64(0)), nil // The servers say why it has no block.
 		}
@@ -136,7 +136,7 @@ func (c *CNI) Probe(ctx context.Context, host Inventory, fresh bool) (CNIReport,
 	return report, nil
 }
 
-func (c *CNI) awaitsLease(d demand, file *cniconf.Network) bool {
+func (c *CNI) awaitsLease(d demand, file *cni.Network) bool {
 	if len(d.DHCPSockets) == 0 {
 		return false
 	}
@@ -144,7 +144,7 @@ func (c *CNI) awaitsLease(d demand, file *cniconf.Network) bool {
 	return c.AwaitsLease(d.mode, string(config), c.InUse(d.mode))
 }
 
-func (c *CNI) candidateOf(file *cniconf.Network, installed map[string]pluginInfo) candidate {
+func (c *CNI) candidateOf(file *cni.Network, installed map[string]pluginInfo) candidate {
 	file = file.Negotiate(func(program string) []string { return installed[program].specs })
 	expanded, err := file.Expand()
 	if err != nil {
@@ -158,7 +158,7 @@ func (c *CNI) candidateOf(file *cniconf.Network, installed map[string]pluginInfo
 
 // load reads ConfigDir. If it cannot, the networks stay as they were.
 func (c *CNI) load() []structs.NetworkFault {
-	networks, faults, err := cniconf.Load(c.ConfigDir)
+	networks, faults, err := cni.Load(c.ConfigDir)
 	if err != nil {
 		return []structs.NetworkFault{{File: c.ConfigDir, Problem: fmt.Sprintf("%v: make cni_config_dir a directory that the agent can read", err)}}
 	}
@@ -169,7 +169,7 @@ func (c *CNI) load() []structs.NetworkFault {
 	return faults
 }
 
-func (c *CNI) pluginProblems(network *cniconf.Network, installed map[string]pluginInfo) []string {
+func (c *CNI) pluginProblems(network *cni.Network, installed map[string]pluginInfo) []string {
 	var problems, missing, outdated, specs []string
 	for _, name := range network.Programs() {
 		switch plugin, ok := installed[name]; {
@@ -195,7 +195,7 @@ func (c *CNI) pluginProblems(network *cniconf.Network, installed map[string]plug
 	return problems
 }
 
-func settingsProblems(ctx context.Context, network *cniconf.Network, installed map[string]pluginInfo) (problems []string) {
+func settingsProblems(ctx context.Context, network *cni.Network, installed map[string]pluginInfo) (problems []string) {
 	for _, plugin := range network.Plugins {
 		if complaint := installed[plugin.Network.Type].complaint(ctx, plugin); complaint != "" {
 			problems = append(problems, fmt.Sprintf("%s cannot read its settings (%.300s): correct that key", plugin.Network.Type, complaint))
@@ -239,7 +239,7 @@ func onPath(program string) bool {
 }
 
 // capacity returns how many allocations the network can address, or nil if that is not known.
-func (c *CNI) capacity(network *cniconf.Network, hostLocal pluginInfo, fresh bool) (*int64, error) {
+func (c *CNI) capacity(network *cni.Network, hostLocal pluginInfo, fresh bool) (*int64, error) {
 	pools, err := network.Pools()
 	if err != nil {
 		return nil, err

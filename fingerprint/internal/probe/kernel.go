@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/berth-scheduler/berth/internal/cniconf"
+	"github.com/berth-scheduler/berth/internal/resource/cni"
 )
 
 // kernelRetry is how often a missing feature is tried again, in case its module has been installed.
@@ -14,7 +14,7 @@ const kernelRetry = 10 * time.Second
 
 // kernel remembers which optional features the kernel has.
 type kernel struct {
-	answers map[cniconf.KernelFeature]kernelAnswer
+	answers map[cni.KernelFeature]kernelAnswer
 }
 
 type kernelAnswer struct {
@@ -23,9 +23,9 @@ type kernelAnswer struct {
 }
 
 // problems names the features that the kernel lacks.
-func (k *kernel) problems(root fs.FS, features []cniconf.KernelFeature, fresh bool) []string {
+func (k *kernel) problems(root fs.FS, features []cni.KernelFeature, fresh bool) []string {
 	if k.answers == nil {
-		k.answers = map[cniconf.KernelFeature]kernelAnswer{}
+		k.answers = map[cni.KernelFeature]kernelAnswer{}
 	}
 	var problems []string
 	for _, feature := range features {
@@ -41,11 +41,11 @@ func (k *kernel) problems(root fs.FS, features []cniconf.KernelFeature, fresh bo
 	return problems
 }
 
-func moduleOf(feature cniconf.KernelFeature) string {
+func moduleOf(feature cni.KernelFeature) string {
 	switch {
-	case feature.Kind == cniconf.TokenBucket:
+	case feature.Kind == cni.TokenBucket:
 		return "sch_tbf"
-	case feature.Kind != cniconf.LinkType:
+	case feature.Kind != cni.LinkType:
 		return ""
 	case feature.Name == "vlan":
 		return "8021q"
@@ -63,17 +63,17 @@ func loadable(root fs.FS, module string) bool {
 	return strings.Contains(modules, "/"+module+".ko")
 }
 
-func missingFeature(feature cniconf.KernelFeature) string {
+func missingFeature(feature cni.KernelFeature) string {
 	switch feature.Kind {
-	case cniconf.LinkType:
+	case cni.LinkType:
 		return fmt.Sprintf("the kernel cannot make %s links: install its module %s", feature.Name, moduleOf(feature))
-	case cniconf.TokenBucket:
+	case cni.TokenBucket:
 		return "the kernel lacks the tbf qdisc, which bandwidth needs: install its module " + moduleOf(feature)
-	case cniconf.BridgeVLANs:
+	case cni.BridgeVLANs:
 		return "the kernel's bridges cannot filter VLANs: use one with CONFIG_BRIDGE_VLAN_FILTERING"
-	case cniconf.TunDevice:
+	case cni.TunDevice:
 		return "tap needs /dev/net/tun: install the kernel's module tun"
-	case cniconf.RoutingRules:
+	case cni.RoutingRules:
 		return "the kernel lacks the routing rules that sbr needs: use one with CONFIG_IP_MULTIPLE_TABLES"
 	}
 	key := strings.ReplaceAll(strings.Replace(feature.Name, "/lo/", "/IFNAME/", 1), "/", ".")

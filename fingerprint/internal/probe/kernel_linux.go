@@ -10,12 +10,12 @@ import (
 	"github.com/vishvananda/netns"
 	"golang.org/x/sys/unix"
 
-	"github.com/berth-scheduler/berth/internal/cniconf"
+	"github.com/berth-scheduler/berth/internal/resource/cni"
 )
 
 // kernelLacks tries a feature in a network namespace that vanishes afterwards.
 // If the trial cannot be made, nothing speaks against the feature.
-func kernelLacks(feature cniconf.KernelFeature) bool {
+func kernelLacks(feature cni.KernelFeature) bool {
 	answer := make(chan bool, 1)
 	go func() {
 		defer close(answer)
@@ -41,23 +41,23 @@ func kernelLacks(feature cniconf.KernelFeature) bool {
 
 // lacksHere tries a feature in the thread's namespace. A kernel that has it may
 // refuse the request too, as for a macvlan on loopback, but with another error.
-func lacksHere(feature cniconf.KernelFeature) bool {
+func lacksHere(feature cni.KernelFeature) bool {
 	const loopback = 1 // its index
 	attrs := netlink.NewLinkAttrs()
 	attrs.Name = "trial"
 	switch feature.Kind {
-	case cniconf.LinkType:
+	case cni.LinkType:
 		attrs.ParentIndex = loopback
 		return errors.Is(netlink.LinkAdd(&netlink.GenericLink{LinkAttrs: attrs, LinkType: feature.Name}), unix.EOPNOTSUPP)
-	case cniconf.BridgeVLANs:
+	case cni.BridgeVLANs:
 		return errors.Is(netlink.LinkAdd(&netlink.Bridge{LinkAttrs: attrs, VlanFiltering: new(true)}), unix.EOPNOTSUPP)
-	case cniconf.TokenBucket:
+	case cni.TokenBucket:
 		root := netlink.QdiscAttrs{LinkIndex: loopback, Handle: netlink.MakeHandle(1, 0), Parent: netlink.HANDLE_ROOT}
 		return errors.Is(netlink.QdiscAdd(&netlink.GenericQdisc{QdiscAttrs: root, QdiscType: "tbf"}), unix.ENOENT)
-	case cniconf.TunDevice:
+	case cni.TunDevice:
 		_, err := os.Stat("/dev/net/tun")
 		return errors.Is(err, fs.ErrNotExist)
-	case cniconf.RoutingRules:
+	case cni.RoutingRules:
 		rule := netlink.NewRule()
 		rule.Table = 100
 		err := netlink.RuleAdd(rule)

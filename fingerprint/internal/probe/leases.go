@@ -7,7 +7,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/berth-scheduler/berth/internal/cniconf"
+	"github.com/berth-scheduler/berth/internal/resource/cni"
 )
 
 // settling is how long after a change a lease directory is read on every pass:
@@ -16,7 +16,7 @@ const settling = time.Second
 
 // leaseDir follows one of host-local's directories.
 type leaseDir struct {
-	leases []cniconf.Lease
+	leases []cni.Lease
 	// stamp is the directory's modification time, first seen at seenAt.
 	stamp, seenAt time.Time
 	settled       bool
@@ -44,7 +44,7 @@ func (d *leaseDir) foreign(path string, owns func(string) bool, fresh bool) ([]n
 			continue
 		case !d.unchanged(path):
 			// An allocation may have released it, and been forgotten, since it was read.
-			if now, _ := cniconf.ReadLease(path, lease.Address); now != lease {
+			if now, _ := cni.ReadLease(path, lease.Address); now != lease {
 				continue
 			}
 		}
@@ -76,7 +76,7 @@ func (d *leaseDir) read(path string, fresh bool) error {
 		return nil
 	}
 	settled := time.Since(d.seenAt) > settling
-	leases, err := cniconf.ReadLeases(path)
+	leases, err := cni.ReadLeases(path)
 	if err != nil {
 		return err
 	}

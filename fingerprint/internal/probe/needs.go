@@ -7,7 +7,7 @@ import (
 	"os"
 	"slices"
 
-	"github.com/berth-scheduler/berth/internal/cniconf"
+	"github.com/berth-scheduler/berth/internal/resource/cni"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -16,13 +16,13 @@ const bridgePorts = 1023
 
 // demand is what one network needs, with the host's names for its interfaces.
 type demand struct {
-	cniconf.Needs
+	cni.Needs
 	mode string
 	// devices names each of Devices.
 	devices []string
 }
 
-func (c *CNI) demandOf(mode string, network *cniconf.Network, host Inventory) demand {
+func (c *CNI) demandOf(mode string, network *cni.Network, host Inventory) demand {
 	d := demand{Needs: network.Needs(), mode: mode}
 	for i, want := range d.Masters {
 		if master := host.master(want); master != nil {
@@ -30,7 +30,7 @@ func (c *CNI) demandOf(mode string, network *cniconf.Network, host Inventory) de
 		}
 	}
 	if c.deviceNames == nil {
-		c.deviceNames = map[cniconf.Device]string{}
+		c.deviceNames = map[cni.Device]string{}
 	}
 	for _, want := range d.Devices {
 		name, device := host.device(c.Root, want)
@@ -81,7 +81,7 @@ func (c *CNI) linkProblems(d demand, host Inventory, lent []string) []string {
 		problems = append(problems, c.uplinkProblem(want, host))
 		if device := host.named(want.Name); device != nil {
 			problem := bridgeProblem(want, device)
-			if problem == "" && lacksGateway(want, device) && c.ranges.isShared(cniconf.Parent{Plugin: "bridge", Device: want.Name}, false) {
+			if problem == "" && lacksGateway(want, device) && c.ranges.isShared(cni.Parent{Plugin: "bridge", Device: want.Name}, false) {
 				problem = sharedGateway(want)
 			}
 			problems = append(problems, problem)
@@ -170,19 +170,19 @@ func (d demand) limit(network *structs.NodeNetwork, all []demand) {
 // contested names a part of the host that only one of two networks can use at a time.
 func (d demand) contested(other demand) string {
 	for _, device := range d.devices {
-		isMaster := slices.ContainsFunc(other.Masters, func(m cniconf.Master) bool { return m.Name == device })
+		isMaster := slices.ContainsFunc(other.Masters, func(m cni.Master) bool { return m.Name == device })
 		if isMaster || slices.Contains(other.devices, device) {
 			return "device " + device
 		}
 	}
 	for _, master := range d.Masters {
-		rival := slices.ContainsFunc(other.Masters, func(m cniconf.Master) bool { return m.Name == master.Name && !canShare(master, m) })
+		rival := slices.ContainsFunc(other.Masters, func(m cni.Master) bool { return m.Name == master.Name && !canShare(master, m) })
 		if rival || slices.Contains(other.devices, master.Name) {
 			return "master " + master.Name
 		}
 	}
 	for _, bridge := range d.Bridges {
-		if slices.ContainsFunc(other.Bridges, func(b cniconf.HostBridge) bool { return b.Name == bridge.Name && gatewaysClash(bridge, b) }) {
+		if slices.ContainsFunc(other.Bridges, func(b cni.HostBridge) bool { return b.Name == bridge.Name && gatewaysClash(bridge, b) }) {
 			return "bridge " + bridge.Name
 		}
 	}
@@ -207,7 +207,7 @@ func (d demand) sameLink(other demand) bool {
 	return false
 }
 
-func gatewaysClash(a, b cniconf.HostBridge) bool {
+func gatewaysClash(a, b cni.HostBridge) bool {
 	for _, gateway := range a.Gateways {
 		if !slices.Contains(b.Gateways, gateway) && slices.ContainsFunc(b.Gateways, func(p netip.Prefix) bool { return clashes(p, gateway) }) {
 			return true

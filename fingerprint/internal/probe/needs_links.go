@@ -10,10 +10,10 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth-scheduler/berth/internal/cniconf"
+	"github.com/berth-scheduler/berth/internal/resource/cni"
 )
 
-func (i Inventory) master(want cniconf.Master) *Device {
+func (i Inventory) master(want cni.Master) *Device {
 	if want.Name == "" {
 		return i.find(func(d Device) bool { return d.DefaultRoute })
 	}
@@ -21,7 +21,7 @@ func (i Inventory) master(want cniconf.Master) *Device {
 }
 
 // masterProblem says why an existing master cannot carry the allocation's interface.
-func (i Inventory) masterProblem(want cniconf.Master, master *Device) string {
+func (i Inventory) masterProblem(want cni.Master, master *Device) string {
 	rival := i.find(func(d Device) bool {
 		return d.Parent == master.Name && !canShare(want, stackedOn(d))
 	})
@@ -47,7 +47,7 @@ func (i Inventory) masterProblem(want cniconf.Master, master *Device) string {
 	return fmt.Sprintf("%s: master %s %s", want.Type, master.Name, problem)
 }
 
-func missingMaster(want cniconf.Master) string {
+func missingMaster(want cni.Master) string {
 	if want.Name == "" {
 		return want.Type + `: the host has no default route, whose interface would be the master: set "master"`
 	}
@@ -55,8 +55,8 @@ func missingMaster(want cniconf.Master) string {
 }
 
 // stackedOn returns the use that a host's own device makes of its parent.
-func stackedOn(d Device) cniconf.Master {
-	use := cniconf.Master{Type: strings.Replace(d.Type, "vtap", "vlan", 1), VLAN: d.VLAN}
+func stackedOn(d Device) cni.Master {
+	use := cni.Master{Type: strings.Replace(d.Type, "vtap", "vlan", 1), VLAN: d.VLAN}
 	if d.Passthru {
 		use.Mode = "passthru"
 	}
@@ -64,8 +64,8 @@ func stackedOn(d Device) cniconf.Master {
 }
 
 // canShare reports whether the kernel stacks both on one master.
-func canShare(a, b cniconf.Master) bool {
-	receives := func(m cniconf.Master) bool { return m.Type == "macvlan" || m.Type == "ipvlan" }
+func canShare(a, b cni.Master) bool {
+	receives := func(m cni.Master) bool { return m.Type == "macvlan" || m.Type == "ipvlan" }
 	switch {
 	case a.Type == "vlan" && b.Type == "vlan":
 		return a.VLAN != b.VLAN
@@ -79,7 +79,7 @@ func canShare(a, b cniconf.Master) bool {
 }
 
 // device finds the interface that host-device would take. Its label is the same whether or not that is on the host.
-func (i Inventory) device(root fs.FS, want cniconf.Device) (label string, found *Device) {
+func (i Inventory) device(root fs.FS, want cni.Device) (label string, found *Device) {
 	var patterns []string
 	switch {
 	case want.Name != "":
@@ -122,7 +122,7 @@ func deviceProblem(device *Device) string {
 }
 
 // bridgeProblem says why the bridge plugin would refuse an existing device.
-func bridgeProblem(want cniconf.HostBridge, device *Device) string {
+func bridgeProblem(want cni.HostBridge, device *Device) string {
 	if device.Type != "bridge" {
 		return fmt.Sprintf("bridge: %s exists and is no bridge: name another", device.Name)
 	}
@@ -137,7 +137,7 @@ func bridgeProblem(want cniconf.HostBridge, device *Device) string {
 }
 
 // lacksGateway reports whether the bridge plugin would give an existing bridge a new address.
-func lacksGateway(want cniconf.HostBridge, device *Device) bool {
+func lacksGateway(want cni.HostBridge, device *Device) bool {
 	if len(want.Gateways) == 0 { // A pool or DHCP names it. The plugin replaces an address only by force.
 		hasAddress := slices.ContainsFunc(device.Addresses, func(p netip.Prefix) bool { return p.Addr().IsGlobalUnicast() })
 		return want.IsGateway && (want.Force || !hasAddress)
@@ -146,7 +146,7 @@ func lacksGateway(want cniconf.HostBridge, device *Device) bool {
 }
 
 // sharedGateway is the problem of a bridge that would take an address which the LAN's router or another node may have.
-func sharedGateway(want cniconf.HostBridge) string {
+func sharedGateway(want cni.HostBridge) string {
 	gateway := "the gateway's address"
 	if len(want.Gateways) > 0 {
 		gateway += " " + want.Gateways[0].String()

@@ -14,11 +14,11 @@ import (
 
 	"github.com/godbus/dbus/v5"
 
-	"github.com/berth-scheduler/berth/internal/cniconf"
+	"github.com/berth-scheduler/berth/internal/resource/cni"
 )
 
 // filterProblem says why a plugin cannot write its rules.
-func filterProblem(ctx context.Context, filter cniconf.Filter, plugin pluginInfo) string {
+func filterProblem(ctx context.Context, filter cni.Filter, plugin pluginInfo) string {
 	who := filter.Plugin
 	if filter.Setting != "" {
 		who += "'s " + filter.Setting

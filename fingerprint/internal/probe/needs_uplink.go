@@ -4,13 +4,13 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/berth-scheduler/berth/internal/cniconf"
-	"github.com/berth-scheduler/berth/internal/lan"
+	"github.com/berth-scheduler/berth/internal/resource/cni"
+	"github.com/berth-scheduler/berth/internal/resource/lan"
 )
 
 // uplinkProblem is for a bridge that joins allocations to a LAN. Without its uplink the plugin
 // would succeed all the same, and would even make the bridge anew, but it would lead nowhere.
-func (c *CNI) uplinkProblem(want cniconf.HostBridge, host Inventory) string {
+func (c *CNI) uplinkProblem(want cni.HostBridge, host Inventory) string {
 	if want.IsGateway {
 		return ""
 	}

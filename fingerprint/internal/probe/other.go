@@ -5,7 +5,7 @@ package probe
 import (
 	"errors"
 
-	"github.com/berth-scheduler/berth/internal/cniconf"
+	"github.com/berth-scheduler/berth/internal/resource/cni"
 )
 
 // ReadInventory needs Linux.
@@ -26,7 +26,7 @@ func (*LinkEvents) Happened() bool { return true }
 // Close does nothing.
 func (*LinkEvents) Close() {}
 
-func kernelLacks(cniconf.KernelFeature) bool { return true }
+func kernelLacks(cni.KernelFeature) bool { return true }
 
 // Privileged is false, since only Linux has network namespaces.
 func Privileged() bool { return false }

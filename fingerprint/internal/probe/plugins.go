@@ -13,7 +13,7 @@ import (
 	"github.com/containernetworking/cni/libcni"
 	"github.com/containernetworking/cni/pkg/invoke"
 
-	"github.com/berth-scheduler/berth/internal/cniconf"
+	"github.com/berth-scheduler/berth/internal/resource/cni"
 )
 
 const (
@@ -51,7 +51,7 @@ func (p pluginInfo) complaint(ctx context.Context, settings *libcni.PluginConfig
 	}
 	ctx, cancel := context.WithTimeout(ctx, answerLimit)
 	defer cancel()
-	complaint = cniconf.Unreadable(ctx, p.path, settings)
+	complaint = cni.Unreadable(ctx, p.path, settings)
 	p.complaints[string(settings.Bytes)] = complaint
 	return complaint
 }
@@ -150,7 +150,7 @@ func listPlugins(dirs []string) map[string]foundFile {
 	for _, dir := range dirs {
 		entries, _ := os.ReadDir(dir) // A network that needs a plugin from here reports it missing.
 		for _, entry := range entries {
-			if _, shadowed := found[entry.Name()]; shadowed || cniconf.Ignored(entry.Name()) {
+			if _, shadowed := found[entry.Name()]; shadowed || cni.Ignored(entry.Name()) {
 				continue
 			}
 			path := filepath.Join(dir, entry.Name())
@@ -170,16 +170,16 @@ func inspect(ctx context.Context, file foundFile) pluginInfo {
 	}
 	limited, cancel := context.WithTimeout(ctx, answerLimit)
 	defer cancel()
-	answer, err := invoke.GetVersionInfo(limited, file.path, &cniconf.Exec{})
+	answer, err := invoke.GetVersionInfo(limited, file.path, &cni.Exec{})
 	if err != nil {
 		info.err = err
 		return info
 	}
 	switch filepath.Base(file.path) {
-	case cniconf.HostLocal:
-		info.refusesOutsideGateway = cniconf.RefusesOutsideGateway(limited, file.path)
+	case cni.HostLocal:
+		info.refusesOutsideGateway = cni.RefusesOutsideGateway(limited, file.path)
 	case "macvlan", "ipvlan", "vlan":
-		info.ignoresLinkInContainer = cniconf.IgnoresLinkInContainer(limited, file.path)
+		info.ignoresLinkInContainer = cni.IgnoresLinkInContainer(limited, file.path)
 	}
 	info.complaints = map[string]string{}
 	info.specs, info.version = answer.SupportedVersions(), ownVersion(ctx, file.path)
@@ -193,7 +193,7 @@ var versionWord = regexp.MustCompile(`^v?\d+\.\d+\.\d+([-+][0-9A-Za-z.+-]+)?$`)
 func ownVersion(ctx context.Context, path string) string {
 	ctx, cancel := context.WithTimeout(ctx, answerLimit)
 	defer cancel()
-	cmd := new(cniconf.Exec).Command(ctx, path)
+	cmd := new(cni.Exec).Command(ctx, path)
 	cmd.Env = append(os.Environ(), "CNI_COMMAND=")
 	output, _ := cmd.CombinedOutput() // Some print their version and fail.
 	for word := range strings.FieldsSeq(string(output)) {

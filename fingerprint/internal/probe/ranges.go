@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/berth-scheduler/berth/internal/cniconf"
-	"github.com/berth-scheduler/berth/internal/lan"
+	"github.com/berth-scheduler/berth/internal/resource/cni"
+	"github.com/berth-scheduler/berth/internal/resource/lan"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -15,7 +15,7 @@ const sharingLasts = 1500 * time.Millisecond
 
 // rangeState is what describeRanges remembers between passes.
 type rangeState struct {
-	sharing map[cniconf.Parent]sharing
+	sharing map[cni.Parent]sharing
 	leases  map[string]*leaseDir // by path
 }
 
@@ -57,7 +57,7 @@ func (c *CNI) describeRanges(networks []structs.NodeNetwork, links []Link, fresh
 }
 
 // isShared keeps its last answer if the kernel gives none.
-func (s *rangeState) isShared(parent cniconf.Parent, fresh bool) bool {
+func (s *rangeState) isShared(parent cni.Parent, fresh bool) bool {
 	last := s.sharing[parent]
 	if !fresh && time.Since(last.seenAt) < sharingLasts {
 		return last.shared
@@ -67,7 +67,7 @@ func (s *rangeState) isShared(parent cniconf.Parent, fresh bool) bool {
 		return last.shared || link.Shared
 	}
 	if s.sharing == nil {
-		s.sharing = map[cniconf.Parent]sharing{}
+		s.sharing = map[cni.Parent]sharing{}
 	}
 	s.sharing[parent] = sharing{link.Shared, time.Now()}
 	return link.Shared
@@ -86,7 +86,7 @@ func overlapsOthers(sets [][]structs.RangeSet, own int) bool {
 }
 
 // foreignLeases returns the addresses in the sets that host-local has leased to anything but the node's allocations.
-func (c *CNI) foreignLeases(definition *cniconf.Network, sets []structs.RangeSet, fresh bool) (taken []netip.Addr) {
+func (c *CNI) foreignLeases(definition *cni.Network, sets []structs.RangeSet, fresh bool) (taken []netip.Addr) {
 	if c.ranges.leases == nil {
 		c.ranges.leases = map[string]*leaseDir{}
 	}
@@ -106,7 +106,7 @@ func (c *CNI) foreignLeases(definition *cniconf.Network, sets []structs.RangeSet
 }
 
 // hostAddresses returns the host's own, for which it does not answer a probe. A device that is lent takes its own along.
-func (c *CNI) hostAddresses(parent cniconf.Parent, links []Link) (addresses []netip.Addr) {
+func (c *CNI) hostAddresses(parent cni.Parent, links []Link) (addresses []netip.Addr) {
 	for _, link := range links {
 		isParent := link.Name == parent.Device
 		if link.Loopback || isParent && parent.Plugin == "host-device" || !isParent && c.OwnsInterface(link.Name) {

@@ -9,7 +9,7 @@ import (
 	"github.com/containernetworking/cni/libcni"
 	"github.com/containernetworking/cni/pkg/types"
 
-	"github.com/berth-scheduler/berth/internal/cniconf"
+	"github.com/berth-scheduler/berth/internal/resource/cni"
 )
 
 const (
@@ -40,7 +40,7 @@ type pluginStatus struct {
 func (s *statuses) nextPass() { s.previous, s.current = s.current, map[statusKey]*pluginStatus{} }
 
 // problems returns the latest complaints of a network's plugins. It waits for a first answer until wait ends.
-func (s *statuses) problems(ctx, wait context.Context, network *cniconf.Network, path []string, fresh bool) []string {
+func (s *statuses) problems(ctx, wait context.Context, network *cni.Network, path []string, fresh bool) []string {
 	if !network.HasStatus() {
 		return nil
 	}
@@ -53,7 +53,7 @@ func (s *statuses) problems(ctx, wait context.Context, network *cniconf.Network,
 		}
 		s.current[key] = status
 		interval := statusInterval
-		if cniconf.IsReference(plugin) && status.problem == "" {
+		if cni.IsReference(plugin) && status.problem == "" {
 			interval = referenceStatusInterval
 		}
 		if status.pending == nil && (fresh || time.Since(status.answeredAt) > interval) {
@@ -87,12 +87,12 @@ func (s *pluginStatus) accept(problem string) {
 	}
 }
 
-func askStatus(ctx context.Context, network *cniconf.Network, plugin *libcni.PluginConfig, path []string) string {
+func askStatus(ctx context.Context, network *cni.Network, plugin *libcni.PluginConfig, path []string) string {
 	ctx, cancel := context.WithTimeout(ctx, answerLimit)
 	defer cancel()
 	list := *network.NetworkConfigList
 	list.Plugins = []*libcni.PluginConfig{plugin}
-	err := libcni.NewCNIConfig(path, &cniconf.Exec{}).GetStatusNetworkList(ctx, &list)
+	err := libcni.NewCNIConfig(path, &cni.Exec{}).GetStatusNetworkList(ctx, &list)
 	refusal, _ := errors.AsType[*types.Error](err)
 	// A plugin may claim 1.1.0 and yet not know the command.
 	if err == nil || refusal != nil && refusal.Code == types.ErrInvalidEnvironmentVariables {

@@ -11,10 +11,10 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/shoenig/test/must"
 
+	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/base/version"
 	"github.com/berth-scheduler/berth/internal/cloud"
-	"github.com/berth-scheduler/berth/internal/cloud/ec2fake"
-	"github.com/berth-scheduler/berth/internal/refusal"
-	"github.com/berth-scheduler/berth/internal/version"
+	"github.com/berth-scheduler/berth/internal/cloud/aws/ec2fake"
 )
 
 func TestEveryPageIsReadAtTheConfiguredRate(t *testing.T) {
@@ -77,10 +77,10 @@ func TestVolumeZones(t *testing.T) {
 	}
 	must.Eq(t, 2, fake.Calls("DescribeVolumes"))
 	_, err := p.VolumeZones(t.Context(), "vol-0b")
-	must.Eq(t, refusal.Invalid, refusal.KindOf(err))
+	must.Eq(t, errkind.Invalid, errkind.KindOf(err))
 	fake.Intercept(func(string, url.Values, func() *ec2fake.Failure) *ec2fake.Failure { return unauthorized })
 	_, err = p.VolumeZones(t.Context(), "vol-0a")
-	must.Eq(t, refusal.Unavailable, refusal.KindOf(err))
+	must.Eq(t, errkind.Unavailable, errkind.KindOf(err))
 }
 
 func TestLimitsThatEC2GetsWrongOrLeavesOut(t *testing.T) {

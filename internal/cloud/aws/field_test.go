@@ -12,10 +12,10 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/berth-scheduler/berth/internal/cloud/ec2fake"
+	"github.com/berth-scheduler/berth/internal/base/uuid"
+	"github.com/berth-scheduler/berth/internal/cloud/aws/ec2fake"
 	"github.com/berth-scheduler/berth/internal/server"
-	"github.com/berth-scheduler/berth/internal/server/volumes"
-	"github.com/berth-scheduler/berth/internal/uuid"
+	"github.com/berth-scheduler/berth/internal/server/controller/volume"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -136,7 +136,7 @@ func TestENIsAndVolumesDrawOnOneBudget(t *testing.T) {
 	externalID := func(index int) string { return fmt.Sprintf("vol-da7a%02d", index) }
 	for i := range 26 {
 		w.AddVolume(externalID(i), zone)
-		must.NoError(t, w.server.ChangeVolumes(t.Context(), func(ctx context.Context, m *volumes.Manager) error {
+		must.NoError(t, w.server.ChangeVolumes(t.Context(), func(ctx context.Context, m *volume.Manager) error {
 			return m.Register(ctx, &structs.CSIVolume{
 				ID: fmt.Sprintf("data[%d]", i), Namespace: structs.DefaultNamespace, PluginID: "ebs", ExternalID: externalID(i),
 				Capabilities: []structs.CSIVolumeCapability{{AccessMode: "single-node-writer", AttachmentMode: "file-system"}},

@@ -11,8 +11,8 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
 	"go4.org/netipx"
 
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/cloud"
-	"github.com/berth-scheduler/berth/internal/refusal"
 )
 
 const (
@@ -101,9 +101,9 @@ func (p *provider) VolumeZones(ctx context.Context, externalID string) ([]string
 	answer, err := p.ec2.DescribeVolumes(ctx, &ec2.DescribeVolumesInput{VolumeIds: match[1:]})
 	switch err = translate(err); {
 	case cloud.FaultOf(err) == cloud.NotFound, cloud.FaultOf(err) == cloud.Invalid, err == nil && len(answer.Volumes) == 0:
-		return nil, refusal.New(refusal.Invalid, "EC2 has no volume %s in the servers' account and region: correct the ID, or list the volume's zones", match[1])
+		return nil, errkind.New(errkind.Invalid, "EC2 has no volume %s in the servers' account and region: correct the ID, or list the volume's zones", match[1])
 	case err != nil:
-		return nil, refusal.New(refusal.Unavailable, "cannot learn the zone of %s: %w: try again, or list the volume's zones", match[1], err)
+		return nil, errkind.New(errkind.Unavailable, "cannot learn the zone of %s: %w: try again, or list the volume's zones", match[1], err)
 	}
 	return []string{sdk.ToString(answer.Volumes[0].AvailabilityZone)}, nil
 }

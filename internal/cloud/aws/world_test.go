@@ -16,11 +16,11 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/berth-scheduler/berth/internal/cloud"
-	"github.com/berth-scheduler/berth/internal/cloud/ec2fake"
-	"github.com/berth-scheduler/berth/internal/jobspec"
+	"github.com/berth-scheduler/berth/internal/cloud/aws/ec2fake"
+	"github.com/berth-scheduler/berth/internal/ops/simnode"
 	"github.com/berth-scheduler/berth/internal/server"
 	"github.com/berth-scheduler/berth/internal/server/state"
-	"github.com/berth-scheduler/berth/internal/simnode"
+	"github.com/berth-scheduler/berth/internal/spec/jobfile"
 	"github.com/berth-scheduler/berth/internal/testenv"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -176,7 +176,7 @@ func (w *world) run(job string, count int, more string) {
 
 func (w *world) submit(job, kind string, count int, group string) {
 	w.t.Helper()
-	file, err := jobspec.Parse(context.Background(), jobspec.Input{Source: fmt.Appendf(nil, `job %q {
+	file, err := jobfile.Parse(context.Background(), jobfile.Input{Source: fmt.Appendf(nil, `job %q {
 	  type = %q
 	  group "g" {
 	    count = %d

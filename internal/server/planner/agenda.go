@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/berth-scheduler/berth/internal/pqueue"
+	"github.com/berth-scheduler/berth/internal/base/pqueue"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	"github.com/berth-scheduler/berth/scheduler"
 )

@@ -10,7 +10,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 	"github.com/berth-scheduler/berth/scheduler"
@@ -148,7 +148,7 @@ func (l *Loop) Survey(ctx context.Context, key state.JobKey, proposed *structs.J
 		case trial := <-request.answer:
 			return trial, nil
 		case <-l.done:
-			return nil, refusal.New(refusal.Unavailable, "the leader changed while planning: try again")
+			return nil, errkind.New(errkind.Unavailable, "the leader changed while planning: try again")
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/berth-scheduler/berth/internal/server/deadlines"
+	"github.com/berth-scheduler/berth/internal/server/controller/timer"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -53,7 +53,7 @@ func (w *world) passVerdict(alloc *structs.Allocation, healthy bool) {
 
 // enforceDeadlines does as the leader does, and reports whether anything was due.
 func (w *world) enforceDeadlines() bool {
-	due := new(deadlines.Watch).Due(w.store.Snapshot(), w.now, w.stamp)
+	due := new(timer.Watch).Due(w.store.Snapshot(), w.now, w.stamp)
 	for _, command := range due {
 		must.NoError(w.t, w.apply(command).Err)
 	}

@@ -12,7 +12,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/berth-scheduler/berth/internal/pqueue"
+	"github.com/berth-scheduler/berth/internal/base/pqueue"
 )
 
 // clock runs a history's events one at a time, in a synctest bubble.

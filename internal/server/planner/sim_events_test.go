@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/berth-scheduler/berth/internal/cloud"
+	"github.com/berth-scheduler/berth/internal/server/controller/volume"
 	"github.com/berth-scheduler/berth/internal/server/state"
-	"github.com/berth-scheduler/berth/internal/server/volumes"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -331,7 +331,7 @@ func (s *simulation) changeVolume() {
 		verb = "detach"
 	}
 	s.note("operator: volume", verb, id)
-	go func(ctx context.Context, manager *volumes.Manager) {
+	go func(ctx context.Context, manager *volume.Manager) {
 		defer s.changingVolume.Store(false)
 		switch verb { // any of them may be refused
 		case "create":

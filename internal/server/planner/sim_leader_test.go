@@ -8,12 +8,12 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/berth-scheduler/berth/internal/base/uuid"
 	"github.com/berth-scheduler/berth/internal/cloud"
-	"github.com/berth-scheduler/berth/internal/server/deadlines"
-	"github.com/berth-scheduler/berth/internal/server/eni"
+	"github.com/berth-scheduler/berth/internal/server/controller/eni"
+	"github.com/berth-scheduler/berth/internal/server/controller/timer"
+	"github.com/berth-scheduler/berth/internal/server/controller/volume"
 	"github.com/berth-scheduler/berth/internal/server/state"
-	"github.com/berth-scheduler/berth/internal/server/volumes"
-	"github.com/berth-scheduler/berth/internal/uuid"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -28,8 +28,8 @@ type leader struct {
 	name    string
 	ctx     context.Context
 	resign  context.CancelFunc
-	volumes *volumes.Manager
-	watch   deadlines.Watch
+	volumes *volume.Manager
+	watch   timer.Watch
 
 	pending         []proposal // in the log, and not committed
 	commits, lands  lane
@@ -55,7 +55,7 @@ func (s *simulation) lead() {
 	s.planner = New(s.store.Snapshot(), s.term, [32]byte{byte(s.leaders), byte(s.leaders >> 8), byte(s.random.Uint32())}, hclog.NewNullLogger())
 	l.wakePlanner()
 
-	l.volumes = volumes.New(volumes.Config{
+	l.volumes = volume.New(volume.Config{
 		Store: s.store, Write: l.write, DialNode: l.dial, Log: hclog.NewNullLogger(),
 		Stamp: func() state.Stamp { return state.Stamp{Time: time.Now().UnixNano()} },
 		Seal:  func(_ context.Context, volume *structs.CSIVolume) (*structs.CSIVolume, error) { return volume, nil },

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/berth-scheduler/berth/internal/cloud"
-	"github.com/berth-scheduler/berth/internal/csi"
+	"github.com/berth-scheduler/berth/internal/resource/csi"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )

@@ -12,7 +12,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/berth-scheduler/berth/internal/csi"
+	"github.com/berth-scheduler/berth/internal/resource/csi"
 )
 
 // fakeStorage is a CSI plugin with the relay that each node puts before it.

@@ -3,7 +3,7 @@ package state
 import (
 	"iter"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -70,7 +70,7 @@ func (*DeletePolicy) kind() commandKind { return kindDeletePolicy }
 func (c *DeletePolicy) apply(t *tx) error {
 	old := policies.get(t.txn, nameKey(c.Name))
 	if old == nil {
-		return refusal.New(refusal.NotFound, "ACL policy not found")
+		return errkind.New(errkind.NotFound, "ACL policy not found")
 	}
 	policies.delete(t.txn, old)
 	t.marks.ACL = t.index
@@ -95,7 +95,7 @@ func (c *CreateToken) apply(t *tx) error {
 	}
 	switch {
 	case tokens.get(t.txn, idKey(token.AccessorID)) != nil, tokens.find(t.txn, bySecret, c.Record.SecretHash) != nil:
-		return refusal.New(refusal.Conflict, "a token with this accessor or secret exists already")
+		return errkind.New(errkind.Conflict, "a token with this accessor or secret exists already")
 	case c.Bootstrap:
 		t.marks.ACLBootstrap = t.index
 	}
@@ -114,9 +114,9 @@ func checkBootstrap(last, resetIndex uint64) error {
 	case last == 0 || last == resetIndex:
 		return nil
 	case resetIndex != 0:
-		return refusal.New(refusal.Invalid, "Invalid bootstrap reset index (specified %d, reset index: %d)", resetIndex, last)
+		return errkind.New(errkind.Invalid, "Invalid bootstrap reset index (specified %d, reset index: %d)", resetIndex, last)
 	}
-	return refusal.New(refusal.Invalid, "ACL bootstrap already done (reset index: %d)", last)
+	return errkind.New(errkind.Invalid, "ACL bootstrap already done (reset index: %d)", last)
 }
 
 // UpdateToken changes what can change of a token.
@@ -141,7 +141,7 @@ func (c *UpdateToken) apply(t *tx) error {
 	return nil
 }
 
-var errTokenNotFound = refusal.New(refusal.NotFound, "ACL token not found")
+var errTokenNotFound = errkind.New(errkind.NotFound, "ACL token not found")
 
 // DeleteToken removes a token.
 type DeleteToken struct{ AccessorID string }

@@ -1,7 +1,7 @@
 package state
 
 import (
-	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -17,7 +17,7 @@ func (*ReportAllocs) kind() commandKind { return kindReportAllocs }
 
 func (c *ReportAllocs) apply(t *tx) error {
 	if record := nodes.getByID(t.txn, c.NodeID); record == nil || record.Node.Status == structs.NodeStatusDown {
-		return refusal.New(refusal.NotFound, "node %s must register again", c.NodeID)
+		return errkind.New(errkind.NotFound, "node %s must register again", c.NodeID)
 	}
 	followups := evaluator{tx: t, stamp: c.Stamp}
 	for _, report := range c.Reports {
@@ -76,9 +76,9 @@ func (c *StopAlloc) apply(t *tx) error {
 	alloc := allocs.getByID(t.txn, c.ID)
 	switch {
 	case alloc == nil:
-		return refusal.New(refusal.NotFound, "alloc not found")
+		return errkind.New(errkind.NotFound, "alloc not found")
 	case t.job(AllocJob(alloc)) == nil:
-		return refusal.New(refusal.Conflict, "the allocation's job is purged, so it is being stopped already")
+		return errkind.New(errkind.Conflict, "the allocation's job is purged, so it is being stopped already")
 	}
 	if err := t.admitRerun(t.job(AllocJob(alloc))); err != nil {
 		return err

@@ -6,9 +6,9 @@ import (
 
 	"github.com/hashicorp/go-memdb"
 
-	"github.com/berth-scheduler/berth/internal/ledger"
-	"github.com/berth-scheduler/berth/internal/refusal"
-	"github.com/berth-scheduler/berth/internal/uuid"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/base/uuid"
+	"github.com/berth-scheduler/berth/internal/resource/ledger"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -135,11 +135,11 @@ func (c *planCheck) claimVolumes(target *tentative, alloc *structs.Allocation) e
 		}
 		for _, rival := range held.Rivals(claim) {
 			if rival.ID != alloc.WaitsFor && rival != alloc && ledger.Contends(alloc, rival) {
-				return refusal.New(refusal.Conflict, "volume %s is taken", claim.ID)
+				return errkind.New(errkind.Conflict, "volume %s is taken", claim.ID)
 			}
 		}
 		if row, promised := held.PromisedSlot(target.node, &target.account, claim, c.isEvicted); promised {
-			return refusal.New(refusal.Conflict, "node %s has too little of %s", target.node.ID, row)
+			return errkind.New(errkind.Conflict, "node %s has too little of %s", target.node.ID, row)
 		}
 		held.Add(alloc, claim.ID)
 	}
@@ -152,7 +152,7 @@ func (c *planCheck) holdersOf(key VolumeKey) (*ledger.Holders, error) {
 		return held, nil
 	}
 	if volume := volumes.get(c.tx.txn, volumeKey(key.Namespace, key.ID)); volume == nil || volume.ModifyIndex > c.batch.SnapshotIndex {
-		return nil, refusal.New(refusal.Conflict, "volume %s has changed", key.ID)
+		return nil, errkind.New(errkind.Conflict, "volume %s has changed", key.ID)
 	}
 	held := &ledger.Holders{}
 	for alloc := range attached(c.tx.txn, key) {
@@ -181,16 +181,16 @@ func (t *tx) attachedAlloc(id string) (*structs.Allocation, error) {
 	alloc := allocs.getByID(t.txn, id)
 	switch {
 	case !attaches(alloc) || alloc.Released:
-		return nil, refusal.New(refusal.NotFound, "allocation %s has nothing attached", id)
+		return nil, errkind.New(errkind.NotFound, "allocation %s has nothing attached", id)
 	case alloc.Blocked():
-		return nil, refusal.New(refusal.Conflict, "allocation %s is still waiting for its turn", id)
+		return nil, errkind.New(errkind.Conflict, "allocation %s is still waiting for its turn", id)
 	}
 	return alloc, nil
 }
 
 func checkStage(from, to structs.AttachStage) error {
 	if to < from || to > structs.AttachUndone || from == structs.AttachLocal && to.Outstanding() {
-		return refusal.New(refusal.Conflict, "an attachment cannot go from stage %d to %d", from, to)
+		return errkind.New(errkind.Conflict, "an attachment cannot go from stage %d to %d", from, to)
 	}
 	return nil
 }
@@ -210,9 +210,9 @@ func (c *UpdateENI) apply(t *tx) error {
 	case err != nil:
 		return err
 	case alloc.ENI == nil:
-		return refusal.New(refusal.NotFound, "allocation %s has no ENI", c.AllocID)
+		return errkind.New(errkind.NotFound, "allocation %s has no ENI", c.AllocID)
 	case c.ENI.Stage == structs.AttachUndone && !alloc.Vacated:
-		return refusal.New(refusal.Conflict, "allocation %s may still be using its ENI", c.AllocID)
+		return errkind.New(errkind.Conflict, "allocation %s may still be using its ENI", c.AllocID)
 	}
 	if err := checkStage(alloc.ENI.Stage, c.ENI.Stage); err != nil {
 		return err
@@ -241,14 +241,14 @@ func (c *UpdateVolumeClaim) apply(t *tx) error {
 	}
 	i := slices.IndexFunc(alloc.Volumes, func(v structs.AllocatedVolume) bool { return v.Name == c.Volume.Name })
 	if i < 0 {
-		return refusal.New(refusal.NotFound, "allocation %s has no volume %q", c.AllocID, c.Volume.Name)
+		return errkind.New(errkind.NotFound, "allocation %s has no volume %q", c.AllocID, c.Volume.Name)
 	}
 	if err := checkStage(alloc.Volumes[i].Stage, c.Volume.Stage); err != nil {
 		return err
 	}
 	if c.Volume.Stage == structs.AttachUndone && !alloc.Vacated && alloc.DesiredStatus == structs.AllocDesiredRun {
 		if !t.isDown(alloc.NodeID) && !alloc.Ended() {
-			return refusal.New(refusal.Conflict, "allocation %s is using volume %s: stop it first", c.AllocID, c.Volume.ID)
+			return errkind.New(errkind.Conflict, "allocation %s is using volume %s: stop it first", c.AllocID, c.Volume.ID)
 		}
 		if !alloc.Ended() { // it must not resume without its volume
 			t.stopAlloc(alloc, Stop{Description: "alloc is lost since its volume was detached", Lost: true}, c.Time)
@@ -289,7 +289,7 @@ func (c *RefuseAttachment) apply(t *tx) error {
 		return err
 	}
 	if !alloc.Withheld() {
-		return refusal.New(refusal.Conflict, "allocation %s has been sent to its node", c.AllocID)
+		return errkind.New(errkind.Conflict, "allocation %s has been sent to its node", c.AllocID)
 	}
 	t.updateAlloc(alloc, c.Stamp.Time, func(a *structs.Allocation) {
 		if a.Vacated, a.ClientStatus, a.ClientDescription = true, structs.AllocClientFailed, c.Cause; !c.Fail {
@@ -318,7 +318,7 @@ func (c *VacateNode) apply(t *tx) error {
 		return errNodeNotFound
 	}
 	if !t.isDown(c.NodeID) {
-		return refusal.New(refusal.Conflict, "node %s is not down", c.NodeID)
+		return errkind.New(errkind.Conflict, "node %s is not down", c.NodeID)
 	}
 	t.writeOff(slices.Collect(holders(t.txn, c.NodeID)), "alloc is lost since its machine was terminated", c.Stamp)
 	return nil

@@ -10,8 +10,8 @@ import (
 
 	"github.com/hashicorp/go-memdb"
 
-	"github.com/berth-scheduler/berth/internal/ipam"
-	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/resource/ipam"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -63,18 +63,18 @@ func (*SetClusterNetwork) kind() commandKind { return kindSetClusterNetwork }
 
 func (c *SetClusterNetwork) apply(t *tx) error {
 	if err := ipam.CheckClusterNetwork(c.Network); err != nil {
-		return refusal.New(refusal.Invalid, "%w", err)
+		return errkind.New(errkind.Invalid, "%w", err)
 	}
 	if reflect.DeepEqual(c.Network, t.marks.Network) {
 		return nil
 	}
 	if pool, address := t.poolOverlapping(ipam.Span(c.Network), ""); pool != nil {
-		return refusal.New(refusal.Conflict, "it overlaps pool %q at %s: change one of them", pool.Name, address)
+		return errkind.New(errkind.Conflict, "it overlaps pool %q at %s: change one of them", pool.Name, address)
 	}
 	for record := range nodes.scan(t.txn, byID, nil) {
 		for _, block := range record.Node.CIDRs {
 			if !ipam.IsBlock(c.Network, block) {
-				return refusal.New(refusal.Conflict, "node %q has %s, which would not be one of its blocks: only widen the CIDRs, or purge the nodes first", record.Node.Name, block)
+				return errkind.New(errkind.Conflict, "node %q has %s, which would not be one of its blocks: only widen the CIDRs, or purge the nodes first", record.Node.Name, block)
 			}
 		}
 	}

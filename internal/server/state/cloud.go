@@ -5,7 +5,7 @@ import (
 	"reflect"
 	"strings"
 
-	"github.com/berth-scheduler/berth/internal/ipam"
+	"github.com/berth-scheduler/berth/internal/resource/ipam"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 

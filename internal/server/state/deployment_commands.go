@@ -6,9 +6,9 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/base/uuid"
 	"github.com/berth-scheduler/berth/internal/feature"
-	"github.com/berth-scheduler/berth/internal/refusal"
-	"github.com/berth-scheduler/berth/internal/uuid"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -20,9 +20,9 @@ func (t *tx) derivedStamp(d *structs.Deployment) Stamp {
 func (t *tx) steerable(id string) (*structs.Deployment, error) {
 	switch d := t.deployment(id); {
 	case d == nil:
-		return nil, refusal.New(refusal.NotFound, "deployment not found")
+		return nil, errkind.New(errkind.NotFound, "deployment not found")
 	case !d.Active():
-		return nil, refusal.New(refusal.Conflict, "the deployment is %s and cannot be changed: run the job again to begin another", d.Status)
+		return nil, errkind.New(errkind.Conflict, "the deployment is %s and cannot be changed: run the job again to begin another", d.Status)
 	default:
 		return d, nil
 	}
@@ -53,7 +53,7 @@ func (c *ReportHealth) apply(t *tx) error {
 			return err
 		}
 		if concerned(verdict) == nil {
-			return refusal.New(refusal.Invalid, "allocation %s is not part of the deployment", verdict.AllocID)
+			return errkind.New(errkind.Invalid, "allocation %s is not part of the deployment", verdict.AllocID)
 		}
 	}
 	for _, verdict := range c.Verdicts {
@@ -90,10 +90,10 @@ func (c *PromoteDeployment) apply(t *tx) error {
 	for _, name := range groups {
 		switch part, known := d.TaskGroups[name]; {
 		case !known:
-			return refusal.New(refusal.Invalid, "the deployment has no group %q", name)
+			return errkind.New(errkind.Invalid, "the deployment has no group %q", name)
 		case !part.NeedsPromotion():
 		case part.HealthyCanaries < part.DesiredCanaries:
-			return refusal.New(refusal.Conflict, "group %q has %d of %d healthy canaries: wait for the rest", name, part.HealthyCanaries, part.DesiredCanaries)
+			return errkind.New(errkind.Conflict, "group %q has %d of %d healthy canaries: wait for the rest", name, part.HealthyCanaries, part.DesiredCanaries)
 		default:
 			if err := t.checkCanaries(part); err != nil {
 				return err
@@ -102,7 +102,7 @@ func (c *PromoteDeployment) apply(t *tx) error {
 		}
 	}
 	if !onTrial {
-		return refusal.New(refusal.Conflict, "there are no canaries to promote")
+		return errkind.New(errkind.Conflict, "there are no canaries to promote")
 	}
 	t.promote(t.editDeployment(d, c.Stamp.Time), groups, c.Stamp)
 	return nil
@@ -119,7 +119,7 @@ func (t *tx) checkCanaries(part structs.DeploymentState) error {
 			continue
 		}
 		if why := whyNotServing(alloc, registrationsOf(t.txn, alloc.ID), alloc.Group().Update.HealthCheck); why != "" {
-			return refusal.New(refusal.Conflict, "the canary %s %s: wait until it serves again, replace it with `berth alloc stop %.8s`, "+
+			return errkind.New(errkind.Conflict, "the canary %s %s: wait until it serves again, replace it with `berth alloc stop %.8s`, "+
 				"or fail the deployment", alloc.Name(), why, alloc.ID)
 		}
 	}
@@ -163,9 +163,9 @@ func (t *tx) checkScalable(key JobKey) error {
 	switch d := t.activeDeployment(key); {
 	case d == nil || !t.has(feature.TrialBlocksScaling):
 	case d.NeedsPromotion():
-		return refusal.New(refusal.Invalid, blocked, "promote its canaries")
+		return errkind.New(errkind.Invalid, blocked, "promote its canaries")
 	case d.Status == structs.DeploymentPaused:
-		return refusal.New(refusal.Invalid, blocked, "resume it")
+		return errkind.New(errkind.Invalid, blocked, "resume it")
 	}
 	return nil
 }
@@ -260,7 +260,7 @@ func (t *tx) findVersion(key JobKey, version uint64) (*JobRecord, int, error) {
 	}
 	i := slices.IndexFunc(record.Versions, func(v JobVersion) bool { return v.Job.Version == version })
 	if i < 0 {
-		return nil, 0, refusal.New(refusal.NotFound, "job %q has no version %d: `berth job history` lists those that are kept", key.ID, version)
+		return nil, 0, errkind.New(errkind.NotFound, "job %q has no version %d: `berth job history` lists those that are kept", key.ID, version)
 	}
 	return record, i, nil
 }
@@ -282,9 +282,9 @@ func (c *RevertJob) apply(t *tx) error {
 	case err != nil:
 		return err
 	case i == 0:
-		return refusal.New(refusal.Invalid, "version %d is the current one: name an earlier one", c.Version)
+		return errkind.New(errkind.Invalid, "version %d is the current one: name an earlier one", c.Version)
 	case c.ExpectVersion != nil && *c.ExpectVersion != record.Job().Version:
-		return refusal.New(refusal.Conflict, "the job is at version %d, not %d", record.Job().Version, *c.ExpectVersion)
+		return errkind.New(errkind.Conflict, "the job is at version %d, not %d", record.Job().Version, *c.ExpectVersion)
 	}
 	if err := t.admitVersion(record.Versions[i].Job); err != nil {
 		return err

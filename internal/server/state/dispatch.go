@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -64,7 +64,7 @@ func (c *DispatchJob) apply(t *tx) error {
 		return err
 	}
 	if t.job(JobKey{parent.Namespace, c.ID}) != nil {
-		return refusal.New(refusal.Unavailable, "the ID %q is taken: try again", c.ID)
+		return errkind.New(errkind.Unavailable, "the ID %q is taken: try again", c.ID)
 	}
 	child := *parent
 	child.ID, child.Priority, child.Dispatched, child.DispatchIdempotencyToken = c.ID, cmp.Or(c.Priority, parent.Priority), true, c.Token
@@ -90,17 +90,17 @@ func (c *DispatchJob) check(parent *structs.Job) error {
 	rules := parent.ParameterizedJob
 	switch {
 	case !dispatches(parent):
-		return refusal.New(refusal.Invalid, "job %q is not parameterized", parent.ID)
+		return errkind.New(errkind.Invalid, "job %q is not parameterized", parent.ID)
 	case parent.Stop:
-		return refusal.New(refusal.Conflict, "job %q is stopped: run it again before dispatching it", parent.ID)
+		return errkind.New(errkind.Conflict, "job %q is stopped: run it again before dispatching it", parent.ID)
 	case rules.Payload == "required" && len(c.Payload) == 0:
-		return refusal.New(refusal.Invalid, "job %q requires a payload", parent.ID)
+		return errkind.New(errkind.Invalid, "job %q requires a payload", parent.ID)
 	case rules.Payload == "forbidden" && len(c.Payload) > 0:
-		return refusal.New(refusal.Invalid, "job %q takes no payload", parent.ID)
+		return errkind.New(errkind.Invalid, "job %q takes no payload", parent.ID)
 	}
 	known := slices.Concat(rules.MetaRequired, rules.MetaOptional)
 	if unknown := slices.DeleteFunc(slices.Sorted(maps.Keys(c.Meta)), func(key string) bool { return slices.Contains(known, key) }); len(unknown) > 0 {
-		return refusal.New(refusal.Invalid, "job %q does not take the meta %s: it takes %s",
+		return errkind.New(errkind.Invalid, "job %q does not take the meta %s: it takes %s",
 			parent.ID, strings.Join(unknown, ", "), cmp.Or(strings.Join(known, ", "), "none"))
 	}
 	isGiven := func(key string) bool {
@@ -108,7 +108,7 @@ func (c *DispatchJob) check(parent *structs.Job) error {
 		return given
 	}
 	if missing := slices.DeleteFunc(slices.Clone(rules.MetaRequired), isGiven); len(missing) > 0 {
-		return refusal.New(refusal.Invalid, "job %q requires the meta %s: give each with -meta KEY=VALUE", parent.ID, strings.Join(missing, ", "))
+		return errkind.New(errkind.Invalid, "job %q requires the meta %s: give each with -meta KEY=VALUE", parent.ID, strings.Join(missing, ", "))
 	}
 	return nil
 }

@@ -9,7 +9,7 @@ import (
 	"github.com/shoenig/test/must"
 	"github.com/tinylib/msgp/msgp"
 
-	"github.com/berth-scheduler/berth/internal/uuid"
+	"github.com/berth-scheduler/berth/internal/base/uuid"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 

@@ -5,8 +5,8 @@ import (
 	"iter"
 	"net/netip"
 
-	"github.com/berth-scheduler/berth/internal/ipam"
-	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/resource/ipam"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -28,17 +28,17 @@ func (*PutIPPool) kind() commandKind { return kindPutIPPool }
 func (c *PutIPPool) apply(t *tx) error {
 	pool, old := c.Pool, ipPools.get(t.txn, nameKey(c.Pool.Name))
 	if old != nil && old.Subnet != "" && pool.Subnet == "" {
-		return refusal.New(refusal.Conflict, "pool %q follows a subnet of the cloud, and cannot be edited: choose another name", pool.Name)
+		return errkind.New(errkind.Conflict, "pool %q follows a subnet of the cloud, and cannot be edited: choose another name", pool.Name)
 	}
 	usable, err := ipam.Usable(pool)
 	if err != nil {
-		return refusal.New(refusal.Invalid, "%w", err)
+		return errkind.New(errkind.Invalid, "%w", err)
 	}
 	if address, overlaps := usable.Shared(ipam.Span(t.marks.Network)); overlaps {
-		return refusal.New(refusal.Conflict, "pool %q overlaps the cluster network %v at %s: give it other addresses", pool.Name, t.marks.Network.CIDRs, address)
+		return errkind.New(errkind.Conflict, "pool %q overlaps the cluster network %v at %s: give it other addresses", pool.Name, t.marks.Network.CIDRs, address)
 	}
 	if other, address := t.poolOverlapping(usable, pool.Name); other != nil {
-		return refusal.New(refusal.Conflict, "pool %q overlaps pool %q at %s: give it other addresses, or exclude those", pool.Name, other.Name, address)
+		return errkind.New(errkind.Conflict, "pool %q overlaps pool %q at %s: give it other addresses, or exclude those", pool.Name, other.Name, address)
 	}
 	pool.CreateIndex, pool.ModifyIndex = t.index, t.index
 	if old != nil {
@@ -53,7 +53,7 @@ func (c *PutIPPool) apply(t *tx) error {
 }
 
 func errOperatorsPool(pool *structs.IPPool) error {
-	return refusal.New(refusal.Conflict, "pool %q has the name of a subnet: delete it, so that the subnet can have its own", pool.Name)
+	return errkind.New(errkind.Conflict, "pool %q has the name of a subnet: delete it, so that the subnet can have its own", pool.Name)
 }
 
 func (t *tx) poolOverlapping(set ipam.Set, except string) (*structs.IPPool, netip.Addr) {
@@ -91,7 +91,7 @@ func inUse(claim *structs.AddressClaim, format string, args ...any) error {
 	if claim.Kept {
 		remedy = "scale that job down or purge it first"
 	}
-	return refusal.New(refusal.Conflict, "%s %s job %q in namespace %q, so %s: %s",
+	return errkind.New(errkind.Conflict, "%s %s job %q in namespace %q, so %s: %s",
 		claim.Address, holder, claim.JobID, claim.Namespace, fmt.Sprintf(format, args...), remedy)
 }
 
@@ -104,7 +104,7 @@ func (*DeleteIPPool) kind() commandKind { return kindDeleteIPPool }
 func (c *DeleteIPPool) apply(t *tx) error {
 	old := ipPools.get(t.txn, nameKey(c.Name))
 	if old == nil {
-		return refusal.New(refusal.NotFound, "pool not found")
+		return errkind.New(errkind.NotFound, "pool not found")
 	}
 	for claim := range t.claimsOn(old) {
 		return inUse(claim, "pool %q cannot be deleted", c.Name)

@@ -5,9 +5,9 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/feature"
-	"github.com/berth-scheduler/berth/internal/ipam"
-	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/resource/ipam"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -26,12 +26,12 @@ func (t *tx) admitVersion(job *structs.Job) error {
 	total := 0
 	for _, group := range job.TaskGroups {
 		if err := checkCount(job, group, *group.Count); err != nil {
-			return refusal.New(refusal.Invalid, "group %q cannot have a count of %d: %w", group.Name, *group.Count, err)
+			return errkind.New(errkind.Invalid, "group %q cannot have a count of %d: %w", group.Name, *group.Count, err)
 		}
 		total += *group.Count
 	}
 	if total > structs.MaxJobCount {
-		return refusal.New(refusal.Invalid, "the counts of job %q would add up to %d, and the limit is %d",
+		return errkind.New(errkind.Invalid, "the counts of job %q would add up to %d, and the limit is %d",
 			job.ID, total, structs.MaxJobCount)
 	}
 	if onlyShrinks(job, current) {
@@ -92,7 +92,7 @@ func (t *tx) admitKeptCounts(job *structs.Job) error {
 	}
 	for _, group := range job.TaskGroups {
 		if err := checkScalingLimits(group, *group.Count); err != nil {
-			return refusal.New(refusal.Invalid, "group %q cannot keep its count: %w; scale it first, or do not preserve counts",
+			return errkind.New(errkind.Invalid, "group %q cannot keep its count: %w; scale it first, or do not preserve counts",
 				group.Name, err)
 		}
 	}
@@ -104,9 +104,9 @@ func checkCount(job *structs.Job, group *structs.TaskGroup, count int) error {
 	isFixed := func(network *structs.NetworkResource) bool { return ipam.WishOf(network).Fixed.IsValid() }
 	switch {
 	case count > 1 && runsEverywhere(job):
-		return refusal.New(refusal.Invalid, "a %s job runs once on each node: its count can only be 0 or 1", job.Type)
+		return errkind.New(errkind.Invalid, "a %s job runs once on each node: its count can only be 0 or 1", job.Type)
 	case count > 1 && slices.ContainsFunc(group.Networks, isFixed):
-		return refusal.New(refusal.Invalid, "only one allocation can have the group's fixed address: use sticky = true instead")
+		return errkind.New(errkind.Invalid, "only one allocation can have the group's fixed address: use sticky = true instead")
 	}
 	return nil
 }
@@ -115,9 +115,9 @@ func checkScalingLimits(group *structs.TaskGroup, count int) error {
 	switch limits := group.Scaling; {
 	case limits == nil:
 	case limits.Min != nil && count < *limits.Min:
-		return refusal.New(refusal.Invalid, "count %d is below the minimum of %d in the group's scaling block", count, *limits.Min)
+		return errkind.New(errkind.Invalid, "count %d is below the minimum of %d in the group's scaling block", count, *limits.Min)
 	case limits.Max != nil && count > *limits.Max:
-		return refusal.New(refusal.Invalid, "count %d is above the maximum of %d in the group's scaling block", count, *limits.Max)
+		return errkind.New(errkind.Invalid, "count %d is above the maximum of %d in the group's scaling block", count, *limits.Max)
 	}
 	return nil
 }

@@ -3,8 +3,8 @@ package state
 import (
 	"cmp"
 
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/feature"
-	"github.com/berth-scheduler/berth/internal/refusal"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -39,7 +39,7 @@ func (l JobLimits) Check(job *structs.Job) error {
 		total += *group.Count
 	}
 	if l.MaxCount > 0 && total > l.MaxCount {
-		return refusal.New(refusal.Invalid, "the counts of job %q would add up to %d, and server.job_max_count is %d", job.ID, total, l.MaxCount)
+		return errkind.New(errkind.Invalid, "the counts of job %q would add up to %d, and server.job_max_count is %d", job.ID, total, l.MaxCount)
 	}
 	return l.CheckPriority("a job's", job.Priority)
 }
@@ -47,7 +47,7 @@ func (l JobLimits) Check(job *structs.Job) error {
 // CheckPriority takes 0, which stands for the default.
 func (l JobLimits) CheckPriority(whose string, priority int) error {
 	if most := cmp.Or(l.MaxPriority, structs.JobDefaultMaxPriority); priority < 0 || priority > most {
-		return refusal.New(refusal.Invalid, "%s priority must be from 1 to %d, which is server.job_max_priority, not %d", whose, most, priority)
+		return errkind.New(errkind.Invalid, "%s priority must be from 1 to %d, which is server.job_max_priority, not %d", whose, most, priority)
 	}
 	return nil
 }

@@ -5,13 +5,13 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
 const keptScaleEvents = 20
 
-var errJobNotFound = refusal.New(refusal.NotFound, "job not found")
+var errJobNotFound = errkind.New(errkind.NotFound, "job not found")
 
 // RegisterJob stores a valid, canonical job and asks for its evaluation. An
 // unchanged job keeps its version.
@@ -64,11 +64,11 @@ func checkIndex(current *structs.Job, expect *uint64) error {
 	case expect == nil, current == nil && *expect == 0:
 		return nil
 	case current == nil:
-		return refusal.New(refusal.Conflict, prefix+"job does not exist", *expect)
+		return errkind.New(errkind.Conflict, prefix+"job does not exist", *expect)
 	case *expect == 0:
-		return refusal.New(refusal.Conflict, prefix+"job already exists", *expect)
+		return errkind.New(errkind.Conflict, prefix+"job already exists", *expect)
 	case *expect != current.JobModifyIndex:
-		return refusal.New(refusal.Conflict, prefix+"job exists with conflicting job modify index: %d", *expect, current.JobModifyIndex)
+		return errkind.New(errkind.Conflict, prefix+"job exists with conflicting job modify index: %d", *expect, current.JobModifyIndex)
 	}
 	return nil
 }
@@ -219,7 +219,7 @@ func (c *ScaleJob) apply(t *tx) error {
 	}
 	position := slices.IndexFunc(current.TaskGroups, func(g *structs.TaskGroup) bool { return g.Name == event.Group })
 	if position < 0 {
-		return refusal.New(refusal.Invalid, "job %q has no group %q", current.ID, event.Group)
+		return errkind.New(errkind.Invalid, "job %q has no group %q", current.ID, event.Group)
 	}
 	group := *current.TaskGroups[position]
 	event.PreviousCount, event.Time, event.CreateIndex = *group.Count, c.Stamp.Time, t.index
@@ -250,7 +250,7 @@ func (c *ScaleJob) apply(t *tx) error {
 
 func (c *ScaleJob) checkCount(job *structs.Job, group *structs.TaskGroup) error {
 	if job.Stop {
-		return refusal.New(refusal.Conflict, "job %q is stopped: run it again before scaling it", job.ID)
+		return errkind.New(errkind.Conflict, "job %q is stopped: run it again before scaling it", job.ID)
 	}
 	if err := checkCount(job, group, *c.Event.Count); err != nil || c.PolicyOverride {
 		return err

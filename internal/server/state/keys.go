@@ -4,7 +4,7 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 )
 
 var rootKeys = table[RootKey]{"root_keys", indexes[RootKey]{byID: func(k *RootKey) []byte { return idKey(k.ID) }}}
@@ -70,7 +70,7 @@ func (c *PutRootKey) apply(t *tx) error {
 		old = &RootKey{CreateIndex: t.index}
 	}
 	if old.ModifyIndex != c.ExpectIndex {
-		return refusal.New(refusal.Conflict, "key %s has changed meanwhile", c.Key.ID)
+		return errkind.New(errkind.Conflict, "key %s has changed meanwhile", c.Key.ID)
 	}
 	for _, other := range slices.Collect(rootKeys.scan(t.txn, byID, nil)) {
 		if other.Active && other.WrappedBy == "" && c.Key.WrappedBy != "" {
@@ -99,9 +99,9 @@ func (c *DeleteRootKey) apply(t *tx) error {
 	old := rootKeys.getByID(t.txn, c.ID)
 	switch {
 	case old == nil:
-		return refusal.New(refusal.NotFound, "key not found")
+		return errkind.New(errkind.NotFound, "key not found")
 	case old.Active:
-		return refusal.New(refusal.Conflict, "key %s is the active one: rotate first", c.ID)
+		return errkind.New(errkind.Conflict, "key %s is the active one: rotate first", c.ID)
 	}
 	rootKeys.delete(t.txn, old)
 	t.marks.Keys = t.index

@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -90,7 +90,7 @@ func (*LaunchJob) kind() commandKind { return kindLaunchJob }
 func (c *LaunchJob) apply(t *tx) error {
 	key := c.Schedule.Job
 	if current := schedules.get(t.txn, key.key()); current == nil || *current != c.Schedule {
-		return refusal.New(refusal.Conflict, "the schedule of job %q has changed meanwhile", key.ID)
+		return errkind.New(errkind.Conflict, "the schedule of job %q has changed meanwhile", key.ID)
 	}
 	parent := t.job(key)
 	if err := t.admitDerived(parent.Job()); err != nil { // which the child is a copy of
@@ -117,11 +117,11 @@ func (c *ForceLaunch) apply(t *tx) error {
 	case record == nil:
 		return errJobNotFound
 	case record.Job().Periodic == nil:
-		return refusal.New(refusal.Invalid, "job %q is not periodic", c.Job.ID)
+		return errkind.New(errkind.Invalid, "job %q is not periodic", c.Job.ID)
 	case !launches(record.Job()):
-		return refusal.New(refusal.Invalid, "job %q is parameterized: dispatch it, and force the job that comes of that", c.Job.ID)
+		return errkind.New(errkind.Invalid, "job %q is parameterized: dispatch it, and force the job that comes of that", c.Job.ID)
 	case record.Job().Stop:
-		return refusal.New(refusal.Conflict, "job %q is stopped: run it again before forcing a launch", c.Job.ID)
+		return errkind.New(errkind.Conflict, "job %q is stopped: run it again before forcing a launch", c.Job.ID)
 	}
 	if err := t.admitDerived(record.Job()); err != nil {
 		return err

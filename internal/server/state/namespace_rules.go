@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -19,7 +19,7 @@ func checkNamespaceRules(namespace *structs.Namespace, job *structs.Job) error {
 	if problem == "" {
 		return nil
 	}
-	return refusal.New(refusal.Invalid, "namespace %q does not allow %s; `berth namespace status %[1]s` shows what it allows", namespace.Name, problem)
+	return errkind.New(errkind.Invalid, "namespace %q does not allow %s; `berth namespace status %[1]s` shows what it allows", namespace.Name, problem)
 }
 
 func capabilityProblem(may *structs.NamespaceCapabilities, job *structs.Job) string {

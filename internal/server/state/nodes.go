@@ -8,15 +8,15 @@ import (
 
 	"github.com/hashicorp/go-memdb"
 
+	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/base/uuid"
 	"github.com/berth-scheduler/berth/internal/feature"
-	"github.com/berth-scheduler/berth/internal/refusal"
-	"github.com/berth-scheduler/berth/internal/uuid"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
 const keptNodeEvents = 10
 
-var errNodeNotFound = refusal.New(refusal.NotFound, "node not found")
+var errNodeNotFound = errkind.New(errkind.NotFound, "node not found")
 
 // RegisterNode stores a node's fingerprints and marks it ready, unless it holds
 // allocations that the ledger does not count.
@@ -35,7 +35,7 @@ func (c *RegisterNode) apply(t *tx) error {
 	case old == nil:
 		old, event = &NodeRecord{Node: &structs.Node{SchedulingEligibility: structs.NodeEligible, CreateIndex: t.index}}, "Node registered"
 	case !bytes.Equal(old.SecretHash, c.SecretHash):
-		return refusal.New(refusal.Forbidden,
+		return errkind.New(errkind.Forbidden,
 			"node ID %s belongs to node %q, which has another secret: give each node its own data directory", c.Node.ID, old.Node.Name)
 	case c.changesNothing(t.txn, old):
 		return nil
@@ -239,7 +239,7 @@ func (c *SetEligibility) apply(t *tx) error {
 		return errNodeNotFound
 	}
 	if old.Node.Draining() && c.Eligibility == structs.NodeEligible {
-		return refusal.New(refusal.Conflict, "the node is draining: end that first with `berth node drain -disable`")
+		return errkind.New(errkind.Conflict, "the node is draining: end that first with `berth node drain -disable`")
 	}
 	if old.Node.SchedulingEligibility != c.Eligibility || old.Node.ClosedItself() {
 		record := old.edit()

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"strconv"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -21,7 +21,7 @@ func (m *Marks) checkOversubscription(job *structs.Job) error {
 	for _, group := range job.TaskGroups {
 		for _, task := range group.Tasks {
 			if key := beyondReservation(task); key != "" {
-				return refusal.New(refusal.Invalid, "%s lets task %q of group %q use more memory than it reserves, and the cluster has that off: "+
+				return errkind.New(errkind.Invalid, "%s lets task %q of group %q use more memory than it reserves, and the cluster has that off: "+
 					"remove it and raise memory, or run `berth operator scheduler set-config -memory-oversubscription=true`", key, task.Name, group.Name)
 			}
 		}

@@ -12,7 +12,7 @@ import (
 	"github.com/hashicorp/go-memdb"
 	"github.com/tinylib/msgp/msgp"
 
-	"github.com/berth-scheduler/berth/internal/ledger"
+	"github.com/berth-scheduler/berth/internal/resource/ledger"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 

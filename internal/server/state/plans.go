@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"net/netip"
 
-	"github.com/berth-scheduler/berth/internal/ledger"
-	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/resource/ledger"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -81,7 +81,7 @@ func (*CommitPlans) kind() commandKind { return kindCommitPlans }
 
 func (c *CommitPlans) apply(t *tx) error {
 	if c.Term != t.term {
-		return refusal.New(refusal.Unavailable, "the plans were made in term %d and reached the log in term %d", c.Term, t.term)
+		return errkind.New(errkind.Unavailable, "the plans were made in term %d and reached the log in term %d", c.Term, t.term)
 	}
 	t.marks.PlanSequence = c.Sequence
 	for i := range c.Plans {

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/berth-scheduler/berth/internal/ledger"
-	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/resource/ledger"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -30,7 +30,7 @@ func (*SetPreemption) kind() commandKind { return kindSetPreemption }
 
 func (c *SetPreemption) apply(t *tx) error {
 	if c.ExpectIndex != nil && *c.ExpectIndex != max(1, t.marks.PreemptionIndex) {
-		return refusal.New(refusal.Conflict, "the scheduler's configuration has changed since index %d", *c.ExpectIndex)
+		return errkind.New(errkind.Conflict, "the scheduler's configuration has changed since index %d", *c.ExpectIndex)
 	}
 	t.marks.Preemption, t.marks.PreemptionIndex, t.changes.Rules = &c.Preemption, t.index, true
 	t.marks.Oversubscription = cmp.Or(c.Oversubscription, t.marks.Oversubscription)

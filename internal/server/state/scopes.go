@@ -5,7 +5,7 @@ import (
 
 	"github.com/hashicorp/go-memdb"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -25,13 +25,13 @@ func (s *Snapshot) CheckVersion(job *structs.Job, limits JobLimits) error {
 func checkPlace(txn *memdb.Txn, job, current *structs.Job) error {
 	switch {
 	case namespaces.get(txn, nameKey(job.Namespace)) == nil:
-		return refusal.New(refusal.Invalid, "job %q is in namespace %q, which does not exist: create it with `berth namespace apply`", job.ID, job.Namespace)
+		return errkind.New(errkind.Invalid, "job %q is in namespace %q, which does not exist: create it with `berth namespace apply`", job.ID, job.Namespace)
 	case nodePools.get(txn, nameKey(job.NodePool)) == nil:
-		return refusal.New(refusal.Invalid, "job %q is in node pool %q, which does not exist: start a node in it, or create it with `berth node pool apply`", job.ID, job.NodePool)
+		return errkind.New(errkind.Invalid, "job %q is in node pool %q, which does not exist: start a node in it, or create it with `berth node pool apply`", job.ID, job.NodePool)
 	case current != nil && current.Type != job.Type:
-		return refusal.New(refusal.Invalid, "job %q cannot change from type %q to %q: purge it first with `berth job stop -purge`", job.ID, current.Type, job.Type)
+		return errkind.New(errkind.Invalid, "job %q cannot change from type %q to %q: purge it first with `berth job stop -purge`", job.ID, current.Type, job.Type)
 	case current != nil && isParent(current) != isParent(job):
-		return refusal.New(refusal.Invalid, "job %q cannot become, or cease to be, periodic or parameterized: purge it first with `berth job stop -purge`", job.ID)
+		return errkind.New(errkind.Invalid, "job %q cannot become, or cease to be, periodic or parameterized: purge it first with `berth job stop -purge`", job.ID)
 	}
 	return nil
 }
@@ -72,12 +72,12 @@ func (c *DeleteNamespace) apply(t *tx) error {
 	old := namespaces.get(t.txn, nameKey(c.Name))
 	switch {
 	case old == nil:
-		return refusal.New(refusal.NotFound, "namespace not found")
+		return errkind.New(errkind.NotFound, "namespace not found")
 	case c.Name == structs.DefaultNamespace:
-		return refusal.New(refusal.Invalid, "the default namespace cannot be deleted")
+		return errkind.New(errkind.Invalid, "the default namespace cannot be deleted")
 	}
 	if job := t.liveJob(func(j *structs.Job) bool { return j.Namespace == c.Name }); job != nil {
-		return refusal.New(refusal.Conflict, "namespace %q still has job %q: stop its jobs first", c.Name, job.ID)
+		return errkind.New(errkind.Conflict, "namespace %q still has job %q: stop its jobs first", c.Name, job.ID)
 	}
 	if err := t.checkNoVariables(c.Name); err != nil {
 		return err
@@ -105,7 +105,7 @@ func (c *PutNodePool) apply(t *tx) error {
 
 func checkNotBuiltIn(pool string) error {
 	if pool == structs.DefaultNodePool || pool == structs.NodePoolAll {
-		return refusal.New(refusal.Invalid, "node pool %q is built in and cannot be changed", pool)
+		return errkind.New(errkind.Invalid, "node pool %q is built in and cannot be changed", pool)
 	}
 	return nil
 }
@@ -126,18 +126,18 @@ func (*DeleteNodePool) kind() commandKind { return kindDeleteNodePool }
 func (c *DeleteNodePool) apply(t *tx) error {
 	old := nodePools.get(t.txn, nameKey(c.Name))
 	if old == nil {
-		return refusal.New(refusal.NotFound, "node pool not found")
+		return errkind.New(errkind.NotFound, "node pool not found")
 	}
 	if err := checkNotBuiltIn(c.Name); err != nil {
 		return err
 	}
 	for record := range nodes.scan(t.txn, byID, nil) {
 		if record.Node.NodePool == c.Name {
-			return refusal.New(refusal.Conflict, "node pool %q still has node %q: move its nodes to another pool first", c.Name, record.Node.Name)
+			return errkind.New(errkind.Conflict, "node pool %q still has node %q: move its nodes to another pool first", c.Name, record.Node.Name)
 		}
 	}
 	if job := t.liveJob(func(j *structs.Job) bool { return j.NodePool == c.Name }); job != nil {
-		return refusal.New(refusal.Conflict, "node pool %q still has job %q: stop its jobs first", c.Name, job.ID)
+		return errkind.New(errkind.Conflict, "node pool %q still has job %q: stop its jobs first", c.Name, job.ID)
 	}
 	nodePools.delete(t.txn, old)
 	t.marks.NodePools = t.index

@@ -4,7 +4,7 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 )
 
 var sealingKeys = table[SealingKey]{"sealing_keys", indexes[SealingKey]{byID: func(k *SealingKey) []byte { return idKey(k.ID) }}}
@@ -71,7 +71,7 @@ func (c *DropSealingKey) apply(t *tx) error {
 	case key == nil:
 		return nil
 	case t.checkActive(c.ID) == nil, !isEmpty(sealedBy(t.txn, c.ID)), !isEmpty(volumesSealedBy(t.txn, c.ID)):
-		return refusal.New(refusal.Conflict, "key %s is in use", c.ID)
+		return errkind.New(errkind.Conflict, "key %s is in use", c.ID)
 	}
 	for root := range rootKeys.scan(t.txn, byID, nil) {
 		if root.WrappedBy != "" && key.WrappedBy == "" {

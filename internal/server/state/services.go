@@ -8,8 +8,8 @@ import (
 
 	"github.com/hashicorp/go-memdb"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
-	"github.com/berth-scheduler/berth/internal/uuid"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/base/uuid"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -101,7 +101,7 @@ func (*ReportServices) kind() commandKind { return kindReportServices }
 func (c *ReportServices) apply(t *tx) error {
 	record := nodes.getByID(t.txn, c.NodeID)
 	if record == nil || record.Node.Status == structs.NodeStatusDown {
-		return refusal.New(refusal.NotFound, "node %s must register again", c.NodeID)
+		return errkind.New(errkind.NotFound, "node %s must register again", c.NodeID)
 	}
 	for _, report := range c.Reports {
 		alloc := allocs.getByID(t.txn, report.AllocID)
@@ -156,7 +156,7 @@ func (*DeleteService) kind() commandKind { return kindDeleteService }
 func (c *DeleteService) apply(t *tx) error {
 	old := registrations.get(t.txn, append(serviceKey(c.Namespace, c.Name), nameKey(c.ID)...))
 	if old == nil || old.Namespace != c.Namespace || old.ID != c.ID {
-		return refusal.New(refusal.NotFound, "service registration not found")
+		return errkind.New(errkind.NotFound, "service registration not found")
 	}
 	t.deleteRegistration(old)
 	t.changes.Judged.Add(JobKey{old.Namespace, old.JobID})

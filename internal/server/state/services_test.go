@@ -8,8 +8,8 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
-	"github.com/berth-scheduler/berth/internal/uuid"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/base/uuid"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -53,7 +53,7 @@ func TestAServiceReportReplacesTheLast(t *testing.T) {
 
 	remove := &DeleteService{Namespace: web.Namespace, Name: "API", ID: f.registered()[0].ID}
 	must.NoError(t, f.do(remove).Err)
-	must.Eq(t, refusal.NotFound, refusal.KindOf(f.do(remove).Err))
+	must.Eq(t, errkind.NotFound, errkind.KindOf(f.do(remove).Err))
 }
 
 func TestServicesLastOnlyWhileTheirAllocationServes(t *testing.T) {

@@ -10,8 +10,8 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
-	"github.com/berth-scheduler/berth/internal/uuid"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/base/uuid"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -87,7 +87,7 @@ func TestOnlyItsOwnNodeSpeaksForAnAllocation(t *testing.T) {
 	reports := []structs.AllocReport{{ID: f.allocs()[0].ID, ClientStatus: structs.AllocClientComplete, Released: true}}
 	f.do(&ReportAllocs{Stamp: Stamp{Seed: uuid.New()}, NodeID: uuid.New(), Reports: reports})
 	must.False(t, f.allocs()[0].Released)
-	must.Eq(t, refusal.Forbidden, refusal.KindOf(f.do(&RegisterNode{Node: f.node, SecretHash: []byte("other")}).Err))
+	must.Eq(t, errkind.Forbidden, errkind.KindOf(f.do(&RegisterNode{Node: f.node, SecretHash: []byte("other")}).Err))
 }
 
 func TestRefusedJobCommands(t *testing.T) {

@@ -17,7 +17,7 @@ import (
 
 	"github.com/hashicorp/go-memdb"
 
-	"github.com/berth-scheduler/berth/internal/ledger"
+	"github.com/berth-scheduler/berth/internal/resource/ledger"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 

@@ -4,7 +4,7 @@ import (
 	"iter"
 	"time"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 )
 
 const (
@@ -45,7 +45,7 @@ func (v *Variable) lockID() string {
 // checkHolder also refuses a former holder's write to a variable that is free.
 func checkHolder(current *Variable, lockID string) error {
 	if current.lockID() != lockID {
-		return refusal.New(refusal.Conflict, "%w", &VariableConflict{Locked: true})
+		return errkind.New(errkind.Conflict, "%w", &VariableConflict{Locked: true})
 	}
 	return nil
 }
@@ -64,7 +64,7 @@ func (*ReleaseLock) kind() commandKind { return kindReleaseLock }
 func (c *ReleaseLock) apply(t *tx) error {
 	old := variables.get(t.txn, c.Name.key())
 	if c.LockID == "" || old.lockID() != c.LockID || c.LapsedIndex != 0 && c.LapsedIndex != old.Lock.Index {
-		return refusal.New(refusal.Conflict, "%w", &VariableConflict{Locked: true})
+		return errkind.New(errkind.Conflict, "%w", &VariableConflict{Locked: true})
 	}
 	freed := *old
 	freed.Lock, freed.ModifyTime, freed.ModifyIndex, t.marks.Variables = nil, c.Time, t.index, t.index

@@ -9,7 +9,7 @@ import (
 
 	"github.com/hashicorp/go-memdb"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 )
 
 //msgp:ignore VariableConflict
@@ -91,7 +91,7 @@ func sealedBy(txn *memdb.Txn, keyID string) iter.Seq[*Variable] {
 // checkNoVariables keeps a namespace's secrets from passing to the next of its name.
 func (t *tx) checkNoVariables(namespace string) error {
 	for variable := range variables.scan(t.txn, byID, nameKey(namespace)) {
-		return refusal.New(refusal.Conflict, "namespace %q still has variable %q: purge its variables first", namespace, variable.Name.Path)
+		return errkind.New(errkind.Conflict, "namespace %q still has variable %q: purge its variables first", namespace, variable.Name.Path)
 	}
 	return nil
 }
@@ -113,7 +113,7 @@ func checkVariableIndex(current *Variable, expect *uint64) error {
 	if expect == nil || current == nil && *expect == 0 || current != nil && *expect == current.ModifyIndex {
 		return nil
 	}
-	return refusal.New(refusal.Conflict, "%w", &VariableConflict{Current: current})
+	return errkind.New(errkind.Conflict, "%w", &VariableConflict{Current: current})
 }
 
 // ErrKeyRotated refuses what was sealed with a key that is no longer the active one.
@@ -122,7 +122,7 @@ var ErrKeyRotated = errors.New("the cluster's key was rotated meanwhile: try aga
 // checkActive lets a retired key only lose variables, so that it can be emptied.
 func (t *tx) checkActive(keyID string) error {
 	if root := rootKeys.getByID(t.txn, keyID); root == nil || !root.Active || sealingKeys.getByID(t.txn, keyID) == nil {
-		return refusal.New(refusal.Unavailable, "%w", ErrKeyRotated)
+		return errkind.New(errkind.Unavailable, "%w", ErrKeyRotated)
 	}
 	return nil
 }
@@ -144,7 +144,7 @@ func (*PutVariable) kind() commandKind { return kindPutVariable }
 func (c *PutVariable) apply(t *tx) error {
 	variable := c.Variable
 	if namespace := variable.Name.Namespace; namespaces.get(t.txn, nameKey(namespace)) == nil {
-		return refusal.New(refusal.Invalid, "namespace %q does not exist: create it with `berth namespace apply`", namespace)
+		return errkind.New(errkind.Invalid, "namespace %q does not exist: create it with `berth namespace apply`", namespace)
 	}
 	old := variables.get(t.txn, variable.Name.key())
 	if err := checkHolder(old, c.LockID); err != nil && (variable.Lock == nil || old.lockID() != "") { // anyone may acquire a free one
@@ -198,7 +198,7 @@ func (*ResealVariables) kind() commandKind { return kindResealVariables }
 
 func (c *ResealVariables) apply(t *tx) error {
 	if slices.ContainsFunc(c.Variables, func(v *Variable) bool { return t.checkActive(v.KeyID) != nil }) {
-		return refusal.New(refusal.Unavailable, "%w", ErrKeyRotated)
+		return errkind.New(errkind.Unavailable, "%w", ErrKeyRotated)
 	}
 	for _, resealed := range c.Variables {
 		if old := variables.get(t.txn, resealed.Name.key()); old != nil && old.ModifyIndex == resealed.ModifyIndex {

@@ -6,8 +6,8 @@ import (
 
 	"github.com/hashicorp/go-memdb"
 
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/feature"
-	"github.com/berth-scheduler/berth/internal/refusal"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -80,7 +80,7 @@ func (*ResealVolumes) level() int { return feature.SealedVolumes }
 
 func (c *ResealVolumes) apply(t *tx) error {
 	if slices.ContainsFunc(c.Volumes, func(v *structs.CSIVolume) bool { return t.checkActive(v.KeyID) != nil }) {
-		return refusal.New(refusal.Unavailable, "%w", ErrKeyRotated)
+		return errkind.New(errkind.Unavailable, "%w", ErrKeyRotated)
 	}
 	for _, resealed := range c.Volumes {
 		if old := volumes.get(t.txn, volumeKey(resealed.Namespace, resealed.ID)); old != nil && old.ModifyIndex == resealed.ModifyIndex {

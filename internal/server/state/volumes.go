@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth-scheduler/berth/internal/refusal"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -84,7 +84,7 @@ func aliased(alike iter.Seq[*structs.CSIVolume], volume *structs.CSIVolume) bool
 
 // NoVolume is the error for a volume that is not registered.
 func NoVolume(key VolumeKey) error {
-	return refusal.New(refusal.NotFound, "volume %q not found in namespace %q: see `berth volume status`", key.ID, key.Namespace)
+	return errkind.New(errkind.NotFound, "volume %q not found in namespace %q: see `berth volume status`", key.ID, key.Namespace)
 }
 
 // PutVolume registers a volume, or replaces its description.
@@ -109,7 +109,7 @@ func (c *PutVolume) apply(t *tx) error {
 		}
 		volume.CreateIndex, volume.CreateTime = old.CreateIndex, old.CreateTime
 	case c.Sole && aliased(volumes.scan(t.txn, byExternalID, externalKey(volume)), volume):
-		return refusal.New(refusal.Conflict, "the plugin's volume %q is registered under another ID already: use that, or give this one another name or external_id",
+		return errkind.New(errkind.Conflict, "the plugin's volume %q is registered under another ID already: use that, or give this one another name or external_id",
 			volume.ExternalID)
 	default:
 		volume.CreateIndex, volume.CreateTime = t.index, c.Time
@@ -124,7 +124,7 @@ func (c *PutVolume) apply(t *tx) error {
 
 // NoVolumeNamespace is the error for a volume whose namespace does not exist.
 func NoVolumeNamespace(volume *structs.CSIVolume) error {
-	return refusal.New(refusal.Invalid, "volume %q is in namespace %q, which does not exist: create it with `berth namespace apply`", volume.ID, volume.Namespace)
+	return errkind.New(errkind.Invalid, "volume %q is in namespace %q, which does not exist: create it with `berth namespace apply`", volume.ID, volume.Namespace)
 }
 
 func (t *tx) putVolume(volume *structs.CSIVolume) {
@@ -136,16 +136,16 @@ func (t *tx) putVolume(volume *structs.CSIVolume) {
 func (t *tx) checkVolumeChange(old, volume *structs.CSIVolume) error {
 	switch {
 	case old.Deleting:
-		return refusal.New(refusal.Conflict, "volume %q is being deleted: wait for that, or deregister it", old.ID)
+		return errkind.New(errkind.Conflict, "volume %q is being deleted: wait for that, or deregister it", old.ID)
 	case old.PluginID != volume.PluginID || old.ExternalID != volume.ExternalID:
-		return refusal.New(refusal.Conflict, "volume %q stands for %q of plugin %q: deregister it first, or choose another id", old.ID, old.ExternalID, old.PluginID)
+		return errkind.New(errkind.Conflict, "volume %q stands for %q of plugin %q: deregister it first, or choose another id", old.ID, old.ExternalID, old.PluginID)
 	}
 	for holder := range attached(t.txn, VolumeKey{old.Namespace, old.ID}) {
 		for _, claim := range holder.Volumes {
 			request := holder.Group().Volumes[claim.Name]
 			way := structs.CSIVolumeCapability{AccessMode: request.AccessMode, AttachmentMode: request.AttachmentMode}
 			if claim.ID == old.ID && !slices.Contains(volume.Capabilities, way) {
-				return refusal.New(refusal.Conflict, "allocation %s uses volume %q as %s and %s: keep that capability, or stop job %q first",
+				return errkind.New(errkind.Conflict, "allocation %s uses volume %q as %s and %s: keep that capability, or stop job %q first",
 					holder.ID, old.ID, way.AccessMode, way.AttachmentMode, holder.JobID)
 			}
 		}
@@ -161,7 +161,7 @@ func (t *tx) unheldVolume(key VolumeKey) (*structs.CSIVolume, error) {
 	}
 	if !volume.Deleting { // whatever has come since has mounted nothing
 		for holder := range attached(t.txn, key) {
-			return nil, refusal.New(refusal.Conflict, "volume %q is held by allocation %s: stop job %q and wait for the volume to be detached, or use -force if the node is gone",
+			return nil, errkind.New(errkind.Conflict, "volume %q is held by allocation %s: stop job %q and wait for the volume to be detached, or use -force if the node is gone",
 				key.ID, holder.ID, holder.JobID)
 		}
 	}
@@ -208,7 +208,7 @@ func (c *MarkVolumeDeleting) apply(t *tx) error {
 // checkNoVolumes refuses the deletion of a namespace that has volumes.
 func (t *tx) checkNoVolumes(namespace string) error {
 	for volume := range volumes.scan(t.txn, byID, nameKey(namespace)) {
-		return refusal.New(refusal.Conflict, "namespace %q still has volume %q: deregister or delete its volumes first", namespace, volume.ID)
+		return errkind.New(errkind.Conflict, "namespace %q still has volume %q: deregister or delete its volumes first", namespace, volume.ID)
 	}
 	return nil
 }

@@ -6,7 +6,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/berth-scheduler/berth/internal/pattern"
+	"github.com/berth-scheduler/berth/internal/base/pattern"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/hashicorp/go-version"
 
-	"github.com/berth-scheduler/berth/internal/pattern"
+	"github.com/berth-scheduler/berth/internal/base/pattern"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 

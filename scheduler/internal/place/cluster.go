@@ -13,8 +13,8 @@ import (
 	"slices"
 	"strconv"
 
-	"github.com/berth-scheduler/berth/internal/ipam"
-	"github.com/berth-scheduler/berth/internal/ledger"
+	"github.com/berth-scheduler/berth/internal/resource/ipam"
+	"github.com/berth-scheduler/berth/internal/resource/ledger"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 	"github.com/berth-scheduler/berth/scheduler/internal/match"
 )

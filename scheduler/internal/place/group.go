@@ -4,8 +4,8 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/berth-scheduler/berth/internal/ledger"
-	"github.com/berth-scheduler/berth/internal/uuid"
+	"github.com/berth-scheduler/berth/internal/base/uuid"
+	"github.com/berth-scheduler/berth/internal/resource/ledger"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 	"github.com/berth-scheduler/berth/scheduler/internal/reconcile"
 )

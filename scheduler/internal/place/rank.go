@@ -3,7 +3,7 @@ package place
 import (
 	"encoding/binary"
 
-	"github.com/berth-scheduler/berth/internal/pqueue"
+	"github.com/berth-scheduler/berth/internal/base/pqueue"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 

@@ -10,8 +10,8 @@ import (
 	"github.com/moby/moby/api/types/image"
 
 	"github.com/berth-scheduler/berth/client/internal/driver"
-	"github.com/berth-scheduler/berth/internal/consent"
-	"github.com/berth-scheduler/berth/internal/dockerconf"
+	"github.com/berth-scheduler/berth/internal/auth/consent"
+	"github.com/berth-scheduler/berth/internal/spec/driver/dockerconf"
 )
 
 const accessFile = "access"

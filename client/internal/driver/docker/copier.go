@@ -12,8 +12,8 @@ import (
 	"github.com/moby/moby/api/pkg/stdcopy"
 	"github.com/moby/moby/client"
 
-	"github.com/berth-scheduler/berth/client/internal/backoff"
-	"github.com/berth-scheduler/berth/client/internal/logfile"
+	"github.com/berth-scheduler/berth/client/internal/alloc/logfile"
+	"github.com/berth-scheduler/berth/internal/base/retry"
 )
 
 const (
@@ -103,7 +103,7 @@ func (c *copier) follow(ctx context.Context) {
 		return
 	}
 	defer func() { c.run.brake.Load().release() }()
-	for retry := (backoff.Backoff{Limit: 10 * time.Second}); ctx.Err() == nil; retry.Wait(ctx) {
+	for retry := (retry.Backoff{Limit: 10 * time.Second}); ctx.Err() == nil; retry.Wait(ctx) {
 		began := time.Now()
 		c.brake = c.run.ensureBrake(ctx, c.containerID)
 		err := c.read(ctx, true)

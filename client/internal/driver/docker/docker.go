@@ -21,10 +21,10 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/moby/moby/client"
 
-	"github.com/berth-scheduler/berth/client/internal/backoff"
 	"github.com/berth-scheduler/berth/client/internal/driver"
-	"github.com/berth-scheduler/berth/internal/dockerconf"
-	"github.com/berth-scheduler/berth/internal/durable"
+	"github.com/berth-scheduler/berth/internal/base/durable"
+	"github.com/berth-scheduler/berth/internal/base/retry"
+	"github.com/berth-scheduler/berth/internal/spec/driver/dockerconf"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -120,7 +120,7 @@ func unanswered(err error) bool {
 
 // insist repeats attempt until it succeeds or ctx ends.
 func (d *Driver) insist(ctx context.Context, attempt func() error) error {
-	var retry backoff.Backoff
+	var retry retry.Backoff
 	for warned := false; ; warned = true {
 		err := attempt()
 		if err == nil {

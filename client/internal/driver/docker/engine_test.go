@@ -13,7 +13,7 @@ import (
 	"github.com/shoenig/test"
 	"github.com/shoenig/test/must"
 
-	"github.com/berth-scheduler/berth/internal/dockerconf"
+	"github.com/berth-scheduler/berth/internal/spec/driver/dockerconf"
 )
 
 // release is a version of Docker, with the versions of the API that it serves.

@@ -9,9 +9,9 @@ import (
 	"path/filepath"
 	"slices"
 
-	"github.com/berth-scheduler/berth/client/internal/resolver"
-	"github.com/berth-scheduler/berth/client/internal/rootfile"
-	"github.com/berth-scheduler/berth/internal/dockerconf"
+	"github.com/berth-scheduler/berth/client/internal/alloc/rootfile"
+	"github.com/berth-scheduler/berth/client/internal/network/resolver"
+	"github.com/berth-scheduler/berth/internal/spec/driver/dockerconf"
 )
 
 // ownResolver has the settings of the task, and beneath them those of its group.

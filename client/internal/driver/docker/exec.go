@@ -11,8 +11,8 @@ import (
 	"github.com/moby/moby/api/pkg/stdcopy"
 	"github.com/moby/moby/client"
 
-	"github.com/berth-scheduler/berth/client/internal/backoff"
 	"github.com/berth-scheduler/berth/client/internal/driver"
+	"github.com/berth-scheduler/berth/internal/base/retry"
 )
 
 // Exec implements driver.Executor.
@@ -63,7 +63,7 @@ func (d *Driver) converse(ctx context.Context, execID string, command *driver.Co
 		_, err = stdcopy.StdCopy(stdout, stderr, session.Reader)
 	}
 	// The output can end before the command does.
-	for retry := (backoff.Backoff{}); err == nil; retry.Wait(ctx) {
+	for retry := (retry.Backoff{}); err == nil; retry.Wait(ctx) {
 		var state client.ExecInspectResult
 		if state, err = d.engine.api(ctx).ExecInspect(ctx, execID, client.ExecInspectOptions{}); err == nil && !state.Running {
 			return state.ExitCode, nil
@@ -91,7 +91,7 @@ func (d *Driver) followSize(ctx context.Context, execID string, sizes <-chan dri
 func (d *Driver) killExec(ctx context.Context, containerID, execID string) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	for retry := (backoff.Backoff{}); ; retry.Wait(ctx) {
+	for retry := (retry.Backoff{}); ; retry.Wait(ctx) {
 		state, err := d.engine.api(ctx).ExecInspect(ctx, execID, client.ExecInspectOptions{})
 		if err != nil || !state.Running {
 			return

@@ -11,9 +11,9 @@ import (
 	"strings"
 	"sync"
 
-	"github.com/berth-scheduler/berth/client/internal/allocdir"
-	"github.com/berth-scheduler/berth/client/internal/rootfile"
-	"github.com/berth-scheduler/berth/internal/dockerconf"
+	"github.com/berth-scheduler/berth/client/internal/alloc/allocdir"
+	"github.com/berth-scheduler/berth/client/internal/alloc/rootfile"
+	"github.com/berth-scheduler/berth/internal/spec/driver/dockerconf"
 )
 
 const (

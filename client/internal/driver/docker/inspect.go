@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/berth-scheduler/berth/internal/dockerconf"
+	"github.com/berth-scheduler/berth/internal/spec/driver/dockerconf"
 )
 
 // Inspect asks a daemon for its version as Probe does, without the driver's files.

@@ -16,7 +16,7 @@ import (
 
 	"github.com/moby/moby/api/types/registry"
 
-	"github.com/berth-scheduler/berth/internal/dockerconf"
+	"github.com/berth-scheduler/berth/internal/spec/driver/dockerconf"
 )
 
 // Docker's default registry, and the name under which its logins are kept.

@@ -7,7 +7,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/berth-scheduler/berth/internal/dockerconf"
+	"github.com/berth-scheduler/berth/internal/spec/driver/dockerconf"
 )
 
 func TestFindLogin(t *testing.T) {

@@ -5,8 +5,8 @@ import (
 	"os"
 	"time"
 
+	"github.com/berth-scheduler/berth/client/internal/alloc/logfile"
 	"github.com/berth-scheduler/berth/client/internal/driver"
-	"github.com/berth-scheduler/berth/client/internal/logfile"
 )
 
 var streamNames = [2]string{"stdout", "stderr"}

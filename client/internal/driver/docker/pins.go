@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"strconv"
 
-	"github.com/berth-scheduler/berth/client/internal/allocdir"
+	"github.com/berth-scheduler/berth/client/internal/alloc/allocdir"
 )
 
 // pins keep tasks from swapping a mount's source for a link between its check and the container's

@@ -14,7 +14,7 @@ import (
 	"github.com/moby/moby/api/types/network"
 
 	"github.com/berth-scheduler/berth/client/internal/driver"
-	"github.com/berth-scheduler/berth/internal/dockerconf"
+	"github.com/berth-scheduler/berth/internal/spec/driver/dockerconf"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 

@@ -10,9 +10,9 @@ import (
 	"github.com/moby/moby/api/types/network"
 	"github.com/shoenig/test/must"
 
-	"github.com/berth-scheduler/berth/client/internal/allocdir"
+	"github.com/berth-scheduler/berth/client/internal/alloc/allocdir"
 	"github.com/berth-scheduler/berth/client/internal/driver"
-	"github.com/berth-scheduler/berth/internal/dockerconf"
+	"github.com/berth-scheduler/berth/internal/spec/driver/dockerconf"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 

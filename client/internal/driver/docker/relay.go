@@ -6,7 +6,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/berth-scheduler/berth/client/internal/resolver"
+	"github.com/berth-scheduler/berth/client/internal/network/resolver"
 )
 
 // bridgeRelay serves the containers on Docker's default bridge if the host has name servers only on loopback.

@@ -6,8 +6,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/berth-scheduler/berth/client/internal/cgroup"
 	"github.com/berth-scheduler/berth/client/internal/driver"
+	"github.com/berth-scheduler/berth/client/internal/driver/cgroup"
 )
 
 // Usage implements driver.Driver. A container is measured only as a whole.

@@ -16,8 +16,8 @@ import (
 	"github.com/moby/moby/client"
 	"github.com/moby/moby/client/pkg/versions"
 
-	"github.com/berth-scheduler/berth/client/internal/backoff"
 	"github.com/berth-scheduler/berth/fingerprint"
+	"github.com/berth-scheduler/berth/internal/base/retry"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -57,7 +57,7 @@ func (d *Driver) awaitDaemon(ctx context.Context, progress func(string)) (*daemo
 	if unanswered(err) && ctx.Err() == nil {
 		progress("Waiting for Docker to answer")
 	}
-	for retry := (backoff.Backoff{}); unanswered(err) && retry.Wait(ctx); {
+	for retry := (retry.Backoff{}); unanswered(err) && retry.Wait(ctx); {
 		facts, err = d.learn(ctx)
 	}
 	if err != nil {

@@ -7,9 +7,9 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/berth-scheduler/berth/client/internal/cgroup"
 	"github.com/berth-scheduler/berth/client/internal/driver"
-	"github.com/berth-scheduler/berth/client/internal/supervisor"
+	"github.com/berth-scheduler/berth/client/internal/driver/cgroup"
+	"github.com/berth-scheduler/berth/client/internal/driver/supervisor"
 )
 
 // gatherRounds bounds the pursuit of a task that forks as its processes are moved.

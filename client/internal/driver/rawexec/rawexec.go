@@ -12,11 +12,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth-scheduler/berth/client/internal/allocdir"
+	"github.com/berth-scheduler/berth/client/internal/alloc/allocdir"
 	"github.com/berth-scheduler/berth/client/internal/driver"
 	"github.com/berth-scheduler/berth/client/internal/driver/supervised"
-	"github.com/berth-scheduler/berth/client/internal/supervisor"
-	"github.com/berth-scheduler/berth/internal/execspec"
+	"github.com/berth-scheduler/berth/client/internal/driver/supervisor"
+	"github.com/berth-scheduler/berth/internal/spec/driver/execspec"
 )
 
 // Name is the driver's name in job files.

@@ -4,7 +4,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/berth-scheduler/berth/client/internal/rootfile"
+	"github.com/berth-scheduler/berth/client/internal/alloc/rootfile"
 )
 
 // MakeExecutable reports whether path is a file within dir, and if so lets whoever

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-scheduler/berth/client/internal/driver"
-	"github.com/berth-scheduler/berth/client/internal/supervisor"
+	"github.com/berth-scheduler/berth/client/internal/driver/supervisor"
 )
 
 // Base is a driver.Driver and a driver.Executor but for Start and Runs.

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"strconv"
 
-	"github.com/berth-scheduler/berth/client/internal/allocdir"
-	"github.com/berth-scheduler/berth/client/internal/supervisor"
+	"github.com/berth-scheduler/berth/client/internal/alloc/allocdir"
+	"github.com/berth-scheduler/berth/client/internal/driver/supervisor"
 )
 
 // ResolveUser finds the account with the given name or number, and describes it in env.

@@ -1,0 +1,148 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/berth-scheduler/berth/client/internal/alloc/runner"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// epitaphLife far exceeds how stale an assignment can be.
+const epitaphLife = time.Hour
+
+// endedAlloc stands for a released allocation whose files the node still has. There may
+// be a day's worth of them, so the rest is read from its record when it is needed.
+type endedAlloc struct {
+	runner.Remains
+	// acknowledged is set while the servers know of the release. Without its record it would otherwise run again.
+	acknowledged bool
+}
+
+// peer returns the runner of an allocation that the node has, or nil.
+func (f *Fleet) peer(id string) (*runner.Runner, error) {
+	f.mu.Lock()
+	r, ended := f.runners[id], f.ended[id]
+	f.mu.Unlock()
+	if r != nil || ended == nil {
+		return r, nil
+	}
+	r, err := runner.Load(f.host, id)
+	if errors.Is(err, fs.ErrNotExist) { // it has just been removed
+		return nil, nil
+	}
+	return r, err
+}
+
+func (f *Fleet) runner(id string) (*runner.Runner, error) {
+	r, err := f.peer(id)
+	if r == nil && err == nil {
+		return nil, errkind.New(errkind.NotFound, "allocation %q is not on this node", id)
+	}
+	return r, err
+}
+
+// Status returns the state of an allocation. The error is errkind.NotFound if the node does not have it.
+func (f *Fleet) Status(id string) (runner.Status, error) {
+	r, err := f.runner(id)
+	if err != nil {
+		return runner.Status{}, err
+	}
+	return r.Status(), nil
+}
+
+// Lookup is Status for callers to whom the cause does not matter.
+func (f *Fleet) Lookup(id string) (runner.Status, bool) {
+	status, err := f.Status(id)
+	return status, err == nil
+}
+
+// repeatRelease needs f.mu. It answers an assignment of an allocation that has only its record left.
+func (f *Fleet) repeatRelease(id string) {
+	r, err := runner.Load(f.host, id)
+	if err != nil {
+		f.host.Log.Error("cannot read the record of an ended allocation", "alloc_id", id, "error", err)
+		return
+	}
+	f.post(r.Status().Report)
+}
+
+// acknowledgeRelease needs f.mu.
+func (f *Fleet) acknowledgeRelease(id string) {
+	// The report may be an epitaph, or a refusal, from before the runner was made.
+	if r := f.runners[id]; r != nil && r.Status().Report.Released {
+		f.ended[id] = &endedAlloc{Remains: r.Status().Remains()}
+		f.finished[id] = r
+	}
+	if ended := f.ended[id]; ended != nil {
+		ended.acknowledged = true
+		signal(f.settled)
+	}
+}
+
+// dropRunners lets go of the runners of finished allocations, once their records are saved.
+func (f *Fleet) dropRunners(ctx context.Context) {
+	f.mu.Lock()
+	finished := slices.Collect(maps.Values(f.finished))
+	f.mu.Unlock()
+	for _, r := range finished {
+		id := r.Status().Report.ID
+		if err := withPatience(ctx, r.Settle); err != nil {
+			f.host.Log.Debug("cannot finish with an ended allocation yet", "alloc_id", id, "error", err)
+			continue
+		}
+		f.mu.Lock()
+		delete(f.runners, id)
+		delete(f.finished, id)
+		f.mu.Unlock()
+	}
+}
+
+// withPatience is for an action that may call a driver that hangs.
+func withPatience(ctx context.Context, action func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	return action(ctx)
+}
+
+// remove deletes all that is left of an ended allocation.
+func (f *Fleet) remove(ctx context.Context, id string) error {
+	r, err := f.peer(id)
+	if err == nil && r != nil {
+		err = withPatience(ctx, r.Remove)
+	}
+	if err != nil {
+		return err
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	delete(f.runners, id)
+	delete(f.finished, id)
+	delete(f.ended, id)
+	if r != nil {
+		f.removed[id] = epitaph{withoutEvents(*r.Status().Report), time.Now()}
+	}
+	return nil
+}
+
+func (f *Fleet) expireEpitaphs() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	maps.DeleteFunc(f.removed, func(_ string, gone epitaph) bool { return time.Since(gone.at) > epitaphLife })
+}
+
+// withoutEvents keeps an hour's epitaphs small on a node that runs many short jobs.
+func withoutEvents(report structs.AllocReport) *structs.AllocReport {
+	states := make(map[string]*structs.TaskState, len(report.TaskStates))
+	for name, state := range report.TaskStates {
+		states[name] = new(*state)
+		states[name].Events = nil
+	}
+	report.TaskStates = states
+	return &report
+}

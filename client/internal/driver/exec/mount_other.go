@@ -1,0 +1,5 @@
+//go:build !linux
+
+package exec
+
+func recursivelyReadOnly() bool { return false }

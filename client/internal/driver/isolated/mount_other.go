@@ -1,5 +1,0 @@
-//go:build !linux
-
-package isolated
-
-func recursivelyReadOnly() bool { return false }

@@ -1,0 +1,66 @@
+package supervisor
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/berth-scheduler/berth/internal/base/boot"
+)
+
+// family returns one without members if the run has ended.
+func (c *Client) family(runID string) (family, error) {
+	saved, err := records(c.dir).Load(runID)
+	if errors.Is(err, fs.ErrNotExist) {
+		return family{}, nil
+	} else if err != nil {
+		return family{}, err
+	}
+	if bootID, err := boot.ID(); err != nil || saved.Exit != nil || saved.Family.BootID != bootID {
+		return family{}, err
+	}
+	return saved.Family, nil
+}
+
+// Signal signals the run's first process, if that still lives.
+func (c *Client) Signal(runID string, signal syscall.Signal) error {
+	f, err := c.family(runID)
+	if err != nil || f.Leader.PID == 0 {
+		return err
+	}
+	return f.Leader.signal(signal)
+}
+
+// Usage measures the run's living processes.
+func (c *Client) Usage(runID string) ([]Usage, error) {
+	f, err := c.family(runID)
+	if err != nil {
+		return nil, err
+	}
+	processes, err := new(census).take()
+	if err != nil {
+		return nil, err
+	}
+	var usage []Usage
+	for _, member := range f.members(processes) {
+		s := processes[member.PID]
+		rss, swap := readMemory(s.PID)
+		usage = append(usage, Usage{PID: s.PID, User: s.user, System: s.system, RSS: rss, Swap: swap})
+	}
+	return usage, nil
+}
+
+// readMemory returns zeros for a process that has just ended.
+func readMemory(pid int) (rss, swap uint64) {
+	status, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/status")
+	bytes := func(label string) uint64 {
+		_, rest, _ := strings.Cut(string(status), "\n"+label+":")
+		digits, _, _ := strings.Cut(strings.TrimSpace(rest), " ")
+		kib, _ := strconv.ParseUint(digits, 10, 64)
+		return kib << 10
+	}
+	return bytes("VmRSS"), bytes("VmSwap")
+}

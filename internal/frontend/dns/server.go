@@ -1,0 +1,147 @@
+// Package dns answers DNS queries for the healthy instances of services.
+package dns
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"sync"
+	"time"
+
+	"github.com/hashicorp/go-hclog"
+	"github.com/miekg/dns"
+	"golang.org/x/net/netutil"
+
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+const (
+	// maxDatagram avoids fragments on any usual path.
+	maxDatagram = 1232
+	// queryTimeout ends before a stub resolver's usual five seconds.
+	queryTimeout = 4 * time.Second
+	maxRecursing = 256
+	// maxStreams keeps the TCP clients of one address from taking the agent's descriptors.
+	maxStreams = 256
+)
+
+// Lookup returns a service's registrations, healthy or not. The names are in lower case.
+type Lookup func(ctx context.Context, namespace, name string) ([]*structs.ServiceRegistration, error)
+
+// Settings are the agent's dns block.
+type Settings struct {
+	Addresses []netip.AddrPort
+	TTL       time.Duration
+	// Namespaces limits what is answered for, unless it is empty.
+	Namespaces []string
+	// Recursors are asked for all other names, on behalf of the clients in AllowRecursion.
+	Recursors      []netip.AddrPort
+	AllowRecursion []netip.Prefix
+}
+
+// Server is a set of listeners.
+type Server struct {
+	settings  Settings
+	lookup    Lookup
+	log       hclog.Logger
+	listeners []*dns.Server
+	recursing chan struct{} // has an element for each query that is with a recursor
+}
+
+// Listen takes each address for UDP and TCP. The caller must call Close.
+func Listen(settings Settings, lookup Lookup, log hclog.Logger) (*Server, error) {
+	s := &Server{settings: settings, lookup: lookup, log: log, recursing: make(chan struct{}, maxRecursing)}
+	for _, address := range settings.Addresses {
+		if err := s.listen(address); err != nil {
+			s.Close()
+			return nil, err
+		}
+	}
+	return s, nil
+}
+
+func (s *Server) listen(address netip.AddrPort) error {
+	streams, err := net.Listen("tcp", address.String())
+	if err != nil {
+		return err
+	}
+	s.listeners = append(s.listeners, &dns.Server{Listener: netutil.LimitListener(streams, maxStreams)})
+	packets, err := net.ListenPacket("udp", address.String())
+	if err == nil {
+		s.listeners = append(s.listeners, &dns.Server{PacketConn: packets, UDPSize: maxDatagram})
+	}
+	return err
+}
+
+// Close gives the addresses back.
+func (s *Server) Close() {
+	for _, l := range s.listeners {
+		if l.Listener != nil {
+			l.Listener.Close()
+		} else {
+			l.PacketConn.Close()
+		}
+	}
+}
+
+// Serve answers until ctx ends or a listener fails, and then closes the server.
+func (s *Server) Serve(ctx context.Context) error {
+	serving, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	var loops sync.WaitGroup
+	for _, l := range s.listeners {
+		if l.Listener != nil {
+			l.Listener = streamListener{l.Listener, serving}
+		}
+		l.Handler = dns.HandlerFunc(func(w dns.ResponseWriter, query *dns.Msg) { s.serve(serving, w, query) })
+		loops.Go(func() { fail(fmt.Errorf("serve DNS: %w", l.ActivateAndServe())) })
+	}
+	<-serving.Done()
+	s.Close()
+	loops.Wait()
+	if ctx.Err() != nil {
+		return nil
+	}
+	return context.Cause(serving)
+}
+
+func (s *Server) serve(ctx context.Context, w dns.ResponseWriter, query *dns.Msg) {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	client, _ := netip.ParseAddrPort(w.RemoteAddr().String()) // a zero one may not recurse
+	network := w.LocalAddr().Network()
+	reply := s.respond(ctx, query, origin{client.Addr().Unmap().WithZone(""), network})
+	fit(reply, query, network)
+	if err := w.WriteMsg(reply); err != nil && !errors.Is(err, net.ErrClosed) {
+		s.log.Debug("cannot send an answer", "client", client, "error", err)
+	}
+}
+
+// origin is where a query came from, and how.
+type origin struct {
+	client  netip.Addr
+	network string
+}
+
+// fit makes a reply small enough to send. Additional records go first, which is no truncation.
+func fit(reply, query *dns.Msg, network string) {
+	limit, extended := dns.MinMsgSize, query.IsEdns0()
+	if extended != nil {
+		limit = min(max(int(extended.UDPSize()), dns.MinMsgSize), maxDatagram)
+		if reply.IsEdns0() == nil {
+			reply.SetEdns0(maxDatagram, false)
+		}
+	}
+	if network == "tcp" {
+		limit = dns.MaxMsgSize
+	}
+	if reply.Compress = true; reply.Len() > limit {
+		options := reply.IsEdns0()
+		if reply.Extra = nil; options != nil {
+			reply.Extra = []dns.RR{options}
+		}
+		reply.Truncate(limit)
+	}
+}

@@ -1,0 +1,40 @@
+package httpapi
+
+import (
+	"slices"
+
+	"github.com/berth-scheduler/berth/internal/auth/acl"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/server/state"
+)
+
+// registryPatterns are the routes that any task may read, as if it had read-job.
+var registryPatterns = []string{"/v1/services", "/v1/service/{id...}"}
+
+// authenticateWorkload learns what a task may do on a route with its identity.
+func (h *handler) authenticateWorkload(snapshot *state.Snapshot, token string, route *route) (caller, error) {
+	claims, err := h.Server.AuthenticateWorkload(snapshot, token)
+	if err != nil {
+		return caller{}, errkind.New(errkind.Forbidden, "%w: %w", errDenied, err)
+	}
+	alloc := snapshot.Alloc(claims.AllocationID)
+	task := acl.Workload{Namespace: alloc.Namespace, JobID: alloc.Job.SubmittedID(), Group: alloc.TaskGroup, Task: claims.Task}
+	who := caller{allocID: alloc.ID}
+	if claims.Expiry != nil {
+		who.expires = claims.Expiry.Time()
+	}
+	for policy := range snapshot.Policies("") {
+		if task.Holds(policy) {
+			who.policies = append(who.policies, policy.Name)
+		}
+	}
+	grants, rules, err := h.grantsOf(snapshot, who.policies)
+	if err != nil {
+		return caller{}, err
+	}
+	who.rules = rules
+	if who.grants = task.Grants(grants); route.method == get && slices.Contains(registryPatterns, route.pattern) {
+		who.grants = who.grants.WithEverywhere(acl.ReadJob)
+	}
+	return who, nil
+}

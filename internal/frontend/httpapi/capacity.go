@@ -1,0 +1,192 @@
+package httpapi
+
+import (
+	"cmp"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/berth-scheduler/berth/internal/api"
+	"github.com/berth-scheduler/berth/internal/resource/ipam"
+	"github.com/berth-scheduler/berth/internal/resource/ledger"
+	"github.com/berth-scheduler/berth/internal/server/state"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+const defaultCapacityPage = 50
+
+var capacityNames = map[ledger.Kind]string{
+	ledger.CPU: api.CapacityCPU, ledger.Memory: api.CapacityMemory, ledger.Disk: api.CapacityDisk, ledger.Addresses: api.CapacityAddresses,
+	ledger.ENIs: api.CapacityENIs, ledger.Slots: api.CapacitySlots, ledger.PluginSlots: api.CapacitySlots,
+}
+
+// readCapacity pages by offset, since the order of the fullest changes with every placement.
+func (h *handler) readCapacity(r *request) error {
+	offset, size := int(r.uintParam("offset", 30)), cmp.Or(int(r.uintParam("per_page", 30)), defaultCapacityPage)
+	order, search := cmp.Or(r.query.Get("sort"), "name"), strings.ToLower(r.query.Get("search"))
+	if order != "name" && order != "fullest" {
+		r.refuseParam("sort", "name or fullest")
+	}
+	snapshot, err := h.read(r, state.AddressesTopic) // which covers nodes and allocations too
+	if err != nil {
+		return err
+	}
+	if err := r.compute(); err != nil {
+		return err
+	}
+	zones, zone, anyZone := zoneTotals{}, r.query.Get("zone"), !r.query.Has("zone")
+	pools := slices.Collect(snapshot.IPPools(""))
+	var matching []rankedNode
+	var resources []api.Capacity // reused, since only one page of nodes is shown
+	for node := range snapshot.Nodes("") {
+		resources = appendResources(resources[:0], node, snapshot.Account(node.ID))
+		zones.addNode(node, resources, pools)
+		if (anyZone || node.Zone == zone) && (strings.HasPrefix(node.ID, search) || strings.Contains(strings.ToLower(node.Name), search)) {
+			matching = append(matching, rankedNode{node, greatestShare(resources)})
+		}
+	}
+	slices.SortFunc(matching, func(a, b rankedNode) int {
+		if order == "fullest" && a.share != b.share {
+			return cmp.Compare(b.share, a.share)
+		}
+		return cmp.Or(strings.Compare(a.Zone, b.Zone), strings.Compare(a.Name, b.Name), strings.Compare(a.ID, b.ID))
+	})
+	answer := zones.summary(append(h.poolCapacities(snapshot), rangeCapacities(snapshot, zones)...))
+	answer.Nodes, answer.Matching = []api.NodeCapacity{}, len(matching)
+	for _, node := range matching[min(offset, len(matching)):min(offset+size, len(matching))] {
+		answer.Nodes = append(answer.Nodes, nodeCapacity(node.Node, snapshot.Account(node.ID)))
+	}
+	return r.reply(answer)
+}
+
+// rankedNode is a node with the used share of its fullest resource.
+type rankedNode struct {
+	*structs.Node
+	share float64
+}
+
+func greatestShare(resources []api.Capacity) (share float64) {
+	for _, resource := range resources {
+		share = max(share, resource.Share())
+	}
+	return share
+}
+
+func nodeCapacity(node *structs.Node, account *ledger.Account) api.NodeCapacity {
+	shown := api.NodeCapacity{
+		ID: node.ID, Name: node.Name, Zone: node.Zone, Status: node.Status, SchedulingEligibility: node.SchedulingEligibility,
+		Drain: node.Draining(), NetworkProblems: len(node.NetworkFaults), Resources: appendResources(nil, node, account),
+	}
+	for _, network := range node.NodeResources.Networks {
+		if network.Problem != "" {
+			shown.NetworkProblems++
+		}
+	}
+	return shown
+}
+
+// appendResources adds what the node can give out and knows the limit of.
+func appendResources(resources []api.Capacity, node *structs.Node, account *ledger.Account) []api.Capacity {
+	rows := []ledger.Row{{Kind: ledger.CPU}, {Kind: ledger.Memory}, {Kind: ledger.Disk}, {Kind: ledger.Slots}}
+	for _, network := range node.NodeResources.Networks {
+		row, own := ledger.Row{Kind: ledger.Addresses, Network: network.Mode}, !network.SharedLink || len(network.RangeSets) == 0
+		if own && network.Problem == "" && !slices.Contains(rows, row) {
+			rows = append(rows, row)
+		}
+	}
+	if node.ENI != nil && node.Managed {
+		rows = append(rows, ledger.Row{Kind: ledger.ENIs})
+	}
+	for _, plugin := range node.CSIPlugins {
+		rows = append(rows, ledger.Row{Kind: ledger.PluginSlots, Network: plugin.ID})
+	}
+	for _, row := range rows {
+		limit := ledger.Limit(node, row)
+		if row.Kind == ledger.Addresses {
+			if capacity := node.Network(row.Network).Capacity(); capacity != nil {
+				limit = *capacity
+			}
+		}
+		if limit != ledger.Unlimited {
+			resources = append(resources,
+				api.Capacity{Resource: capacityNames[row.Kind], Of: row.Network, Used: account.Used(row), Limit: max(limit, 0)})
+		}
+	}
+	return resources
+}
+
+// poolCapacities counts as used whatever is not free, so also resting and stranded addresses.
+func (h *handler) poolCapacities(snapshot *state.Snapshot) (pools []api.Capacity) {
+	for pool := range snapshot.IPPools("") {
+		usage := snapshot.PoolUsage(pool, h.Server.ServerAddresses()...)
+		pools = append(pools, api.Capacity{
+			Resource: api.CapacityAddresses, Of: pool.Network, Pool: pool.Name, Zone: pool.Zone,
+			Used: usage.Used + usage.Cooling + usage.Stranded, Limit: usage.Total,
+		})
+	}
+	return pools
+}
+
+type zoneTotals map[string]*zoneTotal
+
+type zoneTotal struct {
+	api.ZoneCapacity
+	pooled map[string]bool // the pools that serve one of its nodes
+	ranges map[sharedRange]structs.RangeSet
+}
+
+func (zones zoneTotals) addNode(node *structs.Node, resources []api.Capacity, pools []*structs.IPPool) {
+	zone := zones[node.Zone]
+	if zone == nil {
+		zone = &zoneTotal{api.ZoneCapacity{Name: node.Zone, Resources: []api.Capacity{}}, map[string]bool{}, map[sharedRange]structs.RangeSet{}}
+		zones[node.Zone] = zone
+	}
+	if zone.Nodes++; node.Status == structs.NodeStatusDown {
+		zone.Down++
+	}
+	if !node.Schedulable() {
+		return
+	}
+	zone.Schedulable++
+	maps.Copy(zone.ranges, sharedRangesOf(node))
+	for _, pool := range pools {
+		if ipam.Serves(pool, node) {
+			zone.pooled[pool.Name] = true
+		}
+	}
+	for _, resource := range resources {
+		zone.add(resource)
+	}
+}
+
+func (zone *zoneTotal) add(resource api.Capacity) {
+	i := slices.IndexFunc(zone.Resources, func(c api.Capacity) bool { return c.Resource == resource.Resource && c.Of == resource.Of })
+	if i < 0 {
+		i = len(zone.Resources)
+		zone.Resources = append(zone.Resources, api.Capacity{Resource: resource.Resource, Of: resource.Of, Zone: zone.Name})
+	}
+	total := &zone.Resources[i]
+	total.Used += resource.Used
+	total.Limit += min(resource.Limit, math.MaxInt64-total.Limit)
+	if resource.Used >= resource.Limit {
+		total.FullNodes++
+	}
+}
+
+func (zones zoneTotals) summary(pools []api.Capacity) api.ClusterCapacity {
+	summary := api.ClusterCapacity{Zones: []api.ZoneCapacity{}, Scarcest: append([]api.Capacity{}, pools...)}
+	for _, name := range slices.Sorted(maps.Keys(zones)) {
+		zone := zones[name]
+		summary.Scarcest = append(summary.Scarcest, zone.Resources...)
+		for _, pool := range pools {
+			if _, has := zone.ranges[sharedRange{pool.Of, pool.Range}]; has || zone.pooled[pool.Pool] {
+				zone.Resources = append(zone.Resources, pool)
+			}
+		}
+		summary.Zones = append(summary.Zones, zone.ZoneCapacity)
+	}
+	summary.Scarcest = slices.DeleteFunc(summary.Scarcest, func(c api.Capacity) bool { return c.Used == 0 })
+	slices.SortStableFunc(summary.Scarcest, func(a, b api.Capacity) int { return cmp.Compare(b.Share(), a.Share()) })
+	return summary
+}

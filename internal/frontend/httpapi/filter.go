@@ -1,0 +1,66 @@
+package httpapi
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"reflect"
+
+	"github.com/hashicorp/go-bexpr"
+
+	"github.com/berth-scheduler/berth/internal/base/errkind"
+)
+
+const (
+	// maxFilterSteps bounds the parser, whose time grows fast with nested brackets.
+	maxFilterSteps = 1 << 20
+	// maxFilterLookups bounds the work on one item, which each nested any or all multiplies.
+	maxFilterLookups = 100_000
+)
+
+// filter returns a test for the items that meet an expression. The test fails
+// once ctx ends, so that a caller who has left holds no processor.
+func (l listing[T]) filter(ctx context.Context, expression string) (func(T) (bool, error), error) {
+	if expression == "" {
+		return func(T) (bool, error) { return true, nil }, nil
+	}
+	lookups := 0
+	count := func(found reflect.Value) reflect.Value {
+		if lookups++; lookups > maxFilterLookups {
+			return reflect.Value{} // which ends the evaluation with an error
+		}
+		return found
+	}
+	evaluator, err := bexpr.CreateEvaluator(expression, bexpr.WithMaxExpressions(maxFilterSteps), bexpr.WithHookFn(count))
+	if err != nil {
+		return nil, invalid("cannot read the filter: %w", err)
+	}
+	return func(item T) (bool, error) {
+		if ctx.Err() != nil {
+			return false, errkind.New(errkind.Unavailable, "the request ended before its list was made: try again")
+		}
+		lookups = 0
+		var firstErr error
+		for _, form := range l.forms {
+			passes, err := evaluate(evaluator, form(item))
+			switch {
+			case lookups > maxFilterLookups:
+				return false, invalid("the filter looks at over %d fields of one entry: nest fewer any and all", maxFilterLookups)
+			case err == nil:
+				return passes, nil
+			}
+			firstErr = cmp.Or(firstErr, err)
+		}
+		return false, invalid("cannot apply the filter: %w", firstErr)
+	}, nil
+}
+
+// evaluate makes an error of bexpr's panics, as when it matches a pattern against a nil pointer.
+func evaluate(evaluator *bexpr.Evaluator, value any) (passes bool, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf(`an operator does not suit its field, which may need "is not nil" first (%v)`, cause)
+		}
+	}()
+	return evaluator.Evaluate(value)
+}

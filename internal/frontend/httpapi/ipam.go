@@ -1,0 +1,157 @@
+package httpapi
+
+import (
+	"cmp"
+	"fmt"
+	"iter"
+	"net/netip"
+	"time"
+
+	"github.com/berth-scheduler/berth/internal/api"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/resource/ipam"
+	"github.com/berth-scheduler/berth/internal/server/state"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+func (h *handler) listIPPools(r *request) error {
+	snapshot, err := h.read(r, state.AddressesTopic)
+	if err != nil {
+		return err
+	}
+	show := func(pool *structs.IPPool) any { return h.showIPPool(snapshot, pool) }
+	page, err := listing[*structs.IPPool]{
+		position: func(pool *structs.IPPool) position { return position{id: pool.Name} },
+		forms:    []func(*structs.IPPool) any{show},
+	}.page(r, snapshot.IPPools(""))
+	if err != nil {
+		return err
+	}
+	return replyList(r, page, show)
+}
+
+func noIPPool(name string) error {
+	return errkind.New(errkind.NotFound, "pool %q not found: see `berth ipam pool status`", name)
+}
+
+func (h *handler) readIPPool(r *request) error {
+	snapshot, err := h.read(r, state.AddressesTopic)
+	if err != nil {
+		return err
+	}
+	pool := snapshot.IPPool(r.id)
+	if pool == nil {
+		return noIPPool(r.id)
+	}
+	return r.reply(h.showIPPool(snapshot, pool))
+}
+
+func (h *handler) showIPPool(snapshot *state.Snapshot, p *structs.IPPool) *api.IPPool {
+	usage := snapshot.PoolUsage(p, h.Server.ServerAddresses()...)
+	return &api.IPPool{
+		Name: p.Name, Network: p.Network, Addresses: p.Addresses, Exclude: p.Exclude, Prefix: p.Prefix,
+		Gateway: addressText(p.Gateway), Zone: p.Zone, ReuseDelay: api.Delay(p.ReuseDelay), Subnet: p.Subnet, VPC: p.VPC, Problem: p.Problem,
+		Total: usage.Total, Used: usage.Used, Cooling: usage.Cooling, Stranded: usage.Stranded, Free: usage.Free,
+		CreateIndex: p.CreateIndex, ModifyIndex: p.ModifyIndex,
+	}
+}
+
+func poolsServing(snapshot *state.Snapshot, node *structs.Node, mode string) (names []string) {
+	for pool := range snapshot.IPPools("") {
+		if pool.Network == mode && ipam.Serves(pool, node) {
+			names = append(names, pool.Name)
+		}
+	}
+	return names
+}
+
+func addressText(address netip.Addr) string {
+	if !address.IsValid() {
+		return ""
+	}
+	return address.String()
+}
+
+func (h *handler) putIPPool(r *request) error {
+	var body api.IPPool
+	if err := r.decode(&body); err != nil {
+		return err
+	}
+	if err := r.checkSame("pool", body.Name); err != nil {
+		return err
+	}
+	pool := &structs.IPPool{
+		Name: r.id, Network: body.Network, Addresses: body.Addresses, Exclude: body.Exclude,
+		Prefix: body.Prefix, Zone: body.Zone, ReuseDelay: time.Duration(body.ReuseDelay),
+	}
+	if err := pool.Gateway.UnmarshalText([]byte(body.Gateway)); err != nil {
+		return invalid("field Gateway must be one address, not %q", body.Gateway)
+	}
+	return r.replyWritten(h.Server.PutIPPool(r.Context(), pool))
+}
+
+func (h *handler) deleteIPPool(r *request) error {
+	index, err := h.Server.DeleteIPPool(r.Context(), r.id)
+	if errkind.KindOf(err) == errkind.NotFound {
+		return noIPPool(r.id)
+	}
+	return r.replyWritten(index, err)
+}
+
+// listedClaim is a claim with its place in the list. Claims have no ID of their own.
+type listedClaim struct {
+	*state.Claim
+	at position
+}
+
+func (h *handler) listClaims(r *request) error {
+	job, poolName, onlyWaiting := r.query.Get("job"), r.query.Get("pool"), r.boolParam("waiting", false)
+	snapshot, err := h.read(r, state.AddressesTopic)
+	if err != nil {
+		return err
+	}
+	pool := snapshot.IPPool(poolName)
+	if poolName != "" && pool == nil {
+		return noIPPool(poolName)
+	}
+	visible := r.inNamespace()
+	page, err := listing[listedClaim]{
+		order:    byNamespace,
+		position: func(claim listedClaim) position { return claim.at },
+		keep: func(claim listedClaim) bool {
+			return visible(claim.Namespace) && cmp.Or(job, claim.JobID) == claim.JobID && (!onlyWaiting || !claim.Ready.Status) &&
+				(pool == nil || claim.Pool == pool.Name || claim.Pool == "" && claim.Network == pool.Network)
+		},
+		forms: []func(listedClaim) any{showClaim},
+	}.page(r, placeClaims(snapshot.Claims()))
+	if err != nil {
+		return err
+	}
+	return replyList(r, page, showClaim)
+}
+
+// placeClaims orders claims by job, group and address, and numbers those without one.
+func placeClaims(claims iter.Seq[*state.Claim]) iter.Seq[listedClaim] {
+	return func(yield func(listedClaim) bool) {
+		waiting := map[position]int{}
+		for claim := range claims {
+			at := position{namespace: claim.Namespace, id: claim.JobID + "," + claim.TaskGroup + ","}
+			if claim.Address.IsValid() {
+				at.id += fmt.Sprintf("%x,%s", claim.Address.As16(), claim.AllocID)
+			} else {
+				waiting[at]++
+				at.id += fmt.Sprintf("waiting,%09d", waiting[at])
+			}
+			if !yield(listedClaim{claim, at}) {
+				return
+			}
+		}
+	}
+}
+
+func showClaim(c listedClaim) any {
+	return &api.AddressClaim{
+		Namespace: c.Namespace, JobID: c.JobID, TaskGroup: c.TaskGroup, AllocID: c.AllocID, NodeID: c.NodeID,
+		Network: c.Network, Pool: c.Pool, Address: addressText(c.Address), State: c.State, Ready: api.Condition(c.Ready),
+	}
+}

@@ -1,0 +1,217 @@
+package httpapi
+
+import (
+	"iter"
+	"maps"
+	"slices"
+
+	"github.com/berth-scheduler/berth/internal/api"
+	"github.com/berth-scheduler/berth/internal/api/jobdiff"
+	"github.com/berth-scheduler/berth/internal/auth/acl"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/server/state"
+	"github.com/berth-scheduler/berth/internal/spec/driver/dockerconf"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+func (r *request) jobKey() state.JobKey { return state.JobKey{Namespace: r.namespace(), ID: r.id} }
+
+// job reads the job that the request's path names.
+func (h *handler) job(r *request) (*state.JobRecord, error) {
+	snapshot, err := h.read(r, state.JobTopic(r.jobKey()))
+	if err != nil {
+		return nil, err
+	}
+	record := snapshot.Job(r.jobKey())
+	if record == nil {
+		return nil, notFound("job")
+	}
+	return record, nil
+}
+
+// withStatus returns a version of a job with the status, which is stored apart, and without its passwords.
+func withStatus(job *structs.Job, status string) *structs.Job {
+	shown := *dockerconf.Redact(job)
+	shown.Status = status
+	return &shown
+}
+
+// maySubmit reports whether the caller could run the job again, for which they need all of it.
+func (r *request) maySubmit(job *structs.Job) bool {
+	return r.grants.InNamespace(job.Namespace, acl.SubmitJob, acl.RegisterJob)
+}
+
+// inspect is showVersion with the passwords, if the caller may have them.
+func (r *request) inspect(record *state.JobRecord, version state.JobVersion) *structs.Job {
+	shown := showVersion(record, version)
+	if r.maySubmit(version.Job) {
+		shown.TaskGroups = version.Job.TaskGroups
+	}
+	return shown
+}
+
+func jobStub(record *state.JobRecord, withMeta bool) *api.JobStub {
+	job := record.Job()
+	stub := &api.JobStub{
+		ID: job.ID, ParentID: job.ParentID, Name: job.Name, Namespace: job.Namespace,
+		Datacenters: job.Datacenters, NodePool: job.NodePool, Type: job.Type, Priority: job.Priority,
+		Periodic: job.Periodic != nil, ParameterizedJob: job.ParameterizedJob != nil && !job.Dispatched,
+		Stop: job.Stop, Status: record.Status(), JobSummary: &record.Summary, SubmitTime: job.SubmitTime,
+		CreateIndex: job.CreateIndex, ModifyIndex: job.ModifyIndex, JobModifyIndex: job.JobModifyIndex,
+	}
+	if withMeta {
+		stub.Meta = job.Meta
+	}
+	return stub
+}
+
+func (h *handler) listJobs(r *request) error {
+	snapshot, err := h.read(r, state.JobsTopic)
+	if err != nil {
+		return err
+	}
+	return replyJobs(r, snapshot.Jobs(r.namespace(), r.query.Get("prefix")), nil)
+}
+
+func replyJobs(r *request, records iter.Seq[*state.JobRecord], keep func(*state.JobRecord) bool) error {
+	withMeta := r.boolParam("meta", false)
+	page, err := listing[*state.JobRecord]{
+		order: byNamespace,
+		position: func(record *state.JobRecord) position {
+			return position{namespace: record.Job().Namespace, id: record.Job().ID}
+		},
+		keep: func(record *state.JobRecord) bool {
+			return r.grants.InNamespace(record.Job().Namespace, acl.ListJobs) && (keep == nil || keep(record))
+		},
+		forms: []func(*state.JobRecord) any{
+			func(record *state.JobRecord) any {
+				if !r.grants.InNamespace(record.Job().Namespace, acl.ReadJob) { // or a filter could spell the job out
+					return jobStub(record, true)
+				}
+				return withStatus(record.Job(), record.Status())
+			},
+			func(record *state.JobRecord) any { return jobStub(record, true) },
+		},
+	}.page(r, records)
+	if err != nil {
+		return err
+	}
+	return replyList(r, page, func(record *state.JobRecord) *api.JobStub { return jobStub(record, withMeta) })
+}
+
+func (h *handler) readJob(r *request) error {
+	record, err := h.job(r)
+	if err != nil {
+		return err
+	}
+	return r.reply(r.inspect(record, record.Versions[0]))
+}
+
+func (h *handler) readJobSummary(r *request) error {
+	record, err := h.job(r)
+	if err != nil {
+		return err
+	}
+	return r.reply(&record.Summary)
+}
+
+func (h *handler) listJobVersions(r *request) error {
+	withDiffs := r.boolParam("diffs", false)
+	if r.query.Get("diff_tag") != "" {
+		return invalid("versions have no tags: use diff_version")
+	}
+	hasBase, baseNumber := r.query.Get("diff_version") != "", r.uintParam("diff_version", 64)
+	record, err := h.job(r)
+	if err != nil {
+		return err
+	}
+	base := findVersion(record, baseNumber)
+	if hasBase && base == nil {
+		return notFound("job version")
+	}
+	var response api.JobVersionsResponse
+	for i, version := range record.Versions {
+		response.Versions = append(response.Versions, r.inspect(record, version))
+		switch {
+		case withDiffs && hasBase:
+			response.Diffs = append(response.Diffs, jobdiff.Diff(base.Job, version.Job))
+		case withDiffs && i > 0:
+			response.Diffs = append(response.Diffs, jobdiff.Diff(version.Job, record.Versions[i-1].Job))
+		}
+	}
+	return r.reply(response)
+}
+
+func findVersion(record *state.JobRecord, number uint64) *state.JobVersion {
+	i := slices.IndexFunc(record.Versions, func(version state.JobVersion) bool { return version.Job.Version == number })
+	if i < 0 {
+		return nil
+	}
+	return &record.Versions[i]
+}
+
+func (h *handler) readJobSubmission(r *request) error {
+	number := r.uintParam("version", 64)
+	record, err := h.job(r)
+	if err != nil {
+		return err
+	}
+	if r.query.Get("version") == "" {
+		number = record.Job().Version
+	}
+	version := findVersion(record, number)
+	if version == nil || version.Submission == nil {
+		return notFound("job source")
+	}
+	source, err := r.showSource(version)
+	if err != nil {
+		return err
+	}
+	return r.reply(api.JobSubmission{
+		JobSubmission: source, JobID: version.Job.ID, Namespace: version.Job.Namespace,
+		Version: number, JobModifyIndex: version.Job.JobModifyIndex,
+	})
+}
+
+// showSource keeps from a mere reader the values of variables, of which the job may use only a part.
+// A file can spell a password in too many ways for it to be cut out.
+func (r *request) showSource(version *state.JobVersion) (structs.JobSubmission, error) {
+	whole := *version.Submission
+	if r.maySubmit(version.Job) {
+		return whole, nil
+	}
+	if dockerconf.Redact(version.Job) != version.Job {
+		return structs.JobSubmission{}, errkind.New(errkind.Forbidden, "%w: the job has a registry's password, so its source needs the capability %s",
+			errDenied, acl.SubmitJob)
+	}
+	shown := structs.JobSubmission{Source: whole.Source, Format: whole.Format, VariableFlags: maps.Clone(whole.VariableFlags)}
+	for name := range shown.VariableFlags {
+		shown.VariableFlags[name] = dockerconf.Redacted
+	}
+	return shown, nil
+}
+
+func (h *handler) readJobScale(r *request) error {
+	record, err := h.job(r)
+	if err != nil {
+		return err
+	}
+	job := record.Job()
+	groups := make(map[string]*api.GroupScaleStatus, len(job.TaskGroups))
+	for _, group := range job.TaskGroups {
+		counts := record.Summary.Summary[group.Name]
+		groups[group.Name] = &api.GroupScaleStatus{Desired: *group.Count, Placed: counts.Starting + counts.Running, Running: counts.Running}
+	}
+	for _, event := range record.ScaleEvents {
+		if group := groups[event.Group]; group != nil {
+			group.Events = append(group.Events, api.ScaleEvent{
+				Count: event.Count, PreviousCount: event.PreviousCount, Message: event.Message, Error: event.Error,
+				Meta: event.Meta, EvalID: event.EvalID, Time: event.Time, CreateIndex: event.CreateIndex,
+			})
+		}
+	}
+	return r.reply(api.JobScaleStatus{
+		JobID: job.ID, Namespace: job.Namespace, JobCreateIndex: job.CreateIndex,
+		JobModifyIndex: job.JobModifyIndex, JobStopped: job.Stop, TaskGroups: groups,
+	})
+}

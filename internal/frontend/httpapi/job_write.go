@@ -1,0 +1,127 @@
+package httpapi
+
+import (
+	"cmp"
+	"strings"
+
+	"github.com/berth-scheduler/berth/internal/api"
+	"github.com/berth-scheduler/berth/internal/auth/acl"
+	"github.com/berth-scheduler/berth/internal/server"
+	"github.com/berth-scheduler/berth/internal/server/state"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// scopeJob puts a submitted job where the request says. As in Nomad, the query
+// outranks the body's own fields, which outrank the job's.
+func (h *handler) scopeJob(r *request, job *structs.Job, scope api.Scope) error {
+	if job == nil {
+		return invalid(`the request has no job: send {"Job": ...}`)
+	}
+	for _, namespace := range []string{scope.Namespace, r.query.Get("namespace")} {
+		if namespace != "" && namespace != api.AllNamespaces {
+			job.Namespace = namespace
+		}
+	}
+	if !r.mayActIn(cmp.Or(job.Namespace, structs.DefaultNamespace)) {
+		return errDenied
+	}
+	return cmp.Or(r.checkSame("job", cmp.Or(job.ID, job.Name)), h.checkRegion(scope.Region))
+}
+
+// targetJob returns the key of the job that a write is about.
+func (h *handler) targetJob(r *request, scope api.Scope) (state.JobKey, error) {
+	key := state.JobKey{Namespace: cmp.Or(r.query.Get("namespace"), scope.Namespace, structs.DefaultNamespace), ID: r.id}
+	if key.Namespace == api.AllNamespaces {
+		return key, invalid("name the one namespace that job %q is in, not %q", r.id, api.AllNamespaces)
+	}
+	if !r.mayActIn(key.Namespace) {
+		return key, errDenied
+	}
+	return key, cmp.Or(r.badParam, h.checkRegion(scope.Region))
+}
+
+func (r *request) replyJobWrite(result *server.JobResult, err error) error {
+	if err != nil {
+		return err
+	}
+	response := api.JobWriteResponse{
+		EvalID: result.EvalID, JobModifyIndex: result.JobModifyIndex,
+		Warnings: strings.Join(result.Warnings, "\n"), Index: result.Index,
+	}
+	if result.EvalID != "" {
+		response.EvalCreateIndex = result.Index
+	}
+	setIndex(r.w, result.Index)
+	return r.reply(&response)
+}
+
+func (h *handler) registerJob(r *request) error {
+	var body api.JobRegisterRequest
+	if err := r.decode(&body); err != nil {
+		return err
+	}
+	if err := h.scopeJob(r, body.Job, body.Scope); err != nil {
+		return err
+	}
+	if err := r.mayUseStorage(body.Job); err != nil {
+		return err
+	}
+	command := state.RegisterJob{
+		Job: body.Job, Submission: body.Submission, PreserveCounts: body.PreserveCounts, EvalPriority: body.EvalPriority,
+	}
+	if body.EnforceIndex {
+		command.ExpectIndex = &body.JobModifyIndex
+	}
+	return r.replyJobWrite(h.Server.RegisterJob(r.Context(), command))
+}
+
+func (h *handler) stopJob(r *request) error {
+	command := state.StopJob{
+		Purge:             r.boolParam("purge", false),
+		SkipShutdownDelay: r.boolParam("no_shutdown_delay", false),
+		EvalPriority:      int(r.uintParam("eval_priority", 31)),
+	}
+	var err error
+	if command.Job, err = h.targetJob(r, api.Scope{}); err != nil {
+		return err
+	}
+	if command.Purge && !r.grants.InNamespace(command.Job.Namespace, acl.SubmitJob, acl.PurgeJob) {
+		return errDenied
+	}
+	return r.replyJobWrite(h.Server.StopJob(r.Context(), command))
+}
+
+func (h *handler) evaluateJob(r *request) error {
+	var body api.JobEvaluateRequest
+	if err := r.decodeOptional(&body); err != nil {
+		return err
+	}
+	key, err := h.targetJob(r, body.Scope)
+	if err = cmp.Or(err, r.checkSame("job", body.JobID)); err != nil {
+		return err
+	}
+	return r.replyJobWrite(h.Server.EvaluateJob(r.Context(), state.EvaluateJob{Job: key, ForceReschedule: body.EvalOptions.ForceReschedule}))
+}
+
+func (h *handler) scaleJob(r *request) error {
+	var body api.JobScaleRequest
+	if err := r.decode(&body); err != nil {
+		return err
+	}
+	body.Namespace = cmp.Or(body.Namespace, body.Target["Namespace"])
+	key, err := h.targetJob(r, body.Scope)
+	if err = cmp.Or(err, r.checkSame("job", body.Target["Job"])); err != nil {
+		return err
+	}
+	if body.Target["Group"] == "" {
+		return invalid(`the request names no group: send "Target": {"Group": NAME}`)
+	}
+	command := state.ScaleJob{
+		Job: key, PolicyOverride: body.PolicyOverride,
+		Event: state.ScaleEvent{Group: body.Target["Group"], Count: body.Count, Message: body.Message, Error: body.Error, Meta: body.Meta},
+	}
+	if body.JobModifyIndex != 0 {
+		command.ExpectIndex = &body.JobModifyIndex
+	}
+	return r.replyJobWrite(h.Server.ScaleJob(r.Context(), command))
+}

@@ -1,0 +1,115 @@
+package httpapi
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+
+	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/transport/loadshed"
+)
+
+// reply answers with value as JSON.
+func (r *request) reply(value any) error {
+	r.w.Header().Set("Content-Type", "application/json")
+	return r.encoder(answerWriter{r}).Encode(value)
+}
+
+// errCallerLeft ends a request whose answer nobody reads.
+var errCallerLeft = errors.New("the caller left")
+
+// answerWriter tells a failure to send an answer from a failure to make one.
+type answerWriter struct{ r *request }
+
+func (a answerWriter) Write(data []byte) (int, error) {
+	a.r.leaveCore() // the reader may be slow
+	n, err := a.r.w.Write(data)
+	if err != nil {
+		return n, errCallerLeft
+	}
+	return n, nil
+}
+
+func (r *request) encoder(w io.Writer) *json.Encoder {
+	encoder := json.NewEncoder(w)
+	encoder.SetEscapeHTML(false)
+	if pretty := r.query.Get("pretty"); r.query.Has("pretty") && pretty != "0" && pretty != "false" {
+		encoder.SetIndent("", "    ")
+	}
+	return encoder
+}
+
+// replyList answers with a JSON list, holding one expanded entry at a time.
+func replyList[T, Entry any](r *request, items []T, expand func(T) Entry) error {
+	const flushSize = 64 << 10
+	r.w.Header().Set("Content-Type", "application/json")
+	buffer := bytes.NewBufferString("[")
+	encoder := r.encoder(buffer)
+	for i, item := range items {
+		if r.place == r.gates.CostlyReads {
+			r.takeCore()
+		}
+		if i > 0 {
+			buffer.WriteByte(',')
+		}
+		if err := encoder.Encode(expand(item)); err != nil {
+			return err
+		}
+		buffer.Truncate(buffer.Len() - len("\n"))
+		if buffer.Len() < flushSize {
+			continue
+		}
+		if _, err := buffer.WriteTo(answerWriter{r}); err != nil {
+			return err
+		}
+	}
+	buffer.WriteString("]\n")
+	_, err := buffer.WriteTo(answerWriter{r})
+	return err
+}
+
+func statusOf(err error) int {
+	switch {
+	case errors.Is(err, errBodyTooLarge), errors.Is(err, errOpenBodyTooLarge):
+		return http.StatusRequestEntityTooLarge
+	case errors.Is(err, loadshed.ErrStalled):
+		return http.StatusRequestTimeout
+	}
+	switch errkind.KindOf(err) {
+	case errkind.Invalid:
+		return http.StatusBadRequest
+	case errkind.NotFound:
+		return http.StatusNotFound
+	case errkind.Conflict:
+		return http.StatusConflict
+	case errkind.Forbidden:
+		return http.StatusForbidden
+	case errkind.Unavailable:
+		return http.StatusServiceUnavailable
+	case errkind.Overloaded:
+		return http.StatusTooManyRequests
+	default:
+		return http.StatusInternalServerError
+	}
+}
+
+// writeError answers in plain text, without the line end that http.Error adds:
+// Nomad's tools print the body inside a sentence.
+func writeError(w http.ResponseWriter, status int, message string) {
+	w.Header().Set("Content-Type", "text/plain; charset=utf-8")
+	if status == http.StatusTooManyRequests {
+		w.Header().Set("Retry-After", retryAfter)
+	}
+	w.WriteHeader(status)
+	_, _ = io.WriteString(w, message) // nobody is left to tell if this fails
+}
+
+// replyWritten answers a write that has nothing to tell but its index.
+func (r *request) replyWritten(index uint64, err error) error {
+	if err == nil {
+		setIndex(r.w, index)
+	}
+	return err
+}

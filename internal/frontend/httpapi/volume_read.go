@@ -1,0 +1,166 @@
+package httpapi
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/berth-scheduler/berth/internal/api"
+	"github.com/berth-scheduler/berth/internal/resource/csi"
+	"github.com/berth-scheduler/berth/internal/resource/ledger"
+	"github.com/berth-scheduler/berth/internal/server/state"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+func (h *handler) listVolumes(r *request) error {
+	kind, plugin, nodeID := r.query.Get("type"), r.query.Get("plugin_id"), r.query.Get("node_id")
+	if kind != "" && kind != "csi" && kind != "host" {
+		r.refuseParam("type", "csi or host")
+	}
+	snapshot, err := h.read(r, state.VolumesTopic)
+	if err != nil {
+		return err
+	}
+	view, visible := newVolumeView(snapshot), r.inNamespace()
+	onNode := func(alloc *structs.Allocation) bool { return alloc.NodeID == nodeID }
+	page, err := listing[*structs.CSIVolume]{
+		order:    byNamespace,
+		position: func(v *structs.CSIVolume) position { return position{namespace: v.Namespace, id: v.ID} },
+		keep: func(v *structs.CSIVolume) bool {
+			// Nomad lists its dynamic host volumes as type host. Berth has none.
+			return kind != "host" && visible(v.Namespace) && cmp.Or(plugin, v.PluginID) == v.PluginID &&
+				(nodeID == "" || slices.ContainsFunc(snapshot.VolumeHolders(v.Namespace, v.ID), onNode))
+		},
+		forms: []func(*structs.CSIVolume) any{func(v *structs.CSIVolume) any { return view.stub(v) }},
+	}.page(r, snapshot.Volumes(r.namespace(), r.query.Get("prefix")))
+	if err != nil {
+		return err
+	}
+	return replyList(r, page, view.stub)
+}
+
+func (h *handler) readVolume(r *request) error {
+	snapshot, err := h.read(r, state.VolumesTopic)
+	if err != nil {
+		return err
+	}
+	volume := snapshot.Volume(r.namespace(), r.id)
+	if volume == nil {
+		return state.NoVolume(state.VolumeKey{Namespace: r.namespace(), ID: r.id})
+	}
+	return r.reply(newVolumeView(snapshot).whole(volume))
+}
+
+type volumeView struct {
+	snapshot *state.Snapshot
+	plugins  map[string]*api.Plugin
+}
+
+func newVolumeView(snapshot *state.Snapshot) *volumeView {
+	return &volumeView{snapshot, map[string]*api.Plugin{}}
+}
+
+func (view *volumeView) plugin(id string) *api.Plugin {
+	if view.plugins[id] == nil {
+		view.plugins[id] = pluginStub(csi.FindPlugin(view.snapshot.Nodes(""), id))
+	}
+	return view.plugins[id]
+}
+
+// claims calls visit for each claim on a volume.
+func (view *volumeView) claims(v *structs.CSIVolume, visit func(*structs.Allocation, structs.AllocatedVolume)) {
+	for _, alloc := range view.snapshot.VolumeHolders(v.Namespace, v.ID) {
+		for _, claim := range alloc.Volumes {
+			if claim.ID == v.ID {
+				visit(alloc, claim)
+			}
+		}
+	}
+}
+
+func (view *volumeView) stub(v *structs.CSIVolume) *api.Volume {
+	plugin := view.plugin(v.PluginID)
+	shown := &api.Volume{
+		VolumeSpec: api.VolumeSpec{
+			ID: v.ID, Namespace: v.Namespace, Name: v.Name, ExternalID: v.ExternalID, PluginID: v.PluginID, Zones: v.Zones,
+			RequestedCapabilities: v.Capabilities, RequestedCapacityMin: v.CapacityMin, RequestedCapacityMax: v.CapacityMax,
+		},
+		VolumeState: api.VolumeState{
+			Topologies: api.Topologies(v.AccessibleTopologies), Capacity: v.Capacity, Deleting: v.Deleting,
+			PluginHealth: plugin.PluginHealth, ProviderVersion: plugin.Version,
+			Schedulable: !v.Deleting && plugin.NodesHealthy > 0 && (!v.ControllerRequired || plugin.ControllersHealthy > 0),
+			CreateIndex: v.CreateIndex, ModifyIndex: v.ModifyIndex, CreateTime: v.CreateTime, ModifyTime: v.ModifyTime,
+		},
+	}
+	if shown.ControllerRequired = v.ControllerRequired; len(shown.Topologies) == 0 {
+		shown.Topologies = api.Topologies(v.RequiredTopologies)
+	}
+	view.claims(v, func(alloc *structs.Allocation, claim structs.AllocatedVolume) {
+		shown.AccessMode, shown.AttachmentMode = claim.AccessMode, alloc.Group().Volumes[claim.Name].AttachmentMode
+		if claim.ReadOnly {
+			shown.CurrentReaders++
+		} else {
+			shown.CurrentWriters++
+		}
+	})
+	return shown
+}
+
+func (view *volumeView) whole(v *structs.CSIVolume) *api.Volume {
+	shown, allocs := view.stub(v), newAllocView(view.snapshot)
+	shown.CloneID, shown.SnapshotID, shown.Parameters, shown.Context = v.CloneID, v.SnapshotID, v.Parameters, v.Context
+	if len(v.RequiredTopologies)+len(v.PreferredTopologies) > 0 {
+		shown.RequestedTopologies = &api.TopologyRequest{Required: api.Topologies(v.RequiredTopologies), Preferred: api.Topologies(v.PreferredTopologies)}
+	}
+	if options := v.MountOptions; options != nil {
+		if shown.MountOptions = (&structs.CSIMountOptions{FSType: options.FSType}); len(options.MountFlags) > 0 {
+			shown.MountOptions.MountFlags = []string{csi.Redacted}
+		}
+	}
+	shown.ReadAllocs, shown.WriteAllocs = map[string]*struct{}{}, map[string]*struct{}{}
+	view.claims(v, func(alloc *structs.Allocation, claim structs.AllocatedVolume) {
+		if claim.ReadOnly {
+			shown.ReadAllocs[alloc.ID] = nil
+		} else {
+			shown.WriteAllocs[alloc.ID] = nil
+		}
+		shown.Allocations = append(shown.Allocations, allocs.stub(alloc, false, false))
+		shown.Claims = append(shown.Claims, allocs.volumeClaim(alloc, claim))
+	})
+	return shown
+}
+
+func (v *allocView) volumeClaims(alloc *structs.Allocation) (claims []api.VolumeClaim) {
+	for _, claim := range alloc.Volumes {
+		claims = append(claims, v.volumeClaim(alloc, claim))
+	}
+	return claims
+}
+
+func (v *allocView) volumeClaim(alloc *structs.Allocation, claim structs.AllocatedVolume) api.VolumeClaim {
+	return api.VolumeClaim{
+		VolumeID: claim.ID, AllocID: alloc.ID, NodeID: alloc.NodeID, NodeName: v.nodeName(alloc.NodeID), ReadOnly: claim.ReadOnly,
+		State: claimState(v.snapshot.Node(alloc.NodeID), alloc, claim.Stage), Problem: claim.Problem, Code: claim.Code,
+	}
+}
+
+func claimState(node *structs.Node, alloc *structs.Allocation, stage structs.AttachStage) string {
+	switch {
+	case !ledger.Holds(alloc, stage):
+		return "detached"
+	case alloc.Vacated:
+		return "detaching"
+	case node == nil || node.Status == structs.NodeStatusDown:
+		return "stranded"
+	case alloc.Blocked():
+		return "waiting"
+	case stage == structs.AttachWanted:
+		return "attaching"
+	}
+	return "attached"
+}
+
+func (r *request) searchVolumes(snapshot *state.Snapshot, prefix string) search {
+	return among(snapshot.Volumes(r.namespace(), prefix), func(v *structs.CSIVolume) (string, bool) {
+		return v.ID, r.grants.InNamespace(v.Namespace, volumeList.inNamespace...)
+	})
+}
