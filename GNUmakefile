@@ -1,8 +1,6 @@
 GOLANGCI_LINT_VERSION := v2.15.0
 CNI_PLUGINS_VERSION   := v1.10.0
-APIDIFF_VERSION       := v0.0.0-20261211212107-2c960c75c82f
 
-APIDIFF       := .build/apidiff-$(APIDIFF_VERSION)/apidiff
 GOLANGCI_LINT := .build/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 CNI_PLUGINS   := main/bridge main/loopback main/ptp ipam/host-local meta/firewall meta/portmap
 
@@ -12,7 +10,7 @@ CONCURRENT := agent client fingerprint internal/(frontend/httpapi|transport/rpc|
 RACE       ?= $(if $(BERTH_TEST_REQUIRE_ALL)$(filter 1,$(shell go env CGO_ENABLED)),-race)
 concurrent := /berth/($(subst $() ,|,$(CONCURRENT)))(/|$$)
 
-.PHONY: build plugins package demo test test-unit test-e2e simulate chaos storms churn fuzz bench lint generate record-logs surface api-check clean
+.PHONY: build plugins package demo test test-unit test-e2e simulate chaos storms churn fuzz bench lint generate record-logs surface clean
 
 build: ## ./berth, and the programs that the examples run
 	CGO_ENABLED=0 go build -o berth .
@@ -96,12 +94,6 @@ record-logs: ## the Raft logs of this commit's tests, which later releases must 
 
 surface: ## add new routes, flags and config keys to the lists that may only grow
 	go test ./internal/frontend/httpapi ./command ./agent/internal/config -run TestSurfaceOnlyGrows -update-surface
-
-api-check: $(APIDIFF) ## compare the exported Go API with that of the commit BASE
-	@APIDIFF=$(APIDIFF) scripts/api-check $(BASE)
-
-$(APIDIFF):
-	GOBIN="$(CURDIR)/$(@D)" go install golang.org/x/exp/cmd/apidiff@$(APIDIFF_VERSION)
 
 clean:
 	rm -rf berth .build

@@ -46,7 +46,8 @@ func New(c *Config, output io.Writer) (*Agent, error) {
 	writing := new(sync.Mutex) // the banner shares output with the log
 	a := &Agent{config: c.loaded, door: c.loaded.Limits.Door(), gates: c.loaded.Limits.Gates()}
 	var err error
-	if a.logOutput, err = openLogOutput(c.loaded.Log, output); err != nil {
+	a.logOutput, err = openLogOutput(c.loaded.Log, output)
+	if err != nil {
 		return nil, err
 	}
 	quiet := new(repeats)
@@ -63,7 +64,8 @@ func New(c *Config, output io.Writer) (*Agent, error) {
 	for _, warning := range c.loaded.Warnings {
 		a.log.Warn(warning)
 	}
-	if err = a.loadCertificates(); err == nil {
+	err = a.loadCertificates()
+	if err == nil {
 		a.data, err = openDataDir(a.config.DataDir)
 	}
 	if err != nil {
@@ -85,7 +87,9 @@ func (a *Agent) newServer() (err error) {
 		return nil
 	}
 	settings := c.Server.Config
-	settings.Name, settings.Region, settings.Datacenter = c.Node.NodeName, c.Node.Region, c.Node.Datacenter
+	settings.Name = c.Node.NodeName
+	settings.Region = c.Node.Region
+	settings.Datacenter = c.Node.Datacenter
 	settings.DataDir = cmp.Or(settings.DataDir, filepath.Join(a.data.path, "server"))
 	settings.RPCAddr, settings.RPCAdvertise, settings.Limits = c.RPC, c.AdvertiseRPC, c.Limits
 	settings.Logger = a.log.Named("server")
@@ -108,7 +112,8 @@ func (a *Agent) newClient() (err error) {
 	}
 	settings := a.clientConfig()
 	settings.Logger, settings.IntroToken = a.log.Named("client"), a.introduction(settings.StateDir)
-	if a.client, err = client.New(settings); err != nil {
+	a.client, err = client.New(settings)
+	if err != nil {
 		return fmt.Errorf("start the client: %w", err)
 	}
 	return nil

@@ -13,7 +13,8 @@ func (a *Agent) openCloud(settings *server.Config) (err error) {
 	if block == nil {
 		return nil
 	}
-	a.cloudCalls, settings.CloudSettings = cloud.NewMetrics(), *block
+	a.cloudCalls = cloud.NewMetrics()
+	settings.CloudSettings = *block
 	settings.Cloud, err = cloud.Open(context.Background(), *block, a.cloudCalls)
 	settings.VolumeLocator = settings.Cloud
 	return err

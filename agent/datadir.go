@@ -42,7 +42,8 @@ func (d *dataDir) create() (err error) {
 	if !d.temporary {
 		return os.MkdirAll(d.path, mode)
 	}
-	if d.path, err = os.MkdirTemp("", "berth-dev-"); err != nil {
+	d.path, err = os.MkdirTemp("", "berth-dev-")
+	if err != nil {
 		return err
 	}
 	return os.Chmod(d.path, mode)

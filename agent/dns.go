@@ -22,7 +22,8 @@ func (a *Agent) listenDNS() (err error) {
 			return a.server.LookupService(ctx, namespace, name)
 		}
 	}
-	if a.dns, err = dns.Listen(a.config.DNS.Settings, lookup, a.log.Named("dns")); err != nil {
+	a.dns, err = dns.Listen(a.config.DNS.Settings, lookup, a.log.Named("dns"))
+	if err != nil {
 		return fmt.Errorf("cannot serve DNS: %w: stop whatever uses the address, or change dns.address or dns.port", err)
 	}
 	return nil

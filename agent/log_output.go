@@ -36,7 +36,8 @@ func openLogOutput(settings config.Log, output io.Writer) (o *logOutput, err err
 		}
 	}
 	if settings.Syslog {
-		if o.syslog, err = syslog.New(settings.SyslogFacility, "berth"); err != nil {
+		o.syslog, err = syslog.New(settings.SyslogFacility, "berth")
+		if err != nil {
 			o.close()
 			return nil, fmt.Errorf("cannot reach syslog: %w: start it, or remove enable_syslog", err)
 		}

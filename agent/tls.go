@@ -18,7 +18,8 @@ func (a *Agent) loadCertificates() (err error) {
 	if c.Server.Enabled {
 		role = tlsconf.Server
 	}
-	if a.certificates, err = tlsconf.Load(c.TLS, role, c.Node.Region); err != nil {
+	a.certificates, err = tlsconf.Load(c.TLS, role, c.Node.Region)
+	if err != nil {
 		return fmt.Errorf("set up TLS: %w", err)
 	}
 	return nil

@@ -85,7 +85,8 @@ func BenchmarkChurn(b *testing.B) {
 	rounds, start := 0, time.Now()
 	for tick := time.Tick(roundPeriod); time.Since(start) < *churnFor; <-tick {
 		rounds++
-		if work.round(rounds); rounds%roundsToSample == 0 {
+		work.round(rounds)
+		if rounds%roundsToSample == 0 {
 			for _, gauge := range gauges {
 				gauge.samples = append(gauge.samples, gauge.read())
 			}

@@ -37,7 +37,8 @@ func BenchmarkFailover(b *testing.B) {
 				var pauses, resumes []float64
 				for range *tries {
 					pause, resume := f.loseLeader(loss.signal)
-					pauses, resumes = append(pauses, pause.Seconds()), append(resumes, resume.Seconds())
+					pauses = append(pauses, pause.Seconds())
+					resumes = append(resumes, resume.Seconds())
 				}
 				slices.Sort(pauses)
 				b.Logf("pauses in seconds: %.2f", pauses)
@@ -188,7 +189,8 @@ func (f *failover) loseLeader(signal syscall.Signal) (pause, resume time.Duratio
 				isLast := resumed.Load()
 				if f.write(server) == nil {
 					pauses[i] = max(pauses[i], time.Since(last))
-					last, done = time.Now(), isLast
+					last = time.Now()
+					done = isLast
 				}
 			}
 		})

@@ -54,7 +54,8 @@ type process struct{ *exec.Cmd }
 func spawn(b *testing.B, program string, args ...string) *process {
 	must.NoError(b, privateNetwork())
 	p := &process{Cmd: exec.Command(program, args...)}
-	p.Env, p.SysProcAttr = append(os.Environ(), "CHECKPOINT_DISABLE=1"), &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	p.Env = append(os.Environ(), "CHECKPOINT_DISABLE=1")
+	p.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	log, err := os.CreateTemp(b.TempDir(), "log")
 	must.NoError(b, err)
 	defer log.Close()

@@ -100,7 +100,8 @@ func BenchmarkPools(b *testing.B) {
 				cluster.call(http.MethodPut, "/v1/ipam/pool/"+pool.Name, pool, nil)
 			}
 			for i, job := range jobs {
-				if job.TaskGroups[0].Networks = []*structs.NetworkResource{{Mode: c.mode}}; c.volume {
+				job.TaskGroups[0].Networks = []*structs.NetworkResource{{Mode: c.mode}}
+				if c.volume {
 					cluster.shareVolume(job, zoneOf(i))
 				}
 			}
@@ -119,7 +120,8 @@ func zoneOf(i int) string { return fmt.Sprint("zone-", i%zones) }
 func equip(i int, node *structs.Node) {
 	node.Zone = zoneOf(i)
 	node.NodeResources.Networks = append(node.NodeResources.Networks, structs.NodeNetwork{Mode: "cni/backend", TakesAddresses: true, NeedsAddresses: true})
-	node.ENI, node.AttachmentSlots = &structs.NodeENI{Way: structs.ENIDevice, Limit: 26, Managed: true}, new(int64(52))
+	node.ENI = &structs.NodeENI{Way: structs.ENIDevice, Limit: 26, Managed: true}
+	node.AttachmentSlots = new(int64(52))
 	node.CSIPlugins = []structs.NodeCSIPlugin{{ID: "files", Node: &structs.CSINodeService{NodeID: node.Name, MaxVolumes: 26}}}
 }
 

@@ -86,7 +86,8 @@ func New(config Config) (*Client, error) {
 		return nil, fmt.Errorf("create the client's directories: %w", err)
 	}
 	c := &Client{config: config, consent: config.consent()}
-	if c.lock, err = durable.Lock(config.StateDir); errors.Is(err, durable.ErrLocked) {
+	c.lock, err = durable.Lock(config.StateDir)
+	if errors.Is(err, durable.ErrLocked) {
 		return nil, fmt.Errorf("another agent is using %s: stop it, or give this one a data_dir of its own", config.StateDir)
 	} else if err != nil {
 		return nil, err
@@ -100,10 +101,12 @@ func New(config Config) (*Client, error) {
 
 func (c *Client) assemble() (err error) {
 	config, log := c.config, c.config.Logger
-	if c.credentials, err = loadIdentity(config.StateDir); err != nil {
+	c.credentials, err = loadIdentity(config.StateDir)
+	if err != nil {
 		return err
 	}
-	if c.supervisor, err = supervisor.NewClient(filepath.Join(config.StateDir, "supervisor"), log); err != nil {
+	c.supervisor, err = supervisor.NewClient(filepath.Join(config.StateDir, "supervisor"), log)
+	if err != nil {
 		return err
 	}
 	drivers := map[string]driver.Driver{
@@ -132,13 +135,15 @@ func (c *Client) assemble() (err error) {
 	if err != nil {
 		return err
 	}
-	if c.watcher, err = fingerprint.NewBeside(config.Node, log.Named("fingerprint"), c.ownDoings()); err != nil {
+	c.watcher, err = fingerprint.NewBeside(config.Node, log.Named("fingerprint"), c.ownDoings())
+	if err != nil {
 		return err
 	}
 	c.probeDocker()
 	c.probeExec(context.Background())
 	c.reportConsent()
-	if c.meta, err = nodemeta.Open(config.StateDir, c.watcher.Node().Meta, func() { c.uplink.Reregister() }); err != nil {
+	c.meta, err = nodemeta.Open(config.StateDir, c.watcher.Node().Meta, func() { c.uplink.Reregister() })
+	if err != nil {
 		return err
 	}
 	if err := c.startENI(); err != nil {

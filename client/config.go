@@ -105,10 +105,12 @@ func (c Config) complete() (Config, error) {
 	if err != nil {
 		return c, err
 	}
-	if c.StateDir, err = filepath.Abs(c.StateDir); err != nil {
+	c.StateDir, err = filepath.Abs(c.StateDir)
+	if err != nil {
 		return c, err
 	}
-	if c.AllocDir, err = filepath.Abs(c.AllocDir); err != nil {
+	c.AllocDir, err = filepath.Abs(c.AllocDir)
+	if err != nil {
 		return c, err
 	}
 	c.Node.StateDir, c.Node.AllocDir = c.StateDir, c.AllocDir

@@ -123,7 +123,11 @@ func TestShortDiskLosesTheLeastValuableFirst(t *testing.T) {
 		return alloc
 	}
 	// The oldest is the most valuable.
-	awaited, spare, failed, succeeded, forgotten := ending("0"), ending("0"), ending("1"), ending("0"), ending("1")
+	awaited := ending("0")
+	spare := ending("0")
+	failed := ending("1")
+	succeeded := ending("0")
+	forgotten := ending("1")
 	n.claim(awaited, structs.DataAwaited)
 	n.claim(spare, structs.DataSpare)
 	n.forget(forgotten)

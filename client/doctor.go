@@ -40,7 +40,8 @@ type Finding struct {
 func Diagnose(ctx context.Context, config Config) []Finding {
 	var d diagnosis
 	var err error
-	if d.config, err = config.complete(); runtime.GOOS != "linux" {
+	d.config, err = config.complete()
+	if runtime.GOOS != "linux" {
 		err = errors.New("a client runs only on Linux: run a server or the CLI here")
 	}
 	if err != nil {
@@ -103,7 +104,9 @@ func (d *diagnosis) node() {
 	}
 	node := watcher.Node()
 	has, reserved := node.NodeResources, node.ReservedResources
-	cpu, memory, disk := has.Cpu.CpuShares-reserved.Cpu.CpuShares, has.Memory.MemoryMB-reserved.Memory.MemoryMB, has.Disk.DiskMB-reserved.Disk.DiskMB
+	cpu := has.Cpu.CpuShares - reserved.Cpu.CpuShares
+	memory := has.Memory.MemoryMB - reserved.Memory.MemoryMB
+	disk := has.Disk.DiskMB - reserved.Disk.DiskMB
 	offer := fmt.Sprintf("%d MHz, %d MiB of memory and %d MiB of disk for tasks", cpu, memory, disk)
 	if min(cpu, memory, disk) <= 0 {
 		err = fmt.Errorf("only %s: lower the reserved block, or set cpu_total_compute", offer)

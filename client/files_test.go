@@ -168,7 +168,8 @@ func TestDispatchPayload(t *testing.T) {
 	task := shell("main", `echo $(cat local/in/data) "[${NOMAD_META_note-unset}]" > ../alloc/seen`)
 	task.DispatchPayload = &structs.DispatchPayloadConfig{File: "in/data"}
 	alloc := newAlloc(batch, task)
-	alloc.Job.Payload, alloc.Job.ParameterizedJob = []byte("work"), &structs.ParameterizedJobConfig{MetaOptional: []string{"note"}}
+	alloc.Job.Payload = []byte("work")
+	alloc.Job.ParameterizedJob = &structs.ParameterizedJobConfig{MetaOptional: []string{"note"}}
 	n.assign(alloc)
 	must.Eq(t, []string{"work", "[]"}, n.words(alloc, "alloc/seen", 2))
 }
@@ -177,7 +178,8 @@ func TestStickyDataSkipsAnAllocationThatNeverHadIt(t *testing.T) {
 	n := startNode(t)
 	follow := func(previous, script string) *structs.Allocation {
 		alloc := newAlloc(service, shell("main", script))
-		alloc.Group().EphemeralDisk.Sticky, alloc.PreviousAllocation = true, previous
+		alloc.Group().EphemeralDisk.Sticky = true
+		alloc.PreviousAllocation = previous
 		alloc.Group().Tasks[0].KillTimeout = new(patience)
 		n.assign(alloc)
 		return alloc

@@ -95,7 +95,8 @@ func (p *peer) sign(_ context.Context, from *rpc.Peer, request *rpc.SignRequest)
 	tokens := &rpc.Tokens{ByName: map[string]string{}}
 	var keyless error
 	err := p.admit(from, func() {
-		if keyless = p.keyless; keyless != nil {
+		keyless = p.keyless
+		if keyless != nil {
 			p.refusals++
 			return
 		}
@@ -173,7 +174,8 @@ func (p *peer) watch(ctx context.Context, from *rpc.Peer, request *rpc.WatchRequ
 		var changed chan struct{}
 		answer := &rpc.Assignments{Complete: request.After == 0}
 		err := p.admit(from, func() {
-			answer.Index, changed = p.index, p.changed
+			answer.Index = p.index
+			changed = p.changed
 			for id, alloc := range p.allocs {
 				if alloc.AllocModifyIndex > request.After && !p.reports[id].Released {
 					answer.Add(alloc)

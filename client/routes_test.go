@@ -53,7 +53,8 @@ func TestFollowLogsAcrossRotation(t *testing.T) {
 			n.proceed(alloc)
 			continue
 		}
-		log, lastFile = append(log, frame.Data...), frame.File
+		log = append(log, frame.Data...)
+		lastFile = frame.File
 	}
 	want := sequence(400000)
 	must.True(t, want == string(log))
@@ -73,7 +74,9 @@ func TestLogLimits(t *testing.T) {
 	n := startNode(t)
 	loud, mute := shell("loud", "head -c 3500000 /dev/zero"), shell("mute", "echo hello")
 	alloc := newAlloc(batch, loud, mute)
-	loud.LogConfig.MaxFiles, loud.LogConfig.MaxFileSizeMB, mute.LogConfig.Disabled = 2, 1, true
+	loud.LogConfig.MaxFiles = 2
+	loud.LogConfig.MaxFileSizeMB = 1
+	mute.LogConfig.Disabled = true
 	n.assign(alloc)
 	must.Eq(t, "complete", n.released(alloc).ClientStatus)
 	entries, err := os.ReadDir(n.path(alloc, "alloc/logs"))

@@ -115,7 +115,8 @@ func TestUnusableStateIsRefusedUntouched(t *testing.T) {
 			must.NoError(t, err)
 			must.Eq(t, content, string(after))
 		}
-		if must.NoError(t, os.Remove(path)); missing == nil {
+		must.NoError(t, os.Remove(path))
+		if missing == nil {
 			must.NoError(t, os.WriteFile(path, original, 0o600))
 		}
 	}

@@ -101,12 +101,15 @@ type storage struct {
 
 // openStorage precedes the fleet, which mounts through it.
 func (c *Client) openStorage() (err error) {
-	s, dir, log := &c.storage, filepath.Join(c.config.StateDir, "csi"), c.config.Logger.Named("volumes")
+	s := &c.storage
+	dir := filepath.Join(c.config.StateDir, "csi")
+	log := c.config.Logger.Named("volumes")
 	s.configured = c.config.Storage
 	if err := cmp.Or(s.configured.Validate(), os.MkdirAll(dir, 0o700)); err != nil {
 		return err
 	}
-	if s.plugins, err = csiplugin.Open(dir, func(layer fingerprint.Layer) { c.watcher.Report("csi", layer) }, log); err != nil {
+	s.plugins, err = csiplugin.Open(dir, func(layer fingerprint.Layer) { c.watcher.Report("csi", layer) }, log)
+	if err != nil {
 		return err
 	}
 	s.volumes, err = volumes.Open(volumes.Config{

@@ -65,7 +65,8 @@ func newACLBootstrapCommand() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if request.BootstrapSecret = strings.TrimSpace(string(text)); request.BootstrapSecret == "" {
+			request.BootstrapSecret = strings.TrimSpace(string(text))
+			if request.BootstrapSecret == "" {
 				return fmt.Errorf("%s is empty: write a UUID there, or leave it out to get a new secret", name)
 			}
 		}

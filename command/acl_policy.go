@@ -38,7 +38,8 @@ func newPolicyApplyCommand() *cobra.Command {
 	cmd.Flags().StringVar(&attached.Group, "group", "", "With -job, give it only to this `group`")
 	cmd.Flags().StringVar(&attached.Task, "task", "", "With -group, give it only to this `task`")
 	return connected(cmd, func(s *session, args []string) error {
-		if attached.Namespace = s.flag("namespace"); attached.Namespace == "" && attached != (structs.JobACL{}) {
+		attached.Namespace = s.flag("namespace")
+		if attached.Namespace == "" && attached != (structs.JobACL{}) {
 			return usageError(cmd, "-job, -group and -task need -namespace")
 		}
 		file, rules, err := readInput(cmd, args[1])

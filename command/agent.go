@@ -78,7 +78,8 @@ func (f agentFlag) Set(text string) error {
 		if !ok || name == "" {
 			return fmt.Errorf("%q is not key=value", text)
 		}
-		key, values = append(key, name), []string{value}
+		key = append(key, name)
+		values = []string{value}
 	}
 	for _, value := range values {
 		f.sources.Settings = append(f.sources.Settings, agent.Setting{Key: key, Value: value, Origin: "-" + f.name})

@@ -17,7 +17,9 @@ func (s *session) showUsage(alloc *api.Allocation) {
 	}
 	t := table{{"Task", "CPU", "User", "System", "Throttled", "Memory", "Cache", "Swap", "Peak"}}
 	for _, name := range sortedKeys(usage.Tasks) {
-		cpu, memory, reserved := usage.Tasks[name].ResourceUsage.CPU, usage.Tasks[name].ResourceUsage.Memory, alloc.TaskResources[name]
+		cpu := usage.Tasks[name].ResourceUsage.CPU
+		memory := usage.Tasks[name].ResourceUsage.Memory
+		reserved := alloc.TaskResources[name]
 		if reserved == nil {
 			continue
 		}

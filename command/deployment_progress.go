@@ -36,7 +36,8 @@ func healthTally(d *api.Deployment) string {
 		part := d.TaskGroups[name]
 		wanted, what := part.DesiredTotal, ""
 		if part.DesiredCanaries > 0 && !part.Promoted {
-			wanted, what = part.DesiredCanaries, " canaries"
+			wanted = part.DesiredCanaries
+			what = " canaries"
 		}
 		parts = append(parts, fmt.Sprintf("%s %d of %d%s healthy", name, part.HealthyAllocs, wanted, what))
 	}
@@ -61,7 +62,8 @@ func (p *progress) followRollout(outcome error) error {
 		ctx, cancel = context.WithDeadline(ctx, p.began.Add(wait))
 		defer cancel()
 	}
-	if err = p.followDeployment(ctx, d.ID); ctx.Err() != nil && p.ctx.Err() == nil {
+	err = p.followDeployment(ctx, d.ID)
+	if ctx.Err() != nil && p.ctx.Err() == nil {
 		p.linef("The deployment goes on. See: %s", p.hint("deployment status", p.id(d.ID)))
 		return outcome
 	}
@@ -78,7 +80,8 @@ func (s *session) followDeployment(ctx context.Context, id string) (outcome erro
 			s.linef("Deployment %s: %s", s.id(id), tally)
 			last = tally
 		}
-		if outcome = s.explainUnhealthy(d, explained); outcome == nil && d.Status == structs.DeploymentRunning {
+		outcome = s.explainUnhealthy(d, explained)
+		if outcome == nil && d.Status == structs.DeploymentRunning {
 			outcome = s.explainStall(d)
 		}
 		return outcome != nil || d.Status != structs.DeploymentRunning || awaitsPromotion(d)

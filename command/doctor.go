@@ -54,13 +54,16 @@ func diagnose(cmd *cobra.Command, sources agent.Sources) (report doctor.Report) 
 	read := "valid"
 	if !sources.Dev && len(sources.Paths)+len(sources.Settings) == 0 {
 		if _, err := os.Stat(packagedConfig); err == nil {
-			sources.Paths, read = []string{packagedConfig}, packagedConfig+" is valid"
+			sources.Paths = []string{packagedConfig}
+			read = packagedConfig + " is valid"
 		} else {
-			sources.Dev, read = true, `none is given, so this is for "berth agent -dev"`
+			sources.Dev = true
+			read = `none is given, so this is for "berth agent -dev"`
 		}
 	}
 	config, err := agent.LoadConfig(sources)
-	if report.Judge("configuration", err, doctor.Failure, read); err != nil {
+	report.Judge("configuration", err, doctor.Failure, read)
+	if err != nil {
 		return report
 	}
 	return append(report, doctor.Convert[doctor.Finding](agent.Diagnose(cmd.Context(), config))...)

@@ -84,7 +84,8 @@ func replaceFile(path string, fill func(*os.File) error) error {
 	} else if err != nil {
 		return err
 	}
-	if err = errors.Join(fill(file), file.Sync(), file.Close()); err == nil {
+	err = errors.Join(fill(file), file.Sync(), file.Close())
+	if err == nil {
 		err = os.Rename(file.Name(), path)
 	}
 	if err != nil {

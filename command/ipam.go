@@ -62,7 +62,8 @@ func (s *session) showClaims(claims []api.AddressClaim) {
 		if namespaced {
 			same.group += " in " + c.Namespace
 		}
-		if counts[same]++; counts[same] == 1 {
+		counts[same]++
+		if counts[same] == 1 {
 			complaints = append(complaints, same)
 		}
 	}

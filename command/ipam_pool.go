@@ -59,7 +59,8 @@ func (s *session) applyPools(pools []poolspec.Pool) error {
 	for _, pool := range pools {
 		err := s.client.Put(s.ctx, api.IPPoolPath(pool.Name), nil, pool.IPPool, nil)
 		if api.HasStatus(err, http.StatusConflict) {
-			refused, conflicts = append(refused, pool), append(conflicts, fmt.Errorf("%s: %w", pool.Place, err))
+			refused = append(refused, pool)
+			conflicts = append(conflicts, fmt.Errorf("%s: %w", pool.Place, err))
 			continue
 		}
 		if err != nil {

@@ -66,7 +66,8 @@ func TestListClaims(t *testing.T) {
 		var page []api.AddressClaim
 		meta, err := client.Get(t.Context(), "ipam/claims", url.Values{"per_page": {"1"}, "next_token": {token}}, &page)
 		must.NoError(t, err)
-		paged, token = append(paged, page...), meta.NextToken
+		paged = append(paged, page...)
+		token = meta.NextToken
 	}
 	must.Eq(t, all, paged)
 

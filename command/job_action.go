@@ -38,7 +38,8 @@ func runJobAction(s *session, args []string) error {
 	group := s.flag("group")
 	var alloc *api.Allocation
 	if s.flag("alloc") != "" {
-		if alloc, err = s.findAlloc(s.flag("alloc")); err != nil {
+		alloc, err = s.findAlloc(s.flag("alloc"))
+		if err != nil {
 			return err
 		}
 		group = alloc.TaskGroup
@@ -68,7 +69,8 @@ func findAction(s *session, jobID, group, task, name string) (action api.JobActi
 	case len(all) == 0:
 		return action, fmt.Errorf("job %q has no actions: add an action block to a task", jobID)
 	case len(matches) == 0:
-		problem, matches = fmt.Sprintf("job %q has no such action; it has:", jobID), all
+		problem = fmt.Sprintf("job %q has no such action; it has:", jobID)
+		matches = all
 	}
 	var choices []string
 	for _, a := range matches {

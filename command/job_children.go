@@ -45,11 +45,13 @@ func newJobDispatchCommand() *cobra.Command {
 			request.Meta[key] = value
 		}
 		if len(args) > 1 {
-			if request.Payload, err = readRaw(cmd, args[1]); err != nil {
+			request.Payload, err = readRaw(cmd, args[1])
+			if err != nil {
 				return err
 			}
 		}
-		if request.JobID, err = s.findParent(args[0], "parameterized job", `ParentID == "" and ParameterizedJob`); err != nil {
+		request.JobID, err = s.findParent(args[0], "parameterized job", `ParentID == "" and ParameterizedJob`)
+		if err != nil {
 			return err
 		}
 		return s.dispatch(request)
@@ -80,7 +82,8 @@ func (s *session) findParent(prefix, kind, filter string) (string, error) {
 	}
 	query := byPrefix(prefix)
 	query.Set("filter", filter+" == true")
-	if jobs, err = fetch[[]*api.JobStub](s, "jobs", query); err != nil {
+	jobs, err = fetch[[]*api.JobStub](s, "jobs", query)
+	if err != nil {
 		return "", err
 	}
 	job, err := only(jobs, kind, prefix, s.hint("job status", ""), func(job *api.JobStub) string { return job.ID + "  in -namespace " + job.Namespace })

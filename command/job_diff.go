@@ -13,11 +13,14 @@ func (s *session) diffLine(depth int, change, text string, notes ...string) {
 	mark, c := "   ", plain
 	switch change {
 	case jobdiff.Added:
-		mark, c = "+  ", green
+		mark = "+  "
+		c = green
 	case jobdiff.Deleted:
-		mark, c = "-  ", red
+		mark = "-  "
+		c = red
 	case jobdiff.Edited:
-		mark, c = "+/-", yellow
+		mark = "+/-"
+		c = yellow
 	}
 	if len(notes) > 0 {
 		text += " (" + strings.Join(notes, ", ") + ")"

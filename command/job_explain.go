@@ -37,7 +37,8 @@ func runJobExplain(s *session, args []string) (err error) {
 	query := url.Values{"room": flagValue(true)}
 	var node *api.Node
 	if name := s.flag("node"); name != "" {
-		if node, err = s.findNode([]string{name}); err != nil {
+		node, err = s.findNode([]string{name})
+		if err != nil {
 			return err
 		}
 		query = url.Values{"node": {node.ID}}

@@ -29,7 +29,8 @@ func newJobHistoryCommand() *cobra.Command {
 			return err
 		}
 		if cmd.Flags().Changed("version") {
-			if history, err = oneVersion(history, *version); err != nil {
+			history, err = oneVersion(history, *version)
+			if err != nil {
 				return err
 			}
 		}
@@ -87,7 +88,8 @@ func newJobRevertCommand() *cobra.Command {
 		if err := s.client.Put(s.ctx, api.JobPath(job.ID)+"/revert", nil, api.JobRevertRequest{JobVersion: version}, &result); err != nil {
 			return err
 		}
-		if s.linef("Job %q reverted to version %d", job.ID, version); result.EvalID == "" {
+		s.linef("Job %q reverted to version %d", job.ID, version)
+		if result.EvalID == "" {
 			return nil
 		}
 		return s.follow(result.EvalID)

@@ -44,7 +44,9 @@ system job that fails to start. Canaries that wait for promotion are no error.`,
 		if err != nil {
 			return err
 		}
-		request.Job, request.Submission, request.EnforceIndex = file.Job, file.Submission, flags.Changed("check-index")
+		request.Job = file.Job
+		request.Submission = file.Submission
+		request.EnforceIndex = flags.Changed("check-index")
 		return s.submit(request, args[0])
 	})
 }

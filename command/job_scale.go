@@ -33,7 +33,8 @@ func newJobScaleCommand() *cobra.Command {
 		}
 		group := args[1]
 		if len(args) == 2 {
-			if group, err = s.soleGroup(job.ID); err != nil {
+			group, err = s.soleGroup(job.ID)
+			if err != nil {
 				return err
 			}
 		}

@@ -44,7 +44,8 @@ type jobReport struct {
 func (s *session) reportOn(job *api.JobStub) (report *jobReport, err error) {
 	report = &jobReport{JobStub: job, Summary: job.JobSummary}
 	query := url.Values{"namespace": {job.Namespace}, "reverse": {"true"}, "all": flagValue(s.is("all-allocs"))}
-	if report.Allocations, err = fetch[[]*api.AllocationStub](s, api.JobPath(job.ID)+"/allocations", query); err != nil {
+	report.Allocations, err = fetch[[]*api.AllocationStub](s, api.JobPath(job.ID)+"/allocations", query)
+	if err != nil {
 		return nil, err
 	}
 	report.Evaluations, err = fetch[[]*api.Evaluation](s, api.JobPath(job.ID)+"/evaluations", query)
@@ -54,7 +55,8 @@ func (s *session) reportOn(job *api.JobStub) (report *jobReport, err error) {
 func (s *session) printJobReports(jobs ...*api.JobStub) (err error) {
 	reports := make([]*jobReport, len(jobs))
 	for i, job := range jobs {
-		if reports[i], err = s.reportOn(job); err != nil {
+		reports[i], err = s.reportOn(job)
+		if err != nil {
 			return err
 		}
 	}
@@ -76,7 +78,8 @@ func listJobs(s *session) error {
 	for _, job := range jobs {
 		running, waiting := 0, 0
 		for _, counts := range job.JobSummary.Summary {
-			running, waiting = running+counts.Running, waiting+counts.Queued
+			running = running + counts.Running
+			waiting = waiting + counts.Queued
 		}
 		t.add(job.ID, job.Namespace, jobType(job), job.Priority, jobStatus(job), running, waiting, timestamp(time.Unix(0, job.SubmitTime)))
 	}

@@ -119,7 +119,8 @@ func (s *session) findNode(args []string) (*api.Node, error) {
 		query := byPrefix("")
 		query.Set("filter", "Name == "+strconv.Quote(args[0]))
 		var named []*api.NodeStub
-		if named, err = fetch[[]*api.NodeStub](s, "nodes", query); len(named) > 0 {
+		named, err = fetch[[]*api.NodeStub](s, "nodes", query)
+		if len(named) > 0 {
 			matches = named
 		}
 	}

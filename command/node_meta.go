@@ -52,10 +52,12 @@ func newNodeMetaApplyCommand() *cobra.Command {
 	unset := cmd.Flags().StringSlice("unset", nil, "Remove these `keys`, separated by commas")
 	return connected(cmd, func(s *session, args []string) (err error) {
 		var change api.NodeMetaRequest
-		if change.Meta, err = metaChanges(args, *unset); err != nil {
+		change.Meta, err = metaChanges(args, *unset)
+		if err != nil {
 			return usageError(cmd, "%s", err)
 		}
-		if change.NodeID, err = s.metaNode(); err != nil {
+		change.NodeID, err = s.metaNode()
+		if err != nil {
 			return err
 		}
 		if err := s.client.Put(s.ctx, "client/metadata", nil, change, nil); err != nil {
@@ -76,7 +78,8 @@ func metaChanges(pairs, unset []string) (map[string]*string, error) {
 		changes[key] = &value
 	}
 	for _, key := range unset {
-		if key = strings.TrimSpace(key); changes[key] != nil {
+		key = strings.TrimSpace(key)
+		if changes[key] != nil {
 			return nil, fmt.Errorf("key %q is both set and unset", key)
 		}
 		changes[key] = nil

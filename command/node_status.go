@@ -251,10 +251,12 @@ func (s *session) heldTable(allocs []*api.Allocation) table {
 func networkTable(node *api.Node) table {
 	t := table{{"Mode", "State", "Addresses", "Details"}}
 	for _, network := range node.NodeResources.Networks {
-		state, details := "ready", strings.Join(strings.Fields(network.Device+" "+network.CIDR+" "+network.Source), " ")
+		state := "ready"
+		details := strings.Join(strings.Fields(network.Device+" "+network.CIDR+" "+network.Source), " ")
 		switch {
 		case !network.Ready:
-			state, details = "not ready", network.Problem
+			state = "not ready"
+			details = network.Problem
 		case network.AddressCapacity != nil && network.AddressesUsed >= *network.AddressCapacity:
 			state = "full"
 		}

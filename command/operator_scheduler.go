@@ -66,11 +66,13 @@ func newSchedulerSetCommand() *cobra.Command {
 		config, given := answer.SchedulerConfig, false
 		for jobType, setting := range preemptionSettings(&config.PreemptionConfig) {
 			if cmd.Flags().Changed(flagOf(jobType)) {
-				*setting, given = s.is(flagOf(jobType)), true
+				*setting = s.is(flagOf(jobType))
+				given = true
 			}
 		}
 		if cmd.Flags().Changed(oversubscription) {
-			config.MemoryOversubscriptionEnabled, given = s.is(oversubscription), true
+			config.MemoryOversubscriptionEnabled = s.is(oversubscription)
+			given = true
 		}
 		if !given {
 			return usageError(cmd, "say what to change, as with -%s=true", flagOf("service"))

@@ -123,7 +123,8 @@ func byteSize(bytes uint64) string {
 	size, unit := float64(bytes), ""
 	for _, larger := range []string{"KiB", "MiB", "GiB", "TiB"} {
 		if size >= 1024 {
-			size, unit = size/1024, larger
+			size = size / 1024
+			unit = larger
 		}
 	}
 	if unit == "" {

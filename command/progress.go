@@ -177,7 +177,8 @@ func (p *progress) narrate(alloc *api.AllocationStub) {
 	if story.status == alloc.ClientStatus {
 		return
 	}
-	switch story.status = alloc.ClientStatus; story.status {
+	story.status = alloc.ClientStatus
+	switch story.status {
 	case structs.AllocClientRunning:
 		say(green, "started%s", whereabouts(alloc))
 	case structs.AllocClientComplete:

@@ -30,7 +30,8 @@ func (k scopeKind) parse(name string, text []byte, asJSON bool) (wanted scope, e
 	if fault := document.CheckPlain(file.Body.(*hclsyntax.Body)); fault != nil {
 		return wanted, fmt.Errorf("%s:%d: %s", name, fault.Line, fault.Cause)
 	}
-	if wanted, problems = k.decode(file.Body); problems.HasErrors() {
+	wanted, problems = k.decode(file.Body)
+	if problems.HasErrors() {
 		return wanted, problems
 	}
 	return wanted, nil

@@ -167,7 +167,8 @@ func (r *certificateRequest) complete(cmd *cobra.Command) (err error) {
 	chosen := 0
 	for role := range certificateRoles {
 		if cmd.Flag(string(role)).Value.String() == "true" {
-			r.Role, chosen = role, chosen+1
+			r.Role = role
+			chosen = chosen + 1
 		}
 	}
 	if chosen != 1 {

@@ -33,7 +33,8 @@ func tlsCaller(cmd *cobra.Command) (caller tlsconf.Caller, err error) {
 		caller.CAFile = "" // a flag outranks a variable
 	}
 	if skip := value("tls-skip-verify"); skip != "" {
-		if caller.SkipVerify, err = strconv.ParseBool(skip); err != nil {
+		caller.SkipVerify, err = strconv.ParseBool(skip)
+		if err != nil {
 			return caller, fmt.Errorf("BERTH_SKIP_VERIFY or NOMAD_SKIP_VERIFY is %q: set it to true or false", skip)
 		}
 	}

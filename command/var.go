@@ -37,7 +37,8 @@ func (f varFormats) choose(s *session) (string, error) {
 	if isTerminal(s.w) {
 		format = cmp.Or(format, f[0])
 	}
-	switch format = cmp.Or(format, "json"); {
+	format = cmp.Or(format, "json")
+	switch {
 	case !slices.Contains(f, format):
 		return "", usageError(s.cmd, "-out must be one of %s", strings.Join(f, ", "))
 	case (format == "go-template") != (s.flag("template") != ""):

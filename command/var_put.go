@@ -63,7 +63,8 @@ func (s *session) putVariable(variable *api.Variable, force bool, format string)
 	if !force {
 		query.Set("cas", strconv.FormatUint(variable.ModifyIndex, 10))
 	}
-	request, stored := api.Variable{VariableStub: api.VariableStub{Lock: variable.Lock}, Items: variable.Items}, api.Variable{}
+	request := api.Variable{VariableStub: api.VariableStub{Lock: variable.Lock}, Items: variable.Items}
+	stored := api.Variable{}
 	if err := s.client.Put(s.ctx, api.VariablePath(variable.Path), query, request, &stored); err != nil {
 		return explainVariableConflict(err, "Nothing was written. To replace all of its items, give its index with -check-index, or use -force")
 	}
@@ -86,19 +87,22 @@ func readVariableArguments(cmd *cobra.Command, args []string) (*api.Variable, er
 	}
 	path, variable := "", &api.Variable{}
 	if !isSpec(args[0]) && !strings.Contains(args[0], "=") {
-		path, args = args[0], args[1:]
+		path = args[0]
+		args = args[1:]
 	}
 	if len(args) > 0 && isSpec(args[0]) {
 		name, text, err := readInput(cmd, strings.TrimPrefix(args[0], "@"))
 		if err != nil {
 			return nil, err
 		}
-		if variable, err = varspec.Parse(name, text); err != nil {
+		variable, err = varspec.Parse(name, text)
+		if err != nil {
 			return nil, err
 		}
 		args = args[1:]
 	}
-	if variable.Path = cmp.Or(path, variable.Path); variable.Path == "" {
+	variable.Path = cmp.Or(path, variable.Path)
+	if variable.Path == "" {
 		return nil, usageError(cmd, "the variable has no path: give one as the first argument, or in the specification")
 	}
 	if variable.Items == nil {
@@ -110,7 +114,8 @@ func readVariableArguments(cmd *cobra.Command, args []string) (*api.Variable, er
 			return nil, usageError(cmd, "item %d is not of the form KEY=VALUE; a specification is named as @FILE, before the items", i+1)
 		}
 		var err error
-		if variable.Items[key], err = readItemValue(cmd, value); err != nil {
+		variable.Items[key], err = readItemValue(cmd, value)
+		if err != nil {
 			return nil, fmt.Errorf("item %q: %w", key, err)
 		}
 	}

@@ -98,7 +98,8 @@ func (s *session) showVolumeTables(v *api.Volume) {
 
 	claims, stranded := table{{"Alloc ID", "Node ID", "Node", "Access", "State", "Problem"}}, ""
 	for _, c := range v.Claims {
-		if claims.add(s.id(c.AllocID), s.id(c.NodeID), c.NodeName, accessOf(c), c.State, c.Problem); c.State == "stranded" {
+		claims.add(s.id(c.AllocID), s.id(c.NodeID), c.NodeName, accessOf(c), c.State, c.Problem)
+		if c.State == "stranded" {
 			stranded = c.NodeID
 		}
 	}

@@ -193,7 +193,8 @@ func (c *chaos) auditClaims() error {
 		}
 	}
 	slices.Sort(claimed)
-	if slices.Sort(used); !slices.Equal(claimed, used) {
+	slices.Sort(used)
+	if !slices.Equal(claimed, used) {
 		return fmt.Errorf("the pool's claims are %q, and in use are %q", claimed, used)
 	}
 	return nil

@@ -68,7 +68,8 @@ func (h *history) readEveryKey(t *testing.T, through *agent) {
 	for _, operation := range h.all() {
 		key := operation.Input.(cellCall).key
 		eventually(t, func() error {
-			if read[key] = read[key] || reader.call(cellCall{key: key, verb: verbRead}); !read[key] {
+			read[key] = read[key] || reader.call(cellCall{key: key, verb: verbRead})
+			if !read[key] {
 				return fmt.Errorf("cannot read %s", key)
 			}
 			return nil
@@ -166,7 +167,8 @@ func (c *caller) choose(random *rand.Rand) cellCall {
 func (c *caller) request(call cellCall) (method, path string, body any) {
 	known, isJob := c.known[call.key], strings.HasPrefix(call.key, "job")
 	variable := &api.Variable{Items: api.VariableItems{"v": call.value}}
-	switch path = "/v1/var/" + call.key; {
+	path = "/v1/var/" + call.key
+	switch {
 	case call.verb == verbRead && isJob:
 		return http.MethodGet, "/v1/job/" + call.key, nil
 	case call.verb == verbRead:
@@ -178,9 +180,11 @@ func (c *caller) request(call cellCall) (method, path string, body any) {
 	case call.verb == verbSwap:
 		path += fmt.Sprint("?cas=", known.index)
 	case call.verb == verbAcquire:
-		path, variable.Lock = path+"?lock-acquire", &api.VariableLock{TTL: "24h"}
+		path = path + "?lock-acquire"
+		variable.Lock = &api.VariableLock{TTL: "24h"}
 	case call.verb == verbRelease:
-		path, variable = path+"?lock-release", &api.Variable{Lock: &api.VariableLock{ID: known.lockID}}
+		path = path + "?lock-release"
+		variable = &api.Variable{Lock: &api.VariableLock{ID: known.lockID}}
 	}
 	return http.MethodPut, path, variable
 }

@@ -122,7 +122,8 @@ const never = math.MaxInt64
 func endOf(operations []porcupine.Operation) porcupine.Operation {
 	var last int64
 	for _, operation := range operations {
-		if last = max(last, operation.Call); operation.Return != never {
+		last = max(last, operation.Call)
+		if operation.Return != never {
 			last = max(last, operation.Return)
 		}
 	}

@@ -138,7 +138,8 @@ func (s *site) refuseWrongRoles() {
 
 	// An agent makes that check of itself. The servers must not depend on it.
 	guard := func(role string) rpc.Guard { return tlsconf.NodeGuard(func() *tls.Config { return s.callerTLS(role) }) }
-	address, member := server.address+":4647", &rpc.Member{ID: "x", Name: "x", Address: labAddress + ":4647", Region: "global", FeatureLevel: 1}
+	address := server.address + ":4647"
+	member := &rpc.Member{ID: "x", Name: "x", Address: labAddress + ":4647", Region: "global", FeatureLevel: 1}
 	for want, client := range map[string]*rpc.Client{
 		"its certificate is not a server's": rpc.NewPeerClient(address, guard("client")),
 		"only a server may":                 rpc.NewClient([]string{address}, guard("client")),

@@ -330,7 +330,8 @@ func (s *crashSite) awaitLeases(jobID string, count int, restarts uint64) {
 			holder, _, _ := strings.Cut(string(content), "\r")
 			got = append(got, filepath.Base(path)+" "+holder)
 		}
-		if slices.Sort(want); !slices.Equal(want, got) || s.count("namespace") != count || s.count("link") != count {
+		slices.Sort(want)
+		if !slices.Equal(want, got) || s.count("namespace") != count || s.count("link") != count {
 			return fmt.Errorf("the leases are %q, not %q, beside:\n%s", got, want, strings.Join(s.held(), "\n"))
 		}
 		return nil

@@ -47,7 +47,8 @@ func TestContainersAreUpdatedAndDrainedWithoutAFailedRequest(t *testing.T) {
 		var want, got []string
 		for i, alloc := range server.await("web", "running", 2) {
 			answers(t, hostPort(alloc), image)
-			want, got = append(want, clients[i].nodeID()), append(got, alloc.NodeID)
+			want = append(want, clients[i].nodeID())
+			got = append(got, alloc.NodeID)
 		}
 		must.SliceContainsAll(t, want, got)
 		server.awaitInstances("web", "passing", "passing")

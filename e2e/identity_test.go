@@ -84,7 +84,8 @@ func TestOutsidersVerifyATasksIdentity(t *testing.T) {
 		t.Helper()
 		eventually(t, func() (err error) {
 			content, _ := os.ReadFile(client.path("data", "alloc", alloc.ID, "t", path))
-			if token = string(content); token == unlike {
+			token = string(content)
+			if token == unlike {
 				return fmt.Errorf("%s has no new token", path)
 			}
 			claims, err = verifyAsOutsider(issuer, audience, token)

@@ -15,7 +15,8 @@ func TestDeviceGoesToOneAllocationAtATime(t *testing.T) {
 	// Set-up must pick a version that the plugins speak, whichever release they are.
 	writeFile(t, a.path("cni", "device.conflist"), `{"cniVersions": ["1.0.0", "1.1.0"], "name": "device", "plugins": [
 	  {"type": "host-device", "device": "spare", "ipam": {"type": "host-local", "subnet": "10.88.0.0/24"}}]}`)
-	first, second := job{name: "first", group: onNetwork("cni/device")}, job{name: "second", group: onNetwork("cni/device")}
+	first := job{name: "first", group: onNetwork("cni/device")}
+	second := job{name: "second", group: onNetwork("cni/device")}
 	a.shows("the host has no device spare", "job", "plan", a.file(first))
 
 	a.submit(first)

@@ -93,7 +93,8 @@ func (s *station) seenAs(address string, size int) (source string) {
 		defer conn.Close()
 		packet := make([]byte, size-headers)
 		_, err := conn.Write(packet)
-		if err = errors.Join(err, conn.SetDeadline(time.Now().Add(300*time.Millisecond))); err == nil {
+		err = errors.Join(err, conn.SetDeadline(time.Now().Add(300*time.Millisecond)))
+		if err == nil {
 			_, err = conn.Read(packet)
 		}
 		source = string(bytes.TrimSpace(packet))

@@ -48,7 +48,8 @@ func (c *crowd) ask(method, path, body string) (bool, error) {
 
 func (c *crowd) write(path string) error {
 	served, err := c.ask(http.MethodPut, "var/"+path, `{"Items": {"a": "b"}}`)
-	if c.written.Store(path, served); served {
+	c.written.Store(path, served)
+	if served {
 		c.accepted.Add(1)
 	} else {
 		c.refusedWrites.Add(1)

@@ -263,7 +263,8 @@ func (u *upgrade) mustAgreeAt(level int) {
 			if err != nil {
 				return err
 			}
-			if states = append(states, own); own.Index() != states[0].Index() || own.Level() != level {
+			states = append(states, own)
+			if own.Index() != states[0].Index() || own.Level() != level {
 				return fmt.Errorf("%s is at index %d and level %d", server.address, own.Index(), own.Level())
 			}
 		}

@@ -116,7 +116,8 @@ func (s *storage) answered(text string) []string {
 // mountCalls returns the calls that attach, stage and publish, or undo that, without their plugins' names.
 func (s *storage) mountCalls() (calls []string) {
 	for _, call := range s.answered("Volume ") {
-		if _, call, _ = strings.Cut(call, " "); strings.Contains(call, "ublish") || strings.Contains(call, "tage") {
+		_, call, _ = strings.Cut(call, " ")
+		if strings.Contains(call, "ublish") || strings.Contains(call, "tage") {
 			calls = append(calls, call)
 		}
 	}

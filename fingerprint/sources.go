@@ -176,7 +176,8 @@ func (p *probes) hostNetworkLayer(_ context.Context, fresh bool) (Layer, error) 
 	if err != nil {
 		return Layer{}, err
 	}
-	p.hostLinks, p.hostLayer = links, Layer{
+	p.hostLinks = links
+	p.hostLayer = Layer{
 		Networks:   []structs.NodeNetwork{network},
 		Interfaces: interfaces,
 		Attributes: map[string]string{"unique.network.ip-address": network.IP.String()},

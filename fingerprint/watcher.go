@@ -94,7 +94,8 @@ func newWatcher(config Config, log hclog.Logger, sources []*source) (*Watcher, e
 	w := &Watcher{config: config, log: log, sources: sources, changed: make(chan struct{}, 1), refresh: make(chan struct{}, 1)}
 	for _, s := range sources {
 		var err error
-		if s.layer, err = s.run(context.Background(), true); err != nil {
+		s.layer, err = s.run(context.Background(), true)
+		if err != nil {
 			return nil, fmt.Errorf("fingerprint %s: %w", s.name, err)
 		}
 	}
@@ -156,9 +157,11 @@ func (w *Watcher) Report(name string, layer Layer) {
 	defer w.probing.Unlock()
 	i := slices.IndexFunc(w.sources, func(s *source) bool { return s.run == nil && s.name == name })
 	if i < 0 {
-		i, w.sources = len(w.sources), append(w.sources, &source{name: name})
+		i = len(w.sources)
+		w.sources = append(w.sources, &source{name: name})
 	}
-	if w.sources[i].layer = layer; w.publish() {
+	w.sources[i].layer = layer
+	if w.publish() {
 		signal(w.changed)
 	}
 }

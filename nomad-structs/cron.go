@@ -71,7 +71,8 @@ func listWeekdays(term string) string {
 
 // weekdayBounds takes Sunday for 0 at the start of a range, and for 7 at the end of one that starts on another day.
 func weekdayBounds(from, to string) (first, last int) {
-	first, last = cronNumber(from)%7, cronNumber(to)
+	first = cronNumber(from) % 7
+	last = cronNumber(to)
 	switch {
 	case first == 0 && cronNumber(from) == last:
 		last = 0

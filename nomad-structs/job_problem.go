@@ -49,19 +49,22 @@ func locate(v, target reflect.Value) (path, location string, found bool) {
 		}
 	case reflect.Slice:
 		for i := range v.Len() {
-			if path, location, found = locate(v.Index(i), target); found {
+			path, location, found = locate(v.Index(i), target)
+			if found {
 				return fmt.Sprintf("[%d]%s", i, path), blockLabel(v.Index(i)) + location, true
 			}
 		}
 	case reflect.Map:
 		for key, item := range v.Seq2() {
-			if path, location, found = locate(item, target); found {
+			path, location, found = locate(item, target)
+			if found {
 				return "." + key.String() + path, blockLabel(item) + location, true
 			}
 		}
 	case reflect.Struct:
 		for i := range v.NumField() {
-			if path, location, found = locate(v.Field(i), target); found {
+			path, location, found = locate(v.Field(i), target)
+			if found {
 				field := v.Type().Field(i)
 				name, _, _ := strings.Cut(field.Tag.Get("hcl"), ",")
 				return "." + field.Name + path, " > " + cmp.Or(name, field.Name) + location, true

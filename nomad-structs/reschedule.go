@@ -96,7 +96,8 @@ func (p *ReschedulePolicy) attemptsFit() bool {
 		waits--
 	}
 	for ; waits > 0 && delay < ceiling; waits-- {
-		if left -= delay; left < 0 {
+		left -= delay
+		if left < 0 {
 			return false
 		}
 		if p.DelayFunction == DelayFunctionExponential {

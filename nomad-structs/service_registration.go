@@ -50,7 +50,8 @@ func (s *Service) MayBeNamed(name string) bool {
 		return name == s.Name
 	}
 	for _, part := range fixed[1 : len(fixed)-1] {
-		if _, rest, ok = strings.Cut(rest, part); !ok {
+		_, rest, ok = strings.Cut(rest, part)
+		if !ok {
 			return false
 		}
 	}

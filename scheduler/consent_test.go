@@ -24,7 +24,8 @@ func execJob(count int, config map[string]any) *structs.Job {
 }
 
 func TestAJobWaitsForANodeThatConsents(t *testing.T) {
-	cluster, job := clusterOf(nodeWith(0, consent.Policy{})), execJob(2, map[string]any{"pid_mode": "host"})
+	cluster := clusterOf(nodeWith(0, consent.Policy{}))
+	job := execJob(2, map[string]any{"pid_mode": "host"})
 	must.Len(t, 2, scheduler.Schedule(cluster, scheduler.Request{Job: execJob(2, nil)}).Place)
 	must.Eq(t, []structs.RuledOut{{
 		Reason: structs.ReasonNodeForbids, Subject: "exec.allow_host_modes", Nodes: 1,

@@ -79,7 +79,8 @@ func (b *builder) byVersion(group pending) []pending {
 		last := replica.Previous
 		i, known := positions[last.JobModifyIndex]
 		if !known {
-			i, positions[last.JobModifyIndex] = len(parts), len(parts)
+			i = len(parts)
+			positions[last.JobModifyIndex] = len(parts)
 			parts = append(parts, pending{spec: last.Group(), target: b.target(last.Job, last.Group()), changes: group.changes, outcome: group.outcome})
 		}
 		parts[i].replicas = append(parts[i].replicas, replica)

@@ -270,8 +270,10 @@ func (b *builder) place(session *place.Session, group pending) (stuck *place.Gro
 			break
 		}
 		replica, alloc := placeOrUnderstudy(placer, group.changes, &replicas[i])
-		if lastFailed = alloc == nil; lastFailed {
-			b.budget, failed = b.budget+1, true
+		lastFailed = alloc == nil
+		if lastFailed {
+			b.budget = b.budget + 1
+			failed = true
 			continue
 		}
 		b.plan.Place = append(b.plan.Place, alloc)

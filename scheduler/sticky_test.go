@@ -12,7 +12,8 @@ import (
 
 func TestFailedReplicaReturnsToItsData(t *testing.T) {
 	hasRun := map[string]*structs.TaskState{"app": {StartedAt: time.Unix(1, 0)}}
-	taken, notTaken := &structs.DiskTransfer{Stage: structs.DiskTaken}, &structs.DiskTransfer{Stage: structs.DiskFailed}
+	taken := &structs.DiskTransfer{Stage: structs.DiskTaken}
+	notTaken := &structs.DiskTransfer{Stage: structs.DiskFailed}
 	for name, test := range map[string]struct {
 		disk    structs.EphemeralDisk
 		report  structs.AllocReport
@@ -29,7 +30,9 @@ func TestFailedReplicaReturnsToItsData(t *testing.T) {
 		job.TaskGroups[0].EphemeralDisk = &test.disk
 		failed := scheduler.Schedule(cluster, scheduler.Request{Job: job}).Place[0]
 		failed.ClientStatus, failed.Vacated, failed.Released = structs.AllocClientFailed, true, true
-		failed.TaskStates, failed.Disk, failed.NetworkError = test.report.TaskStates, test.report.Disk, test.report.NetworkError
+		failed.TaskStates = test.report.TaskStates
+		failed.Disk = test.report.Disk
+		failed.NetworkError = test.report.NetworkError
 
 		plan := scheduler.Schedule(cluster, scheduler.Request{Job: job, Allocs: []*structs.Allocation{failed}, Now: time.Unix(1e6, 0)})
 		must.Len(t, 1, plan.Place)

@@ -25,7 +25,8 @@ func politely[T any](ctx context.Context, attempt func() (T, error)) (T, error) 
 		}
 		pause := max(backoff, refused.retryAfter)
 		pause += rand.N(pause / 2)
-		if left -= pause; left < 0 {
+		left -= pause
+		if left < 0 {
 			return result, err
 		}
 		select {

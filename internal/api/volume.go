@@ -74,7 +74,8 @@ func (s *VolumeSpec) Volume() *structs.CSIVolume {
 		CloneID: s.CloneID, SnapshotID: s.SnapshotID, MountOptions: s.MountOptions, Secrets: s.Secrets, Parameters: s.Parameters, Context: s.Context,
 	}
 	if asked := s.RequestedTopologies; asked != nil {
-		volume.RequiredTopologies, volume.PreferredTopologies = placesOf(asked.Required), placesOf(asked.Preferred)
+		volume.RequiredTopologies = placesOf(asked.Required)
+		volume.PreferredTopologies = placesOf(asked.Preferred)
 	}
 	return volume
 }

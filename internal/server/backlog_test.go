@@ -40,7 +40,9 @@ func TestFortyThousandQueuedBatchJobsAreBoundedAndSurviveARestart(t *testing.T) 
 	config := Config{MaxPendingJobs: waiting + running, HeartbeatGrace: time.Hour, FailoverHeartbeatTTL: time.Hour}
 	s := start(t, config)
 	node := join(t, s)
-	node.Node.NodeResources.Cpu.CpuShares, node.Node.NodeResources.Memory.MemoryMB, node.Node.NodeResources.Disk.DiskMB = 100*running, 1<<20, 1<<20
+	node.Node.NodeResources.Cpu.CpuShares = 100 * running
+	node.Node.NodeResources.Memory.MemoryMB = 1 << 20
+	node.Node.NodeResources.Disk.DiskMB = 1 << 20
 	must.NoError(t, node.register())
 	_, err := s.RegisterJob(t.Context(), batchJob("work", &structs.ParameterizedJobConfig{}))
 	must.NoError(t, err)

@@ -110,7 +110,8 @@ func TestEntriesWaitForAFollowerUntilItReturnsOrIsRemoved(t *testing.T) {
 		must.NoError(t, follower.Close())
 		outcome, c := make(chan error, 1), follower.consensus
 		request := &raft.AppendEntriesRequest{Term: leader.consensus.term(), PrevLogEntry: 1, PrevLogTerm: 1}
-		request.ProtocolVersion, request.Addr = raft.ProtocolVersionMax, []byte(leader.RPCAddr().String())
+		request.ProtocolVersion = raft.ProtocolVersionMax
+		request.Addr = []byte(leader.RPCAddr().String())
 		go func() {
 			outcome <- leader.consensus.transport.AppendEntries(c.id, c.transport.LocalAddr(), request, &raft.AppendEntriesResponse{})
 		}()
@@ -141,7 +142,8 @@ func TestADeadServerIsRemovedOnceReplaced(t *testing.T) {
 
 func TestAServerThatLostItsDataJoinsAsANewOne(t *testing.T) {
 	leader, followers := leaderOf(t, startThree(t, Config{})...)
-	followers[0].config.DataDir, followers[0].config.RetryJoin = t.TempDir(), []string{leader.RPCAddr().String()}
+	followers[0].config.DataDir = t.TempDir()
+	followers[0].config.RetryJoin = []string{leader.RPCAddr().String()}
 	wiped := restart(t, followers[0])
 	awaitVoters(t, leader, leader, followers[1], wiped)
 }
@@ -270,7 +272,8 @@ func TestAWipedServerDoesNotVoteAsItsPredecessor(t *testing.T) {
 	run(t, a, "acknowledged", 1)
 	must.NoError(t, a.Close())
 	c.config.DataDir, c.config.RetryJoin = t.TempDir(), []string{b.RPCAddr().String()}
-	b, c = restart(t, b), restart(t, c)
+	b = restart(t, b)
+	c = restart(t, c)
 
 	_, err := b.Leads(t.Context())
 	must.ErrorIs(t, err, errNoLeader)

@@ -50,7 +50,8 @@ func startConsensus(config Config, id string, machine *fsm, listener net.Listene
 	if err == nil {
 		c.raft, err = raft.NewRaft(settings, machine, storage.logs, storage.logs, storage.snapshots, c.transport)
 	}
-	if close(c.started); err != nil {
+	close(c.started)
+	if err != nil {
 		return nil, errors.Join(fmt.Errorf("start Raft in %s: %w", config.DataDir, err), c.transport.Close(), storage.logs.Close())
 	}
 	c.transport.receive()
@@ -62,12 +63,18 @@ func startConsensus(config Config, id string, machine *fsm, listener net.Listene
 
 func raftSettings(config Config, id string) *raft.Config {
 	settings := raft.DefaultConfig()
-	settings.LocalID, settings.Logger, settings.ShutdownOnRemove = raft.ServerID(id), config.Logger.Named("raft"), false
+	settings.LocalID = raft.ServerID(id)
+	settings.Logger = config.Logger.Named("raft")
+	settings.ShutdownOnRemove = false
 	timeout := electionTimeout * time.Duration(config.RaftMultiplier)
-	settings.HeartbeatTimeout, settings.ElectionTimeout, settings.LeaderLeaseTimeout = timeout, timeout, timeout-time.Millisecond
+	settings.HeartbeatTimeout = timeout
+	settings.ElectionTimeout = timeout
+	settings.LeaderLeaseTimeout = timeout - time.Millisecond
 	// Whatever arrives during one sync shares the next.
 	settings.BatchApplyCh, settings.MaxAppendEntries = true, 256
-	settings.SnapshotInterval, settings.SnapshotThreshold, settings.TrailingLogs = config.SnapshotInterval, config.SnapshotThreshold, config.TrailingLogs
+	settings.SnapshotInterval = config.SnapshotInterval
+	settings.SnapshotThreshold = config.SnapshotThreshold
+	settings.TrailingLogs = config.TrailingLogs
 	return settings
 }
 

@@ -110,7 +110,8 @@ func (in *inbox) serve(call raft.RPC) {
 }
 
 func (in *inbox) appendEntries(request *raft.AppendEntriesRequest) raft.RPCResponse {
-	snapshot, sent := in.storage.snapshots.newest(), []position{{request.PrevLogEntry, request.PrevLogTerm}}
+	snapshot := in.storage.snapshots.newest()
+	sent := []position{{request.PrevLogEntry, request.PrevLogTerm}}
 	for _, entry := range request.Entries {
 		sent = append(sent, position{entry.Index, entry.Term})
 	}

@@ -58,7 +58,8 @@ type flakyConn struct {
 
 func (c flakyConn) Read(buffer []byte) (int, error) {
 	n, err := c.Conn.Read(buffer)
-	if c.link.await(); rand.Int32N(100) < c.link.loss.Load() {
+	c.link.await()
+	if rand.Int32N(100) < c.link.loss.Load() {
 		c.Close()
 		return 0, net.ErrClosed
 	}
@@ -66,7 +67,8 @@ func (c flakyConn) Read(buffer []byte) (int, error) {
 }
 
 func (c flakyConn) Write(buffer []byte) (int, error) {
-	if c.link.await(); c.link.loss.Load() == 100 {
+	c.link.await()
+	if c.link.loss.Load() == 100 {
 		return 0, net.ErrClosed
 	}
 	return c.Conn.Write(buffer)
@@ -228,7 +230,8 @@ func TestARestoreByALeaderThatIsCutOffStopsOnlyThatServer(t *testing.T) {
 
 	eventually(t, func() bool { return deposed.Err() != nil })
 	must.ErrorContains(t, deposed.Err(), "went on without")
-	deposed.config.DataDir, deposed.config.RetryJoin = t.TempDir(), []string{leader.RPCAddr().String()}
+	deposed.config.DataDir = t.TempDir()
+	deposed.config.RetryJoin = []string{leader.RPCAddr().String()}
 	s.servers[0] = restart(t, deposed)
 	awaitVoters(t, leader, s.servers...)
 	s.awaitAgreement("the restore")

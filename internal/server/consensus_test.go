@@ -97,7 +97,9 @@ func TestASnapshotReplacesEntriesThatWereNeverCommitted(t *testing.T) {
 
 func TestACrashAfterASnapshotLeavesNoEntryThatItReplaced(t *testing.T) {
 	shared := story{}.then(5, 2)
-	log, deposed, donor := shared.then(7, 3), startScripted(t, t.TempDir()), startScripted(t, t.TempDir())
+	log := shared.then(7, 3)
+	deposed := startScripted(t, t.TempDir())
+	donor := startScripted(t, t.TempDir())
 	must.True(t, deposed.from(2, 5).send(shared.then(8, 2), 0))
 	must.True(t, deposed.from(3, 0).heartbeat())
 	must.True(t, donor.from(3, 12).sendSnapshot(log[:10]))

@@ -52,7 +52,8 @@ func newTransport(stream raftStream, storage *storage, settings *raft.Config, ha
 		MaxRPCsInFlight: 1,
 	})
 	open, closeInbox := context.WithCancel(context.Background())
-	t.inbox, t.closeInbox = newInbox(open, storage, 10*settings.ElectionTimeout, t.consensus.term, halt), closeInbox
+	t.inbox = newInbox(open, storage, 10*settings.ElectionTimeout, t.consensus.term, halt)
+	t.closeInbox = closeInbox
 	return t
 }
 
@@ -130,7 +131,8 @@ func (t *transport) send(id raft.ServerID, address raft.ServerAddress, request *
 		known.answers++
 	}
 	if len(request.Entries) > 0 { // NoRetryBackoff marks a mere mismatch of the logs
-		known.unreached, known.cannotStore = !follows, follows && !answer.Success && !answer.NoRetryBackoff
+		known.unreached = !follows
+		known.cannotStore = follows && !answer.Success && !answer.NoRetryBackoff
 	}
 	t.followers[id] = known
 	return err
@@ -167,7 +169,8 @@ func (r raftStream) Addr() net.Addr { return r.advertise }
 func (r raftStream) Dial(address raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
-	if <-r.consensus.started; r.consensus.raft != nil {
+	<-r.consensus.started
+	if r.consensus.raft != nil {
 		for _, server := range r.consensus.servers() {
 			if server.Address == address {
 				return rpc.DialRaft(ctx, r.guard, string(address), string(server.ID))

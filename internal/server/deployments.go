@@ -17,7 +17,8 @@ func paceByDefault(job *structs.Job) {
 	added := false
 	for _, group := range job.TaskGroups {
 		if group != nil && group.Update == nil {
-			group.Update, added = &structs.UpdateStrategy{}, true
+			group.Update = &structs.UpdateStrategy{}
+			added = true
 		}
 	}
 	if added {

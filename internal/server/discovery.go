@@ -130,7 +130,8 @@ func (s *Server) search(ctx context.Context) error {
 		}
 		for _, founder := range reply.greeting.Founders {
 			if !slices.Contains(addresses, founder.Address) {
-				addresses, further = append(addresses, founder.Address), append(further, founder.Address)
+				addresses = append(addresses, founder.Address)
+				further = append(further, founder.Address)
 			}
 		}
 	}

@@ -57,7 +57,8 @@ func (s *Server) DispatchJob(ctx context.Context, command state.DispatchJob, idP
 func checkDispatch(command *state.DispatchJob, idPrefix string) error {
 	metaSize := 0
 	for key, value := range command.Meta {
-		if metaSize += len(key) + len(value); strings.ContainsRune(value, 0) {
+		metaSize += len(key) + len(value)
+		if strings.ContainsRune(value, 0) {
 			return errkind.New(errkind.Invalid, "the meta %q holds a null character, which no environment variable can: use the payload", key)
 		}
 	}

@@ -76,7 +76,8 @@ func (s *stepper) settle() (entries, rejected int) {
 		if batch != nil {
 			result := s.apply(batch)
 			s.planner.Landed(result)
-			entries, rejected = entries+1, rejected+len(result.Rejected)
+			entries = entries + 1
+			rejected = rejected + len(result.Rejected)
 			must.Less(s.t, 100, entries, must.Sprint("the planner does not come to rest"))
 		}
 	}

@@ -98,7 +98,8 @@ func (f *portFight) awaitRest() {
 		leader, starting, queued := f.leader(), 0, 0
 		for i := range fightingJobs {
 			counts := countsOf(leader, fmt.Sprint("agent", i))
-			starting, queued = starting+counts.Starting, queued+counts.Queued
+			starting = starting + counts.Starting
+			queued = queued + counts.Queued
 		}
 		return starting == len(f.nodes) && queued == (fightingJobs-1)*len(f.nodes)
 	})

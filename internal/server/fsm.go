@@ -41,7 +41,8 @@ func (f *fsm) ApplyBatch(logs []*raft.Log) []any {
 			responses[i] = &state.Result{Err: f.broken}
 			continue
 		}
-		entries, positions = append(entries, state.Entry{Index: log.Index, Term: log.Term, Command: command}), append(positions, i)
+		entries = append(entries, state.Entry{Index: log.Index, Term: log.Term, Command: command})
+		positions = append(positions, i)
 	}
 	for i, result := range f.store.Apply(entries...) {
 		responses[positions[i]] = result

@@ -76,13 +76,15 @@ func (s *Server) sign(ctx context.Context, request *rpc.SignRequest) (*rpc.Token
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
-	issuer, tokens := identity.Issuer{Region: s.config.Region, URL: s.OIDCIssuer()}, map[string]string{}
+	issuer := identity.Issuer{Region: s.config.Region, URL: s.OIDCIssuer()}
+	tokens := map[string]string{}
 	for name, block := range blocks {
 		if node.FeatureLevel >= feature.IdentitiesExpire {
 			block = new(*block)
 			block.TTL = identity.TTL(block)
 		}
-		if tokens[name], err = signer.Sign(issuer.Claims(alloc, request.Task, block, time.Now())); err != nil {
+		tokens[name], err = signer.Sign(issuer.Claims(alloc, request.Task, block, time.Now()))
+		if err != nil {
 			return nil, err
 		}
 	}

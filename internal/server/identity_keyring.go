@@ -213,7 +213,8 @@ func (s *Server) addKey(ctx context.Context, from time.Time) (*state.RootKey, er
 	if err != nil {
 		return nil, err
 	}
-	if key.Active = from.IsZero(); !key.Active {
+	key.Active = from.IsZero()
+	if !key.Active {
 		key.PublishTime = from.UnixNano()
 	}
 	result, err := s.write(ctx, &state.PutRootKey{Time: time.Now().UnixNano(), Key: new(*key)})

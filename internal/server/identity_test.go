@@ -24,7 +24,8 @@ func runIdentified(t *testing.T, s *Server) (*testNode, *structs.Allocation) {
 	t.Helper()
 	node, job := join(t, s), testJob("who", 1)
 	task := job.TaskGroups[0].Tasks[0]
-	task.Identity, task.Identities = &structs.WorkloadIdentity{Env: true}, []*structs.WorkloadIdentity{{Name: "hidden"}}
+	task.Identity = &structs.WorkloadIdentity{Env: true}
+	task.Identities = []*structs.WorkloadIdentity{{Name: "hidden"}}
 	before := node.watch(0)
 	_, err := s.RegisterJob(t.Context(), state.RegisterJob{Job: job})
 	must.NoError(t, err)

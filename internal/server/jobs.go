@@ -46,7 +46,8 @@ func (s *Server) admit(job *structs.Job) (warnings []string, err error) {
 	// As in Nomad, the default region means whichever is asked.
 	job.Canonicalize()
 	job.DropImpliedConstraints()
-	if paceByDefault(job); job.Region == structs.DefaultRegion {
+	paceByDefault(job)
+	if job.Region == structs.DefaultRegion {
 		job.Region = s.config.Region
 	}
 	if job.Region != s.config.Region {
@@ -55,7 +56,8 @@ func (s *Server) admit(job *structs.Job) (warnings []string, err error) {
 	if size := job.Msgsize(); size > maxJobSize {
 		return nil, errkind.New(errkind.Invalid, "the job takes %d MiB, and the limit is %d: move large values out of it", size>>20, maxJobSize>>20)
 	}
-	if err = job.Validate(); err == nil {
+	err = job.Validate()
+	if err == nil {
 		warnings, err = jobcheck.Check(job)
 	}
 	if err != nil {
@@ -70,7 +72,8 @@ func (s *Server) ValidateJob(ctx context.Context, job *structs.Job) (warnings []
 	if err := s.AwaitConsistent(ctx); err != nil {
 		return nil, err
 	}
-	if warnings, err = s.admit(job); err != nil {
+	warnings, err = s.admit(job)
+	if err != nil {
 		return warnings, err
 	}
 	return warnings, s.store.Snapshot().CheckVersion(job, s.config.JobLimits)
@@ -83,7 +86,8 @@ func (s *Server) RegisterJob(ctx context.Context, command state.RegisterJob) (*J
 		return nil, err
 	}
 	warnings, err := s.admit(command.Job)
-	if err = cmp.Or(err, s.checkEvalPriority(command.EvalPriority)); err != nil {
+	err = cmp.Or(err, s.checkEvalPriority(command.EvalPriority))
+	if err != nil {
 		return nil, err
 	}
 	if !s.store.Snapshot().Has(feature.JobAdmission) { // until then the state machine does not know them
@@ -95,7 +99,8 @@ func (s *Server) RegisterJob(ctx context.Context, command state.RegisterJob) (*J
 		return nil, err
 	}
 	if source, limit := command.Submission, *s.config.JobMaxSourceSize; source != nil && source.Msgsize() > limit {
-		if command.Submission = nil; limit > 0 {
+		command.Submission = nil
+		if limit > 0 {
 			warnings = append(warnings, fmt.Sprintf("the job's source is larger than server.job_max_source_size, %d bytes, so only the parsed job is kept", limit))
 		}
 	}

@@ -89,12 +89,14 @@ func (s *Server) followLeader() {
 		if link := retired; link != nil {
 			s.running.Go(func() { link.Close() })
 		}
-		retired, overdue = nil, nil
+		retired = nil
+		overdue = nil
 	}
 	relink := func(address raft.ServerAddress) {
 		closeRetired()
 		s.office.update(func(l *leadership) {
-			retired, l.link = l.link, nil
+			retired = l.link
+			l.link = nil
 			if address != "" {
 				l.link = rpc.NewPeerClient(string(address), s.config.Guard)
 			}
@@ -176,7 +178,8 @@ func (s *Server) withLeader(ctx context.Context, urgency Urgency, call func(lead
 		}
 		// A waiting call outlives many leaders, so it has patience for each.
 		if failingSince.IsZero() || urgency == Resumed && current != failed {
-			failed, failingSince = current, time.Now()
+			failed = current
+			failingSince = time.Now()
 		}
 		if time.Since(failingSince) > leaderPatience || !s.office.outlast(ctx, current, delay-rand.N(delay/2)) {
 			return err

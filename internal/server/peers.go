@@ -82,7 +82,8 @@ func (s *Server) greet(ctx context.Context, addresses []string) []reply {
 	for i, address := range addresses {
 		greeting.Go(func() {
 			reply := &replies[i]
-			if reply.address = address; address == self.Address {
+			reply.address = address
+			if address == self.Address {
 				reply.greeting = s.greeting()
 			} else if reply.greeting, reply.err = rpc.Hello.Call(ctx, s.peers.client(address), &self); reply.err == nil {
 				s.peers.note(reply.greeting.Member)

@@ -178,7 +178,8 @@ func (s *Server) StepDown(ctx context.Context) error {
 	var err error
 	for _, member := range s.Members(ctx) {
 		if member.Alive && member.Voter && member.ID != string(s.consensus.id) {
-			if err = await(ctx, s.consensus.raft.LeadershipTransferToServer(raft.ServerID(member.ID), raft.ServerAddress(member.Address))); err == nil {
+			err = await(ctx, s.consensus.raft.LeadershipTransferToServer(raft.ServerID(member.ID), raft.ServerAddress(member.Address)))
+			if err == nil {
 				return nil
 			}
 		}

@@ -21,10 +21,12 @@ func (s *Server) storeSettings(ctx context.Context) error {
 	preemption, index := snapshot.Preemption()
 	command, wanted := &state.SetPreemption{Preemption: preemption, ExpectIndex: &index}, false
 	if s.config.DefaultPreemption != nil && index == neverSet {
-		command.Preemption, wanted = *s.config.DefaultPreemption, true
+		command.Preemption = *s.config.DefaultPreemption
+		wanted = true
 	}
 	if _, chosen := snapshot.Oversubscription(); s.config.NoOversubscription && !chosen && snapshot.Has(feature.JobAdmission) {
-		command.Oversubscription, wanted = new(false), true
+		command.Oversubscription = new(false)
+		wanted = true
 	}
 	if wanted {
 		if _, err := s.propose(ctx, command)(); errkind.KindOf(err) != errkind.Conflict { // an operator came first

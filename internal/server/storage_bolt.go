@@ -37,7 +37,8 @@ func (b *boltLog) rewrite() (failed, fatal error) {
 		return nil, err
 	}
 	fresh := b.path + ".new"
-	if failed = copyLog(b.path, fresh); failed != nil {
+	failed = copyLog(b.path, fresh)
+	if failed != nil {
 		failed = errors.Join(failed, os.RemoveAll(fresh))
 	} else if err := errors.Join(os.Rename(fresh, b.path), durable.SyncDir(filepath.Dir(b.path))); err != nil {
 		return nil, err

@@ -84,7 +84,8 @@ func checkPages(tx *bbolt.Tx) error {
 		if _, err := file.ReadAt(record, int64(page*tx.DB().Info().PageSize+pageHeader)); err != nil {
 			return err
 		}
-		if sum.Write(record[:fields]); sum.Sum64() != binary.NativeEndian.Uint64(record[fields:]) {
+		sum.Write(record[:fields])
+		if sum.Sum64() != binary.NativeEndian.Uint64(record[fields:]) {
 			return errors.New("the record of one of its last two commits is unreadable")
 		}
 	}
@@ -104,7 +105,9 @@ func storedTerm(tx *bbolt.Tx) uint64 {
 
 // scanLog visits the entries from an index on, until one is not sound.
 func scanLog(tx *bbolt.Tx, from, covered uint64, visit func(*raft.Log) error) error {
-	cursor, previous, handle := tx.Bucket([]byte(entriesBucket)).Cursor(), &raft.Log{}, &codec.MsgpackHandle{}
+	cursor := tx.Bucket([]byte(entriesBucket)).Cursor()
+	previous := &raft.Log{}
+	handle := &codec.MsgpackHandle{}
 	for key, value := cursor.Seek(binary.BigEndian.AppendUint64(nil, from)); key != nil; key, value = cursor.Next() {
 		index, entry := binary.BigEndian.Uint64(key), &raft.Log{}
 		err := codec.NewDecoderBytes(value, handle).Decode(entry)
@@ -115,7 +118,8 @@ func scanLog(tx *bbolt.Tx, from, covered uint64, visit func(*raft.Log) error) er
 		case entry.Index != index, index <= previous.Index, previous.Index > covered && entry.Term < previous.Term:
 			err = errors.New("it is out of order")
 		default:
-			if err = checkEntry(entry); err == nil {
+			err = checkEntry(entry)
+			if err == nil {
 				err = visit(entry)
 			}
 		}

@@ -73,7 +73,8 @@ func (l *logStore) write(change func() error) (err error) {
 	if l.broken != nil {
 		return l.broken
 	}
-	if err = l.writeDeferred(); err == nil {
+	err = l.writeDeferred()
+	if err == nil {
 		err = change()
 	}
 	switch {

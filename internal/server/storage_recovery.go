@@ -101,7 +101,8 @@ func salvageLog(path string, snapshot raft.SnapshotMeta, log hclog.Logger) error
 	})
 	err := viewLog(path, func(tx *bbolt.Tx) error {
 		return scanLog(tx, snapshot.Index+1, snapshot.Index, func(entry *raft.Log) error {
-			entries, last = append(entries, entry), entry
+			entries = append(entries, entry)
+			last = entry
 			return nil
 		})
 	})

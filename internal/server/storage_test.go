@@ -82,7 +82,8 @@ func TestALostSectorIsFoundOrHarmless(t *testing.T) {
 	var used int
 	content := func() (all []string) {
 		must.NoError(t, viewLog(path, func(tx *bbolt.Tx) error {
-			used, all = int(tx.Size()), []string{fmt.Sprint(storedTerm(tx))}
+			used = int(tx.Size())
+			all = []string{fmt.Sprint(storedTerm(tx))}
 			return scanLog(tx, 0, 0, func(entry *raft.Log) error {
 				all = append(all, fmt.Sprint(entry.Index, entry.Term, entry.Type, string(entry.Data)))
 				return nil

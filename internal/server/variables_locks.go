@@ -55,7 +55,8 @@ func (l *lockTimers) lapsed(store *state.Store, now time.Time) (due []*state.Var
 	held := make(map[uint64]time.Time, len(l.renewed))
 	for variable := range store.Snapshot().LockedVariables() {
 		lock := variable.Lock
-		if held[lock.Index] = cmp.Or(l.renewed[lock.Index], now); now.Sub(held[lock.Index]) > lock.TTL+lock.Delay {
+		held[lock.Index] = cmp.Or(l.renewed[lock.Index], now)
+		if now.Sub(held[lock.Index]) > lock.TTL+lock.Delay {
 			due = append(due, variable)
 		}
 	}

@@ -54,7 +54,8 @@ func decodeItems(encoded []byte) (items map[string]string, rest []byte, err erro
 	count, encoded, err := msgp.ReadMapHeaderBytes(encoded)
 	for ; count > 0 && err == nil; count-- {
 		var key string
-		if key, encoded, err = msgp.ReadStringBytes(encoded); err == nil {
+		key, encoded, err = msgp.ReadStringBytes(encoded)
+		if err == nil {
 			items[key], encoded, err = msgp.ReadStringBytes(encoded)
 		}
 	}

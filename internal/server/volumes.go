@@ -66,7 +66,8 @@ func (s *Server) readVolume(ctx context.Context, _ *duties, request *rpc.VolumeR
 	case volume.Deleting:
 		return nil, errkind.New(errkind.Unavailable, "volume %q is being deleted", volume.ID)
 	default:
-		if volume, err = s.openVolume(volume); err != nil {
+		volume, err = s.openVolume(volume)
+		if err != nil {
 			return nil, errkind.New(errkind.Unavailable, "%w", err) // another leader may have the key file
 		}
 		return volume, nil

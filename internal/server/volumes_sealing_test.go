@@ -95,7 +95,8 @@ func TestAClusterTakesAKeyFileOneServerAtATime(t *testing.T) {
 	give(1)
 	// Even a key that is made meanwhile must serve the server without the file.
 	eventually(t, func() bool {
-		if leader, _ = leaderOf(t, servers...); leader == servers[2] {
+		leader, _ = leaderOf(t, servers...)
+		if leader == servers[2] {
 			_ = leader.StepDown(t.Context()) // it is tried again
 			return false
 		}

@@ -53,7 +53,8 @@ func (c *Config) resolveAddresses(d *decoder) {
 // bindAddresses resolves one of the addresses keys, or else bind_addr.
 func (c *Config) bindAddresses(d *decoder, key, written string) []netip.Addr {
 	if written == "" {
-		key, written = "bind_addr", c.listen.bind
+		key = "bind_addr"
+		written = c.listen.bind
 	}
 	hosts, err := expand(written)
 	if err != nil {

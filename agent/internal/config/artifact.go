@@ -37,7 +37,8 @@ func (a *Artifact) keys() keys {
 // limit takes 0 for no limit, as Nomad does.
 func limit[T ~int64](target *T, parse func(string) (T, error)) rule {
 	return parsed(parse, func(value T) {
-		if *target = value; value == 0 {
+		*target = value
+		if value == 0 {
 			*target = math.MaxInt64
 		}
 	})

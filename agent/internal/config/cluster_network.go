@@ -61,7 +61,8 @@ func (c *Config) checkClusterNetwork(d *decoder) {
 	for i, cidr := range network.CIDRs {
 		maskKey, mask := key+".node_mask_v4", network.NodeMaskV4
 		if cidr.Addr().Is6() {
-			maskKey, mask = key+".node_mask_v6", network.NodeMaskV6
+			maskKey = key + ".node_mask_v6"
+			mask = network.NodeMaskV6
 		}
 		switch {
 		case i > 0 && network.CIDRs[i-1].Addr().Is6() == cidr.Addr().Is6():

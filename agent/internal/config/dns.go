@@ -90,7 +90,8 @@ func (c *Config) resolveDNS(d *decoder) {
 			return
 		}
 		listener := netip.AddrPortFrom(address, uint16(cmp.Or(n.port, defaultDNSPort)))
-		if n.Addresses = append(n.Addresses, listener); slices.Contains(n.Recursors, Local(listener)) {
+		n.Addresses = append(n.Addresses, listener)
+		if slices.Contains(n.Recursors, Local(listener)) {
 			d.fail(d.origins["dns.recursors"], "dns.recursors: %s is this listener itself: name another resolver", Local(listener))
 		}
 	}

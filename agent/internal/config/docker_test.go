@@ -38,8 +38,13 @@ func TestDockerPlugin(t *testing.T) {
 	}`)
 	must.NoError(t, err)
 	want := dockerconf.DefaultPlugin()
-	want.Endpoint, want.AllowCaps, want.ExtraLabels = "unix:///run/other.sock", []string{"chown", "net_raw"}, []string{"task*"}
-	want.VolumesEnabled, want.AuthHelper, want.ImageDelay, want.DanglingDryRun = true, "ecr-login", time.Hour, true
+	want.Endpoint = "unix:///run/other.sock"
+	want.AllowCaps = []string{"chown", "net_raw"}
+	want.ExtraLabels = []string{"task*"}
+	want.VolumesEnabled = true
+	want.AuthHelper = "ecr-login"
+	want.ImageDelay = time.Hour
+	want.DanglingDryRun = true
 	must.Eq(t, &want, c.Docker)
 	must.Len(t, 1, c.Warnings)
 	must.StrContains(t, c.Warnings[0], "infra_image has no effect")

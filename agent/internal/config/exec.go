@@ -52,7 +52,8 @@ func parseSeccompProfile(name string) (string, error) {
 func (c *Config) chrootPath(source string) rule {
 	exec := &c.Client.Exec
 	return parsed(func(destination string) (string, error) {
-		if destination = path.Join("/", destination); !path.IsAbs(source) || destination == "/" {
+		destination = path.Join("/", destination)
+		if !path.IsAbs(source) || destination == "/" {
 			return "", errors.New(`map an absolute path of the node's to one below the task's root, as in "/usr" = "/usr"`)
 		}
 		return destination, nil

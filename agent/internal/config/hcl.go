@@ -21,7 +21,8 @@ func parseHCL(path string, text []byte) (value, error) {
 	if err != nil {
 		at := origin{path, 0}
 		if wrong, ok := errors.AsType[*parser.PosError](err); ok {
-			at.line, err = wrong.Pos.Line, wrong.Err
+			at.line = wrong.Pos.Line
+			err = wrong.Err
 		}
 		if strings.Contains(err.Error(), "IDENT") {
 			return value{}, at.errorf("this is not valid HCL (%w): put text in double quotes", err)
@@ -67,7 +68,8 @@ func fromHCLItem(at origin, item *ast.ObjectItem) (field, error) {
 	names := make([]string, len(item.Keys))
 	for i, key := range item.Keys {
 		var err error
-		if names[i], err = tokenText(at, key.Token); err != nil {
+		names[i], err = tokenText(at, key.Token)
+		if err != nil {
 			return field{}, err
 		}
 	}

@@ -128,7 +128,8 @@ func (c *Config) clientKeys() keys {
 func (c *Config) hostNetwork(name string) rule {
 	i := slices.IndexFunc(c.Node.HostNetworks, func(n fingerprint.HostNetwork) bool { return n.Name == name })
 	if i < 0 {
-		i, c.Node.HostNetworks = len(c.Node.HostNetworks), append(c.Node.HostNetworks, fingerprint.HostNetwork{Name: name})
+		i = len(c.Node.HostNetworks)
+		c.Node.HostNetworks = append(c.Node.HostNetworks, fingerprint.HostNetwork{Name: name})
 	}
 	network := &c.Node.HostNetworks[i]
 	return block(keys{

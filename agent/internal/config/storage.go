@@ -10,7 +10,8 @@ import (
 
 func (c *Config) attachmentSlots(d *decoder, key string, v value) {
 	slots := int64(-1)
-	if integer(&slots, 0, math.MaxInt32)(d, key, v); slots >= 0 {
+	integer(&slots, 0, math.MaxInt32)(d, key, v)
+	if slots >= 0 {
 		c.Client.Storage.AttachmentSlots = &slots
 	}
 }

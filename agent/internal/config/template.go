@@ -33,7 +33,8 @@ func parseFunctionPattern(name string) (string, error) {
 func waitBlock(wait *client.TemplateWait) rule {
 	apply := block(keys{"min": set(&wait.Min, parseLimitTime), "max": set(&wait.Max, parseLimitTime)})
 	return func(d *decoder, key string, v value) {
-		if apply(d, key, v); wait.Min > cmp.Or(wait.Max, wait.Min) {
+		apply(d, key, v)
+		if wait.Min > cmp.Or(wait.Max, wait.Min) {
 			d.fail(v.at, "%s: min must not be above max", key)
 		}
 	}

@@ -142,7 +142,8 @@ func pluginContext(ctx context.Context, limit time.Duration) (context.Context, c
 func (c *chain) listOf(plugin *libcni.PluginConfig, result json.RawMessage) (*libcni.NetworkConfigList, error) {
 	if result != nil {
 		var err error
-		if plugin, err = libcni.InjectConf(plugin, map[string]any{"prevResult": result}); err != nil {
+		plugin, err = libcni.InjectConf(plugin, map[string]any{"prevResult": result})
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -64,7 +64,8 @@ func (m *Manager) attachENI(ctx context.Context, a *Attachment, n *Network) (str
 	for _, address := range n.ips() {
 		result.IPs = append(result.IPs, &current.IPConfig{Interface: current.Int(0), Address: *netipx.PrefixIPNet(address)})
 	}
-	if n.Result, err = json.Marshal(result); err != nil {
+	n.Result, err = json.Marshal(result)
+	if err != nil {
 		return structs.AllocNetwork{}, err
 	}
 	return n.status(n.Result)

@@ -40,7 +40,8 @@ func plugScript(name, mac string) string {
 
 func withENI(last int, eni structs.AllocatedENI, modes ...string) *structs.Allocation {
 	alloc := allocation(modes...)
-	alloc.ENI, alloc.Addresses = &eni, []structs.AllocatedAddress{{
+	alloc.ENI = &eni
+	alloc.Addresses = []structs.AllocatedAddress{{
 		Network: structs.NetworkModeENI, Pool: "subnet",
 		Address: netip.MustParsePrefix(fmt.Sprintf("10.70.0.%d/24", last)), Gateway: netip.MustParseAddr(router),
 	}}

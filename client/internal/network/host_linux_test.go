@@ -144,7 +144,8 @@ func serve(t *testing.T, namespace string, port int) {
 		var listener net.Listener
 		var packets net.PacketConn
 		must.NoError(t, inside(namespace, func() (err error) {
-			if listener, err = net.Listen("tcp"+family, fmt.Sprint(":", port)); err == nil {
+			listener, err = net.Listen("tcp"+family, fmt.Sprint(":", port))
+			if err == nil {
 				packets, err = net.ListenPacket("udp"+family, fmt.Sprint(":", port))
 			}
 			return err

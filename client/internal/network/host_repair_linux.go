@@ -53,7 +53,8 @@ func readHost() (*hostState, error) {
 	}
 	names := map[int]string{}
 	for _, link := range links {
-		h.links[link.Attrs().Name], names[link.Attrs().Index] = link, link.Attrs().Name
+		h.links[link.Attrs().Name] = link
+		names[link.Attrs().Index] = link.Attrs().Name
 	}
 	for name, link := range h.links {
 		if master := names[link.Attrs().MasterIndex]; master != "" && lan.IsUplink(link.Type(), name) {
@@ -78,7 +79,8 @@ func (h *hostState) repair(end *hostEnd, uplinked bool) hostFindings {
 		return found // Its peer is gone too, which the allocation's watch sees.
 	}
 	if end.joinsLAN(uplinked) {
-		if found.problem = h.checkHostsBridge(end.bridge); found.problem != nil {
+		found.problem = h.checkHostsBridge(end.bridge)
+		if found.problem != nil {
 			return found
 		}
 	}

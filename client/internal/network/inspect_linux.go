@@ -126,7 +126,8 @@ func restoreInterface(link netlink.Link, lacking []netip.Prefix, b baseline) err
 			}
 		}
 	}
-	if routes, err = listAllRoutes(); err != nil {
+	routes, err = listAllRoutes()
+	if err != nil {
 		return err
 	}
 	for _, route := range b.missingFrom(routes) {

@@ -92,13 +92,15 @@ func (j *joining) isOrdinary() bool {
 // findBridge reports whether the host has all that the plugins would make for any allocation.
 func (j *joining) findBridge() bool {
 	var err error
-	if j.bridge, err = netlink.LinkByName(j.network.Bridge); err != nil || j.bridge.Type() != "bridge" || !isUp(j.bridge) {
+	j.bridge, err = netlink.LinkByName(j.network.Bridge)
+	if err != nil || j.bridge.Type() != "bridge" || !isUp(j.bridge) {
 		return false
 	}
 	for _, subnet := range j.pool.Subnets() {
 		family, forwarding := netlink.FAMILY_V4, "ipv4/ip_forward"
 		if subnet.Addr().Is6() {
-			family, forwarding = netlink.FAMILY_V6, "ipv6/conf/all/forwarding"
+			family = netlink.FAMILY_V6
+			forwarding = "ipv6/conf/all/forwarding"
 		}
 		isGateway := func(a netlink.Addr) bool {
 			address, _ := netipx.FromStdIPNet(a.IPNet)
@@ -123,7 +125,9 @@ func (j *joining) addPair() (netlink.Link, error) {
 	}
 	defer inside.Close()
 	attrs := netlink.NewLinkAttrs()
-	attrs.Name, attrs.MTU, attrs.MasterIndex = fmt.Sprintf("veth%08x", rand.Uint32()), j.settings.MTU, j.bridge.Attrs().Index
+	attrs.Name = fmt.Sprintf("veth%08x", rand.Uint32())
+	attrs.MTU = j.settings.MTU
+	attrs.MasterIndex = j.bridge.Attrs().Index
 	// udev replaces a MAC address that the kernel chose, and the result would then be wrong.
 	attrs.HardwareAddr = binary.BigEndian.AppendUint32(net.HardwareAddr{2, byte(rand.Uint32())}, rand.Uint32())
 	pair := netlink.NewVeth(attrs)

@@ -20,7 +20,8 @@ const dumpAttempts = 10
 // listLinks returns the interfaces of the calling thread's namespace.
 func listLinks() (links []link, err error) {
 	for range dumpAttempts {
-		if links, err = dumpLinks(); !errors.Is(err, netlink.ErrDumpInterrupted) {
+		links, err = dumpLinks()
+		if !errors.Is(err, netlink.ErrDumpInterrupted) {
 			break
 		}
 	}

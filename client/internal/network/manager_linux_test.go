@@ -239,7 +239,8 @@ func TestRepeatedDownSparesTheAddressesNextHolder(t *testing.T) {
 
 func (h *host) passOnTheOnlyAddress(mode string) {
 	t := h.t
-	first, second := h.plan(withPort(allocation(mode), 25000, "127.0.0.1")), h.plan(withPort(allocation(mode), 25000, "127.0.0.1"))
+	first := h.plan(withPort(allocation(mode), 25000, "127.0.0.1"))
+	second := h.plan(withPort(allocation(mode), 25000, "127.0.0.1"))
 	h.up(first)
 	_, err := h.Up(t.Context(), second)
 	must.ErrorContains(t, err, "no IP addresses available")

@@ -20,7 +20,8 @@ func findPath(namespace, name string, address netip.Addr) (p path) {
 	var inner netlink.Link
 	var gateway net.IP
 	_ = inNamespace(namespace, func() (err error) {
-		if inner, err = netlink.LinkByName(name); err != nil {
+		inner, err = netlink.LinkByName(name)
+		if err != nil {
 			return err
 		}
 		far := elsewhere6
@@ -29,7 +30,8 @@ func findPath(namespace, name string, address netip.Addr) (p path) {
 		}
 		routes, err := netlink.RouteGetWithOptions(far, &netlink.RouteGetOptions{SrcAddr: address.AsSlice()})
 		if err == nil && len(routes) > 0 && routes[0].LinkIndex == inner.Attrs().Index {
-			p.hasDefault, gateway = true, routes[0].Gw
+			p.hasDefault = true
+			gateway = routes[0].Gw
 		}
 		return err
 	})

@@ -91,7 +91,8 @@ func (m *Manager) planNetwork(alloc *structs.Allocation, ask *structs.NetworkRes
 	}
 	definition = negotiate(definition, pluginPath)
 	network := Network{Mode: ask.Mode, DNS: ask.DNS, Claims: claimsOn(alloc, ask.Mode)}
-	if definition, err = withClaims(definition, network.Claims); err != nil {
+	definition, err = withClaims(definition, network.Claims)
+	if err != nil {
 		return Network{}, err
 	}
 	if ask.Mode == structs.NetworkModeBridge {

@@ -32,7 +32,8 @@ func (m *Manager) rebuild(ctx context.Context, a *Attachment, n *Network) error 
 	defer os.RemoveAll(scratch)
 	again := *n
 	if n.ENI == nil {
-		if again.Config, err = pinned(n.Config, before.Addresses, scratch); err != nil {
+		again.Config, err = pinned(n.Config, before.Addresses, scratch)
+		if err != nil {
 			return err
 		}
 	}
@@ -103,7 +104,8 @@ func pinned(conflist json.RawMessage, addresses []netip.Prefix, scratch string) 
 		wellKnown, _ := config.Args["cni"].(section)
 		config.IPAM["dataDir"] = scratch
 		args := with(config.Args, "cni", with(wellKnown, "ips", ips))
-		if definition.Plugins[i], err = libcni.InjectConf(plugin, section{"ipam": config.IPAM, "args": args}); err != nil {
+		definition.Plugins[i], err = libcni.InjectConf(plugin, section{"ipam": config.IPAM, "args": args})
+		if err != nil {
 			return nil, err
 		}
 	}

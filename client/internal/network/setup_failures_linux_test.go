@@ -134,7 +134,10 @@ func TestEditedFileReopensANetwork(t *testing.T) {
 	_, err := h.Up(t.Context(), h.plan(allocation("cni/n")))
 	must.True(t, nodefault.Is(err))
 	must.MapLen(t, 1, problems())
-	h.closures.edit("cni/n", func(c *closure) { c.Delay, c.NextTrial = time.Hour, time.Now().Add(time.Hour) })
+	h.closures.edit("cni/n", func(c *closure) {
+		c.Delay = time.Hour
+		c.NextTrial = time.Now().Add(time.Hour)
+	})
 	h.background(h.RetryClosed)
 	h.define("n", "10.1.0.0/24")
 	h.await(func() bool { return len(problems()) == 0 })
@@ -183,7 +186,8 @@ func TestPluginThatHangsIsNamed(t *testing.T) {
 	if !testenv.Isolate(t) {
 		return
 	}
-	pluginLimit, stallNotice = time.Second, 10*time.Millisecond
+	pluginLimit = time.Second
+	stallNotice = 10 * time.Millisecond
 	h := newHost(t, fingerprint.Config{})
 	problems := h.problems()
 	h.install("stuck", "exec sleep 600")
@@ -286,7 +290,9 @@ func TestGCSparesWhatAnyoneHolds(t *testing.T) {
 	h.write("n", fmt.Sprintf(conflist, "1.1.0", false))
 	neighbour := newHost(t, fingerprint.Config{})
 	neighbour.config.CNIConfigDir, neighbour.config.CNIPath = h.config.CNIConfigDir, h.config.CNIPath
-	live, gone, neighbours := h.plan(allocation("cni/n")), h.plan(allocation("cni/n")), neighbour.plan(allocation("cni/n"))
+	live := h.plan(allocation("cni/n"))
+	gone := h.plan(allocation("cni/n"))
+	neighbours := neighbour.plan(allocation("cni/n"))
 	h.up(live)
 	h.up(gone)
 	neighbour.up(neighbours)

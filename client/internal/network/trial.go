@@ -134,7 +134,8 @@ func (n *Network) unreserved() (standIn Network, possible bool) {
 	if len(n.Claims) == 0 {
 		return standIn, definition.Needs().MAC == ""
 	}
-	if definition, possible = definition.WithoutAddresses(); !possible {
+	definition, possible = definition.WithoutAddresses()
+	if !possible {
 		return standIn, false
 	}
 	standIn.Claims = nil

@@ -83,10 +83,12 @@ func (c *cursor) seek(offset int64, fromEnd bool) (bool, error) {
 			continue
 		}
 		size := c.current.Size()
-		if c.offset = min(offset, size); fromEnd {
+		c.offset = min(offset, size)
+		if fromEnd {
 			c.offset = size - c.offset
 		}
-		if offset -= size; offset <= 0 {
+		offset -= size
+		if offset <= 0 {
 			break
 		}
 	}

@@ -31,7 +31,8 @@ func (n Node) exec(w http.ResponseWriter, r *http.Request, status runner.Status)
 	task, command := query.Get("task"), &driver.Command{}
 	run, running := status.Runs[task]
 	executor, able := run.Driver.(driver.Executor)
-	if command.TTY, err = flag(r, "tty"); err != nil {
+	command.TTY, err = flag(r, "tty")
+	if err != nil {
 		return err
 	}
 	switch {

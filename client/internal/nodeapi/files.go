@@ -81,7 +81,8 @@ func read(w http.ResponseWriter, r *http.Request, status runner.Status) error {
 	var limit int64
 	// Nomad's CLI asks for the rest of a file with -1.
 	if r.URL.Query().Get("limit") != "-1" {
-		if limit, err = byteCount(r, "limit"); err != nil {
+		limit, err = byteCount(r, "limit")
+		if err != nil {
 			return err
 		}
 	}

@@ -43,10 +43,12 @@ func parseLogQuery(r *http.Request, group *structs.TaskGroup) (q logQuery, err e
 	case task.LogConfig.Disabled:
 		return q, errkind.New(errkind.NotFound, "task %q has no logs, because its logs block disables them", q.task)
 	}
-	if q.follow, err = flag(r, "follow"); err != nil {
+	q.follow, err = flag(r, "follow")
+	if err != nil {
 		return q, err
 	}
-	if q.plain, err = flag(r, "plain"); err != nil {
+	q.plain, err = flag(r, "plain")
+	if err != nil {
 		return q, err
 	}
 	q.offset, q.fromEnd, err = startingPoint(r)
@@ -92,7 +94,8 @@ func streamFrames(w http.ResponseWriter, r *http.Request, plain bool, finished f
 	}
 	encoder, sentAt := json.NewEncoder(w), time.Now()
 	send := func(f frame) (err error) {
-		if sentAt = time.Now(); plain {
+		sentAt = time.Now()
+		if plain {
 			_, err = w.Write(f.Data)
 			return err
 		}

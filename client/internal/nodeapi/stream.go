@@ -72,7 +72,8 @@ func (t *tail) drain(send func(frame) error) error {
 	}
 	for {
 		n, err := t.file.ReadAt(t.buffer, t.offset)
-		if t.offset += int64(n); n > 0 {
+		t.offset += int64(n)
+		if n > 0 {
 			if err := send(frame{Data: t.buffer[:n], File: t.name, Offset: t.offset}); err != nil {
 				return err
 			}

@@ -63,7 +63,8 @@ func (t *tree) open(path string) (entry, error) {
 	if file == nil {
 		return entry{FileInfo: info}, pathError(path, err)
 	}
-	if info, err = t.vet(file, path); err != nil {
+	info, err = t.vet(file, path)
+	if err != nil {
 		file.Close()
 		return entry{}, err
 	}

@@ -52,12 +52,14 @@ func takeSamples(ctx context.Context, runs map[string]runner.TaskRun) (map[strin
 	for task, run := range runs {
 		var s sample
 		var err error
-		if s.processes, err = run.Driver.Usage(ctx, run.ID); err != nil {
+		s.processes, err = run.Driver.Usage(ctx, run.ID)
+		if err != nil {
 			return nil, err
 		}
 		if metered, ok := run.Driver.(driver.Metered); ok {
 			s.totals = new(driver.Totals)
-			if *s.totals, err = metered.Totals(ctx, run.ID); err != nil {
+			*s.totals, err = metered.Totals(ctx, run.ID)
+			if err != nil {
 				return nil, err
 			}
 		}

@@ -44,7 +44,8 @@ func (c *Cluster) id() string {
 func (c *Cluster) join(id string) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.latest.ID = id; c.latest == c.saved {
+	c.latest.ID = id
+	if c.latest == c.saved {
 		return nil
 	}
 	err := c.store.Save(clusterName, &c.latest)

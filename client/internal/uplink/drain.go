@@ -69,7 +69,8 @@ func (u *Uplink) awaitDrain(ctx context.Context, limit time.Duration, read func(
 			return err
 		}
 		if len(progress.Copying) > 0 && !slices.Equal(progress.Copying, copying) {
-			copying, copiedAt = progress.Copying, time.Now()
+			copying = progress.Copying
+			copiedAt = time.Now()
 		}
 		waiting := strings.Join(progress.Waiting, "; ")
 		switch {

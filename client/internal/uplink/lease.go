@@ -26,7 +26,7 @@ func leaseTimeout(ttl time.Duration, failures int) time.Duration {
 }
 
 func (u *Uplink) holdLease(ctx context.Context) {
-	retry := retrier{log: u.Log, goal: "renew the node's registration"}
+	attempts := retrier{log: u.Log, goal: "renew the node's registration"}
 	ttl, silences := usualTTL, 0
 	level := 0 // the cluster's, at the last registration
 	for register := true; ctx.Err() == nil; {
@@ -37,17 +37,19 @@ func (u *Uplink) holdLease(ctx context.Context) {
 				silences++
 			}
 			register = register || errkind.KindOf(err) == errkind.NotFound
-			retry.failed(ctx, err)
+			attempts.failed(ctx, err)
 			continue
 		}
-		retry.succeeded()
+		attempts.succeeded()
 		if register {
 			level = lease.FeatureLevel
 		} else if lease.FeatureLevel > level {
 			u.Fleet.Repeat()
 			u.Reregister()
 		}
-		ttl, silences, register = lease.TTL(), 0, false
+		ttl = lease.TTL()
+		silences = 0
+		register = false
 		if err := u.Servers.learn(lease.Servers); err != nil {
 			u.Log.Warn("cannot save the servers' addresses", "error", err)
 		}
@@ -85,7 +87,8 @@ func (u *Uplink) renew(ctx context.Context, register bool, timeout time.Duration
 	if err := u.Cluster.join(lease.Cluster); err != nil {
 		u.Log.Warn("cannot save the cluster's ID", "error", err)
 	}
-	if u.Fleet.Heard(sent, lease.TTL()); register {
+	u.Fleet.Heard(sent, lease.TTL())
+	if register {
 		u.Fleet.ReviewPorts()
 		u.accepted()
 	}

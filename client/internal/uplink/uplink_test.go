@@ -20,7 +20,8 @@ import (
 func meet(t *testing.T) (*Uplink, *atomic.Pointer[string]) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must.NoError(t, err)
-	answering, server := new(atomic.Pointer[string]), rpc.NewServer(listener, nil, hclog.NewNullLogger())
+	answering := new(atomic.Pointer[string])
+	server := rpc.NewServer(listener, nil, hclog.NewNullLogger())
 	rpc.Heartbeat.Handle(server, func(context.Context, *rpc.Peer, *rpc.Credentials) (*rpc.Lease, error) {
 		if id := answering.Load(); id != nil {
 			return &rpc.Lease{Cluster: *id}, nil

@@ -106,7 +106,8 @@ func (c *CNI) Probe(ctx context.Context, host Inventory, fresh bool) (CNIReport,
 			c.kernel.problems(c.Root, demands[i].Kernel, fresh), c.needProblems(ctx, demands[i], host, lent, installed))
 		capacity, err := c.capacity(next.expanded, installed[cni.HostLocal], fresh)
 		if next.file == bridge && len(c.Bridge.Subnets) == 0 {
-			capacity, err = new(int64(0)), nil // The servers say why it has no block.
+			capacity = new(int64(0))
+			err = nil // The servers say why it has no block.
 		}
 		if err != nil {
 			problems = append(problems, err.Error())
@@ -178,7 +179,8 @@ func (c *CNI) pluginProblems(network *cni.Network, installed map[string]pluginIn
 		case plugin.err != nil:
 			problems = append(problems, fmt.Sprintf("CNI plugin %s does not run (%v): mend or reinstall it", plugin.path, plugin.err))
 		case !slices.Contains(plugin.specs, network.SpecVersion()):
-			outdated, specs = append(outdated, name), plugin.specs
+			outdated = append(outdated, name)
+			specs = plugin.specs
 		}
 	}
 	if len(missing) > 0 {

@@ -99,7 +99,8 @@ func volume(mounts, dir string) string {
 		}
 		point := strings.TrimSuffix(strings.ReplaceAll(fields[1], `\040`, " "), "/") + "/"
 		if strings.HasPrefix(dir+"/", point) && len(point) >= longest {
-			device, longest = fields[0], len(point)
+			device = fields[0]
+			longest = len(point)
 		}
 	}
 	return device

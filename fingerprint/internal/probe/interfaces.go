@@ -102,7 +102,8 @@ func (p *Interfaces) resolve(defaultInterface string) ([]HostNetwork, error) {
 	for _, network := range p.HostNetworks {
 		if network.Interface != "" {
 			var err error
-			if network.Interface, err = interfaceName(network.Interface); err != nil {
+			network.Interface, err = interfaceName(network.Interface)
+			if err != nil {
 				return nil, fmt.Errorf("host_network %q: %w", network.Name, err)
 			}
 			if network.Interface == "" {

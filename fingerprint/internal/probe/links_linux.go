@@ -67,7 +67,8 @@ func usableAddresses(addresses []netlink.Addr) map[int][]netip.Prefix {
 // dump repeats a listing that a change, such as an allocation starting, interrupted.
 func dump[T any](list func() ([]T, error)) (items []T, err error) {
 	for range 20 {
-		if items, err = list(); !errors.Is(err, netlink.ErrDumpInterrupted) {
+		items, err = list()
+		if !errors.Is(err, netlink.ErrDumpInterrupted) {
 			break
 		}
 	}

@@ -126,7 +126,8 @@ func (l *Listeners) identify(now time.Time) {
 		settled := s.holder == nil && !s.allocated && now.Sub(s.first) >= l.settling(now, s)
 		reopened := s.holder != nil && s.identified != s.Inode
 		if s.last.Equal(now) && (settled || reopened) {
-			due, inodes = append(due, s), append(inodes, s.Inode)
+			due = append(due, s)
+			inodes = append(inodes, s.Inode)
 		}
 	}
 	if len(due) == 0 {

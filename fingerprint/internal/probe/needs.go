@@ -155,7 +155,8 @@ func (d demand) limit(network *structs.NodeNetwork, all []demand) {
 			network.AddressCapacity = new(int64(1))
 		}
 	case len(d.Bridges) > 0 && (addresses == nil || *addresses > bridgePorts):
-		network.MaxAllocations, network.LimitedBy = bridgePorts, fmt.Sprintf("a bridge has at most %d ports", bridgePorts)
+		network.MaxAllocations = bridgePorts
+		network.LimitedBy = fmt.Sprintf("a bridge has at most %d ports", bridgePorts)
 	}
 	for _, other := range all {
 		if other.mode == d.mode {

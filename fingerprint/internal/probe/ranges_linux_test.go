@@ -23,7 +23,8 @@ func TestRangesAreReportedWhereTheyCouldCollide(t *testing.T) {
 		ip link add alone type bridge; ip link add veth0123abcd master alone type veth peer inner`).CombinedOutput()
 	must.NoError(t, err, must.Sprint(string(output)))
 
-	c, leases := &CNI{ConfigDir: t.TempDir(), Owns: func(id string) bool { return id == "own" }}, t.TempDir()
+	c := &CNI{ConfigDir: t.TempDir(), Owns: func(id string) bool { return id == "own" }}
+	leases := t.TempDir()
 	must.NoError(t, os.Mkdir(filepath.Join(leases, "macvlan"), 0o700))
 	must.NoError(t, os.WriteFile(filepath.Join(leases, "macvlan", "10.1.0.3"), []byte("own\r\neth0"), 0o600))
 	must.NoError(t, os.WriteFile(filepath.Join(leases, "macvlan", "10.1.0.4"), []byte("other\r\neth0"), 0o600))

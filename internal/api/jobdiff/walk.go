@@ -26,14 +26,16 @@ var objectNames = map[string]string{
 // diffBlock compares two structs or pointers to them; a nil or invalid one is absent.
 // Unchanged values are listed as context.
 func diffBlock(name string, before, after reflect.Value) *ObjectDiff {
-	before, after = reflect.Indirect(before), reflect.Indirect(after)
+	before = reflect.Indirect(before)
+	after = reflect.Indirect(after)
 	diff := &ObjectDiff{Name: name, Type: None}
 	present := before
 	switch {
 	case !before.IsValid() && !after.IsValid():
 		return diff
 	case !before.IsValid():
-		diff.Type, present = Added, after
+		diff.Type = Added
+		present = after
 	case !after.IsValid():
 		diff.Type = Deleted
 	}
@@ -139,7 +141,8 @@ func (d *ObjectDiff) addBlocks(name string, before, after []reflect.Value) {
 	for _, block := range after {
 		var partner reflect.Value
 		if queue := waiting[label(block)]; len(queue) > 0 {
-			partner, waiting[label(block)] = queue[0], queue[1:]
+			partner = queue[0]
+			waiting[label(block)] = queue[1:]
 		}
 		d.addObject(diffBlock(name, partner, block))
 	}

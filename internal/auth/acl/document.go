@@ -134,7 +134,8 @@ func (r *jsonReader) value() (entry, error) {
 	for r.More() {
 		var key entry
 		if e.shape == blockShape {
-			if key, err = r.value(); err != nil {
+			key, err = r.value()
+			if err != nil {
 				return e, err
 			}
 		}

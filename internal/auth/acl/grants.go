@@ -122,7 +122,8 @@ func (r rules) find(name string) capabilities {
 	for pattern := range r {
 		length := len(pattern) - strings.Count(pattern, "*")
 		if (length > bestLength || length == bestLength && pattern > best) && matches(pattern, name) {
-			best, bestLength = pattern, length
+			best = pattern
+			bestLength = length
 		}
 	}
 	return r[best]
@@ -135,7 +136,8 @@ func matches(pattern, name string) bool {
 		return ok && rest == ""
 	}
 	for _, part := range parts[1 : len(parts)-1] {
-		if _, rest, ok = strings.Cut(rest, part); !ok {
+		_, rest, ok = strings.Cut(rest, part)
+		if !ok {
 			return false
 		}
 	}

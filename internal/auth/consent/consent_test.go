@@ -34,13 +34,16 @@ func TestWhatANodeMustAllow(t *testing.T) {
 	allow := map[string]func(*Policy){
 		"allow_privileged":           func(p *Policy) { p.Docker.AllowPrivileged = true },
 		"volumes { enabled = true }": func(p *Policy) { p.Docker.VolumesEnabled = true },
-		"allow_caps":                 func(p *Policy) { p.Docker.AllowCaps, p.ExecCaps = []string{"all"}, []string{"all"} },
-		"allow_runtimes":             func(p *Policy) { p.Docker.AllowRuntimes = []string{"runsc"} },
-		"allow_networks":             func(p *Policy) { p.Docker.AllowNetworks = []string{"back*"} },
-		"allow_log_drivers":          func(p *Policy) { p.Docker.AllowLogDrivers = []string{"syslog"} },
-		"pids_limit":                 func(p *Policy) { p.Docker.PidsLimit = 101 },
-		"allow_host_modes":           func(p *Policy) { p.ExecHostModes = []string{"ipc", "pid"} },
-		"user.denylist":              func(p *Policy) { p.CheckedDrivers = nil },
+		"allow_caps": func(p *Policy) {
+			p.Docker.AllowCaps = []string{"all"}
+			p.ExecCaps = []string{"all"}
+		},
+		"allow_runtimes":    func(p *Policy) { p.Docker.AllowRuntimes = []string{"runsc"} },
+		"allow_networks":    func(p *Policy) { p.Docker.AllowNetworks = []string{"back*"} },
+		"allow_log_drivers": func(p *Policy) { p.Docker.AllowLogDrivers = []string{"syslog"} },
+		"pids_limit":        func(p *Policy) { p.Docker.PidsLimit = 101 },
+		"allow_host_modes":  func(p *Policy) { p.ExecHostModes = []string{"ipc", "pid"} },
+		"user.denylist":     func(p *Policy) { p.CheckedDrivers = nil },
 	}
 	for key, tasks := range map[string][]*structs.Task{
 		"allow_privileged": {

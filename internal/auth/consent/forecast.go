@@ -136,7 +136,8 @@ func expandText(text string, lookup func(string) (string, bool)) string {
 			return ref
 		}
 		value, known := lookup(ref)
-		if size += len(value); !known || size > maxValue {
+		size += len(value)
+		if !known || size > maxValue {
 			return ref
 		}
 		return value

@@ -43,7 +43,8 @@ func (p Policy) Attributes() Attributes {
 		dockerPids: {strconv.FormatInt(d.PidsLimit, 10)},
 	}
 	for driver, setting := range userSettings {
-		if lists[setting] = nil; slices.Contains(p.CheckedDrivers, driver) {
+		lists[setting] = nil
+		if slices.Contains(p.CheckedDrivers, driver) {
 			lists[setting] = p.DeniedUsers
 		}
 	}

@@ -42,7 +42,8 @@ func addWords(words map[string]bool, text, left, right string) {
 				break
 			}
 			var word string
-			if word, text = nextToken(text); word != "" && (word[0] == '_' || unicode.IsLetter(rune(word[0]))) {
+			word, text = nextToken(text)
+			if word != "" && (word[0] == '_' || unicode.IsLetter(rune(word[0]))) {
 				words[word] = true
 			}
 		}

@@ -41,7 +41,10 @@ func TestAuthenticate(t *testing.T) {
 	authenticator := Authenticator{Keys: world{public}, Allocations: world{}, Issuer: "https://us", Audience: APIAudience}
 
 	good := sign("known", private, now, nil)
-	for _, token := range []string{good, sign("known", private, now, func(c *Claims) { c.Issuer, c.Expiry = "", nil })} {
+	for _, token := range []string{good, sign("known", private, now, func(c *Claims) {
+		c.Issuer = ""
+		c.Expiry = nil
+	})} {
 		claims, err := authenticator.Authenticate(token, now)
 		must.NoError(t, err)
 		must.Eq(t, "eu:ns:j:g:t:default", claims.Subject)

@@ -21,7 +21,8 @@ func GenerateKey() (public, private []byte, err error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	if public, err = x509.MarshalPKIXPublicKey(&key.PublicKey); err != nil {
+	public, err = x509.MarshalPKIXPublicKey(&key.PublicKey)
+	if err != nil {
 		return nil, nil, err
 	}
 	private, err = x509.MarshalPKCS8PrivateKey(key)

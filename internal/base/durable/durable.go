@@ -45,7 +45,8 @@ func (d Dir[T]) Save(name string, value *T) error {
 		return err
 	}
 	_, err = file.Write(data)
-	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
+	err = errors.Join(err, file.Sync(), file.Close())
+	if err != nil {
 		os.Remove(file.Name())
 		return err
 	}

@@ -15,7 +15,8 @@ func TestAgreesWithASortedList(t *testing.T) {
 		queue := New(func(a, b int) bool { return a > b }, slices.Clone(model))
 		queue.Reorder(cmp.Less[int])
 		for _, n := range rapid.SliceOf(rapid.Int()).Draw(t, "later") {
-			if slices.Sort(model); n%2 == 0 && len(model) > 0 {
+			slices.Sort(model)
+			if n%2 == 0 && len(model) > 0 {
 				must.Eq(t, model[0], queue.Peek())
 				queue.ReplaceFirst(n)
 				model[0] = n

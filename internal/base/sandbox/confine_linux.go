@@ -99,7 +99,8 @@ func limitMemory(memory int64) error {
 		_, err = fmt.Sscan(string(statm), &pages)
 	}
 	var limit syscall.Rlimit
-	if err = errors.Join(err, syscall.Getrlimit(syscall.RLIMIT_AS, &limit)); err != nil {
+	err = errors.Join(err, syscall.Getrlimit(syscall.RLIMIT_AS, &limit))
+	if err != nil {
 		return fmt.Errorf("limit the memory: %w", err)
 	}
 	most := min(limit.Cur, pages*uint64(os.Getpagesize())+2*uint64(memory))
@@ -109,7 +110,8 @@ func limitMemory(memory int64) error {
 // sealProcess drops the capabilities that a user other than root may have been given, keeps the
 // programs that the child starts from gaining any, and hides its memory from others of its user.
 func sealProcess() error {
-	header, none := &unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, new([2]unix.CapUserData)
+	header := &unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
+	none := new([2]unix.CapUserData)
 	_, _, errno := syscall.AllThreadsSyscall(unix.SYS_CAPSET, uintptr(unsafe.Pointer(header)), uintptr(unsafe.Pointer(none)), 0)
 	if errno == 0 {
 		_, _, errno = syscall.AllThreadsSyscall(unix.SYS_PRCTL, unix.PR_SET_NO_NEW_PRIVS, 1, 0)

@@ -50,12 +50,15 @@ func (p *pool) enter(ctx context.Context, tenant string) (leave func(), err erro
 	forget := func() {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		if own.callers--; own.callers == 0 {
+		own.callers--
+		if own.callers == 0 {
 			delete(p.shares, tenant)
 		}
 	}
-	if err = own.turns.Acquire(ctx, 1); err == nil {
-		if err = p.turns.Acquire(ctx, 1); err != nil {
+	err = own.turns.Acquire(ctx, 1)
+	if err == nil {
+		err = p.turns.Acquire(ctx, 1)
+		if err != nil {
 			own.turns.Release(1)
 		}
 	}
@@ -82,7 +85,8 @@ func (p *pool) take(tenant string) *child {
 	}
 	select {
 	case c := <-p.spare:
-		if c.tenant = tenant; c.waits() {
+		c.tenant = tenant
+		if c.waits() {
 			return c
 		}
 		go c.end()

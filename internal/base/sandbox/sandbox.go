@@ -174,7 +174,8 @@ func (k *Kind[In, Out, Question, Answer]) converse(c *child, call Call[In, Quest
 	c.allowance.N = k.Output
 	for err = c.send.Encode(call.Input); err == nil; {
 		var next report[Out, Question]
-		switch err = c.receive.Decode(&next); {
+		err = c.receive.Decode(&next)
+		switch {
 		case err != nil:
 		case next.Done:
 			return next, mark, nil

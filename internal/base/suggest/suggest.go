@@ -19,7 +19,8 @@ func Closest(typed string, candidates []string) string {
 	for _, candidate := range candidates {
 		lower := strings.ToLower(candidate)
 		if distance := levenshtein.Distance(typed, lower, nil); distance < least {
-			best, least = candidate, distance
+			best = candidate
+			least = distance
 		}
 		if stem == "" && min(len(typed), len(lower)) >= shortestStem &&
 			(strings.HasPrefix(typed, lower) || strings.HasPrefix(lower, typed)) {

@@ -27,7 +27,8 @@ func FuzzEncodingsAgree(f *testing.F) {
 		}
 		var little, big []byte
 		for _, unit := range utf16.Encode([]rune("\ufeff" + text)) {
-			little, big = binary.LittleEndian.AppendUint16(little, unit), binary.BigEndian.AppendUint16(big, unit)
+			little = binary.LittleEndian.AppendUint16(little, unit)
+			big = binary.BigEndian.AppendUint16(big, unit)
 		}
 		for _, raw := range [][]byte{[]byte("\ufeff" + text), little, big} {
 			got, err := Normalize("f", raw)

@@ -42,7 +42,8 @@ func Normalize(name string, raw []byte) ([]byte, error) {
 	text := raw
 	if order, ok := utf16Order(raw); ok {
 		var err error
-		if text, err = unicode.UTF16(order, unicode.UseBOM).NewDecoder().Bytes(raw); err != nil {
+		text, err = unicode.UTF16(order, unicode.UseBOM).NewDecoder().Bytes(raw)
+		if err != nil {
 			return nil, fmt.Errorf("%s: reading UTF-16: %w", name, err)
 		}
 	}
@@ -56,7 +57,8 @@ func Normalize(name string, raw []byte) ([]byte, error) {
 	}
 	number := 0
 	for line := range bytes.Lines(text) {
-		if number++; !utf8.Valid(line) {
+		number++
+		if !utf8.Valid(line) {
 			return nil, fmt.Errorf("%s:%d: the text is not UTF-8 or UTF-16: save the file as UTF-8", name, number)
 		}
 	}

@@ -64,7 +64,8 @@ func AppendPrefix(raw []byte, prefix string) ([]byte, bool) {
 		default:
 			return raw, false
 		}
-		if digits++; digits%2 == 0 {
+		digits++
+		if digits%2 == 0 {
 			raw = append(raw, value)
 		}
 	}

@@ -99,7 +99,8 @@ func (p *provider) VolumeZones(ctx context.Context, externalID string) ([]string
 		return nil, nil
 	}
 	answer, err := p.ec2.DescribeVolumes(ctx, &ec2.DescribeVolumesInput{VolumeIds: match[1:]})
-	switch err = translate(err); {
+	err = translate(err)
+	switch {
 	case cloud.FaultOf(err) == cloud.NotFound, cloud.FaultOf(err) == cloud.Invalid, err == nil && len(answer.Volumes) == 0:
 		return nil, errkind.New(errkind.Invalid, "EC2 has no volume %s in the servers' account and region: correct the ID, or list the volume's zones", match[1])
 	case err != nil:

@@ -100,7 +100,8 @@ func (p *provider) Create(ctx context.Context, request cloud.Request) (cloud.Int
 		input.PrivateIpAddress = sdk.String(request.Address.String())
 	}
 	if request.IsTrunk {
-		input.InterfaceType, input.Description = types.NetworkInterfaceCreationTypeTrunk, sdk.String("Berth trunk of "+request.Owner.Instance)
+		input.InterfaceType = types.NetworkInterfaceCreationTypeTrunk
+		input.Description = sdk.String("Berth trunk of " + request.Owner.Instance)
 	}
 	answer, err := p.ec2.CreateNetworkInterface(ctx, input)
 	switch {

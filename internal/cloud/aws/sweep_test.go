@@ -74,14 +74,18 @@ func TestTheSweepDeletesOnlyThisClustersLeftovers(t *testing.T) {
 // A deposed leader does not know its successor's allocations, so their interfaces look unclaimed.
 func TestADeposedLeaderSweepsNothing(t *testing.T) {
 	var provider cloud.Provider
-	w := newWorld(t, awkward, func(c *server.Config) { provider, c.Cloud = c.Cloud, nil })
+	w := newWorld(t, awkward, func(c *server.Config) {
+		provider = c.Cloud
+		c.Cloud = nil
+	})
 	successors := w.AddInterface(ec2fake.Interface{Subnet: home, Tags: tagsFor(w.state().Cluster().ID, &node{})})
 	ctx, cancel := context.WithCancel(t.Context())
 	surveys := 0
 	eni.Run(ctx, eni.Config{
 		Cloud: provider, Settings: w.config.CloudSettings, Store: w.server.State(), Log: hclog.NewNullLogger(),
 		ConfirmLeading: func(context.Context) error {
-			if surveys++; surveys == 5 {
+			surveys++
+			if surveys == 5 {
 				cancel()
 			}
 			return errors.New("not the leader")

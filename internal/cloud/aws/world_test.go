@@ -91,7 +91,9 @@ func newWorld(t *testing.T, options ec2fake.Options, changes ...func(*server.Con
 }
 
 func quickLoss(config *server.Config) {
-	config.MinHeartbeatTTL, config.HeartbeatGrace, config.FailoverHeartbeatTTL = time.Second, 4*time.Second, 2*time.Second
+	config.MinHeartbeatTTL = time.Second
+	config.HeartbeatGrace = 4 * time.Second
+	config.FailoverHeartbeatTTL = 2 * time.Second
 }
 
 func (w *world) start() {
@@ -132,7 +134,9 @@ func (w *world) addNode(instanceType string, eni structs.NodeENI, changes ...fun
 	w.nodes++
 	spec, n := simnode.Generate(w.nodes)[w.nodes-1], &node{instance: fmt.Sprintf("i-%d", w.nodes)}
 	w.AddInstance(ec2fake.Instance{ID: n.instance, Type: instanceType, Subnet: home})
-	n.id, spec.Zone, spec.ENI = spec.ID, zone, &eni
+	n.id = spec.ID
+	spec.Zone = zone
+	spec.ENI = &eni
 	spec.Cloud = &structs.CloudInstance{
 		Provider: cloud.AWS, InstanceID: n.instance, InstanceType: instanceType, VPC: vpc, Subnet: home, SecurityGroups: []string{"sg-node"}, Disks: 1,
 	}

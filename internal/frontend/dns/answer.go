@@ -15,7 +15,8 @@ import (
 func (s *Server) respond(ctx context.Context, query *dns.Msg, from origin) *dns.Msg {
 	reply := new(dns.Msg).SetReply(query)
 	reply.RecursionAvailable = s.mayRecurse(from)
-	if reply.Rcode = objection(query); reply.Rcode != dns.RcodeSuccess {
+	reply.Rcode = objection(query)
+	if reply.Rcode != dns.RcodeSuccess {
 		return reply
 	}
 	question := query.Question[0]
@@ -37,7 +38,8 @@ func (s *Server) respond(ctx context.Context, query *dns.Msg, from origin) *dns.
 	case question.Qtype == dns.TypeSOA && dns.CountLabel(question.Name) == 1:
 		reply.Answer = []dns.RR{s.authority(n.zone)}
 	}
-	if reply.Authoritative = true; len(reply.Answer) == 0 {
+	reply.Authoritative = true
+	if len(reply.Answer) == 0 {
 		reply.Ns = []dns.RR{s.authority(n.zone)}
 	}
 	return reply

@@ -81,7 +81,8 @@ func (c *cache) refresh(ctx context.Context, key cacheKey, e *entry) {
 	instances, err := c.source(ctx, key.namespace, key.name)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if e.err = err; err == nil {
+	e.err = err
+	if err == nil {
 		e.instances, e.known = instances, true
 	}
 	close(e.refreshed)
@@ -96,7 +97,8 @@ func (c *cache) makeRoom() bool {
 		}
 		for key, e := range c.entries {
 			if e.refreshed == nil && (!spareServices || len(e.instances) == 0) {
-				if delete(c.entries, key); len(c.entries) <= maxCached*7/8 {
+				delete(c.entries, key)
+				if len(c.entries) <= maxCached*7/8 {
 					break
 				}
 			}

@@ -30,7 +30,8 @@ func FuzzQuery(f *testing.F) {
 		}
 		network, limit := "udp", dns.MinMsgSize
 		if overTCP {
-			network, limit = "tcp", dns.MaxMsgSize
+			network = "tcp"
+			limit = dns.MaxMsgSize
 		} else if extended := query.IsEdns0(); extended != nil {
 			limit = max(limit, min(int(extended.UDPSize()), maxDatagram))
 		}

@@ -27,7 +27,8 @@ func parseName(text string) (n name, possible bool) {
 	labels := dns.SplitDomainName(strings.ToLower(text))
 	pop := func() (last string) {
 		if len(labels) > 0 {
-			last, labels = labels[len(labels)-1], labels[:len(labels)-1]
+			last = labels[len(labels)-1]
+			labels = labels[:len(labels)-1]
 		}
 		return last
 	}
@@ -45,7 +46,8 @@ func parseName(text string) (n name, possible bool) {
 		}
 	}
 	if kind != "service" && kind != "addr" && n.datacenter == "" {
-		n.datacenter, kind = kind, pop()
+		n.datacenter = kind
+		kind = pop()
 	}
 	switch last := pop(); {
 	case last == "":
@@ -61,7 +63,8 @@ func parseName(text string) (n name, possible bool) {
 		return n, true
 	default: // RFC 2782, with a tag in place of the protocol
 		service, underscored := strings.CutPrefix(pop(), "_")
-		if n.service = service; last != "_tcp" && last != "_udp" {
+		n.service = service
+		if last != "_tcp" && last != "_udp" {
 			n.tag = last[1:]
 		}
 		return n, (underscored || service == "") && len(labels) == 0

@@ -137,9 +137,11 @@ func fit(reply, query *dns.Msg, network string) {
 	if network == "tcp" {
 		limit = dns.MaxMsgSize
 	}
-	if reply.Compress = true; reply.Len() > limit {
+	reply.Compress = true
+	if reply.Len() > limit {
 		options := reply.IsEdns0()
-		if reply.Extra = nil; options != nil {
+		reply.Extra = nil
+		if options != nil {
 			reply.Extra = []dns.RR{options}
 		}
 		reply.Truncate(limit)

@@ -49,7 +49,8 @@ func catalog(_ context.Context, namespace, name string) (found []*structs.Servic
 type listener map[string]string
 
 func start(t *testing.T, settings Settings, handler dns.HandlerFunc) listener {
-	settings.Addresses, settings.TTL = []netip.AddrPort{netip.MustParseAddrPort("127.0.0.1:0")}, 2*time.Second
+	settings.Addresses = []netip.AddrPort{netip.MustParseAddrPort("127.0.0.1:0")}
+	settings.TTL = 2 * time.Second
 	s, err := Listen(settings, catalog, hclog.NewNullLogger())
 	must.NoError(t, err)
 	addresses := listener{"tcp": s.listeners[0].Listener.Addr().String(), "udp": s.listeners[1].PacketConn.LocalAddr().String()}

@@ -19,7 +19,8 @@ import (
 func listenPatiently(t *testing.T) *Server {
 	s, err := Listen(Settings{Addresses: []netip.AddrPort{netip.MustParseAddrPort("127.0.0.1:0")}}, catalog, hclog.NewNullLogger())
 	must.NoError(t, err)
-	s.listeners[0].ReadTimeout, s.listeners[0].IdleTimeout = time.Hour, func() time.Duration { return time.Hour }
+	s.listeners[0].ReadTimeout = time.Hour
+	s.listeners[0].IdleTimeout = func() time.Duration { return time.Hour }
 	return s
 }
 
@@ -39,7 +40,8 @@ func TestAConnectionOverTheLimitWaitsForRoom(t *testing.T) {
 		must.NoError(t, err)
 		defer conn.Close()
 		must.NoError(t, conn.WriteMsg(question("A web.service.berth")))
-		if conns = append(conns, conn); i < maxStreams {
+		conns = append(conns, conn)
+		if i < maxStreams {
 			must.NoError(t, answerWithin(conn, time.Minute))
 		}
 	}

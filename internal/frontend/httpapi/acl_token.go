@@ -103,7 +103,8 @@ func (h *handler) putToken(r *request) error {
 	if len(body.Roles) > 0 {
 		return errNoRoles
 	}
-	if body.AccessorID = cmp.Or(body.AccessorID, r.id); body.AccessorID != "" {
+	body.AccessorID = cmp.Or(body.AccessorID, r.id)
+	if body.AccessorID != "" {
 		return h.updateToken(r, &body)
 	}
 	if body.SecretID != "" {
@@ -111,7 +112,8 @@ func (h *handler) putToken(r *request) error {
 	}
 	token := structs.ACLToken{Name: body.Name, Type: body.Type, Policies: body.Policies, Global: body.Global, CreateTime: time.Now().UTC()}
 	var err error
-	if token.ExpirationTime, err = h.expiry(&body, token.CreateTime); err != nil {
+	token.ExpirationTime, err = h.expiry(&body, token.CreateTime)
+	if err != nil {
 		return err
 	}
 	return r.replyIssued(h.Server.CreateToken(r.Context(), token))
@@ -125,7 +127,8 @@ func (h *handler) expiry(wanted *api.ACLToken, now time.Time) (*time.Time, error
 	} else if life == 0 {
 		return nil, nil
 	}
-	least, most := cmp.Or(h.MinTokenTTL, defaultMinTokenTTL), cmp.Or(h.MaxTokenTTL, defaultMaxTokenTTL)
+	least := cmp.Or(h.MinTokenTTL, defaultMinTokenTTL)
+	most := cmp.Or(h.MaxTokenTTL, defaultMaxTokenTTL)
 	if life < least || life > most {
 		return nil, invalid("a token must expire from %s to %s after it is made, not %s: "+
 			"acl.token_min_expiration_ttl and acl.token_max_expiration_ttl set these bounds", least, most, life.Round(time.Millisecond))

@@ -83,7 +83,8 @@ func (h *handler) authorize(r *request, snapshot *state.Snapshot) error {
 		return err
 	}
 	who.checkedAt = rightsIndex(snapshot)
-	if r.caller = who; r.route.access.admits == nil || !r.route.access.admits(r) {
+	r.caller = who
+	if r.route.access.admits == nil || !r.route.access.admits(r) {
 		return errDenied
 	}
 	return nil
@@ -128,7 +129,8 @@ func (h *handler) grantsOf(snapshot *state.Snapshot, policies []string) (_ *acl.
 		if err != nil { // to skip it could lift a deny
 			return nil, nil, errkind.New(errkind.Forbidden, "%w: this release of Berth cannot read policy %q", errDenied, name)
 		}
-		all, rules = append(all, grants), append(rules, policy.Rules)
+		all = append(all, grants)
+		rules = append(rules, policy.Rules)
 	}
 	if len(all) == 1 {
 		return all[0], rules, nil

@@ -33,7 +33,8 @@ func (h *handler) authenticateWorkload(snapshot *state.Snapshot, token string, r
 		return caller{}, err
 	}
 	who.rules = rules
-	if who.grants = task.Grants(grants); route.method == get && slices.Contains(registryPatterns, route.pattern) {
+	who.grants = task.Grants(grants)
+	if route.method == get && slices.Contains(registryPatterns, route.pattern) {
 		who.grants = who.grants.WithEverywhere(acl.ReadJob)
 	}
 	return who, nil

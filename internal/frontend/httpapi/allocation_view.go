@@ -141,7 +141,8 @@ func grantedNetworks(asked []*structs.NetworkResource, ports []structs.Allocated
 			for _, want := range wanted {
 				for _, port := range ports {
 					if port.Label == want.Label && port.Task == task {
-						want.Value, network.IP = port.Value, cmp.Or(network.IP, port.HostIPs[0].String())
+						want.Value = port.Value
+						network.IP = cmp.Or(network.IP, port.HostIPs[0].String())
 					}
 				}
 				granted = append(granted, want)

@@ -33,7 +33,8 @@ func (h *handler) read(r *request, topic state.Topic) (*state.Snapshot, error) {
 			return nil, err
 		}
 		// What held when the request came may hold no longer.
-		if snapshot, err = h.current(r); err != nil {
+		snapshot, err = h.current(r)
+		if err != nil {
 			return nil, err
 		}
 	}

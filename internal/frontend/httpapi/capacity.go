@@ -23,7 +23,8 @@ var capacityNames = map[ledger.Kind]string{
 
 // readCapacity pages by offset, since the order of the fullest changes with every placement.
 func (h *handler) readCapacity(r *request) error {
-	offset, size := int(r.uintParam("offset", 30)), cmp.Or(int(r.uintParam("per_page", 30)), defaultCapacityPage)
+	offset := int(r.uintParam("offset", 30))
+	size := cmp.Or(int(r.uintParam("per_page", 30)), defaultCapacityPage)
 	order, search := cmp.Or(r.query.Get("sort"), "name"), strings.ToLower(r.query.Get("search"))
 	if order != "name" && order != "fullest" {
 		r.refuseParam("sort", "name or fullest")
@@ -90,7 +91,8 @@ func nodeCapacity(node *structs.Node, account *ledger.Account) api.NodeCapacity 
 func appendResources(resources []api.Capacity, node *structs.Node, account *ledger.Account) []api.Capacity {
 	rows := []ledger.Row{{Kind: ledger.CPU}, {Kind: ledger.Memory}, {Kind: ledger.Disk}, {Kind: ledger.Slots}}
 	for _, network := range node.NodeResources.Networks {
-		row, own := ledger.Row{Kind: ledger.Addresses, Network: network.Mode}, !network.SharedLink || len(network.RangeSets) == 0
+		row := ledger.Row{Kind: ledger.Addresses, Network: network.Mode}
+		own := !network.SharedLink || len(network.RangeSets) == 0
 		if own && network.Problem == "" && !slices.Contains(rows, row) {
 			rows = append(rows, row)
 		}
@@ -142,7 +144,8 @@ func (zones zoneTotals) addNode(node *structs.Node, resources []api.Capacity, po
 		zone = &zoneTotal{api.ZoneCapacity{Name: node.Zone, Resources: []api.Capacity{}}, map[string]bool{}, map[sharedRange]structs.RangeSet{}}
 		zones[node.Zone] = zone
 	}
-	if zone.Nodes++; node.Status == structs.NodeStatusDown {
+	zone.Nodes++
+	if node.Status == structs.NodeStatusDown {
 		zone.Down++
 	}
 	if !node.Schedulable() {

@@ -67,7 +67,8 @@ func startServers(t *testing.T, count int, config httpapi.Config) []*member {
 		})
 		must.NoError(t, err)
 		t.Cleanup(func() { must.NoError(t, m.Close()) })
-		config.Server, join = m.Server, []string{m.RPCAddr().String()}
+		config.Server = m.Server
+		join = []string{m.RPCAddr().String()}
 		var handler http.Handler
 		handler, m.url = serveOnLoopback(t, config)
 		serve(t, m.APIListener(), http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -104,7 +105,8 @@ func startNode(t *testing.T, through *member, withACLs bool) *node {
 	_, err := rpc.Register.Call(t.Context(), n.rpc, &rpc.RegisterRequest{Credentials: n.credentials, Node: spec})
 	must.NoError(t, err)
 	serve(t, n.rpc.HTTPListener(), http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if _ = json.NewEncoder(w).Encode(r.Header); r.URL.Query().Has("follow") && http.NewResponseController(w).Flush() == nil {
+		_ = json.NewEncoder(w).Encode(r.Header)
+		if r.URL.Query().Has("follow") && http.NewResponseController(w).Flush() == nil {
 			<-r.Context().Done()
 		}
 	}))

@@ -16,7 +16,9 @@ func TestEveryFieldOfNomadsJobsIsKnown(t *testing.T) {
 	refused := []string{"Path", "ExposeConfig", "ExtraClaims", "RunOnFirstRender", "MaxRunDuration"}
 	var compare func(path string, theirs, ours reflect.Type)
 	compare = func(path string, theirs, ours reflect.Type) {
-		if theirs, ours = innermost(theirs), innermost(ours); theirs.Kind() != reflect.Struct {
+		theirs = innermost(theirs)
+		ours = innermost(ours)
+		if theirs.Kind() != reflect.Struct {
 			return
 		}
 		for _, field := range reflect.VisibleFields(theirs) {

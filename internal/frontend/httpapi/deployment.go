@@ -201,7 +201,8 @@ func (h *handler) revertJob(r *request) error {
 		return err
 	}
 	key, err := h.targetJob(r, body.Scope)
-	if err = cmp.Or(err, r.checkSame("job", body.JobID)); err != nil {
+	err = cmp.Or(err, r.checkSame("job", body.JobID))
+	if err != nil {
 		return err
 	}
 	snapshot, err := h.current(r)
@@ -224,7 +225,8 @@ func (h *handler) markJobStable(r *request) error {
 		return err
 	}
 	key, err := h.targetJob(r, body.Scope)
-	if err = cmp.Or(err, r.checkSame("job", body.JobID)); err != nil {
+	err = cmp.Or(err, r.checkSame("job", body.JobID))
+	if err != nil {
 		return err
 	}
 	return r.replyJobWrite(h.Server.MarkStable(r.Context(), state.MarkStable{Job: key, Version: body.JobVersion, Stable: body.Stable}))

@@ -42,8 +42,10 @@ func drainStrategy(node *structs.Node) *api.DrainStrategy {
 	}
 	drain := node.Drain
 	shown := &api.DrainStrategy{ForceDeadline: moment(drain.Deadline), StartedAt: moment(drain.StartedAt)}
-	if shown.IgnoreSystemJobs = drain.IgnoreSystemJobs; drain.Deadline != 0 {
-		if shown.Deadline = time.Duration(drain.Deadline - drain.UpdatedAt).Round(time.Second); shown.Deadline <= 0 {
+	shown.IgnoreSystemJobs = drain.IgnoreSystemJobs
+	if drain.Deadline != 0 {
+		shown.Deadline = time.Duration(drain.Deadline - drain.UpdatedAt).Round(time.Second)
+		if shown.Deadline <= 0 {
 			shown.Deadline = -time.Second
 		}
 	}

@@ -62,7 +62,8 @@ func (h *handler) streamEvents(r *request) error {
 	case from == 0:
 		stream.next = now
 	case from > now:
-		from, stream.fallback = now, now
+		from = now
+		stream.fallback = now
 	}
 	subscription := h.Server.State().Subscribe(from, stream.wanted)
 	defer subscription.Close()
@@ -89,7 +90,8 @@ func (s *eventStream) run(subscription *state.Subscription) error {
 		if s.r.Context().Err() != nil {
 			return errors.New("the agent is stopping") // or nobody is left to read this
 		}
-		if err = errors.Join(err, s.recheck()); err == nil && batch != nil {
+		err = errors.Join(err, s.recheck())
+		if err == nil && batch != nil {
 			err = s.sendBatch(batch)
 		}
 		if err != nil {
@@ -144,7 +146,8 @@ func (s *eventStream) sendBatch(batch *state.Batch) error {
 		if !s.wanted(event) {
 			continue
 		}
-		if sent++; sent == 1 {
+		sent++
+		if sent == 1 {
 			fmt.Fprintf(&s.buffer, `{"Index":%d,"Events":[`, batch.Index)
 		} else {
 			s.buffer.WriteByte(',')
@@ -159,7 +162,8 @@ func (s *eventStream) sendBatch(batch *state.Batch) error {
 			}
 		}
 	}
-	if s.next = batch.Index + 1; sent == 0 {
+	s.next = batch.Index + 1
+	if sent == 0 {
 		return nil
 	}
 	s.buffer.WriteString("]}\n")

@@ -24,7 +24,8 @@ func nextEvent(t *testing.T, stream <-chan *nomad.Events, accepts func(*nomad.Ev
 		case frame := <-stream:
 			must.NoError(t, frame.Err)
 			for _, event := range frame.Events {
-				if must.Eq(t, frame.Index, event.Index); accepts(&event) {
+				must.Eq(t, frame.Index, event.Index)
+				if accepts(&event) {
 					return &event
 				}
 			}

@@ -104,7 +104,8 @@ func payloadOf(view *allocView, event *state.Event) eventPayload {
 	payload := eventPayload{Deleted: event.Deleted}
 	switch row := event.Row.(type) {
 	case *state.JobRecord:
-		if payload.Job = showVersion(row, row.Versions[0]); event.Deleted {
+		payload.Job = showVersion(row, row.Versions[0])
+		if event.Deleted {
 			payload.Job.Status = structs.JobStatusDead
 		}
 	case *structs.Allocation:

@@ -17,7 +17,8 @@ func TestCommandOnTheNodeItselfTakesAnotherCapability(t *testing.T) {
 	root := bootstrap(t, server.url)
 	alloc := place(t, root, "web")
 	task := "task=" + newJob("web", 1).TaskGroups[0].Tasks[0].Name
-	exec, action := "/v1/client/allocation/"+alloc.ID+"/exec?", "/v1/job/web/action?action=greet&allocID="+alloc.ID+"&"
+	exec := "/v1/client/allocation/" + alloc.ID + "/exec?"
+	action := "/v1/job/web/action?action=greet&allocID=" + alloc.ID + "&"
 
 	writer := issue(t, root, `namespace "default" { policy = "write" }`).SecretID
 	onlyNode := issue(t, root, `namespace "default" { capabilities = ["read-job", "alloc-node-exec"] }`).SecretID

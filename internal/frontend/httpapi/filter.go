@@ -26,7 +26,8 @@ func (l listing[T]) filter(ctx context.Context, expression string) (func(T) (boo
 	}
 	lookups := 0
 	count := func(found reflect.Value) reflect.Value {
-		if lookups++; lookups > maxFilterLookups {
+		lookups++
+		if lookups > maxFilterLookups {
 			return reflect.Value{} // which ends the evaluation with an error
 		}
 		return found

@@ -58,7 +58,8 @@ func (h *handler) answerAsLeader(r *request) error {
 	for attempt := 1; ; attempt++ {
 		// A waiting call outlives many leaders, so it has its attempts for each.
 		if leader := h.Server.Leader(); urgency == server.Resumed && leader != "" && leader != lastLeader {
-			lastLeader, attempt = leader, 1
+			lastLeader = leader
+			attempt = 1
 		}
 		err := h.tryLeader(r, urgency)
 		if !errors.Is(err, errDeposed) {

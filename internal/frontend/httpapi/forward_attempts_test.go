@@ -31,7 +31,8 @@ func TestABlockingQueryOutlivesMoreLeadersThanItHasAttempts(t *testing.T) {
 	for prefix, follower := range map[string]*member{"one": members[1], "two": members[2]} {
 		asking.Go(func() {
 			response, err := http.Get(follower.url + "/v1/jobs?index=1&wait=1ms&prefix=" + prefix)
-			if test.NoError(t, err); err == nil {
+			test.NoError(t, err)
+			if err == nil {
 				response.Body.Close()
 				test.Eq(t, http.StatusOK, response.StatusCode)
 			}

@@ -105,7 +105,9 @@ type listedClaim struct {
 }
 
 func (h *handler) listClaims(r *request) error {
-	job, poolName, onlyWaiting := r.query.Get("job"), r.query.Get("pool"), r.boolParam("waiting", false)
+	job := r.query.Get("job")
+	poolName := r.query.Get("pool")
+	onlyWaiting := r.boolParam("waiting", false)
 	snapshot, err := h.read(r, state.AddressesTopic)
 	if err != nil {
 		return err

@@ -15,7 +15,8 @@ func (h *handler) dispatchJob(r *request) error {
 		return err
 	}
 	parent, err := h.targetJob(r, body.Scope)
-	if err = cmp.Or(err, r.checkSame("job", body.JobID)); err != nil {
+	err = cmp.Or(err, r.checkSame("job", body.JobID))
+	if err != nil {
 		return err
 	}
 	child, err := h.Server.DispatchJob(r.Context(), state.DispatchJob{

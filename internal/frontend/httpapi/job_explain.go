@@ -64,7 +64,8 @@ func (r *request) replyExplanation(run *server.DryRun, err error) error {
 			for _, hold := range outcome.Holds {
 				explained.Holds = append(explained.Holds, api.Hold(hold))
 			}
-			explained.Room, explained.Node = (*api.Room)(outcome.Findings.Room), (*api.NodeVerdict)(outcome.Findings.Node)
+			explained.Room = (*api.Room)(outcome.Findings.Room)
+			explained.Node = (*api.NodeVerdict)(outcome.Findings.Node)
 		}
 		explanation.Groups = append(explanation.Groups, explained)
 	}

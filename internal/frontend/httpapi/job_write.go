@@ -82,7 +82,8 @@ func (h *handler) stopJob(r *request) error {
 		EvalPriority:      int(r.uintParam("eval_priority", 31)),
 	}
 	var err error
-	if command.Job, err = h.targetJob(r, api.Scope{}); err != nil {
+	command.Job, err = h.targetJob(r, api.Scope{})
+	if err != nil {
 		return err
 	}
 	if command.Purge && !r.grants.InNamespace(command.Job.Namespace, acl.SubmitJob, acl.PurgeJob) {
@@ -97,7 +98,8 @@ func (h *handler) evaluateJob(r *request) error {
 		return err
 	}
 	key, err := h.targetJob(r, body.Scope)
-	if err = cmp.Or(err, r.checkSame("job", body.JobID)); err != nil {
+	err = cmp.Or(err, r.checkSame("job", body.JobID))
+	if err != nil {
 		return err
 	}
 	return r.replyJobWrite(h.Server.EvaluateJob(r.Context(), state.EvaluateJob{Job: key, ForceReschedule: body.EvalOptions.ForceReschedule}))
@@ -110,7 +112,8 @@ func (h *handler) scaleJob(r *request) error {
 	}
 	body.Namespace = cmp.Or(body.Namespace, body.Target["Namespace"])
 	key, err := h.targetJob(r, body.Scope)
-	if err = cmp.Or(err, r.checkSame("job", body.Target["Job"])); err != nil {
+	err = cmp.Or(err, r.checkSame("job", body.Target["Job"]))
+	if err != nil {
 		return err
 	}
 	if body.Target["Group"] == "" {

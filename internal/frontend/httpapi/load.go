@@ -48,7 +48,8 @@ func (r *request) occupy(gate *loadshed.Gate) error {
 	if r.place == gate {
 		return nil
 	}
-	if r.vacate(); gate == nil {
+	r.vacate()
+	if gate == nil {
 		return nil
 	}
 	err := gate.Enter(r.Context(), 1)
@@ -59,7 +60,8 @@ func (r *request) occupy(gate *loadshed.Gate) error {
 }
 
 func (l *load) vacate() {
-	if l.leaveCore(); l.place != nil {
+	l.leaveCore()
+	if l.place != nil {
 		l.place.Leave(1)
 		l.place = nil
 	}

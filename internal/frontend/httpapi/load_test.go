@@ -177,10 +177,12 @@ func TestSlowCallersHoldUpNobody(t *testing.T) {
 
 func TestABodyThatIsTooLargeIsRefusedUnread(t *testing.T) {
 	_, handler, _ := gated(t, loadshed.Limits{})
-	w, request := httptest.NewRecorder(), httptest.NewRequest(http.MethodPut, "http://localhost/v1/jobs", iotest.ErrReader(loadshed.ErrStalled))
+	w := httptest.NewRecorder()
+	request := httptest.NewRequest(http.MethodPut, "http://localhost/v1/jobs", iotest.ErrReader(loadshed.ErrStalled))
 	handler.ServeHTTP(w, request)
 	must.Eq(t, http.StatusRequestTimeout, w.Code)
-	w, request.ContentLength = httptest.NewRecorder(), 100<<20
+	w = httptest.NewRecorder()
+	request.ContentLength = 100 << 20
 	handler.ServeHTTP(w, request)
 	must.Eq(t, http.StatusRequestEntityTooLarge, w.Code)
 }

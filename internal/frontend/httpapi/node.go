@@ -38,7 +38,8 @@ func replyNodes(r *request, snapshot *state.Snapshot, nodes iter.Seq[*structs.No
 			stub.Attributes = map[string]string{"os.name": node.Attributes["os.name"]}
 		}
 		if withResources {
-			stub.NodeResources, stub.ReservedResources = nodeResources(snapshot, node), &node.ReservedResources
+			stub.NodeResources = nodeResources(snapshot, node)
+			stub.ReservedResources = &node.ReservedResources
 		}
 		return stub
 	})

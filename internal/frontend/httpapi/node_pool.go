@@ -59,7 +59,8 @@ func (h *handler) putNodePool(r *request) error {
 	if err := r.checkSame("node pool", pool.Name); err != nil {
 		return err
 	}
-	if pool.Name = cmp.Or(pool.Name, r.id); !r.grants.InPool(pool.Name, acl.Write) {
+	pool.Name = cmp.Or(pool.Name, r.id)
+	if !r.grants.InPool(pool.Name, acl.Write) {
 		return errDenied
 	}
 	return r.replyWritten(h.Server.PutNodePool(r.Context(), &pool))

@@ -53,7 +53,8 @@ func (c *caller) do(method, path string, body json.RawMessage) string {
 
 // startOdd starts a server with ACLs, and nodes on which a job of many parts runs.
 func startOdd(t testing.TB) *caller {
-	cluster, nodes := apitest.StartWith(t, httpapi.Config{ACLEnabled: true, Metrics: prometheus.NewRegistry()}), simnode.Generate(3)
+	cluster := apitest.StartWith(t, httpapi.Config{ACLEnabled: true, Metrics: prometheus.NewRegistry()})
+	nodes := simnode.Generate(3)
 	for _, node := range nodes {
 		node.NodeResources.Networks = apitest.Node(2).NodeResources.Networks
 		node.CSIPlugins = []structs.NodeCSIPlugin{{ID: "disks", Node: &structs.CSINodeService{}}}

@@ -157,7 +157,8 @@ func TestOpenAPIDescribesWhatHandlersAnswer(t *testing.T) {
 			document.mustDescribe(t, body, reflect.TypeOf(call.body))
 		}
 		method, pattern, _ := strings.Cut(call.operation, " ")
-		answer, shape := send(method, strings.Replace(pattern, "{id}", call.id, 1), call.body), document.schemaOf(described.Responses["200"])
+		answer := send(method, strings.Replace(pattern, "{id}", call.id, 1), call.body)
+		shape := document.schemaOf(described.Responses["200"])
 		if call.answer == nil {
 			must.Nil(t, shape)
 			must.SliceEmpty(t, answer)

@@ -57,7 +57,10 @@ func (h *handler) showMember(member server.Member) api.AgentMember {
 func (h *handler) member() api.AgentMember {
 	own := server.Member{Alive: true}
 	own.FeatureLevel = feature.Latest
-	own.Name, own.Address, own.Datacenter, own.Version = h.Name, h.Server.RPCAddr().String(), h.Datacenter, version.Number
+	own.Name = h.Name
+	own.Address = h.Server.RPCAddr().String()
+	own.Datacenter = h.Datacenter
+	own.Version = version.Number
 	return h.showMember(own)
 }
 

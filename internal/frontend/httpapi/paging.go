@@ -96,7 +96,8 @@ func (l listing[T]) page(r *request, items iter.Seq[T]) ([]T, error) {
 		}
 	}
 	passes, err := l.filter(r.Context(), r.query.Get("filter"))
-	if err = cmp.Or(r.badParam, err); err != nil {
+	err = cmp.Or(r.badParam, err)
+	if err != nil {
 		return nil, err
 	}
 
@@ -106,7 +107,8 @@ func (l listing[T]) page(r *request, items iter.Seq[T]) ([]T, error) {
 	}
 	seen := 0
 	for item := range items {
-		if seen++; seen == shortList+1 {
+		seen++
+		if seen == shortList+1 {
 			if err := r.compute(); err != nil {
 				return nil, err
 			}

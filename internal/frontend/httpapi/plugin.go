@@ -44,7 +44,8 @@ func (h *handler) readPlugin(r *request) error {
 		return noPlugin(r.id)
 	}
 	shown := pluginStub(plugin)
-	shown.Controllers, shown.Nodes = map[string]*api.PluginInstance{}, map[string]*api.PluginInstance{}
+	shown.Controllers = map[string]*api.PluginInstance{}
+	shown.Nodes = map[string]*api.PluginInstance{}
 	for _, instance := range plugin.Controllers {
 		shown.Controllers[instance.Node.ID] = showController(plugin.ID, instance)
 	}
@@ -54,7 +55,8 @@ func (h *handler) readPlugin(r *request) error {
 	allocs, listed := newAllocView(snapshot), map[string]bool{}
 	for _, instance := range instances {
 		if alloc := snapshot.Alloc(instance.AllocID); alloc != nil && !listed[alloc.ID] && r.grants.InNamespace(alloc.Namespace, acl.ReadJob) {
-			listed[alloc.ID], shown.Allocations = true, append(shown.Allocations, allocs.stub(alloc, false, false))
+			listed[alloc.ID] = true
+			shown.Allocations = append(shown.Allocations, allocs.stub(alloc, false, false))
 		}
 	}
 	return r.reply(shown)
@@ -65,7 +67,8 @@ func noPlugin(id string) error {
 }
 
 func (h *handler) listExternalVolumes(r *request) error {
-	id, page := r.query.Get("plugin_id"), csi.Page{Token: r.query.Get("next_token"), Size: int32(r.uintParam("per_page", 31))}
+	id := r.query.Get("plugin_id")
+	page := csi.Page{Token: r.query.Get("next_token"), Size: int32(r.uintParam("per_page", 31))}
 	snapshot, err := h.current(r)
 	switch {
 	case err != nil:
@@ -132,7 +135,8 @@ func showNodeService(snapshot *state.Snapshot, plugin string, i csi.Instance) *a
 
 // showNodePlugins returns the services on one node, by plugin.
 func showNodePlugins(snapshot *state.Snapshot, node *structs.Node) (controllers, nodes map[string]*api.PluginInstance) {
-	controllers, nodes = map[string]*api.PluginInstance{}, map[string]*api.PluginInstance{}
+	controllers = map[string]*api.PluginInstance{}
+	nodes = map[string]*api.PluginInstance{}
 	for id, plugin := range csi.Plugins(slices.Values([]*structs.Node{node})) {
 		for _, instance := range plugin.Controllers {
 			controllers[id] = showController(id, instance)

@@ -110,7 +110,8 @@ func (h *handler) askAllocNode(r *request) error {
 
 // askNode hands a request to the node that it names, or else the agent's own.
 func (h *handler) askNode(r *request) error {
-	if r.id = r.query.Get("node_id"); r.id == "" {
+	r.id = r.query.Get("node_id")
+	if r.id == "" {
 		if h.NodeID == nil {
 			return invalid("this agent is not a client: name a node with ?node_id=")
 		}

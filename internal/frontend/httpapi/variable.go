@@ -107,7 +107,8 @@ func (h *handler) awaitVariable(r *request, name state.VariableName) (*state.Sna
 		if err := h.awaitChange(r, state.VariablesTopic, seen, wait); err != nil {
 			return nil, err
 		}
-		if snapshot = h.Server.State().Snapshot(); snapshot.IndexOf(state.VariablesTopic) <= seen {
+		snapshot = h.Server.State().Snapshot()
+		if snapshot.IndexOf(state.VariablesTopic) <= seen {
 			break
 		}
 	}
@@ -142,7 +143,8 @@ func (h *handler) putVariable(r *request) error {
 	case operation == lockRelease:
 		return h.releaseLock(r, name, lock.ID)
 	case operation == lockAcquire:
-		if write.Acquire, err = askedLock(lock); err != nil {
+		write.Acquire, err = askedLock(lock)
+		if err != nil {
 			return err
 		}
 	case body.Lock != nil && lock.ID == "":

@@ -91,11 +91,13 @@ func (view *volumeView) stub(v *structs.CSIVolume) *api.Volume {
 			CreateIndex: v.CreateIndex, ModifyIndex: v.ModifyIndex, CreateTime: v.CreateTime, ModifyTime: v.ModifyTime,
 		},
 	}
-	if shown.ControllerRequired = v.ControllerRequired; len(shown.Topologies) == 0 {
+	shown.ControllerRequired = v.ControllerRequired
+	if len(shown.Topologies) == 0 {
 		shown.Topologies = api.Topologies(v.RequiredTopologies)
 	}
 	view.claims(v, func(alloc *structs.Allocation, claim structs.AllocatedVolume) {
-		shown.AccessMode, shown.AttachmentMode = claim.AccessMode, alloc.Group().Volumes[claim.Name].AttachmentMode
+		shown.AccessMode = claim.AccessMode
+		shown.AttachmentMode = alloc.Group().Volumes[claim.Name].AttachmentMode
 		if claim.ReadOnly {
 			shown.CurrentReaders++
 		} else {
@@ -107,12 +109,16 @@ func (view *volumeView) stub(v *structs.CSIVolume) *api.Volume {
 
 func (view *volumeView) whole(v *structs.CSIVolume) *api.Volume {
 	shown, allocs := view.stub(v), newAllocView(view.snapshot)
-	shown.CloneID, shown.SnapshotID, shown.Parameters, shown.Context = v.CloneID, v.SnapshotID, v.Parameters, v.Context
+	shown.CloneID = v.CloneID
+	shown.SnapshotID = v.SnapshotID
+	shown.Parameters = v.Parameters
+	shown.Context = v.Context
 	if len(v.RequiredTopologies)+len(v.PreferredTopologies) > 0 {
 		shown.RequestedTopologies = &api.TopologyRequest{Required: api.Topologies(v.RequiredTopologies), Preferred: api.Topologies(v.PreferredTopologies)}
 	}
 	if options := v.MountOptions; options != nil {
-		if shown.MountOptions = (&structs.CSIMountOptions{FSType: options.FSType}); len(options.MountFlags) > 0 {
+		shown.MountOptions = (&structs.CSIMountOptions{FSType: options.FSType})
+		if len(options.MountFlags) > 0 {
 			shown.MountOptions.MountFlags = []string{csi.Redacted}
 		}
 	}

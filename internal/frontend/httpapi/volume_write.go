@@ -42,8 +42,8 @@ func (h *handler) putVolumes(r *request, put func(*volume.Manager, context.Conte
 		return err
 	}
 	var answer api.Volumes
-	for _, volume := range wanted {
-		if err := h.Server.ChangeVolumes(r.Context(), func(ctx context.Context, m *volume.Manager) error { return put(m, ctx, volume) }); err != nil {
+	for _, spec := range wanted {
+		if err := h.Server.ChangeVolumes(r.Context(), func(ctx context.Context, m *volume.Manager) error { return put(m, ctx, spec) }); err != nil {
 			return err
 		}
 		snapshot := h.Server.State().Snapshot()

@@ -78,7 +78,8 @@ func greet(ctx context.Context, address string, guard rpc.Guard) (g greeting, er
 		}
 		return json.NewDecoder(response.Body).Decode(into)
 	}
-	if err = get("regions", &g.regions); err == nil {
+	err = get("regions", &g.regions)
+	if err == nil {
 		err = get("status/leader", &g.leader)
 	}
 	return g, err

@@ -114,7 +114,8 @@ func (n *node) answerChanges(ctx context.Context, after uint64) (uint64, error) 
 	if err != nil {
 		return 0, err
 	}
-	request, health := &rpc.ReportRequest{Credentials: n.credentials}, &rpc.HealthRequest{Credentials: n.credentials}
+	request := &rpc.ReportRequest{Credentials: n.credentials}
+	health := &rpc.HealthRequest{Credentials: n.credentials}
 	for _, alloc := range assigned.Allocs {
 		if err := n.fetchIdentities(ctx, alloc); err != nil {
 			return 0, err

@@ -114,7 +114,8 @@ func ReadFile(path string) ([]*structs.Node, error) {
 	number := 0
 	for line := range bytes.Lines(text) {
 		number++
-		if line = bytes.TrimSpace(line); len(line) == 0 {
+		line = bytes.TrimSpace(line)
+		if len(line) == 0 {
 			continue
 		}
 		node, err := parseNode(line)

@@ -52,7 +52,8 @@ func (n *Network) WithoutAddresses() (*Network, bool) {
 		if err != nil {
 			return nil, false
 		}
-		if list.Plugins[i], err = libcni.NetworkPluginConfFromBytes(text); err != nil {
+		list.Plugins[i], err = libcni.NetworkPluginConfFromBytes(text)
+		if err != nil {
 			return nil, false
 		}
 	}
@@ -77,7 +78,8 @@ func (n *Network) WithGateways(claims []structs.AllocatedAddress) (*Network, err
 			continue
 		}
 		var err error
-		if list.Plugins[i], err = withStaticAddresses(plugin, claims); err != nil {
+		list.Plugins[i], err = withStaticAddresses(plugin, claims)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -71,7 +71,8 @@ func loadFile(path string) (*Network, error) {
 	// The content decides between a list and a single plugin, whatever the extension.
 	single := fields["plugins"] == nil && fields["type"] != nil
 	if single {
-		if text, err = wrapPlugin(text); err != nil {
+		text, err = wrapPlugin(text)
+		if err != nil {
 			return nil, err
 		}
 	}

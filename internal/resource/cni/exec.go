@@ -36,7 +36,10 @@ func (e *Exec) FindInPath(plugin string, dirs []string) (string, error) {
 func (e *Exec) ExecPlugin(ctx context.Context, path string, stdin []byte, env []string) ([]byte, error) {
 	var stdout, stderr bytes.Buffer
 	cmd := e.Command(ctx, path)
-	cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = env, bytes.NewReader(stdin), &stdout, &stderr
+	cmd.Env = env
+	cmd.Stdin = bytes.NewReader(stdin)
+	cmd.Stdout = &stdout
+	cmd.Stderr = &stderr
 	err := cmd.Run()
 	if err == nil || errors.Is(err, exec.ErrWaitDelay) { // The latter: it succeeded and left a daemon.
 		return stdout.Bytes(), nil

@@ -96,7 +96,8 @@ func parseSet(configs []rangeConfig) ([]addressRange, error) {
 	set := make([]addressRange, len(configs))
 	for i, config := range configs {
 		var err error
-		if set[i], err = config.parse(); err != nil {
+		set[i], err = config.parse()
+		if err != nil {
 			return nil, err
 		}
 		if set[i].From().Is4() != set[0].From().Is4() {

@@ -81,7 +81,8 @@ func TestCapacityIsHostLocals(t *testing.T) {
 			var err error
 			for ; given < 20; given++ {
 				runtime := &libcni.RuntimeConf{ContainerID: fmt.Sprint("c", given), NetNS: "/proc/self/ns/net", IfName: "eth0"}
-				if _, err = cni.AddNetworkList(t.Context(), network.NetworkConfigList, runtime); err != nil {
+				_, err = cni.AddNetworkList(t.Context(), network.NetworkConfigList, runtime)
+				if err != nil {
 					break
 				}
 			}

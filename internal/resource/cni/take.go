@@ -33,7 +33,8 @@ func (p Pool) Take(containerID, device, draft string) ([]Taken, error) {
 	all := make([]Taken, len(p.sets))
 	for i, set := range p.sets {
 		var err error
-		if all[i], err = p.takeOf(set, filepath.Join(p.LeaseDir, fmt.Sprint("last_reserved_ip.", i)), draft); err != nil {
+		all[i], err = p.takeOf(set, filepath.Join(p.LeaseDir, fmt.Sprint("last_reserved_ip.", i)), draft)
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -59,14 +59,17 @@ func Split(topologies []map[string]string) (zones []string, others []map[string]
 			return nil, nil
 		}
 		segments = Lower(segments)
-		whole, zones, zonal = append(whole, segments), append(zones, Zone(segments)), zonal && Zone(segments) != ""
+		whole = append(whole, segments)
+		zones = append(zones, Zone(segments))
+		zonal = zonal && Zone(segments) != ""
 		rest := maps.Clone(segments)
 		maps.DeleteFunc(rest, func(key, _ string) bool { return slices.Contains(zoneKeys, key) || slices.Contains(regionKeys, key) })
 		if !slices.ContainsFunc(others, func(other map[string]string) bool { return maps.Equal(other, rest) }) {
 			others = append(others, rest)
 		}
 	}
-	switch zones = Zones(zones...); {
+	zones = Zones(zones...)
+	switch {
 	case !zonal:
 		return nil, whole
 	case len(others) > 1 && len(zones) > 1: // rack 1 of one zone and rack 2 of another must not admit rack 2 of the first

@@ -41,7 +41,8 @@ func TestSetAgreesWithAMap(t *testing.T) {
 				set.Remove(r)
 			}
 			for _, address := range run {
-				if delete(model, address); add {
+				delete(model, address)
+				if add {
 					model[address] = true
 				}
 			}
@@ -76,7 +77,8 @@ func TestBlocksAreUniqueInRangeAndAllComeBack(t *testing.T) {
 				continue
 			}
 			blocks, found := Offer(network, free, nil)
-			if must.Eq(t, len(held) < capacity, found); !found {
+			must.Eq(t, len(held) < capacity, found)
+			if !found {
 				continue
 			}
 			for _, block := range blocks {

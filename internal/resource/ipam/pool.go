@@ -77,7 +77,8 @@ func Usable(pool *structs.IPPool) (Set, error) {
 		usable.Remove(One(gateway))
 	}
 	if subnet.Bits() < subnet.Addr().BitLen()-1 { // a point-to-point link reserves nothing
-		if usable.Remove(One(subnet.Addr())); subnet.Addr().Is4() {
+		usable.Remove(One(subnet.Addr()))
+		if subnet.Addr().Is4() {
 			usable.Remove(One(netipx.PrefixLastIP(subnet)))
 		}
 	}

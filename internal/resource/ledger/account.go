@@ -62,7 +62,8 @@ func (a *Account) Add(claim Claim) {
 	}
 	for _, share := range claim.Shares {
 		i, held := slices.BinarySearchFunc(a.shares, share, Share.compare)
-		if a.shares = slices.Insert(a.shares, i, share); !held {
+		a.shares = slices.Insert(a.shares, i, share)
+		if !held {
 			a.used = a.used.plusShare(share, 1)
 		}
 	}
@@ -80,7 +81,8 @@ func (a *Account) Remove(claim Claim) {
 	}
 	for _, share := range claim.Shares {
 		if i, held := slices.BinarySearchFunc(a.shares, share, Share.compare); held {
-			if a.shares = slices.Delete(a.shares, i, i+1); !a.hasShare(share) {
+			a.shares = slices.Delete(a.shares, i, i+1)
+			if !a.hasShare(share) {
 				a.used = a.used.plusShare(share, -1)
 			}
 		}

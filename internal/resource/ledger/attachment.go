@@ -27,7 +27,8 @@ func Holds(alloc *structs.Allocation, stage structs.AttachStage) bool {
 // WithAttachments returns the claim together with an allocation's ENI and volumes.
 func (c Claim) WithAttachments(alloc *structs.Allocation) Claim {
 	if eni := alloc.ENI; eni != nil && Holds(alloc, eni.Stage) {
-		if c.Amounts = cloneWithRoom(c.Amounts, 2).plus(Row{Kind: ENIs}, 1); eni.Slot {
+		c.Amounts = cloneWithRoom(c.Amounts, 2).plus(Row{Kind: ENIs}, 1)
+		if eni.Slot {
 			c.Amounts = c.Amounts.plus(Row{Kind: Slots}, 1)
 		}
 	}
@@ -44,7 +45,8 @@ func attachLimit(node *structs.Node, row Row) int64 {
 	limit, cloud := int64(Unlimited), node.CloudCapacity
 	switch row.Kind {
 	case ENIs:
-		if limit = 0; node.ENI != nil {
+		limit = 0
+		if node.ENI != nil {
 			limit = node.ENI.Limit
 		}
 		if limit == 0 && cloud != nil && node.ENI != nil && node.ENI.Way != structs.ENIDevice {

@@ -97,7 +97,8 @@ func (a Amounts) plus(row Row, quantity int64) Amounts {
 	case i < 0:
 		return a
 	}
-	if a[i].Quantity += quantity; a[i].Quantity == 0 {
+	a[i].Quantity += quantity
+	if a[i].Quantity == 0 {
 		return slices.Delete(a, i, i+1)
 	}
 	return a

@@ -25,7 +25,8 @@ func (h *Holders) Add(alloc *structs.Allocation, volumeID string) {
 		}
 		at := slices.IndexFunc(h.ways, func(w way) bool { return w.claim.AccessMode == claim.AccessMode && w.claim.ReadOnly == claim.ReadOnly })
 		if at < 0 {
-			at, h.ways = len(h.ways), append(h.ways, way{claim: structs.AllocatedVolume{AccessMode: claim.AccessMode, ReadOnly: claim.ReadOnly}})
+			at = len(h.ways)
+			h.ways = append(h.ways, way{claim: structs.AllocatedVolume{AccessMode: claim.AccessMode, ReadOnly: claim.ReadOnly}})
 		}
 		h.ways[at].allocs = append(h.ways[at].allocs, alloc)
 	}
@@ -62,7 +63,8 @@ func (h *Holders) areAll(nodeID string, test func(*structs.Allocation) bool) (fo
 			if alloc.NodeID != nodeID {
 				continue
 			}
-			if found = test(alloc); !found {
+			found = test(alloc)
+			if !found {
 				return false
 			}
 		}

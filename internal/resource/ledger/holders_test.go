@@ -33,7 +33,8 @@ func TestRivalsAreExactlyThoseThatContendFromAnotherNode(t *testing.T) {
 	for _, like := range allocs {
 		claim := like.Volumes[1]
 		claim.Stage = structs.AttachWanted
-		newcomer, rivals := &structs.Allocation{NodeID: "b", Volumes: []structs.AllocatedVolume{claim}}, holders.Rivals(&claim)
+		newcomer := &structs.Allocation{NodeID: "b", Volumes: []structs.AllocatedVolume{claim}}
+		rivals := holders.Rivals(&claim)
 		for _, holder := range allocs {
 			must.Eq(t, Contends(newcomer, holder), slices.Contains(rivals, holder), must.Sprintf("%+v beside %+v", claim, holder.Volumes[1]))
 		}

@@ -44,7 +44,8 @@ func (b Backlog) Collect(out chan<- prometheus.Metric) {
 				blocked++
 				countWaiting(waiting, eval)
 			} else if !eval.WaitUntil.After(now) {
-				isDue, oldest = true, max(oldest, now.Sub(dueAt(eval)))
+				isDue = true
+				oldest = max(oldest, now.Sub(dueAt(eval)))
 			}
 		}
 		if isDue {

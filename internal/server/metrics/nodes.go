@@ -43,7 +43,8 @@ func (n Nodes) Collect(out chan<- prometheus.Metric) {
 	snapshot, sums := n.Store.Snapshot(), map[series]float64{}
 	counts := map[string]int{structs.NodeStatusInitializing: 0, structs.NodeStatusReady: 0, structs.NodeStatusDown: 0}
 	for node := range snapshot.Nodes("") {
-		if counts[node.Status]++; !node.Schedulable() {
+		counts[node.Status]++
+		if !node.Schedulable() {
 			continue
 		}
 		account := snapshot.Account(node.ID)

@@ -113,7 +113,8 @@ func (a *agenda) sendToBack(job *ticket) {
 
 func (a *agenda) raise(job *ticket, to urgency) {
 	from := job.urgency
-	if job.urgency = max(from, to); !job.inFlight && from < min(to, hopeful) {
+	job.urgency = max(from, to)
+	if !job.inFlight && from < min(to, hopeful) {
 		a.enqueue(job)
 	}
 }
@@ -134,7 +135,8 @@ func (a *agenda) wake(cluster *scheduler.Cluster, nodeIDs []string, reshaped boo
 			if !cluster.MayMeet(job.need, id) || slices.Contains(job.leads, id) {
 				continue
 			}
-			if job.leads = append(job.leads, id); len(job.leads) > maxLeads {
+			job.leads = append(job.leads, id)
+			if len(job.leads) > maxLeads {
 				a.raise(job, required)
 			}
 			a.raise(job, hopeful)
@@ -224,7 +226,8 @@ func (a *agenda) next(cluster *scheduler.Cluster) *ticket {
 		// One freed slot wakes every job that would fit it. Those that come
 		// too late learn so here, without looking at every node.
 		tooLate := job.urgency == hopeful && !job.leadsHold(cluster)
-		if job.urgency, job.leads, job.addressLead = idle, nil, false; tooLate {
+		job.urgency, job.leads, job.addressLead = idle, nil, false
+		if tooLate {
 			if job.reshaped {
 				a.raise(job, outdated)
 			}

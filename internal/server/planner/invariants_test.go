@@ -50,7 +50,8 @@ func (w *world) checkInvariants() {
 func (w *world) checkCounts(snapshot *state.Snapshot, record *state.JobRecord, allocs []*structs.Allocation) {
 	var open, blocked, live, counted int
 	for eval := range snapshot.OpenEvals(record.Key()) {
-		if open++; eval.Status == structs.EvalStatusBlocked {
+		open++
+		if eval.Status == structs.EvalStatusBlocked {
 			blocked++
 		}
 	}
@@ -166,7 +167,8 @@ func (w *world) loadOf(nodeID string) (sum load) {
 			}
 		}
 		if !alloc.Vacated {
-			if sum.memory += alloc.Resources.Tasks[0].MemoryMB; slices.Contains(alloc.Resources.Addressed, "cni/x") {
+			sum.memory += alloc.Resources.Tasks[0].MemoryMB
+			if slices.Contains(alloc.Resources.Addressed, "cni/x") {
 				sum.addresses++
 			}
 		}
@@ -281,7 +283,9 @@ func (w *world) checkNothingIsOwed() {
 // checkNothingIsLeft holds once every job is purged, and the garbage collected.
 func (w *world) checkNothingIsLeft() {
 	snapshot := w.store.Snapshot()
-	claims, evals, deployments := slices.Collect(snapshot.AddressClaims()), slices.Collect(snapshot.Evals("")), slices.Collect(snapshot.Deployments(""))
+	claims := slices.Collect(snapshot.AddressClaims())
+	evals := slices.Collect(snapshot.Evals(""))
+	deployments := slices.Collect(snapshot.Deployments(""))
 	if allocs := w.allocs(); len(claims)+len(allocs)+len(evals)+len(deployments) > 0 {
 		w.t.Fatalf("%d claims, %d allocations, %d evaluations and %d deployments are left", len(claims), len(allocs), len(evals), len(deployments))
 	}

@@ -260,7 +260,8 @@ func (p *Planner) takeTurn(ticket *ticket, now time.Time) (*scheduler.Plan, *sta
 	turn := turn{key: ticket.key, record: p.snapshot.Job(ticket.key), now: now, newID: p.newID}
 	var job *structs.Job // a parent gets turns for what a purged job of its name has left
 	if turn.record != nil {
-		job, turn.deployment = turn.record.Runnable(), p.snapshot.Deployment(turn.record.Deployment)
+		job = turn.record.Runnable()
+		turn.deployment = p.snapshot.Deployment(turn.record.Deployment)
 	}
 	turn.plan = p.schedule(ticket.key, job, now, planLimit, nil)
 	entry := turn.entry(slices.SortedStableFunc(p.snapshot.OpenEvals(ticket.key), byAge), p.snapshot.Index())

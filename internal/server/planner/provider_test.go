@@ -16,7 +16,8 @@ func setAttachments(t *testing.T, node *structs.Node, key, value string) bool {
 	case "devices", "aws":
 		node.ENI = &structs.NodeENI{Way: structs.ENIDevice, Limit: int64(number(t, value)), Managed: true}
 		if key == "aws" {
-			node.ENI.Way, node.Cloud = structs.ENIDedicated, &structs.CloudInstance{InstanceID: "i-" + node.Name, VPC: "vpc"}
+			node.ENI.Way = structs.ENIDedicated
+			node.Cloud = &structs.CloudInstance{InstanceID: "i-" + node.Name, VPC: "vpc"}
 		}
 		node.NodeResources.Networks = append(node.NodeResources.Networks,
 			structs.NodeNetwork{Mode: structs.NetworkModeENI, TakesAddresses: true, NeedsAddresses: true})

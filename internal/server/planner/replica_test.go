@@ -75,7 +75,8 @@ func (w *world) checkSameState(store, other *state.Store) {
 func sameRows[T any](w *world, a, b iter.Seq[*T], also func(*T)) {
 	rows, seen := slices.AppendSeq(make([]*T, 0, 16), a), 0
 	for other := range b {
-		if seen++; seen <= len(rows) {
+		seen++
+		if seen <= len(rows) {
 			sameRow(w, rows[seen-1], other)
 		}
 		if also != nil {
@@ -113,7 +114,8 @@ func (t twins) difference(a, b reflect.Value) (path string, differ bool) {
 		if isJob && t[a.UnsafePointer()] == b.UnsafePointer() {
 			return "", false
 		}
-		if path, differ = t.difference(a.Elem(), b.Elem()); isJob && !differ {
+		path, differ = t.difference(a.Elem(), b.Elem())
+		if isJob && !differ {
 			t[a.UnsafePointer()] = b.UnsafePointer()
 		}
 		return path, differ

@@ -28,7 +28,8 @@ func restartingTask() map[string]*structs.TaskState {
 func (w *world) ail(alloc *structs.Allocation, condition string) {
 	report := structs.AllocReport{ID: alloc.ID, ClientStatus: structs.AllocClientRunning}
 	if condition == "restarting" {
-		report.TaskStates, condition = restartingTask(), structs.ServicePassing
+		report.TaskStates = restartingTask()
+		condition = structs.ServicePassing
 	}
 	must.NoError(w.t, w.apply(&state.ReportAllocs{Stamp: w.stamp(), NodeID: alloc.NodeID, Reports: []structs.AllocReport{report}}).Err)
 	if len(alloc.Group().Services) > 0 {
@@ -186,7 +187,8 @@ func TestCalmHistoriesEndWithEvenSpreads(t *testing.T) {
 				if step == 0 || len(zones) < 4 && random.IntN(3) == 0 {
 					zone := fmt.Sprint("z", step)
 					do("node %s zone=%s cpu=%d memory=9000", zone, zone, 3000+1000*random.IntN(3))
-					zones, even = append(zones, zone), step == 0
+					zones = append(zones, zone)
+					even = step == 0
 				}
 				count := 1 + random.IntN(9)
 				update := fmt.Sprint("update=", 1+random.IntN(3), pick(random, "", "", ",1,promote", ",2,promote", fmt.Sprint(",", count, ",promote")))

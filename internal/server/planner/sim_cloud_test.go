@@ -62,7 +62,8 @@ func (c *fakeCloud) add(subnet string, address netip.Addr, owner cloud.Owner) *n
 	c.nics, c.lastChange = append(c.nics, n), time.Now()
 	n.change(func() {
 		id := fmt.Sprint("eni-", len(c.nics))
-		n.deleted, n.Interface = false, cloud.Interface{ID: id, MAC: "mac-" + id, Subnet: subnet, Owner: owner}
+		n.deleted = false
+		n.Interface = cloud.Interface{ID: id, MAC: "mac-" + id, Subnet: subnet, Owner: owner}
 		if address.IsValid() {
 			n.Addresses = []netip.Prefix{netip.PrefixFrom(address, 32)}
 		}
@@ -232,7 +233,8 @@ func callCloud[T any](ctx context.Context, p provider, name string, effect func(
 		case p.now.Before(p.throttledUntil) || faulty && p.chance(20):
 			fail(cloudFault(cloud.Throttled))
 		case faulty && p.chance(70):
-			if fail(errNoAnswer); p.chance(80) {
+			fail(errNoAnswer)
+			if p.chance(80) {
 				p.within(latestEffect, func() { _, _ = carryOut(); p.checkMachines() })
 			}
 		case faulty:
@@ -392,7 +394,8 @@ func (p provider) PermitTrunking(ctx context.Context, created cloud.Interface) e
 
 func (p provider) Associate(ctx context.Context, id, trunk string, vlan int, token string) (string, error) {
 	return callCloud(ctx, p, "associate "+id+" "+token, func() (association string, err error) {
-		if association = p.associations[token]; association == "" {
+		association = p.associations[token]
+		if association == "" {
 			association, err = p.associate(p.known(id), p.known(trunk), vlan)
 			p.associations[token] = association
 		}

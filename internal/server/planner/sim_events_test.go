@@ -113,7 +113,8 @@ func (s *simulation) randomGroup(kind string) []string {
 	if kind == structs.JobTypeService || kind == structs.JobTypeBatch {
 		settings = append(settings, fmt.Sprint("count=", random.IntN(5)), pick(random, "reschedule=0,constant", "reschedule=1,constant", "no-reschedule"),
 			pick(random, "cpu=100", "spread=${meta.rack}", "constraint=,distinct_hosts,", "constraint=${meta.rack},distinct_property,2"))
-		if keeps = (mode == "mode=cni/p" || mode == "mode=eni") && s.chance(40); keeps && mode == "mode=cni/p" && s.chance(50) {
+		keeps = (mode == "mode=cni/p" || mode == "mode=eni") && s.chance(40)
+		if keeps && mode == "mode=cni/p" && s.chance(50) {
 			settings = append(settings, "address=10.0.0.2", "count=1")
 		} else if keeps {
 			settings = append(settings, "sticky=true")
@@ -320,7 +321,7 @@ func (s *simulation) newVolume(id string) *structs.CSIVolume {
 // changeVolume runs an operator's command on the leader. One at a time, since which of two waiters gets a volume's lock is up to the Go scheduler.
 func (s *simulation) changeVolume() {
 	l, id, m := s.leader, pick(s.random, s.volumeIDs()...), s.someMachine()
-	key, volume := state.VolumeKey(keyOf(id)), s.newVolume(id)
+	key, spec := state.VolumeKey(keyOf(id)), s.newVolume(id)
 	verb := pick(s.random, "delete", "delete", "deregister")
 	switch {
 	case !s.changingVolume.CompareAndSwap(false, true):
@@ -335,7 +336,7 @@ func (s *simulation) changeVolume() {
 		defer s.changingVolume.Store(false)
 		switch verb { // any of them may be refused
 		case "create":
-			_ = manager.Create(ctx, volume)
+			_ = manager.Create(ctx, spec)
 		case "detach":
 			_, _ = manager.Detach(ctx, key, m.id)
 		case "delete":

@@ -241,7 +241,8 @@ func (l *leader) wakePlanner() {
 }
 
 func (l *leader) planRound() {
-	if l.planning = false; l.deposed() {
+	l.planning = false
+	if l.deposed() {
 		return
 	}
 	if err := l.planner.Observe(l.feed.Take()); err != nil {

@@ -141,7 +141,8 @@ func (m *machine) listen() {
 	m.watching = true
 	registered, restores := m.registered, m.restores
 	m.within(m.weather.messageTime, func() {
-		if m.watching = false; m.reachable() && registered == m.registered && restores == m.restores && !m.strikes(m.weather.badMessages) {
+		m.watching = false
+		if m.reachable() && registered == m.registered && restores == m.restores && !m.strikes(m.weather.badMessages) {
 			m.obey(assigned, m.seen == 0)
 			m.seen = index
 		}
@@ -158,7 +159,8 @@ func (m *machine) obey(assigned []*structs.Allocation, complete bool) {
 	for _, alloc := range assigned {
 		i := slices.IndexFunc(m.tasks, func(t *task) bool { return t.alloc.ID == alloc.ID })
 		if i < 0 {
-			i, m.tasks = len(m.tasks), append(m.tasks, &task{status: structs.AllocClientPending})
+			i = len(m.tasks)
+			m.tasks = append(m.tasks, &task{status: structs.AllocClientPending})
 			m.note("node", m.name, "learns of", alloc.ID)
 		}
 		t := m.tasks[i]
@@ -230,7 +232,8 @@ func (m *machine) speak() {
 	default:
 		command, accepted = m.verdicts()
 	}
-	if m.talking = command != nil; !m.talking {
+	m.talking = command != nil
+	if !m.talking {
 		return
 	}
 	m.submit(command, func(result *state.Result) {
@@ -269,7 +272,8 @@ func (m *machine) report() (state.Command, func()) {
 			if t.restarting {
 				report.TaskStates = restartingTask()
 			}
-			sent, command.Reports = append(sent, t), append(command.Reports, report)
+			sent = append(sent, t)
+			command.Reports = append(command.Reports, report)
 		}
 	}
 	return command, func() {

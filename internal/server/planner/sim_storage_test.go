@@ -79,13 +79,15 @@ func (l *leader) dial(_ context.Context, id string) (net.Conn, error) {
 // send may lose a call or its answer, or give up on a call that then goes on.
 func (s *fakeStorage) send(name string, via *machine, call csi.Call, answer reply[*csi.Answer]) {
 	respond := func(result *csi.Answer) {
-		if s.within(s.weather.messageTime, func() { answer(result, nil) }); result.Error != nil {
+		s.within(s.weather.messageTime, func() { answer(result, nil) })
+		if result.Error != nil {
 			s.note(name, "is answered", result.Error)
 		}
 	}
 	transit, work, spoiled := s.upTo(s.weather.messageTime), s.upTo(s.weather.callTime), false
 	if s.strikes(s.weather.badCalls) {
-		transit, work = s.upTo(20*time.Second), s.upTo(csi.CallTimeout)
+		transit = s.upTo(20 * time.Second)
+		work = s.upTo(csi.CallTimeout)
 		switch code := pick(s.random, csi.OK, csi.OK, csi.DeadlineExceeded, csi.Unavailable, csi.Internal, csi.InvalidArgument); {
 		case code == csi.OK:
 			s.note(name, "gets no answer")
@@ -104,7 +106,8 @@ func (s *fakeStorage) send(name string, via *machine, call csi.Call, answer repl
 	s.relay(via, call, transit, work, respond, func() *csi.Answer {
 		result := s.carryOut(call)
 		s.note(name, "takes effect:", s.disks[call.Volume.ExternalID], result.Error)
-		if s.checkMachines(); spoiled {
+		s.checkMachines()
+		if spoiled {
 			return failing(csi.Internal)
 		}
 		return result
@@ -136,7 +139,8 @@ func (s *fakeStorage) carryOut(call csi.Call) *csi.Answer {
 	nodes, exists := s.disks[disk]
 	switch call.Op {
 	case csi.Create:
-		if disk = "disk-" + call.Volume.Name; s.disks[disk] == nil {
+		disk = "disk-" + call.Volume.Name
+		if s.disks[disk] == nil {
 			s.disks[disk] = nil
 		}
 		return &csi.Answer{ExternalID: disk}

@@ -193,7 +193,8 @@ func (s *simulation) calmDown() {
 		m.unsent = true // since one of those may have been an old registration or report
 		m.speakUp()
 	}
-	if s.runUntilQuiet(4 * time.Minute); s.hasLongTimers() {
+	s.runUntilQuiet(4 * time.Minute)
+	if s.hasLongTimers() {
 		s.runUntilQuiet(12 * time.Minute)
 	}
 }

@@ -173,12 +173,14 @@ func (t *turn) block(blocked *structs.Evaluation, asked bool) string {
 		blocked.Status, blocked.StatusDescription = structs.EvalStatusComplete, ""
 		blocked.FailedTGAllocs, blocked.QueuedAllocations = nil, t.out.Queued
 		if asked {
-			blocked.Status, blocked.StatusDescription = structs.EvalStatusCanceled, "a later evaluation left nothing waiting"
+			blocked.Status = structs.EvalStatusCanceled
+			blocked.StatusDescription = "a later evaluation left nothing waiting"
 		}
 		return ""
 	case blocked == nil:
 		blocked = t.newEval(t.job(), structs.EvalTriggerQueuedAllocs)
-		blocked.Status, blocked.StatusDescription = structs.EvalStatusBlocked, "created to place remaining allocations"
+		blocked.Status = structs.EvalStatusBlocked
+		blocked.StatusDescription = "created to place remaining allocations"
 		blocked.PreviousEval = t.out.EvalID
 	case !asked && maps.EqualFunc(blocked.FailedTGAllocs, t.failures, sameCauses):
 		return blocked.ID
@@ -216,7 +218,8 @@ func (t *turn) postpone(delayed []*structs.Evaluation) {
 				latest.WaitUntil, latest.PreviousEval = postponed.Until, t.out.EvalID
 				latest.StatusDescription = "created for delayed rescheduling"
 				if postponed.Alloc.ClientStatus != structs.AllocClientFailed {
-					latest.TriggeredBy, latest.StatusDescription = structs.EvalTriggerDisconnectTimeout, "created to end the wait for a silent node"
+					latest.TriggeredBy = structs.EvalTriggerDisconnectTimeout
+					latest.StatusDescription = "created to end the wait for a silent node"
 				}
 			}
 			followup = latest
@@ -230,7 +233,8 @@ func (t *turn) postpone(delayed []*structs.Evaluation) {
 	for _, eval := range delayed {
 		if _, ok := needed[eval.ID]; !ok {
 			eval = t.edit(eval)
-			eval.Status, eval.StatusDescription = structs.EvalStatusCanceled, "nothing waits for it any more"
+			eval.Status = structs.EvalStatusCanceled
+			eval.StatusDescription = "nothing waits for it any more"
 		}
 	}
 }

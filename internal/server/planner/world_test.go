@@ -145,7 +145,8 @@ func (w *world) landOne() {
 // settle schedules until there is nothing left to do.
 func (w *world) settle() {
 	for range 10_000 {
-		if w.plan(); len(w.proposed)+len(w.applied) == 0 && !w.planner.Busy() {
+		w.plan()
+		if len(w.proposed)+len(w.applied) == 0 && !w.planner.Busy() {
 			return
 		}
 		w.commitOne()
@@ -256,7 +257,11 @@ func nodeOf(t *testing.T, name string, settings ...string) *structs.Node {
 		Drivers: map[string]structs.DriverInfo{"raw_exec": {Detected: true, Healthy: true}},
 	}
 	has := &node.NodeResources
-	has.Cpu.CpuShares, has.Memory.MemoryMB, has.Disk.DiskMB, has.MinDynamicPort, has.MaxDynamicPort = 1000, 1000, 1<<30, 20000, 32000
+	has.Cpu.CpuShares = 1000
+	has.Memory.MemoryMB = 1000
+	has.Disk.DiskMB = 1 << 30
+	has.MinDynamicPort = 20000
+	has.MaxDynamicPort = 32000
 	has.NodeNetworks = []structs.HostInterface{{Addresses: []structs.HostAddress{{Alias: "default", Address: netip.MustParseAddr("192.0.2.1")}}}}
 	for _, setting := range settings {
 		key, value, _ := strings.Cut(setting, "=")

@@ -45,7 +45,8 @@ func Spool(dir string, write func(io.Writer) error) (*os.File, int64, error) {
 	err = errors.Join(os.Remove(file.Name()), write(file))
 	size, errSize := file.Seek(0, io.SeekCurrent)
 	_, errRewind := file.Seek(0, io.SeekStart)
-	if err = errors.Join(err, errSize, errRewind); err != nil {
+	err = errors.Join(err, errSize, errRewind)
+	if err != nil {
 		file.Close()
 		return nil, 0, err
 	}

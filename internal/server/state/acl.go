@@ -54,7 +54,9 @@ type PutPolicy struct{ Policy *structs.ACLPolicy }
 func (*PutPolicy) kind() commandKind { return kindPutPolicy }
 
 func (c *PutPolicy) apply(t *tx) error {
-	c.Policy.CreateIndex, c.Policy.ModifyIndex, t.marks.ACL = t.index, t.index, t.index
+	c.Policy.CreateIndex = t.index
+	c.Policy.ModifyIndex = t.index
+	t.marks.ACL = t.index
 	if old := policies.get(t.txn, nameKey(c.Policy.Name)); old != nil {
 		c.Policy.CreateIndex = old.CreateIndex
 	}
@@ -99,7 +101,9 @@ func (c *CreateToken) apply(t *tx) error {
 	case c.Bootstrap:
 		t.marks.ACLBootstrap = t.index
 	}
-	token.CreateIndex, token.ModifyIndex, t.marks.ACL = t.index, t.index, t.index
+	token.CreateIndex = t.index
+	token.ModifyIndex = t.index
+	t.marks.ACL = t.index
 	tokens.put(t.txn, &c.Record)
 	return nil
 }
@@ -136,7 +140,8 @@ func (c *UpdateToken) apply(t *tx) error {
 	}
 	token := *old.Token
 	token.Name, token.Type, token.Policies = c.Name, c.Type, c.Policies
-	token.ModifyIndex, t.marks.ACL = t.index, t.index
+	token.ModifyIndex = t.index
+	t.marks.ACL = t.index
 	tokens.put(t.txn, &TokenRecord{&token, old.SecretHash})
 	return nil
 }

@@ -30,7 +30,9 @@ func (c *ReportAllocs) apply(t *tx) error {
 				a.ClientStatus, a.ClientDescription = report.ClientStatus, report.ClientDescription
 				a.NodeFault = report.NodeFault && report.ClientStatus == structs.AllocClientFailed
 			}
-			a.TaskStates, a.Networks, a.NetworkError = report.TaskStates, report.Networks, report.NetworkError
+			a.TaskStates = report.TaskStates
+			a.Networks = report.Networks
+			a.NetworkError = report.NetworkError
 			a.Disk, a.ForeignAddresses = report.Disk, report.ForeignAddresses
 			a.Vacated = report.Released && a.Ended()
 		})
@@ -99,7 +101,8 @@ func (t *tx) stopAlloc(alloc *structs.Allocation, stop Stop, now int64) {
 	t.updateAlloc(alloc, now, func(a *structs.Allocation) {
 		a.DesiredStatus, a.DesiredDescription = structs.AllocDesiredStop, stop.Description
 		if loses {
-			a.ClientStatus, a.ClientDescription = structs.AllocClientLost, "The node stopped sending heartbeats"
+			a.ClientStatus = structs.AllocClientLost
+			a.ClientDescription = "The node stopped sending heartbeats"
 		}
 		if a.Vacated || !a.Withheld() {
 			return
@@ -136,7 +139,8 @@ func (t *tx) updateAlloc(old *structs.Allocation, now int64, edit func(*structs.
 	}
 	if alloc.Successor != "" && alloc.Ended() {
 		if next := allocs.get(t.txn, idKey(alloc.Successor)); mayStartAfter(next, alloc) || t.fitsBeside(next, old, alloc) {
-			successor, alloc.Successor = next, ""
+			successor = next
+			alloc.Successor = ""
 		}
 	}
 	released := alloc.Released && !old.Released
@@ -169,7 +173,8 @@ func serves(alloc *structs.Allocation) bool {
 
 // putAlloc stores alloc in place of old, which may be nil.
 func (t *tx) putAlloc(old, alloc *structs.Allocation) {
-	alloc.ModifyIndex, t.marks.Allocs = t.index, t.index
+	alloc.ModifyIndex = t.index
+	t.marks.Allocs = t.index
 	page := t.editBook(alloc.NodeID)
 	if old == nil || old.DesiredStatus != alloc.DesiredStatus || old.Job != alloc.Job ||
 		old.Withheld() != alloc.Withheld() || old.SkipShutdownDelay != alloc.SkipShutdownDelay || changesPart(old.Rollout, alloc.Rollout) ||

@@ -259,7 +259,10 @@ func (c *UpdateVolumeClaim) apply(t *tx) error {
 	t.updateAlloc(alloc, c.Time, func(a *structs.Allocation) {
 		a.Volumes = slices.Clone(a.Volumes)
 		claim := &a.Volumes[i]
-		claim.Stage, claim.PublishContext, claim.Problem, claim.Code = c.Volume.Stage, c.Volume.PublishContext, c.Volume.Problem, c.Volume.Code
+		claim.Stage = c.Volume.Stage
+		claim.PublishContext = c.Volume.PublishContext
+		claim.Problem = c.Volume.Problem
+		claim.Code = c.Volume.Code
 	})
 	return nil
 }
@@ -292,8 +295,11 @@ func (c *RefuseAttachment) apply(t *tx) error {
 		return errkind.New(errkind.Conflict, "allocation %s has been sent to its node", c.AllocID)
 	}
 	t.updateAlloc(alloc, c.Stamp.Time, func(a *structs.Allocation) {
-		if a.Vacated, a.ClientStatus, a.ClientDescription = true, structs.AllocClientFailed, c.Cause; !c.Fail {
-			a.DesiredStatus, a.DesiredDescription, a.ClientStatus = structs.AllocDesiredStop, refused, structs.AllocClientComplete
+		a.Vacated, a.ClientStatus, a.ClientDescription = true, structs.AllocClientFailed, c.Cause
+		if !c.Fail {
+			a.DesiredStatus = structs.AllocDesiredStop
+			a.DesiredDescription = refused
+			a.ClientStatus = structs.AllocClientComplete
 		}
 	})
 	if c.Full {

@@ -17,7 +17,8 @@ func TestOnlyAttachmentsThatMayNeedTheLeaderAreListed(t *testing.T) {
 	register()
 	batch := f.batch(1, 80, 81)
 	cloud, device := &batch.Plans[0].Groups[0].Placements[0], &batch.Plans[0].Groups[0].Placements[1]
-	cloud.ENI, device.ENI = &structs.AllocatedENI{Stage: structs.AttachWanted}, &structs.AllocatedENI{Way: structs.ENIDevice}
+	cloud.ENI = &structs.AllocatedENI{Stage: structs.AttachWanted}
+	device.ENI = &structs.AllocatedENI{Way: structs.ENIDevice}
 	must.MapEmpty(t, f.do(batch).Rejected)
 
 	expect := func(when string, listed bool) {

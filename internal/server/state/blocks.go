@@ -102,7 +102,9 @@ func (t *tx) giveBlocks(record *NodeRecord, now int64) bool {
 		free := stored.Clone()
 		free.Occupy(blocks)
 		freeBlocks.put(t.txn, &free)
-		node.CIDRs, record.RouteIndex, t.marks.Routes = blocks, t.index, t.index
+		node.CIDRs = blocks
+		record.RouteIndex = t.index
+		t.marks.Routes = t.index
 		t.addEvent(node, fmt.Sprint("Node was given ", blocks), now)
 	case node.CIDRNotAvailable:
 		return false

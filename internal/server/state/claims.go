@@ -94,7 +94,8 @@ func (t *tx) releaseAddresses(alloc, successor *structs.Allocation, now int64) {
 			continue
 		}
 		claim := *old
-		if claim.AllocID, claim.NodeID = "", ""; successor != nil && ipam.Has(successor, claim.Address) {
+		claim.AllocID, claim.NodeID = "", ""
+		if successor != nil && ipam.Has(successor, claim.Address) {
 			claim.AllocID, claim.NodeID = successor.ID, successor.NodeID
 		} else if slices.Contains(alloc.ForeignAddresses, claim.Address) {
 			claim.Foreign, claim.FreeAt = true, now+int64(foreignDelay(&claim))
@@ -159,7 +160,8 @@ func (t *tx) settleClaim(claim *structs.AddressClaim, now int64) {
 			claims.delete(t.txn, claim)
 			return
 		}
-		claim.FreeAt, t.marks.Resting = now+int64(delay), t.index
+		claim.FreeAt = now + int64(delay)
+		t.marks.Resting = t.index
 	}
 	claims.put(t.txn, claim)
 }

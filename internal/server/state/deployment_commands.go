@@ -314,5 +314,6 @@ func (c *MarkStable) apply(t *tx) error {
 func (t *tx) markStable(key JobKey, position int, stable bool) {
 	record := t.editJob(key)
 	record.Versions = slices.Clone(record.Versions)
-	record.Versions[position].Stable, t.marks.Jobs = stable, t.index
+	record.Versions[position].Stable = stable
+	t.marks.Jobs = t.index
 }

@@ -251,7 +251,8 @@ func (t *tx) advanceDeployments() {
 		}
 	}
 	for _, d := range t.deployments {
-		d.ModifyIndex, t.marks.Deployments = t.index, t.index
+		d.ModifyIndex = t.index
+		t.marks.Deployments = t.index
 		deployments.put(t.txn, d)
 		t.editJob(DeploymentJob(d))
 	}
@@ -267,7 +268,9 @@ func (t *tx) advance(d *structs.Deployment) {
 		}
 		runs = runs || part.DesiredTotal > 0 // a system job may have no node yet
 		if part.NeedsPromotion() {
-			onTrial, automatic, proven = true, automatic && part.AutoPromote, proven && part.HealthyCanaries >= part.DesiredCanaries
+			onTrial = true
+			automatic = automatic && part.AutoPromote
+			proven = proven && part.HealthyCanaries >= part.DesiredCanaries
 		}
 	}
 	if onTrial && automatic && proven {

@@ -67,7 +67,10 @@ func (c *DispatchJob) apply(t *tx) error {
 		return errkind.New(errkind.Unavailable, "the ID %q is taken: try again", c.ID)
 	}
 	child := *parent
-	child.ID, child.Priority, child.Dispatched, child.DispatchIdempotencyToken = c.ID, cmp.Or(c.Priority, parent.Priority), true, c.Token
+	child.ID = c.ID
+	child.Priority = cmp.Or(c.Priority, parent.Priority)
+	child.Dispatched = true
+	child.DispatchIdempotencyToken = c.Token
 	if len(c.Payload) > 0 {
 		child.Payload = c.Payload
 	}

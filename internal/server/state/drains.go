@@ -31,7 +31,8 @@ func (c *DrainNode) apply(t *tx) error {
 	switch node := record.Node; {
 	case c.Drain != nil:
 		drain := *c.Drain
-		if drain.Status, drain.StartedAt, drain.UpdatedAt = structs.DrainRunning, now, now; node.Draining() {
+		drain.Status, drain.StartedAt, drain.UpdatedAt = structs.DrainRunning, now, now
+		if node.Draining() {
 			drain.StartedAt = node.Drain.StartedAt
 		}
 		node.Drain, node.SchedulingEligibility = &drain, structs.NodeIneligible

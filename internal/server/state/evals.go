@@ -19,7 +19,8 @@ func NewEval(id string, job *structs.Job, trigger string, now int64) *structs.Ev
 // evaluateJob adds the one evaluation of a command that concerns an existing job.
 func (t *tx) evaluateJob(key JobKey, trigger string, priority int, stamp Stamp) {
 	job := t.job(key).Job()
-	if t.result.JobModifyIndex = job.JobModifyIndex; isParent(job) {
+	t.result.JobModifyIndex = job.JobModifyIndex
+	if isParent(job) {
 		return
 	}
 	eval := NewEval(stamp.Seed, job, trigger, stamp.Time)
@@ -65,7 +66,9 @@ func (e *evaluator) evaluateJobOf(alloc *structs.Allocation, trigger string) {
 
 // putEval stores eval in place of old, which may be nil.
 func (t *tx) putEval(old, eval *structs.Evaluation) {
-	eval.CreateIndex, eval.ModifyIndex, t.marks.Evals = t.index, t.index, t.index
+	eval.CreateIndex = t.index
+	eval.ModifyIndex = t.index
+	t.marks.Evals = t.index
 	opened := 0
 	if old != nil {
 		eval.CreateIndex = old.CreateIndex

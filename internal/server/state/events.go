@@ -81,21 +81,34 @@ func eventOf(cause Command, before, after any) Event {
 		e.Type = either(jobEventType(cause, old, row), cmp.Or(typeOfCause(cause), "JobDeregistered"))
 	case *structs.Allocation:
 		old, _ := before.(*structs.Allocation)
-		e.Topic, e.Key, e.Namespace, e.FilterKeys = AllocEvents, row.ID, row.Namespace, []string{row.JobID, ""}
+		e.Topic = AllocEvents
+		e.Key = row.ID
+		e.Namespace = row.Namespace
+		e.FilterKeys = []string{row.JobID, ""}
 		if row.Rollout != nil {
 			e.FilterKeys[1] = row.Rollout.DeploymentID
 		}
 		e.Type = either(allocEventType(cause, old, row), "")
 	case *structs.Evaluation:
-		e.Topic, e.Key, e.Namespace, e.FilterKeys = EvalEvents, row.ID, row.Namespace, []string{row.JobID, row.DeploymentID}
-		if e.Type = either("EvaluationUpdated", ""); before == nil {
+		e.Topic = EvalEvents
+		e.Key = row.ID
+		e.Namespace = row.Namespace
+		e.FilterKeys = []string{row.JobID, row.DeploymentID}
+		e.Type = either("EvaluationUpdated", "")
+		if before == nil {
 			e.Type = cmp.Or(typeOfCause(cause), e.Type)
 		}
 	case *structs.Deployment:
-		e.Topic, e.Key, e.Namespace, e.FilterKeys = DeploymentEvents, row.ID, row.Namespace, []string{row.JobID}
+		e.Topic = DeploymentEvents
+		e.Key = row.ID
+		e.Namespace = row.Namespace
+		e.FilterKeys = []string{row.JobID}
 		e.Type = either(deploymentEventType(cause), "")
 	case *structs.ServiceRegistration:
-		e.Topic, e.Key, e.Namespace, e.FilterKeys = ServiceEvents, row.ID, row.Namespace, []string{row.JobID, row.ServiceName}
+		e.Topic = ServiceEvents
+		e.Key = row.ID
+		e.Namespace = row.Namespace
+		e.FilterKeys = []string{row.JobID, row.ServiceName}
 		e.Type = either("ServiceRegistration", "ServiceDeregistration")
 	case *NodeRecord:
 		old, _ := before.(*NodeRecord)
@@ -103,7 +116,10 @@ func eventOf(cause Command, before, after any) Event {
 	case *structs.NodePool:
 		e.Topic, e.Key, e.Type = NodePoolEvents, row.Name, either("NodePoolUpserted", "NodePoolDeleted")
 	case *structs.CSIVolume:
-		e.Topic, e.Key, e.Namespace, e.FilterKeys = VolumeEvents, row.ID, row.Namespace, []string{row.ID, row.PluginID}
+		e.Topic = VolumeEvents
+		e.Key = row.ID
+		e.Namespace = row.Namespace
+		e.FilterKeys = []string{row.ID, row.PluginID}
 		e.Type = either("CSIVolumeRegistered", "CSIVolumeDeregistered")
 	case *structs.ACLPolicy:
 		e.Topic, e.Key, e.Type = PolicyEvents, row.Name, either("ACLPolicyUpserted", "ACLPolicyDeleted")

@@ -61,7 +61,8 @@ func (m portMover) moveAll(ports []structs.AllocatedPort) ([]structs.AllocatedPo
 	ports = slices.Clone(ports)
 	for i, port := range ports {
 		var err error
-		if ports[i].HostIPs, err = m.move(port); err != nil {
+		ports[i].HostIPs, err = m.move(port)
+		if err != nil {
 			return nil, err
 		}
 	}

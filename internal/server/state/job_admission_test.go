@@ -40,7 +40,10 @@ func TestADeadJobDoesNotRunAgainWhereItsPlaceIsGone(t *testing.T) {
 			f := fixtureAt(t, level)
 			f.do(&PutNamespace{Namespace: &structs.Namespace{Name: "team"}})
 			f.do(&PutNodePool{Pool: &structs.NodePool{Name: "gpu"}})
-			must.NoError(t, f.register(key.ID, func(c *RegisterJob) { c.Job.Namespace, c.Job.NodePool = "team", "gpu" }).Err)
+			must.NoError(t, f.register(key.ID, func(c *RegisterJob) {
+				c.Job.Namespace = "team"
+				c.Job.NodePool = "gpu"
+			}).Err)
 			must.NoError(t, f.do(scaling(key, "g", 0)).Err)
 			f.settleEvals(key)
 			must.NoError(t, f.do(remove).Err)

@@ -104,7 +104,11 @@ func NextVersion(job, current *structs.Job, index uint64) *structs.Job {
 func specOf(job *structs.Job) *structs.Job {
 	spec := *job
 	spec.Status, spec.StatusDescription, spec.Stable = "", "", false
-	spec.Version, spec.SubmitTime, spec.CreateIndex, spec.ModifyIndex, spec.JobModifyIndex = 0, 0, 0, 0, 0
+	spec.Version = 0
+	spec.SubmitTime = 0
+	spec.CreateIndex = 0
+	spec.ModifyIndex = 0
+	spec.JobModifyIndex = 0
 	return &spec
 }
 
@@ -142,7 +146,8 @@ func withVersion(versions []JobVersion, newest JobVersion, limit int) []JobVersi
 }
 
 func (t *tx) summaryChanged(record *JobRecord) {
-	record.Summary.ModifyIndex, t.marks.Jobs = t.index, t.index
+	record.Summary.ModifyIndex = t.index
+	t.marks.Jobs = t.index
 }
 
 func prepend[T any](first T, rest []T, limit int) []T {

@@ -23,7 +23,8 @@ func drained(t *testing.T, s *Subscription) (events []string) {
 	cancel()
 	for {
 		batch, err := s.Next(ended)
-		if must.NoError(t, err); batch == nil {
+		must.NoError(t, err)
+		if batch == nil {
 			return events
 		}
 		for _, event := range batch.Events {

@@ -85,7 +85,9 @@ func (c *PutRootKey) apply(t *tx) error {
 			rootKeys.put(t.txn, &retired)
 		}
 	}
-	c.Key.CreateIndex, c.Key.ModifyIndex, t.marks.Keys = old.CreateIndex, t.index, t.index
+	c.Key.CreateIndex = old.CreateIndex
+	c.Key.ModifyIndex = t.index
+	t.marks.Keys = t.index
 	rootKeys.put(t.txn, c.Key)
 	return nil
 }

@@ -53,7 +53,8 @@ func (t *tx) updateSchedule(record *JobRecord) {
 	}
 	through := job.SubmitTime
 	if old := schedules.get(t.txn, record.Key().key()); old != nil {
-		if through = max(through, old.Through); sameTimes(job.Periodic, record.Versions[1].Job.Periodic) {
+		through = max(through, old.Through)
+		if sameTimes(job.Periodic, record.Versions[1].Job.Periodic) {
 			through = old.Through
 		}
 	}

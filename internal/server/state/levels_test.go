@@ -87,7 +87,8 @@ func TestStoredFields(t *testing.T) {
 			}
 		}
 		path := fmt.Sprintf("testdata/fields/level-%d.txt", level)
-		added, removed := "is not listed: run this test with -update-fields", "is gone: run this test with -update-fields"
+		added := "is not listed: run this test with -update-fields"
+		removed := "is gone: run this test with -update-fields"
 		if level <= feature.Released {
 			added = fmt.Sprintf("is new, so it needs a level above %d: see docs/architecture.md", feature.Released)
 			removed = "was released, so it may not be removed, renamed or retyped"

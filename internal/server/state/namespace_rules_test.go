@@ -112,7 +112,10 @@ func TestATightenedRuleHoldsOnEveryPathToNewWork(t *testing.T) {
 		must.NoError(t, f.do(&EvaluateJob{Stamp: atSecond(1), Job: live}).Err)
 		_, err := add("new", asItIs)
 		must.ErrorContains(t, err, complaint)
-		_, err = add("live", func(j *structs.Job) { j.TaskGroups[0].Count, j.Meta = new(3), map[string]string{"also": "changed"} })
+		_, err = add("live", func(j *structs.Job) {
+			j.TaskGroups[0].Count = new(3)
+			j.Meta = map[string]string{"also": "changed"}
+		})
 		must.ErrorContains(t, err, complaint)
 		for _, command := range []Command{
 			scaling(live, "g", 5), &RevertJob{Stamp: atSecond(1), Job: live},

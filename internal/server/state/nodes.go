@@ -33,7 +33,8 @@ func (c *RegisterNode) apply(t *tx) error {
 	old, event := nodes.get(t.txn, idKey(c.Node.ID)), "Node reregistered"
 	switch {
 	case old == nil:
-		old, event = &NodeRecord{Node: &structs.Node{SchedulingEligibility: structs.NodeEligible, CreateIndex: t.index}}, "Node registered"
+		old = &NodeRecord{Node: &structs.Node{SchedulingEligibility: structs.NodeEligible, CreateIndex: t.index}}
+		event = "Node registered"
 	case !bytes.Equal(old.SecretHash, c.SecretHash):
 		return errkind.New(errkind.Forbidden,
 			"node ID %s belongs to node %q, which has another secret: give each node its own data directory", c.Node.ID, old.Node.Name)
@@ -56,7 +57,8 @@ func (c *RegisterNode) apply(t *tx) error {
 	}
 	record := &NodeRecord{Node: node, SecretHash: c.SecretHash, RouteIndex: old.RouteIndex}
 	if len(node.CIDRs) > 0 && Endpoint(node) != Endpoint(old.Node) {
-		record.RouteIndex, t.marks.Routes = t.index, t.index
+		record.RouteIndex = t.index
+		t.marks.Routes = t.index
 	}
 	node.Unheard = false
 	t.giveBlocks(record, c.Stamp.Time)
@@ -105,12 +107,15 @@ func (s *Snapshot) Reflects(c *RegisterNode) bool {
 // withStatusOf returns a shallow copy of node with the fields that servers set taken from other.
 func withStatusOf(node, other *structs.Node) *structs.Node {
 	merged := *node
-	merged.Status, merged.StatusDescription, merged.StatusUpdatedAt = other.Status, other.StatusDescription, other.StatusUpdatedAt
+	merged.Status = other.Status
+	merged.StatusDescription = other.StatusDescription
+	merged.StatusUpdatedAt = other.StatusUpdatedAt
 	merged.SchedulingEligibility, merged.Events = other.SchedulingEligibility, other.Events
 	merged.CIDRs, merged.CIDRNotAvailable = other.CIDRs, other.CIDRNotAvailable
 	merged.Unheard, merged.Drain = other.Unheard, other.Drain
 	merged.CloudCapacity, merged.Ceilings = other.CloudCapacity, other.Ceilings
-	if merged.Managed, merged.ManagedByOperator = other.Managed, other.ManagedByOperator; !merged.ManagedByOperator {
+	merged.Managed, merged.ManagedByOperator = other.Managed, other.ManagedByOperator
+	if !merged.ManagedByOperator {
 		merged.Managed = node.ENI != nil && node.ENI.Managed
 	}
 	merged.CreateIndex, merged.ModifyIndex = other.CreateIndex, other.ModifyIndex
@@ -128,7 +133,8 @@ func (t *tx) addEvent(node *structs.Node, message string, now int64) {
 }
 
 func (t *tx) putNode(record *NodeRecord) {
-	record.Node.ModifyIndex, t.marks.Nodes = t.index, t.index
+	record.Node.ModifyIndex = t.index
+	t.marks.Nodes = t.index
 	nodes.put(t.txn, record)
 	t.topics.Add(NodeTopic(record.Node.ID))
 	t.changes.Nodes.Add(record.Node.ID)
@@ -160,7 +166,8 @@ func (c *MarkNodesDown) apply(t *tx) error {
 			losses.evaluateJobOf(alloc, structs.EvalTriggerNodeUpdate)
 			if outlastsSilence(alloc) {
 				t.updateAlloc(alloc, c.Stamp.Time, func(a *structs.Allocation) {
-					a.ClientStatus, a.ClientDescription = structs.AllocClientUnknown, "The node stopped sending heartbeats"
+					a.ClientStatus = structs.AllocClientUnknown
+					a.ClientDescription = "The node stopped sending heartbeats"
 				})
 			}
 		}

@@ -143,7 +143,8 @@ func (l *loader) readAll(r io.Reader) (err error) {
 			err = fmt.Errorf("it is damaged: a row is incomplete (%v)", cause)
 		}
 	}()
-	if err = l.readFrames(r); err == nil {
+	err = l.readFrames(r)
+	if err == nil {
 		l.recount()
 	}
 	return err
@@ -229,7 +230,8 @@ func loadRow[T any, P interface {
 
 // link makes an allocation share with its siblings what it shared when it was placed.
 func (l *loader) link(alloc *structs.Allocation) error {
-	if alloc.Job = l.versions[versionKey{AllocJob(alloc), alloc.JobModifyIndex}]; alloc.Job == nil {
+	alloc.Job = l.versions[versionKey{AllocJob(alloc), alloc.JobModifyIndex}]
+	if alloc.Job == nil {
 		return fmt.Errorf("allocation %s has no job", alloc.ID)
 	}
 	alloc.Namespace, alloc.JobID = alloc.Job.Namespace, alloc.Job.ID

@@ -55,7 +55,9 @@ type PutNamespace struct{ Namespace *structs.Namespace }
 func (*PutNamespace) kind() commandKind { return kindPutNamespace }
 
 func (c *PutNamespace) apply(t *tx) error {
-	c.Namespace.CreateIndex, c.Namespace.ModifyIndex, t.marks.Namespaces = t.index, t.index, t.index
+	c.Namespace.CreateIndex = t.index
+	c.Namespace.ModifyIndex = t.index
+	t.marks.Namespaces = t.index
 	if old := namespaces.get(t.txn, nameKey(c.Namespace.Name)); old != nil {
 		c.Namespace.CreateIndex = old.CreateIndex
 	}
@@ -111,7 +113,9 @@ func checkNotBuiltIn(pool string) error {
 }
 
 func (t *tx) putNodePool(pool *structs.NodePool) {
-	pool.CreateIndex, pool.ModifyIndex, t.marks.NodePools = t.index, t.index, t.index
+	pool.CreateIndex = t.index
+	pool.ModifyIndex = t.index
+	t.marks.NodePools = t.index
 	if old := nodePools.get(t.txn, nameKey(pool.Name)); old != nil {
 		pool.CreateIndex = old.CreateIndex
 	}

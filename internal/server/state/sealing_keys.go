@@ -53,7 +53,8 @@ func (*CondemnKeys) apply(t *tx) error {
 	for _, key := range slices.Collect(sealingKeys.scan(t.txn, byID, nil)) {
 		if t.checkActive(key.ID) != nil {
 			condemned := *key
-			condemned.Condemned, t.marks.Keys = true, t.index
+			condemned.Condemned = true
+			t.marks.Keys = t.index
 			sealingKeys.put(t.txn, &condemned)
 		}
 	}

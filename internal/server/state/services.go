@@ -123,7 +123,8 @@ func (t *tx) replaceServices(node *structs.Node, alloc *structs.Allocation, repo
 	for _, next := range reported {
 		next.Namespace, next.JobID, next.AllocID = alloc.Namespace, alloc.JobID, alloc.ID
 		next.NodeID, next.NodeName, next.Datacenter = node.ID, node.Name, node.Datacenter
-		if next.NodeAddress = ""; Endpoint(node).IsValid() {
+		next.NodeAddress = ""
+		if Endpoint(node).IsValid() {
 			next.NodeAddress = Endpoint(node).String()
 		}
 		next.CreateIndex, next.ModifyIndex = t.index, t.index

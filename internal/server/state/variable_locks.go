@@ -67,7 +67,10 @@ func (c *ReleaseLock) apply(t *tx) error {
 		return errkind.New(errkind.Conflict, "%w", &VariableConflict{Locked: true})
 	}
 	freed := *old
-	freed.Lock, freed.ModifyTime, freed.ModifyIndex, t.marks.Variables = nil, c.Time, t.index, t.index
+	freed.Lock = nil
+	freed.ModifyTime = c.Time
+	freed.ModifyIndex = t.index
+	t.marks.Variables = t.index
 	variables.put(t.txn, &freed)
 	return nil
 }

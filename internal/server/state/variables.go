@@ -166,7 +166,8 @@ func (c *PutVariable) apply(t *tx) error {
 			variable.KeyID, variable.Sealed = old.KeyID, old.Sealed
 		}
 	}
-	variable.ModifyIndex, t.marks.Variables = t.index, t.index
+	variable.ModifyIndex = t.index
+	t.marks.Variables = t.index
 	variables.put(t.txn, variable)
 	t.result.Variable = variable
 	return nil

@@ -152,7 +152,8 @@ func (s *Store) awaitChange(ctx context.Context, topic Topic, seen *Snapshot) {
 	}
 	s.mu.Lock()
 
-	if next.waiters--; next.waiters == 0 && s.signals[topic] == next {
+	next.waiters--
+	if next.waiters == 0 && s.signals[topic] == next {
 		delete(s.signals, topic)
 	}
 }

@@ -32,7 +32,8 @@ func parseChecksum(text string) (Checksum, error) {
 	}
 	kind, value, typed := strings.Cut(text, ":")
 	if !typed {
-		kind, value = "", text
+		kind = ""
+		value = text
 	}
 	if kind == "file" {
 		list, err := url.Parse(value)
@@ -59,9 +60,11 @@ func FindChecksum(list, name string) (Checksum, error) {
 		line = strings.TrimSpace(line)
 		sum, listed, _ := strings.Cut(line, " ")
 		if match := bsdLine.FindStringSubmatch(line); match != nil {
-			listed, sum = match[1], match[2]
+			listed = match[1]
+			sum = match[2]
 		}
-		if listed = strings.TrimLeft(listed, " *"); sum != "" && (listed == "" || path.Base(listed) == name) {
+		listed = strings.TrimLeft(listed, " *")
+		if sum != "" && (listed == "" || path.Base(listed) == name) {
 			if found, err := parseChecksum(sum); err == nil && found.List == nil {
 				return found, nil
 			}

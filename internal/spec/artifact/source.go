@@ -47,13 +47,15 @@ var (
 func Parse(text string, options map[string]string) (*Source, error) {
 	getter := ""
 	if match := forcedGetter.FindStringSubmatch(text); match != nil {
-		getter, text = match[1], match[2]
+		getter = match[1]
+		text = match[2]
 	}
 	s := &Source{}
 	text, s.Subdir = splitSubdir(text)
 	text, getter = s.expandShorthand(text, getter)
 	var err error
-	if s.URL, err = url.Parse(text); err != nil {
+	s.URL, err = url.Parse(text)
+	if err != nil {
 		// The URL itself may hold a password.
 		return nil, fmt.Errorf("the source is not a URL: %w", errors.Unwrap(err))
 	}
@@ -104,7 +106,8 @@ func (s *Source) expandShorthand(text, getter string) (string, string) {
 	location, params, _ := strings.Cut(text, "?")
 	parts := strings.SplitN(location, "/", 4)
 	if len(parts) == 4 {
-		location, s.Subdir = path.Join(parts[:3]...), path.Join(parts[3], s.Subdir)
+		location = path.Join(parts[:3]...)
+		s.Subdir = path.Join(parts[3], s.Subdir)
 	}
 	return "https://" + strings.TrimSuffix(location, ".git") + ".git?" + params, cmp.Or(getter, "git")
 }
@@ -122,7 +125,8 @@ func (s *Source) chooseGetter(getter string) error {
 		}
 	}
 	schemes := []string{"http", "https"}
-	switch getter = cmp.Or(getter, scheme); getter {
+	getter = cmp.Or(getter, scheme)
+	switch getter {
 	case "http", "https":
 	case "git":
 		s.Git, schemes = true, append(schemes, "ssh", "git")
@@ -143,7 +147,8 @@ func (s *Source) readGitParameters(params *parameters) (err error) {
 		return fmt.Errorf("ref must be a branch, a tag or a commit, not %q", s.Ref)
 	}
 	depth := cmp.Or(params.take("depth"), "0")
-	if s.Depth, err = strconv.Atoi(depth); err != nil || s.Depth < 0 {
+	s.Depth, err = strconv.Atoi(depth)
+	if err != nil || s.Depth < 0 {
 		return fmt.Errorf("depth must be a number of commits, not %q", depth)
 	}
 	if params.take("checksum") != "" {
@@ -155,17 +160,20 @@ func (s *Source) readGitParameters(params *parameters) (err error) {
 
 func (s *Source) readDownloadParameters(params *parameters) (err error) {
 	name := path.Base(s.URL.Path)
-	if s.Packing, name, err = choosePacking(name, params.take("archive")); err != nil {
+	s.Packing, name, err = choosePacking(name, params.take("archive"))
+	if err != nil {
 		return err
 	}
-	if s.Checksum, err = parseChecksum(params.take("checksum")); err != nil {
+	s.Checksum, err = parseChecksum(params.take("checksum"))
+	if err != nil {
 		return err
 	}
 	given := params.take("filename")
 	if given != "" && !filepath.IsLocal(given) {
 		return fmt.Errorf("filename %q leads out of the destination", given)
 	}
-	if s.Filename = given; given == "" && filepath.IsLocal(name) && name != "." {
+	s.Filename = given
+	if given == "" && filepath.IsLocal(name) && name != "." {
 		s.Filename = name
 	}
 	if s.Subdir != "" && s.Packing.Archive == "" {

@@ -28,7 +28,8 @@ func CheckHCL1(text []byte) *Fault {
 				return spaceAfterHeredoc(next.Pos.Line)
 			}
 		case token.LBRACE, token.LBRACK:
-			outer, depth = append(outer, depth), depth+max(labels, 1)
+			outer = append(outer, depth)
+			depth = depth + max(labels, 1)
 		case token.RBRACE, token.RBRACK:
 			if last.Type == token.ASSIGN {
 				return valueMissing(last)
@@ -38,7 +39,8 @@ func CheckHCL1(text []byte) *Fault {
 			}
 		default:
 		}
-		if labels++; last.Type == token.ASSIGN || next.Type != token.IDENT && next.Type != token.STRING {
+		labels++
+		if last.Type == token.ASSIGN || next.Type != token.IDENT && next.Type != token.STRING {
 			labels = 0
 		}
 		if depth > maxNesting {

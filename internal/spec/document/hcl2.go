@@ -57,7 +57,8 @@ func checkTokens(text []byte, tokens hclsyntax.Tokens) *Fault {
 				return fault
 			}
 		case hclsyntax.TokenLessThan:
-			if operators++; paddedHeredoc.Match(text[token.Range.Start.Byte:]) {
+			operators++
+			if paddedHeredoc.Match(text[token.Range.Start.Byte:]) {
 				return spaceAfterHeredoc(line)
 			}
 		case hclsyntax.TokenNumberLit:
@@ -101,7 +102,8 @@ func checkJoining(tokens hclsyntax.Tokens) *Fault {
 			}
 			first := open[len(open)-1]
 			start := tokens[first].Range.Start
-			if copied += int64(token.Range.Start.Byte - start.Byte + partSize*(i-first)); copied > maxJoining {
+			copied += int64(token.Range.Start.Byte - start.Byte + partSize*(i-first))
+			if copied > maxJoining {
 				return excessf(start.Line, "the text that starts here is too long to parse: split it, or keep it in a file of its own")
 			}
 		default:

@@ -18,14 +18,16 @@ func CheckJSON(text []byte) *Fault {
 	for i := 0; i < len(text); i++ {
 		switch c := text[i]; {
 		case c == '\n':
-			line, quoted = line+1, false
+			line = line + 1
+			quoted = false
 		case c == '"':
 			quoted = !quoted
 		case quoted && c == '\\':
 			i++
 		case quoted:
 		case c == '{' || c == '[':
-			if depth++; depth > maxNesting {
+			depth++
+			if depth > maxNesting {
 				return tooDeep(line)
 			}
 		case c == '}' || c == ']':

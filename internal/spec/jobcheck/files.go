@@ -78,7 +78,8 @@ func (r *review) artifact(block *structs.TaskArtifact) {
 		if !known {
 			return
 		}
-		source, options = scheme+"://host/file", nil
+		source = scheme + "://host/file"
+		options = nil
 	} else if block.GetterOptions["archive"] != options["archive"] {
 		options["archive"] = artifact.Tar
 	}

@@ -72,7 +72,8 @@ func TestCheck(t *testing.T) {
 		"migrating disk": {change: func(g *group, _ *task) { g.EphemeralDisk = &structs.EphemeralDisk{Migrate: true} }},
 		"canary of a sticky disk": {
 			change: func(g *group, _ *task) {
-				g.EphemeralDisk, g.Update = &structs.EphemeralDisk{Sticky: true}, &structs.UpdateStrategy{Canary: new(1)}
+				g.EphemeralDisk = &structs.EphemeralDisk{Sticky: true}
+				g.Update = &structs.UpdateStrategy{Canary: new(1)}
 			},
 			warning: "starts with an empty ephemeral disk",
 		},
@@ -111,7 +112,10 @@ func TestCheck(t *testing.T) {
 			refusal: "the regular expression is too large",
 		},
 		"boundless memory": {
-			change:  func(_ *group, t *task) { t.Driver, t.Resources = "exec", &structs.Resources{MemoryMaxMB: 1 << 44} },
+			change: func(_ *group, t *task) {
+				t.Driver = "exec"
+				t.Resources = &structs.Resources{MemoryMaxMB: 1 << 44}
+			},
 			refusal: "memory_max (MB) can be at most",
 		},
 		"owner that wraps to root": {

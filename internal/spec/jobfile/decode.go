@@ -67,7 +67,8 @@ func zeroAllowed(b block, field reflect.StructField) bool {
 func (p *parser) decodeBlock(parent, b block, s *schema, out reflect.Value, path string, first map[string]int) {
 	field, ok := s.blocks[b.kind]
 	if attr, isAttr := s.attrs[b.kind]; isAttr && attr.Type.Kind() == reflect.Map {
-		field, ok = attr, true
+		field = attr
+		ok = true
 	} else if isAttr {
 		p.problems.addf(b.at, "%q is not a block: write %s = ...", b.kind, b.kind)
 		return
@@ -194,7 +195,8 @@ func (p *parser) freeForm(b block) map[string]any {
 		if err != nil {
 			p.problems.addf(attr.NameRange, "%s %v", attr.Name, err)
 		}
-		if out[attr.Name] = plain; plain != nil && value.Type().IsObjectType() {
+		out[attr.Name] = plain
+		if plain != nil && value.Type().IsObjectType() {
 			out[attr.Name] = []any{plain}
 		}
 	}

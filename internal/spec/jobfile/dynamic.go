@@ -36,7 +36,8 @@ func (p *parser) expand(dynamic *hclsyntax.Block, scope *hcl.EvalContext) (list 
 	}
 	iterator := dynamic.Labels[0]
 	if attr := attrs["iterator"]; attr != nil {
-		if iterator = hcl.ExprAsKeyword(attr.Expr); iterator == "" {
+		iterator = hcl.ExprAsKeyword(attr.Expr)
+		if iterator == "" {
 			p.problems.addf(attr.NameRange, "iterator takes a bare name, as in iterator = item")
 			return nil
 		}

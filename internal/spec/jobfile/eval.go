@@ -66,7 +66,8 @@ func (p *parser) explainReferences(expr hclsyntax.Expression) (found bool) {
 		}
 		what, remedy := "variable", `: add a block variable "`+name+`" {}`
 		if root == "local" {
-			what, remedy = "local", ": set it in a locals block"
+			what = "local"
+			remedy = ": set it in a locals block"
 		}
 		p.problems.addf(reference.SourceRange(), "no %s %q is declared%s", what, name,
 			didYouMean(name, slices.Sorted(maps.Keys(known)), remedy))

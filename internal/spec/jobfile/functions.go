@@ -64,7 +64,8 @@ func functions(allowFS bool) map[string]function.Function {
 	all := map[string]function.Function{"can": tryfunc.CanFunc, "try": tryfunc.TryFunc, "convert": typeexpr.ConvertFunc}
 	maps.Copy(all, pureFunctions)
 	for name, f := range fileFunctions {
-		if all[name] = noFilesFunc; allowFS {
+		all[name] = noFilesFunc
+		if allowFS {
 			all[name] = f
 		}
 	}

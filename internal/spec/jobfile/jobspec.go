@@ -39,7 +39,8 @@ func parseHere(in Input, mark func(string)) (file *File, err error) {
 	defer func() {
 		// The expression libraries panic on some values.
 		if cause := recover(); cause != nil {
-			file, err = nil, fmt.Errorf("%s: an expression cannot be evaluated: %v", in.Filename, cause)
+			file = nil
+			err = fmt.Errorf("%s: an expression cannot be evaluated: %v", in.Filename, cause)
 		}
 	}()
 	source, err := textfile.ReadFrom(in.Filename, bytes.NewReader(in.Source))
@@ -75,7 +76,8 @@ func (f *File) Check() (warnings []string, err error) {
 	job := f.Job.Copy()
 	job.Canonicalize()
 	var notes []*structs.JobProblem
-	if err = job.Validate(); err == nil {
+	err = job.Validate()
+	if err == nil {
 		notes, err = jobcheck.Review(job)
 	}
 	var placedNotes, placedErrors problems

@@ -34,7 +34,8 @@ func parseJSON(file *File, in Input, source []byte) error {
 	var target any = file.Job
 	prefix := ""
 	if json.Unmarshal(source, &probe) == nil && probe.Job != nil {
-		target, prefix = &envelope{file.Job}, "Job"
+		target = &envelope{file.Job}
+		prefix = "Job"
 	}
 	scan := scanJSON(file.name, source, reflect.TypeOf(target))
 	if !looksLikeJSON(source) && len(scan.problems) == 0 || string(probe.Job) == "null" {

@@ -35,7 +35,8 @@ func Parse(ctx context.Context, in Input) (*File, error) {
 	call := sandbox.Call[Input, sandbox.Nothing, sandbox.Nothing]{Input: in, Elapsed: time.Minute, Place: &sandbox.Place{}}
 	if in.AllowFS || len(in.VarFiles) > 0 {
 		// A file may be a pipe that waits for the user.
-		call.Elapsed, call.Place = 0, &sandbox.Place{AsCaller: true, Env: []string{"HOME=" + os.Getenv("HOME"), "PWD=" + os.Getenv("PWD")}}
+		call.Elapsed = 0
+		call.Place = &sandbox.Place{AsCaller: true, Env: []string{"HOME=" + os.Getenv("HOME"), "PWD=" + os.Getenv("PWD")}}
 	}
 	result, err := evaluations.Run(ctx, call)
 	if limit, ok := errors.AsType[*sandbox.LimitError](err); ok {

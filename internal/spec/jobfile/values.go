@@ -188,7 +188,8 @@ func splitQuantity(text string) (amount float64, unit string, ok bool) {
 
 func durationAdvice(text string) string {
 	amount, unit, ok := splitQuantity(text)
-	switch unit = strings.TrimSuffix(unit, "s"); {
+	unit = strings.TrimSuffix(unit, "s")
+	switch {
 	case !ok:
 	case unit == "" || unit == "sec" || unit == "second":
 		return fmt.Sprintf(`did you mean "%vs"?`, amount)

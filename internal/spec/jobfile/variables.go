@@ -41,7 +41,8 @@ func (p *parser) setVariables(body *hclsyntax.Body) {
 	}
 	values := map[string]cty.Value{}
 	for name, v := range vars {
-		if values[name] = v.value; !v.isSet {
+		values[name] = v.value
+		if !v.isSet {
 			p.problems.addf(v.at, "the variable %[1]q has no value: pass -var %[1]s=VALUE, or give it a default", name)
 		}
 	}
@@ -113,7 +114,8 @@ func (p *parser) setDefault(name string, v *variable, attr *hclsyntax.Attribute,
 		return
 	}
 	if inferType && !value.IsNull() {
-		if v.isText = value.Type().IsPrimitiveType(); v.isText {
+		v.isText = value.Type().IsPrimitiveType()
+		if v.isText {
 			v.kind = value.Type()
 		}
 	}
@@ -149,7 +151,8 @@ func (p *parser) assignText(name string, v *variable, text, origin string) {
 func (p *parser) assignLiteral(name string, v *variable, expr hclsyntax.Expression) {
 	p.enter(expr.Range())
 	value, diags := expr.Value(&hcl.EvalContext{Functions: p.root.Functions})
-	if p.problems.addDiagnostics(diags, expr.Range()); !diags.HasErrors() {
+	p.problems.addDiagnostics(diags, expr.Range())
+	if !diags.HasErrors() {
 		p.assign(name, v, value, expr.Range())
 	}
 }
@@ -299,7 +302,8 @@ func (p *parser) setLocals(body *hclsyntax.Body) {
 			if first := declared[attr.Name]; first != nil {
 				p.problems.addf(attr.NameRange, "the local %q is already set on line %d", attr.Name, first.NameRange.Start.Line)
 			}
-			declared[attr.Name], order = attr, append(order, attr)
+			declared[attr.Name] = attr
+			order = append(order, attr)
 		}
 	}
 	if len(order) > maxLocals {

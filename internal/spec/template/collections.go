@@ -65,7 +65,8 @@ func loop(bounds ...any) (iter.Seq[int64], error) {
 		if err != nil {
 			return nil, fmt.Errorf("%q is not a whole number", fmt.Sprint(bound))
 		}
-		from, to = to, value
+		from = to
+		to = value
 	}
 	return func(yield func(int64) bool) {
 		for i := from; i < to && yield(i); i++ {

@@ -79,7 +79,8 @@ func (t Template) render(source Source) (Result, error) {
 	r := &rendering{source: source, inputs: sha256.New(), scratch: scratch{}, secrets: map[string]bool{}}
 	r.note([]byte(t.Text))
 	var err error
-	if r.parsed, err = t.parse(r); err != nil {
+	r.parsed, err = t.parse(r)
+	if err != nil {
 		return Result{}, err
 	}
 	content, err := r.execute(t.Name, nil)

@@ -62,7 +62,8 @@ func parseSelector(text string) (selector, error) {
 	}
 	params, err := url.ParseQuery(match[3])
 	s := selector{tag: match[1], name: match[2], namespace: params.Get("ns"), place: match[4]}
-	if params.Del("ns"); err != nil || len(params) > 0 {
+	params.Del("ns")
+	if err != nil || len(params) > 0 {
 		return s, fmt.Errorf("in %q, the only parameter can be ns", text)
 	}
 	for status := range strings.SplitSeq(cmp.Or(match[5], structs.ServicePassing), ",") {

@@ -53,7 +53,8 @@ func hostAddress(args ...string) (string, error) {
 }
 
 func split(separator, text string) []string {
-	if text = strings.TrimSpace(text); text == "" {
+	text = strings.TrimSpace(text)
+	if text == "" {
 		return []string{}
 	}
 	return strings.Split(text, separator)

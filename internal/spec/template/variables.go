@@ -95,7 +95,8 @@ func splitPath(text string) (path, namespace string) {
 
 func (r *rendering) readVariable(text string) (items, outcome) {
 	path, namespace := splitPath(text)
-	if path = strings.TrimRight(path, "/"); path == "" {
+	path = strings.TrimRight(path, "/")
+	if path == "" {
 		return nil, notFound
 	}
 	var answer struct {

@@ -36,7 +36,8 @@ func (g guarded) Accept() (net.Conn, error) {
 		return nil, err
 	}
 	counted := &countedConn{TCPConn: conn, quota: g.door.Quota}
-	if counted.release, counted.surplus = g.door.Admit(conn); counted.surplus != nil {
+	counted.release, counted.surplus = g.door.Admit(conn)
+	if counted.surplus != nil {
 		counted.release = g.door.surplus.Enter(conn)
 	}
 	return counted, nil

@@ -33,7 +33,8 @@ func (r *Reader) Read(into []byte) (int, error) {
 	start := time.Now()
 	_ = r.SetDeadline(start.Add(StallLimit - r.waited)) // if the connection is gone, the read says so
 	n, err := r.From.Read(into)
-	if r.received, r.waited = r.received+n, r.waited+time.Since(start); r.received >= stride {
+	r.received, r.waited = r.received+n, r.waited+time.Since(start)
+	if r.received >= stride {
 		r.received, r.waited = 0, 0
 	}
 	if failure, ok := errors.AsType[net.Error](err); ok && failure.Timeout() {
@@ -52,7 +53,8 @@ func (w Writer) Write(data []byte) (written int, err error) {
 	for piece := range slices.Chunk(data, stride) {
 		_ = w.SetDeadline(time.Now().Add(StallLimit)) // if the connection is gone, the write says so
 		n, err := w.To.Write(piece)
-		if written += n; err != nil {
+		written += n
+		if err != nil {
 			return written, err
 		}
 	}

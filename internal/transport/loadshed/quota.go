@@ -80,7 +80,8 @@ func (q *Quota) release(client netip.Addr) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.used.Add(-1)
-	if q.open[client]--; q.open[client] == 0 {
+	q.open[client]--
+	if q.open[client] == 0 {
 		delete(q.open, client)
 	}
 }

@@ -84,7 +84,8 @@ func decode(payload []byte, into msgp.Unmarshaler) error {
 func encodeAnswer(result msgp.Marshaler, err error) []byte {
 	if err == nil {
 		var frame []byte
-		if frame, err = result.MarshalMsg(append(newFrame(), answerResult)); err == nil {
+		frame, err = result.MarshalMsg(append(newFrame(), answerResult))
+		if err == nil {
 			return frame
 		}
 	}

@@ -109,7 +109,8 @@ func (c *Client) exchange(ctx context.Context, request []byte) ([]byte, error) {
 	defer interruptible(ctx, stream)()
 
 	var answer []byte
-	if err = writeFrame(stream, request); err == nil {
+	err = writeFrame(stream, request)
+	if err == nil {
 		answer, err = readFrame(stream, maxAnswer)
 	}
 	switch {

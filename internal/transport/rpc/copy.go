@@ -62,7 +62,8 @@ func (c *Client) OpenCopy(ctx context.Context, request *CopyRequest) (io.ReadClo
 	}
 	disk := &copyStream{stream: stream, ctx: ctx, stop: interruptible(ctx, stream)}
 	var answer []byte
-	if err = writeFrame(stream, payload); err == nil {
+	err = writeFrame(stream, payload)
+	if err == nil {
 		answer, err = readFrame(disk, maxRequest)
 	}
 	if err == nil {

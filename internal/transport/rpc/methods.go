@@ -56,7 +56,8 @@ func WatchAssignments(ctx context.Context, client *Client, request *WatchRequest
 		return nil, err
 	}
 	for _, alloc := range assignments.Allocs {
-		if alloc.Job = assignments.jobOf(alloc); alloc.Job == nil {
+		alloc.Job = assignments.jobOf(alloc)
+		if alloc.Job == nil {
 			return nil, fmt.Errorf("the server sent allocation %s without its job", alloc.ID)
 		}
 	}

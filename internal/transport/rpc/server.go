@@ -117,7 +117,8 @@ func (s *Server) serveConn(ctx context.Context, plain net.Conn, leaveLobby func(
 	leaveLobby()
 	if err == nil && purpose == purposeSession {
 		var release func()
-		if release, err = s.nodes.Admit(plain); err == nil {
+		release, err = s.nodes.Admit(plain)
+		if err == nil {
 			defer release()
 		}
 	}
@@ -148,7 +149,8 @@ func (s *Server) shakeHands(ctx context.Context, conn net.Conn) (_ net.Conn, pur
 	}
 	isServer := true
 	if s.guard != nil {
-		if conn, isServer, err = s.guard.Accept(ctx, conn); err != nil {
+		conn, isServer, err = s.guard.Accept(ctx, conn)
+		if err != nil {
 			return nil, 0, err
 		}
 	}
@@ -156,7 +158,8 @@ func (s *Server) shakeHands(ctx context.Context, conn net.Conn) (_ net.Conn, pur
 	if _, err := io.ReadFull(conn, preamble[:]); err != nil {
 		return nil, 0, err
 	}
-	switch purpose = preamble[1]; {
+	purpose = preamble[1]
+	switch {
 	case preamble[0] == tlsHandshake:
 		return nil, 0, errors.New("the peer uses TLS, and this server does not")
 	case preamble[0] != protocolVersion || purpose < purposeSession || purpose > purposeServers:

@@ -45,7 +45,8 @@ func (c *Client) DialNode(ctx context.Context, nodeID string) (net.Conn, error) 
 	}
 	stop := interruptible(ctx, stream)
 	var answer [1]byte
-	if _, err = io.WriteString(stream, nodeID); err == nil {
+	_, err = io.WriteString(stream, nodeID)
+	if err == nil {
 		_, err = io.ReadFull(stream, answer[:])
 	}
 	if !stop() || err != nil {

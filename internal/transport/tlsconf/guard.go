@@ -18,7 +18,8 @@ func (k *Keeper) Accept(ctx context.Context, plain net.Conn) (secured net.Conn, 
 	config.ClientAuth = tls.RequireAndVerifyClientCert
 	config.VerifyConnection = func(state tls.ConnectionState) error {
 		peer := state.PeerCertificates[0]
-		if isServer = Server.grantedBy(peer, k.region); isServer {
+		isServer = Server.grantedBy(peer, k.region)
+		if isServer {
 			return nil
 		}
 		return Client.require(peer, k.region)

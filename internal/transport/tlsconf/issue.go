@@ -41,7 +41,8 @@ func NewAuthority(subject pkix.Name, notAfter time.Time, domains []string) (*Iss
 		KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageCRLSign | x509.KeyUsageDigitalSignature,
 	}
 	if len(domains) > 0 {
-		template.PermittedDNSDomains, template.PermittedDNSDomainsCritical = distinct(slices.Concat(domains, []string{Domain, "localhost"})), true
+		template.PermittedDNSDomains = distinct(slices.Concat(domains, []string{Domain, "localhost"}))
+		template.PermittedDNSDomainsCritical = true
 	}
 	return sign(template, nil)
 }
@@ -173,7 +174,8 @@ func create(path string, mode fs.FileMode, content []byte) error {
 		return err
 	}
 	_, err = file.Write(content)
-	if err = errors.Join(err, file.Sync(), file.Close()); err != nil {
+	err = errors.Join(err, file.Sync(), file.Close())
+	if err != nil {
 		return errors.Join(err, os.Remove(path))
 	}
 	return nil

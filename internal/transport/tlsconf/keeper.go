@@ -52,7 +52,8 @@ func (k *Keeper) Reload(settings Settings) error {
 	}
 	var authorities []*x509.Certificate
 	if settings.CAFile != "" {
-		if authorities, err = ReadCertificates(settings.CAFile); err != nil {
+		authorities, err = ReadCertificates(settings.CAFile)
+		if err != nil {
 			return err
 		}
 	}
@@ -76,7 +77,8 @@ func (k *Keeper) checkForRPC(m *material) (err error) {
 		usages = append(usages, x509.ExtKeyUsageServerAuth)
 	}
 	for _, usage := range usages {
-		if m.path, err = verify(m.pair.chain, m.roots, usage); err != nil {
+		m.path, err = verify(m.pair.chain, m.roots, usage)
+		if err != nil {
 			return fmt.Errorf("it fails the check against %s (%w)", m.settings.CAFile, err)
 		}
 	}

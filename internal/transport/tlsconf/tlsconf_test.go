@@ -32,7 +32,8 @@ func newTestCA(t *testing.T, domains ...string) *testCA {
 
 func save(t *testing.T, issued *Issued) (certFile, keyFile string) {
 	dir := t.TempDir()
-	certFile, keyFile = filepath.Join(dir, "cert.pem"), filepath.Join(dir, "key.pem")
+	certFile = filepath.Join(dir, "cert.pem")
+	keyFile = filepath.Join(dir, "key.pem")
 	must.NoError(t, issued.Save(certFile, keyFile))
 	return certFile, keyFile
 }
@@ -84,7 +85,8 @@ func TestServerAdmitsByRole(t *testing.T) {
 	ca := newTestCA(t)
 	server := load(t, ca.issue(request(Server)), Server)
 	foreign, elsewhere := newTestCA(t).issue(request(Server)), request(Server)
-	foreign.CAFile, elsewhere.Region = ca.file, "east"
+	foreign.CAFile = ca.file
+	elsewhere.Region = "east"
 	for name, c := range map[string]struct {
 		peer     Settings
 		isServer bool
@@ -150,7 +152,8 @@ func TestBadFilesAreRefusedAndKeepTheOld(t *testing.T) {
 
 func TestReloadChangesTheAuthority(t *testing.T) {
 	old, next := newTestCA(t), newTestCA(t)
-	server, node := load(t, old.issue(request(Server)), Server), load(t, next.issue(request(Client)), Client)
+	server := load(t, old.issue(request(Server)), Server)
+	node := load(t, next.issue(request(Client)), Client)
 	_, err, _ := handshake(t, node, server)
 	must.Error(t, err)
 	must.NoError(t, server.Reload(next.issue(request(Server))))

@@ -19,7 +19,8 @@ func Value(node *structs.Node, target string) (value string, found bool) {
 	if !isReference {
 		return target, true
 	}
-	switch name = strings.TrimSuffix(name, "}"); name {
+	name = strings.TrimSuffix(name, "}")
+	switch name {
 	case "node.unique.id":
 		return node.ID, true
 	case "node.unique.name":
@@ -197,7 +198,8 @@ func Glob(pattern, name string) bool {
 	}
 	parts := strings.Split(rest, "*")
 	for _, part := range parts[:len(parts)-1] {
-		if _, name, ok = strings.Cut(name, part); !ok {
+		_, name, ok = strings.Cut(name, part)
+		if !ok {
 			return false
 		}
 	}

@@ -74,10 +74,12 @@ func (g *Group) demandOf(replica *reconcile.Replica) (d demand) {
 		}
 		for _, bitLen := range [...]int{32, 128} {
 			n := need{mode: wish.Mode, pools: slices.DeleteFunc(slices.Clone(pools), func(p *pool) bool { return p.bitLen != bitLen })}
-			if n.chosen = len(wish.Subnets) > 0 || wish.Fixed.IsValid(); len(n.pools) == 0 {
+			n.chosen = len(wish.Subnets) > 0 || wish.Fixed.IsValid()
+			if len(n.pools) == 0 {
 				continue
 			}
-			if n.own, n.optional = g.ownAddress(wish, bitLen, replica); poolWith(n.pools, n.own) == nil {
+			n.own, n.optional = g.ownAddress(wish, bitLen, replica)
+			if poolWith(n.pools, n.own) == nil {
 				n.own = netip.Addr{}
 			} else {
 				d.kind += fmt.Sprint(poolWith(n.pools, n.own).Name, n.optional, ";")
@@ -170,7 +172,8 @@ func (g *Group) chooseAddresses(entry *entry, account *ledger.Account, inherited
 		if missing.reason == structs.ReasonPoolExhausted {
 			return chosen, missing
 		}
-		lacking, chosen = cmp.Or(lacking, missing), append(chosen, address)
+		lacking = cmp.Or(lacking, missing)
+		chosen = append(chosen, address)
 	}
 	for _, wish := range g.Ask.wishes {
 		notReady := cause{reason: structs.ReasonPoolNotReady, subject: wish.Mode}
@@ -202,7 +205,8 @@ func (n need) choose(node *structs.Node, succeedsHere bool) (structs.AllocatedAd
 	}
 	var home *pool
 	if n.own.IsValid() {
-		switch home = poolWith(n.pools, n.own); {
+		home = poolWith(n.pools, n.own)
+		switch {
 		case home.Problem != "" && !n.optional:
 			return structs.AllocatedAddress{}, home.notReady()
 		case home.Problem != "":

@@ -47,7 +47,8 @@ func (c *Cluster) askOf(job *structs.Job, group *structs.TaskGroup) *Ask {
 		ask.eni = ask.eni || network.Mode == structs.NetworkModeENI
 		if network.Mode == structs.NetworkModeENI || strings.HasPrefix(network.Mode, structs.NetworkModeCNIPrefix) {
 			wish := ipam.WishOf(network)
-			ask.wishes, needs.securityGroups = append(ask.wishes, wish), append(needs.securityGroups, wish.SecurityGroups...)
+			ask.wishes = append(ask.wishes, wish)
+			needs.securityGroups = append(needs.securityGroups, wish.SecurityGroups...)
 		}
 		if network.Mode != structs.NetworkModeNone {
 			ask.resources.Addressed = append(ask.resources.Addressed, network.Mode)

@@ -80,7 +80,8 @@ func NewCluster() *Cluster {
 func (c *Cluster) SetNode(node *structs.Node, holders []*structs.Allocation) {
 	slot, known := c.slots[node.ID]
 	if !known {
-		slot, c.slots[node.ID] = len(c.nodes), len(c.nodes)
+		slot = len(c.nodes)
+		c.slots[node.ID] = len(c.nodes)
 		c.room, c.nodes = append(c.room, room{}), append(c.nodes, entry{})
 	}
 	if entry := &c.nodes[slot]; entry.node != node {

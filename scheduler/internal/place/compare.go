@@ -38,7 +38,8 @@ func (c *Cluster) Compare(other *Cluster) error {
 		if class, met := classes[room.class]; met && class != otherRoom.class {
 			return fmt.Errorf("the class of node %s", id)
 		}
-		classes[room.class], room.class = otherRoom.class, otherRoom.class
+		classes[room.class] = otherRoom.class
+		room.class = otherRoom.class
 		switch {
 		case a.node != b.node && !reflect.DeepEqual(a.node, b.node):
 			return fmt.Errorf("the description of node %s", id)

@@ -107,9 +107,11 @@ func (g *Group) countNode(metric *structs.AllocMetric, node *structs.Node, stage
 	metric.NodesAvailable[node.Datacenter]++
 	total, byClass := &metric.NodesFiltered, metric.ClassFiltered
 	if stage >= firstShortage {
-		total, byClass = &metric.NodesExhausted, metric.ClassExhausted
+		total = &metric.NodesExhausted
+		byClass = metric.ClassExhausted
 	}
-	if *total++; node.NodeClass != "" {
+	*total++
+	if node.NodeClass != "" {
 		byClass[node.NodeClass]++
 	}
 }

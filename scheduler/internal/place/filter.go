@@ -235,7 +235,8 @@ func (f *filter) passes(entry *entry, unique bool) bool {
 
 // failure returns the first check that a node fails, or nil.
 func (f *filter) failure(c *Cluster, slot int) *check {
-	if f.prepare(c); f.admits(c, slot) {
+	f.prepare(c)
+	if f.admits(c, slot) {
 		return nil
 	}
 	return &f.checks[slices.IndexFunc(f.checks, func(check check) bool { return !check.passes(&c.nodes[slot]) })]

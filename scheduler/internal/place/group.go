@@ -68,7 +68,8 @@ type Group struct {
 // Group prepares to place at most limit of the replicas.
 func (s *Session) Group(target *Target, replicas []reconcile.Replica, limit int) *Group {
 	g := &Group{Target: target, session: s, rules: rulesOf(target.job, target.spec), left: min(limit, len(replicas)), rankings: map[string]*ranking{}}
-	if g.attached.Namespace = s.job.Namespace; target.Ask.evictsUpTo > 0 {
+	g.attached.Namespace = s.job.Namespace
+	if target.Ask.evictsUpTo > 0 {
 		g.hopeless = map[string]bool{}
 	}
 	target.Ask.filter.prepare(s.cluster)
@@ -156,7 +157,8 @@ func (g *Group) prefersOwnNode(replica *reconcile.Replica) bool {
 func (g *Group) placeOn(nodeID string, replica *reconcile.Replica) *structs.Allocation {
 	filter, missed := g.Ask.filter, false
 	if replica.Previous != nil && replica.Previous.NodeID == nodeID {
-		filter, missed = g.Ask.homeFilter, g.MissesPlugin(replica.Previous)
+		filter = g.Ask.homeFilter
+		missed = g.MissesPlugin(replica.Previous)
 	}
 	slot, known := g.cluster.slots[nodeID]
 	if !known || !g.cluster.room[slot].open && !missed || filter.failure(g.cluster, slot) != nil {
@@ -187,7 +189,8 @@ func (g *Group) bestNode() (slot int, found bool) {
 	for fresh := false; ; {
 		ranking := g.rankings[g.demand.kind]
 		if ranking == nil {
-			ranking, fresh = g.rank(), true
+			ranking = g.rank()
+			fresh = true
 			g.rankings[g.demand.kind] = ranking
 		}
 		if slot, found := ranking.best(); found {
@@ -218,7 +221,8 @@ func (g *Group) obstacleIn(slot int, account *ledger.Account, inherited ledger.C
 	}
 	claim := ledger.Claim{Amounts: g.Ask.amounts}
 	if g.Ask.eni || len(g.Ask.volumes) > 0 {
-		if g.attached.Volumes, lacking = g.chooseVolumes(entry.node, g.attached.Volumes[:0]); lacking.reason != "" {
+		g.attached.Volumes, lacking = g.chooseVolumes(entry.node, g.attached.Volumes[:0])
+		if lacking.reason != "" {
 			return lacking
 		}
 		g.attached.ENI = g.Ask.eniOn(entry.node)
@@ -237,7 +241,8 @@ func (g *Group) obstacleIn(slot int, account *ledger.Account, inherited ledger.C
 		}
 	}
 	if len(g.Ask.wishes) > 0 || g.demand.barred.reason != "" {
-		if g.addresses, lacking = g.chooseAddresses(entry, account, inherited.Units, g.addresses[:0]); lacking.reason != "" {
+		g.addresses, lacking = g.chooseAddresses(entry, account, inherited.Units, g.addresses[:0])
+		if lacking.reason != "" {
 			return lacking
 		}
 	}

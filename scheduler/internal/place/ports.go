@@ -95,7 +95,8 @@ func (a *Ask) choosePorts(entry *entry, account *ledger.Account, inherited []led
 		whole, value := entry.hostNetwork(ask.HostNetwork), ask.Value
 		network := a.partFor(ask, entry, whole, account, inherited, chosen)
 		if ask.dynamic {
-			value, seed = 0, seed*6364136223846793005+1442695040888963407
+			value = 0
+			seed = seed*6364136223846793005 + 1442695040888963407
 			for step := 0; step < span && value == 0; step++ {
 				port := first + (int(seed>>40)+step)%span
 				if port > 0 && network.free(port, account, inherited, chosen) && entry.limits.listener(port, network.addresses) == nil {

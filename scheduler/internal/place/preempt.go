@@ -51,7 +51,8 @@ func (g *Group) preempt(replica *reconcile.Replica) *structs.Allocation {
 		}
 		way, soon := g.evictionOn(slot, replica)
 		if soon {
-			found, g.Ask.deferred = nil, true
+			found = nil
+			g.Ask.deferred = true
 			break
 		}
 		if way != nil {
@@ -68,7 +69,8 @@ func (g *Group) preempt(replica *reconcile.Replica) *structs.Allocation {
 	}
 	alloc := g.commit(best.slot, replica)
 	for _, victim := range best.victims {
-		alloc.Evicts, g.session.evicted[victim.ID] = append(alloc.Evicts, victim.ID), true
+		alloc.Evicts = append(alloc.Evicts, victim.ID)
+		g.session.evicted[victim.ID] = true
 	}
 	return alloc
 }

@@ -75,7 +75,8 @@ func (g *Group) rank() *ranking {
 		r.partial = r.partial || full
 		switch {
 		case !standing.bucket.sifted: // best looks for obstacles anyway, so they matter only once a node may be left out
-			if kept.Push(score); kept.Len() >= g.left {
+			kept.Push(score)
+			if kept.Len() >= g.left {
 				kept.DeleteFunc(g.isObstructed)
 				standing.bucket.sifted = true
 			}
@@ -88,7 +89,8 @@ func (g *Group) rank() *ranking {
 	}
 	var buckets []ranked
 	for _, bucket := range sorter.buckets {
-		if bucket.nodes.Reorder(score.beats); bucket.nodes.Len() > 0 {
+		bucket.nodes.Reorder(score.beats)
+		if bucket.nodes.Len() > 0 {
 			buckets = append(buckets, ranked{bucket, r.withSpreads(bucket)})
 			r.index(bucket)
 		}
@@ -177,7 +179,8 @@ func (r *ranking) refresh(b *bucket) bool {
 	for b.nodes.Len() > 0 {
 		stored := b.nodes.Peek()
 		stored.packing = r.group.score(stored.slot, 0).packing
-		if b.nodes.ReplaceFirst(stored); b.nodes.Peek().slot == stored.slot {
+		b.nodes.ReplaceFirst(stored)
+		if b.nodes.Peek().slot == stored.slot {
 			return true
 		}
 	}

@@ -18,7 +18,8 @@ func (g *Group) Room(limit int, outdated []reconcile.Replica) (more int, reasons
 	defer g.session.unplace(len(g.session.Live), maps.Clone(g.session.volumeClaimants))
 	for g.left = limit; more < limit; more++ {
 		replica := &reconcile.Replica{Index: *g.spec.Count + more}
-		if g.demand = g.demandOf(replica); g.find(replica) == nil {
+		g.demand = g.demandOf(replica)
+		if g.find(replica) == nil {
 			return more, g.Explain(1).Reasons
 		}
 	}

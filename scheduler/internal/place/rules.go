@@ -50,7 +50,8 @@ func rulesOf(job *structs.Job, group *structs.TaskGroup) (r rules) {
 	}
 	for _, spec := range affinities {
 		test := match.Compile(spec.LTarget, spec.Operand, spec.RTarget)
-		r.affinities, r.unique = append(r.affinities, affinity{test, float64(spec.Weight)}), r.unique || test.Unique()
+		r.affinities = append(r.affinities, affinity{test, float64(spec.Weight)})
+		r.unique = r.unique || test.Unique()
 	}
 	return r
 }

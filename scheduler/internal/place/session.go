@@ -75,7 +75,8 @@ func (s *Session) Close() {
 func (s *Session) workOn(slot int) *work {
 	room := &s.cluster.room[slot]
 	if room.work == nil {
-		room.work, s.touched = &work{}, append(s.touched, slot)
+		room.work = &work{}
+		s.touched = append(s.touched, slot)
 	}
 	return room.work
 }

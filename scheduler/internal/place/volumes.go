@@ -20,7 +20,8 @@ func (a *Ask) addVolumes(group *structs.TaskGroup, needs *requirements) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(group.Volumes)) {
 		request := *group.Volumes[name]
-		switch request.Name = name; {
+		request.Name = name
+		switch {
 		case request.Type != hostVolume || request.PerAlloc:
 			a.volumes = append(a.volumes, &request)
 		case request.ReadOnly:
@@ -87,7 +88,8 @@ func (g *Group) addVolumes(d *demand, replica *reconcile.Replica) {
 }
 
 func (g *Group) barToVolume(need *volumeNeed, request *structs.VolumeRequest) cause {
-	volume, way := need.volume, structs.CSIVolumeCapability{AccessMode: request.AccessMode, AttachmentMode: request.AttachmentMode}
+	volume := need.volume
+	way := structs.CSIVolumeCapability{AccessMode: request.AccessMode, AttachmentMode: request.AttachmentMode}
 	switch {
 	case volume == nil:
 		return cause{reason: structs.ReasonVolumeNotFound, subject: need.claim.ID, number: notRegistered}
@@ -136,7 +138,9 @@ func (g *Group) chooseVolumes(node *structs.Node, chosen []structs.AllocatedVolu
 		if lacking := g.rivalry(need, func(rival *structs.Allocation) bool { return rival.NodeID == node.ID }); lacking.reason != "" {
 			return chosen, lacking
 		}
-		claim.Plugin, claim.PluginNode, claim.Slot = volume.PluginID, plugin.NodeID, volume.ControllerRequired || plugin.MaxVolumes > 0
+		claim.Plugin = volume.PluginID
+		claim.PluginNode = plugin.NodeID
+		claim.Slot = volume.ControllerRequired || plugin.MaxVolumes > 0
 		if volume.ControllerRequired {
 			claim.Stage = structs.AttachWanted
 		}

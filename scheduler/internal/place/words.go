@@ -8,7 +8,8 @@ import (
 
 func (c cause) words() (message, remedy string) {
 	const makeRoom = "stop other work, add a node, or ask for less"
-	if message, remedy = c.attachmentWords(); message != "" {
+	message, remedy = c.attachmentWords()
+	if message != "" {
 		return message, remedy
 	}
 	switch c.reason {

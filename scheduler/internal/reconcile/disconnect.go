@@ -129,7 +129,8 @@ func (r *reconciler) keepsByName() bool {
 func (r *reconciler) survivor(a, b *structs.Allocation) *structs.Allocation {
 	original, replacement := inOrder(a, b)
 	// Verdicts that are still to come are no reason to choose.
-	originalHealth, replacementHealth := min(r.health(original), Unproven), min(r.health(replacement), Unproven)
+	originalHealth := min(r.health(original), Unproven)
+	replacementHealth := min(r.health(replacement), Unproven)
 	oneServesMore := originalHealth != replacementHealth && max(originalHealth, replacementHealth) > Failing
 	alike := r.updatesInPlace(original) == r.updatesInPlace(replacement)
 	keepOriginal := originalHealth >= replacementHealth

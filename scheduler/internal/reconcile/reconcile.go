@@ -169,7 +169,8 @@ func (r *reconciler) onEachNode(allocs []*structs.Allocation) {
 	var order []string
 	for _, alloc := range allocs {
 		if seats[alloc.NodeID] == nil {
-			seats[alloc.NodeID], order = &seat{}, append(order, alloc.NodeID)
+			seats[alloc.NodeID] = &seat{}
+			order = append(order, alloc.NodeID)
 		}
 		r.admit(seats[alloc.NodeID], alloc)
 	}

@@ -124,7 +124,8 @@ func (r *reconciler) tendCanaries(allocs []*structs.Allocation, limit int) []*st
 			r.stop(alloc, canaryDropped)
 		}
 	}
-	seats, trial := seatsFor(canaries, r.canaries), &structs.Rollout{DeploymentID: r.deploymentID, Canary: true}
+	seats := seatsFor(canaries, r.canaries)
+	trial := &structs.Rollout{DeploymentID: r.deploymentID, Canary: true}
 	for _, alloc := range canaries {
 		r.admit(&seats[alloc.Index], alloc)
 	}
@@ -145,7 +146,8 @@ func (r *reconciler) enrol() {
 	if len(r.migrations) > 0 || len(r.updates) > 0 && r.pacesUpdates() && !r.unfinished {
 		inDrain = &structs.Rollout{}
 	}
-	if inDeployment = inDrain; r.deploymentID != "" && !r.onTrial {
+	inDeployment = inDrain
+	if r.deploymentID != "" && !r.onTrial {
 		inDeployment = &structs.Rollout{DeploymentID: r.deploymentID}
 	}
 	for _, replicas := range [][]Replica{r.Place, r.understudies, r.Fallback} {

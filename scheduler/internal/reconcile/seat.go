@@ -45,7 +45,8 @@ func (r *reconciler) admit(s *seat, alloc *structs.Allocation) {
 	default:
 		surplus := alloc
 		if r.survivor(s.holder, alloc) == alloc {
-			surplus, s.holder = s.holder, alloc
+			surplus = s.holder
+			s.holder = alloc
 		}
 		if r.runsSameTasks(surplus) {
 			r.stop(surplus, duplicate)

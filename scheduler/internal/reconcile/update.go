@@ -34,13 +34,24 @@ func tightens(old, updated []*structs.Constraint) bool {
 // essence returns a group without the settings that can change under a running task.
 func essence(group *structs.TaskGroup) structs.TaskGroup {
 	g := *group
-	g.Count, g.Scaling, g.Constraints, g.ShutdownDelay = nil, nil, nil, 0
+	g.Count = nil
+	g.Scaling = nil
+	g.Constraints = nil
+	g.ShutdownDelay = 0
 	g.Affinities, g.Spreads, g.Services = nil, nil, nil
-	g.RestartPolicy, g.ReschedulePolicy, g.Update, g.Migrate, g.Disconnect = nil, nil, nil, nil, nil
+	g.RestartPolicy = nil
+	g.ReschedulePolicy = nil
+	g.Update = nil
+	g.Migrate = nil
+	g.Disconnect = nil
 	g.Tasks = make([]*structs.Task, len(group.Tasks))
 	for i, task := range group.Tasks {
 		t := *task
-		t.Constraints, t.RestartPolicy, t.KillTimeout, t.KillSignal, t.ShutdownDelay = nil, nil, nil, "", 0
+		t.Constraints = nil
+		t.RestartPolicy = nil
+		t.KillTimeout = nil
+		t.KillSignal = ""
+		t.ShutdownDelay = 0
 		t.Affinities, t.Services = nil, nil
 		g.Tasks[i] = &t
 	}

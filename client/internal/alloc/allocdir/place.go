@@ -96,7 +96,8 @@ func (p Place) Read(limit int64) (content []byte, err error) {
 			return err
 		}
 		defer file.Close()
-		if content, err = io.ReadAll(io.LimitReader(file, limit+1)); int64(len(content)) > limit {
+		content, err = io.ReadAll(io.LimitReader(file, limit+1))
+		if int64(len(content)) > limit {
 			return fmt.Errorf("%s is larger than %d bytes", p, limit)
 		}
 		return err
@@ -141,7 +142,8 @@ func (p Place) replace(owner Owner, create func(root *os.Root, draft string) err
 		draft := filepath.Join(filepath.Dir(p.Name), draftPrefix+rand.Text())
 		err := create(root, draft)
 		if err == nil {
-			if err = root.Rename(draft, p.Name); err != nil && p.IsDir() {
+			err = root.Rename(draft, p.Name)
+			if err != nil && p.IsDir() {
 				err = fmt.Errorf("%s is a directory: name a file", p)
 			}
 		}

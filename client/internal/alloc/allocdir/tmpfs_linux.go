@@ -24,7 +24,8 @@ func (d Dir) MountSecrets(task string, sizeMB int) error {
 		return unix.Mount(secretsSource, fmt.Sprintf("/proc/self/fd/%d", dir.Fd()), "tmpfs",
 			unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, fmt.Sprintf("size=%dm,mode=0777%s", sizeMB, options))
 	}
-	if err = mount(",noswap"); errors.Is(err, unix.EINVAL) {
+	err = mount(",noswap")
+	if errors.Is(err, unix.EINVAL) {
 		err = mount("") // before Linux 6.4
 	}
 	if err != nil {

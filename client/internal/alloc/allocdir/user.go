@@ -19,7 +19,8 @@ var Agent = Owner{-1, -1}
 func LookupUser(name string) (*user.User, error) {
 	account, err := user.Lookup(name)
 	if err != nil {
-		if account, err = user.LookupId(name); err != nil {
+		account, err = user.LookupId(name)
+		if err != nil {
 			return nil, fmt.Errorf("user %q does not exist on this node", name)
 		}
 	}
@@ -42,7 +43,8 @@ func LookupOwner(name string, view View) (Owner, error) {
 	if account, err := LookupUser(name); err == nil {
 		uid, uidErr := strconv.Atoi(account.Uid)
 		gid, gidErr := strconv.Atoi(account.Gid)
-		if owner = (Owner{uid, gid}); uidErr != nil || gidErr != nil {
+		owner = (Owner{uid, gid})
+		if uidErr != nil || gidErr != nil {
 			return Agent, errors.Join(uidErr, gidErr)
 		}
 	} else if owner == Agent {

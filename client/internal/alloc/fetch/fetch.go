@@ -59,9 +59,11 @@ func Get(ctx context.Context, request Request, limits Limits) error {
 	defer os.RemoveAll(work)
 	timeout, setting := limits.HTTPTimeout, "http_read_timeout"
 	if request.Source.Git {
-		timeout, setting = limits.GitTimeout, "git_timeout"
+		timeout = limits.GitTimeout
+		setting = "git_timeout"
 	}
-	tooSlow, network := beyondLimit(fmt.Sprintf("it takes longer than %v", timeout), setting), request.Network
+	tooSlow := beyondLimit(fmt.Sprintf("it takes longer than %v", timeout), setting)
+	network := request.Network
 	_, err = downloads.Run(ctx, sandbox.Call[order, sandbox.Nothing, sandbox.Nothing]{
 		Tenant: request.Namespace, Elapsed: timeout,
 		Input: order{request.Source, request.Mode, request.Headers, request.Insecure, route{network}, limits},
@@ -111,7 +113,8 @@ func install(ctx context.Context, request Request, tree *os.Root) error {
 	if !info.IsDir() {
 		return installFile(request, tree, top)
 	}
-	if tree, err = tree.OpenRoot(top); err != nil {
+	tree, err = tree.OpenRoot(top)
+	if err != nil {
 		return err
 	}
 	defer tree.Close()
@@ -119,7 +122,8 @@ func install(ctx context.Context, request Request, tree *os.Root) error {
 	files, last := 0, ""
 	err = walk(ctx, tree, func(e entry) error {
 		if e.kind.IsRegular() {
-			files, last = files+1, e.name
+			files = files + 1
+			last = e.name
 		}
 		return nil
 	})
@@ -192,7 +196,8 @@ func walk(ctx context.Context, tree *os.Root, visit func(entry) error) error {
 		}
 		e := entry{name: name, kind: found.Type()}
 		if e.kind == fs.ModeSymlink {
-			if e.target, err = tree.Readlink(name); err != nil {
+			e.target, err = tree.Readlink(name)
+			if err != nil {
 				return err
 			}
 			_, err = tree.Stat(name)

@@ -42,7 +42,8 @@ func mustUnpackWithinBounds(t *testing.T, packed []byte, packing artifact.Packin
 	refusal := walk(t.Context(), tree, func(entry) error { return nil })
 	files, size := int64(-1), int64(0) // The top is not the archive's.
 	must.NoError(t, filepath.Walk(tree.Name(), func(path string, info fs.FileInfo, err error) error {
-		if files++; err != nil {
+		files++
+		if err != nil {
 			return nil // The path is too long to look at.
 		}
 		must.Zero(t, info.Mode()&^(fs.ModePerm|fs.ModeDir|fs.ModeSymlink))

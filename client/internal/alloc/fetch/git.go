@@ -75,7 +75,8 @@ func prepareGit(request order) (*gitProgram, error) {
 		return nil, err
 	}
 	g := &gitProgram{}
-	if g.proxy, err = request.Route.serveGit(); err != nil {
+	g.proxy, err = request.Route.serveGit()
+	if err != nil {
 		return nil, err
 	}
 	// What the operator has named in set_environment_variables outranks the first of these, and not the last.
@@ -134,7 +135,10 @@ func (g *gitProgram) useKey(encoded, home string) error {
 
 func (g *gitProgram) run(args []string) error {
 	cmd := exec.Command("git", slices.Concat(g.options, args)...)
-	cmd.Dir, cmd.Env, cmd.ExtraFiles, cmd.WaitDelay = treeDir, g.env, []*os.File{g.self}, time.Second
+	cmd.Dir = treeDir
+	cmd.Env = g.env
+	cmd.ExtraFiles = []*os.File{g.self}
+	cmd.WaitDelay = time.Second
 	output := new(complaint)
 	cmd.Stdout, cmd.Stderr = output, output
 	err := cmd.Run()

@@ -146,7 +146,8 @@ type quota struct {
 }
 
 func (q *quota) spend(bytes int64) error {
-	if q.left -= bytes; q.left < 0 {
+	q.left -= bytes
+	if q.left < 0 {
 		return q.exceeded
 	}
 	return nil

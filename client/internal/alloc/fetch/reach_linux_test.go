@@ -68,7 +68,8 @@ func TestOnlyTheJobsNetworkIsReached(t *testing.T) {
 		for _, listener := range []net.Listener{plain, secure} {
 			server := httptest.NewUnstartedServer(mux)
 			server.Listener.Close()
-			if server.Listener = listener; listener == secure {
+			server.Listener = listener
+			if listener == secure {
 				server.StartTLS()
 			} else {
 				server.Start()

@@ -68,7 +68,8 @@ func Open(host runner.Host, keep int, full DiskUsage) (*Fleet, error) {
 	for id, remains := range ended {
 		f.ended[id] = &endedAlloc{Remains: remains}
 	}
-	if f.silence, err = openSilence(host.StateDir); err != nil {
+	f.silence, err = openSilence(host.StateDir)
+	if err != nil {
 		return nil, err
 	}
 	if err := f.findLeftovers(); err != nil {

@@ -90,7 +90,8 @@ func (f *Fleet) reclaim(ctx context.Context, id string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	assigned := f.strays[id]
-	if delete(f.strays, id); assigned != nil {
+	delete(f.strays, id)
+	if assigned != nil {
 		f.assign(assigned)
 	}
 }

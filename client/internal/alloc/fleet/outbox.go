@@ -29,7 +29,8 @@ func (f *Fleet) Due(limit int) []*structs.AllocReport {
 	defer f.mu.Unlock()
 	var due []*structs.AllocReport
 	for _, report := range f.outbox {
-		if due = append(due, report); len(due) == limit {
+		due = append(due, report)
+		if len(due) == limit {
 			break
 		}
 	}

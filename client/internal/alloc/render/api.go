@@ -64,7 +64,8 @@ func (a API) get(ctx context.Context, query template.Query, index uint64) (body 
 		return nil, 0, fmt.Errorf("cannot reach a server: %w", errors.Unwrap(err))
 	}
 	defer response.Body.Close()
-	if body, err = io.ReadAll(response.Body); err != nil {
+	body, err = io.ReadAll(response.Body)
+	if err != nil {
 		return nil, 0, fmt.Errorf("cannot reach a server: %w", err)
 	}
 	next, _ = strconv.ParseUint(response.Header.Get(api.HeaderIndex), 10, 64) // without one, the caller polls

@@ -57,7 +57,8 @@ func (r *Renderer) open(spec *structs.Template) *file {
 		LeftDelim: spec.LeftDelim, RightDelim: spec.RightDelim, ErrorOnMissingKey: spec.ErrMissingKey,
 		Namespace: r.API.Namespace, Denied: r.Policy.Denied,
 	}}
-	if f.place, f.problem = r.Locate(r.Env.Interpolate(spec.DestPath)); f.problem == nil {
+	f.place, f.problem = r.Locate(r.Env.Interpolate(spec.DestPath))
+	if f.problem == nil {
 		f.adopt(r.Known[spec.DestPath])
 		f.finished = spec.Once && f.written != nil
 		if !f.finished && spec.EmbeddedTmpl == "" {
@@ -99,7 +100,8 @@ func (f *file) newContent(text []byte, inputs string) (*content, error) {
 		return c, nil
 	}
 	var err error
-	if c.env, err = envparse.Parse(bytes.NewReader(bytes.TrimPrefix(text, []byte("\ufeff")))); err != nil {
+	c.env, err = envparse.Parse(bytes.NewReader(bytes.TrimPrefix(text, []byte("\ufeff"))))
+	if err != nil {
 		if wrong, ok := errors.AsType[*envparse.ParseError](err); ok && errors.Is(wrong.Err, bufio.ErrTooLong) {
 			return nil, fmt.Errorf("with env = true a line must be shorter than 64 KiB, and line %d is not: put its value in a file", wrong.Line+1)
 		}

@@ -27,7 +27,8 @@ func TestARenderingThatCouldNotStartIsTriedAgain(t *testing.T) {
 		var states []State
 		renderer.Run(ctx, func(state State) {
 			must.NoError(s.t, syscall.Setrlimit(syscall.RLIMIT_NOFILE, &files))
-			if states = append(states, state); state.Complete {
+			states = append(states, state)
+			if state.Complete {
 				cancel()
 			}
 		})

@@ -92,7 +92,9 @@ func (r *Renderer) followQuery(ctx context.Context, w *watch, query template.Que
 		} else if !failing {
 			r.Log.Warn("cannot refresh a template's data; keeping the last", "path", query.Path, "error", err)
 		}
-		index, answered, failing = next, answered || err == nil, err != nil
+		index = next
+		answered = answered || err == nil
+		failing = err != nil
 		pause := time.Until(asked.Add(retry.Jitter(queryGap)))
 		switch {
 		case failing:
@@ -114,7 +116,8 @@ func (r *Renderer) followFile(ctx context.Context, w *watch, path string) {
 	for {
 		var err error
 		content, err = r.reread(path, len(content))
-		if r.post(w, content, err); !sleep(ctx, pollGap) {
+		r.post(w, content, err)
+		if !sleep(ctx, pollGap) {
 			return
 		}
 	}
@@ -126,7 +129,8 @@ func (r *Renderer) reread(path string, before int) ([]byte, error) {
 	defer r.reading.Unlock()
 	content, err := r.readOwnFile(path)
 	if r.fileBytes.Load()+int64(len(content)-before) > maxFileBytes {
-		content, err = nil, errFilesTooLarge
+		content = nil
+		err = errFilesTooLarge
 	}
 	r.fileBytes.Add(int64(len(content) - before))
 	return content, err

@@ -33,7 +33,8 @@ func Inspect(root *os.Root, name string) (*os.File, fs.FileInfo, error) {
 		}
 		// The path is not cleaned, since ".." may follow a link. The root refuses an absolute one.
 		dir, _ := path.Split(next)
-		if next = dir + target; path.IsAbs(target) {
+		next = dir + target
+		if path.IsAbs(target) {
 			next = target
 		}
 	}

@@ -28,7 +28,8 @@ func (r *Runner) fetchNext(ctx context.Context, spec *structs.Task, t *task) {
 			r.failTask(spec, t, "Failed to write the dispatch payload: "+err.Error())
 			return
 		}
-		t.Fetched, r.unsaved = t.Fetched+1, true
+		t.Fetched = t.Fetched + 1
+		r.unsaved = true
 		return
 	}
 	request, err := r.artifactRequest(spec, spec.Artifacts[t.Fetched])
@@ -43,8 +44,10 @@ func (r *Runner) fetchNext(ctx context.Context, spec *structs.Task, t *task) {
 	r.aside(ctx, t, func(ctx context.Context) {
 		err := fetch.Get(ctx, request, r.host.Artifacts)
 		call{runner: r, name: spec.Name}.deliver(ctx, func(spec *structs.Task, t *task) {
-			if t.haltFiles(); err == nil {
-				t.Fetched, r.unsaved = t.Fetched+1, true
+			t.haltFiles()
+			if err == nil {
+				t.Fetched = t.Fetched + 1
+				r.unsaved = true
 				return
 			}
 			r.reportDownload(spec, t, fmt.Errorf("%s: %w", request.Source, err))
@@ -66,10 +69,12 @@ func (r *Runner) artifactRequest(spec *structs.Task, block *structs.TaskArtifact
 		Namespace: r.Alloc.Namespace, Network: r.reach(),
 		Owner: allocdir.Agent, Workspace: r.Dir.Workspace(spec.Name),
 	}
-	if request.Source, err = artifact.Parse(env.Interpolate(block.GetterSource), env.InterpolateMap(block.GetterOptions)); err != nil {
+	request.Source, err = artifact.Parse(env.Interpolate(block.GetterSource), env.InterpolateMap(block.GetterOptions))
+	if err != nil {
 		return request, err
 	}
-	if request.Destination, err = r.Dir.Locate(spec.Name, r.view(spec), env.Interpolate(block.RelativeDest)); err == nil && block.Chown {
+	request.Destination, err = r.Dir.Locate(spec.Name, r.view(spec), env.Interpolate(block.RelativeDest))
+	if err == nil && block.Chown {
 		request.Owner, err = r.owner(spec)
 	}
 	return request, err

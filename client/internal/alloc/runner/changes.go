@@ -25,8 +25,10 @@ func (r *Runner) announceChanges(ctx context.Context, spec *structs.Task, t *tas
 		if state.Versions[template.DestPath].Content == t.Rendered[template.DestPath].Content {
 			continue
 		}
-		if anyChange = true; template.ChangeMode != "noop" {
-			changed, splay = append(changed, template), max(splay, *template.Splay)
+		anyChange = true
+		if template.ChangeMode != "noop" {
+			changed = append(changed, template)
+			splay = max(splay, *template.Splay)
 		}
 	}
 	if !anyChange {

@@ -22,7 +22,8 @@ func (r *Runner) buildDirs(context.Context) error {
 	}
 	for _, spec := range r.Alloc.Group().Tasks {
 		t := r.Tasks[spec.Name]
-		if t.forgetTemplates(); t.Fetched > 0 && (lost != nil || r.downloadsToSecrets(spec)) {
+		t.forgetTemplates()
+		if t.Fetched > 0 && (lost != nil || r.downloadsToSecrets(spec)) {
 			t.Fetched = 0
 		}
 	}

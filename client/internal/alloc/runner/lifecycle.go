@@ -75,7 +75,9 @@ func (r *Runner) decide(now time.Time) {
 				r.beginKill(spec, t, now)
 			}
 		case t.Run == "" && r.mayStart(spec, t, now) && t.identified(spec) && t.furnished(spec):
-			t.Run, t.work.placed, r.unsaved = uuid.New(), false, true
+			t.Run = uuid.New()
+			t.work.placed = false
+			r.unsaved = true
 		}
 	}
 }
@@ -87,7 +89,8 @@ func (r *Runner) judge(spec *structs.Task, t *task) {
 		if !doomed {
 			return
 		}
-		t.Doomed, r.unsaved = true, true
+		t.Doomed = true
+		r.unsaved = true
 		if cause.Type != "" {
 			r.emit(t, cause)
 		}

@@ -154,7 +154,8 @@ func (r *record) report() structs.AllocReport {
 	case running:
 		report.ClientStatus, report.ClientDescription = structs.AllocClientRunning, "Tasks are running"
 	case !ended:
-		report.ClientStatus, report.ClientDescription = structs.AllocClientPending, "No tasks have started"
+		report.ClientStatus = structs.AllocClientPending
+		report.ClientDescription = "No tasks have started"
 	case r.Failure != "":
 		report.ClientStatus, report.ClientDescription = structs.AllocClientFailed, r.Failure
 	case r.Disconnected && isBatch(r.Job): // its work is not done
@@ -164,7 +165,8 @@ func (r *record) report() structs.AllocReport {
 	case failed:
 		report.ClientStatus, report.ClientDescription = structs.AllocClientFailed, "Failed tasks"
 	default:
-		report.ClientStatus, report.ClientDescription = structs.AllocClientComplete, "All tasks have completed"
+		report.ClientStatus = structs.AllocClientComplete
+		report.ClientDescription = "All tasks have completed"
 	}
 	return report
 }

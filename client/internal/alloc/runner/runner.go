@@ -189,7 +189,8 @@ func (r *Runner) wake() {
 // SavedRuns lists the runs that a restored record knows of. It must precede Run.
 func (r *Runner) SavedRuns() (ids []string) {
 	for _, t := range r.Tasks {
-		if ids = append(ids, t.Spent...); t.Run != "" {
+		ids = append(ids, t.Spent...)
+		if t.Run != "" {
 			ids = append(ids, t.Run)
 		}
 	}
@@ -202,7 +203,8 @@ func (r *Runner) Run(ctx context.Context) error {
 	defer r.calls.Wait()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	if r.closeDir(ctx); !r.released() {
+	r.closeDir(ctx)
+	if !r.released() {
 		if err := r.runToRelease(ctx); err != nil {
 			return err
 		}

@@ -40,7 +40,8 @@ func (n *stuckNetwork) Up(context.Context, *network.Attachment) ([]structs.Alloc
 }
 
 func (n *stuckNetwork) Down(context.Context, *network.Attachment) error {
-	if n.down.Add(1); n.stuck.Load() {
+	n.down.Add(1)
+	if n.stuck.Load() {
 		return errors.New("device busy")
 	}
 	return nil

@@ -92,14 +92,18 @@ func (r *Runner) started(t *task, at time.Time) {
 func (r *Runner) closeRun(spec *structs.Task, t *task) {
 	r.takeOrders(time.Now())
 	r.judge(spec, t)
-	if r.keepRendered(t); *spec.RestartPolicy.RenderTemplates && !t.Doomed {
+	r.keepRendered(t)
+	if *spec.RestartPolicy.RenderTemplates && !t.Doomed {
 		t.forgetTemplates()
 	}
 	if t.Restarting != nil && t.Restarting.Afresh && !t.Doomed {
 		t.awaitTurn()
 	}
 	t.Spent = append(t.Spent, t.Run)
-	t.Run, t.attended, t.signalled, t.Restarting = "", false, false, nil
+	t.Run = ""
+	t.attended = false
+	t.signalled = false
+	t.Restarting = nil
 	r.changed()
 }
 

@@ -88,7 +88,8 @@ func (s *secrets) findIn(text string) (found []sighting) {
 					break
 				}
 				start := from + ahead
-				if from = start + 1; counts(start, start+len(form)) {
+				from = start + 1
+				if counts(start, start+len(form)) {
 					from = start + len(form)
 					found = append(found, sighting{start, from, standIn})
 				}

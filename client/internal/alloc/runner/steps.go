@@ -122,9 +122,11 @@ func (r *Runner) release(ctx context.Context) error {
 		if err == nil || ctx.Err() != nil {
 			return err
 		}
-		if r.takeOrders(time.Now()); r.aborting {
+		r.takeOrders(time.Now())
+		if r.aborting {
 			retry.Reset()
-			if aborts++; aborts == abortAttempts {
+			aborts++
+			if aborts == abortAttempts {
 				return fmt.Errorf("allocation %s: %w", r.id, err)
 			}
 		}
@@ -145,7 +147,8 @@ func (r *Runner) pause(ctx context.Context, delay time.Duration) error {
 		case <-over:
 			return nil
 		case <-r.poke:
-			if r.takeOrders(time.Now()); r.aborting {
+			r.takeOrders(time.Now())
+			if r.aborting {
 				return nil
 			}
 		}

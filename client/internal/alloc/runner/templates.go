@@ -93,7 +93,8 @@ func (r *Runner) templateToken(spec *structs.Task) func(context.Context) (string
 // rendered never ends a run: one bad value would take down every replica.
 func (r *Runner) rendered(spec *structs.Task, t *task, state render.State) {
 	before := t.files.templates
-	t.files.templates, r.unobserved = state, true
+	t.files.templates = state
+	r.unobserved = true
 	switch problem := state.Problem; {
 	case state.Fatal && t.Run == "":
 		r.failTask(spec, t, "Template failed: "+problem)
@@ -116,8 +117,10 @@ func (r *Runner) rendered(spec *structs.Task, t *task, state render.State) {
 
 // keepRendered records that the task has, or will start with, the files as they are.
 func (r *Runner) keepRendered(t *task) {
-	if t.files.changeAt = (time.Time{}); t.files.templates.Complete {
-		t.Rendered, r.unsaved = t.files.templates.Versions, true
+	t.files.changeAt = (time.Time{})
+	if t.files.templates.Complete {
+		t.Rendered = t.files.templates.Versions
+		r.unsaved = true
 	}
 }
 

@@ -74,7 +74,8 @@ func (r *Runner) tendTokens(ctx context.Context, spec *structs.Task, t *task, no
 		held := t.Tokens[identity.Name(block)]
 		// A run keeps the endless token that the first release gave it, and the next gets another.
 		endless := starting && held != nil && held.RenewAt.IsZero() && identity.TTL(block) > 0
-		if valid = valid && held.valid(now); held.due(now) || endless {
+		valid = valid && held.valid(now)
+		if held.due(now) || endless {
 			due = append(due, block)
 		}
 	}
@@ -104,7 +105,8 @@ func (r *Runner) askForTokens(ctx context.Context, spec *structs.Task, t *task, 
 			return
 		}
 		call{runner: r, name: spec.Name}.deliver(ctx, func(spec *structs.Task, t *task) {
-			switch t.work.asking = false; {
+			t.work.asking = false
+			switch {
 			case t.dead():
 			case err != nil:
 				r.tokenTrouble(spec, t, err)
@@ -124,7 +126,8 @@ func (r *Runner) keepTokens(t *task, blocks []*structs.WorkloadIdentity, signed 
 		t.Tokens[name] = newToken(signed[name], identity.TTL(block), askedAt)
 		t.Tokens[name].Undelivered = t.Run != ""
 	}
-	t.work, r.unsaved = tokenWork{}, true
+	t.work = tokenWork{}
+	r.unsaved = true
 }
 
 // tokenTrouble never ends a run: an outage must not become the task's.
@@ -172,7 +175,8 @@ func (r *Runner) deliverTokens(ctx context.Context, spec *structs.Task, t *task)
 			r.tokenTrouble(spec, t, err)
 			return
 		}
-		held.Undelivered, r.unsaved = false, true
+		held.Undelivered = false
+		r.unsaved = true
 		if !t.Doomed && t.Restarting == nil {
 			r.announceToken(ctx, spec, t, block)
 		}
@@ -197,7 +201,8 @@ func (r *Runner) writeToken(spec *structs.Task, block *structs.WorkloadIdentity,
 	owner, err := r.owner(spec)
 	if owner == allocdir.Agent && r.view(spec) == allocdir.InImage {
 		// Only the image knows whom the task runs as.
-		mode, err = 0o644, nil
+		mode = 0o644
+		err = nil
 	}
 	if err != nil {
 		return err

@@ -17,7 +17,8 @@ func (e *Env) addNetworks(networks []structs.AllocNetwork) {
 		name := "BERTH_NETWORK_" + strconv.Itoa(i) + "_"
 		var own []string
 		for _, prefix := range network.Addresses {
-			all, own = append(all, prefix.Addr().String()), append(own, prefix.String())
+			all = append(all, prefix.Addr().String())
+			own = append(own, prefix.String())
 			family := name + "IPV6"
 			if prefix.Addr().Is4() {
 				family = name + "IPV4"

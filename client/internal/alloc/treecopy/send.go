@@ -41,7 +41,8 @@ type sender struct {
 }
 
 func (s *sender) send(dir string, trees []string, from Position) (err error) {
-	if s.root, err = os.OpenRoot(dir); err != nil {
+	s.root, err = os.OpenRoot(dir)
+	if err != nil {
 		return err
 	}
 	defer s.root.Close()

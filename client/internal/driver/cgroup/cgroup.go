@@ -67,7 +67,9 @@ func (t Tree) Totals(group string) driver.Totals {
 		}
 	}
 	const tick = time.Second / 100
-	memory, cpu, ticks := t.table("memory", group, "memory.stat"), t.table("cpu", group, "cpu.stat"), t.table("cpuacct", group, "cpuacct.stat")
+	memory := t.table("memory", group, "memory.stat")
+	cpu := t.table("cpu", group, "cpu.stat")
+	ticks := t.table("cpuacct", group, "cpuacct.stat")
 	return driver.Totals{
 		Usage: driver.Usage{
 			User: time.Duration(ticks["user"]) * tick, System: time.Duration(ticks["system"]) * tick,

@@ -35,7 +35,8 @@ func (m *images) acquire(ctx context.Context, runID string, task *driver.Task, c
 			return image.InspectResponse{}, err
 		}
 		defer archive.Close()
-		name, afresh = archive.tag, false
+		name = archive.tag
+		afresh = false
 		fetch = func() error {
 			task.Progress("Loading image from " + config.Load)
 			return archive.load(ctx, m.engine)
@@ -62,7 +63,8 @@ func (m *images) acquire(ctx context.Context, runID string, task *driver.Task, c
 			return own, err
 		}
 	}
-	if found, err = m.fetch(ctx, name, found.ID, fetch); err == nil {
+	found, err = m.fetch(ctx, name, found.ID, fetch)
+	if err == nil {
 		m.hand(runID, task.Namespace, found.ID, name, config.Image.Name)
 	}
 	return found, err

@@ -124,7 +124,8 @@ func (b *brake) Write(output []byte) (int, error) {
 	// The copier can lead only by what the daemon buffers, which is nothing after a pause. Any more is a miscount.
 	mostLead := int64(brakeSlack)
 	if time.Since(b.returned) > lull {
-		mostLead, b.silentSince = 0, time.Now()
+		mostLead = 0
+		b.silentSince = time.Now()
 	}
 	b.ahead.Add(max(-b.ahead.Load()-mostLead, 0) + int64(utf8.RuneCount(output)))
 	for b.ahead.Load() > brakeWindow {

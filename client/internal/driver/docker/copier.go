@@ -69,17 +69,20 @@ func (r *run) openCopier(containerID string) *copier {
 }
 
 func (c *copier) open() (err error) {
-	if c.root, err = os.OpenRoot(c.output.AllocDir); err != nil {
+	c.root, err = os.OpenRoot(c.output.AllocDir)
+	if err != nil {
 		return err
 	}
 	var copied [2]cursor
 	var extra [2]int64
 	for i, saved := range c.output.Streams {
-		if c.writers[i], err = c.output.writer(c.root, i, func() { c.moveOrigin(i) }); err != nil {
+		c.writers[i], err = c.output.writer(c.root, i, func() { c.moveOrigin(i) })
+		if err != nil {
 			return err
 		}
 		written, _ := c.output.written(c.root, i)
-		copied[i], extra[i] = saved.cursor, max(written-saved.Written, 0)
+		copied[i] = saved.cursor
+		extra[i] = max(written-saved.Written, 0)
 	}
 	c.replay = newReplay(copied, extra)
 	return nil
@@ -137,10 +140,12 @@ func (c *copier) finish(ctx context.Context) error {
 func (c *copier) read(ctx context.Context, follow bool) (err error) {
 	for _, tail := range tails {
 		c.replay = c.replay.again()
-		if c.mustOverlap = tail != "all"; c.mustOverlap && c.replay.fromStart() {
+		c.mustOverlap = tail != "all"
+		if c.mustOverlap && c.replay.fromStart() {
 			continue
 		}
-		if err = c.readTail(ctx, tail, follow); !errors.Is(err, errTailTooShort) {
+		err = c.readTail(ctx, tail, follow)
+		if !errors.Is(err, errTailTooShort) {
 			break
 		}
 	}
@@ -171,7 +176,8 @@ func (w *stallWatch) hear(at time.Time) {
 }
 
 func (w *stallWatch) stop() {
-	if w.end = nil; w.timer != nil {
+	w.end = nil
+	if w.timer != nil {
 		w.timer.Stop()
 	}
 }
@@ -246,7 +252,8 @@ func (c *copier) take(stream int, at time.Time, text []byte) error {
 	}
 	c.mustOverlap = false
 	text = c.replay.fresh(stream, at, text)
-	if c.brake.copied(at, text); len(text) == 0 {
+	c.brake.copied(at, text)
+	if len(text) == 0 {
 		return nil
 	}
 	c.stall.hear(at)
@@ -256,7 +263,8 @@ func (c *copier) take(stream int, at time.Time, text []byte) error {
 	}
 	recovered := c.failing && err == nil
 	c.failing = err != nil
-	if c.unsaved += len(text) + messageOverhead; c.unsaved >= checkpointBytes || recovered {
+	c.unsaved += len(text) + messageOverhead
+	if c.unsaved >= checkpointBytes || recovered {
 		c.checkpoint()
 	}
 	return nil

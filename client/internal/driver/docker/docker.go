@@ -82,7 +82,8 @@ func Open(config Config) (*Driver, error) {
 	if err := dismissStandIn(config.Dir); err != nil {
 		return nil, err
 	}
-	if d.images, err = openImages(engine, config); err != nil {
+	d.images, err = openImages(engine, config)
+	if err != nil {
 		return nil, err
 	}
 	saved, err := d.records.LoadAll()

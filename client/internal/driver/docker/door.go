@@ -68,10 +68,12 @@ func (r *run) openDoor(ctx context.Context, namespace, hostname string) (*door, 
 	}
 	defer listener.Close()
 	d := &door{Driver: r.Driver}
-	if d.id, err = r.createDoor(ctx, hostname); err != nil {
+	d.id, err = r.createDoor(ctx, hostname)
+	if err != nil {
 		return nil, err
 	}
-	if _, err = r.engine.api(ctx).ContainerStart(ctx, d.id, client.ContainerStartOptions{}); err == nil {
+	_, err = r.engine.api(ctx).ContainerStart(ctx, d.id, client.ContainerStartOptions{})
+	if err == nil {
 		go func() {
 			if r.await(ctx, d.id, container.WaitConditionNotRunning) == nil {
 				listener.Close()
@@ -120,7 +122,8 @@ func handOver(listener *net.UnixListener, namespace string) (*net.UnixConn, erro
 		return nil, errors.New("the container that opens it did not answer: see the Docker daemon's log")
 	}
 	var answer []byte
-	if err = conn.SetDeadline(time.Now().Add(requestTimeout)); err == nil {
+	err = conn.SetDeadline(time.Now().Add(requestTimeout))
+	if err == nil {
 		_, _, err = conn.WriteMsgUnix([]byte{0}, syscall.UnixRights(int(file.Fd())), nil)
 	}
 	if err == nil {

@@ -50,7 +50,8 @@ func (d *Driver) converse(ctx context.Context, execID string, command *driver.Co
 	if command.Stdin != nil {
 		go func() {
 			// The daemon takes the end of a terminal's input for a hang-up, and drops the output.
-			if _, _ = io.Copy(session.Conn, command.Stdin); !command.TTY {
+			_, _ = io.Copy(session.Conn, command.Stdin)
+			if !command.TTY {
 				_ = session.CloseWrite()
 			}
 		}()
@@ -65,7 +66,8 @@ func (d *Driver) converse(ctx context.Context, execID string, command *driver.Co
 	// The output can end before the command does.
 	for retry := (retry.Backoff{}); err == nil; retry.Wait(ctx) {
 		var state client.ExecInspectResult
-		if state, err = d.engine.api(ctx).ExecInspect(ctx, execID, client.ExecInspectOptions{}); err == nil && !state.Running {
+		state, err = d.engine.api(ctx).ExecInspect(ctx, execID, client.ExecInspectOptions{})
+		if err == nil && !state.Running {
 			return state.ExitCode, nil
 		}
 	}

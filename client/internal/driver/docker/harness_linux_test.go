@@ -46,7 +46,8 @@ func newNode(t *testing.T, daemon *dockertest.Daemon, change func(*dockerconf.Pl
 		Plugin: dockerconf.DefaultPlugin(), Dir: t.TempDir(), PinDir: t.TempDir(), NodeID: t.Name(), Log: hclog.Default(),
 		Node: func() *structs.Node { return &structs.Node{Name: "one"} },
 	}
-	if config.Endpoint = daemon.Host; change != nil {
+	config.Endpoint = daemon.Host
+	if change != nil {
 		change(&config.Plugin)
 	}
 	n := &node{&Driver{config: config}, t}

@@ -122,11 +122,13 @@ func mergeHosts(old, task, hostnameLine, extra string) (shared, own string) {
 	if !strings.Contains("\n"+old, "\n"+hostnameLine) {
 		old += hostnameLine
 	}
-	begin, end := fmt.Sprintf("# extra_hosts of task %q\n", task), fmt.Sprintf("# end of task %q\n", task)
+	begin := fmt.Sprintf("# extra_hosts of task %q\n", task)
+	end := fmt.Sprintf("# end of task %q\n", task)
 	before, after := old, ""
 	if head, rest, found := strings.Cut(old, begin); found {
 		if _, tail, closed := strings.Cut(rest, end); closed {
-			before, after = head, tail
+			before = head
+			after = tail
 		}
 	}
 	switch {

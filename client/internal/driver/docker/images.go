@@ -68,14 +68,16 @@ func openImages(engine *engine, config Config) (*images, error) {
 func (m *images) want(name string, change int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.wanted[name] += change; m.wanted[name] == 0 {
+	m.wanted[name] += change
+	if m.wanted[name] == 0 {
 		delete(m.wanted, name)
 	}
 }
 
 // remember needs mu held.
 func (m *images) remember(id, name string) {
-	if m.lastUsed[id] = time.Now(); !slices.Contains(m.fetched[id], name) {
+	m.lastUsed[id] = time.Now()
+	if !slices.Contains(m.fetched[id], name) {
 		m.fetched[id] = append(m.fetched[id], name)
 		m.save()
 	}
@@ -136,7 +138,8 @@ func (m *images) collectOne(ctx context.Context, id string) {
 	delete(m.lastUsed, id)
 	m.save()
 	for namespace, granted := range m.access.Granted {
-		if maps.DeleteFunc(granted, func(_, other string) bool { return other == id }); len(granted) == 0 {
+		maps.DeleteFunc(granted, func(_, other string) bool { return other == id })
+		if len(granted) == 0 {
 			delete(m.access.Granted, namespace)
 		}
 	}

@@ -124,7 +124,10 @@ func testLoginsOfNamespaces(t *testing.T, daemon *dockertest.Daemon, registry *d
 	file := filepath.Join(t.TempDir(), "config.json")
 	must.NoError(t, os.WriteFile(file, fmt.Appendf(nil, `{"auths": {%q: {"username": %q, "password": %q}}}`,
 		registry.Address, dockertest.Username, dockertest.Password), 0o600))
-	n := newNode(t, daemon, func(p *dockerconf.Plugin) { p.AuthConfig, p.AuthNamespaces = file, []string{"prod*"} })
+	n := newNode(t, daemon, func(p *dockerconf.Plugin) {
+		p.AuthConfig = file
+		p.AuthNamespaces = []string{"prod*"}
+	})
 	image, noLogin := registry.Publish("theirs", "1", "theirs"), map[string]any{"auth": nil}
 	must.Eq(t, "theirs\n", n.pulling(image, noLogin).in("prod").output())
 
@@ -189,7 +192,9 @@ func testArchivesOfNamespaces(t *testing.T, daemon *dockertest.Daemon, _ *docker
 
 func testCollect(t *testing.T, daemon *dockertest.Daemon, registry *dockertest.Registry) {
 	n := newNode(t, daemon, func(p *dockerconf.Plugin) { p.ImageDelay = time.Hour })
-	unused, used, named := registry.Publish("unused", "1", "unused"), registry.Publish("used", "1", "used"), registry.Publish("named", "1", "named")
+	unused := registry.Publish("unused", "1", "unused")
+	used := registry.Publish("used", "1", "used")
+	named := registry.Publish("named", "1", "named")
 	n.pulling(unused, nil).output()
 	n.pulling(named, nil).output()
 	daemon.Docker("tag", named, "localhost/mine:1")

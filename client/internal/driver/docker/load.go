@@ -58,7 +58,8 @@ func openArchive(task *driver.Task, config *dockerconf.Task) (*archive, error) {
 	}
 	hash := sha256.New()
 	fmt.Fprintf(hash, "%q %q ", task.Namespace, config.Image.Name)
-	if _, err = io.Copy(hash, file); err == nil {
+	_, err = io.Copy(hash, file)
+	if err == nil {
 		_, err = file.Seek(0, io.SeekStart)
 	}
 	if err != nil {
@@ -110,7 +111,8 @@ func (a *archive) rewrite(ctx context.Context, to io.Writer) error {
 		case name == manifestFile:
 			err = json.NewDecoder(io.LimitReader(in, mebibyte)).Decode(&images)
 		case !slices.Contains(namingFiles, name):
-			if err = out.WriteHeader(header); err == nil {
+			err = out.WriteHeader(header)
+			if err == nil {
 				_, err = io.Copy(out, in) //nolint:gosec // the daemon would unpack as much
 			}
 		}

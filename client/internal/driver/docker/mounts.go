@@ -64,7 +64,8 @@ func (p *plan) usualVolumes() ([]dockerconf.Volume, error) {
 	}
 	for i, v := range volumes {
 		var err error
-		if volumes[i].Source, err = p.hostPath(v.Source, true); err != nil {
+		volumes[i].Source, err = p.hostPath(v.Source, true)
+		if err != nil {
 			return nil, err
 		}
 	}

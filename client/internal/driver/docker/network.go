@@ -35,7 +35,8 @@ func (p *plan) addNetwork() error {
 		}
 		return nil
 	}
-	if h.NetworkMode = container.NetworkMode(c.NetworkMode); c.BorrowsNetwork() {
+	h.NetworkMode = container.NetworkMode(c.NetworkMode)
+	if c.BorrowsNetwork() {
 		return nil
 	}
 	p.container.Hostname = cmp.Or(c.Hostname, p.task.Hostname)

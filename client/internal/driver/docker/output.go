@@ -153,7 +153,8 @@ func (r *replay) fresh(stream int, at time.Time, text []byte) []byte {
 			r.overlaps = true
 			return nil
 		}
-		if s.passed = true; !r.overlaps {
+		s.passed = true
+		if !r.overlaps {
 			s.extra = 0
 		}
 	}

@@ -40,7 +40,8 @@ func TestReplayAddsExactlyWhatIsMissing(t *testing.T) {
 					files[m.stream] += string(text[:rapid.IntRange(0, len(text)).Draw(t, "written")])
 					break
 				}
-				if files[m.stream] += string(text); len(text) > 0 && rapid.Bool().Draw(t, "checkpoint") {
+				files[m.stream] += string(text)
+				if len(text) > 0 && rapid.Bool().Draw(t, "checkpoint") {
 					for i := range saved {
 						copied, extra := r.reached(i)
 						saved[i] = checkpoint{copied, int64(len(files[i])) - extra}

@@ -121,7 +121,8 @@ func (p *plan) logConfig() container.LogConfig {
 
 func (p *plan) addLimits() {
 	c, reserved, limits := p.config, p.task.Resources, &p.host.Resources
-	limits.CPUShares, limits.CpusetCpus = min(max(reserved.CPU, leastShares), mostShares), c.CPUSetCPUs
+	limits.CPUShares = min(max(reserved.CPU, leastShares), mostShares)
+	limits.CpusetCpus = c.CPUSetCPUs
 	if c.CPUHardLimit {
 		limits.CPUPeriod = cmp.Or(int64(c.CPUCFSPeriod), defaultPeriod)
 		limits.CPUQuota = max(limits.CPUPeriod*int64(p.daemon.cores)*reserved.CPU/max(reserved.NodeCPU, 1), leastQuota)

@@ -17,8 +17,11 @@ import (
 func (p *plan) addPrivileges() error {
 	c, h := p.config, &p.host
 	h.Privileged, h.Runtime = c.Privileged, c.Runtime
-	h.PidMode, h.IpcMode, h.UTSMode = container.PidMode(c.PidMode), container.IpcMode(c.IPCMode), container.UTSMode(c.UTSMode)
-	h.UsernsMode, h.CgroupnsMode = container.UsernsMode(c.UsernsMode), container.CgroupnsMode(c.CgroupNS)
+	h.PidMode = container.PidMode(c.PidMode)
+	h.IpcMode = container.IpcMode(c.IPCMode)
+	h.UTSMode = container.UTSMode(c.UTSMode)
+	h.UsernsMode = container.UsernsMode(c.UsernsMode)
+	h.CgroupnsMode = container.CgroupnsMode(c.CgroupNS)
 	if c.CgroupNS == "" && !c.Privileged {
 		h.CgroupnsMode = container.CgroupnsModePrivate // under cgroups v1, the daemon's default is the host's
 	}

@@ -59,9 +59,11 @@ func (ps *pulls) pull(ctx context.Context, image string, auth login, report func
 func (ps *pulls) join(image string, auth login) (p *pull, joined bool) {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
-	if p = ps.running[image]; p != nil {
+	p = ps.running[image]
+	if p != nil {
 		// One without waiters is being given up.
-		if joined = p.auth == auth && p.waiters > 0; joined {
+		joined = p.auth == auth && p.waiters > 0
+		if joined {
 			p.waiters++
 		}
 		return p, joined
@@ -82,7 +84,8 @@ func (ps *pulls) join(image string, auth login) (p *pull, joined bool) {
 func (ps *pulls) leave(p *pull) {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
-	if p.waiters--; p.waiters == 0 {
+	p.waiters--
+	if p.waiters == 0 {
 		p.cancel(nil)
 	}
 }
@@ -90,7 +93,8 @@ func (ps *pulls) leave(p *pull) {
 func (ps *pulls) perform(ctx context.Context, image string, p *pull) (err error) {
 	var options client.ImagePullOptions
 	if p.auth != (login{}) {
-		if options.RegistryAuth, err = authconfig.Encode(p.auth); err != nil {
+		options.RegistryAuth, err = authconfig.Encode(p.auth)
+		if err != nil {
 			return err
 		}
 	}
@@ -196,7 +200,8 @@ func (p *progress) String() string {
 		if l.complete {
 			complete++
 		}
-		received, size = received+float64(l.received), size+float64(l.size)
+		received = received + float64(l.received)
+		size = size + float64(l.size)
 	}
 	return fmt.Sprintf("Downloading image: %d of %d layers complete, %.1f of at least %.1f MiB", complete, len(p.layers), received/mebibyte, size/mebibyte)
 }

@@ -112,7 +112,8 @@ func (r *run) current() record {
 func (r *run) update(change func(*record)) error {
 	r.saving.Lock()
 	defer r.saving.Unlock()
-	if change(&r.record); r.forgotten {
+	change(&r.record)
+	if r.forgotten {
 		return nil
 	}
 	return r.records.Save(r.id, &r.record)

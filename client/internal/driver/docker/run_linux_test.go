@@ -113,7 +113,10 @@ func testRefusedStart(t *testing.T, n *node, daemon *dockertest.Daemon) {
 func testStartIsAdopted(t *testing.T, n *node, _ *dockertest.Daemon) {
 	j := n.job(`echo once >>/local/ran; cat /local/ran`, nil).start()
 	began := n.saved(j.AllocID).StartedAt
-	must.NoError(t, n.run(j.AllocID).update(func(saved *record) { saved.ContainerID, saved.StartedAt = "", time.Time{} }))
+	must.NoError(t, n.run(j.AllocID).update(func(saved *record) {
+		saved.ContainerID = ""
+		saved.StartedAt = time.Time{}
+	}))
 	n.reopen()
 	at, err := n.Start(t.Context(), j.AllocID, j.Task)
 	must.NoError(t, err)
@@ -216,7 +219,8 @@ func testLogsWithoutAnAgent(t *testing.T, n *node, _ *dockertest.Daemon) {
 		}
 		j.touch(fmt.Sprint(i))
 		j.awaitLog(fmt.Sprintln((i + 1) * lines))
-		if leave(); i == attended {
+		leave()
+		if i == attended {
 			die()
 		}
 	}
@@ -242,7 +246,9 @@ func testDoor(t *testing.T, n *node, daemon *dockertest.Daemon) {
 	j := n.job(`echo ready; exec sleep 600`, map[string]any{
 		"network_mode": nil, "extra_hosts": []any{"db:10.0.0.5"}, "dns_servers": []any{"127.0.0.53"}, "readonly_rootfs": true,
 	})
-	j.NetworkNamespace, j.Hostname, j.User = fmt.Sprintf("/proc/%d/ns/net", os.Getpid()), "inside", "1000"
+	j.NetworkNamespace = fmt.Sprintf("/proc/%d/ns/net", os.Getpid())
+	j.Hostname = "inside"
+	j.User = "1000"
 	j.ResolvConf = j.AllocDir + "/.resolv.conf"
 	must.NoError(t, os.WriteFile(j.ResolvConf, []byte("nameserver 127.0.0.2\nsearch example.test\noptions ndots:2\n"), 0o644))
 	j.start()

@@ -61,7 +61,9 @@ func (r *run) settle(ctx context.Context) error {
 		if found != nil && found.Config.Labels[runLabel] == r.id {
 			if startedAt := parseTime(found.State.StartedAt); !startedAt.IsZero() {
 				r.note(func(saved *record) {
-					saved.ContainerID, saved.StartedAt, saved.Cgroup = found.ID, startedAt, cgroupOf(found.State.Pid, found.ID)
+					saved.ContainerID = found.ID
+					saved.StartedAt = startedAt
+					saved.Cgroup = cgroupOf(found.State.Pid, found.ID)
 				})
 				return nil
 			}
@@ -108,7 +110,8 @@ func (r *run) launch(ctx context.Context, task *driver.Task, pins *pins) error {
 	if err := pins.remove(); err != nil {
 		return fmt.Errorf("clear the mounts of an earlier start: %w", err)
 	}
-	p.pins, pins.daemonRoot = pins, daemon.root
+	p.pins = pins
+	pins.daemonRoot = daemon.root
 	// A download takes long enough for the allocation's other tasks to change its files.
 	if err := p.addMounts(); err != nil {
 		return driver.Permanent(err)
@@ -118,7 +121,8 @@ func (r *run) launch(ctx context.Context, task *driver.Task, pins *pins) error {
 	}
 	var logs *output
 	if !task.Logs.Disabled && !r.config.DisableLogCollection && p.host.LogConfig.Type != "none" {
-		if logs, err = newOutput(task, config.TTY); err != nil {
+		logs, err = newOutput(task, config.TTY)
+		if err != nil {
 			return fmt.Errorf("open the task's logs: %w", err)
 		}
 		r.ensureStandIn()
@@ -133,7 +137,10 @@ func (r *run) launch(ctx context.Context, task *driver.Task, pins *pins) error {
 	}
 	if err := r.update(func(saved *record) {
 		saved.RelaysDNS = relayed
-		saved.Name, saved.ImageID, saved.IPv6First, saved.Output = name, image.ID, config.AdvertiseIPv6, logs
+		saved.Name = name
+		saved.ImageID = image.ID
+		saved.IPv6First = config.AdvertiseIPv6
+		saved.Output = logs
 	}); err != nil {
 		return fmt.Errorf("save the record of the container: %w", err)
 	}

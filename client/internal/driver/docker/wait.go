@@ -27,7 +27,8 @@ func (d *Driver) Wait(ctx context.Context, runID string) (driver.Exit, error) {
 	}
 	exit := driver.Exit{At: time.Now(), Lost: true}
 	if id != "" {
-		if exit, err = r.attend(ctx, id); err != nil {
+		exit, err = r.attend(ctx, id)
+		if err != nil {
 			return exit, err
 		}
 	}
@@ -57,7 +58,8 @@ func (r *run) attend(ctx context.Context, id string) (driver.Exit, error) {
 	var found *container.InspectResponse
 	err := r.insist(ctx, func() (err error) {
 		for {
-			if found, err = r.inspect(ctx, id); err != nil || found == nil || !found.State.Running {
+			found, err = r.inspect(ctx, id)
+			if err != nil || found == nil || !found.State.Running {
 				return err
 			}
 			if err := r.await(ctx, id, container.WaitConditionNotRunning); err != nil {

@@ -90,7 +90,8 @@ func (d *Driver) learn(ctx context.Context) (*daemonFacts, error) {
 		for _, config := range bridge.Network.IPAM.Config {
 			facts.bridgeSubnet = config.Subnet
 			// Until its first restart, a daemon names only the subnet.
-			if facts.bridgeIP = config.Gateway; !facts.bridgeIP.IsValid() {
+			facts.bridgeIP = config.Gateway
+			if !facts.bridgeIP.IsValid() {
 				facts.bridgeIP = config.Subnet.Addr().Next()
 			}
 			if facts.bridgeIP.Is4() {

@@ -116,7 +116,8 @@ func (d *Driver) describe(runID string, task *driver.Task) (*supervisor.Spec, er
 			MaskedPaths: maskedPaths, ReadonlyPaths: readOnlyPaths, RootfsPropagation: root.propagation,
 		},
 	}
-	if container.Linux.Seccomp, err = d.Settings.seccompFilter(container); err != nil {
+	container.Linux.Seccomp, err = d.Settings.seccompFilter(container)
+	if err != nil {
 		return nil, fmt.Errorf("the exec driver %w", err)
 	}
 	return &supervisor.Spec{

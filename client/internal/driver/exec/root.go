@@ -134,7 +134,9 @@ func (r *root) share(source, destination string, volumes []driver.Mount, hostMou
 		top = own
 	} else if slices.ContainsFunc(secrets, func(s secret) bool { return !s.isDir }) {
 		// The kernel drops what is mounted on a file that is replaced, as a renewed key is, but not in an overlay.
-		if top, err = r.empty, os.MkdirAll(r.empty, 0o755); err != nil {
+		top = r.empty
+		err = os.MkdirAll(r.empty, 0o755)
+		if err != nil {
 			return err
 		}
 		if err := os.Chmod(top, 0o755); err != nil {
@@ -224,7 +226,8 @@ func (r *root) addVolume(volume driver.Mount) error {
 	}
 	options, access := []string{propagation}, "rw"
 	if volume.ReadOnly {
-		options, access = append(options, "ro"), "r"
+		options = append(options, "ro")
+		access = "r"
 		if stat.Mode&unix.S_IFMT == unix.S_IFDIR && recursivelyReadOnly() {
 			options = append(options, "rro")
 		}

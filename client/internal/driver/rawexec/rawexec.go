@@ -57,7 +57,8 @@ func (d *Driver) describe(task *driver.Task) (*supervisor.Spec, error) {
 	env := map[string]string{}
 	maps.Copy(env, task.HostEnv)
 	env["PWD"] = spec.Dir
-	if spec.User, err = resolveUser(task.User, env); err != nil {
+	spec.User, err = resolveUser(task.User, env)
+	if err != nil {
 		return nil, err
 	}
 	if spec.User != nil {
@@ -66,7 +67,8 @@ func (d *Driver) describe(task *driver.Task) (*supervisor.Spec, error) {
 		}
 	}
 	maps.Copy(env, task.Env)
-	if spec.Path, err = findProgram(config.Command, task, env["PATH"], task.HostEnv["PATH"]); err != nil {
+	spec.Path, err = findProgram(config.Command, task, env["PATH"], task.HostEnv["PATH"])
+	if err != nil {
 		return nil, err
 	}
 	for _, pattern := range slices.Concat(d.DeniedEnvVars, config.DeniedEnvVars) {

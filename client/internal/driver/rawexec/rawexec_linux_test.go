@@ -50,7 +50,8 @@ func TestAFullDiskIsNoReasonToGiveUp(t *testing.T) {
 }
 
 func TestDeniedVariablesAndOOMScore(t *testing.T) {
-	d, task := newDriver(t), drivertest.Task(t, `echo "$AGENT_SECRET,$GREETING,$KEPT"; cat /proc/self/oom_score_adj`)
+	d := newDriver(t)
+	task := drivertest.Task(t, `echo "$AGENT_SECRET,$GREETING,$KEPT"; cat /proc/self/oom_score_adj`)
 	d.DeniedEnvVars = []string{"AGENT_*"}
 	task.Env["KEPT"] = "kept"
 	task.Config["denied_envvars"], task.Config["oom_score_adj"] = []any{"GREETING"}, 987
@@ -107,7 +108,8 @@ func TestMemoryIsLimited(t *testing.T) {
 
 // A supervisor from before an upgrade starts a process outside its group.
 func TestOnlyANewRunIsMovedToItsGroup(t *testing.T) {
-	d, task := limitedDriver(t), drivertest.Task(t, `(echo ready; until [ -e go ]; do sleep 0.05; done; `+hog+`) && true`)
+	d := limitedDriver(t)
+	task := drivertest.Task(t, `(echo ready; until [ -e go ]; do sleep 0.05; done; `+hog+`) && true`)
 	run := drivertest.Start(t, unlimited{d}, task)
 	drivertest.Eventually(t, "it has forked", func() bool { return run.Log("stdout") != "" })
 	_, err := d.Start(t.Context(), run.ID, task)

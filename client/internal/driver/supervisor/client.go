@@ -154,7 +154,8 @@ func (c *Client) connect() (*net.UnixConn, error) {
 	}
 	held, err := c.dial()
 	if absent(err) {
-		if err = c.spawn(); err == nil {
+		err = c.spawn()
+		if err == nil {
 			held, err = c.dial()
 		}
 	}

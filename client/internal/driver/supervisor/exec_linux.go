@@ -65,7 +65,8 @@ func (t *table) exec(req request, conn *net.UnixConn, gone <-chan struct{}) (*Ex
 // startCommand gives a command the user, environment, directory and network of a plain process.
 func startCommand(spec Spec, req request, mark uint64, ends *streams) (p *process, err error) {
 	spec.Args, spec.Env = req.Args, commandEnv(spec.Env, req.TTY)
-	if spec.Path, err = lookPath(req.Args[0], spec.Env); err != nil {
+	spec.Path, err = lookPath(req.Args[0], spec.Env)
+	if err != nil {
 		return nil, err
 	}
 	if err := ends.open(req.TTY, spec.User); err != nil {
@@ -101,7 +102,8 @@ func (c container) startCommand(task *Spec, req request, mark uint64, ends *stre
 	process, processFile := *task.Container.Config.Process, filepath.Join(dir, "process.json")
 	process.Args, process.Env = req.Args, commandEnv(process.Env, req.TTY)
 	if req.TTY {
-		process.Terminal, process.ConsoleSize = true, &specs.Box{Width: terminalWidth, Height: terminalHeight}
+		process.Terminal = true
+		process.ConsoleSize = &specs.Box{Width: terminalWidth, Height: terminalHeight}
 	}
 	if err := writeJSON(processFile, process); err != nil {
 		return nil, err
@@ -141,7 +143,8 @@ func (c container) startOnTerminal(dir string, mark uint64, ends *streams, args 
 	}
 	defer conn.Close()
 	_ = conn.SetDeadline(deadline)
-	if _, ends.callers, err = receiveFiles(conn); err == nil && len(ends.callers) != 1 {
+	_, ends.callers, err = receiveFiles(conn)
+	if err == nil && len(ends.callers) != 1 {
 		err = fmt.Errorf("%s gave the command no terminal", c.runtime)
 	}
 	return p, err

@@ -30,7 +30,8 @@ func openOutput(spec *Spec) (*output, error) {
 		return o, err
 	}
 	var err error
-	if o.root, err = os.OpenRoot(spec.Logs.AllocDir); err != nil {
+	o.root, err = os.OpenRoot(spec.Logs.AllocDir)
+	if err != nil {
 		return nil, err
 	}
 	for _, stream := range []string{"stdout", "stderr"} {

@@ -17,7 +17,8 @@ const resolverPause = 500 * time.Millisecond
 // holdMounts keeps the mount namespace of an entry of /proc open for restoreResolvConf.
 func (p *process) holdMounts(entry string) {
 	var err error
-	if p.mounts, err = os.Open("/proc/" + entry + "/ns/mnt"); err != nil {
+	p.mounts, err = os.Open("/proc/" + entry + "/ns/mnt")
+	if err != nil {
 		log.Printf("cannot open the mount namespace of process %d: %v", p.id.PID, err)
 	}
 }
@@ -28,7 +29,8 @@ func (t *table) holdResolvConf(r *run, path string) {
 		return
 	}
 	var err error
-	if r.resolvConf, err = os.OpenFile(path, unix.O_PATH|unix.O_NOFOLLOW, 0); err != nil {
+	r.resolvConf, err = os.OpenFile(path, unix.O_PATH|unix.O_NOFOLLOW, 0)
+	if err != nil {
 		log.Printf("cannot open the DNS settings of run %s: %v", r.id, err)
 		return
 	}

@@ -51,7 +51,8 @@ func supervise(dir string) error {
 	}
 	defer durable.Unlock(lock)
 	s := &server{contacted: make(chan struct{})}
-	if s.runs, err = openTable(dir, &s.users); err != nil {
+	s.runs, err = openTable(dir, &s.users)
+	if err != nil {
 		return err
 	}
 	os.Remove(socketPath(lock))
@@ -89,7 +90,8 @@ type users struct {
 func (u *users) add(n int) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	if u.count += n; u.count == 0 && u.none != nil {
+	u.count += n
+	if u.count == 0 && u.none != nil {
 		u.none.Signal()
 	}
 }

@@ -110,7 +110,8 @@ func (t *table) start(id string, spec *Spec) (time.Time, error) {
 	r, isNew := t.acquire(id)
 	defer r.mu.Unlock()
 	if isNew {
-		if r.refusal = t.launch(r, spec); r.refusal != nil {
+		r.refusal = t.launch(r, spec)
+		if r.refusal != nil {
 			r.record.StartedAt = time.Time{}
 			t.finish(r, Exit{Lost: true})
 		}
@@ -193,7 +194,8 @@ func (t *table) saveLater(r *run) {
 	for settled := false; !settled; {
 		time.Sleep(time.Second)
 		r.mu.Lock()
-		if settled = r.forgotten; !settled {
+		settled = r.forgotten
+		if !settled {
 			err := t.records.Save(r.id, &r.record)
 			settled = err == nil || errors.Is(err, fs.ErrNotExist) // as when the agent's directory is gone
 		}

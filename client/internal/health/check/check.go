@@ -68,8 +68,10 @@ func run(ctx context.Context, spec *Spec, probe func(context.Context) Result, de
 		deliver(result)
 
 		var sooner <-chan time.Time
-		if succeeded = succeeded || result.Status != structs.ServiceCritical; !succeeded && retry < spec.Interval {
-			sooner, retry = time.After(retry), retry*3/2
+		succeeded = succeeded || result.Status != structs.ServiceCritical
+		if !succeeded && retry < spec.Interval {
+			sooner = time.After(retry)
+			retry = retry * 3 / 2
 		}
 		select {
 		case <-ctx.Done():

@@ -22,7 +22,9 @@ func TestACheckHasItsJobsReach(t *testing.T) {
 		spec.Network = reach.Network{Contained: true}
 		expect(t, spec, structs.ServiceCritical, "the node's loopback")
 	}
-	spec.Host, spec.Network, spec.Published = "localhost", own, []netip.AddrPort{netip.MustParseAddrPort(onHost.Addr().String())}
+	spec.Host = "localhost"
+	spec.Network = own
+	spec.Published = []netip.AddrPort{netip.MustParseAddrPort(onHost.Addr().String())}
 	expect(t, spec, structs.ServicePassing, "ok")
 
 	spec = aimedAt(reachtest.Listen(t, own), block{Type: "tcp"})

@@ -22,7 +22,8 @@ func (s *Spec) probeScript(ctx context.Context) (Result, error) {
 	var output head
 	code, err := executor.Exec(ctx, s.RunID, &driver.Command{Args: append([]string{s.Command}, s.Args...), Stdout: &output, Stderr: &output})
 	// A script that was killed for its timeout has an exit code too.
-	if err = cmp.Or(err, ctx.Err()); err != nil {
+	err = cmp.Or(err, ctx.Err())
+	if err != nil {
 		return Result{}, err
 	}
 	result := Result{Status: structs.ServiceCritical, Output: strings.TrimSuffix(fmt.Sprintf("exit code %d: %s", code, output.String()), ": ")}

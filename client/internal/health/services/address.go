@@ -52,7 +52,8 @@ func (l locator) locate(mode, address, label string) (endpoint, error) {
 	if port.To > 0 {
 		inner = port.To
 	}
-	switch mode = l.settle(mode, network, port); mode {
+	mode = l.settle(mode, network, port)
+	switch mode {
 	case modeAlloc, modeAllocIPv6:
 		own, err := ownAddress(network, mode == modeAllocIPv6)
 		return endpoint{host: own.String(), port: inner, inside: true}, err
@@ -73,7 +74,8 @@ func (l locator) locate(mode, address, label string) (endpoint, error) {
 
 // settle turns the modes that depend on the network into those that do not.
 func (l locator) settle(mode string, network structs.AllocNetwork, port structs.AllocatedPort) string {
-	switch mode = cmp.Or(mode, modeAuto); {
+	mode = cmp.Or(mode, modeAuto)
+	switch {
 	case mode == modeDriver && (l.status.NetworkNamespace != "" || l.task == ""):
 		return modeAlloc
 	case mode != modeAuto:

@@ -48,7 +48,8 @@ func (t *tracker) record(ctx context.Context, m *monitor, result check.Result) {
 	}
 	before := m.Status
 	result.Output = t.status.Redact(result.Output)
-	if m.Add(m.spec, result); m.Status != before {
+	m.Add(m.spec, result)
+	if m.Status != before {
 		t.log.Debug("a check has changed", "check", m.spec.Name, "status", m.Status, "output", result.Output)
 	}
 	if !m.strike(result, t.upSince(m.spec.TaskName)) {
@@ -67,7 +68,8 @@ func (t *tracker) record(ctx context.Context, m *monitor, result check.Result) {
 func (t *tracker) upSince(task string) time.Time {
 	names, since := mainTasks(t.status.Group), verdict.LastStart(t.status)
 	if state := t.status.Report.TaskStates[task]; state != nil {
-		names, since = []string{task}, state.StartedAt
+		names = []string{task}
+		since = state.StartedAt
 	}
 	for _, name := range names {
 		if t.status.Report.TaskStates[name].State == structs.TaskStatePending || t.status.Runs[name].Stopping {

@@ -54,7 +54,8 @@ func (p planner) offers() (offers []*offer) {
 	for task, service := range p.status.Group.AllServices() {
 		o := p.offer(task, service)
 		// Blocks may differ only in their tags.
-		if taken[o.registration.ID]++; taken[o.registration.ID] > 1 {
+		taken[o.registration.ID]++
+		if taken[o.registration.ID] > 1 {
 			o.registration.ID += "#" + strconv.Itoa(taken[o.registration.ID])
 		}
 		offers = append(offers, o)
@@ -65,7 +66,8 @@ func (p planner) offers() (offers []*offer) {
 func (p planner) offer(task *structs.Task, service *structs.Service) *offer {
 	alloc, scope, owner := p.status.Alloc, "", "group-"+p.status.Group.Name
 	if task != nil {
-		scope, owner = task.Name, task.Name
+		scope = task.Name
+		owner = task.Name
 	}
 	expand := p.interpolator(scope)
 	name, label := expand(p.expandShorthands(service.Name, scope)), expand(service.PortLabel)
@@ -113,7 +115,8 @@ func (p planner) presence(task string, inTask bool) presence {
 	var serving, leaving bool
 	for _, name := range behind {
 		run, running := p.status.Runs[name]
-		serving, leaving = serving || running && !run.Stopping, leaving || run.Stopping
+		serving = serving || running && !run.Stopping
+		leaving = leaving || run.Stopping
 	}
 	// Any of the main tasks may be the one that answers, so the group's delay is of use only if callers leave.
 	if leaving && p.status.Group.ShutdownDelay > 0 {
@@ -157,13 +160,17 @@ func (p planner) locate(o *offer, service *structs.Service, expand func(string) 
 		}
 		mode, target, label := spec.AddressMode, "", cmp.Or(spec.PortLabel, expand(service.PortLabel))
 		if mode == "" {
-			mode, target = where.checkMode(service.AddressMode, label), address
+			mode = where.checkMode(service.AddressMode, label)
+			target = address
 		}
-		if at, err = where.locate(mode, target, label); err != nil {
+		at, err = where.locate(mode, target, label)
+		if err != nil {
 			return fmt.Errorf("check %q: %w", spec.Name, err)
 		}
 		spec.Host, spec.Port, spec.Foreign = at.host, at.port, target != ""
-		spec.Network, spec.Published, spec.Inside = reach.Of(p.status.Group, p.status.NetworkNamespace, p.status.Dir.ResolvConf()), where.published(), at.inside
+		spec.Network = reach.Of(p.status.Group, p.status.NetworkNamespace, p.status.Dir.ResolvConf())
+		spec.Published = where.published()
+		spec.Inside = at.inside
 	}
 	return nil
 }

@@ -93,7 +93,8 @@ func TestNamesTagsAndCanaries(t *testing.T) {
 		ID: "_nomad-task-a-t-t-env-http", ServiceName: "t-env", Tags: []string{"t-env"}, Meta: map[string]string{"k": "t-env"}, Address: "192.0.2.1", Port: 20000,
 	}
 	must.Eq(t, want, offers[3].registration)
-	p.status.Alloc.Rollout, want.Tags = &structs.Rollout{Canary: true}, []string{"canary"}
+	p.status.Alloc.Rollout = &structs.Rollout{Canary: true}
+	want.Tags = []string{"canary"}
 	must.Eq(t, want, p.offers()[3].registration)
 }
 

@@ -23,7 +23,8 @@ func (o *Outbox[T]) Due(limit int) map[string]*T {
 	defer o.mu.Unlock()
 	batch := map[string]*T{}
 	for id, message := range o.due {
-		if batch[id] = message; len(batch) == limit {
+		batch[id] = message
+		if len(batch) == limit {
 			break
 		}
 	}

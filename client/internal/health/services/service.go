@@ -52,7 +52,8 @@ func (t *tracker) succeed(ctx context.Context, old *service, o *offer) *service 
 // sameCheck leaves out the driver, which follows from the run.
 func sameCheck(a, b *check.Spec) bool {
 	x, y := *a, *b
-	x.Driver, y.Driver = nil, nil
+	x.Driver = nil
+	y.Driver = nil
 	return reflect.DeepEqual(x, y)
 }
 
@@ -80,7 +81,8 @@ func (s *service) currentStatus() string {
 
 func (s *service) current() structs.ServiceRegistration {
 	r := s.registration
-	switch r.Status = s.status; s.status {
+	r.Status = s.status
+	switch s.status {
 	case structs.ServicePassing:
 		r.Weight = s.weights.Passing
 	case structs.ServiceWarning:

@@ -121,7 +121,8 @@ func (t *tracker) plan(ctx context.Context) (retry <-chan time.Time) {
 		}
 		if o.problem != nil {
 			o.problem = errors.New(t.status.Redact(o.problem.Error()))
-			if retry = time.After(replanDelay); old.problem == nil {
+			retry = time.After(replanDelay)
+			if old.problem == nil {
 				t.log.Warn("cannot register a service", "service", o.registration.ServiceName, "error", o.problem)
 			}
 		}
@@ -163,7 +164,8 @@ func (t *tracker) report() {
 		if !s.listed || s.problem != nil {
 			continue
 		}
-		if s.status = s.currentStatus(); s.status == "" {
+		s.status = s.currentStatus()
+		if s.status == "" {
 			return
 		}
 		report.Services = append(report.Services, s.current())
@@ -195,7 +197,8 @@ func (t *tracker) review() <-chan time.Time {
 		t.log.Debug("judged the allocation", "healthy", given.Healthy, "cause", given.Cause)
 		t.keeper.Verdicts.post(given.AllocID, *given)
 	}
-	if t.verdict = given; next.IsZero() {
+	t.verdict = given
+	if next.IsZero() {
 		return nil
 	}
 	return time.After(time.Until(next))

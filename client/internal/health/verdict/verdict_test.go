@@ -140,6 +140,7 @@ func TestLifecycleTasks(t *testing.T) {
 
 	c = begin()
 	c.task("main").State = structs.TaskStateDead
-	c.task("init").Failed, c.task("init").Events = true, []*structs.TaskEvent{{DisplayMessage: "Started"}, {DisplayMessage: "Exit 3"}, {DisplayMessage: "Gave up"}}
+	c.task("init").Failed = true
+	c.task("init").Events = []*structs.TaskEvent{{DisplayMessage: "Started"}, {DisplayMessage: "Exit 3"}, {DisplayMessage: "Gave up"}}
 	c.finds(1, `task "init" failed (Exit 3; Gave up)`)
 }

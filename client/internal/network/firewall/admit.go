@@ -160,7 +160,8 @@ func (h *hostFirewalls) admitInIptables(ctx context.Context, v family, s shape) 
 			}
 			return filter.ensure(allowing)
 		})
-		changed, err = changed || wrote, errors.Join(err, errVariant)
+		changed = changed || wrote
+		err = errors.Join(err, errVariant)
 	}
 	return changed, err
 }

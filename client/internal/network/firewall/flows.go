@@ -59,7 +59,8 @@ func (s *staleFlows) noteOutbound() {
 func (s *staleFlows) take() (ports []hostPort, outbound bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	ports, outbound = s.ports, s.outbound
+	ports = s.ports
+	outbound = s.outbound
 	s.ports, s.outbound = nil, false
 	return ports, outbound
 }

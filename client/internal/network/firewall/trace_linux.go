@@ -99,7 +99,8 @@ func (t *trace) chain(name string) (possible fates) {
 	rules, ok := t.rules[key]
 	if !ok {
 		var err error
-		if rules, err = t.conn.GetRules(t.table, &nftables.Chain{Name: name}); err != nil {
+		rules, err = t.conn.GetRules(t.table, &nftables.Chain{Name: name})
+		if err != nil {
 			return accepted
 		}
 		t.rules[key] = rules

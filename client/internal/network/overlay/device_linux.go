@@ -81,7 +81,8 @@ func ensureDevice(name string, plan *tunnel, log hclog.Logger) (netlink.Link, er
 	if have == nil || have.VxlanId != vxlanID || have.Port != vxlanPort || addrOf(have.SrcAddr) != plan.endpoint ||
 		have.Learning || have.VtepDevIndex != 0 || have.MasterIndex != 0 {
 		log.Info("creating the tunnel", "device", name, "address", plan.endpoint, "mtu", plan.mtu)
-		if link, err = createDevice(name, plan); err != nil {
+		link, err = createDevice(name, plan)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -126,7 +127,8 @@ func createDevice(name string, plan *tunnel) (netlink.Link, error) {
 // list repeats a listing that a change interrupted. The last is good enough: the next pass mends what it missed.
 func list[T any](dump func() ([]T, error)) (items []T, err error) {
 	for range 5 {
-		if items, err = dump(); !errors.Is(err, netlink.ErrDumpInterrupted) {
+		items, err = dump()
+		if !errors.Is(err, netlink.ErrDumpInterrupted) {
 			return items, err
 		}
 	}

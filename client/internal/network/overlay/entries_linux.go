@@ -32,7 +32,8 @@ func converge[K, V comparable](what string, have, want map[K]V, set, remove func
 		if err == nil {
 			return
 		}
-		if err = fmt.Errorf("%s the %s %v: %w", verb, what, key, err); first == nil || err.Error() < first.Error() {
+		err = fmt.Errorf("%s the %s %v: %w", verb, what, key, err)
+		if first == nil || err.Error() < first.Error() {
 			first = err
 		}
 	}

@@ -55,7 +55,10 @@ func (n *node) open() *node {
 			address := structs.HostAddress{Alias: structs.DefaultHostNetwork, Address: netip.MustParseAddr(n.endpoint)}
 			return &structs.Node{ID: "self", NodeResources: structs.NodeResources{NodeNetworks: []structs.HostInterface{{Addresses: []structs.HostAddress{address}}}}}
 		},
-		Report: func(subnets []netip.Prefix, problem string) { n.subnets, n.problem = fmt.Sprint(subnets), problem },
+		Report: func(subnets []netip.Prefix, problem string) {
+			n.subnets = fmt.Sprint(subnets)
+			n.problem = problem
+		},
 	})
 	must.NoError(n.t, err)
 	n.bridge.BeforeBridge = n.Need

@@ -75,7 +75,8 @@ func (o *Overlay) Follow(ctx context.Context, servers *rpc.Client, credentials r
 			// The node's registration tells of servers that are away, and mends a purge.
 			level := hclog.Debug
 			if kind := errkind.KindOf(err); kind != errkind.Unavailable && kind != errkind.NotFound && !warned {
-				level, warned = hclog.Warn, true
+				level = hclog.Warn
+				warned = true
 			}
 			o.config.Log.Log(level, "cannot follow the cluster network; trying again", "error", err)
 			request.After = 0
@@ -84,7 +85,8 @@ func (o *Overlay) Follow(ctx context.Context, servers *rpc.Client, credentials r
 			request.After = 0
 		default:
 			o.hear(news)
-			request.After, warned = max(news.Index, 1), false
+			request.After = max(news.Index, 1)
+			warned = false
 			retry.Reset()
 		}
 	}

@@ -22,7 +22,8 @@ func TestAdmit(t *testing.T) {
 }
 
 func TestAGroupIsContainedIfNoTaskIsOnTheHostsNetwork(t *testing.T) {
-	container, hosted := &structs.Task{Driver: "docker"}, &structs.Task{Driver: "docker", Config: map[string]any{"network_mode": "host"}}
+	container := &structs.Task{Driver: "docker"}
+	hosted := &structs.Task{Driver: "docker", Config: map[string]any{"network_mode": "host"}}
 	contained := func(namespace string, tasks ...*structs.Task) bool {
 		return Of(&structs.TaskGroup{Tasks: tasks}, namespace, "").Contained
 	}

@@ -12,7 +12,8 @@ import (
 
 func TestSubstitutes(t *testing.T) {
 	dir := t.TempDir()
-	hostFile, upstreamFile = filepath.Join(dir, "host"), filepath.Join(dir, "upstream")
+	hostFile = filepath.Join(dir, "host")
+	upstreamFile = filepath.Join(dir, "upstream")
 	for _, c := range []struct{ host, upstream, want string }{
 		{"nameserver 10.0.0.2", "nameserver 10.0.0.3", "[]"},
 		{"nameserver 127.0.0.53", "nameserver 10.0.0.3\nnameserver ::1", "[10.0.0.3]"},

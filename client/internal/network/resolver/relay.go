@@ -150,7 +150,8 @@ func (r *Relay) splice(ctx context.Context, caller net.Conn) {
 func connect(ctx context.Context) (conn net.Conn, err error) {
 	err = errors.New("the host has no name server")
 	for _, server := range hostServers() {
-		if conn, err = dial(ctx, "tcp", server); err == nil {
+		conn, err = dial(ctx, "tcp", server)
+		if err == nil {
 			break
 		}
 	}

@@ -37,7 +37,8 @@ func (c *Collector) cpuUsage() ([]CPU, error) {
 	before := c.sample
 	if age > longestSpan {
 		var err error
-		if before, err = readCPUTimes(); err != nil {
+		before, err = readCPUTimes()
+		if err != nil {
 			return nil, err
 		}
 		time.Sleep(shortestSpan)

@@ -50,16 +50,19 @@ type Collector struct {
 func (c *Collector) Collect() (*Stats, error) {
 	stats := &Stats{DiskStats: disks()}
 	var err error
-	if stats.CPU, err = c.cpuUsage(); err != nil {
+	stats.CPU, err = c.cpuUsage()
+	if err != nil {
 		return nil, err
 	}
 	for _, cpu := range stats.CPU {
 		stats.CPUTicksConsumed += cpu.TotalTicks
 	}
-	if stats.Memory, err = memory(); err != nil {
+	stats.Memory, err = memory()
+	if err != nil {
 		return nil, err
 	}
-	if stats.AllocDirStats, err = disk(c.AllocDir); err != nil {
+	stats.AllocDirStats, err = disk(c.AllocDir)
+	if err != nil {
 		return nil, err
 	}
 	uptime, err := os.ReadFile("/proc/uptime")
@@ -99,7 +102,9 @@ func disks() []Disk {
 			continue
 		}
 		if d, err := disk(mount.Mountpoint); err == nil {
-			d.Device, d.Mountpoint, seen[mount.Source] = mount.Source, mount.Mountpoint, true
+			d.Device = mount.Source
+			d.Mountpoint = mount.Mountpoint
+			seen[mount.Source] = true
 			found = append(found, d)
 		}
 	}

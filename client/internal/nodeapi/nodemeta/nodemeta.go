@@ -101,7 +101,8 @@ func (s *Store) edited(changes map[string]*string) (dynamic, error) {
 	}
 	size := 0
 	for key, value := range next {
-		if size += len(key); value != nil {
+		size += len(key)
+		if value != nil {
 			size += len(*value)
 		}
 	}

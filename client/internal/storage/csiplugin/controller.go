@@ -82,7 +82,9 @@ func (c controller) create(ctx context.Context, volume *structs.CSIVolume, answe
 	if err == nil && created.GetVolumeId() == "" {
 		return status.Error(codes.Internal, "the plugin gave the new volume no ID")
 	}
-	answer.ExternalID, answer.Capacity, answer.Context = created.GetVolumeId(), created.GetCapacityBytes(), created.GetVolumeContext()
+	answer.ExternalID = created.GetVolumeId()
+	answer.Capacity = created.GetCapacityBytes()
+	answer.Context = created.GetVolumeContext()
 	for _, topology := range created.GetAccessibleTopology() {
 		answer.Topologies = append(answer.Topologies, topology.GetSegments())
 	}
@@ -137,7 +139,8 @@ func (c controller) locate(ctx context.Context, id string) ([]string, error) {
 				return entry.GetStatus().GetPublishedNodeIds(), nil
 			}
 		}
-		if token = page.GetNextToken(); token == "" {
+		token = page.GetNextToken()
+		if token == "" {
 			return nil, unknown
 		}
 	}

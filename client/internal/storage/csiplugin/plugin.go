@@ -133,9 +133,11 @@ func (p *Plugin) watch(ctx context.Context) {
 
 		var wait time.Duration
 		if err != nil {
-			due, wait = time.Time{}, retry.Next() // it may come back as another version
+			due = time.Time{}
+			wait = retry.Next() // it may come back as another version
 		} else {
-			if retry.Reset(); describing {
+			retry.Reset()
+			if describing {
 				due = time.Now().Add(cmp.Or(p.Source().RefreshPeriod, DefaultRefreshPeriod))
 			}
 			wait = min(probePeriod, time.Until(due))
@@ -190,7 +192,8 @@ func (p *Plugin) probe(ctx context.Context) error {
 func (p *Plugin) setHealth(err error) {
 	p.mu.Lock()
 	was := p.problem
-	if p.problem = ""; err != nil {
+	p.problem = ""
+	if err != nil {
 		p.problem = err.Error()
 	} else {
 		p.healthyAt = time.Now()
@@ -220,15 +223,18 @@ func (p *Plugin) describe(ctx context.Context) (*description, error) {
 	}
 	shared := names(nil, offered.GetCapabilities(), func(c *spec.PluginCapability) fmt.Stringer { return c.GetService().GetType() })
 
-	d, kind := &description{provider: info.GetName(), version: info.GetVendorVersion()}, p.Source().Type
+	d := &description{provider: info.GetName(), version: info.GetVendorVersion()}
+	kind := p.Source().Type
 	lacks := func(err error) bool { return kind == "" && csi.CodeOf(err) == csi.Unimplemented }
 	if kind == csi.TypeController || kind != csi.TypeNode && slices.Contains(shared, csi.HasController) {
-		if d.controller, err = p.describeController(ctx, shared); err != nil && !lacks(err) {
+		d.controller, err = p.describeController(ctx, shared)
+		if err != nil && !lacks(err) {
 			return nil, err
 		}
 	}
 	if kind != csi.TypeController {
-		if d.node, err = p.describeNode(ctx, shared); err != nil && (!lacks(err) || d.controller == nil) {
+		d.node, err = p.describeNode(ctx, shared)
+		if err != nil && (!lacks(err) || d.controller == nil) {
 			return nil, err
 		}
 	}

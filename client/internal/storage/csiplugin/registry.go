@@ -81,7 +81,8 @@ func (p *Plugin) retune(source Source) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	changed := p.source.RefreshPeriod != source.RefreshPeriod
-	if p.source.RefreshPeriod = source.RefreshPeriod; changed {
+	p.source.RefreshPeriod = source.RefreshPeriod
+	if changed {
 		p.refreshNow()
 	}
 	return p.source == source
@@ -220,7 +221,9 @@ func (r *Registry) Publish() {
 	for _, id := range slices.Compact(ids) {
 		shown := structs.NodeCSIPlugin{ID: id}
 		if o := choose(r.order, id, csi.TypeController); o != nil {
-			shown.Provider, shown.Version, shown.Controller = o.seen.Provider, o.seen.Version, o.seen.Controller
+			shown.Provider = o.seen.Provider
+			shown.Version = o.seen.Version
+			shown.Controller = o.seen.Controller
 		}
 		if o := choose(r.order, id, csi.TypeNode); o != nil {
 			shown.Provider, shown.Version, shown.Node = cmp.Or(o.seen.Provider, shown.Provider), cmp.Or(o.seen.Version, shown.Version), o.seen.Node
@@ -228,7 +231,8 @@ func (r *Registry) Publish() {
 		}
 		layer.CSIPlugins = append(layer.CSIPlugins, shown)
 	}
-	if layer.Zone = r.settleZone(layer.Zone); !reflect.DeepEqual(layer, r.reported) {
+	layer.Zone = r.settleZone(layer.Zone)
+	if !reflect.DeepEqual(layer, r.reported) {
 		r.reported = layer
 		r.report(layer)
 	}

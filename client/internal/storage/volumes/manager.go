@@ -91,7 +91,8 @@ func (r record) target() string { return filepath.Join("per-alloc", r.id()) }
 // Open reads what an earlier agent saved.
 func Open(config Config) (*Manager, error) {
 	var err error
-	if config.Dir, err = filepath.EvalSymlinks(config.Dir); err != nil { // as the kernel lists mounts
+	config.Dir, err = filepath.EvalSymlinks(config.Dir)
+	if err != nil { // as the kernel lists mounts
 		return nil, err
 	}
 	m := &Manager{

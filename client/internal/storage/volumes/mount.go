@@ -85,7 +85,8 @@ func (m *Manager) prepare(r record) error {
 // confirm checks that the plugin's work shows on the host.
 func (m *Manager) confirm(r record, contained bool) (err error) {
 	target := m.onHost(r, r.target())
-	if r.Mounted, err = isMountPoint(target); err != nil {
+	r.Mounted, err = isMountPoint(target)
+	if err != nil {
 		return err
 	}
 	if !r.Mounted {

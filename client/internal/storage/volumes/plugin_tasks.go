@@ -103,7 +103,9 @@ func (m *Manager) Observe(status runner.Status) {
 func (m *Manager) timeRun(allocID string, task *structs.Task, runID string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	key, started, limit := pluginKey(allocID, task.Name), time.Now(), task.CSIPluginConfig.HealthTimeout
+	key := pluginKey(allocID, task.Name)
+	started := time.Now()
+	limit := task.CSIPluginConfig.HealthTimeout
 	if old := m.runs[key]; old != nil {
 		if old.id == runID {
 			return

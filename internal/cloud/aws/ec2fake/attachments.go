@@ -38,7 +38,8 @@ func (e *EC2) attach(params url.Values, out *answer) *Failure {
 		return fail("InvalidInstanceID.NotFound", "The instance ID '%s' does not exist", params.Get("InstanceId"))
 	}
 	index, _ := strconv.Atoi(params.Get("DeviceIndex"))
-	limits, others := instanceTypes[instance.Type], e.where(func(other Interface) bool { return other.Instance == instance.ID })
+	limits := instanceTypes[instance.Type]
+	others := e.where(func(other Interface) bool { return other.Instance == instance.ID })
 	switch {
 	case instance.terminated:
 		return fail("IncorrectInstanceState", "The instance '%s' is not in a valid state for this operation.", instance.ID)

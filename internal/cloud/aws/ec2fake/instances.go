@@ -64,7 +64,8 @@ func (e *EC2) AttachVolume(instanceID, id string) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	instance, id := e.instances[instanceID], cmp.Or(id, e.newID("vol"))
-	instance.volumes, e.volumes[id] = append(instance.volumes, id), e.subnets[instance.Subnet].Zone
+	instance.volumes = append(instance.volumes, id)
+	e.volumes[id] = e.subnets[instance.Subnet].Zone
 }
 
 // DetachVolume undoes AttachVolume.

@@ -41,7 +41,13 @@ type Interface struct {
 }
 
 func (i Interface) freed() Interface {
-	i.Instance, i.DeviceIndex, i.DeleteOnTermination, i.Trunk, i.VLAN, i.link, i.moving = "", 0, false, "", 0, "", ""
+	i.Instance = ""
+	i.DeviceIndex = 0
+	i.DeleteOnTermination = false
+	i.Trunk = ""
+	i.VLAN = 0
+	i.link = ""
+	i.moving = ""
 	return i
 }
 
@@ -105,7 +111,8 @@ func (e *EC2) History() (all []Interface) {
 func (e *EC2) AddInterface(i Interface) Interface {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if i = e.named(i); !i.Address.IsValid() {
+	i = e.named(i)
+	if !i.Address.IsValid() {
 		i.Address = e.freeAddress(e.subnets[i.Subnet])
 	}
 	if i.Instance+i.Trunk != "" {
@@ -188,8 +195,10 @@ func (e *EC2) create(params url.Values, out *answer) *Failure {
 			tag := fmt.Sprintf("TagSpecification.1.Tag.%d.", n)
 			i.Tags[params.Get(tag+"Key")] = params.Get(tag + "Value")
 		}
-		if i.Address, _ = netip.ParseAddr(params.Get("PrivateIpAddress")); known && !params.Has("PrivateIpAddress") {
-			if i.Address = e.freeAddress(subnet); !i.Address.IsValid() {
+		i.Address, _ = netip.ParseAddr(params.Get("PrivateIpAddress"))
+		if known && !params.Has("PrivateIpAddress") {
+			i.Address = e.freeAddress(subnet)
+			if !i.Address.IsValid() {
 				return fail("InsufficientFreeAddressesInSubnet", "The subnet does not have enough free addresses.")
 			}
 		}

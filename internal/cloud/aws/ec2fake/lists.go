@@ -39,7 +39,8 @@ func (l listing[T]) page(e *EC2, params url.Values, out *answer) ([]T, *Failure)
 	}
 	ids := slices.DeleteFunc(slices.Sorted(maps.Keys(l.items)), func(id string) bool { return id <= after })
 	for i := 1; params.Has(fmt.Sprintf("Filter.%d.Name", i)); i++ {
-		name, wanted := params.Get(fmt.Sprintf("Filter.%d.Name", i)), values(params, fmt.Sprintf("Filter.%d.Value", i))
+		name := params.Get(fmt.Sprintf("Filter.%d.Name", i))
+		wanted := values(params, fmt.Sprintf("Filter.%d.Value", i))
 		field := l.filters[name]
 		if key, isTag := strings.CutPrefix(name, "tag:"); isTag && l.tags != nil {
 			field = func(item T) string { return l.tags(item)[key] }
@@ -52,7 +53,8 @@ func (l listing[T]) page(e *EC2, params url.Values, out *answer) ([]T, *Failure)
 	size = min(size, cmp.Or(e.options.PageSize, size))
 	switch {
 	case len(ids) > size && !resumed && e.options.PageSize > 0:
-		ids, out.NextToken = nil, "after:"
+		ids = nil
+		out.NextToken = "after:"
 	case len(ids) > size:
 		ids, out.NextToken = ids[:size], "after:"+ids[size-1]
 	}

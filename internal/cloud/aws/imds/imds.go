@@ -60,7 +60,8 @@ func (p *Probe) Read(ctx context.Context) (fingerprint.Layer, error) {
 	r := &reading{client: p.client}
 	layer, values := fingerprint.Layer{Attributes: map[string]string{}}, map[string]string{}
 	for path, attribute := range attributes {
-		if values[path] = r.get(ctx, path); values[path] != "" {
+		values[path] = r.get(ctx, path)
+		if values[path] != "" {
 			layer.Attributes[attribute] = values[path]
 		}
 	}

@@ -31,7 +31,9 @@ func (w *worker) attach(ctx context.Context, alloc *structs.Allocation) error {
 }
 
 func (w *worker) refuse(ctx context.Context, refusal state.RefuseAttachment) error {
-	refusal.Stamp, refusal.AllocID, w.missing = newStamp(), w.allocID, patience{}
+	refusal.Stamp = newStamp()
+	refusal.AllocID = w.allocID
+	w.missing = patience{}
 	w.log.Warn("giving up on an allocation's interface", "cause", refusal.Cause)
 	return w.Write(ctx, &refusal)
 }
@@ -62,7 +64,8 @@ func (w *worker) create(ctx context.Context, alloc *structs.Allocation, node *st
 			return errFind
 		}
 		if found != nil {
-			created, err = *found, nil
+			created = *found
+			err = nil
 		}
 	}
 	switch {
@@ -86,7 +89,10 @@ func (w *worker) adopt(ctx context.Context, alloc *structs.Allocation, created c
 			return w.awaitSight(ctx, unlessNotFound(err))
 		}
 	}
-	return w.update(ctx, alloc, func(eni *structs.AllocatedENI) { eni.ID, eni.MAC = created.ID, created.MAC })
+	return w.update(ctx, alloc, func(eni *structs.AllocatedENI) {
+		eni.ID = created.ID
+		eni.MAC = created.MAC
+	})
 }
 
 func (w *worker) giveUpAddress(ctx context.Context, request cloud.Request, taken error) error {
@@ -141,7 +147,8 @@ func (w *worker) plugIn(ctx context.Context, alloc *structs.Allocation, node *st
 	var refused error
 	if !w.accepted {
 		refused = w.Cloud.Attach(ctx, alloc.ENI.ID, alloc.ENI.InstanceID, alloc.ENI.DeviceIndex)
-		if w.accepted = refused == nil; cloud.FaultOf(refused) == cloud.Throttled {
+		w.accepted = refused == nil
+		if cloud.FaultOf(refused) == cloud.Throttled {
 			return refused
 		}
 	}
@@ -169,7 +176,9 @@ func (w *worker) plugIn(ctx context.Context, alloc *structs.Allocation, node *st
 		}
 	}
 	return w.update(ctx, alloc, func(eni *structs.AllocatedENI) {
-		eni.Stage, eni.AttachmentID, eni.DeviceIndex = structs.AttachDone, attachment.ID, attachment.DeviceIndex
+		eni.Stage = structs.AttachDone
+		eni.AttachmentID = attachment.ID
+		eni.DeviceIndex = attachment.DeviceIndex
 	})
 }
 

@@ -65,7 +65,8 @@ func Run(ctx context.Context, config Config) {
 		resurvey: make(chan struct{}, 1), turns: make(semaphore, concurrentAllocs),
 		choosing: make(semaphore, 1), pooling: make(semaphore, 1),
 	}
-	c.deleted.lifetime, c.refused.lifetime = 2*config.Settings.RefreshPeriod, refusalPeriods*config.Settings.RefreshPeriod
+	c.deleted.lifetime = 2 * config.Settings.RefreshPeriod
+	c.refused.lifetime = refusalPeriods * config.Settings.RefreshPeriod
 	var loops sync.WaitGroup
 	loops.Go(func() { c.keepSurveying(ctx) })
 	loops.Go(func() { c.watchNodes(ctx) })

@@ -44,7 +44,8 @@ func (w *worker) destroy(ctx context.Context, alloc *structs.Allocation) error {
 	case found != nil:
 		return w.remove(ctx, found, "")
 	case eni.ID != "":
-		if err = w.delete(ctx, eni.ID); cloud.FaultOf(err) != cloud.NotFound {
+		err = w.delete(ctx, eni.ID)
+		if cloud.FaultOf(err) != cloud.NotFound {
 			return err
 		}
 	}

@@ -55,9 +55,11 @@ func (c *controller) watchNodes(ctx context.Context) {
 			is := standing{node.Cloud.InstanceID, node.Cloud.InstanceType, wayOf(node), node.Managed, node.Status == structs.NodeStatusDown, node.CloudCapacity == nil}
 			was := known[node.ID]
 			was.unmeasured = was.unmeasured && is.unmeasured // A survey's own result is no news.
-			now[node.ID], news = is, news || is != was
+			now[node.ID] = is
+			news = news || is != was
 		}
-		if known = now; news {
+		known = now
+		if news {
 			signal(c.resurvey)
 		}
 	})
@@ -145,7 +147,8 @@ func (s *surveyor) look(ctx context.Context) (*picture, error) {
 func (s *surveyor) lookAtInstances(ctx context.Context, p *picture) error {
 	ids, types := map[string]bool{}, map[string]bool{}
 	for _, node := range p.nodes {
-		ids[node.Cloud.InstanceID], types[node.Cloud.InstanceType] = true, true
+		ids[node.Cloud.InstanceID] = true
+		types[node.Cloud.InstanceType] = true
 	}
 	instances, err := s.Cloud.Instances(ctx, slices.Sorted(maps.Keys(ids)))
 	if err != nil {

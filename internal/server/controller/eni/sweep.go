@@ -19,14 +19,16 @@ func (s *surveyor) sweep(ctx context.Context, p *picture) (err error) {
 		if !s.isLeftover(p, found) {
 			continue
 		}
-		if s.suspects[id] = before[id]; before[id] == nil {
+		s.suspects[id] = before[id]
+		if before[id] == nil {
 			s.suspects[id] = new(patience)
 		}
 		if !s.suspects[id].spent(s.Settings.RefreshPeriod) {
 			continue
 		}
 		failure := s.remove(ctx, &found, "")
-		if err = errors.Join(err, failure); failure == nil {
+		err = errors.Join(err, failure)
+		if failure == nil {
 			s.Log.Info("deleted an interface that nothing claimed", "interface", id, "alloc_id", found.Owner.Alloc)
 		}
 	}

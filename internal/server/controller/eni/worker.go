@@ -158,7 +158,8 @@ func (w *worker) takeTurn(ctx context.Context) (progressed bool, err error) {
 // update stores a change to the interface, and takes that for progress.
 func (w *worker) update(ctx context.Context, alloc *structs.Allocation, edit func(*structs.AllocatedENI)) error {
 	eni := *alloc.ENI
-	eni.Problem, w.missing = "", patience{}
+	eni.Problem = ""
+	w.missing = patience{}
 	edit(&eni)
 	return w.store(ctx, eni)
 }
@@ -174,7 +175,8 @@ func (w *worker) explain(ctx context.Context, err error) {
 		return
 	}
 	eni := *alloc.ENI
-	if eni.Problem = problemOf(err); eni.Problem == alloc.ENI.Problem {
+	eni.Problem = problemOf(err)
+	if eni.Problem == alloc.ENI.Problem {
 		return
 	}
 	w.log.Log(levelOf(err), "a call for an allocation's interface failed; trying again", "error", err)

@@ -38,7 +38,8 @@ func (m *Manager) dialController(ctx context.Context, volume *structs.CSIVolume)
 	err = fmt.Errorf("plugin %q has no healthy controller", volume.PluginID)
 	for _, i := range jitter.For(volume.ID).Perm(len(healthy))[:min(len(healthy), attempts)] {
 		nodeID = healthy[i].Node.ID
-		if conn, err = m.config.DialNode(ctx, nodeID); err == nil {
+		conn, err = m.config.DialNode(ctx, nodeID)
+		if err == nil {
 			return conn, nodeID, nil
 		}
 	}
@@ -56,7 +57,8 @@ func (m *Manager) open(volume *structs.CSIVolume) (*structs.CSIVolume, error) {
 
 // ask makes a call that is safe in any order with others.
 func (m *Manager) ask(ctx context.Context, call csi.Call) (_ *csi.Answer, err error) {
-	if call.Volume, err = m.open(call.Volume); err != nil {
+	call.Volume, err = m.open(call.Volume)
+	if err != nil {
 		return nil, err
 	}
 	conn, _, err := m.dialController(ctx, call.Volume)
@@ -82,14 +84,16 @@ func (m *Manager) List(ctx context.Context, plugin string, page csi.Page) (csi.L
 // leader made that. The caller holds the volume's lock.
 func (m *Manager) change(ctx context.Context, call csi.Call) (_ *csi.Answer, err error) {
 	key := keyOf(call.Volume)
-	if call.Volume, err = m.open(call.Volume); err != nil {
+	call.Volume, err = m.open(call.Volume)
+	if err != nil {
 		return nil, err
 	}
 	conn, via, err := m.dialInOrder(ctx, call.Volume)
 	if err != nil {
 		return nil, err
 	}
-	if call.Fence, err = m.write(ctx, &state.BeginVolumeCall{Volume: key, Via: via}); err != nil {
+	call.Fence, err = m.write(ctx, &state.BeginVolumeCall{Volume: key, Via: via})
+	if err != nil {
 		conn.Close()
 		return nil, err
 	}

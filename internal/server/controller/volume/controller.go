@@ -182,7 +182,8 @@ func (d *dispatcher) start(ctx context.Context, s step) {
 func (d *dispatcher) note(done outcome) {
 	s, last := done.step, d.retries[done.step]
 	delete(d.busy, s.volume)
-	if d.perPlugin[s.plugin]--; done.err == nil {
+	d.perPlugin[s.plugin]--
+	if done.err == nil {
 		delete(d.retries, s)
 		return
 	}
@@ -191,7 +192,8 @@ func (d *dispatcher) note(done outcome) {
 		next.delay = min(next.delay, unsentRetry)
 	}
 	next.at = time.Now().Add(next.delay + jitter.Below(next.delay/4, s.volume.ID+s.nodeID))
-	if d.retries[s] = next; next.problem != last.problem {
+	d.retries[s] = next
+	if next.problem != last.problem {
 		d.config.Log.Warn("cannot "+[...]string{"detach", "attach", "free", "delete"}[s.action]+" a volume yet",
 			"namespace", s.volume.Namespace, "volume", s.volume.ID, "node_id", s.nodeID, "error", done.err)
 	}

@@ -73,7 +73,8 @@ func (m *Manager) store(ctx context.Context, volume *structs.CSIVolume, sole boo
 		if err != nil {
 			return err
 		}
-		if _, err = m.write(ctx, &state.PutVolume{Time: m.config.Stamp().Time, Volume: sealed, Sole: sole}); !errors.Is(err, state.ErrKeyRotated) {
+		_, err = m.write(ctx, &state.PutVolume{Time: m.config.Stamp().Time, Volume: sealed, Sole: sole})
+		if !errors.Is(err, state.ErrKeyRotated) {
 			return err
 		}
 	}
@@ -88,7 +89,8 @@ func (m *Manager) inherit(volume, old *structs.CSIVolume) (err error) {
 	}
 	keepsFlags := volume.MountOptions != nil && slices.Equal(volume.MountOptions.MountFlags, []string{csi.Redacted})
 	if volume.Secrets == nil || keepsFlags { // otherwise it replaces even those whose key is lost
-		if old, err = m.config.Open(old); err != nil {
+		old, err = m.config.Open(old)
+		if err != nil {
 			return err
 		}
 	}
@@ -109,7 +111,8 @@ func (m *Manager) usablePlugin(id string) (*csi.Plugin, error) {
 	plugin, service := m.plugin(id), "node service"
 	instances := plugin.Nodes
 	if plugin.HasController() {
-		instances, service = plugin.Controllers, "controller"
+		instances = plugin.Controllers
+		service = "controller"
 	}
 	switch {
 	case len(plugin.Controllers)+len(plugin.Nodes) == 0:
@@ -158,7 +161,9 @@ func (m *Manager) create(ctx context.Context, volume *structs.CSIVolume, plugin 
 	if err != nil {
 		return refused("create", volume, err)
 	}
-	volume.ExternalID, volume.Capacity, volume.AccessibleTopologies = answer.ExternalID, answer.Capacity, answer.Topologies
+	volume.ExternalID = answer.ExternalID
+	volume.Capacity = answer.Capacity
+	volume.AccessibleTopologies = answer.Topologies
 	if len(answer.Context) > 0 {
 		volume.Context = answer.Context
 	}
@@ -198,7 +203,8 @@ func reach(volume *structs.CSIVolume) (zones []string, others []map[string]strin
 	if len(named) == 0 {
 		return volume.Zones, others, nil
 	}
-	if zones = within(volume.Zones, named); len(zones) == 0 {
+	zones = within(volume.Zones, named)
+	if len(zones) == 0 {
 		return nil, nil, invalid("zones has %s, but the topology of volume %q says %s: remove zones, or correct it",
 			strings.Join(volume.Zones, ", "), volume.ID, strings.Join(named, ", "))
 	}
@@ -207,7 +213,8 @@ func reach(volume *structs.CSIVolume) (zones []string, others []map[string]strin
 
 // locate labels a volume with its zones. The cloud is asked only if nothing else tells, and only once.
 func (m *Manager) locate(ctx context.Context, volume, old *structs.CSIVolume) (err error) {
-	if volume.Zones, volume.Topologies, err = reach(volume); err != nil || len(volume.Zones) > 0 {
+	volume.Zones, volume.Topologies, err = reach(volume)
+	if err != nil || len(volume.Zones) > 0 {
 		return err
 	}
 	if old != nil && len(old.Zones) > 0 {

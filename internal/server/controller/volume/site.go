@@ -95,7 +95,10 @@ func (s *site) attach(ctx context.Context, wanted []claim) error {
 }
 
 func (s *site) attached(ctx context.Context, c claim, publishContext map[string]string) error {
-	c.Stage, c.PublishContext, c.Problem, c.Code = structs.AttachDone, publishContext, "", 0
+	c.Stage = structs.AttachDone
+	c.PublishContext = publishContext
+	c.Problem = ""
+	c.Code = 0
 	return s.update(ctx, c)
 }
 

@@ -230,7 +230,11 @@ func TestCreationCanBeRepeated(t *testing.T) {
 	w, _ := newWorld(t, 1)
 	create := func(id string, size int64) error {
 		return w.leader().Create(t.Context(), described(func(v *structs.CSIVolume) {
-			v.ID, v.Name, v.ExternalID, v.Zones, v.CapacityMin = id, "orders", "", []string{"a", "b"}, size
+			v.ID = id
+			v.Name = "orders"
+			v.ExternalID = ""
+			v.Zones = []string{"a", "b"}
+			v.CapacityMin = size
 		}))
 	}
 	w.answerWith(nil)
@@ -252,7 +256,8 @@ func TestRegistrationGuards(t *testing.T) {
 	m := w.leader()
 	w.apply(&state.PutNamespace{Namespace: &structs.Namespace{Name: "prod"}})
 	must.NoError(t, m.Register(t.Context(), described(func(v *structs.CSIVolume) {
-		v.Secrets, v.MountOptions = map[string]string{"k": "secret"}, &structs.CSIMountOptions{MountFlags: []string{"flag"}}
+		v.Secrets = map[string]string{"k": "secret"}
+		v.MountOptions = &structs.CSIMountOptions{MountFlags: []string{"flag"}}
 	})))
 	for want, change := range map[string]func(*structs.CSIVolume){
 		"deregister it first":         func(v *structs.CSIVolume) { v.ExternalID = "vol-2" },
@@ -270,7 +275,10 @@ func TestRegistrationGuards(t *testing.T) {
 	})))
 	must.Eq(t, "secret [flag]", fmt.Sprint(w.volume().Secrets["k"], " ", w.volume().MountOptions.MountFlags))
 
-	must.NoError(t, m.Register(t.Context(), described(func(v *structs.CSIVolume) { v.Namespace, v.ExternalID = "prod", "vol-2" })))
+	must.NoError(t, m.Register(t.Context(), described(func(v *structs.CSIVolume) {
+		v.Namespace = "prod"
+		v.ExternalID = "vol-2"
+	})))
 	_, err := w.write(t.Context(), &state.DeleteNamespace{Name: "prod"})
 	must.ErrorContains(t, err, `still has volume "db"`)
 }

@@ -18,7 +18,8 @@ func Digest(snapshot []byte) (map[byte]uint32, error) {
 	for frames = frames[1:]; len(frames) > 0; { // after the format's version
 		kind, end := frames[0], 5+binary.BigEndian.Uint32(frames[1:])
 		var err error
-		if ordered, _, err = appendOrdered(ordered[:0], frames[5:end]); err != nil {
+		ordered, _, err = appendOrdered(ordered[:0], frames[5:end])
+		if err != nil {
 			return nil, err
 		}
 		sums[kind] = crc32.Update(sums[kind], crc32.IEEETable, ordered)

@@ -69,7 +69,8 @@ func Play(steps []Step) ([]Outcome, error) {
 		if err := store.Snapshot().Save(&saved); err != nil {
 			return nil, err
 		}
-		if outcomes[i].Rows, err = Digest(saved.Bytes()); err != nil {
+		outcomes[i].Rows, err = Digest(saved.Bytes())
+		if err != nil {
 			return nil, err
 		}
 	}

@@ -164,12 +164,14 @@ func parse(text string, out reflect.Value) error {
 	case encoding.TextUnmarshaler:
 		return target.UnmarshalText([]byte(text))
 	case *time.Duration:
-		if *target, _ = time.ParseDuration(text); *target <= 0 {
+		*target, _ = time.ParseDuration(text)
+		if *target <= 0 {
 			return errors.New(`write a duration such as "10m"`)
 		}
 	case *bool:
 		var err error
-		if *target, err = strconv.ParseBool(text); err != nil {
+		*target, err = strconv.ParseBool(text)
+		if err != nil {
 			return errors.New("write true or false")
 		}
 	default:

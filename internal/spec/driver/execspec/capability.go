@@ -47,7 +47,8 @@ func ExpandCapabilities(names []string) []string {
 // Capabilities returns what a task may hold on a node that allows the given ones,
 // and which of them it has asked for.
 func (c Config) Capabilities(allowed []string) (held, added []string) {
-	allowed, added = ExpandCapabilities(allowed), ExpandCapabilities(c.CapAdd)
+	allowed = ExpandCapabilities(allowed)
+	added = ExpandCapabilities(c.CapAdd)
 	held = ExpandCapabilities(append(without(DefaultCapabilities(), ExpandCapabilities(c.CapDrop)), added...))
 	return slices.DeleteFunc(held, func(name string) bool { return !slices.Contains(allowed, name) }), added
 }

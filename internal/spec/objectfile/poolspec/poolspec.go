@@ -26,7 +26,8 @@ func Parse(filename string, text []byte) ([]Pool, error) {
 	r := &reader{filename: filename, text: text}
 	check, read := document.CheckHCL2, r.hclBlocks
 	if document.StartsLikeJSON(text) {
-		check, read = document.CheckJSON, r.jsonBlocks
+		check = document.CheckJSON
+		read = r.jsonBlocks
 	}
 	if fault := check(text); fault != nil {
 		return nil, fmt.Errorf("%s:%d: %s", filename, fault.Line, fault.Cause)

@@ -20,7 +20,8 @@ func (r *reader) parsed(problems hcl.Diagnostics) bool {
 	if i < 0 {
 		return true
 	}
-	at, message := *cmp.Or(problems[i].Subject, new(r.start())), problems[i].Summary+": "+strings.Join(strings.Fields(problems[i].Detail), " ")
+	at := *cmp.Or(problems[i].Subject, new(r.start()))
+	message := problems[i].Summary + ": " + strings.Join(strings.Fields(problems[i].Detail), " ")
 	if problems[i].Summary == "Invalid number literal" {
 		message = "put addresses in double quotes"
 	}

@@ -27,7 +27,8 @@ import (
 func Parse(filename string, text []byte) (*api.Variable, error) {
 	check, parse := document.CheckHCL1, parseHCL
 	if document.StartsLikeJSON(text) {
-		check, parse = document.CheckJSON, parseJSON
+		check = document.CheckJSON
+		parse = parseJSON
 	}
 	if fault := check(text); fault != nil {
 		return nil, fmt.Errorf("%s:%d: %s", filename, fault.Line, fault.Cause)
@@ -86,7 +87,8 @@ func findSlip(decoder *json.Decoder, parent, key string) string {
 		var member string
 		if open == json.Delim('{') {
 			name, _ := decoder.Token()
-			if member, _ = name.(string); seen[member] {
+			member, _ = name.(string)
+			if seen[member] {
 				return fmt.Sprintf("%q is set twice: remove one", member)
 			}
 			seen[member] = true
@@ -117,7 +119,8 @@ func parseHCL(text []byte, into *api.Variable) *problem {
 			into.Path, failure = textOf(key, item)
 		case "modify_index":
 			index, _ := textOf(key, item)
-			if into.ModifyIndex, err = strconv.ParseUint(index, 10, 64); err != nil {
+			into.ModifyIndex, err = strconv.ParseUint(index, 10, 64)
+			if err != nil {
 				failure = problemAt(item, "modify_index must be a whole number")
 			}
 		case "create_index", "create_time", "modify_time": // the server sets them

@@ -30,7 +30,8 @@ func (r *reader) readHCL(text []byte) []entry {
 	if err != nil {
 		line := 0
 		if wrong, ok := errors.AsType[*parser.PosError](err); ok {
-			line, err = wrong.Pos.Line, wrong.Err
+			line = wrong.Pos.Line
+			err = wrong.Err
 		}
 		r.refuse(line, "this is not valid HCL (%v): check that text is in straight double quotes, and that brackets are closed", err)
 		return nil
@@ -103,9 +104,11 @@ func jsonValue(source []byte, e entry, value hcl.Expression) (entries []entry) {
 		return entries
 	}
 	pairs, problems := hcl.ExprMap(value)
-	if e.isBlock = !problems.HasErrors(); !e.isBlock {
+	e.isBlock = !problems.HasErrors()
+	if !e.isBlock {
 		var present bool
-		if e.text, present = jsonText(source, value); !present {
+		e.text, present = jsonText(source, value)
+		if !present {
 			return nil
 		}
 	}

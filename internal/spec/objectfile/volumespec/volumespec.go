@@ -26,7 +26,8 @@ func Parse(filename string, text []byte) (*api.VolumeSpec, error) {
 	r := &reader{filename: filename}
 	check, read := document.CheckHCL1, r.readHCL
 	if document.StartsLikeJSON(text) {
-		check, read = document.CheckJSON, r.readJSON
+		check = document.CheckJSON
+		read = r.readJSON
 	}
 	if fault := check(text); fault != nil {
 		return nil, fmt.Errorf("%s:%d: %s", filename, fault.Line, fault.Cause)
@@ -108,7 +109,8 @@ func (r *reader) topologies(target *[]api.Topology) rule {
 	return r.block(keys{"topology": func(e entry) {
 		var topology api.Topology
 		before := len(r.mistakes)
-		if r.block(keys{"segments": r.textMap(&topology.Segments)})(e); len(topology.Segments) == 0 && len(r.mistakes) == before {
+		r.block(keys{"segments": r.textMap(&topology.Segments)})(e)
+		if len(topology.Segments) == 0 && len(r.mistakes) == before {
 			r.refuse(e.line, `a topology needs segments, such as segments { "topology.kubernetes.io/zone" = "us-east-1a" }`)
 		}
 		*target = append(*target, topology)
