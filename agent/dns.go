@@ -5,7 +5,6 @@ import (
 	"fmt"
 
 	"github.com/berth-scheduler/berth/internal/frontend/dns"
-	"github.com/berth-scheduler/berth/internal/hidden"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -15,7 +14,7 @@ func (a *Agent) listenDNS() (err error) {
 		return nil
 	}
 	lookup := dns.Cached(func(ctx context.Context, namespace, name string) ([]*structs.ServiceRegistration, error) {
-		return hidden.In(a.client).LookupService(ctx, namespace, name)
+		return a.client.LookupService(ctx, namespace, name)
 	})
 	if a.config.Server.Enabled {
 		lookup = func(ctx context.Context, namespace, name string) ([]*structs.ServiceRegistration, error) {

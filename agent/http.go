@@ -15,7 +15,6 @@ import (
 
 	"github.com/berth-scheduler/berth/internal/frontend/httpapi"
 	"github.com/berth-scheduler/berth/internal/frontend/web"
-	"github.com/berth-scheduler/berth/internal/hidden"
 	"github.com/berth-scheduler/berth/internal/transport/loadshed"
 )
 
@@ -54,7 +53,7 @@ func (a *Agent) handler() http.Handler {
 		Logger:        a.log.Named("http"),
 	}
 	if a.client != nil {
-		api.NodeID, api.DialServer = a.client.NodeID, hidden.In(a.client).DialServerAPI
+		api.NodeID, api.DialServer = a.client.NodeID, a.client.DialServerAPI
 	}
 	if !a.config.UI {
 		return httpapi.New(api)

@@ -3,8 +3,6 @@ package agent
 import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
-
-	"github.com/berth-scheduler/berth/internal/hidden"
 )
 
 // newMetrics returns the collectors of the agent's roles. Each does its work when scraped.
@@ -17,7 +15,7 @@ func (a *Agent) newMetrics() *prometheus.Registry {
 		registry.MustRegister(a.server.Collectors()...)
 	}
 	if a.client != nil {
-		registry.MustRegister(hidden.In(a.client).NetworkMetrics)
+		registry.MustRegister(a.client.NetworkMetrics())
 	}
 	if a.cloudCalls != nil {
 		registry.MustRegister(a.cloudCalls)

@@ -51,8 +51,6 @@ const (
 
 // Client is one node.
 type Client struct {
-	forAgent
-
 	config      Config
 	lock        *os.File
 	credentials rpc.Credentials
@@ -164,7 +162,6 @@ func (c *Client) assemble() (err error) {
 		RPC: c.rpc, Servers: servers, Credentials: c.credentials, Node: c.node, NodeChanged: c.watcher.Changed(),
 		Cluster: cluster, Fleet: c.fleet, Services: c.services, Log: log, IntroToken: config.IntroToken,
 	})
-	c.wire()
 	return nil
 }
 

@@ -8,7 +8,6 @@ import (
 	"github.com/berth-scheduler/berth/client/internal/network/conntrack"
 	"github.com/berth-scheduler/berth/client/internal/network/overlay"
 	"github.com/berth-scheduler/berth/fingerprint"
-	"github.com/berth-scheduler/berth/internal/hidden"
 )
 
 // networking is the part of a client that looks after the host's network.
@@ -51,7 +50,7 @@ func (c *Client) openOverlay() (err error) {
 		return err
 	}
 	n.overlay, err = overlay.Open(overlay.Config{
-		Settings: config.Node, Bridge: n.manager, Node: c.node, Report: hidden.In(c.watcher).SetBridge,
+		Settings: config.Node, Bridge: n.manager, Node: c.node, Report: c.watcher.SetBridge,
 		Deferred: config.DeferHostChanges, Log: config.Logger.Named("network"),
 	})
 	if err == nil {

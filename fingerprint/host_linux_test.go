@@ -141,7 +141,7 @@ func TestBridgeFollowsTheClient(t *testing.T) {
 		{"10.96.2.0/24", "", "interface one already has an address in 10.96.2.0/24: remove it, or change cluster_network"},
 		{"", "", "ready with 0 addresses"},
 	} {
-		w.setBridge(cni.ParseSubnets(c.subnet), c.problem)
+		w.SetBridge(cni.ParseSubnets(c.subnet), c.problem)
 		must.Eq(t, c.want, stateOf("bridge")(w.Node()))
 		must.Eq(t, "["+c.subnet+"]", fmt.Sprint(w.Node().Network("bridge").Subnets))
 	}

@@ -14,7 +14,6 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/berth-scheduler/berth/fingerprint/internal/probe"
-	"github.com/berth-scheduler/berth/internal/hidden"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -23,8 +22,6 @@ const tick = 500 * time.Millisecond
 
 // Watcher keeps a node's description current.
 type Watcher struct {
-	forClient
-
 	config  Config
 	log     hclog.Logger
 	node    atomic.Pointer[structs.Node]
@@ -38,13 +35,6 @@ type Watcher struct {
 	// followLinks is nil if the sources are not a host's.
 	followLinks func() (stop func())
 }
-
-// wiring is what the client needs of a Watcher, and an embedder does not.
-type wiring struct {
-	SetBridge func(subnets []netip.Prefix, problem string)
-}
-
-type forClient = hidden.Parts[wiring]
 
 // source is a probe and the last good layer that it reported.
 type source struct {
@@ -85,7 +75,7 @@ func NewBeside(config Config, log hclog.Logger, allocations Allocations) (*Watch
 	w, err := newWatcher(config, log, p.sources())
 	if err == nil {
 		w.followLinks = p.followLinks
-		w.cni, w.forClient = &p.cni, hidden.Hide(wiring{SetBridge: w.setBridge})
+		w.cni = &p.cni
 	}
 	return w, err
 }
@@ -139,10 +129,10 @@ func (w *Watcher) Run(ctx context.Context) {
 	}
 }
 
-// setBridge replaces the configured subnets of the bridge with those that it has,
+// SetBridge replaces the configured subnets of the bridge with those that it has,
 // which may be none. A problem that is not empty keeps new work from the bridge.
 // Node reflects both when it returns.
-func (w *Watcher) setBridge(subnets []netip.Prefix, problem string) {
+func (w *Watcher) SetBridge(subnets []netip.Prefix, problem string) {
 	w.probing.Lock()
 	defer w.probing.Unlock()
 	w.cni.Bridge.Subnets, w.cni.BridgeProblem = slices.Clone(subnets), problem

@@ -5,7 +5,6 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/berth-scheduler/berth/internal/hidden"
 	"github.com/berth-scheduler/berth/internal/resource/ledger"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 	"github.com/berth-scheduler/berth/scheduler/internal/place"
@@ -15,17 +14,13 @@ import (
 // It is not safe for concurrent use, not even by Schedule alone.
 type Cluster struct {
 	view *place.Cluster
-	forAudit
 }
-
-// forAudit lets the planner's simulation compare two views.
-type forAudit = hidden.Parts[*place.Cluster]
 
 // NewCluster returns a view without nodes.
-func NewCluster() *Cluster {
-	view := place.NewCluster()
-	return &Cluster{view, hidden.Hide(view)}
-}
+func NewCluster() *Cluster { return &Cluster{place.NewCluster()} }
+
+// Compare reports how two views differ, for the simulation.
+func (c *Cluster) Compare(other *Cluster) error { return c.view.Compare(other.view) }
 
 // SetNode adds or replaces a node. holders are its allocations that are not
 // released. The node must not be modified afterwards: pass a new one instead.

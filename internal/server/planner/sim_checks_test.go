@@ -6,7 +6,6 @@ import (
 
 	"go4.org/netipx"
 
-	"github.com/berth-scheduler/berth/internal/hidden"
 	"github.com/berth-scheduler/berth/internal/resource/ipam"
 	"github.com/berth-scheduler/berth/internal/resource/ledger"
 	"github.com/berth-scheduler/berth/internal/server/state"
@@ -26,7 +25,7 @@ func (w *world) checkView() {
 			rebuilt.SetNode(node, slices.AppendSeq(placed, p.snapshot.Holders(id)))
 		}
 	}
-	if err := hidden.In(p.cluster).Compare(hidden.In(rebuilt)); err != nil {
+	if err := p.cluster.Compare(rebuilt); err != nil {
 		w.t.Fatalf("the planner's view is not the one rebuilt from index %d: %v", p.snapshot.Index(), err)
 	}
 }

@@ -1,0 +1,22 @@
+package client
+
+import (
+	"context"
+	"net"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// DialServerAPI opens a connection to the HTTP API of the current server.
+func (c *Client) DialServerAPI(ctx context.Context) (net.Conn, error) { return c.rpc.DialHTTP(ctx) }
+
+// LookupService asks a server for a service's registrations, healthy or not. The
+// name may be in upper or lower case. Their Meta is left out.
+func (c *Client) LookupService(ctx context.Context, namespace, name string) ([]*structs.ServiceRegistration, error) {
+	return c.uplink.LookupService(ctx, namespace, name)
+}
+
+// NetworkMetrics collects the connection tracking table's usage.
+func (c *Client) NetworkMetrics() prometheus.Collector { return c.networking.conntrack }
