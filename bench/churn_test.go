@@ -20,6 +20,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/berth-scheduler/berth/internal/api"
+	apiclient "github.com/berth-scheduler/berth/internal/api/client"
 	"github.com/berth-scheduler/berth/internal/testenv"
 )
 
@@ -127,7 +128,7 @@ func (g *gauge) judge(b *testing.B) float64 {
 }
 
 func agentGauges(b *testing.B, role string, agent *process, port int, dataDir string) []*gauge {
-	client := api.Client{Address: fmt.Sprint("http://127.0.0.1:", port), HTTP: web}
+	client := apiclient.Client{Address: fmt.Sprint("http://127.0.0.1:", port), HTTP: web}
 	metric := func(name string) float64 {
 		var metrics api.Metrics
 		_, err := client.Get(b.Context(), "metrics", nil, &metrics)

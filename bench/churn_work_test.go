@@ -14,6 +14,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/berth-scheduler/berth/internal/api"
+	apiclient "github.com/berth-scheduler/berth/internal/api/client"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -107,7 +108,7 @@ func (c *churn) writeVariables(n int) {
 	variable := api.Variable{Items: map[string]string{"round": fmt.Sprint(n), "filler": strings.Repeat("x", 1000)}}
 	c.call(http.MethodPut, "/v1/var/nomad/jobs", variable, nil)
 	c.call(http.MethodPut, fmt.Sprint("/v1/var/brief/", n), variable, nil)
-	must.NoError(c.b, api.Client{Address: "http://127.0.0.1:4646", HTTP: web}.Delete(c.b.Context(), fmt.Sprint("var/brief/", n), nil, nil))
+	must.NoError(c.b, apiclient.Client{Address: "http://127.0.0.1:4646", HTTP: web}.Delete(c.b.Context(), fmt.Sprint("var/brief/", n), nil, nil))
 }
 
 func (c *churn) update(id, datacenter string, count int, mode string, n int) {

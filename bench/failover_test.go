@@ -18,6 +18,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/berth-scheduler/berth/internal/api"
+	apiclient "github.com/berth-scheduler/berth/internal/api/client"
 	"github.com/berth-scheduler/berth/internal/ops/simnode"
 	"github.com/berth-scheduler/berth/internal/transport/rpc"
 )
@@ -82,8 +83,8 @@ func newFailover(b *testing.B, calls int) *failover {
 func httpAddress(server int) string { return fmt.Sprint("127.0.0.1:", 4646+10*server) }
 func rpcAddress(server int) string  { return fmt.Sprint("127.0.0.1:", 4647+10*server) }
 
-func apiOf(server int) api.Client {
-	return api.Client{Address: "http://" + httpAddress(server), HTTP: web}
+func apiOf(server int) apiclient.Client {
+	return apiclient.Client{Address: "http://" + httpAddress(server), HTTP: web}
 }
 
 // leader returns the server that one of them follows, or -1.

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth-scheduler/berth/internal/api"
+	apiclient "github.com/berth-scheduler/berth/internal/api/client"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -49,7 +50,7 @@ func newTokenCreateCommand() *cobra.Command {
 // warnOfMissingPolicies catches a slip that would leave a token without rights.
 func (s *session) warnOfMissingPolicies(names []string) {
 	for _, name := range names {
-		if _, err := s.client.Get(s.ctx, policyPath(name), nil, nil); api.HasStatus(err, http.StatusNotFound) {
+		if _, err := s.client.Get(s.ctx, policyPath(name), nil, nil); apiclient.HasStatus(err, http.StatusNotFound) {
 			s.warn(fmt.Sprintf("there is no policy %q: it grants nothing until it is applied", name))
 		}
 	}
@@ -110,7 +111,7 @@ func newTokenSelfCommand() *cobra.Command {
 			return errors.New("no token is in use: give one with -token or BERTH_TOKEN")
 		}
 		err := s.fetchToken("self")
-		if api.HasStatus(err, http.StatusNotFound) {
+		if apiclient.HasStatus(err, http.StatusNotFound) {
 			return errors.New("what is in use is a task's workload identity, not an ACL token")
 		}
 		return err

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/berth-scheduler/berth/internal/api"
+	apiclient "github.com/berth-scheduler/berth/internal/api/client"
 )
 
 // takesCommand annotates a command whose flags end at its first argument.
@@ -65,7 +66,7 @@ func addExecFlags(cmd *cobra.Command) {
 
 // exec joins the session's streams to a command in a task.
 func (s *session) exec(path string, query url.Values) error {
-	streams := api.ExecStreams{Stdin: s.cmd.InOrStdin(), Stdout: s.w, Stderr: s.stderr.w}
+	streams := apiclient.ExecStreams{Stdin: s.cmd.InOrStdin(), Stdout: s.w, Stderr: s.stderr.w}
 	keyboard, hasKeyboard := terminalOf(streams.Stdin)
 	tty, escape := s.is("t"), s.flag("e")
 	if !s.cmd.Flags().Changed("t") {

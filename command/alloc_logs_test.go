@@ -12,6 +12,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/berth-scheduler/berth/internal/api"
+	apiclient "github.com/berth-scheduler/berth/internal/api/client"
 )
 
 func TestTailCountsLinesOfAnyLength(t *testing.T) {
@@ -28,7 +29,7 @@ func TestTailCountsLinesOfAnyLength(t *testing.T) {
 	for lines, want := range map[int]string{0: "", 1: "unfinished", 2: long + "unfinished", 9: text} {
 		var out strings.Builder
 		options := tailOptions{lines: lines, bytes: -1}
-		must.NoError(t, options.print(t.Context(), remoteText{client: api.Client{Address: node.URL}}, &out))
+		must.NoError(t, options.print(t.Context(), remoteText{client: apiclient.Client{Address: node.URL}}, &out))
 		must.Eq(t, want, out.String())
 	}
 }

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/berth-scheduler/berth/internal/api"
+	apiclient "github.com/berth-scheduler/berth/internal/api/client"
 )
 
 // accessVariables say where a cluster is and how to get in, by flag. They are read all
@@ -70,7 +70,7 @@ func checkAddress(cmd *cobra.Command) error {
 
 // explainUnusedVariables adds to a failure to get in the NOMAD_ variables that were passed over.
 func explainUnusedVariables(cmd *cobra.Command, err error) error {
-	if _, unreached := errors.AsType[*api.UnreachableError](err); !unreached && !api.HasStatus(err, http.StatusForbidden) || accessPrefix(cmd) != "BERTH_" {
+	if _, unreached := errors.AsType[*apiclient.UnreachableError](err); !unreached && !apiclient.HasStatus(err, http.StatusForbidden) || accessPrefix(cmd) != "BERTH_" {
 		return err
 	}
 	unused := slices.DeleteFunc(accessVariablesSet(cmd, "NOMAD_"), func(name string) bool {

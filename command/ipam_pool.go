@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth-scheduler/berth/internal/api"
+	apiclient "github.com/berth-scheduler/berth/internal/api/client"
 	"github.com/berth-scheduler/berth/internal/resource/ipam"
 	"github.com/berth-scheduler/berth/internal/spec/objectfile/poolspec"
 )
@@ -58,7 +59,7 @@ func (s *session) applyPools(pools []poolspec.Pool) error {
 	var conflicts []error
 	for _, pool := range pools {
 		err := s.client.Put(s.ctx, api.IPPoolPath(pool.Name), nil, pool.IPPool, nil)
-		if api.HasStatus(err, http.StatusConflict) {
+		if apiclient.HasStatus(err, http.StatusConflict) {
 			refused = append(refused, pool)
 			conflicts = append(conflicts, fmt.Errorf("%s: %w", pool.Place, err))
 			continue
@@ -173,7 +174,7 @@ func showIPPool(s *session, name string) error {
 		s.heading("Claims")
 		s.showClaims(claims)
 	})
-	if api.HasStatus(err, http.StatusForbidden) {
+	if apiclient.HasStatus(err, http.StatusForbidden) {
 		s.warn("claims are left out: they need read-job in a namespace")
 		return nil
 	}

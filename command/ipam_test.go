@@ -10,6 +10,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/berth-scheduler/berth/internal/api"
+	apiclient "github.com/berth-scheduler/berth/internal/api/client"
 	"github.com/berth-scheduler/berth/internal/frontend/httpapi/apitest"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -60,7 +61,7 @@ func TestListClaims(t *testing.T) {
 	must.SliceEmpty(t, list("-job we"))
 	berth(t, 1, "ipam claim list -pool b", "not found")
 
-	client := api.Client{Address: setting("ADDR"), Namespace: api.AllNamespaces}
+	client := apiclient.Client{Address: setting("ADDR"), Namespace: api.AllNamespaces}
 	var paged []api.AddressClaim
 	for token, more := "", true; more; more = token != "" {
 		var page []api.AddressClaim

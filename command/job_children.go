@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth-scheduler/berth/internal/api"
+	apiclient "github.com/berth-scheduler/berth/internal/api/client"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -77,7 +78,7 @@ func (s *session) dispatch(request api.JobDispatchRequest) error {
 // A token that may not list jobs can still name one in full.
 func (s *session) findParent(prefix, kind, filter string) (string, error) {
 	jobs, err := fetch[[]*api.JobStub](s, "jobs", url.Values{"prefix": {prefix}, "per_page": {"1"}})
-	if api.HasStatus(err, http.StatusForbidden) || err == nil && len(jobs) > 0 && jobs[0].ID == prefix && s.client.Namespace != api.AllNamespaces {
+	if apiclient.HasStatus(err, http.StatusForbidden) || err == nil && len(jobs) > 0 && jobs[0].ID == prefix && s.client.Namespace != api.AllNamespaces {
 		return prefix, nil
 	}
 	query := byPrefix(prefix)
@@ -166,7 +167,7 @@ func (s *session) showChildren(parentID string) error {
 	}
 	var children []*api.JobStub
 	meta, err := s.client.Get(s.ctx, "jobs", query, &children)
-	if api.HasStatus(err, http.StatusForbidden) { // the token may read jobs but not list them
+	if apiclient.HasStatus(err, http.StatusForbidden) { // the token may read jobs but not list them
 		return nil
 	}
 	t := table{{"ID", "Status", "Submit Date"}}

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth-scheduler/berth/internal/api"
+	apiclient "github.com/berth-scheduler/berth/internal/api/client"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -68,7 +69,7 @@ func (s *session) jobVersion(id string, number int) (*structs.Job, error) {
 func (s *session) printSource(job *structs.Job, withVars bool) error {
 	query := url.Values{"version": {strconv.FormatUint(job.Version, 10)}}
 	source, err := fetch[api.JobSubmission](s, api.JobPath(job.ID)+"/submission", query)
-	if api.HasStatus(err, http.StatusNotFound) {
+	if apiclient.HasStatus(err, http.StatusNotFound) {
 		return fmt.Errorf("version %d of job %q did not come from a file: leave out -hcl to see it as JSON", job.Version, job.ID)
 	}
 	if err != nil {

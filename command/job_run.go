@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth-scheduler/berth/internal/api"
+	apiclient "github.com/berth-scheduler/berth/internal/api/client"
 )
 
 func newJobRunCommand() *cobra.Command {
@@ -54,7 +55,7 @@ system job that fails to start. Canaries that wait for promotion are no error.`,
 func (s *session) submit(request api.JobRegisterRequest, path string) error {
 	var result api.JobWriteResponse
 	err := s.client.Put(s.ctx, "jobs", nil, request, &result)
-	if request.EnforceIndex && api.HasStatus(err, http.StatusConflict) {
+	if request.EnforceIndex && apiclient.HasStatus(err, http.StatusConflict) {
 		return fmt.Errorf("%w\nThe job was not updated. See what would change now with: %s", err, s.hint("job plan", path))
 	}
 	if err != nil {

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth-scheduler/berth/internal/api"
+	apiclient "github.com/berth-scheduler/berth/internal/api/client"
 )
 
 // validateTimeout is how long a server has before the local check stands alone.
@@ -37,7 +38,7 @@ func validateJob(s *session, args []string) error {
 	defer cancel()
 	var verdict api.JobValidateResponse
 	err = s.client.Put(ctx, "validate/job", nil, api.JobRequest{Job: file.Job}, &verdict)
-	if _, unreachable := errors.AsType[*api.UnreachableError](err); unreachable || errors.Is(err, context.DeadlineExceeded) {
+	if _, unreachable := errors.AsType[*apiclient.UnreachableError](err); unreachable || errors.Is(err, context.DeadlineExceeded) {
 		s.stderr.linef("No agent answers at %s, so the job's region, namespace and node pool were not checked", s.client.Address)
 	} else if err != nil {
 		return err

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth-scheduler/berth/internal/api"
+	apiclient "github.com/berth-scheduler/berth/internal/api/client"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -39,7 +40,7 @@ func addWaitFlag(cmd *cobra.Command) {
 }
 
 // watch reads a path, and again after each change, until done says so or ctx ends.
-func watch[T any](ctx context.Context, client api.Client, path string, query url.Values, done func(T) bool) error {
+func watch[T any](ctx context.Context, client apiclient.Client, path string, query url.Values, done func(T) bool) error {
 	for {
 		var value T
 		meta, err := client.Get(ctx, path, query, &value)

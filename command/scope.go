@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth-scheduler/berth/internal/api"
+	apiclient "github.com/berth-scheduler/berth/internal/api/client"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -134,7 +135,7 @@ func (k scopeKind) newStatusCommand() *cobra.Command {
 	addFormatFlags(cmd)
 	return connected(cmd, func(s *session, args []string) error {
 		found, err := fetch[scope](s, k.itemPath+url.PathEscape(args[0]), nil)
-		if api.HasStatus(err, http.StatusNotFound) {
+		if apiclient.HasStatus(err, http.StatusNotFound) {
 			return fmt.Errorf("there is no %s %q\nList them with: berth %[1]s list", k.noun, args[0])
 		} else if err != nil {
 			return err

@@ -14,7 +14,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/berth-scheduler/berth/internal/api"
+	apiclient "github.com/berth-scheduler/berth/internal/api/client"
 )
 
 const defaultAddress = "127.0.0.1:4646"
@@ -24,7 +24,7 @@ type session struct {
 	*printer
 	cmd     *cobra.Command
 	ctx     context.Context
-	client  api.Client
+	client  apiclient.Client
 	stderr  *printer
 	verbose bool
 	warned  []string
@@ -59,7 +59,7 @@ func connected(cmd *cobra.Command, run func(s *session, args []string) error) *c
 
 func newSession(cmd *cobra.Command) *session {
 	s := &session{cmd: cmd, ctx: cmd.Context()}
-	s.client = api.Client{
+	s.client = apiclient.Client{
 		Address:   cmp.Or(accessSetting(cmd, "address"), defaultAddress),
 		Namespace: cmp.Or(s.flag("namespace"), setting("NAMESPACE")),
 		Region:    cmp.Or(s.flag("region"), setting("REGION")),

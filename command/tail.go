@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth-scheduler/berth/internal/api"
+	apiclient "github.com/berth-scheduler/berth/internal/api/client"
 )
 
 // tailOptions is the flags that say which part of a log or a file to print.
@@ -60,7 +61,7 @@ func (o *tailOptions) print(ctx context.Context, text remoteText, w io.Writer) e
 
 // remoteText is a task's log or an allocation's file.
 type remoteText struct {
-	client api.Client
+	client apiclient.Client
 	route  string
 	query  url.Values // names the text
 }

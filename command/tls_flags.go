@@ -9,7 +9,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/berth-scheduler/berth/internal/api"
+	apiclient "github.com/berth-scheduler/berth/internal/api/client"
 	"github.com/berth-scheduler/berth/internal/transport/tlsconf"
 )
 
@@ -42,7 +42,7 @@ func tlsCaller(cmd *cobra.Command) (caller tlsconf.Caller, err error) {
 }
 
 // secure sets client up for TLS. An address without a scheme means HTTPS if there is any TLS setting.
-func secure(cmd *cobra.Command, client *api.Client) error {
+func secure(cmd *cobra.Command, client *apiclient.Client) error {
 	caller, err := tlsCaller(cmd)
 	if err != nil {
 		return err

@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth-scheduler/berth/internal/api"
+	apiclient "github.com/berth-scheduler/berth/internal/api/client"
 	"github.com/berth-scheduler/berth/internal/spec/objectfile/varspec"
 )
 
@@ -86,7 +87,7 @@ func newVarGetCommand() *cobra.Command {
 		}
 		variable, err := fetch[*api.Variable](s, api.VariablePath(args[0]), nil)
 		switch {
-		case api.HasStatus(err, http.StatusNotFound):
+		case apiclient.HasStatus(err, http.StatusNotFound):
 			return fmt.Errorf("there is no variable %q\nList them with: %s", args[0], s.hint("var list", ""))
 		case err != nil:
 			return err
@@ -165,7 +166,7 @@ func newVarPurgeCommand() *cobra.Command {
 
 // explainVariableConflict words a failed check-and-set, whose answer may hold secrets.
 func explainVariableConflict(err error, outcome string) error {
-	answer, ok := errors.AsType[*api.StatusError](err)
+	answer, ok := errors.AsType[*apiclient.StatusError](err)
 	if !ok || answer.Code != http.StatusConflict {
 		return err
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth-scheduler/berth/internal/api"
+	apiclient "github.com/berth-scheduler/berth/internal/api/client"
 	"github.com/berth-scheduler/berth/internal/base/tether"
 )
 
@@ -70,7 +71,7 @@ The exit code is the command's.`,
 			switch err := lease.acquire(variable.Items); {
 			case err == nil:
 				return lease.run(line)
-			case !api.HasStatus(err, http.StatusConflict):
+			case !apiclient.HasStatus(err, http.StatusConflict):
 				return err
 			case *early:
 				s.stderr.linef("Another holds the lock on %q, so the command was not run", variable.Path)
@@ -132,7 +133,7 @@ func (l *lease) keep(ctx context.Context, renewals chan<- time.Time) error {
 			case renewals <- l.renewed.Add(l.ttl):
 			case <-ctx.Done():
 			}
-		case api.HasStatus(err, http.StatusConflict), api.HasStatus(err, http.StatusNotFound):
+		case apiclient.HasStatus(err, http.StatusConflict), apiclient.HasStatus(err, http.StatusNotFound):
 			return errLockLost
 		case !time.Now().Before(lapse):
 			return fmt.Errorf("%w: %w", errLockLost, err)

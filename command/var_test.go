@@ -9,6 +9,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/berth-scheduler/berth/internal/api"
+	apiclient "github.com/berth-scheduler/berth/internal/api/client"
 )
 
 func TestLifeOfAVariable(t *testing.T) {
@@ -51,7 +52,7 @@ func TestVariableMistakesNeedNoCluster(t *testing.T) {
 }
 
 func TestACommandRunsUnderALock(t *testing.T) {
-	client := api.Client{Address: startCluster(t).URL}
+	client := apiclient.Client{Address: startCluster(t).URL}
 	t.Setenv("SHELL", "/bin/sh")
 	berth(t, 0, "var put a k=v")
 	berth(t, 3, "var lock a echo -n held; exit 3", "held")

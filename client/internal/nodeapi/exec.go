@@ -13,6 +13,7 @@ import (
 	"github.com/berth-scheduler/berth/client/internal/alloc/runner"
 	"github.com/berth-scheduler/berth/client/internal/driver"
 	"github.com/berth-scheduler/berth/internal/api"
+	"github.com/berth-scheduler/berth/internal/api/execsocket"
 	"github.com/berth-scheduler/berth/internal/base/errkind"
 )
 
@@ -60,7 +61,7 @@ func converse(ctx context.Context, conn *websocket.Conn, command *driver.Command
 	ctx, hangUp := context.WithCancel(ctx)
 	defer hangUp()
 	context.AfterFunc(ctx, func() { conn.Close() })
-	socket := &api.ExecSocket[api.ExecOutput]{Conn: conn}
+	socket := &execsocket.Socket[api.ExecOutput]{Conn: conn}
 	stdin, input := io.Pipe()
 	sizes := make(chan driver.TerminalSize, 1)
 	command.Stdin, command.Resize = stdin, sizes

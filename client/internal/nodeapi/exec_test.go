@@ -13,7 +13,7 @@ import (
 
 	"github.com/berth-scheduler/berth/client/internal/alloc/runner"
 	"github.com/berth-scheduler/berth/client/internal/driver"
-	"github.com/berth-scheduler/berth/internal/api"
+	apiclient "github.com/berth-scheduler/berth/internal/api/client"
 )
 
 // scripted is a driver whose commands are a function.
@@ -26,11 +26,11 @@ func (s scripted) Exec(ctx context.Context, _ string, command *driver.Command) (
 	return s.run(ctx, command)
 }
 
-func serveNode(t *testing.T, node Node, status runner.Status) api.Client {
+func serveNode(t *testing.T, node Node, status runner.Status) apiclient.Client {
 	node.Lookup = func(string) (runner.Status, bool) { return status, true }
 	server := httptest.NewServer(Handler(node))
 	t.Cleanup(server.Close)
-	return api.Client{Address: server.URL}
+	return apiclient.Client{Address: server.URL}
 }
 
 // endless is input that never ends.
@@ -42,7 +42,7 @@ func execIn(t *testing.T, node Node, d driver.Driver, query string, stdout io.Wr
 	values, err := url.ParseQuery(query)
 	must.NoError(t, err)
 	client := serveNode(t, node, runner.Status{Runs: map[string]runner.TaskRun{"t": {Driver: d}}})
-	return client.Exec(t.Context(), "client/allocation/a/exec", values, api.ExecStreams{Stdin: endless{}, Stdout: stdout})
+	return client.Exec(t.Context(), "client/allocation/a/exec", values, apiclient.ExecStreams{Stdin: endless{}, Stdout: stdout})
 }
 
 func TestUnreadInputCostsNoOutput(t *testing.T) {

@@ -14,21 +14,22 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/berth-scheduler/berth/internal/api"
+	apiclient "github.com/berth-scheduler/berth/internal/api/client"
 	"github.com/berth-scheduler/berth/internal/base/uuid"
 	"github.com/berth-scheduler/berth/internal/frontend/httpapi"
 	"github.com/berth-scheduler/berth/internal/transport/rpc"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-func bootstrap(t testing.TB, url string) api.Client {
+func bootstrap(t testing.TB, url string) apiclient.Client {
 	t.Helper()
 	var token api.ACLToken
-	must.NoError(t, api.Client{Address: url}.Put(t.Context(), "acl/bootstrap", nil, nil, &token))
-	return api.Client{Address: url, Token: token.SecretID}
+	must.NoError(t, apiclient.Client{Address: url}.Put(t.Context(), "acl/bootstrap", nil, nil, &token))
+	return apiclient.Client{Address: url, Token: token.SecretID}
 }
 
 // issue makes a token with a policy of its own.
-func issue(t *testing.T, root api.Client, rules string) (token api.ACLToken) {
+func issue(t *testing.T, root apiclient.Client, rules string) (token api.ACLToken) {
 	t.Helper()
 	name := uuid.New()
 	must.NoError(t, root.Put(t.Context(), "acl/policy/"+name, nil, api.ACLPolicy{Rules: rules}, nil))
@@ -41,7 +42,7 @@ func TestBootstrapWorksOnceUnlessReset(t *testing.T) {
 	server := startServers(t, 1, httpapi.Config{ACLEnabled: true})[0]
 	var first api.ACLToken
 	try := func(secret string) error {
-		return api.Client{Address: server.url}.Put(t.Context(), "acl/bootstrap", nil, api.ACLBootstrapRequest{BootstrapSecret: secret}, &first)
+		return apiclient.Client{Address: server.url}.Put(t.Context(), "acl/bootstrap", nil, api.ACLBootstrapRequest{BootstrapSecret: secret}, &first)
 	}
 	reset := func(text any) {
 		must.NoError(t, os.WriteFile(filepath.Join(server.dataDir, "acl-bootstrap-reset"), fmt.Appendln(nil, text), 0o600))
@@ -136,14 +137,14 @@ func TestABlockingQueryChecksItsTokenAgain(t *testing.T) {
 	server := startServers(t, 1, httpapi.Config{ACLEnabled: true})[0]
 	root := bootstrap(t, server.url)
 	token := issue(t, root, `namespace "*" { policy = "read" }`)
-	waiting := block(t, api.Client{Address: server.url, Token: token.SecretID}, "namespaces")
+	waiting := block(t, apiclient.Client{Address: server.url, Token: token.SecretID}, "namespaces")
 	stacks := make([]byte, 1<<20)
 	eventually(t, func() bool {
 		return strings.Contains(string(stacks[:runtime.Stack(stacks, true)]), "(*handler).awaitChange")
 	})
 	must.NoError(t, root.Delete(t.Context(), "acl/token/"+token.AccessorID, nil, nil))
 	must.NoError(t, root.Put(t.Context(), "namespace/new", nil, struct{}{}, nil))
-	must.True(t, api.HasStatus((<-waiting).err, http.StatusForbidden))
+	must.True(t, apiclient.HasStatus((<-waiting).err, http.StatusForbidden))
 }
 
 func TestAClientNeverTrustsAServerWithoutACLs(t *testing.T) {

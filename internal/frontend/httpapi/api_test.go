@@ -14,6 +14,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/berth-scheduler/berth/internal/api"
+	apiclient "github.com/berth-scheduler/berth/internal/api/client"
 	"github.com/berth-scheduler/berth/internal/frontend/httpapi"
 	"github.com/berth-scheduler/berth/internal/frontend/httpapi/apitest"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -86,7 +87,7 @@ func TestLifeOfAJob(t *testing.T) {
 	must.NoError(t, err)
 	must.Eq(t, nomad.TaskGroupSummary{Starting: 2, Queued: 1}, summary.Summary["app"])
 
-	own := api.Client{Address: cluster.URL}
+	own := apiclient.Client{Address: cluster.URL}
 	var explanation api.JobExplanation
 	_, err = own.Get(t.Context(), api.JobPath(id)+"/explain", nil, &explanation)
 	must.NoError(t, err)

@@ -18,6 +18,7 @@ import (
 	"github.com/shoenig/test/wait"
 
 	"github.com/berth-scheduler/berth/internal/api"
+	apiclient "github.com/berth-scheduler/berth/internal/api/client"
 	"github.com/berth-scheduler/berth/internal/base/uuid"
 	"github.com/berth-scheduler/berth/internal/frontend/httpapi"
 	"github.com/berth-scheduler/berth/internal/frontend/httpapi/apitest"
@@ -124,7 +125,7 @@ func (n *node) complete(t *testing.T, allocID string) {
 }
 
 // place runs a job of one replica, and returns its allocation.
-func place(t *testing.T, client api.Client, id string) *api.AllocationStub {
+func place(t *testing.T, client apiclient.Client, id string) *api.AllocationStub {
 	t.Helper()
 	job := newJob(id, 1)
 	job.TaskGroups[0].Tasks[0].Env = map[string]string{"PASSWORD": "hunter2"}
@@ -141,10 +142,10 @@ func place(t *testing.T, client api.Client, id string) *api.AllocationStub {
 // answer is the outcome of a GET that runs in the background.
 type answer struct {
 	err  error
-	meta api.Meta
+	meta apiclient.Meta
 }
 
-func block(t *testing.T, client api.Client, path string) <-chan answer {
+func block(t *testing.T, client apiclient.Client, path string) <-chan answer {
 	meta, err := client.Get(t.Context(), path, nil, nil)
 	must.NoError(t, err)
 	done := make(chan answer, 1)

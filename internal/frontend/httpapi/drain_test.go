@@ -9,6 +9,7 @@ import (
 	"github.com/shoenig/test/wait"
 
 	"github.com/berth-scheduler/berth/internal/api"
+	apiclient "github.com/berth-scheduler/berth/internal/api/client"
 	"github.com/berth-scheduler/berth/internal/frontend/httpapi"
 	"github.com/berth-scheduler/berth/internal/frontend/httpapi/apitest"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -30,7 +31,7 @@ func TestADrainsHoldsHideJobsOfOtherNamespaces(t *testing.T) {
 		return allocID != ""
 	})))
 	must.NoError(t, root.Put(t.Context(), "node/"+node.ID+"/drain", nil, api.NodeDrainRequest{DrainSpec: &api.DrainSpec{}}, nil))
-	holdFor := func(client api.Client) structs.DrainHold {
+	holdFor := func(client apiclient.Client) structs.DrainHold {
 		var shown api.Node
 		_, err := client.Get(t.Context(), "node/"+node.ID, nil, &shown)
 		must.NoError(t, err)
@@ -38,7 +39,7 @@ func TestADrainsHoldsHideJobsOfOtherNamespaces(t *testing.T) {
 		return shown.DrainStrategy.Holds[0]
 	}
 	must.Eq(t, "report.g[0]", holdFor(root).AllocName)
-	operator := api.Client{Address: cluster.URL, Token: issue(t, root, `node { policy = "read" }`).SecretID}
+	operator := apiclient.Client{Address: cluster.URL, Token: issue(t, root, `node { policy = "read" }`).SecretID}
 	hidden := structs.DrainHold{AllocID: allocID, Cause: structs.DrainBatchRunning, Message: "the details need read-job"}
 	must.Eq(t, hidden, holdFor(operator))
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/berth-scheduler/berth/internal/api"
+	apiclient "github.com/berth-scheduler/berth/internal/api/client"
 	"github.com/berth-scheduler/berth/internal/frontend/httpapi"
 	"github.com/berth-scheduler/berth/internal/frontend/httpapi/apitest"
 )
@@ -94,10 +95,10 @@ func TestAStreamShowsWhatItsTokenMaySeeAndEndsWithIt(t *testing.T) {
 	root := bootstrap(t, server.url)
 	must.NoError(t, root.Put(t.Context(), "namespace/hidden", nil, struct{}{}, nil))
 	token := issue(t, root, `namespace "default" { policy = "read" }`)
-	reader := api.Client{Address: node.url, Token: token.SecretID, Namespace: api.AllNamespaces}
+	reader := apiclient.Client{Address: node.url, Token: token.SecretID, Namespace: api.AllNamespaces}
 	for _, topic := range []string{"*", "*:own", "Node", "NodePool", "ACLToken"} {
 		_, err := reader.Stream(t.Context(), "event/stream", url.Values{"topic": {"Job", topic}})
-		must.True(t, api.HasStatus(err, http.StatusForbidden), must.Sprint(topic))
+		must.True(t, apiclient.HasStatus(err, http.StatusForbidden), must.Sprint(topic))
 	}
 	body, err := reader.Stream(t.Context(), "event/stream", url.Values{"topic": {"Job"}})
 	must.NoError(t, err)

@@ -13,13 +13,14 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/berth-scheduler/berth/internal/api"
+	apiclient "github.com/berth-scheduler/berth/internal/api/client"
 	"github.com/berth-scheduler/berth/internal/frontend/httpapi"
 )
 
 // followPools opens a stream of node pools' events, and returns what reads the next one.
 func followPools(t *testing.T, through *member, index uint64) (next func() api.Event) {
 	query := url.Values{"topic": {"NodePool"}, "index": {fmt.Sprint(index)}, "stale": {""}}
-	body, err := api.Client{Address: through.url}.Stream(t.Context(), "event/stream", query)
+	body, err := apiclient.Client{Address: through.url}.Stream(t.Context(), "event/stream", query)
 	must.NoError(t, err)
 	t.Cleanup(func() { body.Close() })
 	frames := json.NewDecoder(body)
@@ -37,7 +38,7 @@ func followPools(t *testing.T, through *member, index uint64) (next func() api.E
 }
 
 func putPool(t *testing.T, through *member, name string) (index uint64) {
-	must.NoError(t, api.Client{Address: through.url}.Put(t.Context(), "node/pool/"+name, nil, struct{}{}, nil))
+	must.NoError(t, apiclient.Client{Address: through.url}.Put(t.Context(), "node/pool/"+name, nil, struct{}{}, nil))
 	return through.State().Snapshot().NodePool(name).ModifyIndex
 }
 
@@ -83,7 +84,7 @@ func TestAStreamResumedOnAFollowerThatLagsRepeatsNothing(t *testing.T) {
 func TestAStreamFromBeforeARestoreBeginsWithWhatWasRestored(t *testing.T) {
 	t.Parallel()
 	server := startServers(t, 1, httpapi.Config{})[0]
-	client := api.Client{Address: server.url}
+	client := apiclient.Client{Address: server.url}
 	putPool(t, server, "kept")
 	saved, err := client.Stream(t.Context(), "operator/snapshot", nil)
 	must.NoError(t, err)

@@ -11,6 +11,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/berth-scheduler/berth/internal/api"
+	apiclient "github.com/berth-scheduler/berth/internal/api/client"
 	"github.com/berth-scheduler/berth/internal/frontend/httpapi"
 )
 
@@ -30,7 +31,7 @@ func TestAnyAgentAnswersThroughAnElection(t *testing.T) {
 	servers := startServers(t, 3, httpapi.Config{ACLEnabled: true})
 	client := startNode(t, servers[1], true)
 	root := bootstrap(t, servers[2].url)
-	alloc := place(t, api.Client{Address: client.url, Token: root.Token}, "web")
+	alloc := place(t, apiclient.Client{Address: client.url, Token: root.Token}, "web")
 
 	for _, url := range []string{servers[0].url, servers[1].url, servers[2].url, client.url} {
 		token := issue(t, root, `namespace "default" { capabilities = ["read-logs"] }`).SecretID
@@ -98,10 +99,10 @@ func TestWithoutAQuorumOnlyStaleReadsAreAnswered(t *testing.T) {
 	t.Parallel()
 	servers := startServers(t, 3, httpapi.Config{})
 	deposed := servers[0]
-	waiting := block(t, api.Client{Address: deposed.url}, "jobs")
+	waiting := block(t, apiclient.Client{Address: deposed.url}, "jobs")
 	must.NoError(t, servers[1].Close())
 	must.NoError(t, servers[2].Close())
-	must.True(t, api.HasStatus((<-waiting).err, http.StatusServiceUnavailable))
+	must.True(t, apiclient.HasStatus((<-waiting).err, http.StatusServiceUnavailable))
 
 	header := readHeaders(t, deposed.url+"/v1/jobs?stale")
 	must.Eq(t, "false", header.Get(api.HeaderKnownLeader))
@@ -132,14 +133,14 @@ func TestBlockingQueriesFollowTheLeaderWithTheRestOfTheirWait(t *testing.T) {
 	}
 	var waiting []<-chan answer
 	for i := range queries {
-		waiting = append(waiting, block(t, api.Client{Address: servers[1+i%2].url}, "namespaces"))
+		waiting = append(waiting, block(t, apiclient.Client{Address: servers[1+i%2].url}, "namespaces"))
 	}
 	eventually(t, func() bool { return arrivals.Load() >= queries })
 
 	must.NoError(t, servers[0].Close())
 	eventually(t, func() bool { return longestWait.Load() > 0 })
 	must.Less(t, 5*time.Minute, time.Duration(longestWait.Load()))
-	must.NoError(t, api.Client{Address: servers[1].url}.Put(t.Context(), "namespace/later", nil, struct{}{}, nil))
+	must.NoError(t, apiclient.Client{Address: servers[1].url}.Put(t.Context(), "namespace/later", nil, struct{}{}, nil))
 	for _, query := range waiting {
 		answered := <-query
 		must.NoError(t, answered.err)

@@ -17,6 +17,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/berth-scheduler/berth/internal/api"
+	apiclient "github.com/berth-scheduler/berth/internal/api/client"
 	"github.com/berth-scheduler/berth/internal/frontend/httpapi"
 	"github.com/berth-scheduler/berth/internal/frontend/httpapi/apitest"
 	"github.com/berth-scheduler/berth/internal/ops/simnode"
@@ -210,7 +211,7 @@ func TestAFilterCannotHoldAProcessor(t *testing.T) {
 	for i := range 100 {
 		meta[fmt.Sprint("key", i)] = "value"
 	}
-	client := api.Client{Address: url}
+	client := apiclient.Client{Address: url}
 	must.NoError(t, client.Put(t.Context(), "namespace/a", nil, map[string]any{"Meta": meta}, nil))
 	list := func(depth int) error {
 		filter := strings.Repeat("all Meta as key { ", depth) + `Name == "a"` + strings.Repeat(" }", depth)

@@ -13,6 +13,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/berth-scheduler/berth/internal/api"
+	apiclient "github.com/berth-scheduler/berth/internal/api/client"
 	"github.com/berth-scheduler/berth/internal/frontend/httpapi"
 	"github.com/berth-scheduler/berth/internal/transport/rpc"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -40,7 +41,7 @@ func TestAStaleReadHasWhatTheAgentAnswered(t *testing.T) {
 	stale := url.Values{"stale": {""}}
 
 	for i, address := range []string{servers[1].url, startRoamingClient(t, servers[1:]...)} {
-		agent, name := api.Client{Address: address, Token: root.Token}, fmt.Sprint("new", i)
+		agent, name := apiclient.Client{Address: address, Token: root.Token}, fmt.Sprint("new", i)
 		mustShow := func(path string) {
 			t.Helper()
 			_, err := agent.Get(t.Context(), path, stale, nil)
@@ -58,9 +59,9 @@ func TestAStaleReadHasWhatTheAgentAnswered(t *testing.T) {
 		}
 		must.NoError(t, agent.Delete(t.Context(), "var/"+name, nil, nil))
 		_, err := agent.Get(t.Context(), "var/"+name, stale, nil)
-		must.True(t, api.HasStatus(err, http.StatusNotFound))
+		must.True(t, apiclient.HasStatus(err, http.StatusNotFound))
 
-		holder := api.Client{Address: address, Token: issue(t, agent, `node { policy = "read" }`).SecretID}
+		holder := apiclient.Client{Address: address, Token: issue(t, agent, `node { policy = "read" }`).SecretID}
 		_, err = holder.Get(t.Context(), "nodes", stale, nil)
 		must.NoError(t, err)
 

@@ -12,6 +12,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/berth-scheduler/berth/internal/api"
+	apiclient "github.com/berth-scheduler/berth/internal/api/client"
 	"github.com/berth-scheduler/berth/internal/frontend/httpapi"
 	"github.com/berth-scheduler/berth/internal/transport/rpc"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -28,7 +29,7 @@ func TestVariablesThroughNomadsClient(t *testing.T) {
 	must.Eq(t, first, conflict.Conflict)
 
 	// Another variable's write does not end the wait.
-	watching := block(t, api.Client{Address: cluster.URL}, "var/a/b")
+	watching := block(t, apiclient.Client{Address: cluster.URL}, "var/a/b")
 	_, _, err = vars.Create(&nomad.Variable{Path: "a/c", Items: nomad.VariableItems{"k": "1"}}, nil)
 	must.NoError(t, err)
 	first.Items["k"] = "2"
@@ -45,12 +46,12 @@ func TestVariablesThroughNomadsClient(t *testing.T) {
 	must.Eq(t, []*nomad.VariableMetadata{second.Metadata()}, page)
 	must.Eq(t, "default.a/c", meta.NextToken)
 
-	watching = block(t, api.Client{Address: cluster.URL}, "var/a/b")
+	watching = block(t, apiclient.Client{Address: cluster.URL}, "var/a/b")
 	_, err = vars.CheckedDelete("a/b", first.ModifyIndex, nil)
 	must.True(t, errors.As(err, &conflict))
 	_, err = vars.CheckedDelete("a/b", second.ModifyIndex, nil)
 	must.NoError(t, err)
-	must.True(t, api.HasStatus((<-watching).err, http.StatusNotFound))
+	must.True(t, apiclient.HasStatus((<-watching).err, http.StatusNotFound))
 	_, _, err = vars.Read("a/b", nil)
 	must.ErrorIs(t, err, nomad.ErrVariablePathNotFound)
 

@@ -9,6 +9,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/berth-scheduler/berth/internal/api"
+	apiclient "github.com/berth-scheduler/berth/internal/api/client"
 	"github.com/berth-scheduler/berth/internal/frontend/httpapi"
 	"github.com/berth-scheduler/berth/internal/transport/rpc"
 )
@@ -56,7 +57,7 @@ func TestRequestsEndWithTheirCallersRights(t *testing.T) {
 				streams = append(streams, follow(t, agent+"/v1/"+path, secret))
 			}
 			for _, path := range []string{"job/web/versions", "allocation/" + alloc.ID} {
-				queries = append(queries, block(t, api.Client{Address: agent, Token: secret}, path))
+				queries = append(queries, block(t, apiclient.Client{Address: agent, Token: secret}, path))
 			}
 		}
 		return streams, queries
@@ -85,7 +86,7 @@ func TestRequestsEndWithTheirCallersRights(t *testing.T) {
 	signed, err := rpc.SignIdentities.Call(t.Context(), client.rpc,
 		&rpc.SignRequest{Credentials: client.credentials, AllocID: alloc.ID, Task: "main", Names: []string{"default"}})
 	must.NoError(t, err)
-	asTask := block(t, api.Client{Address: client.url, Token: signed.ByName["default"]}, "services")
+	asTask := block(t, apiclient.Client{Address: client.url, Token: signed.ByName["default"]}, "services")
 	for _, ended := range kept {
 		select {
 		case <-ended:

@@ -1,6 +1,5 @@
-// Package api holds the JSON types of the HTTP API, which have Nomad's shape,
-// and a small client for it.
-package api
+// Package client calls the HTTP API of an agent.
+package client
 
 import (
 	"bytes"
@@ -16,22 +15,9 @@ import (
 	"strconv"
 	"strings"
 	"time"
-)
 
-// The headers of requests and answers.
-const (
-	HeaderToken       = "X-Nomad-Token"
-	HeaderIndex       = "X-Nomad-Index"
-	HeaderNextToken   = "X-Nomad-NextToken"
-	HeaderKnownLeader = "X-Nomad-KnownLeader"
-	HeaderLastContact = "X-Nomad-LastContact"
-	// HeaderUnknownNamespace says that a read was of a namespace that does not exist, and what to do.
-	// The answer is otherwise that for an empty one, which is what Nomad's tools expect.
-	HeaderUnknownNamespace = "X-Berth-Unknown-Namespace"
+	"github.com/berth-scheduler/berth/internal/api"
 )
-
-// AllNamespaces stands for every namespace in a list request.
-const AllNamespaces = "*"
 
 const maxErrorSize = 64 << 10
 
@@ -136,13 +122,13 @@ func (c Client) call(ctx context.Context, method, path string, query url.Values,
 			return Meta{}, fmt.Errorf("reading the answer from %s: %w", response.Request.URL.Redacted(), err)
 		}
 	}
-	index, _ := strconv.ParseUint(response.Header.Get(HeaderIndex), 10, 64) // not every route has one
-	return Meta{Index: index, NextToken: response.Header.Get(HeaderNextToken)}, nil
+	index, _ := strconv.ParseUint(response.Header.Get(api.HeaderIndex), 10, 64) // not every route has one
+	return Meta{Index: index, NextToken: response.Header.Get(api.HeaderNextToken)}, nil
 }
 
 // send tries again while the agent is overloaded. body, if set, gives each attempt its own.
 func (c Client) send(ctx context.Context, method, path string, query url.Values, body func() io.Reader) (*http.Response, error) {
-	return politely(ctx, func() (*http.Response, error) {
+	return retryOverloaded(ctx, func() (*http.Response, error) {
 		if body == nil {
 			return c.sendOnce(ctx, method, path, query, nil)
 		}
@@ -156,13 +142,13 @@ func (c Client) sendOnce(ctx context.Context, method, path string, query url.Val
 		return nil, err
 	}
 	if c.Token != "" {
-		request.Header.Set(HeaderToken, c.Token)
+		request.Header.Set(api.HeaderToken, c.Token)
 	}
 	response, err := cmp.Or(c.HTTP, http.DefaultClient).Do(request)
 	if err != nil {
 		return nil, cmp.Or(ctx.Err(), error(&UnreachableError{Address: c.Address, Err: errors.Unwrap(err)}))
 	}
-	if problem := response.Header.Get(HeaderUnknownNamespace); problem != "" {
+	if problem := response.Header.Get(api.HeaderUnknownNamespace); problem != "" {
 		response.Body.Close()
 		return nil, &StatusError{Code: http.StatusBadRequest, Message: problem}
 	}
@@ -184,11 +170,11 @@ func (c Client) refusal(response *http.Response) error {
 // explain adds the remedy to a refusal by the ACLs, which says nothing more.
 func (c Client) explain(message string) string {
 	switch {
-	case message != PermissionDenied:
+	case message != api.PermissionDenied:
 		return message
 	case c.Token == "":
 		return message + ": give an ACL token with -token or BERTH_TOKEN"
-	case c.Namespace != "" && c.Namespace != AllNamespaces:
+	case c.Namespace != "" && c.Namespace != api.AllNamespaces:
 		return fmt.Sprintf(`%s: the token is unknown, or its policies do not allow this in namespace %q; `+
 			`"berth acl token self" and "berth namespace list" tell which`, message, c.Namespace)
 	}

@@ -1,4 +1,4 @@
-package api
+package client
 
 import (
 	"context"
@@ -14,9 +14,9 @@ const (
 	retryBudget = time.Minute
 )
 
-// politely repeats an attempt while the agent answers 429, which means that it did nothing.
+// retryOverloaded repeats an attempt while the agent answers 429, which means that it did nothing.
 // The pauses double, are no shorter than the agent asks, and vary so that callers drift apart.
-func politely[T any](ctx context.Context, attempt func() (T, error)) (T, error) {
+func retryOverloaded[T any](ctx context.Context, attempt func() (T, error)) (T, error) {
 	for backoff, left := firstPause, retryBudget; ; backoff *= 2 {
 		result, err := attempt()
 		refused, ok := errors.AsType[*StatusError](err)
