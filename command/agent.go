@@ -12,9 +12,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth-scheduler/berth/agent"
+	"github.com/berth-scheduler/berth/command/internal/cli"
 )
-
-const introTokenSetting = "CLIENT_INTRO_TOKEN"
 
 // agentFlag stands for one key of the agent's configuration. A flag without
 // usage is one of Nomad's that Berth warns about or refuses, as it does the key.
@@ -96,7 +95,7 @@ func newAgentCommand() *cobra.Command {
 SIGHUP fingerprints the machine again and rereads the log level and the certificates.`,
 		Example: `berth agent -dev
 berth agent -config /etc/berth.d`,
-		Args:              takes(0, 0),
+		Args:              cli.Takes(0, 0),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE:              func(cmd *cobra.Command, _ []string) error { return runAgent(cmd, sources) },
 	}
@@ -120,9 +119,9 @@ func addAgentFlags(cmd *cobra.Command, sources *agent.Sources) {
 }
 
 func runAgent(cmd *cobra.Command, sources agent.Sources) error {
-	sources.IntroToken = cmp.Or(setting(introTokenSetting), sources.IntroToken)
+	sources.IntroToken = cmp.Or(cli.Setting(cli.IntroTokenSetting), sources.IntroToken)
 	for _, prefix := range []string{"BERTH_", "NOMAD_"} { // so that nothing which the agent starts inherits it
-		if err := os.Unsetenv(prefix + introTokenSetting); err != nil {
+		if err := os.Unsetenv(prefix + cli.IntroTokenSetting); err != nil {
 			return err
 		}
 	}

@@ -10,6 +10,8 @@ import (
 	"github.com/shoenig/test/must"
 	"github.com/spf13/cobra"
 
+	"github.com/berth-scheduler/berth/command/internal/job"
+	"github.com/berth-scheduler/berth/command/internal/progress"
 	"github.com/berth-scheduler/berth/internal/api"
 	"github.com/berth-scheduler/berth/internal/frontend/httpapi/apitest"
 	"github.com/berth-scheduler/berth/internal/ops/simnode"
@@ -136,7 +138,7 @@ func TestLifeOfAJob(t *testing.T) {
 	berth(t, 0, "eval list -status blocked", "queued-allocs")
 	berth(t, 0, "eval list -per-page 1", "-page-token")
 
-	var reports []jobReport
+	var reports []job.Report
 	must.NoError(t, json.Unmarshal([]byte(berth(t, 0, "job status -json web")), &reports))
 	alloc := reports[0].Allocations[0]
 	berth(t, 0, "alloc status "+alloc.ID[:7], alloc.Name, `Task "main" is "running"`)
@@ -166,7 +168,7 @@ func TestLifeOfAJob(t *testing.T) {
 func TestRunStopsWatchingWhatStaysPending(t *testing.T) {
 	node := apitest.Node(100)
 	startCluster(t).AddPassive(t, node)
-	berthWithInput(t, webJob, 0, fmt.Sprintf("job run -wait 1ms -var count=%d -", maxNarrated+1), "21 pending", "Stopped watching after 1ms")
+	berthWithInput(t, webJob, 0, fmt.Sprintf("job run -wait 1ms -var count=%d -", progress.MaxNarrated+1), "21 pending", "Stopped watching after 1ms")
 
 	berth(t, 0, "node eligibility -disable "+node.ID[:5], "ineligible")
 	berth(t, 2, "job scale -wait 1ms web app 22", "NodeIneligible")

@@ -7,6 +7,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth-scheduler/berth/agent"
+	"github.com/berth-scheduler/berth/command/internal/cli"
 	"github.com/berth-scheduler/berth/internal/ops/doctor"
 )
 
@@ -24,26 +25,26 @@ if there is none, checks for "berth agent -dev". It changes nothing, contacts on
 what the configuration names, and exits with 1 if a check fails.`,
 		Example: `berth doctor
 berth doctor -config client.hcl`,
-		Args:              takes(0, 0),
+		Args:              cli.Takes(0, 0),
 		ValidArgsFunction: cobra.NoFileCompletions,
 	}
 	addAgentFlags(cmd, &sources)
 	asJSON := cmd.Flags().Bool("json", false, "Print the findings as JSON")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		report := diagnose(cmd, sources)
-		out := &printer{cmd.OutOrStdout(), takesColor(cmd.OutOrStdout())}
+		out := cli.NewPrinter(cmd, cmd.OutOrStdout())
 		counts := map[doctor.Status]int{}
 		for _, finding := range report {
 			counts[finding.Status]++
 		}
 		if !*asJSON {
-			out.findings(report)
-			out.heading("%s, %s", count(counts[doctor.Failure], "failure"), count(counts[doctor.Warning], "warning"))
-		} else if err := out.json(report); err != nil {
+			findings(out, report)
+			out.Heading("%s, %s", cli.Count(counts[doctor.Failure], "failure"), cli.Count(counts[doctor.Warning], "warning"))
+		} else if err := out.JSON(report); err != nil {
 			return err
 		}
 		if counts[doctor.Failure] > 0 {
-			return exitCode(1)
+			return cli.ExitCode(1)
 		}
 		return nil
 	}
@@ -69,14 +70,14 @@ func diagnose(cmd *cobra.Command, sources agent.Sources) (report doctor.Report) 
 	return append(report, doctor.Convert[doctor.Finding](agent.Diagnose(cmd.Context(), config))...)
 }
 
-func (p *printer) findings(report doctor.Report) {
-	colors, width := map[doctor.Status]color{doctor.Warning: yellow, doctor.Failure: red}, 0
+func findings(p *cli.Printer, report doctor.Report) {
+	colors, width := map[doctor.Status]cli.Color{doctor.Warning: cli.Yellow, doctor.Failure: cli.Red}, 0
 	for _, finding := range report {
 		width = max(width, len(finding.Check))
 	}
 	for _, finding := range report {
 		for line := range strings.SplitSeq(finding.Message, "\n") {
-			p.paintf(colors[finding.Status], "%-7s  %-*s  %s", finding.Status, width, finding.Check, line)
+			p.Paintf(colors[finding.Status], "%-7s  %-*s  %s", finding.Status, width, finding.Check, line)
 		}
 	}
 }

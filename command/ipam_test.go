@@ -9,6 +9,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
+	"github.com/berth-scheduler/berth/command/internal/cli"
 	"github.com/berth-scheduler/berth/internal/api"
 	apiclient "github.com/berth-scheduler/berth/internal/api/client"
 	"github.com/berth-scheduler/berth/internal/frontend/httpapi/apitest"
@@ -61,7 +62,7 @@ func TestListClaims(t *testing.T) {
 	must.SliceEmpty(t, list("-job we"))
 	berth(t, 1, "ipam claim list -pool b", "not found")
 
-	client := apiclient.Client{Address: setting("ADDR"), Namespace: api.AllNamespaces}
+	client := apiclient.Client{Address: cli.Setting("ADDR"), Namespace: api.AllNamespaces}
 	var paged []api.AddressClaim
 	for token, more := "", true; more; more = token != "" {
 		var page []api.AddressClaim

@@ -13,6 +13,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/berth-scheduler/berth/agent"
+	"github.com/berth-scheduler/berth/command/internal/cli"
 	"github.com/berth-scheduler/berth/internal/spec/objectfile/poolspec"
 )
 
@@ -131,17 +132,17 @@ func TestMessagesNameRealCommands(t *testing.T) {
 func firstUnknown(cmd *cobra.Command, line []string) string {
 	for _, text := range line {
 		parts := word.FindStringSubmatch(text)
-		_, flagsEnd := cmd.Annotations[takesCommand]
+		_, flagsEnd := cmd.Annotations[cli.TakesCommand]
 		switch isFlag := parts != nil && parts[1] == "-"; {
 		case isFlag && parts[2] != "h" && cmd.Flags().Lookup(parts[2]) == nil:
 			return text
 		case isFlag:
 		case flagsEnd, parts == nil && cmd.HasSubCommands():
 			return ""
-		case cmd.HasSubCommands() && subcommand(cmd, text) == cmd:
+		case cmd.HasSubCommands() && cli.Subcommand(cmd, text) == cmd:
 			return text
 		default:
-			cmd = subcommand(cmd, text)
+			cmd = cli.Subcommand(cmd, text)
 		}
 	}
 	return ""

@@ -8,6 +8,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
+	"github.com/berth-scheduler/berth/command/internal/progress"
 	"github.com/berth-scheduler/berth/internal/api"
 	apiclient "github.com/berth-scheduler/berth/internal/api/client"
 )
@@ -65,7 +66,7 @@ func TestACommandRunsUnderALock(t *testing.T) {
 		code = Run(t.Context(), strings.Fields("var lock -ttl 10s a sleep 600; true"), nil, &output, &output)
 	})
 	var held api.Variable
-	must.NoError(t, watch(t.Context(), client, "var/a", url.Values{}, func(v api.Variable) bool {
+	must.NoError(t, progress.Watch(t.Context(), client, "var/a", url.Values{}, func(v api.Variable) bool {
 		held = v
 		return v.Lock != nil
 	}))

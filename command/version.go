@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/berth-scheduler/berth/command/internal/cli"
 	"github.com/berth-scheduler/berth/internal/base/version"
 )
 
@@ -15,7 +16,7 @@ func newVersionCommand() *cobra.Command {
 		Use:               "version",
 		Short:             "Print Berth's version",
 		Example:           "berth version",
-		Args:              takes(0, 0),
+		Args:              cli.Takes(0, 0),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		Run:               func(cmd *cobra.Command, _ []string) { printVersion(cmd.OutOrStdout()) },
 	}

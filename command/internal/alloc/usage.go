@@ -1,0 +1,39 @@
+package alloc
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/berth-scheduler/berth/command/internal/cli"
+	"github.com/berth-scheduler/berth/internal/api"
+)
+
+// showUsage prints what the running tasks use, against what they have reserved.
+// A node that does not answer leaves the rest of the status worth showing.
+func showUsage(s *cli.Session, alloc *api.Allocation) {
+	usage, err := cli.Fetch[api.AllocUsage](s, "client/allocation/"+alloc.ID+"/stats", nil)
+	if err != nil {
+		s.Stderr.Paintf(cli.Yellow, "Warning: there are no resource statistics: %v", err)
+		return
+	}
+	t := cli.Table{{"Task", "CPU", "User", "System", "Throttled", "Memory", "Cache", "Swap", "Peak"}}
+	for _, name := range cli.SortedKeys(usage.Tasks) {
+		cpu := usage.Tasks[name].ResourceUsage.CPU
+		memory := usage.Tasks[name].ResourceUsage.Memory
+		reserved := alloc.TaskResources[name]
+		if reserved == nil {
+			continue
+		}
+		ifMeasured := func(figure, text string) string {
+			if slices.Contains(memory.Measured, figure) || slices.Contains(cpu.Measured, figure) {
+				return text
+			}
+			return "-"
+		}
+		t.Add(name, fmt.Sprintf("%.0f/%d MHz", cpu.TotalTicks, reserved.CPU), fmt.Sprintf("%.1f%%", cpu.UserMode), fmt.Sprintf("%.1f%%", cpu.SystemMode),
+			ifMeasured("Throttled Periods", cli.Count(int(cpu.ThrottledPeriods), "time")),
+			cli.ByteSize(memory.RSS)+"/"+cli.Mebibytes(reserved.MemoryMB), ifMeasured("Cache", cli.ByteSize(memory.Cache)),
+			cli.ByteSize(memory.Swap), ifMeasured("Max Usage", cli.ByteSize(memory.MaxUsage)))
+	}
+	s.Section("Resource Usage", t)
+}
