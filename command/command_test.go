@@ -168,7 +168,7 @@ func TestLifeOfAJob(t *testing.T) {
 func TestRunStopsWatchingWhatStaysPending(t *testing.T) {
 	node := apitest.Node(100)
 	startCluster(t).AddPassive(t, node)
-	berthWithInput(t, webJob, 0, fmt.Sprintf("job run -wait 1ms -var count=%d -", progress.MaxNarrated+1), "21 pending", "Stopped watching after 1ms")
+	berthWithInput(t, webJob, 0, fmt.Sprintf("job run -wait 1ms -var count=%d -", progress.MaxReported+1), "21 pending", "Stopped watching after 1ms")
 
 	berth(t, 0, "node eligibility -disable "+node.ID[:5], "ineligible")
 	berth(t, 2, "job scale -wait 1ms web app 22", "NodeIneligible")

@@ -19,7 +19,7 @@ func newDoctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Check that this host is ready for an agent",
-		Long: `Check that this host is ready for an agent, and say how to mend what is not. Give it
+		Long: `Check that this host is ready for an agent, and say how to fix what is not. Give it
 the agent's flags, and run it as the agent's user. Without any, it reads ` + packagedConfig + ` or,
 if there is none, checks for "berth agent -dev". It changes nothing, contacts only
 what the configuration names, and exits with 1 if a check fails.`,

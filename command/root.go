@@ -72,7 +72,7 @@ func newRootCommand() *cobra.Command {
 		newVersionCommand(),
 	)
 	root.AddCommand(job.Shortcuts()...)
-	root.Example = `berth agent -dev
+	root.Example = `sudo berth agent -dev
 berth job init
 berth job run example.nomad.hcl`
 	root.SilenceErrors, root.SilenceUsage = true, true

@@ -94,7 +94,12 @@ func newPolicyListCommand() *cobra.Command {
 }
 
 func newPolicyInfoCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "info NAME", Short: "Show a policy with its rules", Example: "berth acl policy info developers", Args: cli.Takes(1, 1)}
+	cmd := &cobra.Command{
+		Use:     "info NAME",
+		Short:   "Show a policy with its rules",
+		Example: "berth acl policy info developers",
+		Args:    cli.Takes(1, 1),
+	}
 	cli.AddFormatFlags(cmd)
 	return cli.Connected(cmd, func(s *cli.Session, args []string) error {
 		policy, err := cli.Fetch[api.ACLPolicy](s, policyPath(args[0]), nil)
@@ -114,7 +119,12 @@ func newPolicyInfoCommand() *cobra.Command {
 }
 
 func newPolicyDeleteCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "delete NAME", Short: "Delete a policy", Example: "berth acl policy delete developers", Args: cli.Takes(1, 1)}
+	cmd := &cobra.Command{
+		Use:     "delete NAME",
+		Short:   "Delete a policy",
+		Example: "berth acl policy delete developers",
+		Args:    cli.Takes(1, 1),
+	}
 	return cli.Connected(cmd, func(s *cli.Session, args []string) error {
 		if err := s.Client.Delete(s.Ctx, policyPath(args[0]), nil, nil); err != nil {
 			return err

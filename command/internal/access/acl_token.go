@@ -42,7 +42,13 @@ func newTokenCreateCommand() *cobra.Command {
 	ttl := cmd.Flags().Duration("ttl", 0, "Let it expire after this `time`, such as 8h")
 	global := cmd.Flags().Bool("global", false, "Mark it as global, which means nothing within one region")
 	return cli.Connected(cmd, func(s *cli.Session, _ []string) error {
-		token := api.ACLToken{Name: s.Flag("name"), Type: s.Flag("type"), Policies: s.ListFlag("policy"), Global: *global, ExpirationTTL: api.TTL(*ttl)}
+		token := api.ACLToken{
+			Name:          s.Flag("name"),
+			Type:          s.Flag("type"),
+			Policies:      s.ListFlag("policy"),
+			Global:        *global,
+			ExpirationTTL: api.TTL(*ttl),
+		}
 		warnOfMissingPolicies(s, token.Policies)
 		return issueToken(s, "acl/token", token)
 	})

@@ -23,8 +23,10 @@ const longestValidityDays = 100 * 365
 
 func TLSCommand() *cobra.Command {
 	return cli.NewGroup("tls", "Make and inspect certificates",
-		cli.NewGroup("ca", "Work with a certificate authority", newCACreateCommand(), newCertificateInfoCommand("a certificate authority", "ca info nomad-agent-ca.pem")),
-		cli.NewGroup("cert", "Work with the certificates of agents and commands", newCertCreateCommand(), newCertificateInfoCommand("a certificate", "cert info global-server-nomad.pem")),
+		cli.NewGroup("ca", "Work with a certificate authority", newCACreateCommand(),
+			newCertificateInfoCommand("a certificate authority", "ca info nomad-agent-ca.pem")),
+		cli.NewGroup("cert", "Work with the certificates of agents and commands", newCertCreateCommand(),
+			newCertificateInfoCommand("a certificate", "cert info global-server-nomad.pem")),
 	)
 }
 
@@ -70,7 +72,8 @@ berth tls ca create -name-constraint -additional-domain example.com`,
 	flags := cmd.Flags()
 	flags.IntVar(&r.days, "days", 5*365, "Make it valid for this `number` of days")
 	flags.StringVar(&r.domain, "domain", tlsconf.Domain, "The `domain` that starts the files' names")
-	flags.BoolVar(&r.constrained, "name-constraint", false, "Let it sign only localhost and names under nomad, -domain and -additional-domain")
+	flags.BoolVar(&r.constrained, "name-constraint", false,
+		"Let it sign only localhost and names under nomad, -domain and -additional-domain")
 	flags.StringArrayVar(&r.more, "additional-domain", nil, "Allow this `domain` too (repeatable)")
 	flags.StringVar(&r.subject.CommonName, "common-name", "", "The subject's common `name`")
 	for name, part := range map[string]*[]string{
@@ -97,13 +100,13 @@ func (r *authorityRequest) run(cmd *cobra.Command) error {
 	case len(r.more) > 0:
 		return cli.UsageError(cmd, "-additional-domain needs -name-constraint; without that, every domain is allowed")
 	}
-	// An authority and its successor are trusted side by side, so each gets its own name.
+	// A CA and its successor are trusted side by side, so each gets its own name.
 	r.subject.CommonName = cmp.Or(r.subject.CommonName, "Berth Agent CA "+rand.Text()[:8])
-	authority, err := tlsconf.NewAuthority(r.subject, notAfter, domains)
+	ca, err := tlsconf.NewAuthority(r.subject, notAfter, domains)
 	if err != nil {
 		return err
 	}
-	return saveIssued(cmd, authority, r.domain+"-agent-ca")
+	return saveIssued(cmd, ca, r.domain+"-agent-ca")
 }
 
 type certificateRequest struct {
@@ -138,10 +141,10 @@ berth tls cert create -client -region east`,
 		flags.Bool(string(role), false, usage)
 	}
 	flags.StringVar(&r.Region, "region", structs.DefaultRegion, "The cluster's `region`")
-	flags.IntVar(&r.days, "days", 365, "Make it valid for this `number` of days, or until the authority expires")
+	flags.IntVar(&r.days, "days", 365, "Make it valid for this `number` of days, or until the CA expires")
 	flags.StringVar(&r.domain, "domain", tlsconf.Domain, "The `domain` in the files' names, under which the role is named too")
-	flags.StringVar(&r.caFile, "ca", "", "The authority's certificate `file`, in place of DOMAIN-agent-ca.pem")
-	flags.StringVar(&r.keyFile, "key", "", "The authority's key `file`, in place of DOMAIN-agent-ca-key.pem")
+	flags.StringVar(&r.caFile, "ca", "", "The CA's certificate `file`, in place of DOMAIN-agent-ca.pem")
+	flags.StringVar(&r.keyFile, "key", "", "The CA's key `file`, in place of DOMAIN-agent-ca-key.pem")
 	flags.StringArrayVar(&r.DNSNames, "additional-dnsname", nil, "Make it valid for this `name` too (repeatable)")
 	flags.StringArrayVar(&r.addresses, "additional-ipaddress", nil, "Make it valid for this `address` too (repeatable)")
 	return cmd
@@ -151,13 +154,13 @@ func (r *certificateRequest) run(cmd *cobra.Command) error {
 	if err := r.complete(cmd); err != nil {
 		return err
 	}
-	authority, err := tlsconf.ReadAuthority(cmp.Or(r.caFile, r.domain+"-agent-ca.pem"), cmp.Or(r.keyFile, r.domain+"-agent-ca-key.pem"))
+	ca, err := tlsconf.ReadAuthority(cmp.Or(r.caFile, r.domain+"-agent-ca.pem"), cmp.Or(r.keyFile, r.domain+"-agent-ca-key.pem"))
 	if errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("%w\nMake an authority with \"berth tls ca create\", or name one with -ca and -key", err)
+		return fmt.Errorf("%w\nMake a CA with \"berth tls ca create\", or name one with -ca and -key", err)
 	} else if err != nil {
 		return err
 	}
-	issued, err := authority.Issue(r.Request)
+	issued, err := ca.Issue(r.Request)
 	if err != nil {
 		return err
 	}

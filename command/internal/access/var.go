@@ -150,7 +150,12 @@ func showVariables(s *cli.Session, format string, variables []api.VariableStub) 
 }
 
 func newVarPurgeCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "purge PATH", Short: "Delete a variable for good", Example: "berth var purge nomad/jobs/web", Args: cli.Takes(1, 1)}
+	cmd := &cobra.Command{
+		Use:     "purge PATH",
+		Short:   "Delete a variable for good",
+		Example: "berth var purge nomad/jobs/web",
+		Args:    cli.Takes(1, 1),
+	}
 	cmd.Flags().Uint64("check-index", 0, "Delete it only if its modify `index` is this")
 	return cli.Connected(cmd, func(s *cli.Session, args []string) error {
 		query := url.Values{}

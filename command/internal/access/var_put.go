@@ -67,7 +67,8 @@ func putVariable(s *cli.Session, variable *api.Variable, force bool, format stri
 	request := api.Variable{VariableStub: api.VariableStub{Lock: variable.Lock}, Items: variable.Items}
 	stored := api.Variable{}
 	if err := s.Client.Put(s.Ctx, api.VariablePath(variable.Path), query, request, &stored); err != nil {
-		return explainVariableConflict(err, "Nothing was written. To replace all of its items, give its index with -check-index, or use -force")
+		return explainVariableConflict(err,
+			"Nothing was written. To replace all of its items, give its index with -check-index, or use -force")
 	}
 	s.Stderr.Linef("Stored variable %q with modify index %d", stored.Path, stored.ModifyIndex)
 	if s.Flag("out") == "" {
@@ -112,7 +113,8 @@ func readVariableArguments(cmd *cobra.Command, args []string) (*api.Variable, er
 	for i, pair := range args {
 		key, value, isPair := strings.Cut(pair, "=")
 		if !isPair || key == "" {
-			return nil, cli.UsageError(cmd, "item %d is not of the form KEY=VALUE; a specification is named as @FILE, before the items", i+1)
+			return nil, cli.UsageError(cmd,
+				"item %d is not of the form KEY=VALUE; a specification is named as @FILE, before the items", i+1)
 		}
 		var err error
 		variable.Items[key], err = readItemValue(cmd, value)

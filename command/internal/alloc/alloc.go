@@ -40,7 +40,8 @@ func newAllocStopCommand() *cobra.Command {
 			return err
 		}
 		var result api.AllocStopResponse
-		if err := s.Client.Put(s.Ctx, "allocation/"+alloc.ID+"/stop", url.Values{"no_shutdown_delay": cli.FlagValue(*skipDelay)}, nil, &result); err != nil {
+		if err := s.Client.Put(s.Ctx, "allocation/"+alloc.ID+"/stop",
+			url.Values{"no_shutdown_delay": cli.FlagValue(*skipDelay)}, nil, &result); err != nil {
 			return err
 		}
 		if s.Is("detach") {
@@ -136,8 +137,8 @@ func allocFields(s *cli.Session, alloc *api.Allocation) (t cli.Table) {
 		addID("Starts After Alloc", alloc.WaitsFor)
 	}
 	addID("Deployment ID", alloc.DeploymentID)
-	if verdict := alloc.DeploymentStatus; verdict != nil {
-		t.Add("Deployment Health", cli.HealthOf(verdict))
+	if health := alloc.DeploymentStatus; health != nil {
+		t.Add("Deployment Health", cli.HealthOf(health))
 	}
 	addID("Preempted By Alloc", alloc.PreemptedByAllocation)
 	addID("Previous Alloc ID", alloc.PreviousAllocation)
@@ -171,7 +172,8 @@ func Explain(s *cli.Session, alloc *api.Allocation) {
 	case alloc.ClientStatus == structs.AllocClientLost && !alloc.Vacated:
 		note("What it holds is stranded until its node returns or is purged: berth node purge %s", s.ID(alloc.NodeID))
 	case len(alloc.Evicts) > 0:
-		note("It starts once %s that it preempts, such as %s, has made room.", cli.Count(len(alloc.Evicts), "allocation"), s.ID(alloc.Evicts[0]))
+		note("It starts once %s that it preempts, such as %s, has made room.",
+			cli.Count(len(alloc.Evicts), "allocation"), s.ID(alloc.Evicts[0]))
 	case waits(alloc):
 		// Without the predecessor, the field above still names it.
 		if before, err := cli.Fetch[*api.Allocation](s, "allocation/"+alloc.WaitsFor, nil); err == nil && !before.Released {
@@ -215,7 +217,8 @@ func portTable(alloc *api.Allocation) cli.Table {
 		for _, network := range alloc.TaskResources[task].Networks {
 			for _, port := range slices.Concat(network.ReservedPorts, network.DynamicPorts) {
 				unmapped := api.IsUnmapped(alloc.Networks, port.Value)
-				t.Add(task+"/"+port.Label, progress.PortRoute(api.PortMapping{Value: port.Value, To: port.To, HostIP: network.IP, Unmapped: unmapped}))
+				t.Add(task+"/"+port.Label,
+					progress.PortRoute(api.PortMapping{Value: port.Value, To: port.To, HostIP: network.IP, Unmapped: unmapped}))
 			}
 		}
 	}

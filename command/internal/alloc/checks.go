@@ -52,16 +52,19 @@ func fetchChecks(s *cli.Session, allocID string) (map[string]api.CheckStatus, er
 
 func sortedChecks(checks map[string]api.CheckStatus) []api.CheckStatus {
 	return slices.SortedFunc(maps.Values(checks), func(a, b api.CheckStatus) int {
-		return cmp.Or(cmp.Compare(a.Task, b.Task), cmp.Compare(a.Service, b.Service), cmp.Compare(a.Check, b.Check), cmp.Compare(a.ID, b.ID))
+		return cmp.Or(cmp.Compare(a.Task, b.Task), cmp.Compare(a.Service, b.Service),
+			cmp.Compare(a.Check, b.Check), cmp.Compare(a.ID, b.ID))
 	})
 }
 
 func checkFields(c api.CheckStatus) cli.Table {
-	t := cli.Table{{"ID", c.ID}, {"Name", c.Check}, {"Group", c.Group}, {"Task", cmp.Or(c.Task, "(group)")}, {"Service", c.Service}, {"Status", c.Status}}
+	t := cli.Table{{"ID", c.ID}, {"Name", c.Check}, {"Group", c.Group}, {"Task", cmp.Or(c.Task, "(group)")},
+		{"Service", c.Service}, {"Status", c.Status}}
 	if c.StatusCode != 0 {
 		t.Add("StatusCode", strconv.Itoa(c.StatusCode))
 	}
-	return append(t, cli.Table{{"Mode", c.Mode}, {"Timestamp", cli.Timestamp(time.Unix(c.Timestamp, 0))}, {"Output", strings.TrimSpace(c.Output)}}...)
+	return append(t, cli.Table{{"Mode", c.Mode}, {"Timestamp", cli.Timestamp(time.Unix(c.Timestamp, 0))},
+		{"Output", strings.TrimSpace(c.Output)}}...)
 }
 
 // showCheckSummary asks the node, if the allocation has services that may be running.

@@ -39,7 +39,8 @@ func (o Choice) Find(s *cli.Session, name string) (*api.Allocation, error) {
 	if err != nil {
 		return nil, err
 	}
-	allocs, err := cli.Fetch[[]*api.AllocationStub](s, api.JobPath(job.ID)+"/allocations", url.Values{"reverse": {"true"}, "task_states": {"false"}})
+	allocs, err := cli.Fetch[[]*api.AllocationStub](s, api.JobPath(job.ID)+"/allocations",
+		url.Values{"reverse": {"true"}, "task_states": {"false"}})
 	if err != nil {
 		return nil, err
 	}

@@ -22,7 +22,8 @@ func newAllocRestartCommand() *cobra.Command {
 		if *all && task != "" {
 			return cli.UsageError(cmd, "-all-tasks cannot be used together with a task's name")
 		}
-		if err := s.Client.Put(s.Ctx, "client/allocation/"+alloc.ID+"/restart", nil, api.AllocRestartRequest{TaskName: task, AllTasks: *all}, nil); err != nil {
+		if err := s.Client.Put(s.Ctx, "client/allocation/"+alloc.ID+"/restart", nil,
+			api.AllocRestartRequest{TaskName: task, AllTasks: *all}, nil); err != nil {
 			return err
 		}
 		s.Linef("Restarting %s of allocation %s (%s)", taskPhrase(task), s.ID(alloc.ID), alloc.Name)
@@ -38,7 +39,8 @@ func newAllocSignalCommand() *cobra.Command {
 	}
 	signal := cmd.Flags().String("s", "SIGKILL", "The `signal` to send")
 	return steersTasks(cmd, func(s *cli.Session, alloc *api.Allocation, task string) error {
-		if err := s.Client.Put(s.Ctx, "client/allocation/"+alloc.ID+"/signal", nil, api.AllocSignalRequest{Task: task, Signal: *signal}, nil); err != nil {
+		if err := s.Client.Put(s.Ctx, "client/allocation/"+alloc.ID+"/signal", nil,
+			api.AllocSignalRequest{Task: task, Signal: *signal}, nil); err != nil {
 			return err
 		}
 		s.Linef("Sent %s to %s of allocation %s (%s)", *signal, taskPhrase(task), s.ID(alloc.ID), alloc.Name)

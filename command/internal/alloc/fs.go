@@ -6,6 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/dustin/go-humanize"
+
 	"github.com/berth-scheduler/berth/command/internal/cli"
 	"github.com/berth-scheduler/berth/internal/api"
 )
@@ -59,7 +61,7 @@ func FSCommand() *cobra.Command {
 }
 
 func fileRow(s *cli.Session, info api.FileInfo) []string {
-	size := cli.ByteSize(uint64(info.Size))
+	size := humanize.IBytes(uint64(info.Size))
 	if s.Is("H") {
 		size = strconv.FormatInt(info.Size, 10)
 	}

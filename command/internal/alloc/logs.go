@@ -62,21 +62,21 @@ func (o *logOptions) run(s *cli.Session, args []string) error {
 	case !o.stderr && (o.stdout || !o.follow):
 		return o.print(s.Ctx, stdout, s.Out)
 	}
-	var turn sync.Mutex
+	var mu sync.Mutex
 	both, ctx := errgroup.WithContext(s.Ctx)
-	both.Go(func() error { return o.print(ctx, stdout, lockedWriter{&turn, s.Out}) })
-	both.Go(func() error { return o.print(ctx, stderr, lockedWriter{&turn, s.Stderr.Out}) })
+	both.Go(func() error { return o.print(ctx, stdout, lockedWriter{&mu, s.Out}) })
+	both.Go(func() error { return o.print(ctx, stderr, lockedWriter{&mu, s.Stderr.Out}) })
 	return both.Wait()
 }
 
 // lockedWriter lets two streams share a writer.
 type lockedWriter struct {
-	turn *sync.Mutex
-	w    io.Writer
+	mu *sync.Mutex
+	w  io.Writer
 }
 
 func (l lockedWriter) Write(data []byte) (int, error) {
-	l.turn.Lock()
-	defer l.turn.Unlock()
+	l.mu.Lock()
+	defer l.mu.Unlock()
 	return l.w.Write(data)
 }

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/dustin/go-humanize"
+
 	"github.com/berth-scheduler/berth/command/internal/cli"
 	"github.com/berth-scheduler/berth/internal/api"
 )
@@ -30,10 +32,11 @@ func showUsage(s *cli.Session, alloc *api.Allocation) {
 			}
 			return "-"
 		}
-		t.Add(name, fmt.Sprintf("%.0f/%d MHz", cpu.TotalTicks, reserved.CPU), fmt.Sprintf("%.1f%%", cpu.UserMode), fmt.Sprintf("%.1f%%", cpu.SystemMode),
+		t.Add(name, fmt.Sprintf("%.0f/%d MHz", cpu.TotalTicks, reserved.CPU),
+			fmt.Sprintf("%.1f%%", cpu.UserMode), fmt.Sprintf("%.1f%%", cpu.SystemMode),
 			ifMeasured("Throttled Periods", cli.Count(int(cpu.ThrottledPeriods), "time")),
-			cli.ByteSize(memory.RSS)+"/"+cli.Mebibytes(reserved.MemoryMB), ifMeasured("Cache", cli.ByteSize(memory.Cache)),
-			cli.ByteSize(memory.Swap), ifMeasured("Max Usage", cli.ByteSize(memory.MaxUsage)))
+			humanize.IBytes(memory.RSS)+"/"+cli.Mebibytes(reserved.MemoryMB), ifMeasured("Cache", humanize.IBytes(memory.Cache)),
+			humanize.IBytes(memory.Swap), ifMeasured("Max Usage", humanize.IBytes(memory.MaxUsage)))
 	}
 	s.Section("Resource Usage", t)
 }

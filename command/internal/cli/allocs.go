@@ -7,21 +7,22 @@ import (
 func (s *Session) AllocTable(allocs []*api.AllocationStub) Table {
 	t := Table{{"ID", "Node ID", "Task Group", "Version", "Desired", "Status", "Created", "Modified"}}
 	for _, a := range allocs {
-		t.Add(s.ID(a.ID), s.ID(a.NodeID), a.TaskGroup, a.JobVersion, a.DesiredStatus, a.ClientStatus, s.When(a.CreateTime), s.When(a.ModifyTime))
+		t.Add(s.ID(a.ID), s.ID(a.NodeID), a.TaskGroup, a.JobVersion, a.DesiredStatus,
+			a.ClientStatus, s.When(a.CreateTime), s.When(a.ModifyTime))
 	}
 	return t
 }
 
-func HealthOf(verdict *api.AllocDeploymentStatus) string {
+func HealthOf(status *api.AllocDeploymentStatus) string {
 	health := "unset"
 	switch {
-	case verdict.Healthy == nil:
-	case *verdict.Healthy:
+	case status.Healthy == nil:
+	case *status.Healthy:
 		health = "healthy"
 	default:
-		health = "unhealthy: " + verdict.Cause
+		health = "unhealthy: " + status.Cause
 	}
-	if verdict.Canary {
+	if status.Canary {
 		return "canary, " + health
 	}
 	return health

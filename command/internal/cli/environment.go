@@ -70,7 +70,8 @@ func checkAddress(cmd *cobra.Command) error {
 
 // explainUnusedVariables adds to a failure to get in the NOMAD_ variables that were passed over.
 func explainUnusedVariables(cmd *cobra.Command, err error) error {
-	if _, unreached := errors.AsType[*apiclient.UnreachableError](err); !unreached && !apiclient.HasStatus(err, http.StatusForbidden) || accessPrefix(cmd) != "BERTH_" {
+	if _, unreached := errors.AsType[*apiclient.UnreachableError](err); !unreached && !apiclient.HasStatus(err, http.StatusForbidden) ||
+		accessPrefix(cmd) != "BERTH_" {
 		return err
 	}
 	unused := slices.DeleteFunc(accessVariablesSet(cmd, "NOMAD_"), func(name string) bool {

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/mattn/go-runewidth"
 	"github.com/spf13/cobra"
 )
 
@@ -64,12 +65,12 @@ func (p *Printer) columns(t Table, gap string) {
 	for _, row := range t {
 		for i, cell := range row {
 			row[i] = cmp.Or(Escape(cell), "<none>")
-			widths[i] = max(widths[i], cellsOf(row[i]))
+			widths[i] = max(widths[i], runewidth.StringWidth(row[i]))
 		}
 	}
 	for _, row := range t {
 		for i := range len(row) - 1 {
-			row[i] += strings.Repeat(" ", widths[i]-cellsOf(row[i]))
+			row[i] = runewidth.FillRight(row[i], widths[i])
 		}
 		fmt.Fprintln(p.Out, strings.Join(row, gap))
 	}
@@ -124,20 +125,6 @@ func (s *Session) When(nanos int64) string {
 		return fmt.Sprintf("%dh%dm ago", int(age.Hours()), int(age.Minutes())%60)
 	}
 	return age.Truncate(time.Second).String() + " ago"
-}
-
-func ByteSize(bytes uint64) string {
-	size, unit := float64(bytes), ""
-	for _, larger := range []string{"KiB", "MiB", "GiB", "TiB"} {
-		if size >= 1024 {
-			size = size / 1024
-			unit = larger
-		}
-	}
-	if unit == "" {
-		return fmt.Sprintf("%d B", bytes)
-	}
-	return fmt.Sprintf("%.1f %s", size, unit)
 }
 
 func Mebibytes[N int | int64](n N) string {

@@ -8,7 +8,6 @@ import (
 	"unicode"
 
 	"golang.org/x/term"
-	"golang.org/x/text/width"
 )
 
 // Color is the parameter of an ANSI graphics sequence.
@@ -76,18 +75,4 @@ func isControl(r rune) bool { return unicode.IsControl(r) || unicode.Is(unicode.
 // EscapeLines is escape for text whose line breaks and indentation are meant.
 func EscapeLines(text string) string {
 	return escapeIf(strings.ReplaceAll(text, "\r\n", "\n"), func(r rune) bool { return r != '\n' && r != '\t' && isControl(r) })
-}
-
-// cellsOf is how many of a terminal's columns an escaped text takes.
-func cellsOf(text string) (cells int) {
-	for _, r := range text {
-		switch kind := width.LookupRune(r).Kind(); {
-		case unicode.In(r, unicode.Mn, unicode.Me, unicode.Cf):
-		case kind == width.EastAsianWide || kind == width.EastAsianFullwidth:
-			cells += 2
-		default:
-			cells++
-		}
-	}
-	return cells
 }

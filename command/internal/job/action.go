@@ -53,7 +53,8 @@ func runJobAction(s *cli.Session, args []string) error {
 	if err != nil {
 		return err
 	}
-	return alloc.Exec(s, api.JobPath(job.ID)+"/action", url.Values{"action": {action.Name}, "allocID": {chosen.ID}, "task": {action.TaskName}})
+	return alloc.Exec(s, api.JobPath(job.ID)+"/action",
+		url.Values{"action": {action.Name}, "allocID": {chosen.ID}, "task": {action.TaskName}})
 }
 
 func findAction(s *cli.Session, jobID, group, task, name string) (action api.JobAction, err error) {
@@ -76,7 +77,8 @@ func findAction(s *cli.Session, jobID, group, task, name string) (action api.Job
 	}
 	var choices []string
 	for _, a := range matches {
-		choices = append(choices, cli.Escape(fmt.Sprintf("-group %s -task %s %s", cli.ShellQuote(a.TaskGroupName), cli.ShellQuote(a.TaskName), a.Name)))
+		choices = append(choices,
+			cli.Escape(fmt.Sprintf("-group %s -task %s %s", cli.ShellQuote(a.TaskGroupName), cli.ShellQuote(a.TaskName), a.Name)))
 	}
 	return action, fmt.Errorf("%s\n  %s", problem, strings.Join(choices, "\n  "))
 }

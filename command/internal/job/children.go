@@ -34,7 +34,8 @@ func newJobDispatchCommand() *cobra.Command {
 	}
 	var request api.JobDispatchRequest
 	pairs := cmd.Flags().StringArray("meta", nil, "A `KEY=VALUE` that the job takes; repeatable")
-	cmd.Flags().StringVar(&request.IdempotencyToken, "idempotency-token", "", "Do nothing if a job that was dispatched with this `token` still exists")
+	cmd.Flags().StringVar(&request.IdempotencyToken, "idempotency-token", "",
+		"Do nothing if a job that was dispatched with this `token` still exists")
 	cmd.Flags().StringVar(&request.IDPrefixTemplate, "id-prefix-template", "", "Put this `text` into the new job's ID")
 	cmd.Flags().IntVar(&request.Priority, "priority", 0, "The new job's `priority`, instead of its parent's")
 	progress.AddProgressFlags(cmd)
@@ -80,7 +81,8 @@ func dispatch(s *cli.Session, request api.JobDispatchRequest) error {
 // A token that may not list jobs can still name one in full.
 func findParent(s *cli.Session, prefix, kind, filter string) (string, error) {
 	jobs, err := cli.Fetch[[]*api.JobStub](s, "jobs", url.Values{"prefix": {prefix}, "per_page": {"1"}})
-	if apiclient.HasStatus(err, http.StatusForbidden) || err == nil && len(jobs) > 0 && jobs[0].ID == prefix && s.Client.Namespace != api.AllNamespaces {
+	if apiclient.HasStatus(err, http.StatusForbidden) ||
+		err == nil && len(jobs) > 0 && jobs[0].ID == prefix && s.Client.Namespace != api.AllNamespaces {
 		return prefix, nil
 	}
 	query := cli.ByPrefix(prefix)
@@ -89,7 +91,9 @@ func findParent(s *cli.Session, prefix, kind, filter string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	job, err := cli.Only(jobs, kind, prefix, s.Hint("job status", ""), func(job *api.JobStub) string { return job.ID + "  in -namespace " + job.Namespace })
+	job, err := cli.Only(jobs, kind, prefix, s.Hint("job status", ""), func(job *api.JobStub) string {
+		return job.ID + "  in -namespace " + job.Namespace
+	})
 	if err != nil {
 		return "", err
 	}

@@ -16,7 +16,8 @@ func DeploymentCommand() *cobra.Command {
 		newDeploymentListCommand(), newDeploymentStatusCommand(), newPromoteCommand("deployment", "DEPLOYMENT", findDeployment),
 		newSteerCommand("pause", "Hold a deployment where it is", "pause", api.DeploymentRequest{Pause: true}),
 		newSteerCommand("resume", "Let a paused deployment go on", "pause", api.DeploymentRequest{}),
-		newSteerCommand("fail", "End a deployment and, with auto_revert, go back to the last stable version", "fail", api.DeploymentRequest{}))
+		newSteerCommand("fail", "End a deployment and, with auto_revert, go back to the last stable version",
+			"fail", api.DeploymentRequest{}))
 }
 
 func findDeployment(s *cli.Session, prefix string) (*api.Deployment, error) {
@@ -24,7 +25,8 @@ func findDeployment(s *cli.Session, prefix string) (*api.Deployment, error) {
 	if err != nil {
 		return nil, err
 	}
-	d, err := cli.Only(matches, "deployment", prefix, s.Hint("deployment list", ""), func(d *api.Deployment) string { return d.ID + "  " + d.JobID })
+	d, err := cli.Only(matches, "deployment", prefix, s.Hint("deployment list", ""),
+		func(d *api.Deployment) string { return d.ID + "  " + d.JobID })
 	if err == nil {
 		s.Client.Namespace = d.Namespace
 	}
@@ -91,7 +93,8 @@ func showDeployment(s *cli.Session, d *api.Deployment) error {
 		} else if part.WaitsForRoom && progress.IsActive(d) {
 			deadline = "none while it waits for room"
 		}
-		t.Add(name, part.AutoRevert, part.Promoted, part.DesiredTotal, part.DesiredCanaries, part.PlacedAllocs, part.HealthyAllocs, part.UnhealthyAllocs, deadline)
+		t.Add(name, part.AutoRevert, part.Promoted, part.DesiredTotal, part.DesiredCanaries,
+			part.PlacedAllocs, part.HealthyAllocs, part.UnhealthyAllocs, deadline)
 	}
 	s.Section("Deployed", t)
 	return progress.ExplainUnhealthy(s, d, map[string]bool{})

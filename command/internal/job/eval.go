@@ -89,7 +89,7 @@ func ShowEval(s *cli.Session, args []string) error {
 	s.Section("Placed Allocations", s.AllocTable(placed))
 	if len(eval.FailedTGAllocs) > 0 {
 		s.Heading("Failed Placements")
-		progress.Failures(s.Printer, eval.FailedTGAllocs)
+		progress.PrintFailures(s.Printer, eval.FailedTGAllocs)
 	}
 	return nil
 }

@@ -17,9 +17,9 @@ job "example" {
     }
 
     task "hello" {
-      # raw_exec runs a program of the node's, without isolation. "agent -dev"
-      # has it on. Other agents offer "exec", which takes the same config.
-      driver = "raw_exec"
+      # exec runs a program of the node's in isolation, and needs an agent that is root.
+      # "raw_exec" takes the same config, and is what "agent -dev" has without root.
+      driver = "exec"
 
       # Read what it prints with "berth alloc logs -job example".
       config {

@@ -57,9 +57,9 @@ func runJobExplain(s *cli.Session, args []string) (err error) {
 		case group.Node != nil:
 			printSummary(s.Printer, group, node.Name, namesJobFile(args[0]))
 		case len(group.Reasons) > 0:
-			progress.Waiting(s.Printer, group.Name, group.Waiting, group.Reasons)
+			progress.PrintWaiting(s.Printer, group.Name, group.Waiting, group.Reasons)
 		case group.Waiting > 0:
-			s.Linef("Group %q: %s waiting for the scheduler's next turn", group.Name, cli.Count(group.Waiting, "replica"))
+			s.Linef("Group %q: %s waiting for the next scheduling pass", group.Name, cli.Count(group.Waiting, "replica"))
 		case len(group.Holds) > 0:
 			s.Paintf(cli.Yellow, "Group %q: no replica waits for a node (%s)", group.Name, cli.Count(group.Wanted, "replica"))
 			printRoom(s.Printer, group.Room)
@@ -91,7 +91,7 @@ func printRoom(p *cli.Printer, room *api.Room) {
 	default:
 		p.Linef("Room for %s; after that:", cli.Count(room.More, "more replica"))
 	}
-	progress.Funnel(p, room.Limits)
+	progress.PrintReasons(p, room.Limits)
 }
 
 func printSummary(p *cli.Printer, group api.GroupExplanation, node string, proposed bool) {

@@ -26,7 +26,8 @@ func newJobHistoryCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		history, err := cli.Fetch[api.JobVersionsResponse](s, api.JobPath(job.ID)+"/versions", url.Values{"diffs": cli.FlagValue(*withDiffs)})
+		history, err := cli.Fetch[api.JobVersionsResponse](s, api.JobPath(job.ID)+"/versions",
+			url.Values{"diffs": cli.FlagValue(*withDiffs)})
 		if err != nil {
 			return err
 		}

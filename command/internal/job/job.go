@@ -13,7 +13,8 @@ import (
 func Command() *cobra.Command {
 	return cli.NewGroup("job", "Run jobs and look after them",
 		newJobDispatchCommand(), newJobPeriodicCommand(),
-		newJobInitCommand(), newJobValidateCommand(), newJobPlanCommand(), newJobRunCommand(), newJobExplainCommand(), newJobActionCommand(),
+		newJobInitCommand(), newJobValidateCommand(), newJobPlanCommand(),
+		newJobRunCommand(), newJobExplainCommand(), newJobActionCommand(),
 		newJobHistoryCommand(), newJobRevertCommand(), newJobDeploymentsCommand(), newPromoteCommand("job", "JOB", latestDeployment),
 		newJobStatusCommand(), newJobInspectCommand(), newJobScaleCommand(), newJobStopCommand())
 }

@@ -35,7 +35,8 @@ and 255 for an error.`,
 			return err
 		}
 		var plan api.JobPlanResponse
-		if err := s.Client.Put(s.Ctx, api.JobPath(file.Job.ID)+"/plan", nil, api.JobPlanRequest{Job: file.Job, Diff: *withDiff}, &plan); err != nil {
+		if err := s.Client.Put(s.Ctx, api.JobPath(file.Job.ID)+"/plan", nil,
+			api.JobPlanRequest{Job: file.Job, Diff: *withDiff}, &plan); err != nil {
 			return err
 		}
 		s.Warn(plan.Warnings)
@@ -52,7 +53,7 @@ func showPlan(s *cli.Session, plan *api.JobPlanResponse, path string) error {
 	if len(plan.FailedTGAllocs) == 0 {
 		s.Paintf(cli.Green, "All replicas fit")
 	}
-	progress.Failures(s.Printer, plan.FailedTGAllocs)
+	progress.PrintFailures(s.Printer, plan.FailedTGAllocs)
 	for _, name := range cli.SortedKeys(plan.Annotations.DesiredTGUpdates) {
 		if evicted := plan.Annotations.DesiredTGUpdates[name].Preemptions; evicted > 0 {
 			s.Paintf(cli.Yellow, "Group %q would preempt %s of lower priority", name, cli.Count(evicted, "allocation"))

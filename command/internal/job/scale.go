@@ -41,7 +41,8 @@ func newJobScaleCommand() *cobra.Command {
 			}
 		}
 		request := api.JobScaleRequest{
-			Count: &replicas, Target: map[string]string{"Group": group}, Message: "submitted using the Berth CLI", JobModifyIndex: *checkIndex,
+			Count: &replicas, Target: map[string]string{"Group": group},
+			Message: "submitted using the Berth CLI", JobModifyIndex: *checkIndex,
 		}
 		var result api.JobWriteResponse
 		if err := s.Client.Put(s.Ctx, api.JobPath(job.ID)+"/scale", nil, request, &result); err != nil {

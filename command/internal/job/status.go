@@ -83,7 +83,8 @@ func List(s *cli.Session) error {
 			running = running + counts.Running
 			waiting = waiting + counts.Queued
 		}
-		t.Add(job.ID, job.Namespace, jobType(job), job.Priority, jobStatus(job), running, waiting, cli.Timestamp(time.Unix(0, job.SubmitTime)))
+		t.Add(job.ID, job.Namespace, jobType(job), job.Priority, jobStatus(job),
+			running, waiting, cli.Timestamp(time.Unix(0, job.SubmitTime)))
 	}
 	if s.Client.Namespace != api.AllNamespaces {
 		t.Drop("Namespace")
@@ -135,7 +136,7 @@ func Show(s *cli.Session, args []string) error {
 	for _, eval := range report.Evaluations {
 		if eval.Status == structs.EvalStatusBlocked {
 			s.Heading("Placement Failure")
-			progress.Failures(s.Printer, eval.FailedTGAllocs)
+			progress.PrintFailures(s.Printer, eval.FailedTGAllocs)
 		}
 	}
 	s.Section("Future Rescheduling Attempts", rescheduleTable(s, report.Evaluations))

@@ -58,7 +58,8 @@ func stopJob(s *cli.Session, name string, answers *bufio.Reader) error {
 		}
 	}
 	query := url.Values{
-		"purge": cli.FlagValue(s.Is("purge")), "no_shutdown_delay": cli.FlagValue(s.Is("no-shutdown-delay")), "eval_priority": {s.Flag("eval-priority")},
+		"purge": cli.FlagValue(s.Is("purge")), "no_shutdown_delay": cli.FlagValue(s.Is("no-shutdown-delay")),
+		"eval_priority": {s.Flag("eval-priority")},
 	}
 	var result api.JobWriteResponse
 	if err := s.Client.Delete(s.Ctx, api.JobPath(job.ID), query, &result); err != nil {

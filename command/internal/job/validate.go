@@ -37,16 +37,16 @@ func validateJob(s *cli.Session, args []string) error {
 	}
 	ctx, cancel := context.WithTimeout(s.Ctx, validateTimeout)
 	defer cancel()
-	var verdict api.JobValidateResponse
-	err = s.Client.Put(ctx, "validate/job", nil, api.JobRequest{Job: file.Job}, &verdict)
+	var result api.JobValidateResponse
+	err = s.Client.Put(ctx, "validate/job", nil, api.JobRequest{Job: file.Job}, &result)
 	if _, unreachable := errors.AsType[*apiclient.UnreachableError](err); unreachable || errors.Is(err, context.DeadlineExceeded) {
 		s.Stderr.Linef("No agent answers at %s, so the job's region, namespace and node pool were not checked", s.Client.Address)
 	} else if err != nil {
 		return err
 	}
-	s.Warn(verdict.Warnings)
-	if verdict.Error != "" {
-		return fmt.Errorf("%s: %s", args[0], verdict.Error)
+	s.Warn(result.Warnings)
+	if result.Error != "" {
+		return fmt.Errorf("%s: %s", args[0], result.Error)
 	}
 	s.Paintf(cli.Green, "Job validation successful")
 	return nil

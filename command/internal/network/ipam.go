@@ -38,7 +38,8 @@ func newClaimListCommand() *cobra.Command {
 	cli.AddFormatFlags(cmd)
 	return cli.Connected(cmd, func(s *cli.Session, _ []string) error {
 		query := url.Values{
-			"namespace": {cmp.Or(s.Client.Namespace, api.AllNamespaces)}, "job": {*job}, "pool": {*pool}, "waiting": cli.FlagValue(*waiting),
+			"namespace": {cmp.Or(s.Client.Namespace, api.AllNamespaces)}, "job": {*job},
+			"pool": {*pool}, "waiting": cli.FlagValue(*waiting),
 		}
 		return cli.ShowList(s, "ipam/claims", query, "No claims found", func(claims []api.AddressClaim) { showClaims(s, claims) })
 	})

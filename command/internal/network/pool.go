@@ -85,7 +85,8 @@ func applyPools(s *cli.Session, pools []poolspec.Pool) error {
 // warnIfUnoffered catches a misspelt network. A caller who may not read nodes gets no warning.
 func warnIfUnoffered(s *cli.Session, mode string) {
 	filter := "any NodeResources.Networks as network { network.Mode == " + strconv.Quote(mode) + " }"
-	if nodes, err := cli.Fetch[[]api.NodeStub](s, "nodes", url.Values{"filter": {filter}, "per_page": {"1"}}); err == nil && len(nodes) == 0 {
+	if nodes, err := cli.Fetch[[]api.NodeStub](s, "nodes", url.Values{"filter": {filter}, "per_page": {"1"}}); err == nil &&
+		len(nodes) == 0 {
 		s.Warn(fmt.Sprintf("no node offers %s yet: compare the name with those in \"berth node status\"", mode))
 	}
 }

@@ -77,7 +77,8 @@ func newServiceInfoCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return cli.ShowList(s, "service/"+url.PathEscape(name), url.Values{"passing": cli.FlagValue(*passing)}, noRegistrations, func(list []structs.ServiceRegistration) { showRegistrations(s, list) })
+		return cli.ShowList(s, "service/"+url.PathEscape(name), url.Values{"passing": cli.FlagValue(*passing)},
+			noRegistrations, func(list []structs.ServiceRegistration) { showRegistrations(s, list) })
 	})
 }
 

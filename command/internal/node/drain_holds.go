@@ -47,7 +47,7 @@ func (p *holdPrinter) print(holds []structs.DrainHold) {
 		}
 		if hold.Cause == structs.DrainNoRoom && hold.JobID != "" {
 			p.Paintf(cli.Yellow, "Job %q stays until there is room elsewhere:", hold.JobID)
-			progress.Funnel(p.Printer, hold.Reasons)
+			progress.PrintReasons(p.Printer, hold.Reasons)
 		}
 	}
 }

@@ -34,21 +34,23 @@ func newNodeEligibilityCommand() *cobra.Command {
 		Args:              cli.Takes(0, 1),
 		ValidArgsFunction: cli.Completes(api.SearchNodes),
 	}
-	return nodeSwitch(cmd, "Let the node take new allocations", "Keep new allocations off the node", func(s *cli.Session, node *api.Node, enable bool) error {
-		request := api.NodeEligibilityRequest{NodeID: node.ID, Eligibility: structs.NodeIneligible}
-		if enable {
-			request.Eligibility = structs.NodeEligible
-		}
-		if err := s.Client.Put(s.Ctx, "node/"+node.ID+"/eligibility", nil, request, nil); err != nil {
-			return err
-		}
-		s.Linef("Node %s (%s) is %s for scheduling", node.Name, cli.ShortID(node.ID), request.Eligibility)
-		return nil
-	})
+	return nodeSwitch(cmd, "Let the node take new allocations", "Keep new allocations off the node",
+		func(s *cli.Session, node *api.Node, enable bool) error {
+			request := api.NodeEligibilityRequest{NodeID: node.ID, Eligibility: structs.NodeIneligible}
+			if enable {
+				request.Eligibility = structs.NodeEligible
+			}
+			if err := s.Client.Put(s.Ctx, "node/"+node.ID+"/eligibility", nil, request, nil); err != nil {
+				return err
+			}
+			s.Linef("Node %s (%s) is %s for scheduling", node.Name, cli.ShortID(node.ID), request.Eligibility)
+			return nil
+		})
 }
 
 // nodeSwitch completes a command that turns something on or off for one node.
-func nodeSwitch(cmd *cobra.Command, enableHelp, disableHelp string, set func(s *cli.Session, node *api.Node, enable bool) error) *cobra.Command {
+func nodeSwitch(cmd *cobra.Command, enableHelp, disableHelp string,
+	set func(s *cli.Session, node *api.Node, enable bool) error) *cobra.Command {
 	enable := cmd.Flags().Bool("enable", false, enableHelp)
 	disable := cmd.Flags().Bool("disable", false, disableHelp)
 	cmd.Flags().Bool("self", false, "Use the agent's own node")

@@ -39,7 +39,8 @@ func newKeyringListCommand() *cobra.Command {
 func showRootKeys(s *cli.Session, keys ...api.RootKey) {
 	t := cli.Table{{"Key", "State", "Wrapped", "Variables", "Create Time", "Publish Time"}}
 	for _, key := range keys {
-		t.Add(s.ID(key.KeyID), key.State, key.Wrapped, key.Variables, cli.Timestamp(time.Unix(0, key.CreateTime)), cli.Timestamp(time.Unix(0, key.PublishTime)))
+		t.Add(s.ID(key.KeyID), key.State, key.Wrapped, key.Variables, cli.Timestamp(time.Unix(0, key.CreateTime)),
+			cli.Timestamp(time.Unix(0, key.PublishTime)))
 	}
 	s.Table(t)
 }

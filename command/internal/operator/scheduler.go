@@ -14,7 +14,8 @@ import (
 const schedulerPath = "operator/scheduler/configuration"
 
 func newSchedulerCommand() *cobra.Command {
-	return cli.NewGroup("scheduler", "Say which jobs may preempt others, and whether memory is oversubscribed", newSchedulerGetCommand(), newSchedulerSetCommand())
+	return cli.NewGroup("scheduler", "Say which jobs may preempt others, and whether memory is oversubscribed",
+		newSchedulerGetCommand(), newSchedulerSetCommand())
 }
 
 // preemptionSettings returns the switches by type of job.
@@ -26,7 +27,12 @@ func preemptionSettings(config *api.PreemptionConfig) map[string]*bool {
 }
 
 func newSchedulerGetCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "get-config", Short: "Show the scheduler's settings", Example: "berth operator scheduler get-config", Args: cli.Takes(0, 0)}
+	cmd := &cobra.Command{
+		Use:     "get-config",
+		Short:   "Show the scheduler's settings",
+		Example: "berth operator scheduler get-config",
+		Args:    cli.Takes(0, 0),
+	}
 	cli.AddFormatFlags(cmd)
 	return cli.Connected(cmd, func(s *cli.Session, _ []string) error {
 		answer, err := cli.Fetch[api.SchedulerConfigurationResponse](s, schedulerPath, nil)
@@ -79,7 +85,8 @@ func newSchedulerSetCommand() *cobra.Command {
 			return cli.UsageError(cmd, "say what to change, as with -%s=true", flagOf("service"))
 		}
 		var result api.SchedulerSetResponse
-		if err := s.Client.Put(s.Ctx, schedulerPath, url.Values{"cas": {strconv.FormatUint(config.ModifyIndex, 10)}}, config, &result); err != nil {
+		if err := s.Client.Put(s.Ctx, schedulerPath, url.Values{"cas": {strconv.FormatUint(config.ModifyIndex, 10)}},
+			config, &result); err != nil {
 			return err
 		}
 		if !result.Updated {

@@ -53,7 +53,8 @@ func memberTable(s *cli.Session, members []api.AgentMember, leader string) cli.T
 	}
 	for _, m := range members {
 		leads := net.JoinHostPort(m.Addr, strconv.Itoa(int(m.Port))) == leader
-		row := []any{m.Name, m.Addr, m.Port, m.Status, leads, m.Tags["raft_vsn"], cmp.Or(m.Tags["build"], "-"), cmp.Or(m.Tags["dc"], "-"), m.Tags["region"]}
+		row := []any{m.Name, m.Addr, m.Port, m.Status, leads, m.Tags["raft_vsn"],
+			cmp.Or(m.Tags["build"], "-"), cmp.Or(m.Tags["dc"], "-"), m.Tags["region"]}
 		if s.Verbose {
 			var tags []string
 			for _, key := range cli.SortedKeys(m.Tags) {

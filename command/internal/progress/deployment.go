@@ -109,13 +109,14 @@ func ExplainUnhealthy(s *cli.Session, d *api.Deployment, explained map[string]bo
 	for _, part := range d.TaskGroups {
 		unhealthy += part.UnhealthyAllocs
 	}
-	if len(explained) >= min(unhealthy, MaxNarrated) {
+	if len(explained) >= min(unhealthy, MaxReported) {
 		return nil
 	}
 	allocs, err := cli.Fetch[[]*api.AllocationStub](s, "deployment/allocations/"+d.ID, nil)
 	for _, alloc := range allocs {
-		if verdict := alloc.DeploymentStatus; verdict.Healthy != nil && !*verdict.Healthy && !explained[alloc.ID] && len(explained) < MaxNarrated {
-			s.Paintf(cli.Yellow, "  %s %s is unhealthy: %s", s.ID(alloc.ID), alloc.Name, verdict.Cause)
+		if health := alloc.DeploymentStatus; health.Healthy != nil && !*health.Healthy && !explained[alloc.ID] &&
+			len(explained) < MaxReported {
+			s.Paintf(cli.Yellow, "  %s %s is unhealthy: %s", s.ID(alloc.ID), alloc.Name, health.Cause)
 			explained[alloc.ID] = true
 		}
 	}
@@ -128,7 +129,7 @@ func explainStall(s *cli.Session, d *api.Deployment) error {
 	if err != nil || len(blocked) == 0 {
 		return err
 	}
-	Failures(s.Printer, blocked[0].FailedTGAllocs)
+	PrintFailures(s.Printer, blocked[0].FailedTGAllocs)
 	s.Linef("The deployment goes on by itself once there is room. Ask again with: %s", s.Hint("job explain", d.JobID))
 	return exitWaiting
 }

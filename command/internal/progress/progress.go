@@ -22,7 +22,7 @@ import (
 const (
 	defaultStartWait = 30 * time.Second
 	// maxNarrated is how many allocations get lines of their own. More are counted.
-	MaxNarrated = 20
+	MaxReported = 20
 )
 
 // The exit codes of a command that follows an evaluation.
@@ -75,26 +75,26 @@ func Follow(s *cli.Session, evalID string) error {
 		return err
 	}
 	wait, _ := s.Cmd.Flags().GetDuration("wait") // declared with the other progress flags
-	p := &progress{Session: s, eval: eval, began: time.Now(), told: map[string]*told{}}
+	p := &progress{Session: s, eval: eval, began: time.Now(), printed: map[string]*printed{}}
 	if err := p.awaitStart(wait); err != nil {
 		return err
 	}
 	return p.followRollout(p.conclude(wait))
 }
 
-// progress narrates the allocations of one evaluation.
+// progress reports on the allocations of one evaluation.
 type progress struct {
 	*cli.Session
 	eval      *api.Evaluation
 	allocs    []*api.AllocationStub
-	told      map[string]*told // by allocation ID
+	printed   map[string]*printed // by allocation ID
 	began     time.Time
 	lastTally string
 	lastTime  time.Time
 }
 
-// told is how much of an allocation's story has been printed.
-type told struct {
+// printed is what has been printed of one allocation.
+type printed struct {
 	status string
 	events map[string]int64 // the time of the last one, by task
 }
@@ -106,7 +106,7 @@ func (p *progress) awaitStart(wait time.Duration) error {
 		return err
 	}
 	settled := p.update(placed)
-	Failures(p.Printer, p.eval.FailedTGAllocs)
+	PrintFailures(p.Printer, p.eval.FailedTGAllocs)
 	if settled {
 		return nil
 	}
@@ -136,15 +136,15 @@ func (p *progress) update(allocs []*api.AllocationStub) bool {
 	})
 	p.allocs = allocs
 	settled := p.countOf(structs.AllocClientPending) == 0
-	if len(allocs) <= MaxNarrated || p.Verbose {
+	if len(allocs) <= MaxReported || p.Verbose {
 		for _, alloc := range allocs {
-			p.narrate(alloc)
+			p.report(alloc)
 		}
 		return settled
 	}
 	for _, alloc := range allocs {
-		if alloc.ClientStatus == structs.AllocClientFailed && (len(p.told) < MaxNarrated || p.told[alloc.ID] != nil) {
-			p.narrate(alloc)
+		if alloc.ClientStatus == structs.AllocClientFailed && (len(p.printed) < MaxReported || p.printed[alloc.ID] != nil) {
+			p.report(alloc)
 		}
 	}
 	if tally := p.tally(); !settled && tally != p.lastTally && time.Since(p.lastTime) > time.Second {
@@ -154,34 +154,34 @@ func (p *progress) update(allocs []*api.AllocationStub) bool {
 	return settled
 }
 
-func (p *progress) narrate(alloc *api.AllocationStub) {
+func (p *progress) report(alloc *api.AllocationStub) {
 	say := func(c cli.Color, format string, args ...any) {
 		p.Paintf(c, "  %s %s %s", p.ID(alloc.ID), alloc.Name, fmt.Sprintf(format, args...))
 	}
-	story := p.told[alloc.ID]
-	if story == nil {
-		story = &told{status: structs.AllocClientPending, events: map[string]int64{}}
-		p.told[alloc.ID] = story
+	shown := p.printed[alloc.ID]
+	if shown == nil {
+		shown = &printed{status: structs.AllocClientPending, events: map[string]int64{}}
+		p.printed[alloc.ID] = shown
 		if alloc.CreateIndex < p.eval.CreateIndex {
 			say(cli.Plain, "updated in place on %s", alloc.NodeName)
-			story.status = alloc.ClientStatus
+			shown.status = alloc.ClientStatus
 			return
 		}
 		say(cli.Plain, "placed on %s (%s)", alloc.NodeName, p.ID(alloc.NodeID))
 	}
 	for _, task := range cli.SortedKeys(alloc.TaskStates) {
 		for _, event := range alloc.TaskStates[task].Events {
-			if event.Time > story.events[task] && alloc.CreateIndex >= p.eval.CreateIndex && isTrouble(event) {
+			if event.Time > shown.events[task] && alloc.CreateIndex >= p.eval.CreateIndex && isTrouble(event) {
 				say(cli.Yellow, "task %q: %s: %s", task, event.Type, event.DisplayMessage)
-				story.events[task] = event.Time
+				shown.events[task] = event.Time
 			}
 		}
 	}
-	if story.status == alloc.ClientStatus {
+	if shown.status == alloc.ClientStatus {
 		return
 	}
-	story.status = alloc.ClientStatus
-	switch story.status {
+	shown.status = alloc.ClientStatus
+	switch shown.status {
 	case structs.AllocClientRunning:
 		say(cli.Green, "started%s", whereabouts(alloc))
 	case structs.AllocClientComplete:
@@ -239,7 +239,8 @@ func (p *progress) countOf(status string) (n int) {
 func (p *progress) tally() string {
 	var parts []string
 	for _, status := range []string{
-		structs.AllocClientRunning, structs.AllocClientComplete, structs.AllocClientPending, structs.AllocClientFailed, structs.AllocClientLost,
+		structs.AllocClientRunning, structs.AllocClientComplete, structs.AllocClientPending,
+		structs.AllocClientFailed, structs.AllocClientLost,
 	} {
 		if n := p.countOf(status); n > 0 {
 			parts = append(parts, fmt.Sprintf("%d %s", n, status))
@@ -264,7 +265,8 @@ func (p *progress) conclude(wait time.Duration) error {
 	}
 	p.Paintf(cli.Bold, "Job %q: %s", p.eval.JobID, cmp.Or(outcome, "no new allocation is needed"))
 	if p.countOf(structs.AllocClientPending) > 0 {
-		p.Linef("Stopped watching after %s; pending allocations go on starting. See: %s", wait, p.Hint("alloc status", p.first(structs.AllocClientPending)))
+		p.Linef("Stopped watching after %s; pending allocations go on starting. See: %s",
+			wait, p.Hint("alloc status", p.first(structs.AllocClientPending)))
 	}
 	failed := p.countOf(structs.AllocClientFailed) > 0
 	if failed {

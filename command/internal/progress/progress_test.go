@@ -17,7 +17,7 @@ func TestProgressTellsEachFailureOnce(t *testing.T) {
 		p := &progress{
 			Session: &cli.Session{Printer: &cli.Printer{Out: &out}},
 			eval:    &api.Evaluation{JobID: "web", Type: jobType},
-			told:    map[string]*told{},
+			printed: map[string]*printed{},
 		}
 		alloc := &api.AllocationStub{
 			ID: "a1", Name: "web.app[0]", NodeID: "n1", NodeName: "one", ClientStatus: structs.AllocClientPending,

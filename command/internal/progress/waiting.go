@@ -8,11 +8,11 @@ import (
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-// Waiting says why a group's replicas find no place: check by check, how many
+// PrintWaiting says why a group's replicas find no place: check by check, how many
 // nodes are ruled out and how many are left, and what would help.
-func Waiting(p *cli.Printer, group string, replicas int, reasons []structs.RuledOut) {
+func PrintWaiting(p *cli.Printer, group string, replicas int, reasons []structs.RuledOut) {
 	p.Paintf(cli.Yellow, "Group %q: %s waiting; %s checked", group, cli.Count(replicas, "replica"), cli.Count(nodesIn(reasons), "node"))
-	Funnel(p, reasons)
+	PrintReasons(p, reasons)
 }
 
 func nodesIn(reasons []structs.RuledOut) (nodes int) {
@@ -22,7 +22,7 @@ func nodesIn(reasons []structs.RuledOut) (nodes int) {
 	return nodes
 }
 
-func Funnel(p *cli.Printer, reasons []structs.RuledOut) {
+func PrintReasons(p *cli.Printer, reasons []structs.RuledOut) {
 	left, reasonWidth := nodesIn(reasons), 0
 	for _, step := range reasons {
 		reasonWidth = max(reasonWidth, len(step.Reason))
@@ -38,9 +38,9 @@ func Funnel(p *cli.Printer, reasons []structs.RuledOut) {
 	}
 }
 
-// Failures is waiting for each group of an evaluation or a plan.
-func Failures(p *cli.Printer, groups map[string]*structs.AllocMetric) {
+// PrintFailures is waiting for each group of an evaluation or a plan.
+func PrintFailures(p *cli.Printer, groups map[string]*structs.AllocMetric) {
 	for _, name := range cli.SortedKeys(groups) {
-		Waiting(p, name, groups[name].CoalescedFailures+1, groups[name].Reasons)
+		PrintWaiting(p, name, groups[name].CoalescedFailures+1, groups[name].Reasons)
 	}
 }

@@ -11,7 +11,8 @@ import (
 )
 
 func PluginCommand() *cobra.Command {
-	return cli.NewGroup("plugin", "Inspect CSI plugins", newStorageStatusCommand("plugin", "ebs", api.SearchPlugins, listPlugins, showPlugin))
+	return cli.NewGroup("plugin", "Inspect CSI plugins",
+		newStorageStatusCommand("plugin", "ebs", api.SearchPlugins, listPlugins, showPlugin))
 }
 
 func listPlugins(s *cli.Session) error {

@@ -55,7 +55,8 @@ func newVolumePutCommand(verb, short, typicalLine, route string) *cobra.Command 
 			return err
 		}
 		var answer api.Volumes
-		if err := s.Client.Put(s.Ctx, api.VolumePath(spec.ID)+route, nil, api.Volumes{Volumes: []*api.Volume{{VolumeSpec: *spec}}}, &answer); err != nil {
+		if err := s.Client.Put(s.Ctx, api.VolumePath(spec.ID)+route, nil,
+			api.Volumes{Volumes: []*api.Volume{{VolumeSpec: *spec}}}, &answer); err != nil {
 			return err
 		}
 		for _, volume := range answer.Volumes {
@@ -167,7 +168,8 @@ func newVolumeDeleteCommand() *cobra.Command {
 		client := *cmp.Or(s.Client.HTTP, http.DefaultClient)
 		client.Transport = withSecrets{cmp.Or(client.Transport, http.DefaultTransport), strings.Join(*secrets, ",")}
 		s.Client.HTTP = &client
-		if err := s.Client.Delete(s.Ctx, api.VolumePath(args[0])+"/delete", url.Values{"force": cli.FlagValue(s.Is("force"))}, nil); err != nil {
+		if err := s.Client.Delete(s.Ctx, api.VolumePath(args[0])+"/delete",
+			url.Values{"force": cli.FlagValue(s.Is("force"))}, nil); err != nil {
 			return err
 		}
 		s.Linef("Deleted volume %q", args[0])
@@ -192,7 +194,8 @@ func addCSITypeFlag(cmd *cobra.Command) {
 
 func checkCSIType(s *cli.Session) error {
 	if kind := s.Flag("type"); kind != "csi" {
-		return cli.UsageError(s.Cmd, `-type is %q, but only "csi" is registered: "berth node status NODE" shows a node's host volumes`, kind)
+		return cli.UsageError(s.Cmd,
+			`-type is %q, but only "csi" is registered: "berth node status NODE" shows a node's host volumes`, kind)
 	}
 	return nil
 }

@@ -13,7 +13,8 @@ import (
 )
 
 // newStorageStatusCommand makes a command that lists things, or shows the one that is named.
-func newStorageStatusCommand(noun, example, search string, list func(*cli.Session) error, show func(*cli.Session, string) error) *cobra.Command {
+func newStorageStatusCommand(noun, example, search string, list func(*cli.Session) error,
+	show func(*cli.Session, string) error) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:               "status [" + strings.ToUpper(noun) + "]",
 		Aliases:           []string{"list"},
@@ -108,7 +109,8 @@ func showVolumeTables(s *cli.Session, v *api.Volume) {
 	s.Section("Allocations", s.AllocTable(v.Allocations))
 	if stranded != "" {
 		s.Linef("")
-		s.Linef("A node that is down holds the volume. Once its machine is off, free it with: %s %s", s.Hint("volume detach", v.ID), cli.ShortID(stranded))
+		s.Linef("A node that is down holds the volume. Once its machine is off, free it with: %s %s",
+			s.Hint("volume detach", v.ID), cli.ShortID(stranded))
 	}
 }
 
