@@ -135,7 +135,7 @@ func (w *worker) awaitSight(ctx context.Context, err error) error {
 	case err != nil:
 		return err
 	case w.missing.spent(w.Settings.RefreshPeriod):
-		signal(w.resurvey)
+		w.resurvey.Send()
 		return w.refuse(ctx, state.RefuseAttachment{Cause: "its interface, or the node's trunk, has disappeared from the cloud"})
 	}
 	return errNotYet
@@ -223,7 +223,7 @@ func (w *worker) placeRefused(ctx context.Context, alloc *structs.Allocation, no
 		}
 		return errNotYet
 	case cloud.InstanceFull:
-		signal(w.resurvey)
+		w.resurvey.Send()
 		return w.refuse(ctx, state.RefuseAttachment{Cause: refused.Error(), Full: true})
 	case cloud.Invalid:
 		return w.refuse(ctx, state.RefuseAttachment{Cause: refused.Error(), Fail: true})

@@ -17,7 +17,7 @@ import (
 
 	"github.com/berth-scheduler/berth/internal/base/uuid"
 	"github.com/berth-scheduler/berth/internal/cloud"
-	"github.com/berth-scheduler/berth/internal/server/controller/jitter"
+	"github.com/berth-scheduler/berth/internal/server/controller"
 	"github.com/berth-scheduler/berth/internal/server/state"
 )
 
@@ -33,11 +33,11 @@ type Config struct {
 	Log            hclog.Logger
 }
 
-type controller struct {
+type manager struct {
 	Config
 	cluster string
 	// resurvey asks for a survey before its time.
-	resurvey chan struct{}
+	resurvey controller.Signal
 	// turns bounds the allocations that call the cloud at once. Without it they
 	// would share the rate evenly, and all finish last.
 	turns semaphore
@@ -60,9 +60,9 @@ const (
 
 // Run does the controller's work until ctx ends. The caller leads the cluster.
 func Run(ctx context.Context, config Config) {
-	c := &controller{
+	c := &manager{
 		Config: config, cluster: config.Store.Snapshot().Cluster().ID,
-		resurvey: make(chan struct{}, 1), turns: make(semaphore, concurrentAllocs),
+		resurvey: controller.NewSignal(), turns: make(semaphore, concurrentAllocs),
 		choosing: make(semaphore, 1), pooling: make(semaphore, 1),
 	}
 	c.deleted.lifetime = 2 * config.Settings.RefreshPeriod
@@ -76,12 +76,12 @@ func Run(ctx context.Context, config Config) {
 
 // follow calls visit now, and after each change to the topic, but with a pause
 // between calls, since each reads a whole table.
-func (c *controller) follow(ctx context.Context, topic state.Topic, pause time.Duration, visit func(*state.Snapshot)) {
-	for snapshot := c.Store.Snapshot(); ctx.Err() == nil; {
-		visit(snapshot)
-		sleep(ctx, pause, nil)
-		snapshot = c.Store.Wait(ctx, topic, snapshot.IndexOf(topic))
-	}
+func (c *manager) follow(ctx context.Context, topic state.Topic, pause time.Duration, visit func(*state.Snapshot)) {
+	loop := controller.Loop{Store: c.Store, Topic: topic, Gap: pause}
+	loop.Run(ctx, func(context.Context) (time.Time, error) {
+		visit(c.Store.Snapshot())
+		return time.Time{}, nil
+	})
 }
 
 // errNotYet is for work that is under way in the cloud.
@@ -98,28 +98,6 @@ func (p *patience) spent(limit time.Duration) bool {
 	return time.Since(p.since) >= limit
 }
 
-// backoff yields growing pauses. Its zero value is at the start.
-type backoff struct{ last time.Duration }
-
-func (b *backoff) next(first, limit time.Duration, key string) time.Duration {
-	b.last = min(max(first, 2*b.last), limit)
-	return b.last - jitter.Below(b.last/4, key)
-}
-
-// sleep ends early if ctx does, or on a signal from wake, which may be nil.
-func sleep(ctx context.Context, d time.Duration, wake <-chan struct{}) {
-	select {
-	case <-wake: // taken even if d is 0
-		return
-	default:
-	}
-	select {
-	case <-ctx.Done():
-	case <-wake:
-	case <-time.After(d):
-	}
-}
-
 // semaphore serves in the order of arrival, and may be held while the cloud or the log is waited for.
 type semaphore chan struct{}
 
@@ -133,12 +111,5 @@ func (s semaphore) acquire(ctx context.Context) error {
 }
 
 func (s semaphore) release() { <-s }
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
 
 func newStamp() state.Stamp { return state.Stamp{Time: time.Now().UnixNano(), Seed: uuid.New()} }

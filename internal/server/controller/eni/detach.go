@@ -65,7 +65,7 @@ func (w *worker) inherited(alloc *structs.Allocation) bool {
 
 // remove makes the next step towards deleting a listed interface, and returns nil
 // if that was the last. association may be empty if it is not known.
-func (c *controller) remove(ctx context.Context, found *cloud.Interface, association string) error {
+func (c *manager) remove(ctx context.Context, found *cloud.Interface, association string) error {
 	switch attachment := found.Attachment; {
 	case found.Owner.Trunk != "":
 		if err := c.disassociate(ctx, found, association); err != nil {
@@ -82,7 +82,7 @@ func (c *controller) remove(ctx context.Context, found *cloud.Interface, associa
 	return unlessNotFound(c.delete(ctx, found.ID))
 }
 
-func (c *controller) disassociate(ctx context.Context, found *cloud.Interface, association string) error {
+func (c *manager) disassociate(ctx context.Context, found *cloud.Interface, association string) error {
 	if association == "" && !found.Idle {
 		branches, err := c.branchesOf(ctx, found.Owner.Trunk)
 		if err != nil {
@@ -100,7 +100,7 @@ func (c *controller) disassociate(ctx context.Context, found *cloud.Interface, a
 	return unlessNotFound(c.Cloud.Disassociate(ctx, association))
 }
 
-func (c *controller) delete(ctx context.Context, id string) error {
+func (c *manager) delete(ctx context.Context, id string) error {
 	err := c.Cloud.Delete(ctx, id)
 	if cloud.FaultOf(err) == cloud.InUse {
 		return errNotYet

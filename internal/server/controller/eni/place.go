@@ -73,7 +73,7 @@ func (w *worker) placesInCloud(ctx context.Context, eni *structs.AllocatedENI) (
 }
 
 // branchesOf returns none to an account that may not list them.
-func (c *controller) branchesOf(ctx context.Context, trunk string) ([]cloud.Branch, error) {
+func (c *manager) branchesOf(ctx context.Context, trunk string) ([]cloud.Branch, error) {
 	branches, err := c.Cloud.Branches(ctx, trunk)
 	if fault := cloud.FaultOf(err); fault == cloud.Forbidden || fault == cloud.Invalid || fault == cloud.NotFound {
 		return nil, nil

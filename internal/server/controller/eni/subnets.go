@@ -84,7 +84,7 @@ func poolOf(subnet cloud.Subnet, foreign []netip.Prefix) *structs.IPPool {
 	return pool
 }
 
-func (c *controller) putPool(ctx context.Context, pool *structs.IPPool) error {
+func (c *manager) putPool(ctx context.Context, pool *structs.IPPool) error {
 	command := &state.PutSubnet{Pool: pool}
 	if c.Store.Snapshot().HasSubnet(command) {
 		return nil
@@ -96,7 +96,7 @@ func (c *controller) putPool(ctx context.Context, pool *structs.IPPool) error {
 }
 
 // retirePool deletes a pool, or closes it until its last address is given back.
-func (c *controller) retirePool(ctx context.Context, pool *structs.IPPool) error {
+func (c *manager) retirePool(ctx context.Context, pool *structs.IPPool) error {
 	for claim := range c.Store.Snapshot().AddressClaims() {
 		if claim.Pool == pool.Name && claim.FreeAt == 0 {
 			closed := *pool
@@ -109,13 +109,13 @@ func (c *controller) retirePool(ctx context.Context, pool *structs.IPPool) error
 
 // shun excludes at once an address that the cloud says is taken, so that the
 // allocation's replacement is not given the same one.
-func (c *controller) shun(ctx context.Context, subnet string, address netip.Addr) error {
+func (c *manager) shun(ctx context.Context, subnet string, address netip.Addr) error {
 	if err := c.pooling.acquire(ctx); err != nil {
 		return err
 	}
 	defer c.pooling.release()
 	c.refused.add(address)
-	signal(c.resurvey)
+	c.resurvey.Send()
 	old := c.Store.Snapshot().IPPool(subnet)
 	if old == nil {
 		return nil

@@ -8,7 +8,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/berth-scheduler/berth/internal/base/retry"
 	"github.com/berth-scheduler/berth/internal/cloud"
+	"github.com/berth-scheduler/berth/internal/server/controller"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -21,7 +23,7 @@ const (
 
 // surveyor compares the whole cloud with the state, again and again.
 type surveyor struct {
-	*controller
+	*manager
 	limits map[string]cloud.Limits // by instance type
 	trunks map[string]*trunkOrder  // by instance
 	// suspects has the interfaces that the last survey found unclaimed.
@@ -43,7 +45,7 @@ type picture struct {
 }
 
 // watchNodes asks for a survey when a node has changed in a way that one would act on.
-func (c *controller) watchNodes(ctx context.Context) {
+func (c *manager) watchNodes(ctx context.Context) {
 	type standing struct {
 		instance, instanceType, way string
 		managed, down, unmeasured   bool
@@ -60,12 +62,12 @@ func (c *controller) watchNodes(ctx context.Context) {
 		}
 		known = now
 		if news {
-			signal(c.resurvey)
+			c.resurvey.Send()
 		}
 	})
 }
 
-func (c *controller) cloudNodes(snapshot *state.Snapshot) (nodes []*structs.Node) {
+func (c *manager) cloudNodes(snapshot *state.Snapshot) (nodes []*structs.Node) {
 	for node := range snapshot.Nodes("") {
 		if node.Cloud != nil && node.Cloud.Provider == c.Settings.Provider {
 			nodes = append(nodes, node)
@@ -82,21 +84,19 @@ func wayOf(node *structs.Node) string {
 	return node.ENI.Way
 }
 
-func (c *controller) keepSurveying(ctx context.Context) {
-	s := &surveyor{controller: c, limits: map[string]cloud.Limits{}, trunks: map[string]*trunkOrder{}}
-	var retry backoff
-	for ctx.Err() == nil {
-		started, wait := time.Now(), c.Settings.RefreshPeriod
-		if err := s.survey(ctx); err == nil {
-			retry = backoff{}
-		} else if wait = retry.next(surveyPause, wait, c.cluster); ctx.Err() == nil && !onlyNotYet(err) {
+func (c *manager) keepSurveying(ctx context.Context) {
+	s := &surveyor{manager: c, limits: map[string]cloud.Limits{}, trunks: map[string]*trunkOrder{}}
+	loop := controller.Loop{
+		Wake: c.resurvey, Period: c.Settings.RefreshPeriod, Gap: surveyPause,
+		Backoff: retry.Backoff{First: surveyPause, Limit: c.Settings.RefreshPeriod, Key: "survey " + c.cluster},
+	}
+	loop.Run(ctx, func(ctx context.Context) (time.Time, error) {
+		err := s.survey(ctx)
+		if err != nil && ctx.Err() == nil && !onlyNotYet(err) {
 			c.Log.Log(levelOf(err), "the survey of the cloud is incomplete; trying again", "error", err)
 		}
-		// However often one is asked for, surveys leave half of the time to allocations.
-		rest := min(max(surveyPause, time.Since(started)), c.Settings.RefreshPeriod)
-		sleep(ctx, rest, nil)
-		sleep(ctx, wait-rest, c.resurvey)
-	}
+		return time.Time{}, err
+	})
 }
 
 func onlyNotYet(err error) bool {

@@ -8,8 +8,9 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/berth-scheduler/berth/internal/base/retry"
 	"github.com/berth-scheduler/berth/internal/cloud"
-	"github.com/berth-scheduler/berth/internal/server/controller/jitter"
+	"github.com/berth-scheduler/berth/internal/server/controller"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -48,11 +49,11 @@ func hasInterface(alloc *structs.Allocation) bool {
 
 // worker looks after one allocation's interface for as long as that has a goal.
 type worker struct {
-	*controller
+	*manager
 	allocID string
 	log     hclog.Logger
 	// wake has a signal once the goal has changed from announced.
-	wake      chan struct{}
+	wake      controller.Signal
 	announced goal
 
 	// mayExist is set if a creation may have succeeded, whatever the state says.
@@ -71,7 +72,7 @@ type crew struct {
 	running sync.WaitGroup
 }
 
-func (c *controller) dispatch(ctx context.Context) {
+func (c *manager) dispatch(ctx context.Context) {
 	crew := &crew{workers: map[string]*worker{}}
 	defer crew.running.Wait()
 	c.follow(ctx, state.AttachmentsTopic, dispatchPause, func(snapshot *state.Snapshot) {
@@ -82,21 +83,21 @@ func (c *controller) dispatch(ctx context.Context) {
 			case goal == nothing:
 			case w == nil:
 				w = &worker{
-					controller: c, allocID: alloc.ID, log: c.Log.With("alloc_id", alloc.ID), wake: make(chan struct{}, 1),
+					manager: c, allocID: alloc.ID, log: c.Log.With("alloc_id", alloc.ID), wake: controller.NewSignal(),
 					announced: goal, mayExist: placeOf(c.latest(alloc).ENI) != 0,
 				}
 				crew.workers[alloc.ID] = w
 				crew.running.Go(func() { w.run(ctx, crew) })
 			case w.announced != goal:
 				w.announced = goal
-				signal(w.wake)
+				w.wake.Send()
 			}
 		}
 	})
 }
 
 // latest returns the allocation as it is now, or as it was if it is gone.
-func (c *controller) latest(alloc *structs.Allocation) *structs.Allocation {
+func (c *manager) latest(alloc *structs.Allocation) *structs.Allocation {
 	if now := c.Store.Snapshot().Alloc(alloc.ID); now != nil {
 		return now
 	}
@@ -117,18 +118,18 @@ func (c *crew) dismiss(w *worker) bool {
 
 func (w *worker) run(ctx context.Context, crew *crew) {
 	// Workers that begin together then queue in an order that does not depend on the Go scheduler.
-	sleep(ctx, jitter.Below(time.Millisecond, w.allocID), nil)
-	var retry backoff
+	retry.Sleep(ctx, time.Duration(retry.Chance(w.allocID).Int64N(int64(time.Millisecond))))
+	backoff := retry.Backoff{First: firstRetry, Limit: min(lastRetry, w.Settings.RefreshPeriod), Key: w.allocID}
 	for ctx.Err() == nil && !crew.dismiss(w) {
 		progressed, err := w.takeTurn(ctx)
 		if progressed {
-			retry = backoff{}
+			backoff.Reset()
 		}
 		if cooling, ok := errors.AsType[coolingError](err); ok {
-			sleep(ctx, time.Until(cooling.until), nil)
+			retry.Sleep(ctx, time.Until(cooling.until))
 		} else if err != nil {
 			w.explain(ctx, err)
-			sleep(ctx, retry.next(firstRetry, min(lastRetry, w.Settings.RefreshPeriod), w.allocID), w.wake)
+			retry.SleepOrWake(ctx, backoff.Next(), w.wake)
 		}
 	}
 }

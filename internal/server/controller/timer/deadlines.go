@@ -1,13 +1,33 @@
-// Package timer decides what the leader must write because time has passed.
+// Package timer writes what the leader must write because time has passed.
 package timer
 
 import (
+	"context"
+	"errors"
 	"slices"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
+
+	"github.com/berth-scheduler/berth/internal/server/controller"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
+
+const tick = 250 * time.Millisecond
+
+// Run acts on deadlines until ctx ends. The caller leads the cluster, and write returns once a command is applied.
+func Run(ctx context.Context, log hclog.Logger, store *state.Store, stamp func() state.Stamp,
+	write func(context.Context, state.Command) error,
+) {
+	var watch Watch
+	controller.Every(ctx, log, "act on a deadline", tick, func(ctx context.Context) (err error) {
+		for _, command := range watch.Due(store.Snapshot(), time.Now(), stamp) {
+			err = errors.Join(err, write(ctx, command))
+		}
+		return err
+	})
+}
 
 // Watch spares each look a pass over all nodes. Its zero value is ready for use.
 type Watch struct {

@@ -12,8 +12,8 @@ import (
 	"time"
 
 	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/base/retry"
 	"github.com/berth-scheduler/berth/internal/resource/csi"
-	"github.com/berth-scheduler/berth/internal/server/controller/jitter"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -36,7 +36,7 @@ func (m *Manager) dialController(ctx context.Context, volume *structs.CSIVolume)
 	const attempts = 3
 	healthy := csi.Healthy(m.plugin(volume.PluginID).Controllers)
 	err = fmt.Errorf("plugin %q has no healthy controller", volume.PluginID)
-	for _, i := range jitter.For(volume.ID).Perm(len(healthy))[:min(len(healthy), attempts)] {
+	for _, i := range retry.Chance(volume.ID).Perm(len(healthy))[:min(len(healthy), attempts)] {
 		nodeID = healthy[i].Node.ID
 		conn, err = m.config.DialNode(ctx, nodeID)
 		if err == nil {

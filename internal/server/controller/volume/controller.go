@@ -10,7 +10,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/berth-scheduler/berth/internal/server/controller/jitter"
+	"github.com/berth-scheduler/berth/internal/base/retry"
+	"github.com/berth-scheduler/berth/internal/server/controller"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -83,120 +84,79 @@ func dueSteps(snapshot *state.Snapshot) map[step]bool {
 // state, but for how long to wait after a failure.
 type dispatcher struct {
 	*Manager
-	running   sync.WaitGroup
-	outcomes  chan outcome
+	running sync.WaitGroup
+	ended   controller.Signal
+
+	mu        sync.Mutex
 	busy      map[state.VolumeKey]bool
 	perPlugin map[string]int
-	retries   map[step]retry
+	failures  map[step]failure
 }
 
-type outcome struct {
-	step step
-	err  error
-}
-
-type retry struct {
-	at      time.Time
-	delay   time.Duration
+// failure is what is remembered of a step that has to be tried again.
+type failure struct {
+	retryAt time.Time
+	backoff retry.Backoff
 	problem string
 }
 
 // Run attaches and detaches volumes, and finishes deletions, until ctx ends.
 func (m *Manager) Run(ctx context.Context) {
-	d := &dispatcher{Manager: m, outcomes: make(chan outcome), busy: map[state.VolumeKey]bool{}, perPlugin: map[string]int{}, retries: map[step]retry{}}
+	d := &dispatcher{
+		Manager: m, ended: controller.NewSignal(),
+		busy: map[state.VolumeKey]bool{}, perPlugin: map[string]int{}, failures: map[step]failure{},
+	}
 	defer d.running.Wait()
-	changed := make(chan struct{}, 1)
-	seen := m.snapshot().IndexOf(state.VolumesTopic)
-	d.running.Go(func() {
-		for ctx.Err() == nil {
-			seen = m.config.Store.Wait(ctx, state.VolumesTopic, seen).IndexOf(state.VolumesTopic)
-			select {
-			case changed <- struct{}{}:
-			default:
-			}
-		}
-	})
-	for ctx.Err() == nil {
-		select {
-		case <-changed: // this pass sees it
-		default:
-		}
-		wait := d.dispatch(ctx)
-		select {
-		case <-ctx.Done():
-		case <-changed:
-		case <-time.After(wait):
-		case done := <-d.outcomes:
-			d.note(done)
-		}
-		d.gather(ctx)
-	}
+	loop := controller.Loop{Store: m.config.Store, Topic: state.VolumesTopic, Wake: d.ended, Period: idlePass, Settle: passPause}
+	loop.Run(ctx, d.dispatch)
 }
 
-// gather takes outcomes for a moment.
-func (d *dispatcher) gather(ctx context.Context) {
-	for over := time.After(passPause); ; {
-		select {
-		case done := <-d.outcomes:
-			d.note(done)
-		case <-over:
-			return
-		case <-ctx.Done():
-			return
-		}
-	}
-}
-
-// dispatch returns the time until the next retry.
-func (d *dispatcher) dispatch(ctx context.Context) (wait time.Duration) {
+// dispatch starts the steps that can start, and returns the time of the next retry.
+func (d *dispatcher) dispatch(ctx context.Context) (next time.Time, _ error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
 	steps := dueSteps(d.snapshot())
-	maps.DeleteFunc(d.retries, func(s step, _ retry) bool { return !steps[s] })
-	wait = idlePass
+	maps.DeleteFunc(d.failures, func(s step, _ failure) bool { return !steps[s] })
 	for _, s := range slices.SortedFunc(maps.Keys(steps), step.compare) {
-		switch pause := time.Until(d.retries[s].at); {
+		switch retryAt := d.failures[s].retryAt; {
 		case d.busy[s.volume] || d.perPlugin[s.plugin] == stepsPerPlugin:
-		case pause > 0:
-			wait = min(wait, pause)
-		default:
-			d.start(ctx, s)
+		case !retryAt.After(time.Now()):
+			d.busy[s.volume] = true
+			d.perPlugin[s.plugin]++
+			d.running.Go(func() { d.finish(ctx, s, d.take(ctx, s)) })
+		case next.IsZero() || retryAt.Before(next):
+			next = retryAt
 		}
 	}
-	return wait
+	return next, nil
 }
 
-func (d *dispatcher) start(ctx context.Context, s step) {
-	d.busy[s.volume] = true
-	d.perPlugin[s.plugin]++
-	d.running.Go(func() {
-		err := d.take(ctx, s)
-		if ctx.Err() != nil {
-			return
-		}
-		select {
-		case d.outcomes <- outcome{s, err}:
-		case <-ctx.Done():
-		}
-	})
-}
-
-func (d *dispatcher) note(done outcome) {
-	s, last := done.step, d.retries[done.step]
+// finish records how a step ended.
+func (d *dispatcher) finish(ctx context.Context, s step, err error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.ended.Send()
 	delete(d.busy, s.volume)
 	d.perPlugin[s.plugin]--
-	if done.err == nil {
-		delete(d.retries, s)
+	if err == nil || ctx.Err() != nil {
+		delete(d.failures, s)
 		return
 	}
-	next := retry{delay: min(max(2*last.delay, firstRetry), longestRetry), problem: done.err.Error()}
-	if errors.Is(done.err, errNotSent) {
-		next.delay = min(next.delay, unsentRetry)
+	failed, known := d.failures[s]
+	if !known {
+		failed.backoff = retry.Backoff{First: firstRetry, Key: s.volume.ID + s.nodeID}
 	}
-	next.at = time.Now().Add(next.delay + jitter.Below(next.delay/4, s.volume.ID+s.nodeID))
-	d.retries[s] = next
-	if next.problem != last.problem {
+	failed.backoff.Limit = longestRetry
+	if errors.Is(err, errNotSent) {
+		failed.backoff.Limit = unsentRetry
+	}
+	failed.retryAt = time.Now().Add(failed.backoff.Next())
+	if failed.problem != err.Error() {
+		failed.problem = err.Error()
 		d.config.Log.Warn("cannot "+[...]string{"detach", "attach", "free", "delete"}[s.action]+" a volume yet",
-			"namespace", s.volume.Namespace, "volume", s.volume.ID, "node_id", s.nodeID, "error", done.err)
+			"namespace", s.volume.Namespace, "volume", s.volume.ID, "node_id", s.nodeID, "error", err)
 	}
+	d.failures[s] = failed
 }
 
 // take does what is still due of a step once it has the volume to itself.
