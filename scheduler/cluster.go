@@ -62,7 +62,7 @@ func (c *Cluster) ClaimAddresses(alloc *structs.Allocation) { c.view.ClaimAddres
 // What the plan stops stays claimed until SetNode says otherwise.
 func (c *Cluster) Reserve(plan *Plan) {
 	for _, alloc := range plan.Place {
-		c.view.Reserve(alloc, ledger.Charge(alloc, plan.predecessors[alloc]))
+		c.view.Reserve(alloc, ledger.ChargeAfter(alloc, plan.predecessors[alloc]))
 		c.view.ClaimAddresses(alloc)
 	}
 }

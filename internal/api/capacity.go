@@ -1,15 +1,5 @@
 package api
 
-// Values of Capacity.Resource.
-const (
-	CapacityCPU       = "cpu"    // MHz
-	CapacityMemory    = "memory" // MiB
-	CapacityDisk      = "disk"   // MiB
-	CapacityAddresses = "addresses"
-	CapacityENIs      = "enis"
-	CapacitySlots     = "slots"
-)
-
 // ClusterCapacity answers GET /v1/capacity.
 type ClusterCapacity struct {
 	Zones []ZoneCapacity
@@ -44,6 +34,7 @@ type NodeCapacity struct {
 
 // Capacity is how much of one resource is reserved.
 type Capacity struct {
+	// Resource is the name of one of the ledger's kinds.
 	Resource string
 	// Of is the network of addresses, or the plugin that has its own limit on slots.
 	Of string `json:",omitempty"`

@@ -16,10 +16,7 @@ import (
 
 const defaultCapacityPage = 50
 
-var capacityNames = map[ledger.Kind]string{
-	ledger.CPU: api.CapacityCPU, ledger.Memory: api.CapacityMemory, ledger.Disk: api.CapacityDisk, ledger.Addresses: api.CapacityAddresses,
-	ledger.ENIs: api.CapacityENIs, ledger.Slots: api.CapacitySlots, ledger.PluginSlots: api.CapacitySlots,
-}
+var addressesName = ledger.Kinds[ledger.Addresses].Name
 
 // readCapacity pages by offset, since the order of the fullest changes with every placement.
 func (h *handler) readCapacity(r *request) error {
@@ -89,41 +86,18 @@ func nodeCapacity(node *structs.Node, account *ledger.Account) api.NodeCapacity 
 
 // appendResources adds what the node can give out and knows the limit of.
 func appendResources(resources []api.Capacity, node *structs.Node, account *ledger.Account) []api.Capacity {
-	rows := []ledger.Row{{Kind: ledger.CPU}, {Kind: ledger.Memory}, {Kind: ledger.Disk}, {Kind: ledger.Slots}}
-	for _, network := range node.NodeResources.Networks {
-		row := ledger.Row{Kind: ledger.Addresses, Network: network.Mode}
-		own := !network.SharedLink || len(network.RangeSets) == 0
-		if own && network.Problem == "" && !slices.Contains(rows, row) {
-			rows = append(rows, row)
-		}
-	}
-	if node.ENI != nil && node.Managed {
-		rows = append(rows, ledger.Row{Kind: ledger.ENIs})
-	}
-	for _, plugin := range node.CSIPlugins {
-		rows = append(rows, ledger.Row{Kind: ledger.PluginSlots, Network: plugin.ID})
-	}
-	for _, row := range rows {
-		limit := ledger.Limit(node, row)
-		if row.Kind == ledger.Addresses {
-			if capacity := node.Network(row.Network).Capacity(); capacity != nil {
-				limit = *capacity
-			}
-		}
-		if limit != ledger.Unlimited {
-			resources = append(resources,
-				api.Capacity{Resource: capacityNames[row.Kind], Of: row.Network, Used: account.Used(row), Limit: max(limit, 0)})
-		}
+	for row, limit := range ledger.Offered(node) {
+		resources = append(resources, api.Capacity{Resource: ledger.Kinds[row.Kind].Name, Of: row.Of, Used: account.Used(row), Limit: limit})
 	}
 	return resources
 }
 
-// poolCapacities counts as used whatever is not free, so also resting and stranded addresses.
+// poolCapacities counts as used whatever is not free, so also cooling and stranded addresses.
 func (h *handler) poolCapacities(snapshot *state.Snapshot) (pools []api.Capacity) {
 	for pool := range snapshot.IPPools("") {
 		usage := snapshot.PoolUsage(pool, h.Server.ServerAddresses()...)
 		pools = append(pools, api.Capacity{
-			Resource: api.CapacityAddresses, Of: pool.Network, Pool: pool.Name, Zone: pool.Zone,
+			Resource: addressesName, Of: pool.Network, Pool: pool.Name, Zone: pool.Zone,
 			Used: usage.Used + usage.Cooling + usage.Stranded, Limit: usage.Total,
 		})
 	}

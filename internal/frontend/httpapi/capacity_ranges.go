@@ -46,7 +46,7 @@ func rangeCapacities(snapshot *state.Snapshot, zones zoneTotals) (capacities []a
 		claimed = append(claimed, claim.Address)
 	}
 	for name, set := range ranges {
-		capacity := api.Capacity{Resource: api.CapacityAddresses, Of: name.mode, Range: name.addresses}
+		capacity := api.Capacity{Resource: addressesName, Of: name.mode, Range: name.addresses}
 		var all ipam.Set
 		for _, r := range set.Ranges {
 			all.Add(netipx.IPRangeFrom(r.First, r.Last))

@@ -128,7 +128,7 @@ func nodeResources(snapshot *state.Snapshot, node *structs.Node) *api.NodeResour
 	for _, n := range has.Networks {
 		network := api.NodeNetwork{
 			Mode: n.Mode, Device: n.Device, MBits: n.MBits, Source: n.Source, Ready: n.Problem == "", Problem: n.Problem,
-			AddressesUsed: account.Used(ledger.Row{Kind: ledger.Addresses, Network: n.Mode}), AddressCapacity: n.Capacity(),
+			AddressesUsed: account.Used(ledger.Row{Kind: ledger.Addresses, Of: n.Mode}), AddressCapacity: n.Capacity(),
 		}
 		network.Pools, network.SharedLink = poolsServing(snapshot, node, n.Mode), n.SharedLink
 		for _, set := range n.RangeSets {

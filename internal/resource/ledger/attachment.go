@@ -2,8 +2,8 @@ package ledger
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
-	"strings"
 
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -12,7 +12,7 @@ import (
 type Share struct{ Plugin, Namespace, Volume string }
 
 func (s Share) compare(other Share) int {
-	return cmp.Or(strings.Compare(s.Volume, other.Volume), strings.Compare(s.Namespace, other.Namespace), strings.Compare(s.Plugin, other.Plugin))
+	return cmp.Or(cmp.Compare(s.Volume, other.Volume), cmp.Compare(s.Namespace, other.Namespace), cmp.Compare(s.Plugin, other.Plugin))
 }
 
 func (a Amounts) plusShare(share Share, quantity int64) Amounts {
@@ -24,8 +24,8 @@ func Holds(alloc *structs.Allocation, stage structs.AttachStage) bool {
 	return stage.Outstanding() || stage == structs.AttachLocal && !alloc.Vacated
 }
 
-// WithAttachments returns the claim together with an allocation's ENI and volumes.
-func (c Claim) WithAttachments(alloc *structs.Allocation) Claim {
+// WithAttachments returns the charge together with an allocation's ENI and volumes.
+func (c Charge) WithAttachments(alloc *structs.Allocation) Charge {
 	if eni := alloc.ENI; eni != nil && Holds(alloc, eni.Stage) {
 		c.Amounts = cloneWithRoom(c.Amounts, 2).plus(Row{Kind: ENIs}, 1)
 		if eni.Slot {
@@ -34,39 +34,58 @@ func (c Claim) WithAttachments(alloc *structs.Allocation) Claim {
 	}
 	for i := range alloc.Volumes {
 		volume := &alloc.Volumes[i]
-		if share := (Share{volume.Plugin, alloc.Namespace, volume.ID}); volume.Slot && Holds(alloc, volume.Stage) && !slices.Contains(c.Shares, share) {
+		share := Share{volume.Plugin, alloc.Namespace, volume.ID}
+		if volume.Slot && Holds(alloc, volume.Stage) && !slices.Contains(c.Shares, share) {
 			c.Shares = append(c.Shares, share)
 		}
 	}
 	return c
 }
 
-func attachLimit(node *structs.Node, row Row) int64 {
-	limit, cloud := int64(Unlimited), node.CloudCapacity
-	switch row.Kind {
-	case ENIs:
-		limit = 0
-		if node.ENI != nil {
-			limit = node.ENI.Limit
-		}
-		if limit == 0 && cloud != nil && node.ENI != nil && node.ENI.Way != structs.ENIDevice {
-			limit = cloud.ENIs
-		}
-	case PluginSlots:
-		if plugin := node.CSINode(row.Network); plugin != nil && plugin.MaxVolumes > 0 {
-			limit = plugin.MaxVolumes
-		}
-	case Slots:
-		if node.AttachmentSlots != nil {
-			return *node.AttachmentSlots
-		}
-		if cloud != nil && (cloud.Slots > 0 || cloud.Problem == "") { // or else the cloud could not be asked
-			return cloud.Slots
-		}
-		return Unlimited
+func eniLimit(node *structs.Node, _ string) int64 {
+	if node.ENI == nil {
+		return underCeiling(node, "", 0)
 	}
+	limit := node.ENI.Limit
+	if limit == 0 && node.CloudCapacity != nil && node.ENI.Way != structs.ENIDevice {
+		limit = node.CloudCapacity.ENIs
+	}
+	return underCeiling(node, "", limit)
+}
+
+func slotLimit(node *structs.Node, _ string) int64 {
+	cloud := node.CloudCapacity
+	if node.AttachmentSlots == nil && cloud != nil && (cloud.Slots > 0 || cloud.Problem == "") { // or else the cloud could not be asked
+		return cloud.Slots
+	}
+	return orUnlimited(node.AttachmentSlots)
+}
+
+func pluginLimit(node *structs.Node, id string) int64 {
+	if plugin := node.CSINode(id); plugin != nil && plugin.MaxVolumes > 0 {
+		return underCeiling(node, id, plugin.MaxVolumes)
+	}
+	return underCeiling(node, id, Unlimited)
+}
+
+func pluginIDs(node *structs.Node) (ids []string) {
+	for i := range node.CSIPlugins {
+		ids = append(ids, node.CSIPlugins[i].ID)
+	}
+	return ids
+}
+
+func slotShortage(missing Amount) string {
+	if missing.Row.Of == "" {
+		return "the node has too few attachment slots left"
+	}
+	return fmt.Sprintf("plugin %q can attach too few more volumes to the node", missing.Row.Of)
+}
+
+// underCeiling lowers a limit to what a plugin, or without one the cloud, was found to attach.
+func underCeiling(node *structs.Node, plugin string, limit int64) int64 {
 	for _, ceiling := range node.Ceilings {
-		if CeilingRow(ceiling.Plugin) == row {
+		if ceiling.Plugin == plugin {
 			limit = min(limit, ceiling.Limit)
 		}
 	}
@@ -119,11 +138,11 @@ func Clash(a, b *structs.AllocatedVolume, sameNode bool) bool {
 	return forbids(a.AccessMode) || forbids(b.AccessMode)
 }
 
-// AboveCeiling returns a row of the claim's in which the node holds more than its
+// AboveCeiling returns a row of the charge's in which the node holds more than its
 // provider would attach. Sharing or inheriting what was refused is of no use.
-func (a *Account) AboveCeiling(node *structs.Node, claim Claim) (Row, bool) {
+func (a *Account) AboveCeiling(node *structs.Node, charge Charge) (Row, bool) {
 	for _, ceiling := range node.Ceilings {
-		if row := CeilingRow(ceiling.Plugin); a.Used(row) > ceiling.Limit && new(Account).appendCost(nil, claim).Of(row) > 0 {
+		if row := CeilingRow(ceiling.Plugin); a.Used(row) > ceiling.Limit && new(Account).appendCost(nil, charge).Of(row) > 0 {
 			return row, true
 		}
 	}

@@ -9,18 +9,23 @@ import (
 )
 
 var (
-	nodeCount = prometheus.NewDesc("berth_nodes", "Nodes, by status.", []string{"status"}, nil)
-
-	byZone       = []string{"zone", "state"}
-	nodeCapacity = map[ledger.Kind]*prometheus.Desc{
-		ledger.CPU:    prometheus.NewDesc("berth_nodes_cpu_mhz", "The CPU of schedulable nodes.", byZone, nil),
-		ledger.Memory: prometheus.NewDesc("berth_nodes_memory_bytes", "The memory of schedulable nodes.", byZone, nil),
-		ledger.ENIs:   prometheus.NewDesc("berth_nodes_enis", "The ENIs of schedulable, managed nodes.", byZone, nil),
-		ledger.Slots:  prometheus.NewDesc("berth_nodes_attachment_slots", "The attachment slots of schedulable nodes that have a limit.", byZone, nil),
-		ledger.PluginSlots: prometheus.NewDesc("berth_nodes_plugin_slots",
-			"The volumes that a CSI plugin can attach to schedulable nodes, where it has a limit.", []string{"zone", "state", "plugin"}, nil),
-	}
+	nodeCount    = prometheus.NewDesc("berth_nodes", "Nodes, by status.", []string{"status"}, nil)
+	nodeCapacity = capacityDescs()
 )
+
+func capacityDescs() map[ledger.Kind]*prometheus.Desc {
+	descs := map[ledger.Kind]*prometheus.Desc{}
+	for kind, spec := range ledger.Kinds {
+		labels := []string{"zone", "state"}
+		if spec.Of != "" {
+			labels = append(labels, spec.Of)
+		}
+		if spec.Metric != "" {
+			descs[ledger.Kind(kind)] = prometheus.NewDesc(spec.Metric, spec.Help, labels, nil)
+		}
+	}
+	return descs
+}
 
 // Nodes collects the number of nodes and what they offer. It sums by zone, so
 // that the number of series does not grow with the cluster.
@@ -48,8 +53,9 @@ func (n Nodes) Collect(out chan<- prometheus.Metric) {
 			continue
 		}
 		account := snapshot.Account(node.ID)
-		for _, row := range rowsOf(node) {
-			if used, limit := account.Used(row), ledger.Limit(node, row); limit != ledger.Unlimited {
+		for row, limit := range ledger.Offered(node) {
+			if nodeCapacity[row.Kind] != nil {
+				used := account.Used(row)
 				sums[series{row, node.Zone, "used"}] += float64(used)
 				sums[series{row, node.Zone, "free"}] += float64(max(limit-used, 0))
 			}
@@ -60,23 +66,12 @@ func (n Nodes) Collect(out chan<- prometheus.Metric) {
 	}
 	for s, sum := range sums {
 		labels := []string{s.zone, s.state}
-		switch s.Kind {
-		case ledger.PluginSlots:
-			labels = append(labels, s.Network)
-		case ledger.Memory:
-			sum *= 1 << 20
+		if ledger.Kinds[s.Kind].Of != "" {
+			labels = append(labels, s.Of)
+		}
+		if ledger.Kinds[s.Kind].Unit == "MiB" {
+			sum *= 1 << 20 // Prometheus counts in bytes.
 		}
 		out <- gauge(nodeCapacity[s.Kind], sum, labels...)
 	}
-}
-
-func rowsOf(node *structs.Node) []ledger.Row {
-	rows := []ledger.Row{{Kind: ledger.CPU}, {Kind: ledger.Memory}, {Kind: ledger.Slots}}
-	if node.ENI != nil && node.Managed {
-		rows = append(rows, ledger.Row{Kind: ledger.ENIs})
-	}
-	for _, plugin := range node.CSIPlugins {
-		rows = append(rows, ledger.Row{Kind: ledger.PluginSlots, Network: plugin.ID})
-	}
-	return rows
 }

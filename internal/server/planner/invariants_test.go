@@ -23,7 +23,7 @@ func (w *world) checkInvariants() {
 		if recount := ledger.Count(holders); !recount.Equal(snapshot.Account(node.ID)) {
 			w.t.Fatalf("the ledger of %s is %v, and its recount %v", node.Name, snapshot.Account(node.ID), recount)
 		}
-		var units []ledger.Unit
+		var units []ledger.Item
 		for _, alloc := range holders {
 			if alloc.WaitsFor != "" && snapshot.Alloc(alloc.WaitsFor).Successor != alloc.ID {
 				w.t.Fatalf("%s waits for %s, which does not know that", alloc.ID, alloc.WaitsFor)
@@ -31,7 +31,7 @@ func (w *world) checkInvariants() {
 			if alloc.Blocked() || alloc.Vacated {
 				continue
 			}
-			for _, unit := range ledger.AllUnitsOf(alloc) {
+			for _, unit := range ledger.ItemsOf(alloc) {
 				if slices.Contains(units, unit) {
 					w.t.Fatalf("%s has two holders on %s", unit, node.Name)
 				}

@@ -24,7 +24,7 @@ func (t *tx) putCeiling(nodeID, plugin string, now int64) {
 			part.ENI = alloc.ENI
 		}
 		part.Volumes = slices.DeleteFunc(slices.Clone(alloc.Volumes), func(v structs.AllocatedVolume) bool { return v.Stage != structs.AttachDone })
-		done.Add(ledger.Claim{}.WithAttachments(&part))
+		done.Add(ledger.Charge{}.WithAttachments(&part))
 	}
 	record := old.edit()
 	record.Node.Ceilings = append(withoutCeilings(old.Node, func(c structs.AttachCeiling) bool { return c.Plugin == plugin }),

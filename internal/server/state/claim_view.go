@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/berth-scheduler/berth/internal/resource/ipam"
+	"github.com/berth-scheduler/berth/internal/resource/ledger"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -209,13 +210,8 @@ func (s *Snapshot) waitingClaim(record *JobRecord, eval *structs.Evaluation, gro
 }
 
 func lacksOtherRoom(ruledOut structs.RuledOut) bool {
-	switch ruledOut.Reason {
-	case structs.ReasonCPUExhausted, structs.ReasonMemoryExhausted, structs.ReasonDiskExhausted, structs.ReasonAllocsExhausted,
-		structs.ReasonPortInUse, structs.ReasonENIExhausted, structs.ReasonAttachSlotsExhausted:
-		return true
-	default:
-		return false
-	}
+	kind, short := ledger.KindShortOf(ruledOut.Reason)
+	return short && kind != ledger.Addresses
 }
 
 // hasNetwork looks at every version, since a replica may wait to run an earlier one.

@@ -20,10 +20,10 @@ func (t *tx) followHostAddresses(node *structs.Node, stamp Stamp) {
 		}
 	}
 	held := slices.Collect(holders(t.txn, node.ID))
-	mover := portMover{networks: networks, taken: map[ledger.Unit]bool{}}
+	mover := portMover{networks: networks, taken: map[ledger.Item]bool{}}
 	for _, alloc := range held {
-		for _, unit := range ledger.UnitsOf(alloc.Ports) {
-			mover.taken[unit] = true
+		for _, item := range ledger.PortItems(alloc.Ports) {
+			mover.taken[item] = true
 		}
 	}
 	followups := evaluator{tx: t, stamp: stamp}
@@ -54,7 +54,7 @@ func (t *tx) followHostAddresses(node *structs.Node, stamp Stamp) {
 // portMover finds new addresses for the ports of one node.
 type portMover struct {
 	networks map[string][]netip.Addr // by host network, in the node's order
-	taken    map[ledger.Unit]bool
+	taken    map[ledger.Item]bool
 }
 
 func (m portMover) moveAll(ports []structs.AllocatedPort) ([]structs.AllocatedPort, error) {
@@ -115,11 +115,11 @@ func (m portMover) move(port structs.AllocatedPort) ([]netip.Addr, error) {
 // take claims the port on the first suitable address where it is free.
 func (m portMover) take(port structs.AllocatedPort, offered []netip.Addr, suitable func(netip.Addr) bool) (netip.Addr, bool) {
 	for _, address := range offered {
-		unit := netip.AddrPortFrom(address, uint16(port.Value))
-		if !suitable(address) || m.taken[unit] && !port.IgnoreCollision {
+		item := ledger.PortItem(address, port.Value)
+		if !suitable(address) || m.taken[item] && !port.IgnoreCollision {
 			continue
 		}
-		m.taken[unit] = m.taken[unit] || !port.IgnoreCollision
+		m.taken[item] = m.taken[item] || !port.IgnoreCollision
 		return address, true
 	}
 	return netip.Addr{}, false

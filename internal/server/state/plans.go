@@ -181,18 +181,18 @@ func (c *planCheck) place(group *GroupPlacements, placement *Placement, amounts 
 	c.placed = append(c.placed, alloc)
 	switch {
 	case len(placement.Evicts) > 0:
-		return c.bookInPlaceOf(placement.Evicts, target, alloc, ledger.Charge(alloc, predecessor))
+		return c.bookInPlaceOf(placement.Evicts, target, alloc, ledger.ChargeAfter(alloc, predecessor))
 	case predecessor == nil:
-		return c.book(target, alloc, ledger.Claim{Amounts: amounts, Units: ledger.AllUnitsOf(alloc)}.WithAttachments(alloc))
+		return c.book(target, alloc, ledger.Charge{Amounts: amounts, Items: ledger.ItemsOf(alloc)}.WithAttachments(alloc))
 	}
-	return c.book(target, alloc, ledger.Charge(alloc, predecessor))
+	return c.book(target, alloc, ledger.ChargeAfter(alloc, predecessor))
 }
 
-func (c *planCheck) book(target *tentative, alloc *structs.Allocation, claim ledger.Claim) error {
+func (c *planCheck) book(target *tentative, alloc *structs.Allocation, charge ledger.Charge) error {
 	if err := c.claimVolumes(target, alloc); err != nil {
 		return err
 	}
-	return target.account.Book(target.node, claim)
+	return target.account.Book(target.node, charge)
 }
 
 func (c *planCheck) target(nodeID string) (*tentative, error) {

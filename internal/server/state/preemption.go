@@ -37,9 +37,9 @@ func (c *SetPreemption) apply(t *tx) error {
 	return nil
 }
 
-// bookInPlaceOf books a claim that fits once the victims are gone. They stay in the
+// bookInPlaceOf books a charge that fits once the victims are gone. They stay in the
 // account until then, so nothing else is placed in their room.
-func (c *planCheck) bookInPlaceOf(victims []string, target *tentative, alloc *structs.Allocation, claim ledger.Claim) error {
+func (c *planCheck) bookInPlaceOf(victims []string, target *tentative, alloc *structs.Allocation, charge ledger.Charge) error {
 	without := tentative{target.node, target.account.Clone()}
 	for _, victim := range allocs.getAll(c.tx.txn, victims) {
 		switch {
@@ -49,13 +49,13 @@ func (c *planCheck) bookInPlaceOf(victims []string, target *tentative, alloc *st
 			victim.DesiredStatus != structs.AllocDesiredRun && victim.PreemptedBy == "":
 			return fmt.Errorf("allocation %s cannot be preempted", victim.ID)
 		}
-		without.account.Remove(ledger.ClaimOf(victim))
+		without.account.Remove(ledger.ChargeOf(victim))
 		alloc.Evicts = append(alloc.Evicts, victim.ID)
 	}
-	if err := c.book(&without, alloc, claim); err != nil {
+	if err := c.book(&without, alloc, charge); err != nil {
 		return err
 	}
-	target.account.Add(claim)
+	target.account.Add(charge)
 	return nil
 }
 

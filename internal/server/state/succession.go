@@ -30,7 +30,7 @@ func (t *tx) recharge(old, alloc, predecessor *structs.Allocation) {
 	if attaches(alloc) || predecessor != nil || old.Successor != "" {
 		t.recount(alloc.NodeID)
 	} else {
-		t.editBook(alloc.NodeID).account.Remove(ledger.ClaimOf(old))
+		t.editBook(alloc.NodeID).account.Remove(ledger.ChargeOf(old))
 	}
 }
 
@@ -51,9 +51,9 @@ func (t *tx) fitsBeside(successor, old, predecessor *structs.Allocation) bool {
 		return false
 	}
 	account := t.book(predecessor.NodeID).account.Clone()
-	account.Remove(ledger.Charge(successor, old))
-	account.Remove(ledger.ClaimOf(old))
-	account.Add(ledger.ClaimOf(predecessor))
-	_, short := account.Short(record.Node, ledger.Claim{}.WithAttachments(successor))
+	account.Remove(ledger.ChargeAfter(successor, old))
+	account.Remove(ledger.ChargeOf(old))
+	account.Add(ledger.ChargeOf(predecessor))
+	_, short := account.Short(ledger.NodeLimits{Node: record.Node}, ledger.Charge{}.WithAttachments(successor))
 	return !short
 }

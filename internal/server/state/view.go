@@ -116,7 +116,7 @@ func (s *Snapshot) Nodes(prefix string) iter.Seq[*structs.Node] {
 }
 
 // Account returns what is claimed on a node, released or not by its tasks.
-// A network's used addresses are Used(ledger.Row{Kind: ledger.Addresses, Network: mode}).
+// A network's used addresses are Used(ledger.Row{Kind: ledger.Addresses, Of: mode}).
 func (s *Snapshot) Account(nodeID string) *ledger.Account { return &s.book(nodeID).account }
 
 func (s *Snapshot) book(nodeID string) *book {

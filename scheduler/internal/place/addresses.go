@@ -162,7 +162,7 @@ func usedOutside(mode string, address netip.Addr) cause {
 }
 
 // chooseAddresses appends a replica's addresses on a node to chosen, or says what is lacking.
-func (g *Group) chooseAddresses(entry *entry, account *ledger.Account, inherited []ledger.Unit,
+func (g *Group) chooseAddresses(entry *entry, account *ledger.Account, inherited []ledger.Item,
 	chosen []structs.AllocatedAddress,
 ) ([]structs.AllocatedAddress, cause) {
 	node, lacking := entry.node, g.demand.barred

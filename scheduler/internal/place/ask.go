@@ -16,9 +16,10 @@ type Ask struct {
 	level  int // the cluster's
 	filter *filter
 	// homeFilter is for a replica that stays on its node, which may ask less of the client.
-	homeFilter  *filter
-	resources   *structs.AllocatedResources
-	amounts     ledger.Amounts
+	homeFilter *filter
+	request    ledger.Request
+	// granted is what the replica that was last found to fit would hold.
+	granted     *structs.AllocatedResources
 	cpu, memory int64
 	ports       []portAsk   // static ones first
 	wishes      []ipam.Wish // of its CNI and ENI networks
@@ -36,7 +37,8 @@ type Ask struct {
 }
 
 func (c *Cluster) askOf(job *structs.Job, group *structs.TaskGroup) *Ask {
-	ask := &Ask{level: c.level, namespace: job.Namespace, resources: &structs.AllocatedResources{DiskMB: int64(group.EphemeralDisk.SizeMB)}}
+	ask := &Ask{level: c.level, namespace: job.Namespace, request: ledger.RequestOf(group, c.level >= feature.SharedRoom)}
+	ask.granted = ask.request.Resources
 	needs := requirements{pool: job.NodePool, datacenters: job.Datacenters, constraints: slices.Concat(job.Constraints, group.Constraints)}
 	for _, network := range group.Networks {
 		ask.addPorts(network, "")
@@ -50,17 +52,8 @@ func (c *Cluster) askOf(job *structs.Job, group *structs.TaskGroup) *Ask {
 			ask.wishes = append(ask.wishes, wish)
 			needs.securityGroups = append(needs.securityGroups, wish.SecurityGroups...)
 		}
-		if network.Mode != structs.NetworkModeNone {
-			ask.resources.Addressed = append(ask.resources.Addressed, network.Mode)
-		}
 	}
-	sharesRoom := c.level >= feature.SharedRoom && group.HasStages()
 	for _, task := range group.Tasks {
-		share := structs.AllocatedTask{Name: task.Name, CPU: int64(task.Resources.CPU), MemoryMB: int64(task.Resources.MemoryMB)}
-		if sharesRoom {
-			share.Stage = task.Stage()
-		}
-		ask.resources.Tasks = append(ask.resources.Tasks, share)
 		for _, network := range task.Resources.Networks {
 			ask.addPorts(network, task.Name)
 		}
@@ -83,8 +76,8 @@ func (c *Cluster) askOf(job *structs.Job, group *structs.TaskGroup) *Ask {
 		needs.client = home
 		ask.homeFilter = c.filterFor(&needs)
 	}
-	ask.amounts = ledger.AmountsOf(ask.resources)
-	ask.cpu, ask.memory = ask.amounts.Of(cpuRow), ask.amounts.Of(memoryRow)
+	ask.cpu = ask.request.Amounts.Of(cpuRow)
+	ask.memory = ask.request.Amounts.Of(memoryRow)
 	return ask
 }
 
@@ -108,26 +101,36 @@ func appendNew(list []string, item string) []string {
 	return append(list, item)
 }
 
-// fit chooses a replica's ports on a node, appending them to ports, or says what
-// the node lacks for its claim. The replica may use what inherited covers.
-func (a *Ask) fit(entry *entry, account *ledger.Account, claim, inherited ledger.Claim, seed uint64, ports []structs.AllocatedPort) ([]structs.AllocatedPort, cause) {
-	if lacking := entry.limits.networkShortage(a.resources.Addressed, account, inherited.Amounts); lacking.reason != "" {
-		return ports, lacking
+// shortage says what a node lacks for a replica's charge, or sets a.granted. The replica may use what inherited covers.
+func (a *Ask) shortage(entry *entry, account *ledger.Account, charge, inherited ledger.Charge) cause {
+	if lacking := entry.limits.networkShortage(a.request.Resources.Addressed, account, inherited.Amounts); lacking.reason != "" {
+		return lacking
 	}
+	limits := ledger.NodeLimits{Node: entry.node}
 	if inherited.Amounts != nil {
-		claim = claim.Beyond(inherited)
+		charge = charge.Beyond(inherited)
 	}
-	if row, short := account.Short(entry.node, claim); short {
-		return ports, a.shortageOf(row)
+	if row, short := account.Short(limits, charge); short {
+		return a.shortageOf(row)
 	}
-	return a.choosePorts(entry, account, inherited.Units, seed, ports)
+	if !a.request.WantsItems() {
+		return cause{}
+	}
+	granted, row := a.request.Grant(entry.node, account, inherited.Items)
+	if granted == nil {
+		return a.shortageOf(row)
+	}
+	// The items may cost more in other rows, by an amount that depends on the node.
+	cost := ledger.Charge{Amounts: ledger.AmountsOf(granted)}
+	if row, short := account.Short(limits, cost.Beyond(inherited)); short {
+		return shortageIn(cost.Amounts, row)
+	}
+	a.granted = granted
+	return cause{}
 }
 
-func (a *Ask) shortageOf(row ledger.Row) cause {
-	reasons := [...]structs.Reason{
-		ledger.Addresses: structs.ReasonPoolExhausted, ledger.CPU: structs.ReasonCPUExhausted,
-		ledger.Memory: structs.ReasonMemoryExhausted, ledger.Disk: structs.ReasonDiskExhausted, ledger.Allocs: structs.ReasonAllocsExhausted,
-		ledger.ENIs: structs.ReasonENIExhausted, ledger.Slots: structs.ReasonAttachSlotsExhausted, ledger.PluginSlots: structs.ReasonAttachSlotsExhausted,
-	}
-	return cause{reason: reasons[row.Kind], subject: row.Network, number: a.amounts.Of(row)}
+func (a *Ask) shortageOf(row ledger.Row) cause { return shortageIn(a.request.Amounts, row) }
+
+func shortageIn(asked ledger.Amounts, row ledger.Row) cause {
+	return cause{reason: ledger.Kinds[row.Kind].Reason, subject: row.Of, number: asked.Of(row)}
 }

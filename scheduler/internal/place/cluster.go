@@ -151,13 +151,13 @@ func (c *Cluster) Node(id string) *structs.Node {
 	return nil
 }
 
-// Reserve books an allocation's claim on its node.
-func (c *Cluster) Reserve(alloc *structs.Allocation, claim ledger.Claim) {
+// Reserve books an allocation's charge on its node.
+func (c *Cluster) Reserve(alloc *structs.Allocation, charge ledger.Charge) {
 	if slot, known := c.slots[alloc.NodeID]; known {
 		entry := &c.nodes[slot]
 		entry.lowest = min(entry.lowest, alloc.Job.Priority)
 		entry.notePlugins(alloc)
-		entry.account.Add(claim)
+		entry.account.Add(charge)
 		c.room[slot].measure(entry.node, &entry.account)
 	}
 }
@@ -172,8 +172,11 @@ func (c *Cluster) MayTake(ask *Ask, nodeID string) bool {
 	if ask.inherits || ask.deferred || entry.lowest <= ask.evictsUpTo { // it needs less than a whole replica's room here
 		return true
 	}
-	claim := ledger.Claim{Amounts: ask.amounts}.WithAttachments(&structs.Allocation{ENI: ask.eniOn(entry.node)})
-	_, lacking := ask.fit(entry, &entry.account, claim, ledger.Claim{}, 0, nil)
+	charge := ledger.Charge{Amounts: ask.request.Amounts}.WithAttachments(&structs.Allocation{ENI: ask.eniOn(entry.node)})
+	if ask.shortage(entry, &entry.account, charge, ledger.Charge{}).reason != "" {
+		return false
+	}
+	_, lacking := ask.choosePorts(entry, &entry.account, nil, 0, nil)
 	return lacking.reason == ""
 }
 

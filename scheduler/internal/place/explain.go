@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/berth-scheduler/berth/internal/resource/ledger"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -20,7 +21,7 @@ type cause struct {
 
 // funnel lists the reasons in the order of the checks. Those from
 // firstShortage on are a lack of room.
-var funnel = []structs.Reason{
+var funnel = append([]structs.Reason{
 	structs.ReasonNodeDown, structs.ReasonNodeInitializing, structs.ReasonNodeIneligible,
 	structs.ReasonNodePoolMismatch, structs.ReasonDatacenterMismatch,
 	structs.ReasonConstraintNotMet, structs.ReasonClientOutdated, structs.ReasonDriverNotReady, structs.ReasonNodeForbids, structs.ReasonNodeNotManaged,
@@ -28,8 +29,13 @@ var funnel = []structs.Reason{
 	structs.ReasonHostNetworkNotFound, structs.ReasonVolumeNotFound, structs.ReasonVolumeInUse, structs.ReasonPluginNotReady,
 	structs.ReasonDistinctHosts, structs.ReasonDistinctProperty,
 	structs.ReasonPoolNotReady, structs.ReasonZoneMismatch, structs.ReasonHeldByLostNode, structs.ReasonAllocationFailed,
-	structs.ReasonPoolExhausted, structs.ReasonENIExhausted, structs.ReasonAttachSlotsExhausted,
-	structs.ReasonCPUExhausted, structs.ReasonMemoryExhausted, structs.ReasonDiskExhausted, structs.ReasonAllocsExhausted, structs.ReasonPortInUse,
+}, shortages()...)
+
+func shortages() (reasons []structs.Reason) {
+	for _, kind := range ledger.Kinds {
+		reasons = append(reasons, kind.Reason)
+	}
+	return reasons
 }
 
 var (

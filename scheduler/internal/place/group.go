@@ -170,11 +170,11 @@ func (g *Group) placeOn(nodeID string, replica *reconcile.Replica) *structs.Allo
 	return g.commit(slot, replica)
 }
 
-func inheritance(replica *reconcile.Replica, nodeID string) ledger.Claim {
+func inheritance(replica *reconcile.Replica, nodeID string) ledger.Charge {
 	if replica.Predecessor == nil || replica.Predecessor.NodeID != nodeID {
-		return ledger.Claim{}
+		return ledger.Charge{}
 	}
-	return ledger.ClaimOf(replica.Predecessor)
+	return ledger.ChargeOf(replica.Predecessor)
 }
 
 func (g *Group) placeOnBest(replica *reconcile.Replica) *structs.Allocation {
@@ -206,10 +206,10 @@ func (g *Group) bestNode() (slot int, found bool) {
 // obstacle returns what keeps a replica off a node that passes the filter. If
 // nothing does, what it would get is in g.scratch, g.addresses and g.attached.
 func (g *Group) obstacle(slot int) cause {
-	return g.obstacleIn(slot, g.session.account(slot), ledger.Claim{})
+	return g.obstacleIn(slot, g.session.account(slot), ledger.Charge{})
 }
 
-func (g *Group) obstacleIn(slot int, account *ledger.Account, inherited ledger.Claim) (lacking cause) {
+func (g *Group) obstacleIn(slot int, account *ledger.Account, inherited ledger.Charge) (lacking cause) {
 	entry, work := &g.cluster.nodes[slot], g.cluster.room[slot].work
 	if work != nil && (work.stopping > 0 || g.rules.distinctInJob && work.ofJob > 0 || g.rules.distinctInGroup && work.ofGroup > 0) {
 		return cause{reason: structs.ReasonDistinctHosts}
@@ -219,15 +219,15 @@ func (g *Group) obstacleIn(slot int, account *ledger.Account, inherited ledger.C
 			return cause{reason: structs.ReasonDistinctProperty, subject: limit.attribute, number: int64(limit.allowed)}
 		}
 	}
-	claim := ledger.Claim{Amounts: g.Ask.amounts}
+	charge := ledger.Charge{Amounts: g.Ask.request.Amounts}
 	if g.Ask.eni || len(g.Ask.volumes) > 0 {
 		g.attached.Volumes, lacking = g.chooseVolumes(entry.node, g.attached.Volumes[:0])
 		if lacking.reason != "" {
 			return lacking
 		}
 		g.attached.ENI = g.Ask.eniOn(entry.node)
-		claim = claim.WithAttachments(&g.attached)
-		if row, over := account.AboveCeiling(entry.node, claim); over {
+		charge = charge.WithAttachments(&g.attached)
+		if row, over := account.AboveCeiling(entry.node, charge); over {
 			return g.Ask.shortageOf(row)
 		}
 		for i := range g.attached.Volumes {
@@ -236,12 +236,12 @@ func (g *Group) obstacleIn(slot int, account *ledger.Account, inherited ledger.C
 				return g.Ask.shortageOf(row)
 			}
 		}
-		if len(claim.Shares) > 0 && hasUncountedENIs(entry.node, account) {
+		if len(charge.Shares) > 0 && hasUncountedENIs(entry.node, account) {
 			return g.Ask.shortageOf(ledger.Row{Kind: ledger.Slots})
 		}
 	}
 	if len(g.Ask.wishes) > 0 || g.demand.barred.reason != "" {
-		g.addresses, lacking = g.chooseAddresses(entry, account, inherited.Units, g.addresses[:0])
+		g.addresses, lacking = g.chooseAddresses(entry, account, inherited.Items, g.addresses[:0])
 		if lacking.reason != "" {
 			return lacking
 		}
@@ -250,7 +250,10 @@ func (g *Group) obstacleIn(slot int, account *ledger.Account, inherited ledger.C
 	if len(g.Ask.ports) > 0 {
 		seed = g.session.random.Uint64()
 	}
-	g.scratch, lacking = g.Ask.fit(entry, account, claim, inherited, seed, g.scratch[:0])
+	if lacking := g.Ask.shortage(entry, account, charge, inherited); lacking.reason != "" {
+		return lacking
+	}
+	g.scratch, lacking = g.Ask.choosePorts(entry, account, inherited.Items, seed, g.scratch[:0])
 	return lacking
 }
 
@@ -262,7 +265,7 @@ func (g *Group) commit(slot int, replica *reconcile.Replica) *structs.Allocation
 	alloc := &structs.Allocation{
 		ID: uuid.Format(id), Namespace: job.Namespace, JobID: job.ID, TaskGroup: g.spec.Name, Index: replica.Index,
 		NodeID: g.cluster.nodes[slot].node.ID, Job: job, JobModifyIndex: job.JobModifyIndex,
-		Resources: g.Ask.resources, Ports: slices.Clone(g.scratch), Addresses: slices.Clone(g.addresses), Reschedules: replica.Reschedules,
+		Resources: g.Ask.granted, Ports: slices.Clone(g.scratch), Addresses: slices.Clone(g.addresses), Reschedules: replica.Reschedules,
 		ENI: g.attached.ENI, Volumes: slices.Clone(g.attached.Volumes), Rollout: replica.Rollout,
 		DesiredStatus: structs.AllocDesiredRun, ClientStatus: structs.AllocClientPending,
 	}
@@ -272,7 +275,7 @@ func (g *Group) commit(slot int, replica *reconcile.Replica) *structs.Allocation
 	if replica.Predecessor != nil {
 		alloc.WaitsFor = replica.Predecessor.ID
 	}
-	g.session.book(slot, ledger.Charge(alloc, replica.Predecessor))
+	g.session.book(slot, ledger.ChargeAfter(alloc, replica.Predecessor))
 	g.session.claimAddresses(alloc)
 	g.session.claimVolumes(alloc)
 	g.session.Live = append(g.session.Live, alloc)

@@ -62,7 +62,7 @@ func describeListener(l *structs.HostListener) string {
 // What the replica inherits does not count as used.
 func (l *hostLimits) networkShortage(modes []string, account *ledger.Account, inherited ledger.Amounts) cause {
 	used := func(mode string) int64 {
-		row := ledger.Row{Kind: ledger.Addresses, Network: mode}
+		row := ledger.Row{Kind: ledger.Addresses, Of: mode}
 		return account.Used(row) - inherited.Of(row)
 	}
 	for _, network := range l.networks {

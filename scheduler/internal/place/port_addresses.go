@@ -36,7 +36,7 @@ func (h *hostNetwork) split() {
 // partFor returns where on a host network a static port should go: where the replica's predecessor has it, or
 // else on the first part on which it is free. If there is none, the part that it returns says what is in the way.
 func (a *Ask) partFor(ask portAsk, entry *entry, network *hostNetwork, account *ledger.Account,
-	inherited []ledger.Unit, chosen []structs.AllocatedPort,
+	inherited []ledger.Item, chosen []structs.AllocatedPort,
 ) *hostNetwork {
 	if len(network.parts) == 0 || ask.dynamic || ask.IgnoreCollision || a.level < feature.PortPerAddress {
 		return network
@@ -46,7 +46,7 @@ func (a *Ask) partFor(ask portAsk, entry *entry, network *hostNetwork, account *
 		if !part.free(ask.Value, account, inherited, chosen) || entry.limits.listener(ask.Value, part.addresses) != nil {
 			continue
 		}
-		if slices.Contains(inherited, netip.AddrPortFrom(part.addresses[0], uint16(ask.Value))) {
+		if slices.Contains(inherited, ledger.PortItem(part.addresses[0], ask.Value)) {
 			return part
 		}
 		if firstFree == nil {

@@ -67,14 +67,14 @@ func (e *entry) hostNetwork(name string) *hostNetwork {
 	return nil
 }
 
-func (h *hostNetwork) free(port int, account *ledger.Account, inherited []ledger.Unit, chosen []structs.AllocatedPort) bool {
+func (h *hostNetwork) free(port int, account *ledger.Account, inherited []ledger.Item, chosen []structs.AllocatedPort) bool {
 	for _, reserved := range h.reserved {
 		if int(reserved.First) <= port && port <= int(reserved.Last) {
 			return false
 		}
 	}
 	for _, address := range h.claimed {
-		if unit := netip.AddrPortFrom(address, uint16(port)); account.Holds(unit) && !slices.Contains(inherited, unit) {
+		if item := ledger.PortItem(address, port); account.Holds(item) && !slices.Contains(inherited, item) {
 			return false
 		}
 		for i := range chosen {
@@ -88,7 +88,7 @@ func (h *hostNetwork) free(port int, account *ledger.Account, inherited []ledger
 
 // choosePorts starts each search at a place that follows from seed, so that a
 // port just released is seldom the next one handed out.
-func (a *Ask) choosePorts(entry *entry, account *ledger.Account, inherited []ledger.Unit, seed uint64, chosen []structs.AllocatedPort) ([]structs.AllocatedPort, cause) {
+func (a *Ask) choosePorts(entry *entry, account *ledger.Account, inherited []ledger.Item, seed uint64, chosen []structs.AllocatedPort) ([]structs.AllocatedPort, cause) {
 	first := entry.node.NodeResources.MinDynamicPort
 	span := entry.node.NodeResources.MaxDynamicPort - first + 1
 	for _, ask := range a.ports {

@@ -137,7 +137,7 @@ func (s *Session) isEvicted(alloc *structs.Allocation) bool {
 func (g *Group) fitsWithout(slot int, replica *reconcile.Replica, gone []*structs.Allocation) bool {
 	account := g.session.account(slot).Clone()
 	for _, alloc := range gone {
-		account.Remove(ledger.ClaimOf(alloc))
+		account.Remove(ledger.ChargeOf(alloc))
 	}
 	return g.obstacleIn(slot, &account, inheritance(replica, g.cluster.nodes[slot].node.ID)).reason == ""
 }

@@ -54,7 +54,7 @@ type rangeChooser struct {
 	*Group
 	entry     *entry
 	account   *ledger.Account
-	inherited []ledger.Unit
+	inherited []ledger.Item
 	chosen    []structs.AllocatedAddress
 }
 
@@ -186,8 +186,8 @@ func (r *rangeChooser) ownIn(network *structs.NodeNetwork, set structs.RangeSet)
 }
 
 func (r *rangeChooser) freeOnNode(network *structs.NodeNetwork, address netip.Addr) bool {
-	unit := ledger.AddressUnit(address)
-	if r.account.Holds(unit) && !slices.Contains(r.inherited, unit) || slices.Contains(network.Leased, address) {
+	item := ledger.AddressItem(address)
+	if r.account.Holds(item) && !slices.Contains(r.inherited, item) || slices.Contains(network.Leased, address) {
 		return false
 	}
 	return !slices.ContainsFunc(r.chosen, func(a structs.AllocatedAddress) bool { return a.Address.Addr() == address })

@@ -30,10 +30,10 @@ func (g *Group) Room(limit int, outdated []reconcile.Replica) (more int, reasons
 // what they have, and returns a function that takes that back.
 func (g *Group) bookGrowth(outdated []reconcile.Replica) (undo func()) {
 	s := g.session
-	each := func(do func(slot int, growth ledger.Claim)) {
+	each := func(do func(slot int, growth ledger.Charge)) {
 		for _, replica := range outdated {
 			if old := replica.Previous; !s.replaced[old] {
-				do(s.cluster.slots[old.NodeID], ledger.Claim{Amounts: g.Ask.amounts}.Beyond(ledger.ClaimOf(old)))
+				do(s.cluster.slots[old.NodeID], ledger.Charge{Amounts: g.Ask.request.Amounts}.Beyond(ledger.ChargeOf(old)))
 			}
 		}
 	}
@@ -42,16 +42,16 @@ func (g *Group) bookGrowth(outdated []reconcile.Replica) (undo func()) {
 }
 
 // unbook takes back what the session has booked.
-func (s *Session) unbook(slot int, claim ledger.Claim) {
+func (s *Session) unbook(slot int, charge ledger.Charge) {
 	account := s.account(slot)
-	account.Remove(claim)
+	account.Remove(charge)
 	s.cluster.room[slot].measure(s.cluster.nodes[slot].node, account)
 }
 
 // unplace takes back the placements that follow the first kept of Live. None may have a predecessor.
 func (s *Session) unplace(kept int, volumeClaimants map[string][]*structs.Allocation) {
 	for _, alloc := range s.Live[kept:] {
-		s.unbook(s.cluster.slots[alloc.NodeID], ledger.Charge(alloc, nil))
+		s.unbook(s.cluster.slots[alloc.NodeID], ledger.ChargeAfter(alloc, nil))
 		for address := range ipam.Claimed(alloc) {
 			s.cluster.SetAddress(address.Address.Addr(), s.unclaimed[address.Address.Addr()])
 		}

@@ -88,12 +88,12 @@ func (s *Session) account(slot int) *ledger.Account {
 	return &s.cluster.nodes[slot].account
 }
 
-func (s *Session) book(slot int, claim ledger.Claim) {
+func (s *Session) book(slot int, charge ledger.Charge) {
 	entry, work := &s.cluster.nodes[slot], s.workOn(slot)
 	if work.account == nil {
 		work.account = new(entry.account.Clone())
 	}
-	work.account.Add(claim)
+	work.account.Add(charge)
 	s.cluster.room[slot].measure(entry.node, work.account)
 }
 

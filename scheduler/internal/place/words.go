@@ -3,11 +3,15 @@ package place
 import (
 	"fmt"
 
+	"github.com/berth-scheduler/berth/internal/resource/ledger"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
 func (c cause) words() (message, remedy string) {
-	const makeRoom = "stop other work, add a node, or ask for less"
+	if kind, short := ledger.KindShortOf(c.reason); short && ledger.Kinds[kind].Shortage != nil {
+		missing := ledger.Amount{Row: ledger.Row{Kind: kind, Of: c.subject}, Quantity: c.number}
+		return ledger.Kinds[kind].Shortage(missing), ledger.Kinds[kind].Remedy
+	}
 	message, remedy = c.attachmentWords()
 	if message != "" {
 		return message, remedy
@@ -52,14 +56,6 @@ func (c cause) words() (message, remedy string) {
 	case structs.ReasonPoolExhausted, structs.ReasonPoolNotReady, structs.ReasonZoneMismatch, structs.ReasonHeldByLostNode, structs.ReasonAllocationFailed:
 		message, remedy = c.addressWords()
 		return fmt.Sprintf("network %q%s", c.subject, message), remedy
-	case structs.ReasonCPUExhausted:
-		return fmt.Sprintf("less than %d MHz of cpu is free", c.number), makeRoom
-	case structs.ReasonMemoryExhausted:
-		return fmt.Sprintf("less than %d MiB of memory is free", c.number), makeRoom
-	case structs.ReasonAllocsExhausted:
-		return "the node has as many allocations as its node_max_allocs allows", "raise that limit, stop other work, or add a node"
-	case structs.ReasonDiskExhausted:
-		return fmt.Sprintf("less than %d MiB of disk is free", c.number), makeRoom
 	}
 	if c.number == 0 {
 		return fmt.Sprintf("no dynamic port is free for %q", c.subject), "widen min_dynamic_port to max_dynamic_port, or add a node"
@@ -126,16 +122,9 @@ const (
 
 // attachmentWords returns nothing unless the cause is about ENIs or volumes.
 func (c cause) attachmentWords() (message, remedy string) {
-	const detach = "stop other allocations with ENIs or volumes, or add a node"
 	switch {
 	case c.reason == structs.ReasonNodeNotManaged:
 		return c.detail, "give a node eni.devices or a cloud block (the servers need one too), and run `berth node manage -enable` for it"
-	case c.reason == structs.ReasonENIExhausted:
-		return "the node has no ENI left", "stop other allocations with ENIs, wait until theirs are detached, or add a managed node"
-	case c.reason == structs.ReasonAttachSlotsExhausted && c.subject == "":
-		return "the node has too few attachment slots left", detach
-	case c.reason == structs.ReasonAttachSlotsExhausted:
-		return fmt.Sprintf("plugin %q can attach too few more volumes to the node", c.subject), detach
 	case c.reason == structs.ReasonPluginNotReady:
 		return fmt.Sprintf("CSI plugin %q %s", c.subject, c.detail), "start or mend it; `berth plugin status` shows where it runs"
 	case c.reason == structs.ReasonVolumeInUse:
