@@ -28,7 +28,7 @@ var (
 )
 
 func eachPage(t *testing.T, check func(t *testing.T, path, text string)) {
-	for _, pattern := range []string{"../*.md", "../docs/*.md"} {
+	for _, pattern := range []string{"../*.md", "../docs/*.md", "../docs/contributing/*.md"} {
 		paths, err := filepath.Glob(pattern)
 		must.NoError(t, err)
 		must.SliceNotEmpty(t, paths)
