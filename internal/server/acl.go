@@ -53,12 +53,12 @@ func (s *Server) PutPolicy(ctx context.Context, policy *structs.ACLPolicy) (uint
 	if _, err := acl.Parse(policy.Rules); err != nil {
 		return 0, errkind.New(errkind.Invalid, "the rules of policy %q are not valid:\n%w", policy.Name, err)
 	}
-	return indexOf(s.write(ctx, &state.PutPolicy{Policy: policy}))
+	return indexOf(s.write(ctx, state.Policies.PutCommand(policy)))
 }
 
 // DeletePolicy removes an ACL policy.
 func (s *Server) DeletePolicy(ctx context.Context, name string) (uint64, error) {
-	return indexOf(s.write(ctx, &state.DeletePolicy{Name: name}))
+	return indexOf(s.write(ctx, state.Policies.DeleteCommand("", name)))
 }
 
 // IssuedToken is a new token with its secret, which cannot be had again.

@@ -16,12 +16,12 @@ func (s *Server) PutIPPool(ctx context.Context, pool *structs.IPPool) (uint64, e
 	if err := ipam.CheckPool(pool); err != nil {
 		return 0, errkind.New(errkind.Invalid, "%w", err)
 	}
-	return indexOf(s.write(ctx, &state.PutIPPool{Pool: pool}))
+	return indexOf(s.write(ctx, state.IPPools.PutCommand(pool)))
 }
 
 // DeleteIPPool removes an address pool of which nothing is held or kept.
 func (s *Server) DeleteIPPool(ctx context.Context, name string) (uint64, error) {
-	return indexOf(s.write(ctx, &state.DeleteIPPool{Name: name}))
+	return indexOf(s.write(ctx, state.IPPools.DeleteCommand("", name)))
 }
 
 // ServerAddresses returns the addresses of those servers that are not known by a name.

@@ -79,7 +79,7 @@ func (l story) then(count int, term uint64) story {
 func (l story) name(index int) string { return fmt.Sprintf("entry-%04d-of-term-%d", index, l[index-1]) }
 
 func (l story) command(index int) state.Command {
-	return &state.PutNamespace{Namespace: &structs.Namespace{Name: l.name(index)}}
+	return state.Namespaces.PutCommand(&structs.Namespace{Name: l.name(index)})
 }
 
 func (l story) names() (names []string) {

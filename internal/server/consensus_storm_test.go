@@ -118,7 +118,7 @@ func (s *storm) write() (stop func()) {
 		writers.Go(func() {
 			for pause(ctx, rand.N(time.Duration([]int{80, 15, 15}[i])*time.Millisecond)) {
 				name := fmt.Sprint("storm-", s.written.Add(1))
-				outcome := server.consensus.propose(ctx, &state.PutNamespace{Namespace: &structs.Namespace{Name: name}})
+				outcome := server.consensus.propose(ctx, state.Namespaces.PutCommand(&structs.Namespace{Name: name}))
 				writers.Go(func() {
 					if result, err := outcome(); err == nil {
 						s.mu.Lock()
@@ -142,7 +142,7 @@ func (s *storm) awaitAgreement(after string) {
 	defer cancel()
 	eventually(s.t, func() bool {
 		return slices.ContainsFunc(s.servers, func(server *Server) bool {
-			result, err := server.consensus.propose(ctx, &state.PutNamespace{Namespace: &structs.Namespace{Name: "last"}})()
+			result, err := server.consensus.propose(ctx, state.Namespaces.PutCommand(&structs.Namespace{Name: "last"}))()
 			if err == nil {
 				last = result.Index
 			}

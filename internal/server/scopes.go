@@ -30,12 +30,12 @@ func (s *Server) PutNamespace(ctx context.Context, namespace *structs.Namespace)
 	if err := checkNamespace(namespace); err != nil {
 		return 0, err
 	}
-	return indexOf(s.write(ctx, &state.PutNamespace{Namespace: namespace}))
+	return indexOf(s.write(ctx, state.Namespaces.PutCommand(namespace)))
 }
 
 // DeleteNamespace removes a namespace whose jobs are all dead.
 func (s *Server) DeleteNamespace(ctx context.Context, name string) (uint64, error) {
-	return indexOf(s.write(ctx, &state.DeleteNamespace{Name: name}))
+	return indexOf(s.write(ctx, state.Namespaces.DeleteCommand("", name)))
 }
 
 // PutNodePool creates or replaces a node pool.
@@ -43,10 +43,10 @@ func (s *Server) PutNodePool(ctx context.Context, pool *structs.NodePool) (uint6
 	if err := checkName("node pool", pool.Name); err != nil {
 		return 0, err
 	}
-	return indexOf(s.write(ctx, &state.PutNodePool{Pool: pool}))
+	return indexOf(s.write(ctx, state.NodePools.PutCommand(pool)))
 }
 
 // DeleteNodePool removes a node pool without nodes or live jobs.
 func (s *Server) DeleteNodePool(ctx context.Context, name string) (uint64, error) {
-	return indexOf(s.write(ctx, &state.DeleteNodePool{Name: name}))
+	return indexOf(s.write(ctx, state.NodePools.DeleteCommand("", name)))
 }

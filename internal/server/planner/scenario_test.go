@@ -88,9 +88,9 @@ func (w *world) commandFor(words []string) (command state.Command) {
 			}
 		}
 	case "pool":
-		command = &state.PutIPPool{Pool: poolOf(w.t, args[0], args[1:]...)}
+		command = state.IPPools.PutCommand(poolOf(w.t, args[0], args[1:]...))
 	case "delete-pool":
-		command = &state.DeleteIPPool{Name: args[0]}
+		command = state.IPPools.DeleteCommand("", args[0])
 	case "cluster-network":
 		command = &state.SetClusterNetwork{Network: &structs.ClusterNetwork{CIDRs: []netip.Prefix{netip.MustParsePrefix(args[0])}, NodeMaskV4: 24}}
 	case "level": // only as a script's first line

@@ -4,20 +4,37 @@ import (
 	"iter"
 
 	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/server/state/table"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
 const bySecret = "secret"
 
-var (
-	policies = table[structs.ACLPolicy]{"acl_policies", indexes[structs.ACLPolicy]{
-		byID: func(p *structs.ACLPolicy) []byte { return nameKey(p.Name) },
-	}}
-	tokens = table[TokenRecord]{"acl_tokens", indexes[TokenRecord]{
-		byID:     func(r *TokenRecord) []byte { return idKey(r.Token.AccessorID) },
-		bySecret: func(r *TokenRecord) []byte { return r.SecretHash },
-	}}
-)
+// Policies are the ACL policies. A token that names a deleted one gets nothing from it.
+var Policies = declare(&Table[structs.ACLPolicy]{
+	name: "acl_policies", frame: 9, topic: ACLTopic,
+	identify: func(p *structs.ACLPolicy) (string, string) { return "", p.Name },
+	events: &eventRules[structs.ACLPolicy]{
+		topic: PolicyEvents, written: "ACLPolicyUpserted", deleted: "ACLPolicyDeleted",
+		modifyIndex: func(p *structs.ACLPolicy) uint64 { return p.ModifyIndex },
+	},
+	commands: &commandRules[structs.ACLPolicy]{
+		put: 19, delete: 20, name: "Policy", field: "Policy", noun: "ACL policy",
+		indexes: func(p *structs.ACLPolicy) (_, _ *uint64) { return &p.CreateIndex, &p.ModifyIndex },
+	},
+})
+
+// Tokens are the ACL tokens, by accessor ID.
+var Tokens = declare(&Table[TokenRecord]{
+	name: "acl_tokens", frame: 10, topic: ACLTopic, keyedBy: uuidOnly,
+	identify: func(r *TokenRecord) (string, string) { return "", r.Token.AccessorID },
+	indexes:  table.Indexes[TokenRecord]{bySecret: func(r *TokenRecord) []byte { return r.SecretHash }},
+	events: &eventRules[TokenRecord]{
+		topic: TokenEvents, written: "ACLTokenUpserted", deleted: "ACLTokenDeleted",
+		modifyIndex: func(r *TokenRecord) uint64 { return r.Token.ModifyIndex },
+		refine:      func(e *Event, _ Command, _, r *TokenRecord) { e.Row = r.Token },
+	},
+})
 
 // TokenRecord is a token with the means to recognise it.
 type TokenRecord struct {
@@ -26,57 +43,24 @@ type TokenRecord struct {
 }
 
 // Policy returns an ACL policy.
-func (s *Snapshot) Policy(name string) *structs.ACLPolicy {
-	return policies.get(s.read(), nameKey(name))
-}
+func (s *Snapshot) Policy(name string) *structs.ACLPolicy { return Policies.Lookup(s, "", name) }
 
 // Policies yields the ACL policies whose name starts with prefix, by name.
 func (s *Snapshot) Policies(prefix string) iter.Seq[*structs.ACLPolicy] {
-	return policies.scan(s.read(), byID, []byte(prefix))
+	return Policies.List(s, "", prefix)
 }
 
 // Token returns a token, expired or not.
-func (s *Snapshot) Token(accessorID string) *TokenRecord { return tokens.getByID(s.read(), accessorID) }
+func (s *Snapshot) Token(accessorID string) *TokenRecord { return Tokens.getByID(s.txn, accessorID) }
 
 // TokenBySecret returns the token whose secret has the given hash, expired or not.
 func (s *Snapshot) TokenBySecret(hash []byte) *TokenRecord {
-	return tokens.find(s.read(), bySecret, hash)
+	return Tokens.Find(s.txn, bySecret, hash)
 }
 
 // Tokens yields the tokens whose accessor ID starts with prefix, by that ID.
 func (s *Snapshot) Tokens(prefix string) iter.Seq[*TokenRecord] {
-	return withIDPrefix(s, tokens, prefix, func(r *TokenRecord) string { return r.Token.AccessorID })
-}
-
-// PutPolicy creates or replaces an ACL policy.
-type PutPolicy struct{ Policy *structs.ACLPolicy }
-
-func (*PutPolicy) kind() commandKind { return kindPutPolicy }
-
-func (c *PutPolicy) apply(t *tx) error {
-	c.Policy.CreateIndex = t.index
-	c.Policy.ModifyIndex = t.index
-	t.marks.ACL = t.index
-	if old := policies.get(t.txn, nameKey(c.Policy.Name)); old != nil {
-		c.Policy.CreateIndex = old.CreateIndex
-	}
-	policies.put(t.txn, c.Policy)
-	return nil
-}
-
-// DeletePolicy removes an ACL policy. Tokens that name it get nothing from it.
-type DeletePolicy struct{ Name string }
-
-func (*DeletePolicy) kind() commandKind { return kindDeletePolicy }
-
-func (c *DeletePolicy) apply(t *tx) error {
-	old := policies.get(t.txn, nameKey(c.Name))
-	if old == nil {
-		return errkind.New(errkind.NotFound, "ACL policy not found")
-	}
-	policies.delete(t.txn, old)
-	t.marks.ACL = t.index
-	return nil
+	return Tokens.List(s, "", prefix)
 }
 
 // CreateToken stores a new token.
@@ -88,23 +72,20 @@ type CreateToken struct {
 	ResetIndex uint64
 }
 
-func (*CreateToken) kind() commandKind { return kindCreateToken }
-
 func (c *CreateToken) apply(t *tx) error {
 	token := c.Record.Token
 	if err := checkBootstrap(t.marks.ACLBootstrap, c.ResetIndex); c.Bootstrap && err != nil {
 		return err
 	}
 	switch {
-	case tokens.get(t.txn, idKey(token.AccessorID)) != nil, tokens.find(t.txn, bySecret, c.Record.SecretHash) != nil:
+	case Tokens.Get(t.txn, idKey(token.AccessorID)) != nil, Tokens.Find(t.txn, bySecret, c.Record.SecretHash) != nil:
 		return errkind.New(errkind.Conflict, "a token with this accessor or secret exists already")
 	case c.Bootstrap:
 		t.marks.ACLBootstrap = t.index
 	}
 	token.CreateIndex = t.index
 	token.ModifyIndex = t.index
-	t.marks.ACL = t.index
-	tokens.put(t.txn, &c.Record)
+	Tokens.put(t, &c.Record)
 	return nil
 }
 
@@ -131,18 +112,15 @@ type UpdateToken struct {
 	Policies   []string
 }
 
-func (*UpdateToken) kind() commandKind { return kindUpdateToken }
-
 func (c *UpdateToken) apply(t *tx) error {
-	old := tokens.getByID(t.txn, c.AccessorID)
+	old := Tokens.getByID(t.txn, c.AccessorID)
 	if old == nil {
 		return errTokenNotFound
 	}
 	token := *old.Token
 	token.Name, token.Type, token.Policies = c.Name, c.Type, c.Policies
 	token.ModifyIndex = t.index
-	t.marks.ACL = t.index
-	tokens.put(t.txn, &TokenRecord{&token, old.SecretHash})
+	Tokens.put(t, &TokenRecord{&token, old.SecretHash})
 	return nil
 }
 
@@ -151,14 +129,11 @@ var errTokenNotFound = errkind.New(errkind.NotFound, "ACL token not found")
 // DeleteToken removes a token.
 type DeleteToken struct{ AccessorID string }
 
-func (*DeleteToken) kind() commandKind { return kindDeleteToken }
-
 func (c *DeleteToken) apply(t *tx) error {
-	old := tokens.getByID(t.txn, c.AccessorID)
+	old := Tokens.getByID(t.txn, c.AccessorID)
 	if old == nil {
 		return errTokenNotFound
 	}
-	tokens.delete(t.txn, old)
-	t.marks.ACL = t.index
+	Tokens.delete(t, old)
 	return nil
 }

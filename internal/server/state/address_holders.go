@@ -23,7 +23,7 @@ func (t *tx) noteUnreserved(old, alloc *structs.Allocation) {
 	if len(old.Networks)+len(alloc.Networks) == 0 {
 		return
 	}
-	node := nodes.get(t.txn, idKey(alloc.NodeID)).Node
+	node := nodes.Get(t.txn, idKey(alloc.NodeID)).Node
 	oldShared, oldLocal := ipam.Unreserved(node, old)
 	shared, local := ipam.Unreserved(node, alloc)
 	if !slices.Equal(oldShared, shared) || !slices.Equal(oldLocal, local) {

@@ -13,8 +13,6 @@ type ReportAllocs struct {
 	Reports []structs.AllocReport
 }
 
-func (*ReportAllocs) kind() commandKind { return kindReportAllocs }
-
 func (c *ReportAllocs) apply(t *tx) error {
 	if record := nodes.getByID(t.txn, c.NodeID); record == nil || record.Node.Status == structs.NodeStatusDown {
 		return errkind.New(errkind.NotFound, "node %s must register again", c.NodeID)
@@ -71,8 +69,6 @@ type StopAlloc struct {
 	ID                string
 	SkipShutdownDelay bool
 }
-
-func (*StopAlloc) kind() commandKind { return kindStopAlloc }
 
 func (c *StopAlloc) apply(t *tx) error {
 	alloc := allocs.getByID(t.txn, c.ID)
@@ -135,10 +131,10 @@ func (t *tx) updateAlloc(old *structs.Allocation, now int64, edit func(*structs.
 
 	var predecessor, successor *structs.Allocation
 	if old.WaitsFor != "" && alloc.WaitsFor == "" {
-		predecessor = allocs.get(t.txn, idKey(old.WaitsFor))
+		predecessor = allocs.Get(t.txn, idKey(old.WaitsFor))
 	}
 	if alloc.Successor != "" && alloc.Ended() {
-		if next := allocs.get(t.txn, idKey(alloc.Successor)); mayStartAfter(next, alloc) || t.fitsBeside(next, old, alloc) {
+		if next := allocs.Get(t.txn, idKey(alloc.Successor)); mayStartAfter(next, alloc) || t.fitsBeside(next, old, alloc) {
 			successor = next
 			alloc.Successor = ""
 		}
@@ -174,7 +170,6 @@ func serves(alloc *structs.Allocation) bool {
 // putAlloc stores alloc in place of old, which may be nil.
 func (t *tx) putAlloc(old, alloc *structs.Allocation) {
 	alloc.ModifyIndex = t.index
-	t.marks.Allocs = t.index
 	page := t.editBook(alloc.NodeID)
 	if old == nil || old.DesiredStatus != alloc.DesiredStatus || old.Job != alloc.Job ||
 		old.Withheld() != alloc.Withheld() || old.SkipShutdownDelay != alloc.SkipShutdownDelay || changesPart(old.Rollout, alloc.Rollout) ||
@@ -185,7 +180,7 @@ func (t *tx) putAlloc(old, alloc *structs.Allocation) {
 			t.topics.Add(AssignmentsTopic(alloc.NodeID))
 		}
 	}
-	allocs.put(t.txn, alloc)
+	allocs.put(t, alloc)
 	if attaches(alloc) {
 		t.indexAttachments(old, alloc)
 	}

@@ -4,26 +4,12 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/hashicorp/go-memdb"
-
 	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/base/uuid"
 	"github.com/berth-scheduler/berth/internal/resource/ledger"
+	"github.com/berth-scheduler/berth/internal/server/state/table"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
-
-const (
-	kindUpdateENI         commandKind = 30
-	kindUpdateVolumeClaim commandKind = 31
-	kindRefuseAttachment  commandKind = 32
-	kindVacateNode        commandKind = 33
-	kindLiftCeilings      commandKind = 34
-)
-
-var attachmentPart = part{
-	commands: []func() Command{blank[UpdateENI], blank[UpdateVolumeClaim], blank[RefuseAttachment], blank[VacateNode], blank[LiftCeilings]},
-	tables:   []tableEntry{derived(attachments)},
-}
 
 // attachment finds an unreleased allocation by a volume that it holds or, with
 // an empty key, by its being unsettled. A further index of the allocations
@@ -36,9 +22,12 @@ type attachment struct {
 // VolumeKey identifies a CSI volume.
 type VolumeKey struct{ Namespace, ID string }
 
-var attachments = table[attachment]{"attachments", indexes[attachment]{
-	byID: func(a *attachment) []byte { return appendID(JobKey(a.volume).key(), a.allocID) },
-}}
+var attachments = declare(&Table[attachment]{
+	name: "attachments",
+	indexes: table.Indexes[attachment]{
+		byID: func(a *attachment) []byte { return appendID(JobKey(a.volume).key(), a.allocID) },
+	},
+})
 
 func attaches(alloc *structs.Allocation) bool {
 	return alloc != nil && (alloc.ENI != nil || len(alloc.Volumes) > 0)
@@ -73,21 +62,21 @@ func (t *tx) indexAttachments(old, alloc *structs.Allocation) {
 	was, is := attachmentsOf(old), attachmentsOf(alloc)
 	for _, row := range was {
 		if !slices.Contains(is, row) {
-			attachments.delete(t.txn, &row)
+			attachments.Remove(t.txn, &row)
 			t.changes.Volumes.Add(row.volume)
 		}
 	}
 	for _, row := range is {
 		if !slices.Contains(was, row) {
-			attachments.put(t.txn, &row)
+			attachments.Insert(t.txn, &row)
 		}
 	}
 }
 
-func attached(txn *memdb.Txn, volume VolumeKey) iter.Seq[*structs.Allocation] {
+func attached(txn *table.Txn, volume VolumeKey) iter.Seq[*structs.Allocation] {
 	return func(yield func(*structs.Allocation) bool) {
-		for row := range attachments.scan(txn, byID, JobKey(volume).key()) {
-			if !yield(allocs.get(txn, idKey(row.allocID))) {
+		for row := range attachments.Scan(txn, byID, JobKey(volume).key()) {
+			if !yield(allocs.Get(txn, idKey(row.allocID))) {
 				return
 			}
 		}
@@ -98,13 +87,13 @@ func attached(txn *memdb.Txn, volume VolumeKey) iter.Seq[*structs.Allocation] {
 // that are unsettled, and then those that are attached on a node that is down.
 func (s *Snapshot) Attachments() iter.Seq[*structs.Allocation] {
 	return func(yield func(*structs.Allocation) bool) {
-		txn := s.read()
+		txn := s.txn
 		for alloc := range attached(txn, VolumeKey{}) {
 			if !yield(alloc) {
 				return
 			}
 		}
-		for record := range nodes.scan(txn, byID, nil) {
+		for record := range nodes.Scan(txn, byID, nil) {
 			if record.Node.Status != structs.NodeStatusDown {
 				continue
 			}
@@ -119,11 +108,8 @@ func (s *Snapshot) Attachments() iter.Seq[*structs.Allocation] {
 
 // VolumeHolders returns the allocations that have a claim on a volume.
 func (s *Snapshot) VolumeHolders(namespace, id string) []*structs.Allocation {
-	return slices.Collect(attached(s.read(), VolumeKey{namespace, id}))
+	return slices.Collect(attached(s.txn, VolumeKey{namespace, id}))
 }
-
-// volumesChanged follows a write of a volume.
-func (t *tx) volumesChanged() { t.marks.Volumes, t.changes.Rules = t.index, true }
 
 // claimVolumes tries out a new allocation's claims on volumes.
 func (c *planCheck) claimVolumes(target *tentative, alloc *structs.Allocation) error {
@@ -151,7 +137,7 @@ func (c *planCheck) holdersOf(key VolumeKey) (*ledger.Holders, error) {
 	if held := c.volumeHolders[key.ID]; held != nil {
 		return held, nil
 	}
-	if volume := volumes.get(c.tx.txn, volumeKey(key.Namespace, key.ID)); volume == nil || volume.ModifyIndex > c.batch.SnapshotIndex {
+	if volume := volumes.Get(c.tx.txn, volumeKey(key.Namespace, key.ID)); volume == nil || volume.ModifyIndex > c.batch.SnapshotIndex {
 		return nil, errkind.New(errkind.Conflict, "volume %s has changed", key.ID)
 	}
 	held := &ledger.Holders{}
@@ -202,8 +188,6 @@ type UpdateENI struct {
 	ENI     structs.AllocatedENI
 }
 
-func (*UpdateENI) kind() commandKind { return kindUpdateENI }
-
 func (c *UpdateENI) apply(t *tx) error {
 	alloc, err := t.attachedAlloc(c.AllocID)
 	switch {
@@ -232,8 +216,6 @@ type UpdateVolumeClaim struct {
 	Volume  structs.AllocatedVolume
 }
 
-func (*UpdateVolumeClaim) kind() commandKind { return kindUpdateVolumeClaim }
-
 func (c *UpdateVolumeClaim) apply(t *tx) error {
 	alloc, err := t.attachedAlloc(c.AllocID)
 	if err != nil {
@@ -253,7 +235,7 @@ func (c *UpdateVolumeClaim) apply(t *tx) error {
 		if !alloc.Ended() { // it must not resume without its volume
 			t.stopAlloc(alloc, Stop{Description: "alloc is lost since its volume was detached", Lost: true}, c.Time)
 			(&evaluator{tx: t, stamp: Stamp{c.Time, uuid.Derive(alloc.ID, int(t.index))}}).evaluateJobOf(alloc, structs.EvalTriggerNodeUpdate)
-			alloc = allocs.get(t.txn, idKey(alloc.ID))
+			alloc = allocs.Get(t.txn, idKey(alloc.ID))
 		}
 	}
 	t.updateAlloc(alloc, c.Time, func(a *structs.Allocation) {
@@ -268,7 +250,7 @@ func (c *UpdateVolumeClaim) apply(t *tx) error {
 }
 
 func (t *tx) isDown(nodeID string) bool {
-	record := nodes.get(t.txn, idKey(nodeID))
+	record := nodes.Get(t.txn, idKey(nodeID))
 	return record == nil || record.Node.Status == structs.NodeStatusDown
 }
 
@@ -283,8 +265,6 @@ type RefuseAttachment struct {
 	// Fail counts it as a failure. Otherwise it is replaced at no cost in reschedule attempts.
 	Fail bool
 }
-
-func (*RefuseAttachment) kind() commandKind { return kindRefuseAttachment }
 
 func (c *RefuseAttachment) apply(t *tx) error {
 	alloc, err := t.attachedAlloc(c.AllocID)
@@ -316,8 +296,6 @@ type VacateNode struct {
 	Stamp  Stamp
 	NodeID string
 }
-
-func (*VacateNode) kind() commandKind { return kindVacateNode }
 
 func (c *VacateNode) apply(t *tx) error {
 	if nodes.getByID(t.txn, c.NodeID) == nil {

@@ -8,16 +8,20 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/hashicorp/go-memdb"
-
 	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/resource/ipam"
+	"github.com/berth-scheduler/berth/internal/server/state/table"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
 // freeBlocks has one row: the part of the cluster network that no node has.
 // Every server keeps it up to date; a snapshot leaves it out and recounts.
-var freeBlocks = table[ipam.Set]{"free_blocks", indexes[ipam.Set]{byID: func(*ipam.Set) []byte { return onlyRow }}}
+var freeBlocks = declare(&Table[ipam.Set]{
+	name: "free_blocks",
+	indexes: table.Indexes[ipam.Set]{
+		byID: func(*ipam.Set) []byte { return onlyRow },
+	},
+})
 
 var onlyRow = []byte{0}
 
@@ -25,7 +29,7 @@ var onlyRow = []byte{0}
 func (s *Snapshot) ClusterNetwork() *structs.ClusterNetwork { return s.marks.Network }
 
 // NodeRecords yields all nodes, by ID.
-func (s *Snapshot) NodeRecords() iter.Seq[*NodeRecord] { return nodes.scan(s.read(), byID, nil) }
+func (s *Snapshot) NodeRecords() iter.Seq[*NodeRecord] { return nodes.Scan(s.txn, byID, nil) }
 
 // RoutesRemovedSince reports whether a list of routes as of index may have one too many.
 func (s *Snapshot) RoutesRemovedSince(index uint64) bool {
@@ -44,12 +48,12 @@ func Endpoint(node *structs.Node) netip.Addr {
 	return netip.Addr{}
 }
 
-func recountBlocks(txn *memdb.Txn, network *structs.ClusterNetwork) {
+func recountBlocks(txn *table.Txn, network *structs.ClusterNetwork) {
 	free := ipam.Span(network)
-	for record := range nodes.scan(txn, byID, nil) {
+	for record := range nodes.Scan(txn, byID, nil) {
 		free.Occupy(record.Node.CIDRs)
 	}
-	freeBlocks.put(txn, &free)
+	freeBlocks.Insert(txn, &free)
 }
 
 // SetClusterNetwork stores the cluster's network and gives the nodes their
@@ -58,8 +62,6 @@ type SetClusterNetwork struct {
 	Time    int64
 	Network *structs.ClusterNetwork
 }
-
-func (*SetClusterNetwork) kind() commandKind { return kindSetClusterNetwork }
 
 func (c *SetClusterNetwork) apply(t *tx) error {
 	if err := ipam.CheckClusterNetwork(c.Network); err != nil {
@@ -71,7 +73,7 @@ func (c *SetClusterNetwork) apply(t *tx) error {
 	if pool, address := t.poolOverlapping(ipam.Span(c.Network), ""); pool != nil {
 		return errkind.New(errkind.Conflict, "it overlaps pool %q at %s: change one of them", pool.Name, address)
 	}
-	for record := range nodes.scan(t.txn, byID, nil) {
+	for record := range nodes.Scan(t.txn, byID, nil) {
 		for _, block := range record.Node.CIDRs {
 			if !ipam.IsBlock(c.Network, block) {
 				return errkind.New(errkind.Conflict, "node %q has %s, which would not be one of its blocks: only widen the CIDRs, or purge the nodes first", record.Node.Name, block)
@@ -95,13 +97,13 @@ func (t *tx) giveBlocks(record *NodeRecord, now int64) bool {
 	if !t.lacksBlocks(node) {
 		return false
 	}
-	stored := freeBlocks.get(t.txn, onlyRow)
+	stored := freeBlocks.Get(t.txn, onlyRow)
 	blocks, found := ipam.Offer(t.marks.Network, *stored, slices.Concat(node.CIDRs, t.inUse(node, *stored)))
 	switch {
 	case found:
 		free := stored.Clone()
 		free.Occupy(blocks)
-		freeBlocks.put(t.txn, &free)
+		freeBlocks.Insert(t.txn, &free)
 		node.CIDRs = blocks
 		record.RouteIndex = t.index
 		t.marks.Routes = t.index
@@ -129,7 +131,7 @@ func (t *tx) inUse(node *structs.Node, free ipam.Set) []netip.Prefix {
 
 // serveWaitingNodes gives blocks to the nodes without: live ones first, then by age.
 func (t *tx) serveWaitingNodes(now int64) {
-	waiting := slices.Collect(where(nodes.scan(t.txn, byID, nil), func(r *NodeRecord) bool { return t.lacksBlocks(r.Node) }))
+	waiting := slices.Collect(where(nodes.Scan(t.txn, byID, nil), func(r *NodeRecord) bool { return t.lacksBlocks(r.Node) }))
 	rank := func(r *NodeRecord) int {
 		if r.Node.Status == structs.NodeStatusDown {
 			return 1
@@ -151,8 +153,8 @@ func (t *tx) returnBlocks(blocks []netip.Prefix) {
 	if len(blocks) == 0 {
 		return
 	}
-	free := freeBlocks.get(t.txn, onlyRow).Clone()
+	free := freeBlocks.Get(t.txn, onlyRow).Clone()
 	free.Vacate(blocks)
-	freeBlocks.put(t.txn, &free)
+	freeBlocks.Insert(t.txn, &free)
 	t.marks.Routes, t.marks.RouteRemoved = t.index, t.index
 }

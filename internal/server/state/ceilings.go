@@ -13,7 +13,7 @@ const ceilingLife = 10 * time.Minute
 
 // putCeiling limits a node to what the provider has attached so far.
 func (t *tx) putCeiling(nodeID, plugin string, now int64) {
-	old := nodes.get(t.txn, idKey(nodeID))
+	old := nodes.Get(t.txn, idKey(nodeID))
 	if old == nil {
 		return
 	}
@@ -54,8 +54,6 @@ type LiftCeilings struct {
 	Time   int64
 	NodeID string
 }
-
-func (*LiftCeilings) kind() commandKind { return kindLiftCeilings }
 
 func (c *LiftCeilings) apply(t *tx) error {
 	if old := nodes.getByID(t.txn, c.NodeID); old != nil {

@@ -30,7 +30,7 @@ func (s *Snapshot) PoolUsage(pool *structs.IPPool, servers ...netip.Addr) PoolUs
 	usage := PoolUsage{Total: usable.Size(), Used: s.withheldIn(usable, servers), Free: math.MaxInt64}
 	first, _ := usable.Lowest()
 	subnet := appendAddress(nil, first)[:1+pool.Prefix/8] // the family, and the mask's whole bytes
-	for claim := range claims.scan(s.read(), byID, subnet) {
+	for claim := range claims.Scan(s.txn, byID, subnet) {
 		switch {
 		case !usable.Contains(claim.Address):
 		case !claim.Wanted():

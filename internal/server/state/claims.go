@@ -10,6 +10,7 @@ import (
 
 	"github.com/berth-scheduler/berth/internal/feature"
 	"github.com/berth-scheduler/berth/internal/resource/ipam"
+	"github.com/berth-scheduler/berth/internal/server/state/table"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -18,21 +19,24 @@ const byFreeAt = "free_at"
 // claims has a row for each address that is not free, so an address has one
 // holder by construction. Few rows are kept or resting, and only those are in
 // the second and third index.
-var claims = table[structs.AddressClaim]{"claims", indexes[structs.AddressClaim]{
-	byID: func(c *structs.AddressClaim) []byte { return appendAddress(nil, c.Address) },
-	byJob: func(c *structs.AddressClaim) []byte {
-		if !c.Kept {
-			return nil
-		}
-		return appendAddress(JobKey{c.Namespace, c.JobID}.key(), c.Address)
+var claims = declare(&Table[structs.AddressClaim]{
+	name: "claims", frame: 13, topic: claimsTopic,
+	indexes: table.Indexes[structs.AddressClaim]{
+		byID: func(c *structs.AddressClaim) []byte { return appendAddress(nil, c.Address) },
+		byJob: func(c *structs.AddressClaim) []byte {
+			if !c.Kept {
+				return nil
+			}
+			return appendAddress(JobKey{c.Namespace, c.JobID}.key(), c.Address)
+		},
+		byFreeAt: func(c *structs.AddressClaim) []byte {
+			if c.FreeAt == 0 {
+				return nil
+			}
+			return appendAddress(binary.BigEndian.AppendUint64(nil, uint64(c.FreeAt)), c.Address)
+		},
 	},
-	byFreeAt: func(c *structs.AddressClaim) []byte {
-		if c.FreeAt == 0 {
-			return nil
-		}
-		return appendAddress(binary.BigEndian.AppendUint64(nil, uint64(c.FreeAt)), c.Address)
-	},
-}}
+})
 
 func appendAddress(key []byte, address netip.Addr) []byte {
 	return append(appendFlag(key, address.Is6()), address.AsSlice()...)
@@ -40,22 +44,22 @@ func appendAddress(key []byte, address netip.Addr) []byte {
 
 // AddressClaim returns the claim on an address, or nil if it is free.
 func (s *Snapshot) AddressClaim(address netip.Addr) *structs.AddressClaim {
-	return claims.get(s.read(), appendAddress(nil, address))
+	return claims.Get(s.txn, appendAddress(nil, address))
 }
 
 // AddressClaims yields the claims on all addresses that are not free, by address.
 func (s *Snapshot) AddressClaims() iter.Seq[*structs.AddressClaim] {
-	return claims.scan(s.read(), byID, nil)
+	return claims.Scan(s.txn, byID, nil)
 }
 
 // KeptAddresses yields a job's fixed and sticky addresses.
 func (s *Snapshot) KeptAddresses(key JobKey) iter.Seq[*structs.AddressClaim] {
-	return claims.scan(s.read(), byJob, key.key())
+	return claims.Scan(s.txn, byJob, key.key())
 }
 
 // NextFreeAt returns when the next reuse delay ends, if an address is resting.
 func (s *Snapshot) NextFreeAt() (time.Time, bool) {
-	for claim := range claims.scan(s.read(), byFreeAt, nil) {
+	for claim := range claims.Scan(s.txn, byFreeAt, nil) {
 		return time.Unix(0, claim.FreeAt), true
 	}
 	return time.Time{}, false
@@ -68,7 +72,7 @@ func (c *planCheck) claim(alloc *structs.Allocation) error {
 		claim := ipam.ClaimOf(alloc, address)
 		planned := *claim
 		claim.Kept = claim.Kept && (ipam.Keeps(c.job, claim) || c.defers(claim)) // it may run an older version
-		old := claims.get(c.tx.txn, appendAddress(nil, claim.Address))
+		old := claims.Get(c.tx.txn, appendAddress(nil, claim.Address))
 		if c.claims[claim.Address] != nil || old != nil && (old.Kept && !ipam.SameReplica(old, claim) || old.AllocID != "" && old.AllocID != alloc.WaitsFor) {
 			return fmt.Errorf("address %s is taken", claim.Address)
 		}
@@ -89,7 +93,7 @@ func (c *planCheck) claim(alloc *structs.Allocation) error {
 // releaseAddresses passes on what a released allocation held. successor may be nil.
 func (t *tx) releaseAddresses(alloc, successor *structs.Allocation, now int64) {
 	for address := range ipam.Claimed(alloc) {
-		old := claims.get(t.txn, appendAddress(nil, address.Address.Addr()))
+		old := claims.Get(t.txn, appendAddress(nil, address.Address.Addr()))
 		if old == nil || old.AllocID != alloc.ID { // it never took over from its predecessor
 			continue
 		}
@@ -108,7 +112,7 @@ func (t *tx) releaseAddresses(alloc, successor *structs.Allocation, now int64) {
 // keepAddresses restores what a version that was never scheduled may have given up.
 func (t *tx) keepAddresses(alloc *structs.Allocation, now int64) {
 	for address := range ipam.Claimed(alloc) {
-		old := claims.get(t.txn, appendAddress(nil, address.Address.Addr()))
+		old := claims.Get(t.txn, appendAddress(nil, address.Address.Addr()))
 		if !alloc.Released && !old.Kept && ipam.Keeps(alloc.Job, old) {
 			claim := *old
 			claim.Kept = true
@@ -140,7 +144,7 @@ func (c *planCheck) defers(claim *structs.AddressClaim) bool {
 }
 
 func (t *tx) dropKept(key JobKey, now int64, unwanted func(*structs.AddressClaim) bool) {
-	for _, old := range slices.Collect(where(claims.scan(t.txn, byJob, key.key()), unwanted)) {
+	for _, old := range slices.Collect(where(claims.Scan(t.txn, byJob, key.key()), unwanted)) {
 		claim := *old
 		claim.Kept = false
 		t.settleClaim(&claim, now)
@@ -149,31 +153,28 @@ func (t *tx) dropKept(key JobKey, now int64, unwanted func(*structs.AddressClaim
 
 // settleClaim stores a changed claim or, if nobody wants the address, lets it rest or frees it.
 func (t *tx) settleClaim(claim *structs.AddressClaim, now int64) {
-	t.marks.Claims = t.index
 	t.changes.Addresses.Add(claim.Address)
 	if !claim.Wanted() && !claim.Foreign {
 		var delay time.Duration
 		if claim.Pool != "" {
-			delay = ipPools.get(t.txn, nameKey(claim.Pool)).ReuseDelay
+			delay = IPPools.Get(t.txn, nameKey(claim.Pool)).ReuseDelay
 		}
 		if delay == 0 {
-			claims.delete(t.txn, claim)
+			claims.delete(t, claim)
 			return
 		}
 		claim.FreeAt = now + int64(delay)
 		t.marks.Resting = t.index
 	}
-	claims.put(t.txn, claim)
+	claims.put(t, claim)
 }
 
 // EndRest frees the addresses whose reuse delay is over.
 type EndRest struct{ Time int64 }
 
-func (*EndRest) kind() commandKind { return kindEndRest }
-
 func (c *EndRest) apply(t *tx) error {
 	var rested []*structs.AddressClaim
-	for claim := range claims.scan(t.txn, byFreeAt, nil) {
+	for claim := range claims.Scan(t.txn, byFreeAt, nil) {
 		if claim.FreeAt > c.Time {
 			break
 		}
@@ -183,11 +184,10 @@ func (c *EndRest) apply(t *tx) error {
 		if claim.Kept {
 			kept := *claim
 			kept.Foreign, kept.FreeAt = false, 0
-			claims.put(t.txn, &kept)
+			claims.put(t, &kept)
 		} else {
-			claims.delete(t.txn, claim)
+			claims.delete(t, claim)
 		}
-		t.marks.Claims = t.index
 		t.changes.Addresses.Add(claim.Address)
 	}
 	return nil

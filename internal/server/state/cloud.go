@@ -9,22 +9,12 @@ import (
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-const (
-	kindManageNode       commandKind = 75
-	kindSetCloudCapacity commandKind = 76
-	kindPutSubnet        commandKind = 77
-)
-
-var cloudPart = part{commands: []func() Command{blank[ManageNode], blank[SetCloudCapacity], blank[PutSubnet]}}
-
 // ManageNode says whether a node may give out ENIs, whatever its configuration says from then on.
 type ManageNode struct {
 	Time    int64
 	NodeID  string
 	Managed bool
 }
-
-func (*ManageNode) kind() commandKind { return kindManageNode }
 
 func (c *ManageNode) apply(t *tx) error {
 	old := nodes.getByID(t.txn, c.NodeID)
@@ -54,8 +44,6 @@ type NodeCapacity struct {
 	Capacity   structs.CloudCapacity
 }
 
-func (*SetCloudCapacity) kind() commandKind { return kindSetCloudCapacity }
-
 func (c *SetCloudCapacity) apply(t *tx) error {
 	for _, learned := range c.Nodes {
 		old := nodes.getByID(t.txn, learned.NodeID)
@@ -77,19 +65,12 @@ func (c *SetCloudCapacity) apply(t *tx) error {
 // cloud cannot be refused: the pool may be empty, and may exclude what is claimed.
 type PutSubnet struct{ Pool *structs.IPPool }
 
-func (*PutSubnet) kind() commandKind { return kindPutSubnet }
-
 func (c *PutSubnet) apply(t *tx) error {
-	pool, old := t.fitSubnet(c.Pool), ipPools.get(t.txn, nameKey(c.Pool.Name))
-	pool.CreateIndex, pool.ModifyIndex = t.index, t.index
-	if old != nil {
-		if old.Subnet == "" {
-			return errOperatorsPool(old)
-		}
-		pool.CreateIndex = old.CreateIndex
+	old := IPPools.Get(t.txn, nameKey(c.Pool.Name))
+	if old != nil && old.Subnet == "" {
+		return errOperatorsPool(old)
 	}
-	ipPools.put(t.txn, pool)
-	t.marks.Pools, t.changes.Pools = t.index, true
+	IPPools.replace(t, old, t.fitSubnet(c.Pool))
 	return nil
 }
 
@@ -99,7 +80,7 @@ func (s *Snapshot) HasSubnet(c *PutSubnet) bool {
 	if old == nil {
 		return false
 	}
-	pool := (&tx{txn: s.read(), marks: s.marks}).fitSubnet(c.Pool)
+	pool := (&tx{txn: s.txn, marks: s.marks}).fitSubnet(c.Pool)
 	pool.CreateIndex, pool.ModifyIndex = old.CreateIndex, old.ModifyIndex
 	return reflect.DeepEqual(old, pool)
 }

@@ -35,8 +35,6 @@ func (s *Snapshot) Cluster() Cluster { return s.marks.Cluster }
 // SetCluster names a new cluster, or raises its level. Neither is ever undone.
 type SetCluster struct{ Cluster Cluster }
 
-func (*SetCluster) kind() commandKind { return kindSetCluster }
-
 func (c *SetCluster) apply(t *tx) error {
 	own := &t.marks.Cluster
 	own.ID = cmp.Or(own.ID, c.Cluster.ID)
@@ -58,12 +56,10 @@ type MarkRestored struct {
 	ClusterID string
 }
 
-func (*MarkRestored) kind() commandKind { return kindMarkRestored }
-
 func (c *MarkRestored) apply(t *tx) error {
 	t.marks.Cluster.RestoredFrom = t.marks.Cluster.Origin()
 	t.marks.Restored, t.marks.Cluster.ID = t.index, c.ClusterID
-	for _, old := range slices.Collect(nodes.scan(t.txn, byID, nil)) {
+	for _, old := range slices.Collect(nodes.Scan(t.txn, byID, nil)) {
 		record := old.edit()
 		if record.Node.Status != structs.NodeStatusDown {
 			t.setStatus(record.Node, structs.NodeStatusInitializing, "Cluster restored from a snapshot", c.Time)

@@ -3,8 +3,11 @@ package state
 import (
 	"errors"
 	"fmt"
+	"reflect"
 
 	"github.com/tinylib/msgp/msgp"
+
+	"github.com/berth-scheduler/berth/internal/feature"
 )
 
 // FormatVersion is the version of log entries and snapshots. Fields are stored
@@ -16,67 +19,124 @@ var ErrNewerFormat = errors.New("it was written by a newer version of Berth: upg
 
 // Command is a change to the state.
 type Command interface {
-	msgp.Marshaler
-	msgp.Unmarshaler
-	msgp.Sizer
-	kind() commandKind
+	storedRow
 	apply(*tx) error
 }
 
-// commandKind is stored in the log: a number is never changed or reused. Each
-// part but the core declares its own.
+// commandKind is stored in the log: a number is never changed or reused.
 type commandKind byte
 
-const (
-	kindRegisterJob       commandKind = 1
-	kindStopJob           commandKind = 2
-	kindScaleJob          commandKind = 3
-	kindEvaluateJob       commandKind = 4
-	kindRegisterNode      commandKind = 5
-	kindMarkNodesDown     commandKind = 6
-	kindSetEligibility    commandKind = 7
-	kindReportAllocs      commandKind = 8
-	kindStopAlloc         commandKind = 9
-	kindCommitPlans       commandKind = 10
-	kindPutNamespace      commandKind = 11
-	kindDeleteNamespace   commandKind = 12
-	kindPutNodePool       commandKind = 13
-	kindDeleteNodePool    commandKind = 14
-	kindPurgeNode         commandKind = 15
-	kindCollect           commandKind = 16
-	kindSetCluster        commandKind = 17
-	kindMarkRestored      commandKind = 18
-	kindPutPolicy         commandKind = 19
-	kindDeletePolicy      commandKind = 20
-	kindCreateToken       commandKind = 21
-	kindUpdateToken       commandKind = 22
-	kindDeleteToken       commandKind = 23
-	kindPutRootKey        commandKind = 24
-	kindDeleteRootKey     commandKind = 25
-	kindPutIPPool         commandKind = 26
-	kindDeleteIPPool      commandKind = 27
-	kindEndRest           commandKind = 28
-	kindSetClusterNetwork commandKind = 29
+// commandType describes one kind of command.
+type commandType struct {
+	name  string
+	level int
+	blank func() Command
+}
+
+// ownCommands has the commands with a type of their own, and the feature level of each.
+// The numbers 11 to 14, 19, 20, 26 and 27, and maybe later ones, are in the tables' commandRules.
+var ownCommands = map[commandKind]commandType{
+	1:   command[RegisterJob](feature.First),
+	2:   command[StopJob](feature.First),
+	3:   command[ScaleJob](feature.First),
+	4:   command[EvaluateJob](feature.First),
+	5:   command[RegisterNode](feature.First),
+	6:   command[MarkNodesDown](feature.First),
+	7:   command[SetEligibility](feature.First),
+	8:   command[ReportAllocs](feature.First),
+	9:   command[StopAlloc](feature.First),
+	10:  command[CommitPlans](feature.First),
+	15:  command[PurgeNode](feature.First),
+	16:  command[Collect](feature.First),
+	17:  command[SetCluster](feature.First),
+	18:  command[MarkRestored](feature.First),
+	21:  command[CreateToken](feature.First),
+	22:  command[UpdateToken](feature.First),
+	23:  command[DeleteToken](feature.First),
+	24:  command[PutRootKey](feature.First),
+	25:  command[DeleteRootKey](feature.First),
+	28:  command[EndRest](feature.First),
+	29:  command[SetClusterNetwork](feature.First),
+	30:  command[UpdateENI](feature.First),
+	31:  command[UpdateVolumeClaim](feature.First),
+	32:  command[RefuseAttachment](feature.First),
+	33:  command[VacateNode](feature.First),
+	34:  command[LiftCeilings](feature.First),
+	35:  command[ReportHealth](feature.First),
+	36:  command[PromoteDeployment](feature.First),
+	37:  command[PauseDeployment](feature.First),
+	38:  command[FailDeployment](feature.First),
+	39:  command[RevertJob](feature.First),
+	40:  command[MarkStable](feature.First),
+	41:  command[DrainNode](feature.First),
+	42:  command[AdvanceDrain](feature.First),
+	43:  command[SetPreemption](feature.First),
+	50:  command[ReportServices](feature.First),
+	51:  command[DeleteService](feature.First),
+	55:  command[PutVariable](feature.First),
+	56:  command[DeleteVariable](feature.First),
+	57:  command[ResealVariables](feature.First),
+	58:  command[AddSealingKey](feature.First),
+	59:  command[CondemnKeys](feature.First),
+	60:  command[DropSealingKey](feature.First),
+	61:  command[LaunchJob](feature.First),
+	62:  command[ForceLaunch](feature.First),
+	63:  command[DispatchJob](feature.First),
+	64:  command[ReleaseLock](feature.First),
+	65:  command[PutVolume](feature.First),
+	66:  command[RemoveVolume](feature.First),
+	67:  command[MarkVolumeDeleting](feature.First),
+	68:  command[BeginVolumeCall](feature.First),
+	69:  command[EndVolumeCall](feature.First),
+	75:  command[ManageNode](feature.First),
+	76:  command[SetCloudCapacity](feature.First),
+	77:  command[PutSubnet](feature.First),
+	85:  command[DrainSelf](feature.SelfDrain),
+	86:  command[ReopenNode](feature.SelfDrain),
+	95:  command[SetJobLimits](feature.JobAdmission),
+	117: command[ResealVolumes](feature.SealedVolumes),
+}
+
+func command[T any, P interface {
+	*T
+	Command
+}](level int) commandType {
+	return commandType{reflect.TypeFor[T]().Name(), level, func() Command { return P(new(T)) }}
+}
+
+// What register has registered.
+var (
+	commandTypes = map[commandKind]commandType{}
+	commandKinds = map[reflect.Type]commandKind{}
 )
 
-// blankCommands makes an empty command of each kind.
-var blankCommands = func() map[commandKind]func() Command {
-	byKind := map[commandKind]func() Command{}
-	for _, f := range parts {
-		for _, makeBlank := range f.commands {
-			kind := makeBlank().kind()
-			if byKind[kind] != nil {
-				panic(fmt.Sprintf("two commands are of kind %d", kind))
-			}
-			byKind[kind] = makeBlank
-		}
+func init() {
+	for kind, described := range ownCommands {
+		register(kind, described)
 	}
-	return byKind
-}()
+}
+
+func register(kind commandKind, described commandType) {
+	if other, taken := commandTypes[kind]; taken {
+		panic(fmt.Sprintf("%s and %s are both of kind %d", other.name, described.name, kind))
+	}
+	described.level = max(feature.First, described.level)
+	commandTypes[kind] = described
+	commandKinds[reflect.TypeOf(described.blank())] = kind
+}
+
+func kindOf(command Command) commandKind { return commandKinds[reflect.TypeOf(command)] }
+
+// NameOf returns the name of a command's kind, such as "RegisterJob".
+func NameOf(command Command) string { return commandTypes[kindOf(command)].name }
 
 // Encode returns a command as a log entry: format version, kind, fields.
 func Encode(command Command) ([]byte, error) {
-	return command.MarshalMsg(append(make([]byte, 0, 2+command.Msgsize()), FormatVersion, byte(command.kind())))
+	kind := kindOf(command)
+	if kind == 0 {
+		return nil, fmt.Errorf("%T is missing from the table of commands", command)
+	}
+	return command.MarshalMsg(append(make([]byte, 0, 2+command.Msgsize()), FormatVersion, byte(kind)))
 }
 
 // CheckKind reports whether this version knows an entry's format and kind.
@@ -84,7 +144,7 @@ func CheckKind(entry []byte) error {
 	if len(entry) < 2 {
 		return errors.New("the entry is too short")
 	}
-	if entry[0] > FormatVersion || blankCommands[commandKind(entry[1])] == nil {
+	if entry[0] > FormatVersion || commandTypes[commandKind(entry[1])].blank == nil {
 		return fmt.Errorf("the entry has format %d and kind %d: %w", entry[0], entry[1], ErrNewerFormat)
 	}
 	return nil
@@ -95,7 +155,7 @@ func Decode(entry []byte) (Command, error) {
 	if err := CheckKind(entry); err != nil {
 		return nil, err
 	}
-	command := blankCommands[commandKind(entry[1])]()
+	command := commandTypes[commandKind(entry[1])].blank()
 	if err := checkLengths(entry[2:]); err != nil {
 		return nil, err
 	}
@@ -108,7 +168,7 @@ func Decode(entry []byte) (Command, error) {
 	return command, nil
 }
 
-// checkLengths precedes a generated decoder, which allocates whatever length a header claims.
+// checkLengths precedes a generated decoder, which allocates whatever length a header states.
 func checkLengths(encoded []byte) error {
 	_, err := msgp.Skip(encoded)
 	return err

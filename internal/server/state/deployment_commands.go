@@ -36,8 +36,6 @@ type ReportHealth struct {
 	Verdicts []structs.HealthVerdict
 }
 
-func (*ReportHealth) kind() commandKind { return kindReportHealth }
-
 func (c *ReportHealth) apply(t *tx) error {
 	concerned := func(verdict structs.HealthVerdict) *structs.Allocation {
 		if alloc := allocs.getByID(t.txn, verdict.AllocID); alloc != nil && alloc.Rollout != nil && alloc.Rollout.DeploymentID == verdict.DeploymentID {
@@ -75,8 +73,6 @@ type PromoteDeployment struct {
 	ID     string
 	Groups []string
 }
-
-func (*PromoteDeployment) kind() commandKind { return kindPromoteDeployment }
 
 func (c *PromoteDeployment) apply(t *tx) error {
 	d, err := t.steerable(c.ID)
@@ -177,8 +173,6 @@ type PauseDeployment struct {
 	Pause bool
 }
 
-func (*PauseDeployment) kind() commandKind { return kindPauseDeployment }
-
 func (c *PauseDeployment) apply(t *tx) error {
 	d, err := t.steerable(c.ID)
 	if err != nil || c.Pause == (d.Status == structs.DeploymentPaused) {
@@ -205,8 +199,6 @@ type FailDeployment struct {
 	// Overdue makes it fail only if it is still past a progress deadline.
 	Overdue bool
 }
-
-func (*FailDeployment) kind() commandKind { return kindFailDeployment }
 
 func (c *FailDeployment) apply(t *tx) error {
 	d, err := t.steerable(c.ID)
@@ -274,8 +266,6 @@ type RevertJob struct {
 	ExpectVersion *uint64
 }
 
-func (*RevertJob) kind() commandKind { return kindRevertJob }
-
 func (c *RevertJob) apply(t *tx) error {
 	record, i, err := t.findVersion(c.Job, c.Version)
 	switch {
@@ -300,8 +290,6 @@ type MarkStable struct {
 	Version uint64
 	Stable  bool
 }
-
-func (*MarkStable) kind() commandKind { return kindMarkStable }
 
 func (c *MarkStable) apply(t *tx) error {
 	_, i, err := t.findVersion(c.Job, c.Version)

@@ -44,7 +44,7 @@ func (t *tx) enforceDeadlines(d *structs.Deployment, stamp Stamp) {
 	for name, part := range d.TaskGroups {
 		switch {
 		case part.RequireProgressBy == 0 || part.RequireProgressBy > stamp.Time:
-		case t.has(feature.RoomStopsDeadline) && onlyWaitsForRoom(d, name, t.job(key), allocs.scan(t.txn, byJob, key.key())):
+		case t.has(feature.RoomStopsDeadline) && onlyWaitsForRoom(d, name, t.job(key), allocs.Scan(t.txn, byJob, key.key())):
 			part.RequireProgressBy, part.WaitsForRoom = 0, true
 			d.TaskGroups[name] = part
 		default:

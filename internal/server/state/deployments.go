@@ -7,43 +7,25 @@ import (
 	"slices"
 	"time"
 
+	"github.com/berth-scheduler/berth/internal/server/state/table"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-const (
-	kindReportHealth      commandKind = 35
-	kindPromoteDeployment commandKind = 36
-	kindPauseDeployment   commandKind = 37
-	kindFailDeployment    commandKind = 38
-	kindRevertJob         commandKind = 39
-	kindMarkStable        commandKind = 40
-	kindDrainNode         commandKind = 41
-	kindAdvanceDrain      commandKind = 42
-	kindSetPreemption     commandKind = 43
+const byDeadline = "deadline"
 
-	frameDeployment frameKind = 14
-
-	byDeadline = "deadline"
-)
-
-var deploymentPart = part{
-	commands: []func() Command{
-		blank[ReportHealth], blank[PromoteDeployment], blank[PauseDeployment], blank[FailDeployment], blank[RevertJob], blank[MarkStable],
-		blank[DrainNode], blank[AdvanceDrain], blank[SetPreemption],
+var deployments = declare(&Table[structs.Deployment]{
+	name: "deployments", frame: 14, topic: DeploymentsTopic, keyedBy: uuidOnly, events: deploymentEvents,
+	identify: func(d *structs.Deployment) (string, string) { return d.Namespace, d.ID },
+	indexes: table.Indexes[structs.Deployment]{
+		byJob: func(d *structs.Deployment) []byte { return appendID(DeploymentJob(d).key(), d.ID) },
+		byDeadline: func(d *structs.Deployment) []byte {
+			if due := deadlineOf(d); due != 0 {
+				return appendID(binary.BigEndian.AppendUint64(nil, uint64(due)), d.ID)
+			}
+			return nil
+		},
 	},
-	tables: []tableEntry{stored(frameDeployment, deployments)},
-}
-
-var deployments = table[structs.Deployment]{"deployments", indexes[structs.Deployment]{
-	byID:  func(d *structs.Deployment) []byte { return idKey(d.ID) },
-	byJob: func(d *structs.Deployment) []byte { return appendID(DeploymentJob(d).key(), d.ID) },
-	byDeadline: func(d *structs.Deployment) []byte {
-		if due := deadlineOf(d); due != 0 {
-			return appendID(binary.BigEndian.AppendUint64(nil, uint64(due)), d.ID)
-		}
-		return nil
-	},
-}}
+})
 
 // DeploymentJob returns the key of a deployment's job.
 func DeploymentJob(d *structs.Deployment) JobKey { return JobKey{d.Namespace, d.JobID} }
@@ -62,22 +44,22 @@ func deadlineOf(d *structs.Deployment) (first int64) {
 
 // Deployment returns a deployment.
 func (s *Snapshot) Deployment(id string) *structs.Deployment {
-	return deployments.getByID(s.read(), id)
+	return deployments.getByID(s.txn, id)
 }
 
 // Deployments yields the deployments whose ID starts with prefix, by ID.
 func (s *Snapshot) Deployments(prefix string) iter.Seq[*structs.Deployment] {
-	return withIDPrefix(s, deployments, prefix, func(d *structs.Deployment) string { return d.ID })
+	return deployments.List(s, "", prefix)
 }
 
 // JobDeployments yields a job's deployments, by ID.
 func (s *Snapshot) JobDeployments(key JobKey) iter.Seq[*structs.Deployment] {
-	return deployments.scan(s.read(), byJob, key.key())
+	return deployments.Scan(s.txn, byJob, key.key())
 }
 
 // OverdueDeployments returns the IDs of those that are past a progress deadline.
 func (s *Snapshot) OverdueDeployments(now time.Time) (ids []string) {
-	for d := range deployments.scan(s.read(), byDeadline, nil) {
+	for d := range deployments.Scan(s.txn, byDeadline, nil) {
 		if deadlineOf(d) > now.UnixNano() {
 			break
 		}
@@ -118,8 +100,7 @@ func (t *tx) editDeployment(d *structs.Deployment, now int64) *structs.Deploymen
 func (t *tx) deleteDeployments(list []*structs.Deployment) {
 	for _, d := range list {
 		t.deployments = slices.DeleteFunc(t.deployments, func(edited *structs.Deployment) bool { return edited.ID == d.ID })
-		deployments.delete(t.txn, d)
-		t.marks.Deployments = t.index
+		deployments.delete(t, d)
 	}
 }
 
@@ -252,8 +233,7 @@ func (t *tx) advanceDeployments() {
 	}
 	for _, d := range t.deployments {
 		d.ModifyIndex = t.index
-		t.marks.Deployments = t.index
-		deployments.put(t.txn, d)
+		deployments.put(t, d)
 		t.editJob(DeploymentJob(d))
 	}
 	t.deployments = nil

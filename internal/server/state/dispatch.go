@@ -8,13 +8,17 @@ import (
 	"strings"
 
 	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/server/state/table"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-var receipts = table[Receipt]{"dispatch_receipts", indexes[Receipt]{
-	byID:  func(r *Receipt) []byte { return receiptKey(r.Parent, r.Token) },
-	byJob: func(r *Receipt) []byte { return JobKey{r.Parent.Namespace, r.JobID}.key() },
-}}
+var receipts = declare(&Table[Receipt]{
+	name: "dispatch_receipts", frame: 25,
+	indexes: table.Indexes[Receipt]{
+		byID:  func(r *Receipt) []byte { return receiptKey(r.Parent, r.Token) },
+		byJob: func(r *Receipt) []byte { return JobKey{r.Parent.Namespace, r.JobID}.key() },
+	},
+})
 
 func receiptKey(parent JobKey, token string) []byte { return append(parent.key(), nameKey(token)...) }
 
@@ -33,7 +37,7 @@ func (r *Receipt) Error() string {
 
 // Receipt returns the receipt for a token.
 func (s *Snapshot) Receipt(parent JobKey, token string) *Receipt {
-	return receipts.get(s.read(), receiptKey(parent, token))
+	return receipts.Get(s.txn, receiptKey(parent, token))
 }
 
 func dispatches(job *structs.Job) bool { return job.ParameterizedJob != nil && !job.Dispatched }
@@ -49,14 +53,12 @@ type DispatchJob struct {
 	Priority int    // 0 for the parent's
 }
 
-func (*DispatchJob) kind() commandKind { return kindDispatchJob }
-
 func (c *DispatchJob) apply(t *tx) error {
 	record := t.job(c.Parent)
 	if record == nil {
 		return errJobNotFound
 	}
-	if receipt := receipts.get(t.txn, receiptKey(c.Parent, c.Token)); receipt != nil {
+	if receipt := receipts.Get(t.txn, receiptKey(c.Parent, c.Token)); receipt != nil {
 		return receipt
 	}
 	parent := record.Job()
@@ -84,7 +86,7 @@ func (c *DispatchJob) apply(t *tx) error {
 	}
 	t.addChild(parent, &child, structs.EvalTriggerJobRegister, c.Stamp)
 	if c.Token != "" {
-		receipts.put(t.txn, &Receipt{Parent: c.Parent, Token: c.Token, JobID: c.ID, CreateIndex: t.index})
+		receipts.put(t, &Receipt{Parent: c.Parent, Token: c.Token, JobID: c.ID, CreateIndex: t.index})
 	}
 	return nil
 }

@@ -11,7 +11,7 @@ import (
 // dataToLeave returns the data of a node's released allocations that has yet to be copied
 // elsewhere. Not even its deadline lets a drain end before that: the machine may be destroyed next.
 func (s *Snapshot) dataToLeave(nodeID string) (leaving []keptData) {
-	released := slices.Collect(allocs.scan(s.read(), byNode, nodeAllocsKey(nodeID, true)))
+	released := slices.Collect(allocs.Scan(s.txn, byNode, nodeAllocsKey(nodeID, true)))
 	kept := s.keptDataOn(released)
 	for _, id := range slices.Sorted(maps.Keys(kept)) {
 		if data := kept[id]; data.leaves && data.holder().NodeID == nodeID && data.holder().Released {

@@ -16,7 +16,7 @@ func (s *Snapshot) DrainHolds(node *structs.Node, now time.Time) (holds []struct
 	if !node.Draining() {
 		return nil
 	}
-	order := drainOrderOf(s.read(), node, now.UnixNano())
+	order := drainOrderOf(s.txn, node, now.UnixNano())
 	finder := holdFinder{snapshot: s, node: node, order: order, groups: map[groupKey]structs.DrainHold{}}
 	for _, alloc := range slices.Concat(order.ordinary, order.system, order.plugins) {
 		holds = append(holds, heldBy(alloc, finder.holdOf(alloc)))

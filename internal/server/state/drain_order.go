@@ -3,9 +3,8 @@ package state
 import (
 	"slices"
 
-	"github.com/hashicorp/go-memdb"
-
 	"github.com/berth-scheduler/berth/internal/feature"
+	"github.com/berth-scheduler/berth/internal/server/state/table"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -19,7 +18,7 @@ type drainOrder struct {
 	plugins []*structs.Allocation
 }
 
-func drainOrderOf(txn *memdb.Txn, node *structs.Node, now int64) (order drainOrder) {
+func drainOrderOf(txn *table.Txn, node *structs.Node, now int64) (order drainOrder) {
 	var leaving, staying []*structs.Allocation
 	for alloc := range holders(txn, node.ID) {
 		switch {
@@ -90,7 +89,7 @@ func providesFor(alloc *structs.Allocation, others []*structs.Allocation) bool {
 }
 
 // isLastController reports whether other drains could not detach their volumes without an allocation.
-func isLastController(txn *memdb.Txn, alloc *structs.Allocation, now int64) bool {
+func isLastController(txn *table.Txn, alloc *structs.Allocation, now int64) bool {
 	return mayRun(alloc) && slices.ContainsFunc(alloc.Group().CSIPlugins(), func(plugin *structs.TaskCSIPluginConfig) bool {
 		return plugin.Type != "node" && onlyDrainsControl(txn, plugin.ID, alloc.NodeID, now)
 	})
@@ -98,12 +97,12 @@ func isLastController(txn *memdb.Txn, alloc *structs.Allocation, now int64) bool
 
 // onlyDrainsControl reports whether a plugin's controllers are all on draining
 // nodes, while a drain other than that of nodeID is taking its volumes back.
-func onlyDrainsControl(txn *memdb.Txn, plugin, nodeID string, now int64) bool {
+func onlyDrainsControl(txn *table.Txn, plugin, nodeID string, now int64) bool {
 	controls := func(reported structs.NodeCSIPlugin) bool {
 		return reported.ID == plugin && reported.Controller != nil && reported.Controller.Problem == ""
 	}
 	needed := false
-	for record := range nodes.scan(txn, byID, nil) {
+	for record := range nodes.Scan(txn, byID, nil) {
 		switch node := record.Node; {
 		case node.Status == structs.NodeStatusDown || node.ID == nodeID:
 		case node.Draining():
@@ -115,7 +114,7 @@ func onlyDrainsControl(txn *memdb.Txn, plugin, nodeID string, now int64) bool {
 	return needed
 }
 
-func givesVolumesBack(txn *memdb.Txn, node *structs.Node, plugin string, now int64) bool {
+func givesVolumesBack(txn *table.Txn, node *structs.Node, plugin string, now int64) bool {
 	for alloc := range holders(txn, node.ID) {
 		// A plugin may itself be waiting for this answer.
 		doomed := drainOverdue(node, now) && !drainIgnores(node, alloc) && len(alloc.Group().CSIPlugins()) == 0

@@ -4,9 +4,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hashicorp/go-memdb"
-
 	"github.com/berth-scheduler/berth/internal/feature"
+	"github.com/berth-scheduler/berth/internal/server/state/table"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -18,8 +17,6 @@ type DrainNode struct {
 	// MarkEligible opens the node again when its drain is cancelled.
 	MarkEligible bool
 }
-
-func (*DrainNode) kind() commandKind { return kindDrainNode }
 
 func (c *DrainNode) apply(t *tx) error {
 	old := nodes.getByID(t.txn, c.NodeID)
@@ -61,7 +58,7 @@ func (t *tx) endDrain(node *structs.Node, status, event string, now int64) {
 }
 
 // drainStep returns what a drain must stop now, and whether it is over. ordered is feature.DrainOrder.
-func drainStep(txn *memdb.Txn, node *structs.Node, now int64, ordered bool) (stops []*structs.Allocation, over bool) {
+func drainStep(txn *table.Txn, node *structs.Node, now int64, ordered bool) (stops []*structs.Allocation, over bool) {
 	if ordered {
 		return drainOrderOf(txn, node, now).step(node, now)
 	}
@@ -91,7 +88,7 @@ func (s *Snapshot) DrainDue(node *structs.Node, now time.Time) bool {
 		return false
 	}
 	ordered := s.Has(feature.DrainOrder)
-	stops, over := drainStep(s.read(), node, now.UnixNano(), ordered)
+	stops, over := drainStep(s.txn, node, now.UnixNano(), ordered)
 	if !ordered && slices.ContainsFunc(stops, func(alloc *structs.Allocation) bool { return feature.AwaitsUpgrade(alloc, node) }) {
 		return false // older servers cannot stop the others without it
 	}
@@ -104,8 +101,6 @@ type AdvanceDrain struct {
 	NodeID string
 }
 
-func (*AdvanceDrain) kind() commandKind { return kindAdvanceDrain }
-
 func (c *AdvanceDrain) apply(t *tx) error {
 	old := nodes.getByID(t.txn, c.NodeID)
 	if old == nil || !old.Node.Draining() {
@@ -114,7 +109,7 @@ func (c *AdvanceDrain) apply(t *tx) error {
 	stops, over := drainStep(t.txn, old.Node, c.Stamp.Time, t.has(feature.DrainOrder))
 	moves := evaluator{tx: t, stamp: c.Stamp}
 	for _, alloc := range stops {
-		t.stopAlloc(allocs.get(t.txn, idKey(alloc.ID)), Stop{Description: structs.AllocMigrating}, c.Stamp.Time)
+		t.stopAlloc(allocs.Get(t.txn, idKey(alloc.ID)), Stop{Description: structs.AllocMigrating}, c.Stamp.Time)
 		moves.evaluateJobOf(alloc, structs.EvalTriggerNodeDrain)
 	}
 	if over {

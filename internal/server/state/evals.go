@@ -68,7 +68,6 @@ func (e *evaluator) evaluateJobOf(alloc *structs.Allocation, trigger string) {
 func (t *tx) putEval(old, eval *structs.Evaluation) {
 	eval.CreateIndex = t.index
 	eval.ModifyIndex = t.index
-	t.marks.Evals = t.index
 	opened := 0
 	if old != nil {
 		eval.CreateIndex = old.CreateIndex
@@ -79,7 +78,7 @@ func (t *tx) putEval(old, eval *structs.Evaluation) {
 	if eval.Open() {
 		opened++
 	}
-	evals.put(t.txn, eval)
+	evals.put(t, eval)
 	if record := t.editJob(EvalJob(eval)); record != nil && opened != 0 {
 		record.OpenEvals += opened
 		t.marks.Jobs = t.index // the job's status follows from it

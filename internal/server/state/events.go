@@ -6,8 +6,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/hashicorp/go-memdb"
-
+	"github.com/berth-scheduler/berth/internal/server/state/table"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -49,10 +48,79 @@ type Event struct {
 	Deleted bool
 }
 
-func batchOf(entry Entry, changes memdb.Changes) *Batch {
+// eventRules says which events the changes to a table make.
+type eventRules[T any] struct {
+	topic EventTopic
+	// written and deleted are the events' types. Where that is empty there is no event.
+	written, deleted string
+	// refine, if set, completes an event. old is nil for a new row, and the cause may be nil.
+	refine func(e *Event, cause Command, old, row *T)
+	// modifyIndex returns the index of a row's last change.
+	modifyIndex func(*T) uint64
+}
+
+var jobEvents = &eventRules[JobRecord]{
+	topic:       JobEvents,
+	modifyIndex: func(r *JobRecord) uint64 { return r.Summary.ModifyIndex },
+	refine: func(e *Event, cause Command, old, record *JobRecord) {
+		e.Type = jobEventType(cause, old, record)
+		if e.Deleted {
+			e.Type = cmp.Or(typeOfCause(cause), "JobDeregistered")
+		}
+	},
+}
+
+var allocEvents = &eventRules[structs.Allocation]{
+	topic:       AllocEvents,
+	modifyIndex: func(a *structs.Allocation) uint64 { return a.ModifyIndex },
+	refine: func(e *Event, cause Command, old, alloc *structs.Allocation) {
+		e.FilterKeys = []string{alloc.JobID, ""}
+		if alloc.Rollout != nil {
+			e.FilterKeys[1] = alloc.Rollout.DeploymentID
+		}
+		if !e.Deleted {
+			e.Type = allocEventType(cause, old, alloc)
+		}
+	},
+}
+
+var evalEvents = &eventRules[structs.Evaluation]{
+	topic: EvalEvents, written: "EvaluationUpdated",
+	modifyIndex: func(e *structs.Evaluation) uint64 { return e.ModifyIndex },
+	refine: func(e *Event, cause Command, old, eval *structs.Evaluation) {
+		e.FilterKeys = []string{eval.JobID, eval.DeploymentID}
+		if old == nil {
+			e.Type = cmp.Or(typeOfCause(cause), e.Type)
+		}
+	},
+}
+
+var deploymentEvents = &eventRules[structs.Deployment]{
+	topic:       DeploymentEvents,
+	modifyIndex: func(d *structs.Deployment) uint64 { return d.ModifyIndex },
+	refine: func(e *Event, cause Command, _, d *structs.Deployment) {
+		e.FilterKeys = []string{d.JobID}
+		if !e.Deleted {
+			e.Type = deploymentEventType(cause)
+		}
+	},
+}
+
+var nodeEvents = &eventRules[NodeRecord]{
+	topic: NodeEvents, deleted: "NodeDeregistration",
+	modifyIndex: func(r *NodeRecord) uint64 { return r.Node.ModifyIndex },
+	refine: func(e *Event, _ Command, old, record *NodeRecord) {
+		e.Row = record.Node
+		if !e.Deleted {
+			e.Type = nodeEventType(old, record.Node)
+		}
+	},
+}
+
+func batchOf(entry Entry, changes table.Changes) *Batch {
 	batch := &Batch{Index: entry.Index}
 	for _, change := range changes {
-		event := eventOf(entry.Command, change.Before, change.After)
+		event := tablesByName[change.Table].eventOf(entry.Command, change.Before, change.After)
 		if event.Type != "" {
 			batch.Events = append(batch.Events, event)
 		}
@@ -66,65 +134,19 @@ func batchOf(entry Entry, changes memdb.Changes) *Batch {
 
 // eventOf returns the event of a change between two rows, of which one may be
 // nil, as may the cause. It has no Type if the change is of no interest.
-func eventOf(cause Command, before, after any) Event {
-	e := Event{Row: cmp.Or(after, before), Deleted: after == nil}
-	either := func(written, deleted string) string {
-		if e.Deleted {
-			return deleted
-		}
-		return written
+func (t *Table[T]) eventOf(cause Command, before, after any) Event {
+	if t.events == nil {
+		return Event{}
 	}
-	switch row := e.Row.(type) {
-	case *JobRecord:
-		old, _ := before.(*JobRecord)
-		e.Topic, e.Key, e.Namespace = JobEvents, row.Key().ID, row.Key().Namespace
-		e.Type = either(jobEventType(cause, old, row), cmp.Or(typeOfCause(cause), "JobDeregistered"))
-	case *structs.Allocation:
-		old, _ := before.(*structs.Allocation)
-		e.Topic = AllocEvents
-		e.Key = row.ID
-		e.Namespace = row.Namespace
-		e.FilterKeys = []string{row.JobID, ""}
-		if row.Rollout != nil {
-			e.FilterKeys[1] = row.Rollout.DeploymentID
-		}
-		e.Type = either(allocEventType(cause, old, row), "")
-	case *structs.Evaluation:
-		e.Topic = EvalEvents
-		e.Key = row.ID
-		e.Namespace = row.Namespace
-		e.FilterKeys = []string{row.JobID, row.DeploymentID}
-		e.Type = either("EvaluationUpdated", "")
-		if before == nil {
-			e.Type = cmp.Or(typeOfCause(cause), e.Type)
-		}
-	case *structs.Deployment:
-		e.Topic = DeploymentEvents
-		e.Key = row.ID
-		e.Namespace = row.Namespace
-		e.FilterKeys = []string{row.JobID}
-		e.Type = either(deploymentEventType(cause), "")
-	case *structs.ServiceRegistration:
-		e.Topic = ServiceEvents
-		e.Key = row.ID
-		e.Namespace = row.Namespace
-		e.FilterKeys = []string{row.JobID, row.ServiceName}
-		e.Type = either("ServiceRegistration", "ServiceDeregistration")
-	case *NodeRecord:
-		old, _ := before.(*NodeRecord)
-		e.Topic, e.Key, e.Row, e.Type = NodeEvents, row.Node.ID, row.Node, either(nodeEventType(old, row.Node), "NodeDeregistration")
-	case *structs.NodePool:
-		e.Topic, e.Key, e.Type = NodePoolEvents, row.Name, either("NodePoolUpserted", "NodePoolDeleted")
-	case *structs.CSIVolume:
-		e.Topic = VolumeEvents
-		e.Key = row.ID
-		e.Namespace = row.Namespace
-		e.FilterKeys = []string{row.ID, row.PluginID}
-		e.Type = either("CSIVolumeRegistered", "CSIVolumeDeregistered")
-	case *structs.ACLPolicy:
-		e.Topic, e.Key, e.Type = PolicyEvents, row.Name, either("ACLPolicyUpserted", "ACLPolicyDeleted")
-	case *TokenRecord:
-		e.Topic, e.Key, e.Row, e.Type = TokenEvents, row.Token.AccessorID, row.Token, either("ACLTokenUpserted", "ACLTokenDeleted")
+	e := Event{Topic: t.events.topic, Type: t.events.written, Row: cmp.Or(after, before), Deleted: after == nil}
+	if e.Deleted {
+		e.Type = t.events.deleted
+	}
+	row := e.Row.(*T)
+	e.Namespace, e.Key = t.identify(row)
+	if t.events.refine != nil {
+		old, _ := before.(*T)
+		t.events.refine(&e, cause, old, row)
 	}
 	return e
 }
@@ -195,27 +217,16 @@ func nodeEventType(old *NodeRecord, node *structs.Node) string {
 // changedSince stands in for events that were not kept: it has one for each
 // wanted row that was last changed at or after an index, and none for deletions.
 func (s *Snapshot) changedSince(from uint64, wanted func(*Event) bool) []*Batch {
-	batches, txn := map[uint64]*Batch{}, s.read()
-	for _, rows := range []iter.Seq2[uint64, any]{
-		indexed(txn, jobs, func(r *JobRecord) uint64 { return r.Summary.ModifyIndex }),
-		indexed(txn, allocs, func(a *structs.Allocation) uint64 { return a.ModifyIndex }),
-		indexed(txn, evals, func(e *structs.Evaluation) uint64 { return e.ModifyIndex }),
-		indexed(txn, deployments, func(d *structs.Deployment) uint64 { return d.ModifyIndex }),
-		indexed(txn, registrations, func(r *structs.ServiceRegistration) uint64 { return r.ModifyIndex }),
-		indexed(txn, nodes, func(r *NodeRecord) uint64 { return r.Node.ModifyIndex }),
-		indexed(txn, nodePools, func(p *structs.NodePool) uint64 { return p.ModifyIndex }),
-		indexed(txn, volumes, func(v *structs.CSIVolume) uint64 { return v.ModifyIndex }),
-		indexed(txn, policies, func(p *structs.ACLPolicy) uint64 { return p.ModifyIndex }),
-		indexed(txn, tokens, func(r *TokenRecord) uint64 { return r.Token.ModifyIndex }),
-	} {
-		for index, row := range rows {
+	batches := map[uint64]*Batch{}
+	for _, rows := range allTables {
+		for index, row := range rows.modifyIndexes(s.txn) {
 			if index < from {
 				index = s.marks.Restored // a restore changes every row, and keeps its older index
 			}
 			if index < from {
 				continue
 			}
-			if event := eventOf(nil, nil, row); wanted(&event) {
+			if event := rows.eventOf(nil, nil, row); wanted(&event) {
 				if batches[index] == nil {
 					batches[index] = &Batch{Index: index}
 				}
@@ -226,11 +237,14 @@ func (s *Snapshot) changedSince(from uint64, wanted func(*Event) bool) []*Batch 
 	return slices.SortedFunc(maps.Values(batches), func(a, b *Batch) int { return cmp.Compare(a.Index, b.Index) })
 }
 
-// indexed yields a table's rows, each with the index of its last change.
-func indexed[T any](txn *memdb.Txn, t table[T], index func(*T) uint64) iter.Seq2[uint64, any] {
+// modifyIndexes yields the rows of a table that has events, each with the index of its last change.
+func (t *Table[T]) modifyIndexes(txn *table.Txn) iter.Seq2[uint64, any] {
 	return func(yield func(uint64, any) bool) {
-		for row := range t.scan(txn, byID, nil) {
-			if !yield(index(row), row) {
+		if t.events == nil {
+			return
+		}
+		for row := range t.Scan(txn, byID, nil) {
+			if !yield(t.events.modifyIndex(row), row) {
 				return
 			}
 		}

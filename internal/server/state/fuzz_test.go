@@ -25,8 +25,8 @@ func FuzzLogEntry(f *testing.F) {
 		must.NoError(f, err)
 		f.Add(entry)
 	}
-	for _, makeBlank := range blankCommands {
-		add(makeBlank())
+	for _, kind := range commandTypes {
+		add(kind.blank())
 	}
 	add(&RegisterJob{Job: smallJob()})
 	f.Fuzz(func(t *testing.T, entry []byte) {
@@ -68,6 +68,6 @@ func FuzzSnapshot(f *testing.F) {
 
 func TestLengthsThatOutrunTheDataAreRefused(t *testing.T) {
 	huge := msgp.AppendArrayHeader(msgp.AppendString(msgp.AppendMapHeader(nil, 1), "Plans"), 1<<32-1)
-	_, err := Decode(append([]byte{FormatVersion, byte(kindCommitPlans)}, huge...))
+	_, err := Decode(append([]byte{FormatVersion, byte(kindOf(&CommitPlans{}))}, huge...))
 	must.Error(t, err)
 }

@@ -6,10 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hashicorp/go-memdb"
-
 	"github.com/berth-scheduler/berth/internal/feature"
 	"github.com/berth-scheduler/berth/internal/resource/ipam"
+	"github.com/berth-scheduler/berth/internal/server/state/table"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -89,13 +88,11 @@ func (c *Collect) size() int {
 	return len(c.Jobs) + len(c.Allocs) + len(c.Evals) + len(c.Nodes) + len(c.Tokens) + len(c.Deployments)
 }
 
-func (*Collect) kind() commandKind { return kindCollect }
-
 func (c *Collect) apply(t *tx) error {
 	for _, dead := range c.Jobs {
 		if record := t.job(dead.Job); record != nil && record.ChangeIndex == dead.ChangeIndex {
-			t.deleteAllocs(slices.Collect(allocs.scan(t.txn, byJob, dead.Job.key())))
-			t.deleteEvals(slices.Collect(evals.scan(t.txn, byJob, dead.Job.key())))
+			t.deleteAllocs(slices.Collect(allocs.Scan(t.txn, byJob, dead.Job.key())))
+			t.deleteEvals(slices.Collect(evals.Scan(t.txn, byJob, dead.Job.key())))
 			t.deleteJob(dead.Job, c.Time)
 		}
 	}
@@ -110,9 +107,8 @@ func (c *Collect) apply(t *tx) error {
 	if len(c.Nodes) > 0 {
 		t.serveWaitingNodes(c.Time)
 	}
-	for _, record := range tokens.getAll(t.txn, c.Tokens) {
-		tokens.delete(t.txn, record)
-		t.marks.ACL = t.index
+	for _, record := range Tokens.getAll(t.txn, c.Tokens) {
+		Tokens.delete(t, record)
 	}
 	return nil
 }
@@ -120,8 +116,7 @@ func (c *Collect) apply(t *tx) error {
 func (t *tx) deleteAllocs(list []*structs.Allocation) {
 	for _, alloc := range list {
 		if alloc.Released {
-			allocs.delete(t.txn, alloc)
-			t.marks.Allocs = t.index
+			allocs.delete(t, alloc)
 			t.noteCollected(AllocJob(alloc))
 		}
 	}
@@ -130,8 +125,7 @@ func (t *tx) deleteAllocs(list []*structs.Allocation) {
 func (t *tx) deleteEvals(list []*structs.Evaluation) {
 	for _, eval := range list {
 		if !eval.Open() {
-			evals.delete(t.txn, eval)
-			t.marks.Evals = t.index
+			evals.delete(t, eval)
 			t.noteCollected(EvalJob(eval))
 		}
 	}
@@ -145,7 +139,7 @@ func (t *tx) noteCollected(key JobKey) {
 }
 
 // isVacant reports whether a node is down and is known to hold nothing.
-func isVacant(txn *memdb.Txn, node *structs.Node) bool {
+func isVacant(txn *table.Txn, node *structs.Node) bool {
 	return node.Status == structs.NodeStatusDown && !node.Unheard && isEmpty(holders(txn, node.ID))
 }
 
@@ -171,7 +165,7 @@ func (s *Snapshot) Garbage(now time.Time, keep Retention) []*Collect {
 	}
 	for node := range s.Nodes("") {
 		_, awaited := sweep.dataNodes[node.ID]
-		if !awaited && sweep.older(node.StatusUpdatedAt*int64(time.Second), keep.Nodes) && isVacant(s.read(), node) {
+		if !awaited && sweep.older(node.StatusUpdatedAt*int64(time.Second), keep.Nodes) && isVacant(s.txn, node) {
 			batch := sweep.batch()
 			batch.Nodes = append(batch.Nodes, node.ID)
 		}

@@ -37,7 +37,7 @@ func (f *fixture) placeOn(addresses ...string) string {
 }
 
 func (f *fixture) hostIPs(id string) string {
-	return fmt.Sprint(allocs.getByID(f.Snapshot().read(), id).Ports[0].HostIPs)
+	return fmt.Sprint(allocs.getByID(f.Snapshot().txn, id).Ports[0].HostIPs)
 }
 
 func newReaddressedFixture(t *testing.T, addresses string) *fixture {
@@ -60,8 +60,8 @@ func TestPortsFollowTheHostsAddresses(t *testing.T) {
 	} {
 		f.readdress(step[0])
 		must.Eq(t, step[1], f.hostIPs(id), must.Sprint("at ", step[0]))
-		counted := ledger.Count(slices.Collect(holders(f.Snapshot().read(), f.node.ID)))
-		must.True(t, counted.Equal(&books.get(f.Snapshot().read(), idKey(f.node.ID)).account))
+		counted := ledger.Count(slices.Collect(holders(f.Snapshot().txn, f.node.ID)))
+		must.True(t, counted.Equal(&books.Get(f.Snapshot().txn, idKey(f.node.ID)).account))
 	}
 	must.Eq(t, f.Snapshot().Index(), f.allocs()[0].AllocModifyIndex)
 }

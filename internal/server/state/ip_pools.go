@@ -10,23 +10,30 @@ import (
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-var ipPools = table[structs.IPPool]{"ip_pools", indexes[structs.IPPool]{byID: func(p *structs.IPPool) []byte { return nameKey(p.Name) }}}
+// IPPools are the address pools. One can be deleted once nothing of it is held or kept.
+// Its cooling addresses go on cooling, in case another pool takes them over.
+var IPPools = declare(&Table[structs.IPPool]{
+	name: "ip_pools", frame: 12, topic: ipPoolsTopic,
+	identify: func(p *structs.IPPool) (string, string) { return "", p.Name },
+	onChange: func(t *tx, _ *structs.IPPool) { t.changes.Pools = true },
+	commands: &commandRules[structs.IPPool]{
+		put: 26, delete: 27, name: "IPPool", field: "Pool", noun: "pool",
+		indexes:     func(p *structs.IPPool) (_, _ *uint64) { return &p.CreateIndex, &p.ModifyIndex },
+		checkDelete: checkIPPoolUnused,
+	},
+})
+
+func init() { IPPools.commands.checkPut = checkIPPool }
 
 // IPPool returns an address pool.
-func (s *Snapshot) IPPool(name string) *structs.IPPool { return ipPools.get(s.read(), nameKey(name)) }
+func (s *Snapshot) IPPool(name string) *structs.IPPool { return IPPools.Get(s.txn, nameKey(name)) }
 
 // IPPools yields the address pools whose name starts with prefix, by name.
 func (s *Snapshot) IPPools(prefix string) iter.Seq[*structs.IPPool] {
-	return ipPools.scan(s.read(), byID, []byte(prefix))
+	return IPPools.List(s, "", prefix)
 }
 
-// PutIPPool creates or replaces an address pool.
-type PutIPPool struct{ Pool *structs.IPPool }
-
-func (*PutIPPool) kind() commandKind { return kindPutIPPool }
-
-func (c *PutIPPool) apply(t *tx) error {
-	pool, old := c.Pool, ipPools.get(t.txn, nameKey(c.Pool.Name))
+func checkIPPool(t *tx, old, pool *structs.IPPool) error {
 	if old != nil && old.Subnet != "" && pool.Subnet == "" {
 		return errkind.New(errkind.Conflict, "pool %q follows a subnet of the cloud, and cannot be edited: choose another name", pool.Name)
 	}
@@ -40,16 +47,10 @@ func (c *PutIPPool) apply(t *tx) error {
 	if other, address := t.poolOverlapping(usable, pool.Name); other != nil {
 		return errkind.New(errkind.Conflict, "pool %q overlaps pool %q at %s: give it other addresses, or exclude those", pool.Name, other.Name, address)
 	}
-	pool.CreateIndex, pool.ModifyIndex = t.index, t.index
-	if old != nil {
-		if err := t.checkHolders(old, pool, usable); err != nil {
-			return err
-		}
-		pool.CreateIndex = old.CreateIndex
+	if old == nil {
+		return nil
 	}
-	ipPools.put(t.txn, pool)
-	t.marks.Pools, t.changes.Pools = t.index, true
-	return nil
+	return t.checkHolders(old, pool, usable)
 }
 
 func errOperatorsPool(pool *structs.IPPool) error {
@@ -57,7 +58,7 @@ func errOperatorsPool(pool *structs.IPPool) error {
 }
 
 func (t *tx) poolOverlapping(set ipam.Set, except string) (*structs.IPPool, netip.Addr) {
-	for other := range ipPools.scan(t.txn, byID, nil) {
+	for other := range IPPools.Scan(t.txn, byID, nil) {
 		usable, _ := ipam.Usable(other) // it was checked when it was stored
 		if address, overlaps := set.Shared(usable); overlaps && other.Name != except {
 			return other, address
@@ -80,7 +81,7 @@ func (t *tx) checkHolders(old, pool *structs.IPPool, usable ipam.Set) error {
 
 // claimsOn yields the claims on a pool's addresses that are held or kept.
 func (t *tx) claimsOn(pool *structs.IPPool) iter.Seq[*structs.AddressClaim] {
-	return where(claims.scan(t.txn, byID, nil), func(c *structs.AddressClaim) bool { return c.Pool == pool.Name && c.Wanted() })
+	return where(claims.Scan(t.txn, byID, nil), func(c *structs.AddressClaim) bool { return c.Pool == pool.Name && c.Wanted() })
 }
 
 func inUse(claim *structs.AddressClaim, format string, args ...any) error {
@@ -95,21 +96,9 @@ func inUse(claim *structs.AddressClaim, format string, args ...any) error {
 		claim.Address, holder, claim.JobID, claim.Namespace, fmt.Sprintf(format, args...), remedy)
 }
 
-// DeleteIPPool removes an address pool of which nothing is held or kept. Its
-// resting addresses rest on, in case another pool takes them over.
-type DeleteIPPool struct{ Name string }
-
-func (*DeleteIPPool) kind() commandKind { return kindDeleteIPPool }
-
-func (c *DeleteIPPool) apply(t *tx) error {
-	old := ipPools.get(t.txn, nameKey(c.Name))
-	if old == nil {
-		return errkind.New(errkind.NotFound, "pool not found")
+func checkIPPoolUnused(t *tx, pool *structs.IPPool) error {
+	for claim := range t.claimsOn(pool) {
+		return inUse(claim, "pool %q cannot be deleted", pool.Name)
 	}
-	for claim := range t.claimsOn(old) {
-		return inUse(claim, "pool %q cannot be deleted", c.Name)
-	}
-	ipPools.delete(t.txn, old)
-	t.marks.Pools, t.changes.Pools = t.index, true
 	return nil
 }

@@ -42,7 +42,7 @@ func (t *tx) admitVersion(job *structs.Job) error {
 
 // checkOperatorsRules checks what an operator may tighten while a job runs.
 func (t *tx) checkOperatorsRules(job *structs.Job) error {
-	return cmp.Or(checkNamespaceRules(namespaces.get(t.txn, nameKey(job.Namespace)), job), t.marks.jobLimits().Check(job),
+	return cmp.Or(checkNamespaceRules(Namespaces.Get(t.txn, nameKey(job.Namespace)), job), t.marks.jobLimits().Check(job),
 		t.marks.checkOversubscription(job))
 }
 

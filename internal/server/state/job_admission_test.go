@@ -33,13 +33,13 @@ func (f *fixture) settleEvals(key JobKey) {
 func TestADeadJobDoesNotRunAgainWhereItsPlaceIsGone(t *testing.T) {
 	key := JobKey{"team", "idle"}
 	for complaint, remove := range map[string]Command{
-		`namespace "team", which does not exist`: &DeleteNamespace{Name: "team"},
-		`node pool "gpu", which does not exist`:  &DeleteNodePool{Name: "gpu"},
+		`namespace "team", which does not exist`: Namespaces.DeleteCommand("", "team"),
+		`node pool "gpu", which does not exist`:  NodePools.DeleteCommand("", "gpu"),
 	} {
 		setUp := func(level int) *fixture {
 			f := fixtureAt(t, level)
-			f.do(&PutNamespace{Namespace: &structs.Namespace{Name: "team"}})
-			f.do(&PutNodePool{Pool: &structs.NodePool{Name: "gpu"}})
+			f.do(Namespaces.PutCommand(&structs.Namespace{Name: "team"}))
+			f.do(NodePools.PutCommand(&structs.NodePool{Name: "gpu"}))
 			must.NoError(t, f.register(key.ID, func(c *RegisterJob) {
 				c.Job.Namespace = "team"
 				c.Job.NodePool = "gpu"
@@ -131,13 +131,13 @@ func TestAVersionThatCannotRunIsNotRevertedTo(t *testing.T) {
 
 func TestStoppingAnAllocationRevivesNoJobWhosePlaceIsGone(t *testing.T) {
 	f := fixtureAt(t, feature.JobAdmission)
-	f.do(&PutNodePool{Pool: &structs.NodePool{Name: "gpu"}})
+	f.do(NodePools.PutCommand(&structs.NodePool{Name: "gpu"}))
 	must.NoError(t, f.register("web", func(c *RegisterJob) { c.Job.NodePool = "gpu" }).Err)
 	must.MapEmpty(t, f.do(f.batch(1, 80)).Rejected)
 	id := f.allocs()[0].ID
 	failure := []structs.AllocReport{{ID: id, ClientStatus: structs.AllocClientFailed, Released: true}}
 	must.NoError(t, f.do(&ReportAllocs{Stamp: atSecond(1), NodeID: f.node.ID, Reports: failure}).Err)
 	f.settleEvals(web)
-	must.NoError(t, f.do(&DeleteNodePool{Name: "gpu"}).Err)
+	must.NoError(t, f.do(NodePools.DeleteCommand("", "gpu")).Err)
 	must.ErrorContains(t, f.do(&StopAlloc{Stamp: atSecond(2), ID: id}).Err, `node pool "gpu", which does not exist`)
 }

@@ -4,13 +4,8 @@ import (
 	"cmp"
 
 	"github.com/berth-scheduler/berth/internal/base/errkind"
-	"github.com/berth-scheduler/berth/internal/feature"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
-
-const kindSetJobLimits commandKind = 95
-
-var jobLimitsPart = part{commands: []func() Command{blank[SetJobLimits]}}
 
 const defaultKeptVersions = 6
 
@@ -54,9 +49,6 @@ func (l JobLimits) CheckPriority(whose string, priority int) error {
 
 // SetJobLimits replaces the limits. Jobs that are beyond them run on.
 type SetJobLimits struct{ Limits JobLimits }
-
-func (*SetJobLimits) kind() commandKind { return kindSetJobLimits }
-func (*SetJobLimits) level() int        { return feature.JobAdmission }
 
 func (c *SetJobLimits) apply(t *tx) error {
 	t.marks.JobLimits = &c.Limits

@@ -25,8 +25,6 @@ type RegisterJob struct {
 	EvalPriority   int
 }
 
-func (*RegisterJob) kind() commandKind { return kindRegisterJob }
-
 func (c *RegisterJob) apply(t *tx) error {
 	key := JobKey{c.Job.Namespace, c.Job.ID}
 	var current *structs.Job
@@ -163,8 +161,6 @@ type StopJob struct {
 	EvalPriority      int
 }
 
-func (*StopJob) kind() commandKind { return kindStopJob }
-
 func (c *StopJob) apply(t *tx) error {
 	record := t.job(c.Job)
 	if record == nil {
@@ -176,7 +172,7 @@ func (c *StopJob) apply(t *tx) error {
 		t.putVersion(NextVersion(&stopped, current.Job, t.index), current.Submission, c.Stamp)
 	}
 	if c.SkipShutdownDelay {
-		for _, alloc := range slices.Collect(allocs.scan(t.txn, byJob, c.Job.key())) {
+		for _, alloc := range slices.Collect(allocs.Scan(t.txn, byJob, c.Job.key())) {
 			if !alloc.Ended() {
 				t.updateAlloc(alloc, c.Stamp.Time, func(a *structs.Allocation) { a.SkipShutdownDelay = true })
 			}
@@ -192,10 +188,10 @@ func (c *StopJob) apply(t *tx) error {
 func (t *tx) deleteJob(key JobKey, now int64) {
 	t.forgetJob(key)
 	t.dropUnwanted(key, nil, now)
-	t.deleteDeployments(slices.Collect(deployments.scan(t.txn, byJob, key.key())))
+	t.deleteDeployments(slices.Collect(deployments.Scan(t.txn, byJob, key.key())))
 	delete(t.jobs, key)
-	if stored := jobs.get(t.txn, key.key()); stored != nil {
-		jobs.delete(t.txn, stored)
+	if stored := jobs.Get(t.txn, key.key()); stored != nil {
+		jobs.Remove(t.txn, stored)
 	}
 	t.topics.Add(JobTopic(key))
 	t.marks.Jobs = t.index
@@ -210,8 +206,6 @@ type ScaleJob struct {
 	// PolicyOverride allows a count outside the group's scaling block.
 	PolicyOverride bool
 }
-
-func (*ScaleJob) kind() commandKind { return kindScaleJob }
 
 func (c *ScaleJob) apply(t *tx) error {
 	record := t.job(c.Job)
@@ -271,8 +265,6 @@ type EvaluateJob struct {
 	ForceReschedule bool
 }
 
-func (*EvaluateJob) kind() commandKind { return kindEvaluateJob }
-
 func (c *EvaluateJob) apply(t *tx) error {
 	if t.job(c.Job) == nil {
 		return errJobNotFound
@@ -289,7 +281,7 @@ func (c *EvaluateJob) apply(t *tx) error {
 
 // retryFailed vacates the places of a job's failed allocations.
 func (t *tx) retryFailed(key JobKey, now int64) {
-	for _, alloc := range slices.Collect(allocs.scan(t.txn, byJob, key.key())) {
+	for _, alloc := range slices.Collect(allocs.Scan(t.txn, byJob, key.key())) {
 		if alloc.ClientStatus == structs.AllocClientFailed {
 			t.stopAlloc(alloc, Stop{Description: "alloc was rescheduled on request"}, now)
 		}

@@ -8,7 +8,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hashicorp/go-memdb"
+	"github.com/berth-scheduler/berth/internal/server/state/table"
 )
 
 //msgp:ignore Subscription
@@ -45,7 +45,7 @@ type journal struct {
 
 // observe has apply run entries. While the journal is open each gets a
 // transaction of its own, whose changes become events.
-func (j *journal) observe(db *memdb.MemDB, entries []Entry, apply func(*memdb.Txn, []Entry) []*Result) []*Result {
+func (j *journal) observe(db *table.DB, entries []Entry, apply func(*table.Txn, []Entry) []*Result) []*Result {
 	j.writing.Lock()
 	defer j.writing.Unlock()
 	if !j.staysOpen() {

@@ -38,9 +38,9 @@ func TestEachEntryHasItsOwnEvents(t *testing.T) {
 	s := f.subscribe(0)
 	f.do(f.batch(1, 80))
 	f.Apply(
-		Entry{Index: 5, Command: &PutNodePool{Pool: &structs.NodePool{Name: "p"}}},
-		Entry{Index: 6, Command: &DeleteNodePool{Name: "p"}},
-		Entry{Index: 7, Command: &DeleteNodePool{Name: "p"}},
+		Entry{Index: 5, Command: NodePools.PutCommand(&structs.NodePool{Name: "p"})},
+		Entry{Index: 6, Command: NodePools.DeleteCommand("", "p")},
+		Entry{Index: 7, Command: NodePools.DeleteCommand("", "p")},
 		Entry{Index: 8, Command: stopping("web", true)},
 	)
 	want := []string{
@@ -64,7 +64,7 @@ func TestNothingIsRecordedWhileNobodyListens(t *testing.T) {
 
 	// What was not recorded is told from the state, and the rest follows without a gap.
 	s := f.subscribe(4)
-	f.do(&PutNodePool{Pool: &structs.NodePool{Name: "p"}})
+	f.do(NodePools.PutCommand(&structs.NodePool{Name: "p"}))
 	must.Eq(t, []string{
 		"4 Job JobRegistered", "4 Allocation AllocationUpdated", "5 Job JobRegistered", "5 Evaluation EvaluationUpdated", "6 NodePool NodePoolUpserted",
 	}, drained(t, s))
@@ -74,7 +74,7 @@ func TestASlowReaderIsCutOffAndHoldsUpNobody(t *testing.T) {
 	f := newFixture(t)
 	slow, prompt := f.subscribe(0), f.subscribe(0)
 	for range 4 {
-		f.journal.add(&Batch{Index: f.do(&DeleteNodePool{}).Index, Events: make([]Event, journalEvents/2)})
+		f.journal.add(&Batch{Index: f.do(NodePools.DeleteCommand("", "")).Index, Events: make([]Event, journalEvents/2)})
 		batch, err := prompt.Next(t.Context())
 		must.NoError(t, err)
 		must.Eq(t, f.Snapshot().Index(), batch.Index)

@@ -7,7 +7,10 @@ import (
 	"github.com/berth-scheduler/berth/internal/base/errkind"
 )
 
-var rootKeys = table[RootKey]{"root_keys", indexes[RootKey]{byID: func(k *RootKey) []byte { return idKey(k.ID) }}}
+var rootKeys = declare(&Table[RootKey]{
+	name: "root_keys", frame: 11, topic: KeysTopic, keyedBy: uuidOnly,
+	identify: func(k *RootKey) (string, string) { return "", k.ID },
+})
 
 // RootKey is one generation of the cluster's keys. At most one is active.
 type RootKey struct {
@@ -28,10 +31,10 @@ type RootKey struct {
 }
 
 // RootKey returns a key.
-func (s *Snapshot) RootKey(id string) *RootKey { return rootKeys.getByID(s.read(), id) }
+func (s *Snapshot) RootKey(id string) *RootKey { return rootKeys.getByID(s.txn, id) }
 
 // RootKeys yields the keys, by ID.
-func (s *Snapshot) RootKeys() iter.Seq[*RootKey] { return rootKeys.scan(s.read(), byID, nil) }
+func (s *Snapshot) RootKeys() iter.Seq[*RootKey] { return rootKeys.Scan(s.txn, byID, nil) }
 
 // Prepublished reports whether the key is waiting to become active.
 func (k *RootKey) Prepublished() bool { return !k.Active && k.PublishTime != 0 && k.RetireTime == 0 }
@@ -62,40 +65,35 @@ type PutRootKey struct {
 	ExpectIndex uint64
 }
 
-func (*PutRootKey) kind() commandKind { return kindPutRootKey }
-
 func (c *PutRootKey) apply(t *tx) error {
-	old := rootKeys.get(t.txn, idKey(c.Key.ID))
+	old := rootKeys.Get(t.txn, idKey(c.Key.ID))
 	if old == nil {
 		old = &RootKey{CreateIndex: t.index}
 	}
 	if old.ModifyIndex != c.ExpectIndex {
 		return errkind.New(errkind.Conflict, "key %s has changed meanwhile", c.Key.ID)
 	}
-	for _, other := range slices.Collect(rootKeys.scan(t.txn, byID, nil)) {
+	for _, other := range slices.Collect(rootKeys.Scan(t.txn, byID, nil)) {
 		if other.Active && other.WrappedBy == "" && c.Key.WrappedBy != "" {
 			t.endExposure()
 		}
 		if other.Prepublished() {
-			rootKeys.delete(t.txn, other)
+			rootKeys.delete(t, other)
 		} else if c.Key.Active && other.Active {
 			retired := *other
 			retired.Private, retired.WrappedBy = nil, ""
 			retired.Active, retired.RetireTime, retired.ModifyIndex = false, c.Time, t.index
-			rootKeys.put(t.txn, &retired)
+			rootKeys.put(t, &retired)
 		}
 	}
 	c.Key.CreateIndex = old.CreateIndex
 	c.Key.ModifyIndex = t.index
-	t.marks.Keys = t.index
-	rootKeys.put(t.txn, c.Key)
+	rootKeys.put(t, c.Key)
 	return nil
 }
 
 // DeleteRootKey removes a key that is not active.
 type DeleteRootKey struct{ ID string }
-
-func (*DeleteRootKey) kind() commandKind { return kindDeleteRootKey }
 
 func (c *DeleteRootKey) apply(t *tx) error {
 	old := rootKeys.getByID(t.txn, c.ID)
@@ -105,7 +103,6 @@ func (c *DeleteRootKey) apply(t *tx) error {
 	case old.Active:
 		return errkind.New(errkind.Conflict, "key %s is the active one: rotate first", c.ID)
 	}
-	rootKeys.delete(t.txn, old)
-	t.marks.Keys = t.index
+	rootKeys.delete(t, old)
 	return nil
 }

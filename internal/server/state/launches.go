@@ -11,23 +11,14 @@ import (
 )
 
 const (
-	kindLaunchJob   commandKind = 61
-	kindForceLaunch commandKind = 62
-	kindDispatchJob commandKind = 63
-
-	frameSchedule frameKind = 24
-	frameReceipt  frameKind = 25
-
 	// evalTriggerPeriodic is the trigger of a launched job's first evaluation.
 	evalTriggerPeriodic = "periodic-job"
 )
 
-var launchPart = part{
-	commands: []func() Command{blank[LaunchJob], blank[ForceLaunch], blank[DispatchJob]},
-	tables:   []tableEntry{stored(frameSchedule, schedules), stored(frameReceipt, receipts)},
-}
-
-var schedules = table[Schedule]{"schedules", indexes[Schedule]{byID: func(s *Schedule) []byte { return s.Job.key() }}}
+var schedules = declare(&Table[Schedule]{
+	name: "schedules", frame: 24, topic: LaunchesTopic, keyedBy: namespaceAndName,
+	identify: func(s *Schedule) (string, string) { return s.Job.Namespace, s.Job.ID },
+})
 
 // Schedule says how far a periodic job has come. One that is stopped or disabled has none.
 type Schedule struct {
@@ -38,7 +29,7 @@ type Schedule struct {
 }
 
 // Schedules yields the schedules of all periodic jobs.
-func (s *Snapshot) Schedules() iter.Seq[*Schedule] { return schedules.scan(s.read(), byID, nil) }
+func (s *Snapshot) Schedules() iter.Seq[*Schedule] { return schedules.Scan(s.txn, byID, nil) }
 
 // launches reports whether a job has launches of its own. One that is also
 // parameterized leaves that to the jobs that are dispatched from it.
@@ -52,7 +43,7 @@ func (t *tx) updateSchedule(record *JobRecord) {
 		return
 	}
 	through := job.SubmitTime
-	if old := schedules.get(t.txn, record.Key().key()); old != nil {
+	if old := schedules.Get(t.txn, record.Key().key()); old != nil {
 		through = max(through, old.Through)
 		if sameTimes(job.Periodic, record.Versions[1].Job.Periodic) {
 			through = old.Through
@@ -66,14 +57,12 @@ func sameTimes(a, b *structs.PeriodicConfig) bool {
 }
 
 func (t *tx) putSchedule(key JobKey, through int64) {
-	schedules.put(t.txn, &Schedule{Job: key, Through: through, ModifyIndex: t.index})
-	t.marks.Launches = t.index
+	schedules.put(t, &Schedule{Job: key, Through: through, ModifyIndex: t.index})
 }
 
 func (t *tx) deleteSchedule(key JobKey) {
-	if old := schedules.get(t.txn, key.key()); old != nil {
-		schedules.delete(t.txn, old)
-		t.marks.Launches = t.index
+	if old := schedules.Get(t.txn, key.key()); old != nil {
+		schedules.delete(t, old)
 	}
 }
 
@@ -86,11 +75,9 @@ type LaunchJob struct {
 	Due      int64 // Unix nanoseconds
 }
 
-func (*LaunchJob) kind() commandKind { return kindLaunchJob }
-
 func (c *LaunchJob) apply(t *tx) error {
 	key := c.Schedule.Job
-	if current := schedules.get(t.txn, key.key()); current == nil || *current != c.Schedule {
+	if current := schedules.Get(t.txn, key.key()); current == nil || *current != c.Schedule {
 		return errkind.New(errkind.Conflict, "the schedule of job %q has changed meanwhile", key.ID)
 	}
 	parent := t.job(key)
@@ -109,8 +96,6 @@ type ForceLaunch struct {
 	Stamp Stamp
 	Job   JobKey
 }
-
-func (*ForceLaunch) kind() commandKind { return kindForceLaunch }
 
 func (c *ForceLaunch) apply(t *tx) error {
 	record := t.job(c.Job)

@@ -1,8 +1,6 @@
 package state
 
 import (
-	"reflect"
-
 	"github.com/berth-scheduler/berth/internal/feature"
 )
 
@@ -15,21 +13,11 @@ func (s *Snapshot) Has(level int) bool { return s.Level() >= level }
 // has guards each change in what an entry does. Below the level, an older server may be applying the same entry.
 func (t *tx) has(level int) bool { return t.marks.Cluster.FeatureLevel >= level }
 
-// leveled is a command of a kind that the first release lacks.
-type leveled interface{ level() int }
-
-func levelOfKind(command Command) int {
-	if later, ok := command.(leveled); ok {
-		return later.level()
-	}
-	return feature.First
-}
-
 // Needs returns the level that a cluster must have before a command is proposed.
 func Needs(command Command) feature.Need {
 	need := feature.Needs(command)
-	if level := levelOfKind(command); level > need.Level {
-		return feature.Need{Level: level, Field: reflect.TypeOf(command).Elem().Name()}
+	if kind := commandTypes[kindOf(command)]; kind.level > need.Level {
+		return feature.Need{Level: kind.level, Field: kind.name}
 	}
 	return need
 }

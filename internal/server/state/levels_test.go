@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"github.com/shoenig/test/must"
+	"github.com/tinylib/msgp/msgp"
 
 	"github.com/berth-scheduler/berth/internal/feature"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -43,6 +44,24 @@ func (v inventory) add(line string, stored reflect.Type, level int) {
 	}
 }
 
+// addTableCommand lists the fields of a Put or a Delete under the names that they are stored by.
+func (v inventory) addTableCommand(command commandType, stored reflect.Type) {
+	row, isPut := stored.FieldByName("Row")
+	if !isPut {
+		for field := range feature.Fields(reflect.TypeFor[RowName]()) {
+			v.add(fmt.Sprintf("field %s.%s %s", command.name, field.StructField.Name, encodedAs(field.Type)), field.Type, max(command.level, field.Level))
+		}
+		return
+	}
+	encoded, err := command.blank().MarshalMsg(nil)
+	must.NoError(v.t, err)
+	fields, _, err := msgp.ReadMapStrIntfBytes(encoded, nil)
+	must.NoError(v.t, err)
+	for key := range fields {
+		v.add(fmt.Sprintf("field %s.%s %s", command.name, key, encodedAs(row.Type)), row.Type, command.level)
+	}
+}
+
 // encodedAs describes a type by what decides its encoding, so that moving it to another package changes nothing.
 func encodedAs(t reflect.Type) string {
 	switch t.Kind() {
@@ -61,17 +80,22 @@ func encodedAs(t reflect.Type) string {
 
 func takeInventory(t *testing.T) map[string]int {
 	v := inventory{t, map[string]int{}}
-	for kind, makeBlank := range blankCommands {
-		stored := reflect.TypeOf(makeBlank()).Elem()
-		v.add(fmt.Sprintf("command %d %s", kind, stored.Name()), stored, levelOfKind(makeBlank()))
+	for kind, command := range commandTypes {
+		line, stored := fmt.Sprintf("command %d %s", kind, command.name), reflect.TypeOf(command.blank()).Elem()
+		if _, own := ownCommands[kind]; own {
+			v.add(line, stored, command.level)
+		} else {
+			v.levels[line] = command.level
+			v.addTableCommand(command, stored)
+		}
 	}
-	rows := []tableEntry{
-		{frame: frameMarks, row: reflect.TypeFor[Marks]()}, {frame: frameJob, row: reflect.TypeFor[JobRecord]()},
-		{frame: frameOldJob, row: reflect.TypeFor[structs.Job]()}, {frame: frameAlloc, row: reflect.TypeFor[structs.Allocation]()},
+	rows := []tableInfo{{frame: frameMarks, row: reflect.TypeFor[Marks]()}, {frame: frameOldJob, row: reflect.TypeFor[structs.Job]()}}
+	for _, declared := range allTables {
+		rows = append(rows, declared.info())
 	}
-	for _, entry := range append(rows, allTables()...) {
-		if entry.row != nil {
-			v.add(fmt.Sprintf("row %d %s", entry.frame, entry.row.Name()), entry.row, max(feature.First, entry.level))
+	for _, info := range rows {
+		if info.frame != 0 {
+			v.add(fmt.Sprintf("row %d %s", info.frame, info.row.Name()), info.row, max(feature.First, info.level))
 		}
 	}
 	return v.levels

@@ -60,7 +60,7 @@ func TestThePoolsOfANamespace(t *testing.T) {
 		{pools{Denied: []string{"gpu-*"}}, []string{"apps", "default"}},
 	} {
 		f := fixtureAt(t, feature.Latest)
-		must.NoError(t, f.do(&PutNamespace{Namespace: &structs.Namespace{Name: "team", NodePoolConfiguration: &c.config}}).Err)
+		must.NoError(t, f.do(Namespaces.PutCommand(&structs.Namespace{Name: "team", NodePoolConfiguration: &c.config})).Err)
 		var saved bytes.Buffer
 		must.NoError(t, f.Snapshot().Save(&saved))
 		restored := New()
@@ -79,7 +79,7 @@ func TestATightenedRuleHoldsOnEveryPathToNewWork(t *testing.T) {
 	namespace := func(edit func(*structs.Namespace)) Command {
 		n := &structs.Namespace{Name: structs.DefaultNamespace}
 		edit(n)
-		return &PutNamespace{Namespace: n}
+		return Namespaces.PutCommand(n)
 	}
 	for complaint, tighten := range map[string]Command{
 		`network mode "host"`: namespace(func(n *structs.Namespace) {

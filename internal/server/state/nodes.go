@@ -6,11 +6,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hashicorp/go-memdb"
-
 	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/base/uuid"
 	"github.com/berth-scheduler/berth/internal/feature"
+	"github.com/berth-scheduler/berth/internal/server/state/table"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -27,10 +26,8 @@ type RegisterNode struct {
 	Holding    []string // its allocations that are not released
 }
 
-func (*RegisterNode) kind() commandKind { return kindRegisterNode }
-
 func (c *RegisterNode) apply(t *tx) error {
-	old, event := nodes.get(t.txn, idKey(c.Node.ID)), "Node reregistered"
+	old, event := nodes.Get(t.txn, idKey(c.Node.ID)), "Node reregistered"
 	switch {
 	case old == nil:
 		old = &NodeRecord{Node: &structs.Node{SchedulingEligibility: structs.NodeEligible, CreateIndex: t.index}}
@@ -52,8 +49,8 @@ func (c *RegisterNode) apply(t *tx) error {
 		}
 		t.setStatus(node, status, event, c.Stamp.Time)
 	}
-	if nodePools.get(t.txn, nameKey(node.NodePool)) == nil {
-		t.putNodePool(&structs.NodePool{Name: node.NodePool})
+	if NodePools.Get(t.txn, nameKey(node.NodePool)) == nil {
+		NodePools.replace(t, nil, &structs.NodePool{Name: node.NodePool})
 	}
 	record := &NodeRecord{Node: node, SecretHash: c.SecretHash, RouteIndex: old.RouteIndex}
 	if len(node.CIDRs) > 0 && Endpoint(node) != Endpoint(old.Node) {
@@ -83,7 +80,7 @@ func (c *RegisterNode) unsafeToResume(t *tx, node *structs.Node) []*structs.Allo
 }
 
 // status does not question a ready node, whose list may cross its own report of a release.
-func (c *RegisterNode) status(txn *memdb.Txn, old *NodeRecord) string {
+func (c *RegisterNode) status(txn *table.Txn, old *NodeRecord) string {
 	stray := func(id string) bool {
 		alloc := allocs.getByID(txn, id)
 		return alloc == nil || alloc.Vacated || alloc.NodeID != c.Node.ID
@@ -94,14 +91,14 @@ func (c *RegisterNode) status(txn *memdb.Txn, old *NodeRecord) string {
 	return structs.NodeStatusReady
 }
 
-func (c *RegisterNode) changesNothing(txn *memdb.Txn, old *NodeRecord) bool {
+func (c *RegisterNode) changesNothing(txn *table.Txn, old *NodeRecord) bool {
 	return old != nil && !old.Node.Unheard && bytes.Equal(old.SecretHash, c.SecretHash) &&
 		old.Node.Status == c.status(txn, old) && reflect.DeepEqual(old.Node, withStatusOf(c.Node, old.Node))
 }
 
 // Reflects reports whether a registration would change nothing.
 func (s *Snapshot) Reflects(c *RegisterNode) bool {
-	return c.changesNothing(s.read(), s.NodeRecord(c.Node.ID))
+	return c.changesNothing(s.txn, s.NodeRecord(c.Node.ID))
 }
 
 // withStatusOf returns a shallow copy of node with the fields that servers set taken from other.
@@ -134,10 +131,7 @@ func (t *tx) addEvent(node *structs.Node, message string, now int64) {
 
 func (t *tx) putNode(record *NodeRecord) {
 	record.Node.ModifyIndex = t.index
-	t.marks.Nodes = t.index
-	nodes.put(t.txn, record)
-	t.topics.Add(NodeTopic(record.Node.ID))
-	t.changes.Nodes.Add(record.Node.ID)
+	nodes.put(t, record)
 }
 
 // MarkNodesDown records missed heartbeats and asks for the nodes' work to be
@@ -146,8 +140,6 @@ type MarkNodesDown struct {
 	Stamp   Stamp
 	NodeIDs []string
 }
-
-func (*MarkNodesDown) kind() commandKind { return kindMarkNodesDown }
 
 func (c *MarkNodesDown) apply(t *tx) error {
 	losses := evaluator{tx: t, stamp: c.Stamp}
@@ -187,8 +179,6 @@ type PurgeNode struct {
 	NodeID string
 }
 
-func (*PurgeNode) kind() commandKind { return kindPurgeNode }
-
 func (c *PurgeNode) apply(t *tx) error {
 	record := nodes.getByID(t.txn, c.NodeID)
 	if record == nil {
@@ -209,8 +199,8 @@ func (t *tx) writeOff(held []*structs.Allocation, description string, stamp Stam
 			if alloc.Blocked() != waiting || alloc.Vacated {
 				continue
 			}
-			t.stopAlloc(allocs.get(t.txn, idKey(alloc.ID)), Stop{Description: description, Lost: true}, stamp.Time)
-			t.updateAlloc(allocs.get(t.txn, idKey(alloc.ID)), stamp.Time, func(a *structs.Allocation) { a.Vacated = true })
+			t.stopAlloc(allocs.Get(t.txn, idKey(alloc.ID)), Stop{Description: description, Lost: true}, stamp.Time)
+			t.updateAlloc(allocs.Get(t.txn, idKey(alloc.ID)), stamp.Time, func(a *structs.Allocation) { a.Vacated = true })
 			losses.evaluateJobOf(alloc, structs.EvalTriggerNodeUpdate)
 		}
 	}
@@ -219,16 +209,13 @@ func (t *tx) writeOff(held []*structs.Allocation, description string, stamp Stam
 // deleteNode must be followed by serveWaitingNodes.
 func (t *tx) deleteNode(record *NodeRecord) {
 	id := record.Node.ID
-	nodes.delete(t.txn, record)
+	nodes.delete(t, record)
 	t.returnBlocks(record.Node.CIDRs)
 	delete(t.books, id)
-	if page := books.get(t.txn, idKey(id)); page != nil {
-		books.delete(t.txn, page)
+	if page := books.Get(t.txn, idKey(id)); page != nil {
+		books.Remove(t.txn, page)
 	}
-	t.marks.Nodes = t.index
-	t.topics.Add(NodeTopic(id))
 	t.topics.Add(AssignmentsTopic(id))
-	t.changes.Nodes.Add(id)
 }
 
 // SetEligibility opens or closes a node to new allocations.
@@ -237,8 +224,6 @@ type SetEligibility struct {
 	NodeID      string
 	Eligibility string
 }
-
-func (*SetEligibility) kind() commandKind { return kindSetEligibility }
 
 func (c *SetEligibility) apply(t *tx) error {
 	old := nodes.getByID(t.txn, c.NodeID)

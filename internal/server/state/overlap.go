@@ -12,7 +12,7 @@ func (t *tx) hasLiveLaunch(parent *JobRecord) bool {
 	}
 	// A launch that is stopped or purged counts as dead at once, though its tasks take time to end.
 	key := parent.Key()
-	for alloc := range allocs.scan(t.txn, byJob, append(nameKey(key.Namespace), key.ID+"/periodic-"...)) {
+	for alloc := range allocs.Scan(t.txn, byJob, append(nameKey(key.Namespace), key.ID+"/periodic-"...)) {
 		if alloc.Job.ParentID == key.ID && !alloc.Ended() {
 			return true
 		}

@@ -2,6 +2,7 @@ package state
 
 import (
 	"bufio"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -9,10 +10,10 @@ import (
 	"reflect"
 	"slices"
 
-	"github.com/hashicorp/go-memdb"
 	"github.com/tinylib/msgp/msgp"
 
 	"github.com/berth-scheduler/berth/internal/resource/ledger"
+	"github.com/berth-scheduler/berth/internal/server/state/table"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -24,25 +25,24 @@ const (
 	bufferSize    = 64 << 10
 )
 
-// frameKind is stored: a number is never changed or reused. Each part but the
-// core declares its own.
+// frameKind is stored: a number is never changed or reused. Each table declares its own.
 type frameKind byte
 
+// The frames that are not simply a table's rows.
 const (
-	frameMarks     frameKind = 1
-	frameNamespace frameKind = 2
-	frameNodePool  frameKind = 3
-	frameNode      frameKind = 4
-	frameJob       frameKind = 5
-	frameOldJob    frameKind = 6 // a version that only allocations still refer to
-	frameAlloc     frameKind = 7
-	frameEval      frameKind = 8
-	framePolicy    frameKind = 9
-	frameToken     frameKind = 10
-	frameRootKey   frameKind = 11
-	frameIPPool    frameKind = 12
-	frameClaim     frameKind = 13
+	frameMarks  frameKind = 1
+	frameJob    frameKind = 5
+	frameOldJob frameKind = 6 // a version that only allocations still refer to
+	frameAlloc  frameKind = 7
 )
+
+func tableOfFrame(kind frameKind) anyTable {
+	i, found := slices.BinarySearchFunc(allTables, kind, func(t anyTable, kind frameKind) int { return cmp.Compare(t.info().frame, kind) })
+	if !found || kind == 0 {
+		return nil
+	}
+	return allTables[i]
+}
 
 type versionKey struct {
 	job   JobKey
@@ -57,21 +57,22 @@ func versionOf(job *structs.Job) versionKey {
 func (s *Snapshot) Save(w io.Writer) error {
 	out := &frameWriter{w: bufio.NewWriterSize(w, bufferSize)}
 	_, out.err = out.w.Write(append([]byte(snapshotMagic), FormatVersion))
-	txn := s.read()
-	for _, entry := range allTables() {
-		if entry.save != nil {
-			entry.save(out, txn)
+	txn := s.txn
+	for _, rows := range allTables {
+		// Jobs and allocations refer to each other, and follow.
+		if frame := rows.info().frame; frame != 0 && frame != frameJob && frame != frameAlloc {
+			rows.save(out, txn)
 		}
 	}
 
 	var written Set[versionKey]
-	for record := range jobs.scan(txn, byID, nil) {
+	for record := range jobs.Scan(txn, byID, nil) {
 		out.write(frameJob, record)
 		for _, version := range record.Versions {
 			written.Add(versionOf(version.Job))
 		}
 	}
-	for alloc := range allocs.scan(txn, byJob, nil) {
+	for alloc := range allocs.Scan(txn, byJob, nil) {
 		if _, ok := written[versionOf(alloc.Job)]; !ok {
 			out.write(frameOldJob, alloc.Job)
 			written.Add(versionOf(alloc.Job))
@@ -83,6 +84,12 @@ func (s *Snapshot) Save(w io.Writer) error {
 		return out.err
 	}
 	return out.w.Flush()
+}
+
+func (t *Table[T]) save(out *frameWriter, txn *table.Txn) {
+	for row := range t.Scan(txn, byID, nil) {
+		out.write(t.frame, any(row).(storedRow))
+	}
 }
 
 // frameWriter keeps its first error and then does nothing.
@@ -108,8 +115,8 @@ func (f *frameWriter) write(kind frameKind, row msgp.Marshaler) {
 
 // Restore replaces the state with what Save wrote. On error nothing changes.
 func (s *Store) Restore(r io.Reader) error {
-	db := newDB()
-	load := loader{txn: db.Txn(true), tables: allTables(), versions: map[versionKey]*structs.Job{}, words: map[string]string{}}
+	db := table.NewDB(schemas)
+	load := loader{txn: db.Txn(true), versions: map[versionKey]*structs.Job{}, words: map[string]string{}}
 	if err := load.readAll(bufio.NewReaderSize(r, bufferSize)); err != nil {
 		return fmt.Errorf("cannot read the snapshot: %w", err)
 	}
@@ -127,8 +134,7 @@ func (s *Store) Restore(r io.Reader) error {
 }
 
 type loader struct {
-	txn         *memdb.Txn
-	tables      []tableEntry
+	txn         *table.Txn
 	marks       Marks
 	versions    map[versionKey]*structs.Job
 	words       map[string]string
@@ -166,7 +172,7 @@ func (l *loader) readFrames(r io.Reader) error {
 		kind = frameKind(header[0])
 		size := int(binary.BigEndian.Uint32(header[1:]))
 		if size > maxRowSize {
-			return fmt.Errorf("it is damaged: a row claims %d bytes", size)
+			return fmt.Errorf("it is damaged: a row is said to have %d bytes", size)
 		}
 		row = slices.Grow(row[:0], size)[:size]
 		if _, err := io.ReadFull(r, row); err != nil {
@@ -190,7 +196,7 @@ func (l *loader) load(kind frameKind, row []byte) error {
 		}
 		return l.marks.Cluster.check()
 	case frameJob:
-		return loadRow(l, jobs, row, func(record *JobRecord) error {
+		return jobs.loadWith(l.txn, row, func(record *JobRecord) error {
 			for _, version := range record.Versions {
 				l.versions[versionOf(version.Job)] = version.Job
 			}
@@ -202,29 +208,26 @@ func (l *loader) load(kind frameKind, row []byte) error {
 		l.versions[versionOf(job)] = job
 		return err
 	case frameAlloc:
-		return loadRow(l, allocs, row, l.link)
+		return allocs.loadWith(l.txn, row, l.link)
 	}
-	for _, entry := range l.tables {
-		if entry.load != nil && entry.frame == kind {
-			return entry.load(l, row)
-		}
+	if rows := tableOfFrame(kind); rows != nil {
+		return rows.load(l.txn, row)
 	}
 	return fmt.Errorf("it has rows of kind %d: %w", kind, ErrNewerFormat)
 }
 
-func loadRow[T any, P interface {
-	*T
-	msgp.Unmarshaler
-}](l *loader, into table[T], encoded []byte, prepare func(*T) error) error {
+func (t *Table[T]) load(txn *table.Txn, encoded []byte) error { return t.loadWith(txn, encoded, nil) }
+
+func (t *Table[T]) loadWith(txn *table.Txn, encoded []byte, prepare func(*T) error) error {
 	row := new(T)
-	_, err := P(row).UnmarshalMsg(encoded)
+	_, err := any(row).(storedRow).UnmarshalMsg(encoded)
 	if err == nil && prepare != nil {
 		err = prepare(row)
 	}
 	if err != nil {
-		return fmt.Errorf("a row of %s is damaged: %w", into.name, err)
+		return fmt.Errorf("a row of %s is damaged: %w", t.name, err)
 	}
-	into.put(l.txn, row)
+	t.Insert(txn, row)
 	return nil
 }
 
@@ -252,11 +255,11 @@ func (l *loader) link(alloc *structs.Allocation) error {
 func (l *loader) recount() {
 	recountBlocks(l.txn, l.marks.Network)
 	for _, row := range l.attachments {
-		attachments.put(l.txn, &row)
+		attachments.Insert(l.txn, &row)
 	}
-	for record := range nodes.scan(l.txn, byID, nil) {
+	for record := range nodes.Scan(l.txn, byID, nil) {
 		id := record.Node.ID
-		books.put(l.txn, &book{
+		books.Insert(l.txn, &book{
 			nodeID:      id,
 			account:     ledger.Count(slices.Collect(holders(l.txn, id))),
 			allocsIndex: l.marks.Allocs, assignIndex: l.marks.Allocs,

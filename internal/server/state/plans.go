@@ -77,8 +77,6 @@ type Placement struct {
 	Evicts      []string                   `msg:",omitempty"`
 }
 
-func (*CommitPlans) kind() commandKind { return kindCommitPlans }
-
 func (c *CommitPlans) apply(t *tx) error {
 	if c.Term != t.term {
 		return errkind.New(errkind.Unavailable, "the plans were made in term %d and reached the log in term %d", c.Term, t.term)
@@ -236,8 +234,7 @@ func (c *planCheck) commit() {
 		t.putAlloc(nil, alloc)
 	}
 	for _, claim := range c.claims {
-		claims.put(t.txn, claim)
-		t.marks.Claims = t.index
+		claims.put(t, claim)
 	}
 	edit := func(id string, change func(*structs.Allocation)) {
 		if alloc := allocs.getByID(t.txn, id); alloc != nil {
@@ -270,7 +267,7 @@ func (c *planCheck) commit() {
 		edit(postponed.AllocID, func(a *structs.Allocation) { a.FollowupEvalID = postponed.EvalID })
 	}
 	for _, eval := range c.plan.Evals {
-		t.putEval(evals.get(t.txn, idKey(eval.ID)), eval)
+		t.putEval(evals.Get(t.txn, idKey(eval.ID)), eval)
 	}
 	c.dropBeyondCount()
 	c.recordQueued()

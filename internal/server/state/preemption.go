@@ -26,8 +26,6 @@ type SetPreemption struct {
 	Oversubscription *bool `msg:",omitempty" level:"2"`
 }
 
-func (*SetPreemption) kind() commandKind { return kindSetPreemption }
-
 func (c *SetPreemption) apply(t *tx) error {
 	if c.ExpectIndex != nil && *c.ExpectIndex != max(1, t.marks.PreemptionIndex) {
 		return errkind.New(errkind.Conflict, "the scheduler's configuration has changed since index %d", *c.ExpectIndex)
@@ -73,7 +71,7 @@ func becomesEvictable(old, alloc *structs.Allocation) bool {
 func (t *tx) evict(preemptor *structs.Allocation, now int64) {
 	replacements := evaluator{tx: t, stamp: Stamp{now, preemptor.ID}}
 	for _, id := range preemptor.Evicts {
-		if victim := allocs.get(t.txn, idKey(id)); victim.PreemptedBy == "" {
+		if victim := allocs.Get(t.txn, idKey(id)); victim.PreemptedBy == "" {
 			victim = t.updateAlloc(victim, now, func(a *structs.Allocation) { a.PreemptedBy = preemptor.ID })
 			t.stopAlloc(victim, Stop{Description: "Preempted by alloc ID " + preemptor.ID}, now)
 			replacements.evaluateJobOf(victim, structs.EvalTriggerPreemption)

@@ -139,6 +139,8 @@ type Marks struct {
 	Variables   uint64
 	Launches    uint64 // of periodic jobs
 	Volumes     uint64
+	// Tables has the tables that have no field above, by name.
+	Tables map[string]uint64 `msg:",omitempty" level:"2"`
 
 	Network      *structs.ClusterNetwork
 	RouteRemoved uint64

@@ -7,7 +7,10 @@ import (
 	"github.com/berth-scheduler/berth/internal/base/errkind"
 )
 
-var sealingKeys = table[SealingKey]{"sealing_keys", indexes[SealingKey]{byID: func(k *SealingKey) []byte { return idKey(k.ID) }}}
+var sealingKeys = declare(&Table[SealingKey]{
+	name: "sealing_keys", frame: 23, topic: KeysTopic, keyedBy: uuidOnly,
+	identify: func(k *SealingKey) (string, string) { return "", k.ID },
+})
 
 // SealingKey encrypts the variables and volume secrets that are written while the
 // RootKey of the same ID is active. It is a row of its own because it lasts as long as they do.
@@ -21,11 +24,11 @@ type SealingKey struct {
 }
 
 // SealingKey returns a key.
-func (s *Snapshot) SealingKey(id string) *SealingKey { return sealingKeys.getByID(s.read(), id) }
+func (s *Snapshot) SealingKey(id string) *SealingKey { return sealingKeys.getByID(s.txn, id) }
 
 // RetiredSealingKeys yields the keys that seal nothing new.
 func (s *Snapshot) RetiredSealingKeys() iter.Seq[*SealingKey] {
-	return where(sealingKeys.scan(s.read(), byID, nil), func(key *SealingKey) bool {
+	return where(sealingKeys.Scan(s.txn, byID, nil), func(key *SealingKey) bool {
 		root := s.RootKey(key.ID)
 		return root == nil || !root.Active
 	})
@@ -34,12 +37,9 @@ func (s *Snapshot) RetiredSealingKeys() iter.Seq[*SealingKey] {
 // AddSealingKey stores a key, unless there is one of its ID.
 type AddSealingKey struct{ Key *SealingKey }
 
-func (*AddSealingKey) kind() commandKind { return kindAddSealingKey }
-
 func (c *AddSealingKey) apply(t *tx) error {
 	if sealingKeys.getByID(t.txn, c.Key.ID) == nil {
-		sealingKeys.put(t.txn, c.Key)
-		t.marks.Keys = t.index
+		sealingKeys.put(t, c.Key)
 	}
 	return nil
 }
@@ -47,15 +47,12 @@ func (c *AddSealingKey) apply(t *tx) error {
 // CondemnKeys marks every retired sealing key as Condemned.
 type CondemnKeys struct{}
 
-func (*CondemnKeys) kind() commandKind { return kindCondemnKeys }
-
 func (*CondemnKeys) apply(t *tx) error {
-	for _, key := range slices.Collect(sealingKeys.scan(t.txn, byID, nil)) {
+	for _, key := range slices.Collect(sealingKeys.Scan(t.txn, byID, nil)) {
 		if t.checkActive(key.ID) != nil {
 			condemned := *key
 			condemned.Condemned = true
-			t.marks.Keys = t.index
-			sealingKeys.put(t.txn, &condemned)
+			sealingKeys.put(t, &condemned)
 		}
 	}
 	return nil
@@ -63,8 +60,6 @@ func (*CondemnKeys) apply(t *tx) error {
 
 // DropSealingKey removes a retired key that encrypts nothing.
 type DropSealingKey struct{ ID string }
-
-func (*DropSealingKey) kind() commandKind { return kindDropSealingKey }
 
 func (c *DropSealingKey) apply(t *tx) error {
 	key := sealingKeys.getByID(t.txn, c.ID)
@@ -74,12 +69,11 @@ func (c *DropSealingKey) apply(t *tx) error {
 	case t.checkActive(c.ID) == nil, !isEmpty(sealedBy(t.txn, c.ID)), !isEmpty(volumesSealedBy(t.txn, c.ID)):
 		return errkind.New(errkind.Conflict, "key %s is in use", c.ID)
 	}
-	for root := range rootKeys.scan(t.txn, byID, nil) {
+	for root := range rootKeys.Scan(t.txn, byID, nil) {
 		if root.WrappedBy != "" && key.WrappedBy == "" {
 			t.endExposure()
 		}
 	}
-	sealingKeys.delete(t.txn, key)
-	t.marks.Keys = t.index
+	sealingKeys.delete(t, key)
 	return nil
 }

@@ -1,16 +1,8 @@
 package state
 
 import (
-	"github.com/berth-scheduler/berth/internal/feature"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
-
-const (
-	kindDrainSelf  commandKind = 85
-	kindReopenNode commandKind = 86
-)
-
-var selfDrainPart = part{commands: []func() Command{blank[DrainSelf], blank[ReopenNode]}}
 
 // DrainSelf drains a node whose agent is about to stop. A drain that is under way goes on, with the earlier deadline.
 type DrainSelf struct {
@@ -19,9 +11,6 @@ type DrainSelf struct {
 	Deadline         int64
 	IgnoreSystemJobs bool
 }
-
-func (*DrainSelf) kind() commandKind { return kindDrainSelf }
-func (*DrainSelf) level() int        { return feature.SelfDrain }
 
 func (c *DrainSelf) apply(t *tx) error {
 	record := nodes.getByID(t.txn, c.NodeID)
@@ -47,9 +36,6 @@ type ReopenNode struct {
 	Stamp  Stamp
 	NodeID string
 }
-
-func (*ReopenNode) kind() commandKind { return kindReopenNode }
-func (*ReopenNode) level() int        { return feature.SelfDrain }
 
 func (c *ReopenNode) apply(t *tx) error {
 	record := nodes.getByID(t.txn, c.NodeID)

@@ -6,38 +6,38 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/hashicorp/go-memdb"
-
 	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/base/uuid"
+	"github.com/berth-scheduler/berth/internal/server/state/table"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-const (
-	kindReportServices commandKind = 50
-	kindDeleteService  commandKind = 51
-
-	frameRegistration frameKind = 20
-	frameServiceMark  frameKind = 21
-
-	registrationsByAlloc = "alloc"
-)
-
-var servicePart = part{
-	commands: []func() Command{blank[ReportServices], blank[DeleteService]},
-	tables:   []tableEntry{stored(frameRegistration, registrations), stored(frameServiceMark, serviceMarks)},
-}
+const registrationsByAlloc = "alloc"
 
 var (
-	registrations = table[structs.ServiceRegistration]{"services", indexes[structs.ServiceRegistration]{
-		byID: func(r *structs.ServiceRegistration) []byte {
-			return append(serviceKey(r.Namespace, r.ServiceName), nameKey(r.ID)...)
+	registrations = declare(&Table[structs.ServiceRegistration]{
+		name: "services", frame: 20, topic: ServicesTopic,
+		identify: func(r *structs.ServiceRegistration) (string, string) { return r.Namespace, r.ID },
+		events: &eventRules[structs.ServiceRegistration]{
+			topic: ServiceEvents, written: "ServiceRegistration", deleted: "ServiceDeregistration",
+			modifyIndex: func(r *structs.ServiceRegistration) uint64 { return r.ModifyIndex },
+			refine: func(e *Event, _ Command, _, r *structs.ServiceRegistration) {
+				e.FilterKeys = []string{r.JobID, r.ServiceName}
+			},
 		},
-		registrationsByAlloc: func(r *structs.ServiceRegistration) []byte { return append(idKey(r.AllocID), nameKey(r.ID)...) },
-	}}
-	serviceMarks = table[ServiceMark]{"service_marks", indexes[ServiceMark]{
-		byID: func(m *ServiceMark) []byte { return serviceKey(m.Namespace, m.Name) },
-	}}
+		indexes: table.Indexes[structs.ServiceRegistration]{
+			byID: func(r *structs.ServiceRegistration) []byte {
+				return append(serviceKey(r.Namespace, r.ServiceName), nameKey(r.ID)...)
+			},
+			registrationsByAlloc: func(r *structs.ServiceRegistration) []byte { return append(idKey(r.AllocID), nameKey(r.ID)...) },
+		},
+	})
+	serviceMarks = declare(&Table[ServiceMark]{
+		name: "service_marks", frame: 21,
+		indexes: table.Indexes[ServiceMark]{
+			byID: func(m *ServiceMark) []byte { return serviceKey(m.Namespace, m.Name) },
+		},
+	})
 )
 
 // ServiceMark holds the last change to a service that has instances.
@@ -53,20 +53,20 @@ func serviceKey(namespace, name string) []byte {
 
 // ServiceTopic covers the registrations under one name.
 func ServiceTopic(namespace, name string) Topic {
-	return Topic{kind: topicService, job: JobKey{namespace, strings.ToLower(name)}}
+	return Topic{subject: aService, namespace: namespace, id: strings.ToLower(name)}
 }
 
 // Services yields the registrations of a namespace, or of AllNamespaces, by namespace and then name.
 func (s *Snapshot) Services(namespace string) iter.Seq[*structs.ServiceRegistration] {
 	if namespace == AllNamespaces {
-		return registrations.scan(s.read(), byID, nil)
+		return registrations.Scan(s.txn, byID, nil)
 	}
-	return registrations.scan(s.read(), byID, nameKey(namespace))
+	return registrations.Scan(s.txn, byID, nameKey(namespace))
 }
 
 // Service yields the registrations under a name, in upper or lower case.
 func (s *Snapshot) Service(namespace, name string) iter.Seq[*structs.ServiceRegistration] {
-	return registrations.scan(s.read(), byID, serviceKey(namespace, name))
+	return registrations.Scan(s.txn, byID, serviceKey(namespace, name))
 }
 
 // AllocServices yields an allocation's registrations, by ID.
@@ -74,16 +74,16 @@ func (s *Snapshot) AllocServices(allocID string) iter.Seq[*structs.ServiceRegist
 	if !uuid.Valid(allocID) {
 		return none
 	}
-	return registrationsOf(s.read(), allocID)
+	return registrationsOf(s.txn, allocID)
 }
 
-func registrationsOf(txn *memdb.Txn, allocID string) iter.Seq[*structs.ServiceRegistration] {
-	return registrations.scan(txn, registrationsByAlloc, idKey(allocID))
+func registrationsOf(txn *table.Txn, allocID string) iter.Seq[*structs.ServiceRegistration] {
+	return registrations.Scan(txn, registrationsByAlloc, idKey(allocID))
 }
 
 // ServiceIndex is the last change to a service. One without instances may have lost them at any.
 func (s *Snapshot) ServiceIndex(namespace, name string) uint64 {
-	if mark := serviceMarks.get(s.read(), serviceKey(namespace, name)); mark != nil {
+	if mark := serviceMarks.Get(s.txn, serviceKey(namespace, name)); mark != nil {
 		return mark.Index
 	}
 	return s.marks.Services
@@ -95,8 +95,6 @@ type ReportServices struct {
 	NodeID  string
 	Reports []structs.ServiceReport
 }
-
-func (*ReportServices) kind() commandKind { return kindReportServices }
 
 func (c *ReportServices) apply(t *tx) error {
 	record := nodes.getByID(t.txn, c.NodeID)
@@ -134,7 +132,7 @@ func (t *tx) replaceServices(node *structs.Node, alloc *structs.Allocation, repo
 			}
 			next.CreateIndex = held[i].CreateIndex
 		}
-		registrations.put(t.txn, &next)
+		registrations.put(t, &next)
 		t.serviceChanged(&next)
 	}
 }
@@ -152,10 +150,8 @@ func sameOffer(a, b *structs.ServiceRegistration) bool {
 // DeleteService removes one registration, until its node next reports on the allocation.
 type DeleteService struct{ Namespace, Name, ID string }
 
-func (*DeleteService) kind() commandKind { return kindDeleteService }
-
 func (c *DeleteService) apply(t *tx) error {
-	old := registrations.get(t.txn, append(serviceKey(c.Namespace, c.Name), nameKey(c.ID)...))
+	old := registrations.Get(t.txn, append(serviceKey(c.Namespace, c.Name), nameKey(c.ID)...))
 	if old == nil || old.Namespace != c.Namespace || old.ID != c.ID {
 		return errkind.New(errkind.NotFound, "service registration not found")
 	}
@@ -176,17 +172,16 @@ func (t *tx) withdrawServices(alloc *structs.Allocation) {
 }
 
 func (t *tx) deleteRegistration(old *structs.ServiceRegistration) {
-	registrations.delete(t.txn, old)
+	registrations.delete(t, old)
 	t.serviceChanged(old)
 }
 
 func (t *tx) serviceChanged(r *structs.ServiceRegistration) {
-	t.marks.Services = t.index
 	t.topics.Add(ServiceTopic(r.Namespace, r.ServiceName))
 	mark := &ServiceMark{Namespace: r.Namespace, Name: r.ServiceName, Index: t.index}
-	for range registrations.scan(t.txn, byID, serviceKey(r.Namespace, r.ServiceName)) {
-		serviceMarks.put(t.txn, mark)
+	for range registrations.Scan(t.txn, byID, serviceKey(r.Namespace, r.ServiceName)) {
+		serviceMarks.Insert(t.txn, mark)
 		return
 	}
-	serviceMarks.delete(t.txn, mark)
+	serviceMarks.Remove(t.txn, mark)
 }

@@ -115,15 +115,15 @@ func TestRefusedJobCommands(t *testing.T) {
 
 func TestScopesInUseAreKept(t *testing.T) {
 	f := newFixture(t)
-	f.do(&PutNamespace{&structs.Namespace{Name: "team"}})
-	f.do(&PutNodePool{&structs.NodePool{Name: "gpu"}})
+	f.do(Namespaces.PutCommand(&structs.Namespace{Name: "team"}))
+	f.do(NodePools.PutCommand(&structs.NodePool{Name: "gpu"}))
 	f.register("a", func(c *RegisterJob) { c.Job.Namespace, c.Job.NodePool = "team", "gpu" })
-	must.ErrorContains(t, f.do(&DeleteNamespace{"team"}).Err, `still has job "a"`)
-	must.ErrorContains(t, f.do(&DeleteNodePool{"gpu"}).Err, `still has job "a"`)
-	must.ErrorContains(t, f.do(&DeleteNodePool{structs.DefaultNodePool}).Err, "built in")
+	must.ErrorContains(t, f.do(Namespaces.DeleteCommand("", "team")).Err, `still has job "a"`)
+	must.ErrorContains(t, f.do(NodePools.DeleteCommand("", "gpu")).Err, `still has job "a"`)
+	must.ErrorContains(t, f.do(NodePools.DeleteCommand("", structs.DefaultNodePool)).Err, "built in")
 	f.do(&StopJob{Stamp: Stamp{Seed: uuid.New()}, Job: JobKey{"team", "a"}})
-	must.NoError(t, f.do(&DeleteNamespace{"team"}).Err)
-	must.NoError(t, f.do(&DeleteNodePool{"gpu"}).Err)
+	must.NoError(t, f.do(Namespaces.DeleteCommand("", "team")).Err)
+	must.NoError(t, f.do(NodePools.DeleteCommand("", "gpu")).Err)
 	must.Nil(t, f.Snapshot().Namespace("team"))
 }
 
@@ -162,7 +162,7 @@ func TestUnreadableDataIsRefused(t *testing.T) {
 	must.ErrorIs(t, f.Restore(&saved), ErrNewerFormat)
 	must.EqOp(t, before, f.Snapshot())
 
-	for _, entry := range [][]byte{{FormatVersion + 1, byte(kindStopJob)}, {FormatVersion, 250}} {
+	for _, entry := range [][]byte{{FormatVersion + 1, byte(kindOf(&StopJob{}))}, {FormatVersion, 250}} {
 		_, err := Decode(entry)
 		must.ErrorIs(t, err, ErrNewerFormat)
 	}

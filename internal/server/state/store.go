@@ -15,16 +15,15 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/hashicorp/go-memdb"
-
 	"github.com/berth-scheduler/berth/internal/resource/ledger"
+	"github.com/berth-scheduler/berth/internal/server/state/table"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
 // Store holds the current state. One goroutine at a time may call Apply or
 // Restore; everything else is safe for concurrent use.
 type Store struct {
-	db      *memdb.MemDB
+	db      *table.DB
 	current atomic.Pointer[Snapshot]
 
 	mu      sync.Mutex // makes a new snapshot, its signals and its changes appear together
@@ -36,15 +35,15 @@ type Store struct {
 
 // New returns the state of a new cluster.
 func New() *Store {
-	store := &Store{db: newDB(), signals: map[Topic]*signal{}}
+	store := &Store{db: table.NewDB(schemas), signals: map[Topic]*signal{}}
 	txn := store.db.Txn(true)
-	namespaces.put(txn, &structs.Namespace{
+	Namespaces.Insert(txn, &structs.Namespace{
 		Name: structs.DefaultNamespace, Description: "Default shared namespace", CreateIndex: 1, ModifyIndex: 1,
 	})
-	nodePools.put(txn, &structs.NodePool{
+	NodePools.Insert(txn, &structs.NodePool{
 		Name: structs.DefaultNodePool, Description: "Default node pool.", CreateIndex: 1, ModifyIndex: 1,
 	})
-	nodePools.put(txn, &structs.NodePool{
+	NodePools.Insert(txn, &structs.NodePool{
 		Name: structs.NodePoolAll, Description: "Node pool with all nodes in the cluster.", CreateIndex: 1, ModifyIndex: 1,
 	})
 	txn.Commit()
@@ -80,9 +79,9 @@ type Result struct {
 // entries are split among calls has no effect on the outcome.
 func (s *Store) Apply(entries ...Entry) []*Result { return s.journal.observe(s.db, entries, s.apply) }
 
-func (s *Store) apply(txn *memdb.Txn, entries []Entry) []*Result {
-	before := s.Snapshot().marks
-	tx := &tx{txn: txn, marks: before, jobs: map[JobKey]*JobRecord{}, books: map[string]*book{}}
+func (s *Store) apply(txn *table.Txn, entries []Entry) []*Result {
+	before := &s.Snapshot().marks
+	tx := &tx{txn: txn, marks: *before, jobs: map[JobKey]*JobRecord{}, books: map[string]*book{}}
 	results := make([]*Result, len(entries))
 	for i, entry := range entries {
 		tx.index, tx.term, tx.marks.Latest = entry.Index, entry.Term, entry.Index
@@ -93,19 +92,18 @@ func (s *Store) apply(txn *memdb.Txn, entries []Entry) []*Result {
 		results[i] = tx.result
 	}
 	for _, record := range tx.jobs {
-		jobs.put(tx.txn, record)
+		jobs.Insert(tx.txn, record)
 	}
 	for _, page := range tx.books {
-		if nodes.get(tx.txn, idKey(page.nodeID)) != nil { // a purged node's allocations still change
-			books.put(tx.txn, page)
+		if nodes.Get(tx.txn, idKey(page.nodeID)) != nil { // a purged node's allocations still change
+			books.Insert(tx.txn, page)
 		}
 	}
 	tx.txn.Commit()
 
-	was := before.tables()
-	for kind, index := range tx.marks.tables() {
-		if index != was[kind] {
-			tx.topics.Add(Topic{kind: topicKind(kind)})
+	for _, tables := range changeIndexes {
+		if tables.get(&tx.marks) != tables.get(before) {
+			tx.topics.Add(Topic{tables: tables})
 		}
 	}
 	s.mu.Lock()
@@ -125,9 +123,16 @@ func (s *Store) publish(marks Marks, changes *Changes) {
 	}
 }
 
+// Subscribe returns the events at and after an index or, for 0, those to come.
+// If the first were not kept, it begins with the wanted rows that have changed
+// since, as they are now. Other events are the caller's to filter.
+func (s *Store) Subscribe(from uint64, wanted func(*Event) bool) *Subscription {
+	return s.journal.subscribe(s.Snapshot, from, wanted)
+}
+
 // tx is a write in progress.
 type tx struct {
-	txn         *memdb.Txn
+	txn         *table.Txn
 	marks       Marks
 	index, term uint64
 	result      *Result
@@ -147,7 +152,7 @@ func (t *tx) job(key JobKey) *JobRecord {
 	if record, ok := t.jobs[key]; ok {
 		return record
 	}
-	return jobs.get(t.txn, key.key())
+	return jobs.Get(t.txn, key.key())
 }
 
 // editJob notes a change to something of a job's, and returns its record for
@@ -156,7 +161,7 @@ func (t *tx) editJob(key JobKey) *JobRecord {
 	record, copied := t.jobs[key]
 	if !copied {
 		t.topics.Add(JobTopic(key))
-		stored := jobs.get(t.txn, key.key())
+		stored := jobs.Get(t.txn, key.key())
 		if stored == nil {
 			return nil
 		}
@@ -172,7 +177,7 @@ func (t *tx) book(nodeID string) *book {
 	if page, ok := t.books[nodeID]; ok {
 		return page
 	}
-	if page := books.get(t.txn, idKey(nodeID)); page != nil {
+	if page := books.Get(t.txn, idKey(nodeID)); page != nil {
 		return page
 	}
 	return &book{nodeID: nodeID}

@@ -46,7 +46,7 @@ func (t *tx) recount(nodeID string) {
 // fitsBeside reports whether a successor need not wait for its vacated
 // predecessor's attachments to be undone, since the node has room for both.
 func (t *tx) fitsBeside(successor, old, predecessor *structs.Allocation) bool {
-	record := nodes.get(t.txn, idKey(predecessor.NodeID))
+	record := nodes.Get(t.txn, idKey(predecessor.NodeID))
 	if !predecessor.Vacated || record == nil || dependsOn(successor, predecessor) {
 		return false
 	}

@@ -53,8 +53,8 @@ func (t *tx) forgetJob(key JobKey) {
 		t.count(record.Job(), Tally{structs.JobStatusDead, record.Tally.ParentID}, +1)
 	}
 	t.deleteSchedule(key)
-	if receipt := receipts.find(t.txn, byJob, key.key()); receipt != nil {
-		receipts.delete(t.txn, receipt)
+	if receipt := receipts.Find(t.txn, byJob, key.key()); receipt != nil {
+		receipts.delete(t, receipt)
 	}
 }
 
@@ -91,10 +91,10 @@ func (t *tx) adoptChildren(parent *JobRecord) {
 		return
 	}
 	for _, record := range t.jobs { // the table must be current before it is scanned
-		jobs.put(t.txn, record)
+		jobs.Insert(t.txn, record)
 	}
 	key, children := parent.Key(), &structs.JobChildrenSummary{}
-	for child := range jobs.scan(t.txn, byID, append(nameKey(key.Namespace), key.ID+"/"...)) {
+	for child := range jobs.Scan(t.txn, byID, append(nameKey(key.Namespace), key.ID+"/"...)) {
 		if child.Tally.ParentID == key.ID {
 			children = withChild(*children, child.Tally.Status, +1)
 		}

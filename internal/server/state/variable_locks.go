@@ -7,11 +7,7 @@ import (
 	"github.com/berth-scheduler/berth/internal/base/errkind"
 )
 
-const (
-	kindReleaseLock commandKind = 64
-
-	byLock = "lock"
-)
+const byLock = "lock"
 
 // VariableLock reserves a variable's writes for whoever knows its ID. Its
 // renewals are known only to the leader.
@@ -31,7 +27,7 @@ func lockKey(v *Variable) []byte {
 
 // LockedVariables yields the variables that have a lock.
 func (s *Snapshot) LockedVariables() iter.Seq[*Variable] {
-	return variables.scan(s.read(), byLock, nil)
+	return Variables.Scan(s.txn, byLock, nil)
 }
 
 // lockID returns "" for a variable that is free or nil.
@@ -59,10 +55,8 @@ type ReleaseLock struct {
 	LapsedIndex uint64
 }
 
-func (*ReleaseLock) kind() commandKind { return kindReleaseLock }
-
 func (c *ReleaseLock) apply(t *tx) error {
-	old := variables.get(t.txn, c.Name.key())
+	old := Variables.Get(t.txn, c.Name.key())
 	if c.LockID == "" || old.lockID() != c.LockID || c.LapsedIndex != 0 && c.LapsedIndex != old.Lock.Index {
 		return errkind.New(errkind.Conflict, "%w", &VariableConflict{Locked: true})
 	}
@@ -70,7 +64,6 @@ func (c *ReleaseLock) apply(t *tx) error {
 	freed.Lock = nil
 	freed.ModifyTime = c.Time
 	freed.ModifyIndex = t.index
-	t.marks.Variables = t.index
-	variables.put(t.txn, &freed)
+	Variables.put(t, &freed)
 	return nil
 }

@@ -5,42 +5,24 @@ import (
 	"errors"
 	"iter"
 	"slices"
-	"strings"
-
-	"github.com/hashicorp/go-memdb"
 
 	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/server/state/table"
 )
 
 //msgp:ignore VariableConflict
 
-const (
-	kindPutVariable     commandKind = 55
-	kindDeleteVariable  commandKind = 56
-	kindResealVariables commandKind = 57
-	kindAddSealingKey   commandKind = 58
-	kindCondemnKeys     commandKind = 59
-	kindDropSealingKey  commandKind = 60
+const bySealingKey = "sealing_key"
 
-	frameVariable   frameKind = 22
-	frameSealingKey frameKind = 23
-
-	bySealingKey = "sealing_key"
-)
-
-var variablePart = part{
-	commands: []func() Command{
-		blank[PutVariable], blank[DeleteVariable], blank[ResealVariables], blank[AddSealingKey], blank[CondemnKeys], blank[DropSealingKey],
-		blank[ReleaseLock],
+// Variables are keyed by namespace and path.
+var Variables = declare(&Table[Variable]{
+	name: "variables", frame: 22, topic: VariablesTopic, keyedBy: namespaceAndName,
+	identify: func(v *Variable) (string, string) { return v.Name.Namespace, v.Name.Path },
+	indexes: table.Indexes[Variable]{
+		bySealingKey: func(v *Variable) []byte { return append(idKey(v.KeyID), v.Name.key()...) },
+		byLock:       lockKey,
 	},
-	tables: []tableEntry{stored(frameVariable, variables), stored(frameSealingKey, sealingKeys)},
-}
-
-var variables = table[Variable]{"variables", indexes[Variable]{
-	byID:         func(v *Variable) []byte { return v.Name.key() },
-	bySealingKey: func(v *Variable) []byte { return append(idKey(v.KeyID), v.Name.key()...) },
-	byLock:       lockKey,
-}}
+})
 
 // VariableName identifies a variable.
 type VariableName struct{ Namespace, Path string }
@@ -61,7 +43,7 @@ type Variable struct {
 }
 
 // Variable returns a variable.
-func (s *Snapshot) Variable(name VariableName) *Variable { return variables.get(s.read(), name.key()) }
+func (s *Snapshot) Variable(name VariableName) *Variable { return Variables.Get(s.txn, name.key()) }
 
 // VariableIndex returns an index no older than the last change to a variable, or than its deletion.
 func (s *Snapshot) VariableIndex(name VariableName) uint64 {
@@ -73,27 +55,16 @@ func (s *Snapshot) VariableIndex(name VariableName) uint64 {
 
 // Variables yields the variables whose path starts with prefix, by namespace and then path.
 func (s *Snapshot) Variables(namespace, prefix string) iter.Seq[*Variable] {
-	if namespace != AllNamespaces {
-		return variables.scan(s.read(), byID, append(nameKey(namespace), prefix...))
-	}
-	return where(variables.scan(s.read(), byID, nil), func(v *Variable) bool { return strings.HasPrefix(v.Name.Path, prefix) })
+	return Variables.List(s, namespace, prefix)
 }
 
 // VariablesSealedBy yields the variables that a key encrypts.
 func (s *Snapshot) VariablesSealedBy(key *SealingKey) iter.Seq[*Variable] {
-	return sealedBy(s.read(), key.ID)
+	return sealedBy(s.txn, key.ID)
 }
 
-func sealedBy(txn *memdb.Txn, keyID string) iter.Seq[*Variable] {
-	return variables.scan(txn, bySealingKey, idKey(keyID))
-}
-
-// checkNoVariables keeps a namespace's secrets from passing to the next of its name.
-func (t *tx) checkNoVariables(namespace string) error {
-	for variable := range variables.scan(t.txn, byID, nameKey(namespace)) {
-		return errkind.New(errkind.Conflict, "namespace %q still has variable %q: purge its variables first", namespace, variable.Name.Path)
-	}
-	return nil
+func sealedBy(txn *table.Txn, keyID string) iter.Seq[*Variable] {
+	return Variables.Scan(txn, bySealingKey, idKey(keyID))
 }
 
 // VariableConflict refuses a write that expected another version of a variable, or another lock on it.
@@ -139,14 +110,12 @@ type PutVariable struct {
 	KeepItems bool
 }
 
-func (*PutVariable) kind() commandKind { return kindPutVariable }
-
 func (c *PutVariable) apply(t *tx) error {
 	variable := c.Variable
-	if namespace := variable.Name.Namespace; namespaces.get(t.txn, nameKey(namespace)) == nil {
+	if namespace := variable.Name.Namespace; Namespaces.Get(t.txn, nameKey(namespace)) == nil {
 		return errkind.New(errkind.Invalid, "namespace %q does not exist: create it with `berth namespace apply`", namespace)
 	}
-	old := variables.get(t.txn, variable.Name.key())
+	old := Variables.Get(t.txn, variable.Name.key())
 	if err := checkHolder(old, c.LockID); err != nil && (variable.Lock == nil || old.lockID() != "") { // anyone may acquire a free one
 		return err
 	}
@@ -167,8 +136,7 @@ func (c *PutVariable) apply(t *tx) error {
 		}
 	}
 	variable.ModifyIndex = t.index
-	t.marks.Variables = t.index
-	variables.put(t.txn, variable)
+	Variables.put(t, variable)
 	t.result.Variable = variable
 	return nil
 }
@@ -179,15 +147,12 @@ type DeleteVariable struct {
 	ExpectIndex *uint64
 }
 
-func (*DeleteVariable) kind() commandKind { return kindDeleteVariable }
-
 func (c *DeleteVariable) apply(t *tx) error {
-	old := variables.get(t.txn, c.Name.key())
+	old := Variables.Get(t.txn, c.Name.key())
 	if err := cmp.Or(checkHolder(old, ""), checkVariableIndex(old, c.ExpectIndex)); err != nil || old == nil {
 		return err
 	}
-	variables.delete(t.txn, old)
-	t.marks.Variables = t.index
+	Variables.delete(t, old)
 	return nil
 }
 
@@ -195,15 +160,13 @@ func (c *DeleteVariable) apply(t *tx) error {
 // reader sees a change. It passes over those that were written meanwhile.
 type ResealVariables struct{ Variables []*Variable }
 
-func (*ResealVariables) kind() commandKind { return kindResealVariables }
-
 func (c *ResealVariables) apply(t *tx) error {
 	if slices.ContainsFunc(c.Variables, func(v *Variable) bool { return t.checkActive(v.KeyID) != nil }) {
 		return errkind.New(errkind.Unavailable, "%w", ErrKeyRotated)
 	}
 	for _, resealed := range c.Variables {
-		if old := variables.get(t.txn, resealed.Name.key()); old != nil && old.ModifyIndex == resealed.ModifyIndex {
-			variables.put(t.txn, resealed)
+		if old := Variables.Get(t.txn, resealed.Name.key()); old != nil && old.ModifyIndex == resealed.ModifyIndex {
+			Variables.Insert(t.txn, resealed)
 		}
 	}
 	return nil

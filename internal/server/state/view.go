@@ -2,23 +2,19 @@ package state
 
 import (
 	"iter"
-	"strings"
-
-	"github.com/hashicorp/go-memdb"
 
 	"github.com/berth-scheduler/berth/internal/base/uuid"
 	"github.com/berth-scheduler/berth/internal/resource/ledger"
+	"github.com/berth-scheduler/berth/internal/server/state/table"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
 // Snapshot is the state at one Raft index. It never changes and is safe to
 // share. What it returns must not be modified; look-ups return nil if nothing matches.
 type Snapshot struct {
-	txn   *memdb.Txn // for reading, which changes nothing in it
+	txn   *table.Txn // for reading, which changes nothing in it
 	marks Marks
 }
-
-func (s *Snapshot) read() *memdb.Txn { return s.txn }
 
 // Index is the Raft index of the last command applied.
 func (s *Snapshot) Index() uint64 { return s.marks.Latest }
@@ -27,31 +23,28 @@ func (s *Snapshot) Index() uint64 { return s.marks.Latest }
 func (s *Snapshot) PlanSequence() uint64 { return s.marks.PlanSequence }
 
 // Job returns a job.
-func (s *Snapshot) Job(key JobKey) *JobRecord { return jobs.get(s.read(), key.key()) }
+func (s *Snapshot) Job(key JobKey) *JobRecord { return jobs.Get(s.txn, key.key()) }
 
 // AllNamespaces stands for every namespace in Jobs.
 const AllNamespaces = "*"
 
 // Jobs yields the jobs whose ID starts with prefix, by namespace and then ID.
 func (s *Snapshot) Jobs(namespace, prefix string) iter.Seq[*JobRecord] {
-	if namespace != AllNamespaces {
-		return jobs.scan(s.read(), byID, append(nameKey(namespace), prefix...))
-	}
-	return where(jobs.scan(s.read(), byID, nil), func(r *JobRecord) bool { return strings.HasPrefix(r.Summary.JobID, prefix) })
+	return jobs.List(s, namespace, prefix)
 }
 
 // Alloc returns an allocation.
-func (s *Snapshot) Alloc(id string) *structs.Allocation { return allocs.getByID(s.read(), id) }
+func (s *Snapshot) Alloc(id string) *structs.Allocation { return allocs.getByID(s.txn, id) }
 
 // Allocs yields the allocations whose ID starts with prefix, by ID.
 func (s *Snapshot) Allocs(prefix string) iter.Seq[*structs.Allocation] {
-	return withIDPrefix(s, allocs, prefix, func(a *structs.Allocation) string { return a.ID })
+	return allocs.List(s, "", prefix)
 }
 
 // JobAllocs yields a job's allocations, by ID. They include those of an earlier,
 // purged job of that name, whose Job.CreateIndex differs.
 func (s *Snapshot) JobAllocs(key JobKey) iter.Seq[*structs.Allocation] {
-	return allocs.scan(s.read(), byJob, key.key())
+	return allocs.Scan(s.txn, byJob, key.key())
 }
 
 // NodeAllocs yields a node's allocations, unreleased ones first.
@@ -59,42 +52,42 @@ func (s *Snapshot) NodeAllocs(nodeID string) iter.Seq[*structs.Allocation] {
 	if !uuid.Valid(nodeID) {
 		return none
 	}
-	return allocs.scan(s.read(), byNode, idKey(nodeID))
+	return allocs.Scan(s.txn, byNode, idKey(nodeID))
 }
 
 // Holders yields the unreleased allocations of a known node.
 func (s *Snapshot) Holders(nodeID string) iter.Seq[*structs.Allocation] {
-	return holders(s.read(), nodeID)
+	return holders(s.txn, nodeID)
 }
 
-func holders(txn *memdb.Txn, nodeID string) iter.Seq[*structs.Allocation] {
-	return allocs.scan(txn, byNode, nodeAllocsKey(nodeID, false))
+func holders(txn *table.Txn, nodeID string) iter.Seq[*structs.Allocation] {
+	return allocs.Scan(txn, byNode, nodeAllocsKey(nodeID, false))
 }
 
 // Eval returns an evaluation.
-func (s *Snapshot) Eval(id string) *structs.Evaluation { return evals.getByID(s.read(), id) }
+func (s *Snapshot) Eval(id string) *structs.Evaluation { return evals.getByID(s.txn, id) }
 
 // Evals yields the evaluations whose ID starts with prefix, by ID.
 func (s *Snapshot) Evals(prefix string) iter.Seq[*structs.Evaluation] {
-	return withIDPrefix(s, evals, prefix, func(e *structs.Evaluation) string { return e.ID })
+	return evals.List(s, "", prefix)
 }
 
 // JobEvals yields a job's evaluations, open ones first.
 func (s *Snapshot) JobEvals(key JobKey) iter.Seq[*structs.Evaluation] {
-	return evals.scan(s.read(), byJob, key.key())
+	return evals.Scan(s.txn, byJob, key.key())
 }
 
 // OpenEvals yields a job's pending and blocked evaluations.
 func (s *Snapshot) OpenEvals(key JobKey) iter.Seq[*structs.Evaluation] {
-	return openEvals(s.read(), key)
+	return openEvals(s.txn, key)
 }
 
-func openEvals(txn *memdb.Txn, key JobKey) iter.Seq[*structs.Evaluation] {
-	return evals.scan(txn, byJob, appendFlag(key.key(), false))
+func openEvals(txn *table.Txn, key JobKey) iter.Seq[*structs.Evaluation] {
+	return evals.Scan(txn, byJob, appendFlag(key.key(), false))
 }
 
 // NodeRecord returns a node with its secret's hash.
-func (s *Snapshot) NodeRecord(id string) *NodeRecord { return nodes.getByID(s.read(), id) }
+func (s *Snapshot) NodeRecord(id string) *NodeRecord { return nodes.getByID(s.txn, id) }
 
 // Node returns a node.
 func (s *Snapshot) Node(id string) *structs.Node {
@@ -107,7 +100,7 @@ func (s *Snapshot) Node(id string) *structs.Node {
 // Nodes yields the nodes whose ID starts with prefix, by ID.
 func (s *Snapshot) Nodes(prefix string) iter.Seq[*structs.Node] {
 	return func(yield func(*structs.Node) bool) {
-		for record := range withIDPrefix(s, nodes, prefix, func(r *NodeRecord) string { return r.Node.ID }) {
+		for record := range nodes.List(s, "", prefix) {
 			if !yield(record.Node) {
 				return
 			}
@@ -120,39 +113,10 @@ func (s *Snapshot) Nodes(prefix string) iter.Seq[*structs.Node] {
 func (s *Snapshot) Account(nodeID string) *ledger.Account { return &s.book(nodeID).account }
 
 func (s *Snapshot) book(nodeID string) *book {
-	if page := books.getByID(s.read(), nodeID); page != nil {
+	if page := books.getByID(s.txn, nodeID); page != nil {
 		return page
 	}
 	return &book{}
-}
-
-// Namespace returns a namespace.
-func (s *Snapshot) Namespace(name string) *structs.Namespace {
-	return namespaces.get(s.read(), nameKey(name))
-}
-
-// Namespaces yields the namespaces whose name starts with prefix, by name.
-func (s *Snapshot) Namespaces(prefix string) iter.Seq[*structs.Namespace] {
-	return namespaces.scan(s.read(), byID, []byte(prefix))
-}
-
-// NodePool returns a node pool.
-func (s *Snapshot) NodePool(name string) *structs.NodePool {
-	return nodePools.get(s.read(), nameKey(name))
-}
-
-// NodePools yields the node pools whose name starts with prefix, by name.
-func (s *Snapshot) NodePools(prefix string) iter.Seq[*structs.NodePool] {
-	return nodePools.scan(s.read(), byID, []byte(prefix))
-}
-
-func withIDPrefix[T any](s *Snapshot, t table[T], prefix string, id func(*T) string) iter.Seq[*T] {
-	key, possible := uuid.AppendPrefix(nil, prefix)
-	if !possible {
-		return none
-	}
-	// The key drops an odd last digit.
-	return where(t.scan(s.read(), byID, key), func(row *T) bool { return strings.HasPrefix(id(row), prefix) })
 }
 
 func where[T any](rows iter.Seq[*T], keep func(*T) bool) iter.Seq[*T] {

@@ -8,13 +8,14 @@ type VolumeCall struct {
 	Index  uint64
 }
 
-var volumeCalls = table[VolumeCall]{"volume_calls", indexes[VolumeCall]{
-	byID: func(c *VolumeCall) []byte { return JobKey(c.Volume).key() },
-}}
+var volumeCalls = declare(&Table[VolumeCall]{
+	name: "volume_calls", frame: 27, keyedBy: namespaceAndName,
+	identify: func(c *VolumeCall) (string, string) { return c.Volume.Namespace, c.Volume.ID },
+})
 
 // VolumeCall returns the call about a volume that is not known to have ended, or nil.
 func (s *Snapshot) VolumeCall(volume VolumeKey) *VolumeCall {
-	return volumeCalls.get(s.read(), JobKey(volume).key())
+	return volumeCalls.Get(s.txn, JobKey(volume).key())
 }
 
 // BeginVolumeCall precedes a call that changes a volume. Its index orders the call among the others.
@@ -23,24 +24,20 @@ type BeginVolumeCall struct {
 	Via    string
 }
 
-func (*BeginVolumeCall) kind() commandKind { return kindBeginVolumeCall }
-
 func (c *BeginVolumeCall) apply(t *tx) error {
-	if volumes.get(t.txn, JobKey(c.Volume).key()) == nil {
+	if volumes.Get(t.txn, JobKey(c.Volume).key()) == nil {
 		return NoVolume(c.Volume)
 	}
-	volumeCalls.put(t.txn, &VolumeCall{c.Volume, c.Via, t.index})
+	volumeCalls.put(t, &VolumeCall{c.Volume, c.Via, t.index})
 	return nil
 }
 
 // EndVolumeCall records that no call about a volume is under way.
 type EndVolumeCall struct{ Volume VolumeKey }
 
-func (*EndVolumeCall) kind() commandKind { return kindEndVolumeCall }
-
 func (c *EndVolumeCall) apply(t *tx) error {
-	if call := volumeCalls.get(t.txn, JobKey(c.Volume).key()); call != nil {
-		volumeCalls.delete(t.txn, call)
+	if call := volumeCalls.Get(t.txn, JobKey(c.Volume).key()); call != nil {
+		volumeCalls.delete(t, call)
 	}
 	return nil
 }

@@ -4,18 +4,13 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/hashicorp/go-memdb"
-
 	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/feature"
+	"github.com/berth-scheduler/berth/internal/server/state/table"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-const (
-	kindResealVolumes commandKind = 117
-
-	byPlainSecrets = "plain_secrets"
-)
+const byPlainSecrets = "plain_secrets"
 
 func sealingKeyOf(v *structs.CSIVolume) []byte {
 	if v.KeyID == "" {
@@ -33,16 +28,16 @@ func plainSecretsKey(v *structs.CSIVolume) []byte {
 
 // VolumesSealedBy yields the volumes whose secrets a key encrypts.
 func (s *Snapshot) VolumesSealedBy(key *SealingKey) iter.Seq[*structs.CSIVolume] {
-	return volumesSealedBy(s.read(), key.ID)
+	return volumesSealedBy(s.txn, key.ID)
 }
 
-func volumesSealedBy(txn *memdb.Txn, keyID string) iter.Seq[*structs.CSIVolume] {
-	return volumes.scan(txn, bySealingKey, idKey(keyID))
+func volumesSealedBy(txn *table.Txn, keyID string) iter.Seq[*structs.CSIVolume] {
+	return volumes.Scan(txn, bySealingKey, idKey(keyID))
 }
 
 // VolumesInTheClear yields the volumes whose secrets were stored below feature.SealedVolumes.
 func (s *Snapshot) VolumesInTheClear() iter.Seq[*structs.CSIVolume] {
-	return volumes.scan(s.read(), byPlainSecrets, nil)
+	return volumes.Scan(s.txn, byPlainSecrets, nil)
 }
 
 // ExposedBefore returns the index before which the log and snapshots have
@@ -74,20 +69,16 @@ func (t *tx) replaceSecrets(old, volume *structs.CSIVolume) error {
 // ResealVolumes is ResealVariables for the secrets of volumes, also those in the clear.
 type ResealVolumes struct{ Volumes []*structs.CSIVolume }
 
-func (*ResealVolumes) kind() commandKind { return kindResealVolumes }
-
-func (*ResealVolumes) level() int { return feature.SealedVolumes }
-
 func (c *ResealVolumes) apply(t *tx) error {
 	if slices.ContainsFunc(c.Volumes, func(v *structs.CSIVolume) bool { return t.checkActive(v.KeyID) != nil }) {
 		return errkind.New(errkind.Unavailable, "%w", ErrKeyRotated)
 	}
 	for _, resealed := range c.Volumes {
-		if old := volumes.get(t.txn, volumeKey(resealed.Namespace, resealed.ID)); old != nil && old.ModifyIndex == resealed.ModifyIndex {
+		if old := volumes.Get(t.txn, volumeKey(resealed.Namespace, resealed.ID)); old != nil && old.ModifyIndex == resealed.ModifyIndex {
 			if old.HasPlainSecrets() {
 				t.endExposure()
 			}
-			volumes.put(t.txn, resealed)
+			volumes.Insert(t.txn, resealed)
 		}
 	}
 	return nil

@@ -3,46 +3,38 @@ package state
 import (
 	"iter"
 	"slices"
-	"strings"
 
 	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/server/state/table"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
 const (
-	kindPutVolume          commandKind = 65
-	kindRemoveVolume       commandKind = 66
-	kindMarkVolumeDeleting commandKind = 67
-	kindBeginVolumeCall    commandKind = 68
-	kindEndVolumeCall      commandKind = 69
-
-	frameVolume     frameKind = 26
-	frameVolumeCall frameKind = 27
-
 	byExternalID = "external_id"
 	byDeleting   = "deleting"
 )
 
-var volumePart = part{
-	commands: []func() Command{
-		blank[PutVolume], blank[RemoveVolume], blank[MarkVolumeDeleting], blank[BeginVolumeCall], blank[EndVolumeCall],
-		blank[ResealVolumes],
+var volumes = declare(&Table[structs.CSIVolume]{
+	name: "volumes", frame: 26, topic: volumeRowsTopic, keyedBy: namespaceAndName,
+	identify: func(v *structs.CSIVolume) (string, string) { return v.Namespace, v.ID },
+	onChange: func(t *tx, _ *structs.CSIVolume) { t.changes.Rules = true },
+	events: &eventRules[structs.CSIVolume]{
+		topic: VolumeEvents, written: "CSIVolumeRegistered", deleted: "CSIVolumeDeregistered",
+		modifyIndex: func(v *structs.CSIVolume) uint64 { return v.ModifyIndex },
+		refine:      func(e *Event, _ Command, _, v *structs.CSIVolume) { e.FilterKeys = []string{v.ID, v.PluginID} },
 	},
-	tables: []tableEntry{stored(frameVolume, volumes), stored(frameVolumeCall, volumeCalls)},
-}
-
-var volumes = table[structs.CSIVolume]{"volumes", indexes[structs.CSIVolume]{
-	byID:           func(v *structs.CSIVolume) []byte { return volumeKey(v.Namespace, v.ID) },
-	byExternalID:   func(v *structs.CSIVolume) []byte { return append(externalKey(v), volumeKey(v.Namespace, v.ID)...) },
-	bySealingKey:   sealingKeyOf,
-	byPlainSecrets: plainSecretsKey,
-	byDeleting: func(v *structs.CSIVolume) []byte {
-		if !v.Deleting {
-			return nil
-		}
-		return volumeKey(v.Namespace, v.ID)
+	indexes: table.Indexes[structs.CSIVolume]{
+		byExternalID:   func(v *structs.CSIVolume) []byte { return append(externalKey(v), volumeKey(v.Namespace, v.ID)...) },
+		bySealingKey:   sealingKeyOf,
+		byPlainSecrets: plainSecretsKey,
+		byDeleting: func(v *structs.CSIVolume) []byte {
+			if !v.Deleting {
+				return nil
+			}
+			return volumeKey(v.Namespace, v.ID)
+		},
 	},
-}}
+})
 
 func volumeKey(namespace, id string) []byte { return JobKey{namespace, id}.key() }
 
@@ -52,25 +44,22 @@ func externalKey(v *structs.CSIVolume) []byte {
 
 // Volume returns a volume, or nil.
 func (s *Snapshot) Volume(namespace, id string) *structs.CSIVolume {
-	return volumes.get(s.read(), volumeKey(namespace, id))
+	return volumes.Get(s.txn, volumeKey(namespace, id))
 }
 
 // Volumes yields the volumes whose ID starts with prefix, by namespace and then ID. The namespace may be AllNamespaces.
 func (s *Snapshot) Volumes(namespace, prefix string) iter.Seq[*structs.CSIVolume] {
-	if namespace != AllNamespaces {
-		return volumes.scan(s.read(), byID, append(nameKey(namespace), prefix...))
-	}
-	return where(volumes.scan(s.read(), byID, nil), func(v *structs.CSIVolume) bool { return strings.HasPrefix(v.ID, prefix) })
+	return volumes.List(s, namespace, prefix)
 }
 
 // DeletingVolumes yields the volumes whose deletion has begun.
 func (s *Snapshot) DeletingVolumes() iter.Seq[*structs.CSIVolume] {
-	return volumes.scan(s.read(), byDeleting, nil)
+	return volumes.Scan(s.txn, byDeleting, nil)
 }
 
 // VolumeAliased reports whether another volume stands for the same storage.
 func (s *Snapshot) VolumeAliased(volume *structs.CSIVolume) bool {
-	return aliased(volumes.scan(s.read(), byExternalID, externalKey(volume)), volume)
+	return aliased(volumes.Scan(s.txn, byExternalID, externalKey(volume)), volume)
 }
 
 func aliased(alike iter.Seq[*structs.CSIVolume], volume *structs.CSIVolume) bool {
@@ -95,20 +84,18 @@ type PutVolume struct {
 	Sole bool
 }
 
-func (*PutVolume) kind() commandKind { return kindPutVolume }
-
 func (c *PutVolume) apply(t *tx) error {
 	volume := c.Volume
-	old := volumes.get(t.txn, volumeKey(volume.Namespace, volume.ID))
+	old := volumes.Get(t.txn, volumeKey(volume.Namespace, volume.ID))
 	switch {
-	case namespaces.get(t.txn, nameKey(volume.Namespace)) == nil:
+	case Namespaces.Get(t.txn, nameKey(volume.Namespace)) == nil:
 		return NoVolumeNamespace(volume)
 	case old != nil:
 		if err := t.checkVolumeChange(old, volume); err != nil {
 			return err
 		}
 		volume.CreateIndex, volume.CreateTime = old.CreateIndex, old.CreateTime
-	case c.Sole && aliased(volumes.scan(t.txn, byExternalID, externalKey(volume)), volume):
+	case c.Sole && aliased(volumes.Scan(t.txn, byExternalID, externalKey(volume)), volume):
 		return errkind.New(errkind.Conflict, "the plugin's volume %q is registered under another ID already: use that, or give this one another name or external_id",
 			volume.ExternalID)
 	default:
@@ -129,8 +116,7 @@ func NoVolumeNamespace(volume *structs.CSIVolume) error {
 
 func (t *tx) putVolume(volume *structs.CSIVolume) {
 	volume.ModifyIndex = t.index
-	volumes.put(t.txn, volume)
-	t.volumesChanged()
+	volumes.put(t, volume)
 }
 
 func (t *tx) checkVolumeChange(old, volume *structs.CSIVolume) error {
@@ -155,7 +141,7 @@ func (t *tx) checkVolumeChange(old, volume *structs.CSIVolume) error {
 
 // unheldVolume returns a volume on which no allocation has a claim.
 func (t *tx) unheldVolume(key VolumeKey) (*structs.CSIVolume, error) {
-	volume := volumes.get(t.txn, volumeKey(key.Namespace, key.ID))
+	volume := volumes.Get(t.txn, volumeKey(key.Namespace, key.ID))
 	if volume == nil {
 		return nil, NoVolume(key)
 	}
@@ -171,8 +157,6 @@ func (t *tx) unheldVolume(key VolumeKey) (*structs.CSIVolume, error) {
 // RemoveVolume forgets a volume that nothing holds.
 type RemoveVolume struct{ Volume VolumeKey }
 
-func (*RemoveVolume) kind() commandKind { return kindRemoveVolume }
-
 func (c *RemoveVolume) apply(t *tx) error {
 	volume, err := t.unheldVolume(c.Volume)
 	if err != nil {
@@ -181,8 +165,7 @@ func (c *RemoveVolume) apply(t *tx) error {
 	if volume.HasPlainSecrets() {
 		t.endExposure()
 	}
-	volumes.delete(t.txn, volume)
-	t.volumesChanged()
+	volumes.delete(t, volume)
 	return (&EndVolumeCall{c.Volume}).apply(t)
 }
 
@@ -192,8 +175,6 @@ type MarkVolumeDeleting struct {
 	Deleting bool
 }
 
-func (*MarkVolumeDeleting) kind() commandKind { return kindMarkVolumeDeleting }
-
 func (c *MarkVolumeDeleting) apply(t *tx) error {
 	old, err := t.unheldVolume(c.Volume)
 	if err != nil {
@@ -202,13 +183,5 @@ func (c *MarkVolumeDeleting) apply(t *tx) error {
 	volume := *old
 	volume.Deleting = c.Deleting
 	t.putVolume(&volume)
-	return nil
-}
-
-// checkNoVolumes refuses the deletion of a namespace that has volumes.
-func (t *tx) checkNoVolumes(namespace string) error {
-	for volume := range volumes.scan(t.txn, byID, nameKey(namespace)) {
-		return errkind.New(errkind.Conflict, "namespace %q still has volume %q: deregister or delete its volumes first", namespace, volume.ID)
-	}
 	return nil
 }

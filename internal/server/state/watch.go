@@ -1,118 +1,126 @@
 package state
 
-import "context"
+import (
+	"context"
+	"maps"
+)
 
-// Topic is a part of the state that a blocking query can wait on.
+// Topic is a part of the state that a blocking query can wait on: whole tables, or the rows about one thing.
 type Topic struct {
-	kind topicKind
-	job  JobKey
-	node string
+	tables *changeIndex
+	// The rest is for the rows about one thing.
+	subject       subject
+	namespace, id string
 }
 
-type topicKind uint8
+type subject uint8
 
 const (
-	topicJobs topicKind = iota
-	topicAllocs
-	topicEvals
-	topicNodes
-	topicNamespaces
-	topicNodePools
-	topicACL
-	topicKeys
-	topicAddresses
-	topicResting
-	topicRoutes
-	topicAttachments
-	topicDeployments
-	topicDrains
-	topicServices
-	topicVariables
-	topicLaunches
-	topicVolumes
-	topicLog
-	topicJob // the first that is not of whole tables
-	topicNode
-	topicAssignments
-	topicService // Topic.job holds its namespace and name
+	aJob subject = iota + 1
+	aNode
+	aNodesAssignments
+	aService
 )
+
+// changeIndex finds in the Marks the index of the last change to some tables.
+type changeIndex struct {
+	get func(*Marks) uint64
+	set func(*Marks, uint64) // nil if it follows from others
+}
+
+// changeIndexes has those of all topics of whole tables.
+var changeIndexes []*changeIndex
+
+func tablesTopic(get func(*Marks) uint64, set func(*Marks, uint64)) Topic {
+	index := &changeIndex{get, set}
+	changeIndexes = append(changeIndexes, index)
+	return Topic{tables: index}
+}
+
+// fieldTopic is a topic whose index has a field of its own.
+func fieldTopic(field func(*Marks) *uint64) Topic {
+	return tablesTopic(func(m *Marks) uint64 { return *field(m) }, func(m *Marks, index uint64) { *field(m) = index })
+}
+
+// namedTopic is a topic whose index is kept in Marks.Tables.
+func namedTopic(name string) Topic {
+	return tablesTopic(func(m *Marks) uint64 { return m.Tables[name] }, func(m *Marks, index uint64) {
+		tables := map[string]uint64{} // earlier snapshots share the old map
+		maps.Copy(tables, m.Tables)
+		tables[name] = index
+		m.Tables = tables
+	})
+}
 
 // The topics of whole tables. Jobs includes their summaries and statuses.
 var (
-	JobsTopic        = Topic{kind: topicJobs}
-	AllocsTopic      = Topic{kind: topicAllocs}
-	EvalsTopic       = Topic{kind: topicEvals}
-	NodesTopic       = Topic{kind: topicNodes}
-	NamespacesTopic  = Topic{kind: topicNamespaces}
-	NodePoolsTopic   = Topic{kind: topicNodePools}
-	ACLTopic         = Topic{kind: topicACL}
-	KeysTopic        = Topic{kind: topicKeys}
-	DeploymentsTopic = Topic{kind: topicDeployments}
-	ServicesTopic    = Topic{kind: topicServices}
-	VariablesTopic   = Topic{kind: topicVariables}
-	LaunchesTopic    = Topic{kind: topicLaunches}
+	JobsTopic        = fieldTopic(func(m *Marks) *uint64 { return &m.Jobs })
+	AllocsTopic      = fieldTopic(func(m *Marks) *uint64 { return &m.Allocs })
+	EvalsTopic       = fieldTopic(func(m *Marks) *uint64 { return &m.Evals })
+	NodesTopic       = fieldTopic(func(m *Marks) *uint64 { return &m.Nodes })
+	NamespacesTopic  = fieldTopic(func(m *Marks) *uint64 { return &m.Namespaces })
+	NodePoolsTopic   = fieldTopic(func(m *Marks) *uint64 { return &m.NodePools })
+	ACLTopic         = fieldTopic(func(m *Marks) *uint64 { return &m.ACL })
+	KeysTopic        = fieldTopic(func(m *Marks) *uint64 { return &m.Keys })
+	DeploymentsTopic = fieldTopic(func(m *Marks) *uint64 { return &m.Deployments })
+	ServicesTopic    = fieldTopic(func(m *Marks) *uint64 { return &m.Services })
+	VariablesTopic   = fieldTopic(func(m *Marks) *uint64 { return &m.Variables })
+	LaunchesTopic    = fieldTopic(func(m *Marks) *uint64 { return &m.Launches })
+
+	ipPoolsTopic    = fieldTopic(func(m *Marks) *uint64 { return &m.Pools })
+	claimsTopic     = fieldTopic(func(m *Marks) *uint64 { return &m.Claims })
+	volumeRowsTopic = fieldTopic(func(m *Marks) *uint64 { return &m.Volumes })
 )
 
 var (
 	// LogTopic changes with every command.
-	LogTopic = Topic{kind: topicLog}
+	LogTopic = tablesTopic(func(m *Marks) uint64 { return m.Latest }, nil)
 	// AddressesTopic covers pools and all that Claims and PoolUsage draw on.
-	AddressesTopic = Topic{kind: topicAddresses}
+	AddressesTopic = tablesTopic(func(m *Marks) uint64 { return max(m.Pools, m.Claims, m.Jobs, m.Allocs, m.Evals, m.Nodes) }, nil)
 	// RestingTopic changes when an address begins to rest.
-	RestingTopic = Topic{kind: topicResting}
+	RestingTopic = tablesTopic(func(m *Marks) uint64 { return m.Resting }, nil)
 	// RoutesTopic covers the cluster network and the nodes' blocks.
-	RoutesTopic = Topic{kind: topicRoutes}
+	RoutesTopic = tablesTopic(func(m *Marks) uint64 { return m.Routes }, nil)
 	// AttachmentsTopic covers the allocations that have a volume, or an ENI from a cloud.
-	AttachmentsTopic = Topic{kind: topicAttachments}
+	AttachmentsTopic = tablesTopic(func(m *Marks) uint64 { return m.Attachments }, nil)
 	// VolumesTopic covers volumes and their holders.
-	VolumesTopic = Topic{kind: topicVolumes}
+	VolumesTopic = tablesTopic(func(m *Marks) uint64 { return max(m.Volumes, m.Attachments) }, nil)
 	// DrainsTopic changes when a node begins or ceases to drain, or to have a ceiling.
-	DrainsTopic = Topic{kind: topicDrains}
+	DrainsTopic = tablesTopic(func(m *Marks) uint64 { return m.Drains }, nil)
 )
 
 // JobTopic covers a job with its summary, allocations and evaluations.
-func JobTopic(key JobKey) Topic { return Topic{kind: topicJob, job: key} }
+func JobTopic(key JobKey) Topic { return Topic{subject: aJob, namespace: key.Namespace, id: key.ID} }
 
 // NodeTopic covers a node with its allocations.
-func NodeTopic(id string) Topic { return Topic{kind: topicNode, node: id} }
+func NodeTopic(id string) Topic { return Topic{subject: aNode, id: id} }
 
 // AssignmentsTopic covers the changes to allocations that a node must act on.
-func AssignmentsTopic(id string) Topic { return Topic{kind: topicAssignments, node: id} }
+func AssignmentsTopic(id string) Topic { return Topic{subject: aNodesAssignments, id: id} }
 
 // IndexOf returns the index of the last change to a topic, and at least 1.
 func (s *Snapshot) IndexOf(topic Topic) uint64 { return max(1, s.marks.Restored, s.indexOf(topic)) }
 
-// tables returns the index of each topic of whole tables.
-func (m *Marks) tables() [topicJob]uint64 {
-	return [...]uint64{
-		topicJobs: m.Jobs, topicAllocs: m.Allocs, topicEvals: m.Evals, topicNodes: m.Nodes,
-		topicNamespaces: m.Namespaces, topicNodePools: m.NodePools, topicACL: m.ACL, topicKeys: m.Keys,
-		topicAddresses: max(m.Pools, m.Claims, m.Jobs, m.Allocs, m.Evals, m.Nodes), topicResting: m.Resting, topicRoutes: m.Routes,
-		topicAttachments: m.Attachments, topicVolumes: max(m.Volumes, m.Attachments), topicDeployments: m.Deployments, topicDrains: m.Drains,
-		topicServices: m.Services, topicVariables: m.Variables, topicLaunches: m.Launches, topicLog: m.Latest,
-	}
-}
-
 func (s *Snapshot) indexOf(topic Topic) uint64 {
 	switch {
-	case topic.kind < topicJob:
-		return s.marks.tables()[topic.kind]
-	case topic.kind == topicService:
-		return s.ServiceIndex(topic.job.Namespace, topic.job.ID)
-	case topic.kind == topicJob:
-		if record := s.Job(topic.job); record != nil {
+	case topic.tables != nil:
+		return topic.tables.get(&s.marks)
+	case topic.subject == aService:
+		return s.ServiceIndex(topic.namespace, topic.id)
+	case topic.subject == aJob:
+		if record := s.Job(JobKey{topic.namespace, topic.id}); record != nil {
 			return record.ChangeIndex
 		}
 		return max(s.marks.Jobs, s.marks.Allocs, s.marks.Evals)
 	}
-	node := s.Node(topic.node)
+	node := s.Node(topic.id)
 	switch {
 	case node == nil:
 		return s.marks.Nodes
-	case topic.kind == topicNode:
-		return max(node.ModifyIndex, s.book(topic.node).allocsIndex)
+	case topic.subject == aNode:
+		return max(node.ModifyIndex, s.book(topic.id).allocsIndex)
 	}
-	return s.book(topic.node).assignIndex
+	return s.book(topic.id).assignIndex
 }
 
 // signal is closed by the next change to its topic.

@@ -104,7 +104,7 @@ func (c *manager) retirePool(ctx context.Context, pool *structs.IPPool) error {
 			return c.putPool(ctx, &closed)
 		}
 	}
-	return c.Write(ctx, &state.DeleteIPPool{Name: pool.Name})
+	return c.Write(ctx, state.IPPools.DeleteCommand("", pool.Name))
 }
 
 // shun excludes at once an address that the cloud says is taken, so that the

@@ -254,7 +254,7 @@ func TestCreationCanBeRepeated(t *testing.T) {
 func TestRegistrationGuards(t *testing.T) {
 	w, _ := newWorld(t, 1)
 	m := w.leader()
-	w.apply(&state.PutNamespace{Namespace: &structs.Namespace{Name: "prod"}})
+	w.apply(state.Namespaces.PutCommand(&structs.Namespace{Name: "prod"}))
 	must.NoError(t, m.Register(t.Context(), described(func(v *structs.CSIVolume) {
 		v.Secrets = map[string]string{"k": "secret"}
 		v.MountOptions = &structs.CSIMountOptions{MountFlags: []string{"flag"}}
@@ -279,6 +279,6 @@ func TestRegistrationGuards(t *testing.T) {
 		v.Namespace = "prod"
 		v.ExternalID = "vol-2"
 	})))
-	_, err := w.write(t.Context(), &state.DeleteNamespace{Name: "prod"})
+	_, err := w.write(t.Context(), state.Namespaces.DeleteCommand("", "prod"))
 	must.ErrorContains(t, err, `still has volume "db"`)
 }

@@ -56,7 +56,7 @@ func replay(t *testing.T, log Log, applied map[string]bool) {
 	for i, step := range log.Steps {
 		command, err := state.Decode(step.Entry)
 		must.NoError(t, err)
-		name := reflect.TypeOf(command).Elem().Name()
+		name := state.NameOf(command)
 		applied[name] = applied[name] || !step.Outcome.Refused
 		suspects = append(suspects, fmt.Sprint(step.Index, " ", name))
 		if !reflect.DeepEqual(step.Outcome, outcomes[i]) {
