@@ -66,7 +66,7 @@ func TestMetricsServeTheAlertRules(t *testing.T) {
 	for _, name := range names.FindAllString(string(rules), -1) {
 		must.RegexMatch(t, regexp.MustCompile("(?m)^"+name+"[ {]"), served)
 	}
-	manual, err := os.ReadFile("../docs/metrics.md")
+	manual, err := os.ReadFile("../docs/monitoring.md")
 	must.NoError(t, err)
 	for line := range strings.Lines(served) {
 		if name := names.FindString(line); name != "" && strings.HasPrefix(line, "# TYPE") {

@@ -92,7 +92,7 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} keeps turning callers away at its limit on {{ $labels.limit }}."
-          action: Find the caller that floods it, or see the limits block in docs/agent.md.
+          action: Find the caller that floods it, or see the limits block in docs/performance.md.
 
       - alert: BerthCloudThrottled
         expr: sum(rate(berth_cloud_throttled_total[5m])) > 0.1

@@ -47,4 +47,4 @@ tests:
           - exp_labels: { severity: warning, instance: a, limit: writes }
             exp_annotations:
               summary: a keeps turning callers away at its limit on writes.
-              action: Find the caller that floods it, or see the limits block in docs/agent.md.
+              action: Find the caller that floods it, or see the limits block in docs/performance.md.

@@ -16,7 +16,7 @@ import (
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-// These are faults that other schedulers have had in the field: see docs/field-faults.md.
+// These are faults that other schedulers have had in the field: see docs/contributing/testing.md.
 
 var neverSilent = Config{HeartbeatGrace: time.Hour, FailoverHeartbeatTTL: time.Hour}
 

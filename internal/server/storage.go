@@ -52,7 +52,7 @@ func openStorage(dir string, salvage bool, log hclog.Logger, halt func(error)) (
 	case errors.Is(damage, state.ErrNewerFormat), errors.Is(damage, errLogUnavailable):
 		return nil, fmt.Errorf("%s: %w", path, damage)
 	case damage != nil && !salvage:
-		return nil, fmt.Errorf("%s is damaged (%w): %s. If there are neither, %s can save what precedes the damage: see docs/cluster.md",
+		return nil, fmt.Errorf("%s is damaged (%w): %s. If there are neither, %s can save what precedes the damage: see docs/troubleshooting.md",
 			path, damage, replaceRemedy, recoveryName)
 	case damage != nil:
 		if err := salvageLog(path, newest, log.With("damage", damage)); err != nil {

@@ -114,7 +114,7 @@ func TestStoredFields(t *testing.T) {
 		added := "is not listed: run this test with -update-fields"
 		removed := "is gone: run this test with -update-fields"
 		if level <= feature.Released {
-			added = fmt.Sprintf("is new, so it needs a level above %d: see docs/architecture.md", feature.Released)
+			added = fmt.Sprintf("is new, so it needs a level above %d: see docs/contributing/architecture.md", feature.Released)
 			removed = "was released, so it may not be removed, renamed or retyped"
 		} else if *updateFields {
 			must.NoError(t, os.WriteFile(path, []byte(strings.Join(found, "\n")+"\n"), 0o644))

@@ -18,7 +18,7 @@ func (r *Runner) closeDir(ctx context.Context) {
 		r.log.Error("the allocation's directory is still open to the node's other users", "error", err)
 	} else if !r.released() {
 		r.log.Info("closed the allocation's directory to the node's other users; " +
-			"a log shipper now needs root, and a raw_exec task that changes its own user needs the step in docs/isolation.md")
+			"a log shipper now needs root, and a raw_exec task that changes its own user needs the step in docs/security.md")
 	}
 }
 

@@ -79,7 +79,7 @@ func remedy(path, key string, known []string) string {
 	if meant := suggest.Closest(key, known); meant != "" {
 		return fmt.Sprintf("did you mean %q?", meant)
 	}
-	return "remove it, or see docs/docker.md for the settings"
+	return "remove it, or see docs/drivers.md for the settings"
 }
 
 func (d *decoder) value(path string, value any, out reflect.Value) {
