@@ -52,7 +52,7 @@ chaos: ## real agents under kills, pauses, partitions, full disks and damaged lo
 
 STORMS ?= 200
 storms: ## clusters of servers in one process, under stalls, lost messages and restarts
-	go test -count=1 -timeout=0 -parallel=10 ./internal/server -run TestReplicasAgreeThroughElections -storms $(STORMS)
+	go test -count=1 -timeout=0 -parallel=10 ./internal/server/consensus -run TestReplicasAgreeThroughElections -storms $(STORMS)
 
 churn: FOR ?= 20m
 churn: .build/bench ## memory, goroutines, descriptors and disk must level off

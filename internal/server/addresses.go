@@ -27,8 +27,8 @@ func (s *Server) DeleteIPPool(ctx context.Context, name string) (uint64, error) 
 // ServerAddresses returns the addresses of those servers that are not known by a name.
 func (s *Server) ServerAddresses() []netip.Addr {
 	var addresses []netip.Addr
-	for _, server := range s.consensus.servers() {
-		if address, err := netip.ParseAddrPort(string(server.Address)); err == nil {
+	for _, server := range s.consensus.Members() {
+		if address, err := netip.ParseAddrPort(server.Address); err == nil {
 			addresses = append(addresses, address.Addr())
 		}
 	}

@@ -6,17 +6,19 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
-	"github.com/hashicorp/raft"
 	"github.com/shoenig/test/must"
 
 	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/server/state"
+	"github.com/berth-scheduler/berth/internal/testenv"
 	"github.com/berth-scheduler/berth/internal/transport/rpc"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -31,7 +33,7 @@ func startThree(t *testing.T, config Config) []*Server {
 		config.RetryJoin = []string{servers[i].RPCAddr().String()}
 	}
 	eventually(t, func() bool {
-		return !slices.ContainsFunc(servers, func(s *Server) bool { return s.dataDir.clusterID() == "" })
+		return !slices.ContainsFunc(servers, func(s *Server) bool { return s.dataDir.ClusterID() == "" })
 	})
 	return servers
 }
@@ -59,7 +61,7 @@ func awaitVoters(t *testing.T, asked *Server, want ...*Server) {
 	eventually(t, func() bool {
 		members := asked.Members(t.Context())
 		return len(members) == len(want) && !slices.ContainsFunc(want, func(s *Server) bool {
-			return !slices.ContainsFunc(members, func(m Member) bool { return m.Voter && m.Alive && m.ID == string(s.consensus.id) })
+			return !slices.ContainsFunc(members, func(m Member) bool { return m.Voter && m.Alive && m.ID == s.consensus.ID() })
 		})
 	})
 }
@@ -96,36 +98,12 @@ func TestAFollowerFarBehindGetsASnapshot(t *testing.T) {
 	for i := range 10 {
 		run(t, leader, fmt.Sprint("job", i), 1)
 	}
-	must.NoError(t, leader.consensus.raft.Snapshot().Error())
+	must.NoError(t, leader.consensus.Snapshot(t.Context()))
 	returned := restart(t, followers[0])
 	eventually(t, func() bool { return countsOf(returned, "job9").Queued == 1 })
-	installed, err := returned.consensus.storage.snapshots.List()
+	installed, err := os.ReadDir(filepath.Join(returned.config.DataDir, "snapshots"))
 	must.NoError(t, err)
 	must.Len(t, 1, installed)
-}
-
-func TestEntriesWaitForAFollowerUntilItReturnsOrIsRemoved(t *testing.T) {
-	leader, followers := leaderOf(t, startThree(t, Config{RaftMultiplier: 4})...)
-	sendWhileDown := func(follower *Server) <-chan error {
-		must.NoError(t, follower.Close())
-		outcome, c := make(chan error, 1), follower.consensus
-		request := &raft.AppendEntriesRequest{Term: leader.consensus.term(), PrevLogEntry: 1, PrevLogTerm: 1}
-		request.ProtocolVersion = raft.ProtocolVersionMax
-		request.Addr = []byte(leader.RPCAddr().String())
-		go func() {
-			outcome <- leader.consensus.transport.AppendEntries(c.id, c.transport.LocalAddr(), request, &raft.AppendEntriesResponse{})
-		}()
-		time.Sleep(100 * time.Millisecond)
-		must.Zero(t, len(outcome))
-		return outcome
-	}
-	outcome := sendWhileDown(followers[0])
-	restart(t, followers[0])
-	must.NoError(t, <-outcome)
-
-	outcome = sendWhileDown(followers[1])
-	must.NoError(t, leader.RemovePeer(t.Context(), string(followers[1].consensus.id)))
-	must.Error(t, <-outcome)
 }
 
 func TestADeadServerIsRemovedOnceReplaced(t *testing.T) {
@@ -157,10 +135,10 @@ func TestTheLeaderLeaves(t *testing.T) {
 func listSurvivors(t *testing.T, survivors ...*Server) {
 	var list []string
 	for _, s := range survivors {
-		list = append(list, fmt.Sprintf(`{"id": %q, "address": %q}`, s.consensus.id, s.RPCAddr()))
+		list = append(list, fmt.Sprintf(`{"id": %q, "address": %q}`, s.consensus.ID(), s.RPCAddr()))
 	}
 	for _, s := range survivors {
-		must.NoError(t, os.WriteFile(filepath.Join(s.config.DataDir, recoveryName), []byte("["+strings.Join(list, ",")+"]"), 0o600))
+		must.NoError(t, os.WriteFile(filepath.Join(s.config.DataDir, "peers.json"), []byte("["+strings.Join(list, ",")+"]"), 0o600))
 	}
 }
 
@@ -192,7 +170,7 @@ func TestASurvivorThatGotFurtherAndStartsLastTakesTheOthersState(t *testing.T) {
 
 	listSurvivors(t, append(behind, ahead)...)
 	leader, _ := leaderOf(t, restart(t, behind[0]), restart(t, behind[1]))
-	must.Greater(t, ahead.consensus.term(), leader.consensus.term())
+	must.Greater(t, ahead.consensus.Term(), leader.consensus.Term())
 	run(t, leader, "new", 1)
 	ahead = restart(t, ahead)
 	eventually(t, func() bool { return ahead.State().Snapshot().Job(keyOf("new")) != nil })
@@ -201,7 +179,7 @@ func TestASurvivorThatGotFurtherAndStartsLastTakesTheOthersState(t *testing.T) {
 
 func TestStrangersCannotJoin(t *testing.T) {
 	s := start(t, Config{})
-	eventually(t, func() bool { return s.dataDir.clusterID() != "" })
+	eventually(t, func() bool { return s.dataDir.ClusterID() != "" })
 	asServer := rpc.NewPeerClient(s.RPCAddr().String(), nil)
 	defer asServer.Close()
 	for cause, member := range map[string]rpc.Member{
@@ -280,4 +258,21 @@ func TestAWipedServerDoesNotVoteAsItsPredecessor(t *testing.T) {
 	a = restart(t, a)
 	awaitVoters(t, a, a, b, c)
 	eventually(t, func() bool { return c.State().Snapshot().Job(keyOf("acknowledged")) != nil })
+}
+
+func TestAFullDiskIsNotBlamedOnTheArchive(t *testing.T) {
+	if !testenv.Isolate(t) {
+		return
+	}
+	const dir, size = "/run/disk", 2 << 20
+	must.NoError(t, os.MkdirAll(dir, 0o700))
+	must.NoError(t, exec.Command("mount", "-t", "tmpfs", "-o", fmt.Sprint("size=", size), "disk", dir).Run())
+	s := start(t, Config{DataDir: dir})
+	settledIndex(t, s)
+	archive := archiveOf(t, s)
+	must.ErrorIs(t, os.WriteFile(dir+"/filler", make([]byte, size), 0o600), syscall.ENOSPC)
+
+	err := s.RestoreSnapshot(t.Context(), bytes.NewReader(archive))
+	must.ErrorIs(t, err, syscall.ENOSPC)
+	must.Eq(t, errkind.Unavailable, errkind.KindOf(err))
 }

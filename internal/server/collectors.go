@@ -10,5 +10,5 @@ import (
 func (s *Server) Collectors() []prometheus.Collector {
 	return append(s.plans.Collectors(), s.rpc.NodeConnections(),
 		metrics.Addresses{Store: s.store, Servers: s.ServerAddresses}, metrics.Backlog{Store: s.store}, metrics.Nodes{Store: s.store},
-		metrics.Raft{Raft: s.consensus.raft, LastContact: s.LastContact})
+		metrics.Raft{Replica: s.consensus})
 }

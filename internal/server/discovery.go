@@ -9,11 +9,10 @@ import (
 	"strings"
 	"time"
 
-	"github.com/hashicorp/raft"
-
 	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/base/version"
 	"github.com/berth-scheduler/berth/internal/feature"
+	"github.com/berth-scheduler/berth/internal/server/consensus"
 	"github.com/berth-scheduler/berth/internal/transport/rpc"
 )
 
@@ -31,9 +30,9 @@ const (
 
 func (s *Server) member() rpc.Member {
 	return rpc.Member{
-		ID: string(s.consensus.id), Name: s.config.Name, Address: s.config.RPCAdvertise.String(),
+		ID: s.consensus.ID(), Name: s.config.Name, Address: s.config.RPCAdvertise.String(),
 		Region: s.config.Region, Datacenter: s.config.Datacenter, Version: version.Number,
-		ClusterID: s.dataDir.clusterID(), Expect: s.config.BootstrapExpect, FeatureLevel: feature.Latest,
+		ClusterID: s.dataDir.ClusterID(), Expect: s.config.BootstrapExpect, FeatureLevel: feature.Latest,
 	}
 }
 
@@ -41,8 +40,8 @@ func (s *Server) greeting() *rpc.Greeting {
 	s.founding.Lock()
 	defer s.founding.Unlock()
 	return &rpc.Greeting{
-		Member: s.member(), Started: len(s.consensus.servers()) > 0, Leader: s.Leader(),
-		LastIndex: s.consensus.raft.AppliedIndex(), Founders: s.founders(), WrappingKeys: s.keyring.fingerprints(),
+		Member: s.member(), Started: len(s.consensus.Members()) > 0, Leader: s.Leader(),
+		LastIndex: s.consensus.Indexes().Applied, Founders: s.founders(), WrappingKeys: s.keyring.fingerprints(),
 	}
 }
 
@@ -50,7 +49,7 @@ func (s *Server) greeting() *rpc.Greeting {
 func (s *Server) founders() []rpc.Member {
 	founders := []rpc.Member{s.member()}
 	for _, heard := range s.peers.acquaintances() {
-		if heard.member.Expect > 0 && heard.member.ID != string(s.consensus.id) && time.Since(heard.at) < founderMemory {
+		if heard.member.Expect > 0 && heard.member.ID != s.consensus.ID() && time.Since(heard.at) < founderMemory {
 			founders = append(founders, heard.member)
 		}
 	}
@@ -82,7 +81,7 @@ func (s *Server) handleServerCalls() {
 }
 
 func (s *Server) checkMember(peer *rpc.Peer, member *rpc.Member) error {
-	own := s.dataDir.clusterID()
+	own := s.dataDir.ClusterID()
 	switch {
 	case !peer.IsServer():
 		return errkind.New(errkind.Forbidden, "only a server may make this call")
@@ -92,7 +91,7 @@ func (s *Server) checkMember(peer *rpc.Peer, member *rpc.Member) error {
 	case own != "" && member.ClusterID != "" && own != member.ClusterID:
 		return errkind.New(errkind.Conflict, "servers %q and %q have the data of different clusters: empty the data directory of the one that is to join",
 			member.Name, s.config.Name)
-	case member.ID == string(s.consensus.id) && member.Address != s.config.RPCAdvertise.String():
+	case member.ID == s.consensus.ID() && member.Address != s.config.RPCAdvertise.String():
 		return errkind.New(errkind.Conflict, "servers %q and %q have copies of one data directory: empty one of them", member.Name, s.config.Name)
 	}
 	return nil
@@ -102,7 +101,7 @@ func (s *Server) checkMember(peer *rpc.Peer, member *rpc.Member) error {
 // while it was away, or has a new address, finds its way back.
 func (s *Server) searchForCluster(ctx context.Context) {
 	for complained := time.Now().Add(leaderPatience - complaintPeriod); ; {
-		err := s.dataDir.recordCluster(s.store.Snapshot().Cluster().ID)
+		err := s.dataDir.RecordCluster(s.store.Snapshot().Cluster().ID)
 		if s.Leader() == "" {
 			err = errors.Join(err, s.search(ctx))
 		}
@@ -175,7 +174,7 @@ func (s *Server) found(replies []reply) error {
 	if len(founders) < expect {
 		return fmt.Errorf("%d of the %d servers of bootstrap_expect are found", len(founders), expect)
 	}
-	var configuration raft.Configuration
+	var voters []consensus.Member
 	for _, founder := range founders {
 		agrees := func(r reply) bool {
 			return r.err == nil && r.greeting.Member == founder && slices.Equal(r.greeting.Founders, founders)
@@ -186,11 +185,11 @@ func (s *Server) found(replies []reply) error {
 		if !slices.ContainsFunc(replies, agrees) {
 			return fmt.Errorf("server %q does not see the same servers as this one", founder.Name)
 		}
-		configuration.Servers = append(configuration.Servers, raft.Server{ID: raft.ServerID(founder.ID), Address: raft.ServerAddress(founder.Address)})
+		voters = append(voters, consensus.Member{ID: founder.ID, Address: founder.Address})
 	}
-	if founders[0].ID != string(s.consensus.id) {
+	if founders[0].ID != s.consensus.ID() {
 		return nil
 	}
 	s.log.Info("starting a new cluster", "servers", len(founders))
-	return s.consensus.bootstrap(configuration)
+	return s.consensus.Bootstrap(voters)
 }

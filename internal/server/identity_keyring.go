@@ -10,11 +10,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hashicorp/raft"
-
 	"github.com/berth-scheduler/berth/internal/auth/identity"
 	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/base/uuid"
+	"github.com/berth-scheduler/berth/internal/server/consensus"
 	"github.com/berth-scheduler/berth/internal/server/state"
 )
 
@@ -145,7 +144,7 @@ func (s *Server) wrappingKey(ctx context.Context) (fingerprint string, lacking [
 	if active == nil || active.WrappedBy == first || active.WrappedBy != "" && k.wrapperOf(active.WrappedBy) == nil {
 		return first, nil
 	}
-	others := slices.DeleteFunc(slices.Clone(s.consensus.servers()), func(server raft.Server) bool { return server.ID == s.consensus.id })
+	others := slices.DeleteFunc(s.consensus.Members(), func(server consensus.Member) bool { return server.ID == s.consensus.ID() })
 	for _, reply := range s.greet(ctx, addressesOf(others)) {
 		if reply.greeting == nil || !slices.Contains(reply.greeting.WrappingKeys, first) {
 			lacking = append(lacking, reply.address)

@@ -37,7 +37,7 @@ func (s *Server) followLeadership() {
 		select {
 		case <-s.ctx.Done():
 			return
-		case leading := <-s.consensus.raft.LeaderCh():
+		case leading := <-s.consensus.Leadership():
 			// Two elections may arrive without the loss between them.
 			resign()
 			if leading {
@@ -69,7 +69,7 @@ func (s *Server) startLeading() (resign func()) {
 // lead does the leader's duties until ctx ends, an interlude is asked for, or a
 // write's outcome is unknown.
 func (s *Server) lead(ctx context.Context) error {
-	term := s.consensus.raft.CurrentTerm()
+	term := s.consensus.Term()
 	if err := s.catchUp(ctx); err != nil {
 		return fmt.Errorf("catch up with the log: %w", err)
 	}
@@ -116,7 +116,7 @@ func (s *Server) lead(ctx context.Context) error {
 
 func (s *Server) catchUp(ctx context.Context) error {
 	// ctx ends, too, if the log has an entry that this server cannot read.
-	if err := errors.Join(await(ctx, s.consensus.raft.Barrier(0)), ctx.Err()); err != nil || s.store.Snapshot().Cluster().ID != "" {
+	if err := errors.Join(s.consensus.Barrier(ctx), ctx.Err()); err != nil || s.store.Snapshot().Cluster().ID != "" {
 		return err
 	}
 	cluster := state.Cluster{ID: uuid.New(), FeatureLevel: commonLevel(s.Members(ctx))}

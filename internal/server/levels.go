@@ -11,18 +11,6 @@ import (
 	"github.com/berth-scheduler/berth/internal/transport/rpc"
 )
 
-// propose is the one way into the Raft log. A server skips the fields that it does not know, and
-// would differ from then on, so the leader proposes nothing above the cluster's feature level.
-func (s *Server) propose(ctx context.Context, command state.Command) func() (*state.Result, error) {
-	if !s.store.Snapshot().Has(feature.Latest) {
-		need := state.Needs(command)
-		if err := s.requireLevel(need.Level, need.Field); err != nil {
-			return func() (*state.Result, error) { return nil, err }
-		}
-	}
-	return s.consensus.propose(ctx, command)
-}
-
 // withinLevel drops what a node says above the cluster's level, so that a client may be upgraded before the servers.
 func withinLevel[Req, Ans any](s *Server, handle func(context.Context, *duties, *Req) (*Ans, error),
 ) func(context.Context, *duties, *Req) (*Ans, error) {

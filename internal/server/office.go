@@ -8,9 +8,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/hashicorp/raft"
-
 	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/server/consensus"
 	"github.com/berth-scheduler/berth/internal/transport/rpc"
 )
 
@@ -27,7 +26,7 @@ const (
 
 var (
 	errNoLeader  = errkind.New(errkind.Unavailable, "No cluster leader")
-	errNotLeader = errkind.New(errkind.Unavailable, "this server is no longer the leader: try again")
+	errNotLeader = consensus.ErrNotLeader
 )
 
 // leadership says who leads. At most one of its fields is set.
@@ -73,41 +72,31 @@ func (o *office) update(change func(*leadership)) {
 
 // followLeader keeps the office's link pointed at the leader.
 func (s *Server) followLeader() {
-	elections := make(chan raft.Observation, 1) // a dropped one is covered by the one that waits
-	observer := raft.NewObserver(elections, false, func(o *raft.Observation) bool {
-		_, relevant := o.Data.(raft.LeaderObservation)
-		return relevant
-	})
-	s.consensus.raft.RegisterObserver(observer)
-	defer s.consensus.raft.DeregisterObserver(observer)
-
 	// Closing a link wakes every call on it. During an election that would delay this
 	// server's votes, and could split them, so the last leader's link outlives it.
 	var retired *rpc.Client
-	var overdue <-chan time.Time
 	closeRetired := func() {
 		if link := retired; link != nil {
 			s.running.Go(func() { link.Close() })
 		}
 		retired = nil
-		overdue = nil
 	}
-	relink := func(address raft.ServerAddress) {
+	relink := func(address string) {
 		closeRetired()
 		s.office.update(func(l *leadership) {
 			retired = l.link
 			l.link = nil
 			if address != "" {
-				l.link = rpc.NewPeerClient(string(address), s.config.Guard)
+				l.link = rpc.NewPeerClient(address, s.config.Guard)
 			}
 		})
-		overdue = time.After(linkGrace)
 	}
 	defer closeRetired()
 	defer relink("")
-	for linked := raft.ServerAddress(""); ; {
-		address, id := s.consensus.raft.LeaderWithID()
-		if id == s.consensus.id {
+	for linked := ""; s.ctx.Err() == nil; {
+		leader := s.consensus.Leader()
+		address, id := leader.Address, leader.ID
+		if id == s.consensus.ID() {
 			address = ""
 		}
 		if address != linked {
@@ -117,13 +106,16 @@ func (s *Server) followLeader() {
 		if id != "" {
 			closeRetired()
 		}
-		select {
-		case <-s.ctx.Done():
-			return
-		case <-overdue:
-			closeRetired()
-		case <-elections:
+		if retired == nil {
+			s.consensus.AwaitLeaderChange(s.ctx)
+			continue
 		}
+		grace, cancel := context.WithTimeout(s.ctx, linkGrace)
+		s.consensus.AwaitLeaderChange(grace)
+		if grace.Err() != nil {
+			closeRetired()
+		}
+		cancel()
 	}
 }
 
@@ -140,7 +132,7 @@ func (s *Server) awaitLeader(ctx context.Context) (leadership, error) {
 		select {
 		case <-changed:
 		case <-patience:
-			if full := s.consensus.storage.logs.fullDisk(); full != nil {
+			if full := s.consensus.FullDisk(); full != nil {
 				return current, fmt.Errorf("%w, and on server %q %w", errNoLeader, s.config.Name, full)
 			}
 			return current, errNoLeader
@@ -239,25 +231,11 @@ func (s *Server) AwaitConsistent(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if len(s.consensus.servers()) == 1 { // nobody else could have been elected
-		return nil
-	}
-	if err := s.consensus.quorum.confirm(ctx, func() error { return s.consensus.confirmLeading(duties.ctx, duties.term) }); err != nil {
-		return errNotLeader
-	}
-	return nil
+	return s.consensus.Confirm(ctx, duties.ctx, duties.term)
 }
 
 // LastContact returns how stale State may be: 0 on the leader.
-func (s *Server) LastContact() time.Duration {
-	if s.consensus.raft.State() == raft.Leader {
-		return 0
-	}
-	if last := s.consensus.raft.LastContact(); !last.IsZero() {
-		return time.Since(last)
-	}
-	return time.Since(s.started)
-}
+func (s *Server) LastContact() time.Duration { return s.consensus.LastContact() }
 
 // method is one of rpc's methods.
 type method[Req, Ans any] interface {

@@ -7,9 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/hashicorp/raft"
-
 	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/server/consensus"
 	"github.com/berth-scheduler/berth/internal/transport/rpc"
 )
 
@@ -29,21 +28,21 @@ type Member struct {
 
 // Members asks every server in Raft's configuration how it is. It needs no leader.
 func (s *Server) Members(ctx context.Context) []Member {
-	servers := s.consensus.servers()
+	servers := s.consensus.Members()
 	replies, heard := s.greet(ctx, addressesOf(servers)), s.peers.acquaintances()
-	_, leader := s.consensus.raft.LeaderWithID()
+	leader := s.consensus.Leader().ID
 	members := make([]Member, len(servers))
 	for i, server := range servers {
-		member := Member{Voter: server.Suffrage == raft.Voter, Leader: server.ID == leader}
-		if server.ID == s.consensus.id { // its address may have changed
+		member := Member{Voter: server.Voter, Leader: server.ID == leader}
+		if server.ID == s.consensus.ID() { // its address may have changed
 			replies[i].greeting = s.greeting()
 		}
-		if greeting := replies[i].greeting; greeting != nil && greeting.Member.ID == string(server.ID) {
+		if greeting := replies[i].greeting; greeting != nil && greeting.Member.ID == server.ID {
 			member.Member, member.Alive, member.LastIndex = greeting.Member, true, greeting.LastIndex
-		} else if last := heard[string(server.Address)].member; last.ID == string(server.ID) {
+		} else if last := heard[server.Address].member; last.ID == server.ID {
 			member.Member = last
 		}
-		member.ID, member.Address = string(server.ID), string(server.Address)
+		member.ID, member.Address = server.ID, server.Address
 		members[i] = member
 	}
 	if ctx.Err() == nil {
@@ -96,18 +95,18 @@ func (s *Server) mendRoster(ctx context.Context, members []Member, dead func(Mem
 		}
 	}
 	for _, member := range members {
-		id, address := raft.ServerID(member.ID), raft.ServerAddress(member.Address)
-		switch own := s.consensus.transport.LocalAddr(); {
-		case id == s.consensus.id && address != own:
-			return await(ctx, s.consensus.raft.AddVoter(id, own, 0, enqueueTimeout))
-		case member.Alive && !member.Voter && member.LastIndex > 0 && member.LastIndex+s.config.MaxVoterLag >= s.consensus.raft.AppliedIndex():
+		id, address := member.ID, member.Address
+		switch own := s.config.RPCAdvertise.String(); {
+		case id == s.consensus.ID() && address != own:
+			return s.consensus.PutMember(ctx, consensus.Member{ID: id, Address: own, Voter: true})
+		case member.Alive && !member.Voter && member.LastIndex > 0 && member.LastIndex+s.config.MaxVoterLag >= s.consensus.Indexes().Applied:
 			s.log.Info("giving a server a vote", "name", member.Name, "address", address)
-			return await(ctx, s.consensus.raft.AddVoter(id, address, 0, enqueueTimeout))
+			return s.consensus.PutMember(ctx, consensus.Member{ID: id, Address: address, Voter: true})
 		// A dead voter stays until it is replaced. Without it the cluster
 		// would survive no more failures, and with it, it can simply return.
 		case dead(member) && (!member.Voter || liveVoters >= max(s.config.BootstrapExpect, s.config.MinQuorum, 3)):
 			s.log.Warn("removing a dead server", "name", member.Name, "address", address)
-			return await(ctx, s.consensus.raft.RemoveServer(id, 0, enqueueTimeout))
+			return s.consensus.RemoveMember(ctx, id)
 		}
 	}
 	return nil
@@ -121,23 +120,23 @@ func (s *Server) enrol(ctx context.Context, member *rpc.Member) error {
 	if level := s.store.Snapshot().Cluster().FeatureLevel; member.FeatureLevel < level {
 		return errkind.New(errkind.Conflict, "the cluster is at feature level %d, and server %q supports %d: upgrade it", level, member.Name, member.FeatureLevel)
 	}
-	id, address := raft.ServerID(member.ID), raft.ServerAddress(member.Address)
-	for _, server := range s.consensus.servers() {
+	id, address := member.ID, member.Address
+	for _, server := range s.consensus.Members() {
 		switch {
 		case server.Address != address:
 		case server.ID == id:
 			return nil
-		case server.ID == s.consensus.id:
+		case server.ID == s.consensus.ID():
 			return errkind.New(errkind.Conflict, "server %q advertises %s, which is the leader's address", member.Name, address)
 		default: // its predecessor lost its data, and with that the right to its vote
-			if err := await(ctx, s.consensus.raft.RemoveServer(server.ID, 0, enqueueTimeout)); err != nil {
+			if err := s.consensus.RemoveMember(ctx, server.ID); err != nil {
 				return err
 			}
 		}
 	}
 	s.log.Info("adding a server", "name", member.Name, "address", address)
 	// For a voter with a new address, this changes only the address.
-	return await(ctx, s.consensus.raft.AddNonvoter(id, address, 0, enqueueTimeout))
+	return s.consensus.PutMember(ctx, consensus.Member{ID: id, Address: address})
 }
 
 func (s *Server) dismiss(ctx context.Context, member *rpc.Member) error {
@@ -153,15 +152,15 @@ func (s *Server) RemovePeer(ctx context.Context, idOrAddress string) error {
 	if _, err := s.awaitLeading(ctx); err != nil {
 		return err
 	}
-	servers := s.consensus.servers()
-	i := slices.IndexFunc(servers, func(p raft.Server) bool { return string(p.ID) == idOrAddress || string(p.Address) == idOrAddress })
+	servers := s.consensus.Members()
+	i := slices.IndexFunc(servers, func(p consensus.Member) bool { return p.ID == idOrAddress || p.Address == idOrAddress })
 	switch {
 	case i < 0:
 		return errkind.New(errkind.NotFound, "no server has the ID or address %q: see `berth operator raft list-peers`", idOrAddress)
-	case servers[i].ID == s.consensus.id:
+	case servers[i].ID == s.consensus.ID():
 		return errkind.New(errkind.Conflict, "server %q is the leader: stop it first, so that another takes over", s.config.Name)
 	}
-	if err := await(ctx, s.consensus.raft.RemoveServer(servers[i].ID, 0, enqueueTimeout)); err != nil {
+	if err := s.consensus.RemoveMember(ctx, servers[i].ID); err != nil {
 		return errkind.New(errkind.Unavailable, "the server may not have been removed: %w", err)
 	}
 	return nil
@@ -170,15 +169,15 @@ func (s *Server) RemovePeer(ctx context.Context, idOrAddress string) error {
 // StepDown hands leadership to another server, if this one has it and there is
 // another. It spares the cluster an election when the server is about to stop.
 func (s *Server) StepDown(ctx context.Context) error {
-	otherVoter := func(p raft.Server) bool { return p.ID != s.consensus.id && p.Suffrage == raft.Voter }
-	if s.consensus.raft.State() != raft.Leader || !slices.ContainsFunc(s.consensus.servers(), otherVoter) {
+	otherVoter := func(p consensus.Member) bool { return p.ID != s.consensus.ID() && p.Voter }
+	if !s.consensus.IsLeader() || !slices.ContainsFunc(s.consensus.Members(), otherVoter) {
 		return nil
 	}
 	// Raft's own choice of heir may be a server that has just died.
 	var err error
 	for _, member := range s.Members(ctx) {
-		if member.Alive && member.Voter && member.ID != string(s.consensus.id) {
-			err = await(ctx, s.consensus.raft.LeadershipTransferToServer(raft.ServerID(member.ID), raft.ServerAddress(member.Address)))
+		if member.Alive && member.Voter && member.ID != s.consensus.ID() {
+			err = s.consensus.TransferLeadership(ctx, consensus.Member{ID: member.ID, Address: member.Address})
 			if err == nil {
 				return nil
 			}
@@ -190,7 +189,7 @@ func (s *Server) StepDown(ctx context.Context) error {
 // Leave steps down and takes the server out of Raft's configuration, for good
 // unless it is restarted. The only server stays. Close must follow.
 func (s *Server) Leave(ctx context.Context) error {
-	if len(s.consensus.servers()) <= 1 {
+	if len(s.consensus.Members()) <= 1 {
 		return nil
 	}
 	s.stopSearching()
@@ -201,4 +200,18 @@ func (s *Server) Leave(ctx context.Context) error {
 		return nil, errNotLeader // it is about to hear so
 	})
 	return err
+}
+
+// Leader returns the RPC address of the leader, or "" if there is none.
+func (s *Server) Leader() string { return s.consensus.Leader().Address }
+
+// Peers returns the RPC addresses of the servers in Raft's configuration.
+func (s *Server) Peers() []string { return addressesOf(s.consensus.Members()) }
+
+func addressesOf(servers []consensus.Member) []string {
+	addresses := make([]string, len(servers))
+	for i, server := range servers {
+		addresses[i] = server.Address
+	}
+	return addresses
 }

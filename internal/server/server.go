@@ -10,10 +10,10 @@ import (
 	"net"
 	"net/netip"
 	"sync"
-	"time"
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/berth-scheduler/berth/internal/server/consensus"
 	"github.com/berth-scheduler/berth/internal/server/controller/volume"
 	"github.com/berth-scheduler/berth/internal/server/metrics"
 	"github.com/berth-scheduler/berth/internal/server/state"
@@ -24,11 +24,10 @@ import (
 type Server struct {
 	config    Config
 	log       hclog.Logger
-	started   time.Time
-	dataDir   *dataDir
+	dataDir   *consensus.Dir
 	store     *state.Store
 	rpc       *rpc.Server
-	consensus *consensus
+	consensus *consensus.Replica
 	sessions  sessions
 	peers     *peers
 	keyring   *keyring
@@ -53,7 +52,7 @@ func New(config Config) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	dir, err := openDataDir(config.DataDir)
+	dir, err := consensus.OpenDir(config.DataDir)
 	if err != nil {
 		return nil, err
 	}
@@ -66,7 +65,7 @@ func New(config Config) (*Server, error) {
 		config.RPCAdvertise = netip.AddrPortFrom(cmp.Or(config.RPCAdvertise.Addr(), bound.Addr().Unmap()), bound.Port())
 	}
 	s := &Server{
-		config: config, log: config.Logger, started: time.Now(), dataDir: dir, store: state.New(), keyring: keyring,
+		config: config, log: config.Logger, dataDir: dir, store: state.New(), keyring: keyring,
 		rpc: rpc.NewServer(listener, config.Guard, config.Logger.Named("rpc")), peers: newPeers(config.Guard),
 		office:     office{resuming: newPacer(), changed: make(chan struct{})},
 		interludes: make(chan *interlude), plans: metrics.NewPlans(),
@@ -74,7 +73,11 @@ func New(config Config) (*Server, error) {
 	s.rpc.SetLimits(config.Limits)
 	s.volumes = s.newVolumeManager()
 	s.ctx, s.stop = context.WithCancelCause(context.Background())
-	s.consensus, err = startConsensus(config, dir.serverID(), &fsm{store: s.store, halt: s.stop}, s.rpc.RaftListener(dir.serverID()))
+	s.consensus, err = consensus.Start(consensus.Config{
+		Dir: dir, Machine: machine{s.store}, Halt: s.stop, Logger: s.log.Named("raft"),
+		Listener: s.rpc.RaftListener(dir.ServerID()), Advertise: config.RPCAdvertise, Guard: config.Guard, Multiplier: config.RaftMultiplier,
+		SnapshotInterval: config.SnapshotInterval, SnapshotThreshold: config.SnapshotThreshold, TrailingLogs: config.TrailingLogs,
+	})
 	if err != nil {
 		err = errors.Join(err, s.Err())
 		s.stop(err)
@@ -102,12 +105,11 @@ func (s *Server) run() {
 		search.Wait()
 	}
 	s.close = sync.OnceValue(func() error {
-		// Raft logs an error if its listener ends before its transport.
-		err := s.consensus.transport.Close()
+		err := s.consensus.Disconnect()
 		s.stop(nil)
 		s.peers.close()
 		s.stopSearching()
-		err = errors.Join(err, s.consensus.close())
+		err = errors.Join(err, s.consensus.Close())
 		s.running.Wait()
 		return err
 	})

@@ -178,7 +178,7 @@ func TestARestartKeepsTheSnapshotAndTheLogAfterIt(t *testing.T) {
 	join(t, s)
 	run(t, s, "before", 2)
 	eventually(t, func() bool { return countsOf(s, "before").Starting == 2 })
-	must.NoError(t, s.consensus.raft.Snapshot().Error())
+	must.NoError(t, s.consensus.Snapshot(t.Context()))
 	run(t, s, "after", 2)
 	eventually(t, func() bool { return countsOf(s, "after").Queued == 1 })
 	placed := slices.Collect(s.State().Snapshot().Allocs(""))
@@ -194,9 +194,14 @@ func TestARestartKeepsTheSnapshotAndTheLogAfterIt(t *testing.T) {
 func TestAnUnknownEntryStopsTheServer(t *testing.T) {
 	s := start(t, Config{})
 	must.NoError(t, s.AwaitConsistent(t.Context()))
-	s.consensus.raft.Apply(seal([]byte{state.FormatVersion, 250}), 0)
-	<-s.Done()
+	_, err := s.consensus.Propose(t.Context(), []byte{state.FormatVersion, 250})()
+	must.ErrorIs(t, err, state.ErrNewerFormat)
 	must.ErrorIs(t, s.Err(), state.ErrNewerFormat)
+
+	must.NoError(t, s.Close())
+	_, err = New(s.config)
+	must.ErrorIs(t, err, state.ErrNewerFormat)
+	must.StrNotContains(t, err.Error(), "damaged")
 }
 
 func TestForeignDataDirectoriesAreLeftAlone(t *testing.T) {

@@ -28,9 +28,9 @@ func (s *Server) DialNode(ctx context.Context, nodeID string) (net.Conn, error) 
 	}
 	var asking sync.WaitGroup
 	asking.Go(func() { offer(s.sessions.dial(nodeID)) })
-	for _, server := range s.consensus.servers() {
-		if server.ID != s.consensus.id {
-			asking.Go(func() { offer(s.peers.client(string(server.Address)).DialNode(ctx, nodeID)) })
+	for _, server := range s.consensus.Members() {
+		if server.ID != s.consensus.ID() {
+			asking.Go(func() { offer(s.peers.client(server.Address).DialNode(ctx, nodeID)) })
 		}
 	}
 	go func() {

@@ -8,8 +8,6 @@ import (
 	"io/fs"
 	"time"
 
-	"github.com/hashicorp/raft"
-
 	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/base/version"
 	"github.com/berth-scheduler/berth/internal/server/snapshot"
@@ -30,7 +28,7 @@ func (s *Server) SaveSnapshot() (*Archive, error) {
 	if saved.Cluster().ID == "" {
 		return nil, errkind.New(errkind.Unavailable, "this server has no state to save until it has heard from a leader")
 	}
-	meta := snapshot.Meta{Term: s.consensus.raft.CurrentTerm(), BerthVersion: version.Number}
+	meta := snapshot.Meta{Term: s.consensus.Term(), BerthVersion: version.Number}
 	file, size, err := snapshot.Spool(s.config.DataDir, func(w io.Writer) error {
 		return snapshot.Write(io.MultiWriter(w, hash), saved, meta, s.config.DataDir)
 	})
@@ -51,14 +49,14 @@ func (s *Server) RestoreSnapshot(ctx context.Context, archive io.Reader) error {
 	}
 	// A plan made from the old state must not be applied to the new.
 	return s.inInterlude(ctx, func(ctx context.Context) error {
-		if err := await(ctx, s.consensus.raft.Barrier(0)); err != nil {
+		if err := s.consensus.Barrier(ctx); err != nil {
 			return errNotLeader
 		}
 		current := s.store.Snapshot().Cluster()
 		if err := s.requireLevel(restored.Snapshot().Level(), "the snapshot"); err != nil {
 			return err
 		}
-		index := max(s.consensus.raft.LastIndex(), meta.Index) + 1
+		index := max(s.consensus.Indexes().Stored, meta.Index) + 1
 		restored.Apply(state.Entry{Index: index, Command: &state.MarkRestored{Time: time.Now().UnixNano(), ClusterID: current.ID}})
 		// A cluster's level never falls, or a write on its way to the log could be above it.
 		restored.Apply(state.Entry{Index: index, Command: &state.SetCluster{Cluster: state.Cluster{FeatureLevel: current.FeatureLevel}}})
@@ -68,7 +66,7 @@ func (s *Server) RestoreSnapshot(ctx context.Context, archive io.Reader) error {
 		}
 		defer file.Close()
 		s.log.Warn("restoring a snapshot", "saved_at_index", meta.Index)
-		if err := s.consensus.raft.Restore(&raft.SnapshotMeta{Version: raft.SnapshotVersionMax, Index: index, Size: size}, file, 0); err != nil {
+		if err := s.consensus.Restore(index, size, file); err != nil {
 			return errkind.New(errkind.Unavailable, "the snapshot may not have been restored: %w", err)
 		}
 		return nil

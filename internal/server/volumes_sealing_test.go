@@ -49,7 +49,7 @@ func TestVolumeSecretsInTheClearAreSealedAndErased(t *testing.T) {
 	leader.keyring.editing.Lock()
 	_, err := leader.write(t.Context(), &state.PutVolume{Volume: plain})
 	must.NoError(t, err)
-	must.NoError(t, leader.consensus.raft.Snapshot().Error())
+	must.NoError(t, leader.consensus.Snapshot(t.Context()))
 	must.True(t, onDisk(leader, []byte("hunter2")))
 	leader.keyring.editing.Unlock()
 

@@ -1,10 +1,9 @@
 package metrics
 
 import (
-	"time"
-
-	"github.com/hashicorp/raft"
 	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/berth-scheduler/berth/internal/server/consensus"
 )
 
 var (
@@ -13,14 +12,12 @@ var (
 	raftTerm      = prometheus.NewDesc("berth_raft_term", "The current term, which rises with each election.", nil, nil)
 	raftVoters    = prometheus.NewDesc("berth_raft_voters", "The servers that have a vote.", nil, nil)
 	raftIndex     = prometheus.NewDesc("berth_raft_index", "This server's latest log entry at each stage.", []string{"stage"}, nil)
-	raftContact   = prometheus.NewDesc("berth_raft_last_contact_seconds", "Time since this server heard from a leader; 0 on the leader.", nil, nil)
+	raftContact   = prometheus.NewDesc("berth_raft_last_contact_seconds",
+		"Time since this server heard from a leader; 0 on the leader.", nil, nil)
 )
 
 // Raft collects one server's view of consensus.
-type Raft struct {
-	Raft        *raft.Raft
-	LastContact func() time.Duration
-}
+type Raft struct{ Replica *consensus.Replica }
 
 // Describe implements prometheus.Collector.
 func (Raft) Describe(out chan<- *prometheus.Desc) {
@@ -30,18 +27,18 @@ func (Raft) Describe(out chan<- *prometheus.Desc) {
 // Collect implements prometheus.Collector.
 func (r Raft) Collect(out chan<- prometheus.Metric) {
 	voters := 0
-	for _, server := range r.Raft.GetConfiguration().Configuration().Servers {
-		voters += oneIf(server.Suffrage == raft.Voter)
+	for _, server := range r.Replica.Members() {
+		voters += oneIf(server.Voter)
 	}
-	leader, _ := r.Raft.LeaderWithID()
-	out <- gauge(raftLeader, oneIf(r.Raft.State() == raft.Leader))
-	out <- gauge(raftHasLeader, oneIf(leader != ""))
-	out <- gauge(raftTerm, r.Raft.CurrentTerm())
+	indexes := r.Replica.Indexes()
+	out <- gauge(raftLeader, oneIf(r.Replica.IsLeader()))
+	out <- gauge(raftHasLeader, oneIf(r.Replica.Leader().ID != ""))
+	out <- gauge(raftTerm, r.Replica.Term())
 	out <- gauge(raftVoters, voters)
-	out <- gauge(raftIndex, r.Raft.LastIndex(), "stored")
-	out <- gauge(raftIndex, r.Raft.CommitIndex(), "committed")
-	out <- gauge(raftIndex, r.Raft.AppliedIndex(), "applied")
-	out <- gauge(raftContact, r.LastContact().Seconds())
+	out <- gauge(raftIndex, indexes.Stored, "stored")
+	out <- gauge(raftIndex, indexes.Committed, "committed")
+	out <- gauge(raftIndex, indexes.Applied, "applied")
+	out <- gauge(raftContact, r.Replica.LastContact().Seconds())
 }
 
 func oneIf(condition bool) int {

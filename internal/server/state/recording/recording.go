@@ -7,17 +7,14 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"hash/crc32"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 	"testing"
 
-	"github.com/hashicorp/raft"
-	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 	"github.com/shoenig/test/must"
 
+	"github.com/berth-scheduler/berth/internal/server/consensus"
 	"github.com/berth-scheduler/berth/internal/server/state"
 )
 
@@ -107,19 +104,11 @@ func KeepServerLog(t testing.TB, dataDir string) {
 		return
 	}
 	t.Cleanup(func() {
-		path := filepath.Join(dataDir, "raft.db")
-		if _, err := os.Stat(path); err != nil {
-			return // the agent was no server
-		}
-		logs, err := raftboltdb.NewBoltStore(path)
-		must.NoError(t, err)
-		defer logs.Close()
+		// A log that a snapshot has shortened yields nothing, as does an agent that was no server.
+		entries, _ := consensus.ReadLog(dataDir)
 		var steps []Step
-		for index, log := uint64(1), new(raft.Log); logs.GetLog(index, log) == nil; index++ {
-			if log.Type == raft.LogCommand {
-				steps = append(steps, Step{Index: index, Term: log.Term, Entry: log.Data[:len(log.Data)-crc32.Size]})
-			}
-			*log = raft.Log{}
+		for _, entry := range entries {
+			steps = append(steps, Step{Index: entry.Index, Term: entry.Term, Entry: entry.Data})
 		}
 		Keep(t, steps)
 	})

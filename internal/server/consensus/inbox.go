@@ -1,4 +1,4 @@
-package server
+package consensus
 
 import (
 	"context"
@@ -10,15 +10,15 @@ import (
 	"github.com/hashicorp/raft"
 )
 
-// inbox passes other servers' requests to Raft's loop, one at a time. It mends those
+// inbox passes other servers' requests to Raft's loop, one at a time. It corrects those
 // on which raft 1.7.2 would let this server differ from the leader, or get stuck.
 type inbox struct {
 	storage *storage
 	term    func() uint64
 	halt    func(error)
 	open    context.Context
-	// patience is how long a snapshot's sender may be silent.
-	patience time.Duration
+	// timeout is how long a snapshot's sender may be silent.
+	timeout time.Duration
 	// snapshotFrom is the term of the leader whose snapshot last replaced a provisional one.
 	snapshotFrom uint64
 	broken       error // why the server halts
@@ -29,9 +29,9 @@ type inbox struct {
 	answered   chan *raft.AppendEntriesRequest
 }
 
-func newInbox(open context.Context, storage *storage, patience time.Duration, term func() uint64, halt func(error)) *inbox {
+func newInbox(open context.Context, storage *storage, timeout time.Duration, term func() uint64, halt func(error)) *inbox {
 	return &inbox{
-		storage: storage, term: term, halt: halt, open: open, patience: patience,
+		storage: storage, term: term, halt: halt, open: open, timeout: timeout,
 		toRaft: make(chan raft.RPC), unanswered: make(chan raft.RPC), answered: make(chan *raft.AppendEntriesRequest, 1),
 	}
 }
@@ -74,7 +74,7 @@ func (in *inbox) relay(calls <-chan raft.RPC) {
 	}
 }
 
-// ask waits for the answer, so that the next request is judged by what this one has stored.
+// ask waits for the answer, so that the next request is checked against what this one has stored.
 func (in *inbox) ask(call raft.RPC) raft.RPCResponse {
 	if in.broken != nil {
 		return raft.RPCResponse{Error: in.broken}
@@ -98,7 +98,7 @@ func (in *inbox) serve(call raft.RPC) {
 	case *raft.AppendEntriesRequest:
 		call.RespChan <- in.appendEntries(request)
 	case *raft.InstallSnapshotRequest:
-		content := newTransfer(call.Reader, in.patience)
+		content := newTransfer(call.Reader, in.timeout)
 		response := in.installSnapshot(request, content)
 		go func() {
 			content.skipRest() // the connection's next request comes after it
@@ -123,7 +123,7 @@ func (in *inbox) appendEntries(request *raft.AppendEntriesRequest) raft.RPCRespo
 	case needsSnapshot && request.PrevLogEntry > 0:
 		request.PrevLogTerm = 0 // which no entry has, so the leader steps back until it sends its snapshot
 	case needsSnapshot, slices.ContainsFunc(sent, snapshot.excludes):
-		return in.failPassedOver()
+		return in.failDiverged()
 	case request.PrevLogEntry <= snapshot.index:
 		// Raft would look in its log for what only the snapshot has, and refuse the same entries forever.
 		request.PrevLogEntry, request.PrevLogTerm = 0, 0
@@ -138,9 +138,9 @@ func (in *inbox) installSnapshot(request *raft.InstallSnapshotRequest, content i
 	switch {
 	case request.Term < in.term(), provisional:
 	case before.excludes(end):
-		return in.failPassedOver()
+		return in.failDiverged()
 	case end.index <= before.index || in.storage.logs.has(end):
-		return in.passOver(request)
+		return in.ignoreSnapshot(request)
 	}
 	response := in.ask(raft.RPC{Command: request, Reader: content})
 	if response.Error != nil && before != end && snapshots.newest() == end && in.open.Err() == nil {
@@ -154,9 +154,9 @@ func (in *inbox) installSnapshot(request *raft.InstallSnapshotRequest, content i
 	return response
 }
 
-// passOver accepts a snapshot that has nothing new, as a mere heartbeat. Raft would go
+// ignoreSnapshot accepts a snapshot that has nothing new, as a mere heartbeat. Raft would go
 // back to it, and forget later changes of servers or panic for lack of the later entries.
-func (in *inbox) passOver(request *raft.InstallSnapshotRequest) raft.RPCResponse {
+func (in *inbox) ignoreSnapshot(request *raft.InstallSnapshotRequest) raft.RPCResponse {
 	response := in.ask(raft.RPC{Command: &raft.AppendEntriesRequest{RPCHeader: request.RPCHeader, Term: request.Term}})
 	if answer, ok := response.Response.(*raft.AppendEntriesResponse); ok {
 		response.Response = &raft.InstallSnapshotResponse{Term: answer.Term, Success: answer.Success}
@@ -164,10 +164,11 @@ func (in *inbox) passOver(request *raft.InstallSnapshotRequest) raft.RPCResponse
 	return response
 }
 
-// failPassedOver halts a server whose snapshot the leader's log does not lead to. That takes
+// failDiverged halts a server whose snapshot the leader's log does not lead to. That takes
 // a restore or a recovery, which Raft makes on one server, and an election without it.
-func (in *inbox) failPassedOver() raft.RPCResponse {
-	return in.fail(fmt.Errorf("%s holds a restore or a recovery that the other servers went on without: %s", in.storage.dir, replaceRemedy))
+func (in *inbox) failDiverged() raft.RPCResponse {
+	const message = "%s holds a restore or a recovery that the other servers went on without: %s"
+	return in.fail(fmt.Errorf(message, in.storage.dir, replaceRemedy))
 }
 
 func (in *inbox) fail(err error) raft.RPCResponse {

@@ -1,4 +1,4 @@
-package server
+package consensus
 
 import (
 	"errors"
@@ -11,15 +11,15 @@ var errStalled = errors.New("its sender has stalled")
 // transfer is an incoming snapshot that fails if its sender falls silent. Raft reads
 // it in its loop, without a deadline, and would meanwhile take no part in an election.
 type transfer struct {
-	content  *io.PipeReader
-	feed     *io.PipeWriter
-	patience time.Duration
-	ended    chan struct{}
+	content *io.PipeReader
+	feed    *io.PipeWriter
+	timeout time.Duration
+	ended   chan struct{}
 }
 
-func newTransfer(source io.Reader, patience time.Duration) *transfer {
+func newTransfer(source io.Reader, timeout time.Duration) *transfer {
 	content, feed := io.Pipe()
-	t := &transfer{content, feed, patience, make(chan struct{})}
+	t := &transfer{content, feed, timeout, make(chan struct{})}
 	go func() {
 		defer close(t.ended)
 		_, err := io.Copy(feed, source)
@@ -30,7 +30,7 @@ func newTransfer(source io.Reader, patience time.Duration) *transfer {
 }
 
 func (t *transfer) Read(buffer []byte) (int, error) {
-	defer time.AfterFunc(t.patience, func() { t.feed.CloseWithError(errStalled) }).Stop()
+	defer time.AfterFunc(t.timeout, func() { t.feed.CloseWithError(errStalled) }).Stop()
 	return t.content.Read(buffer)
 }
 

@@ -1,4 +1,4 @@
-package server
+package consensus
 
 import (
 	"context"
@@ -12,6 +12,8 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/raft"
+
+	"github.com/berth-scheduler/berth/internal/base/retry"
 )
 
 const (
@@ -41,7 +43,7 @@ type logStore struct {
 	mu          sync.Mutex // held while writing
 	broken      error
 	unsavedTerm uint64
-	voidUpTo    uint64      // entries that have yet to be removed: see followSnapshot
+	removeUpTo  uint64      // entries that have yet to be removed: see followSnapshot
 	truncated   atomic.Bool // entries were just removed from the end
 }
 
@@ -84,7 +86,8 @@ func (l *logStore) write(change func() error) (err error) {
 		l.broken = fmt.Errorf("cannot write Raft's log in %s: %w", l.dir, err)
 		l.halt(l.broken)
 	case !l.full.Swap(true):
-		l.log.Error("the disk is full; until there is room, this server leaves the lead to others", "needed_mib", neededRoom>>20, "error", err)
+		l.log.Error("the disk is full; until there is room, this server leaves the lead to others",
+			"needed_mib", neededRoom>>20, "error", err)
 	}
 	return err
 }
@@ -96,11 +99,11 @@ func (l *logStore) writeDeferred() error {
 		}
 		l.unsavedTerm = 0
 	}
-	if l.voidUpTo != 0 {
-		if err := l.logFile.DeleteRange(0, l.voidUpTo); err != nil {
+	if l.removeUpTo != 0 {
+		if err := l.logFile.DeleteRange(0, l.removeUpTo); err != nil {
 			return err
 		}
-		l.voidUpTo = 0
+		l.removeUpTo = 0
 	}
 	return nil
 }
@@ -125,7 +128,7 @@ func (l *logStore) followSnapshot(end position) {
 		return
 	}
 	l.mu.Lock()
-	l.voidUpTo = max(l.voidUpTo, end.index)
+	l.removeUpTo = max(l.removeUpTo, end.index)
 	l.mu.Unlock()
 	_ = l.flush() // the next write tries again, and it takes one to be elected
 }
@@ -178,9 +181,10 @@ func (l *logStore) StoreLog(entry *raft.Log) error { return l.StoreLogs([]*raft.
 // StoreLogs waits for space if the entries replace some that were removed. After
 // a failure there, Raft would look for the removed ones forever.
 func (l *logStore) StoreLogs(entries []*raft.Log) error {
-	for replacing := l.truncated.Swap(false); ; {
+	replacing := l.truncated.Swap(false)
+	for {
 		err := l.write(func() error { return l.logFile.StoreLogs(entries) })
-		if err == nil || !replacing || !lacksSpace(err) || !pause(l.retrying, writeRetryPause) {
+		if err == nil || !replacing || !lacksSpace(err) || !retry.Sleep(l.retrying, writeRetryPause) {
 			return err
 		}
 	}

@@ -1,4 +1,4 @@
-package server
+package consensus
 
 import (
 	"errors"
@@ -15,7 +15,6 @@ import (
 	"go.etcd.io/bbolt"
 
 	"github.com/berth-scheduler/berth/internal/base/durable"
-	"github.com/berth-scheduler/berth/internal/server/state"
 )
 
 // recoveryName is the file in which an operator lists the servers that are left.
@@ -39,7 +38,7 @@ func readSurvivors(dir string, self raft.ServerID) (*raft.Configuration, error) 
 }
 
 // recover replaces Raft's configuration.
-func (s *storage) recover(survivors raft.Configuration, settings *raft.Config, transport raft.Transport) error {
+func (s *storage) recover(survivors raft.Configuration, machine Machine, settings *raft.Config, transport raft.Transport) error {
 	path := filepath.Join(s.dir, recoveryName)
 	settings.Logger.Warn("replacing the list of servers", "file", path)
 	if err := s.dropOutdatedTail(); err != nil {
@@ -50,8 +49,8 @@ func (s *storage) recover(survivors raft.Configuration, settings *raft.Config, t
 	if index, err := s.logs.LastIndex(); err == nil {
 		_ = s.logs.GetLog(index, &last) // the log may be empty
 	}
-	machine := recoveringFSM{&fsm{store: state.New(), halt: func(error) {}}, last.AppendedAt}
-	if err := raft.RecoverCluster(settings, machine, s.logs, s.logs, s.snapshots, transport, survivors); err != nil {
+	replayed := &fsm{machine: machine.ForRecovery(last.AppendedAt), halt: func(error) {}}
+	if err := raft.RecoverCluster(settings, replayed, s.logs, s.logs, s.snapshots, transport, survivors); err != nil {
 		return fmt.Errorf("recover with %s: %w", path, err)
 	}
 	s.logs.truncated.Store(false) // Raft has yet to read the log
@@ -78,37 +77,29 @@ func (s *storage) dropOutdatedTail() error {
 	return nil
 }
 
-// recoveringFSM ends as a restore does: nodes may run what lost entries had placed.
-type recoveringFSM struct {
-	*fsm
-	at time.Time
-}
-
-func (f recoveringFSM) Snapshot() (raft.FSMSnapshot, error) {
-	replayed := f.store.Snapshot()
-	f.store.Apply(state.Entry{Index: replayed.Index(), Command: &state.MarkRestored{Time: f.at.UnixNano(), ClusterID: replayed.Cluster().ID}})
-	return f.fsm.Snapshot()
-}
-
 // salvageLog replaces a damaged log with its sound entries after the snapshot. The old file stays beside it.
-func salvageLog(path string, snapshot raft.SnapshotMeta, log hclog.Logger) error {
+func salvageLog(path string, snapshot raft.SnapshotMeta, machine Machine, log hclog.Logger) error {
 	var entries []*raft.Log
 	last, term := &raft.Log{Index: snapshot.Index, Term: snapshot.Term}, uint64(0)
-	// Each reads as far as it can.
+	// The term and the entries are read apart, each as far as the damage allows.
 	_ = viewLog(path, func(tx *bbolt.Tx) error {
 		term = storedTerm(tx)
 		return nil
 	})
 	err := viewLog(path, func(tx *bbolt.Tx) error {
 		return scanLog(tx, snapshot.Index+1, snapshot.Index, func(entry *raft.Log) error {
+			if err := checkFormat(entry, machine); err != nil {
+				return err
+			}
 			entries = append(entries, entry)
 			last = entry
 			return nil
 		})
 	})
-	if errors.Is(err, state.ErrNewerFormat) {
+	if isNewerFormat(err) {
 		return err
-	} else if last.Index == 0 {
+	}
+	if last.Index == 0 {
 		return errors.New("it has no sound entry, and there is no snapshot")
 	}
 

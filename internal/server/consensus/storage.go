@@ -1,4 +1,4 @@
-package server
+package consensus
 
 import (
 	"cmp"
@@ -7,11 +7,8 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/hashicorp/go-hclog"
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 	"go.etcd.io/bbolt"
-
-	"github.com/berth-scheduler/berth/internal/server/state"
 )
 
 // storage is Raft's log and snapshots.
@@ -38,7 +35,8 @@ func (p position) excludes(other position) bool {
 
 // openStorage reads everything first, so that damage is found before the server
 // votes or passes an entry on. With salvage, it keeps what precedes damage to the log.
-func openStorage(dir string, salvage bool, log hclog.Logger, halt func(error)) (*storage, error) {
+func openStorage(config Config, salvage bool) (*storage, error) {
+	dir, log := config.Dir.files.Path, config.Logger
 	snapshots, err := openSnapshots(dir, log)
 	if err != nil {
 		return nil, err
@@ -48,14 +46,15 @@ func openStorage(dir string, salvage bool, log hclog.Logger, halt func(error)) (
 		return nil, err
 	}
 	path := filepath.Join(dir, logName)
-	switch damage := checkLog(path, newest.Index); {
-	case errors.Is(damage, state.ErrNewerFormat), errors.Is(damage, errLogUnavailable):
+	damage := checkLog(path, newest.Index, config.Machine)
+	switch {
+	case isNewerFormat(damage), errors.Is(damage, errLogUnavailable):
 		return nil, fmt.Errorf("%s: %w", path, damage)
 	case damage != nil && !salvage:
 		return nil, fmt.Errorf("%s is damaged (%w): %s. If there are neither, %s can save what precedes the damage: see docs/troubleshooting.md",
 			path, damage, replaceRemedy, recoveryName)
 	case damage != nil:
-		if err := salvageLog(path, newest, log.With("damage", damage)); err != nil {
+		if err := salvageLog(path, newest, config.Machine, log.With("damage", damage)); err != nil {
 			return nil, fmt.Errorf("%s is damaged (%w), and cannot be salvaged: %w", path, damage, err)
 		}
 	}
@@ -64,7 +63,7 @@ func openStorage(dir string, salvage bool, log hclog.Logger, halt func(error)) (
 		return nil, err
 	}
 	file := &boltLog{path: path, store: store}
-	logs := newLogStore(file, dir, log, halt)
+	logs := newLogStore(file, dir, log, config.Halt)
 	snapshots.logs = logs
 	snapshots.adopt(position{newest.Index, newest.Term})
 	return &storage{dir, file, logs, snapshots}, nil

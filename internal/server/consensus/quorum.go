@@ -1,4 +1,4 @@
-package server
+package consensus
 
 import (
 	"context"
@@ -11,12 +11,12 @@ import (
 )
 
 // mostVoters reports whether this server and the followers that count are a majority.
-func (c *consensus) mostVoters(term uint64, counts func(raft.Server, follower) bool) bool {
+func (r *Replica) mostVoters(term uint64, counts func(raft.Server, follower) bool) bool {
 	lead := 0
-	for _, server := range c.servers() {
+	for _, server := range r.servers() {
 		switch {
 		case server.Suffrage != raft.Voter:
-		case server.ID == c.id || counts(server, c.transport.follower(server.ID, term)):
+		case server.ID == r.id || counts(server, r.transport.follower(server.ID, term)):
 			lead++
 		default:
 			lead--
@@ -25,30 +25,42 @@ func (c *consensus) mostVoters(term uint64, counts func(raft.Server, follower) b
 	return lead > 0
 }
 
-// confirmLeading returns nil only if no server had been elected after term when it was called.
+// Confirm returns nil only if no server had been elected after term when it was called. Callers
+// share a round of asking the followers, so that runs until leading ends, whatever becomes of ctx.
+func (r *Replica) Confirm(ctx, leading context.Context, term uint64) error {
+	if len(r.servers()) == 1 { // nobody else could have been elected
+		return nil
+	}
+	if err := r.quorum.confirm(ctx, func() error { return r.askFollowers(leading, term) }); err != nil {
+		return ErrNotLeader
+	}
+	return nil
+}
+
+// askFollowers is one round of Confirm.
 //
 // Raft's VerifyLeader is not enough. It counts servers without a vote, and answers to
 // requests that were sent earlier: such as those that wait for a leader that was paused.
-func (c *consensus) confirmLeading(ctx context.Context, term uint64) error {
-	round := c.transport.round.Add(1)
+func (r *Replica) askFollowers(ctx context.Context, term uint64) error {
+	round := r.transport.round.Add(1)
 	for {
-		if err := await(ctx, c.raft.VerifyLeader()); err != nil {
+		if err := await(ctx, r.raft.VerifyLeader()); err != nil {
 			return err
 		}
-		if c.raft.CurrentTerm() != term {
-			return errNotLeader
+		if r.raft.CurrentTerm() != term {
+			return ErrNotLeader
 		}
-		if c.mostVoters(term, func(_ raft.Server, f follower) bool { return f.round >= round }) {
+		if r.mostVoters(term, func(_ raft.Server, f follower) bool { return f.round >= round }) {
 			return nil
 		}
 	}
 }
 
-// checkWritable refuses a write that would wait for as long as followers' disks
+// CheckWritable refuses a write that would wait for as long as followers' disks
 // are full. They still answer heartbeats, so Raft sees no reason to give up.
-func (c *consensus) checkWritable(term uint64) error {
+func (r *Replica) CheckWritable(term uint64) error {
 	var full []string
-	enough := c.mostVoters(term, func(server raft.Server, f follower) bool {
+	enough := r.mostVoters(term, func(server raft.Server, f follower) bool {
 		if f.cannotStore {
 			full = append(full, string(server.Address))
 		}
@@ -57,7 +69,8 @@ func (c *consensus) checkWritable(term uint64) error {
 	if enough || len(full) == 0 {
 		return nil
 	}
-	return errkind.New(errkind.Unavailable, "too few servers can store a write: see whether the disk is full at %s", strings.Join(full, " and "))
+	return errkind.New(errkind.Unavailable,
+		"too few servers can store a write: see whether the disk is full at %s", strings.Join(full, " and "))
 }
 
 // quorumCheck lets any number of readers share one round of asking the followers

@@ -1,4 +1,4 @@
-package server
+package consensus
 
 import (
 	"encoding/binary"
@@ -8,6 +8,7 @@ import (
 	"hash/fnv"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"runtime/debug"
 	"time"
 
@@ -15,8 +16,6 @@ import (
 	"github.com/hashicorp/raft"
 	"go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
-
-	"github.com/berth-scheduler/berth/internal/server/state"
 )
 
 // Where raft-boltdb keeps the entries, and Raft its term and its last vote.
@@ -32,7 +31,7 @@ const (
 var errLogUnavailable = errors.New("cannot open it")
 
 // checkLog reads the whole log without writing to it. A snapshot has the entries up to covered.
-func checkLog(path string, covered uint64) error {
+func checkLog(path string, covered uint64, machine Machine) error {
 	if info, err := os.Stat(path); errors.Is(err, fs.ErrNotExist) || err == nil && info.Size() == 0 {
 		return nil
 	}
@@ -46,7 +45,7 @@ func checkLog(path string, covered uint64) error {
 			if entry.Term > term {
 				return fmt.Errorf("it has term %d, and the server only %d", entry.Term, term)
 			}
-			return nil
+			return checkFormat(entry, machine)
 		})
 	})
 }
@@ -62,7 +61,8 @@ func viewLog(path string, read func(*bbolt.Tx) error) (err error) {
 	db, err := bbolt.Open(path, 0, &bbolt.Options{Timeout: time.Second, ReadOnly: true})
 	if errors.Is(err, fs.ErrPermission) || errors.Is(err, bolterrors.ErrTimeout) {
 		return fmt.Errorf("%w: %w", errLogUnavailable, err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	defer db.Close()
@@ -111,7 +111,8 @@ func scanLog(tx *bbolt.Tx, from, covered uint64, visit func(*raft.Log) error) er
 	for key, value := cursor.Seek(binary.BigEndian.AppendUint64(nil, from)); key != nil; key, value = cursor.Next() {
 		index, entry := binary.BigEndian.Uint64(key), &raft.Log{}
 		err := codec.NewDecoderBytes(value, handle).Decode(entry)
-		switch next := max(previous.Index, covered) + 1; { // a snapshot from elsewhere leaves a gap below itself
+		next := max(previous.Index, covered) + 1 // a snapshot from elsewhere leaves a gap below itself
+		switch {
 		case err != nil:
 		case index > next:
 			return fmt.Errorf("it lacks entry %d, which no snapshot covers", next)
@@ -134,11 +135,8 @@ func scanLog(tx *bbolt.Tx, from, covered uint64, visit func(*raft.Log) error) er
 func checkEntry(entry *raft.Log) error {
 	switch entry.Type {
 	case raft.LogCommand:
-		command, err := unseal(entry.Data)
-		if err != nil {
-			return err
-		}
-		return state.CheckKind(command)
+		_, err := stripChecksum(entry.Data)
+		return err
 	case raft.LogConfiguration:
 		if len(raft.DecodeConfiguration(entry.Data).Servers) > 0 {
 			return nil
@@ -151,17 +149,48 @@ func checkEntry(entry *raft.Log) error {
 	return errors.New("its content does not fit its type")
 }
 
+// newerFormatError is about an entry that is sound, but that this version cannot read.
+type newerFormatError struct{ error }
+
+func (e newerFormatError) Unwrap() error { return e.error }
+
+func isNewerFormat(err error) bool { return errors.As(err, new(newerFormatError)) }
+
+// checkFormat takes an entry that has passed checkEntry.
+func checkFormat(entry *raft.Log, machine Machine) error {
+	if entry.Type != raft.LogCommand {
+		return nil
+	}
+	if err := machine.Check(entry.Data[:len(entry.Data)-crc32.Size]); err != nil {
+		return newerFormatError{err}
+	}
+	return nil
+}
+
+// ReadLog returns the entries in a stopped server's directory, from the first up to any that is missing or damaged.
+func ReadLog(dir string) (entries []Entry, err error) {
+	err = viewLog(filepath.Join(dir, logName), func(tx *bbolt.Tx) error {
+		return scanLog(tx, 0, 0, func(entry *raft.Log) error {
+			if entry.Type == raft.LogCommand {
+				entries = append(entries, Entry{entry.Index, entry.Term, entry.Data[:len(entry.Data)-crc32.Size]})
+			}
+			return nil
+		})
+	})
+	return entries, err
+}
+
 // bbolt has no checksums for data, so each command ends with its own.
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-func seal(entry []byte) []byte {
+func addChecksum(entry []byte) []byte {
 	return binary.BigEndian.AppendUint32(entry, crc32.Checksum(entry, castagnoli))
 }
 
-func unseal(sealed []byte) ([]byte, error) {
-	end := len(sealed) - crc32.Size
-	if end < 0 || crc32.Checksum(sealed[:end], castagnoli) != binary.BigEndian.Uint32(sealed[end:]) {
+func stripChecksum(stored []byte) ([]byte, error) {
+	end := len(stored) - crc32.Size
+	if end <= 0 || crc32.Checksum(stored[:end], castagnoli) != binary.BigEndian.Uint32(stored[end:]) {
 		return nil, errors.New("its checksum does not match")
 	}
-	return sealed[:end], nil
+	return stored[:end], nil
 }

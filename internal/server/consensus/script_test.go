@@ -1,74 +1,44 @@
-package server
+package consensus
 
 import (
 	"bytes"
-	"context"
 	"fmt"
 	"io"
-	"net"
-	"os"
-	"path/filepath"
 	"slices"
-	"sync"
 	"testing"
 	"time"
 
 	"github.com/hashicorp/raft"
 	"github.com/shoenig/test/must"
-
-	"github.com/berth-scheduler/berth/internal/server/state"
-	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
 // scripted is one server's Raft, for which a test plays the other servers.
 type scripted struct {
-	*consensus
-	t      *testing.T
-	config Config
-	store  *state.Store
-	halted context.Context
+	*testServer
 	others *raft.NetworkTransport
-	stop   func()
 }
 
 func startScripted(t *testing.T, dir string) *scripted {
-	listener, err := net.Listen("tcp", anyPort.String())
+	server, err := tryStart(t, Config{Dir: openDir(t, dir), Multiplier: 1000}, true) // no timeout is reached within a test
 	must.NoError(t, err)
-	// No timeout is reached within a test.
-	config := Config{DataDir: dir, RaftMultiplier: 1000, RPCAdvertise: listener.Addr().(*net.TCPAddr).AddrPort()}.withDefaults()
-	halted, halt := context.WithCancelCause(context.Background())
-	s := &scripted{t: t, config: config, store: state.New(), halted: halted}
-	s.consensus, err = startConsensus(config, "scripted", &fsm{store: s.store, halt: halt}, listener)
+	others, err := raft.NewTCPTransport(anyPort.String(), nil, 1, time.Minute, io.Discard)
 	must.NoError(t, err)
-	s.others, err = raft.NewTCPTransport(anyPort.String(), nil, 1, time.Minute, io.Discard)
-	must.NoError(t, err)
-	s.stop = sync.OnceFunc(func() {
-		must.NoError(t, s.others.Close())
-		must.NoError(t, s.close())
-	})
-	t.Cleanup(s.stop)
-	return s
+	t.Cleanup(func() { must.NoError(t, others.Close()) })
+	return &scripted{server, others}
 }
 
 func (s *scripted) restart() *scripted {
 	s.stop()
-	return startScripted(s.t, s.config.DataDir)
+	return startScripted(s.t, s.dir())
 }
 
 // recover restarts it as one of two survivors.
 func (s *scripted) recover() *scripted {
-	list := fmt.Sprintf(`[{"id": %q, "address": %q}, {"id": "played", "address": %q}]`, s.id, s.transport.LocalAddr(), s.others.LocalAddr())
-	must.NoError(s.t, os.WriteFile(filepath.Join(s.config.DataDir, recoveryName), []byte(list), 0o600))
+	s.listSurvivors(s.member(), Member{ID: "played", Address: string(s.others.LocalAddr())})
 	return s.restart()
 }
 
-// lead makes it the leader of a cluster of one.
-func (s *scripted) lead() {
-	must.NoError(s.t, s.bootstrap(raft.Configuration{Servers: []raft.Server{{ID: s.id, Address: s.transport.LocalAddr()}}}))
-	eventually(s.t, func() bool { return s.raft.Barrier(0).Error() == nil })
-}
-
-// story is a log, as the term of each entry. Each entry makes a namespace that is named for its index and term.
+// story is a log, as the term of each entry. An entry's text has its index and term.
 type story []uint64
 
 // then adds entries of a term.
@@ -77,10 +47,6 @@ func (l story) then(count int, term uint64) story {
 }
 
 func (l story) name(index int) string { return fmt.Sprintf("entry-%04d-of-term-%d", index, l[index-1]) }
-
-func (l story) command(index int) state.Command {
-	return state.Namespaces.PutCommand(&structs.Namespace{Name: l.name(index)})
-}
 
 func (l story) names() (names []string) {
 	for i := range l {
@@ -97,11 +63,11 @@ func (l story) lastTerm() uint64 {
 }
 
 func (l story) saved(t *testing.T) *bytes.Buffer {
-	store, saved := state.New(), &bytes.Buffer{}
+	machine, saved := &notebook{}, &bytes.Buffer{}
 	for i, term := range l {
-		store.Apply(state.Entry{Index: uint64(i + 1), Term: term, Command: l.command(i + 1)})
+		machine.entries = append(machine.entries, Entry{uint64(i + 1), term, []byte(l.name(i + 1))})
 	}
-	must.NoError(t, store.Snapshot().Save(saved))
+	must.NoError(t, machine.Snapshot()(saved))
 	return saved
 }
 
@@ -128,11 +94,12 @@ func (p playedLeader) heartbeat() bool { return p.accepts(&raft.AppendEntriesReq
 
 // send sends the entries of a log that come after an index.
 func (p playedLeader) send(log story, after int) bool {
-	request := &raft.AppendEntriesRequest{PrevLogEntry: uint64(after), PrevLogTerm: log[:after].lastTerm(), LeaderCommitIndex: uint64(p.commit)}
+	request := &raft.AppendEntriesRequest{
+		PrevLogEntry: uint64(after), PrevLogTerm: log[:after].lastTerm(), LeaderCommitIndex: uint64(p.commit),
+	}
 	for index := after + 1; index <= len(log); index++ {
-		data, err := state.Encode(log.command(index))
-		must.NoError(p.t, err)
-		request.Entries = append(request.Entries, &raft.Log{Index: uint64(index), Term: log[index-1], Data: seal(data)})
+		data := addChecksum([]byte(log.name(index)))
+		request.Entries = append(request.Entries, &raft.Log{Index: uint64(index), Term: log[index-1], Data: data})
 	}
 	return p.accepts(request)
 }
@@ -165,15 +132,11 @@ func (p playedLeader) stream(log story, size int, saved io.Reader) bool {
 	return p.others.InstallSnapshot(p.id, p.transport.LocalAddr(), request, &answer, saved) == nil && answer.Success
 }
 
-// awaitState waits until as many entries are applied as a log has, and compares the state with that log's.
+// awaitState waits until as many entries are applied as a log has, and compares them with that log's.
 func (s *scripted) awaitState(log story) {
 	s.t.Helper()
-	eventually(s.t, func() bool { return s.store.Snapshot().Index() >= uint64(len(log)) })
-	var names []string
-	for namespace := range s.store.Snapshot().Namespaces("entry-") {
-		names = append(names, namespace.Name)
-	}
-	must.Eq(s.t, log.names(), names)
+	eventually(s.t, func() bool { return len(s.notebook.read()) >= len(log) })
+	must.Eq(s.t, log.names(), s.notebook.texts())
 }
 
 // mustAgreeWith checks that the server, were it elected, could pass on no entry that a log lacks.

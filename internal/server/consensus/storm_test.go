@@ -1,4 +1,4 @@
-package server
+package consensus
 
 import (
 	"context"
@@ -8,16 +8,15 @@ import (
 	"math/rand/v2"
 	"net"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
-	"github.com/hashicorp/raft"
 	"github.com/shoenig/test/must"
 
-	"github.com/berth-scheduler/berth/internal/server/state"
-	structs "github.com/berth-scheduler/berth/nomad-structs"
+	"github.com/berth-scheduler/berth/internal/base/retry"
 )
 
 var storms = flag.Int("storms", 2, "the `number` of clusters that TestReplicasAgreeThroughElections puts through every fault")
@@ -74,38 +73,38 @@ func (c flakyConn) Write(buffer []byte) (int, error) {
 	return c.Conn.Write(buffer)
 }
 
-func linkOf(s *Server) *flakyLink { return s.config.Guard.(*flakyLink) }
+func linkOf(s *testServer) *flakyLink { return s.config.Guard.(*flakyLink) }
 
 // storm is a cluster with short logs, whose first server is slow to doubt that it leads, as one that was paused is.
 type storm struct {
 	t       *testing.T
-	servers []*Server
+	servers []*testServer
 	written atomic.Int64
 
 	mu           sync.Mutex
-	acknowledged map[string]uint64 // the index of each namespace
+	acknowledged map[string]uint64 // the index of each entry
 }
 
 func newStorm(t *testing.T, trailingLogs uint64) *storm {
 	s := &storm{t: t, acknowledged: map[string]uint64{}}
-	config := Config{BootstrapExpect: 3, SnapshotInterval: 200 * time.Millisecond, SnapshotThreshold: 20, TrailingLogs: trailingLogs, DeadServerThreshold: time.Hour}
-	for i, multiplier := range []int{8, 1, 1} {
-		config.Name, config.Guard, config.RaftMultiplier = fmt.Sprint("s", i), &flakyLink{}, multiplier
-		s.servers = append(s.servers, start(t, config))
-		config.RetryJoin = []string{s.servers[i].RPCAddr().String()}
+	for _, multiplier := range []int{8, 1, 1} {
+		s.servers = append(s.servers, start(t, Config{
+			Guard: &flakyLink{}, Multiplier: multiplier,
+			SnapshotInterval: 200 * time.Millisecond, SnapshotThreshold: 20, TrailingLogs: trailingLogs,
+		}))
 	}
-	awaitVoters(t, s.servers[0], s.servers...)
+	form(s.servers...)
 	return s
 }
 
-func (s *storm) elect(heir *Server) {
+func (s *storm) elect(next *testServer) {
 	eventually(s.t, func() bool {
 		for _, server := range s.servers {
-			if server != heir && server.consensus.raft.State() == raft.Leader {
-				_ = server.consensus.raft.LeadershipTransferToServer(heir.consensus.id, heir.consensus.transport.LocalAddr()).Error() // the outcome tells
+			if server != next && server.IsLeader() {
+				_ = server.TransferLeadership(s.t.Context(), next.member()) // the outcome tells
 			}
 		}
-		return heir.consensus.raft.Barrier(0).Error() == nil
+		return next.Barrier(s.t.Context()) == nil
 	})
 }
 
@@ -116,14 +115,14 @@ func (s *storm) write() (stop func()) {
 	var writers sync.WaitGroup
 	for i, server := range s.servers {
 		writers.Go(func() {
-			for pause(ctx, rand.N(time.Duration([]int{80, 15, 15}[i])*time.Millisecond)) {
+			for retry.Sleep(ctx, rand.N(time.Duration([]int{80, 15, 15}[i])*time.Millisecond)) {
 				name := fmt.Sprint("storm-", s.written.Add(1))
-				outcome := server.consensus.propose(ctx, state.Namespaces.PutCommand(&structs.Namespace{Name: name}))
+				outcome := server.Propose(ctx, []byte(name))
 				writers.Go(func() {
-					if result, err := outcome(); err == nil {
+					if index, err := outcome(); err == nil {
 						s.mu.Lock()
 						defer s.mu.Unlock()
-						s.acknowledged[name] = result.Index
+						s.acknowledged[name] = index.(uint64)
 					}
 				})
 			}
@@ -137,28 +136,27 @@ func (s *storm) write() (stop func()) {
 
 // awaitAgreement compares the replicas once each has applied a last write.
 func (s *storm) awaitAgreement(after string) {
-	var last uint64
+	last := fmt.Sprint("last-", s.written.Add(1))
 	ctx, cancel := context.WithTimeout(s.t.Context(), time.Minute)
 	defer cancel()
 	eventually(s.t, func() bool {
-		return slices.ContainsFunc(s.servers, func(server *Server) bool {
-			result, err := server.consensus.propose(ctx, state.Namespaces.PutCommand(&structs.Namespace{Name: "last"}))()
-			if err == nil {
-				last = result.Index
-			}
+		return slices.ContainsFunc(s.servers, func(server *testServer) bool {
+			_, err := server.Propose(ctx, []byte(last))()
 			return err == nil
 		})
 	})
 	var replicas []map[string]uint64
-	for _, server := range s.servers {
-		eventually(s.t, func() bool { return server.Err() != nil || server.State().Snapshot().Index() >= last })
-		must.NoError(s.t, server.Err())
+	for i, server := range s.servers {
+		eventually(s.t, func() bool { return server.halted.Err() != nil || server.notebook.has(last) })
+		must.NoError(s.t, context.Cause(server.halted))
 		replica := map[string]uint64{}
-		for namespace := range server.State().Snapshot().Namespaces("storm-") {
-			replica[namespace.Name] = namespace.CreateIndex
+		for _, entry := range server.notebook.read() {
+			if name := string(entry.Data); strings.HasPrefix(name, "storm-") {
+				replica[name] = entry.Index
+			}
 		}
 		replicas = append(replicas, replica)
-		must.True(s.t, maps.Equal(replicas[0], replica), must.Sprintf("%s differs from s0 after: %s", server.config.Name, after))
+		must.True(s.t, maps.Equal(replicas[0], replica), must.Sprintf("server %d differs from the first after: %s", i, after))
 	}
 	for name, index := range s.acknowledged {
 		must.Eq(s.t, index, replicas[0][name], must.Sprintf("%s was acknowledged, and is lost after: %s", name, after))
@@ -181,9 +179,9 @@ var stormFaults = map[string]func(*storm) (end func()){
 	"the leader stalls, and then restarts": func(s *storm) func() {
 		resume := linkOf(s.servers[0]).stall()
 		return func() {
-			must.NoError(s.t, s.servers[0].consensus.transport.Close())
+			must.NoError(s.t, s.servers[0].Disconnect())
 			resume()
-			s.servers[0] = restart(s.t, s.servers[0])
+			s.servers[0] = s.servers[0].restart()
 		}
 	},
 	"the leader is cut off, and the others restart as it returns": func(s *storm) func() {
@@ -192,7 +190,7 @@ var stormFaults = map[string]func(*storm) (end func()){
 			heal()
 			time.Sleep(rand.N(400 * time.Millisecond))
 			defer linkOf(s.servers[0]).lose(100)() // a server that crashes sends no last entries
-			s.servers[1], s.servers[2] = restart(s.t, s.servers[1]), restart(s.t, s.servers[2])
+			s.servers[1], s.servers[2] = s.servers[1].restart(), s.servers[2].restart()
 		}
 	},
 }
@@ -224,16 +222,18 @@ func TestARestoreByALeaderThatIsCutOffStopsOnlyThatServer(t *testing.T) {
 	s.elect(deposed)
 	heal := linkOf(deposed).lose(100)
 	saved := story{}.then(3, 2).saved(t)
-	must.Error(t, deposed.consensus.raft.Restore(&raft.SnapshotMeta{Version: raft.SnapshotVersionMax, Index: 1000, Size: int64(saved.Len())}, saved, 0))
-	leader, _ := leaderOf(t, s.servers[1:]...)
+	must.Error(t, deposed.Restore(1000, int64(saved.Len()), saved))
+	leaderOf(s.servers[1:]...)
 	heal()
 
-	eventually(t, func() bool { return deposed.Err() != nil })
-	must.ErrorContains(t, deposed.Err(), "went on without")
-	deposed.config.DataDir = t.TempDir()
-	deposed.config.RetryJoin = []string{leader.RPCAddr().String()}
-	s.servers[0] = restart(t, deposed)
-	awaitVoters(t, leader, s.servers...)
+	eventually(t, func() bool { return deposed.halted.Err() != nil })
+	must.ErrorContains(t, context.Cause(deposed.halted), "went on without")
+	deposed.config.Dir = nil
+	s.servers[0] = deposed.restart()
+	eventually(t, func() bool {
+		leader, _ := leaderOf(s.servers[1:]...)
+		return leader.RemoveMember(t.Context(), deposed.ID()) == nil && leader.PutMember(t.Context(), s.servers[0].member()) == nil
+	})
 	s.awaitAgreement("the restore")
-	must.Nil(t, s.servers[0].State().Snapshot().Namespace(story{2}.name(1)))
+	must.False(t, s.servers[0].notebook.has(story{2}.name(1)))
 }

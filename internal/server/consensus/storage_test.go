@@ -1,14 +1,17 @@
-package server
+package consensus
 
 import (
 	"bytes"
+	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -20,21 +23,27 @@ import (
 	"github.com/shoenig/test/must"
 	"go.etcd.io/bbolt"
 
-	"github.com/berth-scheduler/berth/internal/base/errkind"
-	"github.com/berth-scheduler/berth/internal/server/state"
 	"github.com/berth-scheduler/berth/internal/testenv"
 )
 
-// stoppedServer has the job "saved" in a snapshot, and then "kept" and "last-job" in its log alone.
-func stoppedServer(t *testing.T) *Server {
-	s := start(t, Config{})
-	run(t, s, "saved", 0)
-	must.NoError(t, s.consensus.raft.Snapshot().Error())
-	run(t, s, "kept", 0)
-	run(t, s, "last-job", 0)
-	eventually(t, func() bool { return s.dataDir.clusterID() != "" })
-	must.NoError(t, s.Close())
+// stoppedServer has the entry "saved" in a snapshot, and then "kept" and "last-job" in its log alone.
+func stoppedServer(t *testing.T) *testServer {
+	s, _ := form(start(t, Config{}))
+	s.write("saved" + strings.Repeat(".", 5000))
+	must.NoError(t, s.Snapshot(t.Context()))
+	s.write("kept")
+	s.write("last-job")
+	must.NoError(t, s.config.Dir.RecordCluster("cluster"))
+	s.stop()
 	return s
+}
+
+func (s *testServer) failToStart() error {
+	_, err := OpenDir(s.dir())
+	if err == nil {
+		_, err = tryStart(s.t, s.config, false)
+	}
+	return err
 }
 
 func rewrite(t *testing.T, path string, change func([]byte) []byte) []byte {
@@ -51,7 +60,7 @@ func replacing(old, with string) func([]byte) []byte {
 
 func TestADamagedLogIsRefusedAndLeftAlone(t *testing.T) {
 	s, page := stoppedServer(t), os.Getpagesize()
-	path := filepath.Join(s.config.DataDir, logName)
+	path := filepath.Join(s.dir(), logName)
 	sound, err := os.ReadFile(path)
 	must.NoError(t, err)
 	for name, damage := range map[string]func([]byte) []byte{
@@ -67,8 +76,7 @@ func TestADamagedLogIsRefusedAndLeftAlone(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			damaged := rewrite(t, path, func([]byte) []byte { return damage(bytes.Clone(sound)) })
-			_, err = New(s.config)
-			must.ErrorContains(t, err, "is damaged")
+			must.ErrorContains(t, s.failToStart(), "is damaged")
 			after, err := os.ReadFile(path)
 			must.NoError(t, err)
 			must.True(t, bytes.Equal(damaged, after))
@@ -78,7 +86,7 @@ func TestADamagedLogIsRefusedAndLeftAlone(t *testing.T) {
 
 func TestALostSectorIsFoundOrHarmless(t *testing.T) {
 	const sector = 512
-	path := filepath.Join(stoppedServer(t).config.DataDir, logName)
+	path := filepath.Join(stoppedServer(t).dir(), logName)
 	var used int
 	content := func() (all []string) {
 		must.NoError(t, viewLog(path, func(tx *bbolt.Tx) error {
@@ -94,7 +102,7 @@ func TestALostSectorIsFoundOrHarmless(t *testing.T) {
 	want, sound, found := content(), rewrite(t, path, slices.Clone), 0
 	for offset := 0; offset < used; offset += sector {
 		rewrite(t, path, func([]byte) []byte { return slices.Concat(sound[:offset], make([]byte, sector), sound[offset+sector:]) })
-		if checkLog(path, 0) != nil {
+		if checkLog(path, 0, &notebook{}) != nil {
 			found++
 		} else {
 			must.Eq(t, want, content(), must.Sprint("with zeros at ", offset))
@@ -105,47 +113,61 @@ func TestALostSectorIsFoundOrHarmless(t *testing.T) {
 
 func TestAPeersFileSalvagesADamagedLog(t *testing.T) {
 	s := stoppedServer(t)
-	path := filepath.Join(s.config.DataDir, logName)
+	path, written := filepath.Join(s.dir(), logName), s.notebook.texts()
 	damaged := rewrite(t, path, replacing("last-job", "lost-job"))
-	listSurvivors(t, s)
-	s, _ = leaderOf(t, restart(t, s))
-	for id, survives := range map[string]bool{"saved": true, "kept": true, "last-job": false, "lost-job": false} {
-		must.Eq(t, survives, s.State().Snapshot().Job(keyOf(id)) != nil, must.Sprint(id))
-	}
+	s.listSurvivors(s.member())
+	s, _ = leaderOf(s.restart())
+	must.Eq(t, written[:2], s.notebook.texts())
 	originals, err := filepath.Glob(path + ".damaged-*")
 	must.NoError(t, err)
 	must.True(t, bytes.Equal(damaged, rewrite(t, originals[0], slices.Clone)))
 
-	run(t, s, "later", 0)
-	s, _ = leaderOf(t, restart(t, s))
-	must.NotNil(t, s.State().Snapshot().Job(keyOf("later")))
+	s.write("later")
+	s, _ = leaderOf(s.restart())
+	must.True(t, s.notebook.has("later"))
+}
+
+func TestAnEntryOfANewerVersionIsNeitherSkippedNorSalvaged(t *testing.T) {
+	s, _ := form(start(t, Config{}))
+	s.write("before")
+	for _, text := range []string{tooNew, "after"} {
+		_, err := s.Propose(t.Context(), []byte(text))()
+		must.ErrorIs(t, err, errors.ErrUnsupported)
+	}
+	must.ErrorIs(t, context.Cause(s.halted), errors.ErrUnsupported)
+	must.Eq(t, []string{"before"}, s.notebook.texts())
+	must.Error(t, s.Snapshot(t.Context()))
+
+	s.stop()
+	s.listSurvivors(s.member())
+	must.ErrorIs(t, s.failToStart(), errors.ErrUnsupported)
+}
+
+func TestDamageSinceTheStartIsNotPassedOn(t *testing.T) {
+	leader, followers := startThree(t, Config{})
+	var entry raft.Log
+	must.NoError(t, leader.storage.logs.GetLog(leader.write("sound"), &entry))
+	entry.Data[0] ^= 1
+	must.NoError(t, leader.storage.logs.StoreLog(&entry))
+
+	newcomer := start(t, Config{})
+	must.NoError(t, leader.PutMember(t.Context(), Member{ID: newcomer.ID(), Address: newcomer.member().Address}))
+	eventually(t, func() bool { return leader.halted.Err() != nil })
+	must.ErrorContains(t, context.Cause(leader.halted), "is damaged")
+	leader.stop()
+	leaderOf(followers...)
+	eventually(t, func() bool { return newcomer.notebook.has("sound") })
 }
 
 func TestADamagedSnapshotIsRefused(t *testing.T) {
 	for _, name := range []string{"state.bin", "meta.json"} {
 		s := stoppedServer(t)
-		paths, err := filepath.Glob(filepath.Join(s.config.DataDir, snapshotsName, "*", name))
+		paths, err := filepath.Glob(filepath.Join(s.dir(), snapshotsName, "*", name))
 		must.NoError(t, err)
 		rewrite(t, paths[0], func(content []byte) []byte { return content[:len(content)/2] })
-		_, err = New(s.config)
+		err = s.failToStart()
 		must.ErrorContains(t, err, filepath.Dir(paths[0])+" is damaged")
 	}
-}
-
-func TestDamageSinceTheStartIsNotPassedOn(t *testing.T) {
-	leader, followers := leaderOf(t, startThree(t, Config{})...)
-	result, err := leader.RegisterJob(t.Context(), state.RegisterJob{Job: testJob("web", 0)})
-	must.NoError(t, err)
-	var entry raft.Log
-	must.NoError(t, leader.consensus.storage.logs.GetLog(result.Index, &entry))
-	entry.Data[len(entry.Data)/2] ^= 1
-	must.NoError(t, leader.consensus.storage.logs.StoreLog(&entry))
-
-	newcomer := start(t, Config{RetryJoin: []string{followers[0].RPCAddr().String()}})
-	eventually(t, func() bool { return leader.Err() != nil })
-	must.ErrorContains(t, leader.Err(), "is damaged")
-	must.NoError(t, leader.Close())
-	eventually(t, func() bool { return newcomer.State().Snapshot().Job(keyOf("web")) != nil })
 }
 
 func TestUnfinishedSnapshotsLeaveNothing(t *testing.T) {
@@ -156,25 +178,17 @@ func TestUnfinishedSnapshotsLeaveNothing(t *testing.T) {
 	dir := "/run/disk"
 	must.NoError(t, os.MkdirAll(dir, 0o700))
 	must.NoError(t, exec.Command("mount", "-t", "tmpfs", "-o", fmt.Sprint("size=", size), "disk", dir).Run())
-	s := start(t, Config{DataDir: dir})
-	settledIndex(t, s)
+	s := start(t, Config{Dir: openDir(t, dir)})
 	crashed := filepath.Join(dir, snapshotsName, "2-9-1"+unfinishedSuffix)
 	must.NoError(t, os.MkdirAll(crashed, 0o700))
-	s = restart(t, s)
+	s = s.restart()
 	must.DirNotExists(t, crashed)
-	settledIndex(t, s)
-	archive := archiveOf(t, s)
 
 	for _, end := range []func(raft.SnapshotSink) error{raft.SnapshotSink.Cancel, raft.SnapshotSink.Close} {
-		sink, err := s.consensus.storage.snapshots.Create(1, 9, 2, raft.Configuration{}, 1, s.consensus.transport)
+		sink, err := s.storage.snapshots.Create(1, 9, 2, raft.Configuration{}, 1, s.transport)
 		must.NoError(t, err)
 		_, err = io.Copy(sink, rand.Reader)
 		must.ErrorIs(t, err, syscall.ENOSPC)
-
-		err = s.RestoreSnapshot(t.Context(), bytes.NewReader(archive))
-		must.ErrorIs(t, err, syscall.ENOSPC)
-		must.Eq(t, errkind.Unavailable, errkind.KindOf(err)) // the archive is not to blame
-
 		must.ErrorIs(t, end(sink), syscall.ENOSPC)
 		must.NoError(t, os.WriteFile(dir+"/room", make([]byte, size/2), 0o600))
 		must.NoError(t, os.Remove(dir+"/room"))
@@ -274,4 +288,67 @@ func TestAFailingDiskHaltsTheServer(t *testing.T) {
 	must.ErrorContains(t, halted, syscall.EIO.Error())
 	file.errno.Store(0)
 	must.ErrorIs(t, logs.StoreLog(&raft.Log{Index: 1}), halted)
+}
+
+func TestNoSnapshotIsWrittenAheadOfItsTerm(t *testing.T) {
+	snapshots, err := openSnapshots(t.TempDir(), hclog.NewNullLogger())
+	must.NoError(t, err)
+	logs, file := newFailingLog(t, func(err error) { t.Error(err) })
+	snapshots.logs = logs
+	file.errno.Store(uintptr(syscall.ENOSPC))
+	logs.setTerm(7)
+	_, err = snapshots.Create(raft.SnapshotVersionMax, 9, 7, raft.Configuration{}, 1, nil)
+	must.ErrorContains(t, err, syscall.ENOSPC.Error())
+}
+
+// unsyncedSink fails after the snapshot has got its final name.
+type unsyncedSink struct{ raft.SnapshotSink }
+
+func (s unsyncedSink) Close() error { return errors.Join(s.SnapshotSink.Close(), syscall.EIO) }
+
+func TestASnapshotThatFailsOnceItIsInPlaceHaltsTheServer(t *testing.T) {
+	s := start(t, Config{})
+	sink, err := s.storage.snapshots.FileSnapshotStore.Create(raft.SnapshotVersionMax, 9, 2, raft.Configuration{}, 1, s.transport)
+	must.NoError(t, err)
+	must.Error(t, s.storage.snapshots.finish(unsyncedSink{sink}, position{9, 2}))
+	must.ErrorIs(t, context.Cause(s.halted), syscall.EIO)
+}
+
+func TestScrubbingLeavesNothingOfEarlierEntries(t *testing.T) {
+	s, _ := form(start(t, Config{}))
+	s.write("hunter2")
+	must.NoError(t, s.Scrub(t.Context(), s.write("later")))
+	log, err := os.ReadFile(filepath.Join(s.dir(), logName))
+	must.NoError(t, err)
+	must.False(t, bytes.Contains(log, []byte("hunter2")))
+}
+
+// fillDisk makes a server's writes fail for lack of space.
+func fillDisk(s *testServer) {
+	logs := s.storage.logs
+	logs.mu.Lock()
+	defer logs.mu.Unlock()
+	logs.broken = syscall.ENOSPC
+}
+
+func TestAWriteIsRefusedWhileMostFollowersCannotStoreIt(t *testing.T) {
+	leader, followers := startThree(t, Config{Multiplier: 4})
+	fillDisk(followers[0])
+	leader.write("two can store it")
+	must.NoError(t, leader.CheckWritable(leader.Term()))
+
+	fillDisk(followers[1])
+	leader.Propose(t.Context(), []byte("it waits"))
+	eventually(t, func() bool { return leader.CheckWritable(leader.Term()) != nil })
+	must.ErrorContains(t, leader.CheckWritable(leader.Term()), followers[1].member().Address)
+}
+
+func TestAServerWithAFullDiskAsksForNoVote(t *testing.T) {
+	logs, file := newFailingLog(t, func(err error) { t.Error(err) })
+	logs.dir = filepath.Join(logs.dir, "no room")
+	file.errno.Store(uintptr(syscall.ENOSPC))
+	must.Error(t, logs.StoreLog(&raft.Log{Index: 1}))
+	answer := &raft.RequestPreVoteResponse{Granted: true}
+	must.NoError(t, (&transport{logs: logs}).RequestPreVote("other", "", &raft.RequestPreVoteRequest{}, answer))
+	must.False(t, answer.Granted)
 }

@@ -1,4 +1,4 @@
-package server
+package consensus
 
 import (
 	"context"
@@ -11,6 +11,7 @@ import (
 
 	"github.com/hashicorp/raft"
 
+	"github.com/berth-scheduler/berth/internal/base/retry"
 	"github.com/berth-scheduler/berth/internal/transport/rpc"
 )
 
@@ -23,7 +24,7 @@ type transport struct {
 	inbox      *inbox
 	closeInbox func()
 	logs       *logStore
-	consensus  *consensus
+	replica    *Replica
 	halt       func(error)
 	// round counts the checks of leadership that have begun.
 	round atomic.Uint64
@@ -39,12 +40,12 @@ type follower struct {
 	round uint64
 	// answers counts refusals too: only after one to entries does Raft notice a later term.
 	answers uint64
-	// What became of the last entries that it was sent.
+	// unreached and cannotStore say what became of the last entries that it was sent.
 	unreached, cannotStore bool
 }
 
 func newTransport(stream raftStream, storage *storage, settings *raft.Config, halt func(error)) *transport {
-	t := &transport{logs: storage.logs, consensus: stream.consensus, halt: halt, followers: map[raft.ServerID]follower{}}
+	t := &transport{logs: storage.logs, replica: stream.replica, halt: halt, followers: map[raft.ServerID]follower{}}
 	t.NetworkTransport = raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 		Stream: stream, MaxPool: 3, Timeout: 10 * time.Second, Logger: settings.Logger,
 		// No pipelining, which would go around transport. Also, in raft 1.7.2 a refusal with two more
@@ -52,7 +53,7 @@ func newTransport(stream raftStream, storage *storage, settings *raft.Config, ha
 		MaxRPCsInFlight: 1,
 	})
 	open, closeInbox := context.WithCancel(context.Background())
-	t.inbox = newInbox(open, storage, 10*settings.ElectionTimeout, t.consensus.term, halt)
+	t.inbox = newInbox(open, storage, 10*settings.ElectionTimeout, t.replica.Term, halt)
 	t.closeInbox = closeInbox
 	return t
 }
@@ -84,13 +85,15 @@ func (t *transport) follower(id raft.ServerID, term uint64) follower {
 
 // AppendEntries holds entries for a follower that cannot be reached, until it answers a heartbeat.
 // Raft would wait longer after each failure, and leave one that has returned idle for up to 10 seconds.
-func (t *transport) AppendEntries(id raft.ServerID, address raft.ServerAddress, request *raft.AppendEntriesRequest, answer *raft.AppendEntriesResponse) error {
+func (t *transport) AppendEntries(id raft.ServerID, address raft.ServerAddress,
+	request *raft.AppendEntriesRequest, answer *raft.AppendEntriesResponse,
+) error {
 	err := t.send(id, address, request, answer)
 	if isHeartbeat := request.PrevLogEntry == 0 && len(request.Entries) == 0; err == nil || isHeartbeat {
 		return err
 	}
 	before := t.follower(id, request.Term).answers
-	for t.consensus.leads(id, address, request.Term) && pause(t.inbox.open, returnCheckPause) {
+	for t.replica.leads(id, address, request.Term) && retry.Sleep(t.inbox.open, returnCheckPause) {
 		if t.follower(id, request.Term).answers > before {
 			return t.send(id, address, request, answer)
 		}
@@ -100,13 +103,15 @@ func (t *transport) AppendEntries(id raft.ServerID, address raft.ServerAddress, 
 
 // send sends nothing in a term that is over. A deposed leader's senders can outlast
 // it, and would fill their requests from a log that its successor is rewriting.
-func (t *transport) send(id raft.ServerID, address raft.ServerAddress, request *raft.AppendEntriesRequest, answer *raft.AppendEntriesResponse) error {
-	if request.Term != t.consensus.term() {
-		return errNotLeader
+func (t *transport) send(id raft.ServerID, address raft.ServerAddress,
+	request *raft.AppendEntriesRequest, answer *raft.AppendEntriesResponse,
+) error {
+	if request.Term != t.replica.Term() {
+		return ErrNotLeader
 	}
 	for _, entry := range request.Entries {
 		// Damage since the start would otherwise spread to the follower's log.
-		if _, err := unseal(entry.Data); entry.Type == raft.LogCommand && err != nil {
+		if _, err := stripChecksum(entry.Data); entry.Type == raft.LogCommand && err != nil {
 			err = fmt.Errorf("the log in %s is damaged (entry %d: %w): %s", t.logs.dir, entry.Index, err, replaceRemedy)
 			t.halt(err)
 			return err
@@ -121,7 +126,8 @@ func (t *transport) send(id raft.ServerID, address raft.ServerAddress, request *
 	known := t.followers[id]
 	if request.Term < known.term {
 		return err
-	} else if request.Term > known.term {
+	}
+	if request.Term > known.term {
 		known = follower{term: request.Term}
 	}
 	if follows {
@@ -139,16 +145,20 @@ func (t *transport) send(id raft.ServerID, address raft.ServerAddress, request *
 }
 
 // InstallSnapshot, likewise, passes no snapshot of a later term off as one of an earlier.
-func (t *transport) InstallSnapshot(id raft.ServerID, address raft.ServerAddress, request *raft.InstallSnapshotRequest, answer *raft.InstallSnapshotResponse, content io.Reader) error {
-	if request.Term != t.consensus.term() {
-		return errNotLeader
+func (t *transport) InstallSnapshot(id raft.ServerID, address raft.ServerAddress,
+	request *raft.InstallSnapshotRequest, answer *raft.InstallSnapshotResponse, content io.Reader,
+) error {
+	if request.Term != t.replica.Term() {
+		return ErrNotLeader
 	}
 	return t.NetworkTransport.InstallSnapshot(id, address, request, answer, content)
 }
 
 // RequestPreVote lets a server with a full disk lose every election. It tends to
 // have the longest log, and would win, fail to write and step down, over and over.
-func (t *transport) RequestPreVote(id raft.ServerID, address raft.ServerAddress, request *raft.RequestPreVoteRequest, answer *raft.RequestPreVoteResponse) error {
+func (t *transport) RequestPreVote(id raft.ServerID, address raft.ServerAddress,
+	request *raft.RequestPreVoteRequest, answer *raft.RequestPreVoteResponse,
+) error {
 	if t.logs.fullDisk() != nil {
 		answer.Granted = false
 		return nil
@@ -161,7 +171,7 @@ type raftStream struct {
 	net.Listener
 	advertise net.Addr
 	guard     rpc.Guard
-	consensus *consensus
+	replica   *Replica
 }
 
 func (r raftStream) Addr() net.Addr { return r.advertise }
@@ -169,9 +179,9 @@ func (r raftStream) Addr() net.Addr { return r.advertise }
 func (r raftStream) Dial(address raft.ServerAddress, timeout time.Duration) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
-	<-r.consensus.started
-	if r.consensus.raft != nil {
-		for _, server := range r.consensus.servers() {
+	<-r.replica.started
+	if r.replica.raft != nil {
+		for _, server := range r.replica.servers() {
 			if server.Address == address {
 				return rpc.DialRaft(ctx, r.guard, string(address), string(server.ID))
 			}

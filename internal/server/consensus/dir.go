@@ -1,4 +1,4 @@
-package server
+package consensus
 
 import (
 	"errors"
@@ -25,14 +25,15 @@ type manifest struct {
 	ClusterID string
 }
 
-type dataDir struct {
+// Dir is a server's directory.
+type Dir struct {
 	files    durable.Dir[manifest]
 	manifest atomic.Pointer[manifest]
 }
 
-// openDataDir makes the directory if it is new. It writes nothing to one that it refuses.
-func openDataDir(path string) (*dataDir, error) {
-	dir := &dataDir{files: durable.Dir[manifest]{Path: path, Format: dataDirFormat}}
+// OpenDir makes the directory if it is new. It writes nothing to one that it refuses.
+func OpenDir(path string) (*Dir, error) {
+	dir := &Dir{files: durable.Dir[manifest]{Path: path, Format: dataDirFormat}}
 	found, err := dir.files.Load(manifestName)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
@@ -52,10 +53,11 @@ func openDataDir(path string) (*dataDir, error) {
 
 const replaceRemedy = "move the directory aside, then let the server join the others again or restore a snapshot"
 
-func (d *dataDir) create() error {
+func (d *Dir) create() error {
 	for _, name := range []string{logName, "raft", snapshotsName} {
 		if _, err := os.Stat(filepath.Join(d.files.Path, name)); err == nil {
-			return fmt.Errorf("%s is missing beside Raft data, which is therefore damaged or not Berth's: give the server an empty directory", d.files.File(manifestName))
+			return fmt.Errorf("%s is missing beside Raft data, which is therefore damaged or not Berth's: give the server an empty directory",
+				d.files.File(manifestName))
 		}
 	}
 	if err := os.MkdirAll(d.files.Path, 0o700); err != nil {
@@ -64,7 +66,7 @@ func (d *dataDir) create() error {
 	return d.save(&manifest{ID: uuid.New()})
 }
 
-func (d *dataDir) save(updated *manifest) error {
+func (d *Dir) save(updated *manifest) error {
 	if err := d.files.Save(manifestName, updated); err != nil {
 		return err
 	}
@@ -72,12 +74,16 @@ func (d *dataDir) save(updated *manifest) error {
 	return nil
 }
 
-func (d *dataDir) serverID() string  { return d.manifest.Load().ID }
-func (d *dataDir) clusterID() string { return d.manifest.Load().ClusterID }
+// ServerID returns the ID that was made with the directory.
+func (d *Dir) ServerID() string { return d.manifest.Load().ID }
 
-func (d *dataDir) recordCluster(id string) error {
-	if id == "" || id == d.clusterID() {
+// ClusterID returns what RecordCluster was given, or "".
+func (d *Dir) ClusterID() string { return d.manifest.Load().ClusterID }
+
+// RecordCluster notes which cluster the directory belongs to, once that is known.
+func (d *Dir) RecordCluster(id string) error {
+	if id == "" || id == d.ClusterID() {
 		return nil
 	}
-	return d.save(&manifest{ID: d.serverID(), ClusterID: id})
+	return d.save(&manifest{ID: d.ServerID(), ClusterID: id})
 }

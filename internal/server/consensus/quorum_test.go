@@ -1,4 +1,4 @@
-package server
+package consensus
 
 import (
 	"context"
@@ -62,14 +62,26 @@ func (c pausedConn) Read(buffer []byte) (int, error) {
 
 func TestAnswersFromBeforeAReadDoNotConfirmIt(t *testing.T) {
 	guard := &pausedCallers{resumed: make(chan struct{})}
-	leader, followers := leaderOf(t, startThree(t, Config{Guard: guard, RaftMultiplier: 4})...)
-	must.NoError(t, leader.AwaitConsistent(t.Context()))
+	leader, followers := startThree(t, Config{Guard: guard, Multiplier: 4})
+	term := leader.Term()
+	must.NoError(t, leader.Confirm(t.Context(), t.Context(), term))
 
 	guard.paused.Store(true)
-	eventually(t, func() bool { return guard.waiting.Load() >= 3 }) // two at most are not Raft's
+	eventually(t, func() bool { return guard.waiting.Load() >= 2 })
 	for _, follower := range followers {
-		must.NoError(t, follower.consensus.raft.Shutdown().Error()) // for all that the leader knows, they now elect another
+		must.NoError(t, follower.raft.Shutdown().Error()) // for all that the leader knows, they now elect another
 	}
 	time.AfterFunc(100*time.Millisecond, func() { close(guard.resumed) })
-	must.Error(t, leader.AwaitConsistent(t.Context()))
+	must.Error(t, leader.Confirm(t.Context(), t.Context(), term))
+}
+
+func TestAServerWithoutAVoteConfirmsNoRead(t *testing.T) {
+	leader, followers := form(start(t, Config{Multiplier: 4}), start(t, Config{Multiplier: 4}))
+	learner := start(t, Config{})
+	must.NoError(t, leader.PutMember(t.Context(), Member{ID: learner.ID(), Address: learner.member().Address}))
+	leader.write("entry")
+	eventually(t, func() bool { return learner.notebook.has("entry") })
+	term := leader.Term()
+	followers[0].stop()
+	must.Error(t, leader.Confirm(t.Context(), t.Context(), term))
 }

@@ -1,4 +1,4 @@
-package server
+package consensus
 
 import (
 	"errors"
@@ -149,7 +149,8 @@ func (s *snapshotStore) checkNewest() (newest raft.SnapshotMeta, err error) {
 	}
 	for _, entry := range present {
 		var named position
-		if _, err := fmt.Sscanf(entry.Name(), "%d-%d-", &named.term, &named.index); err == nil && named.compare(position{newest.Index, newest.Term}) > 0 {
+		_, err := fmt.Sscanf(entry.Name(), "%d-%d-", &named.term, &named.index)
+		if err == nil && named.compare(position{newest.Index, newest.Term}) > 0 {
 			return newest, damaged(entry.Name(), errors.New("its meta.json is unreadable"))
 		}
 	}

@@ -1,10 +1,9 @@
-package server
+package consensus
 
 import (
 	"context"
 	"fmt"
 	"io"
-	"net"
 	"os"
 	"path/filepath"
 	"strings"
@@ -14,18 +13,16 @@ import (
 
 	"github.com/hashicorp/raft"
 	"github.com/shoenig/test/must"
-
-	"github.com/berth-scheduler/berth/internal/server/state"
 )
 
 // Each test is a sequence in which hashicorp/raft by itself lets servers differ, or leaves one stuck.
 
 func TestADeposedLeaderWritesNothingInItsSuccessorsTerm(t *testing.T) {
 	s := startScripted(t, t.TempDir())
-	s.lead()
+	form(s.testServer)
 	last := s.raft.LastIndex()
 	must.True(t, s.from(9, 0).heartbeat())
-	_, err := s.propose(t.Context(), story{9}.command(1))()
+	_, err := s.Propose(t.Context(), []byte("late"))()
 	must.Error(t, err)
 	must.Eq(t, last, s.raft.LastIndex())
 }
@@ -51,9 +48,9 @@ func TestABusyFollowerAnswersHeartbeats(t *testing.T) {
 
 func TestAStalledSnapshotDoesNotKeepAFollowerFromTheNextLeader(t *testing.T) {
 	s, log := startScripted(t, t.TempDir()), story{}.then(5, 2).then(1, 3)
-	s.transport.inbox.patience = 50 * time.Millisecond
+	s.transport.inbox.timeout = 50 * time.Millisecond
 	defer s.from(2, 5).beginSnapshot(log[:5])()
-	eventually(t, func() bool { return s.term() == 2 })
+	eventually(t, func() bool { return s.Term() == 2 })
 	must.True(t, s.from(3, 6).send(log, 0))
 	s.awaitState(log)
 }
@@ -62,8 +59,10 @@ func TestADeposedLeaderSendsNothingInItsOldTerm(t *testing.T) {
 	s := startScripted(t, t.TempDir())
 	must.True(t, s.from(9, 0).heartbeat())
 	address := s.others.LocalAddr()
-	must.ErrorIs(t, s.transport.AppendEntries("other", address, &raft.AppendEntriesRequest{Term: 8}, &raft.AppendEntriesResponse{}), errNotLeader)
-	must.ErrorIs(t, s.transport.InstallSnapshot("other", address, &raft.InstallSnapshotRequest{Term: 8}, &raft.InstallSnapshotResponse{}, nil), errNotLeader)
+	err := s.transport.AppendEntries("other", address, &raft.AppendEntriesRequest{Term: 8}, &raft.AppendEntriesResponse{})
+	must.ErrorIs(t, err, ErrNotLeader)
+	err = s.transport.InstallSnapshot("other", address, &raft.InstallSnapshotRequest{Term: 8}, &raft.InstallSnapshotResponse{}, nil)
+	must.ErrorIs(t, err, ErrNotLeader)
 }
 
 func TestOnlyEntriesThatWereComparedAreCommitted(t *testing.T) {
@@ -133,7 +132,7 @@ func TestALateSnapshotUndoesNothing(t *testing.T) {
 
 			must.False(t, s.from(1, 12).sendSnapshot(log[:late]))
 			must.True(t, s.from(2, 12).sendSnapshot(log[:late]))
-			must.Eq(t, 12, s.store.Snapshot().Index())
+			must.Len(t, 12, s.notebook.read())
 			must.True(t, s.from(2, 14).send(log, 12))
 			s.awaitState(log)
 		})
@@ -154,7 +153,7 @@ func TestASnapshotThatIsOvertakenIsDropped(t *testing.T) {
 }
 
 func TestNoSnapshotIsLoadedWhileRaftNotesAnEarlierOne(t *testing.T) {
-	machine := &fsm{store: state.New()}
+	machine := &fsm{machine: &notebook{}}
 	own, err := machine.Snapshot()
 	must.NoError(t, err)
 	must.NoError(t, own.Persist(&raft.DiscardSnapshotSink{}))
@@ -176,9 +175,7 @@ func TestASnapshotThatCannotBeLoadedStopsTheServer(t *testing.T) {
 	must.False(t, s.from(2, 12).send(log, 10))
 
 	s.stop()
-	listener, err := net.Listen("tcp", anyPort.String())
-	must.NoError(t, err)
-	_, err = startConsensus(s.config, "scripted", &fsm{store: state.New(), halt: func(error) {}}, listener)
+	_, err := tryStart(t, s.config, true)
 	must.ErrorContains(t, err, "failed to load any") // and not the one before
 }
 
@@ -224,7 +221,7 @@ func TestASurvivorFollowsTheOneElected(t *testing.T) {
 			s := startScripted(t, t.TempDir())
 			must.True(t, s.from(c.own.lastTerm(), 5).send(c.own, 0))
 			s = s.recover().restart()
-			term := s.term() + 2
+			term := s.Term() + 2
 			must.True(t, s.from(term-1, 0).sendSnapshot(shared.then(9, 2))) // one that is elected, and fails
 
 			log := c.elected.then(6, term)
@@ -233,7 +230,7 @@ func TestASurvivorFollowsTheOneElected(t *testing.T) {
 			must.True(t, s.from(term, len(log)).send(log, len(c.elected)))
 			s.awaitState(log)
 			must.True(t, s.from(term, len(log)).sendSnapshot(c.elected))
-			must.Eq(t, uint64(len(log)), s.store.Snapshot().Index())
+			must.Len(t, len(log), s.notebook.read())
 
 			s = s.restart()
 			must.True(t, s.from(term, len(log)).send(log, len(log)))
@@ -248,7 +245,7 @@ func TestASurvivorStopsIfItsLeaderWasNotRecovered(t *testing.T) {
 	s = s.recover()
 	must.False(t, s.from(2, 5).send(log, 0))
 	must.NoError(t, s.halted.Err())
-	must.False(t, s.from(s.term(), 5).send(log, 0))
+	must.False(t, s.from(s.Term(), 5).send(log, 0))
 	must.ErrorContains(t, context.Cause(s.halted), "went on without")
 }
 
@@ -278,4 +275,45 @@ func TestHalfASavedVoteIsNoVoteForTheLastCandidate(t *testing.T) {
 	must.NoError(t, s.storage.logs.SetUint64([]byte("LastVoteTerm"), 4))
 	s = s.restart()
 	must.False(t, granted(4))
+}
+
+func TestARecoveryGoesOnInATermThatNoSurvivorHasUsed(t *testing.T) {
+	s, began := startScripted(t, t.TempDir()), time.Now()
+	must.True(t, s.from(2, 5).send(story{}.then(5, 2), 0))
+	must.GreaterEq(t, uint64(began.UnixMilli()), s.recover().Term())
+}
+
+func TestAClosedTransportAnswersNoHeartbeat(t *testing.T) {
+	s := startScripted(t, t.TempDir())
+	must.True(t, s.from(2, 0).heartbeat())
+	must.NoError(t, s.Disconnect())
+	answers := make(chan raft.RPCResponse, 1)
+	s.transport.inbox.heartbeat(raft.RPC{Command: &raft.AppendEntriesRequest{Term: 2}, RespChan: answers})
+	must.Zero(t, len(answers))
+}
+
+func TestEntriesAreNotPipelined(t *testing.T) {
+	s := startScripted(t, t.TempDir())
+	_, err := s.transport.AppendEntriesPipeline("other", s.others.LocalAddr())
+	must.ErrorIs(t, err, raft.ErrPipelineReplicationNotSupported)
+}
+
+func TestALoneServerLeadsWithoutWaitingForATimeout(t *testing.T) {
+	s := startScripted(t, t.TempDir())
+	form(s.testServer)
+	leaderOf(s.restart().testServer)
+}
+
+// forgottenFuture is one that Raft left in a queue when it shut down.
+type forgottenFuture struct{ until <-chan struct{} }
+
+func (f forgottenFuture) Error() error {
+	<-f.until
+	return nil
+}
+
+func TestAFutureThatRaftForgetsCanBeGivenUp(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	must.ErrorIs(t, await(ctx, forgottenFuture{t.Context().Done()}), context.Canceled)
 }
