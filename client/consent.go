@@ -10,6 +10,8 @@ import (
 	"github.com/berth-scheduler/berth/client/internal/driver/rawexec"
 	"github.com/berth-scheduler/berth/fingerprint"
 	"github.com/berth-scheduler/berth/internal/auth/consent"
+	"github.com/berth-scheduler/berth/internal/spec/driver/capability"
+	"github.com/berth-scheduler/berth/internal/spec/driver/dockerconf"
 	"github.com/berth-scheduler/berth/internal/spec/driver/execspec"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -33,16 +35,18 @@ func (c Config) consent() consent.Attributes {
 		AllowedDrivers: r.AllowedDrivers, DeniedDrivers: r.DeniedDrivers, CNIArgs: r.AllowedCNIArgs,
 		SecurityGroups: c.ENI.AllowSecurityGroups, Subnets: c.ENI.AllowSubnets, DeniedFunctions: c.Templates.Denied,
 		DeniedUsers: withOtherNames(orDefault(r.DeniedUsers, "root")), CheckedDrivers: orDefault(r.CheckedDrivers, execspec.Exec),
-		ExecCaps: orDefault(c.Exec.AllowCaps, execspec.DefaultCapabilities()...), ExecHostModes: slices.Clone(c.Exec.AllowHostModes),
 	}
+	hostModes := slices.Clone(c.Exec.AllowHostModes)
 	for kind, mode := range map[string]string{"pid": c.Exec.PIDMode, "ipc": c.Exec.IPCMode} {
 		if mode == execspec.ModeHost {
-			policy.ExecHostModes = append(policy.ExecHostModes, kind)
+			hostModes = append(hostModes, kind)
 		}
 	}
+	var plugin dockerconf.Plugin
 	if c.Docker != nil {
-		policy.Docker = c.Docker.withDefaults()
+		plugin = c.Docker.withDefaults()
 	}
+	policy.Drivers = []consent.Values{plugin.Consent(), execspec.Consent(orDefault(c.Exec.AllowCaps, capability.Defaults()...), hostModes)}
 	return policy.Attributes()
 }
 

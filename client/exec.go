@@ -8,6 +8,7 @@ import (
 	"github.com/berth-scheduler/berth/client/internal/driver/rawexec"
 	"github.com/berth-scheduler/berth/client/internal/driver/supervised"
 	"github.com/berth-scheduler/berth/internal/auth/consent"
+	"github.com/berth-scheduler/berth/internal/spec/driver/drivers"
 )
 
 // execProbePeriod is how soon the node notices that a runtime has been installed or removed.
@@ -52,7 +53,7 @@ func (c Config) execSettings() exec.Settings {
 	return exec.Settings{
 		Runtime: e.Runtime, ChrootEnv: e.ChrootEnv, AllowCaps: e.AllowCaps, PIDMode: e.PIDMode, IPCMode: e.IPCMode,
 		CgroupParent: e.CgroupParent, NoPivotRoot: e.NoPivotRoot, PidsLimit: e.PidsLimit, SeccompProfile: e.SeccompProfile,
-		AllowsRoot: c.consent().Refusal(consent.Task{Driver: exec.Name, User: "0"}.Needs()) == nil,
+		AllowsRoot: c.consent().Refusal(drivers.Needs(consent.Task{Driver: exec.Name, User: "0"})) == nil,
 		Hidden:     append([]string{c.StateDir, c.AllocDir}, c.OwnFiles...),
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/berth-scheduler/berth/internal/auth/consent"
+	"github.com/berth-scheduler/berth/internal/spec/driver/execspec"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 	"github.com/berth-scheduler/berth/scheduler"
 )
@@ -33,7 +34,7 @@ func TestAJobWaitsForANodeThatConsents(t *testing.T) {
 		Remedy:  `add "pid" or "ipc" to allow_host_modes in the agent's plugin "exec" block, or change the job`,
 	}}, scheduler.Schedule(cluster, scheduler.Request{Job: job}).Groups["app"].Failure.Reasons)
 
-	cluster.SetNode(nodeWith(100, consent.Policy{ExecHostModes: []string{"pid"}}), nil)
+	cluster.SetNode(nodeWith(100, consent.Policy{Drivers: []consent.Values{execspec.Consent(nil, []string{"pid"})}}), nil)
 	placed := scheduler.Schedule(cluster, scheduler.Request{Job: job}).Place
 	must.Len(t, 2, placed)
 	must.Eq(t, []string{"node-100", "node-100"}, []string{placed[0].NodeID, placed[1].NodeID})

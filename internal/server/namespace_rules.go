@@ -5,9 +5,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth-scheduler/berth/internal/auth/consent"
 	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/server/state"
+	"github.com/berth-scheduler/berth/internal/spec/driver/drivers"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -17,7 +17,7 @@ func checkCapabilities(may *structs.NamespaceCapabilities) error {
 		return nil
 	}
 	for _, driver := range slices.Concat(may.EnabledTaskDrivers, may.DisabledTaskDrivers) {
-		if err := consent.CheckDriverName(driver); err != nil {
+		if err := drivers.CheckName(driver); err != nil {
 			return errkind.New(errkind.Invalid, "%w", err)
 		}
 	}

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/berth-scheduler/berth/internal/spec/driver/capability"
 	"github.com/berth-scheduler/berth/internal/spec/driver/dockerconf"
 )
 
@@ -39,7 +40,7 @@ func dockerKeys(p *dockerconf.Plugin) keys {
 		"pull_activity_timeout": duration(&p.PullActivityTimeout),
 
 		"allow_privileged":  boolean(&p.AllowPrivileged),
-		"allow_caps":        wholeList(&p.AllowCaps, parseDockerCapability),
+		"allow_caps":        wholeList(&p.AllowCaps, capability.Parse),
 		"allow_runtimes":    wholeList(&p.AllowRuntimes, parseName),
 		"allow_networks":    wholeList(&p.AllowNetworks, parsePattern),
 		"allow_log_drivers": wholeList(&p.AllowLogDrivers, parsePattern),
@@ -80,14 +81,6 @@ func parseDockerEndpoint(endpoint string) (string, error) {
 		return "", fmt.Errorf(`%q is not an address such as "unix:///var/run/docker.sock" or "tcp://127.0.0.1:2376"`, endpoint)
 	}
 	return endpoint, nil
-}
-
-func parseDockerCapability(name string) (string, error) {
-	var c dockerconf.Capability
-	if err := c.UnmarshalText([]byte(name)); err != nil {
-		return "", fmt.Errorf("%q is not a capability: %w", name, err)
-	}
-	return string(c), nil
 }
 
 func parseSELinuxLabel(label string) (string, error) {

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/berth-scheduler/berth/client"
+	"github.com/berth-scheduler/berth/internal/spec/driver/capability"
 	"github.com/berth-scheduler/berth/internal/spec/driver/execspec"
 )
 
@@ -19,7 +20,7 @@ func (c *Config) execKeys() keys {
 		"args": unused,
 		"config": block(keys{
 			"runtime":          text(&exec.Runtime),
-			"allow_caps":       replacedList(&exec.AllowCaps, execspec.ParseCapability),
+			"allow_caps":       replacedList(&exec.AllowCaps, capability.Parse),
 			"allow_host_modes": replacedList(&exec.AllowHostModes, parseHostMode),
 			"pids_limit":       integer(&exec.PidsLimit, 0, maxPids),
 			"seccomp_profile":  set(&exec.SeccompProfile, parseSeccompProfile),

@@ -5,15 +5,15 @@ import (
 	"path"
 	"strings"
 
-	"github.com/berth-scheduler/berth/internal/auth/consent"
+	"github.com/berth-scheduler/berth/internal/spec/driver/drivers"
 )
 
 // optionKeys are those of client.options. The deny and allow lists also go by their older names.
 func (c *Config) optionKeys() keys {
 	r := &c.Client.Restrictions
-	return keys{"driver.raw_exec.enable": boolean(&c.Node.RawExec), "user.checked_drivers": commaList(&r.CheckedDrivers, consent.CheckDriverName)}.
-		with(commaList(&r.AllowedDrivers, consent.CheckDriverName), "driver.allowlist driver.whitelist").
-		with(commaList(&r.DeniedDrivers, consent.CheckDriverName), "driver.denylist driver.blacklist").
+	return keys{"driver.raw_exec.enable": boolean(&c.Node.RawExec), "user.checked_drivers": commaList(&r.CheckedDrivers, drivers.CheckName)}.
+		with(commaList(&r.AllowedDrivers, drivers.CheckName), "driver.allowlist driver.whitelist").
+		with(commaList(&r.DeniedDrivers, drivers.CheckName), "driver.denylist driver.blacklist").
 		with(commaList(&r.DeniedUsers, checkOneName), "user.denylist user.blacklist").
 		with(commaList(&r.DeniedEnv, checkOneName), "env.denylist env.blacklist")
 }

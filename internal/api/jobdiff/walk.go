@@ -10,7 +10,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/berth-scheduler/berth/internal/spec/driver/dockerconf"
+	"github.com/berth-scheduler/berth/internal/spec/driver/drivers"
 )
 
 // skipped are the fields that Diff pairs by itself. Fields that no job file
@@ -110,8 +110,8 @@ func (d *ObjectDiff) addValues(before, after map[string]string) {
 func (d *ObjectDiff) hidePasswords() {
 	for _, field := range d.Fields {
 		for _, value := range []*string{&field.Old, &field.New} {
-			if strings.HasPrefix(field.Name, "auth[") && strings.HasSuffix(field.Name, "[password]") && dockerconf.IsSecret(*value) {
-				*value = dockerconf.Redacted
+			if strings.HasPrefix(field.Name, "auth[") && strings.HasSuffix(field.Name, "[password]") && drivers.IsSecret(*value) {
+				*value = drivers.Redacted
 			}
 		}
 	}

@@ -14,84 +14,64 @@ import (
 // Setting names a part of a node's policy. Its attribute is "consent." and that name.
 type Setting string
 
-// The settings. Each has a list of words, with commas between them.
-const (
-	allowedDrivers Setting = "driver.allowlist"
-	deniedDrivers  Setting = "driver.denylist"
-	cniArgs        Setting = "allow_cni_args"
-	eniGroups      Setting = "eni.allow_security_groups"
-	eniSubnets     Setting = "eni.allow_subnets"
+// Rule is what a setting means. The value of every setting is a list, with commas between its items.
+type Rule struct {
+	Permits func(list []string, value string) bool
+	// Remedy says how a node's operator consents.
+	Remedy string
+	// Formerly is the attribute, if any, in which a node of the first release says the same.
+	Formerly string
+}
 
-	templateFunctions Setting = "template.function_denylist"
+var rules = map[Setting]Rule{}
 
-	execUsers     Setting = "exec.user.denylist"
-	execCaps      Setting = "exec.allow_caps"
-	execHostModes Setting = "exec.allow_host_modes"
-	rawExecUsers  Setting = "raw_exec.user.denylist"
+// Define adds a setting. Drivers call it to initialize their package's variables.
+func Define(name string, rule Rule) Setting {
+	rules[Setting(name)] = rule
+	return Setting(name)
+}
 
-	dockerUsers      Setting = "docker.user.denylist"
-	dockerPrivileged Setting = "docker.allow_privileged"
-	dockerVolumes    Setting = "docker.volumes.enabled"
-	dockerCaps       Setting = "docker.allow_caps"
-	dockerRuntimes   Setting = "docker.allow_runtimes"
-	dockerNetworks   Setting = "docker.allow_networks"
-	dockerLogDrivers Setting = "docker.allow_log_drivers"
-	dockerPids       Setting = "docker.pids_limit"
-)
+// DefineUsers adds the setting that lists the users that a driver's tasks may not run as.
+func DefineUsers(driver string) Setting {
+	return Define(driver+usersSuffix, Rule{Permits: unlisted, Remedy: `take the user out of "user.denylist"` + inOptions})
+}
 
 const (
-	inOptions = " in the agent's client.options"
-	inExec    = ` in the agent's plugin "exec" block`
-	inENI     = " in the agent's client.eni block"
-	inDocker  = ` in the agent's plugin "docker" block`
+	usersSuffix = ".user.denylist"
+	inOptions   = " in the agent's client.options"
+	inENI       = " in the agent's client.eni block"
 )
 
-type rule struct {
-	permits func(words []string, value string) bool
-	remedy  string
-	// formerly is the attribute, if any, in which a node of the first release says the same.
-	formerly string
+var (
+	allowedDrivers = Define("driver.allowlist", Rule{Permits: listedIfAny, Remedy: `add the driver to "driver.allowlist"` + inOptions})
+	deniedDrivers  = Define("driver.denylist", Rule{Permits: unlisted, Remedy: `take the driver out of "driver.denylist"` + inOptions})
+	cniArgs        = Define("allow_cni_args", Rule{Permits: Matches, Remedy: "add it to allow_cni_args in the agent's client block"})
+	eniGroups      = Define("eni.allow_security_groups", Rule{Permits: Matches, Remedy: "add it to allow_security_groups" + inENI})
+	eniSubnets     = Define("eni.allow_subnets", Rule{Permits: Matches, Remedy: "add it to allow_subnets" + inENI})
+
+	templateFunctions = Define("template.function_denylist", Rule{
+		Permits: unmatched, Remedy: "take it out of function_denylist in the agent's client.template block",
+	})
+)
+
+// Enabled permits everything if the setting is true.
+func Enabled(list []string, _ string) bool { return slices.Contains(list, "true") }
+
+func unlisted(list []string, value string) bool  { return !slices.Contains(list, value) }
+func unmatched(list []string, value string) bool { return !Matches(list, value) }
+
+func listedIfAny(list []string, value string) bool {
+	return len(list) == 0 || slices.Contains(list, value)
 }
 
-var userRule = rule{permits: unlisted, remedy: `take the user out of "user.denylist"` + inOptions}
-
-var rules = map[Setting]rule{
-	allowedDrivers: {permits: listedIfAny, remedy: `add the driver to "driver.allowlist"` + inOptions},
-	deniedDrivers:  {permits: unlisted, remedy: `take the driver out of "driver.denylist"` + inOptions},
-	cniArgs:        {permits: Matches, remedy: "add it to allow_cni_args in the agent's client block"},
-	eniGroups:      {permits: Matches, remedy: "add it to allow_security_groups" + inENI},
-	eniSubnets:     {permits: Matches, remedy: "add it to allow_subnets" + inENI},
-
-	templateFunctions: {permits: unmatched, remedy: "take it out of function_denylist in the agent's client.template block"},
-
-	execUsers: userRule, rawExecUsers: userRule, dockerUsers: userRule,
-
-	execCaps:      {permits: listedOrAll, remedy: "add it to allow_caps" + inExec},
-	execHostModes: {permits: slices.Contains[[]string], remedy: `add "pid" or "ipc" to allow_host_modes` + inExec},
-
-	dockerPrivileged: {permits: enabled, remedy: "set allow_privileged = true" + inDocker, formerly: "driver.docker.privileged.enabled"},
-	dockerVolumes:    {permits: enabled, remedy: "set volumes { enabled = true }" + inDocker, formerly: "driver.docker.volumes.enabled"},
-	dockerCaps:       {permits: listedOrAll, remedy: "add it to allow_caps" + inDocker},
-	dockerRuntimes:   {permits: slices.Contains[[]string], remedy: "add it to allow_runtimes" + inDocker},
-	dockerNetworks:   {permits: Matches, remedy: "add it to allow_networks" + inDocker},
-	dockerLogDrivers: {permits: Matches, remedy: "add it to allow_log_drivers" + inDocker},
-	dockerPids:       {permits: withinLimit, remedy: "raise pids_limit" + inDocker},
+// ListedOrAll permits what is listed, or everything if "all" is.
+func ListedOrAll(list []string, value string) bool {
+	return slices.Contains(list, value) || slices.Contains(list, "all")
 }
 
-func enabled(words []string, _ string) bool       { return slices.Contains(words, "true") }
-func unlisted(words []string, value string) bool  { return !slices.Contains(words, value) }
-func unmatched(words []string, value string) bool { return !Matches(words, value) }
-
-func listedIfAny(words []string, value string) bool {
-	return len(words) == 0 || slices.Contains(words, value)
-}
-
-func listedOrAll(words []string, value string) bool {
-	return slices.Contains(words, value) || slices.Contains(words, "all")
-}
-
-func withinLimit(words []string, value string) bool {
-	limit, _ := strconv.Atoi(strings.Join(words, ""))
+// WithinLimit permits a number up to the setting's, where 0 is no limit.
+func WithinLimit(list []string, value string) bool {
+	limit, _ := strconv.Atoi(strings.Join(list, ""))
 	asked, _ := strconv.Atoi(value)
 	return limit == 0 || asked <= limit
 }
@@ -107,7 +87,7 @@ func Matches(patterns []string, name string) bool {
 func (s Setting) attribute() string { return "consent." + string(s) }
 
 // Remedy says how a node's operator consents.
-func (s Setting) Remedy() string { return rules[s].remedy }
+func (s Setting) Remedy() string { return rules[s].Remedy }
 
 // Need is one thing of a node's that a job asks for.
 type Need struct {
@@ -115,8 +95,11 @@ type Need struct {
 	// What names it as the job does, such as `pid_mode = "host"`.
 	What string
 	// New is set if the first release gave it to any job.
-	New   bool
-	value string
+	New bool
+	// Value is what the setting must permit.
+	Value string
+	// DecidedByStart is set if the start of Value settles the need, whatever a reference after it stands for.
+	DecidedByStart bool
 }
 
 // Error says that a node has not consented to it.
@@ -143,10 +126,10 @@ func (a Attributes) permit(need *Need) bool {
 	rule := rules[need.Setting]
 	list, reported := a[need.Setting.attribute()]
 	if !reported {
-		if need.New || rule.formerly == "" {
+		if need.New || rule.Formerly == "" {
 			return true
 		}
-		list = a[rule.formerly]
+		list = a[rule.Formerly]
 	}
-	return rule.permits(strings.FieldsFunc(list, func(r rune) bool { return r == ',' }), need.value)
+	return rule.Permits(strings.FieldsFunc(list, func(r rune) bool { return r == ',' }), need.Value)
 }

@@ -18,7 +18,7 @@ func SecurityGroupNeeds(groups []string, node *structs.Node) (needs []Need) {
 	}
 	for _, group := range groups {
 		if !slices.Contains(own, group) {
-			needs = append(needs, Need{Setting: eniGroups, What: fmt.Sprintf("security group %.60q", group), New: true, value: group})
+			needs = append(needs, Need{Setting: eniGroups, What: fmt.Sprintf("security group %.60q", group), New: true, Value: group})
 		}
 	}
 	return needs
@@ -29,5 +29,5 @@ func SubnetNeeds(subnet string, node *structs.Node) []Need {
 	if subnet == "" || node != nil && node.Cloud != nil && node.Cloud.Subnet == subnet {
 		return nil
 	}
-	return []Need{{Setting: eniSubnets, What: fmt.Sprintf("subnet %.60q", subnet), New: true, value: subnet}}
+	return []Need{{Setting: eniSubnets, What: fmt.Sprintf("subnet %.60q", subnet), New: true, Value: subnet}}
 }

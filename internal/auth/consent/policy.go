@@ -1,17 +1,10 @@
 package consent
 
 import (
+	"maps"
 	"slices"
-	"strconv"
 	"strings"
-
-	"github.com/berth-scheduler/berth/internal/spec/driver/dockerconf"
-	"github.com/berth-scheduler/berth/internal/spec/driver/execspec"
 )
-
-const docker = "docker"
-
-var userSettings = map[string]Setting{execspec.Exec: execUsers, execspec.RawExec: rawExecUsers, docker: dockerUsers}
 
 // Policy is what a node's operator has consented to, with the defaults filled in.
 type Policy struct {
@@ -24,33 +17,28 @@ type Policy struct {
 	DeniedFunctions []string
 	// SecurityGroups and Subnets are those that an ENI may have besides the node's own.
 	SecurityGroups, Subnets []string
-	ExecCaps, ExecHostModes []string
-	Docker                  dockerconf.Plugin
+	// Drivers has the settings that the drivers define.
+	Drivers []Values
 }
+
+// Values gives settings their lists.
+type Values map[Setting][]string
 
 // Attributes states every setting, even an empty one: a node that lacks one is from before it.
 func (p Policy) Attributes() Attributes {
-	d := p.Docker
-	if d.AllowPrivileged { // such a container can take these anyway
-		d.AllowNetworks, d.AllowLogDrivers = []string{"*"}, []string{"*"}
-	}
-	lists := map[Setting][]string{
+	lists := Values{
 		allowedDrivers: p.AllowedDrivers, deniedDrivers: p.DeniedDrivers, cniArgs: p.CNIArgs,
 		eniGroups: p.SecurityGroups, eniSubnets: p.Subnets, templateFunctions: p.DeniedFunctions,
-		execCaps: p.ExecCaps, execHostModes: p.ExecHostModes,
-		dockerPrivileged: {strconv.FormatBool(d.AllowPrivileged)}, dockerVolumes: {strconv.FormatBool(d.VolumesEnabled)},
-		dockerCaps: d.AllowCaps, dockerRuntimes: d.AllowRuntimes, dockerNetworks: d.AllowNetworks, dockerLogDrivers: d.AllowLogDrivers,
-		dockerPids: {strconv.FormatInt(d.PidsLimit, 10)},
 	}
-	for driver, setting := range userSettings {
-		lists[setting] = nil
-		if slices.Contains(p.CheckedDrivers, driver) {
-			lists[setting] = p.DeniedUsers
-		}
+	for _, values := range p.Drivers {
+		maps.Copy(lists, values)
+	}
+	for _, driver := range p.CheckedDrivers {
+		lists[Setting(driver+usersSuffix)] = p.DeniedUsers
 	}
 	attributes := Attributes{}
-	for setting, words := range lists {
-		attributes[setting.attribute()] = strings.Join(slices.Compact(slices.Sorted(slices.Values(words))), ",")
+	for setting := range rules {
+		attributes[setting.attribute()] = strings.Join(slices.Compact(slices.Sorted(slices.Values(lists[setting]))), ",")
 	}
 	return attributes
 }

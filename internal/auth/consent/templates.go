@@ -25,7 +25,7 @@ func TemplateNeeds(group *structs.TaskGroup) (needs []Need) {
 	}
 	for _, name := range slices.Sorted(maps.Keys(names)) {
 		if !slices.Contains(languageWords, name) {
-			needs = append(needs, Need{Setting: templateFunctions, What: fmt.Sprintf("the template function %.60q", name), value: name})
+			needs = append(needs, Need{Setting: templateFunctions, What: fmt.Sprintf("the template function %.60q", name), Value: name})
 		}
 	}
 	return needs

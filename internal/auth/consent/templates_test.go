@@ -13,7 +13,7 @@ func TestTemplatesNeedTheFunctionsThatTheyName(t *testing.T) {
 	named := func(block structs.Template) string {
 		var names []string
 		for _, need := range TemplateNeeds(&structs.TaskGroup{Tasks: []*structs.Task{{Templates: []*structs.Template{&block}}}}) {
-			names = append(names, need.value)
+			names = append(names, need.Value)
 		}
 		return strings.Join(names, " ")
 	}

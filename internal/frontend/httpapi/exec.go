@@ -7,11 +7,9 @@ import (
 	"github.com/berth-scheduler/berth/internal/api"
 	"github.com/berth-scheduler/berth/internal/auth/acl"
 	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/spec/driver/drivers"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
-
-// containedDrivers give a task a file system of its own. A command in any other task is one on the node.
-var containedDrivers = []string{"docker", "exec"}
 
 func (h *handler) execInAlloc(r *request) error {
 	alloc, task, err := h.execTarget(r)
@@ -23,7 +21,9 @@ func (h *handler) execInAlloc(r *request) error {
 
 func mayExecIn(alloc *structs.Allocation, task *structs.Task) func(*request) bool {
 	return func(r *request) bool {
-		return r.mayActIn(alloc.Namespace) && (slices.Contains(containedDrivers, task.Driver) || r.grants.InNamespace(alloc.Namespace, acl.AllocNodeExec))
+		// A command in a task that is not isolated is one on the node.
+		isolated := drivers.Lookup(task.Driver).Isolated
+		return r.mayActIn(alloc.Namespace) && (isolated || r.grants.InNamespace(alloc.Namespace, acl.AllocNodeExec))
 	}
 }
 

@@ -10,7 +10,7 @@ import (
 	"github.com/berth-scheduler/berth/internal/auth/acl"
 	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/server/state"
-	"github.com/berth-scheduler/berth/internal/spec/driver/dockerconf"
+	"github.com/berth-scheduler/berth/internal/spec/driver/drivers"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -31,7 +31,7 @@ func (h *handler) job(r *request) (*state.JobRecord, error) {
 
 // withStatus returns a version of a job with the status, which is stored apart, and without its passwords.
 func withStatus(job *structs.Job, status string) *structs.Job {
-	shown := *dockerconf.Redact(job)
+	shown := *drivers.Redact(job)
 	shown.Status = status
 	return &shown
 }
@@ -180,13 +180,13 @@ func (r *request) showSource(version *state.JobVersion) (structs.JobSubmission, 
 	if r.maySubmit(version.Job) {
 		return whole, nil
 	}
-	if dockerconf.Redact(version.Job) != version.Job {
+	if drivers.Redact(version.Job) != version.Job {
 		return structs.JobSubmission{}, errkind.New(errkind.Forbidden, "%w: the job has a registry's password, so its source needs the capability %s",
 			errDenied, acl.SubmitJob)
 	}
 	shown := structs.JobSubmission{Source: whole.Source, Format: whole.Format, VariableFlags: maps.Clone(whole.VariableFlags)}
 	for name := range shown.VariableFlags {
-		shown.VariableFlags[name] = dockerconf.Redacted
+		shown.VariableFlags[name] = drivers.Redacted
 	}
 	return shown, nil
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/berth-scheduler/berth/internal/api"
 	"github.com/berth-scheduler/berth/internal/frontend/httpapi"
 	"github.com/berth-scheduler/berth/internal/frontend/httpapi/apitest"
-	"github.com/berth-scheduler/berth/internal/spec/driver/dockerconf"
+	"github.com/berth-scheduler/berth/internal/spec/driver/drivers"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -44,7 +44,7 @@ func TestOnlySubmittersSeeARegistrysPassword(t *testing.T) {
 
 	for _, path := range []string{"job/web", "job/web/versions?diffs=true", "allocation/" + allocs[0].ID} {
 		_, text := ask(reader, http.MethodGet, path, "")
-		must.StrContains(t, text, dockerconf.Redacted)
+		must.StrContains(t, text, drivers.Redacted)
 		must.StrNotContains(t, text, "hunter")
 	}
 	_, job, _ := strings.Cut(request(`[{"username": "u", "password": "hunter3"}]`), `"Job"`)
@@ -52,7 +52,7 @@ func TestOnlySubmittersSeeARegistrysPassword(t *testing.T) {
 	must.StrContains(t, plan, `"Type":"Edited","Name":"auth[0][password]","Old":"[REDACTED]","New":"[REDACTED]"`)
 	status, _ := ask(reader, http.MethodGet, "job/web/submission", "")
 	must.Eq(t, http.StatusForbidden, status)
-	for password, listed := range map[string]bool{"hunter2": false, dockerconf.Redacted: true} {
+	for password, listed := range map[string]bool{"hunter2": false, drivers.Redacted: true} {
 		_, text := ask(reader, http.MethodGet, "jobs?filter="+url.QueryEscape(`TaskGroups.0.Tasks.0.Config.auth.0.password == "`+password+`"`), "")
 		must.Eq(t, listed, strings.Contains(text, `"web"`), must.Sprint(text))
 	}
@@ -67,7 +67,7 @@ func TestOnlySubmittersSeeARegistrysPassword(t *testing.T) {
 	_, err := root.Get(t.Context(), "job/web", nil, &stored)
 	must.NoError(t, err)
 	must.Eq(t, 1, stored.Version)
-	must.Eq(t, []string{"hunter2"}, dockerconf.Passwords(stored.TaskGroups[0].Tasks[0]))
+	must.Eq(t, []string{"hunter2"}, drivers.Passwords(stored.TaskGroups[0].Tasks[0]))
 
 	submit(strings.Replace(request(`{"password": "${PW}"}`), `"Source": "hunter"`, `"Source": "job {}"`, 1))
 	_, text = ask(reader, http.MethodGet, "job/web/submission", "")

@@ -14,6 +14,7 @@ import (
 	"github.com/berth-scheduler/berth/internal/base/uuid"
 	"github.com/berth-scheduler/berth/internal/base/version"
 	"github.com/berth-scheduler/berth/internal/feature"
+	"github.com/berth-scheduler/berth/internal/spec/driver/drivers"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -68,7 +69,7 @@ func generate(n int, address netip.Addr) *structs.Node {
 			}},
 		},
 	}
-	for _, driver := range []string{"docker", "exec", "raw_exec"} {
+	for _, driver := range drivers.Names() {
 		node.Drivers[driver], node.Attributes["driver."+driver] = structs.DriverInfo{Detected: true, Healthy: true}, "1"
 	}
 	fillDefaults(node)

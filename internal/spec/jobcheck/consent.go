@@ -6,6 +6,7 @@ import (
 
 	"github.com/berth-scheduler/berth/internal/auth/consent"
 	"github.com/berth-scheduler/berth/internal/resource/ipam"
+	"github.com/berth-scheduler/berth/internal/spec/driver/drivers"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -33,6 +34,6 @@ func (r *review) consents(group *structs.TaskGroup) {
 		mention(network, needs)
 	}
 	for _, task := range group.Tasks {
-		mention(&task.Config, consent.Foresee(r.job, group, task).Needs(nil))
+		mention(&task.Config, drivers.Foresee(r.job, group, task).Needs(nil))
 	}
 }

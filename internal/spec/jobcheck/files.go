@@ -1,6 +1,7 @@
 package jobcheck
 
 import (
+	"fmt"
 	"maps"
 	"path"
 	"regexp"
@@ -90,8 +91,8 @@ func (r *review) artifact(block *structs.TaskArtifact) {
 
 func (r *review) hostname(group *structs.TaskGroup) {
 	for _, network := range group.Networks {
-		if network.Hostname != "" && slices.ContainsFunc(group.Tasks, func(task *structs.Task) bool { return task.Driver == "raw_exec" }) {
-			r.warn(&network.Hostname, "hostname has no effect on a raw_exec task, which has the node's")
+		if i := slices.IndexFunc(group.Tasks, sharesHost); network.Hostname != "" && i >= 0 {
+			r.warn(&network.Hostname, fmt.Sprintf("hostname has no effect on a %s task, which has the node's", group.Tasks[i].Driver))
 		}
 	}
 }

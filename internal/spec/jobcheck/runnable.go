@@ -47,7 +47,7 @@ func Review(job *structs.Job) (warnings []*structs.JobProblem, err error) {
 		r.scaling(group)
 		r.consents(group)
 		for _, task := range group.Tasks {
-			r.task(task)
+			r.task(group, task)
 			r.numbers(task)
 			r.taskNetworks(group, task.Resources.Networks)
 		}

@@ -97,8 +97,8 @@ func TestCheck(t *testing.T) {
 		},
 		"driver":     {change: func(_ *group, t *task) { t.Driver = "podman" }, refusal: `driver "podman" is not supported by this release of Berth: use "docker"`},
 		"config key": {change: func(_ *group, t *task) { t.Config["arg"] = "x" }, refusal: `did you mean "args"?`},
-		"args":       {change: func(_ *group, t *task) { t.Config["args"] = "x" }, refusal: "list of strings"},
-		"no command": {change: func(_ *group, t *task) { t.Config = nil }, refusal: "needs a command"},
+		"args":       {change: func(_ *group, t *task) { t.Config["args"] = "x" }, refusal: "takes a list"},
+		"no command": {change: func(_ *group, t *task) { t.Config = nil }, refusal: `"command" is required`},
 		"signal":     {change: func(_ *group, t *task) { t.KillSignal = "TERM" }, refusal: `did you mean "SIGTERM"?`},
 		"never":      {change: func(_ *group, t *task) { t.KillTimeout = new(1_000_000 * time.Hour) }},
 		"for ever": {

@@ -2,11 +2,11 @@ package jobcheck
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 
 	"github.com/berth-scheduler/berth/internal/base/suggest"
+	"github.com/berth-scheduler/berth/internal/spec/driver/drivers"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -14,13 +14,6 @@ import (
 var signals = strings.Fields(`SIGABRT SIGALRM SIGBUS SIGCHLD SIGCONT SIGFPE SIGHUP SIGILL SIGINT SIGIO SIGKILL
 	SIGPIPE SIGPROF SIGPWR SIGQUIT SIGSEGV SIGSTOP SIGSYS SIGTERM SIGTRAP SIGTSTP SIGTTIN SIGTTOU SIGURG
 	SIGUSR1 SIGUSR2 SIGVTALRM SIGWINCH SIGXCPU SIGXFSZ`)
-
-// drivers has, for each driver, the check of what a task asks of it.
-var drivers = map[string]func(*review, *structs.Task){
-	"docker":   (*review).dockerTask,
-	"exec":     (*review).program,
-	"raw_exec": (*review).program,
-}
 
 // alternatives says what to do in place of a driver that Nomad's users know.
 var alternatives = map[string]string{
@@ -31,12 +24,8 @@ var alternatives = map[string]string{
 	"qemu":              `use "raw_exec" with QEMU as the command`,
 }
 
-func (r *review) task(task *structs.Task) {
-	if check, ok := drivers[task.Driver]; ok {
-		check(r, task)
-	} else {
-		r.refuse(&task.Driver, missingDriver(task.Driver))
-	}
+func (r *review) task(group *structs.TaskGroup, task *structs.Task) {
+	r.driverConfig(group, task)
 	r.signal(&task.KillSignal)
 	r.identities(task)
 	if l := task.Lifecycle; l != nil && l.Sidecar && l.Hook == structs.TaskLifecycleHookPoststop {
@@ -44,8 +33,33 @@ func (r *review) task(task *structs.Task) {
 	}
 }
 
+func (r *review) driverConfig(group *structs.TaskGroup, task *structs.Task) {
+	spec := drivers.Lookup(task.Driver)
+	if spec.Name == "" {
+		r.refuse(&task.Driver, missingDriver(task.Driver))
+		return
+	}
+	for _, problem := range spec.Check(group, task) {
+		if problem.Warning {
+			r.warn(&task.Config, problem.Message)
+		} else {
+			r.refuseKey(&task.Config, problem.Key, problem.Message)
+		}
+	}
+	if slices.Contains(drivers.Passwords(task), drivers.Redacted) {
+		r.refuseKey(&task.Config, "auth", "the password is "+drivers.Redacted+", so the job comes from a view that hides it: "+
+			"write the password in, or run `berth job inspect` with a token that may submit the job")
+	}
+}
+
+// sharesHost reports whether a task has the node's own file system and hostname.
+func sharesHost(task *structs.Task) bool {
+	spec := drivers.Lookup(task.Driver)
+	return spec.Name != "" && !spec.Isolated
+}
+
 func missingDriver(name string) string {
-	names := slices.Sorted(maps.Keys(drivers))
+	names := drivers.Names()
 	alternative, known := alternatives[name]
 	if !known {
 		if meant := suggest.Closest(name, names); meant != "" {

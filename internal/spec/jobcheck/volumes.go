@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/berth-scheduler/berth/internal/resource/csi"
+	"github.com/berth-scheduler/berth/internal/spec/driver/drivers"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -53,8 +54,9 @@ func (r *review) volume(request *structs.VolumeRequest) {
 }
 
 func (r *review) volumeMount(task *structs.Task, mount *structs.VolumeMount) {
-	if task.Driver == "raw_exec" {
-		r.refuse(mount, `a raw_exec task has the node's own file system, so nothing can be mounted for it: use the driver "exec" or "docker"`)
+	if sharesHost(task) {
+		r.refuse(mount, fmt.Sprintf(`a %s task has the node's own file system, so nothing can be mounted for it: `+
+			`use the driver "exec" or "docker"`, task.Driver))
 	}
 	if mount.Destination == "" || path.Clean(mount.Destination) == "/" || slices.Contains(strings.Split(mount.Destination, "/"), "..") {
 		r.refuse(&mount.Destination, `volume_mount needs a destination inside the task, such as "/data"`)
@@ -70,8 +72,9 @@ func (r *review) plugin(task *structs.Task, block *structs.TaskCSIPluginConfig) 
 	}
 	if !slices.Contains([]string{csi.TypeNode, csi.TypeController, csi.TypeMonolith}, block.Type) {
 		r.refuse(&block.Type, fmt.Sprintf(`the plugin's type is %q: use "node", "controller" or "monolith"`, block.Type))
-	} else if task.Driver == "exec" && block.Type != csi.TypeController {
-		r.refuse(&block.Type, `an exec task may not mount, which a node plugin must: use the driver "docker" with privileged = true, or "raw_exec"`)
+	} else if spec := drivers.Lookup(task.Driver); spec.Name != "" && !spec.MayMount && block.Type != csi.TypeController {
+		r.refuse(&block.Type, fmt.Sprintf(`a task of the %s driver may not mount, which a node plugin must: `+
+			`use the driver "docker" with privileged = true, or "raw_exec"`, task.Driver))
 	}
 	for _, dir := range []*string{&block.MountDir, &block.StagePublishBaseDir} {
 		if !path.IsAbs(*dir) {

@@ -8,6 +8,7 @@ import (
 	"github.com/berth-scheduler/berth/internal/feature"
 	"github.com/berth-scheduler/berth/internal/resource/ipam"
 	"github.com/berth-scheduler/berth/internal/resource/ledger"
+	"github.com/berth-scheduler/berth/internal/spec/driver/drivers"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -59,7 +60,7 @@ func (c *Cluster) askOf(job *structs.Job, group *structs.TaskGroup) *Ask {
 		}
 		needs.constraints = append(needs.constraints, task.Constraints...)
 		needs.drivers = appendNew(needs.drivers, task.Driver)
-		needs.tasks = append(needs.tasks, taskForecast{task.Name, consent.Foresee(job, group, task)})
+		needs.tasks = append(needs.tasks, taskForecast{task.Name, drivers.Foresee(job, group, task)})
 	}
 	needs.consents = append(consent.NetworkNeeds(group), consent.TemplateNeeds(group)...)
 	ask.addVolumes(group, &needs)

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/berth-scheduler/berth/internal/auth/consent"
+	"github.com/berth-scheduler/berth/internal/spec/driver/drivers"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 	"github.com/berth-scheduler/berth/scheduler/internal/match"
 )
@@ -12,7 +13,7 @@ import (
 // taskForecast is what one task will ask of its node.
 type taskForecast struct {
 	name string
-	*consent.Forecast
+	*drivers.Forecast
 }
 
 func (t taskForecast) check() check {

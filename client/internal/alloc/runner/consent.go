@@ -6,6 +6,7 @@ import (
 	"github.com/berth-scheduler/berth/client/internal/alloc/allocdir"
 	"github.com/berth-scheduler/berth/client/internal/driver"
 	"github.com/berth-scheduler/berth/internal/auth/consent"
+	"github.com/berth-scheduler/berth/internal/spec/driver/drivers"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -18,7 +19,7 @@ func (r *Runner) checkConsent(spec *structs.Task, user string, config map[string
 			task.UID = account.Uid // a user can have several names
 		}
 	}
-	if need := r.host.Consent.Refusal(slices.Concat(consent.DriverNeeds(spec.Driver), task.Needs())); need != nil {
+	if need := r.host.Consent.Refusal(slices.Concat(consent.DriverNeeds(spec.Driver), drivers.Needs(task))); need != nil {
 		return driver.Permanent(need)
 	}
 	return nil

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/berth-scheduler/berth/client/internal/network"
+	"github.com/berth-scheduler/berth/internal/spec/driver/drivers"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -231,7 +232,7 @@ func controlOf(group *structs.TaskGroup) network.TaskControl {
 		if privileged || slices.ContainsFunc(added, allowsNetworkAdmin) {
 			return network.TasksManage
 		}
-		if task.Driver == "raw_exec" {
+		if !drivers.Lookup(task.Driver).Isolated {
 			control = network.TasksMay
 		}
 	}

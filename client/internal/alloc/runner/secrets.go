@@ -15,7 +15,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/berth-scheduler/berth/internal/spec/driver/dockerconf"
+	"github.com/berth-scheduler/berth/internal/spec/driver/drivers"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -107,8 +107,8 @@ func (s *secrets) findIn(text string) (found []sighting) {
 				find(parts(value), "${"+name+"}", func(start, end int) bool { return !strings.Contains(written(), text[start:end]) })
 			}
 		}
-		for _, password := range dockerconf.Passwords(task.spec) {
-			find(append(spellings(password), parts(password)...), dockerconf.Redacted, func(int, int) bool { return true })
+		for _, password := range drivers.Passwords(task.spec) {
+			find(append(spellings(password), parts(password)...), drivers.Redacted, func(int, int) bool { return true })
 		}
 	}
 	return found

@@ -15,7 +15,6 @@ import (
 	"github.com/moby/moby/api/types/mount"
 
 	"github.com/berth-scheduler/berth/client/internal/alloc/allocdir"
-	"github.com/berth-scheduler/berth/internal/auth/consent"
 	"github.com/berth-scheduler/berth/internal/spec/driver/dockerconf"
 )
 
@@ -182,8 +181,8 @@ func (p *plan) hostPath(source string, create bool) (string, error) {
 	}
 	name, _ := filepath.Rel(allocDir, resolved)
 	switch {
-	case !consent.Mountable(p.task.Name, name):
-		return "", consent.MountNeed(source)
+	case !dockerconf.Mountable(p.task.Name, name):
+		return "", dockerconf.MountNeed(source)
 	case p.pins == nil || !p.canBeSwapped(name):
 		return resolved, nil
 	}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/moby/moby/api/types/container"
 
-	"github.com/berth-scheduler/berth/internal/spec/driver/dockerconf"
+	"github.com/berth-scheduler/berth/internal/spec/driver/capability"
 )
 
 // addPrivileges takes the node's consent as given: the runner has checked it.
@@ -30,7 +30,7 @@ func (p *plan) addPrivileges() error {
 
 // addCapabilities names each one, so that the daemon's own default does not count.
 func (p *plan) addCapabilities() {
-	const all = dockerconf.AllCapabilities
+	const all = capability.All
 	for _, c := range p.config.CapAdd {
 		p.host.CapAdd = append(p.host.CapAdd, string(c))
 	}
@@ -41,8 +41,8 @@ func (p *plan) addCapabilities() {
 		return
 	}
 	p.host.CapDrop = []string{string(all)}
-	for _, name := range dockerconf.DefaultCapabilities() {
-		if c := dockerconf.Capability(name); covers(p.plugin.AllowCaps, c) && !covers(p.config.CapDrop, c) {
+	for _, name := range capability.Defaults() {
+		if c := capability.Name(name); covers(p.plugin.AllowCaps, c) && !covers(p.config.CapDrop, c) {
 			p.host.CapAdd = append(p.host.CapAdd, string(c))
 		}
 	}
@@ -78,6 +78,6 @@ func (p *plan) readProfile(file string) ([]byte, error) {
 	return profile, err
 }
 
-func covers[T ~string](list []T, c dockerconf.Capability) bool {
-	return slices.Contains(list, T(c)) || slices.Contains(list, T(dockerconf.AllCapabilities))
+func covers[T ~string](list []T, c capability.Name) bool {
+	return slices.Contains(list, T(c)) || slices.Contains(list, T(capability.All))
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"github.com/berth-scheduler/berth/client/internal/driver/supervisor"
+	"github.com/berth-scheduler/berth/internal/spec/driver/capability"
 	"github.com/berth-scheduler/berth/internal/spec/driver/execspec"
 )
 
@@ -19,7 +20,7 @@ var rootLike = strings.Fields("chown dac_override fowner fsetid setfcap setgid s
 func (s Settings) capabilities(config execspec.Config, user *supervisor.User, tell func(string)) *specs.LinuxCapabilities {
 	allowed := s.AllowCaps
 	if allowed == nil {
-		allowed = execspec.DefaultCapabilities()
+		allowed = capability.Defaults()
 	}
 	held, added := config.Capabilities(allowed)
 	bounding := kernelNames(held)

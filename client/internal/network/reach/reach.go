@@ -14,6 +14,7 @@ import (
 
 	"github.com/berth-scheduler/berth/client/internal/network/resolver"
 	"github.com/berth-scheduler/berth/internal/base/sandbox"
+	"github.com/berth-scheduler/berth/internal/spec/driver/drivers"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -30,7 +31,9 @@ type Network struct {
 
 // Of returns the network of an allocation of a group.
 func Of(group *structs.TaskGroup, namespace, resolvConf string) Network {
-	onHost := func(task *structs.Task) bool { return task.Driver != "docker" || task.Config["network_mode"] == "host" }
+	onHost := func(task *structs.Task) bool {
+		return !drivers.Lookup(task.Driver).Containers || task.Config["network_mode"] == "host"
+	}
 	return Network{Namespace: namespace, ResolvConf: resolvConf, Contained: namespace == "" && !slices.ContainsFunc(group.Tasks, onHost)}
 }
 

@@ -19,7 +19,7 @@ func FuzzDecode(f *testing.F) {
 		if json.Unmarshal([]byte(text), &block) != nil {
 			t.Skip("not a block")
 		}
-		_, problems := Check(block)
+		_, problems := schema.Check(block)
 		for _, problem := range problems {
 			must.StrHasPrefix(t, `the docker setting "`, problem.Message)
 		}

@@ -1,6 +1,10 @@
 package dockerconf
 
-import "time"
+import (
+	"time"
+
+	"github.com/berth-scheduler/berth/internal/spec/driver/capability"
+)
 
 // Plugin is a node's plugin "docker" block. client.DockerConfig converts to it, and says what each field means.
 type Plugin struct {
@@ -35,19 +39,11 @@ type Plugin struct {
 	DanglingPeriod   time.Duration
 }
 
-// DefaultCapabilities returns what a container has unless it asks otherwise: Docker's set without net_raw.
-func DefaultCapabilities() []string {
-	return []string{
-		"audit_write", "chown", "dac_override", "fowner", "fsetid", "kill", "mknod",
-		"net_bind_service", "setfcap", "setgid", "setpcap", "setuid", "sys_chroot",
-	}
-}
-
 // DefaultPlugin returns the settings of a node that has no block.
 func DefaultPlugin() Plugin {
 	return Plugin{
 		ImagePullTimeout: 5 * time.Minute, PullActivityTimeout: 2 * time.Minute,
-		AllowCaps: DefaultCapabilities(), AllowRuntimes: []string{"runc", "nvidia"},
+		AllowCaps: capability.Defaults(), AllowRuntimes: []string{"runc", "nvidia"},
 		AuthNamespaces: []string{"*"}, LogOptions: map[string]string{},
 		CollectImages: true, ImageDelay: 3 * time.Minute, RemoveContainers: true,
 		CollectDangling: true, DanglingPeriod: 5 * time.Minute,

@@ -1,16 +1,42 @@
-// Package dockerconf reads the config block of a task that uses the docker driver.
-// Servers check it at submission and nodes decode it, by the same rules.
+// Package dockerconf declares the docker driver, and reads its config block.
+// Servers check a block at submission and nodes decode it, by the same rules.
 package dockerconf
 
 import (
-	"errors"
 	"net/netip"
 	"time"
+
+	"github.com/berth-scheduler/berth/internal/auth/consent"
+	"github.com/berth-scheduler/berth/internal/spec/driver"
+	"github.com/berth-scheduler/berth/internal/spec/driver/capability"
 )
 
-// Task is a decoded config block. A field's tag has its key, and any values that it is limited to.
+// Name is the driver's name in job files.
+const Name = "docker"
+
+// Spec declares the driver.
+var Spec = driver.Spec{
+	Name: Name, Isolated: true, Containers: true, MayMount: true, Check: check,
+	DeniedUsers: consent.DefineUsers(Name), Needs: needs, ConsentKeys: consentKeys,
+}
+
+var schema = driver.Schema[Task]{Driver: Name, Advice: advice, Validate: validate}
+
+// advice has the remedy for keys that people bring from Compose files.
+var advice = map[string]string{
+	"env":         `does not exist: move it out of config, to an "env" block of the task`,
+	"environment": `does not exist: use an "env" block of the task`,
+	"user":        "does not exist: move it out of config, to the task",
+	"restart":     `does not exist: use a "restart" block of the task`,
+	"depends_on":  `does not exist: order tasks with a "lifecycle" block`,
+}
+
+// Decode reads a block whose references are filled in.
+func Decode(block map[string]any) (*Task, error) { return schema.Decode(block) }
+
+// Task is a decoded config block. driver.Schema explains the tags.
 type Task struct {
-	Image            Image         `key:"image"`
+	Image            Image         `key:"image" required:"..."`
 	ImagePullTimeout time.Duration `key:"image_pull_timeout"`
 	ForcePull        bool          `key:"force_pull"`
 	Load             string        `key:"load"`
@@ -53,8 +79,8 @@ type Task struct {
 	StorageOpt     map[string]string `key:"storage_opt"`
 
 	Privileged  bool              `key:"privileged"`
-	CapAdd      []Capability      `key:"cap_add"`
-	CapDrop     []Capability      `key:"cap_drop"`
+	CapAdd      []capability.Name `key:"cap_add"`
+	CapDrop     []capability.Name `key:"cap_drop"`
 	GroupAdd    []string          `key:"group_add"`
 	SecurityOpt []string          `key:"security_opt"`
 	Sysctl      map[string]string `key:"sysctl"`
@@ -69,7 +95,7 @@ type Task struct {
 	CPUSetCPUs      string            `key:"cpuset_cpus"`
 	MemoryHardLimit uint32            `key:"memory_hard_limit"`
 	PidsLimit       uint32            `key:"pids_limit"`
-	OOMScoreAdj     uint16            `key:"oom_score_adj"`
+	OOMScoreAdj     uint16            `key:"oom_score_adj" max:"1000"`
 	Ulimit          map[string]Ulimit `key:"ulimit"`
 
 	// These are accepted and have no effect.
@@ -125,25 +151,4 @@ type Device struct {
 	HostPath          string `key:"host_path"`
 	ContainerPath     string `key:"container_path"`
 	CgroupPermissions string `key:"cgroup_permissions"`
-}
-
-// Problem is a fault under one key of the block.
-type Problem struct{ Key, Message string }
-
-func (p Problem) Error() string { return p.Message }
-
-// Check finds the faults of a block whose references are still to be filled in.
-// A value that needs one of them to be read is left at zero.
-func Check(block map[string]any) (*Task, []Problem) {
-	return (&decoder{early: true}).task(block)
-}
-
-// Decode reads a block whose references are filled in.
-func Decode(block map[string]any) (*Task, error) {
-	task, problems := new(decoder).task(block)
-	failures := make([]error, len(problems))
-	for i, problem := range problems {
-		failures[i] = problem
-	}
-	return task, errors.Join(failures...)
 }

@@ -8,8 +8,11 @@ import (
 
 	"github.com/shoenig/test/must"
 
+	"github.com/berth-scheduler/berth/internal/spec/driver"
+	"github.com/berth-scheduler/berth/internal/spec/driver/capability"
 	"github.com/berth-scheduler/berth/internal/spec/driver/dockerconf"
 	"github.com/berth-scheduler/berth/internal/spec/jobfile"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
 // block parses a config block, and sends it through JSON as a job's journey does.
@@ -21,6 +24,10 @@ func block(t *testing.T, text string) (config map[string]any) {
 	must.NoError(t, err)
 	must.NoError(t, json.Unmarshal(encoded, &config))
 	return config
+}
+
+func check(config map[string]any) (problems []driver.Problem) {
+	return dockerconf.Spec.Check(&structs.TaskGroup{}, &structs.Task{Config: config, Resources: &structs.Resources{}})
 }
 
 func TestBlocksAndAttributesMeanTheSame(t *testing.T) {
@@ -61,7 +68,7 @@ func TestBlocksAndAttributesMeanTheSame(t *testing.T) {
 
 	want := &dockerconf.Task{
 		Image:            dockerconf.Image{Name: "registry.test:5000/app:latest", Registry: "registry.test:5000", Moving: true},
-		ImagePullTimeout: 10 * time.Minute, ForcePull: true, Args: []string{"-p", "80", ""}, CapAdd: []dockerconf.Capability{"net_admin"},
+		ImagePullTimeout: 10 * time.Minute, ForcePull: true, Args: []string{"-p", "80", ""}, CapAdd: []capability.Name{"net_admin"},
 		DNSServers: []netip.Addr{netip.MustParseAddr("10.0.0.1")}, Labels: map[string]string{"a": "1", "b": "2"},
 		Volumes: []dockerconf.Volume{{Source: "local/a", Target: "/a", Options: []string{"ro", "z"}}},
 		PortMap: map[string]uint16{"http": 8080}, Ulimit: map[string]dockerconf.Ulimit{"nofile": {Soft: 1024, Hard: 2048}},
@@ -96,7 +103,7 @@ func TestMistakesNameTheRemedy(t *testing.T) {
 		`ipv4_address = "10.0.0.2"`:                "name one in network_mode",
 		"network_mode=\"container:a\"\nhostname=1": "remove hostname",
 	} {
-		_, problems := dockerconf.Check(block(t, "image = \"a\"\n"+text))
+		problems := check(block(t, "image = \"a\"\n"+text))
 		must.Len(t, 1, problems, must.Sprint(text))
 		must.StrContains(t, problems[0].Message, want)
 	}
@@ -110,7 +117,7 @@ func TestReferencesWaitForTheNode(t *testing.T) {
 	config := block(t, `image = "app:${meta.version}"
 		dns_servers = ["${attr.unique.network.ip-address}"]
 		privileged = "${meta.trusted}"`)
-	_, problems := dockerconf.Check(config)
+	problems := check(config)
 	must.SliceEmpty(t, problems)
 	_, err := dockerconf.Decode(config)
 	must.ErrorContains(t, err, `"image" cannot be "app:${meta.version}"`)

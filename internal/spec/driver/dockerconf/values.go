@@ -8,14 +8,11 @@ import (
 	"net"
 	"net/netip"
 	"path"
-	"slices"
 	"strconv"
 	"strings"
 	"unicode"
 
 	"github.com/distribution/reference"
-
-	"github.com/berth-scheduler/berth/internal/base/suggest"
 )
 
 // Image is a reference to an image.
@@ -71,7 +68,9 @@ type ExtraHost struct{ Name, Address string }
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (h *ExtraHost) UnmarshalText(text []byte) error {
 	h.Name, h.Address, _ = strings.Cut(string(text), ":")
-	if _, err := netip.ParseAddr(h.Address); h.Name == "" || strings.ContainsFunc(h.Name, unicode.IsControl) || err != nil && h.Address != HostGateway {
+	_, err := netip.ParseAddr(h.Address)
+	validAddress := err == nil || h.Address == HostGateway
+	if h.Name == "" || strings.ContainsFunc(h.Name, unicode.IsControl) || !validAddress {
 		return errors.New(`write "name:address", such as "db:10.0.0.5"`)
 	}
 	return nil
@@ -103,28 +102,4 @@ func (u *Ulimit) UnmarshalText(text []byte) error {
 		return errors.New(`write one number, or "soft:hard"`)
 	}
 	return nil
-}
-
-// Capability is one of Linux's, in lower case and without its prefix, or AllCapabilities.
-type Capability string
-
-// AllCapabilities stands for every capability.
-const AllCapabilities Capability = "all"
-
-var capabilities = strings.Fields(`all audit_control audit_read audit_write block_suspend bpf checkpoint_restore chown
-	dac_override dac_read_search fowner fsetid ipc_lock ipc_owner kill lease linux_immutable mac_admin mac_override mknod
-	net_admin net_bind_service net_broadcast net_raw perfmon setfcap setgid setpcap setuid sys_admin sys_boot sys_chroot
-	sys_module sys_nice sys_pacct sys_ptrace sys_rawio sys_resource sys_time sys_tty_config syslog wake_alarm`)
-
-// UnmarshalText implements encoding.TextUnmarshaler.
-func (c *Capability) UnmarshalText(text []byte) error {
-	name := strings.TrimPrefix(strings.ToLower(strings.TrimSpace(string(text))), "cap_")
-	if slices.Contains(capabilities, name) {
-		*c = Capability(name)
-		return nil
-	}
-	if meant := suggest.Closest(name, capabilities); meant != "" {
-		return fmt.Errorf("did you mean %q?", meant)
-	}
-	return errors.New(`name a Linux capability, such as "net_admin"`)
 }

@@ -7,6 +7,8 @@ import (
 	"testing"
 
 	"github.com/shoenig/test/must"
+
+	"github.com/berth-scheduler/berth/internal/spec/driver/capability"
 )
 
 func FuzzParse(f *testing.F) {
@@ -21,7 +23,7 @@ func FuzzParse(f *testing.F) {
 		}
 		plain, _ := json.Marshal(block)
 		for _, driver := range []string{Exec, RawExec} {
-			faults := Check(driver, block)
+			_, faults := schema(driver).Check(block)
 			for _, fault := range faults {
 				_, written := block[fault.Key]
 				must.True(t, written || fault.Key == "command", must.Sprint(fault))
@@ -36,8 +38,8 @@ func FuzzParse(f *testing.F) {
 			must.NotEq(t, "", config.Command)
 			must.True(t, config.WorkDir == "" || path.IsAbs(config.WorkDir))
 			must.Between(t, 0, config.OOMScoreAdj, 1000)
-			held, _ := config.Capabilities(DefaultCapabilities())
-			must.SliceEmpty(t, without(held, DefaultCapabilities()))
+			held, _ := config.Capabilities(capability.Defaults())
+			must.SliceEmpty(t, without(held, capability.Defaults()))
 		}
 	})
 }

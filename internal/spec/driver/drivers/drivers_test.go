@@ -1,4 +1,4 @@
-package consent
+package drivers
 
 import (
 	"strings"
@@ -7,11 +7,11 @@ import (
 	"github.com/shoenig/test"
 )
 
-func TestOnlyASlipIsRefusedInAListOfDrivers(t *testing.T) {
+func TestOnlyAMisspellingIsRefusedInAListOfDrivers(t *testing.T) {
 	for name := range strings.FieldsSeq("exec raw_exec docker exec2 java qemu podman containerd-driver docker-ext") {
-		test.NoError(t, CheckDriverName(name))
+		test.NoError(t, CheckName(name))
 	}
 	for _, name := range []string{"", "Docker", "dokcer", " exec", "rawexec", "RAW-EXEC", "exec,java", "*"} {
-		test.Error(t, CheckDriverName(name), test.Sprint(name))
+		test.Error(t, CheckName(name), test.Sprint(name))
 	}
 }

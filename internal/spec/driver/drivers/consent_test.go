@@ -1,4 +1,4 @@
-package consent
+package drivers
 
 import (
 	"maps"
@@ -9,6 +9,8 @@ import (
 
 	"github.com/shoenig/test/must"
 
+	"github.com/berth-scheduler/berth/internal/auth/consent"
+	"github.com/berth-scheduler/berth/internal/spec/driver/capability"
 	"github.com/berth-scheduler/berth/internal/spec/driver/dockerconf"
 	"github.com/berth-scheduler/berth/internal/spec/driver/execspec"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -16,10 +18,23 @@ import (
 
 type block = map[string]any
 
-func usualPolicy() Policy {
-	policy := Policy{DeniedUsers: []string{"root", "0"}, CheckedDrivers: []string{"exec"}, ExecCaps: execspec.DefaultCapabilities(), Docker: dockerconf.DefaultPlugin()}
-	policy.Docker.PidsLimit = 100
-	return policy
+// policy is a node's configuration, as far as it bears on drivers.
+type policy struct {
+	CheckedDrivers, ExecCaps, ExecHostModes []string
+	Docker                                  dockerconf.Plugin
+}
+
+func (p policy) Attributes() consent.Attributes {
+	return consent.Policy{
+		DeniedUsers: []string{"root", "0"}, CheckedDrivers: p.CheckedDrivers,
+		Drivers: []consent.Values{p.Docker.Consent(), execspec.Consent(p.ExecCaps, p.ExecHostModes)},
+	}.Attributes()
+}
+
+func usualPolicy() policy {
+	usual := policy{CheckedDrivers: []string{"exec"}, ExecCaps: capability.Defaults(), Docker: dockerconf.DefaultPlugin()}
+	usual.Docker.PidsLimit = 100
+	return usual
 }
 
 func foresee(task *structs.Task) *Forecast {
@@ -31,19 +46,19 @@ func container(config block) *structs.Task { return &structs.Task{Driver: "docke
 func program(config block) *structs.Task   { return &structs.Task{Driver: "exec", Config: config} }
 
 func TestWhatANodeMustAllow(t *testing.T) {
-	allow := map[string]func(*Policy){
-		"allow_privileged":           func(p *Policy) { p.Docker.AllowPrivileged = true },
-		"volumes { enabled = true }": func(p *Policy) { p.Docker.VolumesEnabled = true },
-		"allow_caps": func(p *Policy) {
+	allow := map[string]func(*policy){
+		"allow_privileged":           func(p *policy) { p.Docker.AllowPrivileged = true },
+		"volumes { enabled = true }": func(p *policy) { p.Docker.VolumesEnabled = true },
+		"allow_caps": func(p *policy) {
 			p.Docker.AllowCaps = []string{"all"}
 			p.ExecCaps = []string{"all"}
 		},
-		"allow_runtimes":    func(p *Policy) { p.Docker.AllowRuntimes = []string{"runsc"} },
-		"allow_networks":    func(p *Policy) { p.Docker.AllowNetworks = []string{"back*"} },
-		"allow_log_drivers": func(p *Policy) { p.Docker.AllowLogDrivers = []string{"syslog"} },
-		"pids_limit":        func(p *Policy) { p.Docker.PidsLimit = 101 },
-		"allow_host_modes":  func(p *Policy) { p.ExecHostModes = []string{"ipc", "pid"} },
-		"user.denylist":     func(p *Policy) { p.CheckedDrivers = nil },
+		"allow_runtimes":    func(p *policy) { p.Docker.AllowRuntimes = []string{"runsc"} },
+		"allow_networks":    func(p *policy) { p.Docker.AllowNetworks = []string{"back*"} },
+		"allow_log_drivers": func(p *policy) { p.Docker.AllowLogDrivers = []string{"syslog"} },
+		"pids_limit":        func(p *policy) { p.Docker.PidsLimit = 101 },
+		"allow_host_modes":  func(p *policy) { p.ExecHostModes = []string{"ipc", "pid"} },
+		"user.denylist":     func(p *policy) { p.CheckedDrivers = nil },
 	}
 	for key, tasks := range map[string][]*structs.Task{
 		"allow_privileged": {
@@ -99,7 +114,7 @@ func TestWhatEveryNodeAllows(t *testing.T) {
 		container(block{"network_mode": "host", "logging": block{"type": "local"}, "ulimit": block{"nofile": "65536"}}),
 		container(block{"network_mode": "container:app-${NOMAD_ALLOC_ID}", "mount": block{"type": "tmpfs", "target": "/tmp"}}),
 		container(block{"volumes": []any{".:/a", "local/a.conf:/b", "../alloc/data:/c", "../sibling/local/d:/d", "/data/alloc/${NOMAD_ALLOC_ID}/alloc:/e"}}),
-		// Only the node can judge these.
+		// Only the node can check these.
 		container(block{"volumes": []any{"${DIR}/a:/a"}, "runtime": "${RUNTIME}", "network_mode": "${NET}", "cap_add": []any{"${CAP}"}}),
 		program(block{"cap_add": []any{"${CAP}"}, "pid_mode": "${MODE}"}),
 	} {
@@ -107,13 +122,13 @@ func TestWhatEveryNodeAllows(t *testing.T) {
 	}
 }
 
-func TestTheNodeJudgesWhatLooksLikeAReference(t *testing.T) {
-	task := Task{Name: "main", Driver: "docker", AllocID: "a1", Config: block{"network_mode": "${NET}"}}
-	must.NotNil(t, usualPolicy().Attributes().Refusal(task.Needs()))
+func TestTheNodeChecksWhatLooksLikeAReference(t *testing.T) {
+	task := consent.Task{Name: "main", Driver: "docker", AllocID: "a1", Config: block{"network_mode": "${NET}"}}
+	must.NotNil(t, usualPolicy().Attributes().Refusal(Needs(task)))
 }
 
-// A key that is added to a driver must be judged here.
-func TestEveryDockerKeyIsJudged(t *testing.T) {
+// A key that is added to a driver must be checked here.
+func TestEveryDockerKeyIsChecked(t *testing.T) {
 	ownAffair := strings.Fields(`image image_pull_timeout force_pull load auth auth_soft_fail entrypoint command args work_dir init interactive tty
 		labels healthchecks network_aliases ipv4_address ipv6_address advertise_ipv6_address ports port_map hostname extra_hosts dns_servers
 		dns_search_domains dns_options readonly_rootfs shm_size storage_opt cap_drop group_add sysctl cpu_hard_limit cpu_cfs_period cpuset_cpus
@@ -122,24 +137,28 @@ func TestEveryDockerKeyIsJudged(t *testing.T) {
 	for field := range reflect.TypeFor[dockerconf.Task]().Fields() {
 		keys = append(keys, field.Tag.Get("key"))
 	}
-	must.SliceContainsAll(t, keys, slices.Concat(dockerKeys, ownAffair))
+	must.SliceContainsAll(t, keys, slices.Concat(dockerconf.Spec.ConsentKeys, ownAffair))
 }
 
+// The names are attributes of stored nodes, which servers of every version read.
 func TestEverySettingIsReported(t *testing.T) {
-	attributes := Policy{}.Attributes()
-	must.MapLen(t, len(rules), attributes)
-	for setting := range maps.Keys(rules) {
-		must.MapContainsKey(t, attributes, setting.attribute())
+	var want []string
+	for name := range strings.FieldsSeq(`driver.allowlist driver.denylist allow_cni_args eni.allow_security_groups eni.allow_subnets
+		template.function_denylist exec.user.denylist exec.allow_caps exec.allow_host_modes raw_exec.user.denylist docker.user.denylist
+		docker.allow_privileged docker.volumes.enabled docker.allow_caps docker.allow_runtimes docker.allow_networks
+		docker.allow_log_drivers docker.pids_limit`) {
+		want = append(want, "consent."+name)
 	}
+	must.SliceContainsAll(t, want, slices.Collect(maps.Keys(consent.Policy{}.Attributes())))
 }
 
 func TestANodeOfTheFirstReleaseKeepsItsJobs(t *testing.T) {
 	for _, task := range []*structs.Task{
 		program(block{"pid_mode": "host"}), {Driver: "exec", User: "root"}, container(block{"cgroupns": "host", "cap_add": []any{"net_raw"}}),
 	} {
-		must.Nil(t, Attributes{}.Refusal(foresee(task).Needs(nil)))
+		must.Nil(t, consent.Attributes{}.Refusal(foresee(task).Needs(nil)))
 	}
 	needs := foresee(container(block{"privileged": true})).Needs(nil)
-	must.NotNil(t, Attributes{}.Refusal(needs))
-	must.Nil(t, Attributes{"driver.docker.privileged.enabled": "true"}.Refusal(needs))
+	must.NotNil(t, consent.Attributes{}.Refusal(needs))
+	must.Nil(t, consent.Attributes{"driver.docker.privileged.enabled": "true"}.Refusal(needs))
 }

@@ -1,4 +1,4 @@
-package consent
+package drivers
 
 import (
 	"cmp"
@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/berth-scheduler/berth/internal/spec/driver/execspec"
+	"github.com/berth-scheduler/berth/internal/auth/consent"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -22,16 +22,16 @@ var reference = regexp.MustCompile(`\$?` + structs.ReferencePattern)
 
 // Forecast is a task before it has a node. It has the values that its job gives to references.
 type Forecast struct {
-	task Task
+	task consent.Task
 	// NodeReferences, such as ${meta.data}, make its needs differ from node to node.
 	NodeReferences []string
 }
 
 // Foresee keeps only the keys that bear on consent.
 func Foresee(job *structs.Job, group *structs.TaskGroup, task *structs.Task) *Forecast {
-	f := &Forecast{task: TaskOf(task, someAlloc)}
+	f := &Forecast{task: consent.TaskOf(task, someAlloc)}
 	f.task.Config = nil
-	for _, key := range map[string][]string{execspec.Exec: execKeys, docker: dockerKeys}[task.Driver] {
+	for _, key := range Lookup(task.Driver).ConsentKeys {
 		if value, set := task.Config[key]; set {
 			if f.task.Config == nil {
 				f.task.Config = map[string]any{}
@@ -41,7 +41,7 @@ func Foresee(job *structs.Job, group *structs.TaskGroup, task *structs.Task) *Fo
 	}
 	for range maxDepth {
 		found := false
-		f.task = f.task.expand(func(ref string) (string, bool) {
+		f.task = expandTask(f.task, func(ref string) (string, bool) {
 			value, known := jobValue(strings.TrimPrefix(ref[2:len(ref)-1], "env."), job, group, task)
 			found = found || known
 			return value, known
@@ -50,7 +50,7 @@ func Foresee(job *structs.Job, group *structs.TaskGroup, task *structs.Task) *Fo
 			break
 		}
 	}
-	f.task.expand(func(ref string) (string, bool) {
+	expandTask(f.task, func(ref string) (string, bool) {
 		if area, _, _ := strings.Cut(ref[2:], "."); area == "node" || area == "attr" || area == "meta" {
 			f.NodeReferences = append(f.NodeReferences, ref)
 		}
@@ -83,19 +83,18 @@ func (f *Forecast) Key() string { return fmt.Sprintf("%#v", f.task) }
 
 // Needs leaves out those that depend on a value that only the node will have. onNode,
 // which may be nil, resolves NodeReferences.
-func (f *Forecast) Needs(onNode func(reference string) (string, bool)) []Need {
+func (f *Forecast) Needs(onNode func(reference string) (string, bool)) []consent.Need {
 	task := f.task
 	if onNode != nil {
-		task = task.expand(onNode)
+		task = expandTask(task, onNode)
 	}
-	return slices.DeleteFunc(task.Needs(), func(need Need) bool {
-		// What a path or an option starts with is enough, but another container's name may yet prove to be a sibling's.
-		decidedByStart := (need.Setting == dockerVolumes || need.Setting == dockerPrivileged && !need.New) && !strings.HasPrefix(need.value, "${")
-		return strings.Contains(need.value, "${") && !decidedByStart
+	return slices.DeleteFunc(Needs(task), func(need consent.Need) bool {
+		decided := need.DecidedByStart && !strings.HasPrefix(need.Value, "${")
+		return strings.Contains(need.Value, "${") && !decided
 	})
 }
 
-func (t Task) expand(lookup func(reference string) (string, bool)) Task {
+func expandTask(t consent.Task, lookup func(reference string) (string, bool)) consent.Task {
 	t.User = expandText(t.User, lookup)
 	if t.Config != nil {
 		t.Config = expandValue(t.Config, lookup).(map[string]any)

@@ -1,4 +1,4 @@
-package dockerconf
+package drivers
 
 import (
 	"fmt"
@@ -17,7 +17,7 @@ var oneReference = regexp.MustCompile("^" + structs.ReferencePattern + "$")
 // IsSecret reports whether a password is written out, and not only referred to.
 func IsSecret(password string) bool { return password != "" && !oneReference.MatchString(password) }
 
-// Passwords returns those that a task's auth blocks write out.
+// Passwords returns the registry passwords that a task's auth blocks write out, whatever its driver.
 func Passwords(task *structs.Task) (passwords []string) {
 	withoutPassword(task.Config["auth"], func(password string) { passwords = append(passwords, password) })
 	return passwords
@@ -46,18 +46,21 @@ func withoutPassword(auth any, found func(string)) any {
 // Redact returns a copy of a job without its registry passwords, or the job itself if it has none.
 func Redact(job *structs.Job) *structs.Job {
 	hasPassword := func(task *structs.Task) bool { return len(Passwords(task)) > 0 }
-	if !slices.ContainsFunc(job.TaskGroups, func(group *structs.TaskGroup) bool { return slices.ContainsFunc(group.Tasks, hasPassword) }) {
+	groupHasPassword := func(group *structs.TaskGroup) bool { return slices.ContainsFunc(group.Tasks, hasPassword) }
+	if !slices.ContainsFunc(job.TaskGroups, groupHasPassword) {
 		return job
 	}
 	shown := *job
 	shown.TaskGroups = slices.Clone(job.TaskGroups)
 	for i, original := range job.TaskGroups {
 		group := *original
-		group.Tasks, shown.TaskGroups[i] = slices.Clone(group.Tasks), &group
+		group.Tasks = slices.Clone(group.Tasks)
+		shown.TaskGroups[i] = &group
 		for j, task := range group.Tasks {
 			if hasPassword(task) {
 				bare := *task
-				bare.Config, group.Tasks[j] = maps.Clone(task.Config), &bare
+				group.Tasks[j] = &bare
+				bare.Config = maps.Clone(task.Config)
 				bare.Config["auth"] = withoutPassword(task.Config["auth"], func(string) {})
 			}
 		}
