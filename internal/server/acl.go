@@ -32,33 +32,29 @@ func TokenWithSecret(snapshot *state.Snapshot, secret string) *structs.ACLToken 
 	return nil
 }
 
-// PutPolicy checks and stores an ACL policy, and returns the write's index.
-func (s *Server) PutPolicy(ctx context.Context, policy *structs.ACLPolicy) (uint64, error) {
+func checkPolicy(policy *structs.ACLPolicy) error {
 	if err := checkName("policy", policy.Name); err != nil {
-		return 0, err
+		return err
 	}
 	if policy.Name == "self" {
-		return 0, errkind.New(errkind.Invalid, `"self" cannot name a policy: that path lists the caller's own`)
+		return errkind.New(errkind.Invalid, `"self" cannot name a policy: that path lists the caller's own`)
 	}
 	if len(policy.Description) > maxACLText {
-		return 0, errkind.New(errkind.Invalid, "a policy's description may be %d bytes long", maxACLText)
+		return errkind.New(errkind.Invalid, "a policy's description may be %d bytes long", maxACLText)
 	}
-	if to := policy.JobACL; to != nil && (to.Namespace == "" || to.Group != "" && to.JobID == "" || to.Task != "" && to.Group == "") {
-		return 0, errkind.New(errkind.Invalid, "to attach a policy to a job, group or task, also name the namespace, job and group that it is in")
-	} else if to != nil {
+	if to := policy.JobACL; to != nil {
+		if to.Namespace == "" || to.Group != "" && to.JobID == "" || to.Task != "" && to.Group == "" {
+			return errkind.New(errkind.Invalid,
+				"to attach a policy to a job, group or task, also name the namespace, job and group that it is in")
+		}
 		if err := checkName("namespace", to.Namespace); err != nil {
-			return 0, err
+			return err
 		}
 	}
 	if _, err := acl.Parse(policy.Rules); err != nil {
-		return 0, errkind.New(errkind.Invalid, "the rules of policy %q are not valid:\n%w", policy.Name, err)
+		return errkind.New(errkind.Invalid, "the rules of policy %q are not valid:\n%w", policy.Name, err)
 	}
-	return indexOf(s.write(ctx, state.Policies.PutCommand(policy)))
-}
-
-// DeletePolicy removes an ACL policy.
-func (s *Server) DeletePolicy(ctx context.Context, name string) (uint64, error) {
-	return indexOf(s.write(ctx, state.Policies.DeleteCommand("", name)))
+	return nil
 }
 
 // IssuedToken is a new token with its secret, which cannot be had again.
@@ -106,34 +102,18 @@ func (s *Server) bootstrapResetIndex() (uint64, error) {
 
 // CreateToken checks and stores a token. The caller sets its times.
 func (s *Server) CreateToken(ctx context.Context, token structs.ACLToken) (*IssuedToken, error) {
-	if err := checkToken(token.Name, token.Type, token.Policies); err != nil {
-		return nil, err
-	}
 	return s.issue(ctx, &state.CreateToken{}, token, uuid.New())
 }
 
 func (s *Server) issue(ctx context.Context, command *state.CreateToken, token structs.ACLToken, secret string) (*IssuedToken, error) {
 	token.AccessorID = uuid.New()
 	command.Record = state.TokenRecord{Token: new(token), SecretHash: hashSecret(secret)}
-	index, err := indexOf(s.write(ctx, command))
+	result, err := s.Write(ctx, command)
 	if err != nil {
 		return nil, err
 	}
-	token.CreateIndex, token.ModifyIndex = index, index
+	token.CreateIndex, token.ModifyIndex = result.Index, result.Index
 	return &IssuedToken{&token, secret}, nil
-}
-
-// UpdateToken changes a token's name, type and policies.
-func (s *Server) UpdateToken(ctx context.Context, command state.UpdateToken) (uint64, error) {
-	if err := checkToken(command.Name, command.Type, command.Policies); err != nil {
-		return 0, err
-	}
-	return indexOf(s.write(ctx, &command))
-}
-
-// DeleteToken revokes a token.
-func (s *Server) DeleteToken(ctx context.Context, accessorID string) (uint64, error) {
-	return indexOf(s.write(ctx, &state.DeleteToken{AccessorID: accessorID}))
 }
 
 func checkToken(name, tokenType string, policies []string) error {

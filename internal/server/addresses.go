@@ -5,24 +5,8 @@ import (
 	"net/netip"
 	"time"
 
-	"github.com/berth-scheduler/berth/internal/base/errkind"
-	"github.com/berth-scheduler/berth/internal/resource/ipam"
 	"github.com/berth-scheduler/berth/internal/server/state"
-	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
-
-// PutIPPool creates or replaces an address pool, and returns the write's index.
-func (s *Server) PutIPPool(ctx context.Context, pool *structs.IPPool) (uint64, error) {
-	if err := ipam.CheckPool(pool); err != nil {
-		return 0, errkind.New(errkind.Invalid, "%w", err)
-	}
-	return indexOf(s.write(ctx, state.IPPools.PutCommand(pool)))
-}
-
-// DeleteIPPool removes an address pool of which nothing is held or kept.
-func (s *Server) DeleteIPPool(ctx context.Context, name string) (uint64, error) {
-	return indexOf(s.write(ctx, state.IPPools.DeleteCommand("", name)))
-}
 
 // ServerAddresses returns the addresses of those servers that are not known by a name.
 func (s *Server) ServerAddresses() []netip.Addr {
@@ -41,7 +25,7 @@ func (s *Server) endReuseDelays(ctx context.Context) {
 		snapshot := s.store.Snapshot()
 		due, resting := snapshot.NextFreeAt()
 		if now := time.Now(); resting && !due.After(now) {
-			if _, err := s.write(ctx, &state.EndRest{Time: now.UnixNano()}); err != nil && pause(ctx, time.Second) {
+			if _, err := s.Write(ctx, &state.EndRest{Time: now.UnixNano()}); err != nil && pause(ctx, time.Second) {
 				s.log.Warn("cannot free rested addresses", "error", err)
 			}
 			continue

@@ -237,7 +237,7 @@ func TestAfterARestoreNodesAreAskedBeforeTheyGetWork(t *testing.T) {
 func TestGarbageIsCollectedInTime(t *testing.T) {
 	s := start(t, Config{GCInterval: time.Millisecond, Retention: state.Retention{Jobs: time.Millisecond}})
 	run(t, s, "web", 1)
-	_, err := s.StopJob(t.Context(), state.StopJob{Job: keyOf("web")})
+	_, err := s.Write(t.Context(), &state.StopJob{Stamp: state.NewStamp(), Job: keyOf("web")})
 	must.NoError(t, err)
 	eventually(t, func() bool { return s.State().Snapshot().Job(keyOf("web")) == nil })
 	must.SliceEmpty(t, slices.Collect(s.State().Snapshot().Evals("")))

@@ -43,9 +43,9 @@ func (s *Server) DispatchJob(ctx context.Context, command state.DispatchJob, idP
 	if idPrefix != "" {
 		idPrefix += "-"
 	}
-	command.Stamp = newStamp()
+	command.Stamp = state.NewStamp()
 	command.ID = fmt.Sprintf("%s/dispatch-%s%d-%.8s", command.Parent.ID, idPrefix, command.Stamp.Time/int64(time.Second), uuid.New())
-	result, err := s.write(ctx, &command)
+	result, err := s.Write(ctx, &command)
 	if receipt, ok := errors.AsType[*state.Receipt](err); ok {
 		return &Dispatched{JobID: receipt.JobID, CreateIndex: receipt.CreateIndex}, nil
 	} else if err != nil {

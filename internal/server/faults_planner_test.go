@@ -55,12 +55,12 @@ func (s *stepper) addNode() string {
 			MinDynamicPort: defaultMinDynamicPort, MaxDynamicPort: defaultMaxDynamicPort, NodeNetworks: oneAddress,
 		},
 	}
-	s.apply(&state.RegisterNode{Stamp: newStamp(), Node: node})
+	s.apply(&state.RegisterNode{Stamp: state.NewStamp(), Node: node})
 	return node.ID
 }
 
 func (s *stepper) submit(command state.RegisterJob) {
-	command.Stamp = newStamp()
+	command.Stamp = state.NewStamp()
 	command.Job.Canonicalize()
 	s.apply(&command)
 }
@@ -128,7 +128,7 @@ func TestAHundredSystemJobsOnOnePortHoldUpNobodyAndLevelOff(t *testing.T) {
 		for range replaced {
 			nodes = append(nodes, s.addNode())
 			s.settle()
-			s.apply(&state.PurgeNode{Stamp: newStamp(), NodeID: nodes[0]})
+			s.apply(&state.PurgeNode{Stamp: state.NewStamp(), NodeID: nodes[0]})
 			nodes = slices.Delete(nodes, 0, 1)
 			s.settle()
 		}

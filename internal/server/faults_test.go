@@ -119,8 +119,8 @@ func (f *portFight) replaceNode() {
 	eventually(f.t, func() bool { return countsOf(f.leader(), "bystander").Starting == 1 })
 	f.awaitRest()
 	f.write(func(s *Server) error {
-		_, _ = s.StopJob(f.t.Context(), state.StopJob{Job: keyOf("bystander"), Purge: true}) // a repeat finds nothing
-		_, _ = s.PurgeNode(f.t.Context(), f.nodes[0])
+		_, _ = s.Write(f.t.Context(), &state.StopJob{Stamp: state.NewStamp(), Job: keyOf("bystander"), Purge: true}) // a repeat finds nothing
+		_, _ = s.Write(f.t.Context(), &state.PurgeNode{Stamp: state.NewStamp(), NodeID: f.nodes[0]})
 		if now := s.State().Snapshot(); now.Node(f.nodes[0]) != nil || now.Job(keyOf("bystander")) != nil {
 			return errors.New("it is still there")
 		}

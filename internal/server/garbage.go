@@ -17,7 +17,7 @@ func (s *Server) CollectGarbage(ctx context.Context) error {
 
 func (s *Server) collect(ctx context.Context, keep state.Retention) error {
 	for _, command := range s.store.Snapshot().Garbage(time.Now(), keep) {
-		if _, err := s.write(ctx, command); err != nil {
+		if _, err := s.Write(ctx, command); err != nil {
 			return err
 		}
 	}

@@ -94,7 +94,7 @@ func (s *Server) expireHeartbeats(ctx context.Context, beats *heartbeats) {
 			continue
 		}
 		s.log.Warn("marking nodes down for missed heartbeats", "count", len(late), "nodes", late[:min(len(late), 10)])
-		if _, err := s.write(ctx, &state.MarkNodesDown{Stamp: newStamp(), NodeIDs: late}); err != nil {
+		if _, err := s.Write(ctx, &state.MarkNodesDown{Stamp: state.NewStamp(), NodeIDs: late}); err != nil {
 			s.log.Error("cannot mark nodes down", "error", err)
 			continue
 		}

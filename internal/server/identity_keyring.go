@@ -201,7 +201,7 @@ func (s *Server) RotateKey(ctx context.Context, rotation Rotation) (*state.RootK
 	}
 	key, err := s.addKey(ctx, rotation.From)
 	if err == nil && rotation.Full {
-		_, err = s.write(ctx, &state.CondemnKeys{})
+		_, err = s.Write(ctx, &state.CondemnKeys{})
 	}
 	return key, err
 }
@@ -216,7 +216,7 @@ func (s *Server) addKey(ctx context.Context, from time.Time) (*state.RootKey, er
 	if !key.Active {
 		key.PublishTime = from.UnixNano()
 	}
-	result, err := s.write(ctx, &state.PutRootKey{Time: time.Now().UnixNano(), Key: new(*key)})
+	result, err := s.Write(ctx, &state.PutRootKey{Time: time.Now().UnixNano(), Key: new(*key)})
 	if err != nil {
 		return nil, err
 	}
@@ -243,7 +243,7 @@ func (s *Server) RemoveKey(ctx context.Context, id string, force bool) (uint64, 
 				"key %s may have signed a token that allocation %s still uses: replace the allocation, or use -force", id, alloc.ID)
 		}
 	}
-	result, err := s.write(ctx, &state.DeleteRootKey{ID: id})
+	result, err := s.Write(ctx, &state.DeleteRootKey{ID: id})
 	if err != nil {
 		return 0, err
 	}

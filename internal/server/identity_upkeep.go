@@ -77,7 +77,7 @@ func (s *Server) renewKey(ctx context.Context, wrapBy string) (wait time.Duratio
 	}
 	promoted := *next
 	promoted.Active = true
-	_, err = s.write(ctx, &state.PutRootKey{Time: now.UnixNano(), Key: &promoted, ExpectIndex: next.ModifyIndex})
+	_, err = s.Write(ctx, &state.PutRootKey{Time: now.UnixNano(), Key: &promoted, ExpectIndex: next.ModifyIndex})
 	return 0, err
 }
 
@@ -92,7 +92,7 @@ func (s *Server) removeSpentKeys(ctx context.Context) error {
 			sealedWith(snapshot, key.ID) != "" || dependant(snapshot, key, now) != nil {
 			continue
 		}
-		if _, err := s.write(ctx, &state.DeleteRootKey{ID: key.ID}); err != nil {
+		if _, err := s.Write(ctx, &state.DeleteRootKey{ID: key.ID}); err != nil {
 			return err
 		}
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/berth-scheduler/berth/internal/auth/identity"
 	"github.com/berth-scheduler/berth/internal/base/uuid"
+	"github.com/berth-scheduler/berth/internal/server/state"
 	"github.com/berth-scheduler/berth/internal/transport/rpc"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -57,7 +58,7 @@ func TestOnlyAnIntroducedNodeJoinsAStrictCluster(t *testing.T) {
 	node.NodePool = "prod"
 	must.ErrorContains(t, register(good), `for node pool "dev"`)
 	must.NoError(t, register(introduce("", "prod", 0)))
-	_, err = s.PurgeNode(t.Context(), node.ID)
+	_, err = s.Write(t.Context(), &state.PurgeNode{Stamp: state.NewStamp(), NodeID: node.ID})
 	must.NoError(t, err)
 	must.ErrorContains(t, register(""), "berth node intro create -node-pool prod")
 }

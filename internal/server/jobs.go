@@ -19,22 +19,6 @@ const (
 	maxScaleEventSize = 64 << 10
 )
 
-// JobResult is the outcome of a write that concerns a job.
-type JobResult struct {
-	Index          uint64 // of the write, and so of the evaluation
-	JobModifyIndex uint64
-	EvalID         string // empty if there is nothing to evaluate
-	Warnings       []string
-}
-
-func (s *Server) writeJob(ctx context.Context, command state.Command, warnings ...string) (*JobResult, error) {
-	result, err := s.write(ctx, command)
-	if err != nil {
-		return nil, err
-	}
-	return &JobResult{result.Index, result.JobModifyIndex, result.EvalID, warnings}, nil
-}
-
 // admit gives a job its defaults, in place, and checks it by itself.
 func (s *Server) admit(job *structs.Job) (warnings []string, err error) {
 	if job == nil {
@@ -79,9 +63,14 @@ func (s *Server) ValidateJob(ctx context.Context, job *structs.Job) (warnings []
 	return warnings, s.store.Snapshot().CheckVersion(job, s.config.JobLimits)
 }
 
-// RegisterJob checks and stores a job. It sets the command's Stamp, as do the
-// other methods that take a command.
-func (s *Server) RegisterJob(ctx context.Context, command state.RegisterJob) (*JobResult, error) {
+// Registered is the outcome of RegisterJob.
+type Registered struct {
+	*state.Result
+	Warnings []string
+}
+
+// RegisterJob gives a job its defaults, checks it and stores it. It sets the command's Stamp.
+func (s *Server) RegisterJob(ctx context.Context, command state.RegisterJob) (*Registered, error) {
 	if _, err := s.awaitLeading(ctx); err != nil { // a new leader may not know the namespace's default pool yet
 		return nil, err
 	}
@@ -104,52 +93,31 @@ func (s *Server) RegisterJob(ctx context.Context, command state.RegisterJob) (*J
 			warnings = append(warnings, fmt.Sprintf("the job's source is larger than server.job_max_source_size, %d bytes, so only the parsed job is kept", limit))
 		}
 	}
-	command.Stamp = newStamp()
-	return s.writeJob(ctx, &command, warnings...)
+	command.Stamp = state.NewStamp()
+	result, err := s.Write(ctx, &command)
+	if err != nil {
+		return nil, err
+	}
+	return &Registered{result, warnings}, nil
 }
 
 func (s *Server) checkEvalPriority(priority int) error {
 	return s.config.JobLimits.CheckPriority("an evaluation's", priority)
 }
 
-// StopJob stops or purges a job. For a missing job, the result has no EvalID.
-func (s *Server) StopJob(ctx context.Context, command state.StopJob) (*JobResult, error) {
-	if err := s.checkEvalPriority(command.EvalPriority); err != nil {
-		return nil, err
-	}
-	command.Stamp = newStamp()
-	return s.writeJob(ctx, &command)
-}
-
-// ScaleJob changes a group's count, or only records an event.
-func (s *Server) ScaleJob(ctx context.Context, command state.ScaleJob) (*JobResult, error) {
+func (s *Server) checkScaling(command *state.ScaleJob) error {
 	switch count := command.Event.Count; {
 	case command.Event.Msgsize() > maxScaleEventSize:
-		return nil, errkind.New(errkind.Invalid, "a scaling event's message and meta may take at most %d KiB", maxScaleEventSize>>10)
+		return errkind.New(errkind.Invalid, "a scaling event's message and meta may take at most %d KiB", maxScaleEventSize>>10)
 	case count == nil:
 	case *count < 0 || *count > structs.MaxJobCount:
-		return nil, errkind.New(errkind.Invalid, "a count must be from 0 to %d, not %d", structs.MaxJobCount, *count)
+		return errkind.New(errkind.Invalid, "a count must be from 0 to %d, not %d", structs.MaxJobCount, *count)
 	case command.Event.Error:
-		return nil, errkind.New(errkind.Invalid, "a scaling event that reports an error cannot have a count")
+		return errkind.New(errkind.Invalid, "a scaling event that reports an error cannot have a count")
 	case *count > 0:
-		if err := s.checkRoomToRerun(command.Job); err != nil {
-			return nil, err
-		}
+		return s.checkRoomToRerun(command.Job)
 	}
-	command.Stamp = newStamp()
-	return s.writeJob(ctx, &command)
-}
-
-// EvaluateJob asks the scheduler to look at a job again.
-func (s *Server) EvaluateJob(ctx context.Context, command state.EvaluateJob) (*JobResult, error) {
-	command.Stamp = newStamp()
-	return s.writeJob(ctx, &command)
-}
-
-// StopAlloc stops an allocation, so that it is replaced.
-func (s *Server) StopAlloc(ctx context.Context, command state.StopAlloc) (*JobResult, error) {
-	command.Stamp = newStamp()
-	return s.writeJob(ctx, &command)
+	return nil
 }
 
 // DryRun is what scheduling a job would do now. Nothing of it is stored.
@@ -173,4 +141,22 @@ func (s *Server) PlanJob(ctx context.Context, job *structs.Job) (*DryRun, error)
 	}
 	run.Warnings = warnings
 	return run, nil
+}
+
+// paceByDefault gives a canonical job's groups the update block that Nomad's
+// tools add, so that a job means the same whichever tool submits it.
+func paceByDefault(job *structs.Job) {
+	if job.Type != structs.JobTypeService && job.Type != structs.JobTypeSystem {
+		return
+	}
+	added := false
+	for _, group := range job.TaskGroups {
+		if group != nil && group.Update == nil {
+			group.Update = &structs.UpdateStrategy{}
+			added = true
+		}
+	}
+	if added {
+		job.Canonicalize()
+	}
 }

@@ -71,6 +71,6 @@ func (s *Server) raiseFeatureLevel(ctx context.Context, members []Member) error 
 		return nil
 	}
 	s.log.Info("raising the cluster's feature level", "level", level)
-	_, err := s.write(ctx, &state.SetCluster{Cluster: state.Cluster{FeatureLevel: level}})
+	_, err := s.Write(ctx, &state.SetCluster{Cluster: state.Cluster{FeatureLevel: level}})
 	return err
 }

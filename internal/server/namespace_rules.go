@@ -2,6 +2,7 @@ package server
 
 import (
 	"cmp"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -53,4 +54,13 @@ func checkPoolConfiguration(namespace *structs.Namespace) error {
 
 func checkNamespace(namespace *structs.Namespace) error {
 	return cmp.Or(checkName("namespace", namespace.Name), checkCapabilities(namespace.Capabilities), checkPoolConfiguration(namespace))
+}
+
+var validName = regexp.MustCompile(`^[a-zA-Z0-9_-]{1,128}$`)
+
+func checkName(kind, name string) error {
+	if !validName.MatchString(name) {
+		return errkind.New(errkind.Invalid, "%q cannot name a %s: use up to 128 letters, digits, dashes and underscores", name, kind)
+	}
+	return nil
 }

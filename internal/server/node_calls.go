@@ -31,10 +31,10 @@ func (s *Server) registerNode(ctx context.Context, duties *duties, request *rpc.
 		return nil, err
 	}
 	command := &state.RegisterNode{
-		Stamp: newStamp(), Node: request.Node, SecretHash: hashSecret(request.Credentials.Secret), Holding: request.Holding,
+		Stamp: state.NewStamp(), Node: request.Node, SecretHash: hashSecret(request.Credentials.Secret), Holding: request.Holding,
 	}
 	if !s.store.Snapshot().Reflects(command) {
-		if _, err := s.write(ctx, command); err != nil {
+		if _, err := s.Write(ctx, command); err != nil {
 			return nil, err
 		}
 	}
@@ -136,7 +136,7 @@ func (s *Server) reportAllocs(ctx context.Context, _ *duties, request *rpc.Repor
 			return nil, err
 		}
 	}
-	_, err = s.write(ctx, &state.ReportAllocs{Stamp: newStamp(), NodeID: node.ID, Reports: request.Reports})
+	_, err = s.Write(ctx, &state.ReportAllocs{Stamp: state.NewStamp(), NodeID: node.ID, Reports: request.Reports})
 	return &rpc.Empty{}, err
 }
 
@@ -145,7 +145,7 @@ func (s *Server) reportHealth(ctx context.Context, _ *duties, request *rpc.Healt
 	if err != nil {
 		return nil, err
 	}
-	_, err = s.write(ctx, &state.ReportHealth{Time: time.Now().UnixNano(), NodeID: node.ID, Verdicts: request.Verdicts})
+	_, err = s.Write(ctx, &state.ReportHealth{Time: time.Now().UnixNano(), NodeID: node.ID, Verdicts: request.Verdicts})
 	return &rpc.Empty{}, err
 }
 

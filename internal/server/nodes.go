@@ -65,13 +65,9 @@ func checkNode(node *structs.Node) error {
 
 // SetNodeEligibility opens or closes a node to new allocations, and returns the write's index.
 func (s *Server) SetNodeEligibility(ctx context.Context, nodeID, eligibility string) (uint64, error) {
-	if eligibility != structs.NodeEligible && eligibility != structs.NodeIneligible {
-		return 0, errkind.New(errkind.Invalid, "eligibility must be %q or %q, not %q", structs.NodeEligible, structs.NodeIneligible, eligibility)
+	result, err := s.Write(ctx, &state.SetEligibility{Time: time.Now().UnixNano(), NodeID: nodeID, Eligibility: eligibility})
+	if err != nil {
+		return 0, err
 	}
-	return indexOf(s.write(ctx, &state.SetEligibility{Time: time.Now().UnixNano(), NodeID: nodeID, Eligibility: eligibility}))
-}
-
-// PurgeNode forgets a node and frees what it held, and returns the write's index.
-func (s *Server) PurgeNode(ctx context.Context, nodeID string) (uint64, error) {
-	return indexOf(s.write(ctx, &state.PurgeNode{Stamp: newStamp(), NodeID: nodeID}))
+	return result.Index, nil
 }

@@ -16,30 +16,30 @@ func outcomeOf[T any](_ T, err error) error { return err }
 
 func TestTokensAndPoliciesAreChangedAndDeleted(t *testing.T) {
 	s, ctx := start(t, Config{}), t.Context()
-	must.NoError(t, outcomeOf(s.PutPolicy(ctx, &structs.ACLPolicy{Name: "read", Rules: `node { policy = "read" }`})))
+	must.NoError(t, outcomeOf(s.Write(ctx, state.Policies.PutCommand(&structs.ACLPolicy{Name: "read", Rules: `node { policy = "read" }`}))))
 	must.NoError(t, outcomeOf(s.CreateToken(ctx, structs.ACLToken{Name: "a", Type: "client", Policies: []string{"read"}})))
 	id := slices.Collect(s.State().Snapshot().Tokens(""))[0].Token.AccessorID
 
-	must.NoError(t, outcomeOf(s.UpdateToken(ctx, state.UpdateToken{AccessorID: id, Name: "b", Type: "management"})))
+	must.NoError(t, outcomeOf(s.Write(ctx, &state.UpdateToken{AccessorID: id, Name: "b", Type: "management"})))
 	must.Eq(t, "management", slices.Collect(s.State().Snapshot().Tokens(""))[0].Token.Type)
-	must.NoError(t, outcomeOf(s.DeleteToken(ctx, id)))
-	must.Eq(t, errkind.NotFound, errkind.KindOf(outcomeOf(s.DeleteToken(ctx, id))))
-	must.NoError(t, outcomeOf(s.DeletePolicy(ctx, "read")))
+	must.NoError(t, outcomeOf(s.Write(ctx, &state.DeleteToken{AccessorID: id})))
+	must.Eq(t, errkind.NotFound, errkind.KindOf(outcomeOf(s.Write(ctx, &state.DeleteToken{AccessorID: id}))))
+	must.NoError(t, outcomeOf(s.Write(ctx, state.Policies.DeleteCommand("", "read"))))
 	must.Nil(t, s.State().Snapshot().Policy("read"))
 }
 
 func TestANamespaceIsDeletedOnlyWithoutJobs(t *testing.T) {
 	s, ctx := start(t, Config{}), t.Context()
-	must.NoError(t, outcomeOf(s.PutNamespace(ctx, &structs.Namespace{Name: "team"})))
+	must.NoError(t, outcomeOf(s.Write(ctx, state.Namespaces.PutCommand(&structs.Namespace{Name: "team"}))))
 	job := testJob("web", 1)
 	job.Namespace = "team"
 	must.NoError(t, outcomeOf(s.RegisterJob(ctx, state.RegisterJob{Job: job})))
 	eventually(t, func() bool {
 		return s.State().Snapshot().Job(state.JobKey{Namespace: "team", ID: "web"}).Summary.Summary["g"].Queued == 1
 	})
-	must.Error(t, outcomeOf(s.DeleteNamespace(ctx, "team")))
-	must.NoError(t, outcomeOf(s.StopJob(ctx, state.StopJob{Job: state.JobKey{Namespace: "team", ID: "web"}, Purge: true})))
-	must.NoError(t, outcomeOf(s.DeleteNamespace(ctx, "team")))
+	must.Error(t, outcomeOf(s.Write(ctx, state.Namespaces.DeleteCommand("", "team"))))
+	must.NoError(t, outcomeOf(s.Write(ctx, &state.StopJob{Stamp: state.NewStamp(), Job: state.JobKey{Namespace: "team", ID: "web"}, Purge: true})))
+	must.NoError(t, outcomeOf(s.Write(ctx, state.Namespaces.DeleteCommand("", "team"))))
 	must.Nil(t, s.State().Snapshot().Namespace("team"))
 }
 
@@ -71,6 +71,6 @@ func TestAnOperatorDeletesAServiceInstance(t *testing.T) {
 	reports := []structs.ServiceReport{{AllocID: alloc.ID, Services: []structs.ServiceRegistration{instance}}}
 	must.NoError(t, outcomeOf(rpc.ReportServices.Call(ctx, node.client, &rpc.ServicesRequest{Credentials: node.Credentials, Reports: reports})))
 
-	must.NoError(t, outcomeOf(s.DeleteService(ctx, structs.DefaultNamespace, "web", instance.ID)))
+	must.NoError(t, outcomeOf(s.Write(ctx, &state.DeleteService{Namespace: structs.DefaultNamespace, Name: "web", ID: instance.ID})))
 	must.SliceEmpty(t, slices.Collect(s.State().Snapshot().AllocServices(alloc.ID)))
 }

@@ -68,7 +68,7 @@ func (s *Server) launchDue(ctx context.Context, snapshot *state.Snapshot, times 
 					continue
 				}
 			}
-			outcomes[schedule.Job] = s.propose(ctx, &state.LaunchJob{Stamp: newStamp(), Schedule: *schedule, Due: due.UnixNano()})
+			outcomes[schedule.Job] = s.propose(ctx, &state.LaunchJob{Stamp: state.NewStamp(), Schedule: *schedule, Due: due.UnixNano()})
 		}
 	}
 	for key, outcome := range outcomes {
@@ -90,15 +90,4 @@ func earlier(a, b time.Time) time.Time {
 		return b
 	}
 	return a
-}
-
-// ForceLaunch launches a periodic job now.
-func (s *Server) ForceLaunch(ctx context.Context, key state.JobKey) (*JobResult, error) {
-	snapshot := s.store.Snapshot()
-	if record := snapshot.Job(key); record != nil {
-		if err := s.checkBacklog(snapshot, record.Job().Type); err != nil {
-			return nil, err
-		}
-	}
-	return s.writeJob(ctx, &state.ForceLaunch{Stamp: newStamp(), Job: key})
 }

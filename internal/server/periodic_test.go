@@ -53,9 +53,9 @@ func TestOneLaunchMakesUpForAllThatWereMissed(t *testing.T) {
 	job := periodicJob("* * * * * 2020")
 	job.Canonicalize()
 	stored := time.Date(2020, 1, 1, 0, 0, 30, 0, time.UTC)
-	stamp := newStamp()
+	stamp := state.NewStamp()
 	stamp.Time = stored.UnixNano()
-	_, err := s.write(t.Context(), &state.RegisterJob{Stamp: stamp, Job: job})
+	_, err := s.Write(t.Context(), &state.RegisterJob{Stamp: stamp, Job: job})
 	must.NoError(t, err)
 
 	eventually(t, func() bool { return len(launchSeconds(t, s)) > 0 })

@@ -30,9 +30,9 @@ func (s *Server) drainSelf(ctx context.Context, _ *duties, request *rpc.DrainReq
 	if err := s.requireLevel(feature.SelfDrain, "drain_on_shutdown"); err != nil {
 		return nil, err
 	}
-	stamp := newStamp()
+	stamp := state.NewStamp()
 	allowed := time.Duration(min(max(request.DeadlineMillis, 0), horizon.Max.Milliseconds())) * time.Millisecond
-	_, err = s.write(ctx, &state.DrainSelf{
+	_, err = s.Write(ctx, &state.DrainSelf{
 		Stamp: stamp, NodeID: node.ID, Deadline: stamp.Time + int64(allowed), IgnoreSystemJobs: request.IgnoreSystemJobs,
 	})
 	return &rpc.Empty{}, err
@@ -64,7 +64,7 @@ func (s *Server) readDrain(ctx context.Context, _ *duties, credentials *rpc.Cred
 func (s *Server) reopenNode(ctx context.Context, _ *duties, credentials *rpc.Credentials) (*rpc.Empty, error) {
 	node, err := identify(s.store.Snapshot(), credentials)
 	if err == nil && node.ClosedItself() {
-		_, err = s.write(ctx, &state.ReopenNode{Stamp: newStamp(), NodeID: node.ID})
+		_, err = s.Write(ctx, &state.ReopenNode{Stamp: state.NewStamp(), NodeID: node.ID})
 	}
 	return &rpc.Empty{}, err
 }

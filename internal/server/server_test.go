@@ -123,7 +123,7 @@ func TestANodeIsSentOnlyWhatChanged(t *testing.T) {
 	must.NoError(t, err)
 	must.Eq(t, structs.ReasonCPUExhausted, explained.Groups["g"].Failure.Reasons[0].Reason)
 
-	_, err = s.StopJob(t.Context(), state.StopJob{Job: keyOf("a")})
+	_, err = s.Write(t.Context(), &state.StopJob{Stamp: state.NewStamp(), Job: keyOf("a")})
 	must.NoError(t, err)
 	third := node.watch(second.Index)
 	must.Eq(t, structs.AllocDesiredStop, third.Allocs[0].DesiredStatus)
@@ -230,6 +230,6 @@ func TestWhatIsStoredWithAJobIsBounded(t *testing.T) {
 	must.NoError(t, err)
 	must.StrContains(t, result.Warnings[0], "only the parsed job is kept")
 
-	_, err = s.ScaleJob(t.Context(), state.ScaleJob{Job: keyOf("web"), Event: state.ScaleEvent{Group: "g", Message: huge.Meta["k"]}})
+	_, err = s.Write(t.Context(), &state.ScaleJob{Stamp: state.NewStamp(), Job: keyOf("web"), Event: state.ScaleEvent{Group: "g", Message: huge.Meta["k"]}})
 	must.ErrorContains(t, err, "at most 64 KiB")
 }

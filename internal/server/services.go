@@ -44,11 +44,6 @@ func (s *Server) LookupService(_ context.Context, namespace, name string) ([]*st
 	return slices.Collect(snapshot.Service(namespace, name)), nil
 }
 
-// DeleteService removes one registration, and returns the write's index.
-func (s *Server) DeleteService(ctx context.Context, namespace, name, id string) (uint64, error) {
-	return indexOf(s.write(ctx, &state.DeleteService{Namespace: namespace, Name: name, ID: id}))
-}
-
 func (s *Server) reportServices(ctx context.Context, _ *duties, request *rpc.ServicesRequest) (*rpc.ServicesReceipt, error) {
 	snapshot := s.store.Snapshot()
 	node, err := identify(snapshot, &request.Credentials)
@@ -67,7 +62,7 @@ func (s *Server) reportServices(ctx context.Context, _ *duties, request *rpc.Ser
 		}
 	}
 	if len(command.Reports) > 0 {
-		_, err = s.write(ctx, command)
+		_, err = s.Write(ctx, command)
 	}
 	return receipt, err
 }

@@ -30,7 +30,7 @@ func TestTheServersSettingsApplyToJobs(t *testing.T) {
 
 	preemption, _ := s.store.Snapshot().Preemption()
 	must.Eq(t, structs.Preemption{Batch: true}, preemption)
-	_, err := s.SetPreemption(t.Context(), state.SetPreemption{})
+	_, err := s.Write(t.Context(), &state.SetPreemption{})
 	must.NoError(t, err)
 	must.NoError(t, s.storeSettings(t.Context()))
 	preemption, _ = s.store.Snapshot().Preemption()
@@ -54,10 +54,10 @@ func TestOversubscriptionCanBeTurnedOff(t *testing.T) {
 	must.ErrorContains(t, register(0, 101), "memory_hard_limit lets")
 	must.NoError(t, register(100, 100))
 
-	_, err := s.SetPreemption(t.Context(), state.SetPreemption{})
+	_, err := s.Write(t.Context(), &state.SetPreemption{})
 	must.NoError(t, err)
 	must.ErrorContains(t, register(-1, 0), "memory_max lets")
-	_, err = s.SetPreemption(t.Context(), state.SetPreemption{Oversubscription: new(true)})
+	_, err = s.Write(t.Context(), &state.SetPreemption{Oversubscription: new(true)})
 	must.NoError(t, err)
 	must.NoError(t, s.storeSettings(t.Context()))
 	must.NoError(t, register(-1, 200))

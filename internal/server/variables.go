@@ -70,18 +70,13 @@ func (s *Server) PutVariable(ctx context.Context, write VariableWrite) (*state.V
 		}
 		variable.ModifyTime = time.Now().UnixNano()
 		sealed := sealer.seal(variable, write.Items)
-		result, err := s.write(ctx, &state.PutVariable{Variable: sealed, ExpectIndex: write.ExpectIndex, LockID: write.LockID, KeepItems: len(write.Items) == 0})
+		result, err := s.Write(ctx, &state.PutVariable{Variable: sealed, ExpectIndex: write.ExpectIndex, LockID: write.LockID, KeepItems: len(write.Items) == 0})
 		if err == nil {
 			return result.Variable, nil
 		} else if !errors.Is(err, state.ErrKeyRotated) {
 			return nil, err
 		}
 	}
-}
-
-// DeleteVariable removes a variable, and returns the write's index.
-func (s *Server) DeleteVariable(ctx context.Context, name state.VariableName, expectIndex *uint64) (uint64, error) {
-	return indexOf(s.write(ctx, &state.DeleteVariable{Name: name, ExpectIndex: expectIndex}))
 }
 
 // OpenVariable decrypts the items of one of a snapshot's variables.

@@ -97,8 +97,3 @@ func (s *Server) RenewLock(ctx context.Context, name state.VariableName, lockID 
 	}
 	return variable, nil
 }
-
-// ReleaseLock frees a variable at once, and returns the write's index.
-func (s *Server) ReleaseLock(ctx context.Context, name state.VariableName, lockID string) (uint64, error) {
-	return indexOf(s.write(ctx, &state.ReleaseLock{Time: time.Now().UnixNano(), Name: name, LockID: lockID}))
-}

@@ -101,7 +101,7 @@ func (s *Server) activeSealer(ctx context.Context) (*sealer, error) {
 		secret := make([]byte, sealingKeyBytes)
 		rand.Read(secret)
 		key := &state.SealingKey{ID: root.ID, Secret: s.keyring.conceal(sealingLabel(root.ID), secret, root.WrappedBy), WrappedBy: root.WrappedBy}
-		if _, err := s.write(ctx, &state.AddSealingKey{Key: key}); err != nil {
+		if _, err := s.Write(ctx, &state.AddSealingKey{Key: key}); err != nil {
 			return nil, err
 		}
 	}
@@ -124,7 +124,7 @@ func (s *Server) emptyRetiredKeys(ctx context.Context) error {
 				return err
 			}
 		}
-		if _, err := s.write(ctx, &state.DropSealingKey{ID: key.ID}); err != nil {
+		if _, err := s.Write(ctx, &state.DropSealingKey{ID: key.ID}); err != nil {
 			return err
 		}
 	}
@@ -165,7 +165,7 @@ func reseal[T any](ctx context.Context, s *Server, rows iter.Seq[T], again func(
 			}
 		}
 		if len(batch) > 0 {
-			if _, err := s.write(ctx, command(batch)); err != nil {
+			if _, err := s.Write(ctx, command(batch)); err != nil {
 				return err
 			}
 		}

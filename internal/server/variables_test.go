@@ -72,9 +72,9 @@ func TestAKeyStaysUntilItsVariablesAreResealed(t *testing.T) {
 	must.NoError(t, readSecret(t, s, "first"))
 	_, err = s.RemoveKey(t.Context(), first.KeyID, true)
 	must.ErrorContains(t, err, "-full")
-	_, err = s.write(t.Context(), &state.DropSealingKey{ID: first.KeyID})
+	_, err = s.Write(t.Context(), &state.DropSealingKey{ID: first.KeyID})
 	must.ErrorContains(t, err, "in use")
-	_, err = s.write(t.Context(), &state.PutVariable{Variable: first})
+	_, err = s.Write(t.Context(), &state.PutVariable{Variable: first})
 	must.ErrorIs(t, err, state.ErrKeyRotated)
 
 	_, err = s.RotateKey(t.Context(), Rotation{Full: true, From: time.Now().Add(time.Hour)})

@@ -17,7 +17,7 @@ type VolumeLocator = volume.Locator
 
 func (s *Server) newVolumeManager() *volume.Manager {
 	return volume.New(volume.Config{
-		Store: s.store, Write: s.write, Stamp: newStamp, DialNode: s.DialNode, Locator: s.config.VolumeLocator, Log: s.log.Named("volumes"),
+		Store: s.store, Write: s.Write, Stamp: state.NewStamp, DialNode: s.DialNode, Locator: s.config.VolumeLocator, Log: s.log.Named("volumes"),
 		Seal: s.sealVolume, Open: s.openVolume,
 	})
 }

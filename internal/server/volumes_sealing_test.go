@@ -47,7 +47,7 @@ func TestVolumeSecretsInTheClearAreSealedAndErased(t *testing.T) {
 	// The first release stored it so, in the log and in a snapshot. One server misses all that follows.
 	must.NoError(t, followers[0].Close())
 	leader.keyring.editing.Lock()
-	_, err := leader.write(t.Context(), &state.PutVolume{Volume: plain})
+	_, err := leader.Write(t.Context(), &state.PutVolume{Volume: plain})
 	must.NoError(t, err)
 	must.NoError(t, leader.consensus.Snapshot(t.Context()))
 	must.True(t, onDisk(leader, []byte("hunter2")))

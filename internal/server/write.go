@@ -3,15 +3,19 @@ package server
 import (
 	"context"
 	"fmt"
-	"time"
 
-	"github.com/berth-scheduler/berth/internal/base/uuid"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/feature"
+	"github.com/berth-scheduler/berth/internal/resource/ipam"
 	"github.com/berth-scheduler/berth/internal/server/state"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-// write commits a command and returns its result once it is applied here.
-func (s *Server) write(ctx context.Context, command state.Command) (*state.Result, error) {
+// Write checks a command, commits it, and returns its result once it is applied here. It fails unless this server leads.
+func (s *Server) Write(ctx context.Context, command state.Command) (*state.Result, error) {
+	if err := s.check(command); err != nil {
+		return nil, err
+	}
 	duties, err := s.awaitLeading(ctx)
 	if err != nil {
 		return nil, err
@@ -22,8 +26,8 @@ func (s *Server) write(ctx context.Context, command state.Command) (*state.Resul
 	return s.propose(duties.ctx, command)()
 }
 
-// propose is the one way into the Raft log. Commands are applied in the order of the calls.
-// The function returned waits for the outcome.
+// propose is the second half of Write, for the leader's own commands that share commits or come before its term is open
+// to others. Commands are applied in the order of the calls. The function returned waits for the outcome.
 func (s *Server) propose(ctx context.Context, command state.Command) func() (*state.Result, error) {
 	entry, err := s.encode(command)
 	if err != nil {
@@ -56,4 +60,39 @@ func (s *Server) encode(command state.Command) ([]byte, error) {
 	return entry, nil
 }
 
-func newStamp() state.Stamp { return state.Stamp{Time: time.Now().UnixNano(), Seed: uuid.New()} }
+// check refuses bad input before it costs an entry in the log. Unlike
+// the state machine's checks, these may change from one release to the next.
+func (s *Server) check(command state.Command) error {
+	switch c := command.(type) {
+	case *state.Put[structs.Namespace]:
+		return checkNamespace(c.Row)
+	case *state.Put[structs.NodePool]:
+		return checkName("node pool", c.Row.Name)
+	case *state.Put[structs.IPPool]:
+		if err := ipam.CheckPool(c.Row); err != nil {
+			return errkind.New(errkind.Invalid, "%w", err)
+		}
+	case *state.Put[structs.ACLPolicy]:
+		return checkPolicy(c.Row)
+	case *state.CreateToken:
+		return checkToken(c.Record.Token.Name, c.Record.Token.Type, c.Record.Token.Policies)
+	case *state.UpdateToken:
+		return checkToken(c.Name, c.Type, c.Policies)
+	case *state.SetEligibility:
+		if c.Eligibility != structs.NodeEligible && c.Eligibility != structs.NodeIneligible {
+			return errkind.New(errkind.Invalid, "eligibility must be %q or %q, not %q", structs.NodeEligible, structs.NodeIneligible, c.Eligibility)
+		}
+	case *state.StopJob:
+		return s.checkEvalPriority(c.EvalPriority)
+	case *state.ScaleJob:
+		return s.checkScaling(c)
+	case *state.RevertJob:
+		return s.checkRoomToRerun(c.Job)
+	case *state.ForceLaunch:
+		snapshot := s.store.Snapshot()
+		if record := snapshot.Job(c.Job); record != nil {
+			return s.checkBacklog(snapshot, record.Job().Type)
+		}
+	}
+	return nil
+}

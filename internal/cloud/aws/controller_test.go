@@ -31,7 +31,7 @@ func TestAJobWaitsUntilItsNodeIsManaged(t *testing.T) {
 			w.awaitWaiting("web", structs.ReasonNodeNotManaged)
 			must.Zero(t, w.Calls("CreateNetworkInterface"))
 
-			_, err := w.server.ManageNode(t.Context(), n.id, true)
+			_, err := w.server.Write(t.Context(), &state.ManageNode{Time: time.Now().UnixNano(), NodeID: n.id, Managed: true})
 			must.NoError(t, err)
 			w.run("db", 1, `eni { security_groups = ["sg-b", "sg-a"] }`)
 			running := slices.Concat(w.awaitRunning("web", 1), w.awaitRunning("db", 1))
@@ -39,7 +39,7 @@ func TestAJobWaitsUntilItsNodeIsManaged(t *testing.T) {
 			must.Eq(t, []string{"sg-a", "sg-b"}, w.interfaceWithID(running[1].ENI.ID).Groups)
 			must.Eq(t, w.state().Cluster().ID, w.interfaceWithID(running[0].ENI.ID).Tags[clusterTag])
 
-			_, err = w.server.ManageNode(t.Context(), n.id, false)
+			_, err = w.server.Write(t.Context(), &state.ManageNode{Time: time.Now().UnixNano(), NodeID: n.id, Managed: false})
 			must.NoError(t, err)
 			w.run("late", 1, "")
 			w.awaitWaiting("late", structs.ReasonNodeNotManaged)
@@ -129,7 +129,7 @@ func TestAStickyAddressOutlivesItsInterface(t *testing.T) {
 	w.addNode("m5.large", dedicated)
 	w.run("web", 1, "sticky = true")
 	first := w.awaitRunning("web", 1)[0]
-	_, err := w.server.StopAlloc(t.Context(), state.StopAlloc{ID: first.ID})
+	_, err := w.server.Write(t.Context(), &state.StopAlloc{Stamp: state.NewStamp(), ID: first.ID})
 	must.NoError(t, err)
 	w.awaitAllocs("web", structs.AllocClientComplete, 1)
 	second := w.awaitRunning("web", 1)
@@ -200,7 +200,7 @@ func TestANewLeaderFinishesHalfDoneWork(t *testing.T) {
 				})
 			}
 			eni.Managed = false
-			_, err := w.server.ManageNode(t.Context(), w.addNode("m5.large", eni).id, true)
+			_, err := w.server.Write(t.Context(), &state.ManageNode{Time: time.Now().UnixNano(), NodeID: w.addNode("m5.large", eni).id, Managed: true})
 			must.NoError(t, err)
 			w.run("web", 1, "")
 			until("the allocation", func() bool {
@@ -329,7 +329,7 @@ func TestSubnetsAsPools(t *testing.T) {
 	for id, where := range map[string][2]string{"subnet-far": {"us-east-1b", "10.0.1.0/28"}, "subnet-clash": {zone, "10.0.2.0/28"}, "subnet-other": {zone, "10.0.3.0/28"}} {
 		w.AddSubnet(ec2fake.Subnet{ID: id, VPC: vpc, Zone: where[0], CIDR: netip.MustParsePrefix(where[1])})
 	}
-	_, err := w.server.PutIPPool(t.Context(), &structs.IPPool{Name: "mine", Network: "cni/a", Addresses: []string{"10.0.2.9"}, Prefix: 24})
+	_, err := w.server.Write(t.Context(), state.IPPools.PutCommand(&structs.IPPool{Name: "mine", Network: "cni/a", Addresses: []string{"10.0.2.9"}, Prefix: 24}))
 	must.NoError(t, err)
 	n := w.addNode("m5.large", dedicated)
 	w.await("the pools", func() bool { return len(slices.Collect(w.state().IPPools("subnet-"))) == 3 })
@@ -337,7 +337,7 @@ func TestSubnetsAsPools(t *testing.T) {
 	must.Eq(t, []string{"10.0.0.0-10.0.0.3", "10.0.0.254-10.0.0.255"}, pool.Exclude)
 	must.Eq(t, 250, w.state().PoolUsage(pool).Free)
 	must.StrContains(t, w.state().IPPool("subnet-clash").Problem, `overlaps pool "mine"`)
-	_, err = w.server.PutIPPool(t.Context(), &structs.IPPool{Name: home, Network: "eni", Addresses: []string{"10.9.0.9"}, Prefix: 24})
+	_, err = w.server.Write(t.Context(), state.IPPools.PutCommand(&structs.IPPool{Name: home, Network: "eni", Addresses: []string{"10.9.0.9"}, Prefix: 24}))
 	must.ErrorContains(t, err, "cannot be edited")
 
 	w.run("far", 1, `eni { subnets = ["subnet-far"] }`)
@@ -348,7 +348,7 @@ func TestSubnetsAsPools(t *testing.T) {
 	must.Eq(t, pool.ModifyIndex, w.state().IPPool(home).ModifyIndex, must.Sprint("a survey that finds nothing new writes nothing"))
 
 	n.silence()
-	_, err = w.server.PurgeNode(t.Context(), n.id)
+	_, err = w.server.Write(t.Context(), &state.PurgeNode{Stamp: state.NewStamp(), NodeID: n.id})
 	must.NoError(t, err)
 	w.await("the pools to go", func() bool { return len(slices.Collect(w.state().IPPools(""))) == 1 })
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/berth-scheduler/berth/internal/cloud/aws/ec2fake"
 	"github.com/berth-scheduler/berth/internal/server"
 	"github.com/berth-scheduler/berth/internal/server/controller/volume"
+	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -112,7 +113,7 @@ func TestANodeIsRemovedBetweenDetachingAndDeleting(t *testing.T) {
 	w.await("the detachment", func() bool { return w.interfaceWithID(id).Instance == "" })
 	n.silence()
 	w.Terminate(n.instance)
-	_, err := w.server.PurgeNode(t.Context(), n.id)
+	_, err := w.server.Write(t.Context(), &state.PurgeNode{Stamp: state.NewStamp(), NodeID: n.id})
 	must.NoError(t, err)
 
 	w.Intercept(nil)

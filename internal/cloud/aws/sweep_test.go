@@ -16,6 +16,7 @@ import (
 	"github.com/berth-scheduler/berth/internal/cloud/aws/ec2fake"
 	"github.com/berth-scheduler/berth/internal/server"
 	"github.com/berth-scheduler/berth/internal/server/controller/eni"
+	"github.com/berth-scheduler/berth/internal/server/state"
 	"github.com/berth-scheduler/berth/internal/testenv"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -137,7 +138,7 @@ func TestACopyOfAClusterLeavesTheOriginalsInterfacesAlone(t *testing.T) {
 	clone.start()
 	defer clone.server.Close()
 	must.NoError(t, clone.server.RestoreSnapshot(t.Context(), original.save()))
-	_, err := clone.server.PurgeNode(t.Context(), n.id)
+	_, err := clone.server.Write(t.Context(), &state.PurgeNode{Stamp: state.NewStamp(), NodeID: n.id})
 	must.NoError(t, err)
 	clone.await("the release", func() bool { return clone.state().Alloc(running[0].ID).Released })
 	original.awaitSurveys()

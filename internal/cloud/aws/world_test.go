@@ -198,7 +198,7 @@ func (w *world) submit(job, kind string, count int, group string) {
 
 func (w *world) stop(job string) {
 	w.t.Helper()
-	_, err := w.server.StopJob(w.t.Context(), state.StopJob{Job: keyOf(job)})
+	_, err := w.server.Write(w.t.Context(), &state.StopJob{Stamp: state.NewStamp(), Job: keyOf(job)})
 	must.NoError(w.t, err)
 }
 

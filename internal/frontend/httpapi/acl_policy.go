@@ -83,9 +83,9 @@ func (h *handler) putPolicy(r *request) error {
 	if body.JobACL != nil && *body.JobACL != (structs.JobACL{}) {
 		policy.JobACL = body.JobACL
 	}
-	return r.replyWritten(h.Server.PutPolicy(r.Context(), policy))
+	return r.replyWritten(h.write(r, state.Policies.PutCommand(policy)))
 }
 
 func (h *handler) deletePolicy(r *request) error {
-	return r.replyWritten(h.Server.DeletePolicy(r.Context(), r.id))
+	return r.replyWritten(h.write(r, state.Policies.DeleteCommand("", r.id)))
 }

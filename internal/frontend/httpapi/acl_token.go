@@ -156,8 +156,8 @@ func (h *handler) updateToken(r *request, wanted *api.ACLToken) error {
 		return invalid("a token's secret cannot change: make a new token")
 	}
 	token.Name, token.Type, token.Policies = wanted.Name, wanted.Type, wanted.Policies
-	token.ModifyIndex, err = h.Server.UpdateToken(r.Context(),
-		state.UpdateToken{AccessorID: token.AccessorID, Name: token.Name, Type: token.Type, Policies: token.Policies})
+	command := &state.UpdateToken{AccessorID: token.AccessorID, Name: token.Name, Type: token.Type, Policies: token.Policies}
+	token.ModifyIndex, err = h.write(r, command)
 	if err != nil {
 		return err
 	}
@@ -166,5 +166,5 @@ func (h *handler) updateToken(r *request, wanted *api.ACLToken) error {
 }
 
 func (h *handler) deleteToken(r *request) error {
-	return r.replyWritten(h.Server.DeleteToken(r.Context(), r.id))
+	return r.replyWritten(h.write(r, &state.DeleteToken{AccessorID: r.id}))
 }

@@ -114,11 +114,11 @@ func (h *handler) alloc(r *request) (*structs.Allocation, error) {
 }
 
 func (h *handler) stopAlloc(r *request) error {
-	command := state.StopAlloc{ID: r.id, SkipShutdownDelay: r.boolParam("no_shutdown_delay", false)}
+	command := state.StopAlloc{Stamp: state.NewStamp(), ID: r.id, SkipShutdownDelay: r.boolParam("no_shutdown_delay", false)}
 	if _, err := h.alloc(r); err != nil {
 		return err
 	}
-	result, err := h.Server.StopAlloc(r.Context(), command)
+	result, err := h.Server.Write(r.Context(), &command)
 	if err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"net/netip"
 	"slices"
 	"testing"
+	"time"
 
 	nomad "github.com/hashicorp/nomad/api"
 	"github.com/shoenig/test/must"
@@ -14,6 +15,7 @@ import (
 	"github.com/berth-scheduler/berth/internal/api"
 	"github.com/berth-scheduler/berth/internal/frontend/httpapi/apitest"
 	"github.com/berth-scheduler/berth/internal/ops/simnode"
+	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -44,9 +46,9 @@ func TestCapacitySumsZonesAndRanksShortages(t *testing.T) {
 	}
 	nodes[3].NodeResources.Networks = append(nodes[3].NodeResources.Networks, structs.NodeNetwork{Mode: "cni/small", AddressCapacity: new(int64(2))})
 	cluster.AddPassive(t, nodes...)
-	_, err := cluster.Server.SetNodeEligibility(t.Context(), nodes[0].ID, structs.NodeIneligible)
+	_, err := cluster.Server.Write(t.Context(), &state.SetEligibility{Time: time.Now().UnixNano(), NodeID: nodes[0].ID, Eligibility: structs.NodeIneligible})
 	must.NoError(t, err)
-	_, err = cluster.Server.PutIPPool(t.Context(), &structs.IPPool{Name: "p", Network: "cni/pooled", Addresses: []string{"10.0.0.1-10.0.0.4"}, Prefix: 24, Zone: "b"})
+	_, err = cluster.Server.Write(t.Context(), state.IPPools.PutCommand(&structs.IPPool{Name: "p", Network: "cni/pooled", Addresses: []string{"10.0.0.1-10.0.0.4"}, Prefix: 24, Zone: "b"}))
 	must.NoError(t, err)
 	client, err := nomad.NewClient(&nomad.Config{Address: cluster.URL})
 	must.NoError(t, err)

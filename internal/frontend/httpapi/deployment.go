@@ -165,18 +165,20 @@ func (h *handler) promoteDeployment(r *request) error {
 		if body.All == (len(body.Groups) > 0) {
 			return nil, invalid(`send either "All": true or "Groups"`)
 		}
-		return h.Server.PromoteDeployment(r.Context(), r.id, body.Groups)
+		return h.Server.Write(r.Context(), &state.PromoteDeployment{Stamp: state.NewStamp(), ID: r.id, Groups: body.Groups})
 	})
 }
 
 func (h *handler) pauseDeployment(r *request) error {
 	return h.steer(r, func(body *api.DeploymentRequest) (*state.Result, error) {
-		return h.Server.PauseDeployment(r.Context(), r.id, body.Pause)
+		return h.Server.Write(r.Context(), &state.PauseDeployment{Stamp: state.NewStamp(), ID: r.id, Pause: body.Pause})
 	})
 }
 
 func (h *handler) failDeployment(r *request) error {
-	return h.steer(r, func(*api.DeploymentRequest) (*state.Result, error) { return h.Server.FailDeployment(r.Context(), r.id) })
+	return h.steer(r, func(*api.DeploymentRequest) (*state.Result, error) {
+		return h.Server.Write(r.Context(), &state.FailDeployment{Stamp: state.NewStamp(), ID: r.id})
+	})
 }
 
 func (h *handler) judgeAllocs(r *request) error {
@@ -191,7 +193,7 @@ func (h *handler) judgeAllocs(r *request) error {
 		if len(verdicts) == 0 {
 			return nil, invalid(`send "HealthyAllocationIDs" or "UnhealthyAllocationIDs"`)
 		}
-		return h.Server.JudgeAllocs(r.Context(), verdicts)
+		return h.Server.Write(r.Context(), &state.ReportHealth{Time: time.Now().UnixNano(), Verdicts: verdicts})
 	})
 }
 
@@ -216,7 +218,9 @@ func (h *handler) revertJob(r *request) error {
 			}
 		}
 	}
-	return r.replyJobWrite(h.Server.RevertJob(r.Context(), state.RevertJob{Job: key, Version: body.JobVersion, ExpectVersion: body.EnforcePriorVersion}))
+	return h.writeJob(r, &state.RevertJob{
+		Stamp: state.NewStamp(), Job: key, Version: body.JobVersion, ExpectVersion: body.EnforcePriorVersion,
+	})
 }
 
 func (h *handler) markJobStable(r *request) error {
@@ -229,7 +233,7 @@ func (h *handler) markJobStable(r *request) error {
 	if err != nil {
 		return err
 	}
-	return r.replyJobWrite(h.Server.MarkStable(r.Context(), state.MarkStable{Job: key, Version: body.JobVersion, Stable: body.Stable}))
+	return h.writeJob(r, &state.MarkStable{Job: key, Version: body.JobVersion, Stable: body.Stable})
 }
 
 // showVersion is withStatus for a version that is still in the job's history.

@@ -18,7 +18,7 @@ func (h *handler) drainNode(r *request) error {
 	if err := r.checkSame("node", body.NodeID); err != nil {
 		return err
 	}
-	command := state.DrainNode{NodeID: r.id, MarkEligible: body.MarkEligible}
+	command := state.DrainNode{Stamp: state.NewStamp(), NodeID: r.id, MarkEligible: body.MarkEligible}
 	if spec := body.DrainSpec; spec != nil {
 		command.Drain = &structs.Drain{IgnoreSystemJobs: spec.IgnoreSystemJobs, Meta: body.Meta}
 		if spec.Deadline != 0 {
@@ -28,7 +28,7 @@ func (h *handler) drainNode(r *request) error {
 			command.Drain.AccessorID = r.token.AccessorID
 		}
 	}
-	index, err := h.Server.DrainNode(r.Context(), command)
+	index, err := h.write(r, &command)
 	if err != nil {
 		return err
 	}

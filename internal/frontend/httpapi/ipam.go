@@ -87,11 +87,11 @@ func (h *handler) putIPPool(r *request) error {
 	if err := pool.Gateway.UnmarshalText([]byte(body.Gateway)); err != nil {
 		return invalid("field Gateway must be one address, not %q", body.Gateway)
 	}
-	return r.replyWritten(h.Server.PutIPPool(r.Context(), pool))
+	return r.replyWritten(h.write(r, state.IPPools.PutCommand(pool)))
 }
 
 func (h *handler) deleteIPPool(r *request) error {
-	index, err := h.Server.DeleteIPPool(r.Context(), r.id)
+	index, err := h.write(r, state.IPPools.DeleteCommand("", r.id))
 	if errkind.KindOf(err) == errkind.NotFound {
 		return noIPPool(r.id)
 	}

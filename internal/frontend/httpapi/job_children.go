@@ -39,7 +39,7 @@ func (h *handler) forceLaunch(r *request) error {
 	if err != nil {
 		return err
 	}
-	return r.replyJobWrite(h.Server.ForceLaunch(r.Context(), key))
+	return h.writeJob(r, &state.ForceLaunch{Stamp: state.NewStamp(), Job: key})
 }
 
 // nextLaunch returns the zero time for a job that has none to come.

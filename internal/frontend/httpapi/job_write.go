@@ -6,7 +6,6 @@ import (
 
 	"github.com/berth-scheduler/berth/internal/api"
 	"github.com/berth-scheduler/berth/internal/auth/acl"
-	"github.com/berth-scheduler/berth/internal/server"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -40,13 +39,18 @@ func (h *handler) targetJob(r *request, scope api.Scope) (state.JobKey, error) {
 	return key, cmp.Or(r.badParam, h.checkRegion(scope.Region))
 }
 
-func (r *request) replyJobWrite(result *server.JobResult, err error) error {
+func (h *handler) writeJob(r *request, command state.Command) error {
+	result, err := h.Server.Write(r.Context(), command)
 	if err != nil {
 		return err
 	}
+	return r.replyJobWrite(result, nil)
+}
+
+func (r *request) replyJobWrite(result *state.Result, warnings []string) error {
 	response := api.JobWriteResponse{
 		EvalID: result.EvalID, JobModifyIndex: result.JobModifyIndex,
-		Warnings: strings.Join(result.Warnings, "\n"), Index: result.Index,
+		Warnings: strings.Join(warnings, "\n"), Index: result.Index,
 	}
 	if result.EvalID != "" {
 		response.EvalCreateIndex = result.Index
@@ -72,11 +76,16 @@ func (h *handler) registerJob(r *request) error {
 	if body.EnforceIndex {
 		command.ExpectIndex = &body.JobModifyIndex
 	}
-	return r.replyJobWrite(h.Server.RegisterJob(r.Context(), command))
+	registered, err := h.Server.RegisterJob(r.Context(), command)
+	if err != nil {
+		return err
+	}
+	return r.replyJobWrite(registered.Result, registered.Warnings)
 }
 
 func (h *handler) stopJob(r *request) error {
 	command := state.StopJob{
+		Stamp:             state.NewStamp(),
 		Purge:             r.boolParam("purge", false),
 		SkipShutdownDelay: r.boolParam("no_shutdown_delay", false),
 		EvalPriority:      int(r.uintParam("eval_priority", 31)),
@@ -89,7 +98,7 @@ func (h *handler) stopJob(r *request) error {
 	if command.Purge && !r.grants.InNamespace(command.Job.Namespace, acl.SubmitJob, acl.PurgeJob) {
 		return errDenied
 	}
-	return r.replyJobWrite(h.Server.StopJob(r.Context(), command))
+	return h.writeJob(r, &command)
 }
 
 func (h *handler) evaluateJob(r *request) error {
@@ -102,7 +111,7 @@ func (h *handler) evaluateJob(r *request) error {
 	if err != nil {
 		return err
 	}
-	return r.replyJobWrite(h.Server.EvaluateJob(r.Context(), state.EvaluateJob{Job: key, ForceReschedule: body.EvalOptions.ForceReschedule}))
+	return h.writeJob(r, &state.EvaluateJob{Stamp: state.NewStamp(), Job: key, ForceReschedule: body.EvalOptions.ForceReschedule})
 }
 
 func (h *handler) scaleJob(r *request) error {
@@ -120,11 +129,12 @@ func (h *handler) scaleJob(r *request) error {
 		return invalid(`the request names no group: send "Target": {"Group": NAME}`)
 	}
 	command := state.ScaleJob{
-		Job: key, PolicyOverride: body.PolicyOverride,
+		Stamp: state.NewStamp(),
+		Job:   key, PolicyOverride: body.PolicyOverride,
 		Event: state.ScaleEvent{Group: body.Target["Group"], Count: body.Count, Message: body.Message, Error: body.Error, Meta: body.Meta},
 	}
 	if body.JobModifyIndex != 0 {
 		command.ExpectIndex = &body.JobModifyIndex
 	}
-	return r.replyJobWrite(h.Server.ScaleJob(r.Context(), command))
+	return h.writeJob(r, &command)
 }

@@ -40,11 +40,11 @@ func (h *handler) putNamespace(r *request) error {
 		return err
 	}
 	namespace.Name = cmp.Or(namespace.Name, r.id)
-	return r.replyWritten(h.Server.PutNamespace(r.Context(), &namespace))
+	return r.replyWritten(h.write(r, state.Namespaces.PutCommand(&namespace)))
 }
 
 func (h *handler) deleteNamespace(r *request) error {
-	return r.replyWritten(h.Server.DeleteNamespace(r.Context(), r.id))
+	return r.replyWritten(h.write(r, state.Namespaces.DeleteCommand("", r.id)))
 }
 
 // noteUnknownNamespace tells a caller that the namespace of its read does not exist. It

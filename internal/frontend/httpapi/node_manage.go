@@ -1,6 +1,8 @@
 package httpapi
 
 import (
+	"time"
+
 	"github.com/berth-scheduler/berth/internal/api"
 	"github.com/berth-scheduler/berth/internal/resource/ledger"
 	"github.com/berth-scheduler/berth/internal/server/state"
@@ -18,7 +20,7 @@ func (h *handler) manageNode(r *request) error {
 	if body.Managed == nil {
 		return invalid("the request must set Managed to true or false")
 	}
-	index, err := h.Server.ManageNode(r.Context(), r.id, *body.Managed)
+	index, err := h.write(r, &state.ManageNode{Time: time.Now().UnixNano(), NodeID: r.id, Managed: *body.Managed})
 	if err != nil {
 		return err
 	}

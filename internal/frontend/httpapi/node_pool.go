@@ -63,9 +63,9 @@ func (h *handler) putNodePool(r *request) error {
 	if !r.grants.InPool(pool.Name, acl.Write) {
 		return errDenied
 	}
-	return r.replyWritten(h.Server.PutNodePool(r.Context(), &pool))
+	return r.replyWritten(h.write(r, state.NodePools.PutCommand(&pool)))
 }
 
 func (h *handler) deleteNodePool(r *request) error {
-	return r.replyWritten(h.Server.DeleteNodePool(r.Context(), r.id))
+	return r.replyWritten(h.write(r, state.NodePools.DeleteCommand("", r.id)))
 }

@@ -17,7 +17,7 @@ func (h *handler) purgeNode(r *request) error {
 	if before.Node(r.id) == nil {
 		return r.missing("node")
 	}
-	index, err := h.Server.PurgeNode(r.Context(), r.id)
+	index, err := h.write(r, &state.PurgeNode{Stamp: state.NewStamp(), NodeID: r.id})
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"net/http"
 
 	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/server/state"
 	"github.com/berth-scheduler/berth/internal/transport/loadshed"
 )
 
@@ -112,4 +113,13 @@ func (r *request) replyWritten(index uint64, err error) error {
 		setIndex(r.w, index)
 	}
 	return err
+}
+
+// write commits a command, and returns its index.
+func (h *handler) write(r *request, command state.Command) (uint64, error) {
+	result, err := h.Server.Write(r.Context(), command)
+	if err != nil {
+		return 0, err
+	}
+	return result.Index, nil
 }

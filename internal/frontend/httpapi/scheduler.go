@@ -54,7 +54,7 @@ func (h *handler) setSchedulerConfiguration(r *request) error {
 	command.Preemption = structs.Preemption{
 		System: may.SystemSchedulerEnabled, SysBatch: may.SysBatchSchedulerEnabled, Batch: may.BatchSchedulerEnabled, Service: may.ServiceSchedulerEnabled,
 	}
-	index, err := h.Server.SetPreemption(r.Context(), command)
+	index, err := h.write(r, &command)
 	if err != nil && errkind.KindOf(err) != errkind.Conflict {
 		return err
 	}

@@ -106,7 +106,7 @@ func (h *handler) deleteService(r *request) error {
 	case r.namespace() == api.AllNamespaces:
 		return invalid("a registration is deleted in one namespace: name it")
 	}
-	return r.replyWritten(h.Server.DeleteService(r.Context(), r.namespace(), name, strings.TrimPrefix(r.id, name+"/")))
+	return r.replyWritten(h.write(r, &state.DeleteService{Namespace: r.namespace(), Name: name, ID: strings.TrimPrefix(r.id, name+"/")}))
 }
 
 func (h *handler) listJobServices(r *request) error {

@@ -164,7 +164,7 @@ func (h *handler) deleteVariable(r *request) error {
 	if err != nil {
 		return err
 	}
-	if err := r.replyWritten(h.Server.DeleteVariable(r.Context(), name, expect)); err != nil {
+	if err := r.replyWritten(h.write(r, &state.DeleteVariable{Name: name, ExpectIndex: expect})); err != nil {
 		return h.replyConflict(r, name, err)
 	}
 	r.w.WriteHeader(http.StatusNoContent)

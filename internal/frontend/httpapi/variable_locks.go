@@ -65,7 +65,7 @@ func (h *handler) renewLock(r *request, name state.VariableName, lockID string) 
 }
 
 func (h *handler) releaseLock(r *request, name state.VariableName, lockID string) error {
-	index, err := h.Server.ReleaseLock(r.Context(), name, lockID)
+	index, err := h.write(r, &state.ReleaseLock{Time: time.Now().UnixNano(), Name: name, LockID: lockID})
 	if err != nil {
 		return h.replyConflict(r, name, err)
 	}
