@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/berth-scheduler/berth/fingerprint/internal/probe"
+	"github.com/berth-scheduler/berth/internal/base/notify"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -104,7 +105,7 @@ func (w *Watcher) Node() *structs.Node {
 func (w *Watcher) Changed() <-chan struct{} { return w.changed }
 
 // Refresh asks Run to repeat every probe now. It does not wait.
-func (w *Watcher) Refresh() { signal(w.refresh) }
+func (w *Watcher) Refresh() { notify.Send(w.refresh) }
 
 // Run repeats the probes until ctx ends. Call it once.
 func (w *Watcher) Run(ctx context.Context) {
@@ -152,7 +153,7 @@ func (w *Watcher) Report(name string, layer Layer) {
 	}
 	w.sources[i].layer = layer
 	if w.publish() {
-		signal(w.changed)
+		notify.Send(w.changed)
 	}
 }
 
@@ -164,7 +165,7 @@ func (w *Watcher) repeat(ctx context.Context, fresh bool, due func(*source) bool
 		}
 	}
 	if differs && w.publish() {
-		signal(w.changed)
+		notify.Send(w.changed)
 	}
 }
 
@@ -196,11 +197,4 @@ func (w *Watcher) publish() bool {
 	old := w.node.Swap(node)
 	w.logNetworks(old, node)
 	return !reflect.DeepEqual(old, node)
-}
-
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }

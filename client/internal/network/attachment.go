@@ -9,7 +9,9 @@ import (
 	"fmt"
 	"net/netip"
 	"path/filepath"
+	"sync"
 
+	"github.com/berth-scheduler/berth/internal/resource/cni"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -56,6 +58,30 @@ type Network struct {
 
 	// hung is set once a plugin has not answered an ADD in time.
 	hung bool
+}
+
+// conflists has the saved conflists in parsed form, by their text. The allocations of one network share an entry.
+var conflists = struct {
+	sync.Mutex
+	parsed map[string]*cni.Network
+}{parsed: map[string]*cni.Network{}}
+
+// maxConflists bounds conflists, to which each edit of a file and each rebuild adds one.
+const maxConflists = 64
+
+// definition returns the parsed Config, which the caller must not change.
+func (n *Network) definition() (*cni.Network, error) {
+	conflists.Lock()
+	defer conflists.Unlock()
+	if parsed := conflists.parsed[string(n.Config)]; parsed != nil {
+		return parsed, nil
+	}
+	parsed, err := cni.Parse(n.Config)
+	if len(conflists.parsed) == maxConflists {
+		clear(conflists.parsed)
+	}
+	conflists.parsed[string(n.Config)] = parsed
+	return parsed, err
 }
 
 // PortMapping is an entry of CNI's portMappings capability.

@@ -11,7 +11,6 @@ import (
 	"github.com/containernetworking/cni/pkg/types"
 
 	"github.com/berth-scheduler/berth/client/internal/alloc/nodefault"
-	"github.com/berth-scheduler/berth/internal/resource/cni"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -106,13 +105,13 @@ func (e *attachError) concernsArgs() bool {
 		return true
 	}
 	// The static plugin without addresses of its own takes them from the IP argument.
-	definition, err := cni.Parse(e.network.Config)
+	definition, err := e.network.definition()
 	return err == nil && slices.Contains(definition.Programs(), "static") && strings.Contains(refusal.Msg, "missing IP config")
 }
 
 // stacksOnEarlier reports whether the network builds on the group's earlier ones, which a stand-in lacks.
 func (n *Network) stacksOnEarlier() bool {
-	definition, err := cni.Parse(n.Config)
+	definition, err := n.definition()
 	if err != nil {
 		return false
 	}

@@ -33,7 +33,7 @@ type chain struct {
 }
 
 func (m *Manager) newChain(a *Attachment, network *Network, lock *os.File) (*chain, error) {
-	definition, err := cni.Parse(network.Config)
+	definition, err := network.definition()
 	if err != nil {
 		return nil, fmt.Errorf("read the saved conflist: %w", err)
 	}
@@ -47,6 +47,20 @@ func (m *Manager) newChain(a *Attachment, network *Network, lock *os.File) (*cha
 		collection: m.collections.of(definition.Name),
 		log:        m.log.With("alloc_id", a.ContainerID, "mode", network.Mode),
 	}, nil
+}
+
+// withChain calls use with a network's chain, while it holds the attachment's lock.
+func (m *Manager) withChain(ctx context.Context, a *Attachment, network *Network, use func(*chain) error) error {
+	lock, err := m.lock(ctx, a)
+	if err != nil {
+		return err
+	}
+	defer unlock(lock)
+	c, err := m.newChain(a, network, lock)
+	if err != nil {
+		return err
+	}
+	return use(c)
 }
 
 // add runs ADD on every plugin, and records the result in the network.

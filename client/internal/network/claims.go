@@ -71,7 +71,7 @@ func withPooled(definition *cni.Network, claims []structs.AllocatedAddress) (*cn
 }
 
 func (n *Network) routesBySource() bool {
-	definition, err := cni.Parse(n.Config)
+	definition, err := n.definition()
 	return err == nil && definition.RoutesBySource() // An ENI has no conflist.
 }
 

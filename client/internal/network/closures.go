@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/berth-scheduler/berth/internal/base/durable"
+	"github.com/berth-scheduler/berth/internal/base/retry"
 )
 
 const (
@@ -38,7 +39,7 @@ type closure struct {
 }
 
 func (c *closure) backOff() {
-	c.Delay = min(max(2*c.Delay, firstTrialDelay), longestTrialDelay)
+	c.Delay = retry.Double(c.Delay, firstTrialDelay, longestTrialDelay)
 	c.NextTrial = time.Now().Add(c.Delay)
 }
 

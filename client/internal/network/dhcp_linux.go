@@ -18,7 +18,7 @@ import (
 
 // dhcpDaemon tells one run of the network's dhcp daemon from the next. It is empty if there is none, or none answers.
 func (n *Network) dhcpDaemon() string {
-	definition, err := cni.Parse(n.Config)
+	definition, err := n.definition()
 	if err != nil {
 		return ""
 	}
@@ -96,7 +96,7 @@ func (m *Manager) leaseAgain(ctx context.Context, a *Attachment, n *Network) (*t
 		return nil, err
 	}
 	defer unlock(lock)
-	definition, err := cni.Parse(n.Config)
+	definition, err := n.definition()
 	if err != nil {
 		return nil, err
 	}

@@ -12,6 +12,7 @@ import (
 	current "github.com/containernetworking/cni/pkg/types/100"
 	"go4.org/netipx"
 
+	"github.com/berth-scheduler/berth/internal/base/retry"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -89,7 +90,7 @@ func awaitLink(ctx context.Context, find func() (int, error)) (int, error) {
 	defer cancel()
 	for {
 		index, err := find()
-		if !errors.Is(err, errNoLink) || sleep(ctx, plugPause) != nil {
+		if !errors.Is(err, errNoLink) || !retry.Sleep(ctx, plugPause) {
 			return index, err
 		}
 	}

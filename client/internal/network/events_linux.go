@@ -9,6 +9,9 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"github.com/berth-scheduler/berth/internal/base/notify"
+	"github.com/berth-scheduler/berth/internal/base/retry"
 )
 
 // subscribe signals each change to the links, addresses, routes or forwarding settings of the calling
@@ -38,17 +41,10 @@ func subscribe(changed chan<- struct{}) (*os.File, error) {
 			if err != nil && !errors.Is(err, unix.ENOBUFS) {
 				return
 			}
-			wake(changed)
+			notify.Send(changed)
 		}
 	}()
 	return socket, nil
-}
-
-func wake(changed chan<- struct{}) {
-	select {
-	case changed <- struct{}{}:
-	default:
-	}
 }
 
 // awaitChange returns after a change has had time to settle, or at the limit. It reports false once ctx has ended.
@@ -57,12 +53,9 @@ func awaitChange(ctx context.Context, changed <-chan struct{}, settle, limit tim
 	case <-ctx.Done():
 	case <-time.After(limit):
 	case <-changed:
-		_ = sleep(ctx, settle) // The result below tells.
+		retry.Sleep(ctx, settle)
 	}
-	select {
-	case <-changed:
-	default:
-	}
+	notify.Clear(changed)
 	return ctx.Err() == nil
 }
 

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"github.com/berth-scheduler/berth/client/internal/alloc/nodefault"
-	"github.com/berth-scheduler/berth/internal/resource/cni"
 	"github.com/berth-scheduler/berth/internal/resource/lan"
 )
 
@@ -63,7 +62,7 @@ func (n *Network) foreignHolders(ctx context.Context) ([]lan.Holder, error) {
 	if len(addresses) == 0 || n.ENI != nil {
 		return nil, nil
 	}
-	definition, err := cni.Parse(n.Config)
+	definition, err := n.definition()
 	if err != nil {
 		return nil, err
 	}

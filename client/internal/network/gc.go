@@ -16,6 +16,7 @@ import (
 	"github.com/containernetworking/cni/pkg/version"
 	"github.com/moby/sys/mountinfo"
 
+	"github.com/berth-scheduler/berth/internal/base/retry"
 	"github.com/berth-scheduler/berth/internal/resource/cni"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -37,7 +38,7 @@ func (m *Manager) CollectGarbage(ctx context.Context) {
 		for _, network := range networks {
 			m.collect(ctx, structs.NetworkModeCNIPrefix+network.Name)
 		}
-		if sleep(ctx, collectionInterval) != nil {
+		if !retry.Sleep(ctx, collectionInterval) {
 			return
 		}
 	}

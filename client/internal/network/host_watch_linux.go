@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+
+	"github.com/berth-scheduler/berth/internal/base/notify"
 )
 
 const (
@@ -46,7 +48,7 @@ func (h *hostWatch) add(end *hostEnd, log hclog.Logger) {
 		go h.run(ctx, changed, log)
 	}
 	h.ends[end] = true
-	wake(h.changed)
+	notify.Send(h.changed)
 }
 
 func (h *hostWatch) remove(end *hostEnd) {
@@ -115,7 +117,7 @@ func (h *hostWatch) pass(log hclog.Logger) error {
 		found.repairs = append(end.findings.repairs, found.repairs...)
 		end.findings = found
 		if news {
-			wake(end.changed)
+			notify.Send(end.changed)
 		}
 	}
 	for _, setting := range host.restoredSettings {

@@ -11,6 +11,8 @@ import (
 	"github.com/vishvananda/netlink"
 	"go4.org/netipx"
 	"golang.org/x/sys/unix"
+
+	"github.com/berth-scheduler/berth/internal/base/notify"
 )
 
 // maxGained bounds what a task that adds addresses adds to the cluster's state.
@@ -88,7 +90,7 @@ func (w *watch) restore(watched *watchedInterface, link netlink.Link, have []net
 	if w.tasksInsist(watched, damage) {
 		watched.baseline.LeftToTasks = true
 		found.repairs = append(found.repairs, fmt.Sprintf("left %s to the tasks, since %s again", watched.name, damage))
-		wake(w.changed)
+		notify.Send(w.changed)
 		w.saveBaseline(watched)
 		return nil
 	}

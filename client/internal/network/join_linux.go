@@ -20,6 +20,7 @@ import (
 	"github.com/vishvananda/netns"
 	"go4.org/netipx"
 
+	"github.com/berth-scheduler/berth/internal/base/retry"
 	"github.com/berth-scheduler/berth/internal/resource/cni"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -178,13 +179,14 @@ func (j *joining) configure(taken []cni.Taken) (netlink.Link, error) {
 // awaitCarrier returns once the bridge forwards for a port. Until then, a task's first packets would be lost.
 func awaitCarrier(ctx context.Context, port netlink.Link) error {
 	giveUp := time.Now().Add(carrierLimit)
-	for pause := time.Millisecond; time.Now().Before(giveUp); pause = min(2*pause, 50*time.Millisecond) {
+	backoff := retry.Backoff{First: time.Millisecond, Limit: 50 * time.Millisecond}
+	for time.Now().Before(giveUp) {
 		now, err := netlink.LinkByIndex(port.Attrs().Index)
 		if err != nil || now.Attrs().OperState == netlink.OperUp {
 			return err
 		}
-		if err := sleep(ctx, pause); err != nil {
-			return err
+		if !backoff.Wait(ctx) {
+			return ctx.Err()
 		}
 	}
 	return errors.New("it got no carrier")

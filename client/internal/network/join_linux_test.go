@@ -45,7 +45,7 @@ func TestJoiningEqualsThePluginsWork(t *testing.T) {
 		lease, err := os.ReadFile(filepath.Join(h.bridgeAs(h.Layout()).LeaseDir(), address))
 		must.NoError(t, err)
 		// Some versions fail their own attachments for a route without a gateway.
-		checked := fmt.Sprint(h.check(t.Context(), a, &a.Networks[0]))
+		checked := fmt.Sprint(h.withChain(t.Context(), a, &a.Networks[0], func(c *chain) error { return c.check(t.Context()) }))
 		made = append(made, particulars.ReplaceAllString(string(a.Networks[0].Result)+string(lease)+checked+
 			h.sh("nsenter --net="+a.NamespacePath+" sh -ec 'ip addr show eth0 scope global; ip route; ip -6 route'")+
 			h.sh("bridge -d link show dev "+port.Name+"; cat /proc/sys/net/ipv6/conf/"+port.Name+"/accept_ra"), ""))
@@ -97,7 +97,7 @@ func TestJoiningSharesTheLeasesOfHostLocal(t *testing.T) {
 		}
 	}
 	mustGet("2", "3", "4")
-	must.NoError(t, h.check(t.Context(), held["3"], &held["3"].Networks[0]))
+	must.NoError(t, h.withChain(t.Context(), held["3"], &held["3"].Networks[0], func(c *chain) error { return c.check(t.Context()) }))
 	serve(t, held["3"].NamespacePath, 8080)
 	call(t, held["2"].NamespacePath, "tcp", "10.1.0.3:8080")
 	must.NoError(t, h.Down(t.Context(), held["3"]))

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/berth-scheduler/berth/internal/base/retry"
 )
 
 // lock makes the attachment's directory and locks it. Plugins inherit the lock,
@@ -32,9 +34,9 @@ func (m *Manager) lockExisting(ctx context.Context, a *Attachment) (*os.File, er
 			m.log.Warn("a CNI plugin that an earlier agent started has not ended; going on", "alloc_id", a.ContainerID)
 			return dir, nil
 		}
-		if err := sleep(ctx, 20*time.Millisecond); err != nil {
+		if !retry.Sleep(ctx, 20*time.Millisecond) {
 			dir.Close()
-			return nil, err
+			return nil, ctx.Err()
 		}
 	}
 }

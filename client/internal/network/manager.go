@@ -17,6 +17,7 @@ import (
 	"github.com/berth-scheduler/berth/fingerprint"
 	"github.com/berth-scheduler/berth/internal/base/durable"
 	"github.com/berth-scheduler/berth/internal/base/keylock"
+	"github.com/berth-scheduler/berth/internal/base/retry"
 	"github.com/berth-scheduler/berth/internal/resource/cni"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -163,8 +164,8 @@ func (m *Manager) attach(ctx context.Context, a *Attachment, network *Network, l
 		if errUndo := c.del(ctx); errUndo != nil {
 			return status, errors.Join(first, errUndo)
 		}
-		if errWait := sleep(ctx, m.retryDelay+rand.N(m.retryDelay)); errWait != nil {
-			return status, errors.Join(first, errWait)
+		if !retry.Sleep(ctx, m.retryDelay+rand.N(m.retryDelay)) {
+			return status, errors.Join(first, ctx.Err())
 		}
 	}
 }
@@ -253,13 +254,4 @@ func (n *Network) intact(namespace string) error {
 		return err
 	}
 	return checkInterface(namespace, status.InterfaceName, status.Addresses)
-}
-
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-time.After(d):
-		return nil
-	}
 }

@@ -48,20 +48,15 @@ func (m *Manager) MovePorts(ctx context.Context, a *Attachment, alloc *structs.A
 
 // movePluginPorts gives a network new mappings, and runs those of its plugins again that take mappings.
 func (m *Manager) movePluginPorts(ctx context.Context, a *Attachment, n *Network, mappings []PortMapping) error {
-	old := n.PortMappings
 	defer func() { n.PortMappings = mappings }()
-	if n.ENI != nil || slices.Equal(old, mappings) {
+	if n.ENI != nil || slices.Equal(n.PortMappings, mappings) {
 		return nil
 	}
-	lock, err := m.lock(ctx, a)
-	if err != nil {
-		return err
-	}
-	defer unlock(lock)
-	c, err := m.newChain(a, n, lock)
-	if err != nil {
-		return err
-	}
+	return m.withChain(ctx, a, n, func(c *chain) error { return c.movePorts(ctx, mappings) })
+}
+
+func (c *chain) movePorts(ctx context.Context, mappings []PortMapping) error {
+	n, old := c.network, c.network.PortMappings
 	for i, plugin := range c.definition.Plugins {
 		if !plugin.Network.Capabilities["portMappings"] {
 			continue

@@ -76,7 +76,7 @@ type exposure struct {
 func (n *Network) exposure(namespace string, status structs.AllocNetwork) (exposure, error) {
 	mappedBy, common := ifReachable, firewall.Endpoint{OnBridge: n.Bridge != ""}
 	if n.ENI == nil {
-		definition, err := cni.Parse(n.Config)
+		definition, err := n.definition()
 		if err != nil {
 			return exposure{}, fmt.Errorf("read the saved conflist: %w", err)
 		}

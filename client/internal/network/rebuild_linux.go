@@ -122,16 +122,7 @@ func with(object map[string]any, key string, value any) map[string]any {
 }
 
 // check runs CNI's CHECK, if the network speaks it. portmap is left out: it fails on sound attachments.
-func (m *Manager) check(ctx context.Context, a *Attachment, n *Network) error {
-	lock, err := m.lock(ctx, a)
-	if err != nil {
-		return err
-	}
-	defer unlock(lock)
-	c, err := m.newChain(a, n, lock)
-	if err != nil {
-		return err
-	}
+func (c *chain) check(ctx context.Context) error {
 	if speaks, _ := version.GreaterThanOrEqualTo(c.definition.SpecVersion(), "0.4.0"); !speaks {
 		return nil
 	}
@@ -141,7 +132,7 @@ func (m *Manager) check(ctx context.Context, a *Attachment, n *Network) error {
 		if plugin.Network.Type == "portmap" {
 			continue
 		}
-		list, err := c.listOf(plugin, n.Result)
+		list, err := c.listOf(plugin, c.network.Result)
 		if err != nil {
 			return err
 		}
@@ -153,7 +144,7 @@ func (m *Manager) check(ctx context.Context, a *Attachment, n *Network) error {
 }
 
 func (n *Network) plugins() []*libcni.PluginConfig {
-	definition, err := cni.Parse(n.Config)
+	definition, err := n.definition()
 	if err != nil {
 		return nil // An ENI has no conflist.
 	}

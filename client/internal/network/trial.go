@@ -127,7 +127,7 @@ func (m *Manager) retry(ctx context.Context, closed closure) {
 // reserved address is free, so the stand-in gets none. Where that is impossible, the next allocation is the trial.
 func (n *Network) unreserved() (standIn Network, possible bool) {
 	standIn = *n
-	definition, err := cni.Parse(n.Config)
+	definition, err := n.definition()
 	if err != nil {
 		return standIn, false
 	}

@@ -14,6 +14,9 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/vishvananda/netlink"
+
+	"github.com/berth-scheduler/berth/internal/base/notify"
+	"github.com/berth-scheduler/berth/internal/base/retry"
 )
 
 const (
@@ -148,7 +151,7 @@ func (w *watch) run(ctx context.Context, report func(Condition)) {
 					condition.Problem = err.Error()
 				} else {
 					repairs = append(repairs, "attached it again, since "+cause)
-					wake(w.changed)
+					notify.Send(w.changed)
 				}
 			}
 			now.Networks[i] = condition
@@ -224,7 +227,7 @@ func (w *watch) verify(ctx context.Context, watched *watchedInterface) string {
 	if watched.network.Bridge != "" || w.tasksManage(watched) {
 		return ""
 	}
-	if err := w.manager.check(ctx, w.attachment, watched.network); err != nil && ctx.Err() == nil {
+	if err := w.manager.withChain(ctx, w.attachment, watched.network, func(c *chain) error { return c.check(ctx) }); err != nil && ctx.Err() == nil {
 		return fmt.Sprintf("its CHECK failed: %v", err)
 	}
 	return ""
@@ -258,7 +261,7 @@ func (w *watch) tryRebuild(ctx context.Context, watched *watchedInterface) error
 	}
 	if err := w.manager.rebuild(ctx, w.attachment, watched.network); err != nil {
 		watched.rebuildError = fmt.Errorf("%s, and it cannot be attached again: %w", watched.rebuildCause, err)
-		watched.rebuildPause = min(max(2*watched.rebuildPause, brokenPause), maxRebuildPause)
+		watched.rebuildPause = retry.Double(watched.rebuildPause, brokenPause, maxRebuildPause)
 		watched.rebuildAt = time.Now().Add(watched.rebuildPause)
 		return watched.rebuildError
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/base/retry"
 	"github.com/berth-scheduler/berth/internal/transport/rpc"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -25,7 +26,7 @@ const (
 // reopen undoes the drain with which the last agent left. The servers know whether there was one.
 func (u *Uplink) reopen(ctx context.Context) {
 	defer close(u.reopened)
-	retry := retrier{log: u.Log, goal: "tell the servers that the node is back"}
+	attempts := retry.Attempts{Log: u.Log, Goal: "tell the servers that the node is back"}
 	for ctx.Err() == nil {
 		call, cancel := context.WithTimeout(ctx, callTimeout)
 		_, err := rpc.Reopen.Call(call, u.RPC, &u.Credentials)
@@ -34,7 +35,7 @@ func (u *Uplink) reopen(ctx context.Context) {
 		if err == nil || errkind.KindOf(err) == errkind.Invalid {
 			return
 		}
-		retry.failed(ctx, err)
+		attempts.Wait(ctx, err)
 	}
 }
 
@@ -84,10 +85,8 @@ func (u *Uplink) awaitDrain(ctx context.Context, limit time.Duration, read func(
 			u.Log.Info("still draining the node", "waiting_for", waiting)
 			loggedAt = time.Now()
 		}
-		select {
-		case <-ctx.Done():
+		if !retry.Sleep(ctx, drainPoll) {
 			return ctx.Err()
-		case <-time.After(drainPoll):
 		}
 	}
 }
@@ -96,7 +95,7 @@ func (u *Uplink) awaitDrain(ctx context.Context, limit time.Duration, read func(
 func insist[Answer any](ctx context.Context, u *Uplink, call func(context.Context) (*Answer, error)) (*Answer, error) {
 	ctx, cancel := context.WithTimeout(ctx, drainPatience)
 	defer cancel()
-	retry := retrier{log: u.Log, goal: "drain the node"}
+	attempts := retry.Attempts{Log: u.Log, Goal: "drain the node"}
 	for {
 		attempt, cancel := context.WithTimeout(ctx, drainPatience/3)
 		answer, err := call(attempt)
@@ -108,6 +107,6 @@ func insist[Answer any](ctx context.Context, u *Uplink, call func(context.Contex
 			return nil, fmt.Errorf("the servers have not answered for %v: %w", drainPatience, err)
 		}
 		u.alert(err)
-		retry.failed(ctx, err)
+		attempts.Wait(ctx, err)
 	}
 }

@@ -26,7 +26,7 @@ func leaseTimeout(ttl time.Duration, failures int) time.Duration {
 }
 
 func (u *Uplink) holdLease(ctx context.Context) {
-	attempts := retrier{log: u.Log, goal: "renew the node's registration"}
+	attempts := retry.Attempts{Log: u.Log, Goal: "renew the node's registration"}
 	ttl, silences := usualTTL, 0
 	level := 0 // the cluster's, at the last registration
 	for register := true; ctx.Err() == nil; {
@@ -37,10 +37,10 @@ func (u *Uplink) holdLease(ctx context.Context) {
 				silences++
 			}
 			register = register || errkind.KindOf(err) == errkind.NotFound
-			attempts.failed(ctx, err)
+			attempts.Wait(ctx, err)
 			continue
 		}
-		attempts.succeeded()
+		attempts.Succeeded()
 		if register {
 			level = lease.FeatureLevel
 		} else if lease.FeatureLevel > level {

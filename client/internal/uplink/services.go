@@ -10,23 +10,13 @@ import (
 
 var errPremature = errkind.New(errkind.Unavailable, "the servers have yet to hear that an allocation is still running")
 
-// announce sends the allocations' services and the verdicts on their health. Like report, it needs no timer to batch.
-func (u *Uplink) announce(ctx context.Context) {
-	retry := retrier{log: u.Log, goal: "report the node's services and health"}
-	for ctx.Err() == nil {
-		if err := u.flushHealth(ctx); err != nil {
-			if errkind.KindOf(err) == errkind.NotFound {
-				u.Reregister()
-			}
-			retry.failed(ctx, err)
-			continue
-		}
-		retry.succeeded()
-		select {
-		case <-ctx.Done():
-		case <-u.Services.Posted():
-		}
+// sendHealth sends the allocations' services and their health.
+func (u *Uplink) sendHealth(ctx context.Context) error {
+	err := u.flushHealth(ctx)
+	if errkind.KindOf(err) == errkind.NotFound {
+		u.Reregister()
 	}
+	return err
 }
 
 // flushHealth sends a verdict only after the services that were due before it. So a

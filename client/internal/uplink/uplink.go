@@ -14,6 +14,8 @@ import (
 	"github.com/berth-scheduler/berth/client/internal/health/services"
 	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/base/keylock"
+	"github.com/berth-scheduler/berth/internal/base/notify"
+	"github.com/berth-scheduler/berth/internal/base/retry"
 	"github.com/berth-scheduler/berth/internal/transport/rpc"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -78,30 +80,30 @@ func (u *Uplink) Run(ctx context.Context) {
 	select {
 	case <-u.registered:
 		loops.Go(func() { u.watch(ctx) })
-		loops.Go(func() { u.report(ctx) })
-		loops.Go(func() { u.announce(ctx) })
+		loops.Go(func() { u.keepSending(ctx, "report the node's allocations", u.Fleet.Reported(), u.sendReports) })
+		loops.Go(func() { u.keepSending(ctx, "report the node's services and health", u.Services.Posted(), u.sendHealth) })
 		loops.Go(func() { u.reopen(ctx) })
 	case <-ctx.Done():
 	}
 }
 
 func (u *Uplink) watch(ctx context.Context) {
-	retry := retrier{log: u.Log, goal: "fetch the node's allocations"}
+	attempts := retry.Attempts{Log: u.Log, Goal: "fetch the node's allocations"}
 	for ctx.Err() == nil {
 		round, restart := context.WithCancel(ctx)
 		u.mu.Lock()
 		u.restartWatch = restart
 		u.mu.Unlock()
-		if err := u.follow(round, &retry); round.Err() == nil {
+		if err := u.follow(round, &attempts); round.Err() == nil {
 			u.alert(err)
-			retry.failed(round, err)
+			attempts.Wait(round, err)
 		}
 		restart()
 	}
 }
 
 // follow applies all assignments and then each change, until a call fails.
-func (u *Uplink) follow(ctx context.Context, retry *retrier) error {
+func (u *Uplink) follow(ctx context.Context, attempts *retry.Attempts) error {
 	request := &rpc.WatchRequest{Credentials: u.Credentials}
 	for {
 		call, cancel := context.WithTimeout(ctx, rpc.WatchTimeout+callTimeout)
@@ -113,27 +115,34 @@ func (u *Uplink) follow(ctx context.Context, retry *retrier) error {
 		if assignments.Cluster != u.Cluster.id() {
 			return errOtherCluster
 		}
-		retry.succeeded()
+		attempts.Succeeded()
 		u.Fleet.Apply(assignments)
 		request.After = max(assignments.Index, 1)
 	}
 }
 
-// report needs no timer to batch: what comes during one call goes in the next.
-func (u *Uplink) report(ctx context.Context) {
-	retry := retrier{log: u.Log, goal: "report the node's allocations"}
+// keepSending calls send after each signal on posted. It needs no timer to batch: what comes during one call goes in the next.
+func (u *Uplink) keepSending(ctx context.Context, goal string, posted <-chan struct{}, send func(context.Context) error) {
+	attempts := retry.Attempts{Log: u.Log, Goal: goal}
 	for ctx.Err() == nil {
-		if err := u.Flush(ctx); err != nil {
-			u.alert(err)
-			retry.failed(ctx, err)
+		if err := send(ctx); err != nil {
+			attempts.Wait(ctx, err)
 			continue
 		}
-		retry.succeeded()
+		attempts.Succeeded()
 		select {
 		case <-ctx.Done():
-		case <-u.Fleet.Reported():
+		case <-posted:
 		}
 	}
+}
+
+func (u *Uplink) sendReports(ctx context.Context) error {
+	err := u.Flush(ctx)
+	if err != nil {
+		u.alert(err)
+	}
+	return err
 }
 
 // Flush sends reports until none is due or a call fails. It is for use after Run.
@@ -160,18 +169,11 @@ func (u *Uplink) Flush(ctx context.Context) error {
 // alert has the lease renewed now, which also tells a new server where the node is.
 func (u *Uplink) alert(err error) {
 	if errkind.KindOf(err) == errkind.NotFound {
-		signal(u.outdated)
+		notify.Send(u.outdated)
 	} else {
-		signal(u.troubled)
+		notify.Send(u.troubled)
 	}
 }
 
 // Reregister has the node's description sent again. It does not wait.
-func (u *Uplink) Reregister() { signal(u.outdated) }
-
-func signal(ch chan<- struct{}) {
-	select {
-	case ch <- struct{}{}:
-	default:
-	}
-}
+func (u *Uplink) Reregister() { notify.Send(u.outdated) }

@@ -2,7 +2,6 @@ package uplink
 
 import (
 	"context"
-	"errors"
 	"net"
 	"sync"
 	"sync/atomic"
@@ -12,6 +11,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/base/retry"
 	"github.com/berth-scheduler/berth/internal/transport/rpc"
 )
 
@@ -66,16 +66,8 @@ func TestTemplatesReadOnlyFromTheNodesCluster(t *testing.T) {
 func TestAnotherClusterThatKnowsTheNodeIsNotObeyed(t *testing.T) {
 	u, answering := meet(t)
 	answering.Store(new("other"))
-	must.ErrorIs(t, u.follow(t.Context(), new(retrier)), errOtherCluster)
+	must.ErrorIs(t, u.follow(t.Context(), new(retry.Attempts)), errOtherCluster)
 	_, err := u.renew(t.Context(), false, callTimeout)
 	must.ErrorIs(t, err, errOtherCluster)
 	must.Eq(t, "own", u.Cluster.id())
-}
-
-func TestNewCauseIsLoggedAtOnce(t *testing.T) {
-	var r retrier
-	must.True(t, r.isNews(errors.New("lost 10.0.0.1:4647")))
-	must.False(t, r.isNews(errors.New("lost 10.0.0.12:4647")))
-	must.True(t, r.isNews(errors.New("another cluster")))
-	must.False(t, r.isNews(errors.New("lost 10.0.0.1:4647")))
 }

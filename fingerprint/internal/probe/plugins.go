@@ -13,6 +13,7 @@ import (
 	"github.com/containernetworking/cni/libcni"
 	"github.com/containernetworking/cni/pkg/invoke"
 
+	"github.com/berth-scheduler/berth/internal/base/retry"
 	"github.com/berth-scheduler/berth/internal/resource/cni"
 )
 
@@ -131,7 +132,7 @@ func (p *plugins) collect() map[string]pluginInfo {
 
 func (f *pluginFile) accept(info pluginInfo) {
 	f.info, f.pending = info, nil
-	f.retryDelay = min(max(2*f.retryDelay, time.Second/2), time.Minute)
+	f.retryDelay = retry.Double(f.retryDelay, time.Second/2, time.Minute)
 	f.retryAt = time.Now().Add(f.retryDelay)
 }
 

@@ -3,9 +3,10 @@ package client
 import (
 	"context"
 	"errors"
-	"math/rand/v2"
 	"net/http"
 	"time"
+
+	"github.com/berth-scheduler/berth/internal/base/retry"
 )
 
 const (
@@ -17,22 +18,20 @@ const (
 // retryOverloaded repeats an attempt while the agent answers 429, which means that it did nothing.
 // The pauses double, are no shorter than the agent asks, and vary so that callers drift apart.
 func retryOverloaded[T any](ctx context.Context, attempt func() (T, error)) (T, error) {
-	for backoff, left := firstPause, retryBudget; ; backoff *= 2 {
+	backoff := retry.Backoff{First: firstPause, Limit: retryBudget}
+	for left := retryBudget; ; {
 		result, err := attempt()
 		refused, ok := errors.AsType[*StatusError](err)
 		if !ok || refused.Code != http.StatusTooManyRequests {
 			return result, err
 		}
-		pause := max(backoff, refused.retryAfter)
-		pause += rand.N(pause / 2)
+		pause := retry.Jitter(max(backoff.Next(), refused.retryAfter))
 		left -= pause
 		if left < 0 {
 			return result, err
 		}
-		select {
-		case <-ctx.Done():
+		if !retry.Sleep(ctx, pause) {
 			return result, ctx.Err()
-		case <-time.After(pause):
 		}
 	}
 }

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"golang.org/x/sync/semaphore"
+
+	"github.com/berth-scheduler/berth/internal/base/notify"
 )
 
 // keepFor is how long a child waits for more work. It spares a burst the cost of starting, and an idle agent that of keeping.
@@ -102,10 +104,7 @@ func (p *pool) keep(c *child) {
 		p.dropOldest()
 	}
 	c.idleFor, p.idle = 0, append(p.idle, c)
-	select {
-	case p.kept <- struct{}{}:
-	default:
-	}
+	notify.Send(p.kept)
 }
 
 func (p *pool) dropOldest() {

@@ -21,8 +21,8 @@ func FuzzEncodingsAgree(f *testing.F) {
 			must.StrHasPrefix(t, "f:", wantErr.Error())
 		}
 		must.True(t, utf8.Valid(want))
-		// These have an encoding of their own, or pass for UTF-16.
-		if !utf8.ValidString(text) || strings.HasPrefix(text, "\ufeff") || strings.Contains(text[:min(2, len(text))], "\x00") {
+		// These have an encoding of their own.
+		if !utf8.ValidString(text) || strings.HasPrefix(text, "\ufeff") {
 			return
 		}
 		var little, big []byte

@@ -9,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // MaxSize bounds job, variable, agent and CNI files.
@@ -36,43 +37,21 @@ func ReadFrom(name string, r io.Reader) ([]byte, error) {
 	return Normalize(name, raw)
 }
 
-// Normalize returns raw as UTF-8 with LF line ends and no byte-order mark.
-// It refuses other 8-bit encodings, since any reading of them is a guess.
+// Normalize returns raw as UTF-8 with LF line ends and no byte-order mark. Without
+// a mark the text must be UTF-8, since any other reading of it is a guess.
 func Normalize(name string, raw []byte) ([]byte, error) {
-	text := raw
-	if order, ok := utf16Order(raw); ok {
-		var err error
-		text, err = unicode.UTF16(order, unicode.UseBOM).NewDecoder().Bytes(raw)
-		if err != nil {
-			return nil, fmt.Errorf("%s: reading UTF-16: %w", name, err)
-		}
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name, err)
 	}
-	text = bytes.TrimPrefix(text, []byte("\xef\xbb\xbf"))
 	text = bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n"))
-	if !bytes.Contains(text, []byte("\n")) {
-		text = bytes.ReplaceAll(text, []byte("\r"), []byte("\n"))
-	}
-	if bytes.HasPrefix(text, []byte("```")) {
-		return nil, fmt.Errorf("%s:1: the text is inside a Markdown fence: remove the lines with ```", name)
-	}
+	text = bytes.ReplaceAll(text, []byte("\r"), []byte("\n"))
 	number := 0
 	for line := range bytes.Lines(text) {
 		number++
-		if !utf8.Valid(line) {
-			return nil, fmt.Errorf("%s:%d: the text is not UTF-8 or UTF-16: save the file as UTF-8", name, number)
+		if !utf8.Valid(line) || bytes.Contains(line, []byte{0}) {
+			return nil, fmt.Errorf("%s:%d: the text is not UTF-8, or UTF-16 with a byte-order mark: save the file as UTF-8", name, number)
 		}
 	}
 	return text, nil
-}
-
-// utf16Order recognises a byte-order mark, or an ASCII character in two bytes.
-func utf16Order(raw []byte) (unicode.Endianness, bool) {
-	switch {
-	case len(raw) < 2:
-	case raw[0] == 0xff && raw[1] == 0xfe, raw[0] != 0 && raw[1] == 0:
-		return unicode.LittleEndian, true
-	case raw[0] == 0xfe && raw[1] == 0xff, raw[0] == 0 && raw[1] != 0:
-		return unicode.BigEndian, true
-	}
-	return unicode.BigEndian, false
 }

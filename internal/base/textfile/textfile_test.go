@@ -9,13 +9,12 @@ import (
 
 func TestNormalize(t *testing.T) {
 	for name, raw := range map[string]string{
-		"clean":               "a\né",
-		"CRLF":                "a\r\né",
-		"CR":                  "a\ré",
-		"byte-order mark":     "\xef\xbb\xbfa\né",
-		"UTF-16LE":            "\xff\xfea\x00\r\x00\n\x00\xe9\x00",
-		"UTF-16BE":            "\xfe\xff\x00a\x00\n\x00\xe9",
-		"UTF-16 with no mark": "a\x00\n\x00\xe9\x00",
+		"clean":           "a\né",
+		"CRLF":            "a\r\né",
+		"CR":              "a\ré",
+		"byte-order mark": "\xef\xbb\xbfa\né",
+		"UTF-16LE":        "\xff\xfea\x00\r\x00\n\x00\xe9\x00",
+		"UTF-16BE":        "\xfe\xff\x00a\x00\n\x00\xe9",
 	} {
 		t.Run(name, func(t *testing.T) {
 			text, err := Normalize("f", []byte(raw))
@@ -28,11 +27,8 @@ func TestNormalize(t *testing.T) {
 func TestRefusals(t *testing.T) {
 	_, err := Normalize("f", []byte("a\n\xe9"))
 	must.ErrorContains(t, err, "f:2: the text is not UTF-8")
+	_, err = Normalize("f", []byte("a\x00\n\x00"))
+	must.ErrorContains(t, err, "f:1: the text is not UTF-8, or UTF-16 with a byte-order mark")
 	_, err = ReadFrom("f", strings.NewReader(strings.Repeat("a", MaxSize+1)))
 	must.ErrorContains(t, err, "larger than the limit")
-}
-
-func TestAMarkdownFenceIsNamed(t *testing.T) {
-	_, err := Normalize("a.hcl", []byte("```hcl\nname = 1\n```\n"))
-	must.ErrorContains(t, err, "a.hcl:1: the text is inside a Markdown fence")
 }

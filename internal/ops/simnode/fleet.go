@@ -5,7 +5,6 @@ package simnode
 import (
 	"context"
 	"fmt"
-	"math/rand/v2"
 	"net"
 	"net/http"
 	"sync/atomic"
@@ -15,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/base/retry"
 	"github.com/berth-scheduler/berth/internal/base/uuid"
 	"github.com/berth-scheduler/berth/internal/transport/rpc"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -29,8 +29,8 @@ const (
 	// leastPatience is how long a heartbeat waits for its answer, however short the lease.
 	leastPatience = 2 * time.Second
 
-	firstRetry = 50 * time.Millisecond
-	lastRetry  = 2 * time.Second
+	minHeartbeat = 50 * time.Millisecond
+	lastRetry    = 2 * time.Second
 )
 
 // Fleet is a set of simulated nodes that share a few connections.
@@ -120,13 +120,13 @@ func (f *Fleet) register(ctx context.Context, registered func(*node, time.Durati
 	for _, n := range f.nodes {
 		group.Go(func() error {
 			giveUp := time.Now().Add(patience)
-			for delay := firstRetry; ; delay = min(2*delay, lastRetry) {
+			for backoff := (retry.Backoff{Limit: lastRetry}); ; {
 				lease, err := n.register(ctx)
 				if err == nil {
 					registered(n, lease.TTL())
 					return nil
 				}
-				if errkind.KindOf(err) != errkind.Unavailable || time.Now().After(giveUp) || !pause(ctx, delay) {
+				if errkind.KindOf(err) != errkind.Unavailable || time.Now().After(giveUp) || !backoff.Wait(ctx) {
 					return fmt.Errorf("register node %s: %w", n.spec.Name, err)
 				}
 				n.complain(err)
@@ -134,17 +134,6 @@ func (f *Fleet) register(ctx context.Context, registered func(*node, time.Durati
 		})
 	}
 	return group.Wait()
-}
-
-// pause waits for between half of limit and all of it, so that nodes drift
-// apart. It reports false if ctx ends first.
-func pause(ctx context.Context, limit time.Duration) bool {
-	select {
-	case <-time.After(limit - rand.N(limit/2+1)):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }
 
 // throttle keeps thousands of nodes from saying the same thing.

@@ -3,6 +3,7 @@ package simnode
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"sync"
 	"time"
 
@@ -10,6 +11,7 @@ import (
 
 	"github.com/berth-scheduler/berth/internal/auth/identity"
 	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/base/retry"
 	"github.com/berth-scheduler/berth/internal/transport/rpc"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -60,7 +62,8 @@ func (n *node) beat(ctx context.Context, ttl time.Duration) (*rpc.Lease, error) 
 }
 
 func (n *node) heartbeat(ctx context.Context, ttl time.Duration) error {
-	for pause(ctx, max(ttl/2, firstRetry)) {
+	// Heartbeats come between a quarter and half of the way through the lease, so that nodes drift apart.
+	for retry.Sleep(ctx, max(ttl/2-rand.N(ttl/4+1), minHeartbeat)) {
 		err := n.persist(ctx, func() error {
 			lease, err := n.beat(ctx, ttl)
 			if errkind.KindOf(err) == errkind.NotFound {
@@ -163,7 +166,7 @@ func (n *node) fetchIdentities(ctx context.Context, alloc *structs.Allocation) e
 
 // persist repeats attempt until it succeeds or is refused for good.
 func (n *node) persist(ctx context.Context, attempt func() error) error {
-	for delay := firstRetry; ; delay = min(2*delay, lastRetry) {
+	for backoff := (retry.Backoff{Limit: lastRetry}); ; {
 		err := attempt()
 		if err == nil {
 			return nil
@@ -171,7 +174,7 @@ func (n *node) persist(ctx context.Context, attempt func() error) error {
 		if kind := errkind.KindOf(err); kind == errkind.Invalid || kind == errkind.Forbidden {
 			return fmt.Errorf("node %s: %w", n.spec.Name, err)
 		}
-		if !pause(ctx, delay) {
+		if !backoff.Wait(ctx) {
 			return ctx.Err()
 		}
 		n.complain(err)

@@ -62,8 +62,8 @@ const cleanList = "{\n\"name\": \"a\",\n\"plugins\": [{\"type\": \"ptp\", \"note
 
 var encodings = map[string]encoding.Encoding{
 	"UTF-8": unicode.UTF8, "UTF-8 with a mark": unicode.UTF8BOM,
-	"UTF-16LE": unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM), "UTF-16LE with a mark": unicode.UTF16(unicode.LittleEndian, unicode.UseBOM),
-	"UTF-16BE": unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM), "UTF-16BE with a mark": unicode.UTF16(unicode.BigEndian, unicode.UseBOM),
+	"UTF-16LE with a mark": unicode.UTF16(unicode.LittleEndian, unicode.UseBOM),
+	"UTF-16BE with a mark": unicode.UTF16(unicode.BigEndian, unicode.UseBOM),
 }
 
 func withCRLF(t *testing.T, in encoding.Encoding, text string) string {

@@ -10,6 +10,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/berth-scheduler/berth/internal/base/horizon"
+	"github.com/berth-scheduler/berth/internal/base/notify"
 	"github.com/berth-scheduler/berth/internal/base/retry"
 	"github.com/berth-scheduler/berth/internal/server/state"
 )
@@ -27,7 +28,7 @@ type Loop struct {
 	Store *state.Store
 	Topic state.Topic
 	// Wake starts a pass, even during a backoff.
-	Wake Signal
+	Wake <-chan struct{}
 	// Period is the longest time between passes that succeed.
 	Period time.Duration
 	// Backoff spaces out the passes that fail.
@@ -42,7 +43,7 @@ type Loop struct {
 
 // Run makes a pass at once, and then whenever one is called for, until ctx ends.
 func (l Loop) Run(ctx context.Context, pass Pass) {
-	log := retry.Log{Logger: cmp.Or(l.Log, hclog.NewNullLogger()), Goal: l.Goal}
+	attempts := retry.Attempts{Log: cmp.Or(l.Log, hclog.NewNullLogger()), Goal: l.Goal, Backoff: l.Backoff}
 	period := cmp.Or(l.Period, horizon.Max)
 	for ctx.Err() == nil {
 		var seen *state.Snapshot
@@ -55,12 +56,10 @@ func (l Loop) Run(ctx context.Context, pass Pass) {
 			return
 		}
 		if err != nil {
-			log.Failed(err)
-			due = time.Now().Add(l.Backoff.Next())
+			due = time.Now().Add(attempts.Failed(err))
 			seen = nil
 		} else {
-			log.Succeeded()
-			l.Backoff.Reset()
+			attempts.Succeeded()
 			if due.IsZero() || time.Until(due) > period {
 				due = time.Now().Add(period)
 			}
@@ -72,7 +71,7 @@ func (l Loop) Run(ctx context.Context, pass Pass) {
 		if l.Settle > 0 {
 			retry.Sleep(ctx, l.Settle)
 		}
-		l.Wake.clear() // The next pass sees what the signal was about.
+		notify.Clear(l.Wake) // The next pass sees what the signal was about.
 	}
 }
 
@@ -94,25 +93,4 @@ func Every(ctx context.Context, log hclog.Logger, goal string, period time.Durat
 	retry.Sleep(ctx, period)
 	loop := Loop{Log: log, Goal: goal, Period: period, Backoff: retry.Backoff{First: period, Limit: period}}
 	loop.Run(ctx, func(ctx context.Context) (time.Time, error) { return time.Time{}, pass(ctx) })
-}
-
-// A Signal wakes a loop. Signals that the loop has not taken yet count as one.
-type Signal chan struct{}
-
-// NewSignal returns a Signal that has not been sent.
-func NewSignal() Signal { return make(Signal, 1) }
-
-// Send never blocks.
-func (s Signal) Send() {
-	select {
-	case s <- struct{}{}:
-	default:
-	}
-}
-
-func (s Signal) clear() {
-	select {
-	case <-s:
-	default:
-	}
 }

@@ -36,8 +36,9 @@ func TestWhenPassesRun(t *testing.T) {
 				ctx, cancel := context.WithTimeout(t.Context(), 10*s)
 				defer cancel()
 				if c.wakeAt > 0 {
-					c.loop.Wake = NewSignal()
-					time.AfterFunc(c.wakeAt, c.loop.Wake.Send)
+					wake := make(chan struct{}, 1)
+					c.loop.Wake = wake
+					time.AfterFunc(c.wakeAt, func() { wake <- struct{}{} })
 				}
 				start := time.Now()
 				var passes []time.Duration

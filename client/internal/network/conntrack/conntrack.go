@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+
+	"github.com/berth-scheduler/berth/internal/base/retry"
 )
 
 const (
@@ -54,13 +56,8 @@ func Start(config Config) *Keeper {
 
 // Run mends drift until ctx ends.
 func (k *Keeper) Run(ctx context.Context) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(period):
-			k.pass()
-		}
+	for retry.Sleep(ctx, period) {
+		k.pass()
 	}
 }
 

@@ -100,8 +100,8 @@ func (h *hostFirewalls) follow(ctx context.Context, s shape) {
 func (h *hostFirewalls) check(ctx context.Context, s shape, changed bool) (repaired bool, unmapped []hostPort) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	retry := h.logged != "" && time.Since(h.lastTry) > retryPause
-	if changed || retry || !h.follows(s) || usesLegacyIptables() {
+	retryDue := h.logged != "" && time.Since(h.lastTry) > retryPause
+	if changed || retryDue || !h.follows(s) || usesLegacyIptables() {
 		repaired = h.admit(ctx, s)
 	}
 	unmapped, h.unmapped = h.unmapped, nil

@@ -15,6 +15,8 @@ import (
 	"sync"
 
 	"github.com/hashicorp/go-hclog"
+
+	"github.com/berth-scheduler/berth/internal/base/notify"
 )
 
 // tablePrefix and the bridge's name make the name of a client's table.
@@ -184,7 +186,7 @@ func (f *Firewall) Set(ctx context.Context, owner Owner, endpoints []Endpoint) e
 	// Finding flows reads all that the kernel tracks. Those to an address must go before it has another
 	// holder, but no start need wait for that.
 	if isNew {
-		signal(f.due)
+		notify.Send(f.due)
 	} else {
 		f.forgetFlows()
 	}

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"go4.org/netipx"
+
+	"github.com/berth-scheduler/berth/internal/base/notify"
 )
 
 // After a sweep, one that nobody waits for is put off for this many times as long as that took, but no more than maxSweepPause.
@@ -77,7 +79,7 @@ type flow struct {
 // forgetFlowsSoon is forgetFlows for Run. A sweep costs the same for one port as for many, so a burst of starts shares few.
 func (f *Firewall) forgetFlowsSoon() {
 	if f.flows.resting() {
-		signal(f.due)
+		notify.Send(f.due)
 		return
 	}
 	f.forgetFlows()

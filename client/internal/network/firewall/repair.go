@@ -4,6 +4,9 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/berth-scheduler/berth/internal/base/notify"
+	"github.com/berth-scheduler/berth/internal/base/retry"
 )
 
 const (
@@ -19,7 +22,7 @@ func (f *Firewall) Run(ctx context.Context) {
 	var loops sync.WaitGroup
 	defer loops.Wait()
 	loops.Go(func() {
-		if err := watch(ctx, func() { signal(f.due) }); err != nil {
+		if err := watch(ctx, func() { notify.Send(f.due) }); err != nil {
 			f.log.Debug("cannot follow nftables events; checking the rules at intervals", "error", err)
 		}
 	})
@@ -27,7 +30,7 @@ func (f *Firewall) Run(ctx context.Context) {
 	loops.Go(func() { repeat(ctx, changed, func(signalled bool) { f.checkHost(ctx, signalled) }) })
 	repeat(ctx, f.due, func(bool) {
 		if f.checkTable() {
-			signal(changed)
+			notify.Send(changed)
 		}
 	})
 }
@@ -35,22 +38,12 @@ func (f *Firewall) Run(ctx context.Context) {
 // Repaired has a signal after rules were found missing, as those of CNI plugins may then be too.
 func (f *Firewall) Repaired() <-chan struct{} { return f.repaired }
 
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
 // repeat calls check at once, on each signal, and at intervals.
 func repeat(ctx context.Context, signals <-chan struct{}, check func(signalled bool)) {
 	for signalled := true; ctx.Err() == nil; {
 		check(signalled)
 		due := time.After(checkInterval)
-		select {
-		case <-ctx.Done():
-		case <-time.After(checkPause):
-		}
+		retry.Sleep(ctx, checkPause)
 		select {
 		case <-ctx.Done():
 		case <-signals:
@@ -73,7 +66,7 @@ func (f *Firewall) checkTable() (changed bool) {
 	if changed && f.written != nil && !f.intact() {
 		f.log.Warn("the firewall's table was changed by something else; restoring it", "table", f.table.name)
 		f.written = nil
-		signal(f.repaired)
+		notify.Send(f.repaired)
 	}
 	known := f.failure != nil
 	if err := f.write(); err != nil && !known {
@@ -101,7 +94,7 @@ func (f *Firewall) checkHost(ctx context.Context, changed bool) {
 	}
 	repaired, unmapped := f.host.check(ctx, *written, changed)
 	if repaired {
-		signal(f.repaired)
+		notify.Send(f.repaired)
 	}
 	f.flows.notePorts(unmapped)
 	f.forgetFlowsSoon()

@@ -20,6 +20,7 @@ import (
 	"github.com/berth-scheduler/berth/client/internal/network/firewall"
 	"github.com/berth-scheduler/berth/fingerprint"
 	"github.com/berth-scheduler/berth/internal/base/durable"
+	"github.com/berth-scheduler/berth/internal/base/retry"
 	"github.com/berth-scheduler/berth/internal/resource/cni"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -112,13 +113,8 @@ func load(config Config) (*Overlay, error) {
 
 // Run keeps the host equal to the topology until ctx ends. The tunnel then stays, as tasks do.
 func (o *Overlay) Run(ctx context.Context) {
-	for wait := pause; ; wait = pause + time.Duration(o.pass())*pausePerPeer {
-		select {
-		case <-ctx.Done():
-			return
-		case <-o.changed:
-		case <-time.After(wait):
-		}
+	for wait := pause; retry.SleepOrWake(ctx, wait, o.changed); {
+		wait = pause + time.Duration(o.pass())*pausePerPeer
 	}
 }
 

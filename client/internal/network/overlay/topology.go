@@ -9,6 +9,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/base/notify"
 	"github.com/berth-scheduler/berth/internal/base/retry"
 	"github.com/berth-scheduler/berth/internal/transport/rpc"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -51,10 +52,7 @@ func (o *Overlay) hear(news *rpc.Topology) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.state.Topology = o.state.Topology.with(news)
-	select {
-	case o.changed <- struct{}{}:
-	default:
-	}
+	notify.Send(o.changed)
 }
 
 // Follow takes the topology from the servers, from when the node is registered until ctx ends.
@@ -63,7 +61,7 @@ func (o *Overlay) Follow(ctx context.Context, servers *rpc.Client, credentials r
 	case <-ctx.Done():
 	case <-registered:
 	}
-	var retry retry.Backoff
+	var backoff retry.Backoff
 	request, warned := &rpc.WatchRequest{Credentials: credentials}, false
 	for ctx.Err() == nil {
 		call, cancel := context.WithTimeout(ctx, rpc.WatchTimeout+watchGrace)
@@ -80,14 +78,14 @@ func (o *Overlay) Follow(ctx context.Context, servers *rpc.Client, credentials r
 			}
 			o.config.Log.Log(level, "cannot follow the cluster network; trying again", "error", err)
 			request.After = 0
-			retry.Wait(ctx)
+			backoff.Wait(ctx)
 		case max(news.Index, 1) < request.After && !news.Complete: // The servers went back to a snapshot.
 			request.After = 0
 		default:
 			o.hear(news)
 			request.After = max(news.Index, 1)
 			warned = false
-			retry.Reset()
+			backoff.Reset()
 		}
 	}
 }

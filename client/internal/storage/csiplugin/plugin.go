@@ -20,6 +20,7 @@ import (
 	grpcbackoff "google.golang.org/grpc/backoff"
 	"google.golang.org/grpc/credentials/insecure"
 
+	"github.com/berth-scheduler/berth/internal/base/notify"
 	"github.com/berth-scheduler/berth/internal/base/retry"
 	"github.com/berth-scheduler/berth/internal/resource/csi"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -110,17 +111,14 @@ func (p *Plugin) Source() Source {
 
 // refreshNow has the plugin probed and, if it is healthy, its attach limit read. It does not wait.
 func (p *Plugin) refreshNow() {
-	select {
-	case p.refresh <- struct{}{}:
-	default:
-	}
+	notify.Send(p.refresh)
 }
 
 // watch probes the plugin until ctx ends, and reads its description whenever that is due.
 func (p *Plugin) watch(ctx context.Context) {
 	probed := sync.OnceFunc(func() { close(p.probed) })
 	defer probed()
-	retry := retry.Backoff{Limit: 2 * time.Second}
+	backoff := retry.Backoff{Limit: 2 * time.Second}
 	var due time.Time
 	for {
 		describing := !time.Now().Before(due)
@@ -134,9 +132,9 @@ func (p *Plugin) watch(ctx context.Context) {
 		var wait time.Duration
 		if err != nil {
 			due = time.Time{}
-			wait = retry.Next() // it may come back as another version
+			wait = backoff.Next() // it may come back as another version
 		} else {
-			retry.Reset()
+			backoff.Reset()
 			if describing {
 				due = time.Now().Add(cmp.Or(p.Source().RefreshPeriod, DefaultRefreshPeriod))
 			}

@@ -164,7 +164,7 @@ func (m *Manager) Mount(ctx context.Context, alloc *structs.Allocation) error {
 
 // insist waits out a plugin or a server that is away or busy for as long as it takes.
 func (m *Manager) insist(ctx context.Context, alloc *structs.Allocation, claim structs.AllocatedVolume) error {
-	retry := retry.Backoff{Limit: 10 * time.Second}
+	backoff := retry.Backoff{Limit: 10 * time.Second}
 	var failingSince time.Time
 	for logged := ""; ; {
 		err := m.mount(ctx, alloc, claim)
@@ -183,7 +183,7 @@ func (m *Manager) insist(ctx context.Context, alloc *structs.Allocation, claim s
 			logged = err.Error()
 			m.Log.Warn("cannot mount a volume yet; trying again", "alloc_id", alloc.ID, "volume", claim.ID, "error", err)
 		}
-		if !retry.Wait(ctx) {
+		if !backoff.Wait(ctx) {
 			return ctx.Err()
 		}
 	}
@@ -229,14 +229,14 @@ func (m *Manager) published(allocID, name string) (string, error) {
 // Reclaim unmounts the volumes of allocations that the node has no record of,
 // whose processes must have ended. It returns once they are gone, or ctx ends.
 func (m *Manager) Reclaim(ctx context.Context, known func(allocID string) bool) {
-	for retry := (retry.Backoff{Limit: time.Minute}); ; {
+	for backoff := (retry.Backoff{Limit: time.Minute}); ; {
 		var failures error
 		for _, r := range m.matching(func(record) bool { return true }) {
 			if stray := func() bool { return !known(r.AllocID) }; stray() {
 				failures = errors.Join(failures, m.unmount(ctx, r, stray))
 			}
 		}
-		if failures == nil || !retry.Wait(ctx) {
+		if failures == nil || !backoff.Wait(ctx) {
 			return
 		}
 		m.Log.Warn("cannot unmount what an earlier agent left; trying again", "error", failures)

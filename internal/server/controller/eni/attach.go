@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 
+	"github.com/berth-scheduler/berth/internal/base/notify"
 	"github.com/berth-scheduler/berth/internal/cloud"
 	"github.com/berth-scheduler/berth/internal/resource/ipam"
 	"github.com/berth-scheduler/berth/internal/server/state"
@@ -135,7 +136,7 @@ func (w *worker) awaitSight(ctx context.Context, err error) error {
 	case err != nil:
 		return err
 	case w.missing.spent(w.Settings.RefreshPeriod):
-		w.resurvey.Send()
+		notify.Send(w.resurvey)
 		return w.refuse(ctx, state.RefuseAttachment{Cause: "its interface, or the node's trunk, has disappeared from the cloud"})
 	}
 	return errNotYet
@@ -223,7 +224,7 @@ func (w *worker) placeRefused(ctx context.Context, alloc *structs.Allocation, no
 		}
 		return errNotYet
 	case cloud.InstanceFull:
-		w.resurvey.Send()
+		notify.Send(w.resurvey)
 		return w.refuse(ctx, state.RefuseAttachment{Cause: refused.Error(), Full: true})
 	case cloud.Invalid:
 		return w.refuse(ctx, state.RefuseAttachment{Cause: refused.Error(), Fail: true})

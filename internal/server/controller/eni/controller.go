@@ -37,7 +37,7 @@ type manager struct {
 	Config
 	cluster string
 	// resurvey asks for a survey before its time.
-	resurvey controller.Signal
+	resurvey chan struct{}
 	// turns bounds the allocations that call the cloud at once. Without it they
 	// would share the rate evenly, and all finish last.
 	turns semaphore
@@ -62,7 +62,7 @@ const (
 func Run(ctx context.Context, config Config) {
 	c := &manager{
 		Config: config, cluster: config.Store.Snapshot().Cluster().ID,
-		resurvey: controller.NewSignal(), turns: make(semaphore, concurrentAllocs),
+		resurvey: make(chan struct{}, 1), turns: make(semaphore, concurrentAllocs),
 		choosing: make(semaphore, 1), pooling: make(semaphore, 1),
 	}
 	c.deleted.lifetime = 2 * config.Settings.RefreshPeriod

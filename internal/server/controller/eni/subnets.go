@@ -10,6 +10,7 @@ import (
 
 	"go4.org/netipx"
 
+	"github.com/berth-scheduler/berth/internal/base/notify"
 	"github.com/berth-scheduler/berth/internal/cloud"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -115,7 +116,7 @@ func (c *manager) shun(ctx context.Context, subnet string, address netip.Addr) e
 	}
 	defer c.pooling.release()
 	c.refused.add(address)
-	c.resurvey.Send()
+	notify.Send(c.resurvey)
 	old := c.Store.Snapshot().IPPool(subnet)
 	if old == nil {
 		return nil

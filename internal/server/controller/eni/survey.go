@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/berth-scheduler/berth/internal/base/notify"
 	"github.com/berth-scheduler/berth/internal/base/retry"
 	"github.com/berth-scheduler/berth/internal/cloud"
 	"github.com/berth-scheduler/berth/internal/server/controller"
@@ -62,7 +63,7 @@ func (c *manager) watchNodes(ctx context.Context) {
 		}
 		known = now
 		if news {
-			c.resurvey.Send()
+			notify.Send(c.resurvey)
 		}
 	})
 }

@@ -8,9 +8,9 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/berth-scheduler/berth/internal/base/notify"
 	"github.com/berth-scheduler/berth/internal/base/retry"
 	"github.com/berth-scheduler/berth/internal/cloud"
-	"github.com/berth-scheduler/berth/internal/server/controller"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -53,7 +53,7 @@ type worker struct {
 	allocID string
 	log     hclog.Logger
 	// wake has a signal once the goal has changed from announced.
-	wake      controller.Signal
+	wake      chan struct{}
 	announced goal
 
 	// mayExist is set if a creation may have succeeded, whatever the state says.
@@ -83,14 +83,14 @@ func (c *manager) dispatch(ctx context.Context) {
 			case goal == nothing:
 			case w == nil:
 				w = &worker{
-					manager: c, allocID: alloc.ID, log: c.Log.With("alloc_id", alloc.ID), wake: controller.NewSignal(),
+					manager: c, allocID: alloc.ID, log: c.Log.With("alloc_id", alloc.ID), wake: make(chan struct{}, 1),
 					announced: goal, mayExist: placeOf(c.latest(alloc).ENI) != 0,
 				}
 				crew.workers[alloc.ID] = w
 				crew.running.Go(func() { w.run(ctx, crew) })
 			case w.announced != goal:
 				w.announced = goal
-				w.wake.Send()
+				notify.Send(w.wake)
 			}
 		}
 	})

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/berth-scheduler/berth/internal/base/notify"
 	"github.com/berth-scheduler/berth/internal/base/retry"
 	"github.com/berth-scheduler/berth/internal/server/controller"
 	"github.com/berth-scheduler/berth/internal/server/state"
@@ -85,7 +86,7 @@ func dueSteps(snapshot *state.Snapshot) map[step]bool {
 type dispatcher struct {
 	*Manager
 	running sync.WaitGroup
-	ended   controller.Signal
+	ended   chan struct{}
 
 	mu        sync.Mutex
 	busy      map[state.VolumeKey]bool
@@ -103,7 +104,7 @@ type failure struct {
 // Run attaches and detaches volumes, and finishes deletions, until ctx ends.
 func (m *Manager) Run(ctx context.Context) {
 	d := &dispatcher{
-		Manager: m, ended: controller.NewSignal(),
+		Manager: m, ended: make(chan struct{}, 1),
 		busy: map[state.VolumeKey]bool{}, perPlugin: map[string]int{}, failures: map[step]failure{},
 	}
 	defer d.running.Wait()
@@ -135,7 +136,7 @@ func (d *dispatcher) dispatch(ctx context.Context) (next time.Time, _ error) {
 func (d *dispatcher) finish(ctx context.Context, s step, err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.ended.Send()
+	notify.Send(d.ended)
 	delete(d.busy, s.volume)
 	d.perPlugin[s.plugin]--
 	if err == nil || ctx.Err() != nil {
