@@ -202,7 +202,7 @@ func webShowsOnlyWhatATokenMayRead(a *agent, b *browser) {
 	token, _, err := a.api.ACLTokens().Create(&api.ACLToken{Name: "reader", Type: "client", Policies: []string{"jobs"}}, nil)
 	must.NoError(a.t, err)
 	b.enterToken(token.SecretID)
-	b.shows("main", "Your token may not read this", `node { policy = "read" }`)
+	b.shows("main", "Permission denied", `node { policy = "read" }`)
 	b.open("/ui/jobs/db@default")
 	b.shows("#allocations", "db.g[0]")
 	b.shows("#log", "Permission denied", "read-logs")

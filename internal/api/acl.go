@@ -8,7 +8,7 @@ import (
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-// PermissionDenied is the body of a refusal by the ACLs.
+// PermissionDenied begins the body of a refusal by the ACLs. Nomad's tools look for these words.
 const PermissionDenied = "Permission denied"
 
 // ACLPolicyStub is a policy in a list.

@@ -167,18 +167,12 @@ func (c Client) refusal(response *http.Response) error {
 	}
 }
 
-// explain adds the remedy to a refusal by the ACLs, which says nothing more.
+// explain adds the remedy to a refusal by the ACLs, if no token was sent.
 func (c Client) explain(message string) string {
-	switch {
-	case message != api.PermissionDenied:
-		return message
-	case c.Token == "":
-		return message + ": give an ACL token with -token or BERTH_TOKEN"
-	case c.Namespace != "" && c.Namespace != api.AllNamespaces:
-		return fmt.Sprintf(`%s: the token is unknown, or its policies do not allow this in namespace %q; `+
-			`"berth acl token self" and "berth namespace list" tell which`, message, c.Namespace)
+	if c.Token == "" && strings.HasPrefix(message, api.PermissionDenied) {
+		return message + "; give an ACL token with -token or BERTH_TOKEN"
 	}
-	return message + `: the token is unknown, or its policies do not allow this; "berth acl token self" tells which`
+	return message
 }
 
 func (c Client) url(path string, query url.Values) string {

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	nomad "github.com/hashicorp/nomad/api"
 	"github.com/shoenig/test"
 	"github.com/shoenig/test/must"
 
@@ -162,7 +163,17 @@ func TestEveryRouteAgainstEveryCaller(t *testing.T) {
 					test.Eq(t, missing, text, about)
 					continue
 				}
-				test.Eq(t, "403 Permission denied", fmt.Sprint(status, " ", text), about)
+				test.StrHasPrefix(t, "403 "+nomad.PermissionDeniedErrorContent+": ", fmt.Sprint(status, " ", text), about)
+				if caller == "unknown" {
+					continue
+				}
+				test.StrContains(t, text, ": needs ", about)
+				for _, capability := range route.InNamespace {
+					test.StrContains(t, text, string(capability), about)
+				}
+				if caller == "no rights" && !strings.Contains(path+body, "prod") { // only the state knows the namespace
+					test.StrNotContains(t, text, "prod", about)
+				}
 			}
 		}
 	}
@@ -212,4 +223,39 @@ func TestAnswersHoldOnlyWhatTheTokenMaySee(t *testing.T) {
 	must.Eq(t, http.StatusBadRequest, status)
 	status, _ = send(t, http.MethodDelete, server.url+"/v1/job/own?purge=true", "", api.HeaderToken, lister)
 	must.Eq(t, http.StatusForbidden, status)
+}
+
+func TestDenialNamesWhatIsMissingAndWhere(t *testing.T) {
+	t.Parallel()
+	server := startServers(t, 1, httpapi.Config{ACLEnabled: true})[0]
+	startNode(t, server, true)
+	root := bootstrap(t, server.url)
+	must.NoError(t, root.Put(t.Context(), "namespace/hidden", nil, struct{}{}, nil))
+	own, hidden := place(t, root, "own"), place(t, root.In("hidden"), "hidden")
+	reader := issue(t, root, `namespace "default" { policy = "read" }
+		namespace "dev" { policy = "write" }
+		node_pool "dev" { policy = "write" }`).SecretID
+	nobody := issue(t, root, "").SecretID
+	for _, c := range []struct{ secret, request, body, needs string }{
+		{reader, "PUT jobs", `{"Job": {"Namespace": "prod"}}`, `submit-job or register-job in namespace "prod"`},
+		{nobody, "PUT jobs?namespace=prod", "{}", `submit-job or register-job in namespace "prod"`},
+		{nobody, "PUT jobs", "{}", "submit-job or register-job in the job's namespace"},
+		{reader, "GET job/hidden?namespace=hidden", "", `read-job in namespace "hidden"`},
+		{reader, "GET job/absent?namespace=absent", "", `read-job in namespace "absent"`},
+		{nobody, "GET jobs?namespace=*", "", "list-jobs in at least one namespace"},
+		{reader, "PUT allocation/" + own.ID + "/stop", "", `alloc-lifecycle in namespace "default"`},
+		{nobody, "PUT allocation/" + hidden.ID + "/stop", "", "alloc-lifecycle in the allocation's namespace"},
+		{nobody, "PUT allocation/" + uuid.New() + "/stop", "", "alloc-lifecycle in the allocation's namespace"},
+		{reader, "PUT node/pools", `{"Name": "gpu"}`, `write in node pool "gpu"`},
+		{reader, "GET nodes", "", `node { policy = "read" }`},
+		{reader, "GET operator/snapshot", "", `operator { capabilities = ["snapshot-save"] }`},
+		{reader, "PUT var/a/b", "{}", `write on variable "a/b" in namespace "default"`},
+		{reader, "GET event/stream?topic=Job&topic=Node", "", `node { policy = "read" } for topic "Node"`},
+		{reader, "PUT search?namespace=hidden", `{"Context": "jobs"}`, `read-job in namespace "hidden"`},
+		{reader, "PUT namespace/new", "{}", "a management token"},
+	} {
+		method, path, _ := strings.Cut(c.request, " ")
+		status, text := send(t, method, server.url+"/v1/"+path, c.body, api.HeaderToken, c.secret)
+		test.Eq(t, "403 Permission denied: needs "+c.needs, fmt.Sprint(status, " ", text), test.Sprint(c.request))
+	}
 }

@@ -1,7 +1,6 @@
 package httpapi
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 
@@ -43,49 +42,29 @@ func policyStub(p *structs.ACLPolicy) api.ACLPolicyStub {
 	return api.ACLPolicyStub{Name: p.Name, Description: p.Description, JobACL: p.JobACL, CreateIndex: p.CreateIndex, ModifyIndex: p.ModifyIndex}
 }
 
-func (h *handler) listPolicies(r *request) error {
-	snapshot, err := h.read(r, state.ACLTopic)
-	if err != nil {
-		return err
-	}
-	page, err := listing[*structs.ACLPolicy]{
-		position: func(policy *structs.ACLPolicy) position { return position{id: policy.Name} },
-		keep:     func(policy *structs.ACLPolicy) bool { return r.maySeePolicy(policy.Name) },
-		forms:    []func(*structs.ACLPolicy) any{asStored[*structs.ACLPolicy]},
-	}.page(r, snapshot.Policies(""))
-	if err != nil {
-		return err
-	}
-	return replyList(r, page, policyStub)
-}
+var policies = serve(&object[structs.ACLPolicy]{
+	table: state.Policies, noun: "ACL policy", onlyWithACLs: true,
+	listPath: "/v1/acl/policies", itemPath: "/v1/acl/policy/{id}",
+	list: anyone, read: ownPolicy, write: management, remove: management,
+	visible: func(r *request, _, name string) bool { return r.maySeePolicy(name) },
+	show: func(_ view, p *structs.ACLPolicy) any {
+		return api.ACLPolicy{ACLPolicyStub: policyStub(p), Rules: p.Rules}
+	},
+	stub: func(_ view, p *structs.ACLPolicy) any { return policyStub(p) },
+	adjust: func(_ *request, list *listing[*structs.ACLPolicy]) {
+		list.forms = append(list.forms, asStored[*structs.ACLPolicy]) // so that a filter sees the rules
+	},
+	accept: acceptPolicy,
+})
 
-func (h *handler) readPolicy(r *request) error {
-	snapshot, err := h.read(r, state.ACLTopic)
-	if err != nil {
-		return err
-	}
-	policy := snapshot.Policy(r.id)
-	if policy == nil {
-		return notFound("ACL policy")
-	}
-	return r.reply(api.ACLPolicy{ACLPolicyStub: policyStub(policy), Rules: policy.Rules})
-}
-
-func (h *handler) putPolicy(r *request) error {
+func acceptPolicy(r *request) (*structs.ACLPolicy, error) {
 	var body api.ACLPolicy
-	if err := r.decode(&body); err != nil {
-		return err
+	if err := r.decodeNamed("policy", &body, &body.Name); err != nil {
+		return nil, err
 	}
-	if err := r.checkSame("policy", body.Name); err != nil {
-		return err
-	}
-	policy := &structs.ACLPolicy{Name: cmp.Or(body.Name, r.id), Description: body.Description, Rules: body.Rules}
+	policy := &structs.ACLPolicy{Name: body.Name, Description: body.Description, Rules: body.Rules}
 	if body.JobACL != nil && *body.JobACL != (structs.JobACL{}) {
 		policy.JobACL = body.JobACL
 	}
-	return r.replyWritten(h.write(r, state.Policies.PutCommand(policy)))
-}
-
-func (h *handler) deletePolicy(r *request) error {
-	return r.replyWritten(h.write(r, state.Policies.DeleteCommand("", r.id)))
+	return policy, nil
 }

@@ -89,7 +89,7 @@ func TestLifeOfAToken(t *testing.T) {
 	token, _, err := client.ACLTokens().Create(&nomad.ACLToken{Type: "client", Policies: []string{"ops"}, ExpirationTTL: time.Hour}, nil)
 	must.NoError(t, err)
 	must.Eq(t, time.Hour, token.ExpirationTime.Sub(token.CreateTime))
-	must.Eq(t, "Permission denied", listNodes(token.SecretID))
+	must.Eq(t, `Permission denied: needs node { policy = "read" }`, listNodes(token.SecretID))
 	apply("ops", `node { policy = "read" }`)
 	must.Eq(t, "[]", listNodes(token.SecretID))
 	_, _, err = client.ACLPolicies().Info("ops", &nomad.QueryOptions{AuthToken: token.SecretID})
@@ -103,8 +103,8 @@ func TestLifeOfAToken(t *testing.T) {
 	must.NoError(t, err)
 	apply("anonymous", `node { policy = "read" }`)
 	must.Eq(t, "[]", listNodes(""))
-	must.Eq(t, "Permission denied", listNodes(token.SecretID))
-	must.Eq(t, "Permission denied", listNodes(uuid.New()))
+	must.Eq(t, `Permission denied: needs node { policy = "read" }`, listNodes(token.SecretID))
+	must.Eq(t, "Permission denied: the token is unknown", listNodes(uuid.New()))
 
 	brief, _, err := client.ACLTokens().Create(&nomad.ACLToken{Type: "management", ExpirationTTL: time.Millisecond}, nil)
 	must.NoError(t, err)
@@ -176,8 +176,8 @@ func TestAWorkloadIdentityGrantsLittleAndEndsWithItsAllocation(t *testing.T) {
 	}
 	jwt := signed.ByName["default"]
 	must.Eq(t, "200 []", get("acl/policy/self", jwt))
-	must.Eq(t, "403 Permission denied", get("job/web", jwt))
-	must.Eq(t, "403 Permission denied", get("agent/self", jwt))
+	must.StrHasPrefix(t, "403 Permission denied: needs ", get("job/web", jwt))
+	must.StrHasPrefix(t, "403 Permission denied: needs ", get("agent/self", jwt))
 	must.StrHasPrefix(t, "200 ", get("agent/self", ""))
 
 	_, err = rpc.Report.Call(t.Context(), client.rpc, &rpc.ReportRequest{

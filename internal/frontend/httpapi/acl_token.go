@@ -48,26 +48,21 @@ func (h *handler) bootstrap(r *request) error {
 	return r.replyIssued(h.Server.Bootstrap(r.Context(), body.BootstrapSecret))
 }
 
-func (h *handler) listTokens(r *request) error {
-	onlyGlobal := r.boolParam("global", false)
-	snapshot, err := h.read(r, state.ACLTopic)
-	if err != nil {
-		return err
-	}
-	show := func(record *state.TokenRecord) *api.ACLToken { return showToken(record.Token, "") }
-	page, err := listing[*state.TokenRecord]{
-		order: byCreation,
-		position: func(record *state.TokenRecord) position {
+// A token is not written whole, so putToken and deleteToken have routes of their own.
+var _ = serve(&object[state.TokenRecord]{
+	table: state.Tokens, noun: "ACL token", onlyWithACLs: true,
+	listPath: "/v1/acl/tokens", itemPath: "/v1/acl/token/{id}",
+	list: management, read: ownToken,
+	show: func(_ view, record *state.TokenRecord) any { return showToken(record.Token, "") },
+	adjust: func(r *request, list *listing[*state.TokenRecord]) {
+		onlyGlobal := r.boolParam("global", false)
+		list.keep = func(record *state.TokenRecord) bool { return record.Token.Global || !onlyGlobal }
+		list.order = byCreation
+		list.position = func(record *state.TokenRecord) position {
 			return position{index: record.Token.CreateIndex, id: record.Token.AccessorID}
-		},
-		keep:  func(record *state.TokenRecord) bool { return record.Token.Global || !onlyGlobal },
-		forms: []func(*state.TokenRecord) any{func(record *state.TokenRecord) any { return show(record) }},
-	}.page(r, snapshot.Tokens(r.query.Get("prefix")))
-	if err != nil {
-		return err
-	}
-	return replyList(r, page, show)
-}
+		}
+	},
+})
 
 func (h *handler) readOwnToken(r *request) error {
 	if _, err := h.read(r, state.ACLTopic); err != nil {
@@ -77,18 +72,6 @@ func (h *handler) readOwnToken(r *request) error {
 		return notFound("ACL token")
 	}
 	return r.replySecret(r.token, r.secret())
-}
-
-func (h *handler) readToken(r *request) error {
-	snapshot, err := h.read(r, state.ACLTopic)
-	if err != nil {
-		return err
-	}
-	record := snapshot.Token(r.id)
-	if record == nil {
-		return notFound("ACL token")
-	}
-	return r.reply(showToken(record.Token, ""))
 }
 
 // putToken updates the token that the path or the body names, or else makes one.

@@ -24,9 +24,6 @@ const (
 	anonymous = "anonymous"
 )
 
-// errDenied has Nomad's words, which its tools look for.
-var errDenied = errkind.New(errkind.Forbidden, "%s", api.PermissionDenied)
-
 // anonymousToken stands in for a caller who has none.
 var anonymousToken = &structs.ACLToken{
 	AccessorID: anonymous, Name: "Anonymous Token", Type: structs.ACLClientToken, Policies: []string{anonymous},
@@ -84,10 +81,7 @@ func (h *handler) authorize(r *request, snapshot *state.Snapshot) error {
 	}
 	who.checkedAt = rightsIndex(snapshot)
 	r.caller = who
-	if r.route.access.admits == nil || !r.route.access.admits(r) {
-		return errDenied
-	}
-	return nil
+	return r.route.access.check(r)
 }
 
 func (h *handler) authenticate(snapshot *state.Snapshot, r *request) (caller, error) {
@@ -101,7 +95,7 @@ func (h *handler) authenticate(snapshot *state.Snapshot, r *request) (caller, er
 	}
 	switch {
 	case token == nil:
-		return caller{}, errDenied
+		return caller{}, denied("the token is unknown")
 	case token.ExpirationTime != nil && !time.Now().Before(*token.ExpirationTime):
 		return caller{}, errkind.New(errkind.Forbidden, "ACL token expired")
 	}
@@ -127,7 +121,7 @@ func (h *handler) grantsOf(snapshot *state.Snapshot, policies []string) (_ *acl.
 		}
 		grants, err := h.policies.Parse(policy.Rules)
 		if err != nil { // to skip it could lift a deny
-			return nil, nil, errkind.New(errkind.Forbidden, "%w: this release of Berth cannot read policy %q", errDenied, name)
+			return nil, nil, denied("this release of Berth cannot read policy %q", name)
 		}
 		all = append(all, grants)
 		rules = append(rules, policy.Rules)

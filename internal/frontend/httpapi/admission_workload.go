@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"github.com/berth-scheduler/berth/internal/auth/acl"
-	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/server/state"
 )
 
@@ -15,7 +14,7 @@ var registryPatterns = []string{"/v1/services", "/v1/service/{id...}"}
 func (h *handler) authenticateWorkload(snapshot *state.Snapshot, token string, route *route) (caller, error) {
 	claims, err := h.Server.AuthenticateWorkload(snapshot, token)
 	if err != nil {
-		return caller{}, errkind.New(errkind.Forbidden, "%w: %w", errDenied, err)
+		return caller{}, denied("%w", err)
 	}
 	alloc := snapshot.Alloc(claims.AllocationID)
 	task := acl.Workload{Namespace: alloc.Namespace, JobID: alloc.Job.SubmittedID(), Group: alloc.TaskGroup, Task: claims.Task}

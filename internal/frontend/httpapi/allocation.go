@@ -77,17 +77,9 @@ func (h *handler) listNodeAllocs(r *request) error {
 }
 
 func (h *handler) readAlloc(r *request) error {
-	topic := state.AllocsTopic
-	if alloc := h.Server.State().Snapshot().Alloc(r.id); alloc != nil && r.mayActIn(alloc.Namespace) {
-		topic = state.JobTopic(state.AllocJob(alloc))
-	}
-	snapshot, err := h.read(r, topic)
+	snapshot, alloc, err := watchInJob(h, r, "alloc", state.AllocsTopic, (*state.Snapshot).Alloc, state.AllocJob)
 	if err != nil {
 		return err
-	}
-	alloc := snapshot.Alloc(r.id)
-	if alloc == nil || !r.mayActIn(alloc.Namespace) {
-		return r.missing("alloc")
 	}
 	shown := newAllocView(snapshot).whole(alloc)
 	if len(alloc.Networks) > 0 && !alloc.Ended() {
@@ -108,7 +100,7 @@ func (h *handler) alloc(r *request) (*structs.Allocation, error) {
 	case alloc != nil && r.mayActIn(alloc.Namespace):
 		return alloc, nil
 	case alloc != nil && r.grants.InNamespace(alloc.Namespace, acl.ReadJob):
-		return nil, errDenied
+		return nil, r.checkActIn(alloc.Namespace)
 	}
 	return nil, r.missing("alloc")
 }

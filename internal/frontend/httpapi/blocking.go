@@ -42,6 +42,26 @@ func (h *handler) read(r *request, topic state.Topic) (*state.Snapshot, error) {
 	return snapshot, nil
 }
 
+// watchInJob is read for the part of a job whose ID is in the path. It waits on that job or, while there is
+// no such part, on all. One that the caller may not know of is missing.
+func watchInJob[T any](
+	h *handler, r *request, noun string, all state.Topic, find func(*state.Snapshot, string) *T, jobOf func(*T) state.JobKey,
+) (*state.Snapshot, *T, error) {
+	topic := all
+	if found := find(h.Server.State().Snapshot(), r.id); found != nil && r.mayActIn(jobOf(found).Namespace) {
+		topic = state.JobTopic(jobOf(found))
+	}
+	snapshot, err := h.read(r, topic)
+	if err != nil {
+		return nil, nil, err
+	}
+	found := find(snapshot, r.id)
+	if found == nil || !r.mayActIn(jobOf(found).Namespace) {
+		return nil, nil, r.missing(noun)
+	}
+	return snapshot, found, nil
+}
+
 // beyondTheLog reports whether the cluster has never reached an index. Such an index is another
 // cluster's, or older than a restore, and would hide every change. It follows h.current.
 func (h *handler) beyondTheLog(r *request, index uint64) bool {

@@ -55,16 +55,12 @@ func deploymentOf(a *structs.Allocation) string {
 
 func replyDeployments(r *request, snapshot *state.Snapshot, deployments iter.Seq[*structs.Deployment]) error {
 	wanted := r.inNamespace()
-	page, err := listing[*structs.Deployment]{
+	return listing[*structs.Deployment]{
 		order:    byCreation,
 		position: func(d *structs.Deployment) position { return position{index: d.CreateIndex, id: d.ID} },
 		keep:     func(d *structs.Deployment) bool { return wanted(d.Namespace) },
 		forms:    []func(*structs.Deployment) any{asStored[*structs.Deployment]},
-	}.page(r, deployments)
-	if err != nil {
-		return err
-	}
-	return replyList(r, page, func(d *structs.Deployment) *api.Deployment { return showDeployment(snapshot.WithLiftedDeadlines(d)) })
+	}.reply(r, deployments, func(d *structs.Deployment) any { return showDeployment(snapshot.WithLiftedDeadlines(d)) })
 }
 
 func (h *handler) listDeployments(r *request) error {
@@ -98,24 +94,8 @@ func (h *handler) readJobDeployment(r *request) error {
 	return r.reply(showDeployment(snapshot.WithLiftedDeadlines(latest)))
 }
 
-// deployment finds the one that the request's path names. One that the caller may not know of is missing.
-func (r *request) deployment(snapshot *state.Snapshot, err error) (*state.Snapshot, *structs.Deployment, error) {
-	if err != nil {
-		return nil, nil, err
-	}
-	d := snapshot.Deployment(r.id)
-	if d == nil || !r.mayActIn(d.Namespace) {
-		return nil, nil, r.missing("deployment")
-	}
-	return snapshot, d, nil
-}
-
 func (h *handler) watchDeployment(r *request) (*state.Snapshot, *structs.Deployment, error) {
-	topic := state.DeploymentsTopic
-	if d := h.Server.State().Snapshot().Deployment(r.id); d != nil && r.mayActIn(d.Namespace) {
-		topic = state.JobTopic(state.DeploymentJob(d))
-	}
-	return r.deployment(h.read(r, topic))
+	return watchInJob(h, r, "deployment", state.DeploymentsTopic, (*state.Snapshot).Deployment, state.DeploymentJob)
 }
 
 func (h *handler) readDeployment(r *request) error {
@@ -136,8 +116,12 @@ func (h *handler) listDeploymentAllocs(r *request) error {
 
 // steer answers a request to change a deployment.
 func (h *handler) steer(r *request, change func(*api.DeploymentRequest) (*state.Result, error)) error {
-	if _, _, err := r.deployment(h.current(r)); err != nil {
+	snapshot, err := h.current(r)
+	if err != nil {
 		return err
+	}
+	if d := snapshot.Deployment(r.id); d == nil || !r.mayActIn(d.Namespace) {
+		return r.missing("deployment")
 	}
 	var body api.DeploymentRequest
 	if err := r.decodeOptional(&body); err != nil {

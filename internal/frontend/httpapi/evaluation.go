@@ -23,18 +23,14 @@ func showEval(e *structs.Evaluation) *api.Evaluation {
 
 func replyEvals(r *request, evals iter.Seq[*structs.Evaluation]) error {
 	wanted, jobID, status := r.inNamespace(), r.query.Get("job"), r.query.Get("status")
-	page, err := listing[*structs.Evaluation]{
+	return listing[*structs.Evaluation]{
 		order:    byCreation,
 		position: func(eval *structs.Evaluation) position { return position{index: eval.CreateIndex, id: eval.ID} },
 		keep: func(eval *structs.Evaluation) bool {
 			return wanted(eval.Namespace) && (jobID == "" || eval.JobID == jobID) && (status == "" || eval.Status == status)
 		},
 		forms: []func(*structs.Evaluation) any{asStored[*structs.Evaluation]},
-	}.page(r, evals)
-	if err != nil {
-		return err
-	}
-	return replyList(r, page, showEval)
+	}.reply(r, evals, func(eval *structs.Evaluation) any { return showEval(eval) })
 }
 
 func (h *handler) listEvals(r *request) error {
@@ -53,22 +49,9 @@ func (h *handler) listJobEvals(r *request) error {
 	return replyEvals(r, snapshot.JobEvals(r.jobKey()))
 }
 
-// eval reads the evaluation that the request's path names. One that the
-// caller may not know of is missing.
+// eval reads the evaluation that the request's path names.
 func (h *handler) eval(r *request) (*state.Snapshot, *structs.Evaluation, error) {
-	topic := state.EvalsTopic
-	if eval := h.Server.State().Snapshot().Eval(r.id); eval != nil && r.mayActIn(eval.Namespace) {
-		topic = state.JobTopic(state.EvalJob(eval))
-	}
-	snapshot, err := h.read(r, topic)
-	if err != nil {
-		return nil, nil, err
-	}
-	eval := snapshot.Eval(r.id)
-	if eval == nil || !r.mayActIn(eval.Namespace) {
-		return nil, nil, r.missing("eval")
-	}
-	return snapshot, eval, nil
+	return watchInJob(h, r, "eval", state.EvalsTopic, (*state.Snapshot).Eval, state.EvalJob)
 }
 
 func (h *handler) readEval(r *request) error {

@@ -140,7 +140,8 @@ func (s *eventStream) recheck() error {
 
 // sendBatch writes one frame, and holds little more than one event of it at a time.
 func (s *eventStream) sendBatch(batch *state.Batch) error {
-	view, sent := newAllocView(s.Server.State().Snapshot()), 0
+	allocs := newAllocView(s.Server.State().Snapshot())
+	sent := 0
 	for i := range batch.Events {
 		event := &batch.Events[i]
 		if !s.wanted(event) {
@@ -152,7 +153,7 @@ func (s *eventStream) sendBatch(batch *state.Batch) error {
 		} else {
 			s.buffer.WriteByte(',')
 		}
-		if err := s.appendEvent(view, batch.Index, event); err != nil {
+		if err := s.appendEvent(allocs, batch.Index, event); err != nil {
 			s.Logger.Error("cannot encode an event", "topic", event.Topic, "key", event.Key, "error", err)
 			return errCallerLeft // half a frame can be followed by nothing
 		}
@@ -170,8 +171,8 @@ func (s *eventStream) sendBatch(batch *state.Batch) error {
 	return s.flush()
 }
 
-func (s *eventStream) appendEvent(view *allocView, index uint64, event *state.Event) error {
-	payload, err := json.Marshal(payloadOf(view, event))
+func (s *eventStream) appendEvent(allocs *allocView, index uint64, event *state.Event) error {
+	payload, err := json.Marshal(payloadOf(view{s.handler, s.r, allocs.snapshot}, allocs, event))
 	if err != nil {
 		return err
 	}

@@ -123,5 +123,6 @@ func TestAStreamShowsWhatItsTokenMaySeeAndEndsWithIt(t *testing.T) {
 	for last.Error == "" {
 		last = next()
 	}
-	must.StrContains(t, last.Error, "Permission denied: to go on, subscribe again with index=")
+	must.StrHasPrefix(t, "Permission denied: ", last.Error)
+	must.StrContains(t, last.Error, ": to go on, subscribe again with index=")
 }

@@ -2,11 +2,11 @@ package httpapi
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
 
-	"github.com/berth-scheduler/berth/internal/api"
 	"github.com/berth-scheduler/berth/internal/auth/acl"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -17,19 +17,22 @@ const anyEvent = "*"
 
 // topicRule says who may subscribe to a topic, and which of its events they then see.
 type topicRule struct {
-	admits func(*request) bool
+	access access
 	shows  func(*request, *state.Event) bool // nil for all
+	// payload is set for a declared object.
+	payload func(view, *state.Event) any
 }
 
 func namespacedTopic(capability acl.Capability) topicRule {
 	return topicRule{
-		admits: func(r *request) bool { return r.hasInQueriedNamespace(capability) },
+		access: inNamespace(capability),
 		shows: func(r *request, e *state.Event) bool {
-			return (r.namespace() == e.Namespace || r.namespace() == api.AllNamespaces) && r.grants.InNamespace(e.Namespace, capability)
+			return r.asksAbout(e.Namespace) && r.grants.InNamespace(e.Namespace, capability)
 		},
 	}
 }
 
+// topicRules also gets the topics of the declared objects.
 var topicRules = map[state.EventTopic]topicRule{
 	state.JobEvents:        namespacedTopic(acl.ReadJob),
 	state.AllocEvents:      namespacedTopic(acl.ReadJob),
@@ -37,21 +40,32 @@ var topicRules = map[state.EventTopic]topicRule{
 	state.DeploymentEvents: namespacedTopic(acl.ReadJob),
 	state.ServiceEvents:    namespacedTopic(acl.ReadJob),
 	state.VolumeEvents:     namespacedTopic(acl.CSIReadVolume),
-	state.NodeEvents:       {admits: nodeRead.admits},
-	state.NodePoolEvents: {
-		admits: func(r *request) bool { return r.grants.InSomePool(acl.Read) },
-		shows:  func(r *request, e *state.Event) bool { return r.grants.InPool(e.Key, acl.Read) },
-	},
-	state.PolicyEvents: {admits: management.admits},
-	state.TokenEvents:  {admits: management.admits},
-	anyEvent:           {admits: management.admits},
+	state.NodeEvents:       {access: nodeRead},
+	state.PolicyEvents:     {access: management},
+	state.TokenEvents:      {access: management},
+	anyEvent:               {access: management},
 }
 
 // subscribedTopics asks for the right to each topic that the request names. The handler explains a malformed one.
-var subscribedTopics = access{name: "topics", admits: func(r *request) bool {
+var subscribedTopics = access{
+	name:   "topics",
+	admits: func(r *request) bool { return r.forbiddenTopic() == "" },
+	needs: func(r *request) string {
+		topic := r.forbiddenTopic()
+		return fmt.Sprintf("%s for topic %q", topicRules[topic].access.needs(r), topic)
+	},
+}
+
+// forbiddenTopic returns the first of the request's topics that the caller may not subscribe to, or "".
+func (r *request) forbiddenTopic() state.EventTopic {
 	filters, _ := parseTopics(r.query["topic"])
-	return !slices.ContainsFunc(filters, func(f topicFilter) bool { return !topicRules[f.topic].admits(r) })
-}}
+	for _, filter := range filters {
+		if !topicRules[filter.topic].access.admits(r) {
+			return filter.topic
+		}
+	}
+	return ""
+}
 
 // topicFilter is one value of the parameter topic.
 type topicFilter struct {
@@ -85,48 +99,42 @@ func (r *request) eventTest(filters []topicFilter) func(*state.Event) bool {
 	}
 }
 
-// eventPayload has one thing, in the shape that its own route gives it.
-type eventPayload struct {
-	Job        *structs.Job                 `json:",omitempty"`
-	Allocation *api.Allocation              `json:",omitempty"`
-	Evaluation *api.Evaluation              `json:",omitempty"`
-	Deployment *api.Deployment              `json:",omitempty"`
-	Service    *structs.ServiceRegistration `json:",omitempty"`
-	Node       *api.Node                    `json:",omitempty"`
-	NodePool   *structs.NodePool            `json:",omitempty"`
-	Volume     *api.Volume                  `json:",omitempty"`
-	ACLPolicy  *structs.ACLPolicy           `json:",omitempty"`
-	ACLToken   *structs.ACLToken            `json:",omitempty"`
-	Deleted    bool                         `json:",omitempty"`
-}
-
-func payloadOf(view *allocView, event *state.Event) eventPayload {
-	payload := eventPayload{Deleted: event.Deleted}
+// payloadOf returns an event's row under the name of its topic, in the shape that its own route gives it.
+func payloadOf(v view, allocs *allocView, event *state.Event) map[string]any {
+	name := string(event.Topic)
+	var shown any
 	switch row := event.Row.(type) {
 	case *state.JobRecord:
-		payload.Job = showVersion(row, row.Versions[0])
+		job := showVersion(row, row.Versions[0])
 		if event.Deleted {
-			payload.Job.Status = structs.JobStatusDead
+			job.Status = structs.JobStatusDead
 		}
+		shown = job
 	case *structs.Allocation:
-		payload.Allocation = view.whole(row)
-		payload.Allocation.Job = nil
+		alloc := allocs.whole(row)
+		alloc.Job = nil
+		shown = alloc
 	case *structs.Evaluation:
-		payload.Evaluation = showEval(row)
+		shown = showEval(row)
 	case *structs.Deployment:
-		payload.Deployment = showDeployment(row)
+		shown = showDeployment(row)
 	case *structs.ServiceRegistration:
-		payload.Service = new(showRegistration(row))
+		shown = new(showRegistration(row))
 	case *structs.Node:
-		payload.Node = showNode(view.snapshot, row)
-	case *structs.NodePool:
-		payload.NodePool = row
+		shown = showNode(allocs.snapshot, row)
 	case *structs.CSIVolume:
-		payload.Volume = newVolumeView(view.snapshot).stub(row) // which has none of its secrets
-	case *structs.ACLPolicy:
-		payload.ACLPolicy = row
-	case *structs.ACLToken:
-		payload.ACLToken = row
+		name = "Volume"
+		shown = newVolumeView(allocs.snapshot).stub(row) // which has none of its secrets
+	case *structs.ACLPolicy, *structs.ACLToken:
+		shown = row
+	default:
+		if payload := topicRules[event.Topic].payload; payload != nil {
+			shown = payload(v, event)
+		}
+	}
+	payload := map[string]any{name: shown}
+	if event.Deleted {
+		payload["Deleted"] = true
 	}
 	return payload
 }

@@ -38,8 +38,8 @@ func (h *handler) execTarget(r *request) (*structs.Allocation, *structs.Task, er
 	case task == nil:
 		return nil, nil, invalid("the allocation has no task %q: name one with ?task=", r.query.Get("task"))
 	case !mayExecIn(alloc, task)(r):
-		return nil, nil, errkind.New(errkind.Forbidden, "%s: a command in a %s task runs on the node itself, which takes the capability %s",
-			api.PermissionDenied, task.Driver, acl.AllocNodeExec)
+		return nil, nil, denied("a command in a %s task runs on the node itself, which needs %s",
+			task.Driver, capabilitiesIn(alloc.Namespace, acl.AllocNodeExec))
 	case r.boolParam("ws_handshake", false):
 		return nil, nil, invalid("ws_handshake is not supported: send the token in the %s header", api.HeaderToken)
 	}

@@ -28,8 +28,8 @@ func TestCommandOnTheNodeItselfTakesAnotherCapability(t *testing.T) {
 		status       int
 		text         string
 	}{
-		{writer, exec + task, http.StatusForbidden, "takes the capability alloc-node-exec"},
-		{writer, action + task, http.StatusForbidden, "takes the capability alloc-node-exec"},
+		{writer, exec + task, http.StatusForbidden, `needs alloc-node-exec in namespace "default"`},
+		{writer, action + task, http.StatusForbidden, `needs alloc-node-exec in namespace "default"`},
 		{onlyNode, exec + task, http.StatusForbidden, api.PermissionDenied},
 		{both, exec + task, http.StatusOK, ""},
 		{both, exec + "task=other", http.StatusBadRequest, `no task "other"`},

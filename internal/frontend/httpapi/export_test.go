@@ -10,7 +10,7 @@ type Route struct {
 }
 
 func Routes() (table []Route) {
-	for _, route := range routes {
+	for _, route := range allRoutes() {
 		table = append(table, Route{route.method, route.pattern, route.access.name, route.access.inNamespace})
 	}
 	return table

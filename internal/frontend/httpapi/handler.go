@@ -77,7 +77,7 @@ func New(config Config) http.Handler {
 	if config.Server != nil {
 		config.Region = config.Server.Region()
 	}
-	return &handler{Config: config, router: newRouter(routes)}
+	return &handler{Config: config, router: newRouter(allRoutes())}
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {

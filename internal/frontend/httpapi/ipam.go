@@ -14,40 +14,19 @@ import (
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-func (h *handler) listIPPools(r *request) error {
-	snapshot, err := h.read(r, state.AddressesTopic)
-	if err != nil {
-		return err
-	}
-	show := func(pool *structs.IPPool) any { return h.showIPPool(snapshot, pool) }
-	page, err := listing[*structs.IPPool]{
-		position: func(pool *structs.IPPool) position { return position{id: pool.Name} },
-		forms:    []func(*structs.IPPool) any{show},
-	}.page(r, snapshot.IPPools(""))
-	if err != nil {
-		return err
-	}
-	return replyList(r, page, show)
-}
+var _ = serve(&object[structs.IPPool]{
+	table: state.IPPools, noun: "pool", topic: state.AddressesTopic,
+	listPath: "/v1/ipam/pools", itemPath: "/v1/ipam/pool/{id}",
+	list: nodeRead, read: nodeRead, write: operatorWrite, remove: operatorWrite,
+	show: showIPPool, accept: acceptIPPool, missing: noIPPool,
+})
 
 func noIPPool(name string) error {
 	return errkind.New(errkind.NotFound, "pool %q not found: see `berth ipam pool status`", name)
 }
 
-func (h *handler) readIPPool(r *request) error {
-	snapshot, err := h.read(r, state.AddressesTopic)
-	if err != nil {
-		return err
-	}
-	pool := snapshot.IPPool(r.id)
-	if pool == nil {
-		return noIPPool(r.id)
-	}
-	return r.reply(h.showIPPool(snapshot, pool))
-}
-
-func (h *handler) showIPPool(snapshot *state.Snapshot, p *structs.IPPool) *api.IPPool {
-	usage := snapshot.PoolUsage(p, h.Server.ServerAddresses()...)
+func showIPPool(v view, p *structs.IPPool) any {
+	usage := v.snapshot.PoolUsage(p, v.h.Server.ServerAddresses()...)
 	return &api.IPPool{
 		Name: p.Name, Network: p.Network, Addresses: p.Addresses, Exclude: p.Exclude, Prefix: p.Prefix,
 		Gateway: addressText(p.Gateway), Zone: p.Zone, ReuseDelay: api.Delay(p.ReuseDelay), Subnet: p.Subnet, VPC: p.VPC, Problem: p.Problem,
@@ -72,30 +51,19 @@ func addressText(address netip.Addr) string {
 	return address.String()
 }
 
-func (h *handler) putIPPool(r *request) error {
+func acceptIPPool(r *request) (*structs.IPPool, error) {
 	var body api.IPPool
-	if err := r.decode(&body); err != nil {
-		return err
-	}
-	if err := r.checkSame("pool", body.Name); err != nil {
-		return err
+	if err := r.decodeNamed("pool", &body, &body.Name); err != nil {
+		return nil, err
 	}
 	pool := &structs.IPPool{
 		Name: r.id, Network: body.Network, Addresses: body.Addresses, Exclude: body.Exclude,
 		Prefix: body.Prefix, Zone: body.Zone, ReuseDelay: time.Duration(body.ReuseDelay),
 	}
 	if err := pool.Gateway.UnmarshalText([]byte(body.Gateway)); err != nil {
-		return invalid("field Gateway must be one address, not %q", body.Gateway)
+		return nil, invalid("field Gateway must be one address, not %q", body.Gateway)
 	}
-	return r.replyWritten(h.write(r, state.IPPools.PutCommand(pool)))
-}
-
-func (h *handler) deleteIPPool(r *request) error {
-	index, err := h.write(r, state.IPPools.DeleteCommand("", r.id))
-	if errkind.KindOf(err) == errkind.NotFound {
-		return noIPPool(r.id)
-	}
-	return r.replyWritten(index, err)
+	return pool, nil
 }
 
 // listedClaim is a claim with its place in the list. Claims have no ID of their own.
@@ -117,19 +85,14 @@ func (h *handler) listClaims(r *request) error {
 		return noIPPool(poolName)
 	}
 	visible := r.inNamespace()
-	page, err := listing[listedClaim]{
+	return listing[listedClaim]{
 		order:    byNamespace,
 		position: func(claim listedClaim) position { return claim.at },
 		keep: func(claim listedClaim) bool {
 			return visible(claim.Namespace) && cmp.Or(job, claim.JobID) == claim.JobID && (!onlyWaiting || !claim.Ready.Status) &&
 				(pool == nil || claim.Pool == pool.Name || claim.Pool == "" && claim.Network == pool.Network)
 		},
-		forms: []func(listedClaim) any{showClaim},
-	}.page(r, placeClaims(snapshot.Claims()))
-	if err != nil {
-		return err
-	}
-	return replyList(r, page, showClaim)
+	}.reply(r, placeClaims(snapshot.Claims()), showClaim)
 }
 
 // placeClaims orders claims by job, group and address, and numbers those without one.

@@ -43,7 +43,7 @@ func (r *request) survey() (*scheduler.Survey, error) {
 	case r.badParam != nil, survey == scheduler.Survey{}:
 		return nil, r.badParam
 	case survey.NodeID != "" && !nodeRead.admits(r):
-		return nil, errDenied
+		return nil, nodeRead.check(r)
 	}
 	return &survey, nil
 }

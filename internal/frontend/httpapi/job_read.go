@@ -8,7 +8,6 @@ import (
 	"github.com/berth-scheduler/berth/internal/api"
 	"github.com/berth-scheduler/berth/internal/api/jobdiff"
 	"github.com/berth-scheduler/berth/internal/auth/acl"
-	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	"github.com/berth-scheduler/berth/internal/spec/driver/drivers"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -75,7 +74,7 @@ func (h *handler) listJobs(r *request) error {
 
 func replyJobs(r *request, records iter.Seq[*state.JobRecord], keep func(*state.JobRecord) bool) error {
 	withMeta := r.boolParam("meta", false)
-	page, err := listing[*state.JobRecord]{
+	return listing[*state.JobRecord]{
 		order: byNamespace,
 		position: func(record *state.JobRecord) position {
 			return position{namespace: record.Job().Namespace, id: record.Job().ID}
@@ -92,11 +91,7 @@ func replyJobs(r *request, records iter.Seq[*state.JobRecord], keep func(*state.
 			},
 			func(record *state.JobRecord) any { return jobStub(record, true) },
 		},
-	}.page(r, records)
-	if err != nil {
-		return err
-	}
-	return replyList(r, page, func(record *state.JobRecord) *api.JobStub { return jobStub(record, withMeta) })
+	}.reply(r, records, func(record *state.JobRecord) any { return jobStub(record, withMeta) })
 }
 
 func (h *handler) readJob(r *request) error {
@@ -181,8 +176,8 @@ func (r *request) showSource(version *state.JobVersion) (structs.JobSubmission, 
 		return whole, nil
 	}
 	if drivers.Redact(version.Job) != version.Job {
-		return structs.JobSubmission{}, errkind.New(errkind.Forbidden, "%w: the job has a registry's password, so its source needs the capability %s",
-			errDenied, acl.SubmitJob)
+		return structs.JobSubmission{}, denied("the job has a registry's password, so its source needs %s",
+			capabilitiesIn(version.Job.Namespace, acl.SubmitJob))
 	}
 	shown := structs.JobSubmission{Source: whole.Source, Format: whole.Format, VariableFlags: maps.Clone(whole.VariableFlags)}
 	for name := range shown.VariableFlags {

@@ -21,8 +21,8 @@ func (h *handler) scopeJob(r *request, job *structs.Job, scope api.Scope) error 
 			job.Namespace = namespace
 		}
 	}
-	if !r.mayActIn(cmp.Or(job.Namespace, structs.DefaultNamespace)) {
-		return errDenied
+	if err := r.checkActIn(cmp.Or(job.Namespace, structs.DefaultNamespace)); err != nil {
+		return err
 	}
 	return cmp.Or(r.checkSame("job", cmp.Or(job.ID, job.Name)), h.checkRegion(scope.Region))
 }
@@ -31,12 +31,9 @@ func (h *handler) scopeJob(r *request, job *structs.Job, scope api.Scope) error 
 func (h *handler) targetJob(r *request, scope api.Scope) (state.JobKey, error) {
 	key := state.JobKey{Namespace: cmp.Or(r.query.Get("namespace"), scope.Namespace, structs.DefaultNamespace), ID: r.id}
 	if key.Namespace == api.AllNamespaces {
-		return key, invalid("name the one namespace that job %q is in, not %q", r.id, api.AllNamespaces)
+		return key, r.needOneNamespace("job")
 	}
-	if !r.mayActIn(key.Namespace) {
-		return key, errDenied
-	}
-	return key, cmp.Or(r.badParam, h.checkRegion(scope.Region))
+	return key, cmp.Or(r.checkActIn(key.Namespace), r.badParam, h.checkRegion(scope.Region))
 }
 
 func (h *handler) writeJob(r *request, command state.Command) error {
@@ -95,8 +92,8 @@ func (h *handler) stopJob(r *request) error {
 	if err != nil {
 		return err
 	}
-	if command.Purge && !r.grants.InNamespace(command.Job.Namespace, acl.SubmitJob, acl.PurgeJob) {
-		return errDenied
+	if err := r.checkIn(command.Job.Namespace, acl.SubmitJob, acl.PurgeJob); command.Purge && err != nil {
+		return err
 	}
 	return h.writeJob(r, &command)
 }

@@ -1,7 +1,6 @@
 package httpapi
 
 import (
-	"cmp"
 	"fmt"
 
 	"github.com/berth-scheduler/berth/internal/api"
@@ -10,42 +9,21 @@ import (
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-func (h *handler) listNamespaces(r *request) error {
-	snapshot, err := h.read(r, state.NamespacesTopic)
-	if err != nil {
-		return err
-	}
-	return replyByName(r, snapshot.Namespaces(""), func(namespace *structs.Namespace) string { return namespace.Name },
-		func(name string) bool { return r.grants.InNamespace(name) })
-}
-
-func (h *handler) readNamespace(r *request) error {
-	snapshot, err := h.read(r, state.NamespacesTopic)
-	if err != nil {
-		return err
-	}
-	namespace := snapshot.Namespace(r.id)
-	if namespace == nil {
-		return notFound("namespace")
-	}
-	return r.reply(namespace)
-}
-
-func (h *handler) putNamespace(r *request) error {
-	var namespace structs.Namespace
-	if err := r.decode(&namespace); err != nil {
-		return err
-	}
-	if err := r.checkSame("namespace", namespace.Name); err != nil {
-		return err
-	}
-	namespace.Name = cmp.Or(namespace.Name, r.id)
-	return r.replyWritten(h.write(r, state.Namespaces.PutCommand(&namespace)))
-}
-
-func (h *handler) deleteNamespace(r *request) error {
-	return r.replyWritten(h.write(r, state.Namespaces.DeleteCommand("", r.id)))
-}
+var _ = serve(&object[structs.Namespace]{
+	table: state.Namespaces, noun: "namespace",
+	listPath: "/v1/namespaces", itemPath: "/v1/namespace/{id}", createPath: "/v1/namespace",
+	list: anyone, read: namedNamespace, write: management, remove: management,
+	visible: func(r *request, _, name string) bool { return r.grants.InNamespace(name) },
+	accept: func(r *request) (*structs.Namespace, error) {
+		namespace := new(structs.Namespace)
+		return namespace, r.decodeNamed("namespace", namespace, &namespace.Name)
+	},
+	searchContext: api.SearchNamespaces,
+	search: access{
+		admits: func(r *request) bool { return r.grants.InSomeNamespace() },
+		needs:  saying(capabilitiesIn(api.AllNamespaces)),
+	},
+})
 
 // noteUnknownNamespace tells a caller that the namespace of its read does not exist. It
 // speaks only of namespaces that the caller could read by name.

@@ -175,15 +175,14 @@ func (s *selection[T]) items() []T {
 // asStored is the form of an item that a filter can look into as it is.
 func asStored[T any](item T) any { return item }
 
-// replyByName answers with a page of things that are served as they are stored.
-func replyByName[T any](r *request, items iter.Seq[T], name func(T) string, visible func(name string) bool) error {
-	page, err := listing[T]{
-		position: func(item T) position { return position{id: name(item)} },
-		keep:     func(item T) bool { return visible(name(item)) },
-		forms:    []func(T) any{asStored[T]},
-	}.page(r, items)
+// reply answers with the page that the request selects. Unless the listing has forms, a filter sees what is shown.
+func (l listing[T]) reply(r *request, items iter.Seq[T], show func(T) any) error {
+	if l.forms == nil {
+		l.forms = []func(T) any{show}
+	}
+	page, err := l.page(r, items)
 	if err != nil {
 		return err
 	}
-	return replyList(r, page, asStored[T])
+	return replyList(r, page, show)
 }

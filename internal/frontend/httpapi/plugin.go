@@ -23,14 +23,9 @@ func (h *handler) listPlugins(r *request) error {
 	if err != nil {
 		return err
 	}
-	page, err := listing[*csi.Plugin]{
+	return listing[*csi.Plugin]{
 		position: func(p *csi.Plugin) position { return position{id: p.ID} },
-		forms:    []func(*csi.Plugin) any{func(p *csi.Plugin) any { return pluginStub(p) }},
-	}.page(r, maps.Values(csi.Plugins(snapshot.Nodes(""))))
-	if err != nil {
-		return err
-	}
-	return replyList(r, page, pluginStub)
+	}.reply(r, maps.Values(csi.Plugins(snapshot.Nodes(""))), func(p *csi.Plugin) any { return pluginStub(p) })
 }
 
 func (h *handler) readPlugin(r *request) error {
@@ -74,7 +69,7 @@ func (h *handler) listExternalVolumes(r *request) error {
 	case err != nil:
 		return err
 	case !pluginRead.admits(r):
-		return errDenied
+		return pluginRead.check(r)
 	case csi.Plugins(snapshot.Nodes(""))[id] == nil:
 		return noPlugin(id)
 	}
@@ -148,9 +143,7 @@ func showNodePlugins(snapshot *state.Snapshot, node *structs.Node) (controllers,
 	return controllers, nodes
 }
 
-func searchPlugins(snapshot *state.Snapshot, prefix string) search {
-	return func() ([]string, bool) {
-		ids := slices.Sorted(maps.Keys(csi.Plugins(snapshot.Nodes(""))))
-		return among(slices.Values(ids), func(id string) (string, bool) { return id, strings.HasPrefix(id, prefix) })()
-	}
+func searchPlugins(_ *request, snapshot *state.Snapshot, prefix string) ([]string, bool) {
+	ids := slices.Sorted(maps.Keys(csi.Plugins(snapshot.Nodes(""))))
+	return firstMatches(slices.Values(ids), func(id string) (string, bool) { return id, strings.HasPrefix(id, prefix) })
 }

@@ -51,6 +51,17 @@ func (r *request) inNamespace() func(string) bool {
 	}
 }
 
+// asksAbout reports whether the query's namespace is the given one, or all.
+func (r *request) asksAbout(namespace string) bool {
+	wanted := r.namespace()
+	return namespace == wanted || wanted == api.AllNamespaces
+}
+
+// needOneNamespace is the error for namespace=* in a request about one thing.
+func (r *request) needOneNamespace(noun string) error {
+	return invalid("name the one namespace that %s %q is in, not %q", noun, r.id, api.AllNamespaces)
+}
+
 // setParam changes a parameter, also for the agent that the request goes on to.
 func (r *request) setParam(name, value string) {
 	r.query.Set(name, value)
@@ -88,6 +99,15 @@ func (r *request) checkSame(kind, inBody string) error {
 		return invalid("the path names %s %q, but the body has %q", kind, r.id, inBody)
 	}
 	return nil
+}
+
+// decodeNamed reads a body that has a name, which the path may give in its place.
+func (r *request) decodeNamed(noun string, body any, name *string) error {
+	if err := r.decode(body); err != nil {
+		return err
+	}
+	*name = cmp.Or(*name, r.id)
+	return r.checkSame(noun, *name)
 }
 
 // missing is the error for a path whose UUID names nothing.

@@ -35,6 +35,7 @@ func newRouter(routes []route) router {
 		}
 		resources[position[route.pattern]].routes[route.method] = route
 	}
+	slices.SortStableFunc(resources, func(a, b resource) int { return min(len(a.wildcard), 1) - min(len(b.wildcard), 1) }) // exact ones first
 	return resources
 }
 

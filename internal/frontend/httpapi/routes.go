@@ -2,11 +2,12 @@ package httpapi
 
 import (
 	"net/http"
+	"slices"
 
 	"github.com/berth-scheduler/berth/internal/auth/acl"
 )
 
-// route is one method of one pattern. The first pattern that matches a path is used.
+// route is one method of one pattern. A pattern without a wildcard outranks the others, of which the first that matches is used.
 type route struct {
 	method  string
 	pattern string
@@ -31,11 +32,14 @@ const (
 	del = http.MethodDelete
 )
 
+// allRoutes returns the routes of the declared objects, and then the others.
+func allRoutes() []route { return slices.Concat(objectRoutes, routes) }
+
 var routes = []route{
 	{get, "/v1/jobs", leader, inNamespace(acl.ListJobs), (*handler).listJobs},
-	{put, "/v1/jobs", leader, inOwnNamespace(acl.SubmitJob, acl.RegisterJob), (*handler).registerJob},
+	{put, "/v1/jobs", leader, onJob(acl.SubmitJob, acl.RegisterJob), (*handler).registerJob},
 	{put, "/v1/jobs/parse", anyServer, inNamespace(acl.ParseJob, acl.SubmitJob), (*handler).parseJob},
-	{put, "/v1/validate/job", leader, inOwnNamespace(acl.ReadJob), (*handler).validateJob},
+	{put, "/v1/validate/job", leader, onJob(acl.ReadJob), (*handler).validateJob},
 	{get, "/v1/job/{id...}/summary", leader, inNamespace(acl.ReadJob), (*handler).readJobSummary},
 	{get, "/v1/job/{id...}/allocations", leader, inNamespace(acl.ReadJob), (*handler).listJobAllocs},
 	{get, "/v1/job/{id...}/evaluations", leader, inNamespace(acl.ReadJob), (*handler).listJobEvals},
@@ -45,47 +49,42 @@ var routes = []route{
 	{get, "/v1/job/{id...}/submission", leader, inNamespace(acl.ReadJob), (*handler).readJobSubmission},
 	{get, "/v1/job/{id...}/deployment", leader, inNamespace(acl.ReadJob), (*handler).readJobDeployment},
 	{get, "/v1/job/{id...}/deployments", leader, inNamespace(acl.ReadJob), (*handler).listJobDeployments},
-	{put, "/v1/job/{id...}/evaluate", leader, inOwnNamespace(acl.SubmitJob, acl.EvaluateJob), (*handler).evaluateJob},
-	{put, "/v1/job/{id...}/plan", leader, inOwnNamespace(acl.SubmitJob, acl.PlanJob), (*handler).planJob},
+	{put, "/v1/job/{id...}/evaluate", leader, onJob(acl.SubmitJob, acl.EvaluateJob), (*handler).evaluateJob},
+	{put, "/v1/job/{id...}/plan", leader, onJob(acl.SubmitJob, acl.PlanJob), (*handler).planJob},
 	{get, "/v1/job/{id...}/explain", leader, inNamespace(acl.ReadJob), (*handler).explainJob},
-	{put, "/v1/job/{id...}/explain", leader, inOwnNamespace(acl.SubmitJob, acl.PlanJob), (*handler).explainProposedJob},
+	{put, "/v1/job/{id...}/explain", leader, onJob(acl.SubmitJob, acl.PlanJob), (*handler).explainProposedJob},
 	{get, "/v1/job/{id...}/scale", leader, inNamespace(acl.ReadJob, acl.ReadJobScaling), (*handler).readJobScale},
-	{put, "/v1/job/{id...}/scale", leader, inOwnNamespace(acl.ScaleJob, acl.SubmitJob), (*handler).scaleJob},
-	{put, "/v1/job/{id...}/revert", leader, inOwnNamespace(acl.SubmitJob, acl.RevertJob), (*handler).revertJob},
-	{put, "/v1/job/{id...}/stable", leader, inOwnNamespace(acl.SubmitJob, acl.StableJob), (*handler).markJobStable},
-	{put, "/v1/job/{id...}/dispatch", leader, inOwnNamespace(acl.DispatchJob), (*handler).dispatchJob},
+	{put, "/v1/job/{id...}/scale", leader, onJob(acl.ScaleJob, acl.SubmitJob), (*handler).scaleJob},
+	{put, "/v1/job/{id...}/revert", leader, onJob(acl.SubmitJob, acl.RevertJob), (*handler).revertJob},
+	{put, "/v1/job/{id...}/stable", leader, onJob(acl.SubmitJob, acl.StableJob), (*handler).markJobStable},
+	{put, "/v1/job/{id...}/dispatch", leader, onJob(acl.DispatchJob), (*handler).dispatchJob},
 	{put, "/v1/job/{id...}/periodic/force", leader, inNamespace(acl.SubmitJob, acl.ForcePeriodicJob), (*handler).forceLaunch},
 	{get, "/v1/job/{id...}/services", leader, inNamespace(acl.ReadJob), (*handler).listJobServices},
 	{get, "/v1/job/{id...}", leader, inNamespace(acl.ReadJob), (*handler).readJob},
-	{put, "/v1/job/{id...}", leader, inOwnNamespace(acl.SubmitJob, acl.RegisterJob), (*handler).registerJob},
+	{put, "/v1/job/{id...}", leader, onJob(acl.SubmitJob, acl.RegisterJob), (*handler).registerJob},
 	{del, "/v1/job/{id...}", leader, inNamespace(acl.SubmitJob, acl.DeregisterJob, acl.PurgeJob), (*handler).stopJob},
 
 	{get, "/v1/allocations", leader, inNamespace(acl.ReadJob), (*handler).listAllocs},
-	{get, "/v1/allocation/{id}", leader, inOwnNamespace(acl.ReadJob), (*handler).readAlloc},
-	{put, "/v1/allocation/{id}/stop", leader, inOwnNamespace(acl.AllocLifecycle), (*handler).stopAlloc},
-	{get, "/v1/allocation/{id}/services", leader, inOwnNamespace(acl.ReadJob), (*handler).listAllocServices},
+	{get, "/v1/allocation/{id}", leader, onAlloc(acl.ReadJob), (*handler).readAlloc},
+	{put, "/v1/allocation/{id}/stop", leader, onAlloc(acl.AllocLifecycle), (*handler).stopAlloc},
+	{get, "/v1/allocation/{id}/services", leader, onAlloc(acl.ReadJob), (*handler).listAllocServices},
 
 	{get, "/v1/services", leader, inNamespace(acl.ReadJob), (*handler).listServices},
 	{get, "/v1/service/{id...}", leader, inNamespace(acl.ReadJob), (*handler).readService},
 	{del, "/v1/service/{id...}", leader, inNamespace(acl.SubmitJob, acl.DeleteServiceRegistration), (*handler).deleteService},
 
 	{get, "/v1/evaluations", leader, inNamespace(acl.ReadJob), (*handler).listEvals},
-	{get, "/v1/evaluation/{id}", leader, inOwnNamespace(acl.ReadJob), (*handler).readEval},
-	{get, "/v1/evaluation/{id}/allocations", leader, inOwnNamespace(acl.ReadJob), (*handler).listEvalAllocs},
+	{get, "/v1/evaluation/{id}", leader, inNamespaceOf("evaluation", acl.ReadJob), (*handler).readEval},
+	{get, "/v1/evaluation/{id}/allocations", leader, inNamespaceOf("evaluation", acl.ReadJob), (*handler).listEvalAllocs},
 
 	{get, "/v1/deployments", leader, inNamespace(acl.ReadJob), (*handler).listDeployments},
-	{get, "/v1/deployment/{id}", leader, inOwnNamespace(acl.ReadJob), (*handler).readDeployment},
-	{get, "/v1/deployment/allocations/{id}", leader, inOwnNamespace(acl.ReadJob), (*handler).listDeploymentAllocs},
-	{put, "/v1/deployment/promote/{id}", leader, inOwnNamespace(acl.SubmitJob, acl.PromoteDeployment), (*handler).promoteDeployment},
-	{put, "/v1/deployment/pause/{id}", leader, inOwnNamespace(acl.SubmitJob, acl.PauseDeployment), (*handler).pauseDeployment},
-	{put, "/v1/deployment/fail/{id}", leader, inOwnNamespace(acl.SubmitJob, acl.FailDeployment), (*handler).failDeployment},
-	{put, "/v1/deployment/allocation-health/{id}", leader, inOwnNamespace(acl.SubmitJob, acl.SetAllocHealth), (*handler).judgeAllocs},
+	{get, "/v1/deployment/{id}", leader, onDeployment(acl.ReadJob), (*handler).readDeployment},
+	{get, "/v1/deployment/allocations/{id}", leader, onDeployment(acl.ReadJob), (*handler).listDeploymentAllocs},
+	{put, "/v1/deployment/promote/{id}", leader, onDeployment(acl.SubmitJob, acl.PromoteDeployment), (*handler).promoteDeployment},
+	{put, "/v1/deployment/pause/{id}", leader, onDeployment(acl.SubmitJob, acl.PauseDeployment), (*handler).pauseDeployment},
+	{put, "/v1/deployment/fail/{id}", leader, onDeployment(acl.SubmitJob, acl.FailDeployment), (*handler).failDeployment},
+	{put, "/v1/deployment/allocation-health/{id}", leader, onDeployment(acl.SubmitJob, acl.SetAllocHealth), (*handler).judgeAllocs},
 
-	{get, "/v1/node/pools", leader, anyone, (*handler).listNodePools},
-	{put, "/v1/node/pools", leader, inPool(acl.Write), (*handler).putNodePool},
-	{get, "/v1/node/pool/{id}", leader, inPool(acl.Read), (*handler).readNodePool},
-	{put, "/v1/node/pool/{id}", leader, inPool(acl.Write), (*handler).putNodePool},
-	{del, "/v1/node/pool/{id}", leader, inPool(acl.Delete), (*handler).deleteNodePool},
 	{get, "/v1/node/pool/{id}/nodes", leader, poolNodes, (*handler).listNodePoolNodes},
 	{get, "/v1/node/pool/{id}/jobs", leader, inPool(acl.Read), (*handler).listNodePoolJobs},
 
@@ -98,13 +97,8 @@ var routes = []route{
 	{put, "/v1/node/{id}/manage", leader, nodeWrite, (*handler).manageNode},
 	{put, "/v1/node/{id}/purge", leader, nodeWrite, (*handler).purgeNode},
 
-	{get, "/v1/ipam/pools", leader, nodeRead, (*handler).listIPPools},
-	{get, "/v1/ipam/pool/{id}", leader, nodeRead, (*handler).readIPPool},
-	{put, "/v1/ipam/pool/{id}", leader, operatorWrite, (*handler).putIPPool},
-	{del, "/v1/ipam/pool/{id}", leader, operatorWrite, (*handler).deleteIPPool},
 	{get, "/v1/ipam/claims", leader, inNamespace(acl.ReadJob), (*handler).listClaims},
 
-	{get, variablesPattern, leader, listsVariables.scoped(), (*handler).listVariables},
 	{get, variablePattern, leader, onVariable(acl.Read).scoped(), (*handler).readVariable},
 	{put, variablePattern, leader, onVariable(acl.Write), (*handler).putVariable},
 	{del, variablePattern, leader, onVariable(acl.Destroy), (*handler).deleteVariable},
@@ -120,23 +114,17 @@ var routes = []route{
 	{get, "/v1/plugins", leader, pluginList, (*handler).listPlugins},
 	{get, "/v1/plugin/csi/{id}", leader, pluginRead, (*handler).readPlugin},
 
-	{get, "/v1/namespaces", leader, anyone, (*handler).listNamespaces},
-	{put, "/v1/namespace", leader, management, (*handler).putNamespace},
-	{get, "/v1/namespace/{id}", leader, namedNamespace, (*handler).readNamespace},
-	{put, "/v1/namespace/{id}", leader, management, (*handler).putNamespace},
-	{del, "/v1/namespace/{id}", leader, management, (*handler).deleteNamespace},
-
-	{get, "/v1/client/fs/logs/{id}", anyServer, inOwnNamespace(acl.ReadLogs, acl.ReadFS), (*handler).askAllocNode},
-	{get, "/v1/client/fs/ls/{id}", anyServer, inOwnNamespace(acl.ReadFS), (*handler).askAllocNode},
-	{get, "/v1/client/fs/stat/{id}", anyServer, inOwnNamespace(acl.ReadFS), (*handler).askAllocNode},
-	{get, "/v1/client/fs/cat/{id}", anyServer, inOwnNamespace(acl.ReadFS), (*handler).askAllocNode},
-	{get, "/v1/client/fs/readat/{id}", anyServer, inOwnNamespace(acl.ReadFS), (*handler).askAllocNode},
-	{get, "/v1/client/fs/stream/{id}", anyServer, inOwnNamespace(acl.ReadFS), (*handler).askAllocNode},
-	{get, "/v1/client/allocation/{id}/exec", anyServer, inOwnNamespace(acl.AllocExec), (*handler).execInAlloc},
-	{get, "/v1/client/allocation/{id}/stats", anyServer, inOwnNamespace(acl.ReadJob), (*handler).askAllocNode},
-	{get, "/v1/client/allocation/{id}/checks", anyServer, inOwnNamespace(acl.ReadJob), (*handler).askAllocNode},
-	{put, "/v1/client/allocation/{id}/restart", anyServer, inOwnNamespace(acl.AllocLifecycle), (*handler).askAllocNode},
-	{put, "/v1/client/allocation/{id}/signal", anyServer, inOwnNamespace(acl.AllocLifecycle), (*handler).askAllocNode},
+	{get, "/v1/client/fs/logs/{id}", anyServer, onAlloc(acl.ReadLogs, acl.ReadFS), (*handler).askAllocNode},
+	{get, "/v1/client/fs/ls/{id}", anyServer, onAlloc(acl.ReadFS), (*handler).askAllocNode},
+	{get, "/v1/client/fs/stat/{id}", anyServer, onAlloc(acl.ReadFS), (*handler).askAllocNode},
+	{get, "/v1/client/fs/cat/{id}", anyServer, onAlloc(acl.ReadFS), (*handler).askAllocNode},
+	{get, "/v1/client/fs/readat/{id}", anyServer, onAlloc(acl.ReadFS), (*handler).askAllocNode},
+	{get, "/v1/client/fs/stream/{id}", anyServer, onAlloc(acl.ReadFS), (*handler).askAllocNode},
+	{get, "/v1/client/allocation/{id}/exec", anyServer, onAlloc(acl.AllocExec), (*handler).execInAlloc},
+	{get, "/v1/client/allocation/{id}/stats", anyServer, onAlloc(acl.ReadJob), (*handler).askAllocNode},
+	{get, "/v1/client/allocation/{id}/checks", anyServer, onAlloc(acl.ReadJob), (*handler).askAllocNode},
+	{put, "/v1/client/allocation/{id}/restart", anyServer, onAlloc(acl.AllocLifecycle), (*handler).askAllocNode},
+	{put, "/v1/client/allocation/{id}/signal", anyServer, onAlloc(acl.AllocLifecycle), (*handler).askAllocNode},
 	{get, "/v1/client/stats", anyAgent, nodeRead, (*handler).askNode},
 	{get, "/v1/client/metadata", anyAgent, nodeRead, (*handler).askNode},
 	{put, "/v1/client/metadata", anyAgent, nodeWrite, (*handler).applyNodeMeta},
@@ -156,15 +144,9 @@ var routes = []route{
 	{put, "/v1/system/gc", leader, management, (*handler).collectGarbage},
 
 	{put, "/v1/acl/bootstrap", leader, public, withACLs((*handler).bootstrap)},
-	{get, "/v1/acl/policies", leader, anyone, withACLs((*handler).listPolicies)},
-	{get, "/v1/acl/policy/self", leader, anyToken, withACLs((*handler).listPolicies)},
-	{get, "/v1/acl/policy/{id}", leader, ownPolicy, withACLs((*handler).readPolicy)},
-	{put, "/v1/acl/policy/{id}", leader, management, withACLs((*handler).putPolicy)},
-	{del, "/v1/acl/policy/{id}", leader, management, withACLs((*handler).deletePolicy)},
-	{get, "/v1/acl/tokens", leader, management, withACLs((*handler).listTokens)},
+	{get, "/v1/acl/policy/self", leader, anyToken, withACLs(policies.serveList)},
 	{put, "/v1/acl/token", leader, management, withACLs((*handler).putToken)},
 	{get, "/v1/acl/token/self", leader, anyone, withACLs((*handler).readOwnToken)},
-	{get, "/v1/acl/token/{id}", leader, ownToken, withACLs((*handler).readToken)},
 	{put, "/v1/acl/token/{id}", leader, management, withACLs((*handler).putToken)},
 	{del, "/v1/acl/token/{id}", leader, management, withACLs((*handler).deleteToken)},
 

@@ -8,6 +8,7 @@ import (
 )
 
 func TestNoRouteHidesAnother(t *testing.T) {
+	routes := allRoutes()
 	router := newRouter(routes)
 	for i, route := range routes {
 		resource, _ := router.find(strings.NewReplacer(oneSegment, "x", anySegments, "x/y").Replace(route.pattern))

@@ -27,78 +27,69 @@ func (h *handler) search(r *request) error {
 	if err := r.compute(); err != nil {
 		return err
 	}
-	searches := searchesIn(snapshot, r, body.Prefix)
 	kind := cmp.Or(body.Context, api.SearchAll)
-	if kind != api.SearchAll && searches[kind] == nil {
+	if kind != api.SearchAll && searches[kind].find == nil {
 		return invalid("cannot search %q: Context must be all, %s", kind, strings.Join(slices.Sorted(maps.Keys(searches)), ", "))
 	}
 	response := api.SearchResponse{Matches: map[string][]string{}, Truncations: map[string]bool{}, Index: snapshot.Index()}
-	for name, search := range searches {
-		switch allowed := r.maySearch(name); {
+	for name, rule := range searches {
+		switch allowed := rule.access.admits(r); {
 		case kind == name && !allowed:
-			return errDenied
+			return rule.access.check(r)
 		case kind == name || kind == api.SearchAll && allowed:
-			response.Matches[name], response.Truncations[name] = search()
+			response.Matches[name], response.Truncations[name] = rule.find(r, snapshot, body.Prefix)
 		}
 	}
 	h.setReadHeaders(r, snapshot.Index())
 	return r.reply(response)
 }
 
-func (r *request) maySearch(kind string) bool {
-	switch kind {
-	case api.SearchNodes:
-		return r.grants.InArea(acl.Node, acl.Read)
-	case api.SearchVolumes:
-		return volumeList.admits(r)
-	case api.SearchPlugins:
-		return pluginList.admits(r)
-	case api.SearchNamespaces:
-		return r.grants.InSomeNamespace()
-	case api.SearchNodePools:
-		return r.grants.InSomePool(acl.Read)
-	}
-	return r.hasInQueriedNamespace(acl.ReadJob)
+// searchRule is one context of a search.
+type searchRule struct {
+	access access
+	// find returns the first matches, and whether there are more.
+	find func(r *request, snapshot *state.Snapshot, prefix string) ([]string, bool)
 }
 
-// A search returns the first matches, and whether there are more.
-type search func() ([]string, bool)
-
-func searchesIn(snapshot *state.Snapshot, r *request, prefix string) map[string]search {
-	asked := r.inNamespace()
-	wanted := func(namespace string) bool { return asked(namespace) && r.grants.InNamespace(namespace, acl.ReadJob) }
-	return map[string]search{
-		api.SearchJobs: among(snapshot.Jobs(r.namespace(), prefix),
-			func(record *state.JobRecord) (string, bool) { return record.Job().ID, wanted(record.Job().Namespace) }),
-		api.SearchAllocs: among(snapshot.Allocs(prefix),
-			func(alloc *structs.Allocation) (string, bool) { return alloc.ID, wanted(alloc.Namespace) }),
-		api.SearchEvals: among(snapshot.Evals(prefix),
-			func(eval *structs.Evaluation) (string, bool) { return eval.ID, wanted(eval.Namespace) }),
-		api.SearchDeployments: among(snapshot.Deployments(prefix),
-			func(d *structs.Deployment) (string, bool) { return d.ID, wanted(d.Namespace) }),
-		api.SearchNodes: among(snapshot.Nodes(prefix),
-			func(node *structs.Node) (string, bool) { return node.ID, true }),
-		api.SearchVolumes: r.searchVolumes(snapshot, prefix),
-		api.SearchPlugins: searchPlugins(snapshot, prefix),
-		api.SearchNamespaces: among(snapshot.Namespaces(prefix),
-			func(namespace *structs.Namespace) (string, bool) {
-				return namespace.Name, r.grants.InNamespace(namespace.Name)
-			}),
-		api.SearchNodePools: among(snapshot.NodePools(prefix),
-			func(pool *structs.NodePool) (string, bool) { return pool.Name, r.grants.InPool(pool.Name, acl.Read) }),
-	}
+// searches also gets the contexts of the declared objects.
+var searches = map[string]searchRule{
+	api.SearchAllocs:      searchInJobs((*state.Snapshot).Allocs, func(a *structs.Allocation) (_, _ string) { return a.Namespace, a.ID }),
+	api.SearchEvals:       searchInJobs((*state.Snapshot).Evals, func(e *structs.Evaluation) (_, _ string) { return e.Namespace, e.ID }),
+	api.SearchDeployments: searchInJobs((*state.Snapshot).Deployments, func(d *structs.Deployment) (_, _ string) { return d.Namespace, d.ID }),
+	api.SearchJobs: {inNamespace(acl.ReadJob), func(r *request, snapshot *state.Snapshot, prefix string) ([]string, bool) {
+		return firstMatches(snapshot.Jobs(r.namespace(), prefix), func(record *state.JobRecord) (string, bool) {
+			return record.Job().ID, r.findsIn(record.Job().Namespace)
+		})
+	}},
+	api.SearchNodes: {nodeRead, func(_ *request, snapshot *state.Snapshot, prefix string) ([]string, bool) {
+		return firstMatches(snapshot.Nodes(prefix), func(node *structs.Node) (string, bool) { return node.ID, true })
+	}},
+	api.SearchVolumes: {volumeList, searchVolumes},
+	api.SearchPlugins: {pluginList, searchPlugins},
 }
 
-func among[T any](items iter.Seq[T], match func(T) (id string, ok bool)) search {
-	return func() (ids []string, more bool) {
-		for item := range items {
-			if id, ok := match(item); ok {
-				if len(ids) == maxMatches {
-					return ids, true
-				}
-				ids = append(ids, id)
+// searchInJobs is the rule for a part of a job that has a UUID.
+func searchInJobs[T any](rows func(*state.Snapshot, string) iter.Seq[*T], identify func(*T) (namespace, id string)) searchRule {
+	return searchRule{inNamespace(acl.ReadJob), func(r *request, snapshot *state.Snapshot, prefix string) ([]string, bool) {
+		return firstMatches(rows(snapshot, prefix), func(row *T) (string, bool) {
+			namespace, id := identify(row)
+			return id, r.findsIn(namespace)
+		})
+	}}
+}
+
+func (r *request) findsIn(namespace string) bool {
+	return r.asksAbout(namespace) && r.grants.InNamespace(namespace, acl.ReadJob)
+}
+
+func firstMatches[T any](items iter.Seq[T], match func(T) (id string, ok bool)) (ids []string, more bool) {
+	for item := range items {
+		if id, ok := match(item); ok {
+			if len(ids) == maxMatches {
+				return ids, true
 			}
+			ids = append(ids, id)
 		}
-		return ids, false
 	}
+	return ids, false
 }

@@ -8,7 +8,7 @@ import (
 
 func TestSurfaceOnlyGrows(t *testing.T) {
 	var served []string
-	for _, route := range routes {
+	for _, route := range allRoutes() {
 		served = append(served, route.pattern+" "+route.method)
 	}
 	surface.Check(t, "testdata/routes.txt", served)

@@ -3,6 +3,7 @@ package httpapi
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"net/http"
 
 	"github.com/berth-scheduler/berth/internal/api"
@@ -18,21 +19,28 @@ const (
 
 // onVariable asks for a capability on the variable of the path.
 func onVariable(capability acl.Capability) access {
-	return access{name: "variable:" + string(capability), admits: func(r *request) bool {
-		return r.grants.OnVariable(r.namespace(), r.id, capability)
-	}}
+	return access{
+		name:   "variable:" + string(capability),
+		admits: func(r *request) bool { return r.grants.OnVariable(r.namespace(), r.id, capability) },
+		needs: func(r *request) string {
+			return fmt.Sprintf("%s on variable %.128q in namespace %.128q", capability, r.id, r.namespace())
+		},
+	}
 }
 
 // listsVariables gives a token without rights an empty list, as Nomad does. To a
 // caller who has none, that would hide that it was forgotten.
-var listsVariables = access{name: "variable:list", admits: func(r *request) bool {
-	return r.token != anonymousToken || r.grants.OnSomeVariable(r.namespace(), acl.List)
-}}
+var listsVariables = access{
+	name: "variable:list", needs: saying("a token that may list variables"),
+	admits: func(r *request) bool {
+		return r.token != anonymousToken || r.grants.OnSomeVariable(r.namespace(), acl.List)
+	},
+}
 
 // variableName returns the variable that the request's path names.
 func (r *request) variableName() (state.VariableName, error) {
 	if r.namespace() == api.AllNamespaces {
-		return state.VariableName{}, invalid("name the one namespace that variable %q is in, not %q", r.id, api.AllNamespaces)
+		return state.VariableName{}, r.needOneNamespace("variable")
 	}
 	return state.VariableName{Namespace: r.namespace(), Path: r.id}, r.badParam
 }
@@ -52,22 +60,15 @@ func variableStub(v *state.Variable) api.VariableStub {
 	}
 }
 
-func (h *handler) listVariables(r *request) error {
-	snapshot, err := h.read(r, state.VariablesTopic)
-	if err != nil {
-		return err
-	}
-	page, err := listing[*state.Variable]{
-		order:    byNamespace,
-		position: func(v *state.Variable) position { return position{namespace: v.Name.Namespace, id: v.Name.Path} },
-		keep:     func(v *state.Variable) bool { return r.grants.OnVariable(v.Name.Namespace, v.Name.Path, acl.List) },
-		forms:    []func(*state.Variable) any{func(v *state.Variable) any { return variableStub(v) }},
-	}.page(r, snapshot.Variables(r.namespace(), r.query.Get("prefix")))
-	if err != nil {
-		return err
-	}
-	return replyList(r, page, r.showVariable)
-}
+// Only the list fits a declaration: a variable is encrypted, and has a lock and an index of its own.
+var _ = serve(&object[state.Variable]{
+	table: state.Variables, listPath: variablesPattern, list: listsVariables.scoped(),
+	visible: func(r *request, namespace, path string) bool { return r.grants.OnVariable(namespace, path, acl.List) },
+	stub:    func(v view, variable *state.Variable) any { return v.r.showVariable(variable) },
+	adjust: func(_ *request, list *listing[*state.Variable]) {
+		list.forms = append(list.forms, func(variable *state.Variable) any { return variableStub(variable) })
+	},
+})
 
 func (h *handler) readVariable(r *request) error {
 	name, err := r.variableName()

@@ -96,13 +96,13 @@ func TestWhatAnIdentityMayDoWithVariables(t *testing.T) {
 		status, text := send(t, method, node.url+"/v1/"+path, `{"Items": {"k": "new"}}`, api.HeaderToken, signed.ByName["default"])
 		return fmt.Sprint(status, " ", text)
 	}
-	const denied = "403 Permission denied"
+	const denied = "403 Permission denied: needs "
 	must.StrContains(t, ask(http.MethodGet, "var/nomad/jobs/web"), "hunter2")
 	must.Eq(t, 2, strings.Count(ask(http.MethodGet, "vars?namespace=*"), `"Path"`))
 	must.StrHasPrefix(t, "404 ", ask(http.MethodGet, "var/nomad/jobs"))
-	must.Eq(t, denied, ask(http.MethodPut, "var/nomad/jobs/web"))
-	must.Eq(t, denied, ask(http.MethodGet, "var/nomad/jobs/api"))
-	must.Eq(t, denied, ask(http.MethodGet, "var/shared/db"))
+	must.StrHasPrefix(t, denied, ask(http.MethodPut, "var/nomad/jobs/web"))
+	must.StrHasPrefix(t, denied, ask(http.MethodGet, "var/nomad/jobs/api"))
+	must.StrHasPrefix(t, denied, ask(http.MethodGet, "var/shared/db"))
 
 	attach := func(job, path, capability string) {
 		policy := api.ACLPolicy{Rules: fmt.Sprintf(`namespace "default" { variables { path %q { capabilities = [%q] } } }`, path, capability)}
@@ -113,7 +113,7 @@ func TestWhatAnIdentityMayDoWithVariables(t *testing.T) {
 	attach("web", "inbox", "write")
 	attach("api", "*", "read")
 	must.StrContains(t, ask(http.MethodGet, "var/shared/db"), "hunter2")
-	must.Eq(t, denied, ask(http.MethodGet, "var/nomad/jobs/api"))
+	must.StrHasPrefix(t, denied, ask(http.MethodGet, "var/nomad/jobs/api"))
 	must.Eq(t, 2, strings.Count(ask(http.MethodGet, "acl/policy/self"), `"JobACL"`))
 	conflict := ask(http.MethodPut, "var/inbox?cas=0")
 	must.StrHasPrefix(t, "409 ", conflict)

@@ -22,7 +22,7 @@ func (h *handler) listVolumes(r *request) error {
 	}
 	view, visible := newVolumeView(snapshot), r.inNamespace()
 	onNode := func(alloc *structs.Allocation) bool { return alloc.NodeID == nodeID }
-	page, err := listing[*structs.CSIVolume]{
+	return listing[*structs.CSIVolume]{
 		order:    byNamespace,
 		position: func(v *structs.CSIVolume) position { return position{namespace: v.Namespace, id: v.ID} },
 		keep: func(v *structs.CSIVolume) bool {
@@ -30,12 +30,7 @@ func (h *handler) listVolumes(r *request) error {
 			return kind != "host" && visible(v.Namespace) && cmp.Or(plugin, v.PluginID) == v.PluginID &&
 				(nodeID == "" || slices.ContainsFunc(snapshot.VolumeHolders(v.Namespace, v.ID), onNode))
 		},
-		forms: []func(*structs.CSIVolume) any{func(v *structs.CSIVolume) any { return view.stub(v) }},
-	}.page(r, snapshot.Volumes(r.namespace(), r.query.Get("prefix")))
-	if err != nil {
-		return err
-	}
-	return replyList(r, page, view.stub)
+	}.reply(r, snapshot.Volumes(r.namespace(), r.query.Get("prefix")), func(v *structs.CSIVolume) any { return view.stub(v) })
 }
 
 func (h *handler) readVolume(r *request) error {
@@ -165,8 +160,8 @@ func claimState(node *structs.Node, alloc *structs.Allocation, stage structs.Att
 	return "attached"
 }
 
-func (r *request) searchVolumes(snapshot *state.Snapshot, prefix string) search {
-	return among(snapshot.Volumes(r.namespace(), prefix), func(v *structs.CSIVolume) (string, bool) {
+func searchVolumes(r *request, snapshot *state.Snapshot, prefix string) ([]string, bool) {
+	return firstMatches(snapshot.Volumes(r.namespace(), prefix), func(v *structs.CSIVolume) (string, bool) {
 		return v.ID, r.grants.InNamespace(v.Namespace, volumeList.inNamespace...)
 	})
 }

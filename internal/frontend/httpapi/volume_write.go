@@ -33,8 +33,8 @@ func (h *handler) putVolumes(r *request, put func(*volume.Manager, context.Conte
 		// As in Nomad, and unlike a job's, a volume's own namespace outranks the request's.
 		volume := spec.Volume()
 		volume.Namespace = cmp.Or(volume.Namespace, r.query.Get("namespace"), body.Namespace, structs.DefaultNamespace)
-		if !r.mayActIn(volume.Namespace) || !pluginRead.admits(r) {
-			return errDenied
+		if err := cmp.Or(r.checkActIn(volume.Namespace), pluginRead.check(r)); err != nil {
+			return err
 		}
 		wanted = append(wanted, volume)
 	}
@@ -58,9 +58,9 @@ func (h *handler) changeVolume(r *request, change func(context.Context, *volume.
 	key := state.VolumeKey{Namespace: r.namespace(), ID: r.id}
 	switch {
 	case key.Namespace == api.AllNamespaces:
-		return invalid("name the one namespace that volume %q is in, not %q", r.id, api.AllNamespaces)
+		return r.needOneNamespace("volume")
 	case !r.mayActIn(key.Namespace):
-		return errDenied
+		return r.checkActIn(key.Namespace)
 	case r.badParam != nil:
 		return r.badParam
 	}
@@ -88,8 +88,8 @@ func (h *handler) deleteVolume(r *request) error {
 			return invalid("the header %s must be KEY=VALUE,KEY=VALUE", api.HeaderCSISecrets)
 		}
 	}
-	if !pluginRead.admits(r) {
-		return errDenied
+	if err := pluginRead.check(r); err != nil {
+		return cmp.Or(r.checkActIn(r.namespace()), err)
 	}
 	return h.changeVolume(r, func(ctx context.Context, m *volume.Manager, key state.VolumeKey) (uint64, error) {
 		return m.Delete(ctx, key, secrets, force)

@@ -117,6 +117,9 @@ var nodeEvents = &eventRules[NodeRecord]{
 	},
 }
 
+// EventTopic returns the topic of the events of a table that has any.
+func (t *Table[T]) EventTopic() EventTopic { return t.events.topic }
+
 func batchOf(entry Entry, changes table.Changes) *Batch {
 	batch := &Batch{Index: entry.Index}
 	for _, change := range changes {

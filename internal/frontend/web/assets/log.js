@@ -42,7 +42,7 @@ customElements.define('task-log', class extends HTMLElement {
   async #read(signal) {
     const response = await request(this.getAttribute('src'), signal);
     if (response.status === 403) {
-      this.#note.textContent = `${await response.text()}. Reading logs takes the read-logs capability.`;
+      this.#note.textContent = await response.text();
       return;
     }
     if (!response.ok) throw new Error(await response.text());

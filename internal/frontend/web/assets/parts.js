@@ -51,13 +51,13 @@ export function table(rows, columns, {key, selected, otherwise} = {}) {
 export const bar = (total, parts) => h('div.bar', {'aria-hidden': true}, Object.entries(parts).map(([tone, amount]) =>
   amount > 0 && h(`span.${tone}`, {key: tone, width: `${100 * Math.min(1, amount / total)}%`})));
 
-// given shows an answer's value, or why there is none. `needs` names the right that reading it takes.
-export function given(answer, needs, show) {
+// given shows an answer's value, or why there is none.
+export function given(answer, show) {
   if (!answer.error) return show(answer.value);
   if (answer.status !== 403) return h('div.notice', {role: 'alert'}, h('p', prose(answer.error)));
-  const lack = token.get() ? 'Your token may not read this, or is no longer valid.' : 'This cluster has ACLs on, and you have entered no token.';
+  const hint = token.get() ? '' : ' This cluster has ACLs on, and you have entered no token.';
   return h('div.notice', {role: 'alert'},
-    h('p', h('strong', answer.error), '. ', lack, ' It takes ', h('code', needs), '.'),
+    h('p', h('strong', answer.error), '.', hint),
     h('button', {type: 'button', onclick: () => document.getElementById('token').click()}, 'Enter a token'));
 }
 

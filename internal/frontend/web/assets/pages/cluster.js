@@ -17,7 +17,7 @@ export const clusterPage = () => ({
   },
   render: ({capacity}) => [
     heading('Cluster', capacity.value && totals(capacity.value.Zones)),
-    given(capacity, 'node { policy = "read" }', cluster => cluster.Zones.length
+    given(capacity, cluster => cluster.Zones.length
       ? [scarcest(cluster.Scarcest), zones(cluster.Zones), nodes(cluster)]
       : empty(prose('No node has joined yet. Start one with `berth agent -client`.'))),
   ],

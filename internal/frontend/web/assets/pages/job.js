@@ -29,15 +29,15 @@ export const jobPage = (id, namespace = setting('namespace') ?? 'default') => ({
 
   render: ({summary, job = summary, deployment, allocs, explanation, alloc}) => [
     heading(id, job.value && jobState(job.value, summary.value)),
-    given(job, 'read-job', job => [
+    given(job, job => [
       facts({
         Name: job.Name !== id && job.Name, Namespace: namespace, Type: jobKind(job), Version: job.Version, Priority: job.Priority,
         'Node pool': job.NodePool, Parent: job.ParentID && link(jobAddress(namespace, job.ParentID), job.ParentID),
         Submitted: ago(fromNanoseconds(job.SubmitTime)),
       }),
-      given(explanation, 'read-job', explained => explained?.Groups.filter(group => group.Waiting > 0).map(funnel)),
+      given(explanation, explained => explained?.Groups.filter(group => group.Waiting > 0).map(funnel)),
       isParent(job) ? children(job, summary.value) : [groups(job, summary.value, deployment.value), allocations(allocs, alloc?.value)],
-      alloc && given(alloc, 'read-job', details),
+      alloc && given(alloc, details),
     ]),
   ],
 });
@@ -49,7 +49,7 @@ export const allocationPage = id => ({
   watched: {alloc: route('allocation', id)},
   render: ({alloc}) => [
     heading('Allocation'),
-    given(alloc, 'read-job', ({Namespace, JobID}) => queueMicrotask(() => go(jobAddress(Namespace, JobID, id), {replace: true}))),
+    given(alloc, ({Namespace, JobID}) => queueMicrotask(() => go(jobAddress(Namespace, JobID, id), {replace: true}))),
   ],
 });
 
@@ -125,7 +125,7 @@ function allocations(allocs, chosen) {
     'Version': alloc => alloc.JobVersion,
     'Node': alloc => link(nodePage(alloc.NodeID), alloc.NodeName || shortID(alloc.NodeID)),
   }, {selected: alloc => alloc.ID === chosen?.ID, otherwise: allocFilter() ? 'No allocation matches.' : 'The job has no allocations.'});
-  return panel('allocations', 'Allocations', controls, given(allocs, 'read-job', all => paged(all, allocs.next, show)));
+  return panel('allocations', 'Allocations', controls, given(allocs, all => paged(all, allocs.next, show)));
 }
 
 function details(alloc) {

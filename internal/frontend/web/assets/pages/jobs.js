@@ -10,7 +10,7 @@ export const jobsPage = () => ({
   watched: {jobs: route('jobs', {namespace: '*', filter: containing(setting('search') ?? '', 'ID', 'Namespace'), ...batch()})},
   render: ({jobs}) => [
     heading('Jobs'),
-    given(jobs, 'list-jobs', all => panel('jobs', 'Waiting jobs first', search('Find a job'),
+    given(jobs, all => panel('jobs', 'Waiting jobs first', search('Find a job'),
       paged(all.toSorted((a, b) => waits(b) - waits(a)), jobs.next, jobTable))),
   ],
 });

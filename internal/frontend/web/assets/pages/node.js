@@ -22,7 +22,7 @@ export const nodePage = id => ({
 
   render: ({node, capacity, allocs}) => [
     heading(node.value?.Name ?? 'Node', node.value && [state(nodeState(node.value)), quiet(node.value.StatusDescription)]),
-    given(node, 'node { policy = "read" }', node => [
+    given(node, node => [
       facts({
         ID: h('span.mono', node.ID), Zone: node.Zone, Datacenter: node.Datacenter, 'Node pool': node.NodePool, Class: node.NodeClass,
         Address: node.Attributes?.['unique.network.ip-address'], Blocks: node.CIDRs?.join(', '),
@@ -33,7 +33,7 @@ export const nodePage = id => ({
       resources(node, capacity.value?.Nodes.find(other => other.ID === id)?.Resources ?? []),
       networks(node.NodeResources.Networks ?? []),
       panel('allocations', 'Allocations that hold resources', null,
-        given(allocs, 'read-job', all => paged(currentFirst(all), allocs.next, allocations))),
+        given(allocs, all => paged(currentFirst(all), allocs.next, allocations))),
       h('div.split', {key: 'details'}, events(node.Events ?? []), software(node)),
     ]),
   ],

@@ -32,13 +32,13 @@ export const storagePage = () => ({
 
   render: ({failed, volumes, pools, blocked, holders, chosen}) => [
     heading('Pools and volumes'),
-    panel('waiting', 'Waiting claims', null, given(blocked, 'read-job', evals => waiting([...ofEvals(evals), ...ofFailures(failed.value ?? [])]))),
-    panel('pools', 'Address pools', null, given(pools, 'node { policy = "read" }', all => paged(all, null, poolTable, 'pools'))),
+    panel('waiting', 'Waiting claims', null, given(blocked, evals => waiting([...ofEvals(evals), ...ofFailures(failed.value ?? [])]))),
+    panel('pools', 'Address pools', null, given(pools, all => paged(all, null, poolTable, 'pools'))),
     holders && panel('pool-holders', `Holders of pool ${setting('pool')}`, link(here({pool: undefined}), 'Close'),
-      given(holders, 'read-job', all => paged(all, holders.next, poolHolders))),
-    panel('volumes', 'Volumes', null, given(volumes, 'csi-list-volume', all => paged(all, volumes.next, volumeTable, 'volumes'))),
+      given(holders, all => paged(all, holders.next, poolHolders))),
+    panel('volumes', 'Volumes', null, given(volumes, all => paged(all, volumes.next, volumeTable, 'volumes'))),
     chosen && panel('volume-holders', `Holders of volume ${setting('volume')}`, link(here({volume: undefined, namespace: undefined}), 'Close'),
-      given(chosen, 'csi-read-volume', volume => paged(volume.Claims ?? [], null, claims => volumeHolders(claims, volume), 'claims'))),
+      given(chosen, volume => paged(volume.Claims ?? [], null, claims => volumeHolders(claims, volume), 'claims'))),
   ],
 });
 

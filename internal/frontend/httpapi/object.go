@@ -1,0 +1,176 @@
+package httpapi
+
+import (
+	"cmp"
+
+	"github.com/berth-scheduler/berth/internal/api"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/server/state"
+)
+
+// object declares how the rows of a table are served. A route exists if it has an access rule.
+// Lists and reads block, and lists have a prefix, a filter and pages.
+type object[T any] struct {
+	table *state.Table[T]
+	noun  string
+	// topic is what reads wait on, if that is more than the table.
+	topic state.Topic
+	// onlyWithACLs refuses the routes while ACLs are off.
+	onlyWithACLs bool
+
+	// listPath lists, and itemPath reads, writes and deletes. createPath, if set, writes a row that the body names.
+	listPath, itemPath, createPath string
+	list, read, write, remove      access
+	// visible, if set, keeps rows out of lists, searches and events.
+	visible func(r *request, namespace, name string) bool
+
+	// show and stub give a row's shape in a read and in a list. They default to the row and to show.
+	show, stub func(view, *T) any
+	// adjust, if set, changes a list's order, or applies its own parameters.
+	adjust func(*request, *listing[*T])
+	// accept makes a row of the request's body, which it reads with r.decodeNamed, or refuses it.
+	accept func(*request) (*T, error)
+	// missing, if set, replaces the plain error for a name that has no row.
+	missing func(name string) error
+
+	// searchContext, if set, is the name under which /v1/search finds the rows.
+	searchContext string
+	// search and events say who may search the rows, and who may subscribe to the table's events.
+	search, events access
+}
+
+// view is what a row's shape may depend on.
+type view struct {
+	h        *handler
+	r        *request
+	snapshot *state.Snapshot
+}
+
+var objectRoutes []route
+
+// serve adds an object's routes, search and events to the API.
+func serve[T any](o *object[T]) *object[T] {
+	o.topic = cmp.Or(o.topic, o.table.Topic())
+	if o.visible == nil {
+		o.visible = func(*request, string, string) bool { return true }
+	}
+	if o.show == nil {
+		o.show = func(_ view, row *T) any { return row }
+	}
+	if o.stub == nil {
+		o.stub = o.show
+	}
+	for _, route := range []route{
+		{get, o.listPath, leader, o.list, o.serveList},
+		{put, o.createPath, leader, o.write, o.serveWrite},
+		{get, o.itemPath, leader, o.read, o.serveRead},
+		{put, o.itemPath, leader, o.write, o.serveWrite},
+		{del, o.itemPath, leader, o.remove, o.serveDelete},
+	} {
+		if o.onlyWithACLs {
+			route.handle = withACLs(route.handle)
+		}
+		if route.pattern != "" && route.access.admits != nil {
+			objectRoutes = append(objectRoutes, route)
+		}
+	}
+	if o.searchContext != "" {
+		searches[o.searchContext] = searchRule{o.search, o.find}
+	}
+	if o.events.admits != nil {
+		topicRules[o.table.EventTopic()] = topicRule{o.events, o.showsEvent, o.eventPayload}
+	}
+	return o
+}
+
+func (o *object[T]) isVisible(r *request, row *T) bool {
+	namespace, name := o.table.Identify(row)
+	return o.visible(r, namespace, name)
+}
+
+func (o *object[T]) serveList(h *handler, r *request) error {
+	rows := listing[*T]{keep: func(row *T) bool { return o.isVisible(r, row) }}
+	rows.position = func(row *T) (at position) {
+		at.namespace, at.id = o.table.Identify(row)
+		return at
+	}
+	if o.table.Namespaced() {
+		rows.order = byNamespace
+	}
+	if o.adjust != nil {
+		o.adjust(r, &rows)
+	}
+	snapshot, err := h.read(r, o.topic)
+	if err != nil {
+		return err
+	}
+	stub := func(row *T) any { return o.stub(view{h, r, snapshot}, row) }
+	return rows.reply(r, o.table.List(snapshot, r.namespace(), r.query.Get("prefix")), stub)
+}
+
+func (o *object[T]) serveRead(h *handler, r *request) error {
+	snapshot, err := h.read(r, o.topic)
+	if err != nil {
+		return err
+	}
+	row := o.table.Lookup(snapshot, r.namespace(), r.id)
+	if row == nil {
+		return o.notFound(r.id)
+	}
+	return r.reply(o.show(view{h, r, snapshot}, row))
+}
+
+func (o *object[T]) notFound(name string) error {
+	if o.missing != nil {
+		return o.missing(name)
+	}
+	return notFound(o.noun)
+}
+
+func (o *object[T]) serveWrite(h *handler, r *request) error {
+	row, err := o.accept(r)
+	if err != nil {
+		return err
+	}
+	namespace, name := o.table.Identify(row)
+	r.id = name // the rule may depend on it, and the path may have lacked it
+	if err := cmp.Or(o.write.check(r), o.checkNamespace(r, namespace)); err != nil {
+		return err
+	}
+	return r.replyWritten(h.write(r, o.table.PutCommand(row)))
+}
+
+func (o *object[T]) serveDelete(h *handler, r *request) error {
+	if err := o.checkNamespace(r, r.namespace()); err != nil {
+		return err
+	}
+	index, err := h.write(r, o.table.DeleteCommand(r.namespace(), r.id))
+	if errkind.KindOf(err) == errkind.NotFound {
+		return o.notFound(r.id)
+	}
+	return r.replyWritten(index, err)
+}
+
+// checkNamespace applies the route's capabilities to the namespace that a change is in.
+func (o *object[T]) checkNamespace(r *request, namespace string) error {
+	switch {
+	case !o.table.Namespaced():
+		return nil
+	case namespace == api.AllNamespaces:
+		return r.needOneNamespace(o.noun)
+	}
+	return r.checkActIn(namespace)
+}
+
+func (o *object[T]) find(r *request, snapshot *state.Snapshot, prefix string) ([]string, bool) {
+	return firstMatches(o.table.List(snapshot, r.namespace(), prefix), func(row *T) (string, bool) {
+		namespace, name := o.table.Identify(row)
+		return name, o.visible(r, namespace, name)
+	})
+}
+
+func (o *object[T]) showsEvent(r *request, e *state.Event) bool {
+	return (e.Namespace == "" || r.asksAbout(e.Namespace)) && o.visible(r, e.Namespace, e.Key)
+}
+
+func (o *object[T]) eventPayload(v view, e *state.Event) any { return o.show(v, e.Row.(*T)) }
