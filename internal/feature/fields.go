@@ -18,8 +18,8 @@ type Need struct {
 func Needs(value any) Need {
 	need := Need{Level: First}
 	walk(reflect.ValueOf(value), func(field Field, _ reflect.Value) bool {
-		if field.Level > need.Level {
-			need = Need{field.Level, field.Name}
+		if field.Usable > need.Level {
+			need = Need{field.Usable, field.Name}
 		}
 		return true
 	})
@@ -29,10 +29,10 @@ func Needs(value any) Need {
 // Strip clears the fields above a level behind a pointer. The value must not be shared.
 func Strip(value any, level int) {
 	walk(reflect.ValueOf(value), func(field Field, content reflect.Value) bool {
-		if field.Level > level {
+		if field.Usable > level {
 			content.SetZero()
 		}
-		return field.Level <= level
+		return field.Usable <= level
 	})
 }
 
@@ -41,6 +41,9 @@ type Field struct {
 	reflect.StructField
 	Name  string // with that of its struct
 	Level int    // from its tag, or First
+	// Usable is the level from which it may be set. A tag such as `usable:"2"` puts
+	// that above Level, for a field that an earlier release stored but refused.
+	Usable int
 }
 
 // Fields returns the stored fields of a struct type.
@@ -50,19 +53,26 @@ func Fields(t reflect.Type) iter.Seq[Field] {
 			if !declared.IsExported() || declared.Tag.Get("msg") == "-" {
 				continue
 			}
-			field := Field{StructField: declared, Name: t.Name() + "." + declared.Name, Level: First}
-			if tag, tagged := declared.Tag.Lookup("level"); tagged {
-				level, err := strconv.Atoi(tag)
-				if err != nil || level <= First || level > Latest {
-					panic(fmt.Sprintf("%s has the level %q, which is not from %d to %d", field.Name, tag, First+1, Latest))
-				}
-				field.Level = level
-			}
+			field := Field{StructField: declared, Name: t.Name() + "." + declared.Name}
+			field.Level = field.taggedLevel("level")
+			field.Usable = max(field.Level, field.taggedLevel("usable"))
 			if !yield(field) {
 				return
 			}
 		}
 	}
+}
+
+func (f Field) taggedLevel(key string) int {
+	tag, tagged := f.Tag.Lookup(key)
+	if !tagged {
+		return First
+	}
+	level, err := strconv.Atoi(tag)
+	if err != nil || level <= First || level > Latest {
+		panic(fmt.Sprintf("%s has the level %q, which is not from %d to %d", f.Name, tag, First+1, Latest))
+	}
+	return level
 }
 
 // StructIn returns the struct type behind pointers and collections, or nil.
@@ -133,7 +143,7 @@ func leveledFields(t reflect.Type) []Field {
 }
 
 func leadsToLevel(field Field, seen map[reflect.Type]bool) bool {
-	if field.Level > First {
+	if field.Usable > First {
 		return true
 	}
 	inner := StructIn(field.Type)

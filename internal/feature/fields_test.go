@@ -47,3 +47,11 @@ func TestOnlyStoredFieldsHaveALevel(t *testing.T) {
 	must.Eq(t, Need{Level: First}, Needs(&tree{Skipped: &leaf{New: "y"}}))
 	must.Eq(t, Need{2, "tree.Extra"}, Needs(&tree{Extra: []string{"y"}}))
 }
+
+func TestFieldThatWasStoredButRefusedNeedsALaterLevel(t *testing.T) {
+	type task struct {
+		Refused int `usable:"2"`
+	}
+	must.Eq(t, Need{Level: First}, Needs(&task{}))
+	must.Eq(t, Need{2, "task.Refused"}, Needs([]task{{}, {Refused: 1}}))
+}
