@@ -76,6 +76,8 @@ type Node struct {
 	AttachmentSlots *int64
 	ENIs            *Allowance // nil if the node offers none
 	Slots           *Allowance // nil if no limit is known
+	// Capacity has what is reserved of each resource with a known limit.
+	Capacity []Capacity
 }
 
 // NodeResources is everything a node has.

@@ -15,6 +15,7 @@ import (
 	"github.com/berth-scheduler/berth/command/internal/network"
 	"github.com/berth-scheduler/berth/command/internal/storage"
 	"github.com/berth-scheduler/berth/internal/api"
+	"github.com/berth-scheduler/berth/internal/resource/ledger"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -151,7 +152,7 @@ func Show(s *cli.Session, args []string) error {
 	}
 	s.Section("Broken CNI Files", faults)
 	storage.ShowNodeStorage(s, node)
-	s.Section("Allocated Resources", usageTable(node, allocs))
+	s.Section("Allocated Resources", usageTable(node))
 	events := cli.Table{{"Time", "Subsystem", "Message"}}
 	for _, event := range slices.Backward(node.Events) {
 		events.Add(cli.Timestamp(event.Timestamp), event.Subsystem, event.Message)
@@ -268,23 +269,23 @@ func networkTable(node *api.Node) cli.Table {
 	return t
 }
 
-func usageTable(node *api.Node, allocs []*api.Allocation) cli.Table {
-	var used structs.Resources
-	for _, alloc := range allocs {
-		// A successor takes over what its predecessor holds, and is counted from then on.
-		inherits := alloc.WaitsFor != "" && slices.ContainsFunc(allocs, func(other *api.Allocation) bool {
-			return other.ID == alloc.WaitsFor && !other.Released
-		})
-		if !alloc.Released && !inherits {
-			used.CPU += alloc.Resources.CPU
-			used.MemoryMB += alloc.Resources.MemoryMB
-			used.DiskMB += alloc.Resources.DiskMB
+func usageTable(node *api.Node) cli.Table {
+	var headings, cells []string
+	for _, has := range node.Capacity {
+		for _, kind := range ledger.Kinds {
+			if kind.Name != has.Resource || kind.Heading == "" {
+				continue
+			}
+			cell := strings.TrimSpace(fmt.Sprintf("%d/%d %s", has.Used, has.Limit, kind.Unit))
+			if kind.Unit == "MiB" {
+				cell = cli.Mebibytes(has.Used) + "/" + cli.Mebibytes(has.Limit)
+			}
+			headings = append(headings, kind.Heading)
+			cells = append(cells, cell)
 		}
 	}
-	has, reserved := node.NodeResources, node.ReservedResources
-	return cli.Table{{"CPU", "Memory", "Disk"}, {
-		fmt.Sprintf("%d/%d MHz", used.CPU, has.Cpu.CpuShares-reserved.Cpu.CpuShares),
-		cli.Mebibytes(used.MemoryMB) + "/" + cli.Mebibytes(has.Memory.MemoryMB-reserved.Memory.MemoryMB),
-		cli.Mebibytes(used.DiskMB) + "/" + cli.Mebibytes(has.Disk.DiskMB-reserved.Disk.DiskMB),
-	}}
+	if cells == nil { // The server is of the first release.
+		return nil
+	}
+	return cli.Table{headings, cells}
 }

@@ -111,6 +111,7 @@ func showNode(snapshot *state.Snapshot, n *structs.Node) *api.Node {
 	shown.HostVolumes = n.HostVolumes
 	shown.CSIControllerPlugins, shown.CSINodePlugins = showNodePlugins(snapshot, n)
 	showAttachments(shown, snapshot, n)
+	shown.Capacity = appendResources(nil, n, snapshot.Account(n.ID))
 	for _, event := range n.Events {
 		shown.Events = append(shown.Events, api.NodeEvent{
 			Message: event.Message, Subsystem: event.Subsystem, Timestamp: time.Unix(0, event.Time).UTC(), CreateIndex: event.CreateIndex,

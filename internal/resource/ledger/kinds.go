@@ -34,6 +34,8 @@ const (
 // Spec describes a kind. Capacity routes, metrics and the scheduler's reasons all follow from it.
 type Spec struct {
 	Name, Unit string
+	// Heading is set if `node status` has a column for the kind.
+	Heading string
 	// Of says what tells a node's rows of the kind apart, if it can have several.
 	Of string
 	// Metric names the gauge that sums the rows by zone, if there is one.
@@ -94,7 +96,7 @@ var Kinds = [kindCount]Spec{
 		rows: pluginIDs, limit: pluginLimit,
 	},
 	CPU: {
-		Name: "cpu", Unit: "MHz", Metric: "berth_nodes_cpu_mhz", Help: "The CPU of schedulable nodes.",
+		Name: "cpu", Unit: "MHz", Heading: "CPU", Metric: "berth_nodes_cpu_mhz", Help: "The CPU of schedulable nodes.",
 		Reason: structs.ReasonCPUExhausted, Shortage: saysAmount("less than %d MHz of cpu is free"), Remedy: makeRoom,
 		rows: oneRow,
 		limit: func(node *structs.Node, _ string) int64 {
@@ -106,7 +108,7 @@ var Kinds = [kindCount]Spec{
 		},
 	},
 	Memory: {
-		Name: "memory", Unit: "MiB", Metric: "berth_nodes_memory_bytes", Help: "The memory of schedulable nodes.",
+		Name: "memory", Unit: "MiB", Heading: "Memory", Metric: "berth_nodes_memory_bytes", Help: "The memory of schedulable nodes.",
 		Reason: structs.ReasonMemoryExhausted, Shortage: saysAmount("less than %d MiB of memory is free"), Remedy: makeRoom,
 		rows: oneRow,
 		limit: func(node *structs.Node, _ string) int64 {
@@ -118,7 +120,7 @@ var Kinds = [kindCount]Spec{
 		},
 	},
 	Disk: {
-		Name: "disk", Unit: "MiB",
+		Name: "disk", Unit: "MiB", Heading: "Disk",
 		Reason: structs.ReasonDiskExhausted, Shortage: saysAmount("less than %d MiB of disk is free"), Remedy: makeRoom,
 		rows: oneRow,
 		limit: func(node *structs.Node, _ string) int64 {
