@@ -306,7 +306,7 @@ components:
     Capacity:
       type: object
       properties:
-        Resource: { type: string, enum: [cpu, memory, disk, addresses, enis, slots], description: "cpu is in MHz, memory and disk in MiB." }
+        Resource: { type: string, enum: [cpu, memory, disk, cores, addresses, enis, slots], description: "cpu is in MHz, memory and disk in MiB." }
         Of: { type: string, description: "The network of addresses, or the plugin of slots." }
         Pool: { type: string }
         Range: { type: string, description: The addresses of the CNI files on a shared link. }

@@ -108,7 +108,7 @@ func (a *Allocation) Ended() bool {
 	return a.ClientStatus == AllocClientComplete || a.ClientStatus == AllocClientFailed || a.ClientStatus == AllocClientLost
 }
 
-// AllocatedResources are the amounts that an allocation holds. Replicas share one value.
+// AllocatedResources are the amounts that an allocation holds. Replicas without cores share one value.
 type AllocatedResources struct {
 	Tasks  []AllocatedTask
 	DiskMB int64
@@ -121,6 +121,8 @@ type AllocatedTask struct {
 	Name     string
 	CPU      int64 // MHz
 	MemoryMB int64
+	// Cores are the task's alone while it runs. CPU is then what they cost.
+	Cores CoreSet `msg:",omitempty" level:"2"`
 	// Stage is set if the task shares its room with those of other stages.
 	Stage TaskStage `msg:",omitempty" level:"2"`
 }

@@ -2314,12 +2314,16 @@ func (z *AllocatedResources) Msgsize() (s int) {
 func (z *AllocatedTask) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(4)
-	var zb0001Mask uint8 /* 4 bits */
+	zb0001Len := uint32(5)
+	var zb0001Mask uint8 /* 5 bits */
 	_ = zb0001Mask
-	if z.Stage == 0 {
+	if z.Cores == nil {
 		zb0001Len--
 		zb0001Mask |= 0x8
+	}
+	if z.Stage == 0 {
+		zb0001Len--
+		zb0001Mask |= 0x10
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -2336,6 +2340,14 @@ func (z *AllocatedTask) MarshalMsg(b []byte) (o []byte, err error) {
 		o = append(o, 0xa8, 0x4d, 0x65, 0x6d, 0x6f, 0x72, 0x79, 0x4d, 0x42)
 		o = msgp.AppendInt64(o, z.MemoryMB)
 		if (zb0001Mask & 0x8) == 0 { // if not omitted
+			// string "Cores"
+			o = append(o, 0xa5, 0x43, 0x6f, 0x72, 0x65, 0x73)
+			o = msgp.AppendArrayHeader(o, uint32(len(z.Cores)))
+			for za0001 := range z.Cores {
+				o = msgp.AppendUint16(o, z.Cores[za0001])
+			}
+		}
+		if (zb0001Mask & 0x10) == 0 { // if not omitted
 			// string "Stage"
 			o = append(o, 0xa5, 0x53, 0x74, 0x61, 0x67, 0x65)
 			o = msgp.AppendUint8(o, uint8(z.Stage))
@@ -2380,15 +2392,34 @@ func (z *AllocatedTask) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "MemoryMB")
 				return
 			}
+		case "Cores":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Cores")
+				return
+			}
+			if cap(z.Cores) >= int(zb0002) {
+				z.Cores = (z.Cores)[:zb0002]
+			} else {
+				z.Cores = make(CoreSet, zb0002)
+			}
+			for za0001 := range z.Cores {
+				z.Cores[za0001], bts, err = msgp.ReadUint16Bytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Cores", za0001)
+					return
+				}
+			}
 		case "Stage":
 			{
-				var zb0002 uint8
-				zb0002, bts, err = msgp.ReadUint8Bytes(bts)
+				var zb0003 uint8
+				zb0003, bts, err = msgp.ReadUint8Bytes(bts)
 				if err != nil {
 					err = msgp.WrapError(err, "Stage")
 					return
 				}
-				z.Stage = TaskStage(zb0002)
+				z.Stage = TaskStage(zb0003)
 			}
 		default:
 			bts, err = msgp.Skip(bts)
@@ -2404,7 +2435,7 @@ func (z *AllocatedTask) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *AllocatedTask) Msgsize() (s int) {
-	s = 1 + 5 + msgp.StringPrefixSize + len(z.Name) + 4 + msgp.Int64Size + 9 + msgp.Int64Size + 6 + msgp.Uint8Size
+	s = 1 + 5 + msgp.StringPrefixSize + len(z.Name) + 4 + msgp.Int64Size + 9 + msgp.Int64Size + 6 + msgp.ArrayHeaderSize + (len(z.Cores) * (msgp.Uint16Size)) + 6 + msgp.Uint8Size
 	return
 }
 
@@ -8498,6 +8529,46 @@ func (z *ConsulUpstream) Msgsize() (s int) {
 			s += msgp.StringPrefixSize + len(za0001) + msgp.GuessSize(za0002)
 		}
 	}
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z CoreSet) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	o = msgp.AppendArrayHeader(o, uint32(len(z)))
+	for za0001 := range z {
+		o = msgp.AppendUint16(o, z[za0001])
+	}
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *CoreSet) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var zb0002 uint32
+	zb0002, bts, err = msgp.ReadArrayHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	if cap((*z)) >= int(zb0002) {
+		(*z) = (*z)[:zb0002]
+	} else {
+		(*z) = make(CoreSet, zb0002)
+	}
+	for zb0001 := range *z {
+		(*z)[zb0001], bts, err = msgp.ReadUint16Bytes(bts)
+		if err != nil {
+			err = msgp.WrapError(err, zb0001)
+			return
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z CoreSet) Msgsize() (s int) {
+	s = msgp.ArrayHeaderSize + (len(z) * (msgp.Uint16Size))
 	return
 }
 
@@ -15213,15 +15284,48 @@ func (z *Node) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
-func (z NodeCPU) MarshalMsg(b []byte) (o []byte, err error) {
+func (z *NodeCPU) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 2
-	// string "CpuShares"
-	o = append(o, 0x82, 0xa9, 0x43, 0x70, 0x75, 0x53, 0x68, 0x61, 0x72, 0x65, 0x73)
-	o = msgp.AppendInt64(o, z.CpuShares)
-	// string "TotalCpuCores"
-	o = append(o, 0xad, 0x54, 0x6f, 0x74, 0x61, 0x6c, 0x43, 0x70, 0x75, 0x43, 0x6f, 0x72, 0x65, 0x73)
-	o = msgp.AppendInt(o, z.TotalCpuCores)
+	// check for omitted fields
+	zb0001Len := uint32(4)
+	var zb0001Mask uint8 /* 4 bits */
+	_ = zb0001Mask
+	if z.ReservableCpuCores == nil {
+		zb0001Len--
+		zb0001Mask |= 0x4
+	}
+	if z.ReservedCpuCores == nil {
+		zb0001Len--
+		zb0001Mask |= 0x8
+	}
+	// variable map header, size zb0001Len
+	o = append(o, 0x80|uint8(zb0001Len))
+
+	// skip if no fields are to be emitted
+	if zb0001Len != 0 {
+		// string "CpuShares"
+		o = append(o, 0xa9, 0x43, 0x70, 0x75, 0x53, 0x68, 0x61, 0x72, 0x65, 0x73)
+		o = msgp.AppendInt64(o, z.CpuShares)
+		// string "TotalCpuCores"
+		o = append(o, 0xad, 0x54, 0x6f, 0x74, 0x61, 0x6c, 0x43, 0x70, 0x75, 0x43, 0x6f, 0x72, 0x65, 0x73)
+		o = msgp.AppendInt(o, z.TotalCpuCores)
+		if (zb0001Mask & 0x4) == 0 { // if not omitted
+			// string "ReservableCpuCores"
+			o = append(o, 0xb2, 0x52, 0x65, 0x73, 0x65, 0x72, 0x76, 0x61, 0x62, 0x6c, 0x65, 0x43, 0x70, 0x75, 0x43, 0x6f, 0x72, 0x65, 0x73)
+			o = msgp.AppendArrayHeader(o, uint32(len(z.ReservableCpuCores)))
+			for za0001 := range z.ReservableCpuCores {
+				o = msgp.AppendUint16(o, z.ReservableCpuCores[za0001])
+			}
+		}
+		if (zb0001Mask & 0x8) == 0 { // if not omitted
+			// string "ReservedCpuCores"
+			o = append(o, 0xb0, 0x52, 0x65, 0x73, 0x65, 0x72, 0x76, 0x65, 0x64, 0x43, 0x70, 0x75, 0x43, 0x6f, 0x72, 0x65, 0x73)
+			o = msgp.AppendArrayHeader(o, uint32(len(z.ReservedCpuCores)))
+			for za0002 := range z.ReservedCpuCores {
+				o = msgp.AppendUint16(o, z.ReservedCpuCores[za0002])
+			}
+		}
+	}
 	return
 }
 
@@ -15255,6 +15359,44 @@ func (z *NodeCPU) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "TotalCpuCores")
 				return
 			}
+		case "ReservableCpuCores":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ReservableCpuCores")
+				return
+			}
+			if cap(z.ReservableCpuCores) >= int(zb0002) {
+				z.ReservableCpuCores = (z.ReservableCpuCores)[:zb0002]
+			} else {
+				z.ReservableCpuCores = make(CoreSet, zb0002)
+			}
+			for za0001 := range z.ReservableCpuCores {
+				z.ReservableCpuCores[za0001], bts, err = msgp.ReadUint16Bytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "ReservableCpuCores", za0001)
+					return
+				}
+			}
+		case "ReservedCpuCores":
+			var zb0003 uint32
+			zb0003, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ReservedCpuCores")
+				return
+			}
+			if cap(z.ReservedCpuCores) >= int(zb0003) {
+				z.ReservedCpuCores = (z.ReservedCpuCores)[:zb0003]
+			} else {
+				z.ReservedCpuCores = make(CoreSet, zb0003)
+			}
+			for za0002 := range z.ReservedCpuCores {
+				z.ReservedCpuCores[za0002], bts, err = msgp.ReadUint16Bytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "ReservedCpuCores", za0002)
+					return
+				}
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -15268,8 +15410,8 @@ func (z *NodeCPU) UnmarshalMsg(bts []byte) (o []byte, err error) {
 }
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
-func (z NodeCPU) Msgsize() (s int) {
-	s = 1 + 10 + msgp.Int64Size + 14 + msgp.IntSize
+func (z *NodeCPU) Msgsize() (s int) {
+	s = 1 + 10 + msgp.Int64Size + 14 + msgp.IntSize + 19 + msgp.ArrayHeaderSize + (len(z.ReservableCpuCores) * (msgp.Uint16Size)) + 17 + msgp.ArrayHeaderSize + (len(z.ReservedCpuCores) * (msgp.Uint16Size))
 	return
 }
 
@@ -16465,13 +16607,11 @@ func (z *NodeReservedResources) MarshalMsg(b []byte) (o []byte, err error) {
 	// map header, size 4
 	// string "Cpu"
 	o = append(o, 0x84, 0xa3, 0x43, 0x70, 0x75)
-	// map header, size 2
-	// string "CpuShares"
-	o = append(o, 0x82, 0xa9, 0x43, 0x70, 0x75, 0x53, 0x68, 0x61, 0x72, 0x65, 0x73)
-	o = msgp.AppendInt64(o, z.Cpu.CpuShares)
-	// string "TotalCpuCores"
-	o = append(o, 0xad, 0x54, 0x6f, 0x74, 0x61, 0x6c, 0x43, 0x70, 0x75, 0x43, 0x6f, 0x72, 0x65, 0x73)
-	o = msgp.AppendInt(o, z.Cpu.TotalCpuCores)
+	o, err = z.Cpu.MarshalMsg(o)
+	if err != nil {
+		err = msgp.WrapError(err, "Cpu")
+		return
+	}
 	// string "Memory"
 	o = append(o, 0xa6, 0x4d, 0x65, 0x6d, 0x6f, 0x72, 0x79)
 	// map header, size 1
@@ -16512,49 +16652,20 @@ func (z *NodeReservedResources) UnmarshalMsg(bts []byte) (o []byte, err error) {
 		}
 		switch msgp.UnsafeString(field) {
 		case "Cpu":
-			var zb0002 uint32
-			zb0002, bts, err = msgp.ReadMapHeaderBytes(bts)
+			bts, err = z.Cpu.UnmarshalMsg(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Cpu")
 				return
 			}
-			for zb0002 > 0 {
-				zb0002--
-				field, bts, err = msgp.ReadMapKeyZC(bts)
-				if err != nil {
-					err = msgp.WrapError(err, "Cpu")
-					return
-				}
-				switch msgp.UnsafeString(field) {
-				case "CpuShares":
-					z.Cpu.CpuShares, bts, err = msgp.ReadInt64Bytes(bts)
-					if err != nil {
-						err = msgp.WrapError(err, "Cpu", "CpuShares")
-						return
-					}
-				case "TotalCpuCores":
-					z.Cpu.TotalCpuCores, bts, err = msgp.ReadIntBytes(bts)
-					if err != nil {
-						err = msgp.WrapError(err, "Cpu", "TotalCpuCores")
-						return
-					}
-				default:
-					bts, err = msgp.Skip(bts)
-					if err != nil {
-						err = msgp.WrapError(err, "Cpu")
-						return
-					}
-				}
-			}
 		case "Memory":
-			var zb0003 uint32
-			zb0003, bts, err = msgp.ReadMapHeaderBytes(bts)
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadMapHeaderBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Memory")
 				return
 			}
-			for zb0003 > 0 {
-				zb0003--
+			for zb0002 > 0 {
+				zb0002--
 				field, bts, err = msgp.ReadMapKeyZC(bts)
 				if err != nil {
 					err = msgp.WrapError(err, "Memory")
@@ -16576,14 +16687,14 @@ func (z *NodeReservedResources) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				}
 			}
 		case "Disk":
-			var zb0004 uint32
-			zb0004, bts, err = msgp.ReadMapHeaderBytes(bts)
+			var zb0003 uint32
+			zb0003, bts, err = msgp.ReadMapHeaderBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Disk")
 				return
 			}
-			for zb0004 > 0 {
-				zb0004--
+			for zb0003 > 0 {
+				zb0003--
 				field, bts, err = msgp.ReadMapKeyZC(bts)
 				if err != nil {
 					err = msgp.WrapError(err, "Disk")
@@ -16605,14 +16716,14 @@ func (z *NodeReservedResources) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				}
 			}
 		case "Networks":
-			var zb0005 uint32
-			zb0005, bts, err = msgp.ReadMapHeaderBytes(bts)
+			var zb0004 uint32
+			zb0004, bts, err = msgp.ReadMapHeaderBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Networks")
 				return
 			}
-			for zb0005 > 0 {
-				zb0005--
+			for zb0004 > 0 {
+				zb0004--
 				field, bts, err = msgp.ReadMapKeyZC(bts)
 				if err != nil {
 					err = msgp.WrapError(err, "Networks")
@@ -16647,7 +16758,7 @@ func (z *NodeReservedResources) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *NodeReservedResources) Msgsize() (s int) {
-	s = 1 + 4 + 1 + 10 + msgp.Int64Size + 14 + msgp.IntSize + 7 + 1 + 9 + msgp.Int64Size + 5 + 1 + 7 + msgp.Int64Size + 9 + 1 + 18 + msgp.StringPrefixSize + len(z.Networks.ReservedHostPorts)
+	s = 1 + 4 + z.Cpu.Msgsize() + 7 + 1 + 9 + msgp.Int64Size + 5 + 1 + 7 + msgp.Int64Size + 9 + 1 + 18 + msgp.StringPrefixSize + len(z.Networks.ReservedHostPorts)
 	return
 }
 
@@ -16669,13 +16780,11 @@ func (z *NodeResources) MarshalMsg(b []byte) (o []byte, err error) {
 	if zb0001Len != 0 {
 		// string "Cpu"
 		o = append(o, 0xa3, 0x43, 0x70, 0x75)
-		// map header, size 2
-		// string "CpuShares"
-		o = append(o, 0x82, 0xa9, 0x43, 0x70, 0x75, 0x53, 0x68, 0x61, 0x72, 0x65, 0x73)
-		o = msgp.AppendInt64(o, z.Cpu.CpuShares)
-		// string "TotalCpuCores"
-		o = append(o, 0xad, 0x54, 0x6f, 0x74, 0x61, 0x6c, 0x43, 0x70, 0x75, 0x43, 0x6f, 0x72, 0x65, 0x73)
-		o = msgp.AppendInt(o, z.Cpu.TotalCpuCores)
+		o, err = z.Cpu.MarshalMsg(o)
+		if err != nil {
+			err = msgp.WrapError(err, "Cpu")
+			return
+		}
 		// string "Memory"
 		o = append(o, 0xa6, 0x4d, 0x65, 0x6d, 0x6f, 0x72, 0x79)
 		// map header, size 1
@@ -16749,49 +16858,20 @@ func (z *NodeResources) UnmarshalMsg(bts []byte) (o []byte, err error) {
 		}
 		switch msgp.UnsafeString(field) {
 		case "Cpu":
-			var zb0002 uint32
-			zb0002, bts, err = msgp.ReadMapHeaderBytes(bts)
+			bts, err = z.Cpu.UnmarshalMsg(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Cpu")
 				return
 			}
-			for zb0002 > 0 {
-				zb0002--
-				field, bts, err = msgp.ReadMapKeyZC(bts)
-				if err != nil {
-					err = msgp.WrapError(err, "Cpu")
-					return
-				}
-				switch msgp.UnsafeString(field) {
-				case "CpuShares":
-					z.Cpu.CpuShares, bts, err = msgp.ReadInt64Bytes(bts)
-					if err != nil {
-						err = msgp.WrapError(err, "Cpu", "CpuShares")
-						return
-					}
-				case "TotalCpuCores":
-					z.Cpu.TotalCpuCores, bts, err = msgp.ReadIntBytes(bts)
-					if err != nil {
-						err = msgp.WrapError(err, "Cpu", "TotalCpuCores")
-						return
-					}
-				default:
-					bts, err = msgp.Skip(bts)
-					if err != nil {
-						err = msgp.WrapError(err, "Cpu")
-						return
-					}
-				}
-			}
 		case "Memory":
-			var zb0003 uint32
-			zb0003, bts, err = msgp.ReadMapHeaderBytes(bts)
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadMapHeaderBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Memory")
 				return
 			}
-			for zb0003 > 0 {
-				zb0003--
+			for zb0002 > 0 {
+				zb0002--
 				field, bts, err = msgp.ReadMapKeyZC(bts)
 				if err != nil {
 					err = msgp.WrapError(err, "Memory")
@@ -16813,14 +16893,14 @@ func (z *NodeResources) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				}
 			}
 		case "Disk":
-			var zb0004 uint32
-			zb0004, bts, err = msgp.ReadMapHeaderBytes(bts)
+			var zb0003 uint32
+			zb0003, bts, err = msgp.ReadMapHeaderBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Disk")
 				return
 			}
-			for zb0004 > 0 {
-				zb0004--
+			for zb0003 > 0 {
+				zb0003--
 				field, bts, err = msgp.ReadMapKeyZC(bts)
 				if err != nil {
 					err = msgp.WrapError(err, "Disk")
@@ -16842,16 +16922,16 @@ func (z *NodeResources) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				}
 			}
 		case "Networks":
-			var zb0005 uint32
-			zb0005, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			var zb0004 uint32
+			zb0004, bts, err = msgp.ReadArrayHeaderBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Networks")
 				return
 			}
-			if cap(z.Networks) >= int(zb0005) {
-				z.Networks = (z.Networks)[:zb0005]
+			if cap(z.Networks) >= int(zb0004) {
+				z.Networks = (z.Networks)[:zb0004]
 			} else {
-				z.Networks = make([]NodeNetwork, zb0005)
+				z.Networks = make([]NodeNetwork, zb0004)
 			}
 			for za0001 := range z.Networks {
 				bts, err = z.Networks[za0001].UnmarshalMsg(bts)
@@ -16861,16 +16941,16 @@ func (z *NodeResources) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				}
 			}
 		case "NodeNetworks":
-			var zb0006 uint32
-			zb0006, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			var zb0005 uint32
+			zb0005, bts, err = msgp.ReadArrayHeaderBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "NodeNetworks")
 				return
 			}
-			if cap(z.NodeNetworks) >= int(zb0006) {
-				z.NodeNetworks = (z.NodeNetworks)[:zb0006]
+			if cap(z.NodeNetworks) >= int(zb0005) {
+				z.NodeNetworks = (z.NodeNetworks)[:zb0005]
 			} else {
-				z.NodeNetworks = make([]HostInterface, zb0006)
+				z.NodeNetworks = make([]HostInterface, zb0005)
 			}
 			for za0002 := range z.NodeNetworks {
 				bts, err = z.NodeNetworks[za0002].UnmarshalMsg(bts)
@@ -16880,16 +16960,16 @@ func (z *NodeResources) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				}
 			}
 		case "Listeners":
-			var zb0007 uint32
-			zb0007, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			var zb0006 uint32
+			zb0006, bts, err = msgp.ReadArrayHeaderBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Listeners")
 				return
 			}
-			if cap(z.Listeners) >= int(zb0007) {
-				z.Listeners = (z.Listeners)[:zb0007]
+			if cap(z.Listeners) >= int(zb0006) {
+				z.Listeners = (z.Listeners)[:zb0006]
 			} else {
-				z.Listeners = make([]HostListener, zb0007)
+				z.Listeners = make([]HostListener, zb0006)
 			}
 			for za0003 := range z.Listeners {
 				bts, err = z.Listeners[za0003].UnmarshalMsg(bts)
@@ -16924,7 +17004,7 @@ func (z *NodeResources) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *NodeResources) Msgsize() (s int) {
-	s = 1 + 4 + 1 + 10 + msgp.Int64Size + 14 + msgp.IntSize + 7 + 1 + 9 + msgp.Int64Size + 5 + 1 + 7 + msgp.Int64Size + 9 + msgp.ArrayHeaderSize
+	s = 1 + 4 + z.Cpu.Msgsize() + 7 + 1 + 9 + msgp.Int64Size + 5 + 1 + 7 + msgp.Int64Size + 9 + msgp.ArrayHeaderSize
 	for za0001 := range z.Networks {
 		s += z.Networks[za0001].Msgsize()
 	}

@@ -114,6 +114,10 @@ type NodeResources struct {
 type NodeCPU struct {
 	CpuShares     int64 // MHz
 	TotalCpuCores int
+	// ReservableCpuCores, among a node's resources, are those that it can pin tasks to.
+	ReservableCpuCores CoreSet `msg:",omitempty" json:",omitempty" level:"2"`
+	// ReservedCpuCores, among its reserved resources, are kept from all tasks.
+	ReservedCpuCores CoreSet `msg:",omitempty" json:",omitempty" level:"2"`
 }
 
 // NodeMemory is an amount of memory.

@@ -32,6 +32,7 @@ const (
 	ReasonPoolExhausted        Reason = "PoolExhausted"
 	ReasonENIExhausted         Reason = "ENIExhausted"
 	ReasonAttachSlotsExhausted Reason = "AttachSlotsExhausted"
+	ReasonCoresExhausted       Reason = "CoresExhausted"
 	ReasonCPUExhausted         Reason = "CPUExhausted"
 	ReasonMemoryExhausted      Reason = "MemoryExhausted"
 	ReasonDiskExhausted        Reason = "DiskExhausted"

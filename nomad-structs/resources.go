@@ -8,7 +8,7 @@ import (
 // Resources is what a task asks of its node.
 type Resources struct {
 	CPU         int                `hcl:"cpu"` // MHz
-	Cores       int                `hcl:"cores"`
+	Cores       int                `hcl:"cores" usable:"2"`
 	MemoryMB    int                `hcl:"memory,nonzero"`
 	MemoryMaxMB int                `hcl:"memory_max"`
 	DiskMB      int                `hcl:"disk"`

@@ -106,7 +106,10 @@ type AllocatedResources struct {
 
 // AllocatedTaskResources is one task's share.
 type AllocatedTaskResources struct {
-	Cpu      struct{ CpuShares int64 }
+	Cpu struct {
+		CpuShares     int64
+		ReservedCores structs.CoreSet `json:",omitempty"`
+	}
 	Memory   struct{ MemoryMB int64 }
 	Networks []*structs.NetworkResource
 }

@@ -242,6 +242,9 @@ func showTask(s *cli.Session, name string, task *structs.TaskState, resources *s
 	var head cli.Table
 	if resources != nil {
 		head.Add("Resources", fmt.Sprintf("%d MHz, %s", resources.CPU, cli.Mebibytes(resources.MemoryMB)))
+		if resources.Cores > 0 {
+			head.Add("Cores", resources.Cores)
+		}
 	}
 	head.Add("Started At", cli.Timestamp(task.StartedAt))
 	head.Add("Finished At", cli.Timestamp(task.FinishedAt))

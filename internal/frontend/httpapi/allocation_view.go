@@ -4,6 +4,7 @@ import (
 	"cmp"
 
 	"github.com/berth-scheduler/berth/internal/api"
+	"github.com/berth-scheduler/berth/internal/resource/ledger"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -88,10 +89,12 @@ func addLegacyResources(a *api.Allocation, held *structs.AllocatedResources) {
 	a.SharedResources = &structs.Resources{DiskMB: int(shared.DiskMB), Networks: shared.Networks}
 	cpu, memory := held.Peak()
 	a.Resources = &structs.Resources{CPU: int(cpu), MemoryMB: int(memory), DiskMB: int(shared.DiskMB)}
+	a.Resources.Cores = int(ledger.AmountsOf(held).Of(ledger.Row{Kind: ledger.Cores}))
 	a.Resources.Networks = append(a.Resources.Networks, shared.Networks...)
 	a.TaskResources = map[string]*structs.Resources{}
 	for name, task := range a.AllocatedResources.Tasks {
 		own := &structs.Resources{CPU: int(task.Cpu.CpuShares), MemoryMB: int(task.Memory.MemoryMB), Networks: task.Networks}
+		own.Cores = len(task.Cpu.ReservedCores)
 		a.TaskResources[name] = own
 		a.Resources.Networks = append(a.Resources.Networks, own.Networks...)
 	}
@@ -109,6 +112,7 @@ func (v *allocView) resources(a *structs.Allocation) *api.AllocatedResources {
 	for _, task := range a.Resources.Tasks {
 		resources.Tasks[task.Name] = &api.AllocatedTaskResources{}
 		resources.Tasks[task.Name].Cpu.CpuShares = task.CPU
+		resources.Tasks[task.Name].Cpu.ReservedCores = task.Cores
 		resources.Tasks[task.Name].Memory.MemoryMB = task.MemoryMB
 	}
 	for _, port := range a.Ports {

@@ -23,6 +23,7 @@ const (
 	ENIs
 	Slots       // what ENIs and volumes take together
 	PluginSlots // the volumes of one plugin, whose own limit allows for ENIs already
+	Cores
 	CPU
 	Memory
 	Disk
@@ -95,6 +96,7 @@ var Kinds = [kindCount]Spec{
 		Reason: structs.ReasonAttachSlotsExhausted, Shortage: slotShortage, Remedy: detach,
 		rows: pluginIDs, limit: pluginLimit,
 	},
+	Cores: coresSpec,
 	CPU: {
 		Name: "cpu", Unit: "MHz", Heading: "CPU", Metric: "berth_nodes_cpu_mhz", Help: "The CPU of schedulable nodes.",
 		Reason: structs.ReasonCPUExhausted, Shortage: saysAmount("less than %d MHz of cpu is free"), Remedy: makeRoom,

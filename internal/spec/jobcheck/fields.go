@@ -58,9 +58,8 @@ var blocks = map[reflect.Type]fields{
 	},
 	reflect.TypeFor[structs.Action](): {run: "Name Command Args"},
 	reflect.TypeFor[structs.Resources](): {
-		run: "CPU MemoryMB MemoryMaxMB SecretsMB Networks",
+		run: "CPU Cores MemoryMB MemoryMaxMB SecretsMB Networks",
 		refused: map[string]string{
-			"Cores":   "no cores are set aside for a task, so ask for cpu in MHz",
 			"Devices": "choose the nodes with a constraint",
 			"DiskMB":  "ask for a size in the group's ephemeral_disk",
 			"IOPS":    "", "NUMA": "",

@@ -29,6 +29,9 @@ func check(group *structs.TaskGroup, task *structs.Task) []driver.Problem {
 		return problems
 	}
 	var r report
+	if config.CPUSetCPUs != "" && task.Resources.Cores > 0 {
+		r.refusef("cpuset_cpus", "a task with cores runs on those that it is given: remove cpuset_cpus")
+	}
 	if config.ContainerExistsAttempts != 0 {
 		r.warnf("container_exists_attempts has no effect: Berth removes the task's earlier container itself")
 	}
