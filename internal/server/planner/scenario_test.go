@@ -181,6 +181,12 @@ func (w *world) ask(words []string) string {
 				tally[fmt.Sprint(alloc.Ports[0].HostIPs)]++
 			}
 		}
+	case "cores": // of the live allocations, as NODE/CORES:MHZ
+		for alloc := range snapshot.JobAllocs(key) {
+			if task := alloc.Resources.Tasks[0]; isLive(alloc) {
+				tally[snapshot.Node(alloc.NodeID).Name+"/"+task.Cores.String()] = int(task.CPU)
+			}
+		}
 	case "blocks":
 		return fmt.Sprint(snapshot.Node(nodeID(words[1])).CIDRs)
 	case "usage":

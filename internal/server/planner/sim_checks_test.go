@@ -63,8 +63,11 @@ func (s *simulation) checkMachines() {
 			sharesPort := alloc.NodeID == other.NodeID && slices.ContainsFunc(alloc.Ports, func(p structs.AllocatedPort) bool {
 				return slices.ContainsFunc(other.Ports, func(q structs.AllocatedPort) bool { return p.Value == q.Value })
 			})
-			if sharesAddress || sharesPort || ledger.Contends(alloc, other) {
-				s.t.Fatalf("%s and %s run together, with one address, port or volume", alloc.ID, other.ID)
+			sharesCore := alloc.NodeID == other.NodeID && slices.ContainsFunc(alloc.Resources.Tasks[0].Cores, func(core uint16) bool {
+				return slices.Contains(other.Resources.Tasks[0].Cores, core)
+			})
+			if sharesAddress || sharesPort || sharesCore || ledger.Contends(alloc, other) {
+				s.t.Fatalf("%s and %s run together, with one address, port, core or volume", alloc.ID, other.ID)
 			}
 		}
 		for _, claim := range alloc.Volumes {

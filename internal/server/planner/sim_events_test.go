@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/berth-scheduler/berth/internal/cloud"
+	"github.com/berth-scheduler/berth/internal/feature"
 	"github.com/berth-scheduler/berth/internal/server/controller/volume"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -84,6 +85,9 @@ func (s *simulation) runJob() {
 	settings := s.specs[job]
 	if settings != nil && s.chance(50) { // a new version of the same, which is what rolls out furthest
 		settings = append(slices.Clip(settings), pick(s.random, "env=1", "env=2", "env=3", "env=bad", "env=slow", "priority=60", "memory=200"))
+		if s.chance(10) && s.mayAskForCores() {
+			settings = append(settings, pick(s.random, "cores=1", "cores=2", "cpu=100"))
+		}
 		if s.chance(30) && strings.HasPrefix(job, "service") && !slices.Contains(settings, "address=10.0.0.2") {
 			settings = append(settings, fmt.Sprint("count=", 1+s.random.IntN(4)))
 		}
@@ -93,6 +97,9 @@ func (s *simulation) runJob() {
 	s.specs[job] = settings
 	s.operate(append([]string{"run", job}, settings...)...)
 }
+
+// mayAskForCores stands for the leader's refusal of such a job at the first level.
+func (s *simulation) mayAskForCores() bool { return s.store.Snapshot().Level() > feature.First }
 
 func (s *simulation) randomGroup(kind string) []string {
 	random := s.random
@@ -119,6 +126,9 @@ func (s *simulation) randomGroup(kind string) []string {
 		} else if keeps {
 			settings = append(settings, "sticky=true")
 		}
+	}
+	if s.chance(25) && s.mayAskForCores() {
+		settings = append(settings, pick(random, "cores=1", "cores=1", "cores=2"))
 	}
 	switch {
 	case kind == structs.JobTypeService && !keeps && volume != "volume=d[]" && s.chance(50):

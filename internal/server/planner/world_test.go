@@ -245,6 +245,12 @@ func number(t *testing.T, text string) int {
 	return n
 }
 
+func coreSet(t *testing.T, text string) structs.CoreSet {
+	cores, err := structs.ParseCoreSet(text)
+	must.NoError(t, err)
+	return cores
+}
+
 func seconds(t *testing.T, text string) time.Duration {
 	return time.Duration(number(t, text)) * time.Second
 }
@@ -271,6 +277,12 @@ func nodeOf(t *testing.T, name string, settings ...string) *structs.Node {
 			node.NodeMaxAllocs = number(t, value)
 		case "cpu":
 			has.Cpu.CpuShares = int64(number(t, value))
+		case "cores":
+			has.Cpu.ReservableCpuCores = coreSet(t, value)
+			has.Cpu.TotalCpuCores = len(has.Cpu.ReservableCpuCores)
+		case "kept-cores":
+			node.ReservedResources.Cpu.ReservedCpuCores = coreSet(t, value)
+			node.ReservedResources.Cpu.CpuShares = has.Cpu.CpuShares / int64(has.Cpu.TotalCpuCores)
 		case "memory":
 			has.Memory.MemoryMB = int64(number(t, value))
 		case "disk":
@@ -361,6 +373,10 @@ func setGroup(t *testing.T, group *structs.TaskGroup, key string, parts []string
 		group.Count = new(number(t, parts[0]))
 	case "cpu":
 		task.Resources.CPU = number(t, parts[0])
+		task.Resources.Cores = 0
+	case "cores":
+		task.Resources.CPU = 0
+		task.Resources.Cores = number(t, parts[0])
 	case "memory":
 		task.Resources.MemoryMB = number(t, parts[0])
 	case "task": // another one: hook, memory, and "sidecar" or not
