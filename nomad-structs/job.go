@@ -199,9 +199,6 @@ func valueOf[T any](field *T) (value T) {
 	return value
 }
 
-// MaxJobCount bounds the sum of a job's group counts, and that of its canaries, so that a slip cannot exhaust a server.
-const MaxJobCount = 1_000_000
-
 // Validate checks a canonicalized job. Its error joins one *JobProblem per mistake.
 func (j *Job) Validate() error {
 	v := &validator{job: j}
@@ -246,22 +243,21 @@ func (j *Job) validateGroups(v *validator) {
 	if len(j.TaskGroups) == 0 {
 		v.reportf(j, "the job has no group: add a group block with a task in it")
 	}
-	names, total, canaries := nameSet{}, 0, 0
+	names, canaries := nameSet{}, 0
 	for _, group := range j.TaskGroups {
 		if names.repeats(group.Name) {
 			v.reportf(group, "two groups are named %q: rename one", group.Name)
 		}
 		group.validate(v)
-		if count := group.count(); count > MaxJobCount-total {
-			v.reportf(group.Count, "the counts of a job's groups may add up to at most %d", MaxJobCount)
-		} else {
-			total += max(count, 0)
-		}
 		if update := group.Update; update != nil && valueOf(update.Canary) > MaxJobCount-canaries {
 			v.reportf(update.Canary, "the canaries of a job's groups may add up to at most %d", MaxJobCount)
 		} else if update != nil {
 			canaries += max(valueOf(update.Canary), 0)
 		}
+	}
+	if err := j.CheckTotalCount(); err != nil {
+		largest := slices.MaxFunc(j.TaskGroups, func(a, b *TaskGroup) int { return cmp.Compare(a.count(), b.count()) })
+		v.reportf(largest.Count, "%v", err)
 	}
 }
 

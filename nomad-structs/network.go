@@ -164,8 +164,8 @@ func (c *CNIConfig) validate(v *validator, group *TaskGroup) {
 		case key == "berth.address":
 			if _, err := netip.ParseAddr(value); err != nil {
 				v.reportf(&c.Args, "the address %q is not an IP address", value)
-			} else if group.count() > 1 || group.Update != nil && valueOf(group.Update.Canary) > 0 {
-				v.reportf(&c.Args, "only one allocation can have the address %s: use count = 1 and no canaries, or sticky = true", value)
+			} else if group.Update != nil && valueOf(group.Update.Canary) > 0 {
+				v.reportf(&c.Args, "only one allocation can have the address %s: use no canaries, or sticky = true", value)
 			}
 		case key == "berth.sticky":
 			if _, err := strconv.ParseBool(value); err != nil {

@@ -31,13 +31,13 @@ func (p *ScalingPolicy) validate(v *validator, group *TaskGroup) {
 		v.reportf(&p.Type, `the scaling type of a group must be "horizontal", not %q`, p.Type)
 	}
 	atLeast(v, p.Min, "min", 0)
-	least, count := valueOf(p.Min), group.count()
-	switch {
+	least := valueOf(p.Min)
+	switch err := p.CheckCount(group.count()); {
 	case p.Max == nil:
 		v.reportf(p, "the scaling block has no max: add the highest count to allow")
 	case *p.Max < least:
 		v.reportf(p.Max, "the scaling max (%d) cannot be less than min (%d), which defaults to count", *p.Max, least)
-	case count < least || count > *p.Max:
-		v.reportf(&group.Count, "count %d is outside the scaling limits of %d to %d", count, least, *p.Max)
+	case err != nil:
+		v.reportf(&group.Count, "%v", err)
 	}
 }

@@ -125,9 +125,8 @@ func (g *TaskGroup) validate(v *validator) {
 		v.reportf(g, "a group needs a name, without null characters")
 	}
 	atLeast(v, g.Count, "count", 0)
-	if v.job.isSystem() && g.count() > 1 {
-		v.reportf(g.Count, "a %s job runs once on each node, so count cannot be %d: remove it, or change the job type",
-			v.job.Type, g.count())
+	if err := v.job.CheckCount(g, g.count()); err != nil {
+		v.reportf(g.Count, "%v", err)
 	}
 	atLeast(v, &g.ShutdownDelay, "shutdown_delay", 0)
 	if g.EphemeralDisk != nil {

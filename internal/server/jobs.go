@@ -13,11 +13,8 @@ import (
 	"github.com/berth-scheduler/berth/scheduler"
 )
 
-const (
-	// These bound what is stored with a job, in bytes as encoded.
-	maxJobSize        = 8 << 20
-	maxScaleEventSize = 64 << 10
-)
+// maxScaleEventSize is in bytes as encoded.
+const maxScaleEventSize = 64 << 10
 
 // admit gives a job its defaults, in place, and checks it by itself.
 func (s *Server) admit(job *structs.Job) (warnings []string, err error) {
@@ -28,21 +25,15 @@ func (s *Server) admit(job *structs.Job) (warnings []string, err error) {
 	job.Priority = cmp.Or(job.Priority, s.config.JobDefaultPriority)
 	job.NodePool = cmp.Or(job.NodePool, s.store.Snapshot().Namespace(cmp.Or(job.Namespace, structs.DefaultNamespace)).DefaultPool())
 	// As in Nomad, the default region means whichever is asked.
-	job.Canonicalize()
-	job.DropImpliedConstraints()
-	paceByDefault(job)
-	if job.Region == structs.DefaultRegion {
+	if job.Region == "" || job.Region == structs.DefaultRegion {
 		job.Region = s.config.Region
 	}
 	if job.Region != s.config.Region {
 		return nil, errkind.New(errkind.Invalid, "the job is for region %q, but this cluster is %q", job.Region, s.config.Region)
 	}
-	if size := job.Msgsize(); size > maxJobSize {
-		return nil, errkind.New(errkind.Invalid, "the job takes %d MiB, and the limit is %d: move large values out of it", size>>20, maxJobSize>>20)
-	}
-	err = job.Validate()
-	if err == nil {
-		warnings, err = jobcheck.Check(job)
+	notes, err := jobcheck.Admit(job)
+	for _, note := range notes {
+		warnings = append(warnings, note.Error())
 	}
 	if err != nil {
 		return warnings, errkind.New(errkind.Invalid, "%w", err)
@@ -141,22 +132,4 @@ func (s *Server) PlanJob(ctx context.Context, job *structs.Job) (*DryRun, error)
 	}
 	run.Warnings = warnings
 	return run, nil
-}
-
-// paceByDefault gives a canonical job's groups the update block that Nomad's
-// tools add, so that a job means the same whichever tool submits it.
-func paceByDefault(job *structs.Job) {
-	if job.Type != structs.JobTypeService && job.Type != structs.JobTypeSystem {
-		return
-	}
-	added := false
-	for _, group := range job.TaskGroups {
-		if group != nil && group.Update == nil {
-			group.Update = &structs.UpdateStrategy{}
-			added = true
-		}
-	}
-	if added {
-		job.Canonicalize()
-	}
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/berth-scheduler/berth/internal/base/uuid"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	"github.com/berth-scheduler/berth/internal/server/state/recording"
+	"github.com/berth-scheduler/berth/internal/spec/jobcheck"
 	"github.com/berth-scheduler/berth/internal/testenv"
 	"github.com/berth-scheduler/berth/internal/transport/rpc"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -222,7 +223,7 @@ func TestForeignDataDirectoriesAreLeftAlone(t *testing.T) {
 
 func TestWhatIsStoredWithAJobIsBounded(t *testing.T) {
 	s, huge := start(t, Config{}), testJob("web", 1)
-	huge.Meta = map[string]string{"k": strings.Repeat("v", maxJobSize)}
+	huge.Meta = map[string]string{"k": strings.Repeat("v", jobcheck.MaxSize)}
 	_, err := s.RegisterJob(t.Context(), state.RegisterJob{Job: huge})
 	must.ErrorContains(t, err, "the limit is 8")
 

@@ -7,7 +7,7 @@ import (
 
 	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/feature"
-	"github.com/berth-scheduler/berth/internal/resource/ipam"
+	"github.com/berth-scheduler/berth/internal/server/state/table"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -16,34 +16,48 @@ import (
 
 // admitVersion checks a job's next version, whichever command makes it. Only a stop is never refused.
 func (t *tx) admitVersion(job *structs.Job) error {
-	var current *structs.Job
-	if record := t.job(JobKey{job.Namespace, job.ID}); record != nil {
-		current = record.Job()
+	record := t.job(JobKey{job.Namespace, job.ID})
+	if !t.has(feature.JobAdmission) {
+		return checkPlace(t.txn, job, jobOf(record))
 	}
-	if err := checkPlace(t.txn, job, current); err != nil || !t.has(feature.JobAdmission) {
+	return checkVersion(t.txn, &t.marks, t.marks.jobLimits(), job, jobOf(record))
+}
+
+// CheckVersion reports whether the state machine would refuse a job's next version, under the given limits.
+func (s *Snapshot) CheckVersion(job *structs.Job, limits JobLimits) error {
+	return checkVersion(s.txn, &s.marks, limits, job, jobOf(s.Job(JobKey{job.Namespace, job.ID})))
+}
+
+func jobOf(record *JobRecord) *structs.Job {
+	if record == nil {
+		return nil
+	}
+	return record.Job()
+}
+
+// checkVersion is all that a version must satisfy beyond jobcheck.Admit. current may be nil.
+func checkVersion(txn *table.Txn, marks *Marks, limits JobLimits, job, current *structs.Job) error {
+	if err := checkPlace(txn, job, current); err != nil {
 		return err
 	}
-	total := 0
 	for _, group := range job.TaskGroups {
-		if err := checkCount(job, group, *group.Count); err != nil {
+		if err := job.CheckCount(group, *group.Count); err != nil {
 			return errkind.New(errkind.Invalid, "group %q cannot have a count of %d: %w", group.Name, *group.Count, err)
 		}
-		total += *group.Count
 	}
-	if total > structs.MaxJobCount {
-		return errkind.New(errkind.Invalid, "the counts of job %q would add up to %d, and the limit is %d",
-			job.ID, total, structs.MaxJobCount)
+	if err := job.CheckTotalCount(); err != nil {
+		return errkind.New(errkind.Invalid, "%w", err)
 	}
 	if onlyShrinks(job, current) {
 		return nil
 	}
-	return t.checkOperatorsRules(job)
+	return checkOperatorsRules(txn, marks, limits, job)
 }
 
 // checkOperatorsRules checks what an operator may tighten while a job runs.
-func (t *tx) checkOperatorsRules(job *structs.Job) error {
-	return cmp.Or(checkNamespaceRules(Namespaces.Get(t.txn, nameKey(job.Namespace)), job), t.marks.jobLimits().Check(job),
-		t.marks.checkOversubscription(job))
+func checkOperatorsRules(txn *table.Txn, marks *Marks, limits JobLimits, job *structs.Job) error {
+	namespace := Namespaces.Get(txn, nameKey(job.Namespace))
+	return cmp.Or(checkNamespaceRules(namespace, job), limits.Check(job), marks.checkOversubscription(job))
 }
 
 // onlyShrinks reports whether job is current with fewer replicas, which no rule is in the way of.
@@ -81,7 +95,7 @@ func (t *tx) admitRerun(record *JobRecord) error {
 	if err := checkPlace(t.txn, job, job); err != nil || record.Status() != structs.JobStatusDead {
 		return err
 	}
-	return t.checkOperatorsRules(job)
+	return checkOperatorsRules(t.txn, &t.marks, t.marks.jobLimits(), job)
 }
 
 // admitKeptCounts checks the counts that a job has taken over against its own scaling blocks.
@@ -91,33 +105,10 @@ func (t *tx) admitKeptCounts(job *structs.Job) error {
 		return nil
 	}
 	for _, group := range job.TaskGroups {
-		if err := checkScalingLimits(group, *group.Count); err != nil {
+		if err := group.Scaling.CheckCount(*group.Count); err != nil {
 			return errkind.New(errkind.Invalid, "group %q cannot keep its count: %w; scale it first, or do not preserve counts",
 				group.Name, err)
 		}
-	}
-	return nil
-}
-
-// checkCount refuses a count that a group could never run.
-func checkCount(job *structs.Job, group *structs.TaskGroup, count int) error {
-	isFixed := func(network *structs.NetworkResource) bool { return ipam.WishOf(network).Fixed.IsValid() }
-	switch {
-	case count > 1 && runsEverywhere(job):
-		return errkind.New(errkind.Invalid, "a %s job runs once on each node: its count can only be 0 or 1", job.Type)
-	case count > 1 && slices.ContainsFunc(group.Networks, isFixed):
-		return errkind.New(errkind.Invalid, "only one allocation can have the group's fixed address: use sticky = true instead")
-	}
-	return nil
-}
-
-func checkScalingLimits(group *structs.TaskGroup, count int) error {
-	switch limits := group.Scaling; {
-	case limits == nil:
-	case limits.Min != nil && count < *limits.Min:
-		return errkind.New(errkind.Invalid, "count %d is below the minimum of %d in the group's scaling block", count, *limits.Min)
-	case limits.Max != nil && count > *limits.Max:
-		return errkind.New(errkind.Invalid, "count %d is above the maximum of %d in the group's scaling block", count, *limits.Max)
 	}
 	return nil
 }

@@ -141,3 +141,16 @@ func TestStoppingAnAllocationRevivesNoJobWhosePlaceIsGone(t *testing.T) {
 	must.NoError(t, f.do(NodePools.DeleteCommand("", "gpu")).Err)
 	must.ErrorContains(t, f.do(&StopAlloc{Stamp: atSecond(2), ID: id}).Err, `node pool "gpu", which does not exist`)
 }
+
+// The leader asks CheckVersion before it launches a periodic job, so that a refusal costs no entry in the log.
+func TestCheckVersionAgreesWithTheStateMachineOnCounts(t *testing.T) {
+	f := fixtureAt(t, feature.JobAdmission)
+	var job *structs.Job
+	refused := f.register("sweep", func(c *RegisterJob) {
+		job = c.Job
+		job.Type = structs.JobTypeSysBatch
+		job.TaskGroups[0].Count = new(2)
+	}).Err
+	must.ErrorContains(t, refused, "runs once on each node")
+	must.EqError(t, f.Snapshot().CheckVersion(job, JobLimits{}), refused.Error())
+}

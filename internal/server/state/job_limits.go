@@ -29,11 +29,7 @@ func (m *Marks) jobLimits() JobLimits {
 
 // Check refuses a job that is beyond the limits.
 func (l JobLimits) Check(job *structs.Job) error {
-	total := 0
-	for _, group := range job.TaskGroups {
-		total += *group.Count
-	}
-	if l.MaxCount > 0 && total > l.MaxCount {
+	if total := job.TotalCount(); l.MaxCount > 0 && total > l.MaxCount {
 		return errkind.New(errkind.Invalid, "the counts of job %q would add up to %d, and server.job_max_count is %d", job.ID, total, l.MaxCount)
 	}
 	return l.CheckPriority("a job's", job.Priority)

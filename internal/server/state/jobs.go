@@ -251,10 +251,14 @@ func (c *ScaleJob) checkCount(job *structs.Job, group *structs.TaskGroup) error 
 	if job.Stop {
 		return errkind.New(errkind.Conflict, "job %q is stopped: run it again before scaling it", job.ID)
 	}
-	if err := checkCount(job, group, *c.Event.Count); err != nil || c.PolicyOverride {
-		return err
+	err := job.CheckCount(group, *c.Event.Count)
+	if err == nil && !c.PolicyOverride {
+		err = group.Scaling.CheckCount(*c.Event.Count)
 	}
-	return checkScalingLimits(group, *c.Event.Count)
+	if err != nil {
+		return errkind.New(errkind.Invalid, "%w", err)
+	}
+	return nil
 }
 
 // EvaluateJob asks for a new evaluation of a job.

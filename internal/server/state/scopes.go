@@ -1,25 +1,10 @@
 package state
 
 import (
-	"cmp"
-
 	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/server/state/table"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
-
-// CheckVersion reports whether a job would be refused for its namespace and
-// what that allows, its node pool, a change of type, or limits.
-func (s *Snapshot) CheckVersion(job *structs.Job, limits JobLimits) error {
-	var current *structs.Job
-	if record := s.Job(JobKey{job.Namespace, job.ID}); record != nil {
-		current = record.Job()
-	}
-	if err := checkPlace(s.txn, job, current); err != nil || onlyShrinks(job, current) {
-		return err
-	}
-	return cmp.Or(checkNamespaceRules(s.Namespace(job.Namespace), job), limits.Check(job), s.marks.checkOversubscription(job))
-}
 
 func checkPlace(txn *table.Txn, job, current *structs.Job) error {
 	switch {

@@ -32,7 +32,7 @@ func TestDocker(t *testing.T) {
 			network := &structs.NetworkResource{Mode: c.mode, DynamicPorts: []structs.Port{{Label: "http"}}}
 			job := &structs.Job{ID: "j", TaskGroups: []*structs.TaskGroup{{Name: "g", Tasks: []*structs.Task{task}, Networks: []*structs.NetworkResource{network}}}}
 			job.Canonicalize()
-			warnings, err := Check(job)
+			warnings, err := runnable(job)
 			must.Eq(t, c.refusal != "", err != nil, must.Sprint(err))
 			if err != nil {
 				must.ErrorContains(t, err, c.refusal)

@@ -13,7 +13,7 @@ func checkFiles(t *testing.T, templates []*structs.Template, artifacts []*struct
 	job := &structs.Job{ID: "j", TaskGroups: []*structs.TaskGroup{{Name: "g", Tasks: []*structs.Task{task}}}}
 	job.Canonicalize()
 	must.NoError(t, job.Validate())
-	_, err := Check(job)
+	_, err := runnable(job)
 	return err
 }
 

@@ -38,7 +38,7 @@ func TestIdentityBlocks(t *testing.T) {
 			task := &structs.Task{Name: "t", Driver: "raw_exec", Config: map[string]any{"command": "true"}, Identities: c.blocks}
 			job := &structs.Job{ID: "j", TaskGroups: []*structs.TaskGroup{{Name: "g", Tasks: []*structs.Task{task}}}}
 			job.Canonicalize()
-			warnings, err := Check(job)
+			warnings, err := runnable(job)
 			if c.refusal != "" {
 				must.ErrorContains(t, err, c.refusal)
 				return
@@ -62,7 +62,7 @@ func TestDefaultsOfNomadsClientDrawNoWarning(t *testing.T) {
 	must.NoError(t, json.Unmarshal(encoded, &job))
 	job.Canonicalize()
 	must.NoError(t, job.Validate())
-	warnings, err := Check(&job)
+	warnings, err := runnable(&job)
 	must.NoError(t, err)
 	must.SliceEmpty(t, warnings)
 }

@@ -33,14 +33,14 @@ func jobWith(t *testing.T, own []*structs.NetworkResource, ofTasks ...[]*structs
 
 func TestAnENIMayBeAskedForByAnyTask(t *testing.T) {
 	job := jobWith(t, []*structs.NetworkResource{{Mode: "bridge"}}, eniNetwork("http", ""), eniNetwork("admin", "sg-1"))
-	_, err := Check(job)
+	_, err := runnable(job)
 	must.NoError(t, err)
 	networks := job.TaskGroups[0].Networks
 	must.Len(t, 2, networks)
 	must.Len(t, 2, networks[1].DynamicPorts)
 	must.Eq(t, "sg-1", networks[1].CNI.Args["berth.eni.security_groups"])
 
-	_, err = Check(jobWith(t, eniNetwork("http", "sg-1"), eniNetwork("admin", "sg-2")))
+	_, err = runnable(jobWith(t, eniNetwork("http", "sg-1"), eniNetwork("admin", "sg-2")))
 	must.ErrorContains(t, err, "this block disagrees with another")
 }
 
@@ -53,7 +53,7 @@ func TestENISettings(t *testing.T) {
 		{"eni", "berth.eni.subnets", "10.0.0.0/24", "is not the ID of a subnet"},
 		{"bridge", "berth.eni.subnets", "subnet-1", `needs the network mode "eni"`},
 	} {
-		_, err := Check(jobWith(t, []*structs.NetworkResource{{Mode: c.mode, CNI: &structs.CNIConfig{Args: map[string]string{c.key: c.value}}}}))
+		_, err := runnable(jobWith(t, []*structs.NetworkResource{{Mode: c.mode, CNI: &structs.CNIConfig{Args: map[string]string{c.key: c.value}}}}))
 		if c.refusal == "" {
 			must.NoError(t, err)
 		} else {

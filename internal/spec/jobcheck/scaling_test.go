@@ -13,13 +13,13 @@ func TestScalingPoliciesRunWithAWarning(t *testing.T) {
 	group := &structs.TaskGroup{Name: "g", Tasks: []*structs.Task{task}, Scaling: &structs.ScalingPolicy{}}
 	job := &structs.Job{ID: "j", TaskGroups: []*structs.TaskGroup{group}}
 	job.Canonicalize()
-	warnings, err := Check(job)
+	warnings, err := runnable(job)
 	must.NoError(t, err)
 	must.SliceEmpty(t, warnings)
 
 	group.Scaling.Policy = map[string]any{"cooldown": "1m"}
 	task.ScalingPolicies = []*structs.ScalingPolicy{{Type: "vertical_cpu"}}
-	warnings, err = Check(job)
+	warnings, err = runnable(job)
 	must.NoError(t, err)
 	must.Len(t, 2, warnings)
 	must.StrContains(t, warnings[0], "berth job scale")

@@ -17,7 +17,7 @@ func checkServices(t *testing.T, services ...*structs.Service) ([]string, error)
 	}}}
 	job.Canonicalize()
 	must.NoError(t, job.Validate())
-	return Check(job)
+	return runnable(job)
 }
 
 func TestServicesForConsulGetOneWarning(t *testing.T) {

@@ -73,13 +73,7 @@ func looksLikeJSON(source []byte) bool { return jsonStart.Match(source) }
 // Check tells whether the job is valid and, if so, whether it can run. It leaves f.Job as it is.
 // Warnings and the lines of the error have the form FILE:LINE: cause.
 func (f *File) Check() (warnings []string, err error) {
-	job := f.Job.Copy()
-	job.Canonicalize()
-	var notes []*structs.JobProblem
-	err = job.Validate()
-	if err == nil {
-		notes, err = jobcheck.Review(job)
-	}
+	notes, err := jobcheck.Admit(f.Job.Copy())
 	var placedNotes, placedErrors problems
 	for _, note := range notes {
 		placedNotes.add(f.name, f.lines.find(note.Path), note.Message)

@@ -41,7 +41,7 @@ func TestJobsOnEveryNodeKeepNoAddress(t *testing.T) {
 		withArg("cni/a", "berth.sticky", "true")(group, nil)
 		job := &structs.Job{ID: "j", Type: kind, TaskGroups: []*structs.TaskGroup{group}}
 		job.Canonicalize()
-		_, err := Check(job)
+		_, err := runnable(job)
 		must.ErrorContains(t, err, "a "+kind+" job has none")
 	}
 }
@@ -132,7 +132,7 @@ func TestCheck(t *testing.T) {
 			c.change(job.TaskGroups[0], web)
 			job.Canonicalize()
 			must.NoError(t, job.Validate())
-			warnings, err := Check(job)
+			warnings, err := runnable(job)
 			if c.refusal == "" {
 				must.NoError(t, err)
 			} else {
@@ -142,4 +142,13 @@ func TestCheck(t *testing.T) {
 			must.StrContains(t, strings.Join(warnings, "\n"), c.warning)
 		})
 	}
+}
+
+// runnable returns the warnings of checkRunnable as text.
+func runnable(job *structs.Job) (warnings []string, err error) {
+	notes, err := checkRunnable(job)
+	for _, note := range notes {
+		warnings = append(warnings, note.Error())
+	}
+	return warnings, err
 }

@@ -1,8 +1,10 @@
-// Package jobcheck refuses, by name, the parts of a valid job that this release cannot run.
+// Package jobcheck is all that a job must satisfy by itself, wherever it is submitted or validated.
+// It refuses, by name, the parts of a valid job that this release cannot run.
 package jobcheck
 
 import (
 	"errors"
+	"fmt"
 	"reflect"
 
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -13,20 +15,46 @@ const (
 
 	// maxListed bounds the work and the answer for a job that is refused throughout.
 	maxListed = 100
+
+	// MaxSize bounds a job, in bytes as stored.
+	MaxSize = 8 << 20
 )
 
-// Check examines a canonicalized, valid job. The warnings name settings that are accepted
-// but have no effect; the error joins one *structs.JobProblem for each thing that cannot run.
-func Check(job *structs.Job) (warnings []string, err error) {
-	notes, err := Review(job)
-	for _, note := range notes {
-		warnings = append(warnings, note.Error())
+// Admit gives a job its defaults, in place, and checks it. The warnings name settings that are
+// accepted but have no effect. The error joins one *structs.JobProblem for each mistake.
+func Admit(job *structs.Job) (warnings []*structs.JobProblem, err error) {
+	job.Canonicalize()
+	job.DropImpliedConstraints()
+	addDefaultUpdate(job)
+	if size := job.Msgsize(); size > MaxSize {
+		return nil, fmt.Errorf("the job takes %d MiB, and the limit is %d: move large values out of it", size>>20, MaxSize>>20)
 	}
-	return warnings, err
+	if err := job.Validate(); err != nil {
+		return nil, err
+	}
+	return checkRunnable(job)
 }
 
-// Review is Check for callers that place the warnings in a file.
-func Review(job *structs.Job) (warnings []*structs.JobProblem, err error) {
+// addDefaultUpdate gives a canonical job's groups the update block that Nomad's
+// tools add, so that a job means the same whichever tool submits it.
+func addDefaultUpdate(job *structs.Job) {
+	if job.Type != structs.JobTypeService && job.Type != structs.JobTypeSystem {
+		return
+	}
+	added := false
+	for _, group := range job.TaskGroups {
+		if group != nil && group.Update == nil {
+			group.Update = &structs.UpdateStrategy{}
+			added = true
+		}
+	}
+	if added {
+		job.Canonicalize()
+	}
+}
+
+// checkRunnable examines a canonical, valid job.
+func checkRunnable(job *structs.Job) (warnings []*structs.JobProblem, err error) {
 	r := &review{job: job}
 	r.walk(reflect.ValueOf(job))
 	r.magnitudes(reflect.ValueOf(job))
