@@ -44,7 +44,8 @@ func Register(name string, open Opener) { openers[name] = open }
 func Open(ctx context.Context, settings Settings, metrics *Metrics) (Provider, error) {
 	open := openers[settings.Provider]
 	if open == nil {
-		return nil, fmt.Errorf("this program was built without the cloud %q: run the berth binary, or remove the server's cloud block", settings.Provider)
+		return nil, fmt.Errorf("this program was built without the cloud %q: run the berth binary, or remove the server's cloud block",
+			settings.Provider)
 	}
 	return open(ctx, settings, metrics)
 }

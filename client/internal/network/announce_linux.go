@@ -60,6 +60,7 @@ func advertiseNeighbour(link *net.Interface, address netip.Addr) error {
 	if err := unix.SetsockoptInt(socket, unix.IPPROTO_IPV6, unix.IPV6_MULTICAST_HOPS, hopLimit); err != nil {
 		return err
 	}
-	packet := slices.Concat([]byte{advertisement, 0, 0, 0, override, 0, 0, 0}, address.AsSlice(), []byte{targetLinkAddress, 1}, []byte(link.HardwareAddr))
+	header := []byte{advertisement, 0, 0, 0, override, 0, 0, 0}
+	packet := slices.Concat(header, address.AsSlice(), []byte{targetLinkAddress, 1}, []byte(link.HardwareAddr))
 	return unix.Sendto(socket, packet, 0, &unix.SockaddrInet6{Addr: netip.IPv6LinkLocalAllNodes().As16(), ZoneId: uint32(link.Index)})
 }

@@ -99,7 +99,8 @@ func (a *Attachment) dir() string { return filepath.Dir(a.NamespacePath) }
 // check refuses a saved value that this version cannot act on safely.
 func (a *Attachment) check() error {
 	if a.Format != format {
-		return fmt.Errorf("the saved network has format %d, but this Berth reads format %d: run the version that saved it", a.Format, format)
+		return fmt.Errorf("the saved network has format %d, but this Berth reads format %d: run the version that saved it",
+			a.Format, format)
 	}
 	if !filepath.IsAbs(a.NamespacePath) || filepath.Base(a.dir()) != a.ContainerID {
 		return fmt.Errorf("the saved network is damaged: %q is not the namespace of allocation %q", a.NamespacePath, a.ContainerID)

@@ -26,7 +26,7 @@ type baseline struct {
 	RebuildCause string `json:",omitempty"`
 	// DHCPDaemon is the one that renews its lease.
 	DHCPDaemon string `json:",omitempty"`
-	// LeftToTasks is set once the tasks have insisted on changing the interface.
+	// LeftToTasks is set once the tasks have undone the repairs of the interface often enough.
 	LeftToTasks bool `json:",omitempty"`
 }
 

@@ -31,7 +31,7 @@ func (m *Manager) diagnose(ctx context.Context, a *Attachment, err error) ([]str
 	switch {
 	case errors.Is(ctx.Err(), context.Canceled), nodefault.Is(err):
 		return nil, err
-	case ctx.Err() != nil && slices.ContainsFunc(a.Networks, func(n Network) bool { return m.closures.has(n.Mode) }):
+	case ctx.Err() != nil && slices.ContainsFunc(a.Networks, func(n Network) bool { return m.closedNetworks.has(n.Mode) }):
 		return nil, nodefault.Mark(err) // It queued behind a plugin that hangs.
 	case !known, failure.concernsClaim():
 		return nil, err
@@ -42,7 +42,7 @@ func (m *Manager) diagnose(ctx context.Context, a *Attachment, err error) ([]str
 	if network.stacksOnEarlier() {
 		return nil, blameJob(err, "the network's master is one of the group's own interfaces")
 	}
-	if m.closures.has(network.Mode) || network.hung && !network.hasJobArgs() {
+	if m.closedNetworks.has(network.Mode) || network.hung && !network.hasJobArgs() {
 		return nil, m.blameNode(failure, err)
 	}
 	// The stand-in borrows the allocation's addresses and ports.
@@ -54,7 +54,7 @@ func (m *Manager) diagnose(ctx context.Context, a *Attachment, err error) ([]str
 	errTrial := m.try(ctx, *network)
 	control, failedToo := errors.AsType[*attachError](errTrial)
 	switch {
-	case m.closures.has(network.Mode):
+	case m.closedNetworks.has(network.Mode):
 		return nil, nodefault.Mark(err)
 	case failedToo && (!network.hasJobArgs() || sameCause(failure.Error(), control.Error())):
 		return nil, m.blameNode(failure, err)
@@ -72,7 +72,7 @@ func (m *Manager) diagnose(ctx context.Context, a *Attachment, err error) ([]str
 }
 
 func (m *Manager) blameNode(failure *attachError, err error) error {
-	m.closures.close(*failure.network, failure.Error(), m.currentConfig(failure.network.Mode))
+	m.closedNetworks.close(*failure.network, failure.Error(), m.currentConfig(failure.network.Mode))
 	return nodefault.Mark(err)
 }
 
@@ -85,7 +85,7 @@ func blameJob(err error, evidence string) error {
 var hostStep = regexp.MustCompile(`ip6?tables|\bnft\b|failed to add (IP addr|route|rule)`)
 
 // concernsClaim reports whether the plugin refused one address, which says nothing of the others.
-// One that the servers chose from the node's own file is the node's affair.
+// An address that the servers chose from the node's own file is the node's responsibility.
 func (e *attachError) concernsClaim() bool {
 	return !hostStep.MatchString(e.Error()) && slices.ContainsFunc(e.network.Claims, func(claim structs.AllocatedAddress) bool {
 		named := regexp.MustCompile(`\b` + regexp.QuoteMeta(claim.Address.Addr().String()) + `\b`)

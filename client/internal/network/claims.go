@@ -64,7 +64,8 @@ func withPooled(definition *cni.Network, claims []structs.AllocatedAddress) (*cn
 		return definition, nil
 	}
 	if !definition.TakesAddresses() {
-		return nil, fmt.Errorf(`no plugin can be given the address %s of pool %q: add "capabilities": {"ips": true} to the one with the "ipam" section`,
+		return nil, fmt.Errorf(`no plugin can be given the address %s of pool %q: `+
+			`add "capabilities": {"ips": true} to the one with the "ipam" section`,
 			claims[0].Address.Addr(), claims[0].Pool)
 	}
 	return definition.WithGateways(claims)
@@ -109,7 +110,8 @@ func (n *Network) checkClaims(raw json.RawMessage, status structs.AllocNetwork) 
 		}
 		for _, ip := range result.IPs {
 			if gateway, _ := netipx.FromStdIP(ip.Gateway); gateway == address {
-				err = errors.Join(err, fmt.Errorf("its plugins use the address %s of pool %q as the gateway: make it the pool's gateway, or exclude it",
+				err = errors.Join(err, fmt.Errorf("its plugins use the address %s of pool %q as the gateway: "+
+					"make it the pool's gateway, or exclude it",
 					address, claim.Pool))
 			}
 		}

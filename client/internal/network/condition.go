@@ -24,7 +24,7 @@ type TaskControl uint8
 const (
 	// TasksCannot is for tasks without the privilege. Whatever goes missing is restored.
 	TasksCannot TaskControl = iota
-	// TasksMay is for tasks that happen to have the privilege. They get their way if they insist.
+	// TasksMay is for tasks that happen to have the privilege. Their change stays if they repeat it.
 	TasksMay
 	// TasksManage is for tasks that asked for the privilege. Their interfaces are left to them.
 	TasksManage

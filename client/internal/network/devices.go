@@ -45,7 +45,7 @@ func (m *Manager) CountDevices() (usable int, problems []string) {
 	d := &m.devices
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	lent, free, problems := d.takeStock()
+	lent, free, problems := d.listDevices()
 	if !slices.Equal(problems, d.complained) && len(problems) > 0 {
 		d.log.Warn("some of the eni block's devices cannot be used", "problems", strings.Join(problems, "; "))
 	}
@@ -53,8 +53,8 @@ func (m *Manager) CountDevices() (usable int, problems []string) {
 	return lent + len(free), problems
 }
 
-// takeStock also gives their names back to devices that have come home late.
-func (d *devices) takeStock() (lent int, free []link, problems []string) {
+// listDevices also gives their names back to devices that have come home late.
+func (d *devices) listDevices() (lent int, free []link, problems []string) {
 	loans, errLoans := d.loans.LoadAll()
 	links, errLinks := listLinks()
 	if err := errors.Join(errLoans, errLinks); err != nil {
@@ -78,7 +78,8 @@ func (d *devices) takeStock() (lent int, free []link, problems []string) {
 		case i < 0:
 			problems = append(problems, fmt.Sprintf("there is no interface %s: add it, or remove it from the eni block", name))
 		case links[i].inUse != "":
-			problems = append(problems, fmt.Sprintf("interface %s %s: leave it unconfigured, or remove it from the eni block", name, links[i].inUse))
+			problem := fmt.Sprintf("interface %s %s: leave it unconfigured, or remove it from the eni block", name, links[i].inUse)
+			problems = append(problems, problem)
 		default:
 			free = append(free, links[i])
 		}
@@ -90,7 +91,7 @@ func (d *devices) takeStock() (lent int, free []link, problems []string) {
 func (d *devices) lend(allocID string) (int, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	_, free, problems := d.takeStock()
+	_, free, problems := d.listDevices()
 	if len(free) == 0 {
 		return 0, errors.New(strings.Join(append([]string{"none of the eni block's devices is free"}, problems...), "; "))
 	}
@@ -105,7 +106,7 @@ func (d *devices) lend(allocID string) (int, error) {
 }
 
 // takeBack returns the allocation's device to the host, down and under its own name.
-// One that is nowhere to be found is not waited for: takeStock notices its return.
+// A device that is nowhere to be found is not waited for: listDevices notices its return.
 func (d *devices) takeBack(a *Attachment, inside string) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()

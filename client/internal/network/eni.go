@@ -61,7 +61,8 @@ func (m *Manager) attachENI(ctx context.Context, a *Attachment, n *Network) (str
 	if err := moveIn(index, a.NamespacePath, n.Interface, n.ips()); err != nil {
 		return structs.AllocNetwork{}, err
 	}
-	result := &current.Result{CNIVersion: current.ImplementedSpecVersion, Interfaces: []*current.Interface{{Name: n.Interface, Sandbox: a.NamespacePath}}}
+	inner := &current.Interface{Name: n.Interface, Sandbox: a.NamespacePath}
+	result := &current.Result{CNIVersion: current.ImplementedSpecVersion, Interfaces: []*current.Interface{inner}}
 	for _, address := range n.ips() {
 		result.IPs = append(result.IPs, &current.IPConfig{Interface: current.Int(0), Address: *netipx.PrefixIPNet(address)})
 	}

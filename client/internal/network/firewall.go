@@ -166,7 +166,7 @@ func (m *Manager) rerunOn(ctx context.Context, c *chain) error {
 		return nil // It is being set up or torn down.
 	}
 	for _, plugin := range c.network.rulePlugins(c.definition) {
-		// The chains that all allocations share may be missing too, so the runs take turns.
+		// The chains that all allocations share may be missing too, so the runs go one at a time.
 		err := c.gates.of(c.definition.Name, plugin.Network.Type).alone(ctx, func() error {
 			_, err := c.addPlugin(ctx, plugin, done.Result)
 			return err

@@ -67,7 +67,7 @@ func (m *Manager) askForFirstLeases(ctx context.Context) {
 func (m *Manager) tryLease(ctx context.Context, mode string) {
 	defined := m.currentConfig(mode)
 	network, err := m.planNetwork(&structs.Allocation{}, &structs.NetworkResource{Mode: mode}, filepath.SplitList(m.config.CNIPath))
-	if err != nil || m.closures.has(mode) {
+	if err != nil || m.closedNetworks.has(mode) {
 		return
 	}
 	network.Interface = structs.AllocInterface(0)
@@ -76,6 +76,6 @@ func (m *Manager) tryLease(ctx context.Context, mode string) {
 	}
 	failure, failed := errors.AsType[*attachError](m.try(ctx, network))
 	if failed && ctx.Err() == nil && !failure.concernsArgs() {
-		m.closures.close(network, failure.Error(), defined)
+		m.closedNetworks.close(network, failure.Error(), defined)
 	}
 }

@@ -11,10 +11,10 @@ const gateWidth = 8
 // A gate orders the runs of plugins that share state on the host. The reference
 // plugins make bridges and iptables chains by looking and then creating, which
 // fails or doubles rules when two do it at once. So until a kind of ADD has
-// succeeded, and again after it has failed, such runs take turns.
+// succeeded, and again after it has failed, such runs go one at a time.
 type gate struct {
-	turn  chan struct{}
-	slots chan struct{}
+	exclusive chan struct{}
+	slots     chan struct{}
 	// proven holds the kinds of ADD whose shared state exists.
 	proven sync.Map
 }
@@ -28,20 +28,20 @@ func (g *gates) of(network, plugin string) *gate {
 	if plugin == "firewall" || plugin == "portmap" {
 		name = plugin // All networks share their chains.
 	}
-	found, _ := g.byName.LoadOrStore(name, &gate{turn: make(chan struct{}, 1), slots: make(chan struct{}, gateWidth)})
+	found, _ := g.byName.LoadOrStore(name, &gate{exclusive: make(chan struct{}, 1), slots: make(chan struct{}, gateWidth)})
 	return found.(*gate)
 }
 
 // add runs an ADD of the given kind.
 func (g *gate) add(ctx context.Context, kind string, run func() error) error {
 	if !g.isProven(kind) {
-		if err := acquire(ctx, g.turn); err != nil {
+		if err := acquire(ctx, g.exclusive); err != nil {
 			return err
 		}
 		if g.isProven(kind) {
-			<-g.turn
+			<-g.exclusive
 		} else {
-			defer func() { <-g.turn }()
+			defer func() { <-g.exclusive }()
 		}
 	}
 	return g.pass(ctx, func() error {
@@ -57,10 +57,10 @@ func (g *gate) add(ctx context.Context, kind string, run func() error) error {
 
 // alone calls run while no ADD that may have to make shared state does.
 func (g *gate) alone(ctx context.Context, run func() error) error {
-	if err := acquire(ctx, g.turn); err != nil {
+	if err := acquire(ctx, g.exclusive); err != nil {
 		return err
 	}
-	defer func() { <-g.turn }()
+	defer func() { <-g.exclusive }()
 	return run()
 }
 

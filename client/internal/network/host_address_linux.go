@@ -11,7 +11,7 @@ import (
 	"github.com/berth-scheduler/berth/internal/resource/lan"
 )
 
-// HostHas reports whether an interface of the host is up and has the address. In doubt it does.
+// HostHas reports whether an interface of the host is up and has the address. It reports true if it cannot tell.
 func HostHas(address netip.Addr) bool {
 	all, err := dumpWhole(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_ALL) })
 	return err != nil || slices.ContainsFunc(all, func(found netlink.Addr) bool {
@@ -23,7 +23,7 @@ func HostHas(address netip.Addr) bool {
 	})
 }
 
-// Unplugged reports whether the host has network cards, and none with a carrier. In doubt it is not.
+// Unplugged reports whether the host has network cards, and none with a carrier. It reports false if it cannot tell.
 func (*Manager) Unplugged() bool {
 	links, err := dumpWhole(netlink.LinkList)
 	cards := slices.DeleteFunc(links, func(link netlink.Link) bool {

@@ -112,11 +112,11 @@ func (h *hostWatch) pass(log hclog.Logger) error {
 		}
 		found := host.repair(end, uplinked[end.bridge])
 		found.uplinked = uplinked[end.bridge]
-		news := len(found.repairs) > 0 || found.rebuildCause != "" || found.uplinked != end.findings.uplinked ||
+		changed := len(found.repairs) > 0 || found.rebuildCause != "" || found.uplinked != end.findings.uplinked ||
 			fmt.Sprint(found.problem) != fmt.Sprint(end.findings.problem)
 		found.repairs = append(end.findings.repairs, found.repairs...)
 		end.findings = found
-		if news {
+		if changed {
 			notify.Send(end.changed)
 		}
 	}

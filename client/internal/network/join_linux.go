@@ -168,7 +168,8 @@ func (j *joining) configure(taken []cni.Taken) (netlink.Link, error) {
 			if (route.Dst.IP.To4() != nil) != t.Gateway.Is4() {
 				continue
 			}
-			if err := netlink.RouteAddEcmp(&netlink.Route{LinkIndex: link.Attrs().Index, Dst: &route.Dst, Gw: t.Gateway.AsSlice()}); err != nil {
+			viaGateway := &netlink.Route{LinkIndex: link.Attrs().Index, Dst: &route.Dst, Gw: t.Gateway.AsSlice()}
+			if err := netlink.RouteAddEcmp(viaGateway); err != nil {
 				return nil, fmt.Errorf("add the route to %s: %w", &route.Dst, err)
 			}
 		}
@@ -200,7 +201,8 @@ func (j *joining) result(outer, inner netlink.Link, taken []cni.Taken) (json.Raw
 	last := len(result.Interfaces) - 1
 	result.Interfaces[last].Sandbox = j.attachment.NamespacePath
 	for _, t := range taken {
-		result.IPs = append(result.IPs, &current.IPConfig{Interface: &last, Address: *netipx.PrefixIPNet(t.Address), Gateway: t.Gateway.AsSlice()})
+		ip := &current.IPConfig{Interface: &last, Address: *netipx.PrefixIPNet(t.Address), Gateway: t.Gateway.AsSlice()}
+		result.IPs = append(result.IPs, ip)
 	}
 	converted, err := result.GetAsVersion(j.definition.SpecVersion())
 	if err != nil {

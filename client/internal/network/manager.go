@@ -45,11 +45,11 @@ type Manager struct {
 	bridge     bridge
 	devices    devices
 
-	closures    *closures
-	trying      keylock.Locks[string] // by mode
-	firstLeases firstLeases
-	collections collections
-	relays      relays
+	closedNetworks *closedNetworks
+	trying         keylock.Locks[string] // by mode
+	firstLeases    firstLeases
+	collections    collections
+	relays         relays
 
 	// untaggedBranches lets tests run on a kernel without VLAN links.
 	untaggedBranches bool
@@ -58,13 +58,14 @@ type Manager struct {
 // New returns a Manager that keeps its files under config.StateDir. It does not touch the host.
 func New(config fingerprint.Config, log hclog.Logger) *Manager {
 	config = config.WithDefaults()
+	subnets := cni.ParseSubnets(config.BridgeSubnet, config.BridgeSubnetIPv6)
 	m := &Manager{
 		BeforeBridge: func() {}, AfterNAT: func() {}, config: config, log: log, retryDelay: time.Second,
-		bridge:  bridge{layout: Layout{Subnets: cni.ParseSubnets(config.BridgeSubnet, config.BridgeSubnetIPv6)}, planned: map[string]bool{}},
+		bridge:  bridge{layout: Layout{Subnets: subnets}, planned: map[string]bool{}},
 		devices: devices{loans: durable.Dir[loan]{Path: filepath.Join(config.StateDir, "network", "loans"), Format: format}, log: log},
 	}
 	m.firstLeases.byMode = map[string]*firstLease{}
-	m.closures = newClosures(config.StateDir, log)
+	m.closedNetworks = newClosedNetworks(config.StateDir, log)
 	m.firewall = m.newFirewall()
 	return m
 }
@@ -98,7 +99,7 @@ func (m *Manager) Up(ctx context.Context, a *Attachment) ([]structs.AllocNetwork
 		return nil, errors.Join(err, m.Down(undo, a))
 	}
 	for _, network := range a.Networks {
-		m.closures.forget(network.Mode)
+		m.closedNetworks.forget(network.Mode)
 	}
 	return statuses, nil
 }
@@ -211,7 +212,7 @@ func (m *Manager) tearDown(ctx context.Context, a *Attachment) error {
 }
 
 func (m *Manager) detach(ctx context.Context, a *Attachment, network *Network, lock *os.File) error {
-	if err := m.conceal(ctx, a, network); err != nil {
+	if err := m.unexpose(ctx, a, network); err != nil {
 		return err
 	}
 	if network.ENI != nil {

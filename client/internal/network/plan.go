@@ -28,7 +28,8 @@ func (m *Manager) Plan(alloc *structs.Allocation, interpolate func(string) strin
 		return nil, fmt.Errorf("job %q has no group %q", alloc.JobID, alloc.TaskGroup)
 	}
 	asks := group.Networks
-	if !slices.ContainsFunc(asks, func(ask *structs.NetworkResource) bool { return ask.Mode != "" && ask.Mode != structs.NetworkModeHost }) {
+	needsNamespace := func(ask *structs.NetworkResource) bool { return ask.Mode != "" && ask.Mode != structs.NetworkModeHost }
+	if !slices.ContainsFunc(asks, needsNamespace) {
 		return nil, nil
 	}
 	if m.config.StateDir == "" {
@@ -130,7 +131,7 @@ func (m *Manager) readDefinition(name string) (*cni.Network, error) {
 	}
 	remedy := "add a conflist with that name"
 	for _, fault := range faults {
-		remedy += fmt.Sprintf(", or mend %s (%s)", fault.File, fault.Problem)
+		remedy += fmt.Sprintf(", or fix %s (%s)", fault.File, fault.Problem)
 	}
 	return nil, fmt.Errorf("no file in %s defines network %q: %s", m.config.CNIConfigDir, name, remedy)
 }
@@ -174,7 +175,8 @@ func declaredBy(asks []*structs.NetworkResource, port structs.AllocatedPort) int
 		return 0
 	}
 	return max(0, slices.IndexFunc(asks, func(ask *structs.NetworkResource) bool {
-		return slices.ContainsFunc(slices.Concat(ask.ReservedPorts, ask.DynamicPorts), func(p structs.Port) bool { return p.Label == port.Label })
+		declared := slices.Concat(ask.ReservedPorts, ask.DynamicPorts)
+		return slices.ContainsFunc(declared, func(p structs.Port) bool { return p.Label == port.Label })
 	}))
 }
 

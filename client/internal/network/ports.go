@@ -177,8 +177,8 @@ func (m *Manager) expose(ctx context.Context, a *Attachment, n *Network, status 
 	return nil
 }
 
-// conceal undoes expose. It goes by the allocation, and so spares the next holder of a port or an address.
-func (m *Manager) conceal(ctx context.Context, a *Attachment, n *Network) error {
+// unexpose undoes expose. It goes by the allocation, and so spares the next holder of a port or an address.
+func (m *Manager) unexpose(ctx context.Context, a *Attachment, n *Network) error {
 	if err := m.firewall.Set(ctx, a.owner(n), nil); err != nil {
 		return fmt.Errorf("remove the mapped ports: %w", err)
 	}

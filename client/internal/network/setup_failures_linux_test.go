@@ -75,12 +75,12 @@ func TestNodeFaultClosesANetworkUntilATrialWorks(t *testing.T) {
 	h.Manager = New(h.config, h.log)
 	problems = h.problems()
 	must.Eq(t, cause, problems()["cni/n"], must.Sprint("after a restart"))
-	h.retry(t.Context(), h.closures.closed()["cni/n"])
+	h.tryAgain(t.Context(), h.closedNetworks.closed()["cni/n"])
 	must.Eq(t, cause, problems()["cni/n"])
-	must.Eq(t, 2*firstTrialDelay, h.closures.closed()["cni/n"].Delay)
+	must.Eq(t, 2*firstTrialDelay, h.closedNetworks.closed()["cni/n"].Delay)
 
 	h.sh("touch " + mended)
-	h.closures.edit("cni/n", func(c *closure) { c.NextTrial = time.Now() })
+	h.closedNetworks.edit("cni/n", func(c *closedNetwork) { c.NextTrial = time.Now() })
 	h.background(h.RetryClosed)
 	h.await(func() bool { return len(problems()) == 0 })
 	h.mustBeClean()
@@ -98,11 +98,11 @@ func TestTrialTakesNoAddressThatTheServersHandOut(t *testing.T) {
 	alloc.Addresses = []structs.AllocatedAddress{{Network: "cni/n", Address: netip.MustParsePrefix("10.1.0.7/24")}}
 	_, err := h.Up(t.Context(), h.plan(alloc))
 	must.True(t, nodefault.Is(err), must.Sprint(err))
-	h.retry(t.Context(), h.closures.closed()["cni/n"])
+	h.tryAgain(t.Context(), h.closedNetworks.closed()["cni/n"])
 	must.StrContains(t, problems()["cni/n"], "no switch")
 
 	h.sh("touch " + mended)
-	h.retry(t.Context(), h.closures.closed()["cni/n"])
+	h.tryAgain(t.Context(), h.closedNetworks.closed()["cni/n"])
 	must.MapEmpty(t, problems())
 	leases := h.sh("cat " + mended)
 	must.StrContains(t, leases, "lock")
@@ -134,7 +134,7 @@ func TestEditedFileReopensANetwork(t *testing.T) {
 	_, err := h.Up(t.Context(), h.plan(allocation("cni/n")))
 	must.True(t, nodefault.Is(err))
 	must.MapLen(t, 1, problems())
-	h.closures.edit("cni/n", func(c *closure) {
+	h.closedNetworks.edit("cni/n", func(c *closedNetwork) {
 		c.Delay = time.Hour
 		c.NextTrial = time.Now().Add(time.Hour)
 	})

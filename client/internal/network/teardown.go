@@ -39,8 +39,8 @@ func (c *chain) del(ctx context.Context) error {
 			limit /= 12 // It would most likely hang again, and the replacement waits.
 		}
 		if err := c.delPlugin(ctx, plugin, done.Result, limit); err != nil {
-			excused := i >= certain || !attached && slices.Contains(interfacePlugins, plugin.Network.Type)
-			if !excused || ctx.Err() != nil {
+			harmless := i >= certain || !attached && slices.Contains(interfacePlugins, plugin.Network.Type)
+			if !harmless || ctx.Err() != nil {
 				return err
 			}
 			c.log.Debug("a plugin with nothing to remove failed its DEL", "error", err)

@@ -53,7 +53,7 @@ func (m *Manager) try(ctx context.Context, network Network) error {
 	if errUndo := m.Down(undo, a); errUndo != nil {
 		// The stand-in may hold what it borrowed, so the network must not be used.
 		failure := &attachError{&network, fmt.Errorf("undo a trial: %w", errUndo)}
-		m.closures.close(network, failure.Error(), m.currentConfig(network.Mode))
+		m.closedNetworks.close(network, failure.Error(), m.currentConfig(network.Mode))
 		return errors.Join(err, failure)
 	}
 	return err
@@ -77,9 +77,9 @@ func (m *Manager) RetryClosed(ctx context.Context) {
 			continue
 		case <-ticker.C:
 		}
-		for mode, closed := range m.closures.closed() {
+		for mode, closed := range m.closedNetworks.closed() {
 			if string(m.currentConfig(mode)) != closed.Defined {
-				m.closures.forget(mode)
+				m.closedNetworks.forget(mode)
 				continue
 			}
 			// A wait above its own length means that the clock was set back.
@@ -88,7 +88,7 @@ func (m *Manager) RetryClosed(ctx context.Context) {
 			}
 			busy[mode] = true
 			go func() {
-				m.retry(ctx, closed)
+				m.tryAgain(ctx, closed)
 				select {
 				case finished <- mode:
 				case <-ctx.Done():
@@ -99,7 +99,7 @@ func (m *Manager) RetryClosed(ctx context.Context) {
 	}
 }
 
-func (m *Manager) retry(ctx context.Context, closed closure) {
+func (m *Manager) tryAgain(ctx context.Context, closed closedNetwork) {
 	network := closed.Network
 	err := m.reclaimTrials(ctx, network.Mode)
 	if err == nil {
@@ -116,10 +116,10 @@ func (m *Manager) retry(ctx context.Context, closed closure) {
 	switch {
 	case ctx.Err() != nil:
 	case err == nil:
-		m.closures.reopen(network.Mode)
+		m.closedNetworks.reopen(network.Mode)
 	default:
 		m.log.Debug("a network still fails its trial", "mode", network.Mode, "error", err)
-		m.closures.edit(network.Mode, (*closure).backOff)
+		m.closedNetworks.edit(network.Mode, (*closedNetwork).backOff)
 	}
 }
 

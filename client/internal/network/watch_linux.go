@@ -227,7 +227,8 @@ func (w *watch) verify(ctx context.Context, watched *watchedInterface) string {
 	if watched.network.Bridge != "" || w.tasksManage(watched) {
 		return ""
 	}
-	if err := w.manager.withChain(ctx, w.attachment, watched.network, func(c *chain) error { return c.check(ctx) }); err != nil && ctx.Err() == nil {
+	check := func(c *chain) error { return c.check(ctx) }
+	if err := w.manager.withChain(ctx, w.attachment, watched.network, check); err != nil && ctx.Err() == nil {
 		return fmt.Sprintf("its CHECK failed: %v", err)
 	}
 	return ""
@@ -280,10 +281,10 @@ func (w *watch) tasksManage(watched *watchedInterface) bool {
 	return w.control == TasksManage || watched.baseline.LeftToTasks
 }
 
-// Tasks that may manage an interface get it once they have undone this many repairs of one damage within insistWindow.
+// Tasks that may manage an interface get it once they have undone this many repairs of one damage within undoWindow.
 const (
-	insistCount  = 2
-	insistWindow = time.Minute
+	undoCount  = 2
+	undoWindow = time.Minute
 )
 
 // tasksInsist reports whether a damage keeps coming back.
@@ -291,9 +292,9 @@ func (w *watch) tasksInsist(watched *watchedInterface, damage string) bool {
 	if w.control != TasksMay {
 		return false
 	}
-	recent := slices.DeleteFunc(watched.undone[damage], func(at time.Time) bool { return time.Since(at) > insistWindow })
+	recent := slices.DeleteFunc(watched.undone[damage], func(at time.Time) bool { return time.Since(at) > undoWindow })
 	watched.undone[damage] = recent
-	return len(recent) >= insistCount
+	return len(recent) >= undoCount
 }
 
 func linkExists(name string) bool {

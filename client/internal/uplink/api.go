@@ -14,23 +14,24 @@ func (u *Uplink) DialAPI(ctx context.Context) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := u.vouch(ctx, conn.LocalAddr().String()+" "+conn.RemoteAddr().String()); err != nil {
+	if err := u.verify(ctx, conn.LocalAddr().String()+" "+conn.RemoteAddr().String()); err != nil {
 		conn.Close()
 		return nil, err
 	}
 	return conn, nil
 }
 
-// vouch costs one call for each session. If that goes over a newer session, the one in question has ended.
-func (u *Uplink) vouch(ctx context.Context, session string) error {
+// verify checks that a session leads to the node's cluster. It costs one call for each
+// session. If that goes over a newer session, the one in question has ended.
+func (u *Uplink) verify(ctx context.Context, session string) error {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	unlock, err := u.vouching.Lock(ctx, session)
+	unlock, err := u.verifying.Lock(ctx, session)
 	if err != nil {
 		return err
 	}
 	defer unlock()
-	if known := u.vouched.Load(); known != nil && *known == session {
+	if known := u.verified.Load(); known != nil && *known == session {
 		return nil
 	}
 	lease, err := rpc.Heartbeat.Call(ctx, u.RPC, &u.Credentials)
@@ -40,6 +41,6 @@ func (u *Uplink) vouch(ctx context.Context, session string) error {
 	if lease.Cluster != u.Cluster.id() {
 		return errOtherCluster
 	}
-	u.vouched.Store(&session)
+	u.verified.Store(&session)
 	return nil
 }

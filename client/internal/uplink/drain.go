@@ -16,10 +16,10 @@ import (
 
 const (
 	drainPoll = 500 * time.Millisecond
-	// drainPatience keeps a machine from waiting out its whole deadline when the cluster is being switched off.
-	drainPatience = 30 * time.Second
-	// copyPatience is how long a copy of data may stand still once the drain is overdue.
-	copyPatience   = time.Minute
+	// drainCallTimeout keeps a machine from waiting out its whole deadline when the cluster is being switched off.
+	drainCallTimeout = 30 * time.Second
+	// copyStallLimit is how long a copy of data may stand still once the drain is overdue.
+	copyStallLimit = time.Minute
 	drainLogPeriod = 30 * time.Second
 )
 
@@ -44,13 +44,13 @@ func (u *Uplink) reopen(ctx context.Context) {
 func (u *Uplink) Drain(ctx context.Context, deadline, limit time.Duration, ignoreSystemJobs bool) error {
 	select {
 	case <-u.reopened: // or it might undo this drain
-	case <-time.After(drainPatience):
+	case <-time.After(drainCallTimeout):
 		return errors.New("the node has not reached the servers")
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 	request := &rpc.DrainRequest{Credentials: u.Credentials, DeadlineMillis: deadline.Milliseconds(), IgnoreSystemJobs: ignoreSystemJobs}
-	_, err := insist(ctx, u, func(ctx context.Context) (*rpc.Empty, error) { return rpc.DrainSelf.Call(ctx, u.RPC, request) })
+	_, err := callRepeatedly(ctx, u, func(ctx context.Context) (*rpc.Empty, error) { return rpc.DrainSelf.Call(ctx, u.RPC, request) })
 	if err != nil {
 		return err
 	}
@@ -65,7 +65,7 @@ func (u *Uplink) awaitDrain(ctx context.Context, limit time.Duration, read func(
 	var copying []string
 	var copiedAt time.Time
 	for {
-		progress, err := insist(ctx, u, read)
+		progress, err := callRepeatedly(ctx, u, read)
 		if err != nil {
 			return err
 		}
@@ -79,7 +79,7 @@ func (u *Uplink) awaitDrain(ctx context.Context, limit time.Duration, read func(
 			return nil
 		case progress.Status != structs.DrainRunning:
 			return errors.New("an operator has cancelled the drain")
-		case time.Since(began) > limit && time.Since(copiedAt) > copyPatience:
+		case time.Since(began) > limit && time.Since(copiedAt) > copyStallLimit:
 			return fmt.Errorf("the drain has not finished after %v: %s", limit, waiting)
 		case time.Since(loggedAt) > drainLogPeriod:
 			u.Log.Info("still draining the node", "waiting_for", waiting)
@@ -91,20 +91,20 @@ func (u *Uplink) awaitDrain(ctx context.Context, limit time.Duration, read func(
 	}
 }
 
-// insist repeats a call through an election or a new registration, for at most drainPatience.
-func insist[Answer any](ctx context.Context, u *Uplink, call func(context.Context) (*Answer, error)) (*Answer, error) {
-	ctx, cancel := context.WithTimeout(ctx, drainPatience)
+// callRepeatedly repeats a call through an election or a new registration, for at most drainCallTimeout.
+func callRepeatedly[Answer any](ctx context.Context, u *Uplink, call func(context.Context) (*Answer, error)) (*Answer, error) {
+	ctx, cancel := context.WithTimeout(ctx, drainCallTimeout)
 	defer cancel()
 	attempts := retry.Attempts{Log: u.Log, Goal: "drain the node"}
 	for {
-		attempt, cancel := context.WithTimeout(ctx, drainPatience/3)
+		attempt, cancel := context.WithTimeout(ctx, drainCallTimeout/3)
 		answer, err := call(attempt)
 		cancel()
 		switch kind := errkind.KindOf(err); {
 		case err == nil, kind == errkind.Invalid, kind == errkind.Conflict, kind == errkind.Forbidden:
 			return answer, err
 		case ctx.Err() != nil:
-			return nil, fmt.Errorf("the servers have not answered for %v: %w", drainPatience, err)
+			return nil, fmt.Errorf("the servers have not answered for %v: %w", drainCallTimeout, err)
 		}
 		u.alert(err)
 		attempts.Wait(ctx, err)

@@ -28,7 +28,7 @@ func TestTheWaitForADrainEnds(t *testing.T) {
 	}{
 		"overdue": {func(time.Duration) (*rpc.DrainProgress, error) { return held(), nil }, limit, "after 10m0s: a plugin"},
 		"no servers": {
-			func(time.Duration) (*rpc.DrainProgress, error) { return nil, away }, drainPatience, "not answered for 30s: no leader",
+			func(time.Duration) (*rpc.DrainProgress, error) { return nil, away }, drainCallTimeout, "not answered for 30s: no leader",
 		},
 		"older server": {func(time.Duration) (*rpc.DrainProgress, error) {
 			return nil, errkind.New(errkind.Invalid, "upgrade servers")
@@ -41,7 +41,7 @@ func TestTheWaitForADrainEnds(t *testing.T) {
 		}, time.Second, "cancelled"},
 		"a copy that stalls after an hour": {func(elapsed time.Duration) (*rpc.DrainProgress, error) {
 			return held(fmt.Sprint(min(elapsed, time.Hour))), nil
-		}, time.Hour + copyPatience, "has not finished"},
+		}, time.Hour + copyStallLimit, "has not finished"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {

@@ -10,8 +10,8 @@ import (
 
 var errPremature = errkind.New(errkind.Unavailable, "the servers have yet to hear that an allocation is still running")
 
-// sendHealth sends the allocations' services and their health.
-func (u *Uplink) sendHealth(ctx context.Context) error {
+// sendServicesAndHealth sends the allocations' services and their health.
+func (u *Uplink) sendServicesAndHealth(ctx context.Context) error {
 	err := u.flushHealth(ctx)
 	if errkind.KindOf(err) == errkind.NotFound {
 		u.Reregister()
@@ -19,13 +19,13 @@ func (u *Uplink) sendHealth(ctx context.Context) error {
 	return err
 }
 
-// flushHealth sends a verdict only after the services that were due before it. So a
+// flushHealth sends an allocation's health only after the services that were due before it. So a
 // replacement is in the registry by the time that its health lets another allocation go.
 func (u *Uplink) flushHealth(ctx context.Context) error {
 	for {
-		verdicts := u.Services.Verdicts.Due(maxBatch)
+		health := u.Services.Verdicts.Due(maxBatch)
 		reports := u.Services.Reports.Due(maxBatch)
-		if len(verdicts)+len(reports) == 0 {
+		if len(health)+len(reports) == 0 {
 			return nil
 		}
 		full := len(reports) == maxBatch
@@ -34,10 +34,10 @@ func (u *Uplink) flushHealth(ctx context.Context) error {
 			return err
 		}
 		for _, id := range premature {
-			delete(verdicts, id)
+			delete(health, id)
 		}
 		if !full {
-			err = u.sendVerdicts(ctx, verdicts)
+			err = u.sendHealth(ctx, health)
 		}
 		if err != nil {
 			return err
@@ -64,7 +64,7 @@ func (u *Uplink) sendServices(ctx context.Context, due map[string]*structs.Servi
 	return receipt.Premature, nil
 }
 
-func (u *Uplink) sendVerdicts(ctx context.Context, due map[string]*structs.HealthVerdict) error {
+func (u *Uplink) sendHealth(ctx context.Context, due map[string]*structs.HealthVerdict) error {
 	if len(due) == 0 {
 		return nil
 	}

@@ -11,7 +11,8 @@ import (
 func (u *Uplink) Sign(ctx context.Context, allocID, task string, names []string) (map[string]string, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	tokens, err := rpc.SignIdentities.Call(ctx, u.RPC, &rpc.SignRequest{Credentials: u.Credentials, AllocID: allocID, Task: task, Names: names})
+	request := &rpc.SignRequest{Credentials: u.Credentials, AllocID: allocID, Task: task, Names: names}
+	tokens, err := rpc.SignIdentities.Call(ctx, u.RPC, request)
 	if err != nil {
 		return nil, err
 	}

@@ -53,8 +53,8 @@ type Uplink struct {
 	outdated chan struct{} // the servers do not know the node as it is
 	troubled chan struct{} // a call failed, so the connection may be new
 
-	vouching keylock.Locks[string]
-	vouched  atomic.Pointer[string] // the last session found to lead to the node's cluster
+	verifying keylock.Locks[string]
+	verified  atomic.Pointer[string] // the last session found to lead to the node's cluster
 
 	mu sync.Mutex
 	// restartWatch makes the watch ask for all assignments again.
@@ -81,7 +81,9 @@ func (u *Uplink) Run(ctx context.Context) {
 	case <-u.registered:
 		loops.Go(func() { u.watch(ctx) })
 		loops.Go(func() { u.keepSending(ctx, "report the node's allocations", u.Fleet.Reported(), u.sendReports) })
-		loops.Go(func() { u.keepSending(ctx, "report the node's services and health", u.Services.Posted(), u.sendHealth) })
+		loops.Go(func() {
+			u.keepSending(ctx, "report the node's services and health", u.Services.Posted(), u.sendServicesAndHealth)
+		})
 		loops.Go(func() { u.reopen(ctx) })
 	case <-ctx.Done():
 	}

@@ -15,7 +15,7 @@ import (
 
 const needsRoot = "the agent needs root to make network namespaces: run it as root, or use network mode host"
 
-// CNI judges the built-in bridge and the networks in a directory.
+// CNI checks the built-in bridge and the networks in a directory.
 type CNI struct {
 	Bridge cni.Bridge
 	// Configured are the bridge's subnets in the client's config, which a cluster network outranks.
@@ -119,7 +119,8 @@ func (c *CNI) Probe(ctx context.Context, host Inventory, fresh bool) (CNIReport,
 			problems = c.statuses.problems(ctx, wait, next.file, c.PluginPath, fresh)
 		}
 		if len(problems) == 0 && c.awaitsLease(demands[i], next.file) {
-			problems = []string{"dhcp: it has had no lease yet, and is asking for one: if that lasts, check that a DHCP server answers on its link"}
+			problems = []string{"dhcp: it has had no lease yet, and is asking for one: " +
+				"if that lasts, check that a DHCP server answers on its link"}
 		}
 		network := structs.NodeNetwork{
 			Mode: demands[i].mode, Source: next.file.Source, Problem: strings.Join(problems, "; "), AddressCapacity: capacity,
@@ -161,7 +162,8 @@ func (c *CNI) candidateOf(file *cni.Network, installed map[string]pluginInfo) ca
 func (c *CNI) load() []structs.NetworkFault {
 	networks, faults, err := cni.Load(c.ConfigDir)
 	if err != nil {
-		return []structs.NetworkFault{{File: c.ConfigDir, Problem: fmt.Sprintf("%v: make cni_config_dir a directory that the agent can read", err)}}
+		problem := fmt.Sprintf("%v: make cni_config_dir a directory that the agent can read", err)
+		return []structs.NetworkFault{{File: c.ConfigDir, Problem: problem}}
 	}
 	c.defined = networks
 	if c.bridges == nil {
@@ -177,7 +179,7 @@ func (c *CNI) pluginProblems(network *cni.Network, installed map[string]pluginIn
 		case !ok:
 			missing = append(missing, name)
 		case plugin.err != nil:
-			problems = append(problems, fmt.Sprintf("CNI plugin %s does not run (%v): mend or reinstall it", plugin.path, plugin.err))
+			problems = append(problems, fmt.Sprintf("CNI plugin %s does not run (%v): fix or reinstall it", plugin.path, plugin.err))
 		case !slices.Contains(plugin.specs, network.SpecVersion()):
 			outdated = append(outdated, name)
 			specs = plugin.specs
@@ -192,7 +194,8 @@ func (c *CNI) pluginProblems(network *cni.Network, installed map[string]pluginIn
 		if network.Source != "" {
 			remedy += ", or set cniVersion to one of " + strings.Join(specs, ", ")
 		}
-		problems = append(problems, fmt.Sprintf("CNI spec version %s is not supported by %s: %s", network.SpecVersion(), namePlugins(outdated), remedy))
+		problem := fmt.Sprintf("CNI spec version %s is not supported by %s: %s", network.SpecVersion(), namePlugins(outdated), remedy)
+		problems = append(problems, problem)
 	}
 	return problems
 }
@@ -200,7 +203,8 @@ func (c *CNI) pluginProblems(network *cni.Network, installed map[string]pluginIn
 func settingsProblems(ctx context.Context, network *cni.Network, installed map[string]pluginInfo) (problems []string) {
 	for _, plugin := range network.Plugins {
 		if complaint := installed[plugin.Network.Type].complaint(ctx, plugin); complaint != "" {
-			problems = append(problems, fmt.Sprintf("%s cannot read its settings (%.300s): correct that key", plugin.Network.Type, complaint))
+			problem := fmt.Sprintf("%s cannot read its settings (%.300s): correct that key", plugin.Network.Type, complaint)
+			problems = append(problems, problem)
 		}
 	}
 	return problems
@@ -227,8 +231,9 @@ func (c *CNI) bridgeProblems(links []Link) []string {
 			key = "cluster_network"
 		}
 		for _, link := range links {
-			if !c.servesBridge(link.Name) && slices.ContainsFunc(link.Addresses, func(p netip.Prefix) bool { return subnet.Contains(p.Addr()) }) {
-				problems = append(problems, fmt.Sprintf("interface %s already has an address in %s: remove it, or change %s", link.Name, subnet, key))
+			if !c.servesBridge(link.Name) && hasAddressIn(link.Addresses, subnet) {
+				problem := fmt.Sprintf("interface %s already has an address in %s: remove it, or change %s", link.Name, subnet, key)
+				problems = append(problems, problem)
 			}
 		}
 	}

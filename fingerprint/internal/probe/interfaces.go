@@ -76,16 +76,17 @@ func (p *Interfaces) defaultLink(links []Link) (Link, error) {
 		for _, link := range links {
 			names = append(names, link.Name)
 		}
-		return Link{}, fmt.Errorf("network_interface %q is missing, down or without an address: bring it up, or choose one of %q", name, names)
+		return Link{}, fmt.Errorf("network_interface %q is missing, down or without an address: bring it up, or choose one of %q",
+			name, names)
 	}
-	for _, suits := range []func(Link) bool{
+	for _, preferred := range []func(Link) bool{
 		func(link Link) bool { return link.DefaultRoute },
 		// A default route that lapses for a moment must not move the node's address.
 		func(link Link) bool { return link.Name == p.chosen && !link.Loopback },
 		func(link Link) bool { return !link.Loopback && !p.ForAllocations(link.Name) },
 		func(link Link) bool { return link.Loopback },
 	} {
-		if i := slices.IndexFunc(links, suits); i >= 0 {
+		if i := slices.IndexFunc(links, preferred); i >= 0 {
 			return links[i], nil
 		}
 	}
@@ -139,7 +140,8 @@ func (p *Interfaces) memberships(link Link, networks []HostNetwork) []structs.Ho
 			if ip.Is4() {
 				family = "ipv4"
 			}
-			addresses = append(addresses, structs.HostAddress{Family: family, Alias: network.Name, Address: ip, ReservedPorts: network.ReservedPorts})
+			address := structs.HostAddress{Family: family, Alias: network.Name, Address: ip, ReservedPorts: network.ReservedPorts}
+			addresses = append(addresses, address)
 		}
 	}
 	return addresses

@@ -94,7 +94,8 @@ func (l *Listeners) Update(now time.Time, sockets []Socket, allocated func(port 
 	var listeners []structs.HostListener
 	for _, s := range l.seen {
 		if s.holder != nil && !s.holder.Task {
-			listeners = append(listeners, structs.HostListener{Address: s.Address, Port: s.Port, Protocol: s.Protocol, Program: s.holder.Program})
+			listener := structs.HostListener{Address: s.Address, Port: s.Port, Protocol: s.Protocol, Program: s.holder.Program}
+			listeners = append(listeners, listener)
 		}
 	}
 	slices.SortFunc(listeners, func(a, b structs.HostListener) int {

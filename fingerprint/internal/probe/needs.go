@@ -89,10 +89,11 @@ func (c *CNI) linkProblems(d demand, host Inventory, lent []string) []string {
 	}
 	for _, subnet := range d.Routed {
 		holder := host.find(func(d Device) bool {
-			return !c.OwnsInterface(d.Name) && slices.ContainsFunc(d.Addresses, func(p netip.Prefix) bool { return subnet.Contains(p.Addr()) })
+			return !c.OwnsInterface(d.Name) && hasAddressIn(d.Addresses, subnet)
 		})
 		if holder != nil {
-			problems = append(problems, fmt.Sprintf("interface %s already has an address in %s: remove it, or change the subnet", holder.Name, subnet))
+			problem := fmt.Sprintf("interface %s already has an address in %s: remove it, or change the subnet", holder.Name, subnet)
+			problems = append(problems, problem)
 		}
 	}
 	return problems
@@ -210,9 +211,14 @@ func (d demand) sameLink(other demand) bool {
 
 func gatewaysClash(a, b cni.HostBridge) bool {
 	for _, gateway := range a.Gateways {
-		if !slices.Contains(b.Gateways, gateway) && slices.ContainsFunc(b.Gateways, func(p netip.Prefix) bool { return clashes(p, gateway) }) {
+		clashing := func(p netip.Prefix) bool { return clashes(p, gateway) }
+		if !slices.Contains(b.Gateways, gateway) && slices.ContainsFunc(b.Gateways, clashing) {
 			return true
 		}
 	}
 	return false
+}
+
+func hasAddressIn(addresses []netip.Prefix, subnet netip.Prefix) bool {
+	return slices.ContainsFunc(addresses, func(p netip.Prefix) bool { return subnet.Contains(p.Addr()) })
 }

@@ -20,8 +20,8 @@ import (
 const (
 	// answerLimit bounds each question to a plugin.
 	answerLimit = 3 * time.Second
-	// patience is how long a routine pass waits for answers. Later ones are picked up by later passes.
-	patience = 400 * time.Millisecond
+	// answerWait is how long a routine pass waits for answers. Later ones are picked up by later passes.
+	answerWait = 400 * time.Millisecond
 )
 
 // pluginInfo is what a CNI plugin says about itself.
@@ -113,7 +113,7 @@ func waitForAnswers(ctx context.Context, fresh bool) (context.Context, context.C
 	if fresh {
 		return context.WithCancel(ctx)
 	}
-	return context.WithTimeout(ctx, patience)
+	return context.WithTimeout(ctx, answerWait)
 }
 
 // collect takes in late answers, and returns what is known.

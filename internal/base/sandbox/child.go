@@ -60,7 +60,8 @@ func start(name, tenant string, limits Limits, place Place) (*child, error) {
 	} else {
 		c.cmd.Dir = cmp.Or(place.Dir, "/")
 	}
-	order := setUp{Limits: limits, AsCaller: place.AsCaller, HasDir: place.Dir != "", Mounts: place.Dir != "" && mayMount(), ResolvConf: place.ResolvConf}
+	hasDir := place.Dir != ""
+	order := setUp{Limits: limits, AsCaller: place.AsCaller, HasDir: hasDir, Mounts: hasDir && mayMount(), ResolvConf: place.ResolvConf}
 	if order.Mounts {
 		separateMounts(c.cmd.SysProcAttr)
 	}

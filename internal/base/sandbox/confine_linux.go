@@ -69,7 +69,8 @@ func (s setUp) mount() error {
 		return fmt.Errorf("separate the mounts: %w", err)
 	}
 	const users = ".passwd" // ssh needs a user that it can look up
-	if err := errors.Join(os.WriteFile(users, fmt.Appendf(nil, "berth:x:%d:%[1]d::/tmp:/bin/sh\n", stranger), 0o644), os.Chmod(users, 0o644)); err != nil {
+	entry := fmt.Appendf(nil, "berth:x:%d:%[1]d::/tmp:/bin/sh\n", sandboxID)
+	if err := errors.Join(os.WriteFile(users, entry, 0o644), os.Chmod(users, 0o644)); err != nil {
 		return err
 	}
 	for _, bind := range [][2]string{{users, "/etc/passwd"}, {s.ResolvConf, "/etc/resolv.conf"}, {".", "/tmp"}} {

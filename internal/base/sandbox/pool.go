@@ -14,10 +14,10 @@ import (
 // keepFor is how long a child waits for more work. It spares a burst the cost of starting, and an idle agent that of keeping.
 const keepFor = 3 * time.Second
 
-// pool gives out turns, and keeps the children that have finished theirs.
+// pool gives out slots, and keeps the children that have finished their work.
 type pool struct {
 	size  int
-	turns *semaphore.Weighted
+	slots *semaphore.Weighted
 	kept  chan struct{}
 	// spare offers a child that has not worked yet, if one is kept.
 	spare   chan *child
@@ -28,14 +28,17 @@ type pool struct {
 	idle   []*child // the oldest first
 }
 
-// share is a tenant's part of the turns.
+// share is a tenant's part of the slots.
 type share struct {
-	turns   *semaphore.Weighted
+	slots   *semaphore.Weighted
 	callers int
 }
 
 func (p *pool) open(size int) {
-	p.size, p.turns, p.kept, p.shares = size, semaphore.NewWeighted(int64(size)), make(chan struct{}, 1), map[string]*share{}
+	p.size = size
+	p.slots = semaphore.NewWeighted(int64(size))
+	p.kept = make(chan struct{}, 1)
+	p.shares = map[string]*share{}
 	p.spare = make(chan *child)
 	go p.retire()
 }
@@ -44,7 +47,7 @@ func (p *pool) enter(ctx context.Context, tenant string) (leave func(), err erro
 	p.mu.Lock()
 	own := p.shares[tenant]
 	if own == nil {
-		own = &share{turns: semaphore.NewWeighted(int64(p.size+1) / 2)}
+		own = &share{slots: semaphore.NewWeighted(int64(p.size+1) / 2)}
 		p.shares[tenant] = own
 	}
 	own.callers++
@@ -57,11 +60,11 @@ func (p *pool) enter(ctx context.Context, tenant string) (leave func(), err erro
 			delete(p.shares, tenant)
 		}
 	}
-	err = own.turns.Acquire(ctx, 1)
+	err = own.slots.Acquire(ctx, 1)
 	if err == nil {
-		err = p.turns.Acquire(ctx, 1)
+		err = p.slots.Acquire(ctx, 1)
 		if err != nil {
-			own.turns.Release(1)
+			own.slots.Release(1)
 		}
 	}
 	if err != nil {
@@ -69,8 +72,8 @@ func (p *pool) enter(ctx context.Context, tenant string) (leave func(), err erro
 		return nil, context.Cause(ctx)
 	}
 	return func() {
-		p.turns.Release(1)
-		own.turns.Release(1)
+		p.slots.Release(1)
+		own.slots.Release(1)
 		forget()
 	}, nil
 }

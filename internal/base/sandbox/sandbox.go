@@ -34,7 +34,7 @@ type Limits struct {
 	// Output bounds its result and its questions together, which the parent has to hold.
 	Output int64
 	// CPU is time spent computing, which a busy machine does not inflate. Elapsed does not count the
-	// wait for a turn. Either may be zero, for no limit.
+	// wait for a slot. Either may be zero, for no limit.
 	CPU, Elapsed time.Duration
 }
 
@@ -101,7 +101,7 @@ type report[Out, Question any] struct {
 	Grown bool
 }
 
-// Run waits for a turn and does the work. Of an error from Do, only the text is kept.
+// Run waits for a slot and does the work. Of an error from Do, only the text is kept.
 // When it returns, nothing of the work is running.
 func (k *Kind[In, Out, Question, Answer]) Run(ctx context.Context, call Call[In, Question, Answer]) (out Out, err error) {
 	leave, err := k.pool.enter(ctx, call.Tenant)
@@ -123,7 +123,7 @@ func (k *Kind[In, Out, Question, Answer]) Run(ctx context.Context, call Call[In,
 		defer cancel()
 	}
 	spare := context.AfterFunc(ctx, c.hangUp)
-	last, mark, err := k.converse(c, call)
+	last, mark, err := k.exchange(c, call)
 	if spare() && err == nil && !last.Grown && call.Place == nil {
 		k.pool.keep(c)
 	} else {
@@ -170,7 +170,9 @@ func (k *Kind[In, Out, Question, Answer]) childFor(call Call[In, Question, Answe
 	return start(k.Name, call.Tenant, k.Limits, Place{})
 }
 
-func (k *Kind[In, Out, Question, Answer]) converse(c *child, call Call[In, Question, Answer]) (last report[Out, Question], mark string, err error) {
+func (k *Kind[In, Out, Question, Answer]) exchange(c *child, call Call[In, Question, Answer]) (
+	last report[Out, Question], mark string, err error,
+) {
 	c.allowance.N = k.Output
 	for err = c.send.Encode(call.Input); err == nil; {
 		var next report[Out, Question]

@@ -136,7 +136,7 @@ func TestOneTenantLeavesTurnsForOthers(t *testing.T) {
 	run(t, call{Tenant: "other", Input: "pid"})
 	select {
 	case <-working:
-		t.Error("one tenant has more than half of the turns")
+		t.Error("one tenant has more than half of the slots")
 	default:
 	}
 	close(release)
@@ -168,7 +168,7 @@ func TestNothingOutlivesTheWork(t *testing.T) {
 	c, err := start(trial.Name, "", trial.Limits, Place{})
 	must.NoError(t, err)
 	defer c.end()
-	_, _, err = trial.converse(c, call{Input: "linger", Answer: func(pid string) string {
+	_, _, err = trial.exchange(c, call{Input: "linger", Answer: func(pid string) string {
 		c.link.Close()
 		awaitEnd(t, pid)
 		awaitEnd(t, strconv.Itoa(c.cmd.Process.Pid))

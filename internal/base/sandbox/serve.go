@@ -23,9 +23,9 @@ const (
 	// mostSaid bounds the text of an error.
 	mostSaid = 256 << 10
 
-	// stranger is a user and a group that neither distributions nor systemd give out, so no task shares it.
-	stranger = 65529
-	nobody   = 65534
+	// sandboxID is a user and a group that neither distributions nor systemd give out, so no task shares it.
+	sandboxID = 65529
+	nobody    = 65534
 )
 
 // setUp is the first message to a child.
@@ -116,7 +116,7 @@ func (s setUp) confine() error {
 	if err := errors.Join(syscall.Setrlimit(syscall.RLIMIT_CORE, &syscall.Rlimit{}), limitMemory(s.Memory)); err != nil || s.AsCaller {
 		return err
 	}
-	id := stranger
+	id := sandboxID
 	if s.Mounts {
 		if err := s.mount(); err != nil {
 			return err

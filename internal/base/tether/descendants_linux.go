@@ -3,10 +3,9 @@ package tether
 import (
 	"fmt"
 	"os"
-	"strconv"
-	"strings"
 	"syscall"
 
+	"github.com/prometheus/procfs"
 	"golang.org/x/sys/unix"
 )
 
@@ -25,11 +24,10 @@ func holdDescendants(command *syscall.SysProcAttr) error {
 // signalAll signals parents before their children, or a script would go on to its next line.
 func (*guard) signalAll(signal syscall.Signal) {
 	children := map[int][]int{}
-	entries, _ := os.ReadDir("/proc")
-	for _, entry := range entries {
-		if pid, err := strconv.Atoi(entry.Name()); err == nil {
-			parent := parentOf(pid)
-			children[parent] = append(children[parent], pid)
+	processes, _ := procfs.AllProcs()
+	for _, process := range processes {
+		if stat, err := process.Stat(); err == nil {
+			children[stat.PPID] = append(children[stat.PPID], process.PID)
 		}
 	}
 	for queue := children[os.Getpid()]; len(queue) > 0; queue = queue[1:] {
@@ -37,16 +35,4 @@ func (*guard) signalAll(signal syscall.Signal) {
 		queue = append(queue, children[queue[0]]...)
 		delete(children, queue[0])
 	}
-}
-
-// parentOf returns zero for a process that has ended.
-func parentOf(pid int) int {
-	stat, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
-	// The state and the parent follow the name, which may hold any character.
-	fields := strings.Fields(string(stat[strings.LastIndexByte(string(stat), ')')+1:]))
-	if len(fields) < 2 {
-		return 0
-	}
-	parent, _ := strconv.Atoi(fields[1])
-	return parent
 }

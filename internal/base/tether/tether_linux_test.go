@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/prometheus/procfs"
 	"github.com/shoenig/test/must"
 	"github.com/shoenig/test/wait"
 
@@ -59,7 +60,7 @@ func eventually(t *testing.T, holds func() bool) {
 
 func gone(pids []int) bool {
 	for _, pid := range pids {
-		if parentOf(pid) != 0 {
+		if _, err := procfs.NewProc(pid); err == nil {
 			return false
 		}
 	}
@@ -73,7 +74,7 @@ func TestNothingOutlivesAKilledCaller(t *testing.T) {
 	caller.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	must.NoError(t, caller.Start())
 	pids := started()
-	guard := parentOf(pids[0])
+	guard := parentOf(t, pids[0])
 	eventually(t, func() bool {
 		group, _ := syscall.Getpgid(guard)
 		return group == guard
@@ -126,4 +127,12 @@ func TestACommandEndsByItself(t *testing.T) {
 	command.Line = []string{"no-such-program"}
 	_, err = command.Run(t.Context())
 	must.ErrorContains(t, err, "not found")
+}
+
+func parentOf(t *testing.T, pid int) int {
+	process, err := procfs.NewProc(pid)
+	must.NoError(t, err)
+	stat, err := process.Stat()
+	must.NoError(t, err)
+	return stat.PPID
 }

@@ -60,8 +60,9 @@ func Open(ctx context.Context, settings cloud.Settings, metrics *cloud.Metrics) 
 
 // meter paces, bounds and counts each attempt. It waits before the request is signed.
 func meter(limiter *rate.Limiter, metrics *cloud.Metrics) func(*middleware.Stack) error {
-	step := middleware.FinalizeMiddlewareFunc("BerthMeter", func(ctx context.Context, in middleware.FinalizeInput, next middleware.FinalizeHandler) (
-		middleware.FinalizeOutput, middleware.Metadata, error) {
+	step := middleware.FinalizeMiddlewareFunc("BerthMeter", func(
+		ctx context.Context, in middleware.FinalizeInput, next middleware.FinalizeHandler,
+	) (middleware.FinalizeOutput, middleware.Metadata, error) {
 		if err := limiter.Wait(ctx); err != nil {
 			return middleware.FinalizeOutput{}, middleware.Metadata{}, err
 		}

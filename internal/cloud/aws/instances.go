@@ -102,9 +102,11 @@ func (p *provider) VolumeZones(ctx context.Context, externalID string) ([]string
 	err = translate(err)
 	switch {
 	case cloud.FaultOf(err) == cloud.NotFound, cloud.FaultOf(err) == cloud.Invalid, err == nil && len(answer.Volumes) == 0:
-		return nil, errkind.New(errkind.Invalid, "EC2 has no volume %s in the servers' account and region: correct the ID, or list the volume's zones", match[1])
+		return nil, errkind.New(errkind.Invalid, "EC2 has no volume %s in the servers' account and region: "+
+			"correct the ID, or list the volume's zones", match[1])
 	case err != nil:
-		return nil, errkind.New(errkind.Unavailable, "cannot learn the zone of %s: %w: try again, or list the volume's zones", match[1], err)
+		return nil, errkind.New(errkind.Unavailable, "cannot learn the zone of %s: %w: try again, or list the volume's zones",
+			match[1], err)
 	}
 	return []string{sdk.ToString(answer.Volumes[0].AvailabilityZone)}, nil
 }

@@ -55,7 +55,8 @@ func interfaceFrom(described *types.NetworkInterface) cloud.Interface {
 	found := cloud.Interface{
 		ID: sdk.ToString(described.NetworkInterfaceId), MAC: sdk.ToString(described.MacAddress), Subnet: sdk.ToString(described.SubnetId),
 		Account: sdk.ToString(described.OwnerId),
-		IsTrunk: described.InterfaceType == types.NetworkInterfaceTypeTrunk, Idle: described.Status == types.NetworkInterfaceStatusAvailable,
+		IsTrunk: described.InterfaceType == types.NetworkInterfaceTypeTrunk,
+		Idle:    described.Status == types.NetworkInterfaceStatusAvailable,
 	}
 	addresses := []string{sdk.ToString(described.PrivateIpAddress) + "/32"}
 	for _, address := range described.PrivateIpAddresses {

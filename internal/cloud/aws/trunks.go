@@ -31,7 +31,8 @@ func (p *provider) Branches(ctx context.Context, trunk string) (found []cloud.Br
 		for _, a := range page.InterfaceAssociations {
 			if sdk.ToString(a.TrunkInterfaceId) == trunk {
 				found = append(found, cloud.Branch{
-					Association: sdk.ToString(a.AssociationId), Interface: sdk.ToString(a.BranchInterfaceId), VLAN: int(sdk.ToInt32(a.VlanId)),
+					Association: sdk.ToString(a.AssociationId), Interface: sdk.ToString(a.BranchInterfaceId),
+					VLAN: int(sdk.ToInt32(a.VlanId)),
 				})
 			}
 		}
@@ -54,6 +55,7 @@ func (p *provider) Associate(ctx context.Context, id, trunk string, vlan int, to
 }
 
 func (p *provider) Disassociate(ctx context.Context, association string) error {
-	_, err := p.ec2.DisassociateTrunkInterface(ctx, &ec2.DisassociateTrunkInterfaceInput{AssociationId: &association, ClientToken: &association})
+	input := &ec2.DisassociateTrunkInterfaceInput{AssociationId: &association, ClientToken: &association}
+	_, err := p.ec2.DisassociateTrunkInterface(ctx, input)
 	return translate(err)
 }

@@ -21,7 +21,8 @@ func (r *Report) Kernel(root fs.FS) {
 	}
 	release := strings.TrimSpace(read(root, "proc/sys/kernel/osrelease"))
 	if len(missing) > 0 {
-		r.Addf("kernel", Warning, "no %s namespaces, which exec and networks need: boot a kernel that has them", strings.Join(missing, ", "))
+		r.Addf("kernel", Warning, "no %s namespaces, which exec and networks need: boot a kernel that has them",
+			strings.Join(missing, ", "))
 	} else {
 		r.Addf("kernel", OK, "Linux %s has the namespaces that tasks use", release)
 	}

@@ -35,13 +35,15 @@ func (r *Report) Servers(ctx context.Context, addresses []string, guard rpc.Guar
 	for i, answer := range answers {
 		switch check := "server " + addresses[i]; {
 		case errs[i] != nil:
-			r.Addf(check, silent, "%v: check that it runs, that this is its RPC port and no firewall blocks it, and that both tls blocks agree", errs[i])
+			r.Addf(check, silent, "%v: "+
+				"check that it runs, that this is its RPC port and no firewall blocks it, and that both tls blocks agree", errs[i])
 		case !slices.Contains(answer.regions, region):
 			r.Addf(check, Failure, "it serves region %q, not %q: change region, or the server's address", answer.regions, region)
 		case answer.leader == "":
 			r.Addf(check, Warning, "it answers, but has no leader: start the other servers")
 		case answer.skew > maxSkew:
-			r.Addf(check, Warning, "its clock differs from this host's by %v, which upsets certificates and tokens: run NTP on both", answer.skew)
+			r.Addf(check, Warning, "its clock differs from this host's by %v, which upsets certificates and tokens: run NTP on both",
+				answer.skew)
 		default:
 			r.Addf(check, OK, "it answers; the leader is %s", answer.leader)
 		}

@@ -24,10 +24,10 @@ const (
 	connections = 4
 	// inFlight registrations at once let Raft commit many in each write.
 	inFlight = 512
-	// patience is how long a first registration waits for a server and a leader.
-	patience = 30 * time.Second
-	// leastPatience is how long a heartbeat waits for its answer, however short the lease.
-	leastPatience = 2 * time.Second
+	// callTimeout is how long a first registration waits for a server and a leader.
+	callTimeout = 30 * time.Second
+	// minHeartbeatTimeout is how long a heartbeat waits for its answer, however short the lease.
+	minHeartbeatTimeout = 2 * time.Second
 
 	minHeartbeat = 50 * time.Millisecond
 	lastRetry    = 2 * time.Second
@@ -101,7 +101,7 @@ func (f *Fleet) Run(ctx context.Context, ready func()) error {
 
 // refuseHTTP answers until the listener is closed, or a request for logs or statistics would hang.
 func refuseHTTP(listener net.Listener) {
-	server := &http.Server{ReadHeaderTimeout: patience, Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+	server := &http.Server{ReadHeaderTimeout: callTimeout, Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		http.Error(w, "the node is simulated: it has no tasks, files or statistics", http.StatusNotImplemented)
 	})}
 	_ = server.Serve(listener)
@@ -119,7 +119,7 @@ func (f *Fleet) register(ctx context.Context, registered func(*node, time.Durati
 	group.SetLimit(inFlight)
 	for _, n := range f.nodes {
 		group.Go(func() error {
-			giveUp := time.Now().Add(patience)
+			giveUp := time.Now().Add(callTimeout)
 			for backoff := (retry.Backoff{Limit: lastRetry}); ; {
 				lease, err := n.register(ctx)
 				if err == nil {

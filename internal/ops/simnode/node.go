@@ -33,7 +33,7 @@ type node struct {
 }
 
 func (n *node) register(ctx context.Context) (*rpc.Lease, error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	// It holds nothing that the servers do not count, since it keeps no account.
 	lease, err := rpc.Register.Call(ctx, n.client, &rpc.RegisterRequest{Credentials: n.credentials, Node: n.spec, IntroToken: n.introToken})
@@ -52,7 +52,7 @@ func (n *node) register(ctx context.Context) (*rpc.Lease, error) {
 // beat gives up on a silent server in time to reach another. It is more patient
 // than a real node, because giving up cuts off every node on the connection.
 func (n *node) beat(ctx context.Context, ttl time.Duration) (*rpc.Lease, error) {
-	ctx, cancel := context.WithTimeout(ctx, max(ttl/2, leastPatience))
+	ctx, cancel := context.WithTimeout(ctx, max(ttl/2, minHeartbeatTimeout))
 	defer cancel()
 	lease, err := rpc.Heartbeat.Call(ctx, n.client, &n.credentials)
 	if err == nil {
@@ -127,7 +127,8 @@ func (n *node) answerChanges(ctx context.Context, after uint64) (uint64, error) 
 			request.Reports = append(request.Reports, report)
 		}
 		if _, awaited := alloc.AwaitsVerdict(); awaited {
-			health.Verdicts = append(health.Verdicts, structs.HealthVerdict{AllocID: alloc.ID, DeploymentID: alloc.Rollout.DeploymentID, Healthy: true})
+			healthy := structs.HealthVerdict{AllocID: alloc.ID, DeploymentID: alloc.Rollout.DeploymentID, Healthy: true}
+			health.Verdicts = append(health.Verdicts, healthy)
 		}
 	}
 	if len(request.Reports) > 0 {

@@ -35,7 +35,6 @@ func FuzzOperands(f *testing.F) {
 		must.Eq(t, err == nil && compiled.MatchString(left), holds(structs.ConstraintRegex))
 		holds(structs.ConstraintVersion)
 		holds(structs.ConstraintSemver)
-		must.True(t, Glob(right+"*", right+left))
 	})
 }
 

@@ -188,20 +188,3 @@ func shared(list, wanted string) (count int) {
 	}
 	return count
 }
-
-// Glob reports whether name matches pattern, in which * stands for any text.
-func Glob(pattern, name string) bool {
-	prefix, rest, wild := strings.Cut(pattern, "*")
-	name, ok := strings.CutPrefix(name, prefix)
-	if !ok || !wild {
-		return ok && name == ""
-	}
-	parts := strings.Split(rest, "*")
-	for _, part := range parts[:len(parts)-1] {
-		_, name, ok = strings.Cut(name, part)
-		if !ok {
-			return false
-		}
-	}
-	return strings.HasSuffix(name, parts[len(parts)-1])
-}

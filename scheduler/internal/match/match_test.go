@@ -33,12 +33,3 @@ func TestOperators(t *testing.T) {
 		must.Eq(t, want, Compile(parts[0], parts[1], parts[2]).Holds(node), must.Sprint(comparison))
 	}
 }
-
-func TestGlob(t *testing.T) {
-	for _, pattern := range []string{"*", "us-east-1", "us-*", "*-1", "us*ea*1", "us-east-1*"} {
-		must.True(t, Glob(pattern, "us-east-1"), must.Sprint(pattern))
-	}
-	for _, pattern := range []string{"", "us", "eu-*", "*-2", "us*1*1", "us-east-1*1"} {
-		must.False(t, Glob(pattern, "us-east-1"), must.Sprint(pattern))
-	}
-}

@@ -8,6 +8,8 @@ import (
 	"github.com/berth-scheduler/berth/internal/feature"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 	"github.com/berth-scheduler/berth/scheduler/internal/match"
+
+	"github.com/ryanuber/go-glob"
 )
 
 // maxFilters bounds the cache. Each filter remembers a byte for each class.
@@ -98,7 +100,7 @@ func choiceChecks(r *requirements) []check {
 	}, {
 		cause: cause{reason: structs.ReasonDatacenterMismatch, subject: strings.Join(datacenters, ", ")}, chosen: true,
 		passes: func(e *entry) bool {
-			return slices.ContainsFunc(datacenters, func(pattern string) bool { return match.Glob(pattern, e.node.Datacenter) })
+			return slices.ContainsFunc(datacenters, func(pattern string) bool { return glob.Glob(pattern, e.node.Datacenter) })
 		},
 	}}
 	for _, constraint := range r.constraints {

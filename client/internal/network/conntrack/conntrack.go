@@ -54,7 +54,7 @@ func Start(config Config) *Keeper {
 	return k
 }
 
-// Run mends drift until ctx ends.
+// Run fixes drift until ctx ends.
 func (k *Keeper) Run(ctx context.Context) {
 	for retry.Sleep(ctx, period) {
 		k.pass()

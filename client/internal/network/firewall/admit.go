@@ -152,7 +152,8 @@ func (h *hostFirewalls) admitInIptables(ctx context.Context, v family, s shape) 
 	})
 	// A program that brings its own iptables, as Docker's snap does, may set its policy in the other kind.
 	// The operator's chain stays with the host's own.
-	allowing := slices.DeleteFunc(slices.Clone(chains), func(c ipChain) bool { return c.name != pluginChain && c.name != allowChain+s.device })
+	unrelated := func(c ipChain) bool { return c.name != pluginChain && c.name != allowChain+s.device }
+	allowing := slices.DeleteFunc(slices.Clone(chains), unrelated)
 	for _, variant := range v.variants() {
 		wrote, errVariant := h.amend(ctx, variant, func(filter ipTable) []string {
 			if len(filter["FORWARD"]) == 0 {

@@ -245,7 +245,7 @@ func (f *Firewall) rewrite() error {
 	return nil
 }
 
-// Problem says why allocations on the bridge would not work, and how to mend that.
+// Problem says why allocations on the bridge would not work, and how to fix that.
 func (f *Firewall) Problem() error {
 	f.mu.Lock()
 	failure, current, peers := f.failure, f.shape, f.peers

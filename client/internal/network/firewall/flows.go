@@ -33,8 +33,8 @@ type staleFlows struct {
 	restUntil time.Time
 }
 
-// resting reports whether there are flows to forget that must wait for the pause to end.
-func (s *staleFlows) resting() bool {
+// cooling reports whether there are flows to forget that must wait for the pause to end.
+func (s *staleFlows) cooling() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return (len(s.ports) > 0 || s.outbound) && time.Now().Before(s.restUntil)
@@ -78,7 +78,7 @@ type flow struct {
 
 // forgetFlowsSoon is forgetFlows for Run. A sweep costs the same for one port as for many, so a burst of starts shares few.
 func (f *Firewall) forgetFlowsSoon() {
-	if f.flows.resting() {
+	if f.flows.cooling() {
 		notify.Send(f.due)
 		return
 	}

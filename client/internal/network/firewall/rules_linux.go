@@ -128,7 +128,8 @@ func (s shape) insideRules(v family) []rule {
 		rules = append(rules, when(translated, source.within(loopback), not(outTo("lo")), masquerade))
 	}
 	for _, subnet := range v.filter(s.subnets) {
-		rules = append(rules, when(translated, source.within(subnet), destination.within(subnet), v.in(destination, allocationsSet), masquerade))
+		hairpin := when(translated, source.within(subnet), destination.within(subnet), v.in(destination, allocationsSet), masquerade)
+		rules = append(rules, hairpin)
 	}
 	if !s.bridged {
 		return rules

@@ -17,7 +17,7 @@ import (
 // findUnderlay looks for the interface that has the endpoint. own names the devices that are not the host's.
 func findUnderlay(endpoint netip.Addr, own ...string) (*underlay, error) {
 	if !endpoint.IsValid() {
-		return nil, errors.New(`the host network "default" has no address for the tunnel: mend its host_network block`)
+		return nil, errors.New(`the host network "default" has no address for the tunnel: fix its host_network block`)
 	}
 	addresses, err := list(func() ([]netlink.Addr, error) { return netlink.AddrList(nil, netlink.FAMILY_ALL) })
 	if err != nil {
@@ -113,9 +113,11 @@ func createDevice(name string, plan *tunnel) (netlink.Link, error) {
 	}
 	attrs := netlink.NewLinkAttrs()
 	attrs.Name, attrs.MTU, attrs.HardwareAddr = name, plan.mtu, plan.mac[:]
-	switch err := netlink.LinkAdd(&netlink.Vxlan{LinkAttrs: attrs, VxlanId: vxlanID, Port: vxlanPort, SrcAddr: plan.endpoint.AsSlice(), UDPCSum: true}); {
+	device := &netlink.Vxlan{LinkAttrs: attrs, VxlanId: vxlanID, Port: vxlanPort, SrcAddr: plan.endpoint.AsSlice(), UDPCSum: true}
+	switch err := netlink.LinkAdd(device); {
 	case errors.Is(err, unix.EEXIST):
-		return nil, fmt.Errorf("another device has VXLAN ID %d on UDP port %d: remove it, and run one client in a network namespace", vxlanID, vxlanPort)
+		return nil, fmt.Errorf("another device has VXLAN ID %d on UDP port %d: remove it, and run one client in a network namespace",
+			vxlanID, vxlanPort)
 	case errors.Is(err, unix.EOPNOTSUPP):
 		return nil, errors.New(`the kernel has no VXLAN: install its module, or use backend "none"`)
 	case err != nil:
@@ -124,7 +126,7 @@ func createDevice(name string, plan *tunnel) (netlink.Link, error) {
 	return netlink.LinkByName(name)
 }
 
-// list repeats a listing that a change interrupted. The last is good enough: the next pass mends what it missed.
+// list repeats a listing that a change interrupted. The last is good enough: the next pass fixes what it missed.
 func list[T any](dump func() ([]T, error)) (items []T, err error) {
 	for range 5 {
 		items, err = dump()

@@ -90,9 +90,9 @@ func Open(config Config) (*Overlay, error) {
 func Obstacles(settings fingerprint.Config, node *structs.Node) error {
 	o, err := load(Config{Settings: settings, Node: func() *structs.Node { return node }})
 	if err != nil {
-		o = &Overlay{config: Config{Settings: settings.WithDefaults()}} // The bridge can be judged without it.
+		o = &Overlay{config: Config{Settings: settings.WithDefaults()}} // The bridge can be checked without it.
 	}
-	layout, under, _ := o.wantedLayout() // Without an underlay there is no tunnel to judge.
+	layout, under, _ := o.wantedLayout() // Without an underlay there is no tunnel to check.
 	return firewall.Foresee(o.config.Settings.BridgeName, layout.Firewall(), o.peers(under))
 }
 
@@ -219,7 +219,8 @@ func (o *Overlay) changeLayout(layout network.Layout) error {
 	case err != nil:
 		return fmt.Errorf("cannot move the bridge to %s: %w", describe(layout.Subnets), err)
 	case users > 0:
-		return fmt.Errorf("allocations still use the bridge's old %s: stop them, or move them to other nodes, and it changes to %s by itself",
+		return fmt.Errorf("allocations still use the bridge's old %s: "+
+			"stop them, or move them to other nodes, and it changes to %s by itself",
 			describe(o.state.Layout.Subnets), describe(layout.Subnets))
 	}
 	return nil
@@ -248,9 +249,10 @@ func (o *Overlay) save() error {
 
 func (o *Overlay) buildTunnel(layout network.Layout, under *underlay) error {
 	t := o.state.Topology
-	plan := planTunnel(o.config.Node().ID, t, under, slices.DeleteFunc(slices.Clone(o.state.Layout.Subnets), func(subnet netip.Prefix) bool {
+	subnets := slices.DeleteFunc(slices.Clone(o.state.Layout.Subnets), func(subnet netip.Prefix) bool {
 		return slices.Contains(t.Own, subnet)
-	}))
+	})
+	plan := planTunnel(o.config.Node().ID, t, under, subnets)
 	if plan.unreachable != o.unreachable && plan.unreachable != "" {
 		o.config.Log.Warn(plan.unreachable)
 	}

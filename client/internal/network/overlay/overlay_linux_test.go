@@ -80,13 +80,13 @@ func route(i int, endpoint string) rpc.Route {
 	return rpc.Route{NodeID: fmt.Sprint("node", i), CIDRs: blocks(i), Endpoint: netip.MustParseAddr(endpoint)}
 }
 
-func news(own []netip.Prefix, routes ...rpc.Route) *rpc.Topology {
+func update(own []netip.Prefix, routes ...rpc.Route) *rpc.Topology {
 	cluster := &structs.ClusterNetwork{CIDRs: prefixes("10.96.0.0/16", "fd00:96::/56"), Backend: structs.ClusterBackendVXLAN}
 	return &rpc.Topology{Network: cluster, Own: own, Routes: routes, Complete: true}
 }
 
 func (n *node) tell(topology *rpc.Topology) {
-	n.hear(topology)
+	n.applyUpdate(topology)
 	n.pass()
 }
 
@@ -120,7 +120,7 @@ func TestTunnelIsRepaired(t *testing.T) {
 		return
 	}
 	n := newNode(t).open()
-	n.tell(news(blocks(1), route(2, "192.0.2.2"), route(3, "192.0.2.3")))
+	n.tell(update(blocks(1), route(2, "192.0.2.2"), route(3, "192.0.2.3")))
 	must.Eq(t, "", n.problem)
 	sound, peer := n.tunnel(), macOf("node2").String()
 	for _, want := range []string{
@@ -158,16 +158,16 @@ func TestTunnelFollowsPeersAndTheUnderlay(t *testing.T) {
 		return
 	}
 	n := newNode(t).open()
-	n.tell(news(blocks(1), route(2, "192.0.2.2"), route(3, "192.0.2.3")))
+	n.tell(update(blocks(1), route(2, "192.0.2.2"), route(3, "192.0.2.3")))
 	n.sh("ip route add 198.51.100.0/24 dev berth.vx")
 
-	change := news(blocks(1), route(3, "192.0.2.33"), route(4, "192.0.2.4"))
+	change := update(blocks(1), route(3, "192.0.2.33"), route(4, "192.0.2.4"))
 	change.Complete = false
 	n.tell(change)
 	for _, want := range []string{"dst 192.0.2.2 ", "dst 192.0.2.33 ", "10.96.4.0/24"} {
 		must.StrContains(t, n.tunnel(), want)
 	}
-	n.tell(news(blocks(1), route(4, "192.0.2.4")))
+	n.tell(update(blocks(1), route(4, "192.0.2.4")))
 	for _, gone := range []string{"10.96.2.", "fd00:96:0:3:", macOf("node2").String()} {
 		must.StrNotContains(t, n.tunnel(), gone)
 	}
@@ -175,7 +175,7 @@ func TestTunnelFollowsPeersAndTheUnderlay(t *testing.T) {
 
 	n.endpoint = "2001:db8::1"
 	n.sh("ip link set uplink mtu 9000")
-	n.tell(news(blocks(1), route(4, "2001:db8::4")))
+	n.tell(update(blocks(1), route(4, "2001:db8::4")))
 	must.Eq(t, "", n.problem)
 	for _, want := range []string{"mtu 8930", "local 2001:db8::1", "dst 2001:db8::4", "10.96.4.0/24"} {
 		must.StrContains(t, n.tunnel(), want)
@@ -184,7 +184,7 @@ func TestTunnelFollowsPeersAndTheUnderlay(t *testing.T) {
 	must.Eq(t, 3, strings.Count(n.sh("ip link"), "mtu 8930"), must.Sprint("tunnel, bridge and veth"))
 	n.release(a)
 
-	routed := news(blocks(1), route(4, "2001:db8::4"))
+	routed := update(blocks(1), route(4, "2001:db8::4"))
 	routed.Network.Backend = structs.ClusterBackendNone
 	n.tell(routed)
 	must.StrNotContains(t, n.sh("ip link"), "berth.vx")
@@ -205,7 +205,7 @@ func TestTroubleIsAProblemUntilMended(t *testing.T) {
 		{"ip addr del 192.0.2.1/24 dev uplink", "no interface has the tunnel's address", "ip addr add 192.0.2.1/24 dev uplink"},
 	} {
 		n.sh(c.cause)
-		n.tell(news(blocks(1), route(2, "192.0.2.2")))
+		n.tell(update(blocks(1), route(2, "192.0.2.2")))
 		must.StrContains(t, n.problem, c.problem)
 		n.sh(c.remedy)
 		n.pass()
@@ -213,10 +213,10 @@ func TestTroubleIsAProblemUntilMended(t *testing.T) {
 		must.StrContains(t, n.tunnel(), "10.96.2.0/24")
 	}
 
-	n.tell(news(blocks(1), route(2, "192.0.2.2"), route(3, "2001:db8::3"), route(4, "127.0.0.1")))
+	n.tell(update(blocks(1), route(2, "192.0.2.2"), route(3, "2001:db8::3"), route(4, "127.0.0.1")))
 	must.Eq(t, "", n.problem)
 	must.StrNotContains(t, n.tunnel(), "10.96.3.")
-	n.tell(news(blocks(1), route(2, "2001:db8::2"), route(3, "2001:db8::3")))
+	n.tell(update(blocks(1), route(2, "2001:db8::2"), route(3, "2001:db8::3")))
 	must.StrContains(t, n.problem, "addresses of one family")
 }
 
@@ -226,7 +226,7 @@ func TestBlocksChangeOnlyWhenNothingUsesTheOldOnes(t *testing.T) {
 	}
 	n := newNode(t).open()
 	old, _ := n.allocate()
-	n.tell(news(blocks(1)))
+	n.tell(update(blocks(1)))
 	for range 2 {
 		must.Eq(t, "[172.26.64.0/20]", n.subnets)
 		must.StrContains(t, n.problem, "allocations still use the bridge's old subnet 172.26.64.0/20")
@@ -240,14 +240,14 @@ func TestBlocksChangeOnlyWhenNothingUsesTheOldOnes(t *testing.T) {
 	must.Eq(t, "[10.96.1.2/24 fd00:96:0:1::2/64]", addresses)
 
 	// The node is purged, and another gets its blocks.
-	n.tell(news(blocks(2), route(1, "192.0.2.2")))
+	n.tell(update(blocks(2), route(1, "192.0.2.2")))
 	must.StrContains(t, n.sh("ip route get 10.96.1.2"), "dev berth ")
 	n.release(old)
 	must.Eq(t, "", n.problem)
 	must.StrContains(t, n.sh("ip route get 10.96.1.2"), "dev berth.vx ")
 	must.StrContains(t, n.sh("ip route get fd00:96:0:1::2"), "dev berth.vx ")
 
-	n.tell(news(nil, route(1, "192.0.2.2")))
+	n.tell(update(nil, route(1, "192.0.2.2")))
 	must.Eq(t, "[]", n.subnets+n.problem)
 	must.StrNotContains(t, n.sh("ip link"), "berth.vx")
 }
@@ -260,7 +260,7 @@ func TestDeferredTunnelWaitsForAnAllocation(t *testing.T) {
 	n.deferred = true
 	const host = "ip -o link | cut -d: -f2; ip route; iptables-save | grep -v '^#' || true"
 	before := n.sh(host)
-	n.open().tell(news(blocks(1), route(2, "192.0.2.2")))
+	n.open().tell(update(blocks(1), route(2, "192.0.2.2")))
 	must.Eq(t, before, n.sh(host))
 	must.Eq(t, "[10.96.1.0/24 fd00:96:0:1::/64]", n.subnets)
 	a, _ := n.allocate()

@@ -29,7 +29,7 @@ type mac [6]byte
 
 func (m mac) String() string { return net.HardwareAddr(m[:]).String() }
 
-// macOf derives a tunnel's address from its node, so that peers need no news of a new device.
+// macOf derives a tunnel's address from its node, so that peers need not hear of a new device.
 func macOf(nodeID string) mac {
 	sum := sha256.Sum256([]byte(nodeID))
 	sum[0] = sum[0]&^1 | 2 // unicast, locally administered
@@ -68,7 +68,8 @@ func (u *underlay) innerMTU() int {
 }
 
 func (u *underlay) carries(blocks []netip.Prefix) error {
-	if short := minMTUIPv6 - u.innerMTU(); short > 0 && slices.ContainsFunc(blocks, func(block netip.Prefix) bool { return block.Addr().Is6() }) {
+	hasIPv6 := slices.ContainsFunc(blocks, func(block netip.Prefix) bool { return block.Addr().Is6() })
+	if short := minMTUIPv6 - u.innerMTU(); short > 0 && hasIPv6 {
 		return fmt.Errorf("the MTU of interface %s is too small to tunnel IPv6: raise it from %d to %d", u.device, u.mtu, u.mtu+short)
 	}
 	return nil
@@ -116,9 +117,12 @@ func planTunnel(nodeID string, t topology, under *underlay, outgoing []netip.Pre
 		}
 		for _, block := range peer.Blocks {
 			if i := slices.IndexFunc(hosts, block.Overlaps); i >= 0 {
-				plan.problem = fmt.Errorf("%s, the block of node %s, overlaps the hosts' own %s: give cluster_network a range that no host uses", block, id, hosts[i])
+				plan.problem = fmt.Errorf("%s, the block of node %s, overlaps the hosts' own %s: "+
+					"give cluster_network a range that no host uses", block, id, hosts[i])
 			} else if !slices.ContainsFunc(outgoing, block.Overlaps) {
-				plan.routes[block], plan.neighbours[gatewayOf(block)], plan.forwarding[macOf(id)] = gatewayOf(block), macOf(id), peer.Endpoint
+				plan.routes[block] = gatewayOf(block)
+				plan.neighbours[gatewayOf(block)] = macOf(id)
+				plan.forwarding[macOf(id)] = peer.Endpoint
 			}
 		}
 	}

@@ -30,15 +30,15 @@ type peer struct {
 	Endpoint netip.Addr
 }
 
-func (t topology) with(news *rpc.Topology) topology {
-	if news.Network == nil {
+func (t topology) with(update *rpc.Topology) topology {
+	if update.Network == nil {
 		return topology{}
 	}
-	next := topology{Network: news.Network, Own: news.Own, Peers: map[string]peer{}}
-	if !news.Complete {
+	next := topology{Network: update.Network, Own: update.Own, Peers: map[string]peer{}}
+	if !update.Complete {
 		maps.Copy(next.Peers, t.Peers)
 	}
-	for _, route := range news.Routes {
+	for _, route := range update.Routes {
 		if len(route.CIDRs) == 0 {
 			delete(next.Peers, route.NodeID)
 		} else {
@@ -48,10 +48,10 @@ func (t topology) with(news *rpc.Topology) topology {
 	return next
 }
 
-func (o *Overlay) hear(news *rpc.Topology) {
+func (o *Overlay) applyUpdate(update *rpc.Topology) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.state.Topology = o.state.Topology.with(news)
+	o.state.Topology = o.state.Topology.with(update)
 	notify.Send(o.changed)
 }
 
@@ -65,12 +65,12 @@ func (o *Overlay) Follow(ctx context.Context, servers *rpc.Client, credentials r
 	request, warned := &rpc.WatchRequest{Credentials: credentials}, false
 	for ctx.Err() == nil {
 		call, cancel := context.WithTimeout(ctx, rpc.WatchTimeout+watchGrace)
-		news, err := rpc.WatchNetwork.Call(call, servers, request)
+		update, err := rpc.WatchNetwork.Call(call, servers, request)
 		cancel()
 		switch {
 		case ctx.Err() != nil:
 		case err != nil:
-			// The node's registration tells of servers that are away, and mends a purge.
+			// The node's registration tells of servers that are away, and fixes a purge.
 			level := hclog.Debug
 			if kind := errkind.KindOf(err); kind != errkind.Unavailable && kind != errkind.NotFound && !warned {
 				level = hclog.Warn
@@ -79,11 +79,11 @@ func (o *Overlay) Follow(ctx context.Context, servers *rpc.Client, credentials r
 			o.config.Log.Log(level, "cannot follow the cluster network; trying again", "error", err)
 			request.After = 0
 			backoff.Wait(ctx)
-		case max(news.Index, 1) < request.After && !news.Complete: // The servers went back to a snapshot.
+		case max(update.Index, 1) < request.After && !update.Complete: // The servers went back to a snapshot.
 			request.After = 0
 		default:
-			o.hear(news)
-			request.After = max(news.Index, 1)
+			o.applyUpdate(update)
+			request.After = max(update.Index, 1)
 			warned = false
 			backoff.Reset()
 		}

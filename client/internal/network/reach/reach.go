@@ -47,9 +47,11 @@ func (n Network) Admit(to netip.Addr) error {
 	to = to.Unmap().WithZone("")
 	switch {
 	case to.IsLinkLocalUnicast() || slices.ContainsFunc(metadata, func(p netip.Prefix) bool { return p.Contains(to) }):
-		return fmt.Errorf("%v is link-local or a cloud's metadata service, where the agent does not connect for a job: name another address", to)
+		return fmt.Errorf("%v is link-local or a cloud's metadata service, where the agent does not connect for a job: "+
+			"name another address", to)
 	case n.Contained && (to.IsLoopback() || to.IsUnspecified()):
-		return fmt.Errorf(`%v is the node's loopback, which the job's containers do not reach: name an address that they do, or set network_mode = "host"`, to)
+		return fmt.Errorf(`%v is the node's loopback, which the job's containers do not reach: `+
+			`name an address that they do, or set network_mode = "host"`, to)
 	}
 	return nil
 }
@@ -71,7 +73,11 @@ func (n Network) Dial(ctx context.Context, host string, port uint16, own []netip
 		to := netip.AddrPortFrom(address.Unmap(), port)
 		if slices.Contains(own, to) {
 			conn, err = DialFrom(ctx, "", "tcp", to)
-		} else if err = n.Admit(address); err == nil {
+		} else {
+			err = n.Admit(address)
+			if err != nil {
+				continue
+			}
 			conn, err = DialFrom(ctx, n.Namespace, "tcp", to)
 		}
 		if err == nil {

@@ -1,11 +1,12 @@
 package hoststats
 
 import (
-	"os"
+	"fmt"
+	"maps"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
+
+	"github.com/prometheus/procfs"
 )
 
 // Usage is measured over a span between these.
@@ -22,12 +23,7 @@ type CPU struct {
 	TotalTicks         float64 // MHz
 }
 
-type cpuTimes struct {
-	name                      string
-	user, system, idle, total float64
-}
-
-func (c *Collector) cpuUsage() ([]CPU, error) {
+func (c *Collector) cpuUsage(proc procfs.FS) ([]CPU, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	age := time.Since(c.sampledAt)
@@ -37,58 +33,41 @@ func (c *Collector) cpuUsage() ([]CPU, error) {
 	before := c.sample
 	if age > longestSpan {
 		var err error
-		before, err = readCPUTimes()
+		before, err = proc.Stat()
 		if err != nil {
 			return nil, err
 		}
 		time.Sleep(shortestSpan)
 	}
-	after, err := readCPUTimes()
+	after, err := proc.Stat()
 	if err != nil {
 		return nil, err
 	}
 	c.sample, c.sampledAt = after, time.Now()
-	c.usage = usageBetween(before, after, float64(c.Node().NodeResources.Cpu.CpuShares))
+	c.usage = usageBetween(before.CPU, after.CPU, float64(c.Node().NodeResources.Cpu.CpuShares))
 	return c.usage, nil
 }
 
-func usageBetween(before, after []cpuTimes, totalMHz float64) []CPU {
+func usageBetween(before, after map[int64]procfs.CPUStat, totalMHz float64) []CPU {
 	var usage []CPU
-	for _, now := range after {
-		i := slices.IndexFunc(before, func(t cpuTimes) bool { return t.name == now.name })
-		if i < 0 {
+	for _, id := range slices.Sorted(maps.Keys(after)) {
+		now := after[id]
+		then, known := before[id]
+		if !known {
 			continue
 		}
-		span, idle := now.total-before[i].total, now.idle-before[i].idle
-		busy := percent(span-idle, span)
+		span := total(now) - total(then)
+		busy := percent(span-(now.Idle+now.Iowait-then.Idle-then.Iowait), span)
 		usage = append(usage, CPU{
-			CPU: now.name, User: percent(now.user-before[i].user, span), System: percent(now.system-before[i].system, span),
-			Idle: 100 - busy, TotalPercent: busy, TotalTicks: busy / 100 * totalMHz / float64(len(after)),
+			CPU: fmt.Sprint("cpu", id), User: percent(now.User+now.Nice-then.User-then.Nice, span),
+			System: percent(now.System-then.System, span),
+			Idle:   100 - busy, TotalPercent: busy, TotalTicks: busy / 100 * totalMHz / float64(len(after)),
 		})
 	}
 	return usage
 }
 
-func readCPUTimes() ([]cpuTimes, error) {
-	content, err := os.ReadFile("/proc/stat")
-	if err != nil {
-		return nil, err
-	}
-	var cpus []cpuTimes
-	for line := range strings.Lines(string(content)) {
-		fields := strings.Fields(line)
-		if len(fields) < 9 || !strings.HasPrefix(fields[0], "cpu") || fields[0] == "cpu" {
-			continue
-		}
-		// These are user, nice, system, idle, iowait, irq, softirq and steal.
-		var ticks [8]float64
-		times := cpuTimes{name: fields[0]}
-		for i := range ticks {
-			ticks[i], _ = strconv.ParseFloat(fields[i+1], 64)
-			times.total += ticks[i]
-		}
-		times.user, times.system, times.idle = ticks[0]+ticks[1], ticks[2], ticks[3]+ticks[4]
-		cpus = append(cpus, times)
-	}
-	return cpus, nil
+// total leaves out the time of guests, which User and Nice include.
+func total(t procfs.CPUStat) float64 {
+	return t.User + t.Nice + t.System + t.Idle + t.Iowait + t.IRQ + t.SoftIRQ + t.Steal
 }

@@ -2,6 +2,7 @@
 package hoststats
 
 import (
+	"cmp"
 	"os"
 	"strconv"
 	"strings"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"github.com/moby/sys/mountinfo"
+	"github.com/prometheus/procfs"
 
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -42,22 +44,25 @@ type Collector struct {
 
 	mu        sync.Mutex
 	sampledAt time.Time
-	sample    []cpuTimes
+	sample    procfs.Stat
 	usage     []CPU
 }
 
 // Collect returns current figures.
 func (c *Collector) Collect() (*Stats, error) {
 	stats := &Stats{DiskStats: disks()}
-	var err error
-	stats.CPU, err = c.cpuUsage()
+	proc, err := procfs.NewDefaultFS()
+	if err != nil {
+		return nil, err
+	}
+	stats.CPU, err = c.cpuUsage(proc)
 	if err != nil {
 		return nil, err
 	}
 	for _, cpu := range stats.CPU {
 		stats.CPUTicksConsumed += cpu.TotalTicks
 	}
-	stats.Memory, err = memory()
+	stats.Memory, err = memory(proc)
 	if err != nil {
 		return nil, err
 	}
@@ -75,21 +80,12 @@ func (c *Collector) Collect() (*Stats, error) {
 	return stats, err
 }
 
-func memory() (Memory, error) {
-	content, err := os.ReadFile("/proc/meminfo")
-	if err != nil {
-		return Memory{}, err
-	}
-	bytes := map[string]uint64{}
-	for line := range strings.Lines(string(content)) {
-		if fields := strings.Fields(line); len(fields) > 1 {
-			kib, _ := strconv.ParseUint(fields[1], 10, 64)
-			bytes[fields[0]] = kib << 10
-		}
-	}
-	m := Memory{Total: bytes["MemTotal:"], Available: bytes["MemAvailable:"], Free: bytes["MemFree:"]}
-	m.Used = m.Total - min(m.Total, m.Free+bytes["Buffers:"]+bytes["Cached:"]+bytes["SReclaimable:"])
-	return m, nil
+func memory(proc procfs.FS) (Memory, error) {
+	info, err := proc.Meminfo()
+	bytes := func(amount *uint64) uint64 { return *cmp.Or(amount, new(uint64)) } // Not every kernel has every line.
+	m := Memory{Total: bytes(info.MemTotalBytes), Available: bytes(info.MemAvailableBytes), Free: bytes(info.MemFreeBytes)}
+	m.Used = m.Total - min(m.Total, m.Free+bytes(info.BuffersBytes)+bytes(info.CachedBytes)+bytes(info.SReclaimableBytes))
+	return m, err
 }
 
 // disks lists the file systems on block devices, each at its first mount point.

@@ -92,13 +92,13 @@ func (c controller) create(ctx context.Context, volume *structs.CSIVolume, answe
 }
 
 func (c controller) validate(ctx context.Context, volume *structs.CSIVolume) error {
-	verdict, err := c.client.ValidateVolumeCapabilities(ctx, &spec.ValidateVolumeCapabilitiesRequest{
+	validation, err := c.client.ValidateVolumeCapabilities(ctx, &spec.ValidateVolumeCapabilitiesRequest{
 		VolumeId: volume.ExternalID, VolumeContext: volume.Context, VolumeCapabilities: c.capabilitiesOf(volume),
 		Parameters: volume.Parameters, Secrets: volume.Secrets,
 	})
 	// Without a message, a plugin that does not confirm may just be unable to tell.
-	if verdict.GetConfirmed() == nil && verdict.GetMessage() != "" {
-		return status.Error(codes.InvalidArgument, verdict.GetMessage())
+	if validation.GetConfirmed() == nil && validation.GetMessage() != "" {
+		return status.Error(codes.InvalidArgument, validation.GetMessage())
 	}
 	return err
 }
@@ -110,7 +110,8 @@ func (c controller) list(ctx context.Context, page csi.Page) (csi.Listing, error
 		condition := entry.GetStatus().GetVolumeCondition()
 		listing.Volumes = append(listing.Volumes, csi.ListedVolume{
 			ExternalID: entry.GetVolume().GetVolumeId(), CapacityBytes: entry.GetVolume().GetCapacityBytes(),
-			PublishedExternalNodeIDs: entry.GetStatus().GetPublishedNodeIds(), IsAbnormal: condition.GetAbnormal(), Status: condition.GetMessage(),
+			PublishedExternalNodeIDs: entry.GetStatus().GetPublishedNodeIds(),
+			IsAbnormal:               condition.GetAbnormal(), Status: condition.GetMessage(),
 		})
 	}
 	return listing, err

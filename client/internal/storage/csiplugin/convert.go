@@ -57,7 +57,8 @@ func hiddenIn(volume *structs.CSIVolume, use csi.Use) []string {
 func (o *offer) capability(use csi.Use) *spec.VolumeCapability {
 	mode := spec.VolumeCapability_AccessMode_Mode(
 		spec.VolumeCapability_AccessMode_Mode_value[strings.ToUpper(strings.ReplaceAll(use.AccessMode, "-", "_"))])
-	counted := mode == spec.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER || mode == spec.VolumeCapability_AccessMode_SINGLE_NODE_MULTI_WRITER
+	counted := mode == spec.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER ||
+		mode == spec.VolumeCapability_AccessMode_SINGLE_NODE_MULTI_WRITER
 	if counted && !o.can(csi.CanCountWriters) { // the scheduler counts them
 		mode = spec.VolumeCapability_AccessMode_SINGLE_NODE_WRITER
 	}
@@ -65,7 +66,8 @@ func (o *offer) capability(use csi.Use) *spec.VolumeCapability {
 	if use.AttachmentMode == csi.BlockDevice {
 		capability.AccessType = &spec.VolumeCapability_Block{Block: &spec.VolumeCapability_BlockVolume{}}
 	} else {
-		capability.AccessType = &spec.VolumeCapability_Mount{Mount: &spec.VolumeCapability_MountVolume{FsType: use.FSType, MountFlags: use.MountFlags}}
+		mount := &spec.VolumeCapability_MountVolume{FsType: use.FSType, MountFlags: use.MountFlags}
+		capability.AccessType = &spec.VolumeCapability_Mount{Mount: mount}
 	}
 	return capability
 }

@@ -244,8 +244,9 @@ func (p *Plugin) describeController(ctx context.Context, shared []string) (*stru
 	if err != nil {
 		return nil, fmt.Errorf("ControllerGetCapabilities: %w", failure(err))
 	}
+	typeOf := func(c *spec.ControllerServiceCapability) fmt.Stringer { return c.GetRpc().GetType() }
 	return &structs.CSIControllerService{
-		Capabilities: names(shared, own.GetCapabilities(), func(c *spec.ControllerServiceCapability) fmt.Stringer { return c.GetRpc().GetType() }),
+		Capabilities: names(shared, own.GetCapabilities(), typeOf),
 	}, nil
 }
 
@@ -262,9 +263,11 @@ func (p *Plugin) describeNode(ctx context.Context, shared []string) (*structs.CS
 	case info.GetNodeId() == "" || info.GetMaxVolumesPerNode() < 0:
 		return nil, errors.New("NodeGetInfo gave no node ID, or a negative limit")
 	}
+	typeOf := func(c *spec.NodeServiceCapability) fmt.Stringer { return c.GetRpc().GetType() }
 	return &structs.CSINodeService{
-		Capabilities: names(shared, own.GetCapabilities(), func(c *spec.NodeServiceCapability) fmt.Stringer { return c.GetRpc().GetType() }),
-		NodeID:       info.GetNodeId(), MaxVolumes: info.GetMaxVolumesPerNode(), Topology: csi.Lower(info.GetAccessibleTopology().GetSegments()),
+		Capabilities: names(shared, own.GetCapabilities(), typeOf),
+		NodeID:       info.GetNodeId(), MaxVolumes: info.GetMaxVolumesPerNode(),
+		Topology: csi.Lower(info.GetAccessibleTopology().GetSegments()),
 	}, nil
 }
 

@@ -226,7 +226,9 @@ func (r *Registry) Publish() {
 			shown.Controller = o.seen.Controller
 		}
 		if o := choose(r.order, id, csi.TypeNode); o != nil {
-			shown.Provider, shown.Version, shown.Node = cmp.Or(o.seen.Provider, shown.Provider), cmp.Or(o.seen.Version, shown.Version), o.seen.Node
+			shown.Provider = cmp.Or(o.seen.Provider, shown.Provider)
+			shown.Version = cmp.Or(o.seen.Version, shown.Version)
+			shown.Node = o.seen.Node
 			layer.Zone = cmp.Or(layer.Zone, csi.Zone(o.seen.Node.Topology))
 		}
 		layer.CSIPlugins = append(layer.CSIPlugins, shown)

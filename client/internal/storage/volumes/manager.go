@@ -34,8 +34,8 @@ import (
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-// mountPatience is how long a plugin may keep failing to mount before the allocation fails.
-const mountPatience = 2 * time.Minute
+// mountTimeout is how long a plugin may keep failing to mount before the allocation fails.
+const mountTimeout = 2 * time.Minute
 
 // Config is what a Manager needs from the rest of the node.
 type Config struct {
@@ -155,15 +155,15 @@ func (m *Manager) forget(r record) error {
 // Mount stages and publishes an allocation's CSI volumes.
 func (m *Manager) Mount(ctx context.Context, alloc *structs.Allocation) error {
 	for _, claim := range alloc.Volumes {
-		if err := m.insist(ctx, alloc, claim); err != nil {
+		if err := m.mountWithRetries(ctx, alloc, claim); err != nil {
 			return fmt.Errorf("volume %q: %w", claim.ID, err)
 		}
 	}
 	return nil
 }
 
-// insist waits out a plugin or a server that is away or busy for as long as it takes.
-func (m *Manager) insist(ctx context.Context, alloc *structs.Allocation, claim structs.AllocatedVolume) error {
+// mountWithRetries waits out a plugin or a server that is away or busy for as long as it takes.
+func (m *Manager) mountWithRetries(ctx context.Context, alloc *structs.Allocation, claim structs.AllocatedVolume) error {
 	backoff := retry.Backoff{Limit: 10 * time.Second}
 	var failingSince time.Time
 	for logged := ""; ; {
@@ -176,7 +176,7 @@ func (m *Manager) insist(ctx context.Context, alloc *structs.Allocation, claim s
 			failingSince = time.Time{}
 		case failingSince.IsZero():
 			failingSince = time.Now()
-		case time.Since(failingSince) > mountPatience:
+		case time.Since(failingSince) > mountTimeout:
 			return err
 		}
 		if err.Error() != logged {

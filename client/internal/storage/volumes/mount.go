@@ -92,17 +92,19 @@ func (m *Manager) confirm(r record, contained bool) (err error) {
 	if !r.Mounted {
 		info, err := os.Lstat(target)
 		if err != nil {
-			return fmt.Errorf("the plugin published nothing at %s: it must see that directory, and share its mounts there with the host", target)
+			return fmt.Errorf("the plugin published nothing at %s: it must see that directory, and share its mounts there with the host",
+				target)
 		}
 		if contained && info.IsDir() {
-			return fmt.Errorf("the plugin's mount at %s does not reach the host: its task must be privileged, and the directory on a shared mount", target)
+			return fmt.Errorf("the plugin's mount at %s does not reach the host: "+
+				"its task must be privileged, and the directory on a shared mount", target)
 		}
 	}
 	r.Published = true
 	return m.save(r)
 }
 
-// unmount tries once, if it is still wanted when its turn comes.
+// unmount tries once, if it is still wanted once it has the lock.
 func (m *Manager) unmount(ctx context.Context, r record, wanted func() bool) error {
 	unlock, err := m.locks.Lock(ctx, r.storedVolume)
 	if err != nil {

@@ -34,7 +34,9 @@ func (m *Manager) socketDir(allocID, task string) string {
 func contained(task *structs.Task) bool { return task.Driver != rawexec.Name }
 
 // pluginMounts gives a plugin task a place for its socket and, unless it is only a controller, for its mounts.
-func (m *Manager) pluginMounts(alloc *structs.Allocation, task *structs.Task) (mounts []driver.Mount, variables map[string]string, err error) {
+func (m *Manager) pluginMounts(alloc *structs.Allocation, task *structs.Task) (
+	mounts []driver.Mount, variables map[string]string, err error,
+) {
 	block := task.CSIPluginConfig
 	if block == nil {
 		return nil, nil, nil
@@ -42,7 +44,8 @@ func (m *Manager) pluginMounts(alloc *structs.Allocation, task *structs.Task) (m
 	dir := m.socketDir(alloc.ID, task.Name)
 	socket := filepath.Join(dir, socketName)
 	if !contained(task) && len(socket) > csiplugin.MaxSocketPath {
-		return nil, nil, driver.Permanent(fmt.Errorf("%s is too long a path for the plugin's socket: give the client a shorter state_dir", socket))
+		return nil, nil, driver.Permanent(fmt.Errorf("%s is too long a path for the plugin's socket: give the client a shorter state_dir",
+			socket))
 	}
 	// The task may run as any user. The directories above keep the others out.
 	if err := errors.Join(os.MkdirAll(dir, 0o700), os.Chmod(dir, 0o777), os.MkdirAll(m.pluginDir(block.ID), 0o755)); err != nil {
@@ -88,7 +91,8 @@ func (m *Manager) Observe(status runner.Status) {
 			continue
 		}
 		source := csiplugin.Source{
-			ID: block.ID, Type: block.Type, AllocID: status.Alloc.ID, Socket: filepath.Join(m.socketDir(status.Alloc.ID, task.Name), socketName),
+			ID: block.ID, Type: block.Type, AllocID: status.Alloc.ID,
+			Socket: filepath.Join(m.socketDir(status.Alloc.ID, task.Name), socketName),
 		}
 		if contained(task) {
 			source.BaseDir = block.StagePublishBaseDir

@@ -11,7 +11,9 @@ import (
 )
 
 // TaskMounts returns the mounts of a task's volume_mount and csi_plugin blocks, and the variables of the latter.
-func (m *Manager) TaskMounts(alloc *structs.Allocation, task *structs.Task, interpolate func(string) string) ([]driver.Mount, map[string]string, error) {
+func (m *Manager) TaskMounts(alloc *structs.Allocation, task *structs.Task, interpolate func(string) string) (
+	[]driver.Mount, map[string]string, error,
+) {
 	mounts, variables, err := m.pluginMounts(alloc, task)
 	if err != nil {
 		return nil, nil, err

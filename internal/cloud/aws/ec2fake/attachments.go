@@ -21,8 +21,11 @@ func (e *EC2) settle() {
 		}
 		if i.moving == detaching {
 			i = i.freed()
-		} else if i.moving = ""; e.options.Attached != nil {
-			e.options.Attached(i)
+		} else {
+			i.moving = ""
+			if e.options.Attached != nil {
+				e.options.Attached(i)
+			}
 		}
 		e.put(i)
 	}

@@ -105,7 +105,8 @@ var actions = map[string]action{
 	"DescribeNetworkInterfaces":          {(*EC2).describeInterfaces, listParams},
 	"DescribeTrunkInterfaceAssociations": {(*EC2).describeAssociations, listParams},
 	// EC2 itself would do without the token and the tags.
-	"CreateNetworkInterface":           {(*EC2).create, "SubnetId! ClientToken! TagSpecification! Description InterfaceType PrivateIpAddress SecurityGroupId"},
+	"CreateNetworkInterface": {(*EC2).create,
+		"SubnetId! ClientToken! TagSpecification! Description InterfaceType PrivateIpAddress SecurityGroupId"},
 	"CreateNetworkInterfacePermission": {(*EC2).permit, "NetworkInterfaceId! Permission! AwsAccountId!"},
 	"DeleteNetworkInterface":           {(*EC2).delete, "NetworkInterfaceId!"},
 	"AttachNetworkInterface":           {(*EC2).attach, "NetworkInterfaceId! InstanceId! DeviceIndex!"},

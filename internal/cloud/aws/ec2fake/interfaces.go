@@ -190,7 +190,8 @@ func (e *EC2) once(params url.Values, out *answer, run func() *Failure) *Failure
 func (e *EC2) create(params url.Values, out *answer) *Failure {
 	return e.once(params, out, func() *Failure {
 		subnet, known := e.subnets[params.Get("SubnetId")]
-		i := Interface{Subnet: subnet.ID, Groups: values(params, "SecurityGroupId"), IsTrunk: params.Get("InterfaceType") == "trunk", Tags: map[string]string{}}
+		isTrunk := params.Get("InterfaceType") == "trunk"
+		i := Interface{Subnet: subnet.ID, Groups: values(params, "SecurityGroupId"), IsTrunk: isTrunk, Tags: map[string]string{}}
 		for n := 1; params.Has(fmt.Sprintf("TagSpecification.1.Tag.%d.Key", n)); n++ {
 			tag := fmt.Sprintf("TagSpecification.1.Tag.%d.", n)
 			i.Tags[params.Get(tag+"Key")] = params.Get(tag + "Value")

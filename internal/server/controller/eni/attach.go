@@ -34,7 +34,7 @@ func (w *worker) attach(ctx context.Context, alloc *structs.Allocation) error {
 func (w *worker) refuse(ctx context.Context, refusal state.RefuseAttachment) error {
 	refusal.Stamp = newStamp()
 	refusal.AllocID = w.allocID
-	w.missing = patience{}
+	w.missing = grace{}
 	w.log.Warn("giving up on an allocation's interface", "cause", refusal.Cause)
 	return w.Write(ctx, &refusal)
 }
@@ -73,7 +73,7 @@ func (w *worker) create(ctx context.Context, alloc *structs.Allocation, node *st
 	case err == nil:
 		return w.adopt(ctx, alloc, created)
 	case fault == cloud.TokenReused:
-		return w.awaitSight(ctx, nil)
+		return w.awaitListing(ctx, nil)
 	case fault == cloud.Invalid:
 		w.mayExist = false
 		return w.refuse(ctx, state.RefuseAttachment{Cause: err.Error(), Fail: true})
@@ -87,7 +87,7 @@ func (w *worker) create(ctx context.Context, alloc *structs.Allocation, node *st
 func (w *worker) adopt(ctx context.Context, alloc *structs.Allocation, created cloud.Interface) error {
 	if alloc.ENI.Way == structs.ENIBranch {
 		if err := w.Cloud.PermitTrunking(ctx, created); err != nil {
-			return w.awaitSight(ctx, unlessNotFound(err))
+			return w.awaitListing(ctx, unlessNotFound(err))
 		}
 	}
 	return w.update(ctx, alloc, func(eni *structs.AllocatedENI) {
@@ -100,7 +100,7 @@ func (w *worker) giveUpAddress(ctx context.Context, request cloud.Request, taken
 	if claim := w.Store.Snapshot().AddressClaim(request.Address); claim != nil && claim.Kept {
 		return taken // A replacement would be given the same address.
 	}
-	if err := w.shun(ctx, request.Subnet, request.Address); err != nil {
+	if err := w.excludeTaken(ctx, request.Subnet, request.Address); err != nil {
 		return err
 	}
 	return w.refuse(ctx, state.RefuseAttachment{Cause: fmt.Sprintf("something outside Berth has taken the address %s", request.Address)})
@@ -123,15 +123,16 @@ func (w *worker) find(ctx context.Context, alloc *structs.Allocation) (*cloud.In
 		filter = cloud.Filter{Cluster: w.cluster, Alloc: alloc.ID}
 	}
 	listed, err := w.Cloud.Interfaces(ctx, filter)
-	if i := slices.IndexFunc(listed, func(found cloud.Interface) bool { return found.ID == alloc.ENI.ID || found.Owner.Alloc == alloc.ID }); err == nil && i >= 0 {
+	isOwn := func(found cloud.Interface) bool { return found.ID == alloc.ENI.ID || found.Owner.Alloc == alloc.ID }
+	if i := slices.IndexFunc(listed, isOwn); err == nil && i >= 0 {
 		return &listed[i], nil
 	}
 	return nil, err
 }
 
-// awaitSight deals with an interface that the cloud denies having, unless err says
+// awaitListing deals with an interface that the cloud denies having, unless err says
 // that it was not asked. Either it is too new, or someone has deleted it.
-func (w *worker) awaitSight(ctx context.Context, err error) error {
+func (w *worker) awaitListing(ctx context.Context, err error) error {
 	switch {
 	case err != nil:
 		return err
@@ -155,7 +156,7 @@ func (w *worker) plugIn(ctx context.Context, alloc *structs.Allocation, node *st
 	}
 	found, err := w.find(ctx, alloc)
 	if found == nil {
-		return w.awaitSight(ctx, err)
+		return w.awaitListing(ctx, err)
 	}
 	attachment := found.Attachment
 	switch {
@@ -163,11 +164,12 @@ func (w *worker) plugIn(ctx context.Context, alloc *structs.Allocation, node *st
 		return w.placeRefused(ctx, alloc, node, refused)
 	case attachment.ID == "":
 		if w.missing.spent(w.Settings.RefreshPeriod) { // The cloud has dropped the order.
-			w.accepted, w.missing = false, patience{}
+			w.accepted, w.missing = false, grace{}
 		}
 		return errNotYet
 	case attachment.Instance != alloc.ENI.InstanceID:
-		return w.refuse(ctx, state.RefuseAttachment{Cause: fmt.Sprintf("someone has attached %s to instance %s", found.ID, attachment.Instance)})
+		cause := fmt.Sprintf("someone has attached %s to instance %s", found.ID, attachment.Instance)
+		return w.refuse(ctx, state.RefuseAttachment{Cause: cause})
 	case !attachment.Settled:
 		w.accepted = true
 		return errNotYet
@@ -211,7 +213,7 @@ func (w *worker) associate(ctx context.Context, alloc *structs.Allocation, node 
 func (w *worker) placeRefused(ctx context.Context, alloc *structs.Allocation, node *structs.Node, refused error) error {
 	switch cloud.FaultOf(refused) {
 	case cloud.NotFound:
-		return w.awaitSight(ctx, nil)
+		return w.awaitListing(ctx, nil)
 	case cloud.InUse: // by an earlier attempt that the lists do not show yet
 		if !w.missing.spent(w.Settings.RefreshPeriod) {
 			return errNotYet

@@ -13,7 +13,7 @@ import (
 
 const capacitiesPerEntry = 256
 
-func (s *surveyor) keepCapacities(ctx context.Context, p *picture) error {
+func (s *surveyor) keepCapacities(ctx context.Context, p *listing) error {
 	var changed []state.NodeCapacity
 	for _, node := range p.nodes {
 		if capacity := s.measure(p, node); node.CloudCapacity == nil || *node.CloudCapacity != capacity {
@@ -30,11 +30,12 @@ func (s *surveyor) keepCapacities(ctx context.Context, p *picture) error {
 
 // measure takes from the type's limits all that the ledger does not count: whatever
 // is attached and is not one of this node's allocations'.
-func (s *surveyor) measure(p *picture, node *structs.Node) structs.CloudCapacity {
+func (s *surveyor) measure(p *listing, node *structs.Node) structs.CloudCapacity {
 	id, instanceType := node.Cloud.InstanceID, node.Cloud.InstanceType
 	limits, known := s.limits[instanceType]
 	if !known {
-		return structs.CloudCapacity{Problem: fmt.Sprintf("the cloud does not know the instance type %q: check region in the servers' cloud block", instanceType)}
+		problem := fmt.Sprintf("the cloud does not know the instance type %q: check region in the servers' cloud block", instanceType)
+		return structs.CloudCapacity{Problem: problem}
 	}
 	instance, listed := p.instances[id]
 	interfaces, volumes := max(1, p.countOthers(p.attached[id], node)), int64(node.Cloud.Disks)
@@ -54,7 +55,8 @@ func (s *surveyor) measure(p *picture, node *structs.Node) structs.CloudCapacity
 			capacity.Problem = order.problem
 		}
 		if !s.takesBranches(node) {
-			capacity.Problem = fmt.Sprintf("Berth knows of no branch limit for %s: set limit in the client's eni block, or trunk = false", instanceType)
+			capacity.Problem = fmt.Sprintf("Berth knows of no branch limit for %s: set limit in the client's eni block, or trunk = false",
+				instanceType)
 		}
 	}
 	switch {
@@ -72,7 +74,7 @@ func (s *surveyor) takesBranches(node *structs.Node) bool {
 }
 
 // countOthers counts the interfaces that are not those of the node's allocations.
-func (p *picture) countOthers(interfaces []cloud.Interface, node *structs.Node) (others int64) {
+func (p *listing) countOthers(interfaces []cloud.Interface, node *structs.Node) (others int64) {
 	for _, found := range interfaces {
 		if holder := p.holder(found); holder == nil || holder.NodeID != node.ID {
 			others++
@@ -81,7 +83,7 @@ func (p *picture) countOthers(interfaces []cloud.Interface, node *structs.Node) 
 	return others
 }
 
-func (p *picture) countOtherVolumes(instance cloud.Instance, node *structs.Node) (others int64) {
+func (p *listing) countOtherVolumes(instance cloud.Instance, node *structs.Node) (others int64) {
 	claimed := map[string]bool{}
 	for _, snapshot := range []*state.Snapshot{p.before, p.after} {
 		for alloc := range snapshot.Holders(node.ID) {

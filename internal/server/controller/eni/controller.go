@@ -38,9 +38,9 @@ type manager struct {
 	cluster string
 	// resurvey asks for a survey before its time.
 	resurvey chan struct{}
-	// turns bounds the allocations that call the cloud at once. Without it they
+	// slots bounds the allocations that call the cloud at once. Without it they
 	// would share the rate evenly, and all finish last.
-	turns semaphore
+	slots semaphore
 	// choosing is held from the choice of a device index or VLAN until it is stored.
 	choosing semaphore
 	// pooling is held from the making of a subnet's pool until it is stored.
@@ -62,7 +62,7 @@ const (
 func Run(ctx context.Context, config Config) {
 	c := &manager{
 		Config: config, cluster: config.Store.Snapshot().Cluster().ID,
-		resurvey: make(chan struct{}, 1), turns: make(semaphore, concurrentAllocs),
+		resurvey: make(chan struct{}, 1), slots: make(semaphore, concurrentAllocs),
 		choosing: make(semaphore, 1), pooling: make(semaphore, 1),
 	}
 	c.deleted.lifetime = 2 * config.Settings.RefreshPeriod
@@ -87,15 +87,15 @@ func (c *manager) follow(ctx context.Context, topic state.Topic, pause time.Dura
 // errNotYet is for work that is under way in the cloud.
 var errNotYet = errors.New("the cloud has not finished yet")
 
-// patience tells what is too new to be seen from what does not exist.
-type patience struct{ since time.Time }
+// grace gives a new thing time to show in the cloud's lists, before it is taken not to exist.
+type grace struct{ since time.Time }
 
 // spent reports whether the first call was at least limit ago.
-func (p *patience) spent(limit time.Duration) bool {
-	if p.since.IsZero() {
-		p.since = time.Now()
+func (g *grace) spent(limit time.Duration) bool {
+	if g.since.IsZero() {
+		g.since = time.Now()
 	}
-	return time.Since(p.since) >= limit
+	return time.Since(g.since) >= limit
 }
 
 // semaphore serves in the order of arrival, and may be held while the cloud or the log is waited for.

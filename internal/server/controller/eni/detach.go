@@ -18,7 +18,8 @@ func (w *worker) detach(ctx context.Context, alloc *structs.Allocation) error {
 	eni := alloc.ENI
 	switch until := time.Unix(0, eni.CoolUntil); {
 	case eni.Way == structs.ENIBranch && eni.Stage == structs.AttachDone && eni.CoolUntil == 0:
-		return w.update(ctx, alloc, func(eni *structs.AllocatedENI) { eni.CoolUntil = time.Now().Add(w.Settings.BranchCooldown).UnixNano() })
+		until := time.Now().Add(w.Settings.BranchCooldown)
+		return w.update(ctx, alloc, func(eni *structs.AllocatedENI) { eni.CoolUntil = until.UnixNano() })
 	case time.Now().Before(until):
 		return coolingError{until}
 	case eni.ID != "" || w.mayExist:
@@ -49,7 +50,7 @@ func (w *worker) destroy(ctx context.Context, alloc *structs.Allocation) error {
 			return err
 		}
 	}
-	// One that was never attached may be too new to be seen.
+	// An interface that was never attached may be too new to be seen.
 	if eni.Stage == structs.AttachDone || w.missing.spent(w.Settings.RefreshPeriod) {
 		return nil
 	}

@@ -16,11 +16,11 @@ import (
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-// maxExclusions leaves room under a pool's limit for what shun adds between surveys.
+// maxExclusions leaves room under a pool's limit for what excludeTaken adds between surveys.
 const maxExclusions = 3000
 
 // keepPools gives each subnet a pool of the same name, less the addresses that are no allocation's.
-func (s *surveyor) keepPools(ctx context.Context, p *picture) (err error) {
+func (s *surveyor) keepPools(ctx context.Context, p *listing) (err error) {
 	if err := s.pooling.acquire(ctx); err != nil {
 		return err
 	}
@@ -29,7 +29,8 @@ func (s *surveyor) keepPools(ctx context.Context, p *picture) (err error) {
 	for _, found := range p.interfaces {
 		holder := p.holder(found)
 		for _, prefix := range found.Addresses {
-			if holder == nil || !slices.ContainsFunc(holder.Addresses, func(own structs.AllocatedAddress) bool { return own.Address.Addr() == prefix.Addr() }) {
+			same := func(own structs.AllocatedAddress) bool { return own.Address.Addr() == prefix.Addr() }
+			if holder == nil || !slices.ContainsFunc(holder.Addresses, same) {
 				foreign[found.Subnet] = append(foreign[found.Subnet], prefix)
 			}
 		}
@@ -108,9 +109,9 @@ func (c *manager) retirePool(ctx context.Context, pool *structs.IPPool) error {
 	return c.Write(ctx, state.IPPools.DeleteCommand("", pool.Name))
 }
 
-// shun excludes at once an address that the cloud says is taken, so that the
+// excludeTaken excludes at once an address that the cloud says is taken, so that the
 // allocation's replacement is not given the same one.
-func (c *manager) shun(ctx context.Context, subnet string, address netip.Addr) error {
+func (c *manager) excludeTaken(ctx context.Context, subnet string, address netip.Addr) error {
 	if err := c.pooling.acquire(ctx); err != nil {
 		return err
 	}

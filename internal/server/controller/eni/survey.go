@@ -27,13 +27,13 @@ type surveyor struct {
 	*manager
 	limits map[string]cloud.Limits // by instance type
 	trunks map[string]*trunkOrder  // by instance
-	// suspects has the interfaces that the last survey found unclaimed.
-	suspects map[string]*patience
+	// leftovers has the interfaces that the last survey found without an allocation.
+	leftovers map[string]*grace
 }
 
-// picture is everything that the cloud listed in one survey, with the state before
-// and after. Whatever it lists of an allocation's is claimed in one of the two.
-type picture struct {
+// listing is everything that the cloud listed in one survey, with the state before
+// and after. An allocation whose interface it lists is in one of the two.
+type listing struct {
 	before, after *state.Snapshot
 	nodes         []*structs.Node // those in the cloud, from before
 	instances     map[string]cloud.Instance
@@ -47,22 +47,25 @@ type picture struct {
 
 // watchNodes asks for a survey when a node has changed in a way that one would act on.
 func (c *manager) watchNodes(ctx context.Context) {
-	type standing struct {
+	type nodeFacts struct {
 		instance, instanceType, way string
 		managed, down, unmeasured   bool
 	}
-	var known map[string]standing
+	var known map[string]nodeFacts
 	c.follow(ctx, state.NodesTopic, nodeWatchPause, func(snapshot *state.Snapshot) {
-		now, news := map[string]standing{}, false
+		now, changed := map[string]nodeFacts{}, false
 		for _, node := range c.cloudNodes(snapshot) {
-			is := standing{node.Cloud.InstanceID, node.Cloud.InstanceType, wayOf(node), node.Managed, node.Status == structs.NodeStatusDown, node.CloudCapacity == nil}
+			is := nodeFacts{
+				instance: node.Cloud.InstanceID, instanceType: node.Cloud.InstanceType, way: wayOf(node),
+				managed: node.Managed, down: node.Status == structs.NodeStatusDown, unmeasured: node.CloudCapacity == nil,
+			}
 			was := known[node.ID]
-			was.unmeasured = was.unmeasured && is.unmeasured // A survey's own result is no news.
+			was.unmeasured = was.unmeasured && is.unmeasured // A survey's own result is no change.
 			now[node.ID] = is
-			news = news || is != was
+			changed = changed || is != was
 		}
 		known = now
-		if news {
+		if changed {
 			notify.Send(c.resurvey)
 		}
 	})
@@ -107,7 +110,7 @@ func onlyNotYet(err error) bool {
 	return errors.Is(err, errNotYet)
 }
 
-// survey acts only on a whole picture. Pools come before capacities, so that the
+// survey acts only on a whole listing. Pools come before capacities, so that the
 // address of a trunk is excluded by the time that its node takes work.
 func (s *surveyor) survey(ctx context.Context) error {
 	p, err := s.look(ctx)
@@ -117,9 +120,9 @@ func (s *surveyor) survey(ctx context.Context) error {
 	return errors.Join(s.vacateTerminated(ctx, p), s.keepPools(ctx, p), s.keepTrunks(ctx, p), s.keepCapacities(ctx, p), s.sweep(ctx, p))
 }
 
-func (s *surveyor) look(ctx context.Context) (*picture, error) {
+func (s *surveyor) look(ctx context.Context) (*listing, error) {
 	started := time.Now()
-	p := &picture{
+	p := &listing{
 		before: s.Store.Snapshot(), instances: map[string]cloud.Instance{}, vpcs: map[string]bool{},
 		interfaces: map[string]cloud.Interface{}, attached: map[string][]cloud.Interface{}, branches: map[string][]cloud.Interface{},
 	}
@@ -145,7 +148,7 @@ func (s *surveyor) look(ctx context.Context) (*picture, error) {
 	return p, nil
 }
 
-func (s *surveyor) lookAtInstances(ctx context.Context, p *picture) error {
+func (s *surveyor) lookAtInstances(ctx context.Context, p *listing) error {
 	ids, types := map[string]bool{}, map[string]bool{}
 	for _, node := range p.nodes {
 		ids[node.Cloud.InstanceID] = true
@@ -171,7 +174,7 @@ func (s *surveyor) lookAtInstances(ctx context.Context, p *picture) error {
 	return nil
 }
 
-func (s *surveyor) lookAtNetworks(ctx context.Context, p *picture) error {
+func (s *surveyor) lookAtNetworks(ctx context.Context, p *listing) error {
 	pooled := map[string]bool{}
 	for pool := range p.before.IPPools("") {
 		pooled[pool.VPC] = true
@@ -207,7 +210,7 @@ func (s *surveyor) lookAtNetworks(ctx context.Context, p *picture) error {
 }
 
 // holder returns the allocation that an interface belongs to, or nil.
-func (p *picture) holder(found cloud.Interface) *structs.Allocation {
+func (p *listing) holder(found cloud.Interface) *structs.Allocation {
 	if found.Owner.Alloc == "" {
 		return nil
 	}
@@ -221,13 +224,15 @@ func (p *picture) holder(found cloud.Interface) *structs.Allocation {
 
 // vacateTerminated frees what a silent node held once the cloud says that it is
 // gone. An instance that is merely not listed may be in another account or region.
-func (s *surveyor) vacateTerminated(ctx context.Context, p *picture) (err error) {
+func (s *surveyor) vacateTerminated(ctx context.Context, p *listing) (err error) {
 	for _, asked := range p.nodes {
 		node, instance := p.after.Node(asked.ID), p.instances[asked.Cloud.InstanceID]
-		if node == nil || node.Status != structs.NodeStatusDown || node.Cloud == nil || node.Cloud.InstanceID != instance.ID || !instance.Ending {
+		sameInstance := node != nil && node.Cloud != nil && node.Cloud.InstanceID == instance.ID
+		if !sameInstance || node.Status != structs.NodeStatusDown || !instance.Ending {
 			continue
 		}
-		switch occupied := slices.ContainsFunc(slices.Collect(p.after.Holders(node.ID)), func(a *structs.Allocation) bool { return !a.Vacated }); {
+		occupied := slices.ContainsFunc(slices.Collect(p.after.Holders(node.ID)), func(a *structs.Allocation) bool { return !a.Vacated })
+		switch {
 		case occupied && instance.Terminated:
 			s.Log.Info("freeing what a terminated instance held", "node_id", node.ID, "instance", instance.ID)
 			err = errors.Join(err, s.Write(ctx, &state.VacateNode{Stamp: newStamp(), NodeID: node.ID}))

@@ -11,32 +11,32 @@ import (
 )
 
 // sweep deletes the interfaces that have been leftovers in every survey for a whole refresh period.
-func (s *surveyor) sweep(ctx context.Context, p *picture) (err error) {
-	before := s.suspects
-	s.suspects = map[string]*patience{}
+func (s *surveyor) sweep(ctx context.Context, p *listing) (err error) {
+	before := s.leftovers
+	s.leftovers = map[string]*grace{}
 	for _, id := range slices.Sorted(maps.Keys(p.interfaces)) {
 		found := p.interfaces[id]
 		if !s.isLeftover(p, found) {
 			continue
 		}
-		s.suspects[id] = before[id]
+		s.leftovers[id] = before[id]
 		if before[id] == nil {
-			s.suspects[id] = new(patience)
+			s.leftovers[id] = new(grace)
 		}
-		if !s.suspects[id].spent(s.Settings.RefreshPeriod) {
+		if !s.leftovers[id].spent(s.Settings.RefreshPeriod) {
 			continue
 		}
 		failure := s.remove(ctx, &found, "")
 		err = errors.Join(err, failure)
 		if failure == nil {
-			s.Log.Info("deleted an interface that nothing claimed", "interface", id, "alloc_id", found.Owner.Alloc)
+			s.Log.Info("deleted an interface that no allocation holds", "interface", id, "alloc_id", found.Owner.Alloc)
 		}
 	}
 	return err
 }
 
 // isLeftover reports whether an interface is this cluster's, and nothing can be using it.
-func (s *surveyor) isLeftover(p *picture, found cloud.Interface) bool {
+func (s *surveyor) isLeftover(p *listing, found cloud.Interface) bool {
 	switch {
 	case found.Owner.Cluster != s.cluster:
 		return false

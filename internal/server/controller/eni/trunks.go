@@ -18,13 +18,13 @@ type trunkOrder struct {
 	// new leader, which starts at 0, is given the trunk that the last one created.
 	generation int
 	id         string
-	missing    patience
+	missing    grace
 	problem    string
 }
 
 // trunkOf returns Berth's trunk on an instance, or nil. After a recovery from a
 // snapshot it has the tag of the cluster that was lost.
-func (p *picture) trunkOf(instance string) *cloud.Interface {
+func (p *listing) trunkOf(instance string) *cloud.Interface {
 	attached := p.attached[instance]
 	if i := slices.IndexFunc(attached, func(found cloud.Interface) bool { return found.IsTrunk && found.Owner.Cluster != "" }); i >= 0 {
 		return &attached[i]
@@ -34,7 +34,7 @@ func (p *picture) trunkOf(instance string) *cloud.Interface {
 
 // keepTrunks gives each managed node that uses branches its trunk. That then stays
 // for as long as the instance.
-func (s *surveyor) keepTrunks(ctx context.Context, p *picture) (err error) {
+func (s *surveyor) keepTrunks(ctx context.Context, p *listing) (err error) {
 	open := map[string]bool{}
 	for _, node := range p.nodes {
 		id := node.Cloud.InstanceID
@@ -57,7 +57,7 @@ func (s *surveyor) keepTrunks(ctx context.Context, p *picture) (err error) {
 	return err
 }
 
-func (s *surveyor) orderTrunk(ctx context.Context, p *picture, node *structs.Node) error {
+func (s *surveyor) orderTrunk(ctx context.Context, p *listing, node *structs.Node) error {
 	id := node.Cloud.InstanceID
 	if s.trunks[id] == nil {
 		s.trunks[id] = new(trunkOrder)
@@ -74,7 +74,8 @@ func (s *surveyor) orderTrunk(ctx context.Context, p *picture, node *structs.Nod
 	case fault == cloud.Throttled:
 		return err
 	case fault == cloud.Invalid:
-		order.problem = fmt.Sprintf("%v: trunks need an account that AWS has allowed to use them; otherwise set trunk = false in the client's eni block", err)
+		order.problem = fmt.Sprintf("%v: "+
+			"trunks need an account that AWS has allowed to use them; otherwise set trunk = false in the client's eni block", err)
 		return nil // Asking sooner than usual would not help.
 	case fault == cloud.InstanceFull:
 		order.problem = fmt.Sprintf("%v: detach an interface or a volume, to make room for the trunk", err)
@@ -84,7 +85,7 @@ func (s *surveyor) orderTrunk(ctx context.Context, p *picture, node *structs.Nod
 	return fmt.Errorf("give instance %s a trunk: %w", id, err)
 }
 
-func (s *surveyor) advanceTrunk(ctx context.Context, p *picture, node *structs.Node, order *trunkOrder) error {
+func (s *surveyor) advanceTrunk(ctx context.Context, p *listing, node *structs.Node, order *trunkOrder) error {
 	id := node.Cloud.InstanceID
 	// A trunk goes to the last device index, out of the way of whatever counts upwards.
 	index, taken := int(s.limits[node.Cloud.InstanceType].Interfaces)-1, deviceIndexes(p.attached[id])

@@ -60,34 +60,34 @@ type worker struct {
 	mayExist bool
 	// accepted is set once the cloud has taken the order to attach.
 	accepted bool
-	missing  patience
+	missing  grace
 	// refusedPlaces are taken, whatever the lists say.
 	refusedPlaces []int
 }
 
-// crew has the workers that are running.
-type crew struct {
+// workerSet has the workers that are running.
+type workerSet struct {
 	mu      sync.Mutex
 	workers map[string]*worker
 	running sync.WaitGroup
 }
 
 func (c *manager) dispatch(ctx context.Context) {
-	crew := &crew{workers: map[string]*worker{}}
-	defer crew.running.Wait()
+	set := &workerSet{workers: map[string]*worker{}}
+	defer set.running.Wait()
 	c.follow(ctx, state.AttachmentsTopic, dispatchPause, func(snapshot *state.Snapshot) {
-		crew.mu.Lock()
-		defer crew.mu.Unlock()
+		set.mu.Lock()
+		defer set.mu.Unlock()
 		for alloc := range snapshot.Attachments() {
-			switch goal, w := goalOf(alloc), crew.workers[alloc.ID]; {
+			switch goal, w := goalOf(alloc), set.workers[alloc.ID]; {
 			case goal == nothing:
 			case w == nil:
 				w = &worker{
 					manager: c, allocID: alloc.ID, log: c.Log.With("alloc_id", alloc.ID), wake: make(chan struct{}, 1),
 					announced: goal, mayExist: placeOf(c.latest(alloc).ENI) != 0,
 				}
-				crew.workers[alloc.ID] = w
-				crew.running.Go(func() { w.run(ctx, crew) })
+				set.workers[alloc.ID] = w
+				set.running.Go(func() { w.run(ctx, set) })
 			case w.announced != goal:
 				w.announced = goal
 				notify.Send(w.wake)
@@ -104,9 +104,9 @@ func (c *manager) latest(alloc *structs.Allocation) *structs.Allocation {
 	return alloc
 }
 
-// dismiss lets a worker go if it has no goal. Under the lock, a new goal is either
+// removeIfIdle removes a worker if it has no goal. Under the lock, a new goal is either
 // seen here or finds the worker gone.
-func (c *crew) dismiss(w *worker) bool {
+func (c *workerSet) removeIfIdle(w *worker) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if goalOf(w.Store.Snapshot().Alloc(w.allocID)) != nothing {
@@ -116,12 +116,12 @@ func (c *crew) dismiss(w *worker) bool {
 	return true
 }
 
-func (w *worker) run(ctx context.Context, crew *crew) {
+func (w *worker) run(ctx context.Context, set *workerSet) {
 	// Workers that begin together then queue in an order that does not depend on the Go scheduler.
 	retry.Sleep(ctx, time.Duration(retry.Chance(w.allocID).Int64N(int64(time.Millisecond))))
 	backoff := retry.Backoff{First: firstRetry, Limit: min(lastRetry, w.Settings.RefreshPeriod), Key: w.allocID}
-	for ctx.Err() == nil && !crew.dismiss(w) {
-		progressed, err := w.takeTurn(ctx)
+	for ctx.Err() == nil && !set.removeIfIdle(w) {
+		progressed, err := w.advance(ctx)
 		if progressed {
 			backoff.Reset()
 		}
@@ -134,13 +134,13 @@ func (w *worker) run(ctx context.Context, crew *crew) {
 	}
 }
 
-// takeTurn makes steps until there is no goal, or one has to wait. Each step
+// advance makes steps until there is no goal, or one has to wait. Each step
 // starts from the state, and ends with a write to it.
-func (w *worker) takeTurn(ctx context.Context) (progressed bool, err error) {
-	if err := w.turns.acquire(ctx); err != nil {
+func (w *worker) advance(ctx context.Context) (progressed bool, err error) {
+	if err := w.slots.acquire(ctx); err != nil {
 		return false, err
 	}
-	defer w.turns.release()
+	defer w.slots.release()
 	for ; ; progressed = true {
 		switch alloc := w.Store.Snapshot().Alloc(w.allocID); goalOf(alloc) {
 		case attaching:
@@ -160,7 +160,7 @@ func (w *worker) takeTurn(ctx context.Context) (progressed bool, err error) {
 func (w *worker) update(ctx context.Context, alloc *structs.Allocation, edit func(*structs.AllocatedENI)) error {
 	eni := *alloc.ENI
 	eni.Problem = ""
-	w.missing = patience{}
+	w.missing = grace{}
 	edit(&eni)
 	return w.store(ctx, eni)
 }

@@ -113,35 +113,36 @@ func (m *Manager) dialInOrder(ctx context.Context, volume *structs.CSIVolume) (n
 	if open := snapshot.VolumeCall(key); open != nil {
 		if !isDown(snapshot, open.Via) {
 			if conn, err := m.config.DialNode(ctx, open.Via); err == nil {
-				m.dropDoubt(key)
+				m.forgetUnanswered(key)
 				return conn, open.Via, nil
 			}
 		}
-		if m.inDoubtFor(open) < settleTime {
-			return nil, "", fmt.Errorf("%w: node %s left an earlier call unanswered, which is given %v to end", errNotSent, open.Via, settleTime)
+		if m.unansweredFor(open) < settleTime {
+			return nil, "", fmt.Errorf("%w: node %s left an earlier call unanswered, which is given %v to end",
+				errNotSent, open.Via, settleTime)
 		}
 	}
 	conn, via, err := m.dialController(ctx, volume)
 	if err == nil {
-		m.dropDoubt(key)
+		m.forgetUnanswered(key)
 	}
 	return conn, via, err
 }
 
-// inDoubtFor goes by this server's clock alone, so a new leader starts over.
-func (m *Manager) inDoubtFor(open *state.VolumeCall) time.Duration {
+// unansweredFor goes by this server's clock alone, so a new leader starts over.
+func (m *Manager) unansweredFor(open *state.VolumeCall) time.Duration {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.doubts[open.Volume].index != open.Index {
-		m.doubts[open.Volume] = doubt{open.Index, time.Now()}
+	if m.unanswered[open.Volume].index != open.Index {
+		m.unanswered[open.Volume] = unansweredCall{open.Index, time.Now()}
 	}
-	return time.Since(m.doubts[open.Volume].since)
+	return time.Since(m.unanswered[open.Volume].since)
 }
 
-func (m *Manager) dropDoubt(key state.VolumeKey) {
+func (m *Manager) forgetUnanswered(key state.VolumeKey) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	delete(m.doubts, key)
+	delete(m.unanswered, key)
 }
 
 // isDown holds for a purged node, too.
@@ -163,7 +164,8 @@ func exchange(ctx context.Context, conn net.Conn, call csi.Call) (*csi.Answer, e
 	if err != nil {
 		return nil, err
 	}
-	transport := &http.Transport{DisableKeepAlives: true, DialContext: func(context.Context, string, string) (net.Conn, error) { return conn, nil }}
+	dial := func(context.Context, string, string) (net.Conn, error) { return conn, nil }
+	transport := &http.Transport{DisableKeepAlives: true, DialContext: dial}
 	response, err := transport.RoundTrip(request)
 	if err != nil {
 		return nil, fmt.Errorf("the plugin's node did not answer: %w", err)

@@ -49,7 +49,8 @@ type step struct {
 
 func (s step) compare(other step) int {
 	return cmp.Or(cmp.Compare(s.action, other.action), strings.Compare(s.volume.ID, other.volume.ID),
-		strings.Compare(s.volume.Namespace, other.volume.Namespace), strings.Compare(s.nodeID, other.nodeID), strings.Compare(s.plugin, other.plugin))
+		strings.Compare(s.volume.Namespace, other.volume.Namespace), strings.Compare(s.nodeID, other.nodeID),
+		strings.Compare(s.plugin, other.plugin))
 }
 
 // due returns the action that a claim calls for, if any.

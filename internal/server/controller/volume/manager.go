@@ -42,18 +42,18 @@ type Manager struct {
 	locks  keylock.Locks[state.VolumeKey]
 
 	mu sync.Mutex
-	// doubts has the open calls whose nodes could not be asked again.
-	doubts map[state.VolumeKey]doubt
+	// unanswered has the open calls whose nodes could not be asked again.
+	unanswered map[state.VolumeKey]unansweredCall
 }
 
-type doubt struct {
+type unansweredCall struct {
 	index uint64
 	since time.Time
 }
 
 // New returns a manager that has yet to Run.
 func New(config Config) *Manager {
-	return &Manager{config: config, doubts: map[state.VolumeKey]doubt{}}
+	return &Manager{config: config, unanswered: map[state.VolumeKey]unansweredCall{}}
 }
 
 func (m *Manager) snapshot() *state.Snapshot { return m.config.Store.Snapshot() }

@@ -118,7 +118,8 @@ func (m *Manager) usablePlugin(id string) (*csi.Plugin, error) {
 	case len(plugin.Controllers)+len(plugin.Nodes) == 0:
 		return nil, invalid("no node runs a CSI plugin %q: start it first, and see `berth plugin status`", id)
 	case len(csi.Healthy(instances)) == 0:
-		return nil, errkind.New(errkind.Unavailable, "plugin %q has no healthy %s: start one, and see `berth plugin status %[1]s`", id, service)
+		return nil, errkind.New(errkind.Unavailable, "plugin %q has no healthy %s: start one, and see `berth plugin status %[1]s`",
+			id, service)
 	}
 	return plugin, nil
 }
@@ -126,7 +127,8 @@ func (m *Manager) usablePlugin(id string) (*csi.Plugin, error) {
 // adopt checks a volume that exists.
 func (m *Manager) adopt(ctx context.Context, volume *structs.CSIVolume, plugin *csi.Plugin) error {
 	if volume.ExternalID == "" {
-		return invalid("volume %q needs an external_id, which is what the plugin calls it; `berth volume create` makes a new volume", volume.ID)
+		return invalid("volume %q needs an external_id, which is what the plugin calls it; `berth volume create` makes a new volume",
+			volume.ID)
 	}
 	if !plugin.HasController() {
 		return nil

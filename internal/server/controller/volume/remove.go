@@ -27,10 +27,11 @@ func (m *Manager) with(ctx context.Context, key state.VolumeKey, run func(*struc
 }
 
 // checkIdle refuses a claim whose node is there to say that it has not unmounted the volume.
-func checkIdle(snapshot *state.Snapshot, claims []claim) error {
+func checkIdle(snapshot *state.Snapshot, claims []volumeClaim) error {
 	for _, c := range claims {
 		if c.alloc.Blocked() || !c.alloc.Vacated && !isDown(snapshot, c.alloc.NodeID) {
-			return errkind.New(errkind.Conflict, "allocation %s has not let go of volume %q, and its node is not down: stop job %q, and wait for the volume to be unmounted",
+			return errkind.New(errkind.Conflict, "allocation %s has not let go of volume %q, and its node is not down: "+
+				"stop job %q, and wait for the volume to be unmounted",
 				c.alloc.ID, c.ID, c.alloc.JobID)
 		}
 	}
@@ -47,8 +48,8 @@ func (m *Manager) Detach(ctx context.Context, key state.VolumeKey, nodeID string
 }
 
 func (s *site) detach(ctx context.Context) error {
-	// A successor has nothing attached before its turn.
-	claims := slices.DeleteFunc(slices.Clone(s.claims), func(c claim) bool { return c.alloc.Blocked() })
+	// A successor has nothing attached while it waits for its predecessor.
+	claims := slices.DeleteFunc(slices.Clone(s.claims), func(c volumeClaim) bool { return c.alloc.Blocked() })
 	if err := checkIdle(s.seen, claims); err != nil {
 		return err
 	}
@@ -77,7 +78,7 @@ func (m *Manager) Deregister(ctx context.Context, key state.VolumeKey, force boo
 	return m.with(ctx, key, func(*structs.CSIVolume) (uint64, error) {
 		if snapshot := m.snapshot(); force {
 			claims := claimsOn(snapshot, key)
-			living := slices.DeleteFunc(slices.Clone(claims), func(c claim) bool { return c.alloc.Ended() })
+			living := slices.DeleteFunc(slices.Clone(claims), func(c volumeClaim) bool { return c.alloc.Ended() })
 			if err := checkIdle(snapshot, living); err != nil {
 				return 0, err
 			}
@@ -85,7 +86,7 @@ func (m *Manager) Deregister(ctx context.Context, key state.VolumeKey, force boo
 				return 0, err
 			}
 		}
-		m.dropDoubt(key)
+		m.forgetUnanswered(key)
 		return m.write(ctx, &state.RemoveVolume{Volume: key})
 	})
 }
@@ -125,7 +126,8 @@ func (m *Manager) checkDeletable(volume *structs.CSIVolume) error {
 	case !csi.AnyCan(plugin.Controllers, csi.CanCreate):
 		return invalid("plugin %q cannot delete volumes: use `berth volume deregister`, and the storage's own tools", plugin.ID)
 	case m.snapshot().VolumeAliased(volume):
-		return errkind.New(errkind.Conflict, "the storage of volume %q is registered under another ID too: deregister that first", volume.ID)
+		return errkind.New(errkind.Conflict, "the storage of volume %q is registered under another ID too: deregister that first",
+			volume.ID)
 	}
 	return nil
 }

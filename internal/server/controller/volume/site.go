@@ -21,10 +21,10 @@ type site struct {
 	key    state.VolumeKey
 	volume *structs.CSIVolume // nil if it is gone
 	nodeID string
-	claims []claim
+	claims []volumeClaim
 }
 
-type claim struct {
+type volumeClaim struct {
 	structs.AllocatedVolume
 	alloc *structs.Allocation
 }
@@ -32,33 +32,33 @@ type claim struct {
 func (m *Manager) site(key state.VolumeKey, nodeID string) *site {
 	seen := m.snapshot()
 	s := &site{Manager: m, seen: seen, key: key, volume: seen.Volume(key.Namespace, key.ID), nodeID: nodeID}
-	s.claims = slices.DeleteFunc(claimsOn(seen, key), func(c claim) bool { return c.alloc.NodeID != nodeID })
+	s.claims = slices.DeleteFunc(claimsOn(seen, key), func(c volumeClaim) bool { return c.alloc.NodeID != nodeID })
 	return s
 }
 
-func claimsOn(snapshot *state.Snapshot, key state.VolumeKey) (claims []claim) {
+func claimsOn(snapshot *state.Snapshot, key state.VolumeKey) (claims []volumeClaim) {
 	for _, alloc := range snapshot.VolumeHolders(key.Namespace, key.ID) {
 		for _, held := range alloc.Volumes {
 			if held.ID == key.ID && ledger.Holds(alloc, held.Stage) {
-				claims = append(claims, claim{held, alloc})
+				claims = append(claims, volumeClaim{held, alloc})
 			}
 		}
 	}
 	return claims
 }
 
-func (s *site) due(wanted action) []claim {
-	return slices.DeleteFunc(slices.Clone(s.claims), func(c claim) bool {
+func (s *site) due(wanted action) []volumeClaim {
+	return slices.DeleteFunc(slices.Clone(s.claims), func(c volumeClaim) bool {
 		action, ok := due(s.seen, c.alloc, &c.AllocatedVolume)
 		return !ok || action != wanted
 	})
 }
 
 // inUse reports whether a claim keeps the attachment in place.
-func inUse(c claim) bool { return c.Stage == structs.AttachDone && !c.alloc.Vacated }
+func inUse(c volumeClaim) bool { return c.Stage == structs.AttachDone && !c.alloc.Vacated }
 
 // attach serves the first of the claims. The others then share its attachment.
-func (s *site) attach(ctx context.Context, wanted []claim) error {
+func (s *site) attach(ctx context.Context, wanted []volumeClaim) error {
 	c := wanted[0]
 	switch {
 	case s.volume == nil || s.volume.PluginID != c.Plugin:
@@ -71,8 +71,9 @@ func (s *site) attach(ctx context.Context, wanted []claim) error {
 		return s.report(ctx, wanted, err)
 	}
 	use := csi.UseBy(volume, c.alloc.Group().Volumes[c.Name])
-	shared := slices.IndexFunc(s.claims, func(other claim) bool {
-		return inUse(other) && other.AccessMode == use.AccessMode && other.alloc.Group().Volumes[other.Name].AttachmentMode == use.AttachmentMode
+	shared := slices.IndexFunc(s.claims, func(other volumeClaim) bool {
+		return inUse(other) && other.AccessMode == use.AccessMode &&
+			other.alloc.Group().Volumes[other.Name].AttachmentMode == use.AttachmentMode
 	})
 	if shared >= 0 {
 		return s.attached(ctx, c, s.claims[shared].PublishContext)
@@ -94,7 +95,7 @@ func (s *site) attach(ctx context.Context, wanted []claim) error {
 	return s.report(ctx, wanted, err)
 }
 
-func (s *site) attached(ctx context.Context, c claim, publishContext map[string]string) error {
+func (s *site) attached(ctx context.Context, c volumeClaim, publishContext map[string]string) error {
 	c.Stage = structs.AttachDone
 	c.PublishContext = publishContext
 	c.Problem = ""
@@ -102,7 +103,7 @@ func (s *site) attached(ctx context.Context, c claim, publishContext map[string]
 	return s.update(ctx, c)
 }
 
-func (s *site) refuse(ctx context.Context, c claim, refusal state.RefuseAttachment) error {
+func (s *site) refuse(ctx context.Context, c volumeClaim, refusal state.RefuseAttachment) error {
 	refusal.Stamp, refusal.AllocID = s.config.Stamp(), c.alloc.ID
 	s.config.Log.Warn("giving up on an allocation", "alloc_id", c.alloc.ID, "node_id", s.nodeID, "cause", refusal.Cause)
 	_, err := s.write(ctx, &refusal)
@@ -123,24 +124,25 @@ func (s *site) refreshLimit(ctx context.Context) {
 }
 
 // release frees the claims of allocations that have left the node. The last one takes the attachment with it.
-func (s *site) release(ctx context.Context, leaving []claim) error {
+func (s *site) release(ctx context.Context, leaving []volumeClaim) error {
 	if s.volume == nil || s.volume.PluginID != leaving[0].Plugin || slices.ContainsFunc(s.claims, inUse) {
 		return s.free(ctx, leaving)
 	}
 	err := s.unpublish(ctx, leaving[0].PluginNode)
 	// A plugin that turned the attachment down may well turn the detachment down for the same cause.
 	turnedDown := func(code csi.Code) bool { return code.Final() || code == csi.NotFound }
-	unsure := slices.DeleteFunc(slices.Clone(leaving), func(c claim) bool { return c.Stage == structs.AttachWanted && turnedDown(csi.Code(c.Code)) })
+	neverAttached := func(c volumeClaim) bool { return c.Stage == structs.AttachWanted && turnedDown(csi.Code(c.Code)) }
+	unsure := slices.DeleteFunc(slices.Clone(leaving), neverAttached)
 	if err != nil && (!turnedDown(csi.CodeOf(err)) || len(unsure) > 0) {
 		// A claim that was never attached keeps the code that says why.
-		return s.report(ctx, slices.DeleteFunc(unsure, func(c claim) bool { return c.Stage == structs.AttachWanted }), err)
+		return s.report(ctx, slices.DeleteFunc(unsure, func(c volumeClaim) bool { return c.Stage == structs.AttachWanted }), err)
 	}
 	return s.free(ctx, leaving)
 }
 
 func (s *site) unpublish(ctx context.Context, pluginNode string) error {
 	// A machine that has rejoined under a new node ID is the same one to the plugin.
-	rejoined := func(c claim) bool { return c.PluginNode == pluginNode && c.alloc.NodeID != s.nodeID && inUse(c) }
+	rejoined := func(c volumeClaim) bool { return c.PluginNode == pluginNode && c.alloc.NodeID != s.nodeID && inUse(c) }
 	if slices.ContainsFunc(claimsOn(s.seen, s.key), rejoined) {
 		return nil
 	}
@@ -156,12 +158,13 @@ var errStillAttached = errors.New("its node is down, and the plugin says that it
 // inquire frees a lost node's claims once the plugin says that the volume is no
 // longer attached there. It never detaches to that end: the node may be alive
 // and writing, and not every plugin can stop it.
-func (s *site) inquire(ctx context.Context, stranded []claim) error {
+func (s *site) inquire(ctx context.Context, stranded []volumeClaim) error {
 	if s.volume == nil {
 		return s.free(ctx, stranded)
 	}
 	if !csi.AnyCan(s.plugin(s.volume.PluginID).Controllers, csi.CanNameNodes) {
-		return errors.New("its node is down, and no plugin can say whether it is still attached there: use `berth volume detach` once the machine is off")
+		return errors.New("its node is down, and no plugin can say whether it is still attached there: " +
+			"use `berth volume detach` once the machine is off")
 	}
 	answer, err := s.ask(ctx, csi.Call{Op: csi.Locate, Volume: s.volume})
 	switch {
@@ -172,7 +175,7 @@ func (s *site) inquire(ctx context.Context, stranded []claim) error {
 	case !isDown(s.snapshot(), s.nodeID):
 		return nil
 	}
-	if err := s.unpublish(ctx, stranded[0].PluginNode); err != nil { // for the plugin's own books
+	if err := s.unpublish(ctx, stranded[0].PluginNode); err != nil { // for the plugin's own records
 		return err
 	}
 	s.config.Log.Info("a lost node's volume is detached", "namespace", s.key.Namespace, "volume", s.key.ID, "node_id", s.nodeID)
@@ -180,7 +183,7 @@ func (s *site) inquire(ctx context.Context, stranded []claim) error {
 }
 
 // free keeps the problem of a claim that was never attached, which tells why.
-func (m *Manager) free(ctx context.Context, claims []claim) error {
+func (m *Manager) free(ctx context.Context, claims []volumeClaim) error {
 	for _, c := range claims {
 		if c.Stage == structs.AttachDone {
 			c.Problem, c.Code = "", 0
@@ -194,7 +197,7 @@ func (m *Manager) free(ctx context.Context, claims []claim) error {
 }
 
 // report shows a failure on claims, and returns it.
-func (s *site) report(ctx context.Context, claims []claim, failure error) error {
+func (s *site) report(ctx context.Context, claims []volumeClaim, failure error) error {
 	problem, code := failure.Error(), uint32(csi.CodeOf(failure))
 	for _, c := range claims {
 		if ctx.Err() == nil && (c.Problem != problem || c.Code != code) {
@@ -207,7 +210,7 @@ func (s *site) report(ctx context.Context, claims []claim, failure error) error 
 	return failure
 }
 
-func (m *Manager) update(ctx context.Context, c claim) error {
+func (m *Manager) update(ctx context.Context, c volumeClaim) error {
 	_, err := m.write(ctx, &state.UpdateVolumeClaim{Time: m.config.Stamp().Time, AllocID: c.alloc.ID, Volume: c.AllocatedVolume})
 	return err
 }

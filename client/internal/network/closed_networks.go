@@ -18,16 +18,16 @@ import (
 )
 
 const (
-	closuresName = "closures"
+	closedNetworksFile = "closures"
 	// The wait before a closed network is tried again doubles from the one to the other.
 	firstTrialDelay, longestTrialDelay = 2 * time.Second, 2 * time.Minute
 	// maxCause bounds a cause, which every server stores with the node, in bytes.
 	maxCause = 500
 )
 
-// closure is what the node remembers of a network whose set-up failed through its own fault.
+// closedNetwork is what the node remembers of a network whose set-up failed through its own fault.
 // It lasts until an allocation is set up there, so a network that only seemed repaired backs off further.
-type closure struct {
+type closedNetwork struct {
 	// Cause is the first error, and empty while the network is open again.
 	Cause string `json:",omitempty"`
 	// Network is the one that failed, and Defined the conflist that its mode stood for then.
@@ -38,35 +38,35 @@ type closure struct {
 	NextTrial time.Time
 }
 
-func (c *closure) backOff() {
+func (c *closedNetwork) backOff() {
 	c.Delay = retry.Double(c.Delay, firstTrialDelay, longestTrialDelay)
 	c.NextTrial = time.Now().Add(c.Delay)
 }
 
-// closures keeps the networks that take no new allocations, by mode.
-type closures struct {
-	store durable.Dir[map[string]closure]
+// closedNetworks keeps the networks that take no new allocations, by mode.
+type closedNetworks struct {
+	store durable.Dir[map[string]closedNetwork]
 	log   hclog.Logger
 
 	mu     sync.Mutex
-	byMode map[string]closure
+	byMode map[string]closedNetwork
 	report func(problems map[string]string)
 }
 
-func newClosures(stateDir string, log hclog.Logger) *closures {
-	return &closures{
-		store: durable.Dir[map[string]closure]{Path: filepath.Join(stateDir, "network"), Format: format},
-		log:   log, byMode: map[string]closure{}, report: func(map[string]string) {},
+func newClosedNetworks(stateDir string, log hclog.Logger) *closedNetworks {
+	return &closedNetworks{
+		store: durable.Dir[map[string]closedNetwork]{Path: filepath.Join(stateDir, "network"), Format: format},
+		log:   log, byMode: map[string]closedNetwork{}, report: func(map[string]string) {},
 	}
 }
 
 // ReportProblems restores the networks that an earlier agent closed. It calls report with the problem of
 // each closed mode, now and after every change. Call it before the first Up.
 func (m *Manager) ReportProblems(report func(problems map[string]string)) {
-	c := m.closures
+	c := m.closedNetworks
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	saved, err := c.store.Load(closuresName)
+	saved, err := c.store.Load(closedNetworksFile)
 	if err == nil {
 		maps.Copy(c.byMode, *saved)
 	} else if !errors.Is(err, fs.ErrNotExist) {
@@ -76,7 +76,7 @@ func (m *Manager) ReportProblems(report func(problems map[string]string)) {
 	report(c.problems())
 }
 
-func (c *closures) problems() map[string]string {
+func (c *closedNetworks) problems() map[string]string {
 	problems := map[string]string{}
 	for mode, closed := range c.byMode {
 		if closed.Cause != "" {
@@ -86,23 +86,23 @@ func (c *closures) problems() map[string]string {
 	return problems
 }
 
-func (c *closures) has(mode string) bool {
+func (c *closedNetworks) has(mode string) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	return c.byMode[mode].Cause != ""
 }
 
-// closed returns the closures of the networks that are closed now.
-func (c *closures) closed() map[string]closure {
+// closed returns the networks that are closed now.
+func (c *closedNetworks) closed() map[string]closedNetwork {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	closed := maps.Clone(c.byMode)
-	maps.DeleteFunc(closed, func(_ string, known closure) bool { return known.Cause == "" })
+	maps.DeleteFunc(closed, func(_ string, known closedNetwork) bool { return known.Cause == "" })
 	return closed
 }
 
 // close keeps the first cause if the network is closed already.
-func (c *closures) close(network Network, cause string, defined json.RawMessage) {
+func (c *closedNetworks) close(network Network, cause string, defined json.RawMessage) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	known := c.byMode[network.Mode]
@@ -117,8 +117,8 @@ func (c *closures) close(network Network, cause string, defined json.RawMessage)
 	c.commit()
 }
 
-// edit changes the closure of a mode, if it has one.
-func (c *closures) edit(mode string, change func(*closure)) {
+// edit changes what is remembered of a mode, if anything.
+func (c *closedNetworks) edit(mode string, change func(*closedNetwork)) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if known, found := c.byMode[mode]; found {
@@ -128,10 +128,12 @@ func (c *closures) edit(mode string, change func(*closure)) {
 	}
 }
 
-func (c *closures) reopen(mode string) { c.edit(mode, func(known *closure) { known.Cause = "" }) }
+func (c *closedNetworks) reopen(mode string) {
+	c.edit(mode, func(known *closedNetwork) { known.Cause = "" })
+}
 
 // forget opens a network, and ends its backoff.
-func (c *closures) forget(mode string) {
+func (c *closedNetworks) forget(mode string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if _, found := c.byMode[mode]; found {
@@ -140,9 +142,9 @@ func (c *closures) forget(mode string) {
 	}
 }
 
-func (c *closures) commit() {
+func (c *closedNetworks) commit() {
 	c.report(c.problems())
-	if err := c.store.Save(closuresName, &c.byMode); err != nil {
+	if err := c.store.Save(closedNetworksFile, &c.byMode); err != nil {
 		c.log.Warn("cannot save which networks failed; a restart would open them", "error", err)
 	}
 }
