@@ -40,7 +40,7 @@ type DeploymentState struct {
 	UnhealthyAllocs int
 }
 
-// AllocDeploymentStatus is the verdict on an allocation's health.
+// AllocDeploymentStatus says whether an allocation has been found healthy.
 type AllocDeploymentStatus struct {
 	Healthy   *bool
 	Timestamp time.Time

@@ -71,7 +71,8 @@ func (s *VolumeSpec) Volume() *structs.CSIVolume {
 	volume := &structs.CSIVolume{
 		ID: s.ID, Namespace: s.Namespace, Name: s.Name, ExternalID: s.ExternalID, PluginID: s.PluginID, Zones: s.Zones,
 		Capabilities: s.RequestedCapabilities, CapacityMin: s.RequestedCapacityMin, CapacityMax: s.RequestedCapacityMax,
-		CloneID: s.CloneID, SnapshotID: s.SnapshotID, MountOptions: s.MountOptions, Secrets: s.Secrets, Parameters: s.Parameters, Context: s.Context,
+		CloneID: s.CloneID, SnapshotID: s.SnapshotID, MountOptions: s.MountOptions,
+		Secrets: s.Secrets, Parameters: s.Parameters, Context: s.Context,
 	}
 	if asked := s.RequestedTopologies; asked != nil {
 		volume.RequiredTopologies = placesOf(asked.Required)

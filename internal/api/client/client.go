@@ -46,7 +46,7 @@ type StatusError struct {
 
 func (e *StatusError) Error() string {
 	if e.Message == plainToTLS {
-		return "the agent uses TLS: start its address with https://, and name its authority with -ca-cert or BERTH_CACERT"
+		return "the agent uses TLS: start its address with https://, and name its CA with -ca-cert or BERTH_CACERT"
 	}
 	return cmp.Or(e.Message, fmt.Sprintf("the agent answered %d %s", e.Code, http.StatusText(e.Code)))
 }
@@ -156,10 +156,10 @@ func (c Client) sendOnce(ctx context.Context, method, path string, query url.Val
 		return response, nil
 	}
 	defer response.Body.Close()
-	return nil, c.refusal(response)
+	return nil, c.statusError(response)
 }
 
-func (c Client) refusal(response *http.Response) error {
+func (c Client) statusError(response *http.Response) error {
 	message, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorSize)) // the status alone still tells
 	seconds, _ := strconv.ParseUint(response.Header.Get("Retry-After"), 10, 16)
 	return &StatusError{

@@ -56,7 +56,8 @@ func (c Client) Exec(ctx context.Context, path string, query url.Values, streams
 		case isClosed && closed.Code != websocket.CloseAbnormalClosure && closed.Text != "":
 			err = errors.New(closed.Text)
 		case err != nil:
-			err = cmp.Or(ctx.Err(), fmt.Errorf("the connection to the task broke off, as when an agent stops or the token loses its right, which ends the command: %w", err))
+			const brokeOff = "the connection to the task broke off, as when an agent stops or the token loses its right, which ends the command"
+			err = cmp.Or(ctx.Err(), fmt.Errorf("%s: %w", brokeOff, err))
 		case output.Stdout != nil:
 			_, err = streams.Stdout.Write(output.Stdout.Data)
 		case output.Stderr != nil:
@@ -86,7 +87,7 @@ func (c Client) dialWebSocket(ctx context.Context, path string, query url.Values
 	}
 	defer response.Body.Close()
 	if err != nil {
-		return nil, c.refusal(response)
+		return nil, c.statusError(response)
 	}
 	return conn, nil
 }

@@ -19,11 +19,11 @@ func tlsRemedy(err error) string {
 	case wrongName:
 		return "Give a name from the agent's certificate with -tls-server-name or BERTH_TLS_SERVER_NAME"
 	case untrusted:
-		return "Name the authority of the agent's certificate with -ca-cert or BERTH_CACERT"
+		return "Name the CA of the agent's certificate with -ca-cert or BERTH_CACERT"
 	case errors.Is(err, http.ErrSchemeMismatch):
 		return "The agent does not use TLS: start its address with http://"
 	case err != nil && strings.Contains(err.Error(), "remote error: tls:"): // alerts have no exported type
-		return "Show a certificate from the agent's authority with -client-cert and -client-key, or BERTH_CLIENT_CERT and BERTH_CLIENT_KEY"
+		return "Show a certificate from the agent's CA with -client-cert and -client-key, or BERTH_CLIENT_CERT and BERTH_CLIENT_KEY"
 	}
 	return ""
 }

@@ -68,7 +68,9 @@ var (
 			policies:     map[string][]Capability{"deny": {deny}, "read": operatorRead, "write": operatorWrite},
 			capabilities: words("snapshot-save license-read keyring-read keyring-rotate keyring-delete"),
 		},
-		"plugin":   {policies: map[string][]Capability{"deny": {deny}, "list": {"list"}, "read": {"list", Read}, "write": {"list", Read, Write}}},
+		"plugin": {
+			policies: map[string][]Capability{"deny": {deny}, "list": {"list"}, "read": {"list", Read}, "write": {"list", Read, Write}},
+		},
 		"quota":    {policies: readOrWrite},
 		"sentinel": {policies: readOrWrite},
 	}

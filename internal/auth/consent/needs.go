@@ -43,7 +43,8 @@ func (a Attributes) AllowsCNIArg(key string) bool {
 // hardware address, or by the names from which plugins such as Calico choose a policy.
 func NetworkNeeds(group *structs.TaskGroup) (needs []Need) {
 	for _, network := range group.Networks {
-		if network.CNI == nil || network.Mode != structs.NetworkModeBridge && !strings.HasPrefix(network.Mode, structs.NetworkModeCNIPrefix) {
+		usesCNI := network.Mode == structs.NetworkModeBridge || strings.HasPrefix(network.Mode, structs.NetworkModeCNIPrefix)
+		if network.CNI == nil || !usesCNI {
 			continue
 		}
 		for _, key := range slices.Sorted(maps.Keys(network.CNI.Args)) {

@@ -50,7 +50,7 @@ func addWords(words map[string]bool, text, left, right string) {
 	}
 }
 
-// nextToken returns no word for a comment, a string or a mark. A field or a variable keeps its first sign.
+// nextToken returns no word for a comment, a string or punctuation. A field keeps its dot, and a variable its $.
 func nextToken(text string) (word, rest string) {
 	switch first := text[0]; {
 	case strings.HasPrefix(text, "/*"):

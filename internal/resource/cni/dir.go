@@ -99,7 +99,7 @@ func read(path string) ([]byte, map[string]json.RawMessage, error) {
 	}
 	text, err := textfile.Read(path)
 	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil, errors.New("it leads to a file that does not exist: mend or remove the link")
+		return nil, nil, errors.New("it leads to a file that does not exist: fix or remove the link")
 	}
 	if err != nil {
 		return nil, nil, err

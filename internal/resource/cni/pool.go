@@ -67,7 +67,8 @@ func newPool(network string, plugin *libcni.PluginConfig) (Pool, error) {
 	}
 	if err := json.Unmarshal(plugin.Bytes, &config); err != nil {
 		if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-			return Pool{}, fmt.Errorf(`%s has a JSON %s where none belongs: write ranges as [[{"subnet": "10.1.0.0/24"}]]`, wrong.Field, wrong.Value)
+			const example = `[[{"subnet": "10.1.0.0/24"}]]`
+			return Pool{}, fmt.Errorf("%s has a JSON %s where none belongs: write ranges as %s", wrong.Field, wrong.Value, example)
 		}
 		return Pool{}, err
 	}
@@ -192,4 +193,16 @@ func (r addressRange) free(taken []netip.Addr) *big.Int {
 	free := new(big.Int).SetBytes(r.To().AsSlice())
 	free.Sub(free, new(big.Int).SetBytes(r.From().AsSlice()))
 	return free.Add(free, big.NewInt(adjustment))
+}
+
+// CheckGateways fails if a gateway lies outside its subnet. Some releases of
+// host-local allow that and others do not; see RefusesOutsideGateway.
+func (p Pool) CheckGateways() error {
+	for _, r := range slices.Concat(p.sets...) {
+		if !r.subnet.Contains(r.gateway) {
+			return fmt.Errorf("this release of host-local refuses gateway %s outside subnet %s: widen the subnet, "+
+				"and narrow the addresses with rangeStart and rangeEnd", r.gateway, r.subnet)
+		}
+	}
+	return nil
 }

@@ -36,7 +36,9 @@ func (n *Network) Parent() (Parent, bool) {
 		parent := Parent{Plugin: plugin.Network.Type}
 		switch parent.Plugin {
 		case "macvlan", "ipvlan", "vlan":
-			parent.Device, parent.VLAN, parent.InContainer = keys.Master, keys.VLANID, keys.LinkInContainer
+			parent.Device = keys.Master
+			parent.VLAN = keys.VLANID
+			parent.InContainer = keys.LinkInContainer
 		case "host-device":
 			parent.Device = keys.Device
 		case "bridge":

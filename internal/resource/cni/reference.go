@@ -100,7 +100,8 @@ func (s *survey) bridge() {
 	}
 	// With a VLAN, the gateway is on an interface of its own.
 	if (c.IsGateway || c.IsDefaultGateway) && c.VLAN == 0 {
-		bridge.IsGateway, bridge.Gateways = s.plugin.Network.IPAM.Type != "", s.gateways()
+		bridge.IsGateway = s.plugin.Network.IPAM.Type != ""
+		bridge.Gateways = s.gateways()
 		for _, gateway := range bridge.Gateways {
 			s.Routed = append(s.Routed, gateway.Masked())
 		}
@@ -326,7 +327,8 @@ func (s *survey) makes(stacked string) {
 	if s.maker != "" {
 		s.mistakef("%s has made the interface already: give each a file, and the group a network block for each", s.maker)
 	}
-	s.maker, s.stacked = s.plugin.Network.Type, stacked
+	s.maker = s.plugin.Network.Type
+	s.stacked = stacked
 }
 
 func (s *survey) needChain() {

@@ -48,7 +48,8 @@ func parseChecksum(text string) (Checksum, error) {
 			return Checksum{Hash: hash, Sum: sum}, nil
 		}
 	}
-	return Checksum{}, fmt.Errorf("the checksum %q is not md5, sha1, sha256 or sha512, a colon, and a sum of that length in hexadecimal", text)
+	const form = "md5, sha1, sha256 or sha512, a colon, and a sum of that length in hexadecimal"
+	return Checksum{}, fmt.Errorf("the checksum %q is not %s", text, form)
 }
 
 // bsdLine is SHA256 (NAME) = HEX.

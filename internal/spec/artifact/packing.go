@@ -47,5 +47,6 @@ func choosePacking(name, option string) (Packing, string, error) {
 	if byName {
 		return Packing{}, name, nil
 	}
-	return Packing{}, "", fmt.Errorf("archive must be false or a format such as tar.gz, tar.bz2, tar.xz, tar.zst, gz or zip, not %q", option)
+	const examples = "tar.gz, tar.bz2, tar.xz, tar.zst, gz or zip"
+	return Packing{}, "", fmt.Errorf("archive must be false or a format such as %s, not %q", examples, option)
 }

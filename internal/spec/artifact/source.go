@@ -129,9 +129,11 @@ func (s *Source) chooseGetter(getter string) error {
 	switch getter {
 	case "http", "https":
 	case "git":
-		s.Git, schemes = true, append(schemes, "ssh", "git")
+		s.Git = true
+		schemes = append(schemes, "ssh", "git")
 	case "s3", "gcs", "gs":
-		return fmt.Errorf("artifacts from %s are not supported: use the object's https URL, signed if need be, or fetch it in a prestart task", getter)
+		const remedy = "use the object's https URL, signed if need be, or fetch it in a prestart task"
+		return fmt.Errorf("artifacts from %s are not supported: %s", getter, remedy)
 	default:
 		return fmt.Errorf("artifacts from %s are not supported: %s", getter, supported)
 	}

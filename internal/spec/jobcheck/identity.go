@@ -21,7 +21,8 @@ func (r *review) identities(task *structs.Task) {
 	for _, block := range identity.Blocks(task) {
 		name := identity.Name(block)
 		if !identityName.MatchString(name) {
-			r.refuse(&block.Name, fmt.Sprintf("an identity cannot be named %q: use up to 128 letters, digits, dashes and underscores", name))
+			r.refuse(&block.Name, fmt.Sprintf("an identity cannot be named %q: "+
+				"use up to 128 letters, digits, dashes and underscores", name))
 		} else if names[name] {
 			r.refuse(block, fmt.Sprintf("two identities are named %q: rename one", name))
 		} else if file := identity.File(block); block.File && files[file] {
@@ -42,7 +43,8 @@ func (r *review) identityFile(block *structs.WorkloadIdentity) {
 	case !block.File:
 		r.refuse(&block.Filepath, "filepath needs file = true: add that, or remove filepath")
 	case !filepath.IsLocal(file) || slices.Contains([]string{".", "local", "secrets", "tmp"}, file):
-		r.refuse(&block.Filepath, fmt.Sprintf(`filepath must name a file within the task's directory, such as "secrets/token.jwt", not %q`, block.Filepath))
+		r.refuse(&block.Filepath, fmt.Sprintf(`filepath must name a file within the task's directory, `+
+			`such as "secrets/token.jwt", not %q`, block.Filepath))
 	}
 }
 
@@ -51,7 +53,8 @@ func (r *review) identityRenewal(block *structs.WorkloadIdentity) {
 		r.refuse(&block.TTL, fmt.Sprintf("ttl must be at least %v, not %v", minTTL, block.TTL))
 	}
 	if block.TTL == 0 && identity.TTL(block) > 0 && (block.Env || block.File) {
-		r.warn(block, `a named identity without ttl lasts an hour and is then renewed: have the task read it again, and set ttl = "1h" or longer`)
+		r.warn(block, `a named identity without ttl lasts an hour and is then renewed: `+
+			`have the task read it again, and set ttl = "1h" or longer`)
 	}
 	signals := block.ChangeMode == identity.ChangeSignal
 	switch {
@@ -62,7 +65,8 @@ func (r *review) identityRenewal(block *structs.WorkloadIdentity) {
 	case !signals && block.ChangeSignal != "":
 		r.refuse(&block.ChangeSignal, `change_signal needs change_mode = "signal": add that, or remove change_signal`)
 	case block.Env && !block.File && identity.TTL(block) > 0 && block.ChangeMode != identity.ChangeRestart:
-		r.warn(&block.Env, `a running task's environment cannot change, so its token will expire: add change_mode = "restart" or file = true`)
+		r.warn(&block.Env, `a running task's environment cannot change, so its token will expire: `+
+			`add change_mode = "restart" or file = true`)
 	}
 	r.signal(&block.ChangeSignal)
 }

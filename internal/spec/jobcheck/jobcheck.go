@@ -57,7 +57,7 @@ func addDefaultUpdate(job *structs.Job) {
 func checkRunnable(job *structs.Job) (warnings []*structs.JobProblem, err error) {
 	r := &review{job: job}
 	r.walk(reflect.ValueOf(job))
-	r.magnitudes(reflect.ValueOf(job))
+	r.longDurations(reflect.ValueOf(job))
 	if job.ConsulNamespace != "" {
 		r.warn(job, "the Consul namespace has no effect: Berth does not use Consul")
 	}

@@ -82,7 +82,8 @@ func (r *review) endpoint(group *structs.TaskGroup, task *structs.Task, mode, la
 	switch {
 	case addressed:
 	case strings.HasPrefix(*mode, "alloc"):
-		r.refuse(mode, fmt.Sprintf(`address_mode = %q needs a group with an address of its own: use the network mode "bridge", "cni/<name>" or "eni", or remove it`, *mode))
+		r.refuse(mode, fmt.Sprintf(`address_mode = %q needs a group with an address of its own: `+
+			`use the network mode "bridge", "cni/<name>" or "eni", or remove it`, *mode))
 	case *mode == "driver" && task == nil:
 		r.refuse(mode, `address_mode = "driver" needs a task: move the service into one`)
 	}
@@ -93,11 +94,13 @@ func (r *review) endpoint(group *structs.TaskGroup, task *structs.Task, mode, la
 		return
 	}
 	for _, network := range networks {
-		if slices.ContainsFunc(slices.Concat(network.ReservedPorts, network.DynamicPorts), func(p structs.Port) bool { return p.Label == *label }) {
+		ports := slices.Concat(network.ReservedPorts, network.DynamicPorts)
+		if slices.ContainsFunc(ports, func(p structs.Port) bool { return p.Label == *label }) {
 			return
 		}
 	}
-	r.refuse(label, fmt.Sprintf("group %q has no port %q: add it to the group's network block, or give a number up to 65535", group.Name, *label))
+	r.refuse(label, fmt.Sprintf("group %q has no port %q: "+
+		"add it to the group's network block, or give a number up to 65535", group.Name, *label))
 }
 
 func (r *review) check(group *structs.TaskGroup, task *structs.Task, s *structs.Service, c *structs.ServiceCheck) {
@@ -112,11 +115,15 @@ func (r *review) check(group *structs.TaskGroup, task *structs.Task, s *structs.
 	case kind == "script":
 	case c.PortLabel == "" && s.PortLabel == "":
 		r.refuse(c, fmt.Sprintf("a check of type %q needs a port: give the check or its service one", kind))
-	case kind == "http" && !slices.Contains([]string{"", "http", "https"}, strings.ToLower(c.Protocol)) && !strings.Contains(c.Protocol, "${"):
+	case kind == "http" && !mayBeHTTP(c.Protocol):
 		r.refuse(&c.Protocol, fmt.Sprintf(`protocol must be "http" or "https", not %q`, c.Protocol))
 	case kind == "http" && strings.Contains(strings.SplitN(c.Path, "?", 2)[0], "://"):
 		r.refuse(&c.Path, `path must be relative to the service's address, such as "/health"`)
 	default:
 		r.endpoint(group, task, &c.AddressMode, &c.PortLabel)
 	}
+}
+
+func mayBeHTTP(protocol string) bool {
+	return slices.Contains([]string{"", "http", "https"}, strings.ToLower(protocol)) || strings.Contains(protocol, "${")
 }

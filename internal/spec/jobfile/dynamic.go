@@ -31,7 +31,8 @@ func (p *parser) expand(dynamic *hclsyntax.Block, scope *hcl.EvalContext) (list 
 	p.allowOnly(dynamic, []string{"for_each", "iterator", "labels"}, "content")
 	attrs := dynamic.Body.Attributes
 	if len(dynamic.Labels) != 1 || attrs["for_each"] == nil || len(dynamic.Body.Blocks) != 1 {
-		p.problems.addf(dynamic.TypeRange, `a dynamic block needs the type of block to make, as in dynamic "port", for_each, and one content block`)
+		p.problems.addf(dynamic.TypeRange, `a dynamic block needs the type of block to make, `+
+			`as in dynamic "port", for_each, and one content block`)
 		return nil
 	}
 	iterator := dynamic.Labels[0]

@@ -34,7 +34,7 @@ func parseHCL(file *File, in Input, source []byte, mark func(string)) error {
 		return p.problems.err()
 	}
 	job := p.findJob(body)
-	// Each stage would only echo the mistakes of the one before.
+	// Each stage would only repeat the mistakes of the one before.
 	for _, stage := range []func(){
 		func() { p.setVariables(body) },
 		func() { p.setLocals(body) },
@@ -58,7 +58,8 @@ func (p *parser) findJob(body *hclsyntax.Body) (job *hclsyntax.Block) {
 			p.problems.addf(b.TypeRange, "a job file has no %q block at its top level%s", b.Type,
 				didYouMean(b.Type, []string{"job", "variable", "locals"}, ": it holds one job block, variables and locals"))
 		case job != nil:
-			p.problems.addf(b.TypeRange, "a file holds one job, and this one has a job on line %d: split the file", job.TypeRange.Start.Line)
+			first := job.TypeRange.Start.Line
+			p.problems.addf(b.TypeRange, "a file holds one job, and this one has a job on line %d: split the file", first)
 		default:
 			job = b
 		}

@@ -40,7 +40,8 @@ func Parse(ctx context.Context, in Input) (*File, error) {
 	}
 	result, err := evaluations.Run(ctx, call)
 	if limit, ok := errors.AsType[*sandbox.LimitError](err); ok {
-		return nil, fmt.Errorf("%s: the job file %s: use fewer or smaller loops, values and files", cmp.Or(limit.At, in.Filename), limit.Excess)
+		at := cmp.Or(limit.At, in.Filename)
+		return nil, fmt.Errorf("%s: the job file %s: use fewer or smaller loops, values and files", at, limit.Excess)
 	} else if errors.Is(err, sandbox.ErrInterrupted) {
 		return nil, fmt.Errorf("%s: cannot read the job file: %w", in.Filename, err)
 	} else if err != nil {

@@ -14,13 +14,16 @@ import (
 // absent lists the functions of consul-template that Berth lacks, and what to do instead.
 var absent = []struct{ names, why string }{
 	{"secret secrets pkiCert",
-		`needs Vault, which Berth does not use: store the values with "berth var put" and read them with nomadVar`},
+		`needs Vault, which Berth does not use: ` +
+			`store the values with "berth var put" and read them with nomadVar`},
 	{"key keyExists keyOrDefault ls safeLs tree safeTree byKey explode",
-		`needs Consul's key-value store, which Berth does not use: store the values with "berth var put" and read them with nomadVar, nomadVarExists or nomadVarList`},
+		`needs Consul's key-value store, which Berth does not use: ` +
+			`store the values with "berth var put" and read them with nomadVar, nomadVarExists or nomadVarList`},
 	{"connect caLeaf caRoots",
 		"needs Consul Connect, which Berth does not use: find instances with service, and keep certificates in variables"},
 	{"node nodes datacenters peerings partitions exportedServices importedServices",
-		`needs Consul's catalog, which Berth does not use: read this node with env, as in env "attr.unique.network.ip-address", and find others with service`},
+		`needs Consul's catalog, which Berth does not use: ` +
+			`read this node with env, as in env "attr.unique.network.ip-address", and find others with service`},
 	{"plugin writeToFile",
 		"would act on the node outside the task: do that in a prestart task, or use a template block for each file"},
 	{"spew_dump spew_printf spew_sdump spew_sprintf", `is not available: use toJSON or printf "%#v"`},

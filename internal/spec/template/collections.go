@@ -90,7 +90,8 @@ func explodeMap(flat map[string]any) (map[string]any, error) {
 			}
 			// A map that came with the input is not to be changed.
 			inner = maps.Clone(inner)
-			level[part], level = inner, inner
+			level[part] = inner
+			level = inner
 		}
 		if last := parts[len(parts)-1]; last != "" {
 			level[last] = flat[key]

@@ -44,7 +44,8 @@ func Check(templates []Template) (faults []string, err error) {
 	if cost <= shortText {
 		return faultsOf(templates), nil
 	}
-	return checks.Run(context.Background(), sandbox.Call[[]Template, sandbox.Nothing, sandbox.Nothing]{Tenant: templates[0].Namespace, Input: templates})
+	call := sandbox.Call[[]Template, sandbox.Nothing, sandbox.Nothing]{Tenant: templates[0].Namespace, Input: templates}
+	return checks.Run(context.Background(), call)
 }
 
 // KeepSpare is for a program that renders. It takes the start of a process out of a namespace's first rendering.

@@ -84,7 +84,8 @@ func (r *rendering) instances(s selector, choose string) (list []structs.Service
 	if choose != "" {
 		params.Set("choose", choose)
 	}
-	get(r, fmt.Sprintf("service %q", s.name), Query{Path: "service/" + url.PathEscape(s.name), Namespace: s.namespace, Params: params.Encode()}, &list)
+	query := Query{Path: "service/" + url.PathEscape(s.name), Namespace: s.namespace, Params: params.Encode()}
+	get(r, fmt.Sprintf("service %q", s.name), query, &list)
 	return list
 }
 

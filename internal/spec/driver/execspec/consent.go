@@ -11,7 +11,9 @@ import (
 const inPlugin = ` in the agent's plugin "exec" block`
 
 var (
-	allowCaps      = consent.Define("exec.allow_caps", consent.Rule{Permits: consent.ListedOrAll, Remedy: "add it to allow_caps" + inPlugin})
+	allowCaps = consent.Define("exec.allow_caps", consent.Rule{
+		Permits: consent.ListedOrAll, Remedy: "add it to allow_caps" + inPlugin,
+	})
 	allowHostModes = consent.Define("exec.allow_host_modes", consent.Rule{
 		Permits: slices.Contains[[]string], Remedy: `add "pid" or "ipc" to allow_host_modes` + inPlugin,
 	})

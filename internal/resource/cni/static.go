@@ -69,16 +69,16 @@ func (n *Network) RoutesBySource() bool { return slices.Contains(n.Programs(), "
 // addresses. static forgets every gateway when it is given ips, so a plugin that
 // makes the host the gateway would take the wrong address, or fail, and sbr would
 // make no default route. Then static gets addresses and gateways in its ipam section instead.
-func (n *Network) WithGateways(claims []structs.AllocatedAddress) (*Network, error) {
+func (n *Network) WithGateways(allocated []structs.AllocatedAddress) (*Network, error) {
 	list := *n.NetworkConfigList
 	list.Plugins = slices.Clone(list.Plugins)
 	for i, plugin := range list.Plugins {
 		if plugin.Network.IPAM.Type != static || !plugin.Network.Capabilities[IPsCapability] ||
-			!slices.ContainsFunc(claims, func(claim structs.AllocatedAddress) bool { return n.missesGateway(plugin, claim) }) {
+			!slices.ContainsFunc(allocated, func(held structs.AllocatedAddress) bool { return n.missesGateway(plugin, held) }) {
 			continue
 		}
 		var err error
-		list.Plugins[i], err = withStaticAddresses(plugin, claims)
+		list.Plugins[i], err = withStaticAddresses(plugin, allocated)
 		if err != nil {
 			return nil, err
 		}
@@ -86,18 +86,18 @@ func (n *Network) WithGateways(claims []structs.AllocatedAddress) (*Network, err
 	return &Network{NetworkConfigList: &list, Source: n.Source}, nil
 }
 
-// missesGateway reports whether the plugin needs to be told the claim's gateway.
+// missesGateway reports whether the plugin needs to be told the address's gateway.
 // Without one, ptp fails and bridge takes the subnet's first address.
-func (n *Network) missesGateway(plugin *libcni.PluginConfig, claim structs.AllocatedAddress) bool {
-	if !claim.Gateway.IsValid() {
+func (n *Network) missesGateway(plugin *libcni.PluginConfig, held structs.AllocatedAddress) bool {
+	if !held.Gateway.IsValid() {
 		return false
 	}
 	settings := settingsOf(plugin)
 	return plugin.Network.Type == "ptp" || n.RoutesBySource() ||
-		(settings.IsGateway || settings.IsDefaultGateway) && claim.Gateway != claim.Address.Masked().Addr().Next()
+		(settings.IsGateway || settings.IsDefaultGateway) && held.Gateway != held.Address.Masked().Addr().Next()
 }
 
-func withStaticAddresses(plugin *libcni.PluginConfig, claims []structs.AllocatedAddress) (*libcni.PluginConfig, error) {
+func withStaticAddresses(plugin *libcni.PluginConfig, allocated []structs.AllocatedAddress) (*libcni.PluginConfig, error) {
 	type address struct {
 		Address netip.Prefix `json:"address"`
 		Gateway netip.Addr   `json:"gateway,omitzero"`
@@ -109,8 +109,8 @@ func withStaticAddresses(plugin *libcni.PluginConfig, claims []structs.Allocated
 	ipam := section(fields, "ipam")
 	maps.DeleteFunc(fields, func(key string, _ any) bool { return strings.EqualFold(key, "capabilities") })
 	var addresses []address
-	for _, claim := range claims {
-		addresses = append(addresses, address{claim.Address, claim.Gateway})
+	for _, held := range allocated {
+		addresses = append(addresses, address{held.Address, held.Gateway})
 	}
 	ipam["type"], ipam["addresses"] = static, addresses
 	capabilities := maps.Clone(plugin.Network.Capabilities)

@@ -11,9 +11,9 @@ import (
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-// magnitudes refuses each duration below v that would overflow on its way to a deadline,
+// longDurations refuses each duration below v that would overflow on its way to a deadline,
 // which would then have passed already, and each pattern that is too large to match.
-func (r *review) magnitudes(v reflect.Value) {
+func (r *review) longDurations(v reflect.Value) {
 	switch v.Kind() {
 	case reflect.Pointer:
 		if v.IsNil() {
@@ -25,15 +25,15 @@ func (r *review) magnitudes(v reflect.Value) {
 		case *structs.Affinity:
 			r.pattern(block.Operand, &block.RTarget)
 		default:
-			r.magnitudes(v.Elem())
+			r.longDurations(v.Elem())
 		}
 	case reflect.Slice:
 		for i := range v.Len() {
-			r.magnitudes(v.Index(i))
+			r.longDurations(v.Index(i))
 		}
 	case reflect.Struct:
 		for i := range v.NumField() {
-			r.magnitudes(v.Field(i))
+			r.longDurations(v.Field(i))
 		}
 	case reflect.Int64:
 		if v.Type() == reflect.TypeFor[time.Duration]() {
