@@ -12,15 +12,15 @@ import (
 
 const repeatPeriod = time.Minute
 
-// retried starts the messages that come with every attempt to reach, or to
-// refuse, a peer. Raft makes several attempts a second.
+// retried starts the messages of Raft and net/http that come with every attempt to
+// reach, or to refuse, a peer. Raft makes several attempts a second.
 var retried = []string{
 	"failed to heartbeat to", "failed to appendEntries to", "failed to contact", "failed to make requestVote RPC",
 	"failed to install snapshot",
 	"failed to send snapshot to", "failed to decode incoming command", "appendEntries rejected, sending older logs",
 	"failed to get previous log", "Election timeout reached", "entering candidate state", "pre-vote campaign failed",
 	"rejecting pre-vote request", "rejecting vote request", "not part of stable configuration",
-	"refusing a connection", "refusing a node", "admitting a node without", "http: TLS handshake error",
+	"http: TLS handshake error",
 }
 
 // repeats keeps a log readable while a peer is down or misconfigured.
@@ -30,10 +30,13 @@ type repeats struct {
 	logged map[string]bool
 }
 
-// exclude lets a retried message through about once in repeatPeriod for each peer.
-func (r *repeats) exclude(_ hclog.Level, message string, args ...any) bool {
+// exclude lets a retried message, or any warning about a peer, through about once in repeatPeriod for each peer.
+func (r *repeats) exclude(level hclog.Level, message string, args ...any) bool {
 	i := slices.IndexFunc(retried, func(start string) bool { return strings.HasPrefix(message, start) })
-	if i < 0 || strings.HasSuffix(message, "stepping down") {
+	switch {
+	case i >= 0 && !strings.HasSuffix(message, "stepping down"):
+		message = retried[i]
+	case level != hclog.Warn || peerOf(args) == "":
 		return false
 	}
 	r.mu.Lock()
@@ -41,7 +44,7 @@ func (r *repeats) exclude(_ hclog.Level, message string, args ...any) bool {
 	if time.Since(r.since) >= repeatPeriod {
 		r.since, r.logged = time.Now(), map[string]bool{}
 	}
-	key := retried[i] + " " + peerOf(args)
+	key := message + " " + peerOf(args)
 	repeated := r.logged[key]
 	r.logged[key] = true
 	return repeated

@@ -14,7 +14,7 @@ func TestRetriesAreLoggedOncePerPeerAndPeriod(t *testing.T) {
 		var quiet repeats
 		logged := func(message string, args ...any) (times int) {
 			for range 3 {
-				if !quiet.exclude(hclog.Error, message, args...) {
+				if !quiet.exclude(hclog.Warn, message, args...) {
 					times++
 				}
 			}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/berth-scheduler/berth/internal/base/retry"
 	"github.com/berth-scheduler/berth/internal/transport/tlsconf"
 )
 
@@ -44,10 +45,7 @@ func (a *Agent) reloadCertificates(wanted tlsconf.Settings) {
 func (a *Agent) watchExpiry(ctx context.Context) {
 	for a.certificates != nil && ctx.Err() == nil {
 		a.warnOfExpiry()
-		select {
-		case <-ctx.Done():
-		case <-time.After(expiryCheckPeriod):
-		}
+		retry.Sleep(ctx, expiryCheckPeriod)
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/berth-scheduler/berth/internal/api"
 	"github.com/berth-scheduler/berth/internal/api/execsocket"
 	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/base/retry"
 )
 
 const (
@@ -73,7 +74,7 @@ func converse(ctx context.Context, conn *websocket.Conn, command *driver.Command
 	}()
 	go func() {
 		defer hangUp()
-		for pause(ctx, execHeartbeat) && socket.Send(api.ExecOutput{}) == nil {
+		for retry.Sleep(ctx, execHeartbeat) && socket.Send(api.ExecOutput{}) == nil {
 		}
 	}()
 
@@ -89,7 +90,7 @@ func converse(ctx context.Context, conn *websocket.Conn, command *driver.Command
 	}
 	// Closing while input still arrives would reset the connection, and lose unread output.
 	if conn.WriteControl(websocket.CloseMessage, farewell, time.Now().Add(execLinger)) == nil {
-		pause(ctx, execLinger)
+		retry.Sleep(ctx, execLinger)
 	}
 }
 
@@ -116,15 +117,5 @@ func listen(conn *websocket.Conn, input io.WriteCloser, sizes chan driver.Termin
 			}
 			sizes <- driver.TerminalSize{Width: size.Width, Height: size.Height}
 		}
-	}
-}
-
-// pause reports whether ctx has lasted through it.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
 	}
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/berth-scheduler/berth/client/internal/alloc/runner"
 	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/base/retry"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -111,7 +112,7 @@ func streamFrames(w http.ResponseWriter, r *http.Request, plain bool, finished f
 		if err == nil && time.Since(sentAt) >= heartbeatPeriod {
 			err = send(frame{})
 		}
-		if err != nil || http.NewResponseController(w).Flush() != nil || !pause(r.Context(), pollPeriod) {
+		if err != nil || http.NewResponseController(w).Flush() != nil || !retry.Sleep(r.Context(), pollPeriod) {
 			// Only a broken connection tells the caller that the body is incomplete.
 			panic(http.ErrAbortHandler)
 		}

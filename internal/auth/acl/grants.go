@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/ryanuber/go-glob"
 )
 
 // Grants is what some policies allow together. The zero value allows nothing.
@@ -121,25 +123,10 @@ func (r rules) find(name string) capabilities {
 	best, bestLength := "", -1
 	for pattern := range r {
 		length := len(pattern) - strings.Count(pattern, "*")
-		if (length > bestLength || length == bestLength && pattern > best) && matches(pattern, name) {
+		if (length > bestLength || length == bestLength && pattern > best) && glob.Glob(pattern, name) {
 			best = pattern
 			bestLength = length
 		}
 	}
 	return r[best]
-}
-
-func matches(pattern, name string) bool {
-	parts := strings.Split(pattern, "*")
-	rest, ok := strings.CutPrefix(name, parts[0])
-	if !ok || len(parts) == 1 {
-		return ok && rest == ""
-	}
-	for _, part := range parts[1 : len(parts)-1] {
-		_, rest, ok = strings.Cut(rest, part)
-		if !ok {
-			return false
-		}
-	}
-	return strings.HasSuffix(rest, parts[len(parts)-1])
 }

@@ -3,6 +3,8 @@ package acl
 import (
 	"slices"
 	"strings"
+
+	"github.com/ryanuber/go-glob"
 )
 
 // The capabilities on a variable's path, besides Read and Write.
@@ -33,7 +35,7 @@ func (g *Grants) OnVariable(namespace, path string, capability Capability) bool 
 func (g *Grants) OnSomeVariable(namespace string, capability Capability) bool {
 	applies := func(name string) bool {
 		pattern, _, _ := strings.Cut(name, "\x00")
-		return namespace == "*" || matches(pattern, namespace)
+		return namespace == "*" || glob.Glob(pattern, namespace)
 	}
 	anyOf := []Capability{capability}
 	if capability == List {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/base/retry"
 	"github.com/berth-scheduler/berth/internal/server"
 )
 
@@ -75,10 +76,8 @@ func (h *handler) answerAsLeader(r *request) error {
 		if urgency == server.Waiting {
 			urgency = server.Resumed
 		}
-		select {
-		case <-r.Context().Done():
+		if !retry.Sleep(r.Context(), attemptPause) {
 			return err
-		case <-time.After(attemptPause):
 		}
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"maps"
 	"net/netip"
 
+	"github.com/berth-scheduler/berth/internal/base/notify"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -109,8 +110,5 @@ func (f *Feed) push(changes *Changes) {
 	f.pending.Rules = f.pending.Rules || changes.Rules
 	f.pending.Pools = f.pending.Pools || changes.Pools
 	f.pending.Reset = f.pending.Reset || changes.Reset
-	select {
-	case f.ready <- struct{}{}:
-	default:
-	}
+	notify.Send(f.ready)
 }

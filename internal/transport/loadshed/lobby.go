@@ -5,6 +5,8 @@ import (
 	"io"
 	"sync"
 	"time"
+
+	"github.com/berth-scheduler/berth/internal/base/notify"
 )
 
 // Lobby bounds the connections that no Quota counts. When it is full the oldest
@@ -67,8 +69,5 @@ func (l *Lobby) leave(place *list.Element) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.guests.Remove(place) // which does nothing the second time
-	select {
-	case l.left <- struct{}{}:
-	default:
-	}
+	notify.Send(l.left)
 }

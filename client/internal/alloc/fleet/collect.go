@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/berth-scheduler/berth/client/internal/alloc/runner"
+	"github.com/berth-scheduler/berth/internal/base/retry"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -139,7 +140,7 @@ func (c *collector) pass(ctx context.Context) {
 		c.removeCopiedData(candidates)
 		left = c.removeSurplus(ctx, candidates, total)
 	}
-	c.idlePause = min(max(2*c.idlePause, collectPeriod), maxIdlePause)
+	c.idlePause = retry.Double(c.idlePause, collectPeriod, maxIdlePause)
 	if total != c.count || left != total {
 		c.idlePause = 0
 	}

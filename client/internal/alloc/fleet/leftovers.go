@@ -98,7 +98,7 @@ func (f *Fleet) reclaim(ctx context.Context, id string) {
 
 // insist repeats an attempt, and reports whether it succeeded before ctx ended.
 func (f *Fleet) insist(ctx context.Context, attempt func() error, kind, id string) bool {
-	for retry := (retry.Backoff{Limit: 30 * time.Second}); ctx.Err() == nil; retry.Wait(ctx) {
+	for backoff := (retry.Backoff{Limit: 30 * time.Second}); ctx.Err() == nil; backoff.Wait(ctx) {
 		err := attempt()
 		if err == nil {
 			return true

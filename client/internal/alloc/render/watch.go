@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/berth-scheduler/berth/internal/base/notify"
 	"github.com/berth-scheduler/berth/internal/base/retry"
 	"github.com/berth-scheduler/berth/internal/spec/template"
 )
@@ -71,10 +72,7 @@ func (r *Renderer) post(w *watch, body []byte, err error) {
 		return
 	}
 	w.latest.Store(&answer{body, err})
-	select {
-	case r.changed <- struct{}{}:
-	default:
-	}
+	notify.Send(r.changed)
 }
 
 // followQuery keeps its last good answer through an outage.
@@ -104,7 +102,7 @@ func (r *Renderer) followQuery(ctx context.Context, w *watch, query template.Que
 		default:
 			backoff.Reset()
 		}
-		if !sleep(ctx, pause) {
+		if !retry.Sleep(ctx, pause) {
 			return
 		}
 	}
@@ -117,7 +115,7 @@ func (r *Renderer) followFile(ctx context.Context, w *watch, path string) {
 		var err error
 		content, err = r.reread(path, len(content))
 		r.post(w, content, err)
-		if !sleep(ctx, pollGap) {
+		if !retry.Sleep(ctx, pollGap) {
 			return
 		}
 	}
@@ -156,15 +154,6 @@ func (r *Renderer) dropIdleWatches() {
 			w.cancel()
 			delete(r.watches, s)
 		}
-	}
-}
-
-func sleep(ctx context.Context, delay time.Duration) bool {
-	select {
-	case <-time.After(delay):
-		return true
-	case <-ctx.Done():
-		return false
 	}
 }
 

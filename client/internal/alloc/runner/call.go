@@ -69,14 +69,14 @@ func (c call) stop(ctx context.Context, signal string, timeout time.Duration) bo
 // insist repeats a request until it succeeds, since a task cannot be called dead
 // on an error. It reports false if ctx ends first.
 func (c call) insist(ctx context.Context, verb string, request func() error) bool {
-	var retry retry.Backoff
+	var backoff retry.Backoff
 	for {
 		err := request()
 		if err == nil || ctx.Err() != nil {
 			return err == nil
 		}
 		c.runner.log.Warn("cannot "+verb+" a task; trying again", "task", c.name, "error", err)
-		if !retry.Wait(ctx) {
+		if !backoff.Wait(ctx) {
 			return false
 		}
 	}

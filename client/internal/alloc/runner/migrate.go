@@ -32,7 +32,7 @@ func (e notYetError) Unwrap() error { return e.error }
 // findDataElsewhere tries until the data is here, or is known not to be had. Each
 // attempt asks the servers again, since the node that has it may have been purged.
 func (r *Runner) findDataElsewhere(ctx context.Context) error {
-	var retry retry.Backoff
+	var backoff retry.Backoff
 	for damaged := 0; ; {
 		err := r.askForData(ctx)
 		if _, passing := errors.AsType[notYetError](err); !passing {
@@ -48,7 +48,7 @@ func (r *Runner) findDataElsewhere(ctx context.Context) error {
 			return fmt.Errorf("%w, in %d attempts", treecopy.ErrDamaged, damaged)
 		}
 		r.reportDelay(clip(err.Error()))
-		if !retry.Wait(ctx) {
+		if !backoff.Wait(ctx) {
 			return ctx.Err()
 		}
 	}

@@ -22,6 +22,7 @@ import (
 	"github.com/berth-scheduler/berth/client/internal/driver"
 	"github.com/berth-scheduler/berth/client/internal/network"
 	"github.com/berth-scheduler/berth/internal/auth/consent"
+	"github.com/berth-scheduler/berth/internal/base/notify"
 	"github.com/berth-scheduler/berth/internal/base/retry"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -180,10 +181,7 @@ func (r *Runner) order(change func(*orders)) {
 
 // wake has the loop go round again.
 func (r *Runner) wake() {
-	select {
-	case r.poke <- struct{}{}:
-	default:
-	}
+	notify.Send(r.poke)
 }
 
 // SavedRuns lists the runs that a restored record knows of. It must precede Run.
@@ -229,7 +227,7 @@ func (r *Runner) runToRelease(ctx context.Context) error {
 func (r *Runner) runTasks(ctx context.Context) error {
 	defer close(r.over)
 	defer r.stopWatchingNetwork()
-	var retry retry.Backoff
+	var backoff retry.Backoff
 	for ctx.Err() == nil {
 		now := time.Now()
 		r.takeOrders(now)
@@ -243,7 +241,7 @@ func (r *Runner) runTasks(ctx context.Context) error {
 			return nil
 		case err != nil:
 			r.reportUnwritable(err)
-			wake = time.After(retry.Next())
+			wake = time.After(backoff.Next())
 		case r.needsSetUp():
 			r.setUp(ctx)
 			continue

@@ -116,7 +116,7 @@ func (r *Runner) attempt(ctx context.Context, action func(*Runner, context.Conte
 
 // release tears down until it succeeds. The tasks are dead.
 func (r *Runner) release(ctx context.Context) error {
-	retry := retry.Backoff{Limit: 30 * time.Second}
+	backoff := retry.Backoff{Limit: 30 * time.Second}
 	for aborts := 0; ; {
 		err := r.tearDown(ctx)
 		if err == nil || ctx.Err() != nil {
@@ -124,14 +124,14 @@ func (r *Runner) release(ctx context.Context) error {
 		}
 		r.takeOrders(time.Now())
 		if r.aborting {
-			retry.Reset()
+			backoff.Reset()
 			aborts++
 			if aborts == abortAttempts {
 				return fmt.Errorf("allocation %s: %w", r.id, err)
 			}
 		}
 		r.log.Warn("cannot release the allocation yet; trying again", "error", err)
-		if err := r.pause(ctx, retry.Next()); err != nil {
+		if err := r.pause(ctx, backoff.Next()); err != nil {
 			return err
 		}
 	}

@@ -64,7 +64,7 @@ func (d *Driver) converse(ctx context.Context, execID string, command *driver.Co
 		_, err = stdcopy.StdCopy(stdout, stderr, session.Reader)
 	}
 	// The output can end before the command does.
-	for retry := (retry.Backoff{}); err == nil; retry.Wait(ctx) {
+	for backoff := (retry.Backoff{}); err == nil; backoff.Wait(ctx) {
 		var state client.ExecInspectResult
 		state, err = d.engine.api(ctx).ExecInspect(ctx, execID, client.ExecInspectOptions{})
 		if err == nil && !state.Running {
@@ -93,7 +93,7 @@ func (d *Driver) followSize(ctx context.Context, execID string, sizes <-chan dri
 func (d *Driver) killExec(ctx context.Context, containerID, execID string) {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
-	for retry := (retry.Backoff{}); ; retry.Wait(ctx) {
+	for backoff := (retry.Backoff{}); ; backoff.Wait(ctx) {
 		state, err := d.engine.api(ctx).ExecInspect(ctx, execID, client.ExecInspectOptions{})
 		if err != nil || !state.Running {
 			return

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/berth-scheduler/berth/internal/base/retry"
 )
 
 // A run's processes are recognised by their session, their parent, or a mark: a
@@ -121,7 +123,7 @@ func (c *census) take() (map[int]status, error) {
 
 // exterminate kills a family, and returns once none of it lives.
 func (c *census) exterminate(f family) {
-	for pause := time.Millisecond; ; pause = min(2*pause, time.Second) {
+	for pause := time.Millisecond; ; pause = retry.Double(pause, 0, time.Second) {
 		processes, err := c.take()
 		members := f.members(processes)
 		if err == nil && len(members) == 0 {

@@ -55,7 +55,7 @@ func Run(ctx context.Context, spec *Spec, deliver func(Result)) {
 func run(ctx context.Context, spec *Spec, probe func(context.Context) Result, deliver func(Result)) {
 	interval := time.NewTicker(spec.Interval)
 	defer interval.Stop()
-	retry, succeeded := firstRetry, false
+	earlyDelay, succeeded := firstRetry, false
 	// An initial status stands for the first interval, unless the service is up sooner.
 	for early := spec.InitialStatus != ""; ; {
 		attempt, cancel := context.WithTimeout(ctx, spec.Timeout)
@@ -69,9 +69,9 @@ func run(ctx context.Context, spec *Spec, probe func(context.Context) Result, de
 
 		var sooner <-chan time.Time
 		succeeded = succeeded || result.Status != structs.ServiceCritical
-		if !succeeded && retry < spec.Interval {
-			sooner = time.After(retry)
-			retry = retry * 3 / 2
+		if !succeeded && earlyDelay < spec.Interval {
+			sooner = time.After(earlyDelay)
+			earlyDelay = earlyDelay * 3 / 2
 		}
 		select {
 		case <-ctx.Done():

@@ -3,6 +3,8 @@ package services
 import (
 	"maps"
 	"sync"
+
+	"github.com/berth-scheduler/berth/internal/base/notify"
 )
 
 // Outbox holds the latest message about each allocation until the servers have it.
@@ -62,8 +64,5 @@ func (o *Outbox[T]) repeat() {
 }
 
 func (o *Outbox[T]) signal() {
-	select {
-	case o.posted <- struct{}{}:
-	default:
-	}
+	notify.Send(o.posted)
 }
