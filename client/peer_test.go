@@ -177,7 +177,7 @@ func (p *peer) watch(ctx context.Context, from *rpc.Peer, request *rpc.WatchRequ
 			answer.Index = p.index
 			changed = p.changed
 			for id, alloc := range p.allocs {
-				if alloc.AllocModifyIndex > request.After && !p.reports[id].Released {
+				if alloc.AllocModifyIndex > request.After && !p.reports[id].Vacated {
 					answer.Add(alloc)
 				}
 			}
@@ -253,7 +253,7 @@ func (p *peer) running(alloc *structs.Allocation) structs.AllocReport {
 
 func (p *peer) released(alloc *structs.Allocation) structs.AllocReport {
 	p.t.Helper()
-	return p.await(alloc, "the allocation is released", func(r structs.AllocReport) bool { return r.Released })
+	return p.await(alloc, "the allocation is released", func(r structs.AllocReport) bool { return r.Vacated })
 }
 
 // request reaches the node's routes as a server does.

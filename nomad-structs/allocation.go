@@ -50,8 +50,12 @@ type Allocation struct {
 	// Rollout is set if a deployment or a drain depends on the allocation's health.
 	Rollout *Rollout `msg:",omitempty"`
 
-	DesiredStatus      string
-	DesiredDescription string `msg:",omitempty"`
+	// The two statuses are Nomad's. Phase sums them up with the fields from Vacated to Evicts.
+	DesiredStatus string
+	// StopText is the detail that goes with StopCause or, at feature level 1, a sentence
+	// in place of both. Read them through WhyStopped and StopMessage.
+	StopText  string    `msg:"DesiredDescription,omitempty" json:"DesiredDescription"`
+	StopCause StopCause `msg:",omitempty" json:",omitempty" level:"2"`
 	// SkipShutdownDelay is set by a stop that must not wait for shutdown_delay.
 	SkipShutdownDelay bool `msg:",omitempty"`
 
@@ -102,11 +106,6 @@ func (a *Allocation) Name() string {
 
 // Group returns the task group that the allocation runs.
 func (a *Allocation) Group() *TaskGroup { return a.Job.LookupTaskGroup(a.TaskGroup) }
-
-// Ended reports whether the allocation's tasks are finished or lost.
-func (a *Allocation) Ended() bool {
-	return a.ClientStatus == AllocClientComplete || a.ClientStatus == AllocClientFailed || a.ClientStatus == AllocClientLost
-}
 
 // AllocatedResources are the amounts that an allocation holds. Replicas without cores share one value.
 type AllocatedResources struct {
@@ -192,7 +191,7 @@ type AllocReport struct {
 	NodeFault bool `msg:",omitempty" level:"2"`
 	// ForeignAddresses has those of its reserved addresses that another machine answered for.
 	ForeignAddresses []netip.Addr `msg:",omitempty" level:"2"`
-	// Released promises that no process, address or port of the allocation is
+	// Vacated promises that no process, address or port of the allocation is
 	// left on the node, and that it will never start again.
-	Released bool `msg:",omitempty"`
+	Vacated bool `msg:"Released,omitempty"`
 }

@@ -78,12 +78,3 @@ func (a *Allocation) anyStage(is func(AttachStage) bool) bool {
 
 // Attached reports whether the leader has yet to detach anything of the allocation's.
 func (a *Allocation) Attached() bool { return a.anyStage(AttachStage.Outstanding) }
-
-// Blocked reports whether the allocation waits for others to give up what it needs.
-// Nothing is attached for it until then.
-func (a *Allocation) Blocked() bool { return a.WaitsFor != "" || len(a.Evicts) > 0 }
-
-// Withheld reports whether the allocation's node has not been told of it yet.
-func (a *Allocation) Withheld() bool {
-	return a.Blocked() || a.anyStage(func(s AttachStage) bool { return s == AttachWanted })
-}

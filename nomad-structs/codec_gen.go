@@ -774,6 +774,85 @@ func (z *Affinity) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
+func (z *AllocHealth) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 4
+	// string "AllocID"
+	o = append(o, 0x84, 0xa7, 0x41, 0x6c, 0x6c, 0x6f, 0x63, 0x49, 0x44)
+	o = msgp.AppendString(o, z.AllocID)
+	// string "DeploymentID"
+	o = append(o, 0xac, 0x44, 0x65, 0x70, 0x6c, 0x6f, 0x79, 0x6d, 0x65, 0x6e, 0x74, 0x49, 0x44)
+	o = msgp.AppendString(o, z.DeploymentID)
+	// string "Healthy"
+	o = append(o, 0xa7, 0x48, 0x65, 0x61, 0x6c, 0x74, 0x68, 0x79)
+	o = msgp.AppendBool(o, z.Healthy)
+	// string "Cause"
+	o = append(o, 0xa5, 0x43, 0x61, 0x75, 0x73, 0x65)
+	o = msgp.AppendString(o, z.Cause)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *AllocHealth) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "AllocID":
+			z.AllocID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "AllocID")
+				return
+			}
+		case "DeploymentID":
+			z.DeploymentID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "DeploymentID")
+				return
+			}
+		case "Healthy":
+			z.Healthy, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Healthy")
+				return
+			}
+		case "Cause":
+			z.Cause, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Cause")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *AllocHealth) Msgsize() (s int) {
+	s = 1 + 8 + msgp.StringPrefixSize + len(z.AllocID) + 13 + msgp.StringPrefixSize + len(z.DeploymentID) + 8 + msgp.BoolSize + 6 + msgp.StringPrefixSize + len(z.Cause)
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
 func (z *AllocMetric) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// map header, size 11
@@ -1328,7 +1407,7 @@ func (z *AllocReport) MarshalMsg(b []byte) (o []byte, err error) {
 		zb0001Len--
 		zb0001Mask |= 0x100
 	}
-	if z.Released == false {
+	if z.Vacated == false {
 		zb0001Len--
 		zb0001Mask |= 0x200
 	}
@@ -1419,7 +1498,7 @@ func (z *AllocReport) MarshalMsg(b []byte) (o []byte, err error) {
 		if (zb0001Mask & 0x200) == 0 { // if not omitted
 			// string "Released"
 			o = append(o, 0xa8, 0x52, 0x65, 0x6c, 0x65, 0x61, 0x73, 0x65, 0x64)
-			o = msgp.AppendBool(o, z.Released)
+			o = msgp.AppendBool(o, z.Vacated)
 		}
 	}
 	return
@@ -1574,9 +1653,9 @@ func (z *AllocReport) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				}
 			}
 		case "Released":
-			z.Released, bts, err = msgp.ReadBoolBytes(bts)
+			z.Vacated, bts, err = msgp.ReadBoolBytes(bts)
 			if err != nil {
-				err = msgp.WrapError(err, "Released")
+				err = msgp.WrapError(err, "Vacated")
 				return
 			}
 		default:
@@ -2661,8 +2740,8 @@ func (z *AllocatedVolume) Msgsize() (s int) {
 func (z *Allocation) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(41)
-	var zb0001Mask uint64 /* 41 bits */
+	zb0001Len := uint32(42)
+	var zb0001Mask uint64 /* 42 bits */
 	_ = zb0001Mask
 	if z.Index == 0 {
 		zb0001Len--
@@ -2688,85 +2767,89 @@ func (z *Allocation) MarshalMsg(b []byte) (o []byte, err error) {
 		zb0001Len--
 		zb0001Mask |= 0x2000
 	}
-	if z.DesiredDescription == "" {
+	if z.StopText == "" {
 		zb0001Len--
 		zb0001Mask |= 0x8000
 	}
-	if z.SkipShutdownDelay == false {
+	if z.StopCause == 0 {
 		zb0001Len--
 		zb0001Mask |= 0x10000
 	}
-	if z.ClientDescription == "" {
+	if z.SkipShutdownDelay == false {
 		zb0001Len--
-		zb0001Mask |= 0x40000
+		zb0001Mask |= 0x20000
 	}
-	if z.TaskStates == nil {
+	if z.ClientDescription == "" {
 		zb0001Len--
 		zb0001Mask |= 0x80000
 	}
-	if z.Networks == nil {
+	if z.TaskStates == nil {
 		zb0001Len--
 		zb0001Mask |= 0x100000
 	}
-	if z.NetworkError == "" {
+	if z.Networks == nil {
 		zb0001Len--
 		zb0001Mask |= 0x200000
 	}
-	if z.NodeFault == false {
+	if z.NetworkError == "" {
 		zb0001Len--
 		zb0001Mask |= 0x400000
 	}
-	if z.ForeignAddresses == nil {
+	if z.NodeFault == false {
 		zb0001Len--
 		zb0001Mask |= 0x800000
 	}
-	if z.Disk == nil {
+	if z.ForeignAddresses == nil {
 		zb0001Len--
 		zb0001Mask |= 0x1000000
 	}
-	if z.Vacated == false {
+	if z.Disk == nil {
 		zb0001Len--
 		zb0001Mask |= 0x2000000
 	}
-	if z.Released == false {
+	if z.Vacated == false {
 		zb0001Len--
 		zb0001Mask |= 0x4000000
 	}
-	if z.WaitsFor == "" {
+	if z.Released == false {
 		zb0001Len--
 		zb0001Mask |= 0x8000000
 	}
-	if z.Successor == "" {
+	if z.WaitsFor == "" {
 		zb0001Len--
 		zb0001Mask |= 0x10000000
 	}
-	if z.Evicts == nil {
+	if z.Successor == "" {
 		zb0001Len--
 		zb0001Mask |= 0x20000000
 	}
-	if z.PreemptedBy == "" {
+	if z.Evicts == nil {
 		zb0001Len--
 		zb0001Mask |= 0x40000000
 	}
-	if z.PreviousAllocation == "" {
+	if z.PreemptedBy == "" {
 		zb0001Len--
 		zb0001Mask |= 0x80000000
 	}
-	if z.NextAllocation == "" {
+	if z.PreviousAllocation == "" {
 		zb0001Len--
 		zb0001Mask |= 0x100000000
 	}
-	if z.FollowupEvalID == "" {
+	if z.NextAllocation == "" {
 		zb0001Len--
 		zb0001Mask |= 0x200000000
 	}
-	if z.Reschedules == nil {
+	if z.FollowupEvalID == "" {
 		zb0001Len--
 		zb0001Mask |= 0x400000000
 	}
+	if z.Reschedules == nil {
+		zb0001Len--
+		zb0001Mask |= 0x800000000
+	}
 	if z.EndTime == 0 {
 		zb0001Len--
-		zb0001Mask |= 0x10000000000
+		zb0001Mask |= 0x20000000000
 	}
 	// variable map header, size zb0001Len
 	o = msgp.AppendMapHeader(o, zb0001Len)
@@ -2878,9 +2961,14 @@ func (z *Allocation) MarshalMsg(b []byte) (o []byte, err error) {
 		if (zb0001Mask & 0x8000) == 0 { // if not omitted
 			// string "DesiredDescription"
 			o = append(o, 0xb2, 0x44, 0x65, 0x73, 0x69, 0x72, 0x65, 0x64, 0x44, 0x65, 0x73, 0x63, 0x72, 0x69, 0x70, 0x74, 0x69, 0x6f, 0x6e)
-			o = msgp.AppendString(o, z.DesiredDescription)
+			o = msgp.AppendString(o, z.StopText)
 		}
 		if (zb0001Mask & 0x10000) == 0 { // if not omitted
+			// string "StopCause"
+			o = append(o, 0xa9, 0x53, 0x74, 0x6f, 0x70, 0x43, 0x61, 0x75, 0x73, 0x65)
+			o = msgp.AppendUint8(o, uint8(z.StopCause))
+		}
+		if (zb0001Mask & 0x20000) == 0 { // if not omitted
 			// string "SkipShutdownDelay"
 			o = append(o, 0xb1, 0x53, 0x6b, 0x69, 0x70, 0x53, 0x68, 0x75, 0x74, 0x64, 0x6f, 0x77, 0x6e, 0x44, 0x65, 0x6c, 0x61, 0x79)
 			o = msgp.AppendBool(o, z.SkipShutdownDelay)
@@ -2888,12 +2976,12 @@ func (z *Allocation) MarshalMsg(b []byte) (o []byte, err error) {
 		// string "ClientStatus"
 		o = append(o, 0xac, 0x43, 0x6c, 0x69, 0x65, 0x6e, 0x74, 0x53, 0x74, 0x61, 0x74, 0x75, 0x73)
 		o = msgp.AppendString(o, z.ClientStatus)
-		if (zb0001Mask & 0x40000) == 0 { // if not omitted
+		if (zb0001Mask & 0x80000) == 0 { // if not omitted
 			// string "ClientDescription"
 			o = append(o, 0xb1, 0x43, 0x6c, 0x69, 0x65, 0x6e, 0x74, 0x44, 0x65, 0x73, 0x63, 0x72, 0x69, 0x70, 0x74, 0x69, 0x6f, 0x6e)
 			o = msgp.AppendString(o, z.ClientDescription)
 		}
-		if (zb0001Mask & 0x80000) == 0 { // if not omitted
+		if (zb0001Mask & 0x100000) == 0 { // if not omitted
 			// string "TaskStates"
 			o = append(o, 0xaa, 0x54, 0x61, 0x73, 0x6b, 0x53, 0x74, 0x61, 0x74, 0x65, 0x73)
 			o = msgp.AppendMapHeader(o, uint32(len(z.TaskStates)))
@@ -2910,7 +2998,7 @@ func (z *Allocation) MarshalMsg(b []byte) (o []byte, err error) {
 				}
 			}
 		}
-		if (zb0001Mask & 0x100000) == 0 { // if not omitted
+		if (zb0001Mask & 0x200000) == 0 { // if not omitted
 			// string "Networks"
 			o = append(o, 0xa8, 0x4e, 0x65, 0x74, 0x77, 0x6f, 0x72, 0x6b, 0x73)
 			o = msgp.AppendArrayHeader(o, uint32(len(z.Networks)))
@@ -2922,17 +3010,17 @@ func (z *Allocation) MarshalMsg(b []byte) (o []byte, err error) {
 				}
 			}
 		}
-		if (zb0001Mask & 0x200000) == 0 { // if not omitted
+		if (zb0001Mask & 0x400000) == 0 { // if not omitted
 			// string "NetworkError"
 			o = append(o, 0xac, 0x4e, 0x65, 0x74, 0x77, 0x6f, 0x72, 0x6b, 0x45, 0x72, 0x72, 0x6f, 0x72)
 			o = msgp.AppendString(o, z.NetworkError)
 		}
-		if (zb0001Mask & 0x400000) == 0 { // if not omitted
+		if (zb0001Mask & 0x800000) == 0 { // if not omitted
 			// string "NodeFault"
 			o = append(o, 0xa9, 0x4e, 0x6f, 0x64, 0x65, 0x46, 0x61, 0x75, 0x6c, 0x74)
 			o = msgp.AppendBool(o, z.NodeFault)
 		}
-		if (zb0001Mask & 0x800000) == 0 { // if not omitted
+		if (zb0001Mask & 0x1000000) == 0 { // if not omitted
 			// string "ForeignAddresses"
 			o = append(o, 0xb0, 0x46, 0x6f, 0x72, 0x65, 0x69, 0x67, 0x6e, 0x41, 0x64, 0x64, 0x72, 0x65, 0x73, 0x73, 0x65, 0x73)
 			o = msgp.AppendArrayHeader(o, uint32(len(z.ForeignAddresses)))
@@ -2948,7 +3036,7 @@ func (z *Allocation) MarshalMsg(b []byte) (o []byte, err error) {
 				o = msgp.AppendBytesTwoPrefixed(o, zb0002)
 			}
 		}
-		if (zb0001Mask & 0x1000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x2000000) == 0 { // if not omitted
 			// string "Disk"
 			o = append(o, 0xa4, 0x44, 0x69, 0x73, 0x6b)
 			if z.Disk == nil {
@@ -2961,27 +3049,27 @@ func (z *Allocation) MarshalMsg(b []byte) (o []byte, err error) {
 				}
 			}
 		}
-		if (zb0001Mask & 0x2000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x4000000) == 0 { // if not omitted
 			// string "Vacated"
 			o = append(o, 0xa7, 0x56, 0x61, 0x63, 0x61, 0x74, 0x65, 0x64)
 			o = msgp.AppendBool(o, z.Vacated)
 		}
-		if (zb0001Mask & 0x4000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x8000000) == 0 { // if not omitted
 			// string "Released"
 			o = append(o, 0xa8, 0x52, 0x65, 0x6c, 0x65, 0x61, 0x73, 0x65, 0x64)
 			o = msgp.AppendBool(o, z.Released)
 		}
-		if (zb0001Mask & 0x8000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x10000000) == 0 { // if not omitted
 			// string "WaitsFor"
 			o = append(o, 0xa8, 0x57, 0x61, 0x69, 0x74, 0x73, 0x46, 0x6f, 0x72)
 			o = msgp.AppendString(o, z.WaitsFor)
 		}
-		if (zb0001Mask & 0x10000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x20000000) == 0 { // if not omitted
 			// string "Successor"
 			o = append(o, 0xa9, 0x53, 0x75, 0x63, 0x63, 0x65, 0x73, 0x73, 0x6f, 0x72)
 			o = msgp.AppendString(o, z.Successor)
 		}
-		if (zb0001Mask & 0x20000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x40000000) == 0 { // if not omitted
 			// string "Evicts"
 			o = append(o, 0xa6, 0x45, 0x76, 0x69, 0x63, 0x74, 0x73)
 			o = msgp.AppendArrayHeader(o, uint32(len(z.Evicts)))
@@ -2989,27 +3077,27 @@ func (z *Allocation) MarshalMsg(b []byte) (o []byte, err error) {
 				o = msgp.AppendString(o, z.Evicts[za0008])
 			}
 		}
-		if (zb0001Mask & 0x40000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x80000000) == 0 { // if not omitted
 			// string "PreemptedBy"
 			o = append(o, 0xab, 0x50, 0x72, 0x65, 0x65, 0x6d, 0x70, 0x74, 0x65, 0x64, 0x42, 0x79)
 			o = msgp.AppendString(o, z.PreemptedBy)
 		}
-		if (zb0001Mask & 0x80000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x100000000) == 0 { // if not omitted
 			// string "PreviousAllocation"
 			o = append(o, 0xb2, 0x50, 0x72, 0x65, 0x76, 0x69, 0x6f, 0x75, 0x73, 0x41, 0x6c, 0x6c, 0x6f, 0x63, 0x61, 0x74, 0x69, 0x6f, 0x6e)
 			o = msgp.AppendString(o, z.PreviousAllocation)
 		}
-		if (zb0001Mask & 0x100000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x200000000) == 0 { // if not omitted
 			// string "NextAllocation"
 			o = append(o, 0xae, 0x4e, 0x65, 0x78, 0x74, 0x41, 0x6c, 0x6c, 0x6f, 0x63, 0x61, 0x74, 0x69, 0x6f, 0x6e)
 			o = msgp.AppendString(o, z.NextAllocation)
 		}
-		if (zb0001Mask & 0x200000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x400000000) == 0 { // if not omitted
 			// string "FollowupEvalID"
 			o = append(o, 0xae, 0x46, 0x6f, 0x6c, 0x6c, 0x6f, 0x77, 0x75, 0x70, 0x45, 0x76, 0x61, 0x6c, 0x49, 0x44)
 			o = msgp.AppendString(o, z.FollowupEvalID)
 		}
-		if (zb0001Mask & 0x400000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x800000000) == 0 { // if not omitted
 			// string "Reschedules"
 			o = append(o, 0xab, 0x52, 0x65, 0x73, 0x63, 0x68, 0x65, 0x64, 0x75, 0x6c, 0x65, 0x73)
 			o = msgp.AppendArrayHeader(o, uint32(len(z.Reschedules)))
@@ -3036,7 +3124,7 @@ func (z *Allocation) MarshalMsg(b []byte) (o []byte, err error) {
 		// string "ModifyTime"
 		o = append(o, 0xaa, 0x4d, 0x6f, 0x64, 0x69, 0x66, 0x79, 0x54, 0x69, 0x6d, 0x65)
 		o = msgp.AppendInt64(o, z.ModifyTime)
-		if (zb0001Mask & 0x10000000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x20000000000) == 0 { // if not omitted
 			// string "EndTime"
 			o = append(o, 0xa7, 0x45, 0x6e, 0x64, 0x54, 0x69, 0x6d, 0x65)
 			o = msgp.AppendInt64(o, z.EndTime)
@@ -3226,10 +3314,20 @@ func (z *Allocation) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				return
 			}
 		case "DesiredDescription":
-			z.DesiredDescription, bts, err = msgp.ReadStringBytes(bts)
+			z.StopText, bts, err = msgp.ReadStringBytes(bts)
 			if err != nil {
-				err = msgp.WrapError(err, "DesiredDescription")
+				err = msgp.WrapError(err, "StopText")
 				return
+			}
+		case "StopCause":
+			{
+				var zb0005 uint8
+				zb0005, bts, err = msgp.ReadUint8Bytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "StopCause")
+					return
+				}
+				z.StopCause = StopCause(zb0005)
 			}
 		case "SkipShutdownDelay":
 			z.SkipShutdownDelay, bts, err = msgp.ReadBoolBytes(bts)
@@ -3250,20 +3348,20 @@ func (z *Allocation) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				return
 			}
 		case "TaskStates":
-			var zb0005 uint32
-			zb0005, bts, err = msgp.ReadMapHeaderBytes(bts)
+			var zb0006 uint32
+			zb0006, bts, err = msgp.ReadMapHeaderBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "TaskStates")
 				return
 			}
 			if z.TaskStates == nil {
-				z.TaskStates = make(map[string]*TaskState, zb0005)
+				z.TaskStates = make(map[string]*TaskState, zb0006)
 			} else if len(z.TaskStates) > 0 {
 				clear(z.TaskStates)
 			}
-			for zb0005 > 0 {
+			for zb0006 > 0 {
 				var za0005 *TaskState
-				zb0005--
+				zb0006--
 				var za0004 string
 				za0004, bts, err = msgp.ReadStringBytes(bts)
 				if err != nil {
@@ -3289,16 +3387,16 @@ func (z *Allocation) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				z.TaskStates[za0004] = za0005
 			}
 		case "Networks":
-			var zb0006 uint32
-			zb0006, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			var zb0007 uint32
+			zb0007, bts, err = msgp.ReadArrayHeaderBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Networks")
 				return
 			}
-			if cap(z.Networks) >= int(zb0006) {
-				z.Networks = (z.Networks)[:zb0006]
+			if cap(z.Networks) >= int(zb0007) {
+				z.Networks = (z.Networks)[:zb0007]
 			} else {
-				z.Networks = make([]AllocNetwork, zb0006)
+				z.Networks = make([]AllocNetwork, zb0007)
 			}
 			for za0006 := range z.Networks {
 				bts, err = z.Networks[za0006].UnmarshalMsg(bts)
@@ -3320,25 +3418,25 @@ func (z *Allocation) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				return
 			}
 		case "ForeignAddresses":
-			var zb0007 uint32
-			zb0007, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			var zb0008 uint32
+			zb0008, bts, err = msgp.ReadArrayHeaderBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "ForeignAddresses")
 				return
 			}
-			if cap(z.ForeignAddresses) >= int(zb0007) {
-				z.ForeignAddresses = (z.ForeignAddresses)[:zb0007]
+			if cap(z.ForeignAddresses) >= int(zb0008) {
+				z.ForeignAddresses = (z.ForeignAddresses)[:zb0008]
 			} else {
-				z.ForeignAddresses = make([]netip.Addr, zb0007)
+				z.ForeignAddresses = make([]netip.Addr, zb0008)
 			}
 			for za0007 := range z.ForeignAddresses {
-				var zb0008 []byte
-				zb0008, bts, err = msgp.ReadBytesZC(bts)
+				var zb0009 []byte
+				zb0009, bts, err = msgp.ReadBytesZC(bts)
 				if err != nil {
 					err = msgp.WrapError(err, "ForeignAddresses", za0007)
 					return
 				}
-				err = z.ForeignAddresses[za0007].UnmarshalBinary(zb0008)
+				err = z.ForeignAddresses[za0007].UnmarshalBinary(zb0009)
 				if err != nil {
 					err = msgp.WrapError(err, "ForeignAddresses", za0007)
 					return
@@ -3386,16 +3484,16 @@ func (z *Allocation) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				return
 			}
 		case "Evicts":
-			var zb0009 uint32
-			zb0009, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			var zb0010 uint32
+			zb0010, bts, err = msgp.ReadArrayHeaderBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Evicts")
 				return
 			}
-			if cap(z.Evicts) >= int(zb0009) {
-				z.Evicts = (z.Evicts)[:zb0009]
+			if cap(z.Evicts) >= int(zb0010) {
+				z.Evicts = (z.Evicts)[:zb0010]
 			} else {
-				z.Evicts = make([]string, zb0009)
+				z.Evicts = make([]string, zb0010)
 			}
 			for za0008 := range z.Evicts {
 				z.Evicts[za0008], bts, err = msgp.ReadStringBytes(bts)
@@ -3429,16 +3527,16 @@ func (z *Allocation) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				return
 			}
 		case "Reschedules":
-			var zb0010 uint32
-			zb0010, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			var zb0011 uint32
+			zb0011, bts, err = msgp.ReadArrayHeaderBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Reschedules")
 				return
 			}
-			if cap(z.Reschedules) >= int(zb0010) {
-				z.Reschedules = (z.Reschedules)[:zb0010]
+			if cap(z.Reschedules) >= int(zb0011) {
+				z.Reschedules = (z.Reschedules)[:zb0011]
 			} else {
-				z.Reschedules = make([]RescheduleEvent, zb0010)
+				z.Reschedules = make([]RescheduleEvent, zb0011)
 			}
 			for za0009 := range z.Reschedules {
 				bts, err = z.Reschedules[za0009].UnmarshalMsg(bts)
@@ -3527,7 +3625,7 @@ func (z *Allocation) Msgsize() (s int) {
 	} else {
 		s += z.Rollout.Msgsize()
 	}
-	s += 14 + msgp.StringPrefixSize + len(z.DesiredStatus) + 19 + msgp.StringPrefixSize + len(z.DesiredDescription) + 18 + msgp.BoolSize + 13 + msgp.StringPrefixSize + len(z.ClientStatus) + 18 + msgp.StringPrefixSize + len(z.ClientDescription) + 11 + msgp.MapHeaderSize
+	s += 14 + msgp.StringPrefixSize + len(z.DesiredStatus) + 19 + msgp.StringPrefixSize + len(z.StopText) + 10 + msgp.Uint8Size + 18 + msgp.BoolSize + 13 + msgp.StringPrefixSize + len(z.ClientStatus) + 18 + msgp.StringPrefixSize + len(z.ClientDescription) + 11 + msgp.MapHeaderSize
 	if z.TaskStates != nil {
 		for za0004, za0005 := range z.TaskStates {
 			_ = za0005
@@ -10324,6 +10422,149 @@ func (z *Evaluation) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
+func (z *GroupPlacements) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// check for omitted fields
+	zb0001Len := uint32(4)
+	var zb0001Mask uint8 /* 4 bits */
+	_ = zb0001Mask
+	if z.Retained == false {
+		zb0001Len--
+		zb0001Mask |= 0x8
+	}
+	// variable map header, size zb0001Len
+	o = append(o, 0x80|uint8(zb0001Len))
+
+	// skip if no fields are to be emitted
+	if zb0001Len != 0 {
+		// string "TaskGroup"
+		o = append(o, 0xa9, 0x54, 0x61, 0x73, 0x6b, 0x47, 0x72, 0x6f, 0x75, 0x70)
+		o = msgp.AppendString(o, z.TaskGroup)
+		// string "Resources"
+		o = append(o, 0xa9, 0x52, 0x65, 0x73, 0x6f, 0x75, 0x72, 0x63, 0x65, 0x73)
+		if z.Resources == nil {
+			o = msgp.AppendNil(o)
+		} else {
+			o, err = z.Resources.MarshalMsg(o)
+			if err != nil {
+				err = msgp.WrapError(err, "Resources")
+				return
+			}
+		}
+		// string "Placements"
+		o = append(o, 0xaa, 0x50, 0x6c, 0x61, 0x63, 0x65, 0x6d, 0x65, 0x6e, 0x74, 0x73)
+		o = msgp.AppendArrayHeader(o, uint32(len(z.Placements)))
+		for za0001 := range z.Placements {
+			o, err = z.Placements[za0001].MarshalMsg(o)
+			if err != nil {
+				err = msgp.WrapError(err, "Placements", za0001)
+				return
+			}
+		}
+		if (zb0001Mask & 0x8) == 0 { // if not omitted
+			// string "Retained"
+			o = append(o, 0xa8, 0x52, 0x65, 0x74, 0x61, 0x69, 0x6e, 0x65, 0x64)
+			o = msgp.AppendBool(o, z.Retained)
+		}
+	}
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *GroupPlacements) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "TaskGroup":
+			z.TaskGroup, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "TaskGroup")
+				return
+			}
+		case "Resources":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.Resources = nil
+			} else {
+				if z.Resources == nil {
+					z.Resources = new(AllocatedResources)
+				}
+				bts, err = z.Resources.UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Resources")
+					return
+				}
+			}
+		case "Placements":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Placements")
+				return
+			}
+			if cap(z.Placements) >= int(zb0002) {
+				z.Placements = (z.Placements)[:zb0002]
+			} else {
+				z.Placements = make([]Placement, zb0002)
+			}
+			for za0001 := range z.Placements {
+				bts, err = z.Placements[za0001].UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Placements", za0001)
+					return
+				}
+			}
+		case "Retained":
+			z.Retained, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Retained")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *GroupPlacements) Msgsize() (s int) {
+	s = 1 + 10 + msgp.StringPrefixSize + len(z.TaskGroup) + 10
+	if z.Resources == nil {
+		s += msgp.NilSize
+	} else {
+		s += z.Resources.Msgsize()
+	}
+	s += 11 + msgp.ArrayHeaderSize
+	for za0001 := range z.Placements {
+		s += z.Placements[za0001].Msgsize()
+	}
+	s += 9 + msgp.BoolSize
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
 func (z HealthPolicy) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// map header, size 3
@@ -10390,85 +10631,6 @@ func (z *HealthPolicy) UnmarshalMsg(bts []byte) (o []byte, err error) {
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z HealthPolicy) Msgsize() (s int) {
 	s = 1 + 10 + msgp.BoolSize + 15 + msgp.DurationSize + 16 + msgp.DurationSize
-	return
-}
-
-// MarshalMsg implements msgp.Marshaler
-func (z *HealthVerdict) MarshalMsg(b []byte) (o []byte, err error) {
-	o = msgp.Require(b, z.Msgsize())
-	// map header, size 4
-	// string "AllocID"
-	o = append(o, 0x84, 0xa7, 0x41, 0x6c, 0x6c, 0x6f, 0x63, 0x49, 0x44)
-	o = msgp.AppendString(o, z.AllocID)
-	// string "DeploymentID"
-	o = append(o, 0xac, 0x44, 0x65, 0x70, 0x6c, 0x6f, 0x79, 0x6d, 0x65, 0x6e, 0x74, 0x49, 0x44)
-	o = msgp.AppendString(o, z.DeploymentID)
-	// string "Healthy"
-	o = append(o, 0xa7, 0x48, 0x65, 0x61, 0x6c, 0x74, 0x68, 0x79)
-	o = msgp.AppendBool(o, z.Healthy)
-	// string "Cause"
-	o = append(o, 0xa5, 0x43, 0x61, 0x75, 0x73, 0x65)
-	o = msgp.AppendString(o, z.Cause)
-	return
-}
-
-// UnmarshalMsg implements msgp.Unmarshaler
-func (z *HealthVerdict) UnmarshalMsg(bts []byte) (o []byte, err error) {
-	var field []byte
-	_ = field
-	var zb0001 uint32
-	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
-	if err != nil {
-		err = msgp.WrapError(err)
-		return
-	}
-	for zb0001 > 0 {
-		zb0001--
-		field, bts, err = msgp.ReadMapKeyZC(bts)
-		if err != nil {
-			err = msgp.WrapError(err)
-			return
-		}
-		switch msgp.UnsafeString(field) {
-		case "AllocID":
-			z.AllocID, bts, err = msgp.ReadStringBytes(bts)
-			if err != nil {
-				err = msgp.WrapError(err, "AllocID")
-				return
-			}
-		case "DeploymentID":
-			z.DeploymentID, bts, err = msgp.ReadStringBytes(bts)
-			if err != nil {
-				err = msgp.WrapError(err, "DeploymentID")
-				return
-			}
-		case "Healthy":
-			z.Healthy, bts, err = msgp.ReadBoolBytes(bts)
-			if err != nil {
-				err = msgp.WrapError(err, "Healthy")
-				return
-			}
-		case "Cause":
-			z.Cause, bts, err = msgp.ReadStringBytes(bts)
-			if err != nil {
-				err = msgp.WrapError(err, "Cause")
-				return
-			}
-		default:
-			bts, err = msgp.Skip(bts)
-			if err != nil {
-				err = msgp.WrapError(err)
-				return
-			}
-		}
-	}
-	o = bts
-	return
-}
-
-// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
-func (z *HealthVerdict) Msgsize() (s int) {
-	s = 1 + 8 + msgp.StringPrefixSize + len(z.AllocID) + 13 + msgp.StringPrefixSize + len(z.DeploymentID) + 8 + msgp.BoolSize + 6 + msgp.StringPrefixSize + len(z.Cause)
 	return
 }
 
@@ -17268,6 +17430,419 @@ func (z *PeriodicConfig) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
+func (z Phase) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	o = msgp.AppendUint8(o, uint8(z))
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *Phase) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	{
+		var zb0001 uint8
+		zb0001, bts, err = msgp.ReadUint8Bytes(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		(*z) = Phase(zb0001)
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z Phase) Msgsize() (s int) {
+	s = msgp.Uint8Size
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *Placement) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// check for omitted fields
+	zb0001Len := uint32(12)
+	var zb0001Mask uint16 /* 12 bits */
+	_ = zb0001Mask
+	if z.Index == 0 {
+		zb0001Len--
+		zb0001Mask |= 0x4
+	}
+	if z.Ports == nil {
+		zb0001Len--
+		zb0001Mask |= 0x8
+	}
+	if z.Addresses == nil {
+		zb0001Len--
+		zb0001Mask |= 0x10
+	}
+	if z.Previous == "" {
+		zb0001Len--
+		zb0001Mask |= 0x20
+	}
+	if z.WaitsFor == "" {
+		zb0001Len--
+		zb0001Mask |= 0x40
+	}
+	if z.Reschedules == nil {
+		zb0001Len--
+		zb0001Mask |= 0x80
+	}
+	if z.ENI == nil {
+		zb0001Len--
+		zb0001Mask |= 0x100
+	}
+	if z.Volumes == nil {
+		zb0001Len--
+		zb0001Mask |= 0x200
+	}
+	if z.Rollout == nil {
+		zb0001Len--
+		zb0001Mask |= 0x400
+	}
+	if z.Evicts == nil {
+		zb0001Len--
+		zb0001Mask |= 0x800
+	}
+	// variable map header, size zb0001Len
+	o = append(o, 0x80|uint8(zb0001Len))
+
+	// skip if no fields are to be emitted
+	if zb0001Len != 0 {
+		// string "ID"
+		o = append(o, 0xa2, 0x49, 0x44)
+		o = msgp.AppendString(o, z.ID)
+		// string "NodeID"
+		o = append(o, 0xa6, 0x4e, 0x6f, 0x64, 0x65, 0x49, 0x44)
+		o = msgp.AppendString(o, z.NodeID)
+		if (zb0001Mask & 0x4) == 0 { // if not omitted
+			// string "Index"
+			o = append(o, 0xa5, 0x49, 0x6e, 0x64, 0x65, 0x78)
+			o = msgp.AppendInt(o, z.Index)
+		}
+		if (zb0001Mask & 0x8) == 0 { // if not omitted
+			// string "Ports"
+			o = append(o, 0xa5, 0x50, 0x6f, 0x72, 0x74, 0x73)
+			o = msgp.AppendArrayHeader(o, uint32(len(z.Ports)))
+			for za0001 := range z.Ports {
+				o, err = z.Ports[za0001].MarshalMsg(o)
+				if err != nil {
+					err = msgp.WrapError(err, "Ports", za0001)
+					return
+				}
+			}
+		}
+		if (zb0001Mask & 0x10) == 0 { // if not omitted
+			// string "Addresses"
+			o = append(o, 0xa9, 0x41, 0x64, 0x64, 0x72, 0x65, 0x73, 0x73, 0x65, 0x73)
+			o = msgp.AppendArrayHeader(o, uint32(len(z.Addresses)))
+			for za0002 := range z.Addresses {
+				o, err = z.Addresses[za0002].MarshalMsg(o)
+				if err != nil {
+					err = msgp.WrapError(err, "Addresses", za0002)
+					return
+				}
+			}
+		}
+		if (zb0001Mask & 0x20) == 0 { // if not omitted
+			// string "Previous"
+			o = append(o, 0xa8, 0x50, 0x72, 0x65, 0x76, 0x69, 0x6f, 0x75, 0x73)
+			o = msgp.AppendString(o, z.Previous)
+		}
+		if (zb0001Mask & 0x40) == 0 { // if not omitted
+			// string "WaitsFor"
+			o = append(o, 0xa8, 0x57, 0x61, 0x69, 0x74, 0x73, 0x46, 0x6f, 0x72)
+			o = msgp.AppendString(o, z.WaitsFor)
+		}
+		if (zb0001Mask & 0x80) == 0 { // if not omitted
+			// string "Reschedules"
+			o = append(o, 0xab, 0x52, 0x65, 0x73, 0x63, 0x68, 0x65, 0x64, 0x75, 0x6c, 0x65, 0x73)
+			o = msgp.AppendArrayHeader(o, uint32(len(z.Reschedules)))
+			for za0003 := range z.Reschedules {
+				o, err = z.Reschedules[za0003].MarshalMsg(o)
+				if err != nil {
+					err = msgp.WrapError(err, "Reschedules", za0003)
+					return
+				}
+			}
+		}
+		if (zb0001Mask & 0x100) == 0 { // if not omitted
+			// string "ENI"
+			o = append(o, 0xa3, 0x45, 0x4e, 0x49)
+			if z.ENI == nil {
+				o = msgp.AppendNil(o)
+			} else {
+				o, err = z.ENI.MarshalMsg(o)
+				if err != nil {
+					err = msgp.WrapError(err, "ENI")
+					return
+				}
+			}
+		}
+		if (zb0001Mask & 0x200) == 0 { // if not omitted
+			// string "Volumes"
+			o = append(o, 0xa7, 0x56, 0x6f, 0x6c, 0x75, 0x6d, 0x65, 0x73)
+			o = msgp.AppendArrayHeader(o, uint32(len(z.Volumes)))
+			for za0004 := range z.Volumes {
+				o, err = z.Volumes[za0004].MarshalMsg(o)
+				if err != nil {
+					err = msgp.WrapError(err, "Volumes", za0004)
+					return
+				}
+			}
+		}
+		if (zb0001Mask & 0x400) == 0 { // if not omitted
+			// string "Rollout"
+			o = append(o, 0xa7, 0x52, 0x6f, 0x6c, 0x6c, 0x6f, 0x75, 0x74)
+			if z.Rollout == nil {
+				o = msgp.AppendNil(o)
+			} else {
+				o, err = z.Rollout.MarshalMsg(o)
+				if err != nil {
+					err = msgp.WrapError(err, "Rollout")
+					return
+				}
+			}
+		}
+		if (zb0001Mask & 0x800) == 0 { // if not omitted
+			// string "Evicts"
+			o = append(o, 0xa6, 0x45, 0x76, 0x69, 0x63, 0x74, 0x73)
+			o = msgp.AppendArrayHeader(o, uint32(len(z.Evicts)))
+			for za0005 := range z.Evicts {
+				o = msgp.AppendString(o, z.Evicts[za0005])
+			}
+		}
+	}
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *Placement) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "ID":
+			z.ID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ID")
+				return
+			}
+		case "NodeID":
+			z.NodeID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "NodeID")
+				return
+			}
+		case "Index":
+			z.Index, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Index")
+				return
+			}
+		case "Ports":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Ports")
+				return
+			}
+			if cap(z.Ports) >= int(zb0002) {
+				z.Ports = (z.Ports)[:zb0002]
+			} else {
+				z.Ports = make([]AllocatedPort, zb0002)
+			}
+			for za0001 := range z.Ports {
+				bts, err = z.Ports[za0001].UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Ports", za0001)
+					return
+				}
+			}
+		case "Addresses":
+			var zb0003 uint32
+			zb0003, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Addresses")
+				return
+			}
+			if cap(z.Addresses) >= int(zb0003) {
+				z.Addresses = (z.Addresses)[:zb0003]
+			} else {
+				z.Addresses = make([]AllocatedAddress, zb0003)
+			}
+			for za0002 := range z.Addresses {
+				bts, err = z.Addresses[za0002].UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Addresses", za0002)
+					return
+				}
+			}
+		case "Previous":
+			z.Previous, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Previous")
+				return
+			}
+		case "WaitsFor":
+			z.WaitsFor, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "WaitsFor")
+				return
+			}
+		case "Reschedules":
+			var zb0004 uint32
+			zb0004, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Reschedules")
+				return
+			}
+			if cap(z.Reschedules) >= int(zb0004) {
+				z.Reschedules = (z.Reschedules)[:zb0004]
+			} else {
+				z.Reschedules = make([]RescheduleEvent, zb0004)
+			}
+			for za0003 := range z.Reschedules {
+				bts, err = z.Reschedules[za0003].UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Reschedules", za0003)
+					return
+				}
+			}
+		case "ENI":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.ENI = nil
+			} else {
+				if z.ENI == nil {
+					z.ENI = new(AllocatedENI)
+				}
+				bts, err = z.ENI.UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "ENI")
+					return
+				}
+			}
+		case "Volumes":
+			var zb0005 uint32
+			zb0005, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Volumes")
+				return
+			}
+			if cap(z.Volumes) >= int(zb0005) {
+				z.Volumes = (z.Volumes)[:zb0005]
+			} else {
+				z.Volumes = make([]AllocatedVolume, zb0005)
+			}
+			for za0004 := range z.Volumes {
+				bts, err = z.Volumes[za0004].UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Volumes", za0004)
+					return
+				}
+			}
+		case "Rollout":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.Rollout = nil
+			} else {
+				if z.Rollout == nil {
+					z.Rollout = new(Rollout)
+				}
+				bts, err = z.Rollout.UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Rollout")
+					return
+				}
+			}
+		case "Evicts":
+			var zb0006 uint32
+			zb0006, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Evicts")
+				return
+			}
+			if cap(z.Evicts) >= int(zb0006) {
+				z.Evicts = (z.Evicts)[:zb0006]
+			} else {
+				z.Evicts = make([]string, zb0006)
+			}
+			for za0005 := range z.Evicts {
+				z.Evicts[za0005], bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Evicts", za0005)
+					return
+				}
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *Placement) Msgsize() (s int) {
+	s = 1 + 3 + msgp.StringPrefixSize + len(z.ID) + 7 + msgp.StringPrefixSize + len(z.NodeID) + 6 + msgp.IntSize + 6 + msgp.ArrayHeaderSize
+	for za0001 := range z.Ports {
+		s += z.Ports[za0001].Msgsize()
+	}
+	s += 10 + msgp.ArrayHeaderSize
+	for za0002 := range z.Addresses {
+		s += z.Addresses[za0002].Msgsize()
+	}
+	s += 9 + msgp.StringPrefixSize + len(z.Previous) + 9 + msgp.StringPrefixSize + len(z.WaitsFor) + 12 + msgp.ArrayHeaderSize
+	for za0003 := range z.Reschedules {
+		s += z.Reschedules[za0003].Msgsize()
+	}
+	s += 4
+	if z.ENI == nil {
+		s += msgp.NilSize
+	} else {
+		s += z.ENI.Msgsize()
+	}
+	s += 8 + msgp.ArrayHeaderSize
+	for za0004 := range z.Volumes {
+		s += z.Volumes[za0004].Msgsize()
+	}
+	s += 8
+	if z.Rollout == nil {
+		s += msgp.NilSize
+	} else {
+		s += z.Rollout.Msgsize()
+	}
+	s += 7 + msgp.ArrayHeaderSize
+	for za0005 := range z.Evicts {
+		s += msgp.StringPrefixSize + len(z.Evicts[za0005])
+	}
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
 func (z *Port) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// map header, size 5
@@ -21199,6 +21774,34 @@ func (z *SpreadTarget) UnmarshalMsg(bts []byte) (o []byte, err error) {
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z SpreadTarget) Msgsize() (s int) {
 	s = 1 + 6 + msgp.StringPrefixSize + len(z.Value) + 8 + msgp.IntSize
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z StopCause) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	o = msgp.AppendUint8(o, uint8(z))
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *StopCause) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	{
+		var zb0001 uint8
+		zb0001, bts, err = msgp.ReadUint8Bytes(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		(*z) = StopCause(zb0001)
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z StopCause) Msgsize() (s int) {
+	s = msgp.Uint8Size
 	return
 }
 

@@ -1,5 +1,7 @@
 package structs
 
+import "strings"
+
 // CSIVolume is a volume that is registered with the cluster.
 type CSIVolume struct {
 	ID        string
@@ -60,3 +62,12 @@ type CSIVolumeCapability struct {
 func (v *CSIVolume) HasPlainSecrets() bool {
 	return v.KeyID == "" && (len(v.Secrets) > 0 || v.MountOptions != nil && len(v.MountOptions.MountFlags) > 0)
 }
+
+// CSIAccessModes lists the ways in which a volume can be shared.
+var CSIAccessModes = []string{
+	"single-node-reader-only", "single-node-writer", "single-node-single-writer", "single-node-multi-writer",
+	"multi-node-reader-only", "multi-node-single-writer", "multi-node-multi-writer",
+}
+
+// ReaderOnly reports whether an access mode forbids writing.
+func ReaderOnly(accessMode string) bool { return strings.HasSuffix(accessMode, "-reader-only") }

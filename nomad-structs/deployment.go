@@ -77,8 +77,8 @@ type HealthPolicy struct {
 	HealthyDeadline time.Duration
 }
 
-// AwaitsVerdict reports whether the allocation's node is to judge its health now, and how.
-func (a *Allocation) AwaitsVerdict() (HealthPolicy, bool) {
+// AwaitsHealth reports whether the allocation's node is to judge its health now, and how.
+func (a *Allocation) AwaitsHealth() (HealthPolicy, bool) {
 	if a.Rollout == nil || a.Rollout.Healthy != nil || a.DesiredStatus != AllocDesiredRun {
 		return HealthPolicy{}, false
 	}
@@ -98,8 +98,8 @@ func (g *TaskGroup) Migration() *MigrateStrategy {
 	return g.Migrate
 }
 
-// HealthVerdict is a node's judgement of an allocation.
-type HealthVerdict struct {
+// AllocHealth is a node's judgement of an allocation.
+type AllocHealth struct {
 	AllocID      string
 	DeploymentID string // that of the Rollout that was judged
 	Healthy      bool

@@ -5,7 +5,6 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
-	"strconv"
 	"strings"
 )
 
@@ -156,21 +155,17 @@ func (d *DNSConfig) validate(v *validator) {
 }
 
 func (c *CNIConfig) validate(v *validator, group *TaskGroup) {
+	var request AddressRequest
+	several := group.count() > 1 || group.Update != nil && valueOf(group.Update.Canary) > 0
 	for _, key := range slices.Sorted(maps.Keys(c.Args)) {
 		value := c.Args[key]
-		switch {
+		switch err := request.set(key, value); {
 		case key == "" || strings.ContainsAny(key, ";=\x00") || strings.ContainsAny(value, ";\x00"):
 			v.reportf(&c.Args, `the CNI argument %q cannot be passed: ";" and "=" separate the entries of CNI_ARGS`, key)
-		case key == "berth.address":
-			if _, err := netip.ParseAddr(value); err != nil {
-				v.reportf(&c.Args, "the address %q is not an IP address", value)
-			} else if group.Update != nil && valueOf(group.Update.Canary) > 0 {
-				v.reportf(&c.Args, "only one allocation can have the address %s: use no canaries, or sticky = true", value)
-			}
-		case key == "berth.sticky":
-			if _, err := strconv.ParseBool(value); err != nil {
-				v.reportf(&c.Args, "sticky must be true or false, not %q", value)
-			}
+		case err != nil:
+			v.reportf(&c.Args, "%v", err)
+		case key == ArgAddress && several:
+			v.reportf(&c.Args, "only one allocation can have the address %s: use count = 1 and no canaries, or sticky = true", value)
 		}
 	}
 }

@@ -7,9 +7,6 @@ const (
 	DrainCanceled = "canceled"
 )
 
-// AllocMigrating is the DesiredDescription of an allocation that a drain has stopped.
-const AllocMigrating = "alloc is being migrated"
-
 // Drain is the emptying of a node. Times are in Unix nanoseconds.
 type Drain struct {
 	Status string

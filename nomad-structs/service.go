@@ -116,7 +116,7 @@ func (s *Service) canonicalize(defaultName string) {
 }
 
 var (
-	runtimeReference = regexp.MustCompile(`\$\{[^}]*\}`)
+	runtimeReference = regexp.MustCompile(ReferencePattern)
 	dnsLabel         = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9-]{0,61}[a-zA-Z0-9])?$`)
 )
 

@@ -71,9 +71,7 @@ func (r *VolumeRequest) validate(v *validator) {
 			`and attachment_mode ("file-system" or "block-device")`)
 	}
 	v.oneOf(&r.AttachmentMode, "attachment_mode", "", "file-system", "block-device")
-	v.oneOf(&r.AccessMode, "access_mode", "", "single-node-reader-only", "single-node-writer",
-		"single-node-single-writer", "single-node-multi-writer",
-		"multi-node-reader-only", "multi-node-single-writer", "multi-node-multi-writer")
+	v.oneOf(&r.AccessMode, "access_mode", append([]string{""}, CSIAccessModes...)...)
 	if r.PerAlloc && v.job.isSystem() {
 		v.reportf(&r.PerAlloc, "the allocations of a %s job have no index, so per_alloc cannot tell them apart", v.job.Type)
 	}

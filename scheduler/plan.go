@@ -3,7 +3,6 @@ package scheduler
 import (
 	"maps"
 	"slices"
-	"time"
 
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 	"github.com/berth-scheduler/berth/scheduler/internal/place"
@@ -12,8 +11,9 @@ import (
 
 // Plan is what it takes to bring a job's allocations in line with the job.
 type Plan struct {
-	// Place has the new allocations, with each group's together. One that lists
-	// Evicts preempts those allocations of other jobs.
+	// Placements has the new replicas, in the form that is committed.
+	Placements []structs.GroupPlacements
+	// Place has the allocations that Placements stand for, which the view counts until they are stored.
 	Place []*structs.Allocation
 	Stop  []Stop
 	// Update has the allocations that take on the job's version as they run.
@@ -41,17 +41,10 @@ type Plan struct {
 }
 
 // Stop ends an allocation.
-type Stop struct {
-	Alloc       *structs.Allocation
-	Description string
-	Lost        bool // its node is silent
-}
+type Stop = reconcile.Stop
 
 // Postponement says when an allocation must be looked at again.
-type Postponement struct {
-	Alloc *structs.Allocation
-	Until time.Time
-}
+type Postponement = reconcile.Postponement
 
 // Outcome counts what a plan means for one group's replicas.
 type Outcome struct {

@@ -198,7 +198,7 @@ func (b *builder) add(group string, changes *reconcile.Changes) *Outcome {
 	}
 	for _, stop := range changes.Stop {
 		if b.spend() {
-			b.plan.Stop = append(b.plan.Stop, Stop(stop))
+			b.plan.Stop = append(b.plan.Stop, stop)
 		}
 	}
 	for _, alloc := range changes.Update {
@@ -206,9 +206,7 @@ func (b *builder) add(group string, changes *reconcile.Changes) *Outcome {
 			b.plan.Update = append(b.plan.Update, alloc)
 		}
 	}
-	for _, postponed := range changes.Postpone {
-		b.plan.Postpone = append(b.plan.Postpone, Postponement(postponed))
-	}
+	b.plan.Postpone = append(b.plan.Postpone, changes.Postpone...)
 	b.plan.Groups[group], b.plan.More = outcome, b.plan.More || changes.Again
 	b.plan.Paced = b.plan.Paced || changes.Paced
 	if changes.HasExtras {
@@ -249,7 +247,7 @@ func (b *builder) yield(stuck *place.Group, group pending) bool {
 	stopped := 0
 	for _, stop := range group.changes.Yield {
 		if stopped < group.changes.YieldAtOnce && stuck.MayBeInTheWay(stop.Alloc) && b.spend() {
-			b.plan.Stop = append(b.plan.Stop, Stop(stop))
+			b.plan.Stop = append(b.plan.Stop, stop)
 			stopped++
 		}
 	}
@@ -278,7 +276,7 @@ func (b *builder) place(session *place.Session, group pending) (stuck *place.Gro
 		}
 		b.plan.Place = append(b.plan.Place, alloc)
 		group.outcome.Queued--
-		if replica.Because == "" {
+		if replica.Because == 0 {
 			group.changes.Seated++
 		}
 		for _, victim := range alloc.Evicts {
@@ -295,10 +293,11 @@ func (b *builder) place(session *place.Session, group pending) (stuck *place.Gro
 			b.plan.predecessors[alloc] = replica.Predecessor
 		}
 		// Only now, so that a version for which there is no room leaves the old one running.
-		if replica.Because != "" {
-			b.plan.Stop = append(b.plan.Stop, Stop{Alloc: replica.Previous, Description: replica.Because})
+		if replica.Because != 0 {
+			b.plan.Stop = append(b.plan.Stop, Stop{Alloc: replica.Previous, Cause: replica.Because})
 		}
 	}
+	b.plan.Placements = append(b.plan.Placements, placer.Placed...)
 	if failed {
 		b.fail(placer, group)
 		stuck = placer

@@ -33,6 +33,8 @@ const (
 	SealedVolumes = 2
 	// IdentitiesExpire has a node renew named identities that have no ttl, so that their tokens can expire.
 	IdentitiesExpire = 2
+	// StopCauses stores why an allocation stops as a cause, in place of a sentence.
+	StopCauses = 2
 	// DrainOrder has a drain stop CSI plugins last, and wait for allocations on a silent node.
 	DrainOrder = 2
 	// RoomStopsDeadline keeps a deployment from failing while it only waits for room.

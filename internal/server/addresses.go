@@ -25,7 +25,7 @@ func (s *Server) endReuseDelays(ctx context.Context) {
 		snapshot := s.store.Snapshot()
 		due, resting := snapshot.NextFreeAt()
 		if now := time.Now(); resting && !due.After(now) {
-			if _, err := s.Write(ctx, &state.EndRest{Time: now.UnixNano()}); err != nil && pause(ctx, time.Second) {
+			if _, err := s.Write(ctx, &state.EndCooling{Time: now.UnixNano()}); err != nil && pause(ctx, time.Second) {
 				s.log.Warn("cannot free rested addresses", "error", err)
 			}
 			continue

@@ -56,7 +56,7 @@ func TestOnlyTheSuccessorsNodeGetsADisk(t *testing.T) {
 		must.Eq(t, errkind.Forbidden, errkind.KindOf(err))
 	}
 	mustRefuse(func(*rpc.CopyRequest) {}) // the original is not released yet
-	report(source, structs.AllocReport{ID: original.ID, ClientStatus: structs.AllocClientComplete, TaskStates: hasRun, Released: true})
+	report(source, structs.AllocReport{ID: original.ID, ClientStatus: structs.AllocClientComplete, TaskStates: hasRun, Vacated: true})
 	mustRefuse(func(r *rpc.CopyRequest) { r.Credentials = stranger.Credentials })
 	mustRefuse(func(r *rpc.CopyRequest) { r.Credentials.Secret = "wrong" })
 	mustRefuse(func(r *rpc.CopyRequest) { r.FromAlloc = successor.ID })

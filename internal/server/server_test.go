@@ -103,7 +103,7 @@ func (n *testNode) watch(after uint64) *rpc.Assignments {
 
 func (n *testNode) release(alloc *structs.Allocation) {
 	n.t.Helper()
-	reports := []structs.AllocReport{{ID: alloc.ID, ClientStatus: structs.AllocClientComplete, Released: true}}
+	reports := []structs.AllocReport{{ID: alloc.ID, ClientStatus: structs.AllocClientComplete, Vacated: true}}
 	_, err := rpc.Report.Call(n.t.Context(), n.client, &rpc.ReportRequest{Credentials: n.Credentials, Reports: reports})
 	must.NoError(n.t, err)
 }

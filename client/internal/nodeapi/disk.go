@@ -31,7 +31,7 @@ func (d Disks) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case err != nil:
 		writeError(w, err)
 		return
-	case !status.Report.Released:
+	case !status.Report.Vacated:
 		writeError(w, errkind.New(errkind.Conflict, "allocation %s has not ended", id))
 		return
 	}

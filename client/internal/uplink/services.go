@@ -64,7 +64,7 @@ func (u *Uplink) sendServices(ctx context.Context, due map[string]*structs.Servi
 	return receipt.Premature, nil
 }
 
-func (u *Uplink) sendHealth(ctx context.Context, due map[string]*structs.HealthVerdict) error {
+func (u *Uplink) sendHealth(ctx context.Context, due map[string]*structs.AllocHealth) error {
 	if len(due) == 0 {
 		return nil
 	}

@@ -38,7 +38,7 @@ func (v *allocView) stub(a *structs.Allocation, withResources, withTasks bool) *
 	stub := &api.AllocationStub{
 		ID: a.ID, EvalID: a.EvalID, Name: a.Name(), Namespace: a.Namespace, NodeID: a.NodeID, NodeName: v.nodeName(a.NodeID),
 		JobID: a.JobID, JobType: a.Job.Type, JobVersion: a.Job.Version, TaskGroup: a.TaskGroup,
-		DesiredStatus: a.DesiredStatus, DesiredDescription: a.DesiredDescription,
+		DesiredStatus: a.DesiredStatus, DesiredDescription: a.StopMessage(),
 		ClientStatus: a.ClientStatus, ClientDescription: a.ClientDescription,
 		FollowupEvalID: a.FollowupEvalID, NextAllocation: a.NextAllocation, RescheduleTracker: rescheduleTracker(a),
 		DeploymentID: deploymentOf(a), DeploymentStatus: deploymentStatus(a), PreemptedByAllocation: a.PreemptedBy,
@@ -59,7 +59,7 @@ func (v *allocView) whole(a *structs.Allocation) *api.Allocation {
 		ID: a.ID, EvalID: a.EvalID, Name: a.Name(), Namespace: a.Namespace, NodeID: a.NodeID, NodeName: v.nodeName(a.NodeID),
 		JobID: a.JobID, Job: a.Job, TaskGroup: a.TaskGroup,
 		AllocatedResources: v.resources(a), NetworkStatus: networkStatus(a), Metrics: &structs.AllocMetric{NodesEvaluated: 1},
-		DesiredStatus: a.DesiredStatus, DesiredDescription: a.DesiredDescription,
+		DesiredStatus: a.DesiredStatus, DesiredDescription: a.StopMessage(),
 		ClientStatus: a.ClientStatus, ClientDescription: a.ClientDescription, TaskStates: a.TaskStates,
 		DeploymentID: deploymentOf(a), DeploymentStatus: deploymentStatus(a), PreemptedByAllocation: a.PreemptedBy, Evicts: a.Evicts,
 		PreviousAllocation: a.PreviousAllocation, NextAllocation: a.NextAllocation,
@@ -77,7 +77,7 @@ func (v *allocView) whole(a *structs.Allocation) *api.Allocation {
 	if a.SkipShutdownDelay {
 		whole.DesiredTransition.NoShutdownDelay = new(true)
 	}
-	if a.DesiredDescription == structs.AllocMigrating {
+	if a.WhyStopped() == structs.StopMigrated {
 		whole.DesiredTransition.Migrate = new(true)
 	}
 	addLegacyResources(whole, a.Resources)

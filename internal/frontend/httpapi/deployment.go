@@ -167,12 +167,12 @@ func (h *handler) failDeployment(r *request) error {
 
 func (h *handler) judgeAllocs(r *request) error {
 	return h.steer(r, func(body *api.DeploymentRequest) (*state.Result, error) {
-		var verdicts []structs.HealthVerdict
+		var verdicts []structs.AllocHealth
 		for _, id := range body.HealthyAllocationIDs {
-			verdicts = append(verdicts, structs.HealthVerdict{AllocID: id, DeploymentID: r.id, Healthy: true})
+			verdicts = append(verdicts, structs.AllocHealth{AllocID: id, DeploymentID: r.id, Healthy: true})
 		}
 		for _, id := range body.UnhealthyAllocationIDs {
-			verdicts = append(verdicts, structs.HealthVerdict{AllocID: id, DeploymentID: r.id, Cause: "an operator said so"})
+			verdicts = append(verdicts, structs.AllocHealth{AllocID: id, DeploymentID: r.id, Cause: "an operator said so"})
 		}
 		if len(verdicts) == 0 {
 			return nil, invalid(`send "HealthyAllocationIDs" or "UnhealthyAllocationIDs"`)

@@ -126,8 +126,8 @@ func (n *node) answerChanges(ctx context.Context, after uint64) (uint64, error) 
 		if report, changed := pretend(alloc, time.Now()); changed {
 			request.Reports = append(request.Reports, report)
 		}
-		if _, awaited := alloc.AwaitsVerdict(); awaited {
-			healthy := structs.HealthVerdict{AllocID: alloc.ID, DeploymentID: alloc.Rollout.DeploymentID, Healthy: true}
+		if _, awaited := alloc.AwaitsHealth(); awaited {
+			healthy := structs.AllocHealth{AllocID: alloc.ID, DeploymentID: alloc.Rollout.DeploymentID, Healthy: true}
 			health.Verdicts = append(health.Verdicts, healthy)
 		}
 	}
@@ -196,7 +196,7 @@ func pretend(alloc *structs.Allocation, now time.Time) (structs.AllocReport, boo
 		ClientStatus:      structs.AllocClientRunning,
 		ClientDescription: "Simulated",
 		TaskStates:        map[string]*structs.TaskState{},
-		Released:          ends,
+		Vacated:           ends,
 	}
 	if ends {
 		report.ClientStatus = structs.AllocClientComplete

@@ -28,7 +28,7 @@ func CheckVolume(v *structs.CSIVolume) error {
 	refuseIf(len(v.Capabilities) == 0, "the volume needs a capability block, with access_mode and attachment_mode")
 	mounted := false
 	for _, c := range v.Capabilities {
-		refuseIf(!slices.Contains(AccessModes, c.AccessMode), "access_mode is %q: use one of %s", c.AccessMode, strings.Join(AccessModes, ", "))
+		refuseIf(!slices.Contains(structs.CSIAccessModes, c.AccessMode), "access_mode is %q: use one of %s", c.AccessMode, strings.Join(structs.CSIAccessModes, ", "))
 		refuseIf(c.AttachmentMode != FileSystem && c.AttachmentMode != BlockDevice, "attachment_mode is %q: use %s or %s", c.AttachmentMode, FileSystem, BlockDevice)
 		mounted = mounted || c.AttachmentMode != BlockDevice
 	}

@@ -3,7 +3,6 @@ package csi
 import (
 	"cmp"
 	"regexp"
-	"strings"
 
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -16,15 +15,6 @@ const (
 
 // Redacted stands in for secrets and mount flags.
 const Redacted = "[REDACTED]"
-
-// AccessModes lists the ways in which a volume can be shared.
-var AccessModes = []string{
-	"single-node-reader-only", "single-node-writer", "single-node-single-writer", "single-node-multi-writer",
-	"multi-node-reader-only", "multi-node-single-writer", "multi-node-multi-writer",
-}
-
-// ReaderOnly reports whether an access mode forbids writing.
-func ReaderOnly(accessMode string) bool { return strings.HasSuffix(accessMode, "-reader-only") }
 
 // Use is what the specification calls a volume capability.
 type Use struct {

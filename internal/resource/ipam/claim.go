@@ -2,39 +2,10 @@ package ipam
 
 import (
 	"net/netip"
-	"strconv"
-	"strings"
 
+	"github.com/berth-scheduler/berth/internal/resource/ledger"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
-
-// Wish is what a network block says about its addresses.
-type Wish struct {
-	Mode   string
-	Fixed  netip.Addr
-	Sticky bool
-	// Supplied is the CNI argument IP, in which the job gives the plugin an address itself.
-	Supplied string
-	// MAC is the CNI argument of that name, which outranks the file's.
-	MAC string
-	// Subnets, if there are any, names the only subnets or pools that may serve it.
-	Subnets []string
-	// SecurityGroups, if there are any, take the place of the node's on an ENI.
-	SecurityGroups []string
-}
-
-// WishOf reads a valid network block.
-func WishOf(network *structs.NetworkResource) Wish {
-	wish := Wish{Mode: network.Mode}
-	if network.CNI != nil {
-		wish.Fixed, _ = netip.ParseAddr(network.CNI.Args["berth.address"])
-		wish.Sticky, _ = strconv.ParseBool(network.CNI.Args["berth.sticky"])
-		wish.Supplied, wish.MAC = network.CNI.Args["IP"], network.CNI.Args["MAC"]
-		list := func(key string) []string { return strings.Fields(strings.ReplaceAll(network.CNI.Args[key], ",", " ")) }
-		wish.Subnets, wish.SecurityGroups = list("berth.eni.subnets"), list("berth.eni.security_groups")
-	}
-	return wish
-}
 
 // ClaimOf returns the claim of an allocation on one of its addresses.
 func ClaimOf(alloc *structs.Allocation, address structs.AllocatedAddress) *structs.AddressClaim {
@@ -55,12 +26,12 @@ func Keeps(job *structs.Job, claim *structs.AddressClaim) bool {
 		return false
 	}
 	for _, network := range job.LookupTaskGroup(claim.TaskGroup).Networks {
-		switch wish := WishOf(network); {
-		case wish.Mode != claim.Network:
-		case wish.Fixed.BitLen() == claim.Address.BitLen():
-			return wish.Fixed == claim.Address && !job.Stop
+		switch request := network.AddressRequest(); {
+		case request.Mode != claim.Network:
+		case request.Fixed.BitLen() == claim.Address.BitLen():
+			return request.Fixed == claim.Address && !job.Stop
 		default:
-			return wish.Sticky
+			return request.Sticky
 		}
 	}
 	return false
@@ -77,6 +48,17 @@ func SameReplica(a, b *structs.AddressClaim) bool {
 	return a.Index == b.Index && a.JobID == b.JobID && a.TaskGroup == b.TaskGroup && a.Namespace == b.Namespace
 }
 
+// MayTake reports whether a replica may take an address, given the claim on it, which may be nil. predecessor
+// is the ID of the allocation that the replica waits for, if any. An address that is cooling may be taken.
+func MayTake(old, replica *structs.AddressClaim, predecessor string) bool {
+	if old == nil {
+		return true
+	}
+	keptForAnother := old.Kept && !SameReplica(old, replica)
+	heldByAnother := old.AllocID != "" && old.AllocID != predecessor
+	return !keptForAnother && !heldByAnother
+}
+
 // Has reports whether an address is reserved for an allocation across the cluster.
 func Has(alloc *structs.Allocation, address netip.Addr) bool {
 	for own := range Claimed(alloc) {
@@ -87,9 +69,14 @@ func Has(alloc *structs.Allocation, address netip.Addr) bool {
 	return false
 }
 
-// Inherits reports whether an allocation has one of its predecessor's addresses.
+// DependsOn reports whether a successor needs an address or a volume that its predecessor has.
+func DependsOn(successor, predecessor *structs.Allocation) bool {
+	return inherits(successor, predecessor) || ledger.Contends(successor, predecessor)
+}
+
+// inherits reports whether an allocation has one of its predecessor's addresses.
 // One from a file's range may be the predecessor's without a reservation.
-func Inherits(alloc, predecessor *structs.Allocation) bool {
+func inherits(alloc, predecessor *structs.Allocation) bool {
 	for own := range Claimed(alloc) {
 		if address := own.Address.Addr(); Has(predecessor, address) || own.Pool == "" && reports(predecessor, address) {
 			return true

@@ -5,7 +5,7 @@ import structs "github.com/berth-scheduler/berth/nomad-structs"
 // Serves reports whether a pool may give an address to an allocation on a node.
 func Serves(pool *structs.IPPool, node *structs.Node) bool {
 	network := node.Network(pool.Network)
-	return network != nil && network.TakesAddresses && Reaches(pool, node) && InZone(pool, node)
+	return network != nil && network.TakesAddresses && Covers(pool, node)
 }
 
 // Reaches keeps a cloud's subnets to the ENIs of their VPC, and those ENIs to them.
@@ -16,7 +16,7 @@ func Reaches(pool *structs.IPPool, node *structs.Node) bool {
 	return pool.Subnet == ""
 }
 
-// InZone reports whether a pool is for the node's zone, or for all.
-func InZone(pool *structs.IPPool, node *structs.Node) bool {
-	return pool.Zone == "" || pool.Zone == node.Zone
+// Covers is Serves, apart from the node's CNI file: the pool reaches the node, and is for its zone or for all.
+func Covers(pool *structs.IPPool, node *structs.Node) bool {
+	return Reaches(pool, node) && (pool.Zone == "" || pool.Zone == node.Zone)
 }

@@ -110,11 +110,18 @@ func ENITakesSlot(node *structs.Node) bool {
 // ways that cannot go together.
 func Contends(a, b *structs.Allocation) bool {
 	for i := range a.Volumes {
-		for j := range b.Volumes {
-			x, y := &a.Volumes[i], &b.Volumes[j]
-			if x.ID == y.ID && Holds(a, x.Stage) && Holds(b, y.Stage) && Clash(x, y, a.NodeID == b.NodeID) {
-				return true
-			}
+		if claim := &a.Volumes[i]; Holds(a, claim.Stage) && RulesOut(b, claim, a.NodeID == b.NodeID) {
+			return true
+		}
+	}
+	return false
+}
+
+// RulesOut reports whether an allocation holds a volume in a way that cannot go with a claim on it.
+func RulesOut(holder *structs.Allocation, claim *structs.AllocatedVolume, sameNode bool) bool {
+	for i := range holder.Volumes {
+		if held := &holder.Volumes[i]; held.ID == claim.ID && Holds(holder, held.Stage) && Clash(claim, held, sameNode) {
+			return true
 		}
 	}
 	return false

@@ -41,7 +41,7 @@ func TestADrainFinishesOrSaysWhatHoldsIt(t *testing.T) {
 func (w *world) checkPluginsOutlastUsers(before *state.Snapshot) {
 	for plugin := range before.JobAllocs(keyOf("plugin")) {
 		now := w.store.Snapshot().Alloc(plugin.ID)
-		if !isLive(plugin) || now.Ended() || now.DesiredDescription != structs.AllocMigrating {
+		if !isLive(plugin) || now.Ended() || now.WhyStopped() != structs.StopMigrated {
 			continue
 		}
 		for user := range w.store.Snapshot().Holders(plugin.NodeID) {

@@ -215,7 +215,7 @@ func (w *world) checkCapacity(atRest bool) {
 }
 
 // restoresPlugin reports whether a placement replaces a CSI plugin that has ended on the same, draining node.
-func restoresPlugin(snapshot *state.Snapshot, placed state.Placement) bool {
+func restoresPlugin(snapshot *state.Snapshot, placed structs.Placement) bool {
 	previous := snapshot.Alloc(placed.Previous)
 	return previous != nil && previous.Ended() && previous.NodeID == placed.NodeID &&
 		snapshot.Node(placed.NodeID).Draining() && len(previous.Group().CSIPlugins()) > 0

@@ -257,7 +257,7 @@ func (p *Planner) NextBatch(now time.Time) *state.CommitPlans {
 
 // takeTurn schedules one job. The entry is nil if there is nothing to record.
 func (p *Planner) takeTurn(ticket *ticket, now time.Time) (*scheduler.Plan, *state.Plan) {
-	turn := turn{key: ticket.key, record: p.snapshot.Job(ticket.key), now: now, newID: p.newID}
+	turn := turn{key: ticket.key, record: p.snapshot.Job(ticket.key), level: p.snapshot.Level(), now: now, newID: p.newID}
 	var job *structs.Job // a parent gets turns for what a purged job of its name has left
 	if turn.record != nil {
 		job = turn.record.Runnable()

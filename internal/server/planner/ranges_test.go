@@ -25,7 +25,7 @@ func (w *world) addressReport(verb string, args []string) state.Command {
 		address := netip.PrefixFrom(netip.MustParseAddr(args[1]), 16)
 		report.Networks = []structs.AllocNetwork{{Mode: alloc.Group().Networks[0].Mode, Addresses: []netip.Prefix{address}}}
 	} else {
-		report.ClientStatus, report.NodeFault, report.Released = structs.AllocClientFailed, true, true
+		report.ClientStatus, report.NodeFault, report.Vacated = structs.AllocClientFailed, true, true
 		report.ForeignAddresses = []netip.Addr{alloc.Addresses[0].Address.Addr()}
 	}
 	return &state.ReportAllocs{Stamp: w.stamp(), NodeID: alloc.NodeID, Reports: []structs.AllocReport{report}}

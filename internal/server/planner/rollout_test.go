@@ -3,7 +3,6 @@ package planner
 import (
 	"cmp"
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -39,7 +38,7 @@ func setRollout(t *testing.T, group *structs.TaskGroup, key string, parts []stri
 // judge gives a running allocation its verdict. With env=bad it is unhealthy, and with env=slow it gets none.
 func (w *world) judge(alloc *structs.Allocation) bool {
 	version := alloc.Group().Tasks[0].Env["V"]
-	if _, awaited := alloc.AwaitsVerdict(); !awaited || version == "slow" {
+	if _, awaited := alloc.AwaitsHealth(); !awaited || version == "slow" {
 		return false
 	}
 	w.passVerdict(alloc, version != "bad")
@@ -47,7 +46,7 @@ func (w *world) judge(alloc *structs.Allocation) bool {
 }
 
 func (w *world) passVerdict(alloc *structs.Allocation, healthy bool) {
-	verdicts := []structs.HealthVerdict{{AllocID: alloc.ID, DeploymentID: alloc.Rollout.DeploymentID, Healthy: healthy}}
+	verdicts := []structs.AllocHealth{{AllocID: alloc.ID, DeploymentID: alloc.Rollout.DeploymentID, Healthy: healthy}}
 	must.NoError(w.t, w.apply(&state.ReportHealth{Time: w.now.UnixNano(), NodeID: alloc.NodeID, Verdicts: verdicts}).Err)
 }
 
@@ -109,7 +108,7 @@ func (w *world) laterCommandFor(verb string, args []string) state.Command {
 		return &state.RefuseAttachment{Stamp: w.stamp(), AllocID: w.live(args[0]).ID, Full: true, Plugin: "disks"}
 	case "healthy": // every allocation of the job that awaits a verdict
 		for _, alloc := range slices.Collect(w.store.Snapshot().JobAllocs(keyOf(args[0]))) {
-			if _, awaited := alloc.AwaitsVerdict(); awaited {
+			if _, awaited := alloc.AwaitsHealth(); awaited {
 				w.passVerdict(alloc, true)
 			}
 		}
@@ -159,9 +158,9 @@ func (w *world) checkPace(before *state.Snapshot, plan state.Plan) {
 	if deployment == nil || deployment.JobModifyIndex != plan.JobModifyIndex || deployment.Status == structs.DeploymentSuccessful {
 		return
 	}
-	stopped, replaced := map[string]string{}, map[string]bool{}
+	stopped, replaced := map[string]structs.StopCause{}, map[string]bool{}
 	for _, stop := range plan.Stops {
-		stopped[stop.AllocID] = stop.Description
+		stopped[stop.AllocID] = causeOf(stop)
 	}
 	for _, group := range plan.Groups {
 		for _, placement := range group.Placements {
@@ -172,7 +171,7 @@ func (w *world) checkPace(before *state.Snapshot, plan state.Plan) {
 	for alloc := range before.JobAllocs(plan.Job) {
 		why, stops := stopped[alloc.ID]
 		switch r := alloc.Rollout; {
-		case replaced[alloc.ID] && strings.Contains(why, "being updated"):
+		case replaced[alloc.ID] && why == structs.StopUpdated:
 			taken[alloc.TaskGroup]++
 		case stops || !isLive(alloc) || w.wasUnknown[alloc.ID] || r == nil || r.Healthy != nil && *r.Healthy:
 		case alloc.JobModifyIndex == plan.JobModifyIndex || slices.Contains(plan.Updates, alloc.ID):

@@ -77,7 +77,7 @@ func (w *world) commandFor(words []string) (command state.Command) {
 		w.report(w.live(args[0]), verb, true)
 	case "node-fault":
 		alloc := w.live(args[0])
-		report := structs.AllocReport{ID: alloc.ID, ClientStatus: structs.AllocClientFailed, NodeFault: true, Released: true}
+		report := structs.AllocReport{ID: alloc.ID, ClientStatus: structs.AllocClientFailed, NodeFault: true, Vacated: true}
 		command = &state.ReportAllocs{Stamp: w.stamp(), NodeID: alloc.NodeID, Reports: []structs.AllocReport{report}}
 	case "uses", "foreign":
 		command = w.addressReport(verb, args)

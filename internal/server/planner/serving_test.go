@@ -85,15 +85,23 @@ type groupChange struct {
 	outdated, reconnects    bool
 }
 
+func causeOf(stop state.Stop) structs.StopCause {
+	return (&structs.Allocation{StopCause: stop.Cause, StopText: stop.Text}).WhyStopped()
+}
+
+var notNeeded = []structs.StopCause{
+	structs.StopNotNeeded, structs.StopJobStopped, structs.StopDuplicate, structs.StopCanaryDropped, structs.StopNodeInfeasible,
+}
+
 func changeOf(snapshot *state.Snapshot, plan *state.Plan, name string) *groupChange {
 	record := snapshot.Job(plan.Job)
 	c := &groupChange{group: record.Job().LookupTaskGroup(name), queued: plan.Queued[name] > 0}
 	if d := cmp.Or(plan.Deployment, snapshot.Deployment(record.Deployment)); d != nil && d.JobModifyIndex == plan.JobModifyIndex {
 		c.deployment = d
 	}
-	stops, newest := map[string]string{}, map[int]*structs.Allocation{}
+	stops, newest := map[string]structs.StopCause{}, map[int]*structs.Allocation{}
 	for _, stop := range plan.Stops {
-		stops[stop.AllocID] = stop.Description
+		stops[stop.AllocID] = causeOf(stop)
 	}
 	for alloc := range snapshot.JobAllocs(plan.Job) {
 		if alloc.TaskGroup != name || alloc.Rollout != nil && alloc.Rollout.Canary {
@@ -114,12 +122,12 @@ func changeOf(snapshot *state.Snapshot, plan *state.Plan, name string) *groupCha
 		if !stopped {
 			c.after.Add(alloc.Index)
 		}
-		c.updates = c.updates || strings.Contains(why, "being updated")
-		c.migrates = c.migrates || why == structs.AllocMigrating
-		c.reconnects = c.reconnects || strings.Contains(why, "runs in its place")
+		c.updates = c.updates || why == structs.StopUpdated
+		c.migrates = c.migrates || why == structs.StopMigrated
+		c.reconnects = c.reconnects || why == structs.StopDuplicate
 	}
 	for index, alloc := range newest {
-		awaitsReplacement := c.group != nil && index < *c.group.Count && !strings.Contains(alloc.DesiredDescription, "not needed")
+		awaitsReplacement := c.group != nil && index < *c.group.Count && !slices.Contains(notNeeded, alloc.WhyStopped())
 		if _, serves := c.before[index]; serves || awaitsReplacement || alloc.DesiredStatus == structs.AllocDesiredRun {
 			c.occupied.Add(index)
 		}

@@ -214,7 +214,7 @@ func (l *leader) keepTime() {
 	snapshot, now := l.store.Snapshot(), time.Now()
 	due := l.watch.Due(snapshot, now, l.stamp)
 	if at, resting := snapshot.NextFreeAt(); resting && !at.After(now) {
-		due = append(due, &state.EndRest{Time: now.UnixNano()})
+		due = append(due, &state.EndCooling{Time: now.UnixNano()})
 	}
 	for _, command := range due {
 		l.propose(command, nil)

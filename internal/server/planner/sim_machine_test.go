@@ -267,7 +267,7 @@ func (m *machine) report() (state.Command, func()) {
 	var sent []*task
 	for _, t := range m.tasks {
 		if t.unreported {
-			report := structs.AllocReport{ID: t.alloc.ID, ClientStatus: t.status, Released: t.released, NodeFault: t.nodeFault}
+			report := structs.AllocReport{ID: t.alloc.ID, ClientStatus: t.status, Vacated: t.released, NodeFault: t.nodeFault}
 			report.ForeignAddresses, report.NodeFault = t.foreign, t.foreign != nil
 			if t.restarting {
 				report.TaskStates = restartingTask()
@@ -279,7 +279,7 @@ func (m *machine) report() (state.Command, func()) {
 	return command, func() {
 		for i, t := range sent {
 			report := command.Reports[i]
-			t.unreported = t.status != report.ClientStatus || t.released != report.Released || t.restarting != (report.TaskStates != nil)
+			t.unreported = t.status != report.ClientStatus || t.released != report.Vacated || t.restarting != (report.TaskStates != nil)
 		}
 	}
 }
@@ -310,13 +310,13 @@ func (m *machine) services() (state.Command, func()) {
 
 func (m *machine) verdicts() (state.Command, func()) {
 	for _, t := range m.tasks {
-		if _, awaited := t.alloc.AwaitsVerdict(); !awaited || t.stopping || t.status != structs.AllocClientRunning {
+		if _, awaited := t.alloc.AwaitsHealth(); !awaited || t.stopping || t.status != structs.AllocClientRunning {
 			continue
 		}
 		version, deployment := t.alloc.Group().Tasks[0].Env["V"], t.alloc.Rollout.DeploymentID
 		if judged := cmp.Or(deployment, "none"); version != "slow" && t.judged != judged {
-			verdict := structs.HealthVerdict{AllocID: t.alloc.ID, DeploymentID: deployment, Healthy: version != "bad"}
-			return &state.ReportHealth{Time: m.now.UnixNano(), NodeID: m.id, Verdicts: []structs.HealthVerdict{verdict}}, func() { t.judged = judged }
+			verdict := structs.AllocHealth{AllocID: t.alloc.ID, DeploymentID: deployment, Healthy: version != "bad"}
+			return &state.ReportHealth{Time: m.now.UnixNano(), NodeID: m.id, Verdicts: []structs.AllocHealth{verdict}}, func() { t.judged = judged }
 		}
 	}
 	return nil, nil

@@ -20,6 +20,7 @@ type turn struct {
 	record     *state.JobRecord    // nil if the job is purged
 	deployment *structs.Deployment // its latest, or nil
 	plan       *scheduler.Plan
+	level      int // the feature level of the cluster
 	now        time.Time
 	newID      func() string
 
@@ -71,26 +72,15 @@ func (t *turn) entry(open []*structs.Evaluation, seen uint64) *state.Plan {
 
 func (t *turn) addChanges() {
 	for _, stop := range t.plan.Stop {
-		t.out.Stops = append(t.out.Stops, state.Stop{AllocID: stop.Alloc.ID, Description: stop.Description, Lost: stop.Lost})
+		stored := state.NewStop(t.level, stop.Cause, "")
+		stored.AllocID, stored.Lost = stop.Alloc.ID, stop.Lost
+		t.out.Stops = append(t.out.Stops, stored)
 	}
 	for _, alloc := range t.plan.Update {
 		t.out.Updates = append(t.out.Updates, alloc.ID)
 	}
 	t.out.Deployment = t.plan.Deployment
-	var group *state.GroupPlacements
-	for _, alloc := range t.plan.Place {
-		if group == nil || group.Resources != alloc.Resources { // which a version's replicas of a group share
-			t.out.Groups = append(t.out.Groups, state.GroupPlacements{
-				TaskGroup: alloc.TaskGroup, Resources: alloc.Resources, Retained: alloc.JobModifyIndex != t.out.JobModifyIndex,
-			})
-			group = &t.out.Groups[len(t.out.Groups)-1]
-		}
-		group.Placements = append(group.Placements, state.Placement{
-			ID: alloc.ID, NodeID: alloc.NodeID, Index: alloc.Index, Ports: alloc.Ports, Addresses: alloc.Addresses,
-			Previous: alloc.PreviousAllocation, WaitsFor: alloc.WaitsFor, Reschedules: alloc.Reschedules,
-			ENI: alloc.ENI, Volumes: alloc.Volumes, Rollout: alloc.Rollout, Evicts: alloc.Evicts,
-		})
-	}
+	t.out.Groups = t.plan.Placements
 	t.out.Queued = make(map[string]int, len(t.plan.Groups))
 	for name, outcome := range t.plan.Groups {
 		t.out.Queued[name] = outcome.Queued

@@ -173,7 +173,7 @@ func (w *world) allocs() []*structs.Allocation { return w.list().allocs }
 func (w *world) nodes() []*structs.Node        { return w.list().nodes }
 
 func (w *world) report(alloc *structs.Allocation, status string, released bool) {
-	reports := []structs.AllocReport{{ID: alloc.ID, ClientStatus: status, Released: released}}
+	reports := []structs.AllocReport{{ID: alloc.ID, ClientStatus: status, Vacated: released}}
 	err := w.apply(&state.ReportAllocs{Stamp: w.stamp(), NodeID: alloc.NodeID, Reports: reports}).Err
 	node := w.store.Snapshot().Node(alloc.NodeID)
 	must.Eq(w.t, node == nil || node.Status == structs.NodeStatusDown, err != nil)
@@ -216,7 +216,7 @@ func (w *world) converge() {
 // pass lets time go by, and does what the leader does about reuse delays.
 func (w *world) pass(duration time.Duration) {
 	w.now = w.now.Add(duration)
-	must.NoError(w.t, w.apply(&state.EndRest{Time: w.now.UnixNano()}).Err)
+	must.NoError(w.t, w.apply(&state.EndCooling{Time: w.now.UnixNano()}).Err)
 }
 
 // poolOf builds a pool from its network, its addresses, and zone=NAME, subnet=ID or delay=SECONDS.

@@ -23,17 +23,7 @@ func (c *ReportAllocs) apply(t *tx) error {
 		if old == nil || old.NodeID != c.NodeID || old.Vacated || old.Withheld() {
 			continue
 		}
-		alloc := t.updateAlloc(old, c.Stamp.Time, func(a *structs.Allocation) {
-			if !a.Ended() { // an end is final: the allocation may have been replaced
-				a.ClientStatus, a.ClientDescription = report.ClientStatus, report.ClientDescription
-				a.NodeFault = report.NodeFault && report.ClientStatus == structs.AllocClientFailed
-			}
-			a.TaskStates = report.TaskStates
-			a.Networks = report.Networks
-			a.NetworkError = report.NetworkError
-			a.Disk, a.ForeignAddresses = report.Disk, report.ForeignAddresses
-			a.Vacated = report.Released && a.Ended()
-		})
+		alloc := t.applyReport(old, &report, c.Stamp.Time)
 		t.countCopyAsProgress(old, alloc)
 		t.noteUnreserved(old, alloc)
 		if !alloc.Ended() && (old.ClientStatus != alloc.ClientStatus || old.HasPendingTask() != alloc.HasPendingTask()) {
@@ -84,34 +74,9 @@ func (c *StopAlloc) apply(t *tx) error {
 	if c.SkipShutdownDelay {
 		alloc = t.updateAlloc(alloc, c.Stamp.Time, func(a *structs.Allocation) { a.SkipShutdownDelay = true })
 	}
-	t.stopAlloc(alloc, Stop{Description: "alloc was stopped on request"}, c.Stamp.Time)
+	t.stopAlloc(alloc, structs.StopRequested, c.Stamp.Time)
 	t.evaluateJob(AllocJob(alloc), structs.EvalTriggerAllocStop, 0, c.Stamp)
 	return nil
-}
-
-func (t *tx) stopAlloc(alloc *structs.Allocation, stop Stop, now int64) {
-	loses := stop.Lost && !alloc.Ended()
-	if alloc.DesiredStatus == structs.AllocDesiredStop && !loses {
-		return
-	}
-	t.updateAlloc(alloc, now, func(a *structs.Allocation) {
-		a.DesiredStatus, a.DesiredDescription = structs.AllocDesiredStop, stop.Description
-		if loses {
-			a.ClientStatus = structs.AllocClientLost
-			a.ClientDescription = "The node stopped sending heartbeats"
-		}
-		if a.Vacated || !a.Withheld() {
-			return
-		}
-		if a.Blocked() {
-			forgoAttachments(a)
-		}
-		// Its node was never told of it, so there is nothing to confirm.
-		a.WaitsFor, a.Evicts, a.Vacated = "", nil, true
-		if !loses {
-			a.ClientStatus, a.ClientDescription = structs.AllocClientComplete, "Stopped before it started"
-		}
-	})
 }
 
 // updateAlloc stores an edited copy of old, and keeps the ledger, the summary,
@@ -119,7 +84,8 @@ func (t *tx) stopAlloc(alloc *structs.Allocation, stop Stop, now int64) {
 func (t *tx) updateAlloc(old *structs.Allocation, now int64, edit func(*structs.Allocation)) *structs.Allocation {
 	alloc := new(*old)
 	edit(alloc)
-	alloc.ModifyTime, alloc.Released = now, alloc.Vacated && !alloc.Attached()
+	alloc.ModifyTime = now
+	alloc.Released = alloc.Vacated && !alloc.Attached()
 	if alloc.Ended() && !old.Ended() {
 		alloc.EndTime = now
 		t.changes.Vacated.Add(AllocJob(alloc))
@@ -151,10 +117,10 @@ func (t *tx) updateAlloc(old *structs.Allocation, now int64, edit func(*structs.
 	}
 
 	if predecessor != nil && predecessor.Successor == alloc.ID {
-		t.updateAlloc(predecessor, now, func(a *structs.Allocation) { a.Successor = "" })
+		t.setSuccessor(predecessor, "", now)
 	}
 	if successor != nil {
-		t.updateAlloc(successor, now, func(a *structs.Allocation) { a.WaitsFor = "" })
+		t.unblock(successor, now)
 	}
 	if released && alloc.PreemptedBy != "" {
 		t.makeWay(alloc, now)
@@ -163,9 +129,7 @@ func (t *tx) updateAlloc(old *structs.Allocation, now int64, edit func(*structs.
 }
 
 // serves reports whether an allocation may be sent traffic.
-func serves(alloc *structs.Allocation) bool {
-	return alloc.DesiredStatus == structs.AllocDesiredRun && !alloc.Ended() && alloc.ClientStatus != structs.AllocClientUnknown
-}
+func serves(alloc *structs.Allocation) bool { return alloc.Phase() <= structs.PhaseAssigned }
 
 // putAlloc stores alloc in place of old, which may be nil.
 func (t *tx) putAlloc(old, alloc *structs.Allocation) {

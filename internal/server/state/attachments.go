@@ -233,7 +233,7 @@ func (c *UpdateVolumeClaim) apply(t *tx) error {
 			return errkind.New(errkind.Conflict, "allocation %s is using volume %s: stop it first", c.AllocID, c.Volume.ID)
 		}
 		if !alloc.Ended() { // it must not resume without its volume
-			t.stopAlloc(alloc, Stop{Description: "alloc is lost since its volume was detached", Lost: true}, c.Time)
+			t.loseAlloc(alloc, structs.StopVolumeDetached, c.Time)
 			(&evaluator{tx: t, stamp: Stamp{c.Time, uuid.Derive(alloc.ID, int(t.index))}}).evaluateJobOf(alloc, structs.EvalTriggerNodeUpdate)
 			alloc = allocs.Get(t.txn, idKey(alloc.ID))
 		}
@@ -274,22 +274,13 @@ func (c *RefuseAttachment) apply(t *tx) error {
 	if !alloc.Withheld() {
 		return errkind.New(errkind.Conflict, "allocation %s has been sent to its node", c.AllocID)
 	}
-	t.updateAlloc(alloc, c.Stamp.Time, func(a *structs.Allocation) {
-		a.Vacated, a.ClientStatus, a.ClientDescription = true, structs.AllocClientFailed, c.Cause
-		if !c.Fail {
-			a.DesiredStatus = structs.AllocDesiredStop
-			a.DesiredDescription = refused
-			a.ClientStatus = structs.AllocClientComplete
-		}
-	})
+	t.refuseAlloc(alloc, c.Cause, c.Fail, c.Stamp.Time)
 	if c.Full {
 		t.putCeiling(alloc.NodeID, c.Plugin, c.Stamp.Time)
 	}
 	(&evaluator{tx: t, stamp: c.Stamp}).evaluateJobOf(alloc, structs.EvalTriggerAllocFailure)
 	return nil
 }
-
-const refused = "alloc is being moved since an attachment was refused"
 
 // VacateNode frees what a node that is down held, on its provider's word that the machine is gone.
 type VacateNode struct {
@@ -304,6 +295,6 @@ func (c *VacateNode) apply(t *tx) error {
 	if !t.isDown(c.NodeID) {
 		return errkind.New(errkind.Conflict, "node %s is not down", c.NodeID)
 	}
-	t.writeOff(slices.Collect(holders(t.txn, c.NodeID)), "alloc is lost since its machine was terminated", c.Stamp)
+	t.writeOff(slices.Collect(holders(t.txn, c.NodeID)), structs.StopMachineTerminated, c.Stamp)
 	return nil
 }

@@ -42,7 +42,7 @@ func TestOnlyAttachmentsThatMayNeedTheLeaderAreListed(t *testing.T) {
 	register()
 	expect("attached", false)
 	f.do(&ReportAllocs{Stamp: Stamp{Seed: uuid.New()}, NodeID: f.node.ID, Reports: []structs.AllocReport{
-		{ID: cloud.ID, ClientStatus: structs.AllocClientComplete, Released: true},
+		{ID: cloud.ID, ClientStatus: structs.AllocClientComplete, Vacated: true},
 	}})
 	expect("vacated", true)
 	advance(structs.AttachUndone)

@@ -73,7 +73,7 @@ func (c *planCheck) claim(alloc *structs.Allocation) error {
 		planned := *claim
 		claim.Kept = claim.Kept && (ipam.Keeps(c.job, claim) || c.defers(claim)) // it may run an older version
 		old := claims.Get(c.tx.txn, appendAddress(nil, claim.Address))
-		if c.claims[claim.Address] != nil || old != nil && (old.Kept && !ipam.SameReplica(old, claim) || old.AllocID != "" && old.AllocID != alloc.WaitsFor) {
+		if c.claims[claim.Address] != nil || !ipam.MayTake(old, claim, alloc.WaitsFor) {
 			return fmt.Errorf("address %s is taken", claim.Address)
 		}
 		if old != nil && old.AllocID != "" { // it changes hands with the release
@@ -169,10 +169,10 @@ func (t *tx) settleClaim(claim *structs.AddressClaim, now int64) {
 	claims.put(t, claim)
 }
 
-// EndRest frees the addresses whose reuse delay is over.
-type EndRest struct{ Time int64 }
+// EndCooling frees the addresses whose reuse delay is over.
+type EndCooling struct{ Time int64 }
 
-func (c *EndRest) apply(t *tx) error {
+func (c *EndCooling) apply(t *tx) error {
 	var rested []*structs.AddressClaim
 	for claim := range claims.Scan(t.txn, byFreeAt, nil) {
 		if claim.FreeAt > c.Time {

@@ -1846,7 +1846,7 @@ func (z DropSealingKey) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
-func (z EndRest) MarshalMsg(b []byte) (o []byte, err error) {
+func (z EndCooling) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// map header, size 1
 	// string "Time"
@@ -1856,7 +1856,7 @@ func (z EndRest) MarshalMsg(b []byte) (o []byte, err error) {
 }
 
 // UnmarshalMsg implements msgp.Unmarshaler
-func (z *EndRest) UnmarshalMsg(bts []byte) (o []byte, err error) {
+func (z *EndCooling) UnmarshalMsg(bts []byte) (o []byte, err error) {
 	var field []byte
 	_ = field
 	var zb0001 uint32
@@ -1892,7 +1892,7 @@ func (z *EndRest) UnmarshalMsg(bts []byte) (o []byte, err error) {
 }
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
-func (z EndRest) Msgsize() (s int) {
+func (z EndCooling) Msgsize() (s int) {
 	s = 1 + 5 + msgp.Int64Size
 	return
 }
@@ -2357,149 +2357,6 @@ func (z *ForceLaunch) UnmarshalMsg(bts []byte) (o []byte, err error) {
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *ForceLaunch) Msgsize() (s int) {
 	s = 1 + 6 + 1 + 5 + msgp.Int64Size + 5 + msgp.StringPrefixSize + len(z.Stamp.Seed) + 4 + 1 + 10 + msgp.StringPrefixSize + len(z.Job.Namespace) + 3 + msgp.StringPrefixSize + len(z.Job.ID)
-	return
-}
-
-// MarshalMsg implements msgp.Marshaler
-func (z *GroupPlacements) MarshalMsg(b []byte) (o []byte, err error) {
-	o = msgp.Require(b, z.Msgsize())
-	// check for omitted fields
-	zb0001Len := uint32(4)
-	var zb0001Mask uint8 /* 4 bits */
-	_ = zb0001Mask
-	if z.Retained == false {
-		zb0001Len--
-		zb0001Mask |= 0x8
-	}
-	// variable map header, size zb0001Len
-	o = append(o, 0x80|uint8(zb0001Len))
-
-	// skip if no fields are to be emitted
-	if zb0001Len != 0 {
-		// string "TaskGroup"
-		o = append(o, 0xa9, 0x54, 0x61, 0x73, 0x6b, 0x47, 0x72, 0x6f, 0x75, 0x70)
-		o = msgp.AppendString(o, z.TaskGroup)
-		// string "Resources"
-		o = append(o, 0xa9, 0x52, 0x65, 0x73, 0x6f, 0x75, 0x72, 0x63, 0x65, 0x73)
-		if z.Resources == nil {
-			o = msgp.AppendNil(o)
-		} else {
-			o, err = z.Resources.MarshalMsg(o)
-			if err != nil {
-				err = msgp.WrapError(err, "Resources")
-				return
-			}
-		}
-		// string "Placements"
-		o = append(o, 0xaa, 0x50, 0x6c, 0x61, 0x63, 0x65, 0x6d, 0x65, 0x6e, 0x74, 0x73)
-		o = msgp.AppendArrayHeader(o, uint32(len(z.Placements)))
-		for za0001 := range z.Placements {
-			o, err = z.Placements[za0001].MarshalMsg(o)
-			if err != nil {
-				err = msgp.WrapError(err, "Placements", za0001)
-				return
-			}
-		}
-		if (zb0001Mask & 0x8) == 0 { // if not omitted
-			// string "Retained"
-			o = append(o, 0xa8, 0x52, 0x65, 0x74, 0x61, 0x69, 0x6e, 0x65, 0x64)
-			o = msgp.AppendBool(o, z.Retained)
-		}
-	}
-	return
-}
-
-// UnmarshalMsg implements msgp.Unmarshaler
-func (z *GroupPlacements) UnmarshalMsg(bts []byte) (o []byte, err error) {
-	var field []byte
-	_ = field
-	var zb0001 uint32
-	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
-	if err != nil {
-		err = msgp.WrapError(err)
-		return
-	}
-	for zb0001 > 0 {
-		zb0001--
-		field, bts, err = msgp.ReadMapKeyZC(bts)
-		if err != nil {
-			err = msgp.WrapError(err)
-			return
-		}
-		switch msgp.UnsafeString(field) {
-		case "TaskGroup":
-			z.TaskGroup, bts, err = msgp.ReadStringBytes(bts)
-			if err != nil {
-				err = msgp.WrapError(err, "TaskGroup")
-				return
-			}
-		case "Resources":
-			if msgp.IsNil(bts) {
-				bts, err = msgp.ReadNilBytes(bts)
-				if err != nil {
-					return
-				}
-				z.Resources = nil
-			} else {
-				if z.Resources == nil {
-					z.Resources = new(structs.AllocatedResources)
-				}
-				bts, err = z.Resources.UnmarshalMsg(bts)
-				if err != nil {
-					err = msgp.WrapError(err, "Resources")
-					return
-				}
-			}
-		case "Placements":
-			var zb0002 uint32
-			zb0002, bts, err = msgp.ReadArrayHeaderBytes(bts)
-			if err != nil {
-				err = msgp.WrapError(err, "Placements")
-				return
-			}
-			if cap(z.Placements) >= int(zb0002) {
-				z.Placements = (z.Placements)[:zb0002]
-			} else {
-				z.Placements = make([]Placement, zb0002)
-			}
-			for za0001 := range z.Placements {
-				bts, err = z.Placements[za0001].UnmarshalMsg(bts)
-				if err != nil {
-					err = msgp.WrapError(err, "Placements", za0001)
-					return
-				}
-			}
-		case "Retained":
-			z.Retained, bts, err = msgp.ReadBoolBytes(bts)
-			if err != nil {
-				err = msgp.WrapError(err, "Retained")
-				return
-			}
-		default:
-			bts, err = msgp.Skip(bts)
-			if err != nil {
-				err = msgp.WrapError(err)
-				return
-			}
-		}
-	}
-	o = bts
-	return
-}
-
-// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
-func (z *GroupPlacements) Msgsize() (s int) {
-	s = 1 + 10 + msgp.StringPrefixSize + len(z.TaskGroup) + 10
-	if z.Resources == nil {
-		s += msgp.NilSize
-	} else {
-		s += z.Resources.Msgsize()
-	}
-	s += 11 + msgp.ArrayHeaderSize
-	for za0001 := range z.Placements {
-		s += z.Placements[za0001].Msgsize()
-	}
-	s += 9 + msgp.BoolSize
 	return
 }
 
@@ -4504,391 +4361,6 @@ func (z *PauseDeployment) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
-func (z *Placement) MarshalMsg(b []byte) (o []byte, err error) {
-	o = msgp.Require(b, z.Msgsize())
-	// check for omitted fields
-	zb0001Len := uint32(12)
-	var zb0001Mask uint16 /* 12 bits */
-	_ = zb0001Mask
-	if z.Index == 0 {
-		zb0001Len--
-		zb0001Mask |= 0x4
-	}
-	if z.Ports == nil {
-		zb0001Len--
-		zb0001Mask |= 0x8
-	}
-	if z.Addresses == nil {
-		zb0001Len--
-		zb0001Mask |= 0x10
-	}
-	if z.Previous == "" {
-		zb0001Len--
-		zb0001Mask |= 0x20
-	}
-	if z.WaitsFor == "" {
-		zb0001Len--
-		zb0001Mask |= 0x40
-	}
-	if z.Reschedules == nil {
-		zb0001Len--
-		zb0001Mask |= 0x80
-	}
-	if z.ENI == nil {
-		zb0001Len--
-		zb0001Mask |= 0x100
-	}
-	if z.Volumes == nil {
-		zb0001Len--
-		zb0001Mask |= 0x200
-	}
-	if z.Rollout == nil {
-		zb0001Len--
-		zb0001Mask |= 0x400
-	}
-	if z.Evicts == nil {
-		zb0001Len--
-		zb0001Mask |= 0x800
-	}
-	// variable map header, size zb0001Len
-	o = append(o, 0x80|uint8(zb0001Len))
-
-	// skip if no fields are to be emitted
-	if zb0001Len != 0 {
-		// string "ID"
-		o = append(o, 0xa2, 0x49, 0x44)
-		o = msgp.AppendString(o, z.ID)
-		// string "NodeID"
-		o = append(o, 0xa6, 0x4e, 0x6f, 0x64, 0x65, 0x49, 0x44)
-		o = msgp.AppendString(o, z.NodeID)
-		if (zb0001Mask & 0x4) == 0 { // if not omitted
-			// string "Index"
-			o = append(o, 0xa5, 0x49, 0x6e, 0x64, 0x65, 0x78)
-			o = msgp.AppendInt(o, z.Index)
-		}
-		if (zb0001Mask & 0x8) == 0 { // if not omitted
-			// string "Ports"
-			o = append(o, 0xa5, 0x50, 0x6f, 0x72, 0x74, 0x73)
-			o = msgp.AppendArrayHeader(o, uint32(len(z.Ports)))
-			for za0001 := range z.Ports {
-				o, err = z.Ports[za0001].MarshalMsg(o)
-				if err != nil {
-					err = msgp.WrapError(err, "Ports", za0001)
-					return
-				}
-			}
-		}
-		if (zb0001Mask & 0x10) == 0 { // if not omitted
-			// string "Addresses"
-			o = append(o, 0xa9, 0x41, 0x64, 0x64, 0x72, 0x65, 0x73, 0x73, 0x65, 0x73)
-			o = msgp.AppendArrayHeader(o, uint32(len(z.Addresses)))
-			for za0002 := range z.Addresses {
-				o, err = z.Addresses[za0002].MarshalMsg(o)
-				if err != nil {
-					err = msgp.WrapError(err, "Addresses", za0002)
-					return
-				}
-			}
-		}
-		if (zb0001Mask & 0x20) == 0 { // if not omitted
-			// string "Previous"
-			o = append(o, 0xa8, 0x50, 0x72, 0x65, 0x76, 0x69, 0x6f, 0x75, 0x73)
-			o = msgp.AppendString(o, z.Previous)
-		}
-		if (zb0001Mask & 0x40) == 0 { // if not omitted
-			// string "WaitsFor"
-			o = append(o, 0xa8, 0x57, 0x61, 0x69, 0x74, 0x73, 0x46, 0x6f, 0x72)
-			o = msgp.AppendString(o, z.WaitsFor)
-		}
-		if (zb0001Mask & 0x80) == 0 { // if not omitted
-			// string "Reschedules"
-			o = append(o, 0xab, 0x52, 0x65, 0x73, 0x63, 0x68, 0x65, 0x64, 0x75, 0x6c, 0x65, 0x73)
-			o = msgp.AppendArrayHeader(o, uint32(len(z.Reschedules)))
-			for za0003 := range z.Reschedules {
-				o, err = z.Reschedules[za0003].MarshalMsg(o)
-				if err != nil {
-					err = msgp.WrapError(err, "Reschedules", za0003)
-					return
-				}
-			}
-		}
-		if (zb0001Mask & 0x100) == 0 { // if not omitted
-			// string "ENI"
-			o = append(o, 0xa3, 0x45, 0x4e, 0x49)
-			if z.ENI == nil {
-				o = msgp.AppendNil(o)
-			} else {
-				o, err = z.ENI.MarshalMsg(o)
-				if err != nil {
-					err = msgp.WrapError(err, "ENI")
-					return
-				}
-			}
-		}
-		if (zb0001Mask & 0x200) == 0 { // if not omitted
-			// string "Volumes"
-			o = append(o, 0xa7, 0x56, 0x6f, 0x6c, 0x75, 0x6d, 0x65, 0x73)
-			o = msgp.AppendArrayHeader(o, uint32(len(z.Volumes)))
-			for za0004 := range z.Volumes {
-				o, err = z.Volumes[za0004].MarshalMsg(o)
-				if err != nil {
-					err = msgp.WrapError(err, "Volumes", za0004)
-					return
-				}
-			}
-		}
-		if (zb0001Mask & 0x400) == 0 { // if not omitted
-			// string "Rollout"
-			o = append(o, 0xa7, 0x52, 0x6f, 0x6c, 0x6c, 0x6f, 0x75, 0x74)
-			if z.Rollout == nil {
-				o = msgp.AppendNil(o)
-			} else {
-				o, err = z.Rollout.MarshalMsg(o)
-				if err != nil {
-					err = msgp.WrapError(err, "Rollout")
-					return
-				}
-			}
-		}
-		if (zb0001Mask & 0x800) == 0 { // if not omitted
-			// string "Evicts"
-			o = append(o, 0xa6, 0x45, 0x76, 0x69, 0x63, 0x74, 0x73)
-			o = msgp.AppendArrayHeader(o, uint32(len(z.Evicts)))
-			for za0005 := range z.Evicts {
-				o = msgp.AppendString(o, z.Evicts[za0005])
-			}
-		}
-	}
-	return
-}
-
-// UnmarshalMsg implements msgp.Unmarshaler
-func (z *Placement) UnmarshalMsg(bts []byte) (o []byte, err error) {
-	var field []byte
-	_ = field
-	var zb0001 uint32
-	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
-	if err != nil {
-		err = msgp.WrapError(err)
-		return
-	}
-	for zb0001 > 0 {
-		zb0001--
-		field, bts, err = msgp.ReadMapKeyZC(bts)
-		if err != nil {
-			err = msgp.WrapError(err)
-			return
-		}
-		switch msgp.UnsafeString(field) {
-		case "ID":
-			z.ID, bts, err = msgp.ReadStringBytes(bts)
-			if err != nil {
-				err = msgp.WrapError(err, "ID")
-				return
-			}
-		case "NodeID":
-			z.NodeID, bts, err = msgp.ReadStringBytes(bts)
-			if err != nil {
-				err = msgp.WrapError(err, "NodeID")
-				return
-			}
-		case "Index":
-			z.Index, bts, err = msgp.ReadIntBytes(bts)
-			if err != nil {
-				err = msgp.WrapError(err, "Index")
-				return
-			}
-		case "Ports":
-			var zb0002 uint32
-			zb0002, bts, err = msgp.ReadArrayHeaderBytes(bts)
-			if err != nil {
-				err = msgp.WrapError(err, "Ports")
-				return
-			}
-			if cap(z.Ports) >= int(zb0002) {
-				z.Ports = (z.Ports)[:zb0002]
-			} else {
-				z.Ports = make([]structs.AllocatedPort, zb0002)
-			}
-			for za0001 := range z.Ports {
-				bts, err = z.Ports[za0001].UnmarshalMsg(bts)
-				if err != nil {
-					err = msgp.WrapError(err, "Ports", za0001)
-					return
-				}
-			}
-		case "Addresses":
-			var zb0003 uint32
-			zb0003, bts, err = msgp.ReadArrayHeaderBytes(bts)
-			if err != nil {
-				err = msgp.WrapError(err, "Addresses")
-				return
-			}
-			if cap(z.Addresses) >= int(zb0003) {
-				z.Addresses = (z.Addresses)[:zb0003]
-			} else {
-				z.Addresses = make([]structs.AllocatedAddress, zb0003)
-			}
-			for za0002 := range z.Addresses {
-				bts, err = z.Addresses[za0002].UnmarshalMsg(bts)
-				if err != nil {
-					err = msgp.WrapError(err, "Addresses", za0002)
-					return
-				}
-			}
-		case "Previous":
-			z.Previous, bts, err = msgp.ReadStringBytes(bts)
-			if err != nil {
-				err = msgp.WrapError(err, "Previous")
-				return
-			}
-		case "WaitsFor":
-			z.WaitsFor, bts, err = msgp.ReadStringBytes(bts)
-			if err != nil {
-				err = msgp.WrapError(err, "WaitsFor")
-				return
-			}
-		case "Reschedules":
-			var zb0004 uint32
-			zb0004, bts, err = msgp.ReadArrayHeaderBytes(bts)
-			if err != nil {
-				err = msgp.WrapError(err, "Reschedules")
-				return
-			}
-			if cap(z.Reschedules) >= int(zb0004) {
-				z.Reschedules = (z.Reschedules)[:zb0004]
-			} else {
-				z.Reschedules = make([]structs.RescheduleEvent, zb0004)
-			}
-			for za0003 := range z.Reschedules {
-				bts, err = z.Reschedules[za0003].UnmarshalMsg(bts)
-				if err != nil {
-					err = msgp.WrapError(err, "Reschedules", za0003)
-					return
-				}
-			}
-		case "ENI":
-			if msgp.IsNil(bts) {
-				bts, err = msgp.ReadNilBytes(bts)
-				if err != nil {
-					return
-				}
-				z.ENI = nil
-			} else {
-				if z.ENI == nil {
-					z.ENI = new(structs.AllocatedENI)
-				}
-				bts, err = z.ENI.UnmarshalMsg(bts)
-				if err != nil {
-					err = msgp.WrapError(err, "ENI")
-					return
-				}
-			}
-		case "Volumes":
-			var zb0005 uint32
-			zb0005, bts, err = msgp.ReadArrayHeaderBytes(bts)
-			if err != nil {
-				err = msgp.WrapError(err, "Volumes")
-				return
-			}
-			if cap(z.Volumes) >= int(zb0005) {
-				z.Volumes = (z.Volumes)[:zb0005]
-			} else {
-				z.Volumes = make([]structs.AllocatedVolume, zb0005)
-			}
-			for za0004 := range z.Volumes {
-				bts, err = z.Volumes[za0004].UnmarshalMsg(bts)
-				if err != nil {
-					err = msgp.WrapError(err, "Volumes", za0004)
-					return
-				}
-			}
-		case "Rollout":
-			if msgp.IsNil(bts) {
-				bts, err = msgp.ReadNilBytes(bts)
-				if err != nil {
-					return
-				}
-				z.Rollout = nil
-			} else {
-				if z.Rollout == nil {
-					z.Rollout = new(structs.Rollout)
-				}
-				bts, err = z.Rollout.UnmarshalMsg(bts)
-				if err != nil {
-					err = msgp.WrapError(err, "Rollout")
-					return
-				}
-			}
-		case "Evicts":
-			var zb0006 uint32
-			zb0006, bts, err = msgp.ReadArrayHeaderBytes(bts)
-			if err != nil {
-				err = msgp.WrapError(err, "Evicts")
-				return
-			}
-			if cap(z.Evicts) >= int(zb0006) {
-				z.Evicts = (z.Evicts)[:zb0006]
-			} else {
-				z.Evicts = make([]string, zb0006)
-			}
-			for za0005 := range z.Evicts {
-				z.Evicts[za0005], bts, err = msgp.ReadStringBytes(bts)
-				if err != nil {
-					err = msgp.WrapError(err, "Evicts", za0005)
-					return
-				}
-			}
-		default:
-			bts, err = msgp.Skip(bts)
-			if err != nil {
-				err = msgp.WrapError(err)
-				return
-			}
-		}
-	}
-	o = bts
-	return
-}
-
-// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
-func (z *Placement) Msgsize() (s int) {
-	s = 1 + 3 + msgp.StringPrefixSize + len(z.ID) + 7 + msgp.StringPrefixSize + len(z.NodeID) + 6 + msgp.IntSize + 6 + msgp.ArrayHeaderSize
-	for za0001 := range z.Ports {
-		s += z.Ports[za0001].Msgsize()
-	}
-	s += 10 + msgp.ArrayHeaderSize
-	for za0002 := range z.Addresses {
-		s += z.Addresses[za0002].Msgsize()
-	}
-	s += 9 + msgp.StringPrefixSize + len(z.Previous) + 9 + msgp.StringPrefixSize + len(z.WaitsFor) + 12 + msgp.ArrayHeaderSize
-	for za0003 := range z.Reschedules {
-		s += z.Reschedules[za0003].Msgsize()
-	}
-	s += 4
-	if z.ENI == nil {
-		s += msgp.NilSize
-	} else {
-		s += z.ENI.Msgsize()
-	}
-	s += 8 + msgp.ArrayHeaderSize
-	for za0004 := range z.Volumes {
-		s += z.Volumes[za0004].Msgsize()
-	}
-	s += 8
-	if z.Rollout == nil {
-		s += msgp.NilSize
-	} else {
-		s += z.Rollout.Msgsize()
-	}
-	s += 7 + msgp.ArrayHeaderSize
-	for za0005 := range z.Evicts {
-		s += msgp.StringPrefixSize + len(z.Evicts[za0005])
-	}
-	return
-}
-
-// MarshalMsg implements msgp.Marshaler
 func (z *Plan) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
@@ -4940,30 +4412,10 @@ func (z *Plan) MarshalMsg(b []byte) (o []byte, err error) {
 		o = append(o, 0xa5, 0x53, 0x74, 0x6f, 0x70, 0x73)
 		o = msgp.AppendArrayHeader(o, uint32(len(z.Stops)))
 		for za0001 := range z.Stops {
-			// check for omitted fields
-			zb0003Len := uint32(3)
-			var zb0003Mask uint8 /* 3 bits */
-			_ = zb0003Mask
-			if z.Stops[za0001].Lost == false {
-				zb0003Len--
-				zb0003Mask |= 0x4
-			}
-			// variable map header, size zb0003Len
-			o = append(o, 0x80|uint8(zb0003Len))
-
-			// skip if no fields are to be emitted
-			if zb0003Len != 0 {
-				// string "AllocID"
-				o = append(o, 0xa7, 0x41, 0x6c, 0x6c, 0x6f, 0x63, 0x49, 0x44)
-				o = msgp.AppendString(o, z.Stops[za0001].AllocID)
-				// string "Description"
-				o = append(o, 0xab, 0x44, 0x65, 0x73, 0x63, 0x72, 0x69, 0x70, 0x74, 0x69, 0x6f, 0x6e)
-				o = msgp.AppendString(o, z.Stops[za0001].Description)
-				if (zb0003Mask & 0x4) == 0 { // if not omitted
-					// string "Lost"
-					o = append(o, 0xa4, 0x4c, 0x6f, 0x73, 0x74)
-					o = msgp.AppendBool(o, z.Stops[za0001].Lost)
-				}
+			o, err = z.Stops[za0001].MarshalMsg(o)
+			if err != nil {
+				err = msgp.WrapError(err, "Stops", za0001)
+				return
 			}
 		}
 		// string "Updates"
@@ -5122,58 +4574,23 @@ func (z *Plan) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				z.Stops = make([]Stop, zb0003)
 			}
 			for za0001 := range z.Stops {
-				var zb0004 uint32
-				zb0004, bts, err = msgp.ReadMapHeaderBytes(bts)
+				bts, err = z.Stops[za0001].UnmarshalMsg(bts)
 				if err != nil {
 					err = msgp.WrapError(err, "Stops", za0001)
 					return
 				}
-				for zb0004 > 0 {
-					zb0004--
-					field, bts, err = msgp.ReadMapKeyZC(bts)
-					if err != nil {
-						err = msgp.WrapError(err, "Stops", za0001)
-						return
-					}
-					switch msgp.UnsafeString(field) {
-					case "AllocID":
-						z.Stops[za0001].AllocID, bts, err = msgp.ReadStringBytes(bts)
-						if err != nil {
-							err = msgp.WrapError(err, "Stops", za0001, "AllocID")
-							return
-						}
-					case "Description":
-						z.Stops[za0001].Description, bts, err = msgp.ReadStringBytes(bts)
-						if err != nil {
-							err = msgp.WrapError(err, "Stops", za0001, "Description")
-							return
-						}
-					case "Lost":
-						z.Stops[za0001].Lost, bts, err = msgp.ReadBoolBytes(bts)
-						if err != nil {
-							err = msgp.WrapError(err, "Stops", za0001, "Lost")
-							return
-						}
-					default:
-						bts, err = msgp.Skip(bts)
-						if err != nil {
-							err = msgp.WrapError(err, "Stops", za0001)
-							return
-						}
-					}
-				}
 			}
 		case "Updates":
-			var zb0005 uint32
-			zb0005, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			var zb0004 uint32
+			zb0004, bts, err = msgp.ReadArrayHeaderBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Updates")
 				return
 			}
-			if cap(z.Updates) >= int(zb0005) {
-				z.Updates = (z.Updates)[:zb0005]
+			if cap(z.Updates) >= int(zb0004) {
+				z.Updates = (z.Updates)[:zb0004]
 			} else {
-				z.Updates = make([]string, zb0005)
+				z.Updates = make([]string, zb0004)
 			}
 			for za0002 := range z.Updates {
 				z.Updates[za0002], bts, err = msgp.ReadStringBytes(bts)
@@ -5183,16 +4600,16 @@ func (z *Plan) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				}
 			}
 		case "Groups":
-			var zb0006 uint32
-			zb0006, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			var zb0005 uint32
+			zb0005, bts, err = msgp.ReadArrayHeaderBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Groups")
 				return
 			}
-			if cap(z.Groups) >= int(zb0006) {
-				z.Groups = (z.Groups)[:zb0006]
+			if cap(z.Groups) >= int(zb0005) {
+				z.Groups = (z.Groups)[:zb0005]
 			} else {
-				z.Groups = make([]GroupPlacements, zb0006)
+				z.Groups = make([]structs.GroupPlacements, zb0005)
 			}
 			for za0003 := range z.Groups {
 				bts, err = z.Groups[za0003].UnmarshalMsg(bts)
@@ -5202,26 +4619,26 @@ func (z *Plan) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				}
 			}
 		case "Postponed":
-			var zb0007 uint32
-			zb0007, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			var zb0006 uint32
+			zb0006, bts, err = msgp.ReadArrayHeaderBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Postponed")
 				return
 			}
-			if cap(z.Postponed) >= int(zb0007) {
-				z.Postponed = (z.Postponed)[:zb0007]
+			if cap(z.Postponed) >= int(zb0006) {
+				z.Postponed = (z.Postponed)[:zb0006]
 			} else {
-				z.Postponed = make([]Postponement, zb0007)
+				z.Postponed = make([]Postponement, zb0006)
 			}
 			for za0004 := range z.Postponed {
-				var zb0008 uint32
-				zb0008, bts, err = msgp.ReadMapHeaderBytes(bts)
+				var zb0007 uint32
+				zb0007, bts, err = msgp.ReadMapHeaderBytes(bts)
 				if err != nil {
 					err = msgp.WrapError(err, "Postponed", za0004)
 					return
 				}
-				for zb0008 > 0 {
-					zb0008--
+				for zb0007 > 0 {
+					zb0007--
 					field, bts, err = msgp.ReadMapKeyZC(bts)
 					if err != nil {
 						err = msgp.WrapError(err, "Postponed", za0004)
@@ -5250,20 +4667,20 @@ func (z *Plan) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				}
 			}
 		case "Queued":
-			var zb0009 uint32
-			zb0009, bts, err = msgp.ReadMapHeaderBytes(bts)
+			var zb0008 uint32
+			zb0008, bts, err = msgp.ReadMapHeaderBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Queued")
 				return
 			}
 			if z.Queued == nil {
-				z.Queued = make(map[string]int, zb0009)
+				z.Queued = make(map[string]int, zb0008)
 			} else if len(z.Queued) > 0 {
 				clear(z.Queued)
 			}
-			for zb0009 > 0 {
+			for zb0008 > 0 {
 				var za0006 int
-				zb0009--
+				zb0008--
 				var za0005 string
 				za0005, bts, err = msgp.ReadStringBytes(bts)
 				if err != nil {
@@ -5278,16 +4695,16 @@ func (z *Plan) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				z.Queued[za0005] = za0006
 			}
 		case "Evals":
-			var zb0010 uint32
-			zb0010, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			var zb0009 uint32
+			zb0009, bts, err = msgp.ReadArrayHeaderBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Evals")
 				return
 			}
-			if cap(z.Evals) >= int(zb0010) {
-				z.Evals = (z.Evals)[:zb0010]
+			if cap(z.Evals) >= int(zb0009) {
+				z.Evals = (z.Evals)[:zb0009]
 			} else {
-				z.Evals = make([]*structs.Evaluation, zb0010)
+				z.Evals = make([]*structs.Evaluation, zb0009)
 			}
 			for za0007 := range z.Evals {
 				if msgp.IsNil(bts) {
@@ -5308,16 +4725,16 @@ func (z *Plan) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				}
 			}
 		case "Deferred":
-			var zb0011 uint32
-			zb0011, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			var zb0010 uint32
+			zb0010, bts, err = msgp.ReadArrayHeaderBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Deferred")
 				return
 			}
-			if cap(z.Deferred) >= int(zb0011) {
-				z.Deferred = (z.Deferred)[:zb0011]
+			if cap(z.Deferred) >= int(zb0010) {
+				z.Deferred = (z.Deferred)[:zb0010]
 			} else {
-				z.Deferred = make([]string, zb0011)
+				z.Deferred = make([]string, zb0010)
 			}
 			for za0008 := range z.Deferred {
 				z.Deferred[za0008], bts, err = msgp.ReadStringBytes(bts)
@@ -5348,7 +4765,7 @@ func (z *Plan) Msgsize() (s int) {
 	}
 	s += 6 + msgp.ArrayHeaderSize
 	for za0001 := range z.Stops {
-		s += 1 + 8 + msgp.StringPrefixSize + len(z.Stops[za0001].AllocID) + 12 + msgp.StringPrefixSize + len(z.Stops[za0001].Description) + 5 + msgp.BoolSize
+		s += z.Stops[za0001].Msgsize()
 	}
 	s += 8 + msgp.ArrayHeaderSize
 	for za0002 := range z.Updates {
@@ -7151,7 +6568,7 @@ func (z *ReportHealth) UnmarshalMsg(bts []byte) (o []byte, err error) {
 			if cap(z.Verdicts) >= int(zb0002) {
 				z.Verdicts = (z.Verdicts)[:zb0002]
 			} else {
-				z.Verdicts = make([]structs.HealthVerdict, zb0002)
+				z.Verdicts = make([]structs.AllocHealth, zb0002)
 			}
 			for za0001 := range z.Verdicts {
 				bts, err = z.Verdicts[za0001].UnmarshalMsg(bts)
@@ -9077,15 +8494,15 @@ func (z Stamp) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
-func (z Stop) MarshalMsg(b []byte) (o []byte, err error) {
+func (z *Stop) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(3)
-	var zb0001Mask uint8 /* 3 bits */
+	zb0001Len := uint32(4)
+	var zb0001Mask uint8 /* 4 bits */
 	_ = zb0001Mask
 	if z.Lost == false {
 		zb0001Len--
-		zb0001Mask |= 0x4
+		zb0001Mask |= 0x8
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -9095,10 +8512,17 @@ func (z Stop) MarshalMsg(b []byte) (o []byte, err error) {
 		// string "AllocID"
 		o = append(o, 0xa7, 0x41, 0x6c, 0x6c, 0x6f, 0x63, 0x49, 0x44)
 		o = msgp.AppendString(o, z.AllocID)
+		// string "Cause"
+		o = append(o, 0xa5, 0x43, 0x61, 0x75, 0x73, 0x65)
+		o, err = z.Cause.MarshalMsg(o)
+		if err != nil {
+			err = msgp.WrapError(err, "Cause")
+			return
+		}
 		// string "Description"
 		o = append(o, 0xab, 0x44, 0x65, 0x73, 0x63, 0x72, 0x69, 0x70, 0x74, 0x69, 0x6f, 0x6e)
-		o = msgp.AppendString(o, z.Description)
-		if (zb0001Mask & 0x4) == 0 { // if not omitted
+		o = msgp.AppendString(o, z.Text)
+		if (zb0001Mask & 0x8) == 0 { // if not omitted
 			// string "Lost"
 			o = append(o, 0xa4, 0x4c, 0x6f, 0x73, 0x74)
 			o = msgp.AppendBool(o, z.Lost)
@@ -9131,10 +8555,16 @@ func (z *Stop) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "AllocID")
 				return
 			}
-		case "Description":
-			z.Description, bts, err = msgp.ReadStringBytes(bts)
+		case "Cause":
+			bts, err = z.Cause.UnmarshalMsg(bts)
 			if err != nil {
-				err = msgp.WrapError(err, "Description")
+				err = msgp.WrapError(err, "Cause")
+				return
+			}
+		case "Description":
+			z.Text, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Text")
 				return
 			}
 		case "Lost":
@@ -9156,8 +8586,8 @@ func (z *Stop) UnmarshalMsg(bts []byte) (o []byte, err error) {
 }
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
-func (z Stop) Msgsize() (s int) {
-	s = 1 + 8 + msgp.StringPrefixSize + len(z.AllocID) + 12 + msgp.StringPrefixSize + len(z.Description) + 5 + msgp.BoolSize
+func (z *Stop) Msgsize() (s int) {
+	s = 1 + 8 + msgp.StringPrefixSize + len(z.AllocID) + 6 + z.Cause.Msgsize() + 12 + msgp.StringPrefixSize + len(z.Text) + 5 + msgp.BoolSize
 	return
 }
 

@@ -55,7 +55,7 @@ var ownCommands = map[commandKind]commandType{
 	23:  command[DeleteToken](feature.First),
 	24:  command[PutRootKey](feature.First),
 	25:  command[DeleteRootKey](feature.First),
-	28:  command[EndRest](feature.First),
+	28:  command[EndCooling](feature.First),
 	29:  command[SetClusterNetwork](feature.First),
 	30:  command[UpdateENI](feature.First),
 	31:  command[UpdateVolumeClaim](feature.First),

@@ -33,11 +33,11 @@ func (t *tx) steerable(id string) (*structs.Deployment, error) {
 type ReportHealth struct {
 	Time     int64
 	NodeID   string
-	Verdicts []structs.HealthVerdict
+	Verdicts []structs.AllocHealth
 }
 
 func (c *ReportHealth) apply(t *tx) error {
-	concerned := func(verdict structs.HealthVerdict) *structs.Allocation {
+	concerned := func(verdict structs.AllocHealth) *structs.Allocation {
 		if alloc := allocs.getByID(t.txn, verdict.AllocID); alloc != nil && alloc.Rollout != nil && alloc.Rollout.DeploymentID == verdict.DeploymentID {
 			return alloc
 		}
@@ -59,7 +59,7 @@ func (c *ReportHealth) apply(t *tx) error {
 		if alloc == nil {
 			continue
 		}
-		if _, awaited := alloc.AwaitsVerdict(); c.NodeID == "" || awaited && alloc.NodeID == c.NodeID {
+		if _, awaited := alloc.AwaitsHealth(); c.NodeID == "" || awaited && alloc.NodeID == c.NodeID {
 			t.updateAlloc(alloc, c.Time, func(a *structs.Allocation) { judge(a, verdict.Healthy, verdict.Cause, c.Time) })
 			t.changes.Judged.Add(AllocJob(alloc))
 		}

@@ -120,7 +120,7 @@ func (s *Snapshot) keptData(record *JobRecord) (kept []keptData) {
 // isScaledAway reports whether a replica that does not run is beyond its group's count for good.
 // While a lower count is deferred, such a replica is still replaced after a failure or a drain.
 func isScaledAway(record *JobRecord, group *structs.TaskGroup, last *structs.Allocation) bool {
-	interrupted := last.DesiredStatus == structs.AllocDesiredRun || last.DesiredDescription == structs.AllocMigrating
+	interrupted := last.DesiredStatus == structs.AllocDesiredRun || last.WhyStopped() == structs.StopMigrated
 	return *group.Count > 0 && last.Index >= *group.Count && (!interrupted || record.OpenEvals == 0)
 }
 

@@ -61,7 +61,7 @@ func (f *diskFixture) plan(edit func(*Plan)) {
 func (f *diskFixture) place(nodeID, previous string) string {
 	id := uuid.New()
 	f.plan(func(plan *Plan) {
-		plan.Groups[0].Placements = []Placement{{ID: id, NodeID: nodeID, Previous: previous}}
+		plan.Groups[0].Placements = []structs.Placement{{ID: id, NodeID: nodeID, Previous: previous}}
 	})
 	return id
 }
@@ -86,7 +86,7 @@ func (f *diskFixture) tellToStop(id string) {
 
 func (f *diskFixture) release(id, status string) {
 	was := f.Snapshot().Alloc(id)
-	f.report(structs.AllocReport{ID: id, ClientStatus: status, TaskStates: was.TaskStates, Disk: was.Disk, Released: true})
+	f.report(structs.AllocReport{ID: id, ClientStatus: status, TaskStates: was.TaskStates, Disk: was.Disk, Vacated: true})
 }
 
 func (f *diskFixture) stop(id string) {
@@ -207,12 +207,14 @@ func TestDataOnAnOldClientWaitsForItsUpgrade(t *testing.T) {
 func TestDataBeyondTheCountIsKeptUntilItsReplicaIsDropped(t *testing.T) {
 	f := newDiskFixture(t)
 	extra := uuid.New()
-	f.plan(func(plan *Plan) { plan.Groups[0].Placements = []Placement{{ID: extra, NodeID: f.one, Index: 100}} })
+	f.plan(func(plan *Plan) {
+		plan.Groups[0].Placements = []structs.Placement{{ID: extra, NodeID: f.one, Index: 100}}
+	})
 	f.report(structs.AllocReport{ID: extra, ClientStatus: structs.AllocClientRunning, TaskStates: hasRun})
 	f.release(extra, structs.AllocClientFailed)
 	must.Eq(t, structs.DataAwaited, f.claim(extra))
 
-	f.plan(func(plan *Plan) { plan.Stops = []Stop{{AllocID: extra, Description: "not needed"}} })
+	f.plan(func(plan *Plan) { plan.Stops = []Stop{{AllocID: extra, Cause: structs.StopNotNeeded}} })
 	must.Eq(t, structs.DataUnclaimed, f.claim(extra))
 }
 
@@ -299,7 +301,7 @@ func TestCopyingCountsAsProgressOfADeployment(t *testing.T) {
 			ID: deployment, Namespace: web.Namespace, JobID: web.ID, Status: structs.DeploymentRunning,
 			TaskGroups: map[string]structs.DeploymentState{"g": {DesiredTotal: 1, ProgressDeadline: time.Minute}},
 		}
-		plan.Groups[0].Placements = []Placement{{ID: id, NodeID: f.two, Rollout: &structs.Rollout{DeploymentID: deployment}}}
+		plan.Groups[0].Placements = []structs.Placement{{ID: id, NodeID: f.two, Rollout: &structs.Rollout{DeploymentID: deployment}}}
 	})
 	for bytes := range int64(4) {
 		f.transfer(id, structs.DiskTransfer{Stage: structs.DiskCopying, Bytes: bytes})

@@ -148,7 +148,7 @@ func (f *holdFinder) whyOut(alloc *structs.Allocation) string {
 }
 
 func (f *holdFinder) lacksVerdict(alloc *structs.Allocation) bool {
-	if _, awaited := alloc.AwaitsVerdict(); awaited || alloc.Rollout == nil || alloc.Rollout.Healthy != nil {
+	if _, awaited := alloc.AwaitsHealth(); awaited || alloc.Rollout == nil || alloc.Rollout.Healthy != nil {
 		return awaited
 	}
 	deployment := f.snapshot.Deployment(alloc.Rollout.DeploymentID)
@@ -161,7 +161,7 @@ func whyUnproven(alloc *structs.Allocation) string {
 			return fmt.Sprintf("its volume %q is not attached: %s", volume.ID, volume.Problem)
 		}
 	}
-	_, awaited := alloc.AwaitsVerdict()
+	_, awaited := alloc.AwaitsHealth()
 	switch {
 	case alloc.ENI != nil && alloc.ENI.Problem != "":
 		return "its ENI is not attached: " + alloc.ENI.Problem

@@ -109,7 +109,7 @@ func (c *AdvanceDrain) apply(t *tx) error {
 	stops, over := drainStep(t.txn, old.Node, c.Stamp.Time, t.has(feature.DrainOrder))
 	moves := evaluator{tx: t, stamp: c.Stamp}
 	for _, alloc := range stops {
-		t.stopAlloc(allocs.Get(t.txn, idKey(alloc.ID)), Stop{Description: structs.AllocMigrating}, c.Stamp.Time)
+		t.stopAlloc(allocs.Get(t.txn, idKey(alloc.ID)), structs.StopMigrated, c.Stamp.Time)
 		moves.evaluateJobOf(alloc, structs.EvalTriggerNodeDrain)
 	}
 	if over {

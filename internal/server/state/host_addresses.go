@@ -39,7 +39,7 @@ func (t *tx) followHostAddresses(node *structs.Node, stamp Stamp) {
 			if moved {
 				t.recount(node.ID)
 			}
-			t.stopAlloc(alloc, Stop{Description: "alloc is being replaced since " + err.Error()}, stamp.Time)
+			t.applyStop(alloc, t.newStop(structs.StopHostAddressLost, err.Error()), stamp.Time)
 			followups.evaluateJobOf(alloc, structs.EvalTriggerNodeUpdate)
 		case !structs.SameHostIPs(ports, alloc.Ports):
 			t.updateAlloc(alloc, stamp.Time, func(a *structs.Allocation) { a.Ports = ports })

@@ -76,7 +76,7 @@ func TestPortThatCannotFollowIsReplaced(t *testing.T) {
 	for _, alloc := range f.allocs() {
 		stays := f.hostIPs(alloc.ID) == "[10.0.0.4]"
 		must.Eq(t, stays, alloc.DesiredStatus == structs.AllocDesiredRun)
-		must.Eq(t, !stays, strings.Contains(alloc.DesiredDescription, "lost the address 10.0.0.3"))
+		must.Eq(t, !stays, strings.Contains(alloc.StopMessage(), "lost the address 10.0.0.3"))
 	}
 }
 

@@ -135,7 +135,7 @@ func TestStoppingAnAllocationRevivesNoJobWhosePlaceIsGone(t *testing.T) {
 	must.NoError(t, f.register("web", func(c *RegisterJob) { c.Job.NodePool = "gpu" }).Err)
 	must.MapEmpty(t, f.do(f.batch(1, 80)).Rejected)
 	id := f.allocs()[0].ID
-	failure := []structs.AllocReport{{ID: id, ClientStatus: structs.AllocClientFailed, Released: true}}
+	failure := []structs.AllocReport{{ID: id, ClientStatus: structs.AllocClientFailed, Vacated: true}}
 	must.NoError(t, f.do(&ReportAllocs{Stamp: atSecond(1), NodeID: f.node.ID, Reports: failure}).Err)
 	f.settleEvals(web)
 	must.NoError(t, f.do(NodePools.DeleteCommand("", "gpu")).Err)

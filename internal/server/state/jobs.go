@@ -287,7 +287,7 @@ func (c *EvaluateJob) apply(t *tx) error {
 func (t *tx) retryFailed(key JobKey, now int64) {
 	for _, alloc := range slices.Collect(allocs.Scan(t.txn, byJob, key.key())) {
 		if alloc.ClientStatus == structs.AllocClientFailed {
-			t.stopAlloc(alloc, Stop{Description: "alloc was rescheduled on request"}, now)
+			t.stopAlloc(alloc, structs.StopRetryRequested, now)
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"maps"
@@ -39,7 +40,8 @@ func (v inventory) add(line string, stored reflect.Type, level int) {
 		if field.Level > feature.First && !strings.Contains(options, "omitempty") {
 			v.t.Errorf("%s needs omitempty, or it is written below its level", field.Name)
 		}
-		name := strings.TrimSpace(fmt.Sprintf("field %s %s", field.Name, key))
+		owner, own, _ := strings.Cut(field.Name, ".")
+		name := fmt.Sprintf("field %s.%s", owner, cmp.Or(key, own)) // a tag keeps the stored name of a renamed field
 		v.add(name+" "+encodedAs(field.Type), field.Type, max(level, field.Level))
 	}
 }
@@ -138,7 +140,7 @@ func TestStoredFields(t *testing.T) {
 func TestCommandNeedsTheLevelOfItsFields(t *testing.T) {
 	plan := func(stage structs.TaskStage) Command {
 		resources := &structs.AllocatedResources{Tasks: []structs.AllocatedTask{{Name: "t", Stage: stage}}}
-		return &CommitPlans{Plans: []Plan{{}, {Groups: []GroupPlacements{{Resources: resources}}}}}
+		return &CommitPlans{Plans: []Plan{{}, {Groups: []structs.GroupPlacements{{Resources: resources}}}}}
 	}
 	must.Eq(t, feature.Need{Level: feature.First}, Needs(plan(structs.StageWhole)))
 	must.Eq(t, feature.Need{Level: feature.SharedRoom, Field: "AllocatedTask.Stage"}, Needs(plan(structs.StageMain)))

@@ -64,7 +64,7 @@ func (c *RegisterNode) apply(t *tx) error {
 		t.followHostAddresses(node, Stamp{Time: c.Stamp.Time, Seed: uuid.Derive(c.Stamp.Seed, -1)})
 	}
 	if old.Node.Unheard {
-		t.writeOff(c.unsafeToResume(t, node), "alloc is lost since the cluster was restored", c.Stamp)
+		t.writeOff(c.unsafeToResume(t, node), structs.StopClusterRestored, c.Stamp)
 	}
 	return nil
 }
@@ -157,10 +157,7 @@ func (c *MarkNodesDown) apply(t *tx) error {
 			}
 			losses.evaluateJobOf(alloc, structs.EvalTriggerNodeUpdate)
 			if outlastsSilence(alloc) {
-				t.updateAlloc(alloc, c.Stamp.Time, func(a *structs.Allocation) {
-					a.ClientStatus = structs.AllocClientUnknown
-					a.ClientDescription = "The node stopped sending heartbeats"
-				})
+				t.markUnknown(alloc, c.Stamp.Time)
 			}
 		}
 	}
@@ -184,14 +181,14 @@ func (c *PurgeNode) apply(t *tx) error {
 	if record == nil {
 		return errNodeNotFound
 	}
-	t.writeOff(slices.Collect(holders(t.txn, c.NodeID)), "alloc is lost since its node was purged", c.Stamp)
+	t.writeOff(slices.Collect(holders(t.txn, c.NodeID)), structs.StopNodePurged, c.Stamp)
 	t.deleteNode(record)
 	t.serveWaitingNodes(c.Stamp.Time)
 	return nil
 }
 
 // writeOff ends and vacates allocations that are known not to run, and has them replaced.
-func (t *tx) writeOff(held []*structs.Allocation, description string, stamp Stamp) {
+func (t *tx) writeOff(held []*structs.Allocation, cause structs.StopCause, stamp Stamp) {
 	losses := evaluator{tx: t, stamp: stamp}
 	// Successors go first, or the release of their predecessors would start them.
 	for _, waiting := range []bool{true, false} {
@@ -199,8 +196,8 @@ func (t *tx) writeOff(held []*structs.Allocation, description string, stamp Stam
 			if alloc.Blocked() != waiting || alloc.Vacated {
 				continue
 			}
-			t.stopAlloc(allocs.Get(t.txn, idKey(alloc.ID)), Stop{Description: description, Lost: true}, stamp.Time)
-			t.updateAlloc(allocs.Get(t.txn, idKey(alloc.ID)), stamp.Time, func(a *structs.Allocation) { a.Vacated = true })
+			t.loseAlloc(allocs.Get(t.txn, idKey(alloc.ID)), cause, stamp.Time)
+			t.vacate(allocs.Get(t.txn, idKey(alloc.ID)), stamp.Time)
 			losses.evaluateJobOf(alloc, structs.EvalTriggerNodeUpdate)
 		}
 	}

@@ -34,7 +34,7 @@ type Plan struct {
 
 	Stops     []Stop
 	Updates   []string // allocations that move to this version of the job as they run
-	Groups    []GroupPlacements
+	Groups    []structs.GroupPlacements
 	Postponed []Postponement
 	Queued    map[string]int // replicas without an allocation, by group
 	Evals     []*structs.Evaluation
@@ -42,40 +42,8 @@ type Plan struct {
 	Deferred []string `msg:",omitempty" level:"2"`
 }
 
-// Stop ends an allocation.
-type Stop struct {
-	AllocID     string
-	Description string
-	Lost        bool `msg:",omitempty"`
-}
-
 // Postponement names the evaluation that will replace a failed allocation.
 type Postponement struct{ AllocID, EvalID string }
-
-// GroupPlacements are new replicas of one group.
-type GroupPlacements struct {
-	TaskGroup  string
-	Resources  *structs.AllocatedResources
-	Placements []Placement
-	// Retained is set if they run the version of their Previous allocations.
-	Retained bool `msg:",omitempty"`
-}
-
-// Placement is what differs between a group's new allocations.
-type Placement struct {
-	ID          string
-	NodeID      string
-	Index       int                        `msg:",omitempty"`
-	Ports       []structs.AllocatedPort    `msg:",omitempty"`
-	Addresses   []structs.AllocatedAddress `msg:",omitempty"`
-	Previous    string                     `msg:",omitempty"`
-	WaitsFor    string                     `msg:",omitempty"`
-	Reschedules []structs.RescheduleEvent  `msg:",omitempty"`
-	ENI         *structs.AllocatedENI      `msg:",omitempty"`
-	Volumes     []structs.AllocatedVolume  `msg:",omitempty"`
-	Rollout     *structs.Rollout           `msg:",omitempty"`
-	Evicts      []string                   `msg:",omitempty"`
-}
 
 func (c *CommitPlans) apply(t *tx) error {
 	if c.Term != t.term {
@@ -145,27 +113,25 @@ func (c *planCheck) run() error {
 	return nil
 }
 
-func (c *planCheck) place(group *GroupPlacements, placement *Placement, amounts ledger.Amounts) error {
+func (c *planCheck) place(group *structs.GroupPlacements, placement *structs.Placement, amounts ledger.Amounts) error {
 	target, err := c.target(placement.NodeID)
 	if err != nil {
 		return err
 	}
-	alloc := &structs.Allocation{
-		ID: placement.ID, Namespace: c.job.Namespace, JobID: c.job.ID, TaskGroup: group.TaskGroup, Index: placement.Index,
-		NodeID: target.node.ID, EvalID: c.plan.EvalID, Job: c.job, JobModifyIndex: c.job.JobModifyIndex,
-		Resources: group.Resources, Ports: placement.Ports, Addresses: placement.Addresses,
-		DesiredStatus: structs.AllocDesiredRun, ClientStatus: structs.AllocClientPending,
-		PreviousAllocation: placement.Previous, Reschedules: placement.Reschedules,
-		ENI: placement.ENI, Volumes: placement.Volumes, Rollout: placement.Rollout,
-		CreateIndex: c.tx.index, CreateTime: c.batch.Time, ModifyTime: c.batch.Time,
-	}
+	version := c.job
 	if group.Retained {
 		previous := allocs.getByID(c.tx.txn, placement.Previous)
 		if previous == nil {
 			return fmt.Errorf("allocation %s is gone", placement.Previous)
 		}
-		alloc.Job, alloc.JobModifyIndex = previous.Job, previous.JobModifyIndex
+		version = previous.Job
 	}
+	alloc := group.Allocation(placement, version)
+	alloc.NodeID = target.node.ID // shares the node's string
+	alloc.EvalID = c.plan.EvalID
+	alloc.CreateIndex = c.tx.index
+	alloc.CreateTime, alloc.ModifyTime = c.batch.Time, c.batch.Time
+	alloc.WaitsFor, alloc.Evicts = "", nil // it waits only for those that are not released yet
 	predecessor, err := c.predecessor(alloc, placement.WaitsFor)
 	if err != nil {
 		return err
@@ -213,8 +179,7 @@ func (c *planCheck) predecessor(alloc *structs.Allocation, id string) (*structs.
 	}
 	_, stopping := c.stopping[predecessor.ID]
 	_, awaited := c.awaited[predecessor.ID]
-	if awaited || predecessor.Successor != "" || predecessor.Blocked() || predecessor.PreemptedBy != "" ||
-		!stopping && predecessor.DesiredStatus != structs.AllocDesiredStop {
+	if awaited || !predecessor.MayHaveSuccessor() || !stopping && !predecessor.ToldToStop() {
 		return nil, fmt.Errorf("allocation %s cannot take a successor", predecessor.ID)
 	}
 	c.awaited.Add(predecessor.ID)
@@ -243,7 +208,7 @@ func (c *planCheck) commit() {
 	}
 	for _, alloc := range c.placed {
 		if alloc.WaitsFor != "" {
-			edit(alloc.WaitsFor, func(a *structs.Allocation) { a.Successor = alloc.ID })
+			t.setSuccessor(allocs.getByID(t.txn, alloc.WaitsFor), alloc.ID, now)
 		}
 		if alloc.PreviousAllocation != "" {
 			edit(alloc.PreviousAllocation, func(a *structs.Allocation) { a.NextAllocation = alloc.ID })
@@ -252,7 +217,7 @@ func (c *planCheck) commit() {
 	}
 	for _, stop := range c.plan.Stops {
 		if alloc := allocs.getByID(t.txn, stop.AllocID); alloc != nil {
-			t.stopAlloc(alloc, stop, now)
+			t.applyStop(alloc, stop, now)
 		}
 	}
 	deployment := t.activeDeployment(c.plan.Job)

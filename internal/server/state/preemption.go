@@ -43,8 +43,7 @@ func (c *planCheck) bookInPlaceOf(victims []string, target *tentative, alloc *st
 		switch {
 		case victim.Released:
 			continue
-		case victim.NodeID != alloc.NodeID || AllocJob(victim) == c.plan.Job || victim.Successor != "" || victim.Blocked() ||
-			victim.DesiredStatus != structs.AllocDesiredRun && victim.PreemptedBy == "":
+		case victim.NodeID != alloc.NodeID || AllocJob(victim) == c.plan.Job || !victim.MayBeEvicted():
 			return fmt.Errorf("allocation %s cannot be preempted", victim.ID)
 		}
 		without.account.Remove(ledger.ChargeOf(victim))
@@ -72,18 +71,8 @@ func (t *tx) evict(preemptor *structs.Allocation, now int64) {
 	replacements := evaluator{tx: t, stamp: Stamp{now, preemptor.ID}}
 	for _, id := range preemptor.Evicts {
 		if victim := allocs.Get(t.txn, idKey(id)); victim.PreemptedBy == "" {
-			victim = t.updateAlloc(victim, now, func(a *structs.Allocation) { a.PreemptedBy = preemptor.ID })
-			t.stopAlloc(victim, Stop{Description: "Preempted by alloc ID " + preemptor.ID}, now)
+			t.preempt(victim, preemptor, now)
 			replacements.evaluateJobOf(victim, structs.EvalTriggerPreemption)
-		}
-	}
-}
-
-// makeWay tells those that waited for a victim that it is released.
-func (t *tx) makeWay(victim *structs.Allocation, now int64) {
-	for _, alloc := range slices.Collect(holders(t.txn, victim.NodeID)) {
-		if i := slices.Index(alloc.Evicts, victim.ID); i >= 0 {
-			t.updateAlloc(alloc, now, func(a *structs.Allocation) { a.Evicts = slices.Delete(slices.Clone(a.Evicts), i, i+1) })
 		}
 	}
 }

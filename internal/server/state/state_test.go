@@ -51,12 +51,12 @@ func (f *fixture) register(id string, edit func(*RegisterJob)) *Result {
 
 // batch plans one allocation of web for each port, from the present state.
 func (f *fixture) batch(memory int64, ports ...int) *CommitPlans {
-	group := GroupPlacements{TaskGroup: "g", Resources: &structs.AllocatedResources{Tasks: []structs.AllocatedTask{{MemoryMB: memory}}}}
+	group := structs.GroupPlacements{TaskGroup: "g", Resources: &structs.AllocatedResources{Tasks: []structs.AllocatedTask{{MemoryMB: memory}}}}
 	for _, port := range ports {
 		held := []structs.AllocatedPort{{Value: port, HostIPs: []netip.Addr{netip.IPv6Loopback()}}}
-		group.Placements = append(group.Placements, Placement{ID: uuid.New(), NodeID: f.node.ID, Ports: held})
+		group.Placements = append(group.Placements, structs.Placement{ID: uuid.New(), NodeID: f.node.ID, Ports: held})
 	}
-	plan := Plan{Job: web, JobModifyIndex: f.Snapshot().Job(web).Job().JobModifyIndex, Groups: []GroupPlacements{group}}
+	plan := Plan{Job: web, JobModifyIndex: f.Snapshot().Job(web).Job().JobModifyIndex, Groups: []structs.GroupPlacements{group}}
 	return &CommitPlans{Term: 1, SnapshotIndex: f.Snapshot().Index(), Plans: []Plan{plan}}
 }
 
@@ -84,7 +84,7 @@ func TestAPlanIsAppliedWholeOrNotAtAll(t *testing.T) {
 func TestOnlyItsOwnNodeSpeaksForAnAllocation(t *testing.T) {
 	f := newFixture(t)
 	f.do(f.batch(1, 80))
-	reports := []structs.AllocReport{{ID: f.allocs()[0].ID, ClientStatus: structs.AllocClientComplete, Released: true}}
+	reports := []structs.AllocReport{{ID: f.allocs()[0].ID, ClientStatus: structs.AllocClientComplete, Vacated: true}}
 	f.do(&ReportAllocs{Stamp: Stamp{Seed: uuid.New()}, NodeID: uuid.New(), Reports: reports})
 	must.False(t, f.allocs()[0].Released)
 	must.Eq(t, errkind.Forbidden, errkind.KindOf(f.do(&RegisterNode{Node: f.node, SecretHash: []byte("other")}).Err))

@@ -11,11 +11,7 @@ import (
 // mayStartAfter reports whether a successor need not wait any longer. With its
 // predecessor's node, address or volume it needs the release; otherwise, only not to overlap.
 func mayStartAfter(successor, predecessor *structs.Allocation) bool {
-	return predecessor.Released || predecessor.Ended() && predecessor.NodeID != successor.NodeID && !dependsOn(successor, predecessor)
-}
-
-func dependsOn(successor, predecessor *structs.Allocation) bool {
-	return ipam.Inherits(successor, predecessor) || ledger.Contends(successor, predecessor)
+	return predecessor.Released || predecessor.Ended() && predecessor.NodeID != successor.NodeID && !ipam.DependsOn(successor, predecessor)
 }
 
 // recharge brings a node's account in line with a stored change to an allocation.
@@ -47,7 +43,7 @@ func (t *tx) recount(nodeID string) {
 // predecessor's attachments to be undone, since the node has room for both.
 func (t *tx) fitsBeside(successor, old, predecessor *structs.Allocation) bool {
 	record := nodes.Get(t.txn, idKey(predecessor.NodeID))
-	if !predecessor.Vacated || record == nil || dependsOn(successor, predecessor) {
+	if !predecessor.Vacated || record == nil || ipam.DependsOn(successor, predecessor) {
 		return false
 	}
 	account := t.book(predecessor.NodeID).account.Clone()

@@ -5,7 +5,6 @@ import (
 	"strings"
 
 	"github.com/berth-scheduler/berth/internal/auth/consent"
-	"github.com/berth-scheduler/berth/internal/resource/ipam"
 	"github.com/berth-scheduler/berth/internal/spec/driver/drivers"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -21,9 +20,9 @@ func (r *review) consents(group *structs.TaskGroup) {
 	}
 	mention(group, consent.NetworkNeeds(group))
 	for _, network := range group.Networks {
-		wish := ipam.WishOf(network)
-		needs := consent.SecurityGroupNeeds(wish.SecurityGroups, nil)
-		for _, name := range wish.Subnets {
+		request := network.AddressRequest()
+		needs := consent.SecurityGroupNeeds(request.SecurityGroups, nil)
+		for _, name := range request.Subnets {
 			if strings.HasPrefix(name, "subnet-") { // any other is a pool's
 				needs = append(needs, consent.SubnetNeeds(name, nil)...)
 			}

@@ -6,7 +6,6 @@ import (
 	"net/netip"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -31,22 +30,26 @@ func (r *review) networks(networks []*structs.NetworkResource) {
 }
 
 func (r *review) cniArgs(network *structs.NetworkResource) {
-	args := &network.CNI.Args
+	args, request := &network.CNI.Args, network.AddressRequest()
 	for _, key := range slices.Sorted(maps.Keys(*args)) {
+		var problem string
 		switch name, ours := strings.CutPrefix(key, "berth."); {
 		case !ours && network.Mode == structs.NetworkModeENI:
 			r.warn(args, fmt.Sprintf(`the CNI argument %q has no effect in network mode "eni"`, key))
-		case !ours:
-		case name == "address" || name == "sticky":
-			if problem := r.keptAddress(network, name, (*args)[key]); problem != "" {
-				r.refuseKey(args, key, problem)
-			}
-		case name == "eni.security_groups" || name == "eni.subnets":
-			if problem := eniList(network, strings.TrimPrefix(name, "eni."), (*args)[key]); problem != "" {
-				r.refuseKey(args, key, problem)
-			}
+		case !ours, key == structs.ArgSticky && !request.Sticky:
+		case key == structs.ArgSticky:
+			problem = r.keptAddress(network, name, netip.Addr{})
+		case key == structs.ArgAddress:
+			problem = r.keptAddress(network, name, request.Fixed)
+		case key == structs.ArgSecurityGroups:
+			problem = eniList(network, request.SecurityGroups, securityGroupID, "the ID of a security group: write one such as sg-0a1b2c")
+		case key == structs.ArgSubnets:
+			problem = eniList(network, request.Subnets, subnetOrPool, "the ID of a subnet or the name of a pool: write one such as subnet-0a1b2c")
 		default:
-			r.refuseKey(args, key, fmt.Sprintf("the network setting %q (CNI argument %s)%s: remove it", name, key, notYet))
+			problem = fmt.Sprintf("the network setting %q (CNI argument %s)%s: remove it", name, key, notYet)
+		}
+		if problem != "" {
+			r.refuseKey(args, key, problem)
 		}
 	}
 	if len(*args) > 0 && (network.Mode == structs.NetworkModeHost || network.Mode == structs.NetworkModeNone) {
@@ -60,32 +63,27 @@ var (
 )
 
 // eniList says what is wrong with one of the lists of an eni block, if anything.
-func eniList(network *structs.NetworkResource, name, list string) string {
+func eniList(network *structs.NetworkResource, list []string, valid *regexp.Regexp, wanted string) string {
 	if network.Mode != structs.NetworkModeENI {
 		return fmt.Sprintf(`an "eni" block needs the network mode "eni", not %q: change the mode or remove it`, network.Mode)
 	}
-	for item := range strings.FieldsSeq(strings.ReplaceAll(list, ",", " ")) {
-		if name == "security_groups" && !securityGroupID.MatchString(item) {
-			return fmt.Sprintf("%q is not the ID of a security group: write one such as sg-0a1b2c", item)
-		} else if !subnetOrPool.MatchString(item) {
-			return fmt.Sprintf("%q is not the ID of a subnet or the name of a pool: write one such as subnet-0a1b2c", item)
+	for _, item := range list {
+		if !valid.MatchString(item) {
+			return fmt.Sprintf("%q is not %s", item, wanted)
 		}
 	}
 	return ""
 }
 
 // keptAddress says what is wrong with the setting "address" or "sticky", if anything.
-func (r *review) keptAddress(network *structs.NetworkResource, name, value string) string {
-	if on, _ := strconv.ParseBool(value); name == "sticky" && !on {
-		return ""
-	}
-	switch address, _ := netip.ParseAddr(value); {
+func (r *review) keptAddress(network *structs.NetworkResource, name string, address netip.Addr) string {
+	switch {
 	case !strings.HasPrefix(network.Mode, structs.NetworkModeCNIPrefix) && network.Mode != structs.NetworkModeENI:
 		return fmt.Sprintf(`%q needs a "cni/<name>" network that a pool serves, or "eni", not the mode %q: change the mode or remove it`, name, network.Mode)
 	case r.job.Type == structs.JobTypeSystem || r.job.Type == structs.JobTypeSysBatch:
 		return fmt.Sprintf("%q keeps an address for a replica, and a %s job has none: remove it, or use a service or batch job", name, r.job.Type)
-	case name == "address" && (address.Zone() != "" || address.Is4In6() || address.IsUnspecified() || address.IsMulticast() || address.IsLoopback()):
-		return fmt.Sprintf("no pool can hold the address %s: write a plain unicast address, such as 10.60.0.10", value)
+	case address.Zone() != "" || address.Is4In6() || address.IsUnspecified() || address.IsMulticast() || address.IsLoopback():
+		return fmt.Sprintf("no pool can hold the address %s: write a plain unicast address, such as 10.60.0.10", address)
 	}
 	return ""
 }

@@ -3,7 +3,6 @@ package jobcheck
 import (
 	"slices"
 
-	"github.com/berth-scheduler/berth/internal/resource/ipam"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -33,5 +32,5 @@ func hasOwnByIndex(group *structs.TaskGroup) bool {
 			return true
 		}
 	}
-	return slices.ContainsFunc(group.Networks, func(n *structs.NetworkResource) bool { return ipam.WishOf(n).Sticky })
+	return slices.ContainsFunc(group.Networks, func(n *structs.NetworkResource) bool { return n.AddressRequest().Sticky })
 }

@@ -62,7 +62,7 @@ type ReportRequest struct {
 // HealthRequest carries verdicts on allocations that await one.
 type HealthRequest struct {
 	Credentials Credentials
-	Verdicts    []structs.HealthVerdict
+	Verdicts    []structs.AllocHealth
 }
 
 // Member describes a server to the others.

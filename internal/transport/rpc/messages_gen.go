@@ -519,7 +519,7 @@ func (z *HealthRequest) UnmarshalMsg(bts []byte) (o []byte, err error) {
 			if cap(z.Verdicts) >= int(zb0003) {
 				z.Verdicts = (z.Verdicts)[:zb0003]
 			} else {
-				z.Verdicts = make([]structs.HealthVerdict, zb0003)
+				z.Verdicts = make([]structs.AllocHealth, zb0003)
 			}
 			for za0001 := range z.Verdicts {
 				bts, err = z.Verdicts[za0001].UnmarshalMsg(bts)

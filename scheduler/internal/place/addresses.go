@@ -67,7 +67,7 @@ func (g *Group) demandOf(replica *reconcile.Replica) (d demand) {
 		switch {
 		case len(pools) == 0 && len(wish.Subnets) > 0:
 			d.barred = cause{reason: structs.ReasonPoolNotReady, subject: wish.Mode, number: noSubnet, detail: strings.Join(wish.Subnets, ", ")}
-		case len(pools) == 0 && (wish.Sticky || wish.Fixed.IsValid()):
+		case len(pools) == 0 && wish.Keeps():
 			d.barred = cause{reason: structs.ReasonPoolNotReady, subject: wish.Mode, number: noPool}
 		case wish.Fixed.IsValid() && poolWith(pools, wish.Fixed) == nil:
 			d.barred = cause{reason: structs.ReasonAllocationFailed, subject: wish.Mode, detail: wish.Fixed.String() + " is in none of its pools"}
@@ -100,7 +100,7 @@ type keptKey struct {
 	index, bitLen int
 }
 
-func (g *Group) ownAddress(wish ipam.Wish, bitLen int, replica *reconcile.Replica) (own netip.Addr, optional bool) {
+func (g *Group) ownAddress(wish structs.AddressRequest, bitLen int, replica *reconcile.Replica) (own netip.Addr, optional bool) {
 	if wish.Fixed.BitLen() == bitLen {
 		return wish.Fixed, false
 	}
@@ -131,14 +131,14 @@ func (g *Group) barTo(n need, replica *reconcile.Replica) cause {
 	case claim == nil:
 		return cause{}
 	}
-	own := ipam.SameReplica(claim, &structs.AddressClaim{Namespace: job.Namespace, JobID: job.ID, TaskGroup: g.spec.Name, Index: replica.Index})
+	taker := &structs.AddressClaim{Namespace: job.Namespace, JobID: job.ID, TaskGroup: g.spec.Name, Index: replica.Index}
 	barred := cause{reason: structs.ReasonAllocationFailed, subject: n.mode}
 	switch node := g.cluster.Node(claim.NodeID); {
-	case claim.AllocID == "" && (own || !claim.Kept), replica.Predecessor != nil && claim.AllocID == replica.Predecessor.ID:
+	case ipam.MayTake(claim, taker, replica.WaitsFor()):
 		return cause{}
 	case node != nil && node.Status == structs.NodeStatusDown:
 		return heldByLostNode(n.mode, n.own, node)
-	case own:
+	case ipam.SameReplica(claim, taker):
 		barred.detail = fmt.Sprintf("%s is not released yet by the replica's last allocation", n.own)
 	case claim.Namespace != job.Namespace: // whose jobs this one's owner may not see
 		barred.detail = fmt.Sprintf("%s is taken by a job of another namespace", n.own)
@@ -211,12 +211,12 @@ func (n need) choose(node *structs.Node, succeedsHere bool) (structs.AllocatedAd
 			return structs.AllocatedAddress{}, home.notReady()
 		case home.Problem != "":
 			home = nil
-		case home.serves(node) && n.withheld(home, node).reason != "":
+		case ipam.Covers(home.IPPool, node) && n.withheld(home, node).reason != "":
 			if !n.optional {
 				return structs.AllocatedAddress{}, n.withheld(home, node)
 			}
 			home = nil
-		case home.serves(node) && (succeedsHere || !n.optional):
+		case ipam.Covers(home.IPPool, node) && (succeedsHere || !n.optional):
 			return from(home, n.own)
 		case !n.optional:
 			return structs.AllocatedAddress{}, cause{reason: structs.ReasonZoneMismatch, subject: n.mode, detail: home.Zone}
@@ -225,8 +225,8 @@ func (n need) choose(node *structs.Node, succeedsHere bool) (structs.AllocatedAd
 	lacking := cause{reason: structs.ReasonPoolNotReady, subject: n.mode, number: noPool}
 	for _, pool := range n.pools {
 		switch address, found := pool.free.Lowest(); {
-		case !pool.reaches(node):
-		case !pool.serves(node):
+		case !ipam.Reaches(pool.IPPool, node):
+		case !ipam.Covers(pool.IPPool, node):
 			if lacking.detail == "" {
 				lacking.reason = structs.ReasonZoneMismatch
 			}
@@ -242,7 +242,7 @@ func (n need) choose(node *structs.Node, succeedsHere bool) (structs.AllocatedAd
 			lacking = pool.notReady()
 		}
 	}
-	if home != nil && home.serves(node) {
+	if home != nil && ipam.Covers(home.IPPool, node) {
 		return from(home, n.own)
 	}
 	return structs.AllocatedAddress{}, lacking

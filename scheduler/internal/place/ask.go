@@ -6,7 +6,6 @@ import (
 
 	"github.com/berth-scheduler/berth/internal/auth/consent"
 	"github.com/berth-scheduler/berth/internal/feature"
-	"github.com/berth-scheduler/berth/internal/resource/ipam"
 	"github.com/berth-scheduler/berth/internal/resource/ledger"
 	"github.com/berth-scheduler/berth/internal/spec/driver/drivers"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -22,8 +21,8 @@ type Ask struct {
 	// granted is what the replica that was last found to fit would hold.
 	granted     *structs.AllocatedResources
 	cpu, memory int64
-	ports       []portAsk   // static ones first
-	wishes      []ipam.Wish // of its CNI and ENI networks
+	ports       []portAsk                // static ones first
+	wishes      []structs.AddressRequest // of its CNI and ENI networks
 	eni         bool
 	namespace   string
 	// volumes has what must be checked for each replica: CSI volumes, and host volumes with per_alloc.
@@ -49,7 +48,7 @@ func (c *Cluster) askOf(job *structs.Job, group *structs.TaskGroup) *Ask {
 		needs.modes = append(needs.modes, network.Mode)
 		ask.eni = ask.eni || network.Mode == structs.NetworkModeENI
 		if network.Mode == structs.NetworkModeENI || strings.HasPrefix(network.Mode, structs.NetworkModeCNIPrefix) {
-			wish := ipam.WishOf(network)
+			wish := network.AddressRequest()
 			ask.wishes = append(ask.wishes, wish)
 			needs.securityGroups = append(needs.securityGroups, wish.SecurityGroups...)
 		}

@@ -52,6 +52,9 @@ func (t *Target) Candidates() iter.Seq[*structs.Node] {
 // Group places the replicas of one group. A session has one at a time.
 type Group struct {
 	*Target
+	// Placed has the placements so far.
+	Placed []structs.GroupPlacements
+
 	session   *Session
 	rules     rules
 	rankings  map[string]*ranking // by kind of demand, made when first needed
@@ -258,23 +261,22 @@ func (g *Group) obstacleIn(slot int, account *ledger.Account, inherited ledger.C
 }
 
 // commit places a replica on the node that obstacle has just cleared.
-func (g *Group) commit(slot int, replica *reconcile.Replica) *structs.Allocation {
+func (g *Group) commit(slot int, replica *reconcile.Replica, evicts ...string) *structs.Allocation {
 	var id [16]byte
 	_, _ = g.session.random.Read(id[:]) // cannot fail
-	job := g.job
-	alloc := &structs.Allocation{
-		ID: uuid.Format(id), Namespace: job.Namespace, JobID: job.ID, TaskGroup: g.spec.Name, Index: replica.Index,
-		NodeID: g.cluster.nodes[slot].node.ID, Job: job, JobModifyIndex: job.JobModifyIndex,
-		Resources: g.Ask.granted, Ports: slices.Clone(g.scratch), Addresses: slices.Clone(g.addresses), Reschedules: replica.Reschedules,
-		ENI: g.attached.ENI, Volumes: slices.Clone(g.attached.Volumes), Rollout: replica.Rollout,
-		DesiredStatus: structs.AllocDesiredRun, ClientStatus: structs.AllocClientPending,
+	placement := structs.Placement{
+		ID: uuid.Format(id), NodeID: g.cluster.nodes[slot].node.ID, Index: replica.Index,
+		Ports: slices.Clone(g.scratch), Addresses: slices.Clone(g.addresses),
+		ENI: g.attached.ENI, Volumes: slices.Clone(g.attached.Volumes),
+		Reschedules: replica.Reschedules, Rollout: replica.Rollout,
+		WaitsFor: replica.WaitsFor(), Evicts: evicts,
 	}
 	if replica.Previous != nil {
-		alloc.PreviousAllocation = replica.Previous.ID
+		placement.Previous = replica.Previous.ID
 	}
-	if replica.Predecessor != nil {
-		alloc.WaitsFor = replica.Predecessor.ID
-	}
+	placed := g.placedAlike(replica)
+	placed.Placements = append(placed.Placements, placement)
+	alloc := placed.Allocation(&placement, g.job)
 	g.session.book(slot, ledger.ChargeAfter(alloc, replica.Predecessor))
 	g.session.claimAddresses(alloc)
 	g.session.claimVolumes(alloc)
@@ -283,4 +285,16 @@ func (g *Group) commit(slot int, replica *reconcile.Replica) *structs.Allocation
 	g.countSpread(alloc, +1)
 	g.left--
 	return alloc
+}
+
+// placedAlike returns the placements that hold the same resources as the replica that is being committed.
+func (g *Group) placedAlike(replica *reconcile.Replica) *structs.GroupPlacements {
+	if len(g.Placed) == 0 || g.Placed[len(g.Placed)-1].Resources != g.Ask.granted {
+		next := structs.GroupPlacements{TaskGroup: g.spec.Name, Resources: g.Ask.granted, Retained: replica.Retained}
+		if next.Resources == g.Ask.request.Resources { // all that follow will share them
+			next.Placements = make([]structs.Placement, 0, g.left)
+		}
+		g.Placed = append(g.Placed, next)
+	}
+	return &g.Placed[len(g.Placed)-1]
 }

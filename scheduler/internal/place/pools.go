@@ -17,11 +17,6 @@ type pool struct {
 	bitLen       int // its family
 }
 
-// serves and reaches are the parts of ipam.Serves. The third, the node's file, has a cause of its own.
-func (p *pool) serves(node *structs.Node) bool { return p.reaches(node) && ipam.InZone(p.IPPool, node) }
-
-func (p *pool) reaches(node *structs.Node) bool { return ipam.Reaches(p.IPPool, node) }
-
 func (p *pool) among(names []string) bool {
 	return len(names) == 0 || slices.Contains(names, p.Name) || slices.Contains(names, p.Subnet)
 }
@@ -80,8 +75,8 @@ func poolWith(pools []*pool, address netip.Addr) *pool {
 // MayAddress reports whether a change of pools or claims might have helped a
 // replica. It errs towards yes.
 func (c *Cluster) MayAddress(ask *Ask) bool {
-	return slices.ContainsFunc(ask.wishes, func(wish ipam.Wish) bool {
+	return slices.ContainsFunc(ask.wishes, func(wish structs.AddressRequest) bool {
 		pools := c.pools[wish.Mode]
-		return len(pools) == 0 || ask.inherits || wish.Sticky || wish.Fixed.IsValid() || slices.ContainsFunc(pools, (*pool).hasFree)
+		return len(pools) == 0 || ask.inherits || wish.Keeps() || slices.ContainsFunc(pools, (*pool).hasFree)
 	})
 }

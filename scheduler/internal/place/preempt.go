@@ -67,12 +67,12 @@ func (g *Group) preempt(replica *reconcile.Replica) *structs.Allocation {
 	if !g.fitsWithout(best.slot, replica, best.victims) { // which also chooses its ports
 		return nil
 	}
-	alloc := g.commit(best.slot, replica)
+	var evicts []string
 	for _, victim := range best.victims {
-		alloc.Evicts = append(alloc.Evicts, victim.ID)
+		evicts = append(evicts, victim.ID)
 		g.session.evicted[victim.ID] = true
 	}
-	return alloc
+	return g.commit(best.slot, replica, evicts...)
 }
 
 // evictionOn returns victims of the lowest priorities, none of which could be
@@ -87,11 +87,12 @@ func (g *Group) evictionOn(slot int, replica *reconcile.Replica) (way *eviction,
 		isHeir := func(other *structs.Allocation) bool { return other.ID == alloc.Successor }
 		switch {
 		case alloc.Blocked() || alloc.Successor != "" && slices.ContainsFunc(holders, isHeir):
-		case doomed(alloc) && !own(alloc):
-			victims = append(victims, alloc)
-		case alloc.DesiredStatus == structs.AllocDesiredStop || alloc.Ended():
+		case !alloc.Live() && (!doomed(alloc) || own(alloc)):
 			leaving = append(leaving, alloc)
-		case alloc.Job.Priority > g.Ask.evictsUpTo || own(alloc):
+		case own(alloc) || !alloc.MayBeEvicted():
+		case doomed(alloc):
+			victims = append(victims, alloc)
+		case alloc.Job.Priority > g.Ask.evictsUpTo:
 		case len(alloc.Group().CSIPlugins()) > 0: // without it, no volume of the plugin could be given back
 		default:
 			victims = append(victims, alloc)

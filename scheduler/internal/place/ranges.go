@@ -81,7 +81,7 @@ func (r *rangeChooser) chooseAll() cause {
 }
 
 // setsFor returns the sets from each of which the replica needs an address. A pool outranks the file's ranges of its family.
-func (r *rangeChooser) setsFor(network *structs.NodeNetwork, wish ipam.Wish) (sets []structs.RangeSet) {
+func (r *rangeChooser) setsFor(network *structs.NodeNetwork, wish structs.AddressRequest) (sets []structs.RangeSet) {
 	// An address that only the node can work out is the plugins' to decide, and counts once it is reported.
 	if supplied, known := suppliedOn(r.entry.node, wish); known {
 		for _, set := range network.RangeSets {
@@ -120,7 +120,7 @@ func (r *rangeChooser) poolsOutrank(mode string, set structs.RangeSet) bool {
 }
 
 // suppliedOn returns the addresses in the job's CNI argument IP, unless only the node can work them out.
-func suppliedOn(node *structs.Node, wish ipam.Wish) (supplied []netip.Addr, known bool) {
+func suppliedOn(node *structs.Node, wish structs.AddressRequest) (supplied []netip.Addr, known bool) {
 	if wish.Supplied == "" {
 		return nil, true
 	}

@@ -62,7 +62,7 @@ func (g *Group) addVolumes(d *demand, replica *reconcile.Replica) {
 	for _, request := range g.Ask.volumes {
 		need := volumeNeed{claim: structs.AllocatedVolume{
 			Name: request.Name, ID: request.Source, AccessMode: request.AccessMode,
-			ReadOnly: request.ReadOnly || strings.HasSuffix(request.AccessMode, "reader-only"),
+			ReadOnly: request.ReadOnly || structs.ReaderOnly(request.AccessMode),
 		}}
 		if request.PerAlloc {
 			need.claim.ID += "[" + strconv.Itoa(replica.Index) + "]"
@@ -106,16 +106,13 @@ func (g *Group) barToVolume(need *volumeNeed, request *structs.VolumeRequest) ca
 // rivalry names a holder whose claim rules the need out.
 func (g *Group) rivalry(need *volumeNeed, onSameNode func(*structs.Allocation) bool) cause {
 	for _, rival := range need.rivals {
-		for i := range rival.Volumes {
-			held := &rival.Volumes[i]
-			if held.ID != need.claim.ID || !ledger.Holds(rival, held.Stage) || !ledger.Clash(&need.claim, held, onSameNode(rival)) {
-				continue
-			}
-			if node := g.cluster.Node(rival.NodeID); node != nil && node.Status == structs.NodeStatusDown {
-				return cause{reason: structs.ReasonHeldByLostNode, subject: held.ID, number: ofVolume, detail: node.Name}
-			}
-			return cause{reason: structs.ReasonVolumeInUse, subject: held.ID, detail: rival.Name()}
+		if !ledger.RulesOut(rival, &need.claim, onSameNode(rival)) {
+			continue
 		}
+		if node := g.cluster.Node(rival.NodeID); node != nil && node.Status == structs.NodeStatusDown {
+			return cause{reason: structs.ReasonHeldByLostNode, subject: need.claim.ID, number: ofVolume, detail: node.Name}
+		}
+		return cause{reason: structs.ReasonVolumeInUse, subject: need.claim.ID, detail: rival.Name()}
 	}
 	return cause{}
 }

@@ -13,7 +13,7 @@ type Replica struct {
 	// Previous is the allocation that it replaces, if any. If that is not told
 	// to stop yet, it is stopped with Because once the replica is placed.
 	Previous *structs.Allocation
-	Because  string
+	Because  structs.StopCause
 	// Predecessor is an allocation that must end first, and whose resources it may inherit.
 	Predecessor *structs.Allocation
 	Reschedules []structs.RescheduleEvent
@@ -26,19 +26,27 @@ type Replica struct {
 
 // Outdated reports whether the replica replaces one that runs, which is then
 // both Previous and Predecessor.
-func (r *Replica) Outdated() bool { return r.Because == updated || r.Migrates() }
+func (r *Replica) Outdated() bool { return r.Because == structs.StopUpdated || r.Migrates() }
 
 // Migrates reports whether the replica takes over from a draining node.
-func (r *Replica) Migrates() bool { return r.Because == migrated }
+func (r *Replica) Migrates() bool { return r.Because == structs.StopMigrated }
+
+// WaitsFor returns the ID of the replica's predecessor, or "".
+func (r *Replica) WaitsFor() string {
+	if r.Predecessor == nil {
+		return ""
+	}
+	return r.Predecessor.ID
+}
 
 // Canary reports whether the replica runs beside the old version, on trial.
 func (r *Replica) Canary() bool { return r.Rollout != nil && r.Rollout.Canary }
 
 // Stop is an allocation that should not run.
 type Stop struct {
-	Alloc       *structs.Allocation
-	Description string
-	Lost        bool
+	Alloc *structs.Allocation
+	Cause structs.StopCause
+	Lost  bool
 }
 
 // Postponement is an allocation on which a decision is not due yet.
@@ -103,13 +111,13 @@ func (c *Changes) Understudy(stuck *Replica) *Replica {
 
 // StopAll is for the allocations of a group that is no longer wanted.
 func StopAll(job *structs.Job, allocs []*structs.Allocation, node func(id string) *structs.Node) *Changes {
-	changes, description := &Changes{}, notNeeded
+	changes, cause := &Changes{}, structs.StopNotNeeded
 	if job == nil || job.Stop {
-		description = jobStopped
+		cause = structs.StopJobStopped
 	}
 	for _, alloc := range allocs {
 		if !changes.lose(alloc, node(alloc.NodeID)) {
-			changes.stop(alloc, description)
+			changes.stop(alloc, cause)
 		}
 	}
 	return changes
@@ -120,11 +128,11 @@ func (c *Changes) lose(alloc *structs.Allocation, node *structs.Node) bool {
 	if alloc.Ended() || !isDown(node) {
 		return false
 	}
-	description := nodeLost
+	cause := structs.StopNodeDown
 	if retired(alloc) { // it stays so
-		description = alloc.DesiredDescription
+		cause = alloc.WhyStopped()
 	}
-	c.Stop = append(c.Stop, Stop{alloc, description, true})
+	c.Stop = append(c.Stop, Stop{alloc, cause, true})
 	return true
 }
 
@@ -132,8 +140,8 @@ func isDown(node *structs.Node) bool { return node == nil || node.Status == stru
 
 // stop leaves alone what has finished well. A failed allocation is told to stop
 // too, so that it is not rescheduled later.
-func (c *Changes) stop(alloc *structs.Allocation, description string) {
+func (c *Changes) stop(alloc *structs.Allocation, cause structs.StopCause) {
 	if alloc.DesiredStatus == structs.AllocDesiredRun && alloc.ClientStatus != structs.AllocClientComplete {
-		c.Stop = append(c.Stop, Stop{Alloc: alloc, Description: description})
+		c.Stop = append(c.Stop, Stop{Alloc: alloc, Cause: cause})
 	}
 }

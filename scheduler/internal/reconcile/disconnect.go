@@ -4,7 +4,6 @@ import (
 	"time"
 
 	"github.com/berth-scheduler/berth/internal/resource/ipam"
-	"github.com/berth-scheduler/berth/internal/resource/ledger"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -73,7 +72,7 @@ func (r *reconciler) mayStillRun(alloc *structs.Allocation) bool {
 
 // bars reports whether a successor must not start although its predecessor is given up.
 func (r *reconciler) bars(stranded, successor *structs.Allocation) bool {
-	return successor.WaitsFor == stranded.ID && (ipam.Inherits(successor, stranded) || ledger.Contends(successor, stranded) || r.mayStillRun(stranded))
+	return successor.WaitsFor == stranded.ID && (ipam.DependsOn(successor, stranded) || r.mayStillRun(stranded))
 }
 
 // timeToStop is the longest that a group's tasks may take to obey a stop.

@@ -6,7 +6,6 @@ import (
 	"math"
 	"slices"
 
-	"github.com/berth-scheduler/berth/internal/resource/ipam"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -61,8 +60,7 @@ func hasFixedIndexes(job *structs.Job, group *structs.TaskGroup) bool {
 		}
 	}
 	return job.Type != structs.JobTypeService || slices.ContainsFunc(group.Networks, func(network *structs.NetworkResource) bool {
-		wish := ipam.WishOf(network)
-		return wish.Sticky || wish.Fixed.IsValid()
+		return network.AddressRequest().Keeps()
 	})
 }
 

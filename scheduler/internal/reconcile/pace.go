@@ -97,8 +97,8 @@ func (r *reconciler) updateAllowance() allowance {
 		}
 	}
 	for _, replica := range r.Place {
-		vacant := replica.Previous != nil && replica.Because == "" // or else its holder is counted above
-		if vacant && (r.has(replica.Previous) || replica.Previous.DesiredDescription == updated) {
+		vacant := replica.Previous != nil && replica.Because == 0 // or else its holder is counted above
+		if vacant && (r.has(replica.Previous) || replica.Previous.WhyStopped() == structs.StopUpdated) {
 			left.any--
 		}
 	}
@@ -121,7 +121,7 @@ func (r *reconciler) migrationAllowance() allowance {
 		}
 	}
 	for _, replica := range r.Place {
-		if replica.Previous != nil && replica.Because == "" {
+		if replica.Previous != nil && replica.Because == 0 {
 			left.any--
 		}
 	}
@@ -135,7 +135,7 @@ func (r *reconciler) holdsUpUpdates(alloc *structs.Allocation) bool {
 	case alloc.Ended(), alloc.Blocked():
 		return true
 	case r.deploymentID == "":
-		_, awaited := alloc.AwaitsVerdict()
+		_, awaited := alloc.AwaitsHealth()
 		return awaited && r.updatesInPlace(alloc)
 	case alloc.JobModifyIndex == r.job.JobModifyIndex:
 		return !isHealthy(alloc)
@@ -152,6 +152,6 @@ func (r *reconciler) holdsUpMigrations(alloc *structs.Allocation) bool {
 	case isCanary(alloc) && alloc.PreviousAllocation == "": // it stands in for nobody
 		return false
 	}
-	_, awaited := alloc.AwaitsVerdict()
+	_, awaited := alloc.AwaitsHealth()
 	return awaited || r.has(alloc) && alloc.Rollout.Healthy == nil // an operator's verdict counts as a node's
 }

@@ -29,7 +29,7 @@ func (r *reconciler) stopReplacedPlugins(s *seat) {
 	takenOver := s.holder != nil && r.health(s.holder) > Failing
 	for _, alloc := range s.replacedPlugins {
 		if alloc.Ended() || takenOver && !r.pluginInUse(alloc) {
-			r.stop(alloc, migrated)
+			r.stop(alloc, structs.StopMigrated)
 			continue
 		}
 		r.Ignored++

@@ -13,22 +13,6 @@ import (
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-// Why allocations are stopped.
-const (
-	notNeeded       = "alloc not needed due to job update"
-	jobStopped      = "alloc not needed as the job is stopped"
-	updated         = "alloc is being updated due to job update"
-	rescheduled     = "alloc was rescheduled because it failed"
-	nodeFailed      = "alloc was replaced because its node could not run it"
-	replaced        = "alloc was replaced because it ended"
-	nodeLost        = "alloc is lost since its node is down"
-	duplicate       = "alloc not needed as another one runs in its place"
-	predecessorLost = "alloc cannot start since the one that it replaces is on a lost node"
-	migrated        = structs.AllocMigrating
-	canaryDropped   = "alloc not needed as its deployment was not promoted"
-	unsuited        = "alloc not needed as its node no longer suits the job"
-)
-
 // Nodes is the cluster as one group sees it.
 type Nodes interface {
 	// Node returns a node, or nil.
@@ -198,9 +182,9 @@ func (r *reconciler) onEachNode(allocs []*structs.Allocation) {
 				r.Ignored++
 			}
 		case *r.group.Count == 0:
-			r.stop(s.holder, notNeeded)
+			r.stop(s.holder, structs.StopNotNeeded)
 		case !r.nodes.Suits(nodeID):
-			r.stop(s.holder, unsuited)
+			r.stop(s.holder, structs.StopNodeInfeasible)
 		default:
 			r.Live, r.Ignored = append(r.Live, s.holder), r.Ignored+1
 			if r.has(s.holder) { // its health counts, and must not pass for another node's
@@ -222,7 +206,7 @@ func (r *reconciler) fill(s *seat, replica Replica) {
 	case s.holder.Ended():
 		r.afterEnd(s.holder, replica)
 	case slices.ContainsFunc(s.stranded, func(a *structs.Allocation) bool { return r.bars(a, s.holder) }):
-		r.withdraw(s.holder, predecessorLost)
+		r.withdraw(s.holder, structs.StopPredecessorLost)
 	default:
 		r.keepCurrent(s.holder, replica)
 	}
@@ -259,9 +243,9 @@ func (r *reconciler) fillEmpty(s *seat, replica Replica) {
 
 // withdraw stops a successor that has not started. Only after that can its
 // predecessor take another, so the replica is placed by the next plan.
-func (r *reconciler) withdraw(alloc *structs.Allocation, description string) {
+func (r *reconciler) withdraw(alloc *structs.Allocation, cause structs.StopCause) {
 	// It goes first, or losing its predecessor would start it.
-	r.Stop = slices.Insert(r.Stop, 0, Stop{Alloc: alloc, Description: description})
+	r.Stop = slices.Insert(r.Stop, 0, Stop{Alloc: alloc, Cause: cause})
 	r.Unlisted, r.Again = r.Unlisted+1, true
 }
 
@@ -274,10 +258,10 @@ func (r *reconciler) keepCurrent(alloc *structs.Allocation, replica Replica) {
 	replica.Previous, replica.Predecessor = alloc, alloc
 	switch {
 	case alloc.Blocked() && leaves:
-		r.withdraw(alloc, migrated)
+		r.withdraw(alloc, structs.StopMigrated)
 		return
 	case alloc.Blocked() && stale && !r.held:
-		r.withdraw(alloc, updated)
+		r.withdraw(alloc, structs.StopUpdated)
 		return
 	case node.Draining() && (leaves || stale) && r.group.MigratesDisk() && feature.AwaitsUpgrade(alloc, node):
 		r.Ignored++
@@ -286,10 +270,10 @@ func (r *reconciler) keepCurrent(alloc *structs.Allocation, replica Replica) {
 		r.replacePlugin(replica)
 		return
 	case leaves:
-		replica.Because = migrated
+		replica.Because = structs.StopMigrated
 		r.migrations = append(r.migrations, replica)
 	case stale:
-		replica.Because = updated
+		replica.Because = structs.StopUpdated
 		r.updates = append(r.updates, replica)
 	case (!current || r.lacks(alloc)) && !r.unpromoted && !extra: // only canaries join a deployment before its promotion
 		r.Update = append(r.Update, alloc)
@@ -304,7 +288,7 @@ func (r *reconciler) keepCurrent(alloc *structs.Allocation, replica Replica) {
 }
 
 func (r *reconciler) afterEnd(alloc *structs.Allocation, replica Replica) {
-	replica.Previous, replica.Because = alloc, replaced
+	replica.Previous, replica.Because = alloc, structs.StopReplaced
 	changed := alloc.JobModifyIndex != r.job.JobModifyIndex
 	var again bool
 	switch r.job.Type {

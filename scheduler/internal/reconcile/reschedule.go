@@ -39,7 +39,7 @@ func (r *reconciler) reschedule(alloc *structs.Allocation, replica Replica) {
 		r.hold(HeldForReschedule, 1)
 		return
 	}
-	replica.Because = rescheduled
+	replica.Because = structs.StopRescheduled
 	replica.Reschedules = append(slices.Clip(history), structs.RescheduleEvent{
 		RescheduleTime: r.now.UnixNano(), PrevAllocID: alloc.ID, PrevNodeID: alloc.NodeID, Delay: int64(delay),
 	})
@@ -69,7 +69,7 @@ func (r *reconciler) replaceAfterNodeFault(alloc *structs.Allocation, replica Re
 		RescheduleTime: r.now.UnixNano(), PrevAllocID: alloc.ID, PrevNodeID: alloc.NodeID,
 		Delay: int64(delay), NodeFault: true,
 	})
-	replica.Because = nodeFailed
+	replica.Because = structs.StopNodeFault
 	replica.Reschedules = append(alloc.RescheduleAttempts(), faults...)
 	r.Place = append(r.Place, replica)
 }

@@ -104,7 +104,8 @@ func (r *reconciler) retains(alloc *structs.Allocation) bool {
 
 // retired reports whether an allocation was stopped with no thought of a replacement.
 func retired(alloc *structs.Allocation) bool {
-	return alloc.DesiredDescription == notNeeded || alloc.DesiredDescription == jobStopped
+	cause := alloc.WhyStopped()
+	return cause == structs.StopNotNeeded || cause == structs.StopJobStopped
 }
 
 // tendCanaries gives canaries seats of their own, and returns the other allocations.
@@ -121,7 +122,7 @@ func (r *reconciler) tendCanaries(allocs []*structs.Allocation, limit int) []*st
 		case r.onTrial && r.has(alloc) && alloc.Index < r.canaries:
 			canaries = append(canaries, alloc)
 		case !r.lose(alloc, r.nodes.Node(alloc.NodeID)):
-			r.stop(alloc, canaryDropped)
+			r.stop(alloc, structs.StopCanaryDropped)
 		}
 	}
 	seats := seatsFor(canaries, r.canaries)

@@ -33,7 +33,7 @@ func (r *reconciler) admit(s *seat, alloc *structs.Allocation) {
 		s.remember(alloc)
 	case alloc.DesiredStatus == structs.AllocDesiredStop:
 		s.remember(alloc)
-		if !alloc.Released && alloc.Successor == "" && alloc.PreemptedBy == "" && alloc.ClientStatus != structs.AllocClientLost && !isDown(node) {
+		if !alloc.Released && alloc.MayHaveSuccessor() && alloc.ClientStatus != structs.AllocClientLost && !isDown(node) {
 			s.leaving = newer(s.leaving, alloc)
 		}
 	case isReplacedPlugin(alloc):
@@ -49,9 +49,9 @@ func (r *reconciler) admit(s *seat, alloc *structs.Allocation) {
 			s.holder = alloc
 		}
 		if r.runsSameTasks(surplus) {
-			r.stop(surplus, duplicate)
+			r.stop(surplus, structs.StopDuplicate)
 		} else { // as when a canary is promoted
-			r.stop(surplus, updated)
+			r.stop(surplus, structs.StopUpdated)
 		}
 	}
 }

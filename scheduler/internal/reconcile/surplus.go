@@ -26,10 +26,10 @@ func (r *reconciler) shed(surplus []*structs.Allocation) {
 			r.hold(HeldAsCover, 1)
 		case alloc.DesiredStatus == structs.AllocDesiredRun && r.job.Type == structs.JobTypeService:
 			// One that has exited is told to stop too, or it would go on occupying its index.
-			r.Stop = append(r.Stop, Stop{Alloc: alloc, Description: notNeeded})
+			r.Stop = append(r.Stop, Stop{Alloc: alloc, Cause: structs.StopNotNeeded})
 			underWay = underWay || !alloc.Released
 		default:
-			r.stop(alloc, notNeeded)
+			r.stop(alloc, structs.StopNotNeeded)
 			underWay = underWay || !alloc.Released && !isDown(node)
 		}
 	}
@@ -56,7 +56,7 @@ func mayAwaitReplacement(alloc *structs.Allocation) bool {
 func (r *reconciler) offerToYield(mayYield []*structs.Allocation) {
 	slices.SortFunc(mayYield, r.leastServingFirst)
 	for _, alloc := range mayYield {
-		r.Yield = append(r.Yield, Stop{Alloc: alloc, Description: notNeeded})
+		r.Yield = append(r.Yield, Stop{Alloc: alloc, Cause: structs.StopNotNeeded})
 	}
 	r.YieldAtOnce = 1
 	if r.deploymentID != "" {
@@ -112,6 +112,6 @@ func (r *reconciler) leastServingFirst(a, b *structs.Allocation) int {
 
 // unproven reports whether a holder has yet to serve, and a verdict or the deployment's deadline will settle that.
 func (r *reconciler) unproven(holder *structs.Allocation) bool {
-	_, awaited := holder.AwaitsVerdict()
+	_, awaited := holder.AwaitsHealth()
 	return r.has(holder) && !isHealthy(holder) || !holder.Ended() && (awaited || holder.ClientStatus == structs.AllocClientPending)
 }

@@ -75,7 +75,7 @@ func (f *Fleet) repeatRelease(id string) {
 // acknowledgeRelease needs f.mu.
 func (f *Fleet) acknowledgeRelease(id string) {
 	// The report may be an epitaph, or a refusal, from before the runner was made.
-	if r := f.runners[id]; r != nil && r.Status().Report.Released {
+	if r := f.runners[id]; r != nil && r.Status().Report.Vacated {
 		f.ended[id] = &endedAlloc{Remains: r.Status().Remains()}
 		f.finished[id] = r
 	}

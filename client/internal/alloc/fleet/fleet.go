@@ -157,7 +157,7 @@ func (f *Fleet) assign(alloc *structs.Allocation) {
 		r.Assign(alloc)
 		// Servers that were restored from a snapshot, or took the node for down,
 		// no longer hold what they acknowledged.
-		if report := r.Status().Report; report.Released || report.ClientStatus != alloc.ClientStatus {
+		if report := r.Status().Report; report.Vacated || report.ClientStatus != alloc.ClientStatus {
 			f.post(report)
 		}
 		return
@@ -169,7 +169,7 @@ func (f *Fleet) assign(alloc *structs.Allocation) {
 	r, err := runner.New(f.host, alloc)
 	if err != nil {
 		f.host.Log.Error("refusing an allocation", "alloc_id", alloc.ID, "error", err)
-		f.post(&structs.AllocReport{ID: alloc.ID, ClientStatus: structs.AllocClientFailed, ClientDescription: err.Error(), Released: true})
+		f.post(&structs.AllocReport{ID: alloc.ID, ClientStatus: structs.AllocClientFailed, ClientDescription: err.Error(), Vacated: true})
 		return
 	}
 	f.runners[alloc.ID] = r
@@ -181,7 +181,7 @@ func (f *Fleet) Owns(id string) bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	r, ok := f.runners[id]
-	return ok && !r.Status().Report.Released
+	return ok && !r.Status().Report.Vacated
 }
 
 // Holding lists the allocations that are not released.
@@ -190,7 +190,7 @@ func (f *Fleet) Holding() []string {
 	defer f.mu.Unlock()
 	held := slices.Collect(maps.Keys(f.strays))
 	for id, r := range f.runners {
-		if !r.Status().Report.Released {
+		if !r.Status().Report.Vacated {
 			held = append(held, id)
 		}
 	}

@@ -20,7 +20,7 @@ func (f *Fleet) unreleased() iter.Seq[runner.Status] {
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		for _, r := range f.runners {
-			if status := r.Status(); !status.Report.Released && !yield(status) {
+			if status := r.Status(); !status.Report.Vacated && !yield(status) {
 				return
 			}
 		}

@@ -14,7 +14,7 @@ func (f *Fleet) Repeat() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	for _, r := range f.runners {
-		if report := r.Status().Report; !report.Released {
+		if report := r.Status().Report; !report.Vacated {
 			f.post(report)
 		}
 	}
@@ -48,7 +48,7 @@ func (f *Fleet) Acknowledge(delivered []*structs.AllocReport) {
 		if r := f.runners[report.ID]; r != nil {
 			r.Delivered()
 		}
-		if report.Released {
+		if report.Vacated {
 			f.acknowledgeRelease(report.ID)
 		}
 	}

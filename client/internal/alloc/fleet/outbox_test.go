@@ -15,7 +15,7 @@ import (
 func TestReportPostedDuringDeliveryStaysDue(t *testing.T) {
 	f, err := Open(runner.Host{StateDir: t.TempDir(), AllocDir: t.TempDir(), Network: network.New(fingerprint.Config{StateDir: t.TempDir()}, hclog.NewNullLogger())}, 1, DiskUsage{})
 	must.NoError(t, err)
-	report := &structs.AllocReport{ID: "a", Released: true}
+	report := &structs.AllocReport{ID: "a", Vacated: true}
 	f.host.Report(report)
 	inFlight := f.Due(10)
 	f.host.Report(report)

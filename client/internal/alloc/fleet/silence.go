@@ -111,7 +111,7 @@ func (f *Fleet) stopCutOff() (waiting bool) {
 	for _, r := range f.runners {
 		status := r.Status()
 		switch limit := silenceLimit(status.Group); {
-		case limit == 0 || status.Report.Released:
+		case limit == 0 || status.Report.Vacated:
 		case now.Before(f.silence.latest.deadline(limit)):
 			waiting = true
 		default:

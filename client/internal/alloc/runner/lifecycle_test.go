@@ -98,7 +98,7 @@ func TestPoststopRunsAfterAStopDuringAReboot(t *testing.T) {
 					m.exit("last", 0)
 					m.expect(time.Minute)
 				}
-				must.True(t, m.Status().Report.Released)
+				must.True(t, m.Status().Report.Vacated)
 			})
 		})
 	}

@@ -137,7 +137,7 @@ func (r *record) check() error {
 
 func (r *record) report() structs.AllocReport {
 	report := structs.AllocReport{
-		ID: r.Alloc.ID, Networks: r.Networks, NetworkError: r.NetworkError, Disk: r.Disk, Released: r.released(),
+		ID: r.Alloc.ID, Networks: r.Networks, NetworkError: r.NetworkError, Disk: r.Disk, Vacated: r.released(),
 		NodeFault: r.NodeFault, ForeignAddresses: r.ForeignAddresses,
 		TaskStates: make(map[string]*structs.TaskState, len(r.Tasks)),
 	}

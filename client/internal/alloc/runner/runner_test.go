@@ -74,12 +74,12 @@ func TestReleaseWaitsForTeardown(t *testing.T) {
 		result := start(t, r)
 		time.Sleep(time.Minute)
 		must.Eq(t, structs.AllocClientFailed, r.Status().Report.ClientStatus)
-		must.False(t, r.Status().Report.Released)
+		must.False(t, r.Status().Report.Vacated)
 		must.Between(t, 5, network.down.Load(), 15)
 
 		network.stuck.Store(false)
 		must.NoError(t, <-result)
-		must.True(t, r.Status().Report.Released)
+		must.True(t, r.Status().Report.Vacated)
 	})
 }
 
@@ -92,7 +92,7 @@ func TestAbortGivesUpOnTeardown(t *testing.T) {
 		synctest.Wait()
 		r.Abort()
 		must.ErrorContains(t, <-result, "device busy")
-		must.False(t, r.Status().Report.Released)
+		must.False(t, r.Status().Report.Vacated)
 	})
 }
 

@@ -54,7 +54,7 @@ func (r *Runner) findDataHere(ctx context.Context, id string) (bool, error) {
 			r.doWithout(id, "its job was purged")
 			return true, nil
 		}
-		if previous.wanted.Err() == nil && !status.Stopping && !status.Report.Released {
+		if previous.wanted.Err() == nil && !status.Stopping && !status.Report.Vacated {
 			r.doWithout(id, "it is still running")
 			return true, nil
 		}

@@ -52,7 +52,7 @@ func TestPoststopTaskDoesNotWaitForEverOnceStopped(t *testing.T) {
 		spec.Templates = []*structs.Template{{DestPath: "local/out", EmbeddedTmpl: `{{ file "local/absent" }}`}}
 		result := start(t, r)
 		time.Sleep(2 * poststopPatience)
-		must.False(t, r.Status().Report.Released)
+		must.False(t, r.Status().Report.Vacated)
 		r.Stop()
 		must.NoError(t, <-result)
 		events := r.Status().Report.TaskStates["t"].Events

@@ -26,7 +26,7 @@ type Config struct {
 // Keeper has a tracker for each allocation that has services or awaits a verdict.
 type Keeper struct {
 	Reports  *Outbox[structs.ServiceReport]
-	Verdicts *Outbox[structs.HealthVerdict]
+	Verdicts *Outbox[structs.AllocHealth]
 
 	config  Config
 	posted  chan struct{}
@@ -42,7 +42,7 @@ type Keeper struct {
 // New returns a Keeper that attends to what it observes until Run returns.
 func New(config Config) *Keeper {
 	k := &Keeper{config: config, posted: make(chan struct{}, 1), trackers: map[string]*tracker{}}
-	k.Reports, k.Verdicts = newOutbox[structs.ServiceReport](k.posted), newOutbox[structs.HealthVerdict](k.posted)
+	k.Reports, k.Verdicts = newOutbox[structs.ServiceReport](k.posted), newOutbox[structs.AllocHealth](k.posted)
 	k.ctx, k.cancel = context.WithCancel(context.Background())
 	return k
 }
@@ -64,8 +64,8 @@ func (k *Keeper) Observe(status runner.Status) {
 	defer k.mu.Unlock()
 	t := k.trackers[id]
 	if t == nil {
-		_, awaited := status.Alloc.AwaitsVerdict()
-		if k.ctx.Err() != nil || status.Report.Released || !awaited && !mayBeRegistered(status) {
+		_, awaited := status.Alloc.AwaitsHealth()
+		if k.ctx.Err() != nil || status.Report.Vacated || !awaited && !mayBeRegistered(status) {
 			return
 		}
 		t = newTracker(k, status)

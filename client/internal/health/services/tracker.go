@@ -52,7 +52,7 @@ type tracker struct {
 	workers         sync.WaitGroup
 	reported        *structs.ServiceReport
 	judge           verdict.Judge
-	verdict         *structs.HealthVerdict
+	verdict         *structs.AllocHealth
 }
 
 type probed struct {
@@ -93,7 +93,7 @@ func (t *tracker) run(ctx context.Context) {
 		t.show()
 		t.report()
 		review = t.review()
-		if t.status.Report.Released {
+		if t.status.Report.Vacated {
 			return
 		}
 	}

@@ -21,7 +21,7 @@ type Judge struct {
 	wellSince    time.Time // zero while something is wrong
 	lastStart    time.Time // of any task
 	lastFault    string
-	verdict      *structs.HealthVerdict
+	verdict      *structs.AllocHealth
 }
 
 // Evidence is all that bears on an allocation's health at one moment.
@@ -34,9 +34,9 @@ type Evidence struct {
 
 // Review is called after every change, and again at the time that it returns, unless that is zero.
 // It returns the same verdict from when there is one until it is no longer awaited.
-func (j *Judge) Review(now time.Time, e Evidence) (*structs.HealthVerdict, time.Time) {
+func (j *Judge) Review(now time.Time, e Evidence) (*structs.AllocHealth, time.Time) {
 	alloc := e.Status.Alloc
-	policy, awaited := alloc.AwaitsVerdict()
+	policy, awaited := alloc.AwaitsHealth()
 	if !awaited || e.Status.Report.Disk.Copying() { // the deadline runs from when its data is there
 		*j = Judge{}
 		return nil, time.Time{}
@@ -86,11 +86,11 @@ func (j *Judge) observe(now time.Time, e Evidence, policy structs.HealthPolicy) 
 	j.lastStart = start
 }
 
-func (j *Judge) conclude(alloc *structs.Allocation, cause string) *structs.HealthVerdict {
+func (j *Judge) conclude(alloc *structs.Allocation, cause string) *structs.AllocHealth {
 	cause = strings.Join(strings.Fields(cause), " ")
 	if len(cause) > maxCause {
 		cause = strings.ToValidUTF8(cause[:maxCause], "") + "..."
 	}
-	j.verdict = &structs.HealthVerdict{AllocID: alloc.ID, DeploymentID: j.deploymentID, Healthy: cause == "", Cause: cause}
+	j.verdict = &structs.AllocHealth{AllocID: alloc.ID, DeploymentID: j.deploymentID, Healthy: cause == "", Cause: cause}
 	return j.verdict
 }

@@ -51,7 +51,7 @@ func (c controller) publish(ctx context.Context, call *csi.Call) (map[string]str
 		VolumeId: call.Volume.ExternalID, VolumeContext: call.Volume.Context, Secrets: call.Volume.Secrets,
 		NodeId: call.PluginNode, VolumeCapability: c.capability(call.Use),
 		// A reader may come to share the attachment with a writer, unless the access mode rules that out.
-		Readonly: csi.ReaderOnly(call.Use.AccessMode) && c.can(csi.CanPublishReadOnly),
+		Readonly: structs.ReaderOnly(call.Use.AccessMode) && c.can(csi.CanPublishReadOnly),
 	})
 	return published.GetPublishContext(), err
 }

@@ -223,7 +223,7 @@ func TestEveryAccessModeIsTheSpecifications(t *testing.T) {
 		use := csi.Use{CSIVolumeCapability: structs.CSIVolumeCapability{AccessMode: name}}
 		return (&offer{capabilities: capabilities}).capability(use).GetAccessMode().GetMode().String()
 	}
-	for _, name := range csi.AccessModes {
+	for _, name := range structs.CSIAccessModes {
 		test.NotEq(t, "UNKNOWN", mode(name, csi.CanCountWriters), test.Sprint(name))
 	}
 	test.Eq(t, "SINGLE_NODE_WRITER", mode("single-node-multi-writer"))

@@ -6,7 +6,6 @@ import (
 	"strconv"
 
 	"github.com/berth-scheduler/berth/client/internal/driver"
-	"github.com/berth-scheduler/berth/internal/resource/csi"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -22,7 +21,7 @@ func (m *Manager) TaskMounts(alloc *structs.Allocation, task *structs.Task, inte
 		request := alloc.Group().Volumes[asked.Volume]
 		mount := driver.Mount{
 			Destination: interpolate(asked.Destination), Propagation: asked.PropagationMode,
-			ReadOnly: asked.ReadOnly || request.ReadOnly || csi.ReaderOnly(request.AccessMode),
+			ReadOnly: asked.ReadOnly || request.ReadOnly || structs.ReaderOnly(request.AccessMode),
 		}
 		if request.Type == "host" {
 			err = m.fromHost(&mount, request, alloc.Index)

@@ -8,7 +8,6 @@ import (
 
 	"github.com/berth-scheduler/berth/internal/base/notify"
 	"github.com/berth-scheduler/berth/internal/cloud"
-	"github.com/berth-scheduler/berth/internal/resource/ipam"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -109,7 +108,7 @@ func (w *worker) giveUpAddress(ctx context.Context, request cloud.Request, taken
 func securityGroups(alloc *structs.Allocation, node *structs.Node) []string {
 	groups := node.Cloud.SecurityGroups
 	for _, network := range alloc.Group().Networks {
-		if listed := ipam.WishOf(network).SecurityGroups; network.Mode == structs.NetworkModeENI && len(listed) > 0 {
+		if listed := network.AddressRequest().SecurityGroups; network.Mode == structs.NetworkModeENI && len(listed) > 0 {
 			groups = listed
 		}
 	}
