@@ -31,7 +31,8 @@ func TestWhichRuleHoldsForAVariable(t *testing.T) {
 		"[write]":         {{onPath("prod", "*", Write)}},
 		"[write destroy]": {{onPath("prod", "*", Write), onPath("prod", "*", Destroy)}},
 		"[]": {
-			{`namespace "prod" { policy = "write" }`}, {onPath("dev", "*", Read)}, {onPath("prod", "a", Read)}, {onPath("*", "prod*", Read)},
+			{`namespace "prod" { policy = "write" }`}, {onPath("dev", "*", Read)},
+			{onPath("prod", "a", Read)}, {onPath("*", "prod*", Read)},
 			{onPath("prod", "*", Read), onPath("prod", "a/*", deny)}, {onPath("prod", "*", Read), `namespace "prod" { policy = "deny" }`},
 		},
 	} {
@@ -64,7 +65,8 @@ func TestWhoHoldsAnAttachedPolicy(t *testing.T) {
 	must.False(t, task.Holds(&structs.ACLPolicy{}))
 	for to, want := range map[Workload]bool{
 		{"prod", "", "", ""}: true, {"prod", "web", "", ""}: true, task: true,
-		{}: false, {"dev", "web", "", ""}: false, {"prod", "api", "", ""}: false, {"prod", "web", "h", ""}: false, {"prod", "web", "g", "u"}: false,
+		{}: false, {"dev", "web", "", ""}: false, {"prod", "api", "", ""}: false,
+		{"prod", "web", "h", ""}: false, {"prod", "web", "g", "u"}: false,
 	} {
 		must.Eq(t, want, task.Holds(&structs.ACLPolicy{JobACL: new(structs.JobACL(to))}), must.Sprint(to))
 	}

@@ -31,13 +31,15 @@ func KeyFileCommand(path string) string {
 func ReadWrappers(path string) ([]*Wrapper, error) {
 	text, err := textfile.Read(path)
 	if err != nil {
-		return nil, fmt.Errorf("read server.keyring_key_file: %w: copy the file from another server or, if none has one yet, run %s", err, KeyFileCommand(path))
+		return nil, fmt.Errorf("read server.keyring_key_file: %w: copy the file from another server or, if none has one yet, run %s",
+			err, KeyFileCommand(path))
 	}
 	var wrappers []*Wrapper
 	for line := range strings.SplitSeq(strings.TrimSpace(string(text)), "\n") {
 		key, err := base64.StdEncoding.DecodeString(strings.TrimSpace(line))
 		if err != nil || len(key) != wrappingKeyBytes {
-			return nil, fmt.Errorf("server.keyring_key_file %s must hold %d bytes in base64 on each line: make them with `openssl rand -base64 %[2]d`",
+			return nil, fmt.Errorf(
+				"server.keyring_key_file %s must hold %d bytes in base64 on each line: make them with `openssl rand -base64 %[2]d`",
 				path, wrappingKeyBytes)
 		}
 		wrapper, err := newWrapper(key)

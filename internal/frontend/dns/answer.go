@@ -94,7 +94,8 @@ func (s *Server) answerService(ctx context.Context, reply *dns.Msg, n name, from
 		}
 		if question.Qtype == dns.TypeSRV && target != "" {
 			reply.Answer = append(reply.Answer, &dns.SRV{
-				Hdr: s.header(question.Name, dns.TypeSRV), Priority: 1, Weight: uint16(instance.Weight), Port: uint16(instance.Port), Target: target,
+				Hdr: s.header(question.Name, dns.TypeSRV), Priority: 1,
+				Weight: uint16(instance.Weight), Port: uint16(instance.Port), Target: target,
 			})
 			if first {
 				reply.Extra = append(reply.Extra, s.addressRecord(target, address))
@@ -107,7 +108,8 @@ func (s *Server) answerService(ctx context.Context, reply *dns.Msg, n name, from
 	case len(instances) == 0:
 		reply.Rcode = dns.RcodeNameError
 	case question.Qtype != dns.TypeSRV && len(addressed) == 0 && alias != "": // a CNAME must stand alone
-		reply.Answer = append([]dns.RR{&dns.CNAME{Hdr: s.header(question.Name, dns.TypeCNAME), Target: alias}}, s.follow(ctx, alias, question.Qtype, from)...)
+		cname := &dns.CNAME{Hdr: s.header(question.Name, dns.TypeCNAME), Target: alias}
+		reply.Answer = append([]dns.RR{cname}, s.follow(ctx, alias, question.Qtype, from)...)
 	}
 	return nil
 }
@@ -143,5 +145,8 @@ func (s *Server) addressRecord(owner string, address netip.Addr) dns.RR {
 // authority is the record that tells resolvers how long to remember that there is no answer.
 func (s *Server) authority(zone string) dns.RR {
 	header := s.header(zone, dns.TypeSOA)
-	return &dns.SOA{Hdr: header, Ns: zone, Mbox: "hostmaster." + zone, Serial: 1, Refresh: 3600, Retry: 600, Expire: 86400, Minttl: header.Ttl}
+	return &dns.SOA{
+		Hdr: header, Ns: zone, Mbox: "hostmaster." + zone, Serial: 1, Refresh: 3600, Retry: 600, Expire: 86400,
+		Minttl: header.Ttl,
+	}
 }

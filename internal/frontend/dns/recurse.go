@@ -12,14 +12,18 @@ import (
 // PrivateNetworks are the clients that may use the recursors unless others are
 // named, so that a listener on a public address is no open resolver.
 func PrivateNetworks() (networks []netip.Prefix) {
-	for _, text := range []string{"127.0.0.0/8", "10.0.0.0/8", "100.64.0.0/10", "169.254.0.0/16", "172.16.0.0/12", "192.168.0.0/16", "::1/128", "fc00::/7", "fe80::/10"} {
+	for _, text := range []string{
+		"127.0.0.0/8", "10.0.0.0/8", "100.64.0.0/10", "169.254.0.0/16", "172.16.0.0/12", "192.168.0.0/16", "::1/128",
+		"fc00::/7", "fe80::/10",
+	} {
 		networks = append(networks, netip.MustParsePrefix(text))
 	}
 	return networks
 }
 
 func (s *Server) mayRecurse(from origin) bool {
-	return len(s.settings.Recursors) > 0 && slices.ContainsFunc(s.settings.AllowRecursion, func(p netip.Prefix) bool { return p.Contains(from.client) })
+	hasClient := func(p netip.Prefix) bool { return p.Contains(from.client) }
+	return len(s.settings.Recursors) > 0 && slices.ContainsFunc(s.settings.AllowRecursion, hasClient)
 }
 
 // recurse asks the recursors in turn, until one has an answer or says that there is none.

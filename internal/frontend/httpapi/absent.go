@@ -9,7 +9,10 @@ var absentFeatures = []struct {
 	answer error
 }{
 	{regexp.MustCompile(`^/v1/job/.+/versions/[^/]+/tag$`), invalid("Berth has no version tags: name a version by its number")},
-	{regexp.MustCompile(`^/v1/volume/host/`), invalid("Berth has no dynamic host volumes: declare a host_volume in the client's configuration")},
+	{
+		regexp.MustCompile(`^/v1/volume/host/`),
+		invalid("Berth has no dynamic host volumes: declare a host_volume in the client's configuration"),
+	},
 	{regexp.MustCompile(`^/v1/scaling/`), invalid(`Berth does not serve scaling policies: change a count with "berth job scale"`)},
 }
 

@@ -94,7 +94,8 @@ func admits(t *testing.T, route httpapi.Route, caller string) bool {
 func aim(t *testing.T, route httpapi.Route, alloc *api.AllocationStub) (path, body string) {
 	id := alloc.ID
 	for start, named := range map[string]string{
-		"/v1/job/": alloc.JobID, "/v1/evaluation/": alloc.EvalID, "/v1/namespace/": "prod", "/v1/node/{": alloc.NodeID, "/v1/node/pool/": "default",
+		"/v1/job/": alloc.JobID, "/v1/evaluation/": alloc.EvalID, "/v1/namespace/": "prod",
+		"/v1/node/{": alloc.NodeID, "/v1/node/pool/": "default",
 		"/v1/deployment/": alloc.DeploymentID,
 	} {
 		if strings.HasPrefix(route.Pattern, start) {
@@ -109,7 +110,8 @@ func aim(t *testing.T, route httpapi.Route, alloc *api.AllocationStub) (path, bo
 		return path + "?namespace=prod", "{}"
 	case strings.HasSuffix(path, "/scale"):
 		return path, `{"Count": 2, "Target": {"Namespace": "prod", "Group": "app"}}`
-	case strings.HasSuffix(path, "/evaluate"), strings.HasSuffix(path, "/revert"), strings.HasSuffix(path, "/stable"), strings.HasSuffix(path, "/dispatch"):
+	case strings.HasSuffix(path, "/evaluate"), strings.HasSuffix(path, "/revert"),
+		strings.HasSuffix(path, "/stable"), strings.HasSuffix(path, "/dispatch"):
 		return path, `{"Namespace": "prod"}`
 	}
 	job := newJob(alloc.JobID, 2)
@@ -146,7 +148,8 @@ func TestEveryRouteAgainstEveryCaller(t *testing.T) {
 			test.StrContains(t, text, "has no route", test.Sprintf("%s is public", route.Pattern))
 			continue
 		}
-		test.True(t, !admits(t, route, "no rights") || slices.Contains(openPaths, route.Pattern), test.Sprintf("%s needs no rights", route.Pattern))
+		test.True(t, !admits(t, route, "no rights") || slices.Contains(openPaths, route.Pattern),
+			test.Sprintf("%s needs no rights", route.Pattern))
 		for caller, secret := range secrets {
 			about := test.Sprintf("%s %s as %q", route.Method, route.Pattern, caller)
 			if admits(t, route, caller) {
@@ -159,7 +162,8 @@ func TestEveryRouteAgainstEveryCaller(t *testing.T) {
 			for _, agent := range []string{server.url, client.url} {
 				status, text := send(t, route.Method, agent+path, body, api.HeaderToken, secret)
 				if status == http.StatusNotFound && route.Rule == "own namespace" && caller == "other namespace" {
-					_, missing := send(t, route.Method, agent+strings.NewReplacer(alloc.ID, uuid.New(), alloc.EvalID, uuid.New(), alloc.DeploymentID, uuid.New()).Replace(path), body, api.HeaderToken, secret)
+					otherIDs := strings.NewReplacer(alloc.ID, uuid.New(), alloc.EvalID, uuid.New(), alloc.DeploymentID, uuid.New())
+					_, missing := send(t, route.Method, agent+otherIDs.Replace(path), body, api.HeaderToken, secret)
 					test.Eq(t, missing, text, about)
 					continue
 				}

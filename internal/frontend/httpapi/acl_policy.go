@@ -39,7 +39,9 @@ func (r *request) maySeePolicy(name string) bool {
 }
 
 func policyStub(p *structs.ACLPolicy) api.ACLPolicyStub {
-	return api.ACLPolicyStub{Name: p.Name, Description: p.Description, JobACL: p.JobACL, CreateIndex: p.CreateIndex, ModifyIndex: p.ModifyIndex}
+	return api.ACLPolicyStub{
+		Name: p.Name, Description: p.Description, JobACL: p.JobACL, CreateIndex: p.CreateIndex, ModifyIndex: p.ModifyIndex,
+	}
 }
 
 var policies = serve(&object[structs.ACLPolicy]{

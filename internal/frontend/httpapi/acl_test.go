@@ -42,7 +42,8 @@ func TestBootstrapWorksOnceUnlessReset(t *testing.T) {
 	server := startServers(t, 1, httpapi.Config{ACLEnabled: true})[0]
 	var first api.ACLToken
 	try := func(secret string) error {
-		return apiclient.Client{Address: server.url}.Put(t.Context(), "acl/bootstrap", nil, api.ACLBootstrapRequest{BootstrapSecret: secret}, &first)
+		return apiclient.Client{Address: server.url}.Put(t.Context(), "acl/bootstrap", nil,
+			api.ACLBootstrapRequest{BootstrapSecret: secret}, &first)
 	}
 	reset := func(text any) {
 		must.NoError(t, os.WriteFile(filepath.Join(server.dataDir, "acl-bootstrap-reset"), fmt.Appendln(nil, text), 0o600))

@@ -22,7 +22,8 @@ func showToken(t *structs.ACLToken, secret string) *api.ACLToken {
 		CreateTime: t.CreateTime.UTC(), CreateIndex: t.CreateIndex, ModifyIndex: t.ModifyIndex,
 	}
 	if t.ExpirationTime != nil {
-		shown.ExpirationTime, shown.ExpirationTTL = new(t.ExpirationTime.UTC()), api.TTL(t.ExpirationTime.Sub(t.CreateTime))
+		shown.ExpirationTime = new(t.ExpirationTime.UTC())
+		shown.ExpirationTTL = api.TTL(t.ExpirationTime.Sub(t.CreateTime))
 	}
 	return shown
 }
@@ -138,7 +139,9 @@ func (h *handler) updateToken(r *request, wanted *api.ACLToken) error {
 	case wanted.SecretID != "" && server.TokenWithSecret(snapshot, wanted.SecretID) != record.Token:
 		return invalid("a token's secret cannot change: make a new token")
 	}
-	token.Name, token.Type, token.Policies = wanted.Name, wanted.Type, wanted.Policies
+	token.Name = wanted.Name
+	token.Type = wanted.Type
+	token.Policies = wanted.Policies
 	command := &state.UpdateToken{AccessorID: token.AccessorID, Name: token.Name, Type: token.Type, Policies: token.Policies}
 	token.ModifyIndex, err = h.write(r, command)
 	if err != nil {

@@ -45,7 +45,7 @@ func (h *handler) readSelf(r *request) error {
 func (h *handler) readHealth(r *request) error {
 	var health api.AgentHealth
 	healthy := true
-	judge := func(problem error) *api.Health {
+	healthOf := func(problem error) *api.Health {
 		if problem != nil {
 			healthy = false
 			return &api.Health{Message: problem.Error()}
@@ -54,10 +54,10 @@ func (h *handler) readHealth(r *request) error {
 	}
 	role := r.query.Get("type")
 	if role == "client" || role == "" && h.NodeID != nil {
-		health.Client = judge(h.clientProblem())
+		health.Client = healthOf(h.clientProblem())
 	}
 	if role == "server" || role == "" && h.Server != nil {
-		health.Server = judge(h.serverProblem())
+		health.Server = healthOf(h.serverProblem())
 	}
 	if health.Client == nil && health.Server == nil {
 		return invalid("parameter type=%q is not client or server", role)

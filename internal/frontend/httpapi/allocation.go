@@ -9,7 +9,9 @@ import (
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-func pageAllocs(r *request, view *allocView, allocs iter.Seq[*structs.Allocation], keep func(*structs.Allocation) bool) ([]*structs.Allocation, error) {
+func pageAllocs(
+	r *request, view *allocView, allocs iter.Seq[*structs.Allocation], keep func(*structs.Allocation) bool,
+) ([]*structs.Allocation, error) {
 	return listing[*structs.Allocation]{
 		order:    byCreation,
 		position: func(alloc *structs.Allocation) position { return position{index: alloc.CreateIndex, id: alloc.ID} },
@@ -21,8 +23,11 @@ func pageAllocs(r *request, view *allocView, allocs iter.Seq[*structs.Allocation
 	}.page(r, allocs)
 }
 
-func replyAllocStubs(r *request, snapshot *state.Snapshot, allocs iter.Seq[*structs.Allocation], keep func(*structs.Allocation) bool) error {
-	withResources, withTasks := r.boolParam("resources", false), r.boolParam("task_states", true)
+func replyAllocStubs(
+	r *request, snapshot *state.Snapshot, allocs iter.Seq[*structs.Allocation], keep func(*structs.Allocation) bool,
+) error {
+	withResources := r.boolParam("resources", false)
+	withTasks := r.boolParam("task_states", true)
 	view := newAllocView(snapshot)
 	page, err := pageAllocs(r, view, allocs, keep)
 	if err != nil {

@@ -97,7 +97,9 @@ func TestLifeOfAJob(t *testing.T) {
 	var shown api.Node
 	_, err = own.Get(t.Context(), "node/"+node.ID, nil, &shown)
 	must.NoError(t, err)
-	must.SliceContains(t, shown.NodeResources.Networks, api.NodeNetwork{Mode: "cni/small", Ready: true, AddressesUsed: 2, AddressCapacity: new(int64(2))})
+	must.SliceContains(t, shown.NodeResources.Networks, api.NodeNetwork{
+		Mode: "cni/small", Ready: true, AddressesUsed: 2, AddressCapacity: new(int64(2)),
+	})
 
 	stubs, _, err := client.Evaluations().Allocations(eval.ID, nil)
 	must.NoError(t, err)
@@ -135,14 +137,14 @@ func TestJobWithNomadsDefaultsIsAccepted(t *testing.T) {
 	job := newJob("web", 1)
 	job.Canonicalize()
 	job.Update, job.TaskGroups[0].Update, job.TaskGroups[0].Migrate = nil, nil, nil // refused by name
-	verdict, _, err := client.Jobs().Validate(job, nil)
+	validation, _, err := client.Jobs().Validate(job, nil)
 	must.NoError(t, err)
-	must.Eq(t, "", verdict.Error)
+	must.Eq(t, "", validation.Error)
 
 	job.TaskGroups[0].Count, job.Type = new(-1), new("cron")
-	verdict, _, err = client.Jobs().Validate(job, nil)
+	validation, _, err = client.Jobs().Validate(job, nil)
 	must.NoError(t, err)
-	must.GreaterEq(t, 2, len(verdict.ValidationErrors))
+	must.GreaterEq(t, 2, len(validation.ValidationErrors))
 }
 
 func TestLists(t *testing.T) {

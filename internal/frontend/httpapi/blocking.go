@@ -70,10 +70,10 @@ func (h *handler) beyondTheLog(r *request, index uint64) bool {
 }
 
 func (h *handler) awaitChange(r *request, topic state.Topic, index uint64, wait time.Duration) error {
-	if err := r.occupyToRead(h.Gates.Waits); err != nil {
+	if err := r.enterGateToRead(h.Gates.Waits); err != nil {
 		return err
 	}
-	defer r.vacate()
+	defer r.leaveGate()
 	ctx, dismiss := h.whileAdmitted(r, false, sameRights)
 	defer dismiss()
 	// The jitter keeps callers that started together from returning together.

@@ -30,13 +30,13 @@ func (r *request) readBody() ([]byte, error) {
 		return nil, errBodyTooLarge
 	}
 	place := r.place
-	r.vacate()
+	r.leaveGate()
 	body, err := r.receive()
 	if err != nil {
 		return nil, err
 	}
 	r.body = body
-	return body, r.occupy(place)
+	return body, r.enterGate(place)
 }
 
 func (r *request) receive() ([]byte, error) {

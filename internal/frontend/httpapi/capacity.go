@@ -22,7 +22,8 @@ var addressesName = ledger.Kinds[ledger.Addresses].Name
 func (h *handler) readCapacity(r *request) error {
 	offset := int(r.uintParam("offset", 30))
 	size := cmp.Or(int(r.uintParam("per_page", 30)), defaultCapacityPage)
-	order, search := cmp.Or(r.query.Get("sort"), "name"), strings.ToLower(r.query.Get("search"))
+	order := cmp.Or(r.query.Get("sort"), "name")
+	search := strings.ToLower(r.query.Get("search"))
 	if order != "name" && order != "fullest" {
 		r.refuseParam("sort", "name or fullest")
 	}
@@ -51,7 +52,8 @@ func (h *handler) readCapacity(r *request) error {
 		return cmp.Or(strings.Compare(a.Zone, b.Zone), strings.Compare(a.Name, b.Name), strings.Compare(a.ID, b.ID))
 	})
 	answer := zones.summary(append(h.poolCapacities(snapshot), rangeCapacities(snapshot, zones)...))
-	answer.Nodes, answer.Matching = []api.NodeCapacity{}, len(matching)
+	answer.Nodes = []api.NodeCapacity{}
+	answer.Matching = len(matching)
 	for _, node := range matching[min(offset, len(matching)):min(offset+size, len(matching))] {
 		answer.Nodes = append(answer.Nodes, nodeCapacity(node.Node, snapshot.Account(node.ID)))
 	}
@@ -87,7 +89,9 @@ func nodeCapacity(node *structs.Node, account *ledger.Account) api.NodeCapacity 
 // appendResources adds what the node can give out and knows the limit of.
 func appendResources(resources []api.Capacity, node *structs.Node, account *ledger.Account) []api.Capacity {
 	for row, limit := range ledger.Offered(node) {
-		resources = append(resources, api.Capacity{Resource: ledger.Kinds[row.Kind].Name, Of: row.Of, Used: account.Used(row), Limit: limit})
+		resources = append(resources, api.Capacity{
+			Resource: ledger.Kinds[row.Kind].Name, Of: row.Of, Used: account.Used(row), Limit: limit,
+		})
 	}
 	return resources
 }
@@ -115,7 +119,10 @@ type zoneTotal struct {
 func (zones zoneTotals) addNode(node *structs.Node, resources []api.Capacity, pools []*structs.IPPool) {
 	zone := zones[node.Zone]
 	if zone == nil {
-		zone = &zoneTotal{api.ZoneCapacity{Name: node.Zone, Resources: []api.Capacity{}}, map[string]bool{}, map[sharedRange]structs.RangeSet{}}
+		zone = &zoneTotal{
+			api.ZoneCapacity{Name: node.Zone, Resources: []api.Capacity{}}, map[string]bool{},
+			map[sharedRange]structs.RangeSet{},
+		}
 		zones[node.Zone] = zone
 	}
 	zone.Nodes++

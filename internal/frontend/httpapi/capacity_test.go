@@ -44,11 +44,17 @@ func TestCapacitySumsZonesAndRanksShortages(t *testing.T) {
 			structs.NodeNetwork{Mode: "cni/vast", AddressCapacity: new(int64(math.MaxInt64 - 1))},
 			structs.NodeNetwork{Mode: "cni/pooled", TakesAddresses: true, NeedsAddresses: true})
 	}
-	nodes[3].NodeResources.Networks = append(nodes[3].NodeResources.Networks, structs.NodeNetwork{Mode: "cni/small", AddressCapacity: new(int64(2))})
+	nodes[3].NodeResources.Networks = append(nodes[3].NodeResources.Networks, structs.NodeNetwork{
+		Mode: "cni/small", AddressCapacity: new(int64(2)),
+	})
 	cluster.AddPassive(t, nodes...)
-	_, err := cluster.Server.Write(t.Context(), &state.SetEligibility{Time: time.Now().UnixNano(), NodeID: nodes[0].ID, Eligibility: structs.NodeIneligible})
+	_, err := cluster.Server.Write(t.Context(), &state.SetEligibility{
+		Time: time.Now().UnixNano(), NodeID: nodes[0].ID, Eligibility: structs.NodeIneligible,
+	})
 	must.NoError(t, err)
-	_, err = cluster.Server.Write(t.Context(), state.IPPools.PutCommand(&structs.IPPool{Name: "p", Network: "cni/pooled", Addresses: []string{"10.0.0.1-10.0.0.4"}, Prefix: 24, Zone: "b"}))
+	_, err = cluster.Server.Write(t.Context(), state.IPPools.PutCommand(&structs.IPPool{
+		Name: "p", Network: "cni/pooled", Addresses: []string{"10.0.0.1-10.0.0.4"}, Prefix: 24, Zone: "b",
+	}))
 	must.NoError(t, err)
 	client, err := nomad.NewClient(&nomad.Config{Address: cluster.URL})
 	must.NoError(t, err)
@@ -59,9 +65,13 @@ func TestCapacitySumsZonesAndRanksShortages(t *testing.T) {
 
 	capacity := read("")
 	pool := api.Capacity{Resource: "addresses", Of: "cni/pooled", Pool: "p", Zone: "b", Used: 1, Limit: 4}
-	must.Eq(t, []api.Capacity{{Resource: "addresses", Of: "cni/small", Zone: "b", Used: 2, Limit: 2, FullNodes: 1}, pool}, capacity.Scarcest[:2])
+	must.Eq(t, []api.Capacity{
+		{Resource: "addresses", Of: "cni/small", Zone: "b", Used: 2, Limit: 2, FullNodes: 1}, pool,
+	}, capacity.Scarcest[:2])
 	must.Eq(t, api.ZoneCapacity{Name: "a", Nodes: 3, Schedulable: 2, Resources: []api.Capacity{
-		{Resource: "cpu", Zone: "a", Limit: 40_000}, {Resource: "memory", Zone: "a", Limit: 65_536}, {Resource: "disk", Zone: "a", Limit: 400_000},
+		{Resource: "cpu", Zone: "a", Limit: 40_000},
+		{Resource: "memory", Zone: "a", Limit: 65_536},
+		{Resource: "disk", Zone: "a", Limit: 400_000},
 		{Resource: "addresses", Of: "cni/vast", Zone: "a", Limit: math.MaxInt64},
 	}}, capacity.Zones[0])
 	must.SliceContains(t, capacity.Zones[1].Resources, pool)

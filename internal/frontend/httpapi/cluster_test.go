@@ -101,7 +101,10 @@ type node struct {
 
 func startNode(t *testing.T, through *member, withACLs bool) *node {
 	spec := apitest.Node(100)
-	n := &node{rpc: rpc.NewClient([]string{through.RPCAddr().String()}, nil), credentials: rpc.Credentials{NodeID: spec.ID, Secret: uuid.New()}}
+	n := &node{
+		rpc:         rpc.NewClient([]string{through.RPCAddr().String()}, nil),
+		credentials: rpc.Credentials{NodeID: spec.ID, Secret: uuid.New()},
+	}
 	t.Cleanup(func() { n.rpc.Close() })
 	_, err := rpc.Register.Call(t.Context(), n.rpc, &rpc.RegisterRequest{Credentials: n.credentials, Node: spec})
 	must.NoError(t, err)

@@ -23,7 +23,10 @@ func TestADeploymentThatOnlyWaitsForRoomShowsNoDeadline(t *testing.T) {
 		must.NoError(t, err)
 		all, _, err := client.Deployments().List(nil)
 		must.NoError(t, err)
-		return []time.Time{one.TaskGroups["app"].RequireProgressBy, latest.TaskGroups["app"].RequireProgressBy, all[0].TaskGroups["app"].RequireProgressBy}
+		return []time.Time{
+			one.TaskGroups["app"].RequireProgressBy, latest.TaskGroups["app"].RequireProgressBy,
+			all[0].TaskGroups["app"].RequireProgressBy,
+		}
 	}
 	for _, deadline := range deadlines() {
 		must.False(t, deadline.IsZero())

@@ -69,6 +69,7 @@ func lastDrain(node *structs.Node) *api.DrainMetadata {
 		return nil
 	}
 	return &api.DrainMetadata{
-		StartedAt: moment(drain.StartedAt), UpdatedAt: moment(drain.UpdatedAt), Status: drain.Status, AccessorID: drain.AccessorID, Meta: drain.Meta,
+		StartedAt: moment(drain.StartedAt), UpdatedAt: moment(drain.UpdatedAt),
+		Status: drain.Status, AccessorID: drain.AccessorID, Meta: drain.Meta,
 	}
 }

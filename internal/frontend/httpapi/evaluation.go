@@ -22,7 +22,9 @@ func showEval(e *structs.Evaluation) *api.Evaluation {
 }
 
 func replyEvals(r *request, evals iter.Seq[*structs.Evaluation]) error {
-	wanted, jobID, status := r.inNamespace(), r.query.Get("job"), r.query.Get("status")
+	wanted := r.inNamespace()
+	jobID := r.query.Get("job")
+	status := r.query.Get("status")
 	return listing[*structs.Evaluation]{
 		order:    byCreation,
 		position: func(eval *structs.Evaluation) position { return position{index: eval.CreateIndex, id: eval.ID} },

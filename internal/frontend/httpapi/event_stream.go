@@ -48,7 +48,7 @@ func (h *handler) streamEvents(r *request) error {
 	if err != nil {
 		return err
 	}
-	if err := r.occupy(h.Gates.Waits); err != nil {
+	if err := r.enterGate(h.Gates.Waits); err != nil {
 		return err
 	}
 	h.setReadHeaders(r, snapshot.Index())
@@ -84,7 +84,7 @@ func (s *eventStream) run(subscription *state.Subscription) error {
 				return err
 			}
 		}
-		idle, cancel := context.WithTimeout(s.r.Context(), roundPause)
+		idle, cancel := context.WithTimeout(s.r.Context(), recheckInterval)
 		batch, err := s.nextBatch(idle, subscription)
 		cancel()
 		if s.r.Context().Err() != nil {

@@ -92,7 +92,8 @@ func parseTopics(values []string) ([]topicFilter, error) {
 func (r *request) eventTest(filters []topicFilter) func(*state.Event) bool {
 	return func(e *state.Event) bool {
 		asked := slices.ContainsFunc(filters, func(f topicFilter) bool {
-			return (f.topic == e.Topic || f.topic == anyEvent) && (f.key == anyEvent || f.key == e.Key || slices.Contains(e.FilterKeys, f.key))
+			hasKey := f.key == anyEvent || f.key == e.Key || slices.Contains(e.FilterKeys, f.key)
+			return (f.topic == e.Topic || f.topic == anyEvent) && hasKey
 		})
 		shows := topicRules[e.Topic].shows
 		return asked && (shows == nil || shows(r, e))

@@ -12,7 +12,8 @@ import (
 
 func TestTheEventOfAVolumeHasNoSecrets(t *testing.T) {
 	volume := &structs.CSIVolume{
-		ID: "data", Secrets: map[string]string{"password": "hunter2"}, MountOptions: &structs.CSIMountOptions{MountFlags: []string{"pass=hunter2"}},
+		ID: "data", Secrets: map[string]string{"password": "hunter2"},
+		MountOptions: &structs.CSIMountOptions{MountFlags: []string{"pass=hunter2"}},
 	}
 	payload, err := json.Marshal(payloadOf(view{}, newAllocView(state.New().Snapshot()), &state.Event{Row: volume}))
 	must.NoError(t, err)

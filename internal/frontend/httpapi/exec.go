@@ -68,7 +68,9 @@ func (h *handler) runJobAction(r *request) error {
 	}
 	r.query.Set("command", string(command))
 	r.Request = r.Clone(r.Context())
-	r.URL.Path, r.URL.RawPath, r.URL.RawQuery = "/v1/client/allocation/"+alloc.ID+"/exec", "", r.query.Encode()
+	r.URL.Path = "/v1/client/allocation/" + alloc.ID + "/exec"
+	r.URL.RawPath = ""
+	r.URL.RawQuery = r.query.Encode()
 	return h.proxyToNode(r, alloc.NodeID, mayExecIn(alloc, task))
 }
 

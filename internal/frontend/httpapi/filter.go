@@ -60,7 +60,7 @@ func (l listing[T]) filter(ctx context.Context, expression string) (func(T) (boo
 func evaluate(evaluator *bexpr.Evaluator, value any) (passes bool, err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
-			err = fmt.Errorf(`an operator does not suit its field, which may need "is not nil" first (%v)`, cause)
+			err = fmt.Errorf(`an operator does not apply to its field, which may need "is not nil" first (%v)`, cause)
 		}
 	}()
 	return evaluator.Evaluate(value)

@@ -59,7 +59,7 @@ type handler struct {
 	router   router
 	policies acl.Cache
 	relayed  relayedIndex
-	warden   warden
+	watcher  accessWatcher
 }
 
 // New returns the API of an agent. Blocking queries end with their request's
@@ -143,8 +143,8 @@ func (h *handler) answer(r *request) error {
 		r.w.WriteHeader(http.StatusNoContent)
 		return nil
 	}
-	defer r.vacate()
-	if err := r.occupy(r.firstGate()); err != nil {
+	defer r.leaveGate()
+	if err := r.enterGate(r.firstGate()); err != nil {
 		return err
 	}
 	return r.route.handle(h, r)

@@ -29,7 +29,8 @@ func showIPPool(v view, p *structs.IPPool) any {
 	usage := v.snapshot.PoolUsage(p, v.h.Server.ServerAddresses()...)
 	return &api.IPPool{
 		Name: p.Name, Network: p.Network, Addresses: p.Addresses, Exclude: p.Exclude, Prefix: p.Prefix,
-		Gateway: addressText(p.Gateway), Zone: p.Zone, ReuseDelay: api.Delay(p.ReuseDelay), Subnet: p.Subnet, VPC: p.VPC, Problem: p.Problem,
+		Gateway: addressText(p.Gateway), Zone: p.Zone, ReuseDelay: api.Delay(p.ReuseDelay),
+		Subnet: p.Subnet, VPC: p.VPC, Problem: p.Problem,
 		Total: usage.Total, Used: usage.Used, Cooling: usage.Cooling, Stranded: usage.Stranded, Free: usage.Free,
 		CreateIndex: p.CreateIndex, ModifyIndex: p.ModifyIndex,
 	}

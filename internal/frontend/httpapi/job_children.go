@@ -26,7 +26,9 @@ func (h *handler) dispatchJob(r *request) error {
 	if err != nil {
 		return err
 	}
-	response := api.JobDispatchResponse{DispatchedJobID: child.JobID, EvalID: child.EvalID, JobCreateIndex: child.CreateIndex, Index: child.CreateIndex}
+	response := api.JobDispatchResponse{
+		DispatchedJobID: child.JobID, EvalID: child.EvalID, JobCreateIndex: child.CreateIndex, Index: child.CreateIndex,
+	}
 	if child.EvalID != "" {
 		response.EvalCreateIndex = child.CreateIndex
 	}

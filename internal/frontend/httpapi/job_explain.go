@@ -18,7 +18,7 @@ func (h *handler) explainJob(r *request) error {
 	if _, err := h.job(r); err != nil {
 		return err
 	}
-	if err := r.occupy(h.Gates.CostlyReads); err != nil {
+	if err := r.enterGate(h.Gates.CostlyReads); err != nil {
 		return err
 	}
 	return r.replyExplanation(h.Server.ExplainJob(r.Context(), r.jobKey(), survey))
@@ -56,7 +56,8 @@ func (r *request) replyExplanation(run *server.DryRun, err error) error {
 	for _, name := range explainedGroups(run) {
 		explained := api.GroupExplanation{Name: name, Reasons: []structs.RuledOut{}}
 		if outcome := run.Groups[name]; outcome != nil {
-			explained.Wanted = outcome.Ignore + outcome.Place + outcome.InPlaceUpdate + outcome.DestructiveUpdate + outcome.Migrate + outcome.Canary
+			updated := outcome.InPlaceUpdate + outcome.DestructiveUpdate
+			explained.Wanted = outcome.Ignore + outcome.Place + updated + outcome.Migrate + outcome.Canary
 			explained.Waiting = outcome.Queued
 			if outcome.Failure != nil {
 				explained.Reasons = outcome.Failure.Reasons

@@ -17,7 +17,7 @@ func (h *handler) parseJob(r *request) error {
 	if body.JobHCL == "" {
 		return invalid(`the request has no job file: send {"JobHCL": TEXT}`)
 	}
-	if err := r.occupyToRead(r.gates.CostlyReads); err != nil {
+	if err := r.enterGateToRead(r.gates.CostlyReads); err != nil {
 		return err
 	}
 	file, err := jobfile.Parse(r.Context(), jobfile.Input{Filename: "input.hcl", Source: []byte(body.JobHCL), VarContent: body.Variables})

@@ -20,7 +20,7 @@ func (h *handler) proposedJob(r *request) (*structs.Job, error) {
 	if err := h.scopeJob(r, body.Job, body.Scope); err != nil {
 		return nil, err
 	}
-	return body.Job, r.occupy(h.Gates.CostlyReads)
+	return body.Job, r.enterGate(h.Gates.CostlyReads)
 }
 
 func (h *handler) validateJob(r *request) error {
@@ -34,7 +34,8 @@ func (h *handler) validateJob(r *request) error {
 		if kind := errkind.KindOf(err); kind == errkind.Internal || kind == errkind.Unavailable {
 			return err
 		}
-		response.Error, response.ValidationErrors = err.Error(), problemsOf(err)
+		response.Error = err.Error()
+		response.ValidationErrors = problemsOf(err)
 	}
 	return r.reply(response)
 }
@@ -60,7 +61,7 @@ func (h *handler) planJob(r *request) error {
 	if err := h.scopeJob(r, body.Job, body.Scope); err != nil {
 		return err
 	}
-	if err := r.occupy(h.Gates.CostlyReads); err != nil {
+	if err := r.enterGate(h.Gates.CostlyReads); err != nil {
 		return err
 	}
 	run, err := h.Server.PlanJob(r.Context(), body.Job)

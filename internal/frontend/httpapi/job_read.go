@@ -115,7 +115,8 @@ func (h *handler) listJobVersions(r *request) error {
 	if r.query.Get("diff_tag") != "" {
 		return invalid("versions have no tags: use diff_version")
 	}
-	hasBase, baseNumber := r.query.Get("diff_version") != "", r.uintParam("diff_version", 64)
+	hasBase := r.query.Get("diff_version") != ""
+	baseNumber := r.uintParam("diff_version", 64)
 	record, err := h.job(r)
 	if err != nil {
 		return err

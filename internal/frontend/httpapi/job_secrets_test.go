@@ -53,7 +53,8 @@ func TestOnlySubmittersSeeARegistrysPassword(t *testing.T) {
 	status, _ := ask(reader, http.MethodGet, "job/web/submission", "")
 	must.Eq(t, http.StatusForbidden, status)
 	for password, listed := range map[string]bool{"hunter2": false, drivers.Redacted: true} {
-		_, text := ask(reader, http.MethodGet, "jobs?filter="+url.QueryEscape(`TaskGroups.0.Tasks.0.Config.auth.0.password == "`+password+`"`), "")
+		_, text := ask(reader, http.MethodGet,
+			"jobs?filter="+url.QueryEscape(`TaskGroups.0.Tasks.0.Config.auth.0.password == "`+password+`"`), "")
 		must.Eq(t, listed, strings.Contains(text, `"web"`), must.Sprint(text))
 	}
 

@@ -43,12 +43,12 @@ type load struct {
 	onCore    bool
 }
 
-// occupy moves the request to a gate. It must precede any change, which a 429 rules out.
-func (r *request) occupy(gate *loadshed.Gate) error {
+// enterGate moves the request to a gate. It must precede any change, which a 429 rules out.
+func (r *request) enterGate(gate *loadshed.Gate) error {
 	if r.place == gate {
 		return nil
 	}
-	r.vacate()
+	r.leaveGate()
 	if gate == nil {
 		return nil
 	}
@@ -59,7 +59,7 @@ func (r *request) occupy(gate *loadshed.Gate) error {
 	return err
 }
 
-func (l *load) vacate() {
+func (l *load) leaveGate() {
 	l.leaveCore()
 	if l.place != nil {
 		l.place.Leave(1)
@@ -84,19 +84,20 @@ func (r *request) firstGate() *loadshed.Gate {
 	return r.gates.Writes
 }
 
-// occupyToRead is occupy for what a template may ask. That is part of running a
+// enterGateToRead is enterGate for what a template may ask. That is part of running a
 // node, and bounded by the allocations, so it is never refused.
-func (r *request) occupyToRead(gate *loadshed.Gate) error {
+func (r *request) enterGateToRead(gate *loadshed.Gate) error {
 	pattern := r.route.pattern
-	if identity.IsToken(r.secret()) && (pattern == variablePattern || pattern == variablesPattern || slices.Contains(registryPatterns, pattern)) {
+	forTemplates := pattern == variablePattern || pattern == variablesPattern || slices.Contains(registryPatterns, pattern)
+	if identity.IsToken(r.secret()) && forTemplates {
 		return nil
 	}
-	return r.occupy(gate)
+	return r.enterGate(gate)
 }
 
 // compute begins a costly read's long computation. That lasts until leaveCore, or the first write of the answer.
 func (r *request) compute() error {
-	err := r.occupyToRead(r.gates.CostlyReads)
+	err := r.enterGateToRead(r.gates.CostlyReads)
 	if err == nil {
 		r.takeCore()
 	}

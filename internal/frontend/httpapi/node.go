@@ -20,7 +20,8 @@ func (h *handler) listNodes(r *request) error {
 }
 
 func replyNodes(r *request, snapshot *state.Snapshot, nodes iter.Seq[*structs.Node], keep func(*structs.Node) bool) error {
-	withResources, withOS := r.boolParam("resources", false), r.boolParam("os", false)
+	withResources := r.boolParam("resources", false)
+	withOS := r.boolParam("os", false)
 	page, err := listing[*structs.Node]{
 		position: func(node *structs.Node) position { return position{id: node.ID} },
 		keep:     keep,
@@ -100,7 +101,8 @@ func nodeStub(n *structs.Node) *api.NodeStub {
 
 func showNode(snapshot *state.Snapshot, n *structs.Node) *api.Node {
 	shown := &api.Node{
-		ID: n.ID, Name: n.Name, Datacenter: n.Datacenter, Zone: n.Zone, NodePool: n.NodePool, NodeClass: n.NodeClass, NodeMaxAllocs: n.NodeMaxAllocs,
+		ID: n.ID, Name: n.Name, Datacenter: n.Datacenter, Zone: n.Zone, NodePool: n.NodePool,
+		NodeClass: n.NodeClass, NodeMaxAllocs: n.NodeMaxAllocs,
 		Drain: n.Draining(), DrainStrategy: drainStrategy(n), LastDrain: lastDrain(n),
 		FeatureLevel: max(n.FeatureLevel, feature.First), Attributes: n.Attributes, Meta: n.Meta, Drivers: n.Drivers,
 		NodeResources: nodeResources(snapshot, n), ReservedResources: &n.ReservedResources, NetworkFaults: n.NetworkFaults,
@@ -131,7 +133,8 @@ func nodeResources(snapshot *state.Snapshot, node *structs.Node) *api.NodeResour
 			Mode: n.Mode, Device: n.Device, MBits: n.MBits, Source: n.Source, Ready: n.Problem == "", Problem: n.Problem,
 			AddressesUsed: account.Used(ledger.Row{Kind: ledger.Addresses, Of: n.Mode}), AddressCapacity: n.Capacity(),
 		}
-		network.Pools, network.SharedLink = poolsServing(snapshot, node, n.Mode), n.SharedLink
+		network.Pools = poolsServing(snapshot, node, n.Mode)
+		network.SharedLink = n.SharedLink
 		for _, set := range n.RangeSets {
 			network.Ranges = append(network.Ranges, set.String())
 		}

@@ -30,8 +30,11 @@ func (h *handler) manageNode(r *request) error {
 
 // showAttachments adds what the node offers of ENIs and attachment slots.
 func showAttachments(shown *api.Node, snapshot *state.Snapshot, node *structs.Node) {
-	shown.Managed, shown.Cloud, shown.ENI = node.Managed, node.Cloud, node.ENI
-	shown.CloudCapacity, shown.AttachmentSlots = node.CloudCapacity, node.AttachmentSlots
+	shown.Managed = node.Managed
+	shown.Cloud = node.Cloud
+	shown.ENI = node.ENI
+	shown.CloudCapacity = node.CloudCapacity
+	shown.AttachmentSlots = node.AttachmentSlots
 	allowance := func(kind ledger.Kind) *api.Allowance {
 		row := ledger.Row{Kind: kind}
 		return &api.Allowance{Used: snapshot.Account(node.ID).Used(row), Limit: ledger.Limit(node, row)}

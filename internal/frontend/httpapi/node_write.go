@@ -30,7 +30,8 @@ func (h *handler) purgeNode(r *request) error {
 	for job := range jobs {
 		for eval := range after.JobEvals(job) {
 			if eval.CreateIndex == index {
-				response.EvalIDs, response.EvalCreateIndex = append(response.EvalIDs, eval.ID), index
+				response.EvalIDs = append(response.EvalIDs, eval.ID)
+				response.EvalCreateIndex = index
 			}
 		}
 	}
@@ -56,6 +57,7 @@ func (h *handler) applyNodeMeta(r *request) error {
 		r.query.Set("node_id", change.NodeID)
 	}
 	r.Request = r.Clone(r.Context())
-	r.URL.RawQuery, r.Body = r.query.Encode(), io.NopCloser(bytes.NewReader(body))
+	r.URL.RawQuery = r.query.Encode()
+	r.Body = io.NopCloser(bytes.NewReader(body))
 	return h.askNode(r)
 }

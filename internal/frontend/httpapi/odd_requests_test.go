@@ -78,11 +78,12 @@ type write struct {
 // jobOfKind registers a small job. Only the block that makes its kind is varied.
 func jobOfKind[Block any](id, fields string) write {
 	const groups = `"TaskGroups": [{"Name": "g", "Tasks": [{"Name": "t", "Driver": "exec", "Config": {"command": "true"}}]}]`
-	return write{"job/" + id, fmt.Sprintf(`{"Job": {"ID": %q, %s, %s}}`, id, fields, groups), reflect.TypeFor[struct{ Job Block }](), viewsOf(id)}
+	body := fmt.Sprintf(`{"Job": {"ID": %q, %s, %s}}`, id, fields, groups)
+	return write{"job/" + id, body, reflect.TypeFor[struct{ Job Block }](), viewsOf(id)}
 }
 
 func viewsOf(job string) (paths []string) {
-	// An explanation waits for the job's turn.
+	// An explanation waits for the job's scheduling pass.
 	for _, view := range []string{"/explain", "", "/versions?diffs=true", "/allocations", "/scale", "/actions", "/deployments"} {
 		paths = append(paths, "job/"+job+view)
 	}
@@ -95,7 +96,8 @@ func (c *caller) writes() []write {
 	return []write{
 		{"job/odd", string(c.job), reflect.TypeFor[api.JobRegisterRequest](), viewsOf("odd")},
 		jobOfKind[struct{ Update *structs.UpdateStrategy }]("agent", `"Type": "system", "Update": {"MaxParallel": 1}`),
-		jobOfKind[struct{ Periodic *structs.PeriodicConfig }]("nightly", `"Type": "batch", "Periodic": {"Specs": ["@daily"], "TimeZone": "UTC"}`),
+		jobOfKind[struct{ Periodic *structs.PeriodicConfig }]("nightly",
+			`"Type": "batch", "Periodic": {"Specs": ["@daily"], "TimeZone": "UTC"}`),
 		jobOfKind[struct {
 			ParameterizedJob *structs.ParameterizedJobConfig
 		}]("parent", `"Type": "sysbatch", "ParameterizedJob": {"MetaOptional": ["a"]}`),
@@ -112,11 +114,20 @@ func (c *caller) writes() []write {
 			reflect.TypeFor[api.Volumes](), []string{"volume/csi/v", "volumes?type=csi", "plugin/csi/disks"}},
 		{"var/a", `{"Items": {"k": "v"}}`, reflect.TypeFor[api.Variable](), []string{"var/a", "vars"}},
 		{"var/b?lock-acquire", `{"Lock": {"TTL": "10s"}}`, reflect.TypeFor[api.Variable](), []string{"var/b", "vars"}},
-		{"namespace", `{"Name": "n", "Capabilities": {}, "NodePoolConfiguration": {}}`, reflect.TypeFor[structs.Namespace](), []string{"namespaces"}},
+		{
+			"namespace", `{"Name": "n", "Capabilities": {}, "NodePoolConfiguration": {}}`,
+			reflect.TypeFor[structs.Namespace](), []string{"namespaces"},
+		},
 		{"node/pools", `{"Name": "p"}`, reflect.TypeFor[structs.NodePool](), []string{"node/pools"}},
-		{"acl/policy/p", `{"Rules": "node { policy = \"read\" }", "JobACL": {"Namespace": "default", "JobID": "odd"}}`, reflect.TypeFor[api.ACLPolicy](), []string{"acl/policy/p"}},
+		{
+			"acl/policy/p", `{"Rules": "node { policy = \"read\" }", "JobACL": {"Namespace": "default", "JobID": "odd"}}`,
+			reflect.TypeFor[api.ACLPolicy](), []string{"acl/policy/p"},
+		},
 		{"acl/token", `{"Type": "client", "Policies": ["p"]}`, reflect.TypeFor[api.ACLToken](), []string{"acl/tokens"}},
-		{"operator/scheduler/configuration", `{"PreemptionConfig": {}}`, reflect.TypeFor[api.SchedulerConfiguration](), []string{"operator/scheduler/configuration"}},
+		{
+			"operator/scheduler/configuration", `{"PreemptionConfig": {}}`, reflect.TypeFor[api.SchedulerConfiguration](),
+			[]string{"operator/scheduler/configuration"},
+		},
 		{"search", `{"Prefix": "o", "Context": "all"}`, reflect.TypeFor[api.SearchRequest](), nil},
 	}
 }

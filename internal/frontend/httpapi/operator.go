@@ -107,7 +107,7 @@ func (h *handler) saveSnapshot(r *request) error {
 	if _, err := h.current(r); err != nil {
 		return err
 	}
-	if err := r.occupy(h.Gates.Snapshots); err != nil {
+	if err := r.enterGate(h.Gates.Snapshots); err != nil {
 		return err
 	}
 	archive, err := h.Server.SaveSnapshot()
@@ -126,7 +126,7 @@ func (h *handler) saveSnapshot(r *request) error {
 
 // restoreSnapshot streams the body to disk, so maxBodySize does not apply.
 func (h *handler) restoreSnapshot(r *request) error {
-	if err := r.occupy(h.Gates.Snapshots); err != nil {
+	if err := r.enterGate(h.Gates.Snapshots); err != nil {
 		return err
 	}
 	err := h.Server.RestoreSnapshot(r.Context(), r.Body)

@@ -49,7 +49,8 @@ func (h *handler) readPlugin(r *request) error {
 	}
 	allocs, listed := newAllocView(snapshot), map[string]bool{}
 	for _, instance := range instances {
-		if alloc := snapshot.Alloc(instance.AllocID); alloc != nil && !listed[alloc.ID] && r.grants.InNamespace(alloc.Namespace, acl.ReadJob) {
+		alloc := snapshot.Alloc(instance.AllocID)
+		if alloc != nil && !listed[alloc.ID] && r.grants.InNamespace(alloc.Namespace, acl.ReadJob) {
 			listed[alloc.ID] = true
 			shown.Allocations = append(shown.Allocations, allocs.stub(alloc, false, false))
 		}
@@ -73,7 +74,7 @@ func (h *handler) listExternalVolumes(r *request) error {
 	case csi.Plugins(snapshot.Nodes(""))[id] == nil:
 		return noPlugin(id)
 	}
-	if err := r.occupy(h.Gates.Waits); err != nil {
+	if err := r.enterGate(h.Gates.Waits); err != nil {
 		return err
 	}
 	listing, err := h.Server.ListPluginVolumes(r.Context(), id, page)
@@ -107,16 +108,25 @@ func showInstance(plugin string, i csi.Instance) *api.PluginInstance {
 func showController(plugin string, i csi.Instance) *api.PluginInstance {
 	shown := showInstance(plugin, i)
 	shown.ControllerInfo = &api.ControllerInfo{
-		SupportsCreateDelete: i.Can(csi.CanCreate), SupportsAttachDetach: i.Can(csi.CanPublish), SupportsReadOnlyAttach: i.Can(csi.CanPublishReadOnly),
-		SupportsListVolumes: i.Can(csi.CanList), SupportsListVolumesAttachedNodes: i.Can(csi.CanNameNodes), SupportsGet: i.Can(csi.CanGet),
-		SupportsGetCapacity: i.Can("GET_CAPACITY"), SupportsCreateDeleteSnapshot: i.Can("CREATE_DELETE_SNAPSHOT"), SupportsListSnapshots: i.Can("LIST_SNAPSHOTS"),
-		SupportsClone: i.Can("CLONE_VOLUME"), SupportsExpand: i.Can("EXPAND_VOLUME"), SupportsCondition: i.Can("VOLUME_CONDITION"),
+		SupportsCreateDelete:             i.Can(csi.CanCreate),
+		SupportsAttachDetach:             i.Can(csi.CanPublish),
+		SupportsReadOnlyAttach:           i.Can(csi.CanPublishReadOnly),
+		SupportsListVolumes:              i.Can(csi.CanList),
+		SupportsListVolumesAttachedNodes: i.Can(csi.CanNameNodes),
+		SupportsGet:                      i.Can(csi.CanGet),
+		SupportsGetCapacity:              i.Can("GET_CAPACITY"),
+		SupportsCreateDeleteSnapshot:     i.Can("CREATE_DELETE_SNAPSHOT"),
+		SupportsListSnapshots:            i.Can("LIST_SNAPSHOTS"),
+		SupportsClone:                    i.Can("CLONE_VOLUME"),
+		SupportsExpand:                   i.Can("EXPAND_VOLUME"),
+		SupportsCondition:                i.Can("VOLUME_CONDITION"),
 	}
 	return shown
 }
 
 func showNodeService(snapshot *state.Snapshot, plugin string, i csi.Instance) *api.PluginInstance {
-	shown, service := showInstance(plugin, i), i.Node.CSINode(plugin)
+	shown := showInstance(plugin, i)
+	service := i.Node.CSINode(plugin)
 	shown.NodeInfo = &api.PluginNodeInfo{
 		ID: service.NodeID, MaxVolumes: service.MaxVolumes, VolumesUsed: snapshot.Account(i.Node.ID).Used(ledger.CeilingRow(plugin)),
 		RequiresNodeStageVolume: i.Can(csi.CanStage), SupportsStats: i.Can("GET_VOLUME_STATS"),

@@ -23,7 +23,9 @@ func (h *handler) relay(r *request, conn net.Conn, adjust func(*http.Request)) (
 	(&httputil.ReverseProxy{
 		Rewrite: func(p *httputil.ProxyRequest) {
 			// This agent has checked where the request comes from; the next cannot.
-			p.Out.URL.Scheme, p.Out.URL.Host, p.Out.Host = "http", "localhost", ""
+			p.Out.URL.Scheme = "http"
+			p.Out.URL.Host = "localhost"
+			p.Out.Host = ""
 			p.Out.URL.RawQuery = p.In.URL.RawQuery
 			p.Out.Header.Del("Origin")
 			if h.ACLEnabled {
@@ -80,7 +82,7 @@ func (h *handler) proxyToNode(r *request, nodeID string, admits func(*request) b
 	if err := h.checkInTouch(r); err != nil {
 		return err
 	}
-	if err := r.occupy(h.Gates.Waits); err != nil {
+	if err := r.enterGate(h.Gates.Waits); err != nil {
 		return err
 	}
 	ctx, dismiss := h.whileAdmitted(r, true, func(now *request, _ caller) bool { return admits(now) })

@@ -35,7 +35,8 @@ func newRouter(routes []route) router {
 		}
 		resources[position[route.pattern]].routes[route.method] = route
 	}
-	slices.SortStableFunc(resources, func(a, b resource) int { return min(len(a.wildcard), 1) - min(len(b.wildcard), 1) }) // exact ones first
+	exactFirst := func(a, b resource) int { return min(len(a.wildcard), 1) - min(len(b.wildcard), 1) }
+	slices.SortStableFunc(resources, exactFirst)
 	return resources
 }
 

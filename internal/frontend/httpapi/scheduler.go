@@ -45,14 +45,16 @@ func (h *handler) setSchedulerConfiguration(r *request) error {
 	case body.SchedulerAlgorithm != "" && body.SchedulerAlgorithm != binpack:
 		return invalid("the only SchedulerAlgorithm is %q: give a job a spread block to spread it", binpack)
 	case body.RejectJobRegistration || body.PauseEvalBroker:
-		return invalid("only PreemptionConfig and MemoryOversubscriptionEnabled can be changed: registration and scheduling cannot be paused")
+		return invalid(
+			"only PreemptionConfig and MemoryOversubscriptionEnabled can be changed: registration and scheduling cannot be paused")
 	}
 	if body.MemoryOversubscriptionEnabled != oversubscribes { // so that the rest can be set below this field's level
 		command.Oversubscription = &body.MemoryOversubscriptionEnabled
 	}
 	may := body.PreemptionConfig
 	command.Preemption = structs.Preemption{
-		System: may.SystemSchedulerEnabled, SysBatch: may.SysBatchSchedulerEnabled, Batch: may.BatchSchedulerEnabled, Service: may.ServiceSchedulerEnabled,
+		System: may.SystemSchedulerEnabled, SysBatch: may.SysBatchSchedulerEnabled,
+		Batch: may.BatchSchedulerEnabled, Service: may.ServiceSchedulerEnabled,
 	}
 	index, err := h.write(r, &command)
 	if err != nil && errkind.KindOf(err) != errkind.Conflict {

@@ -53,9 +53,10 @@ type searchRule struct {
 
 // searches also gets the contexts of the declared objects.
 var searches = map[string]searchRule{
-	api.SearchAllocs:      searchInJobs((*state.Snapshot).Allocs, func(a *structs.Allocation) (_, _ string) { return a.Namespace, a.ID }),
-	api.SearchEvals:       searchInJobs((*state.Snapshot).Evals, func(e *structs.Evaluation) (_, _ string) { return e.Namespace, e.ID }),
-	api.SearchDeployments: searchInJobs((*state.Snapshot).Deployments, func(d *structs.Deployment) (_, _ string) { return d.Namespace, d.ID }),
+	api.SearchAllocs: searchInJobs((*state.Snapshot).Allocs, func(a *structs.Allocation) (_, _ string) { return a.Namespace, a.ID }),
+	api.SearchEvals:  searchInJobs((*state.Snapshot).Evals, func(e *structs.Evaluation) (_, _ string) { return e.Namespace, e.ID }),
+	api.SearchDeployments: searchInJobs((*state.Snapshot).Deployments,
+		func(d *structs.Deployment) (_, _ string) { return d.Namespace, d.ID }),
 	api.SearchJobs: {inNamespace(acl.ReadJob), func(r *request, snapshot *state.Snapshot, prefix string) ([]string, bool) {
 		return firstMatches(snapshot.Jobs(r.namespace(), prefix), func(record *state.JobRecord) (string, bool) {
 			return record.Job().ID, r.findsIn(record.Job().Namespace)

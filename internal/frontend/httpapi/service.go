@@ -22,7 +22,8 @@ func (r *request) registrationFilter() func(*structs.ServiceRegistration) bool {
 }
 
 func (h *handler) listServices(r *request) error {
-	wanted, prefix := r.registrationFilter(), r.query.Get("prefix")
+	wanted := r.registrationFilter()
+	prefix := r.query.Get("prefix")
 	snapshot, err := h.read(r, state.ServicesTopic)
 	if err != nil {
 		return err
@@ -142,7 +143,9 @@ func replyRegistrations(r *request, all iter.Seq[*structs.ServiceRegistration], 
 	return replyList(r, page, showRegistration)
 }
 
-func pageRegistrations(r *request, all iter.Seq[*structs.ServiceRegistration], keep func(*structs.ServiceRegistration) bool) ([]*structs.ServiceRegistration, error) {
+func pageRegistrations(
+	r *request, all iter.Seq[*structs.ServiceRegistration], keep func(*structs.ServiceRegistration) bool,
+) ([]*structs.ServiceRegistration, error) {
 	// As in Nomad, a prefix selects among names, and never among instances.
 	r.query.Del("prefix")
 	return listing[*structs.ServiceRegistration]{

@@ -28,8 +28,8 @@ func onVariable(capability acl.Capability) access {
 	}
 }
 
-// listsVariables gives a token without rights an empty list, as Nomad does. To a
-// caller who has none, that would hide that it was forgotten.
+// listsVariables gives a token without rights an empty list, as Nomad does. A caller
+// without a token is refused, since an empty list would hide that the token is missing.
 var listsVariables = access{
 	name: "variable:list", needs: saying("a token that may list variables"),
 	admits: func(r *request) bool {

@@ -105,7 +105,8 @@ func TestWhatAnIdentityMayDoWithVariables(t *testing.T) {
 	must.StrHasPrefix(t, denied, ask(http.MethodGet, "var/shared/db"))
 
 	attach := func(job, path, capability string) {
-		policy := api.ACLPolicy{Rules: fmt.Sprintf(`namespace "default" { variables { path %q { capabilities = [%q] } } }`, path, capability)}
+		policy := api.ACLPolicy{Rules: fmt.Sprintf(`namespace "default" { variables { path %q { capabilities = [%q] } } }`,
+			path, capability)}
 		policy.JobACL = &structs.JobACL{Namespace: "default", JobID: job}
 		must.NoError(t, root.Put(t.Context(), "acl/policy/"+job+"-"+capability, nil, policy, nil))
 	}
@@ -134,7 +135,9 @@ func TestLocksThroughNomadsClient(t *testing.T) {
 	must.NoError(t, err)
 	t.Cleanup(client.Close)
 	contender := func() *nomad.Locks {
-		locks, err := client.Locks(nomad.WriteOptions{}, nomad.Variable{Path: "leader", Lock: &nomad.VariableLock{TTL: "1h", LockDelay: "1h"}})
+		locks, err := client.Locks(nomad.WriteOptions{}, nomad.Variable{
+			Path: "leader", Lock: &nomad.VariableLock{TTL: "1h", LockDelay: "1h"},
+		})
 		must.NoError(t, err)
 		return locks
 	}

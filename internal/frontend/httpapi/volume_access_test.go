@@ -32,11 +32,18 @@ func TestStorageNeedsItsCapabilities(t *testing.T) {
 		{"jobs", job(csiVolume, ""), `namespace "default" { capabilities = ["submit-job"] } ` + readPlugins, writer + readPlugins},
 		{"jobs", job(readOnly, ""), writer + `host_volume "other" { policy = "write" }`, writer + hostRead},
 		{"jobs", job(`"v": {"Type": "host", "Source": "certs"}`, ""), writer + hostRead, writer + hostWrite},
-		{"jobs", job(readOnly, `, "VolumeMounts": [{"Volume": "v", "Destination": "/v", "PropagationMode": "bidirectional"}]`), writer + hostRead, writer + hostWrite},
+		{
+			"jobs",
+			job(readOnly, `, "VolumeMounts": [{"Volume": "v", "Destination": "/v", "PropagationMode": "bidirectional"}]`),
+			writer + hostRead, writer + hostWrite,
+		},
 		{"jobs", job("", `, "CSIPluginConfig": {"ID": "p", "Type": "controller"}`), writer + readPlugins,
 			`namespace "default" { capabilities = ["submit-job", "csi-register-plugin"] }`},
 		{"volume/csi/db", `{"Volumes": [{"ID": "db"}]}`, writer, writer + readPlugins},
-		{"volume/csi/db/create", `{"Volumes": [{"ID": "db"}, {"ID": "db", "Namespace": "prod"}]}`, writer + readPlugins, `namespace "*" { policy = "write" } ` + readPlugins},
+		{
+			"volume/csi/db/create", `{"Volumes": [{"ID": "db"}, {"ID": "db", "Namespace": "prod"}]}`, writer + readPlugins,
+			`namespace "*" { policy = "write" } ` + readPlugins,
+		},
 	} {
 		status, text := send(t, http.MethodPut, server.url+"/v1/"+c.path, c.body, api.HeaderToken, issue(t, root, c.tooLittle).SecretID)
 		test.Eq(t, http.StatusForbidden, status, test.Sprint(c.body, text))
@@ -49,7 +56,8 @@ func TestStorageNeedsItsCapabilities(t *testing.T) {
 	}
 	// The job's first version had the CSI volume.
 	for rules, want := range map[string]int{writer: http.StatusForbidden, writer + readPlugins: http.StatusOK} {
-		status, text := send(t, http.MethodPut, server.url+"/v1/job/j/revert", `{"JobVersion": 0}`, api.HeaderToken, issue(t, root, rules).SecretID)
+		status, text := send(t, http.MethodPut, server.url+"/v1/job/j/revert", `{"JobVersion": 0}`, api.HeaderToken,
+			issue(t, root, rules).SecretID)
 		test.Eq(t, want, status, test.Sprint(text))
 	}
 }

@@ -12,7 +12,9 @@ import (
 )
 
 func (h *handler) listVolumes(r *request) error {
-	kind, plugin, nodeID := r.query.Get("type"), r.query.Get("plugin_id"), r.query.Get("node_id")
+	kind := r.query.Get("type")
+	plugin := r.query.Get("plugin_id")
+	nodeID := r.query.Get("node_id")
 	if kind != "" && kind != "csi" && kind != "host" {
 		r.refuseParam("type", "csi or host")
 	}
@@ -109,7 +111,9 @@ func (view *volumeView) whole(v *structs.CSIVolume) *api.Volume {
 	shown.Parameters = v.Parameters
 	shown.Context = v.Context
 	if len(v.RequiredTopologies)+len(v.PreferredTopologies) > 0 {
-		shown.RequestedTopologies = &api.TopologyRequest{Required: api.Topologies(v.RequiredTopologies), Preferred: api.Topologies(v.PreferredTopologies)}
+		shown.RequestedTopologies = &api.TopologyRequest{
+			Required: api.Topologies(v.RequiredTopologies), Preferred: api.Topologies(v.PreferredTopologies),
+		}
 	}
 	if options := v.MountOptions; options != nil {
 		shown.MountOptions = (&structs.CSIMountOptions{FSType: options.FSType})
@@ -117,7 +121,8 @@ func (view *volumeView) whole(v *structs.CSIVolume) *api.Volume {
 			shown.MountOptions.MountFlags = []string{csi.Redacted}
 		}
 	}
-	shown.ReadAllocs, shown.WriteAllocs = map[string]*struct{}{}, map[string]*struct{}{}
+	shown.ReadAllocs = map[string]*struct{}{}
+	shown.WriteAllocs = map[string]*struct{}{}
 	view.claims(v, func(alloc *structs.Allocation, claim structs.AllocatedVolume) {
 		if claim.ReadOnly {
 			shown.ReadAllocs[alloc.ID] = nil

@@ -38,12 +38,13 @@ func (h *handler) putVolumes(r *request, put func(*volume.Manager, context.Conte
 		}
 		wanted = append(wanted, volume)
 	}
-	if err := r.occupy(h.Gates.Waits); err != nil { // a plugin that hangs must not hold up other writes
+	if err := r.enterGate(h.Gates.Waits); err != nil { // a plugin that hangs must not hold up other writes
 		return err
 	}
 	var answer api.Volumes
 	for _, spec := range wanted {
-		if err := h.Server.ChangeVolumes(r.Context(), func(ctx context.Context, m *volume.Manager) error { return put(m, ctx, spec) }); err != nil {
+		change := func(ctx context.Context, m *volume.Manager) error { return put(m, ctx, spec) }
+		if err := h.Server.ChangeVolumes(r.Context(), change); err != nil {
 			return err
 		}
 		snapshot := h.Server.State().Snapshot()
@@ -64,7 +65,7 @@ func (h *handler) changeVolume(r *request, change func(context.Context, *volume.
 	case r.badParam != nil:
 		return r.badParam
 	}
-	if err := r.occupy(h.Gates.Waits); err != nil {
+	if err := r.enterGate(h.Gates.Waits); err != nil {
 		return err
 	}
 	return h.Server.ChangeVolumes(r.Context(), func(ctx context.Context, m *volume.Manager) error {
@@ -80,7 +81,8 @@ func (h *handler) deregisterVolume(r *request) error {
 }
 
 func (h *handler) deleteVolume(r *request) error {
-	force, secrets := r.boolParam("force", false), map[string]string{}
+	force := r.boolParam("force", false)
+	secrets := map[string]string{}
 	for pair := range strings.SplitSeq(r.Header.Get(api.HeaderCSISecrets), ",") {
 		if key, value, ok := strings.Cut(pair, "="); ok {
 			secrets[strings.TrimSpace(key)] = value

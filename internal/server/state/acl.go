@@ -118,7 +118,9 @@ func (c *UpdateToken) apply(t *tx) error {
 		return errTokenNotFound
 	}
 	token := *old.Token
-	token.Name, token.Type, token.Policies = c.Name, c.Type, c.Policies
+	token.Name = c.Name
+	token.Type = c.Type
+	token.Policies = c.Policies
 	token.ModifyIndex = t.index
 	Tokens.put(t, &TokenRecord{&token, old.SecretHash})
 	return nil

@@ -75,7 +75,8 @@ func (s *Snapshot) conflictsAmong(nodes iter.Seq[*structs.Node]) []AddressConfli
 	}
 	for node := range nodes {
 		for _, address := range ipam.OfNode(node) {
-			key, user := linkAddress{address: address}, AddressUser{NodeID: node.ID}
+			key := linkAddress{address: address}
+			user := AddressUser{NodeID: node.ID}
 			if known := users[key]; known != nil && !slices.Contains(known, user) {
 				users[key] = append(known, user)
 			}

@@ -76,7 +76,9 @@ func (c *SetClusterNetwork) apply(t *tx) error {
 	for record := range nodes.Scan(t.txn, byID, nil) {
 		for _, block := range record.Node.CIDRs {
 			if !ipam.IsBlock(c.Network, block) {
-				return errkind.New(errkind.Conflict, "node %q has %s, which would not be one of its blocks: only widen the CIDRs, or purge the nodes first", record.Node.Name, block)
+				return errkind.New(errkind.Conflict,
+					"node %q has %s, which would not be one of its blocks: only widen the CIDRs, or purge the nodes first",
+					record.Node.Name, block)
 			}
 		}
 	}

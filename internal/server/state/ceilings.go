@@ -23,7 +23,8 @@ func (t *tx) putCeiling(nodeID, plugin string, now int64) {
 		if alloc.ENI != nil && alloc.ENI.Stage == structs.AttachDone {
 			part.ENI = alloc.ENI
 		}
-		part.Volumes = slices.DeleteFunc(slices.Clone(alloc.Volumes), func(v structs.AllocatedVolume) bool { return v.Stage != structs.AttachDone })
+		notAttached := func(v structs.AllocatedVolume) bool { return v.Stage != structs.AttachDone }
+		part.Volumes = slices.DeleteFunc(slices.Clone(alloc.Volumes), notAttached)
 		done.Add(ledger.Charge{}.WithAttachments(&part))
 	}
 	record := old.edit()

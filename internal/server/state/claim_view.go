@@ -200,7 +200,8 @@ func (s *Snapshot) waitingClaim(record *JobRecord, eval *structs.Evaluation, gro
 				Namespace: eval.Namespace, JobID: eval.JobID, TaskGroup: group, Network: ruledOut.Subject, State: ClaimWaiting,
 				Ready: Condition{Reason: reasons[1], Message: ruledOut.Message + "; " + ruledOut.Remedy},
 			}
-			if serving := slices.Collect(where(s.IPPools(""), func(p *structs.IPPool) bool { return p.Network == claim.Network })); len(serving) == 1 {
+			onNetwork := func(p *structs.IPPool) bool { return p.Network == claim.Network }
+			if serving := slices.Collect(where(s.IPPools(""), onNetwork)); len(serving) == 1 {
 				claim.Pool = serving[0].Name
 			}
 			return claim

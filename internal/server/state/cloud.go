@@ -24,11 +24,13 @@ func (c *ManageNode) apply(t *tx) error {
 	if old.Node.Managed == c.Managed && old.Node.ManagedByOperator {
 		return nil
 	}
-	record, event := old.edit(), "Node marked as unmanaged: it takes no new ENIs"
+	record := old.edit()
+	event := "Node marked as unmanaged: it takes no new ENIs"
 	if c.Managed {
 		event = "Node marked as managed: it may take ENIs"
 	}
-	record.Node.Managed, record.Node.ManagedByOperator = c.Managed, true
+	record.Node.Managed = c.Managed
+	record.Node.ManagedByOperator = true
 	t.addEvent(record.Node, event, c.Time)
 	t.putNode(record)
 	return nil
@@ -92,16 +94,16 @@ func (t *tx) fitSubnet(subnet *structs.IPPool) *structs.IPPool {
 	pool.Exclude = nil
 	whole, _ := ipam.Usable(&pool)
 	pool.Exclude = subnet.Exclude
-	rival := ""
+	overlapped := ""
 	if _, overlaps := whole.Shared(ipam.Span(t.marks.Network)); overlaps {
-		rival = "cluster_network"
+		overlapped = "cluster_network"
 	} else if other, _ := t.poolOverlapping(whole, pool.Name); other != nil {
-		rival = fmt.Sprintf("pool %q", other.Name)
+		overlapped = fmt.Sprintf("pool %q", other.Name)
 	}
-	if rival != "" {
+	if overlapped != "" {
 		pool.Exclude = pool.Addresses
 		pool.Problem = fmt.Sprintf("%s overlaps %s: change that, or leave the subnet out of subnets in the servers' cloud block",
-			strings.Join(pool.Addresses, ", "), rival)
+			strings.Join(pool.Addresses, ", "), overlapped)
 	}
 	return &pool
 }

@@ -24,7 +24,8 @@ func (c Cluster) Origin() string { return cmp.Or(c.RestoredFrom, c.ID) }
 
 func (c Cluster) check() error {
 	if c.FeatureLevel > feature.Latest {
-		return fmt.Errorf("the cluster is at feature level %d, and this server supports %d: %w", c.FeatureLevel, feature.Latest, ErrNewerFormat)
+		return fmt.Errorf("the cluster is at feature level %d, and this server supports %d: %w",
+			c.FeatureLevel, feature.Latest, ErrNewerFormat)
 	}
 	return nil
 }

@@ -91,7 +91,8 @@ func (t *tx) activeDeployment(key JobKey) *structs.Deployment {
 func (t *tx) editDeployment(d *structs.Deployment, now int64) *structs.Deployment {
 	if !slices.Contains(t.deployments, d) {
 		d = new(*d)
-		d.TaskGroups, t.deployments = maps.Clone(d.TaskGroups), append(t.deployments, d)
+		d.TaskGroups = maps.Clone(d.TaskGroups)
+		t.deployments = append(t.deployments, d)
 	}
 	d.ModifyTime = now
 	return d
@@ -173,7 +174,9 @@ func judgeFailure(alloc *structs.Allocation, now int64) {
 
 func judge(alloc *structs.Allocation, healthy bool, cause string, now int64) {
 	alloc.Rollout = new(*alloc.Rollout)
-	alloc.Rollout.Healthy, alloc.Rollout.Cause, alloc.Rollout.Time = &healthy, cause, now
+	alloc.Rollout.Healthy = &healthy
+	alloc.Rollout.Cause = cause
+	alloc.Rollout.Time = now
 }
 
 // standing is what one allocation adds to its deployment's counts.

@@ -104,7 +104,8 @@ func (c *DispatchJob) check(parent *structs.Job) error {
 		return errkind.New(errkind.Invalid, "job %q takes no payload", parent.ID)
 	}
 	known := slices.Concat(rules.MetaRequired, rules.MetaOptional)
-	if unknown := slices.DeleteFunc(slices.Sorted(maps.Keys(c.Meta)), func(key string) bool { return slices.Contains(known, key) }); len(unknown) > 0 {
+	isKnown := func(key string) bool { return slices.Contains(known, key) }
+	if unknown := slices.DeleteFunc(slices.Sorted(maps.Keys(c.Meta)), isKnown); len(unknown) > 0 {
 		return errkind.New(errkind.Invalid, "job %q does not take the meta %s: it takes %s",
 			parent.ID, strings.Join(unknown, ", "), cmp.Or(strings.Join(known, ", "), "none"))
 	}
@@ -113,7 +114,8 @@ func (c *DispatchJob) check(parent *structs.Job) error {
 		return given
 	}
 	if missing := slices.DeleteFunc(slices.Clone(rules.MetaRequired), isGiven); len(missing) > 0 {
-		return errkind.New(errkind.Invalid, "job %q requires the meta %s: give each with -meta KEY=VALUE", parent.ID, strings.Join(missing, ", "))
+		return errkind.New(errkind.Invalid, "job %q requires the meta %s: give each with -meta KEY=VALUE",
+			parent.ID, strings.Join(missing, ", "))
 	}
 	return nil
 }

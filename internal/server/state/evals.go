@@ -34,7 +34,7 @@ func (t *tx) requestEval(eval *structs.Evaluation) {
 	t.wake(EvalJob(eval))
 }
 
-// wake gives a job a turn. Without an evaluation a new leader does not know of
+// wake asks for a scheduling pass of a job. Without an evaluation a new leader does not know of
 // that, so this is only for what it looks for anyway: see planner.New.
 func (t *tx) wake(key JobKey) {
 	if last := len(t.changes.Evaluated) - 1; last < 0 || t.changes.Evaluated[last] != key {

@@ -227,7 +227,8 @@ func (s *sweep) jobs() {
 // job with a sticky address or, unless it is batch work, with a sticky disk.
 func (s *sweep) isDead(record *JobRecord) bool {
 	job := record.Job()
-	if record.Status() != structs.JobStatusDead || record.OpenEvals > 0 || !job.Stop && !isBatch(job.Type) || !s.older(job.SubmitTime, s.keep.Jobs) {
+	meantToRun := !job.Stop && !isBatch(job.Type)
+	if record.Status() != structs.JobStatusDead || record.OpenEvals > 0 || meantToRun || !s.older(job.SubmitTime, s.keep.Jobs) {
 		return false
 	}
 	stopped := *job
@@ -278,7 +279,7 @@ func (s *sweep) standsForReplica(alloc *structs.Allocation) bool {
 // awaitingReplacement returns the last allocation of each replica in groups that wait for room.
 // A replacement takes its version and its attempts from that one, and a rollout counts it as down.
 func (s *sweep) awaitingReplacement() (ids Set[string]) {
-	type seat struct {
+	type replicaSlot struct {
 		group, nodeID string
 		index         int
 		canary        bool
@@ -287,9 +288,9 @@ func (s *sweep) awaitingReplacement() (ids Set[string]) {
 		if record.OpenEvals == 0 || record.Job().Stop {
 			continue
 		}
-		last := map[seat]*structs.Allocation{}
+		last := map[replicaSlot]*structs.Allocation{}
 		for alloc := range s.JobAllocs(record.Key()) {
-			key := seat{group: alloc.TaskGroup, index: alloc.Index, canary: alloc.Rollout != nil && alloc.Rollout.Canary}
+			key := replicaSlot{group: alloc.TaskGroup, index: alloc.Index, canary: alloc.Rollout != nil && alloc.Rollout.Canary}
 			if alloc.Job.Type == structs.JobTypeSystem {
 				key.nodeID = alloc.NodeID
 			}
@@ -298,7 +299,8 @@ func (s *sweep) awaitingReplacement() (ids Set[string]) {
 			}
 		}
 		for key, alloc := range last {
-			if alloc.NextAllocation == "" && record.Summary.Summary[key.group].Queued > 0 && (key.nodeID == "" || s.Node(key.nodeID) != nil) {
+			nodeExists := key.nodeID == "" || s.Node(key.nodeID) != nil
+			if alloc.NextAllocation == "" && record.Summary.Summary[key.group].Queued > 0 && nodeExists {
 				ids.Add(alloc.ID)
 			}
 		}

@@ -42,10 +42,12 @@ func checkIPPool(t *tx, old, pool *structs.IPPool) error {
 		return errkind.New(errkind.Invalid, "%w", err)
 	}
 	if address, overlaps := usable.Shared(ipam.Span(t.marks.Network)); overlaps {
-		return errkind.New(errkind.Conflict, "pool %q overlaps the cluster network %v at %s: give it other addresses", pool.Name, t.marks.Network.CIDRs, address)
+		return errkind.New(errkind.Conflict, "pool %q overlaps the cluster network %v at %s: give it other addresses",
+			pool.Name, t.marks.Network.CIDRs, address)
 	}
 	if other, address := t.poolOverlapping(usable, pool.Name); other != nil {
-		return errkind.New(errkind.Conflict, "pool %q overlaps pool %q at %s: give it other addresses, or exclude those", pool.Name, other.Name, address)
+		return errkind.New(errkind.Conflict, "pool %q overlaps pool %q at %s: give it other addresses, or exclude those",
+			pool.Name, other.Name, address)
 	}
 	if old == nil {
 		return nil
@@ -85,7 +87,8 @@ func (t *tx) claimsOn(pool *structs.IPPool) iter.Seq[*structs.AddressClaim] {
 }
 
 func inUse(claim *structs.AddressClaim, format string, args ...any) error {
-	holder, remedy := "is held by allocation "+claim.AllocID+" of", "stop that allocation first"
+	holder := "is held by allocation " + claim.AllocID + " of"
+	remedy := "stop that allocation first"
 	if claim.AllocID == "" {
 		holder = "is kept for"
 	}

@@ -30,7 +30,8 @@ func (m *Marks) jobLimits() JobLimits {
 // Check refuses a job that is beyond the limits.
 func (l JobLimits) Check(job *structs.Job) error {
 	if total := job.TotalCount(); l.MaxCount > 0 && total > l.MaxCount {
-		return errkind.New(errkind.Invalid, "the counts of job %q would add up to %d, and server.job_max_count is %d", job.ID, total, l.MaxCount)
+		return errkind.New(errkind.Invalid, "the counts of job %q would add up to %d, and server.job_max_count is %d",
+			job.ID, total, l.MaxCount)
 	}
 	return l.CheckPriority("a job's", job.Priority)
 }
@@ -38,7 +39,8 @@ func (l JobLimits) Check(job *structs.Job) error {
 // CheckPriority takes 0, which stands for the default.
 func (l JobLimits) CheckPriority(whose string, priority int) error {
 	if most := cmp.Or(l.MaxPriority, structs.JobDefaultMaxPriority); priority < 0 || priority > most {
-		return errkind.New(errkind.Invalid, "%s priority must be from 1 to %d, which is server.job_max_priority, not %d", whose, most, priority)
+		return errkind.New(errkind.Invalid, "%s priority must be from 1 to %d, which is server.job_max_priority, not %d",
+			whose, most, priority)
 	}
 	return nil
 }

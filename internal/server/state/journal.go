@@ -77,7 +77,8 @@ func (j *journal) add(batch *Batch) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	for j.events += len(batch.Events); j.events > journalEvents && len(j.batches) > 0; j.batches = j.batches[1:] {
-		j.events, j.after = j.events-len(j.batches[0].Events), j.batches[0].Index
+		j.events -= len(j.batches[0].Events)
+		j.after = j.batches[0].Index
 		j.batches[0] = nil
 	}
 	j.batches = append(j.batches, batch)
@@ -116,7 +117,8 @@ func (j *journal) subscribe(current func() *Snapshot, from uint64, wanted func(*
 		j.open, j.after = true, snapshot.Index()
 	}
 	j.readers++
-	s, kept := &Subscription{journal: j, restores: j.restores, seen: snapshot.Index()}, from > j.after
+	s := &Subscription{journal: j, restores: j.restores, seen: snapshot.Index()}
+	kept := from > j.after
 	j.mu.Unlock()
 	j.writing.Unlock()
 

@@ -66,7 +66,8 @@ func TestNothingIsRecordedWhileNobodyListens(t *testing.T) {
 	s := f.subscribe(4)
 	f.do(NodePools.PutCommand(&structs.NodePool{Name: "p"}))
 	must.Eq(t, []string{
-		"4 Job JobRegistered", "4 Allocation AllocationUpdated", "5 Job JobRegistered", "5 Evaluation EvaluationUpdated", "6 NodePool NodePoolUpserted",
+		"4 Job JobRegistered", "4 Allocation AllocationUpdated", "5 Job JobRegistered",
+		"5 Evaluation EvaluationUpdated", "6 NodePool NodePoolUpserted",
 	}, drained(t, s))
 }
 

@@ -82,7 +82,9 @@ func (c *PutRootKey) apply(t *tx) error {
 		} else if c.Key.Active && other.Active {
 			retired := *other
 			retired.Private, retired.WrappedBy = nil, ""
-			retired.Active, retired.RetireTime, retired.ModifyIndex = false, c.Time, t.index
+			retired.Active = false
+			retired.RetireTime = c.Time
+			retired.ModifyIndex = t.index
 			rootKeys.put(t, &retired)
 		}
 	}

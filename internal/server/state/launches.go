@@ -23,7 +23,7 @@ var schedules = declare(&Table[Schedule]{
 // Schedule says how far a periodic job has come. One that is stopped or disabled has none.
 type Schedule struct {
 	Job JobKey
-	// Through is the time, in Unix nanoseconds, up to which no launch is owed.
+	// Through is the time, in Unix nanoseconds, up to which no launch is due.
 	Through     int64
 	ModifyIndex uint64
 }
@@ -35,7 +35,7 @@ func (s *Snapshot) Schedules() iter.Seq[*Schedule] { return schedules.Scan(s.txn
 // parameterized leaves that to the jobs that are dispatched from it.
 func launches(job *structs.Job) bool { return job.Periodic != nil && !dispatches(job) }
 
-// updateSchedule follows a parent's new version. A launch that is owed stays so unless the times change.
+// updateSchedule follows a parent's new version. A launch that is due stays so unless the times change.
 func (t *tx) updateSchedule(record *JobRecord) {
 	job := record.Job()
 	if !launches(job) || job.Stop || !*job.Periodic.Enabled {

@@ -103,9 +103,14 @@ func TestAScheduleFollowsItsJob(t *testing.T) {
 
 func TestTheRulesOfADispatch(t *testing.T) {
 	f := newFixture(t)
-	f.do(parentJob(1, nil, &structs.ParameterizedJobConfig{Payload: "required", MetaRequired: []string{"id"}, MetaOptional: []string{"size"}}))
+	f.do(parentJob(1, nil, &structs.ParameterizedJobConfig{
+		Payload: "required", MetaRequired: []string{"id"}, MetaOptional: []string{"size"},
+	}))
 	dispatch := func(id string, edit func(*DispatchJob)) error {
-		command := &DispatchJob{Stamp: atSecond(2), Parent: parentKey, ID: "parent/" + id, Meta: map[string]string{"id": ""}, Payload: []byte{0xff}, Token: "t"}
+		command := &DispatchJob{
+			Stamp: atSecond(2), Parent: parentKey, ID: "parent/" + id, Meta: map[string]string{"id": ""},
+			Payload: []byte{0xff}, Token: "t",
+		}
 		edit(command)
 		return f.do(command).Err
 	}
@@ -146,7 +151,8 @@ func TestCountsDoNotDependOnHowEntriesAreBatched(t *testing.T) {
 	register := parentJob(1, nil, &structs.ParameterizedJobConfig{})
 	var entries []Entry
 	for i, command := range []Command{
-		register, dispatch("parent/a"), dispatch("parent/b"), stopping("parent/a", false), stopping("parent", true), register, dispatch("parent/c"),
+		register, dispatch("parent/a"), dispatch("parent/b"), stopping("parent/a", false),
+		stopping("parent", true), register, dispatch("parent/c"),
 	} {
 		entries = append(entries, Entry{Index: uint64(i + 2), Command: command})
 	}

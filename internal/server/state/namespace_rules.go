@@ -19,7 +19,8 @@ func checkNamespaceRules(namespace *structs.Namespace, job *structs.Job) error {
 	if problem == "" {
 		return nil
 	}
-	return errkind.New(errkind.Invalid, "namespace %q does not allow %s; `berth namespace status %[1]s` shows what it allows", namespace.Name, problem)
+	return errkind.New(errkind.Invalid, "namespace %q does not allow %s; `berth namespace status %[1]s` shows what it allows",
+		namespace.Name, problem)
 }
 
 func capabilityProblem(may *structs.NamespaceCapabilities, job *structs.Job) string {
@@ -29,7 +30,8 @@ func capabilityProblem(may *structs.NamespaceCapabilities, job *structs.Job) str
 	forbidsMode := func(mode string) bool { return forbids(may.EnabledNetworkModes, may.DisabledNetworkModes, mode) }
 	for _, group := range job.TaskGroups {
 		if len(group.Networks) == 0 && forbidsMode(structs.NetworkModeHost) {
-			return fmt.Sprintf(`network mode "host", which group %q has since it has no network block: add one with another mode`, group.Name)
+			return fmt.Sprintf(`network mode "host", which group %q has since it has no network block: add one with another mode`,
+				group.Name)
 		}
 		for _, network := range group.Networks {
 			if forbidsMode(network.Mode) {

@@ -36,7 +36,9 @@ func TestCapabilitiesLeaveNoWayToTheHostsNetwork(t *testing.T) {
 		{[]string{"bridge"}, "docker", "0a1b2c3d", "network_mode"},
 		{[]string{"bridge"}, "docker", []any{"host"}, "network_mode"},
 	} {
-		group := &structs.TaskGroup{Name: "g", Tasks: []*structs.Task{{Name: "t", Driver: c.driver, Config: map[string]any{"network_mode": c.own}}}}
+		group := &structs.TaskGroup{
+			Name: "g", Tasks: []*structs.Task{{Name: "t", Driver: c.driver, Config: map[string]any{"network_mode": c.own}}},
+		}
 		for _, mode := range c.modes {
 			group.Networks = append(group.Networks, &structs.NetworkResource{Mode: mode})
 		}

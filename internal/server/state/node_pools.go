@@ -44,7 +44,8 @@ func checkNodePoolUnused(t *tx, pool *structs.NodePool) error {
 	}
 	for record := range nodes.Scan(t.txn, byID, nil) {
 		if node := record.Node; node.NodePool == pool.Name {
-			return errkind.New(errkind.Conflict, "node pool %q still has node %q: move its nodes to another pool first", pool.Name, node.Name)
+			return errkind.New(errkind.Conflict, "node pool %q still has node %q: move its nodes to another pool first",
+				pool.Name, node.Name)
 		}
 	}
 	if job := t.liveJob(func(j *structs.Job) bool { return j.NodePool == pool.Name }); job != nil {

@@ -28,7 +28,9 @@ func TestALaunchThatIsStillStoppingProhibitsOverlap(t *testing.T) {
 				continue
 			}
 			ended := structs.AllocReport{ID: batch.Plans[0].Groups[0].Placements[0].ID, ClientStatus: structs.AllocClientComplete}
-			must.NoError(t, f.do(&ReportAllocs{Stamp: Stamp{Seed: uuid.New()}, NodeID: f.node.ID, Reports: []structs.AllocReport{ended}}).Err)
+			must.NoError(t, f.do(&ReportAllocs{
+				Stamp: Stamp{Seed: uuid.New()}, NodeID: f.node.ID, Reports: []structs.AllocReport{ended},
+			}).Err)
 			must.NotEq(t, "", f.do(f.launchAt(180)).EvalID)
 		}
 	}

@@ -21,8 +21,10 @@ func (m *Marks) checkOversubscription(job *structs.Job) error {
 	for _, group := range job.TaskGroups {
 		for _, task := range group.Tasks {
 			if key := beyondReservation(task); key != "" {
-				return errkind.New(errkind.Invalid, "%s lets task %q of group %q use more memory than it reserves, and the cluster has that off: "+
-					"remove it and raise memory, or run `berth operator scheduler set-config -memory-oversubscription=true`", key, task.Name, group.Name)
+				return errkind.New(errkind.Invalid,
+					"%s lets task %q of group %q use more memory than it reserves, and the cluster has that off: "+
+						"remove it and raise memory, or run `berth operator scheduler set-config -memory-oversubscription=true`",
+					key, task.Name, group.Name)
 			}
 		}
 	}

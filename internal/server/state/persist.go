@@ -248,7 +248,8 @@ func (l *loader) link(alloc *structs.Allocation) error {
 	if l.previous != nil && reflect.DeepEqual(l.previous.Resources, alloc.Resources) {
 		alloc.Resources = l.previous.Resources
 	}
-	l.previous, l.attachments = alloc, append(l.attachments, attachmentsOf(alloc)...)
+	l.previous = alloc
+	l.attachments = append(l.attachments, attachmentsOf(alloc)...)
 	return nil
 }
 

@@ -129,7 +129,7 @@ type Marks struct {
 	Keys       uint64
 	Pools      uint64
 	Claims     uint64
-	Resting    uint64 // when an address last began to rest
+	Resting    uint64 // when an address last began to cool
 	Routes     uint64
 
 	Attachments uint64

@@ -119,8 +119,12 @@ func (t *tx) replaceServices(node *structs.Node, alloc *structs.Allocation, repo
 		}
 	}
 	for _, next := range reported {
-		next.Namespace, next.JobID, next.AllocID = alloc.Namespace, alloc.JobID, alloc.ID
-		next.NodeID, next.NodeName, next.Datacenter = node.ID, node.Name, node.Datacenter
+		next.Namespace = alloc.Namespace
+		next.JobID = alloc.JobID
+		next.AllocID = alloc.ID
+		next.NodeID = node.ID
+		next.NodeName = node.Name
+		next.Datacenter = node.Datacenter
 		next.NodeAddress = ""
 		if Endpoint(node).IsValid() {
 			next.NodeAddress = Endpoint(node).String()

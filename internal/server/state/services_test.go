@@ -63,7 +63,10 @@ func TestServicesLastOnlyWhileTheirAllocationServes(t *testing.T) {
 			return &PurgeNode{Stamp: Stamp{Seed: uuid.New()}, NodeID: a.NodeID}
 		},
 		"failed": func(a *structs.Allocation) Command {
-			return &ReportAllocs{Stamp: Stamp{Seed: uuid.New()}, NodeID: a.NodeID, Reports: []structs.AllocReport{{ID: a.ID, ClientStatus: structs.AllocClientFailed}}}
+			return &ReportAllocs{
+				Stamp: Stamp{Seed: uuid.New()}, NodeID: a.NodeID,
+				Reports: []structs.AllocReport{{ID: a.ID, ClientStatus: structs.AllocClientFailed}},
+			}
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -84,7 +84,9 @@ func (s *Store) apply(txn *table.Txn, entries []Entry) []*Result {
 	tx := &tx{txn: txn, marks: *before, jobs: map[JobKey]*JobRecord{}, books: map[string]*book{}}
 	results := make([]*Result, len(entries))
 	for i, entry := range entries {
-		tx.index, tx.term, tx.marks.Latest = entry.Index, entry.Term, entry.Index
+		tx.index = entry.Index
+		tx.term = entry.Term
+		tx.marks.Latest = entry.Index
 		tx.result = &Result{Index: entry.Index}
 		tx.result.Err = entry.Command.apply(tx)
 		tx.advanceDeployments()

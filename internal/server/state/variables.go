@@ -127,10 +127,13 @@ func (c *PutVariable) apply(t *tx) error {
 	}
 	variable.CreateTime, variable.CreateIndex = variable.ModifyTime, t.index
 	if variable.Lock != nil {
-		variable.Lock.ID, variable.Lock.Index = cmp.Or(old.lockID(), variable.Lock.ID), t.index
+		variable.Lock.ID = cmp.Or(old.lockID(), variable.Lock.ID)
+		variable.Lock.Index = t.index
 	}
 	if old != nil {
-		variable.CreateTime, variable.CreateIndex, variable.Lock = old.CreateTime, old.CreateIndex, cmp.Or(variable.Lock, old.Lock)
+		variable.CreateTime = old.CreateTime
+		variable.CreateIndex = old.CreateIndex
+		variable.Lock = cmp.Or(variable.Lock, old.Lock)
 		if c.KeepItems {
 			variable.KeyID, variable.Sealed = old.KeyID, old.Sealed
 		}

@@ -96,7 +96,8 @@ func (c *PutVolume) apply(t *tx) error {
 		}
 		volume.CreateIndex, volume.CreateTime = old.CreateIndex, old.CreateTime
 	case c.Sole && aliased(volumes.Scan(t.txn, byExternalID, externalKey(volume)), volume):
-		return errkind.New(errkind.Conflict, "the plugin's volume %q is registered under another ID already: use that, or give this one another name or external_id",
+		return errkind.New(errkind.Conflict,
+			"the plugin's volume %q is registered under another ID already: use that, or give this one another name or external_id",
 			volume.ExternalID)
 	default:
 		volume.CreateIndex, volume.CreateTime = t.index, c.Time
@@ -111,7 +112,8 @@ func (c *PutVolume) apply(t *tx) error {
 
 // NoVolumeNamespace is the error for a volume whose namespace does not exist.
 func NoVolumeNamespace(volume *structs.CSIVolume) error {
-	return errkind.New(errkind.Invalid, "volume %q is in namespace %q, which does not exist: create it with `berth namespace apply`", volume.ID, volume.Namespace)
+	return errkind.New(errkind.Invalid, "volume %q is in namespace %q, which does not exist: create it with `berth namespace apply`",
+		volume.ID, volume.Namespace)
 }
 
 func (t *tx) putVolume(volume *structs.CSIVolume) {
@@ -124,14 +126,16 @@ func (t *tx) checkVolumeChange(old, volume *structs.CSIVolume) error {
 	case old.Deleting:
 		return errkind.New(errkind.Conflict, "volume %q is being deleted: wait for that, or deregister it", old.ID)
 	case old.PluginID != volume.PluginID || old.ExternalID != volume.ExternalID:
-		return errkind.New(errkind.Conflict, "volume %q stands for %q of plugin %q: deregister it first, or choose another id", old.ID, old.ExternalID, old.PluginID)
+		return errkind.New(errkind.Conflict, "volume %q stands for %q of plugin %q: deregister it first, or choose another id",
+			old.ID, old.ExternalID, old.PluginID)
 	}
 	for holder := range attached(t.txn, VolumeKey{old.Namespace, old.ID}) {
 		for _, claim := range holder.Volumes {
 			request := holder.Group().Volumes[claim.Name]
 			way := structs.CSIVolumeCapability{AccessMode: request.AccessMode, AttachmentMode: request.AttachmentMode}
 			if claim.ID == old.ID && !slices.Contains(volume.Capabilities, way) {
-				return errkind.New(errkind.Conflict, "allocation %s uses volume %q as %s and %s: keep that capability, or stop job %q first",
+				return errkind.New(errkind.Conflict,
+					"allocation %s uses volume %q as %s and %s: keep that capability, or stop job %q first",
 					holder.ID, old.ID, way.AccessMode, way.AttachmentMode, holder.JobID)
 			}
 		}
@@ -147,7 +151,8 @@ func (t *tx) unheldVolume(key VolumeKey) (*structs.CSIVolume, error) {
 	}
 	if !volume.Deleting { // whatever has come since has mounted nothing
 		for holder := range attached(t.txn, key) {
-			return nil, errkind.New(errkind.Conflict, "volume %q is held by allocation %s: stop job %q and wait for the volume to be detached, or use -force if the node is gone",
+			return nil, errkind.New(errkind.Conflict,
+				"volume %q is held by allocation %s: stop job %q and wait for the volume to be detached, or use -force if the node is gone",
 				key.ID, holder.ID, holder.JobID)
 		}
 	}

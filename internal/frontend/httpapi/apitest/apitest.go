@@ -43,7 +43,9 @@ func StartWith(t testing.TB, config httpapi.Config) *Cluster {
 	must.NoError(t, err)
 	t.Cleanup(func() { must.NoError(t, s.Close()) })
 	must.NoError(t, s.AwaitConsistent(t.Context()))
-	config.Server, config.Name, config.Datacenter = s, "one", "dc1"
+	config.Server = s
+	config.Name = "one"
+	config.Datacenter = "dc1"
 	web := httptest.NewServer(httpapi.New(config))
 	t.Cleanup(web.Close)
 	return &Cluster{Server: s, URL: web.URL}

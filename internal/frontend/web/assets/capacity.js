@@ -15,7 +15,8 @@ export const tone = share => share >= 0.95 ? 'bad' : share >= 0.8 ? 'warn' : 'us
 export function meter(capacity, label = subject(capacity)) {
   const part = share(capacity);
   return h('div.meter',
-    h('div', h('span', amounts(capacity.Resource, capacity.Used, capacity.Limit)), h('span.quiet', {title: label}, label), h(`b.${tone(part)}`, percent(part))),
+    h('div', h('span', amounts(capacity.Resource, capacity.Used, capacity.Limit)),
+      h('span.quiet', {title: label}, label), h(`b.${tone(part)}`, percent(part))),
     bar(1, {[tone(part)]: part}));
 }
 

@@ -32,6 +32,8 @@ export function age(date) {
 
 export const fromNanoseconds = nanoseconds => new Date(nanoseconds / 1e6);
 
-export const clock = date => date.toLocaleString('en', {month: 'short', day: 'numeric', hour: '2-digit', minute: '2-digit', second: '2-digit', hourCycle: 'h23'});
+export const clock = date => date.toLocaleString('en', {
+  month: 'short', day: 'numeric', hour: '2-digit', minute: '2-digit', second: '2-digit', hourCycle: 'h23',
+});
 
 export const byName = new Intl.Collator('en', {numeric: true}).compare;

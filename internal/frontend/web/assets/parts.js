@@ -84,8 +84,11 @@ export const pageNumber = (name = 'page') => Math.max(0, parseInt(setting(name))
 
 // pager takes the changes of settings that lead back and on. Its buttons stay focusable at either end.
 export function pager(page, total, back, on, note = '') {
-  const button = (text, changes) => h('button', {type: 'button', 'aria-disabled': !changes, onclick: () => changes && change(changes)}, text);
-  const range = `${number(Math.min(total, page * pageSize + 1))}–${number(Math.min(total, (page + 1) * pageSize))} of ${number(total)}${note}`;
+  const button = (text, changes) =>
+    h('button', {type: 'button', 'aria-disabled': !changes, onclick: () => changes && change(changes)}, text);
+  const first = Math.min(total, page * pageSize + 1);
+  const last = Math.min(total, (page + 1) * pageSize);
+  const range = `${number(first)}–${number(last)} of ${number(total)}${note}`;
   return (back || on) && h('footer.controls', quiet(range), button('Previous', back), button('Next', on));
 }
 

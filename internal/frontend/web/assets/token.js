@@ -11,7 +11,9 @@ async function label() {
   let own;
   while (isOutage(own = await readOwn())) await sleep(3000);
   button.hidden = own.status === 400; // ACLs are off
-  button.textContent = !token.get() ? 'Enter token' : own.error ? 'Token not valid' : `Token: ${own.value.Name || own.value.AccessorID.slice(0, 8)}`;
+  button.textContent = !token.get() ? 'Enter token'
+    : own.error ? 'Token not valid'
+    : `Token: ${own.value.Name || own.value.AccessorID.slice(0, 8)}`;
 }
 
 export function offerTokenEntry(onChange) {

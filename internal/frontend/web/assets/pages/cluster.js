@@ -45,7 +45,8 @@ function shortage(capacity) {
 
 const zones = all => panel('zones', 'Zones', quiet('Nodes that take work'), table(all, {
   'Zone.lead': zone => link(here({zone: zone.Name, page: undefined}), zoneName(zone.Name)),
-  'Nodes.lead': zone => [`${number(zone.Schedulable)} of ${number(zone.Nodes)}`, zone.Down > 0 && h('span.tag.bad', `${number(zone.Down)} down`)],
+  'Nodes.lead': zone => [`${number(zone.Schedulable)} of ${number(zone.Nodes)}`,
+    zone.Down > 0 && h('span.tag.bad', `${number(zone.Down)} down`)],
   ...meterColumns(all),
 }, {key: zone => zone.Name, selected: zone => zone.Name === setting('zone')}));
 

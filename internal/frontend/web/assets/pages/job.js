@@ -19,7 +19,9 @@ export const jobPage = (id, namespace = setting('namespace') ?? 'default') => ({
     const [job, deployment, allocs, explanation] = await Promise.all([
       read(route('job', id, {namespace})),
       read(route('job', id, 'deployment', {namespace})),
-      read(route('job', id, 'allocations', {namespace, resources: true, task_states: false, reverse: true, filter: allocFilter(), ...batch()})),
+      read(route('job', id, 'allocations', {
+        namespace, resources: true, task_states: false, reverse: true, filter: allocFilter(), ...batch(),
+      })),
       total(summary.value, 'Queued') > 0 ? read(route('job', id, 'explain', {namespace})) : {},
     ]);
     allocs.value &&= currentFirst(allocs.value);
@@ -69,7 +71,8 @@ function funnel({Name, Waiting, Reasons}, position) {
     Remedy && h('p.remedy', h('b', 'Remedy'), ' ', prose(Remedy)));
   return panel(`waiting-${position}`, `Why ${count(Waiting, 'replica')} of ${Name} ${Waiting === 1 ? 'waits' : 'wait'}`,
     quiet('Nodes left after each check'),
-    Reasons.length ? h('ol.funnel', stage(0, h('p', 'All nodes')), Reasons.map(step)) : empty('The scheduler has yet to give the job its turn.'));
+    Reasons.length ? h('ol.funnel', stage(0, h('p', 'All nodes')), Reasons.map(step))
+      : empty('The scheduler has yet to look at the job.'));
 }
 
 const isParent = job => job.Periodic || job.ParameterizedJob && !job.Dispatched;
@@ -78,7 +81,8 @@ function children(job, {Children}) {
   const {Spec, Specs, TimeZone} = job.Periodic ?? {};
   const origin = job.ParameterizedJob && !job.Dispatched
     ? prose('Each `berth job dispatch` starts one.')
-    : ['One is launched at ', [Spec, ...Specs ?? []].filter(Boolean).map((cron, i) => [i > 0 && ' and ', h('code', cron)]), ` (${TimeZone || 'UTC'}).`];
+    : ['One is launched at ', [Spec, ...Specs ?? []].filter(Boolean).map((cron, i) => [i > 0 && ' and ', h('code', cron)]),
+      ` (${TimeZone || 'UTC'}).`];
   return panel('children', 'Children', link(`/ui/jobs?${new URLSearchParams({search: `${job.ID}/`})}`, 'List them'),
     empty('This job runs nothing itself, but its children do. ', origin),
     h('ul.cards', ['Pending', 'Running', 'Dead'].map(status => h('li', h('h3', status), h('p', count(Children?.[status] ?? 0, 'job'))))));
@@ -90,7 +94,7 @@ function groups(job, summary, deployment) {
     return n ? h(`span.${tone}`, number(n)) : quiet('0');
   };
   const about = deployment &&
-    [deployment.StatusDescription !== `Deployment is ${deployment.Status}` && quiet(deployment.StatusDescription), state(deployment.Status)];
+    [quiet(deployment.StatusDescription), state(deployment.Status)];
   return panel('groups', deployment ? `Deployment of version ${deployment.JobVersion}` : 'Groups', about, table(job.TaskGroups, {
     'Group': group => group.Name,
     'Progress.wide': deployment && (group => progress(deployment, deployment.TaskGroups?.[group.Name])),

@@ -39,7 +39,8 @@ export const nodePage = id => ({
   ],
 });
 
-const faults = all => all.length > 0 && panel('faults', 'Broken CNI files', quiet('They define no network until they are mended'), table(all, {
+const faults = all => all.length > 0 &&
+  panel('faults', 'Broken CNI files', quiet('They define no network until they are fixed'), table(all, {
   'File.mono': fault => fault.File,
   'Problem.text': fault => h('span.bad', prose(fault.Problem)),
 }));
@@ -70,7 +71,8 @@ const events = all => panel('events', 'Events', null,
   timeline(all.map(event => ({time: new Date(event.Timestamp), title: event.Subsystem, detail: event.Message}))));
 
 function software({Drivers, CSINodePlugins}) {
-  const list = (kind, all) => Object.entries(all ?? {}).map(([name, info]) => ({kind, name, ...info})).sort((a, b) => byName(a.name, b.name));
+  const list = (kind, all) => Object.entries(all ?? {}).map(([name, info]) => ({kind, name, ...info}))
+    .sort((a, b) => byName(a.name, b.name));
   return panel('drivers', 'Drivers and plugins', null, table([...list('driver', Drivers), ...list('CSI plugin', CSINodePlugins)], {
     'Name': ({name, kind}) => [name, ' ', quiet(kind)],
     'State': ({Detected, Healthy}) => state(Healthy ? 'healthy' : Detected === false ? 'absent' : 'unhealthy'),

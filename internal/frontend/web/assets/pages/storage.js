@@ -37,7 +37,8 @@ export const storagePage = () => ({
     holders && panel('pool-holders', `Holders of pool ${setting('pool')}`, link(here({pool: undefined}), 'Close'),
       given(holders, all => paged(all, holders.next, poolHolders))),
     panel('volumes', 'Volumes', null, given(volumes, all => paged(all, volumes.next, volumeTable, 'volumes'))),
-    chosen && panel('volume-holders', `Holders of volume ${setting('volume')}`, link(here({volume: undefined, namespace: undefined}), 'Close'),
+    chosen && panel('volume-holders', `Holders of volume ${setting('volume')}`,
+      link(here({volume: undefined, namespace: undefined}), 'Close'),
       given(chosen, volume => paged(volume.Claims ?? [], null, claims => volumeHolders(claims, volume), 'claims'))),
   ],
 });
@@ -76,11 +77,15 @@ const poolTable = pools => table(pools, {
   'Zone': pool => pool.Zone || quiet('any'),
   'Addresses.mono': pool => h('div.addresses', pool.Addresses?.map(range => h('span', range))),
   'Usage.gauge': ({Total, Used, Cooling, Stranded, Free}) => h('div.meter',
-    h('div', h('span', amounts('addresses', Used, Total)), quiet('held')), bar(Total, {[tone(1 - Free / Total)]: Used, out: Cooling + Stranded})),
+    h('div', h('span', amounts('addresses', Used, Total)), quiet('held')),
+    bar(Total, {[tone(1 - Free / Total)]: Used, out: Cooling + Stranded})),
   'Cooling.number': pool => pool.Cooling ? number(pool.Cooling) : quiet('0'),
   'Stranded.number': pool => pool.Stranded ? h('b.bad', number(pool.Stranded)) : quiet('0'),
   'Free.number': pool => pool.Free ? number(pool.Free) : h('b.bad', '0'),
-}, {key: pool => pool.Name, selected: pool => pool.Name === setting('pool'), otherwise: prose('There are no pools. Add one with `berth ipam pool apply`.')});
+}, {
+  key: pool => pool.Name, selected: pool => pool.Name === setting('pool'),
+  otherwise: prose('There are no pools. Add one with `berth ipam pool apply`.'),
+});
 
 const poolHolders = claims => table(claims, {
   'Address.mono': claim => claim.Address,

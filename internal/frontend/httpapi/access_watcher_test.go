@@ -52,7 +52,8 @@ func TestRequestsEndWithTheirCallersRights(t *testing.T) {
 	open := func(secret string) (streams []<-chan struct{}, queries []<-chan answer) {
 		for _, agent := range agents {
 			for _, path := range []string{
-				"event/stream?topic=Job", "client/fs/logs/" + alloc.ID + "?follow=true", "client/allocation/" + alloc.ID + "/exec?task=main&follow=true",
+				"event/stream?topic=Job", "client/fs/logs/" + alloc.ID + "?follow=true",
+				"client/allocation/" + alloc.ID + "/exec?task=main&follow=true",
 			} {
 				streams = append(streams, follow(t, agent+"/v1/"+path, secret))
 			}

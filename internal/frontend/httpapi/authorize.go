@@ -57,7 +57,8 @@ func (r *request) secret() string {
 func (h *handler) admit(r *request) error {
 	switch {
 	case !h.ACLEnabled && r.Header.Get(headerNeedsACL) != "":
-		return errkind.New(errkind.Forbidden, "the agent that was asked has ACLs on, but server %s has not: set acl.enabled on every agent", h.Name)
+		return errkind.New(errkind.Forbidden, "the agent that was asked has ACLs on, but server %s has not: set acl.enabled on every agent",
+			h.Name)
 	case !h.ACLEnabled:
 		r.grants = acl.Everything
 		return nil

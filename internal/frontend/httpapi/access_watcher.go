@@ -14,8 +14,8 @@ import (
 	"github.com/berth-scheduler/berth/internal/server/state"
 )
 
-// roundPause bounds how long a request goes on after its caller's rights have ended.
-const roundPause = 500 * time.Millisecond
+// recheckInterval bounds how long a request goes on after its caller's rights have ended.
+const recheckInterval = 500 * time.Millisecond
 
 // briefRead is how long a read of a node may last through a server that is cut off. An outage must not hide the logs.
 const briefRead = 5 * time.Second
@@ -31,68 +31,76 @@ func (h *handler) checkInTouch(r *request) error {
 	if reads || !h.ACLEnabled || !h.cutOff() {
 		return nil
 	}
-	return errkind.New(errkind.Unavailable, "this server is out of touch with the cluster's leader, and cannot tell whether the token still holds: ask another, or restore the quorum")
+	return errkind.New(errkind.Unavailable,
+		"this server is out of touch with the cluster's leader, and cannot tell whether the token still holds: "+
+			"ask another, or restore the quorum")
 }
 
-// warden ends the requests that outlast their callers' rights. One goroutine
+// accessWatcher ends the requests that outlast their callers' rights. One goroutine
 // does that for all, and runs only while there are any.
-type warden struct {
-	mu      sync.Mutex
-	wards   map[*ward]struct{}
-	running bool
+type accessWatcher struct {
+	mu       sync.Mutex
+	requests map[*watchedRequest]struct{}
+	running  bool
 }
 
-// ward is a request that lasts. Only the warden's goroutine uses its fields.
-type ward struct {
+// watchedRequest is a request that lasts. Only the watcher's goroutine uses its fields.
+type watchedRequest struct {
 	// request is a copy, in which the caller is as last admitted.
 	request request
-	// goesOn asks what the route's rule cannot. It is given the caller before the change.
-	goesOn func(now *request, before caller) bool
-	end    context.CancelFunc
+	// stillAllowed asks what the route's rule cannot. It is given the caller before the change.
+	stillAllowed func(now *request, before caller) bool
+	end          context.CancelFunc
 	// streamsAt is when it counts as a stream. That is never for a query, which its wait bounds.
 	streamsAt time.Time
 }
 
-// whileAdmitted returns a context that ends once the caller would be refused, or goesOn is false.
+// whileAdmitted returns a context that ends once the caller would be refused, or stillAllowed is false.
 // That of a stream also ends once the server is cut off.
-func (h *handler) whileAdmitted(r *request, isStream bool, goesOn func(now *request, before caller) bool) (context.Context, context.CancelFunc) {
+func (h *handler) whileAdmitted(
+	r *request, isStream bool, stillAllowed func(now *request, before caller) bool,
+) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(r.Context())
 	if !h.ACLEnabled || h.Server == nil || r.route.access.isPublic {
 		return ctx, cancel
 	}
-	w := &ward{request: request{Request: r.Request, query: maps.Clone(r.query), id: r.id, route: r.route, caller: r.caller}, goesOn: goesOn, end: cancel}
+	copied := request{Request: r.Request, query: maps.Clone(r.query), id: r.id, route: r.route, caller: r.caller}
+	w := &watchedRequest{request: copied, stillAllowed: stillAllowed, end: cancel}
 	if isStream {
 		w.streamsAt = time.Now().Add(briefRead)
 	}
-	h.warden.mu.Lock()
-	defer h.warden.mu.Unlock()
-	if !h.warden.running {
-		h.warden.wards, h.warden.running = map[*ward]struct{}{}, true
-		go h.makeRounds()
+	h.watcher.mu.Lock()
+	defer h.watcher.mu.Unlock()
+	if !h.watcher.running {
+		h.watcher.requests = map[*watchedRequest]struct{}{}
+		h.watcher.running = true
+		go h.recheckLoop()
 	}
-	h.warden.wards[w] = struct{}{}
+	h.watcher.requests[w] = struct{}{}
 	return ctx, func() {
 		cancel()
-		h.warden.mu.Lock()
-		defer h.warden.mu.Unlock()
-		delete(h.warden.wards, w)
+		h.watcher.mu.Lock()
+		defer h.watcher.mu.Unlock()
+		delete(h.watcher.requests, w)
 	}
 }
 
-func (h *handler) makeRounds() {
+func (h *handler) recheckLoop() {
 	for running := true; running; {
-		time.Sleep(roundPause)
-		h.warden.mu.Lock()
-		wards := slices.Collect(maps.Keys(h.warden.wards))
-		running = len(wards) > 0
-		h.warden.running = running
-		h.warden.mu.Unlock()
-		snapshot, now, cutOff := h.Server.State().Snapshot(), time.Now(), h.cutOff()
-		for _, w := range wards {
+		time.Sleep(recheckInterval)
+		h.watcher.mu.Lock()
+		requests := slices.Collect(maps.Keys(h.watcher.requests))
+		running = len(requests) > 0
+		h.watcher.running = running
+		h.watcher.mu.Unlock()
+		snapshot := h.Server.State().Snapshot()
+		now := time.Now()
+		cutOff := h.cutOff()
+		for _, w := range requests {
 			if cutOff && !w.streamsAt.IsZero() && now.After(w.streamsAt) {
 				w.end()
 			} else if before := w.request.caller; before.mayHaveLapsed(snapshot, now) &&
-				(h.authorize(&w.request, snapshot) != nil || !w.goesOn(&w.request, before)) {
+				(h.authorize(&w.request, snapshot) != nil || !w.stillAllowed(&w.request, before)) {
 				w.end()
 			}
 		}
@@ -104,7 +112,7 @@ func rightsIndex(snapshot *state.Snapshot) uint64 {
 	return max(snapshot.IndexOf(state.ACLTopic), snapshot.IndexOf(state.KeysTopic))
 }
 
-// mayHaveLapsed spares thousands of idle queries the checking of a signature in every round.
+// mayHaveLapsed spares thousands of idle queries the checking of a signature at every recheck.
 func (c caller) mayHaveLapsed(snapshot *state.Snapshot, now time.Time) bool {
 	return c.checkedAt != rightsIndex(snapshot) || !c.expires.IsZero() && !now.Before(c.expires) ||
 		c.allocID != "" && !server.Lives(snapshot.Alloc(c.allocID))
