@@ -51,14 +51,14 @@ func (b *builder) expect(deployment *structs.Deployment, group pending) {
 		return
 	}
 	part, paced := deployment.TaskGroups[group.spec.Name]
-	if !paced || part.DesiredTotal == group.changes.Seated {
+	if !paced || part.DesiredTotal == group.changes.Occupied {
 		return
 	}
 	if b.plan.Deployment == nil {
 		b.plan.Deployment = new(*deployment)
 		b.plan.Deployment.TaskGroups = maps.Clone(deployment.TaskGroups)
 	}
-	part.DesiredTotal = group.changes.Seated
+	part.DesiredTotal = group.changes.Occupied
 	b.plan.Deployment.TaskGroups[group.spec.Name] = part
 }
 
@@ -81,7 +81,8 @@ func (b *builder) byVersion(group pending) []pending {
 		if !known {
 			i = len(parts)
 			positions[last.JobModifyIndex] = len(parts)
-			parts = append(parts, pending{spec: last.Group(), target: b.target(last.Job, last.Group()), changes: group.changes, outcome: group.outcome})
+			spec := last.Group()
+			parts = append(parts, pending{spec: spec, target: b.target(last.Job, spec), changes: group.changes, outcome: group.outcome})
 		}
 		parts[i].replicas = append(parts[i].replicas, replica)
 	}

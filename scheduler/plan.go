@@ -33,8 +33,8 @@ type Plan struct {
 	More bool
 	// Paced is set if a change in an allocation's health may let the job go further.
 	Paced bool
-	// Watchful is set if that holds even for allocations that the deployment has yet to judge.
-	Watchful bool
+	// WatchesUnproven is set if that holds even for allocations whose health is not set yet.
+	WatchesUnproven bool
 
 	unmet        []*place.Ask
 	predecessors map[*structs.Allocation]*structs.Allocation

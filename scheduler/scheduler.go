@@ -133,7 +133,7 @@ func (b *builder) replicas(request Request, groups []pending) place.Replicas {
 		}
 	}
 	for _, alloc := range request.Allocs {
-		if alloc.DesiredStatus == structs.AllocDesiredStop && !alloc.Ended() {
+		if alloc.Phase() == structs.PhaseStopping {
 			addStopping(alloc)
 		}
 	}
@@ -207,12 +207,13 @@ func (b *builder) add(group string, changes *reconcile.Changes) *Outcome {
 		}
 	}
 	b.plan.Postpone = append(b.plan.Postpone, changes.Postpone...)
-	b.plan.Groups[group], b.plan.More = outcome, b.plan.More || changes.Again
+	b.plan.Groups[group] = outcome
+	b.plan.More = b.plan.More || changes.Again
 	b.plan.Paced = b.plan.Paced || changes.Paced
 	if changes.HasExtras {
 		b.plan.Deferred = append(b.plan.Deferred, group)
 	}
-	b.plan.Watchful = b.plan.Watchful || changes.Watchful
+	b.plan.WatchesUnproven = b.plan.WatchesUnproven || changes.WatchesUnproven
 	return outcome
 }
 
@@ -229,12 +230,12 @@ func (b *builder) placeGroup(session *place.Session, group pending) {
 		// They count against the pace from now on, which may hold back the one that failed.
 		b.plan.More = b.plan.More || changes.Paced
 	case stuck != nil && b.yield(stuck, group):
-	case len(changes.Fallback) > 0:
-		group.replicas = changes.Fallback
-		group.outcome.Ignore -= len(changes.Fallback)
-		group.outcome.DestructiveUpdate += len(changes.Fallback)
-		group.outcome.Queued += len(changes.Fallback)
-		changes.Holds[reconcile.HeldForPace] -= len(changes.Fallback)
+	case len(changes.HeldUpdates) > 0:
+		group.replicas = changes.HeldUpdates
+		group.outcome.Ignore -= len(changes.HeldUpdates)
+		group.outcome.DestructiveUpdate += len(changes.HeldUpdates)
+		group.outcome.Queued += len(changes.HeldUpdates)
+		changes.Holds[reconcile.HeldForPace] -= len(changes.HeldUpdates)
 		group.outcome.Holds = holdsOf(changes)
 		queued = group.outcome.Queued
 		b.place(session, group)
@@ -262,22 +263,23 @@ func (b *builder) place(session *place.Session, group pending) (stuck *place.Gro
 	if len(replicas) == 0 {
 		return nil
 	}
-	placer, failed, lastFailed := session.Group(group.target, replicas, b.budget), false, false
+	placer := session.Group(group.target, replicas, b.budget)
+	var failed, lastFailed bool
 	for i := range replicas {
 		if !b.spend() {
 			break
 		}
-		replica, alloc := placeOrUnderstudy(placer, group.changes, &replicas[i])
+		replica, alloc := placeOrFallBack(placer, group, &replicas[i])
 		lastFailed = alloc == nil
 		if lastFailed {
-			b.budget = b.budget + 1
+			b.budget++
 			failed = true
 			continue
 		}
 		b.plan.Place = append(b.plan.Place, alloc)
 		group.outcome.Queued--
 		if replica.Because == 0 {
-			group.changes.Seated++
+			group.changes.Occupied++
 		}
 		for _, victim := range alloc.Evicts {
 			if !b.evicted[victim] {
@@ -307,9 +309,9 @@ func (b *builder) place(session *place.Session, group pending) (stuck *place.Gro
 	return stuck
 }
 
-// placeOrUnderstudy keeps a replica that cannot leave a draining node, or be updated on its own, from holding up the others.
-func placeOrUnderstudy(placer *place.Group, changes *reconcile.Changes, replica *reconcile.Replica) (*reconcile.Replica, *structs.Allocation) {
-	for ; replica != nil; replica = changes.Understudy(replica) {
+// placeOrFallBack keeps a replica that cannot leave a draining node, or be updated on its own, from holding up the others.
+func placeOrFallBack(placer *place.Group, group pending, replica *reconcile.Replica) (*reconcile.Replica, *structs.Allocation) {
+	for ; replica != nil; replica = group.changes.NextFallback(replica) {
 		if alloc := placer.Place(replica); alloc != nil {
 			return replica, alloc
 		}

@@ -85,7 +85,7 @@ func TestSpreadOverManyRacksIsEven(t *testing.T) {
 	}
 }
 
-func TestVerdictsSurviveRenumberedClasses(t *testing.T) {
+func TestFilterResultsSurviveRenumberedClasses(t *testing.T) {
 	cluster, job := rackedCluster(2), jobOf(1)
 	job.Constraints = []*structs.Constraint{{LTarget: "${meta.rack}", Operand: "=", RTarget: "1"}}
 	for i := range 300 {

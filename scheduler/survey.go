@@ -19,7 +19,7 @@ type Survey struct {
 type Findings struct {
 	// Room is nil for a group that waits, or that runs on every node.
 	Room *Room
-	Node *NodeVerdict
+	Node *NodeFinding
 }
 
 // Room says how far one group could grow, without evictions, if the others did not.
@@ -30,8 +30,8 @@ type Room struct {
 	Limits []structs.RuledOut
 }
 
-// NodeVerdict is about one node.
-type NodeVerdict struct {
+// NodeFinding is about one node.
+type NodeFinding struct {
 	Replicas int // that it has, or gets from the plan
 	// Obstacle keeps the first waiting replica off the node or, if none waits, one more.
 	// It is nil if nothing does, and for a node that has its share of a system job.
@@ -47,7 +47,7 @@ func (b *builder) survey(session *place.Session, request Request, groups []pendi
 			if everywhere && has >= *group.spec.Count {
 				obstacle = nil
 			}
-			found.Node = &NodeVerdict{has, obstacle}
+			found.Node = &NodeFinding{has, obstacle}
 		}
 		if request.Survey.Room && !everywhere && group.outcome.Queued == 0 {
 			more, limits := placer.Room(max(surveyLimit/len(groups), 1), group.changes.Outdated)

@@ -75,10 +75,10 @@ func TestRoomStopsCounting(t *testing.T) {
 	must.Eq(t, &scheduler.Room{More: 10_000, AtLeast: true}, survey(rackedCluster(1100), jobOf(1), "")["app"].Findings.Room)
 }
 
-func TestVerdictOnOneNode(t *testing.T) {
+func TestFindingOnOneNode(t *testing.T) {
 	cluster, job := rackedCluster(2), jobOf(3)
 	job.Constraints = []*structs.Constraint{{LTarget: "${meta.rack}", Operand: "=", RTarget: "0"}}
-	must.Eq(t, &scheduler.NodeVerdict{Replicas: 3}, survey(cluster, job, "node-0")["app"].Findings.Node)
+	must.Eq(t, &scheduler.NodeFinding{Replicas: 3}, survey(cluster, job, "node-0")["app"].Findings.Node)
 	must.Eq(t, structs.ReasonConstraintNotMet, survey(cluster, job, "node-1")["app"].Findings.Node.Obstacle.Reason)
 
 	*job.TaskGroups[0].Count = 11
@@ -88,7 +88,7 @@ func TestVerdictOnOneNode(t *testing.T) {
 	must.Eq(t, structs.ReasonMemoryExhausted, found.Node.Obstacle.Reason)
 
 	job.Type, *job.TaskGroups[0].Count, job.TaskGroups[0].Tasks[0].Resources.MemoryMB = structs.JobTypeSystem, 1, 2000
-	must.Eq(t, scheduler.Findings{Node: &scheduler.NodeVerdict{Replicas: 1}}, survey(cluster, job, "node-0")["app"].Findings)
+	must.Eq(t, scheduler.Findings{Node: &scheduler.NodeFinding{Replicas: 1}}, survey(cluster, job, "node-0")["app"].Findings)
 }
 
 func TestRoomOfASharedVolumeIsCountedInFull(t *testing.T) {

@@ -16,7 +16,7 @@ type Room struct {
 	Limits  []structs.RuledOut `json:",omitempty"`
 }
 
-// NodeVerdict is whether one node would take a replica; see scheduler.NodeVerdict.
+// NodeVerdict is whether one node would take a replica; see scheduler.NodeFinding.
 type NodeVerdict struct {
 	Replicas int
 	Obstacle *structs.RuledOut `json:",omitempty"`

@@ -36,7 +36,7 @@ func TestCalmHistories(t *testing.T) {
 				w.calmStep(random)
 				w.settle()
 				w.checkInvariants()
-				w.checkNoTurnIsOwed(true)
+				w.checkNoPassIsDue(true)
 			}
 			for range 2 {
 				w.pass(time.Hour)

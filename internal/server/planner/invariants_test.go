@@ -97,7 +97,7 @@ func (w *world) checkAddresses(snapshot *state.Snapshot, allocs []*structs.Alloc
 		if !claim.Kept {
 			continue
 		}
-		// checkNoTurnIsOwed sees to those beyond a service's count.
+		// checkNoPassIsDue sees to those beyond a service's count.
 		job := snapshot.Job(keyOf(claim.JobID)).Job()
 		mayDefer := job.Type == structs.JobTypeService && !job.Stop && ipam.BeyondCount(job, claim)
 		if !ipam.Keeps(job, claim) && !mayDefer {
@@ -183,11 +183,11 @@ func (w *world) checkCapacity(atRest bool) {
 			w.t.Fatalf("node %s has %+v", node.Name, sum)
 		}
 	}
-	type seat struct {
+	type slot struct {
 		job, group, node, canaryOf string
 		index                      int
 	}
-	var seats []seat
+	var slots []slot
 	for _, alloc := range w.allocs() {
 		if alloc.ClientStatus == structs.AllocClientUnknown {
 			w.wasUnknown[alloc.ID] = true
@@ -196,7 +196,7 @@ func (w *world) checkCapacity(atRest bool) {
 		if !isLive(alloc) || !atRest && w.wasUnknown[alloc.ID] {
 			continue
 		}
-		taken := seat{job: alloc.JobID, group: alloc.TaskGroup, index: alloc.Index}
+		taken := slot{job: alloc.JobID, group: alloc.TaskGroup, index: alloc.Index}
 		if strings.HasPrefix(alloc.Job.Type, "sys") {
 			taken.node = alloc.NodeID
 		}
@@ -204,13 +204,13 @@ func (w *world) checkCapacity(atRest bool) {
 		if canary {
 			w.canaryOf[alloc.ID] = alloc.Rollout.DeploymentID
 		}
-		if canary || !atRest { // it doubles its seat until the turn after its promotion
+		if canary || !atRest { // it doubles its slot until the pass after its promotion
 			taken.canaryOf = w.canaryOf[alloc.ID]
 		}
-		if slices.Contains(seats, taken) {
+		if slices.Contains(slots, taken) {
 			w.t.Fatalf("%+v is placed twice", taken)
 		}
-		seats = append(seats, taken)
+		slots = append(slots, taken)
 	}
 }
 
@@ -240,9 +240,9 @@ func (w *world) checkPlans(before *state.Snapshot, batch *state.CommitPlans, res
 	}
 }
 
-// checkNoTurnIsOwed asks a new planner, which cannot have missed a wake-up. Until
+// checkNoPassIsDue asks a new planner, which cannot have missed a wake-up. Until
 // all is at rest, a replica may count as queued that only a rollout's pace holds back now.
-func (w *world) checkNoTurnIsOwed(atRest bool) {
+func (w *world) checkNoPassIsDue(atRest bool) {
 	snapshot := w.store.Snapshot()
 	fresh := New(snapshot, w.term, [32]byte{}, hclog.NewNullLogger())
 	for record := range snapshot.Jobs(state.AllNamespaces, "") {
@@ -258,15 +258,15 @@ func (w *world) checkNoTurnIsOwed(atRest bool) {
 		}
 		for name, outcome := range plan.Groups {
 			if counted := record.Summary.Summary[name].Queued; plan.Size() > 0 || outcome.Queued > counted || atRest && outcome.Queued < counted {
-				w.t.Fatalf("job %s is owed a turn at index %d: group %s counts %d as queued, and would get %+v, in a plan of %d placements and %d stops",
+				w.t.Fatalf("job %s is due a pass at index %d: group %s counts %d as queued, and would get %+v, in a plan of %d placements and %d stops",
 					record.Key().ID, snapshot.Index(), name, counted, outcome, len(plan.Place), len(plan.Stop))
 			}
 		}
 	}
 }
 
-func (w *world) checkNothingIsOwed() {
-	w.checkNoTurnIsOwed(true)
+func (w *world) checkNothingIsDue() {
+	w.checkNoPassIsDue(true)
 	snapshot := w.store.Snapshot()
 	for eval := range snapshot.Evals("") {
 		if eval.Status == structs.EvalStatusPending {

@@ -16,8 +16,8 @@ import (
 	"github.com/berth-scheduler/berth/scheduler"
 )
 
-// maxFlights lets one batch be planned and written while the last is applied.
-const maxFlights = 2
+// maxPending lets one batch be planned and written while the last is applied.
+const maxPending = 2
 
 // Propose appends a command to the log, in call order. The function that it
 // returns waits for the outcome.
@@ -67,7 +67,7 @@ func (l *Loop) Run(ctx context.Context) error {
 	close(always)
 	alarm := time.NewTimer(0)
 	defer alarm.Stop()
-	var flights []chan outcome
+	var pending []chan outcome
 	var held []*trialRequest
 	for {
 		planner.SetServers(l.servers())
@@ -75,19 +75,19 @@ func (l *Loop) Run(ctx context.Context) error {
 			return err
 		}
 		held = answerTrials(planner, held)
-		if len(flights) < maxFlights {
+		if len(pending) < maxPending {
 			if batch := planner.NextBatch(time.Now()); batch != nil {
-				flights = append(flights, l.launch(ctx, batch))
+				pending = append(pending, l.commit(ctx, batch))
 			}
 		}
 
 		var work <-chan struct{}
-		var landed <-chan outcome
+		var committed <-chan outcome
 		alarm.Stop()
-		if len(flights) > 0 {
-			landed = flights[0]
+		if len(pending) > 0 {
+			committed = pending[0]
 		}
-		if len(flights) < maxFlights {
+		if len(pending) < maxPending {
 			if planner.Busy() {
 				work = always
 			} else if next, set := planner.NextAlarm(); set {
@@ -102,26 +102,27 @@ func (l *Loop) Run(ctx context.Context) error {
 		case <-feed.Ready():
 		case request := <-l.trials:
 			held = append(held, request)
-		case outcome := <-landed:
+		case outcome := <-committed:
 			if outcome.err != nil {
 				return outcome.err
 			}
-			flights = flights[1:]
+			pending = pending[1:]
 			planner.Landed(outcome.result)
 		}
 	}
 }
 
-func (l *Loop) launch(ctx context.Context, batch *state.CommitPlans) chan outcome {
-	wait, landed := l.propose(ctx, batch), make(chan outcome, 1)
+func (l *Loop) commit(ctx context.Context, batch *state.CommitPlans) chan outcome {
+	wait := l.propose(ctx, batch)
+	committed := make(chan outcome, 1)
 	go func() {
 		result, err := wait()
-		landed <- outcome{result, err}
+		committed <- outcome{result, err}
 	}()
-	return landed
+	return committed
 }
 
-// answerTrials returns the requests that must wait for their job's plan to land.
+// answerTrials returns the requests that must wait for their job's plan to be committed.
 func answerTrials(planner *Planner, requests []*trialRequest) (held []*trialRequest) {
 	for _, request := range requests {
 		if trial, ok := planner.Try(request.key, request.proposed, request.survey, time.Now()); ok {

@@ -22,9 +22,9 @@ const (
 	// A plan changes at most planLimit allocations. A larger job then goes to
 	// the back of the queue, so that it holds up no other.
 	planLimit = 1000
-	// A batch is closed once it changes batchLimit allocations or has taken batchTurns jobs.
-	batchLimit = 1000
-	batchTurns = 128
+	// A batch is closed once it changes batchLimit allocations or has taken batchPasses jobs.
+	batchLimit  = 1000
+	batchPasses = 128
 )
 
 // Planner decides what the leader commits next. It has no goroutines, clock or
@@ -41,14 +41,14 @@ type Planner struct {
 	stale          state.Set[string] // nodes on which a rejected plan had reserved
 	staleAddresses state.Set[netip.Addr]
 	staleVolumes   state.Set[state.VolumeKey]
-	flights        []*flight
-	agenda         *agenda
+	pending        []*pendingBatch
+	queue          *jobQueue
 }
 
-// flight is a batch whose outcome is not known yet.
-type flight struct {
+// pendingBatch is a batch in flight, whose outcome is not known yet.
+type pendingBatch struct {
 	sequence uint64
-	jobs     []*ticket
+	jobs     []*queuedJob
 	plans    []*scheduler.Plan
 }
 
@@ -56,7 +56,7 @@ type flight struct {
 func New(snapshot *state.Snapshot, term uint64, seed [32]byte, log hclog.Logger) *Planner {
 	p := &Planner{
 		log: log, random: rand.NewChaCha8(seed), term: term, sequence: snapshot.PlanSequence(),
-		snapshot: snapshot, cluster: viewOf(snapshot), agenda: newAgenda(),
+		snapshot: snapshot, cluster: viewOf(snapshot), queue: newJobQueue(),
 	}
 	var open []*structs.Evaluation
 	for eval := range snapshot.Evals("") {
@@ -95,7 +95,7 @@ func viewOf(snapshot *state.Snapshot) *scheduler.Cluster {
 	return cluster
 }
 
-// followsNodes reports whether any change of nodes gives a job a turn. A sysbatch
+// followsNodes reports whether any change of nodes gives a job a pass. A sysbatch
 // job is for the nodes of the moment, unless it has to wait.
 func followsNodes(job *structs.Job) bool {
 	return job != nil && !job.Stop && job.Type == structs.JobTypeSystem
@@ -120,7 +120,7 @@ func (p *Planner) request(key state.JobKey) {
 			priority = record.Job().Priority
 		}
 	}
-	p.agenda.request(key, priority)
+	p.queue.request(key, priority)
 }
 
 // Observe brings the view up to date, and wakes the jobs that the changes may help.
@@ -139,28 +139,28 @@ func (p *Planner) Observe(snapshot *state.Snapshot, changes state.Changes) error
 	if len(p.stale) > 0 {
 		nodeIDs := slices.Sorted(maps.Keys(p.stale)) // in a fixed order, so that a seed replays
 		p.reload(nodeIDs)
-		p.agenda.wake(p.cluster, nodeIDs, len(changes.Nodes) > 0)
+		p.queue.wake(p.cluster, nodeIDs, len(changes.Nodes) > 0)
 		p.stale = nil
 	}
 	for address := range changes.Addresses {
 		p.staleAddresses.Add(address)
 	}
 	if p.cluster.TakeOccupancyChange() {
-		p.agenda.wakeForAddresses(p.cluster, true)
+		p.queue.wakeForAddresses(p.cluster, true)
 	}
 	if changes.Pools || len(p.staleAddresses) > 0 {
 		p.reloadAddresses(changes.Pools)
-		p.agenda.wakeForAddresses(p.cluster, changes.Pools)
+		p.queue.wakeForAddresses(p.cluster, changes.Pools)
 	}
 	for volume := range changes.Volumes {
 		p.staleVolumes.Add(volume)
 	}
 	if changes.Rules || len(p.staleVolumes) > 0 {
-		p.agenda.wakeForVolumes(p.staleVolumes, changes.Rules)
+		p.queue.wakeForVolumes(p.staleVolumes, changes.Rules)
 		p.staleVolumes = nil
 	}
-	p.agenda.wakeBlocked(changes.Vacated)
-	p.agenda.wakePaced(changes.Judged, changes.Warming)
+	p.queue.wakeBlocked(changes.Vacated)
+	p.queue.wakePaced(changes.Judged, changes.Warming)
 	for _, key := range changes.Evaluated {
 		p.request(key)
 	}
@@ -173,11 +173,11 @@ func (p *Planner) SetServers(addresses []netip.Addr) { p.cluster.SetServers(addr
 // unapplied yields the placements that are in the view but not yet in the snapshot.
 func (p *Planner) unapplied() iter.Seq[*structs.Allocation] {
 	return func(yield func(*structs.Allocation) bool) {
-		for _, flight := range p.flights {
-			if flight.sequence <= p.snapshot.PlanSequence() {
+		for _, batch := range p.pending {
+			if batch.sequence <= p.snapshot.PlanSequence() {
 				continue
 			}
-			for _, plan := range flight.plans {
+			for _, plan := range batch.plans {
 				for _, alloc := range plan.Place {
 					if !yield(alloc) {
 						return
@@ -220,63 +220,65 @@ func (p *Planner) reload(nodeIDs []string) {
 	}
 }
 
-// Busy reports whether a job is waiting for its turn.
-func (p *Planner) Busy() bool { return p.agenda.busy() }
+// Busy reports whether a job is waiting for its pass.
+func (p *Planner) Busy() bool { return p.queue.busy() }
 
-// NextAlarm returns when a job next needs a turn for a delayed evaluation.
-func (p *Planner) NextAlarm() (time.Time, bool) { return p.agenda.nextAlarm() }
+// NextAlarm returns when a job next needs a pass for a delayed evaluation.
+func (p *Planner) NextAlarm() (time.Time, bool) { return p.queue.nextAlarm() }
 
 // NextBatch plans for the next jobs in line, and returns what there is to
 // commit, or nil. Each batch must be answered with Landed, in order.
 func (p *Planner) NextBatch(now time.Time) *state.CommitPlans {
-	p.agenda.ring(now)
+	p.queue.wakeDue(now)
 	var plans []state.Plan
-	flight, size := &flight{sequence: p.sequence + 1}, 0
-	p.flights = append(p.flights, flight) // so that each turn sees the claims of those before it
-	for turns := 0; turns < batchTurns && size < batchLimit; turns++ {
-		job := p.agenda.next(p.cluster)
+	batch := &pendingBatch{sequence: p.sequence + 1}
+	size := 0
+	p.pending = append(p.pending, batch) // so that each pass sees the placements of those before it
+	for passes := 0; passes < batchPasses && size < batchLimit; passes++ {
+		job := p.queue.next(p.cluster)
 		if job == nil {
 			break
 		}
-		plan, entry := p.takeTurn(job, now)
+		plan, entry := p.runPass(job, now)
 		if entry == nil {
-			p.agenda.finish(job, false)
+			p.queue.finish(job, false)
 			continue
 		}
 		p.cluster.Reserve(plan)
 		size += plan.Size()
-		plans, flight.jobs, flight.plans = append(plans, *entry), append(flight.jobs, job), append(flight.plans, plan)
+		plans = append(plans, *entry)
+		batch.jobs, batch.plans = append(batch.jobs, job), append(batch.plans, plan)
 	}
 	if plans == nil {
-		p.flights = p.flights[:len(p.flights)-1]
+		p.pending = p.pending[:len(p.pending)-1]
 		return nil
 	}
-	p.sequence = flight.sequence
+	p.sequence = batch.sequence
 	return &state.CommitPlans{Term: p.term, Sequence: p.sequence, SnapshotIndex: p.snapshot.Index(), Time: now.UnixNano(), Plans: plans}
 }
 
-// takeTurn schedules one job. The entry is nil if there is nothing to record.
-func (p *Planner) takeTurn(ticket *ticket, now time.Time) (*scheduler.Plan, *state.Plan) {
-	turn := turn{key: ticket.key, record: p.snapshot.Job(ticket.key), level: p.snapshot.Level(), now: now, newID: p.newID}
-	var job *structs.Job // a parent gets turns for what a purged job of its name has left
-	if turn.record != nil {
-		job = turn.record.Runnable()
-		turn.deployment = p.snapshot.Deployment(turn.record.Deployment)
+// runPass schedules one job. The entry is nil if there is nothing to record.
+func (p *Planner) runPass(queued *queuedJob, now time.Time) (*scheduler.Plan, *state.Plan) {
+	pass := pass{key: queued.key, record: p.snapshot.Job(queued.key), level: p.snapshot.Level(), now: now, newID: p.newID}
+	var job *structs.Job // a parent gets passes for what a purged job of its name has left
+	if pass.record != nil {
+		job = pass.record.Runnable()
+		pass.deployment = p.snapshot.Deployment(pass.record.Deployment)
 	}
-	turn.plan = p.schedule(ticket.key, job, now, planLimit, nil)
-	entry := turn.entry(slices.SortedStableFunc(p.snapshot.OpenEvals(ticket.key), byAge), p.snapshot.Index())
+	pass.plan = p.schedule(queued.key, job, now, planLimit, nil)
+	entry := pass.entry(slices.SortedStableFunc(p.snapshot.OpenEvals(queued.key), byAge), p.snapshot.Index())
 	if entry != nil && p.snapshot.Has(feature.DeferredCountKeepsAddresses) {
-		entry.Deferred = turn.plan.Deferred
+		entry.Deferred = pass.plan.Deferred
 	}
-	ticket.paced, ticket.watchful = turn.plan.Paced, turn.plan.Watchful
-	p.agenda.note(ticket, turn.plan.Need(), followsNodes(turn.job()), turn.alarm)
-	return turn.plan, entry
+	queued.paced, queued.watchesUnproven = pass.plan.Paced, pass.plan.WatchesUnproven
+	p.queue.note(queued, pass.plan.Need(), followsNodes(pass.job()), pass.alarm)
+	return pass.plan, entry
 }
 
 func (p *Planner) schedule(key state.JobKey, job *structs.Job, now time.Time, limit int, survey *scheduler.Survey) *scheduler.Plan {
 	request := scheduler.Request{
-		Job: job, Allocs: slices.Collect(p.snapshot.JobAllocs(key)), Kept: slices.Collect(p.snapshot.KeptAddresses(key)), Now: now, Limit: limit,
-		Survey: survey, Services: p.snapshot.AllocServices,
+		Job: job, Allocs: slices.Collect(p.snapshot.JobAllocs(key)), Kept: slices.Collect(p.snapshot.KeptAddresses(key)),
+		Now: now, Limit: limit, Survey: survey, Services: p.snapshot.AllocServices,
 	}
 	if record := p.snapshot.Job(key); record != nil {
 		request.Deployment = p.snapshot.Deployment(record.Deployment)
@@ -289,7 +291,7 @@ func (p *Planner) schedule(key state.JobKey, job *structs.Job, now time.Time, li
 	return scheduler.Schedule(p.cluster, request)
 }
 
-// volumesOf looks volumes up for one turn, with the claims that are in flight.
+// volumesOf looks volumes up for one pass, with the claims that are in flight.
 func (p *Planner) volumesOf(namespace string) func(string) (*structs.CSIVolume, []*structs.Allocation) {
 	var inFlight map[string][]*structs.Allocation
 	return func(id string) (*structs.CSIVolume, []*structs.Allocation) {
@@ -320,11 +322,11 @@ func (p *Planner) newID() string {
 // them against the real ledger, and reloading the nodes wakes whatever waited
 // for room that the rejected plan seemed to take.
 func (p *Planner) Landed(result *state.Result) {
-	flight := p.flights[0]
-	p.flights = slices.Delete(p.flights, 0, 1)
-	evictable := p.agenda.evictsUpTo()
-	for i, job := range flight.jobs {
-		for _, alloc := range flight.plans[i].Place {
+	batch := p.pending[0]
+	p.pending = slices.Delete(p.pending, 0, 1)
+	evictable := p.queue.evictsUpTo()
+	for i, job := range batch.jobs {
+		for _, alloc := range batch.plans[i].Place {
 			// While it was in flight, it could not be preempted, and its predecessor's room seemed about to be free.
 			if alloc.Job.Priority <= evictable || evictable > 0 && alloc.WaitsFor != "" {
 				p.stale.Add(alloc.NodeID)
@@ -333,7 +335,7 @@ func (p *Planner) Landed(result *state.Result) {
 		cause, rejected := result.Rejected[i]
 		if rejected {
 			p.log.Debug("planning again", "namespace", job.key.Namespace, "job", job.key.ID, "cause", cause)
-			for _, alloc := range flight.plans[i].Place {
+			for _, alloc := range batch.plans[i].Place {
 				p.stale.Add(alloc.NodeID)
 				for _, address := range alloc.Addresses {
 					p.staleAddresses.Add(address.Address.Addr())
@@ -343,11 +345,11 @@ func (p *Planner) Landed(result *state.Result) {
 				}
 			}
 		}
-		p.agenda.finish(job, rejected || flight.plans[i].More)
+		p.queue.finish(job, rejected || batch.plans[i].More)
 	}
 }
 
-// Trial is a plan that is not committed.
+// Trial is a dry run: a plan that is not committed.
 type Trial struct {
 	Index   uint64
 	Current *structs.Job // nil if the job is not stored
@@ -358,7 +360,7 @@ type Trial struct {
 // Try schedules a proposed version of a job or, if that is nil, the stored one.
 // It declines while the job has a plan in flight, which it would count twice.
 func (p *Planner) Try(key state.JobKey, proposed *structs.Job, survey *scheduler.Survey, now time.Time) (*Trial, bool) {
-	if p.agenda.inFlight(key) {
+	if p.queue.inFlight(key) {
 		return nil, false
 	}
 	trial := &Trial{Index: p.snapshot.Index()}

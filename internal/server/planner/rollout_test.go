@@ -35,8 +35,8 @@ func setRollout(t *testing.T, group *structs.TaskGroup, key string, parts []stri
 	}
 }
 
-// judge gives a running allocation its verdict. With env=bad it is unhealthy, and with env=slow it gets none.
-func (w *world) judge(alloc *structs.Allocation) bool {
+// reportHealth gives a running allocation its verdict. With env=bad it is unhealthy, and with env=slow it gets none.
+func (w *world) reportHealth(alloc *structs.Allocation) bool {
 	version := alloc.Group().Tasks[0].Env["V"]
 	if _, awaited := alloc.AwaitsHealth(); !awaited || version == "slow" {
 		return false

@@ -107,7 +107,7 @@ func (w *world) commandFor(words []string) (command state.Command) {
 		for _, collect := range w.store.Snapshot().Garbage(w.now, state.Retention{}) {
 			must.NoError(w.t, w.apply(collect).Err)
 		}
-	case "both": // two actions, the first of three words, without a turn between them
+	case "both": // two actions, the first of three words, without a pass between them
 		w.do(args[:3])
 		w.do(args[3:])
 	case "converge":

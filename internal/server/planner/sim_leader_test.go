@@ -248,7 +248,7 @@ func (l *leader) planRound() {
 	if err := l.planner.Observe(l.feed.Take()); err != nil {
 		l.t.Fatal(err)
 	}
-	if l.flights < maxFlights {
+	if l.flights < maxPending {
 		if batch := l.planner.NextBatch(l.now); batch != nil {
 			l.checkServing(batch)
 			l.flights++
@@ -260,7 +260,7 @@ func (l *leader) planRound() {
 	}
 	next, set := l.planner.NextAlarm()
 	switch {
-	case l.flights == maxFlights:
+	case l.flights == maxPending:
 	case l.planner.Busy():
 		l.wakePlanner()
 	case set && !next.Equal(l.alarm):
@@ -269,7 +269,7 @@ func (l *leader) planRound() {
 	}
 	// Later on, a chance event might make up for a missed wake-up.
 	if l.flights == 0 && !l.planning && (!set || time.Until(next) > followupWindow) && l.chance(30) {
-		l.checkNoTurnIsOwed(false)
+		l.checkNoPassIsDue(false)
 	}
 }
 

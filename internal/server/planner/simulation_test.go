@@ -104,7 +104,7 @@ func simulate(t *testing.T, seed uint64, trace io.Writer) {
 
 		s.calmDown()
 		s.checkCapacity(true)
-		s.checkNothingIsOwed()
+		s.checkNothingIsDue()
 		s.checkNothingHangs()
 		s.checkWorldMatchesState()
 

@@ -193,7 +193,7 @@ func (w *world) obey(alloc *structs.Allocation) bool {
 	case alloc.ClientStatus != structs.AllocClientRunning:
 		w.report(alloc, structs.AllocClientRunning, false)
 	default:
-		return w.judge(alloc)
+		return w.reportHealth(alloc)
 	}
 	return true
 }

@@ -26,8 +26,8 @@ func (c *Cluster) Target(job *structs.Job, group *structs.TaskGroup) *Target {
 // Node returns a node, or nil.
 func (t *Target) Node(id string) *structs.Node { return t.cluster.Node(id) }
 
-// Suits reports whether the job still chooses a node, whatever state that is in.
-func (t *Target) Suits(nodeID string) bool {
+// Feasible reports whether the job still chooses a node, whatever state that is in.
+func (t *Target) Feasible(nodeID string) bool {
 	slot, known := t.cluster.slots[nodeID]
 	if !known {
 		return false

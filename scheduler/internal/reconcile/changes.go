@@ -18,7 +18,7 @@ type Replica struct {
 	Predecessor *structs.Allocation
 	Reschedules []structs.RescheduleEvent
 	Rollout     *structs.Rollout
-	// Retained is set if it runs Previous's version, since the job's own is on trial or has failed.
+	// Retained is set if it runs Previous's version, since the job's own awaits promotion or has failed.
 	Retained bool
 
 	health Health // of Previous, if the replica is Outdated
@@ -39,7 +39,7 @@ func (r *Replica) WaitsFor() string {
 	return r.Predecessor.ID
 }
 
-// Canary reports whether the replica runs beside the old version, on trial.
+// Canary reports whether the replica runs beside the old version until it is promoted.
 func (r *Replica) Canary() bool { return r.Rollout != nil && r.Rollout.Canary }
 
 // Stop is an allocation that should not run.
@@ -67,11 +67,11 @@ type Changes struct {
 	// If none of Place finds room, up to YieldAtOnce of Yield are stopped, if they are in its way.
 	Yield       []Stop
 	YieldAtOnce int
-	// Fallback are updates that wait for the new replicas in Place, unless none of those finds room.
-	Fallback []Replica
-	// understudies are migrations, or a system job's updates, that may take the turn of one that finds no room.
-	understudies []Replica
-	// Again is set if some of those can be listed as soon as Stop is applied.
+	// HeldUpdates are updates that wait for the new replicas in Place, unless none of those finds room.
+	HeldUpdates []Replica
+	// fallbacks are migrations, or a system job's updates, to try in place of a replica that finds no room.
+	fallbacks []Replica
+	// Again is set if some of the Unlisted replicas can be listed as soon as Stop is applied.
 	Again bool
 	// HasExtras is set while a lower count is deferred.
 	HasExtras bool
@@ -79,33 +79,34 @@ type Changes struct {
 	Tentative bool
 	// Paced is set if running allocations are to be replaced as the health of others allows.
 	Paced bool
-	// Watchful is set if even the health of those that the deployment has yet to judge may matter.
-	Watchful bool
+	// WatchesUnproven is set if it also matters whether allocations serve whose health is not set yet.
+	WatchesUnproven bool
 	// Live has the allocations that run on, outdated ones included.
 	Live []*structs.Allocation
 	// Leaving has those of Live that are to be dropped, to leave their node, or to give way to canaries.
-	// One that awaits a rolling update is not among them: its successor may well stay where it is.
+	// An allocation that awaits a rolling update is not among them: its successor may well stay where it is.
 	Leaving []*structs.Allocation
 	// Outdated has the replicas that are to be updated, in this plan or a later one.
 	Outdated []Replica
 	Ignored  int
 	// Holds counts the replicas that wait for something other than a node.
 	Holds map[HoldCause]int
-	// Seated counts the replicas that have an allocation, whether or not it runs.
-	Seated int
+	// Occupied counts the replicas that have an allocation, whether or not it runs.
+	Occupied int
 }
 
-// Understudy returns the next replica to try in place of one that found no room, or nil.
-// One that serves nobody has none: it is down already, and another would be too.
-func (c *Changes) Understudy(stuck *Replica) *Replica {
-	if ownNode := stuck.Outdated() && stuck.NodeID != ""; !stuck.Migrates() && !ownNode || stuck.health < Serving || len(c.understudies) == 0 {
+// NextFallback returns the replica to try in place of one that found no room, or nil.
+// A stuck replica that does not serve has no fallback: it is down already, and the fallback would be too.
+func (c *Changes) NextFallback(stuck *Replica) *Replica {
+	boundToNode := stuck.Outdated() && stuck.NodeID != ""
+	if !stuck.Migrates() && !boundToNode || stuck.health < Serving || len(c.fallbacks) == 0 {
 		return nil
 	}
-	next := &c.understudies[0]
+	next := &c.fallbacks[0]
 	if next.Retained != stuck.Retained || next.Retained && next.Previous.Job != stuck.Previous.Job {
 		return nil // it runs another version
 	}
-	c.understudies = c.understudies[1:]
+	c.fallbacks = c.fallbacks[1:]
 	return next
 }
 
@@ -123,13 +124,13 @@ func StopAll(job *structs.Job, allocs []*structs.Allocation, node func(id string
 	return changes
 }
 
-// lose gives up an allocation if its node is down or gone.
+// lose gives up an allocation if its node is down or gone, and reports whether it did.
 func (c *Changes) lose(alloc *structs.Allocation, node *structs.Node) bool {
 	if alloc.Ended() || !isDown(node) {
 		return false
 	}
 	cause := structs.StopNodeDown
-	if retired(alloc) { // it stays so
+	if stoppedForGood(alloc) { // it must still not be replaced
 		cause = alloc.WhyStopped()
 	}
 	c.Stop = append(c.Stop, Stop{alloc, cause, true})
@@ -138,7 +139,7 @@ func (c *Changes) lose(alloc *structs.Allocation, node *structs.Node) bool {
 
 func isDown(node *structs.Node) bool { return node == nil || node.Status == structs.NodeStatusDown }
 
-// stop leaves alone what has finished well. A failed allocation is told to stop
+// stop leaves alone an allocation that is complete. A failed allocation is told to stop
 // too, so that it is not rescheduled later.
 func (c *Changes) stop(alloc *structs.Allocation, cause structs.StopCause) {
 	if alloc.DesiredStatus == structs.AllocDesiredRun && alloc.ClientStatus != structs.AllocClientComplete {

@@ -33,8 +33,8 @@ func (r *reconciler) postponed(alloc *structs.Allocation, until time.Time) bool 
 	return until.After(r.now)
 }
 
-// standIn replaces an absent allocation without stopping it, if the job allows that.
-func (r *reconciler) standIn(absent *structs.Allocation, replica Replica) {
+// replaceAbsent replaces an absent allocation without stopping it, if the job allows that.
+func (r *reconciler) replaceAbsent(absent *structs.Allocation, replica Replica) {
 	if replica.NodeID != "" || r.nodes.Node(absent.NodeID).Status != structs.NodeStatusDown || !r.replacesAbsent() {
 		r.Live = append(r.Live, absent)
 		r.Ignored++
@@ -70,8 +70,8 @@ func (r *reconciler) mayStillRun(alloc *structs.Allocation) bool {
 	return r.postponed(alloc, time.Unix(node.StatusUpdatedAt+1, 0).Add(*policy.StopOnClientAfter+timeToStop(alloc.Group())))
 }
 
-// bars reports whether a successor must not start although its predecessor is given up.
-func (r *reconciler) bars(stranded, successor *structs.Allocation) bool {
+// blocks reports whether a successor must not start although its predecessor is given up.
+func (r *reconciler) blocks(stranded, successor *structs.Allocation) bool {
 	return successor.WaitsFor == stranded.ID && (ipam.DependsOn(successor, stranded) || r.mayStillRun(stranded))
 }
 
@@ -99,8 +99,9 @@ func (r *reconciler) awaitsChecks(a, b *structs.Allocation) bool {
 	if !r.postponed(original, returned.Add(checksGrace)) {
 		return false
 	}
-	r.Live, r.Leaving = append(r.Live, original), append(r.Leaving, original)
-	r.Paced, r.Watchful = true, true
+	r.Live = append(r.Live, original)
+	r.Leaving = append(r.Leaving, original)
+	r.Paced, r.WatchesUnproven = true, true
 	return true
 }
 
@@ -127,7 +128,7 @@ func (r *reconciler) keepsByName() bool {
 // back with one that has been replaced.
 func (r *reconciler) survivor(a, b *structs.Allocation) *structs.Allocation {
 	original, replacement := inOrder(a, b)
-	// Verdicts that are still to come are no reason to choose.
+	// Health that is still to be set is no reason to choose.
 	originalHealth := min(r.health(original), Unproven)
 	replacementHealth := min(r.health(replacement), Unproven)
 	oneServesMore := originalHealth != replacementHealth && max(originalHealth, replacementHealth) > Failing
@@ -135,7 +136,7 @@ func (r *reconciler) survivor(a, b *structs.Allocation) *structs.Allocation {
 	keepOriginal := originalHealth >= replacementHealth
 	switch {
 	case r.job.Type != structs.JobTypeBatch && oneServesMore && (!alike || !r.keepsByName()):
-		// That one stays. If it is outdated, it is then updated like the others.
+		// The one that serves more stays. If it is outdated, it is then updated like the others.
 	case !r.runsSameTasks(original) && (r.runsSameTasks(replacement) || original.Ended()):
 		keepOriginal = false
 	case original.Ended(): // batch work that is done need not be done again

@@ -15,16 +15,16 @@ const (
 	Ended                   // it failed or exited, and is not replaced yet
 	Pending                 // it has yet to start, or its node is silent
 	Failing                 // a task is restarting, or a service's checks fail now
-	Unhealthy               // by the verdict of a rollout
-	Unproven                // it awaits its first verdict
-	Rejudged                // an update in place has withdrawn its verdict
+	Unhealthy               // a rollout has found it unhealthy
+	Unproven                // its health is not set yet
+	Reproving               // an update in place has reset its health
 	Serving
 )
 
 // Registry yields the services that an allocation has registered. It may be nil.
 type Registry func(allocID string) iter.Seq[*structs.ServiceRegistration]
 
-// HealthOf judges an allocation whose node is up.
+// HealthOf returns the health of an allocation whose node is up.
 func (services Registry) HealthOf(alloc *structs.Allocation) Health {
 	switch rollout := alloc.Rollout; {
 	case alloc.DesiredStatus != structs.AllocDesiredRun:
@@ -40,7 +40,7 @@ func (services Registry) HealthOf(alloc *structs.Allocation) Health {
 	case rollout.Healthy != nil:
 		return Unhealthy
 	case alloc.JobModifyIndex > alloc.CreateIndex:
-		return Rejudged
+		return Reproving
 	}
 	return Unproven
 }
@@ -82,16 +82,16 @@ func (r *reconciler) health(alloc *structs.Allocation) Health {
 	return r.services.HealthOf(alloc)
 }
 
-// isOut reports whether a replica counts against a max_parallel because it does not
+// isUnavailable reports whether a replica counts against a max_parallel because it does not
 // serve now. healthCheck is the setting of the block that the max_parallel is in.
-func (r *reconciler) isOut(alloc *structs.Allocation, healthCheck string) bool {
+func (r *reconciler) isUnavailable(alloc *structs.Allocation, healthCheck string) bool {
 	if health := r.health(alloc); health != Failing {
 		return health < Failing
 	}
 	return alloc.HasPendingTask() || alloc.Group().HeedsChecks(healthCheck)
 }
 
-// proven reports whether an allocation runs, and has a healthy verdict if it needs one.
+// proven reports whether an allocation runs, and was found healthy if it is part of a rollout.
 func proven(alloc *structs.Allocation) bool {
 	return alloc.ClientStatus == structs.AllocClientRunning && (alloc.Rollout == nil || isHealthy(alloc))
 }

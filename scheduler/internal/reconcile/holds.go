@@ -66,7 +66,7 @@ func (r *rollout) updateHold() HoldCause {
 	switch {
 	case r.paused:
 		return HeldByPause
-	case r.onTrial:
+	case r.canarying:
 		return HeldForPromotion
 	case r.held:
 		return HeldByFailure

@@ -66,7 +66,7 @@ func hasFixedIndexes(job *structs.Job, group *structs.TaskGroup) bool {
 
 func (r *reconciler) chooseIndexes(allocs []*structs.Allocation) indexes {
 	count := *r.group.Count
-	if !slices.ContainsFunc(allocs, func(a *structs.Allocation) bool { return a.Index >= count && !retired(a) }) {
+	if !slices.ContainsFunc(allocs, func(a *structs.Allocation) bool { return a.Index >= count && !stoppedForGood(a) }) {
 		return indexes{below: count}
 	}
 	occupants, keep := r.occupants(allocs), count
@@ -126,7 +126,7 @@ func (r *reconciler) occupants(allocs []*structs.Allocation) []occupant {
 		group := alloc.Group()
 		dropped := oldest != math.MaxUint64 && alloc.JobModifyIndex < oldest &&
 			index >= *r.group.Count && index < *group.Count && group.Disconnect == nil
-		if _, taken := byIndex[index]; !taken && !retired(alloc) && !dropped {
+		if _, taken := byIndex[index]; !taken && !stoppedForGood(alloc) && !dropped {
 			byIndex[index] = r.occupantOf(alloc)
 		}
 	}
@@ -231,7 +231,7 @@ func (c Context) RemovedGroup(allocs []*structs.Allocation) (*structs.Job, *stru
 	}
 	var newest *structs.Allocation
 	for _, alloc := range allocs {
-		if alloc.Job.CreateIndex == c.Job.CreateIndex && !retired(alloc) && !isCanary(alloc) && alloc.NextAllocation == "" {
+		if alloc.Job.CreateIndex == c.Job.CreateIndex && !stoppedForGood(alloc) && !isCanary(alloc) && alloc.NextAllocation == "" {
 			newest = newer(newest, alloc)
 		}
 	}

@@ -28,18 +28,20 @@ func (a allowance) covers(replicas []Replica) int {
 }
 
 // pace lets as many updates and migrations go ahead as the group can spare replicas.
-// It lists at most limit migrations as understudies, and returns the updates that must wait.
+// It lists at most limit migrations as fallbacks, and returns the updates that must wait.
 func (r *reconciler) pace(limit int) (waiting []Replica) {
 	if len(r.updates)+len(r.migrations) == 0 {
 		return nil
 	}
-	r.Paced, r.Outdated = true, r.updates
-	r.Watchful = r.Watchful || len(r.migrations) > 0
+	r.Paced = true
+	r.Outdated = r.updates
+	r.WatchesUnproven = r.WatchesUnproven || len(r.migrations) > 0
 	r.sortByHealth(r.migrations)
 	r.sortByHealth(r.updates)
-	mayUpdate, migrations := r.updateAllowance(), r.migrationAllowance().covers(r.migrations)
-	r.let(r.migrations, migrations, HeldForDrainPace)
-	r.understudies = r.migrations[migrations:min(migrations+limit, len(r.migrations))]
+	mayUpdate := r.updateAllowance()
+	migrations := r.migrationAllowance().covers(r.migrations)
+	r.allow(r.migrations, migrations, HeldForDrainPace)
+	r.fallbacks = r.migrations[migrations:min(migrations+limit, len(r.migrations))]
 	for _, replica := range r.migrations[:migrations] {
 		if r.pacesUpdates() && r.holdsUpUpdates(replica.Previous) { // it is counted already
 			continue
@@ -52,8 +54,8 @@ func (r *reconciler) pace(limit int) (waiting []Replica) {
 	withoutFresh := mayUpdate.covers(r.updates)
 	mayUpdate.serving -= r.fresh
 	updates := mayUpdate.covers(r.updates)
-	r.let(r.updates, updates, r.updateHold())
-	r.Fallback = r.updates[updates:withoutFresh]
+	r.allow(r.updates, updates, r.updateHold())
+	r.HeldUpdates = r.updates[updates:withoutFresh]
 	return r.updates[updates:]
 }
 
@@ -64,8 +66,8 @@ func (r *reconciler) sortByHealth(replicas []Replica) {
 	slices.SortStableFunc(replicas, func(a, b Replica) int { return cmp.Compare(a.health, b.health) })
 }
 
-// let has the first count of the replicas placed. The others wait for a cause.
-func (r *reconciler) let(replicas []Replica, count int, cause HoldCause) {
+// allow has the first count of the replicas placed. The others wait for a cause.
+func (r *reconciler) allow(replicas []Replica, count int, cause HoldCause) {
 	r.Place = append(r.Place, replicas[:count]...)
 	r.Ignored += len(replicas) - count
 	r.hold(cause, len(replicas)-count)
@@ -92,7 +94,7 @@ func (r *reconciler) updateAllowance() allowance {
 		case r.holdsUpUpdates(alloc):
 			left.any--
 			left.serving--
-		case r.isOut(alloc, policy.HealthCheck):
+		case r.isUnavailable(alloc, policy.HealthCheck):
 			left.serving--
 		}
 	}
@@ -116,7 +118,7 @@ func (r *reconciler) migrationAllowance() allowance {
 		case r.holdsUpMigrations(alloc):
 			left.any--
 			left.serving--
-		case !isCanary(alloc) && r.isOut(alloc, policy.HealthCheck):
+		case !isCanary(alloc) && r.isUnavailable(alloc, policy.HealthCheck):
 			left.serving--
 		}
 	}
@@ -153,5 +155,5 @@ func (r *reconciler) holdsUpMigrations(alloc *structs.Allocation) bool {
 		return false
 	}
 	_, awaited := alloc.AwaitsHealth()
-	return awaited || r.has(alloc) && alloc.Rollout.Healthy == nil // an operator's verdict counts as a node's
+	return awaited || r.has(alloc) && alloc.Rollout.Healthy == nil // an operator may set its health in place of the node
 }

@@ -24,8 +24,8 @@ func isReplacedPlugin(alloc *structs.Allocation) bool {
 	return alloc.NextAllocation != "" && len(alloc.Group().CSIPlugins()) > 0
 }
 
-// stopReplacedPlugins stops each once nothing on its node needs it, and the seat's holder has taken over.
-func (r *reconciler) stopReplacedPlugins(s *seat) {
+// stopReplacedPlugins stops each once nothing on its node needs it, and the slot's holder has taken over.
+func (r *reconciler) stopReplacedPlugins(s *slot) {
 	takenOver := s.holder != nil && r.health(s.holder) > Failing
 	for _, alloc := range s.replacedPlugins {
 		if alloc.Ended() || takenOver && !r.pluginInUse(alloc) {
@@ -44,10 +44,10 @@ func (r *reconciler) replacePlugin(replica Replica) {
 }
 
 // lacksPlugin reports whether a system job's CSI plugin has ended on a node whose drain cannot finish without it.
-func (r *reconciler) lacksPlugin(s *seat) bool {
+func (r *reconciler) lacksPlugin(s *slot) bool {
 	last := cmp.Or(s.holder, s.last)
 	if last == nil || r.job.Type != structs.JobTypeSystem || *r.group.Count == 0 {
 		return false
 	}
-	return r.nodes.MissesPlugin(last) && r.nodes.Suits(last.NodeID)
+	return r.nodes.MissesPlugin(last) && r.nodes.Feasible(last.NodeID)
 }

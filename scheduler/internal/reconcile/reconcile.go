@@ -17,8 +17,8 @@ import (
 type Nodes interface {
 	// Node returns a node, or nil.
 	Node(id string) *structs.Node
-	// Suits reports whether the job's pool, datacenters and constraints allow a node.
-	Suits(id string) bool
+	// Feasible reports whether the job's pool, datacenters and constraints allow a node.
+	Feasible(id string) bool
 	// Candidates yields the nodes that would take a new replica if they had room.
 	Candidates() iter.Seq[*structs.Node]
 	// UsesPlugin reports whether any allocation on a node holds a volume of a CSI plugin.
@@ -45,14 +45,16 @@ type Context struct {
 // Group returns the changes for a group.
 func (c Context) Group(group *structs.TaskGroup, allocs []*structs.Allocation, nodes Nodes) *Changes {
 	r := newReconciler(c.Job, group, nodes)
-	r.now, r.services, r.rollout = c.Now, c.Services, rolloutOf(c.Deployment, group)
+	r.now = c.Now
+	r.services = c.Services
+	r.rollout = rolloutOf(c.Deployment, group)
 	r.oldestRunning = c.OldestRunning
 	if c.Job.Type == structs.JobTypeSystem || c.Job.Type == structs.JobTypeSysBatch {
 		r.onEachNode(allocs)
 	} else {
-		r.byCount(r.tendCanaries(allocs, c.Limit), c.Limit)
+		r.byCount(r.reconcileCanaries(allocs, c.Limit), c.Limit)
 	}
-	r.enrol()
+	r.assignRollouts()
 	return &r.Changes
 }
 
@@ -82,49 +84,49 @@ type reconciler struct {
 func (r *reconciler) byCount(allocs []*structs.Allocation, limit int) {
 	r.indexes = r.chooseIndexes(allocs)
 	below := r.indexes.below
-	seats, above := seatsFor(allocs, below), make(map[int]*seat, len(r.indexes.above))
+	slots, above := slotsFor(allocs, below), make(map[int]*slot, len(r.indexes.above))
 	for index := range r.indexes.above {
-		above[index] = &seat{}
+		above[index] = &slot{}
 	}
 	var surplus []*structs.Allocation
 	for _, alloc := range allocs {
 		switch {
 		case alloc.Index < below:
-			r.admit(&seats[alloc.Index], alloc)
+			r.addToSlot(&slots[alloc.Index], alloc)
 		case above[alloc.Index] != nil:
-			r.admit(above[alloc.Index], alloc)
+			r.addToSlot(above[alloc.Index], alloc)
 		default:
 			surplus = append(surplus, alloc)
 		}
 	}
-	for index := range seats {
-		r.fill(&seats[index], Replica{Index: index})
+	for index := range slots {
+		r.fill(&slots[index], Replica{Index: index})
 	}
 	for _, index := range slices.Sorted(maps.Keys(above)) {
 		r.fill(above[index], Replica{Index: index})
 	}
 	if r.unpromoted {
-		r.hold(r.updateHold(), below-len(seats))
+		r.hold(r.updateHold(), below-len(slots))
 	} else {
-		r.fresh += below - len(seats)
+		r.fresh += below - len(slots)
 	}
 	r.hold(HeldUntilProven, len(r.indexes.extra))
-	r.shed(surplus)
+	r.stopSurplus(surplus)
 	r.pace(limit)
-	// Those that can inherit, or have run before, get the room first.
-	slices.SortStableFunc(r.Place, func(a, b Replica) int { return a.turn() - b.turn() })
+	// The replicas that can inherit, or have run before, get the room first.
+	slices.SortStableFunc(r.Place, func(a, b Replica) int { return a.rank() - b.rank() })
 	if !r.unpromoted {
-		r.addFresh(Replica{Index: len(seats)}, below, limit)
+		r.addFresh(Replica{Index: len(slots)}, below, limit)
 	}
 }
 
-// seatsFor returns those of count seats that have a history, and the gaps between them.
-func seatsFor(allocs []*structs.Allocation, count int) []seat {
+// slotsFor returns those of count slots that have a history, and the gaps between them.
+func slotsFor(allocs []*structs.Allocation, count int) []slot {
 	used := 0
 	for _, alloc := range allocs {
 		used = max(used, min(alloc.Index+1, count))
 	}
-	return make([]seat, used)
+	return make([]slot, used)
 }
 
 // addFresh asks for replicas like first, from its index up to count, and lists limit of them.
@@ -138,7 +140,8 @@ func (r *reconciler) addFresh(first Replica, count, limit int) {
 	r.Unlisted += wanted - listed
 }
 
-func (r *Replica) turn() int {
+// rank orders the replicas of a group for placement.
+func (r *Replica) rank() int {
 	switch {
 	case r.Predecessor != nil:
 		return 0
@@ -149,27 +152,27 @@ func (r *Replica) turn() int {
 }
 
 func (r *reconciler) onEachNode(allocs []*structs.Allocation) {
-	seats := map[string]*seat{}
+	slots := map[string]*slot{}
 	var order []string
 	for _, alloc := range allocs {
-		if seats[alloc.NodeID] == nil {
-			seats[alloc.NodeID] = &seat{}
+		if slots[alloc.NodeID] == nil {
+			slots[alloc.NodeID] = &slot{}
 			order = append(order, alloc.NodeID)
 		}
-		r.admit(seats[alloc.NodeID], alloc)
+		r.addToSlot(slots[alloc.NodeID], alloc)
 	}
 	if *r.group.Count > 0 {
 		for node := range r.nodes.Candidates() {
-			r.fill(cmp.Or(seats[node.ID], &seat{}), Replica{NodeID: node.ID})
-			delete(seats, node.ID)
+			r.fill(cmp.Or(slots[node.ID], &slot{}), Replica{NodeID: node.ID})
+			delete(slots, node.ID)
 		}
 	}
 	// The view's order of nodes differs between leaders.
 	slices.SortFunc(r.updates, func(a, b Replica) int { return cmp.Compare(a.NodeID, b.NodeID) })
-	r.understudies = r.pace(0)
+	r.fallbacks = r.pace(0)
 	// The other nodes take nothing new, but what runs there may stay.
 	for _, nodeID := range order {
-		s := seats[nodeID]
+		s := slots[nodeID]
 		switch {
 		case s == nil:
 		case r.lacksPlugin(s):
@@ -183,39 +186,41 @@ func (r *reconciler) onEachNode(allocs []*structs.Allocation) {
 			}
 		case *r.group.Count == 0:
 			r.stop(s.holder, structs.StopNotNeeded)
-		case !r.nodes.Suits(nodeID):
+		case !r.nodes.Feasible(nodeID):
 			r.stop(s.holder, structs.StopNodeInfeasible)
 		default:
-			r.Live, r.Ignored = append(r.Live, s.holder), r.Ignored+1
+			r.Live = append(r.Live, s.holder)
+			r.Ignored++
 			if r.has(s.holder) { // its health counts, and must not pass for another node's
-				r.Seated++
+				r.Occupied++
 			}
 		}
 	}
 }
 
-// fill decides what a seat that should be taken needs.
-func (r *reconciler) fill(s *seat, replica Replica) {
+// fill decides what a slot that should be taken needs.
+func (r *reconciler) fill(s *slot, replica Replica) {
 	r.stopReplacedPlugins(s)
 	if s.holder != nil {
-		r.Seated, r.holders = r.Seated+1, append(r.holders, s.holder)
+		r.Occupied++
+		r.holders = append(r.holders, s.holder)
 	}
 	switch {
 	case s.holder == nil:
 		r.fillEmpty(s, replica)
 	case s.holder.Ended():
 		r.afterEnd(s.holder, replica)
-	case slices.ContainsFunc(s.stranded, func(a *structs.Allocation) bool { return r.bars(a, s.holder) }):
+	case slices.ContainsFunc(s.stranded, func(a *structs.Allocation) bool { return r.blocks(a, s.holder) }):
 		r.withdraw(s.holder, structs.StopPredecessorLost)
 	default:
 		r.keepCurrent(s.holder, replica)
 	}
 }
 
-// fillEmpty is fill for a seat without a holder.
-func (r *reconciler) fillEmpty(s *seat, replica Replica) {
-	withheld := slices.ContainsFunc(s.stranded, r.mayStillRun)
-	wasTaken := withheld || s.absent != nil || s.last != nil && !retired(s.last)
+// fillEmpty is fill for a slot without a holder.
+func (r *reconciler) fillEmpty(s *slot, replica Replica) {
+	mayStillRun := slices.ContainsFunc(s.stranded, r.mayStillRun)
+	wasTaken := mayStillRun || s.absent != nil || s.last != nil && !stoppedForGood(s.last)
 	switch {
 	case replica.Canary(), replica.NodeID != "", r.indexes.extra[replica.Index]:
 	case wasTaken:
@@ -227,11 +232,11 @@ func (r *reconciler) fillEmpty(s *seat, replica Replica) {
 		r.fresh++
 	}
 	switch {
-	case withheld:
+	case mayStillRun:
 		r.Ignored++
 		r.hold(HeldBySilentNode, 1)
 	case s.absent != nil:
-		r.standIn(s.absent, replica)
+		r.replaceAbsent(s.absent, replica)
 	default:
 		replica.Previous, replica.Predecessor = s.last, s.leaving
 		if s.last != nil && s.last.ClientStatus == structs.AllocClientLost {
@@ -244,9 +249,10 @@ func (r *reconciler) fillEmpty(s *seat, replica Replica) {
 // withdraw stops a successor that has not started. Only after that can its
 // predecessor take another, so the replica is placed by the next plan.
 func (r *reconciler) withdraw(alloc *structs.Allocation, cause structs.StopCause) {
-	// It goes first, or losing its predecessor would start it.
+	// Its stop goes first, or losing its predecessor would start it.
 	r.Stop = slices.Insert(r.Stop, 0, Stop{Alloc: alloc, Cause: cause})
-	r.Unlisted, r.Again = r.Unlisted+1, true
+	r.Unlisted++
+	r.Again = true
 }
 
 func (r *reconciler) keepCurrent(alloc *structs.Allocation, replica Replica) {
@@ -281,7 +287,7 @@ func (r *reconciler) keepCurrent(alloc *structs.Allocation, replica Replica) {
 		r.Ignored++
 	}
 	r.Live = append(r.Live, alloc)
-	if leaves || extra || stale && r.onTrial {
+	if leaves || extra || stale && r.canarying {
 		r.Leaving = append(r.Leaving, alloc)
 	}
 	r.holdWithheld(alloc)
@@ -313,7 +319,7 @@ func (r *reconciler) afterEnd(alloc *structs.Allocation, replica Replica) {
 }
 
 func (r *reconciler) updatesInPlace(alloc *structs.Allocation) bool {
-	return r.runsSameTasks(alloc) && r.nodes.Suits(alloc.NodeID)
+	return r.runsSameTasks(alloc) && r.nodes.Feasible(alloc.NodeID)
 }
 
 func (r *reconciler) runsSameTasks(alloc *structs.Allocation) bool {

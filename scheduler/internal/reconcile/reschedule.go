@@ -80,7 +80,7 @@ func (r *reconciler) awaitsRepair(alloc *structs.Allocation) bool {
 	if !alloc.NodeFault || r.job.Type != structs.JobTypeSysBatch || *r.group.Count == 0 {
 		return false
 	}
-	return r.nodes.Suits(alloc.NodeID) && r.nodes.Node(alloc.NodeID).Schedulable()
+	return r.nodes.Feasible(alloc.NodeID) && r.nodes.Node(alloc.NodeID).Schedulable()
 }
 
 func nextDelay(policy *structs.ReschedulePolicy, history []structs.RescheduleEvent, failedAt time.Time) time.Duration {

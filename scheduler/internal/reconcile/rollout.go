@@ -11,11 +11,11 @@ type rollout struct {
 	// deploymentID is set while the deployment is active.
 	deploymentID string
 	canaries     int
-	onTrial      bool // its canaries are yet to be promoted
+	canarying    bool // its canaries are yet to be promoted
 	paused       bool
 	// held is set while the new version may not take the place of the old one.
 	held bool
-	// These outlast a failure. unfinished is set until the deployment succeeds, unpromoted
+	// The last three outlast a failure. unfinished is set until the deployment succeeds, unpromoted
 	// until the group's canaries are promoted, and jobUnpromoted until those of all groups are.
 	unfinished, unpromoted, jobUnpromoted bool
 }
@@ -26,10 +26,12 @@ func rolloutOf(deployment *structs.Deployment, group *structs.TaskGroup) (r roll
 	}
 	part, paced := deployment.TaskGroups[group.Name]
 	if paced && deployment.Active() {
-		r.deploymentID, r.canaries, r.onTrial = deployment.ID, part.DesiredCanaries, part.NeedsPromotion()
+		r.deploymentID = deployment.ID
+		r.canaries = part.DesiredCanaries
+		r.canarying = part.NeedsPromotion()
 		r.paused = deployment.Status == structs.DeploymentPaused
 	}
-	r.held = r.onTrial || r.paused || paced && deployment.Status == structs.DeploymentFailed
+	r.held = r.canarying || r.paused || paced && deployment.Status == structs.DeploymentFailed
 	r.unfinished = paced && isUnfinished(deployment)
 	r.unpromoted = r.unfinished && part.NeedsPromotion()
 	r.jobUnpromoted = awaitsPromotion(deployment)
@@ -40,7 +42,7 @@ func isUnfinished(deployment *structs.Deployment) bool {
 	return deployment.Active() || deployment.Status == structs.DeploymentFailed
 }
 
-// awaitsPromotion reports whether a deployment, which may be nil, has canaries that are on trial or have failed it.
+// awaitsPromotion reports whether a deployment, which may be nil, has canaries that await promotion or have failed.
 func awaitsPromotion(deployment *structs.Deployment) bool {
 	return deployment != nil && isUnfinished(deployment) && deployment.NeedsPromotion()
 }
@@ -99,19 +101,19 @@ func (r *reconciler) retains(alloc *structs.Allocation) bool {
 	if r.isExtra(alloc) {
 		return true
 	}
-	return r.held && !isCanary(alloc) && !retired(alloc) && alloc.Job.CreateIndex == r.job.CreateIndex && !r.runsSameTasks(alloc)
+	return r.held && !isCanary(alloc) && !stoppedForGood(alloc) && alloc.Job.CreateIndex == r.job.CreateIndex && !r.runsSameTasks(alloc)
 }
 
-// retired reports whether an allocation was stopped with no thought of a replacement.
-func retired(alloc *structs.Allocation) bool {
+// stoppedForGood reports whether an allocation was stopped with no thought of a replacement.
+func stoppedForGood(alloc *structs.Allocation) bool {
 	cause := alloc.WhyStopped()
 	return cause == structs.StopNotNeeded || cause == structs.StopJobStopped
 }
 
-// tendCanaries gives canaries seats of their own, and returns the other allocations.
-// Once promoted, a canary takes the ordinary seat of its index.
-func (r *reconciler) tendCanaries(allocs []*structs.Allocation, limit int) []*structs.Allocation {
-	if !r.onTrial && !slices.ContainsFunc(allocs, isCanary) {
+// reconcileCanaries gives canaries slots of their own, and returns the other allocations.
+// Once promoted, a canary takes the ordinary slot of its index.
+func (r *reconciler) reconcileCanaries(allocs []*structs.Allocation, limit int) []*structs.Allocation {
+	if !r.canarying && !slices.ContainsFunc(allocs, isCanary) {
 		return allocs
 	}
 	var others, canaries []*structs.Allocation
@@ -119,39 +121,39 @@ func (r *reconciler) tendCanaries(allocs []*structs.Allocation, limit int) []*st
 		switch {
 		case !isCanary(alloc):
 			others = append(others, alloc)
-		case r.onTrial && r.has(alloc) && alloc.Index < r.canaries:
+		case r.canarying && r.has(alloc) && alloc.Index < r.canaries:
 			canaries = append(canaries, alloc)
 		case !r.lose(alloc, r.nodes.Node(alloc.NodeID)):
 			r.stop(alloc, structs.StopCanaryDropped)
 		}
 	}
-	seats := seatsFor(canaries, r.canaries)
-	trial := &structs.Rollout{DeploymentID: r.deploymentID, Canary: true}
+	slots := slotsFor(canaries, r.canaries)
+	canary := &structs.Rollout{DeploymentID: r.deploymentID, Canary: true}
 	for _, alloc := range canaries {
-		r.admit(&seats[alloc.Index], alloc)
+		r.addToSlot(&slots[alloc.Index], alloc)
 	}
-	for index := range seats {
-		if s := &seats[index]; !r.paused || s.holder != nil {
-			r.fill(s, Replica{Index: index, Rollout: trial})
+	for index := range slots {
+		if s := &slots[index]; !r.paused || s.holder != nil {
+			r.fill(s, Replica{Index: index, Rollout: canary})
 		}
 	}
-	if r.onTrial && !r.paused {
-		r.addFresh(Replica{Index: len(seats), Rollout: trial}, r.canaries, limit)
+	if r.canarying && !r.paused {
+		r.addFresh(Replica{Index: len(slots), Rollout: canary}, r.canaries, limit)
 	}
 	return others
 }
 
-// enrol gives each new replica its version, and has its health judged if anything waits for that.
-func (r *reconciler) enrol() {
+// assignRollouts gives each new replica its version, and has its node report its health if anything waits for that.
+func (r *reconciler) assignRollouts() {
 	var inDeployment, inDrain *structs.Rollout
 	if len(r.migrations) > 0 || len(r.updates) > 0 && r.pacesUpdates() && !r.unfinished {
 		inDrain = &structs.Rollout{}
 	}
 	inDeployment = inDrain
-	if r.deploymentID != "" && !r.onTrial {
+	if r.deploymentID != "" && !r.canarying {
 		inDeployment = &structs.Rollout{DeploymentID: r.deploymentID}
 	}
-	for _, replicas := range [][]Replica{r.Place, r.understudies, r.Fallback} {
+	for _, replicas := range [][]Replica{r.Place, r.fallbacks, r.HeldUpdates} {
 		for i := range replicas {
 			switch replica := &replicas[i]; {
 			case replica.Canary():

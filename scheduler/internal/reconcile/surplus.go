@@ -7,8 +7,8 @@ import (
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-// shed stops the allocations whose indexes the group does not keep.
-func (r *reconciler) shed(surplus []*structs.Allocation) {
+// stopSurplus stops the allocations whose indexes the group does not keep.
+func (r *reconciler) stopSurplus(surplus []*structs.Allocation) {
 	if len(surplus)+len(r.indexes.extra) == 0 {
 		return
 	}
@@ -21,7 +21,8 @@ func (r *reconciler) shed(surplus []*structs.Allocation) {
 		case r.lose(alloc, node):
 		case spared[alloc]:
 			mayYield = append(mayYield, alloc)
-			r.Live, r.Leaving = append(r.Live, alloc), append(r.Leaving, alloc)
+			r.Live = append(r.Live, alloc)
+			r.Leaving = append(r.Leaving, alloc)
 			r.Ignored++
 			r.hold(HeldAsCover, 1)
 		case alloc.DesiredStatus == structs.AllocDesiredRun && r.job.Type == structs.JobTypeService:
@@ -40,16 +41,16 @@ func (r *reconciler) shed(surplus []*structs.Allocation) {
 	}
 	r.HasExtras = len(r.indexes.extra) > 0
 	if len(spared) > 0 || r.HasExtras {
-		r.Paced, r.Watchful, r.Tentative = true, true, true
+		r.Paced, r.WatchesUnproven, r.Tentative = true, true, true
 	}
 	if !underWay && !r.held {
 		r.offerToYield(mayYield)
 	}
 }
 
-// mayAwaitReplacement reports whether a stopped allocation may still give its index a claim to be kept.
+// mayAwaitReplacement reports whether a stopped allocation may still be a reason to keep its index.
 func mayAwaitReplacement(alloc *structs.Allocation) bool {
-	return alloc.DesiredStatus == structs.AllocDesiredStop && alloc.NextAllocation == "" && !retired(alloc)
+	return alloc.DesiredStatus == structs.AllocDesiredStop && alloc.NextAllocation == "" && !stoppedForGood(alloc)
 }
 
 // offerToYield lists replicas beyond the count that may be stopped for the room of those within it.
@@ -110,7 +111,7 @@ func (r *reconciler) leastServingFirst(a, b *structs.Allocation) int {
 	return cmp.Or(cmp.Compare(r.health(a), r.health(b)), cmp.Compare(b.Index, a.Index), cmp.Compare(a.ID, b.ID))
 }
 
-// unproven reports whether a holder has yet to serve, and a verdict or the deployment's deadline will settle that.
+// unproven reports whether a holder has yet to serve, and its health or the deployment's deadline will settle that.
 func (r *reconciler) unproven(holder *structs.Allocation) bool {
 	_, awaited := holder.AwaitsHealth()
 	return r.has(holder) && !isHealthy(holder) || !holder.Ended() && (awaited || holder.ClientStatus == structs.AllocClientPending)

@@ -13,7 +13,7 @@ import (
 func sameTasks(oldJob *structs.Job, old *structs.TaskGroup, newJob *structs.Job, updated *structs.TaskGroup) bool {
 	return oldJob.Type == newJob.Type && maps.Equal(oldJob.Meta, newJob.Meta) &&
 		!tightens(oldJob.Constraints, newJob.Constraints) && !tightens(old.Constraints, updated.Constraints) &&
-		reflect.DeepEqual(essence(old), essence(updated))
+		reflect.DeepEqual(withoutLiveSettings(old), withoutLiveSettings(updated))
 }
 
 // tightens reports whether a distinct_hosts or distinct_property constraint is
@@ -31,8 +31,8 @@ func tightens(old, updated []*structs.Constraint) bool {
 	return false
 }
 
-// essence returns a group without the settings that can change under a running task.
-func essence(group *structs.TaskGroup) structs.TaskGroup {
+// withoutLiveSettings returns a group without the settings that can change under a running task.
+func withoutLiveSettings(group *structs.TaskGroup) structs.TaskGroup {
 	g := *group
 	g.Count = nil
 	g.Scaling = nil

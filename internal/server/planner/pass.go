@@ -14,8 +14,8 @@ import (
 // followupWindow lets failures that fall due close together share one evaluation.
 const followupWindow = time.Second
 
-// turn makes a log entry of one job's plan, and settles the job's evaluations.
-type turn struct {
+// A pass is one scheduling pass for one job. It makes a log entry of the plan, and settles the job's evaluations.
+type pass struct {
 	key        state.JobKey
 	record     *state.JobRecord    // nil if the job is purged
 	deployment *structs.Deployment // its latest, or nil
@@ -31,20 +31,20 @@ type turn struct {
 
 func byAge(a, b *structs.Evaluation) int { return cmp.Compare(a.CreateIndex, b.CreateIndex) }
 
-func (t *turn) job() *structs.Job {
-	if t.record == nil {
+func (p *pass) job() *structs.Job {
+	if p.record == nil {
 		return nil
 	}
-	return t.record.Job()
+	return p.record.Job()
 }
 
 // entry returns what to commit, or nil. open has the job's open evaluations, oldest first.
-func (t *turn) entry(open []*structs.Evaluation, seen uint64) *state.Plan {
-	t.out.Job = t.key
-	if t.record != nil {
-		t.out.JobModifyIndex = t.job().JobModifyIndex
+func (p *pass) entry(open []*structs.Evaluation, seen uint64) *state.Plan {
+	p.out.Job = p.key
+	if p.record != nil {
+		p.out.JobModifyIndex = p.job().JobModifyIndex
 	}
-	t.addChanges()
+	p.addChanges()
 
 	var due, delayed []*structs.Evaluation
 	var blocked *structs.Evaluation
@@ -52,53 +52,53 @@ func (t *turn) entry(open []*structs.Evaluation, seen uint64) *state.Plan {
 		switch {
 		case eval.Status == structs.EvalStatusBlocked:
 			blocked = eval
-		case eval.WaitUntil.After(t.now):
+		case eval.WaitUntil.After(p.now):
 			delayed = append(delayed, eval)
 		default:
 			due = append(due, eval)
 		}
 	}
-	t.settle(due, blocked)
-	t.postpone(delayed)
-	for _, eval := range t.out.Evals {
-		eval.SnapshotIndex, eval.ModifyTime = seen, t.now.UnixNano()
+	p.settle(due, blocked)
+	p.postpone(delayed)
+	for _, eval := range p.out.Evals {
+		eval.SnapshotIndex, eval.ModifyTime = seen, p.now.UnixNano()
 	}
-	changes := t.plan.Size() + len(t.out.Evals) + len(t.out.Postponed)
-	if changes == 0 && t.plan.Deployment == nil && !t.plan.FreesAddresses && !t.queuedChanged() {
+	changes := p.plan.Size() + len(p.out.Evals) + len(p.out.Postponed)
+	if changes == 0 && p.plan.Deployment == nil && !p.plan.FreesAddresses && !p.queuedChanged() {
 		return nil
 	}
-	return &t.out
+	return &p.out
 }
 
-func (t *turn) addChanges() {
-	for _, stop := range t.plan.Stop {
-		stored := state.NewStop(t.level, stop.Cause, "")
+func (p *pass) addChanges() {
+	for _, stop := range p.plan.Stop {
+		stored := state.NewStop(p.level, stop.Cause, "")
 		stored.AllocID, stored.Lost = stop.Alloc.ID, stop.Lost
-		t.out.Stops = append(t.out.Stops, stored)
+		p.out.Stops = append(p.out.Stops, stored)
 	}
-	for _, alloc := range t.plan.Update {
-		t.out.Updates = append(t.out.Updates, alloc.ID)
+	for _, alloc := range p.plan.Update {
+		p.out.Updates = append(p.out.Updates, alloc.ID)
 	}
-	t.out.Deployment = t.plan.Deployment
-	t.out.Groups = t.plan.Placements
-	t.out.Queued = make(map[string]int, len(t.plan.Groups))
-	for name, outcome := range t.plan.Groups {
-		t.out.Queued[name] = outcome.Queued
+	p.out.Deployment = p.plan.Deployment
+	p.out.Groups = p.plan.Placements
+	p.out.Queued = make(map[string]int, len(p.plan.Groups))
+	for name, outcome := range p.plan.Groups {
+		p.out.Queued[name] = outcome.Queued
 		if outcome.Failure != nil {
-			if t.failures == nil {
-				t.failures = map[string]*structs.AllocMetric{}
+			if p.failures == nil {
+				p.failures = map[string]*structs.AllocMetric{}
 			}
-			t.failures[name] = outcome.Failure
+			p.failures[name] = outcome.Failure
 		}
 	}
 }
 
-func (t *turn) queuedChanged() bool {
-	if t.record == nil {
+func (p *pass) queuedChanged() bool {
+	if p.record == nil {
 		return false
 	}
-	for name, counts := range t.record.Summary.Summary {
-		if counts.Queued != t.out.Queued[name] {
+	for name, counts := range p.record.Summary.Summary {
+		if counts.Queued != p.out.Queued[name] {
 			return true
 		}
 	}
@@ -106,78 +106,78 @@ func (t *turn) queuedChanged() bool {
 }
 
 // edit returns a copy of eval that is committed with the plan.
-func (t *turn) edit(eval *structs.Evaluation) *structs.Evaluation {
-	t.out.Evals = append(t.out.Evals, new(*eval))
-	return t.out.Evals[len(t.out.Evals)-1]
+func (p *pass) edit(eval *structs.Evaluation) *structs.Evaluation {
+	p.out.Evals = append(p.out.Evals, new(*eval))
+	return p.out.Evals[len(p.out.Evals)-1]
 }
 
-func (t *turn) newEval(job *structs.Job, trigger string) *structs.Evaluation {
-	return state.NewEval(t.newID(), job, trigger, t.now.UnixNano())
+func (p *pass) newEval(job *structs.Job, trigger string) *structs.Evaluation {
+	return state.NewEval(p.newID(), job, trigger, p.now.UnixNano())
 }
 
 // settle completes the evaluations that are due, and opens, renews or completes the blocked one.
-func (t *turn) settle(due []*structs.Evaluation, blocked *structs.Evaluation) {
-	if len(due) == 0 && blocked == nil && t.record != nil && (t.plan.Size() > 0 || t.failures != nil) {
+func (p *pass) settle(due []*structs.Evaluation, blocked *structs.Evaluation) {
+	if len(due) == 0 && blocked == nil && p.record != nil && (p.plan.Size() > 0 || p.failures != nil) {
 		// A change of nodes gets an evaluation only if it matters to the job.
-		due = append(due, t.newEval(t.job(), structs.EvalTriggerNodeUpdate))
-		if t.deploymentID() != "" {
+		due = append(due, p.newEval(p.job(), structs.EvalTriggerNodeUpdate))
+		if p.deploymentID() != "" {
 			due[0].TriggeredBy = structs.EvalTriggerDeployment
 		}
-		if t.plan.More {
-			t.edit(due[0])
+		if p.plan.More {
+			p.edit(due[0])
 		}
 	}
 	switch {
 	case len(due) > 0:
-		t.out.EvalID = due[len(due)-1].ID
+		p.out.EvalID = due[len(due)-1].ID
 	case blocked != nil:
-		t.out.EvalID = blocked.ID
+		p.out.EvalID = blocked.ID
 	}
-	if t.plan.More {
+	if p.plan.More {
 		return
 	}
-	blockedID := t.block(blocked, len(due) > 0)
+	blockedID := p.block(blocked, len(due) > 0)
 	for _, eval := range due {
-		eval = t.edit(eval)
+		eval = p.edit(eval)
 		eval.Status, eval.BlockedEval = structs.EvalStatusComplete, blockedID
-		eval.FailedTGAllocs, eval.QueuedAllocations = t.failures, t.out.Queued
-		eval.DeploymentID = cmp.Or(t.deploymentID(), eval.DeploymentID)
+		eval.FailedTGAllocs, eval.QueuedAllocations = p.failures, p.out.Queued
+		eval.DeploymentID = cmp.Or(p.deploymentID(), eval.DeploymentID)
 	}
 }
 
 // deploymentID returns that of the active deployment, if there is one.
-func (t *turn) deploymentID() string {
-	if d := cmp.Or(t.plan.Deployment, t.deployment); d != nil && d.Active() {
+func (p *pass) deploymentID() string {
+	if d := cmp.Or(p.plan.Deployment, p.deployment); d != nil && d.Active() {
 		return d.ID
 	}
 	return ""
 }
 
-// block returns the ID of the job's blocked evaluation after this turn, if it has one.
-func (t *turn) block(blocked *structs.Evaluation, asked bool) string {
+// block returns the ID of the job's blocked evaluation after this pass, if it has one.
+func (p *pass) block(blocked *structs.Evaluation, asked bool) string {
 	switch {
-	case t.failures == nil && blocked == nil:
+	case p.failures == nil && blocked == nil:
 		return ""
-	case t.failures == nil:
-		blocked = t.edit(blocked)
+	case p.failures == nil:
+		blocked = p.edit(blocked)
 		blocked.Status, blocked.StatusDescription = structs.EvalStatusComplete, ""
-		blocked.FailedTGAllocs, blocked.QueuedAllocations = nil, t.out.Queued
+		blocked.FailedTGAllocs, blocked.QueuedAllocations = nil, p.out.Queued
 		if asked {
 			blocked.Status = structs.EvalStatusCanceled
 			blocked.StatusDescription = "a later evaluation left nothing waiting"
 		}
 		return ""
 	case blocked == nil:
-		blocked = t.newEval(t.job(), structs.EvalTriggerQueuedAllocs)
+		blocked = p.newEval(p.job(), structs.EvalTriggerQueuedAllocs)
 		blocked.Status = structs.EvalStatusBlocked
 		blocked.StatusDescription = "created to place remaining allocations"
-		blocked.PreviousEval = t.out.EvalID
-	case !asked && maps.EqualFunc(blocked.FailedTGAllocs, t.failures, sameCauses):
+		blocked.PreviousEval = p.out.EvalID
+	case !asked && maps.EqualFunc(blocked.FailedTGAllocs, p.failures, sameCauses):
 		return blocked.ID
 	}
-	blocked = t.edit(blocked)
-	blocked.JobModifyIndex, blocked.Priority = t.job().JobModifyIndex, t.job().Priority
-	blocked.FailedTGAllocs, blocked.QueuedAllocations = t.failures, t.out.Queued
+	blocked = p.edit(blocked)
+	blocked.JobModifyIndex, blocked.Priority = p.job().JobModifyIndex, p.job().Priority
+	blocked.FailedTGAllocs, blocked.QueuedAllocations = p.failures, p.out.Queued
 	return blocked.ID
 }
 
@@ -189,7 +189,7 @@ func sameCauses(a, b *structs.AllocMetric) bool {
 }
 
 // postpone gives each postponed allocation a delayed evaluation, and cancels those that none needs.
-func (t *turn) postpone(delayed []*structs.Evaluation) {
+func (p *pass) postpone(delayed []*structs.Evaluation) {
 	serves := func(eval *structs.Evaluation, until time.Time) bool {
 		return eval != nil && !eval.WaitUntil.Before(until) && eval.WaitUntil.Sub(until) <= followupWindow
 	}
@@ -200,12 +200,12 @@ func (t *turn) postpone(delayed []*structs.Evaluation) {
 	var needed state.Set[string]
 	var latest *structs.Evaluation
 	latestFirst := func(a, b scheduler.Postponement) int { return b.Until.Compare(a.Until) }
-	for _, postponed := range slices.SortedStableFunc(slices.Values(t.plan.Postpone), latestFirst) {
+	for _, postponed := range slices.SortedStableFunc(slices.Values(p.plan.Postpone), latestFirst) {
 		followup := byID[postponed.Alloc.FollowupEvalID]
 		if !serves(followup, postponed.Until) {
 			if !serves(latest, postponed.Until) {
-				latest = t.edit(t.newEval(t.job(), structs.EvalTriggerAllocFailure))
-				latest.WaitUntil, latest.PreviousEval = postponed.Until, t.out.EvalID
+				latest = p.edit(p.newEval(p.job(), structs.EvalTriggerAllocFailure))
+				latest.WaitUntil, latest.PreviousEval = postponed.Until, p.out.EvalID
 				latest.StatusDescription = "created for delayed rescheduling"
 				if postponed.Alloc.ClientStatus != structs.AllocClientFailed {
 					latest.TriggeredBy = structs.EvalTriggerDisconnectTimeout
@@ -213,16 +213,16 @@ func (t *turn) postpone(delayed []*structs.Evaluation) {
 				}
 			}
 			followup = latest
-			t.out.Postponed = append(t.out.Postponed, state.Postponement{AllocID: postponed.Alloc.ID, EvalID: followup.ID})
+			p.out.Postponed = append(p.out.Postponed, state.Postponement{AllocID: postponed.Alloc.ID, EvalID: followup.ID})
 		}
 		needed.Add(followup.ID)
-		if t.alarm.IsZero() || followup.WaitUntil.Before(t.alarm) {
-			t.alarm = followup.WaitUntil
+		if p.alarm.IsZero() || followup.WaitUntil.Before(p.alarm) {
+			p.alarm = followup.WaitUntil
 		}
 	}
 	for _, eval := range delayed {
 		if _, ok := needed[eval.ID]; !ok {
-			eval = t.edit(eval)
+			eval = p.edit(eval)
 			eval.Status = structs.EvalStatusCanceled
 			eval.StatusDescription = "nothing waits for it any more"
 		}

@@ -6,8 +6,8 @@ import (
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-// seat is the history of one replica index or, in a system job, of one node.
-type seat struct {
+// A slot is the history of one replica index or, in a system job, of one node.
+type slot struct {
 	holder  *structs.Allocation // meant to run, though it may have ended
 	last    *structs.Allocation // the newest that is stopped and not replaced
 	leaving *structs.Allocation // stopped, not released, and without a successor
@@ -18,14 +18,15 @@ type seat struct {
 	replacedPlugins []*structs.Allocation
 }
 
-// admit files an allocation under its seat, and stops it if it has no claim to it.
-func (r *reconciler) admit(s *seat, alloc *structs.Allocation) {
+// addToSlot files an allocation under its slot, and stops it if another has the better right to the slot.
+func (r *reconciler) addToSlot(s *slot, alloc *structs.Allocation) {
 	node := r.nodes.Node(alloc.NodeID)
 	if r.awaits(alloc) {
 		s.absent = newer(s.absent, alloc)
 		return
 	}
-	if (isDown(node) || alloc.ClientStatus == structs.AllocClientLost) && !alloc.Vacated && !alloc.Withheld() {
+	outOfReach := isDown(node) || alloc.ClientStatus == structs.AllocClientLost
+	if outOfReach && !alloc.Vacated && !alloc.Withheld() {
 		s.stranded = append(s.stranded, alloc)
 	}
 	switch {
@@ -33,7 +34,7 @@ func (r *reconciler) admit(s *seat, alloc *structs.Allocation) {
 		s.remember(alloc)
 	case alloc.DesiredStatus == structs.AllocDesiredStop:
 		s.remember(alloc)
-		if !alloc.Released && alloc.MayHaveSuccessor() && alloc.ClientStatus != structs.AllocClientLost && !isDown(node) {
+		if !alloc.Released && alloc.MayHaveSuccessor() && !outOfReach {
 			s.leaving = newer(s.leaving, alloc)
 		}
 	case isReplacedPlugin(alloc):
@@ -56,7 +57,7 @@ func (r *reconciler) admit(s *seat, alloc *structs.Allocation) {
 	}
 }
 
-func (s *seat) remember(alloc *structs.Allocation) {
+func (s *slot) remember(alloc *structs.Allocation) {
 	if alloc.NextAllocation == "" {
 		s.last = newer(s.last, alloc)
 	}

@@ -1,0 +1,310 @@
+package planner
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/berth-scheduler/berth/internal/base/pqueue"
+	"github.com/berth-scheduler/berth/internal/server/state"
+	"github.com/berth-scheduler/berth/scheduler"
+)
+
+// maxCandidates bounds the nodes remembered for a woken job. Past it, the job simply runs.
+const maxCandidates = 8
+
+// urgency is why a job needs a scheduling pass.
+type urgency uint8
+
+const (
+	idle     urgency = iota
+	outdated         // only its explanation may have changed; it yields to real work
+	mayFit           // one of its candidate nodes had room for it
+	required
+)
+
+// queuedJob is what the planner remembers of a job between passes.
+type queuedJob struct {
+	key      state.JobKey
+	priority int
+	arrival  uint64 // kept while the job is blocked, so that it is served before newer ones
+
+	urgency         urgency
+	position        uint64 // tells the job's current place in the queue from abandoned ones
+	inFlight        bool
+	paced           bool // it waits for its allocations' health to be set
+	watchesUnproven bool // and for allocations without that to begin or cease to serve
+	clusterChanged  bool // a node or a pool changed since its last pass
+
+	need         *scheduler.Need
+	candidates   []string // the nodes that may have room for it
+	addressFreed bool     // an address may be free for it
+	alarm        time.Time
+}
+
+// queueItem is a job in line. A job whose urgency changes is queued again, and its old item is skipped.
+type queueItem struct {
+	job               *queuedJob
+	outdated          bool
+	priority          int
+	arrival, position uint64
+}
+
+func (a queueItem) before(b queueItem) bool {
+	switch {
+	case a.outdated != b.outdated:
+		return b.outdated
+	case a.priority != b.priority:
+		return a.priority > b.priority
+	}
+	return a.arrival < b.arrival
+}
+
+type alarm struct {
+	job *queuedJob
+	at  time.Time
+}
+
+// jobQueue decides which job is scheduled next. A job has one pass at a time.
+type jobQueue struct {
+	jobs       map[state.JobKey]*queuedJob
+	blocked    state.Set[*queuedJob]
+	preemptors state.Set[*queuedJob] // those of blocked that may evict
+	everywhere state.Set[*queuedJob] // jobs that follow the set of nodes
+	line       pqueue.Queue[queueItem]
+	alarms     pqueue.Queue[alarm]
+	arrivals   uint64
+}
+
+func newJobQueue() *jobQueue {
+	return &jobQueue{
+		jobs:   map[state.JobKey]*queuedJob{},
+		line:   pqueue.New(queueItem.before, nil),
+		alarms: pqueue.New(func(a, b alarm) bool { return a.at.Before(b.at) }, nil),
+	}
+}
+
+func (q *jobQueue) busy() bool { return q.line.Len() > 0 }
+
+func (q *jobQueue) inFlight(key state.JobKey) bool {
+	job := q.jobs[key]
+	return job != nil && job.inFlight
+}
+
+// request gives a job a pass.
+func (q *jobQueue) request(key state.JobKey, priority int) {
+	job := q.jobs[key]
+	if job == nil {
+		job = &queuedJob{key: key}
+		q.jobs[key] = job
+	}
+	if job.urgency == idle && job.need == nil {
+		q.sendToBack(job)
+	}
+	if priority > 0 && priority != job.priority {
+		job.priority = priority
+		job.urgency = idle // so that it is queued again
+	}
+	q.raise(job, required)
+}
+
+func (q *jobQueue) sendToBack(job *queuedJob) {
+	q.arrivals++
+	job.arrival = q.arrivals
+}
+
+func (q *jobQueue) raise(job *queuedJob, to urgency) {
+	from := job.urgency
+	job.urgency = max(from, to)
+	if !job.inFlight && from < min(to, mayFit) {
+		q.enqueue(job)
+	}
+}
+
+func (q *jobQueue) enqueue(job *queuedJob) {
+	job.position++
+	q.line.Push(queueItem{job, job.urgency == outdated, job.priority, job.arrival, job.position})
+}
+
+// wake reacts to nodes on which there may be more room. clusterChanged says that a
+// node's fingerprints or status changed too.
+func (q *jobQueue) wake(cluster *scheduler.Cluster, nodeIDs []string, clusterChanged bool) {
+	for job := range q.blocked {
+		for _, id := range nodeIDs {
+			if job.urgency == required {
+				break
+			}
+			if !cluster.MayMeet(job.need, id) || slices.Contains(job.candidates, id) {
+				continue
+			}
+			job.candidates = append(job.candidates, id)
+			if len(job.candidates) > maxCandidates {
+				q.raise(job, required)
+			}
+			q.raise(job, mayFit)
+		}
+		if clusterChanged {
+			job.clusterChanged = true
+			q.raise(job, outdated)
+		}
+	}
+	if clusterChanged {
+		for job := range q.everywhere {
+			q.raise(job, required)
+		}
+	}
+}
+
+// wakeForAddresses reacts to addresses that may be free, and to changed pools.
+func (q *jobQueue) wakeForAddresses(cluster *scheduler.Cluster, poolsChanged bool) {
+	for job := range q.blocked {
+		if cluster.MayAddress(job.need) {
+			job.addressFreed = true
+			q.raise(job, mayFit)
+		}
+		if poolsChanged {
+			job.clusterChanged = true
+			q.raise(job, outdated)
+		}
+	}
+}
+
+// wakeForVolumes reacts to claims on volumes that have ended, and to changed rules.
+func (q *jobQueue) wakeForVolumes(volumes state.Set[state.VolumeKey], rulesChanged bool) {
+	for job := range q.blocked {
+		for volume := range volumes {
+			if job.need.Uses(volume.Namespace, volume.ID) {
+				q.raise(job, required)
+			}
+		}
+		if rulesChanged {
+			job.clusterChanged = true
+			q.raise(job, outdated)
+		}
+	}
+}
+
+// wakeBlocked gives a pass to those of the jobs that wait, since their own
+// allocations may have been in the way.
+func (q *jobQueue) wakeBlocked(keys state.Set[state.JobKey]) {
+	for key := range keys {
+		if job := q.jobs[key]; job != nil && job.need != nil {
+			q.raise(job, required)
+		}
+	}
+}
+
+// wakePaced gives a pass to those of the jobs that wait for health. A first
+// deployment has nothing to replace, and so its health reports cost no pass.
+func (q *jobQueue) wakePaced(healthChanged, unproven state.Set[state.JobKey]) {
+	var woken []*queuedJob
+	for key := range healthChanged {
+		if job := q.jobs[key]; job != nil && job.paced {
+			woken = append(woken, job)
+		}
+	}
+	for key := range unproven {
+		if job := q.jobs[key]; job != nil && job.watchesUnproven {
+			woken = append(woken, job)
+		}
+	}
+	slices.SortFunc(woken, func(x, y *queuedJob) int { return cmp.Compare(x.arrival, y.arrival) }) // so that a seed replays
+	for _, job := range woken {
+		if job.urgency == idle && job.need == nil {
+			q.sendToBack(job)
+		}
+		q.raise(job, required)
+	}
+}
+
+// next begins the pass of the first job in line, and returns nil if there is none.
+func (q *jobQueue) next(cluster *scheduler.Cluster) *queuedJob {
+	for q.busy() {
+		first := q.line.Pop()
+		job := first.job
+		if first.position != job.position {
+			continue
+		}
+		// One freed slot wakes every job that would fit it. Those that come
+		// too late learn so here, without looking at every node.
+		tooLate := job.urgency == mayFit && !job.mayStillFit(cluster)
+		job.urgency = idle
+		job.candidates, job.addressFreed = nil, false
+		if tooLate {
+			if job.clusterChanged {
+				q.raise(job, outdated)
+			}
+			continue
+		}
+		job.inFlight = true
+		job.clusterChanged = false
+		return job
+	}
+	return nil
+}
+
+func (j *queuedJob) mayStillFit(cluster *scheduler.Cluster) bool {
+	return j.addressFreed && cluster.MayAddress(j.need) ||
+		slices.ContainsFunc(j.candidates, func(id string) bool { return cluster.MayMeet(j.need, id) })
+}
+
+// note records what should give a job its next pass.
+func (q *jobQueue) note(job *queuedJob, need *scheduler.Need, everywhere bool, wakeAt time.Time) {
+	job.need = need
+	include(&q.blocked, job, need != nil)
+	include(&q.preemptors, job, need != nil && need.EvictsUpTo() > 0)
+	include(&q.everywhere, job, everywhere)
+	if !wakeAt.IsZero() && !wakeAt.Equal(job.alarm) {
+		q.alarms.Push(alarm{job, wakeAt})
+	}
+	job.alarm = wakeAt
+}
+
+// evictsUpTo returns the highest priority that any waiting job may preempt.
+func (q *jobQueue) evictsUpTo() (highest int) {
+	for job := range q.preemptors {
+		highest = max(highest, job.need.EvictsUpTo())
+	}
+	return highest
+}
+
+func include(set *state.Set[*queuedJob], job *queuedJob, member bool) {
+	if member {
+		set.Add(job)
+	} else {
+		delete(*set, job)
+	}
+}
+
+// finish ends a job's pass.
+func (q *jobQueue) finish(job *queuedJob, again bool) {
+	job.inFlight = false
+	if again {
+		job.urgency = required
+		q.sendToBack(job)
+	}
+	_, everywhere := q.everywhere[job]
+	switch {
+	case job.urgency != idle:
+		q.enqueue(job)
+	case job.need == nil && !job.paced && !everywhere && job.alarm.IsZero():
+		delete(q.jobs, job.key)
+	}
+}
+
+func (q *jobQueue) nextAlarm() (time.Time, bool) {
+	if q.alarms.Len() == 0 {
+		return time.Time{}, false
+	}
+	return q.alarms.Peek().at, true
+}
+
+// wakeDue gives a pass to the jobs whose alarm is due.
+func (q *jobQueue) wakeDue(now time.Time) {
+	for q.alarms.Len() > 0 && !q.alarms.Peek().at.After(now) {
+		if due := q.alarms.Pop(); due.at.Equal(due.job.alarm) {
+			due.job.alarm = time.Time{}
+			q.raise(due.job, required)
+		}
+	}
+}
