@@ -7,6 +7,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/berth-scheduler/berth/internal/feature"
 	"github.com/berth-scheduler/berth/internal/resource/ipam"
 	"github.com/berth-scheduler/berth/internal/resource/ledger"
 	"github.com/berth-scheduler/berth/internal/server/state"
@@ -39,11 +40,39 @@ func (w *world) checkInvariants() {
 			}
 		}
 	}
+	w.checkPhases(snapshot, allocs)
 	w.checkAddresses(snapshot, allocs)
 	w.checkAttachments(snapshot, allocs)
 	w.checkDeployments(snapshot, allocs)
 	for record := range snapshot.Jobs(state.AllNamespaces, "") {
 		w.checkCounts(snapshot, record, allocs)
+	}
+}
+
+// checkPhases holds the invariants of structs.Phase, and that each stop has a cause in the form of its feature level.
+func (w *world) checkPhases(snapshot *state.Snapshot, allocs []*structs.Allocation) {
+	for _, a := range allocs {
+		phase, was := a.Phase(), w.phases[a.ID]
+		w.phases[a.ID] = phase
+		stopped := a.ToldToStop()
+		var broken string
+		switch {
+		case phase < was && (was != structs.PhaseUnknown || phase != structs.PhaseAssigned):
+			broken = "has gone back"
+		case a.Blocked() != (phase == structs.PhaseBlocked), a.Withheld() && phase > structs.PhaseAttaching && !a.Vacated:
+			broken = "is withheld in the wrong phase"
+		case phase < structs.PhaseAssigned && a.ClientStatus != structs.AllocClientPending:
+			broken = "has a status that its node cannot have reported"
+		case a.Vacated && !a.Ended(), a.Released != (a.Vacated && !a.Attached()):
+			broken = "is vacated or released at the wrong time"
+		case (a.Successor != "" || a.PreemptedBy != "") && !stopped, a.Successor != "" && a.PreemptedBy != "":
+			broken = "has promised room that it cannot give"
+		case stopped != (a.WhyStopped() != 0), a.StopCause != 0 && !snapshot.Has(feature.StopCauses):
+			broken = "has the wrong cause"
+		default:
+			continue
+		}
+		w.t.Fatalf("%s, from phase %d to %d, %s: %+v", a.Name(), was, phase, broken, a)
 	}
 }
 

@@ -34,6 +34,7 @@ type world struct {
 	ids     int
 
 	listed       listing
+	phases       map[string]structs.Phase // of each allocation, when it was last checked
 	wasUnknown   map[string]bool
 	canaryOf     map[string]string // the deployment of each allocation that was one
 	twins        twins
@@ -44,7 +45,10 @@ type world struct {
 }
 
 func emptyWorld(t *testing.T) *world {
-	w := &world{t: t, store: state.New(), now: time.Unix(1_800_000_000, 0), wasUnknown: map[string]bool{}, canaryOf: map[string]string{}, twins: twins{}}
+	w := &world{
+		t: t, store: state.New(), now: time.Unix(1_800_000_000, 0),
+		phases: map[string]structs.Phase{}, wasUnknown: map[string]bool{}, canaryOf: map[string]string{}, twins: twins{},
+	}
 	if recording.Wanted() {
 		t.Cleanup(func() {
 			steps := make([]recording.Step, len(w.log))
