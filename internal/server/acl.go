@@ -26,14 +26,14 @@ const (
 
 // TokenWithSecret returns the token that a secret belongs to, expired or not, or nil.
 func TokenWithSecret(snapshot *state.Snapshot, secret string) *structs.ACLToken {
-	if record := snapshot.TokenBySecret(hashSecret(secret)); record != nil {
+	if record := snapshot.TokenBySecret(state.HashSecret(secret)); record != nil {
 		return record.Token
 	}
 	return nil
 }
 
 func checkPolicy(policy *structs.ACLPolicy) error {
-	if err := checkName("policy", policy.Name); err != nil {
+	if err := state.CheckName("policy", policy.Name); err != nil {
 		return err
 	}
 	if policy.Name == "self" {
@@ -47,7 +47,7 @@ func checkPolicy(policy *structs.ACLPolicy) error {
 			return errkind.New(errkind.Invalid,
 				"to attach a policy to a job, group or task, also name the namespace, job and group that it is in")
 		}
-		if err := checkName("namespace", to.Namespace); err != nil {
+		if err := state.CheckName("namespace", to.Namespace); err != nil {
 			return err
 		}
 	}
@@ -107,7 +107,7 @@ func (s *Server) CreateToken(ctx context.Context, token structs.ACLToken) (*Issu
 
 func (s *Server) issue(ctx context.Context, command *state.CreateToken, token structs.ACLToken, secret string) (*IssuedToken, error) {
 	token.AccessorID = uuid.New()
-	command.Record = state.TokenRecord{Token: new(token), SecretHash: hashSecret(secret)}
+	command.Record = state.TokenRecord{Token: new(token), SecretHash: state.HashSecret(secret)}
 	result, err := s.Write(ctx, command)
 	if err != nil {
 		return nil, err
@@ -128,7 +128,7 @@ func checkToken(name, tokenType string, policies []string) error {
 		return errkind.New(errkind.Invalid, "a management token may do everything, and so takes no policies")
 	}
 	for _, policy := range policies {
-		if err := checkName("policy", policy); err != nil {
+		if err := state.CheckName("policy", policy); err != nil {
 			return err
 		}
 	}

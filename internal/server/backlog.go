@@ -16,8 +16,8 @@ const defaultMaxPendingJobs = 100_000
 func (s *Server) checkBacklog(snapshot *state.Snapshot, jobType string) error {
 	limit := cmp.Or(s.config.MaxPendingJobs, defaultMaxPendingJobs)
 	if pending := snapshot.PendingLike(jobType); pending >= limit {
-		return errkind.New(errkind.Unavailable, "the cluster takes no more %s jobs for now: %d are pending, and server.max_pending_jobs is %d; "+
-			"try again once some have started, stop some, or add nodes", jobType, pending, limit)
+		return errkind.New(errkind.Unavailable, "the cluster takes no more %s jobs for now: %d are pending, "+
+			"and server.max_pending_jobs is %d; try again once some have started, stop some, or add nodes", jobType, pending, limit)
 	}
 	return nil
 }

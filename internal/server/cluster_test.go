@@ -3,6 +3,7 @@ package server
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"fmt"
 	"io"
 	"os"
@@ -17,6 +18,8 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/server/leadership"
+	"github.com/berth-scheduler/berth/internal/server/membership"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	"github.com/berth-scheduler/berth/internal/testenv"
 	"github.com/berth-scheduler/berth/internal/transport/rpc"
@@ -43,7 +46,11 @@ func leaderOf(t *testing.T, servers ...*Server) (*Server, []*Server) {
 	t.Helper()
 	leader := -1
 	eventually(t, func() bool {
-		leader = slices.IndexFunc(servers, func(s *Server) bool { current, _ := s.office.get(); return current.duties != nil })
+		leader = slices.IndexFunc(servers, func(s *Server) bool {
+			leading, cancel := s.WhileLeading(t.Context())
+			defer cancel()
+			return leading.Err() == nil
+		})
 		return leader >= 0
 	})
 	return servers[leader], slices.Delete(slices.Clone(servers), leader, leader+1)
@@ -59,9 +66,9 @@ func restart(t *testing.T, s *Server) *Server {
 func awaitVoters(t *testing.T, asked *Server, want ...*Server) {
 	t.Helper()
 	eventually(t, func() bool {
-		members := asked.Members(t.Context())
+		members := asked.Roster.Members(t.Context())
 		return len(members) == len(want) && !slices.ContainsFunc(want, func(s *Server) bool {
-			return !slices.ContainsFunc(members, func(m Member) bool { return m.Voter && m.Alive && m.ID == s.consensus.ID() })
+			return !slices.ContainsFunc(members, func(m membership.Member) bool { return m.Voter && m.Alive && m.ID == s.consensus.ID() })
 		})
 	})
 }
@@ -78,7 +85,7 @@ func TestNodesWorkThroughAFollowerAndAnElection(t *testing.T) {
 			conn.Close()
 		}
 	}()
-	conn, err := followers[1].DialNode(t.Context(), node.Node.ID)
+	conn, err := followers[1].Nodes.Dial(t.Context(), node.Node.ID)
 	must.NoError(t, err)
 	text, err := io.ReadAll(conn)
 	must.NoError(t, err)
@@ -109,8 +116,17 @@ func TestAFollowerFarBehindGetsASnapshot(t *testing.T) {
 func TestADeadServerIsRemovedOnceReplaced(t *testing.T) {
 	leader, followers := leaderOf(t, startThree(t, Config{DeadServerThreshold: time.Millisecond})...)
 	must.NoError(t, followers[0].Close())
-	must.NoError(t, leader.mendRoster(t.Context(), leader.Members(t.Context()), func(m Member) bool { return !m.Alive }))
-	must.Len(t, 3, leader.Peers())
+	// The first pass finds it silent, and the second dead.
+	ctx, stop := context.WithCancel(t.Context())
+	passes := 0
+	leader.Roster.Keep(ctx, func(context.Context) error {
+		passes++
+		if passes == 2 {
+			stop()
+		}
+		return nil
+	})
+	must.Len(t, 3, leader.Roster.Peers())
 
 	replacement := start(t, Config{RetryJoin: []string{followers[1].RPCAddr().String()}})
 	awaitVoters(t, leader, leader, followers[1], replacement)
@@ -128,8 +144,14 @@ func TestAServerThatLostItsDataJoinsAsANewOne(t *testing.T) {
 
 func TestTheLeaderLeaves(t *testing.T) {
 	leader, followers := leaderOf(t, startThree(t, Config{})...)
-	must.NoError(t, leader.Leave(t.Context()))
+	must.NoError(t, leader.Roster.Leave(t.Context()))
 	awaitVoters(t, followers[0], followers...)
+}
+
+func TestTheLeadIsNotHandedToADeadServer(t *testing.T) {
+	leader, followers := leaderOf(t, startThree(t, Config{})...)
+	must.NoError(t, followers[0].Close())
+	eventually(t, func() bool { return leader.Roster.StepDown(t.Context()) == nil && followers[1].consensus.IsLeader() })
 }
 
 func listSurvivors(t *testing.T, survivors ...*Server) {
@@ -190,7 +212,7 @@ func TestStrangersCannotJoin(t *testing.T) {
 		_, err := rpc.Join.Call(t.Context(), asServer, &member)
 		must.ErrorContains(t, err, cause)
 	}
-	_, err := rpc.Join.Call(t.Context(), join(t, s).client, new(s.member()))
+	_, err := rpc.Join.Call(t.Context(), join(t, s).client, &rpc.Member{Region: s.Region()})
 	must.Eq(t, errkind.Forbidden, errkind.KindOf(err))
 }
 
@@ -254,7 +276,7 @@ func TestAWipedServerDoesNotVoteAsItsPredecessor(t *testing.T) {
 	c = restart(t, c)
 
 	_, err := b.Leads(t.Context())
-	must.ErrorIs(t, err, errNoLeader)
+	must.ErrorIs(t, err, leadership.ErrNoLeader)
 	a = restart(t, a)
 	awaitVoters(t, a, a, b, c)
 	eventually(t, func() bool { return c.State().Snapshot().Job(keyOf("acknowledged")) != nil })

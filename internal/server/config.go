@@ -8,6 +8,9 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/berth-scheduler/berth/internal/cloud"
+	"github.com/berth-scheduler/berth/internal/server/controller/volume"
+	"github.com/berth-scheduler/berth/internal/server/keyring"
+	"github.com/berth-scheduler/berth/internal/server/nodes"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	"github.com/berth-scheduler/berth/internal/transport/loadshed"
 	"github.com/berth-scheduler/berth/internal/transport/rpc"
@@ -80,15 +83,15 @@ type Config struct {
 	GCInterval time.Duration
 	Retention  state.Retention
 
-	Keyring      KeyringConfig
-	Introduction IntroductionConfig
+	Keyring      keyring.Settings
+	Introduction nodes.IntroductionConfig
 
 	// Cloud is nil without a cloud block.
 	Cloud         cloud.Provider
 	CloudSettings cloud.Settings
 
 	// VolumeLocator, if set, is asked for the zones of a volume that names none.
-	VolumeLocator VolumeLocator
+	VolumeLocator volume.Locator
 
 	Logger hclog.Logger
 }

@@ -48,7 +48,8 @@ func (s *Server) DispatchJob(ctx context.Context, command state.DispatchJob, idP
 	result, err := s.Write(ctx, &command)
 	if receipt, ok := errors.AsType[*state.Receipt](err); ok {
 		return &Dispatched{JobID: receipt.JobID, CreateIndex: receipt.CreateIndex}, nil
-	} else if err != nil {
+	}
+	if err != nil {
 		return nil, err
 	}
 	return &Dispatched{JobID: command.ID, EvalID: result.EvalID, CreateIndex: result.Index}, nil

@@ -23,14 +23,14 @@ func (s *Server) ExplainProposedJob(ctx context.Context, job *structs.Job, surve
 }
 
 func (s *Server) dryRun(ctx context.Context, key state.JobKey, proposed *structs.Job, survey *scheduler.Survey) (*DryRun, error) {
-	duties, err := s.awaitLeading(ctx)
+	leading, err := s.awaitLeaderState(ctx)
 	if err != nil {
 		return nil, err
 	}
 	if survey != nil && survey.NodeID != "" && s.store.Snapshot().Node(survey.NodeID) == nil {
 		return nil, errkind.New(errkind.NotFound, "node %q not found: give a full ID from `berth node status -verbose`", survey.NodeID)
 	}
-	trial, err := duties.planner.Survey(ctx, key, proposed, survey)
+	trial, err := leading.planner.Survey(ctx, key, proposed, survey)
 	if err != nil {
 		return nil, err
 	}

@@ -52,7 +52,7 @@ func (s *stepper) addNode() string {
 		Drivers: map[string]structs.DriverInfo{"raw_exec": {Detected: true, Healthy: true}},
 		NodeResources: structs.NodeResources{
 			Cpu: structs.NodeCPU{CpuShares: 300}, Memory: structs.NodeMemory{MemoryMB: 9000}, Disk: structs.NodeDisk{DiskMB: 9000},
-			MinDynamicPort: defaultMinDynamicPort, MaxDynamicPort: defaultMaxDynamicPort, NodeNetworks: oneAddress,
+			MinDynamicPort: 20000, MaxDynamicPort: 32000, NodeNetworks: oneAddress,
 		},
 	}
 	s.apply(&state.RegisterNode{Stamp: state.NewStamp(), Node: node})

@@ -169,7 +169,7 @@ func TestAHundredSystemJobsOnOnePortCostFewWrites(t *testing.T) {
 	first := f.churn(replaced)
 	old := f.leader()
 	eventually(t, func() bool {
-		_ = old.StepDown(t.Context()) // the outcome tells
+		_ = old.Roster.StepDown(t.Context()) // the outcome tells
 		return f.leader() != old
 	})
 	for _, c := range []cost{first, f.churn(replaced), f.churn(replaced)} {

@@ -14,6 +14,7 @@ import (
 	"github.com/berth-scheduler/berth/internal/auth/identity"
 	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/feature"
+	"github.com/berth-scheduler/berth/internal/server/keyring"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	"github.com/berth-scheduler/berth/internal/transport/rpc"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -48,7 +49,7 @@ func TestATokenIsForOneLivingAllocationOfTheNode(t *testing.T) {
 	node, alloc := runIdentified(t, s)
 	token, err := node.sign(alloc, "default")
 	must.NoError(t, err)
-	claims, err := s.AuthenticateWorkload(s.State().Snapshot(), token)
+	claims, err := s.Keyring.AuthenticateWorkload(s.State().Snapshot(), token)
 	must.NoError(t, err)
 	must.Eq(t, alloc.ID, claims.AllocationID)
 
@@ -58,7 +59,7 @@ func TestATokenIsForOneLivingAllocationOfTheNode(t *testing.T) {
 	must.Eq(t, errkind.Forbidden, errkind.KindOf(err))
 
 	node.release(alloc)
-	_, err = s.AuthenticateWorkload(s.State().Snapshot(), token)
+	_, err = s.Keyring.AuthenticateWorkload(s.State().Snapshot(), token)
 	must.ErrorContains(t, err, "has ended")
 	_, err = node.sign(alloc, "default")
 	must.Eq(t, errkind.Forbidden, errkind.KindOf(err))
@@ -66,7 +67,7 @@ func TestATokenIsForOneLivingAllocationOfTheNode(t *testing.T) {
 
 func TestKeysRotateByAgeAndStayWhileTokensNeedThem(t *testing.T) {
 	t.Parallel()
-	s := start(t, Config{Keyring: KeyringConfig{RotationThreshold: time.Second, GCThreshold: time.Nanosecond, GCInterval: 10 * time.Millisecond}})
+	s := start(t, Config{Keyring: keyring.Settings{RotationThreshold: time.Second, GCThreshold: time.Nanosecond, GCInterval: 10 * time.Millisecond}})
 	node, alloc := runIdentified(t, s)
 	token, err := node.sign(alloc, "default")
 	must.NoError(t, err)
@@ -78,7 +79,7 @@ func TestKeysRotateByAgeAndStayWhileTokensNeedThem(t *testing.T) {
 	})
 	must.Positive(t, s.State().Snapshot().ActiveRootKey().PublishTime)
 	must.SliceEmpty(t, s.State().Snapshot().RootKey(signedBy.ID).Private)
-	_, err = s.AuthenticateWorkload(s.State().Snapshot(), token)
+	_, err = s.Keyring.AuthenticateWorkload(s.State().Snapshot(), token)
 	must.NoError(t, err)
 
 	node.release(alloc)
@@ -106,7 +107,7 @@ func TestTheKeyFile(t *testing.T) {
 			_, signing = node.sign(alloc, "default")
 			return errkind.KindOf(signing) != errkind.Unavailable
 		})
-		_, err := s.AuthenticateWorkload(s.State().Snapshot(), early)
+		_, err := s.Keyring.AuthenticateWorkload(s.State().Snapshot(), early)
 		must.NoError(t, err)
 		return signing
 	}
@@ -122,18 +123,18 @@ func TestTheKeyFile(t *testing.T) {
 
 	must.ErrorContains(t, restartWith(""), "keyring_key_file is not set")
 	must.ErrorContains(t, restartWith(keyFile(t, "b")), "wrapped with another key")
-	_, err = s.RotateKey(t.Context(), Rotation{})
+	_, err = s.Keyring.Rotate(t.Context(), keyring.Rotation{})
 	must.ErrorContains(t, err, "-force")
 	must.NoError(t, restartWith(right))
 	must.Eq(t, wrapped, keys())
 
 	must.Error(t, restartWith(keyFile(t, "c")))
-	_, err = s.RotateKey(t.Context(), Rotation{Force: true})
+	_, err = s.Keyring.Rotate(t.Context(), keyring.Rotation{Force: true})
 	must.NoError(t, err)
 	_, err = node.sign(alloc, "default")
 	must.NoError(t, err)
 
-	_, err = New(Config{DataDir: t.TempDir(), RPCAddr: anyPort, Keyring: KeyringConfig{KeyFile: right + ".missing"}})
+	_, err = New(Config{DataDir: t.TempDir(), RPCAddr: anyPort, Keyring: keyring.Settings{KeyFile: right + ".missing"}})
 	must.ErrorContains(t, err, "keyring.key.missing")
 }
 
@@ -152,7 +153,7 @@ func TestANamedIdentityExpiresIfItsNodeRenewsIt(t *testing.T) {
 	life := func(name string) time.Duration {
 		token, err := node.sign(alloc, name)
 		must.NoError(t, err)
-		claims, err := s.AuthenticateWorkload(s.State().Snapshot(), token)
+		claims, err := s.Keyring.AuthenticateWorkload(s.State().Snapshot(), token)
 		must.NoError(t, err)
 		if claims.Expiry == nil {
 			return 0

@@ -8,6 +8,8 @@ import (
 
 	"github.com/berth-scheduler/berth/internal/auth/identity"
 	"github.com/berth-scheduler/berth/internal/base/uuid"
+	"github.com/berth-scheduler/berth/internal/server/keyring"
+	"github.com/berth-scheduler/berth/internal/server/nodes"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	"github.com/berth-scheduler/berth/internal/transport/rpc"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -15,12 +17,10 @@ import (
 
 func TestOnlyAnIntroducedNodeJoinsAStrictCluster(t *testing.T) {
 	t.Parallel()
-	s := start(t, Config{Introduction: IntroductionConfig{Enforcement: EnforceStrict}})
-	for s.awaitFirstKey(t.Context()).ActiveRootKey() == nil {
-		t.Log("waiting for the first key")
-	}
+	s := start(t, Config{Introduction: nodes.IntroductionConfig{Enforcement: nodes.EnforceStrict}})
+	settledIndex(t, s)
 	introduce := func(name, pool string, ttl time.Duration) string {
-		token, err := s.IntroduceNode(t.Context(), name, pool, ttl)
+		token, err := s.Nodes.Introduce(t.Context(), name, pool, ttl)
 		must.NoError(t, err)
 		return token
 	}
@@ -31,7 +31,7 @@ func TestOnlyAnIntroducedNodeJoinsAStrictCluster(t *testing.T) {
 		n.IntroToken = token
 		return n.register()
 	}
-	signer, err := s.keyring.signer(s.store.Snapshot().ActiveRootKey())
+	signer, err := s.Keyring.Signer(t.Context())
 	must.NoError(t, err)
 	ofTask, err := signer.Sign(identity.Issuer{}.Claims(&structs.Allocation{}, "t",
 		&structs.WorkloadIdentity{Name: "x", Audience: []string{"node-introduction"}, TTL: time.Hour}, time.Now()))
@@ -49,9 +49,9 @@ func TestOnlyAnIntroducedNodeJoinsAStrictCluster(t *testing.T) {
 		must.ErrorContains(t, register(token), complaint)
 	}
 	must.Nil(t, s.store.Snapshot().NodeRecord(node.ID))
-	_, err = s.AuthenticateWorkload(s.store.Snapshot(), good)
+	_, err = s.Keyring.AuthenticateWorkload(s.store.Snapshot(), good)
 	must.ErrorContains(t, err, "another audience")
-	must.ErrorContains(t, identity.CheckIntroduction(workloadView{s.store.Snapshot()}, good, "n", "dev", time.Now().Add(31*time.Minute)), "expired")
+	must.ErrorContains(t, keyring.CheckIntroduction(s.store.Snapshot(), good, node, time.Now().Add(31*time.Minute)), "expired")
 
 	must.NoError(t, register(good))
 	must.NoError(t, register(""))
@@ -65,7 +65,7 @@ func TestOnlyAnIntroducedNodeJoinsAStrictCluster(t *testing.T) {
 
 func TestAClusterThatWarnsAdmitsANodeWithoutAToken(t *testing.T) {
 	t.Parallel()
-	s := start(t, Config{Introduction: IntroductionConfig{Enforcement: EnforceWarn}})
+	s := start(t, Config{Introduction: nodes.IntroductionConfig{Enforcement: nodes.EnforceWarn}})
 	n := join(t, s)
 	must.NotNil(t, s.store.Snapshot().NodeRecord(n.Node.ID))
 }

@@ -42,7 +42,7 @@ func (s *Server) admit(job *structs.Job) (warnings []string, err error) {
 }
 
 // ValidateJob gives a job its defaults and reports whether RegisterJob would
-// take it. The problems of a errkind.Invalid are joined as by errors.Join.
+// take it. The problems of an errkind.Invalid are joined as by errors.Join.
 func (s *Server) ValidateJob(ctx context.Context, job *structs.Job) (warnings []string, err error) {
 	if err := s.AwaitConsistent(ctx); err != nil {
 		return nil, err
@@ -62,7 +62,7 @@ type Registered struct {
 
 // RegisterJob gives a job its defaults, checks it and stores it. It sets the command's Stamp.
 func (s *Server) RegisterJob(ctx context.Context, command state.RegisterJob) (*Registered, error) {
-	if _, err := s.awaitLeading(ctx); err != nil { // a new leader may not know the namespace's default pool yet
+	if _, err := s.AwaitLeading(ctx); err != nil { // a new leader may not know the namespace's default pool yet
 		return nil, err
 	}
 	warnings, err := s.admit(command.Job)
@@ -81,7 +81,8 @@ func (s *Server) RegisterJob(ctx context.Context, command state.RegisterJob) (*R
 	if source, limit := command.Submission, *s.config.JobMaxSourceSize; source != nil && source.Msgsize() > limit {
 		command.Submission = nil
 		if limit > 0 {
-			warnings = append(warnings, fmt.Sprintf("the job's source is larger than server.job_max_source_size, %d bytes, so only the parsed job is kept", limit))
+			warnings = append(warnings,
+				fmt.Sprintf("the job's source is larger than server.job_max_source_size, %d bytes, so only the parsed job is kept", limit))
 		}
 	}
 	command.Stamp = state.NewStamp()

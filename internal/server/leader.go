@@ -7,55 +7,71 @@ import (
 	"sync"
 	"time"
 
+	"github.com/berth-scheduler/berth/internal/base/retry"
 	"github.com/berth-scheduler/berth/internal/base/uuid"
+	"github.com/berth-scheduler/berth/internal/server/consensus"
+	"github.com/berth-scheduler/berth/internal/server/controller/timer"
+	"github.com/berth-scheduler/berth/internal/server/leadership"
+	"github.com/berth-scheduler/berth/internal/server/membership"
 	"github.com/berth-scheduler/berth/internal/server/planner"
 	"github.com/berth-scheduler/berth/internal/server/state"
 )
 
-// duties are what only the leader does.
-type duties struct {
-	ctx        context.Context // ends with them
-	term       uint64          // in which they began
-	planner    *planner.Loop
-	heartbeats *heartbeats
-	routes     routeList
-	locks      lockTimers
+// leaderState is what the leader keeps in memory only. Each term starts with a new one.
+type leaderState struct {
+	planner *planner.Loop
+	locks   lockTimers
 }
 
-// interlude is work for which the leader lays its duties down, and starts them afresh.
-type interlude struct {
+// leaderTasks returns what only the leader does, beside scheduling. Each runs until its context ends.
+func (s *Server) leaderTasks() []func(context.Context) {
+	return []func(context.Context){
+		s.Nodes.ExpireHeartbeats,
+		func(ctx context.Context) { s.Roster.Keep(ctx, s.storeSettings) },
+		s.Keyring.Keep,
+		s.volumes.Run,
+		s.manageENIs,
+		s.launchPeriodicJobs,
+		s.freeLapsedLocks,
+		s.freeCooledAddresses,
+		s.collectPeriodically,
+		func(ctx context.Context) { timer.Run(ctx, s.log, s.store, state.NewStamp, s.writeOnly) },
+	}
+}
+
+// exclusiveOperation is work for which the leader stops its tasks, and then starts them afresh.
+type exclusiveOperation struct {
 	run  func(context.Context) error
 	done chan error
 }
 
-func (*interlude) Error() string { return "the leader's duties are suspended" }
+func (*exclusiveOperation) Error() string { return "the leader's tasks are suspended" }
 
-func (s *Server) followLeadership() {
-	resign := func() {}
-	defer func() { resign() }()
+func (s *Server) leadWhenElected(ctx context.Context) {
+	stopLeading := func() {}
+	defer func() { stopLeading() }()
 	for {
 		select {
-		case <-s.ctx.Done():
+		case <-ctx.Done():
 			return
-		case leading := <-s.consensus.Leadership():
-			// Two elections may arrive without the loss between them.
-			resign()
-			if leading {
-				resign = s.startLeading()
+		case elected := <-s.consensus.Leadership():
+			stopLeading() // two elections may arrive without the loss between them
+			if elected {
+				stopLeading = s.startLeading(ctx)
 			}
 		}
 	}
 }
 
-func (s *Server) startLeading() (resign func()) {
-	ctx, cancel := context.WithCancel(s.ctx)
+func (s *Server) startLeading(ctx context.Context) (stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
 	var leading sync.WaitGroup
 	leading.Go(func() {
 		for ctx.Err() == nil {
 			err := s.lead(ctx)
-			if work, ok := errors.AsType[*interlude](err); ok {
-				work.done <- work.run(ctx)
-			} else if pause(ctx, 100*time.Millisecond) {
+			if operation, ok := errors.AsType[*exclusiveOperation](err); ok {
+				operation.done <- operation.run(ctx)
+			} else if retry.Sleep(ctx, 100*time.Millisecond) {
 				s.log.Warn("rebuilding the leader's view of the cluster", "cause", err)
 			}
 		}
@@ -66,7 +82,7 @@ func (s *Server) startLeading() (resign func()) {
 	}
 }
 
-// lead does the leader's duties until ctx ends, an interlude is asked for, or a
+// lead runs the leader's tasks until ctx ends, an exclusive operation is asked for, or a
 // write's outcome is unknown.
 func (s *Server) lead(ctx context.Context) error {
 	term := s.consensus.Term()
@@ -80,60 +96,64 @@ func (s *Server) lead(ctx context.Context) error {
 		return fmt.Errorf("store the server's settings: %w", err)
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
-	duties := &duties{
-		ctx:        ctx,
-		term:       term,
-		planner:    planner.NewLoop(s.store, term, s.plans.Measure(s.propose), s.ServerAddresses, s.log.Named("scheduler")),
-		heartbeats: newHeartbeats(s.config, s.store.Snapshot(), time.Now()),
-	}
-	s.office.update(func(l *leadership) { l.duties = duties })
+	scheduling := planner.NewLoop(s.store, term, s.plans.Measure(s.propose), s.Roster.Addresses, s.log.Named("scheduler"))
+	s.leading.Store(&leaderState{planner: scheduling})
+	s.Nodes.BeginTerm()
+	s.SetTerm(&leadership.Term{Ctx: ctx, Number: term})
 	s.log.Info("leading the cluster", "term", term)
 
-	var controllers sync.WaitGroup
-	controllers.Go(func() { cancel(duties.planner.Run(ctx)) })
-	controllers.Go(func() { s.expireHeartbeats(ctx, duties.heartbeats) })
-	controllers.Go(func() { s.keepRoster(ctx) })
-	controllers.Go(func() { s.keepCloud(ctx) })
-	controllers.Go(func() { s.keepKeys(ctx) })
-	controllers.Go(func() { s.launchPeriodicJobs(ctx) })
-	controllers.Go(func() { s.freeLapsedLocks(ctx, &duties.locks) })
-	controllers.Go(func() { s.volumes.Run(ctx) })
-	controllers.Go(func() { s.collectPeriodically(ctx) })
-	controllers.Go(func() { s.endReuseDelays(ctx) })
-	controllers.Go(func() { s.enforceDeadlines(ctx) })
+	var tasks sync.WaitGroup
+	tasks.Go(func() { cancel(scheduling.Run(ctx)) })
+	for _, task := range s.leaderTasks() {
+		tasks.Go(func() { task(ctx) })
+	}
 	var err error
 	select {
 	case <-ctx.Done():
 		err = context.Cause(ctx)
-	case work := <-s.interludes:
-		err = work
+	case operation := <-s.exclusive:
+		err = operation
 	}
-	s.office.update(func(l *leadership) { l.duties = nil })
+	s.SetTerm(nil)
 	cancel(err)
-	controllers.Wait()
+	tasks.Wait()
+	s.leading.Store(nil) // a follower need not keep the scheduler's view
 	return err
 }
 
+// awaitLeaderState waits out an election, and fails unless this server leads.
+func (s *Server) awaitLeaderState(ctx context.Context) (*leaderState, error) {
+	if _, err := s.AwaitLeading(ctx); err != nil {
+		return nil, err
+	}
+	if leading := s.leading.Load(); leading != nil {
+		return leading, nil
+	}
+	return nil, consensus.ErrNotLeader
+}
+
+// catchUp applies the whole log, and gives a new cluster its ID.
 func (s *Server) catchUp(ctx context.Context) error {
 	// ctx ends, too, if the log has an entry that this server cannot read.
 	if err := errors.Join(s.consensus.Barrier(ctx), ctx.Err()); err != nil || s.store.Snapshot().Cluster().ID != "" {
 		return err
 	}
-	cluster := state.Cluster{ID: uuid.New(), FeatureLevel: commonLevel(s.Members(ctx))}
+	cluster := state.Cluster{ID: uuid.New(), FeatureLevel: membership.CommonLevel(s.Roster.Members(ctx))}
 	_, err := s.propose(ctx, &state.SetCluster{Cluster: cluster})()
 	return err
 }
 
-func (s *Server) inInterlude(ctx context.Context, run func(context.Context) error) error {
-	duties, err := s.awaitLeading(ctx)
+// exclusively runs an operation on the leader, while it neither schedules nor takes calls.
+func (s *Server) exclusively(ctx context.Context, run func(context.Context) error) error {
+	term, err := s.AwaitLeading(ctx)
 	if err != nil {
 		return err
 	}
-	work := &interlude{run, make(chan error, 1)}
+	operation := &exclusiveOperation{run, make(chan error, 1)}
 	select {
-	case s.interludes <- work:
-		return <-work.done
-	case <-duties.ctx.Done():
-		return errNotLeader
+	case s.exclusive <- operation:
+		return <-operation.done
+	case <-term.Ctx.Done():
+		return consensus.ErrNotLeader
 	}
 }

@@ -2,7 +2,6 @@ package server
 
 import (
 	"cmp"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -38,7 +37,7 @@ func checkPoolConfiguration(namespace *structs.Namespace) error {
 		return nil
 	}
 	for _, pattern := range slices.Concat(config.Allowed, config.Denied) {
-		if !validName.MatchString(strings.ReplaceAll(pattern, "*", "x")) {
+		if state.CheckName("node pool", strings.ReplaceAll(pattern, "*", "x")) != nil {
 			return errkind.New(errkind.Invalid, "%q matches no node pool: use letters, digits, dashes, underscores and *", pattern)
 		}
 	}
@@ -48,19 +47,10 @@ func checkPoolConfiguration(namespace *structs.Namespace) error {
 	case !state.AllowsPool(namespace, pool):
 		return errkind.New(errkind.Invalid, "the namespace's default node pool, %q, is denied: set another default", pool)
 	default:
-		return checkName("node pool", pool)
+		return state.CheckName("node pool", pool)
 	}
 }
 
 func checkNamespace(namespace *structs.Namespace) error {
-	return cmp.Or(checkName("namespace", namespace.Name), checkCapabilities(namespace.Capabilities), checkPoolConfiguration(namespace))
-}
-
-var validName = regexp.MustCompile(`^[a-zA-Z0-9_-]{1,128}$`)
-
-func checkName(kind, name string) error {
-	if !validName.MatchString(name) {
-		return errkind.New(errkind.Invalid, "%q cannot name a %s: use up to 128 letters, digits, dashes and underscores", name, kind)
-	}
-	return nil
+	return cmp.Or(state.CheckName("namespace", namespace.Name), checkCapabilities(namespace.Capabilities), checkPoolConfiguration(namespace))
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/feature"
+	"github.com/berth-scheduler/berth/internal/server/controller"
 	"github.com/berth-scheduler/berth/internal/server/state"
 )
 
@@ -20,16 +21,14 @@ const (
 // launchTimes remembers when each schedule is next due, since a row never changes.
 type launchTimes map[*state.Schedule]time.Time
 
-// launchPeriodicJobs is the leader's duty to launch periodic jobs when they are due.
+// launchPeriodicJobs is the leader's task to launch periodic jobs when they are due.
 func (s *Server) launchPeriodicJobs(ctx context.Context) {
 	var times launchTimes
-	for ctx.Err() == nil {
+	controller.Loop{Store: s.store, Topic: state.LaunchesTopic}.Run(ctx, func(ctx context.Context) (time.Time, error) {
 		snapshot := s.store.Snapshot()
 		times = times.of(snapshot)
-		idle, cancel := context.WithDeadline(ctx, s.launchDue(ctx, snapshot, times))
-		s.store.Wait(idle, state.LaunchesTopic, snapshot.IndexOf(state.LaunchesTopic))
-		cancel()
-	}
+		return s.launchDue(ctx, snapshot, times), nil // a backoff for one job would delay the others
+	})
 }
 
 func (known launchTimes) of(snapshot *state.Snapshot) launchTimes {
@@ -47,7 +46,8 @@ func (known launchTimes) of(snapshot *state.Snapshot) launchTimes {
 // launchDue makes the launches that are due, and returns when to look again.
 func (s *Server) launchDue(ctx context.Context, snapshot *state.Snapshot, times launchTimes) time.Time {
 	now := time.Now()
-	wake, held := now.Add(maxLaunchSleep), error(nil)
+	wake := now.Add(maxLaunchSleep)
+	var held error
 	// All are proposed before any is awaited, so that they share commits.
 	outcomes := map[state.JobKey]func() (*state.Result, error){}
 	for schedule, due := range times {

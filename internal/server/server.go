@@ -1,5 +1,5 @@
-// Package server runs one Raft server: the state, the scheduling loop while it
-// leads, and the calls of nodes. Its errors carry a refusal.Kind.
+// Package server wires one server together: Raft, the state, the other servers, the nodes and the keys.
+// It runs the leader's tasks, and every change goes through its Write. Its errors carry an errkind.Kind.
 package server
 
 import (
@@ -10,34 +10,40 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 
 	"github.com/hashicorp/go-hclog"
+	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/berth-scheduler/berth/internal/server/consensus"
 	"github.com/berth-scheduler/berth/internal/server/controller/volume"
+	"github.com/berth-scheduler/berth/internal/server/keyring"
+	"github.com/berth-scheduler/berth/internal/server/leadership"
+	"github.com/berth-scheduler/berth/internal/server/membership"
 	"github.com/berth-scheduler/berth/internal/server/metrics"
+	"github.com/berth-scheduler/berth/internal/server/nodes"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	"github.com/berth-scheduler/berth/internal/transport/rpc"
 )
 
 // Server is a running server.
 type Server struct {
+	*leadership.Tracker
+	Roster  *membership.Roster
+	Nodes   *nodes.Service
+	Keyring *keyring.Keyring
+
 	config    Config
 	log       hclog.Logger
 	dataDir   *consensus.Dir
 	store     *state.Store
 	rpc       *rpc.Server
 	consensus *consensus.Replica
-	sessions  sessions
-	peers     *peers
-	keyring   *keyring
 	volumes   *volume.Manager
 	plans     *metrics.Plans
 
-	office        office
-	interludes    chan *interlude
-	founding      sync.Mutex
-	stopSearching func()
+	leading   atomic.Pointer[leaderState]
+	exclusive chan *exclusiveOperation
 
 	ctx     context.Context
 	stop    context.CancelCauseFunc
@@ -48,7 +54,7 @@ type Server struct {
 // New starts a server. Calls made before the cluster has a leader wait for one.
 func New(config Config) (*Server, error) {
 	config = config.withDefaults()
-	keyring, err := newKeyring(config.Keyring)
+	keyFile, err := keyring.ReadKeyFile(config.Keyring.KeyFile)
 	if err != nil {
 		return nil, err
 	}
@@ -65,13 +71,10 @@ func New(config Config) (*Server, error) {
 		config.RPCAdvertise = netip.AddrPortFrom(cmp.Or(config.RPCAdvertise.Addr(), bound.Addr().Unmap()), bound.Port())
 	}
 	s := &Server{
-		config: config, log: config.Logger, dataDir: dir, store: state.New(), keyring: keyring,
-		rpc: rpc.NewServer(listener, config.Guard, config.Logger.Named("rpc")), peers: newPeers(config.Guard),
-		office:     office{resuming: newPacer(), changed: make(chan struct{})},
-		interludes: make(chan *interlude), plans: metrics.NewPlans(),
+		config: config, log: config.Logger, dataDir: dir, store: state.New(), plans: metrics.NewPlans(),
+		rpc: rpc.NewServer(listener, config.Guard, config.Logger.Named("rpc")), exclusive: make(chan *exclusiveOperation),
 	}
 	s.rpc.SetLimits(config.Limits)
-	s.volumes = s.newVolumeManager()
 	s.ctx, s.stop = context.WithCancelCause(context.Background())
 	s.consensus, err = consensus.Start(consensus.Config{
 		Dir: dir, Machine: machine{s.store}, Halt: s.stop, Logger: s.log.Named("raft"),
@@ -84,31 +87,55 @@ func New(config Config) (*Server, error) {
 		listener.Close()
 		return nil, err
 	}
+	s.wire(keyFile)
 	s.run()
 	return s, nil
 }
 
-func (s *Server) run() {
-	s.handleNodeCalls()
-	s.handleServerCalls()
-	s.running.Go(func() { s.rpc.Serve(s.ctx) })
-	s.running.Go(s.followLeadership)
-	s.running.Go(s.followLeader)
-	s.running.Go(s.watchKeyFile)
-	s.running.Go(s.scrubStorage)
+// wire makes the parts that build on Raft. Each uses only those before it, and Write.
+func (s *Server) wire(keyFile *keyring.KeyFile) {
+	c := &s.config
+	s.Tracker = leadership.NewTracker(leadership.Config{
+		Name: c.Name, Replica: s.consensus, Store: s.store, Guard: c.Guard, Stopped: s.ctx.Done(),
+	})
+	rpc.ReadProgress.Handle(s.rpc, s.AnswerProgress)
+	s.Roster = membership.New(membership.Config{
+		Name: c.Name, Region: c.Region, Datacenter: c.Datacenter, Address: c.RPCAdvertise.String(), WrappingKeys: keyFile.Fingerprints(),
+		BootstrapExpect: c.BootstrapExpect, RetryJoin: c.RetryJoin, MinQuorum: c.MinQuorum, MaxVoterLag: c.MaxVoterLag,
+		DeadServerThreshold: c.DeadServerThreshold, KeepDeadServers: c.KeepDeadServers,
+		Dir: s.dataDir, Replica: s.consensus, Leader: s.Tracker, Store: s.store, Write: s.Write, Guard: c.Guard, Log: s.log,
+	})
+	keys := keyring.Config{
+		Settings: c.Keyring, File: keyFile, Region: c.Region,
+		Leader: s.Tracker, Store: s.store, Write: s.Write, LackingKey: s.Roster.LackingKey, Log: s.log,
+	}
+	if c.Introduction.Enforced() {
+		keys.MinKeep = c.Introduction.LongestTTL()
+	}
+	s.Keyring = keyring.New(keys)
+	s.Nodes = nodes.New(nodes.Config{
+		Region: c.Region, Introduction: c.Introduction,
+		Heartbeats: nodes.HeartbeatConfig{
+			Grace: c.HeartbeatGrace, MinTTL: c.MinHeartbeatTTL, FailoverTTL: c.FailoverHeartbeatTTL, MaxPerSecond: c.MaxHeartbeatsPerSecond,
+		},
+		Leader: s.Tracker, Roster: s.Roster, Keyring: s.Keyring, Store: s.store, Write: s.Write, Log: s.log,
+	}, s.rpc)
+	s.volumes = volume.New(volume.Config{
+		Store: s.store, Write: s.Write, Stamp: state.NewStamp, DialNode: s.Nodes.Dial, Locator: c.VolumeLocator,
+		Seal: s.Keyring.SealVolume, Open: s.Keyring.OpenVolume, Log: s.log.Named("volumes"),
+	})
+}
 
-	searching, cancel := context.WithCancel(s.ctx)
-	var search sync.WaitGroup
-	search.Go(func() { s.searchForCluster(searching) })
-	s.stopSearching = func() {
-		cancel()
-		search.Wait()
+// run starts what every server does, whether or not it leads.
+func (s *Server) run() {
+	s.Roster.Start(s.ctx, s.rpc)
+	for _, task := range []func(context.Context){s.rpc.Serve, s.leadWhenElected, s.FollowLeader, s.Keyring.WatchKeyFile, s.scrubStorage} {
+		s.running.Go(func() { task(s.ctx) })
 	}
 	s.close = sync.OnceValue(func() error {
 		err := s.consensus.Disconnect()
 		s.stop(nil)
-		s.peers.close()
-		s.stopSearching()
+		s.Roster.Close()
 		err = errors.Join(err, s.consensus.Close())
 		s.running.Wait()
 		return err
@@ -141,3 +168,10 @@ func (s *Server) RPCAddr() netip.AddrPort { return s.config.RPCAdvertise }
 
 // APIListener yields the connections on which other agents forward HTTP requests.
 func (s *Server) APIListener() net.Listener { return s.rpc.HTTPListener() }
+
+// Collectors returns the server's metrics, for a registry.
+func (s *Server) Collectors() []prometheus.Collector {
+	return append(s.plans.Collectors(), s.rpc.NodeConnections(),
+		metrics.Addresses{Store: s.store, Servers: s.Roster.Addresses}, metrics.Backlog{Store: s.store}, metrics.Nodes{Store: s.store},
+		metrics.Raft{Replica: s.consensus})
+}

@@ -234,3 +234,21 @@ func TestWhatIsStoredWithAJobIsBounded(t *testing.T) {
 	_, err = s.Write(t.Context(), &state.ScaleJob{Stamp: state.NewStamp(), Job: keyOf("web"), Event: state.ScaleEvent{Group: "g", Message: huge.Meta["k"]}})
 	must.ErrorContains(t, err, "at most 64 KiB")
 }
+
+func TestAWatchFromBeyondTheLogGetsEverything(t *testing.T) {
+	s := start(t, Config{})
+	node := join(t, s)
+	run(t, s, "web", 1)
+	eventually(t, func() bool { return len(node.watch(0).Allocs) == 1 })
+
+	const foreign = 1 << 40
+	assignments := node.watch(foreign)
+	must.True(t, assignments.Complete)
+	must.Len(t, 1, assignments.Allocs)
+	must.LessEq(t, s.State().Snapshot().Index(), assignments.Index)
+
+	request := &rpc.WatchRequest{Credentials: node.Credentials, After: foreign}
+	topology, err := rpc.WatchNetwork.Call(t.Context(), node.client, request)
+	must.NoError(t, err)
+	must.True(t, topology.Complete)
+}

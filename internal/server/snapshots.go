@@ -10,6 +10,7 @@ import (
 
 	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/base/version"
+	"github.com/berth-scheduler/berth/internal/server/consensus"
 	"github.com/berth-scheduler/berth/internal/server/snapshot"
 	"github.com/berth-scheduler/berth/internal/server/state"
 )
@@ -44,16 +45,17 @@ func (s *Server) RestoreSnapshot(ctx context.Context, archive io.Reader) error {
 	restored, meta, err := snapshot.Read(archive, s.config.DataDir)
 	if _, local := errors.AsType[*fs.PathError](err); local {
 		return errkind.New(errkind.Unavailable, "cannot unpack the snapshot on server %q: %w", s.config.Name, err)
-	} else if err != nil {
+	}
+	if err != nil {
 		return errkind.New(errkind.Invalid, "%w", err)
 	}
 	// A plan made from the old state must not be applied to the new.
-	return s.inInterlude(ctx, func(ctx context.Context) error {
+	return s.exclusively(ctx, func(ctx context.Context) error {
 		if err := s.consensus.Barrier(ctx); err != nil {
-			return errNotLeader
+			return consensus.ErrNotLeader
 		}
 		current := s.store.Snapshot().Cluster()
-		if err := s.requireLevel(restored.Snapshot().Level(), "the snapshot"); err != nil {
+		if err := s.Roster.RequireLevel(restored.Snapshot().Level(), "the snapshot"); err != nil {
 			return err
 		}
 		index := max(s.consensus.Indexes().Stored, meta.Index) + 1

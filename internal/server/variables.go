@@ -29,7 +29,8 @@ func checkVariable(path string, items map[string]string) error {
 	case isReservedPath(path):
 		return errkind.New(errkind.Invalid, "the path %q is reserved: under nomad/, use nomad/jobs or below, or nomad/job-templates/NAME", path)
 	case size > maxVariableSize:
-		return errkind.New(errkind.Invalid, "the variable's keys and values take %d bytes, and the limit is %d KiB: split it", size, maxVariableSize>>10)
+		return errkind.New(errkind.Invalid, "the variable's keys and values take %d bytes, and the limit is %d KiB: split it",
+			size, maxVariableSize>>10)
 	}
 	return nil
 }
@@ -54,7 +55,8 @@ type VariableWrite struct {
 // PutVariable encrypts and stores a variable, and returns it as stored.
 // If its index or its lock is another, the error is a *state.VariableConflict.
 func (s *Server) PutVariable(ctx context.Context, write VariableWrite) (*state.Variable, error) {
-	variable, err := state.Variable{Name: write.Name}, checkVariable(write.Name.Path, write.Items)
+	variable := state.Variable{Name: write.Name}
+	err := checkVariable(write.Name.Path, write.Items)
 	if err == nil && write.Acquire != nil {
 		variable.Lock, err = newLock(*write.Acquire)
 	} else if err == nil && len(write.Items) == 0 {
@@ -64,26 +66,19 @@ func (s *Server) PutVariable(ctx context.Context, write VariableWrite) (*state.V
 		return nil, err
 	}
 	for {
-		sealer, err := s.activeSealer(ctx)
+		sealed, err := s.Keyring.SealVariable(ctx, variable, write.Items)
 		if err != nil {
 			return nil, err
 		}
-		variable.ModifyTime = time.Now().UnixNano()
-		sealed := sealer.seal(variable, write.Items)
-		result, err := s.Write(ctx, &state.PutVariable{Variable: sealed, ExpectIndex: write.ExpectIndex, LockID: write.LockID, KeepItems: len(write.Items) == 0})
+		sealed.ModifyTime = time.Now().UnixNano()
+		result, err := s.Write(ctx, &state.PutVariable{
+			Variable: sealed, ExpectIndex: write.ExpectIndex, LockID: write.LockID, KeepItems: len(write.Items) == 0,
+		})
 		if err == nil {
 			return result.Variable, nil
-		} else if !errors.Is(err, state.ErrKeyRotated) {
+		}
+		if !errors.Is(err, state.ErrKeyRotated) {
 			return nil, err
 		}
 	}
-}
-
-// OpenVariable decrypts the items of one of a snapshot's variables.
-func (s *Server) OpenVariable(snapshot *state.Snapshot, variable *state.Variable) (map[string]string, error) {
-	sealer, err := s.keyring.sealer(snapshot.SealingKey(variable.KeyID))
-	if err != nil {
-		return nil, err
-	}
-	return sealer.open(variable)
 }

@@ -3,11 +3,13 @@ package server
 import (
 	"cmp"
 	"context"
+	"errors"
 	"sync"
 	"time"
 
 	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/base/uuid"
+	"github.com/berth-scheduler/berth/internal/server/controller"
 	"github.com/berth-scheduler/berth/internal/server/state"
 )
 
@@ -64,24 +66,26 @@ func (l *lockTimers) lapsed(store *state.Store, now time.Time) (due []*state.Var
 	return due
 }
 
-// freeLapsedLocks is the leader's duty to free the locks that nobody renews.
-func (s *Server) freeLapsedLocks(ctx context.Context, timers *lockTimers) {
-	for pause(ctx, lockTick) {
+// freeLapsedLocks is the leader's task to free the locks that nobody renews.
+func (s *Server) freeLapsedLocks(ctx context.Context) {
+	timers := &s.leading.Load().locks
+	controller.Every(ctx, s.log, "free a lock", lockTick, func(ctx context.Context) (failures error) {
 		for _, variable := range timers.lapsed(s.store, time.Now()) {
-			lock := variable.Lock
-			_, err := s.propose(ctx, &state.ReleaseLock{Time: time.Now().UnixNano(), Name: variable.Name, LockID: lock.ID, LapsedIndex: lock.Index})()
+			name, lock := variable.Name, variable.Lock
+			_, err := s.Write(ctx, &state.ReleaseLock{Time: time.Now().UnixNano(), Name: name, LockID: lock.ID, LapsedIndex: lock.Index})
 			if err == nil {
-				s.log.Info("freed a lock that was not renewed", "namespace", variable.Name.Namespace, "path", variable.Name.Path)
-			} else if errkind.KindOf(err) != errkind.Conflict && ctx.Err() == nil {
-				s.log.Warn("cannot free a lock yet", "error", err)
+				s.log.Info("freed a lock that was not renewed", "namespace", name.Namespace, "path", name.Path)
+			} else if errkind.KindOf(err) != errkind.Conflict {
+				failures = errors.Join(failures, err)
 			}
 		}
-	}
+		return failures
+	})
 }
 
 // RenewLock starts a lock's TTL afresh, and returns its variable. It costs no entry in the log.
 func (s *Server) RenewLock(ctx context.Context, name state.VariableName, lockID string) (*state.Variable, error) {
-	duties, err := s.awaitLeading(ctx)
+	leading, err := s.awaitLeaderState(ctx)
 	if err == nil {
 		err = s.AwaitConsistent(ctx)
 	}
@@ -92,7 +96,7 @@ func (s *Server) RenewLock(ctx context.Context, name state.VariableName, lockID 
 	switch {
 	case variable == nil:
 		return nil, errkind.New(errkind.NotFound, "variable not found")
-	case variable.Lock == nil || variable.Lock.ID != lockID || !duties.locks.renew(variable.Lock, time.Now()):
+	case variable.Lock == nil || variable.Lock.ID != lockID || !leading.locks.renew(variable.Lock, time.Now()):
 		return nil, errkind.New(errkind.Conflict, "%w", &state.VariableConflict{Locked: true})
 	}
 	return variable, nil

@@ -11,6 +11,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
+	"github.com/berth-scheduler/berth/internal/server/keyring"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -30,7 +31,7 @@ func readSecret(t *testing.T, s *Server, path string) error {
 	t.Helper()
 	must.NoError(t, s.AwaitConsistent(t.Context()))
 	snapshot := s.State().Snapshot()
-	items, err := s.OpenVariable(snapshot, snapshot.Variable(variableAt(path)))
+	items, err := s.Keyring.OpenVariable(snapshot, snapshot.Variable(variableAt(path)))
 	if err == nil {
 		must.Eq(t, map[string]string{"password": "hunter2"}, items)
 	}
@@ -44,7 +45,7 @@ func TestAVariableIsSealedToItsName(t *testing.T) {
 	for _, name := range []state.VariableName{variableAt("b"), {Namespace: "prod", Path: "a"}} {
 		moved := *variable
 		moved.Name = name
-		_, err := s.OpenVariable(s.State().Snapshot(), &moved)
+		_, err := s.Keyring.OpenVariable(s.State().Snapshot(), &moved)
 		must.ErrorContains(t, err, "damaged")
 	}
 
@@ -58,28 +59,28 @@ func TestAVariableIsSealedToItsName(t *testing.T) {
 
 func TestAKeyStaysUntilItsVariablesAreResealed(t *testing.T) {
 	t.Parallel()
-	s := start(t, Config{Keyring: KeyringConfig{GCThreshold: time.Nanosecond, GCInterval: 10 * time.Millisecond}})
+	s := start(t, Config{Keyring: keyring.Settings{GCThreshold: time.Nanosecond, GCInterval: 10 * time.Millisecond}})
 	first := putSecret(t, s, "first")
-	for i := range resealBatch {
+	for i := range 100 { // more than one entry reseals
 		putSecret(t, s, fmt.Sprint("more/", i))
 	}
-	unused, err := s.RotateKey(t.Context(), Rotation{})
+	unused, err := s.Keyring.Rotate(t.Context(), keyring.Rotation{})
 	must.NoError(t, err)
-	second, err := s.RotateKey(t.Context(), Rotation{})
+	second, err := s.Keyring.Rotate(t.Context(), keyring.Rotation{})
 	must.NoError(t, err)
 	eventually(t, func() bool { return s.State().Snapshot().RootKey(unused.ID) == nil })
 	must.Eq(t, second.ID, putSecret(t, s, "second").KeyID)
 	must.NoError(t, readSecret(t, s, "first"))
-	_, err = s.RemoveKey(t.Context(), first.KeyID, true)
+	_, err = s.Keyring.Remove(t.Context(), first.KeyID, true)
 	must.ErrorContains(t, err, "-full")
 	_, err = s.Write(t.Context(), &state.DropSealingKey{ID: first.KeyID})
 	must.ErrorContains(t, err, "in use")
 	_, err = s.Write(t.Context(), &state.PutVariable{Variable: first})
 	must.ErrorIs(t, err, state.ErrKeyRotated)
 
-	_, err = s.RotateKey(t.Context(), Rotation{Full: true, From: time.Now().Add(time.Hour)})
+	_, err = s.Keyring.Rotate(t.Context(), keyring.Rotation{Full: true, From: time.Now().Add(time.Hour)})
 	must.ErrorContains(t, err, "-now")
-	third, err := s.RotateKey(t.Context(), Rotation{Full: true})
+	third, err := s.Keyring.Rotate(t.Context(), keyring.Rotation{Full: true})
 	must.NoError(t, err)
 	eventually(t, func() bool {
 		snapshot := s.State().Snapshot()
@@ -128,15 +129,6 @@ func TestVariablesFollowTheKeyFile(t *testing.T) {
 	must.NoError(t, readSecret(t, s, "a"))
 }
 
-func TestATaskWithTemplatesHasItsDefaultIdentity(t *testing.T) {
-	task := &structs.Task{}
-	must.SliceEmpty(t, signable(task))
-	task.Templates = []*structs.Template{{}}
-	must.Eq(t, []*structs.WorkloadIdentity{{}}, signable(task))
-	task.Identity = &structs.WorkloadIdentity{TTL: time.Hour}
-	must.Eq(t, []*structs.WorkloadIdentity{task.Identity}, signable(task))
-}
-
 func TestALockLapsesOnlyAfterItsTTLAndDelay(t *testing.T) {
 	t.Parallel()
 	s := start(t, Config{})
@@ -162,9 +154,9 @@ func TestALockLapsesOnlyAfterItsTTLAndDelay(t *testing.T) {
 	must.SliceEmpty(t, timers.lapsed(s.State(), began.Add(2*time.Hour+time.Minute)))
 	must.Len(t, 1, timers.lapsed(s.State(), began.Add(2*time.Hour+time.Minute+time.Second)))
 
-	duties, err := s.awaitLeading(t.Context())
+	leading, err := s.awaitLeaderState(t.Context())
 	must.NoError(t, err)
-	must.True(t, duties.locks.renew(held.Lock, began.Add(-2*time.Hour)))
+	must.True(t, leading.locks.renew(held.Lock, began.Add(-2*time.Hour)))
 	eventually(t, func() bool { return s.State().Snapshot().Variable(name).Lock == nil })
 	must.ErrorContains(t, write(held.Lock.ID), "not the caller's")
 	must.NoError(t, write(""))

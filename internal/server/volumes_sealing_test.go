@@ -2,6 +2,8 @@ package server
 
 import (
 	"bytes"
+	"context"
+	"errors"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -11,6 +13,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/berth-scheduler/berth/internal/resource/csi"
+	"github.com/berth-scheduler/berth/internal/server/keyring"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -29,7 +32,7 @@ func onDisk(s *Server, secret []byte) (found bool) {
 }
 
 func TestVolumeSecretsInTheClearAreSealedAndErased(t *testing.T) {
-	servers := startThree(t, Config{Keyring: KeyringConfig{KeyFile: keyFile(t, "a")}})
+	servers := startThree(t, Config{Keyring: keyring.Settings{KeyFile: keyFile(t, "a")}})
 	leader, followers := leaderOf(t, servers...)
 	plain := &structs.CSIVolume{
 		ID: "db", Namespace: structs.DefaultNamespace, Secrets: map[string]string{"password": "hunter2"},
@@ -38,7 +41,7 @@ func TestVolumeSecretsInTheClearAreSealedAndErased(t *testing.T) {
 	stored := func(s *Server) *structs.CSIVolume { return s.State().Snapshot().Volume(plain.Namespace, plain.ID) }
 	opens := func(s *Server) {
 		t.Helper()
-		opened, err := s.openVolume(stored(s))
+		opened, err := s.Keyring.OpenVolume(stored(s))
 		must.NoError(t, err)
 		must.Eq(t, plain.Secrets, opened.Secrets)
 		must.Eq(t, plain.MountOptions, opened.MountOptions)
@@ -46,12 +49,15 @@ func TestVolumeSecretsInTheClearAreSealedAndErased(t *testing.T) {
 
 	// The first release stored it so, in the log and in a snapshot. One server misses all that follows.
 	must.NoError(t, followers[0].Close())
-	leader.keyring.editing.Lock()
-	_, err := leader.Write(t.Context(), &state.PutVolume{Volume: plain})
+	var exposed bool
+	err := leader.exclusively(t.Context(), func(ctx context.Context) error { // so that it is not sealed meanwhile
+		_, err := leader.propose(ctx, &state.PutVolume{Volume: plain})()
+		err = errors.Join(err, leader.consensus.Snapshot(ctx))
+		exposed = onDisk(leader, []byte("hunter2"))
+		return err
+	})
 	must.NoError(t, err)
-	must.NoError(t, leader.consensus.Snapshot(t.Context()))
-	must.True(t, onDisk(leader, []byte("hunter2")))
-	leader.keyring.editing.Unlock()
+	must.True(t, exposed)
 
 	erased := func(s *Server) {
 		eventually(t, func() bool { return stored(s) != nil && stored(s).KeyID != "" && !onDisk(s, []byte("hunter2")) })
@@ -63,15 +69,15 @@ func TestVolumeSecretsInTheClearAreSealedAndErased(t *testing.T) {
 	must.Eq(t, []string{csi.Redacted}, stored(leader).MountOptions.MountFlags)
 	moved := *stored(leader)
 	moved.Namespace = "other"
-	_, err = leader.openVolume(&moved)
+	_, err = leader.Keyring.OpenVolume(&moved)
 	must.ErrorContains(t, err, "damaged")
 
 	first := stored(leader).KeyID
-	_, err = leader.RotateKey(t.Context(), Rotation{})
+	_, err = leader.Keyring.Rotate(t.Context(), keyring.Rotation{})
 	must.NoError(t, err)
-	_, err = leader.RemoveKey(t.Context(), first, true)
+	_, err = leader.Keyring.Remove(t.Context(), first, true)
 	must.ErrorContains(t, err, `the secrets of volume "db"`)
-	_, err = leader.RotateKey(t.Context(), Rotation{Full: true})
+	_, err = leader.Keyring.Rotate(t.Context(), keyring.Rotation{Full: true})
 	must.NoError(t, err)
 	eventually(t, func() bool { return leader.State().Snapshot().SealingKey(first) == nil })
 	opens(leader)
@@ -97,10 +103,10 @@ func TestAClusterTakesAKeyFileOneServerAtATime(t *testing.T) {
 	eventually(t, func() bool {
 		leader, _ = leaderOf(t, servers...)
 		if leader == servers[2] {
-			_ = leader.StepDown(t.Context()) // it is tried again
+			_ = leader.Roster.StepDown(t.Context()) // it is tried again
 			return false
 		}
-		_, err := leader.RotateKey(t.Context(), Rotation{})
+		_, err := leader.Keyring.Rotate(t.Context(), keyring.Rotation{})
 		return err == nil
 	})
 	must.Eq(t, "", leader.State().Snapshot().ActiveRootKey().WrappedBy)
@@ -113,7 +119,7 @@ func TestAClusterTakesAKeyFileOneServerAtATime(t *testing.T) {
 				!slices.ContainsFunc(exposed, func(secret []byte) bool { return onDisk(s, secret) })
 		})
 		snapshot := s.State().Snapshot()
-		items, err := s.OpenVariable(snapshot, snapshot.Variable(variableAt("a")))
+		items, err := s.Keyring.OpenVariable(snapshot, snapshot.Variable(variableAt("a")))
 		must.NoError(t, err)
 		must.Eq(t, "hunter2", items["password"])
 	}

@@ -16,14 +16,14 @@ func (s *Server) Write(ctx context.Context, command state.Command) (*state.Resul
 	if err := s.check(command); err != nil {
 		return nil, err
 	}
-	duties, err := s.awaitLeading(ctx)
+	term, err := s.AwaitLeading(ctx)
 	if err != nil {
 		return nil, err
 	}
-	if err := s.consensus.CheckWritable(duties.term); err != nil {
+	if err := s.consensus.CheckWritable(term.Number); err != nil {
 		return nil, err
 	}
-	return s.propose(duties.ctx, command)()
+	return s.propose(term.Ctx, command)()
 }
 
 // propose is the second half of Write, for the leader's own commands that share commits or come before its term is open
@@ -49,7 +49,7 @@ func (s *Server) propose(ctx context.Context, command state.Command) func() (*st
 func (s *Server) encode(command state.Command) ([]byte, error) {
 	if !s.store.Snapshot().Has(feature.Latest) {
 		need := state.Needs(command)
-		if err := s.requireLevel(need.Level, need.Field); err != nil {
+		if err := s.Roster.RequireLevel(need.Level, need.Field); err != nil {
 			return nil, err
 		}
 	}
@@ -67,7 +67,7 @@ func (s *Server) check(command state.Command) error {
 	case *state.Put[structs.Namespace]:
 		return checkNamespace(c.Row)
 	case *state.Put[structs.NodePool]:
-		return checkName("node pool", c.Row.Name)
+		return state.CheckName("node pool", c.Row.Name)
 	case *state.Put[structs.IPPool]:
 		if err := ipam.CheckPool(c.Row); err != nil {
 			return errkind.New(errkind.Invalid, "%w", err)
