@@ -7,6 +7,9 @@ import (
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
+// NoOwnNode is the body of the refusal to call a node, when the request names none and the agent is not one.
+const NoOwnNode = "this agent is not a client: name a node with ?node_id="
+
 // NodeStub is a node in a list.
 type NodeStub struct {
 	ID                    string

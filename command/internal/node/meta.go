@@ -10,6 +10,7 @@ import (
 
 	"github.com/berth-scheduler/berth/command/internal/cli"
 	"github.com/berth-scheduler/berth/internal/api"
+	"github.com/berth-scheduler/berth/internal/api/client"
 )
 
 func newNodeMetaCommand() *cobra.Command {
@@ -34,8 +35,8 @@ func metaNode(s *cli.Session) (string, error) {
 
 // explainNoOwnNode puts the API's advice in the command line's terms.
 func explainNoOwnNode(err error) error {
-	if advice, ok := strings.CutSuffix(err.Error(), "?node_id="); ok {
-		return errors.New(advice + "-node-id")
+	if refused, ok := errors.AsType[*client.StatusError](err); ok && refused.Message == api.NoOwnNode {
+		return errors.New("this agent is not a client: name a node with -node-id")
 	}
 	return err
 }

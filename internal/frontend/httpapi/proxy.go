@@ -115,7 +115,7 @@ func (h *handler) askNode(r *request) error {
 	r.id = r.query.Get("node_id")
 	if r.id == "" {
 		if h.NodeID == nil {
-			return invalid("this agent is not a client: name a node with ?node_id=")
+			return invalid(api.NoOwnNode)
 		}
 		r.id = h.NodeID()
 		r.setParam("node_id", r.id)

@@ -10,6 +10,7 @@ import (
 
 	"github.com/berth-scheduler/berth/client/internal/alloc/runner"
 	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/base/notify"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -81,7 +82,7 @@ func (f *Fleet) acknowledgeRelease(id string) {
 	}
 	if ended := f.ended[id]; ended != nil {
 		ended.acknowledged = true
-		signal(f.settled)
+		notify.Send(f.settled)
 	}
 }
 

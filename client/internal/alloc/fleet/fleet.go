@@ -196,10 +196,3 @@ func (f *Fleet) Holding() []string {
 	}
 	return held
 }
-
-func signal(ch chan<- struct{}) {
-	select {
-	case ch <- struct{}{}:
-	default:
-	}
-}

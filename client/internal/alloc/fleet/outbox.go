@@ -1,12 +1,16 @@
 package fleet
 
-import structs "github.com/berth-scheduler/berth/nomad-structs"
+import (
+	"github.com/berth-scheduler/berth/internal/base/notify"
+
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
 
 // post needs f.mu. It files a copy, so that the acknowledgement of an earlier
 // delivery of the same report does not cancel this one.
 func (f *Fleet) post(report *structs.AllocReport) {
 	f.outbox[report.ID] = new(*report)
-	signal(f.reported)
+	notify.Send(f.reported)
 }
 
 // Repeat makes the report of each allocation that the node holds due again.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/berth-scheduler/berth/internal/base/durable"
+	"github.com/berth-scheduler/berth/internal/base/retry"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -95,10 +96,8 @@ func (f *Fleet) WatchSilence(ctx context.Context) {
 		if f.stopCutOff() {
 			f.saveContact()
 		}
-		select {
-		case <-ctx.Done():
+		if !retry.Sleep(ctx, silenceCheck) {
 			return
-		case <-time.After(silenceCheck):
 		}
 	}
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/berth-scheduler/berth/client/internal/alloc/runner"
 	"github.com/berth-scheduler/berth/internal/api"
+	"github.com/berth-scheduler/berth/internal/base/notify"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -129,9 +130,6 @@ func (k *Keeper) followAddress(address netip.Addr) {
 	}
 	k.address = address
 	for _, t := range k.trackers {
-		select {
-		case t.readdressed <- struct{}{}:
-		default:
-		}
+		notify.Send(t.readdressed)
 	}
 }

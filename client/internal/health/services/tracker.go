@@ -100,7 +100,7 @@ func (t *tracker) run(ctx context.Context) {
 }
 
 // plan brings the services up to date with the status. It returns when to try again, if it must.
-func (t *tracker) plan(ctx context.Context) (retry <-chan time.Time) {
+func (t *tracker) plan(ctx context.Context) (again <-chan time.Time) {
 	interpolators := map[string]func(string) string{}
 	p := planner{
 		status: t.status, nodeAddress: defaultAddress(t.keeper.config.Node()),
@@ -121,7 +121,7 @@ func (t *tracker) plan(ctx context.Context) (retry <-chan time.Time) {
 		}
 		if o.problem != nil {
 			o.problem = errors.New(t.status.Redact(o.problem.Error()))
-			retry = time.After(replanDelay)
+			again = time.After(replanDelay)
 			if old.problem == nil {
 				t.log.Warn("cannot register a service", "service", o.registration.ServiceName, "error", o.problem)
 			}
@@ -134,7 +134,7 @@ func (t *tracker) plan(ctx context.Context) (retry <-chan time.Time) {
 		}
 	}
 	t.adopted = false
-	return retry
+	return again
 }
 
 func (t *tracker) driverAddress(ctx context.Context, task string) (netip.Addr, error) {
