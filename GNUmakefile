@@ -10,7 +10,7 @@ CONCURRENT := agent client fingerprint internal/(frontend/httpapi|transport/rpc|
 RACE       ?= $(if $(BERTH_TEST_REQUIRE_ALL)$(filter 1,$(shell go env CGO_ENABLED)),-race)
 concurrent := /berth/($(subst $() ,|,$(CONCURRENT)))(/|$$)
 
-.PHONY: build plugins package demo test test-unit test-e2e simulate chaos storms churn fuzz bench lint generate record-logs surface clean
+.PHONY: build plugins package demo test test-unit test-e2e simulate chaos storms churn fuzz bench bench-peer bench-width bench-release lint generate record-logs surface clean
 
 build: ## ./berth, and the programs that the examples run
 	CGO_ENABLED=0 go build -o berth .
@@ -67,6 +67,21 @@ BENCH ?= .
 TRIES ?= 5
 bench: .build/bench
 	$(run-bench) -test.bench='$(BENCH)' -tries=$(TRIES)
+
+# These drive a binary from outside. BERTH=PATH takes one that is built, NOMAD= leaves Nomad out,
+# ROWS=PATTERN selects rows, and ARGS has further flags, which ARGS=-h lists.
+BERTH ?= ./berth
+NOMAD ?= nomad
+measured := $(if $(filter ./berth,$(BERTH)),build)
+
+bench-peer: $(measured) ## placement beside Nomad: medians, ranges and ratios
+	go run ./bench/peer -berth '$(BERTH)' -nomad '$(NOMAD)' -scenario '$(or $(ROWS),all)' $(ARGS)
+
+bench-width: $(measured) ## every feature, small and ten times as large, beside Nomad
+	go run ./bench/width -berth '$(BERTH)' -nomad '$(NOMAD)' -rows '$(value ROWS)' $(ARGS)
+
+bench-release: $(measured) ## the headline figures, in turns with the last release
+	go run ./bench/release -berth '$(BERTH)' -rows '$(value ROWS)' $(ARGS)
 
 run-bench = cd bench && unshare --net --mount ../.build/bench -test.timeout=0 -test.benchtime=100ms
 .build/bench: build

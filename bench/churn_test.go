@@ -97,7 +97,7 @@ func BenchmarkChurn(b *testing.B) {
 	for _, gauge := range gauges {
 		figures[gauge.name] = gauge.judge(b)
 	}
-	figures["%-of-a-core"] = 100 * (server.cpuSeconds(b) + client.cpuSeconds(b)) / time.Since(start).Seconds()
+	figures["%-of-a-core"] = 100 * (server.usage().CPU + client.usage().CPU) / time.Since(start).Seconds()
 	report(b, figures)
 }
 
@@ -157,7 +157,7 @@ func supervisorGauges(b *testing.B, agent *process) []*gauge {
 	supervisor := agent.child(b, "berth-supervisor")
 	b.Cleanup(func() { _ = supervisor.Process.Kill() }) // it may have ended already
 	return []*gauge{
-		{name: "supervisor-memory-MiB", slack: 1, read: func() float64 { return supervisor.field(b, "status", "RssAnon:", 0) / 1024 }},
+		{name: "supervisor-memory-MiB", slack: 1, read: func() float64 { return supervisor.usage().AnonRSS / (1 << 20) }},
 		{name: "supervisor-descriptors", slack: 3, read: func() float64 { return supervisor.descriptors(b) }},
 	}
 }

@@ -6,25 +6,23 @@ package bench
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
-	"strconv"
-	"strings"
 	"sync"
 	"syscall"
 	"testing"
 	"time"
 
 	"github.com/shoenig/test/must"
-	"github.com/vishvananda/netlink"
 
+	"github.com/berth-scheduler/berth/bench/internal/rig"
 	"github.com/berth-scheduler/berth/internal/ops/simnode"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -37,25 +35,14 @@ const (
 
 var web = &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: connections}}
 
-var privateNetwork = sync.OnceValue(func() error {
-	loopback, err := netlink.LinkByName("lo")
-	if err != nil {
-		return err
-	}
-	if loopback.Attrs().Flags&net.FlagUp != 0 {
-		return errors.New("the benchmarks need a new network namespace: run `make bench`")
-	}
-	return netlink.LinkSetUp(loopback)
-})
+var privateNetwork = sync.OnceValue(rig.LoopbackUp)
 
 // process is a child that ends with the benchmark.
 type process struct{ *exec.Cmd }
 
 func spawn(b *testing.B, program string, args ...string) *process {
 	must.NoError(b, privateNetwork())
-	p := &process{Cmd: exec.Command(program, args...)}
-	p.Env = append(os.Environ(), "CHECKPOINT_DISABLE=1")
-	p.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	p := &process{Cmd: rig.Command(context.Background(), program, args...)}
 	log, err := os.CreateTemp(b.TempDir(), "log")
 	must.NoError(b, err)
 	defer log.Close()
@@ -75,22 +62,7 @@ func (p *process) end(signal syscall.Signal) {
 	_ = p.Wait()
 }
 
-// field returns a number from a file of the process's under /proc.
-func (p *process) field(b *testing.B, file, after string, position int) float64 {
-	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/%s", p.Process.Pid, file))
-	must.NoError(b, err)
-	_, rest, _ := strings.Cut(string(text), after)
-	value, err := strconv.ParseFloat(strings.Fields(rest)[position], 64)
-	must.NoError(b, err)
-	return value
-}
-
-func (p *process) peakMiB(b *testing.B) float64 { return p.field(b, "status", "VmHWM:", 0) / 1024 }
-
-func (p *process) cpuSeconds(b *testing.B) float64 {
-	const ticksPerSecond = 100
-	return (p.field(b, "stat", ") ", 11) + p.field(b, "stat", ") ", 12)) / ticksPerSecond
-}
+func (p *process) usage() rig.Usage { return rig.ReadUsage(p.Process.Pid) }
 
 // cluster is some agents on loopback, of which the first answers requests.
 type cluster struct {
@@ -106,22 +78,9 @@ func writeFile(b *testing.B, content []byte) string {
 }
 
 func startServers(b *testing.B, count int, heartbeatGrace string) *cluster {
-	c := &cluster{b: b, rpc: "127.0.0.1:4647"}
+	c := &cluster{b: b, rpc: rig.RPCAddress}
 	for i := range count {
-		config := fmt.Appendf(nil, `
-			name      = "s%d"
-			data_dir  = %q
-			log_level = "warn"
-			ports {
-			  http = %d
-			  rpc  = %d
-			}
-			server {
-			  enabled          = true
-			  bootstrap_expect = %d
-			  heartbeat_grace  = %q
-			  server_join { retry_join = [%q] }
-			}`, i, b.TempDir(), 4646+10*i, 4647+10*i, count, heartbeatGrace, c.rpc)
+		config := []byte(rig.ServerConfig(i, count, b.TempDir(), heartbeatGrace))
 		c.servers = append(c.servers, spawn(b, berth, "agent", "-config", writeFile(b, config)))
 	}
 	c.until(func() bool { return c.try(http.MethodGet, "/v1/jobs", nil, nil) == nil })

@@ -51,9 +51,9 @@ func BenchmarkIdleClient(b *testing.B) {
 	c.run(running, job)
 
 	time.Sleep(settling)
-	before := client.cpuSeconds(b)
+	before := client.usage().CPU
 	time.Sleep(measured)
-	report(b, map[string]float64{"%-of-a-core": 100 * (client.cpuSeconds(b) - before) / measured.Seconds()})
+	report(b, map[string]float64{"%-of-a-core": 100 * (client.usage().CPU - before) / measured.Seconds()})
 
 	c.call(http.MethodDelete, "/v1/job/"+job.ID, nil, nil)
 	c.until(func() bool { // Its namespaces are mounts, which the directory's removal would fail on.

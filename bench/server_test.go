@@ -29,7 +29,7 @@ func BenchmarkScale(b *testing.B) {
 			figures["s-to-place"] = c.run(placed, jobs...)
 			figures["µs/placement"] = figures["s-to-place"] * 1e6 / float64(allocs)
 			figures["s-to-snapshot"] = seconds(func() { c.call(http.MethodGet, "/v1/operator/snapshot", nil, nil) })
-			figures["peak-MiB"] = server.peakMiB(b)
+			figures["peak-MiB"] = server.usage().PeakRSS / (1 << 20)
 			server.end(syscall.SIGKILL)
 			figures["s-to-restart"] = seconds(func() {
 				spawn(b, berth, server.Args[1:]...)
@@ -105,9 +105,9 @@ func BenchmarkPools(b *testing.B) {
 					cluster.shareVolume(job, zoneOf(i))
 				}
 			}
-			before := cluster.servers[0].cpuSeconds(b)
+			before := cluster.servers[0].usage().CPU
 			rate := 100_000 / cluster.run(placed, jobs...)
-			report(b, map[string]float64{"placements/s": rate, "cpu-s": cluster.servers[0].cpuSeconds(b) - before})
+			report(b, map[string]float64{"placements/s": rate, "cpu-s": cluster.servers[0].usage().CPU - before})
 		})
 	}
 }
@@ -160,7 +160,7 @@ func BenchmarkWholeWay(b *testing.B) {
 
 			cpu := func() (sum float64) {
 				for _, server := range c.servers {
-					sum += server.cpuSeconds(b)
+					sum += server.usage().CPU
 				}
 				return sum
 			}
