@@ -41,7 +41,7 @@ func TestOnlyTheSuccessorsNodeGetsADisk(t *testing.T) {
 	must.NoError(t, err)
 	original := allocOn(source)
 	hasRun := map[string]*structs.TaskState{"t": {StartedAt: time.Now()}}
-	_, err = s.Write(t.Context(), &state.SetEligibility{Time: time.Now().UnixNano(), NodeID: source.Node.ID, Eligibility: structs.NodeIneligible})
+	_, err = s.Write(t.Context(), &state.SetEligibility{NodeID: source.Node.ID, Eligibility: structs.NodeIneligible})
 	must.NoError(t, err)
 	target := joinCurrent()
 	report(source, structs.AllocReport{ID: original.ID, ClientStatus: structs.AllocClientComplete, TaskStates: hasRun})

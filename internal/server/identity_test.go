@@ -67,7 +67,8 @@ func TestATokenIsForOneLivingAllocationOfTheNode(t *testing.T) {
 
 func TestKeysRotateByAgeAndStayWhileTokensNeedThem(t *testing.T) {
 	t.Parallel()
-	s := start(t, Config{Keyring: keyring.Settings{RotationThreshold: time.Second, GCThreshold: time.Nanosecond, GCInterval: 10 * time.Millisecond}})
+	keys := keyring.Settings{RotationThreshold: time.Second, GCThreshold: time.Nanosecond, GCInterval: 10 * time.Millisecond}
+	s := start(t, Config{Keyring: keys})
 	node, alloc := runIdentified(t, s)
 	token, err := node.sign(alloc, "default")
 	must.NoError(t, err)

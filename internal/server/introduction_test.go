@@ -11,7 +11,6 @@ import (
 	"github.com/berth-scheduler/berth/internal/server/keyring"
 	"github.com/berth-scheduler/berth/internal/server/nodes"
 	"github.com/berth-scheduler/berth/internal/server/state"
-	"github.com/berth-scheduler/berth/internal/transport/rpc"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -25,8 +24,7 @@ func TestOnlyAnIntroducedNodeJoinsAStrictCluster(t *testing.T) {
 		return token
 	}
 	node := &structs.Node{ID: uuid.New(), Name: "n", Datacenter: "dc1", NodePool: "dev"}
-	n := &testNode{rpc.RegisterRequest{Credentials: rpc.Credentials{NodeID: node.ID, Secret: "s"}, Node: node}, t, rpc.NewClient([]string{s.RPCAddr().String()}, nil)}
-	defer n.client.Close()
+	n := connect(t, s, node)
 	register := func(token string) error {
 		n.IntroToken = token
 		return n.register()

@@ -38,7 +38,8 @@ func TestANamespaceIsDeletedOnlyWithoutJobs(t *testing.T) {
 		return s.State().Snapshot().Job(state.JobKey{Namespace: "team", ID: "web"}).Summary.Summary["g"].Queued == 1
 	})
 	must.Error(t, outcomeOf(s.Write(ctx, state.Namespaces.DeleteCommand("", "team"))))
-	must.NoError(t, outcomeOf(s.Write(ctx, &state.StopJob{Stamp: state.NewStamp(), Job: state.JobKey{Namespace: "team", ID: "web"}, Purge: true})))
+	purge := &state.StopJob{Stamp: state.NewStamp(), Job: state.JobKey{Namespace: "team", ID: "web"}, Purge: true}
+	must.NoError(t, outcomeOf(s.Write(ctx, purge)))
 	must.NoError(t, outcomeOf(s.Write(ctx, state.Namespaces.DeleteCommand("", "team"))))
 	must.Nil(t, s.State().Snapshot().Namespace("team"))
 }
@@ -69,7 +70,8 @@ func TestAnOperatorDeletesAServiceInstance(t *testing.T) {
 	alloc := node.watch(before.Index).Allocs[0]
 	instance := structs.ServiceRegistration{ID: structs.ServiceIDPrefix(alloc.ID) + "web", ServiceName: "web", Status: structs.ServicePassing}
 	reports := []structs.ServiceReport{{AllocID: alloc.ID, Services: []structs.ServiceRegistration{instance}}}
-	must.NoError(t, outcomeOf(rpc.ReportServices.Call(ctx, node.client, &rpc.ServicesRequest{Credentials: node.Credentials, Reports: reports})))
+	request := &rpc.ServicesRequest{Credentials: node.Credentials, Reports: reports}
+	must.NoError(t, outcomeOf(rpc.ReportServices.Call(ctx, node.client, request)))
 
 	must.NoError(t, outcomeOf(s.Write(ctx, &state.DeleteService{Namespace: structs.DefaultNamespace, Name: "web", ID: instance.ID})))
 	must.SliceEmpty(t, slices.Collect(s.State().Snapshot().AllocServices(alloc.ID)))

@@ -73,6 +73,12 @@ type testNode struct {
 	client *rpc.Client
 }
 
+func connect(t *testing.T, s *Server, node *structs.Node) *testNode {
+	client := rpc.NewClient([]string{s.RPCAddr().String()}, nil)
+	t.Cleanup(func() { client.Close() })
+	return &testNode{rpc.RegisterRequest{Credentials: rpc.Credentials{NodeID: node.ID, Secret: "s"}, Node: node}, t, client}
+}
+
 func join(t *testing.T, s *Server) *testNode {
 	t.Helper()
 	node := &structs.Node{
@@ -81,8 +87,7 @@ func join(t *testing.T, s *Server) *testNode {
 			Cpu: structs.NodeCPU{CpuShares: 300}, Memory: structs.NodeMemory{MemoryMB: 9000}, Disk: structs.NodeDisk{DiskMB: 9000},
 		},
 	}
-	n := &testNode{rpc.RegisterRequest{Credentials: rpc.Credentials{NodeID: node.ID, Secret: "s"}, Node: node}, t, rpc.NewClient([]string{s.RPCAddr().String()}, nil)}
-	t.Cleanup(func() { n.client.Close() })
+	n := connect(t, s, node)
 	must.NoError(t, n.register())
 	return n
 }
@@ -227,11 +232,13 @@ func TestWhatIsStoredWithAJobIsBounded(t *testing.T) {
 	_, err := s.RegisterJob(t.Context(), state.RegisterJob{Job: huge})
 	must.ErrorContains(t, err, "the limit is 8")
 
-	result, err := s.RegisterJob(t.Context(), state.RegisterJob{Job: testJob("web", 1), Submission: &structs.JobSubmission{VariableFlags: huge.Meta}})
+	source := &structs.JobSubmission{VariableFlags: huge.Meta}
+	result, err := s.RegisterJob(t.Context(), state.RegisterJob{Job: testJob("web", 1), Submission: source})
 	must.NoError(t, err)
 	must.StrContains(t, result.Warnings[0], "only the parsed job is kept")
 
-	_, err = s.Write(t.Context(), &state.ScaleJob{Stamp: state.NewStamp(), Job: keyOf("web"), Event: state.ScaleEvent{Group: "g", Message: huge.Meta["k"]}})
+	event := state.ScaleEvent{Group: "g", Message: huge.Meta["k"]}
+	_, err = s.Write(t.Context(), &state.ScaleJob{Stamp: state.NewStamp(), Job: keyOf("web"), Event: event})
 	must.ErrorContains(t, err, "at most 64 KiB")
 }
 

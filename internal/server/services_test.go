@@ -20,13 +20,15 @@ func TestANodeRegistersOnlyWhatTheJobDeclares(t *testing.T) {
 	must.NoError(t, err)
 	alloc := node.watch(before.Index).Allocs[0]
 
-	report := structs.ServiceReport{AllocID: alloc.ID, Services: []structs.ServiceRegistration{{ID: "foreign", ServiceName: "web", Status: structs.ServicePassing}}}
+	foreign := structs.ServiceRegistration{ID: "foreign", ServiceName: "web", Status: structs.ServicePassing}
+	report := structs.ServiceReport{AllocID: alloc.ID, Services: []structs.ServiceRegistration{foreign}}
 	for _, name := range []string{"vault", "shard-0", "shard-\x00-db", "shard-0-db", "shard-0-db", "web", "shard-1-db"} {
 		report.Services = append(report.Services, structs.ServiceRegistration{
 			ID: structs.ServiceIDPrefix(alloc.ID) + name, ServiceName: name, Status: structs.ServicePassing, Meta: map[string]string{"k": "v"},
 		})
 	}
-	_, err = rpc.ReportServices.Call(t.Context(), node.client, &rpc.ServicesRequest{Credentials: node.Credentials, Reports: []structs.ServiceReport{report}})
+	request := &rpc.ServicesRequest{Credentials: node.Credentials, Reports: []structs.ServiceReport{report}}
+	_, err = rpc.ReportServices.Call(t.Context(), node.client, request)
 	must.NoError(t, err)
 	var names []string
 	for registration := range s.State().Snapshot().AllocServices(alloc.ID) {

@@ -16,8 +16,8 @@ func TestTheServersSettingsApplyToJobs(t *testing.T) {
 		DefaultPreemption: &structs.Preemption{Batch: true},
 	})
 	register := func(priority, count int) error {
-		task := &structs.Task{Name: "t", Driver: "raw_exec", Config: map[string]any{"command": "true"}}
-		job := &structs.Job{ID: "j", Priority: priority, TaskGroups: []*structs.TaskGroup{{Name: "g", Count: &count, Tasks: []*structs.Task{task}}}}
+		job := testJob("j", count)
+		job.Priority = priority
 		_, err := s.RegisterJob(t.Context(), state.RegisterJob{Job: job, Submission: &structs.JobSubmission{Source: "text"}})
 		return err
 	}

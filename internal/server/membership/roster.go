@@ -22,8 +22,8 @@ import (
 	"github.com/berth-scheduler/berth/internal/transport/rpc"
 )
 
-// Period is how often the leader asks the other servers how they are.
-const Period = 500 * time.Millisecond
+// period is how often the leader asks the other servers how they are.
+const period = 500 * time.Millisecond
 
 // Config is what a Roster needs. server.Config describes the settings.
 type Config struct {
@@ -127,7 +127,9 @@ func (r *Roster) lastMembers() []Member {
 // It calls afterwards at the end of each pass, when the level may have risen.
 func (r *Roster) Keep(ctx context.Context, afterwards func(context.Context) error) {
 	silentSince := map[string]time.Time{}
-	loop := controller.Loop{Log: r.config.Log, Goal: "update the list of servers", Period: Period, Backoff: retry.Backoff{First: Period, Limit: Period}}
+	loop := controller.Loop{
+		Log: r.config.Log, Goal: "update the list of servers", Period: period, Backoff: retry.Backoff{First: period, Limit: period},
+	}
 	loop.Run(ctx, func(ctx context.Context) (time.Time, error) {
 		members, now := r.Members(ctx), time.Now()
 		silence := map[string]time.Time{}

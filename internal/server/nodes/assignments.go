@@ -82,7 +82,8 @@ func (s *Service) reportHealth(ctx context.Context, request *rpc.HealthRequest) 
 
 func checkReport(report *structs.AllocReport) error {
 	switch report.ClientStatus {
-	case structs.AllocClientPending, structs.AllocClientRunning, structs.AllocClientComplete, structs.AllocClientFailed, structs.AllocClientLost:
+	case structs.AllocClientPending, structs.AllocClientRunning,
+		structs.AllocClientComplete, structs.AllocClientFailed, structs.AllocClientLost:
 	default:
 		return errkind.New(errkind.Invalid, "allocation %s is reported with the unknown status %q", report.ID, report.ClientStatus)
 	}

@@ -62,27 +62,27 @@ func TestConnectionsLeaveDescriptorsForTheRest(t *testing.T) {
 		door := limits.Door()
 		callers, _ := fill(door.Quota, "192.0.2.1")
 		must.Eq(t, min(descriptors/4, mostHTTPConns), callers)
-		taken := callers + door.surplus.size + int(limits.NodeConnections().capacity) + limits.RPCLobby().size
+		taken := callers + door.surplus.size + int(limits.NodeConnections().capacity) + limits.RPCPending().size
 		must.GreaterEq(t, descriptors*3/16, descriptors-taken)
 	}
 }
 
-func TestTheOldestGivesWayInAFullLobby(t *testing.T) {
+func TestTheOldestGivesWayWhenTooManyArePending(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		lobby, start := newLobby(2, time.Second), time.Now()
-		var guests [5]caller
-		lobby.Enter(&guests[0])()
-		evicted := lobby.Enter(&guests[1])
-		time.AfterFunc(time.Second/4, lobby.Enter(&guests[2]))
-		lobby.Enter(&guests[3])
+		pending, start := newPending(2, time.Second), time.Now()
+		var conns [5]caller
+		pending.Enter(&conns[0])()
+		evicted := pending.Enter(&conns[1])
+		time.AfterFunc(time.Second/4, pending.Enter(&conns[2]))
+		pending.Enter(&conns[3])
 		must.Eq(t, time.Second/4, time.Since(start))
 
-		lobby.Enter(&guests[4])
+		pending.Enter(&conns[4])
 		must.Eq(t, time.Second, time.Since(start))
-		for i, guest := range guests {
-			must.Eq(t, i == 1, guest.closed, must.Sprint(i))
+		for i, pendingConn := range conns {
+			must.Eq(t, i == 1, pendingConn.closed, must.Sprint(i))
 		}
 		evicted()
-		must.Eq(t, 2, lobby.guests.Len())
+		must.Eq(t, 2, pending.conns.Len())
 	})
 }

@@ -11,14 +11,14 @@ import (
 // quota still gets in for a request, to be told so or to ask for the agent's health.
 type Door struct {
 	*Quota
-	surplus *Lobby
+	surplus *Pending
 }
 
 // Door returns the door of one agent.
 func (l Limits) Door() *Door {
 	return &Door{
 		Quota:   newQuota("http_connections", min(l.descriptors()/httpShare, mostHTTPConns), l.HTTPConnsPerClient, "http_max_conns_per_client"),
-		surplus: newLobby(l.lobbySize(), 250*time.Millisecond),
+		surplus: newPending(l.maxPending(), 250*time.Millisecond),
 	}
 }
 

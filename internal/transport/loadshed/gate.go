@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	// queuePatience is how long a request waits for room.
-	queuePatience = 5 * time.Second
+	// queueTimeout is how long a request waits for room.
+	queueTimeout = 5 * time.Second
 	// queueFactor times as many requests may wait as may run.
 	queueFactor = 16
 
@@ -57,7 +57,7 @@ func (g *Gate) queue(ctx context.Context, amount int64) bool {
 	if g.queued.Add(1) > g.maxQueued {
 		return false
 	}
-	ctx, cancel := context.WithTimeout(ctx, queuePatience)
+	ctx, cancel := context.WithTimeout(ctx, queueTimeout)
 	defer cancel()
 	return g.room.Acquire(ctx, amount) == nil
 }

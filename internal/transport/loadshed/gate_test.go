@@ -50,7 +50,7 @@ func TestQueuedRequestsGiveUp(t *testing.T) {
 		leave()
 		must.Error(t, <-left)
 		must.ErrorContains(t, <-patient, "overloaded with tests")
-		must.Eq(t, queuePatience, time.Since(start))
+		must.Eq(t, queueTimeout, time.Since(start))
 		gate.Leave(1)
 		must.NoError(t, gate.Enter(t.Context(), 1))
 	})

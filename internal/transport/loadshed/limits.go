@@ -25,15 +25,15 @@ type Limits struct {
 const HandshakeTimeout = 10 * time.Second
 
 // Connections take half of the descriptors for nodes, a quarter for the API, and a
-// sixteenth for the two lobbies. The rest is left for Raft, the disk and tasks.
+// sixteenth for pending ones. The rest is left for Raft, the disk and tasks.
 const (
-	nodeShare  = 2
-	httpShare  = 4
-	lobbyShare = 32
+	nodeShare    = 2
+	httpShare    = 4
+	pendingShare = 32
 
 	// These bound memory, where there are descriptors to spare.
 	mostHTTPConns = 32_768
-	mostInLobby   = 1024
+	mostPending   = 1024
 )
 
 func (l Limits) descriptors() int {
@@ -47,16 +47,16 @@ func (l Limits) descriptors() int {
 	return int(min(limit.Cur, math.MaxInt32))
 }
 
-func (l Limits) lobbySize() int { return min(max(l.descriptors()/lobbyShare, 1), mostInLobby) }
+func (l Limits) maxPending() int { return min(max(l.descriptors()/pendingShare, 1), mostPending) }
 
 // NodeConnections returns the quota of the connections that nodes keep to a server.
 func (l Limits) NodeConnections() *Quota {
 	return newQuota("rpc_connections", l.descriptors()/nodeShare, l.RPCConnsPerClient, "rpc_max_conns_per_client")
 }
 
-// RPCLobby returns the lobby of connections that have yet to say who they are.
-// It is patient, since all nodes shake hands at once when a server starts.
-func (l Limits) RPCLobby() *Lobby { return newLobby(l.lobbySize(), 2*time.Second) }
+// RPCPending bounds the connections that have yet to say who they are.
+// Its grace is long, since all nodes shake hands at once when a server starts.
+func (l Limits) RPCPending() *Pending { return newPending(l.maxPending(), 2*time.Second) }
 
 // Timeout returns the value of a configured timeout. It is zero if there is none.
 func Timeout(configured time.Duration) time.Duration {

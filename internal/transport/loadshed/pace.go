@@ -33,7 +33,8 @@ func (r *Reader) Read(into []byte) (int, error) {
 	start := time.Now()
 	_ = r.SetDeadline(start.Add(StallLimit - r.waited)) // if the connection is gone, the read says so
 	n, err := r.From.Read(into)
-	r.received, r.waited = r.received+n, r.waited+time.Since(start)
+	r.received += n
+	r.waited += time.Since(start)
 	if r.received >= stride {
 		r.received, r.waited = 0, 0
 	}

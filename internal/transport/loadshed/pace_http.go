@@ -10,9 +10,9 @@ import (
 	"time"
 )
 
-// farewell replaces StallLimit once a request's context has ended. A caller that
+// closingLimit replaces StallLimit once a request's context has ended. A caller that
 // leaves an RPC stream closes only its own half, so a write to it would wait.
-const farewell = 5 * time.Second
+const closingLimit = 5 * time.Second
 
 // Pace cuts off callers that stall in sending a body or in reading an answer, and
 // ends a Surplus connection after one answer. An upgraded connection is left alone.
@@ -61,7 +61,7 @@ func (e *exchange) setWriteDeadline(deadline time.Time) error {
 		return nil
 	}
 	if e.ctx.Err() != nil {
-		deadline = time.Now().Add(farewell)
+		deadline = time.Now().Add(closingLimit)
 	}
 	return e.control.SetWriteDeadline(deadline)
 }

@@ -119,7 +119,7 @@ func TestAnEndedRequestIsCutOffSooner(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
 		_, handled := ask(ctx, t, 0, writeMuch)
-		must.Eq(t, time.Second+farewell, (<-handled).after)
+		must.Eq(t, time.Second+closingLimit, (<-handled).after)
 	})
 }
 

@@ -37,7 +37,8 @@ func (q *Quota) Admit(conn net.Conn) (release func(), err error) {
 	defer q.mu.Unlock()
 	switch {
 	case q.perClient != Off && q.open[client] >= q.perClient:
-		err = errkind.New(errkind.Overloaded, "%s has %d connections to this agent already: close some, or raise limits.%s", client, q.perClient, q.key)
+		err = errkind.New(errkind.Overloaded, "%s has %d connections to this agent already: close some, or raise limits.%s",
+			client, q.perClient, q.key)
 	case q.used.Load() >= q.capacity:
 		err = errkind.New(errkind.Overloaded,
 			"this agent has the %d connections that it allows, which its limit on open files bounds: try again shortly", q.capacity)

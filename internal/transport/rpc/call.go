@@ -24,7 +24,7 @@ const (
 // frame that starts with one of these.
 const (
 	answerResult  byte = 0
-	answerRefusal byte = 1 // then a errkind.Kind and the message
+	answerRefusal byte = 1 // then an errkind.Kind and the message
 )
 
 // message is a pointer to a type with a generated codec.

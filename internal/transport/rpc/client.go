@@ -71,7 +71,9 @@ func shuffled(servers []string) []string {
 func (c *Client) Learn(servers []string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.servers = slices.DeleteFunc(c.servers, func(s string) bool { return !slices.Contains(servers, s) && !slices.Contains(c.configured, s) })
+	c.servers = slices.DeleteFunc(c.servers, func(s string) bool {
+		return !slices.Contains(servers, s) && !slices.Contains(c.configured, s)
+	})
 	for _, server := range shuffled(servers) {
 		if !slices.Contains(c.servers, server) {
 			c.servers = slices.Insert(c.servers, 0, server)
@@ -123,12 +125,13 @@ func (c *Client) exchange(ctx context.Context, request []byte) ([]byte, error) {
 		err = c.lost(session, err)
 	}
 	if errors.Is(err, context.DeadlineExceeded) || errkind.KindOf(err) == errkind.Unavailable && c.hasChoice() {
-		c.doubt(session)
+		c.checkSession(session)
 	}
 	return answer, err
 }
 
-func (c *Client) doubt(session *session) {
+// checkSession drops a session that may be dead, so that the next call tries another server.
+func (c *Client) checkSession(session *session) {
 	switch {
 	case !c.shared:
 		session.Close()
@@ -158,7 +161,7 @@ func (c *Client) open(ctx context.Context, kind byte) (net.Conn, *session, error
 	case err == nil:
 		return stream, session, nil
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
-		c.doubt(session)
+		c.checkSession(session)
 		return nil, nil, ctx.Err()
 	case ctx.Err() != nil:
 		return nil, nil, ctx.Err()

@@ -48,7 +48,8 @@ func TestOnlyNodesCountAgainstTheLimits(t *testing.T) {
 		accepted.Close()
 
 		first.Close()
-		must.Wait(t, wait.InitialSuccess(wait.ErrorFunc(func() error { return beat(third) }), wait.Timeout(time.Minute), wait.Gap(time.Millisecond)))
+		admitted := wait.ErrorFunc(func() error { return beat(third) })
+		must.Wait(t, wait.InitialSuccess(admitted, wait.Timeout(time.Minute), wait.Gap(time.Millisecond)))
 	}
 }
 

@@ -9,7 +9,7 @@ import (
 )
 
 // The methods that nodes call. Each is safe to repeat. All but Register answer
-// refusal.NotFound to a node that must register again.
+// errkind.NotFound to a node that must register again.
 var (
 	Register     = newMethod[RegisterRequest, Lease]("Node.Register")
 	Heartbeat    = newMethod[Credentials, Lease]("Node.Heartbeat")

@@ -12,6 +12,7 @@ import (
 	"github.com/tinylib/msgp/msgp"
 
 	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/base/retry"
 	"github.com/berth-scheduler/berth/internal/transport/loadshed"
 )
 
@@ -29,11 +30,11 @@ type Server struct {
 	raftID     string
 	running    sync.WaitGroup
 
-	// A connection is in the lobby until it has said what it is for. Only those of
+	// A connection is pending until it has said what it is for. Only those of
 	// nodes count against the quota, so that nothing keeps other servers out.
-	lobby    *loadshed.Lobby
-	nodes    *loadshed.Quota
-	patience time.Duration // for the handshake; zero for no limit
+	pending          *loadshed.Pending
+	nodes            *loadshed.Quota
+	handshakeTimeout time.Duration // zero for no limit
 }
 
 // Peer is the other end of a session.
@@ -69,7 +70,9 @@ func NewServer(listener net.Listener, guard Guard, log hclog.Logger) *Server {
 
 // SetLimits replaces the default limits. It must precede Serve.
 func (s *Server) SetLimits(limits loadshed.Limits) {
-	s.lobby, s.nodes, s.patience = limits.RPCLobby(), limits.NodeConnections(), loadshed.Timeout(limits.RPCHandshakeTimeout)
+	s.pending = limits.RPCPending()
+	s.nodes = limits.NodeConnections()
+	s.handshakeTimeout = loadshed.Timeout(limits.RPCHandshakeTimeout)
 }
 
 // NodeConnections returns the quota of nodes' connections, for its metrics.
@@ -103,18 +106,18 @@ func (s *Server) Serve(ctx context.Context) {
 		if err != nil {
 			// Most likely out of descriptors, which passes.
 			s.log.Warn("cannot accept a connection", "error", err)
-			time.Sleep(100 * time.Millisecond)
+			retry.Sleep(ctx, 100*time.Millisecond)
 			continue
 		}
-		leaveLobby := s.lobby.Enter(conn)
-		s.running.Go(func() { s.serveConn(ctx, conn, leaveLobby) })
+		leavePending := s.pending.Enter(conn)
+		s.running.Go(func() { s.serveConn(ctx, conn, leavePending) })
 	}
 }
 
-func (s *Server) serveConn(ctx context.Context, plain net.Conn, leaveLobby func()) {
+func (s *Server) serveConn(ctx context.Context, plain net.Conn, leavePending func()) {
 	defer context.AfterFunc(ctx, func() { plain.Close() })()
-	conn, purpose, err := s.shakeHands(ctx, plain)
-	leaveLobby()
+	conn, purpose, err := s.handshake(ctx, plain)
+	leavePending()
 	if err == nil && purpose == purposeSession {
 		var release func()
 		release, err = s.nodes.Admit(plain)
@@ -140,10 +143,10 @@ func (s *Server) serveConn(ctx context.Context, plain net.Conn, leaveLobby func(
 
 var errOtherServer = errors.New("the peer means another server")
 
-// shakeHands secures a connection and checks that its peer may use it for its purpose.
-func (s *Server) shakeHands(ctx context.Context, conn net.Conn) (_ net.Conn, purpose byte, err error) {
-	if s.patience > 0 {
-		if err := conn.SetDeadline(time.Now().Add(s.patience)); err != nil {
+// handshake secures a connection and checks that its peer may use it for its purpose.
+func (s *Server) handshake(ctx context.Context, conn net.Conn) (_ net.Conn, purpose byte, err error) {
+	if s.handshakeTimeout > 0 {
+		if err := conn.SetDeadline(time.Now().Add(s.handshakeTimeout)); err != nil {
 			return nil, 0, err
 		}
 	}

@@ -10,7 +10,7 @@ import (
 )
 
 // Caller is how a command secures its connections. The zero value trusts the
-// system's authorities and shows no certificate.
+// system's CAs and shows no certificate.
 type Caller struct {
 	CAFile, CADir     string // CAFile outranks CADir
 	CertFile, KeyFile string

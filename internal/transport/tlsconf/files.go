@@ -70,7 +70,8 @@ func readKeyPair(certFile, keyFile string) (*keyPair, error) {
 	}
 	pair, err := tls.X509KeyPair(encoded, key)
 	if err != nil {
-		return nil, fmt.Errorf("%s is not the key of %s (%w): name the unencrypted key that was made with the certificate", keyFile, certFile, err)
+		return nil, fmt.Errorf("%s is not the key of %s (%w): name the unencrypted key that was made with the certificate",
+			keyFile, certFile, err)
 	}
 	switch now, leaf := time.Now(), chain[0]; {
 	case now.After(leaf.NotAfter):

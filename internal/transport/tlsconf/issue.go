@@ -66,11 +66,11 @@ type Request struct {
 	Region    string
 	DNSNames  []string
 	Addresses []netip.Addr
-	NotAfter  time.Time // at most that of the authority
+	NotAfter  time.Time // at most that of the CA
 }
 
-// Issue makes a certificate that the authority signs.
-func (authority *Issued) Issue(r Request) (*Issued, error) {
+// Issue makes a certificate that the CA signs.
+func (ca *Issued) Issue(r Request) (*Issued, error) {
 	name := r.Role.Name(r.Region)
 	template := &x509.Certificate{
 		Subject: pkix.Name{CommonName: name}, DNSNames: distinct(slices.Concat([]string{name, "localhost"}, r.DNSNames)),
@@ -79,8 +79,8 @@ func (authority *Issued) Issue(r Request) (*Issued, error) {
 	if err := errors.Join(checkNames(template.DNSNames), r.checkRole()); err != nil {
 		return nil, err
 	}
-	if r.NotAfter.After(authority.Certificate.NotAfter) {
-		template.NotAfter = authority.Certificate.NotAfter
+	if r.NotAfter.After(ca.Certificate.NotAfter) {
+		template.NotAfter = ca.Certificate.NotAfter
 	}
 	if r.Role != CLI {
 		template.ExtKeyUsage = append(template.ExtKeyUsage, x509.ExtKeyUsageServerAuth)
@@ -89,13 +89,13 @@ func (authority *Issued) Issue(r Request) (*Issued, error) {
 	for _, address := range distinct(r.Addresses) {
 		template.IPAddresses = append(template.IPAddresses, address.AsSlice())
 	}
-	issued, err := sign(template, authority)
+	issued, err := sign(template, ca)
 	if err != nil {
 		return nil, err
 	}
-	roots := poolOf([]*x509.Certificate{authority.Certificate})
+	roots := poolOf([]*x509.Certificate{ca.Certificate})
 	if _, err := verify([]*x509.Certificate{issued.Certificate}, roots, x509.ExtKeyUsageClientAuth); err != nil {
-		return nil, fmt.Errorf("the authority cannot vouch for this certificate: %w", err)
+		return nil, fmt.Errorf("the CA cannot sign this certificate: %w", err)
 	}
 	return issued, nil
 }
@@ -133,17 +133,18 @@ func distinct[T comparable](values []T) (kept []T) {
 	return kept
 }
 
-// sign gives template a new key. Without an authority, that key signs it.
-func sign(template *x509.Certificate, authority *Issued) (*Issued, error) {
+// sign gives template a new key. Without a CA, that key signs it.
+func sign(template *x509.Certificate, ca *Issued) (*Issued, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return nil, err
 	}
-	if authority == nil {
-		authority = &Issued{template, key}
+	if ca == nil {
+		ca = &Issued{template, key}
 	}
-	template.NotBefore, template.BasicConstraintsValid = time.Now().Add(-clockSkew), true
-	der, err := x509.CreateCertificate(rand.Reader, template, authority.Certificate, key.Public(), authority.key)
+	template.NotBefore = time.Now().Add(-clockSkew)
+	template.BasicConstraintsValid = true
+	der, err := x509.CreateCertificate(rand.Reader, template, ca.Certificate, key.Public(), ca.key)
 	if err != nil {
 		return nil, err
 	}
@@ -170,7 +171,8 @@ func create(path string, mode fs.FileMode, content []byte) error {
 	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
 	if errors.Is(err, fs.ErrExist) {
 		return fmt.Errorf("%s exists already: move it away, or work in another directory", path)
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	_, err = file.Write(content)

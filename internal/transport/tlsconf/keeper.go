@@ -19,7 +19,7 @@ type Settings struct {
 	CipherSuites              []uint16 // of TLS 1.2; nil means Go's choice
 }
 
-// Keeper holds an agent's certificate and the authorities that it trusts. Each
+// Keeper holds an agent's certificate and the CAs that it trusts. Each
 // new connection uses what was loaded last. It is an rpc.Guard.
 type Keeper struct {
 	role    Role
@@ -31,7 +31,7 @@ type material struct {
 	settings Settings
 	pair     *keyPair
 	roots    *x509.CertPool
-	// path leads from the certificate to its authority, where that was checked.
+	// path leads from the certificate to its CA, where that was checked.
 	path []*x509.Certificate
 }
 
@@ -50,14 +50,14 @@ func (k *Keeper) Reload(settings Settings) error {
 	if err != nil {
 		return err
 	}
-	var authorities []*x509.Certificate
+	var cas []*x509.Certificate
 	if settings.CAFile != "" {
-		authorities, err = ReadCertificates(settings.CAFile)
+		cas, err = ReadCertificates(settings.CAFile)
 		if err != nil {
 			return err
 		}
 	}
-	loaded := &material{settings: settings, pair: pair, roots: poolOf(authorities), path: pair.chain}
+	loaded := &material{settings: settings, pair: pair, roots: poolOf(cas), path: pair.chain}
 	if settings.RPC { // for HTTPS alone, any certificate will do
 		if err := k.checkForRPC(loaded); err != nil {
 			return fmt.Errorf("%s cannot serve this agent: %w; make one with `berth tls cert create -%s -region %s`",
@@ -105,7 +105,7 @@ func (m *material) config() *tls.Config {
 		ClientCAs:    m.roots,
 		MinVersion:   cmp.Or(m.settings.MinVersion, tls.VersionTLS12),
 		CipherSuites: m.settings.CipherSuites,
-		// A resumed session would outlive the authority that admitted it.
+		// A resumed session would outlive the CA that admitted it.
 		SessionTicketsDisabled: true,
 	}
 }
@@ -126,7 +126,8 @@ func (k *Keeper) HTTPS() *tls.Config {
 func (k *Keeper) ToServer() *tls.Config {
 	m := k.current.Load()
 	config := m.config()
-	config.RootCAs, config.ServerName = m.roots, Server.Name(k.region)
+	config.RootCAs = m.roots
+	config.ServerName = Server.Name(k.region)
 	config.VerifyConnection = func(state tls.ConnectionState) error { // the check of ServerName allows wildcards
 		return Server.require(state.PeerCertificates[0], k.region)
 	}

@@ -24,10 +24,10 @@ type testCA struct {
 }
 
 func newTestCA(t *testing.T, domains ...string) *testCA {
-	authority, err := NewAuthority(pkix.Name{CommonName: "test"}, time.Now().Add(1000*day), domains)
+	ca, err := NewAuthority(pkix.Name{CommonName: "test"}, time.Now().Add(1000*day), domains)
 	must.NoError(t, err)
-	file, _ := save(t, authority)
-	return &testCA{authority, t, file}
+	file, _ := save(t, ca)
+	return &testCA{ca, t, file}
 }
 
 func save(t *testing.T, issued *Issued) (certFile, keyFile string) {
@@ -98,7 +98,7 @@ func TestServerAdmitsByRole(t *testing.T) {
 		"CLI":               {peer: ca.issue(request(CLI)), refusal: "not a client's certificate"},
 		"CLI's wildcard":    {peer: ca.issue(request(CLI, "*.global.nomad")), refusal: "not a client's certificate"},
 		"another region":    {peer: ca.issue(elsewhere), refusal: "server.east.nomad"},
-		"another authority": {peer: foreign, refusal: "unknown authority"},
+		"another CA":        {peer: foreign, refusal: "unknown authority"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			isServer, _, err := handshake(t, unchecked(t, c.peer), server)
@@ -119,7 +119,8 @@ func TestServerAdmitsByRole(t *testing.T) {
 func TestNodeDialsOnlyServers(t *testing.T) {
 	ca := newTestCA(t)
 	node := NodeGuard(load(t, ca.issue(request(Client)), Client).ToServer)
-	for _, impostor := range []Settings{ca.issue(request(Client)), ca.issue(request(Client, "*.global.nomad")), newTestCA(t).issue(request(Server))} {
+	impostors := []Settings{ca.issue(request(Client)), ca.issue(request(Client, "*.global.nomad")), newTestCA(t).issue(request(Server))}
+	for _, impostor := range impostors {
 		_, err, _ := handshake(t, node, unchecked(t, impostor))
 		must.ErrorContains(t, err, "certificate")
 	}
@@ -176,7 +177,7 @@ func TestIssueRefusesWhatWouldMislead(t *testing.T) {
 		"act as a client":   request(CLI, "client.east.nomad"),
 		"is not a DNS name": request(Server, "../x"),
 		"is an IP address":  request(Server, "10.0.0.1"),
-		"cannot vouch":      request(Server, "berth.example.org"),
+		"cannot sign":       request(Server, "berth.example.org"),
 	} {
 		_, err := ca.Issue(r)
 		must.ErrorContains(t, err, want)
@@ -221,8 +222,8 @@ func TestNomadsCertificatesWork(t *testing.T) {
 		must.NoError(t, errAccept)
 		must.Eq(t, role == Server, isServer)
 	}
-	authority, err := ReadAuthority("nomad-agent-ca.pem", "nomad-agent-ca-key.pem")
+	ca, err := ReadAuthority("nomad-agent-ca.pem", "nomad-agent-ca-key.pem")
 	must.NoError(t, err)
-	_, err = authority.Issue(request(CLI))
+	_, err = ca.Issue(request(CLI))
 	must.NoError(t, err)
 }
