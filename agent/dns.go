@@ -18,7 +18,7 @@ func (a *Agent) listenDNS() (err error) {
 	})
 	if a.config.Server.Enabled {
 		lookup = func(ctx context.Context, namespace, name string) ([]*structs.ServiceRegistration, error) {
-			return a.server.LookupService(ctx, namespace, name)
+			return a.server.Nodes.LookupService(ctx, namespace, name)
 		}
 	}
 	a.dns, err = dns.Listen(a.config.DNS.Settings, lookup, a.log.Named("dns"))

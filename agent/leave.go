@@ -45,10 +45,10 @@ func (a *Agent) handOver(cause error) {
 	defer cancel()
 	if a.leavesOn(cause) {
 		a.log.Info("leaving the cluster")
-		if err := a.server.Leave(ctx); err != nil {
+		if err := a.server.Roster.Leave(ctx); err != nil {
 			a.log.Warn("cannot leave the cluster: use `berth operator raft remove-peer` if this server stays away", "error", err)
 		}
-	} else if err := a.server.StepDown(ctx); err != nil {
+	} else if err := a.server.Roster.StepDown(ctx); err != nil {
 		a.log.Warn("stopping without handing over leadership", "error", err)
 	}
 }

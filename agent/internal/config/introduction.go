@@ -3,15 +3,15 @@ package config
 import (
 	"cmp"
 
-	"github.com/berth-scheduler/berth/internal/server"
+	"github.com/berth-scheduler/berth/internal/server/nodes"
 )
 
 // clientIntroduction is the rule of the block. Even an empty one has the servers warn.
 func (s *Server) clientIntroduction(d *decoder, key string, v value) {
 	c := &s.Introduction
-	c.Enforcement = cmp.Or(c.Enforcement, server.EnforceWarn)
+	c.Enforcement = cmp.Or(c.Enforcement, nodes.EnforceWarn)
 	block(keys{
-		"enforcement":          oneOf(&c.Enforcement, server.EnforceNone, server.EnforceWarn, server.EnforceStrict),
+		"enforcement":          oneOf(&c.Enforcement, nodes.EnforceNone, nodes.EnforceWarn, nodes.EnforceStrict),
 		"default_identity_ttl": duration(&c.DefaultTTL),
 		"max_identity_ttl":     duration(&c.MaxTTL),
 	})(d, key, v)

@@ -102,7 +102,7 @@ func (r *authorityRequest) run(cmd *cobra.Command) error {
 	}
 	// A CA and its successor are trusted side by side, so each gets its own name.
 	r.subject.CommonName = cmp.Or(r.subject.CommonName, "Berth Agent CA "+rand.Text()[:8])
-	ca, err := tlsconf.NewAuthority(r.subject, notAfter, domains)
+	ca, err := tlsconf.NewCA(r.subject, notAfter, domains)
 	if err != nil {
 		return err
 	}
@@ -154,7 +154,7 @@ func (r *certificateRequest) run(cmd *cobra.Command) error {
 	if err := r.complete(cmd); err != nil {
 		return err
 	}
-	ca, err := tlsconf.ReadAuthority(cmp.Or(r.caFile, r.domain+"-agent-ca.pem"), cmp.Or(r.keyFile, r.domain+"-agent-ca-key.pem"))
+	ca, err := tlsconf.ReadCA(cmp.Or(r.caFile, r.domain+"-agent-ca.pem"), cmp.Or(r.keyFile, r.domain+"-agent-ca-key.pem"))
 	if errors.Is(err, fs.ErrNotExist) {
 		return fmt.Errorf("%w\nMake a CA with \"berth tls ca create\", or name one with -ca and -key", err)
 	} else if err != nil {

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/berth-scheduler/berth/internal/base/errkind"
-	"github.com/berth-scheduler/berth/internal/server"
+	"github.com/berth-scheduler/berth/internal/server/keyring"
 	"github.com/berth-scheduler/berth/internal/server/state"
 )
 
@@ -115,7 +115,7 @@ func rightsIndex(snapshot *state.Snapshot) uint64 {
 // mayHaveLapsed spares thousands of idle queries the checking of a signature at every recheck.
 func (c caller) mayHaveLapsed(snapshot *state.Snapshot, now time.Time) bool {
 	return c.checkedAt != rightsIndex(snapshot) || !c.expires.IsZero() && !now.Before(c.expires) ||
-		c.allocID != "" && !server.Lives(snapshot.Alloc(c.allocID))
+		c.allocID != "" && !keyring.Lives(snapshot.Alloc(c.allocID))
 }
 
 // sameRights is for a query, which may end early and be asked again.

@@ -17,7 +17,7 @@ func (h *handler) readLeader(r *request) error {
 }
 
 func (h *handler) listPeers(r *request) error {
-	return replyList(r, h.Server.Peers(), asStored[string])
+	return replyList(r, h.Server.Roster.Peers(), asStored[string])
 }
 
 func (h *handler) listRegions(r *request) error { return r.reply([]string{h.Region}) }

@@ -12,7 +12,7 @@ var registryPatterns = []string{"/v1/services", "/v1/service/{id...}"}
 
 // authenticateWorkload learns what a task may do on a route with its identity.
 func (h *handler) authenticateWorkload(snapshot *state.Snapshot, token string, route *route) (caller, error) {
-	claims, err := h.Server.AuthenticateWorkload(snapshot, token)
+	claims, err := h.Server.Keyring.AuthenticateWorkload(snapshot, token)
 	if err != nil {
 		return caller{}, denied("%w", err)
 	}

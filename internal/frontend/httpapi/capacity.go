@@ -99,7 +99,7 @@ func appendResources(resources []api.Capacity, node *structs.Node, account *ledg
 // poolCapacities counts as used whatever is not free, so also cooling and stranded addresses.
 func (h *handler) poolCapacities(snapshot *state.Snapshot) (pools []api.Capacity) {
 	for pool := range snapshot.IPPools("") {
-		usage := snapshot.PoolUsage(pool, h.Server.ServerAddresses()...)
+		usage := snapshot.PoolUsage(pool, h.Server.Roster.Addresses()...)
 		pools = append(pools, api.Capacity{
 			Resource: addressesName, Of: pool.Network, Pool: pool.Name, Zone: pool.Zone,
 			Used: usage.Used + usage.Cooling + usage.Stranded, Limit: usage.Total,

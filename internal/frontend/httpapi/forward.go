@@ -10,7 +10,7 @@ import (
 
 	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/base/retry"
-	"github.com/berth-scheduler/berth/internal/server"
+	"github.com/berth-scheduler/berth/internal/server/leadership"
 )
 
 const (
@@ -51,14 +51,14 @@ func (h *handler) answerAsLeader(r *request) error {
 	if err != nil {
 		return err
 	}
-	urgency := server.Prompt
+	urgency := leadership.Prompt
 	if r.mayBlock() {
-		urgency = server.Waiting
+		urgency = leadership.Waiting
 	}
 	lastLeader := ""
 	for attempt := 1; ; attempt++ {
 		// A waiting call outlives many leaders, so it has its attempts for each.
-		if leader := h.Server.Leader(); urgency == server.Resumed && leader != "" && leader != lastLeader {
+		if leader := h.Server.Leader(); urgency == leadership.Resumed && leader != "" && leader != lastLeader {
 			lastLeader = leader
 			attempt = 1
 		}
@@ -73,8 +73,8 @@ func (h *handler) answerAsLeader(r *request) error {
 		if attempt == maxAttempts || !rewind() {
 			return err
 		}
-		if urgency == server.Waiting {
-			urgency = server.Resumed
+		if urgency == leadership.Waiting {
+			urgency = leadership.Resumed
 		}
 		if !retry.Sleep(r.Context(), attemptPause) {
 			return err
@@ -82,7 +82,7 @@ func (h *handler) answerAsLeader(r *request) error {
 	}
 }
 
-func (h *handler) tryLeader(r *request, urgency server.Urgency) error {
+func (h *handler) tryLeader(r *request, urgency leadership.Urgency) error {
 	if r.Header.Get(headerForwarded) != "" {
 		return h.answerForwarded(r)
 	}
@@ -98,7 +98,7 @@ func (h *handler) tryLeader(r *request, urgency server.Urgency) error {
 	}
 	err = h.relay(r, conn, func(out *http.Request) {
 		out.Header.Set(headerForwarded, cmp.Or(h.Name, "server"))
-		if urgency == server.Resumed {
+		if urgency == leadership.Resumed {
 			out.URL.RawQuery = r.queryForRestOfWait()
 		}
 	})

@@ -39,7 +39,7 @@ func TestABlockingQueryOutlivesMoreLeadersThanItHasAttempts(t *testing.T) {
 		})
 	}
 	eventually(t, func() bool { return tries["one"].Load() > 5 && tries["two"].Load() > 5 })
-	must.NoError(t, members[0].StepDown(t.Context()))
+	must.NoError(t, members[0].Roster.StepDown(t.Context()))
 	asking.Wait()
 	must.Greater(t, 42, max(tries["one"].Load(), tries["two"].Load()))
 }

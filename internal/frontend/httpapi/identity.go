@@ -11,7 +11,7 @@ import (
 	"github.com/berth-scheduler/berth/internal/api"
 	"github.com/berth-scheduler/berth/internal/auth/identity"
 	"github.com/berth-scheduler/berth/internal/base/errkind"
-	"github.com/berth-scheduler/berth/internal/server"
+	"github.com/berth-scheduler/berth/internal/server/keyring"
 	"github.com/berth-scheduler/berth/internal/server/state"
 )
 
@@ -47,7 +47,7 @@ type openIDConfiguration struct {
 }
 
 func (h *handler) readOpenIDConfiguration(r *request) error {
-	issuer := h.Server.OIDCIssuer()
+	issuer := h.Server.Keyring.OIDCIssuer()
 	if issuer == "" {
 		return errkind.New(errkind.NotFound, "OIDC discovery is off: set server.oidc_issuer")
 	}
@@ -94,14 +94,14 @@ func (h *handler) listRootKeys(r *request) error {
 }
 
 func (h *handler) rotateRootKey(r *request) error {
-	rotation := server.Rotation{Force: r.boolParam("force", false), Full: r.boolParam("full", false)}
+	rotation := keyring.Rotation{Force: r.boolParam("force", false), Full: r.boolParam("full", false)}
 	if nanos := r.uintParam("publish_time", 63); nanos != 0 {
 		rotation.From = time.Unix(0, int64(nanos))
 	}
 	if r.badParam != nil {
 		return r.badParam
 	}
-	key, err := h.Server.RotateKey(r.Context(), rotation)
+	key, err := h.Server.Keyring.Rotate(r.Context(), rotation)
 	if err != nil {
 		return err
 	}
@@ -114,5 +114,5 @@ func (h *handler) removeRootKey(r *request) error {
 	if r.badParam != nil {
 		return r.badParam
 	}
-	return r.replyWritten(h.Server.RemoveKey(r.Context(), r.id, force))
+	return r.replyWritten(h.Server.Keyring.Remove(r.Context(), r.id, force))
 }

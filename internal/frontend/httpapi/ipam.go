@@ -26,7 +26,7 @@ func noIPPool(name string) error {
 }
 
 func showIPPool(v view, p *structs.IPPool) any {
-	usage := v.snapshot.PoolUsage(p, v.h.Server.ServerAddresses()...)
+	usage := v.snapshot.PoolUsage(p, v.h.Server.Roster.Addresses()...)
 	return &api.IPPool{
 		Name: p.Name, Network: p.Network, Addresses: p.Addresses, Exclude: p.Exclude, Prefix: p.Prefix,
 		Gateway: addressText(p.Gateway), Zone: p.Zone, ReuseDelay: api.Delay(p.ReuseDelay),

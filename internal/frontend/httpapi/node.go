@@ -80,7 +80,7 @@ func (h *handler) setNodeEligibility(r *request) error {
 	if err := r.checkSame("node", body.NodeID); err != nil {
 		return err
 	}
-	index, err := h.Server.SetNodeEligibility(r.Context(), r.id, body.Eligibility)
+	index, err := h.write(r, &state.SetEligibility{Time: time.Now().UnixNano(), NodeID: r.id, Eligibility: body.Eligibility})
 	if err != nil {
 		return err
 	}

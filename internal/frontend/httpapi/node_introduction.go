@@ -11,7 +11,7 @@ func (h *handler) introduceNode(r *request) error {
 	if err := r.decodeOptional(&body); err != nil {
 		return err
 	}
-	token, err := h.Server.IntroduceNode(r.Context(), body.NodeName, body.NodePool, time.Duration(body.TTL))
+	token, err := h.Server.Nodes.Introduce(r.Context(), body.NodeName, body.NodePool, time.Duration(body.TTL))
 	if err != nil {
 		return err
 	}

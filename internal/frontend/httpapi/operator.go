@@ -11,28 +11,28 @@ import (
 	"github.com/berth-scheduler/berth/internal/api"
 	"github.com/berth-scheduler/berth/internal/base/version"
 	"github.com/berth-scheduler/berth/internal/feature"
-	"github.com/berth-scheduler/berth/internal/server"
+	"github.com/berth-scheduler/berth/internal/server/membership"
 )
 
 const raftProtocol = "3"
 
 // members returns the servers by name.
-func (h *handler) members(r *request) []server.Member {
-	members := h.Server.Members(r.Context())
-	slices.SortFunc(members, func(a, b server.Member) int {
+func (h *handler) members(r *request) []membership.Member {
+	members := h.Server.Roster.Members(r.Context())
+	slices.SortFunc(members, func(a, b membership.Member) int {
 		return cmp.Or(strings.Compare(a.Name, b.Name), strings.Compare(a.Address, b.Address))
 	})
 	return members
 }
 
-func (h *handler) memberName(member server.Member) string {
+func (h *handler) memberName(member membership.Member) string {
 	if member.Name == "" {
 		return "(unknown)"
 	}
 	return member.Name + "." + h.Region
 }
 
-func (h *handler) showMember(member server.Member) api.AgentMember {
+func (h *handler) showMember(member membership.Member) api.AgentMember {
 	address, _ := netip.ParseAddrPort(member.Address) // written by a server from an address
 	shown := api.AgentMember{
 		Name: h.memberName(member), Addr: address.Addr().String(), Port: address.Port(), Status: "failed",
@@ -55,7 +55,7 @@ func (h *handler) showMember(member server.Member) api.AgentMember {
 
 // member returns the agent's own server.
 func (h *handler) member() api.AgentMember {
-	own := server.Member{Alive: true}
+	own := membership.Member{Alive: true}
 	own.FeatureLevel = feature.Latest
 	own.Name = h.Name
 	own.Address = h.Server.RPCAddr().String()
@@ -100,7 +100,7 @@ func (h *handler) removeRaftPeer(r *request) error {
 	if (id == "") == (address == "") {
 		return invalid("name the server with either ?id= or ?address=")
 	}
-	return h.Server.RemovePeer(r.Context(), id+address)
+	return h.Server.Roster.RemovePeer(r.Context(), id+address)
 }
 
 func (h *handler) saveSnapshot(r *request) error {

@@ -88,7 +88,7 @@ func (h *handler) proxyToNode(r *request, nodeID string, admits func(*request) b
 	ctx, dismiss := h.whileAdmitted(r, true, func(now *request, _ caller) bool { return admits(now) })
 	defer dismiss()
 	r.Request = r.WithContext(ctx)
-	conn, err := h.Server.DialNode(ctx, nodeID)
+	conn, err := h.Server.Nodes.Dial(ctx, nodeID)
 	if err == nil {
 		err = h.relay(r, conn, func(out *http.Request) {
 			out.Header.Del(api.HeaderToken)

@@ -84,7 +84,7 @@ func (h *handler) readVariable(r *request) error {
 	if variable == nil {
 		return notFound("variable")
 	}
-	items, err := h.Server.OpenVariable(snapshot, variable)
+	items, err := h.Server.Keyring.OpenVariable(snapshot, variable)
 	if err != nil {
 		return err
 	}
@@ -183,7 +183,7 @@ func (h *handler) replyConflict(r *request, name state.VariableName, err error) 
 	if conflict.Current != nil {
 		shown.VariableStub = variableStub(conflict.Current)
 		if r.grants.OnVariable(name.Namespace, name.Path, acl.Read) {
-			shown.Items, _ = h.Server.OpenVariable(h.Server.State().Snapshot(), conflict.Current) // the conflict is the news
+			shown.Items, _ = h.Server.Keyring.OpenVariable(h.Server.State().Snapshot(), conflict.Current) // the conflict is the news
 		}
 	}
 	if conflict.Locked {

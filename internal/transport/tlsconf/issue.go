@@ -30,9 +30,9 @@ type Issued struct {
 	key         crypto.Signer
 }
 
-// NewAuthority makes a certificate authority. With domains, it can sign only
+// NewCA makes a certificate authority. With domains, it can sign only
 // names under those, the roles' names, and localhost.
-func NewAuthority(subject pkix.Name, notAfter time.Time, domains []string) (*Issued, error) {
+func NewCA(subject pkix.Name, notAfter time.Time, domains []string) (*Issued, error) {
 	if err := checkNames(domains); err != nil {
 		return nil, err
 	}
@@ -47,8 +47,8 @@ func NewAuthority(subject pkix.Name, notAfter time.Time, domains []string) (*Iss
 	return sign(template, nil)
 }
 
-// ReadAuthority reads a certificate authority, to sign with it.
-func ReadAuthority(certFile, keyFile string) (*Issued, error) {
+// ReadCA reads a certificate authority, to sign with it.
+func ReadCA(certFile, keyFile string) (*Issued, error) {
 	pair, err := readKeyPair(certFile, keyFile)
 	if err != nil {
 		return nil, err

@@ -24,7 +24,7 @@ type testCA struct {
 }
 
 func newTestCA(t *testing.T, domains ...string) *testCA {
-	ca, err := NewAuthority(pkix.Name{CommonName: "test"}, time.Now().Add(1000*day), domains)
+	ca, err := NewCA(pkix.Name{CommonName: "test"}, time.Now().Add(1000*day), domains)
 	must.NoError(t, err)
 	file, _ := save(t, ca)
 	return &testCA{ca, t, file}
@@ -197,7 +197,7 @@ func TestSaveReplacesNothing(t *testing.T) {
 	must.ErrorContains(t, other.Save(certFile, keyFile+".new"), "exists already")
 	must.ErrorContains(t, other.Save(certFile+".new", keyFile), "exists already")
 	must.FileNotExists(t, certFile+".new")
-	kept, err := ReadAuthority(certFile, keyFile)
+	kept, err := ReadCA(certFile, keyFile)
 	must.NoError(t, err)
 	must.True(t, kept.Certificate.Equal(ca.Certificate))
 }
@@ -222,7 +222,7 @@ func TestNomadsCertificatesWork(t *testing.T) {
 		must.NoError(t, errAccept)
 		must.Eq(t, role == Server, isServer)
 	}
-	ca, err := ReadAuthority("nomad-agent-ca.pem", "nomad-agent-ca-key.pem")
+	ca, err := ReadCA("nomad-agent-ca.pem", "nomad-agent-ca-key.pem")
 	must.NoError(t, err)
 	_, err = ca.Issue(request(CLI))
 	must.NoError(t, err)
