@@ -47,7 +47,7 @@ type Request struct {
 func Schedule(cluster *Cluster, request Request) *Plan {
 	b := builder{
 		plan:   &Plan{Groups: map[string]*Outcome{}, predecessors: map[*structs.Allocation]*structs.Allocation{}},
-		budget: request.Limit, view: cluster.view, preempts: request.Holders != nil, evicted: map[string]bool{},
+		budget: request.Limit, view: cluster.Cluster, preempts: request.Holders != nil, evicted: map[string]bool{},
 	}
 	if b.budget <= 0 {
 		b.budget = math.MaxInt32
@@ -57,7 +57,7 @@ func Schedule(cluster *Cluster, request Request) *Plan {
 	// the job counts the allocations of all.
 	groups, deployment := b.reconcile(request, random)
 
-	session := cluster.view.Begin(request.Job, b.replicas(request, groups), request.Kept, random)
+	session := cluster.Begin(request.Job, b.replicas(request, groups), request.Kept, random)
 	defer session.Close()
 	session.Lookup = place.Lookup{Volume: request.Volume, Holders: request.Holders, Services: request.Services}
 	for _, group := range groups {

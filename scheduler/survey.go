@@ -43,7 +43,7 @@ func (b *builder) survey(session *place.Session, request Request, groups []pendi
 	for _, group := range groups {
 		found, placer := &group.outcome.Findings, session.Group(group.target, nil, 0)
 		if nodeID := request.Survey.NodeID; nodeID != "" {
-			has, obstacle := placer.Judge(nodeID, b.nextReplica(group, nodeID))
+			has, obstacle := placer.CheckNode(nodeID, b.nextReplica(group, nodeID))
 			if everywhere && has >= *group.spec.Count {
 				obstacle = nil
 			}

@@ -19,7 +19,8 @@ func TestRoomIsWhatScalingWouldPlace(t *testing.T) {
 	node := rackedNode(0)
 	node.NodeResources.Networks = []structs.NodeNetwork{{Mode: "cni/a", TakesAddresses: true}}
 	pooled.SetNode(node, nil)
-	pooled.SetPools([]*structs.IPPool{{Name: "a", Network: "cni/a", Addresses: []string{"10.0.0.1-10.0.0.6"}, Prefix: 24}}, slices.Values([]*structs.AddressClaim{}))
+	pool := &structs.IPPool{Name: "a", Network: "cni/a", Addresses: []string{"10.0.0.1-10.0.0.6"}, Prefix: 24}
+	pooled.SetPools([]*structs.IPPool{pool}, slices.Values([]*structs.AddressClaim{}))
 
 	for limit, c := range map[structs.Reason]struct {
 		cluster *scheduler.Cluster
@@ -66,7 +67,8 @@ func TestRoomLeavesOutWhatARolloutWillTake(t *testing.T) {
 	job.TaskGroups[0].Update = &structs.UpdateStrategy{}
 	job.TaskGroups[0].Tasks[0].Resources.MemoryMB = 600
 	job.Canonicalize()
-	outcome := scheduler.Schedule(cluster, scheduler.Request{Job: job, Allocs: first.Place, Survey: &scheduler.Survey{Room: true}}).Groups["app"]
+	request := scheduler.Request{Job: job, Allocs: first.Place, Survey: &scheduler.Survey{Room: true}}
+	outcome := scheduler.Schedule(cluster, request).Groups["app"]
 	must.Eq(t, 1, outcome.DestructiveUpdate)
 	must.Eq(t, 1, outcome.Findings.Room.More) // four will take 2400 of 3000 MiB
 }
@@ -98,9 +100,10 @@ func TestRoomOfASharedVolumeIsCountedInFull(t *testing.T) {
 		node.CSIPlugins = []structs.NodeCSIPlugin{{ID: "files", Node: &structs.CSINodeService{}}}
 		cluster.SetNode(node, nil)
 	}
-	request := scheduler.Request{Job: job, Survey: &scheduler.Survey{Room: true}, Volume: func(id string) (*structs.CSIVolume, []*structs.Allocation) {
+	request := scheduler.Request{Job: job, Survey: &scheduler.Survey{Room: true}}
+	request.Volume = func(id string) (*structs.CSIVolume, []*structs.Allocation) {
 		return &structs.CSIVolume{ID: id, PluginID: "files"}, nil
-	}}
+	}
 	for mode, more := range map[string]int{"multi-node-multi-writer": 299, "single-node-multi-writer": 9, "single-node-writer": 0} {
 		job.TaskGroups[0].Volumes = map[string]*structs.VolumeRequest{"data": {Type: "csi", Source: "data", AccessMode: mode}}
 		must.Eq(t, more, scheduler.Schedule(cluster, request).Groups["app"].Findings.Room.More, must.Sprint(mode))

@@ -49,7 +49,8 @@ func (a Addresses) Collect(out chan<- prometheus.Metric) {
 	out <- gauge(addressConflicts, len(snapshot.AddressConflicts()))
 	for pool := range snapshot.IPPools("") {
 		usage := snapshot.PoolUsage(pool, a.Servers()...)
-		for state, n := range map[string]int64{"used": usage.Used, "cooling": usage.Cooling, "stranded": usage.Stranded, "free": usage.Free} {
+		byState := map[string]int64{"used": usage.Used, "cooling": usage.Cooling, "stranded": usage.Stranded, "free": usage.Free}
+		for state, n := range byState {
 			out <- gauge(poolAddresses, n, pool.Name, pool.Network, state)
 		}
 	}

@@ -11,7 +11,7 @@ import (
 
 var (
 	queueDepth = prometheus.NewDesc("berth_scheduler_queue_depth",
-		"Jobs that are due a turn of the scheduler.", nil, nil)
+		"Jobs that wait for a scheduling pass.", nil, nil)
 	queueAge = prometheus.NewDesc("berth_scheduler_queue_oldest_seconds",
 		"How long the first of those jobs has been due.", nil, nil)
 	jobsBlocked = prometheus.NewDesc("berth_scheduler_jobs_blocked",

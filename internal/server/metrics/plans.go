@@ -20,13 +20,17 @@ type Plans struct {
 // NewPlans returns measures at zero.
 func NewPlans() *Plans {
 	seconds := func(name, help string) prometheus.Histogram {
-		return prometheus.NewHistogram(prometheus.HistogramOpts{Name: name, Help: help, Buckets: prometheus.ExponentialBuckets(0.001, 2, 17)})
+		buckets := prometheus.ExponentialBuckets(0.001, 2, 17)
+		return prometheus.NewHistogram(prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets})
+	}
+	counter := func(name, help string) prometheus.Counter {
+		return prometheus.NewCounter(prometheus.CounterOpts{Name: name, Help: help})
 	}
 	return &Plans{
 		latency:  seconds("berth_scheduler_placement_seconds", "Time from an evaluation falling due until its last plan is committed."),
 		commit:   seconds("berth_raft_commit_seconds", "Time to replicate and apply a batch of plans."),
-		placed:   prometheus.NewCounter(prometheus.CounterOpts{Name: "berth_scheduler_placements_total", Help: "Allocations placed."}),
-		rejected: prometheus.NewCounter(prometheus.CounterOpts{Name: "berth_scheduler_plans_rejected_total", Help: "Plans that were outdated at their commit."}),
+		placed:   counter("berth_scheduler_placements_total", "Allocations placed."),
+		rejected: counter("berth_scheduler_plans_rejected_total", "Plans that were outdated at their commit."),
 	}
 }
 

@@ -25,7 +25,7 @@ func (w *world) checkView() {
 			rebuilt.SetNode(node, slices.AppendSeq(placed, p.snapshot.Holders(id)))
 		}
 	}
-	if err := p.cluster.Compare(rebuilt); err != nil {
+	if err := p.cluster.Compare(rebuilt.Cluster); err != nil {
 		w.t.Fatalf("the planner's view is not the one rebuilt from index %d: %v", p.snapshot.Index(), err)
 	}
 }

@@ -3,6 +3,8 @@ package match
 
 import (
 	"cmp"
+	"iter"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,6 +15,17 @@ import (
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
+// commonFields are the references, apart from attributes and meta, whose values like nodes share.
+var commonFields = [...]struct {
+	name string
+	of   func(*structs.Node) (value string, found bool)
+}{
+	{"node.datacenter", func(n *structs.Node) (string, bool) { return n.Datacenter, true }},
+	{"node.class", func(n *structs.Node) (string, bool) { return n.NodeClass, true }},
+	{"node.pool", func(n *structs.Node) (string, bool) { return n.NodePool, true }},
+	{"node.zone", func(n *structs.Node) (string, bool) { return n.Zone, n.Zone != "" }},
+}
+
 // Value resolves a reference such as ${attr.kernel.name}. Other text stands for itself.
 func Value(node *structs.Node, target string) (value string, found bool) {
 	name, isReference := strings.CutPrefix(target, "${")
@@ -20,35 +33,57 @@ func Value(node *structs.Node, target string) (value string, found bool) {
 		return target, true
 	}
 	name = strings.TrimSuffix(name, "}")
+	if key, ok := strings.CutPrefix(name, "attr."); ok {
+		value, found = node.Attributes[key]
+		return value, found
+	}
+	if key, ok := strings.CutPrefix(name, "meta."); ok {
+		value, found = node.Meta[key]
+		return value, found
+	}
 	switch name {
 	case "node.unique.id":
 		return node.ID, true
 	case "node.unique.name":
 		return node.Name, true
-	case "node.datacenter":
-		return node.Datacenter, true
-	case "node.class":
-		return node.NodeClass, true
-	case "node.pool":
-		return node.NodePool, true
-	case "node.zone":
-		return node.Zone, node.Zone != ""
 	}
-	if key, ok := strings.CutPrefix(name, "attr."); ok {
-		value, found = node.Attributes[key]
-	} else if key, ok := strings.CutPrefix(name, "meta."); ok {
-		value, found = node.Meta[key]
+	for _, field := range commonFields {
+		if field.name == name {
+			return field.of(node)
+		}
 	}
-	return value, found
+	return "", false
 }
 
-// UniqueKey reports whether an attribute or meta key may differ between nodes of one class.
-func UniqueKey(key string) bool { return strings.HasPrefix(key, "unique.") }
+// CommonValues yields, in a fixed order, all that Value can return for a node and a target that is not Unique.
+// The attributes and the meta each begin with a separating pair.
+func CommonValues(node *structs.Node) iter.Seq2[string, string] {
+	return func(yield func(name, value string) bool) {
+		for _, field := range commonFields {
+			if value, _ := field.of(node); !yield(field.name, value) {
+				return
+			}
+		}
+		for _, values := range []map[string]string{node.Attributes, node.Meta} {
+			if !yield(uniquePrefix, "") { // which no key that follows can be
+				return
+			}
+			for _, key := range slices.Sorted(maps.Keys(values)) {
+				if !strings.HasPrefix(key, uniquePrefix) && !yield(key, values[key]) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// uniquePrefix begins the keys whose values may differ between nodes of one class.
+const uniquePrefix = "unique."
 
 // Unique reports whether a target may differ between nodes of one class.
 func Unique(target string) bool {
 	_, key, _ := strings.Cut(target, ".")
-	return strings.HasPrefix(target, "${") && UniqueKey(key)
+	return strings.HasPrefix(target, "${") && strings.HasPrefix(key, uniquePrefix)
 }
 
 // Test is a compiled comparison.

@@ -7,16 +7,13 @@ package place
 
 import (
 	"crypto/sha256"
-	"maps"
 	"math"
 	"net/netip"
 	"slices"
-	"strconv"
 
 	"github.com/berth-scheduler/berth/internal/resource/ipam"
 	"github.com/berth-scheduler/berth/internal/resource/ledger"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
-	"github.com/berth-scheduler/berth/scheduler/internal/match"
 )
 
 // Cluster is the view of the nodes, with running totals.
@@ -58,6 +55,7 @@ type entry struct {
 	node      *structs.Node
 	account   ledger.Account
 	hosts     map[string]*hostNetwork
+	traits    []trait
 	limits    hostLimits
 	lowest    int // the least priority among its holders
 	occupancy occupancy
@@ -76,7 +74,7 @@ func NewCluster() *Cluster {
 	}
 }
 
-// SetNode adds or replaces a node with its unreleased allocations.
+// SetNode adds or replaces a node with its unreleased allocations. The node must not be modified afterwards.
 func (c *Cluster) SetNode(node *structs.Node, holders []*structs.Allocation) {
 	slot, known := c.slots[node.ID]
 	if !known {
@@ -88,6 +86,7 @@ func (c *Cluster) SetNode(node *structs.Node, holders []*structs.Allocation) {
 		c.tally(entry.node, -1)
 		c.tally(node, +1)
 		entry.node, entry.hosts = node, hostNetworksOf(node)
+		entry.traits = traitsOf(node, entry.hosts)
 		entry.limits = hostLimitsOf(node)
 		c.room[slot] = room{
 			perCPU: 1 / float64(max(1, ledger.Limit(node, cpuRow))), perMemory: 1 / float64(max(1, ledger.Limit(node, memoryRow))),
@@ -151,8 +150,8 @@ func (c *Cluster) Node(id string) *structs.Node {
 	return nil
 }
 
-// Reserve books an allocation's charge on its node.
-func (c *Cluster) Reserve(alloc *structs.Allocation, charge ledger.Charge) {
+// Book counts an allocation's charge on its node.
+func (c *Cluster) Book(alloc *structs.Allocation, charge ledger.Charge) {
 	if slot, known := c.slots[alloc.NodeID]; known {
 		entry := &c.nodes[slot]
 		entry.lowest = min(entry.lowest, alloc.Job.Priority)
@@ -179,65 +178,3 @@ func (c *Cluster) MayTake(ask *Ask, nodeID string) bool {
 	_, lacking := ask.choosePorts(entry, &entry.account, nil, 0, nil)
 	return lacking.reason == ""
 }
-
-// classify gives the same number to nodes that no class-wide check can tell apart.
-func (c *Cluster) classify(entry *entry) int32 {
-	node := entry.node
-	var key signature
-	key.add(node.Datacenter, node.NodePool, node.NodeClass, node.Zone, strconv.FormatBool(node.CIDRNotAvailable), strconv.Itoa(node.FeatureLevel))
-	for _, facts := range []map[string]string{node.Attributes, node.Meta} {
-		for _, name := range slices.Sorted(maps.Keys(facts)) {
-			if !match.UniqueKey(name) {
-				key.add(name, facts[name])
-			}
-		}
-		key.end()
-	}
-	for _, name := range slices.Sorted(maps.Keys(node.Drivers)) {
-		key.add(name, strconv.FormatBool(driverReady(node, name)))
-	}
-	key.end()
-	for _, network := range node.NodeResources.Networks {
-		key.add(network.Mode, strconv.FormatBool(networkProblem(node, network.Mode) == ""), network.StacksOn)
-	}
-	key.end()
-	for _, name := range slices.Sorted(maps.Keys(entry.hosts)) {
-		key.add(name, strconv.FormatBool(entry.hosts[name].carrier))
-	}
-	key.end()
-	key.add(strconv.FormatBool(whyUnmanaged(node) == ""))
-	for _, name := range slices.Sorted(maps.Keys(node.HostVolumes)) {
-		key.add(name, strconv.FormatBool(node.HostVolumes[name].ReadOnly))
-	}
-
-	sum := sha256.Sum256(key)
-	class, known := c.classes[sum]
-	if !known {
-		class = int32(len(c.classes))
-		c.classes[sum] = class
-	}
-	return class
-}
-
-// dropDeadClasses renumbers the classes once most of them have no node.
-func (c *Cluster) dropDeadClasses() {
-	if len(c.classes) <= 2*len(c.nodes)+64 {
-		return
-	}
-	clear(c.classes)
-	c.epoch++
-	for slot := range c.nodes {
-		c.room[slot].class = c.classify(&c.nodes[slot])
-	}
-}
-
-// signature is an unambiguous encoding of lists of strings.
-type signature []byte
-
-func (s *signature) add(words ...string) {
-	for _, word := range words {
-		*s = append(append(strconv.AppendInt(*s, int64(len(word)), 10), ':'), word...)
-	}
-}
-
-func (s *signature) end() { *s = append(*s, ';') }

@@ -67,6 +67,7 @@ func (n need) withheld(p *pool, node *structs.Node) cause {
 	return cause{}
 }
 
-func (c cause) consentWords() (message, remedy string) {
-	return fmt.Sprintf("%s is not allowed by the node's %s", c.detail, c.subject), consent.Setting(c.subject).Remedy() + ", or change the job"
+func (c cause) consentMessage() (message, remedy string) {
+	message = fmt.Sprintf("%s is not allowed by the node's %s", c.detail, c.subject)
+	return message, consent.Setting(c.subject).Remedy() + ", or change the job"
 }

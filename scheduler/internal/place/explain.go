@@ -19,12 +19,13 @@ type cause struct {
 	detail  string // the node's own account
 }
 
-// funnel lists the reasons in the order of the checks. Those from
+// checkOrder lists the reasons in the order of the checks. Those from
 // firstShortage on are a lack of room.
-var funnel = append([]structs.Reason{
+var checkOrder = append([]structs.Reason{
 	structs.ReasonNodeDown, structs.ReasonNodeInitializing, structs.ReasonNodeIneligible,
 	structs.ReasonNodePoolMismatch, structs.ReasonDatacenterMismatch,
-	structs.ReasonConstraintNotMet, structs.ReasonClientOutdated, structs.ReasonDriverNotReady, structs.ReasonNodeForbids, structs.ReasonNodeNotManaged,
+	structs.ReasonConstraintNotMet, structs.ReasonClientOutdated, structs.ReasonDriverNotReady,
+	structs.ReasonNodeForbids, structs.ReasonNodeNotManaged,
 	structs.ReasonNetworkNotFound, structs.ReasonCIDRNotAvailable, structs.ReasonNetworkNotReady,
 	structs.ReasonHostNetworkNotFound, structs.ReasonVolumeNotFound, structs.ReasonVolumeInUse, structs.ReasonPluginNotReady,
 	structs.ReasonDistinctHosts, structs.ReasonDistinctProperty,
@@ -39,18 +40,21 @@ func shortages() (reasons []structs.Reason) {
 }
 
 var (
-	firstEvaluated = slices.Index(funnel, structs.ReasonConstraintNotMet)
-	firstShortage  = slices.Index(funnel, structs.ReasonPoolExhausted)
+	firstEvaluated = slices.Index(checkOrder, structs.ReasonConstraintNotMet)
+	firstShortage  = slices.Index(checkOrder, structs.ReasonPoolExhausted)
 )
 
-func (c cause) stage() int { return slices.Index(funnel, c.reason) }
+func (c cause) stage() int { return slices.Index(checkOrder, c.reason) }
 
 func (c cause) compare(other cause) int {
-	return cmp.Or(c.stage()-other.stage(), strings.Compare(c.subject, other.subject), cmp.Compare(c.number, other.number), strings.Compare(c.detail, other.detail))
+	return cmp.Or(
+		c.stage()-other.stage(), strings.Compare(c.subject, other.subject),
+		cmp.Compare(c.number, other.number), strings.Compare(c.detail, other.detail),
+	)
 }
 
 func (c cause) ruledOut(nodes int) structs.RuledOut {
-	message, remedy := c.words()
+	message, remedy := c.message()
 	return structs.RuledOut{Reason: c.reason, Subject: c.subject, Nodes: nodes, Message: message, Remedy: remedy}
 }
 

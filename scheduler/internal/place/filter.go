@@ -33,7 +33,8 @@ type requirements struct {
 
 func (r *requirements) signature() string {
 	var key signature
-	for _, list := range [][]string{{r.pool, r.client.Field}, r.datacenters, r.drivers, r.modes, r.hostNetworks, r.readVolumes, r.writeVolumes, r.securityGroups} {
+	key.add(r.pool, r.client.Field)
+	for _, list := range [][]string{r.datacenters, r.drivers, r.modes, r.hostNetworks, r.readVolumes, r.writeVolumes, r.securityGroups} {
 		key.add(list...)
 		key.end()
 	}
@@ -67,13 +68,13 @@ type filter struct {
 	checks    []check
 	hasUnique bool
 	epoch     int
-	verdicts  []verdict // by class, of the checks that are not unique
+	results   []filterResult // by class, of the checks that are not unique
 }
 
-type verdict uint8
+type filterResult uint8
 
 const (
-	unknown verdict = iota
+	unknown filterResult = iota
 	passed
 	failed
 )
@@ -118,10 +119,8 @@ func readinessChecks(r *requirements) (checks []check) {
 		checks = append(checks, levelCheck(r.client))
 	}
 	for _, driver := range r.drivers {
-		checks = append(checks, consentCheck("the group", consent.DriverNeeds(driver)), check{
-			cause:  cause{reason: structs.ReasonDriverNotReady, subject: driver},
-			passes: func(e *entry) bool { return driverReady(e.node, driver) },
-		})
+		notReady := cause{reason: structs.ReasonDriverNotReady, subject: driver}
+		checks = append(checks, consentCheck("the group", consent.DriverNeeds(driver)), requires(hasDriver, driver, notReady))
 	}
 	for _, task := range r.tasks {
 		checks = append(checks, task.check())
@@ -131,92 +130,103 @@ func readinessChecks(r *requirements) (checks []check) {
 		checks = append(checks, securityGroupCheck(r.securityGroups))
 	}
 	for i, mode := range r.modes {
-		if mode == structs.NetworkModeENI {
-			checks = append(checks, check{cause: cause{reason: structs.ReasonNodeNotManaged}, passes: func(e *entry) bool { return whyUnmanaged(e.node) == "" }})
-		}
-		checks = append(checks, check{
-			cause:  cause{reason: structs.ReasonNetworkNotFound, subject: mode},
-			passes: func(e *entry) bool { return mode == structs.NetworkModeNone || e.node.Network(mode) != nil },
-		}, check{
-			cause:  cause{reason: structs.ReasonCIDRNotAvailable, subject: mode},
-			passes: func(e *entry) bool { return mode != structs.NetworkModeBridge || !e.node.CIDRNotAvailable },
-		}, check{
-			cause:  cause{reason: structs.ReasonNetworkNotReady, subject: mode},
-			passes: func(e *entry) bool { return networkProblem(e.node, mode) == "" },
-		}, masterCheck(mode, i))
+		checks = append(checks, networkChecks(mode, i)...)
 	}
 	for _, name := range r.hostNetworks {
-		checks = append(checks, check{
-			cause: cause{reason: structs.ReasonHostNetworkNotFound, subject: name}, unique: match.Unique(name),
-			passes: func(e *entry) bool { return e.hostNetwork(name) != nil },
-		}, carrierCheck(name))
+		checks = append(checks, hostNetworkChecks(name)...)
 	}
-	for i, name := range slices.Concat(r.readVolumes, r.writeVolumes) {
-		writes := i >= len(r.readVolumes)
-		checks = append(checks, check{cause: noHostVolume(name, writes), passes: func(e *entry) bool { return hasHostVolume(e.node, name, writes) }})
+	for _, name := range r.readVolumes {
+		checks = append(checks, requires(hasReadableVolume, name, noHostVolume(name, false)))
+	}
+	for _, name := range r.writeVolumes {
+		checks = append(checks, requires(hasWritableVolume, name, noHostVolume(name, true)))
 	}
 	return checks
+}
+
+func requires(kind traitKind, name string, otherwise cause) check {
+	return check{cause: otherwise, passes: func(e *entry) bool { return e.has(kind, name) }}
+}
+
+func forbids(kind traitKind, name string, otherwise cause) check {
+	return check{cause: otherwise, passes: func(e *entry) bool { return !e.has(kind, name) }}
+}
+
+// networkChecks are for a group's network that follows some earlier ones.
+func networkChecks(mode string, earlier int) (checks []check) {
+	if mode == structs.NetworkModeENI {
+		checks = append(checks, requires(isManaged, "", cause{reason: structs.ReasonNodeNotManaged}))
+	}
+	if mode != structs.NetworkModeNone {
+		checks = append(checks, requires(hasNetwork, mode, cause{reason: structs.ReasonNetworkNotFound, subject: mode}))
+	}
+	return append(checks,
+		forbids(lacksCIDR, mode, cause{reason: structs.ReasonCIDRNotAvailable, subject: mode}),
+		forbids(networkBroken, mode, cause{reason: structs.ReasonNetworkNotReady, subject: mode}),
+		masterCheck(mode, earlier))
 }
 
 // masterCheck passes where the master of a group's network, if it is one of the allocation's own interfaces, is an earlier one's.
 func masterCheck(mode string, earlier int) check {
 	return check{
-		cause: cause{reason: structs.ReasonNetworkNotReady, subject: mode},
 		passes: func(e *entry) bool {
-			network := e.node.Network(mode)
-			found := network == nil || network.StacksOn == ""
+			found := !e.has(networkStacks, mode)
 			for i := 0; i < earlier && !found; i++ {
-				found = network.StacksOn == structs.AllocInterface(i)
+				found = e.has(stacksOn, mode+" "+structs.AllocInterface(i))
 			}
 			return found
 		},
 		explain: func(node *structs.Node) cause {
-			return cause{reason: structs.ReasonNetworkNotReady, subject: mode, detail: "with linkInContainer its master is the allocation's own " +
-				node.Network(mode).StacksOn + ", which no earlier network block of the group makes: add one, or remove the key from the file"}
+			detail := "with linkInContainer its master is the allocation's own " + node.Network(mode).StacksOn +
+				", which no earlier network block of the group makes: add one, or remove the key from the file"
+			return cause{reason: structs.ReasonNetworkNotReady, subject: mode, detail: detail}
 		},
 	}
 }
 
-// carrierCheck passes where other machines can reach a host network.
-func carrierCheck(name string) check {
-	unplugged := cause{reason: structs.ReasonNetworkNotReady, subject: name, detail: "the interface of this host network has no carrier: check its cable or its peer"}
-	return check{
-		cause: unplugged, explain: func(*structs.Node) cause { return unplugged }, unique: match.Unique(name),
-		passes: func(e *entry) bool {
-			network := e.hostNetwork(name)
-			return network == nil || network.carrier
-		},
+// hostNetworkChecks pass where other machines can reach a host network, whose name may refer to the node's meta.
+func hostNetworkChecks(name string) []check {
+	has := func(e *entry, kind traitKind) bool {
+		resolved, found := match.Value(e.node, name)
+		return found && e.has(kind, resolved)
 	}
+	const unplugged = "the interface of this host network has no carrier: check its cable or its peer"
+	return []check{{
+		cause: cause{reason: structs.ReasonHostNetworkNotFound, subject: name}, unique: match.Unique(name),
+		passes: func(e *entry) bool { return has(e, hasHostNetwork) },
+	}, {
+		explain: func(*structs.Node) cause {
+			return cause{reason: structs.ReasonNetworkNotReady, subject: name, detail: unplugged}
+		},
+		passes: func(e *entry) bool { return !has(e, lacksCarrier) }, unique: match.Unique(name),
+	}}
 }
 
 func networkProblem(node *structs.Node, mode string) string {
-	switch network := node.Network(mode); {
+	network := node.Network(mode)
+	switch {
 	case network == nil:
 		return ""
-	case network.Problem == "" && mode == structs.NetworkModeBridge && len(node.CIDRs) > 0 && !slices.Equal(network.Subnets, node.CIDRs):
-		return "the node has yet to move its bridge to its block of the cluster network"
-	case network.Problem == "" && mode == structs.NetworkModeENI && node.CloudCapacity != nil && node.ENI != nil && node.ENI.Way != structs.ENIDevice:
-		return node.CloudCapacity.Problem
-	default:
+	case network.Problem != "":
 		return network.Problem
+	case mode == structs.NetworkModeBridge && len(node.CIDRs) > 0 && !slices.Equal(network.Subnets, node.CIDRs):
+		return "the node has yet to move its bridge to its block of the cluster network"
+	case mode == structs.NetworkModeENI && node.CloudCapacity != nil && node.ENI != nil && node.ENI.Way != structs.ENIDevice:
+		return node.CloudCapacity.Problem
 	}
-}
-
-func driverReady(node *structs.Node, name string) bool {
-	driver := node.Drivers[name]
-	return driver.Detected && driver.Healthy
+	return ""
 }
 
 // prepare must precede admits, once the cluster has changed.
 func (f *filter) prepare(c *Cluster) {
 	if f.epoch != c.epoch {
-		f.epoch, f.verdicts = c.epoch, nil
+		f.epoch, f.results = c.epoch, nil
 	}
-	f.verdicts = append(f.verdicts, make([]verdict, len(c.classes)-len(f.verdicts))...)
+	f.results = append(f.results, make([]filterResult, len(c.classes)-len(f.results))...)
 }
 
 func (f *filter) admits(c *Cluster, slot int) bool {
-	remembered := &f.verdicts[c.room[slot].class]
+	remembered := &f.results[c.room[slot].class]
 	if *remembered == unknown {
 		*remembered = failed
 		if f.passes(&c.nodes[slot], false) {

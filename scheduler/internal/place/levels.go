@@ -1,6 +1,8 @@
 package place
 
 import (
+	"strconv"
+
 	"github.com/berth-scheduler/berth/internal/feature"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -28,8 +30,6 @@ func (c *Cluster) arrivalNeed(job *structs.Job, group *structs.TaskGroup) featur
 }
 
 func levelCheck(need feature.Need) check {
-	return check{
-		cause:  cause{reason: structs.ReasonClientOutdated, subject: need.Field, number: int64(need.Level)},
-		passes: func(e *entry) bool { return e.node.FeatureLevel >= need.Level },
-	}
+	outdated := cause{reason: structs.ReasonClientOutdated, subject: need.Field, number: int64(need.Level)}
+	return requires(hasLevel, strconv.Itoa(need.Level), outdated)
 }

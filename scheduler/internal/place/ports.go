@@ -88,7 +88,9 @@ func (h *hostNetwork) free(port int, account *ledger.Account, inherited []ledger
 
 // choosePorts starts each search at a place that follows from seed, so that a
 // port just released is seldom the next one handed out.
-func (a *Ask) choosePorts(entry *entry, account *ledger.Account, inherited []ledger.Item, seed uint64, chosen []structs.AllocatedPort) ([]structs.AllocatedPort, cause) {
+func (a *Ask) choosePorts(entry *entry, account *ledger.Account, inherited []ledger.Item, seed uint64,
+	chosen []structs.AllocatedPort,
+) ([]structs.AllocatedPort, cause) {
 	first := entry.node.NodeResources.MinDynamicPort
 	span := entry.node.NodeResources.MaxDynamicPort - first + 1
 	for _, ask := range a.ports {
@@ -104,7 +106,8 @@ func (a *Ask) choosePorts(entry *entry, account *ledger.Account, inherited []led
 				}
 			}
 		} else if listener := entry.limits.listener(value, network.addresses); listener != nil && !ask.IgnoreCollision {
-			return chosen, cause{reason: structs.ReasonPortInUse, subject: ask.Label, number: int64(value), detail: describeListener(listener)}
+			holder := describeListener(listener)
+			return chosen, cause{reason: structs.ReasonPortInUse, subject: ask.Label, number: int64(value), detail: holder}
 		}
 		if value == 0 || !ask.dynamic && !ask.IgnoreCollision && !network.free(value, account, inherited, chosen) {
 			return chosen, cause{reason: structs.ReasonPortInUse, subject: ask.Label, number: int64(value)}

@@ -27,11 +27,11 @@ func (a score) losesTo(b score) bool { return b.beats(a) }
 
 // bucket has the nodes that agree on every spread and distinct_property
 // attribute. A placement changes the spread's view of all of them alike, so
-// their order within the bucket stands.
+// their order within the bucket stays.
 type bucket struct {
 	spreads, limits []*tally
 	nodes           pqueue.Queue[score] // scored without the spreads
-	sifted          bool                // nodes with an obstacle were removed
+	filtered        bool                // nodes with an obstacle were removed
 }
 
 // ranked is a bucket with the full score of its best node, as last computed.
@@ -40,7 +40,7 @@ type ranked struct {
 	score  score
 }
 
-// ranking yields the best node for each replica in turn.
+// ranking yields the best node for one replica after another.
 //
 // Scores are refreshed only at the top of each heap. That is enough because a
 // placement can only lower the score of another bucket. For a removal, see raise.
@@ -53,8 +53,8 @@ type ranking struct {
 	byValue map[*tally][]*bucket
 }
 
-// standing is what the nodes of a class have in common.
-type standing struct {
+// preferred is where the job's preferences put a node. It is the same for the nodes of a class.
+type preferred struct {
 	bucket   *bucket
 	affinity float64
 }
@@ -69,16 +69,16 @@ func (g *Group) rank() *ranking {
 		if !room.open || ask.cpu > max(room.freeCPU, 0) || ask.memory > max(room.freeMemory, 0) || !ask.filter.admits(cluster, slot) {
 			continue
 		}
-		standing := sorter.standingOf(slot)
-		score, kept := g.score(slot, standing.affinity), &standing.bucket.nodes
+		class := sorter.preferredOf(slot)
+		score, kept := g.score(slot, class.affinity), &class.bucket.nodes
 		full := kept.Len() >= max(g.left, 1)
 		r.partial = r.partial || full
 		switch {
-		case !standing.bucket.sifted: // best looks for obstacles anyway, so they matter only once a node may be left out
+		case !class.bucket.filtered: // best looks for obstacles anyway, so they matter only once a node may be left out
 			kept.Push(score)
 			if kept.Len() >= g.left {
 				kept.DeleteFunc(g.isObstructed)
-				standing.bucket.sifted = true
+				class.bucket.filtered = true
 			}
 		case full && !score.beats(kept.Peek()), g.isObstructed(score):
 		case full:
@@ -192,8 +192,8 @@ type sorter struct {
 	group   *Group
 	buckets []*bucket
 	byKey   map[string]*bucket
-	byClass []standing
-	only    standing // set if all nodes stand alike
+	byClass []preferred
+	only    preferred // set if all nodes are preferred alike
 }
 
 func newSorter(g *Group) *sorter {
@@ -202,7 +202,7 @@ func newSorter(g *Group) *sorter {
 	case !g.rules.hasPreferences() && len(g.rules.limits) == 0:
 		s.only.bucket = s.addBucket(&bucket{})
 	case !g.rules.unique:
-		s.byClass = make([]standing, len(g.cluster.classes))
+		s.byClass = make([]preferred, len(g.cluster.classes))
 	}
 	return s
 }
@@ -213,14 +213,14 @@ func (s *sorter) addBucket(b *bucket) *bucket {
 	return b
 }
 
-func (s *sorter) standingOf(slot int) standing {
+func (s *sorter) preferredOf(slot int) preferred {
 	if s.only.bucket != nil {
 		return s.only
 	}
 	return s.lookUp(slot)
 }
 
-func (s *sorter) lookUp(slot int) standing {
+func (s *sorter) lookUp(slot int) preferred {
 	if s.byClass == nil {
 		return s.examine(slot)
 	}
@@ -231,7 +231,7 @@ func (s *sorter) lookUp(slot int) standing {
 	return *known
 }
 
-func (s *sorter) examine(slot int) standing {
+func (s *sorter) examine(slot int) preferred {
 	node, rules := s.group.cluster.nodes[slot].node, &s.group.rules
 	key := rules.appendSpreadValues(make([]byte, 0, 32), node)
 	for _, limit := range rules.limits {
@@ -248,5 +248,5 @@ func (s *sorter) examine(slot int) standing {
 		}
 		s.byKey[string(key)] = found
 	}
-	return standing{found, rules.affinityFor(node)}
+	return preferred{found, rules.affinityFor(node)}
 }

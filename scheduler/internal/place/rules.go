@@ -64,7 +64,8 @@ func (r *rules) addDistinct(constraints []*structs.Constraint, wholeJob bool) (d
 			distinctHosts = distinctHosts || on || err != nil
 		case structs.ConstraintDistinctProperty:
 			allowed, _ := strconv.Atoi(cmp.Or(constraint.RTarget, "1"))
-			r.limits = append(r.limits, &limit{property: newProperty(constraint.LTarget, float64(allowed)), allowed: allowed, wholeJob: wholeJob})
+			counted := newProperty(constraint.LTarget, float64(allowed))
+			r.limits = append(r.limits, &limit{property: counted, allowed: allowed, wholeJob: wholeJob})
 			r.unique = r.unique || match.Unique(constraint.LTarget)
 		}
 	}

@@ -12,7 +12,7 @@ import (
 // Room counts the replicas, up to limit, that would fit beyond the group's count
 // without evicting any, and says what stops the next. There are no reasons if it
 // gave up counting. What the outdated replicas will grow by is not free.
-// The session is left as it was, and the group is spent.
+// The session is left as it was, and the group cannot place any more.
 func (g *Group) Room(limit int, outdated []reconcile.Replica) (more int, reasons []structs.RuledOut) {
 	defer g.bookGrowth(outdated)()
 	defer g.session.unplace(len(g.session.Live), maps.Clone(g.session.volumeClaimants))
@@ -59,9 +59,9 @@ func (s *Session) unplace(kept int, volumeClaimants map[string][]*structs.Alloca
 	s.Live, s.volumeClaimants, s.volumes = s.Live[:kept], volumeClaimants, nil
 }
 
-// Judge returns how many replicas a node has or gets, and the first check that
+// CheckNode returns how many replicas a node has or gets, and the first check that
 // keeps the given one off it, if any does.
-func (g *Group) Judge(nodeID string, replica *reconcile.Replica) (has int, obstacle *structs.RuledOut) {
+func (g *Group) CheckNode(nodeID string, replica *reconcile.Replica) (has int, obstacle *structs.RuledOut) {
 	slot, known := g.cluster.slots[nodeID]
 	if !known { // it was purged a moment ago
 		return 0, new(cause{reason: structs.ReasonNodeDown}.ruledOut(1))

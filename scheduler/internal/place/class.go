@@ -1,0 +1,117 @@
+package place
+
+import (
+	"crypto/sha256"
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/berth-scheduler/berth/internal/feature"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+	"github.com/berth-scheduler/berth/scheduler/internal/match"
+)
+
+// Nodes are of one class if they have the same traits, and the same values for constraints apart from the unique ones.
+// A check that is not marked as unique reads nothing else, so its result on one node holds for the class.
+
+// trait is something that a node has or lacks, such as a working driver of some name.
+type trait struct {
+	kind traitKind
+	name string
+}
+
+type traitKind uint8
+
+const (
+	hasLevel traitKind = iota
+	hasDriver
+	isManaged
+	hasNetwork
+	lacksCIDR
+	networkBroken
+	networkStacks // on an interface of the allocation's own
+	stacksOn      // its name is the network's and that interface's
+	hasHostNetwork
+	lacksCarrier
+	hasReadableVolume
+	hasWritableVolume
+)
+
+// traitsOf lists a node's traits in an order that is the same for like nodes.
+func traitsOf(node *structs.Node, hosts map[string]*hostNetwork) (traits []trait) {
+	addIf := func(holds bool, kind traitKind, name string) {
+		if holds {
+			traits = append(traits, trait{kind, name})
+		}
+	}
+	for level := 1; level <= min(node.FeatureLevel, feature.Latest); level++ {
+		addIf(true, hasLevel, strconv.Itoa(level))
+	}
+	for _, name := range slices.Sorted(maps.Keys(node.Drivers)) {
+		addIf(node.Drivers[name].Detected && node.Drivers[name].Healthy, hasDriver, name)
+	}
+	addIf(whyUnmanaged(node) == "", isManaged, "")
+	addIf(node.CIDRNotAvailable, lacksCIDR, structs.NetworkModeBridge)
+	for i := range node.NodeResources.Networks {
+		network := node.Network(node.NodeResources.Networks[i].Mode) // the first of its mode
+		addIf(true, hasNetwork, network.Mode)
+		addIf(networkProblem(node, network.Mode) != "", networkBroken, network.Mode)
+		addIf(network.StacksOn != "", networkStacks, network.Mode)
+		addIf(network.StacksOn != "", stacksOn, network.Mode+" "+network.StacksOn)
+	}
+	for _, name := range slices.Sorted(maps.Keys(hosts)) {
+		addIf(true, hasHostNetwork, name)
+		addIf(!hosts[name].carrier, lacksCarrier, name)
+	}
+	for _, name := range slices.Sorted(maps.Keys(node.HostVolumes)) {
+		addIf(hasHostVolume(node, name, false), hasReadableVolume, name)
+		addIf(hasHostVolume(node, name, true), hasWritableVolume, name)
+	}
+	return traits
+}
+
+func (e *entry) has(kind traitKind, name string) bool {
+	return slices.Contains(e.traits, trait{kind, name})
+}
+
+// classify returns the number of a node's class.
+func (c *Cluster) classify(entry *entry) int32 {
+	var key signature
+	for name, value := range match.CommonValues(entry.node) {
+		key.add(name, value)
+	}
+	key.end()
+	for _, trait := range entry.traits {
+		key.add(strconv.Itoa(int(trait.kind)), trait.name)
+	}
+	sum := sha256.Sum256(key)
+	class, known := c.classes[sum]
+	if !known {
+		class = int32(len(c.classes))
+		c.classes[sum] = class
+	}
+	return class
+}
+
+// dropDeadClasses renumbers the classes once most of them have no node.
+func (c *Cluster) dropDeadClasses() {
+	if len(c.classes) <= 2*len(c.nodes)+64 {
+		return
+	}
+	clear(c.classes)
+	c.epoch++
+	for slot := range c.nodes {
+		c.room[slot].class = c.classify(&c.nodes[slot])
+	}
+}
+
+// signature is an unambiguous encoding of lists of strings.
+type signature []byte
+
+func (s *signature) add(words ...string) {
+	for _, word := range words {
+		*s = append(append(strconv.AppendInt(*s, int64(len(word)), 10), ':'), word...)
+	}
+}
+
+func (s *signature) end() { *s = append(*s, ';') }
