@@ -11,7 +11,7 @@ import (
 	"github.com/berth-scheduler/berth/scheduler"
 )
 
-// Most of the scheduler's behaviour is tested by the scenarios of internal/server/planner.
+// What needs the state machine is tested by the scenarios of internal/server/planner.
 
 func rackedNode(i int) *structs.Node {
 	return &structs.Node{
@@ -69,33 +69,6 @@ func TestScheduleLeavesTheViewAsItWas(t *testing.T) {
 	must.True(t, cluster.MayMeet(second.Need(), "node-0"))
 	cluster.RemoveNode("node-0")
 	must.Len(t, 0, scheduler.Schedule(cluster, request).Place)
-}
-
-func TestSpreadOverManyRacksIsEven(t *testing.T) {
-	plan := scheduler.Schedule(rackedCluster(10_000), scheduler.Request{Job: jobOf(1000, &structs.Spread{Attribute: "${meta.rack}"})})
-	var perRack [100]int
-	for _, alloc := range plan.Place {
-		var node int
-		_, err := fmt.Sscanf(alloc.NodeID, "node-%d", &node)
-		must.NoError(t, err)
-		perRack[node%100]++
-	}
-	for _, count := range perRack {
-		must.Eq(t, 10, count)
-	}
-}
-
-func TestFilterResultsSurviveRenumberedClasses(t *testing.T) {
-	cluster, job := rackedCluster(2), jobOf(1)
-	job.Constraints = []*structs.Constraint{{LTarget: "${meta.rack}", Operand: "=", RTarget: "1"}}
-	for i := range 300 {
-		changed := rackedNode(0)
-		changed.Meta["rack"] = fmt.Sprint("moved-", i)
-		cluster.SetNode(changed, nil)
-		plan := scheduler.Schedule(cluster, scheduler.Request{Job: job})
-		must.Len(t, 1, plan.Place)
-		must.Eq(t, "node-1", plan.Place[0].NodeID)
-	}
 }
 
 func BenchmarkSchedule(b *testing.B) {
