@@ -14,6 +14,7 @@ import (
 // What needs the state machine is tested by the scenarios of internal/server/planner.
 
 func rackedNode(i int) *structs.Node {
+	address := structs.HostAddress{Alias: "default", Address: netip.MustParseAddr("192.0.2.1")}
 	return &structs.Node{
 		ID: fmt.Sprint("node-", i), Datacenter: "dc1", NodePool: structs.DefaultNodePool,
 		Status: structs.NodeStatusReady, SchedulingEligibility: structs.NodeEligible,
@@ -22,7 +23,7 @@ func rackedNode(i int) *structs.Node {
 		NodeResources: structs.NodeResources{
 			Cpu: structs.NodeCPU{CpuShares: 4000}, Memory: structs.NodeMemory{MemoryMB: 3000}, Disk: structs.NodeDisk{DiskMB: 100_000},
 			MinDynamicPort: 20000, MaxDynamicPort: 32000,
-			NodeNetworks: []structs.HostInterface{{Addresses: []structs.HostAddress{{Alias: "default", Address: netip.MustParseAddr("192.0.2.1")}}}},
+			NodeNetworks: []structs.HostInterface{{Addresses: []structs.HostAddress{address}}},
 		},
 	}
 }

@@ -23,7 +23,9 @@ func (h *Holders) Add(alloc *structs.Allocation, volumeID string) {
 		if claim.ID != volumeID || !Holds(alloc, claim.Stage) {
 			continue
 		}
-		at := slices.IndexFunc(h.ways, func(w way) bool { return w.claim.AccessMode == claim.AccessMode && w.claim.ReadOnly == claim.ReadOnly })
+		at := slices.IndexFunc(h.ways, func(w way) bool {
+			return w.claim.AccessMode == claim.AccessMode && w.claim.ReadOnly == claim.ReadOnly
+		})
 		if at < 0 {
 			at = len(h.ways)
 			h.ways = append(h.ways, way{claim: structs.AllocatedVolume{AccessMode: claim.AccessMode, ReadOnly: claim.ReadOnly}})
@@ -47,7 +49,9 @@ func (h *Holders) Rivals(claim *structs.AllocatedVolume) (rivals []*structs.Allo
 
 // PromisedSlot returns the row in which a claim would keep a slot that a preemptor waits for.
 // Sharing an attachment costs nothing, unless the node is overbooked and only evicted allocations have it there.
-func (h *Holders) PromisedSlot(node *structs.Node, account *Account, claim *structs.AllocatedVolume, evicted func(*structs.Allocation) bool) (Row, bool) {
+func (h *Holders) PromisedSlot(node *structs.Node, account *Account, claim *structs.AllocatedVolume,
+	evicted func(*structs.Allocation) bool,
+) (Row, bool) {
 	for _, row := range [...]Row{{Kind: Slots}, {PluginSlots, claim.Plugin}} {
 		if claim.Slot && account.Used(row) > Limit(node, row) {
 			return row, h.areAll(node.ID, evicted)

@@ -36,7 +36,8 @@ func TestRivalsAreExactlyThoseThatContendFromAnotherNode(t *testing.T) {
 		newcomer := &structs.Allocation{NodeID: "b", Volumes: []structs.AllocatedVolume{claim}}
 		rivals := holders.Rivals(&claim)
 		for _, holder := range allocs {
-			must.Eq(t, Contends(newcomer, holder), slices.Contains(rivals, holder), must.Sprintf("%+v beside %+v", claim, holder.Volumes[1]))
+			pair := must.Sprintf("%+v beside %+v", claim, holder.Volumes[1])
+			must.Eq(t, Contends(newcomer, holder), slices.Contains(rivals, holder), pair)
 		}
 	}
 }

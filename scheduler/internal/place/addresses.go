@@ -33,11 +33,11 @@ const (
 type demand struct {
 	needs   []need
 	volumes []volumeNeed
-	// heirOn is the predecessor's node, if there is one.
-	heirOn  string
-	bequest bequest
-	// barred is set if no node could meet the demand.
-	barred cause
+	// predecessorNode is the predecessor's node, if there is one.
+	predecessorNode string
+	handover        handover
+	// impossible is set if no node could meet the demand.
+	impossible cause
 	// kind is the same for replicas that the same nodes can serve.
 	kind string
 }
@@ -54,37 +54,39 @@ type need struct {
 
 func (g *Group) demandOf(replica *reconcile.Replica) (d demand) {
 	if replica.Predecessor != nil {
-		d.heirOn = replica.Predecessor.NodeID
+		d.predecessorNode = replica.Predecessor.NodeID
 	}
-	if replica.Predecessor != nil && len(g.Ask.wishes) > 0 {
-		d.bequest = g.cluster.bequestOf(replica.Predecessor)
+	if replica.Predecessor != nil && len(g.Ask.addressRequests) > 0 {
+		d.handover = g.cluster.handoverOf(replica.Predecessor)
 	}
-	if len(d.bequest.shared) > 0 {
-		d.kind = d.heirOn + ";" // Its ranges say which nodes can take those addresses.
+	if len(d.handover.shared) > 0 {
+		d.kind = d.predecessorNode + ";" // Its ranges say which nodes can take those addresses.
 	}
-	for _, wish := range g.Ask.wishes {
-		pools := slices.DeleteFunc(slices.Clone(g.cluster.pools[wish.Mode]), func(p *pool) bool { return !p.among(wish.Subnets) })
+	for _, request := range g.Ask.addressRequests {
+		pools := slices.DeleteFunc(slices.Clone(g.cluster.pools[request.Mode]), func(p *pool) bool { return !p.among(request.Subnets) })
 		switch {
-		case len(pools) == 0 && len(wish.Subnets) > 0:
-			d.barred = cause{reason: structs.ReasonPoolNotReady, subject: wish.Mode, number: noSubnet, detail: strings.Join(wish.Subnets, ", ")}
-		case len(pools) == 0 && wish.Keeps():
-			d.barred = cause{reason: structs.ReasonPoolNotReady, subject: wish.Mode, number: noPool}
-		case wish.Fixed.IsValid() && poolWith(pools, wish.Fixed) == nil:
-			d.barred = cause{reason: structs.ReasonAllocationFailed, subject: wish.Mode, detail: wish.Fixed.String() + " is in none of its pools"}
+		case len(pools) == 0 && len(request.Subnets) > 0:
+			detail := strings.Join(request.Subnets, ", ")
+			d.impossible = cause{reason: structs.ReasonPoolNotReady, subject: request.Mode, number: noSubnet, detail: detail}
+		case len(pools) == 0 && request.Keeps():
+			d.impossible = cause{reason: structs.ReasonPoolNotReady, subject: request.Mode, number: noPool}
+		case request.Fixed.IsValid() && poolWith(pools, request.Fixed) == nil:
+			detail := request.Fixed.String() + " is in none of its pools"
+			d.impossible = cause{reason: structs.ReasonAllocationFailed, subject: request.Mode, detail: detail}
 		}
 		for _, bitLen := range [...]int{32, 128} {
-			n := need{mode: wish.Mode, pools: slices.DeleteFunc(slices.Clone(pools), func(p *pool) bool { return p.bitLen != bitLen })}
-			n.chosen = len(wish.Subnets) > 0 || wish.Fixed.IsValid()
+			n := need{mode: request.Mode, pools: slices.DeleteFunc(slices.Clone(pools), func(p *pool) bool { return p.bitLen != bitLen })}
+			n.chosen = len(request.Subnets) > 0 || request.Fixed.IsValid()
 			if len(n.pools) == 0 {
 				continue
 			}
-			n.own, n.optional = g.ownAddress(wish, bitLen, replica)
+			n.own, n.optional = g.ownAddress(request, bitLen, replica)
 			if poolWith(n.pools, n.own) == nil {
 				n.own = netip.Addr{}
 			} else {
 				d.kind += fmt.Sprint(poolWith(n.pools, n.own).Name, n.optional, ";")
-				if barred := g.barTo(n, replica); barred.reason != "" {
-					d.barred = barred
+				if impossible := g.addressObstacle(n, replica); impossible.reason != "" {
+					d.impossible = impossible
 				}
 			}
 			d.needs = append(d.needs, n)
@@ -100,27 +102,27 @@ type keptKey struct {
 	index, bitLen int
 }
 
-func (g *Group) ownAddress(wish structs.AddressRequest, bitLen int, replica *reconcile.Replica) (own netip.Addr, optional bool) {
-	if wish.Fixed.BitLen() == bitLen {
-		return wish.Fixed, false
+func (g *Group) ownAddress(request structs.AddressRequest, bitLen int, replica *reconcile.Replica) (own netip.Addr, optional bool) {
+	if request.Fixed.BitLen() == bitLen {
+		return request.Fixed, false
 	}
-	if kept, found := g.session.kept[keptKey{g.spec.Name, wish.Mode, replica.Index, bitLen}]; found && wish.Sticky {
+	if kept, found := g.session.kept[keptKey{g.spec.Name, request.Mode, replica.Index, bitLen}]; found && request.Sticky {
 		return kept, false
 	}
 	if replica.Predecessor != nil {
 		for held := range ipam.Claimed(replica.Predecessor) {
 			address := held.Address.Addr()
 			contested := g.cluster.occupied[address] > 0 || slices.Contains(replica.Predecessor.ForeignAddresses, address)
-			if held.Network == wish.Mode && address.BitLen() == bitLen && (wish.Sticky || !contested) {
-				return address, !wish.Sticky
+			if held.Network == request.Mode && address.BitLen() == bitLen && (request.Sticky || !contested) {
+				return address, !request.Sticky
 			}
 		}
 	}
 	return netip.Addr{}, false
 }
 
-// barTo says who is in the way of a replica's own address.
-func (g *Group) barTo(n need, replica *reconcile.Replica) cause {
+// addressObstacle says who is in the way of a replica's own address.
+func (g *Group) addressObstacle(n need, replica *reconcile.Replica) cause {
 	claim, job := g.cluster.claims[n.own], g.session.job
 	switch {
 	case claim != nil && claim.Foreign, replica.Predecessor != nil && slices.Contains(replica.Predecessor.ForeignAddresses, n.own):
@@ -132,20 +134,20 @@ func (g *Group) barTo(n need, replica *reconcile.Replica) cause {
 		return cause{}
 	}
 	taker := &structs.AddressClaim{Namespace: job.Namespace, JobID: job.ID, TaskGroup: g.spec.Name, Index: replica.Index}
-	barred := cause{reason: structs.ReasonAllocationFailed, subject: n.mode}
+	impossible := cause{reason: structs.ReasonAllocationFailed, subject: n.mode}
 	switch node := g.cluster.Node(claim.NodeID); {
 	case ipam.MayTake(claim, taker, replica.WaitsFor()):
 		return cause{}
 	case node != nil && node.Status == structs.NodeStatusDown:
 		return heldByLostNode(n.mode, n.own, node)
 	case ipam.SameReplica(claim, taker):
-		barred.detail = fmt.Sprintf("%s is not released yet by the replica's last allocation", n.own)
+		impossible.detail = fmt.Sprintf("%s is not released yet by the replica's last allocation", n.own)
 	case claim.Namespace != job.Namespace: // whose jobs this one's owner may not see
-		barred.detail = fmt.Sprintf("%s is taken by a job of another namespace", n.own)
+		impossible.detail = fmt.Sprintf("%s is taken by a job of another namespace", n.own)
 	default:
-		barred.detail = fmt.Sprintf("%s is taken by job %q", n.own, claim.JobID)
+		impossible.detail = fmt.Sprintf("%s is taken by job %q", n.own, claim.JobID)
 	}
-	return barred
+	return impossible
 }
 
 func heldByLostNode(mode string, address netip.Addr, node *structs.Node) cause {
@@ -165,24 +167,24 @@ func usedOutside(mode string, address netip.Addr) cause {
 func (g *Group) chooseAddresses(entry *entry, account *ledger.Account, inherited []ledger.Item,
 	chosen []structs.AllocatedAddress,
 ) ([]structs.AllocatedAddress, cause) {
-	node, lacking := entry.node, g.demand.barred
+	node, lacking := entry.node, g.demand.impossible
 	for _, need := range g.demand.needs {
 		// A cloud takes its time to give an ENI's address back.
-		address, missing := need.choose(node, g.demand.heirOn == node.ID && need.mode != structs.NetworkModeENI)
+		address, missing := need.choose(node, g.demand.predecessorNode == node.ID && need.mode != structs.NetworkModeENI)
 		if missing.reason == structs.ReasonPoolExhausted {
 			return chosen, missing
 		}
 		lacking = cmp.Or(lacking, missing)
 		chosen = append(chosen, address)
 	}
-	for _, wish := range g.Ask.wishes {
-		notReady := cause{reason: structs.ReasonPoolNotReady, subject: wish.Mode}
-		switch network, pooled := node.Network(wish.Mode), len(g.cluster.pools[wish.Mode]) > 0; {
-		case !pooled && network.NeedsAddresses && wish.Supplied == "":
+	for _, request := range g.Ask.addressRequests {
+		notReady := cause{reason: structs.ReasonPoolNotReady, subject: request.Mode}
+		switch network, pooled := node.Network(request.Mode), len(g.cluster.pools[request.Mode]) > 0; {
+		case !pooled && network.NeedsAddresses && request.Supplied == "":
 			notReady.number = noPool
 		case pooled && !network.TakesAddresses:
 			notReady.number = noCapability
-		case pooled && g.cluster.doubted[wish.Mode] > 0:
+		case pooled && g.cluster.unreconciled[request.Mode] > 0:
 			notReady.number = unreconciled
 		default:
 			continue
@@ -201,7 +203,8 @@ func (g *Group) chooseAddresses(entry *entry, account *ledger.Account, inherited
 // that it need not wait for its predecessor's teardown.
 func (n need) choose(node *structs.Node, succeedsHere bool) (structs.AllocatedAddress, cause) {
 	from := func(p *pool, address netip.Addr) (structs.AllocatedAddress, cause) {
-		return structs.AllocatedAddress{Network: n.mode, Pool: p.Name, Address: netip.PrefixFrom(address, p.Prefix), Gateway: p.Gateway}, cause{}
+		prefixed := netip.PrefixFrom(address, p.Prefix)
+		return structs.AllocatedAddress{Network: n.mode, Pool: p.Name, Address: prefixed, Gateway: p.Gateway}, cause{}
 	}
 	var home *pool
 	if n.own.IsValid() {
@@ -249,5 +252,6 @@ func (n need) choose(node *structs.Node, succeedsHere bool) (structs.AllocatedAd
 }
 
 func (p *pool) notReady() cause {
-	return cause{reason: structs.ReasonPoolNotReady, subject: p.Network, number: poolProblem, detail: fmt.Sprintf("pool %s is not ready: %s", p.Name, p.Problem)}
+	detail := fmt.Sprintf("pool %s is not ready: %s", p.Name, p.Problem)
+	return cause{reason: structs.ReasonPoolNotReady, subject: p.Network, number: poolProblem, detail: detail}
 }

@@ -19,12 +19,12 @@ type Ask struct {
 	homeFilter *filter
 	request    ledger.Request
 	// granted is what the replica that was last found to fit would hold.
-	granted     *structs.AllocatedResources
-	cpu, memory int64
-	ports       []portAsk                // static ones first
-	wishes      []structs.AddressRequest // of its CNI and ENI networks
-	eni         bool
-	namespace   string
+	granted         *structs.AllocatedResources
+	cpu, memory     int64
+	ports           []portAsk                // static ones first
+	addressRequests []structs.AddressRequest // of its CNI and ENI networks
+	eni             bool
+	namespace       string
 	// volumes has what must be checked for each replica: CSI volumes, and host volumes with per_alloc.
 	volumes []*structs.VolumeRequest
 	// evictsUpTo is the highest priority that it may preempt; 0 for none.
@@ -48,9 +48,9 @@ func (c *Cluster) askOf(job *structs.Job, group *structs.TaskGroup) *Ask {
 		needs.modes = append(needs.modes, network.Mode)
 		ask.eni = ask.eni || network.Mode == structs.NetworkModeENI
 		if network.Mode == structs.NetworkModeENI || strings.HasPrefix(network.Mode, structs.NetworkModeCNIPrefix) {
-			wish := network.AddressRequest()
-			ask.wishes = append(ask.wishes, wish)
-			needs.securityGroups = append(needs.securityGroups, wish.SecurityGroups...)
+			request := network.AddressRequest()
+			ask.addressRequests = append(ask.addressRequests, request)
+			needs.securityGroups = append(needs.securityGroups, request.SecurityGroups...)
 		}
 	}
 	for _, task := range group.Tasks {

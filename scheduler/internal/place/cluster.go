@@ -36,8 +36,8 @@ type Cluster struct {
 	servers          []netip.Addr
 	occupancyChanged bool
 	taken            ipam.Set // claimed or occupied
-	// doubted counts, by network, the nodes that may hold any address on it.
-	doubted map[string]int
+	// unreconciled counts, by network, the nodes that may hold any address on it.
+	unreconciled map[string]int
 	// controllers counts, by plugin, the healthy CSI controllers on ready nodes.
 	controllers map[string]int
 }
@@ -69,7 +69,7 @@ var cpuRow, memoryRow = ledger.Row{Kind: ledger.CPU}, ledger.Row{Kind: ledger.Me
 func NewCluster() *Cluster {
 	return &Cluster{
 		slots: map[string]int{}, classes: map[[sha256.Size]byte]int32{}, filters: map[string]*filter{},
-		claims: map[netip.Addr]*structs.AddressClaim{}, doubted: map[string]int{}, controllers: map[string]int{},
+		claims: map[netip.Addr]*structs.AddressClaim{}, unreconciled: map[string]int{}, controllers: map[string]int{},
 		occupied: map[netip.Addr]int{},
 	}
 }
@@ -112,7 +112,7 @@ func (c *Cluster) tally(node *structs.Node, delta int) {
 	}
 	if node.Unheard || node.Status == structs.NodeStatusInitializing {
 		for _, network := range node.NodeResources.Networks {
-			c.doubted[network.Mode] += delta
+			c.unreconciled[network.Mode] += delta
 		}
 	}
 	for _, plugin := range node.CSIPlugins {

@@ -14,8 +14,8 @@ func (c *Cluster) Compare(other *Cluster) error {
 	switch {
 	case len(c.nodes) != len(other.nodes) || len(c.slots) != len(other.slots):
 		return fmt.Errorf("%d nodes against %d", len(c.nodes), len(other.nodes))
-	case !sameCounts(c.doubted, other.doubted) || !sameCounts(c.controllers, other.controllers):
-		return fmt.Errorf("the totals %v and %v against %v and %v", c.doubted, c.controllers, other.doubted, other.controllers)
+	case !sameCounts(c.unreconciled, other.unreconciled) || !sameCounts(c.controllers, other.controllers):
+		return fmt.Errorf("the totals %v and %v against %v and %v", c.unreconciled, c.controllers, other.unreconciled, other.controllers)
 	case len(c.claims) != len(other.claims):
 		return fmt.Errorf("%d claims on addresses against %d", len(c.claims), len(other.claims))
 	case !maps.Equal(c.occupied, other.occupied) || !c.taken.Equal(other.taken):

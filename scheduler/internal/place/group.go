@@ -55,25 +55,28 @@ type Group struct {
 	// Placed has the placements so far.
 	Placed []structs.GroupPlacements
 
-	session   *Session
-	rules     rules
-	rankings  map[string]*ranking // by kind of demand, made when first needed
-	demand    demand              // of the replica being placed
-	unmet     *demand             // of the first that found no node
-	addresses []structs.AllocatedAddress
-	attached  structs.Allocation // only its namespace, ENI and volumes
-	hopeless  map[string]bool    // the kinds of demand that eviction cannot help
-	left      int                // at most this many more replicas will be placed
-	scratch   []structs.AllocatedPort
-	refused   []int // the nodes that turned down a replica bound to them
+	session       *Session
+	rules         rules
+	rankings      map[string]*ranking // by kind of demand, made when first needed
+	demand        demand              // of the replica being placed
+	unmet         *demand             // of the first that found no node
+	addresses     []structs.AllocatedAddress
+	attached      structs.Allocation // only its namespace, ENI and volumes
+	evictionFails map[string]bool    // the kinds of demand that eviction cannot help
+	left          int                // at most this many more replicas will be placed
+	scratch       []structs.AllocatedPort
+	refused       []int // the nodes that turned down a replica bound to them
 }
 
 // Group prepares to place at most limit of the replicas.
 func (s *Session) Group(target *Target, replicas []reconcile.Replica, limit int) *Group {
-	g := &Group{Target: target, session: s, rules: rulesOf(target.job, target.spec), left: min(limit, len(replicas)), rankings: map[string]*ranking{}}
+	g := &Group{
+		Target: target, session: s, rules: rulesOf(target.job, target.spec),
+		left: min(limit, len(replicas)), rankings: map[string]*ranking{},
+	}
 	g.attached.Namespace = s.job.Namespace
 	if target.Ask.evictsUpTo > 0 {
-		g.hopeless = map[string]bool{}
+		g.evictionFails = map[string]bool{}
 	}
 	target.Ask.filter.prepare(s.cluster)
 	for _, slot := range s.touched {
@@ -116,7 +119,7 @@ func (g *Group) find(replica *reconcile.Replica) *structs.Allocation {
 	if replica.NodeID != "" {
 		return g.placeOn(replica.NodeID, replica)
 	}
-	if g.demand.barred.reason != "" {
+	if g.demand.impossible.reason != "" {
 		return nil
 	}
 	if last := replica.Previous; last != nil && (followsData(g.spec, last) || g.MissesPlugin(last)) {
@@ -235,7 +238,8 @@ func (g *Group) obstacleIn(slot int, account *ledger.Account, inherited ledger.C
 		}
 		for i := range g.attached.Volumes {
 			volume := &g.attached.Volumes[i]
-			if row, promised := g.session.volume(volume.ID).holders.PromisedSlot(entry.node, account, volume, g.session.isEvicted); promised {
+			holders := &g.session.volume(volume.ID).holders
+			if row, promised := holders.PromisedSlot(entry.node, account, volume, g.session.isEvicted); promised {
 				return g.Ask.shortageOf(row)
 			}
 		}
@@ -243,7 +247,7 @@ func (g *Group) obstacleIn(slot int, account *ledger.Account, inherited ledger.C
 			return g.Ask.shortageOf(ledger.Row{Kind: ledger.Slots})
 		}
 	}
-	if len(g.Ask.wishes) > 0 || g.demand.barred.reason != "" {
+	if len(g.Ask.addressRequests) > 0 || g.demand.impossible.reason != "" {
 		g.addresses, lacking = g.chooseAddresses(entry, account, inherited.Items, g.addresses[:0])
 		if lacking.reason != "" {
 			return lacking

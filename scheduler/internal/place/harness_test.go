@@ -23,7 +23,8 @@ func nodeOf(id string, meta ...string) *structs.Node {
 		Meta: map[string]string{}, Drivers: map[string]structs.DriverInfo{"raw_exec": ready, "exec": ready},
 		NodeResources: structs.NodeResources{
 			Cpu: structs.NodeCPU{CpuShares: 1000}, Memory: structs.NodeMemory{MemoryMB: 1000}, Disk: structs.NodeDisk{DiskMB: 100_000},
-			MinDynamicPort: 20000, MaxDynamicPort: 32000, NodeNetworks: []structs.HostInterface{{Addresses: []structs.HostAddress{address}}},
+			MinDynamicPort: 20000, MaxDynamicPort: 32000,
+			NodeNetworks: []structs.HostInterface{{Addresses: []structs.HostAddress{address}}},
 		},
 	}
 	for _, pair := range meta {

@@ -62,7 +62,8 @@ func (c cause) message() (message, remedy string) {
 	case structs.ReasonCIDRNotAvailable:
 		return "the cluster network has no block left for the node's bridge",
 			"widen the cidrs of cluster_network, or purge a node that is gone"
-	case structs.ReasonPoolExhausted, structs.ReasonPoolNotReady, structs.ReasonZoneMismatch, structs.ReasonHeldByLostNode, structs.ReasonAllocationFailed:
+	case structs.ReasonPoolExhausted, structs.ReasonPoolNotReady, structs.ReasonZoneMismatch,
+		structs.ReasonHeldByLostNode, structs.ReasonAllocationFailed:
 		message, remedy = c.addressMessage()
 		return fmt.Sprintf("network %q%s", c.subject, message), remedy
 	}

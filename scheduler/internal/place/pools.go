@@ -29,7 +29,8 @@ func (p *pool) hasFree() bool {
 // SetPools replaces all pools, and all claims on their addresses.
 func (c *Cluster) SetPools(pools []*structs.IPPool, claims iter.Seq[*structs.AddressClaim]) {
 	c.pools, c.claims = map[string][]*pool{}, map[netip.Addr]*structs.AddressClaim{}
-	for _, spec := range slices.SortedFunc(slices.Values(pools), func(a, b *structs.IPPool) int { return strings.Compare(a.Name, b.Name) }) {
+	byName := func(a, b *structs.IPPool) int { return strings.Compare(a.Name, b.Name) }
+	for _, spec := range slices.SortedFunc(slices.Values(pools), byName) {
 		usable, _ := ipam.Usable(spec)
 		if first, valid := usable.Lowest(); valid {
 			c.pools[spec.Network] = append(c.pools[spec.Network], &pool{spec, usable, usable.Clone(), first.BitLen()})
@@ -75,8 +76,8 @@ func poolWith(pools []*pool, address netip.Addr) *pool {
 // MayAddress reports whether a change of pools or claims might have helped a
 // replica. It errs towards yes.
 func (c *Cluster) MayAddress(ask *Ask) bool {
-	return slices.ContainsFunc(ask.wishes, func(wish structs.AddressRequest) bool {
-		pools := c.pools[wish.Mode]
-		return len(pools) == 0 || ask.inherits || wish.Keeps() || slices.ContainsFunc(pools, (*pool).hasFree)
+	return slices.ContainsFunc(ask.addressRequests, func(request structs.AddressRequest) bool {
+		pools := c.pools[request.Mode]
+		return len(pools) == 0 || ask.inherits || request.Keeps() || slices.ContainsFunc(pools, (*pool).hasFree)
 	})
 }

@@ -34,14 +34,15 @@ func (e *eviction) compare(other *eviction) int {
 // preempt places a replica in the room of allocations of lower priority, if that
 // removes every obstacle. It evicts nobody while room is about to be free anyway.
 func (g *Group) preempt(replica *reconcile.Replica) *structs.Allocation {
-	if g.Ask.evictsUpTo == 0 || g.demand.barred.reason != "" || g.session.Holders == nil || replica.Predecessor != nil && !replica.Outdated() {
+	awaitsRelease := replica.Predecessor != nil && !replica.Outdated()
+	if g.Ask.evictsUpTo == 0 || g.demand.impossible.reason != "" || g.session.Holders == nil || awaitsRelease {
 		return nil
 	}
 	first, end := 0, len(g.cluster.nodes)
 	if replica.NodeID != "" {
 		first = g.cluster.slots[replica.NodeID]
 		end = first + 1
-	} else if g.hopeless[g.demand.kind] {
+	} else if g.evictionFails[g.demand.kind] {
 		return nil
 	}
 	var found []*eviction
@@ -60,7 +61,7 @@ func (g *Group) preempt(replica *reconcile.Replica) *structs.Allocation {
 		}
 	}
 	if len(found) == 0 {
-		g.hopeless[g.demand.kind] = replica.NodeID == ""
+		g.evictionFails[g.demand.kind] = replica.NodeID == ""
 		return nil
 	}
 	best := slices.MinFunc(found, (*eviction).compare)
@@ -79,18 +80,18 @@ func (g *Group) preempt(replica *reconcile.Replica) *structs.Allocation {
 // spared, or nil. soon says that stops already under way will make the room.
 func (g *Group) evictionOn(slot int, replica *reconcile.Replica) (way *eviction, soon bool) {
 	var leaving, victims []*structs.Allocation
-	doomed, holders := g.session.isEvicted, g.session.Holders(g.cluster.nodes[slot].node.ID)
+	evicted, holders := g.session.isEvicted, g.session.Holders(g.cluster.nodes[slot].node.ID)
 	own := func(alloc *structs.Allocation) bool {
 		return alloc.JobID == g.job.ID && alloc.Namespace == g.job.Namespace
 	}
 	for _, alloc := range holders {
-		isHeir := func(other *structs.Allocation) bool { return other.ID == alloc.Successor }
+		isSuccessor := func(other *structs.Allocation) bool { return other.ID == alloc.Successor }
 		switch {
-		case alloc.Blocked() || alloc.Successor != "" && slices.ContainsFunc(holders, isHeir):
-		case !alloc.Live() && (!doomed(alloc) || own(alloc)):
+		case alloc.Blocked() || alloc.Successor != "" && slices.ContainsFunc(holders, isSuccessor):
+		case !alloc.Live() && (!evicted(alloc) || own(alloc)):
 			leaving = append(leaving, alloc)
 		case own(alloc) || !alloc.MayBeEvicted():
-		case doomed(alloc):
+		case evicted(alloc):
 			victims = append(victims, alloc)
 		case alloc.Job.Priority > g.Ask.evictsUpTo:
 		case len(alloc.Group().CSIPlugins()) > 0: // without it, no volume of the plugin could be given back
@@ -105,7 +106,7 @@ func (g *Group) evictionOn(slot int, replica *reconcile.Replica) (way *eviction,
 		return nil, false
 	}
 	rank := func(alloc *structs.Allocation) int {
-		if doomed(alloc) {
+		if evicted(alloc) {
 			return 0
 		}
 		return alloc.Job.Priority
@@ -114,16 +115,19 @@ func (g *Group) evictionOn(slot int, replica *reconcile.Replica) (way *eviction,
 	for _, victim := range victims {
 		health[victim] = g.session.Services.HealthOf(victim)
 	}
-	// Each in turn is spared if it can be: the most important, then the healthiest, and then the oldest, first.
+	// Each is spared if it can be: the most important, then the healthiest, and then the oldest, first.
 	slices.SortFunc(victims, func(a, b *structs.Allocation) int {
-		return cmp.Or(rank(b)-rank(a), cmp.Compare(health[b], health[a]), cmp.Compare(a.CreateIndex, b.CreateIndex), cmp.Compare(a.ID, b.ID))
+		return cmp.Or(
+			rank(b)-rank(a), cmp.Compare(health[b], health[a]),
+			cmp.Compare(a.CreateIndex, b.CreateIndex), cmp.Compare(a.ID, b.ID),
+		)
 	})
 	way = &eviction{slot: slot}
 	for i, victim := range victims {
 		if !g.fitsWithout(slot, replica, slices.Concat(way.victims, victims[i+1:])) {
 			way.victims, way.highest = append(way.victims, victim), max(way.highest, rank(victim))
 			way.fresh += min(1, rank(victim))
-			if !doomed(victim) && health[victim] > reconcile.Failing {
+			if !evicted(victim) && health[victim] > reconcile.Failing {
 				way.serving++
 			}
 		}

@@ -12,13 +12,13 @@ import (
 	"github.com/berth-scheduler/berth/scheduler/internal/match"
 )
 
-// bequest has the addresses from CNI files' ranges that a predecessor can pass on.
-type bequest struct {
+// handover has the addresses from CNI files' ranges that a predecessor can pass on.
+type handover struct {
 	shared []netip.Addr // to a successor on any node
 	local  []netip.Addr // to one on its own node
 }
 
-func (c *Cluster) bequestOf(predecessor *structs.Allocation) (b bequest) {
+func (c *Cluster) handoverOf(predecessor *structs.Allocation) (b handover) {
 	if c.level < feature.SharedRanges {
 		return b
 	}
@@ -60,11 +60,11 @@ type rangeChooser struct {
 
 // chooseAll adds an address from each of the ranges' sets, or says what is lacking.
 func (r *rangeChooser) chooseAll() cause {
-	for _, wish := range r.Ask.wishes {
-		network := r.entry.node.Network(wish.Mode)
-		sets := r.setsFor(network, wish)
-		if len(sets) > 0 && network.SharedLink && r.cluster.doubted[wish.Mode] > 0 {
-			return cause{reason: structs.ReasonPoolNotReady, subject: wish.Mode, number: unreconciled}
+	for _, request := range r.Ask.addressRequests {
+		network := r.entry.node.Network(request.Mode)
+		sets := r.setsFor(network, request)
+		if len(sets) > 0 && network.SharedLink && r.cluster.unreconciled[request.Mode] > 0 {
+			return cause{reason: structs.ReasonPoolNotReady, subject: request.Mode, number: unreconciled}
 		}
 		for _, set := range sets {
 			address, found := r.choose(network, set)
@@ -73,7 +73,7 @@ func (r *rangeChooser) chooseAll() cause {
 			}
 			within, _ := set.Find(address)
 			r.chosen = append(r.chosen, structs.AllocatedAddress{
-				Network: wish.Mode, Address: netip.PrefixFrom(address, within.Prefix), Local: !network.SharedLink,
+				Network: request.Mode, Address: netip.PrefixFrom(address, within.Prefix), Local: !network.SharedLink,
 			})
 		}
 	}
@@ -81,23 +81,23 @@ func (r *rangeChooser) chooseAll() cause {
 }
 
 // setsFor returns the sets from each of which the replica needs an address. A pool outranks the file's ranges of its family.
-func (r *rangeChooser) setsFor(network *structs.NodeNetwork, wish structs.AddressRequest) (sets []structs.RangeSet) {
+func (r *rangeChooser) setsFor(network *structs.NodeNetwork, request structs.AddressRequest) (sets []structs.RangeSet) {
 	// An address that only the node can work out is the plugins' to decide, and counts once it is reported.
-	if supplied, known := suppliedOn(r.entry.node, wish); known {
+	if supplied, known := suppliedOn(r.entry.node, request); known {
 		for _, set := range network.RangeSets {
-			if !r.poolsOutrank(wish.Mode, set) {
+			if !r.poolsOutrank(request.Mode, set) {
 				sets = append(sets, narrowed(set, supplied))
 			}
 		}
-		if network.SharedLink && network.NeedsAddresses && len(r.cluster.pools[wish.Mode]) == 0 {
+		if network.SharedLink && network.NeedsAddresses && len(r.cluster.pools[request.Mode]) == 0 {
 			for _, address := range supplied {
 				sets = append(sets, only(address, address.BitLen()))
 			}
 		}
 	}
 	mac := network.MAC
-	if wish.MAC != "" {
-		mac, _ = match.Value(r.entry.node, wish.MAC)
+	if request.MAC != "" {
+		mac, _ = match.Value(r.entry.node, request.MAC)
 	}
 	if mac == "" || !network.SharedLink {
 		return sets
@@ -120,11 +120,11 @@ func (r *rangeChooser) poolsOutrank(mode string, set structs.RangeSet) bool {
 }
 
 // suppliedOn returns the addresses in the job's CNI argument IP, unless only the node can work them out.
-func suppliedOn(node *structs.Node, wish structs.AddressRequest) (supplied []netip.Addr, known bool) {
-	if wish.Supplied == "" {
+func suppliedOn(node *structs.Node, request structs.AddressRequest) (supplied []netip.Addr, known bool) {
+	if request.Supplied == "" {
 		return nil, true
 	}
-	list, _ := match.Value(node, wish.Supplied)
+	list, _ := match.Value(node, request.Supplied)
 	for item := range strings.SplitSeq(list, ",") {
 		text, _, _ := strings.Cut(item, "/")
 		address, err := netip.ParseAddr(text)
@@ -149,7 +149,7 @@ func narrowed(set structs.RangeSet, supplied []netip.Addr) structs.RangeSet {
 // choose lets a successor elsewhere take a fresh address if there is one, as pools do.
 func (r *rangeChooser) choose(network *structs.NodeNetwork, set structs.RangeSet) (netip.Addr, bool) {
 	own, inherits := r.ownIn(network, set)
-	if inherits && r.demand.heirOn == r.entry.node.ID {
+	if inherits && r.demand.predecessorNode == r.entry.node.ID {
 		return own, true
 	}
 	for _, within := range set.Ranges {
@@ -173,9 +173,9 @@ func (r *rangeChooser) ownIn(network *structs.NodeNetwork, set structs.RangeSet)
 	var candidates []netip.Addr
 	switch {
 	case network.SharedLink:
-		candidates = r.demand.bequest.shared
-	case r.demand.heirOn == r.entry.node.ID:
-		candidates = r.demand.bequest.local
+		candidates = r.demand.handover.shared
+	case r.demand.predecessorNode == r.entry.node.ID:
+		candidates = r.demand.handover.local
 	}
 	for _, address := range candidates {
 		if _, found := set.Find(address); found && r.freeOnNode(network, address) {

@@ -34,7 +34,8 @@ func (a *Ask) addVolumes(group *structs.TaskGroup, needs *requirements) {
 
 // Uses reports whether a change to a volume might help a replica. It errs towards yes.
 func (a *Ask) Uses(namespace, id string) bool {
-	return namespace == a.namespace && slices.ContainsFunc(a.volumes, func(r *structs.VolumeRequest) bool { return strings.HasPrefix(id, r.Source) })
+	mayName := func(r *structs.VolumeRequest) bool { return strings.HasPrefix(id, r.Source) }
+	return namespace == a.namespace && slices.ContainsFunc(a.volumes, mayName)
 }
 
 func hasHostVolume(node *structs.Node, name string, writes bool) bool {
@@ -57,7 +58,7 @@ type volumeNeed struct {
 	rivals []*structs.Allocation
 }
 
-// addVolumes looks a replica's volumes up. It bars the replica if one is of no use on any node.
+// addVolumes looks a replica's volumes up. It makes the demand impossible if one is of no use on any node.
 func (g *Group) addVolumes(d *demand, replica *reconcile.Replica) {
 	for _, request := range g.Ask.volumes {
 		need := volumeNeed{claim: structs.AllocatedVolume{
@@ -76,8 +77,8 @@ func (g *Group) addVolumes(d *demand, replica *reconcile.Replica) {
 		need.rivals = slices.DeleteFunc(known.holders.Rivals(&need.claim), func(holder *structs.Allocation) bool {
 			return replica.Predecessor != nil && holder.ID == replica.Predecessor.ID
 		})
-		if barred := g.barToVolume(&need, request); barred.reason != "" {
-			d.barred = barred
+		if impossible := g.volumeObstacle(&need, request); impossible.reason != "" {
+			d.impossible = impossible
 			return
 		}
 		d.volumes, d.kind = append(d.volumes, need), d.kind+known.reach
@@ -87,7 +88,7 @@ func (g *Group) addVolumes(d *demand, replica *reconcile.Replica) {
 	}
 }
 
-func (g *Group) barToVolume(need *volumeNeed, request *structs.VolumeRequest) cause {
+func (g *Group) volumeObstacle(need *volumeNeed, request *structs.VolumeRequest) cause {
 	volume := need.volume
 	way := structs.CSIVolumeCapability{AccessMode: request.AccessMode, AttachmentMode: request.AttachmentMode}
 	switch {
@@ -96,23 +97,24 @@ func (g *Group) barToVolume(need *volumeNeed, request *structs.VolumeRequest) ca
 	case volume.Deleting:
 		return cause{reason: structs.ReasonVolumeNotFound, subject: volume.ID, number: beingDeleted}
 	case len(volume.Capabilities) > 0 && !slices.Contains(volume.Capabilities, way):
-		return cause{reason: structs.ReasonVolumeNotFound, subject: volume.ID, number: noSuchCapability, detail: way.AccessMode + " and " + way.AttachmentMode}
+		detail := way.AccessMode + " and " + way.AttachmentMode
+		return cause{reason: structs.ReasonVolumeNotFound, subject: volume.ID, number: noSuchCapability, detail: detail}
 	case volume.ControllerRequired && g.cluster.controllers[volume.PluginID] == 0:
 		return cause{reason: structs.ReasonPluginNotReady, subject: volume.PluginID, detail: "has no healthy controller"}
 	}
-	return g.rivalry(need, func(*structs.Allocation) bool { return true })
+	return g.conflict(need, func(*structs.Allocation) bool { return true })
 }
 
-// rivalry names a holder whose claim rules the need out.
-func (g *Group) rivalry(need *volumeNeed, onSameNode func(*structs.Allocation) bool) cause {
-	for _, rival := range need.rivals {
-		if !ledger.RulesOut(rival, &need.claim, onSameNode(rival)) {
+// conflict names a holder whose claim rules the need out.
+func (g *Group) conflict(need *volumeNeed, onSameNode func(*structs.Allocation) bool) cause {
+	for _, holder := range need.rivals {
+		if !ledger.RulesOut(holder, &need.claim, onSameNode(holder)) {
 			continue
 		}
-		if node := g.cluster.Node(rival.NodeID); node != nil && node.Status == structs.NodeStatusDown {
+		if node := g.cluster.Node(holder.NodeID); node != nil && node.Status == structs.NodeStatusDown {
 			return cause{reason: structs.ReasonHeldByLostNode, subject: need.claim.ID, number: ofVolume, detail: node.Name}
 		}
-		return cause{reason: structs.ReasonVolumeInUse, subject: need.claim.ID, detail: rival.Name()}
+		return cause{reason: structs.ReasonVolumeInUse, subject: need.claim.ID, detail: holder.Name()}
 	}
 	return cause{}
 }
@@ -132,7 +134,7 @@ func (g *Group) chooseVolumes(node *structs.Node, chosen []structs.AllocatedVolu
 		if lacking := reaches(node, plugin, volume); lacking.reason != "" {
 			return chosen, lacking
 		}
-		if lacking := g.rivalry(need, func(rival *structs.Allocation) bool { return rival.NodeID == node.ID }); lacking.reason != "" {
+		if lacking := g.conflict(need, func(holder *structs.Allocation) bool { return holder.NodeID == node.ID }); lacking.reason != "" {
 			return chosen, lacking
 		}
 		claim.Plugin = volume.PluginID
@@ -157,13 +159,15 @@ func reaches(node *structs.Node, plugin *structs.CSINodeService, volume *structs
 	}
 	switch {
 	case len(volume.Zones) > 0 && !slices.Contains(volume.Zones, node.Zone):
-		return cause{reason: structs.ReasonZoneMismatch, subject: volume.ID, number: ofVolume, detail: "zone " + strings.Join(volume.Zones, " or ")}
+		detail := "zone " + strings.Join(volume.Zones, " or ")
+		return cause{reason: structs.ReasonZoneMismatch, subject: volume.ID, number: ofVolume, detail: detail}
 	case plugin == nil:
 		return cause{reason: structs.ReasonPluginNotReady, subject: volume.PluginID, detail: "does not run on the node"}
 	case plugin.Problem != "":
 		return cause{reason: structs.ReasonPluginNotReady, subject: volume.PluginID, detail: "is not healthy: " + plugin.Problem}
 	case len(volume.Topologies) > 0 && !slices.ContainsFunc(volume.Topologies, within):
-		return cause{reason: structs.ReasonZoneMismatch, subject: volume.ID, number: ofVolume, detail: fmt.Sprint("topology ", volume.Topologies)}
+		detail := fmt.Sprint("topology ", volume.Topologies)
+		return cause{reason: structs.ReasonZoneMismatch, subject: volume.ID, number: ofVolume, detail: detail}
 	}
 	return cause{}
 }
