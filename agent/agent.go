@@ -42,11 +42,11 @@ type Agent struct {
 
 // New takes the data directory and the ports, and writes a banner and then the
 // log to output. The caller must call Run, which gives them back.
-func New(c *Config, output io.Writer) (*Agent, error) {
+func New(c *config.Config, output io.Writer) (*Agent, error) {
 	writing := new(sync.Mutex) // the banner shares output with the log
-	a := &Agent{config: c.loaded, door: c.loaded.Limits.Door(), gates: c.loaded.Limits.Gates()}
+	a := &Agent{config: c, door: c.Limits.Door(), gates: c.Limits.Gates()}
 	var err error
-	a.logOutput, err = openLogOutput(c.loaded.Log, output)
+	a.logOutput, err = openLogOutput(c.Log, output)
 	if err != nil {
 		return nil, err
 	}
@@ -54,14 +54,14 @@ func New(c *Config, output io.Writer) (*Agent, error) {
 	a.log = hclog.New(&hclog.LoggerOptions{
 		Output:          a.logOutput,
 		Mutex:           writing,
-		Level:           hclog.LevelFromString(c.loaded.Log.Level),
-		JSONFormat:      c.loaded.Log.JSON,
-		IncludeLocation: c.loaded.Log.IncludeLocation,
+		Level:           hclog.LevelFromString(c.Log.Level),
+		JSONFormat:      c.Log.JSON,
+		IncludeLocation: c.Log.IncludeLocation,
 		Exclude: func(level hclog.Level, message string, args ...any) bool {
 			return !a.log.IsDebug() && quiet.exclude(level, message, args...)
 		},
 	})
-	for _, warning := range c.loaded.Warnings {
+	for _, warning := range c.Warnings {
 		a.log.Warn(warning)
 	}
 	err = a.loadCertificates()
@@ -121,33 +121,16 @@ func (a *Agent) newClient() (err error) {
 
 func (a *Agent) clientConfig() client.Config {
 	c := a.config
-	return client.Config{
-		Node:            c.Node,
-		StateDir:        cmp.Or(c.Node.StateDir, filepath.Join(a.data.path, "client")),
-		AllocDir:        cmp.Or(c.Node.AllocDir, filepath.Join(a.data.path, "alloc")),
-		Servers:         a.servers(),
-		TLS:             a.tlsToServer(),
-		AWS:             c.Client.AWS,
-		ENI:             c.Client.ENI,
-		MaxKillTimeout:  c.Client.MaxKillTimeout,
-		GCMaxAllocs:     c.Client.GCMaxAllocs,
-		GCDiskUsage:     c.Client.GCDiskUsage,
-		Artifacts:       client.ArtifactLimits(c.Client.Artifact),
-		Templates:       c.Client.Templates,
-		StopTasksOnExit: c.Dev,
-		Docker:          (*client.DockerConfig)(c.Docker),
-		Storage:         c.Client.Storage,
-
-		Restrictions:         c.Client.Restrictions,
-		OwnFiles:             c.OwnFiles(),
-		Exec:                 c.Client.Exec,
-		RawExecDeniedEnvVars: c.Client.RawExecDeniedEnvVars,
-		DisableRemoteExec:    c.Client.DisableRemoteExec,
-
-		ConntrackMax:                   c.Client.Conntrack.Max,
-		ConntrackTCPEstablishedTimeout: c.Client.Conntrack.TCPEstablishedTimeout,
-		DeferHostChanges:               c.Dev,
-	}
+	settings := c.Client.Config
+	settings.Node = c.Node
+	settings.StateDir = cmp.Or(c.Node.StateDir, filepath.Join(a.data.path, "client"))
+	settings.AllocDir = cmp.Or(c.Node.AllocDir, filepath.Join(a.data.path, "alloc"))
+	settings.Servers = a.servers()
+	settings.TLS = a.tlsToServer()
+	settings.OwnFiles = c.OwnFiles()
+	settings.StopTasksOnExit = c.Dev
+	settings.DeferHostChanges = c.Dev
+	return settings
 }
 
 // tlsToServer is nil if RPC is in the clear.
@@ -248,20 +231,20 @@ func (a *Agent) Reload(sources Sources) {
 		}
 		return
 	}
-	a.reloadCertificates(c.loaded.TLS)
+	a.reloadCertificates(c.TLS)
 	if a.client != nil {
-		if err := a.client.SetStorage(c.loaded.Client.Storage); err != nil {
+		if err := a.client.SetStorage(c.Client.Storage); err != nil {
 			a.log.Error("keeping the running host volumes and CSI plugins", "error", err)
 		}
-		c.loaded.Client.Storage = a.config.Client.Storage
+		c.Client.Storage = a.config.Client.Storage
 	}
-	a.log.SetLevel(hclog.LevelFromString(c.loaded.Log.Level))
-	a.log.Info("reloaded", "log_level", c.loaded.Log.Level)
-	c.loaded.Log.Level, c.loaded.Warnings = a.config.Log.Level, a.config.Warnings
-	if c.loaded.TLS.HTTP == a.config.TLS.HTTP && c.loaded.TLS.RPC == a.config.TLS.RPC {
-		c.loaded.TLS = a.config.TLS
+	a.log.SetLevel(hclog.LevelFromString(c.Log.Level))
+	a.log.Info("reloaded", "log_level", c.Log.Level)
+	c.Log.Level, c.Warnings = a.config.Log.Level, a.config.Warnings
+	if c.TLS.HTTP == a.config.TLS.HTTP && c.TLS.RPC == a.config.TLS.RPC {
+		c.TLS = a.config.TLS
 	}
-	if !reflect.DeepEqual(c.loaded, a.config) {
+	if !reflect.DeepEqual(c, a.config) {
 		a.log.Warn("the configuration has changes other than log_level, storage and certificates: restart the agent to apply them")
 	}
 }

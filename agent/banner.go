@@ -58,11 +58,8 @@ func (a *Agent) facts() [][2]string {
 	}
 	if a.client != nil {
 		facts = append(facts, [2]string{"Client", "node " + a.client.NodeID() + " of " + strings.Join(a.servers(), ", ")})
-		if c.Docker == nil {
-			facts = append(facts, [2]string{"Docker", `off: to run containers, add plugin "docker" {} or set DOCKER_HOST`})
-		}
-		if !c.Node.RawExec {
-			facts = append(facts, [2]string{"Drivers", `raw_exec is off: to use it, add plugin "raw_exec" { config { enabled = true } }`})
+		for name, remedy := range a.client.DriversOff() {
+			facts = append(facts, [2]string{name, "off: to use it, " + remedy})
 		}
 		if os.Geteuid() != 0 {
 			facts = append(facts, [2]string{"Network", "host networking only: the other modes need root"})

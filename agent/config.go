@@ -1,8 +1,6 @@
 package agent
 
 import (
-	"slices"
-
 	"github.com/berth-scheduler/berth/agent/internal/config"
 )
 
@@ -19,29 +17,14 @@ type Sources struct {
 }
 
 // Setting gives one key a value, as a command-line flag does.
-type Setting struct {
-	Key    []string // the blocks that hold the key, then its name
-	Value  string
-	Origin string // names the setting in messages
-}
-
-// Config is a checked configuration.
-type Config struct{ loaded *config.Config }
+type Setting = config.Setting
 
 // LoadConfig reads and checks a configuration. Its error lists every mistake
 // with its file and line.
-func LoadConfig(sources Sources) (*Config, error) {
-	settings := make([]config.Setting, len(sources.Settings))
-	for i, setting := range sources.Settings {
-		settings[i] = config.Setting(setting)
+func LoadConfig(sources Sources) (*config.Config, error) {
+	c, err := config.Load(sources.Dev, sources.Paths, sources.Settings)
+	if err == nil {
+		c.IntroToken = sources.IntroToken
 	}
-	loaded, err := config.Load(sources.Dev, sources.Paths, settings)
-	if err != nil {
-		return nil, err
-	}
-	loaded.Client.IntroToken = sources.IntroToken
-	return &Config{loaded}, nil
+	return c, err
 }
-
-// Warnings has a line for each key that has no effect.
-func (c *Config) Warnings() []string { return slices.Clone(c.loaded.Warnings) }

@@ -5,6 +5,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/berth-scheduler/berth/agent/internal/config"
 	"github.com/berth-scheduler/berth/client"
 	"github.com/berth-scheduler/berth/internal/auth/identity"
 	"github.com/berth-scheduler/berth/internal/ops/doctor"
@@ -13,8 +14,7 @@ import (
 
 // Diagnose checks whether an agent with this configuration could do its work on
 // this host. It changes nothing, and contacts only what the configuration names.
-func Diagnose(ctx context.Context, config *Config) []client.Finding {
-	c := config.loaded
+func Diagnose(ctx context.Context, c *config.Config) doctor.Report {
 	a := &Agent{config: c, data: &dataDir{path: c.DataDir}}
 	var report doctor.Report
 	for _, warning := range c.Warnings {
@@ -39,9 +39,9 @@ func Diagnose(ctx context.Context, config *Config) []client.Finding {
 	}
 	a.diagnoseConnections(ctx, &report)
 	if c.Client.Enabled {
-		report = append(report, doctor.Convert[doctor.Finding](client.Diagnose(ctx, a.clientConfig()))...)
+		report = append(report, client.Diagnose(ctx, a.clientConfig())...)
 	}
-	return doctor.Convert[client.Finding](report)
+	return report
 }
 
 func diagnoseKeyFile(path string, report *doctor.Report) {

@@ -18,8 +18,8 @@ func (a *Agent) introduction(stateDir string) func(context.Context) (string, err
 		switch {
 		case a.server != nil && c.Server.Introduction.Enforced(): // it has the signing key anyway
 			return a.server.IntroduceNode(ctx, c.Node.NodeName, c.Node.NodePool, 0)
-		case c.Client.IntroToken != "":
-			return tokenIn(c.Client.IntroToken), nil
+		case c.IntroToken != "":
+			return tokenIn(c.IntroToken), nil
 		}
 		text, err := textfile.Read(filepath.Join(stateDir, "intro_token.jwt"))
 		if errors.Is(err, fs.ErrNotExist) {

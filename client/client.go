@@ -24,9 +24,6 @@ import (
 	"github.com/berth-scheduler/berth/client/internal/alloc/render"
 	"github.com/berth-scheduler/berth/client/internal/alloc/runner"
 	"github.com/berth-scheduler/berth/client/internal/driver"
-	"github.com/berth-scheduler/berth/client/internal/driver/docker"
-	"github.com/berth-scheduler/berth/client/internal/driver/exec"
-	"github.com/berth-scheduler/berth/client/internal/driver/rawexec"
 	"github.com/berth-scheduler/berth/client/internal/driver/supervisor"
 	"github.com/berth-scheduler/berth/client/internal/health/services"
 	"github.com/berth-scheduler/berth/client/internal/nodeapi"
@@ -63,7 +60,8 @@ type Client struct {
 	networking networking
 	storage    storage
 	services   *services.Keeper
-	docker     *docker.Driver // nil unless it is configured
+	kinds      []driver.Kind
+	drivers    map[string]driver.Fingerprinted // those that could be opened, by name
 	rpc        *rpc.Client
 	uplink     *uplink.Uplink
 }
@@ -107,11 +105,8 @@ func (c *Client) assemble() (err error) {
 	if err != nil {
 		return err
 	}
-	drivers := map[string]driver.Driver{
-		rawexec.Name: c.rawExecDriver(),
-		exec.Name:    c.execDriver(),
-	}
-	if err := c.openDocker(drivers); err != nil {
+	drivers, err := c.openDrivers()
+	if err != nil {
 		return err
 	}
 	if err := c.openStorage(); err != nil {
@@ -124,12 +119,12 @@ func (c *Client) assemble() (err error) {
 		Consent: c.consent, DeniedEnv: config.Restrictions.DeniedEnv,
 		Drivers: drivers, Network: c.startNetworking(), Node: c.node, Log: log,
 		API:       render.NewHTTPClient(func(ctx context.Context) (net.Conn, error) { return c.uplink.DialAPI(ctx) }),
-		Artifacts: config.Artifacts.withDefaults(), Templates: config.Templates.forRenderer(),
+		Artifacts: config.Artifacts.WithDefaults(), Templates: config.Templates,
 		Observe: c.withPluginTasks(c.keepServices()), Volumes: c.storage.volumes, Disks: remoteDisks{c},
 		Sign: func(ctx context.Context, allocID, task string, names []string) (map[string]string, error) {
 			return c.uplink.Sign(ctx, allocID, task, names)
 		},
-	}, config.GCMaxAllocs, fleet.DiskUsage(config.GCDiskUsage))
+	}, config.GCMaxAllocs, config.GCDiskUsage)
 	if err != nil {
 		return err
 	}
@@ -137,9 +132,7 @@ func (c *Client) assemble() (err error) {
 	if err != nil {
 		return err
 	}
-	c.probeDocker()
-	c.probeExec(context.Background())
-	c.reportConsent()
+	c.fingerprintDrivers()
 	c.meta, err = nodemeta.Open(config.StateDir, c.watcher.Node().Meta, func() { c.uplink.Reregister() })
 	if err != nil {
 		return err
@@ -185,14 +178,13 @@ func (c *Client) Run(ctx context.Context) error {
 
 	var loops sync.WaitGroup
 	loops.Go(func() { c.watcher.Run(ctx) })
-	loops.Go(func() { c.watchExec(ctx) })
+	loops.Go(func() { c.watchDrivers(ctx) })
 	loops.Go(func() { c.uplink.Run(ctx) })
 	loops.Go(func() { c.fleet.Collect(ctx, c.uplink.ReviewEnded) })
 	loops.Go(func() { c.reclaim(ctx) })
 	loops.Go(func() { c.fleet.WatchSilence(ctx) })
 	loops.Go(func() { c.runNetworking(ctx) })
 	loops.Go(func() { c.services.Run(ctx) })
-	loops.Go(func() { c.runDocker(ctx) })
 	loops.Go(func() { c.serveHTTP(ctx) })
 	loops.Wait()
 
@@ -221,8 +213,10 @@ func (c *Client) stopTasks(attending context.Context, leave context.CancelFunc) 
 }
 
 func (c *Client) serveHTTP(ctx context.Context) {
-	node := nodeapi.Node{Lookup: c.fleet.Lookup, Tasks: c.fleet, Checks: c.services.Checks, Meta: c.meta, Host: &hoststats.Collector{AllocDir: c.config.AllocDir, Node: c.node}}
-	node.DisableExec = c.config.DisableRemoteExec
+	node := nodeapi.Node{
+		Lookup: c.fleet.Lookup, Tasks: c.fleet, Checks: c.services.Checks, Meta: c.meta, DisableExec: c.config.DisableRemoteExec,
+		Host: &hoststats.Collector{AllocDir: c.config.AllocDir, Node: c.node},
+	}
 	server := &http.Server{
 		Handler:           c.withDisks(c.withPluginCalls(nodeapi.Handler(node))),
 		ReadHeaderTimeout: 10 * time.Second,

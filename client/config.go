@@ -12,7 +12,13 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/berth-scheduler/berth/client/internal/alloc/fetch"
+	"github.com/berth-scheduler/berth/client/internal/alloc/fleet"
+	"github.com/berth-scheduler/berth/client/internal/alloc/render"
+	"github.com/berth-scheduler/berth/client/internal/network/conntrack"
 	"github.com/berth-scheduler/berth/fingerprint"
+	"github.com/berth-scheduler/berth/internal/spec/driver/dockerconf"
+	"github.com/berth-scheduler/berth/internal/spec/driver/execspec"
 )
 
 const (
@@ -46,12 +52,10 @@ type Config struct {
 	// OwnFiles are files and directories that no exec task sees, beside StateDir and AllocDir.
 	OwnFiles []string
 
-	// Docker is nil on a node without the docker driver.
-	Docker *DockerConfig
-	// Exec configures the exec driver, which is on wherever it can work.
-	Exec ExecConfig
-	// RawExecDeniedEnvVars are kept from raw_exec tasks. A * in a name stands for any text.
-	RawExecDeniedEnvVars []string
+	// Docker is nil on a node without the docker driver. The exec driver is on wherever it can work.
+	Docker  *dockerconf.Plugin
+	Exec    execspec.Plugin
+	RawExec execspec.RawPlugin
 	// DisableRemoteExec refuses to run operators' commands in tasks.
 	DisableRemoteExec bool
 
@@ -67,18 +71,15 @@ type Config struct {
 	// GCMaxAllocs is how many ended allocations keep their directories. Those that
 	// the servers still list are kept beyond it. Zero means 50.
 	GCMaxAllocs int
-	GCDiskUsage DiskUsage
-	Artifacts   ArtifactLimits
-	Templates   TemplatePolicy
+	GCDiskUsage fleet.DiskUsage
+	Artifacts   fetch.Limits
+	Templates   render.Policy
 	// StopTasksOnExit makes Run stop and tear down every allocation before it
 	// returns. Otherwise tasks keep running, and the next client adopts them.
 	StopTasksOnExit bool
 
-	// ConntrackMax is the least size of the kernel's connection tracking table, and
-	// ConntrackTCPEstablishedTimeout how long it keeps an idle connection. Zero
-	// leaves a setting alone.
-	ConntrackMax                   int64
-	ConntrackTCPEstablishedTimeout time.Duration
+	// Conntrack has the settings of the kernel's connection tracking. The client fills in the rest.
+	Conntrack conntrack.Config
 	// DeferHostChanges keeps the client from changing those settings, and from
 	// making the cluster network's tunnel, until an allocation needs them.
 	DeferHostChanges bool
@@ -121,7 +122,3 @@ func (c Config) complete() (Config, error) {
 	}
 	return c, c.Node.Validate()
 }
-
-// DiskUsage is how full a disk may be, in percent, before the directories of ended allocations go.
-// Zero stands for the node's own rule.
-type DiskUsage struct{ Space, Inodes float64 }

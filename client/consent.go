@@ -1,19 +1,13 @@
 package client
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/berth-scheduler/berth/client/internal/alloc/allocdir"
-	"github.com/berth-scheduler/berth/client/internal/driver/docker"
-	"github.com/berth-scheduler/berth/client/internal/driver/exec"
-	"github.com/berth-scheduler/berth/client/internal/driver/rawexec"
-	"github.com/berth-scheduler/berth/fingerprint"
 	"github.com/berth-scheduler/berth/internal/auth/consent"
 	"github.com/berth-scheduler/berth/internal/spec/driver/capability"
 	"github.com/berth-scheduler/berth/internal/spec/driver/dockerconf"
 	"github.com/berth-scheduler/berth/internal/spec/driver/execspec"
-	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
 // Restrictions are the node's say in what the tasks of any driver may have.
@@ -44,7 +38,7 @@ func (c Config) consent() consent.Attributes {
 	}
 	var plugin dockerconf.Plugin
 	if c.Docker != nil {
-		plugin = c.Docker.withDefaults()
+		plugin = *c.Docker
 	}
 	policy.Drivers = []consent.Values{plugin.Consent(), execspec.Consent(orDefault(c.Exec.AllowCaps, capability.Defaults()...), hostModes)}
 	return policy.Attributes()
@@ -67,25 +61,4 @@ func withOtherNames(users []string) []string {
 		}
 	}
 	return all
-}
-
-// reportConsent must follow the drivers' first reports, so that it outranks them.
-func (c *Client) reportConsent() {
-	layer := fingerprint.Layer{Attributes: c.consent, Drivers: map[string]structs.DriverInfo{}}
-	for _, name := range []string{rawexec.Name, exec.Name, docker.Name} {
-		if need := c.consent.Refusal(consent.DriverNeeds(name)); need != nil {
-			layer.Drivers[name] = structs.DriverInfo{HealthDescription: "disabled: " + need.Setting.Remedy()}
-		}
-	}
-	c.watcher.Report("consent", layer)
-	c.logConfinement()
-}
-
-// logConfinement names the keys behind limits that a task meets only as it runs, where nothing else could name them.
-func (c *Client) logConfinement() {
-	node, log := c.watcher.Node(), c.config.Logger
-	if node.Drivers[exec.Name].Healthy {
-		log.Info(`exec tasks are confined, and do not see the agent's files; plugin "exec" sets the limits`,
-			"seccomp_profile", cmp.Or(c.config.Exec.SeccompProfile, "Docker's default"), "pids_limit", node.Attributes["driver.exec.pids_limit"])
-	}
 }

@@ -17,27 +17,17 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-scheduler/berth/client/internal/driver/cgroup"
-	"github.com/berth-scheduler/berth/client/internal/driver/docker"
-	"github.com/berth-scheduler/berth/client/internal/driver/exec"
 	"github.com/berth-scheduler/berth/client/internal/network"
 	"github.com/berth-scheduler/berth/client/internal/network/overlay"
 	"github.com/berth-scheduler/berth/fingerprint"
 	"github.com/berth-scheduler/berth/internal/cloud/aws/imds"
 	"github.com/berth-scheduler/berth/internal/ops/doctor"
-	"github.com/berth-scheduler/berth/internal/spec/driver/dockerconf"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-// Finding is the result of one check of a host.
-type Finding struct {
-	Check   string
-	Status  string // ok, skipped, warning or failure
-	Message string // for the last two, it says what to do
-}
-
 // Diagnose says what a client with these settings could not do on this host. It
 // changes nothing, and does not contact the servers.
-func Diagnose(ctx context.Context, config Config) []Finding {
+func Diagnose(ctx context.Context, config Config) doctor.Report {
 	var d diagnosis
 	var err error
 	d.config, err = config.complete()
@@ -46,7 +36,7 @@ func Diagnose(ctx context.Context, config Config) []Finding {
 	}
 	if err != nil {
 		d.Addf("client", doctor.Failure, "%v", err)
-		return doctor.Convert[Finding](d.Report)
+		return d.Report
 	}
 	d.Kernel(os.DirFS("/"))
 	d.Judge("cgroups", cgroup.Host().Check(), doctor.Warning, "memory and cpu can be limited")
@@ -54,7 +44,7 @@ func Diagnose(ctx context.Context, config Config) []Finding {
 	d.node()
 	d.storage()
 	d.eni(ctx)
-	return doctor.Convert[Finding](d.Report)
+	return d.Report
 }
 
 type diagnosis struct {
@@ -71,25 +61,18 @@ func failureIf(asked bool) doctor.Status {
 }
 
 func (d *diagnosis) drivers(ctx context.Context) {
-	first := len(d.Report)
-	layer := exec.New(nil, d.config.execSettings()).Fingerprint(ctx)
-	if info := layer.Drivers[exec.Name]; info.Healthy {
-		d.Addf("driver exec", doctor.OK, "%s %s", layer.Attributes["driver.exec.runtime"], layer.Attributes["driver.exec.runtime_version"])
-	} else {
-		d.Addf("driver exec", failureIf(d.config.Exec.Runtime != ""), "it %s", info.HealthDescription)
+	usable := false
+	for _, kind := range d.config.driverKinds(nil) {
+		check := "driver " + kind.Name
+		if kind.Off != "" {
+			d.Addf(check, doctor.Skipped, "off: %s", kind.Off)
+			continue
+		}
+		found, err := kind.Diagnose(ctx)
+		d.Judge(check, err, failureIf(kind.Required), found)
+		usable = usable || err == nil
 	}
-	if d.config.Docker == nil {
-		d.Addf("driver docker", doctor.Skipped, `off without a plugin "docker" block`)
-	} else {
-		version, err := docker.Inspect(ctx, dockerconf.Plugin(*d.config.Docker))
-		d.Judge("driver docker", err, doctor.Failure, "Docker "+version)
-	}
-	if d.config.Node.RawExec {
-		d.Addf("driver raw_exec", doctor.OK, "on")
-	} else {
-		d.Addf("driver raw_exec", doctor.Skipped, `off unless a plugin "raw_exec" block enables it`)
-	}
-	if !slices.ContainsFunc(d.Report[first:], func(f doctor.Finding) bool { return f.Status == doctor.OK }) {
+	if !usable {
 		d.Addf("drivers", doctor.Failure, "the node could run no task: mend or turn on one of the drivers above")
 	}
 }
@@ -123,9 +106,9 @@ func (d *diagnosis) node() {
 		d.Addf("CNI file", doctor.Failure, "%s cannot be used until it is mended: %s", fault.File, fault.Problem)
 	}
 	size, _ := strconv.ParseInt(node.Attributes["conntrack.max"], 10, 64)
-	if size > 0 && size < d.config.ConntrackMax && unix.Access("/proc/sys/net/netfilter/nf_conntrack_max", unix.W_OK) != nil {
+	if size > 0 && size < d.config.Conntrack.Max && unix.Access("/proc/sys/net/netfilter/nf_conntrack_max", unix.W_OK) != nil {
 		d.Addf("conntrack", doctor.Warning, "the table holds %d connections, and the agent may not raise that to %d: "+
-			"set net.netfilter.nf_conntrack_max on the host, or lower conntrack.max", size, d.config.ConntrackMax)
+			"set net.netfilter.nf_conntrack_max on the host, or lower conntrack.max", size, d.config.Conntrack.Max)
 	}
 }
 

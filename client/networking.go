@@ -20,10 +20,11 @@ type networking struct {
 // startNetworking precedes the fingerprint, which reports the settings in force.
 func (c *Client) startNetworking() *network.Manager {
 	config, n := c.config, &c.networking
-	n.conntrack = conntrack.Start(conntrack.Config{
-		Max: config.ConntrackMax, TCPEstablishedTimeout: config.ConntrackTCPEstablishedTimeout,
-		Deferred: config.DeferHostChanges, Root: "/", Log: config.Logger.Named("conntrack"),
-	})
+	tracking := config.Conntrack
+	tracking.Deferred = config.DeferHostChanges
+	tracking.Root = "/"
+	tracking.Log = config.Logger.Named("conntrack")
+	n.conntrack = conntrack.Start(tracking)
 	n.manager = network.New(config.Node, config.Logger.Named("network"))
 	n.manager.SetDevices(config.ENI.Devices)
 	n.manager.AfterNAT = n.conntrack.Need

@@ -23,6 +23,7 @@ import (
 	"github.com/berth-scheduler/berth/client"
 	"github.com/berth-scheduler/berth/fingerprint"
 	"github.com/berth-scheduler/berth/internal/base/uuid"
+	"github.com/berth-scheduler/berth/internal/spec/driver/execspec"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -62,7 +63,8 @@ func newNode(t *testing.T) *node {
 		// This is too long for a socket's address.
 		StateDir: filepath.Join(dir, strings.Repeat("state", 25)), AllocDir: filepath.Join(dir, "alloc"),
 		Servers: []string{n.Addr().String()}, StopTasksOnExit: true,
-		Node: fingerprint.Config{RawExec: true, NetworkInterface: "lo", CNIConfigDir: filepath.Join(dir, "cni"), Meta: map[string]string{"rack": "r1"}},
+		RawExec: execspec.RawPlugin{Enabled: true},
+		Node:    fingerprint.Config{NetworkInterface: "lo", CNIConfigDir: filepath.Join(dir, "cni"), Meta: map[string]string{"rack": "r1"}},
 	}
 	t.Cleanup(func() {
 		eventually(t, "the supervisor exits", func() bool { return n.supervisor() == 0 })

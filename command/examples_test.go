@@ -47,7 +47,7 @@ func checkExample(t *testing.T, path string) error {
 	case strings.HasSuffix(name, "agent.hcl"):
 		config, err := agent.LoadConfig(agent.Sources{Paths: []string{path}})
 		must.NoError(t, err)
-		must.SliceEmpty(t, config.Warnings())
+		must.SliceEmpty(t, config.Warnings)
 	case strings.HasSuffix(name, ".conflist"):
 		_, err = cni.Parse(text)
 	case name == "alerts.yml":

@@ -58,8 +58,6 @@ type Config struct {
 	BridgeSubnetIPv6  string // bridge_network_subnet_ipv6
 	BridgeHairpinMode bool   // bridge_network_hairpin_mode
 
-	// RawExec enables the raw_exec driver.
-	RawExec bool
 }
 
 // HostNetwork names the host addresses that match both CIDR and Interface, of

@@ -103,12 +103,7 @@ func (p *probes) agentLayer(context.Context, bool) (Layer, error) {
 		"nomad.service_discovery":   "true",
 		"nomad.bridge.hairpin_mode": strconv.FormatBool(p.config.BridgeHairpinMode),
 	}
-	rawExec := structs.DriverInfo{HealthDescription: `disabled: add plugin "raw_exec" { config { enabled = true } } to the agent's config`}
-	if p.config.RawExec {
-		attributes["driver.raw_exec"] = "1"
-		rawExec = structs.DriverInfo{Detected: true, Healthy: true, HealthDescription: "Healthy", Attributes: map[string]string{"driver.raw_exec": "true"}}
-	}
-	return Layer{Attributes: attributes, Drivers: map[string]structs.DriverInfo{"raw_exec": rawExec}}, nil
+	return Layer{Attributes: attributes}, nil
 }
 
 func (p *probes) systemLayer(context.Context, bool) (Layer, error) {

@@ -9,16 +9,10 @@ import (
 	"time"
 )
 
-// Artifact is the client's artifact block. Zero stands for the default.
-type Artifact struct {
-	HTTPTimeout, GitTimeout                     time.Duration
-	DownloadBytes, UnpackedBytes, UnpackedFiles int64
-	Environment                                 []string
-}
-
 const ownLoginsOnly = "a download reads what any user of the node can, and has only its job's logins; remove the key"
 
-func (a *Artifact) keys() keys {
+func (c *Config) artifactKeys() keys {
+	a := &c.Client.Artifacts
 	return keys{
 		"http_read_timeout":              limit(&a.HTTPTimeout, parseLimitTime),
 		"git_timeout":                    limit(&a.GitTimeout, parseLimitTime),

@@ -21,10 +21,10 @@ func TestArtifactLimits(t *testing.T) {
 		"decompression_file_count_limit": "0", "set_environment_variables": "A, B",
 	})
 	must.NoError(t, err)
-	must.Eq(t, Artifact{
-		HTTPTimeout: 90 * time.Second, GitTimeout: math.MaxInt64, DownloadBytes: 15e8, UnpackedBytes: 2048,
-		UnpackedFiles: math.MaxInt64, Environment: []string{"A", "B"},
-	}, c.Client.Artifact)
+	got := c.Client.Artifacts
+	must.Eq(t, []time.Duration{90 * time.Second, math.MaxInt64}, []time.Duration{got.HTTPTimeout, got.GitTimeout})
+	must.Eq(t, []int64{15e8, 2048, math.MaxInt64}, []int64{got.DownloadBytes, got.UnpackedBytes, got.UnpackedFiles})
+	must.Eq(t, []string{"A", "B"}, got.Environment)
 	for _, size := range []string{"lots", "-1MB", "99999999PB"} {
 		_, err = load(map[string]string{"http_max_size": size})
 		must.ErrorContains(t, err, "is not a size")

@@ -15,7 +15,6 @@ import (
 	"github.com/berth-scheduler/berth/client"
 	"github.com/berth-scheduler/berth/fingerprint"
 	"github.com/berth-scheduler/berth/internal/base/textfile"
-	"github.com/berth-scheduler/berth/internal/spec/driver/dockerconf"
 	"github.com/berth-scheduler/berth/internal/transport/loadshed"
 	"github.com/berth-scheduler/berth/internal/transport/tlsconf"
 )
@@ -33,13 +32,14 @@ type Config struct {
 	Limits      loadshed.Limits
 	Server      Server
 	Client      Client
-	// Docker is nil unless a plugin block or DOCKER_HOST asks for the driver.
-	Docker *dockerconf.Plugin
 	// Node also holds the name, region and datacenter of a server.
 	Node fingerprint.Config
 
 	// ResponseHeaders are added to every HTTP answer.
 	ResponseHeaders map[string]string
+
+	// IntroToken lets the client join. It comes from no file of keys.
+	IntroToken string
 
 	LeaveOnInterrupt, LeaveOnTerminate bool
 
@@ -57,24 +57,9 @@ type Config struct {
 
 // Client is the part of the client block that does not describe the node.
 type Client struct {
-	Enabled        bool
-	Servers        []string          // host:port
-	AWS            *client.AWSConfig // nil without a cloud block
-	ENI            client.ENIConfig
-	MaxKillTimeout time.Duration
-	Artifact       Artifact
-	Templates      client.TemplatePolicy
-	Storage        client.Storage
-	GCMaxAllocs    int
-	GCDiskUsage    client.DiskUsage
-	IntroToken     string // comes from no file of keys
-	Conntrack      Conntrack
-
-	Restrictions         client.Restrictions
-	Exec                 client.ExecConfig
-	RawExecDeniedEnvVars []string
-	DisableRemoteExec    bool
-	DrainOnShutdown      *client.DrainConfig // nil without the block
+	client.Config
+	Enabled         bool
+	DrainOnShutdown *client.DrainConfig // nil without the block
 }
 
 // Setting gives one key a value from outside any file.
@@ -132,13 +117,16 @@ func defaults(dev bool) *Config {
 		Dev:    dev,
 		UI:     true,
 		Log:    Log{Level: "info", SyslogFacility: syslog.LOG_LOCAL0},
-		Client: Client{Conntrack: defaultConntrack},
-		Docker: dockerFromEnvironment(),
 		Node:   fingerprint.Config{Meta: map[string]string{}},
 		listen: listenKeys{bind: "127.0.0.1", httpPort: 4646, rpcPort: defaultRPCPort},
 	}
+	c.Client.Docker = dockerFromEnvironment()
+	c.Client.Conntrack.Max = 262144
+	c.Client.Conntrack.TCPEstablishedTimeout = 24 * time.Hour
 	if dev {
-		c.Server.Enabled, c.Client.Enabled, c.Node.RawExec = true, true, true
+		c.Server.Enabled = true
+		c.Client.Enabled = true
+		c.Client.RawExec.Enabled = true
 		c.Node.NetworkInterface = loopbackInterface()
 	}
 	return c

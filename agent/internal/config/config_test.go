@@ -65,9 +65,13 @@ func TestSpellingsOfOneConfig(t *testing.T) {
 			must.NoError(t, err)
 			must.SliceEmpty(t, c.Warnings)
 			must.Eq(t, "debug", c.Log.Level)
-			must.Eq(t, Client{Enabled: true, Servers: []string{"10.0.0.1:4647", "[fd00::1]:4647", "db.example:5647"}, Conntrack: defaultConntrack}, c.Client)
+			want := defaults(false).Client
+			want.Enabled = true
+			want.RawExec.Enabled = true
+			want.Servers = []string{"10.0.0.1:4647", "[fd00::1]:4647", "db.example:5647"}
+			must.Eq(t, want, c.Client)
 			must.Eq(t, fingerprint.Config{
-				NodeName: c.Node.NodeName, Region: "global", Datacenter: "east", Zone: "east-a", RawExec: true,
+				NodeName: c.Node.NodeName, Region: "global", Datacenter: "east", Zone: "east-a",
 				Meta:         map[string]string{"a.b": "c", "size": "3", "rack": "r1"},
 				Reserved:     fingerprint.Reserved{MemoryMB: 512, Ports: "22"},
 				HostNetworks: []fingerprint.HostNetwork{{Name: "public", CIDR: "203.0.113.0/24"}},

@@ -6,21 +6,13 @@ import (
 	"time"
 )
 
-// Conntrack is the client's conntrack block. Zero leaves a setting alone.
-type Conntrack struct {
-	Max                   int64
-	TCPEstablishedTimeout time.Duration
-}
-
-var defaultConntrack = Conntrack{Max: 262144, TCPEstablishedTimeout: 24 * time.Hour}
-
 // longestTimeout is about what the kernel can count in ticks of a millisecond.
 const longestTimeout = 24 * 24 * time.Hour
 
-func (c *Conntrack) keys() keys {
+func (c *Config) conntrackKeys() keys {
 	return keys{
-		"max":                     integer(&c.Max, 0, math.MaxInt32),
-		"tcp_established_timeout": set(&c.TCPEstablishedTimeout, parseTimeout),
+		"max":                     integer(&c.Client.Conntrack.Max, 0, math.MaxInt32),
+		"tcp_established_timeout": set(&c.Client.Conntrack.TCPEstablishedTimeout, parseTimeout),
 	}
 }
 

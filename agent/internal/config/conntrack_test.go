@@ -8,7 +8,10 @@ import (
 )
 
 func TestConntrack(t *testing.T) {
-	for block, want := range map[string]Conntrack{
+	for block, want := range map[string]struct {
+		max     int64
+		timeout time.Duration
+	}{
 		``:                                {262144, 24 * time.Hour},
 		`max = 0`:                         {0, 24 * time.Hour},
 		`tcp_established_timeout = 0`:     {262144, 0},
@@ -16,7 +19,8 @@ func TestConntrack(t *testing.T) {
 	} {
 		c, err := load(t, true, "a.hcl", "client { conntrack { "+block+" } }")
 		must.NoError(t, err)
-		must.Eq(t, want, c.Client.Conntrack)
+		must.Eq(t, want.max, c.Client.Conntrack.Max)
+		must.Eq(t, want.timeout, c.Client.Conntrack.TCPEstablishedTimeout)
 	}
 	for _, block := range []string{`max = -1`, `tcp_established_timeout = 3600`, `tcp_established_timeout = "5ms"`, `tcp_established_timeout = "9999h"`} {
 		_, err := load(t, true, "a.hcl", "client { conntrack { "+block+" } }")

@@ -22,10 +22,10 @@ func dockerFromEnvironment() *dockerconf.Plugin {
 
 // dockerPlugin is the rule of the block. Even an empty one turns the driver on.
 func (c *Config) dockerPlugin(d *decoder, key string, v value) {
-	if c.Docker == nil {
-		c.Docker = new(dockerconf.DefaultPlugin())
+	if c.Client.Docker == nil {
+		c.Client.Docker = new(dockerconf.DefaultPlugin())
 	}
-	block(dockerKeys(c.Docker))(d, key, v)
+	block(dockerKeys(c.Client.Docker))(d, key, v)
 }
 
 func dockerKeys(p *dockerconf.Plugin) keys {

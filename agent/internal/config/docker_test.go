@@ -45,7 +45,7 @@ func TestDockerPlugin(t *testing.T) {
 	want.AuthHelper = "ecr-login"
 	want.ImageDelay = time.Hour
 	want.DanglingDryRun = true
-	must.Eq(t, &want, c.Docker)
+	must.Eq(t, &want, c.Client.Docker)
 	must.Len(t, 1, c.Warnings)
 	must.StrContains(t, c.Warnings[0], "infra_image has no effect")
 

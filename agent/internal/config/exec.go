@@ -6,7 +6,6 @@ import (
 	"path"
 	"strings"
 
-	"github.com/berth-scheduler/berth/client"
 	"github.com/berth-scheduler/berth/internal/spec/driver/capability"
 	"github.com/berth-scheduler/berth/internal/spec/driver/execspec"
 )
@@ -40,11 +39,11 @@ func replacedList(target *[]string, parse func(string) (string, error)) rule {
 }
 
 func (c *Config) deniedEnvVars() rule {
-	return replacedList(&c.Client.RawExecDeniedEnvVars, parseName)
+	return replacedList(&c.Client.RawExec.DeniedEnvVars, parseName)
 }
 
 func parseSeccompProfile(name string) (string, error) {
-	if name == client.Unconfined {
+	if name == execspec.Unconfined {
 		return name, nil
 	}
 	return parsePath(name)

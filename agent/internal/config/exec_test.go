@@ -8,6 +8,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/berth-scheduler/berth/client"
+	"github.com/berth-scheduler/berth/internal/spec/driver/execspec"
 )
 
 func TestExecSettings(t *testing.T) {
@@ -38,7 +39,7 @@ func TestExecSettings(t *testing.T) {
 	plugin "raw_exec" { config { denied_envvars = ["AWS_*"] } }`)
 	must.NoError(t, err)
 	must.SliceEmpty(t, c.Warnings)
-	must.Eq(t, client.ExecConfig{
+	must.Eq(t, execspec.Plugin{
 		ChrootEnv: map[string]string{"/opt/app": "/app"}, AllowCaps: []string{"net_raw", "kill"},
 		AllowHostModes: []string{"ipc"}, PidsLimit: 500, SeccompProfile: "unconfined", PIDMode: "host", CgroupParent: "work.slice",
 	}, c.Client.Exec)
@@ -46,7 +47,7 @@ func TestExecSettings(t *testing.T) {
 		DeniedUsers: []string{"root", "postgres"}, CheckedDrivers: []string{"exec", "docker"}, AllowedDrivers: []string{"exec", "docker"},
 		DeniedDrivers: []string{"docker"}, DeniedEnv: []string{"DB_PASSWORD"}, AllowedCNIArgs: []string{"K8S_*"},
 	}, c.Client.Restrictions)
-	must.Eq(t, []string{"AWS_*"}, c.Client.RawExecDeniedEnvVars)
+	must.Eq(t, []string{"AWS_*"}, c.Client.RawExec.DeniedEnvVars)
 
 	// An empty list is not the default one.
 	c, err = load(`client { options { "user.denylist" = "" } }

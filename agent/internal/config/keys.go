@@ -69,7 +69,7 @@ func (c *Config) clientKeys() keys {
 		"drain_on_shutdown": c.drainOnShutdown,
 		"max_kill_timeout":  duration(&c.Client.MaxKillTimeout),
 		"gc_max_allocs":     integer(&c.Client.GCMaxAllocs, 0, math.MaxInt32),
-		"artifact":          block(c.Client.Artifact.keys()),
+		"artifact":          block(c.artifactKeys()),
 		"template":          block(c.templateKeys()),
 		"state_dir":         set(&node.StateDir, parsePath),
 		"alloc_dir":         set(&node.AllocDir, parsePath),
@@ -116,7 +116,7 @@ func (c *Config) clientKeys() keys {
 		"attachment_slots": c.attachmentSlots,
 		"csi_plugin":       entries(c.csiPlugin),
 		"host_volume":      entries(c.hostVolume),
-		"conntrack":        block(c.Client.Conntrack.keys()),
+		"conntrack":        block(c.conntrackKeys()),
 
 		"node_max_allocs":          integer(&node.MaxAllocs, 0, math.MaxInt32),
 		"gc_disk_usage_threshold":  set(&c.Client.GCDiskUsage.Space, parsePercent),
@@ -142,7 +142,7 @@ func (c *Config) hostNetwork(name string) rule {
 func (c *Config) rawExecKeys() keys {
 	return keys{
 		"args": unused,
-		"config": block(keys{"enabled": boolean(&c.Node.RawExec), "denied_envvars": c.deniedEnvVars(), "no_cgroups": unused}.
+		"config": block(keys{"enabled": boolean(&c.Client.RawExec.Enabled), "denied_envvars": c.deniedEnvVars(), "no_cgroups": unused}.
 			with(absent("Berth would not enforce it; remove the key to accept that"), "denied_host_uids denied_host_gids")),
 	}
 }

@@ -8,7 +8,6 @@ import (
 
 	"github.com/shoenig/test/must"
 
-	"github.com/berth-scheduler/berth/client"
 	"github.com/berth-scheduler/berth/internal/server"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -43,7 +42,7 @@ func TestNomadsLimitsAreRead(t *testing.T) {
 	}, c.Log)
 	must.Eq(t, []uint16{tls.TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305_SHA256, tls.TLS_ECDHE_ECDSA_WITH_AES_256_GCM_SHA384}, c.TLS.CipherSuites)
 	must.Eq(t, "max-age=1", c.ResponseHeaders["Strict-Transport-Security"])
-	must.Eq(t, client.DiskUsage{Space: 80.5, Inodes: 70}, c.Client.GCDiskUsage)
+	must.Eq(t, struct{ Space, Inodes float64 }{80.5, 70}, struct{ Space, Inodes float64 }(c.Client.GCDiskUsage))
 	must.Eq(t, 2, c.Node.MaxAllocs)
 	must.True(t, c.Server.NoEventStream)
 }

@@ -11,7 +11,7 @@ import (
 // optionKeys are those of client.options. The deny and allow lists also go by their older names.
 func (c *Config) optionKeys() keys {
 	r := &c.Client.Restrictions
-	return keys{"driver.raw_exec.enable": boolean(&c.Node.RawExec), "user.checked_drivers": commaList(&r.CheckedDrivers, drivers.CheckName)}.
+	return keys{"driver.raw_exec.enable": boolean(&c.Client.RawExec.Enabled), "user.checked_drivers": commaList(&r.CheckedDrivers, drivers.CheckName)}.
 		with(commaList(&r.AllowedDrivers, drivers.CheckName), "driver.allowlist driver.whitelist").
 		with(commaList(&r.DeniedDrivers, drivers.CheckName), "driver.denylist driver.blacklist").
 		with(commaList(&r.DeniedUsers, checkOneName), "user.denylist user.blacklist").

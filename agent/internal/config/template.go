@@ -4,8 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"path"
-
-	"github.com/berth-scheduler/berth/client"
+	"time"
 )
 
 // templateKeys are those of the client's template block. The unused ones tune Consul, Vault, or
@@ -16,8 +15,8 @@ func (c *Config) templateKeys() keys {
 	return keys{
 		"function_denylist":    denied,
 		"function_blacklist":   denied,
-		"wait":                 waitBlock(&policy.Wait),
-		"wait_bounds":          waitBlock(&policy.Bounds),
+		"wait":                 waitBlock(&policy.Wait.Min, &policy.Wait.Max),
+		"wait_bounds":          waitBlock(&policy.Bounds.Min, &policy.Bounds.Max),
 		"disable_file_sandbox": absent("a template reads only its task's files; mount a host volume for the task to read instead"),
 		"nomad_retry":          block(keys{"attempts": endlessAttempts}.with(unused, "backoff max_backoff")),
 	}.with(unused, "block_query_wait consul_retry max_stale use_client_consul_token vault_retry")
@@ -30,11 +29,11 @@ func parseFunctionPattern(name string) (string, error) {
 	return name, nil
 }
 
-func waitBlock(wait *client.TemplateWait) rule {
-	apply := block(keys{"min": set(&wait.Min, parseLimitTime), "max": set(&wait.Max, parseLimitTime)})
+func waitBlock(least, most *time.Duration) rule {
+	apply := block(keys{"min": set(least, parseLimitTime), "max": set(most, parseLimitTime)})
 	return func(d *decoder, key string, v value) {
 		apply(d, key, v)
-		if wait.Min > cmp.Or(wait.Max, wait.Min) {
+		if *least > cmp.Or(*most, *least) {
 			d.fail(v.at, "%s: min must not be above max", key)
 		}
 	}

@@ -7,8 +7,6 @@ import (
 	"time"
 
 	"github.com/shoenig/test/must"
-
-	"github.com/berth-scheduler/berth/client"
 )
 
 func TestSettingsOfTemplatesAndDownloadsAreObeyedOrRefused(t *testing.T) {
@@ -25,9 +23,9 @@ func TestSettingsOfTemplatesAndDownloadsAreObeyedOrRefused(t *testing.T) {
 		nomad_retry { attempts = 0 }
 	}`)
 	must.NoError(t, err)
-	must.Eq(t, client.TemplatePolicy{
-		Denied: []string{"plugin", "sprig_*"}, Wait: client.TemplateWait{Min: time.Second}, Bounds: client.TemplateWait{Max: time.Minute},
-	}, c.Client.Templates)
+	got := c.Client.Templates
+	must.Eq(t, []string{"plugin", "sprig_*"}, got.Denied)
+	must.Eq(t, []time.Duration{time.Second, 0, 0, time.Minute}, []time.Duration{got.Wait.Min, got.Wait.Max, got.Bounds.Min, got.Bounds.Max})
 	for text, want := range map[string]string{
 		`template { disable_file_sandbox = true }`:                  "disable_file_sandbox is not supported",
 		`template { function_denylist = ["["] }`:                    "neither a function's name",

@@ -170,7 +170,7 @@ type Exit struct {
 	Code, Signal int
 	// Stopped is set if Stop came first.
 	Stopped bool
-	// Lost is set if the exit status is unknown, as after a reboot.
+	// Lost is set if the exit status is unknown, as after a reboot, or the run never started.
 	Lost bool
 	// OOMKilled is set if the kernel ended it for exceeding its memory limit.
 	OOMKilled bool

@@ -25,13 +25,24 @@ const (
 	modeDir  = "dir"
 )
 
-// Limits bound each artifact. None is zero.
+// Limits bound each artifact that a task downloads.
 type Limits struct {
+	// HTTPTimeout and GitTimeout cover the download and the unpacking, and again the copying.
 	HTTPTimeout, GitTimeout      time.Duration
 	DownloadBytes, UnpackedBytes int64
 	UnpackedFiles                int64
 	// Environment names more of the agent's variables that a download is given.
 	Environment []string
+}
+
+// WithDefaults fills in the limits that are zero.
+func (l Limits) WithDefaults() Limits {
+	l.HTTPTimeout = cmp.Or(l.HTTPTimeout, 30*time.Minute)
+	l.GitTimeout = cmp.Or(l.GitTimeout, 30*time.Minute)
+	l.DownloadBytes = cmp.Or(l.DownloadBytes, 100e9)
+	l.UnpackedBytes = cmp.Or(l.UnpackedBytes, 100e9)
+	l.UnpackedFiles = cmp.Or(l.UnpackedFiles, 100_000)
+	return l
 }
 
 // Request is one artifact, with every reference interpolated.

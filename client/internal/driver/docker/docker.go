@@ -18,14 +18,12 @@ import (
 	"time"
 
 	"github.com/containerd/errdefs"
-	"github.com/hashicorp/go-hclog"
 	"github.com/moby/moby/client"
 
 	"github.com/berth-scheduler/berth/client/internal/driver"
 	"github.com/berth-scheduler/berth/internal/base/durable"
 	"github.com/berth-scheduler/berth/internal/base/retry"
 	"github.com/berth-scheduler/berth/internal/spec/driver/dockerconf"
-	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
 // Name is the driver's name in job files.
@@ -34,17 +32,14 @@ const Name = "docker"
 // requestTimeout bounds a request that the daemon should answer at once.
 const requestTimeout = time.Minute
 
-// Config is what a Driver needs.
+// Config is what a Driver needs. The daemon must see Dir and AllocDir at the same paths.
 type Config struct {
 	dockerconf.Plugin
-	// Dir is the driver's own. The daemon must see it, like the allocations' directories, at the same path.
-	Dir string
-	// PinDir is for mounts that last while a container starts. A daemon that maps users must be able to reach it.
-	PinDir string
-	NodeID string
-	Node   func() *structs.Node
-	Log    hclog.Logger
+	driver.Host
 }
+
+// pinDir is for mounts that last while a container starts. A daemon that maps users must be able to reach it.
+func (c Config) pinDir() string { return filepath.Join(c.AllocDir, ".pins") }
 
 // Driver is the docker driver.
 type Driver struct {
@@ -67,13 +62,44 @@ var _ interface {
 	driver.Contained
 	driver.Executor
 	driver.Metered
+	driver.Watcher
 } = (*Driver)(nil)
+
+// Kind describes the driver of a node whose settings are plugin. Without any, it is off.
+func Kind(plugin *dockerconf.Plugin) driver.Kind {
+	if plugin == nil {
+		return driver.Kind{
+			Name: Name, Off: `add plugin "docker" {} to the agent's config`,
+			Open: func(host driver.Host) (driver.Fingerprinted, error) { return nil, checkUnused(host.Dir) },
+		}
+	}
+	return driver.Kind{
+		Name: Name, Required: true,
+		Open:     func(host driver.Host) (driver.Fingerprinted, error) { return Open(Config{Plugin: *plugin, Host: host}) },
+		Diagnose: func(ctx context.Context) (string, error) { return diagnose(ctx, *plugin) },
+	}
+}
+
+// diagnose asks a daemon for its version, without the driver's files.
+func diagnose(ctx context.Context, plugin dockerconf.Plugin) (string, error) {
+	engine, err := openEngine(plugin)
+	if err != nil {
+		return "", err
+	}
+	defer engine.closeIdle()
+	d := &Driver{config: Config{Plugin: plugin}, engine: engine}
+	facts, err := d.learn(ctx)
+	if err != nil {
+		return "", errors.New(d.describeFailure(err))
+	}
+	return "Docker " + facts.version, nil
+}
 
 // Open reads the driver's records. It does not contact the daemon.
 func Open(config Config) (*Driver, error) {
 	engine, err := openEngine(config.Plugin)
 	if err != nil {
-		return nil, fmt.Errorf(`cannot use the Docker endpoint: %w: correct DOCKER_HOST, or the plugin "docker" block`, err)
+		return nil, err
 	}
 	d := &Driver{config: config, engine: engine, records: records(config.Dir), runs: map[string]*run{}}
 	if err := os.MkdirAll(d.records.Path, 0o700); err != nil {
@@ -98,9 +124,9 @@ func records(dir string) durable.Dir[record] {
 	return durable.Dir[record]{Path: filepath.Join(dir, "runs"), Format: 1}
 }
 
-// CheckUnused is for a node that goes without the driver. It fails if containers may still run,
+// checkUnused is for a node that goes without the driver. It fails if containers may still run,
 // since their tasks would be taken for dead, and their ports and addresses for free.
-func CheckUnused(dir string) error {
+func checkUnused(dir string) error {
 	saved, err := records(dir).LoadAll()
 	if len(saved) > 0 {
 		return fmt.Errorf(`this node still has docker tasks: add plugin "docker" {} until they are stopped, `+

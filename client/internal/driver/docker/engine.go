@@ -2,6 +2,7 @@ package docker
 
 import (
 	"context"
+	"fmt"
 	"sync/atomic"
 
 	"github.com/moby/moby/client"
@@ -26,7 +27,7 @@ type agreement struct {
 func openEngine(plugin dockerconf.Plugin) (*engine, error) {
 	first, err := connect(plugin)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf(`cannot use the Docker endpoint: %w: correct DOCKER_HOST, or the plugin "docker" block`, err)
 	}
 	e := &engine{plugin: plugin}
 	e.current.Store(&agreement{Client: first})

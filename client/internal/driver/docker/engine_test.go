@@ -13,6 +13,7 @@ import (
 	"github.com/shoenig/test"
 	"github.com/shoenig/test/must"
 
+	"github.com/berth-scheduler/berth/client/internal/driver"
 	"github.com/berth-scheduler/berth/internal/spec/driver/dockerconf"
 )
 
@@ -44,7 +45,7 @@ func openOnReleases(t *testing.T) (*Driver, *atomic.Pointer[release]) {
 	t.Cleanup(daemon.Close)
 	plugin := dockerconf.DefaultPlugin()
 	plugin.Endpoint = "tcp://" + daemon.Listener.Addr().String()
-	d, err := Open(Config{Plugin: plugin, Dir: t.TempDir(), Log: hclog.NewNullLogger()})
+	d, err := Open(Config{Plugin: plugin, Host: driver.Host{Dir: t.TempDir(), Log: hclog.NewNullLogger()}})
 	must.NoError(t, err)
 	return d, &installed
 }

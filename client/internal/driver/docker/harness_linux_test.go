@@ -42,10 +42,10 @@ type node struct {
 }
 
 func newNode(t *testing.T, daemon *dockertest.Daemon, change func(*dockerconf.Plugin)) *node {
-	config := Config{
-		Plugin: dockerconf.DefaultPlugin(), Dir: t.TempDir(), PinDir: t.TempDir(), NodeID: t.Name(), Log: hclog.Default(),
+	config := Config{Plugin: dockerconf.DefaultPlugin(), Host: driver.Host{
+		Dir: t.TempDir(), AllocDir: t.TempDir(), NodeID: t.Name(), Log: hclog.Default(),
 		Node: func() *structs.Node { return &structs.Node{Name: "one"} },
-	}
+	}}
 	config.Endpoint = daemon.Host
 	if change != nil {
 		change(&config.Plugin)

@@ -136,7 +136,7 @@ func (r *run) note(change func(*record)) {
 // filesDir holds what is mounted into the run's containers.
 func (r *run) filesDir() string { return filepath.Join(r.config.Dir, "files", r.id) }
 
-func (r *run) pins() *pins { return &pins{dir: filepath.Join(r.config.PinDir, r.id)} }
+func (r *run) pins() *pins { return &pins{dir: filepath.Join(r.config.pinDir(), r.id)} }
 
 func (r *run) labels() map[string]string {
 	return map[string]string{nodeLabel: r.config.NodeID, runLabel: r.id}

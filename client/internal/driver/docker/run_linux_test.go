@@ -52,10 +52,10 @@ func testExit(t *testing.T, n *node, daemon *dockertest.Daemon) {
 	n.reopen()
 	must.Eq(t, exit, j.wait())
 	must.Eq(t, "unfinishedunfinished", j.log("stderr"))
-	must.ErrorContains(t, CheckUnused(n.config.Dir), "still has docker tasks")
+	must.ErrorContains(t, checkUnused(n.config.Dir), "still has docker tasks")
 	must.NoError(t, n.Forget(t.Context(), j.AllocID))
 	must.NoError(t, n.Forget(t.Context(), "second"))
-	must.NoError(t, CheckUnused(n.config.Dir))
+	must.NoError(t, checkUnused(n.config.Dir))
 	must.Eq(t, "", daemon.Docker("ps", "-aq", "--filter", "name="+j.AllocID))
 	n.reopen()
 	must.MapEmpty(t, n.runs)
@@ -304,10 +304,10 @@ func TestDaemonComesAndGoes(t *testing.T) {
 	address, err := n.Address(t.Context(), j.AllocID)
 	must.NoError(t, err)
 	must.Eq(t, daemon.Docker("inspect", "--format", "{{.NetworkSettings.Networks.bridge.IPAddress}}", containerName(j.Task)), address.String())
-	must.Eq(t, address.Prev().String(), n.Probe(t.Context()).Attributes["driver.docker.bridge_ip"])
+	must.Eq(t, address.Prev().String(), n.Fingerprint(t.Context()).Attributes["driver.docker.bridge_ip"])
 
 	daemon.Stop()
-	down := n.Probe(t.Context())
+	down := n.Fingerprint(t.Context())
 	must.False(t, down.Drivers[Name].Healthy)
 	must.StrContains(t, down.Drivers[Name].HealthDescription, "Docker does not answer at "+daemon.Host)
 	must.MapContainsKey(t, down.Attributes, "driver.docker.version")
@@ -317,7 +317,7 @@ func TestDaemonComesAndGoes(t *testing.T) {
 
 	daemon.Resume()
 	must.NoError(t, <-started)
-	must.True(t, n.Probe(t.Context()).Drivers[Name].Healthy)
+	must.True(t, n.Fingerprint(t.Context()).Drivers[Name].Healthy)
 	j.touch("a")
 	must.Eq(t, 5, j.wait().Code)
 	must.Eq(t, "before\nafter\n", j.log("stdout"))
@@ -340,12 +340,12 @@ func testPinnedMounts(t *testing.T, n *node, daemon *dockertest.Daemon) {
 	must.NoError(t, n.Stop(t.Context(), j.AllocID, "SIGKILL", 0))
 	j.wait()
 	must.NoError(t, n.Forget(t.Context(), j.AllocID))
-	must.DirNotExists(t, filepath.Join(n.config.PinDir, j.AllocID))
+	must.DirNotExists(t, filepath.Join(n.config.pinDir(), j.AllocID))
 	must.FileExists(t, j.local("deep/file"))
 
 	// The swap comes between the plan and the daemon's use of it.
 	p := newPlan(t, block{"volumes": []any{"../alloc/data/dir:/data"}})
-	p.pins = &pins{dir: filepath.Join(n.config.PinDir, "swap")}
+	p.pins = &pins{dir: filepath.Join(n.config.pinDir(), "swap")}
 	source, outside := filepath.Join(p.task.AllocDir, "alloc/data/dir"), t.TempDir()
 	must.NoError(t, os.MkdirAll(source+"/own", 0o755))
 	must.NoError(t, p.addMounts())

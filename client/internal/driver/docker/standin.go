@@ -16,6 +16,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/berth-scheduler/berth/client/internal/driver"
 	"github.com/berth-scheduler/berth/internal/spec/driver/dockerconf"
 )
 
@@ -173,7 +174,7 @@ func standInFor(text string, log hclog.Logger) error {
 	}()
 	go func() {
 		_, _ = io.Copy(io.Discard, os.Stdin) // until the agent is gone
-		ended <- waitForAll(Config{Dir: orders.Dir, Plugin: orders.Plugin, Log: log})
+		ended <- waitForAll(Config{Plugin: orders.Plugin, Host: driver.Host{Dir: orders.Dir, Log: log}})
 	}()
 	return <-ended
 }

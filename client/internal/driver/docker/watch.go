@@ -25,6 +25,8 @@ const (
 	probePeriod = 2 * time.Second
 	// probeTimeout is generous, so that a busy daemon is not taken for a dead one.
 	probeTimeout = 20 * time.Second
+	// firstProbeTimeout keeps a daemon that hangs from delaying the node's start.
+	firstProbeTimeout = 3 * time.Second
 	// daemonGrace is how long a start waits for a daemon that is down.
 	daemonGrace = 2 * time.Minute
 	// factsLife bounds how long a change of the daemon's settings goes unnoticed.
@@ -115,20 +117,26 @@ func mappedRoot(dataDir string) uint32 {
 	return stat.Uid
 }
 
-// Probe asks the daemon how it is, and returns what the node should say of the driver.
-func (d *Driver) Probe(ctx context.Context) fingerprint.Layer {
+// Fingerprint implements driver.Fingerprinted.
+func (d *Driver) Fingerprint(ctx context.Context) fingerprint.Layer {
+	ctx, cancel := context.WithTimeout(ctx, firstProbeTimeout)
+	defer cancel()
 	_, err := d.learn(ctx)
 	return d.layer(err)
+}
+
+func (d *Driver) describeFailure(err error) string {
+	if unanswered(err) {
+		return fmt.Sprintf(`Docker does not answer at %s: start it, or set endpoint in the plugin "docker" block`, d.engine.host())
+	}
+	return "Docker cannot be used: " + err.Error()
 }
 
 // layer keeps the attributes of a daemon that is down, so that the constraints of its running jobs still hold.
 func (d *Driver) layer(failure error) fingerprint.Layer {
 	info := structs.DriverInfo{Healthy: failure == nil, HealthDescription: "Healthy"}
 	if failure != nil {
-		info.HealthDescription = fmt.Sprintf("Docker does not answer at %s: start it, or set endpoint in the plugin \"docker\" block", d.engine.host())
-		if !unanswered(failure) {
-			info.HealthDescription = "Docker cannot be used: " + failure.Error()
-		}
+		info.HealthDescription = d.describeFailure(failure)
 	}
 	var attributes map[string]string
 	if facts := d.daemon.Load(); facts != nil {
@@ -152,18 +160,18 @@ func (d *Driver) layer(failure error) fingerprint.Layer {
 	return fingerprint.Layer{Attributes: attributes, Drivers: map[string]structs.DriverInfo{Name: info}}
 }
 
-// Run follows the daemon's coming and going, and collects what is no longer needed, until ctx ends.
-func (d *Driver) Run(ctx context.Context, report func(fingerprint.Layer)) {
+// Watch implements driver.Watcher. It also removes the containers and images that are no longer needed.
+func (d *Driver) Watch(ctx context.Context, report func(fingerprint.Layer)) {
 	defer d.engine.closeIdle()
 	defer d.bridgeRelay.close()
 	arrived := make(chan struct{}, 1)
 	var loops sync.WaitGroup
-	loops.Go(func() { d.watch(ctx, report, arrived) })
+	loops.Go(func() { d.watchDaemon(ctx, report, arrived) })
 	loops.Go(func() { d.tidy(ctx, arrived) })
 	loops.Wait()
 }
 
-func (d *Driver) watch(ctx context.Context, report func(fingerprint.Layer), arrived chan<- struct{}) {
+func (d *Driver) watchDaemon(ctx context.Context, report func(fingerprint.Layer), arrived chan<- struct{}) {
 	var reported fingerprint.Layer
 	for first, healthy := true, false; ; first = false {
 		var err error

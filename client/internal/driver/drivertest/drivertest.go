@@ -1,4 +1,4 @@
-// Package drivertest runs tasks for the tests of the supervised drivers.
+// Package drivertest runs tasks for the tests of the drivers that use the supervisor.
 package drivertest
 
 import (

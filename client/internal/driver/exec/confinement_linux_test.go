@@ -11,6 +11,7 @@ import (
 
 	"github.com/berth-scheduler/berth/client/internal/driver"
 	"github.com/berth-scheduler/berth/client/internal/driver/drivertest"
+	"github.com/berth-scheduler/berth/internal/spec/driver/execspec"
 )
 
 func TestSeccomp(t *testing.T) {
@@ -27,7 +28,7 @@ func TestSeccomp(t *testing.T) {
 		write(t, d.Settings.SeccompProfile, "{}")
 		must.StrContains(t, d.Fingerprint(t.Context()).Drivers[Name].HealthDescription, "correct seccomp_profile")
 
-		d.Settings.SeccompProfile = Unconfined
+		d.Settings.SeccompProfile = execspec.Unconfined
 		must.Eq(t, "made\n", output(t, d, drivertest.Task(t, "mkdir /local/a && echo made")))
 	})
 }

@@ -8,7 +8,7 @@ import (
 
 	"github.com/berth-scheduler/berth/client/internal/alloc/allocdir"
 	"github.com/berth-scheduler/berth/client/internal/driver"
-	"github.com/berth-scheduler/berth/client/internal/driver/supervised"
+	"github.com/berth-scheduler/berth/client/internal/driver/supervisor"
 )
 
 // findProgram looks in the task's local directory, its root and its volumes, and
@@ -16,7 +16,7 @@ import (
 func findProgram(command string, task *driver.Task) string {
 	if name, shared := strings.CutPrefix(path.Join("/", command), sharedDir+"/"); shared {
 		dir := allocdir.Dir(task.AllocDir).Shared()
-		if supervised.MakeExecutable(dir, filepath.Join(dir, name)) {
+		if supervisor.MakeExecutable(dir, filepath.Join(dir, name)) {
 			return path.Join(sharedDir, name)
 		}
 	}
@@ -25,7 +25,7 @@ func findProgram(command string, task *driver.Task) string {
 		places = []string{"/"}
 	}
 	for _, place := range places {
-		if supervised.MakeExecutable(task.TaskDir, filepath.Join(task.TaskDir, place, command)) {
+		if supervisor.MakeExecutable(task.TaskDir, filepath.Join(task.TaskDir, place, command)) {
 			return path.Join(place, command)
 		}
 	}

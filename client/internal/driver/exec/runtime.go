@@ -1,6 +1,7 @@
 package exec
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,12 +14,16 @@ import (
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 
+	"github.com/berth-scheduler/berth/client/internal/driver"
 	"github.com/berth-scheduler/berth/client/internal/driver/cgroup"
 	"github.com/berth-scheduler/berth/fingerprint"
-	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-const versionTimeout = 30 * time.Second
+const (
+	versionTimeout = 30 * time.Second
+	// probePeriod is how soon the node notices that a runtime has been installed or removed.
+	probePeriod = 30 * time.Second
+)
 
 // findRuntime returns the runtime's path, or says what keeps the driver from working.
 func (s Settings) findRuntime(cgroups cgroup.Tree) (string, error) {
@@ -62,29 +67,51 @@ func lookPath(name string) string {
 	return ""
 }
 
-// Fingerprint says whether the driver can run tasks now, and if not, how to mend that.
-func (d *Driver) Fingerprint(ctx context.Context) fingerprint.Layer {
-	cgroups := cgroup.Host()
-	runtime, err := d.Settings.findRuntime(cgroups)
-	var version string
+// probe returns the runtime's name and version, or says what keeps the driver from working.
+func (s Settings) probe(ctx context.Context) (runtime, version string, err error) {
+	runtime, err = s.findRuntime(cgroup.Host())
 	if err == nil {
 		version, err = runtimeVersion(ctx, runtime)
 	}
 	if err == nil {
-		_, err = d.Settings.seccompFilter(&specs.Spec{Process: &specs.Process{Capabilities: &specs.LinuxCapabilities{}}})
+		_, err = s.seccompFilter(&specs.Spec{Process: &specs.Process{Capabilities: &specs.LinuxCapabilities{}}})
 	}
+	return filepath.Base(runtime), version, err
+}
+
+// Fingerprint implements driver.Fingerprinted.
+func (d *Driver) Fingerprint(ctx context.Context) fingerprint.Layer {
+	runtime, version, err := d.Settings.probe(ctx)
 	if err != nil {
-		return fingerprint.Layer{Drivers: map[string]structs.DriverInfo{Name: {HealthDescription: err.Error()}}}
+		return driver.Unhealthy(Name, err.Error())
 	}
 	attributes := map[string]string{
-		"driver.exec": "1", "driver.exec.runtime": filepath.Base(runtime), "driver.exec.runtime_version": version, "os.cgroups.version": "1",
+		"driver.exec.runtime": runtime, "driver.exec.runtime_version": version, "os.cgroups.version": "1",
 		"driver.exec.pids_limit": strconv.FormatInt(d.Settings.pidsLimit(), 10),
 	}
-	if cgroups.Unified() {
+	if cgroup.Host().Unified() {
 		attributes["os.cgroups.version"] = "2"
 	}
-	info := structs.DriverInfo{Detected: true, Healthy: true, HealthDescription: "Healthy", Attributes: map[string]string{"driver.exec": "true"}}
-	return fingerprint.Layer{Attributes: attributes, Drivers: map[string]structs.DriverInfo{Name: info}}
+	return driver.Healthy(Name, attributes)
+}
+
+// Watch implements driver.Watcher.
+func (d *Driver) Watch(ctx context.Context, report func(fingerprint.Layer)) {
+	if _, err := d.Settings.findRuntime(cgroup.Host()); err == nil {
+		// A task meets these limits only as it runs, where nothing could name their keys.
+		d.log.Info(`exec tasks are confined, and do not see the agent's files; plugin "exec" sets the limits`,
+			"seccomp_profile", cmp.Or(d.Settings.SeccompProfile, "Docker's default"), "pids_limit", d.Settings.pidsLimit())
+	}
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(probePeriod):
+		}
+		if layer := d.Fingerprint(ctx); ctx.Err() == nil {
+			report(layer)
+		}
+	}
 }
 
 // runtimeVersion reads a first line such as "runc version 1.1.5".

@@ -6,6 +6,8 @@ import (
 
 	"github.com/moby/profiles/seccomp"
 	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/berth-scheduler/berth/internal/spec/driver/execspec"
 )
 
 // seccompFilter fits the profile to the container's capabilities.
@@ -13,7 +15,7 @@ func (s Settings) seccompFilter(container *specs.Spec) (*specs.LinuxSeccomp, err
 	switch s.SeccompProfile {
 	case "":
 		return seccomp.GetDefaultProfile(container)
-	case Unconfined:
+	case execspec.Unconfined:
 		return nil, nil
 	}
 	var filter *specs.LinuxSeccomp

@@ -21,7 +21,7 @@ func (d *Driver) group(runID string) cgroup.Group { return cgroup.OfRun(d.Cgroup
 func (d *Driver) Start(ctx context.Context, runID string, task *driver.Task) (time.Time, error) {
 	began, tree, group := time.Now(), cgroup.Host(), d.group(runID)
 	unlimited := tree.Make(group, task.Resources)
-	startedAt, err := d.Launch(ctx, runID, task, func(task *driver.Task) (*supervisor.Spec, error) {
+	startedAt, err := d.Launch(ctx, runID, task, func() (*supervisor.Spec, error) {
 		spec, err := d.describe(task)
 		if err == nil && unlimited == nil {
 			spec.Cgroup = group
@@ -36,7 +36,7 @@ func (d *Driver) Start(ctx context.Context, runID string, task *driver.Task) (ti
 		return startedAt, nil
 	}
 	if unlimited == nil {
-		unlimited = d.gather(runID)
+		unlimited = d.gather(ctx, runID)
 	}
 	if unlimited != nil && (os.Geteuid() == 0 || task.Resources.MemoryMaxMB > 0) {
 		task.Progress("Memory and CPU are only reserved, since limits take root and writable cgroups: " + unlimited.Error())
@@ -46,22 +46,22 @@ func (d *Driver) Start(ctx context.Context, runID string, task *driver.Task) (ti
 
 // gather moves a run into its group unless it was born there. It was not if the
 // supervisor is from before an upgrade, or the kernel cannot start a process in a group.
-func (d *Driver) gather(runID string) error {
+func (d *Driver) gather(ctx context.Context, runID string) error {
 	tree, group := cgroup.Host(), d.group(runID)
-	if leader, err := d.Supervisor.Leader(runID); err != nil || leader == 0 || tree.Holds(group, leader) {
+	if leader, err := d.Leader(runID); err != nil || leader == 0 || tree.Holds(group, leader) {
 		return err
 	}
 	moved := map[int]bool{}
 	for range gatherRounds {
-		processes, err := d.Supervisor.Usage(runID)
+		processes, err := d.Usage(ctx, runID)
 		if err != nil {
 			return err
 		}
 		before := len(moved)
-		for _, p := range processes {
-			if !moved[p.PID] {
-				moved[p.PID] = true
-				if err := tree.Add(group, p.PID); err != nil && !errors.Is(err, syscall.ESRCH) {
+		for pid := range processes {
+			if !moved[pid] {
+				moved[pid] = true
+				if err := tree.Add(group, pid); err != nil && !errors.Is(err, syscall.ESRCH) {
 					return err
 				}
 			}
@@ -75,7 +75,7 @@ func (d *Driver) gather(runID string) error {
 
 // Wait implements driver.Driver.
 func (d *Driver) Wait(ctx context.Context, runID string) (driver.Exit, error) {
-	exit, err := d.Base.Wait(ctx, runID)
+	exit, err := d.Client.Wait(ctx, runID)
 	if err == nil {
 		tree, group := cgroup.Host(), d.group(runID)
 		exit.OOMKilled = exit.Code != 0 && !exit.Stopped && tree.OOMKills(string(group)) > 0
@@ -87,5 +87,5 @@ func (d *Driver) Wait(ctx context.Context, runID string) (driver.Exit, error) {
 // Forget implements driver.Driver.
 func (d *Driver) Forget(ctx context.Context, runID string) error {
 	cgroup.Host().Remove(d.group(runID))
-	return d.Base.Forget(ctx, runID)
+	return d.Client.Forget(ctx, runID)
 }

@@ -3,6 +3,7 @@ package rawexec
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -14,8 +15,8 @@ import (
 
 	"github.com/berth-scheduler/berth/client/internal/alloc/allocdir"
 	"github.com/berth-scheduler/berth/client/internal/driver"
-	"github.com/berth-scheduler/berth/client/internal/driver/supervised"
 	"github.com/berth-scheduler/berth/client/internal/driver/supervisor"
+	"github.com/berth-scheduler/berth/fingerprint"
 	"github.com/berth-scheduler/berth/internal/spec/driver/execspec"
 )
 
@@ -24,17 +25,32 @@ const Name = execspec.RawExec
 
 // Driver is the raw_exec driver.
 type Driver struct {
-	supervised.Base
-	// Enabled permits new runs. Those from before it was unset are still managed.
-	Enabled bool
-	// DeniedEnvVars are kept from every task. A * in a name stands for any text.
-	DeniedEnvVars []string
+	*supervisor.Client
+	execspec.RawPlugin
 	// CgroupParent holds the tasks' cgroups.
 	CgroupParent string
 }
 
+// Kind describes the driver of a node. It is opened even when it is off, for the runs that remain.
+func Kind(tasks *supervisor.Client, plugin execspec.RawPlugin, cgroupParent string) driver.Kind {
+	kind := driver.Kind{
+		Name:     Name,
+		Open:     func(driver.Host) (driver.Fingerprinted, error) { return &Driver{tasks, plugin, cgroupParent}, nil },
+		Diagnose: func(context.Context) (string, error) { return "on", nil },
+	}
+	if !plugin.Enabled {
+		kind.Off = `add plugin "raw_exec" { config { enabled = true } } to the agent's config`
+	}
+	return kind
+}
+
+// Fingerprint implements driver.Fingerprinted.
+func (*Driver) Fingerprint(context.Context) fingerprint.Layer {
+	return driver.Healthy(Name, map[string]string{})
+}
+
 // Runs implements driver.Driver.
-func (d *Driver) Runs() ([]string, error) { return d.Supervisor.Runs(false) }
+func (d *Driver) Runs() ([]string, error) { return d.RunIDs(false) }
 
 func (d *Driver) describe(task *driver.Task) (*supervisor.Spec, error) {
 	switch {
@@ -77,7 +93,7 @@ func (d *Driver) describe(task *driver.Task) (*supervisor.Spec, error) {
 			return matches || name == pattern
 		})
 	}
-	spec.Env = supervised.Environ(env)
+	spec.Env = supervisor.Environ(env)
 	return spec, nil
 }
 
@@ -86,7 +102,7 @@ func resolveUser(name string, env map[string]string) (*supervisor.User, error) {
 	if name == "" {
 		return nil, nil
 	}
-	user, err := supervised.ResolveUser(name, env)
+	user, err := supervisor.ResolveUser(name, env)
 	switch {
 	case err != nil || int(user.UID) == os.Geteuid():
 		return nil, err
@@ -113,7 +129,7 @@ func findProgram(command string, task *driver.Task, searchPaths ...string) (stri
 	}
 	problem := fmt.Errorf("binary %q could not be found", command)
 	for _, path := range candidates {
-		supervised.MakeExecutable(task.AllocDir, path)
+		supervisor.MakeExecutable(task.AllocDir, path)
 		switch info, err := os.Stat(path); {
 		case err != nil || !info.Mode().IsRegular():
 		case info.Mode()&0o111 == 0:

@@ -13,14 +13,15 @@ import (
 	"github.com/berth-scheduler/berth/client/internal/driver"
 	"github.com/berth-scheduler/berth/client/internal/driver/cgroup"
 	"github.com/berth-scheduler/berth/client/internal/driver/drivertest"
-	"github.com/berth-scheduler/berth/client/internal/driver/supervised"
+	"github.com/berth-scheduler/berth/client/internal/driver/supervisor"
 	"github.com/berth-scheduler/berth/internal/base/uuid"
+	"github.com/berth-scheduler/berth/internal/spec/driver/execspec"
 	"github.com/berth-scheduler/berth/internal/testenv"
 )
 
 func newDriver(t *testing.T) *Driver {
 	t.Parallel()
-	return &Driver{Base: supervised.Base{Supervisor: drivertest.Supervisor(t, t.TempDir())}, Enabled: true}
+	return &Driver{Client: drivertest.Supervisor(t, t.TempDir()), RawPlugin: execspec.RawPlugin{Enabled: true}}
 }
 
 func TestExec(t *testing.T) { drivertest.Executor(t, newDriver(t)) }
@@ -39,7 +40,7 @@ func TestAFullDiskIsNoReasonToGiveUp(t *testing.T) {
 	const disk = "/run/small"
 	must.NoError(t, os.Mkdir(disk, 0o755))
 	must.NoError(t, syscall.Mount("tmpfs", disk, "tmpfs", 0, "size=64k"))
-	d := &Driver{Base: supervised.Base{Supervisor: drivertest.Supervisor(t, disk)}, Enabled: true}
+	d := &Driver{Client: drivertest.Supervisor(t, disk), RawPlugin: execspec.RawPlugin{Enabled: true}}
 	must.ErrorIs(t, os.WriteFile(disk+"/junk", make([]byte, 1<<20), 0o600), syscall.ENOSPC)
 	_, err := d.Start(t.Context(), uuid.New(), drivertest.Task(t, "true"))
 	must.ErrorIs(t, err, syscall.ENOSPC)
@@ -114,11 +115,11 @@ func TestOnlyANewRunIsMovedToItsGroup(t *testing.T) {
 	drivertest.Eventually(t, "it has forked", func() bool { return run.Log("stdout") != "" })
 	_, err := d.Start(t.Context(), run.ID, task)
 	must.NoError(t, err)
-	leader, err := d.Supervisor.Leader(run.ID)
+	leader, err := d.Leader(run.ID)
 	must.NoError(t, err)
 	must.False(t, cgroup.Host().Holds(d.group(run.ID), leader))
 
-	must.NoError(t, d.gather(run.ID))
+	must.NoError(t, d.gather(t.Context(), run.ID))
 	must.NoError(t, os.WriteFile(filepath.Join(task.TaskDir, "go"), nil, 0o600))
 	must.True(t, run.Wait().OOMKilled)
 }
@@ -126,5 +127,5 @@ func TestOnlyANewRunIsMovedToItsGroup(t *testing.T) {
 type unlimited struct{ *Driver }
 
 func (d unlimited) Start(ctx context.Context, runID string, task *driver.Task) (time.Time, error) {
-	return d.Launch(ctx, runID, task, d.describe)
+	return d.Launch(ctx, runID, task, func() (*supervisor.Spec, error) { return d.describe(task) })
 }

@@ -18,11 +18,13 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/berth-scheduler/berth/client/internal/driver"
 	"github.com/berth-scheduler/berth/internal/base/durable"
 	"github.com/berth-scheduler/berth/internal/base/retry"
 )
 
-// Client talks to the supervisor of one directory, and starts one when needed.
+// Client talks to the supervisor of one directory, and starts one when needed. A driver whose
+// tasks are the supervisor's children embeds it, and adds Fingerprint, Start and Runs.
 //
 // Its methods keep trying until the supervisor answers or their context ends,
 // because a request without an answer may have taken effect.
@@ -43,26 +45,31 @@ func NewClient(dir string, log hclog.Logger) (*Client, error) {
 	return &Client{dir: dir, log: log}, nil
 }
 
-// Start starts the run unless it has been started or stopped before, and
+// start starts the run unless it has been started or stopped before, and
 // returns when it began.
-func (c *Client) Start(ctx context.Context, runID string, spec *Spec) (time.Time, error) {
+func (c *Client) start(ctx context.Context, runID string, spec *Spec) (time.Time, error) {
 	reply, err := c.call(ctx, request{Op: opStart, RunID: runID, Spec: spec})
 	return reply.StartedAt, err
 }
 
 // Wait blocks until the run has ended.
-func (c *Client) Wait(ctx context.Context, runID string) (Exit, error) {
+func (c *Client) Wait(ctx context.Context, runID string) (driver.Exit, error) {
 	reply, err := c.call(ctx, request{Op: opWait, RunID: runID})
 	if err != nil {
-		return Exit{}, err
+		return driver.Exit{}, err
 	}
 	return *reply.Exit, nil
 }
 
 // Stop signals the run's first process, and has all of them killed after
 // timeout. Only the first call counts. A run that is unknown will never start.
-func (c *Client) Stop(ctx context.Context, runID string, signal syscall.Signal, timeout time.Duration) error {
-	_, err := c.call(ctx, request{Op: opStop, RunID: runID, Signal: signal, Timeout: timeout})
+func (c *Client) Stop(ctx context.Context, runID, signalName string, timeout time.Duration) error {
+	signal, err := parseSignal(signalName)
+	if err != nil {
+		// An update can bring a bad name, and the task must stop all the same.
+		signal = syscall.SIGINT
+	}
+	_, err = c.call(ctx, request{Op: opStop, RunID: runID, Signal: signal, Timeout: timeout})
 	return err
 }
 
@@ -72,11 +79,11 @@ func (c *Client) Forget(ctx context.Context, runID string) error {
 	return err
 }
 
-// Exec runs a command beside a living run, and returns its exit code. Unlike the other
+// exec runs a command beside a living run, and returns its exit code. Unlike the other
 // requests it is made once. Whatever the command has started is killed when it exits,
 // or when ctx ends. Once it runs, started gets its stdin, stdout and stderr or else
 // its terminal, and must see that they are closed.
-func (c *Client) Exec(ctx context.Context, runID string, args []string, tty bool, started func([]*os.File)) (int, error) {
+func (c *Client) exec(ctx context.Context, runID string, args []string, tty bool, started func([]*os.File)) (int, error) {
 	reply, err := c.exchange(ctx, request{Version: protocolVersion, Op: opExec, RunID: runID, Args: args, TTY: tty}, started)
 	switch {
 	case err != nil:

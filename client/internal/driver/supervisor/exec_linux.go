@@ -11,12 +11,14 @@ import (
 	"time"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/berth-scheduler/berth/client/internal/driver"
 )
 
 var errNotRunning = errors.New("the task is not running")
 
 // exec runs a command beside a run, as a family of its own, and sends the caller its streams.
-func (t *table) exec(req request, conn *net.UnixConn, gone <-chan struct{}) (*Exit, error) {
+func (t *table) exec(req request, conn *net.UnixConn, gone <-chan struct{}) (*driver.Exit, error) {
 	r := t.lookup(req.RunID)
 	if r == nil {
 		return nil, errNotRunning

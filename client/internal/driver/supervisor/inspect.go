@@ -3,21 +3,13 @@ package supervisor
 import (
 	"errors"
 	"io/fs"
-	"time"
 )
 
 // What follows works from the records, without the supervisor's help, and so
 // also with one from an older version.
 
-// Usage is what one process has used.
-type Usage struct {
-	PID          int
-	User, System time.Duration
-	RSS, Swap    uint64 // bytes
-}
-
-// Runs returns the IDs of the runs that are not forgotten: the containers, or else the others.
-func (c *Client) Runs(containers bool) (ids []string, err error) {
+// RunIDs returns the IDs of the runs that are not forgotten: the containers, or else the others.
+func (c *Client) RunIDs(containers bool) (ids []string, err error) {
 	saved, err := records(c.dir).LoadAll()
 	for id, record := range saved {
 		if (record.Runtime != "") == containers {

@@ -1,13 +1,14 @@
 package supervisor
 
 import (
+	"context"
 	"errors"
 	"io/fs"
 	"os"
 	"strconv"
 	"strings"
-	"syscall"
 
+	"github.com/berth-scheduler/berth/client/internal/driver"
 	"github.com/berth-scheduler/berth/internal/base/boot"
 )
 
@@ -26,7 +27,11 @@ func (c *Client) family(runID string) (family, error) {
 }
 
 // Signal signals the run's first process, if that still lives.
-func (c *Client) Signal(runID string, signal syscall.Signal) error {
+func (c *Client) Signal(_ context.Context, runID, signalName string) error {
+	signal, err := parseSignal(signalName)
+	if err != nil {
+		return err
+	}
 	f, err := c.family(runID)
 	if err != nil || f.Leader.PID == 0 {
 		return err
@@ -35,7 +40,7 @@ func (c *Client) Signal(runID string, signal syscall.Signal) error {
 }
 
 // Usage measures the run's living processes.
-func (c *Client) Usage(runID string) ([]Usage, error) {
+func (c *Client) Usage(_ context.Context, runID string) (map[int]driver.Usage, error) {
 	f, err := c.family(runID)
 	if err != nil {
 		return nil, err
@@ -44,11 +49,11 @@ func (c *Client) Usage(runID string) ([]Usage, error) {
 	if err != nil {
 		return nil, err
 	}
-	var usage []Usage
+	usage := map[int]driver.Usage{}
 	for _, member := range f.members(processes) {
 		s := processes[member.PID]
 		rss, swap := readMemory(s.PID)
-		usage = append(usage, Usage{PID: s.PID, User: s.user, System: s.system, RSS: rss, Swap: swap})
+		usage[s.PID] = driver.Usage{User: s.user, System: s.system, RSS: rss, Swap: swap}
 	}
 	return usage, nil
 }

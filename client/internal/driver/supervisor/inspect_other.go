@@ -3,12 +3,16 @@
 package supervisor
 
 import (
+	"context"
 	"errors"
-	"syscall"
+
+	"github.com/berth-scheduler/berth/client/internal/driver"
 )
 
 // Signal needs Linux.
-func (*Client) Signal(string, syscall.Signal) error { return errors.ErrUnsupported }
+func (*Client) Signal(context.Context, string, string) error { return errors.ErrUnsupported }
 
 // Usage needs Linux.
-func (*Client) Usage(string) ([]Usage, error) { return nil, errors.ErrUnsupported }
+func (*Client) Usage(context.Context, string) (map[int]driver.Usage, error) {
+	return nil, errors.ErrUnsupported
+}

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/berth-scheduler/berth/client/internal/driver"
 	"github.com/berth-scheduler/berth/client/internal/driver/cgroup"
 )
 
@@ -136,17 +137,17 @@ func (p *process) awaitExit() {
 }
 
 // reap collects the exit status.
-func (p *process) reap() Exit {
+func (p *process) reap() driver.Exit {
 	defer children.release(p.id)
 	defer p.mounts.Close()
 	state, err := p.handle.Wait()
 	if err != nil {
 		log.Printf("cannot wait for process %d: %v", p.id.PID, err)
-		return Exit{Lost: true}
+		return driver.Exit{Lost: true}
 	}
 	status := state.Sys().(syscall.WaitStatus)
 	if status.Signaled() {
-		return Exit{Code: 128 + int(status.Signal()), Signal: int(status.Signal())}
+		return driver.Exit{Code: 128 + int(status.Signal()), Signal: int(status.Signal())}
 	}
-	return Exit{Code: status.ExitStatus()}
+	return driver.Exit{Code: status.ExitStatus()}
 }

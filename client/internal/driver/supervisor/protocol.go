@@ -16,6 +16,7 @@ import (
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 
+	"github.com/berth-scheduler/berth/client/internal/driver"
 	"github.com/berth-scheduler/berth/client/internal/driver/cgroup"
 )
 
@@ -58,7 +59,7 @@ type answer struct {
 	Error     string        `json:",omitempty"`
 	Errno     syscall.Errno `json:",omitempty"` // the system's part in Error
 	StartedAt time.Time     `json:",omitzero"`
-	Exit      *Exit         `json:",omitempty"`
+	Exit      *driver.Exit  `json:",omitempty"`
 }
 
 // refusal is an error that has come from another process.
@@ -113,20 +114,6 @@ type Logs struct {
 	Task         string
 	MaxFiles     int
 	MaxFileBytes int64
-}
-
-// Exit is how a run ended. By then none of its processes is left, and its
-// output is in its logs.
-type Exit struct {
-	At     time.Time
-	Code   int
-	Signal int `json:",omitempty"`
-	// Stopped is set if Stop came first.
-	Stopped bool `json:",omitempty"`
-	// Lost is set if the exit status is unknown, or the run never started.
-	Lost bool `json:",omitempty"`
-	// OOMKilled is set if a container failed after the kernel killed in it for want of memory.
-	OOMKilled bool `json:",omitempty"`
 }
 
 // socketPath reaches the socket through an open directory, because a socket's

@@ -4,6 +4,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/berth-scheduler/berth/client/internal/driver"
 	"github.com/berth-scheduler/berth/internal/base/durable"
 )
 
@@ -18,7 +19,7 @@ const (
 type record struct {
 	Family    family
 	StartedAt time.Time
-	Exit      *Exit `json:",omitempty"`
+	Exit      *driver.Exit `json:",omitempty"`
 	// Runtime and Cgroup are set for a container.
 	Runtime string `json:",omitempty"`
 	Cgroup  string `json:",omitempty"`

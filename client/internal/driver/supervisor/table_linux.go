@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/berth-scheduler/berth/client/internal/driver"
 	"github.com/berth-scheduler/berth/client/internal/driver/cgroup"
 	"github.com/berth-scheduler/berth/internal/base/boot"
 	"github.com/berth-scheduler/berth/internal/base/durable"
@@ -78,7 +79,7 @@ func openTable(dir string, users *users) (*table, error) {
 			}
 			r.mu.Lock()
 			defer r.mu.Unlock()
-			t.finish(r, Exit{Lost: true})
+			t.finish(r, driver.Exit{Lost: true})
 		}()
 	}
 	return t, nil
@@ -113,7 +114,7 @@ func (t *table) start(id string, spec *Spec) (time.Time, error) {
 		r.refusal = t.launch(r, spec)
 		if r.refusal != nil {
 			r.record.StartedAt = time.Time{}
-			t.finish(r, Exit{Lost: true})
+			t.finish(r, driver.Exit{Lost: true})
 		}
 	}
 	return r.record.StartedAt, r.refusal
@@ -174,7 +175,7 @@ func (t *table) watch(r *run, started record, output *output) {
 }
 
 // finish needs r locked.
-func (t *table) finish(r *run, exit Exit) {
+func (t *table) finish(r *run, exit driver.Exit) {
 	if r.deadline != nil {
 		r.deadline.Stop()
 	}
@@ -213,10 +214,10 @@ func (t *table) save(r *run) error {
 }
 
 // wait returns nil if the caller goes first.
-func (t *table) wait(id string, gone <-chan struct{}) *Exit {
+func (t *table) wait(id string, gone <-chan struct{}) *driver.Exit {
 	r := t.lookup(id)
 	if r == nil {
-		return &Exit{At: time.Now(), Lost: true}
+		return &driver.Exit{At: time.Now(), Lost: true}
 	}
 	select {
 	case <-r.ended:
@@ -231,7 +232,7 @@ func (t *table) stop(id string, signal syscall.Signal, timeout time.Duration) {
 	defer r.mu.Unlock()
 	if isNew {
 		// A request to start it may still be on its way.
-		t.finish(r, Exit{Lost: true, Stopped: true})
+		t.finish(r, driver.Exit{Lost: true, Stopped: true})
 	}
 	if r.process == nil || r.record.Exit != nil || r.deadline != nil {
 		return

@@ -1,4 +1,4 @@
-package supervised
+package supervisor
 
 import (
 	"cmp"
@@ -18,7 +18,7 @@ import (
 const endOfFile = "\x04"
 
 // Exec implements driver.Executor. It may leave a Read of command.Stdin waiting.
-func (b Base) Exec(ctx context.Context, runID string, command *driver.Command) (int, error) {
+func (c *Client) Exec(ctx context.Context, runID string, command *driver.Command) (int, error) {
 	if len(command.Args) == 0 {
 		return 0, errors.New("there is no command to run")
 	}
@@ -26,7 +26,7 @@ func (b Base) Exec(ctx context.Context, runID string, command *driver.Command) (
 	defer cancel()
 	stdin := cmp.Or[io.Reader](command.Stdin, strings.NewReader(""))
 	var output sync.WaitGroup
-	code, err := b.Supervisor.Exec(ctx, runID, command.Args, command.TTY, func(streams []*os.File) {
+	code, err := c.exec(ctx, runID, command.Args, command.TTY, func(streams []*os.File) {
 		for _, stream := range streams {
 			context.AfterFunc(ctx, func() { stream.Close() })
 		}

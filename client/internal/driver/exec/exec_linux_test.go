@@ -17,6 +17,7 @@ import (
 	"github.com/berth-scheduler/berth/client/internal/driver"
 	"github.com/berth-scheduler/berth/client/internal/driver/cgroup"
 	"github.com/berth-scheduler/berth/client/internal/driver/drivertest"
+	"github.com/berth-scheduler/berth/internal/spec/driver/execspec"
 	"github.com/berth-scheduler/berth/internal/testenv"
 )
 
@@ -37,7 +38,7 @@ func withEachRuntime(t *testing.T, test func(t *testing.T, d *Driver)) {
 				must.NoError(t, syscall.Unmount(cgroup.Mountpoint+"/unified", syscall.MNT_DETACH))
 				must.NoError(t, syscall.Mount("tmpfs", cgroup.Mountpoint+"/unified", "tmpfs", 0, ""))
 			}
-			test(t, New(drivertest.Supervisor(t, t.TempDir()), Settings{Runtime: runtime}))
+			test(t, &Driver{Client: drivertest.Supervisor(t, t.TempDir()), Settings: Settings{Plugin: execspec.Plugin{Runtime: runtime}}})
 		})
 	}
 }

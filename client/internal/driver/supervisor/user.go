@@ -1,15 +1,14 @@
-package supervised
+package supervisor
 
 import (
 	"fmt"
 	"strconv"
 
 	"github.com/berth-scheduler/berth/client/internal/alloc/allocdir"
-	"github.com/berth-scheduler/berth/client/internal/driver/supervisor"
 )
 
 // ResolveUser finds the account with the given name or number, and describes it in env.
-func ResolveUser(name string, env map[string]string) (*supervisor.User, error) {
+func ResolveUser(name string, env map[string]string) (*User, error) {
 	account, err := allocdir.LookupUser(name)
 	if err != nil {
 		return nil, err
@@ -27,5 +26,5 @@ func ResolveUser(name string, env map[string]string) (*supervisor.User, error) {
 		}
 		ids = append(ids, uint32(id))
 	}
-	return &supervisor.User{UID: ids[0], GID: ids[1], Groups: ids[2:]}, nil
+	return &User{UID: ids[0], GID: ids[1], Groups: ids[2:]}, nil
 }

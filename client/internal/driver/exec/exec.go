@@ -10,12 +10,14 @@ import (
 	"maps"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
 	"github.com/opencontainers/runtime-spec/specs-go"
 
 	"github.com/berth-scheduler/berth/client/internal/driver"
 	"github.com/berth-scheduler/berth/client/internal/driver/cgroup"
-	"github.com/berth-scheduler/berth/client/internal/driver/supervised"
 	"github.com/berth-scheduler/berth/client/internal/driver/supervisor"
+	"github.com/berth-scheduler/berth/internal/auth/consent"
+	"github.com/berth-scheduler/berth/internal/spec/driver/drivers"
 	"github.com/berth-scheduler/berth/internal/spec/driver/execspec"
 )
 
@@ -28,19 +30,9 @@ const (
 	ociVersion = "1.0.2"
 )
 
-// Unconfined is the SeccompProfile that filters nothing.
-const Unconfined = "unconfined"
-
 // Settings is the node's say in how tasks run. A zero or nil field means its default.
 type Settings struct {
-	Runtime          string
-	ChrootEnv        map[string]string
-	AllowCaps        []string
-	PIDMode, IPCMode string
-	CgroupParent     string
-	NoPivotRoot      bool
-	PidsLimit        int64
-	SeccompProfile   string
+	execspec.Plugin
 	// AllowsRoot is set if tasks may run as root, and so may have the capabilities that amount to it.
 	AllowsRoot bool
 	// Hidden are the agent's own files and directories.
@@ -49,13 +41,26 @@ type Settings struct {
 
 // Driver is the exec driver.
 type Driver struct {
-	supervised.Base
+	*supervisor.Client
 	Settings Settings
+	log      hclog.Logger
 }
 
-// New returns the driver.
-func New(supervisor *supervisor.Client, settings Settings) *Driver {
-	return &Driver{supervised.Base{Supervisor: supervisor}, settings}
+// Kind describes the driver of a node. Its tasks do not see the paths in hidden.
+func Kind(tasks *supervisor.Client, plugin execspec.Plugin, allowed consent.Attributes, hidden []string) driver.Kind {
+	asRoot := consent.Task{Driver: Name, User: "0"}
+	settings := Settings{Plugin: plugin, AllowsRoot: allowed.Refusal(drivers.Needs(asRoot)) == nil, Hidden: hidden}
+	return driver.Kind{
+		Name: Name, Required: plugin.Runtime != "",
+		Open: func(host driver.Host) (driver.Fingerprinted, error) { return &Driver{tasks, settings, host.Log}, nil },
+		Diagnose: func(ctx context.Context) (string, error) {
+			runtime, version, err := settings.probe(ctx)
+			if err != nil {
+				return "", fmt.Errorf("it %w", err)
+			}
+			return runtime + " " + version, nil
+		},
+	}
 }
 
 // Contained implements driver.Contained.
@@ -66,15 +71,15 @@ func (*Driver) DefaultUser() string { return execspec.DefaultUser }
 
 // Start implements driver.Driver.
 func (d *Driver) Start(ctx context.Context, runID string, task *driver.Task) (time.Time, error) {
-	return d.Launch(ctx, runID, task, func(task *driver.Task) (*supervisor.Spec, error) { return d.describe(runID, task) })
+	return d.Launch(ctx, runID, task, func() (*supervisor.Spec, error) { return d.describe(runID, task) })
 }
 
 // Runs implements driver.Driver.
-func (d *Driver) Runs() ([]string, error) { return d.Supervisor.Runs(true) }
+func (d *Driver) Runs() ([]string, error) { return d.RunIDs(true) }
 
 // Totals implements driver.Metered.
 func (d *Driver) Totals(_ context.Context, runID string) (driver.Totals, error) {
-	group, err := d.Supervisor.Cgroup(runID)
+	group, err := d.Cgroup(runID)
 	if group == "" {
 		return driver.Totals{}, err
 	}
@@ -92,7 +97,7 @@ func (d *Driver) describe(runID string, task *driver.Task) (*supervisor.Spec, er
 		return nil, err
 	}
 	env := map[string]string{"PATH": defaultPath, "PWD": cmp.Or(config.WorkDir, "/")}
-	user, err := supervised.ResolveUser(cmp.Or(task.User, execspec.DefaultUser), env)
+	user, err := supervisor.ResolveUser(cmp.Or(task.User, execspec.DefaultUser), env)
 	if err != nil {
 		return nil, err
 	}
@@ -105,7 +110,7 @@ func (d *Driver) describe(runID string, task *driver.Task) (*supervisor.Spec, er
 		Version: ociVersion, Root: &specs.Root{Path: root.dir}, Mounts: root.mounts, Hostname: task.Hostname,
 		Process: &specs.Process{
 			Args: append([]string{findProgram(config.Command, task)}, config.Args...),
-			Env:  supervised.Environ(env), Cwd: cmp.Or(config.WorkDir, "/"),
+			Env:  supervisor.Environ(env), Cwd: cmp.Or(config.WorkDir, "/"),
 			User:         specs.User{UID: user.UID, GID: user.GID, AdditionalGids: append(user.Groups, root.deviceGroups...)},
 			Capabilities: d.Settings.capabilities(config, user, task.Progress), NoNewPrivileges: true,
 		},
