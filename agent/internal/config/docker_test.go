@@ -17,7 +17,7 @@ func TestDockerIsUsedOnlyIfAskedFor(t *testing.T) {
 		t.Setenv("DOCKER_HOST", c.host)
 		loaded, err := load(t, true, "a.hcl", c.text)
 		must.NoError(t, err)
-		must.Eq(t, c.used, loaded.Docker != nil)
+		must.Eq(t, c.used, loaded.Client.Docker != nil)
 	}
 }
 

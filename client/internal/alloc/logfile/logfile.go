@@ -6,12 +6,17 @@
 package logfile
 
 import (
+	"bytes"
+	"io"
 	"os"
 	"path"
 	"slices"
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
+
+	"github.com/berth-scheduler/berth/client/internal/alloc/rootfile"
 )
 
 // Dir is where logs are, relative to the allocation's directory.
@@ -50,4 +55,27 @@ func (s Series) Indexes() ([]int, error) {
 	}
 	slices.Sort(indexes)
 	return indexes, nil
+}
+
+// Tail returns the end of the newest file, from a line's start if one is within limit bytes, and when it was last written.
+// Both are zero if it cannot be read.
+func (s Series) Tail(limit int64) (text []byte, modified time.Time) {
+	indexes, _ := s.Indexes()
+	if len(indexes) == 0 {
+		return nil, time.Time{}
+	}
+	file, err := rootfile.Open(s.Root, s.Path(indexes[len(indexes)-1]))
+	if err != nil {
+		return nil, time.Time{}
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return nil, time.Time{}
+	}
+	text, _ = io.ReadAll(io.NewSectionReader(file, max(info.Size()-limit, 0), limit))
+	if _, rest, _ := bytes.Cut(text, []byte("\n")); info.Size() > limit && len(rest) > 0 {
+		text = rest
+	}
+	return text, info.ModTime()
 }

@@ -19,7 +19,6 @@ type Writer struct {
 	series   Series
 	maxFiles int
 	maxBytes int64
-	opened   func()
 
 	file      *os.File // nil after a failed rotation
 	index     int
@@ -27,9 +26,8 @@ type Writer struct {
 	lineStart int64 // where the last, unfinished line begins; size if there is none
 }
 
-// NewWriter continues the newest file of a series, or starts the first. Unless
-// opened is nil, it is called whenever a file has been opened, before older ones are deleted.
-func NewWriter(series Series, maxFiles int, maxBytes int64, opened func()) (*Writer, error) {
+// NewWriter continues the newest file of a series, or starts the first.
+func NewWriter(series Series, maxFiles int, maxBytes int64) (*Writer, error) {
 	if maxFiles < 1 || maxBytes < 1 {
 		return nil, errors.New("logs need max_files and max_file_size of at least 1")
 	}
@@ -37,7 +35,7 @@ func NewWriter(series Series, maxFiles int, maxBytes int64, opened func()) (*Wri
 	if err != nil {
 		return nil, err
 	}
-	w := &Writer{series: series, maxFiles: maxFiles, maxBytes: maxBytes, opened: opened}
+	w := &Writer{series: series, maxFiles: maxFiles, maxBytes: maxBytes}
 	if len(indexes) > 0 {
 		w.index = indexes[len(indexes)-1]
 	}
@@ -118,9 +116,6 @@ func (w *Writer) open() error {
 	}
 	w.file, w.size = file, info.Size()
 	w.lineStart = w.findLineStart()
-	if w.opened != nil {
-		w.opened()
-	}
 	w.prune()
 	return nil
 }

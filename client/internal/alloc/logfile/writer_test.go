@@ -25,7 +25,7 @@ func TestFilesEndBetweenLines(t *testing.T) {
 		for _, length := range rapid.SliceOfN(rapid.IntRange(1, longest), 1+400/longest, 1+1500/longest).Draw(t, "lines") {
 			output += strings.Repeat("x", length-1) + "\n"
 		}
-		w, err := NewWriter(series, 1000, maxBytes, nil)
+		w, err := NewWriter(series, 1000, maxBytes)
 		must.NoError(t, err)
 		var files []string
 		for done := 0; done < len(output); {
@@ -38,7 +38,7 @@ func TestFilesEndBetweenLines(t *testing.T) {
 			must.Eq(t, output[:done], strings.Join(files, ""))
 			if rapid.Bool().Draw(t, "reopen") {
 				must.NoError(t, w.Close())
-				w, err = NewWriter(series, 1000, maxBytes, nil)
+				w, err = NewWriter(series, 1000, maxBytes)
 				must.NoError(t, err)
 			}
 		}

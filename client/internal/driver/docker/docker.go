@@ -1,7 +1,7 @@
 // Package docker runs tasks as containers, through the Docker Engine's API.
 //
-// The daemon keeps a container, its output and its exit status while the agent is
-// away. The driver keeps a record of each run, saved before it asks the daemon for
+// The daemon keeps a container and its exit status while the agent is away, and the
+// collector copies its output. The driver keeps a record of each run, saved before it asks the daemon for
 // anything, and so knows its runs even when the daemon does not answer.
 package docker
 
@@ -52,7 +52,8 @@ type Driver struct {
 	// importing is held while the door's image is made.
 	importing   sync.Mutex
 	bridgeRelay bridgeRelay
-	standIn     standIn
+	// collectorStart is held while the collector may be starting.
+	collectorStart sync.Mutex
 
 	mu   sync.Mutex
 	runs map[string]*run
@@ -103,9 +104,6 @@ func Open(config Config) (*Driver, error) {
 	}
 	d := &Driver{config: config, engine: engine, records: records(config.Dir), runs: map[string]*run{}}
 	if err := os.MkdirAll(d.records.Path, 0o700); err != nil {
-		return nil, err
-	}
-	if err := dismissStandIn(config.Dir); err != nil {
 		return nil, err
 	}
 	d.images, err = openImages(engine, config)

@@ -3,8 +3,12 @@ package docker
 import (
 	"context"
 	"fmt"
+	"strings"
 	"sync/atomic"
+	"time"
 
+	"github.com/containerd/errdefs"
+	"github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/client"
 
 	"github.com/berth-scheduler/berth/internal/spec/driver/dockerconf"
@@ -72,6 +76,28 @@ func (e *engine) ping(ctx context.Context) (offered string, err error) {
 	}
 	unused.Close()
 	return answer.APIVersion, err
+}
+
+// inspect returns nil if there is no such container.
+func (e *engine) inspect(ctx context.Context, nameOrID string) (*container.InspectResponse, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	result, err := e.api(ctx).ContainerInspect(ctx, nameOrID, client.ContainerInspectOptions{})
+	if errdefs.IsNotFound(err) {
+		return nil, nil
+	}
+	return &result.Container, err
+}
+
+// clockSkew returns how far the daemon's clock is ahead, which it can be only on another host.
+func (e *engine) clockSkew(ctx context.Context) (time.Duration, error) {
+	if strings.HasPrefix(e.host(), "unix:") {
+		return 0, nil
+	}
+	api := e.api(ctx)
+	asked := time.Now()
+	result, err := api.Info(ctx, client.InfoOptions{})
+	return parseTime(result.Info.SystemTime).Sub(asked), err
 }
 
 func (e *engine) host() string { return e.current.Load().DaemonHost() }

@@ -67,7 +67,7 @@ func TestRequestsGoOnWhileTheDaemonIsProbed(t *testing.T) {
 	var callers sync.WaitGroup
 	for range 20 {
 		callers.Go(func() { test.NoError(t, d.signal(t.Context(), "gone", "SIGTERM")) })
-		callers.Go(func() { test.True(t, d.Probe(t.Context()).Drivers[Name].Healthy) })
+		callers.Go(func() { test.True(t, d.Fingerprint(t.Context()).Drivers[Name].Healthy) })
 	}
 	callers.Wait()
 }

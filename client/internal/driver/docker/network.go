@@ -105,7 +105,7 @@ func (d *Driver) Address(ctx context.Context, runID string) (netip.Addr, error) 
 	if saved.ContainerID == "" {
 		return netip.Addr{}, errNotRunning
 	}
-	found, err := d.inspect(ctx, saved.ContainerID)
+	found, err := d.engine.inspect(ctx, saved.ContainerID)
 	if err != nil || found == nil || found.NetworkSettings == nil {
 		return netip.Addr{}, err
 	}

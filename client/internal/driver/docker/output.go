@@ -1,173 +1,214 @@
 package docker
 
 import (
-	"io/fs"
+	"context"
+	"errors"
+	"io"
+	"net"
 	"os"
+	"sync"
 	"time"
+
+	"github.com/containerd/errdefs"
+	"github.com/hashicorp/go-hclog"
+	"github.com/moby/moby/api/pkg/stdcopy"
+	"github.com/moby/moby/api/types/container"
+	"github.com/moby/moby/client"
 
 	"github.com/berth-scheduler/berth/client/internal/alloc/logfile"
 	"github.com/berth-scheduler/berth/client/internal/driver"
+	"github.com/berth-scheduler/berth/internal/base/retry"
 )
 
-var streamNames = [2]string{"stdout", "stderr"}
+// reattachPause is short, since a container's output goes only to Docker's log until the collector is back.
+const reattachPause = 200 * time.Millisecond
 
-// output says where a container's output goes, and how much of it was there at the last checkpoint.
-// What was copied since then can be told from the files' sizes, so no line has to wait for a save.
+var streamNames = []string{"stdout", "stderr"}
+
+// output says where a container's output goes.
 type output struct {
 	AllocDir, Task string
 	MaxFiles       int
 	MaxFileBytes   int64
 	TTY            bool
-	Streams        [2]checkpoint
-	Origins        [2]origin
 }
 
-// origin says how many bytes precede a file of a stream. Files differ in size, so it is moved on before any is deleted.
-type origin struct {
-	Index int   `json:",omitempty"`
-	Bytes int64 `json:",omitempty"`
-}
-
-// checkpoint pairs a place in Docker's log of a stream with the end of the stream's files.
-type checkpoint struct {
-	cursor
-	// Written counts as if no file had been deleted.
-	Written int64
-}
-
-// cursor is a place in a stream. The pieces of a long line share a time.
-type cursor struct {
-	Time  time.Time `json:",omitzero"`
-	Bytes int64     `json:",omitempty"` // of the messages with that time
-}
-
-func (c *cursor) advance(at time.Time, bytes int) {
-	if !at.Equal(c.Time) {
-		*c = cursor{Time: at}
-	}
-	c.Bytes += int64(bytes)
-}
-
-// newOutput starts after what earlier runs of the task wrote.
+// newOutput creates the first files, so that the logs can be followed at once.
 func newOutput(task *driver.Task, tty bool) (*output, error) {
 	o := &output{AllocDir: task.AllocDir, Task: task.Name, MaxFiles: task.Logs.MaxFiles, MaxFileBytes: task.Logs.MaxFileBytes, TTY: tty}
-	root, err := os.OpenRoot(o.AllocDir)
-	if err != nil {
-		return nil, err
-	}
-	defer root.Close()
-	for i := range o.Streams {
-		// This creates the first file, so that the logs can be followed at once.
-		writer, err := o.writer(root, i, nil)
-		if err != nil {
+	for _, name := range streamNames {
+		s := &stream{output: *o, name: name}
+		if err := s.open(); err != nil {
 			return nil, err
 		}
-		writer.Close()
-		o.Streams[i].Written, o.Origins[i] = o.written(root, i)
+		s.close()
 	}
 	return o, nil
 }
 
-func (o *output) series(root *os.Root, stream int) logfile.Series {
-	return logfile.Series{Root: root, Task: o.Task, Stream: streamNames[stream]}
+// stream copies a container's stdout or stderr to its log files.
+//
+// It attaches to the container before that starts, and so gets every byte as it was written. The daemon makes
+// the container wait for a reader that is behind, as a pipe would. Docker's own log is read only to fill a gap.
+type stream struct {
+	output
+	name        string
+	containerID string
+	engine      *engine
+	log         hclog.Logger
+
+	series  logfile.Series
+	writer  *logfile.Writer
+	failing bool
 }
 
-func (o *output) writer(root *os.Root, stream int, opened func()) (*logfile.Writer, error) {
-	return logfile.NewWriter(o.series(root, stream), o.MaxFiles, o.MaxFileBytes, opened)
-}
-
-// written returns the bytes that a stream has had, and the origin of its last file. Both are zero if the files are gone.
-func (o *output) written(root *os.Root, stream int) (total int64, last origin) {
-	series := o.series(root, stream)
-	indexes, _ := series.Indexes()
-	next := o.Origins[stream]
-	if len(indexes) > 0 && indexes[len(indexes)-1] < next.Index {
-		next = origin{} // the series was deleted, and has begun again
+// copyOutput returns once all of a container's output is copied. It closes attached once the container may start.
+func copyOutput(request collectRequest, attached chan<- struct{}) {
+	log := hclog.Default().With("container", request.ContainerID)
+	engine, err := openEngine(request.Plugin)
+	if err != nil {
+		log.Error("cannot copy a task's output", "error", err)
+		return
 	}
-	for _, index := range indexes {
-		if index < next.Index {
+	defer engine.closeIdle()
+	var attaching, copying sync.WaitGroup
+	for _, name := range streamNames {
+		if request.Output.TTY && name != "stdout" {
 			continue
 		}
-		info, err := fs.Stat(root.FS(), series.Path(index))
-		if err != nil {
-			continue
+		s := &stream{output: request.Output, name: name, containerID: request.ContainerID, engine: engine, log: log}
+		attaching.Add(1)
+		copying.Go(func() { s.copy(sync.OnceFunc(attaching.Done)) })
+	}
+	attaching.Wait()
+	close(attached)
+	copying.Wait()
+}
+
+func (s *stream) open() error {
+	root, err := os.OpenRoot(s.AllocDir)
+	if err != nil {
+		return err
+	}
+	s.series = logfile.Series{Root: root, Task: s.Task, Stream: s.name}
+	s.writer, err = logfile.NewWriter(s.series, s.MaxFiles, s.MaxFileBytes)
+	if err != nil {
+		root.Close()
+	}
+	return err
+}
+
+func (s *stream) close() {
+	s.writer.Close()
+	s.series.Root.Close()
+}
+
+// Write drops what cannot be written, since the task would otherwise block.
+func (s *stream) Write(text []byte) (int, error) {
+	_, err := s.writer.Write(text)
+	if err != nil && !s.failing {
+		s.log.Warn("dropping a task's output", "error", err)
+	}
+	s.failing = err != nil
+	return len(text), nil
+}
+
+func (s *stream) copy(attached func()) {
+	defer attached()
+	if err := s.open(); err != nil {
+		s.log.Warn("cannot open a task's logs; its output is dropped", "error", err)
+		return
+	}
+	defer s.close()
+	ctx := context.Background()
+	attempts := retry.Attempts{Log: s.log, Goal: "follow a container's output", Backoff: retry.Backoff{Limit: reattachPause}}
+	for {
+		err := s.follow(ctx, attached)
+		if err == nil || errdefs.IsNotFound(err) {
+			return
 		}
-		// A file that is gone counts as full, which those of an older agent were.
-		last = origin{Index: index, Bytes: next.Bytes + int64(index-next.Index)*o.MaxFileBytes}
-		total = last.Bytes + info.Size()
-		next = origin{Index: index + 1, Bytes: total}
+		attempts.Wait(ctx, err)
 	}
-	return total, last
 }
 
-// replay picks, from a reading of Docker's log that overlaps what was copied, the bytes that are new.
-type replay struct {
-	streams [2]replayStream
-	// overlaps is set once a message from before the cursors was seen. Without one,
-	// Docker has dropped its log up to them and beyond, and everything is new.
-	overlaps bool
-}
-
-type replayStream struct {
-	// copied is how far the files reached, and extra how many bytes they have beyond that.
-	copied cursor
-	extra  int64
-	// passed is set once the reading is beyond copied.
-	passed bool
-	read   cursor
-}
-
-func newReplay(copied [2]cursor, extra [2]int64) *replay {
-	r := new(replay)
-	for i := range r.streams {
-		r.streams[i] = replayStream{copied: copied[i], extra: extra[i]}
+// follow copies from one attachment. It returns an error if there may be more to copy.
+func (s *stream) follow(ctx context.Context, attached func()) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	skew, err := s.engine.clockSkew(ctx)
+	if err != nil {
+		return err
 	}
-	r.overlaps = r.fromStart()
-	return r
-}
-
-// again returns the replay for the next reading.
-func (r *replay) again() *replay {
-	var copied [2]cursor
-	var extra [2]int64
-	for i := range copied {
-		copied[i], extra[i] = r.reached(i)
+	options := client.ContainerAttachOptions{Stream: true, Stdout: s.name == "stdout", Stderr: s.name == "stderr"}
+	attachedAt := time.Now()
+	attachment, attachErr := s.engine.api(ctx).ContainerAttach(ctx, s.containerID, options)
+	if attachErr == nil {
+		context.AfterFunc(ctx, attachment.Close)
 	}
-	return newReplay(copied, extra)
-}
-
-func (r *replay) fromStart() bool {
-	return r.streams[0].copied.Time.IsZero() && r.streams[1].copied.Time.IsZero()
-}
-
-// fresh returns the end of a message that is not in the files yet.
-func (r *replay) fresh(stream int, at time.Time, text []byte) []byte {
-	s := &r.streams[stream]
-	// Unless the clock was set back, the daemon is repeating a file, as it may if a reader falls behind.
-	if s.passed && at.Before(s.read.Time) && time.Now().After(s.read.Time) {
-		s.copied, s.passed = s.read, false
+	found, err := s.engine.inspect(ctx, s.containerID)
+	if err != nil || found == nil {
+		return err
 	}
-	s.read.advance(at, len(text))
-	if !s.passed {
-		if at.Before(s.copied.Time) || at.Equal(s.copied.Time) && s.read.Bytes <= s.copied.Bytes {
-			r.overlaps = true
-			return nil
-		}
-		s.passed = true
-		if !r.overlaps {
-			s.extra = 0
+	unstarted := found.State.Status == container.StateCreated
+	if !unstarted && !found.State.Running {
+		return s.findGap(found, skew).fillToEnd(ctx)
+	}
+	if attachErr != nil {
+		return attachErr
+	}
+	attached()
+	if unstarted {
+		go s.cancelIfNeverStarted(ctx, cancel)
+	}
+	live, writer := net.Pipe() // Its reads can have a deadline.
+	defer live.Close()
+	unframed := make(chan error, 1)
+	go func() {
+		unframed <- s.unframe(writer, attachment.Reader)
+		writer.Close()
+	}()
+	if !unstarted {
+		if err := s.findGap(found, skew).fillUpTo(ctx, live, attachedAt.Add(skew)); err != nil {
+			return err
 		}
 	}
-	skipped := min(s.extra, int64(len(text)))
-	s.extra -= skipped
-	return text[skipped:]
+	_, _ = io.Copy(s, live) // Neither side fails.
+	if err := <-unframed; err != nil {
+		return err
+	}
+
+	// An attachment also ends with the daemon, or with the connection to it.
+	endedAt := time.Now().Add(skew)
+	found, err = s.engine.inspect(ctx, s.containerID)
+	if err != nil || found == nil {
+		return err
+	}
+	if finishedAt := parseTime(found.State.FinishedAt); finishedAt.IsZero() || finishedAt.After(endedAt) || found.State.Running {
+		return errors.New("the daemon ended the attachment before the container's end")
+	}
+	return nil
 }
 
-// reached returns what the next replay of a stream starts from.
-func (r *replay) reached(stream int) (copied cursor, extra int64) {
-	s := &r.streams[stream]
-	if s.passed {
-		return s.read, s.extra
+// unframe takes the output out of the frames that the daemon puts it in unless it comes from a terminal.
+func (s *stream) unframe(to io.Writer, from io.Reader) (err error) {
+	if s.TTY {
+		_, err = io.Copy(to, from)
+	} else {
+		_, err = stdcopy.StdCopy(to, to, from)
 	}
-	return s.copied, s.extra
+	return err
+}
+
+// cancelIfNeverStarted ends the attachment to a container that is removed before it starts, which the daemon does not.
+func (s *stream) cancelIfNeverStarted(ctx context.Context, cancel func()) {
+	for retry.Sleep(ctx, time.Second) {
+		found, err := s.engine.inspect(ctx, s.containerID)
+		switch {
+		case err != nil:
+		case found == nil:
+			cancel()
+		case found.State.Status != container.StateCreated:
+			return
+		}
+	}
 }

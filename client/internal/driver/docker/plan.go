@@ -21,7 +21,7 @@ import (
 const (
 	mebibyte = 1 << 20
 
-	// leastLogFile has room for brakeSlack in lines of four bytes. A reader of Docker's log must stay within one file of its end.
+	// leastLogFile leaves Docker's log room for what a busy container writes while nobody is attached.
 	leastLogFile = 50 * mebibyte
 
 	// nomadLabels starts the labels that log shippers and monitors look for.
@@ -108,7 +108,7 @@ func (p *plan) labels(own map[string]string, node *structs.Node) map[string]stri
 	return labels
 }
 
-// logConfig by default has Docker keep as much as the task's own logs may, for an agent that is away or behind.
+// logConfig by default has Docker keep as much as the task's own logs may, to fill a gap from.
 func (p *plan) logConfig() container.LogConfig {
 	for _, logging := range []dockerconf.Logging{p.config.Logging, {Driver: p.plugin.LogDriver, Config: p.plugin.LogOptions}} {
 		if kind := cmp.Or(logging.Type, logging.Driver); kind != "" || len(logging.Config) > 0 {

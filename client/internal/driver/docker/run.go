@@ -8,11 +8,9 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/containerd/errdefs"
-	"github.com/moby/moby/api/types/container"
 	"github.com/moby/moby/client"
 
 	"github.com/berth-scheduler/berth/client/internal/driver"
@@ -61,9 +59,8 @@ type run struct {
 	stop     context.CancelFunc
 	// launching is held while the container may be on its way to running.
 	launching sync.Mutex
-	// waiting admits one Wait at a time, since that writes the logs.
+	// waiting admits one Wait at a time, so that the exit is saved once.
 	waiting sync.Mutex
-	brake   atomic.Pointer[brake]
 
 	saving sync.Mutex
 	record record
@@ -140,17 +137,6 @@ func (r *run) pins() *pins { return &pins{dir: filepath.Join(r.config.pinDir(), 
 
 func (r *run) labels() map[string]string {
 	return map[string]string{nodeLabel: r.config.NodeID, runLabel: r.id}
-}
-
-// inspect returns nil if there is no such container.
-func (d *Driver) inspect(ctx context.Context, nameOrID string) (*container.InspectResponse, error) {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	result, err := d.engine.api(ctx).ContainerInspect(ctx, nameOrID, client.ContainerInspectOptions{})
-	if errdefs.IsNotFound(err) {
-		return nil, nil
-	}
-	return &result.Container, err
 }
 
 // remove kills and deletes a container, with its anonymous volumes.

@@ -27,8 +27,8 @@ func TestRuns(t *testing.T) {
 	for name, test := range map[string]func(*testing.T, *node, *dockertest.Daemon){
 		"exit": testExit, "memory": testOutOfMemory, "signals": testSignals, "kill": testKill, "never": testStoppedBeforeStart,
 		"refused": testRefusedStart, "adopted": testStartIsAdopted, "mounts": testMounts, "exec": testExec,
-		"logs": testLogsAcrossAgents, "terminal": testTerminalLogs, "door": testDoor,
-		"away": testLogsWithoutAnAgent, "pins": testPinnedMounts, "cgroup": testOwnCgroupNamespace,
+		"door": testDoor,
+		"pins": testPinnedMounts, "cgroup": testOwnCgroupNamespace,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -170,78 +170,6 @@ func testExec(t *testing.T, n *node, _ *dockertest.Daemon) {
 	})
 }
 
-func numbers(from, to int) string {
-	var text strings.Builder
-	for i := from; i <= to; i++ {
-		fmt.Fprintln(&text, i)
-	}
-	return text.String()
-}
-
-// Agents come and go before the first checkpoint, after it, and around the container's end.
-func testLogsAcrossAgents(t *testing.T, n *node, _ *dockertest.Daemon) {
-	const long = `head -c 40000 /dev/zero | tr '\0' x; echo; `
-	j := n.job(`seq 1 10; echo early >&2; `+until("a")+long+`seq 11 15000; `+until("b")+`seq 15001 16000; echo late >&2`, nil)
-	j.Logs.MaxFileBytes = 10_000
-	leave := j.start().attend()
-	j.awaitLog("10\n")
-	leave()
-	n.reopen()
-	leave = j.attend()
-	j.touch("a")
-	j.awaitLog("15000\n")
-	leave()
-	must.Positive(t, n.saved(j.AllocID).Output.Streams[0].Written)
-	j.touch("b")
-	n.reopen()
-	must.Zero(t, j.wait().Code)
-	must.True(t, j.log("stdout") == numbers(1, 10)+strings.Repeat("x", 40000)+"\n"+numbers(11, 16000))
-	must.Eq(t, "early\nlate\n", j.log("stderr"))
-}
-
-// Docker keeps only part of what is written while there is no agent.
-func testLogsWithoutAnAgent(t *testing.T, n *node, _ *dockertest.Daemon) {
-	const rounds, lines, attended = 7, 10_000, 5
-	script := ""
-	for i := range rounds {
-		script += until(fmt.Sprint(i)) + fmt.Sprintf("seq %d %d; ", i*lines+1, (i+1)*lines)
-	}
-	j := n.job(script+until("end")+"echo last; exit 3", map[string]any{
-		"logging": []any{map[string]any{"config": []any{map[string]any{"max-file": "2", "max-size": "1500k"}}}},
-	}).start()
-	die := func() { must.NoError(t, n.standIn.presence.Close()) }
-	die()
-	for i := range rounds {
-		leave := func() {}
-		if i == attended {
-			n.reopen()
-			leave = j.attend()
-		}
-		j.touch(fmt.Sprint(i))
-		j.awaitLog(fmt.Sprintln((i + 1) * lines))
-		leave()
-		if i == attended {
-			die()
-		}
-	}
-	j.touch("end")
-	j.awaitLog("last")
-	n.reopen()
-	must.Eq(t, 3, j.wait().Code)
-	must.True(t, j.log("stdout") == numbers(1, rounds*lines)+"last\n")
-}
-
-func testTerminalLogs(t *testing.T, n *node, _ *dockertest.Daemon) {
-	j := n.job(`echo one two; head -c 100000 /dev/zero | tr '\0' x; echo; echo three >&2; `+until("a")+`printf end`, map[string]any{"tty": true})
-	leave := j.start().attend()
-	j.awaitLog("three")
-	leave()
-	n.reopen()
-	j.touch("a")
-	j.wait()
-	must.Eq(t, "one two\r\nX\r\nthree\r\nend", strings.Replace(j.log("stdout"), strings.Repeat("x", 100000), "X", 1))
-}
-
 func testDoor(t *testing.T, n *node, daemon *dockertest.Daemon) {
 	j := n.job(`echo ready; exec sleep 600`, map[string]any{
 		"network_mode": nil, "extra_hosts": []any{"db:10.0.0.5"}, "dns_servers": []any{"127.0.0.53"}, "readonly_rootfs": true,
@@ -298,7 +226,7 @@ func TestDaemonComesAndGoes(t *testing.T) {
 		return
 	}
 	n := newNode(t, daemon, nil)
-	j := n.job(`echo before; `+until("a")+`echo after; exit 5`, map[string]any{"network_mode": nil}).start()
+	j := n.job(`echo before; `+until("down")+`echo meanwhile; touch /local/wrote; `+until("a")+`echo after; exit 5`, map[string]any{"network_mode": nil}).start()
 	j.attend()
 	j.awaitLog("before")
 	address, err := n.Address(t.Context(), j.AllocID)
@@ -307,6 +235,8 @@ func TestDaemonComesAndGoes(t *testing.T) {
 	must.Eq(t, address.Prev().String(), n.Fingerprint(t.Context()).Attributes["driver.docker.bridge_ip"])
 
 	daemon.Stop()
+	j.touch("down")
+	eventually(t, "output without a daemon", func() bool { return exists(j.local("wrote")) })
 	down := n.Fingerprint(t.Context())
 	must.False(t, down.Drivers[Name].Healthy)
 	must.StrContains(t, down.Drivers[Name].HealthDescription, "Docker does not answer at "+daemon.Host)
@@ -320,7 +250,7 @@ func TestDaemonComesAndGoes(t *testing.T) {
 	must.True(t, n.Fingerprint(t.Context()).Drivers[Name].Healthy)
 	j.touch("a")
 	must.Eq(t, 5, j.wait().Code)
-	must.Eq(t, "before\nafter\n", j.log("stdout"))
+	must.Eq(t, "before\nmeanwhile\nafter\n", j.log("stdout"))
 
 	removed := n.job("exec sleep 600", nil).start()
 	daemon.Docker("rm", "--force", containerName(removed.Task))

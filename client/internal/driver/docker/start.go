@@ -54,7 +54,7 @@ func (r *run) settle(ctx context.Context) error {
 		return nil
 	}
 	return r.insist(ctx, func() error {
-		found, err := r.inspect(ctx, saved.Name)
+		found, err := r.engine.inspect(ctx, saved.Name)
 		if err != nil {
 			return err
 		}
@@ -125,7 +125,6 @@ func (r *run) launch(ctx context.Context, task *driver.Task, pins *pins) error {
 		if err != nil {
 			return fmt.Errorf("open the task's logs: %w", err)
 		}
-		r.ensureStandIn()
 	}
 	name := containerName(task)
 	if err := r.vacate(ctx, name); err != nil {
@@ -160,7 +159,7 @@ func (r *run) launch(ctx context.Context, task *driver.Task, pins *pins) error {
 	} else if err != nil {
 		return fmt.Errorf("create the container: %w", err)
 	}
-	if found, err := r.inspect(ctx, created.ID); err != nil {
+	if found, err := r.engine.inspect(ctx, created.ID); err != nil {
 		return fmt.Errorf("inspect the container: %w", err)
 	} else if found != nil && found.Image != image.ID {
 		return fmt.Errorf("the name %s passed to another image while the container was made", p.container.Image)
@@ -168,14 +167,12 @@ func (r *run) launch(ctx context.Context, task *driver.Task, pins *pins) error {
 	for _, warning := range created.Warnings {
 		task.Progress("Docker warns: " + warning)
 	}
-	if err := r.stopping.Err(); err != nil {
-		return err
-	}
-	if logs != nil && wantsBrake(p.host.LogConfig) {
-		r.attachBrake(ctx, created.ID, config.TTY) // A burst may be the first thing that the task does.
+	if err := r.collect(wanted, created.ID, false); r.stopping.Err() != nil {
+		return r.stopping.Err()
+	} else if err != nil {
+		r.config.Log.Warn("cannot copy a container's output yet", "container", created.ID, "error", err)
 	}
 	if _, err := r.engine.api(ctx).ContainerStart(ctx, created.ID, client.ContainerStartOptions{}); err != nil {
-		r.brake.Load().release()
 		return fmt.Errorf("start the container: %w", err)
 	}
 	return nil
@@ -183,7 +180,7 @@ func (r *run) launch(ctx context.Context, task *driver.Task, pins *pins) error {
 
 // vacate frees the name, which the task's previous container may still have.
 func (r *run) vacate(ctx context.Context, name string) error {
-	earlier, err := r.inspect(ctx, name)
+	earlier, err := r.engine.inspect(ctx, name)
 	if err != nil || earlier == nil {
 		return err
 	}

@@ -11,9 +11,10 @@ import (
 	"github.com/moby/moby/client"
 
 	"github.com/berth-scheduler/berth/client/internal/driver"
+	"github.com/berth-scheduler/berth/internal/base/retry"
 )
 
-// Wait implements driver.Driver. Meanwhile it copies the container's output, and kills it when that is due.
+// Wait implements driver.Driver. Meanwhile it keeps the collector going, and kills the container when that is due.
 func (d *Driver) Wait(ctx context.Context, runID string) (driver.Exit, error) {
 	r := d.run(runID)
 	r.waiting.Lock()
@@ -48,17 +49,15 @@ func (r *run) containerID(ctx context.Context) (string, error) {
 }
 
 func (r *run) attend(ctx context.Context, id string) (driver.Exit, error) {
-	logs := r.openCopier(id)
-	defer logs.close()
 	alive, ended := context.WithCancel(ctx)
 	var chores sync.WaitGroup
-	chores.Go(func() { logs.follow(alive) })
+	chores.Go(func() { r.keepCollecting(alive, id) })
 	chores.Go(func() { r.killWhenDue(alive, id) })
 
 	var found *container.InspectResponse
 	err := r.insist(ctx, func() (err error) {
 		for {
-			found, err = r.inspect(ctx, id)
+			found, err = r.engine.inspect(ctx, id)
 			if err != nil || found == nil || !found.State.Running {
 				return err
 			}
@@ -77,7 +76,22 @@ func (r *run) attend(ctx context.Context, id string) (driver.Exit, error) {
 	if exit.At.IsZero() {
 		exit.At = time.Now()
 	}
-	return exit, logs.finish(ctx)
+	if err := r.collect(ctx, id, true); err != nil && ctx.Err() == nil {
+		r.config.Log.Warn("cannot copy the last of a container's output", "container", id, "error", err)
+	}
+	return exit, ctx.Err()
+}
+
+// keepCollecting replaces a collector that dies.
+func (r *run) keepCollecting(ctx context.Context, id string) {
+	attempts := retry.Attempts{Log: r.config.Log.With("container", id), Goal: "copy a container's output"}
+	for ctx.Err() == nil {
+		err := r.collect(ctx, id, true)
+		if err == nil || ctx.Err() != nil {
+			return
+		}
+		attempts.Wait(ctx, err)
+	}
 }
 
 // await returns once the container meets the condition, or is gone.
@@ -131,7 +145,7 @@ func (d *Driver) Stop(ctx context.Context, runID, signal string, timeout time.Du
 }
 
 func (d *Driver) askToStop(ctx context.Context, id, signal string) error {
-	found, err := d.inspect(ctx, id)
+	found, err := d.engine.inspect(ctx, id)
 	if err != nil || found == nil {
 		return err
 	}

@@ -46,7 +46,7 @@ func openOutput(spec *Spec) (*output, error) {
 
 func (o *output) open(spec *Spec, stream string) error {
 	series := logfile.Series{Root: o.root, Task: spec.Logs.Task, Stream: stream}
-	writer, err := logfile.NewWriter(series, spec.Logs.MaxFiles, spec.Logs.MaxFileBytes, nil)
+	writer, err := logfile.NewWriter(series, spec.Logs.MaxFiles, spec.Logs.MaxFileBytes)
 	if err != nil {
 		return err
 	}
