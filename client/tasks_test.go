@@ -56,7 +56,7 @@ func TestTasksThatCannotStart(t *testing.T) {
 	n := startNode(t)
 	for cause, spoil := range map[string]func(*structs.Task){
 		`binary "/nope" could not be found`: func(task *structs.Task) { task.Config["command"] = "/nope" },
-		`config "image"`:                    func(task *structs.Task) { task.Config["image"] = "redis" },
+		`setting "image"`:                    func(task *structs.Task) { task.Config["image"] = "redis" },
 		`not an absolute path`:              func(task *structs.Task) { task.Config["work_dir"] = "local" },
 		`user "no-such-user" does not`:      func(task *structs.Task) { task.User = "no-such-user" },
 		`"SIGNOPE" is not a signal`:         func(task *structs.Task) { task.KillSignal = "SIGNOPE" },
