@@ -63,13 +63,13 @@ func (s DeploymentState) NeedsPromotion() bool { return s.DesiredCanaries > 0 &&
 type Rollout struct {
 	DeploymentID string `msg:",omitempty"` // empty for a drain
 	Canary       bool   `msg:",omitempty"` // until it is promoted
-	// Healthy is nil until there is a verdict, which was given at Time.
+	// Healthy is nil until the node or an operator sets it, at Time.
 	Healthy *bool  `msg:",omitempty"`
 	Time    int64  `msg:",omitempty"`
 	Cause   string `msg:",omitempty"` // why it is unhealthy
 }
 
-// HealthPolicy says how a node judges an allocation.
+// HealthPolicy says how a node decides on an allocation's health.
 type HealthPolicy struct {
 	// UseChecks asks for passing checks as well as running tasks.
 	UseChecks       bool
@@ -77,9 +77,9 @@ type HealthPolicy struct {
 	HealthyDeadline time.Duration
 }
 
-// AwaitsHealth reports whether the allocation's node is to judge its health now, and how.
+// AwaitsHealth reports whether the allocation's node is to report its health now, and how.
 func (a *Allocation) AwaitsHealth() (HealthPolicy, bool) {
-	if a.Rollout == nil || a.Rollout.Healthy != nil || a.DesiredStatus != AllocDesiredRun {
+	if a.Rollout == nil || a.Rollout.Healthy != nil || a.ToldToStop() {
 		return HealthPolicy{}, false
 	}
 	group := a.Group()
@@ -98,10 +98,10 @@ func (g *TaskGroup) Migration() *MigrateStrategy {
 	return g.Migrate
 }
 
-// AllocHealth is a node's judgement of an allocation.
+// AllocHealth is a node's or an operator's report of whether an allocation in a rollout is healthy.
 type AllocHealth struct {
 	AllocID      string
-	DeploymentID string // that of the Rollout that was judged
+	DeploymentID string // that of the Rollout that it is about
 	Healthy      bool
 	Cause        string
 }

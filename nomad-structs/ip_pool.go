@@ -16,13 +16,13 @@ type IPPool struct {
 	Prefix    int        // the length of the subnet's mask
 	Gateway   netip.Addr // optional; never handed out
 	Zone      string     // if set, only nodes in this zone are served
-	// ReuseDelay is how long a released address rests before it is handed out again.
+	// ReuseDelay is how long a released address cools before it is handed out again.
 	ReuseDelay time.Duration
 	// Subnet and VPC are set for a pool that the leader keeps in step with a cloud's
 	// subnet. It serves only that VPC's instances.
 	Subnet string
 	VPC    string
-	// Problem says why the pool hands out nothing for now, and how to mend that.
+	// Problem says why the pool hands out nothing for now, and how to fix that.
 	Problem     string
 	CreateIndex uint64
 	ModifyIndex uint64
@@ -38,7 +38,7 @@ type AllocatedAddress struct {
 	Local bool `msg:",omitempty" json:",omitempty" level:"2"`
 }
 
-// AddressClaim says why an address of a pool or a shared link is not free: it is held, kept or resting.
+// AddressClaim says why an address of a pool or a shared link is not free: it is held, kept or cooling.
 type AddressClaim struct {
 	Address netip.Addr
 	Pool    string
@@ -53,7 +53,7 @@ type AddressClaim struct {
 	NodeID  string `msg:",omitempty"`
 	// Kept is set for a fixed or sticky address, which outlives its allocations.
 	Kept bool `msg:",omitempty"`
-	// FreeAt is when its reuse delay ends, in Unix nanoseconds, if it is resting.
+	// FreeAt is when its reuse delay ends, in Unix nanoseconds, if it is cooling.
 	FreeAt int64 `msg:",omitempty"`
 	// Foreign is set if a machine outside the cluster has answered for it. It is skipped until FreeAt, even if it is kept.
 	Foreign bool `msg:",omitempty" level:"2"`

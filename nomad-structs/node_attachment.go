@@ -33,7 +33,7 @@ type CloudCapacity struct {
 	// TrunkID and TrunkMAC are set once the trunk is attached.
 	TrunkID  string
 	TrunkMAC string
-	// Problem says why no ENI can be given out, and how to mend that.
+	// Problem says why no ENI can be given out, and how to fix that.
 	Problem string
 }
 

@@ -17,7 +17,7 @@ type NodeNetwork struct {
 
 	// Source is the CNI file that defines the network, if one does.
 	Source string
-	// Problem says why the network takes no new allocations, and how to mend
+	// Problem says why the network takes no new allocations, and how to fix
 	// it. It is empty when the network is ready.
 	Problem string
 	// AddressCapacity is how many allocations the network can address on this

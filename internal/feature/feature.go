@@ -39,9 +39,9 @@ const (
 	DrainOrder = 2
 	// RoomStopsDeadline keeps a deployment from failing while it only waits for room.
 	RoomStopsDeadline = 2
-	// TrialBlocksScaling refuses to scale a job while its canaries are on trial, or its deployment is paused.
+	// TrialBlocksScaling refuses to scale a job while its canaries await promotion, or its deployment is paused.
 	TrialBlocksScaling = 2
-	// PromotionNeedsServing refuses to promote a canary that has ceased to serve since its verdict.
+	// PromotionNeedsServing refuses to promote a canary that has ceased to serve since it was found healthy.
 	PromotionNeedsServing = 2
 	// DeferredCountKeepsAddresses keeps the sticky addresses beyond a service's count until that count applies.
 	DeferredCountKeepsAddresses = 2

@@ -75,7 +75,7 @@ func (s *stepper) settle() (entries, rejected int) {
 	for batch := s.plan(); batch != nil || s.planner.Busy(); batch = s.plan() {
 		if batch != nil {
 			result := s.apply(batch)
-			s.planner.Landed(result)
+			s.planner.Committed(result)
 			entries = entries + 1
 			rejected = rejected + len(result.Rejected)
 			must.Less(s.t, 100, entries, must.Sprint("the planner does not come to rest"))
@@ -102,7 +102,7 @@ func TestRejectedPlansMoveToOtherNodes(t *testing.T) {
 	}
 	result := s.apply(batch)
 	must.MapLen(t, closed, result.Rejected)
-	s.planner.Landed(result)
+	s.planner.Committed(result)
 
 	entries, rejected := s.settle()
 	must.Eq(t, 1, entries)
@@ -121,7 +121,7 @@ func TestAHundredSystemJobsOnOnePortHoldUpNobodyAndLevelOff(t *testing.T) {
 	s.settle()
 	nodes = append(nodes, s.addNode())
 	s.submit(state.RegisterJob{Job: testJob("bystander", 1)})
-	s.planner.Landed(s.apply(s.plan()))
+	s.planner.Committed(s.apply(s.plan()))
 	must.Eq(t, 1, s.store.Snapshot().Job(keyOf("bystander")).Summary.Summary["g"].Starting)
 
 	heapAfter := func(replaced int) int64 {

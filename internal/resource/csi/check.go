@@ -22,14 +22,17 @@ func CheckVolume(v *structs.CSIVolume) error {
 	}
 	unfit := func(r rune) bool { return r == '/' || unicode.IsSpace(r) || unicode.IsControl(r) }
 	refuseIf(v.ID == "", `the volume needs an id, such as id = "database"`)
-	refuseIf(len(v.ID) > 128 || strings.ContainsFunc(v.ID, unfit), "%q cannot be a volume's id: use up to 128 characters, without spaces or slashes", v.ID)
+	refuseIf(len(v.ID) > 128 || strings.ContainsFunc(v.ID, unfit),
+		"%q cannot be a volume's id: use up to 128 characters, without spaces or slashes", v.ID)
 	refuseIf(strings.ContainsFunc(v.Name+v.ExternalID, unicode.IsControl), "name or external_id has a control character: remove it")
 	refuseIf(v.PluginID == "", "the volume needs a plugin_id: see `berth plugin status`")
 	refuseIf(len(v.Capabilities) == 0, "the volume needs a capability block, with access_mode and attachment_mode")
 	mounted := false
 	for _, c := range v.Capabilities {
-		refuseIf(!slices.Contains(structs.CSIAccessModes, c.AccessMode), "access_mode is %q: use one of %s", c.AccessMode, strings.Join(structs.CSIAccessModes, ", "))
-		refuseIf(c.AttachmentMode != FileSystem && c.AttachmentMode != BlockDevice, "attachment_mode is %q: use %s or %s", c.AttachmentMode, FileSystem, BlockDevice)
+		refuseIf(!slices.Contains(structs.CSIAccessModes, c.AccessMode),
+			"access_mode is %q: use one of %s", c.AccessMode, strings.Join(structs.CSIAccessModes, ", "))
+		refuseIf(c.AttachmentMode != FileSystem && c.AttachmentMode != BlockDevice,
+			"attachment_mode is %q: use %s or %s", c.AttachmentMode, FileSystem, BlockDevice)
 		mounted = mounted || c.AttachmentMode != BlockDevice
 	}
 	if options := v.MountOptions; options != nil && len(v.Capabilities) > 0 {

@@ -65,7 +65,8 @@ func Usable(pool *structs.IPPool) (Set, error) {
 	}
 	for _, r := range excluded.ranges {
 		if !r.Overlaps(netipx.RangeOfPrefix(subnet)) {
-			return Set{}, fieldError("Exclude", "the excluded %s is outside the pool's subnet %s: correct or remove it", describe(r), subnet)
+			return Set{}, fieldError("Exclude",
+				"the excluded %s is outside the pool's subnet %s: correct or remove it", describe(r), subnet)
 		}
 		usable.Remove(r)
 	}
@@ -100,9 +101,11 @@ func subnetOf(pool *structs.IPPool, listed Set) (netip.Prefix, error) {
 	subnet, err := first.Prefix(pool.Prefix)
 	switch {
 	case err != nil || pool.Prefix < 1:
-		return subnet, fieldError("Prefix", "the prefix is the length of the subnet's mask, from 1 to %d, not %d", first.BitLen(), pool.Prefix)
+		return subnet, fieldError("Prefix",
+			"the prefix is the length of the subnet's mask, from 1 to %d, not %d", first.BitLen(), pool.Prefix)
 	case !subnet.Contains(last):
-		return subnet, fieldError("Prefix", "%s and %s are not in one /%d subnet: shorten the prefix, or make a pool for each subnet", first, last, pool.Prefix)
+		return subnet, fieldError("Prefix",
+			"%s and %s are not in one /%d subnet: shorten the prefix, or make a pool for each subnet", first, last, pool.Prefix)
 	}
 	return subnet, nil
 }

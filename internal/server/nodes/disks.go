@@ -108,7 +108,7 @@ func diskSuccessor(snapshot *state.Snapshot, credentials *rpc.Credentials, alloc
 		return nil, err
 	}
 	alloc := snapshot.Alloc(allocID)
-	if alloc == nil || alloc.NodeID != node.ID || alloc.DesiredStatus != structs.AllocDesiredRun || alloc.Ended() ||
+	if alloc == nil || alloc.NodeID != node.ID || !alloc.Live() ||
 		alloc.Withheld() || !alloc.Group().KeepsDisk() {
 		return nil, errkind.New(errkind.Forbidden, "allocation %.8s does not wait on node %s for an ephemeral disk", allocID, node.Name)
 	}

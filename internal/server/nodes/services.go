@@ -38,7 +38,7 @@ func (s *Service) reportServices(ctx context.Context, request *rpc.ServicesReque
 	command, receipt := &state.ReportServices{NodeID: node.ID}, &rpc.ServicesReceipt{}
 	for _, report := range request.Reports {
 		switch alloc := snapshot.Alloc(report.AllocID); {
-		case alloc == nil || alloc.NodeID != node.ID || alloc.DesiredStatus != structs.AllocDesiredRun || alloc.Ended():
+		case alloc == nil || alloc.NodeID != node.ID || !alloc.Live():
 		case alloc.ClientStatus == structs.AllocClientUnknown:
 			receipt.Premature = append(receipt.Premature, alloc.ID)
 		default:

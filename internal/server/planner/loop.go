@@ -30,7 +30,7 @@ type Loop struct {
 	propose Propose
 	servers func() []netip.Addr
 	log     hclog.Logger
-	trials  chan *trialRequest
+	dryRuns chan *dryRunRequest
 	done    chan struct{}
 }
 
@@ -39,17 +39,17 @@ type outcome struct {
 	err    error
 }
 
-type trialRequest struct {
+type dryRunRequest struct {
 	key      state.JobKey
 	proposed *structs.Job
 	survey   *scheduler.Survey
-	answer   chan *Trial
+	answer   chan *DryRun
 }
 
 // NewLoop returns a loop for one term, whose earlier entries store has all applied.
 // servers returns the servers' addresses, and must not block.
 func NewLoop(store *state.Store, term uint64, propose Propose, servers func() []netip.Addr, log hclog.Logger) *Loop {
-	return &Loop{store, term, propose, servers, log, make(chan *trialRequest), make(chan struct{})}
+	return &Loop{store, term, propose, servers, log, make(chan *dryRunRequest), make(chan struct{})}
 }
 
 // Run schedules until ctx ends, or until the view can no longer be trusted. It
@@ -68,13 +68,13 @@ func (l *Loop) Run(ctx context.Context) error {
 	alarm := time.NewTimer(0)
 	defer alarm.Stop()
 	var pending []chan outcome
-	var held []*trialRequest
+	var held []*dryRunRequest
 	for {
 		planner.SetServers(l.servers())
 		if err := planner.Observe(feed.Take()); err != nil {
 			return err
 		}
-		held = answerTrials(planner, held)
+		held = answerDryRuns(planner, held)
 		if len(pending) < maxPending {
 			if batch := planner.NextBatch(time.Now()); batch != nil {
 				pending = append(pending, l.commit(ctx, batch))
@@ -100,14 +100,14 @@ func (l *Loop) Run(ctx context.Context) error {
 		case <-work:
 		case <-alarm.C:
 		case <-feed.Ready():
-		case request := <-l.trials:
+		case request := <-l.dryRuns:
 			held = append(held, request)
 		case outcome := <-committed:
 			if outcome.err != nil {
 				return outcome.err
 			}
 			pending = pending[1:]
-			planner.Landed(outcome.result)
+			planner.Committed(outcome.result)
 		}
 	}
 }
@@ -122,11 +122,11 @@ func (l *Loop) commit(ctx context.Context, batch *state.CommitPlans) chan outcom
 	return committed
 }
 
-// answerTrials returns the requests that must wait for their job's plan to be committed.
-func answerTrials(planner *Planner, requests []*trialRequest) (held []*trialRequest) {
+// answerDryRuns returns the requests that must wait for their job's plan to be committed.
+func answerDryRuns(planner *Planner, requests []*dryRunRequest) (held []*dryRunRequest) {
 	for _, request := range requests {
-		if trial, ok := planner.Try(request.key, request.proposed, request.survey, time.Now()); ok {
-			request.answer <- trial
+		if dryRun, ok := planner.Try(request.key, request.proposed, request.survey, time.Now()); ok {
+			request.answer <- dryRun
 		} else {
 			held = append(held, request)
 		}
@@ -134,20 +134,15 @@ func answerTrials(planner *Planner, requests []*trialRequest) (held []*trialRequ
 	return held
 }
 
-// Try has the loop call Planner.Try.
-func (l *Loop) Try(ctx context.Context, key state.JobKey, proposed *structs.Job) (*Trial, error) {
-	return l.Survey(ctx, key, proposed, nil)
-}
-
-// Survey is Try with further questions for the scheduler.
-func (l *Loop) Survey(ctx context.Context, key state.JobKey, proposed *structs.Job, survey *scheduler.Survey) (*Trial, error) {
-	request := &trialRequest{key, proposed, survey, make(chan *Trial, 1)}
-	for submit := l.trials; ; {
+// Survey has the loop call Planner.Try. survey may be nil.
+func (l *Loop) Survey(ctx context.Context, key state.JobKey, proposed *structs.Job, survey *scheduler.Survey) (*DryRun, error) {
+	request := &dryRunRequest{key, proposed, survey, make(chan *DryRun, 1)}
+	for submit := l.dryRuns; ; {
 		select {
 		case submit <- request:
 			submit = nil
-		case trial := <-request.answer:
-			return trial, nil
+		case dryRun := <-request.answer:
+			return dryRun, nil
 		case <-l.done:
 			return nil, errkind.New(errkind.Unavailable, "the leader changed while planning: try again")
 		case <-ctx.Done():

@@ -95,7 +95,7 @@ func viewOf(snapshot *state.Snapshot) *scheduler.Cluster {
 	return cluster
 }
 
-// followsNodes reports whether any change of nodes gives a job a pass. A sysbatch
+// followsNodes reports whether any change of nodes queues a job. A sysbatch
 // job is for the nodes of the moment, unless it has to wait.
 func followsNodes(job *structs.Job) bool {
 	return job != nil && !job.Stop && job.Type == structs.JobTypeSystem
@@ -160,7 +160,7 @@ func (p *Planner) Observe(snapshot *state.Snapshot, changes state.Changes) error
 		p.staleVolumes = nil
 	}
 	p.queue.wakeBlocked(changes.Vacated)
-	p.queue.wakePaced(changes.Judged, changes.Warming)
+	p.queue.wakePaced(changes.HealthChanged, changes.Unproven)
 	for _, key := range changes.Evaluated {
 		p.request(key)
 	}
@@ -220,14 +220,14 @@ func (p *Planner) reload(nodeIDs []string) {
 	}
 }
 
-// Busy reports whether a job is waiting for its pass.
+// Busy reports whether a job is waiting to be scheduled.
 func (p *Planner) Busy() bool { return p.queue.busy() }
 
 // NextAlarm returns when a job next needs a pass for a delayed evaluation.
 func (p *Planner) NextAlarm() (time.Time, bool) { return p.queue.nextAlarm() }
 
 // NextBatch plans for the next jobs in line, and returns what there is to
-// commit, or nil. Each batch must be answered with Landed, in order.
+// commit, or nil. Each batch must be answered with Committed, in order.
 func (p *Planner) NextBatch(now time.Time) *state.CommitPlans {
 	p.queue.wakeDue(now)
 	var plans []state.Plan
@@ -260,7 +260,7 @@ func (p *Planner) NextBatch(now time.Time) *state.CommitPlans {
 // runPass schedules one job. The entry is nil if there is nothing to record.
 func (p *Planner) runPass(queued *queuedJob, now time.Time) (*scheduler.Plan, *state.Plan) {
 	pass := pass{key: queued.key, record: p.snapshot.Job(queued.key), level: p.snapshot.Level(), now: now, newID: p.newID}
-	var job *structs.Job // a parent gets passes for what a purged job of its name has left
+	var job *structs.Job // a parent is scheduled for what a purged job of its name has left
 	if pass.record != nil {
 		job = pass.record.Runnable()
 		pass.deployment = p.snapshot.Deployment(pass.record.Deployment)
@@ -315,13 +315,13 @@ func (p *Planner) newID() string {
 	return uuid.Format(raw)
 }
 
-// Landed takes the result of the oldest batch in flight. Observe must follow it
+// Committed takes the result of the oldest batch in flight. Observe must follow it
 // before the next batch is planned.
 //
 // Plans that were built on a rejected one stand: the state machine checked
 // them against the real ledger, and reloading the nodes wakes whatever waited
 // for room that the rejected plan seemed to take.
-func (p *Planner) Landed(result *state.Result) {
+func (p *Planner) Committed(result *state.Result) {
 	batch := p.pending[0]
 	p.pending = slices.Delete(p.pending, 0, 1)
 	evictable := p.queue.evictsUpTo()
@@ -349,8 +349,8 @@ func (p *Planner) Landed(result *state.Result) {
 	}
 }
 
-// Trial is a dry run: a plan that is not committed.
-type Trial struct {
+// DryRun is a plan that is not committed.
+type DryRun struct {
 	Index   uint64
 	Current *structs.Job // nil if the job is not stored
 	Job     *structs.Job // nil if it is neither stored nor proposed
@@ -359,17 +359,17 @@ type Trial struct {
 
 // Try schedules a proposed version of a job or, if that is nil, the stored one.
 // It declines while the job has a plan in flight, which it would count twice.
-func (p *Planner) Try(key state.JobKey, proposed *structs.Job, survey *scheduler.Survey, now time.Time) (*Trial, bool) {
+func (p *Planner) Try(key state.JobKey, proposed *structs.Job, survey *scheduler.Survey, now time.Time) (*DryRun, bool) {
 	if p.queue.inFlight(key) {
 		return nil, false
 	}
-	trial := &Trial{Index: p.snapshot.Index()}
+	dryRun := &DryRun{Index: p.snapshot.Index()}
 	if record := p.snapshot.Job(key); record != nil {
-		trial.Current, trial.Job = record.Job(), record.Job()
+		dryRun.Current, dryRun.Job = record.Job(), record.Job()
 	}
 	if proposed != nil {
-		trial.Job = state.NextVersion(proposed, trial.Current, trial.Index+1)
+		dryRun.Job = state.NextVersion(proposed, dryRun.Current, dryRun.Index+1)
 	}
-	trial.Groups = p.schedule(key, trial.Job, now, 0, survey).Groups
-	return trial, true
+	dryRun.Groups = p.schedule(key, dryRun.Job, now, 0, survey).Groups
+	return dryRun, true
 }

@@ -9,7 +9,7 @@ import (
 // and are to leave it. The last allocation that needed one may just have gone.
 func (p *Planner) wakePlugins(node *structs.Node, holders []*structs.Allocation) {
 	for _, alloc := range holders {
-		leaves := alloc.DesiredStatus == structs.AllocDesiredRun && (alloc.NextAllocation != "" || node.Draining())
+		leaves := !alloc.ToldToStop() && (alloc.NextAllocation != "" || node.Draining())
 		if leaves && alloc.Job.Type == structs.JobTypeService && len(alloc.Group().CSIPlugins()) > 0 {
 			p.request(state.AllocJob(alloc))
 		}

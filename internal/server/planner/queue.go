@@ -91,7 +91,7 @@ func (q *jobQueue) inFlight(key state.JobKey) bool {
 	return job != nil && job.inFlight
 }
 
-// request gives a job a pass.
+// request queues a job.
 func (q *jobQueue) request(key state.JobKey, priority int) {
 	job := q.jobs[key]
 	if job == nil {
@@ -184,7 +184,7 @@ func (q *jobQueue) wakeForVolumes(volumes state.Set[state.VolumeKey], rulesChang
 	}
 }
 
-// wakeBlocked gives a pass to those of the jobs that wait, since their own
+// wakeBlocked queues those of the jobs that wait, since their own
 // allocations may have been in the way.
 func (q *jobQueue) wakeBlocked(keys state.Set[state.JobKey]) {
 	for key := range keys {
@@ -194,7 +194,7 @@ func (q *jobQueue) wakeBlocked(keys state.Set[state.JobKey]) {
 	}
 }
 
-// wakePaced gives a pass to those of the jobs that wait for health. A first
+// wakePaced queues those of the jobs that wait for health. A first
 // deployment has nothing to replace, and so its health reports cost no pass.
 func (q *jobQueue) wakePaced(healthChanged, unproven state.Set[state.JobKey]) {
 	var woken []*queuedJob
@@ -248,7 +248,7 @@ func (j *queuedJob) mayStillFit(cluster *scheduler.Cluster) bool {
 		slices.ContainsFunc(j.candidates, func(id string) bool { return cluster.MayMeet(j.need, id) })
 }
 
-// note records what should give a job its next pass.
+// note records what should queue a job again.
 func (q *jobQueue) note(job *queuedJob, need *scheduler.Need, everywhere bool, wakeAt time.Time) {
 	job.need = need
 	include(&q.blocked, job, need != nil)
@@ -299,7 +299,7 @@ func (q *jobQueue) nextAlarm() (time.Time, bool) {
 	return q.alarms.Peek().at, true
 }
 
-// wakeDue gives a pass to the jobs whose alarm is due.
+// wakeDue queues the jobs whose alarm is due.
 func (q *jobQueue) wakeDue(now time.Time) {
 	for q.alarms.Len() > 0 && !q.alarms.Peek().at.After(now) {
 		if due := q.alarms.Pop(); due.at.Equal(due.job.alarm) {

@@ -35,7 +35,7 @@ func setRollout(t *testing.T, group *structs.TaskGroup, key string, parts []stri
 	}
 }
 
-// reportHealth gives a running allocation its verdict. With env=bad it is unhealthy, and with env=slow it gets none.
+// reportHealth sets a running allocation's health. With env=bad it is unhealthy, and with env=slow it gets none.
 func (w *world) reportHealth(alloc *structs.Allocation) bool {
 	version := alloc.Group().Tasks[0].Env["V"]
 	if _, awaited := alloc.AwaitsHealth(); !awaited || version == "slow" {
@@ -46,8 +46,8 @@ func (w *world) reportHealth(alloc *structs.Allocation) bool {
 }
 
 func (w *world) passVerdict(alloc *structs.Allocation, healthy bool) {
-	verdicts := []structs.AllocHealth{{AllocID: alloc.ID, DeploymentID: alloc.Rollout.DeploymentID, Healthy: healthy}}
-	must.NoError(w.t, w.apply(&state.ReportHealth{Time: w.now.UnixNano(), NodeID: alloc.NodeID, Verdicts: verdicts}).Err)
+	reports := []structs.AllocHealth{{AllocID: alloc.ID, DeploymentID: alloc.Rollout.DeploymentID, Healthy: healthy}}
+	must.NoError(w.t, w.apply(&state.ReportHealth{Time: w.now.UnixNano(), NodeID: alloc.NodeID, Verdicts: reports}).Err)
 }
 
 // enforceDeadlines does as the leader does, and reports whether anything was due.
@@ -106,7 +106,7 @@ func (w *world) laterCommandFor(verb string, args []string) state.Command {
 		}}}
 	case "full":
 		return &state.RefuseAttachment{Stamp: w.stamp(), AllocID: w.live(args[0]).ID, Full: true, Plugin: "disks"}
-	case "healthy": // every allocation of the job that awaits a verdict
+	case "healthy": // every allocation of the job whose health is awaited
 		for _, alloc := range slices.Collect(w.store.Snapshot().JobAllocs(keyOf(args[0]))) {
 			if _, awaited := alloc.AwaitsHealth(); awaited {
 				w.passVerdict(alloc, true)

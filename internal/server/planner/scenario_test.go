@@ -125,7 +125,7 @@ func (w *world) commandFor(words []string) (command state.Command) {
 }
 
 func isLive(alloc *structs.Allocation) bool {
-	return alloc.DesiredStatus == structs.AllocDesiredRun && !alloc.Ended() && alloc.ClientStatus != structs.AllocClientUnknown
+	return alloc.Live() && alloc.ClientStatus != structs.AllocClientUnknown
 }
 
 // live finds an allocation by NAME, NAME@vVERSION or NAME@NODE.
@@ -232,8 +232,8 @@ func (w *world) ask(words []string) string {
 		}
 		return strings.Join(slices.Sorted(maps.Keys(tally)), " ")
 	case "explain": // what waits for something other than a node
-		trial, _ := w.planner.Try(key, nil, nil, w.now)
-		for _, outcome := range trial.Groups {
+		dryRun, _ := w.planner.Try(key, nil, nil, w.now)
+		for _, outcome := range dryRun.Groups {
 			for _, hold := range outcome.Holds {
 				tally[hold.Cause] += hold.Replicas
 			}

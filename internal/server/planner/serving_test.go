@@ -38,7 +38,7 @@ func (w *world) ail(alloc *structs.Allocation, condition string) {
 	}
 }
 
-// takesTraffic is the tests' own idea of serving, which owes nothing to verdicts or to the scheduler.
+// takesTraffic is the tests' own idea of serving, which owes nothing to reported health or to the scheduler.
 func takesTraffic(snapshot *state.Snapshot, alloc *structs.Allocation) bool {
 	node := snapshot.Node(alloc.NodeID)
 	if !isLive(alloc) || alloc.ClientStatus != structs.AllocClientRunning || node == nil || node.Status == structs.NodeStatusDown {

@@ -213,7 +213,7 @@ func (l *leader) keepTime() {
 	}
 	snapshot, now := l.store.Snapshot(), time.Now()
 	due := l.watch.Due(snapshot, now, l.stamp)
-	if at, resting := snapshot.NextFreeAt(); resting && !at.After(now) {
+	if at, cooling := snapshot.NextFreeAt(); cooling && !at.After(now) {
 		due = append(due, &state.EndCooling{Time: now.UnixNano()})
 	}
 	for _, command := range due {
@@ -282,7 +282,7 @@ func (l *leader) land(result *state.Result) {
 	l.lands.send(l.clock, l.weather.commitTime, func() {
 		if !l.deposed() {
 			l.flights, l.misled = l.flights-1, l.misled-misled
-			l.planner.Landed(result)
+			l.planner.Committed(result)
 			l.wakePlanner()
 		}
 	})

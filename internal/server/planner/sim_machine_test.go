@@ -41,7 +41,7 @@ type task struct {
 	critical, restarting bool
 	nodeFault            bool
 	listed               string // the status that its service was last registered with
-	judged               string // the version and deployment of its last verdict
+	reported             string // the version and deployment of its last health report
 }
 
 func (s *simulation) launch(zone, way string) {
@@ -173,7 +173,7 @@ func (m *machine) obey(assigned []*structs.Allocation, complete bool) {
 	m.speakUp()
 }
 
-// run brings a task to running, and gives it its verdict. With env=bad it is unhealthy, and with env=slow it gets none.
+// run brings a task to running, and reports its health. With env=bad it is unhealthy, and with env=slow it gets none.
 func (m *machine) run(t *task) {
 	if m.dead || t.stopping {
 		return
@@ -230,7 +230,7 @@ func (m *machine) speak() {
 	case slices.ContainsFunc(m.tasks, (*task).needsListing):
 		command, accepted = m.services()
 	default:
-		command, accepted = m.verdicts()
+		command, accepted = m.healthReport()
 	}
 	m.talking = command != nil
 	if !m.talking {
@@ -308,15 +308,15 @@ func (m *machine) services() (state.Command, func()) {
 	}
 }
 
-func (m *machine) verdicts() (state.Command, func()) {
+func (m *machine) healthReport() (state.Command, func()) {
 	for _, t := range m.tasks {
 		if _, awaited := t.alloc.AwaitsHealth(); !awaited || t.stopping || t.status != structs.AllocClientRunning {
 			continue
 		}
 		version, deployment := t.alloc.Group().Tasks[0].Env["V"], t.alloc.Rollout.DeploymentID
-		if judged := cmp.Or(deployment, "none"); version != "slow" && t.judged != judged {
-			verdict := structs.AllocHealth{AllocID: t.alloc.ID, DeploymentID: deployment, Healthy: version != "bad"}
-			return &state.ReportHealth{Time: m.now.UnixNano(), NodeID: m.id, Verdicts: []structs.AllocHealth{verdict}}, func() { t.judged = judged }
+		if reported := cmp.Or(deployment, "none"); version != "slow" && t.reported != reported {
+			health := structs.AllocHealth{AllocID: t.alloc.ID, DeploymentID: deployment, Healthy: version != "bad"}
+			return &state.ReportHealth{Time: m.now.UnixNano(), NodeID: m.id, Verdicts: []structs.AllocHealth{health}}, func() { t.reported = reported }
 		}
 	}
 	return nil, nil

@@ -141,7 +141,7 @@ func (w *world) commitOne() {
 
 func (w *world) landOne() {
 	if len(w.applied) > 0 {
-		w.planner.Landed(w.applied[0])
+		w.planner.Committed(w.applied[0])
 		w.applied = w.applied[1:]
 	}
 }

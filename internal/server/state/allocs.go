@@ -41,7 +41,7 @@ func (c *ReportAllocs) apply(t *tx) error {
 }
 
 func needsReplacing(alloc *structs.Allocation) bool {
-	if alloc.DesiredStatus != structs.AllocDesiredRun {
+	if alloc.ToldToStop() {
 		return false
 	}
 	switch alloc.Job.Type {
@@ -89,7 +89,7 @@ func (t *tx) updateAlloc(old *structs.Allocation, now int64, edit func(*structs.
 	if alloc.Ended() && !old.Ended() {
 		alloc.EndTime = now
 		t.changes.Vacated.Add(AllocJob(alloc))
-		judgeFailure(alloc, now)
+		markFailedUnhealthy(alloc, now)
 	}
 	if serves(old) && !serves(alloc) {
 		t.withdrawServices(alloc)

@@ -43,7 +43,8 @@ func attachmentsOf(alloc *structs.Allocation) (rows []attachment) {
 		return nil
 	}
 	for _, volume := range alloc.Volumes {
-		if row := (attachment{VolumeKey{alloc.Namespace, volume.ID}, alloc.ID}); ledger.Holds(alloc, volume.Stage) && !slices.Contains(rows, row) {
+		row := attachment{VolumeKey{alloc.Namespace, volume.ID}, alloc.ID}
+		if ledger.Holds(alloc, volume.Stage) && !slices.Contains(rows, row) {
 			rows = append(rows, row)
 		}
 	}
@@ -169,7 +170,7 @@ func (t *tx) attachedAlloc(id string) (*structs.Allocation, error) {
 	case !attaches(alloc) || alloc.Released:
 		return nil, errkind.New(errkind.NotFound, "allocation %s has nothing attached", id)
 	case alloc.Blocked():
-		return nil, errkind.New(errkind.Conflict, "allocation %s is still waiting for its turn", id)
+		return nil, errkind.New(errkind.Conflict, "allocation %s is still waiting for others to stop", id)
 	}
 	return alloc, nil
 }
@@ -228,15 +229,15 @@ func (c *UpdateVolumeClaim) apply(t *tx) error {
 	if err := checkStage(alloc.Volumes[i].Stage, c.Volume.Stage); err != nil {
 		return err
 	}
-	if c.Volume.Stage == structs.AttachUndone && !alloc.Vacated && alloc.DesiredStatus == structs.AllocDesiredRun {
-		if !t.isDown(alloc.NodeID) && !alloc.Ended() {
+	if c.Volume.Stage == structs.AttachUndone && alloc.Live() {
+		if !t.isDown(alloc.NodeID) {
 			return errkind.New(errkind.Conflict, "allocation %s is using volume %s: stop it first", c.AllocID, c.Volume.ID)
 		}
-		if !alloc.Ended() { // it must not resume without its volume
-			t.loseAlloc(alloc, structs.StopVolumeDetached, c.Time)
-			(&evaluator{tx: t, stamp: Stamp{c.Time, uuid.Derive(alloc.ID, int(t.index))}}).evaluateJobOf(alloc, structs.EvalTriggerNodeUpdate)
-			alloc = allocs.Get(t.txn, idKey(alloc.ID))
-		}
+		// It must not resume without its volume.
+		t.loseAlloc(alloc, structs.StopVolumeDetached, c.Time)
+		losses := evaluator{tx: t, stamp: Stamp{c.Time, uuid.Derive(alloc.ID, int(t.index))}}
+		losses.evaluateJobOf(alloc, structs.EvalTriggerNodeUpdate)
+		alloc = allocs.Get(t.txn, idKey(alloc.ID))
 	}
 	t.updateAlloc(alloc, c.Time, func(a *structs.Allocation) {
 		a.Volumes = slices.Clone(a.Volumes)
@@ -271,7 +272,7 @@ func (c *RefuseAttachment) apply(t *tx) error {
 	if err != nil || alloc.Vacated {
 		return err
 	}
-	if !alloc.Withheld() {
+	if alloc.Phase() != structs.PhaseAttaching {
 		return errkind.New(errkind.Conflict, "allocation %s has been sent to its node", c.AllocID)
 	}
 	t.refuseAlloc(alloc, c.Cause, c.Fail, c.Stamp.Time)

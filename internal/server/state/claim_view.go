@@ -116,7 +116,7 @@ func (s *Snapshot) describe(stored *structs.AddressClaim) *Claim {
 		return failedClaim(stored, alloc)
 	case s.isStranded(stored):
 		return claimFrom(stored, ClaimStranded)
-	case alloc.Ended() || alloc.DesiredStatus != structs.AllocDesiredRun:
+	case !alloc.Live():
 		return claimFrom(stored, ClaimReleasing)
 	}
 	return claimFrom(stored, ClaimHeld)
@@ -125,8 +125,9 @@ func (s *Snapshot) describe(stored *structs.AddressClaim) *Claim {
 func failedClaim(stored *structs.AddressClaim, alloc *structs.Allocation) *Claim {
 	claim := claimFrom(stored, ClaimFailed)
 	claim.Ready = Condition{
-		Reason:  structs.ReasonAllocationFailed,
-		Message: alloc.NetworkError + "; check the network's CNI file against the pool. The job's reschedule policy decides on the next try",
+		Reason: structs.ReasonAllocationFailed,
+		Message: alloc.NetworkError + "; check the network's CNI file against the pool. " +
+			"The job's reschedule policy decides on the next try",
 	}
 	if alloc.NodeFault {
 		claim.Ready.Message = alloc.NetworkError + "; the fault is the node's, so the allocation is replaced"
@@ -144,7 +145,7 @@ func (s *Snapshot) failedClaims(record *JobRecord, yield func(*Claim) bool) bool
 		return true
 	}
 	for alloc := range s.JobAllocs(record.Key()) {
-		if alloc.NetworkError == "" || !alloc.Released || alloc.DesiredStatus != structs.AllocDesiredRun {
+		if alloc.NetworkError == "" || !alloc.Released || alloc.ToldToStop() {
 			continue
 		}
 		for address := range ipam.Claimed(alloc) {

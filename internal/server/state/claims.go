@@ -17,7 +17,7 @@ import (
 const byFreeAt = "free_at"
 
 // claims has a row for each address that is not free, so an address has one
-// holder by construction. Few rows are kept or resting, and only those are in
+// holder by construction. Few rows are kept or cooling, and only those are in
 // the second and third index.
 var claims = declare(&Table[structs.AddressClaim]{
 	name: "claims", frame: 13, topic: claimsTopic,
@@ -57,7 +57,7 @@ func (s *Snapshot) KeptAddresses(key JobKey) iter.Seq[*structs.AddressClaim] {
 	return claims.Scan(s.txn, byJob, key.key())
 }
 
-// NextFreeAt returns when the next reuse delay ends, if an address is resting.
+// NextFreeAt returns when the next reuse delay ends, if an address is cooling.
 func (s *Snapshot) NextFreeAt() (time.Time, bool) {
 	for claim := range claims.Scan(s.txn, byFreeAt, nil) {
 		return time.Unix(0, claim.FreeAt), true
@@ -65,7 +65,7 @@ func (s *Snapshot) NextFreeAt() (time.Time, bool) {
 	return time.Time{}, false
 }
 
-// claim tries out a new allocation's claims. A resting address may be taken:
+// claim tries out a new allocation's claims. A cooling address may be taken:
 // the delay is the scheduler's to keep, and yields to a job that names the address.
 func (c *planCheck) claim(alloc *structs.Allocation) error {
 	for address := range ipam.Claimed(alloc) {
@@ -151,7 +151,7 @@ func (t *tx) dropKept(key JobKey, now int64, unwanted func(*structs.AddressClaim
 	}
 }
 
-// settleClaim stores a changed claim or, if nobody wants the address, lets it rest or frees it.
+// settleClaim stores a changed claim or, if nobody wants the address, lets it cool or frees it.
 func (t *tx) settleClaim(claim *structs.AddressClaim, now int64) {
 	t.changes.Addresses.Add(claim.Address)
 	if !claim.Wanted() && !claim.Foreign {
@@ -173,14 +173,14 @@ func (t *tx) settleClaim(claim *structs.AddressClaim, now int64) {
 type EndCooling struct{ Time int64 }
 
 func (c *EndCooling) apply(t *tx) error {
-	var rested []*structs.AddressClaim
+	var cooled []*structs.AddressClaim
 	for claim := range claims.Scan(t.txn, byFreeAt, nil) {
 		if claim.FreeAt > c.Time {
 			break
 		}
-		rested = append(rested, claim)
+		cooled = append(cooled, claim)
 	}
-	for _, claim := range rested {
+	for _, claim := range cooled {
 		if claim.Kept {
 			kept := *claim
 			kept.Foreign, kept.FreeAt = false, 0

@@ -17,18 +17,19 @@ func (t *tx) derivedStamp(d *structs.Deployment) Stamp {
 	return Stamp{d.ModifyTime, uuid.Derive(d.ID, int(t.index))}
 }
 
-func (t *tx) steerable(id string) (*structs.Deployment, error) {
+func (t *tx) changeableDeployment(id string) (*structs.Deployment, error) {
 	switch d := t.deployment(id); {
 	case d == nil:
 		return nil, errkind.New(errkind.NotFound, "deployment not found")
 	case !d.Active():
-		return nil, errkind.New(errkind.Conflict, "the deployment is %s and cannot be changed: run the job again to begin another", d.Status)
+		return nil, errkind.New(errkind.Conflict,
+			"the deployment is %s and cannot be changed: run the job again to begin another", d.Status)
 	default:
 		return d, nil
 	}
 }
 
-// ReportHealth records verdicts. A node's are passed over unless they are awaited.
+// ReportHealth sets the health of allocations. A node's reports are passed over unless they are awaited.
 // An operator's, which have no NodeID, may overrule earlier ones.
 type ReportHealth struct {
 	Time     int64
@@ -37,31 +38,32 @@ type ReportHealth struct {
 }
 
 func (c *ReportHealth) apply(t *tx) error {
-	concerned := func(verdict structs.AllocHealth) *structs.Allocation {
-		if alloc := allocs.getByID(t.txn, verdict.AllocID); alloc != nil && alloc.Rollout != nil && alloc.Rollout.DeploymentID == verdict.DeploymentID {
+	concerned := func(report structs.AllocHealth) *structs.Allocation {
+		alloc := allocs.getByID(t.txn, report.AllocID)
+		if alloc != nil && alloc.Rollout != nil && alloc.Rollout.DeploymentID == report.DeploymentID {
 			return alloc
 		}
 		return nil
 	}
-	for _, verdict := range c.Verdicts {
+	for _, report := range c.Verdicts {
 		if c.NodeID != "" {
 			break
 		}
-		if _, err := t.steerable(verdict.DeploymentID); err != nil {
+		if _, err := t.changeableDeployment(report.DeploymentID); err != nil {
 			return err
 		}
-		if concerned(verdict) == nil {
-			return errkind.New(errkind.Invalid, "allocation %s is not part of the deployment", verdict.AllocID)
+		if concerned(report) == nil {
+			return errkind.New(errkind.Invalid, "allocation %s is not part of the deployment", report.AllocID)
 		}
 	}
-	for _, verdict := range c.Verdicts {
-		alloc := concerned(verdict)
+	for _, report := range c.Verdicts {
+		alloc := concerned(report)
 		if alloc == nil {
 			continue
 		}
 		if _, awaited := alloc.AwaitsHealth(); c.NodeID == "" || awaited && alloc.NodeID == c.NodeID {
-			t.updateAlloc(alloc, c.Time, func(a *structs.Allocation) { judge(a, verdict.Healthy, verdict.Cause, c.Time) })
-			t.changes.Judged.Add(AllocJob(alloc))
+			t.updateAlloc(alloc, c.Time, func(a *structs.Allocation) { setHealth(a, report.Healthy, report.Cause, c.Time) })
+			t.changes.HealthChanged.Add(AllocJob(alloc))
 		}
 	}
 	return nil
@@ -75,11 +77,12 @@ type PromoteDeployment struct {
 }
 
 func (c *PromoteDeployment) apply(t *tx) error {
-	d, err := t.steerable(c.ID)
+	d, err := t.changeableDeployment(c.ID)
 	if err != nil {
 		return err
 	}
-	groups, onTrial := c.Groups, false
+	var canarying bool
+	groups := c.Groups
 	if len(groups) == 0 {
 		groups = slices.Sorted(maps.Keys(d.TaskGroups))
 	}
@@ -89,22 +92,23 @@ func (c *PromoteDeployment) apply(t *tx) error {
 			return errkind.New(errkind.Invalid, "the deployment has no group %q", name)
 		case !part.NeedsPromotion():
 		case part.HealthyCanaries < part.DesiredCanaries:
-			return errkind.New(errkind.Conflict, "group %q has %d of %d healthy canaries: wait for the rest", name, part.HealthyCanaries, part.DesiredCanaries)
+			return errkind.New(errkind.Conflict, "group %q has %d of %d healthy canaries: wait for the rest",
+				name, part.HealthyCanaries, part.DesiredCanaries)
 		default:
 			if err := t.checkCanaries(part); err != nil {
 				return err
 			}
-			onTrial = true
+			canarying = true
 		}
 	}
-	if !onTrial {
+	if !canarying {
 		return errkind.New(errkind.Conflict, "there are no canaries to promote")
 	}
 	t.promote(t.editDeployment(d, c.Stamp.Time), groups, c.Stamp)
 	return nil
 }
 
-// checkCanaries refuses canaries that have ceased to serve since their verdict, which may be hours old.
+// checkCanaries refuses canaries that have ceased to serve since they were found healthy, which may be hours ago.
 // Their promotion would end the deployment with a stable version that does not work.
 func (t *tx) checkCanaries(part structs.DeploymentState) error {
 	if !t.has(feature.PromotionNeedsServing) {
@@ -139,7 +143,7 @@ func (t *tx) promote(d *structs.Deployment, groups []string, stamp Stamp) {
 			}
 		}
 	}
-	t.turnDeployment(d, d.Status, d.StatusDescription)
+	t.setDeploymentStatus(d, d.Status, d.StatusDescription)
 	t.evaluateDeployment(d, stamp)
 }
 
@@ -153,7 +157,7 @@ func (t *tx) evaluateDeployment(d *structs.Deployment, stamp Stamp) {
 }
 
 // checkScalable refuses a new count while a deployment waits for an operator, since a new version would
-// begin its trial again, or end its pause. Status and first words are Nomad's, on which autoscalers match.
+// start its canaries again, or end its pause. Status and first words are Nomad's, on which autoscalers match.
 func (t *tx) checkScalable(key JobKey) error {
 	const blocked = "job scaling blocked due to active deployment: %s, or fail it, first"
 	switch d := t.activeDeployment(key); {
@@ -174,7 +178,7 @@ type PauseDeployment struct {
 }
 
 func (c *PauseDeployment) apply(t *tx) error {
-	d, err := t.steerable(c.ID)
+	d, err := t.changeableDeployment(c.ID)
 	if err != nil || c.Pause == (d.Status == structs.DeploymentPaused) {
 		return err
 	}
@@ -184,10 +188,10 @@ func (c *PauseDeployment) apply(t *tx) error {
 		d.TaskGroups[name] = part
 	}
 	if c.Pause {
-		t.turnDeployment(d, structs.DeploymentPaused, "Deployment is paused")
+		t.setDeploymentStatus(d, structs.DeploymentPaused, "Deployment is paused")
 		return nil
 	}
-	t.turnDeployment(d, structs.DeploymentRunning, "")
+	t.setDeploymentStatus(d, structs.DeploymentRunning, "")
 	t.evaluateDeployment(d, c.Stamp)
 	return nil
 }
@@ -201,7 +205,7 @@ type FailDeployment struct {
 }
 
 func (c *FailDeployment) apply(t *tx) error {
-	d, err := t.steerable(c.ID)
+	d, err := t.changeableDeployment(c.ID)
 	switch {
 	case err != nil:
 		return err
@@ -224,14 +228,15 @@ func (t *tx) failDeployment(d *structs.Deployment, description string, stamp Sta
 	case i < 0:
 		description += " - no stable job version to auto revert to"
 	case reflect.DeepEqual(specOf(record.Versions[i].Job), specOf(record.Job())):
-		description += fmt.Sprintf(" - not rolling back to stable job version %d as current job has same specification", record.Versions[i].Job.Version)
+		description += fmt.Sprintf(" - not rolling back to stable job version %d as current job has same specification",
+			record.Versions[i].Job.Version)
 	case t.admitVersion(record.Versions[i].Job) != nil:
 		description += fmt.Sprintf(" - stable job version %d can no longer run", record.Versions[i].Job.Version)
 	default:
 		target = new(record.Versions[i])
 		description += fmt.Sprintf(" - rolling back to job version %d", target.Job.Version)
 	}
-	t.turnDeployment(d, structs.DeploymentFailed, description)
+	t.setDeploymentStatus(d, structs.DeploymentFailed, description)
 	if target != nil {
 		t.restoreVersion(*target, record.Job(), stamp)
 		t.result.RevertedTo = new(target.Job.Version)
@@ -252,7 +257,8 @@ func (t *tx) findVersion(key JobKey, version uint64) (*JobRecord, int, error) {
 	}
 	i := slices.IndexFunc(record.Versions, func(v JobVersion) bool { return v.Job.Version == version })
 	if i < 0 {
-		return nil, 0, errkind.New(errkind.NotFound, "job %q has no version %d: `berth job history` lists those that are kept", key.ID, version)
+		return nil, 0, errkind.New(errkind.NotFound,
+			"job %q has no version %d: `berth job history` lists those that are kept", key.ID, version)
 	}
 	return record, i, nil
 }

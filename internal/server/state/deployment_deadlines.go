@@ -9,7 +9,7 @@ import (
 )
 
 // A progress deadline measures the new version, and not the cluster's room. So a replica that
-// is handed to its node gets the whole of it, and one that falls due while replicas only
+// is handed to its node gets the whole of it, and a deadline that falls due while replicas only
 // wait for room is lifted until that wait ends.
 
 // setDeadlines reports whether every group has all the healthy allocations that it
@@ -78,11 +78,11 @@ func (s *Snapshot) WithLiftedDeadlines(d *structs.Deployment) *structs.Deploymen
 func onlyWaitsForRoom(d *structs.Deployment, group string, job *JobRecord, jobAllocs iter.Seq[*structs.Allocation]) bool {
 	waits := job.Summary.Summary[group].Queued > 0
 	for alloc := range jobAllocs {
-		switch {
-		case alloc.TaskGroup != group || alloc.DesiredStatus != structs.AllocDesiredRun:
-		case alloc.Withheld() && !alloc.Ended():
+		switch phase := alloc.Phase(); {
+		case alloc.TaskGroup != group || alloc.ToldToStop():
+		case phase < structs.PhaseAssigned:
 			waits = true
-		case alloc.ClientStatus == structs.AllocClientUnknown: // its silence says nothing of the version
+		case phase == structs.PhaseUnknown: // its silence says nothing of the version
 		case isPartOf(alloc, d) && (alloc.Rollout.Healthy == nil || !*alloc.Rollout.Healthy):
 			return false
 		}
@@ -106,7 +106,7 @@ func (t *tx) followWithholding(old, alloc *structs.Allocation) {
 	}
 	retries := false
 	if previous := allocs.getByID(t.txn, alloc.PreviousAllocation); previous != nil && isPartOf(previous, d) {
-		exited := previous.ClientStatus == structs.AllocClientComplete && previous.DesiredStatus == structs.AllocDesiredRun
+		exited := previous.ClientStatus == structs.AllocClientComplete && !previous.ToldToStop()
 		retries = exited || previous.Rollout.Healthy != nil && !*previous.Rollout.Healthy
 	}
 	// A version that keeps failing gains no time by its retries.

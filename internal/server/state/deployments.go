@@ -120,8 +120,8 @@ func (t *tx) planDeployment(planned *structs.Deployment, now int64) {
 	}
 }
 
-// turnDeployment notes a change of course, which voids the plans made before it.
-func (t *tx) turnDeployment(d *structs.Deployment, status, description string) {
+// setDeploymentStatus changes the status of a deployment, which voids the plans made before it.
+func (t *tx) setDeploymentStatus(d *structs.Deployment, status, description string) {
 	d.Status, d.StatusDescription = status, description
 	t.editJob(DeploymentJob(d)).RolloutIndex = t.index
 	t.wake(DeploymentJob(d))
@@ -134,7 +134,7 @@ func (t *tx) supersedeDeployment(record *JobRecord, now int64) {
 		description = "Cancelled because job is stopped"
 	}
 	if d := t.activeDeployment(record.Key()); d != nil {
-		t.turnDeployment(t.editDeployment(d, now), structs.DeploymentCancelled, description)
+		t.setDeploymentStatus(t.editDeployment(d, now), structs.DeploymentCancelled, description)
 	}
 }
 
@@ -147,8 +147,8 @@ func (t *tx) retryDeployment(key JobKey, now int64) {
 	}
 }
 
-// enrol makes an allocation that is updated in place prove its health again.
-func enrol(alloc *structs.Allocation, d *structs.Deployment) {
+// joinDeployment makes an allocation that is updated in place prove its health again.
+func joinDeployment(alloc *structs.Allocation, d *structs.Deployment) {
 	if d == nil || alloc.Rollout != nil && alloc.Rollout.DeploymentID == d.ID {
 		return
 	}
@@ -162,34 +162,34 @@ func changesPart(old, rollout *structs.Rollout) bool {
 	return old != rollout && (old == nil || old.DeploymentID != rollout.DeploymentID || old.Canary != rollout.Canary)
 }
 
-// judgeFailure gives the verdict on an allocation that has just ended, if it failed without one.
-func judgeFailure(alloc *structs.Allocation, now int64) {
+// markFailedUnhealthy is for an allocation that has just ended, in case it failed before its health was set.
+func markFailedUnhealthy(alloc *structs.Allocation, now int64) {
 	if alloc.NodeFault { // it says nothing of the job's version
 		return
 	}
 	if alloc.ClientStatus == structs.AllocClientFailed && alloc.Rollout != nil && alloc.Rollout.Healthy == nil {
-		judge(alloc, false, "the allocation failed", now)
+		setHealth(alloc, false, "the allocation failed", now)
 	}
 }
 
-func judge(alloc *structs.Allocation, healthy bool, cause string, now int64) {
+func setHealth(alloc *structs.Allocation, healthy bool, cause string, now int64) {
 	alloc.Rollout = new(*alloc.Rollout)
 	alloc.Rollout.Healthy = &healthy
 	alloc.Rollout.Cause = cause
 	alloc.Rollout.Time = now
 }
 
-// standing is what one allocation adds to its deployment's counts.
-type standing struct{ placed, healthy, healthyCanaries, unhealthy int }
+// rolloutCounts is what one allocation adds to its deployment's counts.
+type rolloutCounts struct{ placed, healthy, healthyCanaries, unhealthy int }
 
-func standingOf(alloc *structs.Allocation, deploymentID string) (s standing) {
+func rolloutCountsOf(alloc *structs.Allocation, deploymentID string) (s rolloutCounts) {
 	if alloc == nil || alloc.Rollout == nil || alloc.Rollout.DeploymentID != deploymentID {
 		return s
 	}
 	s.placed = 1
-	switch verdict := alloc.Rollout.Healthy; {
-	case verdict == nil:
-	case !*verdict:
+	switch healthy := alloc.Rollout.Healthy; {
+	case healthy == nil:
+	case !*healthy:
 		s.unhealthy = 1
 	case !serves(alloc):
 	case alloc.Rollout.Canary:
@@ -203,7 +203,7 @@ func standingOf(alloc *structs.Allocation, deploymentID string) (s standing) {
 // countRollout follows a write of alloc in place of old, which may be nil.
 func (t *tx) countRollout(old, alloc *structs.Allocation) {
 	id := alloc.Rollout.DeploymentID
-	was, is := standingOf(old, id), standingOf(alloc, id)
+	was, is := rolloutCountsOf(old, id), rolloutCountsOf(alloc, id)
 	if was == is {
 		return
 	}
@@ -243,7 +243,8 @@ func (t *tx) advanceDeployments() {
 }
 
 func (t *tx) advance(d *structs.Deployment) {
-	onTrial, automatic, proven, runs := false, true, true, false
+	var canarying, runs bool
+	automatic, proven := true, true
 	for _, part := range d.TaskGroups {
 		if part.UnhealthyAllocs > 0 && part.ProgressDeadline == 0 {
 			t.failDeployment(d, "Failed due to unhealthy allocations", t.derivedStamp(d))
@@ -251,21 +252,21 @@ func (t *tx) advance(d *structs.Deployment) {
 		}
 		runs = runs || part.DesiredTotal > 0 // a system job may have no node yet
 		if part.NeedsPromotion() {
-			onTrial = true
+			canarying = true
 			automatic = automatic && part.AutoPromote
 			proven = proven && part.HealthyCanaries >= part.DesiredCanaries
 		}
 	}
-	if onTrial && automatic && proven {
+	if canarying && automatic && proven {
 		t.promote(d, slices.Sorted(maps.Keys(d.TaskGroups)), t.derivedStamp(d))
-		onTrial = false
+		canarying = false
 	}
-	done := t.setDeadlines(d) && !onTrial && runs
+	done := t.setDeadlines(d) && !canarying && runs
 	switch {
 	case done:
-		t.turnDeployment(d, structs.DeploymentSuccessful, "Deployment completed successfully")
+		t.setDeploymentStatus(d, structs.DeploymentSuccessful, "Deployment completed successfully")
 		t.markStable(DeploymentJob(d), 0, true)
-	case !onTrial:
+	case !canarying:
 		d.StatusDescription = "Deployment is running"
 	case automatic:
 		d.StatusDescription = "Deployment is running pending automatic promotion"

@@ -40,7 +40,7 @@ func (s *Snapshot) DataSource(alloc *structs.Allocation) DataSource {
 // isStopping reports whether an allocation's node is about to confirm its end.
 func (s *Snapshot) isStopping(alloc *structs.Allocation) bool {
 	node := s.Node(alloc.NodeID)
-	ending := alloc.Ended() || alloc.DesiredStatus == structs.AllocDesiredStop
+	ending := !alloc.Live()
 	return ending && !alloc.Vacated && node != nil && node.Status != structs.NodeStatusDown
 }
 
@@ -51,7 +51,7 @@ func (s *Snapshot) sourceAt(holder, first, alloc *structs.Allocation) DataSource
 	switch {
 	case node == nil:
 		source.Absent = "its node was purged"
-	case !holder.Ended() && holder.DesiredStatus == structs.AllocDesiredRun:
+	case holder.Live():
 		source.Absent = "it may still be running"
 	case node.ID == alloc.NodeID:
 	case !alloc.Group().MigratesDisk():

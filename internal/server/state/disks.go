@@ -60,7 +60,7 @@ func (s *Snapshot) heirs(record *JobRecord) (heirs []*structs.Allocation) {
 		}
 		switch canary := alloc.Rollout != nil && alloc.Rollout.Canary; {
 		case alloc.Job.CreateIndex != record.Job().CreateIndex:
-		case alloc.DesiredStatus == structs.AllocDesiredRun && (alloc.NextAllocation == "" || alloc.ClientStatus != structs.AllocClientComplete):
+		case !alloc.ToldToStop() && (alloc.NextAllocation == "" || alloc.ClientStatus != structs.AllocClientComplete):
 			heirs = append(heirs, alloc)
 			if !canary {
 				running.Add(key)
@@ -85,9 +85,9 @@ func (s *Snapshot) keptData(record *JobRecord) (kept []keptData) {
 	}
 	job := record.Job()
 	for _, heir := range s.heirs(record) {
-		live := heir.DesiredStatus == structs.AllocDesiredRun && !heir.Ended()
+		live := heir.Live()
 		group := job.LookupTaskGroup(heir.TaskGroup)
-		if live || heir.DesiredStatus == structs.AllocDesiredRun && !group.KeepsDisk() { // its version may be retained
+		if live || !heir.ToldToStop() && !group.KeepsDisk() { // its version may be retained
 			group = heir.Group()
 		}
 		if !group.KeepsDisk() || live && heir.HoldsData() {
@@ -97,7 +97,7 @@ func (s *Snapshot) keptData(record *JobRecord) (kept []keptData) {
 		if data.chain == nil || s.Node(data.holder().NodeID) == nil {
 			continue
 		}
-		finished := isBatch(job.Type) && heir.ClientStatus == structs.AllocClientComplete && heir.DesiredStatus == structs.AllocDesiredRun
+		finished := isBatch(job.Type) && heir.ClientStatus == structs.AllocClientComplete && !heir.ToldToStop()
 		switch {
 		case live:
 			data.claim = structs.DataAwaited
@@ -120,7 +120,7 @@ func (s *Snapshot) keptData(record *JobRecord) (kept []keptData) {
 // isScaledAway reports whether a replica that does not run is beyond its group's count for good.
 // While a lower count is deferred, such a replica is still replaced after a failure or a drain.
 func isScaledAway(record *JobRecord, group *structs.TaskGroup, last *structs.Allocation) bool {
-	interrupted := last.DesiredStatus == structs.AllocDesiredRun || last.WhyStopped() == structs.StopMigrated
+	interrupted := !last.ToldToStop() || last.WhyStopped() == structs.StopMigrated
 	return *group.Count > 0 && last.Index >= *group.Count && (!interrupted || record.OpenEvals == 0)
 }
 

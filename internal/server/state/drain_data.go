@@ -30,7 +30,7 @@ func (s *Snapshot) dataHold(data keptData) structs.DrainHold {
 		return s.upgradeHold(node, "it has ended, and its data cannot be copied from this node yet")
 	}
 	heir := data.chain[0]
-	if mayRun(heir) {
+	if heir.Live() {
 		target, progress := heir.NodeID, "it has yet to begin"
 		if node := s.Node(heir.NodeID); node != nil {
 			target = node.Name

@@ -50,14 +50,14 @@ func holdf(cause structs.DrainCause, format string, args ...any) structs.DrainHo
 }
 
 func (f *holdFinder) holdOf(alloc *structs.Allocation) structs.DrainHold {
-	switch {
-	case alloc.Vacated:
+	switch phase := alloc.Phase(); {
+	case phase == structs.PhaseVacated:
 		return detachHold(alloc)
-	case alloc.Ended():
+	case phase == structs.PhaseEnded:
 		return f.cleanupHold(alloc)
-	case !mayRun(alloc):
+	case phase == structs.PhaseStopping:
 		return holdf(structs.DrainStopping, "it is stopping")
-	case f.node.Status == structs.NodeStatusDown || alloc.ClientStatus == structs.AllocClientUnknown:
+	case f.node.Status == structs.NodeStatusDown || phase == structs.PhaseUnknown:
 		hold := holdf(structs.DrainNodeSilent, "the node is silent, and the allocation may still be running there")
 		hold.Remedy = "bring the node back, or use `berth node purge` once the machine is off"
 		return hold
@@ -118,7 +118,7 @@ func (f *holdFinder) serviceHold(key groupKey) structs.DrainHold {
 	}
 	hold := holdf(structs.DrainScheduling, "the scheduler is about to move it")
 	for other := range f.snapshot.JobAllocs(key.job) {
-		if other.TaskGroup != key.group || other.DesiredStatus != structs.AllocDesiredRun || other.NextAllocation != "" {
+		if other.TaskGroup != key.group || other.ToldToStop() || other.NextAllocation != "" {
 			continue
 		}
 		switch {
@@ -127,7 +127,7 @@ func (f *holdFinder) serviceHold(key groupKey) structs.DrainHold {
 				other.Name(), other.ID, other.ClientStatus)
 			hold.Remedy = fmt.Sprintf("replace it now with `berth alloc stop %.8s`, or raise migrate's max_parallel", other.ID)
 			return hold
-		case other.Blocked() || other.NodeID != f.node.ID && f.lacksVerdict(other):
+		case other.Blocked() || other.NodeID != f.node.ID && f.lacksHealth(other):
 			hold = holdf(structs.DrainAwaitingHealth, "it moves once %s (%.8s) has proved healthy%s",
 				other.Name(), other.ID, detail(whyUnproven(other)))
 		case other.NodeID != f.node.ID && hold.Cause == structs.DrainScheduling && f.whyOut(other) != "":
@@ -147,7 +147,7 @@ func (f *holdFinder) whyOut(alloc *structs.Allocation) string {
 	return whyNotServing(alloc, f.snapshot.AllocServices(alloc.ID), alloc.Group().Migration().HealthCheck)
 }
 
-func (f *holdFinder) lacksVerdict(alloc *structs.Allocation) bool {
+func (f *holdFinder) lacksHealth(alloc *structs.Allocation) bool {
 	if _, awaited := alloc.AwaitsHealth(); awaited || alloc.Rollout == nil || alloc.Rollout.Healthy != nil {
 		return awaited
 	}

@@ -22,7 +22,7 @@ func drainOrderOf(txn *table.Txn, node *structs.Node, now int64) (order drainOrd
 	var leaving, staying []*structs.Allocation
 	for alloc := range holders(txn, node.ID) {
 		switch {
-		case node.Status == structs.NodeStatusDown && !mayRun(alloc): // it cannot confirm anything
+		case node.Status == structs.NodeStatusDown && !alloc.Live(): // it cannot confirm anything
 		case drainIgnores(node, alloc):
 			staying = append(staying, alloc)
 		default:
@@ -48,21 +48,16 @@ func drainOrderOf(txn *table.Txn, node *structs.Node, now int64) (order drainOrd
 // step returns what the drain must stop now, and whether it is over.
 func (o drainOrder) step(node *structs.Node, now int64) (stops []*structs.Allocation, over bool) {
 	if len(o.ordinary) == 0 {
-		return slices.Collect(where(slices.Values(o.system), mayRun)), len(o.system)+len(o.plugins) == 0
+		return slices.Collect(where(slices.Values(o.system), (*structs.Allocation).Live)), len(o.system)+len(o.plugins) == 0
 	}
 	for _, alloc := range o.ordinary {
-		// One on a silent node must not resume when the node returns.
+		// An allocation on a silent node must not resume when the node returns.
 		replaced := alloc.ClientStatus == structs.AllocClientUnknown && alloc.NextAllocation != ""
-		if mayRun(alloc) && (replaced || drainOverdue(node, now) && !feature.AwaitsUpgrade(alloc, node)) {
+		if alloc.Live() && (replaced || drainOverdue(node, now) && !feature.AwaitsUpgrade(alloc, node)) {
 			stops = append(stops, alloc)
 		}
 	}
 	return stops, false
-}
-
-// mayRun is serves, but includes an allocation whose node is silent.
-func mayRun(alloc *structs.Allocation) bool {
-	return alloc.DesiredStatus == structs.AllocDesiredRun && !alloc.Ended()
 }
 
 func runsEverywhere(job *structs.Job) bool {
@@ -70,7 +65,7 @@ func runsEverywhere(job *structs.Job) bool {
 }
 
 func drainIgnores(node *structs.Node, alloc *structs.Allocation) bool {
-	return node.Drain.IgnoreSystemJobs && runsEverywhere(alloc.Job) && mayRun(alloc)
+	return node.Drain.IgnoreSystemJobs && runsEverywhere(alloc.Job) && alloc.Live()
 }
 
 func drainOverdue(node *structs.Node, now int64) bool {
@@ -81,7 +76,7 @@ func drainOverdue(node *structs.Node, now int64) bool {
 func providesFor(alloc *structs.Allocation, others []*structs.Allocation) bool {
 	for _, plugin := range alloc.Group().CSIPlugins() {
 		needs := func(other *structs.Allocation) bool { return other != alloc && other.NeedsPlugin(plugin.ID) }
-		if mayRun(alloc) && slices.ContainsFunc(others, needs) {
+		if alloc.Live() && slices.ContainsFunc(others, needs) {
 			return true
 		}
 	}
@@ -90,7 +85,7 @@ func providesFor(alloc *structs.Allocation, others []*structs.Allocation) bool {
 
 // isLastController reports whether other drains could not detach their volumes without an allocation.
 func isLastController(txn *table.Txn, alloc *structs.Allocation, now int64) bool {
-	return mayRun(alloc) && slices.ContainsFunc(alloc.Group().CSIPlugins(), func(plugin *structs.TaskCSIPluginConfig) bool {
+	return alloc.Live() && slices.ContainsFunc(alloc.Group().CSIPlugins(), func(plugin *structs.TaskCSIPluginConfig) bool {
 		return plugin.Type != "node" && onlyDrainsControl(txn, plugin.ID, alloc.NodeID, now)
 	})
 }
@@ -118,7 +113,7 @@ func givesVolumesBack(txn *table.Txn, node *structs.Node, plugin string, now int
 	for alloc := range holders(txn, node.ID) {
 		// A plugin may itself be waiting for this answer.
 		doomed := drainOverdue(node, now) && !drainIgnores(node, alloc) && len(alloc.Group().CSIPlugins()) == 0
-		if alloc.NeedsPlugin(plugin) && (doomed && !feature.AwaitsUpgrade(alloc, node) || !mayRun(alloc)) {
+		if alloc.NeedsPlugin(plugin) && (doomed && !feature.AwaitsUpgrade(alloc, node) || !alloc.Live()) {
 			return true
 		}
 	}

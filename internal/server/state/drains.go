@@ -28,11 +28,13 @@ func (c *DrainNode) apply(t *tx) error {
 	switch node := record.Node; {
 	case c.Drain != nil:
 		drain := *c.Drain
-		drain.Status, drain.StartedAt, drain.UpdatedAt = structs.DrainRunning, now, now
+		drain.Status = structs.DrainRunning
+		drain.StartedAt, drain.UpdatedAt = now, now
 		if node.Draining() {
 			drain.StartedAt = node.Drain.StartedAt
 		}
-		node.Drain, node.SchedulingEligibility = &drain, structs.NodeIneligible
+		node.Drain = &drain
+		node.SchedulingEligibility = structs.NodeIneligible
 		t.addEvent(node, "Node drain strategy set", now)
 	case node.Draining():
 		t.endDrain(node, structs.DrainCanceled, "Node drain disabled", now)
@@ -64,18 +66,18 @@ func drainStep(txn *table.Txn, node *structs.Node, now int64, ordered bool) (sto
 	}
 	var ordinary, system []*structs.Allocation
 	for alloc := range holders(txn, node.ID) {
-		switch everywhere := alloc.Job.Type == structs.JobTypeSystem || alloc.Job.Type == structs.JobTypeSysBatch; {
+		switch {
 		case node.Status == structs.NodeStatusDown && !serves(alloc): // it cannot confirm anything
-		case !everywhere:
+		case !runsEverywhere(alloc.Job):
 			ordinary = append(ordinary, alloc)
 		case !node.Drain.IgnoreSystemJobs:
 			system = append(system, alloc)
 		}
 	}
-	switch deadline := node.Drain.Deadline; {
+	switch {
 	case len(ordinary) == 0:
 		stops = system
-	case deadline != 0 && deadline <= now:
+	case drainOverdue(node, now):
 		stops = ordinary
 	}
 	over = len(ordinary)+len(system) == 0

@@ -32,11 +32,11 @@ type Changes struct {
 	Nodes Set[string] // added, removed, or changed in fingerprint or status
 	Freed Set[string] // nodes on which something was released, or may now be preempted
 	// Evaluated lists the jobs that need a turn, as for a new evaluation, oldest first.
-	Evaluated []JobKey
-	Vacated   Set[JobKey] // jobs of which an allocation ended, or was released
-	Judged    Set[JobKey] // jobs of which an allocation got a verdict, or began or ceased to serve
-	// Warming has the jobs that would be in Judged only for allocations that their deployment has yet to judge.
-	Warming   Set[JobKey]
+	Evaluated     []JobKey
+	Vacated       Set[JobKey] // jobs of which an allocation ended, or was released
+	HealthChanged Set[JobKey] // jobs of which an allocation had its health set, or began or ceased to serve
+	// Unproven has the jobs that would be in HealthChanged only for allocations whose health is not set yet.
+	Unproven  Set[JobKey]
 	Addresses Set[netip.Addr] // whose claim changed
 	Volumes   Set[VolumeKey]  // of which a claim ended
 	Pools     bool
@@ -47,17 +47,17 @@ type Changes struct {
 }
 
 func (c *Changes) empty() bool {
-	return len(c.Nodes)+len(c.Freed)+len(c.Evaluated)+len(c.Vacated)+len(c.Judged)+len(c.Warming)+len(c.Addresses)+len(c.Volumes) == 0 && !c.Pools && !c.Rules && !c.Reset
+	return len(c.Nodes)+len(c.Freed)+len(c.Evaluated)+len(c.Vacated)+len(c.HealthChanged)+len(c.Unproven)+len(c.Addresses)+len(c.Volumes) == 0 && !c.Pools && !c.Rules && !c.Reset
 }
 
 // noteHealth follows a change in whether an allocation serves. The order and pace of a rollout follow those.
 func (t *tx) noteHealth(alloc *structs.Allocation) {
 	key := AllocJob(alloc)
 	if d := t.activeDeployment(key); d != nil && isPartOf(alloc, d) && alloc.Rollout.Healthy == nil {
-		t.changes.Warming.Add(key)
+		t.changes.Unproven.Add(key)
 		return
 	}
-	t.changes.Judged.Add(key)
+	t.changes.HealthChanged.Add(key)
 }
 
 // Feed collects changes until they are taken.
@@ -103,8 +103,8 @@ func (f *Feed) push(changes *Changes) {
 	f.pending.Freed.merge(changes.Freed)
 	f.pending.Evaluated = append(f.pending.Evaluated, changes.Evaluated...)
 	f.pending.Vacated.merge(changes.Vacated)
-	f.pending.Judged.merge(changes.Judged)
-	f.pending.Warming.merge(changes.Warming)
+	f.pending.HealthChanged.merge(changes.HealthChanged)
+	f.pending.Unproven.merge(changes.Unproven)
 	f.pending.Addresses.merge(changes.Addresses)
 	f.pending.Volumes.merge(changes.Volumes)
 	f.pending.Rules = f.pending.Rules || changes.Rules

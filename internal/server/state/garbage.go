@@ -267,7 +267,7 @@ func (s *sweep) allocsAndEvals() {
 // forget its failures, if this ended allocation were gone.
 func (s *sweep) standsForReplica(alloc *structs.Allocation) bool {
 	record := s.Job(AllocJob(alloc))
-	if record == nil || record.Job().Stop || alloc.DesiredStatus != structs.AllocDesiredRun {
+	if record == nil || record.Job().Stop || alloc.ToldToStop() {
 		return false
 	}
 	if alloc.Job.Type == structs.JobTypeSystem && s.Node(alloc.NodeID) == nil {

@@ -30,7 +30,7 @@ func (t *tx) followHostAddresses(node *structs.Node, stamp Stamp) {
 	moved := false
 	for _, listed := range held {
 		alloc := allocs.getByID(t.txn, listed.ID) // stopping one can change another
-		if alloc.DesiredStatus != structs.AllocDesiredRun || alloc.Ended() {
+		if !alloc.Live() {
 			continue
 		}
 		ports, err := mover.moveAll(alloc.Ports)

@@ -166,7 +166,7 @@ func (c *MarkNodesDown) apply(t *tx) error {
 
 func outlastsSilence(alloc *structs.Allocation) bool {
 	policy := alloc.Group().Disconnect
-	return alloc.DesiredStatus == structs.AllocDesiredRun && !alloc.Withheld() &&
+	return !alloc.ToldToStop() && !alloc.Withheld() &&
 		policy != nil && (policy.LostAfter > 0 || !*policy.Replace)
 }
 

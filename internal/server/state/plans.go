@@ -12,7 +12,7 @@ import (
 
 // CommitPlans applies a batch of the scheduler's plans, each whole or not at all.
 //
-// The checks here are frozen: every version of Berth must reach the same verdict
+// The checks here are frozen: every version of Berth must reach the same result
 // on the same entry. They ask only whether what the scheduler saw still stands,
 // and whether the ledger has room.
 type CommitPlans struct {
@@ -225,7 +225,7 @@ func (c *planCheck) commit() {
 		edit(id, func(a *structs.Allocation) {
 			a.Job, a.JobModifyIndex, a.EvalID = c.job, c.job.JobModifyIndex, c.plan.EvalID
 			t.keepAddresses(a, now)
-			enrol(a, deployment)
+			joinDeployment(a, deployment)
 		})
 	}
 	for _, postponed := range c.plan.Postponed {

@@ -58,7 +58,8 @@ func (c *planCheck) bookInPlaceOf(victims []string, target *tentative, alloc *st
 
 // isEvicted counts the victims of the plan's placements so far, too.
 func (c *planCheck) isEvicted(victim *structs.Allocation) bool {
-	return victim.PreemptedBy != "" || slices.ContainsFunc(c.placed, func(a *structs.Allocation) bool { return slices.Contains(a.Evicts, victim.ID) })
+	evicts := func(a *structs.Allocation) bool { return slices.Contains(a.Evicts, victim.ID) }
+	return victim.PreemptedBy != "" || slices.ContainsFunc(c.placed, evicts)
 }
 
 // becomesEvictable reports whether a change may let a waiting job preempt an allocation.

@@ -160,7 +160,7 @@ func (c *DeleteService) apply(t *tx) error {
 		return errkind.New(errkind.NotFound, "service registration not found")
 	}
 	t.deleteRegistration(old)
-	t.changes.Judged.Add(JobKey{old.Namespace, old.JobID})
+	t.changes.HealthChanged.Add(JobKey{old.Namespace, old.JobID})
 	return nil
 }
 

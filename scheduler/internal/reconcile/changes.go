@@ -142,7 +142,7 @@ func isDown(node *structs.Node) bool { return node == nil || node.Status == stru
 // stop leaves alone an allocation that is complete. A failed allocation is told to stop
 // too, so that it is not rescheduled later.
 func (c *Changes) stop(alloc *structs.Allocation, cause structs.StopCause) {
-	if alloc.DesiredStatus == structs.AllocDesiredRun && alloc.ClientStatus != structs.AllocClientComplete {
+	if !alloc.ToldToStop() && alloc.ClientStatus != structs.AllocClientComplete {
 		c.Stop = append(c.Stop, Stop{Alloc: alloc, Cause: cause})
 	}
 }

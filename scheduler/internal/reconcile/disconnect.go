@@ -10,7 +10,7 @@ import (
 // awaits reports whether an allocation on a silent node still has time to come back.
 func (r *reconciler) awaits(alloc *structs.Allocation) bool {
 	node := r.nodes.Node(alloc.NodeID)
-	if alloc.ClientStatus != structs.AllocClientUnknown || alloc.DesiredStatus != structs.AllocDesiredRun || node == nil {
+	if alloc.Phase() != structs.PhaseUnknown || node == nil {
 		return false
 	}
 	policy := r.group.Disconnect

@@ -27,7 +27,7 @@ type Registry func(allocID string) iter.Seq[*structs.ServiceRegistration]
 // HealthOf returns the health of an allocation whose node is up.
 func (services Registry) HealthOf(alloc *structs.Allocation) Health {
 	switch rollout := alloc.Rollout; {
-	case alloc.DesiredStatus != structs.AllocDesiredRun:
+	case alloc.ToldToStop():
 		return Gone
 	case alloc.Ended():
 		return Ended

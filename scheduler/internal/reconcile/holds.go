@@ -55,9 +55,10 @@ func (c *Changes) hold(cause HoldCause, replicas int) {
 
 // holdWithheld notes an allocation that its node has yet to be told of.
 func (c *Changes) holdWithheld(alloc *structs.Allocation) {
-	if alloc.Blocked() {
+	switch alloc.Phase() {
+	case structs.PhaseBlocked:
 		c.hold(HeldForPredecessor, 1)
-	} else if alloc.Withheld() {
+	case structs.PhaseAttaching:
 		c.hold(HeldForAttachment, 1)
 	}
 }

@@ -109,7 +109,7 @@ func (r *reconciler) occupants(allocs []*structs.Allocation) []occupant {
 	byIndex, last := map[int]occupant{}, map[int]*structs.Allocation{}
 	oldest := uint64(math.MaxUint64)
 	for _, alloc := range allocs {
-		if alloc.DesiredStatus != structs.AllocDesiredRun {
+		if alloc.ToldToStop() {
 			if alloc.NextAllocation == "" {
 				last[alloc.Index] = newer(last[alloc.Index], alloc)
 			}
@@ -181,7 +181,7 @@ func (r *reconciler) defersCount(occupants []occupant) bool {
 	}
 	replaces, held := false, 0
 	for _, o := range occupants {
-		if o.alloc.DesiredStatus == structs.AllocDesiredRun {
+		if !o.alloc.ToldToStop() {
 			held++
 		}
 		switch {
@@ -211,7 +211,7 @@ func (r *reconciler) formerCount(occupants []occupant) (count int) {
 // OldestRunning returns the JobModifyIndex of the oldest version that any of a job's allocations runs, or 0.
 func OldestRunning(allocs []*structs.Allocation) (oldest uint64) {
 	for _, alloc := range allocs {
-		runs := alloc.DesiredStatus == structs.AllocDesiredRun && !alloc.Ended()
+		runs := alloc.Live()
 		if runs && !isCanary(alloc) && (oldest == 0 || alloc.JobModifyIndex < oldest) {
 			oldest = alloc.JobModifyIndex
 		}

@@ -84,7 +84,7 @@ func removesRunningGroup(job *structs.Job, byGroup map[string][]*structs.Allocat
 
 // isRunningReplica reports whether an allocation other than a canary runs, or is about to, and is not told to stop.
 func isRunningReplica(alloc *structs.Allocation) bool {
-	return alloc.DesiredStatus == structs.AllocDesiredRun && !alloc.Ended() && !isCanary(alloc)
+	return alloc.Live() && !isCanary(alloc)
 }
 
 func isCanary(alloc *structs.Allocation) bool { return alloc.Rollout != nil && alloc.Rollout.Canary }

@@ -32,7 +32,7 @@ func (r *reconciler) addToSlot(s *slot, alloc *structs.Allocation) {
 	switch {
 	case r.lose(alloc, node):
 		s.remember(alloc)
-	case alloc.DesiredStatus == structs.AllocDesiredStop:
+	case alloc.ToldToStop():
 		s.remember(alloc)
 		if !alloc.Released && alloc.MayHaveSuccessor() && !outOfReach {
 			s.leaving = newer(s.leaving, alloc)

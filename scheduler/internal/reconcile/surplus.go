@@ -25,7 +25,7 @@ func (r *reconciler) stopSurplus(surplus []*structs.Allocation) {
 			r.Leaving = append(r.Leaving, alloc)
 			r.Ignored++
 			r.hold(HeldAsCover, 1)
-		case alloc.DesiredStatus == structs.AllocDesiredRun && r.job.Type == structs.JobTypeService:
+		case !alloc.ToldToStop() && r.job.Type == structs.JobTypeService:
 			// One that has exited is told to stop too, or it would go on occupying its index.
 			r.Stop = append(r.Stop, Stop{Alloc: alloc, Cause: structs.StopNotNeeded})
 			underWay = underWay || !alloc.Released
@@ -50,7 +50,7 @@ func (r *reconciler) stopSurplus(surplus []*structs.Allocation) {
 
 // mayAwaitReplacement reports whether a stopped allocation may still be a reason to keep its index.
 func mayAwaitReplacement(alloc *structs.Allocation) bool {
-	return alloc.DesiredStatus == structs.AllocDesiredStop && alloc.NextAllocation == "" && !stoppedForGood(alloc)
+	return alloc.ToldToStop() && alloc.NextAllocation == "" && !stoppedForGood(alloc)
 }
 
 // offerToYield lists replicas beyond the count that may be stopped for the room of those within it.

@@ -36,7 +36,7 @@ func goalOf(alloc *structs.Allocation) goal {
 		return nothing
 	case alloc.Vacated:
 		return detaching
-	case alloc.ENI.Stage == structs.AttachWanted && alloc.DesiredStatus == structs.AllocDesiredRun && !alloc.Ended() && !alloc.Blocked():
+	case alloc.ENI.Stage == structs.AttachWanted && alloc.Live() && !alloc.Blocked():
 		return attaching
 	}
 	return nothing

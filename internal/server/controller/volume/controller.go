@@ -63,7 +63,7 @@ func due(snapshot *state.Snapshot, alloc *structs.Allocation, claim *structs.All
 	case claim.Stage == structs.AttachDone:
 		return actInquire, isDown(snapshot, alloc.NodeID)
 	}
-	return actAttach, alloc.DesiredStatus == structs.AllocDesiredRun && !alloc.Ended() && !isDown(snapshot, alloc.NodeID)
+	return actAttach, alloc.Live() && !isDown(snapshot, alloc.NodeID)
 }
 
 func dueSteps(snapshot *state.Snapshot) map[step]bool {
