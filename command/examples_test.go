@@ -12,8 +12,7 @@ import (
 
 	"github.com/berth-scheduler/berth/agent"
 	"github.com/berth-scheduler/berth/internal/resource/cni"
-	"github.com/berth-scheduler/berth/internal/spec/objectfile/poolspec"
-	"github.com/berth-scheduler/berth/internal/spec/objectfile/volumespec"
+	"github.com/berth-scheduler/berth/internal/spec/objectfile"
 	"github.com/berth-scheduler/berth/internal/testenv"
 )
 
@@ -41,9 +40,9 @@ func checkExample(t *testing.T, path string) error {
 	case strings.HasSuffix(name, ".nomad.hcl"):
 		berth(t, 0, "job validate "+path, "successful")
 	case strings.HasSuffix(name, "volume.hcl"):
-		_, err = volumespec.Parse(path, text)
+		_, err = objectfile.Volume.Parse(path, text)
 	case strings.HasSuffix(name, "pool.hcl"):
-		_, err = poolspec.Parse(path, text)
+		_, err = objectfile.IPPool.ParseAll(path, text)
 	case strings.HasSuffix(name, "agent.hcl"):
 		config, err := agent.LoadConfig(agent.Sources{Paths: []string{path}})
 		must.NoError(t, err)

@@ -14,7 +14,7 @@ import (
 
 	"github.com/berth-scheduler/berth/agent"
 	"github.com/berth-scheduler/berth/command/internal/cli"
-	"github.com/berth-scheduler/berth/internal/spec/objectfile/poolspec"
+	"github.com/berth-scheduler/berth/internal/spec/objectfile"
 )
 
 var (
@@ -163,7 +163,7 @@ func TestManualSamplesAreValid(t *testing.T) {
 			case "job", "variable":
 				berth(t, 0, "job validate sample.hcl")
 			case "pool":
-				_, err := poolspec.Parse("sample.hcl", []byte(sample))
+				_, err := objectfile.IPPool.ParseAll("sample.hcl", []byte(sample))
 				test.NoError(t, err)
 			case "client", "server", "plugin", "acl", "dns":
 				_, err := agent.LoadConfig(agent.Sources{Dev: true, Paths: []string{"sample.hcl"}, Settings: []agent.Setting{

@@ -1,6 +1,10 @@
 package config
 
-import "time"
+import (
+	"time"
+
+	"github.com/berth-scheduler/berth/internal/spec/document/rule"
+)
 
 // ACL is the acl block. A zero duration means the default.
 type ACL struct {
@@ -8,10 +12,10 @@ type ACL struct {
 	MinTokenTTL, MaxTokenTTL time.Duration
 }
 
-func (c *Config) aclKeys() keys {
-	return keys{
-		"enabled":                  boolean(&c.ACL.Enabled),
-		"token_min_expiration_ttl": duration(&c.ACL.MinTokenTTL),
-		"token_max_expiration_ttl": duration(&c.ACL.MaxTokenTTL),
-	}.with(ignored("no agent caches tokens or policies"), "token_ttl policy_ttl role_ttl").with(unused, "replication_token")
+func (c *Config) aclKeys() rule.Keys {
+	return rule.Keys{
+		"enabled":                  rule.Bool(&c.ACL.Enabled),
+		"token_min_expiration_ttl": rule.Duration(&c.ACL.MinTokenTTL),
+		"token_max_expiration_ttl": rule.Duration(&c.ACL.MaxTokenTTL),
+	}.With(ignored("no agent caches tokens or policies"), "token_ttl policy_ttl role_ttl").With(unused, "replication_token")
 }

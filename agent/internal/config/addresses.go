@@ -11,6 +11,8 @@ import (
 
 	"github.com/hashicorp/go-sockaddr"
 	"github.com/hashicorp/go-sockaddr/template"
+
+	"github.com/berth-scheduler/berth/internal/spec/document/rule"
 )
 
 const (
@@ -25,7 +27,7 @@ type listenKeys struct {
 	httpPort, rpcPort           int
 }
 
-func (c *Config) resolveAddresses(d *decoder) {
+func (c *Config) resolveAddresses(d *rule.Decoder) {
 	for _, address := range c.bindAddresses(d, "addresses.http", c.listen.http) {
 		c.HTTP = append(c.HTTP, netip.AddrPortFrom(address, uint16(c.listen.httpPort)))
 	}
@@ -36,12 +38,12 @@ func (c *Config) resolveAddresses(d *decoder) {
 		// Requests reach a node through its server, so this address is only checked.
 		c.advertised(d, "advertise.http", c.listen.advertiseHTTP, c.HTTP[0])
 	}
-	if !c.Server.Enabled || len(d.problems) > 0 {
+	if !c.Server.Enabled || len(d.Problems) > 0 {
 		return
 	}
 	addresses := c.bindAddresses(d, "addresses.rpc", c.listen.rpc)
 	if len(addresses) > 1 {
-		d.fail(cmp.Or(d.origins["addresses.rpc"], d.origins["bind_addr"]),
+		d.Failf(cmp.Or(d.Origins["addresses.rpc"], d.Origins["bind_addr"]),
 			"RPC listens on one address, but there are %d: set addresses.rpc to one of %v", len(addresses), addresses)
 	}
 	if len(addresses) == 1 {
@@ -51,25 +53,26 @@ func (c *Config) resolveAddresses(d *decoder) {
 }
 
 // bindAddresses resolves one of the addresses keys, or else bind_addr.
-func (c *Config) bindAddresses(d *decoder, key, written string) []netip.Addr {
+func (c *Config) bindAddresses(d *rule.Decoder, key, written string) []netip.Addr {
 	if written == "" {
 		key = "bind_addr"
 		written = c.listen.bind
 	}
 	hosts, err := expand(written)
 	if err != nil {
-		d.fail(d.origins[key], "%s: %w", key, err)
+		d.Failf(d.Origins[key], "%s: %v", key, err)
 		return nil
 	}
 	var addresses []netip.Addr
 	for _, host := range hosts {
 		address, err := parseIP(host)
 		if err != nil {
-			d.fail(d.origins[key], "%s: %w; a port goes in the ports block", key, err)
+			d.Failf(d.Origins[key], "%s: %v; a port goes in the ports block", key, err)
 			return nil
 		}
 		if missing := c.missingProtection(); !address.IsLoopback() && !c.insecure && len(missing) > 0 {
-			d.fail(d.origins[key], "%s is %s, which other hosts can reach, so it needs TLS and ACLs: turn on %s as docs/security.md shows, "+
+			d.Failf(d.Origins[key], "%s is %s, which other hosts can reach, so it needs TLS and ACLs: "+
+				"turn on %s as docs/security.md shows, "+
 				"use 127.0.0.1, or add the line insecure = true (or the flag -insecure)", key, address, strings.Join(missing, ", "))
 			return nil
 		}
@@ -79,15 +82,15 @@ func (c *Config) bindAddresses(d *decoder, key, written string) []netip.Addr {
 }
 
 // advertised returns the address at which others reach a listener.
-func (c *Config) advertised(d *decoder, key, written string, bound netip.AddrPort) netip.AddrPort {
+func (c *Config) advertised(d *rule.Decoder, key, written string, bound netip.AddrPort) netip.AddrPort {
 	if written == "" {
 		return reachable(bound)
 	}
 	address, err := parseAdvertised(written, bound.Port())
 	if err != nil {
-		d.fail(d.origins[key], "%s: %w", key, err)
+		d.Failf(d.Origins[key], "%s: %v", key, err)
 	} else if bound.Addr().IsLoopback() && !address.Addr().IsLoopback() {
-		d.fail(d.origins[key], "%s is %s, but the agent listens only on %s; unlike Nomad, Berth does not listen everywhere "+
+		d.Failf(d.Origins[key], "%s is %s, but the agent listens only on %s; unlike Nomad, Berth does not listen everywhere "+
 			`by default: add the line bind_addr = "0.0.0.0", or remove this one`, key, address, bound.Addr())
 	}
 	return address

@@ -7,30 +7,32 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/berth-scheduler/berth/internal/spec/document/rule"
 )
 
 const ownLoginsOnly = "a download reads what any user of the node can, and has only its job's logins; remove the key"
 
-func (c *Config) artifactKeys() keys {
+func (c *Config) artifactKeys() rule.Keys {
 	a := &c.Client.Artifacts
-	return keys{
+	return rule.Keys{
 		"http_read_timeout":              limit(&a.HTTPTimeout, parseLimitTime),
 		"git_timeout":                    limit(&a.GitTimeout, parseLimitTime),
 		"http_max_size":                  limit(&a.DownloadBytes, parseSize),
 		"decompression_size_limit":       limit(&a.UnpackedBytes, parseSize),
 		"decompression_file_count_limit": limit(&a.UnpackedFiles, parseCount),
-		"set_environment_variables": set(&a.Environment, func(names string) ([]string, error) {
+		"set_environment_variables": rule.Set(&a.Environment, func(names string) ([]string, error) {
 			return strings.Fields(strings.ReplaceAll(names, ",", " ")), nil
 		}),
 		"disable_artifact_inspection":      absent("an artifact's links must stay inside it"),
 		"disable_filesystem_isolation":     absent(ownLoginsOnly),
 		"filesystem_isolation_extra_paths": absent(ownLoginsOnly),
-	}.with(unused, "gcs_timeout hg_timeout s3_timeout")
+	}.With(unused, "gcs_timeout hg_timeout s3_timeout")
 }
 
 // limit takes 0 for no limit, as Nomad does.
-func limit[T ~int64](target *T, parse func(string) (T, error)) rule {
-	return parsed(parse, func(value T) {
+func limit[T ~int64](target *T, parse func(string) (T, error)) rule.Rule {
+	return rule.Parsed(parse, func(value T) {
 		*target = value
 		if value == 0 {
 			*target = math.MaxInt64

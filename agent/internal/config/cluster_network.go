@@ -6,6 +6,8 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/berth-scheduler/berth/internal/spec/document"
+	"github.com/berth-scheduler/berth/internal/spec/document/rule"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -16,20 +18,20 @@ const (
 )
 
 // clusterNetwork is the rule of the server's cluster_network block.
-func (c *Config) clusterNetwork(d *decoder, key string, v value) {
+func (c *Config) clusterNetwork(d *rule.Decoder, key string, v document.Value) {
 	if c.Server.ClusterNetwork == nil {
 		c.Server.ClusterNetwork = &structs.ClusterNetwork{NodeMaskV4: 24, NodeMaskV6: 64, Backend: structs.ClusterBackendVXLAN}
 	}
 	network := c.Server.ClusterNetwork
-	block(keys{
-		"cidrs": each(parsed(parseClusterCIDR, func(cidr netip.Prefix) {
+	rule.Block(rule.Keys{
+		"cidrs": rule.Each(rule.Parsed(parseClusterCIDR, func(cidr netip.Prefix) {
 			if !slices.Contains(network.CIDRs, cidr) {
 				network.CIDRs = append(network.CIDRs, cidr)
 			}
 		})),
-		"node_mask_v4": integer(&network.NodeMaskV4, 1, longestNodeMaskV4),
-		"node_mask_v6": integer(&network.NodeMaskV6, 1, longestNodeMaskV6),
-		"backend":      oneOf(&network.Backend, structs.ClusterBackendVXLAN, structs.ClusterBackendNone),
+		"node_mask_v4": rule.Integer(&network.NodeMaskV4, 1, longestNodeMaskV4),
+		"node_mask_v6": rule.Integer(&network.NodeMaskV6, 1, longestNodeMaskV6),
+		"backend":      rule.OneOf(&network.Backend, structs.ClusterBackendVXLAN, structs.ClusterBackendNone),
 	})(d, key, v)
 }
 
@@ -47,15 +49,15 @@ func parseClusterCIDR(written string) (netip.Prefix, error) {
 }
 
 // checkClusterNetwork checks the merged block, and puts IPv4 first.
-func (c *Config) checkClusterNetwork(d *decoder) {
+func (c *Config) checkClusterNetwork(d *rule.Decoder) {
 	const key = "server.cluster_network"
 	network := c.Server.ClusterNetwork
 	if network == nil {
 		return
 	}
-	at := cmp.Or(d.origins[key+".cidrs"], d.origins[key])
+	at := cmp.Or(d.Origins[key+".cidrs"], d.Origins[key])
 	if len(network.CIDRs) == 0 {
-		d.fail(at, `%s has no addresses to share out: add cidrs = ["10.96.0.0/16"]`, key)
+		d.Failf(at, `%s has no addresses to share out: add cidrs = ["10.96.0.0/16"]`, key)
 	}
 	slices.SortFunc(network.CIDRs, netip.Prefix.Compare)
 	for i, cidr := range network.CIDRs {
@@ -66,9 +68,9 @@ func (c *Config) checkClusterNetwork(d *decoder) {
 		}
 		switch {
 		case i > 0 && network.CIDRs[i-1].Addr().Is6() == cidr.Addr().Is6():
-			d.fail(at, "%s.cidrs has %s and %s: keep one subnet of each family", key, network.CIDRs[i-1], cidr)
+			d.Failf(at, "%s.cidrs has %s and %s: keep one subnet of each family", key, network.CIDRs[i-1], cidr)
 		case mask < cidr.Bits():
-			d.fail(cmp.Or(d.origins[maskKey], at), "%s cannot hold a node's /%d: widen the subnet, or raise %s", cidr, mask, maskKey)
+			d.Failf(cmp.Or(d.Origins[maskKey], at), "%s cannot hold a node's /%d: widen the subnet, or raise %s", cidr, mask, maskKey)
 		}
 	}
 }

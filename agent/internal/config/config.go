@@ -15,6 +15,8 @@ import (
 	"github.com/berth-scheduler/berth/client"
 	"github.com/berth-scheduler/berth/fingerprint"
 	"github.com/berth-scheduler/berth/internal/base/textfile"
+	"github.com/berth-scheduler/berth/internal/spec/document"
+	"github.com/berth-scheduler/berth/internal/spec/document/rule"
 	"github.com/berth-scheduler/berth/internal/transport/loadshed"
 	"github.com/berth-scheduler/berth/internal/transport/tlsconf"
 )
@@ -73,8 +75,8 @@ type Setting struct {
 // in that order. It reports every mistake that it finds.
 func Load(dev bool, paths []string, settings []Setting) (*Config, error) {
 	c := defaults(dev)
-	d := &decoder{origins: map[string]origin{}, warned: map[string]bool{}}
-	apply := block(c.topKeys())
+	d := newDecoder()
+	apply := rule.Block(c.topKeys())
 	for _, path := range paths {
 		files, err := filesAt(path)
 		if err != nil {
@@ -82,20 +84,20 @@ func Load(dev bool, paths []string, settings []Setting) (*Config, error) {
 		}
 		c.sources = append(append(c.sources, path), files...)
 		if len(files) == 0 {
-			d.warn(path, origin{source: path}, "the directory has no .hcl or .json file")
+			d.Warnf(path, document.Position{Source: path}, "the directory has no .hcl or .json file")
 		}
 		for _, file := range files {
 			if tree, err := parseFile(file); err != nil {
-				d.problems = append(d.problems, err)
+				d.Problems.AddError(err)
 			} else {
 				apply(d, "", tree)
 			}
 		}
 	}
 	for _, s := range settings {
-		apply(d, "", nest(s.Key, value{at: origin{source: s.Origin}, text: s.Value}))
+		apply(d, "", document.Nest(s.Key, document.Value{At: document.Position{Source: s.Origin}, Text: s.Value}))
 	}
-	if len(d.problems) == 0 {
+	if len(d.Problems) == 0 {
 		c.checkTLS(d)
 		c.resolveAddresses(d)
 		c.resolveDNS(d)
@@ -105,10 +107,10 @@ func Load(dev bool, paths []string, settings []Setting) (*Config, error) {
 		c.checkDrain(d)
 		c.checkClusterNetwork(d)
 	}
-	if len(d.problems) > 0 {
-		return nil, errors.Join(d.problems...)
+	if len(d.Problems) > 0 {
+		return nil, d.Problems.Err()
 	}
-	c.Warnings = d.warnings
+	c.Warnings = d.Warnings
 	return c, nil
 }
 
@@ -156,23 +158,24 @@ func filesAt(path string) ([]string, error) {
 	return files, nil
 }
 
-func parseFile(path string) (value, error) {
+func parseFile(path string) (document.Value, error) {
 	text, err := textfile.Read(path)
 	if err != nil {
-		return value{}, err
+		return document.Value{}, err
 	}
-	if strings.EqualFold(filepath.Ext(path), ".json") || strings.HasPrefix(strings.TrimSpace(string(text)), "{") {
-		tree, err := parseJSON(path, text)
-		if err == nil && tree.shape != object {
-			err = tree.at.errorf("the file must hold one JSON object")
-		}
-		return tree, err
+	syntax := document.HCL1
+	if strings.EqualFold(filepath.Ext(path), ".json") {
+		syntax = document.JSON
 	}
-	return parseHCL(path, text)
+	tree, err := document.Parse(path, text, syntax)
+	if err == nil && tree.Shape != document.Object {
+		err = tree.At.Errorf("the file must hold one JSON object")
+	}
+	return tree, err
 }
 
-func (c *Config) checkRoles(d *decoder) {
-	complain := func(text string) { d.problems = append(d.problems, errors.New(text)) }
+func (c *Config) checkRoles(d *rule.Decoder) {
+	complain := func(text string) { d.Problems.AddError(errors.New(text)) }
 	if c.Server.Enabled {
 		c.checkServer(d)
 	} else if len(c.Client.Servers) == 0 {
@@ -185,14 +188,14 @@ func (c *Config) checkRoles(d *decoder) {
 	case !c.Server.Enabled && len(c.Client.Servers) == 0:
 		complain(`the client has no server to dial: set servers = ["HOST:4647"] in the client block`)
 	case c.Server.Enabled && c.Client.Enabled && len(c.Client.Servers) > 0:
-		d.warn("client.servers", cmp.Or(d.origins["client.servers"], d.origins["client.server_join"]),
+		d.Warnf("client.servers", cmp.Or(d.Origins["client.servers"], d.Origins["client.server_join"]),
 			"the client's list of servers has no effect: it uses the server in its own agent")
 	}
 	if c.DataDir == "" && !c.Dev {
 		complain(`the agent has nowhere to keep its state: set data_dir = "/var/lib/berth", or use -data-dir`)
 	}
 	if err := c.Node.Validate(); err != nil {
-		d.problems = append(d.problems, fmt.Errorf("in the client block: %w", err))
+		d.Problems.AddError(fmt.Errorf("in the client block: %w", err))
 	}
 	c.Node = withIdentity(c.Node)
 }
@@ -200,6 +203,8 @@ func (c *Config) checkRoles(d *decoder) {
 // withIdentity fills in the defaults that a server shares with a client.
 func withIdentity(node fingerprint.Config) fingerprint.Config {
 	filled := node.WithDefaults()
-	node.NodeName, node.Region, node.Datacenter = filled.NodeName, filled.Region, filled.Datacenter
+	node.NodeName = filled.NodeName
+	node.Region = filled.Region
+	node.Datacenter = filled.Datacenter
 	return node
 }

@@ -4,15 +4,17 @@ import (
 	"fmt"
 	"math"
 	"time"
+
+	"github.com/berth-scheduler/berth/internal/spec/document/rule"
 )
 
 // longestTimeout is about what the kernel can count in ticks of a millisecond.
 const longestTimeout = 24 * 24 * time.Hour
 
-func (c *Config) conntrackKeys() keys {
-	return keys{
-		"max":                     integer(&c.Client.Conntrack.Max, 0, math.MaxInt32),
-		"tcp_established_timeout": set(&c.Client.Conntrack.TCPEstablishedTimeout, parseTimeout),
+func (c *Config) conntrackKeys() rule.Keys {
+	return rule.Keys{
+		"max":                     rule.Integer(&c.Client.Conntrack.Max, 0, math.MaxInt32),
+		"tcp_established_timeout": rule.Set(&c.Client.Conntrack.TCPEstablishedTimeout, parseTimeout),
 	}
 }
 

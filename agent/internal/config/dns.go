@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"github.com/berth-scheduler/berth/internal/frontend/dns"
+	"github.com/berth-scheduler/berth/internal/spec/document"
+	"github.com/berth-scheduler/berth/internal/spec/document/rule"
 )
 
 const (
@@ -27,26 +29,26 @@ type DNS struct {
 }
 
 // rule turns the listener on, unless the block says otherwise.
-func (n *DNS) rule() rule {
-	settings := block(keys{
-		"enabled":         boolean(&n.Enabled),
-		"address":         text(&n.address),
+func (n *DNS) rule() rule.Rule {
+	settings := rule.Block(rule.Keys{
+		"enabled":         rule.Bool(&n.Enabled),
+		"address":         rule.Text(&n.address),
 		"port":            port(&n.port),
-		"ttl":             set(&n.ttl, parseDNSTTL),
+		"ttl":             rule.Set(&n.ttl, parseDNSTTL),
 		"namespaces":      appendEach(&n.Namespaces, parseName),
 		"recursors":       appendEach(&n.Recursors, parseRecursor),
 		"allow_recursion": appendEach(&n.AllowRecursion, parsePrefix),
 	})
-	return func(d *decoder, key string, v value) {
-		if _, decided := d.origins["dns.enabled"]; !decided {
+	return func(d *rule.Decoder, key string, v document.Value) {
+		if _, decided := d.Origins["dns.enabled"]; !decided {
 			n.Enabled = true
 		}
 		settings(d, key, v)
 	}
 }
 
-func appendEach[T any](list *[]T, parse func(string) (T, error)) rule {
-	return each(parsed(parse, func(item T) { *list = append(*list, item) }))
+func appendEach[T any](list *[]T, parse func(string) (T, error)) rule.Rule {
+	return rule.Each(rule.Parsed(parse, func(item T) { *list = append(*list, item) }))
 }
 
 func parseDNSTTL(text string) (*time.Duration, error) {
@@ -70,8 +72,8 @@ func parsePrefix(written string) (netip.Prefix, error) {
 }
 
 // resolveDNS does not follow bind_addr: DNS has no tokens, so opening it is a decision of its own.
-func (c *Config) resolveDNS(d *decoder) {
-	n, at := &c.DNS, cmp.Or(d.origins["dns.address"], d.origins["dns"])
+func (c *Config) resolveDNS(d *rule.Decoder) {
+	n, at := &c.DNS, cmp.Or(d.Origins["dns.address"], d.Origins["dns"])
 	if !n.Enabled {
 		return
 	}
@@ -81,21 +83,22 @@ func (c *Config) resolveDNS(d *decoder) {
 	}
 	hosts, err := expand(cmp.Or(n.address, "127.0.0.1"))
 	if err != nil {
-		d.fail(at, "dns.address: %w", err)
+		d.Failf(at, "dns.address: %v", err)
 	}
 	for _, host := range hosts {
 		address, err := parseIP(host)
 		if err != nil {
-			d.fail(at, "dns.address: %w; a port goes in dns.port", err)
+			d.Failf(at, "dns.address: %v; a port goes in dns.port", err)
 			return
 		}
 		listener := netip.AddrPortFrom(address, uint16(cmp.Or(n.port, defaultDNSPort)))
 		n.Addresses = append(n.Addresses, listener)
 		if slices.Contains(n.Recursors, Local(listener)) {
-			d.fail(d.origins["dns.recursors"], "dns.recursors: %s is this listener itself: name another resolver", Local(listener))
+			d.Failf(d.Origins["dns.recursors"], "dns.recursors: %s is this listener itself: name another resolver", Local(listener))
 		}
 	}
 	if c.ACL.Enabled && len(n.Namespaces) == 0 {
-		d.warn("dns", at, "DNS takes no token, so whoever reaches it can find the services of every namespace: list those that it may show in dns.namespaces")
+		d.Warnf("dns", at, "DNS takes no token, so whoever reaches it can find the services of every namespace: "+
+			"list those that it may show in dns.namespaces")
 	}
 }

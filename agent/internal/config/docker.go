@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/berth-scheduler/berth/internal/spec/document"
+	"github.com/berth-scheduler/berth/internal/spec/document/rule"
 	"github.com/berth-scheduler/berth/internal/spec/driver/capability"
 	"github.com/berth-scheduler/berth/internal/spec/driver/dockerconf"
 )
@@ -21,54 +23,62 @@ func dockerFromEnvironment() *dockerconf.Plugin {
 }
 
 // dockerPlugin is the rule of the block. Even an empty one turns the driver on.
-func (c *Config) dockerPlugin(d *decoder, key string, v value) {
+func (c *Config) dockerPlugin(d *rule.Decoder, key string, v document.Value) {
 	if c.Client.Docker == nil {
 		c.Client.Docker = new(dockerconf.DefaultPlugin())
 	}
-	block(dockerKeys(c.Client.Docker))(d, key, v)
+	rule.Block(dockerKeys(c.Client.Docker))(d, key, v)
 }
 
-func dockerKeys(p *dockerconf.Plugin) keys {
-	return keys{"args": unused, "config": block(keys{
-		"endpoint": set(&p.Endpoint, parseDockerEndpoint),
-		"tls":      block(keys{"cert": set(&p.TLSCert, parsePath), "key": set(&p.TLSKey, parsePath), "ca": set(&p.TLSCA, parsePath)}),
-		"auth": block(keys{
-			"config": set(&p.AuthConfig, parsePath), "helper": text(&p.AuthHelper), "namespaces": wholeList(&p.AuthNamespaces, parsePattern),
+func dockerKeys(p *dockerconf.Plugin) rule.Keys {
+	return rule.Keys{"args": unused, "config": rule.Block(rule.Keys{
+		"endpoint": rule.Set(&p.Endpoint, parseDockerEndpoint),
+		"tls": rule.Block(rule.Keys{
+			"cert": rule.Set(&p.TLSCert, parsePath),
+			"key":  rule.Set(&p.TLSKey, parsePath),
+			"ca":   rule.Set(&p.TLSCA, parsePath),
+		}),
+		"auth": rule.Block(rule.Keys{
+			"config": rule.Set(&p.AuthConfig, parsePath), "helper": rule.Text(&p.AuthHelper),
+			"namespaces": wholeList(&p.AuthNamespaces, parsePattern),
 		}),
 
-		"image_pull_timeout":    duration(&p.ImagePullTimeout),
-		"pull_activity_timeout": duration(&p.PullActivityTimeout),
+		"image_pull_timeout":    rule.Duration(&p.ImagePullTimeout),
+		"pull_activity_timeout": rule.Duration(&p.PullActivityTimeout),
 
-		"allow_privileged":  boolean(&p.AllowPrivileged),
+		"allow_privileged":  rule.Bool(&p.AllowPrivileged),
 		"allow_caps":        wholeList(&p.AllowCaps, capability.Parse),
 		"allow_runtimes":    wholeList(&p.AllowRuntimes, parseName),
 		"allow_networks":    wholeList(&p.AllowNetworks, parsePattern),
 		"allow_log_drivers": wholeList(&p.AllowLogDrivers, parsePattern),
-		"volumes":           block(keys{"enabled": boolean(&p.VolumesEnabled), "selinuxlabel": set(&p.SELinuxLabel, parseSELinuxLabel)}),
-		"pids_limit":        integer(&p.PidsLimit, 0, math.MaxInt32),
-		"oom_score_adj":     integer(&p.OOMScoreAdj, 0, 1000),
+		"volumes": rule.Block(rule.Keys{
+			"enabled":      rule.Bool(&p.VolumesEnabled),
+			"selinuxlabel": rule.Set(&p.SELinuxLabel, parseSELinuxLabel),
+		}),
+		"pids_limit":    rule.Integer(&p.PidsLimit, 0, math.MaxInt32),
+		"oom_score_adj": rule.Integer(&p.OOMScoreAdj, 0, 1000),
 
 		"extra_labels":           wholeList(&p.ExtraLabels, parseLabelPattern),
-		"logging":                block(keys{"type": text(&p.LogDriver), "config": textMap(p.LogOptions)}),
-		"disable_log_collection": boolean(&p.DisableLogCollection),
+		"logging":                rule.Block(rule.Keys{"type": rule.Text(&p.LogDriver), "config": rule.TextMap(&p.LogOptions)}),
+		"disable_log_collection": rule.Bool(&p.DisableLogCollection),
 
-		"gc": block(keys{
-			"image":       boolean(&p.CollectImages),
-			"image_delay": set(&p.ImageDelay, parseImageDelay),
-			"container":   boolean(&p.RemoveContainers),
-			"dangling_containers": block(keys{
-				"enabled": boolean(&p.CollectDangling), "dry_run": boolean(&p.DanglingDryRun),
-				"period": duration(&p.DanglingPeriod), "creation_grace": unused,
+		"gc": rule.Block(rule.Keys{
+			"image":       rule.Bool(&p.CollectImages),
+			"image_delay": rule.Set(&p.ImageDelay, parseImageDelay),
+			"container":   rule.Bool(&p.RemoveContainers),
+			"dangling_containers": rule.Block(rule.Keys{
+				"enabled": rule.Bool(&p.CollectDangling), "dry_run": rule.Bool(&p.DanglingDryRun),
+				"period": rule.Duration(&p.DanglingPeriod), "creation_grace": unused,
 			}),
 		}),
-	}.with(unused, `container_exists_attempts infra_image infra_image_pull_timeout nvidia_runtime
+	}.With(unused, `container_exists_attempts infra_image infra_image_pull_timeout nvidia_runtime
 		windows_allow_insecure_container_admin`))}
 }
 
 // wholeList is the rule of a list that replaces the one before it, so that an allow list can shrink.
-func wholeList[T any](target *[]T, parse func(string) (T, error)) rule {
-	add := each(parsed(parse, func(item T) { *target = append(*target, item) }))
-	return func(d *decoder, key string, v value) {
+func wholeList[T any](target *[]T, parse func(string) (T, error)) rule.Rule {
+	add := rule.Each(rule.Parsed(parse, func(item T) { *target = append(*target, item) }))
+	return func(d *rule.Decoder, key string, v document.Value) {
 		*target = nil
 		add(d, key, v)
 	}

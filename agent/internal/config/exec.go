@@ -6,6 +6,8 @@ import (
 	"path"
 	"strings"
 
+	"github.com/berth-scheduler/berth/internal/spec/document"
+	"github.com/berth-scheduler/berth/internal/spec/document/rule"
 	"github.com/berth-scheduler/berth/internal/spec/driver/capability"
 	"github.com/berth-scheduler/berth/internal/spec/driver/execspec"
 )
@@ -13,32 +15,32 @@ import (
 // maxPids is the most that the kernel takes as a limit.
 const maxPids = 1 << 22
 
-func (c *Config) execKeys() keys {
+func (c *Config) execKeys() rule.Keys {
 	exec := &c.Client.Exec
-	return keys{
+	return rule.Keys{
 		"args": unused,
-		"config": block(keys{
-			"runtime":          text(&exec.Runtime),
+		"config": rule.Block(rule.Keys{
+			"runtime":          rule.Text(&exec.Runtime),
 			"allow_caps":       replacedList(&exec.AllowCaps, capability.Parse),
 			"allow_host_modes": replacedList(&exec.AllowHostModes, parseHostMode),
-			"pids_limit":       integer(&exec.PidsLimit, 0, maxPids),
-			"seccomp_profile":  set(&exec.SeccompProfile, parseSeccompProfile),
-			"default_pid_mode": oneOf(&exec.PIDMode, execspec.ModePrivate, execspec.ModeHost),
-			"default_ipc_mode": oneOf(&exec.IPCMode, execspec.ModePrivate, execspec.ModeHost),
-			"no_pivot_root":    boolean(&exec.NoPivotRoot),
-		}.with(absent(`name the users in "user.denylist" in client.options instead`), "denied_host_uids denied_host_gids")),
+			"pids_limit":       rule.Integer(&exec.PidsLimit, 0, maxPids),
+			"seccomp_profile":  rule.Set(&exec.SeccompProfile, parseSeccompProfile),
+			"default_pid_mode": rule.OneOf(&exec.PIDMode, execspec.ModePrivate, execspec.ModeHost),
+			"default_ipc_mode": rule.OneOf(&exec.IPCMode, execspec.ModePrivate, execspec.ModeHost),
+			"no_pivot_root":    rule.Bool(&exec.NoPivotRoot),
+		}.With(absent(`name the users in "user.denylist" in client.options instead`), "denied_host_uids denied_host_gids")),
 	}
 }
 
 // replacedList is the rule of a list that a later file can also shorten, even to nothing.
-func replacedList(target *[]string, parse func(string) (string, error)) rule {
-	return func(d *decoder, key string, v value) {
+func replacedList(target *[]string, parse func(string) (string, error)) rule.Rule {
+	return func(d *rule.Decoder, key string, v document.Value) {
 		*target = []string{}
-		each(parsed(parse, func(item string) { *target = append(*target, item) }))(d, key, v)
+		rule.Each(rule.Parsed(parse, func(item string) { *target = append(*target, item) }))(d, key, v)
 	}
 }
 
-func (c *Config) deniedEnvVars() rule {
+func (c *Config) deniedEnvVars() rule.Rule {
 	return replacedList(&c.Client.RawExec.DeniedEnvVars, parseName)
 }
 
@@ -49,9 +51,9 @@ func parseSeccompProfile(name string) (string, error) {
 	return parsePath(name)
 }
 
-func (c *Config) chrootPath(source string) rule {
+func (c *Config) chrootPath(source string) rule.Rule {
 	exec := &c.Client.Exec
-	return parsed(func(destination string) (string, error) {
+	return rule.Parsed(func(destination string) (string, error) {
 		destination = path.Join("/", destination)
 		if !path.IsAbs(source) || destination == "/" {
 			return "", errors.New(`map an absolute path of the node's to one below the task's root, as in "/usr" = "/usr"`)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/berth-scheduler/berth/internal/auth/identity"
+	"github.com/berth-scheduler/berth/internal/spec/document/rule"
 )
 
 // minRotation keeps the leader from doing nothing but make keys.
@@ -14,10 +15,11 @@ const minRotation = time.Minute
 const usualKeyFile = "/etc/berth.d/keyring.key"
 
 // checkKeyFile spares a -dev agent whose state ends with it.
-func (c *Config) checkKeyFile(d *decoder) {
+func (c *Config) checkKeyFile(d *rule.Decoder) {
 	fleeting := c.Dev && c.DataDir == "" && c.Server.DataDir == ""
 	if c.ACL.Enabled && c.Server.Keyring.KeyFile == "" && !c.insecure && !fleeting {
-		d.fail(d.origins["acl.enabled"], "a server with ACLs needs keyring_key_file, or its data and every snapshot give all secrets away: "+
+		d.Failf(d.Origins["acl.enabled"], "a server with ACLs needs keyring_key_file, "+
+			"or its data and every snapshot give all secrets away: "+
 			`run %s, copy that file to every server, back it up, and add keyring_key_file = %q to the server block. `+
 			"An existing cluster takes it one server at a time. To go without, add the line insecure = true",
 			identity.KeyFileCommand(usualKeyFile), usualKeyFile)
@@ -26,7 +28,9 @@ func (c *Config) checkKeyFile(d *decoder) {
 
 func parseIssuer(issuer string) (string, error) {
 	u, err := url.Parse(issuer)
-	if issuer != "" && (err != nil || u.Scheme != "https" && u.Scheme != "http" || u.Host == "" || u.User != nil || u.RawQuery != "" || u.Fragment != "") {
+	isWeb := err == nil && (u.Scheme == "https" || u.Scheme == "http") && u.Host != ""
+	isPlain := isWeb && u.User == nil && u.RawQuery == "" && u.Fragment == ""
+	if issuer != "" && !isPlain {
 		return "", fmt.Errorf("%q is not a URL such as https://berth.example.com, without a query or a fragment", issuer)
 	}
 	return issuer, nil

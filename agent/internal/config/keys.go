@@ -13,40 +13,48 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/berth-scheduler/berth/fingerprint"
+	"github.com/berth-scheduler/berth/internal/spec/document/rule"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-func (c *Config) topKeys() keys {
-	return keys{
-		"name":               set(&c.Node.NodeName, parseName),
-		"region":             set(&c.Node.Region, parseLocation),
-		"datacenter":         set(&c.Node.Datacenter, parseLocation),
-		"data_dir":           set(&c.DataDir, parsePath),
-		"enable_debug":       boolean(&c.EnableDebug),
-		"insecure":           boolean(&c.insecure),
-		"bind_addr":          text(&c.listen.bind),
-		"addresses":          block(keys{"http": text(&c.listen.http), "rpc": text(&c.listen.rpc), "serf": unused}),
-		"advertise":          block(keys{"http": text(&c.listen.advertiseHTTP), "rpc": text(&c.listen.advertiseRPC), "serf": unused}),
-		"ports":              block(keys{"http": port(&c.listen.httpPort), "rpc": port(&c.listen.rpcPort), "serf": unused}),
-		"server":             block(c.serverKeys()),
-		"autopilot":          block(c.autopilotKeys()),
-		"leave_on_interrupt": boolean(&c.LeaveOnInterrupt),
-		"leave_on_terminate": boolean(&c.LeaveOnTerminate),
-		"client":             block(c.clientKeys()),
-		"plugin":             partialBlock(keys{"docker": c.dockerPlugin, "exec": block(c.execKeys()), "raw_exec": block(c.rawExecKeys())}, unused),
-		"tls":                block(c.tlsKeys()),
-		"acl":                block(c.aclKeys()),
-		"limits":             block(c.limitsKeys()),
-		"dns":                c.DNS.rule(),
-		"ui":                 partialBlock(keys{"enabled": boolean(&c.UI)}, unused),
-		"audit":              partialBlock(keys{"enabled": absent("Berth keeps no audit log; remove the block")}, unused),
+func (c *Config) topKeys() rule.Keys {
+	return rule.Keys{
+		"name":         rule.Set(&c.Node.NodeName, parseName),
+		"region":       rule.Set(&c.Node.Region, parseLocation),
+		"datacenter":   rule.Set(&c.Node.Datacenter, parseLocation),
+		"data_dir":     rule.Set(&c.DataDir, parsePath),
+		"enable_debug": rule.Bool(&c.EnableDebug),
+		"insecure":     rule.Bool(&c.insecure),
+		"bind_addr":    rule.Text(&c.listen.bind),
+		"addresses":    rule.Block(rule.Keys{"http": rule.Text(&c.listen.http), "rpc": rule.Text(&c.listen.rpc), "serf": unused}),
+		"advertise": rule.Block(rule.Keys{
+			"http": rule.Text(&c.listen.advertiseHTTP),
+			"rpc":  rule.Text(&c.listen.advertiseRPC),
+			"serf": unused,
+		}),
+		"ports":              rule.Block(rule.Keys{"http": port(&c.listen.httpPort), "rpc": port(&c.listen.rpcPort), "serf": unused}),
+		"server":             rule.Block(c.serverKeys()),
+		"autopilot":          rule.Block(c.autopilotKeys()),
+		"leave_on_interrupt": rule.Bool(&c.LeaveOnInterrupt),
+		"leave_on_terminate": rule.Bool(&c.LeaveOnTerminate),
+		"client":             rule.Block(c.clientKeys()),
+		"plugin": partialBlock(rule.Keys{
+			"docker": c.dockerPlugin, "exec": rule.Block(c.execKeys()),
+			"raw_exec": rule.Block(c.rawExecKeys()),
+		}, unused),
+		"tls":    rule.Block(c.tlsKeys()),
+		"acl":    rule.Block(c.aclKeys()),
+		"limits": rule.Block(c.limitsKeys()),
+		"dns":    c.DNS.rule(),
+		"ui":     partialBlock(rule.Keys{"enabled": rule.Bool(&c.UI)}, unused),
+		"audit":  partialBlock(rule.Keys{"enabled": absent("Berth keeps no audit log; remove the block")}, unused),
 
-		"http_api_response_headers": entries(c.responseHeader),
-	}.and(c.Log.keys()).and(nomadsTopKeys())
+		"http_api_response_headers": rule.Entries(c.responseHeader),
+	}.And(c.Log.keys()).And(nomadsTopKeys())
 }
 
-func (c *Config) responseHeader(name string) rule {
-	return parsed(func(text string) (string, error) {
+func (c *Config) responseHeader(name string) rule.Rule {
+	return rule.Parsed(func(text string) (string, error) {
 		if !httpguts.ValidHeaderFieldName(name) || !httpguts.ValidHeaderFieldValue(text) {
 			return "", fmt.Errorf("%q with the value %q is not an HTTP header", name, text)
 		}
@@ -59,91 +67,91 @@ func (c *Config) responseHeader(name string) rule {
 	})
 }
 
-func (c *Config) clientKeys() keys {
+func (c *Config) clientKeys() rule.Keys {
 	node := &c.Node
 	servers := addressList(&c.Client.Servers)
-	return keys{
-		"enabled":           boolean(&c.Client.Enabled),
+	return rule.Keys{
+		"enabled":           rule.Bool(&c.Client.Enabled),
 		"servers":           servers,
 		"server_join":       joinBlock(servers),
 		"drain_on_shutdown": c.drainOnShutdown,
-		"max_kill_timeout":  duration(&c.Client.MaxKillTimeout),
-		"gc_max_allocs":     integer(&c.Client.GCMaxAllocs, 0, math.MaxInt32),
-		"artifact":          block(c.artifactKeys()),
-		"template":          block(c.templateKeys()),
-		"state_dir":         set(&node.StateDir, parsePath),
-		"alloc_dir":         set(&node.AllocDir, parsePath),
-		"options":           blockOr(c.optionKeys(), otherOption),
+		"max_kill_timeout":  rule.Duration(&c.Client.MaxKillTimeout),
+		"gc_max_allocs":     rule.Integer(&c.Client.GCMaxAllocs, 0, math.MaxInt32),
+		"artifact":          rule.Block(c.artifactKeys()),
+		"template":          rule.Block(c.templateKeys()),
+		"state_dir":         rule.Set(&node.StateDir, parsePath),
+		"alloc_dir":         rule.Set(&node.AllocDir, parsePath),
+		"options":           rule.BlockOr(c.optionKeys(), otherOption),
 
 		"allow_cni_args":      replacedList(&c.Client.Restrictions.AllowedCNIArgs, parsePattern),
-		"chroot_env":          entries(c.chrootPath),
-		"cgroup_parent":       set(&c.Client.Exec.CgroupParent, parseCgroup),
-		"disable_remote_exec": boolean(&c.Client.DisableRemoteExec),
+		"chroot_env":          rule.Entries(c.chrootPath),
+		"cgroup_parent":       rule.Set(&c.Client.Exec.CgroupParent, parseCgroup),
+		"disable_remote_exec": rule.Bool(&c.Client.DisableRemoteExec),
 
-		"node_class": set(&node.NodeClass, parseName),
-		"node_pool":  set(&node.NodePool, parseNodePool),
-		"zone":       set(&node.Zone, parseName),
-		"meta":       textMap(node.Meta),
+		"node_class": rule.Set(&node.NodeClass, parseName),
+		"node_pool":  rule.Set(&node.NodePool, parseNodePool),
+		"zone":       rule.Set(&node.Zone, parseName),
+		"meta":       rule.TextMap(&node.Meta),
 
 		"cpu_total_compute": amount(&node.CPUTotalCompute),
 		"memory_total_mb":   amount(&node.MemoryTotalMB),
 		"disk_total_mb":     amount(&node.DiskTotalMB),
 		"disk_free_mb":      amount(&node.DiskFreeMB),
-		"reserved": block(keys{
+		"reserved": rule.Block(rule.Keys{
 			"cpu":            amount(&node.Reserved.CPU),
 			"memory":         amount(&node.Reserved.MemoryMB),
 			"disk":           amount(&node.Reserved.DiskMB),
-			"reserved_ports": set(&node.Reserved.Ports, parsePorts),
+			"reserved_ports": rule.Set(&node.Reserved.Ports, parsePorts),
 			"cores":          absent("Berth does not pin tasks to cores; reserve MHz with cpu instead"),
 			"iops":           unused,
 		}),
 
-		"network_interface":           text(&node.NetworkInterface),
-		"network_speed":               integer(&node.NetworkSpeed, 0, math.MaxInt32),
-		"preferred_address_family":    oneOf(&node.PreferredAddressFamily, "ipv4", "ipv6"),
-		"host_network":                entries(c.hostNetwork),
+		"network_interface":           rule.Text(&node.NetworkInterface),
+		"network_speed":               rule.Integer(&node.NetworkSpeed, 0, math.MaxInt32),
+		"preferred_address_family":    rule.OneOf(&node.PreferredAddressFamily, "ipv4", "ipv6"),
+		"host_network":                rule.Entries(c.hostNetwork),
 		"min_dynamic_port":            port(&node.MinDynamicPort),
 		"max_dynamic_port":            port(&node.MaxDynamicPort),
-		"cni_path":                    text(&node.CNIPath),
-		"cni_config_dir":              set(&node.CNIConfigDir, parsePath),
-		"bridge_network_name":         text(&node.BridgeName),
-		"bridge_network_subnet":       set(&node.BridgeSubnet, parseSubnet),
-		"bridge_network_subnet_ipv6":  set(&node.BridgeSubnetIPv6, parseSubnet),
-		"bridge_network_hairpin_mode": boolean(&node.BridgeHairpinMode),
+		"cni_path":                    rule.Text(&node.CNIPath),
+		"cni_config_dir":              rule.Set(&node.CNIConfigDir, parsePath),
+		"bridge_network_name":         rule.Text(&node.BridgeName),
+		"bridge_network_subnet":       rule.Set(&node.BridgeSubnet, parseSubnet),
+		"bridge_network_subnet_ipv6":  rule.Set(&node.BridgeSubnetIPv6, parseSubnet),
+		"bridge_network_hairpin_mode": rule.Bool(&node.BridgeHairpinMode),
 
 		"cloud":            awsBlock(c.clientCloudKeys),
-		"eni":              block(c.eniKeys()),
+		"eni":              rule.Block(c.eniKeys()),
 		"attachment_slots": c.attachmentSlots,
-		"csi_plugin":       entries(c.csiPlugin),
-		"host_volume":      entries(c.hostVolume),
-		"conntrack":        block(c.conntrackKeys()),
+		"csi_plugin":       rule.Entries(c.csiPlugin),
+		"host_volume":      rule.Entries(c.hostVolume),
+		"conntrack":        rule.Block(c.conntrackKeys()),
 
-		"node_max_allocs":          integer(&node.MaxAllocs, 0, math.MaxInt32),
-		"gc_disk_usage_threshold":  set(&c.Client.GCDiskUsage.Space, parsePercent),
-		"gc_inode_usage_threshold": set(&c.Client.GCDiskUsage.Inodes, parsePercent),
-	}.and(nomadsClientKeys())
+		"node_max_allocs":          rule.Integer(&node.MaxAllocs, 0, math.MaxInt32),
+		"gc_disk_usage_threshold":  rule.Set(&c.Client.GCDiskUsage.Space, parsePercent),
+		"gc_inode_usage_threshold": rule.Set(&c.Client.GCDiskUsage.Inodes, parsePercent),
+	}.And(nomadsClientKeys())
 }
 
 // hostNetwork is the rule of one host_network block. Blocks of one name merge.
-func (c *Config) hostNetwork(name string) rule {
+func (c *Config) hostNetwork(name string) rule.Rule {
 	i := slices.IndexFunc(c.Node.HostNetworks, func(n fingerprint.HostNetwork) bool { return n.Name == name })
 	if i < 0 {
 		i = len(c.Node.HostNetworks)
 		c.Node.HostNetworks = append(c.Node.HostNetworks, fingerprint.HostNetwork{Name: name})
 	}
 	network := &c.Node.HostNetworks[i]
-	return block(keys{
-		"cidr":           set(&network.CIDR, parseSubnet),
-		"interface":      text(&network.Interface),
-		"reserved_ports": set(&network.ReservedPorts, parsePorts),
+	return rule.Block(rule.Keys{
+		"cidr":           rule.Set(&network.CIDR, parseSubnet),
+		"interface":      rule.Text(&network.Interface),
+		"reserved_ports": rule.Set(&network.ReservedPorts, parsePorts),
 	})
 }
 
-func (c *Config) rawExecKeys() keys {
-	return keys{
+func (c *Config) rawExecKeys() rule.Keys {
+	return rule.Keys{
 		"args": unused,
-		"config": block(keys{"enabled": boolean(&c.Client.RawExec.Enabled), "denied_envvars": c.deniedEnvVars(), "no_cgroups": unused}.
-			with(absent("Berth would not enforce it; remove the key to accept that"), "denied_host_uids denied_host_gids")),
+		"config": rule.Block(rule.Keys{"enabled": rule.Bool(&c.Client.RawExec.Enabled), "denied_envvars": c.deniedEnvVars(), "no_cgroups": unused}.
+			With(absent("Berth would not enforce it; remove the key to accept that"), "denied_host_uids denied_host_gids")),
 	}
 }
 
@@ -154,19 +162,19 @@ func homeOf(name string) string {
 	_, client := c.clientKeys()[name]
 	switch _, top := c.topKeys()[name]; {
 	case top:
-		return "outside any block"
+		return "it belongs outside any block"
 	case server && client:
-		return "in the server or client block"
+		return "it belongs in the server or client block"
 	case server:
-		return "in the server block"
+		return "it belongs in the server block"
 	case client:
-		return "in the client block"
+		return "it belongs in the client block"
 	}
 	return ""
 }
 
-func port(target *int) rule     { return integer(target, 1, math.MaxUint16) }
-func amount(target *int64) rule { return integer(target, 0, 1<<40) }
+func port(target *int) rule.Rule     { return rule.Integer(target, 1, math.MaxUint16) }
+func amount(target *int64) rule.Rule { return rule.Integer(target, 0, 1<<40) }
 
 func parsePercent(number string) (float64, error) {
 	percent, err := parseRate(number)

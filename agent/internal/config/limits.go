@@ -6,23 +6,24 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/berth-scheduler/berth/internal/spec/document/rule"
 	"github.com/berth-scheduler/berth/internal/transport/loadshed"
 )
 
 // mostAtOnce keeps a limit, with its queue, within any integer.
 const mostAtOnce = 1 << 24
 
-func (c *Config) limitsKeys() keys {
+func (c *Config) limitsKeys() rule.Keys {
 	l := &c.Limits
-	return keys{
-		"http_max_conns_per_client": set(&l.HTTPConnsPerClient, parseConnections),
-		"rpc_max_conns_per_client":  set(&l.RPCConnsPerClient, parseConnections),
-		"https_handshake_timeout":   set(&l.HTTPSHandshakeTimeout, parseHandshakeTimeout),
-		"rpc_handshake_timeout":     set(&l.RPCHandshakeTimeout, parseHandshakeTimeout),
+	return rule.Keys{
+		"http_max_conns_per_client": rule.Set(&l.HTTPConnsPerClient, parseConnections),
+		"rpc_max_conns_per_client":  rule.Set(&l.RPCConnsPerClient, parseConnections),
+		"https_handshake_timeout":   rule.Set(&l.HTTPSHandshakeTimeout, parseHandshakeTimeout),
+		"rpc_handshake_timeout":     rule.Set(&l.RPCHandshakeTimeout, parseHandshakeTimeout),
 
-		"http_max_writes":       integer(&l.Writes, 1, mostAtOnce),
-		"http_max_costly_reads": integer(&l.CostlyReads, 1, mostAtOnce),
-		"http_max_waits":        integer(&l.Waits, 1, mostAtOnce),
+		"http_max_writes":       rule.Integer(&l.Writes, 1, mostAtOnce),
+		"http_max_costly_reads": rule.Integer(&l.CostlyReads, 1, mostAtOnce),
+		"http_max_waits":        rule.Integer(&l.Waits, 1, mostAtOnce),
 	}
 }
 

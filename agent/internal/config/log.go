@@ -6,6 +6,8 @@ import (
 	"math"
 	"strings"
 	"time"
+
+	"github.com/berth-scheduler/berth/internal/spec/document/rule"
 )
 
 // Log says what is logged, how, and where besides standard output.
@@ -23,17 +25,17 @@ type Log struct {
 	SyslogFacility syslog.Priority
 }
 
-func (l *Log) keys() keys {
-	return keys{
-		"log_level":            oneOf(&l.Level, "trace", "debug", "info", "warn", "error", "off"),
-		"log_json":             boolean(&l.JSON),
-		"log_include_location": boolean(&l.IncludeLocation),
-		"log_file":             set(&l.File, parseLogFile),
+func (l *Log) keys() rule.Keys {
+	return rule.Keys{
+		"log_level":            rule.OneOf(&l.Level, "trace", "debug", "info", "warn", "error", "off"),
+		"log_json":             rule.Bool(&l.JSON),
+		"log_include_location": rule.Bool(&l.IncludeLocation),
+		"log_file":             rule.Set(&l.File, parseLogFile),
 		"log_rotate_bytes":     amount(&l.RotateBytes),
-		"log_rotate_duration":  duration(&l.RotateDuration),
-		"log_rotate_max_files": integer(&l.RotateMaxFiles, 0, math.MaxInt32),
-		"enable_syslog":        boolean(&l.Syslog),
-		"syslog_facility":      set(&l.SyslogFacility, parseFacility),
+		"log_rotate_duration":  rule.Duration(&l.RotateDuration),
+		"log_rotate_max_files": rule.Integer(&l.RotateMaxFiles, 0, math.MaxInt32),
+		"enable_syslog":        rule.Bool(&l.Syslog),
+		"syslog_facility":      rule.Set(&l.SyslogFacility, parseFacility),
 	}
 }
 

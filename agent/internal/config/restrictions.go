@@ -5,29 +5,34 @@ import (
 	"path"
 	"strings"
 
+	"github.com/berth-scheduler/berth/internal/spec/document"
+	"github.com/berth-scheduler/berth/internal/spec/document/rule"
 	"github.com/berth-scheduler/berth/internal/spec/driver/drivers"
 )
 
 // optionKeys are those of client.options. The deny and allow lists also go by their older names.
-func (c *Config) optionKeys() keys {
+func (c *Config) optionKeys() rule.Keys {
 	r := &c.Client.Restrictions
-	return keys{"driver.raw_exec.enable": boolean(&c.Client.RawExec.Enabled), "user.checked_drivers": commaList(&r.CheckedDrivers, drivers.CheckName)}.
-		with(commaList(&r.AllowedDrivers, drivers.CheckName), "driver.allowlist driver.whitelist").
-		with(commaList(&r.DeniedDrivers, drivers.CheckName), "driver.denylist driver.blacklist").
-		with(commaList(&r.DeniedUsers, checkOneName), "user.denylist user.blacklist").
-		with(commaList(&r.DeniedEnv, checkOneName), "env.denylist env.blacklist")
+	return rule.Keys{
+		"driver.raw_exec.enable": rule.Bool(&c.Client.RawExec.Enabled),
+		"user.checked_drivers":   commaList(&r.CheckedDrivers, drivers.CheckName),
+	}.
+		With(commaList(&r.AllowedDrivers, drivers.CheckName), "driver.allowlist driver.whitelist").
+		With(commaList(&r.DeniedDrivers, drivers.CheckName), "driver.denylist driver.blacklist").
+		With(commaList(&r.DeniedUsers, checkOneName), "user.denylist user.blacklist").
+		With(commaList(&r.DeniedEnv, checkOneName), "env.denylist env.blacklist")
 }
 
 // commaList is the rule of names between commas. Unlike elsewhere, an empty string counts.
-func commaList(target *[]string, check func(name string) error) rule {
-	return func(d *decoder, key string, v value) {
-		if v.shape != scalar {
-			d.fail(v.at, "%s takes one string, with commas between the names", key)
+func commaList(target *[]string, check func(name string) error) rule.Rule {
+	return func(d *rule.Decoder, key string, v document.Value) {
+		if v.Shape != document.Scalar {
+			d.Failf(v.At, "%s takes one string, with commas between the names", key)
 		}
-		*target = append([]string{}, strings.Fields(strings.ReplaceAll(v.text, ",", " "))...)
+		*target = append([]string{}, strings.Fields(strings.ReplaceAll(v.Text, ",", " "))...)
 		for _, name := range *target {
 			if err := check(name); err != nil {
-				d.fail(v.at, "%s: %v", key, err)
+				d.Failf(v.At, "%s: %v", key, err)
 			}
 		}
 	}

@@ -5,51 +5,57 @@ import (
 	"math"
 
 	"github.com/berth-scheduler/berth/client"
+	"github.com/berth-scheduler/berth/internal/spec/document"
+	"github.com/berth-scheduler/berth/internal/spec/document/rule"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-func (c *Config) attachmentSlots(d *decoder, key string, v value) {
+func (c *Config) attachmentSlots(d *rule.Decoder, key string, v document.Value) {
 	slots := int64(-1)
-	integer(&slots, 0, math.MaxInt32)(d, key, v)
+	rule.Integer(&slots, 0, math.MaxInt32)(d, key, v)
 	if slots >= 0 {
 		c.Client.Storage.AttachmentSlots = &slots
 	}
 }
 
-func (c *Config) hostVolume(name string) rule {
-	return namedBlock(&c.Client.Storage.HostVolumes, name, func(volume *structs.HostVolume) keys {
-		return keys{"path": set(&volume.Path, parsePath), "read_only": boolean(&volume.ReadOnly)}
+func (c *Config) hostVolume(name string) rule.Rule {
+	return namedBlock(&c.Client.Storage.HostVolumes, name, func(volume *structs.HostVolume) rule.Keys {
+		return rule.Keys{"path": rule.Set(&volume.Path, parsePath), "read_only": rule.Bool(&volume.ReadOnly)}
 	})
 }
 
-func (c *Config) csiPlugin(id string) rule {
-	return namedBlock(&c.Client.Storage.CSIPlugins, id, func(plugin *client.CSIPlugin) keys {
-		return keys{"endpoint": text(&plugin.Endpoint), "type": text(&plugin.Type), "refresh_period": duration(&plugin.RefreshPeriod)}
+func (c *Config) csiPlugin(id string) rule.Rule {
+	return namedBlock(&c.Client.Storage.CSIPlugins, id, func(plugin *client.CSIPlugin) rule.Keys {
+		return rule.Keys{
+			"endpoint":       rule.Text(&plugin.Endpoint),
+			"type":           rule.Text(&plugin.Type),
+			"refresh_period": rule.Duration(&plugin.RefreshPeriod),
+		}
 	})
 }
 
 // namedBlock is the rule of a block that is kept in a map. Blocks of one name merge.
-func namedBlock[T any](target *map[string]T, name string, keysOf func(*T) keys) rule {
-	return func(d *decoder, key string, v value) {
-		if v.shape == scalar {
+func namedBlock[T any](target *map[string]T, name string, keysOf func(*T) rule.Keys) rule.Rule {
+	return func(d *rule.Decoder, key string, v document.Value) {
+		if v.Shape == document.Scalar {
 			kind := key[len("client.") : len(key)-len(name)-1]
-			d.fail(v.at, `%s needs a name, as in: %[1]s "NAME" { ... }`, kind)
+			d.Failf(v.At, `%s needs a name, as in: %[1]s "NAME" { ... }`, kind)
 			return
 		}
 		if *target == nil {
 			*target = map[string]T{}
 		}
 		merged := (*target)[name]
-		block(keysOf(&merged))(d, key, v)
+		rule.Block(keysOf(&merged))(d, key, v)
 		(*target)[name] = merged
 	}
 }
 
-func (c *Config) checkStorage(d *decoder) {
+func (c *Config) checkStorage(d *rule.Decoder) {
 	if !c.Client.Enabled {
 		return
 	}
 	if err := c.Client.Storage.Validate(); err != nil {
-		d.problems = append(d.problems, fmt.Errorf("in the client block: %w", err))
+		d.Problems.AddError(fmt.Errorf("in the client block: %w", err))
 	}
 }

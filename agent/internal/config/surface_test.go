@@ -5,6 +5,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/berth-scheduler/berth/internal/spec/document"
+	"github.com/berth-scheduler/berth/internal/spec/document/rule"
 	"github.com/berth-scheduler/berth/internal/testenv/surface"
 )
 
@@ -28,12 +30,12 @@ func keysBelow(path []string) (all []string) {
 }
 
 // keysAt applies an empty block at path, and returns the keys that it could have held.
-func keysAt(path []string) (found keys) {
-	d := &decoder{origins: map[string]origin{}, warned: map[string]bool{}, onBlock: func(key string, known keys) {
+func keysAt(path []string) (found rule.Keys) {
+	d := &rule.Decoder{OnBlock: func(key string, known rule.Keys) {
 		if key == strings.Join(path, ".") {
 			found = known
 		}
 	}}
-	block(defaults(false).topKeys())(d, "", nest(path, value{shape: object}))
+	rule.Block(defaults(false).topKeys())(d, "", document.Nest(path, document.Value{Shape: document.Object}))
 	return found
 }

@@ -5,21 +5,24 @@ import (
 	"fmt"
 	"path"
 	"time"
+
+	"github.com/berth-scheduler/berth/internal/spec/document"
+	"github.com/berth-scheduler/berth/internal/spec/document/rule"
 )
 
 // templateKeys are those of the client's template block. The unused ones tune Consul, Vault, or
 // reads that Berth always makes afresh.
-func (c *Config) templateKeys() keys {
+func (c *Config) templateKeys() rule.Keys {
 	policy := &c.Client.Templates
-	denied := each(parsed(parseFunctionPattern, func(name string) { policy.Denied = append(policy.Denied, name) }))
-	return keys{
+	denied := rule.Each(rule.Parsed(parseFunctionPattern, func(name string) { policy.Denied = append(policy.Denied, name) }))
+	return rule.Keys{
 		"function_denylist":    denied,
 		"function_blacklist":   denied,
 		"wait":                 waitBlock(&policy.Wait.Min, &policy.Wait.Max),
 		"wait_bounds":          waitBlock(&policy.Bounds.Min, &policy.Bounds.Max),
 		"disable_file_sandbox": absent("a template reads only its task's files; mount a host volume for the task to read instead"),
-		"nomad_retry":          block(keys{"attempts": endlessAttempts}.with(unused, "backoff max_backoff")),
-	}.with(unused, "block_query_wait consul_retry max_stale use_client_consul_token vault_retry")
+		"nomad_retry":          rule.Block(rule.Keys{"attempts": endlessAttempts}.With(unused, "backoff max_backoff")),
+	}.With(unused, "block_query_wait consul_retry max_stale use_client_consul_token vault_retry")
 }
 
 func parseFunctionPattern(name string) (string, error) {
@@ -29,18 +32,18 @@ func parseFunctionPattern(name string) (string, error) {
 	return name, nil
 }
 
-func waitBlock(least, most *time.Duration) rule {
-	apply := block(keys{"min": set(least, parseLimitTime), "max": set(most, parseLimitTime)})
-	return func(d *decoder, key string, v value) {
+func waitBlock(least, most *time.Duration) rule.Rule {
+	apply := rule.Block(rule.Keys{"min": rule.Set(least, parseLimitTime), "max": rule.Set(most, parseLimitTime)})
+	return func(d *rule.Decoder, key string, v document.Value) {
 		apply(d, key, v)
 		if *least > cmp.Or(*most, *least) {
-			d.fail(v.at, "%s: min must not be above max", key)
+			d.Failf(v.At, "%s: min must not be above max", key)
 		}
 	}
 }
 
-func endlessAttempts(d *decoder, key string, v value) {
-	if v.text != "0" {
+func endlessAttempts(d *rule.Decoder, key string, v document.Value) {
+	if v.Text != "0" {
 		absent("a template waits for the servers without end, and keeps its last data meanwhile; set 0, or remove it")(d, key, v)
 	}
 }

@@ -5,27 +5,31 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/berth-scheduler/berth/internal/spec/document"
+	"github.com/berth-scheduler/berth/internal/spec/document/rule"
 )
 
-func (c *Config) tlsKeys() keys {
-	return keys{
-		"http":                boolean(&c.TLS.HTTP),
-		"rpc":                 boolean(&c.TLS.RPC),
-		"ca_file":             set(&c.TLS.CAFile, parsePath),
-		"cert_file":           set(&c.TLS.CertFile, parsePath),
-		"key_file":            set(&c.TLS.KeyFile, parsePath),
-		"verify_https_client": boolean(&c.TLS.VerifyHTTPSClient),
-		"tls_min_version":     set(&c.TLS.MinVersion, parseTLSVersion),
-		"verify_server_hostname": func(d *decoder, key string, v value) {
-			parsed(parseBool, func(verify bool) {
+func (c *Config) tlsKeys() rule.Keys {
+	return rule.Keys{
+		"http":                rule.Bool(&c.TLS.HTTP),
+		"rpc":                 rule.Bool(&c.TLS.RPC),
+		"ca_file":             rule.Set(&c.TLS.CAFile, parsePath),
+		"cert_file":           rule.Set(&c.TLS.CertFile, parsePath),
+		"key_file":            rule.Set(&c.TLS.KeyFile, parsePath),
+		"verify_https_client": rule.Bool(&c.TLS.VerifyHTTPSClient),
+		"tls_min_version":     rule.Set(&c.TLS.MinVersion, parseTLSVersion),
+		"verify_server_hostname": func(d *rule.Decoder, key string, v document.Value) {
+			rule.Parsed(rule.ParseBool, func(verify bool) {
 				if !verify {
-					d.warn(key, v.at, "%s = false has no effect: the role in a certificate is always checked", key)
+					d.Warnf(key, v.At, "%s = false has no effect: the role in a certificate is always checked", key)
 				}
 			})(d, key, v)
 		},
-		"tls_cipher_suites": set(&c.TLS.CipherSuites, parseCipherSuites),
-		"rpc_upgrade_mode":  always("false", "an agent with tls.rpc takes no connection in the clear; turn it on everywhere at once, which stops no task"),
-	}.with(ignored("the safest suite that both sides have is chosen"), "tls_prefer_server_cipher_suites")
+		"tls_cipher_suites": rule.Set(&c.TLS.CipherSuites, parseCipherSuites),
+		"rpc_upgrade_mode": always("false",
+			"an agent with tls.rpc takes no connection in the clear; turn it on everywhere at once, which stops no task"),
+	}.With(ignored("the safest suite that both sides have is chosen"), "tls_prefer_server_cipher_suites")
 }
 
 func parseCipherSuites(list string) (ids []uint16, err error) {
@@ -53,17 +57,17 @@ func parseTLSVersion(name string) (uint16, error) {
 	return 0, fmt.Errorf("%q is not one of tls12, tls13", name)
 }
 
-func (c *Config) checkTLS(d *decoder) {
-	at, on := d.origins["tls"], c.TLS.HTTP || c.TLS.RPC
+func (c *Config) checkTLS(d *rule.Decoder) {
+	at, on := d.Origins["tls"], c.TLS.HTTP || c.TLS.RPC
 	switch {
 	case c.TLS.VerifyHTTPSClient && !c.TLS.HTTP:
-		d.fail(d.origins["tls.verify_https_client"], "tls.verify_https_client would check nobody: add http = true, or remove it")
+		d.Failf(d.Origins["tls.verify_https_client"], "tls.verify_https_client would check nobody: add http = true, or remove it")
 	case !on && c.TLS.CertFile != "":
-		d.warn("tls", at, "the tls block has no effect without http = true or rpc = true")
+		d.Warnf("tls", at, "the tls block has no effect without http = true or rpc = true")
 	case on && (c.TLS.CertFile == "" || c.TLS.KeyFile == ""):
-		d.fail(at, "the tls block needs cert_file and key_file: make them with `berth tls cert create`")
+		d.Failf(at, "the tls block needs cert_file and key_file: make them with `berth tls cert create`")
 	case (c.TLS.RPC || c.TLS.VerifyHTTPSClient) && c.TLS.CAFile == "":
-		d.fail(at, "the tls block needs ca_file, to check its peers: make one with `berth tls ca create`")
+		d.Failf(at, "the tls block needs ca_file, to check its peers: make one with `berth tls ca create`")
 	}
 }
 

@@ -6,12 +6,13 @@ import (
 	"net/url"
 	"strings"
 
-	"github.com/hashicorp/hcl/v2"
 	"github.com/spf13/cobra"
 
 	"github.com/berth-scheduler/berth/command/internal/cli"
 	"github.com/berth-scheduler/berth/internal/api"
 	apiclient "github.com/berth-scheduler/berth/internal/api/client"
+	"github.com/berth-scheduler/berth/internal/spec/document"
+	"github.com/berth-scheduler/berth/internal/spec/objectfile"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -23,7 +24,7 @@ type scopeKind struct {
 	searchKind string
 	deleteHelp string
 	fileHelp   string
-	decode     func(hcl.Body) (scope, hcl.Diagnostics)
+	file       objectfile.Kind[scope]
 }
 
 // scope has the fields of either kind: a node pool has no rules.
@@ -35,7 +36,7 @@ func NamespaceCommand() *cobra.Command {
 		deleteHelp: "Delete a namespace whose jobs are all dead",
 		fileHelp: "  name        = \"prod\"\n  description = \"Production\"\n  meta { owner = \"ops\" }\n" +
 			"  capabilities { disabled_network_modes = [\"host\"] }\n  node_pool_config { default = \"prod\" }",
-		decode: decodeNamespace,
+		file: objectfile.Namespace,
 	}.group("namespace", "Manage namespaces, which keep sets of jobs apart")
 }
 
@@ -44,7 +45,7 @@ func NodePoolCommand() *cobra.Command {
 		noun: "node pool", listPath: "node/pools", itemPath: "node/pool/", searchKind: api.SearchNodePools,
 		deleteHelp: "Delete a node pool that has no nodes and no live jobs",
 		fileHelp:   "  node_pool \"prod\" {\n    description = \"Production\"\n    meta { owner = \"ops\" }\n  }",
-		decode:     decodeNodePool,
+		file:       objectfile.NodePool,
 	}.group("pool", "Manage node pools, the sets of nodes that jobs choose from")
 }
 
@@ -124,7 +125,14 @@ func (k scopeKind) load(s *cli.Session, argument string) (wanted scope, err erro
 	if err != nil {
 		return wanted, err
 	}
-	return k.parse(name, text, s.Is("json"))
+	if s.Is("json") {
+		k.file.Syntax = document.JSON
+	}
+	read, err := k.file.Parse(name, text)
+	if err != nil {
+		return wanted, err
+	}
+	return *read, nil
 }
 
 // newStatusCommand answers to both of Nomad's names: "namespace status" and "node pool info".

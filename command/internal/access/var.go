@@ -17,7 +17,7 @@ import (
 	"github.com/berth-scheduler/berth/command/internal/cli"
 	"github.com/berth-scheduler/berth/internal/api"
 	apiclient "github.com/berth-scheduler/berth/internal/api/client"
-	"github.com/berth-scheduler/berth/internal/spec/objectfile/varspec"
+	"github.com/berth-scheduler/berth/internal/spec/objectfile"
 )
 
 func VarCommand() *cobra.Command {
@@ -56,7 +56,7 @@ func showVariable(s *cli.Session, format string, variable *api.Variable) error {
 	case "go-template":
 		return s.PrintTemplate(s.Flag("template"), variable)
 	case "hcl":
-		return s.Data(varspec.FormatHCL(variable))
+		return s.Data(objectfile.FormatVariable(variable))
 	case "table":
 		var head cli.Table
 		head.Add("Namespace", variable.Namespace)

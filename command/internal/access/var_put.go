@@ -13,7 +13,7 @@ import (
 
 	"github.com/berth-scheduler/berth/command/internal/cli"
 	"github.com/berth-scheduler/berth/internal/api"
-	"github.com/berth-scheduler/berth/internal/spec/objectfile/varspec"
+	"github.com/berth-scheduler/berth/internal/spec/objectfile"
 )
 
 func newVarPutCommand() *cobra.Command {
@@ -97,7 +97,7 @@ func readVariableArguments(cmd *cobra.Command, args []string) (*api.Variable, er
 		if err != nil {
 			return nil, err
 		}
-		variable, err = varspec.Parse(name, text)
+		variable, err = objectfile.Variable.Parse(name, text)
 		if err != nil {
 			return nil, err
 		}

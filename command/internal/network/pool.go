@@ -16,7 +16,8 @@ import (
 	"github.com/berth-scheduler/berth/internal/api"
 	apiclient "github.com/berth-scheduler/berth/internal/api/client"
 	"github.com/berth-scheduler/berth/internal/resource/ipam"
-	"github.com/berth-scheduler/berth/internal/spec/objectfile/poolspec"
+	"github.com/berth-scheduler/berth/internal/spec/objectfile"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
 func newIPPoolApplyCommand() *cobra.Command {
@@ -45,7 +46,7 @@ A mistake in the file changes nothing. Pools that the file does not name stay as
 		if err != nil {
 			return err
 		}
-		pools, err := poolspec.Parse(name, text)
+		pools, err := objectfile.IPPool.ParseAll(name, text)
 		if err != nil {
 			return err
 		}
@@ -55,26 +56,26 @@ A mistake in the file changes nothing. Pools that the file does not name stay as
 
 // applyPools tries refused pools again once others have gone in, since those
 // may have given up the addresses that were in the way.
-func applyPools(s *cli.Session, pools []poolspec.Pool) error {
-	var refused []poolspec.Pool
+func applyPools(s *cli.Session, pools []objectfile.Placed[structs.IPPool]) error {
+	var refused []objectfile.Placed[structs.IPPool]
 	var conflicts []error
 	for _, pool := range pools {
-		err := s.Client.Put(s.Ctx, api.IPPoolPath(pool.Name), nil, pool.IPPool, nil)
+		err := s.Client.Put(s.Ctx, api.IPPoolPath(pool.Object.Name), nil, pool.Object, nil)
 		if apiclient.HasStatus(err, http.StatusConflict) {
 			refused = append(refused, pool)
-			conflicts = append(conflicts, fmt.Errorf("%s: %w", pool.Place, err))
+			conflicts = append(conflicts, fmt.Errorf("%s: %w", pool.At, err))
 			continue
 		}
 		if err != nil {
 			return errors.Join(append(conflicts, err)...)
 		}
-		usable, _ := ipam.Usable(pool.IPPool) // Parse has checked it
+		usable, _ := ipam.Usable(pool.Object) // Parse has checked it
 		noun := "addresses"
 		if usable.Size() == 1 {
 			noun = "address"
 		}
-		s.Linef("Applied pool %q: %s %s on %s", pool.Name, AddressCount(usable.Size()), noun, pool.Network)
-		warnIfUnoffered(s, pool.Network)
+		s.Linef("Applied pool %q: %s %s on %s", pool.Object.Name, AddressCount(usable.Size()), noun, pool.Object.Network)
+		warnIfUnoffered(s, pool.Object.Network)
 	}
 	if len(refused) == len(pools) {
 		return errors.Join(conflicts...)

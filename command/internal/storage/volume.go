@@ -13,7 +13,7 @@ import (
 
 	"github.com/berth-scheduler/berth/command/internal/cli"
 	"github.com/berth-scheduler/berth/internal/api"
-	"github.com/berth-scheduler/berth/internal/spec/objectfile/volumespec"
+	"github.com/berth-scheduler/berth/internal/spec/objectfile"
 )
 
 const volumeFileHelp = `The file is Nomad's, in HCL or JSON (- is stdin), and may also list zones:
@@ -50,7 +50,7 @@ func newVolumePutCommand(verb, short, typicalLine, route string) *cobra.Command 
 		if err != nil {
 			return err
 		}
-		spec, err := volumespec.Parse(name, text)
+		spec, err := objectfile.Volume.Parse(name, text)
 		if err != nil {
 			return err
 		}

@@ -67,11 +67,11 @@ func TestAreasAndPools(t *testing.T) {
 
 func TestMistakesNameLineAndRemedy(t *testing.T) {
 	for rules, want := range map[string]string{
-		"\nnamespaces \"a\" {}":                                    `line 2: unknown block "namespaces"; did you mean "namespace"?`,
-		"namespace \"a\" {\n polcy = \"read\"\n}":                  `line 2: unknown namespace key "polcy"; did you mean "policy"?`,
-		"namespace \"a\" {\n capabilities = [\n\"submit_job\"]\n}": `line 3: unknown namespace capability "submit_job"; did you mean "submit-job"?`,
-		"{\n\"node\": {\n\"policy\": \"reed\"}}":                   `line 3: unknown node policy "reed"; did you mean "read"?`,
-		"{\n\"node\": }":                                           "line 2: this is not JSON",
+		"\nnamespaces \"a\" {}":                                    `line 2: unknown block "namespaces": did you mean "namespace"?`,
+		"namespace \"a\" {\n polcy = \"read\"\n}":                  `line 2: unknown namespace key "polcy": did you mean "policy"?`,
+		"namespace \"a\" {\n capabilities = [\n\"submit_job\"]\n}": `line 3: unknown namespace capability "submit_job": did you mean "submit-job"?`,
+		"{\n\"node\": {\n\"policy\": \"reed\"}}":                   `line 3: unknown node policy "reed": did you mean "read"?`,
+		"{\n\"node\": }":                                           "line 2: this is not valid JSON",
 		"node {\n policy = read\n}":                                "line 2: ",
 		"node {":                                                   "line 1: ",
 		"node { policy = \"read\" }\nnode { policy = \"deny\" }":   "line 2: a policy has one node block",

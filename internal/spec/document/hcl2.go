@@ -1,113 +1,119 @@
 package document
 
 import (
-	"bytes"
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
 
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
+	"github.com/zclconf/go-cty/cty"
+	"github.com/zclconf/go-cty/cty/convert"
 )
 
-const (
-	// maxOperators keeps the parser within its stack.
-	maxOperators = 100_000
-	// maxTokens bounds its memory: a token may be one byte of text, and takes a hundred.
-	maxTokens = 500_000
-	// maxJoining is how many bytes it may copy to join the lines of heredocs, which takes some seconds.
-	maxJoining = 32 << 30
-)
+// PositionOf returns where a piece of HCL2 starts.
+func PositionOf(r hcl.Range) Position { return Position{r.Filename, r.Start.Line} }
 
-// CheckHCL2 checks a file or an expression in version 2 of HCL. It returns nil if the parser may have it.
-func CheckHCL2(text []byte) *Fault {
-	// The lexer cannot be stopped, so it is given more only while it has not made too much.
-	for size := maxTokens; ; size += maxTokens {
-		tokens, _ := hclsyntax.LexConfig(text[:min(size, len(text))], "", hcl.InitialPos)
-		if len(tokens) > maxTokens {
-			return excessf(tokens[maxTokens].Range.Start.Line, "the file is too complex: it may have %d words, signs and lines", maxTokens)
-		}
-		if size >= len(text) {
-			return checkTokens(text, tokens)
-		}
+// FromDiagnostic rewrites an error of HCL's. It is placed at fallback if it has no position of its own.
+func FromDiagnostic(diagnostic *hcl.Diagnostic, fallback hcl.Range) Problem {
+	detail, _, _ := strings.Cut(diagnostic.Detail, "\ngoroutine ")
+	message := diagnostic.Summary + ": " + strings.Join(strings.Fields(detail), " ")
+	if diagnostic.Summary == "Invalid number literal" {
+		message = "this is not a number: put addresses and versions in double quotes"
 	}
+	return Problem{PositionOf(*cmp.Or(diagnostic.Subject, &fallback)), message}
 }
 
-// checkTokens applies the limits, and finds an unclosed heredoc, which HCL reports at the file's end.
-func checkTokens(text []byte, tokens hclsyntax.Tokens) *Fault {
-	depth, operators := 0, 0
-	var heredocs hclsyntax.Tokens
-	unclosedQuote := false // after one, the lexer takes strings for code
-	for _, token := range tokens {
-		line := token.Range.Start.Line
-		switch token.Type {
-		case hclsyntax.TokenOBrace, hclsyntax.TokenOBrack, hclsyntax.TokenOParen,
-			hclsyntax.TokenTemplateInterp, hclsyntax.TokenTemplateControl:
-			depth++
-			operators++
-		case hclsyntax.TokenCBrace, hclsyntax.TokenCBrack, hclsyntax.TokenCParen, hclsyntax.TokenTemplateSeqEnd:
-			depth = max(depth-1, 0)
-		case hclsyntax.TokenOHeredoc:
-			heredocs = append(heredocs, token)
-		case hclsyntax.TokenCHeredoc:
-			heredocs = heredocs[:max(len(heredocs)-1, 0)]
-		case hclsyntax.TokenQuotedNewline:
-			operators++
-			unclosedQuote = true
-		case hclsyntax.TokenInvalid:
-			operators++
-			if fault := stray(line, token.Bytes); fault != nil && !unclosedQuote {
-				return fault
-			}
-		case hclsyntax.TokenLessThan:
-			operators++
-			if paddedHeredoc.Match(text[token.Range.Start.Byte:]) {
-				return spaceAfterHeredoc(line)
-			}
-		case hclsyntax.TokenNumberLit:
-			if hugeExponent.Match(token.Bytes) {
-				return hugeNumber(line)
-			}
-		case hclsyntax.TokenIdent, hclsyntax.TokenNewline, hclsyntax.TokenComment, hclsyntax.TokenComma, hclsyntax.TokenEqual,
-			hclsyntax.TokenOQuote, hclsyntax.TokenCQuote, hclsyntax.TokenQuotedLit, hclsyntax.TokenStringLit:
-		default:
-			operators++
-		}
-		if depth > maxNesting {
-			return tooDeep(line)
-		}
-		if operators > maxOperators {
-			return excessf(line, "the file is too complex: it may have %d brackets and operators", maxOperators)
-		}
+// ParseBody parses HCL2 whose expressions the caller evaluates. It reports only the first
+// syntax error, since later ones follow from it.
+func ParseBody(name string, text []byte) (*hclsyntax.Body, error) {
+	// A heredoc's closing marker counts only before a line break.
+	text = append(slices.Clip(text), '\n')
+	if found := checkHCL2(text); found != nil {
+		return nil, found.in(name)
 	}
-	if len(heredocs) > 0 {
-		marker := bytes.TrimLeft(bytes.TrimSpace(heredocs[0].Bytes), "<-")
-		return faultf(heredocs[0].Range.Start.Line, "the heredoc that opens here never ends: close it with %s on a line of its own", marker)
+	file, diagnostics := hclsyntax.ParseConfig(text, name, hcl.InitialPos)
+	if diagnostics.HasErrors() {
+		return nil, FromDiagnostic(diagnostics[0], hcl.Range{Filename: name})
 	}
-	return checkJoining(tokens)
+	return file.Body.(*hclsyntax.Body), nil
 }
 
-// checkJoining bounds the parser's time, which grows with the square of a text's lines:
-// for each that it joins to the one before, it copies that text and its list of parts.
-func checkJoining(tokens hclsyntax.Tokens) *Fault {
-	const partSize = 16
-	var open []int // where each text starts in tokens
-	var copied int64
-	for i, token := range tokens {
-		switch token.Type {
-		case hclsyntax.TokenOHeredoc, hclsyntax.TokenOQuote:
-			open = append(open, i)
-		case hclsyntax.TokenCHeredoc, hclsyntax.TokenCQuote:
-			open = open[:max(len(open)-1, 0)]
-		case hclsyntax.TokenStringLit, hclsyntax.TokenQuotedLit:
-			if len(open) == 0 || tokens[i-1].Type != token.Type {
-				continue
-			}
-			first := open[len(open)-1]
-			start := tokens[first].Range.Start
-			copied += int64(token.Range.Start.Byte - start.Byte + partSize*(i-first))
-			if copied > maxJoining {
-				return excessf(start.Line, "the text that starts here is too long to parse: split it, or keep it in a file of its own")
-			}
-		default:
+// ParseExpression is ParseBody for a single expression.
+func ParseExpression(name string, text []byte) (hclsyntax.Expression, error) {
+	if found := checkHCL2(text); found != nil {
+		return nil, found.in(name)
+	}
+	expression, diagnostics := hclsyntax.ParseExpression(text, name, hcl.InitialPos)
+	if diagnostics.HasErrors() {
+		return nil, FromDiagnostic(diagnostics[0], hcl.Range{Filename: name})
+	}
+	return expression, nil
+}
+
+// Attributes lists the attributes of body in the order of the file.
+func Attributes(body *hclsyntax.Body) []*hclsyntax.Attribute {
+	return slices.SortedFunc(maps.Values(body.Attributes), func(a, b *hclsyntax.Attribute) int {
+		return a.SrcRange.Start.Byte - b.SrcRange.Start.Byte
+	})
+}
+
+func parseHCL2(name string, text []byte) (Value, error) {
+	body, err := ParseBody(name, text)
+	if err != nil {
+		return Value{}, err
+	}
+	if found := checkPlain(body); found != nil {
+		return Value{}, found.in(name)
+	}
+	return fromBody(Position{name, 1}, body)
+}
+
+func fromBody(at Position, body *hclsyntax.Body) (Value, error) {
+	object := Value{At: at, Shape: Object}
+	for _, attribute := range Attributes(body) {
+		at := PositionOf(attribute.NameRange)
+		evaluated, diagnostics := attribute.Expr.Value(nil)
+		if diagnostics.HasErrors() {
+			return Value{}, at.Errorf("%s is not a plain value (%s): put text in double quotes", attribute.Name, diagnostics[0].Summary)
+		}
+		value := fromCty(at, evaluated)
+		items, _ := hcl.ExprList(attribute.Expr) // none unless the list is written out
+		for i, item := range items {
+			value.Items[i].At = PositionOf(item.Range())
+		}
+		object.Fields = append(object.Fields, Field{attribute.Name, value})
+	}
+	for _, block := range body.Blocks {
+		inner, err := fromBody(PositionOf(block.TypeRange), block.Body)
+		if err != nil {
+			return Value{}, err
+		}
+		object.Fields = append(object.Fields, Field{block.Type, Nest(block.Labels, inner)})
+	}
+	return object, nil
+}
+
+func fromCty(at Position, value cty.Value) Value {
+	v := Value{At: at}
+	switch t := value.Type(); {
+	case value.IsNull() || !value.IsKnown():
+		v.Shape = Null
+	case t.IsPrimitiveType():
+		text, _ := convert.Convert(value, cty.String) // every primitive converts
+		v.Text = text.AsString()
+		v.Quoted = t == cty.String
+	case t.IsObjectType() || t.IsMapType():
+		v.Shape = Object
+		for key, member := range value.Elements() {
+			v.Fields = append(v.Fields, Field{key.AsString(), fromCty(at, member)})
+		}
+	default:
+		v.Shape = List
+		for _, item := range value.Elements() {
+			v.Items = append(v.Items, fromCty(at, item))
 		}
 	}
-	return nil
+	return v
 }

@@ -3,57 +3,61 @@ package document
 import (
 	"bytes"
 	"encoding/json"
-	"errors"
-	"regexp"
+	"fmt"
 )
 
-var jsonStart = regexp.MustCompile(`^(\s|(#|//).*\n)*[{\[]`)
-
-// StartsLikeJSON tells JSON from HCL. It looks past comments, so that one in JSON is reported as JSON's mistake.
-func StartsLikeJSON(text []byte) bool { return jsonStart.Match(text) }
-
-// CheckJSON checks a file that should be JSON. It returns nil if the parser may have it.
-func CheckJSON(text []byte) *Fault {
-	line, depth, quoted := 1, 0, false
-	for i := 0; i < len(text); i++ {
-		switch c := text[i]; {
-		case c == '\n':
-			line = line + 1
-			quoted = false
-		case c == '"':
-			quoted = !quoted
-		case quoted && c == '\\':
-			i++
-		case quoted:
-		case c == '{' || c == '[':
-			depth++
-			if depth > maxNesting {
-				return tooDeep(line)
-			}
-		case c == '}' || c == ']':
-			depth = max(depth-1, 0)
-		case c == '#' || c == '/':
-			return faultf(line, "this is not valid JSON, which has no comments: remove it, or write the file in HCL")
-		case (c == 'e' || c == 'E') && hugeExponent.Match(text[i:min(i+6, len(text))]):
-			return hugeNumber(line)
-		case c < ' ' || c > '~':
-			if fault := stray(line, text[i:]); fault != nil {
-				return fault
-			}
-		}
-	}
-	return trailingComma(text)
+// jsonReader keeps each value's line and the spelling of its text, which HCL's own JSON parser loses.
+type jsonReader struct {
+	text    []byte
+	decoder *json.Decoder
+	at      Position
+	counted int64 // the offset that at stands for
 }
 
-func trailingComma(text []byte) *Fault {
-	wrong, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(text, new(json.RawMessage)))
-	if !ok || wrong.Offset < 1 || text[wrong.Offset-1] != '}' && text[wrong.Offset-1] != ']' {
-		return nil
+func parseJSON(name string, text []byte) (Value, error) {
+	if found := checkJSON(text); found != nil {
+		return Value{}, found.in(name)
 	}
-	before := bytes.TrimSpace(text[:wrong.Offset-1])
-	if !bytes.HasSuffix(before, []byte(",")) {
-		return nil
+	r := &jsonReader{text: text, decoder: json.NewDecoder(bytes.NewReader(text)), at: Position{name, 1}}
+	r.decoder.UseNumber()
+	return r.value(), nil
+}
+
+// token cannot fail, since the text has been checked.
+func (r *jsonReader) token() json.Token {
+	token, _ := r.decoder.Token()
+	offset := r.decoder.InputOffset()
+	r.at.Line += bytes.Count(r.text[r.counted:offset], []byte("\n"))
+	r.counted = offset
+	return token
+}
+
+func (r *jsonReader) value() Value {
+	first := r.token()
+	v := Value{At: r.at}
+	switch first {
+	case nil:
+		v.Shape = Null
+	case json.Delim('['):
+		v.Shape = List
+		for r.decoder.More() {
+			v.Items = append(v.Items, r.value())
+		}
+		r.token()
+	case json.Delim('{'):
+		v.Shape = Object
+		for r.decoder.More() {
+			key := r.value()
+			field := Field{key.Text, r.value()}
+			field.At = key.At
+			v.Fields = append(v.Fields, field)
+		}
+		r.token()
+	default:
+		v.Text, v.Quoted = first.(string)
+		if !v.Quoted {
+			v.Text = fmt.Sprint(first)
+		}
 	}
-	return faultf(1+bytes.Count(text[:bytes.LastIndexByte(text[:wrong.Offset], ',')], []byte("\n")),
-		"this is not valid JSON, which allows no trailing comma: remove it")
+	return v
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 
+	"github.com/berth-scheduler/berth/internal/spec/document"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -14,7 +15,7 @@ func (p *parser) decodeBody(b block, out reflect.Value, path string) {
 	p.file.lines[path] = b.at.Start.Line
 	s := jobGrammar().schemas[out.Type()]
 	var shorthands []*hclsyntax.Attribute
-	for _, attr := range attributes(b.body) {
+	for _, attr := range document.Attributes(b.body) {
 		if isShorthand(out, attr.Name) {
 			shorthands = append(shorthands, attr)
 		} else {
@@ -167,7 +168,7 @@ func (p *parser) decodeMap(b block, out reflect.Value, path string) {
 	if out.IsNil() {
 		out.Set(reflect.MakeMap(out.Type()))
 	}
-	for _, attr := range attributes(b.body) {
+	for _, attr := range document.Attributes(b.body) {
 		key, item := reflect.ValueOf(attr.Name), reflect.New(out.Type().Elem()).Elem()
 		if !p.decodeValue(attr, b.scope, item) {
 			continue
@@ -186,7 +187,7 @@ func (p *parser) decodeMap(b block, out reflect.Value, path string) {
 // becomes a list of objects, with one more such level for each label.
 func (p *parser) freeForm(b block) map[string]any {
 	out := map[string]any{}
-	for _, attr := range attributes(b.body) {
+	for _, attr := range document.Attributes(b.body) {
 		value, ok := p.eval(attr.Expr, b.scope)
 		if !ok {
 			continue

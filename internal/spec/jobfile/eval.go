@@ -9,6 +9,8 @@ import (
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"github.com/zclconf/go-cty/cty"
+
+	"github.com/berth-scheduler/berth/internal/spec/document"
 )
 
 // eval returns the value of expr, or reports why it has none.
@@ -47,7 +49,7 @@ func (p *parser) explain(diag *hcl.Diagnostic) bool {
 	}
 	if call, ok := hcl.DiagnosticExtra[hclsyntax.FunctionCallUnknownDiagExtra](diag); ok {
 		name := call.CalledFunctionName()
-		p.problems.addf(*diag.Subject, "there is no function %q%s", name, didYouMean(name, slices.Sorted(maps.Keys(p.root.Functions)), ""))
+		p.problems.addf(*diag.Subject, "there is no function %q%s", name, document.DidYouMean(name, slices.Sorted(maps.Keys(p.root.Functions)), ""))
 		return true
 	}
 	return false
@@ -70,7 +72,7 @@ func (p *parser) explainReferences(expr hclsyntax.Expression) (found bool) {
 			remedy = ": set it in a locals block"
 		}
 		p.problems.addf(reference.SourceRange(), "no %s %q is declared%s", what, name,
-			didYouMean(name, slices.Sorted(maps.Keys(known)), remedy))
+			document.DidYouMean(name, slices.Sorted(maps.Keys(known)), remedy))
 		found = true
 	}
 	return found

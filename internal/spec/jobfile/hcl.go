@@ -7,6 +7,8 @@ import (
 	"github.com/hashicorp/hcl/v2"
 	"github.com/hashicorp/hcl/v2/hclsyntax"
 	"github.com/zclconf/go-cty/cty"
+
+	"github.com/berth-scheduler/berth/internal/spec/document"
 )
 
 // parser holds the state of reading one HCL job file.
@@ -31,7 +33,7 @@ func parseHCL(file *File, in Input, source []byte, mark func(string)) error {
 	}
 	body := p.parseBody(in.Filename, source)
 	if body == nil {
-		return p.problems.err()
+		return p.problems.Err()
 	}
 	job := p.findJob(body)
 	// Each stage would only repeat the mistakes of the one before.
@@ -40,15 +42,15 @@ func parseHCL(file *File, in Input, source []byte, mark func(string)) error {
 		func() { p.setLocals(body) },
 		func() { p.decodeJob(job) },
 	} {
-		if len(p.problems) == 0 {
+		if p.problems.count() == 0 {
 			stage()
 		}
 	}
-	return p.problems.err()
+	return p.problems.Err()
 }
 
 func (p *parser) findJob(body *hclsyntax.Body) (job *hclsyntax.Block) {
-	for _, attr := range attributes(body) {
+	for _, attr := range document.Attributes(body) {
 		p.problems.addf(attr.NameRange, "%q is set outside the job block: move it inside", attr.Name)
 	}
 	for _, b := range body.Blocks {
@@ -56,7 +58,7 @@ func (p *parser) findJob(body *hclsyntax.Body) (job *hclsyntax.Block) {
 		case b.Type == "variable" || b.Type == "variables" || b.Type == "locals":
 		case b.Type != "job":
 			p.problems.addf(b.TypeRange, "a job file has no %q block at its top level%s", b.Type,
-				didYouMean(b.Type, []string{"job", "variable", "locals"}, ": it holds one job block, variables and locals"))
+				document.DidYouMean(b.Type, []string{"job", "variable", "locals"}, ": it holds one job block, variables and locals"))
 		case job != nil:
 			first := job.TypeRange.Start.Line
 			p.problems.addf(b.TypeRange, "a file holds one job, and this one has a job on line %d: split the file", first)
@@ -64,7 +66,7 @@ func (p *parser) findJob(body *hclsyntax.Body) (job *hclsyntax.Block) {
 			job = b
 		}
 	}
-	if job == nil && len(p.problems) == 0 {
+	if job == nil && p.problems.count() == 0 {
 		p.problems.add(p.in.Filename, 1, `the file has no job: add a block job "NAME" { ... }`)
 	}
 	return job

@@ -4,9 +4,9 @@ package jobfile
 import (
 	"bytes"
 	"fmt"
-	"regexp"
 
 	"github.com/berth-scheduler/berth/internal/base/textfile"
+	"github.com/berth-scheduler/berth/internal/spec/document"
 	"github.com/berth-scheduler/berth/internal/spec/jobcheck"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -53,7 +53,7 @@ func parseHere(in Input, mark func(string)) (file *File, err error) {
 		name:       in.Filename,
 		lines:      positions{},
 	}
-	if in.JSON || looksLikeJSON(source) {
+	if in.JSON || document.StartsLikeJSON(source) {
 		file.Submission.Format = "json"
 		err = parseJSON(file, in, source)
 	} else {
@@ -64,11 +64,6 @@ func parseHere(in Input, mark func(string)) (file *File, err error) {
 	}
 	return file, nil
 }
-
-// jsonStart looks past comment lines, so that they are reported as what is wrong with the JSON.
-var jsonStart = regexp.MustCompile(`^(?:\s|(?:#|//).*\n)*\{`)
-
-func looksLikeJSON(source []byte) bool { return jsonStart.Match(source) }
 
 // Check tells whether the job is valid and, if so, whether it can run. It leaves f.Job as it is.
 // Warnings and the lines of the error have the form FILE:LINE: cause.
@@ -82,10 +77,10 @@ func (f *File) Check() (warnings []string, err error) {
 		placedErrors.add(f.name, f.lines.find(problem.Path), problem.Message)
 	}
 	warnings = append(warnings, f.warnings...)
-	for _, note := range placedNotes.sorted() {
+	for _, note := range placedNotes.Sorted() {
 		warnings = append(warnings, note.Error())
 	}
-	return warnings, placedErrors.err()
+	return warnings, placedErrors.Err()
 }
 
 func jobProblems(err error) (list []*structs.JobProblem) {

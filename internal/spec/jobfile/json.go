@@ -25,30 +25,35 @@ type envelope struct{ Job *structs.Job }
 
 func parseJSON(file *File, in Input, source []byte) error {
 	if len(in.Vars) > 0 || len(in.VarFiles) > 0 || strings.TrimSpace(in.VarContent) != "" {
-		return problem{file.name, 0, "a JSON job has no variables: remove -var and -var-file"}
+		return document.Position{Source: file.name}.Errorf("a JSON job has no variables: remove -var and -var-file")
 	}
-	if fault := document.CheckJSON(source); fault != nil {
-		return problem{file.name, fault.Line, fault.Cause}
+	root, err := document.Parse(file.name, source, document.JSON)
+	if err != nil {
+		return err
 	}
-	var probe struct{ Job json.RawMessage }
 	var target any = file.Job
-	prefix := ""
-	if json.Unmarshal(source, &probe) == nil && probe.Job != nil {
-		target = &envelope{file.Job}
-		prefix = "Job"
+	job, prefix := root, ""
+	for _, field := range root.Fields {
+		if strings.EqualFold(field.Name, "Job") {
+			target = &envelope{file.Job}
+			job = field.Value
+			prefix = "Job"
+		}
 	}
-	scan := scanJSON(file.name, source, reflect.TypeOf(target))
-	if !looksLikeJSON(source) && len(scan.problems) == 0 || string(probe.Job) == "null" {
-		scan.problems.add(file.name, 1, `the file has no job: write {"Job": {...}}`)
+	if root.Shape != document.Object || job.Shape == document.Null {
+		return root.At.Errorf(`the file has no job: write {"Job": {...}}`)
 	}
+	scan := jsonScan{lines: positions{}}
+	scan.value(root, reflect.TypeOf(target), "")
 	if len(scan.problems) > 0 {
-		return scan.problems.err()
+		return scan.problems.Err()
 	}
 	if err := json.Unmarshal(source, target); err != nil {
 		if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-			return problem{file.name, scan.lineAt(mismatch.Offset), mismatchMessage(mismatch)}
+			line := 1 + bytes.Count(source[:max(mismatch.Offset-1, 0)], []byte("\n"))
+			return document.Position{Source: file.name, Line: line}.Errorf("%s", mismatchMessage(mismatch))
 		}
-		return problem{file.name, 1, err.Error()}
+		return root.At.Errorf("%v", err)
 	}
 	for path, line := range scan.lines {
 		if rest, ok := strings.CutPrefix(path, prefix); ok {
@@ -72,109 +77,45 @@ func mismatchMessage(mismatch *json.UnmarshalTypeError) string {
 // jsonScan finds the line of each value, and what encoding/json lets pass:
 // unknown and repeated fields, and nulls in lists.
 type jsonScan struct {
-	name     string
-	decoder  *json.Decoder
-	breaks   []int64 // the offsets of the line breaks
 	lines    positions
-	problems problems
+	problems document.Problems
 }
 
-// scanJSON checks source against t, which is nil for a document of any shape.
-func scanJSON(name string, source []byte, t reflect.Type) *jsonScan {
-	s := &jsonScan{name: name, decoder: json.NewDecoder(bytes.NewReader(source)), lines: positions{}}
-	s.decoder.UseNumber()
-	for offset, c := range source {
-		if c == '\n' {
-			s.breaks = append(s.breaks, int64(offset))
-		}
-	}
-	err := json.Unmarshal(source, new(json.RawMessage))
-	if err == nil {
-		_, err = s.value(t, "")
-	}
-	if syntax, ok := errors.AsType[*json.SyntaxError](err); ok {
-		s.problems.add(name, s.lineAt(syntax.Offset), "this is not JSON: "+syntax.Error())
-	} else if err != nil {
-		s.problems.add(name, s.line(), err.Error())
-	}
-	return s
-}
-
-// lineAt returns the line of the byte before offset.
-func (s *jsonScan) lineAt(offset int64) int {
-	before, _ := slices.BinarySearch(s.breaks, offset-1)
-	return before + 1
-}
-
-func (s *jsonScan) line() int { return s.lineAt(s.decoder.InputOffset()) }
-
-// value scans one value and returns its first token.
-func (s *jsonScan) value(t reflect.Type, path string) (json.Token, error) {
-	token, err := s.decoder.Token()
-	if err != nil {
-		return nil, err
-	}
-	if token != nil {
-		s.lines[path] = s.line()
+// value checks v against t, which is nil for a value of any shape.
+func (s *jsonScan) value(v document.Value, t reflect.Type, path string) {
+	if v.Shape != document.Null {
+		s.lines[path] = v.At.Line
 	}
 	if t != nil && t.Kind() == reflect.Pointer {
 		t = t.Elem()
 	}
-	switch token {
-	case json.Delim('{'):
-		err = s.object(t, path)
-	case json.Delim('['):
-		err = s.list(t, path)
-	default:
-		return token, nil
-	}
-	if err == nil {
-		_, err = s.decoder.Token()
-	}
-	return token, err
-}
-
-func (s *jsonScan) list(t reflect.Type, path string) error {
-	var item reflect.Type
+	var itemType reflect.Type
 	if t != nil && t.Kind() == reflect.Slice {
-		item = t.Elem()
+		itemType = t.Elem()
 	}
-	for i := 0; s.decoder.More(); i++ {
-		token, err := s.value(item, itemPath(path, i))
-		if err != nil {
-			return err
-		}
-		if token == nil && item != nil {
-			s.problems.add(s.name, s.line(), itemPath(path, i)+" is null: remove it from the list")
+	for i, item := range v.Items {
+		s.value(item, itemType, itemPath(path, i))
+		if item.Shape == document.Null && itemType != nil {
+			s.problems.Addf(item.At, "%s is null: remove it from the list", itemPath(path, i))
 		}
 	}
-	return nil
-}
-
-func (s *jsonScan) object(t reflect.Type, path string) error {
 	seen := map[string]bool{}
-	for s.decoder.More() {
-		token, err := s.decoder.Token()
-		if err != nil {
-			return err
-		}
-		line := s.line()
-		key, _ := token.(string)
-		name, member, known := memberOf(t, key)
+	for _, field := range v.Fields {
+		name, member, known := memberOf(t, field.Name)
 		if seen[name] {
-			s.problems.add(s.name, line, fmt.Sprintf("%q is set twice in one object: remove one", key))
+			s.problems.Addf(field.At, "%q is set twice in one object: remove one", field.Name)
 		}
 		seen[name] = true
-		first, err := s.value(member, childPath(path, name))
-		if err != nil {
-			return err
-		}
-		isEmpty := first == nil || first == "" || first == false || first == json.Number("0")
-		if !known && (!isEmpty || !slices.Contains(formerFields, key)) {
-			s.problems.add(s.name, line, fmt.Sprintf("%s has no field %q%s", cmp.Or(path, "the job"), key, fieldAdvice(t, key)))
+		s.value(field.Value, member, childPath(path, name))
+		if !known && (!isEmpty(field.Value) || !slices.Contains(formerFields, field.Name)) {
+			s.problems.Addf(field.At, "%s has no field %q%s", cmp.Or(path, "the job"), field.Name, fieldAdvice(t, field.Name))
 		}
 	}
-	return nil
+}
+
+func isEmpty(v document.Value) bool {
+	isZero := v.Text == "" || !v.Quoted && (v.Text == "false" || v.Text == "0")
+	return v.Shape == document.Null || v.Shape == document.Scalar && isZero
 }
 
 // memberOf returns the name and type of key within t. Like encoding/json, it ignores a field's case.
@@ -197,5 +138,5 @@ func fieldAdvice(t reflect.Type, key string) string {
 		}
 		names = append(names, field.Name)
 	}
-	return didYouMean(key, names, ": remove it")
+	return document.DidYouMean(key, names, ": remove it")
 }

@@ -1,79 +1,36 @@
 package jobfile
 
 import (
-	"cmp"
-	"errors"
 	"fmt"
 	"regexp"
-	"slices"
 	"strings"
 
 	"github.com/hashicorp/hcl/v2"
 
-	"github.com/berth-scheduler/berth/internal/base/suggest"
+	"github.com/berth-scheduler/berth/internal/spec/document"
 )
 
-const maxProblems = 100
+// problems places mistakes by the ranges that HCL gives.
+type problems struct{ document.Problems }
 
-// problem is a mistake at a line of a file; line 0 stands for a flag or the whole file.
-type problem struct {
-	file    string
-	line    int
-	message string
-}
-
-func (p problem) Error() string {
-	if p.line == 0 {
-		return p.file + ": " + p.message
-	}
-	return fmt.Sprintf("%s:%d: %s", p.file, p.line, p.message)
-}
-
-type problems []problem
-
-// add drops repeats, which dynamic blocks and inherited policies produce.
 func (ps *problems) add(file string, line int, message string) {
-	if p := (problem{file, line, message}); len(*ps) < maxProblems && !slices.Contains(*ps, p) {
-		*ps = append(*ps, p)
-	}
+	ps.AddError(document.Problem{At: document.Position{Source: file, Line: line}, Message: message})
 }
 
 func (ps *problems) addf(at hcl.Range, format string, args ...any) {
-	ps.add(at.Filename, at.Start.Line, fmt.Sprintf(format, args...))
+	ps.Addf(document.PositionOf(at), format, args...)
 }
 
-// addDiagnostics takes over HCL's errors, placing at fallback those that have no place.
+// addDiagnostics takes over HCL's errors, placing at fallback those that have no position.
 func (ps *problems) addDiagnostics(diags hcl.Diagnostics, fallback hcl.Range) {
 	for _, diag := range diags {
 		if diag.Severity == hcl.DiagError {
-			detail, _, _ := strings.Cut(diag.Detail, "\ngoroutine ")
-			ps.addf(*cmp.Or(diag.Subject, &fallback), "%s: %s", diag.Summary, strings.Join(strings.Fields(detail), " "))
+			ps.AddError(document.FromDiagnostic(diag, fallback))
 		}
 	}
 }
 
-func (ps problems) sorted() problems {
-	slices.SortStableFunc(ps, func(a, b problem) int {
-		return cmp.Or(cmp.Compare(a.file, b.file), cmp.Compare(a.line, b.line))
-	})
-	return ps
-}
-
-func (ps problems) err() error {
-	var all []error
-	for _, p := range ps.sorted() {
-		all = append(all, p)
-	}
-	return errors.Join(all...)
-}
-
-// didYouMean returns the end of a message about an unknown name: a suggestion, or else otherwise.
-func didYouMean(typed string, known []string, otherwise string) string {
-	if meant := suggest.Closest(typed, known); meant != "" {
-		return fmt.Sprintf(": did you mean %q?", meant)
-	}
-	return otherwise
-}
+func (ps *problems) count() int { return len(ps.Problems) }
 
 // positions holds the line of each block and attribute, by the Path of a structs.JobProblem.
 type positions map[string]int

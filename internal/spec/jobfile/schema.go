@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/berth-scheduler/berth/internal/spec/document"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -73,5 +74,5 @@ func (s *schema) advice(name string) string {
 	if len(homes) > 0 && len(homes) <= fewHomes {
 		otherwise = ": it belongs in the " + strings.Join(homes, " or ") + " block"
 	}
-	return didYouMean(name, names, otherwise)
+	return document.DidYouMean(name, names, otherwise)
 }

@@ -36,7 +36,7 @@ func (p *parser) setVariables(body *hclsyntax.Body) {
 	p.readEnvironment(vars)
 	empty := p.readVariableFiles(vars)
 	p.readFlags(vars)
-	if len(p.problems) > 0 {
+	if p.problems.count() > 0 {
 		return
 	}
 	values := map[string]cty.Value{}
@@ -47,7 +47,7 @@ func (p *parser) setVariables(body *hclsyntax.Body) {
 		}
 	}
 	p.reportEmptyFiles(empty)
-	if len(p.problems) > 0 {
+	if p.problems.count() > 0 {
 		return
 	}
 	p.root.Variables["var"] = cty.ObjectVal(values)
@@ -71,7 +71,7 @@ func (p *parser) declareVariables(body *hclsyntax.Body) variables {
 		switch {
 		case b.Type == "variables":
 			p.onlyAttributes(b)
-			for _, attr := range attributes(b.Body) {
+			for _, attr := range document.Attributes(b.Body) {
 				p.setDefault(attr.Name, declare(attr.Name, attr.NameRange), attr, true)
 			}
 		case b.Type != "variable":
@@ -183,11 +183,11 @@ func (p *parser) readFlags(vars variables) {
 func (p *parser) lookupVariable(vars variables, name string, at hcl.Range) *variable {
 	if vars[name] == nil {
 		message := p.in.Filename + ` declares no variable "` + name + `"` +
-			didYouMean(name, slices.Sorted(maps.Keys(vars)), ": add a variable block, or remove the value")
+			document.DidYouMean(name, slices.Sorted(maps.Keys(vars)), ": add a variable block, or remove the value")
 		if p.in.Strict {
 			p.problems.addf(at, "%s", message)
 		} else {
-			p.file.warnings = append(p.file.warnings, problem{at.Filename, at.Start.Line, message}.Error())
+			p.file.warnings = append(p.file.warnings, document.Position{Source: at.Filename, Line: at.Start.Line}.Errorf("%s", message).Error())
 		}
 	}
 	return vars[name]
@@ -215,12 +215,12 @@ func (p *parser) readVariableFiles(vars variables) (empty []string) {
 // reportEmptyFiles names them as the likely cause of missing values. If none is missing, they may be meant to be empty.
 func (p *parser) reportEmptyFiles(names []string) {
 	const message = "the variable file is empty: it sets no variable"
-	lacksValues := len(p.problems) > 0
+	lacksValues := p.problems.count() > 0
 	for _, name := range names {
 		if lacksValues {
 			p.problems.add(name, 0, message)
 		} else {
-			p.file.warnings = append(p.file.warnings, problem{name, 0, message}.Error())
+			p.file.warnings = append(p.file.warnings, document.Position{Source: name, Line: 0}.Errorf("%s", message).Error())
 		}
 	}
 }
@@ -232,7 +232,7 @@ func (p *parser) readVariableFile(vars variables, name string, text []byte, err 
 		return 0
 	}
 	p.file.Submission.Variables += string(bytes.TrimRight(text, "\n")) + "\n"
-	if looksLikeJSON(text) {
+	if document.StartsLikeJSON(text) {
 		return p.readJSONVariables(vars, name, text)
 	}
 	body := p.parseBody(name, text)
@@ -242,7 +242,7 @@ func (p *parser) readVariableFile(vars variables, name string, text []byte, err 
 	for _, b := range body.Blocks {
 		p.problems.addf(b.TypeRange, "a variable file holds only lines of NAME = VALUE, not a %s block", b.Type)
 	}
-	for _, attr := range attributes(body) {
+	for _, attr := range document.Attributes(body) {
 		if v := p.lookupVariable(vars, attr.Name, attr.NameRange); v != nil {
 			p.assignLiteral(attr.Name, v, attr.Expr)
 		}
@@ -251,27 +251,32 @@ func (p *parser) readVariableFile(vars variables, name string, text []byte, err 
 }
 
 func (p *parser) readJSONVariables(vars variables, name string, text []byte) int {
-	if fault := document.CheckJSON(text); fault != nil {
-		p.problems.add(name, fault.Line, fault.Cause)
+	root, err := document.Parse(name, text, document.JSON)
+	if err == nil && root.Shape != document.Object {
+		err = root.At.Errorf("the file must hold one JSON object")
+	}
+	if err != nil {
+		p.problems.AddError(err)
 		return 0
 	}
-	scan := scanJSON(name, text, nil)
+	scan := jsonScan{lines: positions{}}
+	scan.value(root, nil, "")
 	if len(scan.problems) > 0 {
-		p.problems = append(p.problems, scan.problems...)
+		p.problems.Problems = append(p.problems.Problems, scan.problems...)
 		return 0
 	}
-	var document ctyjson.SimpleJSONValue
-	if err := document.UnmarshalJSON(text); err != nil {
+	var values ctyjson.SimpleJSONValue
+	if err := values.UnmarshalJSON(text); err != nil {
 		p.problems.add(name, 1, err.Error())
 		return 0
 	}
-	for key, value := range document.AsValueMap() {
+	for key, value := range values.AsValueMap() {
 		at := hcl.Range{Filename: name, Start: hcl.Pos{Line: scan.lines.find(key)}}
 		if v := p.lookupVariable(vars, key, at); v != nil {
 			p.assign(key, v, value, at)
 		}
 	}
-	return document.LengthInt()
+	return values.LengthInt()
 }
 
 func (p *parser) applyRule(name string, rule *hclsyntax.Block) {
@@ -298,7 +303,7 @@ func (p *parser) setLocals(body *hclsyntax.Body) {
 			continue
 		}
 		p.onlyAttributes(b)
-		for _, attr := range attributes(b.Body) {
+		for _, attr := range document.Attributes(b.Body) {
 			if first := declared[attr.Name]; first != nil {
 				p.problems.addf(attr.NameRange, "the local %q is already set on line %d", attr.Name, first.NameRange.Start.Line)
 			}
@@ -312,7 +317,7 @@ func (p *parser) setLocals(body *hclsyntax.Body) {
 	values, started := map[string]cty.Value{}, map[string]bool{}
 	var resolve func(*hclsyntax.Attribute)
 	resolve = func(attr *hclsyntax.Attribute) {
-		if _, done := values[attr.Name]; done || len(p.problems) > 0 {
+		if _, done := values[attr.Name]; done || p.problems.count() > 0 {
 			return
 		}
 		if started[attr.Name] {
@@ -325,7 +330,7 @@ func (p *parser) setLocals(body *hclsyntax.Body) {
 				resolve(other)
 			}
 		}
-		if len(p.problems) > 0 {
+		if p.problems.count() > 0 {
 			return
 		}
 		if value, ok := p.eval(attr.Expr, p.root); ok {

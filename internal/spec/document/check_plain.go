@@ -6,17 +6,17 @@ import (
 	"github.com/zclconf/go-cty/cty"
 )
 
-// CheckPlain is for parsed HCL that is evaluated without a budget. It finds what can
+// checkPlain is for parsed HCL that is evaluated without a budget. It finds what can
 // run for hours: nested loops multiply, and arithmetic can make a number of a billion digits.
-func CheckPlain(root hclsyntax.Node) (fault *Fault) {
+func checkPlain(root hclsyntax.Node) (found *fault) {
 	_ = hclsyntax.VisitAll(root, func(node hclsyntax.Node) hcl.Diagnostics {
 		// Attributes are visited in no order.
-		if line := node.Range().Start.Line; computes(node) && (fault == nil || line < fault.Line) {
-			fault = faultf(line, "this file can have no loops or arithmetic: write out the value")
+		if line := node.Range().Start.Line; computes(node) && (found == nil || line < found.line) {
+			found = faultf(line, "this file can have no loops or arithmetic: write out the value")
 		}
 		return nil
 	})
-	return fault
+	return found
 }
 
 func computes(node hclsyntax.Node) bool {

@@ -1,4 +1,4 @@
-package volumespec
+package objectfile
 
 import (
 	"testing"
@@ -60,14 +60,14 @@ func TestBothSyntaxesSayTheSame(t *testing.T) {
 				"required": [{"topology": {"segments": {"topology.gke.io/zone": "a"}}}, {"topology": {"segments": {"rack": 2, "row": "x"}}}]},
 			"secrets": [{"key": "${literal}"}], "parameters": {"iops": 3000, "encrypted": true}}`,
 	} {
-		got, err := Parse(name, []byte(text))
+		got, err := Volume.Parse(name, []byte(text))
 		must.NoError(t, err)
 		test.Eq(t, want, got, test.Sprint(name))
 	}
 }
 
 func TestJSONValuesStayAsWritten(t *testing.T) {
-	spec, err := Parse("v", []byte(`{"id": "a", "plugin_id": "p", "secrets": {"key": "e\u0301", "version": 1.10},
+	spec, err := Volume.Parse("v", []byte(`{"id": "a", "plugin_id": "p", "secrets": {"key": "e\u0301", "version": 1.10},
 		"capability": {"access_mode": "single-node-writer", "attachment_mode": "file-system"}}`))
 	must.NoError(t, err)
 	must.Eq(t, map[string]string{"key": "e\u0301", "version": "1.10"}, spec.Secrets)
@@ -80,23 +80,23 @@ func TestMistakesAreNamed(t *testing.T) {
 		least + `zones = ["a,b"]`:                       `"a,b" is not a zone`,
 		least + `id = "other"`:                          "v:4: id is already set on line 1",
 		least + `name = ["a"]`:                          "v:4: name takes a single value",
-		least + `secrets = "x"`:                         "v:4: secrets is a block",
+		least + `secrets = "x"`:                         "v:4: secrets must be a block",
 		least + `name =`:                                "a value must follow",
 		least + `name = orders`:                         "v:4: this is not valid HCL",
 		least + `type = "host"`:                         "no dynamic host volumes",
 		least + `type = "nfs"`:                          `use "csi"`,
 		least + `access_mode = "x"`:                     "belongs in a block",
-		least + `capacity_min = "1,5G"`:                 `v:4: capacity_min is "1,5G"`,
+		least + `capacity_min = "1,5G"`:                 `v:4: capacity_min: "1,5G" is not a size`,
 		least + `capacity_min = "9EiB"`:                 "too large",
 		least + `capability {}`:                         `access_mode is ""`,
-		`volume "db" {}`:                                "no labelled blocks",
+		`volume "db" {}`:                                `v:1: unknown key "volume"`,
 		`{"id": "db",}`:                                 "v:1: this is not valid JSON",
 		`[{"id": "a"}, {"id": "b"}]`:                    "one JSON object",
 		least + "capacity_min = 2\ncapacity_max = 1":    "above capacity_max",
 		least + "clone_id = \"a\"\nsnapshot_id = \"b\"": "one source",
 		least + "topology_request { required { topology {} } }": "needs segments",
 	} {
-		_, err := Parse("v", []byte(text))
+		_, err := Volume.Parse("v", []byte(text))
 		test.ErrorContains(t, err, want, test.Sprint(text))
 	}
 }

@@ -1,4 +1,4 @@
-package access
+package objectfile
 
 import (
 	"encoding/json"
@@ -6,6 +6,8 @@ import (
 	"testing"
 
 	"github.com/shoenig/test/must"
+
+	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
 func FuzzScopeFile(f *testing.F) {
@@ -16,15 +18,15 @@ func FuzzScopeFile(f *testing.F) {
 	f.Add(`name = "1e99999999" + 0`)
 	f.Add(`name = -"1e99999999"`)
 	f.Fuzz(func(t *testing.T, text string) {
-		for _, kind := range []scopeKind{{decode: decodeNamespace}, {decode: decodeNodePool}} {
-			read, err := kind.parse("s.hcl", []byte(text), false)
+		for _, kind := range []Kind[structs.Namespace]{Namespace, NodePool} {
+			read, err := kind.Parse("s.hcl", []byte(text))
 			if err != nil {
 				must.StrHasPrefix(t, "s.hcl:", err.Error())
 				continue
 			}
 			sent, err := json.Marshal(read)
 			must.NoError(t, err)
-			again, err := kind.parse("s.json", sent, true)
+			again, err := kind.Parse("s.json", sent)
 			must.NoError(t, err)
 			must.Eq(t, []rune(read.Name), []rune(again.Name))
 			must.Eq(t, []rune(read.Description), []rune(again.Description))

@@ -1,4 +1,4 @@
-package poolspec
+package objectfile
 
 import (
 	"strings"
@@ -7,13 +7,13 @@ import (
 	"github.com/shoenig/test/must"
 )
 
-func FuzzParse(f *testing.F) {
+func FuzzIPPool(f *testing.F) {
 	f.Add(backend)
 	f.Add(`{"pool": {"a": {"network": "cni/a", "addresses": ["fd00::/120"], "prefix": 64}}}`)
 	f.Add(`[{"Name": "a", "Network": "bridge", "Addresses": "10.0.0.1", "ReuseDelay": 1}]`)
 	f.Add(`pool "a" { prefix = true ? 1 / 0 : "${[1][0]}" }`)
 	f.Fuzz(func(t *testing.T, text string) {
-		if _, err := Parse("p.hcl", []byte(text)); err != nil {
+		if _, err := IPPool.ParseAll("p.hcl", []byte(text)); err != nil {
 			must.StrHasPrefix(t, "p.hcl:", err.Error())
 		}
 	})
@@ -28,7 +28,7 @@ func TestCostlyFilesAreRefused(t *testing.T) {
 		`pool "a" { zone = "1e99999999" / b }`:     "p.hcl:1:",
 		`pool "a" { zone = "1e99999999" + 0 }`:     "p.hcl:1: this file can have no loops or arithmetic",
 	} {
-		_, err := Parse("p.hcl", []byte(text))
+		_, err := IPPool.ParseAll("p.hcl", []byte(text))
 		must.ErrorContains(t, err, want)
 	}
 }
