@@ -13,6 +13,7 @@ import (
 	"os"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/berth-scheduler/berth/bench/internal/rig"
@@ -74,7 +75,11 @@ func run(ctx context.Context, o options) error {
 		for range o.runs {
 			for _, build := range builds {
 				log.Printf("%s on %s", r.name, build.Name)
-				if err := r.measure(ctx, o, build, results); err != nil {
+				switch err := r.measure(ctx, o, build, results); {
+				case err == nil:
+				case r.eddsa && strings.Contains(err.Error(), "unknown key"):
+					log.Printf("  skipped, since this build does not know %#q: see -eddsa", o.eddsa)
+				default:
 					log.Printf("FAILED: %v", err)
 					failed = append(failed, r.name+" on "+build.Name)
 				}

@@ -81,12 +81,13 @@ var preemptionSuite = suite{
 
 		// Small jobs have the first node to themselves.
 		b.nodes[0].NodeResources.Memory.MemoryMB = 100_000
+		b.nodes[0].NodeResources.Disk.DiskMB = 10_000_000
 		b.must(b.AddPassive(b.ctx, b.nodes[:1]))
 	},
 	rows: []row{
 		{"http/plan-ten", linear, func(b *bench) { b.timePlan(b.victimSized(10, 90), 10) }},
 		{"http/small-job-behind-a-plan", few, func(b *bench) {
-			job := b.victimSized(denseNodes*b.size/4, 90)
+			job := b.victimSized(2*b.size, 90)
 			b.behind(func(ctx context.Context) error { return b.send(ctx, "job/"+job.ID+"/plan", job.Request()) })
 		}},
 		{"http/preempt-five", linear | few, func(b *bench) {

@@ -227,7 +227,7 @@ func (c *Cluster) Settle(ctx context.Context, limit time.Duration) {
 	for deadline := time.Now().Add(limit); ctx.Err() == nil && time.Now().Before(deadline); {
 		before := c.CPU()
 		time.Sleep(period)
-		if c.CPU()-before < period/10 {
+		if c.CPU()-before < period/10 && !slices.ContainsFunc(c.agents, (*Process).isRunnable) {
 			return
 		}
 	}

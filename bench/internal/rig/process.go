@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -76,6 +77,15 @@ func (p *Process) start(program string, died context.CancelCauseFunc) error {
 func (p *Process) Kill() {
 	p.cancel()
 	<-p.gone
+}
+
+// isRunnable reports whether a thread runs or waits for a core. On a busy machine, little CPU time does not mean idle.
+func (p *Process) isRunnable() bool {
+	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/stat", p.PID))
+	return slices.ContainsFunc(threads, func(path string) bool {
+		stat, _ := os.ReadFile(path) // the thread may have ended
+		return strings.Contains(string(stat), ") R ")
+	})
 }
 
 func (p *Process) logTail() string {
