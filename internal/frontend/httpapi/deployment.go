@@ -177,7 +177,7 @@ func (h *handler) judgeAllocs(r *request) error {
 		if len(verdicts) == 0 {
 			return nil, invalid(`send "HealthyAllocationIDs" or "UnhealthyAllocationIDs"`)
 		}
-		return h.Server.Write(r.Context(), &state.ReportHealth{Time: time.Now().UnixNano(), Verdicts: verdicts})
+		return h.Server.Write(r.Context(), &state.ReportHealth{Time: time.Now().UnixNano(), Reports: verdicts})
 	})
 }
 

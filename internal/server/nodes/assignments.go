@@ -76,7 +76,7 @@ func (s *Service) reportHealth(ctx context.Context, request *rpc.HealthRequest) 
 	if err != nil {
 		return nil, err
 	}
-	_, err = s.config.Write(ctx, &state.ReportHealth{Time: time.Now().UnixNano(), NodeID: node.ID, Verdicts: request.Verdicts})
+	_, err = s.config.Write(ctx, &state.ReportHealth{Time: time.Now().UnixNano(), NodeID: node.ID, Reports: request.Verdicts})
 	return &rpc.Empty{}, err
 }
 

@@ -47,7 +47,7 @@ func (w *world) reportHealth(alloc *structs.Allocation) bool {
 
 func (w *world) passVerdict(alloc *structs.Allocation, healthy bool) {
 	reports := []structs.AllocHealth{{AllocID: alloc.ID, DeploymentID: alloc.Rollout.DeploymentID, Healthy: healthy}}
-	must.NoError(w.t, w.apply(&state.ReportHealth{Time: w.now.UnixNano(), NodeID: alloc.NodeID, Verdicts: reports}).Err)
+	must.NoError(w.t, w.apply(&state.ReportHealth{Time: w.now.UnixNano(), NodeID: alloc.NodeID, Reports: reports}).Err)
 }
 
 // enforceDeadlines does as the leader does, and reports whether anything was due.

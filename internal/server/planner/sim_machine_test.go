@@ -316,7 +316,7 @@ func (m *machine) healthReport() (state.Command, func()) {
 		version, deployment := t.alloc.Group().Tasks[0].Env["V"], t.alloc.Rollout.DeploymentID
 		if reported := cmp.Or(deployment, "none"); version != "slow" && t.reported != reported {
 			health := structs.AllocHealth{AllocID: t.alloc.ID, DeploymentID: deployment, Healthy: version != "bad"}
-			return &state.ReportHealth{Time: m.now.UnixNano(), NodeID: m.id, Verdicts: []structs.AllocHealth{health}}, func() { t.reported = reported }
+			return &state.ReportHealth{Time: m.now.UnixNano(), NodeID: m.id, Reports: []structs.AllocHealth{health}}, func() { t.reported = reported }
 		}
 	}
 	return nil, nil

@@ -6517,11 +6517,11 @@ func (z *ReportHealth) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.AppendString(o, z.NodeID)
 	// string "Verdicts"
 	o = append(o, 0xa8, 0x56, 0x65, 0x72, 0x64, 0x69, 0x63, 0x74, 0x73)
-	o = msgp.AppendArrayHeader(o, uint32(len(z.Verdicts)))
-	for za0001 := range z.Verdicts {
-		o, err = z.Verdicts[za0001].MarshalMsg(o)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.Reports)))
+	for za0001 := range z.Reports {
+		o, err = z.Reports[za0001].MarshalMsg(o)
 		if err != nil {
-			err = msgp.WrapError(err, "Verdicts", za0001)
+			err = msgp.WrapError(err, "Reports", za0001)
 			return
 		}
 	}
@@ -6562,18 +6562,18 @@ func (z *ReportHealth) UnmarshalMsg(bts []byte) (o []byte, err error) {
 			var zb0002 uint32
 			zb0002, bts, err = msgp.ReadArrayHeaderBytes(bts)
 			if err != nil {
-				err = msgp.WrapError(err, "Verdicts")
+				err = msgp.WrapError(err, "Reports")
 				return
 			}
-			if cap(z.Verdicts) >= int(zb0002) {
-				z.Verdicts = (z.Verdicts)[:zb0002]
+			if cap(z.Reports) >= int(zb0002) {
+				z.Reports = (z.Reports)[:zb0002]
 			} else {
-				z.Verdicts = make([]structs.AllocHealth, zb0002)
+				z.Reports = make([]structs.AllocHealth, zb0002)
 			}
-			for za0001 := range z.Verdicts {
-				bts, err = z.Verdicts[za0001].UnmarshalMsg(bts)
+			for za0001 := range z.Reports {
+				bts, err = z.Reports[za0001].UnmarshalMsg(bts)
 				if err != nil {
-					err = msgp.WrapError(err, "Verdicts", za0001)
+					err = msgp.WrapError(err, "Reports", za0001)
 					return
 				}
 			}
@@ -6592,8 +6592,8 @@ func (z *ReportHealth) UnmarshalMsg(bts []byte) (o []byte, err error) {
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *ReportHealth) Msgsize() (s int) {
 	s = 1 + 5 + msgp.Int64Size + 7 + msgp.StringPrefixSize + len(z.NodeID) + 9 + msgp.ArrayHeaderSize
-	for za0001 := range z.Verdicts {
-		s += z.Verdicts[za0001].Msgsize()
+	for za0001 := range z.Reports {
+		s += z.Reports[za0001].Msgsize()
 	}
 	return
 }

@@ -32,9 +32,9 @@ func (t *tx) changeableDeployment(id string) (*structs.Deployment, error) {
 // ReportHealth sets the health of allocations. A node's reports are passed over unless they are awaited.
 // An operator's, which have no NodeID, may overrule earlier ones.
 type ReportHealth struct {
-	Time     int64
-	NodeID   string
-	Verdicts []structs.AllocHealth
+	Time    int64
+	NodeID  string
+	Reports []structs.AllocHealth `msg:"Verdicts"`
 }
 
 func (c *ReportHealth) apply(t *tx) error {
@@ -45,7 +45,7 @@ func (c *ReportHealth) apply(t *tx) error {
 		}
 		return nil
 	}
-	for _, report := range c.Verdicts {
+	for _, report := range c.Reports {
 		if c.NodeID != "" {
 			break
 		}
@@ -56,7 +56,7 @@ func (c *ReportHealth) apply(t *tx) error {
 			return errkind.New(errkind.Invalid, "allocation %s is not part of the deployment", report.AllocID)
 		}
 	}
-	for _, report := range c.Verdicts {
+	for _, report := range c.Reports {
 		alloc := concerned(report)
 		if alloc == nil {
 			continue
