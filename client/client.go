@@ -128,7 +128,7 @@ func (c *Client) assemble() (err error) {
 	if err != nil {
 		return err
 	}
-	c.watcher, err = fingerprint.NewBeside(config.Node, log.Named("fingerprint"), c.ownDoings())
+	c.watcher, err = fingerprint.New(config.Node, log.Named("fingerprint"), c.ownDoings())
 	if err != nil {
 		return err
 	}

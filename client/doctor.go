@@ -39,7 +39,7 @@ func Diagnose(ctx context.Context, config Config) doctor.Report {
 		return d.Report
 	}
 	d.Kernel(os.DirFS("/"))
-	d.Judge("cgroups", cgroup.Host().Check(), doctor.Warning, "memory and cpu can be limited")
+	d.Check("cgroups", cgroup.Host().Check(), doctor.Warning, "memory and cpu can be limited")
 	d.drivers(ctx)
 	d.node()
 	d.storage()
@@ -69,7 +69,7 @@ func (d *diagnosis) drivers(ctx context.Context) {
 			continue
 		}
 		found, err := kind.Diagnose(ctx)
-		d.Judge(check, err, failureIf(kind.Required), found)
+		d.Check(check, err, failureIf(kind.Required), found)
 		usable = usable || err == nil
 	}
 	if !usable {
@@ -80,7 +80,7 @@ func (d *diagnosis) drivers(ctx context.Context) {
 func (d *diagnosis) node() {
 	// An agent may be running, whose allocations have taken devices from the host.
 	attached := fingerprint.Allocations{UsesNetwork: network.New(d.config.Node, d.config.Logger).HasAttached}
-	watcher, err := fingerprint.NewBeside(d.config.Node, d.config.Logger, attached)
+	watcher, err := fingerprint.New(d.config.Node, d.config.Logger, attached)
 	if err != nil {
 		d.Addf("fingerprint", doctor.Failure, "%v", err)
 		return
@@ -94,7 +94,7 @@ func (d *diagnosis) node() {
 	if min(cpu, memory, disk) <= 0 {
 		err = fmt.Errorf("only %s: lower the reserved block, or set cpu_total_compute", offer)
 	}
-	d.Judge("resources", err, doctor.Failure, offer)
+	d.Check("resources", err, doctor.Failure, offer)
 	obstacles := overlay.Obstacles(d.config.Node, node)
 	for _, network := range has.Networks {
 		if network.Mode == structs.NetworkModeBridge && obstacles != nil {
@@ -141,7 +141,7 @@ func (d *diagnosis) storage() {
 		if err != nil || info.Mode().Type() != fs.ModeSocket {
 			err = fmt.Errorf("there is no socket at %s: start the plugin, or correct its endpoint", source.Socket)
 		}
-		d.Judge("csi_plugin "+id, err, doctor.Failure, "its socket is at "+source.Socket)
+		d.Check("csi_plugin "+id, err, doctor.Failure, "its socket is at "+source.Socket)
 	}
 }
 
@@ -151,7 +151,7 @@ func (d *diagnosis) eni(ctx context.Context) {
 		if err != nil {
 			err = errors.New("there is no such interface: unless an allocation has it, add it, or remove it from the eni block")
 		}
-		d.Judge("eni device "+name, err, doctor.Warning, "present")
+		d.Check("eni device "+name, err, doctor.Warning, "present")
 	}
 	switch aws := d.config.AWS; {
 	case aws == nil:
@@ -164,6 +164,6 @@ func (d *diagnosis) eni(ctx context.Context) {
 		if err != nil {
 			err = fmt.Errorf("%w: enable IMDSv2, or correct imds_endpoint", err)
 		}
-		d.Judge("instance metadata", err, doctor.Failure, "zone "+cmp.Or(layer.Zone, "unknown"))
+		d.Check("instance metadata", err, doctor.Failure, "zone "+cmp.Or(layer.Zone, "unknown"))
 	}
 }

@@ -63,11 +63,11 @@ func diagnose(cmd *cobra.Command, sources agent.Sources) (report doctor.Report) 
 		}
 	}
 	config, err := agent.LoadConfig(sources)
-	report.Judge("configuration", err, doctor.Failure, read)
+	report.Check("configuration", err, doctor.Failure, read)
 	if err != nil {
 		return report
 	}
-	return append(report, doctor.Convert[doctor.Finding](agent.Diagnose(cmd.Context(), config))...)
+	return append(report, agent.Diagnose(cmd.Context(), config)...)
 }
 
 func findings(p *cli.Printer, report doctor.Report) {

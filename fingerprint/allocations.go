@@ -3,7 +3,8 @@ package fingerprint
 // Allocations tells the probes which of the things that they find are the node's
 // own doing. It speaks of allocations that are not released. Any field may be nil.
 type Allocations struct {
-	// Owns reports whether an ID is an allocation's; see New.
+	// Owns reports whether an ID is an allocation's. It must be true from before the
+	// allocation's network is set up until after it is torn down, or its lease counts as foreign.
 	Owns func(id string) bool
 	// UsesNetwork reports whether an allocation has a network mode.
 	UsesNetwork func(mode string) bool

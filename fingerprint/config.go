@@ -13,6 +13,7 @@ import (
 
 	"github.com/hashicorp/go-sockaddr/template"
 
+	"github.com/berth-scheduler/berth/fingerprint/internal/probe"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -60,14 +61,8 @@ type Config struct {
 
 }
 
-// HostNetwork names the host addresses that match both CIDR and Interface, of
-// which one may be empty.
-type HostNetwork struct {
-	Name          string
-	CIDR          string
-	Interface     string // a name or a go-sockaddr template
-	ReservedPorts string // such as "22,8000-8100"
-}
+// HostNetwork is a host_network block.
+type HostNetwork = probe.HostNetwork
 
 // Reserved is what the operator keeps from allocations.
 type Reserved struct {
@@ -156,14 +151,14 @@ func (c Config) validateHostNetworks() error {
 			errs = append(errs, fmt.Errorf("host_network %q is defined twice: rename or remove one", network.Name))
 		}
 		seen[network.Name] = true
-		if err := network.validate(); err != nil {
+		if err := validateHostNetwork(network); err != nil {
 			errs = append(errs, fmt.Errorf("host_network %q: %w", network.Name, err))
 		}
 	}
 	return errors.Join(errs...)
 }
 
-func (n HostNetwork) validate() error {
+func validateHostNetwork(n HostNetwork) error {
 	if n.Name == "" {
 		return errors.New("it needs a name")
 	}

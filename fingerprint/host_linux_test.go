@@ -27,7 +27,7 @@ func sh(t *testing.T, script string) {
 }
 
 func watch(t *testing.T, config Config) *Watcher {
-	w, err := New(config, hclog.NewNullLogger(), func(id string) bool { return id == "ours" })
+	w, err := New(config, hclog.NewNullLogger(), Allocations{Owns: func(id string) bool { return id == "ours" }})
 	must.NoError(t, err)
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup
@@ -178,7 +178,7 @@ func TestHostNetworksFollowInterfaces(t *testing.T) {
 	config.PreferredAddressFamily = "ipv6"
 	await(t, watch(t, config), hostAddresses, "[default=2001:db8::1 default=192.0.2.1 private=10.0.0.1]")
 	config.NetworkInterface = "three"
-	_, err := New(config, hclog.NewNullLogger(), nil)
+	_, err := New(config, hclog.NewNullLogger(), Allocations{})
 	must.ErrorContains(t, err, `network_interface "three" is missing`)
 
 	sh(t, "ip addr add 172.26.64.1/20 dev one")

@@ -121,7 +121,7 @@ func TestReferencePluginsAreCheckedAgainstTheHost(t *testing.T) {
 		return fmt.Sprint(strings.Count(string(output), "\n"), " links")
 	}
 	before := links()
-	w, err := New(Config{CNIConfigDir: dir, CNIPath: testenv.CNIPlugins(t)}, nil, nil)
+	w, err := New(Config{CNIConfigDir: dir, CNIPath: testenv.CNIPlugins(t)}, nil, Allocations{})
 	must.NoError(t, err)
 	must.Eq(t, before, links())
 	for i, c := range cases {
@@ -149,14 +149,14 @@ func TestMasterInTheAllocation(t *testing.T) {
 	define(t, dir, "first", stacked)
 	define(t, dir, "second", stacked+`, "master": "eth1"`)
 	define(t, dir, "multus", stacked+`, "master": "net1"`)
-	w, err := New(Config{CNIConfigDir: dir, CNIPath: recent}, nil, nil)
+	w, err := New(Config{CNIConfigDir: dir, CNIPath: recent}, nil, Allocations{})
 	must.NoError(t, err)
 	must.Eq(t, "eth0", w.Node().Network("cni/first").StacksOn)
 	must.Eq(t, "eth1", w.Node().Network("cni/second").StacksOn)
 	must.Eq(t, "", w.Node().Network("cni/second").Problem)
 	must.StrContains(t, stateOf("cni/multus")(w.Node()), "master net1 must be an interface of the allocation")
 
-	w, err = New(Config{CNIConfigDir: dir, CNIPath: old}, nil, nil)
+	w, err = New(Config{CNIConfigDir: dir, CNIPath: old}, nil, Allocations{})
 	must.NoError(t, err)
 	must.StrContains(t, stateOf("cni/second")(w.Node()), "does not know linkInContainer")
 }
@@ -237,7 +237,7 @@ func TestDeviceThatAnAllocationHasTakenIsNotMissing(t *testing.T) {
 	define(t, dir, "b", `"type": "host-device", "hwaddr": "02:00:00:00:00:01"`)
 	var used atomic.Bool
 	allocations := Allocations{UsesNetwork: func(mode string) bool { return mode == "cni/a" && used.Load() }}
-	w, err := NewBeside(Config{CNIConfigDir: dir, CNIPath: testenv.CNIPlugins(t)}, nil, allocations)
+	w, err := New(Config{CNIConfigDir: dir, CNIPath: testenv.CNIPlugins(t)}, nil, allocations)
 	must.NoError(t, err)
 	pass := func() { w.repeat(t.Context(), false, func(s *source) bool { return s.every > 0 }) }
 	before := w.Node()

@@ -86,13 +86,11 @@ func newProbes(config Config, allocations Allocations) *probes {
 	p.allocations = allocations
 	p.listeners = probe.Listeners{
 		Ephemeral: probe.EphemeralPorts(root),
-		Holders:   probe.Processes{Root: root, Owns: allocations.Owns, Runs: allocations.Runs}.Holders,
+		Holders:   probe.Processes{Owns: allocations.Owns, Runs: allocations.Runs}.Holders,
 	}
 	p.cni.Configured = p.cni.Bridge.Subnets
 	p.interfaces.ForAllocations = p.cni.OwnsInterface
-	for _, network := range config.HostNetworks {
-		p.interfaces.HostNetworks = append(p.interfaces.HostNetworks, probe.HostNetwork(network))
-	}
+	p.interfaces.HostNetworks = config.HostNetworks
 	return p
 }
 

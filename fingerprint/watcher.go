@@ -51,17 +51,8 @@ type source struct {
 }
 
 // New runs every probe once, and fails if one does: there is no good layer to
-// fall back on yet.
-//
-// owns reports whether a CNI container ID is one of this node's allocations.
-// It must be true from before the allocation's network is set up until after it
-// is torn down, or the lease counts as foreign. It may be nil, and so may log.
-func New(config Config, log hclog.Logger, owns func(containerID string) bool) (*Watcher, error) {
-	return NewBeside(config, log, Allocations{Owns: owns})
-}
-
-// NewBeside is New for a node whose allocations may hold devices and ports of the host.
-func NewBeside(config Config, log hclog.Logger, allocations Allocations) (*Watcher, error) {
+// fall back on yet. log may be nil.
+func New(config Config, log hclog.Logger, allocations Allocations) (*Watcher, error) {
 	if runtime.GOOS != "linux" {
 		return nil, fmt.Errorf("a client needs Linux, not %s: run only the server and the CLI here", runtime.GOOS)
 	}

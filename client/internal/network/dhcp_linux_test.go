@@ -52,7 +52,7 @@ func TestDHCPNetworkIsReadyOnlyAfterALease(t *testing.T) {
 	h.install("refuser", `[ $CNI_COMMAND != ADD ] || { echo '{"code": 999, "msg": "no more tries"}'; exit 1; }`)
 	h.write("dead", `{"cniVersion": "0.3.1", "name": "dead", "type": "refuser", `+dhcp+`}`)
 	problem := func() string {
-		w, err := fingerprint.NewBeside(h.config, nil, fingerprint.Allocations{AwaitsLease: h.AwaitsLease})
+		w, err := fingerprint.New(h.config, nil, fingerprint.Allocations{AwaitsLease: h.AwaitsLease})
 		must.NoError(t, err)
 		return w.Node().Network("cni/n").Problem
 	}

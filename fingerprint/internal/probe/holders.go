@@ -4,15 +4,16 @@ import (
 	"fmt"
 	"io/fs"
 	"slices"
-	"strconv"
+	"sort"
 	"strings"
 
 	structs "github.com/berth-scheduler/berth/nomad-structs"
+
+	"github.com/prometheus/procfs"
 )
 
 // Processes looks into /proc.
 type Processes struct {
-	Root fs.FS
 	// Owns reports whether an ID is that of one of the node's allocations.
 	Owns func(allocID string) bool
 	// Runs returns the IDs of the running tasks, after which their cgroups are named.
@@ -28,16 +29,17 @@ func (p Processes) Holders(inodes []uint32) map[uint32]Holder {
 		}
 	}
 	holders := map[uint32]Holder{}
-	for _, pid := range slices.Backward(p.list()) { // A new socket is most likely a new process's.
+	processes, _ := procfs.AllProcs()
+	sort.Sort(processes)
+	for _, process := range slices.Backward(processes) { // A new socket is most likely a new process's.
 		if len(wanted) == 0 {
 			break
 		}
-		dir := "proc/" + strconv.Itoa(pid)
-		files, _ := fs.ReadDir(p.Root, dir+"/fd") // It may have ended, or be another user's.
-		for _, file := range files {
-			target, _ := fs.ReadLink(p.Root, dir+"/fd/"+file.Name())
+		targets, _ := process.FileDescriptorTargets() // It may have ended, or be another user's.
+		for _, target := range targets {
 			if inode, found := wanted[target]; found {
-				holders[inode] = Holder{Program: content(p.Root, dir+"/comm"), Task: p.isTask(dir)}
+				program, _ := process.Comm()
+				holders[inode] = Holder{Program: program, Task: p.isTask(process)}
 				delete(wanted, target)
 			}
 		}
@@ -45,27 +47,18 @@ func (p Processes) Holders(inodes []uint32) map[uint32]Holder {
 	return holders
 }
 
-func (p Processes) list() []int {
-	entries, _ := fs.ReadDir(p.Root, "proc")
-	var pids []int
-	for _, entry := range entries {
-		if pid, err := strconv.Atoi(entry.Name()); err == nil {
-			pids = append(pids, pid)
-		}
-	}
-	slices.Sort(pids)
-	return pids
-}
-
 // isTask looks in two places, since not every task has a cgroup of Berth's, and some programs overwrite their environment.
-func (p Processes) isTask(dir string) bool {
-	for variable := range strings.SplitSeq(content(p.Root, dir+"/environ"), "\x00") {
+func (p Processes) isTask(process procfs.Proc) bool {
+	variables, _ := process.Environ()
+	for _, variable := range variables {
 		if id, found := strings.CutPrefix(variable, "NOMAD_ALLOC_ID="); found && p.Owns(id) {
 			return true
 		}
 	}
-	cgroups := content(p.Root, dir+"/cgroup")
-	return slices.ContainsFunc(p.Runs(), func(run string) bool { return strings.Contains(cgroups, run) })
+	cgroups, _ := process.Cgroups()
+	return slices.ContainsFunc(p.Runs(), func(run string) bool {
+		return slices.ContainsFunc(cgroups, func(cgroup procfs.Cgroup) bool { return strings.Contains(cgroup.Path, run) })
+	})
 }
 
 // EphemeralPorts returns the range from which the kernel picks a port for a program that leaves that to it.

@@ -18,8 +18,14 @@ import (
 // assumedMBits is the speed of a link that does not tell its own.
 const assumedMBits = 1000
 
-// HostNetwork selects addresses by subnet, by interface or by both.
-type HostNetwork struct{ Name, CIDR, Interface, ReservedPorts string }
+// HostNetwork names the host addresses that match both CIDR and Interface, of
+// which one may be empty.
+type HostNetwork struct {
+	Name          string
+	CIDR          string
+	Interface     string // a name or a go-sockaddr template
+	ReservedPorts string // such as "22,8000-8100"
+}
 
 // Interfaces sorts the host's addresses into host networks.
 type Interfaces struct {

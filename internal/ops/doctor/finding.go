@@ -5,7 +5,7 @@ package doctor
 import "fmt"
 
 // Status says how much a finding matters.
-type Status = string
+type Status string
 
 const (
 	OK      Status = "ok"
@@ -21,17 +21,6 @@ type Finding struct {
 	Message string
 }
 
-type fields = struct{ Check, Status, Message string }
-
-// Convert turns findings into, or back from, a type that a public package declares.
-func Convert[To, From ~fields](findings []From) []To {
-	converted := make([]To, len(findings))
-	for i, finding := range findings {
-		converted[i] = To(finding)
-	}
-	return converted
-}
-
 // Report collects findings.
 type Report []Finding
 
@@ -40,10 +29,10 @@ func (r *Report) Addf(check string, status Status, format string, args ...any) {
 	*r = append(*r, Finding{check, status, fmt.Sprintf(format, args...)})
 }
 
-// Judge adds err with the given status or, if it is nil, that all is well.
-func (r *Report) Judge(check string, err error, status Status, well string) {
+// Check adds err with the given status or, if it is nil, that all is well.
+func (r *Report) Check(check string, err error, status Status, ok string) {
 	if err == nil {
-		r.Addf(check, OK, "%s", well)
+		r.Addf(check, OK, "%s", ok)
 	} else {
 		r.Addf(check, status, "%v", err)
 	}

@@ -15,7 +15,7 @@ import (
 
 // Directory checks that the directory of a configuration key can be written, or made.
 func (r *Report) Directory(key, path string) {
-	r.Judge(key, writable(key, path), Failure, path+" can be written")
+	r.Check(key, writable(key, path), Failure, path+" can be written")
 }
 
 func writable(key, path string) error {

@@ -145,7 +145,7 @@ func unanswered(err error) bool {
 
 // insist repeats attempt until it succeeds or ctx ends.
 func (d *Driver) insist(ctx context.Context, attempt func() error) error {
-	var retry retry.Backoff
+	var backoff retry.Backoff
 	for warned := false; ; warned = true {
 		err := attempt()
 		if err == nil {
@@ -154,7 +154,7 @@ func (d *Driver) insist(ctx context.Context, attempt func() error) error {
 		if ctx.Err() == nil && !warned {
 			d.config.Log.Warn("a request to Docker failed; trying again", "error", err)
 		}
-		if !retry.Wait(ctx) {
+		if !backoff.Wait(ctx) {
 			return ctx.Err()
 		}
 	}

@@ -17,6 +17,7 @@ import (
 	"github.com/moby/moby/client/pkg/versions"
 
 	"github.com/berth-scheduler/berth/fingerprint"
+	"github.com/berth-scheduler/berth/internal/base/notify"
 	"github.com/berth-scheduler/berth/internal/base/retry"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -59,7 +60,7 @@ func (d *Driver) awaitDaemon(ctx context.Context, progress func(string)) (*daemo
 	if unanswered(err) && ctx.Err() == nil {
 		progress("Waiting for Docker to answer")
 	}
-	for retry := (retry.Backoff{}); unanswered(err) && retry.Wait(ctx); {
+	for backoff := (retry.Backoff{}); unanswered(err) && backoff.Wait(ctx); {
 		facts, err = d.learn(ctx)
 	}
 	if err != nil {
@@ -192,10 +193,7 @@ func (d *Driver) watchDaemon(ctx context.Context, report func(fingerprint.Layer)
 			d.config.Log.Warn("Docker is not ready; new docker tasks wait for it", "error", err)
 		case err == nil && !healthy:
 			d.config.Log.Info("Docker is ready", "version", d.daemon.Load().version)
-			select {
-			case arrived <- struct{}{}:
-			default:
-			}
+			notify.Send(arrived)
 		}
 		healthy = err == nil
 		if healthy {

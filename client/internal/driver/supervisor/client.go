@@ -106,7 +106,7 @@ func (c *Client) Close() {
 
 func (c *Client) call(ctx context.Context, req request) (answer, error) {
 	req.Version = protocolVersion
-	var retry retry.Backoff
+	var backoff retry.Backoff
 	for {
 		reply, err := c.exchange(ctx, req, closeFiles)
 		switch {
@@ -117,7 +117,7 @@ func (c *Client) call(ctx context.Context, req request) (answer, error) {
 		case ctx.Err() == nil && !errors.Is(err, durable.ErrLocked):
 			c.log.Warn("no answer from the task supervisor; trying again", "error", err)
 		}
-		if !retry.Wait(ctx) {
+		if !backoff.Wait(ctx) {
 			return answer{}, ctx.Err()
 		}
 	}
