@@ -31,7 +31,7 @@ type Agent struct {
 	logOutput    *logOutput
 	data         *dataDir
 	listeners    []net.Listener
-	door         *loadshed.Door
+	httpQuota    *loadshed.HTTPQuota
 	gates        *loadshed.Gates
 	cloudCalls   *cloud.Metrics  // nil without a server's cloud block
 	certificates *tlsconf.Keeper // nil without TLS
@@ -44,7 +44,7 @@ type Agent struct {
 // log to output. The caller must call Run, which gives them back.
 func New(c *config.Config, output io.Writer) (*Agent, error) {
 	writing := new(sync.Mutex) // the banner shares output with the log
-	a := &Agent{config: c, door: c.Limits.Door(), gates: c.Limits.Gates()}
+	a := &Agent{config: c, httpQuota: c.Limits.HTTPQuota(), gates: c.Limits.Gates()}
 	var err error
 	a.logOutput, err = openLogOutput(c.Log, output)
 	if err != nil {

@@ -27,7 +27,7 @@ func (a *Agent) listenHTTP() error {
 		if err != nil {
 			return fmt.Errorf("cannot serve the HTTP API: %w: stop whatever uses the address, or change ports.http or bind_addr", err)
 		}
-		listener := a.door.Guard(port)
+		listener := a.httpQuota.Guard(port)
 		if a.config.TLS.HTTP {
 			listener = tls.NewListener(listener, a.certificates.HTTPS())
 		}

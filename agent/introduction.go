@@ -17,7 +17,7 @@ func (a *Agent) introduction(stateDir string) func(context.Context) (string, err
 	return func(ctx context.Context) (string, error) {
 		switch {
 		case a.server != nil && c.Server.Introduction.Enforced(): // it has the signing key anyway
-			return a.server.IntroduceNode(ctx, c.Node.NodeName, c.Node.NodePool, 0)
+			return a.server.Nodes.Introduce(ctx, c.Node.NodeName, c.Node.NodePool, 0)
 		case c.IntroToken != "":
 			return tokenIn(c.IntroToken), nil
 		}

@@ -9,7 +9,7 @@ import (
 func (a *Agent) newMetrics() *prometheus.Registry {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
-	registry.MustRegister(a.door)
+	registry.MustRegister(a.httpQuota)
 	if a.server != nil {
 		registry.MustRegister(a.gates.Collectors()...)
 		registry.MustRegister(a.server.Collectors()...)

@@ -9,6 +9,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/berth-scheduler/berth/internal/server"
+	"github.com/berth-scheduler/berth/internal/server/nodes"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -34,7 +35,7 @@ func TestNomadsLimitsAreRead(t *testing.T) {
 	must.Eq(t, server.Config{
 		JobLimits: state.JobLimits{MaxCount: 3, MaxPriority: 200, KeptVersions: 9}, JobDefaultPriority: 70, JobMaxSourceSize: new(2000),
 		DefaultPreemption: &structs.Preemption{Batch: true}, MinQuorum: 5, MaxVoterLag: 7, Retention: state.Retention{Deployments: 2 * time.Hour},
-		Introduction: server.IntroductionConfig{Enforcement: server.EnforceWarn, MaxTTL: time.Hour}, NoOversubscription: true,
+		Introduction: nodes.IntroductionConfig{Enforcement: nodes.EnforceWarn, MaxTTL: time.Hour}, NoOversubscription: true,
 	}, c.Server.Config)
 	must.Eq(t, Log{
 		Level: "info", File: "/var/log/berth/berth.log", RotateBytes: 9, RotateDuration: time.Hour, RotateMaxFiles: 2,

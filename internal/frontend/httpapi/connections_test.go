@@ -27,7 +27,7 @@ func TestWatchersLeaveConnectionsForWrites(t *testing.T) {
 			Handler:     httpapi.New(httpapi.Config{Server: server.Server}),
 			ConnContext: loadshed.ConnContext, ReadHeaderTimeout: time.Minute,
 		}
-		go func() { _ = web.Serve(limits.Door().Guard(port)) }()
+		go func() { _ = web.Serve(limits.HTTPQuota().Guard(port)) }()
 		t.Cleanup(func() { web.Close() })
 		address := fmt.Sprint("http://", port.Addr(), "/v1/")
 

@@ -59,10 +59,10 @@ func TestQuota(t *testing.T) {
 func TestConnectionsLeaveDescriptorsForTheRest(t *testing.T) {
 	for _, descriptors := range []int{1024, 4096, 65_536, 1 << 20} {
 		limits := Limits{Descriptors: descriptors, HTTPConnsPerClient: Off, RPCConnsPerClient: Off}
-		door := limits.Door()
-		callers, _ := fill(door.Quota, "192.0.2.1")
+		httpQuota := limits.HTTPQuota()
+		callers, _ := fill(httpQuota.Quota, "192.0.2.1")
 		must.Eq(t, min(descriptors/4, mostHTTPConns), callers)
-		taken := callers + door.surplus.size + int(limits.NodeConnections().capacity) + limits.RPCPending().size
+		taken := callers + httpQuota.surplus.size + int(limits.NodeConnections().capacity) + limits.RPCPending().size
 		must.GreaterEq(t, descriptors*3/16, descriptors-taken)
 	}
 }

@@ -7,27 +7,27 @@ import (
 	"time"
 )
 
-// Door bounds the connections to an agent's HTTP listeners. One that is over the
+// HTTPQuota bounds the connections to an agent's HTTP listeners. One that is over the
 // quota still gets in for a request, to be told so or to ask for the agent's health.
-type Door struct {
+type HTTPQuota struct {
 	*Quota
 	surplus *Pending
 }
 
-// Door returns the door of one agent.
-func (l Limits) Door() *Door {
-	return &Door{
+// HTTPQuota returns the quota of one agent.
+func (l Limits) HTTPQuota() *HTTPQuota {
+	return &HTTPQuota{
 		Quota:   newQuota("http_connections", min(l.descriptors()/httpShare, mostHTTPConns), l.HTTPConnsPerClient, "http_max_conns_per_client"),
 		surplus: newPending(l.maxPending(), 250*time.Millisecond),
 	}
 }
 
-// Guard returns a listener whose connections pass the door. Its server needs ConnContext and Pace.
-func (d *Door) Guard(listener *net.TCPListener) net.Listener { return guarded{listener, d} }
+// Guard returns a listener whose connections count against the quota. Its server needs ConnContext and Pace.
+func (q *HTTPQuota) Guard(listener *net.TCPListener) net.Listener { return guarded{listener, q} }
 
 type guarded struct {
 	*net.TCPListener
-	door *Door
+	httpQuota *HTTPQuota
 }
 
 func (g guarded) Accept() (net.Conn, error) {
@@ -35,10 +35,10 @@ func (g guarded) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	counted := &countedConn{TCPConn: conn, quota: g.door.Quota}
-	counted.release, counted.surplus = g.door.Admit(conn)
+	counted := &countedConn{TCPConn: conn, quota: g.httpQuota.Quota}
+	counted.release, counted.surplus = g.httpQuota.Admit(conn)
 	if counted.surplus != nil {
-		counted.release = g.door.surplus.Enter(conn)
+		counted.release = g.httpQuota.surplus.Enter(conn)
 	}
 	return counted, nil
 }
