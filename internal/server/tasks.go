@@ -36,7 +36,7 @@ func (s *Server) collectPeriodically(ctx context.Context) {
 // freeCooledAddresses frees each cooling address when its time comes.
 func (s *Server) freeCooledAddresses(ctx context.Context) {
 	loop := controller.Loop{
-		Log: s.log, Goal: "free cooled addresses", Store: s.store, Topic: state.RestingTopic, Backoff: retry.Backoff{Limit: time.Second},
+		Log: s.log, Goal: "free cooled addresses", Store: s.store, Topic: state.CoolingTopic, Backoff: retry.Backoff{Limit: time.Second},
 	}
 	loop.Run(ctx, func(ctx context.Context) (time.Time, error) {
 		due, cooling := s.store.Snapshot().NextFreeAt()

@@ -45,7 +45,8 @@ func (v *allocView) stub(a *structs.Allocation, withResources, withTasks bool) *
 		CreateIndex: a.CreateIndex, ModifyIndex: a.ModifyIndex, CreateTime: a.CreateTime, ModifyTime: a.ModifyTime,
 	}
 	if withResources {
-		stub.AllocatedResources, stub.NetworkStatus = v.resources(a), networkStatus(a)
+		stub.AllocatedResources = v.resources(a)
+		stub.NetworkStatus = networkStatus(a)
 		stub.Networks, stub.Addresses = a.Networks, a.Addresses
 	}
 	if withTasks {
@@ -153,8 +154,10 @@ func grantedNetworks(asked []*structs.NetworkResource, ports []structs.Allocated
 			}
 			return granted
 		}
-		reserved, dynamic := grant(ask.ReservedPorts), grant(ask.DynamicPorts)
-		network.ReservedPorts, network.DynamicPorts = reserved, dynamic
+		reserved := grant(ask.ReservedPorts)
+		dynamic := grant(ask.DynamicPorts)
+		network.ReservedPorts = reserved
+		network.DynamicPorts = dynamic
 		networks = append(networks, &network)
 	}
 	return networks

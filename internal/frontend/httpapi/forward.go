@@ -127,7 +127,7 @@ func (h *handler) keepBody(r *request) (rewind func() bool, err error) {
 	if r.ContentLength == 0 {
 		return func() bool { return true }, nil
 	}
-	// A caller who may well be refused gets none of the room for large bodies. The verdict is still the leader's.
+	// A caller who may well be refused gets none of the room for large bodies. The leader still decides.
 	if r.ContentLength < 0 || r.ContentLength > maxReplaySize ||
 		r.ContentLength > smallBody && h.authorize(r, h.Server.State().Snapshot()) != nil {
 		return func() bool { return false }, nil

@@ -21,7 +21,7 @@ type object[T any] struct {
 	// listPath lists, and itemPath reads, writes and deletes. createPath, if set, writes a row that the body names.
 	listPath, itemPath, createPath string
 	list, read, write, remove      access
-	// visible, if set, keeps rows out of lists, searches and events.
+	// visible keeps rows out of lists, searches and events. By default a row needs the list's capabilities in its namespace.
 	visible func(r *request, namespace, name string) bool
 
 	// show and stub give a row's shape in a read and in a list. They default to the row and to show.
@@ -52,7 +52,9 @@ var objectRoutes []route
 func serve[T any](o *object[T]) *object[T] {
 	o.topic = cmp.Or(o.topic, o.table.Topic())
 	if o.visible == nil {
-		o.visible = func(*request, string, string) bool { return true }
+		o.visible = func(r *request, namespace, _ string) bool {
+			return !o.table.Namespaced() || r.grants.InNamespace(namespace, o.list.inNamespace...)
+		}
 	}
 	if o.show == nil {
 		o.show = func(_ view, row *T) any { return row }

@@ -41,7 +41,7 @@ func (w *world) checkReplay(random *rand.Rand) {
 
 var comparedTopics = []state.Topic{
 	state.JobsTopic, state.AllocsTopic, state.EvalsTopic, state.NodesTopic, state.DeploymentsTopic, state.AddressesTopic,
-	state.RestingTopic, state.RoutesTopic, state.AttachmentsTopic, state.VolumesTopic, state.DrainsTopic,
+	state.CoolingTopic, state.RoutesTopic, state.AttachmentsTopic, state.VolumesTopic, state.DrainsTopic,
 }
 
 // checkSameState compares each row of the tables that a history writes, and what is derived from them.

@@ -80,7 +80,8 @@ func (t *tx) applyReport(alloc *structs.Allocation, report *structs.AllocReport,
 			a.NodeFault = report.NodeFault && report.ClientStatus == structs.AllocClientFailed
 		}
 		a.TaskStates = report.TaskStates
-		a.Networks, a.NetworkError = report.Networks, report.NetworkError
+		a.Networks = report.Networks
+		a.NetworkError = report.NetworkError
 		a.Disk = report.Disk
 		a.ForeignAddresses = report.ForeignAddresses
 		a.Vacated = report.Vacated && a.Ended()

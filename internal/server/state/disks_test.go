@@ -273,7 +273,10 @@ func TestDataThatIsNotToBeHad(t *testing.T) {
 }
 
 func TestFailuresAreKeptLongerThanSuccesses(t *testing.T) {
-	keep := Retention{Jobs: 4 * time.Hour, Evals: time.Hour, BatchEvals: 24 * time.Hour, FailedJobs: 24 * time.Hour, FailedEvals: 24 * time.Hour}
+	keep := Retention{
+		Jobs: 4 * time.Hour, Evals: time.Hour, BatchEvals: 24 * time.Hour, FailedJobs: 24 * time.Hour,
+		FailedEvals: 24 * time.Hour,
+	}
 	for _, jobType := range []string{structs.JobTypeBatch, structs.JobTypeService} {
 		for status, keptOvernight := range map[string]int{structs.AllocClientFailed: 1, structs.AllocClientComplete: 0} {
 			f := newDiskFixture(t)

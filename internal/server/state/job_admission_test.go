@@ -51,7 +51,8 @@ func TestADeadJobDoesNotRunAgainWhereItsPlaceIsGone(t *testing.T) {
 		}
 		f := setUp(feature.JobAdmission)
 		for _, command := range []Command{
-			scaling(key, "g", 1), &RevertJob{Stamp: atSecond(1), Job: key}, &EvaluateJob{Stamp: atSecond(1), Job: key, ForceReschedule: true},
+			scaling(key, "g", 1), &RevertJob{Stamp: atSecond(1), Job: key},
+			&EvaluateJob{Stamp: atSecond(1), Job: key, ForceReschedule: true},
 		} {
 			must.ErrorContains(t, f.do(command).Err, complaint)
 			must.Eq(t, structs.JobStatusDead, f.Snapshot().Job(key).Status())

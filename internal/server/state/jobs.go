@@ -87,21 +87,26 @@ func preserveCounts(job, current *structs.Job) {
 // that servers set. current may be nil.
 func NextVersion(job, current *structs.Job, index uint64) *structs.Job {
 	next := specOf(job)
-	next.CreateIndex, next.ModifyIndex, next.JobModifyIndex = index, index, index
+	next.CreateIndex = index
+	next.ModifyIndex = index
+	next.JobModifyIndex = index
 	if current == nil {
 		return next
 	}
 	if reflect.DeepEqual(specOf(job), specOf(current)) {
 		return current
 	}
-	next.CreateIndex, next.Version = current.CreateIndex, current.Version+1
+	next.CreateIndex = current.CreateIndex
+	next.Version = current.Version + 1
 	return next
 }
 
 // specOf returns a shallow copy of job without the fields that servers set.
 func specOf(job *structs.Job) *structs.Job {
 	spec := *job
-	spec.Status, spec.StatusDescription, spec.Stable = "", "", false
+	spec.Status = ""
+	spec.StatusDescription = ""
+	spec.Stable = false
 	spec.Version = 0
 	spec.SubmitTime = 0
 	spec.CreateIndex = 0
@@ -123,7 +128,8 @@ func (t *tx) putVersion(job *structs.Job, submission *structs.JobSubmission, sta
 		}
 		t.jobs[key] = record
 	}
-	record.Versions = withVersion(record.Versions, JobVersion{Job: job, Submission: submission}, cmp.Or(t.marks.jobLimits().KeptVersions, defaultKeptVersions))
+	kept := cmp.Or(t.marks.jobLimits().KeptVersions, defaultKeptVersions)
+	record.Versions = withVersion(record.Versions, JobVersion{Job: job, Submission: submission}, kept)
 	t.supersedeDeployment(record, stamp.Time)
 	for _, group := range job.TaskGroups {
 		if _, counted := record.Summary.Summary[group.Name]; !counted {
@@ -221,7 +227,9 @@ func (c *ScaleJob) apply(t *tx) error {
 		return errkind.New(errkind.Invalid, "job %q has no group %q", current.ID, event.Group)
 	}
 	group := *current.TaskGroups[position]
-	event.PreviousCount, event.Time, event.CreateIndex = *group.Count, c.Stamp.Time, t.index
+	event.PreviousCount = *group.Count
+	event.Time = c.Stamp.Time
+	event.CreateIndex = t.index
 	t.result.JobModifyIndex = current.JobModifyIndex
 	if event.Count != nil {
 		if err := c.checkCount(current, &group); err != nil {

@@ -51,7 +51,8 @@ func (v inventory) addTableCommand(command commandType, stored reflect.Type) {
 	row, isPut := stored.FieldByName("Row")
 	if !isPut {
 		for field := range feature.Fields(reflect.TypeFor[RowName]()) {
-			v.add(fmt.Sprintf("field %s.%s %s", command.name, field.StructField.Name, encodedAs(field.Type)), field.Type, max(command.level, field.Level))
+			line := fmt.Sprintf("field %s.%s %s", command.name, field.StructField.Name, encodedAs(field.Type))
+			v.add(line, field.Type, max(command.level, field.Level))
 		}
 		return
 	}

@@ -51,7 +51,9 @@ func (f *fixture) register(id string, edit func(*RegisterJob)) *Result {
 
 // batch plans one allocation of web for each port, from the present state.
 func (f *fixture) batch(memory int64, ports ...int) *CommitPlans {
-	group := structs.GroupPlacements{TaskGroup: "g", Resources: &structs.AllocatedResources{Tasks: []structs.AllocatedTask{{MemoryMB: memory}}}}
+	group := structs.GroupPlacements{
+		TaskGroup: "g", Resources: &structs.AllocatedResources{Tasks: []structs.AllocatedTask{{MemoryMB: memory}}},
+	}
 	for _, port := range ports {
 		held := []structs.AllocatedPort{{Value: port, HostIPs: []netip.Addr{netip.IPv6Loopback()}}}
 		group.Placements = append(group.Placements, structs.Placement{ID: uuid.New(), NodeID: f.node.ID, Ports: held})

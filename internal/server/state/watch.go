@@ -77,8 +77,8 @@ var (
 	LogTopic = tablesTopic(func(m *Marks) uint64 { return m.Latest }, nil)
 	// AddressesTopic covers pools and all that Claims and PoolUsage draw on.
 	AddressesTopic = tablesTopic(func(m *Marks) uint64 { return max(m.Pools, m.Claims, m.Jobs, m.Allocs, m.Evals, m.Nodes) }, nil)
-	// RestingTopic changes when an address begins to cool.
-	RestingTopic = tablesTopic(func(m *Marks) uint64 { return m.Resting }, nil)
+	// CoolingTopic changes when an address begins to cool.
+	CoolingTopic = tablesTopic(func(m *Marks) uint64 { return m.Resting }, nil)
 	// RoutesTopic covers the cluster network and the nodes' blocks.
 	RoutesTopic = tablesTopic(func(m *Marks) uint64 { return m.Routes }, nil)
 	// AttachmentsTopic covers the allocations that have a volume, or an ENI from a cloud.
