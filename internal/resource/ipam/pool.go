@@ -21,13 +21,14 @@ var poolName = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_.-]{0,127}$`)
 // FieldError is a mistake in one field of a pool.
 type FieldError struct {
 	Field   string // as in structs.IPPool
+	Item    string // of a list, if one is at fault
 	Message string
 }
 
 func (e *FieldError) Error() string { return e.Message }
 
 func fieldError(field, format string, args ...any) error {
-	return &FieldError{field, fmt.Sprintf(format, args...)}
+	return &FieldError{Field: field, Message: fmt.Sprintf(format, args...)}
 }
 
 // CheckPool returns a pool's first mistake, as a *FieldError.
@@ -117,7 +118,7 @@ func parseList(field string, entries []string) (set Set, err error) {
 	for _, entry := range entries {
 		r, err := parseRange(strings.TrimSpace(entry))
 		if err != nil {
-			return set, fieldError(field, "%q %v", entry, err)
+			return set, &FieldError{Field: field, Item: entry, Message: fmt.Sprintf("%q %v", entry, err)}
 		}
 		set.Add(r)
 	}

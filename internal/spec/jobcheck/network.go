@@ -44,7 +44,8 @@ func (r *review) cniArgs(network *structs.NetworkResource) {
 		case key == structs.ArgSecurityGroups:
 			problem = eniList(network, request.SecurityGroups, securityGroupID, "the ID of a security group: write one such as sg-0a1b2c")
 		case key == structs.ArgSubnets:
-			problem = eniList(network, request.Subnets, subnetOrPool, "the ID of a subnet or the name of a pool: write one such as subnet-0a1b2c")
+			const wanted = "the ID of a subnet or the name of a pool: write one such as subnet-0a1b2c"
+			problem = eniList(network, request.Subnets, subnetOrPool, wanted)
 		default:
 			problem = fmt.Sprintf("the network setting %q (CNI argument %s)%s: remove it", name, key, notYet)
 		}
@@ -79,9 +80,11 @@ func eniList(network *structs.NetworkResource, list []string, valid *regexp.Rege
 func (r *review) keptAddress(network *structs.NetworkResource, name string, address netip.Addr) string {
 	switch {
 	case !strings.HasPrefix(network.Mode, structs.NetworkModeCNIPrefix) && network.Mode != structs.NetworkModeENI:
-		return fmt.Sprintf(`%q needs a "cni/<name>" network that a pool serves, or "eni", not the mode %q: change the mode or remove it`, name, network.Mode)
+		return fmt.Sprintf(`%q needs a "cni/<name>" network that a pool serves, or "eni", `+
+			`not the mode %q: change the mode or remove it`, name, network.Mode)
 	case r.job.Type == structs.JobTypeSystem || r.job.Type == structs.JobTypeSysBatch:
-		return fmt.Sprintf("%q keeps an address for a replica, and a %s job has none: remove it, or use a service or batch job", name, r.job.Type)
+		return fmt.Sprintf("%q keeps an address for a replica, and a %s job has none: "+
+			"remove it, or use a service or batch job", name, r.job.Type)
 	case address.Zone() != "" || address.Is4In6() || address.IsUnspecified() || address.IsMulticast() || address.IsLoopback():
 		return fmt.Sprintf("no pool can hold the address %s: write a plain unicast address, such as 10.60.0.10", address)
 	}

@@ -100,7 +100,7 @@ func (k Kind[T]) blocks(d *rule.Decoder, roots []document.Value, isJSON bool) (o
 				add(name.Value, document.Value{At: label.At, Shape: document.Object, Fields: slices.Insert(fields, 0, name)})
 			}
 		}
-		if !isBlock {
+		if !isBlock || len(labels) == 0 {
 			d.Failf(v.At, `a %s is a block with one name: write %[1]s "NAME" { ... }`, k.Block)
 		}
 	}

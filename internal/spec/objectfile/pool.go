@@ -76,7 +76,7 @@ func checkPool(d *rule.Decoder, pool *structs.IPPool, written document.Value) {
 	key := rule.Fold(wrong.Field)
 	value, isSet := fieldOf(written, key)
 	at := cmp.Or(value.At, written.At)
-	if i := slices.IndexFunc(value.Items, func(item document.Value) bool { return strings.Contains(wrong.Message, strconv.Quote(item.Text)) }); i >= 0 {
+	if i := slices.IndexFunc(value.Items, func(item document.Value) bool { return strings.TrimSpace(item.Text) == wrong.Item }); i >= 0 {
 		at = value.Items[i].At
 	}
 	switch {

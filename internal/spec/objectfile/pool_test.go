@@ -51,6 +51,7 @@ func TestMistakesNameTheirLine(t *testing.T) {
 	edited := func(from, to string) string { return strings.Replace(backend, from, to, 1) }
 	for text, want := range map[string]string{
 		"# nothing\n":                                        "p: the file defines no pool",
+		backend + "pool {}":                                  "p:13: a pool is a block with one name",
 		backend + backend:                                    `p:13: pool "backend" is already defined at p:1`,
 		edited("pool", "pools"):                              `p:1: unknown key "pools": did you mean "pool"?`,
 		edited(`"backend"`, ""):                              "p:1: a pool is a block with one name",
