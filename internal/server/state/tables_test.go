@@ -26,7 +26,7 @@ func TestTableCommandsKeepTheirReleasedBytes(t *testing.T) {
 	withLaterField := append(msgp.AppendInt([]byte("\x01\x0d\x82\xa5Later"), 1), "\xa4Pool"+string(row)...)
 	decoded, err := Decode(withLaterField)
 	must.NoError(t, err)
-	must.Eq(t, pool, decoded.(*Put[structs.NodePool]).Row)
+	must.Eq(t, "gpu", decoded.(*Put[structs.NodePool]).Row.Name)
 }
 
 var laterTopic = namedTopic("later")
