@@ -42,8 +42,8 @@ import (
 const (
 	// teardownGrace is what StopTasksOnExit allows beyond the tasks' kill timeouts.
 	teardownGrace = time.Minute
-	// farewellTimeout bounds the last report, since the servers may be gone.
-	farewellTimeout = 2 * time.Second
+	// lastReportTimeout bounds the last report, since the servers may be gone.
+	lastReportTimeout = 2 * time.Second
 )
 
 // Client is one node.
@@ -128,7 +128,7 @@ func (c *Client) assemble() (err error) {
 	if err != nil {
 		return err
 	}
-	c.watcher, err = fingerprint.New(config.Node, log.Named("fingerprint"), c.ownDoings())
+	c.watcher, err = fingerprint.New(config.Node, log.Named("fingerprint"), c.ownAllocations())
 	if err != nil {
 		return err
 	}
@@ -196,7 +196,7 @@ func (c *Client) Run(ctx context.Context) error {
 }
 
 func (c *Client) stopTasks(attending context.Context, leave context.CancelFunc) error {
-	// A leader, the other tasks and the sidecars are killed in turn.
+	// A leader, the other tasks and the sidecars are killed one after another.
 	limit := 3*c.config.MaxKillTimeout + teardownGrace
 	defer time.AfterFunc(limit, leave).Stop()
 	c.fleet.Abort()
@@ -204,9 +204,9 @@ func (c *Client) stopTasks(attending context.Context, leave context.CancelFunc) 
 	if attending.Err() != nil {
 		return errors.Join(err, fmt.Errorf("some allocations were still not released after %v", limit))
 	}
-	farewell, cancel := context.WithTimeout(attending, farewellTimeout)
+	reporting, cancel := context.WithTimeout(attending, lastReportTimeout)
 	defer cancel()
-	if err := c.uplink.Flush(farewell); err != nil {
+	if err := c.uplink.Flush(reporting); err != nil {
 		c.config.Logger.Debug("the servers did not get the last reports", "error", err)
 	}
 	return err

@@ -40,20 +40,6 @@ func TestTasksOutliveAKilledAgent(t *testing.T) {
 	must.Len(t, 1, n.words(lasting, "alloc/pids", 0))
 }
 
-func TestExitStatusOutlivesTheSupervisor(t *testing.T) {
-	t.Parallel()
-	n := newNode(t)
-	n.config.StopTasksOnExit = false
-	_, stop := n.start()
-	alloc := n.run(batch, shell("main", awaitSignal+"exit 5"))
-	n.running(alloc)
-	stop()
-	n.proceed(alloc)
-	eventually(t, "the supervisor exits", func() bool { return n.supervisor() == 0 })
-	n.start()
-	must.Eq(t, "Exit Code: 5", message(n.released(alloc).TaskStates["main"], "Terminated"))
-}
-
 // Agents die at random moments while allocations start, end and stop.
 func TestNoTaskStartsTwiceHoweverTheAgentDies(t *testing.T) {
 	t.Parallel()

@@ -73,7 +73,7 @@ func (d *diagnosis) drivers(ctx context.Context) {
 		usable = usable || err == nil
 	}
 	if !usable {
-		d.Addf("drivers", doctor.Failure, "the node could run no task: mend or turn on one of the drivers above")
+		d.Addf("drivers", doctor.Failure, "the node could run no task: fix or turn on one of the drivers above")
 	}
 }
 
@@ -103,7 +103,7 @@ func (d *diagnosis) node() {
 		d.network(network)
 	}
 	for _, fault := range node.NetworkFaults {
-		d.Addf("CNI file", doctor.Failure, "%s cannot be used until it is mended: %s", fault.File, fault.Problem)
+		d.Addf("CNI file", doctor.Failure, "%s cannot be used until it is fixed: %s", fault.File, fault.Problem)
 	}
 	size, _ := strconv.ParseInt(node.Attributes["conntrack.max"], 10, 64)
 	if size > 0 && size < d.config.Conntrack.Max && unix.Access("/proc/sys/net/netfilter/nf_conntrack_max", unix.W_OK) != nil {

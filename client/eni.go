@@ -57,7 +57,8 @@ func (e ENIConfig) Validate(aws *AWSConfig) error {
 func (c *Client) startENI() error {
 	if c.config.AWS != nil {
 		if err := c.reportInstance(context.Background()); err != nil {
-			return fmt.Errorf(`ask the EC2 instance metadata service: %w: enable IMDSv2, set imds_endpoint, or remove the client's cloud "aws" block`, err)
+			return fmt.Errorf(`ask the EC2 instance metadata service: %w: `+
+				`enable IMDSv2, set imds_endpoint, or remove the client's cloud "aws" block`, err)
 		}
 	}
 	c.reportENI()

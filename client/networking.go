@@ -31,10 +31,10 @@ func (c *Client) startNetworking() *network.Manager {
 	return n.manager
 }
 
-// ownDoings is what the fingerprint needs to know of the node's allocations and trials.
-func (c *Client) ownDoings() fingerprint.Allocations {
+// ownAllocations is what the fingerprint needs to know of the node's allocations and trials.
+func (c *Client) ownAllocations() fingerprint.Allocations {
 	own := c.fleet.Allocations()
-	// Where jobs choose their MAC addresses, a DHCP server may rightly ignore a stand-in's.
+	// Where jobs choose their MAC addresses, a DHCP server may rightly ignore a trial's.
 	if !c.config.DeferHostChanges && !c.consent.AllowsCNIArg("MAC") {
 		own.AwaitsLease = c.networking.manager.AwaitsLease
 	}

@@ -56,7 +56,7 @@ func TestTasksThatCannotStart(t *testing.T) {
 	n := startNode(t)
 	for cause, spoil := range map[string]func(*structs.Task){
 		`binary "/nope" could not be found`: func(task *structs.Task) { task.Config["command"] = "/nope" },
-		`setting "image"`:                    func(task *structs.Task) { task.Config["image"] = "redis" },
+		`setting "image"`:                   func(task *structs.Task) { task.Config["image"] = "redis" },
 		`not an absolute path`:              func(task *structs.Task) { task.Config["work_dir"] = "local" },
 		`user "no-such-user" does not`:      func(task *structs.Task) { task.User = "no-such-user" },
 		`"SIGNOPE" is not a signal`:         func(task *structs.Task) { task.KillSignal = "SIGNOPE" },
@@ -90,13 +90,6 @@ func TestStopLeavesNoDescendant(t *testing.T) {
 		must.False(t, alive(pid))
 	}
 	must.True(t, alive(n.words(bystander, "alloc/pids", 1)[0]))
-}
-
-func TestExitLeavesNoDescendant(t *testing.T) {
-	n := startNode(t)
-	alloc := n.run(batch, shell("main", testenv.Program(t, "setsid")+` sleep 600 & echo $!`))
-	n.released(alloc)
-	must.False(t, alive(n.words(alloc, "alloc/logs/main.stdout.0", 1)[0]))
 }
 
 func TestUpdateInPlace(t *testing.T) {

@@ -9,6 +9,8 @@ import (
 	"github.com/hashicorp/nomad/api"
 	"github.com/shoenig/test/must"
 
+	"github.com/berth-scheduler/berth/internal/feature"
+	"github.com/berth-scheduler/berth/internal/testenv"
 	"github.com/berth-scheduler/berth/internal/testenv/dockertest"
 )
 
@@ -89,12 +91,15 @@ func TestContainersInEveryNetwork(t *testing.T) {
 	})
 }
 
+// The first agent is the last release.
 func TestContainerOutlivesAKilledAgent(t *testing.T) {
+	release := testenv.Release(t, feature.Released)
 	if !isolated(t) {
 		return
 	}
 	a := newAgent(localhost(t), "-server", "-client", "-network-interface", "lo")
 	daemon := a.withDocker("")
+	a.binary = release
 	a.start()
 	const count = `i=0; until [ -e /local/enough ]; do i=$((i+1)); echo $i; usleep 2000; done; echo last $i; trap exit TERM; sleep 600 & wait`
 	alloc := a.runGroup("counter", onNetwork("bridge"), containerTask("count", dockertest.Image, count, ""))
@@ -107,7 +112,9 @@ func TestContainerOutlivesAKilledAgent(t *testing.T) {
 		daemon.Docker("run", "--detach", "--network=none", "--name", name, "--label", "berth.node_id="+node,
 			"--label", "berth.run_id=lost", dockertest.Image, "sleep", "600")
 	}
+	a.binary = program("berth")
 	a.start()
+	a.shows("\n2000\n", "alloc", "logs", alloc.ID)
 	must.NoError(t, os.WriteFile(a.path("data", "alloc", alloc.ID, "count", "local", "enough"), nil, 0o644))
 	a.shows("last ", "alloc", "logs", alloc.ID)
 	lines := strings.Split(strings.TrimSpace(a.berth("alloc", "logs", alloc.ID)), "\n")

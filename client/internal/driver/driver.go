@@ -63,12 +63,6 @@ type Totals struct {
 	ThrottledTime            time.Duration
 }
 
-// Unprivileged is a Driver whose tasks do not run as the agent even if they name no user.
-type Unprivileged interface {
-	// DefaultUser is who such a task runs as, and so must own its private files.
-	DefaultUser() string
-}
-
 // Task is what to run, with every reference interpolated.
 type Task struct {
 	Name string
@@ -124,14 +118,6 @@ type Mount struct {
 	Propagation string // private, host-to-task or bidirectional
 }
 
-// Contained is a Driver whose tasks have a file system of their own. They see the
-// shared directory at /alloc, and their own at /local and /secrets.
-type Contained interface {
-	Driver
-	// Contained marks the type.
-	Contained()
-}
-
 // Binder is a Driver whose tasks' config can mount paths of the host.
 type Binder interface {
 	// BindSources returns those paths as an interpolated config has them. A relative one starts from the task's directory.
@@ -181,9 +167,11 @@ type permanentError struct{ error }
 func (e permanentError) Unwrap() error { return e.error }
 
 // shortages are the node's failures, not the task's, and pass.
-var shortages = []syscall.Errno{syscall.ENOSPC, syscall.EDQUOT, syscall.ENOMEM, syscall.EAGAIN, syscall.EMFILE, syscall.ENFILE, syscall.ETXTBSY}
+var shortages = []syscall.Errno{
+	syscall.ENOSPC, syscall.EDQUOT, syscall.ENOMEM, syscall.EAGAIN, syscall.EMFILE, syscall.ENFILE, syscall.ETXTBSY,
+}
 
-// Permanent marks a failure to start that a restart would not mend, unless the node was only short of something.
+// Permanent marks a failure to start that a restart would not fix, unless the node was only short of something.
 func Permanent(err error) error {
 	if errno, ok := errors.AsType[syscall.Errno](err); ok && slices.Contains(shortages, errno) {
 		return err

@@ -80,16 +80,17 @@ func converse(ctx context.Context, conn *websocket.Conn, command *driver.Command
 
 	code, err := run(ctx)
 	stdin.Close()
-	farewell := websocket.FormatCloseMessage(websocket.CloseNormalClosure, "")
+	closing := websocket.FormatCloseMessage(websocket.CloseNormalClosure, "")
 	if err == nil {
 		err = socket.Send(api.ExecOutput{Exited: true, Result: &api.ExecResult{ExitCode: code}})
 	}
 	if err != nil {
 		reason := err.Error()
-		farewell = websocket.FormatCloseMessage(websocket.CloseInternalServerErr, strings.ToValidUTF8(reason[:min(len(reason), maxCloseReason)], ""))
+		shortened := strings.ToValidUTF8(reason[:min(len(reason), maxCloseReason)], "")
+		closing = websocket.FormatCloseMessage(websocket.CloseInternalServerErr, shortened)
 	}
 	// Closing while input still arrives would reset the connection, and lose unread output.
-	if conn.WriteControl(websocket.CloseMessage, farewell, time.Now().Add(execLinger)) == nil {
+	if conn.WriteControl(websocket.CloseMessage, closing, time.Now().Add(execLinger)) == nil {
 		retry.Sleep(ctx, execLinger)
 	}
 }

@@ -13,7 +13,9 @@ import (
 )
 
 func describe(info fs.FileInfo) api.FileInfo {
-	return api.FileInfo{Name: info.Name(), IsDir: info.IsDir(), Size: info.Size(), FileMode: info.Mode().String(), ModTime: info.ModTime().UTC()}
+	return api.FileInfo{
+		Name: info.Name(), IsDir: info.IsDir(), Size: info.Size(), FileMode: info.Mode().String(), ModTime: info.ModTime().UTC(),
+	}
 }
 
 func openRequested(r *http.Request, status runner.Status) (entry, error) {

@@ -60,7 +60,8 @@ func (n Node) route(handle allocHandler) http.HandlerFunc {
 		id := r.PathValue("id")
 		status, ok := n.Lookup(id)
 		if !ok {
-			writeError(w, errkind.New(errkind.NotFound, "allocation %q is not on this node: it has not arrived yet, or its files have been cleaned up", id))
+			writeError(w, errkind.New(errkind.NotFound,
+				"allocation %q is not on this node: it has not arrived yet, or its files have been cleaned up", id))
 		} else if err := handle(w, r, status); err != nil {
 			writeError(w, err)
 		}

@@ -23,7 +23,7 @@ func (u *Uplink) sendServicesAndHealth(ctx context.Context) error {
 // replacement is in the registry by the time that its health lets another allocation go.
 func (u *Uplink) flushHealth(ctx context.Context) error {
 	for {
-		health := u.Services.Verdicts.Due(maxBatch)
+		health := u.Services.Health.Due(maxBatch)
 		reports := u.Services.Reports.Due(maxBatch)
 		if len(health)+len(reports) == 0 {
 			return nil
@@ -72,7 +72,7 @@ func (u *Uplink) sendHealth(ctx context.Context, due map[string]*structs.AllocHe
 	defer cancel()
 	_, err := rpc.ReportHealth.Call(ctx, u.RPC, &rpc.HealthRequest{Credentials: u.Credentials, Verdicts: messages(due)})
 	if err == nil {
-		u.Services.Verdicts.Acknowledge(due)
+		u.Services.Health.Acknowledge(due)
 	}
 	return err
 }

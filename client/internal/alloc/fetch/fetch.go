@@ -212,7 +212,8 @@ func walk(ctx context.Context, tree *os.Root, visit func(entry) error) error {
 				return err
 			}
 			_, err = tree.Stat(name)
-			if !filepath.IsLocal(filepath.Join(filepath.Dir(name), e.target)) || strings.HasPrefix(e.target, "/") || err != nil && !errors.Is(err, fs.ErrNotExist) {
+			leadsOut := !filepath.IsLocal(filepath.Join(filepath.Dir(name), e.target)) || strings.HasPrefix(e.target, "/")
+			if leadsOut || err != nil && !errors.Is(err, fs.ErrNotExist) {
 				return fmt.Errorf("the link %q to %q does not stay inside the artifact", name, e.target)
 			}
 		}

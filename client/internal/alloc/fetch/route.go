@@ -39,7 +39,8 @@ func (r route) transport() *http.Transport {
 // advise says why a server that the node reaches may be out of a download's reach.
 func (r route) advise(err error) error {
 	if _, failed := errors.AsType[*net.OpError](err); failed && r.Namespace != "" {
-		return fmt.Errorf(`%w (a download has its allocation's network and loopback, not the node's: serve it where that reaches, or use network mode "host")`, err)
+		return fmt.Errorf(`%w (a download has its allocation's network and loopback, not the node's: `+
+			`serve it where that reaches, or use network mode "host")`, err)
 	}
 	return err
 }

@@ -55,7 +55,7 @@ func (f *Fleet) findLeftovers() error {
 func (f *Fleet) Reclaim(ctx context.Context) {
 	var work sync.WaitGroup
 	for _, run := range f.strayRuns {
-		work.Go(func() { f.insist(ctx, func() error { return endRun(ctx, run) }, "run_id", run.ID) })
+		work.Go(func() { f.untilSuccess(ctx, func() error { return endRun(ctx, run) }, "run_id", run.ID) })
 	}
 	work.Wait()
 	f.mu.Lock()
@@ -78,7 +78,7 @@ func endRun(ctx context.Context, run runner.TaskRun) error {
 }
 
 func (f *Fleet) reclaim(ctx context.Context, id string) {
-	if !f.insist(ctx, func() error { return f.host.Network.Reclaim(ctx, id) }, "alloc_id", id) {
+	if !f.untilSuccess(ctx, func() error { return f.host.Network.Reclaim(ctx, id) }, "alloc_id", id) {
 		return
 	}
 	if dir := allocdir.Dir(filepath.Join(f.host.AllocDir, id)); dir.OwnedBy(f.host.StateDir) {
@@ -96,8 +96,8 @@ func (f *Fleet) reclaim(ctx context.Context, id string) {
 	}
 }
 
-// insist repeats an attempt, and reports whether it succeeded before ctx ended.
-func (f *Fleet) insist(ctx context.Context, attempt func() error, kind, id string) bool {
+// untilSuccess repeats an attempt, and reports whether it succeeded before ctx ended.
+func (f *Fleet) untilSuccess(ctx context.Context, attempt func() error, kind, id string) bool {
 	for backoff := (retry.Backoff{Limit: 30 * time.Second}); ctx.Err() == nil; backoff.Wait(ctx) {
 		err := attempt()
 		if err == nil {

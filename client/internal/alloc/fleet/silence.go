@@ -66,7 +66,7 @@ func (f *Fleet) Heard(sent time.Time, ttl time.Duration) {
 }
 
 // prepareForSilence runs before allocations are saved, or after a crash they
-// would be judged by a contact from long before they came.
+// would be measured from a contact from long before they came.
 func (f *Fleet) prepareForSilence(allocs []*structs.Allocation) {
 	if slices.ContainsFunc(allocs, func(alloc *structs.Allocation) bool { return silenceLimit(alloc.Group()) > 0 }) {
 		f.saveContact()

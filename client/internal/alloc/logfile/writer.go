@@ -145,7 +145,7 @@ func (w *Writer) findLineStart() int64 {
 	return 0
 }
 
-// prune is repeated at each rotation, so a failure here mends itself.
+// prune is repeated at each rotation, so a failure here does not last.
 func (w *Writer) prune() {
 	indexes, _ := w.series.Indexes()
 	for _, index := range indexes[:max(len(indexes)-w.maxFiles, 0)] {

@@ -55,7 +55,7 @@ func (c call) wait(ctx context.Context) {
 }
 
 func (c call) await(ctx context.Context) (exit driver.Exit, ended bool) {
-	ended = c.insist(ctx, "wait for", func() (err error) {
+	ended = c.untilSuccess(ctx, "wait for", func() (err error) {
 		exit, err = c.driver.Wait(ctx, c.run)
 		return err
 	})
@@ -63,12 +63,12 @@ func (c call) await(ctx context.Context) (exit driver.Exit, ended bool) {
 }
 
 func (c call) stop(ctx context.Context, signal string, timeout time.Duration) bool {
-	return c.insist(ctx, "stop", func() error { return c.driver.Stop(ctx, c.run, signal, timeout) })
+	return c.untilSuccess(ctx, "stop", func() error { return c.driver.Stop(ctx, c.run, signal, timeout) })
 }
 
-// insist repeats a request until it succeeds, since a task cannot be called dead
+// untilSuccess repeats a request until it succeeds, since a task cannot be called dead
 // on an error. It reports false if ctx ends first.
-func (c call) insist(ctx context.Context, verb string, request func() error) bool {
+func (c call) untilSuccess(ctx context.Context, verb string, request func() error) bool {
 	var backoff retry.Backoff
 	for {
 		err := request()

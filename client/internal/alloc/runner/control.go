@@ -70,7 +70,7 @@ func (r *Runner) restartAll(reason string) bool {
 			r.emit(t, event(eventRestartSignal, reason, "restart_reason", reason))
 			r.revive(t, reason)
 		case t.Run == "":
-			t.awaitTurn()
+			t.markUnstarted()
 		default:
 			// A run that is still starting is stopped too, or it would run beside the prestart tasks.
 			if t.Restarting == nil {
@@ -83,9 +83,9 @@ func (r *Runner) restartAll(reason string) bool {
 	return true
 }
 
-// revive has a finished task run again when its turn comes.
+// revive has a finished task run again when its lifecycle allows.
 func (r *Runner) revive(t *task, reason string) {
-	t.awaitTurn()
+	t.markUnstarted()
 	t.FinishedAt = time.Time{}
 	t.files = fileWork{}
 	t.work = tokenWork{}

@@ -9,10 +9,10 @@ import (
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-// A task's services are withdrawn as soon as it is doomed or ordered to restart.
+// A task's services are withdrawn as soon as it is ending or ordered to restart.
 // Its signal follows the group's shutdown_delay, and then its own.
 
-// noteEnding starts the group's delay when the first task is doomed, whatever the cause.
+// noteEnding starts the group's delay when the first task is ending, whatever the cause.
 func (r *Runner) noteEnding(now time.Time) {
 	if !r.EndingAt.IsZero() || r.all(func(_ *structs.Task, t *task) bool { return !t.Doomed }) {
 		return

@@ -38,7 +38,9 @@ const (
 )
 
 // quotingEvents have text from outside the runner, which may quote what a task's references came to.
-var quotingEvents = []string{eventSetupFailure, eventDriverFailure, eventDriver, eventDownloadFailed, eventTemplate, eventSignaling, eventNodeFault}
+var quotingEvents = []string{
+	eventSetupFailure, eventDriverFailure, eventDriver, eventDownloadFailed, eventTemplate, eventSignaling, eventNodeFault,
+}
 
 const (
 	maxEvents = 10
@@ -48,7 +50,7 @@ const (
 	lostExitCode = -1
 )
 
-// event takes its details as keys and values in turn.
+// event takes its details as alternating keys and values.
 func event(kind, message string, details ...string) structs.TaskEvent {
 	e := structs.TaskEvent{Type: kind, DisplayMessage: message, Details: map[string]string{}}
 	for i := 0; i < len(details); i += 2 {
@@ -90,7 +92,9 @@ func terminatedEvent(exit driver.Exit) structs.TaskEvent {
 	}
 	e := event(eventTerminated, fmt.Sprintf("Exit Code: %d", exit.Code),
 		"exit_code", strconv.Itoa(exit.Code), "signal", strconv.Itoa(exit.Signal), "oom_killed", strconv.FormatBool(exit.OOMKilled))
-	e.ExitCode, e.Signal, e.Time = exit.Code, exit.Signal, exit.At.UnixNano()
+	e.ExitCode = exit.Code
+	e.Signal = exit.Signal
+	e.Time = exit.At.UnixNano()
 	if exit.Signal != 0 {
 		e.DisplayMessage += fmt.Sprintf(", Signal: %d", exit.Signal)
 	}

@@ -1,12 +1,13 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"time"
 
 	"github.com/berth-scheduler/berth/client/internal/alloc/allocdir"
 	"github.com/berth-scheduler/berth/client/internal/alloc/render"
-	"github.com/berth-scheduler/berth/client/internal/driver"
+	"github.com/berth-scheduler/berth/internal/spec/driver/drivers"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -71,22 +72,17 @@ func (t *task) forgetTemplates() {
 }
 
 func (r *Runner) view(spec *structs.Task) allocdir.View {
-	_, contained := r.driver(spec).(driver.Contained)
-	_, unprivileged := r.driver(spec).(driver.Unprivileged)
-	switch {
-	case contained && unprivileged:
-		return allocdir.InChroot
-	case contained:
+	switch kind := drivers.Lookup(spec.Driver); {
+	case kind.Containers:
 		return allocdir.InImage
+	case kind.Isolated:
+		return allocdir.InChroot
 	}
 	return allocdir.OnHost
 }
 
 // owner is whom the task runs as, as far as the node can tell.
 func (r *Runner) owner(spec *structs.Task) (allocdir.Owner, error) {
-	user := r.environment(spec).Interpolate(spec.User)
-	if d, ok := r.driver(spec).(driver.Unprivileged); ok && user == "" {
-		user = d.DefaultUser()
-	}
+	user := cmp.Or(r.environment(spec).Interpolate(spec.User), drivers.Lookup(spec.Driver).DefaultUser)
 	return allocdir.LookupOwner(user, r.view(spec))
 }

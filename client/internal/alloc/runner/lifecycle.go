@@ -63,7 +63,7 @@ func (r *Runner) decide(now time.Time) {
 	specs := r.Alloc.Group().Tasks
 	for _, spec := range specs {
 		if t := r.Tasks[spec.Name]; !t.dead() {
-			r.judge(spec, t)
+			r.markIfEnding(spec, t)
 		}
 	}
 	r.noteEnding(now)
@@ -82,11 +82,11 @@ func (r *Runner) decide(now time.Time) {
 	}
 }
 
-// judge dooms a task that must end. One that has no run is dead at once.
-func (r *Runner) judge(spec *structs.Task, t *task) {
+// markIfEnding marks a task that must end. One that has no run is dead at once.
+func (r *Runner) markIfEnding(spec *structs.Task, t *task) {
 	if !t.Doomed {
-		doomed, cause := r.verdict(spec)
-		if !doomed {
+		ending, cause := r.mustEnd(spec)
+		if !ending {
 			return
 		}
 		t.Doomed = true
@@ -100,7 +100,7 @@ func (r *Runner) judge(spec *structs.Task, t *task) {
 	}
 }
 
-func (r *Runner) verdict(spec *structs.Task) (doomed bool, cause structs.TaskEvent) {
+func (r *Runner) mustEnd(spec *structs.Task) (must bool, cause structs.TaskEvent) {
 	if isPoststop(spec) {
 		return r.skipsPoststop()
 	}

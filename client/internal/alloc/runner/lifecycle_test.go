@@ -15,7 +15,7 @@ const (
 	service = structs.JobTypeService
 )
 
-// serving returns a machine on which every task has had its turn.
+// serving returns a machine on which every task has started.
 func serving(t *testing.T) *machine {
 	m := newMachine(t, service, "init:prestart", "side:prestart:sidecar", "main", "after:poststart", "last:poststop")
 	m.startAgent()

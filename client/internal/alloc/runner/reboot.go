@@ -37,7 +37,7 @@ func (r *Runner) rewind() {
 		t := r.Tasks[spec.Name]
 		switch {
 		case !t.dead():
-			t.awaitTurn()
+			t.markUnstarted()
 		case isPrestart(spec), hook(spec) == structs.TaskLifecycleHookPoststart:
 			r.revive(t, reasonRebuilt)
 		}

@@ -76,7 +76,7 @@ type task struct {
 
 	// Doomed is set once the task must end and not start again.
 	Doomed bool `json:",omitempty"`
-	// SignalAt is set when its turn to be killed has come.
+	// SignalAt is set when it is next to be killed.
 	SignalAt time.Time `json:",omitzero"`
 
 	Tokens map[string]*token `json:",omitempty"` // by the identity's name
@@ -101,8 +101,8 @@ func (t *task) dead() bool { return t.State == structs.TaskStateDead }
 // leaving reports whether the task has a run that is to be killed or restarted.
 func (t *task) leaving() bool { return t.Run != "" && (t.Doomed || t.Restarting != nil) }
 
-// awaitTurn makes a task count as never started, so that poststart tasks wait for it again.
-func (t *task) awaitTurn() { t.StartedAt = time.Time{} }
+// markUnstarted makes a task count as never started, so that poststart tasks wait for it again.
+func (t *task) markUnstarted() { t.StartedAt = time.Time{} }
 
 func records(stateDir string) durable.Dir[record] {
 	return durable.Dir[record]{Path: filepath.Join(stateDir, "allocations"), Format: 1}
@@ -128,7 +128,8 @@ func (r *record) check() error {
 			return errors.New("its tasks are not those of its job")
 		}
 		policy := spec.RestartPolicy
-		if spec.KillTimeout == nil || spec.LogConfig == nil || spec.Resources == nil || policy == nil || policy.Attempts == nil || policy.Delay == nil || policy.RenderTemplates == nil {
+		hasPolicy := policy != nil && policy.Attempts != nil && policy.Delay != nil && policy.RenderTemplates != nil
+		if spec.KillTimeout == nil || spec.LogConfig == nil || spec.Resources == nil || !hasPolicy {
 			return fmt.Errorf("task %q lacks its defaults", spec.Name)
 		}
 	}

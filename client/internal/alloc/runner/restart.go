@@ -59,7 +59,9 @@ func (r *Runner) restartOrFail(spec *structs.Task, t *task) {
 
 func (r *Runner) restart(t *task, delay time.Duration, reason string) {
 	now := time.Now()
-	t.State, t.NotBefore, t.LastRestart = structs.TaskStatePending, now.Add(delay), now
+	t.State = structs.TaskStatePending
+	t.NotBefore = now.Add(delay)
+	t.LastRestart = now
 	t.Restarts++
 	r.emit(t, restartingEvent(delay, reason))
 }

@@ -130,7 +130,7 @@ func New(host *Host, alloc *structs.Allocation) (*Runner, error) {
 func newRunner(host *Host, rec record) *Runner {
 	hidden := &secrets{tasks: map[string]taskSecrets{}}
 	r := &Runner{
-		host: host, id: rec.Alloc.ID, log: discreetLog{host.Log.With("alloc_id", rec.Alloc.ID), hidden}, secrets: hidden, record: rec,
+		host: host, id: rec.Alloc.ID, log: redactingLog{host.Log.With("alloc_id", rec.Alloc.ID), hidden}, secrets: hidden, record: rec,
 		unreported: true, outcomes: make(chan func()), poke: make(chan struct{}, 1),
 		over: make(chan struct{}), gone: make(chan struct{}),
 	}
@@ -311,7 +311,9 @@ func (r *Runner) update(alloc *structs.Allocation) {
 	next := r.record
 	next.assign(alloc)
 	if !newJob {
-		next.Job, next.Alloc.Job, next.Alloc.JobModifyIndex = r.Job, r.Job, r.Alloc.JobModifyIndex
+		next.Job = r.Job
+		next.Alloc.Job = r.Job
+		next.Alloc.JobModifyIndex = r.Alloc.JobModifyIndex
 	}
 	if err := next.check(); err != nil {
 		r.log.Error("keeping the allocation's job, because the new version does not fit", "error", err)

@@ -88,16 +88,16 @@ func (r *Runner) started(t *task, at time.Time) {
 	r.emit(t, e)
 }
 
-// closeRun also judges the task afresh, since orders may have come meanwhile.
+// closeRun also checks again whether the task must end, since orders may have come meanwhile.
 func (r *Runner) closeRun(spec *structs.Task, t *task) {
 	r.takeOrders(time.Now())
-	r.judge(spec, t)
+	r.markIfEnding(spec, t)
 	r.keepRendered(t)
 	if *spec.RestartPolicy.RenderTemplates && !t.Doomed {
 		t.forgetTemplates()
 	}
 	if t.Restarting != nil && t.Restarting.Afresh && !t.Doomed {
-		t.awaitTurn()
+		t.markUnstarted()
 	}
 	t.Spent = append(t.Spent, t.Run)
 	t.Run = ""

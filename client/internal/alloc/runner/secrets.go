@@ -50,10 +50,10 @@ func (s *secrets) learn(spec *structs.Task, rendered map[string]string) {
 	s.tasks[spec.Name] = known
 }
 
-// sighting is a secret at text[start:end].
-type sighting struct {
-	start, end int
-	standIn    string
+// match is a secret at text[start:end].
+type match struct {
+	start, end  int
+	replacement string
 }
 
 // redact shows ${NAME} in place of a variable's value.
@@ -63,24 +63,24 @@ func (s *secrets) redact(text string) string {
 		return text
 	}
 	found := s.findIn(text)
-	slices.SortFunc(found, func(a, b sighting) int {
-		return cmp.Or(a.start-b.start, b.end-a.end, cmp.Compare(a.standIn, b.standIn))
+	slices.SortFunc(found, func(a, b match) int {
+		return cmp.Or(a.start-b.start, b.end-a.end, cmp.Compare(a.replacement, b.replacement))
 	})
 	var shown strings.Builder
 	done := 0
 	for _, secret := range found {
 		if secret.end > done {
-			shown.WriteString(text[done:max(done, secret.start)] + secret.standIn)
+			shown.WriteString(text[done:max(done, secret.start)] + secret.replacement)
 			done = secret.end
 		}
 	}
 	return shown.String() + text[done:]
 }
 
-func (s *secrets) findIn(text string) (found []sighting) {
+func (s *secrets) findIn(text string) (found []match) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	find := func(forms []string, standIn string, counts func(start, end int) bool) {
+	find := func(forms []string, replacement string, counts func(start, end int) bool) {
 		for _, form := range slices.Compact(forms) {
 			for from := 0; form != ""; {
 				ahead := strings.Index(text[from:], form)
@@ -91,7 +91,7 @@ func (s *secrets) findIn(text string) (found []sighting) {
 				from = start + 1
 				if counts(start, start+len(form)) {
 					from = start + len(form)
-					found = append(found, sighting{start, from, standIn})
+					found = append(found, match{start, from, replacement})
 				}
 			}
 		}
@@ -147,21 +147,21 @@ func parts(value string) []string {
 	return slices.DeleteFunc(all, func(part string) bool { return len(part) < shortestUnused })
 }
 
-// discreetLog redacts the errors that it is given, which go under the key "error".
-type discreetLog struct {
+// redactingLog redacts the errors that it is given, which go under the key "error".
+type redactingLog struct {
 	hclog.Logger
 	secrets *secrets
 }
 
-func (l discreetLog) With(args ...any) hclog.Logger {
-	return discreetLog{l.Logger.With(args...), l.secrets}
+func (l redactingLog) With(args ...any) hclog.Logger {
+	return redactingLog{l.Logger.With(args...), l.secrets}
 }
-func (l discreetLog) Debug(message string, args ...any) { l.Logger.Debug(message, l.redact(args)...) }
-func (l discreetLog) Info(message string, args ...any)  { l.Logger.Info(message, l.redact(args)...) }
-func (l discreetLog) Warn(message string, args ...any)  { l.Logger.Warn(message, l.redact(args)...) }
-func (l discreetLog) Error(message string, args ...any) { l.Logger.Error(message, l.redact(args)...) }
+func (l redactingLog) Debug(message string, args ...any) { l.Logger.Debug(message, l.redact(args)...) }
+func (l redactingLog) Info(message string, args ...any)  { l.Logger.Info(message, l.redact(args)...) }
+func (l redactingLog) Warn(message string, args ...any)  { l.Logger.Warn(message, l.redact(args)...) }
+func (l redactingLog) Error(message string, args ...any) { l.Logger.Error(message, l.redact(args)...) }
 
-func (l discreetLog) redact(args []any) []any {
+func (l redactingLog) redact(args []any) []any {
 	args = slices.Clone(args)
 	for i := 1; i < len(args); i += 2 {
 		if args[i-1] == "error" {

@@ -54,7 +54,9 @@ func (r *Runner) verifySetUp() {
 		}
 		if err := step.intact(r); err != nil {
 			r.log.Warn("part of the allocation's set-up is gone", "step", step.name, "error", err)
-			r.Ready, r.SetUpLost, r.Networks = false, true, nil
+			r.Ready = false
+			r.SetUpLost = true
+			r.Networks = nil
 			r.changed()
 			r.emitToLiving(setupEvent(fmt.Sprintf("Lost the allocation's %s: %v", step.name, err)))
 		}

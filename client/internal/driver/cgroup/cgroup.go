@@ -38,7 +38,8 @@ func (t Tree) CountsSwap() bool { return t.Unified() || t.has("memory/memory.mem
 func (t Tree) Check() error {
 	for _, controller := range []string{"memory", "cpu", "pids"} {
 		if !slices.Contains(t.words("cgroup.controllers"), controller) && !t.has(controller+"/cgroup.procs") {
-			return fmt.Errorf("%s has no %s controller: mount cgroups there, and boot with cgroup_enable=%[2]s if the kernel leaves it off", Mountpoint, controller)
+			return fmt.Errorf("%s has no %s controller: mount cgroups there, and boot with cgroup_enable=%[2]s if the kernel leaves it off",
+				Mountpoint, controller)
 		}
 	}
 	return nil

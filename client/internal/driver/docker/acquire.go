@@ -119,7 +119,8 @@ func (m *images) download(ctx context.Context, task *driver.Task, config *docker
 		err = m.pulls.pull(ctx, image.Name, login{}, task.Progress)
 	}
 	if err != nil {
-		return fmt.Errorf("pull the image %s: %w; each namespace pulls for itself, with its task's auth block or the node's login", image.Name, err)
+		return fmt.Errorf("pull the image %s: %w; each namespace pulls for itself, with its task's auth block or the node's login",
+			image.Name, err)
 	}
 	return nil
 }

@@ -154,15 +154,20 @@ type containerCopy struct{ attached, complete chan struct{} }
 // awaitIdle returns with the lock held, so that no copy begins while the process exits.
 // It also returns if the socket is deleted, as it is with the agent's data directory.
 func (c *collector) awaitIdle(socket string) {
-	agentGone, markGone := context.WithCancel(context.Background())
+	agentLeft := make(chan struct{}, 1)
 	go func() {
 		_, _ = io.Copy(io.Discard, os.Stdin)
-		markGone()
+		agentLeft <- struct{}{}
 	}()
-	for range time.Tick(time.Second) {
+	for agentGone := false; ; {
+		select {
+		case <-agentLeft:
+			agentGone = true
+		case <-time.After(time.Second):
+		}
 		_, err := os.Stat(socket)
 		c.mu.Lock()
-		if errors.Is(err, os.ErrNotExist) || agentGone.Err() != nil && len(c.copies) == 0 {
+		if errors.Is(err, os.ErrNotExist) || agentGone && len(c.copies) == 0 {
 			return
 		}
 		c.mu.Unlock()

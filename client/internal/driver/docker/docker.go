@@ -49,7 +49,7 @@ type Driver struct {
 	records durable.Dir[record]
 	// daemon is what the daemon last said of itself, and nil until it has.
 	daemon atomic.Pointer[daemonFacts]
-	// importing is held while the door's image is made.
+	// importing is held while the helper's image is made.
 	importing   sync.Mutex
 	bridgeRelay bridgeRelay
 	// collectorStart is held while the collector may be starting.
@@ -60,7 +60,7 @@ type Driver struct {
 }
 
 var _ interface {
-	driver.Contained
+	driver.Fingerprinted
 	driver.Executor
 	driver.Metered
 	driver.Watcher
@@ -133,18 +133,15 @@ func checkUnused(dir string) error {
 	return err
 }
 
-// Contained implements driver.Contained.
-func (*Driver) Contained() {}
-
-// unanswered reports whether a request failed without the daemon's verdict, and so may have taken effect.
+// unanswered reports whether a request failed without the daemon's answer, and so may have taken effect.
 func unanswered(err error) bool {
 	_, onTheWay := errors.AsType[net.Error](err)
 	return onTheWay || client.IsErrConnectionFailed(err) || errdefs.IsUnavailable(err) ||
 		errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, context.Canceled)
 }
 
-// insist repeats attempt until it succeeds or ctx ends.
-func (d *Driver) insist(ctx context.Context, attempt func() error) error {
+// untilSuccess repeats attempt until it succeeds or ctx ends.
+func (d *Driver) untilSuccess(ctx context.Context, attempt func() error) error {
 	var backoff retry.Backoff
 	for warned := false; ; warned = true {
 		err := attempt()

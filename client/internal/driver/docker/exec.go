@@ -29,7 +29,7 @@ func (d *Driver) Exec(ctx context.Context, runID string, command *driver.Command
 	} else if err != nil {
 		return 0, err
 	}
-	code, err := d.converse(ctx, created.ID, command)
+	code, err := d.runExec(ctx, created.ID, command)
 	if err != nil {
 		d.killExec(context.WithoutCancel(ctx), containerID, created.ID)
 		return 0, cmp.Or(ctx.Err(), err)
@@ -37,7 +37,7 @@ func (d *Driver) Exec(ctx context.Context, runID string, command *driver.Command
 	return code, nil
 }
 
-func (d *Driver) converse(ctx context.Context, execID string, command *driver.Command) (int, error) {
+func (d *Driver) runExec(ctx context.Context, execID string, command *driver.Command) (int, error) {
 	session, err := d.engine.api(ctx).ExecAttach(ctx, execID, client.ExecAttachOptions{TTY: command.TTY})
 	if err != nil {
 		return 0, err

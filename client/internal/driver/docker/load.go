@@ -122,7 +122,8 @@ func (a *archive) rewrite(ctx context.Context, to io.Writer) error {
 	}
 	i := slices.IndexFunc(images, a.isWanted)
 	if i < 0 {
-		return fmt.Errorf("its %s does not have the image %s: check the name and its tag, and make the archive with docker save", manifestFile, a.image.Name)
+		return fmt.Errorf("its %s does not have the image %s: check the name and its tag, and make the archive with docker save",
+			manifestFile, a.image.Name)
 	}
 	images[i].RepoTags = []string{a.tag}
 	manifest, err := json.Marshal(images[i : i+1])
@@ -137,7 +138,9 @@ func (a *archive) rewrite(ctx context.Context, to io.Writer) error {
 
 // isWanted goes by an image's names, or by its ID, after which its config is named.
 func (a *archive) isWanted(saved savedImage) bool {
-	return slices.ContainsFunc(append(saved.RepoTags, path.Base(saved.Config)[:min(64, len(path.Base(saved.Config)))]), func(name string) bool {
+	configName := path.Base(saved.Config)
+	id := configName[:min(64, len(configName))]
+	return slices.ContainsFunc(append(saved.RepoTags, id), func(name string) bool {
 		var image dockerconf.Image
 		return image.UnmarshalText([]byte(name)) == nil && image.Name == a.image.Name
 	})

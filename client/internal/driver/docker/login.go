@@ -93,7 +93,9 @@ func loginFromHelper(ctx context.Context, helper, host string) (login, error) {
 	program := "docker-credential-" + helper
 	cmd := exec.CommandContext(ctx, program, "get")
 	var complaint bytes.Buffer
-	cmd.Stdin, cmd.Stderr, cmd.WaitDelay = strings.NewReader(host), &complaint, time.Second
+	cmd.Stdin = strings.NewReader(host)
+	cmd.Stderr = &complaint
+	cmd.WaitDelay = time.Second
 	answer, err := cmd.Output()
 	if err != nil {
 		// By their protocol, helpers explain a failure on standard output.

@@ -117,7 +117,8 @@ func (*Driver) BindSources(config map[string]any) (sources []string) {
 }
 
 func (p *plan) mountOf(block dockerconf.Mount) (m mount.Mount, err error) {
-	m = mount.Mount{Type: cmp.Or(mount.Type(block.Type), mount.TypeVolume), Source: block.Source, Target: path.Join("/", block.Target), ReadOnly: block.ReadOnly}
+	kind := cmp.Or(mount.Type(block.Type), mount.TypeVolume)
+	m = mount.Mount{Type: kind, Source: block.Source, Target: path.Join("/", block.Target), ReadOnly: block.ReadOnly}
 	switch m.Type {
 	case mount.TypeBind:
 		m.BindOptions = &mount.BindOptions{Propagation: mount.Propagation(block.Bind.Propagation)}
@@ -143,7 +144,8 @@ func (p *plan) reservedVolumes() (mounts []mount.Mount) {
 			if m.ReadOnly {
 				access = "r"
 			}
-			p.host.Devices = append(p.host.Devices, container.DeviceMapping{PathOnHost: m.Source, PathInContainer: target, CgroupPermissions: access})
+			device := container.DeviceMapping{PathOnHost: m.Source, PathInContainer: target, CgroupPermissions: access}
+			p.host.Devices = append(p.host.Devices, device)
 			continue
 		}
 		mounts = append(mounts, mount.Mount{

@@ -54,7 +54,7 @@ func containerName(task *driver.Task) string {
 	return strings.TrimLeft(notInNames.ReplaceAllString(task.Name, "_")+"-"+task.AllocID, "_-")
 }
 
-// build fills in all but the task's mounts, and the door to its group's network.
+// build fills in all but the task's mounts, and the way into its group's network.
 func (p *plan) build(ownLabels map[string]string, node *structs.Node) error {
 	c := p.config
 	p.env = maps.Clone(p.task.Env)

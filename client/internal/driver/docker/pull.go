@@ -203,5 +203,6 @@ func (p *progress) String() string {
 		received = received + float64(l.received)
 		size = size + float64(l.size)
 	}
-	return fmt.Sprintf("Downloading image: %d of %d layers complete, %.1f of at least %.1f MiB", complete, len(p.layers), received/mebibyte, size/mebibyte)
+	return fmt.Sprintf("Downloading image: %d of %d layers complete, %.1f of at least %.1f MiB",
+		complete, len(p.layers), received/mebibyte, size/mebibyte)
 }

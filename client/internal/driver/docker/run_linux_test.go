@@ -27,8 +27,8 @@ func TestRuns(t *testing.T) {
 	for name, test := range map[string]func(*testing.T, *node, *dockertest.Daemon){
 		"exit": testExit, "memory": testOutOfMemory, "signals": testSignals, "kill": testKill, "never": testStoppedBeforeStart,
 		"refused": testRefusedStart, "adopted": testStartIsAdopted, "mounts": testMounts, "exec": testExec,
-		"door": testDoor,
-		"pins": testPinnedMounts, "cgroup": testOwnCgroupNamespace,
+		"helper": testHelper,
+		"pins":   testPinnedMounts, "cgroup": testOwnCgroupNamespace,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -170,7 +170,7 @@ func testExec(t *testing.T, n *node, _ *dockertest.Daemon) {
 	})
 }
 
-func testDoor(t *testing.T, n *node, daemon *dockertest.Daemon) {
+func testHelper(t *testing.T, n *node, daemon *dockertest.Daemon) {
 	j := n.job(`echo ready; exec sleep 600`, map[string]any{
 		"network_mode": nil, "extra_hosts": []any{"db:10.0.0.5"}, "dns_servers": []any{"127.0.0.53"}, "readonly_rootfs": true,
 	})
@@ -180,8 +180,8 @@ func testDoor(t *testing.T, n *node, daemon *dockertest.Daemon) {
 	j.ResolvConf = j.AllocDir + "/.resolv.conf"
 	must.NoError(t, os.WriteFile(j.ResolvConf, []byte("nameserver 127.0.0.2\nsearch example.test\noptions ndots:2\n"), 0o644))
 	j.start()
-	eventually(t, "the door's end", func() bool {
-		return daemon.Docker("ps", "-aq", "--filter", "label="+doorLabel, "--filter", "label="+runLabel+"="+j.AllocID) == ""
+	eventually(t, "the helper's end", func() bool {
+		return daemon.Docker("ps", "-aq", "--filter", "label="+helperLabel, "--filter", "label="+runLabel+"="+j.AllocID) == ""
 	})
 	var seen strings.Builder
 	_, err := n.Exec(t.Context(), j.AllocID, &driver.Command{
@@ -197,7 +197,7 @@ func testDoor(t *testing.T, n *node, daemon *dockertest.Daemon) {
 	must.ErrorContains(t, broken.tryStart(), "setns: invalid argument")
 }
 
-func TestDoorTrustsOnlyAnEmptyImage(t *testing.T) {
+func TestHelperTrustsOnlyAnEmptyImage(t *testing.T) {
 	daemon := startDaemon(t)
 	if daemon == nil {
 		return
@@ -206,7 +206,7 @@ func TestDoorTrustsOnlyAnEmptyImage(t *testing.T) {
 	chosen := func() string {
 		id, err := n.emptyImage(t.Context())
 		must.NoError(t, err)
-		must.Eq(t, id, daemon.Docker("inspect", "--format", "{{.Id}}", doorImage))
+		must.Eq(t, id, daemon.Docker("inspect", "--format", "{{.Id}}", helperImage))
 		return id
 	}
 	first := chosen()
@@ -214,8 +214,8 @@ func TestDoorTrustsOnlyAnEmptyImage(t *testing.T) {
 	empty := filepath.Join(t.TempDir(), "empty.tar")
 	must.NoError(t, os.WriteFile(empty, make([]byte, 1024), 0o600))
 	for _, replace := range [][]string{{"tag", dockertest.Image}, {"import", "--change", "HEALTHCHECK CMD true", empty}, {"import", "--change", "ENV A=b", empty}} {
-		daemon.Docker(append(replace, doorImage)...)
-		other := daemon.Docker("inspect", "--format", "{{.Id}}", doorImage)
+		daemon.Docker(append(replace, helperImage)...)
+		other := daemon.Docker("inspect", "--format", "{{.Id}}", helperImage)
 		must.NotEq(t, other, chosen())
 	}
 }

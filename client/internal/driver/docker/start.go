@@ -53,7 +53,7 @@ func (r *run) settle(ctx context.Context) error {
 	if saved.Name == "" || saved.ContainerID != "" {
 		return nil
 	}
-	return r.insist(ctx, func() error {
+	return r.untilSuccess(ctx, func() error {
 		found, err := r.engine.inspect(ctx, saved.Name)
 		if err != nil {
 			return err
@@ -144,12 +144,12 @@ func (r *run) launch(ctx context.Context, task *driver.Task, pins *pins) error {
 		return fmt.Errorf("save the record of the container: %w", err)
 	}
 	if p.joinsGroup() {
-		door, err := r.openDoor(ctx, task.NetworkNamespace, p.hostname())
+		helper, err := r.openHelper(ctx, task.NetworkNamespace, p.hostname())
 		if err != nil {
 			return fmt.Errorf("enter the group's network: %w", err)
 		}
-		defer door.close(ctx)
-		p.host.NetworkMode = door.networkMode()
+		defer helper.close(ctx)
+		p.host.NetworkMode = helper.networkMode()
 	}
 	created, err := r.engine.api(ctx).ContainerCreate(ctx, client.ContainerCreateOptions{
 		Name: name, Config: &p.container, HostConfig: &p.host, NetworkingConfig: p.networking,

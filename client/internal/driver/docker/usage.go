@@ -14,7 +14,7 @@ import (
 func (*Driver) Usage(context.Context, string) (map[int]driver.Usage, error) { return nil, nil }
 
 // Totals implements driver.Metered. It asks the kernel, because the daemon takes up
-// to a second to answer, and has no figures for a container that came through a door.
+// to a second to answer, and has no figures for a container that joined its group's network.
 func (d *Driver) Totals(_ context.Context, runID string) (driver.Totals, error) {
 	if saved := d.saved(runID); saved.Cgroup != "" && saved.Exit == nil {
 		return cgroup.Host().Totals(saved.Cgroup), nil

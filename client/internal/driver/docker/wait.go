@@ -50,12 +50,12 @@ func (r *run) containerID(ctx context.Context) (string, error) {
 
 func (r *run) attend(ctx context.Context, id string) (driver.Exit, error) {
 	alive, ended := context.WithCancel(ctx)
-	var chores sync.WaitGroup
-	chores.Go(func() { r.keepCollecting(alive, id) })
-	chores.Go(func() { r.killWhenDue(alive, id) })
+	var background sync.WaitGroup
+	background.Go(func() { r.keepCollecting(alive, id) })
+	background.Go(func() { r.killWhenDue(alive, id) })
 
 	var found *container.InspectResponse
-	err := r.insist(ctx, func() (err error) {
+	err := r.untilSuccess(ctx, func() (err error) {
 		for {
 			found, err = r.engine.inspect(ctx, id)
 			if err != nil || found == nil || !found.State.Running {
@@ -67,7 +67,7 @@ func (r *run) attend(ctx context.Context, id string) (driver.Exit, error) {
 		}
 	})
 	ended()
-	chores.Wait()
+	background.Wait()
 	if err != nil || found == nil {
 		return driver.Exit{At: time.Now(), Lost: true}, err
 	}
@@ -118,7 +118,7 @@ func (r *run) killWhenDue(ctx context.Context, id string) {
 	}
 	select {
 	case <-time.After(time.Until(r.current().KillAt)):
-		_ = r.insist(ctx, func() error { return r.signal(ctx, id, "SIGKILL") }) // it fails only once ctx has ended
+		_ = r.untilSuccess(ctx, func() error { return r.signal(ctx, id, "SIGKILL") }) // it fails only once ctx has ended
 	case <-ctx.Done():
 	}
 }
@@ -137,7 +137,7 @@ func (d *Driver) Stop(ctx context.Context, runID, signal string, timeout time.Du
 	if saved := r.current(); err != nil || id == "" || saved.Signalled || saved.Exit != nil {
 		return err
 	}
-	if err := d.insist(ctx, func() error { return d.askToStop(ctx, id, signal) }); err != nil {
+	if err := d.untilSuccess(ctx, func() error { return d.askToStop(ctx, id, signal) }); err != nil {
 		return err
 	}
 	r.note(func(saved *record) { saved.Signalled = true })

@@ -82,8 +82,9 @@ func (d *Driver) learn(ctx context.Context) (*daemonFacts, error) {
 	}
 	info := result.Info
 	facts := &daemonFacts{
-		at: time.Now(), version: info.ServerVersion, apiVersion: apiVersion, osType: info.OSType, runtimes: slices.Sorted(maps.Keys(info.Runtimes)),
-		cores: info.NCPU, limitsSwap: info.SwapLimit, setsEndpointMAC: !versions.LessThan(apiVersion, "1.44"),
+		at: time.Now(), version: info.ServerVersion, apiVersion: apiVersion, osType: info.OSType,
+		runtimes: slices.Sorted(maps.Keys(info.Runtimes)),
+		cores:    info.NCPU, limitsSwap: info.SwapLimit, setsEndpointMAC: !versions.LessThan(apiVersion, "1.44"),
 		mapsUsers: slices.Contains(info.SecurityOptions, "name=userns") || slices.Contains(info.SecurityOptions, "name=rootless"),
 	}
 	if facts.mapsUsers {
@@ -168,7 +169,7 @@ func (d *Driver) Watch(ctx context.Context, report func(fingerprint.Layer)) {
 	arrived := make(chan struct{}, 1)
 	var loops sync.WaitGroup
 	loops.Go(func() { d.watchDaemon(ctx, report, arrived) })
-	loops.Go(func() { d.tidy(ctx, arrived) })
+	loops.Go(func() { d.collectGarbage(ctx, arrived) })
 	loops.Wait()
 }
 

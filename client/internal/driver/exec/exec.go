@@ -63,12 +63,6 @@ func Kind(tasks *supervisor.Client, plugin execspec.Plugin, allowed consent.Attr
 	}
 }
 
-// Contained implements driver.Contained.
-func (*Driver) Contained() {}
-
-// DefaultUser implements driver.Unprivileged.
-func (*Driver) DefaultUser() string { return execspec.DefaultUser }
-
 // Start implements driver.Driver.
 func (d *Driver) Start(ctx context.Context, runID string, task *driver.Task) (time.Time, error) {
 	return d.Launch(ctx, runID, task, func() (*supervisor.Spec, error) { return d.describe(runID, task) })

@@ -100,7 +100,8 @@ func planRoot(task *driver.Task, chroot map[string]string, hidden []string) (*ro
 }
 
 func (r *root) mount(kind, source, destination, options string, more ...string) {
-	r.mounts = append(r.mounts, specs.Mount{Type: kind, Source: source, Destination: destination, Options: append(strings.Fields(options), more...)})
+	all := append(strings.Fields(options), more...)
+	r.mounts = append(r.mounts, specs.Mount{Type: kind, Source: source, Destination: destination, Options: all})
 }
 
 // bindReadOnly is not recursive, because only the topmost mount would be read-only.
@@ -232,7 +233,8 @@ func (r *root) addVolume(volume driver.Mount) error {
 			options = append(options, "rro")
 		}
 	}
-	if kind := map[uint32]string{unix.S_IFBLK: "b", unix.S_IFCHR: "c"}[uint32(stat.Mode)&unix.S_IFMT]; kind != "" { //nolint:unconvert // narrower on macOS
+	fileType := uint32(stat.Mode) & unix.S_IFMT //nolint:unconvert // narrower on macOS
+	if kind := map[uint32]string{unix.S_IFBLK: "b", unix.S_IFCHR: "c"}[fileType]; kind != "" {
 		device := uint64(stat.Rdev) //nolint:unconvert // likewise
 		r.devices = append(r.devices, specs.LinuxDeviceCgroup{
 			Allow: true, Type: kind, Major: new(int64(unix.Major(device))), Minor: new(int64(unix.Minor(device))), Access: access,

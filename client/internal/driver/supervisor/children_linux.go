@@ -14,17 +14,17 @@ import (
 // sweepPause bounds the work that a task can cause by making orphans.
 const sweepPause = 250 * time.Millisecond
 
-// brood tells the children whose exit status is wanted from the orphans that
+// childSet tells the children whose exit status is wanted from the orphans that
 // have fallen to the supervisor. Its lock also guards the settings that a child
 // takes from the supervisor's own.
-type brood struct {
+type childSet struct {
 	sync.Mutex
 	claimed map[processID]bool
 	// expecting is held, for reading, while an orphan may arrive that will be claimed.
 	expecting sync.RWMutex
 }
 
-var children = brood{claimed: map[processID]bool{}}
+var children = childSet{claimed: map[processID]bool{}}
 
 // startMarked starts a process that bears mark. Where the hard limit forbids
 // that, sessions and parents have to do.
@@ -58,9 +58,9 @@ func startMarked(mark uint64, spec *Spec, attributes *os.ProcAttr) (*process, er
 }
 
 // claim takes an orphan for a child.
-func (b *brood) claim(pid int) (*process, error) {
-	b.Lock()
-	defer b.Unlock()
+func (s *childSet) claim(pid int) (*process, error) {
+	s.Lock()
+	defer s.Unlock()
 	status, err := readStatus(pid)
 	if err != nil || status.parent != os.Getpid() {
 		return nil, fmt.Errorf("the runtime did not leave process %d to the supervisor", pid)
@@ -69,19 +69,19 @@ func (b *brood) claim(pid int) (*process, error) {
 	if err != nil {
 		return nil, err
 	}
-	b.claimed[status.processID] = true
+	s.claimed[status.processID] = true
 	return &process{id: status.processID, handle: handle}, nil
 }
 
-func (b *brood) release(id processID) {
-	b.Lock()
-	defer b.Unlock()
-	delete(b.claimed, id)
+func (s *childSet) release(id processID) {
+	s.Lock()
+	defer s.Unlock()
+	delete(s.claimed, id)
 }
 
 // adoptOrphans makes the supervisor the parent of its descendants' orphans, which
 // is how it gets a container from the runtime, and reaps those that nobody claims.
-func (b *brood) adoptOrphans(census *census) {
+func (s *childSet) adoptOrphans(lister *lister) {
 	exits := make(chan os.Signal, 1)
 	signal.Notify(exits, unix.SIGCHLD)
 	// If this fails, so does claim.
@@ -91,7 +91,7 @@ func (b *brood) adoptOrphans(census *census) {
 			time.Sleep(sweepPause)
 			var info unix.Siginfo
 			if unix.Waitid(unix.P_ALL, 0, &info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil) == nil && info.Signo != 0 {
-				for !b.sweep(census) {
+				for !s.sweep(lister) {
 					time.Sleep(sweepPause)
 				}
 			}
@@ -100,16 +100,16 @@ func (b *brood) adoptOrphans(census *census) {
 }
 
 // sweep reports false if it must be tried again.
-func (b *brood) sweep(census *census) bool {
-	processes, err := census.take()
-	if err != nil || !b.expecting.TryLock() {
+func (s *childSet) sweep(lister *lister) bool {
+	processes, err := lister.take()
+	if err != nil || !s.expecting.TryLock() {
 		return false
 	}
-	defer b.expecting.Unlock()
-	b.Lock()
-	defer b.Unlock()
+	defer s.expecting.Unlock()
+	s.Lock()
+	defer s.Unlock()
 	for pid, listed := range processes {
-		if !listed.dead || listed.parent != os.Getpid() || b.claimed[listed.processID] {
+		if !listed.dead || listed.parent != os.Getpid() || s.claimed[listed.processID] {
 			continue
 		}
 		// Since the listing it may have been reaped, and its ID used again.

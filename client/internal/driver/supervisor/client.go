@@ -111,7 +111,7 @@ func (c *Client) call(ctx context.Context, req request) (answer, error) {
 		reply, err := c.exchange(ctx, req, closeFiles)
 		switch {
 		case err == nil && reply.Error != "":
-			return answer{}, refusal{reply.Error, reply.Errno}
+			return answer{}, remoteError{reply.Error, reply.Errno}
 		case err == nil:
 			return reply, nil
 		case ctx.Err() == nil && !errors.Is(err, durable.ErrLocked):
@@ -200,30 +200,30 @@ func (c *Client) spawn() error {
 		return err
 	}
 	defer log.Close()
-	verdict, verdictEnd, err := os.Pipe()
+	outcome, outcomeEnd, err := os.Pipe()
 	if err != nil {
 		return err
 	}
-	defer verdict.Close()
+	defer outcome.Close()
 	cmd := &exec.Cmd{
 		// This is the running program even if an upgrade has replaced its file.
 		Path: "/proc/self/exe", Args: []string{"berth-supervisor", c.dir},
 		Env: []string{dirVariable + "=" + c.dir}, Dir: "/",
-		Stdout: verdictEnd, Stderr: log,
+		Stdout: outcomeEnd, Stderr: log,
 		// A session of its own keeps the terminal's signals away.
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}
 	err = cmd.Start()
-	verdictEnd.Close()
+	outcomeEnd.Close()
 	if err != nil {
 		return fmt.Errorf("start the task supervisor: %w", err)
 	}
 	go func() { _ = cmd.Wait() }()
 
-	switch said, _ := io.ReadAll(verdict); string(said) {
-	case verdictReady:
+	switch said, _ := io.ReadAll(outcome); string(said) {
+	case startedReady:
 		return nil
-	case verdictLocked:
+	case startedLocked:
 		return durable.ErrLocked
 	default:
 		return fmt.Errorf("the task supervisor did not start: see %s", log.Name())

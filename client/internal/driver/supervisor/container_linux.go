@@ -26,7 +26,7 @@ func (t *table) container(id, runtime string) container {
 }
 
 func (t *table) startContainer(id string, spec *Container, family family, streams []*os.File) (*process, error) {
-	t.adopting.Do(func() { children.adoptOrphans(&t.census) })
+	t.adopting.Do(func() { children.adoptOrphans(&t.lister) })
 	c := t.container(id, spec.Runtime)
 	p, err := c.create(spec, family.Mark, streams)
 	if err == nil {
@@ -36,7 +36,7 @@ func (t *table) startContainer(id string, spec *Container, family family, stream
 	if err == nil {
 		return p, nil
 	}
-	t.census.exterminate(family)
+	t.lister.killAll(family)
 	if p != nil {
 		p.signal(syscall.SIGKILL)
 		p.reap()
@@ -120,7 +120,7 @@ func (c container) call(dir string, mark uint64, streams []*os.File, args ...str
 		return nil
 	}
 	if message := lastError(logPath); message != "" {
-		return refusal{message, errnoIn(message)}
+		return remoteError{message, errnoIn(message)}
 	}
 	return fmt.Errorf("%s %s ended with code %d", c.runtime, args[0], exit.Code)
 }

@@ -57,7 +57,7 @@ func (t *table) exec(req request, conn *net.UnixConn, gone <-chan struct{}) (*dr
 		case <-r.ended:
 		}
 	}
-	t.census.exterminate(family)
+	t.lister.killAll(family)
 	if p == nil {
 		return nil, err
 	}

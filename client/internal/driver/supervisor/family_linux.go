@@ -75,15 +75,15 @@ func readMark(pid int) uint64 {
 	return mark
 }
 
-// census lists the host's processes. Runs that end together share a listing.
-type census struct {
+// lister lists the host's processes. Runs that end together share a listing.
+type lister struct {
 	mu      sync.Mutex
 	takenAt time.Time
 	latest  map[int]status
 }
 
 // take returns a listing that was begun after the call.
-func (c *census) take() (map[int]status, error) {
+func (c *lister) take() (map[int]status, error) {
 	asked := time.Now()
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -121,8 +121,8 @@ func (c *census) take() (map[int]status, error) {
 	return processes, nil
 }
 
-// exterminate kills a family, and returns once none of it lives.
-func (c *census) exterminate(f family) {
+// killAll kills a family, and returns once none of it lives.
+func (c *lister) killAll(f family) {
 	for pause := time.Millisecond; ; pause = retry.Double(pause, 0, time.Second) {
 		processes, err := c.take()
 		members := f.members(processes)

@@ -45,7 +45,7 @@ func (c *Client) Usage(_ context.Context, runID string) (map[int]driver.Usage, e
 	if err != nil {
 		return nil, err
 	}
-	processes, err := new(census).take()
+	processes, err := new(lister).take()
 	if err != nil {
 		return nil, err
 	}

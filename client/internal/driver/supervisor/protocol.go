@@ -62,14 +62,14 @@ type answer struct {
 	Exit      *driver.Exit  `json:",omitempty"`
 }
 
-// refusal is an error that has come from another process.
-type refusal struct {
+// remoteError is an error that has come from another process.
+type remoteError struct {
 	message string
 	errno   syscall.Errno
 }
 
-func (r refusal) Error() string { return r.message }
-func (r refusal) Unwrap() error { return r.errno }
+func (r remoteError) Error() string { return r.message }
+func (r remoteError) Unwrap() error { return r.errno }
 
 // Spec describes a process to start.
 type Spec struct {

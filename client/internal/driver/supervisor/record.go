@@ -10,8 +10,8 @@ import (
 
 // What a new supervisor writes to its standard output before it closes it.
 const (
-	verdictReady  = "ready"
-	verdictLocked = "locked" // another is still starting or exiting
+	startedReady  = "ready"
+	startedLocked = "locked" // another is still starting or exiting
 )
 
 // record is what is kept of a run. It is saved before the process starts, again

@@ -30,7 +30,7 @@ func init() {
 	err := supervise(dir)
 	switch {
 	case errors.Is(err, durable.ErrLocked):
-		fmt.Print(verdictLocked)
+		fmt.Print(startedLocked)
 	case err != nil:
 		log.Fatal(err)
 	}
@@ -76,7 +76,7 @@ func supervise(dir string) error {
 // announce tells the agent, which may be gone, that the socket is ready. The
 // descriptor is replaced rather than closed so that no other file becomes stdout.
 func announce() error {
-	fmt.Print(verdictReady)
+	fmt.Print(startedReady)
 	return syscall.Dup3(syscall.Stderr, syscall.Stdout, 0)
 }
 

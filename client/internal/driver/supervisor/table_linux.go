@@ -23,7 +23,7 @@ type table struct {
 	records   durable.Dir[record]
 	users     *users
 	bootID    string
-	census    census
+	lister    lister
 	adopting  sync.Once
 	resolving sync.Once
 
@@ -39,7 +39,7 @@ type run struct {
 	record   record
 	process  *process // nil unless this supervisor started it
 	spec     *Spec    // set while that process lives
-	refusal  error    // why it could not start
+	startErr error    // why it could not start
 	deadline *time.Timer
 	// resolvConf is the run's own, if it has one, and open as long as spec is set.
 	resolvConf *os.File
@@ -72,7 +72,7 @@ func openTable(dir string, users *users) (*table, error) {
 		go func() {
 			defer users.add(-1)
 			if record.Family.BootID == t.bootID {
-				t.census.exterminate(record.Family)
+				t.lister.killAll(record.Family)
 			}
 			if record.Runtime != "" {
 				t.container(id, record.Runtime).remove()
@@ -111,13 +111,13 @@ func (t *table) start(id string, spec *Spec) (time.Time, error) {
 	r, isNew := t.acquire(id)
 	defer r.mu.Unlock()
 	if isNew {
-		r.refusal = t.launch(r, spec)
-		if r.refusal != nil {
+		r.startErr = t.launch(r, spec)
+		if r.startErr != nil {
 			r.record.StartedAt = time.Time{}
 			t.finish(r, driver.Exit{Lost: true})
 		}
 	}
-	return r.record.StartedAt, r.refusal
+	return r.record.StartedAt, r.startErr
 }
 
 func (t *table) launch(r *run, spec *Spec) (err error) {
@@ -160,7 +160,7 @@ func (t *table) watch(r *run, started record, output *output) {
 	_ = r.resolvConf.Close() // It may be nil.
 	r.mu.Unlock()
 
-	t.census.exterminate(started.Family)
+	t.lister.killAll(started.Family)
 	exit := r.process.reap()
 	exit.Stopped = stopped
 	if started.Runtime != "" {
@@ -239,7 +239,7 @@ func (t *table) stop(id string, signal syscall.Signal, timeout time.Duration) {
 	}
 	r.process.signal(signal)
 	family := r.record.Family
-	r.deadline = time.AfterFunc(timeout, func() { t.census.exterminate(family) })
+	r.deadline = time.AfterFunc(timeout, func() { t.lister.killAll(family) })
 }
 
 func (t *table) forget(id string) error {

@@ -166,7 +166,8 @@ func (l locator) networkOf(port structs.AllocatedPort) structs.AllocNetwork {
 		return structs.AllocNetwork{}
 	}
 	for i, block := range l.status.Group.Networks[:min(len(networks), len(l.status.Group.Networks))] {
-		if slices.ContainsFunc(slices.Concat(block.ReservedPorts, block.DynamicPorts), func(p structs.Port) bool { return p.Label == port.Label }) {
+		declared := slices.Concat(block.ReservedPorts, block.DynamicPorts)
+		if slices.ContainsFunc(declared, func(p structs.Port) bool { return p.Label == port.Label }) {
 			return networks[i]
 		}
 	}

@@ -1,5 +1,5 @@
 // Package services follows a node's allocations: it works out the services that
-// they offer, runs their checks, and has their health judged. What the servers
+// they offer, runs their checks, and evaluates their health. What the servers
 // must hear of that waits in outboxes.
 package services
 
@@ -24,10 +24,10 @@ type Config struct {
 	Log     hclog.Logger
 }
 
-// Keeper has a tracker for each allocation that has services or awaits a verdict.
+// Keeper has a tracker for each allocation that has services, or whose health is awaited.
 type Keeper struct {
-	Reports  *Outbox[structs.ServiceReport]
-	Verdicts *Outbox[structs.AllocHealth]
+	Reports *Outbox[structs.ServiceReport]
+	Health  *Outbox[structs.AllocHealth]
 
 	config  Config
 	posted  chan struct{}
@@ -43,7 +43,7 @@ type Keeper struct {
 // New returns a Keeper that attends to what it observes until Run returns.
 func New(config Config) *Keeper {
 	k := &Keeper{config: config, posted: make(chan struct{}, 1), trackers: map[string]*tracker{}}
-	k.Reports, k.Verdicts = newOutbox[structs.ServiceReport](k.posted), newOutbox[structs.AllocHealth](k.posted)
+	k.Reports, k.Health = newOutbox[structs.ServiceReport](k.posted), newOutbox[structs.AllocHealth](k.posted)
 	k.ctx, k.cancel = context.WithCancel(context.Background())
 	return k
 }
@@ -97,7 +97,7 @@ func (k *Keeper) drop(allocID string) {
 	defer k.mu.Unlock()
 	delete(k.trackers, allocID)
 	k.Reports.retire(allocID)
-	k.Verdicts.retire(allocID)
+	k.Health.retire(allocID)
 }
 
 // Checks returns the state of an allocation's checks, by their IDs.
@@ -118,7 +118,7 @@ func (k *Keeper) Posted() <-chan struct{} { return k.posted }
 func (k *Keeper) Repeat() {
 	k.followAddress(defaultAddress(k.config.Node()))
 	k.Reports.repeat()
-	k.Verdicts.repeat()
+	k.Health.repeat()
 }
 
 // followAddress moves the services that have no port, and so are at the node's own address.

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/berth-scheduler/berth/client/internal/health/allochealth"
 	"github.com/berth-scheduler/berth/client/internal/health/check"
-	"github.com/berth-scheduler/berth/client/internal/health/verdict"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -66,7 +66,7 @@ func (t *tracker) record(ctx context.Context, m *monitor, result check.Result) {
 
 // upSince returns since when a task, or else every main task, has been running. It is zero if one is not.
 func (t *tracker) upSince(task string) time.Time {
-	names, since := mainTasks(t.status.Group), verdict.LastStart(t.status)
+	names, since := mainTasks(t.status.Group), allochealth.LastStart(t.status)
 	if state := t.status.Report.TaskStates[task]; state != nil {
 		names = []string{task}
 		since = state.StartedAt

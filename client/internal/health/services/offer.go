@@ -167,7 +167,9 @@ func (p planner) locate(o *offer, service *structs.Service, expand func(string) 
 		if err != nil {
 			return fmt.Errorf("check %q: %w", spec.Name, err)
 		}
-		spec.Host, spec.Port, spec.Foreign = at.host, at.port, target != ""
+		spec.Host = at.host
+		spec.Port = at.port
+		spec.Foreign = target != ""
 		spec.Network = reach.Of(p.status.Group, p.status.NetworkNamespace, p.status.Dir.ResolvConf())
 		spec.Published = where.published()
 		spec.Inside = at.inside
@@ -178,7 +180,8 @@ func (p planner) locate(o *offer, service *structs.Service, expand func(string) 
 func defaultCheckName(service string) string { return fmt.Sprintf("service: %q check", service) }
 
 func expandCheck(c structs.ServiceCheck, expand func(string) string) structs.ServiceCheck {
-	for _, field := range []*string{&c.Name, &c.Command, &c.Path, &c.Protocol, &c.Method, &c.Body, &c.PortLabel, &c.TLSServerName, &c.GRPCService} {
+	fields := []*string{&c.Name, &c.Command, &c.Path, &c.Protocol, &c.Method, &c.Body, &c.PortLabel, &c.TLSServerName, &c.GRPCService}
+	for _, field := range fields {
 		*field = expand(*field)
 	}
 	c.Args = expandAll(c.Args, expand)

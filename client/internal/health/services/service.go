@@ -92,7 +92,8 @@ func (s *service) current() structs.ServiceRegistration {
 }
 
 var shownStatuses = map[string]string{
-	"": api.CheckPending, structs.ServicePassing: api.CheckSuccess, structs.ServiceWarning: api.CheckWarning, structs.ServiceCritical: api.CheckFailure,
+	"": api.CheckPending, structs.ServicePassing: api.CheckSuccess,
+	structs.ServiceWarning: api.CheckWarning, structs.ServiceCritical: api.CheckFailure,
 }
 
 // show publishes the checks. A service that cannot be registered is shown as one that fails.
@@ -101,7 +102,10 @@ func (t *tracker) show() {
 	for _, s := range t.services {
 		add := func(position int, c api.CheckStatus) {
 			sum := sha256.Sum256([]byte(s.registration.ID + "\x00" + strconv.Itoa(position)))
-			c.ID, c.Group, c.Task, c.Service = hex.EncodeToString(sum[:16]), t.status.Alloc.Name(), s.task, s.registration.ServiceName
+			c.ID = hex.EncodeToString(sum[:16])
+			c.Group = t.status.Alloc.Name()
+			c.Task = s.task
+			c.Service = s.registration.ServiceName
 			all[c.ID] = c
 		}
 		if s.problem != nil {

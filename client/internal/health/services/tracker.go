@@ -15,8 +15,8 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/berth-scheduler/berth/client/internal/alloc/runner"
+	"github.com/berth-scheduler/berth/client/internal/health/allochealth"
 	"github.com/berth-scheduler/berth/client/internal/health/check"
-	"github.com/berth-scheduler/berth/client/internal/health/verdict"
 	"github.com/berth-scheduler/berth/internal/api"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -51,8 +51,8 @@ type tracker struct {
 	driverAddresses map[string]netip.Addr // by run
 	workers         sync.WaitGroup
 	reported        *structs.ServiceReport
-	judge           verdict.Judge
-	verdict         *structs.AllocHealth
+	evaluator       allochealth.Evaluator
+	health          *structs.AllocHealth
 }
 
 type probed struct {
@@ -89,7 +89,7 @@ func (t *tracker) run(ctx context.Context) {
 			t.record(ctx, p.monitor, p.result)
 		case <-review:
 		}
-		// The services come first, so that a healthy verdict never overtakes them.
+		// The services come first, so that a report of health never overtakes them.
 		t.show()
 		t.report()
 		review = t.review()
@@ -177,9 +177,9 @@ func (t *tracker) report() {
 	t.keeper.Reports.post(report.AllocID, report)
 }
 
-// review returns when the allocation is next to be judged, even if nothing changes.
+// review returns when the allocation is next to be evaluated, even if nothing changes.
 func (t *tracker) review() <-chan time.Time {
-	evidence := verdict.Evidence{Status: t.status, ServiceFault: t.status.NetworkProblem}
+	evidence := allochealth.Evidence{Status: t.status, ServiceFault: t.status.NetworkProblem}
 	for _, s := range t.services {
 		if s.problem != nil {
 			evidence.ServiceFault = fmt.Sprintf("service %q cannot be registered: %v", s.registration.ServiceName, s.problem)
@@ -188,16 +188,16 @@ func (t *tracker) review() <-chan time.Time {
 			evidence.CheckFault = cmp.Or(evidence.CheckFault, m.fault(s.registration.ServiceName))
 		}
 	}
-	given, next := t.judge.Review(time.Now(), evidence)
+	given, next := t.evaluator.Review(time.Now(), evidence)
 	switch given {
-	case t.verdict:
+	case t.health:
 	case nil:
-		t.keeper.Verdicts.retire(t.status.Alloc.ID)
+		t.keeper.Health.retire(t.status.Alloc.ID)
 	default:
-		t.log.Debug("judged the allocation", "healthy", given.Healthy, "cause", given.Cause)
-		t.keeper.Verdicts.post(given.AllocID, *given)
+		t.log.Debug("decided the allocation's health", "healthy", given.Healthy, "cause", given.Cause)
+		t.keeper.Health.post(given.AllocID, *given)
 	}
-	t.verdict = given
+	t.health = given
 	if next.IsZero() {
 		return nil
 	}

@@ -107,7 +107,8 @@ func (s *Store) edited(changes map[string]*string) (dynamic, error) {
 		}
 	}
 	if size > maxBytes {
-		return nil, errkind.New(errkind.Invalid, "the node's dynamic meta would take %d bytes, and the limit is %d: unset some keys", size, maxBytes)
+		return nil, errkind.New(errkind.Invalid,
+			"the node's dynamic meta would take %d bytes, and the limit is %d: unset some keys", size, maxBytes)
 	}
 	return next, nil
 }

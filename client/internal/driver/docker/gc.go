@@ -9,8 +9,8 @@ import (
 	"github.com/moby/moby/client"
 )
 
-// tidy sweeps whenever the daemon has arrived, and periodically.
-func (d *Driver) tidy(ctx context.Context, arrived <-chan struct{}) {
+// collectGarbage sweeps whenever the daemon has arrived, and periodically.
+func (d *Driver) collectGarbage(ctx context.Context, arrived <-chan struct{}) {
 	var sweeps, collections <-chan time.Time
 	if d.config.CollectImages {
 		collections = time.Tick(min(max(d.config.ImageDelay/4, time.Second), time.Minute))
@@ -47,10 +47,10 @@ func (d *Driver) sweep(ctx context.Context) error {
 	}
 	runs, _ := d.Runs()
 	for _, c := range mine.Items {
-		run, isDoor := c.Labels[runLabel], c.Labels[doorLabel] != ""
-		// An agent that died may have left a door that never started.
-		needed := slices.Contains(runs, run) && (!isDoor || d.saved(run).ContainerID == "")
-		kept := !d.config.RemoveContainers && !isDoor && c.State == container.StateExited
+		run, isHelper := c.Labels[runLabel], c.Labels[helperLabel] != ""
+		// An agent that died may have left a helper that never started.
+		needed := slices.Contains(runs, run) && (!isHelper || d.saved(run).ContainerID == "")
+		kept := !d.config.RemoveContainers && !isHelper && c.State == container.StateExited
 		switch {
 		case needed || kept:
 		case d.config.DanglingDryRun:

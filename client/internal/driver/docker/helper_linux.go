@@ -9,10 +9,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// init makes the process a door if it was started as one. It runs on the first
+// init makes the process a helper if it was started as one. It runs on the first
 // thread, whose namespace is the one that Docker takes for the process's.
 func init() {
-	socket := os.Getenv(doorVariable)
+	socket := os.Getenv(helperVariable)
 	if socket == "" {
 		return
 	}
@@ -20,7 +20,7 @@ func init() {
 	if err != nil {
 		os.Exit(1)
 	}
-	answer := doorEntered
+	answer := helperEntered
 	if err := enterNamespace(conn); err != nil {
 		answer = err.Error()
 	}

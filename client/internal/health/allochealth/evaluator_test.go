@@ -1,4 +1,4 @@
-package verdict
+package allochealth
 
 import (
 	"testing"
@@ -10,10 +10,10 @@ import (
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-// trial judges an allocation with a min_healthy_time of 10s and a healthy_deadline of 60s.
+// trial evaluates an allocation with a min_healthy_time of 10s and a healthy_deadline of 60s.
 type trial struct {
 	t *testing.T
-	Judge
+	Evaluator
 	Evidence
 }
 
@@ -44,19 +44,19 @@ func (c *trial) start(name string, second int) {
 
 func (c *trial) waits(now, until int) {
 	c.t.Helper()
-	verdict, next := c.Review(at(now), c.Evidence)
-	must.Nil(c.t, verdict)
+	health, next := c.Review(at(now), c.Evidence)
+	must.Nil(c.t, health)
 	must.Eq(c.t, at(until), next)
 }
 
-// finds expects a healthy verdict if cause is empty.
+// finds expects a healthy result if cause is empty.
 func (c *trial) finds(now int, cause string) {
 	c.t.Helper()
-	verdict, _ := c.Review(at(now), c.Evidence)
-	must.NotNil(c.t, verdict)
-	must.Eq(c.t, cause == "", verdict.Healthy, must.Sprint(verdict.Cause))
-	must.StrContains(c.t, verdict.Cause, cause)
-	must.Eq(c.t, c.Status.Alloc.Rollout.DeploymentID, verdict.DeploymentID)
+	health, _ := c.Review(at(now), c.Evidence)
+	must.NotNil(c.t, health)
+	must.Eq(c.t, cause == "", health.Healthy, must.Sprint(health.Cause))
+	must.StrContains(c.t, health.Cause, cause)
+	must.Eq(c.t, c.Status.Alloc.Rollout.DeploymentID, health.DeploymentID)
 }
 
 func TestHealthMustLastWithoutARestart(t *testing.T) {
@@ -83,8 +83,8 @@ func TestAnotherDeploymentAsksAgain(t *testing.T) {
 	c.waits(100, 110)
 	c.finds(110, "")
 	c.Status.Alloc.Rollout.Healthy = new(true)
-	verdict, next := c.Review(at(111), c.Evidence)
-	must.True(t, verdict == nil && next.IsZero())
+	health, next := c.Review(at(111), c.Evidence)
+	must.True(t, health == nil && next.IsZero())
 }
 
 func TestTheDeadlineSaysWhatWasWrong(t *testing.T) {

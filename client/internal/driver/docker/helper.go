@@ -24,69 +24,71 @@ import (
 )
 
 const (
-	// doorImage is empty. It is made on the node, and never pulled.
-	doorImage = "berth-network-door:1"
-	// doorLabel marks a door's container.
-	doorLabel = "berth.door"
-	// doorVariable makes a process a door, and names the socket to dial.
-	doorVariable = "BERTH_NETWORK_DOOR"
-	doorSocket   = "door"
-	// doorEntered is a door's answer if all went well. Any other is an error.
-	doorEntered = "entered"
+	// helperImage is empty. It is made on the node, and never pulled.
+	helperImage = "berth-network-door:1"
+	// helperLabel marks a helper's container.
+	helperLabel = "berth.door"
+	// helperVariable makes a process a helper, and names the socket to dial.
+	helperVariable = "BERTH_NETWORK_DOOR"
+	helperSocket   = "door"
+	// helperEntered is a helper's answer if all went well. Any other is an error.
+	helperEntered = "entered"
 )
 
-// A door lets a container into a network namespace that Docker did not make.
+// A helper container lets a container into a network namespace that Docker did not make.
 //
 // Docker can put a container only in the namespace of another container's process.
-// The door is such a process: Berth's own program, in a container of its own, which
+// The helper is such a process: Berth's own program, in a container of its own, which
 // is handed the namespace over a socket and moves itself there. It is needed only
 // while the task's container starts, so a running task costs no extra process. It
 // exits when the socket closes, and so does not outlive an agent that dies.
-type door struct {
+type helper struct {
 	*Driver
 	id   string
 	conn *net.UnixConn
 }
 
-func (d *door) networkMode() container.NetworkMode { return container.NetworkMode("container:" + d.id) }
+func (h *helper) networkMode() container.NetworkMode {
+	return container.NetworkMode("container:" + h.id)
+}
 
-func (d *door) close(ctx context.Context) {
-	if d.conn != nil {
-		d.conn.Close()
-	} else if err := d.remove(ctx, d.id); err != nil && ctx.Err() == nil {
-		d.config.Log.Warn("cannot remove a container yet", "container", d.id, "error", err)
+func (h *helper) close(ctx context.Context) {
+	if h.conn != nil {
+		h.conn.Close()
+	} else if err := h.remove(ctx, h.id); err != nil && ctx.Err() == nil {
+		h.config.Log.Warn("cannot remove a container yet", "container", h.id, "error", err)
 	}
 }
 
-// openDoor returns once the door is in the namespace. Who goes through takes its hostname too.
-func (r *run) openDoor(ctx context.Context, namespace, hostname string) (*door, error) {
+// openHelper returns once the helper is in the namespace. A container that joins it takes its hostname too.
+func (r *run) openHelper(ctx context.Context, namespace, hostname string) (*helper, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	listener, err := listenIn(r.filesDir(), doorSocket)
+	listener, err := listenIn(r.filesDir(), helperSocket)
 	if err != nil {
 		return nil, err
 	}
 	defer listener.Close()
-	d := &door{Driver: r.Driver}
-	d.id, err = r.createDoor(ctx, hostname)
+	h := &helper{Driver: r.Driver}
+	h.id, err = r.createHelper(ctx, hostname)
 	if err != nil {
 		return nil, err
 	}
-	_, err = r.engine.api(ctx).ContainerStart(ctx, d.id, client.ContainerStartOptions{})
+	_, err = r.engine.api(ctx).ContainerStart(ctx, h.id, client.ContainerStartOptions{})
 	if err == nil {
 		go func() {
-			if r.await(ctx, d.id, container.WaitConditionNotRunning) == nil {
+			if r.await(ctx, h.id, container.WaitConditionNotRunning) == nil {
 				listener.Close()
 			}
 		}()
 		context.AfterFunc(ctx, func() { listener.Close() })
-		d.conn, err = handOver(listener, namespace)
+		h.conn, err = handOver(listener, namespace)
 	}
 	if err != nil {
-		d.close(context.WithoutCancel(ctx))
+		h.close(context.WithoutCancel(ctx))
 		return nil, err
 	}
-	return d, nil
+	return h, nil
 }
 
 // socketIn goes through an open directory, because a socket's address holds only 108 bytes.
@@ -129,7 +131,7 @@ func handOver(listener *net.UnixListener, namespace string) (*net.UnixConn, erro
 	if err == nil {
 		answer, err = io.ReadAll(conn)
 	}
-	if err == nil && string(answer) != doorEntered {
+	if err == nil && string(answer) != helperEntered {
 		err = fmt.Errorf("the container that opens it failed: %s", answer)
 	}
 	if err != nil {
@@ -139,24 +141,25 @@ func handOver(listener *net.UnixListener, namespace string) (*net.UnixConn, erro
 	return conn, nil
 }
 
-func (r *run) createDoor(ctx context.Context, hostname string) (string, error) {
+func (r *run) createHelper(ctx context.Context, hostname string) (string, error) {
 	mounts, err := programMounts()
 	if err != nil {
 		return "", fmt.Errorf("find Berth's own program: %w", err)
 	}
 	image, err := r.emptyImage(ctx)
 	if err != nil {
-		return "", fmt.Errorf("make the image %s: %w", doorImage, err)
+		return "", fmt.Errorf("make the image %s: %w", helperImage, err)
 	}
 	labels := r.labels()
-	labels[doorLabel] = "true"
+	labels[helperLabel] = "true"
+	socket := mount.Mount{Type: mount.TypeBind, Source: filepath.Join(r.filesDir(), helperSocket), Target: "/" + helperSocket}
 	request := client.ContainerCreateOptions{
 		Config: &container.Config{
-			Image: image, Entrypoint: []string{"/berth"}, Env: []string{doorVariable + "=/" + doorSocket},
+			Image: image, Entrypoint: []string{"/berth"}, Env: []string{helperVariable + "=/" + helperSocket},
 			Hostname: hostname, NetworkDisabled: true, Labels: labels,
 		},
 		HostConfig: &container.HostConfig{
-			Mounts:      append(mounts, mount.Mount{Type: mount.TypeBind, Source: filepath.Join(r.filesDir(), doorSocket), Target: "/" + doorSocket}),
+			Mounts:      append(mounts, socket),
 			NetworkMode: "none", IpcMode: "none", AutoRemove: true, ReadonlyRootfs: true, LogConfig: container.LogConfig{Type: "none"},
 			CapDrop: []string{"ALL"}, CapAdd: []string{"SYS_ADMIN", "DAC_OVERRIDE"},
 			SecurityOpt: []string{"apparmor=unconfined", "label=disable"},
@@ -166,13 +169,13 @@ func (r *run) createDoor(ctx context.Context, hostname string) (string, error) {
 	return created.ID, err
 }
 
-// emptyImage returns the ID of the door's image. Its name proves nothing: a task's
-// pull can give that to another image, whose health check would run with the door's rights.
+// emptyImage returns the ID of the helper's image. Its name proves nothing: a task's
+// pull can give that to another image, whose health check would run with the helper's rights.
 func (d *Driver) emptyImage(ctx context.Context) (id string, err error) {
 	d.importing.Lock()
 	defer d.importing.Unlock()
 	emptyTar := make([]byte, 1024)
-	found, err := d.engine.api(ctx).ImageInspect(ctx, doorImage)
+	found, err := d.engine.api(ctx).ImageInspect(ctx, helperImage)
 	if err != nil && !errdefs.IsNotFound(err) {
 		return "", err
 	}
@@ -180,7 +183,8 @@ func (d *Driver) emptyImage(ctx context.Context) (id string, err error) {
 		(c == nil || len(c.Env)+len(c.Cmd)+len(c.Volumes) == 0 && c.User+c.WorkingDir == "" && c.Healthcheck == nil) {
 		return found.ID, nil
 	}
-	messages, err := d.engine.api(ctx).ImageImport(ctx, client.ImageImportSource{Source: bytes.NewReader(emptyTar), SourceName: "-"}, doorImage, client.ImageImportOptions{})
+	source := client.ImageImportSource{Source: bytes.NewReader(emptyTar), SourceName: "-"}
+	messages, err := d.engine.api(ctx).ImageImport(ctx, source, helperImage, client.ImageImportOptions{})
 	if err != nil {
 		return "", err
 	}
