@@ -86,7 +86,7 @@ func TestAKeyStaysUntilItsVariablesAreResealed(t *testing.T) {
 		snapshot := s.State().Snapshot()
 		return len(slices.Collect(snapshot.RootKeys())) == 1 && len(slices.Collect(snapshot.RetiredSealingKeys())) == 0
 	})
-	for variable := range s.State().Snapshot().Variables(state.AllNamespaces, "") {
+	for variable := range state.Variables.List(s.State().Snapshot(), state.AllNamespaces, "") {
 		must.Eq(t, third.ID, variable.KeyID)
 		must.NoError(t, readSecret(t, s, variable.Name.Path))
 	}

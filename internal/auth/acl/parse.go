@@ -86,7 +86,8 @@ func (p *policyReader) readNamed(block document.Field, subject subject) rules {
 		case block.Name == "path":
 			p.problems.Addf(labelled.At, "the path %q must not be empty or start with /", labelled.Name)
 		default:
-			p.problems.Addf(labelled.At, "%q cannot name a %s: use up to 128 letters, digits, dashes, underscores and *", labelled.Name, block.Name)
+			p.problems.Addf(labelled.At, "%q cannot name a %s: use up to 128 letters, digits, dashes, underscores and *",
+				labelled.Name, block.Name)
 		}
 		found.merge(rules{labelled.Name: p.readRule(block.Name, labelled, subject)})
 	}

@@ -10,8 +10,8 @@ import (
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-// moment turns Unix nanoseconds into a time, of which 0 is the zero time.
-func moment(nanos int64) time.Time {
+// timeOf turns Unix nanoseconds into a time, of which 0 is the zero time.
+func timeOf(nanos int64) time.Time {
 	if nanos == 0 {
 		return time.Time{}
 	}
@@ -31,7 +31,7 @@ func showDeployment(d *structs.Deployment) *api.Deployment {
 	for name, part := range d.TaskGroups {
 		shown.TaskGroups[name] = &api.DeploymentState{
 			AutoRevert: part.AutoRevert, AutoPromote: part.AutoPromote, Promoted: part.Promoted,
-			ProgressDeadline: part.ProgressDeadline, RequireProgressBy: moment(part.RequireProgressBy), WaitsForRoom: part.WaitsForRoom,
+			ProgressDeadline: part.ProgressDeadline, RequireProgressBy: timeOf(part.RequireProgressBy), WaitsForRoom: part.WaitsForRoom,
 			PlacedCanaries: part.PlacedCanaries, DesiredCanaries: part.DesiredCanaries, DesiredTotal: part.DesiredTotal,
 			PlacedAllocs: part.PlacedAllocs, HealthyAllocs: part.HealthyAllocs, UnhealthyAllocs: part.UnhealthyAllocs,
 		}
@@ -43,7 +43,9 @@ func deploymentStatus(a *structs.Allocation) *api.AllocDeploymentStatus {
 	if a.Rollout == nil {
 		return nil
 	}
-	return &api.AllocDeploymentStatus{Healthy: a.Rollout.Healthy, Timestamp: moment(a.Rollout.Time), Canary: a.Rollout.Canary, Cause: a.Rollout.Cause}
+	return &api.AllocDeploymentStatus{
+		Healthy: a.Rollout.Healthy, Timestamp: timeOf(a.Rollout.Time), Canary: a.Rollout.Canary, Cause: a.Rollout.Cause,
+	}
 }
 
 func deploymentOf(a *structs.Allocation) string {
@@ -111,11 +113,12 @@ func (h *handler) listDeploymentAllocs(r *request) error {
 	if err != nil {
 		return err
 	}
-	return replyAllocStubs(r, snapshot, snapshot.JobAllocs(state.DeploymentJob(d)), func(a *structs.Allocation) bool { return deploymentOf(a) == d.ID })
+	isPart := func(a *structs.Allocation) bool { return deploymentOf(a) == d.ID }
+	return replyAllocStubs(r, snapshot, snapshot.JobAllocs(state.DeploymentJob(d)), isPart)
 }
 
-// steer answers a request to change a deployment.
-func (h *handler) steer(r *request, change func(*api.DeploymentRequest) (*state.Result, error)) error {
+// changeDeployment checks a request about the deployment in the path, and answers with the result of change.
+func (h *handler) changeDeployment(r *request, change func(*api.DeploymentRequest) (*state.Result, error)) error {
 	snapshot, err := h.current(r)
 	if err != nil {
 		return err
@@ -145,7 +148,7 @@ func (h *handler) steer(r *request, change func(*api.DeploymentRequest) (*state.
 }
 
 func (h *handler) promoteDeployment(r *request) error {
-	return h.steer(r, func(body *api.DeploymentRequest) (*state.Result, error) {
+	return h.changeDeployment(r, func(body *api.DeploymentRequest) (*state.Result, error) {
 		if body.All == (len(body.Groups) > 0) {
 			return nil, invalid(`send either "All": true or "Groups"`)
 		}
@@ -154,30 +157,30 @@ func (h *handler) promoteDeployment(r *request) error {
 }
 
 func (h *handler) pauseDeployment(r *request) error {
-	return h.steer(r, func(body *api.DeploymentRequest) (*state.Result, error) {
+	return h.changeDeployment(r, func(body *api.DeploymentRequest) (*state.Result, error) {
 		return h.Server.Write(r.Context(), &state.PauseDeployment{Stamp: state.NewStamp(), ID: r.id, Pause: body.Pause})
 	})
 }
 
 func (h *handler) failDeployment(r *request) error {
-	return h.steer(r, func(*api.DeploymentRequest) (*state.Result, error) {
+	return h.changeDeployment(r, func(*api.DeploymentRequest) (*state.Result, error) {
 		return h.Server.Write(r.Context(), &state.FailDeployment{Stamp: state.NewStamp(), ID: r.id})
 	})
 }
 
-func (h *handler) judgeAllocs(r *request) error {
-	return h.steer(r, func(body *api.DeploymentRequest) (*state.Result, error) {
-		var verdicts []structs.AllocHealth
+func (h *handler) setAllocHealth(r *request) error {
+	return h.changeDeployment(r, func(body *api.DeploymentRequest) (*state.Result, error) {
+		var reports []structs.AllocHealth
 		for _, id := range body.HealthyAllocationIDs {
-			verdicts = append(verdicts, structs.AllocHealth{AllocID: id, DeploymentID: r.id, Healthy: true})
+			reports = append(reports, structs.AllocHealth{AllocID: id, DeploymentID: r.id, Healthy: true})
 		}
 		for _, id := range body.UnhealthyAllocationIDs {
-			verdicts = append(verdicts, structs.AllocHealth{AllocID: id, DeploymentID: r.id, Cause: "an operator said so"})
+			reports = append(reports, structs.AllocHealth{AllocID: id, DeploymentID: r.id, Cause: "an operator said so"})
 		}
-		if len(verdicts) == 0 {
+		if len(reports) == 0 {
 			return nil, invalid(`send "HealthyAllocationIDs" or "UnhealthyAllocationIDs"`)
 		}
-		return h.Server.Write(r.Context(), &state.ReportHealth{Time: time.Now().UnixNano(), Reports: verdicts})
+		return h.Server.Write(r.Context(), &state.ReportHealth{Time: time.Now().UnixNano(), Reports: reports})
 	})
 }
 
@@ -186,8 +189,7 @@ func (h *handler) revertJob(r *request) error {
 	if err := r.decode(&body); err != nil {
 		return err
 	}
-	key, err := h.targetJob(r, body.Scope)
-	err = cmp.Or(err, r.checkSame("job", body.JobID))
+	key, err := h.targetJob(r, body.Scope, body.JobID)
 	if err != nil {
 		return err
 	}
@@ -212,8 +214,7 @@ func (h *handler) markJobStable(r *request) error {
 	if err := r.decode(&body); err != nil {
 		return err
 	}
-	key, err := h.targetJob(r, body.Scope)
-	err = cmp.Or(err, r.checkSame("job", body.JobID))
+	key, err := h.targetJob(r, body.Scope, body.JobID)
 	if err != nil {
 		return err
 	}

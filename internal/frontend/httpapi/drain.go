@@ -41,7 +41,7 @@ func drainStrategy(node *structs.Node) *api.DrainStrategy {
 		return nil
 	}
 	drain := node.Drain
-	shown := &api.DrainStrategy{ForceDeadline: moment(drain.Deadline), StartedAt: moment(drain.StartedAt)}
+	shown := &api.DrainStrategy{ForceDeadline: timeOf(drain.Deadline), StartedAt: timeOf(drain.StartedAt)}
 	shown.IgnoreSystemJobs = drain.IgnoreSystemJobs
 	if drain.Deadline != 0 {
 		shown.Deadline = time.Duration(drain.Deadline - drain.UpdatedAt).Round(time.Second)
@@ -69,7 +69,7 @@ func lastDrain(node *structs.Node) *api.DrainMetadata {
 		return nil
 	}
 	return &api.DrainMetadata{
-		StartedAt: moment(drain.StartedAt), UpdatedAt: moment(drain.UpdatedAt),
+		StartedAt: timeOf(drain.StartedAt), UpdatedAt: timeOf(drain.UpdatedAt),
 		Status: drain.Status, AccessorID: drain.AccessorID, Meta: drain.Meta,
 	}
 }

@@ -14,8 +14,7 @@ func (h *handler) dispatchJob(r *request) error {
 	if err := r.decodeOptional(&body); err != nil {
 		return err
 	}
-	parent, err := h.targetJob(r, body.Scope)
-	err = cmp.Or(err, r.checkSame("job", body.JobID))
+	parent, err := h.targetJob(r, body.Scope, body.JobID)
 	if err != nil {
 		return err
 	}
@@ -37,7 +36,7 @@ func (h *handler) dispatchJob(r *request) error {
 }
 
 func (h *handler) forceLaunch(r *request) error {
-	key, err := h.targetJob(r, api.Scope{})
+	key, err := h.targetJob(r, api.Scope{}, "")
 	if err != nil {
 		return err
 	}

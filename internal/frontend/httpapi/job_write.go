@@ -28,12 +28,12 @@ func (h *handler) scopeJob(r *request, job *structs.Job, scope api.Scope) error 
 }
 
 // targetJob returns the key of the job that a write is about.
-func (h *handler) targetJob(r *request, scope api.Scope) (state.JobKey, error) {
+func (h *handler) targetJob(r *request, scope api.Scope, idInBody string) (state.JobKey, error) {
 	key := state.JobKey{Namespace: cmp.Or(r.query.Get("namespace"), scope.Namespace, structs.DefaultNamespace), ID: r.id}
 	if key.Namespace == api.AllNamespaces {
 		return key, r.needOneNamespace("job")
 	}
-	return key, cmp.Or(r.checkActIn(key.Namespace), r.badParam, h.checkRegion(scope.Region))
+	return key, cmp.Or(r.checkActIn(key.Namespace), r.badParam, h.checkRegion(scope.Region), r.checkSame("job", idInBody))
 }
 
 func (h *handler) writeJob(r *request, command state.Command) error {
@@ -88,7 +88,7 @@ func (h *handler) stopJob(r *request) error {
 		EvalPriority:      int(r.uintParam("eval_priority", 31)),
 	}
 	var err error
-	command.Job, err = h.targetJob(r, api.Scope{})
+	command.Job, err = h.targetJob(r, api.Scope{}, "")
 	if err != nil {
 		return err
 	}
@@ -103,8 +103,7 @@ func (h *handler) evaluateJob(r *request) error {
 	if err := r.decodeOptional(&body); err != nil {
 		return err
 	}
-	key, err := h.targetJob(r, body.Scope)
-	err = cmp.Or(err, r.checkSame("job", body.JobID))
+	key, err := h.targetJob(r, body.Scope, body.JobID)
 	if err != nil {
 		return err
 	}
@@ -117,8 +116,7 @@ func (h *handler) scaleJob(r *request) error {
 		return err
 	}
 	body.Namespace = cmp.Or(body.Namespace, body.Target["Namespace"])
-	key, err := h.targetJob(r, body.Scope)
-	err = cmp.Or(err, r.checkSame("job", body.Target["Job"]))
+	key, err := h.targetJob(r, body.Scope, body.Target["Job"])
 	if err != nil {
 		return err
 	}

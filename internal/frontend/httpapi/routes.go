@@ -83,7 +83,7 @@ var routes = []route{
 	{put, "/v1/deployment/promote/{id}", leader, onDeployment(acl.SubmitJob, acl.PromoteDeployment), (*handler).promoteDeployment},
 	{put, "/v1/deployment/pause/{id}", leader, onDeployment(acl.SubmitJob, acl.PauseDeployment), (*handler).pauseDeployment},
 	{put, "/v1/deployment/fail/{id}", leader, onDeployment(acl.SubmitJob, acl.FailDeployment), (*handler).failDeployment},
-	{put, "/v1/deployment/allocation-health/{id}", leader, onDeployment(acl.SubmitJob, acl.SetAllocHealth), (*handler).judgeAllocs},
+	{put, "/v1/deployment/allocation-health/{id}", leader, onDeployment(acl.SubmitJob, acl.SetAllocHealth), (*handler).setAllocHealth},
 
 	{get, "/v1/node/pool/{id}/nodes", leader, poolNodes, (*handler).listNodePoolNodes},
 	{get, "/v1/node/pool/{id}/jobs", leader, inPool(acl.Read), (*handler).listNodePoolJobs},

@@ -134,13 +134,13 @@ func serves(alloc *structs.Allocation) bool { return alloc.Phase() <= structs.Ph
 // putAlloc stores alloc in place of old, which may be nil.
 func (t *tx) putAlloc(old, alloc *structs.Allocation) {
 	alloc.ModifyIndex = t.index
-	page := t.editBook(alloc.NodeID)
+	row := t.editAccount(alloc.NodeID)
 	if old == nil || old.DesiredStatus != alloc.DesiredStatus || old.Job != alloc.Job ||
 		old.Withheld() != alloc.Withheld() || old.SkipShutdownDelay != alloc.SkipShutdownDelay || changesPart(old.Rollout, alloc.Rollout) ||
 		!structs.SameHostIPs(old.Ports, alloc.Ports) {
 		alloc.AllocModifyIndex = t.index
-		if page.assignIndex != t.index {
-			page.assignIndex = t.index
+		if row.assignIndex != t.index {
+			row.assignIndex = t.index
 			t.topics.Add(AssignmentsTopic(alloc.NodeID))
 		}
 	}

@@ -203,7 +203,9 @@ func (c *UpdateENI) apply(t *tx) error {
 		return err
 	}
 	eni := c.ENI
-	eni.Way, eni.Slot, eni.InstanceID = alloc.ENI.Way, alloc.ENI.Slot, alloc.ENI.InstanceID
+	eni.Way = alloc.ENI.Way
+	eni.Slot = alloc.ENI.Slot
+	eni.InstanceID = alloc.ENI.InstanceID
 	t.updateAlloc(alloc, c.Time, func(a *structs.Allocation) { a.ENI = &eni })
 	return nil
 }

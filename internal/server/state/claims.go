@@ -102,7 +102,8 @@ func (t *tx) releaseAddresses(alloc, successor *structs.Allocation, now int64) {
 		if successor != nil && ipam.Has(successor, claim.Address) {
 			claim.AllocID, claim.NodeID = successor.ID, successor.NodeID
 		} else if slices.Contains(alloc.ForeignAddresses, claim.Address) {
-			claim.Foreign, claim.FreeAt = true, now+int64(foreignDelay(&claim))
+			claim.Foreign = true
+			claim.FreeAt = now + int64(foreignDelay(&claim))
 			t.marks.Resting = t.index
 		}
 		t.settleClaim(&claim, now)

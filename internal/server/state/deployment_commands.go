@@ -246,7 +246,8 @@ func (t *tx) failDeployment(d *structs.Deployment, description string, stamp Sta
 
 func (t *tx) restoreVersion(version JobVersion, current *structs.Job, stamp Stamp) {
 	next := NextVersion(version.Job, nil, t.index)
-	next.CreateIndex, next.Version = current.CreateIndex, current.Version+1
+	next.CreateIndex = current.CreateIndex
+	next.Version = current.Version + 1
 	t.putVersion(next, version.Submission, stamp)
 }
 

@@ -203,7 +203,8 @@ func rolloutCountsOf(alloc *structs.Allocation, deploymentID string) (s rolloutC
 // countRollout follows a write of alloc in place of old, which may be nil.
 func (t *tx) countRollout(old, alloc *structs.Allocation) {
 	id := alloc.Rollout.DeploymentID
-	was, is := rolloutCountsOf(old, id), rolloutCountsOf(alloc, id)
+	was := rolloutCountsOf(old, id)
+	is := rolloutCountsOf(alloc, id)
 	if was == is {
 		return
 	}

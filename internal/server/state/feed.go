@@ -31,7 +31,7 @@ func (s *Set[T]) merge(other Set[T]) {
 type Changes struct {
 	Nodes Set[string] // added, removed, or changed in fingerprint or status
 	Freed Set[string] // nodes on which something was released, or may now be preempted
-	// Evaluated lists the jobs that need a turn, as for a new evaluation, oldest first.
+	// Evaluated lists the jobs that need a scheduling pass, as for a new evaluation, oldest first.
 	Evaluated     []JobKey
 	Vacated       Set[JobKey] // jobs of which an allocation ended, or was released
 	HealthChanged Set[JobKey] // jobs of which an allocation had its health set, or began or ceased to serve
@@ -47,7 +47,9 @@ type Changes struct {
 }
 
 func (c *Changes) empty() bool {
-	return len(c.Nodes)+len(c.Freed)+len(c.Evaluated)+len(c.Vacated)+len(c.HealthChanged)+len(c.Unproven)+len(c.Addresses)+len(c.Volumes) == 0 && !c.Pools && !c.Rules && !c.Reset
+	ofJobs := len(c.Evaluated) + len(c.Vacated) + len(c.HealthChanged) + len(c.Unproven)
+	ofResources := len(c.Nodes) + len(c.Freed) + len(c.Addresses) + len(c.Volumes)
+	return ofJobs+ofResources == 0 && !c.Pools && !c.Rules && !c.Reset
 }
 
 // noteHealth follows a change in whether an allocation serves. The order and pace of a rollout follow those.

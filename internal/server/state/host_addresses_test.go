@@ -61,7 +61,7 @@ func TestPortsFollowTheHostsAddresses(t *testing.T) {
 		f.readdress(step[0])
 		must.Eq(t, step[1], f.hostIPs(id), must.Sprint("at ", step[0]))
 		counted := ledger.Count(slices.Collect(holders(f.Snapshot().txn, f.node.ID)))
-		must.True(t, counted.Equal(&books.Get(f.Snapshot().txn, idKey(f.node.ID)).account))
+		must.True(t, counted.Equal(&accounts.Get(f.Snapshot().txn, idKey(f.node.ID)).account))
 	}
 	must.Eq(t, f.Snapshot().Index(), f.allocs()[0].AllocModifyIndex)
 }

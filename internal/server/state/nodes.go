@@ -27,7 +27,8 @@ type RegisterNode struct {
 }
 
 func (c *RegisterNode) apply(t *tx) error {
-	old, event := nodes.Get(t.txn, idKey(c.Node.ID)), "Node reregistered"
+	old := nodes.Get(t.txn, idKey(c.Node.ID))
+	event := "Node reregistered"
 	switch {
 	case old == nil:
 		old = &NodeRecord{Node: &structs.Node{SchedulingEligibility: structs.NodeEligible, CreateIndex: t.index}}
@@ -107,11 +108,15 @@ func withStatusOf(node, other *structs.Node) *structs.Node {
 	merged.Status = other.Status
 	merged.StatusDescription = other.StatusDescription
 	merged.StatusUpdatedAt = other.StatusUpdatedAt
-	merged.SchedulingEligibility, merged.Events = other.SchedulingEligibility, other.Events
-	merged.CIDRs, merged.CIDRNotAvailable = other.CIDRs, other.CIDRNotAvailable
+	merged.SchedulingEligibility = other.SchedulingEligibility
+	merged.Events = other.Events
+	merged.CIDRs = other.CIDRs
+	merged.CIDRNotAvailable = other.CIDRNotAvailable
 	merged.Unheard, merged.Drain = other.Unheard, other.Drain
-	merged.CloudCapacity, merged.Ceilings = other.CloudCapacity, other.Ceilings
-	merged.Managed, merged.ManagedByOperator = other.Managed, other.ManagedByOperator
+	merged.CloudCapacity = other.CloudCapacity
+	merged.Ceilings = other.Ceilings
+	merged.Managed = other.Managed
+	merged.ManagedByOperator = other.ManagedByOperator
 	if !merged.ManagedByOperator {
 		merged.Managed = node.ENI != nil && node.ENI.Managed
 	}
@@ -208,9 +213,9 @@ func (t *tx) deleteNode(record *NodeRecord) {
 	id := record.Node.ID
 	nodes.delete(t, record)
 	t.returnBlocks(record.Node.CIDRs)
-	delete(t.books, id)
-	if page := books.Get(t.txn, idKey(id)); page != nil {
-		books.Remove(t.txn, page)
+	delete(t.accounts, id)
+	if row := accounts.Get(t.txn, idKey(id)); row != nil {
+		accounts.Remove(t.txn, row)
 	}
 	t.topics.Add(AssignmentsTopic(id))
 }

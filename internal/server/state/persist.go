@@ -260,7 +260,7 @@ func (l *loader) recount() {
 	}
 	for record := range nodes.Scan(l.txn, byID, nil) {
 		id := record.Node.ID
-		books.Insert(l.txn, &book{
+		accounts.Insert(l.txn, &accountRow{
 			nodeID:      id,
 			account:     ledger.Count(slices.Collect(holders(l.txn, id))),
 			allocsIndex: l.marks.Allocs, assignIndex: l.marks.Allocs,

@@ -167,7 +167,7 @@ func (c *planCheck) target(nodeID string) (*tentative, error) {
 	if record == nil || record.Node.ModifyIndex > c.batch.SnapshotIndex {
 		return nil, fmt.Errorf("node %s has changed", nodeID)
 	}
-	c.nodes[nodeID] = &tentative{record.Node, c.tx.book(nodeID).account.Clone()}
+	c.nodes[nodeID] = &tentative{record.Node, c.tx.accountRow(nodeID).account.Clone()}
 	return c.nodes[nodeID], nil
 }
 
@@ -223,7 +223,9 @@ func (c *planCheck) commit() {
 	deployment := t.activeDeployment(c.plan.Job)
 	for _, id := range c.plan.Updates {
 		edit(id, func(a *structs.Allocation) {
-			a.Job, a.JobModifyIndex, a.EvalID = c.job, c.job.JobModifyIndex, c.plan.EvalID
+			a.Job = c.job
+			a.JobModifyIndex = c.job.JobModifyIndex
+			a.EvalID = c.plan.EvalID
 			t.keepAddresses(a, now)
 			joinDeployment(a, deployment)
 		})

@@ -30,7 +30,9 @@ func (c *SetPreemption) apply(t *tx) error {
 	if c.ExpectIndex != nil && *c.ExpectIndex != max(1, t.marks.PreemptionIndex) {
 		return errkind.New(errkind.Conflict, "the scheduler's configuration has changed since index %d", *c.ExpectIndex)
 	}
-	t.marks.Preemption, t.marks.PreemptionIndex, t.changes.Rules = &c.Preemption, t.index, true
+	t.marks.Preemption = &c.Preemption
+	t.marks.PreemptionIndex = t.index
+	t.changes.Rules = true
 	t.marks.Oversubscription = cmp.Or(c.Oversubscription, t.marks.Oversubscription)
 	return nil
 }

@@ -108,8 +108,8 @@ func (r *NodeRecord) edit() *NodeRecord {
 	return &copied
 }
 
-// book is a node's page of the ledger. Snapshots leave it out and recount.
-type book struct {
+// accountRow is a node's account in the ledger. Snapshots leave it out and recount.
+type accountRow struct {
 	nodeID      string
 	account     ledger.Account
 	allocsIndex uint64 // the last change to any of its allocations

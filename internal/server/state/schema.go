@@ -31,13 +31,15 @@ var evals = declare(&Table[structs.Evaluation]{
 	},
 })
 
-// jobs and books are written once for a whole batch, so their changes are announced by editJob and editBook.
+// jobs and accounts are written once for a whole batch, so their changes are announced by editJob and editAccount.
 var jobs = declare(&Table[JobRecord]{
 	name: "jobs", frame: frameJob, topic: JobsTopic, keyedBy: namespaceAndName, events: jobEvents,
 	identify: func(r *JobRecord) (string, string) { return r.Summary.Namespace, r.Summary.JobID },
 })
 
-var books = declare(&Table[book]{name: "books", keyedBy: uuidOnly, identify: func(b *book) (string, string) { return "", b.nodeID }})
+var accounts = declare(&Table[accountRow]{
+	name: "accounts", keyedBy: uuidOnly, identify: func(b *accountRow) (string, string) { return "", b.nodeID },
+})
 
 var nodes = declare(&Table[NodeRecord]{
 	name: "nodes", frame: 4, topic: NodesTopic, keyedBy: uuidOnly, events: nodeEvents,

@@ -81,7 +81,7 @@ func (s *Store) Apply(entries ...Entry) []*Result { return s.journal.observe(s.d
 
 func (s *Store) apply(txn *table.Txn, entries []Entry) []*Result {
 	before := &s.Snapshot().marks
-	tx := &tx{txn: txn, marks: *before, jobs: map[JobKey]*JobRecord{}, books: map[string]*book{}}
+	tx := &tx{txn: txn, marks: *before, jobs: map[JobKey]*JobRecord{}, accounts: map[string]*accountRow{}}
 	results := make([]*Result, len(entries))
 	for i, entry := range entries {
 		tx.index = entry.Index
@@ -96,9 +96,9 @@ func (s *Store) apply(txn *table.Txn, entries []Entry) []*Result {
 	for _, record := range tx.jobs {
 		jobs.Insert(tx.txn, record)
 	}
-	for _, page := range tx.books {
-		if nodes.Get(tx.txn, idKey(page.nodeID)) != nil { // a purged node's allocations still change
-			books.Insert(tx.txn, page)
+	for _, row := range tx.accounts {
+		if nodes.Get(tx.txn, idKey(row.nodeID)) != nil { // a purged node's allocations still change
+			accounts.Insert(tx.txn, row)
 		}
 	}
 	tx.txn.Commit()
@@ -141,8 +141,8 @@ type tx struct {
 
 	// A batch changes these rows many times, so they are copied once and
 	// written at the end.
-	jobs  map[JobKey]*JobRecord
-	books map[string]*book
+	jobs     map[JobKey]*JobRecord
+	accounts map[string]*accountRow
 	// deployments has those that the current entry has changed, in that order.
 	deployments []*structs.Deployment
 
@@ -175,35 +175,35 @@ func (t *tx) editJob(key JobKey) *JobRecord {
 	return record
 }
 
-func (t *tx) book(nodeID string) *book {
-	if page, ok := t.books[nodeID]; ok {
-		return page
+func (t *tx) accountRow(nodeID string) *accountRow {
+	if row, ok := t.accounts[nodeID]; ok {
+		return row
 	}
-	if page := books.Get(t.txn, idKey(nodeID)); page != nil {
-		return page
+	if row := accounts.Get(t.txn, idKey(nodeID)); row != nil {
+		return row
 	}
-	return &book{nodeID: nodeID}
+	return &accountRow{nodeID: nodeID}
 }
 
-// editBook notes a change to a node's allocations, and returns its page for writing.
-func (t *tx) editBook(nodeID string) *book {
-	page, copied := t.books[nodeID]
+// editAccount notes a change to a node's allocations, and returns its account for writing.
+func (t *tx) editAccount(nodeID string) *accountRow {
+	row, copied := t.accounts[nodeID]
 	if !copied {
-		page = t.setAccount(nodeID, t.book(nodeID).account.Clone())
+		row = t.setAccount(nodeID, t.accountRow(nodeID).account.Clone())
 	}
-	page.allocsIndex = t.index
-	return page
+	row.allocsIndex = t.index
+	return row
 }
 
-// setAccount is editBook for an account that is replaced, and so need not be copied.
-func (t *tx) setAccount(nodeID string, account ledger.Account) *book {
-	page, copied := t.books[nodeID]
+// setAccount is editAccount for an account that is replaced, and so need not be copied.
+func (t *tx) setAccount(nodeID string, account ledger.Account) *accountRow {
+	row, copied := t.accounts[nodeID]
 	if !copied {
 		t.topics.Add(NodeTopic(nodeID))
-		page = new(*t.book(nodeID))
-		t.books[nodeID] = page
+		row = new(*t.accountRow(nodeID))
+		t.accounts[nodeID] = row
 	}
-	page.account = account
-	page.allocsIndex = t.index
-	return page
+	row.account = account
+	row.allocsIndex = t.index
+	return row
 }

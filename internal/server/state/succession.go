@@ -26,7 +26,7 @@ func (t *tx) recharge(old, alloc, predecessor *structs.Allocation) {
 	if attaches(alloc) || predecessor != nil || old.Successor != "" {
 		t.recount(alloc.NodeID)
 	} else {
-		t.editBook(alloc.NodeID).account.Remove(ledger.ChargeOf(old))
+		t.editAccount(alloc.NodeID).account.Remove(ledger.ChargeOf(old))
 	}
 }
 
@@ -46,7 +46,7 @@ func (t *tx) fitsBeside(successor, old, predecessor *structs.Allocation) bool {
 	if !predecessor.Vacated || record == nil || ipam.DependsOn(successor, predecessor) {
 		return false
 	}
-	account := t.book(predecessor.NodeID).account.Clone()
+	account := t.accountRow(predecessor.NodeID).account.Clone()
 	account.Remove(ledger.ChargeAfter(successor, old))
 	account.Remove(ledger.ChargeOf(old))
 	account.Add(ledger.ChargeOf(predecessor))

@@ -53,11 +53,6 @@ func (s *Snapshot) VariableIndex(name VariableName) uint64 {
 	return s.IndexOf(VariablesTopic)
 }
 
-// Variables yields the variables whose path starts with prefix, by namespace and then path.
-func (s *Snapshot) Variables(namespace, prefix string) iter.Seq[*Variable] {
-	return Variables.List(s, namespace, prefix)
-}
-
 // VariablesSealedBy yields the variables that a key encrypts.
 func (s *Snapshot) VariablesSealedBy(key *SealingKey) iter.Seq[*Variable] {
 	return sealedBy(s.txn, key.ID)

@@ -110,13 +110,13 @@ func (s *Snapshot) Nodes(prefix string) iter.Seq[*structs.Node] {
 
 // Account returns what is claimed on a node, released or not by its tasks.
 // A network's used addresses are Used(ledger.Row{Kind: ledger.Addresses, Of: mode}).
-func (s *Snapshot) Account(nodeID string) *ledger.Account { return &s.book(nodeID).account }
+func (s *Snapshot) Account(nodeID string) *ledger.Account { return &s.accountRow(nodeID).account }
 
-func (s *Snapshot) book(nodeID string) *book {
-	if page := books.getByID(s.txn, nodeID); page != nil {
-		return page
+func (s *Snapshot) accountRow(nodeID string) *accountRow {
+	if row := accounts.getByID(s.txn, nodeID); row != nil {
+		return row
 	}
-	return &book{}
+	return &accountRow{}
 }
 
 func where[T any](rows iter.Seq[*T], keep func(*T) bool) iter.Seq[*T] {

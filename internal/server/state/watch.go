@@ -118,9 +118,9 @@ func (s *Snapshot) indexOf(topic Topic) uint64 {
 	case node == nil:
 		return s.marks.Nodes
 	case topic.subject == aNode:
-		return max(node.ModifyIndex, s.book(topic.id).allocsIndex)
+		return max(node.ModifyIndex, s.accountRow(topic.id).allocsIndex)
 	}
-	return s.book(topic.id).assignIndex
+	return s.accountRow(topic.id).assignIndex
 }
 
 // signal is closed by the next change to its topic.
