@@ -24,6 +24,7 @@ import (
 	"github.com/berth-scheduler/berth/client/internal/alloc/render"
 	"github.com/berth-scheduler/berth/client/internal/alloc/runner"
 	"github.com/berth-scheduler/berth/client/internal/driver"
+	"github.com/berth-scheduler/berth/client/internal/driver/cgroup"
 	"github.com/berth-scheduler/berth/client/internal/driver/supervisor"
 	"github.com/berth-scheduler/berth/client/internal/health/services"
 	"github.com/berth-scheduler/berth/client/internal/nodeapi"
@@ -97,6 +98,10 @@ func New(config Config) (*Client, error) {
 
 func (c *Client) assemble() (err error) {
 	config, log := c.config, c.config.Logger
+	config.Node, err = config.Node.WithPinnableCores(cgroup.Host().Pinnable(config.Exec.CgroupParent))
+	if err != nil {
+		return err
+	}
 	c.credentials, err = loadIdentity(config.StateDir)
 	if err != nil {
 		return err
@@ -183,6 +188,7 @@ func (c *Client) Run(ctx context.Context) error {
 	loops.Go(func() { c.fleet.Collect(ctx, c.uplink.ReviewEnded) })
 	loops.Go(func() { c.reclaim(ctx) })
 	loops.Go(func() { c.fleet.WatchSilence(ctx) })
+	loops.Go(func() { c.fleet.KeepCores(ctx) })
 	loops.Go(func() { c.runNetworking(ctx) })
 	loops.Go(func() { c.services.Run(ctx) })
 	loops.Go(func() { c.serveHTTP(ctx) })

@@ -42,6 +42,9 @@ type Config struct {
 	DiskFreeMB      int64 // disk_free_mb
 	NetworkSpeed    int   // network_speed, in Mbit/s
 
+	ReservableCores structs.CoreSet // reservable_cores; all that the agent can pin tasks to
+	pinnableCores   structs.CoreSet // see WithPinnableCores
+
 	MaxAllocs int // node_max_allocs; no limit
 
 	NetworkInterface       string // a name or a go-sockaddr template
@@ -67,6 +70,7 @@ type HostNetwork = probe.HostNetwork
 // Reserved is what the operator keeps from allocations.
 type Reserved struct {
 	CPU      int64 // MHz
+	Cores    structs.CoreSet
 	MemoryMB int64
 	DiskMB   int64
 	Ports    string // such as "22,8000-8100"

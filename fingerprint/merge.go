@@ -136,9 +136,10 @@ func (c Config) override(node *structs.Node) {
 	set := func(attribute string, value int64) { node.Attributes[attribute] = strconv.FormatInt(value, 10) }
 
 	have.Cpu.CpuShares = cmp.Or(c.CPUTotalCompute, have.Cpu.CpuShares)
+	c.offerCores(node)
 	if total := have.Cpu.CpuShares; total > 0 {
 		set("cpu.totalcompute", total)
-		set("cpu.usablecompute", max(0, total-c.Reserved.CPU))
+		set("cpu.usablecompute", max(0, total-node.ReservedResources.Cpu.CpuShares))
 	}
 	if c.MemoryTotalMB > 0 {
 		have.Memory.MemoryMB = c.MemoryTotalMB

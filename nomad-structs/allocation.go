@@ -107,6 +107,18 @@ func (a *Allocation) Name() string {
 // Group returns the task group that the allocation runs.
 func (a *Allocation) Group() *TaskGroup { return a.Job.LookupTaskGroup(a.TaskGroup) }
 
+// Share returns what one of the allocation's tasks holds, or the zero value.
+func (a *Allocation) Share(task string) AllocatedTask {
+	if a.Resources != nil {
+		for _, share := range a.Resources.Tasks {
+			if share.Name == task {
+				return share
+			}
+		}
+	}
+	return AllocatedTask{}
+}
+
 // AllocatedResources are the amounts that an allocation holds. Replicas without cores share one value.
 type AllocatedResources struct {
 	Tasks  []AllocatedTask

@@ -94,6 +94,7 @@ func (c *Config) clientKeys() rule.Keys {
 		"meta":       rule.TextMap(&node.Meta),
 
 		"cpu_total_compute": amount(&node.CPUTotalCompute),
+		"reservable_cores":  rule.Set(&node.ReservableCores, structs.ParseCoreSet),
 		"memory_total_mb":   amount(&node.MemoryTotalMB),
 		"disk_total_mb":     amount(&node.DiskTotalMB),
 		"disk_free_mb":      amount(&node.DiskFreeMB),
@@ -102,7 +103,7 @@ func (c *Config) clientKeys() rule.Keys {
 			"memory":         amount(&node.Reserved.MemoryMB),
 			"disk":           amount(&node.Reserved.DiskMB),
 			"reserved_ports": rule.Set(&node.Reserved.Ports, parsePorts),
-			"cores":          absent("Berth does not pin tasks to cores; reserve MHz with cpu instead"),
+			"cores":          rule.Set(&node.Reserved.Cores, structs.ParseCoreSet),
 			"iops":           unused,
 		}),
 

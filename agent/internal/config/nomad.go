@@ -63,8 +63,7 @@ func (c *Config) checkRegions(d *rule.Decoder) {
 
 func nomadsClientKeys() rule.Keys {
 	return rule.Keys{
-		"users":            absent("Berth makes no users for tasks; name a user in each task, and remove the block"),
-		"reservable_cores": absent("Berth does not pin tasks to cores; reserve MHz with reserved.cpu instead"),
+		"users": absent("Berth makes no users for tasks; name a user in each task, and remove the block"),
 		"no_host_uuid": always("true",
 			"a node's ID is random, and lasts as long as its state directory; remove the key"),
 		"nomad_service_discovery": always("true", "keep jobs with services off the node with a node pool, and remove the key"),

@@ -62,7 +62,7 @@ func TestWhatWouldMatterIsRefusedByName(t *testing.T) {
 		`server { default_scheduler_config { scheduler_algorithm = "spread" } }`: "scheduler_algorithm",
 		`server { default_scheduler_config { pause_eval_broker = true } }`:       "pause_eval_broker",
 		`client { users { dynamic_user_min = 80000 } }`:                          "client.users",
-		`client { reservable_cores = "2-3" }`:                                    "client.reservable_cores",
+		`client { reservable_cores = "3-2" }`:                                    "client.reservable_cores",
 		`client { nomad_service_discovery = false }`:                             "client.nomad_service_discovery",
 		`client { gc_disk_usage_threshold = 101 }`:                               "client.gc_disk_usage_threshold",
 		`client { options { "docker.volumes.enabled" = "false" } }`:              "docker.volumes.enabled",

@@ -53,6 +53,12 @@ type Metered interface {
 	Totals(ctx context.Context, runID string) (Totals, error)
 }
 
+// Confined is a Driver whose runs can be moved between cores as they run.
+type Confined interface {
+	// Cgroup returns the path of a run's cgroup, or "" if it has none.
+	Cgroup(runID string) (string, error)
+}
+
 // Totals is what a run's cgroup has counted.
 type Totals struct {
 	Usage
@@ -107,6 +113,8 @@ type Resources struct {
 	MemoryMB int64
 	// MemoryMaxMB is the hard limit if it is above MemoryMB; -1 lifts the limit.
 	MemoryMaxMB int64
+	// Cores, if there are any, are those that it may run on: its own, or the shared ones.
+	Cores structs.CoreSet
 }
 
 // Mount shows a path of the host, which may be a device, inside a task.

@@ -43,10 +43,9 @@ func (c *CPU) Probe() (structs.NodeCPU, Attributes, error) {
 		cpu = structs.NodeCPU{TotalCpuCores: runtime.NumCPU(), CpuShares: int64(runtime.NumCPU()) * c.currentMHz}
 	}
 	attributes := Attributes{
-		"cpu.arch":            runtime.GOARCH,
-		"cpu.numcores":        strconv.Itoa(cpu.TotalCpuCores),
-		"cpu.reservablecores": strconv.Itoa(cpu.TotalCpuCores),
-		"cpu.frequency":       strconv.FormatInt(cpu.CpuShares/int64(cpu.TotalCpuCores), 10),
+		"cpu.arch":      runtime.GOARCH,
+		"cpu.numcores":  strconv.Itoa(cpu.TotalCpuCores),
+		"cpu.frequency": strconv.FormatInt(cpu.CpuShares/int64(cpu.TotalCpuCores), 10),
 	}
 	setIfKnown(attributes, "cpu.modelname", field(info, "model name", ":"))
 	c.describeNUMA(attributes)

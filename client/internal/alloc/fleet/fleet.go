@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/berth-scheduler/berth/client/internal/alloc/runner"
+	"github.com/berth-scheduler/berth/internal/base/notify"
 	"github.com/berth-scheduler/berth/internal/transport/rpc"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -23,6 +24,7 @@ type Fleet struct {
 	running   sync.WaitGroup
 	reported  chan struct{}
 	settled   chan struct{}
+	repin     chan struct{} // wakes KeepCores
 	silence   *silence
 	strayRuns []runner.TaskRun
 
@@ -52,14 +54,16 @@ func Open(host runner.Host, keep int, full DiskUsage) (*Fleet, error) {
 	f := &Fleet{
 		host: &host, keep: keep, full: full, reported: make(chan struct{}, 1), settled: make(chan struct{}, 1),
 		outbox: map[string]*structs.AllocReport{}, removed: map[string]epitaph{},
-		ended: map[string]*endedAlloc{}, finished: map[string]*runner.Runner{},
+		ended: map[string]*endedAlloc{}, finished: map[string]*runner.Runner{}, repin: make(chan struct{}, 1),
 	}
 	host.Report = func(report *structs.AllocReport) {
 		f.mu.Lock()
 		defer f.mu.Unlock()
 		f.post(report)
+		notify.Send(f.repin)
 	}
 	host.Peer = f.peer
+	host.Cores = f.coresAtStart
 	runners, ended, err := runner.Restore(f.host)
 	if err != nil {
 		return nil, err

@@ -79,12 +79,11 @@ func (r *Runner) resources(spec *structs.Task) driver.Resources {
 		CPU: int64(spec.Resources.CPU), NodeCPU: r.host.Node().NodeResources.Cpu.CpuShares,
 		MemoryMB: int64(spec.Resources.MemoryMB), MemoryMaxMB: int64(spec.Resources.MemoryMaxMB),
 	}
-	if r.Alloc.Resources != nil {
-		for _, share := range r.Alloc.Resources.Tasks {
-			if share.Name == spec.Name {
-				resources.CPU, resources.MemoryMB = share.CPU, share.MemoryMB
-			}
-		}
+	if share := r.Alloc.Share(spec.Name); share.Name != "" {
+		resources.CPU, resources.MemoryMB = share.CPU, share.MemoryMB
+	}
+	if r.host.Cores != nil {
+		resources.Cores = r.host.Cores(r.Status(), spec.Name)
 	}
 	return resources
 }

@@ -46,6 +46,8 @@ type Host struct {
 	// Peer returns the runner of another of the node's allocations, or nil.
 	Peer  func(allocID string) (*Runner, error)
 	Disks Disks
+	// Cores, which may be nil, returns the cores that a task starts on, or none for all.
+	Cores func(status Status, task string) structs.CoreSet
 	// Report receives each new account of an allocation. It must not block.
 	Report func(*structs.AllocReport)
 	// Observe, which may be nil, receives each new Status in the runner's own

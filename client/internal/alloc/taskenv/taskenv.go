@@ -126,17 +126,13 @@ func (e *Env) addTask(in Input) {
 	if in.View != allocdir.OnHost {
 		e.Own["NOMAD_ALLOC_DIR"], e.Own["NOMAD_TASK_DIR"], e.Own["NOMAD_SECRETS_DIR"] = "/alloc", "/local", "/secrets"
 	}
-	e.Own["NOMAD_CPU_CORES"] = ""
+	share := in.Alloc.Share(name)
+	e.Own["NOMAD_CPU_CORES"] = share.Cores.String()
 	if asked := in.Task.Resources; asked != nil && asked.MemoryMaxMB > 0 {
 		e.Own["NOMAD_MEMORY_MAX_LIMIT"] = strconv.Itoa(asked.MemoryMaxMB)
 	}
-	if in.Alloc.Resources == nil {
-		return
-	}
-	for _, share := range in.Alloc.Resources.Tasks {
-		if share.Name == name {
-			e.Own["NOMAD_CPU_LIMIT"] = strconv.FormatInt(share.CPU, 10)
-			e.Own["NOMAD_MEMORY_LIMIT"] = strconv.FormatInt(share.MemoryMB, 10)
-		}
+	if share.Name != "" {
+		e.Own["NOMAD_CPU_LIMIT"] = strconv.FormatInt(share.CPU, 10)
+		e.Own["NOMAD_MEMORY_LIMIT"] = strconv.FormatInt(share.MemoryMB, 10)
 	}
 }

@@ -40,7 +40,8 @@ func (t Tree) Limits(reserved driver.Resources) *specs.LinuxResources {
 	if !t.Unified() {
 		memory.Swappiness = new(uint64(0))
 	}
-	return &specs.LinuxResources{Memory: memory, CPU: &specs.LinuxCPU{Shares: new(uint64(min(max(reserved.CPU, minShares), maxShares)))}}
+	cpu := &specs.LinuxCPU{Shares: new(uint64(min(max(reserved.CPU, minShares), maxShares))), Cpus: reserved.Cores.String()}
+	return &specs.LinuxResources{Memory: memory, CPU: cpu}
 }
 
 // Dirs returns the group's directory in version 2, or one for each controller in version 1.
@@ -48,7 +49,11 @@ func (t Tree) Dirs(g Group) []string {
 	if t.Unified() {
 		return []string{path.Join(Mountpoint, string(g))}
 	}
-	return []string{path.Join(Mountpoint, "memory", string(g)), path.Join(Mountpoint, "cpu", string(g))}
+	dirs := []string{path.Join(Mountpoint, "memory", string(g)), path.Join(Mountpoint, "cpu", string(g))}
+	if cpuset := t.cpusetDir(g); t.has(cpuset) {
+		dirs = append(dirs, path.Join(Mountpoint, cpuset))
+	}
+	return dirs
 }
 
 // setting is a value for a file of a cgroup.
@@ -102,6 +107,9 @@ func (t Tree) Make(g Group, reserved driver.Resources) error {
 		if err := write(s.file, s.value); err != nil && (!s.optional || !errors.Is(err, fs.ErrNotExist)) {
 			return err
 		}
+	}
+	if len(reserved.Cores) > 0 {
+		return t.setCores(g, reserved.Cores)
 	}
 	return nil
 }

@@ -122,7 +122,7 @@ func (p *plan) logConfig() container.LogConfig {
 func (p *plan) addLimits() {
 	c, reserved, limits := p.config, p.task.Resources, &p.host.Resources
 	limits.CPUShares = min(max(reserved.CPU, leastShares), mostShares)
-	limits.CpusetCpus = c.CPUSetCPUs
+	limits.CpusetCpus = cmp.Or(reserved.Cores.String(), c.CPUSetCPUs) // Cores allows for cpuset_cpus.
 	if c.CPUHardLimit {
 		limits.CPUPeriod = cmp.Or(int64(c.CPUCFSPeriod), defaultPeriod)
 		limits.CPUQuota = max(limits.CPUPeriod*int64(p.daemon.cores)*reserved.CPU/max(reserved.NodeCPU, 1), leastQuota)

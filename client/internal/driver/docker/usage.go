@@ -22,6 +22,9 @@ func (d *Driver) Totals(_ context.Context, runID string) (driver.Totals, error) 
 	return driver.Totals{}, nil
 }
 
+// Cgroup implements driver.Confined.
+func (d *Driver) Cgroup(runID string) (string, error) { return d.saved(runID).Cgroup, nil }
+
 // cgroupOf returns the container's cgroup if the process is in it, and otherwise "".
 func cgroupOf(pid int, containerID string) string {
 	memberships, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/cgroup") // it may have ended

@@ -3,6 +3,7 @@ package rawexec
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"syscall"
 	"time"
@@ -17,11 +18,17 @@ const gatherRounds = 10
 
 func (d *Driver) group(runID string) cgroup.Group { return cgroup.OfRun(d.CgroupParent, runID) }
 
+// Cgroup implements driver.Confined.
+func (d *Driver) Cgroup(runID string) (string, error) { return string(d.group(runID)), nil }
+
 // Start implements driver.Driver. The task gets a cgroup wherever the agent can make one.
 func (d *Driver) Start(ctx context.Context, runID string, task *driver.Task) (time.Time, error) {
 	began, tree, group := time.Now(), cgroup.Host(), d.group(runID)
 	unlimited := tree.Make(group, task.Resources)
 	startedAt, err := d.Launch(ctx, runID, task, func() (*supervisor.Spec, error) {
+		if unlimited != nil && len(task.Resources.Cores) > 0 {
+			return nil, fmt.Errorf("pin the task to the cores %s: %w", task.Resources.Cores, unlimited)
+		}
 		spec, err := d.describe(task)
 		if err == nil && unlimited == nil {
 			spec.Cgroup = group
