@@ -30,7 +30,9 @@ func TestMerge(t *testing.T) {
 	must.Eq(t, []structs.NodeNetwork{
 		{Mode: "host", Device: "eth0", MBits: 25}, {Mode: "host", Device: "eth1", MBits: 25}, {Mode: "bridge"}, {Mode: "cni/a"},
 	}, node.NodeResources.Networks)
-	must.Eq(t, map[string]string{"a": "1", "b": "2", "cpu.totalcompute": "9000", "cpu.usablecompute": "8500"}, node.Attributes)
+	must.Eq(t, map[string]string{
+		"a": "1", "b": "2", "cpu.totalcompute": "9000", "cpu.usablecompute": "8500", "cpu.reservablecores": "0",
+	}, node.Attributes)
 	must.Eq(t, structs.NodeCPU{CpuShares: 9000, TotalCpuCores: 2}, node.NodeResources.Cpu)
 	must.Eq(t, 1024, node.NodeResources.Memory.MemoryMB)
 
