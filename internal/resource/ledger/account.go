@@ -53,6 +53,10 @@ func (a *Account) Holds(item Item) bool {
 
 // Add books a charge without checking it.
 func (a *Account) Add(charge Charge) {
+	if a.used == nil {
+		a.used = slices.Grow(a.used, len(charge.Amounts))
+	}
+	a.items = slices.Grow(a.items, len(charge.Items))
 	for _, amount := range charge.Amounts {
 		a.used = a.used.plus(amount.Row, amount.Quantity)
 	}

@@ -42,7 +42,7 @@ func AnyAddress(hostNetwork string) netip.Addr { return netip.IPv6Unspecified().
 
 // PortItems returns the items that ports take.
 func PortItems(ports []structs.AllocatedPort) []Item {
-	var items []Item
+	items := slices.Grow([]Item(nil), 2*len(ports)) // Most are on one address, and on AnyAddress.
 	for _, port := range ports {
 		if port.IgnoreCollision {
 			continue

@@ -55,6 +55,14 @@ func (r *Request) addItems(kind Kind) {
 	}
 }
 
+// Charge is ChargeAfter for one of the replicas. It spares most of them from adding their amounts up again.
+func (r *Request) Charge(alloc, predecessor *structs.Allocation) Charge {
+	if predecessor != nil || r.WantsItems() {
+		return ChargeAfter(alloc, predecessor)
+	}
+	return Charge{Amounts: r.Amounts, Items: ItemsOf(alloc)}.WithAttachments(alloc)
+}
+
 // WantsItems reports whether each replica needs a Grant.
 func (r *Request) WantsItems() bool { return len(r.itemKinds) > 0 }
 

@@ -281,7 +281,7 @@ func (g *Group) commit(slot int, replica *reconcile.Replica, evicts ...string) *
 	placed := g.placedAlike(replica)
 	placed.Placements = append(placed.Placements, placement)
 	alloc := placed.Allocation(&placement, g.job)
-	g.session.book(slot, ledger.ChargeAfter(alloc, replica.Predecessor))
+	g.session.book(slot, g.Ask.request.Charge(alloc, replica.Predecessor))
 	g.session.claimAddresses(alloc)
 	g.session.claimVolumes(alloc)
 	g.session.Live = append(g.session.Live, alloc)
