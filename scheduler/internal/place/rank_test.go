@@ -57,7 +57,7 @@ func TestSpreadMeetsItsTargets(t *testing.T) {
 	must.Eq(t, "a:4 b:1 c:5", zones().run(jobOf(10, spreadOver("${meta.zone}", 40, 10))).String())
 }
 
-func TestSpreadsAreEvenTogetherAndOverManyValues(t *testing.T) {
+func TestSpreadOverManyRacksIsEven(t *testing.T) {
 	cluster := clusterOf()
 	for i := range 10_000 {
 		cluster.SetNode(nodeOf(strconv.Itoa(i), fmt.Sprint("rack=", i%100), fmt.Sprint("os=", i/100%2)), nil)
