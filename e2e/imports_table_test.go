@@ -18,18 +18,19 @@ var parts = map[string]string{
 	// The node's side.
 	"client": everyone + ` client/internal/... fingerprint internal/auth/... internal/cloud/aws/imds internal/ops/doctor
 		internal/resource/... internal/spec/... internal/transport/...`,
-	"client/internal/alloc/...": everyone + ` client/internal/driver client/internal/network/... fingerprint internal/api
-		internal/auth/... internal/spec/... internal/transport/rpc`,
+	"client/internal/alloc/...": everyone + ` client/internal/driver client/internal/driver/cgroup client/internal/network/...
+		fingerprint internal/api internal/auth/... internal/spec/... internal/transport/rpc`,
 	"client/internal/driver/...": everyone + ` client/internal/alloc/allocdir client/internal/alloc/logfile
 		client/internal/alloc/rootfile client/internal/network/resolver fingerprint internal/auth/consent internal/spec/driver/...`,
 	"client/internal/health/...": everyone + " client/internal/alloc/runner client/internal/driver client/internal/network/reach internal/api",
 	"client/internal/network/...": everyone + ` client/internal/alloc/nodefault fingerprint internal/resource/... internal/spec/document
-		internal/transport/rpc`,
+		internal/spec/driver/... internal/transport/rpc`,
 	"client/internal/network/reach/reachtest": everyone + " client/internal/network/reach internal/testenv",
 	"client/internal/nodeapi/...":             everyone + " client/internal/alloc/... client/internal/driver internal/api internal/api/execsocket",
-	"client/internal/storage/...":             everyone + " client/internal/alloc/runner client/internal/driver fingerprint internal/resource/csi",
-	"client/internal/uplink":                  everyone + " client/internal/alloc/... client/internal/health/... internal/transport/rpc",
-	"fingerprint/...":                         everyone + " internal/resource/cni internal/resource/lan",
+	"client/internal/storage/...": everyone + ` client/internal/alloc/runner client/internal/driver fingerprint internal/resource/csi
+		internal/spec/driver/...`,
+	"client/internal/uplink": everyone + " client/internal/alloc/... client/internal/health/... internal/transport/rpc",
+	"fingerprint/...":        everyone + " internal/resource/cni internal/resource/lan",
 
 	// The servers' side.
 	"internal/frontend/...": everyone + ` internal/api internal/api/jobdiff internal/auth/... internal/resource/... internal/server
@@ -59,7 +60,7 @@ var parts = map[string]string{
 	"internal/auth/...":       everyone + " internal/spec/document",
 	"internal/cloud/...":      everyone,
 	"internal/cloud/aws/imds": everyone + " fingerprint internal/cloud",
-	"internal/ops/...":        everyone + " internal/auth/identity internal/spec/document internal/transport/rpc",
+	"internal/ops/...":        everyone + " internal/auth/identity internal/spec/... internal/transport/rpc",
 	"internal/resource/...":   everyone,
 	"internal/spec/...":       everyone + " internal/api internal/auth/... internal/resource/...",
 	"internal/transport/...":  everyone,

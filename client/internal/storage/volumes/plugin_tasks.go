@@ -11,9 +11,9 @@ import (
 
 	"github.com/berth-scheduler/berth/client/internal/alloc/runner"
 	"github.com/berth-scheduler/berth/client/internal/driver"
-	"github.com/berth-scheduler/berth/client/internal/driver/rawexec"
 	"github.com/berth-scheduler/berth/client/internal/storage/csiplugin"
 	"github.com/berth-scheduler/berth/internal/resource/csi"
+	"github.com/berth-scheduler/berth/internal/spec/driver/drivers"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -31,7 +31,7 @@ func (m *Manager) socketDir(allocID, task string) string {
 	return filepath.Join(m.Dir, "sockets", digest(allocID, task))
 }
 
-func contained(task *structs.Task) bool { return task.Driver != rawexec.Name }
+func contained(task *structs.Task) bool { return drivers.Lookup(task.Driver).Isolated }
 
 // pluginMounts gives a plugin task a place for its socket and, unless it is only a controller, for its mounts.
 func (m *Manager) pluginMounts(alloc *structs.Allocation, task *structs.Task) (
