@@ -37,14 +37,46 @@ func Format(raw [16]byte) string {
 
 // Valid reports whether id is a whole ID in lower case.
 func Valid(id string) bool {
-	var raw [16]byte
-	_, ok := AppendPrefix(raw[:0], id)
-	return ok && len(id) == textLength
+	_, ok := parse(id)
+	return ok
+}
+
+// digitValues has notDigit for every byte that is not a hexadecimal digit in lower case.
+var digitValues = func() (values [256]byte) {
+	for i := range values {
+		values[i] = notDigit
+	}
+	for value, digit := range "0123456789abcdef" {
+		values[digit] = byte(value)
+	}
+	return values
+}()
+
+const notDigit = 0x10
+
+// pairs has the place in the text of each byte of an ID.
+var pairs = [16]uint8{0, 2, 4, 6, 9, 11, 14, 16, 19, 21, 24, 26, 28, 30, 32, 34}
+
+// parse reads a whole ID. It does not branch on the digits, which are random: every key of the state is made here.
+func parse(id string) (raw [16]byte, ok bool) {
+	if len(id) != textLength || id[8] != '-' || id[13] != '-' || id[18] != '-' || id[23] != '-' {
+		return raw, false
+	}
+	var seen byte
+	for i, at := range &pairs {
+		high, low := digitValues[id[at]], digitValues[id[at+1]]
+		raw[i] = high<<4 | low
+		seen |= high | low
+	}
+	return raw, seen&notDigit == 0
 }
 
 // AppendPrefix appends the whole bytes of an ID, or of the start of one, to raw.
 // It reports whether any ID could start so.
 func AppendPrefix(raw []byte, prefix string) ([]byte, bool) {
+	if whole, ok := parse(prefix); ok {
+		return append(raw, whole[:]...), true
+	}
 	if len(prefix) > textLength {
 		return raw, false
 	}
@@ -57,12 +89,10 @@ func AppendPrefix(raw []byte, prefix string) ([]byte, bool) {
 				return raw, false
 			}
 			continue
-		case '0' <= c && c <= '9':
-			value = value<<4 | (c - '0')
-		case 'a' <= c && c <= 'f':
-			value = value<<4 | (c - 'a' + 10)
-		default:
+		case digitValues[c] == notDigit:
 			return raw, false
+		default:
+			value = value<<4 | digitValues[c]
 		}
 		digits++
 		if digits%2 == 0 {

@@ -21,8 +21,9 @@ func TestPrefixes(t *testing.T) {
 	must.True(t, ok)
 	must.Eq(t, []byte{0x0a, 0x1b, 0x2c, 0x3d, 0x4e}, raw)
 	must.False(t, Valid("0a1b2c3d"))
-	for _, bad := range []string{"0g", "0A", "0a-1", "0a1b2c3d4", New() + "0"} {
+	for _, bad := range []string{"0g", "0A", "0a-1", "0a1b2c3d4", New() + "0", New()[:35] + "g", "G" + New()[1:], New()[:8] + "0" + New()[9:]} {
 		_, ok := AppendPrefix(nil, bad)
 		must.False(t, ok, must.Sprint(bad))
+		must.False(t, Valid(bad), must.Sprint(bad))
 	}
 }
