@@ -33,7 +33,7 @@ func newSession(conn net.Conn, isClient bool) (*session, error) {
 	if isClient {
 		start = yamux.Client
 	}
-	started, err := start(conn, config, nil)
+	started, err := start(coalesce(conn), config, nil)
 	if err != nil {
 		conn.Close()
 		return nil, err
