@@ -23,6 +23,8 @@ type boltLog struct {
 	mu     sync.RWMutex
 	store  *raftboltdb.BoltStore
 	closed bool
+
+	recent recentEntries
 }
 
 // rewrite replaces the file with a copy, since bbolt leaves what is deleted in its
@@ -67,6 +69,7 @@ func (b *boltLog) Close() error {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.closed = true
+	b.recent.clear()
 	return b.store.Close()
 }
 
@@ -83,26 +86,31 @@ func (b *boltLog) LastIndex() (uint64, error) {
 }
 
 func (b *boltLog) GetLog(index uint64, entry *raft.Log) error {
+	if b.recent.get(index, entry) {
+		return nil
+	}
 	b.mu.RLock()
 	defer b.mu.RUnlock()
 	return b.store.GetLog(index, entry)
 }
 
-func (b *boltLog) StoreLog(entry *raft.Log) error {
-	b.mu.RLock()
-	defer b.mu.RUnlock()
-	return b.store.StoreLog(entry)
-}
+func (b *boltLog) StoreLog(entry *raft.Log) error { return b.StoreLogs([]*raft.Log{entry}) }
 
 func (b *boltLog) StoreLogs(entries []*raft.Log) error {
 	b.mu.RLock()
 	defer b.mu.RUnlock()
-	return b.store.StoreLogs(entries)
+	if err := b.store.StoreLogs(entries); err != nil {
+		b.recent.clear()
+		return err
+	}
+	b.recent.add(entries)
+	return nil
 }
 
 func (b *boltLog) DeleteRange(first, last uint64) error {
 	b.mu.RLock()
 	defer b.mu.RUnlock()
+	b.recent.clear()
 	return b.store.DeleteRange(first, last)
 }
 
