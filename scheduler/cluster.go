@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"iter"
 	"slices"
 
 	"github.com/berth-scheduler/berth/internal/resource/ledger"
@@ -23,11 +24,52 @@ func (c *Cluster) Reserve(plan *Plan) {
 	}
 }
 
-// MayMeet reports whether a node might now take one of the waiting replicas.
+// Fork returns a copy of the view for dry runs on another goroutine.
+func (c *Cluster) Fork() *Cluster { return &Cluster{c.Cluster.Fork()} }
+
+// Openings are nodes on which there may be more room than before.
+type Openings = place.Openings
+
+// The changes in the addresses that are in use without a reservation.
+const (
+	OccupancySame   = place.OccupancySame
+	OccupancyShrank = place.OccupancyShrank
+)
+
+// Among yields the IDs of the nodes that might now take one of the waiting replicas, once for each group.
 // It is far cheaper than Schedule, and errs only towards yes.
-func (c *Cluster) MayMeet(need *Need, nodeID string) bool {
-	return slices.ContainsFunc(need.asks, func(ask *place.Ask) bool { return c.MayTake(ask, nodeID) })
+func (n *Need) Among(openings *Openings) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for _, ask := range n.asks {
+			for id := range openings.For(ask) {
+				if !yield(id) {
+					return
+				}
+			}
+		}
+	}
 }
+
+// MayMeet reports whether Among would yield any of the nodes.
+func (c *Cluster) MayMeet(need *Need, nodeIDs ...string) bool {
+	openings := c.Openings(nodeIDs)
+	for range need.Among(&openings) {
+		return true
+	}
+	return false
+}
+
+// ReasonsHold reports whether the replicas would still wait, for the same reasons, if the job is unchanged.
+// It looks only at the nodes that have changed, and errs towards no.
+func (n *Need) ReasonsHold() bool {
+	return n.explanations != nil && !slices.ContainsFunc(n.explanations, func(e *place.Explanation) bool { return !e.Holds() })
+}
+
+// DoubtReasons follows a change that the view does not have, after which ReasonsHold cannot tell.
+func (n *Need) DoubtReasons() { n.explanations = nil }
+
+// Inherits reports whether a waiting replica has a predecessor.
+func (n *Need) Inherits() bool { return slices.ContainsFunc(n.asks, (*place.Ask).Inherits) }
 
 // MayAddress is MayMeet for a change of pools or claims instead of a node.
 func (c *Cluster) MayAddress(need *Need) bool {

@@ -37,6 +37,7 @@ type Plan struct {
 	WatchesUnproven bool
 
 	unmet        []*place.Ask
+	explanations []*place.Explanation // of unmet, or nil
 	predecessors map[*structs.Allocation]*structs.Allocation
 }
 
@@ -89,12 +90,15 @@ func holdsOf(changes *reconcile.Changes) (holds []Hold) {
 func (p *Plan) Size() int { return len(p.Place) + len(p.Stop) + len(p.Update) }
 
 // Need is what a job's waiting replicas ask of a node.
-type Need struct{ asks []*place.Ask }
+type Need struct {
+	asks         []*place.Ask
+	explanations []*place.Explanation
+}
 
 // Need returns what the plan found no room for, or nil.
 func (p *Plan) Need() *Need {
 	if len(p.unmet) == 0 {
 		return nil
 	}
-	return &Need{p.unmet}
+	return &Need{p.unmet, p.explanations}
 }

@@ -41,6 +41,9 @@ type Request struct {
 	Limit int
 	// Survey, if set, asks for the Findings of each group.
 	Survey *Survey
+	// DryRun, if set, asks only for the plan's Groups. Memory then follows the cluster, and not the job's count.
+	// It is called now and then, and returns false to give up, which leaves the answer incomplete.
+	DryRun func() bool
 }
 
 // Schedule returns the plan for a job, leaving the view as it was.
@@ -49,7 +52,8 @@ func Schedule(cluster *Cluster, request Request) *Plan {
 		plan:   &Plan{Groups: map[string]*Outcome{}, predecessors: map[*structs.Allocation]*structs.Allocation{}},
 		budget: request.Limit, view: cluster.Cluster, preempts: request.Holders != nil, evicted: map[string]bool{},
 	}
-	if b.budget <= 0 {
+	b.dryRun, b.limited = request.DryRun, request.Limit > 0
+	if !b.limited {
 		b.budget = math.MaxInt32
 	}
 	random := rand.NewChaCha8(request.Seed)
@@ -76,6 +80,9 @@ func Schedule(cluster *Cluster, request Request) *Plan {
 	if request.Survey != nil {
 		b.survey(session, request, groups)
 	}
+	if b.plan.Size() > 0 {
+		b.plan.explanations = nil // they do not allow for it
+	}
 	return b.plan
 }
 
@@ -91,6 +98,9 @@ func (b *builder) reconcile(request Request, random *rand.ChaCha8) ([]pending, *
 	context := reconcile.Context{
 		Job: job, Deployment: request.Deployment, Services: request.Services, Now: request.Now, Limit: b.budget,
 	}
+	if b.dryRun != nil {
+		context.Limit = len(request.Allocs) + listedInDryRun
+	}
 	if job != nil && !job.Stop {
 		context.OldestRunning = reconcile.OldestRunning(request.Allocs)
 		for _, group := range job.TaskGroups {
@@ -105,6 +115,9 @@ func (b *builder) reconcile(request Request, random *rand.ChaCha8) ([]pending, *
 	for i := range groups {
 		group := &groups[i]
 		group.changes = context.Group(group.spec, byGroup[group.spec.Name], group.target)
+		if b.dryRun != nil {
+			listRest(group.changes)
+		}
 		group.outcome = b.add(group.spec.Name, group.changes)
 		delete(byGroup, group.spec.Name)
 	}
@@ -166,11 +179,22 @@ type builder struct {
 	view     *place.Cluster
 	preempts bool
 	evicted  map[string]bool
+
+	limited bool
+	// effortEnd is the view's Effort at which a limited plan is closed. Its first placement sets it.
+	effortEnd int
+	dryRun    func() bool
+	tried     int
+	// firstUnplaced has, by group, the first of a replica's copies that found no node.
+	firstUnplaced map[string]*reconcile.Replica
 }
+
+// planEffort bounds the work of a plan's placements at a few milliseconds. It is met by those that are dear, such as preemptors.
+const planEffort = 12_000
 
 // spend reports whether the plan may change one more allocation.
 func (b *builder) spend() bool {
-	if b.budget == 0 {
+	if b.budget == 0 || b.effortEnd > 0 && b.view.Effort() > b.effortEnd {
 		b.plan.More = true
 		return false
 	}
@@ -182,18 +206,20 @@ func (b *builder) spend() bool {
 func (b *builder) add(group string, changes *reconcile.Changes) *Outcome {
 	outcome := &Outcome{
 		Ignore: changes.Ignored + len(changes.Postpone), Stop: len(changes.Stop), InPlaceUpdate: len(changes.Update),
-		Place: changes.Unlisted, Queued: len(changes.Place) + changes.Unlisted, Holds: holdsOf(changes),
+		Place: changes.Unlisted, Queued: changes.Unlisted, Holds: holdsOf(changes),
 	}
 	for i := range changes.Place {
-		switch replica := &changes.Place[i]; {
+		replica := &changes.Place[i]
+		outcome.Queued += replica.Count()
+		switch {
 		case replica.Migrates():
 			outcome.Migrate++
 		case replica.Outdated():
 			outcome.DestructiveUpdate++
 		case replica.Canary():
-			outcome.Canary++
+			outcome.Canary += replica.Count()
 		default:
-			outcome.Place++
+			outcome.Place += replica.Count()
 		}
 	}
 	for _, stop := range changes.Stop {
@@ -265,18 +291,24 @@ func (b *builder) place(session *place.Session, group pending) (stuck *place.Gro
 	}
 	placer := session.Group(group.target, replicas, b.budget)
 	var failed, lastFailed bool
-	for i := range replicas {
+	for next := range b.each(replicas) {
 		if !b.spend() {
 			break
 		}
-		replica, alloc := placeOrFallBack(placer, group, &replicas[i])
+		replica, alloc := placeOrFallBack(placer, group, next)
 		lastFailed = alloc == nil
 		if lastFailed {
 			b.budget++
 			failed = true
+			b.noteUnplaced(group.spec.Name, next)
 			continue
 		}
-		b.plan.Place = append(b.plan.Place, alloc)
+		if b.limited && b.effortEnd == 0 {
+			b.effortEnd = b.view.Effort() + planEffort
+		}
+		if replica.Copies == 0 {
+			b.plan.Place = append(b.plan.Place, alloc)
+		}
 		group.outcome.Queued--
 		if replica.Because == 0 {
 			group.changes.Occupied++
@@ -332,4 +364,7 @@ func (b *builder) explainAbsence(session *place.Session, job *structs.Job, group
 func (b *builder) fail(placer *place.Group, group pending) {
 	group.outcome.Failure = placer.Explain(group.outcome.Queued)
 	b.plan.unmet = append(b.plan.unmet, group.target.Ask)
+	if b.plan.Size() == 0 && b.dryRun == nil {
+		b.plan.explanations = append(b.plan.explanations, placer.Explanation())
+	}
 }

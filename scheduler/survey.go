@@ -65,9 +65,13 @@ func (b *builder) nextReplica(group pending, nodeID string) *reconcile.Replica {
 		}
 	}
 	for i := range group.changes.Place {
-		if replica := &group.changes.Place[i]; replica.NodeID == nodeID || replica.NodeID == "" && !placed[replica.Index] {
+		replica := &group.changes.Place[i]
+		if replica.Copies == 0 && (replica.NodeID == nodeID || replica.NodeID == "" && !placed[replica.Index]) {
 			return replica
 		}
+	}
+	if replica := b.firstUnplaced[group.spec.Name]; replica != nil {
+		return replica
 	}
 	return &reconcile.Replica{Index: *group.spec.Count}
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/berth-scheduler/berth/internal/resource/ledger"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
+	"github.com/berth-scheduler/berth/scheduler"
 )
 
 // These run after each of millions of steps, which is why they do without package must.
@@ -279,7 +280,9 @@ func (w *world) checkNoPassIsDue(atRest bool) {
 		if record.Job().Type == structs.JobTypeSysBatch && !waits {
 			continue // it follows the nodes only while it waits for room
 		}
-		plan := fresh.schedule(record.Key(), record.Job(), w.now, 0, nil)
+		plan := fresh.schedule(record.Key(), scheduler.Request{Job: record.Job(), Now: w.now})
+		w.checkReasons(record.Key(), plan)
+		w.checkDryRun(fresh, record.Key(), plan)
 		for claim := range snapshot.KeptAddresses(record.Key()) {
 			if ipam.BeyondCount(record.Job(), claim) && !slices.Contains(plan.Deferred, claim.TaskGroup) {
 				w.t.Fatalf("the claim %+v is kept beyond a count that applies", claim)

@@ -19,6 +19,9 @@ import (
 // maxPending lets one batch be planned and written while the last is applied.
 const maxPending = 2
 
+// maxTrials bounds the dry runs under way, each of which may have a copy of the view.
+const maxTrials = 4
+
 // Propose appends a command to the log, in call order. The function that it
 // returns waits for the outcome.
 type Propose func(context.Context, state.Command) func() (*state.Result, error)
@@ -31,6 +34,7 @@ type Loop struct {
 	servers func() []netip.Addr
 	log     hclog.Logger
 	dryRuns chan *dryRunRequest
+	trials  chan struct{} // a slot for each
 	done    chan struct{}
 }
 
@@ -43,13 +47,13 @@ type dryRunRequest struct {
 	key      state.JobKey
 	proposed *structs.Job
 	survey   *scheduler.Survey
-	answer   chan *DryRun
+	answer   chan Trial
 }
 
 // NewLoop returns a loop for one term, whose earlier entries store has all applied.
 // servers returns the servers' addresses, and must not block.
 func NewLoop(store *state.Store, term uint64, propose Propose, servers func() []netip.Addr, log hclog.Logger) *Loop {
-	return &Loop{store, term, propose, servers, log, make(chan *dryRunRequest), make(chan struct{})}
+	return &Loop{store, term, propose, servers, log, make(chan *dryRunRequest), make(chan struct{}, maxTrials), make(chan struct{})}
 }
 
 // Run schedules until ctx ends, or until the view can no longer be trusted. It
@@ -125,8 +129,8 @@ func (l *Loop) commit(ctx context.Context, batch *state.CommitPlans) chan outcom
 // answerDryRuns returns the requests that must wait for their job's plan to be committed.
 func answerDryRuns(planner *Planner, requests []*dryRunRequest) (held []*dryRunRequest) {
 	for _, request := range requests {
-		if dryRun, ok := planner.Try(request.key, request.proposed, request.survey, time.Now()); ok {
-			request.answer <- dryRun
+		if trial := planner.Try(request.key, request.proposed, request.survey, time.Now()); trial != nil {
+			request.answer <- trial
 		} else {
 			held = append(held, request)
 		}
@@ -134,15 +138,20 @@ func answerDryRuns(planner *Planner, requests []*dryRunRequest) (held []*dryRunR
 	return held
 }
 
-// Survey has the loop call Planner.Try. survey may be nil.
+// Survey has the loop call Planner.Try, and runs the trial on the caller's goroutine. survey may be nil.
 func (l *Loop) Survey(ctx context.Context, key state.JobKey, proposed *structs.Job, survey *scheduler.Survey) (*DryRun, error) {
-	request := &dryRunRequest{key, proposed, survey, make(chan *DryRun, 1)}
-	for submit := l.dryRuns; ; {
+	request := &dryRunRequest{key, proposed, survey, make(chan Trial, 1)}
+	var submit chan<- *dryRunRequest
+	for slots := l.trials; ; {
 		select {
+		case slots <- struct{}{}:
+			defer func() { <-l.trials }() // this case is met once
+			slots = nil
+			submit = l.dryRuns
 		case submit <- request:
 			submit = nil
-		case dryRun := <-request.answer:
-			return dryRun, nil
+		case trial := <-request.answer:
+			return trial(ctx)
 		case <-l.done:
 			return nil, errkind.New(errkind.Unavailable, "the leader changed while planning: try again")
 		case <-ctx.Done():

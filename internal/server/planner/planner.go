@@ -25,6 +25,8 @@ const (
 	// A batch is closed once it changes batchLimit allocations or has taken batchPasses jobs.
 	batchLimit  = 1000
 	batchPasses = 128
+	// batchEffort closes it too, after a millisecond or two of examining nodes.
+	batchEffort = 8000
 )
 
 // Planner decides what the leader commits next. It has no goroutines, clock or
@@ -145,12 +147,12 @@ func (p *Planner) Observe(snapshot *state.Snapshot, changes state.Changes) error
 	for address := range changes.Addresses {
 		p.staleAddresses.Add(address)
 	}
-	if p.cluster.TakeOccupancyChange() {
-		p.queue.wakeForAddresses(p.cluster, true)
+	if change := p.cluster.TakeOccupancyChange(); change != scheduler.OccupancySame {
+		p.queue.wakeForAddresses(p.cluster, change == scheduler.OccupancyShrank, true)
 	}
 	if changes.Pools || len(p.staleAddresses) > 0 {
 		p.reloadAddresses(changes.Pools)
-		p.queue.wakeForAddresses(p.cluster, changes.Pools)
+		p.queue.wakeForAddresses(p.cluster, true, changes.Pools)
 	}
 	for volume := range changes.Volumes {
 		p.staleVolumes.Add(volume)
@@ -234,8 +236,12 @@ func (p *Planner) NextBatch(now time.Time) *state.CommitPlans {
 	batch := &pendingBatch{sequence: p.sequence + 1}
 	size := 0
 	p.pending = append(p.pending, batch) // so that each pass sees the placements of those before it
+	effortEnd, urgent := p.cluster.Effort()+batchEffort, !p.queue.onlyOutdated()
 	for passes := 0; passes < batchPasses && size < batchLimit; passes++ {
-		job := p.queue.next(p.cluster)
+		if urgent && plans != nil && p.queue.onlyOutdated() { // real work is not kept waiting for explanations
+			break
+		}
+		job := p.queue.next(p.cluster, effortEnd)
 		if job == nil {
 			break
 		}
@@ -265,7 +271,7 @@ func (p *Planner) runPass(queued *queuedJob, now time.Time) (*scheduler.Plan, *s
 		job = pass.record.Runnable()
 		pass.deployment = p.snapshot.Deployment(pass.record.Deployment)
 	}
-	pass.plan = p.schedule(queued.key, job, now, planLimit, nil)
+	pass.plan = p.schedule(queued.key, scheduler.Request{Job: job, Now: now, Limit: planLimit})
 	entry := pass.entry(slices.SortedStableFunc(p.snapshot.OpenEvals(queued.key), byAge), p.snapshot.Index())
 	if entry != nil && p.snapshot.Has(feature.DeferredCountKeepsAddresses) {
 		entry.Deferred = pass.plan.Deferred
@@ -275,11 +281,12 @@ func (p *Planner) runPass(queued *queuedJob, now time.Time) (*scheduler.Plan, *s
 	return pass.plan, entry
 }
 
-func (p *Planner) schedule(key state.JobKey, job *structs.Job, now time.Time, limit int, survey *scheduler.Survey) *scheduler.Plan {
-	request := scheduler.Request{
-		Job: job, Allocs: slices.Collect(p.snapshot.JobAllocs(key)), Kept: slices.Collect(p.snapshot.KeptAddresses(key)),
-		Now: now, Limit: limit, Survey: survey, Services: p.snapshot.AllocServices,
-	}
+// schedule completes a request from the state, and runs it.
+func (p *Planner) schedule(key state.JobKey, request scheduler.Request) *scheduler.Plan {
+	job := request.Job
+	request.Allocs = slices.Collect(p.snapshot.JobAllocs(key))
+	request.Kept = slices.Collect(p.snapshot.KeptAddresses(key))
+	request.Services = p.snapshot.AllocServices
 	if record := p.snapshot.Job(key); record != nil {
 		request.Deployment = p.snapshot.Deployment(record.Deployment)
 	}
@@ -347,29 +354,4 @@ func (p *Planner) Committed(result *state.Result) {
 		}
 		p.queue.finish(job, rejected || batch.plans[i].More)
 	}
-}
-
-// DryRun is a plan that is not committed.
-type DryRun struct {
-	Index   uint64
-	Current *structs.Job // nil if the job is not stored
-	Job     *structs.Job // nil if it is neither stored nor proposed
-	Groups  map[string]*scheduler.Outcome
-}
-
-// Try schedules a proposed version of a job or, if that is nil, the stored one.
-// It declines while the job has a plan in flight, which it would count twice.
-func (p *Planner) Try(key state.JobKey, proposed *structs.Job, survey *scheduler.Survey, now time.Time) (*DryRun, bool) {
-	if p.queue.inFlight(key) {
-		return nil, false
-	}
-	dryRun := &DryRun{Index: p.snapshot.Index()}
-	if record := p.snapshot.Job(key); record != nil {
-		dryRun.Current, dryRun.Job = record.Job(), record.Job()
-	}
-	if proposed != nil {
-		dryRun.Job = state.NextVersion(proposed, dryRun.Current, dryRun.Index+1)
-	}
-	dryRun.Groups = p.schedule(key, dryRun.Job, now, 0, survey).Groups
-	return dryRun, true
 }

@@ -86,6 +86,9 @@ func newJobQueue() *jobQueue {
 
 func (q *jobQueue) busy() bool { return q.line.Len() > 0 }
 
+// onlyOutdated reports whether nothing but explanations is left to do.
+func (q *jobQueue) onlyOutdated() bool { return !q.busy() || q.line.Peek().outdated }
+
 func (q *jobQueue) inFlight(key state.JobKey) bool {
 	job := q.jobs[key]
 	return job != nil && job.inFlight
@@ -129,19 +132,16 @@ func (q *jobQueue) enqueue(job *queuedJob) {
 // wake reacts to nodes on which there may be more room. clusterChanged says that a
 // node's fingerprints or status changed too.
 func (q *jobQueue) wake(cluster *scheduler.Cluster, nodeIDs []string, clusterChanged bool) {
+	if len(q.blocked) == 0 {
+		nodeIDs = nil
+	}
+	openings := cluster.Openings(nodeIDs)
+	if openings.Empty() && !clusterChanged {
+		return
+	}
 	for job := range q.blocked {
-		for _, id := range nodeIDs {
-			if job.urgency == required {
-				break
-			}
-			if !cluster.MayMeet(job.need, id) || slices.Contains(job.candidates, id) {
-				continue
-			}
-			job.candidates = append(job.candidates, id)
-			if len(job.candidates) > maxCandidates {
-				q.raise(job, required)
-			}
-			q.raise(job, mayFit)
+		if job.urgency != required {
+			q.offer(job, &openings)
 		}
 		if clusterChanged {
 			job.clusterChanged = true
@@ -155,10 +155,26 @@ func (q *jobQueue) wake(cluster *scheduler.Cluster, nodeIDs []string, clusterCha
 	}
 }
 
-// wakeForAddresses reacts to addresses that may be free, and to changed pools.
-func (q *jobQueue) wakeForAddresses(cluster *scheduler.Cluster, poolsChanged bool) {
+// offer queues a job if one of the nodes may take it.
+func (q *jobQueue) offer(job *queuedJob, openings *scheduler.Openings) {
+	for id := range job.need.Among(openings) {
+		if slices.Contains(job.candidates, id) {
+			continue
+		}
+		job.candidates = append(job.candidates, id)
+		if len(job.candidates) > maxCandidates {
+			q.raise(job, required)
+			return
+		}
+		q.raise(job, mayFit)
+	}
+}
+
+// wakeForAddresses reacts to a change in who has which address, and to changed pools.
+// If none was freed, it can help only a replica that may take its predecessor's.
+func (q *jobQueue) wakeForAddresses(cluster *scheduler.Cluster, freed, poolsChanged bool) {
 	for job := range q.blocked {
-		if cluster.MayAddress(job.need) {
+		if (freed || job.need.Inherits()) && cluster.MayAddress(job.need) {
 			job.addressFreed = true
 			q.raise(job, mayFit)
 		}
@@ -178,6 +194,7 @@ func (q *jobQueue) wakeForVolumes(volumes state.Set[state.VolumeKey], rulesChang
 			}
 		}
 		if rulesChanged {
+			job.need.DoubtReasons()
 			job.clusterChanged = true
 			q.raise(job, outdated)
 		}
@@ -217,9 +234,9 @@ func (q *jobQueue) wakePaced(healthChanged, unproven state.Set[state.JobKey]) {
 	}
 }
 
-// next begins the pass of the first job in line, and returns nil if there is none.
-func (q *jobQueue) next(cluster *scheduler.Cluster) *queuedJob {
-	for q.busy() {
+// next begins the pass of the first job in line, and returns nil if there is none, or once the view's Effort is at effortEnd.
+func (q *jobQueue) next(cluster *scheduler.Cluster, effortEnd int) *queuedJob {
+	for q.busy() && cluster.Effort() < effortEnd {
 		first := q.line.Pop()
 		job := first.job
 		if first.position != job.position {
@@ -228,6 +245,7 @@ func (q *jobQueue) next(cluster *scheduler.Cluster) *queuedJob {
 		// One freed slot wakes every job that would fit it. Those that come
 		// too late learn so here, without looking at every node.
 		tooLate := job.urgency == mayFit && !job.mayStillFit(cluster)
+		explained := job.urgency == outdated && job.need != nil && job.need.ReasonsHold()
 		job.urgency = idle
 		job.candidates, job.addressFreed = nil, false
 		if tooLate {
@@ -236,16 +254,18 @@ func (q *jobQueue) next(cluster *scheduler.Cluster) *queuedJob {
 			}
 			continue
 		}
-		job.inFlight = true
 		job.clusterChanged = false
+		if explained {
+			continue
+		}
+		job.inFlight = true
 		return job
 	}
 	return nil
 }
 
 func (j *queuedJob) mayStillFit(cluster *scheduler.Cluster) bool {
-	return j.addressFreed && cluster.MayAddress(j.need) ||
-		slices.ContainsFunc(j.candidates, func(id string) bool { return cluster.MayMeet(j.need, id) })
+	return j.addressFreed && cluster.MayAddress(j.need) || cluster.MayMeet(j.need, j.candidates...)
 }
 
 // note records what should queue a job again.

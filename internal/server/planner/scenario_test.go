@@ -232,7 +232,8 @@ func (w *world) ask(words []string) string {
 		}
 		return strings.Join(slices.Sorted(maps.Keys(tally)), " ")
 	case "explain": // what waits for something other than a node
-		dryRun, _ := w.planner.Try(key, nil, nil, w.now)
+		dryRun, err := w.planner.Try(key, nil, nil, w.now)(w.t.Context())
+		must.NoError(w.t, err)
 		for _, outcome := range dryRun.Groups {
 			for _, hold := range outcome.Holds {
 				tally[hold.Cause] += hold.Replicas

@@ -7,12 +7,13 @@ import (
 	"strconv"
 
 	"github.com/berth-scheduler/berth/internal/feature"
+	"github.com/berth-scheduler/berth/internal/resource/ledger"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 	"github.com/berth-scheduler/berth/scheduler/internal/match"
 )
 
-// Nodes are of one class if they have the same traits, and the same values for constraints apart from the unique ones.
-// A check that is not marked as unique reads nothing else, so its result on one node holds for the class.
+// Nodes are of one class if they have the same size and traits, and the same values for constraints apart from the unique
+// ones. A check that is not marked as unique reads nothing else, so its result and its cause on one node hold for the class.
 
 // trait is something that a node has or lacks, such as a working driver of some name.
 type trait struct {
@@ -35,6 +36,7 @@ const (
 	lacksCarrier
 	hasReadableVolume
 	hasWritableVolume
+	hasProblem // its name is the node's own account, which a cause quotes
 )
 
 // traitsOf lists a node's traits in an order that is the same for like nodes.
@@ -49,13 +51,18 @@ func traitsOf(node *structs.Node, hosts map[string]*hostNetwork) (traits []trait
 	}
 	for _, name := range slices.Sorted(maps.Keys(node.Drivers)) {
 		addIf(node.Drivers[name].Detected && node.Drivers[name].Healthy, hasDriver, name)
+		addIf(!node.Drivers[name].Detected || !node.Drivers[name].Healthy, hasProblem, name+": "+node.Drivers[name].HealthDescription)
 	}
 	addIf(whyUnmanaged(node) == "", isManaged, "")
+	addIf(node.ENI != nil, hasProblem, whyUnmanaged(node))
 	addIf(node.CIDRNotAvailable, lacksCIDR, structs.NetworkModeBridge)
 	for i := range node.NodeResources.Networks {
 		network := node.Network(node.NodeResources.Networks[i].Mode) // the first of its mode
 		addIf(true, hasNetwork, network.Mode)
 		addIf(networkProblem(node, network.Mode) != "", networkBroken, network.Mode)
+		if problem := networkProblem(node, network.Mode); problem != "" {
+			addIf(true, hasProblem, problem)
+		}
 		addIf(network.StacksOn != "", networkStacks, network.Mode)
 		addIf(network.StacksOn != "", stacksOn, network.Mode+" "+network.StacksOn)
 	}
@@ -76,7 +83,8 @@ func (e *entry) has(kind traitKind, name string) bool {
 
 // classify returns the number of a node's class.
 func (c *Cluster) classify(entry *entry) int32 {
-	var key signature
+	key := make(signature, 0, 2048)
+	key.add(strconv.FormatInt(ledger.Limit(entry.node, cpuRow), 10), strconv.FormatInt(ledger.Limit(entry.node, memoryRow), 10))
 	for name, value := range match.CommonValues(entry.node) {
 		key.add(name, value)
 	}
@@ -89,6 +97,7 @@ func (c *Cluster) classify(entry *entry) int32 {
 	if !known {
 		class = int32(len(c.classes))
 		c.classes[sum] = class
+		c.index.roots = append(c.index.roots, noSlot)
 	}
 	return class
 }
@@ -100,8 +109,11 @@ func (c *Cluster) dropDeadClasses() {
 	}
 	clear(c.classes)
 	c.epoch++
+	c.index.roots = nil
 	for slot := range c.nodes {
-		c.room[slot].class = c.classify(&c.nodes[slot])
+		c.room[slot].class = c.classify(c.nodes[slot])
+		c.index.vertices[slot].class = noSlot
+		c.index.markChanged(slot)
 	}
 }
 

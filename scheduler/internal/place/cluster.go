@@ -1,8 +1,8 @@
 // Package place decides where replicas go.
 //
-// Placing a group costs one pass over a dense array of nodes, then a heap
-// operation for each replica. Constraints are evaluated once for each class of
-// like nodes, and remembered between jobs.
+// Placing a group costs a search in each class of like nodes, then a heap
+// operation for each replica. Constraints are evaluated once for each class,
+// and remembered between jobs.
 package place
 
 import (
@@ -11,6 +11,8 @@ import (
 	"net/netip"
 	"slices"
 
+	"go4.org/netipx"
+
 	"github.com/berth-scheduler/berth/internal/resource/ipam"
 	"github.com/berth-scheduler/berth/internal/resource/ledger"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -18,11 +20,18 @@ import (
 
 // Cluster is the view of the nodes, with running totals.
 type Cluster struct {
-	// room and nodes are parallel. The pass over all nodes reads only room.
+	// room and nodes are parallel. What looks at many nodes reads only room.
 	room  []room
-	nodes []entry
+	nodes []*entry
 	slots map[string]int
 	level int // the cluster's feature level
+
+	index   index
+	journal journal
+	effort  int
+	// forks counts the calls of Fork. slotsShared is set while the last of them has the same slots.
+	forks       int
+	slotsShared bool
 
 	classes map[[sha256.Size]byte]int32
 	// epoch changes when classes are renumbered, which voids what filters remember.
@@ -32,10 +41,12 @@ type Cluster struct {
 	pools  map[string][]*pool // by network, then by name
 	claims map[netip.Addr]*structs.AddressClaim
 	// occupied counts the users of each address that have no claim on it; servers are among them.
-	occupied         map[netip.Addr]int
-	servers          []netip.Addr
-	occupancyChanged bool
-	taken            ipam.Set // claimed or occupied
+	occupied        map[netip.Addr]int
+	servers         []netip.Addr
+	occupancyChange OccupancyChange
+	taken           ipam.Set // claimed or occupied
+	// sharedRanges has the addresses that any node's CNI file has ever offered on a shared link.
+	sharedRanges ipam.Set
 	// unreconciled counts, by network, the nodes that may hold any address on it.
 	unreconciled map[string]int
 	// controllers counts, by plugin, the healthy CSI controllers on ready nodes.
@@ -48,6 +59,8 @@ type room struct {
 	perCPU, perMemory   float64 // one unit's share of the node
 	class               int32
 	open                bool
+	bridgeOpen          bool  // its bridge can take another allocation
+	lowest              int   // the least priority among its holders
 	work                *work // set only during a Session
 }
 
@@ -57,13 +70,18 @@ type entry struct {
 	hosts     map[string]*hostNetwork
 	traits    []trait
 	limits    hostLimits
-	lowest    int // the least priority among its holders
 	occupancy occupancy
 	// usedPlugins are the CSI plugins whose volumes its holders have.
 	usedPlugins []string
+	forks       int // the cluster's, when the entry was made
 }
 
-var cpuRow, memoryRow = ledger.Row{Kind: ledger.CPU}, ledger.Row{Kind: ledger.Memory}
+var (
+	cpuRow     = ledger.Row{Kind: ledger.CPU}
+	memoryRow  = ledger.Row{Kind: ledger.Memory}
+	bridgeRow  = ledger.Row{Kind: ledger.Addresses, Of: structs.NetworkModeBridge}
+	onlyBridge = []string{structs.NetworkModeBridge}
+)
 
 // NewCluster returns a view without nodes.
 func NewCluster() *Cluster {
@@ -79,12 +97,15 @@ func (c *Cluster) SetNode(node *structs.Node, holders []*structs.Allocation) {
 	slot, known := c.slots[node.ID]
 	if !known {
 		slot = len(c.nodes)
-		c.slots[node.ID] = len(c.nodes)
-		c.room, c.nodes = append(c.room, room{}), append(c.nodes, entry{})
+		c.ownSlots()
+		c.slots[node.ID] = slot
+		c.room = append(c.room, room{})
+		c.nodes = append(c.nodes, &entry{forks: c.forks})
+		c.index.vertices = append(c.index.vertices, vertex{class: noSlot})
 	}
-	if entry := &c.nodes[slot]; entry.node != node {
-		c.tally(entry.node, -1)
-		c.tally(node, +1)
+	entry := c.ownEntry(slot)
+	if entry.node != node {
+		c.retally(entry.node, node)
 		entry.node, entry.hosts = node, hostNetworksOf(node)
 		entry.traits = traitsOf(node, entry.hosts)
 		entry.limits = hostLimitsOf(node)
@@ -94,15 +115,50 @@ func (c *Cluster) SetNode(node *structs.Node, holders []*structs.Allocation) {
 		}
 		c.dropDeadClasses()
 	}
-	entry := &c.nodes[slot]
-	entry.account, entry.lowest = ledger.Count(holders), math.MaxInt
+	room := &c.room[slot]
+	entry.account = ledger.Count(holders)
+	room.lowest = math.MaxInt
 	c.setOccupancy(entry, occupancyOf(node, holders))
 	entry.usedPlugins = nil
 	for _, alloc := range holders {
-		entry.lowest = min(entry.lowest, alloc.Job.Priority)
+		room.lowest = min(room.lowest, alloc.Job.Priority)
 		entry.notePlugins(alloc)
 	}
-	c.room[slot].measure(node, &entry.account)
+	c.remeasure(slot)
+}
+
+// remeasure follows every change of a node or its account outside a session.
+func (c *Cluster) remeasure(slot int) {
+	entry := c.nodes[slot]
+	c.room[slot].measure(entry, &entry.account)
+	c.index.markChanged(slot)
+	c.journal.note(entry.node.ID)
+}
+
+// retally replaces a node in the totals for the whole cluster. Either may be nil.
+func (c *Cluster) retally(before, now *structs.Node) {
+	// The new one goes first, so that a total to which both add does not pass through 0.
+	c.tally(now, +1)
+	c.tally(before, -1)
+	c.noteHolderChange(before, now)
+	if now == nil {
+		return
+	}
+	for i := range now.NodeResources.Networks {
+		if network := &now.NodeResources.Networks[i]; network.SharedLink {
+			c.addSharedRanges(network.RangeSets)
+		}
+	}
+}
+
+func (c *Cluster) addSharedRanges(sets []structs.RangeSet) {
+	for _, set := range sets {
+		for _, within := range set.Ranges {
+			if addresses := netipx.IPRangeFrom(within.First, within.Last); addresses.IsValid() {
+				c.sharedRanges.Add(addresses)
+			}
+		}
+	}
 }
 
 // tally counts a node into, or out of, the totals for the whole cluster.
@@ -112,17 +168,37 @@ func (c *Cluster) tally(node *structs.Node, delta int) {
 	}
 	if node.Unheard || node.Status == structs.NodeStatusInitializing {
 		for _, network := range node.NodeResources.Networks {
-			c.unreconciled[network.Mode] += delta
+			c.addTo(c.unreconciled, network.Mode, delta)
 		}
 	}
 	for _, plugin := range node.CSIPlugins {
 		if plugin.Controller != nil && plugin.Controller.Problem == "" && node.Status == structs.NodeStatusReady {
-			c.controllers[plugin.ID] += delta
+			c.addTo(c.controllers, plugin.ID, delta)
 		}
 	}
 }
 
-func (r *room) measure(node *structs.Node, account *ledger.Account) {
+// addTo changes a total of which placement only asks whether it is 0.
+func (c *Cluster) addTo(totals map[string]int, key string, delta int) {
+	before := totals[key]
+	totals[key] += delta
+	if before == 0 || totals[key] == 0 {
+		c.journal.shared++
+	}
+}
+
+// spare adds up the shares of the node's CPU and memory that are free.
+func (r *room) spare() float64 { return r.shareOf(r.freeCPU, r.freeMemory) }
+
+// shareOf rounds each product, which keeps the compiler from fusing them in one caller and not in another.
+func (r *room) shareOf(cpu, memory int64) float64 {
+	return float64(float64(cpu)*r.perCPU) + float64(float64(memory)*r.perMemory)
+}
+
+func (r *room) measure(entry *entry, account *ledger.Account) {
+	node := entry.node
+	r.bridgeOpen = ledger.Limit(node, bridgeRow) > account.Used(bridgeRow) &&
+		entry.limits.networkShortage(onlyBridge, account, nil).reason == ""
 	r.freeCPU = ledger.Limit(node, cpuRow) - account.Used(cpuRow)
 	r.freeMemory = ledger.Limit(node, memoryRow) - account.Used(memoryRow)
 }
@@ -133,9 +209,15 @@ func (c *Cluster) RemoveNode(id string) {
 	if !known {
 		return
 	}
-	c.tally(c.nodes[slot].node, -1)
-	c.setOccupancy(&c.nodes[slot], occupancy{})
+	c.retally(c.nodes[slot].node, nil)
+	c.reoccupy(c.nodes[slot].occupancy.shared, nil)
+	c.journal.note(id)
+	c.ownSlots()
 	last := len(c.nodes) - 1
+	c.index.remove(slot)
+	c.index.remove(last)
+	c.index.markChanged(slot)
+	c.index.vertices = c.index.vertices[:last]
 	c.room[slot], c.nodes[slot] = c.room[last], c.nodes[last]
 	c.slots[c.nodes[slot].node.ID] = slot
 	c.room, c.nodes = c.room[:last], slices.Delete(c.nodes, last, last+1)
@@ -153,28 +235,16 @@ func (c *Cluster) Node(id string) *structs.Node {
 // Book counts an allocation's charge on its node.
 func (c *Cluster) Book(alloc *structs.Allocation, charge ledger.Charge) {
 	if slot, known := c.slots[alloc.NodeID]; known {
-		entry := &c.nodes[slot]
-		entry.lowest = min(entry.lowest, alloc.Job.Priority)
+		entry := c.ownEntry(slot)
+		c.room[slot].lowest = min(c.room[slot].lowest, alloc.Job.Priority)
 		entry.notePlugins(alloc)
 		entry.account.Add(charge)
-		c.room[slot].measure(entry.node, &entry.account)
+		c.remeasure(slot)
+	}
+	if len(alloc.Volumes) > 0 {
+		c.journal.shared++
 	}
 }
 
-// MayTake reports whether a node might take a replica. It errs towards yes.
-func (c *Cluster) MayTake(ask *Ask, nodeID string) bool {
-	slot, known := c.slots[nodeID]
-	if !known || !c.room[slot].open || ask.homeFilter.failure(c, slot) != nil {
-		return false
-	}
-	entry := &c.nodes[slot]
-	if ask.inherits || ask.deferred || entry.lowest <= ask.evictsUpTo { // it needs less than a whole replica's room here
-		return true
-	}
-	charge := ledger.Charge{Amounts: ask.request.Amounts}.WithAttachments(&structs.Allocation{ENI: ask.eniOn(entry.node)})
-	if ask.shortage(entry, &entry.account, charge, ledger.Charge{}).reason != "" {
-		return false
-	}
-	_, lacking := ask.choosePorts(entry, &entry.account, nil, 0, nil)
-	return lacking.reason == ""
-}
+// Effort grows by about one for each node or allocation that a session examines. It stands in for a clock.
+func (c *Cluster) Effort() int { return c.effort }

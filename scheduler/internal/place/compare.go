@@ -34,7 +34,7 @@ func (c *Cluster) Compare(other *Cluster) error {
 		if !known {
 			return fmt.Errorf("only one has node %s", id)
 		}
-		a, b, room, otherRoom := &c.nodes[slot], &other.nodes[otherSlot], c.room[slot], other.room[otherSlot]
+		a, b, room, otherRoom := c.nodes[slot], other.nodes[otherSlot], c.room[slot], other.room[otherSlot]
 		if class, met := classes[room.class]; met && class != otherRoom.class {
 			return fmt.Errorf("the class of node %s", id)
 		}
@@ -45,11 +45,36 @@ func (c *Cluster) Compare(other *Cluster) error {
 			return fmt.Errorf("the description of node %s", id)
 		case !a.account.Equal(&b.account) || room != otherRoom:
 			return fmt.Errorf("node %s has %v and %+v against %v and %+v", id, a.account, room, b.account, otherRoom)
-		case a.lowest != b.lowest:
-			return fmt.Errorf("the lowest priority on node %s is %d against %d", id, a.lowest, b.lowest)
 		}
 	}
-	return nil
+	return c.checkIndex()
+}
+
+// checkIndex holds the index against the nodes' room.
+func (c *Cluster) checkIndex() error {
+	x := &c.index
+	x.update(c.room)
+	indexed := map[int]bool{}
+	var err error
+	for class, root := range x.roots {
+		last := int32(noSlot)
+		x.walk(root, extent{}, func(slot int) bool {
+			room, v := &c.room[slot], x.vertices[slot]
+			current := v.own == room.extentOf(room.freeCPU, room.freeMemory) && v.spare == room.spare() && int(room.class) == class
+			if !current || x.vertices[x.summed(int32(slot))] != v || last != noSlot && !x.precedes(last, int32(slot)) {
+				err = fmt.Errorf("the index has %+v for %+v", v, *room)
+			}
+			indexed[slot] = true
+			last = int32(slot)
+			return true
+		})
+	}
+	for slot := range c.room {
+		if c.room[slot].open != indexed[slot] {
+			return fmt.Errorf("node %s is open: %t, and in the index: %t", c.nodes[slot].node.ID, c.room[slot].open, indexed[slot])
+		}
+	}
+	return err
 }
 
 func (p *pool) equal(other *pool) bool {

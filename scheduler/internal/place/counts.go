@@ -18,6 +18,29 @@ type Replicas struct {
 	Stopping []*structs.Allocation
 }
 
+type copyKey struct {
+	slot  int
+	group string
+}
+
+// copies are a group's like placements on one node, for all of which the first stands.
+type copies struct {
+	first *structs.Allocation
+	count int
+}
+
+func (s *Session) countCopy(slot int, alloc *structs.Allocation) {
+	key := copyKey{slot, alloc.TaskGroup}
+	if known := s.copies[key]; known != nil {
+		known.count++
+		return
+	}
+	if s.copies == nil {
+		s.copies = map[copyKey]*copies{}
+	}
+	s.copies[key] = &copies{alloc, 1}
+}
+
 // countReplicas sets up the group's tallies.
 func (g *Group) countReplicas() {
 	s := g.session
@@ -26,6 +49,10 @@ func (g *Group) countReplicas() {
 			g.count(alloc, +1)
 			g.countSpread(alloc, +1)
 		}
+	}
+	for _, like := range s.copies {
+		g.count(like.first, like.count)
+		g.countSpread(like.first, like.count)
 	}
 	if !g.rules.hasDistinct() {
 		return

@@ -70,19 +70,13 @@ func (g *Group) Explain(waiting int) *structs.AllocMetric {
 		g.demand = *g.unmet
 	}
 	counts := map[cause]int{}
-	examine := func(slot int) {
-		if cause := g.causeOn(slot); cause.reason != "" {
-			counts[cause]++
-			g.countNode(metric, g.cluster.nodes[slot].node, cause.stage())
-		}
-	}
-	for _, slot := range g.refused {
-		examine(slot)
-	}
-	if len(g.refused) == 0 {
-		for slot := range g.cluster.nodes {
-			examine(slot)
-		}
+	g.witnesses = map[cause]string{}
+	g.hosts = g.dependsOnHosts()
+	for key, found := range g.census() {
+		node := g.cluster.nodes[found.first].node
+		counts[key.cause] += found.nodes
+		g.witnesses[key.cause] = max(g.witnesses[key.cause], node.ID) // any would do, but a seed must replay
+		g.countNodes(metric, node, found.nodes, key.cause.stage())
 	}
 	if len(g.cluster.nodes) == 0 {
 		counts[cause{reason: structs.ReasonNoNodes}] = 0
@@ -106,23 +100,24 @@ func (g *Group) MayBeInTheWay(alloc *structs.Allocation) bool {
 	return cause.stage() >= firstShortage || cause.reason == structs.ReasonDistinctHosts || cause.reason == structs.ReasonDistinctProperty
 }
 
-func (g *Group) countNode(metric *structs.AllocMetric, node *structs.Node, stage int) {
+// countNodes counts nodes of the given one's class.
+func (g *Group) countNodes(metric *structs.AllocMetric, node *structs.Node, count, stage int) {
 	if pool := g.session.job.NodePool; pool == structs.NodePoolAll || pool == node.NodePool {
-		metric.NodesInPool++
+		metric.NodesInPool += count
 	}
 	if stage < firstEvaluated {
 		return
 	}
-	metric.NodesEvaluated++
-	metric.NodesAvailable[node.Datacenter]++
+	metric.NodesEvaluated += count
+	metric.NodesAvailable[node.Datacenter] += count
 	total, byClass := &metric.NodesFiltered, metric.ClassFiltered
 	if stage >= firstShortage {
 		total = &metric.NodesExhausted
 		byClass = metric.ClassExhausted
 	}
-	*total++
+	*total += count
 	if node.NodeClass != "" {
-		byClass[node.NodeClass]++
+		byClass[node.NodeClass] += count
 	}
 }
 

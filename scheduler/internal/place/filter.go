@@ -222,18 +222,23 @@ func (f *filter) prepare(c *Cluster) {
 	if f.epoch != c.epoch {
 		f.epoch, f.results = c.epoch, nil
 	}
-	f.results = append(f.results, make([]filterResult, len(c.classes)-len(f.results))...)
+	f.results = append(f.results, make([]filterResult, len(c.index.roots)-len(f.results))...)
 }
 
 func (f *filter) admits(c *Cluster, slot int) bool {
+	return f.admitsClassOf(c, slot) && (!f.hasUnique || f.passes(c.nodes[slot], true))
+}
+
+func (f *filter) admitsClassOf(c *Cluster, slot int) bool {
 	remembered := &f.results[c.room[slot].class]
 	if *remembered == unknown {
+		c.effort++
 		*remembered = failed
-		if f.passes(&c.nodes[slot], false) {
+		if f.passes(c.nodes[slot], false) {
 			*remembered = passed
 		}
 	}
-	return *remembered == passed && (!f.hasUnique || f.passes(&c.nodes[slot], true))
+	return *remembered == passed
 }
 
 func (f *filter) passes(entry *entry, unique bool) bool {
@@ -251,5 +256,5 @@ func (f *filter) failure(c *Cluster, slot int) *check {
 	if f.admits(c, slot) {
 		return nil
 	}
-	return &f.checks[slices.IndexFunc(f.checks, func(check check) bool { return !check.passes(&c.nodes[slot]) })]
+	return &f.checks[slices.IndexFunc(f.checks, func(check check) bool { return !check.passes(c.nodes[slot]) })]
 }

@@ -55,28 +55,35 @@ type Group struct {
 	// Placed has the placements so far.
 	Placed []structs.GroupPlacements
 
-	session       *Session
-	rules         rules
-	rankings      map[string]*ranking // by kind of demand, made when first needed
-	demand        demand              // of the replica being placed
-	unmet         *demand             // of the first that found no node
-	addresses     []structs.AllocatedAddress
-	attached      structs.Allocation // only its namespace, ENI and volumes
-	evictionFails map[string]bool    // the kinds of demand that eviction cannot help
-	left          int                // at most this many more replicas will be placed
-	scratch       []structs.AllocatedPort
-	refused       []int // the nodes that turned down a replica bound to them
+	session   *Session
+	rules     rules
+	rankings  map[string]*ranking // by kind of demand, made when first needed
+	demand    demand              // of the replica being placed
+	unmet     *demand             // of the first that found no node
+	addresses []structs.AllocatedAddress
+	attached  structs.Allocation         // only its namespace, ENI and volumes
+	evictions map[string]*evictionSearch // by kind of demand
+	left      int                        // at most this many more replicas will be placed
+	listed    int                        // how many replicas it was given, without their copies
+	scratch   []structs.AllocatedPort
+	refused   []int // the nodes that turned down a replica bound to them
+	// witnesses and hosts are what Explain leaves for Explanation.
+	witnesses map[cause]string
+	hosts     map[string]bool
 }
 
 // Group prepares to place at most limit of the replicas.
 func (s *Session) Group(target *Target, replicas []reconcile.Replica, limit int) *Group {
 	g := &Group{
 		Target: target, session: s, rules: rulesOf(target.job, target.spec),
-		left: min(limit, len(replicas)), rankings: map[string]*ranking{},
+		listed: len(replicas), rankings: map[string]*ranking{},
+	}
+	for i := range replicas {
+		g.left = min(g.left+replicas[i].Count(), limit)
 	}
 	g.attached.Namespace = s.job.Namespace
 	if target.Ask.evictsUpTo > 0 {
-		g.evictionFails = map[string]bool{}
+		g.evictions = map[string]*evictionSearch{}
 	}
 	target.Ask.filter.prepare(s.cluster)
 	for _, slot := range s.touched {
@@ -216,7 +223,8 @@ func (g *Group) obstacle(slot int) cause {
 }
 
 func (g *Group) obstacleIn(slot int, account *ledger.Account, inherited ledger.Charge) (lacking cause) {
-	entry, work := &g.cluster.nodes[slot], g.cluster.room[slot].work
+	g.cluster.effort++
+	entry, work := g.cluster.nodes[slot], g.cluster.room[slot].work
 	if work != nil && (work.stopping > 0 || g.rules.distinctInJob && work.ofJob > 0 || g.rules.distinctInGroup && work.ofGroup > 0) {
 		return cause{reason: structs.ReasonDistinctHosts}
 	}
@@ -278,16 +286,31 @@ func (g *Group) commit(slot int, replica *reconcile.Replica, evicts ...string) *
 	if replica.Previous != nil {
 		placement.Previous = replica.Previous.ID
 	}
-	placed := g.placedAlike(replica)
-	placed.Placements = append(placed.Placements, placement)
-	alloc := placed.Allocation(&placement, g.job)
+	alloc := g.record(slot, replica, &placement)
 	g.session.book(slot, g.Ask.request.Charge(alloc, replica.Predecessor))
 	g.session.claimAddresses(alloc)
 	g.session.claimVolumes(alloc)
-	g.session.Live = append(g.session.Live, alloc)
 	g.count(alloc, +1)
 	g.countSpread(alloc, +1)
 	g.left--
+	for _, search := range g.evictions {
+		search.forget(slot)
+	}
+	return alloc
+}
+
+// record keeps a placement, or only counts it if it is a copy.
+func (g *Group) record(slot int, replica *reconcile.Replica, placement *structs.Placement) *structs.Allocation {
+	if replica.Copies > 0 {
+		alike := structs.GroupPlacements{TaskGroup: g.spec.Name, Resources: g.Ask.granted}
+		alloc := alike.Allocation(placement, g.job)
+		g.session.countCopy(slot, alloc)
+		return alloc
+	}
+	placed := g.placedAlike(replica)
+	placed.Placements = append(placed.Placements, *placement)
+	alloc := placed.Allocation(placement, g.job)
+	g.session.Live = append(g.session.Live, alloc)
 	return alloc
 }
 
@@ -296,7 +319,7 @@ func (g *Group) placedAlike(replica *reconcile.Replica) *structs.GroupPlacements
 	if len(g.Placed) == 0 || g.Placed[len(g.Placed)-1].Resources != g.Ask.granted {
 		next := structs.GroupPlacements{TaskGroup: g.spec.Name, Resources: g.Ask.granted, Retained: replica.Retained}
 		if next.Resources == g.Ask.request.Resources { // all that follow will share them
-			next.Placements = make([]structs.Placement, 0, g.left)
+			next.Placements = make([]structs.Placement, 0, min(g.left, g.listed))
 		}
 		g.Placed = append(g.Placed, next)
 	}

@@ -95,6 +95,11 @@ func clusterOf(nodes ...*structs.Node) *fixture {
 	return f
 }
 
+func (f *fixture) MayTake(ask *Ask, nodeID string) bool {
+	openings := f.Openings([]string{nodeID})
+	return slices.Contains(slices.Collect(openings.For(ask)), nodeID)
+}
+
 type outcome struct {
 	ask     *Ask
 	placed  []*structs.Allocation

@@ -44,21 +44,35 @@ func (c *Cluster) reoccupy(before, now []netip.Addr) {
 		c.occupied[address]++
 		c.refreshAddress(address)
 	}
+	c.occupancyChange = max(c.occupancyChange, OccupancyGrew)
+	if slices.ContainsFunc(now, c.mayBeGiven) || slices.ContainsFunc(before, c.mayBeGiven) {
+		c.journal.shared++
+	}
 	for _, address := range before {
 		c.occupied[address]--
 		if c.occupied[address] == 0 {
 			delete(c.occupied, address)
 			c.refreshAddress(address)
+			c.occupancyChange = OccupancyShrank
 		}
 	}
-	c.occupancyChanged = true
 }
 
-// TakeOccupancyChange reports whether the addresses in use without a reservation have changed since the last call.
-func (c *Cluster) TakeOccupancyChange() bool {
-	changed := c.occupancyChanged
-	c.occupancyChanged = false
-	return changed
+// OccupancyChange says what became of the addresses that are in use without a reservation.
+type OccupancyChange uint8
+
+// The changes, each of which includes those before it.
+const (
+	OccupancySame OccupancyChange = iota
+	OccupancyGrew                 // or their holders changed
+	OccupancyShrank
+)
+
+// TakeOccupancyChange returns the change since the last call.
+func (c *Cluster) TakeOccupancyChange() OccupancyChange {
+	change := c.occupancyChange
+	c.occupancyChange = OccupancySame
+	return change
 }
 
 // refreshAddress brings the sets of taken and free addresses in line with an address's holders.

@@ -37,6 +37,7 @@ func (c *Cluster) SetPools(pools []*structs.IPPool, claims iter.Seq[*structs.Add
 		}
 	}
 	c.taken = ipam.Set{}
+	c.journal.shared++
 	for address := range c.occupied {
 		c.refreshAddress(address)
 	}
@@ -52,6 +53,7 @@ func (c *Cluster) SetAddress(address netip.Addr, claim *structs.AddressClaim) {
 	} else {
 		c.claims[address] = claim
 	}
+	c.journal.shared++
 	c.refreshAddress(address)
 }
 
@@ -72,6 +74,9 @@ func poolWith(pools []*pool, address netip.Addr) *pool {
 	}
 	return nil
 }
+
+// Inherits reports whether a waiting replica has a predecessor, whose addresses it may take.
+func (a *Ask) Inherits() bool { return a.inherits }
 
 // MayAddress reports whether a change of pools or claims might have helped a
 // replica. It errs towards yes.

@@ -22,13 +22,28 @@ func (t *Target) MayPreempt() { t.Ask.evictsUpTo = max(0, t.job.Priority-priorit
 // eviction is a way to make room on a node.
 type eviction struct {
 	slot    int
-	victims []*structs.Allocation
+	victims []*tenant
 	// highest, serving and fresh count only the victims that are not being evicted already.
 	highest, serving, fresh int
+	// stale is set once the session has placed something on the node.
+	stale bool
 }
 
 func (e *eviction) compare(other *eviction) int {
 	return cmp.Or(cmp.Compare(e.highest, other.highest), cmp.Compare(e.serving, other.serving), cmp.Compare(e.fresh, other.fresh))
+}
+
+// evictionSearch goes once through the nodes for all replicas with one kind of demand.
+// Placements only add obstacles, so a node that it has passed over stays of no use.
+type evictionSearch struct {
+	ways      []*eviction
+	next, end int // the slots that are left
+}
+
+func (s *evictionSearch) forget(slot int) {
+	for _, way := range s.ways {
+		way.stale = way.stale || way.slot == slot
+	}
 }
 
 // preempt places a replica in the room of allocations of lower priority, if that
@@ -38,113 +53,120 @@ func (g *Group) preempt(replica *reconcile.Replica) *structs.Allocation {
 	if g.Ask.evictsUpTo == 0 || g.demand.impossible.reason != "" || g.session.Holders == nil || awaitsRelease {
 		return nil
 	}
-	first, end := 0, len(g.cluster.nodes)
-	if replica.NodeID != "" {
-		first = g.cluster.slots[replica.NodeID]
-		end = first + 1
-	} else if g.evictionFails[g.demand.kind] {
+	search := g.searchFor(replica)
+	if soon := g.advance(search, replica); soon {
+		*search = evictionSearch{}
+		g.Ask.deferred = true
+	}
+	if len(search.ways) == 0 {
 		return nil
 	}
-	var found []*eviction
-	for slot := first; slot < end && len(found) < comparedEvictions; slot++ {
-		if !g.cluster.room[slot].open || g.cluster.nodes[slot].lowest > g.Ask.evictsUpTo || !g.Ask.filter.admits(g.cluster, slot) {
-			continue
-		}
-		way, soon := g.evictionOn(slot, replica)
-		if soon {
-			found = nil
-			g.Ask.deferred = true
-			break
-		}
-		if way != nil {
-			found = append(found, way)
-		}
-	}
-	if len(found) == 0 {
-		g.evictionFails[g.demand.kind] = replica.NodeID == ""
-		return nil
-	}
-	best := slices.MinFunc(found, (*eviction).compare)
-	if !g.fitsWithout(best.slot, replica, best.victims) { // which also chooses its ports
+	best := slices.MinFunc(search.ways, (*eviction).compare)
+	if account := g.accountWithout(best.slot, best.victims); !g.fits(best.slot, replica, &account) { // which also chooses its ports
 		return nil
 	}
 	var evicts []string
 	for _, victim := range best.victims {
 		evicts = append(evicts, victim.ID)
 		g.session.evicted[victim.ID] = true
+		victim.rank = 0
 	}
-	return g.commit(best.slot, replica, evicts...)
+	g.session.tenants[best.slot].sort()
+	alloc := g.commit(best.slot, replica, evicts...)
+	if replica.Predecessor != nil {
+		delete(g.evictions, g.demand.kind) // it was for this replica alone
+	}
+	return alloc
 }
 
-// evictionOn returns victims of the lowest priorities, none of which could be
-// spared, or nil. soon says that stops already under way will make the room.
-func (g *Group) evictionOn(slot int, replica *reconcile.Replica) (way *eviction, soon bool) {
-	var leaving, victims []*structs.Allocation
-	evicted, holders := g.session.isEvicted, g.session.Holders(g.cluster.nodes[slot].node.ID)
-	own := func(alloc *structs.Allocation) bool {
-		return alloc.JobID == g.job.ID && alloc.Namespace == g.job.Namespace
+func (g *Group) searchFor(replica *reconcile.Replica) *evictionSearch {
+	if replica.NodeID != "" {
+		slot := g.cluster.slots[replica.NodeID]
+		return &evictionSearch{next: slot, end: slot + 1}
 	}
-	for _, alloc := range holders {
-		isSuccessor := func(other *structs.Allocation) bool { return other.ID == alloc.Successor }
-		switch {
-		case alloc.Blocked() || alloc.Successor != "" && slices.ContainsFunc(holders, isSuccessor):
-		case !alloc.Live() && (!evicted(alloc) || own(alloc)):
-			leaving = append(leaving, alloc)
-		case own(alloc) || !alloc.MayBeEvicted():
-		case evicted(alloc):
-			victims = append(victims, alloc)
-		case alloc.Job.Priority > g.Ask.evictsUpTo:
-		case len(alloc.Group().CSIPlugins()) > 0: // without it, no volume of the plugin could be given back
-		default:
-			victims = append(victims, alloc)
+	// A replica that inherits needs less on one node. It starts afresh unless eviction has proved futile.
+	search := g.evictions[g.demand.kind]
+	if search == nil || replica.Predecessor != nil && len(search.ways) > 0 {
+		search = &evictionSearch{end: len(g.cluster.nodes)}
+		g.evictions[g.demand.kind] = search
+	}
+	return search
+}
+
+// advance brings a search's ways up to date, and adds to them until there are enough to compare.
+// soon says that stops already under way will make the room.
+func (g *Group) advance(search *evictionSearch, replica *reconcile.Replica) (soon bool) {
+	known := search.ways
+	search.ways = known[:0]
+	try := func(slot int) {
+		way, freed := g.evictionOn(slot, replica)
+		soon = soon || freed
+		if way != nil {
+			search.ways = append(search.ways, way)
 		}
 	}
-	if len(leaving) > 0 && g.fitsWithout(slot, replica, leaving) {
-		return nil, true
+	independent := g.Ask.isLocal() && len(g.rules.limits) == 0 // of what is placed on other nodes
+	for _, way := range known {
+		if independent && !way.stale {
+			search.ways = append(search.ways, way)
+		} else {
+			try(way.slot)
+		}
 	}
-	if !g.fitsWithout(slot, replica, victims) {
+	for ; search.next < search.end && len(search.ways) < comparedEvictions && !soon; search.next++ {
+		room := &g.cluster.room[search.next]
+		if room.open && room.lowest <= g.Ask.evictsUpTo && g.Ask.filter.admits(g.cluster, search.next) && !g.isFutile(search.next, replica) {
+			try(search.next)
+		}
+	}
+	return soon
+}
+
+// isFutile reports whether a node would have an obstacle even if it were empty.
+// A replica with volumes may need less beside those that share them.
+func (g *Group) isFutile(slot int, replica *reconcile.Replica) bool {
+	return len(g.Ask.volumes) == 0 && !g.fits(slot, replica, &ledger.Account{})
+}
+
+// evictionOn returns victims of the lowest priorities, none of which could be spared, or nil.
+func (g *Group) evictionOn(slot int, replica *reconcile.Replica) (way *eviction, soon bool) {
+	tenants := g.tenantsOf(slot)
+	if len(tenants.leaving) > 0 {
+		if account := g.accountWithout(slot, tenants.leaving); g.fits(slot, replica, &account) {
+			return nil, true
+		}
+	}
+	account := g.accountWithout(slot, tenants.evictable)
+	if !g.fits(slot, replica, &account) {
 		return nil, false
 	}
-	rank := func(alloc *structs.Allocation) int {
-		if evicted(alloc) {
-			return 0
-		}
-		return alloc.Job.Priority
-	}
-	health := make(map[*structs.Allocation]reconcile.Health, len(victims))
-	for _, victim := range victims {
-		health[victim] = g.session.Services.HealthOf(victim)
-	}
-	// Each is spared if it can be: the most important, then the healthiest, and then the oldest, first.
-	slices.SortFunc(victims, func(a, b *structs.Allocation) int {
-		return cmp.Or(
-			rank(b)-rank(a), cmp.Compare(health[b], health[a]),
-			cmp.Compare(a.CreateIndex, b.CreateIndex), cmp.Compare(a.ID, b.ID),
-		)
-	})
 	way = &eviction{slot: slot}
-	for i, victim := range victims {
-		if !g.fitsWithout(slot, replica, slices.Concat(way.victims, victims[i+1:])) {
-			way.victims, way.highest = append(way.victims, victim), max(way.highest, rank(victim))
-			way.fresh += min(1, rank(victim))
-			if !evicted(victim) && health[victim] > reconcile.Failing {
-				way.serving++
-			}
+	for _, victim := range tenants.evictable {
+		account.Add(victim.charge)
+		if g.fits(slot, replica, &account) {
+			continue // it is spared
+		}
+		account.Remove(victim.charge)
+		way.victims = append(way.victims, victim)
+		way.highest = max(way.highest, victim.rank)
+		way.fresh += min(1, victim.rank)
+		if victim.rank > 0 && victim.health > reconcile.Failing {
+			way.serving++
 		}
 	}
 	return way, false
 }
 
-func (s *Session) isEvicted(alloc *structs.Allocation) bool {
-	return alloc.PreemptedBy != "" || s.evicted[alloc.ID]
+func (g *Group) accountWithout(slot int, gone []*tenant) ledger.Account {
+	account := g.session.account(slot).Clone()
+	for _, tenant := range gone {
+		account.Remove(tenant.charge)
+	}
+	return account
 }
 
-func (g *Group) fitsWithout(slot int, replica *reconcile.Replica, gone []*structs.Allocation) bool {
-	account := g.session.account(slot).Clone()
-	for _, alloc := range gone {
-		account.Remove(ledger.ChargeOf(alloc))
-	}
-	return g.obstacleIn(slot, &account, inheritance(replica, g.cluster.nodes[slot].node.ID)).reason == ""
+func (g *Group) fits(slot int, replica *reconcile.Replica, account *ledger.Account) bool {
+	return g.obstacleIn(slot, account, inheritance(replica, g.cluster.nodes[slot].node.ID)).reason == ""
 }
 
 // EvictsUpTo returns the highest priority that a replica may preempt; 0 for none.

@@ -59,32 +59,28 @@ type preferred struct {
 	affinity float64
 }
 
-// rank makes one pass over the nodes. Each replica takes at most one more node,
+// rank finds the best nodes of each bucket. Each replica takes at most one more node,
 // so a bucket keeps only as many as there are replicas left.
 func (g *Group) rank() *ranking {
 	r, cluster, ask := &ranking{group: g}, g.cluster, g.Ask
 	sorter := newSorter(g)
-	for slot := range cluster.room {
-		room := &cluster.room[slot]
-		if !room.open || ask.cpu > max(room.freeCPU, 0) || ask.memory > max(room.freeMemory, 0) || !ask.filter.admits(cluster, slot) {
-			continue
+	// The index does not know what the session has done to a node.
+	for _, slot := range g.session.touched {
+		if room := &cluster.room[slot]; room.open && ask.fitsIn(room) && ask.filter.admits(cluster, slot) {
+			r.offer(slot, sorter.preferredOf(slot))
 		}
-		class := sorter.preferredOf(slot)
-		score, kept := g.score(slot, class.affinity), &class.bucket.nodes
-		full := kept.Len() >= max(g.left, 1)
-		r.partial = r.partial || full
-		switch {
-		case !class.bucket.filtered: // best looks for obstacles anyway, so they matter only once a node may be left out
-			kept.Push(score)
-			if kept.Len() >= g.left {
-				kept.DeleteFunc(g.isObstructed)
-				class.bucket.filtered = true
-			}
-		case full && !score.beats(kept.Peek()), g.isObstructed(score):
-		case full:
-			kept.ReplaceFirst(score)
-		default:
-			kept.Push(score)
+	}
+	// The nodes of a class come best first, unless the job tells them apart.
+	next := func(slot int) bool {
+		cluster.effort++
+		if cluster.room[slot].work != nil || !ask.filter.admits(cluster, slot) {
+			return true
+		}
+		return r.offer(slot, sorter.preferredOf(slot)) || g.rules.unique
+	}
+	for _, root := range cluster.index.roots {
+		if root != noSlot && ask.filter.admitsClassOf(cluster, int(root)) {
+			cluster.index.walk(root, cluster.room[root].extentOf(ask.cpu, ask.memory), next)
 		}
 	}
 	var buckets []ranked
@@ -97,6 +93,30 @@ func (g *Group) rank() *ranking {
 	}
 	r.buckets = pqueue.New(func(a, b ranked) bool { return a.score.beats(b.score) }, buckets)
 	return r
+}
+
+// offer puts a node in its bucket if it is among the best. It returns false if a worse one has no chance.
+func (r *ranking) offer(slot int, class preferred) bool {
+	g := r.group
+	score, kept := g.score(slot, class.affinity), &class.bucket.nodes
+	full := kept.Len() >= max(g.left, 1)
+	r.partial = r.partial || full
+	switch {
+	case !class.bucket.filtered: // best looks for obstacles anyway, so they matter only once a node may be left out
+		kept.Push(score)
+		if kept.Len() >= g.left {
+			kept.DeleteFunc(g.isObstructed)
+			class.bucket.filtered = true
+		}
+	case full && !score.beats(kept.Peek()):
+		return false
+	case g.isObstructed(score):
+	case full:
+		kept.ReplaceFirst(score)
+	default:
+		kept.Push(score)
+	}
+	return true
 }
 
 func (r *ranking) index(b *bucket) {
@@ -127,7 +147,7 @@ func (g *Group) isObstructed(s score) bool { return g.obstacle(s.slot).reason !=
 // than half, which keeps one failure from taking many.
 func (g *Group) score(slot int, affinity float64) score {
 	room := &g.cluster.room[slot]
-	spare := float64(room.freeCPU-g.Ask.cpu)*room.perCPU + float64(room.freeMemory-g.Ask.memory)*room.perMemory
+	spare := room.spare() - room.shareOf(g.Ask.cpu, g.Ask.memory)
 	s := score{preference: affinity, packing: 1 - spare/2, slot: slot}
 	if work := room.work; work != nil {
 		if work.ofGroup > 0 && g.session.job.Type == structs.JobTypeService {
@@ -202,7 +222,7 @@ func newSorter(g *Group) *sorter {
 	case !g.rules.hasPreferences() && len(g.rules.limits) == 0:
 		s.only.bucket = s.addBucket(&bucket{})
 	case !g.rules.unique:
-		s.byClass = make([]preferred, len(g.cluster.classes))
+		s.byClass = make([]preferred, len(g.cluster.index.roots))
 	}
 	return s
 }

@@ -25,6 +25,9 @@ type Session struct {
 	// unclaimed has the claim, or nil, that each address had before the session took it.
 	unclaimed map[netip.Addr]*structs.AddressClaim
 	evicted   map[string]bool
+	// copies counts the placements of replicas with Copies, which Live leaves out.
+	copies  map[copyKey]*copies
+	tenants map[int]*tenants // by slot; a cache
 	// volumeClaimants has the session's own placements, by volume. volumes is a cache.
 	volumeClaimants map[string][]*structs.Allocation
 	volumes         map[string]*knownVolume
@@ -48,6 +51,7 @@ type work struct {
 
 // Begin starts a session.
 func (c *Cluster) Begin(job *structs.Job, replicas Replicas, kept []*structs.AddressClaim, random *rand.ChaCha8) *Session {
+	c.index.update(c.room)
 	s := &Session{
 		cluster: c, job: job, random: random, Replicas: replicas, replaced: map[*structs.Allocation]bool{},
 		kept: map[keptKey]netip.Addr{}, unclaimed: map[netip.Addr]*structs.AddressClaim{}, evicted: map[string]bool{},
@@ -61,9 +65,9 @@ func (c *Cluster) Begin(job *structs.Job, replicas Replicas, kept []*structs.Add
 // Close ends the session.
 func (s *Session) Close() {
 	for _, slot := range s.touched {
-		entry, room := &s.cluster.nodes[slot], &s.cluster.room[slot]
+		entry, room := s.cluster.nodes[slot], &s.cluster.room[slot]
 		if room.work.account != nil {
-			room.measure(entry.node, &entry.account)
+			room.measure(entry, &entry.account)
 		}
 		room.work = nil
 	}
@@ -89,12 +93,12 @@ func (s *Session) account(slot int) *ledger.Account {
 }
 
 func (s *Session) book(slot int, charge ledger.Charge) {
-	entry, work := &s.cluster.nodes[slot], s.workOn(slot)
+	entry, work := s.cluster.nodes[slot], s.workOn(slot)
 	if work.account == nil {
 		work.account = new(entry.account.Clone())
 	}
 	work.account.Add(charge)
-	s.cluster.room[slot].measure(entry.node, work.account)
+	s.cluster.room[slot].measure(entry, work.account)
 }
 
 func (s *Session) claimAddresses(alloc *structs.Allocation) {

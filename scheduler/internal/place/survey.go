@@ -45,7 +45,7 @@ func (g *Group) bookGrowth(outdated []reconcile.Replica) (undo func()) {
 func (s *Session) unbook(slot int, charge ledger.Charge) {
 	account := s.account(slot)
 	account.Remove(charge)
-	s.cluster.room[slot].measure(s.cluster.nodes[slot].node, account)
+	s.cluster.room[slot].measure(s.cluster.nodes[slot], account)
 }
 
 // unplace takes back the placements that follow the first kept of Live. None may have a predecessor.

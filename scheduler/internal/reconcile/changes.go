@@ -20,9 +20,14 @@ type Replica struct {
 	Rollout     *structs.Rollout
 	// Retained is set if it runs Previous's version, since the job's own awaits promotion or has failed.
 	Retained bool
+	// Copies, if set, makes it stand for that many replicas, from Index on. Their placements are counted and not kept.
+	Copies int
 
 	health Health // of Previous, if the replica is Outdated
 }
+
+// Count returns how many replicas it stands for.
+func (r *Replica) Count() int { return max(r.Copies, 1) }
 
 // Outdated reports whether the replica replaces one that runs, which is then
 // both Previous and Predecessor.
@@ -64,6 +69,8 @@ type Changes struct {
 	// wanted, but are not listed until the others are dealt with.
 	Place    []Replica
 	Unlisted int
+	// Rest has as its Copies those of the Unlisted that are new, and need only their turn.
+	Rest Replica
 	// If none of Place finds room, up to YieldAtOnce of Yield are stopped, if they are in its way.
 	Yield       []Stop
 	YieldAtOnce int

@@ -138,6 +138,10 @@ func (r *reconciler) addFresh(first Replica, count, limit int) {
 		first.Index++
 	}
 	r.Unlisted += wanted - listed
+	if wanted > listed {
+		r.Rest = first
+		r.Rest.Copies = wanted - listed
+	}
 }
 
 // rank orders the replicas of a group for placement.

@@ -1,0 +1,91 @@
+package planner
+
+import (
+	"context"
+	"math/rand/v2"
+	"runtime"
+	"slices"
+	"time"
+
+	"github.com/berth-scheduler/berth/internal/server/state"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+	"github.com/berth-scheduler/berth/scheduler"
+)
+
+// smallTrial is the most groups, replicas and allocations, together, for which trying a job costs less than copying the view.
+const smallTrial = 64
+
+// DryRun is a plan that is not committed.
+type DryRun struct {
+	Index   uint64
+	Current *structs.Job // nil if the job is not stored
+	Job     *structs.Job // nil if it is neither stored nor proposed
+	Groups  map[string]*scheduler.Outcome
+}
+
+// Trial returns a dry run. It may be called once, on any goroutine, whatever the planner does meanwhile.
+type Trial func(context.Context) (*DryRun, error)
+
+// Try prepares to schedule a proposed version of a job or, if that is nil, the stored one. Its cost does not follow the job's size.
+// It returns nil while the job has a plan in flight, which it would count twice.
+func (p *Planner) Try(key state.JobKey, proposed *structs.Job, survey *scheduler.Survey, now time.Time) Trial {
+	if p.queue.inFlight(key) {
+		return nil
+	}
+	dryRun := &DryRun{Index: p.snapshot.Index()}
+	if record := p.snapshot.Job(key); record != nil {
+		dryRun.Current, dryRun.Job = record.Job(), record.Job()
+	}
+	if proposed != nil {
+		dryRun.Job = state.NextVersion(proposed, dryRun.Current, dryRun.Index+1)
+	}
+	request := scheduler.Request{Job: dryRun.Job, Now: now, Survey: survey}
+	if p.isSmall(key, request) {
+		request.DryRun = func() bool { return true }
+		dryRun.Groups = p.schedule(key, request).Groups
+		return func(context.Context) (*DryRun, error) { return dryRun, nil }
+	}
+	fork := p.fork()
+	return func(ctx context.Context) (*DryRun, error) {
+		request.DryRun = func() bool {
+			runtime.Gosched() // or real work would wait out its time slice for a core
+			return ctx.Err() == nil
+		}
+		dryRun.Groups = fork.schedule(key, request).Groups
+		if err := ctx.Err(); err != nil {
+			return nil, err
+		}
+		return dryRun, nil
+	}
+}
+
+func (p *Planner) isSmall(key state.JobKey, request scheduler.Request) bool {
+	size := 0
+	if job := request.Job; job != nil {
+		preemption, _ := p.snapshot.Preemption()
+		everywhere := job.Type == structs.JobTypeSystem || job.Type == structs.JobTypeSysBatch
+		if everywhere || preemption.Allows(job.Type) || request.Survey != nil && request.Survey.Room {
+			return false
+		}
+		for _, group := range job.TaskGroups {
+			size += 1 + *group.Count
+			if group.Update != nil && group.Update.Canary != nil {
+				size += *group.Update.Canary
+			}
+		}
+	}
+	for range p.snapshot.JobAllocs(key) {
+		size++
+		if size > smallTrial {
+			break
+		}
+	}
+	return size <= smallTrial
+}
+
+// fork returns a planner that can only schedule, and shares nothing with p that either changes.
+func (p *Planner) fork() *Planner {
+	var seed [32]byte
+	_, _ = p.random.Read(seed[:]) // cannot fail
+	return &Planner{random: rand.NewChaCha8(seed), snapshot: p.snapshot, cluster: p.cluster.Fork(), pending: slices.Clone(p.pending)}
+}

@@ -1,0 +1,38 @@
+package planner
+
+import (
+	"github.com/berth-scheduler/berth/internal/server/state"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+	"github.com/berth-scheduler/berth/scheduler"
+)
+
+// checkReasons holds that a waiting job that would be spared a pass has the reasons that a full one gives.
+func (w *world) checkReasons(key state.JobKey, full *scheduler.Plan) {
+	job, snapshot := w.planner.queue.jobs[key], w.store.Snapshot()
+	if job == nil || job.need == nil || job.inFlight || job.urgency > outdated || !job.need.ReasonsHold() {
+		return
+	}
+	for eval := range snapshot.OpenEvals(key) {
+		if eval.Status != structs.EvalStatusBlocked {
+			continue
+		}
+		for name, outcome := range full.Groups {
+			stored := eval.FailedTGAllocs[name]
+			if (stored == nil) != (outcome.Failure == nil) || stored != nil && !sameCauses(stored, outcome.Failure) {
+				w.t.Fatalf("at index %d, group %s of job %s is taken to wait for %+v, and waits for %+v",
+					snapshot.Index(), name, key.ID, stored, outcome.Failure)
+			}
+		}
+	}
+}
+
+// checkDryRun holds that a dry run on a copy of the view counts what a full pass does.
+func (w *world) checkDryRun(planner *Planner, key state.JobKey, full *scheduler.Plan) {
+	request := scheduler.Request{Job: planner.snapshot.Job(key).Job(), Now: w.now, DryRun: func() bool { return true }}
+	for name, got := range planner.fork().schedule(key, request).Groups {
+		want := full.Groups[name]
+		if got.Place != want.Place || got.Queued != want.Queued || got.Ignore != want.Ignore || (got.Failure == nil) != (want.Failure == nil) {
+			w.t.Fatalf("a dry run of group %s of job %s gives %+v, and a pass %+v", name, key.ID, got, want)
+		}
+	}
+}
