@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/berth-scheduler/berth/internal/base/notify"
 	"github.com/berth-scheduler/berth/internal/server/state/table"
 )
 
@@ -40,7 +41,7 @@ type journal struct {
 	events   int    // in batches
 	after    uint64 // batches has every event with a later index
 	restores int
-	grown    chan struct{} // closed by the next change, if a reader waits
+	sleepers sleepers
 }
 
 // observe has apply run entries. While the journal is open each gets a
@@ -82,7 +83,12 @@ func (j *journal) add(batch *Batch) {
 		j.batches[0] = nil
 	}
 	j.batches = append(j.batches, batch)
-	j.wakeReaders()
+	for i := 0; i < len(batch.Events) && len(j.sleepers) > 0; i++ {
+		for s := range j.sleepers.waitingFor(&batch.Events[i]) {
+			s.seen = max(s.seen, batch.Index-1) // what it slept through was not for it
+			s.wake()
+		}
+	}
 }
 
 // reset ends every subscription, once a restored state is published.
@@ -91,13 +97,8 @@ func (j *journal) reset() {
 	defer j.mu.Unlock()
 	j.open, j.batches, j.events = false, nil, 0
 	j.restores++
-	j.wakeReaders()
-}
-
-func (j *journal) wakeReaders() {
-	if j.grown != nil {
-		close(j.grown)
-		j.grown = nil
+	for s := range j.sleepers.all() {
+		s.wake()
 	}
 }
 
@@ -106,10 +107,24 @@ type Subscription struct {
 	journal  *journal
 	restores int
 	backlog  []*Batch
-	seen     uint64
+	filters  []EventFilter
+	woken    chan struct{}
+
+	// The rest is guarded by the journal's mu.
+	seen   uint64
+	asleep bool // it has had every batch, and is among the sleepers
 }
 
-func (j *journal) subscribe(current func() *Snapshot, from uint64, wanted func(*Event) bool) *Subscription {
+func (s *Subscription) wake() {
+	s.journal.sleepers.remove(s)
+	s.asleep = false
+	notify.Send(s.woken)
+}
+
+func (j *journal) subscribe(current func() *Snapshot, from uint64, wanted func(*Event) bool, filters []EventFilter) *Subscription {
+	if len(filters) == 0 {
+		filters = []EventFilter{{AnyEvent, AllNamespaces, AnyEvent}}
+	}
 	j.writing.Lock()
 	j.mu.Lock()
 	snapshot := current()
@@ -117,7 +132,7 @@ func (j *journal) subscribe(current func() *Snapshot, from uint64, wanted func(*
 		j.open, j.after = true, snapshot.Index()
 	}
 	j.readers++
-	s := &Subscription{journal: j, restores: j.restores, seen: snapshot.Index()}
+	s := &Subscription{journal: j, restores: j.restores, filters: filters, woken: make(chan struct{}, 1), seen: snapshot.Index()}
 	kept := from > j.after
 	j.mu.Unlock()
 	j.writing.Unlock()
@@ -138,38 +153,39 @@ func (s *Subscription) Next(ctx context.Context) (*Batch, error) {
 		return batch, nil
 	}
 	for {
-		batch, grown, err := s.poll()
-		if grown == nil {
+		batch, err := s.poll()
+		if batch != nil || err != nil {
 			return batch, err
 		}
 		select {
-		case <-grown:
+		case <-s.woken:
 		case <-ctx.Done():
 			return nil, nil
 		}
 	}
 }
 
-// poll returns a channel if there is only to wait.
-func (s *Subscription) poll() (*Batch, <-chan struct{}, error) {
+// poll returns neither a batch nor an error if there is only to wait.
+func (s *Subscription) poll() (*Batch, error) {
 	j := s.journal
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	switch {
 	case s.restores != j.restores:
-		return nil, nil, ErrStateReplaced
+		return nil, ErrStateReplaced
+	case s.asleep:
+		return nil, nil
 	case s.seen < j.after:
-		return nil, nil, ErrTooSlow
+		return nil, ErrTooSlow
 	}
 	i, _ := slices.BinarySearchFunc(j.batches, s.seen+1, func(b *Batch, index uint64) int { return cmp.Compare(b.Index, index) })
 	if i < len(j.batches) {
 		s.seen = j.batches[i].Index
-		return j.batches[i], nil, nil
+		return j.batches[i], nil
 	}
-	if j.grown == nil {
-		j.grown = make(chan struct{})
-	}
-	return nil, j.grown, nil
+	s.asleep = true
+	j.sleepers.add(s)
+	return nil, nil
 }
 
 // Close must be called once.
@@ -177,5 +193,7 @@ func (s *Subscription) Close() {
 	j := s.journal
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	j.readers, j.lastLeft = j.readers-1, time.Now()
+	j.sleepers.remove(s)
+	j.readers--
+	j.lastLeft = time.Now()
 }

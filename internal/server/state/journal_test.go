@@ -90,3 +90,26 @@ func TestASlowReaderIsCutOffAndHoldsUpNobody(t *testing.T) {
 	_, err = prompt.Next(t.Context())
 	must.ErrorIs(t, err, ErrStateReplaced)
 }
+
+func TestAReaderSleepsThroughWhatIsNotForIt(t *testing.T) {
+	f := newFixture(t)
+	all := func(*Event) bool { return true }
+	pool := f.Subscribe(0, all, EventFilter{NodePoolEvents, "prod", "p"})
+	others := f.Subscribe(0, all, EventFilter{AllocEvents, "prod", AnyEvent}, EventFilter{AnyEvent, AllNamespaces, "api"})
+	byJob := f.Subscribe(0, all, EventFilter{AllocEvents, web.Namespace, web.ID})
+	for _, s := range []*Subscription{pool, others, byJob} {
+		must.SliceEmpty(t, drained(t, s))
+	}
+	f.do(f.batch(1, 80))
+	must.Eq(t, []string{"4 Allocation PlanResult", "4 Job PlanResult"}, drained(t, byJob))
+	for range 3 { // more than the journal keeps
+		f.journal.add(&Batch{Index: f.do(NodePools.DeleteCommand("", "")).Index, Events: make([]Event, journalEvents/2)})
+	}
+	f.do(NodePools.PutCommand(&structs.NodePool{Name: "p"}))
+	must.Eq(t, []string{"8 NodePool NodePoolUpserted"}, drained(t, pool))
+	must.True(t, others.asleep && len(others.woken) == 0)
+	for _, s := range []*Subscription{pool, others, byJob} {
+		s.Close()
+	}
+	must.MapEmpty(t, f.journal.sleepers)
+}

@@ -127,9 +127,10 @@ func (s *Store) publish(marks Marks, changes *Changes) {
 
 // Subscribe returns the events at and after an index or, for 0, those to come.
 // If the first were not kept, it begins with the wanted rows that have changed
-// since, as they are now. Other events are the caller's to filter.
-func (s *Store) Subscribe(from uint64, wanted func(*Event) bool) *Subscription {
-	return s.journal.subscribe(s.Snapshot, from, wanted)
+// since, as they are now. Other events are the caller's to filter, although
+// with filters it may be spared the batches that have nothing for any of them.
+func (s *Store) Subscribe(from uint64, wanted func(*Event) bool, filters ...EventFilter) *Subscription {
+	return s.journal.subscribe(s.Snapshot, from, wanted, filters)
 }
 
 // tx is a write in progress.
