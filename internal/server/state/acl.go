@@ -28,7 +28,10 @@ var Policies = declare(&Table[structs.ACLPolicy]{
 var Tokens = declare(&Table[TokenRecord]{
 	name: "acl_tokens", frame: 10, topic: ACLTopic, keyedBy: uuidOnly,
 	identify: func(r *TokenRecord) (string, string) { return "", r.Token.AccessorID },
-	indexes:  table.Indexes[TokenRecord]{bySecret: func(r *TokenRecord) []byte { return r.SecretHash }},
+	indexes: table.Indexes[TokenRecord]{
+		bySecret:   func(r *TokenRecord) []byte { return r.SecretHash },
+		byCreation: func(r *TokenRecord) []byte { return creationKey(nameKey(""), r.Token.CreateIndex, r.Token.AccessorID) },
+	},
 	events: &eventRules[TokenRecord]{
 		topic: TokenEvents, written: "ACLTokenUpserted", deleted: "ACLTokenDeleted",
 		modifyIndex: func(r *TokenRecord) uint64 { return r.Token.ModifyIndex },

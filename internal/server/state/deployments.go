@@ -17,7 +17,8 @@ var deployments = declare(&Table[structs.Deployment]{
 	name: "deployments", frame: 14, topic: DeploymentsTopic, keyedBy: uuidOnly, events: deploymentEvents,
 	identify: func(d *structs.Deployment) (string, string) { return d.Namespace, d.ID },
 	indexes: table.Indexes[structs.Deployment]{
-		byJob: func(d *structs.Deployment) []byte { return appendID(DeploymentJob(d).key(), d.ID) },
+		byJob:      func(d *structs.Deployment) []byte { return appendID(DeploymentJob(d).key(), d.ID) },
+		byCreation: func(d *structs.Deployment) []byte { return creationKey(nameKey(d.Namespace), d.CreateIndex, d.ID) },
 		byDeadline: func(d *structs.Deployment) []byte {
 			if due := deadlineOf(d); due != 0 {
 				return appendID(binary.BigEndian.AppendUint64(nil, uint64(due)), d.ID)

@@ -114,12 +114,12 @@ func (c *Collect) apply(t *tx) error {
 }
 
 func (t *tx) deleteAllocs(list []*structs.Allocation) {
-	for _, alloc := range list {
-		if alloc.Released {
-			allocs.delete(t, alloc)
-			t.noteCollected(AllocJob(alloc))
-		}
+	released := where(slices.Values(list), func(alloc *structs.Allocation) bool { return alloc.Released })
+	for alloc := range released {
+		allocs.delete(t, alloc)
+		t.noteCollected(AllocJob(alloc))
 	}
+	leaveCohorts(t.txn, released)
 }
 
 func (t *tx) deleteEvals(list []*structs.Evaluation) {

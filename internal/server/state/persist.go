@@ -255,6 +255,10 @@ func (l *loader) link(alloc *structs.Allocation) error {
 
 func (l *loader) recount() {
 	recountBlocks(l.txn, l.marks.Network)
+	joinCohorts(l.txn, allocs.Scan(l.txn, byJob, nil))
+	for mark := range serviceMarks.Scan(l.txn, byID, nil) {
+		mark.summary = new(serviceSummary)
+	}
 	for _, row := range l.attachments {
 		attachments.Insert(l.txn, &row)
 	}

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/resource/ledger"
@@ -198,6 +199,7 @@ func (c *planCheck) commit() {
 	for _, alloc := range c.placed {
 		t.putAlloc(nil, alloc)
 	}
+	joinCohorts(t.txn, slices.Values(c.placed))
 	for _, claim := range c.claims {
 		claims.put(t, claim)
 	}

@@ -28,6 +28,9 @@ var evals = declare(&Table[structs.Evaluation]{
 	identify: func(e *structs.Evaluation) (string, string) { return e.Namespace, e.ID },
 	indexes: table.Indexes[structs.Evaluation]{
 		byJob: func(e *structs.Evaluation) []byte { return appendID(appendFlag(EvalJob(e).key(), !e.Open()), e.ID) },
+		byCreation: func(e *structs.Evaluation) []byte {
+			return creationKey(appendFlag(nameKey(e.Namespace), !e.Open()), e.CreateIndex, e.ID)
+		},
 	},
 })
 

@@ -34,6 +34,7 @@ var (
 	})
 	serviceMarks = declare(&Table[ServiceMark]{
 		name: "service_marks", frame: 21,
+		identify: func(m *ServiceMark) (string, string) { return m.Namespace, m.Name },
 		indexes: table.Indexes[ServiceMark]{
 			byID: func(m *ServiceMark) []byte { return serviceKey(m.Namespace, m.Name) },
 		},
@@ -44,6 +45,8 @@ var (
 type ServiceMark struct {
 	Namespace, Name string
 	Index           uint64
+
+	summary *serviceSummary
 }
 
 // serviceKey disregards case, as DNS does.
@@ -182,7 +185,7 @@ func (t *tx) deleteRegistration(old *structs.ServiceRegistration) {
 
 func (t *tx) serviceChanged(r *structs.ServiceRegistration) {
 	t.topics.Add(ServiceTopic(r.Namespace, r.ServiceName))
-	mark := &ServiceMark{Namespace: r.Namespace, Name: r.ServiceName, Index: t.index}
+	mark := &ServiceMark{Namespace: r.Namespace, Name: r.ServiceName, Index: t.index, summary: new(serviceSummary)}
 	for range registrations.Scan(t.txn, byID, serviceKey(r.Namespace, r.ServiceName)) {
 		serviceMarks.Insert(t.txn, mark)
 		return

@@ -163,20 +163,27 @@ func (t *Table[T]) lookup(txn *table.Txn, namespace, id string) *T {
 // List yields the rows whose name or ID starts with prefix, by their keys. The namespace
 // counts only if the table is Namespaced, and may be AllNamespaces.
 func (t *Table[T]) List(s *Snapshot, namespace, prefix string) iter.Seq[*T] {
-	var start []byte
+	scan := func(key []byte) iter.Seq[*T] { return t.Scan(s.txn, byID, key) }
 	switch {
 	case t.keyedBy == nameOnly:
-		return t.Scan(s.txn, byID, []byte(prefix))
+		return scan([]byte(prefix))
 	case t.keyedBy == uuidOnly:
-		key, possible := uuid.AppendPrefix(nil, prefix) // which drops an odd last digit
-		if !possible {
-			return none
-		}
-		start = key
+		return t.withIDPrefix(prefix, scan)
 	case namespace != AllNamespaces:
-		return t.Scan(s.txn, byID, append(nameKey(namespace), prefix...))
+		return scan(append(nameKey(namespace), prefix...))
+	case prefix == "":
+		return scan(nil)
 	}
-	return where(t.Scan(s.txn, byID, start), func(row *T) bool {
+	return t.inEachNamespace(s.txn, Scope{AllNamespaces, func(string) bool { return true }}, prefix, nil, false)
+}
+
+// withIDPrefix yields the rows whose UUID starts with prefix, given those whose keys start with its whole bytes.
+func (t *Table[T]) withIDPrefix(prefix string, scan func(key []byte) iter.Seq[*T]) iter.Seq[*T] {
+	key, possible := uuid.AppendPrefix(nil, prefix)
+	if !possible {
+		return none
+	}
+	return where(scan(key), func(row *T) bool {
 		_, id := t.identify(row)
 		return strings.HasPrefix(id, prefix)
 	})

@@ -84,6 +84,20 @@ func (r Rows[T]) Scan(txn *Txn, index string, prefix []byte) iter.Seq[*T] {
 	}
 }
 
+// From yields the rows whose key in an index is start or follows it or, in reverse, precedes it.
+func (r Rows[T]) From(txn *Txn, index string, start []byte, reverse bool) iter.Seq[*T] {
+	seek := txn.LowerBound
+	if reverse {
+		seek = txn.ReverseLowerBound
+	}
+	return func(yield func(*T) bool) {
+		rows, err := seek(r.name, index, start)
+		check(err)
+		for row := rows.Next(); row != nil && yield(row.(*T)); row = rows.Next() {
+		}
+	}
+}
+
 // Insert stores a row in place of any with its primary key.
 func (r Rows[T]) Insert(txn *Txn, row *T) { check(txn.Insert(r.name, row)) }
 
