@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/miekg/dns"
@@ -29,7 +30,7 @@ func (s *Server) respond(ctx context.Context, query *dns.Msg, from origin) *dns.
 	case !possible:
 		reply.Rcode = dns.RcodeNameError
 	case n.service != "":
-		if err := s.answerService(ctx, reply, n, from); err != nil {
+		if err := s.answerService(ctx, reply, n, from, sizeLimit(query, from.network)); err != nil {
 			s.log.Debug("cannot look a service up", "service", n.service, "error", err)
 			return reply.SetRcode(query, dns.RcodeServerFailure)
 		}
@@ -61,70 +62,75 @@ func objection(query *dns.Msg) int {
 	return dns.RcodeSuccess
 }
 
-// instances returns those that a name stands for, in a random order.
-func (s *Server) instances(ctx context.Context, n name) (selected []*structs.ServiceRegistration, err error) {
+// instances returns those that a name stands for.
+func (s *Server) instances(ctx context.Context, n name) (*selection, error) {
 	open := s.settings.Namespaces
 	if len(open) > 0 && !containsFold(open, n.namespace) {
-		return nil, nil
+		return &selection{}, nil
 	}
 	all, err := s.lookup(ctx, n.namespace, n.service)
-	for _, instance := range all {
-		if n.selects(instance) && (len(open) == 0 || slices.Contains(open, instance.Namespace)) {
-			selected = append(selected, instance)
-		}
+	if err != nil || len(all) == 0 {
+		return &selection{}, err
 	}
-	rand.Shuffle(len(selected), func(i, j int) { selected[i], selected[j] = selected[j], selected[i] })
-	return selected, err
+	return s.selections.of(n, all, func(instance *structs.ServiceRegistration) bool {
+		return n.selects(instance) && (len(open) == 0 || slices.Contains(open, instance.Namespace))
+	}), nil
 }
 
-func (s *Server) answerService(ctx context.Context, reply *dns.Msg, n name, from origin) error {
-	instances, err := s.instances(ctx, n)
+// answerService stops at the first record that is certain not to fit in room, so that fit finds the answer too long.
+func (s *Server) answerService(ctx context.Context, reply *dns.Msg, n name, from origin, room int) error {
+	selected, err := s.instances(ctx, n)
 	if err != nil {
 		return err
 	}
-	question, alias := reply.Question[0], ""
-	addressed := map[netip.Addr]bool{} // instances on one node share its address
-	for _, instance := range instances {
-		address, target := locate(instance, n.zone)
-		first := address.IsValid() && !addressed[address]
-		if first {
-			addressed[address] = true
-		} else if !address.IsValid() && target != "" {
-			alias = target
-		}
-		if question.Qtype == dns.TypeSRV && target != "" {
-			reply.Answer = append(reply.Answer, &dns.SRV{
-				Hdr: s.header(question.Name, dns.TypeSRV), Priority: 1,
-				Weight: uint16(instance.Weight), Port: uint16(instance.Port), Target: target,
-			})
-			if first {
-				reply.Extra = append(reply.Extra, s.addressRecord(target, address))
-			}
-		} else if first && asksFor(question, address) {
-			reply.Answer = append(reply.Answer, s.addressRecord(question.Name, address))
-		}
-	}
-	switch {
-	case len(instances) == 0:
+	switch question := reply.Question[0]; {
+	case selected.count == 0:
 		reply.Rcode = dns.RcodeNameError
-	case question.Qtype != dns.TypeSRV && len(addressed) == 0 && alias != "": // a CNAME must stand alone
+	case question.Qtype == dns.TypeSRV:
+		reply.Answer, reply.Extra = s.serviceRecords(question.Name, selected.targets, room)
+	case len(selected.addresses) == 0 && len(selected.hostNames) > 0: // a CNAME must stand alone
+		alias := selected.hostNames[rand.IntN(len(selected.hostNames))]
 		cname := &dns.CNAME{Hdr: s.header(question.Name, dns.TypeCNAME), Target: alias}
 		reply.Answer = append([]dns.RR{cname}, s.follow(ctx, alias, question.Qtype, from)...)
+	default:
+		reply.Answer = s.addressRecords(question.Name, selected.addressesFor(question.Qtype), room)
 	}
 	return nil
 }
 
-// locate returns an instance's IP address, unless it has a host name instead, and
-// its name in an SRV record. That is empty if the job gave an address that is neither.
-func locate(instance *structs.ServiceRegistration, zone string) (address netip.Addr, target string) {
-	if address, err := netip.ParseAddr(instance.Address); err == nil {
-		address = address.Unmap().WithZone("")
-		return address, addressName(address, zone)
+// The least bytes of a record before its data, and of an SRV record's data before its target.
+const (
+	recordHead  = 12
+	serviceHead = 6
+)
+
+func (s *Server) addressRecords(owner string, addresses []netip.Addr, room int) (records []dns.RR) {
+	for address := range shuffled(addresses) {
+		records = append(records, s.addressRecord(owner, address))
+		room -= recordHead + address.BitLen()/8
+		if room < 0 {
+			break
+		}
 	}
-	if _, ok := dns.IsDomainName(instance.Address); ok {
-		target = dns.Fqdn(instance.Address)
+	return records
+}
+
+func (s *Server) serviceRecords(owner string, targets []target, room int) (records, extra []dns.RR) {
+	addressed := map[netip.Addr]bool{}
+	for t := range shuffled(targets) {
+		record := &dns.SRV{Hdr: s.header(owner, dns.TypeSRV), Priority: 1, Weight: t.weight, Port: t.port, Target: t.name}
+		records = append(records, record)
+		// A target is never compressed, but an escape in it is shorter when sent.
+		room -= recordHead + serviceHead + len(t.name) - 3*strings.Count(t.name, `\`)
+		if room < 0 {
+			return records, nil
+		}
+		if t.address.IsValid() && !addressed[t.address] {
+			addressed[t.address] = true
+			extra = append(extra, s.addressRecord(t.name, t.address))
+		}
 	}
-	return address, target
+	return records, extra
 }
 
 func asksFor(question dns.Question, address netip.Addr) bool {

@@ -28,6 +28,7 @@ const (
 )
 
 // Lookup returns a service's registrations, healthy or not. The names are in lower case.
+// It must never change a slice that it has returned. While it returns the same, an answer costs only its records.
 type Lookup func(ctx context.Context, namespace, name string) ([]*structs.ServiceRegistration, error)
 
 // Settings are the agent's dns block.
@@ -48,6 +49,8 @@ type Server struct {
 	log       hclog.Logger
 	listeners []*dns.Server
 	recursing chan struct{} // has an element for each query that is with a recursor
+
+	selections selections
 }
 
 // Listen takes each address for UDP and TCP. The caller must call Close.
@@ -125,17 +128,22 @@ type origin struct {
 	network string
 }
 
+// sizeLimit returns the most bytes that a reply may have.
+func sizeLimit(query *dns.Msg, network string) int {
+	switch extended := query.IsEdns0(); {
+	case network == "tcp":
+		return dns.MaxMsgSize
+	case extended != nil:
+		return min(max(int(extended.UDPSize()), dns.MinMsgSize), maxDatagram)
+	}
+	return dns.MinMsgSize
+}
+
 // fit makes a reply small enough to send. Additional records go first, which is no truncation.
 func fit(reply, query *dns.Msg, network string) {
-	limit, extended := dns.MinMsgSize, query.IsEdns0()
-	if extended != nil {
-		limit = min(max(int(extended.UDPSize()), dns.MinMsgSize), maxDatagram)
-		if reply.IsEdns0() == nil {
-			reply.SetEdns0(maxDatagram, false)
-		}
-	}
-	if network == "tcp" {
-		limit = dns.MaxMsgSize
+	limit := sizeLimit(query, network)
+	if query.IsEdns0() != nil && reply.IsEdns0() == nil {
+		reply.SetEdns0(maxDatagram, false)
 	}
 	reply.Compress = true
 	if reply.Len() > limit {

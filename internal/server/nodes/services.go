@@ -26,7 +26,7 @@ func (s *Service) LookupService(_ context.Context, namespace, name string) ([]*s
 			}
 		}
 	}
-	return slices.Collect(snapshot.Service(namespace, name)), nil
+	return snapshot.ServiceInstances(namespace, name), nil
 }
 
 func (s *Service) reportServices(ctx context.Context, request *rpc.ServicesRequest) (*rpc.ServicesReceipt, error) {

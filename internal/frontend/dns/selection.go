@@ -1,0 +1,141 @@
+package dns
+
+import (
+	"iter"
+	"math/rand/v2"
+	"net/netip"
+	"sync"
+
+	"github.com/miekg/dns"
+
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
+
+// maxSelected bounds the registrations that all kept selections refer to.
+const maxSelected = 1 << 18
+
+// selection is the instances that a name stands for, in the forms that answers draw on.
+type selection struct {
+	source []*structs.ServiceRegistration
+	count  int
+
+	targets []target
+	// addresses has each once, although the instances on a node share one. The first ipv4 are IPv4's.
+	addresses []netip.Addr
+	ipv4      int
+	hostNames []string
+}
+
+// target is an instance that an SRV record can name.
+type target struct {
+	name         string
+	address      netip.Addr // unless it has a host name
+	port, weight uint16
+}
+
+func newSelection(source []*structs.ServiceRegistration, zone string, selects func(*structs.ServiceRegistration) bool) *selection {
+	s := &selection{source: source}
+	var ipv6 []netip.Addr
+	seen := map[netip.Addr]bool{}
+	for _, instance := range source {
+		if !selects(instance) {
+			continue
+		}
+		s.count++
+		address, name := locate(instance, zone)
+		if name == "" {
+			continue
+		}
+		s.targets = append(s.targets, target{name, address, uint16(instance.Port), uint16(instance.Weight)})
+		switch {
+		case !address.IsValid():
+			s.hostNames = append(s.hostNames, name)
+		case seen[address]:
+		case address.Is4():
+			s.addresses = append(s.addresses, address)
+		default:
+			ipv6 = append(ipv6, address)
+		}
+		seen[address] = true
+	}
+	s.ipv4 = len(s.addresses)
+	s.addresses = append(s.addresses, ipv6...)
+	return s
+}
+
+// locate returns an instance's IP address, unless it has a host name instead, and
+// its name in an SRV record. That is empty if the job gave an address that is neither.
+func locate(instance *structs.ServiceRegistration, zone string) (address netip.Addr, name string) {
+	if address, err := netip.ParseAddr(instance.Address); err == nil {
+		address = address.Unmap().WithZone("")
+		return address, addressName(address, zone)
+	}
+	if _, ok := dns.IsDomainName(instance.Address); ok {
+		name = dns.Fqdn(instance.Address)
+	}
+	return address, name
+}
+
+// addressesFor returns the addresses that a type of question asks for.
+func (s *selection) addressesFor(kind uint16) []netip.Addr {
+	switch kind {
+	case dns.TypeA:
+		return s.addresses[:s.ipv4]
+	case dns.TypeAAAA:
+		return s.addresses[s.ipv4:]
+	case dns.TypeANY:
+		return s.addresses
+	}
+	return nil
+}
+
+// selections keeps each name's selection for as long as the Lookup returns the slice that it was made from.
+type selections struct {
+	mu     sync.Mutex
+	byName map[name]*selection
+	size   int
+}
+
+// of needs a source that is not empty.
+func (c *selections) of(n name, source []*structs.ServiceRegistration, selects func(*structs.ServiceRegistration) bool) *selection {
+	c.mu.Lock()
+	kept := c.byName[n]
+	c.mu.Unlock()
+	if kept != nil && len(kept.source) == len(source) && &kept.source[0] == &source[0] {
+		return kept
+	}
+	made := newSelection(source, n.zone, selects)
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if old := c.byName[n]; old != nil {
+		c.size -= len(old.source)
+	}
+	if c.byName == nil || len(c.byName) >= maxCached || c.size >= maxSelected {
+		c.byName = map[name]*selection{}
+		c.size = 0
+	}
+	c.byName[n] = made
+	c.size += len(source)
+	return made
+}
+
+// shuffled yields items in a random order. It leaves them as they are, and costs only what is taken.
+func shuffled[T any](items []T) iter.Seq[T] {
+	return func(yield func(T) bool) {
+		swapped := map[int]int{}
+		at := func(i int) int {
+			if other, ok := swapped[i]; ok {
+				return other
+			}
+			return i
+		}
+		for last := len(items) - 1; last >= 0; last-- {
+			i := rand.IntN(last + 1)
+			if !yield(items[at(i)]) {
+				return
+			}
+			swapped[i] = at(last)
+		}
+	}
+}
