@@ -27,6 +27,8 @@ type Node struct {
 	Tasks  Tasks
 	// DisableExec refuses to run commands in tasks.
 	DisableExec bool
+
+	meter *meter
 }
 
 // An allocHandler returns an error only before it has written anything.
@@ -34,6 +36,7 @@ type allocHandler func(http.ResponseWriter, *http.Request, runner.Status) error
 
 // Handler returns the node's routes.
 func Handler(n Node) http.Handler {
+	n.meter = newMeter()
 	mux := http.NewServeMux()
 	mux.Handle("GET /v1/client/fs/logs/{id}", n.route(n.logs))
 	mux.Handle("GET /v1/client/fs/ls/{id}", n.route(list))

@@ -1,7 +1,6 @@
 package nodeapi
 
 import (
-	"context"
 	"net/http"
 	"slices"
 	"strconv"
@@ -11,10 +10,6 @@ import (
 	"github.com/berth-scheduler/berth/client/internal/driver"
 	"github.com/berth-scheduler/berth/internal/api"
 )
-
-// usageSpan is the time over which processor use is measured. The kernel counts
-// in hundredths of a second.
-const usageSpan = 250 * time.Millisecond
 
 func noUsage() api.ResourceUsage {
 	return api.ResourceUsage{
@@ -40,35 +35,6 @@ func addUsage(sum *api.ResourceUsage, part api.ResourceUsage) {
 	sum.CPU.Measured = union(sum.CPU.Measured, part.CPU.Measured)
 }
 
-// sample is a run at one moment.
-type sample struct {
-	at        time.Time
-	processes map[int]driver.Usage
-	totals    *driver.Totals // nil if the driver has no cgroups
-}
-
-func takeSamples(ctx context.Context, runs map[string]runner.TaskRun) (map[string]sample, error) {
-	samples := map[string]sample{}
-	for task, run := range runs {
-		var s sample
-		var err error
-		s.processes, err = run.Driver.Usage(ctx, run.ID)
-		if err != nil {
-			return nil, err
-		}
-		if metered, ok := run.Driver.(driver.Metered); ok {
-			s.totals = new(driver.Totals)
-			*s.totals, err = metered.Totals(ctx, run.ID)
-			if err != nil {
-				return nil, err
-			}
-		}
-		s.at = time.Now()
-		samples[task] = s
-	}
-	return samples, nil
-}
-
 // usage measures when asked, so tasks that nobody looks at cost nothing.
 func (n Node) usage(w http.ResponseWriter, r *http.Request, status runner.Status) error {
 	runs := status.Runs
@@ -78,22 +44,15 @@ func (n Node) usage(w http.ResponseWriter, r *http.Request, status runner.Status
 			runs[task] = run
 		}
 	}
-	before, err := takeSamples(r.Context(), runs)
-	if err != nil {
-		return err
-	}
-	if len(runs) > 0 {
-		time.Sleep(usageSpan)
-	}
-	after, err := takeSamples(r.Context(), runs)
+	spans, err := n.meter.measure(r.Context(), runs)
 	if err != nil {
 		return err
 	}
 	cpu := n.Host.Node().NodeResources.Cpu
 	coreMHz := float64(cpu.CpuShares) / float64(max(cpu.TotalCpuCores, 1))
 	answer := api.AllocUsage{ResourceUsage: noUsage(), Tasks: map[string]*api.TaskUsage{}, Timestamp: time.Now().UnixNano()}
-	for task := range runs {
-		answer.Tasks[task] = usageBetween(before[task], after[task], coreMHz)
+	for task, span := range spans {
+		answer.Tasks[task] = usageBetween(span.before, span.after, coreMHz)
 		addUsage(&answer.ResourceUsage, answer.Tasks[task].ResourceUsage)
 	}
 	writeJSON(w, answer)

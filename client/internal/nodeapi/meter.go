@@ -1,0 +1,110 @@
+package nodeapi
+
+import (
+	"context"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/berth-scheduler/berth/client/internal/alloc/runner"
+	"github.com/berth-scheduler/berth/client/internal/driver"
+	"github.com/berth-scheduler/berth/internal/base/retry"
+)
+
+const (
+	// Processor use is measured over a span between these. The kernel counts in hundredths of a second.
+	shortestSpan = 250 * time.Millisecond
+	longestSpan  = 10 * time.Second
+	// keepSamples is how long the samples of a run outlast the last look at it.
+	keepSamples = time.Hour
+)
+
+// sample is a run at one moment.
+type sample struct {
+	at        time.Time
+	processes map[int]driver.Usage
+	totals    *driver.Totals // nil if the driver has no cgroups
+}
+
+func takeSample(ctx context.Context, run runner.TaskRun) (s sample, err error) {
+	s.processes, err = run.Driver.Usage(ctx, run.ID)
+	if metered, ok := run.Driver.(driver.Metered); ok && err == nil {
+		s.totals = new(driver.Totals)
+		*s.totals, err = metered.Totals(ctx, run.ID)
+	}
+	s.at = time.Now()
+	return s, err
+}
+
+// idleSince reports whether a run has used no processor since an earlier sample. The zero sample is its start.
+func (s sample) idleSince(earlier sample) bool {
+	same := func(a, b driver.Usage) bool { return a.User == b.User && a.System == b.System }
+	for pid, usage := range s.processes {
+		if !same(usage, earlier.processes[pid]) {
+			return false
+		}
+	}
+	return s.totals == nil || earlier.totals != nil && same(s.totals.Usage, earlier.totals.Usage)
+}
+
+// span is two samples of a run.
+type span struct{ before, after sample }
+
+// meter samples a run only when asked, so tasks that nobody looks at cost nothing. It keeps
+// the samples, so that only the first look at a busy task has to wait for a second one.
+type meter struct {
+	mu       sync.Mutex
+	kept     map[string]span // by the run's ID
+	prunedAt time.Time
+}
+
+func newMeter() *meter { return &meter{kept: map[string]span{}} }
+
+// measure returns a span that ends now for each task.
+func (m *meter) measure(ctx context.Context, runs map[string]runner.TaskRun) (map[string]span, error) {
+	spans := map[string]span{}
+	for {
+		for task, run := range runs {
+			if _, done := spans[task]; done {
+				continue
+			}
+			now, err := takeSample(ctx, run)
+			if err != nil {
+				return nil, err
+			}
+			if before, ok := m.add(run.ID, now); ok {
+				spans[task] = span{before, now}
+			}
+		}
+		if len(spans) == len(runs) {
+			return spans, nil
+		}
+		if !retry.Sleep(ctx, shortestSpan) {
+			return nil, ctx.Err()
+		}
+	}
+}
+
+// add keeps a run's sample, and returns one to compare it with, if there is any.
+func (m *meter) add(runID string, now sample) (before sample, ok bool) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if now.at.Sub(m.prunedAt) > keepSamples {
+		m.prunedAt = now.at
+		maps.DeleteFunc(m.kept, func(_ string, kept span) bool { return now.at.Sub(kept.after.at) > keepSamples })
+	}
+	kept := m.kept[runID]
+	if now.at.Sub(kept.after.at) >= shortestSpan {
+		kept = span{kept.after, now}
+		m.kept[runID] = kept
+	}
+	if now.at.Sub(kept.before.at) <= longestSpan {
+		return kept.before, true
+	}
+	if now.idleSince(kept.before) { // then it has used none in any part of that time
+		before = now
+		before.at = now.at.Add(-shortestSpan)
+		return before, true
+	}
+	return sample{}, false
+}
