@@ -123,11 +123,14 @@ func (c *Client) assemble() (err error) {
 		StateDir: config.StateDir, AllocDir: config.AllocDir, MaxKillTimeout: config.MaxKillTimeout,
 		Consent: c.consent, DeniedEnv: config.Restrictions.DeniedEnv,
 		Drivers: drivers, Network: c.startNetworking(), Node: c.node, Log: log,
-		API:       render.NewHTTPClient(func(ctx context.Context) (net.Conn, error) { return c.uplink.DialAPI(ctx) }),
+		API:       render.NewShared(func(ctx context.Context) (net.Conn, error) { return c.uplink.DialAPI(ctx) }),
 		Artifacts: config.Artifacts.WithDefaults(), Templates: config.Templates,
 		Observe: c.withPluginTasks(c.keepServices()), Volumes: c.storage.volumes, Disks: remoteDisks{c},
 		Sign: func(ctx context.Context, allocID, task string, names []string) (map[string]string, error) {
 			return c.uplink.Sign(ctx, allocID, task, names)
+		},
+		SignForTemplates: func(ctx context.Context, allocID string, task *structs.Task, refused string) (string, error) {
+			return c.uplink.SignForTemplates(ctx, allocID, task, refused)
 		},
 	}, config.GCMaxAllocs, config.GCDiskUsage)
 	if err != nil {

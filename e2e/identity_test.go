@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"crypto/ed25519"
 	"crypto/rand"
 	"crypto/rsa"
 	"encoding/base64"
@@ -29,13 +30,16 @@ func fetchJSON(url string, into any) error {
 // verifyAsOutsider knows only the issuer's URL, and shares no JOSE code with Berth.
 func verifyAsOutsider(issuer, audience, token string) (jwt.MapClaims, error) {
 	var discovery struct {
-		Issuer string
-		JWKS   string `json:"jwks_uri"`
+		Issuer     string
+		JWKS       string   `json:"jwks_uri"`
+		Algorithms []string `json:"id_token_signing_alg_values_supported"`
 	}
 	if err := fetchJSON(issuer+"/.well-known/openid-configuration", &discovery); err != nil {
 		return nil, err
 	}
-	var set struct{ Keys []struct{ Kid, N, E string } }
+	var set struct {
+		Keys []struct{ Kid, Crv, X, N, E string }
+	}
 	if err := fetchJSON(discovery.JWKS, &set); err != nil {
 		return nil, err
 	}
@@ -46,12 +50,16 @@ func verifyAsOutsider(issuer, audience, token string) (jwt.MapClaims, error) {
 	claims := jwt.MapClaims{}
 	_, err := jwt.ParseWithClaims(token, claims, func(token *jwt.Token) (any, error) {
 		for _, key := range set.Keys {
+			if key.Kid == token.Header["kid"] && key.Crv == "Ed25519" {
+				raw, err := base64.RawURLEncoding.DecodeString(key.X)
+				return ed25519.PublicKey(raw), err
+			}
 			if key.Kid == token.Header["kid"] {
 				return &rsa.PublicKey{N: number(key.N), E: int(number(key.E).Int64())}, nil
 			}
 		}
 		return nil, fmt.Errorf("key %s is not published", token.Header["kid"])
-	}, jwt.WithValidMethods([]string{"RS256"}), jwt.WithIssuer(discovery.Issuer), jwt.WithAudience(audience))
+	}, jwt.WithValidMethods(discovery.Algorithms), jwt.WithIssuer(discovery.Issuer), jwt.WithAudience(audience))
 	return claims, err
 }
 
@@ -115,7 +123,9 @@ func TestOutsidersVerifyATasksIdentity(t *testing.T) {
 	must.StrContains(t, client.berth("operator", "root", "keyring", "rotate", "-now"), "active  true")
 	server.kill()
 	client.kill()
+	server.configure("algorithm", `server { signing_algorithm = "EdDSA" }`)
 	c.start()
+	must.StrContains(t, client.berth("operator", "root", "keyring", "rotate", "-now"), "active  true")
 	verified("secrets/from-env", "nomadproject.io", "")
 
 	remove := []string{"operator", "root", "keyring", "remove", keys[0].KeyID[:8]}
@@ -123,7 +133,13 @@ func TestOutsidersVerifyATasksIdentity(t *testing.T) {
 	server.berth(append(remove, "-force")...)
 	_, err = verifyAsOutsider(issuer, "nomadproject.io", lasting)
 	must.ErrorContains(t, err, "not published")
-	renewed, _ := verified("local/billing.jwt", "billing.example", brief)
+	renewed := brief
+	for isEdDSA := false; !isEdDSA; {
+		renewed, _ = verified("local/billing.jwt", "billing.example", renewed)
+		parsed, _, err := jwt.NewParser().ParseUnverified(renewed, jwt.MapClaims{})
+		must.NoError(t, err)
+		isEdDSA = parsed.Method == jwt.SigningMethodEdDSA
+	}
 	must.Zero(t, server.await("who", "running", 1)[0].TaskStates["t"].Restarts)
 
 	said := server.process.output() + client.process.output() + server.berth("alloc", "status", "-json", alloc.ID)

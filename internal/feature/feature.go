@@ -33,6 +33,10 @@ const (
 	SealedVolumes = 2
 	// IdentitiesExpire has a node renew named identities that have no ttl, so that their tokens can expire.
 	IdentitiesExpire = 2
+	// EdDSA allows root keys of that algorithm.
+	EdDSA = 2
+	// NodeKeys has a node sign the tokens of its tasks' templates.
+	NodeKeys = 2
 	// StopCauses stores why an allocation stops as a cause, in place of a sentence.
 	StopCauses = 2
 	// DrainOrder has a drain stop CSI plugins last, and wait for allocations on a silent node.

@@ -4,14 +4,18 @@ import (
 	"encoding/base64"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
+	"github.com/shoenig/test"
 	"github.com/shoenig/test/must"
 
 	"github.com/berth-scheduler/berth/internal/auth/identity"
+	"github.com/berth-scheduler/berth/internal/auth/tokens"
 	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/feature"
 	"github.com/berth-scheduler/berth/internal/server/keyring"
@@ -168,4 +172,101 @@ func TestANamedIdentityExpiresIfItsNodeRenewsIt(t *testing.T) {
 		must.Eq(t, want, life("named"))
 		must.Eq(t, 0, life("default"))
 	}
+}
+
+func TestANodesKeySpeaksOnlyForTheTemplatesOfItsLivingTasks(t *testing.T) {
+	t.Parallel()
+	s := start(t, Config{})
+	node, job := join(t, s), testJob("who", 1)
+	group := job.TaskGroups[0]
+	plain := *group.Tasks[0]
+	plain.Name = "plain"
+	task := group.Tasks[0]
+	task.Templates = []*structs.Template{{DestPath: "local/a", EmbeddedTmpl: "a"}}
+	group.Tasks = append(group.Tasks, &plain)
+	before := node.watch(0)
+	_, err := s.RegisterJob(t.Context(), state.RegisterJob{Job: job})
+	must.NoError(t, err)
+	alloc := node.watch(before.Index).Allocs[0]
+	sign := func(own *tokens.Templates, n *testNode, task *structs.Task, refused string) string {
+		token, err := own.Token(t.Context(), n.client, n.Credentials, alloc.ID, task, refused)
+		must.NoError(t, err)
+		return token
+	}
+	check := func(token string) error {
+		_, err := s.Keyring.AuthenticateWorkload(s.State().Snapshot(), token)
+		return err
+	}
+	var own, others tokens.Templates
+	token := sign(&own, node, task, "")
+	claims, err := s.Keyring.AuthenticateWorkload(s.State().Snapshot(), token)
+	must.NoError(t, err)
+	must.Eq(t, alloc.ID+" t", claims.AllocationID+" "+claims.Task)
+	must.Error(t, check(sign(&own, node, &plain, "")))
+	must.Error(t, check(sign(&others, join(t, s), task, "")))
+	must.Error(t, keyring.CheckIntroduction(s.State().Snapshot(), token, node.Node, time.Now()))
+
+	brief := *task
+	brief.Identity = &structs.WorkloadIdentity{TTL: time.Nanosecond}
+	must.ErrorContains(t, check(sign(&own, node, &brief, "")), "expired")
+
+	_, err = s.Keyring.Rotate(t.Context(), keyring.Rotation{})
+	must.NoError(t, err)
+	must.Error(t, check(token))
+	token = sign(&own, node, task, token)
+	must.NoError(t, check(token))
+
+	node.release(alloc)
+	must.Error(t, check(token))
+}
+
+func TestTheAlgorithmChangesAfterNotice(t *testing.T) {
+	t.Parallel()
+	s := start(t, Config{Keyring: keyring.Settings{Algorithm: identity.EdDSA}})
+	node, alloc := runIdentified(t, s)
+	early, err := node.sign(alloc, "default")
+	must.NoError(t, err)
+	must.Eq(t, identity.EdDSA, s.State().Snapshot().ActiveRootKey().Algorithm)
+
+	must.NoError(t, s.Close())
+	config := s.config
+	config.RPCAddr, config.Keyring.Algorithm = s.RPCAddr(), ""
+	s = start(t, config)
+	eventually(t, func() bool { return s.State().Snapshot().PrepublishedRootKey() != nil })
+	next := s.State().Snapshot().PrepublishedRootKey()
+	must.Eq(t, identity.RS256, next.Algorithm)
+	must.Between(t, 50*time.Minute, time.Until(time.Unix(0, next.PublishTime)), time.Hour)
+	must.Eq(t, identity.EdDSA, s.State().Snapshot().ActiveRootKey().Algorithm)
+
+	key, err := s.Keyring.Rotate(t.Context(), keyring.Rotation{})
+	must.NoError(t, err)
+	must.Eq(t, identity.RS256, key.Algorithm)
+	_, err = s.Keyring.AuthenticateWorkload(s.State().Snapshot(), early)
+	must.NoError(t, err)
+}
+
+func TestABurstThroughAFollowerIsSignedTaskByTask(t *testing.T) {
+	t.Parallel()
+	leader, followers := leaderOf(t, startThree(t, Config{})...)
+	node, alloc := runIdentified(t, leader)
+	client := rpc.NewClient([]string{followers[0].RPCAddr().String()}, nil)
+	defer client.Close()
+	var calls sync.WaitGroup
+	for range runtime.GOMAXPROCS(0) { // more than the leader signs at once
+		batcher := &tokens.Batcher{RPC: client, Credentials: node.Credentials, Timeout: time.Minute}
+		for i := range 10 {
+			calls.Go(func() {
+				if i == 5 {
+					_, err := batcher.Sign(t.Context(), alloc.ID, "t", []string{"hidden"})
+					test.Eq(t, errkind.Forbidden, errkind.KindOf(err))
+					return
+				}
+				signed, err := batcher.Sign(t.Context(), alloc.ID, "t", []string{"default"})
+				test.NoError(t, err)
+				_, err = leader.Keyring.AuthenticateWorkload(leader.State().Snapshot(), signed["default"])
+				test.NoError(t, err)
+			})
+		}
+	}
+	calls.Wait()
 }

@@ -43,3 +43,10 @@ func parseRotation(text string) (time.Duration, error) {
 	}
 	return age, nil
 }
+
+func parseAlgorithm(name string) (string, error) {
+	if name != identity.RS256 && name != identity.EdDSA {
+		return "", fmt.Errorf("%q is not a signing algorithm: use %q or %q", name, identity.RS256, identity.EdDSA)
+	}
+	return name, nil
+}

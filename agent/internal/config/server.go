@@ -60,6 +60,7 @@ func (c *Config) serverKeys() rule.Keys {
 		"acl_token_gc_threshold":  rule.Duration(&s.Retention.Tokens),
 
 		"oidc_issuer":                 rule.Set(&s.Keyring.OIDCIssuer, parseIssuer),
+		"signing_algorithm":           rule.Set(&s.Keyring.Algorithm, parseAlgorithm),
 		"keyring_key_file":            rule.Set(&s.Keyring.KeyFile, parsePath),
 		"root_key_rotation_threshold": rule.Set(&s.Keyring.RotationThreshold, parseRotation),
 		"root_key_gc_threshold":       rule.Duration(&s.Keyring.GCThreshold),

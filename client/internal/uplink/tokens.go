@@ -2,24 +2,18 @@ package uplink
 
 import (
 	"context"
-	"fmt"
 
-	"github.com/berth-scheduler/berth/internal/transport/rpc"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
 // Sign is a runner.Signer.
 func (u *Uplink) Sign(ctx context.Context, allocID, task string, names []string) (map[string]string, error) {
+	return u.taskTokens.Sign(ctx, allocID, task, names)
+}
+
+// SignForTemplates is a runner.TemplateSigner.
+func (u *Uplink) SignForTemplates(ctx context.Context, allocID string, task *structs.Task, refused string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	request := &rpc.SignRequest{Credentials: u.Credentials, AllocID: allocID, Task: task, Names: names}
-	tokens, err := rpc.SignIdentities.Call(ctx, u.RPC, request)
-	if err != nil {
-		return nil, err
-	}
-	for _, name := range names {
-		if tokens.ByName[name] == "" {
-			return nil, fmt.Errorf("the server sent no token for identity %q", name)
-		}
-	}
-	return tokens.ByName, nil
+	return u.templateTokens.Token(ctx, u.RPC, u.Credentials, allocID, task, refused)
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/berth-scheduler/berth/client/internal/alloc/fleet"
 	"github.com/berth-scheduler/berth/client/internal/health/services"
+	"github.com/berth-scheduler/berth/internal/auth/tokens"
 	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/base/keylock"
 	"github.com/berth-scheduler/berth/internal/base/notify"
@@ -53,6 +54,9 @@ type Uplink struct {
 	outdated chan struct{} // the servers do not know the node as it is
 	troubled chan struct{} // a call failed, so the connection may be new
 
+	taskTokens     tokens.Batcher
+	templateTokens tokens.Templates
+
 	verifying keylock.Locks[string]
 	verified  atomic.Pointer[string] // the last session found to lead to the node's cluster
 
@@ -66,6 +70,7 @@ func New(config Config) *Uplink {
 	return &Uplink{
 		Config: config, registered: make(chan struct{}), reopened: make(chan struct{}), restartWatch: func() {},
 		outdated: make(chan struct{}, 1), troubled: make(chan struct{}, 1),
+		taskTokens: tokens.Batcher{RPC: config.RPC, Credentials: config.Credentials, Timeout: callTimeout},
 	}
 }
 

@@ -16,6 +16,8 @@ import (
 // clockSkew is how far the clock of the server that signed may be ahead.
 const clockSkew = time.Minute
 
+var errWrongSignature = errors.New("its signature is wrong")
+
 // Keys finds the public keys that tokens name.
 type Keys interface {
 	// PublicKey returns what GenerateKey did, or nil.
@@ -25,6 +27,8 @@ type Keys interface {
 // Allocations says whether what a token names still exists.
 type Allocations interface {
 	Lives(allocID string) bool
+	// TemplateKey returns the key of a task's node, or nil unless the task exists and has templates.
+	TemplateKey(allocID, task string) (NodeKey, error)
 }
 
 // Authenticator checks the tokens that tasks present.
@@ -43,7 +47,12 @@ func IsToken(credential string) bool { return strings.Count(credential, ".") == 
 // Authenticate returns a token's claims, or a errkind.Forbidden that quotes nothing of it.
 func (a Authenticator) Authenticate(token string, now time.Time) (*Claims, error) {
 	claims := new(Claims)
-	err := verify(a.Keys, token, claims)
+	var err error
+	if parsed, other := jwt.ParseSigned(token, []jose.SignatureAlgorithm{jose.HS256}); other == nil {
+		err = verifyNodeToken(a.Allocations, parsed, claims)
+	} else {
+		err = verify(a.Keys, token, claims)
+	}
 	if err == nil {
 		err = a.check(claims, now)
 	}
@@ -54,16 +63,16 @@ func (a Authenticator) Authenticate(token string, now time.Time) (*Claims, error
 }
 
 func verify[C Claims | Introduction](keys Keys, token string, claims *C) error {
-	parsed, err := jwt.ParseSigned(token, []jose.SignatureAlgorithm{jose.RS256})
+	parsed, err := jwt.ParseSigned(token, []jose.SignatureAlgorithm{jose.RS256, jose.EdDSA})
 	if err != nil {
-		return errors.New("it is not a JWT signed with " + Algorithm)
+		return errors.New("it is not a JWT signed with " + RS256 + " or " + EdDSA)
 	}
 	key, err := x509.ParsePKIXPublicKey(keys.PublicKey(parsed.Headers[0].KeyID))
 	if err != nil {
 		return errors.New("its key is not in the keyring")
 	}
 	if parsed.Claims(key, claims) != nil {
-		return errors.New("its signature is wrong")
+		return errWrongSignature
 	}
 	return nil
 }

@@ -97,6 +97,16 @@ func TTL(block *structs.WorkloadIdentity) time.Duration {
 	return cmp.Or(block.TTL, NamedTTL)
 }
 
+// Default returns a task's default identity, which it has even without a block.
+func Default(task *structs.Task) *structs.WorkloadIdentity {
+	for _, block := range Blocks(task) {
+		if Name(block) == DefaultName {
+			return block
+		}
+	}
+	return &structs.WorkloadIdentity{}
+}
+
 // Variable returns the environment variable that holds an identity's token.
 func Variable(block *structs.WorkloadIdentity) string {
 	if Name(block) == DefaultName {

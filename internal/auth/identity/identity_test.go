@@ -20,10 +20,18 @@ type world struct{ public []byte }
 func (w world) PublicKey(id string) []byte { return map[string][]byte{"known": w.public}[id] }
 func (world) Lives(allocID string) bool    { return allocID == "alive" }
 
+func (world) TemplateKey(string, string) (NodeKey, error) { return nil, nil }
+
 func TestAuthenticate(t *testing.T) {
-	public, private, err := GenerateKey()
+	for _, algorithm := range []string{RS256, EdDSA} {
+		t.Run(algorithm, func(t *testing.T) { testAuthenticate(t, algorithm) })
+	}
+}
+
+func testAuthenticate(t *testing.T, algorithm string) {
+	public, private, err := GenerateKey(algorithm)
 	must.NoError(t, err)
-	_, foreign, err := GenerateKey()
+	_, foreign, err := GenerateKey(algorithm)
 	must.NoError(t, err)
 	now := time.Now()
 	sign := func(keyID string, key []byte, at time.Time, change func(*Claims)) string {

@@ -24,11 +24,11 @@ type Introduction struct {
 
 // Introduce returns a token for nodes of a pool and, unless it is empty, of a name.
 func (s *Signer) Introduce(region, name, pool string, now time.Time, ttl time.Duration) (string, error) {
-	return jwt.Signed(s.signer).Claims(&Introduction{NodeName: name, NodePool: pool, Claims: jwt.Claims{
+	return sign(s, &Introduction{NodeName: name, NodePool: pool, Claims: jwt.Claims{
 		ID: uuid.New(), Audience: jwt.Audience{introductionAudience},
 		Subject:  strings.Join([]string{introductionAudience, region, pool, name, DefaultName}, ":"),
 		IssuedAt: jwt.NewNumericDate(now), NotBefore: jwt.NewNumericDate(now), Expiry: jwt.NewNumericDate(now.Add(ttl)),
-	}}).Serialize()
+	}})
 }
 
 // CheckIntroduction says why a token does not admit a node. It quotes nothing secret.

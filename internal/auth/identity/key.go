@@ -1,27 +1,40 @@
 package identity
 
 import (
+	"crypto"
+	"crypto/ed25519"
 	"crypto/rand"
 	"crypto/rsa"
 	"crypto/x509"
+	"encoding/json"
 	"fmt"
 
 	"github.com/go-jose/go-jose/v4"
-	"github.com/go-jose/go-jose/v4/jwt"
 )
 
-// Algorithm signs every token.
-const Algorithm = string(jose.RS256)
+// The algorithms of the tokens that leave an agent. Every verifier knows RS256. EdDSA is far cheaper to sign with.
+const (
+	RS256 = string(jose.RS256)
+	EdDSA = string(jose.EdDSA)
+)
 
-const keyBits = 2048
+const rsaBits = 2048
 
 // GenerateKey returns a new pair, as PKIX and PKCS #8.
-func GenerateKey() (public, private []byte, err error) {
-	key, err := rsa.GenerateKey(rand.Reader, keyBits)
+func GenerateKey(algorithm string) (public, private []byte, err error) {
+	var key crypto.Signer
+	switch algorithm {
+	case RS256:
+		key, err = rsa.GenerateKey(rand.Reader, rsaBits)
+	case EdDSA:
+		_, key, err = ed25519.GenerateKey(rand.Reader)
+	default:
+		err = fmt.Errorf("there is no signing algorithm %q", algorithm)
+	}
 	if err != nil {
 		return nil, nil, err
 	}
-	public, err = x509.MarshalPKIXPublicKey(&key.PublicKey)
+	public, err = x509.MarshalPKIXPublicKey(key.Public())
 	if err != nil {
 		return nil, nil, err
 	}
@@ -38,22 +51,39 @@ func NewSigner(keyID string, private []byte) (*Signer, error) {
 	if err != nil {
 		return nil, fmt.Errorf("read private key %s: %w", keyID, err)
 	}
-	signer, err := jose.NewSigner(
-		jose.SigningKey{Algorithm: jose.RS256, Key: jose.JSONWebKey{KeyID: keyID, Key: key}},
-		new(jose.SignerOptions).WithType("JWT"))
+	algorithm := jose.RS256
+	if _, ok := key.(ed25519.PrivateKey); ok {
+		algorithm = jose.EdDSA
+	}
+	return newSigner(algorithm, jose.JSONWebKey{KeyID: keyID, Key: key})
+}
+
+func newSigner(algorithm jose.SignatureAlgorithm, key jose.JSONWebKey) (*Signer, error) {
+	signer, err := jose.NewSigner(jose.SigningKey{Algorithm: algorithm, Key: key}, new(jose.SignerOptions).WithType("JWT"))
 	return &Signer{signer}, err
 }
 
 // Sign returns a token in its compact form.
-func (s *Signer) Sign(claims *Claims) (string, error) {
-	return jwt.Signed(s.signer).Claims(claims).Serialize()
+func (s *Signer) Sign(claims *Claims) (string, error) { return sign(s, claims) }
+
+// sign does without jwt.Builder, which encodes the claims twice and so takes longer than EdDSA does.
+func sign[C Claims | Introduction](s *Signer, claims *C) (string, error) {
+	payload, err := json.Marshal(claims)
+	if err != nil {
+		return "", err
+	}
+	signed, err := s.signer.Sign(payload)
+	if err != nil {
+		return "", err
+	}
+	return signed.CompactSerialize()
 }
 
 // Publish returns a public key from GenerateKey as a member of a key set.
-func Publish(keyID string, public []byte) (jose.JSONWebKey, error) {
+func Publish(keyID, algorithm string, public []byte) (jose.JSONWebKey, error) {
 	key, err := x509.ParsePKIXPublicKey(public)
 	if err != nil {
 		return jose.JSONWebKey{}, fmt.Errorf("read public key %s: %w", keyID, err)
 	}
-	return jose.JSONWebKey{Key: key, KeyID: keyID, Algorithm: Algorithm, Use: "sig"}, nil
+	return jose.JSONWebKey{Key: key, KeyID: keyID, Algorithm: algorithm, Use: "sig"}, nil
 }

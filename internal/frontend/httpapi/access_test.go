@@ -155,7 +155,7 @@ func TestEveryRouteAgainstEveryCaller(t *testing.T) {
 			if admits(t, route, caller) {
 				onlyReads := caller == "reader" || strings.HasSuffix(caller, ":read")
 				test.True(t, !onlyReads || route.Method == http.MethodGet || slices.Contains(harmlessPuts, route.Pattern), about)
-				status, _ := send(t, route.Method, server.url+path, body, api.HeaderToken, secret, httpapi.HeaderDecideOnly, "true")
+				status, _ := send(t, route.Method, server.url+path, body, api.HeaderToken, secret, api.HeaderDecideOnly, "true")
 				test.Eq(t, http.StatusNoContent, status, about)
 				continue
 			}

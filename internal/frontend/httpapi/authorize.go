@@ -16,8 +16,6 @@ import (
 )
 
 const (
-	// headerDecideOnly asks a server whether it would admit a request, without running it.
-	headerDecideOnly = "X-Berth-Decide-Only"
 	// headerNeedsACL marks a request from an agent that counts on the next to check it.
 	headerNeedsACL = "X-Berth-Needs-Acl"
 
@@ -141,7 +139,7 @@ func (h *handler) askServerToAdmit(r *request) error {
 		return err
 	}
 	question.Header.Set(api.HeaderToken, r.secret())
-	question.Header.Set(headerDecideOnly, "true")
+	question.Header.Set(api.HeaderDecideOnly, "true")
 	question.Header.Set(headerNeedsACL, "true")
 	conn, err := h.DialServer(r.Context())
 	if err != nil {

@@ -1,9 +1,12 @@
 package httpapi
 
 import (
+	"bytes"
 	"slices"
 
+	"github.com/berth-scheduler/berth/internal/api"
 	"github.com/berth-scheduler/berth/internal/auth/acl"
+	"github.com/berth-scheduler/berth/internal/auth/identity"
 	"github.com/berth-scheduler/berth/internal/server/state"
 )
 
@@ -37,4 +40,22 @@ func (h *handler) authenticateWorkload(snapshot *state.Snapshot, token string, r
 		who.grants = who.grants.WithEverywhere(acl.ReadJob)
 	}
 	return who, nil
+}
+
+// decideForOtherTasks says which of the further tasks in a request would be admitted too, so that their node can share an answer.
+func (h *handler) decideForOtherTasks(r *request) {
+	tokens := r.Header.Values(api.HeaderOtherTask)
+	if len(tokens) == 0 || len(tokens) > api.MaxOtherTasks || h.Server == nil || h.ACLEnabled && r.allocID == "" {
+		return
+	}
+	snapshot := h.Server.State().Snapshot()
+	other := request{Request: r.Clone(r.Context()), query: r.query, id: r.id, route: r.route}
+	admitted := bytes.Repeat([]byte("0"), len(tokens))
+	for i, token := range tokens {
+		other.Header.Set(api.HeaderToken, token)
+		if identity.IsToken(token) && h.authorize(&other, snapshot) == nil {
+			admitted[i] = '1'
+		}
+	}
+	r.w.Header().Set(api.HeaderAdmitted, string(admitted))
 }

@@ -17,7 +17,6 @@ func Routes() (table []Route) {
 }
 
 const (
-	HeaderDecideOnly = headerDecideOnly
-	HeaderForwarded  = headerForwarded
-	HeaderMinIndex   = headerMinIndex
+	HeaderForwarded = headerForwarded
+	HeaderMinIndex  = headerMinIndex
 )

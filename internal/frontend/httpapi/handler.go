@@ -14,6 +14,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/berth-scheduler/berth/internal/api"
 	"github.com/berth-scheduler/berth/internal/auth/acl"
 	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/server"
@@ -139,7 +140,8 @@ func (h *handler) answer(r *request) error {
 	if err := h.admit(r); err != nil {
 		return err
 	}
-	if r.Header.Get(headerDecideOnly) != "" {
+	if r.Header.Get(api.HeaderDecideOnly) != "" {
+		h.decideForOtherTasks(r)
 		r.w.WriteHeader(http.StatusNoContent)
 		return nil
 	}

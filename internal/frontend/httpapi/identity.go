@@ -25,7 +25,7 @@ func (h *handler) readJWKS(r *request) error {
 	}
 	var set jose.JSONWebKeySet
 	for key := range snapshot.RootKeys() {
-		published, err := identity.Publish(key.ID, key.Public)
+		published, err := identity.Publish(key.ID, key.Algorithm, key.Public)
 		if err != nil {
 			return err
 		}
@@ -51,9 +51,14 @@ func (h *handler) readOpenIDConfiguration(r *request) error {
 	if issuer == "" {
 		return errkind.New(errkind.NotFound, "OIDC discovery is off: set server.oidc_issuer")
 	}
+	algorithms := []string{identity.RS256, h.Server.Keyring.Algorithm()} // OIDC wants RS256 listed in any case
+	for key := range h.Server.State().Snapshot().RootKeys() {
+		algorithms = append(algorithms, key.Algorithm)
+	}
+	slices.Sort(algorithms)
 	return r.reply(openIDConfiguration{
 		Issuer: issuer, JWKS: strings.TrimSuffix(issuer, "/") + jwksPath,
-		Algorithms: []string{identity.Algorithm}, ResponseTypes: []string{"code"}, SubjectTypes: []string{"public"},
+		Algorithms: slices.Compact(algorithms), ResponseTypes: []string{"code"}, SubjectTypes: []string{"public"},
 	})
 }
 

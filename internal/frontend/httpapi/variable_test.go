@@ -110,6 +110,23 @@ func TestWhatAnIdentityMayDoWithVariables(t *testing.T) {
 		policy.JobACL = &structs.JobACL{Namespace: "default", JobID: job}
 		must.NoError(t, root.Put(t.Context(), "acl/policy/"+job+"-"+capability, nil, policy, nil))
 	}
+	// A node learns in one request which of its tasks may share an answer.
+	signedOther, err := rpc.SignIdentities.Call(t.Context(), node.rpc,
+		&rpc.SignRequest{Credentials: node.credentials, AllocID: place(t, root, "other").ID, Task: "main", Names: []string{"default"}})
+	must.NoError(t, err)
+	for path, want := range map[string]string{"var/nomad/jobs/web": "100", "var/nomad/jobs": "110", "service/any": "110"} {
+		question, err := http.NewRequestWithContext(t.Context(), http.MethodGet, server.url+"/v1/"+path, nil)
+		must.NoError(t, err)
+		question.Header = http.Header{
+			api.HeaderToken: {signed.ByName["default"]}, api.HeaderDecideOnly: {"true"},
+			api.HeaderOtherTask: {signed.ByName["default"], signedOther.ByName["default"], "a.b.c"},
+		}
+		answer, err := http.DefaultClient.Do(question)
+		must.NoError(t, err)
+		must.NoError(t, answer.Body.Close())
+		must.Eq(t, want, answer.Header.Get(api.HeaderAdmitted), must.Sprint(path))
+	}
+
 	attach("web", "shared/*", "read")
 	attach("web", "inbox", "write")
 	attach("api", "*", "read")

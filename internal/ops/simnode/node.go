@@ -9,7 +9,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/berth-scheduler/berth/internal/auth/identity"
+	"github.com/berth-scheduler/berth/internal/auth/tokens"
 	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/base/retry"
 	"github.com/berth-scheduler/berth/internal/transport/rpc"
@@ -25,6 +25,8 @@ type node struct {
 	client      *rpc.Client
 	log         hclog.Logger
 	complaints  *throttle // shared by the fleet
+
+	templates tokens.Templates
 
 	mu sync.Mutex
 	// restartWatch has all assignments fetched again. The servers may have taken
@@ -119,10 +121,10 @@ func (n *node) answerChanges(ctx context.Context, after uint64) (uint64, error) 
 	}
 	request := &rpc.ReportRequest{Credentials: n.credentials}
 	health := &rpc.HealthRequest{Credentials: n.credentials}
+	if err := n.fetchIdentities(ctx, assigned.Allocs); err != nil {
+		return 0, err
+	}
 	for _, alloc := range assigned.Allocs {
-		if err := n.fetchIdentities(ctx, alloc); err != nil {
-			return 0, err
-		}
 		if report, changed := pretend(alloc, time.Now()); changed {
 			request.Reports = append(request.Reports, report)
 		}
@@ -142,27 +144,6 @@ func (n *node) answerChanges(ctx context.Context, after uint64) (uint64, error) 
 		}
 	}
 	return assigned.Index, nil
-}
-
-// fetchIdentities asks for the tokens that an allocation's tasks would start with.
-func (n *node) fetchIdentities(ctx context.Context, alloc *structs.Allocation) error {
-	if alloc.DesiredStatus != structs.AllocDesiredRun || alloc.ClientStatus != structs.AllocClientPending {
-		return nil
-	}
-	for _, task := range alloc.Group().Tasks {
-		request := &rpc.SignRequest{Credentials: n.credentials, AllocID: alloc.ID, Task: task.Name}
-		for _, block := range identity.Exposed(task) {
-			request.Names = append(request.Names, identity.Name(block))
-		}
-		if len(request.Names) == 0 {
-			continue
-		}
-		// A refusal means that the allocation has ended or changed meanwhile, which the next watch shows.
-		if _, err := rpc.SignIdentities.Call(ctx, n.client, request); err != nil && errkind.KindOf(err) != errkind.Forbidden {
-			return err
-		}
-	}
-	return nil
 }
 
 // persist repeats attempt until it succeeds or is refused for good.

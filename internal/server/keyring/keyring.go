@@ -7,6 +7,7 @@ import (
 	"errors"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -14,6 +15,7 @@ import (
 	"github.com/berth-scheduler/berth/internal/auth/identity"
 	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/base/uuid"
+	"github.com/berth-scheduler/berth/internal/feature"
 	"github.com/berth-scheduler/berth/internal/server/leadership"
 	"github.com/berth-scheduler/berth/internal/server/state"
 )
@@ -22,6 +24,8 @@ import (
 type Settings struct {
 	// OIDCIssuer is the URL under which others find the cluster's /.well-known routes.
 	OIDCIssuer string
+	// Algorithm is that of new keys: identity.RS256, which is the default, or identity.EdDSA.
+	Algorithm string
 	// KeyFile holds the key that wraps private keys. Without it they are in the clear.
 	KeyFile string
 	// RotationThreshold is how long a key signs.
@@ -57,9 +61,14 @@ type Keyring struct {
 	// editing keeps the leader's upkeep from undoing an operator's rotation.
 	editing sync.Mutex
 
-	mu       sync.Mutex
-	openedID string
-	opened   *identity.Signer
+	opened atomic.Pointer[openKey] // the last to be used
+}
+
+// openKey is a root key that is ready to sign.
+type openKey struct {
+	id      string
+	private []byte
+	signer  *identity.Signer
 }
 
 // New returns a Keyring. Only Keep makes its first key.
@@ -70,12 +79,21 @@ func New(config Config) *Keyring {
 	return &Keyring{config: config, signing: make(chan struct{}, max(runtime.GOMAXPROCS(0)/2, 1))}
 }
 
+// Algorithm returns that of the next key that this server would make.
+func (k *Keyring) Algorithm() string {
+	if !k.config.Store.Snapshot().Has(feature.EdDSA) {
+		return identity.RS256
+	}
+	return cmp.Or(k.config.Algorithm, identity.RS256)
+}
+
 func (k *Keyring) generate(wrapBy string) (*state.RootKey, error) {
-	public, private, err := identity.GenerateKey()
+	algorithm := k.Algorithm()
+	public, private, err := identity.GenerateKey(algorithm)
 	if err != nil {
 		return nil, err
 	}
-	key := &state.RootKey{ID: uuid.New(), Algorithm: identity.Algorithm, Public: public, CreateTime: time.Now().UnixNano()}
+	key := &state.RootKey{ID: uuid.New(), Algorithm: algorithm, Public: public, CreateTime: time.Now().UnixNano()}
 	key.Private = k.config.File.conceal(key.ID, private, wrapBy)
 	key.WrappedBy = wrapBy
 	return key, nil
@@ -83,27 +101,31 @@ func (k *Keyring) generate(wrapBy string) (*state.RootKey, error) {
 
 // Signer returns the active key's signer.
 func (k *Keyring) Signer(ctx context.Context) (*identity.Signer, error) {
-	return k.signer(k.awaitFirstKey(ctx).ActiveRootKey())
+	root, err := k.open(k.awaitFirstKey(ctx).ActiveRootKey())
+	if err != nil {
+		return nil, err
+	}
+	return root.signer, nil
 }
 
-func (k *Keyring) signer(key *state.RootKey) (*identity.Signer, error) {
+func (k *Keyring) open(key *state.RootKey) (*openKey, error) {
 	if key == nil {
 		return nil, errors.New("the cluster has no signing key yet")
 	}
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.openedID != key.ID {
-		private, err := k.unwrap(key)
-		if err != nil {
-			return nil, err
-		}
-		signer, err := identity.NewSigner(key.ID, private)
-		if err != nil {
-			return nil, err
-		}
-		k.openedID, k.opened = key.ID, signer
+	if opened := k.opened.Load(); opened != nil && opened.id == key.ID {
+		return opened, nil
 	}
-	return k.opened, nil
+	private, err := k.unwrap(key)
+	if err != nil {
+		return nil, err
+	}
+	signer, err := identity.NewSigner(key.ID, private)
+	if err != nil {
+		return nil, err
+	}
+	opened := &openKey{id: key.ID, private: private, signer: signer}
+	k.opened.Store(opened)
+	return opened, nil
 }
 
 func (k *Keyring) unwrap(key *state.RootKey) ([]byte, error) {

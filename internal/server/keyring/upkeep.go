@@ -1,6 +1,7 @@
 package keyring
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -16,6 +17,9 @@ import (
 
 // pollPeriod is how often Keep looks for other servers' key files and for a higher feature level, while it waits for either.
 const pollPeriod = 500 * time.Millisecond
+
+// algorithmNotice is how long a key of another algorithm is published before it signs. Verifiers keep the key set for minutes.
+const algorithmNotice = time.Hour
 
 // WatchKeyFile warns of a wrong key file before this server has to lead with it. It runs until ctx ends.
 func (k *Keyring) WatchKeyFile(ctx context.Context) {
@@ -40,7 +44,7 @@ func (k *Keyring) Keep(ctx context.Context) {
 		Period: k.config.GCInterval, Backoff: retry.Backoff{Limit: min(5*time.Second, k.config.GCInterval)},
 	}
 	loop.Run(ctx, func(ctx context.Context) (time.Time, error) {
-		sealsVolumes := k.config.Store.Snapshot().Has(feature.SealedVolumes)
+		upgraded := k.config.Store.Snapshot().Has(max(feature.SealedVolumes, feature.EdDSA))
 		wrapBy, lacking := k.wrappingKey(ctx)
 		if len(lacking) > 0 && !slices.Equal(lacking, warnedOf) && ctx.Err() == nil {
 			k.config.Log.Warn("the first key in server.keyring_key_file is not used until every server runs with it",
@@ -48,7 +52,7 @@ func (k *Keyring) Keep(ctx context.Context) {
 		}
 		warnedOf = lacking
 		wait, err := k.renewKey(ctx, wrapBy)
-		if len(lacking) > 0 || !sealsVolumes { // no change to the keys tells of the end of either
+		if len(lacking) > 0 || !upgraded { // no change to the keys tells of the end of either
 			wait = min(wait, pollPeriod)
 		}
 		if err == nil {
@@ -78,8 +82,16 @@ func (k *Keyring) renewKey(ctx context.Context, wrapBy string) (wait time.Durati
 		_, err := k.addKey(ctx, time.Time{})
 		return 0, err
 	}
+	half := k.config.RotationThreshold / 2
+	if wanted := k.Algorithm(); cmp.Or(next, active).Algorithm != wanted {
+		notice := half
+		if active.Algorithm != wanted {
+			notice = min(half, algorithmNotice)
+		}
+		_, err := k.addKey(ctx, now.Add(notice))
+		return 0, err
+	}
 	if next == nil {
-		half := k.config.RotationThreshold / 2
 		if wait := time.Unix(0, max(active.CreateTime, active.PublishTime)).Add(half).Sub(now); wait > 0 {
 			return wait, nil
 		}

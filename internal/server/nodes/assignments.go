@@ -128,23 +128,3 @@ func (s *Service) readVolume(ctx context.Context, request *rpc.VolumeRequest) (*
 		return volume, nil
 	}
 }
-
-func (s *Service) signIdentities(ctx context.Context, request *rpc.SignRequest) (*rpc.Tokens, error) {
-	if tokens, err := s.sign(ctx, request); err == nil {
-		return tokens, nil
-	}
-	// A refusal fails the task, so it must not come from a deposed leader. A token
-	// from one is like any that was signed a moment earlier, and not worth a round of Raft.
-	if err := s.config.Leader.AwaitConsistent(ctx); err != nil {
-		return nil, err
-	}
-	return s.sign(ctx, request)
-}
-
-func (s *Service) sign(ctx context.Context, request *rpc.SignRequest) (*rpc.Tokens, error) {
-	node, err := identify(s.config.Store.Snapshot(), &request.Credentials)
-	if err != nil {
-		return nil, err
-	}
-	return s.config.Keyring.Sign(ctx, node, request)
-}

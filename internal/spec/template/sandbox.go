@@ -53,8 +53,11 @@ func KeepSpare() { renderings.KeepSpare() }
 
 // Render runs the template in a sandbox, until it ends or ctx does. Its errors quote no variable's value.
 func (t Template) Render(ctx context.Context, source Source) (Result, error) {
-	return renderings.Run(ctx, sandbox.Call[Template, question, answer]{Tenant: t.Namespace, Input: t,
-		Answer: func(q question) answer { return q.put(source) }})
+	return t.run(ctx, func(q question) answer { return q.put(source) })
+}
+
+func (t Template) run(ctx context.Context, respond func(question) answer) (Result, error) {
+	return renderings.Run(ctx, sandbox.Call[Template, question, answer]{Tenant: t.Namespace, Input: t, Answer: respond})
 }
 
 // question is a call of a Source: of Env or File if that is set, and otherwise of Get.

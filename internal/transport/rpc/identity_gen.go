@@ -7,6 +7,165 @@ import (
 )
 
 // MarshalMsg implements msgp.Marshaler
+func (z *NodeKey) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 2
+	// string "Secret"
+	o = append(o, 0x82, 0xa6, 0x53, 0x65, 0x63, 0x72, 0x65, 0x74)
+	o = msgp.AppendBytes(o, z.Secret)
+	// string "Now"
+	o = append(o, 0xa3, 0x4e, 0x6f, 0x77)
+	o = msgp.AppendInt64(o, z.Now)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *NodeKey) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Secret":
+			z.Secret, bts, err = msgp.ReadBytesBytes(bts, z.Secret)
+			if err != nil {
+				err = msgp.WrapError(err, "Secret")
+				return
+			}
+		case "Now":
+			z.Now, bts, err = msgp.ReadInt64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Now")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *NodeKey) Msgsize() (s int) {
+	s = 1 + 7 + msgp.BytesPrefixSize + len(z.Secret) + 4 + msgp.Int64Size
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *SignBatchRequest) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 3
+	// string "Credentials"
+	o = append(o, 0x83, 0xab, 0x43, 0x72, 0x65, 0x64, 0x65, 0x6e, 0x74, 0x69, 0x61, 0x6c, 0x73)
+	o, err = z.Credentials.MarshalMsg(o)
+	if err != nil {
+		err = msgp.WrapError(err, "Credentials")
+		return
+	}
+	// string "Tasks"
+	o = append(o, 0xa5, 0x54, 0x61, 0x73, 0x6b, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.Tasks)))
+	for za0001 := range z.Tasks {
+		o, err = z.Tasks[za0001].MarshalMsg(o)
+		if err != nil {
+			err = msgp.WrapError(err, "Tasks", za0001)
+			return
+		}
+	}
+	// string "MayDecline"
+	o = append(o, 0xaa, 0x4d, 0x61, 0x79, 0x44, 0x65, 0x63, 0x6c, 0x69, 0x6e, 0x65)
+	o = msgp.AppendBool(o, z.MayDecline)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *SignBatchRequest) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Credentials":
+			bts, err = z.Credentials.UnmarshalMsg(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Credentials")
+				return
+			}
+		case "Tasks":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Tasks")
+				return
+			}
+			if cap(z.Tasks) >= int(zb0002) {
+				z.Tasks = (z.Tasks)[:zb0002]
+			} else {
+				z.Tasks = make([]TaskIdentities, zb0002)
+			}
+			for za0001 := range z.Tasks {
+				bts, err = z.Tasks[za0001].UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Tasks", za0001)
+					return
+				}
+			}
+		case "MayDecline":
+			z.MayDecline, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "MayDecline")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *SignBatchRequest) Msgsize() (s int) {
+	s = 1 + 12 + z.Credentials.Msgsize() + 6 + msgp.ArrayHeaderSize
+	for za0001 := range z.Tasks {
+		s += z.Tasks[za0001].Msgsize()
+	}
+	s += 11 + msgp.BoolSize
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
 func (z *SignRequest) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// map header, size 4
@@ -109,16 +268,193 @@ func (z *SignRequest) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
+func (z *SignedBatch) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 2
+	// string "Tasks"
+	o = append(o, 0x82, 0xa5, 0x54, 0x61, 0x73, 0x6b, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.Tasks)))
+	for za0001 := range z.Tasks {
+		o, err = z.Tasks[za0001].MarshalMsg(o)
+		if err != nil {
+			err = msgp.WrapError(err, "Tasks", za0001)
+			return
+		}
+	}
+	// string "DeclinedAt"
+	o = append(o, 0xaa, 0x44, 0x65, 0x63, 0x6c, 0x69, 0x6e, 0x65, 0x64, 0x41, 0x74)
+	o = msgp.AppendUint64(o, z.DeclinedAt)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *SignedBatch) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Tasks":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Tasks")
+				return
+			}
+			if cap(z.Tasks) >= int(zb0002) {
+				z.Tasks = (z.Tasks)[:zb0002]
+			} else {
+				z.Tasks = make([]Tokens, zb0002)
+			}
+			for za0001 := range z.Tasks {
+				bts, err = z.Tasks[za0001].UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Tasks", za0001)
+					return
+				}
+			}
+		case "DeclinedAt":
+			z.DeclinedAt, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "DeclinedAt")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *SignedBatch) Msgsize() (s int) {
+	s = 1 + 6 + msgp.ArrayHeaderSize
+	for za0001 := range z.Tasks {
+		s += z.Tasks[za0001].Msgsize()
+	}
+	s += 11 + msgp.Uint64Size
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *TaskIdentities) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 3
+	// string "AllocID"
+	o = append(o, 0x83, 0xa7, 0x41, 0x6c, 0x6c, 0x6f, 0x63, 0x49, 0x44)
+	o = msgp.AppendString(o, z.AllocID)
+	// string "Task"
+	o = append(o, 0xa4, 0x54, 0x61, 0x73, 0x6b)
+	o = msgp.AppendString(o, z.Task)
+	// string "Names"
+	o = append(o, 0xa5, 0x4e, 0x61, 0x6d, 0x65, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.Names)))
+	for za0001 := range z.Names {
+		o = msgp.AppendString(o, z.Names[za0001])
+	}
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *TaskIdentities) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "AllocID":
+			z.AllocID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "AllocID")
+				return
+			}
+		case "Task":
+			z.Task, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Task")
+				return
+			}
+		case "Names":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Names")
+				return
+			}
+			if cap(z.Names) >= int(zb0002) {
+				z.Names = (z.Names)[:zb0002]
+			} else {
+				z.Names = make([]string, zb0002)
+			}
+			for za0001 := range z.Names {
+				z.Names[za0001], bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Names", za0001)
+					return
+				}
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *TaskIdentities) Msgsize() (s int) {
+	s = 1 + 8 + msgp.StringPrefixSize + len(z.AllocID) + 5 + msgp.StringPrefixSize + len(z.Task) + 6 + msgp.ArrayHeaderSize
+	for za0001 := range z.Names {
+		s += msgp.StringPrefixSize + len(z.Names[za0001])
+	}
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
 func (z *Tokens) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 1
+	// map header, size 2
 	// string "ByName"
-	o = append(o, 0x81, 0xa6, 0x42, 0x79, 0x4e, 0x61, 0x6d, 0x65)
+	o = append(o, 0x82, 0xa6, 0x42, 0x79, 0x4e, 0x61, 0x6d, 0x65)
 	o = msgp.AppendMapHeader(o, uint32(len(z.ByName)))
 	for za0001, za0002 := range z.ByName {
 		o = msgp.AppendString(o, za0001)
 		o = msgp.AppendString(o, za0002)
 	}
+	// string "Refusal"
+	o = append(o, 0xa7, 0x52, 0x65, 0x66, 0x75, 0x73, 0x61, 0x6c)
+	o = msgp.AppendString(o, z.Refusal)
 	return
 }
 
@@ -168,6 +504,12 @@ func (z *Tokens) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				}
 				z.ByName[za0001] = za0002
 			}
+		case "Refusal":
+			z.Refusal, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Refusal")
+				return
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -189,5 +531,6 @@ func (z *Tokens) Msgsize() (s int) {
 			s += msgp.StringPrefixSize + len(za0001) + msgp.StringPrefixSize + len(za0002)
 		}
 	}
+	s += 8 + msgp.StringPrefixSize + len(z.Refusal)
 	return
 }

@@ -126,7 +126,7 @@ func (f *file) awaitsAnswers() bool {
 
 func (r *Renderer) render(ctx context.Context, f *file) {
 	f.reads = map[subject]*answer{}
-	result, err := f.template.Render(ctx, source{ctx: ctx, renderer: r, reads: f.reads})
+	result, err := r.API.Shared.memo.Render(ctx, f.template, source{ctx: ctx, renderer: r, reads: f.reads})
 	f.retryAt = time.Time{}
 	if limit, ok := errors.AsType[*sandbox.LimitError](err); ok && limit.Late || errors.Is(err, sandbox.ErrInterrupted) {
 		f.retryAt, f.problem = time.Now().Add(retryGap), err

@@ -26,8 +26,9 @@ import (
 
 // stage is a task's directory and servers with variables, each of one item named v.
 type stage struct {
-	t   *testing.T
-	dir allocdir.Dir
+	t      *testing.T
+	dir    allocdir.Dir
+	shared *Shared
 
 	mu      sync.Mutex
 	values  map[string]string
@@ -36,11 +37,14 @@ type stage struct {
 	refusal int // the status of every answer, if it is set
 	open    int // requests
 	state   State
+	reads   int
+	denied  string // a token
 }
 
 func staged(t *testing.T, test func(*stage)) {
 	synctest.Test(t, func(t *testing.T) {
 		s := &stage{t: t, dir: allocdir.Dir(t.TempDir()), values: map[string]string{}, index: 1, changed: make(chan struct{})}
+		s.shared = newShared(s)
 		must.NoError(t, s.dir.Build([]string{"web"}))
 		test(s)
 	})
@@ -60,13 +64,27 @@ func (s *stage) RoundTrip(r *http.Request) (*http.Response, error) {
 		}
 		s.mu.Lock()
 		s.open--
+		if err := r.Context().Err(); err != nil {
+			return nil, err
+		}
 	}
 	w := httptest.NewRecorder()
 	w.Header().Set(api.HeaderIndex, strconv.Itoa(s.index))
+	may := func(token string) bool { return strings.HasPrefix(token, "jwt") && token != s.denied }
+	if r.Header.Get(api.HeaderDecideOnly) != "" {
+		marks := ""
+		for _, token := range r.Header.Values(api.HeaderOtherTask) {
+			marks += map[bool]string{false: "0", true: "1"}[may(token)]
+		}
+		w.Header().Set(api.HeaderAdmitted, marks)
+		w.WriteHeader(http.StatusNoContent)
+		return w.Result(), nil
+	}
+	s.reads++
 	switch value, found := s.values[strings.TrimPrefix(r.URL.Path, "/v1/var/")]; {
 	case s.refusal != 0:
 		w.WriteHeader(s.refusal)
-	case r.Header.Get(api.HeaderToken) != "jwt" || r.URL.Query().Get("namespace") != "team":
+	case !may(r.Header.Get(api.HeaderToken)) || r.URL.Query().Get("namespace") != "team":
 		w.WriteHeader(http.StatusForbidden)
 	case !found:
 		w.WriteHeader(http.StatusNotFound)
@@ -91,13 +109,18 @@ func (s *stage) put(path, value string) { s.edit(func() { s.values[path] = value
 
 // start gives templates the destinations local/0, local/1 and so on.
 func (s *stage) start(known Versions, templates ...*structs.Template) (stop func()) {
+	return s.startAs("jwt", "", known, templates...)
+}
+
+// startAs starts a task with a token of its own, whose files are in a directory below local.
+func (s *stage) startAs(token, dir string, known Versions, templates ...*structs.Template) (stop func()) {
 	for i, template := range templates {
-		template.DestPath, template.Perms = fmt.Sprint("local/", i), "0640"
+		template.DestPath, template.Perms = fmt.Sprint("local/", dir, i), "0640"
 	}
 	renderer := New(Config{
 		Task: "web", Templates: templates, Env: &taskenv.Env{}, Owner: allocdir.Agent, Known: known, Log: hclog.NewNullLogger(),
 		Locate: func(path string) (allocdir.Place, error) { return s.dir.Locate("web", allocdir.OnHost, path) },
-		API:    API{HTTP: &http.Client{Transport: s}, Namespace: "team", Token: func(context.Context) (string, error) { return "jwt", nil }},
+		API:    API{Shared: s.shared, Namespace: "team", Workload: token, Token: func(context.Context, string) (string, error) { return token, nil }},
 	})
 	ctx, cancel := context.WithCancel(s.t.Context())
 	var running sync.WaitGroup

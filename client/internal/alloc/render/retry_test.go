@@ -15,7 +15,7 @@ import (
 func TestARenderingThatCouldNotStartIsTriedAgain(t *testing.T) {
 	staged(t, func(s *stage) {
 		renderer := New(Config{
-			Task: "web", Env: &taskenv.Env{}, Owner: allocdir.Agent, API: API{Namespace: "starved"},
+			Task: "web", Env: &taskenv.Env{}, Owner: allocdir.Agent, API: API{Shared: newShared(s), Namespace: "starved"},
 			Templates: []*structs.Template{{DestPath: "local/a", EmbeddedTmpl: "a", Perms: "0644"}},
 			Locate:    func(path string) (allocdir.Place, error) { return s.dir.Locate("web", allocdir.OnHost, path) },
 		})

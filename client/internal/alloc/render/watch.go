@@ -14,8 +14,6 @@ import (
 )
 
 const (
-	// queryGap keeps a busy cluster from being asked without pause.
-	queryGap = 200 * time.Millisecond
 	// pollGap is for what cannot be waited for.
 	pollGap = 2 * time.Second
 	// maxWatches bounds what one task costs the node and the servers.
@@ -79,9 +77,8 @@ func (r *Renderer) post(w *watch, body []byte, err error) {
 func (r *Renderer) followQuery(ctx context.Context, w *watch, query template.Query) {
 	backoff := retry.Backoff{Limit: 10 * time.Second}
 	answered, failing := false, false
-	for index := uint64(0); ; {
-		asked := time.Now()
-		body, next, err := r.API.get(ctx, query, index)
+	for at := newCursor(); ; {
+		body, err := r.API.next(ctx, query, &at)
 		if ctx.Err() != nil {
 			return
 		}
@@ -90,14 +87,13 @@ func (r *Renderer) followQuery(ctx context.Context, w *watch, query template.Que
 		} else if !failing {
 			r.Log.Warn("cannot refresh a template's data; keeping the last", "path", query.Path, "error", err)
 		}
-		index = next
 		answered = answered || err == nil
 		failing = err != nil
-		pause := time.Until(asked.Add(retry.Jitter(queryGap)))
+		var pause time.Duration
 		switch {
 		case failing:
-			pause = max(pause, backoff.Next())
-		case index == 0:
+			pause = max(retry.Jitter(queryGap), backoff.Next())
+		case at.index == 0:
 			pause = pollGap
 		default:
 			backoff.Reset()

@@ -8,7 +8,6 @@ package runner
 import (
 	"context"
 	"fmt"
-	"net/http"
 	"os"
 	"path/filepath"
 	"sync"
@@ -36,11 +35,12 @@ type Host struct {
 	Volumes            Volumes // may be nil
 	Node               func() *structs.Node
 	Sign               Signer
+	SignForTemplates   TemplateSigner
 	Consent            consent.Attributes
 	// DeniedEnv has variables of the agent's that no task inherits.
 	DeniedEnv []string
 	// API reaches the servers' HTTP API.
-	API       *http.Client
+	API       *render.Shared
 	Artifacts fetch.Limits
 	Templates render.Policy
 	// Peer returns the runner of another of the node's allocations, or nil.

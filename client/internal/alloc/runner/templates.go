@@ -43,7 +43,10 @@ func (r *Runner) startRenderer(ctx context.Context, spec *structs.Task, t *task)
 		Task: spec.Name, Templates: spec.Templates, Env: r.templateEnvironment(spec), Owner: owner, Known: t.Rendered,
 		Locate:  func(path string) (allocdir.Place, error) { return dir.Locate(spec.Name, view, path) },
 		Mounted: r.mountedPaths, Policy: r.host.Templates,
-		API: render.API{HTTP: r.host.API, Namespace: r.Alloc.Namespace, Token: r.templateToken(spec)},
+		API: render.API{
+			Shared: r.host.API, Namespace: r.Alloc.Namespace, Token: r.templateToken(spec),
+			Workload: fmt.Sprintf("%q %q %q", r.Alloc.Job.SubmittedID(), r.Alloc.TaskGroup, spec.Name),
+		},
 		Log: r.log.With("task", spec.Name),
 	})
 	adopted := renderer.State()
@@ -64,25 +67,19 @@ func (r *Runner) templateEnvironment(spec *structs.Task) *taskenv.Env {
 
 // templateToken signs the task's default identity when a template first needs it.
 // The token is not saved, and the task does not see it.
-func (r *Runner) templateToken(spec *structs.Task) func(context.Context) (string, error) {
-	var ttl time.Duration
-	for _, block := range identity.Blocks(spec) {
-		if identity.Name(block) == identity.DefaultName {
-			ttl = block.TTL
-		}
-	}
+func (r *Runner) templateToken(spec *structs.Task) func(context.Context, string) (string, error) {
 	var (
 		mu   sync.Mutex
 		held *token
 	)
-	return func(ctx context.Context) (string, error) {
+	return func(ctx context.Context, refused string) (string, error) {
 		mu.Lock()
 		defer mu.Unlock()
-		if now := time.Now(); held.due(now) {
-			signed, err := r.host.Sign(ctx, r.id, spec.Name, []string{identity.DefaultName})
+		if now := time.Now(); held.due(now) || held.JWT == refused {
+			signed, err := r.host.SignForTemplates(ctx, r.id, spec, refused)
 			if err == nil {
-				held = newToken(signed[identity.DefaultName], ttl, now)
-			} else if !held.valid(now) {
+				held = newToken(signed, identity.Default(spec).TTL, now)
+			} else if !held.valid(now) || held.JWT == refused {
 				return "", err
 			}
 		}

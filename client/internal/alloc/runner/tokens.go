@@ -18,6 +18,9 @@ import (
 // error is errkind.Forbidden, asking again is of no use.
 type Signer func(ctx context.Context, allocID, task string, names []string) (map[string]string, error)
 
+// A TemplateSigner makes the token that a task's templates read with. refused is one that a server has turned down, or "".
+type TemplateSigner func(ctx context.Context, allocID string, task *structs.Task, refused string) (string, error)
+
 // token is the latest JWT of one identity. It is saved, so that a new agent
 // has no reason to replace it. Its times are by the node's clock.
 type token struct {
