@@ -39,12 +39,22 @@ type snapshotStore struct {
 }
 
 func openSnapshots(dataDir string, log hclog.Logger) (*snapshotStore, error) {
-	files, err := raft.NewFileSnapshotStoreWithLogger(dataDir, keptSnapshots, log)
+	files, err := raft.NewFileSnapshotStoreWithLogger(dataDir, keptSnapshots, snapshotLog{log})
 	if err != nil {
 		return nil, err
 	}
 	s := &snapshotStore{FileSnapshotStore: files, dir: filepath.Join(dataDir, snapshotsName)}
 	return s, s.removeUnfinished("*")
+}
+
+// snapshotLog drops the warning that Raft's store gives whenever it lists the snapshots
+// while one is being written or removed. What a crash leaves is removed on opening.
+type snapshotLog struct{ hclog.Logger }
+
+func (l snapshotLog) Warn(message string, args ...any) {
+	if message != "found temporary snapshot" {
+		l.Logger.Warn(message, args...)
+	}
 }
 
 // newest returns the end of the snapshot that the server goes by, or zeros.

@@ -352,3 +352,20 @@ func TestAServerWithAFullDiskAsksForNoVote(t *testing.T) {
 	must.NoError(t, (&transport{logs: logs}).RequestPreVote("other", "", &raft.RequestPreVoteRequest{}, answer))
 	must.False(t, answer.Granted)
 }
+
+func TestASnapshotBeingWrittenIsNoCauseForAWarning(t *testing.T) {
+	var logged bytes.Buffer
+	snapshots, err := openSnapshots(t.TempDir(), hclog.New(&hclog.LoggerOptions{Output: &logged, Level: hclog.Warn}))
+	must.NoError(t, err)
+	sink, err := snapshots.FileSnapshotStore.Create(raft.SnapshotVersionMax, 1, 1, raft.Configuration{}, 1, nil)
+	must.NoError(t, err)
+	_, err = snapshots.List()
+	must.NoError(t, err)
+	must.NoError(t, sink.Cancel())
+	must.Eq(t, "", logged.String())
+
+	must.NoError(t, os.Mkdir(filepath.Join(snapshots.dir, "1-1-1"), 0o700))
+	_, err = snapshots.List()
+	must.NoError(t, err)
+	must.StrContains(t, logged.String(), "failed to read metadata")
+}
