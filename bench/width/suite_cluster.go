@@ -104,7 +104,7 @@ var webPages = []row{
 	}},
 	{"web/node", berthOnly, func(b *bench) {
 		id := b.anyAlloc().NodeID
-		b.timePage(id, "node/"+id, "capacity?search="+id, rig.With("node/"+id+"/allocations?per_page=500", "filter", "Released == false"))
+		b.timePage(id, "node/"+id, "capacity?search="+id, rig.With("node/"+id+"/allocations?task_groups=false&per_page=500", "filter", "Released == false"))
 	}},
 	{"web/blocked-evaluations", 0, func(b *bench) { b.sameKeys(b.timeGet("evaluations?namespace=*&status=blocked"), nil) }},
 }

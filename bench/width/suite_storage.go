@@ -25,7 +25,6 @@ var storageSuite = suite{
 			node := &b.nodes[i]
 			node.CSINodePlugins = object{plugin: object{"PluginID": plugin, "AllocID": node.ID, "Healthy": true, "NodeInfo": object{"ID": node.Name, "MaxVolumes": 1000}}}
 			if b.System.Name != rig.Nomad {
-				node.CSIPlugins = []object{{"ID": plugin, "Node": object{"NodeID": node.Name, "MaxVolumes": 1000}}}
 				node.NodeResources.Networks = append(node.NodeResources.Networks, object{"Mode": poolNetwork, "TakesAddresses": true, "NeedsAddresses": true})
 			}
 		}

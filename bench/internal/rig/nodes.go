@@ -30,8 +30,7 @@ type Node struct {
 	Status, SchedulingEligibility             string
 	Attributes, Meta                          map[string]string
 	Drivers                                   map[string]Object
-	CSINodePlugins                            Object   `json:",omitempty" codec:",omitempty"`
-	CSIPlugins                                []Object `json:",omitempty" codec:"-"` // the same, as `node simulate` reads it
+	CSINodePlugins                            Object `json:",omitempty" codec:",omitempty"`
 	NodeResources                             struct {
 		Cpu                            struct{ CpuShares, TotalCpuCores int }
 		Memory                         struct{ MemoryMB int }

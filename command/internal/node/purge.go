@@ -3,6 +3,7 @@ package node
 import (
 	"bufio"
 	"fmt"
+	"net/url"
 
 	"github.com/spf13/cobra"
 
@@ -29,7 +30,7 @@ func newNodePurgeCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		allocs, err := cli.Fetch[[]*api.Allocation](s, "node/"+node.ID+"/allocations", nil)
+		allocs, err := cli.Fetch[[]*api.Allocation](s, "node/"+node.ID+"/allocations", url.Values{"task_groups": {"false"}})
 		if err != nil {
 			return err
 		}

@@ -138,7 +138,7 @@ func Show(s *cli.Session, args []string) error {
 	if s.Is("short") {
 		return nil
 	}
-	allocs, err := cli.Fetch[[]*api.Allocation](s, "node/"+node.ID+"/allocations", url.Values{"reverse": {"true"}})
+	allocs, err := cli.Fetch[[]*api.Allocation](s, "node/"+node.ID+"/allocations", url.Values{"reverse": {"true"}, "task_groups": {"false"}})
 	if err != nil {
 		return err
 	}

@@ -58,11 +58,8 @@ var _ = serve(&object[state.TokenRecord]{
 	adjust: func(r *request, list *listing[*state.TokenRecord]) {
 		onlyGlobal := r.boolParam("global", false)
 		list.keep = func(record *state.TokenRecord) bool { return record.Token.Global || !onlyGlobal }
-		list.order = byCreation
-		list.position = func(record *state.TokenRecord) position {
-			return position{index: record.Token.CreateIndex, id: record.Token.AccessorID}
-		}
 	},
+	createIndex: func(record *state.TokenRecord) uint64 { return record.Token.CreateIndex },
 })
 
 func (h *handler) readOwnToken(r *request) error {

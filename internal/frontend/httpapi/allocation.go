@@ -1,7 +1,7 @@
 package httpapi
 
 import (
-	"iter"
+	"bytes"
 
 	"github.com/berth-scheduler/berth/internal/api"
 	"github.com/berth-scheduler/berth/internal/auth/acl"
@@ -10,12 +10,13 @@ import (
 )
 
 func pageAllocs(
-	r *request, view *allocView, allocs iter.Seq[*structs.Allocation], keep func(*structs.Allocation) bool,
+	r *request, view *allocView, allocs source[*structs.Allocation], keep func(*structs.Allocation) bool,
 ) ([]*structs.Allocation, error) {
 	return listing[*structs.Allocation]{
 		order:    byCreation,
-		position: func(alloc *structs.Allocation) position { return position{index: alloc.CreateIndex, id: alloc.ID} },
+		position: func(alloc *structs.Allocation) position { return position{Index: alloc.CreateIndex, ID: alloc.ID} },
 		keep:     keep,
+		brief:    func(alloc *structs.Allocation) any { return view.stub(alloc, false, false) },
 		forms: []func(*structs.Allocation) any{
 			func(alloc *structs.Allocation) any { return view.stub(alloc, true, true) },
 			func(alloc *structs.Allocation) any { return view.whole(alloc) },
@@ -24,7 +25,7 @@ func pageAllocs(
 }
 
 func replyAllocStubs(
-	r *request, snapshot *state.Snapshot, allocs iter.Seq[*structs.Allocation], keep func(*structs.Allocation) bool,
+	r *request, snapshot *state.Snapshot, allocs source[*structs.Allocation], keep func(*structs.Allocation) bool,
 ) error {
 	withResources := r.boolParam("resources", false)
 	withTasks := r.boolParam("task_states", true)
@@ -37,60 +38,109 @@ func replyAllocStubs(
 }
 
 func (h *handler) listAllocs(r *request) error {
-	snapshot, err := h.read(r, state.AllocsTopic)
+	snapshot, allocs, err := readList(h, r, state.AllocsTopic, func(snapshot *state.Snapshot) source[*structs.Allocation] {
+		return oldestFirst(r, snapshot.AllocsByCreation(r.scope()), snapshot.Allocs)
+	})
 	if err != nil {
 		return err
 	}
 	wanted := r.inNamespace()
-	return replyAllocStubs(r, snapshot, snapshot.Allocs(r.query.Get("prefix")),
-		func(alloc *structs.Allocation) bool { return wanted(alloc.Namespace) })
+	return replyAllocStubs(r, snapshot, allocs, func(alloc *structs.Allocation) bool { return wanted(alloc.Namespace) })
 }
 
 func (h *handler) listJobAllocs(r *request) error {
 	all := r.boolParam("all", false)
-	snapshot, err := h.read(r, state.JobTopic(r.jobKey()))
+	snapshot, err := h.readShown(r, state.JobTopic(r.jobKey()), func(snapshot *state.Snapshot) any {
+		rows := rowsOf(r.jobAllocs)(snapshot)
+		if record := snapshot.Job(r.jobKey()); rows != nil && record != nil {
+			return [...]any{rows, record.Job().CreateIndex}
+		}
+		return rows
+	})
 	if err != nil {
 		return err
 	}
 	record := snapshot.Job(r.jobKey())
-	return replyAllocStubs(r, snapshot, snapshot.JobAllocs(r.jobKey()), func(alloc *structs.Allocation) bool {
+	return replyAllocStubs(r, snapshot, r.jobAllocs(snapshot), func(alloc *structs.Allocation) bool {
 		return all || record == nil || alloc.Job.CreateIndex == record.Job().CreateIndex
 	})
 }
 
+func (r *request) jobAllocs(snapshot *state.Snapshot) source[*structs.Allocation] {
+	return seeking(snapshot.JobAllocsByCreation(r.jobKey()))
+}
+
+// someOfJob is the source for a list that may have few of a job's allocations. All of them are read faster by ID.
+func (r *request) someOfJob(snapshot *state.Snapshot, key state.JobKey) source[*structs.Allocation] {
+	if r.query.Has("per_page") {
+		return seeking(snapshot.JobAllocsByCreation(key))
+	}
+	return scanning(snapshot.JobAllocs(key))
+}
+
 func (h *handler) listEvalAllocs(r *request) error {
-	snapshot, eval, err := h.eval(r)
+	snapshot, eval, err := h.eval(r, nil)
 	if err != nil {
 		return err
 	}
-	return replyAllocStubs(r, snapshot, snapshot.JobAllocs(state.EvalJob(eval)),
+	return replyAllocStubs(r, snapshot, r.someOfJob(snapshot, state.EvalJob(eval)),
 		func(alloc *structs.Allocation) bool { return alloc.EvalID == eval.ID })
 }
 
 func (h *handler) listNodeAllocs(r *request) error {
+	withGroups := r.boolParam("task_groups", true)
 	snapshot, _, err := h.node(r)
 	if err != nil {
 		return err
 	}
 	view := newAllocView(snapshot)
-	page, err := pageAllocs(r, view, snapshot.NodeAllocs(r.id),
+	page, err := pageAllocs(r, view, scanning(snapshot.NodeAllocs(r.id)),
 		func(alloc *structs.Allocation) bool { return r.grants.InNamespace(alloc.Namespace, acl.ReadJob) })
 	if err != nil {
 		return err
 	}
-	return replyList(r, page, view.whole)
+	// A job is encoded once, and copied into each of its allocations.
+	jobs := map[*structs.Job][]byte{}
+	var own bytes.Buffer
+	return replyEach(r, page, func(out *bytes.Buffer, alloc *structs.Allocation) error {
+		if jobs[alloc.Job] == nil {
+			job := *view.job(alloc)
+			if !withGroups {
+				job.TaskGroups = nil
+			}
+			var encoded bytes.Buffer
+			if err := r.encode(&encoded, &job); err != nil {
+				return err
+			}
+			jobs[alloc.Job] = encoded.Bytes()
+		}
+		own.Reset()
+		if err := r.encode(&own, view.withoutJob(alloc)); err != nil {
+			return err
+		}
+		// Only strings precede the field, and in those a quote is escaped.
+		field := bytes.Index(own.Bytes(), []byte(`"Job":`))
+		out.Write(own.Next(field + bytes.IndexByte(own.Bytes()[field:], 'n')))
+		out.Write(jobs[alloc.Job])
+		out.Write(own.Bytes()[len("null"):])
+		return nil
+	})
 }
 
 func (h *handler) readAlloc(r *request) error {
-	snapshot, alloc, err := watchInJob(h, r, "alloc", state.AllocsTopic, (*state.Snapshot).Alloc, state.AllocJob)
+	snapshot, alloc, err := watchInJob(h, r, "alloc", state.AllocsTopic, (*state.Snapshot).Alloc, state.AllocJob, showAlloc)
 	if err != nil {
 		return err
 	}
+	return r.reply(showAlloc(snapshot, alloc))
+}
+
+func showAlloc(snapshot *state.Snapshot, alloc *structs.Allocation) any {
 	shown := newAllocView(snapshot).whole(alloc)
 	if len(alloc.Networks) > 0 && !alloc.Ended() {
 		shown.AddressConflicts = addressConflicts(snapshot, snapshot.Node(alloc.NodeID), alloc.ID)
 	}
-	return r.reply(shown)
+	return shown
 }
 
 // alloc returns, without blocking, the allocation that the request's path names.

@@ -13,6 +13,9 @@ import (
 type allocView struct {
 	snapshot  *state.Snapshot
 	nodeNames map[string]string
+	// These spare each allocation a walk through all of its job.
+	jobs   map[*structs.Job]*structs.Job
+	groups map[*structs.Job]map[string]*structs.TaskGroup
 
 	// Replicas are listed together and, without ports, hold the same.
 	last          *structs.Allocation
@@ -55,10 +58,49 @@ func (v *allocView) stub(a *structs.Allocation, withResources, withTasks bool) *
 	return stub
 }
 
+// job returns an allocation's job as it is shown.
+func (v *allocView) job(a *structs.Allocation) *structs.Job {
+	if v.jobs == nil {
+		v.jobs = map[*structs.Job]*structs.Job{}
+	}
+	if v.jobs[a.Job] == nil {
+		status := structs.JobStatusDead
+		if record := v.snapshot.Job(state.AllocJob(a)); record != nil {
+			status = record.Status()
+		}
+		v.jobs[a.Job] = withStatus(a.Job, status)
+	}
+	return v.jobs[a.Job]
+}
+
+// group is a.Group.
+func (v *allocView) group(a *structs.Allocation) *structs.TaskGroup {
+	const fewGroups = 32
+	if len(a.Job.TaskGroups) <= fewGroups || v.last == nil {
+		return a.Group()
+	}
+	if v.groups == nil {
+		v.groups = map[*structs.Job]map[string]*structs.TaskGroup{}
+	}
+	if v.groups[a.Job] == nil {
+		v.groups[a.Job] = make(map[string]*structs.TaskGroup, len(a.Job.TaskGroups))
+		for _, group := range a.Job.TaskGroups {
+			v.groups[a.Job][group.Name] = group
+		}
+	}
+	return v.groups[a.Job][a.TaskGroup]
+}
+
 func (v *allocView) whole(a *structs.Allocation) *api.Allocation {
+	whole := v.withoutJob(a)
+	whole.Job = v.job(a)
+	return whole
+}
+
+func (v *allocView) withoutJob(a *structs.Allocation) *api.Allocation {
 	whole := &api.Allocation{
 		ID: a.ID, EvalID: a.EvalID, Name: a.Name(), Namespace: a.Namespace, NodeID: a.NodeID, NodeName: v.nodeName(a.NodeID),
-		JobID: a.JobID, Job: a.Job, TaskGroup: a.TaskGroup,
+		JobID: a.JobID, TaskGroup: a.TaskGroup,
 		AllocatedResources: v.resources(a), NetworkStatus: networkStatus(a), Metrics: &structs.AllocMetric{NodesEvaluated: 1},
 		DesiredStatus: a.DesiredStatus, DesiredDescription: a.StopMessage(),
 		ClientStatus: a.ClientStatus, ClientDescription: a.ClientDescription, TaskStates: a.TaskStates,
@@ -69,11 +111,6 @@ func (v *allocView) whole(a *structs.Allocation) *api.Allocation {
 		CreateTime: a.CreateTime, ModifyTime: a.ModifyTime,
 		ENI: a.ENI, VolumeClaims: v.volumeClaims(a), Vacated: a.Vacated, Disk: a.Disk, NodeFault: a.NodeFault,
 		Networks: a.Networks, NetworkError: a.NetworkError, Addresses: a.Addresses, Released: a.Released, WaitsFor: a.WaitsFor,
-	}
-	if record := v.snapshot.Job(state.AllocJob(a)); record != nil {
-		whole.Job = withStatus(a.Job, record.Status())
-	} else {
-		whole.Job = withStatus(a.Job, structs.JobStatusDead)
 	}
 	if a.SkipShutdownDelay {
 		whole.DesiredTransition.NoShutdownDelay = new(true)
@@ -124,7 +161,7 @@ func (v *allocView) resources(a *structs.Allocation) *api.AllocatedResources {
 			})
 		}
 	}
-	if group := a.Group(); group != nil {
+	if group := v.group(a); group != nil {
 		resources.Shared.Networks = grantedNetworks(group.Networks, a.Ports, "")
 		for _, task := range group.Tasks {
 			if own := resources.Tasks[task.Name]; own != nil {

@@ -36,7 +36,7 @@ func newJob(id string, count int) *nomad.Job {
 }
 
 // run registers a job and returns its evaluation once that is done.
-func run(t *testing.T, client *nomad.Client, job *nomad.Job) *nomad.Evaluation {
+func run(t testing.TB, client *nomad.Client, job *nomad.Job) *nomad.Evaluation {
 	t.Helper()
 	result, _, err := client.Jobs().Register(job, nil)
 	must.NoError(t, err)

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"net/http"
+	"reflect"
 	"strconv"
 	"time"
 
@@ -20,7 +21,62 @@ const maxWait = 5 * time.Minute
 // request names an index, that is once the topic has changed since, or the
 // request's wait is over. Parameters that the handler has read are checked first.
 func (h *handler) read(r *request, topic state.Topic) (*state.Snapshot, error) {
+	return h.readShown(r, topic, nil)
+}
+
+// shown returns what an answer shows of a state, for comparing with another. It returns nil if that is too much to compare.
+type shown func(*state.Snapshot) any
+
+// maxCompared bounds the rows that a waiting list reads at each change to its topic.
+const maxCompared = 256
+
+// rowsOf is what a list shows, if its entries follow from their rows alone.
+func rowsOf[T any](from func(*state.Snapshot) source[T]) shown {
+	return func(snapshot *state.Snapshot) any {
+		var rows []T
+		for row := range from(snapshot).items(state.Cursor{}) {
+			if len(rows) == maxCompared {
+				return nil
+			}
+			rows = append(rows, row)
+		}
+		return rows
+	}
+}
+
+// readList is read for a list whose entries follow from their rows alone.
+func readList[T any](
+	h *handler, r *request, topic state.Topic, from func(*state.Snapshot) source[T],
+) (*state.Snapshot, source[T], error) {
+	snapshot, err := h.readShown(r, topic, rowsOf(from))
+	if err != nil {
+		return nil, source[T]{}, err
+	}
+	return snapshot, from(snapshot), nil
+}
+
+// replyShown answers with one value, and blocks until that changes.
+func (h *handler) replyShown(r *request, topic state.Topic, show func(*state.Snapshot) (any, error)) error {
+	snapshot, err := h.readShown(r, topic, func(snapshot *state.Snapshot) any {
+		value, err := show(snapshot)
+		return [...]any{value, err != nil}
+	})
+	if err != nil {
+		return err
+	}
+	value, err := show(snapshot)
+	if err != nil {
+		return err
+	}
+	return r.reply(value)
+}
+
+// readShown is read for an answer that shows only a part of its topic. It sleeps through changes to the rest.
+func (h *handler) readShown(r *request, topic state.Topic, part shown) (*state.Snapshot, error) {
 	index, wait := r.uintParam("index", 64), r.waitParam()
+	if r.boolParam("any_change", false) {
+		part = nil
+	}
 	snapshot, err := h.current(r)
 	if err != nil {
 		return nil, err
@@ -29,7 +85,7 @@ func (h *handler) read(r *request, topic state.Topic) (*state.Snapshot, error) {
 		index = snapshot.IndexOf(topic)
 	}
 	if snapshot.IndexOf(topic) <= index {
-		if err := h.awaitChange(r, topic, index, wait); err != nil {
+		if err := h.awaitChange(r, topic, index, wait, changeIn(snapshot, topic, index, part)); err != nil {
 			return nil, err
 		}
 		// What held when the request came may hold no longer.
@@ -42,16 +98,36 @@ func (h *handler) read(r *request, topic state.Topic) (*state.Snapshot, error) {
 	return snapshot, nil
 }
 
+// changeIn returns a test for a state whose part differs from what a caller at an index has.
+func changeIn(known *state.Snapshot, topic state.Topic, index uint64, part shown) func(*state.Snapshot) bool {
+	var before any
+	if part != nil && known.IndexOf(topic) == index { // or the caller may know a later state than this server
+		before = part(known)
+	}
+	// Rows that have not changed are the same pointers, at which DeepEqual stops.
+	return func(now *state.Snapshot) bool { return before == nil || !reflect.DeepEqual(before, part(now)) }
+}
+
 // watchInJob is read for the part of a job whose ID is in the path. It waits on that job or, while there is
-// no such part, on all. One that the caller may not know of is missing.
+// no such part, on all. One that the caller may not know of is missing. Without part, any change to the job ends the wait.
 func watchInJob[T any](
 	h *handler, r *request, noun string, all state.Topic, find func(*state.Snapshot, string) *T, jobOf func(*T) state.JobKey,
+	part func(*state.Snapshot, *T) any,
 ) (*state.Snapshot, *T, error) {
 	topic := all
 	if found := find(h.Server.State().Snapshot(), r.id); found != nil && r.mayActIn(jobOf(found).Namespace) {
 		topic = state.JobTopic(jobOf(found))
 	}
-	snapshot, err := h.read(r, topic)
+	snapshot, err := h.readShown(r, topic, func(snapshot *state.Snapshot) any {
+		found := find(snapshot, r.id)
+		switch {
+		case found == nil || !r.mayActIn(jobOf(found).Namespace):
+			return "missing"
+		case part == nil:
+			return nil
+		}
+		return part(snapshot, found)
+	})
 	if err != nil {
 		return nil, nil, err
 	}
@@ -69,7 +145,7 @@ func (h *handler) beyondTheLog(r *request, index uint64) bool {
 	return ahead() && (r.needsLeader() || h.Server.Freshen(r.Context()) && ahead())
 }
 
-func (h *handler) awaitChange(r *request, topic state.Topic, index uint64, wait time.Duration) error {
+func (h *handler) awaitChange(r *request, topic state.Topic, index uint64, wait time.Duration, matters func(*state.Snapshot) bool) error {
 	if err := r.enterGateToRead(h.Gates.Waits); err != nil {
 		return err
 	}
@@ -83,8 +159,13 @@ func (h *handler) awaitChange(r *request, topic state.Topic, index uint64, wait 
 		ctx, cancel = h.Server.WhileLeading(ctx)
 		defer cancel()
 	}
-	h.Server.State().Wait(ctx, topic, index)
-	return nil
+	for {
+		snapshot := h.Server.State().Wait(ctx, topic, index)
+		if ctx.Err() != nil || matters(snapshot) {
+			return nil
+		}
+		index = snapshot.IndexOf(topic)
+	}
 }
 
 // current returns the state without waiting for a change, if the caller is admitted in that state.

@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/berth-scheduler/berth/internal/api"
 	"github.com/berth-scheduler/berth/internal/resource/ipam"
@@ -34,30 +35,58 @@ func (h *handler) readCapacity(r *request) error {
 	if err := r.compute(); err != nil {
 		return err
 	}
-	zones, zone, anyZone := zoneTotals{}, r.query.Get("zone"), !r.query.Has("zone")
-	pools := slices.Collect(snapshot.IPPools(""))
-	var matching []rankedNode
-	var resources []api.Capacity // reused, since only one page of nodes is shown
-	for node := range snapshot.Nodes("") {
-		resources = appendResources(resources[:0], node, snapshot.Account(node.ID))
-		zones.addNode(node, resources, pools)
-		if (anyZone || node.Zone == zone) && (strings.HasPrefix(node.ID, search) || strings.Contains(strings.ToLower(node.Name), search)) {
-			matching = append(matching, rankedNode{node, greatestShare(resources)})
-		}
+	survey := h.shared.survey.get(snapshot.IndexOf(state.AddressesTopic), struct{}{}, func() *survey { return newSurvey(snapshot) })
+	inOrder := survey.byName
+	if order == "fullest" {
+		inOrder = survey.fullestFirst
 	}
-	slices.SortFunc(matching, func(a, b rankedNode) int {
-		if order == "fullest" && a.share != b.share {
-			return cmp.Compare(b.share, a.share)
-		}
-		return cmp.Or(strings.Compare(a.Zone, b.Zone), strings.Compare(a.Name, b.Name), strings.Compare(a.ID, b.ID))
-	})
-	answer := zones.summary(append(h.poolCapacities(snapshot), rangeCapacities(snapshot, zones)...))
+	matching := inOrder()
+	zone, anyZone := r.query.Get("zone"), !r.query.Has("zone")
+	if !anyZone || search != "" {
+		matching = slices.DeleteFunc(slices.Clone(matching), func(node rankedNode) bool {
+			return !anyZone && node.Zone != zone || !strings.HasPrefix(node.ID, search) && !strings.Contains(strings.ToLower(node.Name), search)
+		})
+	}
+	answer := survey.zones.summary(append(h.poolCapacities(snapshot), survey.ranges...))
 	answer.Nodes = []api.NodeCapacity{}
 	answer.Matching = len(matching)
 	for _, node := range matching[min(offset, len(matching)):min(offset+size, len(matching))] {
 		answer.Nodes = append(answer.Nodes, nodeCapacity(node.Node, snapshot.Account(node.ID)))
 	}
 	return r.reply(answer)
+}
+
+// survey is what one walk through all nodes finds. It serves every page, order and search until the state changes.
+type survey struct {
+	zones                zoneTotals
+	ranges               []api.Capacity
+	byName, fullestFirst func() []rankedNode
+}
+
+func newSurvey(snapshot *state.Snapshot) *survey {
+	zones, pools := zoneTotals{}, slices.Collect(snapshot.IPPools(""))
+	var nodes []rankedNode
+	var resources []api.Capacity // reused, since only one page of nodes is shown
+	for node := range snapshot.Nodes("") {
+		resources = appendResources(resources[:0], node, snapshot.Account(node.ID))
+		zones.addNode(node, resources, pools)
+		nodes = append(nodes, rankedNode{node, greatestShare(resources)})
+	}
+	sorted := func(compare func(a, b rankedNode) int) func() []rankedNode {
+		return sync.OnceValue(func() []rankedNode { return slices.SortedFunc(slices.Values(nodes), compare) })
+	}
+	return &survey{zones, rangeCapacities(snapshot, zones), sorted(byZoneAndName), sorted(byShare)}
+}
+
+func byZoneAndName(a, b rankedNode) int {
+	return cmp.Or(strings.Compare(a.Zone, b.Zone), strings.Compare(a.Name, b.Name), strings.Compare(a.ID, b.ID))
+}
+
+func byShare(a, b rankedNode) int {
+	if a.share != b.share {
+		return cmp.Compare(b.share, a.share)
+	}
+	return byZoneAndName(a, b)
 }
 
 // rankedNode is a node with the used share of its fullest resource.
@@ -99,7 +128,7 @@ func appendResources(resources []api.Capacity, node *structs.Node, account *ledg
 // poolCapacities counts as used whatever is not free, so also cooling and stranded addresses.
 func (h *handler) poolCapacities(snapshot *state.Snapshot) (pools []api.Capacity) {
 	for pool := range snapshot.IPPools("") {
-		usage := snapshot.PoolUsage(pool, h.Server.Roster.Addresses()...)
+		usage := h.poolUsage(snapshot, pool)
 		pools = append(pools, api.Capacity{
 			Resource: addressesName, Of: pool.Network, Pool: pool.Name, Zone: pool.Zone,
 			Used: usage.Used + usage.Cooling + usage.Stranded, Limit: usage.Total,
@@ -161,7 +190,8 @@ func (zone *zoneTotal) add(resource api.Capacity) {
 func (zones zoneTotals) summary(pools []api.Capacity) api.ClusterCapacity {
 	summary := api.ClusterCapacity{Zones: []api.ZoneCapacity{}, Scarcest: append([]api.Capacity{}, pools...)}
 	for _, name := range slices.Sorted(maps.Keys(zones)) {
-		zone := zones[name]
+		zone := *zones[name]
+		zone.Resources = slices.Clip(zone.Resources) // which other requests share
 		summary.Scarcest = append(summary.Scarcest, zone.Resources...)
 		for _, pool := range pools {
 			if _, has := zone.ranges[sharedRange{pool.Of, pool.Range}]; has || zone.pooled[pool.Pool] {

@@ -2,7 +2,6 @@ package httpapi
 
 import (
 	"cmp"
-	"iter"
 	"time"
 
 	"github.com/berth-scheduler/berth/internal/api"
@@ -55,22 +54,24 @@ func deploymentOf(a *structs.Allocation) string {
 	return a.Rollout.DeploymentID
 }
 
-func replyDeployments(r *request, snapshot *state.Snapshot, deployments iter.Seq[*structs.Deployment]) error {
+func replyDeployments(r *request, snapshot *state.Snapshot, deployments source[*structs.Deployment]) error {
 	wanted := r.inNamespace()
 	return listing[*structs.Deployment]{
 		order:    byCreation,
-		position: func(d *structs.Deployment) position { return position{index: d.CreateIndex, id: d.ID} },
+		position: func(d *structs.Deployment) position { return position{Index: d.CreateIndex, ID: d.ID} },
 		keep:     func(d *structs.Deployment) bool { return wanted(d.Namespace) },
 		forms:    []func(*structs.Deployment) any{asStored[*structs.Deployment]},
 	}.reply(r, deployments, func(d *structs.Deployment) any { return showDeployment(snapshot.WithLiftedDeadlines(d)) })
 }
 
 func (h *handler) listDeployments(r *request) error {
-	snapshot, err := h.read(r, state.DeploymentsTopic)
+	snapshot, deployments, err := readList(h, r, state.DeploymentsTopic, func(snapshot *state.Snapshot) source[*structs.Deployment] {
+		return oldestFirst(r, snapshot.DeploymentsByCreation(r.scope()), snapshot.Deployments)
+	})
 	if err != nil {
 		return err
 	}
-	return replyDeployments(r, snapshot, snapshot.Deployments(r.query.Get("prefix")))
+	return replyDeployments(r, snapshot, deployments)
 }
 
 func (h *handler) listJobDeployments(r *request) error {
@@ -81,7 +82,7 @@ func (h *handler) listJobDeployments(r *request) error {
 	if !r.query.Has("reverse") { // Nomad's tools expect the newest first
 		r.query.Set("reverse", "true")
 	}
-	return replyDeployments(r, snapshot, snapshot.JobDeployments(r.jobKey()))
+	return replyDeployments(r, snapshot, scanning(snapshot.JobDeployments(r.jobKey())))
 }
 
 func (h *handler) readJobDeployment(r *request) error {
@@ -97,7 +98,7 @@ func (h *handler) readJobDeployment(r *request) error {
 }
 
 func (h *handler) watchDeployment(r *request) (*state.Snapshot, *structs.Deployment, error) {
-	return watchInJob(h, r, "deployment", state.DeploymentsTopic, (*state.Snapshot).Deployment, state.DeploymentJob)
+	return watchInJob(h, r, "deployment", state.DeploymentsTopic, (*state.Snapshot).Deployment, state.DeploymentJob, nil)
 }
 
 func (h *handler) readDeployment(r *request) error {
@@ -114,7 +115,7 @@ func (h *handler) listDeploymentAllocs(r *request) error {
 		return err
 	}
 	isPart := func(a *structs.Allocation) bool { return deploymentOf(a) == d.ID }
-	return replyAllocStubs(r, snapshot, snapshot.JobAllocs(state.DeploymentJob(d)), isPart)
+	return replyAllocStubs(r, snapshot, r.someOfJob(snapshot, state.DeploymentJob(d)), isPart)
 }
 
 // changeDeployment checks a request about the deployment in the path, and answers with the result of change.

@@ -1,7 +1,6 @@
 package httpapi
 
 import (
-	"iter"
 	"slices"
 
 	"github.com/berth-scheduler/berth/internal/api"
@@ -21,13 +20,13 @@ func showEval(e *structs.Evaluation) *api.Evaluation {
 	}
 }
 
-func replyEvals(r *request, evals iter.Seq[*structs.Evaluation]) error {
+func replyEvals(r *request, evals source[*structs.Evaluation]) error {
 	wanted := r.inNamespace()
 	jobID := r.query.Get("job")
 	status := r.query.Get("status")
 	return listing[*structs.Evaluation]{
 		order:    byCreation,
-		position: func(eval *structs.Evaluation) position { return position{index: eval.CreateIndex, id: eval.ID} },
+		position: func(eval *structs.Evaluation) position { return position{Index: eval.CreateIndex, ID: eval.ID} },
 		keep: func(eval *structs.Evaluation) bool {
 			return wanted(eval.Namespace) && (jobID == "" || eval.JobID == jobID) && (status == "" || eval.Status == status)
 		},
@@ -36,37 +35,47 @@ func replyEvals(r *request, evals iter.Seq[*structs.Evaluation]) error {
 }
 
 func (h *handler) listEvals(r *request) error {
-	snapshot, err := h.read(r, state.EvalsTopic)
+	_, evals, err := readList(h, r, state.EvalsTopic, func(snapshot *state.Snapshot) source[*structs.Evaluation] {
+		if job := r.query.Get("job"); job != "" && r.namespace() != api.AllNamespaces {
+			return scanning(snapshot.JobEvals(state.JobKey{Namespace: r.namespace(), ID: job}))
+		}
+		return oldestFirst(r, snapshot.EvalsByCreation(r.scope(), r.query.Get("status")), snapshot.Evals)
+	})
 	if err != nil {
 		return err
 	}
-	return replyEvals(r, snapshot.Evals(r.query.Get("prefix")))
+	return replyEvals(r, evals)
 }
 
 func (h *handler) listJobEvals(r *request) error {
-	snapshot, err := h.read(r, state.JobTopic(r.jobKey()))
+	_, evals, err := readList(h, r, state.JobTopic(r.jobKey()), func(snapshot *state.Snapshot) source[*structs.Evaluation] {
+		return scanning(snapshot.JobEvals(r.jobKey()))
+	})
 	if err != nil {
 		return err
 	}
-	return replyEvals(r, snapshot.JobEvals(r.jobKey()))
+	return replyEvals(r, evals)
 }
 
 // eval reads the evaluation that the request's path names.
-func (h *handler) eval(r *request) (*state.Snapshot, *structs.Evaluation, error) {
-	return watchInJob(h, r, "eval", state.EvalsTopic, (*state.Snapshot).Eval, state.EvalJob)
+func (h *handler) eval(r *request, part func(*state.Snapshot, *structs.Evaluation) any) (*state.Snapshot, *structs.Evaluation, error) {
+	return watchInJob(h, r, "eval", state.EvalsTopic, (*state.Snapshot).Eval, state.EvalJob, part)
 }
 
 func (h *handler) readEval(r *request) error {
 	withRelated := r.boolParam("related", false)
-	snapshot, eval, err := h.eval(r)
+	show := func(snapshot *state.Snapshot, eval *structs.Evaluation) any {
+		shown := showEval(eval)
+		if withRelated {
+			shown.RelatedEvals = relatedEvals(snapshot, eval)
+		}
+		return shown
+	}
+	snapshot, eval, err := h.eval(r, show)
 	if err != nil {
 		return err
 	}
-	shown := showEval(eval)
-	if withRelated {
-		shown.RelatedEvals = relatedEvals(snapshot, eval)
-	}
-	return r.reply(shown)
+	return r.reply(show(snapshot, eval))
 }
 
 // relatedEvals returns the evaluations that can be reached from first.

@@ -40,7 +40,7 @@ func (h *handler) streamEvents(r *request) error {
 		return invalid("this server streams no events: remove enable_event_broker = false from its configuration")
 	}
 	from := r.uintParam("index", 64)
-	filters, err := parseTopics(r.query["topic"])
+	filters, err := r.eventFilters()
 	if err != nil {
 		return err
 	}
@@ -65,8 +65,9 @@ func (h *handler) streamEvents(r *request) error {
 		from = now
 		stream.fallback = now
 	}
-	subscription := h.Server.State().Subscribe(from, stream.wanted)
+	subscription := h.Server.State().Subscribe(from, stream.wanted, filters...)
 	defer subscription.Close()
+	defer h.shared.events.join()()
 	if err := stream.run(subscription); !errors.Is(err, errCallerLeft) {
 		// The status has long been sent.
 		return stream.sendFrame(api.EventFrame{Error: fmt.Sprintf("%v: to go on, subscribe again with index=%d", err, stream.next)})
@@ -84,7 +85,11 @@ func (s *eventStream) run(subscription *state.Subscription) error {
 				return err
 			}
 		}
-		idle, cancel := context.WithTimeout(s.r.Context(), recheckInterval)
+		patience := heartbeatInterval - time.Since(s.lastSent)
+		if s.ACLEnabled {
+			patience = min(patience, recheckInterval)
+		}
+		idle, cancel := context.WithTimeout(s.r.Context(), patience)
 		batch, err := s.nextBatch(idle, subscription)
 		cancel()
 		if s.r.Context().Err() != nil {
@@ -172,14 +177,21 @@ func (s *eventStream) sendBatch(batch *state.Batch) error {
 }
 
 func (s *eventStream) appendEvent(allocs *allocView, index uint64, event *state.Event) error {
-	payload, err := json.Marshal(payloadOf(view{s.handler, s.r, allocs.snapshot}, allocs, event))
-	if err != nil {
-		return err
-	}
-	return s.append(api.Event{
-		Topic: string(event.Topic), Type: event.Type, Key: event.Key, Namespace: event.Namespace,
-		FilterKeys: event.FilterKeys, Index: index, Payload: payload,
+	text, err := s.shared.events.get(event, func() ([]byte, error) {
+		// The outer Payload hides the event's own, which would be read again as it is encoded.
+		return json.Marshal(struct {
+			api.Event
+			Payload map[string]any
+		}{
+			api.Event{
+				Topic: string(event.Topic), Type: event.Type, Key: event.Key, Namespace: event.Namespace,
+				FilterKeys: event.FilterKeys, Index: index,
+			},
+			payloadOf(view{h: s.handler, snapshot: allocs.snapshot}, allocs, event),
+		})
 	})
+	s.buffer.Write(text)
+	return err
 }
 
 func (s *eventStream) append(value any) error {

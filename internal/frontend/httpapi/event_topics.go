@@ -12,9 +12,6 @@ import (
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-// anyEvent stands for every topic, or every key.
-const anyEvent = "*"
-
 // topicRule says who may subscribe to a topic, and which of its events they then see.
 type topicRule struct {
 	access access
@@ -26,9 +23,7 @@ type topicRule struct {
 func namespacedTopic(capability acl.Capability) topicRule {
 	return topicRule{
 		access: inNamespace(capability),
-		shows: func(r *request, e *state.Event) bool {
-			return r.asksAbout(e.Namespace) && r.grants.InNamespace(e.Namespace, capability)
-		},
+		shows:  func(r *request, e *state.Event) bool { return r.grants.InNamespace(e.Namespace, capability) },
 	}
 }
 
@@ -43,7 +38,7 @@ var topicRules = map[state.EventTopic]topicRule{
 	state.NodeEvents:       {access: nodeRead},
 	state.PolicyEvents:     {access: management},
 	state.TokenEvents:      {access: management},
-	anyEvent:               {access: management},
+	state.AnyEvent:         {access: management},
 }
 
 // subscribedTopics asks for the right to each topic that the request names. The handler explains a malformed one.
@@ -58,45 +53,40 @@ var subscribedTopics = access{
 
 // forbiddenTopic returns the first of the request's topics that the caller may not subscribe to, or "".
 func (r *request) forbiddenTopic() state.EventTopic {
-	filters, _ := parseTopics(r.query["topic"])
+	filters, _ := r.eventFilters()
 	for _, filter := range filters {
-		if !topicRules[filter.topic].access.admits(r) {
-			return filter.topic
+		if !topicRules[filter.Topic].access.admits(r) {
+			return filter.Topic
 		}
 	}
 	return ""
 }
 
-// topicFilter is one value of the parameter topic.
-type topicFilter struct {
-	topic state.EventTopic
-	key   string
-}
-
-func parseTopics(values []string) ([]topicFilter, error) {
+// eventFilters reads the parameters topic and namespace.
+func (r *request) eventFilters() ([]state.EventFilter, error) {
+	values := r.query["topic"]
 	if len(values) == 0 {
-		values = []string{anyEvent}
+		values = []string{state.AnyEvent}
 	}
-	var filters []topicFilter
+	var filters []state.EventFilter
 	for _, value := range values {
 		topic, key, _ := strings.Cut(value, ":")
 		if _, known := topicRules[state.EventTopic(topic)]; !known {
 			return nil, invalid("there is no topic %q: use TOPIC or TOPIC:KEY, with one of %s", topic, slices.Sorted(maps.Keys(topicRules)))
 		}
-		filters = append(filters, topicFilter{state.EventTopic(topic), cmp.Or(key, anyEvent)})
+		filters = append(filters, state.EventFilter{Topic: state.EventTopic(topic), Namespace: r.namespace(), Key: cmp.Or(key, state.AnyEvent)})
 	}
 	return filters, nil
 }
 
 // eventTest returns a test for the events that the request asks for and, by its rights at the time, may see.
-func (r *request) eventTest(filters []topicFilter) func(*state.Event) bool {
+func (r *request) eventTest(filters []state.EventFilter) func(*state.Event) bool {
 	return func(e *state.Event) bool {
-		asked := slices.ContainsFunc(filters, func(f topicFilter) bool {
-			hasKey := f.key == anyEvent || f.key == e.Key || slices.Contains(e.FilterKeys, f.key)
-			return (f.topic == e.Topic || f.topic == anyEvent) && hasKey
-		})
+		if !slices.ContainsFunc(filters, func(f state.EventFilter) bool { return f.Matches(e) }) {
+			return false
+		}
 		shows := topicRules[e.Topic].shows
-		return asked && (shows == nil || shows(r, e))
+		return shows == nil || shows(r, e)
 	}
 }
 
@@ -112,9 +102,7 @@ func payloadOf(v view, allocs *allocView, event *state.Event) map[string]any {
 		}
 		shown = job
 	case *structs.Allocation:
-		alloc := allocs.whole(row)
-		alloc.Job = nil
-		shown = alloc
+		shown = allocs.withoutJob(row)
 	case *structs.Evaluation:
 		shown = showEval(row)
 	case *structs.Deployment:
@@ -125,7 +113,7 @@ func payloadOf(v view, allocs *allocView, event *state.Event) map[string]any {
 		shown = showNode(allocs.snapshot, row)
 	case *structs.CSIVolume:
 		name = "Volume"
-		shown = newVolumeView(allocs.snapshot).stub(row) // which has none of its secrets
+		shown = v.h.volumeView(v.snapshot).stub(row) // which has none of its secrets
 	case *structs.ACLPolicy, *structs.ACLToken:
 		shown = row
 	default:

@@ -15,7 +15,7 @@ func TestTheEventOfAVolumeHasNoSecrets(t *testing.T) {
 		ID: "data", Secrets: map[string]string{"password": "hunter2"},
 		MountOptions: &structs.CSIMountOptions{MountFlags: []string{"pass=hunter2"}},
 	}
-	payload, err := json.Marshal(payloadOf(view{}, newAllocView(state.New().Snapshot()), &state.Event{Row: volume}))
+	payload, err := json.Marshal(payloadOf(view{h: new(handler), snapshot: state.New().Snapshot()}, nil, &state.Event{Row: volume}))
 	must.NoError(t, err)
 	must.StrContains(t, string(payload), `"ID":"data"`)
 	must.StrNotContains(t, string(payload), "hunter2")

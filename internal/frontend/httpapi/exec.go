@@ -75,7 +75,7 @@ func (h *handler) runJobAction(r *request) error {
 }
 
 func (h *handler) listJobActions(r *request) error {
-	record, err := h.job(r)
+	record, err := h.job(r, versionsOf)
 	if err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"reflect"
 
 	"github.com/hashicorp/go-bexpr"
+	"github.com/hashicorp/go-bexpr/grammar"
 
 	"github.com/berth-scheduler/berth/internal/base/errkind"
 )
@@ -24,6 +25,43 @@ func (l listing[T]) filter(ctx context.Context, expression string) (func(T) (boo
 	if expression == "" {
 		return func(T) (bool, error) { return true, nil }, nil
 	}
+	tree, err := grammar.Parse("", []byte(expression), grammar.MaxExpressions(maxFilterSteps))
+	if err != nil {
+		return nil, invalid("cannot read the filter: %w", err)
+	}
+	var test func(T) (bool, error) // chosen at the first item, which shows the forms' types
+	return func(item T) (_ bool, err error) {
+		if ctx.Err() != nil {
+			return false, errkind.New(errkind.Unavailable, "the request ended before its list was made: try again")
+		}
+		if test == nil {
+			test = l.stringFilter(tree, item)
+		}
+		if test == nil {
+			test, err = l.generalFilter(expression)
+		}
+		if err != nil {
+			return false, err
+		}
+		return test(item)
+	}, nil
+}
+
+// stringFilter returns nil unless the expression is a stringTest.
+func (l listing[T]) stringFilter(tree any, sample T) func(T) (bool, error) {
+	form := l.brief
+	if form == nil {
+		form = l.forms[0]
+	}
+	entryOf := func(item T) reflect.Value { return reflect.Indirect(reflect.ValueOf(form(item))) }
+	test := newStringTest(tree, entryOf(sample).Type())
+	if test == nil {
+		return nil
+	}
+	return func(item T) (bool, error) { return test(entryOf(item)), nil }
+}
+
+func (l listing[T]) generalFilter(expression string) (func(T) (bool, error), error) {
 	lookups := 0
 	count := func(found reflect.Value) reflect.Value {
 		lookups++
@@ -37,9 +75,6 @@ func (l listing[T]) filter(ctx context.Context, expression string) (func(T) (boo
 		return nil, invalid("cannot read the filter: %w", err)
 	}
 	return func(item T) (bool, error) {
-		if ctx.Err() != nil {
-			return false, errkind.New(errkind.Unavailable, "the request ended before its list was made: try again")
-		}
 		lookups = 0
 		var firstErr error
 		for _, form := range l.forms {

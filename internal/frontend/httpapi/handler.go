@@ -61,6 +61,7 @@ type handler struct {
 	policies acl.Cache
 	relayed  relayedIndex
 	watcher  accessWatcher
+	shared   shared
 }
 
 // New returns the API of an agent. Blocking queries end with their request's

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"iter"
 	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/berth-scheduler/berth/internal/api"
@@ -26,7 +27,7 @@ func noIPPool(name string) error {
 }
 
 func showIPPool(v view, p *structs.IPPool) any {
-	usage := v.snapshot.PoolUsage(p, v.h.Server.Roster.Addresses()...)
+	usage := v.h.poolUsage(v.snapshot, p)
 	return &api.IPPool{
 		Name: p.Name, Network: p.Network, Addresses: p.Addresses, Exclude: p.Exclude, Prefix: p.Prefix,
 		Gateway: addressText(p.Gateway), Zone: p.Zone, ReuseDelay: api.Delay(p.ReuseDelay),
@@ -34,6 +35,15 @@ func showIPPool(v view, p *structs.IPPool) any {
 		Total: usage.Total, Used: usage.Used, Cooling: usage.Cooling, Stranded: usage.Stranded, Free: usage.Free,
 		CreateIndex: p.CreateIndex, ModifyIndex: p.ModifyIndex,
 	}
+}
+
+// poolQuestion has the servers' addresses, which count as used but are not in the state.
+type poolQuestion struct{ pool, servers string }
+
+func (h *handler) poolUsage(snapshot *state.Snapshot, pool *structs.IPPool) state.PoolUsage {
+	servers := h.Server.Roster.Addresses()
+	return h.shared.poolUsage.get(snapshot.IndexOf(state.AddressesTopic), poolQuestion{pool.Name, fmt.Sprint(servers)},
+		func() state.PoolUsage { return snapshot.PoolUsage(pool, servers...) })
 }
 
 func poolsServing(snapshot *state.Snapshot, node *structs.Node, mode string) (names []string) {
@@ -85,6 +95,12 @@ func (h *handler) listClaims(r *request) error {
 	if poolName != "" && pool == nil {
 		return noIPPool(poolName)
 	}
+	if err := r.compute(); err != nil {
+		return err
+	}
+	all := h.shared.claims.get(snapshot.IndexOf(state.AddressesTopic), struct{}{}, func() []listedClaim {
+		return slices.SortedFunc(placeClaims(snapshot.Claims()), func(a, b listedClaim) int { return a.at.Compare(b.at) })
+	})
 	visible := r.inNamespace()
 	return listing[listedClaim]{
 		order:    byNamespace,
@@ -93,7 +109,23 @@ func (h *handler) listClaims(r *request) error {
 			return visible(claim.Namespace) && cmp.Or(job, claim.JobID) == claim.JobID && (!onlyWaiting || !claim.Ready.Status) &&
 				(pool == nil || claim.Pool == pool.Name || claim.Pool == "" && claim.Network == pool.Network)
 		},
-	}.reply(r, placeClaims(snapshot.Claims()), showClaim)
+	}.reply(r, seeking(pageClaims(all)), showClaim)
+}
+
+func pageClaims(sorted []listedClaim) state.Pager[listedClaim] {
+	return func(c state.Cursor) iter.Seq[listedClaim] {
+		i, _ := slices.BinarySearchFunc(sorted, c.From, func(claim listedClaim, at position) int { return claim.at.Compare(at) })
+		if !c.Reverse {
+			return slices.Values(sorted[i:])
+		}
+		if c.From == (position{}) {
+			i = len(sorted)
+		}
+		return func(yield func(listedClaim) bool) {
+			for j := min(i, len(sorted)-1); j >= 0 && yield(sorted[j]); j-- {
+			}
+		}
+	}
 }
 
 // placeClaims orders claims by job, group and address, and numbers those without one.
@@ -101,12 +133,12 @@ func placeClaims(claims iter.Seq[*state.Claim]) iter.Seq[listedClaim] {
 	return func(yield func(listedClaim) bool) {
 		waiting := map[position]int{}
 		for claim := range claims {
-			at := position{namespace: claim.Namespace, id: claim.JobID + "," + claim.TaskGroup + ","}
+			at := position{Namespace: claim.Namespace, ID: claim.JobID + "," + claim.TaskGroup + ","}
 			if claim.Address.IsValid() {
-				at.id += fmt.Sprintf("%x,%s", claim.Address.As16(), claim.AllocID)
+				at.ID += fmt.Sprintf("%x,%s", claim.Address.As16(), claim.AllocID)
 			} else {
 				waiting[at]++
-				at.id += fmt.Sprintf("waiting,%09d", waiting[at])
+				at.ID += fmt.Sprintf("waiting,%09d", waiting[at])
 			}
 			if !yield(listedClaim{claim, at}) {
 				return

@@ -15,7 +15,7 @@ func (h *handler) explainJob(r *request) error {
 	if err != nil {
 		return err
 	}
-	if _, err := h.job(r); err != nil {
+	if _, err := h.job(r, nil); err != nil {
 		return err
 	}
 	if err := r.enterGate(h.Gates.CostlyReads); err != nil {

@@ -1,7 +1,6 @@
 package httpapi
 
 import (
-	"iter"
 	"maps"
 	"slices"
 
@@ -15,9 +14,14 @@ import (
 
 func (r *request) jobKey() state.JobKey { return state.JobKey{Namespace: r.namespace(), ID: r.id} }
 
-// job reads the job that the request's path names.
-func (h *handler) job(r *request) (*state.JobRecord, error) {
-	snapshot, err := h.read(r, state.JobTopic(r.jobKey()))
+// job reads the job that the request's path names. Given a part, it blocks until that changes.
+func (h *handler) job(r *request, part func(*state.JobRecord) any) (*state.JobRecord, error) {
+	snapshot, err := h.readShown(r, state.JobTopic(r.jobKey()), func(snapshot *state.Snapshot) any {
+		if record := snapshot.Job(r.jobKey()); record != nil && part != nil {
+			return part(record)
+		}
+		return nil
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -26,6 +30,13 @@ func (h *handler) job(r *request) (*state.JobRecord, error) {
 		return nil, notFound("job")
 	}
 	return record, nil
+}
+
+// The parts of a job that its routes show.
+func versionsOf(record *state.JobRecord) any { return [...]any{record.Versions, record.Status()} }
+func summaryOf(record *state.JobRecord) any  { return record.Summary }
+func scaleOf(record *state.JobRecord) any {
+	return [...]any{record.Job(), record.Summary, record.ScaleEvents}
 }
 
 // withStatus returns a version of a job with the status, which is stored apart, and without its passwords.
@@ -65,23 +76,27 @@ func jobStub(record *state.JobRecord, withMeta bool) *api.JobStub {
 }
 
 func (h *handler) listJobs(r *request) error {
-	snapshot, err := h.read(r, state.JobsTopic)
+	_, records, err := readList(h, r, state.JobsTopic, r.jobs)
 	if err != nil {
 		return err
 	}
-	return replyJobs(r, snapshot.Jobs(r.namespace(), r.query.Get("prefix")), nil)
+	return replyJobs(r, records, nil)
 }
 
-func replyJobs(r *request, records iter.Seq[*state.JobRecord], keep func(*state.JobRecord) bool) error {
+func (r *request) jobs(snapshot *state.Snapshot) source[*state.JobRecord] {
+	mayList := func(namespace string) bool { return r.grants.InNamespace(namespace, acl.ListJobs) }
+	return seeking(snapshot.JobsByName(state.Scope{Namespace: r.namespace(), Admits: mayList}, r.query.Get("prefix")))
+}
+
+func replyJobs(r *request, records source[*state.JobRecord], keep func(*state.JobRecord) bool) error {
 	withMeta := r.boolParam("meta", false)
 	return listing[*state.JobRecord]{
 		order: byNamespace,
 		position: func(record *state.JobRecord) position {
-			return position{namespace: record.Job().Namespace, id: record.Job().ID}
+			return position{Namespace: record.Job().Namespace, ID: record.Job().ID}
 		},
-		keep: func(record *state.JobRecord) bool {
-			return r.grants.InNamespace(record.Job().Namespace, acl.ListJobs) && (keep == nil || keep(record))
-		},
+		keep:  keep,
+		brief: func(record *state.JobRecord) any { return jobStub(record, false) },
 		forms: []func(*state.JobRecord) any{
 			func(record *state.JobRecord) any {
 				if !r.grants.InNamespace(record.Job().Namespace, acl.ReadJob) { // or a filter could spell the job out
@@ -95,7 +110,7 @@ func replyJobs(r *request, records iter.Seq[*state.JobRecord], keep func(*state.
 }
 
 func (h *handler) readJob(r *request) error {
-	record, err := h.job(r)
+	record, err := h.job(r, versionsOf)
 	if err != nil {
 		return err
 	}
@@ -103,7 +118,7 @@ func (h *handler) readJob(r *request) error {
 }
 
 func (h *handler) readJobSummary(r *request) error {
-	record, err := h.job(r)
+	record, err := h.job(r, summaryOf)
 	if err != nil {
 		return err
 	}
@@ -117,7 +132,7 @@ func (h *handler) listJobVersions(r *request) error {
 	}
 	hasBase := r.query.Get("diff_version") != ""
 	baseNumber := r.uintParam("diff_version", 64)
-	record, err := h.job(r)
+	record, err := h.job(r, versionsOf)
 	if err != nil {
 		return err
 	}
@@ -148,7 +163,7 @@ func findVersion(record *state.JobRecord, number uint64) *state.JobVersion {
 
 func (h *handler) readJobSubmission(r *request) error {
 	number := r.uintParam("version", 64)
-	record, err := h.job(r)
+	record, err := h.job(r, versionsOf)
 	if err != nil {
 		return err
 	}
@@ -188,7 +203,7 @@ func (r *request) showSource(version *state.JobVersion) (structs.JobSubmission, 
 }
 
 func (h *handler) readJobScale(r *request) error {
-	record, err := h.job(r)
+	record, err := h.job(r, scaleOf)
 	if err != nil {
 		return err
 	}

@@ -1,7 +1,6 @@
 package httpapi
 
 import (
-	"iter"
 	"time"
 
 	"github.com/berth-scheduler/berth/internal/api"
@@ -12,19 +11,24 @@ import (
 )
 
 func (h *handler) listNodes(r *request) error {
-	snapshot, err := h.read(r, state.NodesTopic)
+	snapshot, nodes, err := readList(h, r, state.NodesTopic, r.nodes)
 	if err != nil {
 		return err
 	}
-	return replyNodes(r, snapshot, snapshot.Nodes(r.query.Get("prefix")), nil)
+	return replyNodes(r, snapshot, nodes, nil)
 }
 
-func replyNodes(r *request, snapshot *state.Snapshot, nodes iter.Seq[*structs.Node], keep func(*structs.Node) bool) error {
+func (r *request) nodes(snapshot *state.Snapshot) source[*structs.Node] {
+	return seeking(snapshot.NodesByID(r.query.Get("prefix")))
+}
+
+func replyNodes(r *request, snapshot *state.Snapshot, nodes source[*structs.Node], keep func(*structs.Node) bool) error {
 	withResources := r.boolParam("resources", false)
 	withOS := r.boolParam("os", false)
 	page, err := listing[*structs.Node]{
-		position: func(node *structs.Node) position { return position{id: node.ID} },
+		position: func(node *structs.Node) position { return position{ID: node.ID} },
 		keep:     keep,
+		brief:    func(node *structs.Node) any { return nodeStub(node) },
 		forms: []func(*structs.Node) any{
 			func(node *structs.Node) any { return showNode(snapshot, node) },
 			func(node *structs.Node) any { return nodeStub(node) },

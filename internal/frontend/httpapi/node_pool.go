@@ -33,7 +33,7 @@ func (h *handler) listNodePoolNodes(r *request) error {
 	if err != nil {
 		return err
 	}
-	return replyNodes(r, snapshot, snapshot.Nodes(""),
+	return replyNodes(r, snapshot, r.nodes(snapshot),
 		func(node *structs.Node) bool { return node.NodePool == r.id || r.id == structs.NodePoolAll })
 }
 
@@ -42,5 +42,5 @@ func (h *handler) listNodePoolJobs(r *request) error {
 	if err != nil {
 		return err
 	}
-	return replyJobs(r, snapshot.Jobs(r.namespace(), ""), func(record *state.JobRecord) bool { return record.Job().NodePool == r.id })
+	return replyJobs(r, r.jobs(snapshot), func(record *state.JobRecord) bool { return record.Job().NodePool == r.id })
 }

@@ -2,6 +2,7 @@ package httpapi
 
 import (
 	"cmp"
+	"iter"
 
 	"github.com/berth-scheduler/berth/internal/api"
 	"github.com/berth-scheduler/berth/internal/base/errkind"
@@ -24,9 +25,15 @@ type object[T any] struct {
 	// visible keeps rows out of lists, searches and events. By default a row needs the list's capabilities in its namespace.
 	visible func(r *request, namespace, name string) bool
 
+	// opens, if set, is false for a namespace in which nothing is visible.
+	opens func(r *request, namespace string) bool
+	// createIndex, if set, has the rows listed oldest first. The table must have that order.
+	createIndex func(*T) uint64
+
 	// show and stub give a row's shape in a read and in a list. They default to the row and to show.
+	// An event is shown once for all who subscribe, so the show of a table with events gets no request.
 	show, stub func(view, *T) any
-	// adjust, if set, changes a list's order, or applies its own parameters.
+	// adjust, if set, changes what a list's filter sees, or applies its own parameters.
 	adjust func(*request, *listing[*T])
 	// accept makes a row of the request's body, which it reads with r.decodeNamed, or refuses it.
 	accept func(*request) (*T, error)
@@ -93,33 +100,53 @@ func (o *object[T]) isVisible(r *request, row *T) bool {
 func (o *object[T]) serveList(h *handler, r *request) error {
 	rows := listing[*T]{keep: func(row *T) bool { return o.isVisible(r, row) }}
 	rows.position = func(row *T) (at position) {
-		at.namespace, at.id = o.table.Identify(row)
+		at.Namespace, at.ID = o.table.Identify(row)
+		if o.createIndex != nil {
+			at.Index = o.createIndex(row)
+		}
 		return at
 	}
 	if o.table.Namespaced() {
 		rows.order = byNamespace
 	}
+	if o.createIndex != nil {
+		rows.order = byCreation
+	}
 	if o.adjust != nil {
 		o.adjust(r, &rows)
 	}
-	snapshot, err := h.read(r, o.topic)
+	from := func(snapshot *state.Snapshot) source[*T] { return o.source(r, snapshot) }
+	var part shown
+	if o.topic == o.table.Topic() {
+		part = rowsOf(from)
+	}
+	snapshot, err := h.readShown(r, o.topic, part)
 	if err != nil {
 		return err
 	}
-	stub := func(row *T) any { return o.stub(view{h, r, snapshot}, row) }
-	return rows.reply(r, o.table.List(snapshot, r.namespace(), r.query.Get("prefix")), stub)
+	return rows.reply(r, from(snapshot), func(row *T) any { return o.stub(view{h, r, snapshot}, row) })
+}
+
+func (o *object[T]) source(r *request, snapshot *state.Snapshot) source[*T] {
+	scope := state.Scope{Namespace: r.namespace(), Admits: func(namespace string) bool { return o.opens == nil || o.opens(r, namespace) }}
+	if !o.table.Namespaced() {
+		scope.Namespace = state.AllNamespaces
+	}
+	if o.createIndex == nil {
+		return seeking(o.table.ByName(snapshot, scope, r.query.Get("prefix")))
+	}
+	withPrefix := func(prefix string) iter.Seq[*T] { return o.table.List(snapshot, r.namespace(), prefix) }
+	return oldestFirst(r, o.table.ByCreation(snapshot, scope), withPrefix)
 }
 
 func (o *object[T]) serveRead(h *handler, r *request) error {
-	snapshot, err := h.read(r, o.topic)
-	if err != nil {
-		return err
-	}
-	row := o.table.Lookup(snapshot, r.namespace(), r.id)
-	if row == nil {
-		return o.notFound(r.id)
-	}
-	return r.reply(o.show(view{h, r, snapshot}, row))
+	return h.replyShown(r, o.topic, func(snapshot *state.Snapshot) (any, error) {
+		row := o.table.Lookup(snapshot, r.namespace(), r.id)
+		if row == nil {
+			return nil, o.notFound(r.id)
+		}
+		return o.show(view{h, r, snapshot}, row), nil
+	})
 }
 
 func (o *object[T]) notFound(name string) error {
@@ -164,15 +191,15 @@ func (o *object[T]) checkNamespace(r *request, namespace string) error {
 	return r.checkActIn(namespace)
 }
 
-func (o *object[T]) find(r *request, snapshot *state.Snapshot, prefix string) ([]string, bool) {
-	return firstMatches(o.table.List(snapshot, r.namespace(), prefix), func(row *T) (string, bool) {
+func (o *object[T]) find(v view, prefix string) ([]string, bool) {
+	return firstMatches(o.table.List(v.snapshot, v.r.namespace(), prefix), func(row *T) (string, bool) {
 		namespace, name := o.table.Identify(row)
-		return name, o.visible(r, namespace, name)
+		return name, o.visible(v.r, namespace, name)
 	})
 }
 
 func (o *object[T]) showsEvent(r *request, e *state.Event) bool {
-	return (e.Namespace == "" || r.asksAbout(e.Namespace)) && o.visible(r, e.Namespace, e.Key)
+	return o.visible(r, e.Namespace, e.Key)
 }
 
 func (o *object[T]) eventPayload(v view, e *state.Event) any { return o.show(v, e.Row.(*T)) }

@@ -17,7 +17,7 @@ import (
 func TestPagesHoldEveryItemOnceInOrder(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		items := rapid.SliceOfDistinct(rapid.Custom(func(t *rapid.T) position {
-			return position{index: rapid.Uint64Range(8, 12).Draw(t, "index"), id: rapid.StringMatching(`[a-c.]{1,3}`).Draw(t, "id")}
+			return position{Index: rapid.Uint64Range(8, 12).Draw(t, "index"), ID: rapid.StringMatching(`[a-c.]{1,3}`).Draw(t, "id")}
 		}), rapid.ID).Draw(t, "items")
 		size, reverse := rapid.IntRange(1, 5).Draw(t, "size"), rapid.Bool().Draw(t, "reverse")
 		list := listing[position]{order: byCreation, position: func(p position) position { return p }}
@@ -26,13 +26,13 @@ func TestPagesHoldEveryItemOnceInOrder(t *testing.T) {
 		query := url.Values{"per_page": {strconv.Itoa(size)}, "reverse": {strconv.FormatBool(reverse)}}
 		for more := true; more; more = query.Get("next_token") != "" {
 			w := httptest.NewRecorder()
-			page, err := list.page(&request{Request: new(http.Request), w: w, query: query}, slices.Values(items))
+			page, err := list.page(&request{Request: new(http.Request), w: w, query: query}, scanning(slices.Values(items)))
 			must.NoError(t, err)
 			must.LessEq(t, size, len(page))
 			got = append(got, page...)
 			query.Set("next_token", w.Header().Get(api.HeaderNextToken))
 		}
-		want := slices.SortedFunc(slices.Values(items), position.compare)
+		want := slices.SortedFunc(slices.Values(items), position.Compare)
 		if reverse {
 			slices.Reverse(want)
 		}

@@ -23,9 +23,20 @@ func (h *handler) listPlugins(r *request) error {
 	if err != nil {
 		return err
 	}
-	return listing[*csi.Plugin]{
-		position: func(p *csi.Plugin) position { return position{id: p.ID} },
-	}.reply(r, maps.Values(csi.Plugins(snapshot.Nodes(""))), func(p *csi.Plugin) any { return pluginStub(p) })
+	return listing[*api.Plugin]{
+		position: func(p *api.Plugin) position { return position{ID: p.ID} },
+	}.reply(r, scanning(maps.Values(h.pluginStubs(snapshot))), asStored[*api.Plugin])
+}
+
+// pluginStubs returns every plugin, by ID.
+func (h *handler) pluginStubs(snapshot *state.Snapshot) map[string]*api.Plugin {
+	return h.shared.plugins.get(snapshot.IndexOf(state.NodesTopic), struct{}{}, func() map[string]*api.Plugin {
+		stubs := map[string]*api.Plugin{}
+		for id, plugin := range csi.Plugins(snapshot.Nodes("")) {
+			stubs[id] = pluginStub(plugin)
+		}
+		return stubs
+	})
 }
 
 func (h *handler) readPlugin(r *request) error {
@@ -71,7 +82,7 @@ func (h *handler) listExternalVolumes(r *request) error {
 		return err
 	case !pluginRead.admits(r):
 		return pluginRead.check(r)
-	case csi.Plugins(snapshot.Nodes(""))[id] == nil:
+	case h.pluginStubs(snapshot)[id] == nil:
 		return noPlugin(id)
 	}
 	if err := r.enterGate(h.Gates.Waits); err != nil {
@@ -101,26 +112,13 @@ func pluginStub(p *csi.Plugin) *api.Plugin {
 func showInstance(plugin string, i csi.Instance) *api.PluginInstance {
 	return &api.PluginInstance{
 		PluginID: plugin, AllocID: i.AllocID, Healthy: i.Problem == "", HealthDescription: cmp.Or(i.Problem, "healthy"),
-		RequiresControllerPlugin: i.Can(csi.HasController), RequiresTopologies: i.Can(csi.HasTopology),
 	}
 }
 
 func showController(plugin string, i csi.Instance) *api.PluginInstance {
 	shown := showInstance(plugin, i)
-	shown.ControllerInfo = &api.ControllerInfo{
-		SupportsCreateDelete:             i.Can(csi.CanCreate),
-		SupportsAttachDetach:             i.Can(csi.CanPublish),
-		SupportsReadOnlyAttach:           i.Can(csi.CanPublishReadOnly),
-		SupportsListVolumes:              i.Can(csi.CanList),
-		SupportsListVolumesAttachedNodes: i.Can(csi.CanNameNodes),
-		SupportsGet:                      i.Can(csi.CanGet),
-		SupportsGetCapacity:              i.Can("GET_CAPACITY"),
-		SupportsCreateDeleteSnapshot:     i.Can("CREATE_DELETE_SNAPSHOT"),
-		SupportsListSnapshots:            i.Can("LIST_SNAPSHOTS"),
-		SupportsClone:                    i.Can("CLONE_VOLUME"),
-		SupportsExpand:                   i.Can("EXPAND_VOLUME"),
-		SupportsCondition:                i.Can("VOLUME_CONDITION"),
-	}
+	shown.ControllerInfo = &api.ControllerInfo{}
+	shown.SetCapabilities(i.Capabilities)
 	return shown
 }
 
@@ -129,9 +127,8 @@ func showNodeService(snapshot *state.Snapshot, plugin string, i csi.Instance) *a
 	service := i.Node.CSINode(plugin)
 	shown.NodeInfo = &api.PluginNodeInfo{
 		ID: service.NodeID, MaxVolumes: service.MaxVolumes, VolumesUsed: snapshot.Account(i.Node.ID).Used(ledger.CeilingRow(plugin)),
-		RequiresNodeStageVolume: i.Can(csi.CanStage), SupportsStats: i.Can("GET_VOLUME_STATS"),
-		SupportsExpand: i.Can("EXPAND_VOLUME"), SupportsCondition: i.Can("VOLUME_CONDITION"),
 	}
+	shown.SetCapabilities(i.Capabilities)
 	if len(service.Topology) > 0 {
 		shown.NodeInfo.AccessibleTopology = &api.Topology{Segments: service.Topology}
 	}
@@ -153,7 +150,7 @@ func showNodePlugins(snapshot *state.Snapshot, node *structs.Node) (controllers,
 	return controllers, nodes
 }
 
-func searchPlugins(_ *request, snapshot *state.Snapshot, prefix string) ([]string, bool) {
-	ids := slices.Sorted(maps.Keys(csi.Plugins(snapshot.Nodes(""))))
+func searchPlugins(v view, prefix string) ([]string, bool) {
+	ids := slices.Sorted(maps.Keys(v.h.pluginStubs(v.snapshot)))
 	return firstMatches(slices.Values(ids), func(id string) (string, bool) { return id, strings.HasPrefix(id, prefix) })
 }

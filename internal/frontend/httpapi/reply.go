@@ -6,6 +6,8 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"strconv"
+	"sync"
 
 	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/server/state"
@@ -42,12 +44,36 @@ func (r *request) encoder(w io.Writer) *json.Encoder {
 	return encoder
 }
 
+// encode appends a value's JSON, without a line end.
+func (r *request) encode(out *bytes.Buffer, value any) error {
+	if err := r.encoder(out).Encode(value); err != nil {
+		return err
+	}
+	out.Truncate(out.Len() - len("\n"))
+	return nil
+}
+
 // replyList answers with a JSON list, holding one expanded entry at a time.
 func replyList[T, Entry any](r *request, items []T, expand func(T) Entry) error {
-	const flushSize = 64 << 10
+	return replyEach(r, items, func(out *bytes.Buffer, item T) error { return r.encode(out, expand(item)) })
+}
+
+const flushSize = 64 << 10
+
+var listBuffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+
+// replyEach is replyList for a caller who encodes the entries.
+func replyEach[T any](r *request, items []T, encode func(*bytes.Buffer, T) error) error {
 	r.w.Header().Set("Content-Type", "application/json")
-	buffer := bytes.NewBufferString("[")
-	encoder := r.encoder(buffer)
+	buffer := listBuffers.Get().(*bytes.Buffer)
+	defer func() {
+		buffer.Reset()
+		if buffer.Cap() <= 4*flushSize {
+			listBuffers.Put(buffer)
+		}
+	}()
+	buffer.WriteByte('[')
+	begun := false
 	for i, item := range items {
 		if r.place == r.gates.CostlyReads {
 			r.takeCore()
@@ -55,18 +81,21 @@ func replyList[T, Entry any](r *request, items []T, expand func(T) Entry) error 
 		if i > 0 {
 			buffer.WriteByte(',')
 		}
-		if err := encoder.Encode(expand(item)); err != nil {
+		if err := encode(buffer, item); err != nil {
 			return err
 		}
-		buffer.Truncate(buffer.Len() - len("\n"))
 		if buffer.Len() < flushSize {
 			continue
 		}
+		begun = true
 		if _, err := buffer.WriteTo(answerWriter{r}); err != nil {
 			return err
 		}
 	}
 	buffer.WriteString("]\n")
+	if !begun { // which saves the writes that frame a chunk
+		r.w.Header().Set("Content-Length", strconv.Itoa(buffer.Len()))
+	}
 	_, err := buffer.WriteTo(answerWriter{r})
 	return err
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/berth-scheduler/berth/internal/api"
 	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/base/uuid"
+	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -41,6 +42,11 @@ func notFound(kind string) error { return errkind.New(errkind.NotFound, "%s not 
 // namespace may be api.AllNamespaces.
 func (r *request) namespace() string {
 	return cmp.Or(r.query.Get("namespace"), structs.DefaultNamespace)
+}
+
+// scope returns the namespaces that the request asks about and may see.
+func (r *request) scope() state.Scope {
+	return state.Scope{Namespace: r.namespace(), Admits: r.mayActIn}
 }
 
 // inNamespace returns a test for the namespaces that the request asks about and may see.

@@ -37,7 +37,7 @@ func (h *handler) search(r *request) error {
 		case kind == name && !allowed:
 			return rule.access.check(r)
 		case kind == name || kind == api.SearchAll && allowed:
-			response.Matches[name], response.Truncations[name] = rule.find(r, snapshot, body.Prefix)
+			response.Matches[name], response.Truncations[name] = rule.find(view{h, r, snapshot}, body.Prefix)
 		}
 	}
 	h.setReadHeaders(r, snapshot.Index())
@@ -48,7 +48,7 @@ func (h *handler) search(r *request) error {
 type searchRule struct {
 	access access
 	// find returns the first matches, and whether there are more.
-	find func(r *request, snapshot *state.Snapshot, prefix string) ([]string, bool)
+	find func(v view, prefix string) ([]string, bool)
 }
 
 // searches also gets the contexts of the declared objects.
@@ -57,13 +57,13 @@ var searches = map[string]searchRule{
 	api.SearchEvals:  searchInJobs((*state.Snapshot).Evals, func(e *structs.Evaluation) (_, _ string) { return e.Namespace, e.ID }),
 	api.SearchDeployments: searchInJobs((*state.Snapshot).Deployments,
 		func(d *structs.Deployment) (_, _ string) { return d.Namespace, d.ID }),
-	api.SearchJobs: {inNamespace(acl.ReadJob), func(r *request, snapshot *state.Snapshot, prefix string) ([]string, bool) {
-		return firstMatches(snapshot.Jobs(r.namespace(), prefix), func(record *state.JobRecord) (string, bool) {
-			return record.Job().ID, r.findsIn(record.Job().Namespace)
+	api.SearchJobs: {inNamespace(acl.ReadJob), func(v view, prefix string) ([]string, bool) {
+		return firstMatches(v.snapshot.Jobs(v.r.namespace(), prefix), func(record *state.JobRecord) (string, bool) {
+			return record.Job().ID, v.r.findsIn(record.Job().Namespace)
 		})
 	}},
-	api.SearchNodes: {nodeRead, func(_ *request, snapshot *state.Snapshot, prefix string) ([]string, bool) {
-		return firstMatches(snapshot.Nodes(prefix), func(node *structs.Node) (string, bool) { return node.ID, true })
+	api.SearchNodes: {nodeRead, func(v view, prefix string) ([]string, bool) {
+		return firstMatches(v.snapshot.Nodes(prefix), func(node *structs.Node) (string, bool) { return node.ID, true })
 	}},
 	api.SearchVolumes: {volumeList, searchVolumes},
 	api.SearchPlugins: {pluginList, searchPlugins},
@@ -71,10 +71,10 @@ var searches = map[string]searchRule{
 
 // searchInJobs is the rule for a part of a job that has a UUID.
 func searchInJobs[T any](rows func(*state.Snapshot, string) iter.Seq[*T], identify func(*T) (namespace, id string)) searchRule {
-	return searchRule{inNamespace(acl.ReadJob), func(r *request, snapshot *state.Snapshot, prefix string) ([]string, bool) {
-		return firstMatches(rows(snapshot, prefix), func(row *T) (string, bool) {
+	return searchRule{inNamespace(acl.ReadJob), func(v view, prefix string) ([]string, bool) {
+		return firstMatches(rows(v.snapshot, prefix), func(row *T) (string, bool) {
 			namespace, id := identify(row)
-			return id, r.findsIn(namespace)
+			return id, v.r.findsIn(namespace)
 		})
 	}}
 }

@@ -4,13 +4,13 @@ import (
 	"bytes"
 	"crypto/sha256"
 	"iter"
-	"maps"
 	"net/url"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/berth-scheduler/berth/internal/api"
+	"github.com/berth-scheduler/berth/internal/base/pqueue"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -22,35 +22,27 @@ func (r *request) registrationFilter() func(*structs.ServiceRegistration) bool {
 }
 
 func (h *handler) listServices(r *request) error {
-	wanted := r.registrationFilter()
-	prefix := r.query.Get("prefix")
-	snapshot, err := h.read(r, state.ServicesTopic)
-	if err != nil {
-		return err
-	}
-	if err := r.compute(); err != nil {
-		return err
-	}
-	tags := map[string]map[string][]string{} // by namespace and service
-	for s := range snapshot.Services(r.namespace()) {
-		if tags[s.Namespace] == nil {
-			tags[s.Namespace] = map[string][]string{}
+	onlyPassing := r.boolParam("passing", false)
+	return h.replyShown(r, state.ServicesTopic, func(snapshot *state.Snapshot) (any, error) {
+		list := []api.ServiceNamespace{}
+		for service := range snapshot.ServiceNames(r.scope(), r.query.Get("prefix")) {
+			tags := service.Tags
+			if onlyPassing {
+				tags = service.PassingTags
+			}
+			if tags == nil {
+				continue
+			}
+			if len(list) == 0 || list[len(list)-1].Namespace != service.Namespace {
+				list = append(list, api.ServiceNamespace{Namespace: service.Namespace})
+			}
+			last := &list[len(list)-1]
+			last.Services = append(last.Services, api.ServiceStub{ServiceName: service.Name, Tags: tags})
 		}
-		if wanted(s) && strings.HasPrefix(s.ServiceName, prefix) {
-			tags[s.Namespace][s.ServiceName] = append(tags[s.Namespace][s.ServiceName], s.Tags...)
+		for _, namespace := range list {
+			slices.SortFunc(namespace.Services, func(a, b api.ServiceStub) int { return strings.Compare(a.ServiceName, b.ServiceName) })
 		}
-	}
-	maps.DeleteFunc(tags, func(namespace string, services map[string][]string) bool {
-		return len(services) == 0 || !r.mayActIn(namespace)
-	})
-	return replyList(r, slices.Sorted(maps.Keys(tags)), func(namespace string) api.ServiceNamespace {
-		list := api.ServiceNamespace{Namespace: namespace}
-		for _, name := range slices.Sorted(maps.Keys(tags[namespace])) {
-			all := append([]string{}, tags[namespace][name]...)
-			slices.Sort(all)
-			list.Services = append(list.Services, api.ServiceStub{ServiceName: name, Tags: slices.Compact(all)})
-		}
-		return list
+		return list, nil
 	})
 }
 
@@ -64,7 +56,7 @@ func (h *handler) readService(r *request) error {
 	if err != nil {
 		return err
 	}
-	page, err := pageRegistrations(r, snapshot.Service(r.namespace(), r.id),
+	page, err := pageRegistrations(r, seeking(snapshot.ServiceByID(r.namespace(), r.id)),
 		func(s *structs.ServiceRegistration) bool { return s.ServiceName == r.id && wanted(s) })
 	if err != nil {
 		return err
@@ -88,13 +80,22 @@ func (r *request) chooseParam() (count int, key string) {
 
 // choose picks by rendezvous hashing, so a key keeps its instances while others come and go.
 func choose(instances []*structs.ServiceRegistration, count int, key string) []*structs.ServiceRegistration {
-	ranks := make(map[string][]byte, len(instances))
-	for _, s := range instances {
-		sum := sha256.Sum256([]byte(key + "\x00" + s.ID))
-		ranks[s.ID] = sum[:]
+	type ranked struct {
+		rank     [sha256.Size]byte
+		instance *structs.ServiceRegistration
 	}
-	slices.SortFunc(instances, func(a, b *structs.ServiceRegistration) int { return bytes.Compare(ranks[a.ID], ranks[b.ID]) })
-	return instances[:min(count, len(instances))]
+	all := make([]ranked, len(instances))
+	text := []byte(key + "\x00")
+	for i, s := range instances {
+		text = append(text[:len(key)+1], s.ID...)
+		all[i] = ranked{sha256.Sum256(text), s}
+	}
+	queue := pqueue.New(func(a, b ranked) bool { return bytes.Compare(a.rank[:], b.rank[:]) < 0 }, all)
+	chosen := instances[:min(count, len(instances))]
+	for i := range chosen {
+		chosen[i] = queue.Pop().instance
+	}
+	return chosen
 }
 
 func (h *handler) deleteService(r *request) error {
@@ -112,30 +113,48 @@ func (h *handler) deleteService(r *request) error {
 
 func (h *handler) listJobServices(r *request) error {
 	wanted := r.registrationFilter()
-	snapshot, err := h.read(r, state.ServicesTopic)
+	snapshot, all, err := readList(h, r, state.ServicesTopic, func(snapshot *state.Snapshot) source[*structs.ServiceRegistration] {
+		return scanning(jobServices(snapshot, r.jobKey()))
+	})
 	if err != nil {
 		return err
 	}
 	if snapshot.Job(r.jobKey()) == nil {
 		return notFound("job")
 	}
-	return replyRegistrations(r, snapshot.Services(r.namespace()),
-		func(s *structs.ServiceRegistration) bool { return s.JobID == r.id && wanted(s) })
+	return replyRegistrations(r, all, wanted)
+}
+
+func jobServices(snapshot *state.Snapshot, key state.JobKey) iter.Seq[*structs.ServiceRegistration] {
+	return func(yield func(*structs.ServiceRegistration) bool) {
+		for alloc := range snapshot.JobAllocs(key) {
+			if alloc.Released {
+				continue
+			}
+			for s := range snapshot.AllocServices(alloc.ID) {
+				if !yield(s) {
+					return
+				}
+			}
+		}
+	}
 }
 
 func (h *handler) listAllocServices(r *request) error {
 	wanted := r.registrationFilter()
-	snapshot, err := h.read(r, state.ServicesTopic)
+	snapshot, all, err := readList(h, r, state.ServicesTopic, func(snapshot *state.Snapshot) source[*structs.ServiceRegistration] {
+		return scanning(snapshot.AllocServices(r.id))
+	})
 	if err != nil {
 		return err
 	}
 	if alloc := snapshot.Alloc(r.id); alloc == nil || !r.mayActIn(alloc.Namespace) {
 		return r.missing("alloc")
 	}
-	return replyRegistrations(r, snapshot.AllocServices(r.id), wanted)
+	return replyRegistrations(r, all, wanted)
 }
 
-func replyRegistrations(r *request, all iter.Seq[*structs.ServiceRegistration], keep func(*structs.ServiceRegistration) bool) error {
+func replyRegistrations(r *request, all source[*structs.ServiceRegistration], keep func(*structs.ServiceRegistration) bool) error {
 	page, err := pageRegistrations(r, all, keep)
 	if err != nil {
 		return err
@@ -144,13 +163,13 @@ func replyRegistrations(r *request, all iter.Seq[*structs.ServiceRegistration], 
 }
 
 func pageRegistrations(
-	r *request, all iter.Seq[*structs.ServiceRegistration], keep func(*structs.ServiceRegistration) bool,
+	r *request, all source[*structs.ServiceRegistration], keep func(*structs.ServiceRegistration) bool,
 ) ([]*structs.ServiceRegistration, error) {
 	// As in Nomad, a prefix selects among names, and never among instances.
 	r.query.Del("prefix")
 	return listing[*structs.ServiceRegistration]{
 		order:    byNamespace,
-		position: func(s *structs.ServiceRegistration) position { return position{namespace: s.Namespace, id: s.ID} },
+		position: func(s *structs.ServiceRegistration) position { return position{Namespace: s.Namespace, ID: s.ID} },
 		keep:     keep,
 		forms:    []func(*structs.ServiceRegistration) any{asStored[*structs.ServiceRegistration]},
 	}.page(r, all)

@@ -64,6 +64,7 @@ func variableStub(v *state.Variable) api.VariableStub {
 var _ = serve(&object[state.Variable]{
 	table: state.Variables, listPath: variablesPattern, list: listsVariables.scoped(),
 	visible: func(r *request, namespace, path string) bool { return r.grants.OnVariable(namespace, path, acl.List) },
+	opens:   func(r *request, namespace string) bool { return r.grants.OnSomeVariable(namespace, acl.List) },
 	stub:    func(v view, variable *state.Variable) any { return v.r.showVariable(variable) },
 	adjust: func(_ *request, list *listing[*state.Variable]) {
 		list.forms = append(list.forms, func(variable *state.Variable) any { return variableStub(variable) })
@@ -103,15 +104,10 @@ func (h *handler) awaitVariable(r *request, name state.VariableName) (*state.Sna
 	if h.beyondTheLog(r, index) {
 		index = snapshot.VariableIndex(name)
 	}
-	for known := snapshot.Variable(name); snapshot.Variable(name) == known; {
-		seen := max(index, snapshot.IndexOf(state.VariablesTopic))
-		if err := h.awaitChange(r, state.VariablesTopic, seen, wait); err != nil {
-			return nil, err
-		}
-		snapshot = h.Server.State().Snapshot()
-		if snapshot.IndexOf(state.VariablesTopic) <= seen {
-			break
-		}
+	known := snapshot.Variable(name)
+	changed := func(now *state.Snapshot) bool { return now.Variable(name) != known }
+	if err := h.awaitChange(r, state.VariablesTopic, max(index, snapshot.IndexOf(state.VariablesTopic)), wait, changed); err != nil {
+		return nil, err
 	}
 	return h.current(r)
 }

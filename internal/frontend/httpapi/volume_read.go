@@ -22,29 +22,27 @@ func (h *handler) listVolumes(r *request) error {
 	if err != nil {
 		return err
 	}
-	view, visible := newVolumeView(snapshot), r.inNamespace()
+	view, visible := h.volumeView(snapshot), r.inNamespace()
 	onNode := func(alloc *structs.Allocation) bool { return alloc.NodeID == nodeID }
 	return listing[*structs.CSIVolume]{
 		order:    byNamespace,
-		position: func(v *structs.CSIVolume) position { return position{namespace: v.Namespace, id: v.ID} },
+		position: func(v *structs.CSIVolume) position { return position{Namespace: v.Namespace, ID: v.ID} },
 		keep: func(v *structs.CSIVolume) bool {
 			// Nomad lists its dynamic host volumes as type host. Berth has none.
 			return kind != "host" && visible(v.Namespace) && cmp.Or(plugin, v.PluginID) == v.PluginID &&
 				(nodeID == "" || slices.ContainsFunc(snapshot.VolumeHolders(v.Namespace, v.ID), onNode))
 		},
-	}.reply(r, snapshot.Volumes(r.namespace(), r.query.Get("prefix")), func(v *structs.CSIVolume) any { return view.stub(v) })
+	}.reply(r, seeking(snapshot.VolumesByName(r.scope(), r.query.Get("prefix"))), func(v *structs.CSIVolume) any { return view.stub(v) })
 }
 
 func (h *handler) readVolume(r *request) error {
-	snapshot, err := h.read(r, state.VolumesTopic)
-	if err != nil {
-		return err
-	}
-	volume := snapshot.Volume(r.namespace(), r.id)
-	if volume == nil {
-		return state.NoVolume(state.VolumeKey{Namespace: r.namespace(), ID: r.id})
-	}
-	return r.reply(newVolumeView(snapshot).whole(volume))
+	return h.replyShown(r, state.VolumesTopic, func(snapshot *state.Snapshot) (any, error) {
+		volume := snapshot.Volume(r.namespace(), r.id)
+		if volume == nil {
+			return nil, state.NoVolume(state.VolumeKey{Namespace: r.namespace(), ID: r.id})
+		}
+		return h.volumeView(snapshot).whole(volume), nil
+	})
 }
 
 type volumeView struct {
@@ -52,15 +50,15 @@ type volumeView struct {
 	plugins  map[string]*api.Plugin
 }
 
-func newVolumeView(snapshot *state.Snapshot) *volumeView {
-	return &volumeView{snapshot, map[string]*api.Plugin{}}
+func (h *handler) volumeView(snapshot *state.Snapshot) *volumeView {
+	return &volumeView{snapshot, h.pluginStubs(snapshot)}
 }
 
 func (view *volumeView) plugin(id string) *api.Plugin {
-	if view.plugins[id] == nil {
-		view.plugins[id] = pluginStub(csi.FindPlugin(view.snapshot.Nodes(""), id))
+	if plugin := view.plugins[id]; plugin != nil {
+		return plugin
 	}
-	return view.plugins[id]
+	return &api.Plugin{ID: id}
 }
 
 // claims calls visit for each claim on a volume.
@@ -165,8 +163,8 @@ func claimState(node *structs.Node, alloc *structs.Allocation, stage structs.Att
 	return "attached"
 }
 
-func searchVolumes(r *request, snapshot *state.Snapshot, prefix string) ([]string, bool) {
-	return firstMatches(snapshot.Volumes(r.namespace(), prefix), func(v *structs.CSIVolume) (string, bool) {
-		return v.ID, r.grants.InNamespace(v.Namespace, volumeList.inNamespace...)
+func searchVolumes(v view, prefix string) ([]string, bool) {
+	return firstMatches(v.snapshot.Volumes(v.r.namespace(), prefix), func(volume *structs.CSIVolume) (string, bool) {
+		return volume.ID, v.r.grants.InNamespace(volume.Namespace, volumeList.inNamespace...)
 	})
 }

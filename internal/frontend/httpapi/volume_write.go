@@ -48,7 +48,7 @@ func (h *handler) putVolumes(r *request, put func(*volume.Manager, context.Conte
 			return err
 		}
 		snapshot := h.Server.State().Snapshot()
-		answer.Volumes = append(answer.Volumes, newVolumeView(snapshot).whole(cmp.Or(snapshot.Volume(spec.Namespace, spec.ID), spec)))
+		answer.Volumes = append(answer.Volumes, h.volumeView(snapshot).whole(cmp.Or(snapshot.Volume(spec.Namespace, spec.ID), spec)))
 		h.setReadHeaders(r, snapshot.IndexOf(state.VolumesTopic))
 	}
 	return r.reply(answer)

@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/berth-scheduler/berth/internal/api"
 	"github.com/berth-scheduler/berth/internal/base/textfile"
 	"github.com/berth-scheduler/berth/internal/base/uuid"
 	"github.com/berth-scheduler/berth/internal/base/version"
@@ -143,6 +144,8 @@ func parseNode(line []byte) (*structs.Node, error) {
 	shown := struct {
 		*structs.Node
 		Drain bool // the API's flag, and not the stored drain
+
+		CSIControllerPlugins, CSINodePlugins map[string]*api.PluginInstance
 	}{Node: node}
 	if err := json.Unmarshal(line, &shown); err != nil {
 		if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
@@ -154,6 +157,9 @@ func parseNode(line []byte) (*structs.Node, error) {
 		return nil, err
 	}
 	node.ID = strings.ToLower(node.ID)
+	if plugins := reportedPlugins(shown.CSIControllerPlugins, shown.CSINodePlugins); plugins != nil {
+		node.CSIPlugins = plugins
+	}
 	switch {
 	case !uuid.Valid(node.ID):
 		return nil, fmt.Errorf("the ID %q is not a UUID such as %s", node.ID, uuid.Derive("example", 0))

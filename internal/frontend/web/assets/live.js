@@ -1,5 +1,6 @@
 // Keeps a page's data current. A browser opens only six connections to a host, so a page
 // holds blocking queries on one or two paths, and reads the rest again when they return.
+// A page that loads more has them return for any change to their job, node or table.
 
 import {isOutage, read, sleep} from './api.js';
 
@@ -35,7 +36,7 @@ export function follow({watched, load, signal, show, onOutage}) {
   Object.entries(watched).forEach(async ([name, path]) => {
     while (!signal.aborted) {
       const index = answers[name]?.index;
-      answers[name] = await read(index ? `${path}&index=${index}&wait=30s` : path, signal);
+      answers[name] = await read(index ? `${path}&index=${index}&wait=30s&any_change=${Boolean(load)}` : path, signal);
       refresh();
       await sleep(answers[name].error ? retry : pause);
     }

@@ -15,7 +15,7 @@ export const nodePage = id => ({
     if (node.error) return {};
     const [capacity, allocs] = await Promise.all([
       read(route('capacity', {search: id})),
-      read(route('node', id, 'allocations', {filter: 'Released == false', ...batch()})),
+      read(route('node', id, 'allocations', {filter: 'Released == false', task_groups: false, ...batch()})),
     ]);
     return {capacity, allocs};
   },
