@@ -1,6 +1,7 @@
 package scheduler
 
 import (
+	"cmp"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -11,38 +12,26 @@ import (
 )
 
 // newDeployment returns the deployment of a job's version, or nil if no group is paced.
-func newDeployment(job *structs.Job, groups []pending, allocs map[string][]*structs.Allocation, random *rand.ChaCha8) *structs.Deployment {
+func newDeployment(context *reconcile.Context, groups []pending, id string, random *rand.ChaCha8) *structs.Deployment {
+	job := context.Job
 	parts := map[string]structs.DeploymentState{}
 	for _, group := range groups {
 		if update := group.spec.Update; reconcile.Paced(job, group.spec) {
 			parts[group.spec.Name] = structs.DeploymentState{
 				AutoRevert: *update.AutoRevert, AutoPromote: *update.AutoPromote, ProgressDeadline: *update.ProgressDeadline,
-				DesiredTotal: *group.spec.Count, DesiredCanaries: reconcile.Canaries(job, group.spec, allocs, group.target),
+				DesiredTotal: *group.spec.Count, DesiredCanaries: context.Canaries(group.spec, group.target.nodes),
 			}
 		}
 	}
 	if len(parts) == 0 {
 		return nil
 	}
-	var id [16]byte
-	_, _ = random.Read(id[:]) // cannot fail
+	var raw [16]byte
+	_, _ = random.Read(raw[:]) // cannot fail
 	return &structs.Deployment{
-		ID: uuid.Format(id), Namespace: job.Namespace, JobID: job.ID, JobVersion: job.Version,
+		ID: cmp.Or(id, uuid.Format(raw)), Namespace: job.Namespace, JobID: job.ID, JobVersion: job.Version,
 		JobModifyIndex: job.JobModifyIndex, JobCreateIndex: job.CreateIndex, TaskGroups: parts, Status: structs.DeploymentRunning,
 	}
-}
-
-// removedGroups returns the groups that the job no longer has, and that run on until its canaries are promoted.
-func (b *builder) removedGroups(context reconcile.Context, allocs map[string][]*structs.Allocation) (groups []pending) {
-	for _, name := range slices.Sorted(maps.Keys(allocs)) {
-		if context.Job.LookupTaskGroup(name) != nil {
-			continue
-		}
-		if version, group := context.RemovedGroup(allocs[name]); group != nil {
-			groups = append(groups, pending{spec: group, target: b.target(version, group)})
-		}
-	}
-	return groups
 }
 
 // expect has a system job's deployment wait for the nodes that run the group now.
@@ -64,14 +53,14 @@ func (b *builder) expect(deployment *structs.Deployment, group pending) {
 
 // byVersion splits a group's replicas by the version that they run, the job's own last.
 func (b *builder) byVersion(group pending) []pending {
-	group.replicas = group.changes.Place
-	if !slices.ContainsFunc(group.replicas, func(r reconcile.Replica) bool { return r.Retained }) {
+	all := group.replicas
+	if !slices.ContainsFunc(all, func(r reconcile.Replica) bool { return r.Retained }) {
 		return []pending{group}
 	}
 	var parts []pending
 	positions := map[uint64]int{}
 	group.replicas = nil
-	for _, replica := range group.changes.Place {
+	for _, replica := range all {
 		if !replica.Retained {
 			group.replicas = append(group.replicas, replica)
 			continue

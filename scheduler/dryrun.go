@@ -13,14 +13,6 @@ const (
 	triesPerCall = 256
 )
 
-// listRest lists, as copies of one replica, those that a real plan would leave to the next.
-func listRest(changes *reconcile.Changes) {
-	if rest := changes.Rest; rest.Copies > 0 {
-		changes.Place = append(changes.Place, rest)
-		changes.Unlisted -= rest.Copies
-	}
-}
-
 // each yields the replicas, with each copy by itself, until a dry run is given up. A copy is valid until the next.
 func (b *builder) each(replicas []reconcile.Replica) iter.Seq[*reconcile.Replica] {
 	return func(yield func(*reconcile.Replica) bool) {

@@ -31,6 +31,9 @@ type Plan struct {
 	FreesAddresses bool
 	// More is set if the job must be scheduled again once this plan is applied.
 	More bool
+	// Unfinished is set, and nothing else, if the request's Effort was not enough to bring its Summary up to date.
+	// The job must be scheduled again.
+	Unfinished bool
 	// Paced is set if a change in an allocation's health may let the job go further.
 	Paced bool
 	// WatchesUnproven is set if that holds even for allocations whose health is not set yet.

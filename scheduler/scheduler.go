@@ -4,7 +4,6 @@ package scheduler
 
 import (
 	"iter"
-	"maps"
 	"math"
 	"math/rand/v2"
 	"slices"
@@ -16,13 +15,27 @@ import (
 	"github.com/berth-scheduler/berth/scheduler/internal/reconcile"
 )
 
+// Summary is what is kept of a job between passes, so that each looks only at what has changed.
+// It must be told of every change to the job's allocations, their services, and the nodes.
+type Summary = reconcile.Summary
+
+// NewSummary returns the summary of a job, which may be nil, without allocations.
+func NewSummary(job *structs.Job) *Summary { return reconcile.NewSummary(job) }
+
 // Request asks for a plan for one job.
 type Request struct {
 	// Job is canonical and valid, or nil if it is purged. Its JobModifyIndex
 	// tells it from other versions.
 	Job *structs.Job
+	// Summary has the job's allocations, and must suit the job. If it is nil, one is made of Allocs.
+	Summary *Summary
 	// Allocs are all of the job's allocations, each with its Job set.
 	Allocs []*structs.Allocation
+	// Effort is about how many changed allocations the pass may look at; 0 means any number.
+	Effort int
+	// NewDeploymentID is for a deployment that the plan begins. If it is "", Seed decides.
+	// Since decisions rest on it, it should stay the same while plans are Unfinished.
+	NewDeploymentID string
 	// Kept are the claims on the job's fixed and sticky addresses.
 	Kept []*structs.AddressClaim
 	// Deployment is the job's latest, if it has one.
@@ -59,9 +72,12 @@ func Schedule(cluster *Cluster, request Request) *Plan {
 	random := rand.NewChaCha8(request.Seed)
 	// Every group is reconciled before any is placed, since a constraint on
 	// the job counts the allocations of all.
-	groups, deployment := b.reconcile(request, random)
+	groups, deployment, done := b.reconcile(request, random)
+	if !done {
+		return &Plan{Unfinished: true}
+	}
 
-	session := cluster.Begin(request.Job, b.replicas(request, groups), request.Kept, random)
+	session := cluster.Begin(request.Job, b.replicas(groups), request.Kept, random)
 	defer session.Close()
 	session.Lookup = place.Lookup{Volume: request.Volume, Holders: request.Holders, Services: request.Services}
 	for _, group := range groups {
@@ -86,88 +102,10 @@ func Schedule(cluster *Cluster, request Request) *Plan {
 	return b.plan
 }
 
-// reconcile adds the changes that need no node, and returns the groups that
-// may have replicas to place, with the deployment of the job's version.
-func (b *builder) reconcile(request Request, random *rand.ChaCha8) ([]pending, *structs.Deployment) {
-	byGroup := map[string][]*structs.Allocation{}
-	for _, alloc := range request.Allocs {
-		byGroup[alloc.TaskGroup] = append(byGroup[alloc.TaskGroup], alloc)
-	}
-	var groups []pending
-	job := request.Job
-	context := reconcile.Context{
-		Job: job, Deployment: request.Deployment, Services: request.Services, Now: request.Now, Limit: b.budget,
-	}
-	if b.dryRun != nil {
-		context.Limit = len(request.Allocs) + listedInDryRun
-	}
-	if job != nil && !job.Stop {
-		context.OldestRunning = reconcile.OldestRunning(request.Allocs)
-		for _, group := range job.TaskGroups {
-			groups = append(groups, pending{spec: group, target: b.target(job, group)})
-		}
-		if context.Deployment == nil || context.Deployment.JobModifyIndex != job.JobModifyIndex {
-			context.Deployment = newDeployment(job, groups, byGroup, random)
-			b.plan.Deployment = context.Deployment
-		}
-		groups = append(groups, b.removedGroups(context, byGroup)...)
-	}
-	for i := range groups {
-		group := &groups[i]
-		group.changes = context.Group(group.spec, byGroup[group.spec.Name], group.target)
-		if b.dryRun != nil {
-			listRest(group.changes)
-		}
-		group.outcome = b.add(group.spec.Name, group.changes)
-		delete(byGroup, group.spec.Name)
-	}
-	for _, name := range slices.Sorted(maps.Keys(byGroup)) {
-		b.add(name, reconcile.StopAll(job, byGroup[name], b.view.Node))
-	}
-	return groups, context.Deployment
-}
-
-// replicas sorts the job's allocations by what becomes of them in the plan so far.
-func (b *builder) replicas(request Request, groups []pending) place.Replicas {
-	replicas := place.Replicas{Leaving: map[*structs.Allocation]bool{}}
-	if !slices.ContainsFunc(groups, func(g pending) bool { return len(g.changes.Place) > 0 }) && request.Survey == nil {
-		return replicas // nothing will count them
-	}
-	for _, group := range groups {
-		replicas.Live = append(replicas.Live, group.changes.Live...)
-		for _, alloc := range group.changes.Leaving {
-			replicas.Leaving[alloc] = true
-		}
-	}
-	addStopping := func(alloc *structs.Allocation) {
-		node := b.view.Node(alloc.NodeID)
-		if !alloc.Ended() && !alloc.Withheld() && node != nil && node.Status != structs.NodeStatusDown {
-			replicas.Stopping = append(replicas.Stopping, alloc)
-		}
-	}
-	for _, alloc := range request.Allocs {
-		if alloc.Phase() == structs.PhaseStopping {
-			addStopping(alloc)
-		}
-	}
-	for _, stop := range b.plan.Stop {
-		addStopping(stop.Alloc)
-	}
-	return replicas
-}
-
-func (b *builder) target(job *structs.Job, group *structs.TaskGroup) *place.Target {
-	target := b.view.Target(job, group)
-	if b.preempts {
-		target.MayPreempt()
-	}
-	return target
-}
-
 // pending is a group that is reconciled but not placed.
 type pending struct {
 	spec     *structs.TaskGroup
-	target   *place.Target
+	target   *lazyTarget
 	changes  *reconcile.Changes
 	outcome  *Outcome
 	replicas []reconcile.Replica // those of changes that run target's version
@@ -179,6 +117,7 @@ type builder struct {
 	view     *place.Cluster
 	preempts bool
 	evicted  map[string]bool
+	changes  map[string]*reconcile.Changes // by group, wanted or not
 
 	limited bool
 	// effortEnd is the view's Effort at which a limited plan is closed. Its first placement sets it.
@@ -192,10 +131,16 @@ type builder struct {
 // planEffort bounds the work of a plan's placements at a few milliseconds. It is met by those that are dear, such as preemptors.
 const planEffort = 12_000
 
-// spend reports whether the plan may change one more allocation.
+// mayChange reports whether the plan may change one more allocation. If not, another plan must follow it.
+func (b *builder) mayChange() bool {
+	full := b.budget == 0 || b.effortEnd > 0 && b.view.Effort() > b.effortEnd
+	b.plan.More = b.plan.More || full
+	return !full
+}
+
+// spend is mayChange for an allocation that is about to be changed.
 func (b *builder) spend() bool {
-	if b.budget == 0 || b.effortEnd > 0 && b.view.Effort() > b.effortEnd {
-		b.plan.More = true
+	if !b.mayChange() {
 		return false
 	}
 	b.budget--
@@ -205,33 +150,24 @@ func (b *builder) spend() bool {
 // add takes over the changes that need no node.
 func (b *builder) add(group string, changes *reconcile.Changes) *Outcome {
 	outcome := &Outcome{
-		Ignore: changes.Ignored + len(changes.Postpone), Stop: len(changes.Stop), InPlaceUpdate: len(changes.Update),
-		Place: changes.Unlisted, Queued: changes.Unlisted, Holds: holdsOf(changes),
+		Ignore: changes.Ignored + len(changes.Postpone), Stop: changes.Stopped, InPlaceUpdate: changes.Updated,
+		Migrate: changes.Migrated, DestructiveUpdate: changes.Replaced, Canary: changes.Canaries,
+		Queued: changes.Wanted + changes.Unlisted, Holds: holdsOf(changes),
 	}
-	for i := range changes.Place {
-		replica := &changes.Place[i]
-		outcome.Queued += replica.Count()
-		switch {
-		case replica.Migrates():
-			outcome.Migrate++
-		case replica.Outdated():
-			outcome.DestructiveUpdate++
-		case replica.Canary():
-			outcome.Canary += replica.Count()
-		default:
-			outcome.Place += replica.Count()
+	outcome.Place = outcome.Queued - outcome.Migrate - outcome.DestructiveUpdate - outcome.Canary
+	for stop := range changes.Stops() {
+		if !b.spend() {
+			break
 		}
+		b.plan.Stop = append(b.plan.Stop, stop)
 	}
-	for _, stop := range changes.Stop {
-		if b.spend() {
-			b.plan.Stop = append(b.plan.Stop, stop)
+	for alloc := range changes.Updates() {
+		if !b.spend() {
+			break
 		}
+		b.plan.Update = append(b.plan.Update, alloc)
 	}
-	for _, alloc := range changes.Update {
-		if b.spend() {
-			b.plan.Update = append(b.plan.Update, alloc)
-		}
-	}
+	b.changes[group] = changes
 	b.plan.Postpone = append(b.plan.Postpone, changes.Postpone...)
 	b.plan.Groups[group] = outcome
 	b.plan.More = b.plan.More || changes.Again
@@ -246,34 +182,81 @@ func (b *builder) add(group string, changes *reconcile.Changes) *Outcome {
 // placeGroup places a group's replicas and, if none finds room, does what may help.
 func (b *builder) placeGroup(session *place.Session, group pending) {
 	queued := group.outcome.Queued
-	var stuck *place.Group
-	for _, part := range b.byVersion(group) {
-		stuck = b.place(session, part) // the last part has the job's own version
-	}
+	stuck := b.placeAll(session, group, group.changes.Wanted, group.changes.Replicas())
 	switch changes := group.changes; {
 	case group.outcome.Failure == nil:
-	case group.outcome.Queued < queued || len(changes.Update) > 0:
+	case group.outcome.Queued < queued || changes.Updated > 0:
 		// They count against the pace from now on, which may hold back the one that failed.
 		b.plan.More = b.plan.More || changes.Paced
 	case stuck != nil && b.yield(stuck, group):
-	case len(changes.HeldUpdates) > 0:
-		group.replicas = changes.HeldUpdates
-		group.outcome.Ignore -= len(changes.HeldUpdates)
-		group.outcome.DestructiveUpdate += len(changes.HeldUpdates)
-		group.outcome.Queued += len(changes.HeldUpdates)
-		changes.Holds[reconcile.HeldForPace] -= len(changes.HeldUpdates)
+	case changes.HeldUpdates > 0:
+		group.outcome.Ignore -= changes.HeldUpdates
+		group.outcome.DestructiveUpdate += changes.HeldUpdates
+		group.outcome.Queued += changes.HeldUpdates
+		changes.Holds[reconcile.HeldForPace] -= changes.HeldUpdates
 		group.outcome.Holds = holdsOf(changes)
 		queued = group.outcome.Queued
-		b.place(session, group)
+		b.placeAll(session, group, changes.HeldUpdates, changes.Held())
 		b.plan.More = b.plan.More || group.outcome.Queued < queued
 	}
+}
+
+// placeAll takes as many of the count replicas as the plan has room for, and more only if some find no node.
+// It returns the placer of the job's own version if one of its replicas found none.
+func (b *builder) placeAll(session *place.Session, group pending, count int, replicas iter.Seq[reconcile.Replica]) (stuck *place.Group) {
+	if count == 0 || !b.mayChange() {
+		return nil
+	}
+	failure, unmet, explained := group.outcome.Failure, len(b.plan.unmet), len(b.plan.explanations)
+	for taken := 0; ; {
+		// Those that found no node come again, so that one explanation covers all. The slices grow with them.
+		more := min(count-taken, b.budget+len(group.replicas))
+		if b.dryRun != nil {
+			group.replicas = slices.Collect(replicas)
+		} else {
+			group.replicas = appendPart(group.replicas, replicas, taken, more)
+		}
+		taken += more
+		last := group.replicas[len(group.replicas)-1]
+		var unplaced []reconcile.Replica
+		var lastFailed bool
+		for _, part := range b.byVersion(group) { // the last part has the job's own version
+			stuck, lastFailed = b.place(session, part, &unplaced)
+		}
+		if lastFailed && (taken == count || group.changes.StandsForRest(&last)) {
+			return stuck // the unlisted replicas are like the last one listed
+		}
+		if taken == count || len(unplaced) == 0 || !b.mayChange() {
+			b.plan.More = b.plan.More || taken < count || group.changes.Unlisted > 0 && !last.Retained
+			return stuck
+		}
+		group.replicas, group.outcome.Failure = unplaced, failure
+		b.plan.unmet, b.plan.explanations = b.plan.unmet[:unmet], b.plan.explanations[:explained]
+	}
+}
+
+// appendPart appends count of the replicas, from a position on.
+func appendPart(list []reconcile.Replica, replicas iter.Seq[reconcile.Replica], from, count int) []reconcile.Replica {
+	list = slices.Grow(list, count)
+	position := 0
+	for replica := range replicas {
+		position++
+		if position > from {
+			list = append(list, replica)
+		}
+		if position == from+count {
+			break
+		}
+	}
+	return list
 }
 
 // yield stops replicas beyond the count that are in the way of those within it, and reports whether there are any.
 func (b *builder) yield(stuck *place.Group, group pending) bool {
 	stopped := 0
-	for _, stop := range group.changes.Yield {
-		if stopped < group.changes.YieldAtOnce && stuck.MayBeInTheWay(stop.Alloc) && b.spend() {
+	stops, atOnce := group.changes.Yield()
+	for _, stop := range stops {
+		if stopped < atOnce && stuck.MayBeInTheWay(stop.Alloc) && b.spend() {
 			b.plan.Stop = append(b.plan.Stop, stop)
 			stopped++
 		}
@@ -283,14 +266,14 @@ func (b *builder) yield(stuck *place.Group, group pending) bool {
 	return stopped > 0
 }
 
-// place returns the placer if a replica found no room.
-func (b *builder) place(session *place.Session, group pending) (stuck *place.Group) {
+// place adds the replicas that find no room to unplaced. It returns the placer if there are any.
+func (b *builder) place(session *place.Session, group pending, unplaced *[]reconcile.Replica) (stuck *place.Group, lastFailed bool) {
 	replicas := group.replicas
 	if len(replicas) == 0 {
-		return nil
+		return nil, false
 	}
-	placer := session.Group(group.target, replicas, b.budget)
-	var failed, lastFailed bool
+	placer := session.Group(group.target.get(), replicas, b.budget)
+	failed := false
 	for next := range b.each(replicas) {
 		if !b.spend() {
 			break
@@ -300,6 +283,9 @@ func (b *builder) place(session *place.Session, group pending) (stuck *place.Gro
 		if lastFailed {
 			b.budget++
 			failed = true
+			if b.dryRun == nil { // which takes all at once
+				*unplaced = append(*unplaced, *next)
+			}
 			b.noteUnplaced(group.spec.Name, next)
 			continue
 		}
@@ -336,9 +322,7 @@ func (b *builder) place(session *place.Session, group pending) (stuck *place.Gro
 		b.fail(placer, group)
 		stuck = placer
 	}
-	// The unlisted replicas are like the last one listed.
-	b.plan.More = b.plan.More || group.changes.Unlisted > 0 && !lastFailed && !replicas[0].Retained
-	return stuck
+	return stuck, lastFailed
 }
 
 // placeOrFallBack keeps a replica that cannot leave a draining node, or be updated on its own, from holding up the others.
@@ -357,13 +341,13 @@ func (b *builder) explainAbsence(session *place.Session, job *structs.Job, group
 	wanted := *group.spec.Count > 0 && (job.Type == structs.JobTypeSystem || job.Type == structs.JobTypeSysBatch)
 	if outcome := group.outcome; wanted && outcome.Ignore+outcome.Place+outcome.InPlaceUpdate+outcome.DestructiveUpdate == 0 {
 		outcome.Queued = 1
-		b.fail(session.Group(group.target, nil, 0), group)
+		b.fail(session.Group(group.target.get(), nil, 0), group)
 	}
 }
 
 func (b *builder) fail(placer *place.Group, group pending) {
 	group.outcome.Failure = placer.Explain(group.outcome.Queued)
-	b.plan.unmet = append(b.plan.unmet, group.target.Ask)
+	b.plan.unmet = append(b.plan.unmet, group.target.get().Ask)
 	if b.plan.Size() == 0 && b.dryRun == nil {
 		b.plan.explanations = append(b.plan.explanations, placer.Explanation())
 	}

@@ -1,6 +1,8 @@
 package scheduler
 
 import (
+	"slices"
+
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 	"github.com/berth-scheduler/berth/scheduler/internal/place"
 	"github.com/berth-scheduler/berth/scheduler/internal/reconcile"
@@ -41,7 +43,7 @@ type NodeFinding struct {
 func (b *builder) survey(session *place.Session, request Request, groups []pending) {
 	everywhere := len(groups) > 0 && (request.Job.Type == structs.JobTypeSystem || request.Job.Type == structs.JobTypeSysBatch)
 	for _, group := range groups {
-		found, placer := &group.outcome.Findings, session.Group(group.target, nil, 0)
+		found, placer := &group.outcome.Findings, session.Group(group.target.get(), nil, 0)
 		if nodeID := request.Survey.NodeID; nodeID != "" {
 			has, obstacle := placer.CheckNode(nodeID, b.nextReplica(group, nodeID))
 			if everywhere && has >= *group.spec.Count {
@@ -50,7 +52,7 @@ func (b *builder) survey(session *place.Session, request Request, groups []pendi
 			found.Node = &NodeFinding{has, obstacle}
 		}
 		if request.Survey.Room && !everywhere && group.outcome.Queued == 0 {
-			more, limits := placer.Room(max(surveyLimit/len(groups), 1), group.changes.Outdated)
+			more, limits := placer.Room(max(surveyLimit/len(groups), 1), slices.Collect(group.changes.Outdated()))
 			found.Room = &Room{More: more, AtLeast: limits == nil, Limits: limits}
 		}
 	}
@@ -64,10 +66,9 @@ func (b *builder) nextReplica(group pending, nodeID string) *reconcile.Replica {
 			placed[alloc.Index] = true
 		}
 	}
-	for i := range group.changes.Place {
-		replica := &group.changes.Place[i]
+	for replica := range group.changes.Replicas() {
 		if replica.Copies == 0 && (replica.NodeID == nodeID || replica.NodeID == "" && !placed[replica.Index]) {
-			return replica
+			return &replica
 		}
 	}
 	if replica := b.firstUnplaced[group.spec.Name]; replica != nil {

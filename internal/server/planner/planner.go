@@ -25,6 +25,8 @@ const (
 	// A batch is closed once it changes batchLimit allocations or has taken batchPasses jobs.
 	batchLimit  = 1000
 	batchPasses = 128
+	// unfinishedSize is what a slice of work on a summary counts for in a batch.
+	unfinishedSize = batchLimit / 2
 	// batchEffort closes it too, after a millisecond or two of examining nodes.
 	batchEffort = 8000
 )
@@ -45,6 +47,7 @@ type Planner struct {
 	staleVolumes   state.Set[state.VolumeKey]
 	pending        []*pendingBatch
 	queue          *jobQueue
+	summaries      summaries
 }
 
 // pendingBatch is a batch in flight, whose outcome is not known yet.
@@ -58,7 +61,7 @@ type pendingBatch struct {
 func New(snapshot *state.Snapshot, term uint64, seed [32]byte, log hclog.Logger) *Planner {
 	p := &Planner{
 		log: log, random: rand.NewChaCha8(seed), term: term, sequence: snapshot.PlanSequence(),
-		snapshot: snapshot, cluster: viewOf(snapshot), queue: newJobQueue(),
+		snapshot: snapshot, cluster: viewOf(snapshot), queue: newJobQueue(), summaries: newSummaries(),
 	}
 	var open []*structs.Evaluation
 	for eval := range snapshot.Evals("") {
@@ -132,6 +135,7 @@ func (p *Planner) Observe(snapshot *state.Snapshot, changes state.Changes) error
 	}
 	p.snapshot = snapshot
 	p.cluster.SetFeatureLevel(snapshot.Level())
+	p.summaries.observe(changes.Allocs)
 	for id := range changes.Nodes {
 		p.stale.Add(id)
 	}
@@ -211,7 +215,11 @@ func (p *Planner) reload(nodeIDs []string) {
 		}
 	}
 	for _, id := range nodeIDs {
-		if node := p.snapshot.Node(id); node != nil {
+		node := p.snapshot.Node(id)
+		if node != p.cluster.Node(id) {
+			p.summaries.recheckNode(p.snapshot, id)
+		}
+		if node != nil {
 			holders := slices.AppendSeq(inFlight[id], p.snapshot.Holders(id))
 			p.wakeUpgraded(node, holders)
 			p.cluster.SetNode(node, holders)
@@ -235,6 +243,7 @@ func (p *Planner) NextBatch(now time.Time) *state.CommitPlans {
 	var plans []state.Plan
 	batch := &pendingBatch{sequence: p.sequence + 1}
 	size := 0
+	var unfinished []*queuedJob
 	p.pending = append(p.pending, batch) // so that each pass sees the placements of those before it
 	effortEnd, urgent := p.cluster.Effort()+batchEffort, !p.queue.onlyOutdated()
 	for passes := 0; passes < batchPasses && size < batchLimit; passes++ {
@@ -246,6 +255,11 @@ func (p *Planner) NextBatch(now time.Time) *state.CommitPlans {
 			break
 		}
 		plan, entry := p.runPass(job, now)
+		if plan.Unfinished {
+			unfinished = append(unfinished, job)
+			size += unfinishedSize
+			continue
+		}
 		if entry == nil {
 			p.queue.finish(job, false)
 			continue
@@ -254,6 +268,9 @@ func (p *Planner) NextBatch(now time.Time) *state.CommitPlans {
 		size += plan.Size()
 		plans = append(plans, *entry)
 		batch.jobs, batch.plans = append(batch.jobs, job), append(batch.plans, plan)
+	}
+	for _, job := range unfinished { // only now, so that each gets one slice, whatever its priority
+		p.queue.finish(job, true)
 	}
 	if plans == nil {
 		p.pending = p.pending[:len(p.pending)-1]
@@ -271,7 +288,10 @@ func (p *Planner) runPass(queued *queuedJob, now time.Time) (*scheduler.Plan, *s
 		job = pass.record.Runnable()
 		pass.deployment = p.snapshot.Deployment(pass.record.Deployment)
 	}
-	pass.plan = p.schedule(queued.key, scheduler.Request{Job: job, Now: now, Limit: planLimit})
+	pass.plan = p.scheduleChanges(queued.key, scheduler.Request{Job: job, Now: now, Limit: planLimit})
+	if pass.plan.Unfinished {
+		return pass.plan, nil
+	}
 	entry := pass.entry(slices.SortedStableFunc(p.snapshot.OpenEvals(queued.key), byAge), p.snapshot.Index())
 	if entry != nil && p.snapshot.Has(feature.DeferredCountKeepsAddresses) {
 		entry.Deferred = pass.plan.Deferred
@@ -284,7 +304,9 @@ func (p *Planner) runPass(queued *queuedJob, now time.Time) (*scheduler.Plan, *s
 // schedule completes a request from the state, and runs it.
 func (p *Planner) schedule(key state.JobKey, request scheduler.Request) *scheduler.Plan {
 	job := request.Job
-	request.Allocs = slices.Collect(p.snapshot.JobAllocs(key))
+	if request.Summary == nil {
+		request.Allocs = slices.Collect(p.snapshot.JobAllocs(key))
+	}
 	request.Kept = slices.Collect(p.snapshot.KeptAddresses(key))
 	request.Services = p.snapshot.AllocServices
 	if record := p.snapshot.Job(key); record != nil {

@@ -53,6 +53,7 @@ func (s *simulation) lead() {
 	l.ctx, l.resign = context.WithCancel(s.t.Context())
 	s.leader, s.feed = l, s.store.Follow()
 	s.planner = New(s.store.Snapshot(), s.term, [32]byte{byte(s.leaders), byte(s.leaders >> 8), byte(s.random.Uint32())}, hclog.NewNullLogger())
+	s.keepSummaries(s.random.Uint64())
 	l.wakePlanner()
 
 	l.volumes = volume.New(volume.Config{
@@ -258,6 +259,7 @@ func (l *leader) planRound() {
 	if l.misled == 0 { // or the view rightly has what a rejected plan reserved
 		l.checkView()
 	}
+	l.checkSummaries()
 	next, set := l.planner.NextAlarm()
 	switch {
 	case l.flights == maxPending:

@@ -77,6 +77,7 @@ func (w *world) elect() {
 	}
 	w.proposed, w.applied, w.feed = nil, nil, w.store.Follow()
 	w.planner = New(w.store.Snapshot(), w.term, [32]byte{byte(w.term), byte(w.term >> 8)}, hclog.NewNullLogger())
+	w.keepSummaries(w.term)
 }
 
 func (w *world) entry(position int) state.Entry {
@@ -127,6 +128,7 @@ func (w *world) plan() {
 		w.proposed = append(w.proposed, batch)
 	}
 	w.checkView()
+	w.checkSummaries()
 }
 
 func (w *world) commitOne() {

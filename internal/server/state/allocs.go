@@ -145,6 +145,7 @@ func (t *tx) putAlloc(old, alloc *structs.Allocation) {
 		}
 	}
 	allocs.put(t, alloc)
+	t.noteAlloc(alloc, AllocStored)
 	if attaches(alloc) {
 		t.indexAttachments(old, alloc)
 	}

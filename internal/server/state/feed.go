@@ -27,10 +27,28 @@ func (s *Set[T]) merge(other Set[T]) {
 	maps.Copy(*s, other)
 }
 
+// AllocChange is one change to an allocation.
+type AllocChange struct {
+	Alloc *structs.Allocation
+	Kind  AllocChangeKind
+}
+
+// AllocChangeKind says what has happened to an allocation.
+type AllocChangeKind uint8
+
+// The kinds of AllocChange.
+const (
+	AllocStored AllocChangeKind = iota
+	AllocDeleted
+	// AllocRechecked is for a change in its services. Alloc may not be its latest form.
+	AllocRechecked
+)
+
 // Changes is what the scheduling loop cannot know from its own plans.
 type Changes struct {
-	Nodes Set[string] // added, removed, or changed in fingerprint or status
-	Freed Set[string] // nodes on which something was released, or may now be preempted
+	Allocs []AllocChange // oldest first
+	Nodes  Set[string]   // added, removed, or changed in fingerprint or status
+	Freed  Set[string]   // nodes on which something was released, or may now be preempted
 	// Evaluated lists the jobs that need a scheduling pass, as for a new evaluation, oldest first.
 	Evaluated     []JobKey
 	Vacated       Set[JobKey] // jobs of which an allocation ended, or was released
@@ -48,8 +66,12 @@ type Changes struct {
 
 func (c *Changes) empty() bool {
 	ofJobs := len(c.Evaluated) + len(c.Vacated) + len(c.HealthChanged) + len(c.Unproven)
-	ofResources := len(c.Nodes) + len(c.Freed) + len(c.Addresses) + len(c.Volumes)
+	ofResources := len(c.Allocs) + len(c.Nodes) + len(c.Freed) + len(c.Addresses) + len(c.Volumes)
 	return ofJobs+ofResources == 0 && !c.Pools && !c.Rules && !c.Reset
+}
+
+func (t *tx) noteAlloc(alloc *structs.Allocation, kind AllocChangeKind) {
+	t.changes.Allocs = append(t.changes.Allocs, AllocChange{alloc, kind})
 }
 
 // noteHealth follows a change in whether an allocation serves. The order and pace of a rollout follow those.
@@ -101,6 +123,7 @@ func (f *Feed) push(changes *Changes) {
 	if changes.empty() {
 		return
 	}
+	f.pending.Allocs = append(f.pending.Allocs, changes.Allocs...)
 	f.pending.Nodes.merge(changes.Nodes)
 	f.pending.Freed.merge(changes.Freed)
 	f.pending.Evaluated = append(f.pending.Evaluated, changes.Evaluated...)

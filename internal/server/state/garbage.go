@@ -117,6 +117,7 @@ func (t *tx) deleteAllocs(list []*structs.Allocation) {
 	released := where(slices.Values(list), func(alloc *structs.Allocation) bool { return alloc.Released })
 	for alloc := range released {
 		allocs.delete(t, alloc)
+		t.noteAlloc(alloc, AllocDeleted)
 		t.noteCollected(AllocJob(alloc))
 	}
 	leaveCohorts(t.txn, released)

@@ -36,7 +36,9 @@ func snapshotAfter(write func(*table.Txn)) *Snapshot {
 func drawScope(t *rapid.T) (Scope, func(string) bool) {
 	hidden := someName.Draw(t, "hidden")
 	scope := Scope{rapid.OneOf(rapid.Just(AllNamespaces), someName).Draw(t, "scope"), func(name string) bool { return name != hidden }}
-	return scope, func(name string) bool { return name != hidden && (scope.Namespace == name || scope.Namespace == AllNamespaces) }
+	return scope, func(name string) bool {
+		return name != hidden && (scope.Namespace == name || scope.Namespace == AllNamespaces)
+	}
 }
 
 // checkPager compares a pager with the sorted rows: from the start, from each row, and from another place.

@@ -109,6 +109,7 @@ func (c *ReportServices) apply(t *tx) error {
 		if alloc != nil && alloc.NodeID == c.NodeID && alloc.WaitsFor == "" && serves(alloc) {
 			t.replaceServices(record.Node, alloc, report.Services)
 			t.noteHealth(alloc)
+			t.noteAlloc(alloc, AllocRechecked)
 		}
 	}
 	return nil
@@ -164,6 +165,9 @@ func (c *DeleteService) apply(t *tx) error {
 	}
 	t.deleteRegistration(old)
 	t.changes.HealthChanged.Add(JobKey{old.Namespace, old.JobID})
+	if alloc := allocs.getByID(t.txn, old.AllocID); alloc != nil {
+		t.noteAlloc(alloc, AllocRechecked)
+	}
 	return nil
 }
 

@@ -47,6 +47,11 @@ func (s *Snapshot) JobAllocs(key JobKey) iter.Seq[*structs.Allocation] {
 	return allocs.Scan(s.txn, byJob, key.key())
 }
 
+// JobAllocsFrom is JobAllocs from an ID on, which may be "".
+func (s *Snapshot) JobAllocsFrom(key JobKey, id string) iter.Seq[*structs.Allocation] {
+	return allocs.seek(s.txn, byJob, key.key(), appendID(key.key(), id), false)
+}
+
 // NodeAllocs yields a node's allocations, unreleased ones first.
 func (s *Snapshot) NodeAllocs(nodeID string) iter.Seq[*structs.Allocation] {
 	if !uuid.Valid(nodeID) {

@@ -1,6 +1,8 @@
 package place
 
 import (
+	"iter"
+	"maps"
 	"slices"
 
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -10,12 +12,18 @@ import (
 // Replicas are a job's allocations, as the rules that count them tell them apart. A spread is
 // about those that will remain. A distinct constraint is about all that may run at one time.
 type Replicas struct {
-	// Live have not been told to stop.
+	// Groups has, by name, those that the job's summary counts.
+	Groups map[string]*reconcile.Changes
+	// Live are the others that have not been told to stop.
 	Live []*structs.Allocation
-	// Leaving has those of Live that are about to go.
+	// Leaving has those of Live, and of the replaced, that are about to go.
 	Leaving map[*structs.Allocation]bool
-	// Stopping have been told to stop, and may still run.
-	Stopping []*structs.Allocation
+	// Stops, if set, yields those that the plan stops, and that may still run.
+	Stops iter.Seq[*structs.Allocation]
+
+	// stopping have been told to stop, and may still run. It is complete only once successors is set.
+	stopping   []*structs.Allocation
+	successors map[string]*structs.Allocation // those of Groups, by the ID of their predecessor
 }
 
 type copyKey struct {
@@ -44,35 +52,96 @@ func (s *Session) countCopy(slot int, alloc *structs.Allocation) {
 // countReplicas sets up the group's tallies.
 func (g *Group) countReplicas() {
 	s := g.session
-	for _, alloc := range s.Live {
-		if !s.replaced[alloc] {
-			g.count(alloc, +1)
-			g.countSpread(alloc, +1)
+	if g.rules.hasDistinct() || len(g.rules.spreads) > 0 {
+		g.countSummary()
+	}
+	add := func(alloc *structs.Allocation, delta int) {
+		if alloc.TaskGroup == g.spec.Name || g.rules.countsWholeJob() {
+			g.count(alloc, delta)
+			g.countSpread(alloc, delta)
 		}
 	}
+	for _, alloc := range s.Live {
+		add(alloc, +1)
+	}
+	for alloc := range s.replaced {
+		add(alloc, -1)
+	}
 	for _, like := range s.copies {
-		g.count(like.first, like.count)
-		g.countSpread(like.first, like.count)
+		add(like.first, like.count)
 	}
 	if !g.rules.hasDistinct() {
 		return
 	}
-	successors := map[string]*structs.Allocation{}
+	s.findStopping()
+	successors := maps.Clone(s.successors)
 	for _, alloc := range s.Live {
 		successors[alloc.WaitsFor] = alloc
 	}
-	for _, alloc := range s.Stopping {
+	for _, alloc := range s.stopping {
 		g.countStopping(alloc, successors[alloc.ID], +1)
+	}
+}
+
+// countSummary adds the replicas that the job's summary counts, unless it has done so. Where no rule counts
+// them, only the ranking of a service's nodes does, and a replica that stays on its node is spared that.
+func (g *Group) countSummary() {
+	if g.summaryCounted {
+		return
+	}
+	g.summaryCounted = true
+	if g.rules.countsWholeJob() {
+		for name, changes := range g.session.Groups {
+			g.countPresence(name, changes)
+		}
+	} else if changes := g.session.Groups[g.spec.Name]; changes != nil {
+		g.countPresence(g.spec.Name, changes)
+	}
+}
+
+func (g *Group) countPresence(group string, changes *reconcile.Changes) {
+	own := group == g.spec.Name
+	for nodeID, on := range changes.Presence() {
+		g.countOn(nodeID, own, int(on.Live))
+		if !own {
+			continue
+		}
+		leaving := on.Leaving
+		if g.isOlderVersion() {
+			leaving = on.Canaries
+		}
+		g.countSpreadOn(nodeID, int(on.Live-leaving), int(leaving))
+	}
+}
+
+// findStopping is called only for a distinct constraint, since nothing else counts what is stopping.
+func (s *Session) findStopping() {
+	if s.successors != nil {
+		return
+	}
+	s.successors = map[string]*structs.Allocation{}
+	for _, changes := range s.Groups {
+		s.stopping = slices.AppendSeq(s.stopping, changes.Stopping())
+		for alloc := range changes.Successors() {
+			s.successors[alloc.WaitsFor] = alloc
+		}
+	}
+	if s.Stops != nil {
+		s.stopping = slices.AppendSeq(s.stopping, s.Stops)
 	}
 }
 
 // count adds an allocation to, or takes it from, what distinct_hosts and distinct_property see.
 func (g *Group) count(alloc *structs.Allocation, delta int) {
-	slot, known := g.cluster.slots[alloc.NodeID]
+	g.countOn(alloc.NodeID, alloc.TaskGroup == g.spec.Name, delta)
+}
+
+func (g *Group) countOn(nodeID string, own bool, delta int) {
+	slot, known := g.cluster.slots[nodeID]
 	if !known {
 		return
 	}
-	work, own := g.session.workOn(slot), alloc.TaskGroup == g.spec.Name
+	work := g.session.workOn(slot)
 	work.ofJob += delta
 	if own {
 		work.ofGroup += delta
@@ -111,6 +180,9 @@ func (g *Group) discount(replica *reconcile.Replica) (restore func(placed *struc
 	switch {
 	case old == nil:
 	case replica.Outdated():
+		if replica.Leaving {
+			s.Leaving[old] = true
+		}
 		g.count(old, -1)
 		g.countSpread(old, -1)
 		for _, ranking := range g.rankings {
@@ -123,10 +195,10 @@ func (g *Group) discount(replica *reconcile.Replica) (restore func(placed *struc
 				return
 			}
 			s.replaced[old] = true
-			s.Stopping = append(s.Stopping, old)
+			s.stopping = append(s.stopping, old)
 			g.countStopping(old, placed, +1)
 		}
-	case g.rules.hasDistinct() && slices.Contains(s.Stopping, old):
+	case g.rules.hasDistinct() && slices.Contains(s.stopping, old):
 		g.countStopping(old, nil, -1)
 		return func(placed *structs.Allocation) { g.countStopping(old, placed, +1) }
 	}
@@ -137,19 +209,32 @@ func (g *Group) countSpread(alloc *structs.Allocation, delta int) {
 	if len(g.rules.spreads) == 0 || alloc.TaskGroup != g.spec.Name {
 		return
 	}
-	node := g.cluster.Node(alloc.NodeID)
+	leaving := g.session.Leaving[alloc]
+	if g.isOlderVersion() {
+		leaving = alloc.Rollout != nil && alloc.Rollout.Canary
+	}
+	if leaving {
+		g.countSpreadOn(alloc.NodeID, 0, delta)
+	} else {
+		g.countSpreadOn(alloc.NodeID, delta, 0)
+	}
+}
+
+// isOlderVersion reports whether the group is kept up in case its version is the one that remains.
+// It is then the canaries that are leaving.
+func (g *Group) isOlderVersion() bool { return g.job != g.session.job }
+
+func (g *Group) countSpreadOn(nodeID string, staying, leaving int) {
+	if len(g.rules.spreads) == 0 {
+		return
+	}
+	node := g.cluster.Node(nodeID)
 	if node == nil {
 		return
 	}
-	leaving := g.session.Leaving[alloc]
-	if g.job != g.session.job { // an older version is kept up in case it is the one that remains
-		leaving = alloc.Rollout != nil && alloc.Rollout.Canary
-	}
-	if !leaving {
-		g.rules.countSpread(node, delta)
-		return
-	}
 	for _, spread := range g.rules.spreads {
-		spread.tallyOf(node).leaving += delta
+		tally := spread.tallyOf(node)
+		tally.used += staying
+		tally.leaving += leaving
 	}
 }

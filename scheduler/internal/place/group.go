@@ -49,24 +49,32 @@ func (t *Target) Candidates() iter.Seq[*structs.Node] {
 	}
 }
 
+// IsCandidate reports whether Candidates would yield a node.
+func (t *Target) IsCandidate(nodeID string) bool {
+	slot, known := t.cluster.slots[nodeID]
+	t.Ask.filter.prepare(t.cluster)
+	return known && t.cluster.room[slot].open && t.Ask.filter.admits(t.cluster, slot)
+}
+
 // Group places the replicas of one group. A session has one at a time.
 type Group struct {
 	*Target
 	// Placed has the placements so far.
 	Placed []structs.GroupPlacements
 
-	session   *Session
-	rules     rules
-	rankings  map[string]*ranking // by kind of demand, made when first needed
-	demand    demand              // of the replica being placed
-	unmet     *demand             // of the first that found no node
-	addresses []structs.AllocatedAddress
-	attached  structs.Allocation         // only its namespace, ENI and volumes
-	evictions map[string]*evictionSearch // by kind of demand
-	left      int                        // at most this many more replicas will be placed
-	listed    int                        // how many replicas it was given, without their copies
-	scratch   []structs.AllocatedPort
-	refused   []int // the nodes that turned down a replica bound to them
+	session        *Session
+	rules          rules
+	rankings       map[string]*ranking // by kind of demand, made when first needed
+	demand         demand              // of the replica being placed
+	unmet          *demand             // of the first that found no node
+	addresses      []structs.AllocatedAddress
+	attached       structs.Allocation         // only its namespace, ENI and volumes
+	evictions      map[string]*evictionSearch // by kind of demand
+	left           int                        // at most this many more replicas will be placed
+	listed         int                        // how many replicas it was given, without their copies
+	scratch        []structs.AllocatedPort
+	refused        []int // the nodes that turned down a replica bound to them
+	summaryCounted bool
 	// witnesses and hosts are what Explain leaves for Explanation.
 	witnesses map[cause]string
 	hosts     map[string]bool

@@ -33,3 +33,6 @@ func levelCheck(need feature.Need) check {
 	outdated := cause{reason: structs.ReasonClientOutdated, subject: need.Field, number: int64(need.Level)}
 	return requires(hasLevel, strconv.Itoa(need.Level), outdated)
 }
+
+// FeatureLevel returns the cluster's.
+func (c *Cluster) FeatureLevel() int { return c.level }

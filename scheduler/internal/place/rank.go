@@ -63,6 +63,9 @@ type preferred struct {
 // so a bucket keeps only as many as there are replicas left.
 func (g *Group) rank() *ranking {
 	r, cluster, ask := &ranking{group: g}, g.cluster, g.Ask
+	if g.session.job.Type == structs.JobTypeService {
+		g.countSummary()
+	}
 	sorter := newSorter(g)
 	// The index does not know what the session has done to a node.
 	for _, slot := range g.session.touched {

@@ -78,7 +78,7 @@ func TestScalingDownEvensASpreadOut(t *testing.T) {
 	cluster, job := clusterOf(nodeOf("a", "zone=1"), nodeOf("b", "zone=2")), jobOf(2, spreadOver("${meta.zone}"))
 	allocs := []*structs.Allocation{{NodeID: "a"}, {NodeID: "a", Index: 1}, {NodeID: "a", Index: 2}, {NodeID: "b", Index: 3}}
 	removed := cluster.Target(job, job.TaskGroups[0]).LeastPreferred(nil, allocs, 2)
-	must.True(t, len(removed) == 2 && removed[allocs[1]] && removed[allocs[2]])
+	must.Eq(t, []bool{false, true, true, false}, removed)
 }
 
 func TestFailedReplicaLeavesItsNodeUnlessItsDataIsThere(t *testing.T) {

@@ -37,6 +37,11 @@ func (r *rules) hasPreferences() bool { return len(r.spreads)+len(r.affinities) 
 
 func (r *rules) hasDistinct() bool { return r.distinctInJob || r.distinctInGroup || len(r.limits) > 0 }
 
+// countsWholeJob reports whether the replicas of the job's other groups matter.
+func (r *rules) countsWholeJob() bool {
+	return r.distinctInJob || slices.ContainsFunc(r.limits, func(l *limit) bool { return l.wholeJob })
+}
+
 func rulesOf(job *structs.Job, group *structs.TaskGroup) (r rules) {
 	r.distinctInJob = r.addDistinct(job.Constraints, true)
 	r.distinctInGroup = r.addDistinct(group.Constraints, false)

@@ -66,6 +66,7 @@ func (g *Group) CheckNode(nodeID string, replica *reconcile.Replica) (has int, o
 	if !known { // it was purged a moment ago
 		return 0, new(cause{reason: structs.ReasonNodeDown}.ruledOut(1))
 	}
+	g.countSummary()
 	if work := g.cluster.room[slot].work; work != nil {
 		has = work.ofGroup
 	}

@@ -1,6 +1,9 @@
 package reconcile
 
 import (
+	"iter"
+	"maps"
+	"math"
 	"time"
 
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -20,6 +23,8 @@ type Replica struct {
 	Rollout     *structs.Rollout
 	// Retained is set if it runs Previous's version, since the job's own awaits promotion or has failed.
 	Retained bool
+	// Leaving is set if Previous runs, and is among those that a Presence counts as leaving.
+	Leaving bool
 	// Copies, if set, makes it stand for that many replicas, from Index on. Their placements are counted and not kept.
 	Copies int
 
@@ -60,25 +65,20 @@ type Postponement struct {
 	Until time.Time
 }
 
-// Changes is what one group needs.
+// Changes is what one group needs. Its lists are read from the summary as far as
+// they are asked for, and so it holds only until the summary next changes.
 type Changes struct {
-	Stop     []Stop
-	Update   []*structs.Allocation // in place
-	Postpone []Postponement
-	// Place has the replicas to place, replacements first. Unlisted more are
-	// wanted, but are not listed until the others are dealt with.
-	Place    []Replica
+	Stopped int // what Stops yields
+	Updated int // what Updates yields
+	// Wanted is what Replicas yields. The next three are parts of it.
+	Wanted                       int
+	Migrated, Replaced, Canaries int
+	// Unlisted more are wanted, but are not listed until the others are dealt with.
 	Unlisted int
-	// Rest has as its Copies those of the Unlisted that are new, and need only their turn.
-	Rest Replica
-	// If none of Place finds room, up to YieldAtOnce of Yield are stopped, if they are in its way.
-	Yield       []Stop
-	YieldAtOnce int
-	// HeldUpdates are updates that wait for the new replicas in Place, unless none of those finds room.
-	HeldUpdates []Replica
-	// fallbacks are migrations, or a system job's updates, to try in place of a replica that finds no room.
-	fallbacks []Replica
-	// Again is set if some of the Unlisted replicas can be listed as soon as Stop is applied.
+	// HeldUpdates is what Held yields.
+	HeldUpdates int
+	Postpone    []Postponement
+	// Again is set if some of the Unlisted replicas can be listed as soon as the stops are applied.
 	Again bool
 	// HasExtras is set while a lower count is deferred.
 	HasExtras bool
@@ -88,68 +88,208 @@ type Changes struct {
 	Paced bool
 	// WatchesUnproven is set if it also matters whether allocations serve whose health is not set yet.
 	WatchesUnproven bool
-	// Live has the allocations that run on, outdated ones included.
-	Live []*structs.Allocation
-	// Leaving has those of Live that are to be dropped, to leave their node, or to give way to canaries.
-	// An allocation that awaits a rolling update is not among them: its successor may well stay where it is.
-	Leaving []*structs.Allocation
-	// Outdated has the replicas that are to be updated, in this plan or a later one.
-	Outdated []Replica
-	Ignored  int
+	// Spared are beyond the count, and run on for now. They are leaving, and no Presence counts them.
+	Spared  []*structs.Allocation
+	Ignored int
 	// Holds counts the replicas that wait for something other than a node.
 	Holds map[HoldCause]int
 	// Occupied counts the replicas that have an allocation, whether or not it runs.
 	Occupied int
+
+	r                        *reconciler
+	migrations, updates      queue
+	inDrain, inDeployment    *structs.Rollout
+	newCanaries, newReplicas addition
+	// fallbacks counts the migrations, or a system job's updates, that may yet be tried in place of a
+	// replica that finds no room. lastFallback is the last that was.
+	fallbacks    int
+	lastFallback *listed
+}
+
+// addition counts the indexes beyond the last slot that want a replica.
+type addition struct {
+	listed   int // one by one
+	copies   int // as the copies of one
+	unlisted int
+}
+
+func (a addition) wanted() int { return a.listed + a.copies }
+
+// Changes must follow a CatchUp that succeeded. Of the indexes that have no history, limit are listed.
+// The others are left for later or, with copies, follow as the copies of one.
+func (g *Group) Changes(limit int, copies bool) *Changes {
+	r := &g.r
+	c := &Changes{
+		r: r, Stopped: r.totalOf(toWithdraw, toStop), Updated: r.total(toUpdateInPlace), Postpone: r.postponements,
+		Unlisted: r.total(toWithdraw), Again: r.total(toWithdraw) > 0, Ignored: r.total(ignored), Occupied: r.total(occupied),
+		Paced: r.total(paced) > 0, WatchesUnproven: r.total(watchesUnproven) > 0,
+	}
+	if r.group == nil {
+		return c
+	}
+	for i, cause := range holdCauses {
+		c.hold(cause, r.total(firstHold+mark(i)))
+	}
+	toFill := r.total(fresh) + c.addNew(limit, copies)
+	c.settleSurplus(toFill)
+	c.pace(toFill)
+	c.chooseRollouts()
+	c.Migrated, c.Replaced, c.Canaries = c.migrations.allowed, c.updates.allowed, r.total(canaryWanted)+c.newCanaries.wanted()
+	c.Wanted = r.totalOf(toInherit, toAdd) + c.Migrated + c.Replaced + c.newCanaries.wanted() + c.newReplicas.wanted()
+	c.Unlisted += c.newCanaries.unlisted + c.newReplicas.unlisted
+	c.fallbacks = limit
+	if r.byNode != nil {
+		c.fallbacks = math.MaxInt
+	}
+	return c
+}
+
+// addNew asks for the canaries and replicas beyond the last slot, and returns how many of the latter are to be added now.
+func (c *Changes) addNew(limit int, copies bool) int {
+	r := c.r
+	if r.byNode != nil {
+		return 0
+	}
+	list := func(wanted int) addition {
+		listed := min(wanted, limit)
+		if copies {
+			return addition{listed: listed, copies: wanted - listed}
+		}
+		return addition{listed: listed, unlisted: wanted - listed}
+	}
+	if r.canarying && !r.paused {
+		c.newCanaries = list(max(0, r.canaryCount-len(r.canaries)))
+	}
+	beyond := max(0, r.below-len(r.slots))
+	if r.unpromoted {
+		c.hold(r.updateHold(), beyond)
+		return 0
+	}
+	c.newReplicas = list(beyond)
+	return beyond
+}
+
+// Stops yields the allocations to stop.
+func (c *Changes) Stops() iter.Seq[Stop] {
+	return func(yield func(Stop) bool) {
+		for _, items := range []iter.Seq[listed]{c.r.list(toWithdraw, toStop), part(c.r.covers(), len(c.Spared), math.MaxInt)} {
+			for item := range items {
+				if !yield(Stop{item.alloc, item.cause, item.lost}) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Updates yields the allocations to update in place.
+func (c *Changes) Updates() iter.Seq[*structs.Allocation] { return c.r.allocsOf(toUpdateInPlace) }
+
+// Stopping yields the allocations that have been told to stop, and may still run.
+func (c *Changes) Stopping() iter.Seq[*structs.Allocation] { return c.r.allocsOf(stopping) }
+
+// Successors yields the live allocations that wait for a predecessor.
+func (c *Changes) Successors() iter.Seq[*structs.Allocation] { return c.r.allocsOf(waiting) }
+
+// Presence yields, by node and in any order, the allocations that run on, outdated ones included.
+func (c *Changes) Presence() iter.Seq2[string, *Presence] { return maps.All(c.r.presence) }
+
+func (g *groupSummary) allocsOf(list mark) iter.Seq[*structs.Allocation] {
+	return func(yield func(*structs.Allocation) bool) {
+		for item := range g.list(list, list) {
+			if !yield(item.alloc) {
+				return
+			}
+		}
+	}
+}
+
+// Replicas yields the replicas to place. Those that can inherit, or have run before, get the room first.
+func (c *Changes) Replicas() iter.Seq[Replica] {
+	r := c.r
+	return func(yield func(Replica) bool) {
+		slots := func(items iter.Seq[listed]) bool {
+			for item := range items {
+				if !yield(c.replicaOf(item)) {
+					return false
+				}
+			}
+			return true
+		}
+		beyond := func(next Replica, added addition) bool {
+			for range added.listed {
+				if !yield(next) {
+					return false
+				}
+				next.Index++
+			}
+			next.Copies = added.copies
+			return next.Copies == 0 || yield(next)
+		}
+		_ = slots(r.list(toInherit, toInherit)) &&
+			slots(r.inLine(c.migrations, 0, c.Migrated)) &&
+			slots(r.inLine(c.updates, 0, c.Replaced)) &&
+			slots(r.list(toReplace, toAddCanary)) &&
+			beyond(r.canaryAt(len(r.canaries)), c.newCanaries) &&
+			slots(r.list(toAdd, toAdd)) &&
+			beyond(c.withVersion(Replica{Index: len(r.slots)}), c.newReplicas)
+	}
+}
+
+// Held yields the updates that wait for the new replicas, unless none of those finds room.
+func (c *Changes) Held() iter.Seq[Replica] {
+	return c.updatesFrom(c.Replaced, c.Replaced+c.HeldUpdates)
+}
+
+// Outdated yields the replicas that are to be updated, in this plan or a later one.
+func (c *Changes) Outdated() iter.Seq[Replica] { return c.updatesFrom(0, c.updates.waiting) }
+
+func (c *Changes) updatesFrom(from, to int) iter.Seq[Replica] {
+	return func(yield func(Replica) bool) {
+		for item := range c.r.inLine(c.updates, from, to) {
+			if !yield(c.replicaOf(item)) {
+				return
+			}
+		}
+	}
+}
+
+// replicaOf decides a slot again, which spares the summary a copy of each replica.
+func (c *Changes) replicaOf(item listed) Replica { return c.withVersion(c.r.decide(item.slot).replica) }
+
+// StandsForRest reports whether the replicas after one can find no room if it finds none.
+func (c *Changes) StandsForRest(replica *Replica) bool {
+	r := c.r
+	allAlike := !r.fixed && !r.held && !c.HasExtras && len(r.group.CSIPlugins()) == 0
+	return allAlike && replica.Predecessor == nil && replica.NodeID == ""
 }
 
 // NextFallback returns the replica to try in place of one that found no room, or nil.
 // A stuck replica that does not serve has no fallback: it is down already, and the fallback would be too.
 func (c *Changes) NextFallback(stuck *Replica) *Replica {
 	boundToNode := stuck.Outdated() && stuck.NodeID != ""
-	if !stuck.Migrates() && !boundToNode || stuck.health < Serving || len(c.fallbacks) == 0 {
+	if !stuck.Migrates() && !boundToNode || stuck.health < Serving || c.fallbacks == 0 {
 		return nil
 	}
-	next := &c.fallbacks[0]
-	if next.Retained != stuck.Retained || next.Retained && next.Previous.Job != stuck.Previous.Job {
-		return nil // it runs another version
+	q := c.migrations
+	if boundToNode {
+		q = c.updates
 	}
-	c.fallbacks = c.fallbacks[1:]
-	return next
-}
-
-// StopAll is for the allocations of a group that is no longer wanted.
-func StopAll(job *structs.Job, allocs []*structs.Allocation, node func(id string) *structs.Node) *Changes {
-	changes, cause := &Changes{}, structs.StopNotNeeded
-	if job == nil || job.Stop {
-		cause = structs.StopJobStopped
+	if q.allowed == q.waiting {
+		return nil
 	}
-	for _, alloc := range allocs {
-		if !changes.lose(alloc, node(alloc.NodeID)) {
-			changes.stop(alloc, cause)
+	rest := c.r.inLine(q, q.allowed, q.waiting)
+	if c.lastFallback != nil {
+		rest = part(c.r.listFrom(*c.lastFallback, q.first.at(Serving)), 1, 2)
+	}
+	for item := range rest {
+		next := c.replicaOf(item)
+		if next.Retained != stuck.Retained || next.Retained && next.Previous.Job != stuck.Previous.Job {
+			break // it runs another version
 		}
+		c.fallbacks--
+		c.lastFallback = &item
+		return &next
 	}
-	return changes
-}
-
-// lose gives up an allocation if its node is down or gone, and reports whether it did.
-func (c *Changes) lose(alloc *structs.Allocation, node *structs.Node) bool {
-	if alloc.Ended() || !isDown(node) {
-		return false
-	}
-	cause := structs.StopNodeDown
-	if stoppedForGood(alloc) { // it must still not be replaced
-		cause = alloc.WhyStopped()
-	}
-	c.Stop = append(c.Stop, Stop{alloc, cause, true})
-	return true
-}
-
-func isDown(node *structs.Node) bool { return node == nil || node.Status == structs.NodeStatusDown }
-
-// stop leaves alone an allocation that is complete. A failed allocation is told to stop
-// too, so that it is not rescheduled later.
-func (c *Changes) stop(alloc *structs.Allocation, cause structs.StopCause) {
-	if !alloc.ToldToStop() && alloc.ClientStatus != structs.AllocClientComplete {
-		c.Stop = append(c.Stop, Stop{Alloc: alloc, Cause: cause})
-	}
+	return nil
 }

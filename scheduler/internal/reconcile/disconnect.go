@@ -9,7 +9,7 @@ import (
 
 // awaits reports whether an allocation on a silent node still has time to come back.
 func (r *reconciler) awaits(alloc *structs.Allocation) bool {
-	node := r.nodes.Node(alloc.NodeID)
+	node := r.node(alloc.NodeID)
 	if alloc.Phase() != structs.PhaseUnknown || node == nil {
 		return false
 	}
@@ -28,21 +28,21 @@ func (r *reconciler) awaits(alloc *structs.Allocation) bool {
 // postponed puts off the decision on an allocation, unless its time has come.
 func (r *reconciler) postponed(alloc *structs.Allocation, until time.Time) bool {
 	if until.After(r.now) {
-		r.Postpone = append(r.Postpone, Postponement{alloc, until})
+		r.postpone = append(r.postpone, Postponement{alloc, until})
 	}
 	return until.After(r.now)
 }
 
 // replaceAbsent replaces an absent allocation without stopping it, if the job allows that.
 func (r *reconciler) replaceAbsent(absent *structs.Allocation, replica Replica) {
-	if replica.NodeID != "" || r.nodes.Node(absent.NodeID).Status != structs.NodeStatusDown || !r.replacesAbsent() {
-		r.Live = append(r.Live, absent)
-		r.Ignored++
-		r.hold(HeldBySilentNode, 1)
+	if replica.NodeID != "" || r.node(absent.NodeID).Status != structs.NodeStatusDown || !r.replacesAbsent() {
+		r.runsOn(absent, false)
+		r.mark(ignored)
+		r.hold(HeldBySilentNode)
 		return
 	}
 	replica.Previous, replica.Reschedules = absent, absent.Reschedules
-	r.Place = append(r.Place, replica)
+	r.want(replica)
 }
 
 // replacesAbsent reports whether an allocation that may yet return gets a
@@ -55,7 +55,7 @@ func (r *reconciler) replacesAbsent() bool {
 // mayStillRun reports whether the disconnect block holds back the replacement of
 // a stranded allocation: for good, or until its node, if it lives, has stopped it.
 func (r *reconciler) mayStillRun(alloc *structs.Allocation) bool {
-	node := r.nodes.Node(alloc.NodeID)
+	node := r.node(alloc.NodeID)
 	if node == nil || alloc.Ended() && alloc.ClientStatus != structs.AllocClientLost {
 		return false
 	}
@@ -95,13 +95,13 @@ func (r *reconciler) awaitsChecks(a, b *structs.Allocation) bool {
 		!r.services.unlisted(original) || r.survivor(a, b) != original {
 		return false
 	}
-	returned := time.Unix(r.nodes.Node(original.NodeID).StatusUpdatedAt, 0)
+	returned := time.Unix(r.node(original.NodeID).StatusUpdatedAt, 0)
 	if !r.postponed(original, returned.Add(checksGrace)) {
 		return false
 	}
-	r.Live = append(r.Live, original)
-	r.Leaving = append(r.Leaving, original)
-	r.Paced, r.WatchesUnproven = true, true
+	r.runsOn(original, true)
+	r.mark(paced)
+	r.mark(watchesUnproven)
 	return true
 }
 

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"iter"
 	"maps"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -23,7 +24,7 @@ type fixture struct {
 
 // newFixture returns a job whose replicas all run. The ID of each is its node's and its index.
 func newFixture(jobType string, count int, edits ...func(*structs.TaskGroup)) *fixture {
-	f := &fixture{Context: Context{Now: now, Limit: 3}, nodes: map[string]*structs.Node{}}
+	f := &fixture{Context: Context{Now: now}, nodes: map[string]*structs.Node{}}
 	for _, id := range []string{"a", "b", "c"} {
 		f.nodes[id] = &structs.Node{ID: id, Status: structs.NodeStatusReady, SchedulingEligibility: structs.NodeEligible}
 	}
@@ -74,15 +75,18 @@ func fail(alloc *structs.Allocation, ago time.Duration) {
 	alloc.EndTime = now.Add(-ago).UnixNano()
 }
 
-func (f *fixture) Node(id string) *structs.Node          { return f.nodes[id] }
 func (f *fixture) Feasible(id string) bool               { return id != f.infeasible }
 func (f *fixture) UsesPlugin(_, _ string) bool           { return false }
 func (f *fixture) MissesPlugin(*structs.Allocation) bool { return false }
 
+func (f *fixture) IsCandidate(id string) bool {
+	return f.nodes[id] != nil && f.nodes[id].Schedulable() && f.Feasible(id)
+}
+
 func (f *fixture) Candidates() iter.Seq[*structs.Node] {
 	return func(yield func(*structs.Node) bool) {
 		for _, id := range slices.Sorted(maps.Keys(f.nodes)) {
-			if f.nodes[id].Schedulable() && f.Feasible(id) && !yield(f.nodes[id]) {
+			if f.IsCandidate(id) && !yield(f.nodes[id]) {
 				return
 			}
 		}
@@ -90,12 +94,8 @@ func (f *fixture) Candidates() iter.Seq[*structs.Node] {
 }
 
 // LeastPreferred has no preferences, so the highest indexes go.
-func (f *fixture) LeastPreferred(_, candidates []*structs.Allocation, count int) map[*structs.Allocation]bool {
-	unwanted := map[*structs.Allocation]bool{}
-	for _, alloc := range candidates[len(candidates)-count:] {
-		unwanted[alloc] = true
-	}
-	return unwanted
+func (f *fixture) LeastPreferred(_, candidates []*structs.Allocation, count int) []bool {
+	return append(make([]bool, len(candidates)-count), slices.Repeat([]bool{true}, count)...)
 }
 
 var causeNames = map[structs.StopCause]string{
@@ -107,20 +107,27 @@ var causeNames = map[structs.StopCause]string{
 
 // decisions reconciles the group, and lists the changes.
 func (f *fixture) decisions() string {
-	f.OldestRunning = OldestRunning(f.allocs)
-	changes := f.Group(f.Job.TaskGroups[0], f.allocs, f)
+	context := f.Context
+	context.Summary, context.Effort = NewSummary(f.Job), math.MaxInt
+	context.Node = func(id string) *structs.Node { return f.nodes[id] }
+	for _, alloc := range f.allocs {
+		context.Summary.Put(alloc)
+	}
+	group := context.Group(f.Job, f.Job.TaskGroups[0], func() Nodes { return f })
+	group.CatchUp()
+	changes := group.Changes(3, false)
 	var lines []string
 	add := func(format string, args ...any) { lines = append(lines, fmt.Sprintf(format, args...)) }
-	for _, stop := range changes.Stop {
+	for stop := range changes.Stops() {
 		add("%s %s (%s)", map[bool]string{false: "stop", true: "lose"}[stop.Lost], stop.Alloc.ID, causeNames[stop.Cause])
 	}
-	for _, alloc := range changes.Update {
+	for alloc := range changes.Updates() {
 		add("update %s", alloc.ID)
 	}
 	for _, postponed := range changes.Postpone {
 		add("postpone %s by %v", postponed.Alloc.ID, postponed.Until.Sub(now))
 	}
-	for _, replica := range changes.Place {
+	for replica := range changes.Replicas() {
 		add("%s", describe(&replica))
 	}
 	if changes.Unlisted > 0 {

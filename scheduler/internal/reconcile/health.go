@@ -76,10 +76,13 @@ func hasServices(group *structs.TaskGroup) bool {
 }
 
 func (r *reconciler) health(alloc *structs.Allocation) Health {
-	if alloc.ClientStatus != structs.AllocClientUnknown && !alloc.Ended() && isDown(r.nodes.Node(alloc.NodeID)) {
+	if alloc.ClientStatus != structs.AllocClientUnknown && !alloc.Ended() && isDown(r.node(alloc.NodeID)) {
 		return Gone
 	}
-	return r.services.HealthOf(alloc)
+	if r.lastHealth.of != alloc { // several rules ask, and services cost a look-up
+		r.lastHealth.of, r.lastHealth.is = alloc, r.services.HealthOf(alloc)
+	}
+	return r.lastHealth.is
 }
 
 // isUnavailable reports whether a replica counts against a max_parallel because it does not

@@ -1,6 +1,10 @@
 package reconcile
 
-import structs "github.com/berth-scheduler/berth/nomad-structs"
+import (
+	"slices"
+
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
 
 // HoldCause is why replicas are not as their job says, though none of them lacks a node. The names are stable.
 type HoldCause string
@@ -22,6 +26,12 @@ const (
 	HeldBySilentNode    HoldCause = "NodeSilent"
 	HeldForUpgrade      HoldCause = "UpgradeNeeded"
 )
+
+// holdCauses are those that a single slot can have. Each has a mark.
+var holdCauses = [...]HoldCause{
+	HeldForPromotion, HeldByPause, HeldByFailure, HeldForPredecessor, HeldForAttachment,
+	HeldForReschedule, HeldAfterNodeFaults, HeldOutOfAttempts, HeldBySilentNode, HeldForUpgrade,
+}
 
 var holdMessages = map[HoldCause]string{
 	HeldForPace:         "to be updated once enough of the others serve, by the update block's max_parallel",
@@ -53,13 +63,17 @@ func (c *Changes) hold(cause HoldCause, replicas int) {
 	c.Holds[cause] += replicas
 }
 
+func (d *decision) hold(cause HoldCause) {
+	d.mark(firstHold + mark(slices.Index(holdCauses[:], cause)))
+}
+
 // holdWithheld notes an allocation that its node has yet to be told of.
-func (c *Changes) holdWithheld(alloc *structs.Allocation) {
+func (d *decision) holdWithheld(alloc *structs.Allocation) {
 	switch alloc.Phase() {
 	case structs.PhaseBlocked:
-		c.hold(HeldForPredecessor, 1)
+		d.hold(HeldForPredecessor)
 	case structs.PhaseAttaching:
-		c.hold(HeldForAttachment, 1)
+		d.hold(HeldForAttachment)
 	}
 }
 

@@ -2,29 +2,44 @@ package reconcile
 
 import (
 	"cmp"
-	"maps"
 	"math"
 	"slices"
+	"sort"
 
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-// indexes are the replica indexes that a group keeps. They are 0 to count-1 unless a
+// indexes says which replica indexes a group keeps. They are 0 to count-1 unless a
 // scale-down has kept higher ones. They follow from the allocations alone, and
 // there is a choice only while more indexes are in use than the group may have.
 type indexes struct {
-	// below is the bound under which every index is kept.
-	below int
-	// above has the others that are kept.
-	above map[int]bool
-	// extra has those of above that exceed the count. They stay, at their
-	// own version, until the job's version has proved itself.
-	extra map[int]bool
+	// below is the bound under which every index is kept, unless it is dropped.
+	below      int
+	inUseBelow int
+	// oldest is the oldest version that the group has an allocation of that is not told to stop.
+	oldest uint64
+	// choice is what the slots' roles rest on. Its zero value has them chosen again.
+	choice choice
 }
+
+type choice struct {
+	made, deferred bool
+	oldestRunning  uint64
+}
+
+// role is what the choice among too many indexes has made of one.
+type role uint8
+
+const (
+	ordinary role = iota
+	// extra exceeds the count. It stays, at its own version, until the job's version has proved itself.
+	extra
+	dropped
+)
 
 // occupant is the allocation that best stands for an index that is in use.
 type occupant struct {
-	alloc    *structs.Allocation
+	alloc    *structs.Allocation // nil if it is not in use
 	health   Health
 	draining bool
 	outdated bool
@@ -64,102 +79,260 @@ func hasFixedIndexes(job *structs.Job, group *structs.TaskGroup) bool {
 	})
 }
 
-func (r *reconciler) chooseIndexes(allocs []*structs.Allocation) indexes {
-	count := *r.group.Count
-	if !slices.ContainsFunc(allocs, func(a *structs.Allocation) bool { return a.Index >= count && !stoppedForGood(a) }) {
-		return indexes{below: count}
+// keeps reports whether the group wants a replica at a slot's index.
+func (r *reconciler) keeps(s *slot) bool {
+	if s.role != ordinary {
+		return s.role == extra
 	}
-	occupants, keep := r.occupants(allocs), count
-	if r.defersCount(occupants) {
-		keep = max(count, r.formerCount(occupants))
-	}
-	chosen := indexes{above: map[int]bool{}, extra: map[int]bool{}}
-	switch {
-	case hasFixedIndexes(r.job, r.group):
-		chosen.below = count
-		for _, o := range occupants {
-			if index := o.alloc.Index; index >= count && index < keep {
-				chosen.above[index], chosen.extra[index] = true, true
-			}
-		}
-	case len(occupants) < count:
-		// The lowest free indexes make up the count.
-		chosen.below = count
-		for _, o := range slices.Backward(occupants) {
-			if o.alloc.Index >= chosen.below {
-				chosen.above[o.alloc.Index] = true
-				chosen.below--
-			}
-		}
-	default:
-		occupants = r.best(occupants, keep)
-		slices.SortStableFunc(occupants, r.nearerToVersion)
-		for i, o := range occupants {
-			chosen.above[o.alloc.Index] = true
-			if i >= count {
-				chosen.extra[o.alloc.Index] = true
-			}
-		}
-	}
-	return chosen
+	return int(s.position) < r.below || s.occupant.alloc != nil && !r.fixed
 }
 
-// occupants returns one for each index that has a replica or awaits a replacement, by index.
-func (r *reconciler) occupants(allocs []*structs.Allocation) []occupant {
-	byIndex, last := map[int]occupant{}, map[int]*structs.Allocation{}
+func (r *reconciler) countsIndexes() bool { return r.group != nil && r.byNode == nil }
+
+// followOldest has the indexes beyond the count looked at again once the others have moved on.
+func (r *reconciler) followOldest() {
 	oldest := uint64(math.MaxUint64)
+	for _, v := range r.versions {
+		if v.wanted > 0 {
+			oldest = min(oldest, v.modifyIndex)
+		}
+	}
+	if oldest == r.oldest || !r.countsIndexes() {
+		return
+	}
+	r.oldest = oldest
+	for index := *r.group.Count; index < r.swept; index++ {
+		if s := r.slots[index]; s.occupant.alloc == nil || s.occupant.alloc.ToldToStop() {
+			r.noteChange(s)
+		}
+	}
+}
+
+// findOccupant brings a slot's occupant up to date. An index is in use if it has a replica or awaits a replacement.
+func (r *reconciler) findOccupant(s *slot) {
+	if s.epoch != r.epoch {
+		s.occupant, s.role, s.changed = occupant{}, ordinary, true
+	}
+	if !s.changed || s.canary || !r.countsIndexes() {
+		return
+	}
+	was := s.occupant.alloc != nil
+	s.occupant, s.changed = r.occupantAmong(s.allocs), false
+	is := s.occupant.alloc != nil
+	// The going of one that was dropped leaves the others as they were chosen.
+	if is || was && (s.role != dropped || r.choice.deferred) {
+		r.choice = choice{}
+	}
+	if !is {
+		s.role = ordinary
+	}
+	switch {
+	case was == is, int(s.position) >= r.below:
+	case is:
+		r.inUseBelow++
+	default:
+		r.inUseBelow--
+	}
+}
+
+func (r *reconciler) occupantAmong(allocs []*structs.Allocation) (best occupant) {
+	var last *structs.Allocation
 	for _, alloc := range allocs {
 		if alloc.ToldToStop() {
 			if alloc.NextAllocation == "" {
-				last[alloc.Index] = newer(last[alloc.Index], alloc)
+				last = newer(last, alloc)
 			}
 			continue
 		}
-		oldest = min(oldest, alloc.JobModifyIndex)
-		next := r.occupantOf(alloc)
-		if other, taken := byIndex[alloc.Index]; !taken || next.compare(other) < 0 {
-			byIndex[alloc.Index] = next
+		if next := r.occupantOf(alloc); best.alloc == nil || next.compare(best) < 0 {
+			best = next
 		}
 	}
-	for index, alloc := range last {
-		// Nothing marks an index that was dropped while it was empty, but the others have moved on since.
-		group := alloc.Group()
-		dropped := oldest != math.MaxUint64 && alloc.JobModifyIndex < oldest &&
-			index >= *r.group.Count && index < *group.Count && group.Disconnect == nil
-		if _, taken := byIndex[index]; !taken && !stoppedForGood(alloc) && !dropped {
-			byIndex[index] = r.occupantOf(alloc)
+	if best.alloc != nil || last == nil || stoppedForGood(last) {
+		return best
+	}
+	// Nothing marks an index that was dropped while it was empty, but the others have moved on since.
+	group := last.Group()
+	movedOn := r.oldest != math.MaxUint64 && last.JobModifyIndex < r.oldest
+	if movedOn && last.Index >= *r.group.Count && last.Index < *group.Count && group.Disconnect == nil {
+		return occupant{}
+	}
+	return r.occupantOf(last)
+}
+
+// markOccupant notes what chooseIndexes must know of a slot.
+func (r *reconciler) markOccupant(s *slot) {
+	o := s.occupant
+	if o.alloc == nil {
+		return
+	}
+	r.mark(inUse)
+	if int(s.position) >= *r.group.Count {
+		r.mark(inUseAboveCount)
+	}
+	switch s.role {
+	case extra:
+		r.mark(extraSlot)
+	case dropped:
+		r.mark(droppedSlot)
+	}
+	if !r.unfinished {
+		return
+	}
+	if !o.alloc.ToldToStop() {
+		r.mark(occupantWanted)
+	}
+	switch {
+	case !r.runsSameTasks(o.alloc):
+		if o.health > Gone {
+			r.mark(occupantToReplace)
+		}
+	case o.health == Serving, *o.alloc.Group().Count > *r.group.Count: // in which case the count fell by itself
+		r.mark(occupantProves)
+	}
+}
+
+// chooseIndexes marks the slots as dirty that the group begins or ceases to keep.
+func (r *reconciler) chooseIndexes() {
+	if !r.countsIndexes() {
+		return
+	}
+	count := *r.group.Count
+	next := choice{made: true, deferred: r.total(inUseAboveCount) > 0 && r.defersCount()}
+	hasChoice := next.deferred
+	if !r.fixed {
+		r.keepFree(max(0, count-r.total(inUse)))
+		hasChoice = r.total(inUse) > count
+	}
+	if !hasChoice {
+		r.choice = choice{}
+		if r.totalOf(extraSlot, droppedSlot) > 0 {
+			r.assign(r.slotsInUse(), ordinary)
+		}
+		return
+	}
+	if next.deferred {
+		next.oldestRunning = r.context.oldestRunningVersion()
+	}
+	if next != r.choice {
+		r.choice = next
+		r.assignRoles(count)
+	}
+}
+
+// keepFree moves the bound until so many free indexes are below it: the lowest make up the count.
+func (r *reconciler) keepFree(wanted int) {
+	for {
+		lacking := wanted - (r.below - r.inUseBelow)
+		index, step := r.below, 1
+		if lacking < 0 {
+			index, step = r.below-1, -1
+		}
+		switch {
+		case lacking == 0:
+			return
+		case index >= len(r.slots):
+			r.below = max(r.below+lacking, len(r.slots))
+			continue
+		case r.slots[index].occupant.alloc != nil:
+			r.inUseBelow += step
+		default:
+			r.markDirty(r.slots[index])
+		}
+		r.below += step
+	}
+}
+
+func (r *reconciler) slotsInUse() []*slot {
+	used := make([]*slot, 0, r.total(inUse))
+	for _, s := range r.slots {
+		if s.occupant.alloc != nil {
+			used = append(used, s)
 		}
 	}
-	return slices.SortedFunc(maps.Values(byIndex), func(a, b occupant) int { return a.alloc.Index - b.alloc.Index })
+	return used
+}
+
+func (r *reconciler) assign(slots []*slot, to role) {
+	for _, s := range slots {
+		if s.role != to {
+			s.role = to
+			r.markDirty(s)
+		}
+	}
+}
+
+// assignRoles chooses among more indexes than the group may have. It is the one rule that reads every slot.
+func (r *reconciler) assignRoles(count int) {
+	used, keep := r.slotsInUse(), count
+	if r.choice.deferred {
+		keep = max(count, r.formerCount(used))
+	}
+	if r.fixed {
+		from := func(index int) int {
+			return sort.Search(len(used), func(i int) bool { return int(used[i].position) >= index })
+		}
+		r.assign(used[from(count):from(keep)], extra)
+		r.assign(used[from(keep):], ordinary)
+		return
+	}
+	kept := r.dropWorst(used, keep)
+	if len(kept) > count {
+		slices.SortStableFunc(kept, func(a, b *slot) int { return r.nearerToVersion(a.occupant, b.occupant) })
+	}
+	r.assign(kept[:count], ordinary)
+	r.assign(kept[count:], extra)
 }
 
 func (r *reconciler) occupantOf(alloc *structs.Allocation) occupant {
-	node := r.nodes.Node(alloc.NodeID)
+	node := r.node(alloc.NodeID)
 	return occupant{alloc: alloc, health: r.health(alloc), draining: node != nil && node.Draining(), outdated: !r.updatesInPlace(alloc)}
 }
 
-// best returns as many occupants as keep allows. Among equals, the
+// dropWorst returns as many of the slots as keep allows. Among equals, the
 // group's spreads and affinities decide, and then the lower index.
-func (r *reconciler) best(occupants []occupant, keep int) []occupant {
-	if len(occupants) <= keep || keep == 0 {
-		return occupants[:min(keep, len(occupants))]
+func (r *reconciler) dropWorst(used []*slot, keep int) []*slot {
+	if len(used) <= keep {
+		return used
 	}
-	slices.SortStableFunc(occupants, occupant.compare)
-	marginal := occupants[keep]
-	if marginal.health < Pending { // where they ran no longer matters
-		return occupants[:keep]
+	sortByMerit(used)
+	marginal := used[keep].occupant
+	if keep == 0 || marginal.health < Pending { // where they ran no longer matters
+		r.assign(used[keep:], dropped)
+		return used[:keep]
 	}
-	var better, equal []*structs.Allocation
-	for _, o := range occupants {
-		if order := o.compare(marginal); order < 0 {
-			better = append(better, o.alloc)
-		} else if order == 0 {
-			equal = append(equal, o.alloc)
+	better := sort.Search(len(used), func(i int) bool { return used[i].occupant.compare(marginal) >= 0 })
+	worse := sort.Search(len(used), func(i int) bool { return used[i].occupant.compare(marginal) > 0 })
+	r.assign(used[worse:], dropped)
+	allocs := make([]*structs.Allocation, worse)
+	for i := range allocs {
+		allocs[i] = used[i].occupant.alloc
+	}
+	kept := used[:better]
+	for i, unwanted := range r.nodes().LeastPreferred(allocs[:better], allocs[better:], worse-keep) {
+		if unwanted {
+			r.assign(used[better+i:][:1], dropped)
+		} else {
+			kept = append(kept, used[better+i])
 		}
 	}
-	occupants = occupants[:len(better)+len(equal)]
-	unwanted := r.nodes.LeastPreferred(better, equal, len(occupants)-keep)
-	return slices.DeleteFunc(occupants, func(o occupant) bool { return unwanted[o.alloc] })
+	return kept
+}
+
+// sortByMerit is a stable sort by occupant.compare. There are few distinct occupants, so it takes linear time.
+func sortByMerit(slots []*slot) {
+	var tiers [][]*slot
+	for _, s := range slots {
+		i, found := slices.BinarySearchFunc(tiers, s, func(tier []*slot, s *slot) int { return tier[0].occupant.compare(s.occupant) })
+		if !found {
+			tiers = slices.Insert(tiers, i, nil)
+		}
+		tiers[i] = append(tiers[i], s)
+	}
+	slots = slots[:0]
+	for _, tier := range tiers {
+		slots = append(slots, tier...)
+	}
 }
 
 // nearerToVersion puts first the occupants that the job's version takes while there are
@@ -175,32 +348,20 @@ func (r *reconciler) nearerToVersion(a, b occupant) int {
 
 // defersCount reports whether a lower count must wait, since the version that brings it may yet fail: until
 // its canaries are promoted or, without any, until one replica of its new tasks is healthy.
-func (r *reconciler) defersCount(occupants []occupant) bool {
+func (r *reconciler) defersCount() bool {
 	if r.jobUnpromoted || !r.unfinished {
 		return r.jobUnpromoted
 	}
-	replaces, held := false, 0
-	for _, o := range occupants {
-		if !o.alloc.ToldToStop() {
-			held++
-		}
-		switch {
-		case !r.runsSameTasks(o.alloc):
-			replaces = replaces || o.health > Gone
-		case o.health == Serving, *o.alloc.Group().Count > *r.group.Count: // in which case the count fell by itself
-			return false
-		}
-	}
 	// Once the count has been applied, an index that was dropped while it was empty must not come back.
-	return replaces && held > *r.group.Count
+	return r.total(occupantProves) == 0 && r.total(occupantToReplace) > 0 && r.total(occupantWanted) > *r.group.Count
 }
 
 // formerCount returns the count that the group's replicas last went by.
-func (r *reconciler) formerCount(occupants []occupant) (count int) {
-	for _, o := range occupants {
-		alloc := o.alloc
+func (r *reconciler) formerCount(used []*slot) (count int) {
+	for _, s := range used {
+		alloc := s.occupant.alloc
 		// A replica that is down may have been dropped by a version that the others have since taken on.
-		counts := o.health > Ended || alloc.JobModifyIndex >= r.oldestRunning
+		counts := s.occupant.health > Ended || alloc.JobModifyIndex >= r.choice.oldestRunning
 		if counts && alloc.Job.CreateIndex == r.job.CreateIndex {
 			count = max(count, *alloc.Group().Count)
 		}
@@ -208,37 +369,39 @@ func (r *reconciler) formerCount(occupants []occupant) (count int) {
 	return count
 }
 
-// OldestRunning returns the JobModifyIndex of the oldest version that any of a job's allocations runs, or 0.
-func OldestRunning(allocs []*structs.Allocation) (oldest uint64) {
-	for _, alloc := range allocs {
-		runs := alloc.Live()
-		if runs && !isCanary(alloc) && (oldest == 0 || alloc.JobModifyIndex < oldest) {
-			oldest = alloc.JobModifyIndex
-		}
-	}
-	return oldest
-}
-
+// isExtra reports whether an allocation's index exceeds the count.
 func (r *reconciler) isExtra(alloc *structs.Allocation) bool {
-	return r.indexes.extra[alloc.Index] && !isCanary(alloc)
+	return r.byNode == nil && !isCanary(alloc) && r.slots[alloc.Index].role == extra
 }
 
 // RemovedGroup returns the last form of a group that the job no longer has, with
 // a count of 0, if its replicas stay until the job's canaries are promoted.
-func (c Context) RemovedGroup(allocs []*structs.Allocation) (*structs.Job, *structs.TaskGroup) {
-	if !awaitsPromotion(c.Deployment) {
+func (c *Context) RemovedGroup(name string) (*structs.Job, *structs.TaskGroup) {
+	if c.Job == nil || c.Job.Stop || !awaitsPromotion(c.Deployment) {
 		return nil, nil
 	}
-	var newest *structs.Allocation
-	for _, alloc := range allocs {
-		if alloc.Job.CreateIndex == c.Job.CreateIndex && !stoppedForGood(alloc) && !isCanary(alloc) && alloc.NextAllocation == "" {
-			newest = newer(newest, alloc)
+	g := c.Summary.group(name)
+	if g.newest == nil || g.newest.Job.CreateIndex != c.Job.CreateIndex {
+		g.newest = g.newestReplica(c.Job)
+	}
+	if g.newest == nil {
+		return nil, nil
+	}
+	group := *g.newest.Group()
+	group.Count = new(0)
+	return g.newest.Job, &group
+}
+
+func (g *groupSummary) newestReplica(job *structs.Job) (newest *structs.Allocation) {
+	for _, s := range g.slots {
+		if s == nil {
+			continue
+		}
+		for _, alloc := range s.allocs {
+			if alloc.Job.CreateIndex == job.CreateIndex && !stoppedForGood(alloc) && alloc.NextAllocation == "" {
+				newest = newer(newest, alloc)
+			}
 		}
 	}
-	if newest == nil {
-		return nil, nil
-	}
-	group := *newest.Group()
-	group.Count = new(0)
-	return newest.Job, &group
+	return newest
 }

@@ -1,9 +1,8 @@
 package reconcile
 
 import (
-	"cmp"
+	"iter"
 	"math"
-	"slices"
 
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -18,59 +17,64 @@ type allowance struct {
 
 var unlimited = allowance{math.MaxInt32, math.MaxInt32}
 
-// covers returns how many of the replicas, which are in order of health, may go.
-func (a allowance) covers(replicas []Replica) int {
-	idle := slices.IndexFunc(replicas, func(r Replica) bool { return r.health > Failing })
-	if idle < 0 {
-		idle = len(replicas)
-	}
-	return max(0, min(len(replicas), a.any, idle+max(0, a.serving)))
+// queue is a group's updates or its migrations, which go in order of health.
+type queue struct {
+	first   mark
+	waiting int
+	idle    int // those that do not serve
+	allowed int
+}
+
+func (r *reconciler) queueOf(first mark) queue {
+	return queue{first: first, waiting: r.totalOf(first, first.at(Serving)), idle: r.totalOf(first, first.at(Failing))}
+}
+
+func (r *reconciler) inLine(q queue, from, to int) iter.Seq[listed] {
+	return part(r.list(q.first, q.first.at(Serving)), from, to)
+}
+
+// covers returns how many of a queue may go.
+func (a allowance) covers(q queue) int {
+	return max(0, min(q.waiting, a.any, q.idle+max(0, a.serving)))
 }
 
 // pace lets as many updates and migrations go ahead as the group can spare replicas.
-// It lists at most limit migrations as fallbacks, and returns the updates that must wait.
-func (r *reconciler) pace(limit int) (waiting []Replica) {
-	if len(r.updates)+len(r.migrations) == 0 {
-		return nil
+func (c *Changes) pace(fresh int) {
+	r := c.r
+	c.migrations, c.updates = r.queueOf(migrating), r.queueOf(outdated)
+	if c.updates.waiting+c.migrations.waiting == 0 {
+		return
 	}
-	r.Paced = true
-	r.Outdated = r.updates
-	r.WatchesUnproven = r.WatchesUnproven || len(r.migrations) > 0
-	r.sortByHealth(r.migrations)
-	r.sortByHealth(r.updates)
+	c.Paced = true
+	c.WatchesUnproven = c.WatchesUnproven || c.migrations.waiting > 0
+	c.allow(&c.migrations, r.migrationAllowance(), HeldForDrainPace)
+	if c.updates.waiting == 0 {
+		return
+	}
 	mayUpdate := r.updateAllowance()
-	migrations := r.migrationAllowance().covers(r.migrations)
-	r.allow(r.migrations, migrations, HeldForDrainPace)
-	r.fallbacks = r.migrations[migrations:min(migrations+limit, len(r.migrations))]
-	for _, replica := range r.migrations[:migrations] {
-		if r.pacesUpdates() && r.holdsUpUpdates(replica.Previous) { // it is counted already
+	for item := range r.inLine(c.migrations, 0, c.migrations.allowed) {
+		if !r.pacesUpdates() || mayUpdate.any <= 0 {
+			break
+		}
+		if r.holdsUpUpdates(item.alloc) { // it is counted already
 			continue
 		}
 		mayUpdate.any--
-		if replica.health > Failing {
+		if item.mark > migrating.at(Failing) {
 			mayUpdate.serving--
 		}
 	}
-	withoutFresh := mayUpdate.covers(r.updates)
-	mayUpdate.serving -= r.fresh
-	updates := mayUpdate.covers(r.updates)
-	r.allow(r.updates, updates, r.updateHold())
-	r.HeldUpdates = r.updates[updates:withoutFresh]
-	return r.updates[updates:]
+	withoutFresh := mayUpdate.covers(c.updates)
+	mayUpdate.serving -= fresh
+	c.allow(&c.updates, mayUpdate, r.updateHold())
+	c.HeldUpdates = withoutFresh - c.updates.allowed
 }
 
-func (r *reconciler) sortByHealth(replicas []Replica) {
-	for i := range replicas {
-		replicas[i].health = r.health(replicas[i].Previous)
-	}
-	slices.SortStableFunc(replicas, func(a, b Replica) int { return cmp.Compare(a.health, b.health) })
-}
-
-// allow has the first count of the replicas placed. The others wait for a cause.
-func (r *reconciler) allow(replicas []Replica, count int, cause HoldCause) {
-	r.Place = append(r.Place, replicas[:count]...)
-	r.Ignored += len(replicas) - count
-	r.hold(cause, len(replicas)-count)
+// allow has the first of a queue placed. The others wait for a cause.
+func (c *Changes) allow(q *queue, left allowance, cause HoldCause) {
+	q.allowed = left.covers(*q)
+	c.Ignored += q.waiting - q.allowed
+	c.hold(cause, q.waiting-q.allowed)
 }
 
 // pacesUpdates holds for a service even once its deployment has succeeded: an
@@ -86,48 +90,50 @@ func (r *reconciler) updateAllowance() allowance {
 	if !r.pacesUpdates() {
 		return unlimited
 	}
-	policy := r.group.Update
-	left := allowance{*policy.MaxParallel, *policy.MaxParallel - r.missing}
-	for _, alloc := range r.holders {
-		switch {
-		case r.isExtra(alloc):
-		case r.holdsUpUpdates(alloc):
-			left.any--
-			left.serving--
-		case r.isUnavailable(alloc, policy.HealthCheck):
-			left.serving--
-		}
-	}
-	for _, replica := range r.Place {
-		vacant := replica.Previous != nil && replica.Because == 0 // or else its holder is counted above
-		if vacant && (r.has(replica.Previous) || replica.Previous.WhyStopped() == structs.StopUpdated) {
-			left.any--
-		}
-	}
-	return left
+	return r.allowanceOf(*r.group.Update.MaxParallel, updateUnderWay, unavailableForUpdate)
 }
 
 func (r *reconciler) migrationAllowance() allowance {
-	policy := r.group.Migration()
-	if *policy.MaxParallel == 0 || len(r.migrations) == 0 {
+	maxParallel := *r.group.Migration().MaxParallel
+	if maxParallel == 0 {
 		return unlimited
 	}
-	left := allowance{*policy.MaxParallel, *policy.MaxParallel - r.missing}
-	for _, alloc := range r.holders {
-		switch {
-		case r.holdsUpMigrations(alloc):
-			left.any--
-			left.serving--
-		case !isCanary(alloc) && r.isUnavailable(alloc, policy.HealthCheck):
-			left.serving--
-		}
+	return r.allowanceOf(maxParallel, migrationUnderWay, unavailableForMigration)
+}
+
+func (r *reconciler) allowanceOf(maxParallel int, underWay, unavailable mark) allowance {
+	return allowance{maxParallel - r.total(underWay), maxParallel - r.total(missing) - r.total(unavailable)}
+}
+
+// markPace notes what a slot's holder takes of the allowances.
+func (r *reconciler) markPace(holder *structs.Allocation) {
+	switch {
+	case r.unpaced, r.held, !r.pacesUpdates(), r.isExtra(holder):
+	case r.holdsUpUpdates(holder):
+		r.mark(updateUnderWay)
+		r.mark(unavailableForUpdate)
+	case r.isUnavailable(holder, r.group.Update.HealthCheck):
+		r.mark(unavailableForUpdate)
 	}
-	for _, replica := range r.Place {
-		if replica.Previous != nil && replica.Because == 0 {
-			left.any--
-		}
+	switch {
+	case r.job.Type != structs.JobTypeService:
+	case r.holdsUpMigrations(holder):
+		r.mark(migrationUnderWay)
+		r.mark(unavailableForMigration)
+	case !isCanary(holder) && r.isUnavailable(holder, r.group.Migration().HealthCheck):
+		r.mark(unavailableForMigration)
 	}
-	return left
+}
+
+// markVacancy notes what a replica that is wanted takes of the allowances, unless its slot's holder counts for it.
+func (r *reconciler) markVacancy(replica *Replica) {
+	if r.unpaced || replica.Previous == nil || replica.Because != 0 {
+		return
+	}
+	r.mark(migrationUnderWay)
+	if r.has(replica.Previous) || replica.Previous.WhyStopped() == structs.StopUpdated {
+		r.mark(updateUnderWay)
+	}
 }
 
 // holdsUpUpdates counts what earlier versions left down, too, or each new version,
@@ -149,7 +155,7 @@ func (r *reconciler) holdsUpMigrations(alloc *structs.Allocation) bool {
 	switch {
 	case alloc.Ended():
 		return true
-	case r.nodes.Node(alloc.NodeID).Draining(): // it is first in line, unless it is withdrawn
+	case r.node(alloc.NodeID).Draining(): // it is first in line, unless it is withdrawn
 		return alloc.Blocked()
 	case isCanary(alloc) && alloc.PreviousAllocation == "": // it stands in for nobody
 		return false

@@ -15,7 +15,8 @@ import (
 // pluginInUse reports whether an allocation runs a CSI plugin whose volumes are held on its node.
 func (r *reconciler) pluginInUse(alloc *structs.Allocation) bool {
 	return slices.ContainsFunc(alloc.Group().CSIPlugins(), func(plugin *structs.TaskCSIPluginConfig) bool {
-		return r.nodes.UsesPlugin(alloc.NodeID, plugin.ID)
+		r.asksOfPlugins = true
+		return r.nodes().UsesPlugin(alloc.NodeID, plugin.ID)
 	})
 }
 
@@ -25,29 +26,31 @@ func isReplacedPlugin(alloc *structs.Allocation) bool {
 }
 
 // stopReplacedPlugins stops each once nothing on its node needs it, and the slot's holder has taken over.
-func (r *reconciler) stopReplacedPlugins(s *slot) {
+func (r *reconciler) stopReplacedPlugins(s *history) {
 	takenOver := s.holder != nil && r.health(s.holder) > Failing
 	for _, alloc := range s.replacedPlugins {
 		if alloc.Ended() || takenOver && !r.pluginInUse(alloc) {
 			r.stop(alloc, structs.StopMigrated)
 			continue
 		}
-		r.Ignored++
-		r.Paced = true
+		r.mark(ignored)
+		r.mark(paced)
 	}
 }
 
 // replacePlugin asks for a replacement that leaves the allocation running.
 func (r *reconciler) replacePlugin(replica Replica) {
 	replica.Predecessor = nil
-	r.Place = append(r.Place, replica)
+	r.want(replica)
 }
 
 // lacksPlugin reports whether a system job's CSI plugin has ended on a node whose drain cannot finish without it.
-func (r *reconciler) lacksPlugin(s *slot) bool {
+func (r *reconciler) lacksPlugin(s *history) bool {
 	last := cmp.Or(s.holder, s.last)
 	if last == nil || r.job.Type != structs.JobTypeSystem || *r.group.Count == 0 {
 		return false
 	}
-	return r.nodes.MissesPlugin(last) && r.nodes.Feasible(last.NodeID)
+	node := r.node(last.NodeID)
+	r.asksOfPlugins = r.asksOfPlugins || node != nil && node.Draining() && len(r.group.CSIPlugins()) > 0
+	return r.nodes().MissesPlugin(last) && r.nodes().Feasible(last.NodeID)
 }

@@ -29,21 +29,21 @@ func (r *reconciler) reschedule(alloc *structs.Allocation, replica Replica) {
 			return failedAt.Sub(time.Unix(0, event.RescheduleTime)) >= *policy.Interval
 		})
 		if len(history) >= *policy.Attempts {
-			r.Ignored++
-			r.hold(HeldOutOfAttempts, 1)
+			r.mark(ignored)
+			r.hold(HeldOutOfAttempts)
 			return
 		}
 	}
 	delay := nextDelay(policy, attempts, failedAt)
 	if r.postponed(alloc, failedAt.Add(delay)) {
-		r.hold(HeldForReschedule, 1)
+		r.hold(HeldForReschedule)
 		return
 	}
 	replica.Because = structs.StopRescheduled
 	replica.Reschedules = append(slices.Clip(history), structs.RescheduleEvent{
 		RescheduleTime: r.now.UnixNano(), PrevAllocID: alloc.ID, PrevNodeID: alloc.NodeID, Delay: int64(delay),
 	})
-	r.Place = append(r.Place, replica)
+	r.want(replica)
 }
 
 // replaceAfterNodeFault ignores the group's policy, since the job is not to blame. A replica
@@ -62,7 +62,7 @@ func (r *reconciler) replaceAfterNodeFault(alloc *structs.Allocation, replica Re
 		delay = min(delay, time.Second)
 	}
 	if delay > 0 && r.postponed(alloc, failedAt.Add(delay)) {
-		r.hold(HeldAfterNodeFaults, 1)
+		r.hold(HeldAfterNodeFaults)
 		return
 	}
 	faults = append(faults, structs.RescheduleEvent{
@@ -71,7 +71,7 @@ func (r *reconciler) replaceAfterNodeFault(alloc *structs.Allocation, replica Re
 	})
 	replica.Because = structs.StopNodeFault
 	replica.Reschedules = append(alloc.RescheduleAttempts(), faults...)
-	r.Place = append(r.Place, replica)
+	r.want(replica)
 }
 
 // awaitsRepair reports whether a sysbatch job has yet to run on a node that failed it and is not repaired.
@@ -80,7 +80,7 @@ func (r *reconciler) awaitsRepair(alloc *structs.Allocation) bool {
 	if !alloc.NodeFault || r.job.Type != structs.JobTypeSysBatch || *r.group.Count == 0 {
 		return false
 	}
-	return r.nodes.Feasible(alloc.NodeID) && r.nodes.Node(alloc.NodeID).Schedulable()
+	return r.nodes().Feasible(alloc.NodeID) && r.node(alloc.NodeID).Schedulable()
 }
 
 func nextDelay(policy *structs.ReschedulePolicy, history []structs.RescheduleEvent, failedAt time.Time) time.Duration {

@@ -10,7 +10,7 @@ import (
 type rollout struct {
 	// deploymentID is set while the deployment is active.
 	deploymentID string
-	canaries     int
+	canaryCount  int
 	canarying    bool // its canaries are yet to be promoted
 	paused       bool
 	// held is set while the new version may not take the place of the old one.
@@ -27,7 +27,7 @@ func rolloutOf(deployment *structs.Deployment, group *structs.TaskGroup) (r roll
 	part, paced := deployment.TaskGroups[group.Name]
 	if paced && deployment.Active() {
 		r.deploymentID = deployment.ID
-		r.canaries = part.DesiredCanaries
+		r.canaryCount = part.DesiredCanaries
 		r.canarying = part.NeedsPromotion()
 		r.paused = deployment.Status == structs.DeploymentPaused
 	}
@@ -56,26 +56,25 @@ func Paced(job *structs.Job, group *structs.TaskGroup) bool {
 // Canaries returns how many a new deployment of a paced group starts with: none unless a running
 // allocation has to be replaced. A group that has none replaces those of the groups that the job
 // has removed, since it may be one of them by another name.
-func Canaries(job *structs.Job, group *structs.TaskGroup, byGroup map[string][]*structs.Allocation, nodes Nodes) int {
-	if *group.Update.Canary == 0 || job.Type != structs.JobTypeService {
+func (c *Context) Canaries(group *structs.TaskGroup, nodes func() Nodes) int {
+	if *group.Update.Canary == 0 || c.Job.Type != structs.JobTypeService {
 		return 0
 	}
-	r, own := newReconciler(job, group, nodes), byGroup[group.Name]
-	replaces := slices.ContainsFunc(own, func(alloc *structs.Allocation) bool {
-		return isRunningReplica(alloc) && !r.updatesInPlace(alloc)
-	})
-	if replaces || !slices.ContainsFunc(own, isRunningReplica) && removesRunningGroup(job, byGroup) {
+	own := c.Summary.group(group.Name)
+	replaces := slices.ContainsFunc(own.versions, func(v version) bool { return v.running > 0 && !runsAs(v.job, c.Job, group) })
+	for nodeID := range own.runningOn {
+		replaces = replaces || !nodes().Feasible(nodeID)
+	}
+	if replaces || len(own.runningOn) == 0 && c.removesRunningGroup() {
 		return *group.Update.Canary
 	}
 	return 0
 }
 
-func removesRunningGroup(job *structs.Job, byGroup map[string][]*structs.Allocation) bool {
-	runs := func(alloc *structs.Allocation) bool {
-		return isRunningReplica(alloc) && alloc.Job.CreateIndex == job.CreateIndex
-	}
-	for name, allocs := range byGroup {
-		if job.LookupTaskGroup(name) == nil && slices.ContainsFunc(allocs, runs) {
+func (c *Context) removesRunningGroup() bool {
+	runs := func(v version) bool { return v.running > 0 && v.job.CreateIndex == c.Job.CreateIndex }
+	for name, g := range c.Summary.groups {
+		if slices.ContainsFunc(g.versions, runs) && c.Job.LookupTaskGroup(name) == nil {
 			return true
 		}
 	}
@@ -110,58 +109,46 @@ func stoppedForGood(alloc *structs.Allocation) bool {
 	return cause == structs.StopNotNeeded || cause == structs.StopJobStopped
 }
 
-// reconcileCanaries gives canaries slots of their own, and returns the other allocations.
-// Once promoted, a canary takes the ordinary slot of its index.
-func (r *reconciler) reconcileCanaries(allocs []*structs.Allocation, limit int) []*structs.Allocation {
-	if !r.canarying && !slices.ContainsFunc(allocs, isCanary) {
-		return allocs
-	}
-	var others, canaries []*structs.Allocation
-	for _, alloc := range allocs {
+// decideCanary decides the slot of a canary. Once promoted, a canary takes the ordinary slot of its index.
+func (r *reconciler) decideCanary(s *slot) {
+	wanted := r.canarying && int(s.position) < r.canaryCount
+	for _, alloc := range s.allocs {
 		switch {
-		case !isCanary(alloc):
-			others = append(others, alloc)
-		case r.canarying && r.has(alloc) && alloc.Index < r.canaries:
-			canaries = append(canaries, alloc)
-		case !r.lose(alloc, r.nodes.Node(alloc.NodeID)):
+		case wanted && r.has(alloc):
+			r.addToHistory(&r.history, alloc)
+		case !r.lose(alloc, r.node(alloc.NodeID)):
 			r.stop(alloc, structs.StopCanaryDropped)
 		}
 	}
-	slots := slotsFor(canaries, r.canaries)
-	canary := &structs.Rollout{DeploymentID: r.deploymentID, Canary: true}
-	for _, alloc := range canaries {
-		r.addToSlot(&slots[alloc.Index], alloc)
+	if wanted && (!r.paused || r.history.holder != nil) {
+		r.fill(&r.history, r.canaryAt(int(s.position)))
 	}
-	for index := range slots {
-		if s := &slots[index]; !r.paused || s.holder != nil {
-			r.fill(s, Replica{Index: index, Rollout: canary})
-		}
-	}
-	if r.canarying && !r.paused {
-		r.addFresh(Replica{Index: len(slots), Rollout: canary}, r.canaries, limit)
-	}
-	return others
 }
 
-// assignRollouts gives each new replica its version, and has its node report its health if anything waits for that.
-func (r *reconciler) assignRollouts() {
-	var inDeployment, inDrain *structs.Rollout
-	if len(r.migrations) > 0 || len(r.updates) > 0 && r.pacesUpdates() && !r.unfinished {
-		inDrain = &structs.Rollout{}
+func (r *rollout) canaryAt(index int) Replica {
+	return Replica{Index: index, Rollout: &structs.Rollout{DeploymentID: r.deploymentID, Canary: true}}
+}
+
+// chooseRollouts has the nodes of new replicas report their health if anything waits for that.
+func (c *Changes) chooseRollouts() {
+	r := c.r
+	if c.migrations.waiting > 0 || c.updates.waiting > 0 && r.pacesUpdates() && !r.unfinished {
+		c.inDrain = &structs.Rollout{}
 	}
-	inDeployment = inDrain
+	c.inDeployment = c.inDrain
 	if r.deploymentID != "" && !r.canarying {
-		inDeployment = &structs.Rollout{DeploymentID: r.deploymentID}
+		c.inDeployment = &structs.Rollout{DeploymentID: r.deploymentID}
 	}
-	for _, replicas := range [][]Replica{r.Place, r.fallbacks, r.HeldUpdates} {
-		for i := range replicas {
-			switch replica := &replicas[i]; {
-			case replica.Canary():
-			case replica.Previous != nil && r.retains(replica.Previous):
-				replica.Retained, replica.Rollout = true, inDrain
-			default:
-				replica.Rollout = inDeployment
-			}
-		}
+}
+
+// withVersion gives a new replica its version and its rollout.
+func (c *Changes) withVersion(replica Replica) Replica {
+	switch {
+	case replica.Canary():
+	case replica.Previous != nil && c.r.retains(replica.Previous):
+		replica.Retained, replica.Rollout = true, c.inDrain
+	default:
+		replica.Rollout = c.inDeployment
 	}
+	return replica
 }

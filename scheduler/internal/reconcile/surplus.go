@@ -2,49 +2,87 @@ package reconcile
 
 import (
 	"cmp"
+	"iter"
 	"slices"
 
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-// stopSurplus stops the allocations whose indexes the group does not keep.
-func (r *reconciler) stopSurplus(surplus []*structs.Allocation) {
-	if len(surplus)+len(r.indexes.extra) == 0 {
-		return
-	}
-	r.Tentative = slices.ContainsFunc(surplus, mayAwaitReplacement)
-	spared := r.spare(surplus)
-	underWay := slices.ContainsFunc(r.holders, r.unproven)
-	var mayYield []*structs.Allocation
-	for _, alloc := range surplus {
-		switch node := r.nodes.Node(alloc.NodeID); {
+// stopSurplus stops the allocations of an index that the group does not keep.
+func (r *reconciler) stopSurplus(s *slot) {
+	isService := r.job.Type == structs.JobTypeService
+	for _, alloc := range s.allocs {
+		if mayAwaitReplacement(alloc) {
+			r.mark(awaitsReplacement)
+		}
+		unreleased := false
+		switch node := r.node(alloc.NodeID); {
 		case r.lose(alloc, node):
-		case spared[alloc]:
-			mayYield = append(mayYield, alloc)
-			r.Live = append(r.Live, alloc)
-			r.Leaving = append(r.Leaving, alloc)
-			r.Ignored++
-			r.hold(HeldAsCover, 1)
-		case !alloc.ToldToStop() && r.job.Type == structs.JobTypeService:
+		case isService && r.fixed && r.health(alloc) > Failing: // other groups have kept their best already
+			r.markStop(mayCover.at(r.health(alloc)), Stop{Alloc: alloc, Cause: structs.StopNotNeeded})
+		case isService && !alloc.ToldToStop():
 			// One that has exited is told to stop too, or it would go on occupying its index.
-			r.Stop = append(r.Stop, Stop{Alloc: alloc, Cause: structs.StopNotNeeded})
-			underWay = underWay || !alloc.Released
+			r.markStop(toStop, Stop{Alloc: alloc, Cause: structs.StopNotNeeded})
+			unreleased = !alloc.Released
 		default:
 			r.stop(alloc, structs.StopNotNeeded)
-			underWay = underWay || !alloc.Released && !isDown(node)
+			unreleased = !alloc.Released && !isDown(node)
+		}
+		if unreleased {
+			r.mark(unsettled)
 		}
 	}
-	for _, alloc := range r.holders {
-		if r.isExtra(alloc) && !r.jobUnpromoted && !alloc.Ended() {
-			mayYield = append(mayYield, alloc)
+}
+
+// markHolder notes what a slot's holder means for the replicas beyond the count.
+func (r *reconciler) markHolder(holder *structs.Allocation) {
+	if r.byNode != nil {
+		return
+	}
+	if r.unproven(holder) {
+		r.mark(unsettled)
+	}
+	health := r.health(holder)
+	if health > Failing {
+		r.mark(servingHolder)
+	}
+	switch {
+	case isCanary(holder):
+	case !r.isExtra(holder):
+		r.mark(keptHolder.at(health))
+	case !r.jobUnpromoted && !holder.Ended():
+		r.markAlloc(mayYield, holder)
+	}
+}
+
+// settleSurplus decides which of the replicas beyond the count run on, and stops the others.
+func (c *Changes) settleSurplus(fresh int) {
+	r := c.r
+	covers, spared := r.totalOf(mayCover, mayCover.at(Serving)), r.spare(fresh)
+	for item := range part(r.covers(), 0, spared) {
+		c.Spared = append(c.Spared, item.alloc)
+	}
+	c.Stopped += covers - spared
+	c.Ignored += spared
+	c.hold(HeldAsCover, spared)
+	c.hold(HeldUntilProven, r.total(extraSlot))
+	c.HasExtras = r.total(extraSlot) > 0
+	c.Tentative = r.total(awaitsReplacement) > 0
+	if spared > 0 || c.HasExtras {
+		c.Paced, c.WatchesUnproven, c.Tentative = true, true, true
+	}
+}
+
+// covers yields the replicas beyond the count that could stand in for one within it, the best first.
+func (r *reconciler) covers() iter.Seq[listed] {
+	return func(yield func(listed) bool) {
+		for health := Serving; health > Failing; health-- {
+			for item := range r.list(mayCover.at(health), mayCover.at(health)) {
+				if !yield(item) {
+					return
+				}
+			}
 		}
-	}
-	r.HasExtras = len(r.indexes.extra) > 0
-	if len(spared) > 0 || r.HasExtras {
-		r.Paced, r.WatchesUnproven, r.Tentative = true, true, true
-	}
-	if !underWay && !r.held {
-		r.offerToYield(mayYield)
 	}
 }
 
@@ -53,56 +91,44 @@ func mayAwaitReplacement(alloc *structs.Allocation) bool {
 	return alloc.ToldToStop() && alloc.NextAllocation == "" && !stoppedForGood(alloc)
 }
 
-// offerToYield lists replicas beyond the count that may be stopped for the room of those within it.
-func (r *reconciler) offerToYield(mayYield []*structs.Allocation) {
-	slices.SortFunc(mayYield, r.leastServingFirst)
-	for _, alloc := range mayYield {
-		r.Yield = append(r.Yield, Stop{Alloc: alloc, Cause: structs.StopNotNeeded})
+// Yield lists replicas beyond the count, of which atOnce may be stopped if none of those within it finds room.
+func (c *Changes) Yield() (stops []Stop, atOnce int) {
+	r := c.r
+	underWay := r.total(unsettled) > 0 || r.totalOf(mayCover, mayCover.at(Serving)) > len(c.Spared)
+	if underWay || r.held {
+		return nil, 0
 	}
-	r.YieldAtOnce = 1
-	if r.deploymentID != "" {
-		r.YieldAtOnce = *r.group.Update.MaxParallel
-	}
-	if hasFixedIndexes(r.job, r.group) { // no other replica can do the work of one that waits
-		return
-	}
-	short := *r.group.Count
-	for _, holder := range r.holders {
-		if r.health(holder) > Failing {
-			short--
-		}
-	}
+	allocs := slices.AppendSeq(slices.Clone(c.Spared), r.allocsOf(mayYield))
+	slices.SortFunc(allocs, r.leastServingFirst)
 	idle := 0
-	for _, alloc := range mayYield {
+	for _, alloc := range allocs {
+		stops = append(stops, Stop{Alloc: alloc, Cause: structs.StopNotNeeded})
 		if r.health(alloc) <= Failing {
 			idle++
 		}
 	}
-	if mayServe := max(0, r.YieldAtOnce-max(0, short)); mayServe < r.YieldAtOnce {
-		r.Yield = r.Yield[:min(len(r.Yield), idle+mayServe)]
+	atOnce = 1
+	if r.deploymentID != "" {
+		atOnce = *r.group.Update.MaxParallel
 	}
+	if r.fixed { // no other replica can do the work of one that waits
+		return stops, atOnce
+	}
+	short := *r.group.Count - r.total(servingHolder)
+	if mayServe := max(0, atOnce-max(0, short)); mayServe < atOnce {
+		stops = stops[:min(len(stops), idle+mayServe)]
+	}
+	return stops, atOnce
 }
 
-// spare returns the surplus allocations that run on, each in place of a kept index that
-// serves less. That is for fixed indexes: other groups have kept their best already.
-func (r *reconciler) spare(surplus []*structs.Allocation) map[*structs.Allocation]bool {
-	if r.job.Type != structs.JobTypeService || !hasFixedIndexes(r.job, r.group) {
-		return nil
-	}
-	candidates := slices.DeleteFunc(slices.Clone(surplus), func(alloc *structs.Allocation) bool { return r.health(alloc) <= Failing })
-	slices.SortFunc(candidates, func(a, b *structs.Allocation) int { return r.leastServingFirst(b, a) })
-	kept := slices.Repeat([]Health{Gone}, min(r.missing+r.fresh, len(candidates)))
-	for _, holder := range r.holders {
-		if !isCanary(holder) && !r.isExtra(holder) {
-			kept = append(kept, r.health(holder))
-		}
-	}
-	slices.Sort(kept)
-	spared := map[*structs.Allocation]bool{}
-	for i, alloc := range candidates[:min(len(candidates), len(kept))] {
-		if r.health(alloc) > kept[i] {
-			spared[alloc] = true
-		}
+// spare returns how many of covers run on, each in place of a kept index that serves less.
+// The best of them is matched with the worst of those, and so on.
+func (r *reconciler) spare(fresh int) (spared int) {
+	atLeast := 0 // the covers with this health or a better one
+	for health := Serving; health > Failing; health-- {
+		atLeast += r.total(mayCover.at(health))
+		worse := r.total(missing) + fresh + r.totalOf(keptHolder, keptHolder.at(health-1))
+		spared = max(spared, min(atLeast, worse))
 	}
 	return spared
 }

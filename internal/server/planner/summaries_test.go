@@ -1,0 +1,80 @@
+package planner
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"reflect"
+	"slices"
+
+	"github.com/berth-scheduler/berth/internal/server/state"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+	"github.com/berth-scheduler/berth/scheduler"
+)
+
+// keepSummaries has the planner keep a summary of every job, however small. For
+// every third choice it works on them in small slices, between which the state changes.
+func (w *world) keepSummaries(choice uint64) {
+	w.planner.summaries.keepFrom = 0
+	if choice%3 == 0 {
+		w.planner.summaries.effort = 3
+	}
+}
+
+// checkSummaries compares the plan that each kept summary gives with the plan of a full recount.
+// It leaves alone those that are between two slices, which it would finish.
+func (w *world) checkSummaries() {
+	p := w.planner
+	random := p.random
+	defer func() { p.random = random }()
+	byID := func(a, b state.JobKey) int { return cmp.Compare(a.ID, b.ID) }
+	for _, key := range slices.SortedFunc(maps.Keys(p.summaries.byJob), byID) {
+		kept := p.summaries.byJob[key]
+		var job *structs.Job
+		if record := p.snapshot.Job(key); record != nil {
+			job = record.Runnable()
+		}
+		if !kept.loaded || kept.deploymentID != "" || !kept.Suits(job) {
+			continue
+		}
+		plan := func(summary *scheduler.Summary) *scheduler.Plan {
+			p.random = rand.NewChaCha8([32]byte{})
+			plan := p.schedule(key, scheduler.Request{Job: job, Summary: summary, Now: w.now, Limit: planLimit})
+			if job == nil || job.Stop { // then a summary suits whatever the job's type, which decides the order
+				slices.SortFunc(plan.Stop, func(a, b scheduler.Stop) int { return cmp.Compare(a.Alloc.ID, b.Alloc.ID) })
+			}
+			return plan
+		}
+		got, want := decisionsOf(plan(kept.Summary)), decisionsOf(plan(nil))
+		if count := len(slices.Collect(p.snapshot.JobAllocs(key))); kept.Len() != count {
+			w.t.Fatalf("the summary of %s has %d allocations at index %d, and the state %d", key.ID, kept.Len(), p.snapshot.Index(), count)
+		}
+		for name := range want {
+			if !reflect.DeepEqual(got[name], want[name]) {
+				w.t.Fatalf("the summary of %s gives other %s than a recount at index %d:\n%s\n%s",
+					key.ID, name, p.snapshot.Index(), asJSON(got[name]), asJSON(want[name]))
+			}
+		}
+	}
+}
+
+// decisionsOf returns a plan's exported fields, by name.
+func decisionsOf(plan *scheduler.Plan) map[string]any {
+	fields := map[string]any{}
+	for field, value := range reflect.ValueOf(plan).Elem().Fields() {
+		if field.IsExported() {
+			fields[field.Name] = value.Interface()
+		}
+	}
+	return fields
+}
+
+func asJSON(value any) string {
+	encoded, err := json.Marshal(value)
+	if err != nil {
+		return fmt.Sprint(value)
+	}
+	return string(encoded)
+}
