@@ -30,6 +30,7 @@ type AllocationStub struct {
 	DeploymentID          string                 `json:",omitempty"`
 	DeploymentStatus      *AllocDeploymentStatus `json:",omitempty"`
 	PreemptedByAllocation string                 `json:",omitempty"`
+	Disk                  *structs.DiskTransfer  `json:",omitempty"`
 	CreateIndex           uint64
 	ModifyIndex           uint64
 	CreateTime            int64

@@ -143,7 +143,7 @@ func allocFields(s *cli.Session, alloc *api.Allocation) (t cli.Table) {
 	addID("Preempted By Alloc", alloc.PreemptedByAllocation)
 	addID("Previous Alloc ID", alloc.PreviousAllocation)
 	if alloc.Disk != nil {
-		t.Add("Ephemeral Disk", describeDisk(s, alloc.Disk))
+		t.Add("Ephemeral Disk", s.DescribeDisk(alloc.Disk))
 	}
 	addID("Replacement Alloc ID", alloc.NextAllocation)
 	addID("Reschedule Eval ID", alloc.FollowupEvalID)

@@ -139,6 +139,7 @@ func Show(s *cli.Session, args []string) error {
 			progress.PrintFailures(s.Printer, eval.FailedTGAllocs)
 		}
 	}
+	s.Section("Ephemeral Disks", s.MissingDataTable(report.Allocations))
 	s.Section("Future Rescheduling Attempts", rescheduleTable(s, report.Evaluations))
 	if err := showLatestDeployment(s, job.ID); err != nil {
 		return err

@@ -2,7 +2,6 @@ package state
 
 import (
 	"fmt"
-	"time"
 
 	"github.com/berth-scheduler/berth/internal/feature"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -29,7 +28,7 @@ func (s *Snapshot) DataSource(alloc *structs.Allocation) DataSource {
 		case previous.Job.CreateIndex != alloc.Job.CreateIndex:
 			return DataSource{Absent: "its job was purged"}
 		case previous.HoldsData():
-			return s.sourceAt(previous, successor, alloc)
+			return s.sourceAt(previous, alloc)
 		case s.isStopping(previous): // it may have taken the data since its last report
 			return DataSource{Wait: fmt.Sprintf("allocation %.8s has yet to stop", previous.ID)}
 		}
@@ -44,8 +43,8 @@ func (s *Snapshot) isStopping(alloc *structs.Allocation) bool {
 	return ending && !alloc.Vacated && node != nil && node.Status != structs.NodeStatusDown
 }
 
-// sourceAt decides whether alloc can have holder's data. first is the allocation that replaced holder.
-func (s *Snapshot) sourceAt(holder, first, alloc *structs.Allocation) DataSource {
+// sourceAt decides whether alloc can have holder's data.
+func (s *Snapshot) sourceAt(holder, alloc *structs.Allocation) DataSource {
 	source := DataSource{Holder: holder}
 	node := s.Node(holder.NodeID)
 	switch {
@@ -56,11 +55,9 @@ func (s *Snapshot) sourceAt(holder, first, alloc *structs.Allocation) DataSource
 	case node.ID == alloc.NodeID:
 	case !alloc.Group().MigratesDisk():
 		source.Absent = fmt.Sprintf("it is on node %s, and ephemeral_disk does not have migrate = true", node.Name)
-	case node.Status == structs.NodeStatusDown && node.StatusUpdatedAt*int64(time.Second) <= first.CreateTime:
-		// The replica was replaced because the node is down, or in spite of it.
-		source.Absent = fmt.Sprintf("it is on node %s, which is down", node.Name)
-	case node.Status == structs.NodeStatusDown:
-		source.Wait = fmt.Sprintf("node %s is down: start its agent, or give the data up with `berth node purge %.8s`", node.Name, node.ID)
+	case node.Status == structs.NodeStatusDown: // to start empty would give up the only copy
+		source.Wait = fmt.Sprintf("node %s is down: start its agent, or give the data up with `berth node purge %.8s` "+
+			"or by running the job without migrate", node.Name, node.ID)
 	case !feature.SendsDisks(node):
 		source.Wait = fmt.Sprintf("node %s cannot send it yet: %s", node.Name, s.upgradeRemedy(node))
 	case !holder.Vacated:

@@ -246,14 +246,26 @@ func TestNodeThatGoesDownDuringACopyIsWaitedFor(t *testing.T) {
 	must.Eq(t, "its node was purged", f.source(successor).Absent)
 }
 
+func TestDataOnANodeThatWasAlreadyDownIsWaitedFor(t *testing.T) {
+	f := newDiskFixture(t)
+	original := f.run(f.one)
+	f.markDown(f.one)
+	f.tellToStop(original)
+	successor := f.place(f.two, original)
+	f.collect(1000*time.Hour, Retention{})
+	must.StrContains(t, f.source(successor).Wait, "node one is down")
+	must.Eq(t, structs.DataAwaited, f.claim(original))
+
+	returned := *f.Snapshot().Node(f.one)
+	must.NoError(t, f.do(&RegisterNode{Stamp: f.stamp(), Node: &returned, SecretHash: []byte("s")}).Err)
+	f.release(original, structs.AllocClientComplete)
+	source := f.source(successor)
+	must.Eq(t, []string{original, "", ""}, []string{source.Holder.ID, source.Wait, source.Absent})
+	must.Eq(t, structs.DataAwaited, f.claim(original))
+}
+
 func TestDataThatIsNotToBeHad(t *testing.T) {
 	for want, prepare := range map[string]func(f *diskFixture) (original string){
-		"it is on node one, which is down": func(f *diskFixture) string {
-			original := f.run(f.one)
-			f.markDown(f.one)
-			f.tellToStop(original)
-			return original
-		},
 		"it is on node one, and ephemeral_disk does not have migrate = true": func(f *diskFixture) string {
 			original := f.run(f.one)
 			f.stop(original)
