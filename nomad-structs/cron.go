@@ -116,19 +116,30 @@ func checkCronTerms(spec string) error {
 	return nil
 }
 
-// next returns the first moment after a given one at which the clocks of its zone show a time of
-// the schedule, or zero. So a time that they skip never comes, and one that they repeat comes twice.
+// next returns the first moment after a given one at which the clocks of its zone reach a time of
+// the schedule, or zero. A time that they skip is due as they jump, and one that they repeat only at first.
+// A time that is due every hour is exempt, since its launches are to stay an hour apart.
 func (c cron) next(after time.Time) time.Time {
 	zone := after.Location()
 	for from := after.Truncate(time.Second).Add(time.Second); ; {
 		// Until end, the zone's clocks are a fixed offset from UTC.
-		_, seconds := from.Zone()
-		offset := time.Duration(seconds) * time.Second
-		_, end := from.ZoneBounds()
+		offset := offsetAt(from)
+		start, end := from.ZoneBounds()
 		if !end.IsZero() && !end.After(from) { // as on the last day of a leap year, where Go extrapolates the rules
 			end = from.Add(time.Hour)
 		}
-		shown := c.nextShown(from.UTC().Add(offset - time.Second))
+		now := from.UTC().Add(offset)
+		shown := c.nextShown(now.Add(-time.Second))
+		// The clocks were about to show unchanged when they took this offset.
+		switch unchanged := start.UTC().Add(offsetAt(start.Add(-time.Second))); {
+		case from.Equal(start) && unchanged.Before(now):
+			skipped := c.nextShown(unchanged.Add(-time.Second))
+			if !skipped.IsZero() && skipped.Before(now) && !c.isHourly(skipped) {
+				return from
+			}
+		case !shown.IsZero() && shown.Before(unchanged) && !c.isHourly(shown):
+			shown = c.nextShown(unchanged.Add(-time.Second))
+		}
 		switch at := shown.Add(-offset).In(zone); {
 		case !shown.IsZero() && (end.IsZero() || at.Before(end)):
 			return at
@@ -137,6 +148,22 @@ func (c cron) next(after time.Time) time.Time {
 		}
 		from = end.In(zone)
 	}
+}
+
+func offsetAt(moment time.Time) time.Duration {
+	_, seconds := moment.Zone()
+	return time.Duration(seconds) * time.Second
+}
+
+// isHourly reports whether a time of the schedule comes in every hour of its day.
+func (c cron) isHourly(shown time.Time) bool {
+	for hour := range 24 {
+		at := shown.Add(time.Duration(hour-shown.Hour()) * time.Hour)
+		if !c.nextShown(at.Add(-time.Second)).Equal(at) {
+			return false
+		}
+	}
+	return true
 }
 
 func (c cron) nextShown(after time.Time) (next time.Time) {
