@@ -15,6 +15,7 @@ import (
 	"github.com/berth-scheduler/berth/client/internal/alloc/fetch"
 	"github.com/berth-scheduler/berth/client/internal/alloc/fleet"
 	"github.com/berth-scheduler/berth/client/internal/alloc/render"
+	"github.com/berth-scheduler/berth/client/internal/driver/cgroup"
 	"github.com/berth-scheduler/berth/client/internal/network/conntrack"
 	"github.com/berth-scheduler/berth/fingerprint"
 	"github.com/berth-scheduler/berth/internal/spec/driver/dockerconf"
@@ -117,6 +118,10 @@ func (c Config) complete() (Config, error) {
 	c.Node.StateDir, c.Node.AllocDir = c.StateDir, c.AllocDir
 	c.MaxKillTimeout = cmp.Or(c.MaxKillTimeout, defaultMaxKillTimeout)
 	c.GCMaxAllocs = cmp.Or(c.GCMaxAllocs, defaultGCMaxAllocs)
+	if c.Docker != nil {
+		c.Docker = new(*c.Docker)
+		c.Docker.PidsLimit = cgroup.PidsLimit(c.Docker.PidsLimit)
+	}
 	if c.Logger == nil {
 		c.Logger = hclog.NewNullLogger()
 	}

@@ -125,6 +125,8 @@ func (d *Driver) describe(runID string, task *driver.Task) (*supervisor.Spec, er
 	}, nil
 }
 
+func (s Settings) pidsLimit() int64 { return cgroup.PidsLimit(s.PidsLimit) }
+
 func (s Settings) namespaces(config execspec.Config, task *driver.Task) []specs.LinuxNamespace {
 	namespaces := []specs.LinuxNamespace{{Type: specs.MountNamespace}, {Type: specs.CgroupNamespace}}
 	add := func(wanted bool, kind specs.LinuxNamespaceType, path string) {

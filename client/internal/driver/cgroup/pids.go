@@ -1,4 +1,4 @@
-package exec
+package cgroup
 
 import (
 	"os"
@@ -9,10 +9,10 @@ import (
 // pidsShare is the percentage of the kernel's limit that one task gets by default, as a service does from systemd.
 const pidsShare = 15
 
-// pidsLimit is the most processes and threads that a task may have.
-func (s Settings) pidsLimit() int64 {
-	if s.PidsLimit > 0 {
-		return s.PidsLimit
+// PidsLimit is the most processes and threads that a task may have, given the node's setting or zero.
+func PidsLimit(configured int64) int64 {
+	if configured > 0 {
+		return configured
 	}
 	return min(kernelLimit("pid_max"), kernelLimit("threads-max")) * pidsShare / 100
 }
