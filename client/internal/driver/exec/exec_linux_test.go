@@ -314,6 +314,32 @@ func TestStopSignalsAndThenKills(t *testing.T) {
 	})
 }
 
+func TestProcessOneEndsOnAKillSignalAsAnyOtherWould(t *testing.T) {
+	waiter := fmt.Sprintf(`exec perl -MPOSIX -e '$| = 1; sigprocmask(SIG_BLOCK, POSIX::SigSet->new(15)); $set = pack("Q", 1 << 14);
+		print "ready\n"; 1 until syscall(%d, $set, 0, 0, 8) == 15; exit 7'`, unix.SYS_RT_SIGTIMEDWAIT)
+	withEachRuntime(t, func(t *testing.T, d *Driver) {
+		for name, c := range map[string]struct {
+			script       string
+			timeout      time.Duration
+			code, signal int
+		}{
+			"unhandled": {`exec perl -e '$| = 1; print "ready\n"; sleep 600'`, time.Hour, 143, 15},
+			"handled":   {`trap "exit 3" TERM; echo ready; while :; do sleep 0.05; done`, time.Hour, 3, 0},
+			"ignored":   {`trap "" TERM; echo ready; exec sleep 600`, 100 * time.Millisecond, 137, 9},
+			"awaited":   {waiter, time.Hour, 7, 0},
+		} {
+			t.Run(name, func(t *testing.T) {
+				testenv.Program(t, "perl")
+				run := drivertest.Start(t, d, drivertest.Task(t, c.script))
+				drivertest.Eventually(t, "the task is ready", func() bool { return run.Log("stdout") == "ready\n" })
+				must.NoError(t, d.Stop(t.Context(), run.ID, "SIGTERM", c.timeout))
+				exit := run.Wait()
+				must.Eq(t, driver.Exit{At: exit.At, Code: c.code, Signal: c.signal, Stopped: true}, exit)
+			})
+		}
+	})
+}
+
 func TestSuccessorClearsUpAfterAKilledSupervisor(t *testing.T) {
 	withEachRuntime(t, func(t *testing.T, d *Driver) {
 		run := drivertest.Start(t, d, drivertest.Task(t, "exec sleep 600"))

@@ -41,6 +41,8 @@ type run struct {
 	spec     *Spec    // set while that process lives
 	startErr error    // why it could not start
 	deadline *time.Timer
+	// killedFor is the signal that SIGKILL has stood in for, if any.
+	killedFor syscall.Signal
 	// resolvConf is the run's own, if it has one, and open as long as spec is set.
 	resolvConf *os.File
 
@@ -155,7 +157,7 @@ func (t *table) watch(r *run, started record, output *output) {
 	defer t.users.add(-1)
 	r.process.awaitExit()
 	r.mu.Lock()
-	stopped := r.deadline != nil
+	stopped, killedFor := r.deadline != nil, r.killedFor
 	r.spec = nil
 	_ = r.resolvConf.Close() // It may be nil.
 	r.mu.Unlock()
@@ -163,6 +165,9 @@ func (t *table) watch(r *run, started record, output *output) {
 	t.lister.killAll(started.Family)
 	exit := r.process.reap()
 	exit.Stopped = stopped
+	if killedFor != 0 && exit.Signal == int(syscall.SIGKILL) {
+		exit.Code, exit.Signal = 128+int(killedFor), int(killedFor)
+	}
 	if started.Runtime != "" {
 		exit.OOMKilled = exit.Code != 0 && !stopped && cgroup.Host().OOMKills(started.Cgroup) > 0
 		t.container(r.id, started.Runtime).remove()
@@ -237,7 +242,9 @@ func (t *table) stop(id string, signal syscall.Signal, timeout time.Duration) {
 	if r.process == nil || r.record.Exit != nil || r.deadline != nil {
 		return
 	}
-	r.process.signal(signal)
+	if r.spec != nil && r.process.askToEnd(signal) {
+		r.killedFor = signal
+	}
 	family := r.record.Family
 	r.deadline = time.AfterFunc(timeout, func() { t.lister.killAll(family) })
 }
