@@ -31,7 +31,7 @@ func (c *collections) of(name string) *sync.RWMutex {
 	return found.(*sync.RWMutex)
 }
 
-// CollectGarbage has the plugins of every network free what they have leaked, now and then, until ctx ends.
+// CollectGarbage has the plugins of the networks that ask for it free what they have leaked, now and then, until ctx ends.
 func (m *Manager) CollectGarbage(ctx context.Context) {
 	for {
 		networks, _, _ := cni.Load(m.config.CNIConfigDir) // The fingerprint reports what cannot be read.
@@ -44,10 +44,10 @@ func (m *Manager) CollectGarbage(ctx context.Context) {
 	}
 }
 
-// collect runs GC on a network that speaks it and is not busy.
+// collect runs GC on a network that asks for it, speaks it and is not busy.
 func (m *Manager) collect(ctx context.Context, mode string) {
 	definition, err := m.currentDefinition(mode)
-	if err != nil || definition.DisableGC {
+	if err != nil || !definition.AsksForGC() {
 		return
 	}
 	definition = negotiate(definition, filepath.SplitList(m.config.CNIPath))

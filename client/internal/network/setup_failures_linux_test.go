@@ -287,6 +287,10 @@ func TestGCSparesWhatAnyoneHolds(t *testing.T) {
 		h.collect(t.Context(), "cni/n")
 		must.FileNotExists(t, asked)
 	}
+	h.write("n", `{"cniVersion": "1.1.0", "name": "n", "plugins": [{"type": "modern"}]}`) // Another runtime may share it.
+	h.collect(t.Context(), "cni/n")
+	must.FileNotExists(t, asked)
+
 	h.write("n", fmt.Sprintf(conflist, "1.1.0", false))
 	neighbour := newHost(t, fingerprint.Config{})
 	neighbour.config.CNIConfigDir, neighbour.config.CNIPath = h.config.CNIConfigDir, h.config.CNIPath

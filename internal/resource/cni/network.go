@@ -56,6 +56,13 @@ func (n *Network) JSON() (json.RawMessage, error) {
 	}{n.CNIVersion, n.Name, n.DisableCheck, n.DisableGC, plugins})
 }
 
+// AsksForGC reports whether the network's file sets disableGC to false. Silence is no consent: GC frees all that
+// its sender does not list, and nothing says whether another runtime shares the network.
+func (n *Network) AsksForGC() bool {
+	fields, _ := object(n.Bytes)
+	return fields["disableGC"] != nil && !n.DisableGC
+}
+
 // SpecVersion returns the version of the CNI specification that its plugins must speak.
 func (n *Network) SpecVersion() string { return cmp.Or(n.CNIVersion, "0.1.0") }
 
