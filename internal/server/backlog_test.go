@@ -92,3 +92,22 @@ func TestFortyThousandQueuedBatchJobsAreBoundedAndSurviveARestart(t *testing.T) 
 	eventually(t, func() bool { return counts().Pending < waiting })
 	must.NoError(t, dispatch(""))
 }
+
+func TestSimultaneousRequestsDoNotPassTheLimitOnPendingJobs(t *testing.T) {
+	t.Parallel()
+	const limit = 5
+	s := start(t, Config{MaxPendingJobs: limit})
+	_, err := s.RegisterJob(t.Context(), batchJob("work", &structs.ParameterizedJobConfig{}))
+	must.NoError(t, err)
+	var sending sync.WaitGroup
+	for i := range 100 {
+		sending.Go(func() { _, _ = s.DispatchJob(t.Context(), state.DispatchJob{Parent: keyOf("work")}, "") })
+		sending.Go(func() { _, _ = s.RegisterJob(t.Context(), batchJob(fmt.Sprint("job", i), nil)) })
+	}
+	sending.Wait()
+	for err == nil {
+		_, err = s.DispatchJob(t.Context(), state.DispatchJob{Parent: keyOf("work")}, "")
+	}
+	must.Eq(t, errkind.Unavailable, errkind.KindOf(err))
+	must.Eq(t, limit, s.State().Snapshot().PendingLike(structs.JobTypeBatch))
+}

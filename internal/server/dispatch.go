@@ -34,12 +34,6 @@ func (s *Server) DispatchJob(ctx context.Context, command state.DispatchJob, idP
 	if err := cmp.Or(checkDispatch(&command, idPrefix), s.config.JobLimits.CheckPriority("a job's", command.Priority)); err != nil {
 		return nil, err
 	}
-	snapshot := s.store.Snapshot()
-	if parent := snapshot.Job(command.Parent); parent != nil && snapshot.Receipt(command.Parent, command.Token) == nil {
-		if err := s.checkBacklog(snapshot, parent.Job().Type); err != nil {
-			return nil, err
-		}
-	}
 	if idPrefix != "" {
 		idPrefix += "-"
 	}

@@ -75,9 +75,6 @@ func (s *Server) RegisterJob(ctx context.Context, command state.RegisterJob) (*R
 			return nil, err
 		}
 	}
-	if err := s.checkRoomFor(command.Job); err != nil {
-		return nil, err
-	}
 	if source, limit := command.Submission, *s.config.JobMaxSourceSize; source != nil && source.Msgsize() > limit {
 		command.Submission = nil
 		if limit > 0 {
@@ -106,8 +103,6 @@ func (s *Server) checkScaling(command *state.ScaleJob) error {
 		return errkind.New(errkind.Invalid, "a count must be from 0 to %d, not %d", structs.MaxJobCount, *count)
 	case command.Event.Error:
 		return errkind.New(errkind.Invalid, "a scaling event that reports an error cannot have a count")
-	case *count > 0:
-		return s.checkRoomToRerun(command.Job)
 	}
 	return nil
 }

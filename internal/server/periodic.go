@@ -61,13 +61,6 @@ func (s *Server) launchDue(ctx context.Context, snapshot *state.Snapshot, times 
 				held = fmt.Errorf("job %q: %w", job.ID, err) // each refusal would cost an entry in the log
 				continue
 			}
-			// A job that prohibits overlap has at most one child that waits.
-			if !job.Periodic.ProhibitOverlap {
-				if err := s.checkBacklog(snapshot, job.Type); err != nil {
-					held = err
-					continue
-				}
-			}
 			outcomes[schedule.Job] = s.propose(ctx, &state.LaunchJob{Stamp: state.NewStamp(), Schedule: *schedule, Due: due.UnixNano()})
 		}
 	}

@@ -44,6 +44,7 @@ type Server struct {
 
 	leading   atomic.Pointer[leaderState]
 	exclusive chan *exclusiveOperation
+	arrivals  arrivals
 
 	ctx     context.Context
 	stop    context.CancelCauseFunc

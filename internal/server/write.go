@@ -33,8 +33,13 @@ func (s *Server) propose(ctx context.Context, command state.Command) func() (*st
 	if err != nil {
 		return func() (*state.Result, error) { return nil, err }
 	}
+	release, err := s.reserveRoom(command)
+	if err != nil {
+		return func() (*state.Result, error) { return nil, err }
+	}
 	outcome := s.consensus.Propose(ctx, entry)
 	return func() (*state.Result, error) {
+		defer release()
 		applied, err := outcome()
 		if err != nil {
 			return nil, err
@@ -86,13 +91,6 @@ func (s *Server) check(command state.Command) error {
 		return s.checkEvalPriority(c.EvalPriority)
 	case *state.ScaleJob:
 		return s.checkScaling(c)
-	case *state.RevertJob:
-		return s.checkRoomToRerun(c.Job)
-	case *state.ForceLaunch:
-		snapshot := s.store.Snapshot()
-		if record := snapshot.Job(c.Job); record != nil {
-			return s.checkBacklog(snapshot, record.Job().Type)
-		}
 	}
 	return nil
 }

@@ -11,7 +11,8 @@ type Tally struct {
 // Backlog counts the jobs that are pending: they wait, and nothing of them runs.
 type Backlog struct{ Batch, Other int }
 
-func (b *Backlog) of(jobType string) *int {
+// Of returns the count that a type of job belongs to.
+func (b *Backlog) Of(jobType string) *int {
 	if isBatch(jobType) {
 		return &b.Batch
 	}
@@ -19,7 +20,7 @@ func (b *Backlog) of(jobType string) *int {
 }
 
 // PendingLike returns how many jobs are pending of the kind, batch or not, that a type belongs to.
-func (s *Snapshot) PendingLike(jobType string) int { return *s.marks.Backlog.of(jobType) }
+func (s *Snapshot) PendingLike(jobType string) int { return *s.marks.Backlog.Of(jobType) }
 
 // settleJobs brings up to date what follows from the jobs that an entry has changed.
 func (t *tx) settleJobs() {
@@ -60,7 +61,7 @@ func (t *tx) forgetJob(key JobKey) {
 
 func (t *tx) count(job *structs.Job, as Tally, change int) {
 	if as.Status == structs.JobStatusPending {
-		*t.marks.Backlog.of(job.Type) += change
+		*t.marks.Backlog.Of(job.Type) += change
 	}
 	if as.ParentID == "" {
 		return
