@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -155,12 +156,49 @@ func (r *Runner) movePorts(ctx context.Context) {
 	r.emitToLiving(event(eventNetwork, "Moved the ports to the node's new address"))
 }
 
-// rebindPorts restarts the tasks behind a socket on an address that their port has left, since
-// no socket can follow. Such are those of tasks in host mode, and of ports that Docker publishes.
+// rebindPorts has the tasks follow ports that have moved to another address.
 func (r *Runner) rebindPorts(before []structs.AllocatedPort) {
-	if r.Attachment != nil || len(before) != len(r.Alloc.Ports) {
+	sameAddresses := func(a, b structs.AllocatedPort) bool { return slices.Equal(a.HostIPs, b.HostIPs) }
+	if len(before) != len(r.Alloc.Ports) || slices.EqualFunc(before, r.Alloc.Ports, sameAddresses) {
 		return
 	}
+	if r.Attachment == nil {
+		r.restartListeners(before)
+	}
+	for _, spec := range r.Alloc.Group().Tasks {
+		r.renewAddressVariables(spec, r.Tasks[spec.Name], before)
+	}
+}
+
+// renewAddressVariables restarts a task whose settings name a variable that has changed with the ports,
+// since no process's environment can follow. Its templates are rendered again, and their change_mode applies.
+func (r *Runner) renewAddressVariables(spec *structs.Task, t *task, before []structs.AllocatedPort) {
+	if t.Fetched >= downloads(spec) {
+		t.haltFiles() // The loop starts another renderer.
+	}
+	was := r.input(spec)
+	was.Alloc = new(*was.Alloc)
+	was.Alloc.Ports = before
+	old, current := r.host.environment(was).Own, r.environment(spec).Own
+	// A label's dashes are kept in references and in some of the variables, and are underscores in others.
+	plain := strings.NewReplacer("-", "_").Replace
+	settings := plain(fmt.Sprint(spec.Config, spec.Env, spec.Meta))
+	for _, name := range slices.Sorted(maps.Keys(current)) {
+		if current[name] == old[name] || !strings.Contains(settings, plain(name)) {
+			continue
+		}
+		reason := name + " has changed with the node's address"
+		if t.attended && t.State != structs.TaskStateRunning {
+			t.outdated = reason
+		}
+		r.orderRestart(spec, t, reason, false)
+		return
+	}
+}
+
+// restartListeners restarts the tasks behind a socket on an address that their port has left, since
+// no socket can follow. Such are those of tasks in host mode, and of ports that Docker publishes.
+func (r *Runner) restartListeners(before []structs.AllocatedPort) {
 	for i, port := range r.Alloc.Ports {
 		stranded := slices.ContainsFunc(before[i].HostIPs, func(old netip.Addr) bool {
 			return !slices.Contains(port.HostIPs, old) && network.ListensOn(netip.AddrPortFrom(old, uint16(port.Value)))

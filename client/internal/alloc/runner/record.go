@@ -87,6 +87,8 @@ type task struct {
 
 	// Restarting is set while Run is being stopped so that another may follow.
 	Restarting *restartOrder `json:",omitempty"`
+	// outdated says why Run, which is being started, must be restarted once it runs.
+	outdated string
 
 	// The rest concerns this agent only.
 	work      tokenWork

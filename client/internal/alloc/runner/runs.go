@@ -32,6 +32,11 @@ func (r *Runner) act(ctx context.Context, now time.Time) {
 
 func (r *Runner) drive(ctx context.Context, spec *structs.Task, t *task, now time.Time) {
 	c := call{runner: r, driver: r.driver(spec), name: spec.Name, run: t.Run}
+	if t.outdated != "" && t.State == structs.TaskStateRunning {
+		r.orderRestart(spec, t, t.outdated, false)
+		t.outdated = ""
+		r.wake()
+	}
 	attend := !t.attended
 	switch {
 	case !t.signalled && r.mustSignal(spec, t, now):
@@ -104,6 +109,7 @@ func (r *Runner) closeRun(spec *structs.Task, t *task) {
 	t.attended = false
 	t.signalled = false
 	t.Restarting = nil
+	t.outdated = ""
 	r.changed()
 }
 
