@@ -23,6 +23,9 @@ import (
 // to it. A shorter one in a message is there by chance.
 const shortestUnused = 8
 
+// shortestPrinted is the same for a whole word of what a task prints, which may be any of its variables.
+const shortestPrinted = 4
+
 var anyToken = regexp.MustCompile(`eyJ[\w-]+\.eyJ[\w-]+\.[\w-]+`)
 
 // secrets keeps out of an allocation's events, checks and log what its templates put in
@@ -57,12 +60,15 @@ type match struct {
 }
 
 // redact shows ${NAME} in place of a variable's value.
-func (s *secrets) redact(text string) string {
+func (s *secrets) redact(text string) string { return s.hide(text, shortestUnused) }
+
+// hide also replaces a word of at least shortestWord bytes that is the value of a variable to which no setting refers.
+func (s *secrets) hide(text string, shortestWord int) string {
 	text = anyToken.ReplaceAllString(text, "<token>")
 	if s == nil {
 		return text
 	}
-	found := s.findIn(text)
+	found := s.findIn(text, shortestWord)
 	slices.SortFunc(found, func(a, b match) int {
 		return cmp.Or(a.start-b.start, b.end-a.end, cmp.Compare(a.replacement, b.replacement))
 	})
@@ -77,7 +83,7 @@ func (s *secrets) redact(text string) string {
 	return shown.String() + text[done:]
 }
 
-func (s *secrets) findIn(text string) (found []match) {
+func (s *secrets) findIn(text string, shortestWord int) (found []match) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	find := func(forms []string, replacement string, counts func(start, end int) bool) {
@@ -102,7 +108,8 @@ func (s *secrets) findIn(text string) (found []match) {
 		for _, variables := range []map[string]string{task.former, task.current} {
 			for name, value := range variables {
 				find(spellings(value), "${"+name+"}", func(start, end int) bool {
-					return len(value) >= shortestUnused || uses().mayHavePut(name, text, start, end)
+					isWord := len(value) >= shortestWord && !inWord(text, start) && !inWord(text, end)
+					return len(value) >= shortestUnused || isWord || uses().mayHavePut(name, text, start, end)
 				})
 				find(parts(value), "${"+name+"}", func(start, end int) bool { return !strings.Contains(written(), text[start:end]) })
 			}

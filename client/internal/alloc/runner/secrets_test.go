@@ -59,6 +59,12 @@ func TestRedactionLeavesTheRestOfAMessage(t *testing.T) {
 	test.Eq(t, "dc2${PIN}", hidden.redact("dc2abc"))
 }
 
+func TestShortVariablesThatOnlyTheTaskReadsAreHiddenInItsOutput(t *testing.T) {
+	status := Status{secrets: &secrets{tasks: map[string]taskSecrets{}}}
+	status.secrets.learn(&structs.Task{Name: "t"}, map[string]string{"PW": "hunter2", "PIN": "4711", "WORKERS": "1"})
+	must.Eq(t, "db://me:${PW}@db, pin=${PIN}: 1 try in 47110 ms", status.RedactOutput("db://me:hunter2@db, pin=4711: 1 try in 47110 ms"))
+}
+
 // quotingDriver fails with a message so long that an event ends within the command.
 type quotingDriver struct{ missingDriver }
 

@@ -53,6 +53,9 @@ func (s Status) Interpolator(task string) func(string) string {
 // Redact takes the allocation's secrets out of a text that may quote what a reference came to.
 func (s Status) Redact(text string) string { return s.secrets.redact(text) }
 
+// RedactOutput is Redact for what a task has printed, as a check's output is.
+func (s Status) RedactOutput(text string) string { return s.secrets.hide(text, shortestPrinted) }
+
 // Status returns the latest state.
 func (r *Runner) Status() Status {
 	r.mu.Lock()

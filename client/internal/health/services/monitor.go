@@ -47,7 +47,7 @@ func (t *tracker) record(ctx context.Context, m *monitor, result check.Result) {
 		return // it was stopped meanwhile
 	}
 	before := m.Status
-	result.Output = t.status.Redact(result.Output)
+	result.Output = t.status.RedactOutput(result.Output)
 	m.Add(m.spec, result)
 	if m.Status != before {
 		t.log.Debug("a check has changed", "check", m.spec.Name, "status", m.Status, "output", result.Output)
