@@ -112,6 +112,30 @@ func TestMoveThatACrashCutShortIsCompletedByAStop(t *testing.T) {
 	must.Eq(t, []string{"one", "two"}, n.words(successor, "main/local/own", 2))
 }
 
+func TestDataOutlivesALostRecord(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	_, stop := n.start()
+	ended, assigned, forgotten := stickyAfter(nil, "one"), stickyAfter(nil, "again"), stickyAfter(nil, "unwanted")
+	for _, alloc := range []*structs.Allocation{ended, assigned, forgotten} {
+		alloc.TaskStates = n.runToEnd(alloc).TaskStates
+	}
+	stop()
+	must.NoError(t, os.RemoveAll(filepath.Join(n.config.StateDir, "allocations")))
+	n.claim(ended, structs.DataSpare)
+	n.forget(forgotten)
+	assigned.PreviousAllocation = forgotten.ID // which has passed its data on long ago
+	n.assign(assigned)
+	n.start()
+
+	n.awaitRemoval(forgotten)
+	must.Eq(t, []string{"again", "again"}, n.words(assigned, "alloc/data/rows", 2))
+	successor := stickyAfter(ended, "two")
+	n.edit(func() { n.sources[successor.ID] = rpc.DiskSource{AllocID: ended.ID} })
+	must.Eq(t, structs.DiskTaken, n.runToEnd(successor).Disk.Stage)
+	must.Eq(t, []string{"one", "two"}, n.words(successor, "main/local/own", 2))
+}
+
 func TestShortDiskLosesTheLeastValuableFirst(t *testing.T) {
 	if !testenv.Isolate(t) {
 		return
@@ -123,6 +147,9 @@ func TestShortDiskLosesTheLeastValuableFirst(t *testing.T) {
 		return alloc
 	}
 	// The oldest is the most valuable.
+	stoppedService := stickyAfter(nil, "kept")
+	n.runToEnd(stoppedService)
+	n.claim(stoppedService, structs.DataSpare)
 	awaited := ending("0")
 	spare := ending("0")
 	failed := ending("1")
@@ -150,4 +177,5 @@ func TestShortDiskLosesTheLeastValuableFirst(t *testing.T) {
 	fill()
 	n.until("it has looked twice more", func() bool { return n.reviews >= reviews+2 })
 	must.FileExists(t, n.path(awaited, "main/local/file"))
+	must.FileExists(t, n.path(stoppedService, "alloc/data/rows"))
 }

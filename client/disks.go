@@ -25,6 +25,6 @@ func (d remoteDisks) OpenDisk(ctx context.Context, allocID, fromAlloc string, fr
 func (c *Client) withDisks(routes http.Handler) http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("/", routes)
-	mux.Handle("GET "+rpc.DiskPath+"{id}", nodeapi.Disks{Status: c.fleet.Status, Log: c.config.Logger})
+	mux.Handle("GET "+rpc.DiskPath+"{id}", nodeapi.Disks{Status: c.fleet.Status, Unrecorded: c.fleet.Unrecorded, Log: c.config.Logger})
 	return mux
 }

@@ -381,9 +381,9 @@ func TestWhatHasNoRecordIsReclaimed(t *testing.T) {
 	s.server.berth("job", "stop", "-detach", "-yes", "-purge", "bridged", "pooled")
 	s.client.start()
 
-	// What the servers still want starts afresh, and only once its old self is gone.
+	// What the servers still want starts again, and only once its old self is gone.
 	eventually(t, func() error {
-		if log := strings.Fields(s.logOf(wanted, "t")); len(log) == 0 || log[0] == firstPID {
+		if log := strings.Fields(s.logOf(wanted, "t")); len(log) < 2 || log[len(log)-1] == firstPID {
 			return fmt.Errorf("its log is %q", log)
 		}
 		return nil
@@ -393,7 +393,7 @@ func TestWhatHasNoRecordIsReclaimed(t *testing.T) {
 	s.server.stop("wanted")
 	s.awaitBaseline()
 	must.Eq(t, []string{s.witness.ID}, s.client.tasks())
-	eventuallyShows(t, "[1 false false]", func() string {
+	eventuallyShows(t, "[1 true true]", func() string {
 		runs, _ := os.ReadDir(s.client.path("data", "client", "supervisor", "runs"))
 		_, errBridged := os.Stat(s.client.path("data", "alloc", lost[0].ID))
 		_, errPooled := os.Stat(s.client.path("data", "alloc", lost[1].ID))

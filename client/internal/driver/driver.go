@@ -59,6 +59,12 @@ type Confined interface {
 	Cgroup(runID string) (string, error)
 }
 
+// Caching is a Driver that keeps on disk what it could fetch again.
+type Caching interface {
+	// DropCache removes what no run needs of that.
+	DropCache(ctx context.Context)
+}
+
 // Totals is what a run's cgroup has counted.
 type Totals struct {
 	Usage

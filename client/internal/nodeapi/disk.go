@@ -17,11 +17,18 @@ import (
 type Disks struct {
 	// Status answers errkind.NotFound only if the node does not have the allocation.
 	Status func(id string) (runner.Status, error)
-	Log    hclog.Logger
+	// Unrecorded returns the directory of one that has lost its record.
+	Unrecorded func(id string) (allocdir.Dir, bool)
+	Log        hclog.Logger
 }
 
 func (d Disks) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	id, query := r.PathValue("id"), r.URL.Query()
+	id := r.PathValue("id")
+	if dir, left := d.Unrecorded(id); left {
+		tasks := dir.Tasks()
+		d.send(w, r, dir, func(name string) bool { return slices.Contains(tasks, name) })
+		return
+	}
 	status, err := d.Status(id)
 	switch {
 	case errkind.KindOf(err) == errkind.NotFound || err == nil && !status.HasData():
@@ -35,11 +42,16 @@ func (d Disks) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		writeError(w, errkind.New(errkind.Conflict, "allocation %s has not ended", id))
 		return
 	}
-	tasks := slices.DeleteFunc(query["task"], func(name string) bool { return status.Group.LookupTask(name) == nil })
+	d.send(w, r, status.Dir, func(name string) bool { return status.Group.LookupTask(name) != nil })
+}
+
+func (d Disks) send(w http.ResponseWriter, r *http.Request, dir allocdir.Dir, hasTask func(name string) bool) {
+	query := r.URL.Query()
+	tasks := slices.DeleteFunc(query["task"], func(name string) bool { return !hasTask(name) })
 	w.Header().Set("Content-Type", "application/octet-stream")
-	err = treecopy.Send(flushingWriter{w}, string(status.Dir), allocdir.DataPaths(tasks), treecopy.ParsePosition(query.Get("resume")))
+	err := treecopy.Send(flushingWriter{w}, string(dir), allocdir.DataPaths(tasks), treecopy.ParsePosition(query.Get("resume")))
 	if err != nil {
-		d.Log.Warn("cannot send an allocation's data to its successor", "alloc_id", id, "error", err)
+		d.Log.Warn("cannot send an allocation's data to its successor", "alloc_id", r.PathValue("id"), "error", err)
 	}
 }
 

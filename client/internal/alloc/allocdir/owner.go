@@ -3,6 +3,7 @@ package allocdir
 import (
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/berth-scheduler/berth/internal/base/uuid"
 )
@@ -31,4 +32,15 @@ func Owned(parent, stateDir string) (ids []string, err error) {
 		}
 	}
 	return ids, err
+}
+
+// Tasks names the tasks that have a directory in d, for one whose job is not known.
+func (d Dir) Tasks() (names []string) {
+	entries, _ := os.ReadDir(string(d)) // One that is gone has none.
+	for _, entry := range entries {
+		if name := entry.Name(); entry.IsDir() && name != shared && !strings.HasPrefix(name, ".") {
+			names = append(names, name)
+		}
+	}
+	return names
 }

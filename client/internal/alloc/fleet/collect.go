@@ -5,10 +5,12 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"sync"
 	"syscall"
 	"time"
 
 	"github.com/berth-scheduler/berth/client/internal/alloc/runner"
+	"github.com/berth-scheduler/berth/client/internal/driver"
 	"github.com/berth-scheduler/berth/internal/base/retry"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -39,22 +41,23 @@ const (
 	forgotten worth = iota
 	logsOfSuccess
 	logsOfFailure
-	spareData
-	awaitedData // is never removed
+	batchData
+	keptData // is never removed
 )
 
 var losses = [...]string{
 	forgotten:     "files that the servers no longer list",
 	logsOfSuccess: "the logs of an allocation that did not fail",
 	logsOfFailure: "the logs of a failure",
-	spareData:     "the data of a replica that is not meant to run now",
+	batchData:     "the data of batch work that has finished or is stopped",
 }
 
 type candidate struct {
 	id string
 	runner.Remains
-	worth  worth
-	copied bool // its data is safe on another node
+	worth      worth
+	copied     bool // its data is safe on another node
+	unrecorded bool
 }
 
 // appraise takes the servers' answer. Without one, all that could be wanted is taken to be.
@@ -64,10 +67,10 @@ func (c *candidate) appraise(listed map[string]structs.DataClaim, answered bool)
 	switch {
 	case answered && !isListed:
 		c.worth = forgotten
-	case claim == structs.DataSpare:
-		c.worth = spareData
-	case claim >= structs.DataAwaited || !answered && c.KeepsData:
-		c.worth = awaitedData
+	case claim == structs.DataSpare && !c.Service:
+		c.worth = batchData
+	case claim >= structs.DataSpare || !answered && c.KeepsData:
+		c.worth = keptData
 	case c.Failed:
 		c.worth = logsOfFailure
 	default:
@@ -154,7 +157,7 @@ func (c *collector) candidates() (candidates []candidate, total int) {
 	defer c.mu.Unlock()
 	for id, ended := range c.ended {
 		if _, paused := c.failedAt[id]; ended.acknowledged && !paused {
-			candidates = append(candidates, candidate{id: id, Remains: ended.Remains})
+			candidates = append(candidates, candidate{id: id, Remains: ended.Remains, unrecorded: ended.unrecorded})
 		}
 	}
 	return candidates, len(c.ended)
@@ -180,7 +183,7 @@ func (c *collector) appraiseAll(ctx context.Context, candidates []candidate) {
 
 func (c *collector) removeCopiedData(candidates []candidate) {
 	for _, one := range candidates {
-		if !one.copied || !one.KeepsData {
+		if !one.copied || !one.KeepsData || one.unrecorded {
 			continue
 		}
 		r, err := c.runner(one.id)
@@ -201,11 +204,15 @@ func (c *collector) removeCopiedData(candidates []candidate) {
 
 // removeSurplus returns how many ended allocations are left.
 func (c *collector) removeSurplus(ctx context.Context, candidates []candidate, left int) int {
+	dropCaches := sync.OnceFunc(func() { c.dropCaches(ctx) })
 	for _, one := range candidates {
+		if one.worth != forgotten && one.worth != keptData && c.isShort() {
+			dropCaches()
+		}
 		switch {
-		case ctx.Err() != nil || one.worth == awaitedData:
+		case ctx.Err() != nil || one.worth == keptData:
 			return left
-		case one.worth == forgotten && left > c.keep:
+		case one.worth == forgotten && (left > c.keep || one.unrecorded):
 		case c.isShort():
 			c.host.Log.Warn("removing an ended allocation's directory, because the disk is nearly full",
 				"alloc_id", one.id, "loses", losses[one.worth])
@@ -220,6 +227,17 @@ func (c *collector) removeSurplus(ctx context.Context, candidates []candidate, l
 		left--
 	}
 	return left
+}
+
+// dropCaches frees what can be fetched again, so that less is lost that cannot.
+func (c *collector) dropCaches(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute) // a driver may hang
+	defer cancel()
+	for _, d := range c.host.Drivers {
+		if caching, ok := d.(driver.Caching); ok {
+			caching.DropCache(ctx)
+		}
+	}
 }
 
 func (c *collector) isShort() bool {

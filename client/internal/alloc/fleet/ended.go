@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/berth-scheduler/berth/client/internal/alloc/allocdir"
 	"github.com/berth-scheduler/berth/client/internal/alloc/runner"
 	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/base/notify"
@@ -23,13 +24,20 @@ type endedAlloc struct {
 	runner.Remains
 	// acknowledged is set while the servers know of the release. Without its record it would otherwise run again.
 	acknowledged bool
+	// unrecorded is set if its record was lost, so that only its directory is left.
+	unrecorded bool
 }
 
-// peer returns the runner of an allocation that the node has, or nil.
+// peer returns the runner of an allocation that the node has, or nil. The error is
+// errkind.Unavailable while one without a record may still have processes.
 func (f *Fleet) peer(id string) (*runner.Runner, error) {
 	f.mu.Lock()
 	r, ended := f.runners[id], f.ended[id]
+	_, stray := f.strays[id]
 	f.mu.Unlock()
+	if stray {
+		return nil, errkind.New(errkind.Unavailable, "allocation %.8s has lost its record, and is being stopped", id)
+	}
 	if r != nil || ended == nil {
 		return r, nil
 	}
@@ -55,6 +63,17 @@ func (f *Fleet) Status(id string) (runner.Status, error) {
 		return runner.Status{}, err
 	}
 	return r.Status(), nil
+}
+
+// Unrecorded returns the directory of an ended allocation of which nothing else is left.
+func (f *Fleet) Unrecorded(id string) (allocdir.Dir, bool) {
+	f.mu.Lock()
+	ended := f.ended[id]
+	f.mu.Unlock()
+	if ended == nil || !ended.unrecorded {
+		return "", false
+	}
+	return f.host.OwnDir(id)
 }
 
 // Lookup is Status for callers to whom the cause does not matter.
@@ -116,6 +135,8 @@ func (f *Fleet) remove(ctx context.Context, id string) error {
 	r, err := f.peer(id)
 	if err == nil && r != nil {
 		err = withPatience(ctx, r.Remove)
+	} else if dir, ok := f.Unrecorded(id); ok {
+		err = dir.Remove()
 	}
 	if err != nil {
 		return err

@@ -41,6 +41,8 @@ type Fleet struct {
 	// strays are the allocations without a record of which something is left,
 	// each with the assignment that waits until that is gone, if there is one.
 	strays map[string]*structs.Allocation
+	// synced is set once the servers have listed all that they assign.
+	synced bool
 }
 
 type epitaph struct {
@@ -133,6 +135,7 @@ func (f *Fleet) Apply(assignments *rpc.Assignments) {
 	if !assignments.Complete {
 		return
 	}
+	f.synced = true
 	for id, r := range f.runners {
 		if !listed[id] {
 			r.Stop()
@@ -166,7 +169,7 @@ func (f *Fleet) assign(alloc *structs.Allocation) {
 		}
 		return
 	}
-	if _, ok := f.ended[alloc.ID]; ok {
+	if ended, ok := f.ended[alloc.ID]; ok && !ended.unrecorded {
 		f.repeatRelease(alloc.ID)
 		return
 	}
@@ -175,6 +178,10 @@ func (f *Fleet) assign(alloc *structs.Allocation) {
 		f.host.Log.Error("refusing an allocation", "alloc_id", alloc.ID, "error", err)
 		f.post(&structs.AllocReport{ID: alloc.ID, ClientStatus: structs.AllocClientFailed, ClientDescription: err.Error(), Vacated: true})
 		return
+	}
+	if _, hasFiles := f.ended[alloc.ID]; hasFiles {
+		r.AdoptData(alloc)
+		delete(f.ended, alloc.ID)
 	}
 	f.runners[alloc.ID] = r
 	f.launch(r)

@@ -3,7 +3,6 @@ package fleet
 import (
 	"context"
 	"maps"
-	"path/filepath"
 	"slices"
 	"sync"
 	"time"
@@ -51,7 +50,8 @@ func (f *Fleet) findLeftovers() error {
 	return err
 }
 
-// Reclaim removes the leftovers, processes first. It returns once they are gone, or ctx ends.
+// Reclaim removes the leftovers, processes first, and leaves their directories to Collect.
+// It returns once they are gone, or ctx ends.
 func (f *Fleet) Reclaim(ctx context.Context) {
 	var work sync.WaitGroup
 	for _, run := range f.strayRuns {
@@ -81,14 +81,18 @@ func (f *Fleet) reclaim(ctx context.Context, id string) {
 	if !f.untilSuccess(ctx, func() error { return f.host.Network.Reclaim(ctx, id) }, "alloc_id", id) {
 		return
 	}
-	if dir := allocdir.Dir(filepath.Join(f.host.AllocDir, id)); dir.OwnedBy(f.host.StateDir) {
-		if err := dir.Remove(); err != nil {
-			f.host.Log.Warn("cannot remove the directory of an allocation without a record", "alloc_id", id, "error", err)
+	dir, kept := f.host.OwnDir(id)
+	if kept {
+		if err := dir.RemoveSecrets(dir.Tasks()); err != nil {
+			f.host.Log.Warn("cannot remove the secrets of an allocation without a record", "alloc_id", id, "error", err)
 		}
 	}
-	f.host.Log.Warn("removed what was left of an allocation without a record", "alloc_id", id)
+	f.host.Log.Warn("stopped what was left of an allocation without a record", "alloc_id", id)
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	if kept { // Only the servers know whether its data is wanted.
+		f.ended[id] = &endedAlloc{Remains: runner.Remains{Service: true, KeepsData: true}, acknowledged: f.synced, unrecorded: true}
+	}
 	assigned := f.strays[id]
 	delete(f.strays, id)
 	if assigned != nil {

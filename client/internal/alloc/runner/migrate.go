@@ -86,10 +86,17 @@ func (r *Runner) askForData(ctx context.Context) error {
 		return r.copyData(ctx, source)
 	}
 	found, err := r.findDataHere(ctx, source.AllocID)
-	if !found && err == nil {
-		r.doWithout(source.AllocID, "its files are gone")
+	switch {
+	case errkind.KindOf(err) == errkind.Unavailable:
+		return notYetError{err}
+	case found || err != nil:
+		return err
 	}
-	return err
+	if dir, left := r.host.OwnDir(source.AllocID); left { // Only its record is gone.
+		return r.beginMove(dir)
+	}
+	r.doWithout(source.AllocID, "its files are gone")
+	return nil
 }
 
 func (r *Runner) copyData(ctx context.Context, source *rpc.DiskSource) error {

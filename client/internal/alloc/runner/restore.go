@@ -12,6 +12,8 @@ import (
 type Remains struct {
 	ReleasedAt time.Time
 	Failed     bool
+	// Service is set unless it is batch work, whose data is collected with its job.
+	Service bool
 	// KeepsData is set if its group passes data on to a successor, and it may still have some.
 	KeepsData bool
 }
@@ -21,6 +23,7 @@ func (s Status) Remains() Remains {
 	return Remains{
 		ReleasedAt: s.ReleasedAt,
 		Failed:     s.Report.ClientStatus == structs.AllocClientFailed,
+		Service:    s.Alloc.Job.Type == structs.JobTypeService || s.Alloc.Job.Type == structs.JobTypeSystem,
 		KeepsData:  s.Group.KeepsDisk() && !s.dataRemoved,
 	}
 }

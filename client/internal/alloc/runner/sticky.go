@@ -1,13 +1,16 @@
 package runner
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 
 	"github.com/berth-scheduler/berth/client/internal/alloc/allocdir"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -32,10 +35,26 @@ func (r *Runner) inheritData(ctx context.Context) error {
 	return err
 }
 
+// AdoptData is for a new runner whose directory has outlived an earlier record. It takes the
+// servers' word that the data is there, so that neither it nor a successor looks elsewhere. It precedes Run.
+func (r *Runner) AdoptData(alloc *structs.Allocation) {
+	if alloc.Group().KeepsDisk() && alloc.HoldsData() {
+		r.Settled = true
+		r.setDisk(*cmp.Or(alloc.Disk, &structs.DiskTransfer{Stage: structs.DiskTaken, FromAlloc: alloc.ID, FromNode: alloc.NodeID}))
+		r.updateStatus()
+	}
+}
+
+// OwnDir returns an allocation's directory, and whether this node has made one there.
+func (h *Host) OwnDir(id string) (allocdir.Dir, bool) {
+	dir := allocdir.Dir(filepath.Join(h.AllocDir, id))
+	return dir, dir.OwnedBy(h.StateDir)
+}
+
 // findData returns nil once the allocation is either Inheriting or Settled.
 func (r *Runner) findData(ctx context.Context) error {
 	found, err := r.findDataHere(ctx, r.Alloc.PreviousAllocation)
-	if found || err != nil {
+	if found || err != nil && errkind.KindOf(err) != errkind.Unavailable {
 		return err
 	}
 	return r.findDataElsewhere(ctx)

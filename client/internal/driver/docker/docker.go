@@ -61,6 +61,7 @@ type Driver struct {
 
 var _ interface {
 	driver.Fingerprinted
+	driver.Caching
 	driver.Executor
 	driver.Metered
 	driver.Watcher

@@ -20,7 +20,7 @@ func (d *Driver) collectGarbage(ctx context.Context, arrived <-chan struct{}) {
 		case <-ctx.Done():
 			return
 		case <-collections:
-			d.images.collect(ctx)
+			d.images.collect(ctx, d.config.ImageDelay)
 			continue
 		case <-arrived:
 		case <-sweeps:
@@ -31,6 +31,13 @@ func (d *Driver) collectGarbage(ctx context.Context, arrived <-chan struct{}) {
 			}
 			sweeps = time.After(d.config.DanglingPeriod)
 		}
+	}
+}
+
+// DropCache implements driver.Caching. It removes unused images without waiting for image_delay.
+func (d *Driver) DropCache(ctx context.Context) {
+	if d.config.CollectImages {
+		d.images.collect(ctx, 0)
 	}
 }
 

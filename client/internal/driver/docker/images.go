@@ -105,21 +105,21 @@ func (m *images) release(runID string) {
 }
 
 // collect removes the fetched images that have been unused for the delay.
-func (m *images) collect(ctx context.Context) {
+func (m *images) collect(ctx context.Context, delay time.Duration) {
 	m.mu.Lock()
 	ids := slices.Collect(maps.Keys(m.fetched))
 	m.mu.Unlock()
 	for _, id := range ids {
-		m.collectOne(ctx, id)
+		m.collectOne(ctx, id, delay)
 	}
 }
 
-func (m *images) collectOne(ctx context.Context, id string) {
+func (m *images) collectOne(ctx context.Context, id string, delay time.Duration) {
 	m.collecting.Lock()
 	defer m.collecting.Unlock()
 	m.mu.Lock()
 	names := m.fetched[id]
-	needed := time.Since(m.lastUsed[id]) < m.config.ImageDelay || slices.Contains(slices.Collect(maps.Values(m.users)), id) ||
+	needed := time.Since(m.lastUsed[id]) < delay || slices.Contains(slices.Collect(maps.Values(m.users)), id) ||
 		slices.ContainsFunc(names, func(name string) bool { return m.wanted[name] > 0 })
 	m.mu.Unlock()
 	if needed {

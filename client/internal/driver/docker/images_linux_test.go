@@ -185,7 +185,7 @@ func testArchivesOfNamespaces(t *testing.T, daemon *dockertest.Daemon, _ *docker
 	must.Eq(t, "dev\n", n.job("echo $OWNER", map[string]any{"image": image}).in("dev").output())
 	n.config.ImageDelay = 0
 	n.reopen()
-	n.images.collect(t.Context())
+	n.images.collect(t.Context(), n.config.ImageDelay)
 	must.MapEmpty(t, n.images.fetched)
 	must.MapEmpty(t, n.images.access.Granted)
 }
@@ -203,11 +203,10 @@ func testCollect(t *testing.T, daemon *dockertest.Daemon, registry *dockertest.R
 	n.pulling("localhost/built:1", nil).output()
 	present := func(image string) bool { return daemon.Docker("images", "--quiet", image) != "" }
 
-	n.images.collect(t.Context())
+	n.images.collect(t.Context(), n.config.ImageDelay)
 	must.True(t, present(unused))
-	n.config.ImageDelay = 0
 	n.reopen()
-	n.images.collect(t.Context())
+	n.DropCache(t.Context())
 	for image, want := range map[string]bool{unused: false, used: true, named: false, "localhost/mine:1": true, "localhost/built:1": true} {
 		must.Eq(t, want, present(image), must.Sprint(image))
 	}
