@@ -40,7 +40,7 @@ func TestReservedCoreIsKeptFromRunningTasksAcrossARestart(t *testing.T) {
 	text := job{name: "pinned", script: "echo cores=$NOMAD_CPU_CORES; exec sleep 600"}.String()
 	a.berth("job", "run", "-detach", writeFile(t, a.path("pinned.nomad.hcl"), strings.Replace(text, "cpu    = 20", "cores = 1", 1)))
 	pinned := a.await("pinned", "running", 1)[0]
-	must.Eq(t, 1, *pinned.Resources.Cores)
+	must.Eq(t, 1, *pinned.Resources.Cores) //nolint:staticcheck // the api module has the count of cores only here
 	a.shows("cores=0\n", "alloc", "logs", pinned.ID)
 	runsOn(pinned.ID, "0")
 	runsOn(plain.ID, "1")

@@ -144,16 +144,16 @@ func TestSystemJobFollowsFeasibleNodes(t *testing.T) {
 }
 
 func TestRescheduleDelays(t *testing.T) {
-	for function, want := range map[string][]time.Duration{
+	for function, want := range map[string][]int{
 		"constant":    {10, 10, 10, 10, 10, 10},
 		"exponential": {10, 20, 40, 60, 60, 60},
 		"fibonacci":   {10, 10, 20, 30, 50, 60},
 	} {
 		policy := &structs.ReschedulePolicy{DelayFunction: function, Delay: new(10 * time.Second), MaxDelay: new(time.Minute)}
 		var history []structs.RescheduleEvent
-		for _, seconds := range want {
+		for _, n := range want {
 			delay := nextDelay(policy, history, now)
-			must.Eq(t, seconds*time.Second, delay, must.Sprint(function))
+			must.Eq(t, time.Duration(n)*time.Second, delay, must.Sprint(function))
 			history = append(history, structs.RescheduleEvent{RescheduleTime: now.UnixNano(), Delay: int64(delay)})
 		}
 		must.Eq(t, 10*time.Second, nextDelay(policy, history, now.Add(time.Hour)), must.Sprint("a long run starts afresh"))
