@@ -41,6 +41,7 @@ func Diagnose(ctx context.Context, config Config) doctor.Report {
 	d.Kernel(os.DirFS("/"))
 	d.Check("cgroups", cgroup.Host().Check(), doctor.Warning, "memory and cpu can be limited")
 	d.drivers(ctx)
+	d.cores()
 	d.node()
 	d.storage()
 	d.eni(ctx)
@@ -74,6 +75,21 @@ func (d *diagnosis) drivers(ctx context.Context) {
 	}
 	if !usable {
 		d.Addf("drivers", doctor.Failure, "the node could run no task: fix or turn on one of the drivers above")
+	}
+}
+
+// cores comes before node, whose CPU is less by the cores that are kept from tasks.
+func (d *diagnosis) cores() {
+	pinnable, whyNone := cgroup.Host().WouldPin(d.config.Exec.CgroupParent)
+	node, err := d.config.Node.WithPinnableCores(pinnable, whyNone)
+	switch {
+	case err != nil:
+		d.Addf("cores", doctor.Failure, "%v", err)
+	case whyNone != nil:
+		d.Addf("cores", doctor.Warning, "no task can reserve cores, which needs root and writable cpuset cgroups: %v", whyNone)
+	default:
+		d.config.Node = node
+		d.Addf("cores", doctor.OK, "tasks can reserve %s", node.TaskCores())
 	}
 }
 

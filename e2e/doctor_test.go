@@ -58,6 +58,9 @@ func TestDoctor(t *testing.T) {
 		must.StrContains(t, found[check], want)
 	}
 
+	host.configure("cores", `client { reservable_cores = "4000" }`)
+	must.StrHasPrefix(t, "failure: reservable_cores", host.examine(1, "-alloc-dir", host.path("alloc"))["cores"])
+
 	host.configure("typo", `datacentre = "a"`)
 	must.StrContains(t, host.examine(1)["configuration"], "typo.hcl:1")
 

@@ -17,11 +17,14 @@ func (c Config) WithPinnableCores(cores structs.CoreSet, whyNone error) (Config,
 		return c, fmt.Errorf("reservable_cores and reserved.cores need root and writable cpuset cgroups: %w", whyNone)
 	case len(unknown) > 0:
 		return c, fmt.Errorf("reservable_cores has %s, but the agent can use only the cores %s", unknown, cores)
-	case len(c.reservableCores().Without(c.Reserved.Cores)) == 0:
+	case len(c.TaskCores()) == 0:
 		return c, fmt.Errorf("reserved.cores leaves tasks none of the cores %s: reserve fewer", c.reservableCores())
 	}
 	return c, nil
 }
+
+// TaskCores returns the cores that the node offers to tasks.
+func (c Config) TaskCores() structs.CoreSet { return c.reservableCores().Without(c.Reserved.Cores) }
 
 func (c Config) reservableCores() structs.CoreSet {
 	if len(c.ReservableCores) > 0 {

@@ -18,19 +18,32 @@ const moveRounds = 10
 
 // Pinnable prepares the parent of the runs' groups, and returns the cores that they can be pinned to.
 func (t Tree) Pinnable(parent string) (structs.CoreSet, error) {
-	if err := t.Check(); err != nil {
+	if _, err := t.WouldPin(parent); err != nil {
 		return nil, err
 	}
 	g := OfRun(parent, "")
-	if !t.Unified() && !t.has("cpuset/cpuset.cpus") {
-		return nil, fmt.Errorf("%s has no cpuset controller", Mountpoint)
-	}
 	dir := path.Join(Mountpoint, t.cpusetDir(g))
 	if err := errors.Join(os.MkdirAll(dir, 0o755), t.enableCpuset(g)); err != nil {
 		return nil, err
 	}
+	return t.cores(g), nil
+}
+
+// WouldPin returns the cores that Pinnable would, and changes nothing.
+func (t Tree) WouldPin(parent string) (structs.CoreSet, error) {
+	if err := t.Check(); err != nil {
+		return nil, err
+	}
+	// A group inherits the cores of the nearest one above it that has any.
+	g := OfRun(parent, "")
+	for len(t.cores(g)) == 0 {
+		if g == "/" {
+			return nil, fmt.Errorf("%s has no cpuset controller", Mountpoint)
+		}
+		g = Group(path.Dir(string(g)))
+	}
 	// The group may be left from an agent that had more privileges.
-	probe, err := os.OpenFile(path.Join(dir, "cgroup.procs"), os.O_WRONLY, 0)
+	probe, err := os.OpenFile(path.Join(Mountpoint, t.cpusetDir(g), "cgroup.procs"), os.O_WRONLY, 0)
 	if err != nil {
 		return nil, err
 	}

@@ -43,10 +43,13 @@ func TestGroupsArePinnedAtTheStartOrAsTheyRun(t *testing.T) {
 	testenv.Root(t)
 	tree, parent := Host(), fmt.Sprint("berth-test-", os.Getpid())
 	t.Cleanup(func() { tree.Remove(OfRun(parent, "")) })
+	foreseen, _ := tree.WouldPin(parent)
+	must.False(t, tree.has(tree.cpusetDir(OfRun(parent, ""))))
 	all, err := tree.Pinnable(parent)
 	if err != nil || len(all) < 2 {
 		testenv.Missing(t, fmt.Sprintf("two cores in a cpuset (%v)", err))
 	}
+	must.Eq(t, all, foreseen)
 	shared := sleeperIn(t, OfRun(parent, "shared"), nil)
 	for _, cores := range []structs.CoreSet{all, all[1:], all[:1], all} {
 		must.NoError(t, tree.Pin(OfRun(parent, "shared"), cores))
