@@ -65,6 +65,7 @@ func simulateZones(a *agent) {
 	var lines strings.Builder
 	for i, node := range simnode.Generate(30) {
 		node.Zone, node.AttachmentSlots = []string{"east", "west"}[i/15], new(int64(4))
+		node.NodeResources.Cpu.ReservableCpuCores = structs.CoreSet{0, 1}
 		node.ENI = &structs.NodeENI{Way: structs.ENIDevice, Limit: 3, Managed: true}
 		node.CSIPlugins = []structs.NodeCSIPlugin{{ID: "disks", Node: &structs.CSINodeService{NodeID: node.Name}}}
 		must.NoError(a.t, json.NewEncoder(&lines).Encode(node))
@@ -95,7 +96,7 @@ func webAsksForAToken(b *browser, secret string) {
 }
 
 func webListsNodes(b *browser) {
-	b.shows("#zones", "east 15 of 15 0 / 300 GHz 0% 0 / 480 GiB 0% – 0 / 45 0% 0 / 60 0%")
+	b.shows("#zones", "east 15 of 15 0 / 300 GHz 0% 0 / 480 GiB 0% 0 / 2.9 TiB 0% 0 / 30 0% – 0 / 45 0% 0 / 60 0%")
 	b.shows("#nodes", "1–25 of 31")
 	b.press("#nodes button", "Next")
 	b.shows("#nodes", "26–31 of 31", "sim-00029")

@@ -4,7 +4,10 @@ import {h} from './dom.js';
 import {amounts, percent} from './format.js';
 import {bar, none} from './parts.js';
 
-export const resourceNames = {cpu: 'CPU', memory: 'Memory', disk: 'Disk', addresses: 'Addresses', enis: 'ENIs', slots: 'Attach slots'};
+// titles is in the order of the columns. A resource that it lacks comes last, under its own name.
+const titles = {cpu: 'CPU', memory: 'Memory', disk: 'Disk', cores: 'Cores', addresses: 'Addresses', enis: 'ENIs', slots: 'Attach slots'};
+
+export const resourceNames = new Proxy(titles, {get: (known, resource) => known[resource] ?? resource});
 
 const share = ({Used, Limit}) => Limit > 0 ? Used / Limit : 1;
 
@@ -28,9 +31,9 @@ export function meterColumns(zones) {
     const [first] = row.Resources.filter(capacity => capacity.Resource === resource).sort((a, b) => share(b) - share(a));
     return first ? meter(first) : none();
   };
-  return Object.fromEntries(['cpu', 'memory', 'addresses', 'enis', 'slots'].map(resource =>
-    [`${resourceNames[resource]}.${resource === 'addresses' ? 'labelled' : 'gauge'}`,
-      (present.has(resource) || resource === 'cpu' || resource === 'memory') && fullest(resource)]));
+  const shown = [...new Set([...Object.keys(titles), ...present])].filter(resource => present.has(resource));
+  return Object.fromEntries(shown.map(resource =>
+    [`${resourceNames[resource]}.${resource === 'addresses' ? 'labelled' : 'gauge'}`, fullest(resource)]));
 }
 
 export function nodeState(node) {
