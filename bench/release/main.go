@@ -58,7 +58,8 @@ func run(ctx context.Context, o options) error {
 		return err
 	}
 	if o.release == "" {
-		if o.release, err = testenv.BuildRelease(".", feature.Released); err != nil {
+		o.release, err = testenv.BuildRelease(".", feature.Released)
+		if err != nil {
 			return err
 		}
 	}

@@ -30,7 +30,7 @@ type Provider interface {
 	Disassociate(ctx context.Context, association string) error
 
 	// VolumeZones returns nothing for an ID that is not of this cloud's form. Its
-	// errors carry a refusal.Kind instead.
+	// errors carry an errkind.Kind instead.
 	VolumeZones(ctx context.Context, externalID string) ([]string, error)
 }
 

@@ -45,7 +45,8 @@ func (a API) Open(ctx context.Context, method, route string, in any) (*http.Resp
 	body, isEncoded := in.([]byte)
 	if in != nil && !isEncoded {
 		var err error
-		if body, err = json.Marshal(in); err != nil {
+		body, err = json.Marshal(in)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -76,7 +77,8 @@ func (a API) Call(ctx context.Context, method, route string, in, out any) (Respo
 	}
 	defer response.Body.Close()
 	r := Response{Header: response.Header, Arrived: time.Now()}
-	if r.Body, err = io.ReadAll(response.Body); err != nil || out == nil {
+	r.Body, err = io.ReadAll(response.Body)
+	if err != nil || out == nil {
 		return r, err
 	}
 	return r, json.Unmarshal(r.Body, out)
@@ -118,7 +120,8 @@ func List[T any](ctx context.Context, a API, route string) (all []T, err error) 
 			return nil, err
 		}
 		all = append(all, page...)
-		if token = r.NextToken(); token == "" {
+		token = r.NextToken()
+		if token == "" {
 			return all, nil
 		}
 	}

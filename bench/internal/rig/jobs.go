@@ -69,7 +69,8 @@ func (j Job) Request() Object {
 func Encode(jobs []Job) (bodies [][]byte, err error) {
 	bodies = make([][]byte, len(jobs))
 	for i, job := range jobs {
-		if bodies[i], err = json.Marshal(job.Request()); err != nil {
+		bodies[i], err = json.Marshal(job.Request())
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -118,7 +119,8 @@ func (a API) Await(ctx context.Context, stage Stage, jobs ...Job) (done time.Tim
 		if err != nil {
 			return done, err
 		}
-		if left = left[:len(left)-1]; len(left) <= 16 {
+		left = left[:len(left)-1]
+		if len(left) <= 16 {
 			continue
 		}
 		var listed []struct {

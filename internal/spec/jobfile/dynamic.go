@@ -6,7 +6,7 @@ import (
 	"github.com/zclconf/go-cty/cty"
 )
 
-// block is a block as written, or one turn of a dynamic block.
+// block is a block as written, or one of those that a dynamic block makes.
 type block struct {
 	kind   string
 	labels []string
@@ -52,12 +52,12 @@ func (p *parser) expand(dynamic *hclsyntax.Block, scope *hcl.EvalContext) (list 
 		return nil
 	}
 	for key, value := range collection.Elements() {
-		turn := block{kind: dynamic.Labels[0], body: dynamic.Body.Blocks[0].Body, scope: scope.NewChild(), at: dynamic.TypeRange}
-		turn.scope.Variables = map[string]cty.Value{iterator: cty.ObjectVal(map[string]cty.Value{"key": key, "value": value})}
-		if attr := attrs["labels"]; attr != nil && !decodeInto(p, attr, turn.scope, &turn.labels) {
+		made := block{kind: dynamic.Labels[0], body: dynamic.Body.Blocks[0].Body, scope: scope.NewChild(), at: dynamic.TypeRange}
+		made.scope.Variables = map[string]cty.Value{iterator: cty.ObjectVal(map[string]cty.Value{"key": key, "value": value})}
+		if attr := attrs["labels"]; attr != nil && !decodeInto(p, attr, made.scope, &made.labels) {
 			return nil
 		}
-		list = append(list, turn)
+		list = append(list, made)
 	}
 	return list
 }

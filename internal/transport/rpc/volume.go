@@ -5,7 +5,7 @@ package rpc
 import structs "github.com/berth-scheduler/berth/nomad-structs"
 
 // ReadVolume returns a volume, with its secrets, for a node to mount. It answers
-// refusal.Forbidden unless an allocation of that node holds the volume.
+// errkind.Forbidden unless an allocation of that node holds the volume.
 var ReadVolume = newMethod[VolumeRequest, structs.CSIVolume]("Node.ReadVolume")
 
 // VolumeRequest names one of an allocation's volume blocks.

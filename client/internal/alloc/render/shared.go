@@ -139,7 +139,8 @@ func (a API) awaitChange(ctx context.Context, query template.Query, at *cursor) 
 func (s *Shared) board(key flightKey, at cursor, own *rider) (f *flight, asks bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	switch f = s.flights[key]; {
+	f = s.flights[key]
+	switch {
 	case f == nil:
 		f = &flight{cursor: at, riders: map[*rider]struct{}{}, done: make(chan struct{})}
 		s.flights[key] = f
