@@ -2,6 +2,7 @@ package place
 
 import (
 	"fmt"
+	"strconv"
 	"testing"
 
 	"github.com/shoenig/test/must"
@@ -58,4 +59,28 @@ func TestPreemptionEvictsTheHolderOfAnItem(t *testing.T) {
 		cluster.runAt(25, jobOf(1)) // It is of lower priority, but not in the way.
 		must.Eq(t, []string{holder.ID}, cluster.runAt(80, jobOf(1, item)).placed[0].Evicts, must.Sprint(name))
 	}
+}
+
+func TestPreemptorCostsTheNodeThatItTakes(t *testing.T) {
+	const nodes, perNode, preemptors = 20, 100, 200
+	cluster := clusterOf()
+	for i := range nodes {
+		cluster.SetNode(nodeOf(strconv.Itoa(i)), nil)
+	}
+	small := resources(structs.Resources{CPU: 1, MemoryMB: 1000 / perNode})
+	low, high := jobOf(nodes*perNode, small), jobOf(preemptors, small)
+	low.ID, low.Priority = "low", 10
+	must.Len(t, nodes*perNode, cluster.run(low).placed)
+	cluster.preempts = true
+	var placed []*structs.Allocation
+	effort := cluster.effortOf(func() { placed = cluster.run(high).placed })
+	evicted := map[string]bool{}
+	for _, alloc := range placed {
+		for _, id := range alloc.Evicts {
+			evicted[id] = true
+		}
+	}
+	must.Len(t, preemptors, placed)
+	must.MapLen(t, preemptors, evicted)
+	must.Less(t, 2*preemptors*perNode, effort)
 }
