@@ -9,7 +9,11 @@ import (
 // AmountsOf returns the rows that resources draw on. Addresses come first, so
 // that they are the shortage reported wherever they are one.
 func AmountsOf(resources *structs.AllocatedResources) Amounts {
-	amounts := make(Amounts, 0, len(resources.Addressed)+4)
+	return amountsIn(make(Amounts, 0, len(resources.Addressed)+4), resources)
+}
+
+// amountsIn is AmountsOf with an empty buffer to fill.
+func amountsIn(amounts Amounts, resources *structs.AllocatedResources) Amounts {
 	for _, mode := range resources.Addressed {
 		amounts = amounts.plus(Row{Addresses, mode}, 1)
 	}
@@ -36,11 +40,16 @@ type Charge struct {
 
 // ChargeOf returns all that an allocation needs in order to run or, once it is
 // vacated, what is still attached.
-func ChargeOf(alloc *structs.Allocation) Charge {
+func ChargeOf(alloc *structs.Allocation) Charge { return chargeIn(make(Amounts, 0, usualRows), alloc) }
+
+// usualRows sizes the buffer of a charge. ChargeOf and ChargeAfter are inlined, so it is on the stack of most callers.
+const usualRows = 5
+
+func chargeIn(buffer Amounts, alloc *structs.Allocation) Charge {
 	if alloc.Vacated {
 		return Charge{}.WithAttachments(alloc)
 	}
-	return Charge{Amounts: AmountsOf(alloc.Resources), Items: ItemsOf(alloc)}.WithAttachments(alloc)
+	return Charge{Amounts: amountsIn(buffer, alloc.Resources), Items: ItemsOf(alloc)}.WithAttachments(alloc)
 }
 
 // Beyond returns the part of c that other does not cover.
@@ -61,8 +70,12 @@ func (c Charge) Beyond(other Charge) Charge {
 // predecessor on the same node the two never run together, so it pays only for
 // what it needs beyond that. predecessor may be nil.
 func ChargeAfter(alloc, predecessor *structs.Allocation) Charge {
+	return chargeAfterIn(make(Amounts, 0, usualRows), alloc, predecessor)
+}
+
+func chargeAfterIn(buffer Amounts, alloc, predecessor *structs.Allocation) Charge {
 	if predecessor == nil || predecessor.NodeID != alloc.NodeID {
-		return ChargeOf(alloc)
+		return chargeIn(buffer, alloc)
 	}
-	return ChargeOf(alloc).Beyond(ChargeOf(predecessor))
+	return chargeIn(buffer, alloc).Beyond(ChargeOf(predecessor))
 }

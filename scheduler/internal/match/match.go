@@ -86,6 +86,13 @@ func Unique(target string) bool {
 	return strings.HasPrefix(target, "${") && strings.HasPrefix(key, uniquePrefix)
 }
 
+// Pins reports whether a comparison holds just where a Unique target has one given value.
+func Pins(left, operator, right string) bool {
+	return isEquality(operator) && Unique(left) && !strings.HasPrefix(right, "${")
+}
+
+func isEquality(operator string) bool { return operator == "=" || operator == "==" || operator == "is" }
+
 // Test is a compiled comparison.
 type Test struct {
 	left, operator, right string
@@ -128,9 +135,10 @@ func (t *Test) Holds(node *structs.Node) bool {
 }
 
 func against(operator, right string) func(left string) bool {
-	switch operator {
-	case "=", "==", "is":
+	if isEquality(operator) {
 		return func(left string) bool { return left == right }
+	}
+	switch operator {
 	case "<", "<=", ">", ">=":
 		return func(left string) bool { return ordered(operator, compare(left, right)) }
 	case structs.ConstraintRegex:

@@ -81,22 +81,25 @@ func (e *entry) has(kind traitKind, name string) bool {
 	return slices.Contains(e.traits, trait{kind, name})
 }
 
-// classify returns the number of a node's class.
-func (c *Cluster) classify(entry *entry) int32 {
+func classKey(node *structs.Node, traits []trait) [sha256.Size]byte {
 	key := make(signature, 0, 2048)
-	key.add(strconv.FormatInt(ledger.Limit(entry.node, cpuRow), 10), strconv.FormatInt(ledger.Limit(entry.node, memoryRow), 10))
-	for name, value := range match.CommonValues(entry.node) {
+	key.add(strconv.FormatInt(ledger.Limit(node, cpuRow), 10), strconv.FormatInt(ledger.Limit(node, memoryRow), 10))
+	for name, value := range match.CommonValues(node) {
 		key.add(name, value)
 	}
 	key.end()
-	for _, trait := range entry.traits {
+	for _, trait := range traits {
 		key.add(strconv.Itoa(int(trait.kind)), trait.name)
 	}
-	sum := sha256.Sum256(key)
-	class, known := c.classes[sum]
+	return sha256.Sum256(key)
+}
+
+// classify returns the number of a node's class.
+func (c *Cluster) classify(entry *entry) int32 {
+	class, known := c.classes[entry.class]
 	if !known {
 		class = int32(len(c.classes))
-		c.classes[sum] = class
+		c.classes[entry.class] = class
 		c.index.roots = append(c.index.roots, noSlot)
 	}
 	return class

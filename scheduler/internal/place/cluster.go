@@ -7,7 +7,6 @@ package place
 
 import (
 	"crypto/sha256"
-	"math"
 	"net/netip"
 	"slices"
 
@@ -37,6 +36,7 @@ type Cluster struct {
 	// epoch changes when classes are renumbered, which voids what filters remember.
 	epoch   int
 	filters map[string]*filter
+	pins    map[string]pins // by reference; made when a job first asks
 
 	pools  map[string][]*pool // by network, then by name
 	claims map[netip.Addr]*structs.AddressClaim
@@ -64,18 +64,6 @@ type room struct {
 	work                *work // set only during a Session
 }
 
-type entry struct {
-	node      *structs.Node
-	account   ledger.Account
-	hosts     map[string]*hostNetwork
-	traits    []trait
-	limits    hostLimits
-	occupancy occupancy
-	// usedPlugins are the CSI plugins whose volumes its holders have.
-	usedPlugins []string
-	forks       int // the cluster's, when the entry was made
-}
-
 var (
 	cpuRow     = ledger.Row{Kind: ledger.CPU}
 	memoryRow  = ledger.Row{Kind: ledger.Memory}
@@ -94,36 +82,38 @@ func NewCluster() *Cluster {
 
 // SetNode adds or replaces a node with its unreleased allocations. The node must not be modified afterwards.
 func (c *Cluster) SetNode(node *structs.Node, holders []*structs.Allocation) {
-	slot, known := c.slots[node.ID]
+	if slot, known := c.slots[node.ID]; known && c.nodes[slot].node == node {
+		c.Install(Description{entryOf(c.nodes[slot].profile, holders)})
+		return
+	}
+	c.Install(Describe(node, holders))
+}
+
+// Install is SetNode for a node that is described already.
+func (c *Cluster) Install(described Description) {
+	now := described.entry
+	now.forks = c.forks
+	slot, known := c.slots[now.node.ID]
 	if !known {
 		slot = len(c.nodes)
 		c.ownSlots()
-		c.slots[node.ID] = slot
+		c.slots[now.node.ID] = slot
 		c.room = append(c.room, room{})
-		c.nodes = append(c.nodes, &entry{forks: c.forks})
+		c.nodes = append(c.nodes, &entry{})
 		c.index.vertices = append(c.index.vertices, vertex{class: noSlot})
 	}
-	entry := c.ownEntry(slot)
-	if entry.node != node {
-		c.retally(entry.node, node)
-		entry.node, entry.hosts = node, hostNetworksOf(node)
-		entry.traits = traitsOf(node, entry.hosts)
-		entry.limits = hostLimitsOf(node)
+	before := c.nodes[slot]
+	c.nodes[slot] = now
+	if node := now.node; before.node != node {
+		c.retally(before.node, node)
+		c.repin(before.node, node)
 		c.room[slot] = room{
 			perCPU: 1 / float64(max(1, ledger.Limit(node, cpuRow))), perMemory: 1 / float64(max(1, ledger.Limit(node, memoryRow))),
-			class: c.classify(entry), open: node.Schedulable(),
+			class: c.classify(now), open: node.Schedulable(),
 		}
 		c.dropDeadClasses()
 	}
-	room := &c.room[slot]
-	entry.account = ledger.Count(holders)
-	room.lowest = math.MaxInt
-	c.setOccupancy(entry, occupancyOf(node, holders))
-	entry.usedPlugins = nil
-	for _, alloc := range holders {
-		room.lowest = min(room.lowest, alloc.Job.Priority)
-		entry.notePlugins(alloc)
-	}
+	c.reoccupy(before.occupancy.shared, now.occupancy.shared)
 	c.remeasure(slot)
 }
 
@@ -131,6 +121,7 @@ func (c *Cluster) SetNode(node *structs.Node, holders []*structs.Allocation) {
 func (c *Cluster) remeasure(slot int) {
 	entry := c.nodes[slot]
 	c.room[slot].measure(entry, &entry.account)
+	c.room[slot].lowest = entry.lowestPriority()
 	c.index.markChanged(slot)
 	c.journal.note(entry.node.ID)
 }
@@ -210,6 +201,7 @@ func (c *Cluster) RemoveNode(id string) {
 		return
 	}
 	c.retally(c.nodes[slot].node, nil)
+	c.repin(c.nodes[slot].node, nil)
 	c.reoccupy(c.nodes[slot].occupancy.shared, nil)
 	c.journal.note(id)
 	c.ownSlots()
@@ -236,7 +228,7 @@ func (c *Cluster) Node(id string) *structs.Node {
 func (c *Cluster) Book(alloc *structs.Allocation, charge ledger.Charge) {
 	if slot, known := c.slots[alloc.NodeID]; known {
 		entry := c.ownEntry(slot)
-		c.room[slot].lowest = min(c.room[slot].lowest, alloc.Job.Priority)
+		entry.addStake(alloc)
 		entry.notePlugins(alloc)
 		entry.account.Add(charge)
 		c.remeasure(slot)

@@ -43,6 +43,8 @@ func (c *Cluster) Compare(other *Cluster) error {
 		switch {
 		case a.node != b.node && !reflect.DeepEqual(a.node, b.node):
 			return fmt.Errorf("the description of node %s", id)
+		case !slices.Equal(a.stakes, b.stakes):
+			return fmt.Errorf("the priorities on node %s hold %v against %v", id, a.stakes, b.stakes)
 		case !a.account.Equal(&b.account) || room != otherRoom:
 			return fmt.Errorf("node %s has %v and %+v against %v and %+v", id, a.account, room, b.account, otherRoom)
 		}

@@ -67,6 +67,7 @@ type check struct {
 type filter struct {
 	checks    []check
 	hasUnique bool
+	pin       pin // the zero value if there is none
 	epoch     int
 	results   []filterResult // by class, of the checks that are not unique
 }
@@ -87,7 +88,7 @@ func (c *Cluster) filterFor(r *requirements) *filter {
 	if len(c.filters) >= maxFilters {
 		clear(c.filters)
 	}
-	made := &filter{checks: slices.Concat(choiceChecks(r), readinessChecks(r))}
+	made := &filter{checks: slices.Concat(choiceChecks(r), readinessChecks(r)), pin: pinOf(r.constraints)}
 	made.hasUnique = slices.ContainsFunc(made.checks, func(c check) bool { return c.unique })
 	c.filters[key] = made
 	return made

@@ -33,6 +33,7 @@ func (c *Cluster) ownEntry(slot int) *entry {
 		own := *shared
 		own.forks = c.forks
 		own.account = shared.account.Clone()
+		own.stakes = slices.Clone(shared.stakes)
 		own.usedPlugins = slices.Clip(shared.usedPlugins)
 		c.nodes[slot] = &own
 	}

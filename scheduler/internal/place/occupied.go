@@ -24,11 +24,6 @@ func occupancyOf(node *structs.Node, holders []*structs.Allocation) occupancy {
 	return found
 }
 
-func (c *Cluster) setOccupancy(entry *entry, now occupancy) {
-	c.reoccupy(entry.occupancy.shared, now.shared)
-	entry.occupancy = now
-}
-
 // SetServers replaces the servers' own addresses, which no allocation gets.
 func (c *Cluster) SetServers(addresses []netip.Addr) {
 	c.reoccupy(c.servers, addresses)

@@ -38,7 +38,7 @@ func (o *Openings) Empty() bool { return len(o.slots) == 0 }
 // For yields the IDs of the nodes that might take a replica. It errs towards yes.
 func (o *Openings) For(ask *Ask) iter.Seq[string] {
 	return func(yield func(string) bool) {
-		if !ask.needsLessIn(&o.best) && !ask.fitsIn(&o.best) {
+		if !ask.needsLess() && o.best.lowest > ask.evictsUpTo && !ask.fitsIn(&o.best) {
 			return
 		}
 		ask.homeFilter.prepare(o.cluster)
@@ -55,12 +55,12 @@ func (a *Ask) fitsIn(r *room) bool {
 	return a.cpu <= max(r.freeCPU, 0) && a.memory <= max(r.freeMemory, 0)
 }
 
-// needsLessIn reports whether a replica may need less than its whole room on a node.
-func (a *Ask) needsLessIn(r *room) bool { return a.inherits || a.deferred || r.lowest <= a.evictsUpTo }
+// needsLess reports whether a replica may need less than its whole room on some node, without evicting.
+func (a *Ask) needsLess() bool { return a.inherits || a.deferred }
 
 func (c *Cluster) mayTake(ask *Ask, slot int) bool {
 	room := &c.room[slot]
-	if ask.needsLessIn(room) {
+	if ask.needsLess() || c.mayEvictEnough(ask, slot) {
 		return ask.homeFilter.admits(c, slot)
 	}
 	if !ask.fitsIn(room) || !ask.homeFilter.admits(c, slot) {

@@ -87,10 +87,24 @@ func (g *Group) searchFor(replica *reconcile.Replica) *evictionSearch {
 	// A replica that inherits needs less on one node. It starts afresh unless eviction has proved futile.
 	search := g.evictions[g.demand.kind]
 	if search == nil || replica.Predecessor != nil && len(search.ways) > 0 {
-		search = &evictionSearch{end: len(g.cluster.nodes)}
+		search = &evictionSearch{}
+		if replica.Predecessor != nil || g.mayEvictAnywhere() {
+			search.end = len(g.cluster.nodes)
+		}
 		g.evictions[g.demand.kind] = search
 	}
 	return search
+}
+
+// mayEvictAnywhere tells from the nodes' totals, without reading their allocations, whether a search has a chance.
+func (g *Group) mayEvictAnywhere() bool {
+	for slot := range g.cluster.room {
+		if g.cluster.room[slot].open && g.cluster.mayEvictEnough(g.Ask, slot) && g.Ask.filter.admits(g.cluster, slot) {
+			return true
+		}
+	}
+	g.cluster.effort += len(g.cluster.room) / roomsPerEffort
+	return false
 }
 
 // advance brings a search's ways up to date, and adds to them until there are enough to compare.

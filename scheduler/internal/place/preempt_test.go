@@ -84,3 +84,17 @@ func TestPreemptorCostsTheNodeThatItTakes(t *testing.T) {
 	must.MapLen(t, preemptors, evicted)
 	must.Less(t, 2*preemptors*perNode, effort)
 }
+
+func TestPreemptorThatCannotEvictEnoughReadsNoAllocations(t *testing.T) {
+	cluster := manyNodes(300)
+	low, peer, high := jobOf(300), jobOf(2700), jobOf(1, resources(structs.Resources{MemoryMB: 200}))
+	low.ID, low.Priority = "low", 10
+	peer.ID = "peer"
+	cluster.run(low)
+	must.Len(t, 2700, cluster.run(peer).placed)
+	cluster.preempts = true
+	var waiting outcome
+	must.Less(t, 50, cluster.effortOf(func() { waiting = cluster.run(high) }))
+	must.Eq(t, "CPUExhausted:300", waiting.String())
+	must.False(t, cluster.MayTake(waiting.ask, "7"))
+}
