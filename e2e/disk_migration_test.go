@@ -104,6 +104,24 @@ func TestDiskMigratesThroughCrashesOfBothNodes(t *testing.T) {
 	must.Eq(t, want, server.awaitDescription(original))
 }
 
+func TestDiskOfALostNodeIsWaitedFor(t *testing.T) {
+	if !isolated(t) {
+		return
+	}
+	c := newCluster(t, 1, 2).start()
+	server := c.servers[0]
+	server.submit(migrating(""))
+	original := server.await("db", "running", 1)[0]
+	want := server.awaitDescription(original)
+	source := c.clientOf(original)
+	source.kill()
+
+	server.shows("is down: start its agent", "job", "status", "db")
+	successor := server.await("db", "pending", 1)[0]
+	source.start()
+	must.Eq(t, want, server.awaitDescription(successor))
+}
+
 func TestFailedCopyKeepsTheOriginal(t *testing.T) {
 	if !isolated(t) {
 		return

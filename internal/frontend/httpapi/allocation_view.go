@@ -44,7 +44,7 @@ func (v *allocView) stub(a *structs.Allocation, withResources, withTasks bool) *
 		DesiredStatus: a.DesiredStatus, DesiredDescription: a.StopMessage(),
 		ClientStatus: a.ClientStatus, ClientDescription: a.ClientDescription,
 		FollowupEvalID: a.FollowupEvalID, NextAllocation: a.NextAllocation, RescheduleTracker: rescheduleTracker(a),
-		DeploymentID: deploymentOf(a), DeploymentStatus: deploymentStatus(a), PreemptedByAllocation: a.PreemptedBy,
+		DeploymentID: deploymentOf(a), DeploymentStatus: deploymentStatus(a), PreemptedByAllocation: a.PreemptedBy, Disk: a.Disk,
 		CreateIndex: a.CreateIndex, ModifyIndex: a.ModifyIndex, CreateTime: a.CreateTime, ModifyTime: a.ModifyTime,
 	}
 	if withResources {
