@@ -10,6 +10,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
+	"github.com/berth-scheduler/berth/client/internal/alloc/render"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -47,6 +48,7 @@ func TestVolumesAreAwaitedUntilAStop(t *testing.T) {
 func TestPoststopTaskDoesNotWaitForEverOnceStopped(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newDriverless(t, &stuckNetwork{})
+		r.host.API = render.NewShared(nil)
 		spec := r.Alloc.Group().Tasks[0]
 		spec.Lifecycle = &structs.TaskLifecycle{Hook: structs.TaskLifecycleHookPoststop}
 		spec.Templates = []*structs.Template{{DestPath: "local/out", EmbeddedTmpl: `{{ file "local/absent" }}`}}
