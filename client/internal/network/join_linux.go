@@ -29,7 +29,7 @@ import (
 const carrierLimit = 10 * time.Second
 
 // joining is the ADD of the bridge and host-local plugins for the built-in bridge, once they have made
-// the device. Starting the two programs costs several times their work. DEL and CHECK stay theirs.
+// the device. Starting the two programs costs several times their work. CHECK stays theirs.
 type joining struct {
 	*chain
 	bridge   netlink.Link
@@ -74,6 +74,33 @@ func (c *chain) join(ctx context.Context) (json.RawMessage, error) {
 		c.log.Warn("cannot announce a new interface; neighbours may be slow to find it", "error", err)
 	}
 	return j.result(outer, inner, taken)
+}
+
+// leave is the plugins' DEL for an attachment to the built-in bridge that is whole. It
+// reports false, and has changed nothing, for any other, whose leftovers only they know.
+func (c *chain) leave() (bool, error) {
+	j := &joining{chain: c}
+	done, _ := c.recall()
+	if done.Added != 1 || !j.isOrdinary() || c.definition.Masquerades() || !c.attached(done.Result) {
+		return false, nil
+	}
+	status, err := c.network.status(done.Result)
+	if err != nil {
+		return false, err
+	}
+	// The interface goes first, so that an address which is still attached is never free.
+	if err := removeInterface(c.attachment.NamespacePath, c.network.Interface); err != nil {
+		return false, err
+	}
+	c.collection.RLock()
+	defer c.collection.RUnlock()
+	for _, address := range status.Addresses {
+		if err := j.pool.Free(address.Addr(), c.attachment.ContainerID, c.network.Interface); err != nil {
+			return false, fmt.Errorf("free the lease of %s: %w", address.Addr(), err)
+		}
+	}
+	c.network.Result = nil
+	return true, nil
 }
 
 // isOrdinary reports whether the network is the built-in bridge, and asks for no particular address.

@@ -118,3 +118,21 @@ func TestJoiningSharesTheLeasesOfHostLocal(t *testing.T) {
 	}
 	h.mustBeClean()
 }
+
+func TestOnlyADamagedAttachmentNeedsThePluginsToLeave(t *testing.T) {
+	if !testenv.Isolate(t) {
+		return
+	}
+	h := newHost(t, fingerprint.Config{})
+	byPlugins, joined, damaged := h.onBridge(25000), h.onBridge(25001), h.onBridge(25002)
+	log := filepath.Join(t.TempDir(), "log")
+	h.install("bridge", "echo $CNI_COMMAND >>"+log+"; exec "+filepath.Join(h.real, "bridge"))
+	must.NoError(t, h.Down(t.Context(), byPlugins))
+	must.NoError(t, h.Down(t.Context(), joined))
+	must.FileNotExists(t, log)
+
+	h.sh("nsenter --net=" + damaged.NamespacePath + " ip link del eth0")
+	must.NoError(t, h.Down(t.Context(), damaged))
+	must.FileContains(t, log, "DEL")
+	h.mustBeClean()
+}

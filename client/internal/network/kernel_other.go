@@ -18,6 +18,8 @@ func checkInterface(string, string, []netip.Prefix) error { return errNotLinux }
 
 func announce(string, string, []structs.AllocatedAddress) error { return errNotLinux }
 
+func (*chain) leave() (bool, error) { return false, errNotLinux }
+
 func (*chain) join(context.Context) (json.RawMessage, error) { return nil, errNotLinux }
 
 func withRoutes(string, *Network, func() (structs.AllocNetwork, error)) (structs.AllocNetwork, error) {

@@ -222,6 +222,9 @@ func (m *Manager) detach(ctx context.Context, a *Attachment, network *Network, l
 	if err != nil {
 		return err
 	}
+	if left, err := c.leave(); left || err != nil {
+		return err
+	}
 	return c.del(ctx)
 }
 

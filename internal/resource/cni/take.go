@@ -41,6 +41,18 @@ func (p Pool) Take(containerID, device, draft string) ([]Taken, error) {
 	return all, nil
 }
 
+// Free removes the lease of an address, as host-local's DEL does, unless another holds it.
+func (p Pool) Free(address netip.Addr, containerID, device string) error {
+	lease, err := ReadLease(p.LeaseDir, address)
+	if err == nil && lease.ContainerID == containerID && lease.Interface == device {
+		err = os.Remove(filepath.Join(p.LeaseDir, address.String()))
+	}
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	return err
+}
+
 // takeOf goes on after the last address that was taken, which delays the reuse of each.
 func (p Pool) takeOf(set []addressRange, cursor, draft string) (Taken, error) {
 	text, _ := readLeaseFile(cursor) // Without a cursor, the search starts at the beginning.
