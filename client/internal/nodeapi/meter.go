@@ -50,17 +50,17 @@ func (s sample) idleSince(earlier sample) bool {
 // span is two samples of a run.
 type span struct{ before, after sample }
 
-// meter samples a run only when asked, so tasks that nobody looks at cost nothing. It keeps
-// the samples, so that only the first look at a busy task has to wait for a second one.
+// meter samples a run only when asked, so tasks that nobody looks at cost nothing, and at most once
+// in shortestSpan. It keeps the samples, so that only the first look at a busy task has to wait for a second one.
 type meter struct {
 	mu       sync.Mutex
-	kept     map[string]span // by the run's ID
+	kept     map[string]span // by the run's ID; without before until there are two samples to compare
 	prunedAt time.Time
 }
 
 func newMeter() *meter { return &meter{kept: map[string]span{}} }
 
-// measure returns a span that ends now for each task.
+// measure returns a span for each task that has ended within the last shortestSpan.
 func (m *meter) measure(ctx context.Context, runs map[string]runner.TaskRun) (map[string]span, error) {
 	spans := map[string]span{}
 	for {
@@ -68,12 +68,12 @@ func (m *meter) measure(ctx context.Context, runs map[string]runner.TaskRun) (ma
 			if _, done := spans[task]; done {
 				continue
 			}
-			now, err := takeSample(ctx, run)
+			latest, err := m.latest(ctx, run)
 			if err != nil {
 				return nil, err
 			}
-			if before, ok := m.add(run.ID, now); ok {
-				spans[task] = span{before, now}
+			if !latest.before.at.IsZero() {
+				spans[task] = latest
 			}
 		}
 		if len(spans) == len(runs) {
@@ -85,26 +85,34 @@ func (m *meter) measure(ctx context.Context, runs map[string]runner.TaskRun) (ma
 	}
 }
 
-// add keeps a run's sample, and returns one to compare it with, if there is any.
-func (m *meter) add(runID string, now sample) (before sample, ok bool) {
+func (m *meter) latest(ctx context.Context, run runner.TaskRun) (span, error) {
+	m.mu.Lock()
+	kept := m.kept[run.ID]
+	m.mu.Unlock()
+	if time.Since(kept.after.at) < shortestSpan {
+		return kept, nil
+	}
+	now, err := takeSample(ctx, run)
+	if err != nil {
+		return span{}, err
+	}
+	next := span{after: now}
+	if now.at.Sub(kept.after.at) <= longestSpan {
+		next.before = kept.after
+	} else if now.idleSince(kept.after) { // then it has used none in any part of that time
+		next.before = now
+		next.before.at = now.at.Add(-shortestSpan)
+	}
+	m.keep(run.ID, next)
+	return next, nil
+}
+
+func (m *meter) keep(runID string, latest span) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if now.at.Sub(m.prunedAt) > keepSamples {
-		m.prunedAt = now.at
-		maps.DeleteFunc(m.kept, func(_ string, kept span) bool { return now.at.Sub(kept.after.at) > keepSamples })
+	if now := latest.after.at; now.Sub(m.prunedAt) > keepSamples {
+		m.prunedAt = now
+		maps.DeleteFunc(m.kept, func(_ string, kept span) bool { return now.Sub(kept.after.at) > keepSamples })
 	}
-	kept := m.kept[runID]
-	if now.at.Sub(kept.after.at) >= shortestSpan {
-		kept = span{kept.after, now}
-		m.kept[runID] = kept
-	}
-	if now.at.Sub(kept.before.at) <= longestSpan {
-		return kept.before, true
-	}
-	if now.idleSince(kept.before) { // then it has used none in any part of that time
-		before = now
-		before.at = now.at.Add(-shortestSpan)
-		return before, true
-	}
-	return sample{}, false
+	m.kept[runID] = latest
 }

@@ -2,6 +2,7 @@ package supervisor
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"log"
 	"math/rand/v2"
@@ -36,7 +37,8 @@ type status struct {
 }
 
 func readStatus(pid int) (status, error) {
-	stat, err := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
+	var buffer [1024]byte // The fields that count end within half of that.
+	stat, err := readOnce("/proc/"+strconv.Itoa(pid)+"/stat", buffer[:])
 	if err != nil {
 		return status{}, err
 	}
@@ -53,6 +55,24 @@ func readStatus(pid int) (status, error) {
 	// A process whose first thread has exited shows as a zombie while others run.
 	s.dead = (fields[0] == "Z" || fields[0] == "X") && (fields[17] == "1" || fields[17] == "0")
 	return s, nil
+}
+
+// readOnce takes three system calls where os.ReadFile takes ten, and a listing reads a file for each process of the host.
+func readOnce(path string, buffer []byte) ([]byte, error) {
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, &os.PathError{Op: "open", Path: path, Err: err}
+	}
+	defer unix.Close(fd)
+	for {
+		n, err := unix.Read(fd, buffer)
+		if err == nil {
+			return buffer[:n], nil
+		}
+		if !errors.Is(err, unix.EINTR) {
+			return nil, &os.PathError{Op: "read", Path: path, Err: err}
+		}
+	}
 }
 
 // parseTicks reads a time from /proc, which counts hundredths of a second on every platform.

@@ -24,14 +24,9 @@ type CPU struct {
 }
 
 func (c *Collector) cpuUsage(proc procfs.FS) ([]CPU, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	age := time.Since(c.sampledAt)
-	if age < shortestSpan {
-		return c.usage, nil
-	}
 	before := c.sample
-	if age > longestSpan {
+	if age < shortestSpan || age > longestSpan {
 		var err error
 		before, err = proc.Stat()
 		if err != nil {
@@ -44,8 +39,7 @@ func (c *Collector) cpuUsage(proc procfs.FS) ([]CPU, error) {
 		return nil, err
 	}
 	c.sample, c.sampledAt = after, time.Now()
-	c.usage = usageBetween(before.CPU, after.CPU, float64(c.Node().NodeResources.Cpu.CpuShares))
-	return c.usage, nil
+	return usageBetween(before.CPU, after.CPU, float64(c.Node().NodeResources.Cpu.CpuShares)), nil
 }
 
 func usageBetween(before, after map[int64]procfs.CPUStat, totalMHz float64) []CPU {

@@ -45,11 +45,25 @@ type Collector struct {
 	mu        sync.Mutex
 	sampledAt time.Time
 	sample    procfs.Stat
-	usage     []CPU
+	latest    *Stats
 }
 
-// Collect returns current figures.
+// Collect returns figures that are younger than shortestSpan. They are not to be changed.
 func (c *Collector) Collect() (*Stats, error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.latest != nil && time.Since(c.sampledAt) < shortestSpan {
+		return c.latest, nil
+	}
+	c.latest = nil
+	stats, err := c.measure()
+	if err == nil {
+		c.latest = stats
+	}
+	return stats, err
+}
+
+func (c *Collector) measure() (*Stats, error) {
 	stats := &Stats{DiskStats: disks()}
 	proc, err := procfs.NewDefaultFS()
 	if err != nil {
