@@ -38,8 +38,9 @@ const (
 )
 
 var (
-	rate  = figure{"healthy/s", true}
-	waits = []figure{{name: "ms, p99"}, {name: "ms, median"}}
+	rate   = figure{"healthy/s", true}
+	starts = []figure{rate, {name: "CPU ms each"}}
+	waits  = []figure{{name: "ms, p99"}, {name: "ms, median"}}
 
 	withTemplate = rig.Object{"Templates": []rig.Object{{
 		"DestPath": "local/value", "EmbeddedTmpl": `{{with nomadVar "nomad/jobs"}}{{.value}}{{end}}`,
@@ -48,10 +49,10 @@ var (
 )
 
 var rows = []row{
-	{name: plainRow, servers: 3, active: true, figures: []figure{rate}, run: wholeWay(50_000, nil)},
-	{name: templateRow, servers: 3, active: true, figures: []figure{rate}, run: wholeWay(50_000, withTemplate)},
-	{name: "whole-way/identity-rs256", servers: 3, active: true, figures: []figure{rate}, run: wholeWay(20_000, withIdentity)},
-	{name: "whole-way/identity-eddsa", servers: 3, active: true, eddsa: true, figures: []figure{rate}, run: wholeWay(20_000, withIdentity)},
+	{name: plainRow, servers: 3, active: true, figures: starts, run: wholeWay(50_000, nil)},
+	{name: templateRow, servers: 3, active: true, figures: starts, run: wholeWay(50_000, withTemplate)},
+	{name: "whole-way/identity-rs256", servers: 3, active: true, figures: starts, run: wholeWay(20_000, withIdentity)},
+	{name: "whole-way/identity-eddsa", servers: 3, active: true, eddsa: true, figures: starts, run: wholeWay(20_000, withIdentity)},
 	{name: "two-million", figures: []figure{{name: "s to place"}, {name: "GiB at most"}, {name: "s to restart"}}, run: twoMillion},
 	{name: "one-large-job", active: true, figures: []figure{{name: "CPU s to run"}, {name: "CPU s to stop"}}, run: oneLargeJob},
 	{name: "rest", servers: 3, active: true, figures: []figure{{name: "% of a core"}}, run: rest},
@@ -136,12 +137,13 @@ func wholeWay(allocs int, task rig.Object) experiment {
 		if err := t.addActive(ctx); err != nil {
 			return nil, err
 		}
-		start := time.Now()
+		start, before := time.Now(), t.CPU()
 		if err := t.deploy(ctx, jobsOf("job", t.scaled(allocs), task)...); err != nil {
 			return nil, err
 		}
 		perSecond := float64(t.scaled(allocs)) / time.Since(start).Seconds()
-		return []float64{perSecond}, t.checkNoneLost(ctx)
+		msEach := 1000 * (t.CPU() - before).Seconds() / float64(t.scaled(allocs))
+		return []float64{perSecond, msEach}, t.checkNoneLost(ctx)
 	}
 }
 

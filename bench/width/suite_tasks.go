@@ -108,16 +108,8 @@ var taskSuite = suite{
 			})
 			b.stopped(job)
 		}},
-		{"client/start-as-many-again", linear | few, func(b *bench) {
-			job := b.newJob(b.size)
-			b.time(func() { b.submit(rig.Running, job) })
-			b.stopped(job)
-		}},
-		{"client/stop-as-many", linear | few, func(b *bench) {
-			job := b.newJob(b.size)
-			b.submit(rig.Running, job)
-			b.time(func() { b.stopped(job) })
-		}},
+		{"client/start-as-many-again", linear | few, startAll(processJob)},
+		{"client/stop-as-many", linear | few, stopAllOf(processJob)},
 		{"client/rollout-of-three", once, func(b *bench) {
 			job := b.newJob(3)
 			job.Group = object{"Update": object{"MaxParallel": 1, "HealthCheck": "task_states", "MinHealthyTime": 1}}
@@ -142,6 +134,8 @@ const (
 	logs    = "fs/logs/%s?task=app&type=stdout&plain=true"
 	logTail = logs + "&origin=end&offset=50000"
 )
+
+func processJob(b *bench) rig.Job { return b.newJob(b.size) }
 
 // script returns a job whose task runs some commands, and then sleeps.
 func (b *bench) script(commands string) rig.Job {

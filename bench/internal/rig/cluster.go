@@ -60,6 +60,7 @@ type Cluster struct {
 
 	agents, all []*Process // only the latter has the simulators of nodes
 	died        context.CancelCauseFunc
+	stopDocker  func() // nil without a daemon
 }
 
 // Run gives use a new cluster that has a leader, and then removes it. If a process ends meanwhile, so does the context.
@@ -126,6 +127,9 @@ func (c *Cluster) explain(ctx context.Context, err error) error {
 func (c *Cluster) remove(keep bool) {
 	for _, p := range slices.Backward(c.all) {
 		p.Kill()
+	}
+	if c.stopDocker != nil {
+		c.stopDocker()
 	}
 	web.CloseIdleConnections()
 	mounts, _ := filepath.Glob(c.Dir + "/data-*/alloc*/*/*/*") // tasks' secrets are mounted there
@@ -205,9 +209,10 @@ func (c *Cluster) Crash(ctx context.Context, jobs []Job) (time.Duration, error) 
 }
 
 // StartClient adds a real client, which must be the only node, and returns once it takes raw_exec tasks.
-func (c *Cluster) StartClient(ctx context.Context) error {
+// Each of more is a further file of its configuration.
+func (c *Cluster) StartClient(ctx context.Context, more ...string) error {
 	slot := len(c.agents)
-	if err := c.startAgent(agentConfig(slot, c.DataDir(slot)) + clientConfig); err != nil {
+	if err := c.startAgent(append([]string{agentConfig(slot, c.DataDir(slot)) + clientConfig}, more...)...); err != nil {
 		return err
 	}
 	return c.awaitNodes(ctx, 1)

@@ -94,3 +94,18 @@ func LoopbackUp() error {
 	}
 	return netlink.LinkSetUp(loopback)
 }
+
+// ClearNetwork removes the bridges and rules that earlier agents left in Isolate's namespace.
+// They would slow the next one, do its work, or take its subnet.
+func ClearNetwork(ctx context.Context) error {
+	if os.Getenv(stageVariable) == "" {
+		return errors.New("the network is the host's: call Isolate first")
+	}
+	links, err := netlink.LinkList()
+	for _, link := range links {
+		if link.Type() == "bridge" {
+			err = errors.Join(err, netlink.LinkDel(link))
+		}
+	}
+	return errors.Join(err, Command(ctx, "nft", "flush", "ruleset").Run())
+}
