@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"sync"
 
 	"github.com/tinylib/msgp/msgp"
 
@@ -48,13 +49,15 @@ func (m Method[Req, Ans, PReq, PAns]) Call(ctx context.Context, client *Client, 
 	if err != nil {
 		return nil, fmt.Errorf("encode %s: %w", m.name, err)
 	}
-	result, err := client.exchange(ctx, payload)
+	answer := new(Ans)
+	err = client.exchange(ctx, payload, func(result []byte) error {
+		if _, err := PAns(answer).UnmarshalMsg(result); err != nil {
+			return fmt.Errorf("decode the answer to %s: %w", m.name, err)
+		}
+		return nil
+	})
 	if err != nil {
 		return nil, err
-	}
-	answer := new(Ans)
-	if _, err := PAns(answer).UnmarshalMsg(result); err != nil {
-		return nil, fmt.Errorf("decode the answer to %s: %w", m.name, err)
 	}
 	return answer, nil
 }
@@ -102,17 +105,35 @@ func decodeAnswer(frame []byte) ([]byte, error) {
 	return nil, errors.New("the server's answer is malformed")
 }
 
-// newFrame leaves room for the length that writeFrame fills in.
-func newFrame() []byte { return make([]byte, 4, 512) }
+// frameBuffers has the buffers of frames that are done with. A call that waits holds none.
+var frameBuffers = sync.Pool{New: func() any { return new(make([]byte, 0, 512)) }}
 
+func takeBuffer() []byte { return (*frameBuffers.Get().(*[]byte))[:0] }
+
+func returnBuffer(buffer []byte) {
+	if cap(buffer) > 0 && cap(buffer) <= firstStep {
+		frameBuffers.Put(&buffer)
+	}
+}
+
+// newFrame leaves room for the length that writeFrame fills in.
+func newFrame() []byte { return append(takeBuffer(), 0, 0, 0, 0) }
+
+// writeFrame takes the frame over.
 func writeFrame(conn io.Writer, frame []byte) error {
+	defer returnBuffer(frame)
 	binary.BigEndian.PutUint32(frame, uint32(len(frame)-4))
 	_, err := conn.Write(frame)
 	return err
 }
 
-// readFrame allocates little more than has arrived, whatever length the header claims.
 func readFrame(conn io.Reader, limit uint32) ([]byte, error) {
+	return readFrameInto(conn, limit, func() []byte { return nil })
+}
+
+// readFrameInto asks for a buffer once the frame begins. It allocates little more
+// than has arrived, whatever length the header claims.
+func readFrameInto(conn io.Reader, limit uint32, buffer func() []byte) ([]byte, error) {
 	var header [4]byte
 	if _, err := io.ReadFull(conn, header[:]); err != nil {
 		return nil, err
@@ -121,7 +142,7 @@ func readFrame(conn io.Reader, limit uint32) ([]byte, error) {
 	if size > limit {
 		return nil, fmt.Errorf("a message of %d bytes exceeds the limit of %d", size, limit)
 	}
-	var frame []byte
+	frame := buffer()
 	for missing := int(size); missing > 0; {
 		have, step := len(frame), min(missing, max(len(frame), firstStep))
 		frame = slices.Grow(frame, step)[:have+step]

@@ -102,10 +102,11 @@ func (c *Client) Close() error {
 	return c.session.Close()
 }
 
-func (c *Client) exchange(ctx context.Context, request []byte) ([]byte, error) {
+// exchange takes the request over, and lends the result to decode.
+func (c *Client) exchange(ctx context.Context, request []byte, decode func([]byte) error) error {
 	stream, session, err := c.open(ctx, streamCall)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer stream.Close()
 	defer interruptible(ctx, stream)()
@@ -113,7 +114,8 @@ func (c *Client) exchange(ctx context.Context, request []byte) ([]byte, error) {
 	var answer []byte
 	err = writeFrame(stream, request)
 	if err == nil {
-		answer, err = readFrame(stream, maxAnswer)
+		answer, err = readFrameInto(stream, maxAnswer, takeBuffer)
+		defer returnBuffer(answer)
 	}
 	switch {
 	case err == nil:
@@ -127,7 +129,10 @@ func (c *Client) exchange(ctx context.Context, request []byte) ([]byte, error) {
 	if errors.Is(err, context.DeadlineExceeded) || errkind.KindOf(err) == errkind.Unavailable && c.hasChoice() {
 		c.checkSession(session)
 	}
-	return answer, err
+	if err != nil {
+		return err
+	}
+	return decode(answer)
 }
 
 // checkSession drops a session that may be dead, so that the next call tries another server.
