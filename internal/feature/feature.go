@@ -19,6 +19,8 @@ const (
 const (
 	// DiskMigration copies an ephemeral disk between nodes.
 	DiskMigration = 2
+	// ReportBatches lets the reports of several nodes share an entry.
+	ReportBatches = 2
 	// SelfDrain lets a node drain itself when its agent stops, and become eligible when that returns.
 	SelfDrain = 2
 	// PortsFollowHost moves the ports of running allocations when their node's addresses change.

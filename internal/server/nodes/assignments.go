@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/feature"
 	"github.com/berth-scheduler/berth/internal/server/consensus"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	"github.com/berth-scheduler/berth/internal/transport/rpc"
@@ -67,8 +68,16 @@ func (s *Service) reportAllocs(ctx context.Context, request *rpc.ReportRequest) 
 			return nil, err
 		}
 	}
-	_, err = s.config.Write(ctx, &state.ReportAllocs{Stamp: state.NewStamp(), NodeID: node.ID, Reports: request.Reports})
-	return &rpc.Empty{}, err
+	report := state.ReportAllocs{Stamp: state.NewStamp(), NodeID: node.ID, Reports: request.Reports}
+	if !s.config.Store.Snapshot().Has(feature.ReportBatches) {
+		_, err = s.config.Write(ctx, &report)
+		return &rpc.Empty{}, err
+	}
+	return &rpc.Empty{}, s.allocReports.submit(ctx, report, len(report.Reports), report.Msgsize())
+}
+
+func joinAllocReports(reports []state.ReportAllocs) state.Command {
+	return &state.ReportAllocsBatch{Nodes: reports}
 }
 
 func (s *Service) reportHealth(ctx context.Context, request *rpc.HealthRequest) (*rpc.Empty, error) {
@@ -76,8 +85,16 @@ func (s *Service) reportHealth(ctx context.Context, request *rpc.HealthRequest) 
 	if err != nil {
 		return nil, err
 	}
-	_, err = s.config.Write(ctx, &state.ReportHealth{Time: time.Now().UnixNano(), NodeID: node.ID, Reports: request.Verdicts})
-	return &rpc.Empty{}, err
+	report := state.ReportHealth{Time: time.Now().UnixNano(), NodeID: node.ID, Reports: request.Verdicts}
+	if !s.config.Store.Snapshot().Has(feature.ReportBatches) {
+		_, err = s.config.Write(ctx, &report)
+		return &rpc.Empty{}, err
+	}
+	return &rpc.Empty{}, s.healthReports.submit(ctx, report, len(report.Reports), report.Msgsize())
+}
+
+func joinHealthReports(reports []state.ReportHealth) state.Command {
+	return &state.ReportHealthBatch{Nodes: reports}
 }
 
 func checkReport(report *structs.AllocReport) error {

@@ -113,7 +113,7 @@ func (s *Service) heartbeat(_ context.Context, credentials *rpc.Credentials) (*r
 // ExpireHeartbeats is the leader's task to mark silent nodes down.
 func (s *Service) ExpireHeartbeats(ctx context.Context) {
 	beats, asleep := s.leading.Load().heartbeats, time.Now()
-	period := min(time.Second, max(s.config.Heartbeats.MinTTL/4, time.Millisecond))
+	period := min(500*time.Millisecond, max(s.config.Heartbeats.MinTTL/4, time.Millisecond))
 	controller.Every(ctx, s.config.Log, "mark nodes down", period, func(ctx context.Context) error {
 		defer func() { asleep = time.Now() }()
 		now := time.Now()

@@ -38,6 +38,9 @@ type Service struct {
 	config   Config
 	sessions sessions
 	leading  atomic.Pointer[leaderState]
+
+	allocReports  *batcher[state.ReportAllocs]
+	healthReports *batcher[state.ReportHealth]
 }
 
 // leaderState is what the leader keeps in memory only. Each term starts with a new one.
@@ -48,10 +51,10 @@ type leaderState struct {
 
 // New returns a Service that answers on a port.
 func New(config Config, port *rpc.Server) *Service {
-	s := &Service{config: config}
+	s := &Service{config: config, allocReports: newBatcher(config, joinAllocReports), healthReports: newBatcher(config, joinHealthReports)}
 	own := func(c *rpc.Credentials) string { return c.NodeID }
 	onLeader(s, port, rpc.Register, func(r *rpc.RegisterRequest) string { return r.Credentials.NodeID }, s.registerNode)
-	onLeader(s, port, rpc.Heartbeat, own, s.heartbeat)
+	onLeader(s, port, newHeartbeatRelay(config.Heartbeats), own, s.heartbeat)
 	onLeader(s, port, rpc.Watch, func(r *rpc.WatchRequest) string { return r.Credentials.NodeID }, s.watchAssignments)
 	onLeader(s, port, rpc.WatchNetwork, func(r *rpc.WatchRequest) string { return r.Credentials.NodeID }, s.watchNetwork)
 	onLeader(s, port, rpc.Report, func(r *rpc.ReportRequest) string { return r.Credentials.NodeID }, s.reportAllocs)

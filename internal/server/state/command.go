@@ -71,6 +71,8 @@ var ownCommands = map[commandKind]commandType{
 	41:  command[DrainNode](feature.First),
 	42:  command[AdvanceDrain](feature.First),
 	43:  command[SetPreemption](feature.First),
+	44:  command[ReportAllocsBatch](feature.ReportBatches),
+	45:  command[ReportHealthBatch](feature.ReportBatches),
 	50:  command[ReportServices](feature.First),
 	51:  command[DeleteService](feature.First),
 	55:  command[PutVariable](feature.First),

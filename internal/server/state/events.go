@@ -198,7 +198,7 @@ func deploymentEventType(cause Command) string {
 		return "PlanResult"
 	case *PromoteDeployment:
 		return "DeploymentPromotion"
-	case *ReportHealth:
+	case *ReportHealth, *ReportHealthBatch:
 		return "DeploymentAllocHealth"
 	}
 	return "DeploymentStatusUpdate"

@@ -46,15 +46,15 @@ type journal struct {
 
 // observe has apply run entries. While the journal is open each gets a
 // transaction of its own, whose changes become events.
-func (j *journal) observe(db *table.DB, entries []Entry, apply func(*table.Txn, []Entry) []*Result) []*Result {
+func (j *journal) observe(current func() *Snapshot, entries []Entry, apply func(*table.Txn, []Entry) []*Result) []*Result {
 	j.writing.Lock()
 	defer j.writing.Unlock()
 	if !j.staysOpen() {
-		return apply(db.Txn(true), entries)
+		return apply(current().txn.Begin(), entries)
 	}
 	results := make([]*Result, 0, len(entries))
 	for i, entry := range entries {
-		txn := db.Txn(true)
+		txn := current().txn.Begin()
 		txn.TrackChanges()
 		results = append(results, apply(txn, entries[i:i+1])...)
 		j.add(batchOf(entry, txn.Changes()))

@@ -26,11 +26,9 @@ var (
 )
 
 func snapshotAfter(write func(*table.Txn)) *Snapshot {
-	db := table.NewDB(schemas)
-	txn := db.Txn(true)
+	txn := new(table.Txn).Begin()
 	write(txn)
-	txn.Commit()
-	return &Snapshot{txn: db.Txn(false)}
+	return &Snapshot{txn: txn.Commit()}
 }
 
 func drawScope(t *rapid.T) (Scope, func(string) bool) {

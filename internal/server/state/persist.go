@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"reflect"
 	"slices"
 
 	"github.com/tinylib/msgp/msgp"
@@ -115,17 +114,14 @@ func (f *frameWriter) write(kind frameKind, row msgp.Marshaler) {
 
 // Restore replaces the state with what Save wrote. On error nothing changes.
 func (s *Store) Restore(r io.Reader) error {
-	db := table.NewDB(schemas)
-	load := loader{txn: db.Txn(true), versions: map[versionKey]*structs.Job{}, words: map[string]string{}}
+	load := loader{txn: new(table.Txn).Begin(), versions: map[versionKey]*structs.Job{}, allocs: newAllocDecoder()}
 	if err := load.readAll(bufio.NewReaderSize(r, bufferSize)); err != nil {
 		return fmt.Errorf("cannot read the snapshot: %w", err)
 	}
-	load.txn.Commit()
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.db = db
-	s.publish(load.marks, &Changes{Reset: true})
+	s.publish(load.txn, load.marks, &Changes{Reset: true})
 	s.journal.reset()
 	for topic := range s.signals {
 		s.notify(topic)
@@ -134,12 +130,10 @@ func (s *Store) Restore(r io.Reader) error {
 }
 
 type loader struct {
-	txn         *table.Txn
-	marks       Marks
-	versions    map[versionKey]*structs.Job
-	words       map[string]string
-	previous    *structs.Allocation
-	attachments []attachment
+	txn      *table.Txn
+	marks    Marks
+	versions map[versionKey]*structs.Job
+	allocs   *allocDecoder
 }
 
 func (l *loader) readAll(r io.Reader) (err error) {
@@ -150,6 +144,11 @@ func (l *loader) readAll(r io.Reader) (err error) {
 		}
 	}()
 	err = l.readFrames(r)
+	decoded, damage := l.allocs.finish()
+	err = cmp.Or(damage, err)
+	if err == nil {
+		err = l.storeAllocs(decoded)
+	}
 	if err == nil {
 		l.recount()
 	}
@@ -177,6 +176,10 @@ func (l *loader) readFrames(r io.Reader) error {
 		row = slices.Grow(row[:0], size)[:size]
 		if _, err := io.ReadFull(r, row); err != nil {
 			return fmt.Errorf("it is cut short: %w", err)
+		}
+		if kind == frameAlloc {
+			l.allocs.add(row)
+			continue
 		}
 		if err := checkLengths(row); err != nil {
 			return fmt.Errorf("it is damaged: %w", err)
@@ -207,8 +210,6 @@ func (l *loader) load(kind frameKind, row []byte) error {
 		_, err := job.UnmarshalMsg(row)
 		l.versions[versionOf(job)] = job
 		return err
-	case frameAlloc:
-		return allocs.loadWith(l.txn, row, l.link)
 	}
 	if rows := tableOfFrame(kind); rows != nil {
 		return rows.load(l.txn, row)
@@ -231,25 +232,20 @@ func (t *Table[T]) loadWith(txn *table.Txn, encoded []byte, prepare func(*T) err
 	return nil
 }
 
-// link makes an allocation share with its siblings what it shared when it was placed.
-func (l *loader) link(alloc *structs.Allocation) error {
-	alloc.Job = l.versions[versionKey{AllocJob(alloc), alloc.JobModifyIndex}]
-	if alloc.Job == nil {
-		return fmt.Errorf("allocation %s has no job", alloc.ID)
-	}
-	alloc.Namespace, alloc.JobID = alloc.Job.Namespace, alloc.Job.ID
-	for _, word := range [...]*string{&alloc.TaskGroup, &alloc.NodeID, &alloc.EvalID, &alloc.DesiredStatus, &alloc.ClientStatus} {
-		if shared, ok := l.words[*word]; ok {
-			*word = shared
-		} else {
-			l.words[*word] = *word
+// storeAllocs points each allocation at its version of its job, and fills their table.
+func (l *loader) storeAllocs(list []*structs.Allocation) error {
+	for _, alloc := range list {
+		alloc.Job = l.versions[versionKey{AllocJob(alloc), alloc.JobModifyIndex}]
+		if alloc.Job == nil {
+			return fmt.Errorf("it is damaged: allocation %s has no job", alloc.ID)
+		}
+		for _, row := range attachmentsOf(alloc) {
+			attachments.Insert(l.txn, &row)
 		}
 	}
-	if l.previous != nil && reflect.DeepEqual(l.previous.Resources, alloc.Resources) {
-		alloc.Resources = l.previous.Resources
+	if err := allocs.Load(l.txn, list); err != nil {
+		return fmt.Errorf("it is damaged: %w", err)
 	}
-	l.previous = alloc
-	l.attachments = append(l.attachments, attachmentsOf(alloc)...)
 	return nil
 }
 
@@ -258,9 +254,6 @@ func (l *loader) recount() {
 	joinCohorts(l.txn, allocs.Scan(l.txn, byJob, nil))
 	for mark := range serviceMarks.Scan(l.txn, byID, nil) {
 		mark.summary = new(serviceSummary)
-	}
-	for _, row := range l.attachments {
-		attachments.Insert(l.txn, &row)
 	}
 	for record := range nodes.Scan(l.txn, byID, nil) {
 		id := record.Node.ID

@@ -54,10 +54,7 @@ func (c *CommitPlans) apply(t *tx) error {
 	for i := range c.Plans {
 		check := planCheck{tx: t, batch: c, plan: &c.Plans[i], nodes: map[string]*tentative{}}
 		if err := check.run(); err != nil {
-			if t.result.Rejected == nil {
-				t.result.Rejected = map[int]error{}
-			}
-			t.result.Rejected[i] = err
+			t.result.reject(i, err)
 			continue
 		}
 		check.commit()
@@ -142,6 +139,9 @@ func (c *planCheck) place(group *structs.GroupPlacements, placement *structs.Pla
 	}
 	if err := c.claim(alloc); err != nil {
 		return err
+	}
+	if len(c.placed) > 0 {
+		shareRollout(alloc, c.placed[len(c.placed)-1])
 	}
 	c.placed = append(c.placed, alloc)
 	switch {

@@ -23,7 +23,6 @@ import (
 // Store holds the current state. One goroutine at a time may call Apply or
 // Restore; everything else is safe for concurrent use.
 type Store struct {
-	db      *table.DB
 	current atomic.Pointer[Snapshot]
 
 	mu      sync.Mutex // makes a new snapshot, its signals and its changes appear together
@@ -35,8 +34,8 @@ type Store struct {
 
 // New returns the state of a new cluster.
 func New() *Store {
-	store := &Store{db: table.NewDB(schemas), signals: map[Topic]*signal{}}
-	txn := store.db.Txn(true)
+	store := &Store{signals: map[Topic]*signal{}}
+	txn := new(table.Txn).Begin()
 	Namespaces.Insert(txn, &structs.Namespace{
 		Name: structs.DefaultNamespace, Description: "Default shared namespace", CreateIndex: 1, ModifyIndex: 1,
 	})
@@ -46,8 +45,7 @@ func New() *Store {
 	NodePools.Insert(txn, &structs.NodePool{
 		Name: structs.NodePoolAll, Description: "Node pool with all nodes in the cluster.", CreateIndex: 1, ModifyIndex: 1,
 	})
-	txn.Commit()
-	store.current.Store(&Snapshot{txn: store.db.Txn(false)})
+	store.current.Store(&Snapshot{txn: txn.Commit()})
 	return store
 }
 
@@ -69,7 +67,7 @@ type Result struct {
 	EvalID         string
 	// RevertedTo is the version that a failed deployment's job went back to.
 	RevertedTo *uint64
-	// Rejected has the cause for each plan of a batch that was not applied, by position.
+	// Rejected has the cause for each plan or report of a batch that was not applied, by position.
 	Rejected map[int]error
 	// Variable is what PutVariable stored.
 	Variable *Variable
@@ -77,7 +75,9 @@ type Result struct {
 
 // Apply runs entries, in one transaction unless their events are wanted. How
 // entries are split among calls has no effect on the outcome.
-func (s *Store) Apply(entries ...Entry) []*Result { return s.journal.observe(s.db, entries, s.apply) }
+func (s *Store) Apply(entries ...Entry) []*Result {
+	return s.journal.observe(s.Snapshot, entries, s.apply)
+}
 
 func (s *Store) apply(txn *table.Txn, entries []Entry) []*Result {
 	before := &s.Snapshot().marks
@@ -101,7 +101,6 @@ func (s *Store) apply(txn *table.Txn, entries []Entry) []*Result {
 			accounts.Insert(tx.txn, row)
 		}
 	}
-	tx.txn.Commit()
 
 	for _, tables := range changeIndexes {
 		if tables.get(&tx.marks) != tables.get(before) {
@@ -110,7 +109,7 @@ func (s *Store) apply(txn *table.Txn, entries []Entry) []*Result {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.publish(tx.marks, &tx.changes)
+	s.publish(tx.txn, tx.marks, &tx.changes)
 	for topic := range tx.topics {
 		s.notify(topic)
 	}
@@ -118,8 +117,8 @@ func (s *Store) apply(txn *table.Txn, entries []Entry) []*Result {
 }
 
 // publish is called with s.mu held.
-func (s *Store) publish(marks Marks, changes *Changes) {
-	s.current.Store(&Snapshot{txn: s.db.Txn(false), marks: marks})
+func (s *Store) publish(txn *table.Txn, marks Marks, changes *Changes) {
+	s.current.Store(&Snapshot{txn: txn.Commit(), marks: marks})
 	for feed := range s.feeds {
 		feed.push(changes)
 	}

@@ -78,7 +78,6 @@ type storedRow interface {
 var (
 	allTables    []anyTable
 	tablesByName = map[string]anyTable{}
-	schemas      []*table.Schema
 )
 
 // declare adds a table to the state.
@@ -95,9 +94,7 @@ func declare[T any](t *Table[T]) *Table[T] {
 	if tablesByName[t.name] != nil || t.frame != 0 && tableOfFrame(t.frame) != nil {
 		panic("table " + t.name + " has the name or the frame of another")
 	}
-	rows, schema := table.New(t.name, t.indexes)
-	t.Rows = rows
-	schemas = append(schemas, schema)
+	t.Rows = table.New(t.name, t.indexes)
 	tablesByName[t.name] = t
 	allTables = append(allTables, t)
 	slices.SortFunc(allTables, func(a, b anyTable) int { return cmp.Compare(a.info().frame, b.info().frame) })

@@ -1,0 +1,56 @@
+package nodes
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/shoenig/test/must"
+
+	"github.com/berth-scheduler/berth/internal/server/state"
+)
+
+func TestReportsThatWaitShareAnEntry(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		refused, lost := errors.New("refused"), errors.New("lost")
+		var entries []string
+		write := func(ctx context.Context, command state.Command) (*state.Result, error) {
+			entry, result := "", &state.Result{Rejected: map[int]error{}}
+			for i, report := range command.(*state.ReportAllocsBatch).Nodes {
+				entry += report.NodeID
+				if report.NodeID == "c" {
+					result.Rejected[i] = refused
+				}
+			}
+			entries = append(entries, entry)
+			time.Sleep(time.Second + time.Duration(len(entries)))
+			if entry == "ef" {
+				return nil, lost
+			}
+			return result, ctx.Err()
+		}
+		b := newBatcher(Config{Write: write}, joinAllocReports)
+		gone, hangUp := context.WithCancel(t.Context())
+		hangUp()
+		nodes := []string{"a", "b", "c", "d", "e", "f"}
+		outcomes := make([]error, len(nodes))
+		var reporting sync.WaitGroup
+		for i, node := range nodes {
+			allocs := 1
+			if node == "d" {
+				allocs = batchAllocs
+			}
+			reporting.Go(func() { outcomes[i] = b.submit(gone, state.ReportAllocs{NodeID: node}, allocs, 0) })
+			synctest.Wait()
+		}
+		must.Eq(t, []string{"a", "bcd"}, entries, must.Sprint("a full batch does not wait"))
+		reporting.Wait()
+		must.Eq(t, []string{"a", "bcd", "ef"}, entries)
+		for i, want := range []error{nil, nil, refused, nil, lost, lost} {
+			must.ErrorIs(t, outcomes[i], want)
+		}
+	})
+}

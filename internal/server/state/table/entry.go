@@ -1,0 +1,55 @@
+package table
+
+import (
+	"cmp"
+	"encoding/binary"
+	"strings"
+	"unsafe"
+
+	"github.com/tidwall/btree"
+)
+
+// entry is a row under its key in one index.
+type entry struct {
+	// head is the first bytes of key. It settles most comparisons without a read of other memory.
+	head uint64
+	key  string
+	// row is a *T of the Rows[T] that owns the index. With an interface every node would be a quarter
+	// larger, and with a type parameter the tree's code would be compiled once for each table.
+	row unsafe.Pointer
+}
+
+// entryOf shares the bytes of key.
+func entryOf(key []byte, row unsafe.Pointer) entry {
+	var head [8]byte
+	copy(head[:], key)
+	return entry{binary.BigEndian.Uint64(head[:]), unsafe.String(unsafe.SliceData(key), len(key)), row}
+}
+
+func (e entry) less(other entry) bool {
+	if e.head != other.head {
+		return e.head < other.head
+	}
+	return e.key < other.key
+}
+
+func (e entry) compare(other entry) int {
+	if e.head != other.head {
+		return cmp.Compare(e.head, other.head)
+	}
+	return strings.Compare(e.key, other.key)
+}
+
+func (e entry) hasPrefix(prefix entry) bool { return strings.HasPrefix(e.key, prefix.key) }
+
+type tree = btree.BTreeG[entry]
+
+// degree keeps nodes small, since a write copies every node above its entry.
+const degree = 8
+
+func newTree() *tree {
+	return btree.NewBTreeGOptions(entry.less, btree.Options{Degree: degree, NoLocks: true})
+}
+
+// emptyTree stands for an index that was never written.
+var emptyTree = newTree()
