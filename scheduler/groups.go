@@ -12,6 +12,9 @@ import (
 	"github.com/berth-scheduler/berth/scheduler/internal/reconcile"
 )
 
+// triedAtLeast is how many new indexes must find no room before the later ones are taken to be like them.
+const triedAtLeast = 1000
+
 // lazyTarget compiles a group only if the pass has something to do for it.
 type lazyTarget struct {
 	b        *builder
@@ -87,7 +90,7 @@ func (b *builder) reconcile(request Request, random *rand.ChaCha8) (groups []pen
 		}
 	}
 
-	limit := b.budget
+	limit := max(b.budget, triedAtLeast)
 	if b.dryRun != nil {
 		limit = context.Summary.Len() + listedInDryRun
 	}

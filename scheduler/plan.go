@@ -18,8 +18,8 @@ type Plan struct {
 	Stop  []Stop
 	// Update has the allocations that take on the job's version as they run.
 	Update []*structs.Allocation
-	// Postpone has every allocation that is failed or out of reach, and on which
-	// a decision is not due yet.
+	// Postpone has allocations that are failed or out of reach, and on which a decision is not due
+	// yet: those that lack a delayed evaluation, and one for each evaluation that is still needed.
 	Postpone []Postponement
 	// Deployment is set if the plan begins one, or changes how many allocations it waits for.
 	Deployment *structs.Deployment

@@ -47,7 +47,9 @@ type Request struct {
 	Holders func(nodeID string) []*structs.Allocation
 	// Services, if set, yields what an allocation of any job has registered, with the status of its checks.
 	Services func(allocID string) iter.Seq[*structs.ServiceRegistration]
-	Now      time.Time
+	// Followups, if set, asks for the plan's Postpone. It reports whether a delayed evaluation serves for a time.
+	Followups func(evalID string, until time.Time) bool
+	Now       time.Time
 	// Seed decides IDs and dynamic ports. It must differ between plans.
 	Seed [32]byte
 	// Limit is about how many allocations the plan may change; 0 means any number.
@@ -65,6 +67,7 @@ func Schedule(cluster *Cluster, request Request) *Plan {
 		plan:   &Plan{Groups: map[string]*Outcome{}, predecessors: map[*structs.Allocation]*structs.Allocation{}},
 		budget: request.Limit, view: cluster.Cluster, preempts: request.Holders != nil, evicted: map[string]bool{},
 	}
+	b.followups = request.Followups
 	b.dryRun, b.limited = request.DryRun, request.Limit > 0
 	if !b.limited {
 		b.budget = math.MaxInt32
@@ -119,7 +122,8 @@ type builder struct {
 	evicted  map[string]bool
 	changes  map[string]*reconcile.Changes // by group, wanted or not
 
-	limited bool
+	followups reconcile.Followups
+	limited   bool
 	// effortEnd is the view's Effort at which a limited plan is closed. Its first placement sets it.
 	effortEnd int
 	dryRun    func() bool
@@ -150,7 +154,7 @@ func (b *builder) spend() bool {
 // add takes over the changes that need no node.
 func (b *builder) add(group string, changes *reconcile.Changes) *Outcome {
 	outcome := &Outcome{
-		Ignore: changes.Ignored + len(changes.Postpone), Stop: changes.Stopped, InPlaceUpdate: changes.Updated,
+		Ignore: changes.Ignored, Stop: changes.Stopped, InPlaceUpdate: changes.Updated,
 		Migrate: changes.Migrated, DestructiveUpdate: changes.Replaced, Canary: changes.Canaries,
 		Queued: changes.Wanted + changes.Unlisted, Holds: holdsOf(changes),
 	}
@@ -168,7 +172,11 @@ func (b *builder) add(group string, changes *reconcile.Changes) *Outcome {
 		b.plan.Update = append(b.plan.Update, alloc)
 	}
 	b.changes[group] = changes
-	b.plan.Postpone = append(b.plan.Postpone, changes.Postpone...)
+	if b.followups != nil {
+		postponed, more := changes.Postponements(b.followups, max(b.budget, 1))
+		b.plan.Postpone = append(b.plan.Postpone, postponed...)
+		b.plan.More = b.plan.More || more
+	}
 	b.plan.Groups[group] = outcome
 	b.plan.More = b.plan.More || changes.Again
 	b.plan.Paced = b.plan.Paced || changes.Paced
@@ -223,7 +231,7 @@ func (b *builder) placeAll(session *place.Session, group pending, count int, rep
 		for _, part := range b.byVersion(group) { // the last part has the job's own version
 			stuck, lastFailed = b.place(session, part, &unplaced)
 		}
-		if lastFailed && (taken == count || group.changes.StandsForRest(&last)) {
+		if lastFailed && (taken == count || len(unplaced) > 0 && group.changes.StandsForRest(&unplaced[len(unplaced)-1])) {
 			return stuck // the unlisted replicas are like the last one listed
 		}
 		if taken == count || len(unplaced) == 0 || !b.mayChange() {
@@ -287,6 +295,9 @@ func (b *builder) place(session *place.Session, group pending, unplaced *[]recon
 				*unplaced = append(*unplaced, *next)
 			}
 			b.noteUnplaced(group.spec.Name, next)
+			if group.changes.StandsForRest(next) {
+				break
+			}
 			continue
 		}
 		if b.limited && b.effortEnd == 0 {

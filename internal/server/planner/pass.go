@@ -188,11 +188,13 @@ func sameCauses(a, b *structs.AllocMetric) bool {
 		slices.EqualFunc(a.Reasons, b.Reasons, func(a, b structs.RuledOut) bool { return a.Reason == b.Reason && a.Message == b.Message })
 }
 
+// serves reports whether a delayed evaluation, which may be nil, is the one for a decision that is due at a time.
+func serves(eval *structs.Evaluation, until time.Time) bool {
+	return eval != nil && !eval.WaitUntil.Before(until) && eval.WaitUntil.Sub(until) <= followupWindow
+}
+
 // postpone gives each postponed allocation a delayed evaluation, and cancels those that none needs.
 func (p *pass) postpone(delayed []*structs.Evaluation) {
-	serves := func(eval *structs.Evaluation, until time.Time) bool {
-		return eval != nil && !eval.WaitUntil.Before(until) && eval.WaitUntil.Sub(until) <= followupWindow
-	}
 	byID := make(map[string]*structs.Evaluation, len(delayed))
 	for _, eval := range delayed {
 		byID[eval.ID] = eval

@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"cmp"
 	"errors"
 	"iter"
 	"maps"
@@ -22,11 +23,12 @@ const (
 	// A plan changes at most planLimit allocations. A larger job then goes to
 	// the back of the queue, so that it holds up no other.
 	planLimit = 1000
-	// A batch is closed once it changes batchLimit allocations or has taken batchPasses jobs.
-	batchLimit  = 1000
+	// A batch is closed once it changes as many, or has taken batchPasses jobs.
 	batchPasses = 128
-	// unfinishedSize is what a slice of work on a summary counts for in a batch.
-	unfinishedSize = batchLimit / 2
+	// While small jobs arrive, which is until sharingTime after the last, the limit is sharedLimit.
+	// A small job waits for the entries in flight twice: to be stored, and to be placed.
+	sharedLimit = 200
+	sharingTime = time.Second
 	// batchEffort closes it too, after a millisecond or two of examining nodes.
 	batchEffort = 8000
 )
@@ -47,7 +49,9 @@ type Planner struct {
 	staleVolumes   state.Set[state.VolumeKey]
 	pending        []*pendingBatch
 	queue          *jobQueue
-	summaries      summaries
+	// sharedUntil is when small jobs will have ceased to arrive.
+	sharedUntil time.Time
+	summaries   summaries
 }
 
 // pendingBatch is a batch in flight, whose outcome is not known yet.
@@ -120,12 +124,26 @@ func (p *Planner) request(key state.JobKey) {
 	for eval := range p.snapshot.OpenEvals(key) {
 		priority = max(priority, eval.Priority)
 	}
-	if priority == 0 {
-		if record := p.snapshot.Job(key); record != nil {
-			priority = record.Job().Priority
-		}
+	size := unsized
+	if record := p.snapshot.Job(key); record != nil {
+		priority = cmp.Or(priority, record.Job().Priority)
+		size = sizeOf(record.Job())
 	}
-	p.queue.request(key, priority)
+	p.queue.request(key, priority, size)
+}
+
+func sizeOf(job *structs.Job) jobSize {
+	if job.Type == structs.JobTypeSystem || job.Type == structs.JobTypeSysBatch {
+		return unsized
+	}
+	replicas := 0
+	for _, group := range job.TaskGroups {
+		replicas += *group.Count
+	}
+	if replicas > smallJob {
+		return bulk
+	}
+	return small
 }
 
 // Observe brings the view up to date, and wakes the jobs that the changes may help.
@@ -242,22 +260,33 @@ func (p *Planner) NextBatch(now time.Time) *state.CommitPlans {
 	p.queue.wakeDue(now)
 	var plans []state.Plan
 	batch := &pendingBatch{sequence: p.sequence + 1}
-	size := 0
+	size, limit, hasSmall := 0, planLimit, false
+	if now.Before(p.sharedUntil) {
+		limit = sharedLimit
+	}
 	var unfinished []*queuedJob
 	p.pending = append(p.pending, batch) // so that each pass sees the placements of those before it
 	effortEnd, urgent := p.cluster.Effort()+batchEffort, !p.queue.onlyOutdated()
-	for passes := 0; passes < batchPasses && size < batchLimit; passes++ {
+	for passes := 0; passes < batchPasses && size < limit; passes++ {
 		if urgent && plans != nil && p.queue.onlyOutdated() { // real work is not kept waiting for explanations
+			break
+		}
+		if hasSmall && p.queue.bulkIsNext() { // or the small ones would wait for it to be applied
 			break
 		}
 		job := p.queue.next(p.cluster, effortEnd)
 		if job == nil {
 			break
 		}
-		plan, entry := p.runPass(job, now)
+		wasSmall := job.size == small
+		plan, entry := p.runPass(job, now, limit)
+		job.size = unsized
+		if plan.Unfinished || plan.Size() > smallJob {
+			job.size = bulk
+		}
 		if plan.Unfinished {
 			unfinished = append(unfinished, job)
-			size += unfinishedSize
+			size += limit / 2
 			continue
 		}
 		if entry == nil {
@@ -266,6 +295,10 @@ func (p *Planner) NextBatch(now time.Time) *state.CommitPlans {
 		}
 		p.cluster.Reserve(plan)
 		size += plan.Size()
+		if wasSmall {
+			hasSmall = true
+			p.sharedUntil = now.Add(sharingTime)
+		}
 		plans = append(plans, *entry)
 		batch.jobs, batch.plans = append(batch.jobs, job), append(batch.plans, plan)
 	}
@@ -281,14 +314,14 @@ func (p *Planner) NextBatch(now time.Time) *state.CommitPlans {
 }
 
 // runPass schedules one job. The entry is nil if there is nothing to record.
-func (p *Planner) runPass(queued *queuedJob, now time.Time) (*scheduler.Plan, *state.Plan) {
+func (p *Planner) runPass(queued *queuedJob, now time.Time, limit int) (*scheduler.Plan, *state.Plan) {
 	pass := pass{key: queued.key, record: p.snapshot.Job(queued.key), level: p.snapshot.Level(), now: now, newID: p.newID}
 	var job *structs.Job // a parent is scheduled for what a purged job of its name has left
 	if pass.record != nil {
 		job = pass.record.Runnable()
 		pass.deployment = p.snapshot.Deployment(pass.record.Deployment)
 	}
-	pass.plan = p.scheduleChanges(queued.key, scheduler.Request{Job: job, Now: now, Limit: planLimit})
+	pass.plan = p.scheduleChanges(queued.key, scheduler.Request{Job: job, Now: now, Limit: limit})
 	if pass.plan.Unfinished {
 		return pass.plan, nil
 	}
@@ -309,6 +342,12 @@ func (p *Planner) schedule(key state.JobKey, request scheduler.Request) *schedul
 	}
 	request.Kept = slices.Collect(p.snapshot.KeptAddresses(key))
 	request.Services = p.snapshot.AllocServices
+	if request.DryRun == nil {
+		request.Followups = func(id string, until time.Time) bool {
+			eval := p.snapshot.Eval(id)
+			return serves(eval, until) && eval.Open()
+		}
+	}
 	if record := p.snapshot.Job(key); record != nil {
 		request.Deployment = p.snapshot.Deployment(record.Deployment)
 	}

@@ -23,12 +23,29 @@ const (
 	required
 )
 
+const (
+	// smallJob is the most replicas that a small job has, and the most changes in a plan that is not bulk work.
+	smallJob = 64
+	// bulkDelay is how many later arrivals of its priority may pass bulk work that is in line.
+	bulkDelay = 1000
+)
+
+// jobSize is how much work a job's next pass is expected to be.
+type jobSize uint8
+
+const (
+	unsized jobSize = iota
+	small
+	bulk
+)
+
 // queuedJob is what the planner remembers of a job between passes.
 type queuedJob struct {
 	key      state.JobKey
 	priority int
 	arrival  uint64 // kept while the job is blocked, so that it is served before newer ones
 
+	size            jobSize
 	urgency         urgency
 	position        uint64 // tells the job's current place in the queue from abandoned ones
 	inFlight        bool
@@ -89,18 +106,21 @@ func (q *jobQueue) busy() bool { return q.line.Len() > 0 }
 // onlyOutdated reports whether nothing but explanations is left to do.
 func (q *jobQueue) onlyOutdated() bool { return !q.busy() || q.line.Peek().outdated }
 
+func (q *jobQueue) bulkIsNext() bool { return q.busy() && q.line.Peek().job.size == bulk }
+
 func (q *jobQueue) inFlight(key state.JobKey) bool {
 	job := q.jobs[key]
 	return job != nil && job.inFlight
 }
 
 // request queues a job.
-func (q *jobQueue) request(key state.JobKey, priority int) {
+func (q *jobQueue) request(key state.JobKey, priority int, size jobSize) {
 	job := q.jobs[key]
 	if job == nil {
 		job = &queuedJob{key: key}
 		q.jobs[key] = job
 	}
+	job.size = size
 	if job.urgency == idle && job.need == nil {
 		q.sendToBack(job)
 	}
@@ -126,7 +146,11 @@ func (q *jobQueue) raise(job *queuedJob, to urgency) {
 
 func (q *jobQueue) enqueue(job *queuedJob) {
 	job.position++
-	q.line.Push(queueItem{job, job.urgency == outdated, job.priority, job.arrival, job.position})
+	arrival := job.arrival
+	if job.size == bulk && job.need == nil { // one that waits for room keeps its place
+		arrival += bulkDelay
+	}
+	q.line.Push(queueItem{job, job.urgency == outdated, job.priority, arrival, job.position})
 }
 
 // wake reacts to nodes on which there may be more room. clusterChanged says that a

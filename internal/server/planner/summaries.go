@@ -7,8 +7,8 @@ import (
 )
 
 const (
-	// passEffort is how many allocations a pass may load into a summary, or look at there. That takes a millisecond or two.
-	passEffort = 2500
+	// passEffort is how many allocations a pass may load into a summary, or look at there. That takes about 2 ms.
+	passEffort = 2000
 	// keepFrom is the number of allocations from which a summary is worth its memory. A smaller one is made for each pass.
 	keepFrom = 32
 )

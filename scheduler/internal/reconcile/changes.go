@@ -4,7 +4,6 @@ import (
 	"iter"
 	"maps"
 	"math"
-	"time"
 
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -59,12 +58,6 @@ type Stop struct {
 	Lost  bool
 }
 
-// Postponement is an allocation on which a decision is not due yet.
-type Postponement struct {
-	Alloc *structs.Allocation
-	Until time.Time
-}
-
 // Changes is what one group needs. Its lists are read from the summary as far as
 // they are asked for, and so it holds only until the summary next changes.
 type Changes struct {
@@ -77,7 +70,6 @@ type Changes struct {
 	Unlisted int
 	// HeldUpdates is what Held yields.
 	HeldUpdates int
-	Postpone    []Postponement
 	// Again is set if some of the Unlisted replicas can be listed as soon as the stops are applied.
 	Again bool
 	// HasExtras is set while a lower count is deferred.
@@ -120,9 +112,10 @@ func (a addition) wanted() int { return a.listed + a.copies }
 func (g *Group) Changes(limit int, copies bool) *Changes {
 	r := &g.r
 	c := &Changes{
-		r: r, Stopped: r.totalOf(toWithdraw, toStop), Updated: r.total(toUpdateInPlace), Postpone: r.postponements,
-		Unlisted: r.total(toWithdraw), Again: r.total(toWithdraw) > 0, Ignored: r.total(ignored), Occupied: r.total(occupied),
-		Paced: r.total(paced) > 0, WatchesUnproven: r.total(watchesUnproven) > 0,
+		r: r, Stopped: r.totalOf(toWithdraw, toStop), Updated: r.total(toUpdateInPlace),
+		Unlisted: r.total(toWithdraw), Again: r.total(toWithdraw) > 0, Ignored: r.total(ignored) + r.total(notDue),
+		Occupied: r.total(occupied),
+		Paced:    r.total(paced) > 0, WatchesUnproven: r.total(watchesUnproven) > 0,
 	}
 	if r.group == nil {
 		return c
@@ -260,8 +253,10 @@ func (c *Changes) replicaOf(item listed) Replica { return c.withVersion(c.r.deci
 // StandsForRest reports whether the replicas after one can find no room if it finds none.
 func (c *Changes) StandsForRest(replica *Replica) bool {
 	r := c.r
-	allAlike := !r.fixed && !r.held && !c.HasExtras && len(r.group.CSIPlugins()) == 0
-	return allAlike && replica.Predecessor == nil && replica.NodeID == ""
+	if replica.Predecessor != nil || replica.NodeID != "" || r.held || c.HasExtras {
+		return false
+	}
+	return !namesResources(r.group) && len(r.group.CSIPlugins()) == 0
 }
 
 // NextFallback returns the replica to try in place of one that found no room, or nil.

@@ -29,6 +29,7 @@ func (r *reconciler) awaits(alloc *structs.Allocation) bool {
 func (r *reconciler) postponed(alloc *structs.Allocation, until time.Time) bool {
 	if until.After(r.now) {
 		r.postpone = append(r.postpone, Postponement{alloc, until})
+		r.mark(notDue)
 	}
 	return until.After(r.now)
 }

@@ -124,7 +124,8 @@ func (f *fixture) decisions() string {
 	for alloc := range changes.Updates() {
 		add("update %s", alloc.ID)
 	}
-	for _, postponed := range changes.Postpone {
+	postponements, _ := changes.Postponements(func(string, time.Time) bool { return false }, math.MaxInt)
+	for _, postponed := range postponements {
 		add("postpone %s by %v", postponed.Alloc.ID, postponed.Until.Sub(now))
 	}
 	for replica := range changes.Replicas() {

@@ -21,7 +21,8 @@ type Context struct {
 	Effort int
 
 	decision      decision // the space for one slot's at a time
-	oldestRunning uint64   // 0 until it is needed
+	lastNode      *structs.Node
+	oldestRunning uint64 // 0 until it is needed
 }
 
 // Group reconciles one group in one pass.
@@ -33,13 +34,19 @@ type reconciler struct {
 	context  *Context
 	job      *structs.Job
 	group    *structs.TaskGroup // nil if it is not wanted
-	node     func(id string) *structs.Node
 	nodes    func() Nodes
 	services Registry
 	now      time.Time
 	fixed    bool // by hasFixedIndexes
 	rollout
-	postponements []Postponement
+}
+
+// node remembers its last answer, since the rules for one slot ask again and again.
+func (r *reconciler) node(id string) *structs.Node {
+	if last := r.context.lastNode; last == nil || last.ID != id {
+		r.context.lastNode = r.context.Node(id)
+	}
+	return r.context.lastNode
 }
 
 // premises are what every decision in a group rests on. If one changes, all slots are decided again.
@@ -71,7 +78,7 @@ func (c *Context) Unwanted(name string) *Group {
 func (c *Context) begin(name string) *Group {
 	return &Group{reconciler{
 		groupSummary: c.Summary.group(name), decision: &c.decision, context: c,
-		job: c.Job, node: c.Node, services: c.Services, now: c.Now,
+		job: c.Job, services: c.Services, now: c.Now,
 	}}
 }
 
@@ -88,7 +95,7 @@ func (r *reconciler) assume(next premises) {
 	g.epoch++
 	g.swept = 0
 	g.totals, g.lists, g.presence, g.same = [markCount]int32{}, nil, nil, nil
-	g.indexes = indexes{}
+	g.indexes, g.postponements = indexes{}, postponements{}
 	for _, canary := range g.canaries {
 		g.markDirty(canary)
 	}
@@ -109,6 +116,7 @@ const groupEffort = 16
 func (g *Group) CatchUp() bool {
 	r := &g.r
 	r.followOldest()
+	r.wakeDue()
 	if len(r.dirty) > 0 || r.swept < len(r.slots) {
 		if r.context.Effort <= 0 {
 			return false
@@ -193,7 +201,6 @@ func (r *reconciler) decideVolatile() {
 	}
 	for _, item := range slices.Collect(r.list(volatile, volatile)) {
 		r.record(item.slot, r.decide(item.slot))
-		r.postponements = append(r.postponements, r.postpone...)
 	}
 }
 

@@ -66,6 +66,11 @@ func falseFirst(a, b bool) int {
 // hasFixedIndexes reports whether an index names something that outlasts its allocations: a
 // share of batch work, a sticky disk, a volume or an address. A count then means the lowest indexes.
 func hasFixedIndexes(job *structs.Job, group *structs.TaskGroup) bool {
+	return job.Type != structs.JobTypeService || namesResources(group)
+}
+
+// namesResources reports whether what a replica needs of a node depends on its index.
+func namesResources(group *structs.TaskGroup) bool {
 	if group.KeepsDisk() {
 		return true
 	}
@@ -74,7 +79,7 @@ func hasFixedIndexes(job *structs.Job, group *structs.TaskGroup) bool {
 			return true
 		}
 	}
-	return job.Type != structs.JobTypeService || slices.ContainsFunc(group.Networks, func(network *structs.NetworkResource) bool {
+	return slices.ContainsFunc(group.Networks, func(network *structs.NetworkResource) bool {
 		return network.AddressRequest().Keeps()
 	})
 }

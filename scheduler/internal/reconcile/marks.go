@@ -23,7 +23,7 @@ const (
 	toReplace
 	toAddCanary
 	toAdd
-	// volatile is for a decision that rests on the time or on other jobs, and is made again in each pass.
+	// volatile is for a decision that rests on other jobs, and is made again in each pass.
 	volatile
 	stopping // an allocation that is told to stop, and may still run
 	waiting  // a live allocation with a predecessor
@@ -38,6 +38,7 @@ const (
 
 const (
 	ignored = firstCounter + iota
+	notDue  // an allocation is postponed
 	occupied
 	// Of the slots without a holder, missing ones had one, and fresh ones are to be filled now.
 	missing
@@ -134,6 +135,9 @@ func (g *groupSummary) record(s *slot, d *decision) {
 		item.order, item.nth, item.slot = s.order(), int32(nth), s
 		g.lists.Load(item)
 	}
+	for _, postponement := range d.postpone {
+		g.postponements.add(s, postponement)
+	}
 	for _, live := range d.live {
 		part := present{on: g.presenceOn(live.alloc.NodeID), leaving: live.leaving, canary: isCanary(live.alloc)}
 		part.count(+1)
@@ -154,6 +158,7 @@ func (g *groupSummary) forget(s *slot) {
 			g.lists.Delete(listed{mark: m, order: s.order(), nth: int32(nth), slot: s})
 		}
 	}
+	g.postponements.remove(s)
 	for _, part := range live {
 		part.count(-1)
 		if part.on.Live == 0 {

@@ -51,7 +51,7 @@ func (r *reconciler) decide(s *slot) *decision {
 			r.markAlloc(stopping, alloc)
 		}
 	}
-	if len(r.postpone) > 0 || r.asksOfPlugins {
+	if r.asksOfPlugins {
 		r.mark(volatile)
 	}
 	return r.decision

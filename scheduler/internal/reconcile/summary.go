@@ -151,9 +151,10 @@ type groupSummary struct {
 	dirty []*slot
 	same  map[*structs.Job]bool // whether a version's tasks are those of the job
 
-	totals   [markCount]int32
-	lists    *btree.BTreeG[listed] // nil while nothing has been listed
-	presence map[string]*Presence  // by node
+	totals        [markCount]int32
+	lists         *btree.BTreeG[listed] // nil while nothing has been listed
+	presence      map[string]*Presence  // by node
+	postponements postponements
 	indexes
 }
 
