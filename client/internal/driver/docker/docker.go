@@ -112,15 +112,18 @@ func Open(config Config) (*Driver, error) {
 		return nil, err
 	}
 	saved, err := d.records.LoadAll()
-	for id, record := range saved {
-		d.run(id).record = *record
-		d.images.use(id, record.ImageID)
+	for id, adopted := range saved {
+		// Saving raises an older format before the collector takes the run over.
+		d.run(id).note(func(own *record) { *own = *adopted })
+		d.images.use(id, adopted.ImageID)
 	}
 	return d, err
 }
 
+// records has format 2 since the collector copies the output. An agent that
+// reads only format 1 would copy it too, and so must refuse these records.
 func records(dir string) durable.Dir[record] {
-	return durable.Dir[record]{Path: filepath.Join(dir, "runs"), Format: 1}
+	return durable.Dir[record]{Path: filepath.Join(dir, "runs"), Format: 2}
 }
 
 // checkUnused is for a node that goes without the driver. It fails if containers may still run,

@@ -14,6 +14,7 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/berth-scheduler/berth/client/internal/driver"
+	"github.com/berth-scheduler/berth/internal/base/durable"
 	"github.com/berth-scheduler/berth/internal/spec/driver/dockerconf"
 )
 
@@ -70,4 +71,15 @@ func TestRequestsGoOnWhileTheDaemonIsProbed(t *testing.T) {
 		callers.Go(func() { test.True(t, d.Fingerprint(t.Context()).Drivers[Name].Healthy) })
 	}
 	callers.Wait()
+}
+
+func TestAdoptedRunsAreClosedToAnAgentThatCopiesOutputItself(t *testing.T) {
+	d, _ := openOnReleases(t)
+	first := durable.Dir[record]{Path: d.records.Path, Format: 1}
+	must.NoError(t, first.Save("run", &record{ContainerID: "c", Output: &output{Task: "web"}}))
+	d, err := Open(d.config)
+	must.NoError(t, err)
+	must.Eq(t, "c", d.saved("run").ContainerID)
+	_, err = first.LoadAll()
+	must.ErrorContains(t, err, "has format 2")
 }
