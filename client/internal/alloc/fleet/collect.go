@@ -105,7 +105,7 @@ func (f *Fleet) Collect(ctx context.Context, review Reviewer) {
 			return
 		case <-f.settled:
 		case <-ticker.C:
-			f.expireEpitaphs()
+			f.expireTombstones()
 		}
 		f.dropRunners(ctx)
 		if c.due() {

@@ -15,8 +15,8 @@ import (
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-// epitaphLife far exceeds how stale an assignment can be.
-const epitaphLife = time.Hour
+// tombstoneLife far exceeds how stale an assignment can be.
+const tombstoneLife = time.Hour
 
 // endedAlloc stands for a released allocation whose files the node still has. There may
 // be a day's worth of them, so the rest is read from its record when it is needed.
@@ -94,7 +94,7 @@ func (f *Fleet) repeatRelease(id string) {
 
 // acknowledgeRelease needs f.mu.
 func (f *Fleet) acknowledgeRelease(id string) {
-	// The report may be an epitaph, or a refusal, from before the runner was made.
+	// The report may be a tombstone, or a refusal, from before the runner was made.
 	if r := f.runners[id]; r != nil && r.Status().Report.Vacated {
 		f.ended[id] = &endedAlloc{Remains: r.Status().Remains()}
 		f.finished[id] = r
@@ -147,18 +147,18 @@ func (f *Fleet) remove(ctx context.Context, id string) error {
 	delete(f.finished, id)
 	delete(f.ended, id)
 	if r != nil {
-		f.removed[id] = epitaph{withoutEvents(*r.Status().Report), time.Now()}
+		f.removed[id] = tombstone{withoutEvents(*r.Status().Report), time.Now()}
 	}
 	return nil
 }
 
-func (f *Fleet) expireEpitaphs() {
+func (f *Fleet) expireTombstones() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	maps.DeleteFunc(f.removed, func(_ string, gone epitaph) bool { return time.Since(gone.at) > epitaphLife })
+	maps.DeleteFunc(f.removed, func(_ string, gone tombstone) bool { return time.Since(gone.at) > tombstoneLife })
 }
 
-// withoutEvents keeps an hour's epitaphs small on a node that runs many short jobs.
+// withoutEvents keeps an hour's tombstones small on a node that runs many short jobs.
 func withoutEvents(report structs.AllocReport) *structs.AllocReport {
 	states := make(map[string]*structs.TaskState, len(report.TaskStates))
 	for name, state := range report.TaskStates {

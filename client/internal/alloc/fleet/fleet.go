@@ -37,7 +37,7 @@ type Fleet struct {
 	ended    map[string]*endedAlloc
 	finished map[string]*runner.Runner
 	// removed answers stale assignments of allocations that have no runner any more.
-	removed map[string]epitaph
+	removed map[string]tombstone
 	// strays are the allocations without a record of which something is left,
 	// each with the assignment that waits until that is gone, if there is one.
 	strays map[string]*structs.Allocation
@@ -45,7 +45,7 @@ type Fleet struct {
 	synced bool
 }
 
-type epitaph struct {
+type tombstone struct {
 	report *structs.AllocReport
 	at     time.Time
 }
@@ -55,7 +55,7 @@ type epitaph struct {
 func Open(host runner.Host, keep int, full DiskUsage) (*Fleet, error) {
 	f := &Fleet{
 		host: &host, keep: keep, full: full, reported: make(chan struct{}, 1), settled: make(chan struct{}, 1),
-		outbox: map[string]*structs.AllocReport{}, removed: map[string]epitaph{},
+		outbox: map[string]*structs.AllocReport{}, removed: map[string]tombstone{},
 		ended: map[string]*endedAlloc{}, finished: map[string]*runner.Runner{}, repin: make(chan struct{}, 1),
 	}
 	host.Report = func(report *structs.AllocReport) {
