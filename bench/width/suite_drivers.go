@@ -32,6 +32,7 @@ var driverSuite = suite{
 		}
 		b.must(b.StartClient(b.ctx, configs...))
 	},
+	clear: stopAll,
 	rows: []row{
 		{"client/exec-start", linear | few, startAll(execJob)},
 		{"client/exec-stop", linear | few, stopAllOf(execJob)},
@@ -53,17 +54,18 @@ var driverSuite = suite{
 			})
 			b.stopped(job)
 		}},
-		{"client/signal", few, func(b *bench) {
-			// The shell acts on a signal at once while it waits for a job.
-			job := b.script("trap 'echo >>local/started; exec sleep 3600' USR1; sleep 3600 & echo >>local/started; wait")
-			b.submit(rig.Running, job)
-			id := b.live(job.ID)[0].ID
-			b.started(id, 1)
+		{"client/signal", 0, func(b *bench) {
+			if b.round == 0 { // a shell acts on a signal at once while it waits for a job
+				job := b.script("trap 'echo >>local/started' USR1; sleep 3600 & echo >>local/started; while :; do wait; done")
+				b.keep(rig.Running, job)
+				b.keys["allocations"] = keysOf(b.live(job.ID))
+			}
+			id := b.keys["allocations"][0]
+			b.started(id, b.round+1)
 			b.time(func() {
 				b.put("client/allocation/"+id+"/signal", object{"Task": "app", "Signal": "SIGUSR1"})
-				b.started(id, 2)
+				b.started(id, b.round+2)
 			})
-			b.stopped(job)
 		}},
 	},
 }
