@@ -10,6 +10,7 @@ import (
 	"net"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/hashicorp/go-msgpack/v2/codec"
@@ -45,7 +46,11 @@ func (c *Cluster) simulatePassive(ctx context.Context, flag, value string) error
 
 // AddActive gives Berth its first nodes, which heartbeat, and report what they get as running and healthy.
 func (c *Cluster) AddActive(ctx context.Context, count int) error {
-	if _, err := c.spawn("node", "simulate", "-servers", RPCAddress, "-count", strconv.Itoa(count)); err != nil {
+	var servers []string // real nodes spread over all, and any of them can sign
+	for slot := range c.Servers {
+		servers = append(servers, fmt.Sprint("127.0.0.1:", 4647+10*slot))
+	}
+	if _, err := c.spawn("node", "simulate", "-servers", strings.Join(servers, ","), "-count", strconv.Itoa(count)); err != nil {
 		return err
 	}
 	return c.awaitNodes(ctx, count)
