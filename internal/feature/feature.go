@@ -55,6 +55,8 @@ const (
 	OverlapWhileStopping = 2
 	// CollectionWakesJob counts the collection of a job's allocations and evaluations as a change to the job.
 	CollectionWakesJob = 2
+	// DeletionMarks stores when each topic of events last had a deletion.
+	DeletionMarks = 2
 	// JobAdmission checks every new version of a job alike, whichever command makes it.
 	JobAdmission = 2
 )

@@ -3642,20 +3642,24 @@ func (z *MarkVolumeDeleting) Msgsize() (s int) {
 func (z *Marks) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(32)
-	var zb0001Mask uint32 /* 32 bits */
+	zb0001Len := uint32(33)
+	var zb0001Mask uint64 /* 33 bits */
 	_ = zb0001Mask
 	if z.Tables == nil {
 		zb0001Len--
 		zb0001Mask |= 0x100000
 	}
+	if z.Deleted == nil {
+		zb0001Len--
+		zb0001Mask |= 0x200000
+	}
 	if z.Oversubscription == nil {
 		zb0001Len--
-		zb0001Mask |= 0x2000000
+		zb0001Mask |= 0x4000000
 	}
 	if z.JobLimits == nil {
 		zb0001Len--
-		zb0001Mask |= 0x4000000
+		zb0001Mask |= 0x8000000
 	}
 	// variable map header, size zb0001Len
 	o = msgp.AppendMapHeader(o, zb0001Len)
@@ -3731,6 +3735,15 @@ func (z *Marks) MarshalMsg(b []byte) (o []byte, err error) {
 				o = msgp.AppendUint64(o, za0002)
 			}
 		}
+		if (zb0001Mask & 0x200000) == 0 { // if not omitted
+			// string "Deleted"
+			o = append(o, 0xa7, 0x44, 0x65, 0x6c, 0x65, 0x74, 0x65, 0x64)
+			o = msgp.AppendMapHeader(o, uint32(len(z.Deleted)))
+			for za0003, za0004 := range z.Deleted {
+				o = msgp.AppendString(o, za0003)
+				o = msgp.AppendUint64(o, za0004)
+			}
+		}
 		// string "Network"
 		o = append(o, 0xa7, 0x4e, 0x65, 0x74, 0x77, 0x6f, 0x72, 0x6b)
 		if z.Network == nil {
@@ -3759,7 +3772,7 @@ func (z *Marks) MarshalMsg(b []byte) (o []byte, err error) {
 		// string "PreemptionIndex"
 		o = append(o, 0xaf, 0x50, 0x72, 0x65, 0x65, 0x6d, 0x70, 0x74, 0x69, 0x6f, 0x6e, 0x49, 0x6e, 0x64, 0x65, 0x78)
 		o = msgp.AppendUint64(o, z.PreemptionIndex)
-		if (zb0001Mask & 0x2000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x4000000) == 0 { // if not omitted
 			// string "Oversubscription"
 			o = append(o, 0xb0, 0x4f, 0x76, 0x65, 0x72, 0x73, 0x75, 0x62, 0x73, 0x63, 0x72, 0x69, 0x70, 0x74, 0x69, 0x6f, 0x6e)
 			if z.Oversubscription == nil {
@@ -3768,7 +3781,7 @@ func (z *Marks) MarshalMsg(b []byte) (o []byte, err error) {
 				o = msgp.AppendBool(o, *z.Oversubscription)
 			}
 		}
-		if (zb0001Mask & 0x4000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x8000000) == 0 { // if not omitted
 			// string "JobLimits"
 			o = append(o, 0xa9, 0x4a, 0x6f, 0x62, 0x4c, 0x69, 0x6d, 0x69, 0x74, 0x73)
 			if z.JobLimits == nil {
@@ -3981,6 +3994,34 @@ func (z *Marks) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				}
 				z.Tables[za0001] = za0002
 			}
+		case "Deleted":
+			var zb0003 uint32
+			zb0003, bts, err = msgp.ReadMapHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Deleted")
+				return
+			}
+			if z.Deleted == nil {
+				z.Deleted = make(map[string]uint64, zb0003)
+			} else if len(z.Deleted) > 0 {
+				clear(z.Deleted)
+			}
+			for zb0003 > 0 {
+				var za0004 uint64
+				zb0003--
+				var za0003 string
+				za0003, bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Deleted")
+					return
+				}
+				za0004, bts, err = msgp.ReadUint64Bytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Deleted", za0003)
+					return
+				}
+				z.Deleted[za0003] = za0004
+			}
 		case "Network":
 			if msgp.IsNil(bts) {
 				bts, err = msgp.ReadNilBytes(bts)
@@ -4055,14 +4096,14 @@ func (z *Marks) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				if z.JobLimits == nil {
 					z.JobLimits = new(JobLimits)
 				}
-				var zb0003 uint32
-				zb0003, bts, err = msgp.ReadMapHeaderBytes(bts)
+				var zb0004 uint32
+				zb0004, bts, err = msgp.ReadMapHeaderBytes(bts)
 				if err != nil {
 					err = msgp.WrapError(err, "JobLimits")
 					return
 				}
-				for zb0003 > 0 {
-					zb0003--
+				for zb0004 > 0 {
+					zb0004--
 					field, bts, err = msgp.ReadMapKeyZC(bts)
 					if err != nil {
 						err = msgp.WrapError(err, "JobLimits")
@@ -4097,14 +4138,14 @@ func (z *Marks) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				}
 			}
 		case "Backlog":
-			var zb0004 uint32
-			zb0004, bts, err = msgp.ReadMapHeaderBytes(bts)
+			var zb0005 uint32
+			zb0005, bts, err = msgp.ReadMapHeaderBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Backlog")
 				return
 			}
-			for zb0004 > 0 {
-				zb0004--
+			for zb0005 > 0 {
+				zb0005--
 				field, bts, err = msgp.ReadMapKeyZC(bts)
 				if err != nil {
 					err = msgp.WrapError(err, "Backlog")
@@ -4174,6 +4215,13 @@ func (z *Marks) Msgsize() (s int) {
 		for za0001, za0002 := range z.Tables {
 			_ = za0002
 			s += msgp.StringPrefixSize + len(za0001) + msgp.Uint64Size
+		}
+	}
+	s += 8 + msgp.MapHeaderSize
+	if z.Deleted != nil {
+		for za0003, za0004 := range z.Deleted {
+			_ = za0004
+			s += msgp.StringPrefixSize + len(za0003) + msgp.Uint64Size
 		}
 	}
 	s += 8

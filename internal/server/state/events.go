@@ -60,7 +60,7 @@ type eventRules[T any] struct {
 }
 
 var jobEvents = &eventRules[JobRecord]{
-	topic:       JobEvents,
+	topic: JobEvents, deleted: "JobDeregistered",
 	modifyIndex: func(r *JobRecord) uint64 { return r.Summary.ModifyIndex },
 	refine: func(e *Event, cause Command, old, record *JobRecord) {
 		e.Type = jobEventType(cause, old, record)
@@ -217,23 +217,29 @@ func nodeEventType(old *NodeRecord, node *structs.Node) string {
 	return "NodeRegistration"
 }
 
-// changedSince stands in for events that were not kept: it has one for each
-// wanted row that was last changed at or after an index, and none for deletions.
-func (s *Snapshot) changedSince(from uint64, wanted func(*Event) bool) []*Batch {
+// changedSince stands in for events that were not kept: it has one for each of some
+// deletions, and for each row that was last changed at or after an index, if they are wanted.
+func (s *Snapshot) changedSince(from uint64, deletions []deletion, wanted func(*Event) bool) []*Batch {
 	batches := map[uint64]*Batch{}
+	add := func(index uint64, event Event) {
+		if !wanted(&event) {
+			return
+		}
+		if batches[index] == nil {
+			batches[index] = &Batch{Index: index}
+		}
+		batches[index].Events = append(batches[index].Events, event)
+	}
+	for _, d := range deletions {
+		add(d.index, d.event)
+	}
 	for _, rows := range allTables {
 		for index, row := range rows.modifyIndexes(s.txn) {
 			if index < from {
 				index = s.marks.Restored // a restore changes every row, and keeps its older index
 			}
-			if index < from {
-				continue
-			}
-			if event := rows.eventOf(nil, nil, row); wanted(&event) {
-				if batches[index] == nil {
-					batches[index] = &Batch{Index: index}
-				}
-				batches[index].Events = append(batches[index].Events, event)
+			if index >= from {
+				add(index, rows.eventOf(nil, nil, row))
 			}
 		}
 	}

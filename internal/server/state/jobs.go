@@ -198,6 +198,7 @@ func (t *tx) deleteJob(key JobKey, now int64) {
 	delete(t.jobs, key)
 	if stored := jobs.Get(t.txn, key.key()); stored != nil {
 		jobs.Remove(t.txn, stored)
+		jobs.noteDeletion(t, stored)
 	}
 	t.topics.Add(JobTopic(key))
 	t.marks.Jobs = t.index

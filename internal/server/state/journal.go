@@ -42,6 +42,8 @@ type journal struct {
 	after    uint64 // batches has every event with a later index
 	restores int
 	sleepers sleepers
+	// deletions are kept while the journal is closed, too.
+	deletions deletionLogs
 }
 
 // observe has apply run entries. While the journal is open each gets a
@@ -92,11 +94,12 @@ func (j *journal) add(batch *Batch) {
 }
 
 // reset ends every subscription, once a restored state is published.
-func (j *journal) reset() {
+func (j *journal) reset(marks *Marks) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.open, j.batches, j.events = false, nil, 0
 	j.restores++
+	j.deletions = deletionsBefore(marks)
 	for s := range j.sleepers.all() {
 		s.wake()
 	}
@@ -107,8 +110,10 @@ type Subscription struct {
 	journal  *journal
 	restores int
 	backlog  []*Batch
-	filters  []EventFilter
-	woken    chan struct{}
+	// incomplete has the topics whose deletions are not all in backlog.
+	incomplete []EventTopic
+	filters    []EventFilter
+	woken      chan struct{}
 
 	// The rest is guarded by the journal's mu.
 	seen   uint64
@@ -134,13 +139,17 @@ func (j *journal) subscribe(current func() *Snapshot, from uint64, wanted func(*
 	j.readers++
 	s := &Subscription{journal: j, restores: j.restores, filters: filters, woken: make(chan struct{}, 1), seen: snapshot.Index()}
 	kept := from > j.after
+	var deletions []deletion
+	if !kept && from > 1 {
+		deletions, s.incomplete = j.deletions.since(from, snapshot.marks.Restored)
+	}
 	j.mu.Unlock()
 	j.writing.Unlock()
 
 	if kept {
 		s.seen = from - 1
 	} else if from > 0 {
-		s.backlog = snapshot.changedSince(from, wanted)
+		s.backlog = snapshot.changedSince(from, deletions, wanted)
 	}
 	return s
 }

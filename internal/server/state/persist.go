@@ -122,7 +122,7 @@ func (s *Store) Restore(r io.Reader) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.publish(load.txn, load.marks, &Changes{Reset: true})
-	s.journal.reset()
+	s.journal.reset(&load.marks)
 	for topic := range s.signals {
 		s.notify(topic)
 	}

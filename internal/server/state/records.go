@@ -141,6 +141,8 @@ type Marks struct {
 	Volumes     uint64
 	// Tables has the tables that have no field above, by name.
 	Tables map[string]uint64 `msg:",omitempty" level:"2"`
+	// Deleted has, by topic of events, an index after which none of its rows was deleted.
+	Deleted map[string]uint64 `msg:",omitempty" level:"2"`
 
 	Network      *structs.ClusterNetwork
 	RouteRemoved uint64

@@ -86,11 +86,13 @@ func (s *Store) apply(txn *table.Txn, entries []Entry) []*Result {
 	for i, entry := range entries {
 		tx.index = entry.Index
 		tx.term = entry.Term
+		tx.command = entry.Command
 		tx.marks.Latest = entry.Index
 		tx.result = &Result{Index: entry.Index}
 		tx.result.Err = entry.Command.apply(tx)
 		tx.advanceDeployments()
 		tx.settleJobs()
+		tx.beginMarkingDeletions()
 		results[i] = tx.result
 	}
 	for _, record := range tx.jobs {
@@ -102,6 +104,7 @@ func (s *Store) apply(txn *table.Txn, entries []Entry) []*Result {
 		}
 	}
 
+	s.journal.addDeletions(tx.deletions)
 	for _, tables := range changeIndexes {
 		if tables.get(&tx.marks) != tables.get(before) {
 			tx.topics.Add(Topic{tables: tables})
@@ -126,7 +129,8 @@ func (s *Store) publish(txn *table.Txn, marks Marks, changes *Changes) {
 
 // Subscribe returns the events at and after an index or, for 0, those to come.
 // If the first were not kept, it begins with the wanted rows that have changed
-// since, as they are now. Other events are the caller's to filter, although
+// since, as they are now, and the deletions: see MissesDeletions. Index 1 asks
+// for all that there is now. Other events are the caller's to filter, although
 // with filters it may be spared the batches that have nothing for any of them.
 func (s *Store) Subscribe(from uint64, wanted func(*Event) bool, filters ...EventFilter) *Subscription {
 	return s.journal.subscribe(s.Snapshot, from, wanted, filters)
@@ -137,6 +141,7 @@ type tx struct {
 	txn         *table.Txn
 	marks       Marks
 	index, term uint64
+	command     Command
 	result      *Result
 
 	// A batch changes these rows many times, so they are copied once and
@@ -146,8 +151,9 @@ type tx struct {
 	// deployments has those that the current entry has changed, in that order.
 	deployments []*structs.Deployment
 
-	topics  Set[Topic]
-	changes Changes
+	topics    Set[Topic]
+	changes   Changes
+	deletions []deletion
 }
 
 func (t *tx) job(key JobKey) *JobRecord {

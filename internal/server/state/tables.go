@@ -57,6 +57,7 @@ type anyTable interface {
 	save(*frameWriter, *table.Txn)
 	load(*table.Txn, []byte) error
 	eventOf(cause Command, before, after any) Event
+	deletingTopic() EventTopic
 	modifyIndexes(*table.Txn) iter.Seq2[uint64, any]
 }
 
@@ -124,6 +125,7 @@ func (t *Table[T]) put(tx *tx, row *T) {
 
 func (t *Table[T]) delete(tx *tx, row *T) {
 	t.Remove(tx.txn, row)
+	t.noteDeletion(tx, row)
 	t.announce(tx, row)
 }
 
