@@ -60,7 +60,7 @@ var parts = map[string]string{
 	"internal/auth/...":       everyone + " internal/spec/document",
 	"internal/cloud/...":      everyone,
 	"internal/cloud/aws/imds": everyone + " fingerprint internal/cloud",
-	"internal/ops/...":        everyone + " internal/auth/identity internal/spec/... internal/transport/rpc",
+	"internal/ops/...":        everyone + " internal/api internal/auth/identity internal/spec/... internal/transport/rpc",
 	"internal/resource/...":   everyone,
 	"internal/spec/...":       everyone + " internal/api internal/auth/... internal/resource/...",
 	"internal/transport/...":  everyone,
