@@ -1,8 +1,10 @@
 package httpapi_test
 
 import (
+	"bytes"
 	"io"
 	"net/http"
+	"runtime"
 	"testing"
 	"time"
 
@@ -42,8 +44,15 @@ func receive[T any](t *testing.T, from <-chan T) (value T) {
 	return value
 }
 
+// awaitBlocked waits until so many queries block. A test that calls it must not be parallel.
+func awaitBlocked(t *testing.T, count int) {
+	stacks := make([]byte, 8<<20)
+	eventually(t, func() bool {
+		return bytes.Count(stacks[:runtime.Stack(stacks, true)], []byte("(*handler).awaitChange(")) == count
+	})
+}
+
 func TestRequestsEndWithTheirCallersRights(t *testing.T) {
-	t.Parallel()
 	servers := startServers(t, 3, httpapi.Config{ACLEnabled: true, MinTokenTTL: time.Millisecond})
 	client, root := startNode(t, servers[0], true), bootstrap(t, servers[0].url)
 	alloc := place(t, root, "web")
@@ -68,6 +77,7 @@ func TestRequestsEndWithTheirCallersRights(t *testing.T) {
 	deleted, narrowed := issue(t, root, rules), issue(t, root, rules)
 	streams, queries := open(deleted.SecretID)
 	moreStreams, moreQueries := open(narrowed.SecretID)
+	awaitBlocked(t, 3*len(queries)) // one that came after the change would wait for an allocation that seems missing
 	must.NoError(t, root.Delete(t.Context(), "acl/token/"+deleted.AccessorID, nil, nil))
 	// The routes' own rules still admit it, for other namespaces.
 	must.NoError(t, root.Put(t.Context(), "acl/policy/"+narrowed.Policies[0], nil, api.ACLPolicy{Rules: rules + `

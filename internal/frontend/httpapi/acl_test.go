@@ -5,7 +5,6 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -139,10 +138,7 @@ func TestABlockingQueryChecksItsTokenAgain(t *testing.T) {
 	root := bootstrap(t, server.url)
 	token := issue(t, root, `namespace "*" { policy = "read" }`)
 	waiting := block(t, apiclient.Client{Address: server.url, Token: token.SecretID}, "namespaces")
-	stacks := make([]byte, 1<<20)
-	eventually(t, func() bool {
-		return strings.Contains(string(stacks[:runtime.Stack(stacks, true)]), "(*handler).awaitChange")
-	})
+	awaitBlocked(t, 1)
 	must.NoError(t, root.Delete(t.Context(), "acl/token/"+token.AccessorID, nil, nil))
 	must.NoError(t, root.Put(t.Context(), "namespace/new", nil, struct{}{}, nil))
 	must.True(t, apiclient.HasStatus((<-waiting).err, http.StatusForbidden))

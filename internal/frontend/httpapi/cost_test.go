@@ -8,9 +8,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strconv"
-	"strings"
 	"testing"
 
 	nomad "github.com/hashicorp/nomad/api"
@@ -68,10 +66,7 @@ func TestABlockingQuerySleepsThroughWhatItDoesNotShow(t *testing.T) {
 	}
 	meta, err := client.Get(t.Context(), "job/mine", nil, nil)
 	must.NoError(t, err)
-	stacks := make([]byte, 1<<20)
-	eventually(t, func() bool {
-		return strings.Count(string(stacks[:runtime.Stack(stacks, true)]), "(*handler).awaitChange(") == len(waiting)
-	})
+	awaitBlocked(t, len(waiting))
 	unrelated()
 	_, err = client.Get(t.Context(), "job/mine", url.Values{"index": {strconv.FormatUint(meta.Index, 10)}, "any_change": {"true"}}, nil)
 	must.NoError(t, err)
