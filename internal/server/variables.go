@@ -3,18 +3,18 @@ package server
 import (
 	"context"
 	"errors"
-	"regexp"
 	"strings"
 	"time"
 
 	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/base/pattern"
 	"github.com/berth-scheduler/berth/internal/server/state"
 )
 
 // maxVariableSize bounds the bytes of a variable's keys and values together.
 const maxVariableSize = 64 << 10
 
-var validVariablePath = regexp.MustCompile(`^[a-zA-Z0-9_~/-]{1,128}$`)
+var validVariablePath = pattern.NewLazy(`^[a-zA-Z0-9_~/-]{1,128}$`)
 
 func checkVariable(path string, items map[string]string) error {
 	size := 0

@@ -5,7 +5,6 @@ import (
 	"math"
 	"net/netip"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -13,6 +12,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 
 	"github.com/berth-scheduler/berth/fingerprint"
+	"github.com/berth-scheduler/berth/internal/base/pattern"
 	"github.com/berth-scheduler/berth/internal/spec/document/rule"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -206,7 +206,7 @@ func parseLocation(name string) (string, error) {
 	return parseName(name)
 }
 
-var nodePoolName = regexp.MustCompile(`^[a-zA-Z0-9_-]{1,128}$`)
+var nodePoolName = pattern.NewLazy(`^[a-zA-Z0-9_-]{1,128}$`)
 
 func parseNodePool(name string) (string, error) {
 	if name == "all" || !nodePoolName.MatchString(name) {

@@ -1,15 +1,16 @@
 package acl
 
 import (
-	"regexp"
 	"slices"
 	"strings"
+
+	"github.com/berth-scheduler/berth/internal/base/pattern"
 )
 
 // subject is a kind of block in a policy.
 type subject struct {
 	// names is what the block's label must match. It is nil for a block without one.
-	names *regexp.Regexp
+	names pattern.Lazy
 	// policies has the capabilities that each value of the key policy stands for.
 	policies map[string][]Capability
 	// capabilities are the values of the key capabilities, besides deny.
@@ -27,7 +28,7 @@ func words(text string) []Capability {
 // The language is all of Nomad's, so that a policy written for it is accepted
 // even where it speaks of what Berth does not have.
 var (
-	namePattern = regexp.MustCompile(`^[a-zA-Z0-9_*-]{1,128}$`)
+	namePattern = pattern.NewLazy(`^[a-zA-Z0-9_*-]{1,128}$`)
 
 	namespaceRead = words(`list-jobs parse-job read-job read-job-scaling list-scaling-policies read-scaling-policy
 		csi-list-volume csi-read-volume host-volume-read`)
@@ -46,7 +47,7 @@ var (
 			unblock-deployment cancel-deployment set-alloc-health-deployment gc-allocation pause-allocation
 			force-periodic-job delete-service-registration`)),
 	}
-	variablePathSubject = subject{names: regexp.MustCompile(`^[^/]`), capabilities: []Capability{List, Read, Write, Destroy}}
+	variablePathSubject = subject{names: pattern.NewLazy(`^[^/]`), capabilities: []Capability{List, Read, Write, Destroy}}
 
 	readOrWrite   = map[string][]Capability{"deny": {deny}, "read": {Read}, "write": {Read, Write}}
 	operatorRead  = words("read license-read keyring-read")

@@ -2,8 +2,8 @@ package csi
 
 import (
 	"cmp"
-	"regexp"
 
+	"github.com/berth-scheduler/berth/internal/base/pattern"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -43,7 +43,7 @@ func UseBy(volume *structs.CSIVolume, request *structs.VolumeRequest) Use {
 	return use
 }
 
-var pluginID = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_.-]{0,127}$`)
+var pluginID = pattern.NewLazy(`^[a-zA-Z0-9][a-zA-Z0-9_.-]{0,127}$`)
 
 // PluginIDRule says what ValidPluginID accepts.
 const PluginIDRule = "use up to 128 letters, digits, dots, dashes and underscores, and start with a letter or digit"

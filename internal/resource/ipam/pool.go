@@ -4,19 +4,19 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"regexp"
 	"strings"
 
 	"go4.org/netipx"
 
 	"github.com/berth-scheduler/berth/internal/base/horizon"
+	"github.com/berth-scheduler/berth/internal/base/pattern"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
 // maxEntries bounds each of a pool's lists.
 const maxEntries = 4096
 
-var poolName = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_.-]{0,127}$`)
+var poolName = pattern.NewLazy(`^[a-zA-Z0-9][a-zA-Z0-9_.-]{0,127}$`)
 
 // FieldError is a mistake in one field of a pool.
 type FieldError struct {

@@ -2,12 +2,12 @@ package state
 
 import (
 	"crypto/sha256"
-	"regexp"
 
 	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/base/pattern"
 )
 
-var validName = regexp.MustCompile(`^[a-zA-Z0-9_-]{1,128}$`)
+var validName = pattern.NewLazy(`^[a-zA-Z0-9_-]{1,128}$`)
 
 // CheckName refuses a name that a namespace, a node pool or a policy cannot have.
 func CheckName(kind, name string) error {

@@ -3,18 +3,18 @@ package jobcheck
 import (
 	"fmt"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"time"
 
 	"github.com/berth-scheduler/berth/internal/auth/identity"
+	"github.com/berth-scheduler/berth/internal/base/pattern"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
 // minTTL leaves time for a renewal, given that a token counts in whole seconds.
 const minTTL = 5 * time.Second
 
-var identityName = regexp.MustCompile(`^[a-zA-Z0-9_-]{1,128}$`)
+var identityName = pattern.NewLazy(`^[a-zA-Z0-9_-]{1,128}$`)
 
 func (r *review) identities(task *structs.Task) {
 	names, files := map[string]bool{}, map[string]bool{}

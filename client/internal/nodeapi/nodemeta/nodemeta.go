@@ -7,12 +7,12 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
-	"regexp"
 	"sync"
 
 	"github.com/berth-scheduler/berth/internal/api"
 	"github.com/berth-scheduler/berth/internal/base/durable"
 	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/base/pattern"
 )
 
 const (
@@ -21,7 +21,7 @@ const (
 	maxBytes = 64 << 10
 )
 
-var dottedIdentifier = regexp.MustCompile(`^[\pL_][\pL\pN_-]*(\.[\pL_][\pL\pN_-]*)*$`)
+var dottedIdentifier = pattern.NewLazy(`^[\pL_][\pL\pN_-]*(\.[\pL_][\pL\pN_-]*)*$`)
 
 // dynamic holds nil for a key of the configuration that is unset.
 type dynamic map[string]*string

@@ -4,11 +4,11 @@ package drivers
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"strconv"
 	"strings"
 
 	"github.com/berth-scheduler/berth/internal/auth/consent"
+	"github.com/berth-scheduler/berth/internal/base/pattern"
 	"github.com/berth-scheduler/berth/internal/base/suggest"
 	"github.com/berth-scheduler/berth/internal/spec/driver"
 	"github.com/berth-scheduler/berth/internal/spec/driver/dockerconf"
@@ -58,7 +58,7 @@ func Needs(task consent.Task) (needs []consent.Need) {
 	return needs
 }
 
-var driverName = regexp.MustCompile(`^[a-z0-9_-]{1,128}$`)
+var driverName = pattern.NewLazy(`^[a-z0-9_-]{1,128}$`)
 
 // CheckName refuses a misspelling in a list of drivers, which would keep nobody from anything.
 // A driver that Berth lacks passes, so that Nomad's files do.
