@@ -2,8 +2,6 @@
 // not box them, which matters where it runs once for each placement.
 package pqueue
 
-import "slices"
-
 // Queue is a binary heap.
 type Queue[T any] struct {
 	before func(a, b T) bool
@@ -63,6 +61,3 @@ func (q *Queue[T]) sink(i int) {
 
 // Reorder puts the items in another order, in linear time.
 func (q *Queue[T]) Reorder(before func(a, b T) bool) { *q = New(before, q.items) }
-
-// DeleteFunc removes the items for which del returns true.
-func (q *Queue[T]) DeleteFunc(del func(T) bool) { *q = New(q.before, slices.DeleteFunc(q.items, del)) }

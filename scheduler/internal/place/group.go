@@ -75,6 +75,7 @@ type Group struct {
 	scratch        []structs.AllocatedPort
 	refused        []int // the nodes that turned down a replica bound to them
 	summaryCounted bool
+	wary           bool // see ranking
 	// witnesses and hosts are what Explain leaves for Explanation.
 	witnesses map[cause]string
 	hosts     map[string]bool
@@ -217,7 +218,7 @@ func (g *Group) bestNode() (slot int, found bool) {
 		if slot, found := ranking.best(); found {
 			return slot, true
 		}
-		if fresh || !ranking.partial {
+		if !ranking.partial || fresh && ranking.wary == g.wary {
 			return 0, false
 		}
 		delete(g.rankings, g.demand.kind) // others took the room on the nodes that it kept

@@ -35,6 +35,7 @@ func randomJob(random *rand.Rand) *structs.Job {
 	for _, change := range []func(*structs.TaskGroup){
 		spreadOver("${meta.zone}"), prefer("${meta.zone}", "1", 30), prefer("${meta.unique.tag}", "1", 20),
 		constraint("${meta.zone}", "!=", "2"), constraint("${meta.unique.tag}", "=", "0"),
+		constraint("${meta.unique.tag}", "!=", "0"),
 		constraint("", structs.ConstraintDistinctHosts, ""), modes(structs.NetworkModeBridge),
 	} {
 		if random.IntN(5) == 0 {
@@ -141,7 +142,8 @@ func TestSmallJobExaminesFewNodes(t *testing.T) {
 	// A third of the nodes lack only memory, and a third only CPU.
 	f.run(jobOf(1000, resources(structs.Resources{CPU: 10, MemoryMB: 1000})))
 	f.run(jobOf(1000, resources(structs.Resources{CPU: 1000, MemoryMB: 10})))
-	for _, job := range []*structs.Job{jobOf(1), jobOf(3, spreadOver("${meta.zone}"))} {
+	pinned := jobOf(1, constraint("${node.unique.name}", "=", "2999"))
+	for _, job := range []*structs.Job{jobOf(1), jobOf(3, spreadOver("${meta.zone}")), pinned} {
 		must.Less(t, 50, f.effortOf(func() { must.Len(t, *job.TaskGroups[0].Count, f.run(job).placed) }))
 	}
 }

@@ -31,7 +31,6 @@ func (a score) losesTo(b score) bool { return b.beats(a) }
 type bucket struct {
 	spreads, limits []*tally
 	nodes           pqueue.Queue[score] // scored without the spreads
-	filtered        bool                // nodes with an obstacle were removed
 }
 
 // ranked is a bucket with the full score of its best node, as last computed.
@@ -49,6 +48,9 @@ type ranking struct {
 	buckets pqueue.Queue[ranked]
 	// partial is set if nodes were left out because enough better ones fit.
 	partial bool
+	// wary is set if each node was checked for obstacles before it was kept. Most nodes with CPU and memory have none, so a
+	// group's first ranking trusts those without a replica. If one of them has an obstacle, the group becomes wary.
+	wary bool
 	// byValue has the buckets of each spread's values.
 	byValue map[*tally][]*bucket
 }
@@ -62,29 +64,26 @@ type preferred struct {
 // rank finds the best nodes of each bucket. Each replica takes at most one more node,
 // so a bucket keeps only as many as there are replicas left.
 func (g *Group) rank() *ranking {
-	r, cluster, ask := &ranking{group: g}, g.cluster, g.Ask
+	r, cluster, ask := &ranking{group: g, wary: g.wary}, g.cluster, g.Ask
 	if g.session.job.Type == structs.JobTypeService {
 		g.countSummary()
 	}
 	sorter := newSorter(g)
-	// The index does not know what the session has done to a node.
-	for _, slot := range g.session.touched {
+	offer := func(slot int) {
 		if room := &cluster.room[slot]; room.open && ask.fitsIn(room) && ask.filter.admits(cluster, slot) {
 			r.offer(slot, sorter.preferredOf(slot))
 		}
 	}
-	// The nodes of a class come best first, unless the job tells them apart.
-	next := func(slot int) bool {
-		cluster.effort++
-		if cluster.room[slot].work != nil || !ask.filter.admits(cluster, slot) {
-			return true
+	if nodeIDs, pinned := cluster.pinnedBy(ask.filter); pinned {
+		for _, id := range nodeIDs {
+			offer(cluster.slots[id])
 		}
-		return r.offer(slot, sorter.preferredOf(slot)) || g.rules.unique
-	}
-	for _, root := range cluster.index.roots {
-		if root != noSlot && ask.filter.admitsClassOf(cluster, int(root)) {
-			cluster.index.walk(root, cluster.room[root].extentOf(ask.cpu, ask.memory), next)
+	} else {
+		// The index does not know what the session has done to a node.
+		for _, slot := range g.session.touched {
+			offer(slot)
 		}
+		r.offerUntouched(sorter)
 	}
 	var buckets []ranked
 	for _, bucket := range sorter.buckets {
@@ -98,6 +97,23 @@ func (g *Group) rank() *ranking {
 	return r
 }
 
+// offerUntouched takes from the index the nodes of each class, best first, until no more of them can be among the best.
+func (r *ranking) offerUntouched(sorter *sorter) {
+	g, cluster, ask := r.group, r.group.cluster, r.group.Ask
+	next := func(slot int) bool {
+		cluster.effort++
+		if cluster.room[slot].work != nil || !ask.filter.admits(cluster, slot) {
+			return true
+		}
+		return r.offer(slot, sorter.preferredOf(slot)) || g.rules.unique // which tells the nodes of a class apart
+	}
+	for _, root := range cluster.index.roots {
+		if root != noSlot && ask.filter.admitsClassOf(cluster, int(root)) {
+			cluster.index.walk(root, cluster.room[root].extentOf(ask.cpu, ask.memory), next)
+		}
+	}
+}
+
 // offer puts a node in its bucket if it is among the best. It returns false if a worse one has no chance.
 func (r *ranking) offer(slot int, class preferred) bool {
 	g := r.group
@@ -105,15 +121,9 @@ func (r *ranking) offer(slot int, class preferred) bool {
 	full := kept.Len() >= max(g.left, 1)
 	r.partial = r.partial || full
 	switch {
-	case !class.bucket.filtered: // best looks for obstacles anyway, so they matter only once a node may be left out
-		kept.Push(score)
-		if kept.Len() >= g.left {
-			kept.DeleteFunc(g.isObstructed)
-			class.bucket.filtered = true
-		}
 	case full && !score.beats(kept.Peek()):
 		return false
-	case g.isObstructed(score):
+	case (r.wary || g.hasReplicaOn(slot)) && g.obstacle(slot).reason != "":
 	case full:
 		kept.ReplaceFirst(score)
 	default:
@@ -143,7 +153,10 @@ func (r *ranking) raise(node *structs.Node) {
 	}
 }
 
-func (g *Group) isObstructed(s score) bool { return g.obstacle(s.slot).reason != "" }
+func (g *Group) hasReplicaOn(slot int) bool {
+	work := g.cluster.room[slot].work
+	return work != nil && work.ofGroup > 0
+}
 
 // score prefers the node that the replica would leave fullest, so that others
 // stay empty. For a service, a node that has a replica already counts for less
@@ -186,6 +199,10 @@ func (r *ranking) best() (slot int, found bool) {
 		}
 		if r.group.obstacle(current.slot).reason == "" {
 			return current.slot, true
+		}
+		if r.partial && !r.wary && !r.group.hasReplicaOn(current.slot) { // it may have kept out the best
+			r.group.wary = true
+			return 0, false
 		}
 		first.bucket.nodes.Pop()
 	}

@@ -15,6 +15,9 @@ import (
 // The session is left as it was, and the group cannot place any more.
 func (g *Group) Room(limit int, outdated []reconcile.Replica) (more int, reasons []structs.RuledOut) {
 	defer g.bookGrowth(outdated)()
+	if g.Ask.isLocal() && !g.rules.hasDistinct() {
+		return g.roomByNode(limit)
+	}
 	defer g.session.unplace(len(g.session.Live), maps.Clone(g.session.volumeClaimants))
 	for g.left = limit; more < limit; more++ {
 		replica := &reconcile.Replica{Index: *g.spec.Count + more}
@@ -24,6 +27,32 @@ func (g *Group) Room(limit int, outdated []reconcile.Replica) (more int, reasons
 		}
 	}
 	return more, nil
+}
+
+// roomByNode is Room for replicas that affect only their own node, so that the order of the nodes does not matter.
+func (g *Group) roomByNode(limit int) (more int, reasons []structs.RuledOut) {
+	s, cluster := g.session, g.cluster
+	before := map[int]ledger.Account{}
+	defer func() {
+		for slot, account := range before {
+			*s.account(slot) = account
+			cluster.room[slot].measure(cluster.nodes[slot], s.account(slot))
+		}
+	}()
+	for slot := range cluster.room {
+		if room := &cluster.room[slot]; !room.open || !g.Ask.fitsIn(room) || !g.Ask.filter.admits(cluster, slot) {
+			continue
+		}
+		before[slot] = s.account(slot).Clone()
+		s.book(slot, ledger.Charge{}) // so that the account is the session's own
+		for ; more < limit && g.obstacle(slot).reason == ""; more++ {
+			s.book(slot, g.Ask.request.Charge(&structs.Allocation{Resources: g.Ask.granted, Ports: g.scratch}, nil))
+		}
+		if more == limit {
+			return more, nil
+		}
+	}
+	return more, g.Explain(1).Reasons
 }
 
 // bookGrowth books what the replicas that await their update will need beyond
