@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"strconv"
+	"sync"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -13,9 +14,19 @@ import (
 	"github.com/berth-scheduler/berth/internal/base/errkind"
 )
 
+// relayBuffers is an httputil.BufferPool. Without one, each answer would cost 32 KiB of garbage.
+type relayBuffers struct{}
+
+type relayBuffer [32 << 10]byte
+
+var idleRelayBuffers = sync.Pool{New: func() any { return new(relayBuffer) }}
+
+func (relayBuffers) Get() []byte       { return idleRelayBuffers.Get().(*relayBuffer)[:] }
+func (relayBuffers) Put(buffer []byte) { idleRelayBuffers.Put((*relayBuffer)(buffer)) }
+
 // relay hands a request to the agent on conn and streams the answer back. If it
 // returns an error it has answered nothing. The connection is a stream of an
-// existing RPC session, so it is not worth keeping.
+// existing RPC session, so it is not worth keeping. Only an answer without a length is flushed as it comes.
 func (h *handler) relay(r *request, conn net.Conn, adjust func(*http.Request)) (failure error) {
 	transport, release := transportOver(r.Context(), conn)
 	defer release()
@@ -43,9 +54,9 @@ func (h *handler) relay(r *request, conn net.Conn, adjust func(*http.Request)) (
 			answer.Header.Del("X-Content-Type-Options") // this agent has set it
 			return nil
 		},
-		FlushInterval: -1,
-		ErrorLog:      h.Logger.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
-		ErrorHandler:  func(_ http.ResponseWriter, _ *http.Request, err error) { failure = err },
+		BufferPool:   relayBuffers{},
+		ErrorLog:     h.Logger.StandardLogger(&hclog.StandardLoggerOptions{ForceLevel: hclog.Debug}),
+		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) { failure = err },
 	}).ServeHTTP(r.w, r.Request)
 	if upgraded {
 		return nil // it is too late to answer with an error
