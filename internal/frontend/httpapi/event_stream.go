@@ -11,6 +11,7 @@ import (
 	"github.com/goccy/go-json"
 
 	"github.com/berth-scheduler/berth/internal/api"
+	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/server/state"
 )
 
@@ -68,6 +69,10 @@ func (h *handler) streamEvents(r *request) error {
 	}
 	subscription := h.Server.State().Subscribe(from, stream.wanted, filters...)
 	defer subscription.Close()
+	if topic := subscription.MissesDeletions(); topic != "" {
+		return errkind.New(errkind.Conflict, "this server no longer knows all deletions in topic %s since index %d: "+
+			"drop what you have and subscribe with index=1, which starts with everything, or list again and go on from there", topic, from)
+	}
 	defer h.shared.events.join()()
 	if err := stream.run(subscription); !errors.Is(err, errCallerLeft) {
 		// The status has long been sent.

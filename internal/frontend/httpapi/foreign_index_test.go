@@ -81,7 +81,7 @@ func TestAStreamResumedOnAFollowerThatLagsRepeatsNothing(t *testing.T) {
 	must.Eq(t, "unseen", next().Key)
 }
 
-func TestAStreamFromBeforeARestoreBeginsWithWhatWasRestored(t *testing.T) {
+func TestAStreamFromBeforeARestoreMustBeginAnew(t *testing.T) {
 	t.Parallel()
 	server := startServers(t, 1, httpapi.Config{})[0]
 	client := apiclient.Client{Address: server.url}
@@ -97,11 +97,13 @@ func TestAStreamFromBeforeARestoreBeginsWithWhatWasRestored(t *testing.T) {
 
 	status, text := send(t, http.MethodPut, server.url+"/v1/operator/snapshot", archive.String())
 	must.Eq(t, http.StatusOK, status, must.Sprint(text))
-	next := followPools(t, server, resume)
+	status, text = send(t, http.MethodGet, fmt.Sprint(server.url, "/v1/event/stream?topic=NodePool&index=", resume), "")
+	must.Eq(t, http.StatusConflict, status)
+	must.StrContains(t, text, "subscribe with index=1")
+	next := followPools(t, server, 1)
 	putPool(t, server, "later")
 	var keys []string
 	for event := next(); event.Key != "later"; event = next() {
-		must.GreaterEq(t, resume, event.Index)
 		keys = append(keys, event.Key)
 	}
 	must.SliceContainsAll(t, []string{"all", "default", "kept"}, keys)
