@@ -109,3 +109,20 @@ func hugeCount(ctx context.Context, t *trial) (work, error) {
 		return t.plan(ctx, rig.Job{ID: "huge", Count: t.scaled(1_000_000)})
 	}, t.AddPlainPassive(ctx, t.scaled(clusterNodes))
 }
+
+// hugeJob places one job of 100,000 in each round, and stops it.
+func hugeJob(ctx context.Context, t *trial) (work, error) {
+	return func(ctx context.Context, round int) error {
+		job := rig.Job{ID: fmt.Sprint("huge-", round), Count: t.scaled(100_000)}
+		if _, err := t.Submit(ctx, rig.Placed, job); err != nil {
+			return err
+		}
+		var stop struct{ EvalID string }
+		_, err := t.Call(ctx, http.MethodDelete, "job/"+job.ID, nil, &stop)
+		for eval := (struct{ Status string }{}); err == nil && eval.Status != "complete"; {
+			time.Sleep(20 * time.Millisecond)
+			_, err = t.Call(ctx, http.MethodGet, "evaluation/"+stop.EvalID, nil, &eval)
+		}
+		return err
+	}, t.AddPlainPassive(ctx, t.scaled(clusterNodes))
+}

@@ -61,6 +61,7 @@ var rows = []row{
 	{name: "behind/dry-run", figures: waits, run: behind(dryRun)},
 	{name: "behind/waiting-jobs", figures: waits, run: behind(waitingJobs)},
 	{name: "behind/huge-count", figures: waits, run: behind(hugeCount)},
+	{name: "behind/huge-job", figures: waits, run: behind(hugeJob)},
 }
 
 // trial is one run of an experiment on one build.

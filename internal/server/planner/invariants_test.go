@@ -20,6 +20,7 @@ import (
 // checkInvariants holds after every step of every test.
 func (w *world) checkInvariants() {
 	snapshot, allocs := w.store.Snapshot(), w.allocs()
+	w.checkLiftedDeadlines(allocs)
 	for _, node := range w.nodes() {
 		holders := slices.DeleteFunc(slices.Clone(allocs), func(a *structs.Allocation) bool { return a.Released || a.NodeID != node.ID })
 		if recount := ledger.Count(holders); !recount.Equal(snapshot.Account(node.ID)) {
@@ -324,6 +325,32 @@ func (w *world) checkNothingIsLeft() {
 	for node := range snapshot.Nodes("") {
 		if account := snapshot.Account(node.ID); !account.Equal(&ledger.Account{}) {
 			w.t.Fatalf("node %s still holds %v", node.Name, account)
+		}
+	}
+}
+
+// checkLiftedDeadlines compares the deadlines that are shown, which follow from running totals, with a recount.
+func (w *world) checkLiftedDeadlines(allocs []*structs.Allocation) {
+	snapshot := w.store.Snapshot()
+	for d := range snapshot.Deployments("") {
+		if !d.Active() || !snapshot.Has(feature.RoomStopsDeadline) {
+			continue
+		}
+		key := state.DeploymentJob(d)
+		for name, shown := range snapshot.WithLiftedDeadlines(d).TaskGroups {
+			waits, unproven := snapshot.Job(key).Summary.Summary[name].Queued > 0, false
+			for _, alloc := range allocs {
+				switch rollout := alloc.Rollout; {
+				case state.AllocJob(alloc) != key, alloc.TaskGroup != name, alloc.ToldToStop(), alloc.Phase() == structs.PhaseUnknown:
+				case alloc.Phase() < structs.PhaseAssigned:
+					waits = true
+				case rollout != nil && rollout.DeploymentID == d.ID:
+					unproven = unproven || rollout.Healthy == nil || !*rollout.Healthy
+				}
+			}
+			if part := d.TaskGroups[name]; part.RequireProgressBy != 0 && d.Status == structs.DeploymentRunning && shown.WaitsForRoom != (waits && !unproven) {
+				w.t.Fatalf("group %s of %s is shown as %+v; by a recount, waits is %v and unproven %v", name, key.ID, shown, waits, unproven)
+			}
 		}
 	}
 }

@@ -8,6 +8,10 @@ import (
 	"math/rand/v2"
 	"reflect"
 	"slices"
+	"strings"
+	"testing"
+
+	"github.com/shoenig/test/must"
 
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -77,4 +81,57 @@ func asJSON(value any) string {
 		return fmt.Sprint(value)
 	}
 	return string(encoded)
+}
+
+func jobsIn(batch *state.CommitPlans) (ids []string) {
+	for _, plan := range batch.Plans {
+		placed := 0
+		for _, group := range plan.Groups {
+			placed += len(group.Placements)
+		}
+		ids = append(ids, fmt.Sprint(plan.Job.ID, ":", placed))
+	}
+	return ids
+}
+
+func TestSmallJobPassesBulkWorkOfItsPriority(t *testing.T) {
+	w := newWorld(t)
+	next := func(actions ...string) []string {
+		for _, action := range actions {
+			w.do(strings.Fields(action))
+		}
+		w.plan()
+		planned := jobsIn(w.proposed[0])
+		w.commitOne()
+		w.landOne()
+		return planned
+	}
+	must.Eq(t, []string{"a:1000"}, next("node a cpu=1000000 memory=1000000", "run a count=1500", "run b count=1500"))
+	must.Eq(t, []string{"small:2"}, next("run small count=2"))
+	must.Eq(t, []string{"b:200"}, next(), must.Sprint("while small jobs arrive, entries are short"))
+	w.now = w.now.Add(sharingTime)
+	must.Eq(t, []string{"urgent:1000"}, next("run urgent count=1000 priority=90", "run later count=1"))
+}
+
+func TestNewLeaderBuildsASummaryInSlices(t *testing.T) {
+	w := newWorld(t)
+	w.do(strings.Fields("node a cpu=1000000 memory=1000000"))
+	w.do(strings.Fields("run web count=300"))
+	w.settle()
+	w.elect()
+	w.planner.summaries.effort = 50
+	w.do(strings.Fields("evict web.g[7]"))
+	w.plan()
+	must.Eq(t, 50, w.planner.summaries.byJob[keyOf("web")].Len())
+
+	w.do(strings.Fields("run small count=1"))
+	w.plan()
+	must.Eq(t, []string{"small:1"}, jobsIn(w.proposed[0]))
+	w.do(strings.Fields("evict web.g[299]"))
+	w.settle()
+	must.Eq(t, "a:300", w.ask([]string{"live", "web"}))
+
+	w.do(strings.Fields("evict web.g[8]"))
+	w.plan()
+	must.Eq(t, []string{"web:1"}, jobsIn(w.proposed[0]), must.Sprint("one pass is enough from now on"))
 }

@@ -1,10 +1,10 @@
 package state
 
 import (
-	"iter"
 	"maps"
 
 	"github.com/berth-scheduler/berth/internal/feature"
+	"github.com/berth-scheduler/berth/internal/server/state/table"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -44,7 +44,7 @@ func (t *tx) enforceDeadlines(d *structs.Deployment, stamp Stamp) {
 	for name, part := range d.TaskGroups {
 		switch {
 		case part.RequireProgressBy == 0 || part.RequireProgressBy > stamp.Time:
-		case t.has(feature.RoomStopsDeadline) && onlyWaitsForRoom(d, name, t.job(key), allocs.Scan(t.txn, byJob, key.key())):
+		case t.has(feature.RoomStopsDeadline) && onlyWaitsForRoom(t.txn, d, name, t.job(key)):
 			part.RequireProgressBy, part.WaitsForRoom = 0, true
 			d.TaskGroups[name] = part
 		default:
@@ -65,7 +65,7 @@ func (s *Snapshot) WithLiftedDeadlines(d *structs.Deployment) *structs.Deploymen
 	key, shown := DeploymentJob(d), *d
 	shown.TaskGroups = maps.Clone(d.TaskGroups)
 	for name, part := range d.TaskGroups {
-		if part.RequireProgressBy != 0 && onlyWaitsForRoom(d, name, s.Job(key), s.JobAllocs(key)) {
+		if part.RequireProgressBy != 0 && onlyWaitsForRoom(s.txn, d, name, s.Job(key)) {
 			part.RequireProgressBy, part.WaitsForRoom = 0, true
 			shown.TaskGroups[name] = part
 		}
@@ -75,19 +75,10 @@ func (s *Snapshot) WithLiftedDeadlines(d *structs.Deployment) *structs.Deploymen
 
 // onlyWaitsForRoom reports whether a group has replicas that lack a node, or are withheld
 // from theirs, while all that the deployment has started have proved healthy.
-func onlyWaitsForRoom(d *structs.Deployment, group string, job *JobRecord, jobAllocs iter.Seq[*structs.Allocation]) bool {
-	waits := job.Summary.Summary[group].Queued > 0
-	for alloc := range jobAllocs {
-		switch phase := alloc.Phase(); {
-		case alloc.TaskGroup != group || alloc.ToldToStop():
-		case phase < structs.PhaseAssigned:
-			waits = true
-		case phase == structs.PhaseUnknown: // its silence says nothing of the version
-		case isPartOf(alloc, d) && (alloc.Rollout.Healthy == nil || !*alloc.Rollout.Healthy):
-			return false
-		}
-	}
-	return waits
+func onlyWaitsForRoom(txn *table.Txn, d *structs.Deployment, group string, job *JobRecord) bool {
+	withheld := awaitedKey{job: DeploymentJob(d), group: group}
+	unproven := awaitedKey{DeploymentJob(d), group, d.ID}
+	return unproven.countIn(txn) == 0 && (job.Summary.Summary[group].Queued > 0 || withheld.countIn(txn) > 0)
 }
 
 func isPartOf(alloc *structs.Allocation, d *structs.Deployment) bool {

@@ -239,6 +239,7 @@ func (l *loader) storeAllocs(list []*structs.Allocation) error {
 		if alloc.Job == nil {
 			return fmt.Errorf("it is damaged: allocation %s has no job", alloc.ID)
 		}
+		countAwaited(l.txn, nil, alloc)
 		for _, row := range attachmentsOf(alloc) {
 			attachments.Insert(l.txn, &row)
 		}
