@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/berth-scheduler/berth/internal/resource/ledger"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
 	"github.com/berth-scheduler/berth/scheduler/internal/place"
 )
 
@@ -14,6 +15,14 @@ type Cluster struct{ *place.Cluster }
 
 // NewCluster returns a view without nodes.
 func NewCluster() *Cluster { return &Cluster{place.NewCluster()} }
+
+// Description is a node with its unreleased allocations, ready for Install.
+type Description = place.Description
+
+// Describe is the part of SetNode that needs no view. It keeps no hold of the slice.
+func Describe(node *structs.Node, holders []*structs.Allocation) Description {
+	return place.Describe(node, holders)
+}
 
 // Reserve counts a plan's placements as made, so that later plans avoid them.
 // What the plan stops stays held until SetNode says otherwise.

@@ -93,17 +93,6 @@ func New(snapshot *state.Snapshot, term uint64, seed [32]byte, log hclog.Logger)
 	return p
 }
 
-func viewOf(snapshot *state.Snapshot) *scheduler.Cluster {
-	cluster := scheduler.NewCluster()
-	cluster.SetFeatureLevel(snapshot.Level())
-	for node := range snapshot.Nodes("") {
-		cluster.SetNode(node, slices.Collect(snapshot.Holders(node.ID)))
-	}
-	cluster.SetPools(slices.Collect(snapshot.IPPools("")), snapshot.AddressClaims())
-	cluster.TakeOccupancyChange()
-	return cluster
-}
-
 // followsNodes reports whether any change of nodes queues a job. A sysbatch
 // job is for the nodes of the moment, unless it has to wait.
 func followsNodes(job *structs.Job) bool {
