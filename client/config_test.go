@@ -13,7 +13,8 @@ import (
 
 func TestContainersGetTheLimitOnProcessesOfExecTasks(t *testing.T) {
 	for _, configured := range []int64{0, 100} {
-		config := Config{StateDir: "state", AllocDir: "alloc", Servers: []string{"127.0.0.1:4647"}, Docker: &dockerconf.Plugin{PidsLimit: configured}}
+		config := Config{StateDir: "state", AllocDir: "alloc", Servers: []string{"127.0.0.1:4647"}}
+		config.Docker = &dockerconf.Plugin{PidsLimit: configured}
 		config, err := config.complete()
 		must.NoError(t, err)
 		must.Positive(t, config.Docker.PidsLimit)

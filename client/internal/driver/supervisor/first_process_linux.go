@@ -30,8 +30,9 @@ func (p *process) askToEnd(signal syscall.Signal) (killed bool) {
 	p.signal(syscall.SIGSTOP)
 	status := p.signalStatus()
 	begun := time.Now()
-	for pause := time.Millisecond; status.alive() && !status.frozen() && time.Since(begun) < freezeLimit; pause = retry.Double(pause, 0, 50*time.Millisecond) {
+	for pause := time.Millisecond; status.alive() && !status.frozen() && time.Since(begun) < freezeLimit; {
 		time.Sleep(pause)
+		pause = retry.Double(pause, 0, 50*time.Millisecond)
 		status = p.signalStatus()
 	}
 	if status.frozen() && status.drops(signal) {
