@@ -40,9 +40,8 @@ func (p *Planner) Try(key state.JobKey, proposed *structs.Job, survey *scheduler
 		dryRun.Job = state.NextVersion(proposed, dryRun.Current, dryRun.Index+1)
 	}
 	request := scheduler.Request{Job: dryRun.Job, Now: now, Survey: survey}
-	if p.isSmall(key, request) {
-		request.DryRun = func() bool { return true }
-		dryRun.Groups = p.schedule(key, request).Groups
+	if groups, whole := p.tryAtOnce(key, request); whole {
+		dryRun.Groups = groups
 		return func(context.Context) (*DryRun, error) { return dryRun, nil }
 	}
 	fork := p.fork()
@@ -59,12 +58,31 @@ func (p *Planner) Try(key state.JobKey, proposed *structs.Job, survey *scheduler
 	}
 }
 
-func (p *Planner) isSmall(key state.JobKey, request scheduler.Request) bool {
+// tryAtOnce answers for a small job, unless there is room to count. A group that waits has none.
+func (p *Planner) tryAtOnce(key state.JobKey, request scheduler.Request) (groups map[string]*scheduler.Outcome, whole bool) {
+	if !p.isSmall(key, request.Job) {
+		return nil, false
+	}
+	request.DryRun = func() bool { return true }
+	countsRoom := request.Survey != nil && request.Survey.Room
+	if countsRoom {
+		request.Survey = &scheduler.Survey{NodeID: request.Survey.NodeID}
+	}
+	groups = p.schedule(key, request).Groups
+	for _, outcome := range groups {
+		if countsRoom && outcome.Queued == 0 {
+			return nil, false
+		}
+	}
+	return groups, true
+}
+
+func (p *Planner) isSmall(key state.JobKey, job *structs.Job) bool {
 	size := 0
-	if job := request.Job; job != nil {
+	if job != nil {
 		preemption, _ := p.snapshot.Preemption()
 		everywhere := job.Type == structs.JobTypeSystem || job.Type == structs.JobTypeSysBatch
-		if everywhere || preemption.Allows(job.Type) || request.Survey != nil && request.Survey.Room {
+		if everywhere || preemption.Allows(job.Type) {
 			return false
 		}
 		for _, group := range job.TaskGroups {
