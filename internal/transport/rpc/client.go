@@ -119,6 +119,7 @@ func (c *Client) exchange(ctx context.Context, request []byte, decode func([]byt
 	}
 	switch {
 	case err == nil:
+		markComplete(stream)
 		c.proven.Store(session)
 		answer, err = decodeAnswer(answer)
 	case ctx.Err() != nil:

@@ -1,13 +1,16 @@
 package rpc
 
 import (
+	"context"
 	"io"
 	"net"
 	"os"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/hashicorp/go-hclog"
 	"github.com/shoenig/test/must"
 )
 
@@ -61,5 +64,45 @@ func TestCloseDoesNotWaitForADeafPeer(t *testing.T) {
 		must.NoError(t, err)
 		must.NoError(t, conn.Close())
 		must.Eq(t, closeLinger, time.Since(start))
+	})
+}
+
+// countingConn counts the bytes that it has read.
+type countingConn struct {
+	net.Conn
+	read *atomic.Int64
+}
+
+func (c countingConn) Read(into []byte) (int, error) {
+	n, err := c.Conn.Read(into)
+	c.read.Add(int64(n))
+	return n, err
+}
+
+func TestAnAnsweredCallEndsWithoutAWordAndLeavesNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		near, far := net.Pipe()
+		var read, whenAnswered atomic.Int64
+		server := &Server{log: hclog.NewNullLogger(), handlers: map[string]handler{}}
+		var served *session
+		Heartbeat.Handle(server, func(_ context.Context, peer *Peer, _ *Credentials) (*Lease, error) {
+			time.Sleep(time.Second) // for all that is under way to arrive
+			served = peer.session
+			whenAnswered.Store(read.Load())
+			return &Lease{TTLMillis: 1}, nil
+		})
+		go server.serveSession(t.Context(), countingConn{far, &read}, false)
+		client := NewClient(nil, nil)
+		defer client.Close()
+		calling, err := client.adopt(near)
+		must.NoError(t, err)
+
+		lease, err := Heartbeat.Call(t.Context(), client, &Credentials{})
+		must.NoError(t, err)
+		must.Eq(t, 1, lease.TTLMillis)
+		synctest.Wait()
+		must.Eq(t, whenAnswered.Load(), read.Load())
+		must.Zero(t, calling.NumStreams())
+		must.Zero(t, served.NumStreams())
 	})
 }

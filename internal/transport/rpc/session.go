@@ -2,6 +2,7 @@ package rpc
 
 import (
 	"context"
+	"encoding/binary"
 	"io"
 	"math"
 	"net"
@@ -33,7 +34,7 @@ func newSession(conn net.Conn, isClient bool) (*session, error) {
 	if isClient {
 		start = yamux.Client
 	}
-	started, err := start(coalesce(conn), config, nil)
+	started, err := start(quietConn{coalesce(conn)}, config, nil)
 	if err != nil {
 		conn.Close()
 		return nil, err
@@ -50,7 +51,7 @@ func (s *session) open(ctx context.Context, kind byte) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	conn := &stream{Conn: opened, reset: opened.Reset}
+	conn := &stream{Conn: opened, reset: opened.ResetWithError}
 	if _, err := conn.Write([]byte{kind}); err != nil {
 		conn.Close()
 		return nil, err
@@ -71,8 +72,10 @@ func (s *session) accept() (net.Conn, error) {
 // the end of either direction for the end of both.
 type stream struct {
 	net.Conn
-	reset    func() error // nil on the end that answers
+	reset    func(code uint32) error // nil on the end that answers
 	answered atomic.Bool
+	// complete is set once the whole answer to a call is read.
+	complete bool
 }
 
 // Read holds back an error that comes with data. Such an error is about a
@@ -86,11 +89,34 @@ func (s *stream) Read(into []byte) (int, error) {
 	return n, nil
 }
 
+// markComplete spares the peer the news of the stream's end. Its caller must be the one who closes it.
+func markComplete(conn net.Conn) { conn.(*stream).complete = true }
+
 // Close resets a stream whose answer has begun. The peer's writes would
 // otherwise wait for a window that nobody opens again.
 func (s *stream) Close() error {
-	if s.reset != nil && s.answered.Load() {
-		return s.reset()
+	switch {
+	case s.complete:
+		return s.reset(codeComplete)
+	case s.reset != nil && s.answered.Load():
+		return s.reset(0)
 	}
 	return s.Conn.Close()
+}
+
+// codeComplete marks the reset of a stream that the peer has closed and forgotten already.
+const codeComplete = 0xB1
+
+// quietConn drops those resets. yamux has no other way to end a stream without
+// a word, and the word would wake the server a second time for each call.
+type quietConn struct{ net.Conn }
+
+// Write relies on yamux writing one frame at a time. A header is a
+// version, a type, two bytes of flags, a stream's ID and, for a reset, its code.
+func (c quietConn) Write(frame []byte) (int, error) {
+	const headerSize, resetStart = 12, "\x00\x01\x00\x08"
+	if len(frame) == headerSize && string(frame[:4]) == resetStart && binary.BigEndian.Uint32(frame[8:]) == codeComplete {
+		return len(frame), nil
+	}
+	return c.Conn.Write(frame)
 }
