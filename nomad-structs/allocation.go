@@ -54,23 +54,25 @@ type Allocation struct {
 	DesiredStatus string
 	// StopText is the detail that goes with StopCause or, at feature level 1, a sentence
 	// in place of both. Read them through WhyStopped and StopMessage.
-	StopText  string    `msg:"DesiredDescription,omitempty" json:"DesiredDescription"`
-	StopCause StopCause `msg:",omitempty" json:",omitempty" level:"2"`
-	// SkipShutdownDelay is set by a stop that must not wait for shutdown_delay.
-	SkipShutdownDelay bool `msg:",omitempty"`
+	StopText string `msg:"DesiredDescription,omitempty" json:"DesiredDescription"`
 
 	ClientStatus      string
 	ClientDescription string                `msg:",omitempty"`
 	TaskStates        map[string]*TaskState `msg:",omitempty"`
 	Networks          []AllocNetwork        `msg:",omitempty"`
 	NetworkError      string                `msg:",omitempty"` // why its networks could not be set up
-	// NodeFault is set if it failed for a reason of its node's. It is replaced at no cost to its job.
-	NodeFault bool `msg:",omitempty" level:"2"`
 	// ForeignAddresses has those of its reserved addresses that another machine answered for.
 	ForeignAddresses []netip.Addr `msg:",omitempty" level:"2"`
 	// Disk is set if it takes over a predecessor's ephemeral disk.
 	Disk *DiskTransfer `msg:",omitempty" level:"2"`
 
+	// The fields of one byte stand together, so that an allocation fits a smaller size class.
+
+	StopCause StopCause `msg:",omitempty" json:",omitempty" level:"2"`
+	// SkipShutdownDelay is set by a stop that must not wait for shutdown_delay.
+	SkipShutdownDelay bool `msg:",omitempty"`
+	// NodeFault is set if it failed for a reason of its node's. It is replaced at no cost to its job.
+	NodeFault bool `msg:",omitempty" level:"2"`
 	// Vacated is set once the node has confirmed that nothing of the allocation is
 	// left on it. Until then its resources are not free, whatever its status.
 	Vacated bool `msg:",omitempty"`

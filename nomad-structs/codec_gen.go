@@ -2771,39 +2771,39 @@ func (z *Allocation) MarshalMsg(b []byte) (o []byte, err error) {
 		zb0001Len--
 		zb0001Mask |= 0x8000
 	}
-	if z.StopCause == 0 {
-		zb0001Len--
-		zb0001Mask |= 0x10000
-	}
-	if z.SkipShutdownDelay == false {
+	if z.ClientDescription == "" {
 		zb0001Len--
 		zb0001Mask |= 0x20000
 	}
-	if z.ClientDescription == "" {
-		zb0001Len--
-		zb0001Mask |= 0x80000
-	}
 	if z.TaskStates == nil {
 		zb0001Len--
-		zb0001Mask |= 0x100000
+		zb0001Mask |= 0x40000
 	}
 	if z.Networks == nil {
 		zb0001Len--
-		zb0001Mask |= 0x200000
+		zb0001Mask |= 0x80000
 	}
 	if z.NetworkError == "" {
 		zb0001Len--
-		zb0001Mask |= 0x400000
-	}
-	if z.NodeFault == false {
-		zb0001Len--
-		zb0001Mask |= 0x800000
+		zb0001Mask |= 0x100000
 	}
 	if z.ForeignAddresses == nil {
 		zb0001Len--
-		zb0001Mask |= 0x1000000
+		zb0001Mask |= 0x200000
 	}
 	if z.Disk == nil {
+		zb0001Len--
+		zb0001Mask |= 0x400000
+	}
+	if z.StopCause == 0 {
+		zb0001Len--
+		zb0001Mask |= 0x800000
+	}
+	if z.SkipShutdownDelay == false {
+		zb0001Len--
+		zb0001Mask |= 0x1000000
+	}
+	if z.NodeFault == false {
 		zb0001Len--
 		zb0001Mask |= 0x2000000
 	}
@@ -2963,25 +2963,15 @@ func (z *Allocation) MarshalMsg(b []byte) (o []byte, err error) {
 			o = append(o, 0xb2, 0x44, 0x65, 0x73, 0x69, 0x72, 0x65, 0x64, 0x44, 0x65, 0x73, 0x63, 0x72, 0x69, 0x70, 0x74, 0x69, 0x6f, 0x6e)
 			o = msgp.AppendString(o, z.StopText)
 		}
-		if (zb0001Mask & 0x10000) == 0 { // if not omitted
-			// string "StopCause"
-			o = append(o, 0xa9, 0x53, 0x74, 0x6f, 0x70, 0x43, 0x61, 0x75, 0x73, 0x65)
-			o = msgp.AppendUint8(o, uint8(z.StopCause))
-		}
-		if (zb0001Mask & 0x20000) == 0 { // if not omitted
-			// string "SkipShutdownDelay"
-			o = append(o, 0xb1, 0x53, 0x6b, 0x69, 0x70, 0x53, 0x68, 0x75, 0x74, 0x64, 0x6f, 0x77, 0x6e, 0x44, 0x65, 0x6c, 0x61, 0x79)
-			o = msgp.AppendBool(o, z.SkipShutdownDelay)
-		}
 		// string "ClientStatus"
 		o = append(o, 0xac, 0x43, 0x6c, 0x69, 0x65, 0x6e, 0x74, 0x53, 0x74, 0x61, 0x74, 0x75, 0x73)
 		o = msgp.AppendString(o, z.ClientStatus)
-		if (zb0001Mask & 0x80000) == 0 { // if not omitted
+		if (zb0001Mask & 0x20000) == 0 { // if not omitted
 			// string "ClientDescription"
 			o = append(o, 0xb1, 0x43, 0x6c, 0x69, 0x65, 0x6e, 0x74, 0x44, 0x65, 0x73, 0x63, 0x72, 0x69, 0x70, 0x74, 0x69, 0x6f, 0x6e)
 			o = msgp.AppendString(o, z.ClientDescription)
 		}
-		if (zb0001Mask & 0x100000) == 0 { // if not omitted
+		if (zb0001Mask & 0x40000) == 0 { // if not omitted
 			// string "TaskStates"
 			o = append(o, 0xaa, 0x54, 0x61, 0x73, 0x6b, 0x53, 0x74, 0x61, 0x74, 0x65, 0x73)
 			o = msgp.AppendMapHeader(o, uint32(len(z.TaskStates)))
@@ -2998,7 +2988,7 @@ func (z *Allocation) MarshalMsg(b []byte) (o []byte, err error) {
 				}
 			}
 		}
-		if (zb0001Mask & 0x200000) == 0 { // if not omitted
+		if (zb0001Mask & 0x80000) == 0 { // if not omitted
 			// string "Networks"
 			o = append(o, 0xa8, 0x4e, 0x65, 0x74, 0x77, 0x6f, 0x72, 0x6b, 0x73)
 			o = msgp.AppendArrayHeader(o, uint32(len(z.Networks)))
@@ -3010,17 +3000,12 @@ func (z *Allocation) MarshalMsg(b []byte) (o []byte, err error) {
 				}
 			}
 		}
-		if (zb0001Mask & 0x400000) == 0 { // if not omitted
+		if (zb0001Mask & 0x100000) == 0 { // if not omitted
 			// string "NetworkError"
 			o = append(o, 0xac, 0x4e, 0x65, 0x74, 0x77, 0x6f, 0x72, 0x6b, 0x45, 0x72, 0x72, 0x6f, 0x72)
 			o = msgp.AppendString(o, z.NetworkError)
 		}
-		if (zb0001Mask & 0x800000) == 0 { // if not omitted
-			// string "NodeFault"
-			o = append(o, 0xa9, 0x4e, 0x6f, 0x64, 0x65, 0x46, 0x61, 0x75, 0x6c, 0x74)
-			o = msgp.AppendBool(o, z.NodeFault)
-		}
-		if (zb0001Mask & 0x1000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x200000) == 0 { // if not omitted
 			// string "ForeignAddresses"
 			o = append(o, 0xb0, 0x46, 0x6f, 0x72, 0x65, 0x69, 0x67, 0x6e, 0x41, 0x64, 0x64, 0x72, 0x65, 0x73, 0x73, 0x65, 0x73)
 			o = msgp.AppendArrayHeader(o, uint32(len(z.ForeignAddresses)))
@@ -3036,7 +3021,7 @@ func (z *Allocation) MarshalMsg(b []byte) (o []byte, err error) {
 				o = msgp.AppendBytesTwoPrefixed(o, zb0002)
 			}
 		}
-		if (zb0001Mask & 0x2000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x400000) == 0 { // if not omitted
 			// string "Disk"
 			o = append(o, 0xa4, 0x44, 0x69, 0x73, 0x6b)
 			if z.Disk == nil {
@@ -3048,6 +3033,21 @@ func (z *Allocation) MarshalMsg(b []byte) (o []byte, err error) {
 					return
 				}
 			}
+		}
+		if (zb0001Mask & 0x800000) == 0 { // if not omitted
+			// string "StopCause"
+			o = append(o, 0xa9, 0x53, 0x74, 0x6f, 0x70, 0x43, 0x61, 0x75, 0x73, 0x65)
+			o = msgp.AppendUint8(o, uint8(z.StopCause))
+		}
+		if (zb0001Mask & 0x1000000) == 0 { // if not omitted
+			// string "SkipShutdownDelay"
+			o = append(o, 0xb1, 0x53, 0x6b, 0x69, 0x70, 0x53, 0x68, 0x75, 0x74, 0x64, 0x6f, 0x77, 0x6e, 0x44, 0x65, 0x6c, 0x61, 0x79)
+			o = msgp.AppendBool(o, z.SkipShutdownDelay)
+		}
+		if (zb0001Mask & 0x2000000) == 0 { // if not omitted
+			// string "NodeFault"
+			o = append(o, 0xa9, 0x4e, 0x6f, 0x64, 0x65, 0x46, 0x61, 0x75, 0x6c, 0x74)
+			o = msgp.AppendBool(o, z.NodeFault)
 		}
 		if (zb0001Mask & 0x4000000) == 0 { // if not omitted
 			// string "Vacated"
@@ -3319,22 +3319,6 @@ func (z *Allocation) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "StopText")
 				return
 			}
-		case "StopCause":
-			{
-				var zb0005 uint8
-				zb0005, bts, err = msgp.ReadUint8Bytes(bts)
-				if err != nil {
-					err = msgp.WrapError(err, "StopCause")
-					return
-				}
-				z.StopCause = StopCause(zb0005)
-			}
-		case "SkipShutdownDelay":
-			z.SkipShutdownDelay, bts, err = msgp.ReadBoolBytes(bts)
-			if err != nil {
-				err = msgp.WrapError(err, "SkipShutdownDelay")
-				return
-			}
 		case "ClientStatus":
 			z.ClientStatus, bts, err = msgp.ReadStringBytes(bts)
 			if err != nil {
@@ -3348,20 +3332,20 @@ func (z *Allocation) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				return
 			}
 		case "TaskStates":
-			var zb0006 uint32
-			zb0006, bts, err = msgp.ReadMapHeaderBytes(bts)
+			var zb0005 uint32
+			zb0005, bts, err = msgp.ReadMapHeaderBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "TaskStates")
 				return
 			}
 			if z.TaskStates == nil {
-				z.TaskStates = make(map[string]*TaskState, zb0006)
+				z.TaskStates = make(map[string]*TaskState, zb0005)
 			} else if len(z.TaskStates) > 0 {
 				clear(z.TaskStates)
 			}
-			for zb0006 > 0 {
+			for zb0005 > 0 {
 				var za0005 *TaskState
-				zb0006--
+				zb0005--
 				var za0004 string
 				za0004, bts, err = msgp.ReadStringBytes(bts)
 				if err != nil {
@@ -3387,16 +3371,16 @@ func (z *Allocation) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				z.TaskStates[za0004] = za0005
 			}
 		case "Networks":
-			var zb0007 uint32
-			zb0007, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			var zb0006 uint32
+			zb0006, bts, err = msgp.ReadArrayHeaderBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Networks")
 				return
 			}
-			if cap(z.Networks) >= int(zb0007) {
-				z.Networks = (z.Networks)[:zb0007]
+			if cap(z.Networks) >= int(zb0006) {
+				z.Networks = (z.Networks)[:zb0006]
 			} else {
-				z.Networks = make([]AllocNetwork, zb0007)
+				z.Networks = make([]AllocNetwork, zb0006)
 			}
 			for za0006 := range z.Networks {
 				bts, err = z.Networks[za0006].UnmarshalMsg(bts)
@@ -3411,32 +3395,26 @@ func (z *Allocation) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "NetworkError")
 				return
 			}
-		case "NodeFault":
-			z.NodeFault, bts, err = msgp.ReadBoolBytes(bts)
-			if err != nil {
-				err = msgp.WrapError(err, "NodeFault")
-				return
-			}
 		case "ForeignAddresses":
-			var zb0008 uint32
-			zb0008, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			var zb0007 uint32
+			zb0007, bts, err = msgp.ReadArrayHeaderBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "ForeignAddresses")
 				return
 			}
-			if cap(z.ForeignAddresses) >= int(zb0008) {
-				z.ForeignAddresses = (z.ForeignAddresses)[:zb0008]
+			if cap(z.ForeignAddresses) >= int(zb0007) {
+				z.ForeignAddresses = (z.ForeignAddresses)[:zb0007]
 			} else {
-				z.ForeignAddresses = make([]netip.Addr, zb0008)
+				z.ForeignAddresses = make([]netip.Addr, zb0007)
 			}
 			for za0007 := range z.ForeignAddresses {
-				var zb0009 []byte
-				zb0009, bts, err = msgp.ReadBytesZC(bts)
+				var zb0008 []byte
+				zb0008, bts, err = msgp.ReadBytesZC(bts)
 				if err != nil {
 					err = msgp.WrapError(err, "ForeignAddresses", za0007)
 					return
 				}
-				err = z.ForeignAddresses[za0007].UnmarshalBinary(zb0009)
+				err = z.ForeignAddresses[za0007].UnmarshalBinary(zb0008)
 				if err != nil {
 					err = msgp.WrapError(err, "ForeignAddresses", za0007)
 					return
@@ -3458,6 +3436,28 @@ func (z *Allocation) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					err = msgp.WrapError(err, "Disk")
 					return
 				}
+			}
+		case "StopCause":
+			{
+				var zb0009 uint8
+				zb0009, bts, err = msgp.ReadUint8Bytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "StopCause")
+					return
+				}
+				z.StopCause = StopCause(zb0009)
+			}
+		case "SkipShutdownDelay":
+			z.SkipShutdownDelay, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "SkipShutdownDelay")
+				return
+			}
+		case "NodeFault":
+			z.NodeFault, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "NodeFault")
+				return
 			}
 		case "Vacated":
 			z.Vacated, bts, err = msgp.ReadBoolBytes(bts)
@@ -3625,7 +3625,7 @@ func (z *Allocation) Msgsize() (s int) {
 	} else {
 		s += z.Rollout.Msgsize()
 	}
-	s += 14 + msgp.StringPrefixSize + len(z.DesiredStatus) + 19 + msgp.StringPrefixSize + len(z.StopText) + 10 + msgp.Uint8Size + 18 + msgp.BoolSize + 13 + msgp.StringPrefixSize + len(z.ClientStatus) + 18 + msgp.StringPrefixSize + len(z.ClientDescription) + 11 + msgp.MapHeaderSize
+	s += 14 + msgp.StringPrefixSize + len(z.DesiredStatus) + 19 + msgp.StringPrefixSize + len(z.StopText) + 13 + msgp.StringPrefixSize + len(z.ClientStatus) + 18 + msgp.StringPrefixSize + len(z.ClientDescription) + 11 + msgp.MapHeaderSize
 	if z.TaskStates != nil {
 		for za0004, za0005 := range z.TaskStates {
 			_ = za0005
@@ -3641,13 +3641,13 @@ func (z *Allocation) Msgsize() (s int) {
 	for za0006 := range z.Networks {
 		s += z.Networks[za0006].Msgsize()
 	}
-	s += 13 + msgp.StringPrefixSize + len(z.NetworkError) + 10 + msgp.BoolSize + 17 + msgp.ArrayHeaderSize + (len(z.ForeignAddresses) * (msgp.BinaryAppenderSize)) + 5
+	s += 13 + msgp.StringPrefixSize + len(z.NetworkError) + 17 + msgp.ArrayHeaderSize + (len(z.ForeignAddresses) * (msgp.BinaryAppenderSize)) + 5
 	if z.Disk == nil {
 		s += msgp.NilSize
 	} else {
 		s += z.Disk.Msgsize()
 	}
-	s += 8 + msgp.BoolSize + 9 + msgp.BoolSize + 9 + msgp.StringPrefixSize + len(z.WaitsFor) + 10 + msgp.StringPrefixSize + len(z.Successor) + 7 + msgp.ArrayHeaderSize
+	s += 10 + msgp.Uint8Size + 18 + msgp.BoolSize + 10 + msgp.BoolSize + 8 + msgp.BoolSize + 9 + msgp.BoolSize + 9 + msgp.StringPrefixSize + len(z.WaitsFor) + 10 + msgp.StringPrefixSize + len(z.Successor) + 7 + msgp.ArrayHeaderSize
 	for za0008 := range z.Evicts {
 		s += msgp.StringPrefixSize + len(z.Evicts[za0008])
 	}
