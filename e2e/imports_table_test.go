@@ -77,7 +77,6 @@ var parts = map[string]string{
 // owners lists the only packages that may import each heavy library.
 var owners = map[string]string{
 	"github.com/aws/...":                   "internal/cloud/aws/...",
-	"github.com/hashicorp/go-memdb":        "internal/server/state/...",
 	"github.com/hashicorp/hcl/...":         "internal/spec/...",
 	"github.com/hashicorp/nomad/...":       "",
 	"github.com/hashicorp/raft":            "internal/server/consensus",

@@ -12,7 +12,7 @@ const (
 	byNode = "node"
 )
 
-// Each index of allocations costs about a third of a placement, so there are
+// Each index of allocations costs about a tenth of a placement, so there are
 // only three. Those by node and by job put the rows that still matter first.
 var allocs = declare(&Table[structs.Allocation]{
 	name: "allocs", frame: frameAlloc, topic: AllocsTopic, keyedBy: uuidOnly, events: allocEvents,
