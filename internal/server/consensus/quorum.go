@@ -43,7 +43,8 @@ func (r *Replica) Confirm(ctx, leading context.Context, term uint64) error {
 // requests that were sent earlier: such as those that wait for a leader that was paused.
 func (r *Replica) askFollowers(ctx context.Context, term uint64) error {
 	round := r.transport.round.Add(1)
-	for {
+	// Questions that nobody waits for would fill a queue of Raft's, on which its heartbeats, and so Shutdown, then block for good.
+	for ctx.Err() == nil {
 		if err := await(ctx, r.raft.VerifyLeader()); err != nil {
 			return err
 		}
@@ -54,6 +55,7 @@ func (r *Replica) askFollowers(ctx context.Context, term uint64) error {
 			return nil
 		}
 	}
+	return ctx.Err()
 }
 
 // CheckWritable refuses a write that would wait for as long as followers' disks

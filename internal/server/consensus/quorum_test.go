@@ -31,6 +31,13 @@ func TestReadersShareOnlyARoundThatHasNotBegun(t *testing.T) {
 	must.Error(t, second.err)
 }
 
+func TestALeaderThatIsStoppingAsksRaftNothing(t *testing.T) {
+	leading, stop := context.WithCancel(t.Context())
+	stop()
+	withoutRaft := &Replica{transport: new(transport)} // which panics if it asks
+	must.ErrorIs(t, withoutRaft.askFollowers(leading, 1), context.Canceled)
+}
+
 // pausedCallers is a guard that can keep answers waiting, as the kernel does for a paused process.
 type pausedCallers struct {
 	paused  atomic.Bool
