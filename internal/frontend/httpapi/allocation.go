@@ -102,6 +102,7 @@ func (h *handler) listNodeAllocs(r *request) error {
 	// A job is encoded once, and copied into each of its allocations.
 	jobs := map[*structs.Job][]byte{}
 	var own bytes.Buffer
+	encodeOwn := r.appendJSON(&own)
 	return replyEach(r, page, func(out *bytes.Buffer, alloc *structs.Allocation) error {
 		if jobs[alloc.Job] == nil {
 			job := *view.job(alloc)
@@ -109,13 +110,13 @@ func (h *handler) listNodeAllocs(r *request) error {
 				job.TaskGroups = nil
 			}
 			var encoded bytes.Buffer
-			if err := r.encode(&encoded, &job); err != nil {
+			if err := r.appendJSON(&encoded)(&job); err != nil {
 				return err
 			}
 			jobs[alloc.Job] = encoded.Bytes()
 		}
 		own.Reset()
-		if err := r.encode(&own, view.withoutJob(alloc)); err != nil {
+		if err := encodeOwn(view.withoutJob(alloc)); err != nil {
 			return err
 		}
 		// Only strings precede the field, and in those a quote is escaped.

@@ -46,25 +46,34 @@ func (r *request) encoder(w io.Writer) *json.Encoder {
 	return encoder
 }
 
-// encode appends a value's JSON, without a line end.
-func (r *request) encode(out *bytes.Buffer, value any) error {
-	if err := r.encoder(out).Encode(value); err != nil {
-		return err
+// appendJSON returns a function that appends a value's JSON to out, without a line end.
+func (r *request) appendJSON(out *bytes.Buffer) func(any) error {
+	encoder := r.encoder(out)
+	return func(value any) error {
+		if err := encoder.Encode(value); err != nil {
+			return err
+		}
+		out.Truncate(out.Len() - len("\n"))
+		return nil
 	}
-	out.Truncate(out.Len() - len("\n"))
-	return nil
 }
 
 // replyList answers with a JSON list, holding one expanded entry at a time.
 func replyList[T, Entry any](r *request, items []T, expand func(T) Entry) error {
-	return replyEach(r, items, func(out *bytes.Buffer, item T) error { return r.encode(out, expand(item)) })
+	var encode func(any) error
+	return replyEach(r, items, func(out *bytes.Buffer, item T) error {
+		if encode == nil {
+			encode = r.appendJSON(out)
+		}
+		return encode(expand(item))
+	})
 }
 
 const flushSize = 64 << 10
 
 var listBuffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 
-// replyEach is replyList for a caller who encodes the entries.
+// replyEach is replyList for a caller who encodes the entries. They all go to the same buffer.
 func replyEach[T any](r *request, items []T, encode func(*bytes.Buffer, T) error) error {
 	r.w.Header().Set("Content-Type", "application/json")
 	buffer := listBuffers.Get().(*bytes.Buffer)
