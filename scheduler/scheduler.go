@@ -211,7 +211,7 @@ func (b *builder) placeGroup(session *place.Session, group pending) {
 
 // placeAll takes as many of the count replicas as the plan has room for, and more only if some find no node.
 // It returns the placer of the job's own version if one of its replicas found none.
-func (b *builder) placeAll(session *place.Session, group pending, count int, replicas iter.Seq[reconcile.Replica]) (stuck *place.Group) {
+func (b *builder) placeAll(session *place.Session, group pending, count int, replicas iter.Seq[reconcile.Replica]) *place.Group {
 	if count == 0 || !b.mayChange() {
 		return nil
 	}
@@ -227,6 +227,7 @@ func (b *builder) placeAll(session *place.Session, group pending, count int, rep
 		taken += more
 		last := group.replicas[len(group.replicas)-1]
 		var unplaced []reconcile.Replica
+		var stuck *place.Group
 		var lastFailed bool
 		for _, part := range b.byVersion(group) { // the last part has the job's own version
 			stuck, lastFailed = b.place(session, part, &unplaced)
@@ -275,7 +276,9 @@ func (b *builder) yield(stuck *place.Group, group pending) bool {
 }
 
 // place adds the replicas that find no room to unplaced. It returns the placer if there are any.
-func (b *builder) place(session *place.Session, group pending, unplaced *[]reconcile.Replica) (stuck *place.Group, lastFailed bool) {
+func (b *builder) place(
+	session *place.Session, group pending, unplaced *[]reconcile.Replica,
+) (stuck *place.Group, lastFailed bool) {
 	replicas := group.replicas
 	if len(replicas) == 0 {
 		return nil, false

@@ -162,8 +162,10 @@ func (r *reconciler) decideChanged() bool {
 func (r *reconciler) nextChanged() *slot {
 	last := len(r.dirty) - 1
 	if last < 0 {
+		s := r.slotAt(r.swept)
+		s.changed = true
 		r.swept++
-		return r.slotAt(r.swept - 1)
+		return s
 	}
 	s := r.dirty[last]
 	r.dirty = slices.Delete(r.dirty, last, last+1)

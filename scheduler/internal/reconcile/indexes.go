@@ -106,11 +106,7 @@ func (r *reconciler) followOldest() {
 		return
 	}
 	r.oldest = oldest
-	for index := *r.group.Count; index < r.swept; index++ {
-		if s := r.slots[index]; s.occupant.alloc == nil || s.occupant.alloc.ToldToStop() {
-			r.noteChange(s)
-		}
-	}
+	r.swept = min(r.swept, *r.group.Count)
 }
 
 // findOccupant brings a slot's occupant up to date. An index is in use if it has a replica or awaits a replacement.

@@ -146,7 +146,7 @@ type groupSummary struct {
 	epoch      uint32
 	decidedAt  int64 // the time of the last pass
 	seeksNodes bool  // the nodes that would take a replica have yet to get their slots
-	// swept counts the slots, from the first, that have been decided in this epoch. dirty have changed since.
+	// swept counts the slots, from the first, that need no visit unless they are in dirty.
 	swept int
 	dirty []*slot
 	same  map[*structs.Job]bool // whether a version's tasks are those of the job
