@@ -83,3 +83,18 @@ func BenchmarkByClusterSize(b *testing.B) {
 		})
 	}
 }
+
+// BenchmarkDryRunOfAMillion has room for all of them.
+func BenchmarkDryRunOfAMillion(b *testing.B) {
+	cluster, job := scheduler.NewCluster(), jobOf(1_000_000)
+	job.TaskGroups[0].Networks = nil
+	for i := range 5000 {
+		node := rackedNode(i)
+		has := &node.NodeResources
+		has.Cpu.CpuShares, has.Memory.MemoryMB, has.Disk.DiskMB = 40_000, 100_000, 1_000_000
+		cluster.SetNode(node, nil)
+	}
+	for b.Loop() {
+		must.Zero(b, scheduler.Schedule(cluster, scheduler.Request{Job: job, DryRun: goOn}).Groups["app"].Queued)
+	}
+}

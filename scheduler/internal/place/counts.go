@@ -46,7 +46,7 @@ func (s *Session) countCopy(slot int, alloc *structs.Allocation) {
 	if s.copies == nil {
 		s.copies = map[copyKey]*copies{}
 	}
-	s.copies[key] = &copies{alloc, 1}
+	s.copies[key] = &copies{new(*alloc), 1}
 }
 
 // countReplicas sets up the group's tallies.

@@ -75,7 +75,8 @@ type Group struct {
 	scratch        []structs.AllocatedPort
 	refused        []int // the nodes that turned down a replica bound to them
 	summaryCounted bool
-	wary           bool // see ranking
+	lastCopy       *structs.Allocation // see record
+	wary           bool                // see ranking
 	// witnesses and hosts are what Explain leaves for Explanation.
 	witnesses map[cause]string
 	hosts     map[string]bool
@@ -283,19 +284,7 @@ func (g *Group) obstacleIn(slot int, account *ledger.Account, inherited ledger.C
 
 // commit places a replica on the node that obstacle has just cleared.
 func (g *Group) commit(slot int, replica *reconcile.Replica, evicts ...string) *structs.Allocation {
-	var id [16]byte
-	_, _ = g.session.random.Read(id[:]) // cannot fail
-	placement := structs.Placement{
-		ID: uuid.Format(id), NodeID: g.cluster.nodes[slot].node.ID, Index: replica.Index,
-		Ports: slices.Clone(g.scratch), Addresses: slices.Clone(g.addresses),
-		ENI: g.attached.ENI, Volumes: slices.Clone(g.attached.Volumes),
-		Reschedules: replica.Reschedules, Rollout: replica.Rollout,
-		WaitsFor: replica.WaitsFor(), Evicts: evicts,
-	}
-	if replica.Previous != nil {
-		placement.Previous = replica.Previous.ID
-	}
-	alloc := g.record(slot, replica, &placement)
+	alloc := g.record(slot, replica, evicts)
 	g.session.book(slot, g.Ask.request.Charge(alloc, replica.Predecessor))
 	g.session.claimAddresses(alloc)
 	g.session.claimVolumes(alloc)
@@ -309,7 +298,30 @@ func (g *Group) commit(slot int, replica *reconcile.Replica, evicts ...string) *
 }
 
 // record keeps a placement, or only counts it if it is a copy.
-func (g *Group) record(slot int, replica *reconcile.Replica, placement *structs.Placement) *structs.Allocation {
+func (g *Group) record(slot int, replica *reconcile.Replica, evicts []string) *structs.Allocation {
+	nodeID := g.cluster.nodes[slot].node.ID
+	if replica.Copies > 0 && g.Ask.isLocal() { // no claim will name it, so a million need not make a million of garbage
+		if g.lastCopy == nil {
+			g.lastCopy = &structs.Allocation{TaskGroup: g.spec.Name}
+		}
+		alloc := g.lastCopy
+		alloc.NodeID, alloc.Resources, alloc.Ports = nodeID, g.Ask.granted, g.scratch
+		alloc.Rollout, alloc.Evicts = replica.Rollout, evicts
+		g.session.countCopy(slot, alloc)
+		return alloc
+	}
+	var id [16]byte
+	_, _ = g.session.random.Read(id[:]) // cannot fail
+	placement := &structs.Placement{
+		ID: uuid.Format(id), NodeID: nodeID, Index: replica.Index,
+		Ports: slices.Clone(g.scratch), Addresses: slices.Clone(g.addresses),
+		ENI: g.attached.ENI, Volumes: slices.Clone(g.attached.Volumes),
+		Reschedules: replica.Reschedules, Rollout: replica.Rollout,
+		WaitsFor: replica.WaitsFor(), Evicts: evicts,
+	}
+	if replica.Previous != nil {
+		placement.Previous = replica.Previous.ID
+	}
 	if replica.Copies > 0 {
 		alike := structs.GroupPlacements{TaskGroup: g.spec.Name, Resources: g.Ask.granted}
 		alloc := alike.Allocation(placement, g.job)
