@@ -7,9 +7,11 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"fmt"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -37,7 +39,17 @@ var driverSuite = suite{
 		{"client/exec-start", linear | few, startAll(execJob)},
 		{"client/exec-stop", linear | few, stopAllOf(execJob)},
 		{"client/bridge-start", linear | few, startAll(bridgeJob)},
-		{"client/bridge-stop", linear | few, stopAllOf(bridgeJob)},
+		{"client/bridge-stop", linear | few, func(b *bench) {
+			job := bridgeJob(b)
+			b.submit(rig.Running, job)
+			b.time(func() {
+				b.stopped(job) // is reported before the networks are gone
+				b.until("the allocations' interfaces to go", func() bool {
+					links, err := net.Interfaces()
+					return err == nil && !slices.ContainsFunc(links, func(link net.Interface) bool { return strings.HasPrefix(link.Name, "veth") })
+				})
+			})
+		}},
 		{"client/artifacts", linear | few, fetchArtifacts},
 		{"client/checks-to-healthy", linear | few, func(b *bench) {
 			job := b.newJob(b.size)
