@@ -29,8 +29,9 @@ var parts = map[string]string{
 	"client/internal/nodeapi/...":             everyone + " client/internal/alloc/... client/internal/driver internal/api internal/api/execsocket",
 	"client/internal/storage/...": everyone + ` client/internal/alloc/runner client/internal/driver fingerprint internal/resource/csi
 		internal/spec/driver/...`,
-	"client/internal/uplink": everyone + " client/internal/alloc/... client/internal/health/... internal/transport/rpc",
-	"fingerprint/...":        everyone + " internal/resource/cni internal/resource/lan",
+	"client/internal/uplink": everyone + ` client/internal/alloc/... client/internal/health/... internal/transport/rpc
+		internal/transport/tokens`,
+	"fingerprint/...": everyone + " internal/resource/cni internal/resource/lan",
 
 	// The servers' side.
 	"internal/frontend/...": everyone + ` internal/api internal/api/jobdiff internal/auth/... internal/resource/... internal/server
@@ -56,17 +57,18 @@ var parts = map[string]string{
 	"scheduler/...":                   everyone + " internal/auth/consent internal/resource/... internal/spec/driver/...",
 
 	// What both sides share.
-	"internal/api/...":        everyone + " internal/spec/driver/...",
-	"internal/auth/...":       everyone + " internal/spec/document",
-	"internal/cloud/...":      everyone,
-	"internal/cloud/aws/imds": everyone + " fingerprint internal/cloud",
-	"internal/ops/...":        everyone + " internal/api internal/auth/identity internal/spec/... internal/transport/rpc",
-	"internal/resource/...":   everyone,
-	"internal/spec/...":       everyone + " internal/api internal/auth/... internal/resource/...",
-	"internal/transport/...":  everyone,
-	"internal/feature":        "nomad-structs",
-	"nomad-structs":           "internal/base/horizon internal/base/uuid",
-	"internal/base/...":       "",
+	"internal/api/...":          everyone + " internal/spec/driver/...",
+	"internal/auth/...":         everyone + " internal/spec/document",
+	"internal/cloud/...":        everyone,
+	"internal/cloud/aws/imds":   everyone + " fingerprint internal/cloud",
+	"internal/ops/...":          everyone + " internal/api internal/auth/identity internal/spec/... internal/transport/rpc internal/transport/tokens",
+	"internal/resource/...":     everyone,
+	"internal/spec/...":         everyone + " internal/api internal/auth/... internal/resource/...",
+	"internal/transport/...":    everyone,
+	"internal/transport/tokens": everyone + " internal/auth/identity internal/transport/rpc",
+	"internal/feature":          "nomad-structs",
+	"nomad-structs":             "internal/base/horizon internal/base/uuid",
+	"internal/base/...":         "",
 
 	"bench/...":            everyone + " internal/testenv/...",
 	"e2e":                  "",

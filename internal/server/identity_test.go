@@ -15,12 +15,12 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/berth-scheduler/berth/internal/auth/identity"
-	"github.com/berth-scheduler/berth/internal/auth/tokens"
 	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/feature"
 	"github.com/berth-scheduler/berth/internal/server/keyring"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	"github.com/berth-scheduler/berth/internal/transport/rpc"
+	"github.com/berth-scheduler/berth/internal/transport/tokens"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 

@@ -12,12 +12,12 @@ import (
 
 	"github.com/berth-scheduler/berth/client/internal/alloc/fleet"
 	"github.com/berth-scheduler/berth/client/internal/health/services"
-	"github.com/berth-scheduler/berth/internal/auth/tokens"
 	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/base/keylock"
 	"github.com/berth-scheduler/berth/internal/base/notify"
 	"github.com/berth-scheduler/berth/internal/base/retry"
 	"github.com/berth-scheduler/berth/internal/transport/rpc"
+	"github.com/berth-scheduler/berth/internal/transport/tokens"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 

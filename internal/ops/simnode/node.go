@@ -9,10 +9,10 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
-	"github.com/berth-scheduler/berth/internal/auth/tokens"
 	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/base/retry"
 	"github.com/berth-scheduler/berth/internal/transport/rpc"
+	"github.com/berth-scheduler/berth/internal/transport/tokens"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
