@@ -147,6 +147,7 @@ func TestDamageSinceTheStartIsNotPassedOn(t *testing.T) {
 	leader, followers := startThree(t, Config{})
 	var entry raft.Log
 	must.NoError(t, leader.storage.logs.GetLog(leader.write("sound"), &entry))
+	entry.Data = bytes.Clone(entry.Data) // the log shares it with whoever is sending it
 	entry.Data[0] ^= 1
 	must.NoError(t, leader.storage.logs.StoreLog(&entry))
 
