@@ -3,7 +3,6 @@ package structs
 import (
 	"errors"
 	"fmt"
-	"net/netip"
 	"slices"
 )
 
@@ -43,11 +42,7 @@ func (j *Job) CheckCount(group *TaskGroup, count int) error {
 }
 
 func hasFixedAddress(network *NetworkResource) bool {
-	if network == nil || network.CNI == nil {
-		return false
-	}
-	_, err := netip.ParseAddr(network.CNI.Args["berth.address"])
-	return err == nil
+	return network != nil && network.AddressRequest().Fixed.IsValid()
 }
 
 // CheckCount refuses a count outside a scaling block's limits. p may be nil.
