@@ -194,7 +194,7 @@ components:
         Reasons: { type: array, items: { $ref: "#/components/schemas/RuledOut" }, description: In the order of the checks. }
         Holds: { type: array, items: { $ref: "#/components/schemas/Hold" } }
         Room: { $ref: "#/components/schemas/Room" }
-        Node: { $ref: "#/components/schemas/NodeVerdict" }
+        Node: { $ref: "#/components/schemas/NodeFit" }
     Hold:
       type: object
       description: Replicas that wait for something other than a node.
@@ -217,7 +217,7 @@ components:
         More: { type: integer }
         AtLeast: { type: boolean, description: The count was given up at More. }
         Limits: { type: array, items: { $ref: "#/components/schemas/RuledOut" }, description: Why the next replica would wait. }
-    NodeVerdict:
+    NodeFit:
       type: object
       description: Given with node=ID. Without an Obstacle, nothing keeps the next replica off the node.
       properties:

@@ -16,8 +16,8 @@ type Room struct {
 	Limits  []structs.RuledOut `json:",omitempty"`
 }
 
-// NodeVerdict is whether one node would take a replica; see scheduler.NodeFinding.
-type NodeVerdict struct {
+// NodeFit is whether one node would take a replica; see scheduler.NodeFinding.
+type NodeFit struct {
 	Replicas int
 	Obstacle *structs.RuledOut `json:",omitempty"`
 }

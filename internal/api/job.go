@@ -159,5 +159,5 @@ type GroupExplanation struct {
 	Holds []Hold `json:",omitempty"`
 	// Room and Node answer the parameters room and node.
 	Room *Room        `json:",omitempty"`
-	Node *NodeVerdict `json:",omitempty"`
+	Node *NodeFit `json:",omitempty"`
 }

@@ -66,7 +66,7 @@ func (r *request) replyExplanation(run *server.DryRun, err error) error {
 				explained.Holds = append(explained.Holds, api.Hold(hold))
 			}
 			explained.Room = (*api.Room)(outcome.Findings.Room)
-			explained.Node = (*api.NodeVerdict)(outcome.Findings.Node)
+			explained.Node = (*api.NodeFit)(outcome.Findings.Node)
 		}
 		explanation.Groups = append(explanation.Groups, explained)
 	}

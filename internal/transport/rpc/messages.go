@@ -59,7 +59,7 @@ type ReportRequest struct {
 	Reports     []structs.AllocReport
 }
 
-// HealthRequest carries verdicts on allocations that await one.
+// HealthRequest carries the health of allocations that a deployment or a drain waits for.
 type HealthRequest struct {
 	Credentials Credentials
 	Verdicts    []structs.AllocHealth

@@ -86,21 +86,21 @@ func (a API) getWith(ctx context.Context, token string, query template.Query, in
 
 // admitted asks which of some other tasks may read a query too. In any doubt, none may.
 func (a API) admitted(ctx context.Context, query template.Query, tokens []string) []bool {
-	verdicts := make([]bool, len(tokens))
+	allowed := make([]bool, len(tokens))
 	token, err := a.token(ctx, "")
 	if err != nil {
-		return verdicts
+		return allowed
 	}
 	response, _, err := a.send(ctx, token, query, 0, http.Header{api.HeaderDecideOnly: {"true"}, api.HeaderOtherTask: tokens})
 	if err != nil || response.status != http.StatusNoContent {
-		return verdicts
+		return allowed
 	}
 	if marks := response.header.Get(api.HeaderAdmitted); len(marks) == len(tokens) {
-		for i := range verdicts {
-			verdicts[i] = marks[i] == '1'
+		for i := range allowed {
+			allowed[i] = marks[i] == '1'
 		}
 	}
-	return verdicts
+	return allowed
 }
 
 // head is a response without its body.
