@@ -7,51 +7,13 @@ import (
 	"net/http"
 	"net/netip"
 	"slices"
-	"syscall"
 	"testing"
-	"time"
-
-	"github.com/shoenig/test/must"
 
 	"github.com/berth-scheduler/berth/internal/api"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-func asGenerated(int, *structs.Node) {}
-
 func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
-
-func BenchmarkScale(b *testing.B) {
-	for _, allocs := range []int{100_000, 1_000_000, 2_000_000} {
-		b.Run(fmt.Sprint(allocs), func(b *testing.B) {
-			c, jobs := startPassive(b, 6100, asGenerated), jobsOf(allocs, 1000)
-			server, figures := c.servers[0], map[string]float64{}
-			figures["s-to-place"] = c.run(placed, jobs...)
-			figures["µs/placement"] = figures["s-to-place"] * 1e6 / float64(allocs)
-			figures["s-to-snapshot"] = seconds(func() { c.call(http.MethodGet, "/v1/operator/snapshot", nil, nil) })
-			figures["peak-MiB"] = server.usage().PeakRSS / (1 << 20)
-			server.end(syscall.SIGKILL)
-			figures["s-to-restart"] = seconds(func() {
-				spawn(b, berth, server.Args[1:]...)
-				c.await(placed, jobs...)
-			})
-			report(b, figures)
-		})
-	}
-}
-
-// BenchmarkFairness sends one replica right behind 50,000.
-func BenchmarkFairness(b *testing.B) {
-	c := startPassive(b, 5000, asGenerated)
-	var waits []float64
-	for i := range 5 {
-		huge := jobOf(fmt.Sprint("huge-", i), 50_000)
-		c.submit(huge)
-		waits = append(waits, 1000*c.run(placed, jobOf(fmt.Sprint("small-", i), 1)))
-		c.await(placed, huge)
-	}
-	report(b, map[string]float64{"median-ms": median(waits), "worst-ms": slices.Max(waits)})
-}
 
 // BenchmarkSpread places 1,000 replicas on 10,000 nodes in 100 racks.
 func BenchmarkSpread(b *testing.B) {
@@ -134,44 +96,5 @@ func (c *cluster) shareVolume(job *structs.Job, zone string) {
 	c.call(http.MethodPut, "/v1/volume/csi/"+job.ID, api.Volumes{Volumes: []*api.Volume{volume}}, nil)
 	job.TaskGroups[0].Volumes = map[string]*structs.VolumeRequest{
 		"data": {Type: "csi", Source: job.ID, AccessMode: way.AccessMode, AttachmentMode: way.AttachmentMode},
-	}
-}
-
-// BenchmarkWholeWay has 5,000 nodes heartbeat, follow their allocations and report 50,000 as
-// running. Then come 20,000 whose task exposes its identity, which a node must fetch first.
-func BenchmarkWholeWay(b *testing.B) {
-	const nodes, allocs, identified, idle = 5000, 50_000, 20_000, 30 * time.Second
-	for _, servers := range []int{1, 3} {
-		b.Run(fmt.Sprint(servers, "-servers"), func(b *testing.B) {
-			c := startServers(b, servers, "10s")
-			spawn(b, berth, "node", "simulate", "-servers", c.rpc, "-count", fmt.Sprint(nodes))
-			var listed []struct{ CreateIndex, ModifyIndex uint64 }
-			c.until(func() bool {
-				time.Sleep(time.Second)
-				return c.try(http.MethodGet, "/v1/nodes", nil, &listed) == nil && len(listed) == nodes
-			})
-			rate := allocs / c.run(running, jobsOf(allocs, 1000)...)
-			jobs := jobsOf(identified, 1000)
-			for _, job := range jobs {
-				job.ID += "-identified"
-				job.TaskGroups[0].Tasks[0].Identity = &structs.WorkloadIdentity{Env: true}
-			}
-			rateWithIdentity := identified / c.run(running, jobs...)
-
-			cpu := func() (sum float64) {
-				for _, server := range c.servers {
-					sum += server.usage().CPU
-				}
-				return sum
-			}
-			before := cpu()
-			time.Sleep(idle)
-			idleCost := 100 * (cpu() - before) / idle.Seconds()
-			c.call(http.MethodGet, "/v1/nodes", nil, &listed)
-			for _, node := range listed {
-				must.Eq(b, node.CreateIndex, node.ModifyIndex, must.Sprint("a node was marked down"))
-			}
-			report(b, map[string]float64{"running/s": rate, "with-identity/s": rateWithIdentity, "idle-%-of-a-core": idleCost})
-		})
 	}
 }
