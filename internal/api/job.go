@@ -158,6 +158,6 @@ type GroupExplanation struct {
 	// Holds says why replicas that lack no node are not as the job asks.
 	Holds []Hold `json:",omitempty"`
 	// Room and Node answer the parameters room and node.
-	Room *Room        `json:",omitempty"`
+	Room *Room    `json:",omitempty"`
 	Node *NodeFit `json:",omitempty"`
 }

@@ -95,6 +95,11 @@ func payloadOf(v view, allocs *allocView, event *state.Event) map[string]any {
 	name := string(event.Topic)
 	var shown any
 	switch row := event.Row.(type) {
+	case nil:
+		shown = deletedRowOf(event)
+		if event.Topic == state.VolumeEvents {
+			name = "Volume"
+		}
 	case *state.JobRecord:
 		job := showVersion(row, row.Versions[0])
 		if event.Deleted {
@@ -126,4 +131,21 @@ func payloadOf(v view, allocs *allocView, event *state.Event) map[string]any {
 		payload["Deleted"] = true
 	}
 	return payload
+}
+
+// deletedRow names a row of which the server remembers only the event.
+type deletedRow struct {
+	ID, Name, AccessorID, Namespace, JobID, ServiceName string `json:",omitempty"`
+}
+
+func deletedRowOf(event *state.Event) deletedRow {
+	switch event.Topic {
+	case state.JobEvents, state.NodeEvents, state.VolumeEvents:
+		return deletedRow{ID: event.Key, Namespace: event.Namespace}
+	case state.ServiceEvents:
+		return deletedRow{ID: event.Key, Namespace: event.Namespace, JobID: event.FilterKeys[0], ServiceName: event.FilterKeys[1]}
+	case state.TokenEvents:
+		return deletedRow{AccessorID: event.Key}
+	}
+	return deletedRow{Name: event.Key, Namespace: event.Namespace}
 }

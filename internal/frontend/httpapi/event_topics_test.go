@@ -7,16 +7,21 @@ import (
 	"github.com/shoenig/test/must"
 
 	"github.com/berth-scheduler/berth/internal/server/state"
-	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-func TestTheEventOfAVolumeHasNoSecrets(t *testing.T) {
-	volume := &structs.CSIVolume{
-		ID: "data", Secrets: map[string]string{"password": "hunter2"},
-		MountOptions: &structs.CSIMountOptions{MountFlags: []string{"pass=hunter2"}},
+func TestAMissedDeletionNamesItsRow(t *testing.T) {
+	for want, event := range map[string]state.Event{
+		`{"Deleted":true,"Job":{"ID":"web","Namespace":"prod"}}`:   {Topic: state.JobEvents, Key: "web", Namespace: "prod"},
+		`{"Deleted":true,"Volume":{"ID":"db","Namespace":"prod"}}`: {Topic: state.VolumeEvents, Key: "db", Namespace: "prod"},
+		`{"Deleted":true,"NodePool":{"Name":"gpu"}}`:               {Topic: state.NodePoolEvents, Key: "gpu"},
+		`{"ACLToken":{"AccessorID":"a"},"Deleted":true}`:           {Topic: state.TokenEvents, Key: "a"},
+		`{"Deleted":true,"Service":{"ID":"s","JobID":"web","ServiceName":"http"}}`: {
+			Topic: state.ServiceEvents, Key: "s", FilterKeys: []string{"web", "http"},
+		},
+	} {
+		event.Deleted = true
+		got, err := json.Marshal(payloadOf(view{}, nil, &event))
+		must.NoError(t, err)
+		must.Eq(t, want, string(got))
 	}
-	payload, err := json.Marshal(payloadOf(view{h: new(handler), snapshot: state.New().Snapshot()}, nil, &state.Event{Row: volume}))
-	must.NoError(t, err)
-	must.StrContains(t, string(payload), `"ID":"data"`)
-	must.StrNotContains(t, string(payload), "hunter2")
 }

@@ -27,12 +27,12 @@ func TestAFollowerPassesHeartbeatsOnTogether(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		relay := newHeartbeatRelay(HeartbeatConfig{MinTTL: 10 * time.Second})
 		relay.Method = leaderClock{start: time.Now()}
-		arrivals := []time.Duration{0, 10, 50, 99, 130, 1000}
+		arrivals := []int{0, 10, 50, 99, 130, 1000}
 		passed := make([]int64, len(arrivals))
 		var beats sync.WaitGroup
 		for i, arrival := range arrivals {
 			beats.Go(func() {
-				time.Sleep(arrival * time.Millisecond)
+				time.Sleep(time.Duration(arrival) * time.Millisecond)
 				if lease, err := relay.Call(t.Context(), nil, nil); err == nil {
 					passed[i] = lease.TTLMillis
 				}

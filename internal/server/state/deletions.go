@@ -49,7 +49,9 @@ func (t *Table[T]) noteDeletion(tx *tx, row *T) {
 	if topic == "" {
 		return
 	}
-	tx.deletions = append(tx.deletions, deletion{tx.index, t.eventOf(tx.command, row, nil)})
+	event := t.eventOf(tx.command, row, nil)
+	event.Row = nil // the row would keep a purged job's versions, source and payload in memory
+	tx.deletions = append(tx.deletions, deletion{tx.index, event})
 	if tx.marks.Deleted != nil && tx.marks.Deleted[topic] != tx.index {
 		tx.marks.Deleted = maps.Clone(tx.marks.Deleted) // earlier snapshots share the old map
 		tx.marks.Deleted[topic] = tx.index

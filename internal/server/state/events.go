@@ -44,6 +44,7 @@ type Event struct {
 	FilterKeys []string // the other keys by which a subscriber can ask for it
 	// Row is as the change left it or, if Deleted, as it last was. It is a
 	// *JobRecord, or a pointer to the topic's type in package structs.
+	// It is nil for a deletion that a resumed stream had missed.
 	Row     any
 	Deleted bool
 }
