@@ -47,6 +47,20 @@ func (s sample) idleSince(earlier sample) bool {
 	return s.totals == nil || earlier.totals != nil && same(s.totals.Usage, earlier.totals.Usage)
 }
 
+// followsOn reports whether all of a run's use since an earlier sample can be told. Without a cgroup, a process
+// takes its figures with it when it ends, so a run that goes through busy processes must be measured over a short span.
+func (s sample) followsOn(earlier sample) bool {
+	if s.totals != nil {
+		return true
+	}
+	for pid, usage := range s.processes {
+		if _, known := earlier.processes[pid]; !known && usage.User+usage.System > 0 {
+			return false
+		}
+	}
+	return true
+}
+
 // span is two samples of a run.
 type span struct{ before, after sample }
 
@@ -97,7 +111,8 @@ func (m *meter) latest(ctx context.Context, run runner.TaskRun) (span, error) {
 		return span{}, err
 	}
 	next := span{after: now}
-	if now.at.Sub(kept.after.at) <= longestSpan {
+	awaited := kept.before.at.IsZero() // a request has taken the last sample in order to compare this one with it
+	if now.at.Sub(kept.after.at) <= longestSpan && (awaited || now.followsOn(kept.after)) {
 		next.before = kept.after
 	} else if now.idleSince(kept.after) { // then it has used none in any part of that time
 		next.before = now

@@ -48,3 +48,27 @@ func TestOnlyTheFirstLookAtABusyTaskWaits(t *testing.T) {
 		look(time.Minute, 0, 0)
 	})
 }
+
+// relay is a driver whose run is one busy process after another, each for a second.
+type relay struct {
+	driver.Driver
+	start time.Time
+}
+
+func (r relay) Usage(context.Context, string) (map[int]driver.Usage, error) {
+	age := time.Since(r.start)
+	return map[int]driver.Usage{1: {}, 2 + int(age/time.Second): {User: age % time.Second}}, nil
+}
+
+func TestShortLivedProcessesAreNotSpreadOverTheTimeBetweenLooks(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		m, runs := newMeter(), map[string]runner.TaskRun{"t": {Driver: relay{start: time.Now()}, ID: "run"}}
+		time.Sleep(100 * time.Millisecond)
+		for range 3 {
+			spans, err := m.measure(t.Context(), runs)
+			must.NoError(t, err)
+			must.Eq(t, 100, usageBetween(spans["t"].before, spans["t"].after, 1000).ResourceUsage.CPU.Percent)
+			time.Sleep(5 * time.Second)
+		}
+	})
+}
