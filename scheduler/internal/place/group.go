@@ -76,7 +76,8 @@ type Group struct {
 	refused        []int // the nodes that turned down a replica bound to them
 	summaryCounted bool
 	lastCopy       *structs.Allocation // see record
-	wary           bool                // see ranking
+	portSeed       uint64
+	wary           bool // see ranking
 	// witnesses and hosts are what Explain leaves for Explanation.
 	witnesses map[cause]string
 	hosts     map[string]bool
@@ -92,6 +93,7 @@ func (s *Session) Group(target *Target, replicas []reconcile.Replica, limit int)
 		g.left = min(g.left+replicas[i].Count(), limit)
 	}
 	g.attached.Namespace = s.job.Namespace
+	g.drawPortSeed()
 	if target.Ask.evictsUpTo > 0 {
 		g.evictions = map[string]*evictionSearch{}
 	}
@@ -271,15 +273,19 @@ func (g *Group) obstacleIn(slot int, account *ledger.Account, inherited ledger.C
 			return lacking
 		}
 	}
-	var seed uint64
-	if len(g.Ask.ports) > 0 {
-		seed = g.session.random.Uint64()
-	}
 	if lacking := g.Ask.shortage(entry, account, charge, inherited); lacking.reason != "" {
 		return lacking
 	}
-	g.scratch, lacking = g.Ask.choosePorts(entry, account, inherited.Items, seed, g.scratch[:0])
+	g.scratch, lacking = g.Ask.choosePorts(entry, account, inherited.Items, g.portSeed, g.scratch[:0])
 	return lacking
+}
+
+// drawPortSeed picks where the next replica's dynamic ports begin. It is drawn once for each replica, and not
+// for each node, so that a plan does not depend on how many nodes were examined.
+func (g *Group) drawPortSeed() {
+	if len(g.Ask.ports) > 0 {
+		g.portSeed = g.session.random.Uint64()
+	}
 }
 
 // commit places a replica on the node that obstacle has just cleared.
@@ -291,6 +297,7 @@ func (g *Group) commit(slot int, replica *reconcile.Replica, evicts ...string) *
 	g.count(alloc, +1)
 	g.countSpread(alloc, +1)
 	g.left--
+	g.drawPortSeed()
 	for _, search := range g.evictions {
 		search.forget(slot)
 	}

@@ -1,7 +1,6 @@
 package place
 
 import (
-	"math/rand/v2"
 	"net/netip"
 	"slices"
 
@@ -43,7 +42,7 @@ func (g *Group) Explanation() *Explanation {
 		return nil
 	}
 	s := g.session
-	closed := &Session{cluster: s.cluster, job: s.job, random: rand.NewChaCha8([32]byte{}), volumes: s.volumes}
+	closed := &Session{cluster: s.cluster, job: s.job, volumes: s.volumes}
 	e := &Explanation{
 		group:     &Group{Target: g.Target, session: closed, rules: g.rules, demand: g.demand},
 		witnesses: g.witnesses, hosts: g.hosts, seen: g.cluster.journal.next, shared: g.cluster.journal.shared,
