@@ -178,20 +178,31 @@ func crashAroundPlugins(t *testing.T, fatal bool) {
 	s.client.kill()
 	s.client.start()
 	s.client.awaitNetwork("gated")
-	for _, step := range [][2]string{{"bridge", "bridge"}, {"host-local", "bridge"}, {"firewall", "cni/gated"}, {"portmap", "cni/gated"}} {
+	for _, step := range [][2]string{
+		{"bridge", "bridge"}, {"host-local", "bridge"},
+		{"bridge", "cni/gated"}, {"host-local", "cni/gated"}, {"firewall", "cni/gated"}, {"portmap", "cni/gated"},
+	} {
 		plugin, network := step[0], strings.Replace(mappedPort, "bridge", step[1], 1)
 		for _, side := range []string{"before", "after"} {
-			name := side + "-" + plugin
-			s.arm(name + "-ADD")
+			gate := side + "-" + plugin
+			name := gate + "-" + filepath.Base(step[1])
+			s.arm(gate + "-ADD")
 			s.server.submit(job{name: name, group: network + neverAgain, script: "echo started; " + serveWeb("Hello")})
-			s.crashAt(name+"-ADD", fatal)
+			s.crashAt(gate+"-ADD", fatal)
 			alloc := s.server.await(name, "running", 1)[0]
 			answers(t, hostPort(alloc), alloc.NetworkStatus.Address+":8080")
 			s.awaitAttached(2)
 
-			s.arm(name + "-DEL")
-			s.server.stop(name)
-			s.crashAt(name+"-DEL", fatal)
+			if step[1] == "bridge" { // which the client leaves without a plugin
+				s.server.stop(name)
+				s.awaitBaseline()
+				s.client.kill()
+				s.client.start()
+			} else {
+				s.arm(gate + "-DEL")
+				s.server.stop(name)
+				s.crashAt(gate+"-DEL", fatal)
+			}
 			s.awaitBaseline()
 			must.Len(t, 1, s.server.allocs(name))
 			must.Eq(t, 1, strings.Count(s.logOf(alloc, "t"), "started\n"))
@@ -383,7 +394,7 @@ func TestWhatHasNoRecordIsReclaimed(t *testing.T) {
 
 	// What the servers still want starts again, and only once its old self is gone.
 	eventually(t, func() error {
-		if log := strings.Fields(s.logOf(wanted, "t")); len(log) < 2 || log[len(log)-1] == firstPID {
+		if log := s.logOf(wanted, "t"); strings.Count(log, "Listening on") < 2 {
 			return fmt.Errorf("its log is %q", log)
 		}
 		return nil
