@@ -254,6 +254,7 @@ func (p *Planner) NextBatch(now time.Time) *state.CommitPlans {
 		limit = sharedLimit
 	}
 	var unfinished []*queuedJob
+	lowest := 0                          // a priority below that of an unfinished pass could take the room that it is about to ask for
 	p.pending = append(p.pending, batch) // so that each pass sees the placements of those before it
 	effortEnd, urgent := p.cluster.Effort()+batchEffort, !p.queue.onlyOutdated()
 	for passes := 0; passes < batchPasses && size < limit; passes++ {
@@ -263,7 +264,7 @@ func (p *Planner) NextBatch(now time.Time) *state.CommitPlans {
 		if hasSmall && p.queue.bulkIsNext() { // or the small ones would wait for it to be applied
 			break
 		}
-		job := p.queue.next(p.cluster, effortEnd)
+		job := p.queue.next(p.cluster, effortEnd, lowest)
 		if job == nil {
 			break
 		}
@@ -275,6 +276,7 @@ func (p *Planner) NextBatch(now time.Time) *state.CommitPlans {
 		}
 		if plan.Unfinished {
 			unfinished = append(unfinished, job)
+			lowest = job.priority
 			size += limit / 2
 			continue
 		}
@@ -291,8 +293,8 @@ func (p *Planner) NextBatch(now time.Time) *state.CommitPlans {
 		plans = append(plans, *entry)
 		batch.jobs, batch.plans = append(batch.jobs, job), append(batch.plans, plan)
 	}
-	for _, job := range unfinished { // only now, so that each gets one slice, whatever its priority
-		p.queue.finish(job, true)
+	for _, job := range unfinished { // only now, so that each gets one slice
+		p.queue.suspend(job)
 	}
 	if plans == nil {
 		p.pending = p.pending[:len(p.pending)-1]

@@ -44,6 +44,8 @@ type queuedJob struct {
 	key      state.JobKey
 	priority int
 	arrival  uint64 // kept while the job is blocked, so that it is served before newer ones
+	// arrivedAt is the arrival that the job gets back once its pass has had its last slice, and otherwise 0.
+	arrivedAt uint64
 
 	size            jobSize
 	urgency         urgency
@@ -258,9 +260,10 @@ func (q *jobQueue) wakePaced(healthChanged, unproven state.Set[state.JobKey]) {
 	}
 }
 
-// next begins the pass of the first job in line, and returns nil if there is none, or once the view's Effort is at effortEnd.
-func (q *jobQueue) next(cluster *scheduler.Cluster, effortEnd int) *queuedJob {
-	for q.busy() && cluster.Effort() < effortEnd {
+// next begins the pass of the first job in line. It returns nil if there is none, if its
+// priority is below lowest, or once the view's Effort is at effortEnd.
+func (q *jobQueue) next(cluster *scheduler.Cluster, effortEnd, lowest int) *queuedJob {
+	for q.busy() && q.line.Peek().priority >= lowest && cluster.Effort() < effortEnd {
 		first := q.line.Pop()
 		job := first.job
 		if first.position != job.position {
@@ -283,6 +286,7 @@ func (q *jobQueue) next(cluster *scheduler.Cluster, effortEnd int) *queuedJob {
 			continue
 		}
 		job.inFlight = true
+		job.arrival, job.arrivedAt = cmp.Or(job.arrivedAt, job.arrival), 0
 		return job
 	}
 	return nil
@@ -318,6 +322,12 @@ func include(set *state.Set[*queuedJob], job *queuedJob, member bool) {
 	} else {
 		delete(*set, job)
 	}
+}
+
+// suspend ends a slice of a job's pass. The job goes to the back of the line, but loses no place among those that wait for room.
+func (q *jobQueue) suspend(job *queuedJob) {
+	job.arrivedAt = job.arrival
+	q.finish(job, true)
 }
 
 // finish ends a job's pass.

@@ -135,3 +135,31 @@ func TestNewLeaderBuildsASummaryInSlices(t *testing.T) {
 	w.plan()
 	must.Eq(t, []string{"web:1"}, jobsIn(w.proposed[0]), must.Sprint("one pass is enough from now on"))
 }
+
+// waitBehindLargeJob has a large job and then a small one wait for room, under a new leader that needs slices for the former.
+func waitBehindLargeJob(t *testing.T, priority string) *world {
+	w := newWorld(t)
+	w.do(strings.Fields("node a cpu=1000000 memory=1000"))
+	w.do(strings.Fields("run large count=101 memory=10 priority=" + priority))
+	w.settle()
+	w.do(strings.Fields("run small count=1 memory=10"))
+	w.settle()
+	w.elect()
+	w.planner.summaries.effort = 50
+	return w
+}
+
+func TestLowerPriorityTakesNoRoomBetweenSlices(t *testing.T) {
+	w := waitBehindLargeJob(t, "90")
+	w.do(strings.Fields("node b memory=10"))
+	w.settle()
+	must.Eq(t, "a:100 b:1", w.ask([]string{"live", "large"}))
+}
+
+func TestWaitingJobKeepsItsPlaceThroughSlices(t *testing.T) {
+	w := waitBehindLargeJob(t, "50")
+	w.settle()
+	w.do(strings.Fields("node b memory=10"))
+	w.settle()
+	must.Eq(t, "a:100 b:1", w.ask([]string{"live", "large"}))
+}
