@@ -16,7 +16,13 @@ import (
 func TestReportsThatWaitShareAnEntry(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		refused, lost := errors.New("refused"), errors.New("lost")
-		var entries []string
+		entries := make(chan string, 6)
+		written := func() (all []string) {
+			for len(entries) > 0 {
+				all = append(all, <-entries)
+			}
+			return all
+		}
 		write := func(ctx context.Context, command state.Command) (*state.Result, error) {
 			entry, result := "", &state.Result{Rejected: map[int]error{}}
 			for i, report := range command.(*state.ReportAllocsBatch).Nodes {
@@ -25,8 +31,8 @@ func TestReportsThatWaitShareAnEntry(t *testing.T) {
 					result.Rejected[i] = refused
 				}
 			}
-			entries = append(entries, entry)
-			time.Sleep(time.Second + time.Duration(len(entries)))
+			entries <- entry
+			time.Sleep(time.Second)
 			if entry == "ef" {
 				return nil, lost
 			}
@@ -46,9 +52,9 @@ func TestReportsThatWaitShareAnEntry(t *testing.T) {
 			reporting.Go(func() { outcomes[i] = b.submit(gone, state.ReportAllocs{NodeID: node}, allocs, 0) })
 			synctest.Wait()
 		}
-		must.Eq(t, []string{"a", "bcd"}, entries, must.Sprint("a full batch does not wait"))
+		must.Eq(t, []string{"a", "bcd"}, written(), must.Sprint("a full batch does not wait"))
 		reporting.Wait()
-		must.Eq(t, []string{"a", "bcd", "ef"}, entries)
+		must.Eq(t, []string{"ef"}, written())
 		for i, want := range []error{nil, nil, refused, nil, lost, lost} {
 			must.ErrorIs(t, outcomes[i], want)
 		}
