@@ -62,7 +62,7 @@ fuzz: FOR ?= 1m
 fuzz: ## each fuzz target in turn
 	scripts/fuzz $(FOR)
 
-# All but the codec's run once, since each starts a cluster. It takes root, 12 GiB and about 12 minutes.
+# All but the codec's run once, since each starts a cluster. It takes root.
 BENCH ?= .
 TRIES ?= 5
 bench: .build/bench
