@@ -84,7 +84,7 @@ func (s *summaries) drop(key state.JobKey) {
 
 // of returns the summary that is kept of a job, or else a new one.
 func (s *summaries) of(key state.JobKey, job *structs.Job) *summary {
-	if kept := s.byJob[key]; kept != nil && kept.Suits(job) {
+	if kept := s.byJob[key]; kept != nil && kept.Matches(job) {
 		return kept
 	}
 	s.drop(key)

@@ -40,13 +40,13 @@ func (w *world) checkSummaries() {
 		if record := p.snapshot.Job(key); record != nil {
 			job = record.Runnable()
 		}
-		if !kept.loaded || kept.deploymentID != "" || !kept.Suits(job) {
+		if !kept.loaded || kept.deploymentID != "" || !kept.Matches(job) {
 			continue
 		}
 		plan := func(summary *scheduler.Summary) *scheduler.Plan {
 			p.random = rand.NewChaCha8([32]byte{})
 			plan := p.schedule(key, scheduler.Request{Job: job, Summary: summary, Now: w.now, Limit: planLimit})
-			if job == nil || job.Stop { // then a summary suits whatever the job's type, which decides the order
+			if job == nil || job.Stop { // then a summary matches whatever the job's type, which decides the order
 				slices.SortFunc(plan.Stop, func(a, b scheduler.Stop) int { return cmp.Compare(a.Alloc.ID, b.Alloc.ID) })
 			}
 			return plan

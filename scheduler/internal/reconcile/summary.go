@@ -29,9 +29,9 @@ func runsOnEachNode(job *structs.Job) bool {
 	return job != nil && (job.Type == structs.JobTypeSystem || job.Type == structs.JobTypeSysBatch)
 }
 
-// Suits reports whether the summary's slots are of the kind that a job needs. They
+// Matches reports whether the summary's slots are of the kind that a job needs. They
 // are not if a purged job has made way for one of another type.
-func (s *Summary) Suits(job *structs.Job) bool {
+func (s *Summary) Matches(job *structs.Job) bool {
 	return job == nil || job.Stop || s.byNode == runsOnEachNode(job)
 }
 
