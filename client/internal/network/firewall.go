@@ -67,7 +67,10 @@ func (m *Manager) ResumeFirewall() error {
 	}
 	_, errLeases := os.Stat(m.bridgeAs(m.Layout()).LeaseDir())
 	m.firewall.Resume(errLeases == nil, running)
-	return nil
+	for _, a := range attachments {
+		err = errors.Join(err, m.firewall.Enter(a.ContainerID, a.NamespacePath))
+	}
+	return err
 }
 
 // savedAttachments returns the copies of the attachments whose namespaces exist.

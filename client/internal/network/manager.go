@@ -116,6 +116,9 @@ func (m *Manager) setUp(ctx context.Context, a *Attachment) ([]structs.AllocNetw
 	if err := createNamespace(a.NamespacePath); err != nil {
 		return nil, a.namespaceError(err)
 	}
+	if err := m.firewall.Enter(a.ContainerID, a.NamespacePath); err != nil {
+		return nil, err
+	}
 	if err := m.relays.start(a); err != nil {
 		return nil, err
 	}
@@ -204,6 +207,7 @@ func (m *Manager) tearDown(ctx context.Context, a *Attachment) error {
 			return fmt.Errorf("tear down network %s: %w", a.Networks[i].Mode, err)
 		}
 	}
+	m.firewall.Leave(a.ContainerID)
 	if err := removeNamespace(a.NamespacePath); err != nil {
 		return err
 	}

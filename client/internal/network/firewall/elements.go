@@ -51,7 +51,7 @@ func (v family) unspecified() netip.Addr {
 // size is that of an address, in bytes.
 func (v family) size() int { return v.unspecified().BitLen() / 8 }
 
-// slot is a key of a set, in the kernel's encoding.
+// slot is a key of a set, in the kernel's encoding. In a set of ranges, the last key follows the first.
 type slot struct {
 	set    string
 	family family
@@ -139,20 +139,26 @@ func peerElements(addresses []netip.Addr) (all []element) {
 
 // elements is what the sets should hold, and how that differs from the last write.
 type elements struct {
-	byOwner map[Owner][]element
+	byOwner map[owner][]element
 	// holders has all who want a slot. The first has it.
 	holders map[slot][]holder
 	// before has what the changed slots held at the last write, which is the zero value if nothing.
 	before map[slot]element
 }
 
+// owner keeps some elements. Without a feature, it is a network of an allocation.
+type owner struct {
+	feature string
+	Owner
+}
+
 type holder struct {
-	owner Owner
+	owner owner
 	element
 }
 
 func newElements() elements {
-	return elements{byOwner: map[Owner][]element{}, holders: map[slot][]holder{}, before: map[slot]element{}}
+	return elements{byOwner: map[owner][]element{}, holders: map[slot][]holder{}, before: map[slot]element{}}
 }
 
 // at returns the zero value for an empty slot.
@@ -170,8 +176,8 @@ func (s *elements) touch(where slot) {
 }
 
 // replace keeps the owner's rank in the slots that it already holds.
-func (s *elements) replace(owner Owner, wanted []element) {
-	owned := func(h holder) bool { return h.owner == owner }
+func (s *elements) replace(who owner, wanted []element) {
+	owned := func(h holder) bool { return h.owner == who }
 	kept := map[slot]bool{}
 	for _, e := range wanted {
 		kept[e.slot] = true
@@ -179,10 +185,10 @@ func (s *elements) replace(owner Owner, wanted []element) {
 		if i := slices.IndexFunc(s.holders[e.slot], owned); i >= 0 {
 			s.holders[e.slot][i].element = e
 		} else {
-			s.holders[e.slot] = append(s.holders[e.slot], holder{owner, e})
+			s.holders[e.slot] = append(s.holders[e.slot], holder{who, e})
 		}
 	}
-	for _, e := range s.byOwner[owner] {
+	for _, e := range s.byOwner[who] {
 		if kept[e.slot] {
 			continue
 		}
@@ -192,9 +198,9 @@ func (s *elements) replace(owner Owner, wanted []element) {
 			delete(s.holders, e.slot)
 		}
 	}
-	s.byOwner[owner] = wanted
+	s.byOwner[who] = wanted
 	if len(wanted) == 0 {
-		delete(s.byOwner, owner)
+		delete(s.byOwner, who)
 	}
 }
 

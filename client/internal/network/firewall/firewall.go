@@ -10,7 +10,6 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
-	"reflect"
 	"slices"
 	"sync"
 
@@ -21,6 +20,9 @@ import (
 
 // tablePrefix and the bridge's name make the name of a client's table.
 const tablePrefix = "berth-"
+
+// baseFeature names the part that shape makes.
+const baseFeature = "base"
 
 // Bridge is how the built-in bridge is addressed.
 type Bridge struct {
@@ -108,12 +110,15 @@ type Firewall struct {
 
 	mu sync.Mutex
 	// active is set once there is something to keep. Until then the host is left alone.
-	active   bool
+	active bool
+	// resuming is set from Resume until all features have had the chance to tell what an earlier agent left running.
+	resuming bool
 	shape    shape
 	peers    []netip.Addr
-	elements elements
-	table    table
-	// written is the shape of the kernel's table, or nil if that must be written anew.
+	// rulebook is the host's, and insides are by allocation.
+	rulebook
+	insides map[string]*inside
+	// written is the shape of the kernel's table, or nil if its last write failed.
 	written *shape
 	// failure is why the last write of the whole table failed.
 	failure   error
@@ -128,8 +133,8 @@ func New(config Config) *Firewall {
 		repaired: make(chan struct{}, 1),
 		due:      make(chan struct{}, 1),
 		shape:    shape{device: config.Device},
-		elements: newElements(),
-		table:    table{name: tablePrefix + config.Device},
+		rulebook: newRulebook(table{name: tablePrefix + config.Device}),
+		insides:  map[string]*inside{},
 	}
 }
 
@@ -138,7 +143,7 @@ func New(config Config) *Firewall {
 func (f *Firewall) Resume(bridged bool, running map[Owner][]Endpoint) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	f.active = true
+	f.active, f.resuming = true, true
 	f.shape.bridged = f.shape.bridged || bridged
 	for owner, endpoints := range running {
 		f.hold(owner, endpoints)
@@ -156,21 +161,23 @@ func (f *Firewall) SetBridge(bridge Bridge) {
 func (f *Firewall) SetPeers(peers Peers) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
+	f.resuming = false
 	f.active = f.active || peers.Tunnel != Tunnel{}
 	f.shape.tunnel = peers.Tunnel
 	if !slices.Equal(f.peers, peers.Addresses) {
 		f.peers = peers.Addresses
-		f.elements.replace(Owner{}, peerElements(peers.Addresses))
+		f.put(baseFeature, "peers", peerElements(peers.Addresses))
 	}
 	return f.write()
 }
 
 // Set replaces an owner's endpoints, or removes them if there are none.
 // Where several owners map one port, the earliest gets its traffic.
-func (f *Firewall) Set(ctx context.Context, owner Owner, endpoints []Endpoint) error {
+func (f *Firewall) Set(ctx context.Context, network Owner, endpoints []Endpoint) error {
 	f.mu.Lock()
-	isNew := len(f.elements.byOwner[owner]) == 0
-	f.hold(owner, endpoints)
+	f.resuming = false
+	isNew := len(f.elements.byOwner[owner{Owner: network}]) == 0
+	f.hold(network, endpoints)
 	var err error
 	if len(endpoints) > 0 || f.elements.pending() {
 		err = f.write()
@@ -193,10 +200,10 @@ func (f *Firewall) Set(ctx context.Context, owner Owner, endpoints []Endpoint) e
 	return nil
 }
 
-func (f *Firewall) hold(owner Owner, endpoints []Endpoint) {
+func (f *Firewall) hold(network Owner, endpoints []Endpoint) {
 	var held []element
 	for _, e := range endpoints {
-		held = append(held, e.elements(owner.AllocID)...)
+		held = append(held, e.elements(network.AllocID)...)
 		if !e.IsTracked() {
 			continue
 		}
@@ -207,40 +214,44 @@ func (f *Firewall) hold(owner Owner, endpoints []Endpoint) {
 			f.shape.subnets = append(slices.Clip(f.shape.subnets), subnet)
 		}
 	}
-	f.elements.replace(owner, held)
+	f.elements.replace(owner{Owner: network}, held)
+}
+
+// edit changes the host's table, in one transaction. What cannot be written now is kept, and Run tries again.
+func (f *Firewall) edit(change func(*rulebook)) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	change(&f.rulebook)
+	for feature := range f.parts {
+		f.active = f.active || feature != baseFeature
+	}
+	return f.write()
 }
 
 // write makes the kernel's table what it should be, in one transaction.
 func (f *Firewall) write() error {
-	if !f.active {
+	if !f.active || f.resuming {
 		return nil
 	}
-	if f.written != nil && reflect.DeepEqual(*f.written, f.shape) {
-		removed, added := f.elements.changes()
-		err := f.table.update(removed, added)
-		if err == nil {
-			f.elements.settle()
-			f.flows.notePorts(portsOf(slices.Concat(removed, added)))
-			return nil
-		}
-		f.log.Debug("cannot change the firewall's table; writing all of it", "error", err)
+	f.use(baseFeature, f.shape)
+	if changed, ok := f.patch(); ok {
+		f.flows.notePorts(portsOf(changed))
+		return nil
 	}
 	return f.rewrite()
 }
 
 func (f *Firewall) rewrite() error {
 	f.written = nil
-	wanted := f.elements.all()
-	found, _ := f.table.elements() // There may be no table.
-	if err := f.table.replace(f.shape, wanted); err != nil {
+	found, _ := f.table.elementsOf(portSets) // There may be no table.
+	removed, _ := f.elements.changes()
+	if err := f.replace(); err != nil {
 		f.failure = fmt.Errorf("cannot write nftables table %s (%w): the kernel needs nf_tables with NAT, "+
 			"and the agent CAP_NET_ADMIN", f.table.name, err)
 		return f.failure
 	}
 	f.written, f.failure = new(f.shape), nil
-	removed, _ := f.elements.changes()
-	f.elements.settle()
-	f.flows.notePorts(portsOf(slices.Concat(found, removed, wanted)))
+	f.flows.notePorts(portsOf(slices.Concat(found, removed, f.elements.all())))
 	f.flows.noteOutbound()
 	return nil
 }

@@ -10,13 +10,22 @@ import (
 
 var errNotLinux = errors.New("nftables needs Linux")
 
-type table struct{ name string }
+type (
+	table struct{ name string }
+	part  interface{}
+	set   struct{}
+)
 
-func (*table) replace(shape, []element) error    { return errNotLinux }
-func (*table) update([]element, []element) error { return errNotLinux }
-func (*table) elements() ([]element, error)      { return nil, errNotLinux }
-func (*table) changedByOthers() bool             { return false }
-func (*table) rulesIntact() bool                 { return false }
+var portSets []set
+
+func (*table) replace([]part, []element) error     { return errNotLinux }
+func (*table) enter(string)                        {}
+func (*table) close()                              {}
+func (*table) elementsOf([]set) ([]element, error) { return nil, errNotLinux }
+func (*table) update([]element, []element) error   { return errNotLinux }
+func (*table) elements() ([]element, error)        { return nil, errNotLinux }
+func (*table) changedByOthers() bool               { return false }
+func (*table) rulesIntact() bool                   { return false }
 
 type obstacles struct{}
 

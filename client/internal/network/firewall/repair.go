@@ -32,6 +32,7 @@ func (f *Firewall) Run(ctx context.Context) {
 		if f.checkTable() {
 			notify.Send(changed)
 		}
+		f.checkInsides()
 	})
 }
 
@@ -62,10 +63,10 @@ func (f *Firewall) checkTable() (changed bool) {
 	if !f.active {
 		return false
 	}
-	changed = f.table.changedByOthers()
-	if changed && f.written != nil && !f.intact() {
+	f.resuming = false
+	changed, damaged := f.inspect()
+	if damaged {
 		f.log.Warn("the firewall's table was changed by something else; restoring it", "table", f.table.name)
-		f.written = nil
 		notify.Send(f.repaired)
 	}
 	known := f.failure != nil
@@ -73,14 +74,6 @@ func (f *Firewall) checkTable() (changed bool) {
 		f.log.Error("cannot restore the firewall; will try again", "error", err)
 	}
 	return changed
-}
-
-func (f *Firewall) intact() bool {
-	if !f.table.rulesIntact() {
-		return false
-	}
-	found, err := f.table.elements()
-	return err == nil && f.elements.equal(found)
 }
 
 // checkHost repairs what Berth has in the host's other firewalls.

@@ -2,6 +2,7 @@ package firewall
 
 import (
 	"net/netip"
+	"slices"
 
 	"github.com/google/nftables"
 )
@@ -33,7 +34,22 @@ type chain struct {
 	rules    []rule
 }
 
-// chains returns the table's chains, each before those that jump to it.
+var portSets = []set{
+	{
+		name: portsMap, key: fields(anyAddress, nftables.TypeInetProto, nftables.TypeInetService),
+		value: fields(anyAddress, nftables.TypeInetService),
+	},
+	{name: anyPortsMap, key: fields(nftables.TypeInetProto, nftables.TypeInetService), value: fields(anyAddress, nftables.TypeInetService)},
+}
+
+func (shape) sets() []set {
+	sets := slices.Clone(portSets)
+	for _, name := range []string{peersSet, allocationsSet, masqueradedSet, proxiedSet} {
+		sets = append(sets, set{name: name, key: fields(anyAddress)})
+	}
+	return append(sets, set{name: hairpinSet, key: fields(anyAddress, anyAddress)})
+}
+
 func (s shape) chains() []chain {
 	const nat, filter = nftables.ChainTypeNAT, nftables.ChainTypeFilter
 	return []chain{

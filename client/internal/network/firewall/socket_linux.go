@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/binary"
 	"errors"
+	"os"
 	"time"
 
 	"github.com/google/nftables"
@@ -21,21 +22,18 @@ const (
 
 // socket is a connection to nftables. It stays open, since closing one waits for the kernel to clean up.
 type socket struct {
-	conn *nftables.Conn
-	raw  *netlink.Conn
+	// namespace is the path of a network namespace, or empty for the host's.
+	namespace string
+	conn      *nftables.Conn
+	raw       *netlink.Conn
 }
 
 // use calls f with the connection. After a failure that may hold unread answers, so the next call opens another.
 func (s *socket) use(f func(*nftables.Conn) error) error {
 	if s.conn == nil {
-		conn, err := nftables.New(nftables.AsLasting(), nftables.WithSockOptions(func(raw *netlink.Conn) error {
-			s.raw = raw
-			return errors.Join(raw.SetWriteBuffer(bufferSize), raw.SetReadBuffer(bufferSize))
-		}))
-		if err != nil {
+		if err := s.open(); err != nil {
 			return err
 		}
-		s.conn = conn
 	}
 	err := s.raw.SetDeadline(time.Now().Add(socketLimit))
 	if err == nil {
@@ -44,6 +42,23 @@ func (s *socket) use(f func(*nftables.Conn) error) error {
 	if err != nil {
 		s.close()
 	}
+	return err
+}
+
+func (s *socket) open() (err error) {
+	options := []nftables.ConnOption{nftables.AsLasting(), nftables.WithSockOptions(func(raw *netlink.Conn) error {
+		s.raw = raw
+		return errors.Join(raw.SetWriteBuffer(bufferSize), raw.SetReadBuffer(bufferSize))
+	})}
+	if s.namespace != "" {
+		file, err := os.Open(s.namespace)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		options = append(options, nftables.WithNetNSFd(int(file.Fd())))
+	}
+	s.conn, err = nftables.New(options...)
 	return err
 }
 

@@ -8,17 +8,43 @@ import (
 	"syscall"
 
 	"github.com/google/nftables"
+	"github.com/google/nftables/expr"
+	"github.com/mdlayher/netlink"
+	"golang.org/x/sys/unix"
 )
 
 // elementsPerMessage keeps a list of elements within the 64 KiB of a netlink attribute.
 const elementsPerMessage = 256
 
-var setNames = []string{portsMap, anyPortsMap, peersSet, allocationsSet, masqueradedSet, proxiedSet, hairpinSet}
+// part is one feature's chains and sets, whose names no other has. It is a plain value, since it is compared.
+type part interface {
+	sets() []set
+	// chains returns each before those that jump to it.
+	chains() []chain
+}
 
-// table is the client's table in the kernel.
+// set describes a set or a map, of which the table has one for each family.
+type set struct {
+	name string
+	// key and value are concatenations, in which anyAddress stands for the family's. Only a map has a value.
+	// With nftables.TypeVerdict, an element's value names the chain to jump to. The kernel checks the whole table for each such element.
+	key, value []nftables.SetDatatype
+	// ranges needs a key of several fields. The kernel copies such a set for each transaction that changes it.
+	ranges bool
+	// counted gives each element a count of the packets that matched it.
+	counted bool
+}
+
+var anyAddress = nftables.SetDatatype{Name: "address"}
+
+func fields(types ...nftables.SetDatatype) []nftables.SetDatatype { return types }
+
+// table is one of the client's tables in the kernel.
 type table struct {
 	name   string
 	socket socket
+	// sets are those of the last write.
+	sets []set
 	// generation is the kernel's count of transactions as last known. foreign is set once that included others'.
 	generation uint32
 	foreign    bool
@@ -38,49 +64,67 @@ func (t *table) id() *nftables.Table {
 
 func (v family) setName(set string) string { return fmt.Sprint(set, "_v", uint8(v)) }
 
-func (t *table) set(name string, v family) *nftables.Set {
-	address := nftables.TypeIPAddr
-	if v == ipv6 {
-		address = nftables.TypeIP6Addr
+func (v family) concat(types []nftables.SetDatatype) nftables.SetDatatype {
+	types = slices.Clone(types)
+	for i := range types {
+		if types[i] == anyAddress {
+			types[i] = map[family]nftables.SetDatatype{ipv4: nftables.TypeIPAddr, ipv6: nftables.TypeIP6Addr}[v]
+		}
 	}
-	set := &nftables.Set{Table: t.id(), Name: v.setName(name), KeyType: address}
-	switch name {
-	case portsMap:
-		set.KeyType = nftables.MustConcatSetType(address, nftables.TypeInetProto, nftables.TypeInetService)
-	case anyPortsMap:
-		set.KeyType = nftables.MustConcatSetType(nftables.TypeInetProto, nftables.TypeInetService)
-	case hairpinSet:
-		set.KeyType = nftables.MustConcatSetType(address, address)
+	if len(types) == 1 {
+		return types[0]
 	}
-	if name == portsMap || name == anyPortsMap {
-		set.IsMap = true
-		set.DataType = nftables.MustConcatSetType(address, nftables.TypeInetService)
-	}
-	return set
+	return nftables.MustConcatSetType(types...)
 }
 
-// replace writes the whole table. No packet sees it half-written, and tracked connections are not affected.
-func (t *table) replace(s shape, elements []element) error {
-	t.rules = nil
+func (s set) jumps() bool { return len(s.value) == 1 && s.value[0] == nftables.TypeVerdict }
+
+func (t *table) set(s set, v family) *nftables.Set {
+	made := &nftables.Set{
+		Table: t.id(), Name: v.setName(s.name), KeyType: v.concat(s.key),
+		Interval: s.ranges, Concatenation: s.ranges, Counter: s.counted,
+	}
+	if len(s.value) > 0 {
+		made.IsMap, made.DataType = true, v.concat(s.value)
+	}
+	return made
+}
+
+// enter makes the table that of another network namespace.
+func (t *table) enter(namespace string) { t.socket.namespace = namespace }
+
+func (t *table) close() { t.socket.close() }
+
+// replace writes the whole table, or none without parts. No packet sees it half-written, and tracked connections are not affected.
+func (t *table) replace(parts []part, elements []element) error {
+	t.rules, t.sets = nil, nil
+	var chains []chain
+	for _, p := range parts {
+		t.sets = append(t.sets, p.sets()...)
+		chains = append(chains, p.chains()...)
+	}
 	err := t.commit(func(conn *nftables.Conn) error {
 		conn.AddTable(t.id()) // so that there is one to delete
 		conn.DelTable(t.id())
+		if len(parts) == 0 {
+			return nil
+		}
 		conn.AddTable(t.id())
-		for i, name := range setNames {
+		for i, s := range t.sets {
 			for j, v := range families {
-				set := t.set(name, v)
-				set.ID = uint32(1 + i*len(families) + j) // The library's own counter is not safe for concurrent use.
-				if err := conn.AddSet(set, nil); err != nil {
+				made := t.set(s, v)
+				made.ID = uint32(1 + i*len(families) + j) // The library's own counter is not safe for concurrent use.
+				if err := conn.AddSet(made, nil); err != nil {
 					return err
 				}
 			}
 		}
-		for _, c := range s.chains() {
+		for _, c := range chains {
 			t.addChain(conn, c)
 		}
 		return t.forEachBatch(elements, conn.SetAddElements)
 	})
-	if err != nil {
+	if err != nil || len(parts) == 0 {
 		return err
 	}
 	listed, errList := t.list()
@@ -136,19 +180,52 @@ func (t *table) commit(queue func(*nftables.Conn) error) error {
 }
 
 func (t *table) forEachBatch(elements []element, queue func(*nftables.Set, []nftables.SetElement) error) error {
-	bySet := map[slot][]nftables.SetElement{}
+	bySet := map[slot][]element{}
 	for _, e := range elements {
-		set := slot{set: e.set, family: e.family}
-		bySet[set] = append(bySet[set], nftables.SetElement{Key: []byte(e.key), Val: []byte(e.value), Comment: e.comment})
+		where := slot{set: e.set, family: e.family}
+		bySet[where] = append(bySet[where], e)
 	}
-	for set, all := range bySet {
+	for where, all := range bySet {
+		i := slices.IndexFunc(t.sets, func(s set) bool { return s.name == where.set })
+		if i < 0 {
+			return fmt.Errorf("no part has the set %s", where.set)
+		}
 		for batch := range slices.Chunk(all, elementsPerMessage) {
-			if err := queue(t.set(set.set, set.family), batch); err != nil {
+			encoded := make([]nftables.SetElement, len(batch))
+			for j, e := range batch {
+				encoded[j] = t.sets[i].encode(e)
+			}
+			if err := queue(t.set(t.sets[i], where.family), encoded); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
+}
+
+func (s set) encode(e element) nftables.SetElement {
+	encoded := nftables.SetElement{Key: []byte(e.key), Val: []byte(e.value), Comment: e.comment}
+	if s.ranges {
+		half := len(e.key) / 2
+		encoded.Key, encoded.KeyEnd = encoded.Key[:half], encoded.Key[half:]
+	}
+	if s.jumps() && e.value != "" {
+		encoded.VerdictData = &expr.Verdict{Kind: expr.VerdictJump, Chain: e.value}
+	}
+	return encoded
+}
+
+func (s set) decode(v family, e nftables.SetElement) element {
+	decoded := element{slot{s.name, v, string(e.Key) + string(e.KeyEnd)}, string(e.Val), e.Comment}
+	if s.jumps() {
+		attributes, _ := netlink.UnmarshalAttributes(e.Val) // What cannot be read differs from what is wanted.
+		for _, a := range attributes {
+			if a.Type == unix.NFTA_VERDICT_CHAIN {
+				decoded.value = unix.ByteSliceToString(a.Data)
+			}
+		}
+	}
+	return decoded
 }
 
 // changedByOthers reports whether anyone else has changed any table since the last call. It costs one system call.
@@ -195,16 +272,18 @@ func (t *table) list() (*listing, error) {
 }
 
 // elements returns what the kernel's sets hold.
-func (t *table) elements() (found []element, err error) {
+func (t *table) elements() ([]element, error) { return t.elementsOf(t.sets) }
+
+func (t *table) elementsOf(sets []set) (found []element, err error) {
 	err = t.socket.use(func(conn *nftables.Conn) error {
-		for _, name := range setNames {
+		for _, s := range sets {
 			for _, v := range families {
-				listed, err := conn.GetSetElements(t.set(name, v))
+				listed, err := conn.GetSetElements(t.set(s, v))
 				if err != nil {
 					return err
 				}
 				for _, e := range listed {
-					found = append(found, element{slot{name, v, string(e.Key)}, string(e.Val), e.Comment})
+					found = append(found, s.decode(v, e))
 				}
 			}
 		}
