@@ -23,10 +23,11 @@ var parts = map[string]string{
 	"client/internal/driver/...": everyone + ` client/internal/alloc/allocdir client/internal/alloc/logfile
 		client/internal/alloc/rootfile client/internal/network/resolver fingerprint internal/auth/consent internal/spec/driver/...`,
 	"client/internal/health/...": everyone + " client/internal/alloc/runner client/internal/driver client/internal/network/reach internal/api",
-	"client/internal/network/...": everyone + ` client/internal/alloc/nodefault fingerprint internal/resource/... internal/spec/document
+	"client/internal/network/...": everyone + ` client/internal/alloc/nodefault client/internal/resident fingerprint internal/resource/... internal/spec/document
 		internal/spec/driver/... internal/transport/rpc`,
 	"client/internal/network/reach/reachtest": everyone + " client/internal/network/reach internal/testenv",
 	"client/internal/nodeapi/...":             everyone + " client/internal/alloc/... client/internal/driver internal/api internal/api/execsocket",
+	"client/internal/resident":                everyone,
 	"client/internal/storage/...": everyone + ` client/internal/alloc/runner client/internal/driver fingerprint internal/resource/csi
 		internal/spec/driver/...`,
 	"client/internal/uplink": everyone + ` client/internal/alloc/... client/internal/health/... internal/transport/rpc
@@ -86,5 +87,6 @@ var owners = map[string]string{
 	"github.com/moby/moby/...":             "client/internal/driver/docker/...",
 	"github.com/spf13/...":                 "command/...",
 	"github.com/zclconf/...":               "internal/spec/...",
+	"golang.zx2c4.com/...":                 "client/internal/network/wireguard",
 	"go.etcd.io/bbolt/...":                 "internal/server/consensus",
 }
