@@ -127,6 +127,9 @@ type AllocatedResources struct {
 	DiskMB int64
 	// Addressed lists the network modes on which it takes an address.
 	Addressed []string `msg:",omitempty"`
+	// IngressMBits and EgressMBits are the bandwidth of all its networks.
+	IngressMBits int64 `msg:",omitempty" json:",omitempty" level:"2"`
+	EgressMBits  int64 `msg:",omitempty" json:",omitempty" level:"2"`
 }
 
 // AllocatedTask is one task's share of an allocation.

@@ -2265,12 +2265,20 @@ func (z *AllocatedPort) Msgsize() (s int) {
 func (z *AllocatedResources) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(3)
-	var zb0001Mask uint8 /* 3 bits */
+	zb0001Len := uint32(5)
+	var zb0001Mask uint8 /* 5 bits */
 	_ = zb0001Mask
 	if z.Addressed == nil {
 		zb0001Len--
 		zb0001Mask |= 0x4
+	}
+	if z.IngressMBits == 0 {
+		zb0001Len--
+		zb0001Mask |= 0x8
+	}
+	if z.EgressMBits == 0 {
+		zb0001Len--
+		zb0001Mask |= 0x10
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -2297,6 +2305,16 @@ func (z *AllocatedResources) MarshalMsg(b []byte) (o []byte, err error) {
 			for za0002 := range z.Addressed {
 				o = msgp.AppendString(o, z.Addressed[za0002])
 			}
+		}
+		if (zb0001Mask & 0x8) == 0 { // if not omitted
+			// string "IngressMBits"
+			o = append(o, 0xac, 0x49, 0x6e, 0x67, 0x72, 0x65, 0x73, 0x73, 0x4d, 0x42, 0x69, 0x74, 0x73)
+			o = msgp.AppendInt64(o, z.IngressMBits)
+		}
+		if (zb0001Mask & 0x10) == 0 { // if not omitted
+			// string "EgressMBits"
+			o = append(o, 0xab, 0x45, 0x67, 0x72, 0x65, 0x73, 0x73, 0x4d, 0x42, 0x69, 0x74, 0x73)
+			o = msgp.AppendInt64(o, z.EgressMBits)
 		}
 	}
 	return
@@ -2364,6 +2382,18 @@ func (z *AllocatedResources) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					return
 				}
 			}
+		case "IngressMBits":
+			z.IngressMBits, bts, err = msgp.ReadInt64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "IngressMBits")
+				return
+			}
+		case "EgressMBits":
+			z.EgressMBits, bts, err = msgp.ReadInt64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "EgressMBits")
+				return
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -2386,6 +2416,7 @@ func (z *AllocatedResources) Msgsize() (s int) {
 	for za0002 := range z.Addressed {
 		s += msgp.StringPrefixSize + len(z.Addressed[za0002])
 	}
+	s += 13 + msgp.Int64Size + 12 + msgp.Int64Size
 	return
 }
 
@@ -3754,6 +3785,67 @@ func (z *AttachStage) UnmarshalMsg(bts []byte) (o []byte, err error) {
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z AttachStage) Msgsize() (s int) {
 	s = msgp.Uint8Size
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z Bandwidth) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 2
+	// string "Ingress"
+	o = append(o, 0x82, 0xa7, 0x49, 0x6e, 0x67, 0x72, 0x65, 0x73, 0x73)
+	o = msgp.AppendString(o, z.Ingress)
+	// string "Egress"
+	o = append(o, 0xa6, 0x45, 0x67, 0x72, 0x65, 0x73, 0x73)
+	o = msgp.AppendString(o, z.Egress)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *Bandwidth) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Ingress":
+			z.Ingress, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Ingress")
+				return
+			}
+		case "Egress":
+			z.Egress, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Egress")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z Bandwidth) Msgsize() (s int) {
+	s = 1 + 8 + msgp.StringPrefixSize + len(z.Ingress) + 7 + msgp.StringPrefixSize + len(z.Egress)
 	return
 }
 
@@ -14257,68 +14349,96 @@ func (z NetworkFault) Msgsize() (s int) {
 // MarshalMsg implements msgp.Marshaler
 func (z *NetworkResource) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 10
-	// string "Mode"
-	o = append(o, 0x8a, 0xa4, 0x4d, 0x6f, 0x64, 0x65)
-	o = msgp.AppendString(o, z.Mode)
-	// string "Device"
-	o = append(o, 0xa6, 0x44, 0x65, 0x76, 0x69, 0x63, 0x65)
-	o = msgp.AppendString(o, z.Device)
-	// string "CIDR"
-	o = append(o, 0xa4, 0x43, 0x49, 0x44, 0x52)
-	o = msgp.AppendString(o, z.CIDR)
-	// string "IP"
-	o = append(o, 0xa2, 0x49, 0x50)
-	o = msgp.AppendString(o, z.IP)
-	// string "MBits"
-	o = append(o, 0xa5, 0x4d, 0x42, 0x69, 0x74, 0x73)
-	o = msgp.AppendInt(o, z.MBits)
-	// string "Hostname"
-	o = append(o, 0xa8, 0x48, 0x6f, 0x73, 0x74, 0x6e, 0x61, 0x6d, 0x65)
-	o = msgp.AppendString(o, z.Hostname)
-	// string "DNS"
-	o = append(o, 0xa3, 0x44, 0x4e, 0x53)
-	if z.DNS == nil {
-		o = msgp.AppendNil(o)
-	} else {
-		o, err = z.DNS.MarshalMsg(o)
-		if err != nil {
-			err = msgp.WrapError(err, "DNS")
-			return
-		}
+	// check for omitted fields
+	zb0001Len := uint32(11)
+	var zb0001Mask uint16 /* 11 bits */
+	_ = zb0001Mask
+	if z.Bandwidth == nil {
+		zb0001Len--
+		zb0001Mask |= 0x400
 	}
-	// string "ReservedPorts"
-	o = append(o, 0xad, 0x52, 0x65, 0x73, 0x65, 0x72, 0x76, 0x65, 0x64, 0x50, 0x6f, 0x72, 0x74, 0x73)
-	o = msgp.AppendArrayHeader(o, uint32(len(z.ReservedPorts)))
-	for za0001 := range z.ReservedPorts {
-		o, err = z.ReservedPorts[za0001].MarshalMsg(o)
-		if err != nil {
-			err = msgp.WrapError(err, "ReservedPorts", za0001)
-			return
+	// variable map header, size zb0001Len
+	o = append(o, 0x80|uint8(zb0001Len))
+
+	// skip if no fields are to be emitted
+	if zb0001Len != 0 {
+		// string "Mode"
+		o = append(o, 0xa4, 0x4d, 0x6f, 0x64, 0x65)
+		o = msgp.AppendString(o, z.Mode)
+		// string "Device"
+		o = append(o, 0xa6, 0x44, 0x65, 0x76, 0x69, 0x63, 0x65)
+		o = msgp.AppendString(o, z.Device)
+		// string "CIDR"
+		o = append(o, 0xa4, 0x43, 0x49, 0x44, 0x52)
+		o = msgp.AppendString(o, z.CIDR)
+		// string "IP"
+		o = append(o, 0xa2, 0x49, 0x50)
+		o = msgp.AppendString(o, z.IP)
+		// string "MBits"
+		o = append(o, 0xa5, 0x4d, 0x42, 0x69, 0x74, 0x73)
+		o = msgp.AppendInt(o, z.MBits)
+		// string "Hostname"
+		o = append(o, 0xa8, 0x48, 0x6f, 0x73, 0x74, 0x6e, 0x61, 0x6d, 0x65)
+		o = msgp.AppendString(o, z.Hostname)
+		// string "DNS"
+		o = append(o, 0xa3, 0x44, 0x4e, 0x53)
+		if z.DNS == nil {
+			o = msgp.AppendNil(o)
+		} else {
+			o, err = z.DNS.MarshalMsg(o)
+			if err != nil {
+				err = msgp.WrapError(err, "DNS")
+				return
+			}
 		}
-	}
-	// string "DynamicPorts"
-	o = append(o, 0xac, 0x44, 0x79, 0x6e, 0x61, 0x6d, 0x69, 0x63, 0x50, 0x6f, 0x72, 0x74, 0x73)
-	o = msgp.AppendArrayHeader(o, uint32(len(z.DynamicPorts)))
-	for za0002 := range z.DynamicPorts {
-		o, err = z.DynamicPorts[za0002].MarshalMsg(o)
-		if err != nil {
-			err = msgp.WrapError(err, "DynamicPorts", za0002)
-			return
+		// string "ReservedPorts"
+		o = append(o, 0xad, 0x52, 0x65, 0x73, 0x65, 0x72, 0x76, 0x65, 0x64, 0x50, 0x6f, 0x72, 0x74, 0x73)
+		o = msgp.AppendArrayHeader(o, uint32(len(z.ReservedPorts)))
+		for za0001 := range z.ReservedPorts {
+			o, err = z.ReservedPorts[za0001].MarshalMsg(o)
+			if err != nil {
+				err = msgp.WrapError(err, "ReservedPorts", za0001)
+				return
+			}
 		}
-	}
-	// string "CNI"
-	o = append(o, 0xa3, 0x43, 0x4e, 0x49)
-	if z.CNI == nil {
-		o = msgp.AppendNil(o)
-	} else {
-		// map header, size 1
-		// string "Args"
-		o = append(o, 0x81, 0xa4, 0x41, 0x72, 0x67, 0x73)
-		o = msgp.AppendMapHeader(o, uint32(len(z.CNI.Args)))
-		for za0003, za0004 := range z.CNI.Args {
-			o = msgp.AppendString(o, za0003)
-			o = msgp.AppendString(o, za0004)
+		// string "DynamicPorts"
+		o = append(o, 0xac, 0x44, 0x79, 0x6e, 0x61, 0x6d, 0x69, 0x63, 0x50, 0x6f, 0x72, 0x74, 0x73)
+		o = msgp.AppendArrayHeader(o, uint32(len(z.DynamicPorts)))
+		for za0002 := range z.DynamicPorts {
+			o, err = z.DynamicPorts[za0002].MarshalMsg(o)
+			if err != nil {
+				err = msgp.WrapError(err, "DynamicPorts", za0002)
+				return
+			}
+		}
+		// string "CNI"
+		o = append(o, 0xa3, 0x43, 0x4e, 0x49)
+		if z.CNI == nil {
+			o = msgp.AppendNil(o)
+		} else {
+			// map header, size 1
+			// string "Args"
+			o = append(o, 0x81, 0xa4, 0x41, 0x72, 0x67, 0x73)
+			o = msgp.AppendMapHeader(o, uint32(len(z.CNI.Args)))
+			for za0003, za0004 := range z.CNI.Args {
+				o = msgp.AppendString(o, za0003)
+				o = msgp.AppendString(o, za0004)
+			}
+		}
+		if (zb0001Mask & 0x400) == 0 { // if not omitted
+			// string "Bandwidth"
+			o = append(o, 0xa9, 0x42, 0x61, 0x6e, 0x64, 0x77, 0x69, 0x64, 0x74, 0x68)
+			if z.Bandwidth == nil {
+				o = msgp.AppendNil(o)
+			} else {
+				// map header, size 2
+				// string "Ingress"
+				o = append(o, 0x82, 0xa7, 0x49, 0x6e, 0x67, 0x72, 0x65, 0x73, 0x73)
+				o = msgp.AppendString(o, z.Bandwidth.Ingress)
+				// string "Egress"
+				o = append(o, 0xa6, 0x45, 0x67, 0x72, 0x65, 0x73, 0x73)
+				o = msgp.AppendString(o, z.Bandwidth.Egress)
+			}
 		}
 	}
 	return
@@ -14495,6 +14615,52 @@ func (z *NetworkResource) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					}
 				}
 			}
+		case "Bandwidth":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.Bandwidth = nil
+			} else {
+				if z.Bandwidth == nil {
+					z.Bandwidth = new(Bandwidth)
+				}
+				var zb0006 uint32
+				zb0006, bts, err = msgp.ReadMapHeaderBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Bandwidth")
+					return
+				}
+				for zb0006 > 0 {
+					zb0006--
+					field, bts, err = msgp.ReadMapKeyZC(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Bandwidth")
+						return
+					}
+					switch msgp.UnsafeString(field) {
+					case "Ingress":
+						z.Bandwidth.Ingress, bts, err = msgp.ReadStringBytes(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "Bandwidth", "Ingress")
+							return
+						}
+					case "Egress":
+						z.Bandwidth.Egress, bts, err = msgp.ReadStringBytes(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "Bandwidth", "Egress")
+							return
+						}
+					default:
+						bts, err = msgp.Skip(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "Bandwidth")
+							return
+						}
+					}
+				}
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -14534,6 +14700,12 @@ func (z *NetworkResource) Msgsize() (s int) {
 				s += msgp.StringPrefixSize + len(za0003) + msgp.StringPrefixSize + len(za0004)
 			}
 		}
+	}
+	s += 10
+	if z.Bandwidth == nil {
+		s += msgp.NilSize
+	} else {
+		s += 1 + 8 + msgp.StringPrefixSize + len(z.Bandwidth.Ingress) + 7 + msgp.StringPrefixSize + len(z.Bandwidth.Egress)
 	}
 	return
 }

@@ -7,6 +7,6 @@ package structs
 //go:generate go tool msgp -file . -o codec_gen.go -io=false -tests=false
 
 //msgp:binappend netip.Addr netip.Prefix
-//msgp:ignore JobProblem PortRange
+//msgp:ignore Rates JobProblem PortRange
 //msgp:newtime
 //msgp:timezone utc

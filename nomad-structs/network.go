@@ -33,6 +33,7 @@ type NetworkResource struct {
 	ReservedPorts []Port     `hcl:"port,block"` // those with a static number
 	DynamicPorts  []Port     `hcl:"port,block"`
 	CNI           *CNIConfig `hcl:"cni,block"`
+	Bandwidth     *Bandwidth `hcl:"bandwidth,block" json:",omitempty" msg:",omitempty" level:"2"`
 }
 
 // Port is a port on the host, and where it leads inside the allocation.
@@ -121,6 +122,9 @@ func (n *NetworkResource) validate(v *validator, group *TaskGroup, claims portCl
 	}
 	if n.DNS != nil {
 		n.DNS.validate(v)
+	}
+	if n.Bandwidth != nil {
+		n.Bandwidth.validate(v, n)
 	}
 	if n.CNI != nil {
 		n.CNI.validate(v, group)

@@ -1,6 +1,7 @@
 package structs
 
 import (
+	"cmp"
 	"maps"
 	"reflect"
 	"slices"
@@ -42,6 +43,7 @@ func (n *NetworkResource) absorb(other *NetworkResource) bool {
 		maps.Copy(args, cni.Args)
 	}
 	if n.DNS != nil && other.DNS != nil && !reflect.DeepEqual(n.DNS, other.DNS) ||
+		n.Bandwidth != nil && other.Bandwidth != nil && *n.Bandwidth != *other.Bandwidth ||
 		other.Device+other.CIDR+other.IP != "" || other.Hostname != "" && other.Hostname != n.Hostname {
 		return false
 	}
@@ -51,6 +53,7 @@ func (n *NetworkResource) absorb(other *NetworkResource) bool {
 	if len(args) > 0 {
 		n.CNI = &CNIConfig{Args: args}
 	}
+	n.Bandwidth = cmp.Or(n.Bandwidth, other.Bandwidth)
 	n.MBits += other.MBits
 	n.ReservedPorts, n.DynamicPorts = append(n.ReservedPorts, other.ReservedPorts...), append(n.DynamicPorts, other.DynamicPorts...)
 	return true

@@ -37,5 +37,6 @@ const (
 	ReasonMemoryExhausted      Reason = "MemoryExhausted"
 	ReasonDiskExhausted        Reason = "DiskExhausted"
 	ReasonAllocsExhausted      Reason = "AllocsExhausted"
+	ReasonBandwidthExhausted   Reason = "BandwidthExhausted"
 	ReasonPortInUse            Reason = "PortInUse"
 )

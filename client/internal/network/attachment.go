@@ -51,7 +51,8 @@ type Network struct {
 	// ENI is set in mode eni, which needs no plugins.
 	ENI *ENI `json:",omitempty"`
 	// DNS is the job's dns block, which outranks the result's.
-	DNS *structs.DNSConfig `json:",omitempty"`
+	DNS       *structs.DNSConfig `json:",omitempty"`
+	Bandwidth structs.Rates      `json:",omitzero"`
 
 	// Result is the plugins' whole answer, once Up has succeeded.
 	Result json.RawMessage `json:",omitempty"`

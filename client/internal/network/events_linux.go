@@ -14,7 +14,7 @@ import (
 	"github.com/berth-scheduler/berth/internal/base/retry"
 )
 
-// subscribe signals each change to the links, addresses, routes or forwarding settings of the calling
+// subscribe signals each change to the links, queues, addresses, routes or forwarding settings of the calling
 // thread's namespace. The socket keeps that namespace alive until it is closed.
 func subscribe(changed chan<- struct{}) (*os.File, error) {
 	fd, err := unix.Socket(unix.AF_NETLINK, unix.SOCK_RAW|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, unix.NETLINK_ROUTE)
@@ -23,7 +23,7 @@ func subscribe(changed chan<- struct{}) (*os.File, error) {
 	}
 	address := &unix.SockaddrNetlink{Family: unix.AF_NETLINK}
 	for _, group := range []int{
-		unix.RTNLGRP_LINK, unix.RTNLGRP_IPV4_IFADDR, unix.RTNLGRP_IPV6_IFADDR,
+		unix.RTNLGRP_LINK, unix.RTNLGRP_TC, unix.RTNLGRP_IPV4_IFADDR, unix.RTNLGRP_IPV6_IFADDR,
 		unix.RTNLGRP_IPV4_ROUTE, unix.RTNLGRP_IPV6_ROUTE, unix.RTNLGRP_IPV4_NETCONF, unix.RTNLGRP_IPV6_NETCONF,
 	} {
 		address.Groups |= 1 << (group - 1)

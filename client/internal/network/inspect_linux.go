@@ -42,6 +42,14 @@ func (w *watch) inspect(watched *watchedInterface, found *inspection) error {
 		found.rebuildCause = "its DHCP lease may have ended" // That is how the daemon gives up an address.
 		return nil
 	}
+	// The limits guard the node's other allocations, so they are never left to the tasks.
+	reshaped, err := shape(link, watched.name, watched.network.Bandwidth)
+	if err != nil {
+		return err
+	}
+	if reshaped {
+		found.repairs = append(found.repairs, "restored the limits on its bandwidth")
+	}
 	have, err := addressesOf(link)
 	if err != nil {
 		return err

@@ -16,6 +16,8 @@ var errNotLinux = errors.New("network namespaces need Linux: use network mode ho
 func createNamespace(string) error                        { return errNotLinux }
 func checkInterface(string, string, []netip.Prefix) error { return errNotLinux }
 
+func limitBandwidth(string, string, structs.Rates) error { return errNotLinux }
+
 func announce(string, string, []structs.AllocatedAddress) error { return errNotLinux }
 
 func (*chain) leave() (bool, error) { return false, errNotLinux }

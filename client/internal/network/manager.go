@@ -129,6 +129,9 @@ func (m *Manager) setUp(ctx context.Context, a *Attachment) ([]structs.AllocNetw
 		if err != nil {
 			return nil, fmt.Errorf("set up network %s: %w", network.Mode, err)
 		}
+		if err := limitBandwidth(a.NamespacePath, status.InterfaceName, network.Bandwidth); err != nil {
+			return nil, fmt.Errorf("set up network %s: %w", network.Mode, &attachError{network, err})
+		}
 		// This follows the routes, which tell whether the answers from a mapped port return through the host.
 		if err := m.expose(ctx, a, network, &status); err != nil {
 			return nil, fmt.Errorf("set up network %s: %w", network.Mode, &attachError{network, err})

@@ -78,7 +78,10 @@ func (m *Manager) reattach(ctx context.Context, a *Attachment, n *Network, befor
 	if err == nil && !slices.Equal(after.Addresses, before.Addresses) {
 		err = fmt.Errorf("its plugins now give %v in place of %v", after.Addresses, before.Addresses)
 	}
-	return err
+	if err != nil {
+		return err
+	}
+	return limitBandwidth(a.NamespacePath, after.InterfaceName, n.Bandwidth)
 }
 
 // pinned returns a conflist whose host-local hands out the given addresses, and keeps its leases in

@@ -84,6 +84,9 @@ func (c *CNI) Probe(ctx context.Context, host Inventory, fresh bool) (CNIReport,
 	for name, plugin := range installed {
 		setIfKnown(report.Attributes, "plugins.cni.version."+name, plugin.version)
 	}
+	if c.Privileged && len(c.kernel.problems(c.Root, shaping, fresh)) == 0 {
+		report.Attributes[structs.AttributeShapes] = "true"
+	}
 
 	candidates := []candidate{{bridge, bridge, c.bridgeProblems(host.Links)}}
 	demands := []demand{c.demandOf(structs.NetworkModeBridge, bridge, host)}

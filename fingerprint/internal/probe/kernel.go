@@ -12,6 +12,9 @@ import (
 // kernelRetry is how often a missing feature is tried again, in case its module has been installed.
 const kernelRetry = 10 * time.Second
 
+// shaping is what an allocation's bandwidth block needs.
+var shaping = []cni.KernelFeature{{Kind: cni.TokenBucket}, {Kind: cni.LinkType, Name: "ifb"}, {Kind: cni.Redirect}}
+
 // kernel remembers which optional features the kernel has.
 type kernel struct {
 	answers map[cni.KernelFeature]kernelAnswer
@@ -45,6 +48,8 @@ func moduleOf(feature cni.KernelFeature) string {
 	switch {
 	case feature.Kind == cni.TokenBucket:
 		return "sch_tbf"
+	case feature.Kind == cni.Redirect:
+		return "act_mirred"
 	case feature.Kind != cni.LinkType:
 		return ""
 	case feature.Name == "vlan":
@@ -69,6 +74,8 @@ func missingFeature(feature cni.KernelFeature) string {
 		return fmt.Sprintf("the kernel cannot make %s links: install its module %s", feature.Name, moduleOf(feature))
 	case cni.TokenBucket:
 		return "the kernel lacks the tbf qdisc, which bandwidth needs: install its module " + moduleOf(feature)
+	case cni.Redirect:
+		return "the kernel cannot redirect arriving packets: install its modules sch_ingress, cls_u32 and act_mirred"
 	case cni.BridgeVLANs:
 		return "the kernel's bridges cannot filter VLANs: use one with CONFIG_BRIDGE_VLAN_FILTERING"
 	case cni.TunDevice:

@@ -54,6 +54,12 @@ func lacksHere(feature cni.KernelFeature) bool {
 	case cni.TokenBucket:
 		root := netlink.QdiscAttrs{LinkIndex: loopback, Handle: netlink.MakeHandle(1, 0), Parent: netlink.HANDLE_ROOT}
 		return errors.Is(netlink.QdiscAdd(&netlink.GenericQdisc{QdiscAttrs: root, QdiscType: "tbf"}), unix.ENOENT)
+	case cni.Redirect:
+		hook := netlink.QdiscAttrs{LinkIndex: loopback, Handle: netlink.MakeHandle(0xffff, 0), Parent: netlink.HANDLE_INGRESS}
+		return netlink.QdiscAdd(&netlink.Ingress{QdiscAttrs: hook}) != nil || netlink.FilterAdd(&netlink.U32{
+			FilterAttrs: netlink.FilterAttrs{LinkIndex: loopback, Parent: hook.Handle, Protocol: unix.ETH_P_ALL},
+			Actions:     []netlink.Action{netlink.NewMirredAction(loopback)},
+		}) != nil
 	case cni.TunDevice:
 		_, err := os.Stat("/dev/net/tun")
 		return errors.Is(err, fs.ErrNotExist)

@@ -51,6 +51,8 @@ const (
 	LinkType FeatureKind = iota
 	BridgeVLANs
 	TokenBucket
+	// Redirect is tc's way of passing what arrives on one link to another.
+	Redirect
 	RoutingRules
 	TunDevice
 	// Sysctl is a path below /proc/sys that a new network namespace can write.

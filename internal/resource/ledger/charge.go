@@ -28,7 +28,7 @@ func amountsIn(amounts Amounts, resources *structs.AllocatedResources) Amounts {
 			amounts = append(amounts, Amount{Row{Kind: kind}, quantity})
 		}
 	}
-	return amounts
+	return amounts.plusBandwidth(resources)
 }
 
 // Charge is what one allocation holds.

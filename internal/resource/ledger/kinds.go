@@ -28,6 +28,7 @@ const (
 	Memory
 	Disk
 	Allocs
+	Bandwidth
 	Ports
 	kindCount
 )
@@ -137,7 +138,8 @@ var Kinds = [kindCount]Spec{
 		limit:  func(node *structs.Node, _ string) int64 { return cmp.Or(int64(node.NodeMaxAllocs), Unlimited) },
 		asked:  func(*structs.AllocatedResources) int64 { return 1 },
 	},
-	Ports: {Name: "ports", Reason: structs.ReasonPortInUse},
+	Bandwidth: bandwidthSpec,
+	Ports:     {Name: "ports", Reason: structs.ReasonPortInUse},
 }
 
 // KindShortOf returns the first kind whose shortage has a reason.

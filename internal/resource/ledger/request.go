@@ -25,6 +25,7 @@ func RequestOf(group *structs.TaskGroup, byStage bool) Request {
 		if network.Mode != structs.NetworkModeHost && network.Mode != structs.NetworkModeNone {
 			resources.Addressed = append(resources.Addressed, network.Mode)
 		}
+		reserveBandwidth(resources, network.Bandwidth.Rates())
 	}
 	byStage = byStage && group.HasStages()
 	for _, task := range group.Tasks {

@@ -286,6 +286,9 @@ func nodeOf(t *testing.T, name string, settings ...string) *structs.Node {
 		case "cores":
 			has.Cpu.ReservableCpuCores = coreSet(t, value)
 			has.Cpu.TotalCpuCores = len(has.Cpu.ReservableCpuCores)
+		case "link-speed":
+			has.Networks = append(has.Networks, structs.NodeNetwork{Mode: "host", MBits: number(t, value)})
+			node.Attributes[structs.AttributeShapes] = "true"
 		case "kept-cores":
 			node.ReservedResources.Cpu.ReservedCpuCores = coreSet(t, value)
 			node.ReservedResources.Cpu.CpuShares = has.Cpu.CpuShares / int64(has.Cpu.TotalCpuCores)
@@ -396,6 +399,8 @@ func setGroup(t *testing.T, group *structs.TaskGroup, key string, parts []string
 		task.Env = map[string]string{"V": parts[0]}
 	case "mode":
 		network.Mode = parts[0]
+	case "bandwidth": // ingress, egress
+		network.Bandwidth = &structs.Bandwidth{Ingress: parts[0], Egress: parts[1]}
 	case "also":
 		group.Networks = append(group.Networks, &structs.NetworkResource{Mode: parts[0]})
 	case "mac", "ip":

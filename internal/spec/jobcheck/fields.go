@@ -66,12 +66,13 @@ var blocks = map[reflect.Type]fields{
 		},
 	},
 	reflect.TypeFor[structs.NetworkResource](): {
-		run: "Mode Hostname MBits DNS ReservedPorts DynamicPorts CNI",
+		run: "Mode Hostname MBits DNS ReservedPorts DynamicPorts CNI Bandwidth",
 		refused: map[string]string{
 			"Device": "name a host_network in each port",
 			"CIDR":   "", "IP": "",
 		},
 	},
+	reflect.TypeFor[structs.Bandwidth]():     {run: "Ingress Egress"},
 	reflect.TypeFor[structs.EphemeralDisk](): {run: "SizeMB Sticky Migrate"},
 	reflect.TypeFor[structs.Template](): {
 		run: `SourcePath DestPath EmbeddedTmpl ChangeMode ChangeScript ChangeSignal Once Splay Perms Uid Gid

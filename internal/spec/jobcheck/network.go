@@ -21,7 +21,7 @@ func (r *review) networks(networks []*structs.NetworkResource) {
 				`on separate nodes: write "to" in place of "static"`)
 		}
 		if network.MBits != 0 {
-			r.warn(&network.MBits, "mbits has no effect: bandwidth is neither reserved nor limited")
+			r.warn(&network.MBits, "mbits has no effect: to reserve and limit bandwidth, write a bandwidth block")
 		}
 		if network.CNI != nil {
 			r.cniArgs(network)
