@@ -306,8 +306,8 @@ components:
     Capacity:
       type: object
       properties:
-        Resource: { type: string, enum: [cpu, memory, disk, cores, addresses, enis, slots], description: "cpu is in MHz, memory and disk in MiB." }
-        Of: { type: string, description: "The network of addresses, or the plugin of slots." }
+        Resource: { type: string, enum: [cpu, memory, disk, cores, addresses, enis, slots, bandwidth], description: "cpu is in MHz, memory and disk in MiB, bandwidth in Mbit/s." }
+        Of: { type: string, description: "The network of addresses, the plugin of slots, or the direction of bandwidth." }
         Pool: { type: string }
         Range: { type: string, description: The addresses of the CNI files on a shared link. }
         Zone: { type: string }

@@ -85,7 +85,7 @@ func (s *simulation) runJob() {
 	settings := s.specs[job]
 	if settings != nil && s.chance(50) { // a new version of the same, which is what rolls out furthest
 		settings = append(slices.Clip(settings), pick(s.random, "env=1", "env=2", "env=3", "env=bad", "env=slow", "priority=60", "memory=200"))
-		if s.chance(10) && s.mayAskForCores() {
+		if s.chance(10) && s.mayAskForNewKinds() {
 			settings = append(settings, pick(s.random, "cores=1", "cores=2", "cpu=100"))
 		}
 		if s.chance(30) && strings.HasPrefix(job, "service") && !slices.Contains(settings, "address=10.0.0.2") {
@@ -98,8 +98,8 @@ func (s *simulation) runJob() {
 	s.operate(append([]string{"run", job}, settings...)...)
 }
 
-// mayAskForCores stands for the leader's refusal of such a job at the first level.
-func (s *simulation) mayAskForCores() bool { return s.store.Snapshot().Level() > feature.First }
+// mayAskForNewKinds stands for the leader's refusal of such a job at the first level.
+func (s *simulation) mayAskForNewKinds() bool { return s.store.Snapshot().Level() > feature.First }
 
 func (s *simulation) randomGroup(kind string) []string {
 	random := s.random
@@ -127,8 +127,11 @@ func (s *simulation) randomGroup(kind string) []string {
 			settings = append(settings, "sticky=true")
 		}
 	}
-	if s.chance(25) && s.mayAskForCores() {
+	if s.chance(25) && s.mayAskForNewKinds() {
 		settings = append(settings, pick(random, "cores=1", "cores=1", "cores=2"))
+	}
+	if mode != "mode=host" && s.chance(20) && s.mayAskForNewKinds() {
+		settings = append(settings, pick(random, "bandwidth=40Mbit", "bandwidth=20Mbit,60Mbit"))
 	}
 	switch {
 	case kind == structs.JobTypeService && !keeps && volume != "volume=d[]" && s.chance(50):

@@ -83,6 +83,7 @@ func (m *machine) refit() {
 		pick(random, "local=cni/l:10.9.0.1-10.9.0.2", "local=cni/l:10.9.0.2"),
 		"static=cni/p", "in=" + m.zone, pick(random, "csi=1", "csi=2", "csi=3"), pick(random, "devices=1", "devices=2"),
 		pick(random, "ip=192.0.2.1", "ip=192.0.2.1", "ip=192.0.2.2"), pick(random, "cores=0-3", "cores=0-3", "cores=2-5", "cores=0-1", "cpu=1000"),
+		pick(random, "link-speed=100", "link-speed=100", "link-speed=50", "cpu=1000"),
 	}
 	if !m.inCloud() {
 		m.settings = append(m.settings, fmt.Sprint("slots=", pick(random, 2, simulatedSlots)))

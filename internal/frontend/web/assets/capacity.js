@@ -5,7 +5,10 @@ import {amounts, percent} from './format.js';
 import {bar, none} from './parts.js';
 
 // titles is in the order of the columns. A resource that it lacks comes last, under its own name.
-const titles = {cpu: 'CPU', memory: 'Memory', disk: 'Disk', cores: 'Cores', addresses: 'Addresses', enis: 'ENIs', slots: 'Attach slots'};
+const titles = {
+  cpu: 'CPU', memory: 'Memory', disk: 'Disk', cores: 'Cores', addresses: 'Addresses', enis: 'ENIs', slots: 'Attach slots',
+  bandwidth: 'Bandwidth',
+};
 
 export const resourceNames = new Proxy(titles, {get: (known, resource) => known[resource] ?? resource});
 

@@ -11,7 +11,10 @@ export const count = (n, noun) => `${number(n)} ${noun}${n === 1 ? '' : 's'}`;
 export const shortID = id => id.slice(0, 8);
 
 const sizes = {step: 1024, units: ['MiB', 'GiB', 'TiB', 'PiB']};
-const scales = {cpu: {step: 1000, units: ['MHz', 'GHz', 'THz']}, memory: sizes, disk: sizes};
+const scales = {
+  cpu: {step: 1000, units: ['MHz', 'GHz', 'THz']}, memory: sizes, disk: sizes,
+  bandwidth: {step: 1000, units: ['Mbit/s', 'Gbit/s', 'Tbit/s']},
+};
 
 // amounts writes quantities of a resource in the unit that suits the last, such as "1.5 / 8 GiB".
 export function amounts(resource, ...quantities) {
