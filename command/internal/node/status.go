@@ -280,7 +280,7 @@ func usageTable(node *api.Node) cli.Table {
 			if kind.Unit == "MiB" {
 				cell = cli.Mebibytes(has.Used) + "/" + cli.Mebibytes(has.Limit)
 			}
-			headings = append(headings, kind.Heading)
+			headings = append(headings, strings.TrimSpace(kind.Heading+" "+has.Of))
 			cells = append(cells, cell)
 		}
 	}

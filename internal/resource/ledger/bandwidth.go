@@ -12,7 +12,7 @@ const ingress, egress = "ingress", "egress"
 var directions = []string{ingress, egress}
 
 var bandwidthSpec = Spec{
-	Name: "bandwidth", Unit: "Mbit/s", Of: "direction",
+	Name: "bandwidth", Unit: "Mbit/s", Heading: "Bandwidth", Of: "direction",
 	Metric: "berth_nodes_bandwidth_mbits", Help: "The bandwidth that allocations can reserve on schedulable nodes.",
 	Reason: structs.ReasonBandwidthExhausted,
 	Shortage: func(missing Amount) string {
