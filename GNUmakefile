@@ -10,17 +10,22 @@ CONCURRENT := agent client fingerprint internal/(frontend/httpapi|transport/rpc|
 RACE       ?= $(if $(BERTH_TEST_REQUIRE_ALL)$(filter 1,$(shell go env CGO_ENABLED)),-race)
 concurrent := /berth/($(subst $() ,|,$(CONCURRENT)))(/|$$)
 
-.PHONY: build plugins package demo test test-unit test-e2e simulate chaos storms churn fuzz bench bench-peer bench-width bench-release lint generate record-logs surface clean
+# Berth ships without cgo. Checking it that way too lets builds, checks and tests share compiled packages.
+pure := CGO_ENABLED=0
+# The compiler and the linters spend much of their time collecting garbage.
+roomy := GOGC=400 GOMEMLIMIT=3GiB
+
+.PHONY: compile build plugins package demo test test-unit test-e2e simulate chaos storms churn fuzz bench bench-peer bench-width bench-release lint generate record-logs surface clean
 
 build: ## ./berth, and the programs that the examples run
-	CGO_ENABLED=0 go build -o berth .
-	CGO_ENABLED=0 go build -o .build/hello ./examples/hello
-	CGO_ENABLED=0 go build -o .build/csi-plugin ./examples/csi-plugin
+	$(pure) go build -o berth .
+	$(pure) go build -o .build/hello ./examples/hello
+	$(pure) go build -o .build/csi-plugin ./examples/csi-plugin
 
 plugins: $(addprefix .build/cni/,$(notdir $(CNI_PLUGINS))) ## the reference CNI plugins, for CNI_PATH=.build/cni
 
 .build/cni/%:
-	CGO_ENABLED=0 GOBIN="$(CURDIR)/.build/cni" go install github.com/containernetworking/plugins/plugins/$(filter %/$*,$(CNI_PLUGINS))@$(CNI_PLUGINS_VERSION)
+	$(pure) GOBIN="$(CURDIR)/.build/cni" go install github.com/containernetworking/plugins/plugins/$(filter %/$*,$(CNI_PLUGINS))@$(CNI_PLUGINS_VERSION)
 
 ARCHS ?= amd64 arm64
 package: ## archives and Debian packages, in .build/dist
@@ -29,18 +34,21 @@ package: ## archives and Debian packages, in .build/dist
 demo: build plugins
 	@scripts/demo
 
+compile: ## fill Go's cache with what the tests and the linters share
+	$(pure) $(roomy) go build ./...
+
 test: test-unit test-e2e
 
 # Four packages run at once, since the slowest mostly wait. The simulation takes one
 # step at a time, so it runs without the race detector, which would only slow it.
 test-unit:
-	go test -p 4 $$(go list ./... | grep -Ev '$(concurrent)|/e2e$$') ./internal/server/planner
+	$(pure) go test -p 4 $$(go list ./... | grep -Ev '$(concurrent)|/e2e$$') ./internal/server/planner
 	$(if $(RACE),,@echo "There is no C compiler, so the race detector is off.")
 	go test -p 4 $(RACE) -skip '^(TestSimulation|TestCalmHistories.*)$$' $$(go list ./... | grep -E '$(concurrent)')
 
 # Go's test cache cannot see the binary that these tests build.
 test-e2e:
-	go test -count=1 -parallel=4 -timeout=20m -v ./e2e
+	$(pure) go test -count=1 -parallel=4 -timeout=20m -v ./e2e
 
 SEEDS ?= 10000
 simulate: ## seeded histories of the state machine, the planner and the controllers
@@ -88,13 +96,13 @@ run-bench = cd bench && unshare --net --mount ../.build/bench -test.timeout=0 -t
 	go test -c -o $@ ./bench
 
 lint: $(GOLANGCI_LINT)
-	$(GOLANGCI_LINT) run --allow-parallel-runners ./...
-	go vet ./...
-	GOOS=darwin go vet ./...
-	scripts/check-generated
+	$(pure) $(roomy) $(GOLANGCI_LINT) run --allow-parallel-runners ./...
+	$(pure) $(roomy) go vet ./...
+	$(pure) $(roomy) GOOS=darwin go vet -gcflags='all=-N -l -dwarf=false' ./...
+	$(pure) scripts/check-generated
 
 $(GOLANGCI_LINT):
-	GOBIN="$(CURDIR)/$(@D)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+	$(pure) $(roomy) GOBIN="$(CURDIR)/$(@D)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
 
 generate:
 	go generate ./...
