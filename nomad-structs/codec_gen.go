@@ -14347,6 +14347,178 @@ func (z NetworkFault) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
+func (z *NetworkPolicy) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 9
+	// string "Namespace"
+	o = append(o, 0x89, 0xa9, 0x4e, 0x61, 0x6d, 0x65, 0x73, 0x70, 0x61, 0x63, 0x65)
+	o = msgp.AppendString(o, z.Namespace)
+	// string "Name"
+	o = append(o, 0xa4, 0x4e, 0x61, 0x6d, 0x65)
+	o = msgp.AppendString(o, z.Name)
+	// string "Description"
+	o = append(o, 0xab, 0x44, 0x65, 0x73, 0x63, 0x72, 0x69, 0x70, 0x74, 0x69, 0x6f, 0x6e)
+	o = msgp.AppendString(o, z.Description)
+	// string "Job"
+	o = append(o, 0xa3, 0x4a, 0x6f, 0x62)
+	o = msgp.AppendString(o, z.Job)
+	// string "Group"
+	o = append(o, 0xa5, 0x47, 0x72, 0x6f, 0x75, 0x70)
+	o = msgp.AppendString(o, z.Group)
+	// string "Ingress"
+	o = append(o, 0xa7, 0x49, 0x6e, 0x67, 0x72, 0x65, 0x73, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.Ingress)))
+	for za0001 := range z.Ingress {
+		o, err = z.Ingress[za0001].MarshalMsg(o)
+		if err != nil {
+			err = msgp.WrapError(err, "Ingress", za0001)
+			return
+		}
+	}
+	// string "Egress"
+	o = append(o, 0xa6, 0x45, 0x67, 0x72, 0x65, 0x73, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.Egress)))
+	for za0002 := range z.Egress {
+		o, err = z.Egress[za0002].MarshalMsg(o)
+		if err != nil {
+			err = msgp.WrapError(err, "Egress", za0002)
+			return
+		}
+	}
+	// string "CreateIndex"
+	o = append(o, 0xab, 0x43, 0x72, 0x65, 0x61, 0x74, 0x65, 0x49, 0x6e, 0x64, 0x65, 0x78)
+	o = msgp.AppendUint64(o, z.CreateIndex)
+	// string "ModifyIndex"
+	o = append(o, 0xab, 0x4d, 0x6f, 0x64, 0x69, 0x66, 0x79, 0x49, 0x6e, 0x64, 0x65, 0x78)
+	o = msgp.AppendUint64(o, z.ModifyIndex)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *NetworkPolicy) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Namespace":
+			z.Namespace, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Namespace")
+				return
+			}
+		case "Name":
+			z.Name, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Name")
+				return
+			}
+		case "Description":
+			z.Description, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Description")
+				return
+			}
+		case "Job":
+			z.Job, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Job")
+				return
+			}
+		case "Group":
+			z.Group, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Group")
+				return
+			}
+		case "Ingress":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Ingress")
+				return
+			}
+			if cap(z.Ingress) >= int(zb0002) {
+				z.Ingress = (z.Ingress)[:zb0002]
+			} else {
+				z.Ingress = make([]NetworkRule, zb0002)
+			}
+			for za0001 := range z.Ingress {
+				bts, err = z.Ingress[za0001].UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Ingress", za0001)
+					return
+				}
+			}
+		case "Egress":
+			var zb0003 uint32
+			zb0003, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Egress")
+				return
+			}
+			if cap(z.Egress) >= int(zb0003) {
+				z.Egress = (z.Egress)[:zb0003]
+			} else {
+				z.Egress = make([]NetworkRule, zb0003)
+			}
+			for za0002 := range z.Egress {
+				bts, err = z.Egress[za0002].UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Egress", za0002)
+					return
+				}
+			}
+		case "CreateIndex":
+			z.CreateIndex, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "CreateIndex")
+				return
+			}
+		case "ModifyIndex":
+			z.ModifyIndex, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ModifyIndex")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *NetworkPolicy) Msgsize() (s int) {
+	s = 1 + 10 + msgp.StringPrefixSize + len(z.Namespace) + 5 + msgp.StringPrefixSize + len(z.Name) + 12 + msgp.StringPrefixSize + len(z.Description) + 4 + msgp.StringPrefixSize + len(z.Job) + 6 + msgp.StringPrefixSize + len(z.Group) + 8 + msgp.ArrayHeaderSize
+	for za0001 := range z.Ingress {
+		s += z.Ingress[za0001].Msgsize()
+	}
+	s += 7 + msgp.ArrayHeaderSize
+	for za0002 := range z.Egress {
+		s += z.Egress[za0002].Msgsize()
+	}
+	s += 12 + msgp.Uint64Size + 12 + msgp.Uint64Size
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
 func (z *NetworkResource) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
@@ -14707,6 +14879,140 @@ func (z *NetworkResource) Msgsize() (s int) {
 	} else {
 		s += 1 + 8 + msgp.StringPrefixSize + len(z.Bandwidth.Ingress) + 7 + msgp.StringPrefixSize + len(z.Bandwidth.Egress)
 	}
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *NetworkRule) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 5
+	// string "Namespace"
+	o = append(o, 0x85, 0xa9, 0x4e, 0x61, 0x6d, 0x65, 0x73, 0x70, 0x61, 0x63, 0x65)
+	o = msgp.AppendString(o, z.Namespace)
+	// string "Job"
+	o = append(o, 0xa3, 0x4a, 0x6f, 0x62)
+	o = msgp.AppendString(o, z.Job)
+	// string "Group"
+	o = append(o, 0xa5, 0x47, 0x72, 0x6f, 0x75, 0x70)
+	o = msgp.AppendString(o, z.Group)
+	// string "CIDRs"
+	o = append(o, 0xa5, 0x43, 0x49, 0x44, 0x52, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.CIDRs)))
+	for za0001 := range z.CIDRs {
+		o = append(o, 0, 0)
+		zb0002 := len(o)
+		o, err = z.CIDRs[za0001].AppendBinary(o)
+		if err != nil {
+			err = msgp.WrapError(err, "CIDRs", za0001)
+			return
+		}
+		zb0002 = len(o) - zb0002
+		o = msgp.AppendBytesTwoPrefixed(o, zb0002)
+	}
+	// string "Ports"
+	o = append(o, 0xa5, 0x50, 0x6f, 0x72, 0x74, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.Ports)))
+	for za0002 := range z.Ports {
+		o = msgp.AppendUint16(o, z.Ports[za0002])
+	}
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *NetworkRule) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Namespace":
+			z.Namespace, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Namespace")
+				return
+			}
+		case "Job":
+			z.Job, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Job")
+				return
+			}
+		case "Group":
+			z.Group, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Group")
+				return
+			}
+		case "CIDRs":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "CIDRs")
+				return
+			}
+			if cap(z.CIDRs) >= int(zb0002) {
+				z.CIDRs = (z.CIDRs)[:zb0002]
+			} else {
+				z.CIDRs = make([]netip.Prefix, zb0002)
+			}
+			for za0001 := range z.CIDRs {
+				var zb0003 []byte
+				zb0003, bts, err = msgp.ReadBytesZC(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "CIDRs", za0001)
+					return
+				}
+				err = z.CIDRs[za0001].UnmarshalBinary(zb0003)
+				if err != nil {
+					err = msgp.WrapError(err, "CIDRs", za0001)
+					return
+				}
+			}
+		case "Ports":
+			var zb0004 uint32
+			zb0004, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Ports")
+				return
+			}
+			if cap(z.Ports) >= int(zb0004) {
+				z.Ports = (z.Ports)[:zb0004]
+			} else {
+				z.Ports = make([]uint16, zb0004)
+			}
+			for za0002 := range z.Ports {
+				z.Ports[za0002], bts, err = msgp.ReadUint16Bytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Ports", za0002)
+					return
+				}
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *NetworkRule) Msgsize() (s int) {
+	s = 1 + 10 + msgp.StringPrefixSize + len(z.Namespace) + 4 + msgp.StringPrefixSize + len(z.Job) + 6 + msgp.StringPrefixSize + len(z.Group) + 6 + msgp.ArrayHeaderSize + (len(z.CIDRs) * (msgp.BinaryAppenderSize)) + 6 + msgp.ArrayHeaderSize + (len(z.Ports) * (msgp.Uint16Size))
 	return
 }
 

@@ -35,6 +35,10 @@ func (g *TaskGroup) implies(c *Constraint) bool {
 		return comparison == "= true" && g.hasProvider("nomad")
 	case "${attr.consul.version}":
 		return comparison == "semver >= 1.8.0" && g.hasProvider("consul")
+	case "${attr.consul.grpc}":
+		return comparison == "> 0" && g.UsesConnect()
+	case "${attr.plugins.cni.version.consul-cni}":
+		return comparison == "semver >= 1.4.2" && g.UsesConnect()
 	case "${attr.consul.partition}":
 		return c.Operand == "=" && g.namesPartition(c.RTarget)
 	case "${attr.plugins.cni.version.bridge}", "${attr.plugins.cni.version.firewall}", "${attr.plugins.cni.version.host-local}",

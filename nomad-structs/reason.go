@@ -15,6 +15,7 @@ const (
 	ReasonClientOutdated       Reason = "ClientOutdated"
 	ReasonDriverNotReady       Reason = "DriverNotReady"
 	ReasonNodeForbids          Reason = "NodeForbids"
+	ReasonPolicyNotEnforced    Reason = "PolicyNotEnforced"
 	ReasonNetworkNotFound      Reason = "NetworkNotFound"
 	ReasonNetworkNotReady      Reason = "NetworkNotReady"
 	ReasonCIDRNotAvailable     Reason = "CIDRNotAvailable"

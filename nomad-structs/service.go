@@ -26,7 +26,7 @@ type Service struct {
 	OnUpdate          string            `hcl:"on_update"`
 	Checks            []*ServiceCheck   `hcl:"check,block"`
 	CheckRestart      *CheckRestart     `hcl:"check_restart,block"`
-	Connect           *ConsulConnect    `hcl:"connect,block"`
+	Connect           *ConsulConnect    `hcl:"connect,block" usable:"2"`
 	Meta              map[string]string `hcl:"meta,block"`
 	CanaryMeta        map[string]string `hcl:"canary_meta,block"`
 	TaggedAddresses   map[string]string `hcl:"tagged_addresses,block"`
@@ -101,6 +101,9 @@ func (s *Service) canonicalize(defaultName string) {
 	s.Provider = cmp.Or(s.Provider, "consul")
 	s.AddressMode = cmp.Or(s.AddressMode, "auto")
 	s.OnUpdate = cmp.Or(s.OnUpdate, "require_healthy")
+	if proxy := s.Proxy(); proxy != nil {
+		proxy.canonicalize()
+	}
 	canonicalizeEach(&s.Checks, func(c *ServiceCheck) {
 		c.OnUpdate = cmp.Or(c.OnUpdate, s.OnUpdate)
 		if from := s.CheckRestart; from != nil {

@@ -57,6 +57,8 @@ const (
 	CollectionWakesJob = 2
 	// DeletionMarks stores when each topic of events last had a deletion.
 	DeletionMarks = 2
+	// NetworkPolicies stores network policies, and keeps the groups that they cover off nodes that cannot enforce them.
+	NetworkPolicies = 2
 	// JobAdmission checks every new version of a job alike, whichever command makes it.
 	JobAdmission = 2
 )
