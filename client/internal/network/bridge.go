@@ -18,9 +18,9 @@ type Layout struct {
 	Subnets []netip.Prefix
 	// Cluster holds the ranges inside which there is no NAT.
 	Cluster []netip.Prefix `json:",omitempty"`
-	// Tunnel names the device through which the other nodes' blocks are reached, if one does.
-	Tunnel string `json:",omitempty"`
-	MTU    int    `json:",omitempty"`
+	// Tunnels name the devices through which the other nodes' blocks may be reached.
+	Tunnels []string `json:",omitempty"`
+	MTU     int      `json:",omitempty"`
 }
 
 // bridge keeps the subnets from changing under an allocation.

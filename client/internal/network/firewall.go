@@ -21,7 +21,7 @@ func (m *Manager) newFirewall() *firewall.Firewall {
 
 // Firewall returns the part of a layout that the rules depend on.
 func (l Layout) Firewall() firewall.Bridge {
-	return firewall.Bridge{Subnets: l.Subnets, Cluster: l.Cluster, Tunnel: l.Tunnel}
+	return firewall.Bridge{Subnets: l.Subnets, Cluster: l.Cluster, Tunnels: l.Tunnels}
 }
 
 func (m *Manager) shareLayout() {

@@ -63,7 +63,7 @@ type CNIReport struct {
 func (c *CNI) OwnsInterface(name string) bool { return c.servesBridge(name) || c.bridges[name] }
 
 func (c *CNI) servesBridge(name string) bool {
-	return name == c.Bridge.Device || name == c.Bridge.Tunnel()
+	return name == c.Bridge.Device || slices.Contains(c.Bridge.Tunnels(), name)
 }
 
 // candidate is a network on its way into a report.

@@ -33,8 +33,11 @@ func ParseSubnets(texts ...string) []netip.Prefix {
 	return subnets
 }
 
-// Tunnel names the device that carries the bridge's traffic to other nodes.
-func (b Bridge) Tunnel() string { return b.Device[:min(len(b.Device), 12)] + ".vx" }
+// Tunnels names the devices that may carry the bridge's traffic to other nodes: VXLAN's, and then WireGuard's two.
+func (b Bridge) Tunnels() []string {
+	stem := b.Device[:min(len(b.Device), 12)]
+	return []string{stem + ".vx", stem + ".w0", stem + ".w1"}
+}
 
 // LeaseDir is where host-local keeps the bridge's leases.
 func (b Bridge) LeaseDir() string {

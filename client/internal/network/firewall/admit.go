@@ -189,9 +189,10 @@ func (s shape) filterChains(v family) []ipChain {
 			fmt.Sprintf("-s %s -i %s -j ACCEPT", subnet, s.device),
 			fmt.Sprintf("-o %s -m conntrack --ctstate RELATED,ESTABLISHED,DNAT -j ACCEPT", s.device))
 		for _, cluster := range v.filter(s.bridge.Cluster) {
-			if s.bridge.Tunnel != "" {
-				allow = append(allow, fmt.Sprintf("-s %s -i %s -o %s -j ACCEPT", cluster, s.bridge.Tunnel, s.device))
-			} else {
+			for _, tunnel := range s.bridge.Tunnels {
+				allow = append(allow, fmt.Sprintf("-s %s -i %s -o %s -j ACCEPT", cluster, tunnel, s.device))
+			}
+			if len(s.bridge.Tunnels) == 0 {
 				allow = append(allow, fmt.Sprintf("-s %s -o %s -j ACCEPT", cluster, s.device))
 			}
 		}
@@ -258,15 +259,15 @@ func hasZone(device string) bool {
 	return err == nil
 }
 
-// admitInFirewalld puts the bridge and the tunnel into the zone trusted, until firewalld's next reload.
+// admitInFirewalld puts the bridge and the tunnels into the zone trusted, until firewalld's next reload.
 // firewalld refuses that for a device to which the operator has given a zone.
 func admitInFirewalld(ctx context.Context, s shape) error {
 	if !s.bridged || !onPath("firewall-cmd") || !firewalldBlocks(s) {
 		return nil
 	}
 	args := []string{"--zone=trusted", "--add-interface=" + s.device}
-	if s.bridge.Tunnel != "" {
-		args = append(args, "--add-interface="+s.bridge.Tunnel)
+	for _, tunnel := range s.bridge.Tunnels {
+		args = append(args, "--add-interface="+tunnel)
 	}
 	if _, err := run(ctx, "", "firewall-cmd", args...); err != nil {
 		return err

@@ -29,15 +29,27 @@ type Bridge struct {
 	Subnets []netip.Prefix
 	// Cluster holds the cluster network's ranges.
 	Cluster []netip.Prefix
-	// Tunnel names the device from which the other nodes' blocks arrive. Without one they are routed.
-	Tunnel string
+	// Tunnels name the devices from which the other nodes' blocks may arrive. Without any they are routed.
+	Tunnels []string
 }
 
 // Peers are the other nodes of the cluster network.
 type Peers struct {
 	Addresses []netip.Addr
-	// Tunnel is the zero value if there is none.
-	Tunnel Tunnel
+	// Tunnel and WireGuard are the zero value if there is none.
+	Tunnel    Tunnel
+	WireGuard WireGuard
+}
+
+// WireGuard describes the encrypted tunnels. They need no guard, since they admit only the peers' keys.
+type WireGuard struct {
+	// Device and Address are where their packets arrive, if that is known.
+	Device  string
+	Address netip.Addr
+	Ports   []uint16
+	// Sealed are the ranges to which nothing may leave but through the bridge or the devices in Through.
+	Sealed  []netip.Prefix
+	Through []string
 }
 
 // Tunnel describes the VXLAN packets that peers send to this node.
@@ -92,8 +104,9 @@ type shape struct {
 	device string
 	bridge Bridge
 	// bridged is set once an allocation has used the bridge. Until then, its name and subnets may be another's.
-	bridged bool
-	tunnel  Tunnel
+	bridged   bool
+	tunnel    Tunnel
+	wireGuard WireGuard
 	// subnets are those of the other networks that have had ports or NAT.
 	subnets []netip.Prefix
 }
@@ -162,8 +175,8 @@ func (f *Firewall) SetPeers(peers Peers) error {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.resuming = false
-	f.active = f.active || peers.Tunnel != Tunnel{}
-	f.shape.tunnel = peers.Tunnel
+	f.active = f.active || peers.Tunnel != Tunnel{} || len(peers.WireGuard.Ports) > 0
+	f.shape.tunnel, f.shape.wireGuard = peers.Tunnel, peers.WireGuard
 	if !slices.Equal(f.peers, peers.Addresses) {
 		f.peers = peers.Addresses
 		f.put(baseFeature, "peers", peerElements(peers.Addresses))
@@ -270,7 +283,8 @@ func (f *Firewall) Problem() error {
 // Foresee is Problem for a node that is not running. It changes nothing.
 func Foresee(device string, bridge Bridge, peers Peers) error {
 	f := New(Config{Device: device})
-	return f.obstacles.find(shape{device: device, bridge: bridge, tunnel: peers.Tunnel}, peers.Addresses, func(o obstacle) bool {
+	foreseen := shape{device: device, bridge: bridge, tunnel: peers.Tunnel, wireGuard: peers.WireGuard}
+	return f.obstacles.find(foreseen, peers.Addresses, func(o obstacle) bool {
 		return f.host.opens(o) && (!o.isFirewalld() || !hasZone(device))
 	})
 }

@@ -25,7 +25,7 @@ func newFirewall(t *testing.T) *Firewall {
 	})
 	f.SetBridge(Bridge{
 		Subnets: []netip.Prefix{netip.MustParsePrefix("10.96.1.0/24"), netip.MustParsePrefix("fd00:96:0:1::/64")},
-		Cluster: []netip.Prefix{netip.MustParsePrefix("10.96.0.0/16"), netip.MustParsePrefix("fd00:96::/56")}, Tunnel: "berth.vx",
+		Cluster: []netip.Prefix{netip.MustParsePrefix("10.96.0.0/16"), netip.MustParsePrefix("fd00:96::/56")}, Tunnels: []string{"berth.vx"},
 	})
 	return f
 }
@@ -46,7 +46,10 @@ func TestListingCanBeRestored(t *testing.T) {
 		return
 	}
 	f := newFirewall(t)
-	must.NoError(t, f.SetPeers(Peers{Addresses: []netip.Addr{netip.MustParseAddr("192.0.2.2")}, Tunnel: Tunnel{Port: 4789, ID: 4646}}))
+	must.NoError(t, f.SetPeers(Peers{
+		Addresses: []netip.Addr{netip.MustParseAddr("192.0.2.2")}, Tunnel: Tunnel{Port: 4789, ID: 4646},
+		WireGuard: WireGuard{Sealed: f.shape.bridge.Cluster, Through: []string{"berth.w0", "berth.w1"}},
+	}))
 	for i, pair := range [][2]string{{"10.1.0.2/24", "192.0.2.1"}, {"10.1.0.3/32", "0.0.0.0"}, {"fd00:1::2/64", "2001:db8::1"}, {"fd00:2::2/61", "::"}} {
 		other := bridged(pair[0], pair[1], 1000)
 		other[0].OnBridge, other[0].Masquerade, other[0].Proxied = false, true, true

@@ -34,8 +34,8 @@ type question struct {
 
 type blocked struct {
 	obstacle
-	// tunnel is set for the tunnel's port, and unset for forwarded traffic.
-	tunnel bool
+	// port is that of a tunnel, or 0 for forwarded traffic.
+	port uint16
 }
 
 // find leaves out the obstacles to forwarded traffic that opens accepts.
@@ -58,7 +58,7 @@ func (o *obstacles) find(s shape, peers []netip.Addr, opens func(obstacle) bool)
 	}
 	var problems []string
 	for _, b := range o.found {
-		if b.tunnel || !opens(b.obstacle) {
+		if b.port != 0 || !opens(b.obstacle) {
 			problems = append(problems, b.describe(s))
 		}
 	}
@@ -72,7 +72,7 @@ func firewalldBlocks(s shape) bool {
 	var own socket
 	defer own.close()
 	found, _ := search(&own, s, nil) // Its next change leads here again.
-	return slices.ContainsFunc(found, func(b blocked) bool { return b.isFirewalld() && !b.tunnel })
+	return slices.ContainsFunc(found, func(b blocked) bool { return b.isFirewalld() && b.port == 0 })
 }
 
 func search(from *socket, s shape, peers []netip.Addr) (found []blocked, err error) {
@@ -88,8 +88,10 @@ func search(from *socket, s shape, peers []netip.Addr) (found []blocked, err err
 		}
 		for _, base := range rules.filtersOn(nftables.ChainHookInput) {
 			passes := func(p packet) bool { return !rules.drops(base, p) }
-			if s.tunnel.Address.IsValid() && !slices.ContainsFunc(s.tunnel.packets(peers), passes) {
-				found = append(found, blocked{obstacle: obstacleOf(base), tunnel: true})
+			for _, tunnel := range s.tunnelPorts() {
+				if tunnel.Address.IsValid() && !slices.ContainsFunc(tunnel.packets(peers), passes) {
+					found = append(found, blocked{obstacle: obstacleOf(base), port: tunnel.Port})
+				}
 			}
 		}
 		return nil
@@ -99,17 +101,27 @@ func search(from *socket, s shape, peers []netip.Addr) (found []blocked, err err
 
 // forwardedPackets returns a first packet of each kind that an allocation on the bridge depends on.
 func (s shape) forwardedPackets() (packets []packet) {
+	own := append([]string{s.device}, s.bridge.Tunnels...)
 	for _, subnet := range s.bridge.Subnets {
 		allocation := subnet.Addr().Next().Next()
 		v := familyOf(allocation)
 		packets = append(packets,
-			packet{family: v, protocol: unix.IPPROTO_TCP, in: s.device, notOut: []string{s.device, s.bridge.Tunnel}, from: allocation},
+			packet{family: v, protocol: unix.IPPROTO_TCP, in: s.device, notOut: own, from: allocation},
 			packet{family: v, protocol: unix.IPPROTO_TCP, out: s.device, to: allocation, translated: true})
-		if s.bridge.Tunnel != "" {
-			packets = append(packets, packet{family: v, protocol: unix.IPPROTO_TCP, in: s.bridge.Tunnel, out: s.device, to: allocation})
+		for _, tunnel := range s.bridge.Tunnels {
+			packets = append(packets, packet{family: v, protocol: unix.IPPROTO_TCP, in: tunnel, out: s.device, to: allocation})
 		}
 	}
 	return packets
+}
+
+// tunnelPorts returns where the packets of each tunnel arrive.
+func (s shape) tunnelPorts() []Tunnel {
+	tunnels := []Tunnel{s.tunnel}
+	for _, port := range s.wireGuard.Ports {
+		tunnels = append(tunnels, Tunnel{Device: s.wireGuard.Device, Address: s.wireGuard.Address, Port: port})
+	}
+	return tunnels
 }
 
 func (t Tunnel) packets(peers []netip.Addr) (packets []packet) {
@@ -147,14 +159,14 @@ func (b blocked) describe(s shape) string {
 	case ofIptables:
 		where = fmt.Sprintf("chain %s of %s (table %s filter)", b.chain, v.iptables(), b.family)
 	}
-	if b.tunnel {
+	if b.port != 0 {
 		remedy := "accept it there from the other nodes"
 		if b.isFirewalld() {
-			remedy = fmt.Sprintf("open it with firewall-cmd --add-port=%d/udp, and again with --permanent", s.tunnel.Port)
+			remedy = fmt.Sprintf("open it with firewall-cmd --add-port=%d/udp, and again with --permanent", b.port)
 		} else if ofIptables {
-			remedy += fmt.Sprintf(", as with ufw allow %d/udp", s.tunnel.Port)
+			remedy += fmt.Sprintf(", as with ufw allow %d/udp", b.port)
 		}
-		return fmt.Sprintf("%s drops UDP port %d, the cluster network's tunnel: %s", where, s.tunnel.Port, remedy)
+		return fmt.Sprintf("%s drops UDP port %d, the cluster network's tunnel: %s", where, b.port, remedy)
 	}
 	remedy := fmt.Sprintf("add the rules 'iifname %[1]q accept' and 'oifname %[1]q accept' there", s.device)
 	if b.isFirewalld() {

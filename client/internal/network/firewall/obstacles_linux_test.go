@@ -28,7 +28,7 @@ func TestObstaclesAreNamed(t *testing.T) {
 	testenv.Program(t, "iptables")
 	bridge := Bridge{
 		Subnets: []netip.Prefix{netip.MustParsePrefix("10.96.1.0/24")},
-		Cluster: []netip.Prefix{netip.MustParsePrefix("10.96.0.0/16")}, Tunnel: "berth.vx",
+		Cluster: []netip.Prefix{netip.MustParsePrefix("10.96.0.0/16")}, Tunnels: []string{"berth.vx"},
 	}
 	peers := Peers{
 		Addresses: []netip.Addr{netip.MustParseAddr("192.0.2.2")},
@@ -83,6 +83,13 @@ func TestObstaclesAreNamed(t *testing.T) {
 			test.ErrorContains(t, err, c.want, test.Sprint(c.rules))
 		}
 	}
+
+	// The port that the next keys will use must be open too.
+	encrypted := Peers{WireGuard: WireGuard{Device: "uplink", Address: peers.Tunnel.Address, Ports: []uint16{4649, 4650}}}
+	sh(t, "nft flush ruleset; "+table("input", "drop", "udp dport 4649 accept;"))
+	must.ErrorContains(t, Foresee("berth", bridge, encrypted), "drops UDP port 4650")
+	sh(t, "nft flush ruleset; "+table("input", "drop", "udp dport 4649-4650 accept;"))
+	must.NoError(t, Foresee("berth", bridge, encrypted))
 
 	sh(t, "nft flush ruleset; iptables -P FORWARD DROP")
 	t.Setenv("PATH", t.TempDir())

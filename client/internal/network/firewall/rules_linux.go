@@ -67,6 +67,7 @@ func (s shape) chains() []chain {
 		}},
 		{"input", filter, nftables.ChainHookInput, afterOthersFilter, s.inputRules()},
 		{"forward", filter, nftables.ChainHookForward, afterOthersFilter, s.forwardRules()},
+		{"sealed", filter, nftables.ChainHookOutput, afterOthersFilter, s.sealRules(true)},
 		{"source_inside", nat, nftables.ChainHookPostrouting, beforeOthersSNAT, inEachFamily(s.insideRules)},
 		{"source_outside", nat, nftables.ChainHookPostrouting, afterOthersSNAT, inEachFamily(s.outsideRules)},
 	}
@@ -96,7 +97,25 @@ func (s shape) inputRules() (rules []rule) {
 	return append(rules, when(ipv4.only(), destination.within(loopback), not(inFrom("lo")), not(established), not(translated), drop))
 }
 
-func (s shape) forwardRules() (rules []rule) {
+// sealRules keep what is meant for an encrypted tunnel from taking another route, as it would while the tunnel is down.
+func (s shape) sealRules(fromHost bool) (rules []rule) {
+	elsewhere := when(not(outTo("lo")), not(outTo(s.device)))
+	for _, tunnel := range s.wireGuard.Through {
+		elsewhere = when(elsewhere, not(outTo(tunnel)))
+	}
+	for _, sealed := range s.wireGuard.Sealed {
+		v := familyOf(sealed.Addr())
+		leaks := when(v.only(), destination.within(sealed), elsewhere)
+		if fromHost { // A range that covers a node by mistake must not cut the two off from each other.
+			leaks = when(leaks, v.notIn(destination, peersSet))
+		}
+		rules = append(rules, when(leaks, drop))
+	}
+	return rules
+}
+
+func (s shape) forwardRules() []rule {
+	rules := s.sealRules(false)
 	if s.tunnel != (Tunnel{}) {
 		// NAT would give a task's packets this node's address, which its peers admit.
 		rules = append(rules, when(inFrom(s.device), carries(s.tunnel), drop))
@@ -126,9 +145,10 @@ func (s shape) toBridgeRules() []rule {
 	rules = append(rules, inEachFamily(func(v family) []rule {
 		rules := []rule{when(v.in(source, allocationsSet), accept)}
 		for _, cluster := range v.filter(s.bridge.Cluster) {
-			if s.bridge.Tunnel != "" {
-				rules = append(rules, when(source.within(cluster), inFrom(s.bridge.Tunnel), accept))
-			} else {
+			for _, tunnel := range s.bridge.Tunnels {
+				rules = append(rules, when(source.within(cluster), inFrom(tunnel), accept))
+			}
+			if len(s.bridge.Tunnels) == 0 {
 				rules = append(rules, when(source.within(cluster), accept), when(v.in(source, peersSet), accept))
 			}
 		}

@@ -145,7 +145,8 @@ func (o *Overlay) pass() int {
 	note(err)
 	note(o.changeLayout(layout))
 
-	if old := o.state.Tunnel; old != "" && old != layout.Tunnel && !o.deferred {
+	name := append(layout.Tunnels, "")[0]
+	if old := o.state.Tunnel; old != "" && old != name && !o.deferred {
 		if err := removeTunnel(old); err != nil {
 			note(err)
 		} else {
@@ -154,7 +155,7 @@ func (o *Overlay) pass() int {
 	}
 	build := under != nil && !o.deferred
 	if build && o.state.Tunnel == "" {
-		o.state.Tunnel = layout.Tunnel
+		o.state.Tunnel = name
 	}
 	note(o.save())
 	note(o.config.Bridge.Guard(o.peers(under)))
@@ -182,8 +183,8 @@ func (o *Overlay) wantedLayout() (network.Layout, *underlay, error) {
 	case t.Network.Backend != structs.ClusterBackendVXLAN:
 		return layout, nil, fmt.Errorf("this client does not know the cluster network's backend %q: upgrade it", t.Network.Backend)
 	}
-	layout.Tunnel, layout.MTU = cni.Bridge{Device: settings.BridgeName}.Tunnel(), o.state.Layout.MTU
-	under, err := findUnderlay(endpointOf(o.config.Node()), settings.BridgeName, layout.Tunnel)
+	layout.Tunnels, layout.MTU = cni.Bridge{Device: settings.BridgeName}.Tunnels(), o.state.Layout.MTU
+	under, err := findUnderlay(endpointOf(o.config.Node()), settings.BridgeName, layout.Tunnels[0])
 	if err == nil {
 		err = under.carries(t.Own)
 	}
@@ -257,12 +258,12 @@ func (o *Overlay) buildTunnel(layout network.Layout, under *underlay) error {
 		o.config.Log.Warn(plan.unreachable)
 	}
 	o.unreachable = plan.unreachable
-	err := applyTunnel(layout.Tunnel, plan, o.config.Log)
+	err := applyTunnel(layout.Tunnels[0], plan, o.config.Log)
 	if err != nil { // It may have been changed under the first try.
-		err = applyTunnel(layout.Tunnel, plan, o.config.Log)
+		err = applyTunnel(layout.Tunnels[0], plan, o.config.Log)
 	}
 	if err != nil {
-		return fmt.Errorf("tunnel %s: %w", layout.Tunnel, err)
+		return fmt.Errorf("tunnel %s: %w", layout.Tunnels[0], err)
 	}
 	return plan.problem
 }
