@@ -134,7 +134,7 @@ func serves(alloc *structs.Allocation) bool { return alloc.Phase() <= structs.Ph
 // putAlloc stores alloc in place of old, which may be nil.
 func (t *tx) putAlloc(old, alloc *structs.Allocation) {
 	alloc.ModifyIndex = t.index
-	row := t.editAccount(alloc.NodeID)
+	row := t.touchAccount(alloc.NodeID)
 	if old == nil || old.DesiredStatus != alloc.DesiredStatus || old.Job != alloc.Job ||
 		old.Withheld() != alloc.Withheld() || old.SkipShutdownDelay != alloc.SkipShutdownDelay || changesPart(old.Rollout, alloc.Rollout) ||
 		!structs.SameHostIPs(old.Ports, alloc.Ports) {
@@ -146,7 +146,7 @@ func (t *tx) putAlloc(old, alloc *structs.Allocation) {
 	}
 	allocs.put(t, alloc)
 	t.noteAlloc(alloc, AllocStored)
-	countAwaited(t.txn, old, alloc)
+	t.awaited.count(old, alloc)
 	if attaches(alloc) {
 		t.indexAttachments(old, alloc)
 	}

@@ -7,7 +7,7 @@ import (
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-//msgp:ignore awaitedRow awaitedKey
+//msgp:ignore awaitedRow awaitedKey awaitedChanges
 
 // awaitedAllocs counts the allocations that a deployment may wait for, so that showing
 // one reads none of them. Snapshots leave it out and recount.
@@ -49,16 +49,33 @@ func awaitedKeyOf(alloc *structs.Allocation) awaitedKey {
 	return awaitedKey{}
 }
 
-// countAwaited follows the replacement of old by alloc, either of which may be nil.
-func countAwaited(txn *table.Txn, old, alloc *structs.Allocation) {
-	if was, is := awaitedKeyOf(old), awaitedKeyOf(alloc); was != is {
-		was.add(txn, -1)
-		is.add(txn, +1)
+// awaitedChanges has what is yet to be added to the counts, so that a batch writes each of them once.
+type awaitedChanges map[awaitedKey]int
+
+// count follows the replacement of old by alloc, either of which may be nil.
+func (c awaitedChanges) count(old, alloc *structs.Allocation) {
+	was, is := awaitedKeyOf(old), awaitedKeyOf(alloc)
+	if was == is {
+		return
+	}
+	if was != (awaitedKey{}) {
+		c[was]--
+	}
+	if is != (awaitedKey{}) {
+		c[is]++
 	}
 }
 
+// store must precede any reading of the counts.
+func (c awaitedChanges) store(txn *table.Txn) {
+	for key, delta := range c {
+		key.add(txn, delta)
+	}
+	clear(c)
+}
+
 func (k awaitedKey) add(txn *table.Txn, delta int) {
-	if k == (awaitedKey{}) {
+	if delta == 0 {
 		return
 	}
 	row := &awaitedRow{k, k.countIn(txn) + delta}

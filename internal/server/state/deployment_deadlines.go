@@ -40,6 +40,7 @@ func (t *tx) enforceDeadlines(d *structs.Deployment, stamp Stamp) {
 		return
 	}
 	d = t.editDeployment(d, stamp.Time)
+	t.awaited.store(t.txn)
 	key, fails := DeploymentJob(d), false
 	for name, part := range d.TaskGroups {
 		switch {

@@ -118,7 +118,7 @@ func (t *tx) deleteAllocs(list []*structs.Allocation) {
 	for alloc := range released {
 		allocs.delete(t, alloc)
 		t.noteAlloc(alloc, AllocDeleted)
-		countAwaited(t.txn, alloc, nil)
+		t.awaited.count(alloc, nil)
 		t.noteCollected(AllocJob(alloc))
 	}
 	leaveCohorts(t.txn, released)

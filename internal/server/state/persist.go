@@ -234,16 +234,18 @@ func (t *Table[T]) loadWith(txn *table.Txn, encoded []byte, prepare func(*T) err
 
 // storeAllocs points each allocation at its version of its job, and fills their table.
 func (l *loader) storeAllocs(list []*structs.Allocation) error {
+	awaited := awaitedChanges{}
 	for _, alloc := range list {
 		alloc.Job = l.versions[versionKey{AllocJob(alloc), alloc.JobModifyIndex}]
 		if alloc.Job == nil {
 			return fmt.Errorf("it is damaged: allocation %s has no job", alloc.ID)
 		}
-		countAwaited(l.txn, nil, alloc)
+		awaited.count(nil, alloc)
 		for _, row := range attachmentsOf(alloc) {
 			attachments.Insert(l.txn, &row)
 		}
 	}
+	awaited.store(l.txn)
 	if err := allocs.Load(l.txn, list); err != nil {
 		return fmt.Errorf("it is damaged: %w", err)
 	}

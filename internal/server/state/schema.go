@@ -21,6 +21,9 @@ var allocs = declare(&Table[structs.Allocation]{
 		byJob:  func(a *structs.Allocation) []byte { return appendID(AllocJob(a).key(), a.ID) },
 		byNode: func(a *structs.Allocation) []byte { return appendID(nodeAllocsKey(a.NodeID, a.Released), a.ID) },
 	},
+	sameKeys: func(a, b *structs.Allocation) bool {
+		return AllocJob(a) == AllocJob(b) && a.NodeID == b.NodeID && a.Released == b.Released
+	},
 })
 
 var evals = declare(&Table[structs.Evaluation]{
@@ -34,7 +37,7 @@ var evals = declare(&Table[structs.Evaluation]{
 	},
 })
 
-// jobs and accounts are written once for a whole batch, so their changes are announced by editJob and editAccount.
+// jobs and accounts are written once for a whole batch, so their changes are announced by editJob and touchAccount.
 var jobs = declare(&Table[JobRecord]{
 	name: "jobs", frame: frameJob, topic: JobsTopic, keyedBy: namespaceAndName, events: jobEvents,
 	identify: func(r *JobRecord) (string, string) { return r.Summary.Namespace, r.Summary.JobID },

@@ -8,7 +8,7 @@ package state
 
 //go:generate go tool msgp -file . -o codec_gen.go -io=false -tests=false
 
-//msgp:ignore Store Snapshot Feed Changes Set Topic Entry Result Retention
+//msgp:ignore Store Snapshot Feed Changes Set Topic Entry Result Retention accountEdit
 
 import (
 	"maps"
@@ -81,7 +81,10 @@ func (s *Store) Apply(entries ...Entry) []*Result {
 
 func (s *Store) apply(txn *table.Txn, entries []Entry) []*Result {
 	before := &s.Snapshot().marks
-	tx := &tx{txn: txn, marks: *before, jobs: map[JobKey]*JobRecord{}, accounts: map[string]*accountRow{}}
+	tx := &tx{
+		txn: txn, marks: *before,
+		jobs: map[JobKey]*JobRecord{}, accounts: map[string]*accountEdit{}, awaited: awaitedChanges{},
+	}
 	results := make([]*Result, len(entries))
 	for i, entry := range entries {
 		tx.index = entry.Index
@@ -98,11 +101,12 @@ func (s *Store) apply(txn *table.Txn, entries []Entry) []*Result {
 	for _, record := range tx.jobs {
 		jobs.Insert(tx.txn, record)
 	}
-	for _, row := range tx.accounts {
-		if nodes.Get(tx.txn, idKey(row.nodeID)) != nil { // a purged node's allocations still change
-			accounts.Insert(tx.txn, row)
+	for id, edit := range tx.accounts {
+		if edit.stored || nodes.Get(tx.txn, idKey(id)) != nil { // a purged node's allocations still change
+			accounts.Insert(tx.txn, &edit.accountRow)
 		}
 	}
+	tx.awaited.store(tx.txn)
 
 	s.journal.addDeletions(tx.deletions)
 	for _, tables := range changeIndexes {
@@ -147,7 +151,8 @@ type tx struct {
 	// A batch changes these rows many times, so they are copied once and
 	// written at the end.
 	jobs     map[JobKey]*JobRecord
-	accounts map[string]*accountRow
+	accounts map[string]*accountEdit
+	awaited  awaitedChanges
 	// deployments has those that the current entry has changed, in that order.
 	deployments []*structs.Deployment
 
@@ -181,9 +186,16 @@ func (t *tx) editJob(key JobKey) *JobRecord {
 	return record
 }
 
+// accountEdit is a transaction's copy of a node's row.
+type accountEdit struct {
+	accountRow
+	stored bool // the table has the row, so its node exists
+	owned  bool // the account shares nothing with that row
+}
+
 func (t *tx) accountRow(nodeID string) *accountRow {
-	if row, ok := t.accounts[nodeID]; ok {
-		return row
+	if edit, ok := t.accounts[nodeID]; ok {
+		return &edit.accountRow
 	}
 	if row := accounts.Get(t.txn, idKey(nodeID)); row != nil {
 		return row
@@ -191,25 +203,32 @@ func (t *tx) accountRow(nodeID string) *accountRow {
 	return &accountRow{nodeID: nodeID}
 }
 
-// editAccount notes a change to a node's allocations, and returns its account for writing.
-func (t *tx) editAccount(nodeID string) *accountRow {
-	row, copied := t.accounts[nodeID]
+// touchAccount notes a change to a node's allocations, and returns its row, whose indexes may be written.
+func (t *tx) touchAccount(nodeID string) *accountEdit {
+	edit, copied := t.accounts[nodeID]
 	if !copied {
-		row = t.setAccount(nodeID, t.accountRow(nodeID).account.Clone())
+		t.topics.Add(NodeTopic(nodeID))
+		edit = &accountEdit{accountRow: accountRow{nodeID: nodeID}}
+		if row := accounts.Get(t.txn, idKey(nodeID)); row != nil {
+			edit.accountRow, edit.stored = *row, true
+		}
+		t.accounts[nodeID] = edit
 	}
-	row.allocsIndex = t.index
-	return row
+	edit.allocsIndex = t.index
+	return edit
+}
+
+// editAccount is touchAccount for a change to what the node's allocations hold.
+func (t *tx) editAccount(nodeID string) *ledger.Account {
+	edit := t.touchAccount(nodeID)
+	if !edit.owned {
+		edit.account, edit.owned = edit.account.Clone(), true
+	}
+	return &edit.account
 }
 
 // setAccount is editAccount for an account that is replaced, and so need not be copied.
-func (t *tx) setAccount(nodeID string, account ledger.Account) *accountRow {
-	row, copied := t.accounts[nodeID]
-	if !copied {
-		t.topics.Add(NodeTopic(nodeID))
-		row = new(*t.accountRow(nodeID))
-		t.accounts[nodeID] = row
-	}
-	row.account = account
-	row.allocsIndex = t.index
-	return row
+func (t *tx) setAccount(nodeID string, account ledger.Account) {
+	edit := t.touchAccount(nodeID)
+	edit.account, edit.owned = account, true
 }

@@ -26,7 +26,7 @@ func (t *tx) recharge(old, alloc, predecessor *structs.Allocation) {
 	if attaches(alloc) || predecessor != nil || old.Successor != "" {
 		t.recount(alloc.NodeID)
 	} else {
-		t.editAccount(alloc.NodeID).account.Remove(ledger.ChargeOf(old))
+		t.editAccount(alloc.NodeID).Remove(ledger.ChargeOf(old))
 	}
 }
 

@@ -20,7 +20,7 @@ import (
 // Commands write with put and delete, which announce the change. Insert and Remove do not: they
 // are for loading a snapshot, for derived rows, and for a change that no reader can see.
 type Table[T any] struct {
-	table.Rows[T]
+	*table.Rows[T]
 	name string
 
 	// identify returns a row's namespace, if it has one, and its name or ID. The primary key follows
@@ -28,6 +28,7 @@ type Table[T any] struct {
 	identify func(*T) (namespace, id string)
 	keyedBy  keyForm
 	indexes  table.Indexes[T]
+	sameKeys func(a, b *T) bool // see table.Rows.SameKeys
 
 	// frame marks the rows in a snapshot. Without one they follow from other rows, and loading recounts them.
 	frame frameKind
@@ -96,6 +97,7 @@ func declare[T any](t *Table[T]) *Table[T] {
 		panic("table " + t.name + " has the name or the frame of another")
 	}
 	t.Rows = table.New(t.name, t.indexes)
+	t.SameKeys = t.sameKeys
 	tablesByName[t.name] = t
 	allTables = append(allTables, t)
 	slices.SortFunc(allTables, func(a, b anyTable) int { return cmp.Compare(a.info().frame, b.info().frame) })
@@ -190,10 +192,11 @@ func (t *Table[T]) withIDPrefix(prefix string, scan func(key []byte) iter.Seq[*T
 
 // getByID looks up a UUID that may be malformed.
 func (t *Table[T]) getByID(txn *table.Txn, id string) *T {
-	if !uuid.Valid(id) {
+	key, possible := uuid.AppendPrefix(make([]byte, 0, len(rawID{})), id)
+	if !possible || len(key) != len(rawID{}) {
 		return nil
 	}
-	return t.Get(txn, idKey(id))
+	return t.Get(txn, key)
 }
 
 // getAll returns the rows that exist, given UUIDs that differ.

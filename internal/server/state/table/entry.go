@@ -9,38 +9,40 @@ import (
 	"github.com/tidwall/btree"
 )
 
-// entry is a row under its key in one index.
+// entry is a row's place under its key in one index.
 type entry struct {
-	// head is the first bytes of key. It settles most comparisons without a read of other memory.
+	// head is the first bytes of the key. It settles most comparisons without a read of other memory.
 	head uint64
-	key  string
-	// row is a *T of the Rows[T] that owns the index. With an interface every node would be a quarter
-	// larger, and with a type parameter the tree's code would be compiled once for each table.
-	row unsafe.Pointer
+	// start and length are the key. As a string it would make every node a third larger.
+	start  *byte
+	length uint32
+	place  place
 }
 
 // entryOf shares the bytes of key.
-func entryOf(key []byte, row unsafe.Pointer) entry {
+func entryOf(key []byte, at place) entry {
 	var head [8]byte
 	copy(head[:], key)
-	return entry{binary.BigEndian.Uint64(head[:]), unsafe.String(unsafe.SliceData(key), len(key)), row}
+	return entry{binary.BigEndian.Uint64(head[:]), unsafe.SliceData(key), uint32(len(key)), at}
 }
+
+func (e entry) key() string { return unsafe.String(e.start, e.length) }
 
 func (e entry) less(other entry) bool {
 	if e.head != other.head {
 		return e.head < other.head
 	}
-	return e.key < other.key
+	return e.key() < other.key()
 }
 
 func (e entry) compare(other entry) int {
 	if e.head != other.head {
 		return cmp.Compare(e.head, other.head)
 	}
-	return strings.Compare(e.key, other.key)
+	return strings.Compare(e.key(), other.key())
 }
 
-func (e entry) hasPrefix(prefix entry) bool { return strings.HasPrefix(e.key, prefix.key) }
+func (e entry) hasPrefix(prefix entry) bool { return strings.HasPrefix(e.key(), prefix.key()) }
 
 type tree = btree.BTreeG[entry]
 

@@ -1,8 +1,9 @@
-// Package table keeps rows in ordered indexes, which are copy-on-write B-trees, so that
-// a reader holds a version without a lock. It knows nothing of what the rows mean.
+// Package table keeps rows in arrays, under ordered indexes that are B-trees. Both are copied on
+// write, so that a reader holds a version without a lock. It knows nothing of what the rows mean.
 package table
 
 import (
+	"bytes"
 	"fmt"
 	"iter"
 	"maps"
@@ -21,7 +22,12 @@ type Indexes[T any] map[string]func(*T) []byte
 
 // Rows reads and writes one table. A stored row must not change in what its keys are made of.
 type Rows[T any] struct {
+	// SameKeys may be set, to spare the making of keys. It is asked about two rows with one
+	// primary key, and must report true only if all their other keys are equal too.
+	SameKeys func(a, b *T) bool
+
 	name    string
+	slot    int        // of its array in every Txn
 	indexes []index[T] // the primary one first
 }
 
@@ -31,20 +37,20 @@ type index[T any] struct {
 	keyOf func(*T) []byte
 }
 
-// slots counts the indexes of all tables.
-var slots atomic.Int32
+// These count all tables, and their indexes.
+var tableSlots, indexSlots atomic.Int32
 
 // New returns a table, which is empty in every Txn.
-func New[T any](name string, indexes Indexes[T]) Rows[T] {
-	rows := Rows[T]{name: name}
+func New[T any](name string, indexes Indexes[T]) *Rows[T] {
+	rows := &Rows[T]{name: name, slot: int(tableSlots.Add(1)) - 1}
 	secondary := slices.DeleteFunc(slices.Sorted(maps.Keys(indexes)), func(name string) bool { return name == ByID })
 	for _, name := range append([]string{ByID}, secondary...) {
-		rows.indexes = append(rows.indexes, index[T]{name, int(slots.Add(1)) - 1, indexes[name]})
+		rows.indexes = append(rows.indexes, index[T]{name, int(indexSlots.Add(1)) - 1, indexes[name]})
 	}
 	return rows
 }
 
-func (r Rows[T]) slotOf(index string) int {
+func (r *Rows[T]) slotOf(index string) int {
 	for i := range r.indexes {
 		if r.indexes[i].name == index {
 			return r.indexes[i].slot
@@ -54,64 +60,85 @@ func (r Rows[T]) slotOf(index string) int {
 }
 
 // Get returns the row with a primary key, or nil.
-func (r Rows[T]) Get(txn *Txn, key []byte) *T { return (*T)(txn.get(r.indexes[0].slot, key)) }
+func (r *Rows[T]) Get(txn *Txn, key []byte) *T {
+	row, _ := r.find(txn, r.indexes[0].slot, key)
+	return row
+}
 
 // Find returns the row with a key in an index, or nil.
-func (r Rows[T]) Find(txn *Txn, index string, key []byte) *T {
-	return (*T)(txn.get(r.slotOf(index), key))
+func (r *Rows[T]) Find(txn *Txn, index string, key []byte) *T {
+	row, _ := r.find(txn, r.slotOf(index), key)
+	return row
+}
+
+func (r *Rows[T]) find(txn *Txn, slot int, key []byte) (*T, place) {
+	e, found := txn.read(slot).Get(entryOf(key, 0))
+	if !found {
+		return nil, 0
+	}
+	return (*T)(txn.arrays[r.slot].get(e.place)), e.place
 }
 
 // Len returns the number of rows in an index.
-func (r Rows[T]) Len(txn *Txn, index string) int { return txn.read(r.slotOf(index)).Len() }
+func (r *Rows[T]) Len(txn *Txn, index string) int { return txn.read(r.slotOf(index)).Len() }
 
 // Scan yields the rows whose key in an index starts with prefix, in the order of those
 // keys. It does not see what is written while it runs.
-func (r Rows[T]) Scan(txn *Txn, index string, prefix []byte) iter.Seq[*T] {
+func (r *Rows[T]) Scan(txn *Txn, index string, prefix []byte) iter.Seq[*T] {
 	return func(yield func(*T) bool) {
-		slot, start := r.slotOf(index), entryOf(prefix, nil)
-		defer txn.endScan(slot)
-		txn.beginScan(slot).Ascend(start, func(e entry) bool { return e.hasPrefix(start) && yield((*T)(e.row)) })
+		slot, start := r.slotOf(index), entryOf(prefix, 0)
+		tree, rows := txn.beginScan(slot, r.slot)
+		defer txn.endScan(slot, r.slot)
+		tree.Ascend(start, func(e entry) bool { return e.hasPrefix(start) && yield((*T)(rows.get(e.place))) })
 	}
 }
 
 // From yields the rows whose key in an index is start or follows it or, in reverse, precedes it.
-func (r Rows[T]) From(txn *Txn, index string, start []byte, reverse bool) iter.Seq[*T] {
+func (r *Rows[T]) From(txn *Txn, index string, start []byte, reverse bool) iter.Seq[*T] {
 	return func(yield func(*T) bool) {
-		slot, visit := r.slotOf(index), func(e entry) bool { return yield((*T)(e.row)) }
-		defer txn.endScan(slot)
-		if tree := txn.beginScan(slot); reverse {
-			tree.Descend(entryOf(start, nil), visit)
+		slot := r.slotOf(index)
+		tree, rows := txn.beginScan(slot, r.slot)
+		defer txn.endScan(slot, r.slot)
+		visit := func(e entry) bool { return yield((*T)(rows.get(e.place))) }
+		if reverse {
+			tree.Descend(entryOf(start, 0), visit)
 		} else {
-			tree.Ascend(entryOf(start, nil), visit)
+			tree.Ascend(entryOf(start, 0), visit)
 		}
 	}
 }
 
 // Insert stores a row in place of any with its primary key.
-func (r Rows[T]) Insert(txn *Txn, row *T) {
+func (r *Rows[T]) Insert(txn *Txn, row *T) {
 	key := r.primaryKey(row)
-	replaced, _ := txn.write(r.indexes[0].slot).Set(entryOf(key, unsafe.Pointer(row)))
-	old := (*T)(replaced.row)
-	for _, index := range r.indexes[1:] {
-		if key := index.keyOf(row); key != nil {
-			if was, _ := txn.write(index.slot).Set(entryOf(key, unsafe.Pointer(row))); was.row == replaced.row {
-				continue // its key has not changed, or it is new
-			}
+	old, at := r.find(txn, r.indexes[0].slot, key)
+	if old == nil {
+		at = txn.writeArray(r.slot).add(unsafe.Pointer(row))
+		r.indexes[0].move(txn, at, nil, key)
+	} else {
+		txn.writeArray(r.slot).set(at, unsafe.Pointer(row))
+	}
+	if old == nil || r.SameKeys == nil || !r.SameKeys(old, row) {
+		for _, index := range r.indexes[1:] {
+			index.move(txn, at, index.keyOrNil(old), index.keyOf(row))
 		}
-		index.remove(txn, old)
 	}
 	r.track(txn, key, old, row)
 }
 
 // Load fills an empty table with rows whose primary keys differ. It sorts each index beside the others, which is
 // several times as fast as Insert for a large table, and tracks no changes.
-func (r Rows[T]) Load(txn *Txn, rows []*T) error {
+func (r *Rows[T]) Load(txn *Txn, rows []*T) error {
 	sorted := make([][]entry, len(r.indexes))
-	for i, index := range r.indexes { // on this goroutine, whose caller may recover from a row without a key
+	for i := range sorted {
 		sorted[i] = make([]entry, 0, len(rows))
-		for _, row := range rows {
+	}
+	array := txn.writeArray(r.slot)
+	for _, row := range rows { // on this goroutine, whose caller may recover from a row without a key
+		at := array.add(unsafe.Pointer(row))
+		for i, index := range r.indexes {
 			if key := index.keyOf(row); key != nil {
-				sorted[i] = append(sorted[i], entryOf(key, unsafe.Pointer(row)))
+				sorted[i] = append(sorted[i], entryOf(key, at))
 			}
 		}
 	}
@@ -133,19 +160,22 @@ func (r Rows[T]) Load(txn *Txn, rows []*T) error {
 }
 
 // Remove deletes the row with the primary key of the given one. It must exist.
-func (r Rows[T]) Remove(txn *Txn, row *T) {
+func (r *Rows[T]) Remove(txn *Txn, row *T) {
 	key := r.primaryKey(row)
-	removed, found := txn.write(r.indexes[0].slot).Delete(entryOf(key, nil))
+	removed, found := txn.write(r.indexes[0].slot).Delete(entryOf(key, 0))
 	if !found {
 		panic(fmt.Sprintf("table %s has no row %q to remove", r.name, key))
 	}
+	array := txn.writeArray(r.slot)
+	old := (*T)(array.get(removed.place))
+	array.set(removed.place, nil)
 	for _, index := range r.indexes[1:] {
-		index.remove(txn, (*T)(removed.row))
+		index.move(txn, removed.place, index.keyOf(old), nil)
 	}
-	r.track(txn, key, (*T)(removed.row), nil)
+	r.track(txn, key, old, nil)
 }
 
-func (r Rows[T]) primaryKey(row *T) []byte {
+func (r *Rows[T]) primaryKey(row *T) []byte {
 	key := r.indexes[0].keyOf(row)
 	if key == nil {
 		panic("a row of " + r.name + " has no primary key")
@@ -153,17 +183,27 @@ func (r Rows[T]) primaryKey(row *T) []byte {
 	return key
 }
 
-// remove takes a row, which may be nil, out of a secondary index.
-func (x index[T]) remove(txn *Txn, row *T) {
+func (x index[T]) keyOrNil(row *T) []byte {
 	if row == nil {
+		return nil
+	}
+	return x.keyOf(row)
+}
+
+// move follows a change in the key of the row in a place. Either key may be nil.
+func (x index[T]) move(txn *Txn, at place, from, to []byte) {
+	if from != nil && to != nil && bytes.Equal(from, to) {
 		return
 	}
-	if key := x.keyOf(row); key != nil {
-		txn.write(x.slot).Delete(entryOf(key, nil))
+	if from != nil {
+		txn.write(x.slot).Delete(entryOf(from, 0))
+	}
+	if to != nil {
+		txn.write(x.slot).Set(entryOf(to, at))
 	}
 }
 
-func (r Rows[T]) track(txn *Txn, key []byte, before, after *T) {
+func (r *Rows[T]) track(txn *Txn, key []byte, before, after *T) {
 	if txn.changed == nil {
 		return
 	}

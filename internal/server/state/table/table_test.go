@@ -4,8 +4,10 @@ import (
 	"maps"
 	"math/rand/v2"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
+	"unsafe"
 
 	"github.com/shoenig/test/must"
 )
@@ -123,6 +125,64 @@ func TestAScanDoesNotSeeItsOwnWrites(t *testing.T) {
 	}
 	must.True(t, slices.Equal(want, seen))
 	must.Eq(t, len(want), rows.Len(txn, ByID))
+}
+
+// Several levels of the array fill up, empty and fill again, beside versions that must stay as they are.
+func TestPlacesAreReusedAndEmptyBranchesDropped(t *testing.T) {
+	const count = branchSize*branchSize*2 + 5
+	random := rand.New(rand.NewPCG(3, 4))
+	values := make([]int, count)
+	var a array
+	a.detach()
+	for i := range values {
+		must.Eq(t, place(i), a.add(unsafe.Pointer(&values[i])))
+	}
+	before := a
+	a.detach()
+	freed := random.Perm(count)[:count/2]
+	for _, i := range freed {
+		a.set(place(i), nil)
+	}
+	slices.Sort(freed)
+	for _, i := range append(freed, count) {
+		added := unsafe.Pointer(new(int))
+		must.Eq(t, place(i), a.add(added))
+		must.True(t, added == a.get(place(i)))
+	}
+	for _, i := range random.Perm(count + 1) {
+		a.set(place(i), nil)
+	}
+	must.Nil(t, a.root)
+	must.Eq(t, 0, a.add(unsafe.Pointer(new(int))))
+	for i := range values {
+		must.True(t, unsafe.Pointer(&values[i]) == before.get(place(i)))
+	}
+}
+
+func TestAWriteThatChangesNoKeyCopiesNoIndex(t *testing.T) {
+	txn := new(Txn).Begin()
+	for i := range 2000 {
+		rows.Insert(txn, &row{strconv.Itoa(i), "group"})
+	}
+	before := txn.Commit()
+	txn = before.Begin()
+	changed := &row{"1000", "group"}
+	rows.Insert(txn, changed)
+	must.True(t, slices.Equal(before.trees, txn.trees))
+	must.True(t, changed == rows.Find(txn, byGroup, groupKey(changed)))
+	must.True(t, changed != rows.Find(before, byGroup, groupKey(changed)))
+}
+
+func TestAScanDoesNotSeeRowsThatReplaceItsOwn(t *testing.T) {
+	txn := new(Txn).Begin()
+	last := &row{id: "b"}
+	rows.Insert(txn, &row{id: "a"})
+	rows.Insert(txn, last)
+	var seen *row
+	for seen = range rows.Scan(txn, ByID, nil) {
+		rows.Insert(txn, &row{id: "b"})
+	}
+	must.True(t, seen == last)
 }
 
 func TestLoadRefusesARowTwice(t *testing.T) {
