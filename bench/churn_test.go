@@ -19,6 +19,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
+	"github.com/berth-scheduler/berth/bench/internal/rig"
 	"github.com/berth-scheduler/berth/internal/api"
 	apiclient "github.com/berth-scheduler/berth/internal/api/client"
 	"github.com/berth-scheduler/berth/internal/testenv"
@@ -117,10 +118,10 @@ func (g *gauge) judge(b *testing.B) float64 {
 	must.GreaterEq(b, parts, count, must.Sprint("the run is too short"))
 	fmt.Printf("%-24s", g.name) // a benchmark's log is cut after ten lines
 	for part := range parts {
-		fmt.Printf(" %8.1f", median(g.samples[part*count/parts:(part+1)*count/parts]))
+		fmt.Printf(" %8.1f", rig.Median(g.samples[part*count/parts:(part+1)*count/parts]))
 	}
 	fmt.Println()
-	before, after := median(g.samples[count/3:2*count/3]), median(g.samples[2*count/3:])
+	before, after := rig.Median(g.samples[count/3:2*count/3]), rig.Median(g.samples[2*count/3:])
 	if after > before*(1+allowedShare)+g.slack {
 		b.Errorf("%s does not level off: it went from %.1f to %.1f", g.name, before, after)
 	}

@@ -17,6 +17,7 @@ import (
 
 	"github.com/shoenig/test/must"
 
+	"github.com/berth-scheduler/berth/bench/internal/rig"
 	"github.com/berth-scheduler/berth/internal/api"
 	apiclient "github.com/berth-scheduler/berth/internal/api/client"
 	"github.com/berth-scheduler/berth/internal/ops/simnode"
@@ -44,7 +45,7 @@ func BenchmarkFailover(b *testing.B) {
 				slices.Sort(pauses)
 				b.Logf("pauses in seconds: %.2f", pauses)
 				report(b, map[string]float64{
-					"median-pause-s": pauses[len(pauses)/2], "worst-pause-s": slices.Max(pauses),
+					"median-pause-s": rig.Median(pauses), "worst-pause-s": slices.Max(pauses),
 					"worst-resume-s": slices.Max(resumes),
 				})
 			})

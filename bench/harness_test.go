@@ -78,9 +78,9 @@ func writeFile(b *testing.B, content []byte) string {
 }
 
 func startServers(b *testing.B, count int, heartbeatGrace string) *cluster {
-	c := &cluster{b: b, rpc: rig.RPCAddress}
+	c := &cluster{b: b, rpc: rig.Host(0).RPCAddress(0)}
 	for i := range count {
-		config := []byte(rig.ServerConfig(i, count, b.TempDir(), heartbeatGrace))
+		config := []byte(rig.Host(0).ServerConfig(i, count, b.TempDir(), heartbeatGrace))
 		c.servers = append(c.servers, spawn(b, berth, "agent", "-config", writeFile(b, config)))
 	}
 	c.until(func() bool { return c.try(http.MethodGet, "/v1/jobs", nil, nil) == nil })

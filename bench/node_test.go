@@ -16,6 +16,7 @@ import (
 	"github.com/shoenig/test/must"
 	"github.com/vishvananda/netlink"
 
+	"github.com/berth-scheduler/berth/bench/internal/rig"
 	"github.com/berth-scheduler/berth/internal/feature"
 	"github.com/berth-scheduler/berth/internal/testenv"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -55,7 +56,7 @@ func BenchmarkOnANode(b *testing.B) {
 				starts = append(starts, 1000*c.timeToStart(fmt.Sprint("touch-", i)))
 			}
 			up, down := c.timeBridged(50)
-			report(b, map[string]float64{"ms-to-start": median(starts), "s-50-up": up, "s-50-down": down})
+			report(b, map[string]float64{"ms-to-start": rig.Median(starts), "s-50-up": up, "s-50-down": down})
 		})
 	}
 }
@@ -74,7 +75,7 @@ func BenchmarkBridgeStart(b *testing.B) {
 			times[i] = append(times[i], up)
 		}
 	}
-	now, released := median(times[0]), median(times[1])
+	now, released := rig.Median(times[0]), rig.Median(times[1])
 	report(b, map[string]float64{"s-50-up": now, "s-50-up-release": released, "ratio": now / released})
 }
 

@@ -13,6 +13,7 @@ import (
 	"github.com/shoenig/test/must"
 	"github.com/vishvananda/netns"
 
+	"github.com/berth-scheduler/berth/bench/internal/rig"
 	"github.com/berth-scheduler/berth/internal/feature"
 	"github.com/berth-scheduler/berth/internal/testenv"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -74,7 +75,7 @@ func (c *cluster) timeConnection(dataDir, id string) float64 {
 		accepted.Close()
 		conn.Close()
 	}
-	return median(times)
+	return rig.Median(times)
 }
 
 func listenIn(b *testing.B, namespace, address string) net.Listener {

@@ -13,8 +13,6 @@ import (
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
-
 // BenchmarkSpread places 1,000 replicas on 10,000 nodes in 100 racks.
 func BenchmarkSpread(b *testing.B) {
 	racks := map[string]int{}

@@ -4,6 +4,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"hash/crc64"
 	"math/rand/v2"
@@ -40,33 +41,17 @@ const (
 	berthOnly                    // Nomad has nothing like it
 	few                          // each round leaves much behind, so there are at most three
 	once                         // a second round would not do the same
+	alone                        // the suite changes the network, so two systems cannot run at once
 )
 
-// repeat runs rounds for the budget. The first three get longer, so that one cold or disturbed round is rarely the median.
-func (r row) repeat(b *bench) {
-	most := 40
-	switch {
-	case r.traits&once != 0:
-		most = 1
-	case r.traits&few != 0:
-		most = 3
-	}
-	for start := time.Now(); b.round < most; b.round++ {
-		budget := b.options.budget
-		if b.round < 3 {
-			budget *= 3
-		}
-		if b.round > 0 && time.Since(start) > budget {
-			break
-		}
-		r.run(b)
-	}
-	b.check(len(b.samples) > 0, "the row times nothing")
-}
+// patience is how long a row waits for the agents to fall idle.
+const patience = 10 * time.Second
 
 // bench is what a row works with. Its methods end the row at the first error.
 type bench struct {
 	*rig.Cluster
+	alive   context.Context // ends when an agent does
+	broken  error           // why no more rows can run
 	options options
 	size    int
 
@@ -78,7 +63,11 @@ type bench struct {
 
 	// The row that is under way.
 	ctx     context.Context
+	end     context.CancelCauseFunc
+	left    time.Duration // of its limit
+	err     error
 	rand    *rand.Rand
+	turns   int
 	round   int
 	token   string // of the next page
 	samples []float64
@@ -93,23 +82,43 @@ func random(seed uint64, name string) *rand.Rand {
 	return rand.New(rand.NewPCG(seed, crc64.Checksum([]byte(name), crc64.MakeTable(crc64.ISO))))
 }
 
-func (b *bench) attempt(ctx context.Context, name string, work func(*bench)) (err error) {
-	var cancel context.CancelFunc
-	b.ctx, cancel = context.WithTimeout(ctx, b.options.timeout)
-	defer cancel()
+var errTimeout = errors.New("out of time")
+
+// begin starts a row, or the building or clearing of the setting. It lasts until b.end.
+func (b *bench) begin(name string, limit time.Duration) {
+	b.ctx, b.end = context.WithCancelCause(b.alive)
 	b.rand = random(b.options.seed, name)
-	b.round, b.token, b.samples = 0, "", nil
+	b.left, b.err = limit, nil
+	b.turns, b.round, b.token, b.samples = 0, 0, "", nil
+}
+
+// try does a part of what was begun, and sets b.err if that fails. Only these parts count against the limit.
+func (b *bench) try(work func(*bench)) {
+	start, end := time.Now(), b.end
+	timer := time.AfterFunc(b.left, func() { end(errTimeout) })
 	defer func() {
+		timer.Stop()
+		b.left -= time.Since(start)
 		switch cause := recover().(type) {
 		case nil:
 		case failure:
-			err = cause.error
+			b.err = cause.error
+			if ended := context.Cause(b.ctx); ended != nil && !errors.Is(b.err, ended) {
+				b.err = fmt.Errorf("%w: %w", b.err, ended)
+			}
 		default:
 			panic(cause)
 		}
 	}()
 	work(b)
-	return nil
+}
+
+// attempt does all of some work.
+func (b *bench) attempt(name string, limit time.Duration, work func(*bench)) error {
+	b.begin(name, limit)
+	defer b.end(nil)
+	b.try(work)
+	return b.err
 }
 
 func (b *bench) must(err error) {

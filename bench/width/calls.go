@@ -122,7 +122,7 @@ func (b *bench) timeCLI(format string, args ...any) []byte {
 
 func (b *bench) timeExit(code int, args ...string) []byte {
 	cmd := rig.Command(b.ctx, b.System.Program, args...)
-	cmd.Env = append(cmd.Env, "NOMAD_ADDR=http://"+rig.HTTPAddress, "NOMAD_TOKEN="+b.Token)
+	cmd.Env = append(cmd.Env, "NOMAD_ADDR=http://"+b.HTTPAddress(), "NOMAD_TOKEN="+b.Token)
 	var output, complaint bytes.Buffer
 	cmd.Stdout, cmd.Stderr = &output, &complaint
 	b.time(func() {

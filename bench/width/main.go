@@ -9,7 +9,6 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"log"
 	"math/rand/v2"
 	"os"
 	"regexp"
@@ -28,7 +27,7 @@ var suites = []suite{
 type options struct {
 	berth, nomad, rows, dir string
 	seed                    uint64
-	scale                   float64
+	scale, quantile         float64
 	budget, timeout         time.Duration
 	cpu, list, keep         bool
 }
@@ -42,8 +41,9 @@ func main() {
 	flag.Uint64Var(&o.seed, "seed", 0, "repeat the inputs of an earlier run (default: new ones)")
 	flag.Float64Var(&o.scale, "scale", 1, "multiply every size")
 	flag.DurationVar(&o.budget, "budget", 200*time.Millisecond, "repeat each row for about this long")
-	flag.DurationVar(&o.timeout, "timeout", 3*time.Minute, "limit for one row, or for building one setting")
+	flag.DurationVar(&o.timeout, "timeout", 30*time.Second, "limit for one row on one system; building a setting gets four times that")
 	flag.BoolVar(&o.cpu, "cpu", false, "show the CPU time of agents and commands, which a busy machine disturbs less")
+	flag.Float64Var(&o.quantile, "quantile", 0.5, "show this quantile of each row's rounds; on a busy machine, try 0.1")
 	flag.BoolVar(&o.keep, "keep", false, "keep data directories and logs")
 	flag.StringVar(&o.dir, "dir", os.TempDir(), "`directory` for data, on a real disk")
 	rig.Main(func(ctx context.Context) error { return run(ctx, o) })
@@ -62,8 +62,8 @@ func run(ctx context.Context, o options) error {
 		}
 		return nil
 	}
-	if o.berth == "" || o.scale <= 0 {
-		return errors.New("give -berth PATH, and a -scale above 0")
+	if o.berth == "" || o.scale <= 0 || o.quantile < 0 || o.quantile > 1 {
+		return errors.New("give -berth PATH, a -scale above 0, and a -quantile from 0 to 1")
 	}
 	systems, err := rig.Systems(rig.System{Name: "berth", Program: o.berth}, rig.System{Name: rig.Nomad, Program: o.nomad})
 	if err != nil {
@@ -80,12 +80,15 @@ func run(ctx context.Context, o options) error {
 	}
 	var lines []line
 	for _, s := range selected {
-		lines = append(lines, s.measure(ctx, o, systems)...)
-		if ctx.Err() != nil {
-			return errors.New("interrupted")
+		if ctx.Err() == nil {
+			lines = append(lines, s.measure(ctx, o, systems)...)
 		}
 	}
 	printTable(os.Stdout, o, lines)
+	printGaps(os.Stdout, lines)
+	if ctx.Err() != nil {
+		return errors.New("interrupted: the table has the rows so far")
+	}
 	if slices.ContainsFunc(lines, line.failed) {
 		return errors.New("some rows failed")
 	}
@@ -107,64 +110,4 @@ func selectRows(pattern string) (selected []suite, err error) {
 		return nil, fmt.Errorf("no row matches %q: see -list", pattern)
 	}
 	return selected, nil
-}
-
-// measure builds the suite's setting anew for each size and system, and runs the rows in it.
-func (s suite) measure(ctx context.Context, o options, systems []rig.System) []line {
-	small := max(1, int(float64(s.small)*o.scale*(0.9+0.2*random(o.seed, s.name).Float64())+0.5))
-	lines := make([]line, len(s.rows))
-	for i, r := range s.rows {
-		lines[i] = line{name: s.nameOf(r), traits: r.traits, sizes: fmt.Sprintf("%d and %d %s", small, 10*small, s.unit)}
-	}
-	for step, size := range []int{small, 10 * small} {
-		for column, system := range systems {
-			cells := map[int]*cell{}
-			for i, r := range s.rows {
-				if system.Name != rig.Nomad || (s.traits|r.traits)&berthOnly == 0 {
-					cells[i] = &lines[i].cells[column][step]
-					cells[i].failed = true // until it is measured
-				}
-			}
-			if len(cells) == 0 || ctx.Err() != nil {
-				continue
-			}
-			log.Printf("%s on %s: %d %s", s.name, system.Name, size, s.unit)
-			if err := s.runRows(ctx, o, system, size, cells); err != nil {
-				log.Printf("FAILED %s: %v", s.name, err)
-			}
-		}
-	}
-	return lines
-}
-
-// runRows fills in the cells, which are keyed by the positions of their rows.
-func (s suite) runRows(ctx context.Context, o options, system rig.System, size int, cells map[int]*cell) error {
-	cluster := rig.Options{Dir: o.dir, Keep: o.keep, Config: s.config}
-	if system.Name != rig.Nomad {
-		cluster.Config += "\n" + s.berthConfig
-	}
-	return rig.Run(ctx, system, cluster, func(ctx context.Context, c *rig.Cluster) error {
-		b := &bench{Cluster: c, options: o, size: size, keys: map[string][]string{}}
-		if err := b.attempt(ctx, s.name, s.build); err != nil {
-			return err
-		}
-		for i, r := range s.rows {
-			if cells[i] == nil {
-				continue
-			}
-			c.Settle(ctx, 5*time.Second)
-			if err := b.attempt(ctx, s.nameOf(r), r.repeat); err != nil {
-				log.Printf("FAILED %s: %v", s.nameOf(r), err)
-			} else {
-				*cells[i] = cell{seconds: rig.Median(b.samples)}
-			}
-			if ctx.Err() != nil {
-				return context.Cause(ctx)
-			}
-		}
-		if s.clear == nil {
-			return nil
-		}
-		return b.attempt(ctx, s.name, s.clear)
-	})
 }

@@ -4,6 +4,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -24,13 +25,16 @@ const (
 // cell is the median of one row, on one system, at one size. The zero value was not measured.
 type cell struct {
 	seconds float64
-	failed  bool
+	err     error
 }
 
 func (c cell) value() float64 { return cmp.Or(c.seconds, math.NaN()) }
 
 func (c cell) String() string {
-	if c.failed {
+	switch {
+	case errors.Is(c.err, errTimeout):
+		return "TIMEOUT"
+	case c.err != nil:
 		return "FAILED"
 	}
 	return rig.Number(1000 * c.value())
@@ -44,7 +48,7 @@ type line struct {
 }
 
 func (l line) failed() bool {
-	return slices.ContainsFunc(append(l.cells[0][:], l.cells[1][:]...), func(c cell) bool { return c.failed })
+	return slices.ContainsFunc(append(l.cells[0][:], l.cells[1][:]...), func(c cell) bool { return c.err != nil })
 }
 
 func (l line) growth() float64 { return l.cells[0][1].value() / l.cells[0][0].value() }
@@ -97,7 +101,11 @@ func printTable(out io.Writer, o options, lines []line) {
 	if o.cpu {
 		kind = "of CPU time"
 	}
-	fmt.Fprintf(out, "\nMedians in milliseconds %s; -seed %d; load average %.1f\n\n", kind, o.seed, rig.LoadAverage())
+	figures := "Medians"
+	if o.quantile != 0.5 {
+		figures = fmt.Sprintf("Quantile %g", o.quantile)
+	}
+	fmt.Fprintf(out, "\n%s in milliseconds %s; -seed %d; load average %.1f\n\n", figures, kind, o.seed, rig.LoadAverage())
 	w := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(w, "\tSmall\tLarge\tGrowth\tNomad small\tNomad large\tFactor\t")
 	for i, l := range lines {
@@ -111,4 +119,28 @@ func printTable(out io.Writer, o options, lines []line) {
 	w.Flush()
 	fmt.Fprintf(out, "\nFactor: Nomad's time over Berth's, at the worse size. SLOWER: under 1. close: under %d.\n", wantedFactor)
 	fmt.Fprintf(out, "GROWS: over %d, or over %d where the answer grows too. #1 is the widest gap.\n", flatGrowth, linearGrowth)
+}
+
+// printGaps lists the rows that miss a goal, by their factors.
+func printGaps(out io.Writer, lines []line) {
+	lines = slices.Clone(lines)
+	slices.SortStableFunc(lines, func(a, b line) int { return cmp.Compare(a.factor(), b.factor()) })
+	compared := slices.DeleteFunc(slices.Clone(lines), func(l line) bool { return math.IsNaN(l.factor()) })
+	fmt.Fprintf(out, "\n%d rows, %d of them beside Nomad\n", len(lines), len(compared))
+	for _, list := range []struct {
+		title  string
+		has    func(line) bool
+		figure func(line) float64
+	}{
+		{"Slower than Nomad", func(l line) bool { return l.factor() < 1 }, line.factor},
+		{"Faster, but not twice", func(l line) bool { return l.factor() >= 1 && l.factor() < wantedFactor }, line.factor},
+		{"Growing", func(l line) bool { return l.growth() > l.allowedGrowth() }, line.growth},
+		{"Failed or out of time", line.failed, line.factor},
+	} {
+		found := slices.DeleteFunc(slices.Clone(lines), func(l line) bool { return !list.has(l) })
+		fmt.Fprintf(out, "\n%s: %d\n", list.title, len(found))
+		for _, l := range found {
+			fmt.Fprintf(out, "  %-6s %s\n", rig.Number(list.figure(l)), l.name)
+		}
+	}
 }

@@ -29,7 +29,7 @@ var clusterSuite = suite{
 			jobs, allocs = append(jobs, job), allocs+job.Count
 		}
 		b.keep(rig.Placed, jobs...)
-		b.Settle(b.ctx, b.options.timeout/10)
+		b.Settle(b.ctx, patience)
 		b.expect("jobs", b.size)
 		b.expect("nodes", 2*b.size)
 		b.expect("allocations", allocs)
@@ -192,8 +192,17 @@ var clusterWrites = []row{
 		b.evaluated(b.put("jobs", job.Request()))
 		b.evaluated(b.call(http.MethodDelete, "job/"+job.ID, nil))
 		b.time(func() {
-			b.put("system/gc", nil)
-			watch(b, "jobs?prefix="+job.ID, func(jobs []entry) bool { return len(jobs) == 0 })
+			// Nomad answers before it collects, and at times passes over a job that has just ended.
+			b.until("the job to be collected", func() bool {
+				b.put("system/gc", nil)
+				route := "jobs?prefix=" + job.ID
+				r := b.get(route)
+				for before := ""; len(b.many(r)) > 0 && r.Index() != before; {
+					before = r.Index()
+					r = b.get(route + "&wait=1s&index=" + before)
+				}
+				return len(b.many(r)) == 0
+			})
 		})
 	}},
 	{"http/restore", linear | once, func(b *bench) {

@@ -25,7 +25,7 @@ const (
 
 // driverSuite starts and stops more and more tasks that need more of a real client than a process.
 var driverSuite = suite{
-	name: "drivers", small: 2, unit: "tasks at once",
+	name: "drivers", small: 2, unit: "tasks at once", traits: alone,
 	build: func(b *bench) {
 		b.must(rig.ClearNetwork(b.ctx))
 		configs := []string{fmt.Sprintf("client { cni_path = %q }", cmp.Or(os.Getenv("CNI_PATH"), "/opt/cni/bin:/usr/lib/cni"))}
@@ -84,7 +84,7 @@ var driverSuite = suite{
 
 // dockerSuite does the same with containers of an image that the node has.
 var dockerSuite = suite{
-	name: "docker", small: 1, unit: "containers at once",
+	name: "docker", small: 1, unit: "containers at once", traits: alone,
 	build: func(b *bench) {
 		b.must(rig.ClearNetwork(b.ctx))
 		b.must(b.StartDocker(b.ctx, busybox))

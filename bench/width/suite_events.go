@@ -82,7 +82,7 @@ func (b *bench) subscribe(query string) []*bufio.Reader {
 		}
 		return err
 	})
-	b.Settle(b.ctx, b.options.timeout/10)
+	b.Settle(b.ctx, patience)
 	return streams
 }
 
@@ -114,6 +114,6 @@ func (b *bench) block(route, text string) *errgroup.Group {
 			return err
 		})
 	}
-	b.Settle(ctx, b.options.timeout/10)
+	b.Settle(ctx, patience)
 	return &waiting
 }

@@ -45,14 +45,14 @@ var waitingSuite = suite{
 		{"client/node-joins-cpu", few, func(b *bench) {
 			node, before := b.nextNode(), b.CPU()
 			b.must(b.AddPassive(b.ctx, node))
-			b.Settle(b.ctx, b.options.timeout/10)
+			b.Settle(b.ctx, patience)
 			b.samples = append(b.samples, (b.CPU() - before).Seconds())
 			b.must(b.CheckNodes(b.ctx, len(b.nodes)))
 		}},
 		{"http/small-job-after-a-join", few, func(b *bench) {
 			b.must(b.AddPassive(b.ctx, b.nextNode()))
 			b.timePlacing(b.newJob(1))
-			b.Settle(b.ctx, b.options.timeout/10)
+			b.Settle(b.ctx, patience)
 		}},
 	},
 }
@@ -91,10 +91,17 @@ var preemptionSuite = suite{
 			b.behind(func(ctx context.Context) error { return b.send(ctx, "job/"+job.ID+"/plan", job.Request()) })
 		}},
 		{"http/preempt-five", linear | few, func(b *bench) {
+			// These nodes never confirm that a victim has ended. Nomad then evicts again for the room that it
+			// still takes, so each round keeps off the nodes of earlier ones.
+			job := b.victimSized(5, 90)
+			job.Group = object{"Constraints": avoiding(b.names...)}
 			before := len(b.live(b.jobs[0].ID))
-			b.timePlacing(b.victimSized(5, 90))
+			b.timePlacing(job)
 			same(b, "victims", before-len(b.live(b.jobs[0].ID)), 5)
-			b.Settle(b.ctx, b.options.timeout/10)
+			for _, alloc := range b.live(job.ID) {
+				b.names = append(b.names, alloc.NodeID)
+			}
+			b.Settle(b.ctx, patience)
 		}},
 	},
 }
@@ -102,8 +109,15 @@ var preemptionSuite = suite{
 func (b *bench) victimSized(count, priority int) rig.Job {
 	job := b.newJob(count)
 	job.MemoryMB, job.Priority = victimMB, priority
-	job.Top = object{"Constraints": []object{{"LTarget": "${node.unique.id}", "Operand": "!=", "RTarget": b.nodes[0].ID}}}
+	job.Top = object{"Constraints": avoiding(b.nodes[0].ID)}
 	return job
+}
+
+func avoiding(nodes ...string) (constraints []object) {
+	for _, id := range slices.Compact(slices.Sorted(slices.Values(nodes))) {
+		constraints = append(constraints, object{"LTarget": "${node.unique.id}", "Operand": "!=", "RTarget": id})
+	}
+	return constraints
 }
 
 // activeSuite has simulated nodes report what they run. Nomad has no such nodes.

@@ -18,14 +18,16 @@ import (
 	"golang.org/x/sync/errgroup"
 )
 
-// Compression is off: on loopback it would only cost the server CPU time.
-var web = &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 1024, DisableCompression: true}}
+var web = &transport{idle: map[string][]*connection{}}
 
 // Object is a JSON object to send.
 type Object = map[string]any
 
 // API calls the first server. A route is relative to /v1, unless it starts with a slash.
-type API struct{ Token string }
+type API struct {
+	Host
+	Token string
+}
 
 // Response is a whole answer.
 type Response struct {
@@ -53,16 +55,19 @@ func (a API) Open(ctx context.Context, method, route string, in any) (*http.Resp
 	if !path.IsAbs(route) {
 		route = "/v1/" + route
 	}
-	request, err := http.NewRequestWithContext(ctx, method, "http://"+HTTPAddress+route, bytes.NewReader(body))
+	request, err := http.NewRequestWithContext(ctx, method, "http://"+a.HTTPAddress()+route, bytes.NewReader(body))
 	if err != nil {
 		return nil, err
 	}
 	if a.Token != "" {
 		request.Header.Set("X-Nomad-Token", a.Token)
 	}
-	response, err := web.Do(request)
-	if err != nil || response.StatusCode < http.StatusMultipleChoices {
-		return response, err
+	response, err := web.RoundTrip(request)
+	if err != nil {
+		return nil, fmt.Errorf("%s %s: %w", method, route, err)
+	}
+	if response.StatusCode < http.StatusMultipleChoices {
+		return response, nil
 	}
 	defer response.Body.Close()
 	text, _ := io.ReadAll(response.Body) // the status says enough

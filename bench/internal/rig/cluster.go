@@ -44,6 +44,7 @@ func Systems(given ...System) (found []System, err error) {
 
 // Options describe a cluster. By default it is one server, whose nodes need no heartbeats.
 type Options struct {
+	Host           Host
 	Servers        int
 	HeartbeatGrace string
 	Config         string // a further file for each server
@@ -65,7 +66,7 @@ type Cluster struct {
 
 // Run gives use a new cluster that has a leader, and then removes it. If a process ends meanwhile, so does the context.
 func Run(ctx context.Context, system System, options Options, use func(context.Context, *Cluster) error) (err error) {
-	c := &Cluster{System: system}
+	c := &Cluster{API: API{Host: options.Host}, System: system}
 	ctx, c.died = context.WithCancelCause(ctx)
 	defer c.died(nil)
 	if c.Dir, err = makeDir(cmp.Or(options.Dir, os.TempDir())); err != nil {
@@ -79,7 +80,7 @@ func Run(ctx context.Context, system System, options Options, use func(context.C
 	}()
 	count := max(options.Servers, 1)
 	for slot := range count {
-		config := ServerConfig(slot, count, c.DataDir(slot), cmp.Or(options.HeartbeatGrace, "1h"))
+		config := c.ServerConfig(slot, count, c.DataDir(slot), cmp.Or(options.HeartbeatGrace, "1h"))
 		if err := c.startAgent(config, options.Config); err != nil {
 			return err
 		}
@@ -131,7 +132,7 @@ func (c *Cluster) remove(keep bool) {
 	if c.stopDocker != nil {
 		c.stopDocker()
 	}
-	web.CloseIdleConnections()
+	web.forget(c.HTTPAddress())
 	mounts, _ := filepath.Glob(c.Dir + "/data-*/alloc*/*/*/*") // tasks' secrets are mounted there
 	for _, path := range mounts {
 		_ = syscall.Unmount(path, syscall.MNT_DETACH) // most are plain directories
@@ -196,6 +197,7 @@ func (c *Cluster) awaitLeader(ctx context.Context) error {
 // Crash kills the only server and starts it again. It returns how long the jobs' allocations took to come back.
 func (c *Cluster) Crash(ctx context.Context, jobs []Job) (time.Duration, error) {
 	c.Servers[0].Kill()
+	web.forget(c.HTTPAddress())
 	start := time.Now()
 	if err := c.Servers[0].start(c.System.Program, c.died); err != nil {
 		return 0, err
@@ -212,7 +214,7 @@ func (c *Cluster) Crash(ctx context.Context, jobs []Job) (time.Duration, error) 
 // Each of more is a further file of its configuration.
 func (c *Cluster) StartClient(ctx context.Context, more ...string) error {
 	slot := len(c.agents)
-	if err := c.startAgent(append([]string{agentConfig(slot, c.DataDir(slot)) + clientConfig}, more...)...); err != nil {
+	if err := c.startAgent(append([]string{c.agentConfig(slot, c.DataDir(slot)) + c.clientConfig()}, more...)...); err != nil {
 		return err
 	}
 	return c.awaitNodes(ctx, 1)
@@ -228,7 +230,7 @@ func (c *Cluster) CPU() (sum time.Duration) {
 
 // Settle waits until the agents are nearly idle, or for at most a limit, so that earlier work is not charged to the next.
 func (c *Cluster) Settle(ctx context.Context, limit time.Duration) {
-	const period = 50 * time.Millisecond
+	period := min(50*time.Millisecond, limit/20) // a short limit is for a quick look
 	for deadline := time.Now().Add(limit); ctx.Err() == nil && time.Now().Before(deadline); {
 		before := c.CPU()
 		time.Sleep(period)

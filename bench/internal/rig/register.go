@@ -21,7 +21,7 @@ func (c *Cluster) AddPassive(ctx context.Context, nodes []Node) error {
 	if c.System.Name == Nomad {
 		connections := min(len(nodes), 32)
 		return Each(ctx, connections, connections, func(ctx context.Context, first int) error {
-			return registerOverRPC(ctx, nodes, first, connections)
+			return c.registerOverRPC(ctx, nodes, first, connections)
 		})
 	}
 	path := filepath.Join(c.Dir, "nodes.jsonl")
@@ -37,7 +37,7 @@ func (c *Cluster) AddPlainPassive(ctx context.Context, count int) error {
 }
 
 func (c *Cluster) simulatePassive(ctx context.Context, flag, value string) error {
-	cmd := Command(ctx, c.System.Program, "node", "simulate", "-servers", RPCAddress, "-passive", flag, value)
+	cmd := Command(ctx, c.System.Program, "node", "simulate", "-servers", c.RPCAddress(0), "-passive", flag, value)
 	if output, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("node simulate: %w\n%s", err, output)
 	}
@@ -48,7 +48,7 @@ func (c *Cluster) simulatePassive(ctx context.Context, flag, value string) error
 func (c *Cluster) AddActive(ctx context.Context, count int) error {
 	var servers []string // real nodes spread over all, and any of them can sign
 	for slot := range c.Servers {
-		servers = append(servers, fmt.Sprint("127.0.0.1:", 4647+10*slot))
+		servers = append(servers, c.RPCAddress(slot))
 	}
 	if _, err := c.spawn("node", "simulate", "-servers", strings.Join(servers, ","), "-count", strconv.Itoa(count)); err != nil {
 		return err
@@ -83,8 +83,8 @@ func (a API) awaitNodes(ctx context.Context, count int) error {
 
 // registerOverRPC registers every step'th node over one Nomad RPC connection:
 // a byte that selects the protocol, then a msgpack header and body each way.
-func registerOverRPC(ctx context.Context, nodes []Node, first, step int) error {
-	conn, err := new(net.Dialer).DialContext(ctx, "tcp", RPCAddress)
+func (h Host) registerOverRPC(ctx context.Context, nodes []Node, first, step int) error {
+	conn, err := new(net.Dialer).DialContext(ctx, "tcp", h.RPCAddress(0))
 	if err != nil {
 		return err
 	}
