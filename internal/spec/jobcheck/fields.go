@@ -52,7 +52,7 @@ var blocks = map[reflect.Type]fields{
 		whole: "VolumeMounts CSIPluginConfig Consul ScalingPolicies",
 		refused: map[string]string{
 			"Vault": useVariables, "Secrets": useVariables,
-			"Kind":     "it marks a proxy of Consul Connect, and Berth has no service mesh",
+			"Kind":     "it marks a proxy or gateway of Consul, which Berth does not use",
 			"Schedule": "start the work from a periodic job",
 		},
 	},

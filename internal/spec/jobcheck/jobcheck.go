@@ -25,6 +25,7 @@ const (
 func Admit(job *structs.Job) (warnings []*structs.JobProblem, err error) {
 	job.Canonicalize()
 	job.DropImpliedConstraints()
+	adaptConnect(job)
 	addDefaultUpdate(job)
 	if size := job.Msgsize(); size > MaxSize {
 		return nil, fmt.Errorf("the job takes %d MiB, and the limit is %d: move large values out of it", size>>20, MaxSize>>20)

@@ -11,11 +11,7 @@ import (
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-const (
-	noConsul = " has no effect: Berth does not use Consul"
-	noMesh   = " needs Consul Connect, and Berth has no service mesh: remove it, and find the other services " +
-		`through DNS or a template's "nomadService" function`
-)
+const noConsul = " has no effect: Berth does not use Consul"
 
 // services warns once for the job of services that were meant for Consul.
 func (r *review) services() {
@@ -47,12 +43,9 @@ func isDefaultCluster(name string) bool { return name == "" || name == "default"
 
 func (r *review) service(group *structs.TaskGroup, task *structs.Task, s *structs.Service) {
 	if s.Connect != nil {
-		r.refuse(s.Connect, `the "connect" block`+noMesh)
-		return
+		r.connect(group, s)
 	}
-	if s.Kind != "" {
-		r.refuse(&s.Kind, `the "kind" setting`+noMesh)
-	}
+	r.refuseIf(s.Kind != "", &s.Kind, `the "kind" setting marks a proxy or gateway of Consul, which Berth does not use: remove it`)
 	r.warnIf(!isDefaultCluster(s.Cluster), &s.Cluster, `the "cluster" setting`+noConsul)
 	r.warnIf(s.EnableTagOverride, &s.EnableTagOverride, `the "enable_tag_override" setting`+noConsul)
 	r.warnIf(len(s.TaggedAddresses) > 0, &s.TaggedAddresses, `the "tagged_addresses" block`+noConsul)
@@ -75,12 +68,17 @@ func (r *review) warnIf(applies bool, field any, message string) {
 	}
 }
 
+func (r *review) refuseIf(applies bool, field any, message string) {
+	if applies {
+		r.refuse(field, message)
+	}
+}
+
 // endpoint refuses an address or a port that no node could find. task may be nil.
 func (r *review) endpoint(group *structs.TaskGroup, task *structs.Task, mode, label *string) {
 	networks := group.Networks
-	addressed := len(networks) > 0 && networks[0].Mode != structs.NetworkModeHost && networks[0].Mode != structs.NetworkModeNone
 	switch {
-	case addressed:
+	case group.HasOwnNetwork():
 	case strings.HasPrefix(*mode, "alloc"):
 		r.refuse(mode, fmt.Sprintf(`address_mode = %q needs a group with an address of its own: `+
 			`use the network mode "bridge", "cni/<name>" or "eni", or remove it`, *mode))
@@ -93,18 +91,15 @@ func (r *review) endpoint(group *structs.TaskGroup, task *structs.Task, mode, la
 	if _, err := strconv.ParseUint(cmp.Or(*label, "0"), 10, 16); err == nil || strings.Contains(*label, "${") {
 		return
 	}
-	for _, network := range networks {
-		ports := slices.Concat(network.ReservedPorts, network.DynamicPorts)
-		if slices.ContainsFunc(ports, func(p structs.Port) bool { return p.Label == *label }) {
-			return
-		}
+	if slices.ContainsFunc(networks, func(network *structs.NetworkResource) bool { return hasPort(network, *label) }) {
+		return
 	}
 	r.refuse(label, fmt.Sprintf("group %q has no port %q: "+
 		"add it to the group's network block, or give a number up to 65535", group.Name, *label))
 }
 
 func (r *review) check(group *structs.TaskGroup, task *structs.Task, s *structs.Service, c *structs.ServiceCheck) {
-	r.warnIf(c.Expose, &c.Expose, `the "expose" setting has no effect: there is no mesh proxy in the way`)
+	r.warnIf(c.Expose && s.Connect == nil, &c.Expose, `the "expose" setting has no effect without a "connect" block`)
 	r.warnIf(c.Advertise != "", &c.Advertise, `the "advertise" setting`+noConsul)
 	if c.TaskName != "" && group.LookupTask(c.TaskName) == nil {
 		r.refuse(&c.TaskName, fmt.Sprintf("the check names task %q, which group %q does not have", c.TaskName, group.Name))

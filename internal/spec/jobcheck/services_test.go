@@ -34,18 +34,17 @@ func TestServicesThatCannotWorkAreRefused(t *testing.T) {
 		return &structs.Service{PortLabel: port, Checks: []*structs.ServiceCheck{&c}}
 	}
 	for want, service := range map[string]*structs.Service{
-		`the "connect" block needs Consul Connect`: {Connect: &structs.ConsulConnect{Native: true}},
-		`has no port "https"`:                      {PortLabel: "https"},
-		`has no port "70000"`:                      {PortLabel: "70000"},
-		"an address of its own":                    {AddressMode: "alloc"},
-		"move the service into":                    {AddressMode: "driver"},
-		"remove one of them":                       {AddressMode: "host", Address: "web.example"},
-		"a weight must be":                         {Weights: &structs.ServiceWeights{Passing: -1}},
-		"needs a port":                             checked("", structs.ServiceCheck{Type: "tcp"}),
-		"name one with task":                       checked("", structs.ServiceCheck{Type: "script", Command: "true"}),
-		`names task "u"`:                           checked("http", structs.ServiceCheck{Type: "tcp", TaskName: "u"}),
-		"protocol must be":                         checked("http", structs.ServiceCheck{Type: "http", Path: "/", Protocol: "ftp"}),
-		"path must be relative":                    checked("http", structs.ServiceCheck{Type: "http", Path: "http://web.example/"}),
+		`has no port "https"`:   {PortLabel: "https"},
+		`has no port "70000"`:   {PortLabel: "70000"},
+		"an address of its own": {AddressMode: "alloc"},
+		"move the service into": {AddressMode: "driver"},
+		"remove one of them":    {AddressMode: "host", Address: "web.example"},
+		"a weight must be":      {Weights: &structs.ServiceWeights{Passing: -1}},
+		"needs a port":          checked("", structs.ServiceCheck{Type: "tcp"}),
+		"name one with task":    checked("", structs.ServiceCheck{Type: "script", Command: "true"}),
+		`names task "u"`:        checked("http", structs.ServiceCheck{Type: "tcp", TaskName: "u"}),
+		"protocol must be":      checked("http", structs.ServiceCheck{Type: "http", Path: "/", Protocol: "ftp"}),
+		"path must be relative": checked("http", structs.ServiceCheck{Type: "http", Path: "http://web.example/"}),
 	} {
 		_, err := checkServices(t, service)
 		test.ErrorContains(t, err, want)

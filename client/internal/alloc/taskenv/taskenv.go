@@ -57,6 +57,7 @@ func Build(in Input) *Env {
 	e.addAllocation(in)
 	e.addNetworks(in.Networks)
 	e.addPorts(in)
+	e.addUpstreams(in.Alloc.Group())
 	meta := map[string]string{}
 	if parameterized := in.Alloc.Job.ParameterizedJob; parameterized != nil {
 		for _, key := range parameterized.MetaOptional {
@@ -67,12 +68,14 @@ func Build(in Input) *Env {
 	maps.Copy(meta, in.Alloc.Group().Meta)
 	if in.Task == nil {
 		e.addMeta(meta)
+		e.addUpstreams(in.Alloc.Group())
 		return e
 	}
 	e.addTask(in)
 	maps.Copy(e.Own, in.Tokens)
 	maps.Copy(meta, in.Task.Meta)
 	e.addMeta(meta)
+	e.addUpstreams(in.Alloc.Group()) // for those that meta names
 	e.addJobVariables(in.Task.Env, in.Rendered)
 	maps.Copy(e.Own, in.Rendered)
 	return e
