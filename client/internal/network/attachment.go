@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"sync"
 
+	"github.com/berth-scheduler/berth/client/internal/network/balancer"
 	"github.com/berth-scheduler/berth/internal/resource/cni"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -30,7 +31,8 @@ type Attachment struct {
 	// Networks is in the order of set-up, and empty in mode none.
 	Networks []Network `json:",omitempty"`
 	// NameServers are set if the namespace cannot reach the host's, and take their place.
-	NameServers []netip.Addr `json:",omitempty"`
+	NameServers []netip.Addr     `json:",omitempty"`
+	Connect     balancer.Connect `json:",omitzero"`
 
 	// lastTry is set while a failed ADD is not to be repeated.
 	lastTry bool

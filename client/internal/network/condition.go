@@ -8,6 +8,8 @@ type Condition struct {
 	Networks []NetworkCondition
 	// Repairs says what was done since the last Condition.
 	Repairs []string
+	// Notices says what has since come to keep the allocation from its upstreams.
+	Notices []string
 }
 
 // NetworkCondition is the state of one network's interface.

@@ -10,6 +10,7 @@ import (
 
 	"github.com/containernetworking/cni/libcni"
 
+	"github.com/berth-scheduler/berth/client/internal/network/balancer"
 	"github.com/berth-scheduler/berth/client/internal/network/firewall"
 	"github.com/berth-scheduler/berth/internal/resource/cni"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -27,7 +28,10 @@ func (l Layout) Firewall() firewall.Bridge {
 func (m *Manager) shareLayout() {
 	m.bridge.mu.Lock()
 	defer m.bridge.mu.Unlock()
-	m.firewall.SetBridge(m.bridge.layout.Firewall())
+	layout := m.bridge.layout
+	m.firewall.SetBridge(layout.Firewall())
+	// The firewall keeps what it cannot write, and Problem tells why.
+	_ = m.balancer.SetLayout(balancer.Layout{Subnets: layout.Subnets, Cluster: layout.Cluster})
 }
 
 // Guard makes the firewall follow the layout and the cluster's other nodes.
@@ -69,6 +73,9 @@ func (m *Manager) ResumeFirewall() error {
 	m.firewall.Resume(errLeases == nil, running)
 	for _, a := range attachments {
 		err = errors.Join(err, m.firewall.Enter(a.ContainerID, a.NamespacePath))
+		if err := m.rejoinServices(a); err != nil {
+			m.log.Warn("cannot restore the way to an allocation's services", "alloc_id", a.ContainerID, "error", err)
+		}
 	}
 	return err
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/hashicorp/go-hclog"
 
+	"github.com/berth-scheduler/berth/client/internal/network/balancer"
 	"github.com/berth-scheduler/berth/client/internal/network/firewall"
 	"github.com/berth-scheduler/berth/fingerprint"
 	"github.com/berth-scheduler/berth/internal/base/durable"
@@ -42,6 +43,8 @@ type Manager struct {
 	retryDelay time.Duration
 	gates      gates
 	firewall   *firewall.Firewall
+	balancer   *balancer.Balancer
+	exposed    exposedPaths
 	bridge     bridge
 	devices    devices
 
@@ -67,6 +70,7 @@ func New(config fingerprint.Config, log hclog.Logger) *Manager {
 	m.firstLeases.byMode = map[string]*firstLease{}
 	m.closedNetworks = newClosedNetworks(config.StateDir, log)
 	m.firewall = m.newFirewall()
+	m.balancer = m.newBalancer()
 	return m
 }
 
@@ -141,7 +145,7 @@ func (m *Manager) setUp(ctx context.Context, a *Attachment) ([]structs.AllocNetw
 		}
 		statuses = append(statuses, status)
 	}
-	return statuses, nil
+	return statuses, m.joinServices(a, statuses)
 }
 
 // attach adds one network. A failed ADD can leave an interface that the next would refuse,
@@ -211,6 +215,7 @@ func (m *Manager) tearDown(ctx context.Context, a *Attachment) error {
 		}
 	}
 	m.firewall.Leave(a.ContainerID)
+	m.leaveServices(a)
 	if err := removeNamespace(a.NamespacePath); err != nil {
 		return err
 	}

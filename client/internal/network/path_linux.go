@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/vishvananda/netlink"
+	"go4.org/netipx"
 	"golang.org/x/sys/unix"
 )
 
@@ -51,6 +52,8 @@ func findPath(namespace, name string, address netip.Addr) (p path) {
 	p.device = outer.Attrs().Name
 	// The kernel passes nothing between such a link and its master.
 	apart := slices.Contains([]string{"macvlan", "ipvlan"}, inner.Type()) && inner.Attrs().ParentIndex == outer.Attrs().Index
+	p.apart = apart && routes[0].Gw == nil
+	p.source, _ = netipx.FromStdIP(routes[0].Src)
 	p.forwards = routes[0].Gw == nil && !apart && isForwarding(address, p.device)
 	return p
 }

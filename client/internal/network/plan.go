@@ -14,6 +14,7 @@ import (
 	"github.com/containernetworking/cni/pkg/utils"
 
 	"github.com/berth-scheduler/berth/client/internal/alloc/nodefault"
+	"github.com/berth-scheduler/berth/client/internal/network/balancer"
 	"github.com/berth-scheduler/berth/client/internal/network/resolver"
 	"github.com/berth-scheduler/berth/internal/resource/cni"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -38,7 +39,12 @@ func (m *Manager) Plan(alloc *structs.Allocation, interpolate func(string) strin
 	if err := utils.ValidateContainerID(alloc.ID); err != nil {
 		return nil, fmt.Errorf("allocation ID: %w", err)
 	}
+	connect, err := balancer.ConnectOf(alloc, interpolate)
+	if err != nil {
+		return nil, err
+	}
 	a := &Attachment{
+		Connect:       connect,
 		Format:        format,
 		ContainerID:   alloc.ID,
 		NamespacePath: filepath.Join(m.config.StateDir, "network", "allocs", alloc.ID, "netns"),

@@ -129,6 +129,10 @@ type path struct {
 	forwards bool
 	// hasDefault is set if the address has a default route, and returns if that leads to the host.
 	hasDefault, returns bool
+	// apart is set if the address is on a link of the host's and cannot exchange packets with it, as on a macvlan.
+	apart bool
+	// source is the address from which the host sends to it.
+	source netip.Addr
 }
 
 // mappingsTo returns the mappings that are of an address's family.

@@ -132,11 +132,11 @@ func (w *watch) run(ctx context.Context, report func(Condition)) {
 		now.Networks[i].Addresses = watched.addresses
 	}
 	tell := func() {
-		if ctx.Err() == nil && (len(now.Repairs) > 0 || !reflect.DeepEqual(now.Networks, last)) {
+		if ctx.Err() == nil && (len(now.Repairs)+len(now.Notices) > 0 || !reflect.DeepEqual(now.Networks, last)) {
 			last = slices.Clone(now.Networks)
-			report(Condition{Networks: last, Repairs: now.Repairs})
+			report(Condition{Networks: last, Repairs: now.Repairs, Notices: now.Notices})
 		}
-		now.Repairs = nil
+		now.Repairs, now.Notices = nil, nil
 	}
 	for pause := settleTime; awaitChange(ctx, w.changed, settleTime, pause); {
 		pause = w.pause/2 + rand.N(w.pause)
@@ -162,6 +162,7 @@ func (w *watch) run(ctx context.Context, report func(Condition)) {
 				pause = brokenPause
 			}
 		}
+		now.Notices = w.tendServices()
 		tell()
 	}
 }

@@ -7,6 +7,7 @@ package directory
 import (
 	"net/netip"
 	"strings"
+	"time"
 
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -82,6 +83,10 @@ type Instance struct {
 	Own []netip.AddrPort
 	// OwnIsLocal is set if Own means something only on the instance's node.
 	OwnIsLocal bool
+	// Mapped has the service's port on the node's addresses, if it has one. Like Own, it is empty if the job names an address.
+	Mapped []netip.AddrPort
+	// ShutdownDelay is how long the task runs on after the instance is removed.
+	ShutdownDelay time.Duration
 	// Connect is set if the service has a sidecar_service.
 	Connect bool
 }

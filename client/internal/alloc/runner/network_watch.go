@@ -136,6 +136,10 @@ func (r *Runner) noteCondition(condition network.Condition) {
 		r.log.Info("changed the allocation's network", "change", repair)
 		r.emitToLiving(event(eventNetwork, repair))
 	}
+	for _, notice := range condition.Notices {
+		r.log.Warn("the allocation cannot reach an upstream", "cause", notice)
+		r.emitToLiving(event(eventNetwork, notice))
+	}
 	r.changeWatch(func() { r.watch.conditions = condition.Networks })
 }
 

@@ -13,16 +13,20 @@ import (
 )
 
 func deleteFlows(v family, stale flowFilter) error {
-	kind := netlink.InetFamily(netlink.FAMILY_V6)
-	if v == ipv4 {
-		kind = netlink.FAMILY_V4
-	}
 	// A socket for each request would wait, when closed, for the last nftables transaction to be cleaned up.
 	handle, err := flowHandle()
 	if err != nil {
 		return err
 	}
-	_, err = handle.ConntrackDeleteFilters(netlink.ConntrackTable, kind, stale)
+	return deleteFlowsWith(handle, v, stale)
+}
+
+func deleteFlowsWith(handle *netlink.Handle, v family, stale flowFilter) error {
+	kind := netlink.InetFamily(netlink.FAMILY_V6)
+	if v == ipv4 {
+		kind = netlink.FAMILY_V4
+	}
+	_, err := handle.ConntrackDeleteFilters(netlink.ConntrackTable, kind, stale)
 	if errors.Is(err, netlink.ErrDumpInterrupted) {
 		_, err = handle.ConntrackDeleteFilters(netlink.ConntrackTable, kind, stale)
 	}
