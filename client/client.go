@@ -126,6 +126,10 @@ func (c *Client) assemble() (err error) {
 		API:       render.NewShared(func(ctx context.Context) (net.Conn, error) { return c.uplink.DialAPI(ctx) }),
 		Artifacts: config.Artifacts.WithDefaults(), Templates: config.Templates,
 		Observe: c.withPluginTasks(c.keepServices()), Volumes: c.storage.volumes, Disks: remoteDisks{c},
+		AwaitListing: func(ctx context.Context, allocID string, networks []structs.AllocNetwork) error {
+			return c.networking.link.AwaitListing(ctx, allocID, networks)
+		},
+		AwaitWithdrawal: func(ctx context.Context, allocID string) { c.services.AwaitWithdrawal(ctx, allocID) },
 		Sign: func(ctx context.Context, allocID, task string, names []string) (map[string]string, error) {
 			return c.uplink.Sign(ctx, allocID, task, names)
 		},

@@ -2,10 +2,12 @@ package client
 
 import (
 	"context"
+	"path/filepath"
 	"sync"
 
 	"github.com/berth-scheduler/berth/client/internal/network"
 	"github.com/berth-scheduler/berth/client/internal/network/conntrack"
+	"github.com/berth-scheduler/berth/client/internal/network/mirror"
 	"github.com/berth-scheduler/berth/client/internal/network/overlay"
 	"github.com/berth-scheduler/berth/fingerprint"
 )
@@ -15,6 +17,8 @@ type networking struct {
 	manager   *network.Manager
 	conntrack *conntrack.Keeper
 	overlay   *overlay.Overlay
+	mirror    *mirror.Mirror
+	link      *mirror.Link
 }
 
 // startNetworking precedes the fingerprint, which reports the settings in force.
@@ -25,6 +29,8 @@ func (c *Client) startNetworking() *network.Manager {
 	tracking.Root = "/"
 	tracking.Log = config.Logger.Named("conntrack")
 	n.conntrack = conntrack.Start(tracking)
+	n.mirror = mirror.Open(filepath.Join(config.StateDir, "directory"))
+	n.link = &mirror.Link{Mirror: n.mirror, RPC: c.rpc, Credentials: c.credentials, Log: config.Logger.Named("network")}
 	n.manager = network.New(config.Node, config.Logger.Named("network"))
 	n.manager.SetDevices(config.ENI.Devices)
 	n.manager.AfterNAT = n.conntrack.Need
@@ -50,6 +56,11 @@ func (c *Client) openOverlay() (err error) {
 	if err := n.manager.ResumeFirewall(); err != nil {
 		return err
 	}
+	// The saved directory must be in the first table that is written. The link tries again what fails here.
+	_ = n.mirror.CatchUp()
+	if attached, _ := n.manager.Attached(); len(attached) > 0 {
+		n.mirror.Need()
+	}
 	n.overlay, err = overlay.Open(overlay.Config{
 		Settings: config.Node, Bridge: n.manager, Node: c.node, Report: c.watcher.SetBridge,
 		Deferred: config.DeferHostChanges, Log: config.Logger.Named("network"),
@@ -66,6 +77,7 @@ func (c *Client) runNetworking(ctx context.Context) {
 	loops.Go(func() { c.networking.manager.RunFirewall(ctx) })
 	loops.Go(func() { c.networking.overlay.Run(ctx) })
 	loops.Go(func() { c.networking.overlay.Follow(ctx, c.rpc, c.credentials, c.uplink.Registered()) })
+	loops.Go(func() { c.networking.link.Run(ctx, c.uplink.Registered()) })
 	loops.Go(func() { c.networking.manager.RetryClosed(ctx) })
 	loops.Go(func() { c.networking.manager.CollectGarbage(ctx) })
 	loops.Go(func() { c.networking.manager.RelayDNS(ctx) })

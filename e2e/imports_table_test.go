@@ -22,7 +22,7 @@ var parts = map[string]string{
 		fingerprint internal/api internal/auth/... internal/spec/... internal/transport/rpc`,
 	"client/internal/driver/...": everyone + ` client/internal/alloc/allocdir client/internal/alloc/logfile
 		client/internal/alloc/rootfile client/internal/network/resolver fingerprint internal/auth/consent internal/spec/driver/...`,
-	"client/internal/health/...": everyone + " client/internal/alloc/runner client/internal/driver client/internal/network/reach internal/api",
+	"client/internal/health/...": everyone + " client/internal/alloc/runner client/internal/driver client/internal/network/reach internal/api internal/resource/directory",
 	"client/internal/network/...": everyone + ` client/internal/alloc/nodefault client/internal/resident fingerprint internal/resource/... internal/spec/document
 		internal/spec/driver/... internal/transport/rpc`,
 	"client/internal/network/reach/reachtest": everyone + " client/internal/network/reach internal/testenv",
@@ -43,13 +43,15 @@ var parts = map[string]string{
 		internal/transport/... scheduler`,
 	"internal/server/consensus":      everyone + " internal/transport/rpc",
 	"internal/server/controller/...": everyone + " internal/cloud internal/resource/... internal/server/state",
+	"internal/server/feed":           everyone + " internal/resource/directory internal/server/state internal/transport/rpc",
 	"internal/server/keyring": everyone + ` internal/auth/identity internal/resource/csi internal/server/controller
 		internal/server/leadership internal/server/state internal/transport/rpc`,
 	"internal/server/leadership": everyone + " internal/server/consensus internal/server/state internal/transport/rpc",
 	"internal/server/membership": everyone + ` internal/server/consensus internal/server/controller internal/server/leadership
 		internal/server/state internal/transport/rpc`,
 	"internal/server/metrics": everyone + " internal/resource/ledger internal/server/consensus internal/server/planner internal/server/state",
-	"internal/server/nodes": everyone + ` internal/server/consensus internal/server/controller internal/server/keyring
+	"internal/server/nodes": everyone + ` internal/resource/directory internal/server/consensus internal/server/controller
+		internal/server/feed internal/server/keyring
 		internal/server/leadership internal/server/membership internal/server/state internal/transport/rpc`,
 	"internal/server/planner":         everyone + " internal/server/state scheduler",
 	"internal/server/snapshot":        everyone + " internal/server/state",
@@ -65,7 +67,7 @@ var parts = map[string]string{
 	"internal/ops/...":          everyone + " internal/api internal/auth/identity internal/spec/... internal/transport/rpc internal/transport/tokens",
 	"internal/resource/...":     everyone,
 	"internal/spec/...":         everyone + " internal/api internal/auth/... internal/resource/...",
-	"internal/transport/...":    everyone,
+	"internal/transport/...":    everyone + " internal/resource/directory",
 	"internal/transport/tokens": everyone + " internal/auth/identity internal/transport/rpc",
 	"internal/feature":          "nomad-structs",
 	"nomad-structs":             "internal/base/horizon internal/base/uuid",

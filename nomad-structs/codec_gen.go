@@ -21220,65 +21220,91 @@ func (z *ServiceCheck) Msgsize() (s int) {
 // MarshalMsg implements msgp.Marshaler
 func (z *ServiceRegistration) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 17
-	// string "ID"
-	o = append(o, 0xde, 0x0, 0x11, 0xa2, 0x49, 0x44)
-	o = msgp.AppendString(o, z.ID)
-	// string "ServiceName"
-	o = append(o, 0xab, 0x53, 0x65, 0x72, 0x76, 0x69, 0x63, 0x65, 0x4e, 0x61, 0x6d, 0x65)
-	o = msgp.AppendString(o, z.ServiceName)
-	// string "Namespace"
-	o = append(o, 0xa9, 0x4e, 0x61, 0x6d, 0x65, 0x73, 0x70, 0x61, 0x63, 0x65)
-	o = msgp.AppendString(o, z.Namespace)
-	// string "NodeID"
-	o = append(o, 0xa6, 0x4e, 0x6f, 0x64, 0x65, 0x49, 0x44)
-	o = msgp.AppendString(o, z.NodeID)
-	// string "NodeName"
-	o = append(o, 0xa8, 0x4e, 0x6f, 0x64, 0x65, 0x4e, 0x61, 0x6d, 0x65)
-	o = msgp.AppendString(o, z.NodeName)
-	// string "NodeAddress"
-	o = append(o, 0xab, 0x4e, 0x6f, 0x64, 0x65, 0x41, 0x64, 0x64, 0x72, 0x65, 0x73, 0x73)
-	o = msgp.AppendString(o, z.NodeAddress)
-	// string "Datacenter"
-	o = append(o, 0xaa, 0x44, 0x61, 0x74, 0x61, 0x63, 0x65, 0x6e, 0x74, 0x65, 0x72)
-	o = msgp.AppendString(o, z.Datacenter)
-	// string "JobID"
-	o = append(o, 0xa5, 0x4a, 0x6f, 0x62, 0x49, 0x44)
-	o = msgp.AppendString(o, z.JobID)
-	// string "AllocID"
-	o = append(o, 0xa7, 0x41, 0x6c, 0x6c, 0x6f, 0x63, 0x49, 0x44)
-	o = msgp.AppendString(o, z.AllocID)
-	// string "Tags"
-	o = append(o, 0xa4, 0x54, 0x61, 0x67, 0x73)
-	o = msgp.AppendArrayHeader(o, uint32(len(z.Tags)))
-	for za0001 := range z.Tags {
-		o = msgp.AppendString(o, z.Tags[za0001])
+	// check for omitted fields
+	zb0001Len := uint32(18)
+	var zb0001Mask uint32 /* 18 bits */
+	_ = zb0001Mask
+	if z.Route == nil {
+		zb0001Len--
+		zb0001Mask |= 0x20000
 	}
-	// string "Meta"
-	o = append(o, 0xa4, 0x4d, 0x65, 0x74, 0x61)
-	o = msgp.AppendMapHeader(o, uint32(len(z.Meta)))
-	for za0002, za0003 := range z.Meta {
-		o = msgp.AppendString(o, za0002)
-		o = msgp.AppendString(o, za0003)
+	// variable map header, size zb0001Len
+	o = msgp.AppendMapHeader(o, zb0001Len)
+
+	// skip if no fields are to be emitted
+	if zb0001Len != 0 {
+		// string "ID"
+		o = append(o, 0xa2, 0x49, 0x44)
+		o = msgp.AppendString(o, z.ID)
+		// string "ServiceName"
+		o = append(o, 0xab, 0x53, 0x65, 0x72, 0x76, 0x69, 0x63, 0x65, 0x4e, 0x61, 0x6d, 0x65)
+		o = msgp.AppendString(o, z.ServiceName)
+		// string "Namespace"
+		o = append(o, 0xa9, 0x4e, 0x61, 0x6d, 0x65, 0x73, 0x70, 0x61, 0x63, 0x65)
+		o = msgp.AppendString(o, z.Namespace)
+		// string "NodeID"
+		o = append(o, 0xa6, 0x4e, 0x6f, 0x64, 0x65, 0x49, 0x44)
+		o = msgp.AppendString(o, z.NodeID)
+		// string "NodeName"
+		o = append(o, 0xa8, 0x4e, 0x6f, 0x64, 0x65, 0x4e, 0x61, 0x6d, 0x65)
+		o = msgp.AppendString(o, z.NodeName)
+		// string "NodeAddress"
+		o = append(o, 0xab, 0x4e, 0x6f, 0x64, 0x65, 0x41, 0x64, 0x64, 0x72, 0x65, 0x73, 0x73)
+		o = msgp.AppendString(o, z.NodeAddress)
+		// string "Datacenter"
+		o = append(o, 0xaa, 0x44, 0x61, 0x74, 0x61, 0x63, 0x65, 0x6e, 0x74, 0x65, 0x72)
+		o = msgp.AppendString(o, z.Datacenter)
+		// string "JobID"
+		o = append(o, 0xa5, 0x4a, 0x6f, 0x62, 0x49, 0x44)
+		o = msgp.AppendString(o, z.JobID)
+		// string "AllocID"
+		o = append(o, 0xa7, 0x41, 0x6c, 0x6c, 0x6f, 0x63, 0x49, 0x44)
+		o = msgp.AppendString(o, z.AllocID)
+		// string "Tags"
+		o = append(o, 0xa4, 0x54, 0x61, 0x67, 0x73)
+		o = msgp.AppendArrayHeader(o, uint32(len(z.Tags)))
+		for za0001 := range z.Tags {
+			o = msgp.AppendString(o, z.Tags[za0001])
+		}
+		// string "Meta"
+		o = append(o, 0xa4, 0x4d, 0x65, 0x74, 0x61)
+		o = msgp.AppendMapHeader(o, uint32(len(z.Meta)))
+		for za0002, za0003 := range z.Meta {
+			o = msgp.AppendString(o, za0002)
+			o = msgp.AppendString(o, za0003)
+		}
+		// string "Address"
+		o = append(o, 0xa7, 0x41, 0x64, 0x64, 0x72, 0x65, 0x73, 0x73)
+		o = msgp.AppendString(o, z.Address)
+		// string "Port"
+		o = append(o, 0xa4, 0x50, 0x6f, 0x72, 0x74)
+		o = msgp.AppendInt(o, z.Port)
+		// string "Status"
+		o = append(o, 0xa6, 0x53, 0x74, 0x61, 0x74, 0x75, 0x73)
+		o = msgp.AppendString(o, z.Status)
+		// string "Weight"
+		o = append(o, 0xa6, 0x57, 0x65, 0x69, 0x67, 0x68, 0x74)
+		o = msgp.AppendInt(o, z.Weight)
+		// string "CreateIndex"
+		o = append(o, 0xab, 0x43, 0x72, 0x65, 0x61, 0x74, 0x65, 0x49, 0x6e, 0x64, 0x65, 0x78)
+		o = msgp.AppendUint64(o, z.CreateIndex)
+		// string "ModifyIndex"
+		o = append(o, 0xab, 0x4d, 0x6f, 0x64, 0x69, 0x66, 0x79, 0x49, 0x6e, 0x64, 0x65, 0x78)
+		o = msgp.AppendUint64(o, z.ModifyIndex)
+		if (zb0001Mask & 0x20000) == 0 { // if not omitted
+			// string "Route"
+			o = append(o, 0xa5, 0x52, 0x6f, 0x75, 0x74, 0x65)
+			if z.Route == nil {
+				o = msgp.AppendNil(o)
+			} else {
+				o, err = z.Route.MarshalMsg(o)
+				if err != nil {
+					err = msgp.WrapError(err, "Route")
+					return
+				}
+			}
+		}
 	}
-	// string "Address"
-	o = append(o, 0xa7, 0x41, 0x64, 0x64, 0x72, 0x65, 0x73, 0x73)
-	o = msgp.AppendString(o, z.Address)
-	// string "Port"
-	o = append(o, 0xa4, 0x50, 0x6f, 0x72, 0x74)
-	o = msgp.AppendInt(o, z.Port)
-	// string "Status"
-	o = append(o, 0xa6, 0x53, 0x74, 0x61, 0x74, 0x75, 0x73)
-	o = msgp.AppendString(o, z.Status)
-	// string "Weight"
-	o = append(o, 0xa6, 0x57, 0x65, 0x69, 0x67, 0x68, 0x74)
-	o = msgp.AppendInt(o, z.Weight)
-	// string "CreateIndex"
-	o = append(o, 0xab, 0x43, 0x72, 0x65, 0x61, 0x74, 0x65, 0x49, 0x6e, 0x64, 0x65, 0x78)
-	o = msgp.AppendUint64(o, z.CreateIndex)
-	// string "ModifyIndex"
-	o = append(o, 0xab, 0x4d, 0x6f, 0x64, 0x69, 0x66, 0x79, 0x49, 0x6e, 0x64, 0x65, 0x78)
-	o = msgp.AppendUint64(o, z.ModifyIndex)
 	return
 }
 
@@ -21437,6 +21463,23 @@ func (z *ServiceRegistration) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "ModifyIndex")
 				return
 			}
+		case "Route":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.Route = nil
+			} else {
+				if z.Route == nil {
+					z.Route = new(ServiceRoute)
+				}
+				bts, err = z.Route.UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Route")
+					return
+				}
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -21462,7 +21505,12 @@ func (z *ServiceRegistration) Msgsize() (s int) {
 			s += msgp.StringPrefixSize + len(za0002) + msgp.StringPrefixSize + len(za0003)
 		}
 	}
-	s += 8 + msgp.StringPrefixSize + len(z.Address) + 5 + msgp.IntSize + 7 + msgp.StringPrefixSize + len(z.Status) + 7 + msgp.IntSize + 12 + msgp.Uint64Size + 12 + msgp.Uint64Size
+	s += 8 + msgp.StringPrefixSize + len(z.Address) + 5 + msgp.IntSize + 7 + msgp.StringPrefixSize + len(z.Status) + 7 + msgp.IntSize + 12 + msgp.Uint64Size + 12 + msgp.Uint64Size + 6
+	if z.Route == nil {
+		s += msgp.NilSize
+	} else {
+		s += z.Route.Msgsize()
+	}
 	return
 }
 
@@ -21547,6 +21595,223 @@ func (z *ServiceReport) Msgsize() (s int) {
 	for za0001 := range z.Services {
 		s += z.Services[za0001].Msgsize()
 	}
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *ServiceRoute) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// check for omitted fields
+	zb0001Len := uint32(7)
+	var zb0001Mask uint8 /* 7 bits */
+	_ = zb0001Mask
+	if z.Own == nil {
+		zb0001Len--
+		zb0001Mask |= 0x1
+	}
+	if z.OwnMode == "" {
+		zb0001Len--
+		zb0001Mask |= 0x2
+	}
+	if z.OwnPort == 0 {
+		zb0001Len--
+		zb0001Mask |= 0x4
+	}
+	if z.Host == nil {
+		zb0001Len--
+		zb0001Mask |= 0x8
+	}
+	if z.HostPort == 0 {
+		zb0001Len--
+		zb0001Mask |= 0x10
+	}
+	if z.ShutdownDelay == 0 {
+		zb0001Len--
+		zb0001Mask |= 0x20
+	}
+	if z.Connect == false {
+		zb0001Len--
+		zb0001Mask |= 0x40
+	}
+	// variable map header, size zb0001Len
+	o = append(o, 0x80|uint8(zb0001Len))
+
+	// skip if no fields are to be emitted
+	if zb0001Len != 0 {
+		if (zb0001Mask & 0x1) == 0 { // if not omitted
+			// string "Own"
+			o = append(o, 0xa3, 0x4f, 0x77, 0x6e)
+			o = msgp.AppendArrayHeader(o, uint32(len(z.Own)))
+			for za0001 := range z.Own {
+				o = append(o, 0, 0)
+				zb0002 := len(o)
+				o, err = z.Own[za0001].AppendBinary(o)
+				if err != nil {
+					err = msgp.WrapError(err, "Own", za0001)
+					return
+				}
+				zb0002 = len(o) - zb0002
+				o = msgp.AppendBytesTwoPrefixed(o, zb0002)
+			}
+		}
+		if (zb0001Mask & 0x2) == 0 { // if not omitted
+			// string "OwnMode"
+			o = append(o, 0xa7, 0x4f, 0x77, 0x6e, 0x4d, 0x6f, 0x64, 0x65)
+			o = msgp.AppendString(o, z.OwnMode)
+		}
+		if (zb0001Mask & 0x4) == 0 { // if not omitted
+			// string "OwnPort"
+			o = append(o, 0xa7, 0x4f, 0x77, 0x6e, 0x50, 0x6f, 0x72, 0x74)
+			o = msgp.AppendUint16(o, z.OwnPort)
+		}
+		if (zb0001Mask & 0x8) == 0 { // if not omitted
+			// string "Host"
+			o = append(o, 0xa4, 0x48, 0x6f, 0x73, 0x74)
+			o = msgp.AppendArrayHeader(o, uint32(len(z.Host)))
+			for za0002 := range z.Host {
+				o = append(o, 0, 0)
+				zb0003 := len(o)
+				o, err = z.Host[za0002].AppendBinary(o)
+				if err != nil {
+					err = msgp.WrapError(err, "Host", za0002)
+					return
+				}
+				zb0003 = len(o) - zb0003
+				o = msgp.AppendBytesTwoPrefixed(o, zb0003)
+			}
+		}
+		if (zb0001Mask & 0x10) == 0 { // if not omitted
+			// string "HostPort"
+			o = append(o, 0xa8, 0x48, 0x6f, 0x73, 0x74, 0x50, 0x6f, 0x72, 0x74)
+			o = msgp.AppendUint16(o, z.HostPort)
+		}
+		if (zb0001Mask & 0x20) == 0 { // if not omitted
+			// string "ShutdownDelay"
+			o = append(o, 0xad, 0x53, 0x68, 0x75, 0x74, 0x64, 0x6f, 0x77, 0x6e, 0x44, 0x65, 0x6c, 0x61, 0x79)
+			o = msgp.AppendDuration(o, z.ShutdownDelay)
+		}
+		if (zb0001Mask & 0x40) == 0 { // if not omitted
+			// string "Connect"
+			o = append(o, 0xa7, 0x43, 0x6f, 0x6e, 0x6e, 0x65, 0x63, 0x74)
+			o = msgp.AppendBool(o, z.Connect)
+		}
+	}
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *ServiceRoute) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Own":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Own")
+				return
+			}
+			if cap(z.Own) >= int(zb0002) {
+				z.Own = (z.Own)[:zb0002]
+			} else {
+				z.Own = make([]netip.Addr, zb0002)
+			}
+			for za0001 := range z.Own {
+				var zb0003 []byte
+				zb0003, bts, err = msgp.ReadBytesZC(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Own", za0001)
+					return
+				}
+				err = z.Own[za0001].UnmarshalBinary(zb0003)
+				if err != nil {
+					err = msgp.WrapError(err, "Own", za0001)
+					return
+				}
+			}
+		case "OwnMode":
+			z.OwnMode, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "OwnMode")
+				return
+			}
+		case "OwnPort":
+			z.OwnPort, bts, err = msgp.ReadUint16Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "OwnPort")
+				return
+			}
+		case "Host":
+			var zb0004 uint32
+			zb0004, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Host")
+				return
+			}
+			if cap(z.Host) >= int(zb0004) {
+				z.Host = (z.Host)[:zb0004]
+			} else {
+				z.Host = make([]netip.Addr, zb0004)
+			}
+			for za0002 := range z.Host {
+				var zb0005 []byte
+				zb0005, bts, err = msgp.ReadBytesZC(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Host", za0002)
+					return
+				}
+				err = z.Host[za0002].UnmarshalBinary(zb0005)
+				if err != nil {
+					err = msgp.WrapError(err, "Host", za0002)
+					return
+				}
+			}
+		case "HostPort":
+			z.HostPort, bts, err = msgp.ReadUint16Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "HostPort")
+				return
+			}
+		case "ShutdownDelay":
+			z.ShutdownDelay, bts, err = msgp.ReadDurationBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ShutdownDelay")
+				return
+			}
+		case "Connect":
+			z.Connect, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Connect")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *ServiceRoute) Msgsize() (s int) {
+	s = 1 + 4 + msgp.ArrayHeaderSize + (len(z.Own) * (msgp.BinaryAppenderSize)) + 8 + msgp.StringPrefixSize + len(z.OwnMode) + 8 + msgp.Uint16Size + 5 + msgp.ArrayHeaderSize + (len(z.Host) * (msgp.BinaryAppenderSize)) + 9 + msgp.Uint16Size + 14 + msgp.DurationSize + 8 + msgp.BoolSize
 	return
 }
 

@@ -1,6 +1,10 @@
 package structs
 
-import "strings"
+import (
+	"net/netip"
+	"strings"
+	"time"
+)
 
 // Values of ServiceRegistration.Status and ServiceCheck.InitialStatus.
 const (
@@ -30,6 +34,23 @@ type ServiceRegistration struct {
 	Weight      int
 	CreateIndex uint64
 	ModifyIndex uint64
+	// Route is nil if the service names an address of its own, or its node is of feature level 1.
+	Route *ServiceRoute `msg:",omitempty" json:"-" level:"2"`
+}
+
+// ServiceRoute has the ways to an instance, whichever of them it is registered by.
+type ServiceRoute struct {
+	// Own are the allocation's addresses on the service's network, whose mode is OwnMode. OwnPort is its port there.
+	Own     []netip.Addr `msg:",omitempty"`
+	OwnMode string       `msg:",omitempty"`
+	OwnPort uint16       `msg:",omitempty"`
+	// Host are the node's addresses on which HostPort leads to the service.
+	Host     []netip.Addr `msg:",omitempty"`
+	HostPort uint16       `msg:",omitempty"`
+	// ShutdownDelay is how long the task runs on after the instance is withdrawn.
+	ShutdownDelay time.Duration `msg:",omitempty"`
+	// Connect is set if the service has a sidecar_service.
+	Connect bool `msg:",omitempty"`
 }
 
 // ServiceReport is a node's whole account of one allocation's services. Each
@@ -41,6 +62,15 @@ type ServiceReport struct {
 
 // ServiceIDPrefix returns what the IDs of an allocation's registrations start with.
 func ServiceIDPrefix(allocID string) string { return "_nomad-task-" + allocID + "-" }
+
+// NameIn returns the service's name without the references that only a name may have. task is empty for a group's service.
+func (s *Service) NameIn(job, group, task string) string {
+	if !strings.Contains(s.Name, "${") {
+		return s.Name
+	}
+	return strings.NewReplacer("${JOB}", job, "${TASKGROUP}", group, "${TASK}", task,
+		"${BASE}", strings.TrimSuffix(job+"-"+group+"-"+task, "-")).Replace(s.Name)
+}
 
 // MayBeNamed reports whether interpolation can make name of the service's own.
 func (s *Service) MayBeNamed(name string) bool {

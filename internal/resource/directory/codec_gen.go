@@ -5,6 +5,7 @@ package directory
 import (
 	"net/netip"
 
+	structs "github.com/berth-scheduler/berth/nomad-structs"
 	"github.com/tinylib/msgp/msgp"
 )
 
@@ -96,31 +97,49 @@ func (z Address) Msgsize() (s int) {
 func (z *Change) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(5)
-	var zb0001Mask uint8 /* 5 bits */
+	zb0001Len := uint32(6)
+	var zb0001Mask uint8 /* 6 bits */
 	_ = zb0001Mask
 	if z.Complete == false {
 		zb0001Len--
 		zb0001Mask |= 0x2
 	}
-	if z.Settings == nil {
+	if z.AllWorkloads == false {
 		zb0001Len--
 		zb0001Mask |= 0x4
+	}
+	if z.Settings == nil {
+		zb0001Len--
+		zb0001Mask |= 0x8
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
 
 	// skip if no fields are to be emitted
 	if zb0001Len != 0 {
+		// string "Position"
+		o = append(o, 0xa8, 0x50, 0x6f, 0x73, 0x69, 0x74, 0x69, 0x6f, 0x6e)
+		// map header, size 3
+		// string "History"
+		o = append(o, 0x83, 0xa7, 0x48, 0x69, 0x73, 0x74, 0x6f, 0x72, 0x79)
+		o = msgp.AppendString(o, z.Position.History)
 		// string "Index"
 		o = append(o, 0xa5, 0x49, 0x6e, 0x64, 0x65, 0x78)
-		o = msgp.AppendUint64(o, z.Index)
+		o = msgp.AppendUint64(o, z.Position.Index)
+		// string "Term"
+		o = append(o, 0xa4, 0x54, 0x65, 0x72, 0x6d)
+		o = msgp.AppendUint64(o, z.Position.Term)
 		if (zb0001Mask & 0x2) == 0 { // if not omitted
 			// string "Complete"
 			o = append(o, 0xa8, 0x43, 0x6f, 0x6d, 0x70, 0x6c, 0x65, 0x74, 0x65)
 			o = msgp.AppendBool(o, z.Complete)
 		}
 		if (zb0001Mask & 0x4) == 0 { // if not omitted
+			// string "AllWorkloads"
+			o = append(o, 0xac, 0x41, 0x6c, 0x6c, 0x57, 0x6f, 0x72, 0x6b, 0x6c, 0x6f, 0x61, 0x64, 0x73)
+			o = msgp.AppendBool(o, z.AllWorkloads)
+		}
+		if (zb0001Mask & 0x8) == 0 { // if not omitted
 			// string "Settings"
 			o = append(o, 0xa8, 0x53, 0x65, 0x74, 0x74, 0x69, 0x6e, 0x67, 0x73)
 			if z.Settings == nil {
@@ -169,16 +188,57 @@ func (z *Change) UnmarshalMsg(bts []byte) (o []byte, err error) {
 			return
 		}
 		switch msgp.UnsafeString(field) {
-		case "Index":
-			z.Index, bts, err = msgp.ReadUint64Bytes(bts)
+		case "Position":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadMapHeaderBytes(bts)
 			if err != nil {
-				err = msgp.WrapError(err, "Index")
+				err = msgp.WrapError(err, "Position")
 				return
+			}
+			for zb0002 > 0 {
+				zb0002--
+				field, bts, err = msgp.ReadMapKeyZC(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Position")
+					return
+				}
+				switch msgp.UnsafeString(field) {
+				case "History":
+					z.Position.History, bts, err = msgp.ReadStringBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Position", "History")
+						return
+					}
+				case "Index":
+					z.Position.Index, bts, err = msgp.ReadUint64Bytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Position", "Index")
+						return
+					}
+				case "Term":
+					z.Position.Term, bts, err = msgp.ReadUint64Bytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Position", "Term")
+						return
+					}
+				default:
+					bts, err = msgp.Skip(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Position")
+						return
+					}
+				}
 			}
 		case "Complete":
 			z.Complete, bts, err = msgp.ReadBoolBytes(bts)
 			if err != nil {
 				err = msgp.WrapError(err, "Complete")
+				return
+			}
+		case "AllWorkloads":
+			z.AllWorkloads, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "AllWorkloads")
 				return
 			}
 		case "Settings":
@@ -224,7 +284,7 @@ func (z *Change) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *Change) Msgsize() (s int) {
-	s = 1 + 6 + msgp.Uint64Size + 9 + msgp.BoolSize + 9
+	s = 1 + 9 + 1 + 8 + msgp.StringPrefixSize + len(z.Position.History) + 6 + msgp.Uint64Size + 5 + msgp.Uint64Size + 9 + msgp.BoolSize + 13 + msgp.BoolSize + 9
 	if z.Settings == nil {
 		s += msgp.NilSize
 	} else {
@@ -238,8 +298,8 @@ func (z *Change) Msgsize() (s int) {
 func (z *Entries) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(3)
-	var zb0001Mask uint8 /* 3 bits */
+	zb0001Len := uint32(4)
+	var zb0001Mask uint8 /* 4 bits */
 	_ = zb0001Mask
 	if z.Services == nil {
 		zb0001Len--
@@ -252,6 +312,10 @@ func (z *Entries) MarshalMsg(b []byte) (o []byte, err error) {
 	if z.Workloads == nil {
 		zb0001Len--
 		zb0001Mask |= 0x4
+	}
+	if z.Policies == nil {
+		zb0001Len--
+		zb0001Mask |= 0x8
 	}
 	// variable map header, size zb0001Len
 	o = append(o, 0x80|uint8(zb0001Len))
@@ -301,6 +365,22 @@ func (z *Entries) MarshalMsg(b []byte) (o []byte, err error) {
 					o, err = z.Workloads[za0003].MarshalMsg(o)
 					if err != nil {
 						err = msgp.WrapError(err, "Workloads", za0003)
+						return
+					}
+				}
+			}
+		}
+		if (zb0001Mask & 0x8) == 0 { // if not omitted
+			// string "Policies"
+			o = append(o, 0xa8, 0x50, 0x6f, 0x6c, 0x69, 0x63, 0x69, 0x65, 0x73)
+			o = msgp.AppendArrayHeader(o, uint32(len(z.Policies)))
+			for za0004 := range z.Policies {
+				if z.Policies[za0004] == nil {
+					o = msgp.AppendNil(o)
+				} else {
+					o, err = z.Policies[za0004].MarshalMsg(o)
+					if err != nil {
+						err = msgp.WrapError(err, "Policies", za0004)
 						return
 					}
 				}
@@ -418,6 +498,36 @@ func (z *Entries) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					}
 				}
 			}
+		case "Policies":
+			var zb0005 uint32
+			zb0005, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Policies")
+				return
+			}
+			if cap(z.Policies) >= int(zb0005) {
+				z.Policies = (z.Policies)[:zb0005]
+			} else {
+				z.Policies = make([]*structs.NetworkPolicy, zb0005)
+			}
+			for za0004 := range z.Policies {
+				if msgp.IsNil(bts) {
+					bts, err = msgp.ReadNilBytes(bts)
+					if err != nil {
+						return
+					}
+					z.Policies[za0004] = nil
+				} else {
+					if z.Policies[za0004] == nil {
+						z.Policies[za0004] = new(structs.NetworkPolicy)
+					}
+					bts, err = z.Policies[za0004].UnmarshalMsg(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Policies", za0004)
+						return
+					}
+				}
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -454,6 +564,14 @@ func (z *Entries) Msgsize() (s int) {
 			s += msgp.NilSize
 		} else {
 			s += z.Workloads[za0003].Msgsize()
+		}
+	}
+	s += 9 + msgp.ArrayHeaderSize
+	for za0004 := range z.Policies {
+		if z.Policies[za0004] == nil {
+			s += msgp.NilSize
+		} else {
+			s += z.Policies[za0004].Msgsize()
 		}
 	}
 	return
@@ -532,9 +650,9 @@ func (z Identity) Msgsize() (s int) {
 // MarshalMsg implements msgp.Marshaler
 func (z *Instance) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 14
+	// map header, size 16
 	// string "ID"
-	o = append(o, 0x8e, 0xa2, 0x49, 0x44)
+	o = append(o, 0xde, 0x0, 0x10, 0xa2, 0x49, 0x44)
 	o = msgp.AppendString(o, z.ID)
 	// string "Namespace"
 	o = append(o, 0xa9, 0x4e, 0x61, 0x6d, 0x65, 0x73, 0x70, 0x61, 0x63, 0x65)
@@ -586,6 +704,23 @@ func (z *Instance) MarshalMsg(b []byte) (o []byte, err error) {
 	// string "OwnIsLocal"
 	o = append(o, 0xaa, 0x4f, 0x77, 0x6e, 0x49, 0x73, 0x4c, 0x6f, 0x63, 0x61, 0x6c)
 	o = msgp.AppendBool(o, z.OwnIsLocal)
+	// string "Mapped"
+	o = append(o, 0xa6, 0x4d, 0x61, 0x70, 0x70, 0x65, 0x64)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.Mapped)))
+	for za0003 := range z.Mapped {
+		o = append(o, 0, 0)
+		zb0003 := len(o)
+		o, err = z.Mapped[za0003].AppendBinary(o)
+		if err != nil {
+			err = msgp.WrapError(err, "Mapped", za0003)
+			return
+		}
+		zb0003 = len(o) - zb0003
+		o = msgp.AppendBytesTwoPrefixed(o, zb0003)
+	}
+	// string "ShutdownDelay"
+	o = append(o, 0xad, 0x53, 0x68, 0x75, 0x74, 0x64, 0x6f, 0x77, 0x6e, 0x44, 0x65, 0x6c, 0x61, 0x79)
+	o = msgp.AppendDuration(o, z.ShutdownDelay)
 	// string "Connect"
 	o = append(o, 0xa7, 0x43, 0x6f, 0x6e, 0x6e, 0x65, 0x63, 0x74)
 	o = msgp.AppendBool(o, z.Connect)
@@ -720,6 +855,37 @@ func (z *Instance) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "OwnIsLocal")
 				return
 			}
+		case "Mapped":
+			var zb0005 uint32
+			zb0005, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Mapped")
+				return
+			}
+			if cap(z.Mapped) >= int(zb0005) {
+				z.Mapped = (z.Mapped)[:zb0005]
+			} else {
+				z.Mapped = make([]netip.AddrPort, zb0005)
+			}
+			for za0003 := range z.Mapped {
+				var zb0006 []byte
+				zb0006, bts, err = msgp.ReadBytesZC(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Mapped", za0003)
+					return
+				}
+				err = z.Mapped[za0003].UnmarshalBinary(zb0006)
+				if err != nil {
+					err = msgp.WrapError(err, "Mapped", za0003)
+					return
+				}
+			}
+		case "ShutdownDelay":
+			z.ShutdownDelay, bts, err = msgp.ReadDurationBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ShutdownDelay")
+				return
+			}
 		case "Connect":
 			z.Connect, bts, err = msgp.ReadBoolBytes(bts)
 			if err != nil {
@@ -740,11 +906,11 @@ func (z *Instance) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *Instance) Msgsize() (s int) {
-	s = 1 + 3 + msgp.StringPrefixSize + len(z.ID) + 10 + msgp.StringPrefixSize + len(z.Namespace) + 8 + msgp.StringPrefixSize + len(z.Service) + 8 + msgp.StringPrefixSize + len(z.AllocID) + 7 + msgp.StringPrefixSize + len(z.NodeID) + 11 + msgp.StringPrefixSize + len(z.Datacenter) + 5 + msgp.ArrayHeaderSize
+	s = 3 + 3 + msgp.StringPrefixSize + len(z.ID) + 10 + msgp.StringPrefixSize + len(z.Namespace) + 8 + msgp.StringPrefixSize + len(z.Service) + 8 + msgp.StringPrefixSize + len(z.AllocID) + 7 + msgp.StringPrefixSize + len(z.NodeID) + 11 + msgp.StringPrefixSize + len(z.Datacenter) + 5 + msgp.ArrayHeaderSize
 	for za0001 := range z.Tags {
 		s += msgp.StringPrefixSize + len(z.Tags[za0001])
 	}
-	s += 7 + msgp.StringPrefixSize + len(z.Status) + 7 + msgp.IntSize + 8 + msgp.StringPrefixSize + len(z.Address) + 5 + msgp.IntSize + 4 + msgp.ArrayHeaderSize + (len(z.Own) * (msgp.BinaryAppenderSize)) + 11 + msgp.BoolSize + 8 + msgp.BoolSize
+	s += 7 + msgp.StringPrefixSize + len(z.Status) + 7 + msgp.IntSize + 8 + msgp.StringPrefixSize + len(z.Address) + 5 + msgp.IntSize + 4 + msgp.ArrayHeaderSize + (len(z.Own) * (msgp.BinaryAppenderSize)) + 11 + msgp.BoolSize + 7 + msgp.ArrayHeaderSize + (len(z.Mapped) * (msgp.BinaryAppenderSize)) + 14 + msgp.DurationSize + 8 + msgp.BoolSize
 	return
 }
 
@@ -977,6 +1143,165 @@ func (z *PolicyKey) UnmarshalMsg(bts []byte) (o []byte, err error) {
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z PolicyKey) Msgsize() (s int) {
 	s = 1 + 10 + msgp.StringPrefixSize + len(z.Namespace) + 5 + msgp.StringPrefixSize + len(z.Name)
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z Position) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 3
+	// string "History"
+	o = append(o, 0x83, 0xa7, 0x48, 0x69, 0x73, 0x74, 0x6f, 0x72, 0x79)
+	o = msgp.AppendString(o, z.History)
+	// string "Index"
+	o = append(o, 0xa5, 0x49, 0x6e, 0x64, 0x65, 0x78)
+	o = msgp.AppendUint64(o, z.Index)
+	// string "Term"
+	o = append(o, 0xa4, 0x54, 0x65, 0x72, 0x6d)
+	o = msgp.AppendUint64(o, z.Term)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *Position) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "History":
+			z.History, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "History")
+				return
+			}
+		case "Index":
+			z.Index, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Index")
+				return
+			}
+		case "Term":
+			z.Term, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Term")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z Position) Msgsize() (s int) {
+	s = 1 + 8 + msgp.StringPrefixSize + len(z.History) + 6 + msgp.Uint64Size + 5 + msgp.Uint64Size
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z Ranges) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 2
+	// string "V4"
+	o = append(o, 0x82, 0xa2, 0x56, 0x34)
+	o = append(o, 0, 0)
+	zb0002 := len(o)
+	o, err = z.V4.AppendBinary(o)
+	if err != nil {
+		err = msgp.WrapError(err, "V4")
+		return
+	}
+	zb0002 = len(o) - zb0002
+	o = msgp.AppendBytesTwoPrefixed(o, zb0002)
+	// string "V6"
+	o = append(o, 0xa2, 0x56, 0x36)
+	o = append(o, 0, 0)
+	zb0003 := len(o)
+	o, err = z.V6.AppendBinary(o)
+	if err != nil {
+		err = msgp.WrapError(err, "V6")
+		return
+	}
+	zb0003 = len(o) - zb0003
+	o = msgp.AppendBytesTwoPrefixed(o, zb0003)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *Ranges) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "V4":
+			var zb0002 []byte
+			zb0002, bts, err = msgp.ReadBytesZC(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "V4")
+				return
+			}
+			err = z.V4.UnmarshalBinary(zb0002)
+			if err != nil {
+				err = msgp.WrapError(err, "V4")
+				return
+			}
+		case "V6":
+			var zb0003 []byte
+			zb0003, bts, err = msgp.ReadBytesZC(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "V6")
+				return
+			}
+			err = z.V6.UnmarshalBinary(zb0003)
+			if err != nil {
+				err = msgp.WrapError(err, "V6")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z Ranges) Msgsize() (s int) {
+	s = 1 + 3 + msgp.BinaryAppenderSize + 3 + msgp.BinaryAppenderSize
 	return
 }
 
@@ -1409,9 +1734,9 @@ func (z ServiceKey) Msgsize() (s int) {
 // MarshalMsg implements msgp.Marshaler
 func (z *Settings) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 3
+	// map header, size 4
 	// string "VirtualRanges"
-	o = append(o, 0x83, 0xad, 0x56, 0x69, 0x72, 0x74, 0x75, 0x61, 0x6c, 0x52, 0x61, 0x6e, 0x67, 0x65, 0x73)
+	o = append(o, 0x84, 0xad, 0x56, 0x69, 0x72, 0x74, 0x75, 0x61, 0x6c, 0x52, 0x61, 0x6e, 0x67, 0x65, 0x73)
 	o = msgp.AppendArrayHeader(o, uint32(len(z.VirtualRanges)))
 	for za0001 := range z.VirtualRanges {
 		o = append(o, 0, 0)
@@ -1423,6 +1748,20 @@ func (z *Settings) MarshalMsg(b []byte) (o []byte, err error) {
 		}
 		zb0002 = len(o) - zb0002
 		o = msgp.AppendBytesTwoPrefixed(o, zb0002)
+	}
+	// string "ClusterCIDRs"
+	o = append(o, 0xac, 0x43, 0x6c, 0x75, 0x73, 0x74, 0x65, 0x72, 0x43, 0x49, 0x44, 0x52, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.ClusterCIDRs)))
+	for za0002 := range z.ClusterCIDRs {
+		o = append(o, 0, 0)
+		zb0003 := len(o)
+		o, err = z.ClusterCIDRs[za0002].AppendBinary(o)
+		if err != nil {
+			err = msgp.WrapError(err, "ClusterCIDRs", za0002)
+			return
+		}
+		zb0003 = len(o) - zb0003
+		o = msgp.AppendBytesTwoPrefixed(o, zb0003)
 	}
 	// string "Encrypted"
 	o = append(o, 0xa9, 0x45, 0x6e, 0x63, 0x72, 0x79, 0x70, 0x74, 0x65, 0x64)
@@ -1476,6 +1815,31 @@ func (z *Settings) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					return
 				}
 			}
+		case "ClusterCIDRs":
+			var zb0004 uint32
+			zb0004, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "ClusterCIDRs")
+				return
+			}
+			if cap(z.ClusterCIDRs) >= int(zb0004) {
+				z.ClusterCIDRs = (z.ClusterCIDRs)[:zb0004]
+			} else {
+				z.ClusterCIDRs = make([]netip.Prefix, zb0004)
+			}
+			for za0002 := range z.ClusterCIDRs {
+				var zb0005 []byte
+				zb0005, bts, err = msgp.ReadBytesZC(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "ClusterCIDRs", za0002)
+					return
+				}
+				err = z.ClusterCIDRs[za0002].UnmarshalBinary(zb0005)
+				if err != nil {
+					err = msgp.WrapError(err, "ClusterCIDRs", za0002)
+					return
+				}
+			}
 		case "Encrypted":
 			z.Encrypted, bts, err = msgp.ReadBoolBytes(bts)
 			if err != nil {
@@ -1502,7 +1866,7 @@ func (z *Settings) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *Settings) Msgsize() (s int) {
-	s = 1 + 14 + msgp.ArrayHeaderSize + (len(z.VirtualRanges) * (msgp.BinaryAppenderSize)) + 10 + msgp.BoolSize + 10 + msgp.BoolSize
+	s = 1 + 14 + msgp.ArrayHeaderSize + (len(z.VirtualRanges) * (msgp.BinaryAppenderSize)) + 13 + msgp.ArrayHeaderSize + (len(z.ClusterCIDRs) * (msgp.BinaryAppenderSize)) + 10 + msgp.BoolSize + 10 + msgp.BoolSize
 	return
 }
 

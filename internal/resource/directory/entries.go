@@ -54,7 +54,7 @@ func KeyOf(namespace, name string) ServiceKey { return ServiceKey{namespace, str
 // Service exists while a job declares it or it has an instance.
 type Service struct {
 	Namespace, Name string // as in its key
-	// Virtual has an IPv4 and an IPv6 address, which never change. It lacks one whose range is exhausted.
+	// Virtual has an IPv4 and an IPv6 address, which change only with the ranges. It is empty while the ranges are exhausted.
 	Virtual []netip.Addr
 }
 
@@ -99,8 +99,10 @@ func (i *Instance) Healthy() bool { return i.Status != structs.ServiceCritical }
 
 // Settings holds what applies to the whole cluster.
 type Settings struct {
-	// VirtualRanges holds every virtual address. It has more than one range of a family after a change of the setting.
+	// VirtualRanges has an IPv4 and an IPv6 range, which hold every virtual address.
 	VirtualRanges []netip.Prefix
+	// ClusterCIDRs are those of the cluster network, if there is one.
+	ClusterCIDRs []netip.Prefix
 	// Encrypted is set if the cluster network encrypts what passes between nodes.
 	Encrypted bool
 	// Segmented is set while the cluster has a policy, or workloads in several namespaces. Otherwise no workload is listed.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/feature"
+	"github.com/berth-scheduler/berth/internal/server/feed"
 	"github.com/berth-scheduler/berth/internal/server/keyring"
 	"github.com/berth-scheduler/berth/internal/server/leadership"
 	"github.com/berth-scheduler/berth/internal/server/membership"
@@ -37,6 +38,7 @@ type Config struct {
 type Service struct {
 	config   Config
 	sessions sessions
+	feed     *feed.Feed
 	leading  atomic.Pointer[leaderState]
 
 	allocReports  *batcher[state.ReportAllocs]
@@ -70,6 +72,8 @@ func New(config Config, port *rpc.Server) *Service {
 	onLeader(s, port, rpc.FindDisk, func(r *rpc.DiskRequest) string { return r.Credentials.NodeID }, s.findDisk)
 	rpc.SignBatch.Handle(port, s.signBatch)
 	rpc.LookupService.Handle(port, s.lookupForNode)
+	s.feed = feed.New(config.Store, config.Leader.Freshen)
+	s.handleDirectory(port)
 	port.HandleCopies(s.openDisk)
 	port.HandleTunnels(s.sessions.dial)
 	return s

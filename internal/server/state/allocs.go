@@ -146,6 +146,7 @@ func (t *tx) putAlloc(old, alloc *structs.Allocation) {
 	}
 	allocs.put(t, alloc)
 	t.noteAlloc(alloc, AllocStored)
+	t.followWorkload(old, alloc)
 	t.awaited.count(old, alloc)
 	if attaches(alloc) {
 		t.indexAttachments(old, alloc)

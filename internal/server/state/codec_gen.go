@@ -3,6 +3,7 @@
 package state
 
 import (
+	"github.com/berth-scheduler/berth/internal/resource/directory"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 	"github.com/tinylib/msgp/msgp"
 )
@@ -3642,8 +3643,8 @@ func (z *MarkVolumeDeleting) Msgsize() (s int) {
 func (z *Marks) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(33)
-	var zb0001Mask uint64 /* 33 bits */
+	zb0001Len := uint32(37)
+	var zb0001Mask uint64 /* 37 bits */
 	_ = zb0001Mask
 	if z.Tables == nil {
 		zb0001Len--
@@ -3653,13 +3654,29 @@ func (z *Marks) MarshalMsg(b []byte) (o []byte, err error) {
 		zb0001Len--
 		zb0001Mask |= 0x200000
 	}
+	if z.Directory == 0 {
+		zb0001Len--
+		zb0001Mask |= 0x400000
+	}
+	if z.DirectoryTerm == 0 {
+		zb0001Len--
+		zb0001Mask |= 0x800000
+	}
+	if z.VirtualRanges == nil {
+		zb0001Len--
+		zb0001Mask |= 0x1000000
+	}
+	if z.LastSlot == 0 {
+		zb0001Len--
+		zb0001Mask |= 0x2000000
+	}
 	if z.Oversubscription == nil {
 		zb0001Len--
-		zb0001Mask |= 0x4000000
+		zb0001Mask |= 0x40000000
 	}
 	if z.JobLimits == nil {
 		zb0001Len--
-		zb0001Mask |= 0x8000000
+		zb0001Mask |= 0x80000000
 	}
 	// variable map header, size zb0001Len
 	o = msgp.AppendMapHeader(o, zb0001Len)
@@ -3744,6 +3761,34 @@ func (z *Marks) MarshalMsg(b []byte) (o []byte, err error) {
 				o = msgp.AppendUint64(o, za0004)
 			}
 		}
+		if (zb0001Mask & 0x400000) == 0 { // if not omitted
+			// string "Directory"
+			o = append(o, 0xa9, 0x44, 0x69, 0x72, 0x65, 0x63, 0x74, 0x6f, 0x72, 0x79)
+			o = msgp.AppendUint64(o, z.Directory)
+		}
+		if (zb0001Mask & 0x800000) == 0 { // if not omitted
+			// string "DirectoryTerm"
+			o = append(o, 0xad, 0x44, 0x69, 0x72, 0x65, 0x63, 0x74, 0x6f, 0x72, 0x79, 0x54, 0x65, 0x72, 0x6d)
+			o = msgp.AppendUint64(o, z.DirectoryTerm)
+		}
+		if (zb0001Mask & 0x1000000) == 0 { // if not omitted
+			// string "VirtualRanges"
+			o = append(o, 0xad, 0x56, 0x69, 0x72, 0x74, 0x75, 0x61, 0x6c, 0x52, 0x61, 0x6e, 0x67, 0x65, 0x73)
+			if z.VirtualRanges == nil {
+				o = msgp.AppendNil(o)
+			} else {
+				o, err = z.VirtualRanges.MarshalMsg(o)
+				if err != nil {
+					err = msgp.WrapError(err, "VirtualRanges")
+					return
+				}
+			}
+		}
+		if (zb0001Mask & 0x2000000) == 0 { // if not omitted
+			// string "LastSlot"
+			o = append(o, 0xa8, 0x4c, 0x61, 0x73, 0x74, 0x53, 0x6c, 0x6f, 0x74)
+			o = msgp.AppendUint32(o, z.LastSlot)
+		}
 		// string "Network"
 		o = append(o, 0xa7, 0x4e, 0x65, 0x74, 0x77, 0x6f, 0x72, 0x6b)
 		if z.Network == nil {
@@ -3772,7 +3817,7 @@ func (z *Marks) MarshalMsg(b []byte) (o []byte, err error) {
 		// string "PreemptionIndex"
 		o = append(o, 0xaf, 0x50, 0x72, 0x65, 0x65, 0x6d, 0x70, 0x74, 0x69, 0x6f, 0x6e, 0x49, 0x6e, 0x64, 0x65, 0x78)
 		o = msgp.AppendUint64(o, z.PreemptionIndex)
-		if (zb0001Mask & 0x4000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x40000000) == 0 { // if not omitted
 			// string "Oversubscription"
 			o = append(o, 0xb0, 0x4f, 0x76, 0x65, 0x72, 0x73, 0x75, 0x62, 0x73, 0x63, 0x72, 0x69, 0x70, 0x74, 0x69, 0x6f, 0x6e)
 			if z.Oversubscription == nil {
@@ -3781,7 +3826,7 @@ func (z *Marks) MarshalMsg(b []byte) (o []byte, err error) {
 				o = msgp.AppendBool(o, *z.Oversubscription)
 			}
 		}
-		if (zb0001Mask & 0x8000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x80000000) == 0 { // if not omitted
 			// string "JobLimits"
 			o = append(o, 0xa9, 0x4a, 0x6f, 0x62, 0x4c, 0x69, 0x6d, 0x69, 0x74, 0x73)
 			if z.JobLimits == nil {
@@ -4022,6 +4067,41 @@ func (z *Marks) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				}
 				z.Deleted[za0003] = za0004
 			}
+		case "Directory":
+			z.Directory, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Directory")
+				return
+			}
+		case "DirectoryTerm":
+			z.DirectoryTerm, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "DirectoryTerm")
+				return
+			}
+		case "VirtualRanges":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.VirtualRanges = nil
+			} else {
+				if z.VirtualRanges == nil {
+					z.VirtualRanges = new(directory.Ranges)
+				}
+				bts, err = z.VirtualRanges.UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "VirtualRanges")
+					return
+				}
+			}
+		case "LastSlot":
+			z.LastSlot, bts, err = msgp.ReadUint32Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "LastSlot")
+				return
+			}
 		case "Network":
 			if msgp.IsNil(bts) {
 				bts, err = msgp.ReadNilBytes(bts)
@@ -4224,7 +4304,13 @@ func (z *Marks) Msgsize() (s int) {
 			s += msgp.StringPrefixSize + len(za0003) + msgp.Uint64Size
 		}
 	}
-	s += 8
+	s += 10 + msgp.Uint64Size + 14 + msgp.Uint64Size + 14
+	if z.VirtualRanges == nil {
+		s += msgp.NilSize
+	} else {
+		s += z.VirtualRanges.Msgsize()
+	}
+	s += 9 + msgp.Uint32Size + 8
 	if z.Network == nil {
 		s += msgp.NilSize
 	} else {
@@ -8193,6 +8279,115 @@ func (z ServiceMark) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
+func (z *ServiceSlot) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// check for omitted fields
+	zb0001Len := uint32(5)
+	var zb0001Mask uint8 /* 5 bits */
+	_ = zb0001Mask
+	if z.Jobs == 0 {
+		zb0001Len--
+		zb0001Mask |= 0x8
+	}
+	if z.RetiredIndex == 0 {
+		zb0001Len--
+		zb0001Mask |= 0x10
+	}
+	// variable map header, size zb0001Len
+	o = append(o, 0x80|uint8(zb0001Len))
+
+	// skip if no fields are to be emitted
+	if zb0001Len != 0 {
+		// string "Namespace"
+		o = append(o, 0xa9, 0x4e, 0x61, 0x6d, 0x65, 0x73, 0x70, 0x61, 0x63, 0x65)
+		o = msgp.AppendString(o, z.Namespace)
+		// string "Name"
+		o = append(o, 0xa4, 0x4e, 0x61, 0x6d, 0x65)
+		o = msgp.AppendString(o, z.Name)
+		// string "Slot"
+		o = append(o, 0xa4, 0x53, 0x6c, 0x6f, 0x74)
+		o = msgp.AppendUint32(o, z.Slot)
+		if (zb0001Mask & 0x8) == 0 { // if not omitted
+			// string "Jobs"
+			o = append(o, 0xa4, 0x4a, 0x6f, 0x62, 0x73)
+			o = msgp.AppendInt(o, z.Jobs)
+		}
+		if (zb0001Mask & 0x10) == 0 { // if not omitted
+			// string "RetiredIndex"
+			o = append(o, 0xac, 0x52, 0x65, 0x74, 0x69, 0x72, 0x65, 0x64, 0x49, 0x6e, 0x64, 0x65, 0x78)
+			o = msgp.AppendUint64(o, z.RetiredIndex)
+		}
+	}
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *ServiceSlot) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Namespace":
+			z.Namespace, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Namespace")
+				return
+			}
+		case "Name":
+			z.Name, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Name")
+				return
+			}
+		case "Slot":
+			z.Slot, bts, err = msgp.ReadUint32Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Slot")
+				return
+			}
+		case "Jobs":
+			z.Jobs, bts, err = msgp.ReadIntBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Jobs")
+				return
+			}
+		case "RetiredIndex":
+			z.RetiredIndex, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "RetiredIndex")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *ServiceSlot) Msgsize() (s int) {
+	s = 1 + 10 + msgp.StringPrefixSize + len(z.Namespace) + 5 + msgp.StringPrefixSize + len(z.Name) + 5 + msgp.Uint32Size + 5 + msgp.IntSize + 13 + msgp.Uint64Size
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
 func (z *SetCloudCapacity) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// map header, size 1
@@ -8745,6 +8940,62 @@ func (z *SetPreemption) Msgsize() (s int) {
 	} else {
 		s += msgp.BoolSize
 	}
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *SetVirtualRanges) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 1
+	// string "Ranges"
+	o = append(o, 0x81, 0xa6, 0x52, 0x61, 0x6e, 0x67, 0x65, 0x73)
+	o, err = z.Ranges.MarshalMsg(o)
+	if err != nil {
+		err = msgp.WrapError(err, "Ranges")
+		return
+	}
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *SetVirtualRanges) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Ranges":
+			bts, err = z.Ranges.UnmarshalMsg(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Ranges")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *SetVirtualRanges) Msgsize() (s int) {
+	s = 1 + 7 + z.Ranges.Msgsize()
 	return
 }
 

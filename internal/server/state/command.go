@@ -97,6 +97,7 @@ var ownCommands = map[commandKind]commandType{
 	86:  command[ReopenNode](feature.SelfDrain),
 	95:  command[SetJobLimits](feature.JobAdmission),
 	117: command[ResealVolumes](feature.SealedVolumes),
+	120: command[SetVirtualRanges](feature.Directory),
 }
 
 func command[T any, P interface {

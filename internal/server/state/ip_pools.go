@@ -6,6 +6,7 @@ import (
 	"net/netip"
 
 	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/feature"
 	"github.com/berth-scheduler/berth/internal/resource/ipam"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -44,6 +45,10 @@ func checkIPPool(t *tx, old, pool *structs.IPPool) error {
 	if address, overlaps := usable.Shared(ipam.Span(t.marks.Network)); overlaps {
 		return errkind.New(errkind.Conflict, "pool %q overlaps the cluster network %v at %s: give it other addresses",
 			pool.Name, t.marks.Network.CIDRs, address)
+	}
+	if address, overlaps := usable.Shared(spanOf(t.marks.virtualRanges())); overlaps && t.has(feature.Directory) {
+		return errkind.New(errkind.Conflict, "pool %q overlaps the virtual addresses of services at %s: give it other addresses, "+
+			"or change the servers' virtual_cidrs", pool.Name, address)
 	}
 	if other, address := t.poolOverlapping(usable, pool.Name); other != nil {
 		return errkind.New(errkind.Conflict, "pool %q overlaps pool %q at %s: give it other addresses, or exclude those",

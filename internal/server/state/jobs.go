@@ -128,6 +128,7 @@ func (t *tx) putVersion(job *structs.Job, submission *structs.JobSubmission, sta
 		}
 		t.jobs[key] = record
 	}
+	t.redeclareServices(record, job)
 	kept := cmp.Or(t.marks.jobLimits().KeptVersions, defaultKeptVersions)
 	record.Versions = withVersion(record.Versions, JobVersion{Job: job, Submission: submission}, kept)
 	t.supersedeDeployment(record, stamp.Time)
@@ -192,6 +193,7 @@ func (c *StopJob) apply(t *tx) error {
 }
 
 func (t *tx) deleteJob(key JobKey, now int64) {
+	t.redeclareServices(t.job(key), nil)
 	t.forgetJob(key)
 	t.dropUnwanted(key, nil, now)
 	t.deleteDeployments(slices.Collect(deployments.Scan(t.txn, byJob, key.key())))

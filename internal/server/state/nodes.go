@@ -61,6 +61,7 @@ func (c *RegisterNode) apply(t *tx) error {
 	node.Unheard = false
 	t.giveBlocks(record, c.Stamp.Time)
 	t.putNode(record)
+	t.relistNode(old.Node, node)
 	if t.has(feature.PortsFollowHost) && node.FeatureLevel >= feature.PortsFollowHost {
 		t.followHostAddresses(node, Stamp{Time: c.Stamp.Time, Seed: uuid.Derive(c.Stamp.Seed, -1)})
 	}

@@ -121,7 +121,7 @@ func (s *Store) Restore(r io.Reader) error {
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.publish(load.txn, load.marks, &Changes{Reset: true})
+	s.publish(&Snapshot{txn: load.txn.Commit(), marks: load.marks}, &Changes{Reset: true})
 	s.journal.reset(&load.marks)
 	for topic := range s.signals {
 		s.notify(topic)
@@ -246,6 +246,7 @@ func (l *loader) storeAllocs(list []*structs.Allocation) error {
 		}
 	}
 	awaited.store(l.txn)
+	recountWorkloads(l.txn, list)
 	if err := allocs.Load(l.txn, list); err != nil {
 		return fmt.Errorf("it is damaged: %w", err)
 	}

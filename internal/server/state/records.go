@@ -1,6 +1,7 @@
 package state
 
 import (
+	"github.com/berth-scheduler/berth/internal/resource/directory"
 	"github.com/berth-scheduler/berth/internal/resource/ledger"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -143,6 +144,13 @@ type Marks struct {
 	Tables map[string]uint64 `msg:",omitempty" level:"2"`
 	// Deleted has, by topic of events, an index after which none of its rows was deleted.
 	Deleted map[string]uint64 `msg:",omitempty" level:"2"`
+
+	// Directory and DirectoryTerm are those of the last entry that changed the service network's directory.
+	Directory     uint64 `msg:",omitempty" level:"2"`
+	DirectoryTerm uint64 `msg:",omitempty" level:"2"`
+	// VirtualRanges is nil until it is set. LastSlot is the last of their slots to have been given out.
+	VirtualRanges *directory.Ranges `msg:",omitempty" level:"2"`
+	LastSlot      uint32            `msg:",omitempty" level:"2"`
 
 	Network      *structs.ClusterNetwork
 	RouteRemoved uint64

@@ -3,6 +3,7 @@ package state
 import (
 	"iter"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -152,7 +153,7 @@ func sameService(a, b *structs.ServiceRegistration) bool {
 func sameOffer(a, b *structs.ServiceRegistration) bool {
 	return a.Address == b.Address && a.Port == b.Port && a.Status == b.Status && a.Weight == b.Weight &&
 		a.NodeName == b.NodeName && a.NodeAddress == b.NodeAddress && a.Datacenter == b.Datacenter &&
-		slices.Equal(a.Tags, b.Tags) && maps.Equal(a.Meta, b.Meta)
+		slices.Equal(a.Tags, b.Tags) && maps.Equal(a.Meta, b.Meta) && reflect.DeepEqual(a.Route, b.Route)
 }
 
 // DeleteService removes one registration, until its node next reports on the allocation.
@@ -189,6 +190,7 @@ func (t *tx) deleteRegistration(old *structs.ServiceRegistration) {
 
 func (t *tx) serviceChanged(r *structs.ServiceRegistration) {
 	t.topics.Add(ServiceTopic(r.Namespace, r.ServiceName))
+	t.instanceChanged(r)
 	mark := &ServiceMark{Namespace: r.Namespace, Name: r.ServiceName, Index: t.index, summary: new(serviceSummary)}
 	for range registrations.Scan(t.txn, byID, serviceKey(r.Namespace, r.ServiceName)) {
 		serviceMarks.Insert(t.txn, mark)

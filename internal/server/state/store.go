@@ -84,6 +84,7 @@ func (s *Store) apply(txn *table.Txn, entries []Entry) []*Result {
 	tx := &tx{
 		txn: txn, marks: *before,
 		jobs: map[JobKey]*JobRecord{}, accounts: map[string]*accountEdit{}, awaited: awaitedChanges{},
+		directory: s.Snapshot().editDirectory(),
 	}
 	results := make([]*Result, len(entries))
 	for i, entry := range entries {
@@ -95,6 +96,7 @@ func (s *Store) apply(txn *table.Txn, entries []Entry) []*Result {
 		tx.result.Err = entry.Command.apply(tx)
 		tx.advanceDeployments()
 		tx.settleJobs()
+		tx.settleDirectory()
 		tx.beginMarkingDeletions()
 		results[i] = tx.result
 	}
@@ -116,7 +118,7 @@ func (s *Store) apply(txn *table.Txn, entries []Entry) []*Result {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.publish(tx.txn, tx.marks, &tx.changes)
+	s.publish(&Snapshot{txn: tx.txn.Commit(), marks: tx.marks, directoryLog: tx.directory.log}, &tx.changes)
 	for topic := range tx.topics {
 		s.notify(topic)
 	}
@@ -124,8 +126,8 @@ func (s *Store) apply(txn *table.Txn, entries []Entry) []*Result {
 }
 
 // publish is called with s.mu held.
-func (s *Store) publish(txn *table.Txn, marks Marks, changes *Changes) {
-	s.current.Store(&Snapshot{txn: txn.Commit(), marks: marks})
+func (s *Store) publish(snapshot *Snapshot, changes *Changes) {
+	s.current.Store(snapshot)
 	for feed := range s.feeds {
 		feed.push(changes)
 	}
@@ -155,6 +157,7 @@ type tx struct {
 	awaited  awaitedChanges
 	// deployments has those that the current entry has changed, in that order.
 	deployments []*structs.Deployment
+	directory   directoryEdits
 
 	topics    Set[Topic]
 	changes   Changes

@@ -14,6 +14,8 @@ import (
 type Snapshot struct {
 	txn   *table.Txn // for reading, which changes nothing in it
 	marks Marks
+	// directoryLog is no part of the state: servers differ in how far back it goes.
+	directoryLog directoryLog
 }
 
 // Index is the Raft index of the last command applied.

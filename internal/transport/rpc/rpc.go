@@ -36,6 +36,7 @@ const (
 	streamHTTP byte = 2
 	streamNode byte = 3 // then a node's ID; answered with whether HTTP to that node follows
 	streamCopy byte = 4 // then a CopyRequest; answered as a call is, and then with an ephemeral disk
+	streamFeed byte = 5 // then a FeedRequest; answered as a call is, and then with changes to the directory
 )
 
 // Guard secures connections. Without one they are in the clear, and every peer

@@ -25,6 +25,7 @@ type Server struct {
 	guard      Guard
 	dialNode   func(nodeID string) (net.Conn, error)
 	openCopy   CopyOpener
+	feed       FeedHandler
 	handlers   map[string]handler
 	raft, http *handoff
 	raftID     string
@@ -210,6 +211,9 @@ func (s *Server) serveStream(ctx context.Context, peer *Peer, stream net.Conn) {
 	}
 	if err == nil && kind[0] == streamCopy {
 		s.serveCopy(ctx, stream)
+	}
+	if err == nil && kind[0] == streamFeed {
+		s.serveFeed(ctx, stream)
 	}
 	if err != nil || kind[0] != streamCall {
 		return

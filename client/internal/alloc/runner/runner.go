@@ -48,6 +48,10 @@ type Host struct {
 	Disks Disks
 	// Cores, which may be nil, returns the cores that a task starts on, or none for all.
 	Cores func(status Status, task string) structs.CoreSet
+	// AwaitListing, which may be nil, returns once an allocation's addresses are known and its rules are in force.
+	AwaitListing func(ctx context.Context, allocID string, networks []structs.AllocNetwork) error
+	// AwaitWithdrawal, which may be nil, returns once callers have left what the last Status withdrew, or after a few seconds.
+	AwaitWithdrawal func(ctx context.Context, allocID string)
 	// Report receives each new account of an allocation. It must not block.
 	Report func(*structs.AllocReport)
 	// Observe, which may be nil, receives each new Status in the runner's own

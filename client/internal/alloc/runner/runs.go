@@ -41,8 +41,9 @@ func (r *Runner) drive(ctx context.Context, spec *structs.Task, t *task, now tim
 	switch {
 	case !t.signalled && r.mustSignal(spec, t, now):
 		t.signalled, t.attended = true, true
-		timeout := r.killTimeout(spec)
+		timeout, awaitCallers := r.killTimeout(spec), r.callersLeaving(t)
 		r.calls.Go(func() {
+			awaitCallers(ctx)
 			if c.stop(ctx, spec.KillSignal, timeout) && attend {
 				c.wait(ctx)
 			}

@@ -40,6 +40,7 @@ var steps = []step{
 	{name: networkStep, up: (*Runner).networkUp, down: (*Runner).networkDown, intact: (*Runner).networkIntact},
 	{name: "DNS settings", up: (*Runner).writeResolvConf, down: (*Runner).removeResolvConf, intact: (*Runner).resolvConfIntact},
 	{name: "volumes", up: (*Runner).mountVolumes, down: (*Runner).unmountVolumes, intact: (*Runner).volumesIntact, patient: true},
+	{name: "service network", up: (*Runner).awaitListing, patient: true},
 }
 
 // verifySetUp compares a restored record with the host. If something is missing,

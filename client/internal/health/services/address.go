@@ -72,6 +72,29 @@ func (l locator) locate(mode, address, label string) (endpoint, error) {
 	return endpoint{host: host.String(), port: port.Value}, nil
 }
 
+// route returns the ways to a service whose port has been found.
+func (l locator) route(service *structs.Service, label string) *structs.ServiceRoute {
+	port, _ := l.port(label)
+	network := l.networkOf(port)
+	route := &structs.ServiceRoute{Connect: service.Sidecar() != nil, ShutdownDelay: l.status.Group.ShutdownDelay}
+	if task := l.status.Group.LookupTask(l.task); task != nil {
+		route.ShutdownDelay += task.ShutdownDelay
+	}
+	if len(port.HostIPs) > 0 && !slices.Contains(network.UnmappedPorts, port.Value) {
+		route.Host, route.HostPort = port.HostIPs, uint16(port.Value)
+	}
+	for _, prefix := range network.Addresses {
+		if prefix.Addr().IsGlobalUnicast() {
+			route.Own = append(route.Own, prefix.Addr())
+		}
+	}
+	if len(route.Own) > 0 {
+		route.OwnMode = network.Mode
+		route.OwnPort = uint16(cmp.Or(max(port.To, 0), port.Value))
+	}
+	return route
+}
+
 // settle turns the modes that depend on the network into those that do not.
 func (l locator) settle(mode string, network structs.AllocNetwork, port structs.AllocatedPort) string {
 	mode = cmp.Or(mode, modeAuto)

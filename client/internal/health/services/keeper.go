@@ -13,6 +13,7 @@ import (
 	"github.com/berth-scheduler/berth/client/internal/alloc/runner"
 	"github.com/berth-scheduler/berth/internal/api"
 	"github.com/berth-scheduler/berth/internal/base/notify"
+	"github.com/berth-scheduler/berth/internal/resource/directory"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -21,7 +22,9 @@ type Config struct {
 	Node func() *structs.Node
 	// Restart restarts a task of an allocation, or all of them if task is empty.
 	Restart func(ctx context.Context, allocID, task, reason string, asFailure bool) error
-	Log     hclog.Logger
+	// AwaitCallers, which may be nil, returns once no node sends new calls to some withdrawn instances.
+	AwaitCallers func(context.Context, []directory.InstanceKey)
+	Log          hclog.Logger
 }
 
 // Keeper has a tracker for each allocation that has services, or whose health is awaited.

@@ -70,7 +70,7 @@ func (p planner) offer(task *structs.Task, service *structs.Service) *offer {
 		owner = task.Name
 	}
 	expand := p.interpolator(scope)
-	name, label := expand(p.expandShorthands(service.Name, scope)), expand(service.PortLabel)
+	name, label := expand(service.NameIn(alloc.Job.Name, p.status.Group.Name, scope)), expand(service.PortLabel)
 	o := &offer{task: cmp.Or(scope, service.TaskName), weights: structs.ServiceWeights{Passing: 1, Warning: 1}}
 	o.presence = p.presence(o.task, task != nil)
 	o.cutOff = p.status.NetworkProblem != ""
@@ -96,13 +96,6 @@ func (p planner) offer(task *structs.Task, service *structs.Service) *offer {
 		o.problem = p.locate(o, service, expand)
 	}
 	return o
-}
-
-// expandShorthands replaces the references that only a service's name may have.
-func (p planner) expandShorthands(name, task string) string {
-	job, group := p.status.Alloc.Job.Name, p.status.Group.Name
-	return strings.NewReplacer("${JOB}", job, "${TASKGROUP}", group, "${TASK}", task,
-		"${BASE}", strings.TrimSuffix(job+"-"+group+"-"+task, "-")).Replace(name)
 }
 
 // presence lists a task's service while the task runs, and the group's from
@@ -148,6 +141,9 @@ func (p planner) locate(o *offer, service *structs.Service, expand func(string) 
 		return err
 	}
 	o.registration.Address, o.registration.Port = at.host, at.port
+	if address == "" {
+		o.registration.Route = where.route(service, expand(service.PortLabel))
+	}
 	for _, block := range service.Checks {
 		spec := &check.Spec{ServiceCheck: expandCheck(*block, expand)}
 		spec.Name = cmp.Or(spec.Name, defaultCheckName(o.registration.ServiceName))

@@ -91,6 +91,7 @@ func TestNamesTagsAndCanaries(t *testing.T) {
 	must.ErrorContains(t, offers[2].problem, "set the variables")
 	want := structs.ServiceRegistration{
 		ID: "_nomad-task-a-t-t-env-http", ServiceName: "t-env", Tags: []string{"t-env"}, Meta: map[string]string{"k": "t-env"}, Address: "192.0.2.1", Port: 20000,
+		Route: &structs.ServiceRoute{Host: []netip.Addr{netip.MustParseAddr("192.0.2.1")}, HostPort: 20000},
 	}
 	must.Eq(t, want, offers[3].registration)
 	p.status.Alloc.Rollout = &structs.Rollout{Canary: true}

@@ -42,6 +42,8 @@ type tracker struct {
 	shown   atomic.Pointer[map[string]api.CheckStatus]
 	// readdressed holds one signal that the node's address has changed.
 	readdressed chan struct{}
+	// inquiries receives where to send what has been withdrawn, as of the latest status.
+	inquiries chan chan<- withdrawal
 
 	// The rest belongs to the goroutine in run.
 	status   runner.Status
@@ -51,6 +53,7 @@ type tracker struct {
 	driverAddresses map[string]netip.Addr // by run
 	workers         sync.WaitGroup
 	reported        *structs.ServiceReport
+	withdrawn       withdrawal
 	evaluator       allochealth.Evaluator
 	health          *structs.AllocHealth
 }
@@ -64,7 +67,7 @@ func newTracker(k *Keeper, first runner.Status) *tracker {
 	t := &tracker{
 		keeper: k, log: k.config.Log.With("alloc_id", first.Alloc.ID), updates: make(chan runner.Status, 1), results: make(chan probed),
 		adopted: len(first.Runs) > 0, driverAddresses: map[string]netip.Addr{},
-		status: first, readdressed: make(chan struct{}, 1),
+		status: first, readdressed: make(chan struct{}, 1), inquiries: make(chan chan<- withdrawal),
 	}
 	t.shown.Store(&map[string]api.CheckStatus{})
 	return t
@@ -76,9 +79,16 @@ func (t *tracker) run(ctx context.Context) {
 	defer cancel()
 	var review, replan <-chan time.Time
 	for {
+		var inquirer chan<- withdrawal
 		select {
 		case <-ctx.Done():
 			return
+		case inquirer = <-t.inquiries:
+			select {
+			case t.status = <-t.updates:
+				replan = t.plan(ctx)
+			default:
+			}
 		case t.status = <-t.updates:
 			replan = t.plan(ctx)
 		case <-t.readdressed:
@@ -93,6 +103,9 @@ func (t *tracker) run(ctx context.Context) {
 		t.show()
 		t.report()
 		review = t.review()
+		if inquirer != nil {
+			inquirer <- t.withdrawn
+		}
 		if t.status.Report.Vacated {
 			return
 		}
@@ -172,6 +185,9 @@ func (t *tracker) report() {
 	}
 	if t.reported == nil && !mayBeRegistered(t.status) || reflect.DeepEqual(t.reported, &report) {
 		return
+	}
+	if t.reported != nil {
+		t.withdrawn.follow(t.status.Alloc.Namespace, t.reported.Services, report.Services)
 	}
 	t.reported = &report
 	t.keeper.Reports.post(report.AllocID, report)

@@ -26,13 +26,44 @@ type Mirror struct {
 	mu          sync.Mutex
 	all         *directory.Directory // nil until the first change
 	subscribers []*subscriber
-	// inForce is the last index that every subscriber has applied. advanced is closed and replaced when it is set.
-	inForce  uint64
+	journal     *journal // nil if it is not saved
+	unsaved     bool     // the last write to it failed
+	// inForce is the last position at which tasks may start. failure is why the next is not, and advanced is
+	// closed and replaced when either is set.
+	inForce  directory.Position
+	failure  error
 	advanced chan struct{}
+
+	needed chan struct{}
+	need   sync.Once
 }
 
-// New returns an empty mirror.
-func New() *Mirror { return &Mirror{advanced: make(chan struct{})} }
+// New returns an empty mirror that is not saved.
+func New() *Mirror { return &Mirror{advanced: make(chan struct{}), needed: make(chan struct{})} }
+
+// Open returns the mirror that is saved in a file. What cannot be read of that, the servers send again.
+func Open(path string) *Mirror {
+	m := New()
+	saved := Tail{Path: path}
+	defer saved.Close()
+	_ = saved.Read(func(change *directory.Change) { _ = m.Apply(change) }) // Apply has no one to fail yet
+	m.journal = &journal{path: path}
+	if m.all != nil {
+		m.Need()
+	}
+	return m
+}
+
+// Need has the mirror follow the servers from now on. Until then it costs the node and the servers nothing.
+func (m *Mirror) Need() { m.need.Do(func() { close(m.needed) }) }
+
+func (m *Mirror) close() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.journal != nil {
+		m.journal.close()
+	}
+}
 
 // Subscribe adds a consumer, which gets the whole directory first and then each change. Consumers are called in the
 // order of their subscription. The name appears in errors.
@@ -49,7 +80,22 @@ func (m *Mirror) Apply(change *directory.Change) error {
 	if m.all == nil {
 		m.all = directory.New()
 	}
-	return m.deliver(m.all.Apply(change))
+	update := m.all.Apply(change)
+	unsaved := m.save(change)
+	return errors.Join(unsaved, m.deliver(update))
+}
+
+// save precedes the consumers, so that a restarted agent never takes the kernel's rules back in time.
+func (m *Mirror) save(change *directory.Change) error {
+	if m.journal == nil {
+		return nil
+	}
+	err := m.journal.record(change, m.all)
+	m.unsaved = err != nil
+	if err != nil {
+		return fmt.Errorf("save it: %w", err)
+	}
+	return nil
 }
 
 // CatchUp gives the whole directory to the consumers that are new or have failed.
@@ -59,7 +105,11 @@ func (m *Mirror) CatchUp() error {
 	if m.all == nil {
 		return nil
 	}
-	return m.deliver(nil)
+	var unsaved error
+	if m.unsaved {
+		unsaved = m.save(m.all.Whole())
+	}
+	return errors.Join(unsaved, m.deliver(nil))
 }
 
 func (m *Mirror) deliver(update *directory.Update) error {
@@ -77,12 +127,14 @@ func (m *Mirror) deliver(update *directory.Update) error {
 			failures = append(failures, fmt.Errorf("%s: %w", s.name, err))
 		}
 	}
-	if len(failures) == 0 {
-		m.inForce = m.all.Index
-		close(m.advanced)
-		m.advanced = make(chan struct{})
+	m.failure = errors.Join(failures...)
+	// Where nothing is forbidden, a node that lacks virtual addresses must still run its tasks.
+	if m.failure == nil || !m.all.Settings.Segmented {
+		m.inForce = m.all.Position
 	}
-	return errors.Join(failures...)
+	close(m.advanced)
+	m.advanced = make(chan struct{})
+	return m.failure
 }
 
 // Read calls look with the directory, unless the mirror is empty. No consumer runs meanwhile.
@@ -94,18 +146,21 @@ func (m *Mirror) Read(look func(all *directory.Directory)) {
 	}
 }
 
-// Await returns once every consumer has applied the directory up to a Raft index.
-func (m *Mirror) Await(ctx context.Context, index uint64) error {
+// Await returns once the directory is in force up to a position.
+func (m *Mirror) Await(ctx context.Context, position directory.Position) error {
 	for {
 		m.mu.Lock()
-		inForce, advanced := m.inForce, m.advanced
+		inForce, failure, advanced := m.inForce, m.failure, m.advanced
 		m.mu.Unlock()
-		if inForce >= index {
+		switch {
+		case inForce.History == position.History && inForce.Index >= position.Index:
 			return nil
+		case failure != nil:
+			return fmt.Errorf("the node cannot put its rules in force: %w", failure)
 		}
 		select {
 		case <-ctx.Done():
-			return context.Cause(ctx)
+			return errors.New("the node has not had the directory from the servers")
 		case <-advanced:
 		}
 	}
