@@ -53,6 +53,7 @@ func (c *Client) openOverlay() (err error) {
 	n.manager.ReportProblems(func(problems map[string]string) {
 		c.watcher.Report("network set-up", fingerprint.Layer{NetworkProblems: problems})
 	})
+	n.mirror.Subscribe("virtual addresses", n.manager.Balancing(c.credentials.NodeID))
 	if err := n.manager.ResumeFirewall(); err != nil {
 		return err
 	}
@@ -75,6 +76,7 @@ func (c *Client) runNetworking(ctx context.Context) {
 	var loops sync.WaitGroup
 	loops.Go(func() { c.networking.conntrack.Run(ctx) })
 	loops.Go(func() { c.networking.manager.RunFirewall(ctx) })
+	loops.Go(func() { c.networking.manager.RunServices(ctx) })
 	loops.Go(func() { c.networking.overlay.Run(ctx) })
 	loops.Go(func() { c.networking.overlay.Follow(ctx, c.rpc, c.credentials, c.uplink.Registered()) })
 	loops.Go(func() { c.networking.link.Run(ctx, c.uplink.Registered()) })

@@ -22,7 +22,8 @@ var parts = map[string]string{
 		fingerprint internal/api internal/auth/... internal/spec/... internal/transport/rpc`,
 	"client/internal/driver/...": everyone + ` client/internal/alloc/allocdir client/internal/alloc/logfile
 		client/internal/alloc/rootfile client/internal/network/resolver fingerprint internal/auth/consent internal/spec/driver/...`,
-	"client/internal/health/...": everyone + " client/internal/alloc/runner client/internal/driver client/internal/network/reach internal/api internal/resource/directory",
+	"client/internal/health/...": everyone + ` client/internal/alloc/runner client/internal/driver client/internal/network/balancer
+		client/internal/network/reach internal/api internal/resource/directory`,
 	"client/internal/network/...": everyone + ` client/internal/alloc/nodefault client/internal/resident fingerprint internal/resource/... internal/spec/document
 		internal/spec/driver/... internal/transport/rpc`,
 	"client/internal/network/reach/reachtest": everyone + " client/internal/network/reach internal/testenv",

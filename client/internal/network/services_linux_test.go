@@ -411,6 +411,20 @@ func TestConnect(t *testing.T) {
 	h.await(func() bool { return get(caller, inThere) == "remote" })
 }
 
+// tellCallers serves HTTP, and names each caller in a header.
+func tellCallers(t *testing.T, namespace, address string) *http.Server {
+	var listener net.Listener
+	must.NoError(t, inside(namespace, func() (err error) {
+		listener, err = net.Listen("tcp", address)
+		return err
+	}))
+	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Caller", netip.MustParseAddrPort(r.RemoteAddr).Addr().String())
+	})}
+	go func() { _ = server.Serve(listener) }()
+	return server
+}
+
 func TestConnectServerSeesLoopbackAndExposesOnlyItsPaths(t *testing.T) {
 	t.Parallel()
 	if !testenv.Isolate(t) {
@@ -431,17 +445,15 @@ func TestConnectServerSeesLoopbackAndExposesOnlyItsPaths(t *testing.T) {
 	}
 	for _, mode := range []string{"bridge", "cni/a"} {
 		a, instance := h.start(withSidecar(withPort(allocation(mode), 25000, "192.0.2.1"), "9001", structs.ConsulProxy{Expose: expose}))
-		var listener net.Listener
-		must.NoError(t, inside(a.NamespacePath, func() (err error) {
-			listener, err = net.Listen("tcp", "127.0.0.1:9001")
-			return err
-		}))
-		server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			w.Header().Set("Caller", netip.MustParseAddrPort(r.RemoteAddr).Addr().String())
-		})}
-		go func() { _ = server.Serve(listener) }()
-		neighbour, _ := h.start(allocation(mode))
-		must.Eq(t, "200 127.0.0.1", get(neighbour.NamespacePath, instance.Own[0].Addr().String()+":9001", "/"))
+		h.mustRestore(a.NamespacePath)
+		neighbour, theirs := h.start(allocation(mode))
+		own := instance.Own[0].Addr().String() + ":9001"
+		server := &http.Server{}
+		for _, c := range [][2]string{{own, theirs.Own[0].Addr().String()}, {":9001", "127.0.0.1"}, {"127.0.0.1:9001", "127.0.0.1"}} {
+			must.NoError(t, server.Close())
+			server = tellCallers(t, a.NamespacePath, c[0])
+			must.Eq(t, "200 "+c[1], get(neighbour.NamespacePath, own, "/"))
+		}
 		must.Eq(t, "200 127.0.0.1", get(outside, "192.0.2.1:25000", "/metrics?all"))
 		for _, path := range []string{"/", "/metrics/../admin", "/metrics/x"} {
 			must.Eq(t, "404 ", get(outside, "192.0.2.1:25000", path))

@@ -28,6 +28,8 @@ type Spec struct {
 	Published []netip.AddrPort
 	// Inside is set if Host is the allocation's own address in its namespace, of whatever kind.
 	Inside bool
+	// Loopback is where a Connect server behind Port may listen in the namespace. It is tried first.
+	Loopback netip.AddrPort
 	// Foreign is set if the job chose Host, which may then be anyone's.
 	Foreign bool
 

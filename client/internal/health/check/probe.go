@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"github.com/berth-scheduler/berth/client/internal/network/reach"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -42,6 +43,12 @@ func (s *Spec) address() string { return net.JoinHostPort(s.Host, strconv.Itoa(s
 
 // dial connects to the check's target, and never to anything else.
 func (s *Spec) dial(ctx context.Context) (net.Conn, error) {
+	if s.Loopback.IsValid() {
+		conn, err := reach.DialFrom(ctx, s.Network.Namespace, "tcp", s.Loopback)
+		if !errors.Is(err, syscall.ECONNREFUSED) {
+			return conn, err
+		}
+	}
 	if !s.Inside {
 		return s.Network.Dial(ctx, s.Host, uint16(s.Port), s.Published)
 	}

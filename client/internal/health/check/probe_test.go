@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/netip"
 	"strconv"
 	"strings"
 	"testing"
@@ -117,4 +118,17 @@ func TestScript(t *testing.T) {
 	expect(t, script(exiter{}, "1"), structs.ServiceWarning, "exit code 1")
 	expect(t, script(exiter{}, "2"), structs.ServiceCritical, "exit code 2")
 	expect(t, script(nil, "0"), structs.ServiceCritical, "not running")
+}
+
+func TestLoopbackComesBeforeTheRegisteredAddress(t *testing.T) {
+	answering := func(code int) *httptest.Server {
+		server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(code) }))
+		t.Cleanup(server.Close)
+		return server
+	}
+	spec := aimedAt(answering(http.StatusAccepted).Listener, block{Type: "http", Path: "/"})
+	spec.Loopback = answering(http.StatusOK).Listener.Addr().(*net.TCPAddr).AddrPort()
+	expect(t, spec, structs.ServicePassing, "200")
+	spec.Loopback = netip.MustParseAddrPort("127.0.0.1:1")
+	expect(t, spec, structs.ServicePassing, "202")
 }

@@ -90,9 +90,18 @@ func (l locator) route(service *structs.Service, label string) *structs.ServiceR
 	}
 	if len(route.Own) > 0 {
 		route.OwnMode = network.Mode
-		route.OwnPort = uint16(cmp.Or(max(port.To, 0), port.Value))
+		route.OwnPort = ownPort(service, port)
 	}
 	return route
+}
+
+// ownPort returns a port's number inside the allocation. A Connect service without a port has that of its server.
+func ownPort(service *structs.Service, port structs.AllocatedPort) uint16 {
+	number := cmp.Or(max(port.To, 0), port.Value)
+	if proxy := service.Proxy(); proxy != nil {
+		number = cmp.Or(number, proxy.LocalServicePort)
+	}
+	return uint16(number)
 }
 
 // settle turns the modes that depend on the network into those that do not.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/berth-scheduler/berth/client/internal/alloc/runner"
 	"github.com/berth-scheduler/berth/client/internal/health/check"
+	"github.com/berth-scheduler/berth/client/internal/network/balancer"
 	"github.com/berth-scheduler/berth/client/internal/network/reach"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -169,8 +170,21 @@ func (p planner) locate(o *offer, service *structs.Service, expand func(string) 
 		spec.Network = reach.Of(p.status.Group, p.status.NetworkNamespace, p.status.Dir.ResolvConf())
 		spec.Published = where.published()
 		spec.Inside = at.inside
+		if !spec.Foreign {
+			spec.Loopback = p.connectServer(where, service, label)
+		}
 	}
 	return nil
+}
+
+// connectServer returns where the group's connect blocks say that the server behind a port listens, or the zero value.
+func (p planner) connectServer(where locator, service *structs.Service, label string) netip.AddrPort {
+	if p.status.NetworkNamespace == "" || !p.status.Group.UsesConnect() {
+		return netip.AddrPort{}
+	}
+	connect, _ := balancer.ConnectOf(p.status.Alloc, p.interpolator("")) // With an error, the network would not be up.
+	port, _ := where.port(label)                                         // locate has reported the error
+	return connect.Server(ownPort(service, port))
 }
 
 func defaultCheckName(service string) string { return fmt.Sprintf("service: %q check", service) }

@@ -135,3 +135,25 @@ func TestGroupDelayWithdrawsTheGroupsServiceForAnyMainTask(t *testing.T) {
 	must.Eq(t, []bool{false, false}, listedWhile("t"))
 	must.Eq(t, []bool{true, true}, listedWhile("side"))
 }
+
+func TestChecksOfAConnectServiceTryLoopback(t *testing.T) {
+	for _, c := range []struct {
+		port, checkPort string
+		proxy           *structs.ConsulProxy
+		want            string
+	}{
+		{"http", "", nil, "127.0.0.1:80"},
+		{"9001", "", &structs.ConsulProxy{LocalServiceAddress: "127.0.0.2", LocalServicePort: 9002}, "127.0.0.2:9002"},
+		{"", "", &structs.ConsulProxy{LocalServicePort: 9002}, "127.0.0.1:9002"},
+		{"9001", "http", nil, "invalid AddrPort"},
+	} {
+		service := &structs.Service{
+			PortLabel: c.port, Checks: []*structs.ServiceCheck{{Type: "tcp", PortLabel: c.checkPort}},
+			Connect: &structs.ConsulConnect{SidecarService: &structs.ConsulSidecarService{Proxy: c.proxy}},
+		}
+		o := planned("bridge", []*structs.Service{service}, nil, "10.0.0.2/24").offers()[0]
+		must.NoError(t, o.problem)
+		test.Eq(t, c.want, o.checks[0].Loopback.String(), test.Sprint(c))
+		test.NonZero(t, o.registration.Route.OwnPort)
+	}
+}

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/berth-scheduler/berth/client/internal/network/firewall"
 	"github.com/berth-scheduler/berth/internal/resource/directory"
@@ -60,7 +61,7 @@ func ConnectOf(alloc *structs.Allocation, interpolate func(string) string) (c Co
 					return Connect{}, fmt.Errorf("the listener_port %q is no port of the group: add it to the network block", path.ListenerPort)
 				}
 				c.Exposed = append(c.Exposed, ExposedPath{
-					Port: uint16(listener), Path: interpolate(path.Path), HTTP2: path.Protocol == "http2" || path.Protocol == "grpc",
+					Port: uint16(listener), Path: interpolate(path.Path), HTTP2: strings.EqualFold(path.Protocol, "http2"),
 					To: netip.AddrPortFrom(server, uint16(cmp.Or(path.LocalPathPort, proxy.LocalServicePort, port))),
 				})
 			}

@@ -95,7 +95,7 @@ func (b *Balancer) localTarget(v *view, f front, instance *directory.Instance) n
 
 // isBehindHost reports whether the way to an instance's own address leads through its node.
 func (b *Balancer) isBehindHost(instance *directory.Instance, own netip.AddrPort) bool {
-	return instance.OwnIsLocal || within(b.layout.Cluster, own.Addr())
+	return instance.OwnIsLocal || within(b.layout.Cluster, own.Addr()) || within(b.all.Settings.ClusterCIDRs, own.Addr())
 }
 
 func (b *Balancer) remoteTarget(v *view, f front, instance *directory.Instance) netip.AddrPort {

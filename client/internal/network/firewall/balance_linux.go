@@ -185,11 +185,7 @@ func (p sidecarPart) chains() []chain {
 	}
 	ports := chain{name: "sidecar_ports"}
 	for _, in := range p.inbound {
-		ports.rules = append(ports.rules, when(
-			isTCP, transport(first, portOffset, 2), is(binaryutil.BigEndian.PutUint16(in.Port)),
-			constant(first, in.To.Addr().AsSlice()), constant(unix.NFT_REG_2, binaryutil.BigEndian.PutUint16(in.To.Port())),
-			rule{&expr.NAT{Type: expr.NATTypeDestNAT, Family: unix.NFPROTO_IPV4, RegAddrMin: first, RegProtoMin: unix.NFT_REG_2}},
-		))
+		ports.rules = append(ports.rules, in.rules()...)
 	}
 	var admitted []rule
 	for _, subnet := range ipv4.filter(p.callers) {
@@ -207,6 +203,22 @@ func (p sidecarPart) chains() []chain {
 		{"sidecar_prerouting", nat, nftables.ChainHookPrerouting, beforeOthersDNAT, admitted},
 		{"sidecar_source", nat, nftables.ChainHookInput, afterOthersSNAT, []rule{asProxy}},
 	}
+}
+
+func (in Inbound) rules() []rule {
+	toPort := when(isTCP, transport(first, portOffset, 2), is(binaryutil.BigEndian.PutUint16(in.Port)))
+	toServer := when(
+		constant(first, in.To.Addr().AsSlice()), constant(unix.NFT_REG_2, binaryutil.BigEndian.PutUint16(in.To.Port())),
+		rule{&expr.NAT{Type: expr.NATTypeDestNAT, Family: unix.NFPROTO_IPV4, RegAddrMin: first, RegProtoMin: unix.NFT_REG_2}},
+	)
+	if in.To.Port() != in.Port {
+		return []rule{when(ipv4.only(), toPort, toServer)}
+	}
+	// A server that listens only on the allocation's address keeps its calls. Unlike wildcard, transparent
+	// also sees a socket in TIME_WAIT, which hides the listener when a caller uses a port again.
+	findsWildcard := when(rule{&expr.Socket{Key: expr.SocketKeyWildcard, Register: first}}, is([]byte{1}))
+	findsAny := when(rule{&expr.Socket{Key: expr.SocketKeyTransparent, Register: first}}, is([]byte{0}))
+	return []rule{when(ipv4.only(), toPort, findsWildcard, toServer), when(toPort, findsAny, accept), when(ipv4.only(), toPort, toServer)}
 }
 
 func deleteFlowsIn(namespace string, stale flowFilter) error {
