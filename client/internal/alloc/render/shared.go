@@ -1,6 +1,7 @@
 package render
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"maps"
@@ -82,6 +83,7 @@ type rider struct {
 // cursor is how far a watch has come. The tasks that share a query share its pace too, whichever asks next.
 type cursor struct {
 	index uint64
+	body  []byte // the answer at that index
 	pace  *rate.Limiter
 }
 
@@ -97,7 +99,7 @@ func (a API) next(ctx context.Context, query template.Query, at *cursor) ([]byte
 	} else {
 		got, err = a.awaitChange(ctx, query, at)
 	}
-	at.index = got.index
+	at.index, at.body = got.index, got.body
 	return got.body, err
 }
 
@@ -116,12 +118,19 @@ func (a API) awaitChange(ctx context.Context, query template.Query, at *cursor) 
 		if f == nil {
 			return a.get(ctx, query, 0)
 		}
+		// A flight that began before a change which the rider has seen is about to end, unless
+		// that was undone before the servers looked. It then sleeps on, and tells the rider nothing.
+		var overdue <-chan time.Time
+		if f.index < at.index && !bytes.Equal(f.body, at.body) {
+			overdue = time.After(pollGap)
+		}
 		select {
 		case <-f.done:
+		case <-overdue:
+			a.Shared.leave(f, own)
+			return a.get(ctx, query, 0)
 		case <-ctx.Done():
-			a.Shared.mu.Lock()
-			defer a.Shared.mu.Unlock()
-			delete(f.riders, own)
+			a.Shared.leave(f, own)
 			return reply{}, ctx.Err()
 		}
 		at.pace = f.pace
@@ -150,6 +159,12 @@ func (s *Shared) board(key flightKey, at cursor, own *rider) (f *flight, asks bo
 	}
 	f.riders[own] = struct{}{}
 	return f, false
+}
+
+func (s *Shared) leave(f *flight, own *rider) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(f.riders, own)
 }
 
 // fly asks for all of a flight's riders.

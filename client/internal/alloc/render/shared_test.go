@@ -49,3 +49,27 @@ func TestOnlyTasksWithTheSameRightsShareAList(t *testing.T) {
 		must.Eq(t, shared, one.keyOf(query) == other.keyOf(query), must.Sprint(path))
 	}
 }
+
+// The servers let a query sleep on if, when they next look, its subject is as it was.
+func TestTaskLearnsOfADeletionThatTheSharedQuerySleptThrough(t *testing.T) {
+	staged(t, func(s *stage) {
+		unnoticed := func(change func()) {
+			s.mu.Lock()
+			defer s.mu.Unlock()
+			change()
+			s.index++
+		}
+		const show = `{{ if nomadVarExists "a" }}there{{ else }}gone{{ end }}`
+		s.startAs("jwt0", "early/", nil, text(show))
+		unnoticed(func() { s.values["a"] = "1" })
+		s.startAs("jwt1", "late/", nil, text(show))
+		must.Eq(t, "there", s.read("late/0"))
+		unnoticed(func() { delete(s.values, "a") })
+		time.Sleep(5 * time.Second)
+		must.Eq(t, "gone", s.read("late/0"))
+
+		unnoticed(func() { s.reads = 0 })
+		time.Sleep(time.Minute)
+		unnoticed(func() { must.Eq(t, [2]int{0, 1}, [2]int{s.reads, s.open}, must.Sprint("they share one query again")) })
+	})
+}
