@@ -53,6 +53,12 @@ type Metered interface {
 	Totals(ctx context.Context, runID string) (Totals, error)
 }
 
+// Notifier is a Driver that can tell whether a run heeds a signal.
+type Notifier interface {
+	// Notify is Signal for news of a change. It fails where the kernel drops the signal, and the run goes on.
+	Notify(ctx context.Context, runID, signal string) error
+}
+
 // Confined is a Driver whose runs can be moved between cores as they run.
 type Confined interface {
 	// Cgroup returns the path of a run's cgroup, or "" if it has none.

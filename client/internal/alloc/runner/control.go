@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/client/internal/driver"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -166,7 +167,11 @@ func (r *Runner) signalTask(ctx context.Context, spec *structs.Task, t *task, si
 	signal = strings.ToUpper(signal)
 	ctx, cancel := context.WithTimeout(ctx, signalTimeout)
 	defer cancel()
-	if err := r.driver(spec).Signal(ctx, t.Run, signal); err != nil {
+	send := r.driver(spec).Signal
+	if notifier, ok := r.driver(spec).(driver.Notifier); ok {
+		send = notifier.Notify
+	}
+	if err := send(ctx, t.Run, signal); err != nil {
 		r.log.Warn("cannot signal a task", "task", spec.Name, "reason", reason, "error", err)
 		r.emit(t, signalEvent(signal, fmt.Sprintf("%s; this failed: %v", reason, err)))
 		return

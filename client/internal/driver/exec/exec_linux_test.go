@@ -340,6 +340,23 @@ func TestProcessOneEndsOnAKillSignalAsAnyOtherWould(t *testing.T) {
 	})
 }
 
+func TestProcessOneWithoutAHandlerEndsOnASignalButNotOnNews(t *testing.T) {
+	testenv.Program(t, "perl")
+	withEachRuntime(t, func(t *testing.T, d *Driver) {
+		script := `exec perl -e '$| = 1; $SIG{USR2} = sub { print "usr2\n" }; print "ready\n"; sleep 600 while 1'`
+		run := drivertest.Start(t, d, drivertest.Task(t, script))
+		drivertest.Eventually(t, "the task is ready", func() bool { return run.Log("stdout") == "ready\n" })
+		must.ErrorContains(t, d.Notify(t.Context(), run.ID, "SIGHUP"), "no handler for SIGHUP")
+		must.NoError(t, d.Signal(t.Context(), run.ID, "SIGWINCH"))
+		must.NoError(t, d.Notify(t.Context(), run.ID, "SIGUSR2"))
+		drivertest.Eventually(t, "the task runs on", func() bool { return run.Log("stdout") == "ready\nusr2\n" })
+
+		must.NoError(t, d.Signal(t.Context(), run.ID, "SIGUSR1"))
+		exit := run.Wait()
+		must.Eq(t, driver.Exit{At: exit.At, Code: 128 + int(syscall.SIGUSR1), Signal: int(syscall.SIGUSR1)}, exit)
+	})
+}
+
 func TestSuccessorClearsUpAfterAKilledSupervisor(t *testing.T) {
 	withEachRuntime(t, func(t *testing.T, d *Driver) {
 		run := drivertest.Start(t, d, drivertest.Task(t, "exec sleep 600"))

@@ -19,36 +19,41 @@ var harmless = []syscall.Signal{
 	syscall.SIGCHLD, syscall.SIGCONT, syscall.SIGURG, syscall.SIGWINCH, syscall.SIGSTOP, syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU,
 }
 
-// askToEnd sends a task's kill signal to a process that is not reaped. The kernel drops a signal for which
-// process 1 of a namespace has no use. Where that would have ended any other process, askToEnd kills it, and reports so.
-func (p *process) askToEnd(signal syscall.Signal) (killed bool) {
-	if signal == syscall.SIGKILL || slices.Contains(harmless, signal) || !p.signalStatus().drops(signal) {
+// mayDrop is false if a signal surely reaches a process, or would not end any other.
+func mayDrop(pid int, signal syscall.Signal) bool {
+	return signal != syscall.SIGKILL && !slices.Contains(harmless, signal) && signalStatusOf(pid).drops(signal)
+}
+
+// deliver sends a signal to a process that is not reaped. The kernel drops one for which process 1 of a namespace has no use.
+// If that would have ended any other process, deliver reports so, and kills this one unless it is to be spared.
+func (p *process) deliver(signal syscall.Signal, spare bool) (dropped bool) {
+	if !mayDrop(p.id.PID, signal) {
 		p.signal(signal)
 		return false
 	}
 	// A process in sigwait shows the signals that it waits for as unblocked, until it is stopped.
 	p.signal(syscall.SIGSTOP)
-	status := p.signalStatus()
+	status := signalStatusOf(p.id.PID)
 	begun := time.Now()
 	for pause := time.Millisecond; status.alive() && !status.frozen() && time.Since(begun) < freezeLimit; {
 		time.Sleep(pause)
 		pause = retry.Double(pause, 0, 50*time.Millisecond)
-		status = p.signalStatus()
+		status = signalStatusOf(p.id.PID)
 	}
-	if status.frozen() && status.drops(signal) {
-		p.signal(syscall.SIGKILL)
-		return true
+	dropped = status.frozen() && status.drops(signal)
+	if dropped && !spare {
+		signal = syscall.SIGKILL
 	}
 	p.signal(signal)
 	p.signal(syscall.SIGCONT)
-	return false
+	return dropped
 }
 
 // signalStatus is the text of /proc/PID/status. It describes the first thread, which decides whether a signal is dropped.
 type signalStatus string
 
-func (p *process) signalStatus() signalStatus {
-	text, _ := os.ReadFile("/proc/" + strconv.Itoa(p.id.PID) + "/status") // An empty one drops nothing.
+func signalStatusOf(pid int) signalStatus {
+	text, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/status") // An empty one drops nothing.
 	return signalStatus(text)
 }
 

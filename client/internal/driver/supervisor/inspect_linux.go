@@ -3,6 +3,7 @@ package supervisor
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"strconv"
@@ -26,8 +27,17 @@ func (c *Client) family(runID string) (family, error) {
 	return saved.Family, nil
 }
 
-// Signal signals the run's first process, if that still lives.
-func (c *Client) Signal(_ context.Context, runID, signalName string) error {
+// Signal signals the run's first process, if that still lives. One without a handler ends, even as process 1.
+func (c *Client) Signal(ctx context.Context, runID, signalName string) error {
+	return c.signal(ctx, runID, signalName, false)
+}
+
+// Notify is Signal, but a process 1 without a handler runs on, as it does under Docker.
+func (c *Client) Notify(ctx context.Context, runID, signalName string) error {
+	return c.signal(ctx, runID, signalName, true)
+}
+
+func (c *Client) signal(ctx context.Context, runID, signalName string, spare bool) error {
 	signal, err := parseSignal(signalName)
 	if err != nil {
 		return err
@@ -36,7 +46,19 @@ func (c *Client) Signal(_ context.Context, runID, signalName string) error {
 	if err != nil || f.Leader.PID == 0 {
 		return err
 	}
-	return f.Leader.signal(signal)
+	if !mayDrop(f.Leader.PID, signal) {
+		return f.Leader.signal(signal)
+	}
+	req := request{Version: protocolVersion, Op: opSignal, RunID: runID, Signal: signal, Spare: spare}
+	switch reply, err := c.exchange(ctx, req, closeFiles); {
+	case err != nil:
+		return fmt.Errorf("no answer from the task supervisor: %w", err)
+	case reply.Error != "": // it has outlived an upgrade
+		return f.Leader.signal(signal)
+	case reply.Dropped && spare:
+		return fmt.Errorf("the program has no handler for %s: give it one, or use change_mode \"restart\"", signalName)
+	}
+	return nil
 }
 
 // Usage measures the run's living processes.

@@ -40,6 +40,8 @@ const (
 	opWait   = "wait"
 	opStop   = "stop"
 	opForget = "forget"
+	// opSignal is for a signal that the kernel may drop. A supervisor of the first release does not know it.
+	opSignal = "signal"
 	// opExec gets its command's streams before its answer. The command ends with the connection.
 	opExec = "exec"
 )
@@ -50,6 +52,7 @@ type request struct {
 	RunID   string         `json:",omitempty"`
 	Spec    *Spec          `json:",omitempty"`
 	Signal  syscall.Signal `json:",omitempty"`
+	Spare   bool           `json:",omitempty"` // from a signal that the kernel drops
 	Timeout time.Duration  `json:",omitempty"`
 	Args    []string       `json:",omitempty"`
 	TTY     bool           `json:",omitempty"`
@@ -59,6 +62,7 @@ type answer struct {
 	Error     string        `json:",omitempty"`
 	Errno     syscall.Errno `json:",omitempty"` // the system's part in Error
 	StartedAt time.Time     `json:",omitzero"`
+	Dropped   bool          `json:",omitempty"`
 	Exit      *driver.Exit  `json:",omitempty"`
 }
 

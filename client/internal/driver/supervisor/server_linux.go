@@ -168,6 +168,8 @@ func (s *server) handle(req request, conn *net.UnixConn, gone <-chan struct{}) (
 		reply.Exit = s.runs.wait(req.RunID, gone)
 	case req.Op == opStop:
 		s.runs.stop(req.RunID, req.Signal, req.Timeout)
+	case req.Op == opSignal:
+		reply.Dropped = s.runs.signal(req.RunID, req.Signal, req.Spare)
 	case req.Op == opForget:
 		err = s.runs.forget(req.RunID)
 	case req.Op == opExec && len(req.Args) > 0:

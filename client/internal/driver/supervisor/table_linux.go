@@ -242,11 +242,26 @@ func (t *table) stop(id string, signal syscall.Signal, timeout time.Duration) {
 	if r.process == nil || r.record.Exit != nil || r.deadline != nil {
 		return
 	}
-	if r.spec != nil && r.process.askToEnd(signal) {
+	if r.spec != nil && r.process.deliver(signal, false) {
 		r.killedFor = signal
 	}
 	family := r.record.Family
 	r.deadline = time.AfterFunc(timeout, func() { t.lister.killAll(family) })
+}
+
+// signal reports whether the kernel drops the signal.
+func (t *table) signal(id string, signal syscall.Signal, spare bool) (dropped bool) {
+	r := t.lookup(id)
+	if r == nil {
+		return false
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	dropped = r.spec != nil && r.process.deliver(signal, spare)
+	if dropped && !spare {
+		r.killedFor = signal
+	}
+	return dropped
 }
 
 func (t *table) forget(id string) error {
