@@ -2,6 +2,7 @@ package scheduler
 
 import (
 	"iter"
+	"math/rand/v2"
 
 	"github.com/berth-scheduler/berth/scheduler/internal/reconcile"
 )
@@ -12,6 +13,20 @@ const (
 	// triesPerCall is how many replicas a dry run tries between two calls of Request.DryRun.
 	triesPerCall = 256
 )
+
+// Excerpt brings a request's Summary up to date, and copies what a dry run of the same request needs of it. done is false
+// if the Effort was not enough. The excerpt is nil if the job's version has yet to begin, or more work waits than the Effort.
+func Excerpt(cluster *Cluster, request Request) (excerpt *Summary, done bool) {
+	b := newBuilder(cluster, request)
+	job := b.contextOf(request, rand.NewChaCha8(request.Seed))
+	if b.plan.Deployment != nil {
+		return nil, true
+	}
+	if !b.catchUp(job) {
+		return nil, false
+	}
+	return request.Summary.Excerpt(request.Effort), true
+}
 
 // each yields the replicas, with each copy by itself, until a dry run is given up. A copy is valid until the next.
 func (b *builder) each(replicas []reconcile.Replica) iter.Seq[*reconcile.Replica] {

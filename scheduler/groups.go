@@ -50,58 +50,69 @@ func summaryOf(request Request) *Summary {
 	return summary
 }
 
-// reconcile adds the changes that need no node, and returns the groups that may have replicas
-// to place, with the deployment of the job's version. done is false if the request's effort has run out.
-func (b *builder) reconcile(request Request, random *rand.ChaCha8) (groups []pending, deployment *structs.Deployment, done bool) {
+// reconciling is a job whose groups have begun.
+type reconciling struct {
+	*reconcile.Context
+	groups   []pending
+	unwanted []string
+	begun    []*reconcile.Group // for the groups, and then for the unwanted ones
+}
+
+// contextOf gives the job's version a deployment if it needs one.
+func (b *builder) contextOf(request Request, random *rand.ChaCha8) *reconciling {
 	job := request.Job
 	context := &reconcile.Context{
 		Summary: summaryOf(request), Job: job, Deployment: request.Deployment, Node: b.view.Node, Services: request.Services,
 		Level: b.view.FeatureLevel(), Now: request.Now, Effort: cmp.Or(request.Effort, math.MaxInt),
 	}
-	context.Summary.Prune(job)
+	r := &reconciling{Context: context}
 	if job != nil && !job.Stop {
 		for _, group := range job.TaskGroups {
-			groups = append(groups, pending{spec: group, target: b.target(job, group)})
+			r.groups = append(r.groups, pending{spec: group, target: b.target(job, group)})
 		}
 		if context.Deployment == nil || context.Deployment.JobModifyIndex != job.JobModifyIndex {
-			context.Deployment = newDeployment(context, groups, request.NewDeploymentID, random)
+			context.Deployment = newDeployment(context, r.groups, request.NewDeploymentID, random)
 			b.plan.Deployment = context.Deployment
 		}
 	}
-	var unwanted []string
-	for _, name := range b.otherGroups(context.Summary, groups) {
-		if version, group := context.RemovedGroup(name); group != nil {
-			groups = append(groups, pending{spec: group, target: b.target(version, group)})
+	return r
+}
+
+// catchUp brings the job's summary up to date, and reports whether the request's effort was enough.
+func (b *builder) catchUp(r *reconciling) bool {
+	r.Summary.Prune(r.Job)
+	for _, name := range b.otherGroups(r.Summary, r.groups) {
+		if version, group := r.RemovedGroup(name); group != nil {
+			r.groups = append(r.groups, pending{spec: group, target: b.target(version, group)})
 		} else {
-			unwanted = append(unwanted, name)
+			r.unwanted = append(r.unwanted, name)
 		}
 	}
+	r.begun = make([]*reconcile.Group, 0, len(r.groups)+len(r.unwanted))
+	for _, group := range r.groups {
+		r.begun = append(r.begun, r.Group(group.target.version, group.spec, group.target.nodes))
+	}
+	for _, name := range r.unwanted {
+		r.begun = append(r.begun, r.Unwanted(name))
+	}
+	return !slices.ContainsFunc(r.begun, func(group *reconcile.Group) bool { return !group.CatchUp() })
+}
 
-	begun := make([]*reconcile.Group, 0, len(groups)+len(unwanted))
-	for _, group := range groups {
-		begun = append(begun, context.Group(group.target.version, group.spec, group.target.nodes))
-	}
-	for _, name := range unwanted {
-		begun = append(begun, context.Unwanted(name))
-	}
-	for _, group := range begun {
-		if !group.CatchUp() {
-			return nil, nil, false
-		}
-	}
-
+// addChanges adds the stops, and returns the groups that may have replicas to update or to place.
+func (b *builder) addChanges(r *reconciling) []pending {
 	limit := max(b.budget, triedAtLeast)
 	if b.dryRun != nil {
-		limit = context.Summary.Len() + listedInDryRun
+		limit = r.Summary.Len() + listedInDryRun
 	}
-	for i := range groups {
-		groups[i].changes = begun[i].Changes(limit, b.dryRun != nil)
-		groups[i].outcome = b.add(groups[i].spec.Name, groups[i].changes)
+	for i := range r.groups {
+		group := &r.groups[i]
+		group.changes = r.begun[i].Changes(limit, b.dryRun != nil)
+		group.outcome = b.add(group.spec.Name, group.changes)
 	}
-	for i, name := range unwanted {
-		b.add(name, begun[len(groups)+i].Changes(0, false))
+	for i, name := range r.unwanted {
+		b.add(name, r.begun[len(r.groups)+i].Changes(0, false))
 	}
-	return groups, context.Deployment, true
+	return r.groups
 }
 
 // otherGroups returns the names of the groups that have allocations and are not among the given ones.

@@ -27,8 +27,6 @@ type Plan struct {
 	Groups map[string]*Outcome
 	// Deferred names the groups whose lower count, or removal, waits until the job's version has proved itself.
 	Deferred []string
-	// FreesAddresses is set if sticky addresses are still kept beyond a count that applies.
-	FreesAddresses bool
 	// More is set if the job must be scheduled again once this plan is applied.
 	More bool
 	// Unfinished is set, and nothing else, if the request's Effort was not enough to bring its Summary up to date.

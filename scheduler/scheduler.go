@@ -9,7 +9,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/berth-scheduler/berth/internal/resource/ipam"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 	"github.com/berth-scheduler/berth/scheduler/internal/place"
 	"github.com/berth-scheduler/berth/scheduler/internal/reconcile"
@@ -36,8 +35,8 @@ type Request struct {
 	// NewDeploymentID is for a deployment that the plan begins. If it is "", Seed decides.
 	// Since decisions rest on it, it should stay the same while plans are Unfinished.
 	NewDeploymentID string
-	// Kept are the claims on the job's fixed and sticky addresses.
-	Kept []*structs.AddressClaim
+	// Kept, if set, yields the claims on a group's fixed and sticky addresses, by replica index from the given one.
+	Kept func(group string, from int) iter.Seq[*structs.AddressClaim]
 	// Deployment is the job's latest, if it has one.
 	Deployment *structs.Deployment
 	// Volume returns a CSI volume of the job's namespace, or nil, with all that have
@@ -61,41 +60,46 @@ type Request struct {
 	DryRun func() bool
 }
 
-// Schedule returns the plan for a job, leaving the view as it was.
-func Schedule(cluster *Cluster, request Request) *Plan {
-	b := builder{
+func newBuilder(cluster *Cluster, request Request) *builder {
+	b := &builder{
 		plan:   &Plan{Groups: map[string]*Outcome{}, predecessors: map[*structs.Allocation]*structs.Allocation{}},
 		budget: request.Limit, view: cluster.Cluster, preempts: request.Holders != nil, evicted: map[string]bool{},
+		followups: request.Followups, dryRun: request.DryRun, limited: request.Limit > 0,
 	}
-	b.followups = request.Followups
-	b.dryRun, b.limited = request.DryRun, request.Limit > 0
 	if !b.limited {
 		b.budget = math.MaxInt32
 	}
-	random := rand.NewChaCha8(request.Seed)
+	return b
+}
+
+// Schedule returns the plan for a job, leaving the view as it was.
+func Schedule(cluster *Cluster, request Request) *Plan {
+	b, random := newBuilder(cluster, request), rand.NewChaCha8(request.Seed)
 	// Every group is reconciled before any is placed, since a constraint on
 	// the job counts the allocations of all.
-	groups, deployment, done := b.reconcile(request, random)
-	if !done {
+	job := b.contextOf(request, random)
+	if !b.catchUp(job) {
 		return &Plan{Unfinished: true}
 	}
+	groups := b.addChanges(job)
 
-	session := cluster.Begin(request.Job, b.replicas(groups), request.Kept, random)
+	session := cluster.Begin(request.Job, b.replicas(groups), random)
 	defer session.Close()
-	session.Lookup = place.Lookup{Volume: request.Volume, Holders: request.Holders, Services: request.Services}
+	session.Lookup = place.Lookup{Volume: request.Volume, Holders: request.Holders, Services: request.Services, Kept: request.Kept}
 	for _, group := range groups {
 		b.placeGroup(session, group)
 		b.explainAbsence(session, request.Job, group)
 		if request.Job.Type == structs.JobTypeSystem {
-			b.expect(deployment, group)
+			b.expect(job.Deployment, group)
 		}
+	}
+	// A new count updates every replica in place, for which those that it adds need not wait.
+	for _, group := range groups {
+		b.addUpdates(group.changes)
 	}
 	if b.plan.Size() > 0 && slices.ContainsFunc(groups, func(g pending) bool { return g.changes.Tentative }) {
 		b.plan.More = true
 	}
-	b.plan.FreesAddresses = slices.ContainsFunc(request.Kept, func(claim *structs.AddressClaim) bool {
-		return ipam.BeyondCount(request.Job, claim) && !slices.Contains(b.plan.Deferred, claim.TaskGroup)
-	})
 	if request.Survey != nil {
 		b.survey(session, request, groups)
 	}
@@ -112,6 +116,7 @@ type pending struct {
 	changes  *reconcile.Changes
 	outcome  *Outcome
 	replicas []reconcile.Replica // those of changes that run target's version
+	screen   *place.Screen       // set if it has taken replicas out of changes
 }
 
 type builder struct {
@@ -151,7 +156,7 @@ func (b *builder) spend() bool {
 	return true
 }
 
-// add takes over the changes that need no node.
+// add takes over a group's stops and postponements.
 func (b *builder) add(group string, changes *reconcile.Changes) *Outcome {
 	outcome := &Outcome{
 		Ignore: changes.Ignored, Stop: changes.Stopped, InPlaceUpdate: changes.Updated,
@@ -164,12 +169,6 @@ func (b *builder) add(group string, changes *reconcile.Changes) *Outcome {
 			break
 		}
 		b.plan.Stop = append(b.plan.Stop, stop)
-	}
-	for alloc := range changes.Updates() {
-		if !b.spend() {
-			break
-		}
-		b.plan.Update = append(b.plan.Update, alloc)
 	}
 	b.changes[group] = changes
 	if b.followups != nil {
@@ -187,10 +186,19 @@ func (b *builder) add(group string, changes *reconcile.Changes) *Outcome {
 	return outcome
 }
 
+func (b *builder) addUpdates(changes *reconcile.Changes) {
+	for alloc := range changes.Updates() {
+		if !b.spend() {
+			return
+		}
+		b.plan.Update = append(b.plan.Update, alloc)
+	}
+}
+
 // placeGroup places a group's replicas and, if none finds room, does what may help.
 func (b *builder) placeGroup(session *place.Session, group pending) {
 	queued := group.outcome.Queued
-	stuck := b.placeAll(session, group, group.changes.Wanted, group.changes.Replicas())
+	stuck := b.placeWanted(session, group)
 	switch changes := group.changes; {
 	case group.outcome.Failure == nil:
 	case group.outcome.Queued < queued || changes.Updated > 0:
@@ -207,6 +215,23 @@ func (b *builder) placeGroup(session *place.Session, group pending) {
 		b.placeAll(session, group, changes.HeldUpdates, changes.Held())
 		b.plan.More = b.plan.More || group.outcome.Queued < queued
 	}
+}
+
+// placeWanted is placeAll for a group's own list. The nodes that have no room for a system job's replica are spared a try.
+func (b *builder) placeWanted(session *place.Session, group pending) *place.Group {
+	changes := group.changes
+	if b.dryRun == nil && changes.MayScreen() && b.mayChange() {
+		group.screen = session.Screen(group.target.get(), &reconcile.Replica{})
+		changes.Screen(group.screen.Refuses, b.budget)
+	}
+	refused := group.screen.Refused()
+	if refused > 0 && refused == changes.Wanted {
+		placer := session.Group(group.target.get(), nil, 0)
+		placer.AddRefused(group.screen)
+		b.fail(placer, group)
+		return placer
+	}
+	return b.placeAll(session, group, changes.Wanted-refused, changes.Replicas())
 }
 
 // placeAll takes as many of the count replicas as the plan has room for, and more only if some find no node.
@@ -232,7 +257,7 @@ func (b *builder) placeAll(session *place.Session, group pending, count int, rep
 		for _, part := range b.byVersion(group) { // the last part has the job's own version
 			stuck, lastFailed = b.place(session, part, &unplaced)
 		}
-		if lastFailed && (taken == count || len(unplaced) > 0 && group.changes.StandsForRest(&unplaced[len(unplaced)-1])) {
+		if lastFailed && (taken == count || len(unplaced) > 0 && group.changes.StandsForRest(&unplaced[len(unplaced)-1], stuck.LacksRoom)) {
 			return stuck // the unlisted replicas are like the last one listed
 		}
 		if taken == count || len(unplaced) == 0 || !b.mayChange() {
@@ -298,7 +323,7 @@ func (b *builder) place(
 				*unplaced = append(*unplaced, *next)
 			}
 			b.noteUnplaced(group.spec.Name, next)
-			if group.changes.StandsForRest(next) {
+			if group.changes.StandsForRest(next, placer.LacksRoom) {
 				break
 			}
 			continue
@@ -332,6 +357,10 @@ func (b *builder) place(
 		}
 	}
 	b.plan.Placements = append(b.plan.Placements, placer.Placed...)
+	if group.screen.Refused() > 0 {
+		placer.AddRefused(group.screen)
+		failed = true
+	}
 	if failed {
 		b.fail(placer, group)
 		stuck = placer

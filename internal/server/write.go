@@ -23,6 +23,9 @@ func (s *Server) Write(ctx context.Context, command state.Command) (*state.Resul
 	if err := s.consensus.CheckWritable(term.Number); err != nil {
 		return nil, err
 	}
+	if leading := s.leading.Load(); leading != nil {
+		defer leading.planner.Announce(command)()
+	}
 	return s.propose(term.Ctx, command)()
 }
 

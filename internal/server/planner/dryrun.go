@@ -27,7 +27,7 @@ type DryRun struct {
 type Trial func(context.Context) (*DryRun, error)
 
 // Try prepares to schedule a proposed version of a job or, if that is nil, the stored one. Its cost does not follow the job's size.
-// It returns nil while the job has a plan in flight, which it would count twice.
+// It returns nil while the job has a plan in flight, which it would count twice, and after a slice of work on its summary.
 func (p *Planner) Try(key state.JobKey, proposed *structs.Job, survey *scheduler.Survey, now time.Time) Trial {
 	if p.queue.inFlight(key) {
 		return nil
@@ -44,6 +44,13 @@ func (p *Planner) Try(key state.JobKey, proposed *structs.Job, survey *scheduler
 		dryRun.Groups = groups
 		return func(context.Context) (*DryRun, error) { return dryRun, nil }
 	}
+	if proposed == nil {
+		excerpt, done := p.excerpt(key, now)
+		if !done {
+			return nil
+		}
+		request.Summary = excerpt
+	}
 	fork := p.fork()
 	return func(ctx context.Context) (*DryRun, error) {
 		request.DryRun = func() bool {
@@ -56,6 +63,23 @@ func (p *Planner) Try(key state.JobKey, proposed *structs.Job, survey *scheduler
 		}
 		return dryRun, nil
 	}
+}
+
+// excerpt does a slice of the work on a stored job's summary, which spares later dry runs the reading of its allocations.
+func (p *Planner) excerpt(key state.JobKey, now time.Time) (excerpt *scheduler.Summary, done bool) {
+	record := p.snapshot.Job(key)
+	if record == nil || record.Runnable() == nil {
+		return nil, true
+	}
+	current := p.summaries.of(key, record.Job())
+	if current.load(p.snapshot, key, p.summaries.effort) == p.summaries.effort {
+		request := scheduler.Request{Job: record.Job(), Summary: current.Summary, Effort: p.summaries.effort, Now: now}
+		excerpt, done = scheduler.Excerpt(p.cluster, p.complete(key, request))
+	} else if current.loaded && current.Len() < p.summaries.keepFrom {
+		done = true
+	}
+	p.summaries.settle(key, current, done && current.deploymentID == "")
+	return excerpt, done
 }
 
 // tryAtOnce answers for a small job, unless there is room to count. A group that waits has none.

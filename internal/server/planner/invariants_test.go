@@ -281,6 +281,7 @@ func (w *world) checkNoPassIsDue(atRest bool) {
 		if record.Job().Type == structs.JobTypeSysBatch && !waits {
 			continue // it follows the nodes only while it waits for room
 		}
+		fresh.cluster.SetThorough(true)
 		plan := fresh.schedule(record.Key(), scheduler.Request{Job: record.Job(), Now: w.now})
 		w.checkReasons(record.Key(), plan)
 		w.checkDryRun(fresh, record.Key(), plan)

@@ -6,11 +6,13 @@ import (
 	"context"
 	"crypto/rand"
 	"net/netip"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/base/notify"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 	"github.com/berth-scheduler/berth/scheduler"
@@ -36,6 +38,10 @@ type Loop struct {
 	dryRuns chan *dryRunRequest
 	trials  chan struct{} // a slot for each
 	done    chan struct{}
+
+	// proposed and arrived count small jobs for Planner.Expect, and arrival signals the latter.
+	proposed, arrived atomic.Uint64
+	arrival           chan struct{}
 }
 
 type outcome struct {
@@ -53,7 +59,23 @@ type dryRunRequest struct {
 // NewLoop returns a loop for one term, whose earlier entries store has all applied.
 // servers returns the servers' addresses, and must not block.
 func NewLoop(store *state.Store, term uint64, propose Propose, servers func() []netip.Addr, log hclog.Logger) *Loop {
-	return &Loop{store, term, propose, servers, log, make(chan *dryRunRequest), make(chan struct{}, maxTrials), make(chan struct{})}
+	return &Loop{
+		store: store, term: term, propose: propose, servers: servers, log: log,
+		dryRuns: make(chan *dryRunRequest), trials: make(chan struct{}, maxTrials), done: make(chan struct{}), arrival: make(chan struct{}, 1),
+	}
+}
+
+// Announce precedes the proposal of a user's command, so that bulk work can give way if it brings a small job.
+// The function that it returns must be called once the outcome is known, or given up on.
+func (l *Loop) Announce(command state.Command) (done func()) {
+	if !startsSmallJob(l.store.Snapshot(), command) {
+		return func() {}
+	}
+	l.proposed.Add(1)
+	return func() {
+		l.arrived.Add(1)
+		notify.Send(l.arrival)
+	}
 }
 
 // Run schedules until ctx ends, or until the view can no longer be trusted. It
@@ -75,10 +97,12 @@ func (l *Loop) Run(ctx context.Context) error {
 	var held []*dryRunRequest
 	for {
 		planner.SetServers(l.servers())
+		planner.Expect(l.proposed.Load(), l.arrived.Load())
 		if err := planner.Observe(feed.Take()); err != nil {
 			return err
 		}
-		held = answerDryRuns(planner, held)
+		var unfinished bool
+		held, unfinished = answerDryRuns(planner, held)
 		if len(pending) < maxPending {
 			if batch := planner.NextBatch(time.Now()); batch != nil {
 				pending = append(pending, l.commit(ctx, batch))
@@ -98,10 +122,18 @@ func (l *Loop) Run(ctx context.Context) error {
 				alarm.Reset(time.Until(next))
 			}
 		}
+		if unfinished {
+			work = always
+		}
+		var arrival <-chan struct{}
+		if planner.sharing.holdsBulk() {
+			arrival = l.arrival
+		}
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-work:
+		case <-arrival:
 		case <-alarm.C:
 		case <-feed.Ready():
 		case request := <-l.dryRuns:
@@ -126,16 +158,20 @@ func (l *Loop) commit(ctx context.Context, batch *state.CommitPlans) chan outcom
 	return committed
 }
 
-// answerDryRuns returns the requests that must wait for their job's plan to be committed.
-func answerDryRuns(planner *Planner, requests []*dryRunRequest) (held []*dryRunRequest) {
-	for _, request := range requests {
-		if trial := planner.Try(request.key, request.proposed, request.survey, time.Now()); trial != nil {
+// answerDryRuns returns the requests that must wait. Unless it has left one unfinished, they wait for their job's plan to be committed.
+func answerDryRuns(planner *Planner, requests []*dryRunRequest) (held []*dryRunRequest, unfinished bool) {
+	for i, request := range requests {
+		trial := planner.Try(request.key, request.proposed, request.survey, time.Now())
+		switch {
+		case trial != nil:
 			request.answer <- trial
-		} else {
+		case planner.queue.inFlight(request.key):
 			held = append(held, request)
+		default: // one slice is enough for a round, and the others come first in the next
+			return append(append(held, requests[i+1:]...), request), true
 		}
 	}
-	return held
+	return held, false
 }
 
 // Survey has the loop call Planner.Try, and runs the trial on the caller's goroutine. survey may be nil.

@@ -23,6 +23,8 @@ type pass struct {
 	level      int // the feature level of the cluster
 	now        time.Time
 	newID      func() string
+	// freesAddresses is set if sticky addresses are still kept beyond a count that applies.
+	freesAddresses bool
 
 	out      state.Plan
 	failures map[string]*structs.AllocMetric
@@ -64,7 +66,7 @@ func (p *pass) entry(open []*structs.Evaluation, seen uint64) *state.Plan {
 		eval.SnapshotIndex, eval.ModifyTime = seen, p.now.UnixNano()
 	}
 	changes := p.plan.Size() + len(p.out.Evals) + len(p.out.Postponed)
-	if changes == 0 && p.plan.Deployment == nil && !p.plan.FreesAddresses && !p.queuedChanged() {
+	if changes == 0 && p.plan.Deployment == nil && !p.freesAddresses && !p.queuedChanged() {
 		return nil
 	}
 	return &p.out

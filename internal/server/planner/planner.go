@@ -25,10 +25,6 @@ const (
 	planLimit = 1000
 	// A batch is closed once it changes as many, or has taken batchPasses jobs.
 	batchPasses = 128
-	// While small jobs arrive, which is until sharingTime after the last, the limit is sharedLimit.
-	// A small job waits for the entries in flight twice: to be stored, and to be placed.
-	sharedLimit = 200
-	sharingTime = time.Second
 	// batchEffort closes it too, after a millisecond or two of examining nodes.
 	batchEffort = 8000
 )
@@ -49,9 +45,8 @@ type Planner struct {
 	staleVolumes   state.Set[state.VolumeKey]
 	pending        []*pendingBatch
 	queue          *jobQueue
-	// sharedUntil is when small jobs will have ceased to arrive.
-	sharedUntil time.Time
-	summaries   summaries
+	sharing        sharing
+	summaries      summaries
 }
 
 // pendingBatch is a batch in flight, whose outcome is not known yet.
@@ -237,8 +232,10 @@ func (p *Planner) reload(nodeIDs []string) {
 	}
 }
 
-// Busy reports whether a job is waiting to be scheduled.
-func (p *Planner) Busy() bool { return p.queue.busy() }
+// Busy reports whether a job can be scheduled now.
+func (p *Planner) Busy() bool {
+	return p.queue.busy() && (!p.queue.bulkIsNext() || !p.sharing.holdsBulk())
+}
 
 // NextAlarm returns when a job next needs a pass for a delayed evaluation.
 func (p *Planner) NextAlarm() (time.Time, bool) { return p.queue.nextAlarm() }
@@ -249,10 +246,7 @@ func (p *Planner) NextBatch(now time.Time) *state.CommitPlans {
 	p.queue.wakeDue(now)
 	var plans []state.Plan
 	batch := &pendingBatch{sequence: p.sequence + 1}
-	size, limit, hasSmall := 0, planLimit, false
-	if now.Before(p.sharedUntil) {
-		limit = sharedLimit
-	}
+	size, limit := 0, p.sharing.limit(now)
 	var unfinished []*queuedJob
 	lowest := 0                          // a priority below that of an unfinished pass could take the room that it is about to ask for
 	p.pending = append(p.pending, batch) // so that each pass sees the placements of those before it
@@ -261,7 +255,7 @@ func (p *Planner) NextBatch(now time.Time) *state.CommitPlans {
 		if urgent && plans != nil && p.queue.onlyOutdated() { // real work is not kept waiting for explanations
 			break
 		}
-		if hasSmall && p.queue.bulkIsNext() { // or the small ones would wait for it to be applied
+		if p.queue.bulkIsNext() && (p.sharing.lastSmall == batch.sequence || !p.sharing.admitBulk()) {
 			break
 		}
 		job := p.queue.next(p.cluster, effortEnd, lowest)
@@ -287,8 +281,7 @@ func (p *Planner) NextBatch(now time.Time) *state.CommitPlans {
 		p.cluster.Reserve(plan)
 		size += plan.Size()
 		if wasSmall {
-			hasSmall = true
-			p.sharedUntil = now.Add(sharingTime)
+			p.sharing.notePlan(batch.sequence, now)
 		}
 		plans = append(plans, *entry)
 		batch.jobs, batch.plans = append(batch.jobs, job), append(batch.plans, plan)
@@ -316,6 +309,10 @@ func (p *Planner) runPass(queued *queuedJob, now time.Time, limit int) (*schedul
 	if pass.plan.Unfinished {
 		return pass.plan, nil
 	}
+	for range p.snapshot.KeptBeyondCount(queued.key, job, pass.plan.Deferred) {
+		pass.freesAddresses = true
+		break
+	}
 	entry := pass.entry(slices.SortedStableFunc(p.snapshot.OpenEvals(queued.key), byAge), p.snapshot.Index())
 	if entry != nil && p.snapshot.Has(feature.DeferredCountKeepsAddresses) {
 		entry.Deferred = pass.plan.Deferred
@@ -325,13 +322,19 @@ func (p *Planner) runPass(queued *queuedJob, now time.Time, limit int) (*schedul
 	return pass.plan, entry
 }
 
-// schedule completes a request from the state, and runs it.
 func (p *Planner) schedule(key state.JobKey, request scheduler.Request) *scheduler.Plan {
+	return scheduler.Schedule(p.cluster, p.complete(key, request))
+}
+
+// complete fills in a request from the state.
+func (p *Planner) complete(key state.JobKey, request scheduler.Request) scheduler.Request {
 	job := request.Job
 	if request.Summary == nil {
 		request.Allocs = slices.Collect(p.snapshot.JobAllocs(key))
 	}
-	request.Kept = slices.Collect(p.snapshot.KeptAddresses(key))
+	request.Kept = func(group string, from int) iter.Seq[*structs.AddressClaim] {
+		return p.snapshot.KeptFrom(key, group, from)
+	}
 	request.Services = p.snapshot.AllocServices
 	if request.DryRun == nil {
 		request.Followups = func(id string, until time.Time) bool {
@@ -347,7 +350,7 @@ func (p *Planner) schedule(key state.JobKey, request scheduler.Request) *schedul
 		request.Holders = func(nodeID string) []*structs.Allocation { return slices.Collect(p.snapshot.Holders(nodeID)) }
 	}
 	_, _ = p.random.Read(request.Seed[:]) // cannot fail
-	return scheduler.Schedule(p.cluster, request)
+	return request
 }
 
 // volumesOf looks volumes up for one pass, with the claims that are in flight.
@@ -383,6 +386,7 @@ func (p *Planner) newID() string {
 func (p *Planner) Committed(result *state.Result) {
 	batch := p.pending[0]
 	p.pending = slices.Delete(p.pending, 0, 1)
+	p.sharing.committed = batch.sequence
 	evictable := p.queue.evictsUpTo()
 	for i, job := range batch.jobs {
 		for _, alloc := range batch.plans[i].Place {

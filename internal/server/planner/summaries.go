@@ -82,6 +82,15 @@ func (s *summaries) drop(key state.JobKey) {
 	delete(s.byJob, key)
 }
 
+// settle keeps a summary that has been worked on, unless that work is finished and it is small.
+func (s *summaries) settle(key state.JobKey, current *summary, finished bool) {
+	if finished && current.Len() < max(s.keepFrom, 1) {
+		s.drop(key)
+	} else {
+		s.keep(key, current)
+	}
+}
+
 // of returns the summary that is kept of a job, or else a new one.
 func (s *summaries) of(key state.JobKey, job *structs.Job) *summary {
 	if kept := s.byJob[key]; kept != nil && kept.Matches(job) {
@@ -124,10 +133,6 @@ func (p *Planner) scheduleChanges(key state.JobKey, request scheduler.Request) *
 	if !plan.Unfinished {
 		current.deploymentID = ""
 	}
-	if plan.Unfinished || current.Len() >= max(p.summaries.keepFrom, 1) {
-		p.summaries.keep(key, current)
-	} else {
-		p.summaries.drop(key)
-	}
+	p.summaries.settle(key, current, !plan.Unfinished)
 	return plan
 }

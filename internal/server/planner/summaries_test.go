@@ -27,7 +27,7 @@ func (w *world) keepSummaries(choice uint64) {
 	}
 }
 
-// checkSummaries compares the plan that each kept summary gives with the plan of a full recount.
+// checkSummaries compares the plan that each kept summary gives with the plan of a full recount, which examines each node.
 // It leaves alone those that are between two slices, which it would finish.
 func (w *world) checkSummaries() {
 	p := w.planner
@@ -45,6 +45,8 @@ func (w *world) checkSummaries() {
 		}
 		plan := func(summary *scheduler.Summary) *scheduler.Plan {
 			p.random = rand.NewChaCha8([32]byte{})
+			p.cluster.SetThorough(summary == nil)
+			defer p.cluster.SetThorough(false)
 			plan := p.schedule(key, scheduler.Request{Job: job, Summary: summary, Now: w.now, Limit: planLimit})
 			if job == nil || job.Stop { // then a summary matches whatever the job's type, which decides the order
 				slices.SortFunc(plan.Stop, func(a, b scheduler.Stop) int { return cmp.Compare(a.Alloc.ID, b.Alloc.ID) })
@@ -61,6 +63,27 @@ func (w *world) checkSummaries() {
 					key.ID, name, p.snapshot.Index(), asJSON(got[name]), asJSON(want[name]))
 			}
 		}
+		w.checkExcerpt(key, job)
+	}
+}
+
+// checkExcerpt compares a dry run on an excerpt of a job's summary with one that reads its allocations.
+func (w *world) checkExcerpt(key state.JobKey, job *structs.Job) {
+	p := w.planner
+	if job == nil || p.snapshot.Index()%4 != 0 { // a sample keeps the simulation short
+		return
+	}
+	excerpt, _ := p.excerpt(key, w.now)
+	if excerpt == nil {
+		return
+	}
+	try := func(summary *scheduler.Summary) map[string]*scheduler.Outcome {
+		p.random = rand.NewChaCha8([32]byte{})
+		request := scheduler.Request{Job: job, Summary: summary, Now: w.now, DryRun: func() bool { return true }}
+		return p.fork().schedule(key, request).Groups
+	}
+	if got, want := try(excerpt), try(nil); !reflect.DeepEqual(got, want) {
+		w.t.Fatalf("an excerpt of %s gives another dry run than a recount at index %d:\n%s\n%s", key.ID, p.snapshot.Index(), asJSON(got), asJSON(want))
 	}
 }
 
@@ -111,6 +134,66 @@ func TestSmallJobPassesBulkWorkOfItsPriority(t *testing.T) {
 	must.Eq(t, []string{"b:200"}, next(), must.Sprint("while small jobs arrive, entries are short"))
 	w.now = w.now.Add(sharingTime)
 	must.Eq(t, []string{"urgent:1000"}, next("run urgent count=1000 priority=90", "run later count=1"))
+}
+
+func TestBulkWorkGivesWayToSmallJobsOnTheirWay(t *testing.T) {
+	w := newWorld(t)
+	w.do(strings.Fields("node a cpu=1000000 memory=1000000"))
+	w.do(strings.Fields("run bulk count=100"))
+	w.planner.Expect(1, 0)
+	w.plan()
+	must.SliceEmpty(t, w.proposed)
+	must.False(t, w.planner.Busy())
+
+	w.do(strings.Fields("run small count=1"))
+	w.planner.Expect(2, 1)
+	w.plan()
+	w.plan()
+	must.Len(t, 1, w.proposed, must.Sprint("nothing shares a write or a transaction with the small job's plan"))
+	must.Eq(t, []string{"small:1"}, jobsIn(w.proposed[0]))
+
+	w.commitOne()
+	w.landOne()
+	must.True(t, w.planner.Busy(), must.Sprint("it does not wait for the second, which came later"))
+	w.plan()
+	must.Eq(t, []string{"bulk:100"}, jobsIn(w.proposed[0]))
+}
+
+func TestAddedReplicaDoesNotWaitForTheUpdateOfTheOthers(t *testing.T) {
+	w := newWorld(t)
+	w.do(strings.Fields("node a cpu=1000000 memory=1000000"))
+	w.do(strings.Fields("run small count=1")) // so that plans are short
+	w.do(strings.Fields("run web count=300"))
+	w.settle()
+	w.do(strings.Fields("run web count=301"))
+	for len(w.proposed) == 0 {
+		w.plan()
+	}
+	must.Eq(t, []string{"web:1"}, jobsIn(w.proposed[0]))
+	must.Len(t, sharedLimit-1, w.proposed[0].Plans[0].Updates)
+}
+
+func TestExplainingAJobReadsItsSummary(t *testing.T) {
+	objects := func(count int) float64 {
+		w := newWorld(t)
+		w.do(strings.Fields("node a cpu=1000000 memory=" + fmt.Sprint(100*count)))
+		w.do(strings.Fields("run web count=" + fmt.Sprint(count+2)))
+		w.settle()
+		w.elect()
+		w.planner.summaries.effort = 50
+		try := func() Trial { return w.planner.Try(keyOf("web"), nil, &scheduler.Survey{Room: true}, w.now) }
+		rounds := 1
+		for try() == nil {
+			rounds++
+		}
+		must.GreaterEq(t, count/50, rounds)
+		return testing.AllocsPerRun(2, func() {
+			dryRun, err := try()(t.Context())
+			must.NoError(t, err)
+			must.Eq(t, [2]int{count, 2}, [2]int{dryRun.Groups["g"].Ignore, dryRun.Groups["g"].Queued})
+		})
+	}
+	must.Less(t, 1.2*objects(100), objects(1000))
 }
 
 func TestNewLeaderBuildsASummaryInSlices(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"iter"
+	"math"
 	"net/netip"
 	"slices"
 	"time"
@@ -27,7 +28,7 @@ var claims = declare(&Table[structs.AddressClaim]{
 			if !c.Kept {
 				return nil
 			}
-			return appendAddress(JobKey{c.Namespace, c.JobID}.key(), c.Address)
+			return appendAddress(keptKey(JobKey{c.Namespace, c.JobID}, c.TaskGroup, c.Index), c.Address)
 		},
 		byFreeAt: func(c *structs.AddressClaim) []byte {
 			if c.FreeAt == 0 {
@@ -40,6 +41,12 @@ var claims = declare(&Table[structs.AddressClaim]{
 
 func appendAddress(key []byte, address netip.Addr) []byte {
 	return append(appendFlag(key, address.Is6()), address.AsSlice()...)
+}
+
+// keptKey gives the group's length first, so that it needs no character that a name cannot have.
+func keptKey(job JobKey, group string, index int) []byte {
+	key := append(binary.AppendUvarint(job.key(), uint64(len(group))), group...)
+	return binary.BigEndian.AppendUint32(key, uint32(index))
 }
 
 // AddressClaim returns the claim on an address, or nil if it is free.
@@ -55,6 +62,61 @@ func (s *Snapshot) AddressClaims() iter.Seq[*structs.AddressClaim] {
 // KeptAddresses yields a job's fixed and sticky addresses.
 func (s *Snapshot) KeptAddresses(key JobKey) iter.Seq[*structs.AddressClaim] {
 	return claims.Scan(s.txn, byJob, key.key())
+}
+
+// KeptFrom yields those of one group, by replica index from the given one.
+func (s *Snapshot) KeptFrom(key JobKey, group string, index int) iter.Seq[*structs.AddressClaim] {
+	return keptFrom(s.txn, key, group, index)
+}
+
+func keptFrom(txn *table.Txn, key JobKey, group string, index int) iter.Seq[*structs.AddressClaim] {
+	return func(yield func(*structs.AddressClaim) bool) {
+		for claim := range claims.From(txn, byJob, keptKey(key, group, index), false) {
+			if (JobKey{claim.Namespace, claim.JobID}) != key || claim.TaskGroup != group || !yield(claim) {
+				return
+			}
+		}
+	}
+}
+
+// KeptBeyondCount yields those beyond the counts of a job, which may be nil, except in the deferred groups.
+// It reads one other claim for each group.
+func (s *Snapshot) KeptBeyondCount(key JobKey, job *structs.Job, deferred []string) iter.Seq[*structs.AddressClaim] {
+	return keptBeyondCount(s.txn, key, job, deferred)
+}
+
+func keptBeyondCount(txn *table.Txn, key JobKey, job *structs.Job, deferred []string) iter.Seq[*structs.AddressClaim] {
+	return func(yield func(*structs.AddressClaim) bool) {
+		for group := range groupsThatKeep(txn, key) {
+			if slices.Contains(deferred, group) {
+				continue
+			}
+			count := 0
+			if spec := job.LookupTaskGroup(group); spec != nil {
+				count = *spec.Count
+			}
+			for claim := range keptFrom(txn, key, group, count) {
+				if !yield(claim) {
+					return
+				}
+			}
+		}
+	}
+}
+
+func groupsThatKeep(txn *table.Txn, key JobKey) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for start := key.key(); ; {
+			var first *structs.AddressClaim
+			for first = range claims.From(txn, byJob, start, false) {
+				break
+			}
+			if first == nil || (JobKey{first.Namespace, first.JobID}) != key || !yield(first.TaskGroup) {
+				return
+			}
+			start = keptKey(key, first.TaskGroup, math.MaxInt32)
+		}
+	}
 }
 
 // NextFreeAt returns when the next reuse delay ends, if an address is cooling.
@@ -126,17 +188,15 @@ func (t *tx) keepAddresses(alloc *structs.Allocation, now int64) {
 // Those beyond a service's count are left to its plans, since the scheduler may defer that count.
 func (t *tx) dropUnwanted(key JobKey, job *structs.Job, now int64) {
 	mayDefer := job != nil && !job.Stop && job.Type == structs.JobTypeService && t.has(feature.DeferredCountKeepsAddresses)
-	t.dropKept(key, now, func(claim *structs.AddressClaim) bool {
+	t.dropKept(where(claims.Scan(t.txn, byJob, key.key()), func(claim *structs.AddressClaim) bool {
 		return !ipam.Keeps(job, claim) && (!mayDefer || !ipam.BeyondCount(job, claim))
-	})
+	}), now)
 }
 
 // dropBeyondCount gives up the addresses beyond the counts that a plan applies.
 func (c *planCheck) dropBeyondCount() {
 	if c.tx.has(feature.DeferredCountKeepsAddresses) {
-		c.tx.dropKept(c.plan.Job, c.batch.Time, func(claim *structs.AddressClaim) bool {
-			return ipam.BeyondCount(c.job, claim) && !c.defers(claim)
-		})
+		c.tx.dropKept(keptBeyondCount(c.tx.txn, c.plan.Job, c.job, c.plan.Deferred), c.batch.Time)
 	}
 }
 
@@ -144,8 +204,8 @@ func (c *planCheck) defers(claim *structs.AddressClaim) bool {
 	return slices.Contains(c.plan.Deferred, claim.TaskGroup) && ipam.BeyondCount(c.job, claim)
 }
 
-func (t *tx) dropKept(key JobKey, now int64, unwanted func(*structs.AddressClaim) bool) {
-	for _, old := range slices.Collect(where(claims.Scan(t.txn, byJob, key.key()), unwanted)) {
+func (t *tx) dropKept(unwanted iter.Seq[*structs.AddressClaim], now int64) {
+	for _, old := range slices.Collect(unwanted) {
 		claim := *old
 		claim.Kept = false
 		t.settleClaim(&claim, now)

@@ -96,17 +96,27 @@ func (g *Group) demandOf(replica *reconcile.Replica) (d demand) {
 	return d
 }
 
-// keptKey finds a replica's sticky address.
-type keptKey struct {
-	group, mode   string
-	index, bitLen int
+// keptAddress returns a replica's sticky address of one family, or the zero one.
+func (g *Group) keptAddress(request structs.AddressRequest, bitLen, index int) (kept netip.Addr) {
+	if !request.Sticky || g.session.Kept == nil {
+		return kept
+	}
+	for claim := range g.session.Kept(g.spec.Name, index) {
+		if claim.Index != index {
+			break
+		}
+		if claim.Network == request.Mode && claim.Address.BitLen() == bitLen {
+			kept = claim.Address
+		}
+	}
+	return kept
 }
 
 func (g *Group) ownAddress(request structs.AddressRequest, bitLen int, replica *reconcile.Replica) (own netip.Addr, optional bool) {
 	if request.Fixed.BitLen() == bitLen {
 		return request.Fixed, false
 	}
-	if kept, found := g.session.kept[keptKey{g.spec.Name, request.Mode, replica.Index, bitLen}]; found && request.Sticky {
+	if kept := g.keptAddress(request, bitLen, replica.Index); kept.IsValid() {
 		return kept, false
 	}
 	if replica.Predecessor != nil {

@@ -101,18 +101,22 @@ func appendNew(list []string, item string) []string {
 	return append(list, item)
 }
 
-// shortage says what a node lacks for a replica's charge, or sets a.granted. The replica may use what inherited covers.
+// shortage says what a node lacks for a replica's charge. The replica may use what inherited covers.
 func (a *Ask) shortage(entry *entry, account *ledger.Account, charge, inherited ledger.Charge) cause {
 	if lacking := entry.limits.networkShortage(a.request.Resources.Addressed, account, inherited.Amounts); lacking.reason != "" {
 		return lacking
 	}
-	limits := ledger.NodeLimits{Node: entry.node}
 	if inherited.Amounts != nil {
 		charge = charge.Beyond(inherited)
 	}
-	if row, short := account.Short(limits, charge); short {
+	if row, short := account.Short(ledger.NodeLimits{Node: entry.node}, charge); short {
 		return a.shortageOf(row)
 	}
+	return cause{}
+}
+
+// grant follows a shortage that found none. It says which items, such as cores, a node lacks, or sets a.granted.
+func (a *Ask) grant(entry *entry, account *ledger.Account, inherited ledger.Charge) cause {
 	if !a.request.WantsItems() {
 		return cause{}
 	}
@@ -122,7 +126,7 @@ func (a *Ask) shortage(entry *entry, account *ledger.Account, charge, inherited 
 	}
 	// The items may cost more in other rows, by an amount that depends on the node.
 	cost := ledger.Charge{Amounts: ledger.AmountsOf(granted)}
-	if row, short := account.Short(limits, cost.Beyond(inherited)); short {
+	if row, short := account.Short(ledger.NodeLimits{Node: entry.node}, cost.Beyond(inherited)); short {
 		return shortageIn(cost.Amounts, row)
 	}
 	a.granted = granted

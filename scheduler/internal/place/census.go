@@ -13,7 +13,7 @@ type censusKey struct {
 type headcount struct{ first, nodes int }
 
 func (h *headcount) add(other headcount) {
-	if h.nodes == 0 {
+	if h.nodes == 0 || other.first < h.first { // whatever the order of a map
 		h.first = other.first
 	}
 	h.nodes += other.nodes
@@ -32,43 +32,81 @@ const (
 // roomsPerEffort is how many nodes' room can be read in the time that examining one takes.
 const roomsPerEffort = 32
 
-// census examines the nodes that refused a replica or, if none did, one node for each set of like ones.
+// censusTaker examines one node for each set of like ones.
+type censusTaker struct {
+	*Group
+	found    census
+	refusals *refusals
+	kin      map[classKin]*headcount
+}
+
+type classKin struct {
+	kinship
+	class int32
+}
+
+// census counts the nodes that refused a replica or, if none did, all.
 func (g *Group) census() census {
-	found := census{}
-	examine := func(like headcount) {
-		g.cluster.effort++
-		if cause := g.causeOn(like.first); cause.reason != "" {
-			key := censusKey{cause, g.cluster.room[like.first].class}
-			sum := found[key]
-			sum.add(like)
-			found[key] = sum
-		}
-	}
-	for _, slot := range g.refused {
-		examine(headcount{slot, 1})
-	}
-	if len(g.refused) > 0 {
-		return found
-	}
+	t := censusTaker{g, census{}, g.newRefusals(), map[classKin]*headcount{}}
+	g.Ask.filter.prepare(g.cluster)
 	alike := make([][unlike]headcount, len(g.cluster.index.roots))
 	roomFirst := g.checksRoomFirst()
-	g.Ask.filter.prepare(g.cluster)
-	g.cluster.effort += len(g.cluster.room) / roomsPerEffort
-	for slot := range g.cluster.room {
+	count := func(slot int) {
 		if way := g.likenessOf(slot, roomFirst); way == unlike {
-			examine(headcount{slot, 1})
+			t.count(slot)
 		} else {
 			alike[g.cluster.room[slot].class][way].add(headcount{slot, 1})
 		}
 	}
-	for class := range alike {
-		for _, like := range alike[class] {
-			if like.nodes > 0 {
-				examine(like)
-			}
+	for _, slot := range g.refused {
+		count(slot)
+	}
+	if len(g.refused) == 0 {
+		g.cluster.effort += len(g.cluster.room) / roomsPerEffort
+		for slot := range g.cluster.room {
+			count(slot)
 		}
 	}
-	return found
+	for class := range alike {
+		for _, like := range alike[class] {
+			t.examine(like)
+		}
+	}
+	for _, like := range t.kin {
+		t.examine(*like)
+	}
+	return t.found
+}
+
+// count adds a node to its kin if their cause is known, and otherwise examines it.
+func (t *censusTaker) count(slot int) {
+	room := &t.cluster.room[slot]
+	if room.open && t.Ask.filter.admits(t.cluster, slot) {
+		if kin, found := t.refusals.known(slot); found.reason != "" {
+			key := classKin{kin, room.class}
+			like := t.kin[key]
+			if like == nil {
+				like = &headcount{first: slot}
+				t.kin[key] = like
+			}
+			like.nodes++
+			return
+		}
+	}
+	t.examine(headcount{slot, 1})
+}
+
+func (t *censusTaker) examine(like headcount) {
+	if like.nodes == 0 {
+		return
+	}
+	t.cluster.effort++
+	if cause := t.causeAmong(t.refusals, like.first); cause.reason != "" {
+		key := censusKey{cause, t.cluster.room[like.first].class}
+		sum := t.found[key]
+		sum.add(like)
+		t.found[key] = sum
+	}
 }
 
 // checksRoomFirst reports whether obstacle comes to CPU and memory before anything that room does not tell.
@@ -80,7 +118,7 @@ func (g *Group) checksRoomFirst() bool {
 func (g *Group) likenessOf(slot int, roomFirst bool) likeness {
 	ask, room := g.Ask, &g.cluster.room[slot]
 	switch {
-	case !room.open || ask.filter.hasUnique:
+	case g.cluster.thorough || !room.open || ask.filter.hasUnique:
 		return unlike
 	case !ask.filter.admitsClassOf(g.cluster, slot):
 		return filteredOut

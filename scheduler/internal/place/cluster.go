@@ -23,11 +23,15 @@ type Cluster struct {
 	room  []room
 	nodes []*entry
 	slots map[string]int
-	level int // the cluster's feature level
+	// layout changes when a node leaves its slot. It is never 0.
+	layout int32
+	works  []work // the space for what a session knows of each slot
+	level  int    // the cluster's feature level
 
-	index   index
-	journal journal
-	effort  int
+	index            index
+	journal          journal
+	effort, examined int
+	thorough         bool
 	// forks counts the calls of Fork. slotsShared is set while the last of them has the same slots.
 	forks       int
 	slotsShared bool
@@ -57,6 +61,7 @@ type Cluster struct {
 type room struct {
 	freeCPU, freeMemory int64
 	perCPU, perMemory   float64 // one unit's share of the node
+	site                uint64
 	class               int32
 	open                bool
 	bridgeOpen          bool  // its bridge can take another allocation
@@ -74,7 +79,7 @@ var (
 // NewCluster returns a view without nodes.
 func NewCluster() *Cluster {
 	return &Cluster{
-		slots: map[string]int{}, classes: map[[sha256.Size]byte]int32{}, filters: map[string]*filter{},
+		layout: 1, slots: map[string]int{}, classes: map[[sha256.Size]byte]int32{}, filters: map[string]*filter{},
 		claims: map[netip.Addr]*structs.AddressClaim{}, unreconciled: map[string]int{}, controllers: map[string]int{},
 		occupied: map[netip.Addr]int{},
 	}
@@ -109,7 +114,7 @@ func (c *Cluster) Install(described Description) {
 		c.repin(before.node, node)
 		c.room[slot] = room{
 			perCPU: 1 / float64(max(1, ledger.Limit(node, cpuRow))), perMemory: 1 / float64(max(1, ledger.Limit(node, memoryRow))),
-			class: c.classify(now), open: node.Schedulable(),
+			site: now.site, class: c.classify(now), open: node.Schedulable(),
 		}
 		c.dropDeadClasses()
 	}
@@ -205,6 +210,7 @@ func (c *Cluster) RemoveNode(id string) {
 	c.reoccupy(c.nodes[slot].occupancy.shared, nil)
 	c.journal.note(id)
 	c.ownSlots()
+	c.layout++
 	last := len(c.nodes) - 1
 	c.index.remove(slot)
 	c.index.remove(last)
@@ -240,3 +246,6 @@ func (c *Cluster) Book(alloc *structs.Allocation, charge ledger.Charge) {
 
 // Effort grows by about one for each node or allocation that a session examines. It stands in for a clock.
 func (c *Cluster) Effort() int { return c.effort }
+
+// Examined counts the times that a node was checked for obstacles.
+func (c *Cluster) Examined() int { return c.examined }

@@ -99,19 +99,53 @@ func (g *Group) countSummary() {
 	}
 }
 
+// countPresence reads only dense arrays for each node. The rules' tallies get one node's word for its class, where that is enough.
 func (g *Group) countPresence(group string, changes *reconcile.Changes) {
-	own := group == g.spec.Name
-	for nodeID, on := range changes.Presence() {
-		g.countOn(nodeID, own, int(on.Live))
-		if !own {
+	type sum struct{ slot, live, leaving int }
+	own, c := group == g.spec.Name, g.cluster
+	tally := func(of sum) {
+		g.countInLimits(of.slot, own, of.live)
+		if own {
+			g.countSpreadOn(c.nodes[of.slot].node, of.live-of.leaving, of.leaving)
+		}
+	}
+	hasTallies, byClass := len(g.rules.limits)+len(g.rules.spreads) > 0, []sum(nil)
+	if hasTallies && !g.rules.unique {
+		byClass = make([]sum, len(c.index.roots))
+	}
+	for on := range changes.Presence() {
+		slot, known := c.slotOf(on)
+		if !known {
 			continue
 		}
-		leaving := on.Leaving
+		here := sum{slot, int(on.Live), int(on.Leaving)}
 		if g.isOlderVersion() {
-			leaving = on.Canaries
+			here.leaving = int(on.Canaries)
 		}
-		g.countSpreadOn(nodeID, int(on.Live-leaving), int(leaving))
+		g.countOnHost(slot, own, here.live)
+		if byClass != nil {
+			class := &byClass[c.room[slot].class]
+			*class = sum{slot, class.live + here.live, class.leaving + here.leaving}
+		} else if hasTallies {
+			tally(here)
+		}
 	}
+	for _, class := range byClass {
+		if class.live > 0 {
+			tally(class)
+		}
+	}
+}
+
+func (c *Cluster) slotOf(on *reconcile.Presence) (slot int, known bool) {
+	if on.Hint.Layout == c.layout {
+		return int(on.Hint.Slot), true
+	}
+	slot, known = c.slots[on.NodeID]
+	if known {
+		on.Hint.Layout, on.Hint.Slot = c.layout, int32(slot)
+	}
+	return slot, known
 }
 
 // findStopping is called only for a distinct constraint, since nothing else counts what is stopping.
@@ -133,19 +167,22 @@ func (s *Session) findStopping() {
 
 // count adds an allocation to, or takes it from, what distinct_hosts and distinct_property see.
 func (g *Group) count(alloc *structs.Allocation, delta int) {
-	g.countOn(alloc.NodeID, alloc.TaskGroup == g.spec.Name, delta)
+	if slot, known := g.cluster.slots[alloc.NodeID]; known {
+		own := alloc.TaskGroup == g.spec.Name
+		g.countOnHost(slot, own, delta)
+		g.countInLimits(slot, own, delta)
+	}
 }
 
-func (g *Group) countOn(nodeID string, own bool, delta int) {
-	slot, known := g.cluster.slots[nodeID]
-	if !known {
-		return
-	}
+func (g *Group) countOnHost(slot int, own bool, delta int) {
 	work := g.session.workOn(slot)
 	work.ofJob += delta
 	if own {
 		work.ofGroup += delta
 	}
+}
+
+func (g *Group) countInLimits(slot int, own bool, delta int) {
 	for _, limit := range g.rules.limits {
 		if own || limit.wholeJob {
 			limit.tallyOf(g.cluster.nodes[slot].node).used += delta
@@ -214,9 +251,9 @@ func (g *Group) countSpread(alloc *structs.Allocation, delta int) {
 		leaving = alloc.Rollout != nil && alloc.Rollout.Canary
 	}
 	if leaving {
-		g.countSpreadOn(alloc.NodeID, 0, delta)
+		g.countSpreadOn(g.cluster.Node(alloc.NodeID), 0, delta)
 	} else {
-		g.countSpreadOn(alloc.NodeID, delta, 0)
+		g.countSpreadOn(g.cluster.Node(alloc.NodeID), delta, 0)
 	}
 }
 
@@ -224,11 +261,7 @@ func (g *Group) countSpread(alloc *structs.Allocation, delta int) {
 // It is then the canaries that are leaving.
 func (g *Group) isOlderVersion() bool { return g.job != g.session.job }
 
-func (g *Group) countSpreadOn(nodeID string, staying, leaving int) {
-	if len(g.rules.spreads) == 0 {
-		return
-	}
-	node := g.cluster.Node(nodeID)
+func (g *Group) countSpreadOn(node *structs.Node, staying, leaving int) {
 	if node == nil {
 		return
 	}

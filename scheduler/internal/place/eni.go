@@ -40,6 +40,9 @@ func (a *Ask) eniOn(node *structs.Node) *structs.AllocatedENI {
 // hasUncountedENIs reports whether a node has interfaces from the cloud, but no known limit
 // for what they share with volumes. So it is when a purged node has just come back.
 func hasUncountedENIs(node *structs.Node, account *ledger.Account) bool {
-	return node.CloudCapacity == nil && node.AttachmentSlots == nil && node.ENI != nil && node.ENI.Way == structs.ENIDedicated &&
-		account.Used(ledger.Row{Kind: ledger.ENIs}) > 0
+	return lacksSlotLimit(node) && account.Used(ledger.Row{Kind: ledger.ENIs}) > 0
+}
+
+func lacksSlotLimit(node *structs.Node) bool {
+	return node.CloudCapacity == nil && node.AttachmentSlots == nil && node.ENI != nil && node.ENI.Way == structs.ENIDedicated
 }

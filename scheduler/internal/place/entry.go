@@ -28,6 +28,7 @@ type profile struct {
 	traits []trait
 	limits hostLimits
 	class  [sha256.Size]byte
+	site   uint64
 }
 
 // stake is the most that evicting a node's holders of one priority could free.
@@ -41,7 +42,7 @@ type Description struct{ entry *entry }
 
 // Describe does the dear part of SetNode. It needs no view, so many nodes can be described at once.
 func Describe(node *structs.Node, holders []*structs.Allocation) Description {
-	made := profile{node: node, hosts: hostNetworksOf(node), limits: hostLimitsOf(node)}
+	made := profile{node: node, hosts: hostNetworksOf(node), limits: hostLimitsOf(node), site: siteOf(node)}
 	made.traits = traitsOf(node, made.hosts)
 	made.class = classKey(node, made.traits)
 	return Description{entryOf(made, holders)}

@@ -42,6 +42,7 @@ func shortages() (reasons []structs.Reason) {
 var (
 	firstEvaluated = slices.Index(checkOrder, structs.ReasonConstraintNotMet)
 	firstShortage  = slices.Index(checkOrder, structs.ReasonPoolExhausted)
+	memoryStage    = slices.Index(checkOrder, structs.ReasonMemoryExhausted)
 )
 
 func (c cause) stage() int { return slices.Index(checkOrder, c.reason) }
@@ -121,7 +122,9 @@ func (g *Group) countNodes(metric *structs.AllocMetric, node *structs.Node, coun
 	}
 }
 
-func (g *Group) causeOn(slot int) cause {
+func (g *Group) causeOn(slot int) cause { return g.causeAmong(nil, slot) }
+
+func (g *Group) causeAmong(known *refusals, slot int) cause {
 	node := g.cluster.nodes[slot].node
 	switch {
 	case node.Status == structs.NodeStatusInitializing:
@@ -133,7 +136,7 @@ func (g *Group) causeOn(slot int) cause {
 	}
 	failure := g.Ask.filter.failure(g.cluster, slot)
 	if failure == nil {
-		return g.obstacle(slot)
+		return g.obstacleAmong(known, slot)
 	}
 	if failure.explain != nil {
 		return failure.explain(node)

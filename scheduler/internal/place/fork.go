@@ -13,7 +13,7 @@ func (c *Cluster) Fork() *Cluster {
 	c.forks++
 	c.slotsShared = true
 	fork := &Cluster{
-		room: slices.Clone(c.room), nodes: slices.Clone(c.nodes), slots: c.slots, level: c.level,
+		room: slices.Clone(c.room), nodes: slices.Clone(c.nodes), slots: c.slots, layout: c.layout, level: c.level,
 		index:   index{roots: slices.Clone(c.index.roots), vertices: slices.Clone(c.index.vertices)},
 		filters: map[string]*filter{}, pools: make(map[string][]*pool, len(c.pools)),
 		claims: maps.Clone(c.claims), occupied: maps.Clone(c.occupied), taken: c.taken.Clone(),

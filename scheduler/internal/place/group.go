@@ -77,7 +77,10 @@ type Group struct {
 	summaryCounted bool
 	lastCopy       *structs.Allocation // see record
 	portSeed       uint64
-	wary           bool // see ranking
+	wary           bool  // see ranking
+	depth          depth // of the last call of obstacle
+	// lacksRoom is what LacksRoom found, if it has looked since the last placement.
+	lookedForRoom, lacksRoom bool
 	// witnesses and hosts are what Explain leaves for Explanation.
 	witnesses map[cause]string
 	hosts     map[string]bool
@@ -85,6 +88,12 @@ type Group struct {
 
 // Group prepares to place at most limit of the replicas.
 func (s *Session) Group(target *Target, replicas []reconcile.Replica, limit int) *Group {
+	g := s.group(target, replicas, limit)
+	g.drawPortSeed()
+	return g
+}
+
+func (s *Session) group(target *Target, replicas []reconcile.Replica, limit int) *Group {
 	g := &Group{
 		Target: target, session: s, rules: rulesOf(target.job, target.spec),
 		listed: len(replicas), rankings: map[string]*ranking{},
@@ -93,7 +102,6 @@ func (s *Session) Group(target *Target, replicas []reconcile.Replica, limit int)
 		g.left = min(g.left+replicas[i].Count(), limit)
 	}
 	g.attached.Namespace = s.job.Namespace
-	g.drawPortSeed()
 	if target.Ask.evictsUpTo > 0 {
 		g.evictions = map[string]*evictionSearch{}
 	}
@@ -236,6 +244,8 @@ func (g *Group) obstacle(slot int) cause {
 
 func (g *Group) obstacleIn(slot int, account *ledger.Account, inherited ledger.Charge) (lacking cause) {
 	g.cluster.effort++
+	g.cluster.examined++
+	g.depth = itsSite
 	entry, work := g.cluster.nodes[slot], g.cluster.room[slot].work
 	if work != nil && (work.stopping > 0 || g.rules.distinctInJob && work.ofJob > 0 || g.rules.distinctInGroup && work.ofGroup > 0) {
 		return cause{reason: structs.ReasonDistinctHosts}
@@ -273,7 +283,12 @@ func (g *Group) obstacleIn(slot int, account *ledger.Account, inherited ledger.C
 			return lacking
 		}
 	}
+	g.depth = max(g.depth, itsRoom)
 	if lacking := g.Ask.shortage(entry, account, charge, inherited); lacking.reason != "" {
+		return lacking
+	}
+	g.depth = itsItems
+	if lacking := g.Ask.grant(entry, account, inherited); lacking.reason != "" {
 		return lacking
 	}
 	g.scratch, lacking = g.Ask.choosePorts(entry, account, inherited.Items, g.portSeed, g.scratch[:0])
@@ -297,6 +312,7 @@ func (g *Group) commit(slot int, replica *reconcile.Replica, evicts ...string) *
 	g.count(alloc, +1)
 	g.countSpread(alloc, +1)
 	g.left--
+	g.lookedForRoom, g.lacksRoom = false, false
 	g.drawPortSeed()
 	for _, search := range g.evictions {
 		search.forget(slot)

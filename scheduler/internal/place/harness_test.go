@@ -118,7 +118,7 @@ func (f *fixture) run(job *structs.Job, replicas ...reconcile.Replica) outcome {
 	if f.preempts {
 		target.MayPreempt()
 	}
-	session := f.Begin(job, Replicas{}, nil, f.random)
+	session := f.Begin(job, Replicas{}, f.random)
 	session.Holders = func(nodeID string) []*structs.Allocation { return f.holders[nodeID] }
 	group, result := session.Group(target, replicas, len(replicas)), outcome{ask: target.Ask}
 	for i := range replicas {

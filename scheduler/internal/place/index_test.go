@@ -84,7 +84,7 @@ func TestChoicesAndCausesAreThoseOfAFullScan(t *testing.T) {
 		f.churn(random)
 		job := randomJob(random)
 		replicas := make([]reconcile.Replica, *job.TaskGroups[0].Count)
-		session := f.Begin(job, Replicas{}, nil, f.random)
+		session := f.Begin(job, Replicas{}, f.random)
 		g := session.Group(f.Target(job, job.TaskGroups[0]), replicas, len(replicas))
 		var explanation *Explanation
 		for i := range replicas {

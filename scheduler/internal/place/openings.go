@@ -68,7 +68,8 @@ func (c *Cluster) mayTake(ask *Ask, slot int) bool {
 	}
 	entry := c.nodes[slot]
 	charge := ledger.Charge{Amounts: ask.request.Amounts}.WithAttachments(&structs.Allocation{ENI: ask.eniOn(entry.node)})
-	if ask.shortage(entry, &entry.account, charge, ledger.Charge{}).reason != "" {
+	if ask.shortage(entry, &entry.account, charge, ledger.Charge{}).reason != "" ||
+		ask.grant(entry, &entry.account, ledger.Charge{}).reason != "" {
 		return false
 	}
 	_, lacking := ask.choosePorts(entry, &entry.account, nil, 0, nil)

@@ -63,6 +63,9 @@ func (r *rangeChooser) chooseAll() cause {
 	for _, request := range r.Ask.addressRequests {
 		network := r.entry.node.Network(request.Mode)
 		sets := r.setsFor(network, request)
+		if !network.SharedLink && len(network.RangeSets) > 0 { // its site says nothing of them
+			r.depth = itsItems
+		}
 		if len(sets) > 0 && network.SharedLink && r.cluster.unreconciled[request.Mode] > 0 {
 			return cause{reason: structs.ReasonPoolNotReady, subject: request.Mode, number: unreconciled}
 		}
@@ -186,6 +189,7 @@ func (r *rangeChooser) ownIn(network *structs.NodeNetwork, set structs.RangeSet)
 }
 
 func (r *rangeChooser) freeOnNode(network *structs.NodeNetwork, address netip.Addr) bool {
+	r.depth = itsItems
 	item := ledger.AddressItem(address)
 	if r.account.Holds(item) && !slices.Contains(r.inherited, item) || slices.Contains(network.Leased, address) {
 		return false

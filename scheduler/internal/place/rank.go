@@ -50,7 +50,8 @@ type ranking struct {
 	partial bool
 	// wary is set if each node was checked for obstacles before it was kept. Most nodes with CPU and memory have none, so a
 	// group's first ranking trusts those without a replica. If one of them has an obstacle, the group becomes wary.
-	wary bool
+	wary     bool
+	refusals *refusals // of a wary one, while it is being made
 	// byValue has the buckets of each spread's values.
 	byValue map[*tally][]*bucket
 }
@@ -67,6 +68,9 @@ func (g *Group) rank() *ranking {
 	r, cluster, ask := &ranking{group: g, wary: g.wary}, g.cluster, g.Ask
 	if g.session.job.Type == structs.JobTypeService {
 		g.countSummary()
+	}
+	if r.wary {
+		r.refusals = g.newRefusals()
 	}
 	sorter := newSorter(g)
 	offer := func(slot int) {
@@ -85,6 +89,7 @@ func (g *Group) rank() *ranking {
 		}
 		r.offerUntouched(sorter)
 	}
+	r.refusals = nil
 	var buckets []ranked
 	for _, bucket := range sorter.buckets {
 		bucket.nodes.Reorder(score.beats)
@@ -123,7 +128,7 @@ func (r *ranking) offer(slot int, class preferred) bool {
 	switch {
 	case full && !score.beats(kept.Peek()):
 		return false
-	case (r.wary || g.hasReplicaOn(slot)) && g.obstacle(slot).reason != "":
+	case (r.wary || g.hasReplicaOn(slot)) && g.obstacleAmong(r.refusals, slot).reason != "":
 	case full:
 		kept.ReplaceFirst(score)
 	default:
@@ -279,10 +284,7 @@ func (s *sorter) examine(slot int) preferred {
 	}
 	found := s.byKey[string(key)]
 	if found == nil {
-		found = s.addBucket(&bucket{})
-		for _, spread := range rules.spreads {
-			found.spreads = append(found.spreads, spread.tallyOf(node))
-		}
+		found = s.addBucket(&bucket{spreads: rules.spreadTallies(node)})
 		for _, limit := range rules.limits {
 			found.limits = append(found.limits, limit.tallyOf(node))
 		}

@@ -76,8 +76,8 @@ func TestSpreadOverManyRacksIsEven(t *testing.T) {
 
 func TestScalingDownEvensASpreadOut(t *testing.T) {
 	cluster, job := clusterOf(nodeOf("a", "zone=1"), nodeOf("b", "zone=2")), jobOf(2, spreadOver("${meta.zone}"))
-	allocs := []*structs.Allocation{{NodeID: "a"}, {NodeID: "a", Index: 1}, {NodeID: "a", Index: 2}, {NodeID: "b", Index: 3}}
-	removed := cluster.Target(job, job.TaskGroups[0]).LeastPreferred(nil, allocs, 2)
+	candidates := reconcile.Candidates{NodeIDs: []string{"a", "b"}, On: []int32{0, 0, 0, 1}}
+	removed := cluster.Target(job, job.TaskGroups[0]).LeastPreferred(candidates, 2)
 	must.Eq(t, []bool{false, true, true, false}, removed)
 }
 

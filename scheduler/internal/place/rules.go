@@ -95,10 +95,12 @@ func (r *rules) preferenceFor(node *structs.Node) float64 {
 	return sum
 }
 
-func (r *rules) countSpread(node *structs.Node, delta int) {
+// spreadTallies returns the tally that counts a node's replicas in each spread.
+func (r *rules) spreadTallies(node *structs.Node) (tallies []*tally) {
 	for _, spread := range r.spreads {
-		spread.tallyOf(node).used += delta
+		tallies = append(tallies, spread.tallyOf(node))
 	}
+	return tallies
 }
 
 // appendSpreadValues appends a key that is the same for nodes that no spread tells apart.

@@ -1,6 +1,7 @@
 package place
 
 import (
+	"iter"
 	"math/rand/v2"
 	"net/netip"
 
@@ -21,7 +22,6 @@ type Session struct {
 	random   *rand.ChaCha8
 	touched  []int
 	replaced map[*structs.Allocation]bool // those of Live whose successor the session has placed
-	kept     map[keptKey]netip.Addr
 	// unclaimed has the claim, or nil, that each address had before the session took it.
 	unclaimed map[netip.Addr]*structs.AddressClaim
 	evicted   map[string]bool
@@ -38,7 +38,11 @@ type Lookup struct {
 	Volume   func(id string) (*structs.CSIVolume, []*structs.Allocation)
 	Holders  func(nodeID string) []*structs.Allocation
 	Services reconcile.Registry
+	Kept     KeptAddresses
 }
+
+// KeptAddresses yields the claims on a group's fixed and sticky addresses, by replica index from the given one.
+type KeptAddresses func(group string, from int) iter.Seq[*structs.AddressClaim]
 
 // work is what a session knows of a node beyond the cluster's view.
 type work struct {
@@ -50,16 +54,13 @@ type work struct {
 }
 
 // Begin starts a session.
-func (c *Cluster) Begin(job *structs.Job, replicas Replicas, kept []*structs.AddressClaim, random *rand.ChaCha8) *Session {
+func (c *Cluster) Begin(job *structs.Job, replicas Replicas, random *rand.ChaCha8) *Session {
 	c.index.update(c.room)
-	s := &Session{
+	c.works = append(c.works, make([]work, max(0, len(c.room)-len(c.works)))...)
+	return &Session{
 		cluster: c, job: job, random: random, Replicas: replicas, replaced: map[*structs.Allocation]bool{},
-		kept: map[keptKey]netip.Addr{}, unclaimed: map[netip.Addr]*structs.AddressClaim{}, evicted: map[string]bool{},
+		unclaimed: map[netip.Addr]*structs.AddressClaim{}, evicted: map[string]bool{},
 	}
-	for _, claim := range kept {
-		s.kept[keptKey{claim.TaskGroup, claim.Network, claim.Index, claim.Address.BitLen()}] = claim.Address
-	}
-	return s
 }
 
 // Close ends the session.
@@ -69,6 +70,7 @@ func (s *Session) Close() {
 		if room.work.account != nil {
 			room.measure(entry, &entry.account)
 		}
+		*room.work = work{}
 		room.work = nil
 	}
 	for address, claim := range s.unclaimed {
@@ -79,7 +81,7 @@ func (s *Session) Close() {
 func (s *Session) workOn(slot int) *work {
 	room := &s.cluster.room[slot]
 	if room.work == nil {
-		room.work = &work{}
+		room.work = &s.cluster.works[slot]
 		s.touched = append(s.touched, slot)
 	}
 	return room.work

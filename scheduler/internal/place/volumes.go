@@ -176,7 +176,13 @@ func reaches(node *structs.Node, plugin *structs.CSINodeService, volume *structs
 type knownVolume struct {
 	volume  *structs.CSIVolume // nil if it is not registered
 	holders ledger.Holders     // the session's placements included
+	hosts   []string           // the nodes of all that have claimed it
 	reach   string             // the same for volumes that the same nodes can attach
+}
+
+func (v *knownVolume) add(holder *structs.Allocation, id string) {
+	v.holders.Add(holder, id)
+	v.hosts = append(v.hosts, holder.NodeID)
 }
 
 func (s *Session) volume(id string) *knownVolume {
@@ -189,7 +195,7 @@ func (s *Session) volume(id string) *knownVolume {
 		known.volume, holders = s.Volume(id)
 	}
 	for _, holder := range slices.Concat(holders, s.volumeClaimants[id]) {
-		known.holders.Add(holder, id)
+		known.add(holder, id)
 	}
 	if volume := known.volume; volume != nil {
 		known.reach = fmt.Sprint(volume.PluginID, volume.Zones, volume.Topologies, ";")
@@ -203,7 +209,7 @@ func (s *Session) volume(id string) *knownVolume {
 
 func (s *Session) claimVolumes(alloc *structs.Allocation) {
 	for _, claim := range alloc.Volumes {
-		s.volume(claim.ID).holders.Add(alloc, claim.ID)
+		s.volume(claim.ID).add(alloc, claim.ID)
 		if s.volumeClaimants == nil {
 			s.volumeClaimants = map[string][]*structs.Allocation{}
 		}

@@ -2,8 +2,8 @@ package reconcile
 
 import (
 	"iter"
-	"maps"
 	"math"
+	"slices"
 
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -96,6 +96,7 @@ type Changes struct {
 	// replica that finds no room. lastFallback is the last that was.
 	fallbacks    int
 	lastFallback *listed
+	screened     *screened
 }
 
 // addition counts the indexes beyond the last slot that want a replica.
@@ -184,9 +185,6 @@ func (c *Changes) Stopping() iter.Seq[*structs.Allocation] { return c.r.allocsOf
 // Successors yields the live allocations that wait for a predecessor.
 func (c *Changes) Successors() iter.Seq[*structs.Allocation] { return c.r.allocsOf(waiting) }
 
-// Presence yields, by node and in any order, the allocations that run on, outdated ones included.
-func (c *Changes) Presence() iter.Seq2[string, *Presence] { return maps.All(c.r.presence) }
-
 func (g *groupSummary) allocsOf(list mark) iter.Seq[*structs.Allocation] {
 	return func(yield func(*structs.Allocation) bool) {
 		for item := range g.list(list, list) {
@@ -219,10 +217,14 @@ func (c *Changes) Replicas() iter.Seq[Replica] {
 			next.Copies = added.copies
 			return next.Copies == 0 || yield(next)
 		}
-		_ = slots(r.list(toInherit, toInherit)) &&
+		more := slots(r.list(toInherit, toInherit)) &&
 			slots(r.inLine(c.migrations, 0, c.Migrated)) &&
-			slots(r.inLine(c.updates, 0, c.Replaced)) &&
-			slots(r.list(toReplace, toAddCanary)) &&
+			slots(r.inLine(c.updates, 0, c.Replaced))
+		if left := c.screened; left != nil {
+			_ = more && slots(slices.Values(left.passed)) && left.rest != nil && slots(r.listFrom(*left.rest, toAdd))
+			return
+		}
+		_ = more && slots(r.list(toReplace, toAddCanary)) &&
 			beyond(r.canaryAt(len(r.canaries)), c.newCanaries) &&
 			slots(r.list(toAdd, toAdd)) &&
 			beyond(c.withVersion(Replica{Index: len(r.slots)}), c.newReplicas)
@@ -251,12 +253,38 @@ func (c *Changes) updatesFrom(from, to int) iter.Seq[Replica] {
 func (c *Changes) replicaOf(item listed) Replica { return c.withVersion(c.r.decide(item.slot).replica) }
 
 // StandsForRest reports whether the replicas after one can find no room if it finds none.
-func (c *Changes) StandsForRest(replica *Replica) bool {
+// lacksRoom is asked whether all nodes lack what every replica needs, if they need different things too.
+func (c *Changes) StandsForRest(replica *Replica, lacksRoom func() bool) bool {
 	r := c.r
-	if replica.Predecessor != nil || replica.NodeID != "" || r.held || c.HasExtras {
+	if replica.Predecessor != nil || replica.NodeID != "" || r.held || c.HasExtras || len(r.group.CSIPlugins()) > 0 {
 		return false
 	}
-	return !namesResources(r.group) && len(r.group.CSIPlugins()) == 0
+	return !namesResources(r.group) || lacksRoom()
+}
+
+// MayScreen reports whether Screen could leave anything out.
+func (c *Changes) MayScreen() bool {
+	return c.r.byNode != nil && !c.r.held && c.r.totalOf(toReplace, toAdd) > 0
+}
+
+// Screen has Replicas leave out those without a predecessor whose node refuses them. It asks until limit nodes have not.
+func (c *Changes) Screen(refuses func(nodeID string) bool, limit int) {
+	c.screened = &screened{}
+	for item := range c.r.list(toReplace, toAdd) {
+		if len(c.screened.passed) >= limit {
+			c.screened.rest = new(item)
+			return
+		}
+		if !refuses(item.slot.nodeID) {
+			c.screened.passed = append(c.screened.passed, item)
+		}
+	}
+}
+
+// screened is what Screen has left.
+type screened struct {
+	passed []listed
+	rest   *listed // the first that it did not come to, if any
 }
 
 // NextFallback returns the replica to try in place of one that found no room, or nil.

@@ -94,8 +94,8 @@ func (f *fixture) Candidates() iter.Seq[*structs.Node] {
 }
 
 // LeastPreferred has no preferences, so the highest indexes go.
-func (f *fixture) LeastPreferred(_, candidates []*structs.Allocation, count int) []bool {
-	return append(make([]bool, len(candidates)-count), slices.Repeat([]bool{true}, count)...)
+func (f *fixture) LeastPreferred(candidates Candidates, count int) []bool {
+	return append(make([]bool, len(candidates.On)-count), slices.Repeat([]bool{true}, count)...)
 }
 
 var causeNames = map[structs.StopCause]string{

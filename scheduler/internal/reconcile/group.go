@@ -88,14 +88,18 @@ func (r *reconciler) assume(next premises) {
 	now := r.now.UnixNano()
 	clockWentBack := now < g.decidedAt // so what was due may no longer be
 	g.decidedAt = now
-	if g.epoch > 0 && g.premises == next && !clockWentBack {
+	hasSurplus := r.countsIndexes() && len(g.slots) > *r.group.Count
+	if g.epoch > 0 && g.premises == next && !clockWentBack && (g.roster.isUsable() || !hasSurplus) {
 		return
 	}
 	g.premises = next
 	g.epoch++
 	g.swept = 0
-	g.totals, g.lists, g.presence, g.same = [markCount]int32{}, nil, nil, nil
+	g.totals, g.lists, g.presence, g.same = [markCount]int32{}, nil, presences{}, nil
 	g.indexes, g.postponements = indexes{}, postponements{}
+	if hasSurplus {
+		g.roster = newRoster(len(g.slots))
+	}
 	for _, canary := range g.canaries {
 		g.markDirty(canary)
 	}
@@ -115,6 +119,9 @@ const groupEffort = 16
 // If it was not, a later pass goes on from there.
 func (g *Group) CatchUp() bool {
 	r := &g.r
+	if r.context.Summary.isExcerpt {
+		return true
+	}
 	r.followOldest()
 	r.wakeDue()
 	if len(r.dirty) > 0 || r.swept < len(r.slots) {

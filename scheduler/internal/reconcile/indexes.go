@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"math"
 	"slices"
-	"sort"
 
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -20,6 +19,8 @@ type indexes struct {
 	oldest uint64
 	// choice is what the slots' roles rest on. Its zero value has them chosen again.
 	choice choice
+	// roster is nil unless the group has had slots beyond its count in this epoch.
+	roster *roster
 }
 
 type choice struct {
@@ -27,28 +28,24 @@ type choice struct {
 	oldestRunning  uint64
 }
 
-// role is what the choice among too many indexes has made of one.
-type role uint8
-
-const (
-	ordinary role = iota
-	// extra exceeds the count. It stays, at its own version, until the job's version has proved itself.
-	extra
-	dropped
-)
-
 // occupant is the allocation that best stands for an index that is in use.
 type occupant struct {
-	alloc    *structs.Allocation // nil if it is not in use
+	alloc *structs.Allocation // nil if it is not in use
+	merit
+}
+
+// merit is how much an occupant deserves to stay.
+type merit struct {
+	version  uint64 // its JobModifyIndex
 	health   Health
 	draining bool
 	outdated bool
 }
 
-// compare puts the occupant that deserves more to stay first.
-func (a occupant) compare(b occupant) int {
+// compare puts the better first.
+func (a merit) compare(b merit) int {
 	if a.health == Gone && b.health == Gone {
-		return cmp.Compare(b.alloc.JobModifyIndex, a.alloc.JobModifyIndex)
+		return cmp.Compare(b.version, a.version)
 	}
 	return cmp.Or(cmp.Compare(b.health, a.health), falseFirst(a.outdated, b.outdated), falseFirst(a.draining, b.draining))
 }
@@ -86,8 +83,8 @@ func namesResources(group *structs.TaskGroup) bool {
 
 // keeps reports whether the group wants a replica at a slot's index.
 func (r *reconciler) keeps(s *slot) bool {
-	if s.role != ordinary {
-		return s.role == extra
+	if role := r.roleOf(s); role != ordinary {
+		return role == extra
 	}
 	return int(s.position) < r.below || s.occupant.alloc != nil && !r.fixed
 }
@@ -112,7 +109,7 @@ func (r *reconciler) followOldest() {
 // findOccupant brings a slot's occupant up to date. An index is in use if it has a replica or awaits a replacement.
 func (r *reconciler) findOccupant(s *slot) {
 	if s.epoch != r.epoch {
-		s.occupant, s.role, s.changed = occupant{}, ordinary, true
+		s.occupant, s.changed = occupant{}, true
 	}
 	if !s.changed || s.canary || !r.countsIndexes() {
 		return
@@ -121,11 +118,11 @@ func (r *reconciler) findOccupant(s *slot) {
 	s.occupant, s.changed = r.occupantAmong(s.allocs), false
 	is := s.occupant.alloc != nil
 	// The going of one that was dropped leaves the others as they were chosen.
-	if is || was && (s.role != dropped || r.choice.deferred) {
+	if is || was && (r.roleOf(s) != dropped || r.choice.deferred) {
 		r.choice = choice{}
 	}
-	if !is {
-		s.role = ordinary
+	if r.roster != nil {
+		r.roster.enter(int(s.position), s.occupant)
 	}
 	switch {
 	case was == is, int(s.position) >= r.below:
@@ -145,7 +142,7 @@ func (r *reconciler) occupantAmong(allocs []*structs.Allocation) (best occupant)
 			}
 			continue
 		}
-		if next := r.occupantOf(alloc); best.alloc == nil || next.compare(best) < 0 {
+		if next := r.occupantOf(alloc); best.alloc == nil || next.compare(best.merit) < 0 {
 			best = next
 		}
 	}
@@ -171,7 +168,7 @@ func (r *reconciler) markOccupant(s *slot) {
 	if int(s.position) >= *r.group.Count {
 		r.mark(inUseAboveCount)
 	}
-	switch s.role {
+	switch r.roleOf(s) {
 	case extra:
 		r.mark(extraSlot)
 	case dropped:
@@ -208,7 +205,7 @@ func (r *reconciler) chooseIndexes() {
 	if !hasChoice {
 		r.choice = choice{}
 		if r.totalOf(extraSlot, droppedSlot) > 0 {
-			r.assign(r.slotsInUse(), ordinary)
+			r.assignEach(func(int, *tier) role { return ordinary })
 		}
 		return
 	}
@@ -244,107 +241,11 @@ func (r *reconciler) keepFree(wanted int) {
 	}
 }
 
-func (r *reconciler) slotsInUse() []*slot {
-	used := make([]*slot, 0, r.total(inUse))
-	for _, s := range r.slots {
-		if s.occupant.alloc != nil {
-			used = append(used, s)
-		}
-	}
-	return used
-}
-
-func (r *reconciler) assign(slots []*slot, to role) {
-	for _, s := range slots {
-		if s.role != to {
-			s.role = to
-			r.markDirty(s)
-		}
-	}
-}
-
-// assignRoles chooses among more indexes than the group may have. It is the one rule that reads every slot.
-func (r *reconciler) assignRoles(count int) {
-	used, keep := r.slotsInUse(), count
-	if r.choice.deferred {
-		keep = max(count, r.formerCount(used))
-	}
-	if r.fixed {
-		from := func(index int) int {
-			return sort.Search(len(used), func(i int) bool { return int(used[i].position) >= index })
-		}
-		r.assign(used[from(count):from(keep)], extra)
-		r.assign(used[from(keep):], ordinary)
-		return
-	}
-	kept := r.dropWorst(used, keep)
-	if len(kept) > count {
-		slices.SortStableFunc(kept, func(a, b *slot) int { return r.nearerToVersion(a.occupant, b.occupant) })
-	}
-	r.assign(kept[:count], ordinary)
-	r.assign(kept[count:], extra)
-}
-
 func (r *reconciler) occupantOf(alloc *structs.Allocation) occupant {
 	node := r.node(alloc.NodeID)
-	return occupant{alloc: alloc, health: r.health(alloc), draining: node != nil && node.Draining(), outdated: !r.updatesInPlace(alloc)}
-}
-
-// dropWorst returns as many of the slots as keep allows. Among equals, the
-// group's spreads and affinities decide, and then the lower index.
-func (r *reconciler) dropWorst(used []*slot, keep int) []*slot {
-	if len(used) <= keep {
-		return used
-	}
-	sortByMerit(used)
-	marginal := used[keep].occupant
-	if keep == 0 || marginal.health < Pending { // where they ran no longer matters
-		r.assign(used[keep:], dropped)
-		return used[:keep]
-	}
-	better := sort.Search(len(used), func(i int) bool { return used[i].occupant.compare(marginal) >= 0 })
-	worse := sort.Search(len(used), func(i int) bool { return used[i].occupant.compare(marginal) > 0 })
-	r.assign(used[worse:], dropped)
-	allocs := make([]*structs.Allocation, worse)
-	for i := range allocs {
-		allocs[i] = used[i].occupant.alloc
-	}
-	kept := used[:better]
-	for i, unwanted := range r.nodes().LeastPreferred(allocs[:better], allocs[better:], worse-keep) {
-		if unwanted {
-			r.assign(used[better+i:][:1], dropped)
-		} else {
-			kept = append(kept, used[better+i])
-		}
-	}
-	return kept
-}
-
-// sortByMerit is a stable sort by occupant.compare. There are few distinct occupants, so it takes linear time.
-func sortByMerit(slots []*slot) {
-	var tiers [][]*slot
-	for _, s := range slots {
-		i, found := slices.BinarySearchFunc(tiers, s, func(tier []*slot, s *slot) int { return tier[0].occupant.compare(s.occupant) })
-		if !found {
-			tiers = slices.Insert(tiers, i, nil)
-		}
-		tiers[i] = append(tiers[i], s)
-	}
-	slots = slots[:0]
-	for _, tier := range tiers {
-		slots = append(slots, tier...)
-	}
-}
-
-// nearerToVersion puts first the occupants that the job's version takes while there are
-// extra ones: those that it has already, and then those that are the least loss.
-func (r *reconciler) nearerToVersion(a, b occupant) int {
-	older := func(o occupant) bool { return o.alloc.JobModifyIndex != r.job.JobModifyIndex }
-	order := cmp.Or(falseFirst(older(a), older(b)), falseFirst(a.outdated, b.outdated))
-	if order == 0 && a.outdated {
-		return cmp.Compare(a.health, b.health)
-	}
-	return order
+	return occupant{alloc, merit{
+		version: alloc.JobModifyIndex, health: r.health(alloc), draining: node != nil && node.Draining(), outdated: !r.updatesInPlace(alloc),
+	}}
 }
 
 // defersCount reports whether a lower count must wait, since the version that brings it may yet fail: until
@@ -357,22 +258,9 @@ func (r *reconciler) defersCount() bool {
 	return r.total(occupantProves) == 0 && r.total(occupantToReplace) > 0 && r.total(occupantWanted) > *r.group.Count
 }
 
-// formerCount returns the count that the group's replicas last went by.
-func (r *reconciler) formerCount(used []*slot) (count int) {
-	for _, s := range used {
-		alloc := s.occupant.alloc
-		// A replica that is down may have been dropped by a version that the others have since taken on.
-		counts := s.occupant.health > Ended || alloc.JobModifyIndex >= r.choice.oldestRunning
-		if counts && alloc.Job.CreateIndex == r.job.CreateIndex {
-			count = max(count, *alloc.Group().Count)
-		}
-	}
-	return count
-}
-
 // isExtra reports whether an allocation's index exceeds the count.
 func (r *reconciler) isExtra(alloc *structs.Allocation) bool {
-	return r.byNode == nil && !isCanary(alloc) && r.slots[alloc.Index].role == extra
+	return !isCanary(alloc) && r.roster.roleAt(alloc.Index) == extra
 }
 
 // RemovedGroup returns the last form of a group that the job no longer has, with

@@ -93,32 +93,6 @@ func (a listed) before(b listed) bool {
 	return a.nth < b.nth
 }
 
-// Presence counts a group's live allocations on one node.
-type Presence struct {
-	nodeID string
-	Live   int32
-	// Leaving are to be dropped, to leave their node, or to give way to canaries. An allocation
-	// that awaits a rolling update is not among them: its successor may well stay where it is.
-	Leaving  int32
-	Canaries int32
-}
-
-// present is one allocation's part in a Presence.
-type present struct {
-	on              *Presence
-	leaving, canary bool
-}
-
-func (p present) count(delta int32) {
-	p.on.Live += delta
-	if p.leaving {
-		p.on.Leaving += delta
-	}
-	if p.canary {
-		p.on.Canaries += delta
-	}
-}
-
 // record puts a decision in the place of the slot's last.
 func (g *groupSummary) record(s *slot, d *decision) {
 	g.forget(s)
@@ -139,9 +113,7 @@ func (g *groupSummary) record(s *slot, d *decision) {
 		g.postponements.add(s, postponement)
 	}
 	for _, live := range d.live {
-		part := present{on: g.presenceOn(live.alloc.NodeID), leaving: live.leaving, canary: isCanary(live.alloc)}
-		part.count(+1)
-		s.live = append(s.live, part)
+		s.live = append(s.live, g.presence.add(live))
 	}
 }
 
@@ -160,23 +132,8 @@ func (g *groupSummary) forget(s *slot) {
 	}
 	g.postponements.remove(s)
 	for _, part := range live {
-		part.count(-1)
-		if part.on.Live == 0 {
-			delete(g.presence, part.on.nodeID)
-		}
+		g.presence.remove(part)
 	}
-}
-
-func (g *groupSummary) presenceOn(nodeID string) *Presence {
-	on := g.presence[nodeID]
-	if on == nil {
-		if g.presence == nil {
-			g.presence = map[string]*Presence{}
-		}
-		on = &Presence{nodeID: nodeID}
-		g.presence[nodeID] = on
-	}
-	return on
 }
 
 func (g *groupSummary) total(m mark) int { return int(g.totals[m]) }

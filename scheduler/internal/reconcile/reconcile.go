@@ -25,9 +25,8 @@ type Nodes interface {
 	UsesPlugin(nodeID, plugin string) bool
 	// MissesPlugin reports whether a draining node needs the CSI plugin that an allocation ran there.
 	MissesPlugin(last *structs.Allocation) bool
-	// LeastPreferred sets the count of candidates, which are in order of index, that
-	// the group's spreads and affinities would miss least, beside those that stay.
-	LeastPreferred(staying, candidates []*structs.Allocation, count int) []bool
+	// LeastPreferred sets the count of candidates that the group's spreads and affinities would miss least.
+	LeastPreferred(candidates Candidates, count int) []bool
 }
 
 // decide returns what a slot needs. The result holds until the next call.
@@ -131,7 +130,7 @@ func (r *reconciler) fillEmpty(s *history, replica Replica) {
 	mayStillRun := slices.ContainsFunc(s.stranded, r.mayStillRun)
 	wasTaken := mayStillRun || s.absent != nil || s.last != nil && !stoppedForGood(s.last)
 	switch {
-	case replica.Canary(), replica.NodeID != "", r.slot.role == extra:
+	case replica.Canary(), replica.NodeID != "", r.roleOf(r.slot) == extra:
 	case wasTaken:
 		r.mark(missing)
 	case r.unpromoted: // more of the new version waits for its promotion

@@ -15,7 +15,6 @@ type slot struct {
 	canary   bool
 	// dirty is set while it is in its group's list of those, and changed until its occupant is found again.
 	dirty, changed bool
-	role           role
 
 	// The rest is what was last decided, and is void unless the epoch is the group's.
 	epoch    uint32

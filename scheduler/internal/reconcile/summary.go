@@ -16,8 +16,10 @@ import (
 type Summary struct {
 	byNode bool
 	purged bool // it was made without a job, so its first allocation tells the type
-	groups map[string]*groupSummary
-	allocs int
+	// isExcerpt is set if it has only the slots that ask for work, and so can decide none again.
+	isExcerpt bool
+	groups    map[string]*groupSummary
+	allocs    int
 }
 
 // NewSummary returns a summary without allocations. job may be nil.
@@ -153,7 +155,7 @@ type groupSummary struct {
 
 	totals        [markCount]int32
 	lists         *btree.BTreeG[listed] // nil while nothing has been listed
-	presence      map[string]*Presence  // by node
+	presence      presences
 	postponements postponements
 	indexes
 }
