@@ -13,6 +13,7 @@ import (
 
 	"github.com/berth-scheduler/berth/agent"
 	"github.com/berth-scheduler/berth/command/internal/cli"
+	"github.com/berth-scheduler/berth/internal/base/gcpace"
 )
 
 // agentFlag stands for one key of the agent's configuration. A flag without
@@ -128,6 +129,9 @@ func runAgent(cmd *cobra.Command, sources agent.Sources) error {
 	config, err := agent.LoadConfig(sources)
 	if err != nil {
 		return err
+	}
+	if config.Server.Enabled {
+		gcpace.Start()
 	}
 	signals := make(chan os.Signal, 4)
 	// Catching SIGPIPE lets an agent finish its teardown when the reader of its log is gone.
