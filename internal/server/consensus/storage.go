@@ -5,10 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
-	"time"
-
-	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
-	"go.etcd.io/bbolt"
 )
 
 // storage is Raft's log and snapshots.
@@ -67,17 +63,4 @@ func openStorage(config Config, salvage bool) (*storage, error) {
 	snapshots.logs = logs
 	snapshots.adopt(position{newest.Index, newest.Term})
 	return &storage{dir, file, logs, snapshots}, nil
-}
-
-// logOptions has the free list rebuilt on opening; the log itself is always synced.
-func logOptions() *bbolt.Options {
-	return &bbolt.Options{Timeout: time.Second, NoFreelistSync: true, FreelistType: bbolt.FreelistMapType}
-}
-
-func openLog(path string) (*raftboltdb.BoltStore, error) {
-	file, err := raftboltdb.New(raftboltdb.Options{Path: path, BoltOptions: logOptions()})
-	if err != nil {
-		return nil, fmt.Errorf("open %s: %w", path, err)
-	}
-	return file, nil
 }

@@ -7,7 +7,6 @@ import (
 	"sync"
 
 	"github.com/hashicorp/raft"
-	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 	"go.etcd.io/bbolt"
 
 	"github.com/berth-scheduler/berth/internal/base/durable"
@@ -21,7 +20,7 @@ type boltLog struct {
 	path string
 
 	mu     sync.RWMutex
-	store  *raftboltdb.BoltStore
+	store  *boltFile
 	closed bool
 
 	recent recentEntries

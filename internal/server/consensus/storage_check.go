@@ -12,19 +12,9 @@ import (
 	"runtime/debug"
 	"time"
 
-	"github.com/hashicorp/go-msgpack/v2/codec"
 	"github.com/hashicorp/raft"
 	"go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
-)
-
-// Where raft-boltdb keeps the entries, and Raft its term and its last vote.
-const (
-	entriesBucket  = "logs"
-	settingsBucket = "conf"
-	termKey        = "CurrentTerm"
-	voteTermKey    = "LastVoteTerm"
-	votedForKey    = "LastVoteCand"
 )
 
 // errLogUnavailable marks a failure that says nothing of the file's content.
@@ -107,10 +97,9 @@ func storedTerm(tx *bbolt.Tx) uint64 {
 func scanLog(tx *bbolt.Tx, from, covered uint64, visit func(*raft.Log) error) error {
 	cursor := tx.Bucket([]byte(entriesBucket)).Cursor()
 	previous := &raft.Log{}
-	handle := &codec.MsgpackHandle{}
-	for key, value := cursor.Seek(binary.BigEndian.AppendUint64(nil, from)); key != nil; key, value = cursor.Next() {
+	for key, value := cursor.Seek(encodeNumber(from)); key != nil; key, value = cursor.Next() {
 		index, entry := binary.BigEndian.Uint64(key), &raft.Log{}
-		err := codec.NewDecoderBytes(value, handle).Decode(entry)
+		err := decodeEntry(value, entry)
 		next := max(previous.Index, covered) + 1 // a snapshot from elsewhere leaves a gap below itself
 		switch {
 		case err != nil:
