@@ -39,7 +39,7 @@ type Config struct {
 	// Multiplier stretches the timeouts.
 	Multiplier int
 	// Every SnapshotInterval, the state is saved if there are SnapshotThreshold
-	// new entries. Then all but TrailingLogs of them are dropped.
+	// new entries, or unsavedLimit bytes of them. Then all but TrailingLogs of them are dropped.
 	SnapshotInterval  time.Duration
 	SnapshotThreshold uint64
 	TrailingLogs      uint64
@@ -58,6 +58,8 @@ type Replica struct {
 	startTime time.Time
 	started   chan struct{} // closed once raft is set
 	elections chan raft.Observation
+
+	stopSaving func()
 }
 
 // Start checks the files in the directory, carries out a recovery if one is asked for, and starts Raft.
@@ -80,8 +82,8 @@ func Start(config Config) (*Replica, error) {
 	if survivors != nil {
 		err = storage.recover(*survivors, config.Machine, settings, r.transport)
 	}
+	machine := &fsm{machine: config.Machine, halt: config.Halt}
 	if err == nil {
-		machine := &fsm{machine: config.Machine, halt: config.Halt}
 		r.raft, err = raft.NewRaft(settings, machine, storage.logs, storage.logs, storage.snapshots, r.transport)
 	}
 	close(r.started)
@@ -93,6 +95,9 @@ func Start(config Config) (*Replica, error) {
 		return relevant
 	}))
 	r.transport.receive()
+	open, closing := context.WithCancel(context.Background())
+	r.stopSaving = closing
+	go r.saveWhenLarge(open, config.SnapshotInterval, &machine.unsaved)
 	if len(r.servers()) == 1 {
 		r.campaign()
 	}
@@ -122,6 +127,7 @@ func (r *Replica) Disconnect() error { return r.transport.Close() }
 
 // Close stops the replica. Everything that it acknowledged is on disk already.
 func (r *Replica) Close() error {
+	r.stopSaving()
 	r.storage.logs.stopRetrying()
 	return errors.Join(r.raft.Shutdown().Error(), r.transport.Close(), r.storage.logs.Close())
 }

@@ -42,6 +42,7 @@ type fsm struct {
 	// finishing is held from when a snapshot of this state is complete until Raft has noted so.
 	// Raft must not note that after a later snapshot, which Restore loads.
 	finishing sync.Mutex
+	unsaved   unsavedBytes
 }
 
 // notApplied is the result of an entry once the fsm is broken.
@@ -85,6 +86,7 @@ func (f *fsm) applyReadable(logs []*raft.Log) ([]any, error) {
 			break
 		}
 		entries = append(entries, Entry{log.Index, log.Term, data})
+		f.unsaved.applied.Add(int64(len(data)))
 	}
 	results, err := f.machine.Apply(entries)
 	return results, cmp.Or(err, damage)
@@ -96,7 +98,7 @@ func (f *fsm) fail(err error) {
 }
 
 func (f *fsm) Snapshot() (raft.FSMSnapshot, error) {
-	return &fsmSnapshot{save: f.machine.Snapshot(), finishing: &f.finishing}, f.broken
+	return &fsmSnapshot{save: f.machine.Snapshot(), fsm: f, covers: f.unsaved.applied.Load()}, f.broken
 }
 
 func (f *fsm) Restore(snapshot io.ReadCloser) error {
@@ -108,26 +110,32 @@ func (f *fsm) Restore(snapshot io.ReadCloser) error {
 	if err := f.machine.Restore(snapshot); err != nil {
 		f.fail(fmt.Errorf("cannot load Raft's snapshot: %w", err))
 	}
+	f.unsaved.saved.Store(f.unsaved.applied.Load())
 	return f.broken
 }
 
 type fsmSnapshot struct {
-	save      func(io.Writer) error
-	finishing *sync.Mutex
-	complete  bool
+	save     func(io.Writer) error
+	fsm      *fsm
+	covers   int64 // the bytes that had been applied
+	complete bool
 }
 
 func (f *fsmSnapshot) Persist(sink raft.SnapshotSink) error {
 	if err := f.save(sink); err != nil {
 		return errors.Join(err, sink.Cancel())
 	}
-	f.finishing.Lock()
+	f.fsm.finishing.Lock()
 	f.complete = true
-	return sink.Close()
+	if err := sink.Close(); err != nil {
+		return err
+	}
+	f.fsm.unsaved.saved.Store(f.covers)
+	return nil
 }
 
 func (f *fsmSnapshot) Release() {
 	if f.complete {
-		f.finishing.Unlock()
+		f.fsm.finishing.Unlock()
 	}
 }
