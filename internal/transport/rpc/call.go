@@ -9,6 +9,7 @@ import (
 	"slices"
 	"sync"
 
+	pool "github.com/libp2p/go-buffer-pool"
 	"github.com/tinylib/msgp/msgp"
 
 	"github.com/berth-scheduler/berth/internal/base/errkind"
@@ -45,7 +46,7 @@ func newMethod[Req, Ans any, PReq message[Req], PAns message[Ans]](name string) 
 // Call invokes the method on the client's current server, once. If the server
 // cannot be reached, the error is errkind.Unavailable.
 func (m Method[Req, Ans, PReq, PAns]) Call(ctx context.Context, client *Client, request *Req) (*Ans, error) {
-	payload, err := PReq(request).MarshalMsg(msgp.AppendString(newFrame(), m.name))
+	payload, err := encodeFrame(msgp.AppendString(nil, m.name), PReq(request))
 	if err != nil {
 		return nil, fmt.Errorf("encode %s: %w", m.name, err)
 	}
@@ -87,7 +88,7 @@ func decode(payload []byte, into msgp.Unmarshaler) error {
 func encodeAnswer(result msgp.Marshaler, err error) []byte {
 	if err == nil {
 		var frame []byte
-		frame, err = result.MarshalMsg(append(newFrame(), answerResult))
+		frame, err = encodeFrame([]byte{answerResult}, result)
 		if err == nil {
 			return frame
 		}
@@ -105,19 +106,33 @@ func decodeAnswer(frame []byte) ([]byte, error) {
 	return nil, errors.New("the server's answer is malformed")
 }
 
-// frameBuffers has the buffers of frames that are done with. A call that waits holds none.
-var frameBuffers = sync.Pool{New: func() any { return new(make([]byte, 0, 512)) }}
+// encodeBuffers take the room that generated encoders ask for, which is several times what they use.
+// None is held while a call waits or writes, so there are few.
+var encodeBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
-func takeBuffer() []byte { return (*frameBuffers.Get().(*[]byte))[:0] }
+// takeBuffer returns an empty buffer with room for a frame of a size, or for the first step of a large one.
+func takeBuffer(size int) []byte { return pool.Get(min(size, firstStep))[:0] }
 
 func returnBuffer(buffer []byte) {
-	if cap(buffer) > 0 && cap(buffer) <= firstStep {
-		frameBuffers.Put(&buffer)
+	if cap(buffer) <= firstStep {
+		pool.Put(buffer)
 	}
 }
 
+// encodeFrame returns a frame with a message after a prefix, for writeFrame.
+func encodeFrame(prefix []byte, message msgp.Marshaler) ([]byte, error) {
+	scratch := encodeBuffers.Get().(*[]byte)
+	frame, err := message.MarshalMsg(append(append((*scratch)[:0], newFrame()...), prefix...))
+	if err != nil || len(frame) > firstStep {
+		return frame, err
+	}
+	defer encodeBuffers.Put(scratch)
+	*scratch = frame
+	return append(takeBuffer(len(frame)), frame...), nil
+}
+
 // newFrame leaves room for the length that writeFrame fills in.
-func newFrame() []byte { return append(takeBuffer(), 0, 0, 0, 0) }
+func newFrame() []byte { return make([]byte, 4) }
 
 // writeFrame takes the frame over.
 func writeFrame(conn io.Writer, frame []byte) error {
@@ -127,13 +142,9 @@ func writeFrame(conn io.Writer, frame []byte) error {
 	return err
 }
 
+// readFrame allocates little more than has arrived, whatever length the header claims.
+// The frame may be given to returnBuffer.
 func readFrame(conn io.Reader, limit uint32) ([]byte, error) {
-	return readFrameInto(conn, limit, func() []byte { return nil })
-}
-
-// readFrameInto asks for a buffer once the frame begins. It allocates little more
-// than has arrived, whatever length the header claims.
-func readFrameInto(conn io.Reader, limit uint32, buffer func() []byte) ([]byte, error) {
 	var header [4]byte
 	if _, err := io.ReadFull(conn, header[:]); err != nil {
 		return nil, err
@@ -142,7 +153,7 @@ func readFrameInto(conn io.Reader, limit uint32, buffer func() []byte) ([]byte, 
 	if size > limit {
 		return nil, fmt.Errorf("a message of %d bytes exceeds the limit of %d", size, limit)
 	}
-	frame := buffer()
+	frame := takeBuffer(int(size))
 	for missing := int(size); missing > 0; {
 		have, step := len(frame), min(missing, max(len(frame), firstStep))
 		frame = slices.Grow(frame, step)[:have+step]

@@ -114,7 +114,7 @@ func (c *Client) exchange(ctx context.Context, request []byte, decode func([]byt
 	var answer []byte
 	err = writeFrame(stream, request)
 	if err == nil {
-		answer, err = readFrameInto(stream, maxAnswer, takeBuffer)
+		answer, err = readFrame(stream, maxAnswer)
 		defer returnBuffer(answer)
 	}
 	switch {

@@ -46,8 +46,9 @@ func (e entry) hasPrefix(prefix entry) bool { return strings.HasPrefix(e.key(), 
 
 type tree = btree.BTreeG[entry]
 
-// degree keeps nodes small, since a write copies every node above its entry.
-const degree = 8
+// degree keeps nodes small, since a write copies every node above its entry. At this one, half a node that
+// append doubles has room for a whole one; at most others it is doubled twice, and stays half empty.
+const degree = 12
 
 func newTree() *tree {
 	return btree.NewBTreeGOptions(entry.less, btree.Options{Degree: degree, NoLocks: true})
