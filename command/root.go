@@ -22,7 +22,7 @@ import (
 // Run carries out one command line, given without the program's name, and
 // returns its exit code. Commands that wait or stream stop when ctx ends.
 func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.Writer) int {
-	root := newRootCommand()
+	root := newRootCommand(args...)
 	root.SetIn(stdin)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
@@ -47,7 +47,8 @@ func Run(ctx context.Context, args []string, stdin io.Reader, stdout, stderr io.
 	return 1
 }
 
-func newRootCommand() *cobra.Command {
+// newRootCommand returns the commands, of which those that args cannot name may lack flags.
+func newRootCommand(args ...string) *cobra.Command {
 	root := cli.NewGroup("berth", "A cluster scheduler that places work only where it can start",
 		newAgentCommand(),
 		newDoctorCommand(),
@@ -79,5 +80,6 @@ berth job run example.nomad.hcl`
 	root.SetUsageFunc(cli.PrintUsage)
 	root.SetFlagErrorFunc(cli.ExplainFlagError)
 	addVersionFlags(root)
+	cli.AddConnectionFlags(root, args)
 	return root
 }

@@ -33,18 +33,15 @@ type Session struct {
 	unusable error
 }
 
-// Connected gives cmd the flags for reaching a cluster, and run as its action.
+// connected annotates a command that reaches a cluster.
+const connected = "connected"
+
+// Connected gives cmd run as its action. AddConnectionFlags then gives it the flags for reaching a cluster.
 func Connected(cmd *cobra.Command, run func(s *Session, args []string) error) *cobra.Command {
-	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
-	flags.String("address", "", "The agent's `URL` (BERTH_ADDR, or "+defaultAddress+")")
-	flags.String("namespace", "", "The `namespace` to work in, or * for all (BERTH_NAMESPACE)")
-	flags.String("region", "", "The `region` that the cluster must be (BERTH_REGION)")
-	flags.String("token", "", "The `secret` of an ACL token (BERTH_TOKEN)")
-	AddTLSFlags(flags)
-	flags.Bool("no-color", false, "Never use colour (NO_COLOR)")
-	flags.Bool("force-color", false, "Use colour even when not on a terminal")
-	flags.VisitAll(func(flag *pflag.Flag) { flag.Annotations = map[string][]string{connectionFlag: nil} })
-	cmd.Flags().AddFlagSet(flags)
+	if cmd.Annotations == nil {
+		cmd.Annotations = map[string]string{}
+	}
+	cmd.Annotations[connected] = ""
 	if cmd.ValidArgsFunction == nil {
 		cmd.ValidArgsFunction = cobra.NoFileCompletions
 	}
@@ -56,6 +53,33 @@ func Connected(cmd *cobra.Command, run func(s *Session, args []string) error) *c
 		return explainUnusedVariables(cmd, run(s, args))
 	}
 	return cmd
+}
+
+// AddConnectionFlags completes the Connected commands under parent that a command line may name, or all if it is empty.
+// To complete all would take most of the time in which a command starts.
+func AddConnectionFlags(parent *cobra.Command, args []string) {
+	for _, cmd := range parent.Commands() {
+		if len(args) > 0 && !slices.Contains(args, cmd.Name()) && !slices.ContainsFunc(args, cmd.HasAlias) {
+			continue
+		}
+		if _, ok := cmd.Annotations[connected]; ok {
+			cmd.Flags().AddFlagSet(connectionFlags())
+		}
+		AddConnectionFlags(cmd, args)
+	}
+}
+
+func connectionFlags() *pflag.FlagSet {
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	flags.String("address", "", "The agent's `URL` (BERTH_ADDR, or "+defaultAddress+")")
+	flags.String("namespace", "", "The `namespace` to work in, or * for all (BERTH_NAMESPACE)")
+	flags.String("region", "", "The `region` that the cluster must be (BERTH_REGION)")
+	flags.String("token", "", "The `secret` of an ACL token (BERTH_TOKEN)")
+	AddTLSFlags(flags)
+	flags.Bool("no-color", false, "Never use colour (NO_COLOR)")
+	flags.Bool("force-color", false, "Use colour even when not on a terminal")
+	flags.VisitAll(func(flag *pflag.Flag) { flag.Annotations = map[string][]string{connectionFlag: nil} })
+	return flags
 }
 
 func NewSession(cmd *cobra.Command) *Session {

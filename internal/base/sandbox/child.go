@@ -77,7 +77,8 @@ func start(name, tenant string, limits Limits, place Place) (*child, error) {
 // environment has what tells the time and finds programs, and nothing that could be a login.
 func environment() []string {
 	// The second processor is the watchdog's. In a build with cgo, each of malloc's arenas would count as 64 MiB.
-	env := []string{"GOMAXPROCS=2", "GOTRACEBACK=none", "MALLOC_ARENA_MAX=1"}
+	// With the default GOGC, the program's start alone would set off a collection.
+	env := []string{"GOMAXPROCS=2", "GOGC=200", "GOTRACEBACK=none", "MALLOC_ARENA_MAX=1"}
 	for _, name := range []string{"PATH", "TZ", "ZONEINFO"} {
 		if value, set := os.LookupEnv(name); set {
 			env = append(env, name+"="+value)

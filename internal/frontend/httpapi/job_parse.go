@@ -20,7 +20,8 @@ func (h *handler) parseJob(r *request) error {
 	if err := r.enterGateToRead(r.gates.CostlyReads); err != nil {
 		return err
 	}
-	file, err := jobfile.Parse(r.Context(), jobfile.Input{Filename: "input.hcl", Source: []byte(body.JobHCL), VarContent: body.Variables})
+	input := jobfile.Input{Filename: "input.hcl", Source: []byte(body.JobHCL), VarContent: body.Variables}
+	file, err := jobfile.ParseFor(r.Context(), r.secret(), input)
 	if errors.Is(err, sandbox.ErrInterrupted) {
 		return err
 	} else if err != nil {

@@ -18,7 +18,15 @@ import (
 // reply answers with value as JSON.
 func (r *request) reply(value any) error {
 	r.w.Header().Set("Content-Type", "application/json")
-	return r.encoder(answerWriter{r}).Encode(value)
+	return r.encoder(wholeAnswer{r}).Encode(value)
+}
+
+// wholeAnswer is for an answer that comes in one Write. To tell its length saves the writes that frame a chunk.
+type wholeAnswer struct{ r *request }
+
+func (a wholeAnswer) Write(data []byte) (int, error) {
+	a.r.w.Header().Set("Content-Length", strconv.Itoa(len(data)))
+	return answerWriter(a).Write(data)
 }
 
 // errCallerLeft ends a request whose answer nobody reads.
@@ -104,10 +112,11 @@ func replyEach[T any](r *request, items []T, encode func(*bytes.Buffer, T) error
 		}
 	}
 	buffer.WriteString("]\n")
-	if !begun { // which saves the writes that frame a chunk
-		r.w.Header().Set("Content-Length", strconv.Itoa(buffer.Len()))
+	var out io.Writer = wholeAnswer{r}
+	if begun {
+		out = answerWriter{r}
 	}
-	_, err := buffer.WriteTo(answerWriter{r})
+	_, err := buffer.WriteTo(out)
 	return err
 }
 

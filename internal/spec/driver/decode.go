@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/berth-scheduler/berth/internal/base/suggest"
@@ -72,29 +73,70 @@ func (d *Decoder) Failf(path, format string, args ...any) {
 // Pending reports whether text has a reference, so that only the node can check it.
 func (d *Decoder) Pending(text string) bool { return d.hasReferences && strings.Contains(text, "${") }
 
-func (d *Decoder) fields(prefix string, block map[string]any, out reflect.Value) {
-	known := map[string]reflect.StructField{}
-	for field := range out.Type().Fields() {
-		if only := field.Tag.Get("only"); only != "" && only != d.driver {
+// setting is a field of a Schema's struct, with its tags read.
+type setting struct {
+	key, example string
+	choices      []string
+	index        []int
+	tag          reflect.StructTag
+}
+
+// settings are those of one struct, for one driver.
+type settings struct {
+	byKey    map[string]*setting
+	required []*setting
+}
+
+type settingsKey struct {
+	driver string
+	shape  reflect.Type
+}
+
+// knownSettings spares each task of each job the reading of all tags. It maps a settingsKey to its *settings.
+var knownSettings sync.Map
+
+func settingsOf(driver string, shape reflect.Type) *settings {
+	if known, ok := knownSettings.Load(settingsKey{driver, shape}); ok {
+		return known.(*settings)
+	}
+	all := &settings{byKey: map[string]*setting{}}
+	for field := range shape.Fields() {
+		if only := field.Tag.Get("only"); only != "" && only != driver {
 			continue
 		}
-		key := field.Tag.Get("key")
-		known[key] = field
-		if example := field.Tag.Get("required"); example != "" && (block[key] == nil || block[key] == "") {
-			d.Failf(prefix+key, "is required: add config { %s = %q }", key, example)
+		s := &setting{
+			key: field.Tag.Get("key"), example: field.Tag.Get("required"), choices: strings.Fields(field.Tag.Get("of")),
+			index: field.Index, tag: field.Tag,
+		}
+		all.byKey[s.key] = s
+		if s.example != "" {
+			all.required = append(all.required, s)
+		}
+	}
+	knownSettings.Store(settingsKey{driver, shape}, all)
+	return all
+}
+
+func (d *Decoder) fields(prefix string, block map[string]any, out reflect.Value) {
+	known := settingsOf(d.driver, out.Type())
+	for _, s := range known.required {
+		if block[s.key] == nil || block[s.key] == "" {
+			d.Failf(prefix+s.key, "is required: add config { %s = %q }", s.key, s.example)
 		}
 	}
 	for _, key := range slices.Sorted(maps.Keys(block)) {
-		field, ok := known[key]
-		if !ok {
-			d.unknown(prefix+key, key, slices.Sorted(maps.Keys(known)))
+		s := known.byKey[key]
+		if s == nil {
+			d.unknown(prefix+key, key, slices.Sorted(maps.Keys(known.byKey)))
 			continue
 		}
-		target := out.FieldByIndex(field.Index)
-		d.value(prefix+key, block[key], target, field.Tag)
-		choices := strings.Fields(field.Tag.Get("of"))
-		if text := target.String(); len(choices) > 0 && text != "" && !d.Pending(text) && !slices.Contains(choices, text) {
-			d.Failf(prefix+key, "cannot be %.60q: use %s", text, strings.Join(choices, ", "))
+		target := out.FieldByIndex(s.index)
+		d.value(prefix+key, block[key], target, s.tag)
+		if len(s.choices) == 0 {
+			continue
+		}
+		if text := target.String(); text != "" && !d.Pending(text) && !slices.Contains(s.choices, text) {
+			d.Failf(prefix+key, "cannot be %.60q: use %s", text, strings.Join(s.choices, ", "))
 		}
 	}
 }

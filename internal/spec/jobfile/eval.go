@@ -15,11 +15,13 @@ import (
 
 // eval returns the value of expr, or reports why it has none.
 func (p *parser) eval(expr hclsyntax.Expression, scope *hcl.EvalContext) (cty.Value, bool) {
-	if !p.prepared[expr] {
-		p.prepared[expr] = true
-		p.keepRuntimeReferences(expr, scope)
+	if !isLiteral(expr) {
+		if !p.prepared[expr] {
+			p.prepared[expr] = true
+			p.keepRuntimeReferences(expr, scope)
+		}
+		p.enter(expr.Range())
 	}
-	p.enter(expr.Range())
 	value, diags := expr.Value(scope)
 	if diags.HasErrors() && p.explainReferences(expr) {
 		return cty.NilVal, false
@@ -37,6 +39,21 @@ func (p *parser) eval(expr hclsyntax.Expression, scope *hcl.EvalContext) (cty.Va
 		return cty.NilVal, false
 	}
 	return value, true
+}
+
+// isLiteral reports whether expr only spells out its value. It has no references, and is never why a file passes a limit.
+func isLiteral(expr hclsyntax.Expression) bool {
+	var parts []hclsyntax.Expression
+	switch expr := expr.(type) {
+	case *hclsyntax.LiteralValueExpr:
+	case *hclsyntax.TemplateExpr:
+		parts = expr.Parts
+	case *hclsyntax.TupleConsExpr:
+		parts = expr.Exprs
+	default:
+		return false
+	}
+	return !slices.ContainsFunc(parts, func(part hclsyntax.Expression) bool { return !isLiteral(part) })
 }
 
 // enter notes where a file is, in case that is where it passes a limit.

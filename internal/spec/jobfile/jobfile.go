@@ -34,7 +34,7 @@ type File struct {
 	warnings []string
 }
 
-// parseHere tells mark the FILE:LINE of each expression before it evaluates that.
+// parseHere tells mark the FILE:LINE of each expression that is no literal, before it evaluates that.
 func parseHere(in Input, mark func(string)) (file *File, err error) {
 	defer func() {
 		// The expression libraries panic on some values.

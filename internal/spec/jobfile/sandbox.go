@@ -30,9 +30,12 @@ type evaluated struct {
 
 // Parse reads a job file in a sandbox. Its error has one line, FILE:LINE: cause, for each
 // mistake, unless it is a sandbox.ErrInterrupted or that of ctx.
-func Parse(ctx context.Context, in Input) (*File, error) {
+func Parse(ctx context.Context, in Input) (*File, error) { return ParseFor(ctx, "", in) }
+
+// ParseFor is Parse for one of several callers. A sandbox may read a caller's next files too, but never another's.
+func ParseFor(ctx context.Context, caller string, in Input) (*File, error) {
 	in.Filename = cmp.Or(in.Filename, "input.hcl")
-	call := sandbox.Call[Input, sandbox.Nothing, sandbox.Nothing]{Input: in, Elapsed: time.Minute, Place: &sandbox.Place{}}
+	call := sandbox.Call[Input, sandbox.Nothing, sandbox.Nothing]{Tenant: caller, Input: in, Elapsed: time.Minute}
 	if in.AllowFS || len(in.VarFiles) > 0 {
 		// A file may be a pipe that waits for the user.
 		call.Elapsed = 0
