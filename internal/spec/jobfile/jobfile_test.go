@@ -221,6 +221,24 @@ func TestAJobLeavesTheSandboxUnchanged(t *testing.T) {
 	must.True(t, reflect.DeepEqual(want, parse(t, Input{}, text)))
 }
 
+// Each mark is a message to the sandbox's parent.
+func TestOnlyWhatComputesIsMarked(t *testing.T) {
+	var marks []string
+	text := source("", `region = upper("a")`, "count = 2\nmeta { a = \"b\" }", "")
+	_, err := parseHere(Input{Filename: "j.hcl", Source: []byte(text)}, func(at string) { marks = append(marks, at) })
+	must.NoError(t, err)
+	must.Eq(t, []string{"j.hcl:3"}, marks)
+}
+
+func TestACallersFilesShareNothing(t *testing.T) {
+	read := func(top string) error {
+		_, err := ParseFor(t.Context(), "caller", Input{Source: []byte(source(top, "region = local.a", "", ""))})
+		return err
+	}
+	must.NoError(t, read(`locals { a = "b" }`))
+	must.ErrorContains(t, read(""), `no local "a"`)
+}
+
 func TestOrdinaryUseOfCostlyFunctions(t *testing.T) {
 	for expression, want := range map[string]string{
 		`join(",", distinct(split(" ", "a b a")))`:                    "a,b",
