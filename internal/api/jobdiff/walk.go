@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/berth-scheduler/berth/internal/spec/driver/drivers"
 )
@@ -24,7 +25,7 @@ var objectNames = map[string]string{
 }
 
 // diffBlock compares two structs or pointers to them; a nil or invalid one is absent.
-// Unchanged values are listed as context.
+// If they differ, unchanged values are listed as context.
 func diffBlock(name string, before, after reflect.Value) *ObjectDiff {
 	before = reflect.Indirect(before)
 	after = reflect.Indirect(after)
@@ -38,16 +39,45 @@ func diffBlock(name string, before, after reflect.Value) *ObjectDiff {
 		present = after
 	case !after.IsValid():
 		diff.Type = Deleted
+	case reflect.DeepEqual(before.Interface(), after.Interface()):
+		return diff
 	}
-	block := present.Type()
-	for field := range block.Fields() {
-		written := field.Tag.Get("hcl") != "" || field.Name == "Stop"
-		if written && !slices.Contains(skipped, block.Name()+"."+field.Name) {
-			diff.addField(field, member(before, field), member(after, field))
+	for _, field := range comparedFields(present.Type()) {
+		if was, is := member(before, field), member(after, field); isSet(was) || isSet(is) {
+			diff.addField(field, was, is)
 		}
 	}
 	slices.SortStableFunc(diff.Fields, func(a, b *FieldDiff) int { return cmp.Compare(a.Name, b.Name) })
 	return diff
+}
+
+// knownFields maps a struct's type to its comparedFields.
+var knownFields sync.Map
+
+func comparedFields(block reflect.Type) []reflect.StructField {
+	if known, ok := knownFields.Load(block); ok {
+		return known.([]reflect.StructField)
+	}
+	var fields []reflect.StructField
+	for field := range block.Fields() {
+		written := field.Tag.Get("hcl") != "" || field.Name == "Stop"
+		if written && !slices.Contains(skipped, block.Name()+"."+field.Name) {
+			fields = append(fields, field)
+		}
+	}
+	knownFields.Store(block, fields)
+	return fields
+}
+
+// isSet reports whether a field has anything to show. A zero and a false have.
+func isSet(v reflect.Value) bool {
+	switch v.Kind() {
+	case reflect.Pointer, reflect.Interface:
+		return !v.IsNil()
+	case reflect.String, reflect.Slice, reflect.Map:
+		return v.Len() > 0
+	}
+	return v.IsValid()
 }
 
 func member(block reflect.Value, field reflect.StructField) reflect.Value {
@@ -74,8 +104,10 @@ func (d *ObjectDiff) addField(field reflect.StructField, before, after reflect.V
 		d.addObject(object.typed(before, after))
 	case field.Type.Kind() == reflect.Slice:
 		d.addObject(diffList(field.Name, before, after))
-	default:
+	case field.Type.Kind() == reflect.Map:
 		d.addValues(flatten(field.Name, before), flatten(field.Name, after))
+	default:
+		d.addValue(field.Name, plain(before), plain(after))
 	}
 }
 
@@ -90,20 +122,39 @@ func (d *ObjectDiff) addValues(before, after map[string]string) {
 	all := maps.Clone(before)
 	maps.Copy(all, after)
 	for _, name := range slices.Sorted(maps.Keys(all)) {
-		was, had := before[name]
-		is, has := after[name]
-		field := &FieldDiff{Name: name, Old: was, New: is, Type: None}
-		switch {
-		case !had:
-			field.Type = Added
-		case !has:
-			field.Type = Deleted
-		case was != is:
-			field.Type = Edited
-		}
-		d.Fields = append(d.Fields, field)
-		d.Type = including(d.Type, field.Type)
+		var was, is value
+		was.text, was.isSet = before[name]
+		is.text, is.isSet = after[name]
+		d.addValue(name, was, is)
 	}
+}
+
+// value is one side of a FieldDiff.
+type value struct {
+	text  string
+	isSet bool
+}
+
+// plain reads a field that has one value, or points to one.
+func plain(v reflect.Value) value {
+	if !isSet(v) {
+		return value{}
+	}
+	return value{text(reflect.Indirect(v)), true}
+}
+
+func (d *ObjectDiff) addValue(name string, was, is value) {
+	field := &FieldDiff{Name: name, Old: was.text, New: is.text, Type: None}
+	switch {
+	case !was.isSet:
+		field.Type = Added
+	case !is.isSet:
+		field.Type = Deleted
+	case was != is:
+		field.Type = Edited
+	}
+	d.Fields = append(d.Fields, field)
+	d.Type = including(d.Type, field.Type)
 }
 
 // hidePasswords leaves of a registry's password in a driver's config only whether it has changed.
@@ -165,6 +216,9 @@ func label(block reflect.Value) string {
 }
 
 func withoutCommon(before, after []reflect.Value) (gone, come []reflect.Value) {
+	if len(before) == 0 || len(after) == 0 {
+		return before, after
+	}
 	only := func(these, others []reflect.Value) (rest []reflect.Value) {
 		counts := map[string]int{}
 		for _, item := range others {

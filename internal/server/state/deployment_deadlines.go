@@ -63,15 +63,19 @@ func (s *Snapshot) WithLiftedDeadlines(d *structs.Deployment) *structs.Deploymen
 	if d == nil || deadlineOf(d) == 0 || !s.Has(feature.RoomStopsDeadline) {
 		return d
 	}
-	key, shown := DeploymentJob(d), *d
-	shown.TaskGroups = maps.Clone(d.TaskGroups)
+	job, shown := s.Job(DeploymentJob(d)), d
 	for name, part := range d.TaskGroups {
-		if part.RequireProgressBy != 0 && onlyWaitsForRoom(s.txn, d, name, s.Job(key)) {
-			part.RequireProgressBy, part.WaitsForRoom = 0, true
-			shown.TaskGroups[name] = part
+		if part.RequireProgressBy == 0 || !onlyWaitsForRoom(s.txn, d, name, job) {
+			continue
 		}
+		if shown == d {
+			shown = new(*d)
+			shown.TaskGroups = maps.Clone(d.TaskGroups)
+		}
+		part.RequireProgressBy, part.WaitsForRoom = 0, true
+		shown.TaskGroups[name] = part
 	}
-	return &shown
+	return shown
 }
 
 // onlyWaitsForRoom reports whether a group has replicas that lack a node, or are withheld
