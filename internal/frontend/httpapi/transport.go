@@ -2,6 +2,8 @@ package httpapi
 
 import (
 	"bufio"
+	"bytes"
+	"cmp"
 	"context"
 	"io"
 	"net"
@@ -20,10 +22,11 @@ func transportOver(ctx context.Context, conn net.Conn) (transport http.RoundTrip
 	}
 }
 
-// RoundTrip waits for a plain answer in the caller's goroutine. An http.Transport
+// RoundTrip makes a plain, small request in the caller's goroutine. An http.Transport
 // adds two more, and all of them must run for each blocking query when a leader is lost.
 func (o oneShot) RoundTrip(request *http.Request) (*http.Response, error) {
-	if request.Body != nil || request.Header.Get("Upgrade") != "" {
+	hasLongBody := request.Body != nil && (request.ContentLength <= 0 || request.ContentLength > smallBody)
+	if hasLongBody || request.Header.Get("Upgrade") != "" || request.Header.Get("Expect") != "" {
 		duplex := &http.Transport{
 			DialContext:        func(context.Context, string, string) (net.Conn, error) { return o.conn, nil },
 			DisableKeepAlives:  true,
@@ -33,12 +36,15 @@ func (o oneShot) RoundTrip(request *http.Request) (*http.Response, error) {
 	}
 	last := *request
 	last.Close = true
-	if err := last.Write(o.conn); err != nil {
+	var whole bytes.Buffer
+	if err := last.Write(&whole); err != nil {
 		return nil, err
 	}
+	// The peer may refuse a request before it has all of it, and its answer says more than the write's error.
+	_, unsent := whole.WriteTo(o.conn)
 	answer, err := http.ReadResponse(bufio.NewReader(o.conn), request)
 	if err != nil {
-		return nil, err
+		return nil, cmp.Or(unsent, err)
 	}
 	answer.Body = io.NopCloser(answer.Body) // its own Close would read a stream to the end
 	return answer, nil
