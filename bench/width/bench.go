@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"hash/crc64"
 	"math/rand/v2"
+	"syscall"
 	"time"
 
 	"github.com/berth-scheduler/berth/bench/internal/rig"
@@ -62,16 +63,16 @@ type bench struct {
 	keys  map[string][]string // of each list's entries, in its order
 
 	// The row that is under way.
-	ctx     context.Context
-	end     context.CancelCauseFunc
-	left    time.Duration // of its limit
-	err     error
-	rand    *rand.Rand
-	turns   int
-	round   int
-	token   string // of the next page
-	samples []float64
-	spent   time.Duration // CPU time of commands
+	ctx                  context.Context
+	end                  context.CancelCauseFunc
+	left, leftAfterFirst time.Duration // of its limit, now and after its first turn
+	err                  error
+	rand                 *rand.Rand
+	turns                int
+	round                int
+	token                string // of the next page
+	samples              []float64
+	spent                time.Duration // CPU time of commands
 }
 
 // failure ends a row.
@@ -150,9 +151,10 @@ func (b *bench) time(work func()) {
 
 // until polls what no blocking query can wait for.
 func (b *bench) until(what string, done func() bool) {
-	for !done() {
+	for start := time.Now(); !done(); {
 		b.check(b.ctx.Err() == nil, "gave up waiting for %s", what)
-		time.Sleep(time.Millisecond)
+		pause := syscall.NsecToTimespec(int64(min(time.Since(start)/20, 10*time.Millisecond)))
+		_ = syscall.Nanosleep(&pause, nil) // time.Sleep takes a millisecond at least; an early end does no harm
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"regexp"
+	"runtime/debug"
 	"slices"
 	"time"
 
@@ -78,6 +79,7 @@ func run(ctx context.Context, o options) error {
 	if o.seed == 0 {
 		o.seed = 1 + rand.Uint64N(1_000_000)
 	}
+	debug.SetGCPercent(1000) // the checks make much garbage, whose collection would fall into the next round
 	var lines []line
 	for _, s := range selected {
 		if ctx.Err() == nil {

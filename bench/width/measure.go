@@ -156,6 +156,9 @@ func (r row) compare(name string, benches []*bench) {
 				continue
 			}
 			b.try(r.turn)
+			if b.turns == 1 {
+				b.leftAfterFirst = b.left
+			}
 			if len(benches) > 1 {
 				b.Settle(b.ctx, 100*time.Millisecond) // what it has set off is not the other's cost
 			}
@@ -163,19 +166,17 @@ func (r row) compare(name string, benches []*bench) {
 	}
 }
 
-// goesOn allows the first three rounds more time, so that one cold or disturbed round is rarely the median.
+// goesOn lets a slow row have three turns, so that one cold or disturbed round is rarely the median. The first
+// does not count against the budget of the rest, since it may have waited for something that then lasts.
 func (r row) goesOn(b *bench) bool {
-	most, budget := turns, b.options.budget
+	const leastTurns, slowBudgets = 3, 8
 	switch {
-	case r.traits&once != 0:
-		most = 1
-	case r.traits&few != 0:
-		most = 3
+	case b.err != nil, b.turns == turns, b.turns == 1 && r.traits&once != 0, b.turns == leastTurns && r.traits&few != 0:
+		return false
+	case b.turns < leastTurns:
+		return b.options.timeout-b.left <= slowBudgets*b.options.budget
 	}
-	if b.round < 3 {
-		budget *= 8
-	}
-	return b.err == nil && b.turns < most && b.options.timeout-b.left <= budget
+	return b.leftAfterFirst-b.left <= b.options.budget
 }
 
 // turn gives quick rows many rounds, since they differ by microseconds, and others few, since writes leave something behind.

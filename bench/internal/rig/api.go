@@ -12,6 +12,7 @@ import (
 	"net/url"
 	"path"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -74,6 +75,9 @@ func (a API) Open(ctx context.Context, method, route string, in any) (*http.Resp
 	return nil, fmt.Errorf("%s %s: %s: %.300s", method, route, response.Status, text)
 }
 
+// readBuffers keep the time that a buffer takes to grow out of a long answer's.
+var readBuffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
+
 // Call makes one request, and decodes the answer into out unless that is nil.
 func (a API) Call(ctx context.Context, method, route string, in, out any) (Response, error) {
 	response, err := a.Open(ctx, method, route, in)
@@ -82,7 +86,11 @@ func (a API) Call(ctx context.Context, method, route string, in, out any) (Respo
 	}
 	defer response.Body.Close()
 	r := Response{Header: response.Header, Arrived: time.Now()}
-	r.Body, err = io.ReadAll(response.Body)
+	buffer := readBuffers.Get().(*bytes.Buffer)
+	defer readBuffers.Put(buffer)
+	buffer.Reset()
+	_, err = buffer.ReadFrom(response.Body)
+	r.Body = bytes.Clone(buffer.Bytes())
 	if err != nil || out == nil {
 		return r, err
 	}
