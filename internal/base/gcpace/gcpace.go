@@ -1,7 +1,7 @@
-// Package gcpace lets a small heap grow further between collections than Go would.
+// Package gcpace sets how far a server's heap may grow between two collections.
 //
-// Go collects whenever the heap has doubled. A busy server with little state then collects ten
-// times a second, and each time scans all its rows and the stack of every waiting call.
+// Go collects whenever the heap has doubled. A busy server with little state then collects many times
+// a second, and each time scans the stack of every waiting call. One with much state takes twice its size.
 package gcpace
 
 import (
@@ -13,8 +13,11 @@ import (
 )
 
 const (
-	// headroom is how much may be allocated between two collections, at least.
-	headroom = 96 << 20
+	// The heap may grow by heapPercent of what lives in it, and at least by minHeadroom.
+	heapPercent = 75
+	minHeadroom = 80 << 20
+	// It may also grow by stackWeight times the goroutines' stacks, which are far slower to scan.
+	stackWeight = 6
 	// maxPercent keeps a process that has next to nothing from taking all of that.
 	maxPercent     = 400
 	defaultPercent = 100
@@ -33,18 +36,16 @@ func Start() {
 func adjust(current int) {
 	kept := []metrics.Sample{{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/stack:bytes"}, {Name: "/gc/scan/globals:bytes"}}
 	metrics.Read(kept)
-	var bytes uint64
-	for _, sample := range kept {
-		bytes += sample.Value.Uint64()
-	}
-	percent := percentFor(bytes)
+	heap, stacks, globals := kept[0].Value.Uint64(), kept[1].Value.Uint64(), kept[2].Value.Uint64()
+	percent := percentFor(heap+globals, stacks)
 	if percent != current { // it stops the world
 		debug.SetGCPercent(percent)
 	}
 	runtime.AddCleanup(new(*byte), adjust, percent) // with a pointer it shares its block with nothing that lives
 }
 
-// percentFor returns the GOGC for a collection that kept so many bytes.
-func percentFor(kept uint64) int {
-	return int(min(max(100*headroom/max(kept, 1), defaultPercent), maxPercent))
+// percentFor returns the GOGC to follow a collection that kept so many bytes.
+func percentFor(heap, stacks uint64) int {
+	headroom := max(heap*heapPercent/100, minHeadroom) + stacks*stackWeight
+	return int(min(100*headroom/max(heap+stacks, 1), maxPercent))
 }

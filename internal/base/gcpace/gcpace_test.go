@@ -20,15 +20,20 @@ func awaitPercent(t *testing.T, low, high uint64) {
 	})))
 }
 
+func TestWaitingCallsEarnHeadroom(t *testing.T) {
+	must.Eq(t, heapPercent, percentFor(1<<30, 0))
+	must.Eq(t, 122, percentFor(200<<20, 20<<20))
+}
+
 func TestThePaceFollowsTheHeap(t *testing.T) {
 	t.Setenv("GOGC", "")
 	Start()
 	awaitPercent(t, maxPercent, maxPercent)
 
-	half := make([]byte, headroom/2)
-	awaitPercent(t, 180, 200)
-	more := make([]byte, headroom)
-	awaitPercent(t, defaultPercent, defaultPercent)
+	half := make([]byte, minHeadroom/2)
+	awaitPercent(t, 170, 200)
+	more := make([]byte, minHeadroom)
+	awaitPercent(t, heapPercent, heapPercent+2)
 	runtime.KeepAlive(half)
 	runtime.KeepAlive(more)
 
