@@ -3,6 +3,7 @@ package nodes
 import (
 	"context"
 	"sync"
+	"time"
 
 	"github.com/berth-scheduler/berth/internal/server/state"
 )
@@ -13,13 +14,19 @@ const (
 	batchBytes  = 1 << 20
 )
 
-// batcher gives the reports that arrive during one commit a single entry in the next. It has no
-// timer, so a report that finds nothing under way is written at once.
+// crowdPeriod spaces the entries while several nodes report at once. On a fast disk each entry
+// would have only a few reports, and cost every server far more to commit than to apply.
+const crowdPeriod = 10 * time.Millisecond
+
+// batcher gives the reports that arrive during one commit a single entry in the next. A report
+// that finds nothing under way is written at once, unless it follows an entry of several nodes.
 type batcher[T any] struct {
 	write func(context.Context, state.Command) (*state.Result, error)
 	join  func([]T) state.Command
 	// committing is held for the commit of a batch that is not full.
 	committing chan struct{}
+	// resume is when the next such batch may be written. It is guarded by committing.
+	resume time.Time
 
 	mu   sync.Mutex
 	open *batch[T]
@@ -73,12 +80,33 @@ func (b *batcher[T]) commit(ctx context.Context, own *batch[T]) {
 	select {
 	case b.committing <- struct{}{}:
 		defer func() { <-b.committing }()
+		b.awaitResume(own)
+		b.seal(own)
+		if len(own.reports) > 1 {
+			// On whole periods, so that the entries of all batchers share a sync.
+			b.resume = time.Now().Truncate(crowdPeriod).Add(crowdPeriod)
+		}
 	case <-own.full:
 	}
+	own.result, own.err = b.write(ctx, b.join(own.reports))
+}
+
+func (b *batcher[T]) awaitResume(own *batch[T]) {
+	pause := time.Until(b.resume)
+	if pause <= 0 || pause > crowdPeriod { // the latter if the clock was set back
+		return
+	}
+	select {
+	case <-time.After(pause):
+	case <-own.full:
+	}
+}
+
+// seal makes later reports begin another batch. A full one is sealed already.
+func (b *batcher[T]) seal(own *batch[T]) {
 	b.mu.Lock()
+	defer b.mu.Unlock()
 	if b.open == own {
 		b.open = nil
 	}
-	b.mu.Unlock()
-	own.result, own.err = b.write(ctx, b.join(own.reports))
 }

@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	"github.com/shoenig/test"
 	"github.com/shoenig/test/must"
 
 	"github.com/berth-scheduler/berth/internal/server/state"
@@ -57,6 +59,37 @@ func TestReportsThatWaitShareAnEntry(t *testing.T) {
 		must.Eq(t, []string{"ef"}, written())
 		for i, want := range []error{nil, nil, refused, nil, lost, lost} {
 			must.ErrorIs(t, outcomes[i], want)
+		}
+	})
+}
+
+func TestOnlyACrowdOfReportsIsSpaced(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const commitTime = time.Millisecond
+		var entries atomic.Int64
+		write := func(context.Context, state.Command) (*state.Result, error) {
+			entries.Add(1)
+			time.Sleep(commitTime)
+			return &state.Result{}, nil
+		}
+		b := newBatcher(Config{Write: write}, joinAllocReports)
+		report := func() time.Duration {
+			start := time.Now()
+			test.NoError(t, b.submit(t.Context(), state.ReportAllocs{}, 1, 0))
+			return time.Since(start)
+		}
+
+		var reporting sync.WaitGroup
+		for range 1000 {
+			reporting.Go(func() { test.LessEq(t, crowdPeriod+2*commitTime, report()) })
+			time.Sleep(crowdPeriod / 50)
+		}
+		reporting.Wait()
+		must.Between(t, 20, entries.Load(), 24)
+
+		time.Sleep(crowdPeriod)
+		for range 20 {
+			must.Eq(t, commitTime, report())
 		}
 	})
 }
