@@ -219,6 +219,7 @@ func (s *Server) serveStream(ctx context.Context, peer *Peer, stream net.Conn) {
 		return
 	}
 	request, err := readFrame(&loadshed.Reader{From: stream, SetDeadline: stream.SetReadDeadline}, maxRequest)
+	defer returnBuffer(request)
 	if err == nil {
 		err = stream.SetReadDeadline(time.Time{})
 	}
