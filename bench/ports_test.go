@@ -78,18 +78,26 @@ func (c *cluster) timeConnection(dataDir, id string) float64 {
 	return rig.Median(times)
 }
 
-func listenIn(b *testing.B, namespace, address string) net.Listener {
+func listenIn(b *testing.B, namespace, address string) (listener net.Listener) {
+	must.NoError(b, inside(b, namespace, func() (err error) {
+		listener, err = net.Listen("tcp4", address)
+		return err
+	}))
+	return listener
+}
+
+// inside calls f in a network namespace. The thread lives on, since an agent ends with the one that started it.
+func inside(b *testing.B, namespace string, f func() error) error {
 	runtime.LockOSThread()
 	home, err := netns.Get()
 	must.NoError(b, err)
 	defer home.Close()
-	inside, err := netns.GetFromPath(namespace)
+	other, err := netns.GetFromPath(namespace)
 	must.NoError(b, err)
-	defer inside.Close()
-	must.NoError(b, netns.Set(inside))
-	listener, err := net.Listen("tcp4", address)
+	defer other.Close()
+	must.NoError(b, netns.Set(other))
+	err = f()
 	must.NoError(b, netns.Set(home))
 	runtime.UnlockOSThread()
-	must.NoError(b, err)
-	return listener
+	return err
 }
