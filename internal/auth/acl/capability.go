@@ -83,6 +83,10 @@ const (
 	CSIRegisterPlugin Capability = "csi-register-plugin"
 )
 
+// WriteNetworkPolicy is the capability in a namespace to change its network policies. No value of the key
+// policy includes it, so that who submits a job cannot lift what limits it.
+const WriteNetworkPolicy Capability = "write-network-policy"
+
 // The capabilities on a host volume.
 const (
 	MountReadOnly  Capability = "mount-readonly"

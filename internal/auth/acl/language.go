@@ -45,7 +45,7 @@ var (
 			host-volume-register host-volume-write host-volume-delete register-job revert-job deregister-job purge-job
 			evaluate-job plan-job tag-job-version stable-job fail-deployment pause-deployment promote-deployment
 			unblock-deployment cancel-deployment set-alloc-health-deployment gc-allocation pause-allocation
-			force-periodic-job delete-service-registration`)),
+			force-periodic-job delete-service-registration write-network-policy`)),
 	}
 	variablePathSubject = subject{names: pattern.NewLazy(`^[^/]`), capabilities: []Capability{List, Read, Write, Destroy}}
 

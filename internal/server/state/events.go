@@ -27,6 +27,8 @@ const (
 	VolumeEvents     EventTopic = "CSIVolume"
 	PolicyEvents     EventTopic = "ACLPolicy"
 	TokenEvents      EventTopic = "ACLToken"
+
+	NetworkPolicyEvents EventTopic = "NetworkPolicy"
 )
 
 // Batch is the events of one entry of the log. It is shared and must not be changed.

@@ -7,7 +7,7 @@ import (
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-// Namespaces can be deleted once their jobs are all dead, and they have no variables or volumes.
+// Namespaces can be deleted once their jobs are all dead, and they have no variables, volumes or network policies.
 var Namespaces = declare(&Table[structs.Namespace]{
 	name: "namespaces", frame: 2, topic: NamespacesTopic,
 	identify: func(n *structs.Namespace) (string, string) { return "", n.Name },
@@ -34,6 +34,9 @@ func checkNamespaceUnused(t *tx, namespace *structs.Namespace) error {
 	}
 	for volume := range volumes.Scan(t.txn, byID, nameKey(name)) {
 		return errkind.New(errkind.Conflict, "namespace %q still has volume %q: deregister or delete its volumes first", name, volume.ID)
+	}
+	for policy := range NetworkPolicies.Scan(t.txn, byID, nameKey(name)) {
+		return errkind.New(errkind.Conflict, "namespace %q still has network policy %q: delete its policies first", name, policy.Name)
 	}
 	return nil
 }

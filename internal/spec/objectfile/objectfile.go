@@ -16,6 +16,8 @@ type Kind[T any] struct {
 	Syntax document.Syntax
 	// Block is set if each object is a block of this type, whose label is its key "name".
 	Block string
+	// Scope, if set, is the key within whose value a block's name is unique.
+	Scope string
 	Keys  func(*T) rule.Keys
 	// Computed has the keys that the server sets. They are passed over, so that its answer can be applied again.
 	Computed []string
@@ -82,12 +84,16 @@ func (k Kind[T]) read(d *rule.Decoder, written document.Value) *T {
 
 // blocks returns each object of a file with its label as the field "name". In JSON an object may have that form already.
 func (k Kind[T]) blocks(d *rule.Decoder, roots []document.Value, isJSON bool) (objects []document.Value) {
-	defined := map[string]document.Position{}
+	defined := map[[2]string]document.Position{}
 	add := func(name document.Value, object document.Value) {
-		if first, repeated := defined[name.Text]; repeated {
+		key := [2]string{name.Text}
+		if scope, isSet := fieldOf(object, k.Scope); isSet && k.Scope != "" {
+			key[1] = scope.Text
+		}
+		if first, repeated := defined[key]; repeated {
 			d.Failf(name.At, "%s %q is already defined at %s: rename one, or merge them", k.Block, name.Text, first)
 		}
-		defined[name.Text] = name.At
+		defined[key] = name.At
 		objects = append(objects, object)
 	}
 	labelled := func(d *rule.Decoder, _ string, v document.Value) {
