@@ -1,6 +1,7 @@
 package job
 
 import (
+	"net/http"
 	"net/url"
 	"strings"
 	"time"
@@ -10,6 +11,7 @@ import (
 	"github.com/berth-scheduler/berth/command/internal/cli"
 	"github.com/berth-scheduler/berth/command/internal/progress"
 	"github.com/berth-scheduler/berth/internal/api"
+	apiclient "github.com/berth-scheduler/berth/internal/api/client"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -122,6 +124,9 @@ func Show(s *cli.Session, args []string) error {
 	if s.Is("short") {
 		return nil
 	}
+	if err := showNetworkNotes(s, job); err != nil {
+		return err
+	}
 	if job.Periodic || job.ParameterizedJob {
 		return showParent(s, job)
 	}
@@ -145,6 +150,25 @@ func Show(s *cli.Session, args []string) error {
 		return err
 	}
 	s.Section("Allocations", s.AllocTable(report.Allocations))
+	return nil
+}
+
+// showNetworkNotes says which network policies cover a job, and where they or Connect fall short for it.
+func showNetworkNotes(s *cli.Session, job *api.JobStub) error {
+	network, err := cli.Fetch[api.JobNetwork](s, "network/"+api.JobPath(job.ID), url.Values{"namespace": {job.Namespace}})
+	if apiclient.HasStatus(err, http.StatusNotFound) { // a server of an older release
+		return nil
+	}
+	if err != nil || len(network.Policies)+len(network.Warnings) == 0 {
+		return err
+	}
+	s.Heading("Network")
+	if len(network.Policies) > 0 {
+		s.Linef("Covered by policy %s", strings.Join(network.Policies, ", "))
+	}
+	for _, warning := range network.Warnings {
+		s.Paintf(cli.Yellow, "Warning: %s", warning)
+	}
 	return nil
 }
 

@@ -1,4 +1,4 @@
-// Package network has the commands for address pools and services.
+// Package network has the commands for address pools, services and network policies.
 package network
 
 import (

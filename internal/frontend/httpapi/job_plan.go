@@ -29,6 +29,9 @@ func (h *handler) validateJob(r *request) error {
 		return err
 	}
 	warnings, err := h.Server.ValidateJob(r.Context(), job)
+	if err == nil {
+		warnings = append(warnings, h.networkWarnings(r, job)...)
+	}
 	response := api.JobValidateResponse{DriverConfigValidated: true, Warnings: strings.Join(warnings, "\n")}
 	if err != nil {
 		if kind := errkind.KindOf(err); kind == errkind.Internal || kind == errkind.Unavailable {
@@ -68,7 +71,8 @@ func (h *handler) planJob(r *request) error {
 	if err != nil {
 		return err
 	}
-	plan := api.JobPlanResponse{Index: run.Index, NextPeriodicLaunch: nextLaunch(run.Job), Warnings: strings.Join(run.Warnings, "\n")}
+	warnings := append(run.Warnings, h.networkWarnings(r, body.Job)...)
+	plan := api.JobPlanResponse{Index: run.Index, NextPeriodicLaunch: nextLaunch(run.Job), Warnings: strings.Join(warnings, "\n")}
 	if run.Current != nil {
 		plan.JobModifyIndex = run.Current.JobModifyIndex
 	}

@@ -77,7 +77,7 @@ func (h *handler) registerJob(r *request) error {
 	if err != nil {
 		return err
 	}
-	return r.replyJobWrite(registered.Result, registered.Warnings)
+	return r.replyJobWrite(registered.Result, append(registered.Warnings, h.networkWarnings(r, body.Job)...))
 }
 
 func (h *handler) stopJob(r *request) error {

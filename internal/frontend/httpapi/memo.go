@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	"github.com/berth-scheduler/berth/internal/api"
+	"github.com/berth-scheduler/berth/internal/frontend/policyreport"
 	"github.com/berth-scheduler/berth/internal/server/state"
 )
 
@@ -14,6 +15,8 @@ type shared struct {
 	survey    memo[struct{}, *survey]
 	claims    memo[struct{}, []listedClaim]
 	poolUsage memo[poolQuestion, state.PoolUsage]
+
+	policies memo[struct{}, *policyreport.Index] // under the network policies' topic
 
 	events eventCache
 }

@@ -99,6 +99,11 @@ var routes = []route{
 
 	{get, "/v1/ipam/claims", leader, inNamespace(acl.ReadJob), (*handler).listClaims},
 
+	{put, "/v1/network/policies", leader, networkPolicyWrite, (*handler).applyNetworkPolicies},
+	{get, "/v1/network/policy/{id}/status", leader, networkPolicyRead, (*handler).readNetworkPolicyStatus},
+	{get, "/v1/network/job/{id...}", leader, inNamespace(acl.ReadJob), (*handler).readJobNetwork},
+	{get, "/v1/network/check", leader, inNamespaceOf("job", acl.ReadJob).scoped(), (*handler).checkNetwork},
+
 	{get, variablePattern, leader, onVariable(acl.Read).scoped(), (*handler).readVariable},
 	{put, variablePattern, leader, onVariable(acl.Write), (*handler).putVariable},
 	{del, variablePattern, leader, onVariable(acl.Destroy), (*handler).deleteVariable},
