@@ -62,6 +62,7 @@ func newRootCommand(args ...string) *cobra.Command {
 		access.VarCommand(),
 		operator.EventCommand(),
 		access.ACLCommand(),
+		network.Command(),
 		network.IPAMCommand(),
 		storage.VolumeCommand(),
 		storage.PluginCommand(),

@@ -132,6 +132,132 @@ paths:
           content: { application/json: { schema: { type: array, items: { $ref: "#/components/schemas/AddressClaim" } } } }
         default: { $ref: "#/components/responses/Error" }
 
+  /v1/network/policies:
+    get:
+      operationId: listNetworkPolicies
+      summary: List network policies
+      description: Needs read-job or write-network-policy.
+      parameters:
+        - $ref: "#/components/parameters/namespace"
+        - $ref: "#/components/parameters/prefix"
+        - $ref: "#/components/parameters/filter"
+        - $ref: "#/components/parameters/per_page"
+        - $ref: "#/components/parameters/next_token"
+        - $ref: "#/components/parameters/index"
+        - $ref: "#/components/parameters/wait"
+        - $ref: "#/components/parameters/stale"
+      responses:
+        "200":
+          description: The policies, by namespace and name.
+          content: { application/json: { schema: { type: array, items: { $ref: "#/components/schemas/NetworkPolicy" } } } }
+        default: { $ref: "#/components/responses/Error" }
+    put:
+      operationId: applyNetworkPolicies
+      summary: Create or replace some network policies, all or none
+      description: Needs write-network-policy in each policy's namespace.
+      parameters:
+        - $ref: "#/components/parameters/namespace"
+      requestBody:
+        required: true
+        content: { application/json: { schema: { type: array, items: { $ref: "#/components/schemas/NetworkPolicy" } } } }
+      responses:
+        "200":
+          description: The status of each policy, in the order of the request.
+          content: { application/json: { schema: { type: array, items: { $ref: "#/components/schemas/NetworkPolicyStatus" } } } }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/network/policy/{id}:
+    parameters:
+      - { name: id, in: path, required: true, schema: { type: string }, description: The policy's name. }
+    get:
+      operationId: readNetworkPolicy
+      summary: Read a network policy
+      description: Needs read-job or write-network-policy.
+      parameters:
+        - $ref: "#/components/parameters/namespace"
+        - $ref: "#/components/parameters/index"
+        - $ref: "#/components/parameters/wait"
+        - $ref: "#/components/parameters/stale"
+      responses:
+        "200":
+          description: The policy.
+          content: { application/json: { schema: { $ref: "#/components/schemas/NetworkPolicy" } } }
+        default: { $ref: "#/components/responses/Error" }
+    put:
+      operationId: putNetworkPolicy
+      summary: Create or replace a network policy
+      description: Needs write-network-policy in the policy's namespace.
+      parameters:
+        - $ref: "#/components/parameters/namespace"
+      requestBody:
+        required: true
+        content: { application/json: { schema: { $ref: "#/components/schemas/NetworkPolicy" } } }
+      responses:
+        "200": { $ref: "#/components/responses/Written" }
+        default: { $ref: "#/components/responses/Error" }
+    delete:
+      operationId: deleteNetworkPolicy
+      summary: Delete a network policy
+      description: Needs write-network-policy in the policy's namespace.
+      parameters:
+        - $ref: "#/components/parameters/namespace"
+      responses:
+        "200": { $ref: "#/components/responses/Written" }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/network/policy/{id}/status:
+    parameters:
+      - { name: id, in: path, required: true, schema: { type: string }, description: The policy's name. }
+    get:
+      operationId: readNetworkPolicyStatus
+      summary: Say whom a network policy covers, and where it falls short
+      description: Needs read-job or write-network-policy. It tells of jobs only where the token has read-job.
+      parameters:
+        - $ref: "#/components/parameters/namespace"
+        - $ref: "#/components/parameters/stale"
+      responses:
+        "200":
+          description: The status.
+          content: { application/json: { schema: { $ref: "#/components/schemas/NetworkPolicyStatus" } } }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/network/job/{id}:
+    parameters:
+      - { name: id, in: path, required: true, schema: { type: string }, description: The job's ID. }
+    get:
+      operationId: readJobNetwork
+      summary: Say which network policies cover a job, and where they or Connect fall short
+      description: Needs read-job.
+      parameters:
+        - $ref: "#/components/parameters/namespace"
+        - $ref: "#/components/parameters/stale"
+      responses:
+        "200":
+          description: The policies and the warnings.
+          content: { application/json: { schema: { $ref: "#/components/schemas/JobNetwork" } } }
+        default: { $ref: "#/components/responses/Error" }
+
+  /v1/network/check:
+    get:
+      operationId: checkNetwork
+      summary: Say whether one job may call a port of another, and by which rule
+      description: Needs read-job in the namespaces of both jobs.
+      parameters:
+        - { name: from, in: query, required: true, schema: { type: string }, description: The caller's ID. }
+        - { name: to, in: query, required: true, schema: { type: string }, description: The callee's ID. }
+        - { name: port, in: query, required: true, schema: { type: string }, description: The number or label of the callee's own port. }
+        - { name: from_namespace, in: query, schema: { type: string }, description: The caller's if it is not namespace. }
+        - { name: to_namespace, in: query, schema: { type: string }, description: The callee's if it is not namespace. }
+        - { name: from_group, in: query, schema: { type: string }, description: Only this group of the caller. }
+        - { name: to_group, in: query, schema: { type: string }, description: Only this group of the callee. }
+        - $ref: "#/components/parameters/namespace"
+        - $ref: "#/components/parameters/stale"
+      responses:
+        "200":
+          description: The verdicts. A call that is denied is no error.
+          content: { application/json: { schema: { $ref: "#/components/schemas/NetworkCheck" } } }
+        default: { $ref: "#/components/responses/Error" }
+
   /v1/capacity:
     get:
       operationId: readCapacity
@@ -195,6 +321,86 @@ components:
         Holds: { type: array, items: { $ref: "#/components/schemas/Hold" } }
         Room: { $ref: "#/components/schemas/Room" }
         Node: { $ref: "#/components/schemas/NodeFit" }
+    NetworkPolicy:
+      type: object
+      description: Leave out what is not set. An empty name or list is refused.
+      properties:
+        Namespace: { type: string }
+        Name: { type: string }
+        Description: { type: string }
+        Job: { type: string }
+        Group: { type: string }
+        Ingress: { type: array, items: { $ref: "#/components/schemas/NetworkRule" } }
+        Egress: { type: array, items: { $ref: "#/components/schemas/NetworkRule" } }
+        CreateIndex: { type: integer }
+        ModifyIndex: { type: integer }
+    NetworkRule:
+      type: object
+      description: With only Ports it names everybody, and with nothing nobody.
+      properties:
+        Namespace: { type: string, description: A star stands for all. }
+        Job: { type: string }
+        Group: { type: string }
+        CIDRs: { type: array, items: { type: string } }
+        Ports: { type: array, items: { type: integer } }
+    NetworkPolicyStatus:
+      type: object
+      properties:
+        Policy: { $ref: "#/components/schemas/NetworkPolicy" }
+        Groups: { type: array, items: { $ref: "#/components/schemas/CoveredGroup" } }
+        Unenforced: { type: array, items: { $ref: "#/components/schemas/UnenforcedAlloc" } }
+        Warnings: { type: array, items: { type: string } }
+    CoveredGroup:
+      type: object
+      properties:
+        JobID: { type: string }
+        TaskGroup: { type: string }
+        Mode: { type: string }
+    UnenforcedAlloc:
+      type: object
+      description: A covered allocation on a node that cannot enforce policies.
+      properties:
+        ID: { type: string }
+        JobID: { type: string }
+        TaskGroup: { type: string }
+        NodeID: { type: string }
+        NodeName: { type: string }
+        Reason: { type: string }
+    JobNetwork:
+      type: object
+      properties:
+        Policies: { type: array, items: { type: string } }
+        Warnings: { type: array, items: { type: string } }
+    NetworkCheck:
+      type: object
+      properties:
+        Allowed: { type: boolean, description: Whether all of the calls are. }
+        Calls: { type: array, items: { $ref: "#/components/schemas/NetworkCall" } }
+        Warnings: { type: array, items: { type: string } }
+    NetworkCall:
+      type: object
+      properties:
+        From: { $ref: "#/components/schemas/NetworkEnd" }
+        To: { $ref: "#/components/schemas/NetworkEnd" }
+        Port: { type: integer }
+        Allowed: { type: boolean }
+        Egress: { $ref: "#/components/schemas/NetworkDecision" }
+        Ingress: { $ref: "#/components/schemas/NetworkDecision" }
+    NetworkEnd:
+      type: object
+      properties:
+        Namespace: { type: string }
+        JobID: { type: string }
+        TaskGroup: { type: string }
+        Mode: { type: string }
+        Address: { type: string, description: The node's address by which a group in host mode was judged. }
+    NetworkDecision:
+      type: object
+      properties:
+        Allowed: { type: boolean }
+        Policy: { type: string, description: Set if a rule allows the call. }
+        Rule: { type: integer, description: It counts from 1. }
+        Reason: { type: string }
     Hold:
       type: object
       description: Replicas that wait for something other than a node.

@@ -106,6 +106,8 @@ func aim(t *testing.T, route httpapi.Route, alloc *api.AllocationStub) (path, bo
 	switch {
 	case strings.HasPrefix(path, "/v1/volume/"):
 		return path + "?namespace=prod&node=" + alloc.NodeID, fmt.Sprintf(`{"Volumes": [{"ID": %q}]}`, id)
+	case strings.HasPrefix(path, "/v1/network/"):
+		return path + "?namespace=prod&from=web&to=web&port=80", fmt.Sprintf(`{"Name": %q, "Ingress": [{}]}`, id)
 	case route.Rule != "own namespace":
 		return path + "?namespace=prod", "{}"
 	case strings.HasSuffix(path, "/scale"):

@@ -7,6 +7,7 @@ import (
 	"io"
 	"maps"
 	"net/http"
+	"net/netip"
 	"os"
 	"path"
 	"reflect"
@@ -81,6 +82,8 @@ func (d openAPI) mustDescribe(t *testing.T, s *schema, goType reflect.Type) {
 	switch kind := goType.Kind(); {
 	case s.Ref != "":
 		d.mustDescribe(t, d.Components.Schemas[path.Base(s.Ref)], goType)
+	case goType == reflect.TypeFor[netip.Prefix]():
+		must.Eq(t, "string", s.Type)
 	case kind == reflect.Pointer:
 		d.mustDescribe(t, s, goType.Elem())
 	case kind == reflect.Slice:
@@ -135,6 +138,7 @@ func TestOpenAPIDescribesWhatHandlersAnswer(t *testing.T) {
 	job := json.RawMessage(`{"Job": {"ID": "web", "TaskGroups": [{"Name": "app", "Networks": [{"Mode": "cni/small"}],
 		"Tasks": [{"Name": "main", "Driver": "raw_exec", "Config": {"command": "true"}}]}]}}`)
 	send("PUT", "/v1/jobs", job)
+	policy := api.NetworkPolicy{Name: "p", Ingress: []api.NetworkRule{{CIDRs: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")}}}}
 
 	for _, call := range []struct {
 		operation, id string
@@ -149,6 +153,14 @@ func TestOpenAPIDescribesWhatHandlersAnswer(t *testing.T) {
 		{"GET /v1/ipam/claims", "", nil, new([]api.AddressClaim)},
 		{"GET /v1/capacity", "", nil, new(api.ClusterCapacity)},
 		{"DELETE /v1/ipam/pool/{id}", "p", nil, nil},
+		{"PUT /v1/network/policy/{id}", "p", policy, nil},
+		{"PUT /v1/network/policies", "", []api.NetworkPolicy{policy}, new([]api.NetworkPolicyStatus)},
+		{"GET /v1/network/policies", "", nil, new([]api.NetworkPolicy)},
+		{"GET /v1/network/policy/{id}", "p", nil, new(api.NetworkPolicy)},
+		{"GET /v1/network/policy/{id}/status", "p", nil, new(api.NetworkPolicyStatus)},
+		{"GET /v1/network/job/{id}", "web", nil, new(api.JobNetwork)},
+		{"GET /v1/network/check", "?from=web&to=web&port=80", nil, new(api.NetworkCheck)},
+		{"DELETE /v1/network/policy/{id}", "p", nil, nil},
 	} {
 		must.MapContainsKey(t, operations, call.operation)
 		described := operations[call.operation]
@@ -157,6 +169,9 @@ func TestOpenAPIDescribesWhatHandlersAnswer(t *testing.T) {
 			document.mustDescribe(t, body, reflect.TypeOf(call.body))
 		}
 		method, pattern, _ := strings.Cut(call.operation, " ")
+		if strings.HasPrefix(call.id, "?") {
+			pattern += "{id}"
+		}
 		answer := send(method, strings.Replace(pattern, "{id}", call.id, 1), call.body)
 		shape := document.schemaOf(described.Responses["200"])
 		if call.answer == nil {

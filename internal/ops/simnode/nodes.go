@@ -51,6 +51,7 @@ func generate(n int, address netip.Addr) *structs.Node {
 			"cpu.arch":                  "amd64",
 			"cpu.numcores":              strconv.Itoa(cores),
 			"nomad.version":             version.Nomad,
+			structs.AttrNetworkPolicy:   "true",
 			"unique.hostname":           name,
 			"unique.network.ip-address": address.String(),
 		},
