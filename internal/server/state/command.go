@@ -98,7 +98,6 @@ var ownCommands = map[commandKind]commandType{
 	95:  command[SetJobLimits](feature.JobAdmission),
 	117: command[ResealVolumes](feature.SealedVolumes),
 	120: command[SetVirtualRanges](feature.Directory),
-	142: command[PutNetworkPolicies](feature.NetworkPolicies),
 }
 
 func command[T any, P interface {

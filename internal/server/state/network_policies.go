@@ -27,7 +27,10 @@ var NetworkPolicies = declare(&Table[structs.NetworkPolicy]{
 	},
 })
 
-func init() { NetworkPolicies.commands.checkPut = checkNetworkPolicy }
+func init() {
+	NetworkPolicies.commands.checkPut = checkNetworkPolicy
+	register(142, command[PutNetworkPolicies](feature.NetworkPolicies))
+}
 
 // PolicySet indexes all network policies. It reads them all, so keep it until their topic changes.
 func (s *Snapshot) PolicySet() *netpolicy.Set {
