@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -42,16 +43,25 @@ type Server struct {
 type Peer struct {
 	session *session
 	server  bool
+	// pingedAt is when a ping was sent that the peer has answered.
+	pingedAt atomic.Pointer[time.Time]
 }
+
+// pingLasts is far less than a peer waits before it gives up on a connection and moves to another server.
+const pingLasts = 500 * time.Millisecond
 
 // IsServer reports whether the peer is another server.
 func (p *Peer) IsServer() bool { return p.server }
 
 // DialHTTP opens a connection to the peer's HTTPListener. It pings first, since
-// a stream opens without a word from the peer, even if that is long gone.
+// a stream opens without a word from the peer, even if that is long gone. A burst of requests pings once.
 func (p *Peer) DialHTTP() (net.Conn, error) {
-	if _, err := p.session.Ping(); err != nil {
-		return nil, err
+	if last := p.pingedAt.Load(); last == nil || time.Since(*last) > pingLasts {
+		now := time.Now()
+		if _, err := p.session.Ping(); err != nil {
+			return nil, err
+		}
+		p.pingedAt.Store(&now)
 	}
 	return p.session.open(context.Background(), streamHTTP)
 }
@@ -188,7 +198,7 @@ func (s *Server) serveSession(ctx context.Context, conn net.Conn, server bool) {
 	defer session.Close()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	peer := &Peer{session, server}
+	peer := &Peer{session: session, server: server}
 	for {
 		stream, err := session.accept()
 		if err != nil {
