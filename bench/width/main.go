@@ -91,7 +91,7 @@ func run(ctx context.Context, o options) error {
 	if ctx.Err() != nil {
 		return errors.New("interrupted: the table has the rows so far")
 	}
-	if slices.ContainsFunc(lines, line.failed) {
+	if slices.ContainsFunc(lines, line.broken) {
 		return errors.New("some rows failed")
 	}
 	return nil

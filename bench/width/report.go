@@ -51,6 +51,16 @@ func (l line) failed() bool {
 	return slices.ContainsFunc(append(l.cells[0][:], l.cells[1][:]...), func(c cell) bool { return c.err != nil })
 }
 
+// broken is failed, but for a row that was only too slow on Nomad: that is a result.
+func (l line) broken() bool {
+	for step, c := range l.cells[1] {
+		if errors.Is(c.err, errTimeout) {
+			l.cells[1][step] = cell{}
+		}
+	}
+	return l.failed()
+}
+
 func (l line) growth() float64 { return l.cells[0][1].value() / l.cells[0][0].value() }
 
 // factor is how many times as fast as Nomad the row is, at the size where it does worse.

@@ -74,6 +74,7 @@ var driverSuite = suite{
 			}
 			id := b.keys["allocations"][0]
 			b.started(id, b.round+1)
+			b.Settle(b.ctx, 200*time.Millisecond) // the last signal's event is still being saved
 			b.time(func() {
 				b.put("client/allocation/"+id+"/signal", object{"Task": "app", "Signal": "SIGUSR1"})
 				b.started(id, b.round+2)

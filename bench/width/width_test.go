@@ -22,8 +22,12 @@ func lineOf(name string, traits traits, small, large, nomadSmall, nomadLarge flo
 
 func TestTheWorstRowsAreMarked(t *testing.T) {
 	broken := lineOf("broken", 0, 1, 0, 0, 0)
+	slow := broken
+	slow.cells[1][0].err = errTimeout
+	must.False(t, slow.broken())
 	broken.cells[0][1].err = errors.New("wrong")
 	broken.cells[1][0].err = errTimeout
+	must.True(t, broken.broken())
 	var table strings.Builder
 	lines := []line{
 		lineOf("good", 0, 1, 1, 5, 5),
