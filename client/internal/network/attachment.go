@@ -55,6 +55,8 @@ type Network struct {
 	// DNS is the job's dns block, which outranks the result's.
 	DNS       *structs.DNSConfig `json:",omitempty"`
 	Bandwidth structs.Rates      `json:",omitzero"`
+	// Resolvers are the servers of DNS, with their references filled in.
+	Resolvers []netip.Addr `json:",omitempty"`
 
 	// Result is the plugins' whole answer, once Up has succeeded.
 	Result json.RawMessage `json:",omitempty"`

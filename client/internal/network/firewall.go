@@ -73,6 +73,11 @@ func (m *Manager) ResumeFirewall() error {
 	m.firewall.Resume(errLeases == nil, running)
 	for _, a := range attachments {
 		err = errors.Join(err, m.firewall.Enter(a.ContainerID, a.NamespacePath))
+		for i := range a.Networks {
+			if err := m.resumeGuard(a, &a.Networks[i]); err != nil {
+				m.log.Error("cannot restore an allocation's network policy", "alloc_id", a.ContainerID, "error", err)
+			}
+		}
 		if err := m.rejoinServices(a); err != nil {
 			m.log.Warn("cannot restore the way to an allocation's services", "alloc_id", a.ContainerID, "error", err)
 		}

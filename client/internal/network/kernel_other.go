@@ -16,6 +16,9 @@ var errNotLinux = errors.New("network namespaces need Linux: use network mode ho
 func createNamespace(string) error                        { return errNotLinux }
 func checkInterface(string, string, []netip.Prefix) error { return errNotLinux }
 
+// TryPolicy returns why this host cannot enforce network policies.
+func TryPolicy() error { return errors.New("the node does not run Linux") }
+
 func limitBandwidth(string, string, structs.Rates) error { return errNotLinux }
 
 func announce(string, string, []structs.AllocatedAddress) error { return errNotLinux }

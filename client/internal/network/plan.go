@@ -69,6 +69,7 @@ func (m *Manager) Plan(alloc *structs.Allocation, interpolate func(string) strin
 			return nil, fmt.Errorf("network %s: %w", ask.Mode, err)
 		}
 		network.Interface = structs.AllocInterface(i)
+		network.Resolvers = serversOf(ask.DNS, interpolate)
 		network.Bandwidth = ask.Bandwidth.Rates()
 		a.Networks = append(a.Networks, network)
 	}

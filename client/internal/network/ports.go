@@ -164,6 +164,9 @@ func (m *Manager) expose(ctx context.Context, a *Attachment, n *Network, status 
 		return err
 	}
 	m.shareLayout()
+	if err := m.guard(a, n, n.Result, *status); err != nil {
+		return err
+	}
 	if err := m.firewall.Set(ctx, a.owner(n), e.endpoints); err != nil {
 		return err
 	}

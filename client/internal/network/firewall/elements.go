@@ -26,7 +26,7 @@ const (
 // family is an IP version.
 type family uint8
 
-const ipv4, ipv6 family = 4, 6
+const noFamily, ipv4, ipv6 family = 0, 4, 6
 
 var families = []family{ipv4, ipv6}
 
@@ -177,6 +177,9 @@ func (s *elements) touch(where slot) {
 
 // replace keeps the owner's rank in the slots that it already holds.
 func (s *elements) replace(who owner, wanted []element) {
+	if len(wanted)+len(s.byOwner[who]) == 0 {
+		return
+	}
 	owned := func(h holder) bool { return h.owner == who }
 	kept := map[slot]bool{}
 	for _, e := range wanted {
@@ -236,7 +239,4 @@ func (s *elements) all() []element {
 	return all
 }
 
-// equal reports whether found is exactly what the sets should hold.
-func (s *elements) equal(found []element) bool {
-	return len(found) == len(s.holders) && !slices.ContainsFunc(found, func(e element) bool { return e != s.at(e.slot) })
-}
+func (s *elements) has(e element) bool { return e == s.at(e.slot) }

@@ -130,7 +130,8 @@ type Firewall struct {
 	peers    []netip.Addr
 	// rulebook is the host's, and insides are by allocation.
 	rulebook
-	insides map[string]*inside
+	insides  map[string]*inside
+	enforcer *enforcer
 	// written is the shape of the kernel's table, or nil if its last write failed.
 	written *shape
 	// failure is why the last write of the whole table failed.
@@ -140,7 +141,7 @@ type Firewall struct {
 
 // New does not touch the host.
 func New(config Config) *Firewall {
-	return &Firewall{
+	f := &Firewall{
 		log:      config.Log,
 		host:     &hostFirewalls{exclusive: config.Exclusive, log: config.Log, hadPortmap: map[family]bool{}},
 		repaired: make(chan struct{}, 1),
@@ -149,6 +150,8 @@ func New(config Config) *Firewall {
 		rulebook: newRulebook(table{name: tablePrefix + config.Device}),
 		insides:  map[string]*inside{},
 	}
+	f.enforcer = newEnforcer(f)
+	return f
 }
 
 // Resume takes over from an earlier agent, without writing yet: the first write replaces the whole
@@ -157,6 +160,7 @@ func (f *Firewall) Resume(bridged bool, running map[Owner][]Endpoint) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.active, f.resuming = true, true
+	f.enforcer.guarding = f.enforcer.guard.table.exists()
 	f.shape.bridged = f.shape.bridged || bridged
 	for owner, endpoints := range running {
 		f.hold(owner, endpoints)

@@ -135,16 +135,22 @@ func (s *flowSweep) isStale(c flow) bool {
 
 func (s *flowSweep) isLocal(address netip.Addr) bool {
 	if s.local == nil {
-		s.local = []netip.Addr{}
-		all, _ := net.InterfaceAddrs() // Without them, only loopback is known to be local.
-		for _, one := range all {
-			if subnet, ok := one.(*net.IPNet); ok {
-				own, _ := netipx.FromStdIP(subnet.IP)
-				s.local = append(s.local, own)
-			}
-		}
+		s.local = hostAddresses()
 	}
 	return address.IsLoopback() || slices.Contains(s.local, address)
+}
+
+// hostAddresses is empty, but not nil, if they cannot be read.
+func hostAddresses() []netip.Addr {
+	addresses := []netip.Addr{}
+	all, _ := net.InterfaceAddrs()
+	for _, one := range all {
+		if subnet, ok := one.(*net.IPNet); ok {
+			own, _ := netipx.FromStdIP(subnet.IP)
+			addresses = append(addresses, own)
+		}
+	}
+	return addresses
 }
 
 // target returns the value of the first of the ports that is mapped.

@@ -38,6 +38,7 @@ func (f *Firewall) Enter(allocID, namespace string) error {
 // Leave lets go of an allocation's namespace. What features have put in its table stays theirs to remove.
 func (f *Firewall) Leave(allocID string) {
 	f.mu.Lock()
+	f.enforcer.detach(allocID)
 	in := f.insides[allocID]
 	if in == nil {
 		f.mu.Unlock()
@@ -59,7 +60,7 @@ func (f *Firewall) insideOf(allocID string) *inside {
 }
 
 func (f *Firewall) prune(allocID string) {
-	if in := f.insides[allocID]; in.marker == "" && len(in.parts) == 0 {
+	if in := f.insides[allocID]; in != nil && in.marker == "" && len(in.parts) == 0 {
 		delete(f.insides, allocID)
 	}
 }
@@ -75,7 +76,7 @@ func (f *Firewall) editInside(allocID string, change func(*rulebook)) error {
 
 func (f *Firewall) writeInside(allocID string) error {
 	in := f.insides[allocID]
-	if f.resuming || in.marker == "" {
+	if f.resuming || in == nil || in.marker == "" {
 		return nil
 	}
 	err := in.write()

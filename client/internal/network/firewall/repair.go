@@ -32,6 +32,7 @@ func (f *Firewall) Run(ctx context.Context) {
 		if f.checkTable() {
 			notify.Send(changed)
 		}
+		f.checkGuard()
 		f.checkInsides()
 	})
 }

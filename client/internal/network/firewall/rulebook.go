@@ -12,6 +12,8 @@ type rulebook struct {
 	// parts are by the names of their features.
 	parts    map[string]part
 	elements elements
+	// shared are further elements, which other tables have too. Their owner writes each of those, and then settles them.
+	shared *elements
 	// applied has the parts of the kernel's table. It is nil if that must be written anew.
 	applied map[string]part
 }
@@ -35,12 +37,33 @@ func (r *rulebook) put(feature, name string, held []element) {
 	r.elements.replace(owner{feature: feature, Owner: Owner{AllocID: name}}, held)
 }
 
+// withdraw takes away a feature's part and all its elements.
+func (r *rulebook) withdraw(feature string) {
+	for who := range r.elements.byOwner {
+		if who.feature == feature {
+			r.elements.replace(who, nil)
+		}
+	}
+	r.use(feature, nil)
+}
+
+func (r *rulebook) stores() []*elements {
+	if r.shared == nil {
+		return []*elements{&r.elements}
+	}
+	return []*elements{&r.elements, r.shared}
+}
+
 // patch writes only the elements that have changed, and returns them. It reports false if the whole must be written.
 func (r *rulebook) patch() (changed []element, ok bool) {
 	if r.applied == nil || !reflect.DeepEqual(r.applied, r.parts) {
 		return nil, false
 	}
-	removed, added := r.elements.changes()
+	var removed, added []element
+	for _, store := range r.stores() {
+		gone, come := store.changes()
+		removed, added = append(removed, gone...), append(added, come...)
+	}
 	if r.table.update(removed, added) != nil {
 		return nil, false // Others have changed the table, or else writing the whole tells why.
 	}
@@ -55,7 +78,11 @@ func (r *rulebook) replace() error {
 	for _, feature := range slices.Sorted(maps.Keys(r.parts)) {
 		parts = append(parts, r.parts[feature])
 	}
-	if err := r.table.replace(parts, r.elements.all()); err != nil {
+	var all []element
+	for _, store := range r.stores() {
+		all = append(all, store.all()...)
+	}
+	if err := r.table.replace(parts, all); err != nil {
 		return err
 	}
 	r.applied = maps.Clone(r.parts)
@@ -79,5 +106,10 @@ func (r *rulebook) intact() bool {
 		return false
 	}
 	found, err := r.table.elements()
-	return err == nil && r.elements.equal(found)
+	wanted := 0
+	for _, store := range r.stores() {
+		wanted += len(store.holders)
+	}
+	isWanted := func(e element) bool { return r.elements.has(e) || r.shared != nil && r.shared.has(e) }
+	return err == nil && len(found) == wanted && !slices.ContainsFunc(found, func(e element) bool { return !isWanted(e) })
 }

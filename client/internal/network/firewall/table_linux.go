@@ -8,6 +8,7 @@ import (
 	"syscall"
 
 	"github.com/google/nftables"
+	"github.com/google/nftables/binaryutil"
 	"github.com/google/nftables/expr"
 	"github.com/mdlayher/netlink"
 	"golang.org/x/sys/unix"
@@ -33,6 +34,15 @@ type set struct {
 	ranges bool
 	// counted gives each element a count of the packets that matched it.
 	counted bool
+	// once is for a set that serves both families. Its elements have noFamily.
+	once bool
+}
+
+func (s set) families() []family {
+	if s.once {
+		return []family{noFamily}
+	}
+	return families
 }
 
 var anyAddress = nftables.SetDatatype{Name: "address"}
@@ -41,8 +51,14 @@ func fields(types ...nftables.SetDatatype) []nftables.SetDatatype { return types
 
 // table is one of the client's tables in the kernel.
 type table struct {
-	name   string
-	socket socket
+	name string
+	// onBridges is set for a table of the bridge family, in place of inet.
+	onBridges bool
+	// sibling is the client's other table in the same namespace, to which this one's writes are not foreign.
+	sibling *table
+	// earlier has the drops that were counted before the table was last written whole.
+	earlier tally
+	socket  socket
 	// sets are those of the last write.
 	sets []set
 	// generation is the kernel's count of transactions as last known. foreign is set once that included others'.
@@ -59,10 +75,25 @@ type listing struct {
 }
 
 func (t *table) id() *nftables.Table {
+	if t.onBridges {
+		return &nftables.Table{Family: nftables.TableFamilyBridge, Name: t.name}
+	}
 	return &nftables.Table{Family: nftables.TableFamilyINet, Name: t.name}
 }
 
-func (v family) setName(set string) string { return fmt.Sprint(set, "_v", uint8(v)) }
+func (t *table) exists() bool {
+	return t.socket.use(func(conn *nftables.Conn) error {
+		_, err := conn.ListTableOfFamily(t.name, t.id().Family)
+		return err
+	}) == nil
+}
+
+func (v family) setName(set string) string {
+	if v == noFamily {
+		return set
+	}
+	return fmt.Sprint(set, "_v", uint8(v))
+}
 
 func (v family) concat(types []nftables.SetDatatype) nftables.SetDatatype {
 	types = slices.Clone(types)
@@ -84,6 +115,9 @@ func (t *table) set(s set, v family) *nftables.Set {
 		Table: t.id(), Name: v.setName(s.name), KeyType: v.concat(s.key),
 		Interval: s.ranges, Concatenation: s.ranges, Counter: s.counted,
 	}
+	if made.KeyType == nftables.TypeIFName {
+		made.KeyByteOrder = binaryutil.NativeEndian // Otherwise nft prints names backwards.
+	}
 	if len(s.value) > 0 {
 		made.IsMap, made.DataType = true, v.concat(s.value)
 	}
@@ -103,6 +137,7 @@ func (t *table) replace(parts []part, elements []element) error {
 		t.sets = append(t.sets, p.sets()...)
 		chains = append(chains, p.chains()...)
 	}
+	counted := t.counts()
 	err := t.commit(func(conn *nftables.Conn) error {
 		conn.AddTable(t.id()) // so that there is one to delete
 		conn.DelTable(t.id())
@@ -111,7 +146,7 @@ func (t *table) replace(parts []part, elements []element) error {
 		}
 		conn.AddTable(t.id())
 		for i, s := range t.sets {
-			for j, v := range families {
+			for j, v := range s.families() {
 				made := t.set(s, v)
 				made.ID = uint32(1 + i*len(families) + j) // The library's own counter is not safe for concurrent use.
 				if err := conn.AddSet(made, nil); err != nil {
@@ -127,6 +162,8 @@ func (t *table) replace(parts []part, elements []element) error {
 	if err != nil || len(parts) == 0 {
 		return err
 	}
+	counted.add(t.earlier)
+	t.earlier = counted
 	listed, errList := t.list()
 	after, errAfter := t.socket.generation()
 	// If others wrote meanwhile, the listing may not be of these rules. The next check then writes them again.
@@ -170,6 +207,9 @@ func (t *table) commit(queue func(*nftables.Conn) error) error {
 		return conn.Flush()
 	})
 	if err == nil {
+		if t.sibling != nil && t.sibling.generation == t.generation {
+			t.sibling.generation++
+		}
 		t.generation++
 	}
 	// The library joins one error for each message of the transaction, and the first is the cause.
@@ -250,12 +290,12 @@ func (t *table) rulesIntact() bool {
 func (t *table) list() (*listing, error) {
 	var l listing
 	return &l, t.socket.use(func(conn *nftables.Conn) error {
-		own, err := conn.ListTableOfFamily(t.name, nftables.TableFamilyINet)
+		own, err := conn.ListTableOfFamily(t.name, t.id().Family)
 		if err != nil {
 			return err
 		}
 		l.flags = own.Flags
-		chains, err := conn.ListChainsOfTableFamily(nftables.TableFamilyINet)
+		chains, err := conn.ListChainsOfTableFamily(own.Family)
 		if err != nil {
 			return err
 		}
@@ -277,7 +317,7 @@ func (t *table) elements() ([]element, error) { return t.elementsOf(t.sets) }
 func (t *table) elementsOf(sets []set) (found []element, err error) {
 	err = t.socket.use(func(conn *nftables.Conn) error {
 		for _, s := range sets {
-			for _, v := range families {
+			for _, v := range s.families() {
 				listed, err := conn.GetSetElements(t.set(s, v))
 				if err != nil {
 					return err

@@ -18,6 +18,9 @@ import (
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
+// CheckMark is the bit of a socket's mark by which the node's own checks pass every network policy.
+const CheckMark = 0x2000
+
 // Network is an allocation's. The zero value is the host's.
 type Network struct {
 	// Namespace is the path of its network namespace, if it has one.
@@ -66,13 +69,13 @@ func (n Network) Dialer() *net.Dialer {
 }
 
 // Dial opens a TCP connection from within the network, for a process that is on the host's.
-// The addresses in own are the allocation's, and are dialled from the host as any caller would.
+// The addresses in own are the allocation's, and are dialled from the host as any caller would, but past any policy.
 func (n Network) Dial(ctx context.Context, host string, port uint16, own []netip.AddrPort) (conn net.Conn, err error) {
 	addresses, err := n.resolver().LookupNetIP(ctx, "ip", host)
 	for _, address := range addresses {
 		to := netip.AddrPortFrom(address.Unmap(), port)
 		if slices.Contains(own, to) {
-			conn, err = DialFrom(ctx, "", "tcp", to)
+			conn, err = (&net.Dialer{Control: markAsCheck}).DialContext(ctx, "tcp", to.String())
 		} else {
 			err = n.Admit(address)
 			if err != nil {
