@@ -13,11 +13,11 @@ func (a *Agent) listenDNS() (err error) {
 	if !a.config.DNS.Enabled {
 		return nil
 	}
-	lookup := dns.Cached(func(ctx context.Context, namespace, name string) ([]*structs.ServiceRegistration, error) {
-		return a.client.LookupService(ctx, namespace, name)
+	lookup := dns.Cached(func(ctx context.Context, namespace, name string) (structs.KnownService, error) {
+		return a.client.FindService(ctx, namespace, name)
 	})
 	if a.config.Server.Enabled {
-		lookup = func(ctx context.Context, namespace, name string) ([]*structs.ServiceRegistration, error) {
+		lookup = func(ctx context.Context, namespace, name string) (structs.KnownService, error) {
 			return a.server.Nodes.LookupService(ctx, namespace, name)
 		}
 	}

@@ -182,6 +182,7 @@ func (c *Client) Run(ctx context.Context) error {
 	defer durable.Unlock(c.lock)
 	defer c.supervisor.Close()
 	defer c.rpc.Close()
+	defer c.networking.manager.LeaveNames()
 
 	attending, leave := context.WithCancel(context.WithoutCancel(ctx))
 	defer leave()

@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"iter"
+	"net/netip"
 	"path/filepath"
 	"sync"
 
@@ -44,6 +45,9 @@ func (c *Client) openDrivers() (map[string]driver.Driver, error) {
 		opened, err := kind.Open(driver.Host{
 			Dir: filepath.Join(c.config.StateDir, kind.Name), AllocDir: c.config.AllocDir,
 			NodeID: c.credentials.NodeID, Node: c.node, Log: c.config.Logger.Named(kind.Name),
+			RelayDNS: func(listen netip.AddrPort, callers netip.Prefix) error {
+				return c.networking.manager.RelayNames(listen, callers)
+			},
 		})
 		if err != nil {
 			return nil, err

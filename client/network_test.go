@@ -58,13 +58,13 @@ func TestTaskStartsInItsNamespace(t *testing.T) {
 	must.NoError(t, err)
 	n := newCNINode(t)
 	n.start()
-	const script = `echo $NOMAD_ALLOC_IP $(grep -cw eth0 /proc/net/dev) $(grep ^nameserver /etc/resolv.conf); ` + idle
+	const script = `echo $NOMAD_ALLOC_IP $(grep -cw eth0 /proc/net/dev) $(awk '/^#|^nameserver/ { print $NF }' /etc/resolv.conf); ` + idle
 	attached := n.runOn(onTest(), shell("main", script))
 	host := n.runOn(&structs.NetworkResource{Mode: "host", DNS: &structs.DNSConfig{Servers: []string{"127.0.0.9"}}}, shell("main", script))
 
 	address := n.running(attached).Networks[0].Addresses[0].Addr().String()
-	must.Eq(t, []string{address, "1", "nameserver", "10.77.0.53"}, n.words(attached, "alloc/logs/main.stdout.0", 4))
-	must.Eq(t, []string{"0", "nameserver", "127.0.0.9"}, n.words(host, "alloc/logs/main.stdout.0", 3))
+	must.Eq(t, []string{address, "1", "10.77.0.53", "169.254.53.53"}, n.words(attached, "alloc/logs/main.stdout.0", 4))
+	must.Eq(t, []string{"0", "127.0.0.9"}, n.words(host, "alloc/logs/main.stdout.0", 2))
 	after, err := os.ReadFile("/etc/resolv.conf")
 	must.NoError(t, err)
 	must.Eq(t, hostDNS, after)

@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"path/filepath"
 	"sync"
 
 	"github.com/berth-scheduler/berth/client/internal/network"
@@ -29,11 +28,11 @@ func (c *Client) startNetworking() *network.Manager {
 	tracking.Root = "/"
 	tracking.Log = config.Logger.Named("conntrack")
 	n.conntrack = conntrack.Start(tracking)
-	n.mirror = mirror.Open(filepath.Join(config.StateDir, "directory"))
-	n.link = &mirror.Link{Mirror: n.mirror, RPC: c.rpc, Credentials: c.credentials, Log: config.Logger.Named("network")}
 	n.manager = network.New(config.Node, config.Logger.Named("network"))
 	n.manager.SetDevices(config.ENI.Devices)
 	n.manager.AfterNAT = n.conntrack.Need
+	n.mirror = mirror.Open(n.manager.MirrorFile())
+	n.link = &mirror.Link{Mirror: n.mirror, RPC: c.rpc, Credentials: c.credentials, Log: config.Logger.Named("network")}
 	return n.manager
 }
 
@@ -53,6 +52,7 @@ func (c *Client) openOverlay() (err error) {
 	n.manager.ReportProblems(func(problems map[string]string) {
 		c.watcher.Report("network set-up", fingerprint.Layer{NetworkProblems: problems})
 	})
+	n.mirror.Subscribe("services", c.services.FollowDirectory)
 	n.mirror.Subscribe("virtual addresses", n.manager.Balancing(c.credentials.NodeID))
 	if err := n.manager.ResumeFirewall(); err != nil {
 		return err
@@ -82,7 +82,7 @@ func (c *Client) runNetworking(ctx context.Context) {
 	loops.Go(func() { c.networking.link.Run(ctx, c.uplink.Registered()) })
 	loops.Go(func() { c.networking.manager.RetryClosed(ctx) })
 	loops.Go(func() { c.networking.manager.CollectGarbage(ctx) })
-	loops.Go(func() { c.networking.manager.RelayDNS(ctx) })
+	loops.Go(func() { c.networking.manager.KeepNames(ctx) })
 	loops.Go(func() { c.runENI(ctx) })
 	loops.Wait()
 }

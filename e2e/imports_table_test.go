@@ -26,6 +26,8 @@ var parts = map[string]string{
 		client/internal/network/reach internal/api internal/resource/directory`,
 	"client/internal/network/...": everyone + ` client/internal/alloc/nodefault client/internal/resident fingerprint internal/resource/... internal/spec/document
 		internal/spec/driver/... internal/transport/rpc`,
+	"client/internal/network/names": everyone + ` client/internal/network/mirror client/internal/network/resolver client/internal/resident
+		internal/frontend/dns internal/resource/directory`,
 	"client/internal/network/reach/reachtest": everyone + " client/internal/network/reach internal/testenv",
 	"client/internal/nodeapi/...":             everyone + " client/internal/alloc/... client/internal/driver internal/api internal/api/execsocket",
 	"client/internal/resident":                everyone,

@@ -35,7 +35,7 @@ func TestBridgeMapsPortsAndSetsDNS(t *testing.T) {
 	alloc := a.await("web", "running", 1)[0]
 	must.True(t, netip.MustParsePrefix("172.26.64.0/20").Contains(netip.MustParseAddr(alloc.NetworkStatus.Address)))
 	answers(t, "127.0.0.1:9090", alloc.NetworkStatus.Address+":8080")
-	a.shows("nameserver 172.26.64.1", "alloc", "logs", alloc.ID)
+	a.shows("passes other names on to 172.26.64.1", "alloc", "logs", alloc.ID)
 	a.shows("search example.test", "alloc", "logs", alloc.ID)
 }
 

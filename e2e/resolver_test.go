@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"os"
 	"fmt"
 	"net"
 	"strings"
@@ -77,6 +78,13 @@ func TestTasksReachAResolverOnLoopback(t *testing.T) {
 	for _, id := range []string{grouped.ID, plain.ID} {
 		writeFile(t, a.path("data", "alloc", id, "alloc", "name"), "after")
 	}
+	resolvesWithoutAgent := func(id, task string) {
+		eventuallyShows(t, "after", func() string {
+			log, _ := os.ReadFile(a.path("data", "alloc", id, "alloc", "logs", task+".stdout.0"))
+			return string(log)
+		})
+	}
+	resolvesWithoutAgent(grouped.ID, "exec")
 	a.start()
 	resolves("after")
 }

@@ -53,6 +53,17 @@ type ServiceRoute struct {
 	Connect bool `msg:",omitempty"`
 }
 
+//msgp:ignore KnownService
+
+// KnownService is what a look-up finds under a service's name.
+type KnownService struct {
+	Instances []*ServiceRegistration // healthy or not
+	Virtual   []netip.Addr
+}
+
+// Exists reports whether a job declares the service, or it has an instance.
+func (s KnownService) Exists() bool { return len(s.Instances)+len(s.Virtual) > 0 }
+
 // ServiceReport is a node's whole account of one allocation's services. Each
 // replaces the last. The servers fill in whose they are.
 type ServiceReport struct {

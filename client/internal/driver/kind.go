@@ -2,6 +2,7 @@ package driver
 
 import (
 	"context"
+	"net/netip"
 
 	"github.com/hashicorp/go-hclog"
 
@@ -30,6 +31,9 @@ type Host struct {
 	NodeID   string
 	Node     func() *structs.Node
 	Log      hclog.Logger
+	// RelayDNS, which may be nil, passes some callers' queries from an address of the host's to its resolvers, also
+	// while the agent is away. The zero address ends that.
+	RelayDNS func(listen netip.AddrPort, callers netip.Prefix) error
 }
 
 // Fingerprinted is a Driver as the client sees it.

@@ -2,90 +2,89 @@ package network
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
-	"fmt"
+	"io/fs"
 	"net/netip"
+	"os"
 	"path/filepath"
-	"slices"
-	"strings"
-	"sync"
 
-	"github.com/berth-scheduler/berth/client/internal/network/resolver"
+	"github.com/berth-scheduler/berth/client/internal/network/names"
 )
 
-// relayAddress is where an allocation's relay listens: at Docker's address, and on a port that is neither
-// ephemeral nor dynamic. A rule in the namespace leads port 53 there, so that a task may still listen on that.
-var relayAddress = netip.MustParseAddrPort("127.0.0.11:61053")
+// NameServer is the only name server of an allocation that has interfaces of its own. It is local to the namespace.
+var NameServer = netip.MustParseAddr("169.254.53.53")
 
-func onlyRelay(servers []netip.Addr) bool {
-	return slices.Equal(servers, []netip.Addr{relayAddress.Addr()})
-}
+var relayAddress = netip.AddrPortFrom(NameServer, responderPort)
 
-// Patient has a resolver whose only server is the relay keep asking while the agent restarts: for 20 seconds, with glibc and Go.
-// Naming the servers behind the host's would not do: they lack its private names, and musl asks all servers at once.
-func Patient(c resolver.Config) resolver.Config {
-	if onlyRelay(c.Servers) && !slices.ContainsFunc(c.Options, func(option string) bool { return strings.HasPrefix(option, "attempts:") }) {
-		c.Options = append(slices.Clip(c.Options), "attempts:5")
-	}
-	return c
-}
+const (
+	// responderPort is neither ephemeral nor dynamic. Rules in the namespace lead port 53 there, so that a task may still listen on that.
+	responderPort = 61053
+	// siteFile is in an attachment's directory. It need not outlast a reboot, since the namespace does not.
+	siteFile = "names.json"
+)
 
-// relays has those of the allocations that cannot reach the host's name servers, by container ID.
-type relays struct {
-	mu     sync.Mutex
-	active map[string]*resolver.Relay
-}
+// MirrorFile returns where the node's mirror of the directory is saved.
+func (m *Manager) MirrorFile() string { return filepath.Join(m.config.StateDir, "directory") }
 
-// start does nothing if a needs no relay, has one, or has no namespace.
-func (r *relays) start(a *Attachment) error {
-	if !slices.Contains(a.NameServers, relayAddress.Addr()) {
-		return nil
-	}
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if r.active[a.ContainerID] != nil || !isNamespace(a.NamespacePath) {
-		return nil
-	}
-	relay, err := listenForDNS(a.NamespacePath, onlyRelay(a.NameServers))
-	if err != nil {
-		return fmt.Errorf("relay DNS to the host's name servers: %w", err)
-	}
-	if r.active == nil {
-		r.active = map[string]*resolver.Relay{}
-	}
-	r.active[a.ContainerID] = relay
-	return nil
-}
-
-func (r *relays) stop(containerID string) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if relay := r.active[containerID]; relay != nil {
-		relay.Close()
-		delete(r.active, containerID)
-	}
-}
-
-func (r *relays) stopAll() {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	for _, relay := range r.active {
-		relay.Close()
-	}
-	clear(r.active)
-}
-
-// RelayDNS resumes the relays of the allocations that an earlier agent set up, and stops all when ctx ends.
-func (m *Manager) RelayDNS(ctx context.Context) {
+// resumeNames finds the allocations that an earlier agent set up.
+func (m *Manager) resumeNames() *names.Keeper {
+	sites := map[string]names.Site{}
 	ids, err := m.Attached()
 	for _, id := range ids {
-		if a, errLoad := spares(filepath.Join(m.allocsDir(), id)).Load(spareName); errLoad == nil {
-			err = errors.Join(err, m.relays.start(a))
+		site, errLoad := loadSite(filepath.Join(m.allocsDir(), id))
+		if errLoad == nil && isNamespace(site.Network) {
+			sites[id] = site
+		} else if !errors.Is(errLoad, fs.ErrNotExist) && isNamespace(filepath.Join(m.allocsDir(), id, "netns")) {
+			err = errors.Join(err, errLoad)
 		}
 	}
 	if err != nil {
 		m.log.Error("some running allocations have no name server", "error", err)
 	}
-	<-ctx.Done()
-	m.relays.stopAll()
+	return names.NewKeeper(filepath.Join(m.config.StateDir, "dns"), m.MirrorFile(), sites, m.log)
 }
+
+func loadSite(dir string) (site names.Site, err error) {
+	text, err := os.ReadFile(filepath.Join(dir, siteFile))
+	if err != nil {
+		return site, err
+	}
+	return site, json.Unmarshal(text, &site)
+}
+
+// ServeNames has NameServer answer in an attachment that is up. namespace is the allocation's, and servers, if any,
+// are asked for other names in place of the host's.
+func (m *Manager) ServeNames(a *Attachment, namespace string, servers []netip.Addr) error {
+	keeper := m.names() // before the file is there for it to find
+	port, err := leadToResponder(a.NamespacePath)
+	if err != nil {
+		return err
+	}
+	site := names.Site{Network: a.NamespacePath, Listen: netip.AddrPortFrom(NameServer, port), Namespace: namespace, Servers: servers}
+	text, err := json.Marshal(site)
+	if err == nil {
+		err = os.WriteFile(filepath.Join(a.dir(), siteFile), text, 0o600)
+	}
+	if err != nil {
+		return err
+	}
+	return keeper.Add(a.ContainerID, site)
+}
+
+// RelayNames has the responder pass the queries of some callers from an address of the host's to its resolvers.
+// The zero address ends that.
+func (m *Manager) RelayNames(listen netip.AddrPort, callers netip.Prefix) error {
+	const id = "host"
+	if !listen.IsValid() {
+		m.names().Remove(id)
+		return nil
+	}
+	return m.names().Add(id, names.Site{Listen: listen, Callers: callers})
+}
+
+// KeepNames keeps the responder at work until ctx ends.
+func (m *Manager) KeepNames(ctx context.Context) { m.names().Run(ctx) }
+
+// LeaveNames leaves the responder to the next agent, or ends it if nobody needs it.
+func (m *Manager) LeaveNames() { m.names().Close() }

@@ -1,78 +1,115 @@
 package network
 
 import (
-	"net/netip"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/binaryutil"
 	"github.com/google/nftables/expr"
+	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"github.com/berth-scheduler/berth/client/internal/network/resolver"
 )
 
-// listenForDNS starts a relay. If it is the only name server, queries are not refused after it has stopped.
-func listenForDNS(namespace string, only bool) (relay *resolver.Relay, err error) {
-	err = inNamespace(namespace, func() (err error) {
-		address := relayAddress
-		if redirectDNS(only) != nil { // Without nftables the relay takes port 53 itself.
-			address = netip.AddrPortFrom(address.Addr(), resolver.Port)
+const (
+	namesTable    = "berth-dns"
+	loopbackIndex = 1
+)
+
+// leadToResponder makes NameServer local to a namespace, and returns the port on which its queries arrive.
+func leadToResponder(namespace string) (port uint16, err error) {
+	err = inNamespace(namespace, func() error {
+		port = responderPort
+		if redirectNames() != nil { // Without nftables the responder takes port 53 itself.
+			port = resolver.Port
 		}
-		relay, err = resolver.Listen(address, netip.Prefix{})
+		_, err := routeNames()
 		return err
 	})
-	return relay, err
+	return port, err
 }
 
-// redirectDNS leads port 53 of the relay's address to the relay, in the calling thread's namespace.
-func redirectDNS(silent bool) error {
-	conn, err := nftables.New()
+// routeNames adds a route and no address, which a task that looks for its own might take. It reports whether that was missing.
+func routeNames() (added bool, err error) {
+	err = netlink.RouteAdd(&netlink.Route{
+		LinkIndex: loopbackIndex, Table: unix.RT_TABLE_LOCAL, Type: unix.RTN_LOCAL, Scope: netlink.SCOPE_HOST,
+		Dst: &net.IPNet{IP: NameServer.AsSlice(), Mask: net.CIDRMask(32, 32)},
+	})
+	if err != nil && !errors.Is(err, unix.EEXIST) {
+		return false, fmt.Errorf("route %s to loopback: %w", NameServer, err)
+	}
+	return err == nil, nil
+}
+
+// redirectNames swaps the two ports in each packet. NAT would have the namespace track all of its connections. Besides, the
+// refusal of a datagram that nobody takes then matches no socket, so that a resolver asks again where it would give up.
+func redirectNames() error {
+	conn, err := nftables.New(nftables.AsLasting())
 	if err != nil {
 		return err
 	}
-	table := conn.AddTable(&nftables.Table{Family: nftables.TableFamilyIPv4, Name: "berth-dns"})
+	// Closing waits for the kernel to free what the transaction has left.
+	defer func() { go func() { _ = conn.CloseLasting() }() }()
+	table := conn.AddTable(&nftables.Table{Family: nftables.TableFamilyIPv4, Name: namesTable})
 	chain := conn.AddChain(&nftables.Chain{
-		Table: table, Name: "output", Type: nftables.ChainTypeNAT,
-		Hooknum: nftables.ChainHookOutput, Priority: nftables.ChainPriorityNATDest,
+		Table: table, Name: "output", Type: nftables.ChainTypeFilter, Hooknum: nftables.ChainHookOutput, Priority: nftables.ChainPriorityRaw,
 	})
-	conn.FlushChain(chain)
-	address := relayAddress.Addr().AsSlice()
-	for _, protocol := range []byte{unix.IPPROTO_UDP, unix.IPPROTO_TCP} {
-		conn.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: []expr.Any{
-			// ip daddr ADDRESS PROTOCOL dport 53 dnat to ADDRESS:PORT
-			&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: 16, Len: 4},
-			&expr.Cmp{Register: 1, Data: address},
-			&expr.Meta{Register: 1, Key: expr.MetaKeyL4PROTO},
-			&expr.Cmp{Register: 1, Data: []byte{protocol}},
-			&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Offset: 2, Len: 2},
-			&expr.Cmp{Register: 1, Data: binaryutil.BigEndian.PutUint16(resolver.Port)},
-			&expr.Immediate{Register: 1, Data: address},
-			&expr.Immediate{Register: 2, Data: binaryutil.BigEndian.PutUint16(relayAddress.Port())},
-			&expr.NAT{Type: expr.NATTypeDestNAT, Family: unix.NFPROTO_IPV4, RegAddrMin: 1, RegProtoMin: 2},
-		}})
-	}
-	if silent {
-		dropRefusals(conn, table)
+	// The offsets in the headers of IPv4, and of UDP and TCP.
+	const source, destination, sourcePort, destinationPort = 12, 16, 0, 2
+	for _, protocol := range []struct {
+		number   byte
+		checksum uint32
+	}{{unix.IPPROTO_UDP, 6}, {unix.IPPROTO_TCP, 16}} {
+		swap := func(address, offset uint32, from, to uint16) {
+			conn.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: []expr.Any{
+				&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: address, Len: 4},
+				&expr.Cmp{Register: 1, Data: NameServer.AsSlice()},
+				&expr.Meta{Register: 1, Key: expr.MetaKeyL4PROTO},
+				&expr.Cmp{Register: 1, Data: []byte{protocol.number}},
+				&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Offset: offset, Len: 2},
+				&expr.Cmp{Register: 1, Data: binaryutil.BigEndian.PutUint16(from)},
+				&expr.Immediate{Register: 1, Data: binaryutil.BigEndian.PutUint16(to)},
+				&expr.Payload{
+					OperationType: expr.PayloadWrite, SourceRegister: 1, Base: expr.PayloadBaseTransportHeader, Offset: offset, Len: 2,
+					CsumType: expr.CsumTypeInet, CsumOffset: protocol.checksum,
+				},
+				&expr.Notrack{},
+				&expr.Verdict{Kind: expr.VerdictAccept},
+			}})
+		}
+		swap(destination, destinationPort, resolver.Port, responderPort)
+		swap(source, sourcePort, responderPort, resolver.Port)
 	}
 	return conn.Flush()
 }
 
-// dropRefusals hides that no agent listens. A resolver gives up at once on a refusal, but asks again after a silence.
-func dropRefusals(conn *nftables.Conn, table *nftables.Table) {
-	const unreachable = 3
-	chain := conn.AddChain(&nftables.Chain{
-		Table: table, Name: "refusals", Type: nftables.ChainTypeFilter,
-		Hooknum: nftables.ChainHookOutput, Priority: nftables.ChainPriorityFilter,
+// mendNames restores the way to the responder, and says so if that was gone.
+func (w *watch) mendNames() (repairs []string) {
+	site, err := loadSite(w.attachment.dir())
+	if err != nil {
+		return nil
+	}
+	var mended bool
+	err = inNamespace(w.attachment.NamespacePath, func() (err error) {
+		mended, err = routeNames()
+		if err != nil || site.Listen.Port() != responderPort {
+			return err
+		}
+		tables, err := new(nftables.Conn).ListTablesOfFamily(nftables.TableFamilyIPv4)
+		if err != nil || slices.ContainsFunc(tables, func(t *nftables.Table) bool { return t.Name == namesTable }) {
+			return err
+		}
+		mended = true
+		return redirectNames()
 	})
-	conn.FlushChain(chain)
-	conn.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: []expr.Any{
-		// ip saddr ADDRESS icmp type destination-unreachable drop
-		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: 12, Len: 4},
-		&expr.Cmp{Register: 1, Data: relayAddress.Addr().AsSlice()},
-		&expr.Meta{Register: 1, Key: expr.MetaKeyL4PROTO},
-		&expr.Cmp{Register: 1, Data: []byte{unix.IPPROTO_ICMP}},
-		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Len: 1},
-		&expr.Cmp{Register: 1, Data: []byte{unreachable}},
-		&expr.Verdict{Kind: expr.VerdictDrop},
-	}})
+	if err != nil {
+		w.log.Debug("cannot check the way to the name server", "error", err)
+	} else if mended {
+		repairs = []string{"Restored the way to the name server " + NameServer.String()}
+	}
+	return repairs
 }

@@ -2,6 +2,4 @@
 
 package network
 
-import "github.com/berth-scheduler/berth/client/internal/network/resolver"
-
-func listenForDNS(string, bool) (*resolver.Relay, error) { return nil, errNotLinux }
+func leadToResponder(string) (port uint16, err error) { return 0, errNotLinux }

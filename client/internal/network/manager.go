@@ -9,12 +9,14 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/berth-scheduler/berth/client/internal/network/balancer"
 	"github.com/berth-scheduler/berth/client/internal/network/firewall"
+	"github.com/berth-scheduler/berth/client/internal/network/names"
 	"github.com/berth-scheduler/berth/fingerprint"
 	"github.com/berth-scheduler/berth/internal/base/durable"
 	"github.com/berth-scheduler/berth/internal/base/keylock"
@@ -52,7 +54,7 @@ type Manager struct {
 	trying         keylock.Locks[string] // by mode
 	firstLeases    firstLeases
 	collections    collections
-	relays         relays
+	names          func() *names.Keeper
 
 	// untaggedBranches lets tests run on a kernel without VLAN links.
 	untaggedBranches bool
@@ -70,6 +72,7 @@ func New(config fingerprint.Config, log hclog.Logger) *Manager {
 	m.firstLeases.byMode = map[string]*firstLease{}
 	m.closedNetworks = newClosedNetworks(config.StateDir, log)
 	m.firewall = m.newFirewall()
+	m.names = sync.OnceValue(m.resumeNames)
 	m.balancer = m.newBalancer()
 	return m
 }
@@ -121,9 +124,6 @@ func (m *Manager) setUp(ctx context.Context, a *Attachment) ([]structs.AllocNetw
 		return nil, a.namespaceError(err)
 	}
 	if err := m.firewall.Enter(a.ContainerID, a.NamespacePath); err != nil {
-		return nil, err
-	}
-	if err := m.relays.start(a); err != nil {
 		return nil, err
 	}
 	var statuses []structs.AllocNetwork
@@ -219,7 +219,7 @@ func (m *Manager) tearDown(ctx context.Context, a *Attachment) error {
 	if err := removeNamespace(a.NamespacePath); err != nil {
 		return err
 	}
-	m.relays.stop(a.ContainerID)
+	m.names().Remove(a.ContainerID)
 	return os.RemoveAll(a.dir())
 }
 

@@ -162,6 +162,7 @@ func (w *watch) run(ctx context.Context, report func(Condition)) {
 				pause = brokenPause
 			}
 		}
+		now.Repairs = append(now.Repairs, w.mendNames()...)
 		now.Notices = w.tendServices()
 		tell()
 	}

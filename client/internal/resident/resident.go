@@ -102,8 +102,7 @@ func (p *Process) Log() string { return filepath.Join(p.dir, logName) }
 func (p *Process) Ensure() (started bool, err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	pid, alive := p.find()
-	if _, err := os.Stat(filepath.Join(p.dir, socketName)); err == nil && alive && runsThisBuild(pid) {
+	if p.Current() {
 		return false, nil
 	}
 	if err := p.stop(); err != nil {
@@ -113,6 +112,13 @@ func (p *Process) Ensure() (started bool, err error) {
 		return false, fmt.Errorf("start %s: %w", p.program.Name, err)
 	}
 	return true, nil
+}
+
+// Current reports whether a process of this build runs.
+func (p *Process) Current() bool {
+	pid, alive := p.find()
+	_, err := os.Stat(filepath.Join(p.dir, socketName))
+	return err == nil && alive && runsThisBuild(pid)
 }
 
 // Dial connects to the process that Ensure left. It need not have begun to accept.

@@ -84,13 +84,19 @@ func messages[T any](due map[string]*T) (list []T) {
 	return list
 }
 
-// LookupService asks the server that the node is connected to for a service's registrations.
+// LookupService is FindService for the instances alone.
 func (u *Uplink) LookupService(ctx context.Context, namespace, name string) ([]*structs.ServiceRegistration, error) {
+	found, err := u.FindService(ctx, namespace, name)
+	return found.Instances, err
+}
+
+// FindService asks the server that the node is connected to what it knows of a service.
+func (u *Uplink) FindService(ctx context.Context, namespace, name string) (structs.KnownService, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	answer, err := rpc.LookupService.Call(ctx, u.RPC, &rpc.LookupRequest{Credentials: u.Credentials, Namespace: namespace, Name: name})
 	if err != nil {
-		return nil, err
+		return structs.KnownService{}, err
 	}
-	return answer.Services, nil
+	return structs.KnownService{Instances: answer.Services, Virtual: answer.Virtual}, nil
 }

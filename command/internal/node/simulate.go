@@ -17,6 +17,7 @@ import (
 	"github.com/berth-scheduler/berth/internal/transport/rpc"
 	"github.com/berth-scheduler/berth/internal/transport/tlsconf"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
+	"github.com/berth-scheduler/berth/internal/resource/directory"
 )
 
 type simulation struct {
@@ -24,6 +25,7 @@ type simulation struct {
 	count   int
 	file    string
 	passive bool
+	listen bool
 }
 
 func newNodeSimulateCommand() *cobra.Command {
@@ -45,6 +47,8 @@ berth node simulate -servers 127.0.0.1:4647 -nodes nodes.jsonl -passive`,
 	flags.IntVar(&s.count, "count", 0, "Make up this `number` of like nodes")
 	flags.StringVar(&s.file, "nodes", "", "Read nodes from this `file` of JSON Lines, each as GET /v1/node/:id")
 	flags.BoolVar(&s.passive, "passive", false, "Exit once the nodes are ready; they last for the server's heartbeat_grace")
+	flags.BoolVar(&s.listen, "listen", false, "Follow the service network's directory, as nodes with allocations on the bridge do")
+	cmd.MarkFlagsMutuallyExclusive("passive", "listen")
 	cli.AddTLSFlags(flags)
 	return cmd
 }
@@ -71,6 +75,9 @@ func (s *simulation) run(cmd *cobra.Command) error {
 	fleet := simnode.NewGuardedFleet(s.servers, guard, nodes, hclog.New(&hclog.LoggerOptions{Output: cmd.ErrOrStderr()}))
 	defer fleet.Close()
 	fleet.Introduce(cli.Setting(cli.IntroTokenSetting))
+	if s.listen {
+		fleet.Listen(func(*directory.Change) {})
+	}
 
 	started := time.Now()
 	ready := func() {

@@ -1,6 +1,7 @@
 package dns
 
 import (
+	"cmp"
 	"context"
 	"math/rand/v2"
 	"net/netip"
@@ -20,30 +21,43 @@ func (s *Server) respond(ctx context.Context, query *dns.Msg, from origin) *dns.
 	if reply.Rcode != dns.RcodeSuccess {
 		return reply
 	}
-	question := query.Question[0]
-	n, possible := parseName(question.Name)
+	n, possible := parseName(query.Question[0].Name)
 	switch {
-	case n.zone == "" && reply.RecursionAvailable && query.RecursionDesired:
+	case s.allocation != nil && (n.zone == "" || s.allocation.Namespace == ""),
+		n.zone == "" && reply.RecursionAvailable && query.RecursionDesired:
 		return s.recurse(ctx, query, from)
 	case n.zone == "":
 		return reply.SetRcode(query, dns.RcodeRefused)
+	}
+	known, err := s.answer(ctx, reply, n, possible, from, sizeLimit(query, from.network))
+	if err != nil {
+		s.log.Debug("cannot look a service up", "service", n.service, "error", err)
+		reply.Rcode = dns.RcodeServerFailure
+	} else {
+		reply.Authoritative = true
+		if len(reply.Answer) == 0 {
+			reply.Ns = []dns.RR{s.authority(n.zone)}
+		}
+	}
+	if s.allocation != nil {
+		return s.shareWithResolvers(ctx, query, n, from, reply, known)
+	}
+	return reply
+}
+
+// answer fills in the reply for a name in the zones, and reports whether that is of a service or an address that Berth knows.
+func (s *Server) answer(ctx context.Context, reply *dns.Msg, n name, possible bool, from origin, room int) (known bool, err error) {
+	switch question := reply.Question[0]; {
 	case !possible:
 		reply.Rcode = dns.RcodeNameError
 	case n.service != "":
-		if err := s.answerService(ctx, reply, n, from, sizeLimit(query, from.network)); err != nil {
-			s.log.Debug("cannot look a service up", "service", n.service, "error", err)
-			return reply.SetRcode(query, dns.RcodeServerFailure)
-		}
+		return s.answerService(ctx, reply, n, from, room)
 	case n.address.IsValid() && asksFor(question, n.address):
 		reply.Answer = []dns.RR{s.addressRecord(question.Name, n.address)}
 	case question.Qtype == dns.TypeSOA && dns.CountLabel(question.Name) == 1:
 		reply.Answer = []dns.RR{s.authority(n.zone)}
 	}
-	reply.Authoritative = true
-	if len(reply.Answer) == 0 {
-		reply.Ns = []dns.RR{s.authority(n.zone)}
-	}
-	return reply
+	return possible && n.address.IsValid(), nil
 }
 
 // objection returns the code for a query that is not one to be answered.
@@ -62,28 +76,49 @@ func objection(query *dns.Msg) int {
 	return dns.RcodeSuccess
 }
 
+// find gives a name its namespace: an allocation's own if that has the service, and else the default one.
+func (s *Server) find(ctx context.Context, n name) (name, structs.KnownService, error) {
+	if n.namespace == "" && s.allocation != nil {
+		if found, err := s.lookup(ctx, s.allocation.Namespace, n.service); err != nil || found.Exists() {
+			n.namespace = s.allocation.Namespace
+			return n, found, err
+		}
+	}
+	n.namespace = cmp.Or(n.namespace, structs.DefaultNamespace)
+	if open := s.settings.Namespaces; len(open) > 0 && !containsFold(open, n.namespace) {
+		return n, structs.KnownService{}, nil
+	}
+	found, err := s.lookup(ctx, n.namespace, n.service)
+	return n, found, err
+}
+
 // instances returns those that a name stands for.
-func (s *Server) instances(ctx context.Context, n name) (*selection, error) {
+func (s *Server) instances(n name, all []*structs.ServiceRegistration) *selection {
+	if len(all) == 0 {
+		return &selection{}
+	}
 	open := s.settings.Namespaces
-	if len(open) > 0 && !containsFold(open, n.namespace) {
-		return &selection{}, nil
-	}
-	all, err := s.lookup(ctx, n.namespace, n.service)
-	if err != nil || len(all) == 0 {
-		return &selection{}, err
-	}
 	return s.selections.of(n, all, func(instance *structs.ServiceRegistration) bool {
 		return n.selects(instance) && (len(open) == 0 || slices.Contains(open, instance.Namespace))
-	}), nil
+	})
 }
 
 // answerService stops at the first record that is certain not to fit in room, so that fit finds the answer too long.
-func (s *Server) answerService(ctx context.Context, reply *dns.Msg, n name, from origin, room int) error {
-	selected, err := s.instances(ctx, n)
+func (s *Server) answerService(ctx context.Context, reply *dns.Msg, n name, from origin, room int) (known bool, err error) {
+	n, found, err := s.find(ctx, n)
 	if err != nil {
-		return err
+		return false, err
 	}
+	selected := s.instances(n, found.Instances)
 	switch question := reply.Question[0]; {
+	case n.virtual && len(found.Virtual) == 0:
+		reply.Rcode = dns.RcodeNameError
+	case n.virtual:
+		for _, address := range found.Virtual {
+			if asksFor(question, address) && selected.mayServe(address) {
+				reply.Answer = append(reply.Answer, s.addressRecord(question.Name, address))
+			}
+		}
 	case selected.count == 0:
 		reply.Rcode = dns.RcodeNameError
 	case question.Qtype == dns.TypeSRV:
@@ -95,7 +130,7 @@ func (s *Server) answerService(ctx context.Context, reply *dns.Msg, n name, from
 	default:
 		reply.Answer = s.addressRecords(question.Name, selected.addressesFor(question.Qtype), room)
 	}
-	return nil
+	return found.Exists(), nil
 }
 
 // The least bytes of a record before its data, and of an SRV record's data before its target.

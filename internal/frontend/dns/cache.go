@@ -35,21 +35,21 @@ type cache struct {
 }
 
 type entry struct {
-	instances []*structs.ServiceRegistration
+	found     structs.KnownService
 	known     bool  // source has answered at some time
 	err       error // of its last call
 	asked     time.Time
 	refreshed chan struct{} // nil unless source is being called
 }
 
-func (c *cache) lookup(ctx context.Context, namespace, name string) ([]*structs.ServiceRegistration, error) {
+func (c *cache) lookup(ctx context.Context, namespace, name string) (structs.KnownService, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	key := cacheKey{namespace, name}
 	e := c.entries[key]
 	if e == nil {
 		if !c.makeRoom() {
-			return nil, errCacheBusy
+			return structs.KnownService{}, errCacheBusy
 		}
 		e = &entry{}
 		c.entries[key] = e
@@ -72,31 +72,31 @@ func (c *cache) lookup(ctx context.Context, namespace, name string) ([]*structs.
 		c.mu.Lock()
 	}
 	if !e.known {
-		return nil, errors.Join(e.err, ctx.Err())
+		return structs.KnownService{}, errors.Join(e.err, ctx.Err())
 	}
-	return e.instances, nil
+	return e.found, nil
 }
 
 func (c *cache) refresh(ctx context.Context, key cacheKey, e *entry) {
-	instances, err := c.source(ctx, key.namespace, key.name)
+	found, err := c.source(ctx, key.namespace, key.name)
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	e.err = err
 	if err == nil {
-		e.instances, e.known = instances, true
+		e.found, e.known = found, true
 	}
 	close(e.refreshed)
 	e.refreshed = nil
 }
 
-// makeRoom drops first the names without instances, so that mistyped ones displace no others.
+// makeRoom drops first the names of no service, so that mistyped ones displace no others.
 func (c *cache) makeRoom() bool {
 	for _, spareServices := range []bool{true, false} {
 		if len(c.entries) < maxCached {
 			return true
 		}
 		for key, e := range c.entries {
-			if e.refreshed == nil && (!spareServices || len(e.instances) == 0) {
+			if e.refreshed == nil && (!spareServices || !e.found.Exists()) {
 				delete(c.entries, key)
 				if len(c.entries) <= maxCached*7/8 {
 					break

@@ -20,18 +20,18 @@ func TestTheCacheSharesCallsAndOutlastsTheServers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var calls atomic.Int32
 		var down atomic.Bool
-		lookup := Cached(func(context.Context, string, string) ([]*structs.ServiceRegistration, error) {
+		lookup := Cached(func(context.Context, string, string) (structs.KnownService, error) {
 			if down.Load() {
 				time.Sleep(time.Minute)
-				return nil, errors.New("no server")
+				return structs.KnownService{}, errors.New("no server")
 			}
 			time.Sleep(time.Millisecond)
-			return []*structs.ServiceRegistration{{Port: int(calls.Add(1))}}, nil
+			return structs.KnownService{Instances: []*structs.ServiceRegistration{{Port: int(calls.Add(1))}}}, nil
 		})
 		port := func() int {
 			found, err := lookup(t.Context(), "default", "web")
 			test.NoError(t, err)
-			return found[0].Port
+			return found.Instances[0].Port
 		}
 		var queries sync.WaitGroup
 		for range 10 {

@@ -18,8 +18,11 @@ var zones = []string{"berth", "consul"}
 type name struct {
 	zone string // with its final dot
 
+	// namespace is empty if the name has none.
 	service, tag, namespace, datacenter string
-	address                             netip.Addr
+	// virtual is set if it asks for the service's virtual addresses.
+	virtual bool
+	address netip.Addr
 }
 
 // parseName returns a zero zone for a name outside the zones, and false for one that cannot exist.
@@ -36,7 +39,7 @@ func parseName(text string) (n name, possible bool) {
 	if !slices.Contains(zones, zone) {
 		return n, false
 	}
-	n.zone, n.namespace = zone+".", structs.DefaultNamespace
+	n.zone = zone + "."
 	kind := pop()
 	for ; kind == "ns" || kind == "dc"; kind = pop() {
 		if kind == "ns" {
@@ -44,6 +47,11 @@ func parseName(text string) (n name, possible bool) {
 		} else {
 			n.datacenter = pop()
 		}
+	}
+	// Virtual addresses know neither tags nor datacenters, but "virtual" may be the name of a datacenter.
+	if kind == "virtual" && len(labels) <= 1 {
+		n.service, n.virtual = pop(), true
+		return n, n.datacenter == ""
 	}
 	if kind != "service" && kind != "addr" && n.datacenter == "" {
 		n.datacenter = kind

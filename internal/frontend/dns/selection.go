@@ -24,6 +24,8 @@ type selection struct {
 	addresses []netip.Addr
 	ipv4      int
 	hostNames []string
+	// reached4 and reached6 are set if there is a way of that family to any of them.
+	reached4, reached6 bool
 }
 
 // target is an instance that an SRV record can name.
@@ -43,6 +45,11 @@ func newSelection(source []*structs.ServiceRegistration, zone string, selects fu
 		}
 		s.count++
 		address, name := locate(instance, zone)
+		s.noteWays(address)
+		if route := instance.Route; route != nil {
+			s.noteWays(route.Own...)
+			s.noteWays(route.Host...)
+		}
 		if name == "" {
 			continue
 		}
@@ -61,6 +68,21 @@ func newSelection(source []*structs.ServiceRegistration, zone string, selects fu
 	s.ipv4 = len(s.addresses)
 	s.addresses = append(s.addresses, ipv6...)
 	return s
+}
+
+func (s *selection) noteWays(addresses ...netip.Addr) {
+	for _, address := range addresses {
+		s.reached4 = s.reached4 || address.Is4()
+		s.reached6 = s.reached6 || address.Is6()
+	}
+}
+
+// mayServe is false for a virtual address of a family that the instances lack. Many programs try only one address.
+func (s *selection) mayServe(virtual netip.Addr) bool {
+	if virtual.Is4() {
+		return s.reached4 || !s.reached6
+	}
+	return s.reached6 || !s.reached4
 }
 
 // locate returns an instance's IP address, unless it has a host name instead, and

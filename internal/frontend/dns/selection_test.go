@@ -23,7 +23,9 @@ func TestAnAnswerCostsWhatItHolds(t *testing.T) {
 	for _, text := range []string{"A web.service.berth", "AAAA web.service.berth", "SRV web.service.berth", "A blue.web.service.berth"} {
 		cost := func(count int) float64 {
 			all, query := instances(count), question(text)
-			s := &Server{lookup: func(context.Context, string, string) ([]*structs.ServiceRegistration, error) { return all, nil }}
+			s := &Server{lookup: func(context.Context, string, string) (structs.KnownService, error) {
+				return structs.KnownService{Instances: all}, nil
+			}}
 			return testing.AllocsPerRun(20, func() { s.respond(t.Context(), query, origin{network: "udp"}) })
 		}
 		test.LessEq(t, cost(300)+5, cost(10_000), test.Sprint(text))
@@ -32,7 +34,9 @@ func TestAnAnswerCostsWhatItHolds(t *testing.T) {
 
 func TestAnAnswerFollowsEachChange(t *testing.T) {
 	all := instances(1)
-	s := &Server{lookup: func(context.Context, string, string) ([]*structs.ServiceRegistration, error) { return all, nil }}
+	s := &Server{lookup: func(context.Context, string, string) (structs.KnownService, error) {
+		return structs.KnownService{Instances: all}, nil
+	}}
 	ask := func() string {
 		return fmt.Sprint(s.respond(t.Context(), question("A web.service.berth"), origin{}).Answer)
 	}

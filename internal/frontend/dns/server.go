@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -27,9 +28,9 @@ const (
 	maxStreams = 256
 )
 
-// Lookup returns a service's registrations, healthy or not. The names are in lower case.
+// Lookup returns what is known of a service. The names are in lower case.
 // It must never change a slice that it has returned. While it returns the same, an answer costs only its records.
-type Lookup func(ctx context.Context, namespace, name string) ([]*structs.ServiceRegistration, error)
+type Lookup func(ctx context.Context, namespace, name string) (structs.KnownService, error)
 
 // Settings are the agent's dns block.
 type Settings struct {
@@ -49,13 +50,22 @@ type Server struct {
 	log       hclog.Logger
 	listeners []*dns.Server
 	recursing chan struct{} // has an element for each query that is with a recursor
+	preferred atomic.Int32  // the place of the recursor to ask first
 
 	selections selections
+
+	// The rest is for the server of one allocation.
+	allocation *Allocation
+	consul     consulProbe
+}
+
+func newServer(settings Settings, lookup Lookup, log hclog.Logger) *Server {
+	return &Server{settings: settings, lookup: lookup, log: log, recursing: make(chan struct{}, maxRecursing)}
 }
 
 // Listen takes each address for UDP and TCP. The caller must call Close.
 func Listen(settings Settings, lookup Lookup, log hclog.Logger) (*Server, error) {
-	s := &Server{settings: settings, lookup: lookup, log: log, recursing: make(chan struct{}, maxRecursing)}
+	s := newServer(settings, lookup, log)
 	for _, address := range settings.Addresses {
 		if err := s.listen(address); err != nil {
 			s.Close()
@@ -70,12 +80,20 @@ func (s *Server) listen(address netip.AddrPort) error {
 	if err != nil {
 		return err
 	}
-	s.listeners = append(s.listeners, &dns.Server{Listener: netutil.LimitListener(streams, maxStreams)})
+	s.adoptStreams(streams)
 	packets, err := net.ListenPacket("udp", address.String())
 	if err == nil {
-		s.listeners = append(s.listeners, &dns.Server{PacketConn: packets, UDPSize: maxDatagram})
+		s.adoptPackets(packets)
 	}
 	return err
+}
+
+func (s *Server) adoptStreams(streams net.Listener) {
+	s.listeners = append(s.listeners, &dns.Server{Listener: netutil.LimitListener(streams, maxStreams)})
+}
+
+func (s *Server) adoptPackets(packets net.PacketConn) {
+	s.listeners = append(s.listeners, &dns.Server{PacketConn: packets, UDPSize: maxDatagram})
 }
 
 // Close gives the addresses back.
@@ -115,7 +133,11 @@ func (s *Server) serve(ctx context.Context, w dns.ResponseWriter, query *dns.Msg
 	defer cancel()
 	client, _ := netip.ParseAddrPort(w.RemoteAddr().String()) // a zero one may not recurse
 	network := w.LocalAddr().Network()
-	reply := s.respond(ctx, query, origin{client.Addr().Unmap().WithZone(""), network})
+	from := origin{client.Addr().Unmap().WithZone(""), network}
+	if a := s.allocation; a != nil && a.Callers.IsValid() && !a.Callers.Contains(from.client) {
+		return
+	}
+	reply := s.respond(ctx, query, from)
 	fit(reply, query, network)
 	if err := w.WriteMsg(reply); err != nil && !errors.Is(err, net.ErrClosed) {
 		s.log.Debug("cannot send an answer", "client", client, "error", err)

@@ -19,9 +19,9 @@ import (
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
-func catalog(_ context.Context, namespace, name string) (found []*structs.ServiceRegistration, err error) {
+func catalog(_ context.Context, namespace, name string) (found structs.KnownService, err error) {
 	add := func(address string, port int, status, datacenter string, tags ...string) {
-		found = append(found, &structs.ServiceRegistration{
+		found.Instances = append(found.Instances, &structs.ServiceRegistration{
 			Namespace: namespace, Address: address, Port: port, Status: status, Weight: 3, Datacenter: datacenter, Tags: tags,
 		})
 	}
@@ -41,6 +41,9 @@ func catalog(_ context.Context, namespace, name string) (found []*structs.Servic
 		}
 	case "default/broken":
 		err = errors.New("no server")
+	}
+	if len(found.Instances) > 0 || name == "idle" {
+		found.Virtual = []netip.Addr{netip.AddrFrom4([4]byte{245, 66, 0, byte(len(namespace))}), netip.MustParseAddr("fd42::1")}
 	}
 	return found, err
 }

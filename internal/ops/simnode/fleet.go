@@ -18,6 +18,7 @@ import (
 	"github.com/berth-scheduler/berth/internal/base/uuid"
 	"github.com/berth-scheduler/berth/internal/transport/rpc"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
+	"github.com/berth-scheduler/berth/internal/resource/directory"
 )
 
 const (
@@ -37,6 +38,7 @@ const (
 type Fleet struct {
 	clients []*rpc.Client
 	nodes   []*node
+	heard func(*directory.Change) // nil unless the nodes listen
 }
 
 // NewFleet returns a fleet that dials the given host:port addresses.
@@ -87,6 +89,9 @@ func (f *Fleet) Run(ctx context.Context, ready func()) error {
 		err := f.register(running, func(n *node, ttl time.Duration) {
 			group.Go(func() error { return n.heartbeat(running, ttl) })
 			group.Go(func() error { return n.work(running) })
+			if f.heard != nil {
+				group.Go(func() error { return n.listen(running, f.heard) })
+			}
 		})
 		if err == nil {
 			ready()

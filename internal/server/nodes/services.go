@@ -13,10 +13,10 @@ import (
 )
 
 // LookupService returns a service's registrations as of this server's state, so it needs no leader.
-func (s *Service) LookupService(_ context.Context, namespace, name string) ([]*structs.ServiceRegistration, error) {
+func (s *Service) LookupService(_ context.Context, namespace, name string) (structs.KnownService, error) {
 	snapshot := s.config.Store.Snapshot()
 	if snapshot.Cluster().ID == "" {
-		return nil, errkind.New(errkind.Unavailable, "this server knows no services until it has heard from a leader")
+		return structs.KnownService{}, errkind.New(errkind.Unavailable, "this server knows no services until it has heard from a leader")
 	}
 	if snapshot.Namespace(namespace) == nil { // DNS does not keep the case of a name
 		for other := range snapshot.Namespaces("") {
@@ -26,7 +26,11 @@ func (s *Service) LookupService(_ context.Context, namespace, name string) ([]*s
 			}
 		}
 	}
-	return snapshot.ServiceInstances(namespace, name), nil
+	found := structs.KnownService{Instances: snapshot.ServiceInstances(namespace, name)}
+	if service := snapshot.VirtualService(namespace, name); service != nil {
+		found.Virtual = service.Virtual
+	}
+	return found, nil
 }
 
 func (s *Service) reportServices(ctx context.Context, request *rpc.ServicesRequest) (*rpc.ServicesReceipt, error) {
@@ -80,9 +84,11 @@ func (s *Service) lookupForNode(ctx context.Context, _ *rpc.Peer, request *rpc.L
 		return nil, err
 	}
 	found, err := s.LookupService(ctx, request.Namespace, request.Name)
-	for i, stored := range found {
-		found[i] = new(*stored)
-		found[i].Meta = nil
+	answer := &rpc.Instances{Virtual: found.Virtual}
+	for _, stored := range found.Instances { // that slice is shared
+		shown := *stored
+		shown.Meta = nil
+		answer.Services = append(answer.Services, &shown)
 	}
-	return &rpc.Instances{Services: found}, err
+	return answer, err
 }

@@ -1,8 +1,14 @@
 package rpc
 
-import structs "github.com/berth-scheduler/berth/nomad-structs"
+import (
+	"net/netip"
+
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+)
 
 //go:generate go tool msgp -file services.go -o services_gen.go -io=false -tests=false
+
+//msgp:binappend netip.Addr
 
 var (
 	// ReportServices replaces the registrations of some of a node's allocations.
@@ -30,4 +36,5 @@ type LookupRequest struct {
 // Instances are a service's registrations, healthy or not, without their Meta.
 type Instances struct {
 	Services []*structs.ServiceRegistration
+	Virtual  []netip.Addr `msg:",omitempty"`
 }

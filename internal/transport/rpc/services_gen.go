@@ -3,6 +3,8 @@
 package rpc
 
 import (
+	"net/netip"
+
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 	"github.com/tinylib/msgp/msgp"
 )
@@ -10,18 +12,47 @@ import (
 // MarshalMsg implements msgp.Marshaler
 func (z *Instances) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 1
-	// string "Services"
-	o = append(o, 0x81, 0xa8, 0x53, 0x65, 0x72, 0x76, 0x69, 0x63, 0x65, 0x73)
-	o = msgp.AppendArrayHeader(o, uint32(len(z.Services)))
-	for za0001 := range z.Services {
-		if z.Services[za0001] == nil {
-			o = msgp.AppendNil(o)
-		} else {
-			o, err = z.Services[za0001].MarshalMsg(o)
-			if err != nil {
-				err = msgp.WrapError(err, "Services", za0001)
-				return
+	// check for omitted fields
+	zb0001Len := uint32(2)
+	var zb0001Mask uint8 /* 2 bits */
+	_ = zb0001Mask
+	if z.Virtual == nil {
+		zb0001Len--
+		zb0001Mask |= 0x2
+	}
+	// variable map header, size zb0001Len
+	o = append(o, 0x80|uint8(zb0001Len))
+
+	// skip if no fields are to be emitted
+	if zb0001Len != 0 {
+		// string "Services"
+		o = append(o, 0xa8, 0x53, 0x65, 0x72, 0x76, 0x69, 0x63, 0x65, 0x73)
+		o = msgp.AppendArrayHeader(o, uint32(len(z.Services)))
+		for za0001 := range z.Services {
+			if z.Services[za0001] == nil {
+				o = msgp.AppendNil(o)
+			} else {
+				o, err = z.Services[za0001].MarshalMsg(o)
+				if err != nil {
+					err = msgp.WrapError(err, "Services", za0001)
+					return
+				}
+			}
+		}
+		if (zb0001Mask & 0x2) == 0 { // if not omitted
+			// string "Virtual"
+			o = append(o, 0xa7, 0x56, 0x69, 0x72, 0x74, 0x75, 0x61, 0x6c)
+			o = msgp.AppendArrayHeader(o, uint32(len(z.Virtual)))
+			for za0002 := range z.Virtual {
+				o = append(o, 0, 0)
+				zb0002 := len(o)
+				o, err = z.Virtual[za0002].AppendBinary(o)
+				if err != nil {
+					err = msgp.WrapError(err, "Virtual", za0002)
+					return
+				}
+				zb0002 = len(o) - zb0002
+				o = msgp.AppendBytesTwoPrefixed(o, zb0002)
 			}
 		}
 	}
@@ -76,6 +107,31 @@ func (z *Instances) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					}
 				}
 			}
+		case "Virtual":
+			var zb0003 uint32
+			zb0003, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Virtual")
+				return
+			}
+			if cap(z.Virtual) >= int(zb0003) {
+				z.Virtual = (z.Virtual)[:zb0003]
+			} else {
+				z.Virtual = make([]netip.Addr, zb0003)
+			}
+			for za0002 := range z.Virtual {
+				var zb0004 []byte
+				zb0004, bts, err = msgp.ReadBytesZC(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Virtual", za0002)
+					return
+				}
+				err = z.Virtual[za0002].UnmarshalBinary(zb0004)
+				if err != nil {
+					err = msgp.WrapError(err, "Virtual", za0002)
+					return
+				}
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -98,6 +154,7 @@ func (z *Instances) Msgsize() (s int) {
 			s += z.Services[za0001].Msgsize()
 		}
 	}
+	s += 8 + msgp.ArrayHeaderSize + (len(z.Virtual) * (msgp.BinaryAppenderSize))
 	return
 }
 

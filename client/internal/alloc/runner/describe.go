@@ -51,6 +51,9 @@ func (r *Runner) describe(spec *structs.Task) (*driver.Task, error) {
 		return nil, driver.Permanent(err)
 	}
 	described.DNS = dns
+	if r.AsksResponder {
+		described.DNS.Servers = nil
+	}
 	if r.Attachment != nil {
 		described.NetworkNamespace = r.Attachment.NamespacePath
 	}

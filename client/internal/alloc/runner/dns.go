@@ -7,8 +7,10 @@ import (
 	"io/fs"
 	"net/netip"
 	"os"
+	"slices"
 	"strings"
 
+	"github.com/berth-scheduler/berth/client/internal/alloc/nodefault"
 	"github.com/berth-scheduler/berth/client/internal/network"
 	"github.com/berth-scheduler/berth/client/internal/network/resolver"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -36,24 +38,43 @@ func (r *Runner) writeResolvConf(context.Context) error {
 	if err := os.Remove(r.Dir.Hosts()); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	r.ResolvConf = ""
+	r.ResolvConf, r.AsksResponder = "", false
 	dns, err := r.ownDNS()
 	if err != nil {
 		return err
 	}
-	if r.Attachment != nil {
-		dns = dns.Over(resolver.Config{Servers: r.Attachment.NameServers})
+	content := ""
+	if r.Attachment != nil && len(r.Attachment.Networks) > 0 {
+		content, err = r.serveNames(&dns)
+		if err != nil {
+			return nodefault.Mark(err)
+		}
 	}
 	if dns.Empty() {
 		return nil
 	}
 	r.ResolvConf = r.Dir.ResolvConf()
-	content := network.Patient(dns.Over(resolver.Host())).String()
+	content += dns.Over(resolver.Host()).String()
 	if err := os.WriteFile(r.ResolvConf, []byte(content), 0o644); err != nil {
 		return err
 	}
 	// The agent's umask must not hide it from a task's user.
 	return os.Chmod(r.ResolvConf, 0o644)
+}
+
+// serveNames puts the node's responder before the allocation's servers, and returns a comment that says so. A resolver
+// among its tasks stays in front: it may take its own servers from the file, and would then ask itself.
+func (r *Runner) serveNames(dns *resolver.Config) (comment string, err error) {
+	if slices.ContainsFunc(dns.Servers, func(server netip.Addr) bool { return server.IsLoopback() || server == network.NameServer }) {
+		return "", r.host.Network.ServeNames(r.Attachment, r.Alloc.Namespace, nil)
+	}
+	servers, others := dns.Servers, "the host's name servers"
+	if len(servers) > 0 {
+		others = strings.Trim(fmt.Sprint(servers), "[]")
+	}
+	dns.Servers, r.AsksResponder = []netip.Addr{network.NameServer}, true
+	return "# Berth answers for its services, and passes other names on to " + others + "\n",
+		r.host.Network.ServeNames(r.Attachment, r.Alloc.Namespace, servers)
 }
 
 // ownDNS returns the allocation's own settings with their references filled in.

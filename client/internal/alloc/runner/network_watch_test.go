@@ -22,6 +22,8 @@ func (*stuckNetwork) MovePorts(context.Context, *network.Attachment, *structs.Al
 	return nil
 }
 
+func (*stuckNetwork) ServeNames(*network.Attachment, string, []netip.Addr) error { return nil }
+
 func (*stuckNetwork) Unplugged() bool { return false }
 
 // watchedNetwork lets a test speak for the watch.

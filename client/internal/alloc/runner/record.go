@@ -32,6 +32,8 @@ type record struct {
 	Attachment     *network.Attachment    `json:",omitempty"`
 	Networks       []structs.AllocNetwork `json:",omitempty"`
 	ResolvConf     string                 `json:",omitempty"`
+	// AsksResponder is set if that names the node's responder, in place of any servers of its own.
+	AsksResponder bool `json:",omitempty"`
 	// SetUpLost is set once a set-up that was complete has been found gone.
 	SetUpLost bool `json:",omitempty"`
 	// Failure says why the set-up failed, or why the node gave the allocation up.

@@ -8,6 +8,7 @@ package runner
 import (
 	"context"
 	"fmt"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"sync"
@@ -66,6 +67,7 @@ type Network interface {
 	Up(context.Context, *network.Attachment) ([]structs.AllocNetwork, error)
 	Down(context.Context, *network.Attachment) error
 	Intact(*network.Attachment) error
+	ServeNames(a *network.Attachment, namespace string, servers []netip.Addr) error
 	Watch(*network.Attachment, network.TaskControl, func(network.Condition)) (stop func())
 	MovePorts(context.Context, *network.Attachment, *structs.Allocation) error
 	Unplugged() bool

@@ -13,7 +13,6 @@ import (
 // Docker would give them public ones, which know no private name and may be out of reach.
 type bridgeRelay struct {
 	mu      sync.Mutex
-	relay   *resolver.Relay // nil if the host's resolver answers on the address itself
 	address netip.Addr
 }
 
@@ -34,35 +33,37 @@ func (d *Driver) relayDNS(ctx context.Context, daemon *daemonFacts) bool {
 	if b.address == daemon.bridgeIP {
 		return true
 	}
-	if !resolver.HostListens(ctx) { // A resolver that has yet to start may want the port on every address.
+	if d.config.RelayDNS == nil || !resolver.HostListens(ctx) { // A resolver that has yet to start may want the port on every address.
 		return false
 	}
 	address := netip.AddrPortFrom(daemon.bridgeIP, resolver.Port)
-	relay, err := resolver.Listen(address, daemon.bridgeSubnet)
-	if err != nil && !resolver.Answers(ctx, address) {
+	if err := d.config.RelayDNS(address, daemon.bridgeSubnet); err != nil && !resolver.Answers(ctx, address) {
 		d.config.Log.Debug("cannot relay DNS on Docker's bridge", "error", err)
 		return false
 	}
-	if b.relay != nil {
-		b.relay.Close()
-	}
-	b.relay, b.address = relay, daemon.bridgeIP
+	b.address = daemon.bridgeIP
 	return true
+}
+
+func (d *Driver) relayIsInUse() bool {
+	ids, _ := d.Runs() // It reads no file.
+	return slices.ContainsFunc(ids, func(id string) bool { return d.saved(id).RelaysDNS })
 }
 
 // resumeRelay serves the containers that an earlier agent started.
 func (d *Driver) resumeRelay(ctx context.Context, daemon *daemonFacts) {
-	ids, _ := d.Runs() // It reads no file.
-	if slices.ContainsFunc(ids, func(id string) bool { return d.saved(id).RelaysDNS }) {
+	if d.relayIsInUse() {
 		d.relayDNS(ctx, daemon)
 	}
 }
 
-func (b *bridgeRelay) close() {
+// leaveRelay lets the relay outlive the agent only if a container needs it.
+func (d *Driver) leaveRelay() {
+	b := &d.bridgeRelay
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.relay != nil {
-		b.relay.Close()
+	b.address = netip.Addr{}
+	if d.config.RelayDNS != nil && !d.relayIsInUse() {
+		_ = d.config.RelayDNS(netip.AddrPort{}, netip.Prefix{}) // Ending it cannot fail.
 	}
-	b.relay, b.address = nil, netip.Addr{}
 }

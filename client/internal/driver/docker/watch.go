@@ -165,7 +165,7 @@ func (d *Driver) layer(failure error) fingerprint.Layer {
 // Watch implements driver.Watcher. It also removes the containers and images that are no longer needed.
 func (d *Driver) Watch(ctx context.Context, report func(fingerprint.Layer)) {
 	defer d.engine.closeIdle()
-	defer d.bridgeRelay.close()
+	defer d.leaveRelay()
 	arrived := make(chan struct{}, 1)
 	var loops sync.WaitGroup
 	loops.Go(func() { d.watchDaemon(ctx, report, arrived) })

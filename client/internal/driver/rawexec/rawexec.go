@@ -67,6 +67,9 @@ func (d *Driver) describe(task *driver.Task) (*supervisor.Spec, error) {
 		Args: append([]string{config.Command}, config.Args...), Dir: cmp.Or(config.WorkDir, task.TaskDir),
 		NetworkNamespace: task.NetworkNamespace, ResolvConf: task.ResolvConf, OOMScoreAdj: config.OOMScoreAdj,
 	}
+	if _, err := os.Lstat("/etc/resolv.conf"); err != nil && task.DNS.Empty() {
+		spec.ResolvConf = "" // There is nothing to mount it on, and the job has not asked for it.
+	}
 	if info, err := os.Stat(spec.Dir); config.WorkDir != "" && (err != nil || !info.IsDir()) {
 		return nil, fmt.Errorf(`config "work_dir": %q is not a directory on this node`, spec.Dir)
 	}

@@ -101,6 +101,8 @@ func enterNamespaces(spec *Spec) error {
 	if err := coverResolvConf(spec.ResolvConf); err != nil {
 		return fmt.Errorf("mount the task's DNS settings on %s, which must exist on the host: %w", resolvConf, err)
 	}
+	// glibc's module for systemd-resolved would ask the host's daemon in place of these servers. Most hosts lack the socket.
+	_ = unix.Mount(os.DevNull, "/run/systemd/resolve/io.systemd.Resolve", "", unix.MS_BIND, "")
 	return nil
 }
 

@@ -32,9 +32,10 @@ type endpoint struct {
 
 // locator finds the endpoints of one task, or of the group if task is empty.
 type locator struct {
-	status      runner.Status
-	task        string
-	nodeAddress netip.Addr
+	status       runner.Status
+	task         string
+	nodeAddress  netip.Addr
+	clusterCIDRs []netip.Prefix
 	// driverAddress returns the zero Addr for a task that uses the host's network.
 	driverAddress func(task string) (netip.Addr, error)
 }
@@ -120,8 +121,16 @@ func (l locator) settle(mode string, network structs.AllocNetwork, port structs.
 		return modeAlloc
 	case port.Value != 0 && port.Label == "": // a bare number is not mapped to the host
 		return modeAlloc
+	case l.isOnClusterNetwork(network) && cmp.Or(port.HostNetwork, structs.DefaultHostNetwork) == structs.DefaultHostNetwork:
+		return modeAlloc
 	}
 	return modeHost
+}
+
+// isOnClusterNetwork reports whether every node reaches a bridge's address. One that is older than the cluster network is outside it.
+func (l locator) isOnClusterNetwork(network structs.AllocNetwork) bool {
+	own, _ := ownAddress(network, false)
+	return slices.ContainsFunc(l.clusterCIDRs, func(cidr netip.Prefix) bool { return cidr.Contains(own) })
 }
 
 // onDockerNetwork reports whether the task has joined a Docker network of the operator's own.

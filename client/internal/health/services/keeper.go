@@ -6,6 +6,7 @@ package services
 import (
 	"context"
 	"net/netip"
+	"slices"
 	"sync"
 
 	"github.com/hashicorp/go-hclog"
@@ -38,9 +39,10 @@ type Keeper struct {
 	cancel  context.CancelFunc
 	running sync.WaitGroup
 
-	mu       sync.Mutex
-	trackers map[string]*tracker
-	address  netip.Addr // the node's, at the last Repeat
+	mu           sync.Mutex
+	trackers     map[string]*tracker
+	address      netip.Addr // the node's, at the last Repeat
+	clusterCIDRs []netip.Prefix
 }
 
 // New returns a Keeper that attends to what it observes until Run returns.
@@ -135,4 +137,23 @@ func (k *Keeper) followAddress(address netip.Addr) {
 	for _, t := range k.trackers {
 		notify.Send(t.readdressed)
 	}
+}
+
+// FollowDirectory moves the services on the bridge to their own addresses once the cluster has a network.
+func (k *Keeper) FollowDirectory(update *directory.Update) error {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if cidrs := update.All.Settings.ClusterCIDRs; !slices.Equal(cidrs, k.clusterCIDRs) {
+		k.clusterCIDRs = cidrs
+		for _, t := range k.trackers {
+			notify.Send(t.readdressed)
+		}
+	}
+	return nil
+}
+
+func (k *Keeper) clusterNetwork() []netip.Prefix {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.clusterCIDRs
 }

@@ -43,6 +43,7 @@ type presence struct {
 type planner struct {
 	status        runner.Status
 	nodeAddress   netip.Addr
+	clusterCIDRs  []netip.Prefix
 	interpolator  func(task string) func(string) string
 	driverAddress func(task string) (netip.Addr, error)
 }
@@ -135,7 +136,7 @@ func mainTasks(group *structs.TaskGroup) (names []string) {
 
 // locate fills in the offer's address and its checks.
 func (p planner) locate(o *offer, service *structs.Service, expand func(string) string) error {
-	where := locator{status: p.status, task: o.task, nodeAddress: p.nodeAddress, driverAddress: p.driverAddress}
+	where := locator{status: p.status, task: o.task, nodeAddress: p.nodeAddress, clusterCIDRs: p.clusterCIDRs, driverAddress: p.driverAddress}
 	address := expand(service.Address)
 	at, err := where.locate(service.AddressMode, address, expand(service.PortLabel))
 	if err != nil {

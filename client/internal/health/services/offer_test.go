@@ -34,7 +34,7 @@ func planned(mode string, ofGroup, ofTask []*structs.Service, addresses ...strin
 		network.Addresses = append(network.Addresses, netip.MustParsePrefix(address))
 	}
 	return planner{
-		status: status, nodeAddress: netip.MustParseAddr("192.0.2.9"),
+		status: status, nodeAddress: netip.MustParseAddr("192.0.2.9"), clusterCIDRs: []netip.Prefix{netip.MustParsePrefix("10.96.0.0/16")},
 		interpolator:  func(task string) func(string) string { return strings.NewReplacer("${who}", task+"-env").Replace },
 		driverAddress: func(string) (netip.Addr, error) { return netip.MustParseAddr("172.17.0.2"), nil },
 	}
@@ -49,6 +49,8 @@ func TestAddresses(t *testing.T) {
 		{"host", "", "driver", "8080", "172.17.0.2:8080"},
 		{"host", "", "auto", "other", "no port"},
 		{"bridge", four, "auto", "http", "192.0.2.1:20000"},
+		{"bridge", "10.96.1.2/24", "auto", "http", "10.96.1.2:80 inside"},
+		{"bridge", "10.96.1.2/24", "host", "http", "192.0.2.1:20000"},
 		{"bridge", four, "auto", "8080", "10.0.0.2:8080 inside"},
 		{"bridge", four, "alloc", "http", "10.0.0.2:80 inside"},
 		{"bridge", four, "driver", "http", "10.0.0.2:80 inside"},

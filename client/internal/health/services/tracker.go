@@ -116,7 +116,7 @@ func (t *tracker) run(ctx context.Context) {
 func (t *tracker) plan(ctx context.Context) (again <-chan time.Time) {
 	interpolators := map[string]func(string) string{}
 	p := planner{
-		status: t.status, nodeAddress: defaultAddress(t.keeper.config.Node()),
+		status: t.status, nodeAddress: defaultAddress(t.keeper.config.Node()), clusterCIDRs: t.keeper.clusterNetwork(),
 		driverAddress: func(task string) (netip.Addr, error) { return t.driverAddress(ctx, task) },
 		interpolator: func(task string) func(string) string {
 			if interpolators[task] == nil {
