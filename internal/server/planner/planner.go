@@ -135,6 +135,9 @@ func (p *Planner) Observe(snapshot *state.Snapshot, changes state.Changes) error
 	if changes.Reset {
 		return errors.New("the state was replaced")
 	}
+	if policies := state.NetworkPolicies.Topic(); snapshot.IndexOf(policies) != p.snapshot.IndexOf(policies) {
+		p.cluster.SetPolicies(snapshot.PolicySet())
+	}
 	p.snapshot = snapshot
 	p.cluster.SetFeatureLevel(snapshot.Level())
 	p.summaries.observe(changes.Allocs)

@@ -30,6 +30,7 @@ func viewOf(snapshot *state.Snapshot) *scheduler.Cluster {
 
 	cluster := scheduler.NewCluster()
 	cluster.SetFeatureLevel(snapshot.Level())
+	cluster.SetPolicies(snapshot.PolicySet())
 	for _, node := range described {
 		cluster.Install(node)
 	}

@@ -62,6 +62,9 @@ func (c *Cluster) askOf(job *structs.Job, group *structs.TaskGroup) *Ask {
 		needs.tasks = append(needs.tasks, taskForecast{task.Name, drivers.Foresee(job, group, task)})
 	}
 	needs.consents = append(consent.NetworkNeeds(group), consent.TemplateNeeds(group)...)
+	if policy := c.policies.Binding(job, group); policy != nil {
+		needs.policy = policy.Name
+	}
 	ask.addVolumes(group, &needs)
 	for _, port := range ask.ports {
 		needs.hostNetworks = appendNew(needs.hostNetworks, port.HostNetwork)

@@ -14,6 +14,7 @@ import (
 
 	"github.com/berth-scheduler/berth/internal/resource/ipam"
 	"github.com/berth-scheduler/berth/internal/resource/ledger"
+	"github.com/berth-scheduler/berth/internal/resource/netpolicy"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -27,6 +28,8 @@ type Cluster struct {
 	layout int32
 	works  []work // the space for what a session knows of each slot
 	level  int    // the cluster's feature level
+
+	policies *netpolicy.Set
 
 	index            index
 	journal          journal

@@ -26,7 +26,7 @@ var checkOrder = append([]structs.Reason{
 	structs.ReasonNodePoolMismatch, structs.ReasonDatacenterMismatch,
 	structs.ReasonConstraintNotMet, structs.ReasonClientOutdated, structs.ReasonDriverNotReady,
 	structs.ReasonNodeForbids, structs.ReasonNodeNotManaged,
-	structs.ReasonNetworkNotFound, structs.ReasonCIDRNotAvailable, structs.ReasonNetworkNotReady,
+	structs.ReasonNetworkNotFound, structs.ReasonCIDRNotAvailable, structs.ReasonNetworkNotReady, structs.ReasonPolicyNotEnforced,
 	structs.ReasonHostNetworkNotFound, structs.ReasonVolumeNotFound, structs.ReasonVolumeInUse, structs.ReasonPluginNotReady,
 	structs.ReasonDistinctHosts, structs.ReasonDistinctProperty,
 	structs.ReasonPoolNotReady, structs.ReasonZoneMismatch, structs.ReasonHeldByLostNode, structs.ReasonAllocationFailed,

@@ -27,13 +27,14 @@ type requirements struct {
 	tasks          []taskForecast
 	consents       []consent.Need
 	securityGroups []string
+	policy         string // the name of a network policy that covers the group
 	// readVolumes and writeVolumes name host volumes.
 	readVolumes, writeVolumes []string
 }
 
 func (r *requirements) signature() string {
 	var key signature
-	key.add(r.pool, r.client.Field)
+	key.add(r.pool, r.client.Field, r.policy)
 	for _, list := range [][]string{r.datacenters, r.drivers, r.modes, r.hostNetworks, r.readVolumes, r.writeVolumes, r.securityGroups} {
 		key.add(list...)
 		key.end()
@@ -132,6 +133,9 @@ func readinessChecks(r *requirements) (checks []check) {
 	}
 	for i, mode := range r.modes {
 		checks = append(checks, networkChecks(mode, i)...)
+	}
+	if r.policy != "" {
+		checks = append(checks, policyCheck(r.policy))
 	}
 	for _, name := range r.hostNetworks {
 		checks = append(checks, hostNetworkChecks(name)...)

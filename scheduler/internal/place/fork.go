@@ -17,7 +17,7 @@ func (c *Cluster) Fork() *Cluster {
 		index:   index{roots: slices.Clone(c.index.roots), vertices: slices.Clone(c.index.vertices)},
 		filters: map[string]*filter{}, pools: make(map[string][]*pool, len(c.pools)),
 		claims: maps.Clone(c.claims), occupied: maps.Clone(c.occupied), taken: c.taken.Clone(),
-		unreconciled: maps.Clone(c.unreconciled), controllers: maps.Clone(c.controllers),
+		unreconciled: maps.Clone(c.unreconciled), controllers: maps.Clone(c.controllers), policies: c.policies,
 	}
 	for network, pools := range c.pools {
 		for _, p := range pools {

@@ -46,6 +46,8 @@ func (c cause) message() (message, remedy string) {
 			fmt.Sprintf("enable it in the agent's plugin %q block", c.subject)
 	case structs.ReasonNodeForbids:
 		return c.consentMessage()
+	case structs.ReasonPolicyNotEnforced:
+		return c.policyMessage()
 	case structs.ReasonNetworkNotFound:
 		return fmt.Sprintf("the node has no network %q", c.subject),
 			"put a CNI file with that network's name in the node's cni_config_dir, or change the group's network mode"

@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"maps"
 	"reflect"
 
@@ -38,7 +39,8 @@ func withoutLiveSettings(group *structs.TaskGroup) structs.TaskGroup {
 	g.Scaling = nil
 	g.Constraints = nil
 	g.ShutdownDelay = 0
-	g.Affinities, g.Spreads, g.Services = nil, nil, nil
+	g.Affinities, g.Spreads = nil, nil
+	g.Services = proxiesOf(group)
 	g.RestartPolicy = nil
 	g.ReschedulePolicy = nil
 	g.Update = nil
@@ -56,4 +58,15 @@ func withoutLiveSettings(group *structs.TaskGroup) structs.TaskGroup {
 		g.Tasks[i] = &t
 	}
 	return g
+}
+
+// proxiesOf returns the parts of a group's services that Connect makes into rules and variables when an allocation starts.
+func proxiesOf(group *structs.TaskGroup) (services []*structs.Service) {
+	for _, service := range group.Services {
+		if service.Sidecar() != nil {
+			sidecar := &structs.ConsulSidecarService{Proxy: cmp.Or(service.Proxy(), &structs.ConsulProxy{})}
+			services = append(services, &structs.Service{PortLabel: service.PortLabel, Connect: &structs.ConsulConnect{SidecarService: sidecar}})
+		}
+	}
+	return services
 }
