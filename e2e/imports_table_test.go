@@ -88,7 +88,7 @@ var owners = map[string]string{
 	"github.com/hashicorp/hcl/...":         "internal/spec/...",
 	"github.com/hashicorp/nomad/...":       "",
 	"github.com/hashicorp/raft":            "internal/server/consensus",
-	"github.com/hashicorp/raft-boltdb/...": "internal/server/consensus",
+	"github.com/hashicorp/raft-boltdb/...": "",
 	"github.com/moby/moby/...":             "client/internal/driver/docker/...",
 	"github.com/spf13/...":                 "command/...",
 	"github.com/zclconf/...":               "internal/spec/...",
