@@ -15,7 +15,7 @@ func (a *Agent) newMetrics() *prometheus.Registry {
 		registry.MustRegister(a.server.Collectors()...)
 	}
 	if a.client != nil {
-		registry.MustRegister(a.client.NetworkMetrics())
+		registry.MustRegister(a.client.NetworkMetrics()...)
 	}
 	if a.cloudCalls != nil {
 		registry.MustRegister(a.cloudCalls)

@@ -18,5 +18,7 @@ func (c *Client) LookupService(ctx context.Context, namespace, name string) ([]*
 	return c.uplink.LookupService(ctx, namespace, name)
 }
 
-// NetworkMetrics collects the connection tracking table's usage.
-func (c *Client) NetworkMetrics() prometheus.Collector { return c.networking.conntrack }
+// NetworkMetrics collects the connection tracking table's usage, and what network policy has dropped.
+func (c *Client) NetworkMetrics() []prometheus.Collector {
+	return []prometheus.Collector{c.networking.conntrack, prometheus.CollectorFunc(c.collectDrops)}
+}

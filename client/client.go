@@ -229,7 +229,7 @@ func (c *Client) stopTasks(attending context.Context, leave context.CancelFunc) 
 func (c *Client) serveHTTP(ctx context.Context) {
 	node := nodeapi.Node{
 		Lookup: c.fleet.Lookup, Tasks: c.fleet, Checks: c.services.Checks, Meta: c.meta, DisableExec: c.config.DisableRemoteExec,
-		Host: &hoststats.Collector{AllocDir: c.config.AllocDir, Node: c.node},
+		Host: &hoststats.Collector{AllocDir: c.config.AllocDir, Node: c.node}, Drops: c.dropsOf,
 	}
 	server := &http.Server{
 		Handler:           c.withDisks(c.withPluginCalls(nodeapi.Handler(node))),

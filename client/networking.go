@@ -53,6 +53,7 @@ func (c *Client) openOverlay() (err error) {
 		c.watcher.Report("network set-up", fingerprint.Layer{NetworkProblems: problems})
 	})
 	n.mirror.Subscribe("services", c.services.FollowDirectory)
+	c.enforcePolicy()
 	n.mirror.Subscribe("virtual addresses", n.manager.Balancing(c.credentials.NodeID))
 	if err := n.manager.ResumeFirewall(); err != nil {
 		return err

@@ -4,8 +4,13 @@ package api
 type AllocUsage struct {
 	ResourceUsage ResourceUsage
 	Tasks         map[string]*TaskUsage
-	Timestamp     int64
+	// PolicyDrops is absent while no network policy is enforced for the allocation.
+	PolicyDrops *PolicyDrops `json:",omitempty"`
+	Timestamp   int64
 }
+
+// PolicyDrops counts the packets that were dropped on the allocation's node: of calls to it, and of its own calls.
+type PolicyDrops struct{ Ingress, Egress uint64 }
 
 // TaskUsage is what a running task uses, as a whole and by process.
 type TaskUsage struct {

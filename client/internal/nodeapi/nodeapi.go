@@ -22,9 +22,11 @@ type Node struct {
 	Lookup func(id string) (runner.Status, bool)
 	// Checks returns the state of an allocation's service checks, by their IDs.
 	Checks func(id string) map[string]api.CheckStatus
-	Host   *hoststats.Collector
-	Meta   *nodemeta.Store
-	Tasks  Tasks
+	// Drops returns nil while no network policy is enforced for an allocation.
+	Drops func(id string) *api.PolicyDrops
+	Host  *hoststats.Collector
+	Meta  *nodemeta.Store
+	Tasks Tasks
 	// DisableExec refuses to run commands in tasks.
 	DisableExec bool
 

@@ -55,6 +55,7 @@ func (n Node) usage(w http.ResponseWriter, r *http.Request, status runner.Status
 		answer.Tasks[task] = usageBetween(span.before, span.after, coreMHz)
 		addUsage(&answer.ResourceUsage, answer.Tasks[task].ResourceUsage)
 	}
+	answer.PolicyDrops = n.Drops(status.Alloc.ID)
 	writeJSON(w, answer)
 	return nil
 }

@@ -98,6 +98,7 @@ func Show(s *cli.Session, args []string) error {
 	s.Section("Networks", addressTable(alloc))
 	s.Section("ENI", network.ENITable(alloc))
 	s.Section("Ports", portTable(alloc))
+	showDrops(s, alloc)
 	s.Section("CSI Volumes", storage.VolumeClaimTable(alloc))
 	showCheckSummary(s, alloc)
 

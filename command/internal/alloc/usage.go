@@ -2,13 +2,31 @@ package alloc
 
 import (
 	"fmt"
+	"net/url"
 	"slices"
 
 	"github.com/dustin/go-humanize"
 
 	"github.com/berth-scheduler/berth/command/internal/cli"
 	"github.com/berth-scheduler/berth/internal/api"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
+
+// showDrops prints what network policy has dropped, if anything. It stays silent if the node does not answer.
+func showDrops(s *cli.Session, alloc *api.Allocation) {
+	if alloc.ClientStatus != structs.AllocClientRunning || len(alloc.Networks) == 0 {
+		return
+	}
+	const noTask = "/" // Measuring the tasks would take time.
+	usage, err := cli.Fetch[api.AllocUsage](s, "client/allocation/"+alloc.ID+"/stats", url.Values{"task": {noTask}})
+	if err != nil || usage.PolicyDrops == nil || *usage.PolicyDrops == (api.PolicyDrops{}) {
+		return
+	}
+	t := cli.Table{{"Direction", "Packets"}}
+	t.Add("ingress", usage.PolicyDrops.Ingress)
+	t.Add("egress", usage.PolicyDrops.Egress)
+	s.Section("Dropped by Network Policy", t)
+}
 
 // showUsage prints what the running tasks use, against what they have reserved.
 // A node that does not answer leaves the rest of the status worth showing.
