@@ -29,9 +29,9 @@ func TestForeignFirewallIsNamedUntilItAdmits(t *testing.T) {
 	alloc := server.await("web", "running", 1)[0]
 	answers(t, hostPort(alloc), "Hello")
 
-	client.succeed("iptables", "-A", "INPUT", "-p", "udp", "--dport", "4789", "-j", "DROP")
-	server.shows("drops UDP port 4789", "node", "status", client.nodeID())
-	must.StrContains(t, client.examine(0)["network bridge"], "drops UDP port 4789")
+	client.succeed("iptables", "-A", "INPUT", "-p", "udp", "--dport", "4650", "-j", "DROP")
+	server.shows("drops UDP port 4650", "node", "status", client.nodeID())
+	must.StrContains(t, client.examine(0)["network bridge"], "drops UDP port 4650")
 
 	client.kill()
 	client.succeed("nft", "flush", "ruleset")
@@ -59,6 +59,7 @@ func TestOnlyMembersSendIntoTheTunnel(t *testing.T) {
 	}
 	c := newCluster(t, 1, 2)
 	c.servers[0].configure("network", dualStack)
+	c.servers[0].configure("backend", overVXLAN)
 	c.start()
 	c.servers[0].submit(job{name: "mesh", count: 2, group: onBridge})
 	stations := c.stations("mesh", 2, map[string]*station{})

@@ -20,6 +20,7 @@ const (
 	echoPort = 7000
 
 	dualStack = `server { cluster_network { cidrs = ["10.96.0.0/16", "fd00:96::/56"] } }`
+	overVXLAN = `server { cluster_network { backend = "vxlan" } }`
 	onBridge  = `network { mode = "bridge" }
 		constraint { distinct_hosts = true }`
 )
@@ -154,29 +155,29 @@ func TestAllocationsTalkAcrossNodes(t *testing.T) {
 	open := map[string]*station{}
 	stations := c.stations("mesh", 2, open)
 	must.SliceLen(t, 2, stations[0].addresses)
-	talk(1450, stations...)
+	talk(1440, stations...)
 
 	newStation(t, "/proc/thread-self/ns/net")
 	must.Eq(t, first.address, stations[0].seenAs(labAddress, 100))
 	must.Eq(t, first.address6, stations[0].seenAs(labAddress6, 100))
 	onHost := newStation(t, "/run/netns/host2")
 	for _, address := range stations[1].addresses {
-		must.StrHasSuffix(t, "1", onHost.seenAs(address, 1450), must.Sprint("the host speaks as its bridge"))
+		must.StrHasSuffix(t, "1", onHost.seenAs(address, 1440), must.Sprint("the host speaks as its bridge"))
 	}
 
-	second.succeed("sh", "-ec", "ip link del berth.vx; ip link add berth.vx address 02:00:00:00:00:01 type vxlan id 4646 dstport 4789 || true")
-	talk(1450, stations...)
+	second.succeed("sh", "-ec", "ip link del berth.w0")
+	talk(1440, stations...)
 
 	// A node needs no server to come back.
 	server.kill()
 	second.kill()
-	second.succeed("ip", "link", "del", "berth.vx")
+	second.succeed("ip", "link", "del", "berth.w0")
 	second.launch()
-	talk(1450, stations...)
+	talk(1440, stations...)
 
 	c.addClient()
 	c.start()
-	talk(1450, c.stations("mesh", 3, open)...)
+	talk(1440, c.stations("mesh", 3, open)...)
 	for _, client := range c.clients {
 		client.mustNotFragment()
 	}
@@ -191,7 +192,7 @@ func TestTunnelOverIPv6(t *testing.T) {
 	c.configure("family", `client { preferred_address_family = "ipv6" }`)
 	c.start()
 	c.servers[0].submit(job{name: "mesh", count: 2, group: onBridge})
-	talk(1430, c.stations("mesh", 2, map[string]*station{})...)
+	talk(1420, c.stations("mesh", 2, map[string]*station{})...)
 	c.clients[0].mustNotFragment()
 }
 
@@ -208,7 +209,7 @@ func TestOperatorRoutesAnIPv6OnlyClusterNetwork(t *testing.T) {
 	c.servers[0].submit(job{name: "mesh", count: 2, group: onBridge})
 	stations := c.stations("mesh", 2, map[string]*station{})
 	for i, client := range c.clients {
-		must.StrNotContains(t, client.succeed("ip", "link"), "berth.vx")
+		must.StrNotContains(t, client.succeed("ip", "link"), "berth.")
 		block := netip.PrefixFrom(netip.MustParseAddr(stations[1-i].addresses[0]), 64).Masked()
 		client.succeed("ip", "route", "add", block.String(), "via", c.clients[1-i].address6)
 	}
@@ -222,6 +223,7 @@ func TestNodeWaitsForTheBlockOfAPurgedOne(t *testing.T) {
 	c := newCluster(t, 1, 2)
 	server, stayer, leaver := c.servers[0], c.clients[0], c.clients[1]
 	server.configure("network", `server { cluster_network { cidrs = ["10.96.0.0/23"] } }`)
+	server.configure("backend", overVXLAN)
 	c.start()
 	leaverID := leaver.nodeID()
 	eventuallyShows(t, "dst "+leaver.address, func() string { return stayer.succeed("bridge", "fdb") })
@@ -285,7 +287,7 @@ func TestDevAgentLeavesTheHostAloneUntilAJobNeedsIt(t *testing.T) {
 	a.submit(job{name: "bridged", group: onNetwork("bridge")})
 	a.await("bridged", "running", 1)
 	must.Eq(t, "86400", timeout())
-	a.succeed("ip", "link", "show", "berth.vx")
+	a.succeed("ip", "link", "show", "berth.w0")
 	eventuallyShows(t, "86400", func() string {
 		node, _, err := a.api.Nodes().Info(nodeID, nil)
 		must.NoError(t, err)

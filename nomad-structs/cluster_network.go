@@ -4,8 +4,9 @@ import "net/netip"
 
 // Values of ClusterNetwork.Backend.
 const (
-	ClusterBackendVXLAN = "vxlan"
-	ClusterBackendNone  = "none" // the operator routes the nodes' blocks
+	ClusterBackendWireGuard = "wireguard"
+	ClusterBackendVXLAN     = "vxlan"
+	ClusterBackendNone      = "none" // the operator routes the nodes' blocks
 )
 
 // ClusterNetwork is the address space from which each node gets the subnets of its bridge.

@@ -10514,6 +10514,34 @@ func (z *Evaluation) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
+func (z Generation) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	o = msgp.AppendUint64(o, uint64(z))
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *Generation) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	{
+		var zb0001 uint64
+		zb0001, bts, err = msgp.ReadUint64Bytes(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		(*z) = Generation(zb0001)
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z Generation) Msgsize() (s int) {
+	s = msgp.Uint64Size
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
 func (z *GroupPlacements) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
@@ -26045,6 +26073,488 @@ func (z *Template) Msgsize() (s int) {
 		s += z.Wait.Msgsize()
 	}
 	s += 14 + msgp.BoolSize
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *TunnelEnds) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 2
+	// string "Keys"
+	o = append(o, 0x82, 0xa4, 0x4b, 0x65, 0x79, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.Keys)))
+	for za0001 := range z.Keys {
+		// map header, size 2
+		// string "Generation"
+		o = append(o, 0x82, 0xaa, 0x47, 0x65, 0x6e, 0x65, 0x72, 0x61, 0x74, 0x69, 0x6f, 0x6e)
+		o = msgp.AppendUint64(o, uint64(z.Keys[za0001].Generation))
+		// string "Public"
+		o = append(o, 0xa6, 0x50, 0x75, 0x62, 0x6c, 0x69, 0x63)
+		o = msgp.AppendBytes(o, (z.Keys[za0001].Public)[:])
+	}
+	// string "VXLAN"
+	o = append(o, 0xa5, 0x56, 0x58, 0x4c, 0x41, 0x4e)
+	o = msgp.AppendBool(o, z.VXLAN)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *TunnelEnds) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Keys":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Keys")
+				return
+			}
+			if cap(z.Keys) >= int(zb0002) {
+				z.Keys = (z.Keys)[:zb0002]
+			} else {
+				z.Keys = make([]TunnelKey, zb0002)
+			}
+			for za0001 := range z.Keys {
+				var zb0003 uint32
+				zb0003, bts, err = msgp.ReadMapHeaderBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Keys", za0001)
+					return
+				}
+				for zb0003 > 0 {
+					zb0003--
+					field, bts, err = msgp.ReadMapKeyZC(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Keys", za0001)
+						return
+					}
+					switch msgp.UnsafeString(field) {
+					case "Generation":
+						{
+							var zb0004 uint64
+							zb0004, bts, err = msgp.ReadUint64Bytes(bts)
+							if err != nil {
+								err = msgp.WrapError(err, "Keys", za0001, "Generation")
+								return
+							}
+							z.Keys[za0001].Generation = Generation(zb0004)
+						}
+					case "Public":
+						bts, err = msgp.ReadExactBytes(bts, (z.Keys[za0001].Public)[:])
+						if err != nil {
+							err = msgp.WrapError(err, "Keys", za0001, "Public")
+							return
+						}
+					default:
+						bts, err = msgp.Skip(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "Keys", za0001)
+							return
+						}
+					}
+				}
+			}
+		case "VXLAN":
+			z.VXLAN, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "VXLAN")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *TunnelEnds) Msgsize() (s int) {
+	s = 1 + 5 + msgp.ArrayHeaderSize + (len(z.Keys) * (19 + msgp.Uint64Size + (32 * (msgp.ByteSize)))) + 6 + msgp.BoolSize
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *TunnelKey) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 2
+	// string "Generation"
+	o = append(o, 0x82, 0xaa, 0x47, 0x65, 0x6e, 0x65, 0x72, 0x61, 0x74, 0x69, 0x6f, 0x6e)
+	o = msgp.AppendUint64(o, uint64(z.Generation))
+	// string "Public"
+	o = append(o, 0xa6, 0x50, 0x75, 0x62, 0x6c, 0x69, 0x63)
+	o = msgp.AppendBytes(o, (z.Public)[:])
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *TunnelKey) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Generation":
+			{
+				var zb0002 uint64
+				zb0002, bts, err = msgp.ReadUint64Bytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Generation")
+					return
+				}
+				z.Generation = Generation(zb0002)
+			}
+		case "Public":
+			bts, err = msgp.ReadExactBytes(bts, (z.Public)[:])
+			if err != nil {
+				err = msgp.WrapError(err, "Public")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *TunnelKey) Msgsize() (s int) {
+	s = 1 + 11 + msgp.Uint64Size + 7 + msgp.ArrayHeaderSize + (32 * (msgp.ByteSize))
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *TunnelReport) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 5
+	// string "Ends"
+	o = append(o, 0x85, 0xa4, 0x45, 0x6e, 0x64, 0x73)
+	// map header, size 2
+	// string "Keys"
+	o = append(o, 0x82, 0xa4, 0x4b, 0x65, 0x79, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.Ends.Keys)))
+	for za0001 := range z.Ends.Keys {
+		// map header, size 2
+		// string "Generation"
+		o = append(o, 0x82, 0xaa, 0x47, 0x65, 0x6e, 0x65, 0x72, 0x61, 0x74, 0x69, 0x6f, 0x6e)
+		o = msgp.AppendUint64(o, uint64(z.Ends.Keys[za0001].Generation))
+		// string "Public"
+		o = append(o, 0xa6, 0x50, 0x75, 0x62, 0x6c, 0x69, 0x63)
+		o = msgp.AppendBytes(o, (z.Ends.Keys[za0001].Public)[:])
+	}
+	// string "VXLAN"
+	o = append(o, 0xa5, 0x56, 0x58, 0x4c, 0x41, 0x4e)
+	o = msgp.AppendBool(o, z.Ends.VXLAN)
+	// string "Userspace"
+	o = append(o, 0xa9, 0x55, 0x73, 0x65, 0x72, 0x73, 0x70, 0x61, 0x63, 0x65)
+	o = msgp.AppendBool(o, z.Userspace)
+	// string "Change"
+	o = append(o, 0xa6, 0x43, 0x68, 0x61, 0x6e, 0x67, 0x65)
+	o = msgp.AppendUint64(o, z.Change)
+	// string "Unmoved"
+	o = append(o, 0xa7, 0x55, 0x6e, 0x6d, 0x6f, 0x76, 0x65, 0x64)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.Unmoved)))
+	for za0003 := range z.Unmoved {
+		o = msgp.AppendString(o, z.Unmoved[za0003])
+	}
+	// string "MoreUnmoved"
+	o = append(o, 0xab, 0x4d, 0x6f, 0x72, 0x65, 0x55, 0x6e, 0x6d, 0x6f, 0x76, 0x65, 0x64)
+	o = msgp.AppendBool(o, z.MoreUnmoved)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *TunnelReport) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Ends":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadMapHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Ends")
+				return
+			}
+			for zb0002 > 0 {
+				zb0002--
+				field, bts, err = msgp.ReadMapKeyZC(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Ends")
+					return
+				}
+				switch msgp.UnsafeString(field) {
+				case "Keys":
+					var zb0003 uint32
+					zb0003, bts, err = msgp.ReadArrayHeaderBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Ends", "Keys")
+						return
+					}
+					if cap(z.Ends.Keys) >= int(zb0003) {
+						z.Ends.Keys = (z.Ends.Keys)[:zb0003]
+					} else {
+						z.Ends.Keys = make([]TunnelKey, zb0003)
+					}
+					for za0001 := range z.Ends.Keys {
+						var zb0004 uint32
+						zb0004, bts, err = msgp.ReadMapHeaderBytes(bts)
+						if err != nil {
+							err = msgp.WrapError(err, "Ends", "Keys", za0001)
+							return
+						}
+						for zb0004 > 0 {
+							zb0004--
+							field, bts, err = msgp.ReadMapKeyZC(bts)
+							if err != nil {
+								err = msgp.WrapError(err, "Ends", "Keys", za0001)
+								return
+							}
+							switch msgp.UnsafeString(field) {
+							case "Generation":
+								{
+									var zb0005 uint64
+									zb0005, bts, err = msgp.ReadUint64Bytes(bts)
+									if err != nil {
+										err = msgp.WrapError(err, "Ends", "Keys", za0001, "Generation")
+										return
+									}
+									z.Ends.Keys[za0001].Generation = Generation(zb0005)
+								}
+							case "Public":
+								bts, err = msgp.ReadExactBytes(bts, (z.Ends.Keys[za0001].Public)[:])
+								if err != nil {
+									err = msgp.WrapError(err, "Ends", "Keys", za0001, "Public")
+									return
+								}
+							default:
+								bts, err = msgp.Skip(bts)
+								if err != nil {
+									err = msgp.WrapError(err, "Ends", "Keys", za0001)
+									return
+								}
+							}
+						}
+					}
+				case "VXLAN":
+					z.Ends.VXLAN, bts, err = msgp.ReadBoolBytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Ends", "VXLAN")
+						return
+					}
+				default:
+					bts, err = msgp.Skip(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Ends")
+						return
+					}
+				}
+			}
+		case "Userspace":
+			z.Userspace, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Userspace")
+				return
+			}
+		case "Change":
+			z.Change, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Change")
+				return
+			}
+		case "Unmoved":
+			var zb0006 uint32
+			zb0006, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Unmoved")
+				return
+			}
+			if cap(z.Unmoved) >= int(zb0006) {
+				z.Unmoved = (z.Unmoved)[:zb0006]
+			} else {
+				z.Unmoved = make([]string, zb0006)
+			}
+			for za0003 := range z.Unmoved {
+				z.Unmoved[za0003], bts, err = msgp.ReadStringBytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Unmoved", za0003)
+					return
+				}
+			}
+		case "MoreUnmoved":
+			z.MoreUnmoved, bts, err = msgp.ReadBoolBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "MoreUnmoved")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *TunnelReport) Msgsize() (s int) {
+	s = 1 + 5 + 1 + 5 + msgp.ArrayHeaderSize + (len(z.Ends.Keys) * (19 + msgp.Uint64Size + (32 * (msgp.ByteSize)))) + 6 + msgp.BoolSize + 10 + msgp.BoolSize + 7 + msgp.Uint64Size + 8 + msgp.ArrayHeaderSize
+	for za0003 := range z.Unmoved {
+		s += msgp.StringPrefixSize + len(z.Unmoved[za0003])
+	}
+	s += 12 + msgp.BoolSize
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *Tunnels) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 4
+	// string "Generations"
+	o = append(o, 0x84, 0xab, 0x47, 0x65, 0x6e, 0x65, 0x72, 0x61, 0x74, 0x69, 0x6f, 0x6e, 0x73)
+	o = msgp.AppendArrayHeader(o, uint32(len(z.Generations)))
+	for za0001 := range z.Generations {
+		o = msgp.AppendUint64(o, uint64(z.Generations[za0001]))
+	}
+	// string "Newest"
+	o = append(o, 0xa6, 0x4e, 0x65, 0x77, 0x65, 0x73, 0x74)
+	o = msgp.AppendUint64(o, uint64(z.Newest))
+	// string "KeysMade"
+	o = append(o, 0xa8, 0x4b, 0x65, 0x79, 0x73, 0x4d, 0x61, 0x64, 0x65)
+	o = msgp.AppendInt64(o, z.KeysMade)
+	// string "Change"
+	o = append(o, 0xa6, 0x43, 0x68, 0x61, 0x6e, 0x67, 0x65)
+	o = msgp.AppendUint64(o, z.Change)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *Tunnels) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Generations":
+			var zb0002 uint32
+			zb0002, bts, err = msgp.ReadArrayHeaderBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Generations")
+				return
+			}
+			if cap(z.Generations) >= int(zb0002) {
+				z.Generations = (z.Generations)[:zb0002]
+			} else {
+				z.Generations = make([]Generation, zb0002)
+			}
+			for za0001 := range z.Generations {
+				{
+					var zb0003 uint64
+					zb0003, bts, err = msgp.ReadUint64Bytes(bts)
+					if err != nil {
+						err = msgp.WrapError(err, "Generations", za0001)
+						return
+					}
+					z.Generations[za0001] = Generation(zb0003)
+				}
+			}
+		case "Newest":
+			{
+				var zb0004 uint64
+				zb0004, bts, err = msgp.ReadUint64Bytes(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Newest")
+					return
+				}
+				z.Newest = Generation(zb0004)
+			}
+		case "KeysMade":
+			z.KeysMade, bts, err = msgp.ReadInt64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "KeysMade")
+				return
+			}
+		case "Change":
+			z.Change, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Change")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *Tunnels) Msgsize() (s int) {
+	s = 1 + 12 + msgp.ArrayHeaderSize + (len(z.Generations) * (msgp.Uint64Size)) + 7 + msgp.Uint64Size + 9 + msgp.Int64Size + 7 + msgp.Uint64Size
 	return
 }
 

@@ -37,6 +37,20 @@ type NodeStub struct {
 	ReservedResources *structs.NodeReservedResources `json:",omitempty"`
 }
 
+// NodeTunnel is a node's end of the cluster network.
+type NodeTunnel struct {
+	// Backend is the one that the cluster has, or is changing to.
+	Backend string
+	// Encrypted is set if no node sends or accepts traffic in the clear.
+	Encrypted bool
+	// Changing is set during a change of keys or of the backend, and Hold if this node keeps that from ending.
+	Changing bool
+	Hold     string `json:",omitempty"`
+	// PublicKey is the node's newest. Userspace is set if wireguard-go stands in for the kernel.
+	PublicKey string `json:",omitempty"`
+	Userspace bool   `json:",omitempty"`
+}
+
 // Node is a whole node.
 type Node struct {
 	ID                    string
@@ -59,6 +73,7 @@ type Node struct {
 	NetworkFaults         []structs.NetworkFault
 	CIDRs                 []netip.Prefix
 	CIDRNotAvailable      bool
+	Tunnel                *NodeTunnel `json:",omitempty"`
 	Drain                 bool
 	SchedulingEligibility string
 	Status                string

@@ -55,6 +55,8 @@ const (
 	OverlapWhileStopping = 2
 	// CollectionWakesJob counts the collection of a job's allocations and evaluations as a change to the job.
 	CollectionWakesJob = 2
+	// Encryption gives the cluster network the backend wireguard.
+	Encryption = 2
 	// DeletionMarks stores when each topic of events last had a deletion.
 	DeletionMarks = 2
 	// NetworkPolicies stores network policies, and keeps the groups that they cover off nodes that cannot enforce them.

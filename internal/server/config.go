@@ -63,8 +63,10 @@ type Config struct {
 	// FailoverHeartbeatTTL is the TTL that a new leader grants every node.
 	FailoverHeartbeatTTL time.Duration
 
-	// ClusterNetwork is stored when this server leads. Nil leaves the stored one alone.
+	// ClusterNetwork is stored when this server leads. Nil leaves the stored one alone, and so does an empty backend the stored backend.
 	ClusterNetwork *structs.ClusterNetwork
+	// TunnelKeyRotation is the age at which the nodes replace their WireGuard keys.
+	TunnelKeyRotation time.Duration
 
 	// MaxPendingJobs bounds the batch jobs that wait and, apart from them, the others.
 	MaxPendingJobs int

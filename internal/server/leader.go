@@ -31,6 +31,8 @@ func (s *Server) leaderTasks() []func(context.Context) {
 		s.Keyring.Keep,
 		s.volumes.Run,
 		s.manageENIs,
+		s.storeBackendOnceUpgraded,
+		s.keepTunnels,
 		s.launchPeriodicJobs,
 		s.freeLapsedLocks,
 		s.freeCooledAddresses,

@@ -2,8 +2,6 @@ package server
 
 import (
 	"context"
-	"reflect"
-	"time"
 
 	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/feature"
@@ -36,19 +34,4 @@ func (s *Server) storeSettings(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-// storeClusterNetwork makes this server's cluster_network the cluster's. One
-// that is refused leaves the cluster working with what it has.
-func (s *Server) storeClusterNetwork(ctx context.Context) error {
-	network := s.config.ClusterNetwork
-	if network == nil || reflect.DeepEqual(network, s.store.Snapshot().ClusterNetwork()) {
-		return nil
-	}
-	_, err := s.propose(ctx, &state.SetClusterNetwork{Time: time.Now().UnixNano(), Network: network})()
-	if kind := errkind.KindOf(err); kind == errkind.Conflict || kind == errkind.Invalid {
-		s.log.Error("cannot apply cluster_network; the stored one stays in force", "cause", err)
-		return nil
-	}
-	return err
 }

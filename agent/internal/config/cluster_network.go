@@ -20,7 +20,7 @@ const (
 // clusterNetwork is the rule of the server's cluster_network block.
 func (c *Config) clusterNetwork(d *rule.Decoder, key string, v document.Value) {
 	if c.Server.ClusterNetwork == nil {
-		c.Server.ClusterNetwork = &structs.ClusterNetwork{NodeMaskV4: 24, NodeMaskV6: 64, Backend: structs.ClusterBackendVXLAN}
+		c.Server.ClusterNetwork = &structs.ClusterNetwork{NodeMaskV4: 24, NodeMaskV6: 64}
 	}
 	network := c.Server.ClusterNetwork
 	rule.Block(rule.Keys{
@@ -31,7 +31,8 @@ func (c *Config) clusterNetwork(d *rule.Decoder, key string, v document.Value) {
 		})),
 		"node_mask_v4": rule.Integer(&network.NodeMaskV4, 1, longestNodeMaskV4),
 		"node_mask_v6": rule.Integer(&network.NodeMaskV6, 1, longestNodeMaskV6),
-		"backend":      rule.OneOf(&network.Backend, structs.ClusterBackendVXLAN, structs.ClusterBackendNone),
+		"backend":      rule.OneOf(&network.Backend, structs.ClusterBackendWireGuard, structs.ClusterBackendVXLAN, structs.ClusterBackendNone),
+		"key_rotation": rule.Duration(&c.Server.TunnelKeyRotation),
 	})(d, key, v)
 }
 

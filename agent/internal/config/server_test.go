@@ -36,7 +36,7 @@ func TestServerKeys(t *testing.T) {
 func TestClusterNetworkHasDefaultsAndIPv4First(t *testing.T) {
 	c, err := load(t, true, "a.hcl", `server { cluster_network { cidrs = ["fd00:96::/56", "10.96.0.0/16"] } }`)
 	must.NoError(t, err)
-	must.Eq(t, "{[10.96.0.0/16 fd00:96::/56] 24 64 vxlan}", fmt.Sprint(*c.Server.ClusterNetwork))
+	must.Eq(t, "{[10.96.0.0/16 fd00:96::/56] 24 64 }", fmt.Sprint(*c.Server.ClusterNetwork))
 }
 
 const tlsFiles = ` ca_file = "/ca" cert_file = "/cert" key_file = "/key" `
@@ -70,20 +70,20 @@ func TestClusterMistakes(t *testing.T) {
 	network := func(keys string) string { return "server { cluster_network { " + keys + " } }" }
 	const open = `bind_addr = "10.0.0.1" `
 	for want, text := range map[string]string{
-		"is not a subnet":           network(`cidrs = ["10.96.0.0"]`),
-		`write "10.96.0.0/16"`:      network(`cidrs = ["10.96.0.1/16"]`),
-		"cannot be routed":          network(`cidrs = ["127.0.0.0/8"]`),
-		"one subnet of each family": network(`cidrs = ["10.96.0.0/16", "fd00::/56", "10.97.0.0/16"]`),
-		"cannot hold a node's /24":  network(`cidrs = ["10.96.0.0/25"]`),
-		"cannot hold a node's /48":  network(`cidrs = ["fd00::/56"] node_mask_v6 = 48`),
-		"from 1 to 29":              network(`cidrs = ["10.96.0.0/16"] node_mask_v4 = 31`),
-		"not one of vxlan, none":    network(`cidrs = ["10.96.0.0/16"] backend = "bgp"`),
-		"turn on acl.enabled as":    open + `tls { http = true rpc = true` + tlsFiles + `}`,
-		"turn on tls.http as":       open + `acl { enabled = true } tls { rpc = true` + tlsFiles + `}`,
-		"turn on tls.rpc as":        open + `acl { enabled = true } tls { http = true` + tlsFiles + `}`,
-		"needs ca_file":             `tls { rpc = true cert_file = "/a" key_file = "/b" }`,
-		"would check nobody":        `tls { rpc = true verify_https_client = true` + tlsFiles + `}`,
-		"not one of tls12, tls13":   `tls { tls_min_version = "tls10" }`,
+		"is not a subnet":             network(`cidrs = ["10.96.0.0"]`),
+		`write "10.96.0.0/16"`:        network(`cidrs = ["10.96.0.1/16"]`),
+		"cannot be routed":            network(`cidrs = ["127.0.0.0/8"]`),
+		"one subnet of each family":   network(`cidrs = ["10.96.0.0/16", "fd00::/56", "10.97.0.0/16"]`),
+		"cannot hold a node's /24":    network(`cidrs = ["10.96.0.0/25"]`),
+		"cannot hold a node's /48":    network(`cidrs = ["fd00::/56"] node_mask_v6 = 48`),
+		"from 1 to 29":                network(`cidrs = ["10.96.0.0/16"] node_mask_v4 = 31`),
+		"not one of wireguard, vxlan": network(`cidrs = ["10.96.0.0/16"] backend = "bgp"`),
+		"turn on acl.enabled as":      open + `tls { http = true rpc = true` + tlsFiles + `}`,
+		"turn on tls.http as":         open + `acl { enabled = true } tls { rpc = true` + tlsFiles + `}`,
+		"turn on tls.rpc as":          open + `acl { enabled = true } tls { http = true` + tlsFiles + `}`,
+		"needs ca_file":               `tls { rpc = true cert_file = "/a" key_file = "/b" }`,
+		"would check nobody":          `tls { rpc = true verify_https_client = true` + tlsFiles + `}`,
+		"not one of tls12, tls13":     `tls { tls_min_version = "tls10" }`,
 	} {
 		t.Run(want, func(t *testing.T) {
 			_, err := load(t, true, "a.hcl", "# line 1\n"+text)

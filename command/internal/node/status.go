@@ -194,9 +194,31 @@ func nodeFields(node *api.Node) (t cli.Table) {
 	if cidrs := cidrBrief(node.CIDRs, node.CIDRNotAvailable); cidrs != "" {
 		t.Add("CIDRs", cidrs)
 	}
+	if node.Tunnel != nil {
+		t.Add("Tunnel", describeTunnel(node.Tunnel))
+	}
 	network.AddAttachmentFields(&t, node)
 	t.Add("Drivers", strings.Join(drivers, ", "))
 	return t
+}
+
+func describeTunnel(tunnel *api.NodeTunnel) string {
+	parts := []string{tunnel.Backend}
+	if tunnel.Userspace {
+		parts[0] += " (wireguard-go)"
+	}
+	switch {
+	case tunnel.Changing && tunnel.Encrypted:
+		parts = append(parts, "changing keys")
+	case tunnel.Changing:
+		parts = append(parts, "changing over", "not encrypted")
+	case !tunnel.Encrypted:
+		parts = append(parts, "not encrypted")
+	}
+	if tunnel.PublicKey != "" {
+		parts = append(parts, "key "+tunnel.PublicKey)
+	}
+	return strings.Join(parts, ", ")
 }
 
 func cidrBrief(cidrs []netip.Prefix, notAvailable bool) string {
@@ -224,6 +246,10 @@ func Explain(s *cli.Session, node *api.Node, allocs []*api.Allocation) {
 		s.Linef("")
 		s.Paintf(cli.Yellow, "%s: cluster_network has no free block, so the node takes no bridge work.", structs.ReasonCIDRNotAvailable)
 		s.Linef("Remedy: purge a node that is gone for good, or widen cluster_network. This node gets the next free block.")
+	}
+	if node.Tunnel != nil && node.Tunnel.Hold != "" {
+		s.Linef("")
+		s.Paintf(cli.Yellow, "The cluster keeps its old tunnel, because %s.", node.Tunnel.Hold)
 	}
 	if held := heldTable(s, allocs); node.Status == structs.NodeStatusDown && len(held) > 1 {
 		s.Section("Still Held", held)

@@ -103,6 +103,24 @@ func nodeStub(n *structs.Node) *api.NodeStub {
 	}
 }
 
+func showTunnel(snapshot *state.Snapshot, n *structs.Node) *api.NodeTunnel {
+	tunnels, record := snapshot.Tunnels(), snapshot.NodeRecord(n.ID)
+	if len(tunnels.Generations) == 0 || record == nil {
+		return nil
+	}
+	report := record.TunnelReport()
+	shown := &api.NodeTunnel{
+		Backend: snapshot.ClusterNetwork().Backend, Encrypted: tunnels.Encrypted(), Userspace: report.Userspace,
+		Changing: tunnels.Changing(), Hold: snapshot.TunnelHold(record, time.Now()),
+	}
+	for _, generation := range tunnels.Generations {
+		if key, found := report.Ends.Key(generation); found {
+			shown.PublicKey = key.String()
+		}
+	}
+	return shown
+}
+
 func showNode(snapshot *state.Snapshot, n *structs.Node) *api.Node {
 	shown := &api.Node{
 		ID: n.ID, Name: n.Name, Datacenter: n.Datacenter, Zone: n.Zone, NodePool: n.NodePool,
@@ -115,6 +133,7 @@ func showNode(snapshot *state.Snapshot, n *structs.Node) *api.Node {
 		CIDRs: n.CIDRs, CIDRNotAvailable: n.CIDRNotAvailable,
 	}
 	shown.HostVolumes = n.HostVolumes
+	shown.Tunnel = showTunnel(snapshot, n)
 	shown.CSIControllerPlugins, shown.CSINodePlugins = showNodePlugins(snapshot, n)
 	showAttachments(shown, snapshot, n)
 	shown.Capacity = appendResources(nil, n, snapshot.Account(n.ID))

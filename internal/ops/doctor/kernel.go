@@ -8,7 +8,7 @@ import (
 // modules are those that networks load on first use, with what needs each.
 var modules = [][2]string{
 	{"veth", "bridge mode"}, {"bridge", "bridge mode"}, {"nf_conntrack", "NAT and port mapping"},
-	{"nf_tables", "NAT and port mapping"}, {"vxlan", "a cluster network"},
+	{"nf_tables", "NAT and port mapping"}, {"vxlan", "the backend vxlan"},
 }
 
 // Kernel checks the features of the Linux whose files are under root.
@@ -26,16 +26,34 @@ func (r *Report) Kernel(root fs.FS) {
 	} else {
 		r.Addf("kernel", OK, "Linux %s has the namespaces that tasks use", release)
 	}
-	r.modules(root, "lib/modules/"+release)
+	dir := "lib/modules/" + release
+	listed := read(root, dir+"/modules.builtin") + read(root, dir+"/modules.dep")
+	r.modules(root, dir, listed)
+	r.wireGuard(root, listed)
 }
 
-func (r *Report) modules(root fs.FS, dir string) {
-	listed := read(root, dir+"/modules.builtin") + read(root, dir+"/modules.dep")
+func hasModule(root fs.FS, listed, name string) bool {
+	_, err := fs.Stat(root, "sys/module/"+name)
+	return err == nil || strings.Contains(listed, "/"+name+".ko")
+}
+
+func (r *Report) wireGuard(root fs.FS, listed string) {
+	switch _, err := fs.Stat(root, "dev/net/tun"); {
+	case hasModule(root, listed, "wireguard"):
+		r.Addf("wireguard", OK, "the kernel has it")
+	case err == nil:
+		r.Addf("wireguard", OK, "unless the kernel turns out to have it, wireguard-go stands in, which is slower")
+	default:
+		r.Addf("wireguard", Warning, "no module wireguard and no /dev/net/tun, so no encrypted cluster network: install either")
+	}
+}
+
+func (r *Report) modules(root fs.FS, dir, listed string) {
 	var present, unknown []string
 	for _, module := range modules {
 		name := module[0]
-		switch _, err := fs.Stat(root, "sys/module/"+name); {
-		case err == nil || strings.Contains(listed, "/"+name+".ko"):
+		switch {
+		case hasModule(root, listed, name):
 			present = append(present, name)
 		case listed == "": // as in a container
 			unknown = append(unknown, name)

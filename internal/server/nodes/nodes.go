@@ -59,6 +59,7 @@ func New(config Config, port *rpc.Server) *Service {
 	onLeader(s, port, newHeartbeatRelay(config.Heartbeats), own, s.heartbeat)
 	onLeader(s, port, rpc.Watch, func(r *rpc.WatchRequest) string { return r.Credentials.NodeID }, s.watchAssignments)
 	onLeader(s, port, rpc.WatchNetwork, func(r *rpc.WatchRequest) string { return r.Credentials.NodeID }, s.watchNetwork)
+	onLeader(s, port, rpc.ReportTunnel, func(r *rpc.TunnelRequest) string { return r.Credentials.NodeID }, s.reportTunnel)
 	onLeader(s, port, rpc.Report, func(r *rpc.ReportRequest) string { return r.Credentials.NodeID }, s.reportAllocs)
 	onLeader(s, port, rpc.ReportHealth, func(r *rpc.HealthRequest) string { return r.Credentials.NodeID }, s.reportHealth)
 	onLeader(s, port, rpc.ReportServices, func(r *rpc.ServicesRequest) string { return r.Credentials.NodeID }, s.reportServices)

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/feature"
 	"github.com/berth-scheduler/berth/internal/resource/ipam"
 	"github.com/berth-scheduler/berth/internal/server/state/table"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -81,6 +82,9 @@ func (c *SetClusterNetwork) apply(t *tx) error {
 					record.Node.Name, block)
 			}
 		}
+	}
+	if t.has(feature.Encryption) {
+		t.followBackend(c.Network.Backend, c.Time)
 	}
 	t.marks.Network, t.marks.Routes = c.Network, t.index
 	recountBlocks(t.txn, c.Network)

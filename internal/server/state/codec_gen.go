@@ -3643,8 +3643,8 @@ func (z *MarkVolumeDeleting) Msgsize() (s int) {
 func (z *Marks) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// check for omitted fields
-	zb0001Len := uint32(37)
-	var zb0001Mask uint64 /* 37 bits */
+	zb0001Len := uint32(38)
+	var zb0001Mask uint64 /* 38 bits */
 	_ = zb0001Mask
 	if z.Tables == nil {
 		zb0001Len--
@@ -3670,13 +3670,17 @@ func (z *Marks) MarshalMsg(b []byte) (o []byte, err error) {
 		zb0001Len--
 		zb0001Mask |= 0x2000000
 	}
+	if z.Tunnels == nil {
+		zb0001Len--
+		zb0001Mask |= 0x10000000
+	}
 	if z.Oversubscription == nil {
 		zb0001Len--
-		zb0001Mask |= 0x40000000
+		zb0001Mask |= 0x80000000
 	}
 	if z.JobLimits == nil {
 		zb0001Len--
-		zb0001Mask |= 0x80000000
+		zb0001Mask |= 0x100000000
 	}
 	// variable map header, size zb0001Len
 	o = msgp.AppendMapHeader(o, zb0001Len)
@@ -3803,6 +3807,19 @@ func (z *Marks) MarshalMsg(b []byte) (o []byte, err error) {
 		// string "RouteRemoved"
 		o = append(o, 0xac, 0x52, 0x6f, 0x75, 0x74, 0x65, 0x52, 0x65, 0x6d, 0x6f, 0x76, 0x65, 0x64)
 		o = msgp.AppendUint64(o, z.RouteRemoved)
+		if (zb0001Mask & 0x10000000) == 0 { // if not omitted
+			// string "Tunnels"
+			o = append(o, 0xa7, 0x54, 0x75, 0x6e, 0x6e, 0x65, 0x6c, 0x73)
+			if z.Tunnels == nil {
+				o = msgp.AppendNil(o)
+			} else {
+				o, err = z.Tunnels.MarshalMsg(o)
+				if err != nil {
+					err = msgp.WrapError(err, "Tunnels")
+					return
+				}
+			}
+		}
 		// string "Preemption"
 		o = append(o, 0xaa, 0x50, 0x72, 0x65, 0x65, 0x6d, 0x70, 0x74, 0x69, 0x6f, 0x6e)
 		if z.Preemption == nil {
@@ -3817,7 +3834,7 @@ func (z *Marks) MarshalMsg(b []byte) (o []byte, err error) {
 		// string "PreemptionIndex"
 		o = append(o, 0xaf, 0x50, 0x72, 0x65, 0x65, 0x6d, 0x70, 0x74, 0x69, 0x6f, 0x6e, 0x49, 0x6e, 0x64, 0x65, 0x78)
 		o = msgp.AppendUint64(o, z.PreemptionIndex)
-		if (zb0001Mask & 0x40000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x80000000) == 0 { // if not omitted
 			// string "Oversubscription"
 			o = append(o, 0xb0, 0x4f, 0x76, 0x65, 0x72, 0x73, 0x75, 0x62, 0x73, 0x63, 0x72, 0x69, 0x70, 0x74, 0x69, 0x6f, 0x6e)
 			if z.Oversubscription == nil {
@@ -3826,7 +3843,7 @@ func (z *Marks) MarshalMsg(b []byte) (o []byte, err error) {
 				o = msgp.AppendBool(o, *z.Oversubscription)
 			}
 		}
-		if (zb0001Mask & 0x80000000) == 0 { // if not omitted
+		if (zb0001Mask & 0x100000000) == 0 { // if not omitted
 			// string "JobLimits"
 			o = append(o, 0xa9, 0x4a, 0x6f, 0x62, 0x4c, 0x69, 0x6d, 0x69, 0x74, 0x73)
 			if z.JobLimits == nil {
@@ -4125,6 +4142,23 @@ func (z *Marks) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "RouteRemoved")
 				return
 			}
+		case "Tunnels":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.Tunnels = nil
+			} else {
+				if z.Tunnels == nil {
+					z.Tunnels = new(structs.Tunnels)
+				}
+				bts, err = z.Tunnels.UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Tunnels")
+					return
+				}
+			}
 		case "Preemption":
 			if msgp.IsNil(bts) {
 				bts, err = msgp.ReadNilBytes(bts)
@@ -4316,7 +4350,13 @@ func (z *Marks) Msgsize() (s int) {
 	} else {
 		s += z.Network.Msgsize()
 	}
-	s += 13 + msgp.Uint64Size + 11
+	s += 13 + msgp.Uint64Size + 8
+	if z.Tunnels == nil {
+		s += msgp.NilSize
+	} else {
+		s += z.Tunnels.Msgsize()
+	}
+	s += 11
 	if z.Preemption == nil {
 		s += msgp.NilSize
 	} else {
@@ -4415,24 +4455,50 @@ func (z *NodeCapacity) Msgsize() (s int) {
 // MarshalMsg implements msgp.Marshaler
 func (z *NodeRecord) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 3
-	// string "Node"
-	o = append(o, 0x83, 0xa4, 0x4e, 0x6f, 0x64, 0x65)
-	if z.Node == nil {
-		o = msgp.AppendNil(o)
-	} else {
-		o, err = z.Node.MarshalMsg(o)
-		if err != nil {
-			err = msgp.WrapError(err, "Node")
-			return
+	// check for omitted fields
+	zb0001Len := uint32(4)
+	var zb0001Mask uint8 /* 4 bits */
+	_ = zb0001Mask
+	if z.Tunnel == nil {
+		zb0001Len--
+		zb0001Mask |= 0x8
+	}
+	// variable map header, size zb0001Len
+	o = append(o, 0x80|uint8(zb0001Len))
+
+	// skip if no fields are to be emitted
+	if zb0001Len != 0 {
+		// string "Node"
+		o = append(o, 0xa4, 0x4e, 0x6f, 0x64, 0x65)
+		if z.Node == nil {
+			o = msgp.AppendNil(o)
+		} else {
+			o, err = z.Node.MarshalMsg(o)
+			if err != nil {
+				err = msgp.WrapError(err, "Node")
+				return
+			}
+		}
+		// string "SecretHash"
+		o = append(o, 0xaa, 0x53, 0x65, 0x63, 0x72, 0x65, 0x74, 0x48, 0x61, 0x73, 0x68)
+		o = msgp.AppendBytes(o, z.SecretHash)
+		// string "RouteIndex"
+		o = append(o, 0xaa, 0x52, 0x6f, 0x75, 0x74, 0x65, 0x49, 0x6e, 0x64, 0x65, 0x78)
+		o = msgp.AppendUint64(o, z.RouteIndex)
+		if (zb0001Mask & 0x8) == 0 { // if not omitted
+			// string "Tunnel"
+			o = append(o, 0xa6, 0x54, 0x75, 0x6e, 0x6e, 0x65, 0x6c)
+			if z.Tunnel == nil {
+				o = msgp.AppendNil(o)
+			} else {
+				o, err = z.Tunnel.MarshalMsg(o)
+				if err != nil {
+					err = msgp.WrapError(err, "Tunnel")
+					return
+				}
+			}
 		}
 	}
-	// string "SecretHash"
-	o = append(o, 0xaa, 0x53, 0x65, 0x63, 0x72, 0x65, 0x74, 0x48, 0x61, 0x73, 0x68)
-	o = msgp.AppendBytes(o, z.SecretHash)
-	// string "RouteIndex"
-	o = append(o, 0xaa, 0x52, 0x6f, 0x75, 0x74, 0x65, 0x49, 0x6e, 0x64, 0x65, 0x78)
-	o = msgp.AppendUint64(o, z.RouteIndex)
 	return
 }
 
@@ -4483,6 +4549,23 @@ func (z *NodeRecord) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "RouteIndex")
 				return
 			}
+		case "Tunnel":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.Tunnel = nil
+			} else {
+				if z.Tunnel == nil {
+					z.Tunnel = new(structs.TunnelReport)
+				}
+				bts, err = z.Tunnel.UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Tunnel")
+					return
+				}
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -4503,7 +4586,12 @@ func (z *NodeRecord) Msgsize() (s int) {
 	} else {
 		s += z.Node.Msgsize()
 	}
-	s += 11 + msgp.BytesPrefixSize + len(z.SecretHash) + 11 + msgp.Uint64Size
+	s += 11 + msgp.BytesPrefixSize + len(z.SecretHash) + 11 + msgp.Uint64Size + 7
+	if z.Tunnel == nil {
+		s += msgp.NilSize
+	} else {
+		s += z.Tunnel.Msgsize()
+	}
 	return
 }
 
@@ -7160,6 +7248,80 @@ func (z *ReportServices) Msgsize() (s int) {
 }
 
 // MarshalMsg implements msgp.Marshaler
+func (z *ReportTunnel) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 3
+	// string "NodeID"
+	o = append(o, 0x83, 0xa6, 0x4e, 0x6f, 0x64, 0x65, 0x49, 0x44)
+	o = msgp.AppendString(o, z.NodeID)
+	// string "Joined"
+	o = append(o, 0xa6, 0x4a, 0x6f, 0x69, 0x6e, 0x65, 0x64)
+	o = msgp.AppendUint64(o, z.Joined)
+	// string "Report"
+	o = append(o, 0xa6, 0x52, 0x65, 0x70, 0x6f, 0x72, 0x74)
+	o, err = z.Report.MarshalMsg(o)
+	if err != nil {
+		err = msgp.WrapError(err, "Report")
+		return
+	}
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *ReportTunnel) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "NodeID":
+			z.NodeID, bts, err = msgp.ReadStringBytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "NodeID")
+				return
+			}
+		case "Joined":
+			z.Joined, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Joined")
+				return
+			}
+		case "Report":
+			bts, err = z.Report.UnmarshalMsg(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Report")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *ReportTunnel) Msgsize() (s int) {
+	s = 1 + 7 + msgp.StringPrefixSize + len(z.NodeID) + 7 + msgp.Uint64Size + 7 + z.Report.Msgsize()
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
 func (z *ResealVariables) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
 	// map header, size 1
@@ -7344,6 +7506,58 @@ func (z *ResealVolumes) Msgsize() (s int) {
 			s += z.Volumes[za0001].Msgsize()
 		}
 	}
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z RetireTunnels) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 1
+	// string "Change"
+	o = append(o, 0x81, 0xa6, 0x43, 0x68, 0x61, 0x6e, 0x67, 0x65)
+	o = msgp.AppendUint64(o, z.Change)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *RetireTunnels) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Change":
+			z.Change, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Change")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z RetireTunnels) Msgsize() (s int) {
+	s = 1 + 7 + msgp.Uint64Size
 	return
 }
 
@@ -7655,6 +7869,67 @@ func (z *RootKey) UnmarshalMsg(bts []byte) (o []byte, err error) {
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *RootKey) Msgsize() (s int) {
 	s = 1 + 3 + msgp.StringPrefixSize + len(z.ID) + 10 + msgp.StringPrefixSize + len(z.Algorithm) + 7 + msgp.BytesPrefixSize + len(z.Public) + 8 + msgp.BytesPrefixSize + len(z.Private) + 10 + msgp.StringPrefixSize + len(z.WrappedBy) + 7 + msgp.BoolSize + 11 + msgp.Int64Size + 12 + msgp.Int64Size + 11 + msgp.Int64Size + 12 + msgp.Uint64Size + 12 + msgp.Uint64Size
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z RotateTunnelKeys) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 2
+	// string "Time"
+	o = append(o, 0x82, 0xa4, 0x54, 0x69, 0x6d, 0x65)
+	o = msgp.AppendInt64(o, z.Time)
+	// string "Change"
+	o = append(o, 0xa6, 0x43, 0x68, 0x61, 0x6e, 0x67, 0x65)
+	o = msgp.AppendUint64(o, z.Change)
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *RotateTunnelKeys) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Time":
+			z.Time, bts, err = msgp.ReadInt64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Time")
+				return
+			}
+		case "Change":
+			z.Change, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Change")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z RotateTunnelKeys) Msgsize() (s int) {
+	s = 1 + 5 + msgp.Int64Size + 7 + msgp.Uint64Size
 	return
 }
 

@@ -98,6 +98,9 @@ var ownCommands = map[commandKind]commandType{
 	95:  command[SetJobLimits](feature.JobAdmission),
 	117: command[ResealVolumes](feature.SealedVolumes),
 	120: command[SetVirtualRanges](feature.Directory),
+	130: command[ReportTunnel](feature.Encryption),
+	131: command[RotateTunnelKeys](feature.Encryption),
+	132: command[RetireTunnels](feature.Encryption),
 }
 
 func command[T any, P interface {

@@ -38,7 +38,7 @@ func (s *Snapshot) addSettingsAndWorkloads(change *directory.Change) {
 	change.Settings = &directory.Settings{VirtualRanges: s.VirtualRanges().Prefixes(), Segmented: isSegmented(s.txn)}
 	if network := s.marks.Network; network != nil {
 		change.Settings.ClusterCIDRs = network.CIDRs
-		change.Settings.Encrypted = network.Backend == "wireguard"
+		change.Settings.Encrypted = s.ClusterNetworkEncrypted()
 	}
 	if !change.Settings.Segmented {
 		return

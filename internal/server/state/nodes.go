@@ -53,7 +53,7 @@ func (c *RegisterNode) apply(t *tx) error {
 	if NodePools.Get(t.txn, nameKey(node.NodePool)) == nil {
 		NodePools.replace(t, nil, &structs.NodePool{Name: node.NodePool})
 	}
-	record := &NodeRecord{Node: node, SecretHash: c.SecretHash, RouteIndex: old.RouteIndex}
+	record := &NodeRecord{Node: node, SecretHash: c.SecretHash, RouteIndex: old.RouteIndex, Tunnel: old.Tunnel}
 	if len(node.CIDRs) > 0 && Endpoint(node) != Endpoint(old.Node) {
 		record.RouteIndex = t.index
 		t.marks.Routes = t.index

@@ -98,8 +98,10 @@ func isParent(job *structs.Job) bool {
 type NodeRecord struct {
 	Node       *structs.Node
 	SecretHash []byte
-	// RouteIndex is the last change to the node's blocks or their endpoint.
+	// RouteIndex is the last change to the node's blocks, their endpoint and keys.
 	RouteIndex uint64
+	// Tunnel is nil until the node has reported one.
+	Tunnel *structs.TunnelReport `msg:",omitempty" level:"2"`
 }
 
 // edit returns a copy whose Node may be changed.
@@ -154,6 +156,8 @@ type Marks struct {
 
 	Network      *structs.ClusterNetwork
 	RouteRemoved uint64
+	// Tunnels is nil until the backend has been wireguard.
+	Tunnels *structs.Tunnels `msg:",omitempty" level:"2"`
 
 	Preemption      *structs.Preemption // nil until it is set
 	PreemptionIndex uint64

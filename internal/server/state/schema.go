@@ -50,6 +50,7 @@ var accounts = declare(&Table[accountRow]{
 var nodes = declare(&Table[NodeRecord]{
 	name: "nodes", frame: 4, topic: NodesTopic, keyedBy: uuidOnly, events: nodeEvents,
 	identify: func(r *NodeRecord) (string, string) { return "", r.Node.ID },
+	indexes:  table.Indexes[NodeRecord]{byTunnelKey[0]: tunnelKeyIn(0), byTunnelKey[1]: tunnelKeyIn(1)},
 	onChange: func(t *tx, r *NodeRecord) {
 		t.topics.Add(NodeTopic(r.Node.ID))
 		t.changes.Nodes.Add(r.Node.ID)

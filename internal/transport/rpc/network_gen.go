@@ -12,9 +12,9 @@ import (
 // MarshalMsg implements msgp.Marshaler
 func (z *Route) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 3
+	// map header, size 4
 	// string "NodeID"
-	o = append(o, 0x83, 0xa6, 0x4e, 0x6f, 0x64, 0x65, 0x49, 0x44)
+	o = append(o, 0x84, 0xa6, 0x4e, 0x6f, 0x64, 0x65, 0x49, 0x44)
 	o = msgp.AppendString(o, z.NodeID)
 	// string "CIDRs"
 	o = append(o, 0xa5, 0x43, 0x49, 0x44, 0x52, 0x73)
@@ -41,6 +41,13 @@ func (z *Route) MarshalMsg(b []byte) (o []byte, err error) {
 	}
 	zb0003 = len(o) - zb0003
 	o = msgp.AppendBytesTwoPrefixed(o, zb0003)
+	// string "Ends"
+	o = append(o, 0xa4, 0x45, 0x6e, 0x64, 0x73)
+	o, err = z.Ends.MarshalMsg(o)
+	if err != nil {
+		err = msgp.WrapError(err, "Ends")
+		return
+	}
 	return
 }
 
@@ -105,6 +112,12 @@ func (z *Route) UnmarshalMsg(bts []byte) (o []byte, err error) {
 				err = msgp.WrapError(err, "Endpoint")
 				return
 			}
+		case "Ends":
+			bts, err = z.Ends.UnmarshalMsg(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Ends")
+				return
+			}
 		default:
 			bts, err = msgp.Skip(bts)
 			if err != nil {
@@ -119,16 +132,16 @@ func (z *Route) UnmarshalMsg(bts []byte) (o []byte, err error) {
 
 // Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
 func (z *Route) Msgsize() (s int) {
-	s = 1 + 7 + msgp.StringPrefixSize + len(z.NodeID) + 6 + msgp.ArrayHeaderSize + (len(z.CIDRs) * (msgp.BinaryAppenderSize)) + 9 + msgp.BinaryAppenderSize
+	s = 1 + 7 + msgp.StringPrefixSize + len(z.NodeID) + 6 + msgp.ArrayHeaderSize + (len(z.CIDRs) * (msgp.BinaryAppenderSize)) + 9 + msgp.BinaryAppenderSize + 5 + z.Ends.Msgsize()
 	return
 }
 
 // MarshalMsg implements msgp.Marshaler
 func (z *Topology) MarshalMsg(b []byte) (o []byte, err error) {
 	o = msgp.Require(b, z.Msgsize())
-	// map header, size 5
+	// map header, size 8
 	// string "Index"
-	o = append(o, 0x85, 0xa5, 0x49, 0x6e, 0x64, 0x65, 0x78)
+	o = append(o, 0x88, 0xa5, 0x49, 0x6e, 0x64, 0x65, 0x78)
 	o = msgp.AppendUint64(o, z.Index)
 	// string "Network"
 	o = append(o, 0xa7, 0x4e, 0x65, 0x74, 0x77, 0x6f, 0x72, 0x6b)
@@ -154,6 +167,27 @@ func (z *Topology) MarshalMsg(b []byte) (o []byte, err error) {
 		}
 		zb0002 = len(o) - zb0002
 		o = msgp.AppendBytesTwoPrefixed(o, zb0002)
+	}
+	// string "Tunnels"
+	o = append(o, 0xa7, 0x54, 0x75, 0x6e, 0x6e, 0x65, 0x6c, 0x73)
+	if z.Tunnels == nil {
+		o = msgp.AppendNil(o)
+	} else {
+		o, err = z.Tunnels.MarshalMsg(o)
+		if err != nil {
+			err = msgp.WrapError(err, "Tunnels")
+			return
+		}
+	}
+	// string "Joined"
+	o = append(o, 0xa6, 0x4a, 0x6f, 0x69, 0x6e, 0x65, 0x64)
+	o = msgp.AppendUint64(o, z.Joined)
+	// string "Reported"
+	o = append(o, 0xa8, 0x52, 0x65, 0x70, 0x6f, 0x72, 0x74, 0x65, 0x64)
+	o, err = z.Reported.MarshalMsg(o)
+	if err != nil {
+		err = msgp.WrapError(err, "Reported")
+		return
 	}
 	// string "Routes"
 	o = append(o, 0xa6, 0x52, 0x6f, 0x75, 0x74, 0x65, 0x73)
@@ -237,6 +271,35 @@ func (z *Topology) UnmarshalMsg(bts []byte) (o []byte, err error) {
 					return
 				}
 			}
+		case "Tunnels":
+			if msgp.IsNil(bts) {
+				bts, err = msgp.ReadNilBytes(bts)
+				if err != nil {
+					return
+				}
+				z.Tunnels = nil
+			} else {
+				if z.Tunnels == nil {
+					z.Tunnels = new(structs.Tunnels)
+				}
+				bts, err = z.Tunnels.UnmarshalMsg(bts)
+				if err != nil {
+					err = msgp.WrapError(err, "Tunnels")
+					return
+				}
+			}
+		case "Joined":
+			z.Joined, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Joined")
+				return
+			}
+		case "Reported":
+			bts, err = z.Reported.UnmarshalMsg(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Reported")
+				return
+			}
 		case "Routes":
 			var zb0004 uint32
 			zb0004, bts, err = msgp.ReadArrayHeaderBytes(bts)
@@ -282,10 +345,94 @@ func (z *Topology) Msgsize() (s int) {
 	} else {
 		s += z.Network.Msgsize()
 	}
-	s += 4 + msgp.ArrayHeaderSize + (len(z.Own) * (msgp.BinaryAppenderSize)) + 7 + msgp.ArrayHeaderSize
+	s += 4 + msgp.ArrayHeaderSize + (len(z.Own) * (msgp.BinaryAppenderSize)) + 8
+	if z.Tunnels == nil {
+		s += msgp.NilSize
+	} else {
+		s += z.Tunnels.Msgsize()
+	}
+	s += 7 + msgp.Uint64Size + 9 + z.Reported.Msgsize() + 7 + msgp.ArrayHeaderSize
 	for za0002 := range z.Routes {
 		s += z.Routes[za0002].Msgsize()
 	}
 	s += 9 + msgp.BoolSize
+	return
+}
+
+// MarshalMsg implements msgp.Marshaler
+func (z *TunnelRequest) MarshalMsg(b []byte) (o []byte, err error) {
+	o = msgp.Require(b, z.Msgsize())
+	// map header, size 3
+	// string "Credentials"
+	o = append(o, 0x83, 0xab, 0x43, 0x72, 0x65, 0x64, 0x65, 0x6e, 0x74, 0x69, 0x61, 0x6c, 0x73)
+	o, err = z.Credentials.MarshalMsg(o)
+	if err != nil {
+		err = msgp.WrapError(err, "Credentials")
+		return
+	}
+	// string "Joined"
+	o = append(o, 0xa6, 0x4a, 0x6f, 0x69, 0x6e, 0x65, 0x64)
+	o = msgp.AppendUint64(o, z.Joined)
+	// string "Report"
+	o = append(o, 0xa6, 0x52, 0x65, 0x70, 0x6f, 0x72, 0x74)
+	o, err = z.Report.MarshalMsg(o)
+	if err != nil {
+		err = msgp.WrapError(err, "Report")
+		return
+	}
+	return
+}
+
+// UnmarshalMsg implements msgp.Unmarshaler
+func (z *TunnelRequest) UnmarshalMsg(bts []byte) (o []byte, err error) {
+	var field []byte
+	_ = field
+	var zb0001 uint32
+	zb0001, bts, err = msgp.ReadMapHeaderBytes(bts)
+	if err != nil {
+		err = msgp.WrapError(err)
+		return
+	}
+	for zb0001 > 0 {
+		zb0001--
+		field, bts, err = msgp.ReadMapKeyZC(bts)
+		if err != nil {
+			err = msgp.WrapError(err)
+			return
+		}
+		switch msgp.UnsafeString(field) {
+		case "Credentials":
+			bts, err = z.Credentials.UnmarshalMsg(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Credentials")
+				return
+			}
+		case "Joined":
+			z.Joined, bts, err = msgp.ReadUint64Bytes(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Joined")
+				return
+			}
+		case "Report":
+			bts, err = z.Report.UnmarshalMsg(bts)
+			if err != nil {
+				err = msgp.WrapError(err, "Report")
+				return
+			}
+		default:
+			bts, err = msgp.Skip(bts)
+			if err != nil {
+				err = msgp.WrapError(err)
+				return
+			}
+		}
+	}
+	o = bts
+	return
+}
+
+// Msgsize returns an upper bound estimate of the number of bytes occupied by the serialized message
+func (z *TunnelRequest) Msgsize() (s int) {
+	s = 1 + 12 + z.Credentials.Msgsize() + 7 + msgp.Uint64Size + 7 + z.Report.Msgsize()
 	return
 }

@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/hashicorp/go-hclog"
@@ -57,19 +59,24 @@ func findTunnel(name string) (netlink.Link, error) {
 	return link, err
 }
 
-func removeTunnel(name string) error {
+func removeVXLAN(name string) error {
 	link, err := findTunnel(name)
-	if vxlan, ok := link.(*netlink.Vxlan); ok {
-		err = netlink.LinkDel(vxlan)
+	if device, ok := link.(*netlink.Vxlan); ok {
+		err = netlink.LinkDel(device)
 	}
-	if err != nil {
-		return fmt.Errorf("remove tunnel %s: %w", name, err)
-	}
-	return nil
+	return err
 }
 
-// ensureDevice returns the device as the plan has it, and up.
-func ensureDevice(name string, plan *tunnel, log hclog.Logger) (netlink.Link, error) {
+// ensureVXLAN returns the index of the device, which is up.
+func ensureVXLAN(name string, plan vxlan, log hclog.Logger) (int, error) {
+	link, err := ensureDevice(name, plan, log)
+	if err != nil {
+		return 0, err
+	}
+	return link.Attrs().Index, nil
+}
+
+func ensureDevice(name string, plan vxlan, log hclog.Logger) (netlink.Link, error) {
 	link, err := findTunnel(name)
 	if err != nil {
 		return nil, err
@@ -107,8 +114,8 @@ func ensureDevice(name string, plan *tunnel, log hclog.Logger) (netlink.Link, er
 	return link, nil
 }
 
-func createDevice(name string, plan *tunnel) (netlink.Link, error) {
-	if err := removeTunnel(name); err != nil {
+func createDevice(name string, plan vxlan) (netlink.Link, error) {
+	if err := removeVXLAN(name); err != nil {
 		return nil, err
 	}
 	attrs := netlink.NewLinkAttrs()
@@ -124,6 +131,16 @@ func createDevice(name string, plan *tunnel) (netlink.Link, error) {
 		return nil, fmt.Errorf("create it: %w", err)
 	}
 	return netlink.LinkByName(name)
+}
+
+// acceptAnyPath lets a peer's packets arrive in a tunnel other than the one that leads to it, as they do during a change.
+// Loose filtering outranks the host's strict one. Where the setting is read-only, the host's stands.
+func acceptAnyPath(name string) {
+	const loose = "2\n"
+	path := filepath.Join("/proc/sys/net/ipv4/conf", name, "rp_filter")
+	if now, err := os.ReadFile(path); err == nil && string(now) != loose {
+		_ = os.WriteFile(path, []byte(loose), 0)
+	}
 }
 
 // list repeats a listing that a change interrupted. The last is good enough: the next pass fixes what it missed.

@@ -3,10 +3,9 @@ package overlay
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"net/netip"
+	"slices"
 
-	"github.com/hashicorp/go-hclog"
 	"github.com/vishvananda/netlink"
 	"go4.org/netipx"
 	"golang.org/x/sys/unix"
@@ -15,14 +14,9 @@ import (
 // routeProtocol marks the routes that Berth made. No routing daemon is known to use it.
 const routeProtocol = 98
 
-// applyTunnel changes only what differs from the plan.
-func applyTunnel(name string, plan *tunnel, log hclog.Logger) error {
-	link, err := ensureDevice(name, plan, log)
-	if err != nil {
-		return err
-	}
-	// A route comes last, so that no packet takes it before it leads somewhere.
-	return cmp.Or(syncAddresses(link, plan), syncForwarding(link, plan), syncNeighbours(link, plan), syncRoutes(link, plan))
+// byIndex is all that netlink needs of a link whose entries it changes.
+func byIndex(index int) netlink.Link {
+	return &netlink.Device{LinkAttrs: netlink.LinkAttrs{Index: index}}
 }
 
 // converge makes one table of the kernel equal to want, as far as it can. Of several
@@ -50,7 +44,8 @@ func converge[K, V comparable](what string, have, want map[K]V, set, remove func
 	return first
 }
 
-func syncAddresses(link netlink.Link, plan *tunnel) error {
+func syncAddresses(index int, want map[netip.Prefix]struct{}) error {
+	link := byIndex(index)
 	addresses, err := list(func() ([]netlink.Addr, error) { return netlink.AddrList(link, netlink.FAMILY_ALL) })
 	if err != nil {
 		return fmt.Errorf("list its addresses: %w", err)
@@ -66,12 +61,12 @@ func syncAddresses(link netlink.Link, plan *tunnel) error {
 			return change(link, &netlink.Addr{IPNet: netipx.PrefixIPNet(prefix), Flags: unix.IFA_F_NODAD | unix.IFA_F_NOPREFIXROUTE})
 		}
 	}
-	return converge("address", have, plan.addresses, with(netlink.AddrReplace), with(netlink.AddrDel))
+	return converge("address", have, want, with(netlink.AddrReplace), with(netlink.AddrDel))
 }
 
 // permanentEntries leaves out what the kernel makes and removes by itself.
-func permanentEntries(link netlink.Link, family int, visit func(netip.Addr, mac)) error {
-	entries, err := list(func() ([]netlink.Neigh, error) { return netlink.NeighList(link.Attrs().Index, family) })
+func permanentEntries(index, family int, visit func(netip.Addr, mac)) error {
+	entries, err := list(func() ([]netlink.Neigh, error) { return netlink.NeighList(index, family) })
 	for _, entry := range entries {
 		if entry.State&netlink.NUD_PERMANENT != 0 && len(entry.HardwareAddr) == len(mac{}) && entry.IP != nil {
 			visit(addrOf(entry.IP), mac(entry.HardwareAddr))
@@ -80,61 +75,75 @@ func permanentEntries(link netlink.Link, family int, visit func(netip.Addr, mac)
 	return err
 }
 
-func entry(link netlink.Link, address netip.Addr, hardware mac) *netlink.Neigh {
-	return &netlink.Neigh{LinkIndex: link.Attrs().Index, State: netlink.NUD_PERMANENT, IP: address.AsSlice(), HardwareAddr: hardware[:]}
+// readVXLAN returns the device's neighbours and forwarding entries.
+func readVXLAN(index int) (*plan, error) {
+	have := &plan{neighbours: map[netip.Addr]mac{}, forwarding: map[mac]netip.Addr{}}
+	if err := permanentEntries(index, unix.AF_BRIDGE, func(endpoint netip.Addr, hardware mac) { have.forwarding[hardware] = endpoint }); err != nil {
+		return nil, fmt.Errorf("list its forwarding entries: %w", err)
+	}
+	if err := permanentEntries(index, netlink.FAMILY_ALL, func(gateway netip.Addr, hardware mac) { have.neighbours[gateway] = hardware }); err != nil {
+		return nil, fmt.Errorf("list its neighbours: %w", err)
+	}
+	return have, nil
 }
 
-func syncForwarding(link netlink.Link, plan *tunnel) error {
-	have := map[mac]netip.Addr{}
-	if err := permanentEntries(link, unix.AF_BRIDGE, func(endpoint netip.Addr, hardware mac) { have[hardware] = endpoint }); err != nil {
-		return fmt.Errorf("list its forwarding entries: %w", err)
+func changeVXLAN(index int, have, want *plan) error {
+	entry := func(address netip.Addr, hardware mac) *netlink.Neigh {
+		return &netlink.Neigh{LinkIndex: index, State: netlink.NUD_PERMANENT, IP: address.AsSlice(), HardwareAddr: hardware[:]}
 	}
-	with := func(change func(*netlink.Neigh) error) func(mac, netip.Addr) error {
+	forwarding := func(change func(*netlink.Neigh) error) func(mac, netip.Addr) error {
 		return func(hardware mac, endpoint netip.Addr) error {
-			forwarding := entry(link, endpoint, hardware)
+			forwarding := entry(endpoint, hardware)
 			forwarding.Family, forwarding.Flags = unix.AF_BRIDGE, netlink.NTF_SELF
 			return change(forwarding)
 		}
 	}
-	return converge("forwarding entry", have, plan.forwarding, with(netlink.NeighSet), with(netlink.NeighDel))
+	neighbour := func(change func(*netlink.Neigh) error) func(netip.Addr, mac) error {
+		return func(gateway netip.Addr, hardware mac) error { return change(entry(gateway, hardware)) }
+	}
+	return cmp.Or(
+		converge("forwarding entry", have.forwarding, want.forwarding, forwarding(netlink.NeighSet), forwarding(netlink.NeighDel)),
+		converge("neighbour", have.neighbours, want.neighbours, neighbour(netlink.NeighSet), neighbour(netlink.NeighDel)))
 }
 
-func syncNeighbours(link netlink.Link, plan *tunnel) error {
-	have := map[netip.Addr]mac{}
-	if err := permanentEntries(link, netlink.FAMILY_ALL, func(gateway netip.Addr, hardware mac) { have[gateway] = hardware }); err != nil {
-		return fmt.Errorf("list its neighbours: %w", err)
-	}
-	with := func(change func(*netlink.Neigh) error) func(netip.Addr, mac) error {
-		return func(gateway netip.Addr, hardware mac) error { return change(entry(link, gateway, hardware)) }
-	}
-	return converge("neighbour", have, plan.neighbours, with(netlink.NeighSet), with(netlink.NeighDel))
-}
-
-// syncRoutes neither changes nor shadows a route that leads elsewhere.
-func syncRoutes(link netlink.Link, plan *tunnel) error {
+// readRoutes returns Berth's routes into the tunnels with the given indexes, and where routes through other devices lead.
+func readRoutes(tunnels []int) (own map[netip.Prefix]hop, foreign map[netip.Prefix]bool, err error) {
 	routes, err := list(func() ([]netlink.Route, error) { return netlink.RouteList(nil, netlink.FAMILY_ALL) })
 	if err != nil {
-		return fmt.Errorf("list the routes: %w", err)
+		return nil, nil, fmt.Errorf("list the routes: %w", err)
 	}
-	have, want := map[netip.Prefix]netip.Addr{}, maps.Clone(plan.routes)
-	var conflict error
+	own, foreign = map[netip.Prefix]hop{}, map[netip.Prefix]bool{}
 	for _, route := range routes {
-		block, onTunnel := prefixOf(route.Dst), route.LinkIndex == link.Attrs().Index
-		switch _, wanted := plan.routes[block]; {
-		case onTunnel && route.Protocol == routeProtocol:
-			have[block] = addrOf(route.Gw)
-		case wanted && !onTunnel:
-			delete(want, block)
-			conflict = fmt.Errorf("the host has another route to %s, which is a node's block: remove it with `ip route del %[1]s`", block)
+		switch block := prefixOf(route.Dst); {
+		case !slices.Contains(tunnels, route.LinkIndex):
+			foreign[block] = true
+		case route.Protocol == routeProtocol:
+			own[block] = hop{route.LinkIndex, addrOf(route.Gw)}
 		}
 	}
-	with := func(change func(*netlink.Route) error) func(netip.Prefix, netip.Addr) error {
-		return func(block netip.Prefix, gateway netip.Addr) error {
-			return change(&netlink.Route{
-				LinkIndex: link.Attrs().Index, Dst: netipx.PrefixIPNet(block), Gw: gateway.AsSlice(),
-				Flags: int(netlink.FLAG_ONLINK), Protocol: routeProtocol,
-			})
+	return own, foreign, nil
+}
+
+// changeRoutes moves a route from one tunnel to another in one step.
+func changeRoutes(have, want map[netip.Prefix]hop) error {
+	with := func(change func(*netlink.Route) error) func(netip.Prefix, hop) error {
+		return func(block netip.Prefix, next hop) error {
+			route := &netlink.Route{LinkIndex: next.index, Dst: netipx.PrefixIPNet(block), Protocol: routeProtocol}
+			if next.gateway.IsValid() {
+				route.Gw, route.Flags = next.gateway.AsSlice(), int(netlink.FLAG_ONLINK)
+			}
+			return change(route)
 		}
 	}
-	return cmp.Or(converge("route to", have, want, with(netlink.RouteReplace), with(netlink.RouteDel)), conflict)
+	return converge("route to", have, want, with(netlink.RouteReplace), with(netlink.RouteDel))
+}
+
+// indexesOf leaves out the devices that do not exist.
+func indexesOf(names []string) (indexes []int) {
+	for _, name := range names {
+		if link, _ := findTunnel(name); link != nil { // What cannot be found has no routes to move.
+			indexes = append(indexes, link.Attrs().Index)
+		}
+	}
+	return indexes
 }

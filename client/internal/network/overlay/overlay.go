@@ -1,5 +1,6 @@
 // Package overlay makes a node part of the cluster network. It gives the bridge
-// the node's blocks, and keeps a VXLAN tunnel to the other nodes' blocks.
+// the node's blocks, and keeps tunnels to the other nodes' blocks: one at
+// most times, and two while traffic moves to new keys or to another backend.
 package overlay
 
 import (
@@ -40,6 +41,8 @@ type Config struct {
 	Node func() *structs.Node
 	// Report is told the bridge's subnets, and why it should take no work, when either changes.
 	Report func(subnets []netip.Prefix, problem string)
+	// Reserve, if it is set, is then also told the ports that no allocation may take, since the next keys need them.
+	Reserve func([]structs.HostListener)
 	// Deferred leaves the host alone until Need is called.
 	Deferred bool
 	Log      hclog.Logger
@@ -49,26 +52,36 @@ type Config struct {
 type state struct {
 	Topology topology
 	Layout   network.Layout
-	// Tunnel names the device that this client may have made.
-	Tunnel string `json:",omitempty"`
+	// These name the devices that this client may have made.
+	devices
 }
 
 // Overlay is a node's part of the cluster network.
 type Overlay struct {
-	config  Config
-	store   durable.Dir[state]
-	changed chan struct{}
-	needed  sync.Once
+	config   Config
+	store    durable.Dir[state]
+	keyStore durable.Dir[keyring]
+	changed  chan struct{}
+	needed   sync.Once
 
-	mu           sync.Mutex
-	deferred     bool
-	state, saved state
-	reported     *report
-	unreachable  string // as last logged
+	mu       sync.Mutex
+	deferred bool
+	state    state
+	unsaved  bool
+	keys     keyring
+	reported *status
+	reporter reporter
+	// built is what the last pass left, or nil if that is no base for changes. before has the peers that have changed since, as they were.
+	built       *built
+	before      map[string]peer
+	userspace   bool
+	fitted      int    // the MTU that running allocations were last given
+	unreachable string // as last logged
 }
 
-type report struct {
+type status struct {
 	subnets []netip.Prefix
+	ports   []uint16
 	problem string
 }
 
@@ -79,6 +92,9 @@ func Open(config Config) (*Overlay, error) {
 		return nil, err
 	}
 	if !reflect.DeepEqual(o.state, state{}) {
+		if o.state.devices != (devices{}) && len(o.state.Layout.Cluster) > 0 {
+			o.state.Layout.Tunnels = o.tunnelNames()
+		}
 		config.Bridge.RestoreLayout(o.state.Layout)
 	}
 	o.pass()
@@ -100,21 +116,41 @@ func load(config Config) (*Overlay, error) {
 	config.Settings = config.Settings.WithDefaults()
 	o := &Overlay{
 		config: config, deferred: config.Deferred, changed: make(chan struct{}, 1),
-		store: durable.Dir[state]{Path: config.Settings.StateDir, Format: 1},
+		store:    durable.Dir[state]{Path: config.Settings.StateDir, Format: 1},
+		keyStore: durable.Dir[keyring]{Path: config.Settings.StateDir, Format: 1},
+		before:   map[string]peer{}, reporter: reporter{due: make(chan struct{}, 1)},
 	}
 	switch saved, err := o.store.Load(stateName); {
 	case err == nil:
-		o.state, o.saved = *saved, *saved
+		o.state = *saved
+	case !errors.Is(err, fs.ErrNotExist):
+		return nil, err
+	}
+	switch saved, err := o.keyStore.Load(keysName); {
+	case err == nil:
+		o.keys = *saved
 	case !errors.Is(err, fs.ErrNotExist):
 		return nil, err
 	}
 	return o, nil
 }
 
-// Run keeps the host equal to the topology until ctx ends. The tunnel then stays, as tasks do.
+// Run keeps the host equal to the topology until ctx ends. The tunnels then stay, as tasks do.
 func (o *Overlay) Run(ctx context.Context) {
-	for wait := pause; retry.SleepOrWake(ctx, wait, o.changed); {
-		wait = pause + time.Duration(o.pass())*pausePerPeer
+	// A change of some peers is applied at once. The pass that follows it waits for as long as passes cost.
+	earliest, due := time.Now(), time.Now().Add(pause)
+	for retry.SleepOrWake(ctx, time.Until(due), o.changed) {
+		if o.applyPeers() && time.Now().Before(earliest) {
+			due = earliest
+			continue
+		}
+		rest := time.Duration(o.pass()) * pausePerPeer
+		earliest, due = time.Now().Add(rest), time.Now().Add(pause+rest)
+	}
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if err := o.save(); err != nil {
+		o.config.Log.Warn("the next agent needs the servers to learn of the latest nodes", "error", err)
 	}
 }
 
@@ -131,7 +167,7 @@ func (o *Overlay) Need() {
 	})
 }
 
-// pass does all that is due, and returns the number of peers.
+// pass compares the host with the topology, does all that is due, and returns the number of peers.
 func (o *Overlay) pass() int {
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -141,64 +177,80 @@ func (o *Overlay) pass() int {
 			problems = append(problems, err.Error())
 		}
 	}
+	o.built, o.before = nil, map[string]peer{}
 	layout, under, err := o.wantedLayout()
 	note(err)
 	note(o.changeLayout(layout))
+	note(o.renewKeys())
 
-	name := append(layout.Tunnels, "")[0]
-	if old := o.state.Tunnel; old != "" && old != name && !o.deferred {
-		if err := removeTunnel(old); err != nil {
-			note(err)
-		} else {
-			o.state.Tunnel = ""
-		}
-	}
+	wanted := o.wantedDevices(layout)
 	build := under != nil && !o.deferred
-	if build && o.state.Tunnel == "" {
-		o.state.Tunnel = name
+	if !o.deferred {
+		note(o.removeDevices(wanted, true))
+	}
+	if build {
+		o.noteDevices(wanted)
 	}
 	note(o.save())
 	note(o.config.Bridge.Guard(o.peers(under)))
+	var done *plan
 	if build {
-		note(o.buildTunnel(layout, under))
+		var problem error
+		done, problem = o.buildTunnels(under)
+		note(problem)
+		note(o.fitAllocations())
+	}
+	if !o.deferred {
+		note(o.removeDevices(wanted, false))
+	}
+	if o.save() != nil { // A peer that has moved must not move back after a restart.
+		done = nil
+	}
+	o.prepareReport(done)
+	if under != nil && len(problems) == 0 {
+		note(o.unpublished())
 	}
 
-	if now := (&report{o.state.Layout.Subnets, strings.Join(problems, "; ")}); !reflect.DeepEqual(now, o.reported) {
+	if now := (&status{o.state.Layout.Subnets, o.wireGuardPorts(), strings.Join(problems, "; ")}); !reflect.DeepEqual(now, o.reported) {
 		o.reported = now
+		if o.config.Reserve != nil {
+			o.config.Reserve(listenersOn(now.ports))
+		}
 		o.config.Report(now.subnets, now.problem)
 	}
 	return len(o.state.Topology.Peers)
 }
 
-// wantedLayout also returns the underlay, if there is to be a tunnel and there can be.
+// wantedLayout also returns the underlay, if there are to be tunnels and there can be.
 func (o *Overlay) wantedLayout() (network.Layout, *underlay, error) {
 	settings, t := o.config.Settings, o.state.Topology
 	if t.Network == nil {
 		return network.Layout{Subnets: cni.ParseSubnets(settings.BridgeSubnet, settings.BridgeSubnetIPv6)}, nil, nil
 	}
-	layout := network.Layout{Subnets: t.Own, Cluster: t.Network.CIDRs}
+	layout, tunnels := network.Layout{Subnets: t.Own, Cluster: t.Network.CIDRs}, t.tunnels()
 	switch {
 	case t.Network.Backend == structs.ClusterBackendNone || len(t.Own) == 0:
 		return layout, nil, nil
-	case t.Network.Backend != structs.ClusterBackendVXLAN:
+	case len(tunnels.Generations) == 0:
 		return layout, nil, fmt.Errorf("this client does not know the cluster network's backend %q: upgrade it", t.Network.Backend)
 	}
-	layout.Tunnels, layout.MTU = cni.Bridge{Device: settings.BridgeName}.Tunnels(), o.state.Layout.MTU
-	under, err := findUnderlay(endpointOf(o.config.Node()), settings.BridgeName, layout.Tunnels[0])
+	layout.Tunnels, layout.MTU = o.tunnelNames(), o.state.Layout.MTU
+	under, err := findUnderlay(endpointOf(o.config.Node()), append(o.tunnelNames(), settings.BridgeName)...)
 	if err == nil {
-		err = under.carries(t.Own)
+		err = under.carries(t.Own, tunnels)
 	}
 	if err != nil {
 		return layout, nil, err
 	}
-	layout.MTU = under.innerMTU()
+	layout.MTU = under.innerMTU(tunnels)
 	return layout, under, nil
 }
 
-// peers returns who may send to the bridge and the tunnel. A tunnel is guarded from before it is made until it is removed.
+// peers returns who may send to the bridge and the tunnels. VXLAN is guarded from before its device is made until that is removed.
 func (o *Overlay) peers(under *underlay) firewall.Peers {
 	var peers firewall.Peers
-	for _, peer := range o.state.Topology.Peers {
+	t := o.state.Topology
+	for _, peer := range t.Peers {
 		if peer.Endpoint.IsValid() {
 			peers.Addresses = append(peers.Addresses, peer.Endpoint)
 		}
@@ -210,12 +262,50 @@ func (o *Overlay) peers(under *underlay) firewall.Peers {
 			peers.Tunnel.Device, peers.Tunnel.Address = under.device, under.endpoint
 		}
 	}
+	if ports := o.wireGuardPorts(); len(ports) > 0 && !o.deferred {
+		peers.WireGuard = firewall.WireGuard{Ports: ports, Sealed: sealed(t.Network.CIDRs, under), Through: o.tunnelNames()}
+		if under != nil {
+			peers.WireGuard.Device, peers.WireGuard.Address = under.device, under.endpoint
+		}
+	}
 	return peers
+}
+
+// wireGuardPorts returns both if either is in use, since the next keys need the other.
+func (o *Overlay) wireGuardPorts() []uint16 {
+	if !slices.ContainsFunc(o.state.Topology.tunnels().Generations, isWireGuard) {
+		return nil
+	}
+	return []uint16{structs.Generation(1).Port(), structs.Generation(2).Port()}
+}
+
+func listenersOn(ports []uint16) (listeners []structs.HostListener) {
+	for _, port := range ports {
+		for _, address := range []netip.Addr{netip.IPv4Unspecified(), netip.IPv6Unspecified()} {
+			listeners = append(listeners, structs.HostListener{Address: address, Port: int(port), Protocol: "udp", Program: "berth-wireguard"})
+		}
+	}
+	return listeners
+}
+
+// fitAllocations gives running allocations the MTU of the tunnels. One that starts during a change may have got the old.
+func (o *Overlay) fitAllocations() error {
+	mtu := o.state.Layout.MTU
+	if mtu == o.fitted && !o.state.Topology.tunnels().Changing() {
+		return nil
+	}
+	if err := o.config.Bridge.FitMTU(); err != nil {
+		return fmt.Errorf("cannot give allocations the MTU %d: %w", mtu, err)
+	}
+	o.fitted = mtu
+	return nil
 }
 
 func (o *Overlay) changeLayout(layout network.Layout) error {
 	users, err := o.config.Bridge.ChangeLayout(layout)
-	o.state.Layout = o.config.Bridge.Layout()
+	if now := o.config.Bridge.Layout(); !reflect.DeepEqual(now, o.state.Layout) {
+		o.state.Layout, o.unsaved = now, true
+	}
 	switch {
 	case err != nil:
 		return fmt.Errorf("cannot move the bridge to %s: %w", describe(layout.Subnets), err)
@@ -238,32 +328,12 @@ func describe(subnets []netip.Prefix) string {
 }
 
 func (o *Overlay) save() error {
-	if reflect.DeepEqual(o.state, o.saved) {
+	if !o.unsaved {
 		return nil
 	}
 	if err := o.store.Save(stateName, &o.state); err != nil {
 		return fmt.Errorf("cannot save the bridge's subnets (%w): make room in the client's state directory", err)
 	}
-	o.saved = o.state
+	o.unsaved = false
 	return nil
-}
-
-func (o *Overlay) buildTunnel(layout network.Layout, under *underlay) error {
-	t := o.state.Topology
-	subnets := slices.DeleteFunc(slices.Clone(o.state.Layout.Subnets), func(subnet netip.Prefix) bool {
-		return slices.Contains(t.Own, subnet)
-	})
-	plan := planTunnel(o.config.Node().ID, t, under, subnets)
-	if plan.unreachable != o.unreachable && plan.unreachable != "" {
-		o.config.Log.Warn(plan.unreachable)
-	}
-	o.unreachable = plan.unreachable
-	err := applyTunnel(layout.Tunnels[0], plan, o.config.Log)
-	if err != nil { // It may have been changed under the first try.
-		err = applyTunnel(layout.Tunnels[0], plan, o.config.Log)
-	}
-	if err != nil {
-		return fmt.Errorf("tunnel %s: %w", layout.Tunnels[0], err)
-	}
-	return plan.problem
 }

@@ -26,11 +26,11 @@ var prefixes = cni.ParseSubnets
 // node is an isolated test's machine, with the address 192.0.2.1.
 type node struct {
 	*Overlay
-	t        *testing.T
-	settings fingerprint.Config
-	endpoint string
-	deferred bool
-	bridge   *network.Manager
+	t            *testing.T
+	settings     fingerprint.Config
+	id, endpoint string
+	deferred     bool
+	bridge       *network.Manager
 
 	subnets, problem string
 }
@@ -39,7 +39,7 @@ func newNode(t *testing.T) *node {
 	testenv.Program(t, "ip")
 	testenv.Program(t, "bridge")
 	testenv.Program(t, "iptables")
-	n := &node{t: t, endpoint: "192.0.2.1", settings: fingerprint.Config{StateDir: t.TempDir(), CNIPath: testenv.CNIPlugins(t)}}
+	n := &node{t: t, id: "self", endpoint: "192.0.2.1", settings: fingerprint.Config{StateDir: t.TempDir(), CNIPath: testenv.CNIPlugins(t)}}
 	n.sh(`ip link add uplink up type bridge; ip addr add 192.0.2.1/24 dev uplink; ip addr add 2001:db8::1/64 dev uplink nodad`)
 	return n
 }
@@ -53,7 +53,7 @@ func (n *node) open() *node {
 		Settings: n.settings, Bridge: n.bridge, Deferred: n.deferred, Log: log,
 		Node: func() *structs.Node {
 			address := structs.HostAddress{Alias: structs.DefaultHostNetwork, Address: netip.MustParseAddr(n.endpoint)}
-			return &structs.Node{ID: "self", NodeResources: structs.NodeResources{NodeNetworks: []structs.HostInterface{{Addresses: []structs.HostAddress{address}}}}}
+			return &structs.Node{ID: n.id, NodeResources: structs.NodeResources{NodeNetworks: []structs.HostInterface{{Addresses: []structs.HostAddress{address}}}}}
 		},
 		Report: func(subnets []netip.Prefix, problem string) {
 			n.subnets = fmt.Sprint(subnets)

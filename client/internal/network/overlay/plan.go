@@ -9,6 +9,9 @@ import (
 	"net/netip"
 	"slices"
 
+	"go4.org/netipx"
+
+	"github.com/berth-scheduler/berth/client/internal/network/wireguard"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -19,11 +22,15 @@ const (
 )
 
 const (
-	// What VXLAN adds to a packet: its own header, UDP's, IP's and the inner Ethernet's.
-	overheadIPv4, overheadIPv6 = 50, 70
-	maxPacket                  = 65535
-	minMTUIPv6                 = 1280
+	// What a tunnel adds to a packet over IPv4: its own header, UDP's and IP's, and an Ethernet header or a tag.
+	overheadVXLAN, overheadWireGuard = 50, 60
+	extraOverheadIPv6                = 20
+
+	maxPacket  = 65535
+	minMTUIPv6 = 1280
 )
+
+func isWireGuard(g structs.Generation) bool { return g != structs.GenerationVXLAN }
 
 type mac [6]byte
 
@@ -60,16 +67,21 @@ type underlay struct {
 	addresses []netip.Prefix
 }
 
-func (u *underlay) innerMTU() int {
-	if u.endpoint.Is4() {
-		return min(u.mtu, maxPacket) - overheadIPv4
+// innerMTU returns the size of the packets that fit through every one of the tunnels.
+func (u *underlay) innerMTU(tunnels structs.Tunnels) int {
+	overhead := overheadVXLAN
+	if slices.ContainsFunc(tunnels.Generations, isWireGuard) {
+		overhead = overheadWireGuard
 	}
-	return min(u.mtu, maxPacket) - overheadIPv6
+	if u.endpoint.Is6() {
+		overhead += extraOverheadIPv6
+	}
+	return min(u.mtu, maxPacket) - overhead
 }
 
-func (u *underlay) carries(blocks []netip.Prefix) error {
+func (u *underlay) carries(blocks []netip.Prefix, tunnels structs.Tunnels) error {
 	hasIPv6 := slices.ContainsFunc(blocks, func(block netip.Prefix) bool { return block.Addr().Is6() })
-	if short := minMTUIPv6 - u.innerMTU(); short > 0 && hasIPv6 {
+	if short := minMTUIPv6 - u.innerMTU(tunnels); short > 0 && hasIPv6 {
 		return fmt.Errorf("the MTU of interface %s is too small to tunnel IPv6: raise it from %d to %d", u.device, u.mtu, u.mtu+short)
 	}
 	return nil
@@ -79,66 +91,129 @@ func (u *underlay) reaches(endpoint netip.Addr) bool {
 	return endpoint.BitLen() == u.endpoint.BitLen() && endpoint != u.endpoint && !endpoint.IsLoopback() && !u.endpoint.IsLoopback()
 }
 
-// tunnel is all that the kernel should hold.
-type tunnel struct {
-	mac       mac
-	endpoint  netip.Addr
-	mtu       int
-	addresses map[netip.Prefix]struct{}
-	// A packet takes a route to a peer's gateway, a neighbour entry to that
-	// gateway's MAC address, and a forwarding entry to the peer's endpoint.
-	routes     map[netip.Prefix]netip.Addr
-	neighbours map[netip.Addr]mac
-	forwarding map[mac]netip.Addr
-
-	// problem is a fault of this node. unreachable tells of peers whose fault it is.
-	problem     error
-	unreachable string
+// planner has all but the peers that a plan depends on.
+type planner struct {
+	tunnels structs.Tunnels
+	// own are the tunnels that this node is in, in the order of the cluster's.
+	own   []structs.Generation
+	under *underlay
+	// outgoing are the subnets that the bridge has yet to give up. Whatever overlaps them is left out.
+	outgoing []netip.Prefix
+	hosts    []netip.Prefix
 }
 
-// planTunnel leaves out whatever overlaps the subnets that the bridge has yet to give up.
-func planTunnel(nodeID string, t topology, under *underlay, outgoing []netip.Prefix) *tunnel {
-	plan := &tunnel{
-		mac: macOf(nodeID), endpoint: under.endpoint, mtu: under.innerMTU(), addresses: map[netip.Prefix]struct{}{},
-		routes: map[netip.Prefix]netip.Addr{}, neighbours: map[netip.Addr]mac{}, forwarding: map[mac]netip.Addr{},
+// plan is what the kernel should hold for some peers.
+type plan struct {
+	routes map[netip.Prefix]structs.Generation
+	// In VXLAN a packet takes a route to a peer's gateway, a neighbour entry to
+	// that gateway's MAC address, and a forwarding entry to the peer's endpoint.
+	neighbours map[netip.Addr]mac
+	forwarding map[mac]netip.Addr
+	// In WireGuard it takes a route to the device, which finds the peer by its blocks.
+	peers [structs.TunnelSlots]wireguard.Peers
+
+	// unmoved lists the peers that are reached in another tunnel than the target, and unreachable those that none leads to.
+	unmoved, unreachable []string
+	// overlap is a fault of this node.
+	overlap error
+}
+
+func (p *planner) plan(peers map[string]peer) *plan {
+	next := &plan{
+		routes: map[netip.Prefix]structs.Generation{}, neighbours: map[netip.Addr]mac{}, forwarding: map[mac]netip.Addr{},
+		peers: [...]wireguard.Peers{{}, {}},
 	}
-	for _, block := range t.Own {
-		if !slices.ContainsFunc(outgoing, block.Overlaps) {
-			plan.addresses[netip.PrefixFrom(gatewayOf(block), block.Addr().BitLen())] = struct{}{}
+	for _, id := range slices.Sorted(maps.Keys(peers)) {
+		switch peer := peers[id]; {
+		case len(peer.Blocks) == 0:
+		case p.under.reaches(peer.Endpoint):
+			p.add(next, id, peer)
+		default:
+			next.unreachable = append(next.unreachable, id)
 		}
 	}
-	hosts := hostsInside(t, under)
-	var unreachable []string
-	for _, id := range slices.Sorted(maps.Keys(t.Peers)) {
-		peer := t.Peers[id]
-		if !under.reaches(peer.Endpoint) {
-			unreachable = append(unreachable, id)
+	return next
+}
+
+func (p *planner) add(to *plan, id string, peer peer) {
+	var blocks []netip.Prefix
+	for _, block := range peer.Blocks {
+		if i := slices.IndexFunc(p.hosts, block.Overlaps); i >= 0 {
+			to.overlap = fmt.Errorf("%s, the block of node %s, overlaps the hosts' own %s: "+
+				"give cluster_network a range that no host uses", block, id, p.hosts[i])
+		} else if !slices.ContainsFunc(p.outgoing, block.Overlaps) {
+			blocks = append(blocks, block)
+		}
+	}
+	shared := slices.DeleteFunc(slices.Clone(p.own), func(g structs.Generation) bool { return !peer.has(g) })
+	if len(blocks) == 0 || len(shared) == 0 {
+		return
+	}
+	// Traffic stays in the oldest tunnel until the target is known to work. VXLAN has no handshake to tell.
+	target, via := p.tunnels.Target(), shared[0]
+	if shared[len(shared)-1] == target && (peer.Moved == p.tunnels.Change || target == structs.GenerationVXLAN) {
+		via = target
+	}
+	if via != target {
+		to.unmoved = append(to.unmoved, id)
+	}
+	for _, block := range blocks {
+		to.routes[block] = via
+	}
+	for _, g := range shared {
+		if key, found := peer.Ends.Key(g); found {
+			to.peers[g.Slot()][key.Public] = wireguard.Peer{
+				Endpoint: netip.AddrPortFrom(peer.Endpoint, g.Port()), Blocks: blocks, Probe: g == target && via != target,
+			}
 			continue
 		}
-		for _, block := range peer.Blocks {
-			if i := slices.IndexFunc(hosts, block.Overlaps); i >= 0 {
-				plan.problem = fmt.Errorf("%s, the block of node %s, overlaps the hosts' own %s: "+
-					"give cluster_network a range that no host uses", block, id, hosts[i])
-			} else if !slices.ContainsFunc(outgoing, block.Overlaps) {
-				plan.routes[block] = gatewayOf(block)
-				plan.neighbours[gatewayOf(block)] = macOf(id)
-				plan.forwarding[macOf(id)] = peer.Endpoint
-			}
+		hardware := macOf(id)
+		to.forwarding[hardware] = peer.Endpoint
+		for _, block := range blocks {
+			to.neighbours[gatewayOf(block)] = hardware
 		}
 	}
-	if len(unreachable) == 0 {
-		return plan
+}
+
+// addresses returns those that each of the node's tunnels has.
+func (p *planner) addresses(own []netip.Prefix) map[netip.Prefix]struct{} {
+	addresses := map[netip.Prefix]struct{}{}
+	for _, block := range own {
+		if !slices.ContainsFunc(p.outgoing, block.Overlaps) {
+			addresses[netip.PrefixFrom(gatewayOf(block), block.Addr().BitLen())] = struct{}{}
+		}
+	}
+	return addresses
+}
+
+// explainUnreachable returns a warning if that is the peers' fault, and a problem if it is this node's.
+func (p *planner) explainUnreachable(ids []string, peers map[string]peer) (warning string, problem error) {
+	if len(ids) == 0 {
+		return "", nil
 	}
 	text := fmt.Sprintf("no tunnel leads from this node's address %s to %s of node %s: "+
 		"set network_interface and preferred_address_family so that all nodes have routable addresses of one family",
-		under.endpoint, t.Peers[unreachable[0]].Endpoint, unreachable[0])
+		p.under.endpoint, peers[ids[0]].Endpoint, ids[0])
 	// One odd node must not stop the work of all the others.
-	if under.endpoint.IsLoopback() || 2*len(unreachable) > len(t.Peers)+1 {
-		plan.problem = errors.New(text)
-	} else {
-		plan.unreachable = text
+	if p.under.endpoint.IsLoopback() || 2*len(ids) > len(peers)+1 {
+		return "", errors.New(text)
 	}
-	return plan
+	return text, nil
+}
+
+// sealed returns the cluster's ranges, less what is on the host's own links. under may be nil.
+func sealed(cluster []netip.Prefix, under *underlay) []netip.Prefix {
+	var builder netipx.IPSetBuilder
+	for _, cidr := range cluster {
+		builder.AddPrefix(cidr)
+	}
+	if under != nil {
+		for _, own := range inside(cluster, under.addresses) {
+			builder.RemovePrefix(own)
+		}
+	}
+	set, _ := builder.IPSet() // It leaves out an invalid prefix.
+	return set.Prefixes()
 }
 
 // hostsInside returns what the hosts use of the cluster's ranges. A route to it
@@ -148,18 +223,21 @@ func hostsInside(t topology, under *underlay) []netip.Prefix {
 	for _, peer := range t.Peers {
 		candidates = append(candidates, netip.PrefixFrom(peer.Endpoint, peer.Endpoint.BitLen()))
 	}
-	var inside []netip.Prefix
-	for _, address := range candidates {
-		for _, cluster := range t.Network.CIDRs {
+	return inside(t.Network.CIDRs, candidates)
+}
+
+func inside(ranges, addresses []netip.Prefix) (used []netip.Prefix) {
+	for _, address := range addresses {
+		for _, cluster := range ranges {
 			switch {
 			case !cluster.Contains(address.Addr()):
 			case address.Bits() >= cluster.Bits():
-				inside = append(inside, address.Masked())
+				used = append(used, address.Masked())
 			default:
-				inside = append(inside, netip.PrefixFrom(address.Addr(), address.Addr().BitLen()))
+				used = append(used, netip.PrefixFrom(address.Addr(), address.Addr().BitLen()))
 			}
 		}
 	}
-	slices.SortFunc(inside, netip.Prefix.Compare)
-	return inside
+	slices.SortFunc(used, netip.Prefix.Compare)
+	return used
 }

@@ -2,8 +2,10 @@ package overlay
 
 import (
 	"context"
-	"maps"
 	"net/netip"
+	"reflect"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -18,49 +20,107 @@ import (
 // watchGrace is how long after its time a watch may still be answered.
 const watchGrace = 15 * time.Second
 
-// topology is the sum of what the servers have said. It is replaced, never changed.
+// topology is the sum of what the servers have said.
 type topology struct {
-	Network *structs.ClusterNetwork `json:",omitempty"`
-	Own     []netip.Prefix          `json:",omitempty"`
-	Peers   map[string]peer         `json:",omitempty"` // by node ID
+	settings
+	Peers map[string]peer `json:",omitempty"` // by node ID
 }
 
+// settings is the part of a topology that concerns all peers.
+type settings struct {
+	Network *structs.ClusterNetwork `json:",omitempty"`
+	Own     []netip.Prefix          `json:",omitempty"`
+	Tunnels *structs.Tunnels        `json:",omitempty"`
+	Joined  uint64                  `json:",omitempty"`
+	// Published is what the servers tell the other nodes of this one.
+	Published structs.TunnelEnds `json:",omitzero"`
+}
+
+func (s settings) tunnels() structs.Tunnels {
+	if s.Tunnels != nil {
+		return *s.Tunnels
+	}
+	return structs.TunnelsOf(s.Network)
+}
+
+// A peer that does not exist has no blocks.
 type peer struct {
 	Blocks   []netip.Prefix
 	Endpoint netip.Addr
+	Ends     structs.TunnelEnds `json:",omitzero"`
+	// Moved is the last change of tunnels in which a handshake with it succeeded in the target.
+	Moved uint64 `json:",omitempty"`
 }
 
-func (t topology) with(update *rpc.Topology) topology {
-	if update.Network == nil {
-		return topology{}
+// has reports whether the peer is in a tunnel that the cluster keeps. One without keys has never known another than VXLAN.
+func (p peer) has(g structs.Generation) bool {
+	if g == structs.GenerationVXLAN {
+		return p.Ends.VXLAN || len(p.Ends.Keys) == 0
 	}
-	next := topology{Network: update.Network, Own: update.Own, Peers: map[string]peer{}}
-	if !update.Complete {
-		maps.Copy(next.Peers, t.Peers)
-	}
-	for _, route := range update.Routes {
-		if len(route.CIDRs) == 0 {
-			delete(next.Peers, route.NodeID)
-		} else {
-			next.Peers[route.NodeID] = peer{route.CIDRs, route.Endpoint}
-		}
-	}
-	return next
+	_, found := p.Ends.Key(g)
+	return found
 }
 
 func (o *Overlay) applyUpdate(update *rpc.Topology) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.state.Topology = o.state.Topology.with(update)
+	t, next := &o.state.Topology, settings{}
+	if update.Network != nil {
+		next = settings{update.Network, update.Own, update.Tunnels, update.Joined, update.Reported.Ends}
+	}
+	if !reflect.DeepEqual(t.settings, next) {
+		t.settings = next
+		o.built = nil
+		o.unsaved = true
+	}
+	if update.Complete || update.Network == nil {
+		listed := make(map[string]bool, len(update.Routes))
+		for _, route := range update.Routes {
+			listed[route.NodeID] = true
+		}
+		for id := range t.Peers {
+			if !listed[id] {
+				o.setPeer(id, peer{})
+			}
+		}
+	}
+	for _, route := range update.Routes {
+		o.setPeer(route.NodeID, peer{route.CIDRs, route.Endpoint, route.Ends, t.Peers[route.NodeID].Moved})
+	}
+	o.reporter.stored = update.Reported
 	notify.Send(o.changed)
 }
 
-// Follow takes the topology from the servers, from when the node is registered until ctx ends.
+func (o *Overlay) setPeer(id string, next peer) {
+	t := &o.state.Topology
+	old := t.Peers[id]
+	if slices.Equal(old.Blocks, next.Blocks) && old.Endpoint == next.Endpoint && old.Ends.Equal(next.Ends) {
+		return
+	}
+	if _, changed := o.before[id]; !changed {
+		o.before[id] = old
+	}
+	o.unsaved = true
+	switch {
+	case len(next.Blocks) == 0:
+		delete(t.Peers, id)
+	case t.Peers == nil:
+		t.Peers = map[string]peer{id: next}
+	default:
+		t.Peers[id] = next
+	}
+}
+
+// Follow takes the topology from the servers, and tells them of the node's tunnels, from when it is registered until ctx ends.
 func (o *Overlay) Follow(ctx context.Context, servers *rpc.Client, credentials rpc.Credentials, registered <-chan struct{}) {
 	select {
 	case <-ctx.Done():
 	case <-registered:
 	}
+	var reporting sync.WaitGroup
+	defer reporting.Wait()
+	reporting.Go(func() { o.sendReports(ctx, servers, credentials) })
+
 	var backoff retry.Backoff
 	request, warned := &rpc.WatchRequest{Credentials: credentials}, false
 	for ctx.Err() == nil {
@@ -70,9 +130,8 @@ func (o *Overlay) Follow(ctx context.Context, servers *rpc.Client, credentials r
 		switch {
 		case ctx.Err() != nil:
 		case err != nil:
-			// The node's registration tells of servers that are away, and fixes a purge.
 			level := hclog.Debug
-			if kind := errkind.KindOf(err); kind != errkind.Unavailable && kind != errkind.NotFound && !warned {
+			if !isPassing(err) && !warned {
 				level = hclog.Warn
 				warned = true
 			}
@@ -88,4 +147,10 @@ func (o *Overlay) Follow(ctx context.Context, servers *rpc.Client, credentials r
 			backoff.Reset()
 		}
 	}
+}
+
+// isPassing reports whether an error is left to the node's registration, which tells of servers that are away, and fixes a purge.
+func isPassing(err error) bool {
+	kind := errkind.KindOf(err)
+	return kind == errkind.Unavailable || kind == errkind.NotFound
 }

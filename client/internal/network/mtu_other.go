@@ -1,0 +1,6 @@
+//go:build !linux
+
+package network
+
+// FitMTU has no bridge to change.
+func (*Manager) FitMTU() error { return nil }
