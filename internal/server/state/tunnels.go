@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/berth-scheduler/berth/internal/base/errkind"
+	"github.com/berth-scheduler/berth/internal/base/uuid"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
@@ -119,8 +120,8 @@ func (c *ReportTunnel) apply(t *tx) error {
 		return errNodeNotFound
 	case old.Node.CreateIndex != c.Joined:
 		return errkind.New(errkind.Conflict, "node %s was purged since it made its keys, and must make new ones", c.NodeID)
-	case len(c.Report.Unmoved) > structs.MaxUnmoved:
-		return errkind.New(errkind.Invalid, "a report names at most %d nodes", structs.MaxUnmoved)
+	case len(c.Report.Unmoved) > structs.MaxUnmoved || slices.ContainsFunc(c.Report.Unmoved, func(id string) bool { return !uuid.Valid(id) }):
+		return errkind.New(errkind.Invalid, "a report names at most %d nodes, by their IDs", structs.MaxUnmoved)
 	}
 	if err := c.checkKeys(t); err != nil {
 		return err

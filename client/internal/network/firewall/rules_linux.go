@@ -67,7 +67,8 @@ func (s shape) chains() []chain {
 		}},
 		{"input", filter, nftables.ChainHookInput, afterOthersFilter, s.inputRules()},
 		{"forward", filter, nftables.ChainHookForward, afterOthersFilter, s.forwardRules()},
-		{"sealed", filter, nftables.ChainHookOutput, afterOthersFilter, s.sealRules(true)},
+		// The output hook would still see the device that a packet was bound for before its DNAT.
+		{"sealed", filter, nftables.ChainHookPostrouting, afterOthersFilter, s.sealRules(true)},
 		{"source_inside", nat, nftables.ChainHookPostrouting, beforeOthersSNAT, inEachFamily(s.insideRules)},
 		{"source_outside", nat, nftables.ChainHookPostrouting, afterOthersSNAT, inEachFamily(s.outsideRules)},
 	}

@@ -249,7 +249,7 @@ func TestEncryptedTunnelIsRepairedAndNothingLeaksMeanwhile(t *testing.T) {
 		pid := filepath.Join(a.settings.StateDir, "wireguard", "berth.w0", "pid")
 		damages = append(damages, fmt.Sprintf("kill -9 $(cat %s); flock %[1]s true", pid))
 	}
-	a.run(`nft 'table inet watch { counter clear {}; chain out { type filter hook postrouting priority 0;
+	a.run(`nft 'table inet watch { counter clear {}; chain out { type filter hook postrouting priority 200;
 		oifname "wire" udp dport 7000 counter name clear; }; }'`)
 	for _, damage := range damages {
 		a.run(damage)
