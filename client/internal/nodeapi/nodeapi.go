@@ -3,6 +3,7 @@
 package nodeapi
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"io/fs"
@@ -83,9 +84,14 @@ func (n Node) checks(w http.ResponseWriter, _ *http.Request, status runner.Statu
 }
 
 func writeJSON[T any](w http.ResponseWriter, value T) {
+	var text bytes.Buffer
+	if err := json.NewEncoder(&text).Encode(value); err != nil {
+		writeError(w, err)
+		return
+	}
 	w.Header().Set("Content-Type", "application/json")
-	// A failure means that the caller has gone.
-	_ = json.NewEncoder(w).Encode(value)
+	w.Header().Set("Content-Length", strconv.Itoa(text.Len())) // without it, a server passes each piece on by itself
+	_, _ = text.WriteTo(w)                                     // a failure means that the caller has gone
 }
 
 // setPlainText keeps a browser from running a task's file as a page of the API's origin.
