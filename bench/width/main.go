@@ -22,7 +22,7 @@ import (
 // suites has every row. A new feature adds its rows to the suite whose setting fits, or adds a suite.
 var suites = []suite{
 	clusterSuite, replicaSuite, groupSuite, systemSuite, waitingSuite, preemptionSuite, activeSuite,
-	watcherSuite, storeSuite, storageSuite, serviceSuite, taskSuite, driverSuite, dockerSuite,
+	watcherSuite, storeSuite, storageSuite, serviceSuite, policySuite, taskSuite, driverSuite, dockerSuite,
 }
 
 type options struct {

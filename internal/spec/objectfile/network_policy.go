@@ -96,6 +96,11 @@ func networkRules(target *[]structs.NetworkRule) rule.Rule {
 				"namespace": namespaceName(&r.Namespace, true), "job": selector(&r.Job), "group": selector(&r.Group),
 				"cidrs": listOf(&r.CIDRs, parseCIDR), "ports": listOf(&r.Ports, parsePort),
 			})(d, key, block)
+			for _, field := range block.Fields {
+				if field.Shape == document.Null {
+					d.Failf(field.At, "%s.%s is null: give it a value, or leave it out", key, field.Name)
+				}
+			}
 			if r.NamesAllocations() && len(r.CIDRs) > 0 {
 				d.Failf(block.At, "an %s block names either allocations or cidrs: write a block for each", strings.ToLower(key))
 			}

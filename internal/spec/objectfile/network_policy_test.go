@@ -50,6 +50,7 @@ func TestMistakesInANetworkPolicy(t *testing.T) {
 		`ingres {}`:                            `p:2: unknown key "ingres": did you mean "ingress"?`,
 		`ingress { port = [80] }`:              `p:2: unknown key "ingress.port": did you mean "ports"?`,
 		`ingress = []`:                         `p:2: ingress is an empty list`,
+		`ingress { job = null }`:               `p:2: ingress.job is null`,
 		`ingress = "all"`:                      `p:2: ingress must be a block`,
 		`ingress { job = "" }`:                 `p:2: ingress.job is empty`,
 		`ingress { job = ["a", "b"] }`:         `p:2: ingress.job takes a single name`,
