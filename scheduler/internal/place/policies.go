@@ -24,5 +24,5 @@ func policyCheck(policy string) check {
 
 func (c cause) policyMessage() (message, remedy string) {
 	return fmt.Sprintf("network policy %q covers the group, and the node cannot enforce it: %s", c.subject, c.detail),
-		"upgrade or fix the node, where `berth doctor` says what it lacks, or add a node"
+		"upgrade or fix the node, or add one whose attribute network.policy is true"
 }
