@@ -220,7 +220,7 @@ func (b *builder) placeGroup(session *place.Session, group pending) {
 // placeWanted is placeAll for a group's own list. The nodes that have no room for a system job's replica are spared a try.
 func (b *builder) placeWanted(session *place.Session, group pending) *place.Group {
 	changes := group.changes
-	if b.dryRun == nil && changes.MayScreen() && b.mayChange() {
+	if b.dryRun == nil && changes.MayScreen() && group.target.get().MayScreen() && b.mayChange() {
 		group.screen = session.Screen(group.target.get(), &reconcile.Replica{})
 		changes.Screen(group.screen.Refuses, b.budget)
 	}

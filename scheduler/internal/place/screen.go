@@ -1,12 +1,22 @@
 package place
 
-import "github.com/berth-scheduler/berth/scheduler/internal/reconcile"
+import (
+	"slices"
+
+	structs "github.com/berth-scheduler/berth/nomad-structs"
+	"github.com/berth-scheduler/berth/scheduler/internal/reconcile"
+)
 
 // Screen tells which nodes would refuse a system job's replica, far more cheaply than trying one on each.
 type Screen struct {
 	group    *Group
 	refusals *refusals
 	refused  []int
+}
+
+// MayScreen is false if one replica's placement changes what the next asks for.
+func (t *Target) MayScreen() bool {
+	return len(t.Ask.volumes) == 0 && !slices.ContainsFunc(t.Ask.addressRequests, func(r structs.AddressRequest) bool { return r.Keeps() })
 }
 
 // Screen is for replicas without a predecessor. It holds until the session begins another group.
