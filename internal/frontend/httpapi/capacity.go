@@ -2,14 +2,11 @@ package httpapi
 
 import (
 	"cmp"
-	"maps"
-	"math"
-	"slices"
 	"strings"
-	"sync"
+
+	"github.com/tidwall/btree"
 
 	"github.com/berth-scheduler/berth/internal/api"
-	"github.com/berth-scheduler/berth/internal/resource/ipam"
 	"github.com/berth-scheduler/berth/internal/resource/ledger"
 	"github.com/berth-scheduler/berth/internal/server/state"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
@@ -35,71 +32,43 @@ func (h *handler) readCapacity(r *request) error {
 	if err := r.compute(); err != nil {
 		return err
 	}
-	survey := h.shared.survey.get(snapshot.IndexOf(state.AddressesTopic), struct{}{}, func() *survey { return newSurvey(snapshot) })
-	inOrder := survey.byName
-	if order == "fullest" {
-		inOrder = survey.fullestFirst
-	}
-	matching := inOrder()
-	zone, anyZone := r.query.Get("zone"), !r.query.Has("zone")
-	if !anyZone || search != "" {
-		matching = slices.DeleteFunc(slices.Clone(matching), func(node rankedNode) bool {
-			return !anyZone && node.Zone != zone || !strings.HasPrefix(node.ID, search) && !strings.Contains(strings.ToLower(node.Name), search)
+	var ranked *btree.BTreeG[*surveyedNode]
+	var answer api.ClusterCapacity
+	pools := h.poolCapacities(snapshot)
+	h.shared.survey.use(func(s *survey) {
+		s.update(snapshot)
+		ranked = s.byName.Copy()
+		if order == "fullest" {
+			ranked = s.fullestFirst.Copy()
+		}
+		ranges := h.shared.ranges.get(snapshot.IndexOf(state.UsageTopic), struct{}{}, func() []api.Capacity {
+			return rangeCapacities(snapshot, s.zones)
 		})
-	}
-	answer := survey.zones.summary(append(h.poolCapacities(snapshot), survey.ranges...))
+		answer = s.zones.summary(append(pools, ranges...))
+	})
 	answer.Nodes = []api.NodeCapacity{}
-	answer.Matching = len(matching)
-	for _, node := range matching[min(offset, len(matching)):min(offset+size, len(matching))] {
+	show := func(node *surveyedNode) {
 		answer.Nodes = append(answer.Nodes, nodeCapacity(node.Node, snapshot.Account(node.ID)))
 	}
+	zone, anyZone := r.query.Get("zone"), !r.query.Has("zone")
+	if anyZone && search == "" {
+		answer.Matching = ranked.Len()
+		for i := offset; i < min(offset+size, ranked.Len()); i++ {
+			node, _ := ranked.GetAt(i)
+			show(node)
+		}
+		return r.reply(answer)
+	}
+	for node := range ranked.Scan {
+		if !anyZone && node.Zone != zone || !strings.HasPrefix(node.ID, search) && !strings.Contains(node.lowerName, search) {
+			continue
+		}
+		if offset <= answer.Matching && answer.Matching < offset+size {
+			show(node)
+		}
+		answer.Matching++
+	}
 	return r.reply(answer)
-}
-
-// survey is what one walk through all nodes finds. It serves every page, order and search until the state changes.
-type survey struct {
-	zones                zoneTotals
-	ranges               []api.Capacity
-	byName, fullestFirst func() []rankedNode
-}
-
-func newSurvey(snapshot *state.Snapshot) *survey {
-	zones, pools := zoneTotals{}, slices.Collect(snapshot.IPPools(""))
-	var nodes []rankedNode
-	var resources []api.Capacity // reused, since only one page of nodes is shown
-	for node := range snapshot.Nodes("") {
-		resources = appendResources(resources[:0], node, snapshot.Account(node.ID))
-		zones.addNode(node, resources, pools)
-		nodes = append(nodes, rankedNode{node, greatestShare(resources)})
-	}
-	sorted := func(compare func(a, b rankedNode) int) func() []rankedNode {
-		return sync.OnceValue(func() []rankedNode { return slices.SortedFunc(slices.Values(nodes), compare) })
-	}
-	return &survey{zones, rangeCapacities(snapshot, zones), sorted(byZoneAndName), sorted(byShare)}
-}
-
-func byZoneAndName(a, b rankedNode) int {
-	return cmp.Or(strings.Compare(a.Zone, b.Zone), strings.Compare(a.Name, b.Name), strings.Compare(a.ID, b.ID))
-}
-
-func byShare(a, b rankedNode) int {
-	if a.share != b.share {
-		return cmp.Compare(b.share, a.share)
-	}
-	return byZoneAndName(a, b)
-}
-
-// rankedNode is a node with the used share of its fullest resource.
-type rankedNode struct {
-	*structs.Node
-	share float64
-}
-
-func greatestShare(resources []api.Capacity) (share float64) {
-	for _, resource := range resources {
-		share = max(share, resource.Share())
-	}
-	return share
 }
 
 func nodeCapacity(node *structs.Node, account *ledger.Account) api.NodeCapacity {
@@ -118,11 +87,13 @@ func nodeCapacity(node *structs.Node, account *ledger.Account) api.NodeCapacity 
 // appendResources adds what the node can give out and knows the limit of.
 func appendResources(resources []api.Capacity, node *structs.Node, account *ledger.Account) []api.Capacity {
 	for row, limit := range ledger.Offered(node) {
-		resources = append(resources, api.Capacity{
-			Resource: ledger.Kinds[row.Kind].Name, Of: row.Of, Used: account.Used(row), Limit: limit,
-		})
+		resources = append(resources, capacityOf(row, account.Used(row), limit))
 	}
 	return resources
+}
+
+func capacityOf(row ledger.Row, used, limit int64) api.Capacity {
+	return api.Capacity{Resource: ledger.Kinds[row.Kind].Name, Of: row.Of, Used: used, Limit: limit}
 }
 
 // poolCapacities counts as used whatever is not free, so also cooling and stranded addresses.
@@ -135,72 +106,4 @@ func (h *handler) poolCapacities(snapshot *state.Snapshot) (pools []api.Capacity
 		})
 	}
 	return pools
-}
-
-type zoneTotals map[string]*zoneTotal
-
-type zoneTotal struct {
-	api.ZoneCapacity
-	pooled map[string]bool // the pools that serve one of its nodes
-	ranges map[sharedRange]structs.RangeSet
-}
-
-func (zones zoneTotals) addNode(node *structs.Node, resources []api.Capacity, pools []*structs.IPPool) {
-	zone := zones[node.Zone]
-	if zone == nil {
-		zone = &zoneTotal{
-			api.ZoneCapacity{Name: node.Zone, Resources: []api.Capacity{}}, map[string]bool{},
-			map[sharedRange]structs.RangeSet{},
-		}
-		zones[node.Zone] = zone
-	}
-	zone.Nodes++
-	if node.Status == structs.NodeStatusDown {
-		zone.Down++
-	}
-	if !node.Schedulable() {
-		return
-	}
-	zone.Schedulable++
-	maps.Copy(zone.ranges, sharedRangesOf(node))
-	for _, pool := range pools {
-		if ipam.Serves(pool, node) {
-			zone.pooled[pool.Name] = true
-		}
-	}
-	for _, resource := range resources {
-		zone.add(resource)
-	}
-}
-
-func (zone *zoneTotal) add(resource api.Capacity) {
-	i := slices.IndexFunc(zone.Resources, func(c api.Capacity) bool { return c.Resource == resource.Resource && c.Of == resource.Of })
-	if i < 0 {
-		i = len(zone.Resources)
-		zone.Resources = append(zone.Resources, api.Capacity{Resource: resource.Resource, Of: resource.Of, Zone: zone.Name})
-	}
-	total := &zone.Resources[i]
-	total.Used += resource.Used
-	total.Limit += min(resource.Limit, math.MaxInt64-total.Limit)
-	if resource.Used >= resource.Limit {
-		total.FullNodes++
-	}
-}
-
-func (zones zoneTotals) summary(pools []api.Capacity) api.ClusterCapacity {
-	summary := api.ClusterCapacity{Zones: []api.ZoneCapacity{}, Scarcest: append([]api.Capacity{}, pools...)}
-	for _, name := range slices.Sorted(maps.Keys(zones)) {
-		zone := *zones[name]
-		zone.Resources = slices.Clip(zone.Resources) // which other requests share
-		summary.Scarcest = append(summary.Scarcest, zone.Resources...)
-		for _, pool := range pools {
-			if _, has := zone.ranges[sharedRange{pool.Of, pool.Range}]; has || zone.pooled[pool.Pool] {
-				zone.Resources = append(zone.Resources, pool)
-			}
-		}
-		summary.Zones = append(summary.Zones, zone.ZoneCapacity)
-	}
-	summary.Scarcest = slices.DeleteFunc(summary.Scarcest, func(c api.Capacity) bool { return c.Used == 0 })
-	slices.SortStableFunc(summary.Scarcest, func(a, b api.Capacity) int { return cmp.Compare(b.Share(), a.Share()) })
-	return summary
 }

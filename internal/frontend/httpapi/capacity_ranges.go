@@ -2,7 +2,6 @@ package httpapi
 
 import (
 	"cmp"
-	"maps"
 	"net/netip"
 	"slices"
 
@@ -36,7 +35,9 @@ func sharedRangesOf(node *structs.Node) (ranges map[sharedRange]structs.RangeSet
 func rangeCapacities(snapshot *state.Snapshot, zones zoneTotals) (capacities []api.Capacity) {
 	ranges := map[sharedRange]structs.RangeSet{}
 	for _, zone := range zones {
-		maps.Copy(ranges, zone.ranges)
+		for name, shared := range zone.ranges {
+			ranges[name] = shared.set
+		}
 	}
 	if len(ranges) == 0 {
 		return nil

@@ -84,6 +84,21 @@ func TestCapacitySumsZonesAndRanksShortages(t *testing.T) {
 	must.Eq(t, 4, read("offset=99").Matching)
 	status, _ := send(t, http.MethodGet, cluster.URL+"/v1/capacity?sort=age", "")
 	must.Eq(t, http.StatusBadRequest, status)
+
+	// The totals follow each change.
+	for _, i := range []int{1, 3} {
+		_, err = cluster.Server.Write(t.Context(), &state.SetEligibility{
+			Time: time.Now().UnixNano(), NodeID: nodes[i].ID, Eligibility: structs.NodeIneligible,
+		})
+		must.NoError(t, err)
+	}
+	capacity = read("")
+	must.SliceContains(t, capacity.Zones[0].Resources, api.Capacity{Resource: "addresses", Of: "cni/vast", Zone: "a", Limit: math.MaxInt64 - 1})
+	must.Eq(t, api.ZoneCapacity{Name: "b", Nodes: 1, Resources: []api.Capacity{}}, capacity.Zones[1])
+	status, _ = send(t, http.MethodPut, cluster.URL+"/v1/node/"+nodes[3].ID+"/purge?force=true", "")
+	must.Eq(t, http.StatusOK, status)
+	must.Len(t, 1, read("").Zones)
+	must.Eq(t, []string{"sim-00000"}, names("sort=fullest&per_page=1"))
 }
 
 func TestCapacityKnowsLimitsOtherThanAddresses(t *testing.T) {

@@ -3,9 +3,7 @@ package httpapi
 import (
 	"cmp"
 	"fmt"
-	"iter"
 	"net/netip"
-	"slices"
 	"time"
 
 	"github.com/berth-scheduler/berth/internal/api"
@@ -42,7 +40,7 @@ type poolQuestion struct{ pool, servers string }
 
 func (h *handler) poolUsage(snapshot *state.Snapshot, pool *structs.IPPool) state.PoolUsage {
 	servers := h.Server.Roster.Addresses()
-	return h.shared.poolUsage.get(snapshot.IndexOf(state.AddressesTopic), poolQuestion{pool.Name, fmt.Sprint(servers)},
+	return h.shared.poolUsage.get(snapshot.IndexOf(state.UsageTopic), poolQuestion{pool.Name, fmt.Sprint(servers)},
 		func() state.PoolUsage { return snapshot.PoolUsage(pool, servers...) })
 }
 
@@ -77,12 +75,7 @@ func acceptIPPool(r *request) (*structs.IPPool, error) {
 	return pool, nil
 }
 
-// listedClaim is a claim with its place in the list. Claims have no ID of their own.
-type listedClaim struct {
-	*state.Claim
-	at position
-}
-
+// state.ListedClaim is a claim with its place in the list. Claims have no ID of their own.
 func (h *handler) listClaims(r *request) error {
 	job := r.query.Get("job")
 	poolName := r.query.Get("pool")
@@ -98,56 +91,20 @@ func (h *handler) listClaims(r *request) error {
 	if err := r.compute(); err != nil {
 		return err
 	}
-	all := h.shared.claims.get(snapshot.IndexOf(state.AddressesTopic), struct{}{}, func() []listedClaim {
-		return slices.SortedFunc(placeClaims(snapshot.Claims()), func(a, b listedClaim) int { return a.at.Compare(b.at) })
-	})
+	var all state.Pager[state.ListedClaim]
+	h.shared.claims.use(func(list *state.ClaimList) { all = list.At(snapshot) })
 	visible := r.inNamespace()
-	return listing[listedClaim]{
+	return listing[state.ListedClaim]{
 		order:    byNamespace,
-		position: func(claim listedClaim) position { return claim.at },
-		keep: func(claim listedClaim) bool {
+		position: func(claim state.ListedClaim) position { return claim.At },
+		keep: func(claim state.ListedClaim) bool {
 			return visible(claim.Namespace) && cmp.Or(job, claim.JobID) == claim.JobID && (!onlyWaiting || !claim.Ready.Status) &&
 				(pool == nil || claim.Pool == pool.Name || claim.Pool == "" && claim.Network == pool.Network)
 		},
-	}.reply(r, seeking(pageClaims(all)), showClaim)
+	}.reply(r, seeking(all), showClaim)
 }
 
-func pageClaims(sorted []listedClaim) state.Pager[listedClaim] {
-	return func(c state.Cursor) iter.Seq[listedClaim] {
-		i, _ := slices.BinarySearchFunc(sorted, c.From, func(claim listedClaim, at position) int { return claim.at.Compare(at) })
-		if !c.Reverse {
-			return slices.Values(sorted[i:])
-		}
-		if c.From == (position{}) {
-			i = len(sorted)
-		}
-		return func(yield func(listedClaim) bool) {
-			for j := min(i, len(sorted)-1); j >= 0 && yield(sorted[j]); j-- {
-			}
-		}
-	}
-}
-
-// placeClaims orders claims by job, group and address, and numbers those without one.
-func placeClaims(claims iter.Seq[*state.Claim]) iter.Seq[listedClaim] {
-	return func(yield func(listedClaim) bool) {
-		waiting := map[position]int{}
-		for claim := range claims {
-			at := position{Namespace: claim.Namespace, ID: claim.JobID + "," + claim.TaskGroup + ","}
-			if claim.Address.IsValid() {
-				at.ID += fmt.Sprintf("%x,%s", claim.Address.As16(), claim.AllocID)
-			} else {
-				waiting[at]++
-				at.ID += fmt.Sprintf("waiting,%09d", waiting[at])
-			}
-			if !yield(listedClaim{claim, at}) {
-				return
-			}
-		}
-	}
-}
-
-func showClaim(c listedClaim) any {
+func showClaim(c state.ListedClaim) any {
 	return &api.AddressClaim{
 		Namespace: c.Namespace, JobID: c.JobID, TaskGroup: c.TaskGroup, AllocID: c.AllocID, NodeID: c.NodeID,
 		Network: c.Network, Pool: c.Pool, Address: addressText(c.Address), State: c.State, Ready: api.Condition(c.Ready),

@@ -11,13 +11,14 @@ import (
 // shared is the work that requests do once for each other.
 type shared struct {
 	plugins memo[struct{}, map[string]*api.Plugin] // under state.NodesTopic
-	// These are under state.AddressesTopic.
-	survey    memo[struct{}, *survey]
-	claims    memo[struct{}, []listedClaim]
+	// These are under state.UsageTopic.
+	ranges    memo[struct{}, []api.Capacity]
 	poolUsage memo[poolQuestion, state.PoolUsage]
 
 	policies memo[struct{}, *policyreport.Index] // under the network policies' topic
 
+	survey kept[survey]
+	claims kept[state.ClaimList]
 	events eventCache
 }
 

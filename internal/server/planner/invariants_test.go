@@ -104,6 +104,7 @@ func (w *world) checkCounts(snapshot *state.Snapshot, record *state.JobRecord, a
 
 // checkAddresses compares the claims with what the allocations say that they have.
 func (w *world) checkAddresses(snapshot *state.Snapshot, allocs []*structs.Allocation) {
+	w.checkClaimList(snapshot)
 	holders := map[netip.Addr]string{}
 	for _, alloc := range allocs {
 		for held := range ipam.Claimed(alloc) {

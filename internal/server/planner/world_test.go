@@ -38,6 +38,7 @@ type world struct {
 	wasUnknown   map[string]bool
 	canaryOf     map[string]string // the deployment of each allocation that was one
 	twins        twins
+	claims       state.ClaimList
 	slowProvider bool // it attaches, but detaches nothing
 
 	proposed []*state.CommitPlans // planned, not applied

@@ -6,6 +6,7 @@ import (
 	"math"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/berth-scheduler/berth/internal/resource/ipam"
 	"github.com/berth-scheduler/berth/internal/resource/ledger"
@@ -28,14 +29,20 @@ type PoolUsage struct {
 func (s *Snapshot) PoolUsage(pool *structs.IPPool, servers ...netip.Addr) PoolUsage {
 	usable, _ := ipam.Usable(pool) // it was checked when it was stored
 	usage := PoolUsage{Total: usable.Size(), Used: s.withheldIn(usable, servers), Free: math.MaxInt64}
+	var down Set[string]
+	for node := range s.Nodes("") {
+		if node.Status == structs.NodeStatusDown {
+			down.Add(node.ID)
+		}
+	}
 	first, _ := usable.Lowest()
 	subnet := appendAddress(nil, first)[:1+pool.Prefix/8] // the family, and the mask's whole bytes
 	for claim := range claims.Scan(s.txn, byID, subnet) {
-		switch {
+		switch _, stranded := down[claim.NodeID]; {
 		case !usable.Contains(claim.Address):
 		case !claim.Wanted():
 			usage.Cooling++
-		case s.isStranded(claim):
+		case stranded:
 			usage.Stranded++
 		default:
 			usage.Used++
@@ -94,11 +101,15 @@ func (s *Snapshot) Claims() iter.Seq[*Claim] {
 			}
 		}
 		for record := range s.Jobs(AllNamespaces, "") {
-			if !s.waitingClaims(record, yield) || !s.failedClaims(record, yield) {
+			if !s.unmetClaims(record, yield) {
 				return
 			}
 		}
 	}
+}
+
+func (s *Snapshot) unmetClaims(record *JobRecord, yield func(*Claim) bool) bool {
+	return s.waitingClaims(record, yield) && s.failedClaims(record, yield)
 }
 
 func claimFrom(stored *structs.AddressClaim, state string) *Claim {
@@ -141,7 +152,7 @@ func (s *Snapshot) failedClaims(record *JobRecord, yield func(*Claim) bool) bool
 	for _, counts := range record.Summary.Summary {
 		failed += counts.Failed
 	}
-	if failed == 0 {
+	if failed == 0 || !mayClaim(record) {
 		return true
 	}
 	for alloc := range s.JobAllocs(record.Key()) {
@@ -221,5 +232,15 @@ func hasNetwork(record *JobRecord, group, mode string) bool {
 	return slices.ContainsFunc(record.Versions, func(version JobVersion) bool {
 		spec := version.Job.LookupTaskGroup(group)
 		return spec != nil && slices.ContainsFunc(spec.Networks, func(n *structs.NetworkResource) bool { return n.Mode == mode })
+	})
+}
+
+// mayClaim reports whether any version of a job has a network whose addresses the servers may hand out.
+func mayClaim(record *JobRecord) bool {
+	isAddressed := func(n *structs.NetworkResource) bool {
+		return n.Mode == structs.NetworkModeENI || strings.HasPrefix(n.Mode, structs.NetworkModeCNIPrefix)
+	}
+	return slices.ContainsFunc(record.Versions, func(version JobVersion) bool {
+		return slices.ContainsFunc(version.Job.TaskGroups, func(g *structs.TaskGroup) bool { return slices.ContainsFunc(g.Networks, isAddressed) })
 	})
 }

@@ -77,6 +77,8 @@ var (
 	LogTopic = tablesTopic(func(m *Marks) uint64 { return m.Latest }, nil)
 	// AddressesTopic covers pools and all that Claims and PoolUsage draw on.
 	AddressesTopic = tablesTopic(func(m *Marks) uint64 { return max(m.Pools, m.Claims, m.Jobs, m.Allocs, m.Evals, m.Nodes) }, nil)
+	// UsageTopic covers what PoolUsage draws on.
+	UsageTopic = tablesTopic(func(m *Marks) uint64 { return max(m.Pools, m.Claims, m.Nodes) }, nil)
 	// CoolingTopic changes when an address begins to cool.
 	CoolingTopic = tablesTopic(func(m *Marks) uint64 { return m.Resting }, nil)
 	// RoutesTopic covers the cluster network and the nodes' blocks.
