@@ -3,7 +3,9 @@ package state
 import (
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"reflect"
+	"sync"
 
 	"github.com/tinylib/msgp/msgp"
 
@@ -142,8 +144,19 @@ func Encode(command Command) ([]byte, error) {
 	if kind == 0 {
 		return nil, fmt.Errorf("%T is missing from the table of commands", command)
 	}
-	return command.MarshalMsg(append(make([]byte, 0, 2+command.Msgsize()), FormatVersion, byte(kind)))
+	scratch := encodeBuffers.Get().(*[]byte)
+	encoded, err := command.MarshalMsg(append((*scratch)[:0], FormatVersion, byte(kind)))
+	if err != nil {
+		return nil, err
+	}
+	entry := append(make([]byte, 0, len(encoded)+crc32.Size), encoded...) // with room for the log's checksum
+	*scratch = encoded
+	encodeBuffers.Put(scratch)
+	return entry, nil
 }
+
+// encodeBuffers take the room that generated encoders ask for, which is several times what they use.
+var encodeBuffers = sync.Pool{New: func() any { return new([]byte) }}
 
 // CheckKind reports whether this version knows an entry's format and kind.
 func CheckKind(entry []byte) error {
