@@ -198,6 +198,7 @@ func (m *Manager) Remap(ctx context.Context, a *Attachment) error {
 	if err := a.saveSpare(); err != nil {
 		return err
 	}
+	var statuses []structs.AllocNetwork
 	for i := range a.Networks {
 		n := &a.Networks[i]
 		status, err := n.status(n.Result)
@@ -207,6 +208,10 @@ func (m *Manager) Remap(ctx context.Context, a *Attachment) error {
 		if err := m.expose(ctx, a, n, &status); err != nil {
 			return err
 		}
+		statuses = append(statuses, status)
+	}
+	if err := m.joinServices(a, statuses); err != nil {
+		return err
 	}
 	return m.rerunRulePlugins(ctx, a)
 }

@@ -272,7 +272,7 @@ func TestInstanceKeepsItsFlowsUntilItIsGone(t *testing.T) {
 		instances = append(instances, instance)
 	}
 	h.in(other, "ip route add default via 10.1.0.1")
-	must.NoError(t, h.rejoinServices(other))
+	must.NoError(t, h.Remap(t.Context(), other))
 	instances[0].ShutdownDelay = time.Hour
 	flows := map[string][]net.Conn{}
 	for _, instance := range instances[:3] {
