@@ -4,19 +4,19 @@ package bench
 
 import (
 	"fmt"
-	"io"
 	"net"
 	"net/http"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"runtime"
 	"strconv"
 	"testing"
 	"time"
 
 	"github.com/shoenig/test/must"
+	"golang.org/x/sys/unix"
 
 	"github.com/berth-scheduler/berth/bench/internal/rig"
 	"github.com/berth-scheduler/berth/internal/testenv"
@@ -73,69 +73,68 @@ func (n serviceNode) awaitVirtual(count int) (addresses []string) {
 	return addresses
 }
 
-// way is one way from a caller to a listener.
+// way is one way from a caller to a listening socket. One thread makes the system calls of both
+// ends, so the figures are the kernel's work alone, and do not depend on where the ends are scheduled.
 type way struct {
 	from     bridged
 	to       string
-	listener net.Listener
+	listener int
 }
 
 // connect must be called in the caller's namespace.
-func (w way) connect() (client, server *net.TCPConn, err error) {
-	dialled, err := net.Dial("tcp4", w.to)
-	if err != nil {
-		return nil, nil, err
+func (w way) connect(b *testing.B, to netip.AddrPort) (client, server int) {
+	client, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err == nil {
+		err = unix.Connect(client, &unix.SockaddrInet4{Addr: to.Addr().As4(), Port: int(to.Port())})
 	}
-	accepted, err := w.listener.Accept()
-	if err != nil {
-		return nil, nil, err
+	if err == nil {
+		server, _, err = unix.Accept4(w.listener, unix.SOCK_CLOEXEC)
 	}
-	return dialled.(*net.TCPConn), accepted.(*net.TCPConn), nil
+	if err != nil {
+		b.Fatalf("connect to %s: %v", to, err)
+	}
+	return client, server
 }
 
-// microseconds returns the median time to open, accept and close a connection.
-func (w way) microseconds(b *testing.B) float64 {
-	var times []float64
+// median times some work in the caller's namespace, and returns its seconds.
+func (w way) median(b *testing.B, times int, work func()) float64 {
+	taken := make([]float64, times)
 	must.NoError(b, inside(b, w.from.namespace, func() error {
-		for range 300 {
-			began := time.Now()
-			client, server, err := w.connect()
-			if err != nil {
-				return err
-			}
-			server.Close()
-			client.Close()
-			times = append(times, 1e6*time.Since(began).Seconds())
+		for i := range taken {
+			taken[i] = seconds(work)
 		}
 		return nil
 	}))
-	return rig.Median(times)
+	return rig.Median(taken)
 }
 
-// gigabits returns the rate of one stream. One thread takes turns at both ends, so that where they are scheduled does not matter.
+// microseconds returns the time to open, accept and close a connection.
+func (w way) microseconds(b *testing.B) float64 {
+	to := netip.MustParseAddrPort(w.to)
+	return 1e6 * w.median(b, 200, func() {
+		client, server := w.connect(b, to)
+		unix.Close(server)
+		unix.Close(client)
+	})
+}
+
+// gigabits returns the rate of one stream.
 func (w way) gigabits(b *testing.B) float64 {
-	var client, server *net.TCPConn
-	must.NoError(b, inside(b, w.from.namespace, func() (err error) {
-		client, server, err = w.connect()
-		return err
-	}))
-	defer client.Close()
-	defer server.Close()
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
+	var client, server int
+	w.median(b, 1, func() { client, server = w.connect(b, netip.MustParseAddrPort(w.to)) })
+	defer unix.Close(client)
+	defer unix.Close(server)
 	buffer := make([]byte, 128<<10)
-	must.NoError(b, client.SetWriteBuffer(2*len(buffer)))
-	var times []float64
-	for range 500 {
-		began := time.Now()
-		_, err := client.Write(buffer)
-		if err == nil {
-			_, err = io.ReadFull(server, buffer)
+	must.NoError(b, unix.SetsockoptInt(client, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, 4*len(buffer)))
+	return 8e-9 * float64(len(buffer)) / w.median(b, 200, func() {
+		left, err := unix.Write(client, buffer)
+		for read := 0; err == nil && left > 0; left -= read {
+			read, err = unix.Read(server, buffer)
 		}
-		times = append(times, time.Since(began).Seconds())
-		must.NoError(b, err)
-	}
-	return 8e-9 * float64(len(buffer)) / rig.Median(times)
+		if err != nil {
+			b.Fatalf("send to %s: %v", w.to, err)
+		}
+	})
 }
 
 // inTurns measures each way in several rounds, and returns the medians.
@@ -152,21 +151,17 @@ func inTurns(b *testing.B, measure func(way, *testing.B) float64, ways ...way) (
 	return medians
 }
 
-func (n serviceNode) listen(in bridged, address string) net.Listener {
+// listen returns a blocking socket.
+func (n serviceNode) listen(in bridged, address string) int {
 	listener := listenIn(n.b, in.namespace, address)
-	n.b.Cleanup(func() { listener.Close() })
-	return listener
+	defer listener.Close()
+	file, err := listener.(*net.TCPListener).File()
+	must.NoError(n.b, err)
+	n.b.Cleanup(func() { file.Close() })
+	socket := int(file.Fd())
+	must.NoError(n.b, unix.SetNonblock(socket, false))
+	return socket
 }
-
-const servicePolicies = `
-policy "plain" {
-  job = "plain"
-  ingress { job = "caller" }
-}
-policy "mesh" {
-  job = "mesh"
-  ingress { job = "mesh-caller" }
-}`
 
 // BenchmarkServiceCall compares calls to a virtual address and to an upstream with direct ones, on one bridge and under policy.
 func BenchmarkServiceCall(b *testing.B) {
@@ -184,21 +179,18 @@ func BenchmarkServiceCall(b *testing.B) {
 		"Gbit/s-no-policy": inTurns(b, way.gigabits, direct)[0], "us-no-policy": inTurns(b, way.microseconds, direct)[0],
 	}
 
-	for _, policy := range regexp.MustCompile(`(?s)policy.*?\n}`).FindAllString(servicePolicies, -1) {
-		must.NoError(b, spawn(b, berth, "network", "policy", "apply", writeFile(b, []byte(policy))).Wait())
+	for job, from := range map[string]string{"plain": "caller", "mesh": "mesh-caller"} {
+		policy := fmt.Appendf(nil, "policy %q {\njob = %[1]q\ningress { job = %q }\n}", job, from)
+		must.NoError(b, spawn(b, berth, "network", "policy", "apply", writeFile(b, policy)).Wait())
 	}
-	n.until(func() bool {
-		return inside(b, meshCaller.namespace, func() error {
-			conn, err := net.DialTimeout("tcp4", plain.address+":1", 200*time.Millisecond)
-			if err == nil {
-				conn.Close()
-			}
-			if os.IsTimeout(err) {
-				return nil
-			}
-			return os.ErrExist
-		}) == nil
-	})
+	for from, forbidden := range map[bridged]bridged{meshCaller: plain, caller: mesh} {
+		n.until(func() bool {
+			return os.IsTimeout(inside(b, from.namespace, func() error {
+				_, err := net.DialTimeout("tcp4", forbidden.address+":1", 200*time.Millisecond) // Nothing listens there.
+				return err
+			}))
+		})
+	}
 	rates, times := inTurns(b, way.gigabits, direct, virtual, upstream), inTurns(b, way.microseconds, direct, virtual, upstream)
 	for i, name := range []string{"direct", "virtual", "upstream"} {
 		figures["Gbit/s-"+name], figures["us-"+name] = rates[i], times[i]
