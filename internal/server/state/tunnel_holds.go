@@ -16,7 +16,7 @@ const tunnelPatience = 24 * time.Hour
 // TunnelHold says why a node keeps the cluster from removing its old tunnels, or returns "" if it does not.
 func (s *Snapshot) TunnelHold(record *NodeRecord, now time.Time) string {
 	tunnels, node, report := s.Tunnels(), record.Node, record.TunnelReport()
-	if !tunnels.Changing() || !s.needsTunnel(node, now) {
+	if !tunnels.Changing() || !s.needsTunnel(record, now) {
 		return ""
 	}
 	_, hasKey := report.Ends.Key(tunnels.Target())
@@ -32,7 +32,7 @@ func (s *Snapshot) TunnelHold(record *NodeRecord, now time.Time) string {
 		return fmt.Sprintf("node %q has yet to set up the new tunnel: if that lasts, see its bridge in `berth node status`", node.Name)
 	}
 	for _, id := range report.Unmoved {
-		if peer := s.NodeRecord(id); peer != nil && s.needsTunnel(peer.Node, now) {
+		if peer := s.NodeRecord(id); peer != nil && s.needsTunnel(peer, now) {
 			return describeUnmoved(tunnels, node, peer)
 		}
 	}
@@ -50,19 +50,22 @@ func describeUnmoved(tunnels structs.Tunnels, node *structs.Node, peer *NodeReco
 		node.Name, peer.Node.Name, tunnels.Target().Port())
 }
 
-// needsTunnel reports whether the node takes allocations on its bridge, or may run some.
-func (s *Snapshot) needsTunnel(node *structs.Node, now time.Time) bool {
+// needsTunnel reports whether anything on the node may use the cluster network. Once it has a tunnel,
+// that goes for the host's own programs and for tasks in any mode, whatever the state of its bridge.
+func (s *Snapshot) needsTunnel(record *NodeRecord, now time.Time) bool {
+	node := record.Node
 	bridge, down := node.Network(structs.NetworkModeBridge), node.Status == structs.NodeStatusDown
 	if len(node.CIDRs) == 0 {
 		return false
 	}
-	if !down && bridge != nil && bridge.Problem == "" {
+	connected := len(record.TunnelReport().Ends.Keys) > 0 || bridge != nil && bridge.Problem == ""
+	if connected && !down {
 		return true
 	}
 	givenUp := down && now.Sub(time.Unix(node.StatusUpdatedAt, 0)) > tunnelPatience
 	onBridge := func(network *structs.NetworkResource) bool { return network.Mode == structs.NetworkModeBridge }
 	for alloc := range s.Holders(node.ID) {
-		if !alloc.Vacated && (!givenUp || !alloc.Ended()) && slices.ContainsFunc(alloc.Group().Networks, onBridge) {
+		if !alloc.Vacated && (!givenUp || !alloc.Ended()) && (connected || slices.ContainsFunc(alloc.Group().Networks, onBridge)) {
 			return true
 		}
 	}

@@ -127,6 +127,13 @@ func TestTheOldTunnelStaysForWhoeverMayNeedIt(t *testing.T) {
 	must.NoError(t, f.reportTunnel(b, withKey(1, 2)))
 	must.StrContains(t, hold(a), `no answer from node "b" in the new tunnel: open UDP port 4649`)
 
+	// Its own programs use a node's tunnel although its bridge takes no work.
+	unready := &structs.Node{ID: empty, Name: "empty", NodePool: structs.DefaultNodePool, FeatureLevel: feature.Encryption}
+	must.NoError(t, f.do(&RegisterNode{Node: unready, SecretHash: []byte("s")}).Err)
+	must.Eq(t, "", hold(empty))
+	must.NoError(t, f.reportTunnel(empty, withKey(1, 3)))
+	must.StrContains(t, hold(empty), "has yet to set up")
+
 	must.NoError(t, f.do(&MarkNodesDown{Stamp: Stamp{Seed: uuid.New()}, NodeIDs: []string{b, empty}}).Err)
 	must.Eq(t, "", hold(empty))
 	must.StrContains(t, hold(b), "is down, and may still run allocations")
