@@ -15,7 +15,7 @@ pure := CGO_ENABLED=0
 # The compiler and the linters spend much of their time collecting garbage.
 roomy := GOGC=400 GOMEMLIMIT=3GiB
 
-.PHONY: compile build plugins package demo test test-unit test-e2e simulate chaos storms churn fuzz bench bench-peer bench-width bench-release lint generate record-logs surface clean
+.PHONY: compile build plugins package demo test test-unit test-e2e simulate chaos policies storms churn fuzz bench bench-peer bench-width bench-release lint generate record-logs surface clean
 
 build: ## ./berth, and the programs that the examples run
 	$(pure) go build -o berth .
@@ -57,6 +57,10 @@ simulate: ## seeded histories of the state machine, the planner and the controll
 chaos: FOR ?= 10m
 chaos: ## real agents under kills, pauses, partitions, full disks and damaged logs; SEED=N repeats a schedule
 	go test -count=1 -timeout=0 -v ./e2e -run '^TestChaos$$' -chaos $(FOR) -chaos-seed $(or $(SEED),0)
+
+ROUNDS ?= 1000
+policies: ## the kernel's verdict against `network check`, for random policies; SEED=N picks them
+	go test -count=1 -timeout=0 -v ./client/internal/network -run TestKernelAgreesWithCheck -policy-rounds $(ROUNDS) -policy-seed $(or $(SEED),1)
 
 STORMS ?= 200
 storms: ## clusters of servers in one process, under stalls, lost messages and restarts

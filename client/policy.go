@@ -1,6 +1,8 @@
 package client
 
 import (
+	"sync"
+
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/berth-scheduler/berth/client/internal/network"
@@ -10,10 +12,13 @@ import (
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
+// tryPolicy has one outcome for all the clients of a process.
+var tryPolicy = sync.OnceValue(network.TryPolicy)
+
 // enforcePolicy tells the servers whether the node can enforce network policies, and does so if it can.
 func (c *Client) enforcePolicy() {
 	attributes := map[string]string{structs.AttrNetworkPolicy: "true"}
-	if err := network.TryPolicy(); err != nil {
+	if err := tryPolicy(); err != nil {
 		attributes = map[string]string{structs.AttrNetworkPolicy: "false", structs.AttrNetworkPolicy + ".problem": err.Error()}
 	} else {
 		c.networking.mirror.Subscribe("network policy", func(update *directory.Update) error {
@@ -31,7 +36,8 @@ func (c *Client) dropsOf(allocID string) *api.PolicyDrops {
 	return &api.PolicyDrops{Ingress: drops.In, Egress: drops.Out}
 }
 
-var droppedPackets = prometheus.NewDesc("berth_client_policy_dropped_packets_total", "Packets of an allocation that network policy has dropped.",
+var droppedPackets = prometheus.NewDesc("berth_client_policy_dropped_packets_total",
+	"Packets of an allocation that network policy has dropped.",
 	[]string{"namespace", "job", "group", "alloc_id", "direction"}, nil)
 
 // collectDrops leaves out the counts that are 0, so that most allocations cost no series.

@@ -151,7 +151,8 @@ func TestNewPolicyEndsOnlyTheConnectionsThatItForbids(t *testing.T) {
 		allowed, toAllowed := c.connect(c.api, c.db, 95)
 		forbidden, toForbidden := c.connect(c.stranger, c.db, 95)
 		c.segment("a", c.db, c.api, c.stranger)
-		c.setPolicy(&structs.NetworkPolicy{Namespace: "a", Name: "all", Ingress: []structs.NetworkRule{{Job: "api", Ports: []uint16{95}}, {Job: "db"}}})
+		rules := []structs.NetworkRule{{Job: "api", Ports: []uint16{95}}, {Job: "db"}}
+		c.setPolicy(&structs.NetworkPolicy{Namespace: "a", Name: "all", Ingress: rules})
 		for _, conn := range []net.Conn{toForbidden, forbidden, toAllowed, allowed} {
 			_, err := conn.Write([]byte{1})
 			must.NoError(t, err)
@@ -196,7 +197,8 @@ func TestPolicySurvivesRestartsAndFlushes(t *testing.T) {
 	withTrio(t, func(t *testing.T, c trio) {
 		c.close()
 		c.setPolicy(&structs.NetworkPolicy{
-			Namespace: "a", Name: "out", Job: "db", Egress: []structs.NetworkRule{{CIDRs: parsePrefixes("10.0.0.0/8", "fd00::/8"), Ports: []uint16{80}}},
+			Namespace: "a", Name: "out", Job: "db",
+			Egress: []structs.NetworkRule{{CIDRs: parsePrefixes("10.0.0.0/8", "fd00::/8"), Ports: []uint16{80}}},
 		})
 		c.try(c.usual())
 		before := c.Drops()[c.api.workload.AllocID]

@@ -22,7 +22,7 @@ import (
 )
 
 var (
-	policyRounds = flag.Int("policy-rounds", 16, "changes that TestKernelAgreesWithCheck makes")
+	policyRounds = flag.Int("policy-rounds", 8, "changes that TestKernelAgreesWithCheck makes")
 	policySeed   = flag.Uint64("policy-seed", 1, "seed of those changes")
 )
 

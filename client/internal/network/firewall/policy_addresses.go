@@ -84,7 +84,8 @@ func (e *enforcer) setWorkload(allocID string, w *directory.Workload) {
 		}
 	}
 	for _, u := range old {
-		e.uses[u.where] = slices.DeleteFunc(e.uses[u.where], func(other use) bool { return other.workload == former.Workload && other.workload != w })
+		isOutdated := func(other use) bool { return other.workload == former.Workload && other.workload != w }
+		e.uses[u.where] = slices.DeleteFunc(e.uses[u.where], isOutdated)
 		if len(e.uses[u.where]) == 0 {
 			delete(e.uses, u.where)
 		}

@@ -111,7 +111,7 @@ func hasLabel(label int) rule {
 }
 
 func addLabel(label int) rule {
-	return rule{&expr.Immediate{Register: first, Data: labelBits(label)}, &expr.Ct{Key: expr.CtKeyLABELS, Register: first, SourceRegister: true}}
+	return when(constant(first, labelBits(label)), rule{&expr.Ct{Key: expr.CtKeyLABELS, Register: first, SourceRegister: true}})
 }
 
 func eachThen(conditions []rule, action ...rule) (rules []rule) {
@@ -123,7 +123,10 @@ func eachThen(conditions []rule, action ...rule) (rules []rule) {
 
 func policySets() []set {
 	number, protocol, port := nftables.TypeClassID, nftables.TypeInetProto, nftables.TypeInetService
-	sets := []set{{name: portedSet, key: fields(protocol), once: true}, {name: strayedSet, key: fields(nftables.TypeNFProto), once: true, counted: true}}
+	sets := []set{
+		{name: portedSet, key: fields(protocol), once: true},
+		{name: strayedSet, key: fields(nftables.TypeNFProto), once: true, counted: true},
+	}
 	add := func(like set, names ...string) {
 		for _, like.name = range names {
 			sets = append(sets, like)
@@ -337,7 +340,9 @@ func (v family) isVouched() rule {
 func (v family) hopsBecome(hops byte) rule {
 	const checksumOffset = 10
 	offset, size := v.hopsField()
-	write := &expr.Payload{OperationType: expr.PayloadWrite, SourceRegister: first, Base: expr.PayloadBaseNetworkHeader, Offset: offset, Len: size}
+	write := &expr.Payload{
+		OperationType: expr.PayloadWrite, SourceRegister: first, Base: expr.PayloadBaseNetworkHeader, Offset: offset, Len: size,
+	}
 	if v == ipv6 {
 		return when(constant(first, []byte{hops}), rule{write})
 	}
