@@ -9,6 +9,7 @@ import (
 	"github.com/berth-scheduler/berth/client/internal/network/mirror"
 	"github.com/berth-scheduler/berth/client/internal/network/overlay"
 	"github.com/berth-scheduler/berth/fingerprint"
+	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
 // networking is the part of a client that looks after the host's network.
@@ -65,6 +66,7 @@ func (c *Client) openOverlay() (err error) {
 	}
 	n.overlay, err = overlay.Open(overlay.Config{
 		Settings: config.Node, Bridge: n.manager, Node: c.node, Report: c.watcher.SetBridge,
+		Reserve:  func(ports []structs.HostListener) { c.watcher.Report("tunnels", fingerprint.Layer{Listeners: ports}) },
 		Deferred: config.DeferHostChanges, Log: config.Logger.Named("network"),
 	})
 	if err == nil {
