@@ -14,7 +14,7 @@ func (a *Agent) listenDNS() (err error) {
 		return nil
 	}
 	lookup := dns.Cached(func(ctx context.Context, namespace, name string) (structs.KnownService, error) {
-		return a.client.FindService(ctx, namespace, name)
+		return a.client.LookupService(ctx, namespace, name)
 	})
 	if a.config.Server.Enabled {
 		lookup = func(ctx context.Context, namespace, name string) (structs.KnownService, error) {

@@ -12,9 +12,9 @@ import (
 // DialServerAPI opens a connection to the HTTP API of the current server.
 func (c *Client) DialServerAPI(ctx context.Context) (net.Conn, error) { return c.rpc.DialHTTP(ctx) }
 
-// LookupService asks a server for a service's registrations, healthy or not. The
-// name may be in upper or lower case. Their Meta is left out.
-func (c *Client) LookupService(ctx context.Context, namespace, name string) ([]*structs.ServiceRegistration, error) {
+// LookupService asks a server what it knows of a service. The
+// name may be in upper or lower case. The instances' Meta is left out.
+func (c *Client) LookupService(ctx context.Context, namespace, name string) (structs.KnownService, error) {
 	return c.uplink.LookupService(ctx, namespace, name)
 }
 

@@ -6,7 +6,6 @@ import (
 	"github.com/berth-scheduler/berth/client/internal/alloc/runner"
 	"github.com/berth-scheduler/berth/client/internal/health/services"
 	"github.com/berth-scheduler/berth/internal/resource/directory"
-	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
 
 // keepServices returns what the runners tell of their allocations.
@@ -21,9 +20,4 @@ func (c *Client) keepServices() func(runner.Status) {
 		},
 	})
 	return c.services.Observe
-}
-
-// FindService asks a server what it knows of a service. The name may be in upper or lower case. The instances' Meta is left out.
-func (c *Client) FindService(ctx context.Context, namespace, name string) (structs.KnownService, error) {
-	return c.uplink.FindService(ctx, namespace, name)
 }

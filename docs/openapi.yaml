@@ -258,6 +258,23 @@ paths:
           content: { application/json: { schema: { $ref: "#/components/schemas/NetworkCheck" } } }
         default: { $ref: "#/components/responses/Error" }
 
+  /v1/virtual-address/{id}:
+    get:
+      operationId: readVirtualAddress
+      summary: Read a service's virtual addresses
+      description: Needs read-job.
+      parameters:
+        - { name: id, in: path, required: true, schema: { type: string }, description: The service's name. }
+        - $ref: "#/components/parameters/namespace"
+        - $ref: "#/components/parameters/index"
+        - $ref: "#/components/parameters/wait"
+        - $ref: "#/components/parameters/stale"
+      responses:
+        "200":
+          description: A job declares the service, or it has an instance.
+          content: { application/json: { schema: { $ref: "#/components/schemas/VirtualAddress" } } }
+        default: { $ref: "#/components/responses/Error" }
+
   /v1/capacity:
     get:
       operationId: readCapacity
@@ -305,6 +322,13 @@ components:
       content: { application/json: { schema: { $ref: "#/components/schemas/JobExplanation" } } }
 
   schemas:
+    VirtualAddress:
+      type: object
+      properties:
+        Namespace: { type: string }
+        ServiceName: { type: string }
+        Addresses: { type: array, items: { type: string } }
+        Problem: { type: string, description: Why there are none. }
     JobExplanation:
       type: object
       properties:

@@ -13,7 +13,7 @@ var parts = map[string]string{
 	"command/...": everyone + ` agent internal/api/... internal/auth/... internal/ops/... internal/resource/...
 		internal/server/snapshot internal/spec/... internal/transport/...`,
 	"agent/...": everyone + ` client fingerprint internal/auth/... internal/cloud internal/frontend/... internal/ops/doctor
-		internal/server internal/server/nodes internal/spec/... internal/transport/...`,
+		internal/resource/directory internal/server internal/server/nodes internal/spec/... internal/transport/...`,
 
 	// The node's side.
 	"client": everyone + ` client/internal/... fingerprint internal/auth/... internal/cloud/aws/imds internal/ops/doctor
@@ -63,11 +63,12 @@ var parts = map[string]string{
 	"scheduler/...":                   everyone + " internal/auth/consent internal/resource/... internal/spec/driver/...",
 
 	// What both sides share.
-	"internal/api/...":          everyone + " internal/spec/driver/...",
-	"internal/auth/...":         everyone + " internal/spec/document",
-	"internal/cloud/...":        everyone,
-	"internal/cloud/aws/imds":   everyone + " fingerprint internal/cloud",
-	"internal/ops/...":          everyone + " internal/api internal/auth/identity internal/spec/... internal/transport/rpc internal/transport/tokens",
+	"internal/api/...":        everyone + " internal/spec/driver/...",
+	"internal/auth/...":       everyone + " internal/spec/document",
+	"internal/cloud/...":      everyone,
+	"internal/cloud/aws/imds": everyone + " fingerprint internal/cloud",
+	"internal/ops/...": everyone + ` internal/api internal/auth/identity internal/resource/directory internal/spec/...
+		internal/transport/rpc internal/transport/tokens`,
 	"internal/resource/...":     everyone,
 	"internal/spec/...":         everyone + " internal/api internal/auth/... internal/resource/...",
 	"internal/transport/...":    everyone + " internal/resource/directory",

@@ -91,6 +91,7 @@ func TestDNSOnServersAndClients(t *testing.T) {
 		a.resolves("blue.web.service.consul", client.address)
 		a.resolves("web.service.default.ns.berth", client.address)
 		a.resolves("sick.service.berth", "")
+		a.resolves("six.virtual.berth", "[fd42:6572:7468::1]")
 	}
 
 	server.kill()

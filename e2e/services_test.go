@@ -99,6 +99,7 @@ func TestServicesFromBothCLIs(t *testing.T) {
 	must.Eq(t, map[string]string{"dc": "dc1"}, instances[0].Meta)
 	answers(t, instances[0].endpoint(), "Hello")
 
+	a.shows("Virtual Addresses = 245.66.0.", "service", "info", "web")
 	for _, cli := range []string{nomad, program("berth")} {
 		must.StrContains(t, a.succeed(cli, "service", "list"), "[n0,n1,v1]")
 		must.StrContains(t, a.succeed(cli, "service", "info", "web"), instances[1].endpoint())

@@ -30,6 +30,7 @@ var serviceSuite = suite{
 			same(b, "instances", len(b.many(b.timeGet(rig.With("service/"+b.names[0], "choose", "3|"+b.name())))), min(3, b.size))
 		}},
 		{"http/another-service", 0, func(b *bench) { same(b, "instances", len(b.many(b.timeGet("service/"+b.names[1]))), 2) }},
+		{"http/virtual-address", berthOnly, func(b *bench) { b.mentions(b.timeGet("virtual-address/"+b.names[0]).Body, "245.66.") }},
 		{"http/names", 0, func(b *bench) { b.mentions(b.timeGet("services").Body, b.names...) }},
 		{"cli/service-info", linear, func(b *bench) { b.mentions(b.timeCLI("service info %s", b.names[0]), b.jobs[0].ID, instanceAddress(0)) }},
 		{"dns/a", berthOnly, func(b *bench) { b.check(b.timeDNS("udp", b.names[0], dns.TypeA) >= min(10, b.size), "too few records") }},

@@ -12,6 +12,15 @@ type ServiceStub struct {
 	Tags        []string
 }
 
+// VirtualAddress has the addresses that lead to a service's healthy instances.
+type VirtualAddress struct {
+	Namespace   string
+	ServiceName string
+	Addresses   []string
+	// Problem says why there are none.
+	Problem string `json:",omitempty"`
+}
+
 // Values of CheckStatus.Status.
 const (
 	CheckPending = "pending"

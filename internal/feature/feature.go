@@ -63,4 +63,6 @@ const (
 	NetworkPolicies = 2
 	// JobAdmission checks every new version of a job alike, whichever command makes it.
 	JobAdmission = 2
+	// Directory gives each service virtual addresses, and nodes a feed of the service network.
+	Directory = 2
 )

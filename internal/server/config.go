@@ -8,6 +8,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/berth-scheduler/berth/internal/cloud"
+	"github.com/berth-scheduler/berth/internal/resource/directory"
 	"github.com/berth-scheduler/berth/internal/server/controller/volume"
 	"github.com/berth-scheduler/berth/internal/server/keyring"
 	"github.com/berth-scheduler/berth/internal/server/nodes"
@@ -67,6 +68,9 @@ type Config struct {
 	ClusterNetwork *structs.ClusterNetwork
 	// TunnelKeyRotation is the age at which the nodes replace their WireGuard keys.
 	TunnelKeyRotation time.Duration
+
+	// VirtualRanges are stored when this server leads. Nil leaves the stored ones alone.
+	VirtualRanges *directory.Ranges
 
 	// MaxPendingJobs bounds the batch jobs that wait and, apart from them, the others.
 	MaxPendingJobs int

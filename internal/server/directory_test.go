@@ -76,6 +76,18 @@ func TestTheFeedOutlastsTheLeaderAndResumesOnAnyServer(t *testing.T) {
 	must.Eq(t, errkind.Forbidden, errkind.KindOf(connect(t, leader, node.Node).client.FollowFeed(t.Context(), stranger, nil, nil)))
 }
 
+func TestTheLeaderStoresItsVirtualRanges(t *testing.T) {
+	t.Parallel()
+	ranges := directory.DefaultRanges()
+	ranges.V4 = netip.MustParsePrefix("10.9.0.0/24")
+	s := start(t, Config{VirtualRanges: &ranges})
+	_, err := s.RegisterJob(t.Context(), state.RegisterJob{Job: serviceJob("web", 0)})
+	must.NoError(t, err)
+	eventually(t, func() bool {
+		return s.State().Snapshot().VirtualService("default", "web").Virtual[0].String() == "10.9.0.1"
+	})
+}
+
 func TestAStopWaitsForTheListenersOfEveryServer(t *testing.T) {
 	t.Parallel()
 	leader, followers := leaderOf(t, startThree(t, Config{})...)

@@ -29,6 +29,8 @@ func (s *Server) leaderTasks() []func(context.Context) {
 		s.Nodes.ExpireHeartbeats,
 		func(ctx context.Context) { s.Roster.Keep(ctx, s.storeSettings) },
 		s.Keyring.Keep,
+		s.storeVirtualRanges,
+		func(ctx context.Context) { s.Nodes.HastenDirectory(ctx, s.consensus.Barrier) },
 		s.volumes.Run,
 		s.manageENIs,
 		s.storeBackendOnceUpgraded,

@@ -106,6 +106,7 @@ func Load(dev bool, paths []string, settings []Setting) (*Config, error) {
 		c.checkStorage(d)
 		c.checkDrain(d)
 		c.checkClusterNetwork(d)
+		c.checkVirtualCIDRs(d)
 	}
 	if len(d.Problems) > 0 {
 		return nil, d.Problems.Err()

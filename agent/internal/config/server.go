@@ -67,6 +67,7 @@ func (c *Config) serverKeys() rule.Keys {
 		"root_key_gc_interval":        rule.Duration(&s.Keyring.GCInterval),
 
 		"cluster_network": c.clusterNetwork,
+		"virtual_cidrs":   c.virtualCIDRs,
 		"cloud":           awsBlock(c.serverCloudKeys),
 
 		"client_introduction": s.clientIntroduction,

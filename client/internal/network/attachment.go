@@ -29,10 +29,8 @@ type Attachment struct {
 	NamespacePath string
 	PluginPath    []string `json:",omitempty"`
 	// Networks is in the order of set-up, and empty in mode none.
-	Networks []Network `json:",omitempty"`
-	// NameServers are set if the namespace cannot reach the host's, and take their place.
-	NameServers []netip.Addr     `json:",omitempty"`
-	Connect     balancer.Connect `json:",omitzero"`
+	Networks []Network        `json:",omitempty"`
+	Connect  balancer.Connect `json:",omitzero"`
 
 	// lastTry is set while a failed ADD is not to be repeated.
 	lastTry bool

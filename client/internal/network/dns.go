@@ -15,8 +15,6 @@ import (
 // NameServer is the only name server of an allocation that has interfaces of its own. It is local to the namespace.
 var NameServer = netip.MustParseAddr("169.254.53.53")
 
-var relayAddress = netip.AddrPortFrom(NameServer, responderPort)
-
 const (
 	// responderPort is neither ephemeral nor dynamic. Rules in the namespace lead port 53 there, so that a task may still listen on that.
 	responderPort = 61053

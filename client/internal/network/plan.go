@@ -15,7 +15,6 @@ import (
 
 	"github.com/berth-scheduler/berth/client/internal/alloc/nodefault"
 	"github.com/berth-scheduler/berth/client/internal/network/balancer"
-	"github.com/berth-scheduler/berth/client/internal/network/resolver"
 	"github.com/berth-scheduler/berth/internal/resource/cni"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -52,9 +51,6 @@ func (m *Manager) Plan(alloc *structs.Allocation, interpolate func(string) strin
 	}
 	if len(asks) == 1 && asks[0].Mode == structs.NetworkModeNone {
 		return a, nil
-	}
-	if !slices.ContainsFunc(asks, func(ask *structs.NetworkResource) bool { return ask.DNS != nil && len(ask.DNS.Servers) > 0 }) {
-		a.NameServers = resolver.Substitutes(relayAddress.Addr())
 	}
 	for i, ask := range asks {
 		if ask.Mode == structs.NetworkModeBridge {

@@ -22,7 +22,7 @@ func (m *Manager) Drops() map[string]firewall.Drops { return m.firewall.Drops() 
 
 // guard has policy apply to a network, of which its plugins' result and its status tell.
 func (m *Manager) guard(a *Attachment, n *Network, result json.RawMessage, status structs.AllocNetwork) error {
-	link := firewall.Link{Leased: n.usesDHCP(), NameServers: slices.Concat(n.Resolvers, a.NameServers, resolver.Host().Servers)}
+	link := firewall.Link{Leased: n.usesDHCP(), NameServers: slices.Concat(n.Resolvers, resolver.Host().Servers)}
 	if n.Bridge != "" {
 		parsed, err := parseResult(result)
 		if err != nil {

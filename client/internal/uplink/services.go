@@ -84,14 +84,8 @@ func messages[T any](due map[string]*T) (list []T) {
 	return list
 }
 
-// LookupService is FindService for the instances alone.
-func (u *Uplink) LookupService(ctx context.Context, namespace, name string) ([]*structs.ServiceRegistration, error) {
-	found, err := u.FindService(ctx, namespace, name)
-	return found.Instances, err
-}
-
-// FindService asks the server that the node is connected to what it knows of a service.
-func (u *Uplink) FindService(ctx context.Context, namespace, name string) (structs.KnownService, error) {
+// LookupService asks the server that the node is connected to what it knows of a service.
+func (u *Uplink) LookupService(ctx context.Context, namespace, name string) (structs.KnownService, error) {
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 	answer, err := rpc.LookupService.Call(ctx, u.RPC, &rpc.LookupRequest{Credentials: u.Credentials, Namespace: namespace, Name: name})

@@ -1,6 +1,7 @@
 package network
 
 import (
+	"cmp"
 	"fmt"
 	"net"
 	"net/url"
@@ -77,9 +78,28 @@ func newServiceInfoCommand() *cobra.Command {
 		if err != nil {
 			return err
 		}
-		return cli.ShowList(s, "service/"+url.PathEscape(name), url.Values{"passing": cli.FlagValue(*passing)},
+		err = cli.ShowList(s, "service/"+url.PathEscape(name), url.Values{"passing": cli.FlagValue(*passing)},
 			noRegistrations, func(list []structs.ServiceRegistration) { showRegistrations(s, list) })
+		if err == nil && !s.WantsData() {
+			showVirtualAddress(s, name)
+		}
+		return err
 	})
+}
+
+// showVirtualAddress says nothing if the service is unknown, or the cluster is too old to have such addresses.
+func showVirtualAddress(s *cli.Session, name string) {
+	virtual, err := cli.Fetch[api.VirtualAddress](s, "virtual-address/"+url.PathEscape(name), nil)
+	if err != nil {
+		return
+	}
+	host := virtual.ServiceName + ".virtual.berth"
+	if virtual.Namespace != structs.DefaultNamespace {
+		host = virtual.ServiceName + ".virtual." + virtual.Namespace + ".ns.berth"
+	}
+	addresses := strings.Join(virtual.Addresses, " ")
+	s.Linef("")
+	s.Fields(cli.Table{{"Virtual Name", host}, {"Virtual Addresses", cmp.Or(addresses, "none: "+virtual.Problem)}})
 }
 
 // findService completes a name, and moves the session to its namespace. A name

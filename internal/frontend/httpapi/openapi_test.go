@@ -136,6 +136,7 @@ func TestOpenAPIDescribesWhatHandlersAnswer(t *testing.T) {
 		return answer
 	}
 	job := json.RawMessage(`{"Job": {"ID": "web", "TaskGroups": [{"Name": "app", "Networks": [{"Mode": "cni/small"}],
+		"Services": [{"Name": "web", "Provider": "nomad"}],
 		"Tasks": [{"Name": "main", "Driver": "raw_exec", "Config": {"command": "true"}}]}]}}`)
 	send("PUT", "/v1/jobs", job)
 	policy := api.NetworkPolicy{Name: "p", Ingress: []api.NetworkRule{{CIDRs: []netip.Prefix{netip.MustParsePrefix("10.0.0.0/8")}}}}
@@ -151,6 +152,7 @@ func TestOpenAPIDescribesWhatHandlersAnswer(t *testing.T) {
 		{"GET /v1/ipam/pool/{id}", "p", nil, new(api.IPPool)},
 		{"GET /v1/ipam/pools", "", nil, new([]api.IPPool)},
 		{"GET /v1/ipam/claims", "", nil, new([]api.AddressClaim)},
+		{"GET /v1/virtual-address/{id}", "web", nil, new(api.VirtualAddress)},
 		{"GET /v1/capacity", "", nil, new(api.ClusterCapacity)},
 		{"DELETE /v1/ipam/pool/{id}", "p", nil, nil},
 		{"PUT /v1/network/policy/{id}", "p", policy, nil},

@@ -71,6 +71,7 @@ var routes = []route{
 
 	{get, "/v1/services", leader, inNamespace(acl.ReadJob), (*handler).listServices},
 	{get, "/v1/service/{id...}", leader, inNamespace(acl.ReadJob), (*handler).readService},
+	{get, "/v1/virtual-address/{id...}", leader, inNamespace(acl.ReadJob), (*handler).readVirtualAddress},
 	{del, "/v1/service/{id...}", leader, inNamespace(acl.SubmitJob, acl.DeleteServiceRegistration), (*handler).deleteService},
 
 	{get, "/v1/evaluations", leader, inNamespace(acl.ReadJob), (*handler).listEvals},

@@ -3,6 +3,7 @@ package httpapi
 import (
 	"bytes"
 	"crypto/sha256"
+	"fmt"
 	"iter"
 	"net/url"
 	"slices"
@@ -180,4 +181,25 @@ func showRegistration(s *structs.ServiceRegistration) structs.ServiceRegistratio
 	shown := *s
 	shown.Tags = append([]string{}, s.Tags...)
 	return shown
+}
+
+func (h *handler) readVirtualAddress(r *request) error {
+	if r.namespace() == api.AllNamespaces {
+		return invalid("a service is read in one namespace: name it")
+	}
+	return h.replyShown(r, state.DirectoryTopic, func(snapshot *state.Snapshot) (any, error) {
+		service := snapshot.VirtualService(r.namespace(), r.id)
+		if service == nil {
+			return nil, notFound("service")
+		}
+		shown := api.VirtualAddress{Namespace: service.Namespace, ServiceName: service.Name, Addresses: []string{}}
+		for _, address := range service.Virtual {
+			shown.Addresses = append(shown.Addresses, address.String())
+		}
+		if ranges := snapshot.VirtualRanges(); len(service.Virtual) == 0 {
+			shown.Problem = fmt.Sprintf("other services have all %d addresses of %s and %s: widen the servers' virtual_cidrs, or purge old jobs",
+				ranges.Slots(), ranges.V4, ranges.V6)
+		}
+		return shown, nil
+	})
 }
