@@ -141,13 +141,15 @@ func (c *cluster) startPlainWireGuard() string {
 func timeStream(b *testing.B, from, to, address string) float64 {
 	listener := listenIn(b, to, ":0")
 	defer listener.Close()
-	var sender, receiver *net.TCPConn
+	var sender *net.TCPConn
 	must.NoError(b, inside(b, from, func() (err error) {
-		sender, receiver, err = way{to: fmt.Sprint(address, ":", listener.Addr().(*net.TCPAddr).Port), listener: listener}.connect()
+		sender, err = net.DialTCP("tcp4", nil, &net.TCPAddr{IP: net.ParseIP(address), Port: listener.Addr().(*net.TCPAddr).Port})
 		return err
 	}))
 	defer sender.Close()
 	must.NoError(b, sender.SetLinger(0)) // What is still queued must not share the next turn.
+	receiver, err := listener.Accept()
+	must.NoError(b, err)
 	defer receiver.Close()
 	go func() {
 		for block := make([]byte, 128<<10); ; {
