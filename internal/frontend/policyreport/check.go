@@ -64,9 +64,9 @@ func (r *Reporter) Check(from, to Party, port string) (*api.NetworkCheck, error)
 			involved[caller.identity()], involved[target.identity()] = true, true
 		}
 	}
-	for _, alloc := range r.unenforced(func(id netpolicy.Identity) bool { return involved[id] && (!check.Allowed || r.limited(id)) }) {
-		notes.add(notEnforced(alloc))
-	}
+	matters := func(id netpolicy.Identity) bool { return involved[id] && (!check.Allowed || r.limited(id)) }
+	r.noteUnenforced(&notes, callers[0].job, matters)
+	r.noteUnenforced(&notes, callees[0].job, matters)
 	check.Warnings = notes
 	return check, nil
 }
@@ -149,7 +149,8 @@ func targetsByLabel(callees []side, label string) (targets []target, _ error) {
 				switch {
 				case port.Label != label:
 				case number == 0:
-					return nil, errkind.New(errkind.Invalid, `port %q has another number in each allocation: give that number, or give the port a "to"`, label)
+					return nil, errkind.New(errkind.Invalid,
+						`port %q has another number in each allocation: give that number, or give the port a "to"`, label)
 				default:
 					targets = append(targets, target{callee, uint16(number)})
 				}

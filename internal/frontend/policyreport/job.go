@@ -2,6 +2,7 @@ package policyreport
 
 import (
 	"fmt"
+	"iter"
 	"slices"
 
 	"github.com/berth-scheduler/berth/internal/api"
@@ -17,7 +18,7 @@ const notEncrypted = "Connect reaches only instances on the caller's own node, s
 func (r *Reporter) Proposed(job *structs.Job) api.JobNetwork {
 	var policies []string
 	var notes warnings
-	if slices.ContainsFunc(job.TaskGroups, (*structs.TaskGroup).UsesConnect) && (r.Snapshot.ClusterNetwork() == nil || r.Snapshot.ClusterNetwork().Backend != "wireguard") {
+	if slices.ContainsFunc(job.TaskGroups, (*structs.TaskGroup).UsesConnect) && !r.Snapshot.ClusterNetworkEncrypted() {
 		notes.add(notEncrypted)
 	}
 	for _, group := range job.TaskGroups {
@@ -37,7 +38,8 @@ func (r *Reporter) Proposed(job *structs.Job) api.JobNetwork {
 func (r *Reporter) noteRulesNaming(notes *warnings, job *structs.Job, group *structs.TaskGroup) {
 	end := netpolicy.End{Identity: netpolicy.IdentityOf(job, group.Name)}
 	for _, namespace := range []string{job.Namespace, structs.AnyNamespace} {
-		for _, policy := range slices.Concat(r.naming[state.JobKey{Namespace: namespace, ID: end.Job}], r.naming[state.JobKey{Namespace: namespace}]) {
+		byName, byNamespace := state.JobKey{Namespace: namespace, ID: end.Job}, state.JobKey{Namespace: namespace}
+		for _, policy := range slices.Concat(r.naming[byName], r.naming[byNamespace]) {
 			if policy.Namespace != job.Namespace && !r.MayRead(policy.Namespace) {
 				continue
 			}
@@ -62,11 +64,7 @@ func (r *Reporter) Stored(job *structs.Job) api.JobNetwork {
 		return report
 	}
 	notes := warnings(report.Warnings)
-	for _, alloc := range r.unenforced(func(id netpolicy.Identity) bool {
-		return id.Namespace == job.Namespace && id.Job == job.SubmittedID() && r.limited(id)
-	}) {
-		notes.add(notEnforced(alloc))
-	}
+	r.noteUnenforced(&notes, job, r.limited)
 	report.Warnings = notes
 	return report
 }
@@ -75,22 +73,20 @@ func (r *Reporter) limited(id netpolicy.Identity) bool {
 	return r.set.Limits(netpolicy.Ingress, id) || r.set.Limits(netpolicy.Egress, id)
 }
 
-// unenforced returns the wanted allocations that have a network of their own on a node that cannot enforce policies.
-// Such nodes are few, so it starts from them.
-func (r *Reporter) unenforced(wanted func(netpolicy.Identity) bool) (found []api.UnenforcedAlloc) {
-	if r.unenforcing == nil {
-		r.unenforcing = []*structs.Node{}
-		for node := range r.Snapshot.Nodes("") {
-			if !netpolicy.Enforces(node) {
-				r.unenforcing = append(r.unenforcing, node)
-			}
-		}
+// noteUnenforced warns of the wanted allocations of a job that are on a node that cannot enforce policies.
+func (r *Reporter) noteUnenforced(notes *warnings, job *structs.Job, wanted func(netpolicy.Identity) bool) {
+	for _, alloc := range r.unenforced(r.Snapshot.JobAllocs(state.JobKey{Namespace: job.Namespace, ID: job.ID}), wanted) {
+		notes.add(notEnforced(alloc))
 	}
-	for _, node := range r.unenforcing {
-		for alloc := range r.Snapshot.Holders(node.ID) {
-			if alloc.Ended() || !wanted(netpolicy.IdentityOf(alloc.Job, alloc.TaskGroup)) || !alloc.Group().HasOwnNetwork() {
-				continue
-			}
+}
+
+// unenforced returns the wanted allocations that have a network of their own on a node that cannot enforce policies.
+func (r *Reporter) unenforced(allocs iter.Seq[*structs.Allocation], wanted func(netpolicy.Identity) bool) (found []api.UnenforcedAlloc) {
+	for alloc := range allocs {
+		if alloc.Ended() || !wanted(netpolicy.IdentityOf(alloc.Job, alloc.TaskGroup)) || !alloc.Group().HasOwnNetwork() {
+			continue
+		}
+		if node := r.Snapshot.Node(alloc.NodeID); node != nil && !netpolicy.Enforces(node) {
 			found = append(found, api.UnenforcedAlloc{
 				ID: alloc.ID, JobID: alloc.JobID, TaskGroup: alloc.TaskGroup,
 				NodeID: node.ID, NodeName: node.Name, Reason: netpolicy.WhyNotEnforced(node),

@@ -3,6 +3,7 @@ package policyreport
 import (
 	"cmp"
 	"fmt"
+	"slices"
 
 	"github.com/berth-scheduler/berth/internal/api"
 	"github.com/berth-scheduler/berth/internal/resource/netpolicy"
@@ -25,13 +26,27 @@ func (r *Reporter) Status(policy *structs.NetworkPolicy) api.NetworkPolicyStatus
 		notes.add(notLimited(job, group, policy))
 	}
 	if r.MayRead(policy.Namespace) {
-		status.Unenforced = r.unenforced(func(id netpolicy.Identity) bool { return netpolicy.Covers(policy, id) })
+		covered := func(id netpolicy.Identity) bool { return netpolicy.Covers(policy, id) }
+		status.Unenforced = r.unenforced(slices.Values(r.onUnenforcingNodes()), covered)
 	}
 	for _, alloc := range status.Unenforced {
 		notes.add(notEnforced(alloc))
 	}
 	status.Warnings = notes
 	return status
+}
+
+// onUnenforcingNodes starts from the nodes, of which few or none cannot enforce, since a policy may cover many jobs.
+func (r *Reporter) onUnenforcingNodes() []*structs.Allocation {
+	if r.atRisk == nil {
+		r.atRisk = []*structs.Allocation{}
+		for node := range r.Snapshot.Nodes("") {
+			if !netpolicy.Enforces(node) {
+				r.atRisk = slices.AppendSeq(r.atRisk, r.Snapshot.Holders(node.ID))
+			}
+		}
+	}
+	return r.atRisk
 }
 
 func (r *Reporter) noteRule(notes *warnings, policy *structs.NetworkPolicy, rule placedRule) {

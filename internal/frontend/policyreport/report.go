@@ -40,7 +40,7 @@ type Reporter struct {
 	Snapshot *state.Snapshot
 	MayRead  func(namespace string) bool
 
-	unenforcing []*structs.Node // nil until it is needed
+	atRisk []*structs.Allocation // of onUnenforcingNodes; nil until it is needed
 }
 
 // placedRule is a rule with its namespace filled in.

@@ -55,14 +55,12 @@ func forbids(enabled, disabled []string, name string) bool {
 }
 
 // ownNetworkMode returns the mode with which a container leaves its group's network, or "". Only its node knows
-// where a variable, another container or a network of Docker's leads, so those count as the host's.
+// where a variable or another container leads, and network policies do not see Docker's own networks, so those count as the host's.
 func ownNetworkMode(task *structs.Task) string {
 	setting := task.Config["network_mode"]
 	switch name, isText := setting.(string); {
 	case setting == nil, isText && name == "":
 		return ""
-	case name == "bridge", name == "default":
-		return structs.NetworkModeBridge
 	case name == "none":
 		return structs.NetworkModeNone
 	}

@@ -23,7 +23,6 @@ func TestCapabilitiesLeaveNoWayToTheHostsNetwork(t *testing.T) {
 	}{
 		{[]string{"bridge"}, "docker", nil, ""},
 		{[]string{"bridge"}, "docker", "", ""},
-		{[]string{"bridge"}, "docker", "bridge", ""},
 		{[]string{"bridge"}, "docker", "none", ""},
 		{[]string{"bridge"}, "raw_exec", nil, `driver "raw_exec"`},
 		{[]string{"bridge"}, "exec", nil, `driver "exec"`},
@@ -31,6 +30,7 @@ func TestCapabilitiesLeaveNoWayToTheHostsNetwork(t *testing.T) {
 		{[]string{"host"}, "docker", nil, `mode "host"`},
 		{[]string{"bridge", "cni/lan"}, "docker", nil, `mode "cni/lan"`},
 		{[]string{"bridge"}, "docker", "host", "network_mode"},
+		{[]string{"bridge"}, "docker", "bridge", "network_mode"},
 		{[]string{"bridge"}, "docker", "${NOMAD_META_mode}", "network_mode"},
 		{[]string{"bridge"}, "docker", "container:other", "network_mode"},
 		{[]string{"bridge"}, "docker", "0a1b2c3d", "network_mode"},
