@@ -103,6 +103,7 @@ var ownCommands = map[commandKind]commandType{
 	130: command[ReportTunnel](feature.Encryption),
 	131: command[RotateTunnelKeys](feature.Encryption),
 	132: command[RetireTunnels](feature.Encryption),
+	142: command[PutNetworkPolicies](feature.NetworkPolicies),
 }
 
 func command[T any, P interface {

@@ -27,10 +27,7 @@ var NetworkPolicies = declare(&Table[structs.NetworkPolicy]{
 	},
 })
 
-func init() {
-	NetworkPolicies.commands.checkPut = checkNetworkPolicy
-	register(142, command[PutNetworkPolicies](feature.NetworkPolicies))
-}
+func init() { NetworkPolicies.commands.checkPut = checkNetworkPolicy }
 
 // PolicySet indexes all network policies. It reads them all, so keep it until their topic changes.
 func (s *Snapshot) PolicySet() *netpolicy.Set {
