@@ -37,19 +37,33 @@ func healthReachesNodes(b *testing.B, servers, listeners, services int) {
 	var running sync.WaitGroup
 	defer running.Wait()
 	defer cancel()
-	run := func(fleet *simnode.Fleet) {
+	var listening atomic.Int64
+	heard := make(chan time.Time, listeners)
+	nodes := simnode.Generate(listeners)
+	run := func(i int) *simnode.Fleet {
+		fleet := simnode.NewFleet([]string{rig.Host(0).RPCAddress(i % servers)}, nodes[i:i+1], hclog.NewNullLogger())
+		fleet.Listen(func(change *directory.Change) {
+			if change.Complete {
+				listening.Add(1)
+			} else if len(change.Put.Instances) > 0 {
+				heard <- time.Now()
+			}
+		})
 		registered := make(chan struct{})
 		running.Go(func() {
 			defer fleet.Close()
 			if err := fleet.Run(ctx, func() { close(registered) }); err != nil {
 				b.Error(err)
+				cancel()
 			}
 		})
-		<-registered
+		select {
+		case <-registered:
+		case <-ctx.Done():
+		}
+		return fleet
 	}
-	nodes := simnode.Generate(listeners + 1)
-	reporter := simnode.NewFleet([]string{c.rpc}, nodes[:1], hclog.NewNullLogger())
-	run(reporter)
+	reporter := run(0)
 	for first := 0; first < services; first += 100 {
 		job := jobOf(fmt.Sprint("job-", first), 0)
 		if first == 0 {
@@ -63,19 +77,9 @@ func healthReachesNodes(b *testing.B, servers, listeners, services int) {
 	var allocs []struct{ ID string }
 	c.until(func() bool { return c.try(http.MethodGet, "/v1/job/job-0/allocations", nil, &allocs) == nil && len(allocs) == 1 })
 
-	var listening atomic.Int64
-	heard := make(chan time.Time, listeners)
-	must.NoError(b, rig.Each(ctx, listeners, 64, func(_ context.Context, i int) error {
-		fleet := simnode.NewFleet([]string{rig.Host(0).RPCAddress(i % servers)}, nodes[i+1:i+2], hclog.NewNullLogger())
-		fleet.Listen(func(change *directory.Change) {
-			if change.Complete {
-				listening.Add(1)
-			} else if len(change.Put.Instances) > 0 {
-				heard <- time.Now()
-			}
-		})
-		run(fleet)
-		return nil
+	must.NoError(b, rig.Each(ctx, listeners-1, 64, func(_ context.Context, i int) error {
+		run(i + 1)
+		return ctx.Err()
 	}))
 	c.until(func() bool { return listening.Load() >= int64(listeners) })
 
