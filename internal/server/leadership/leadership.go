@@ -89,53 +89,29 @@ func (t *Tracker) SetTerm(term *Term) { t.update(func(l *leader) { l.term = term
 
 // FollowLeader keeps a link to the leader, if that is another server, until ctx ends.
 func (t *Tracker) FollowLeader(ctx context.Context) {
-	// Closing a link wakes every call on it. During an election that would delay this
-	// server's votes, and could split them, so the last leader's link outlives it.
-	var retired *rpc.Client
-	var closing sync.WaitGroup
-	closeRetired := func() {
-		if link := retired; link != nil {
-			closing.Go(func() { link.Close() })
-		}
-		retired = nil
-	}
-	relink := func(address string) {
-		closeRetired()
-		t.update(func(l *leader) {
-			retired = l.link
-			l.link = nil
-			if address != "" {
-				l.link = rpc.NewPeerClient(address, t.config.Guard)
-			}
-		})
-	}
-	replica, linked := t.config.Replica, ""
+	links := links{guard: t.config.Guard, publish: func(link *rpc.Client) { t.update(func(l *leader) { l.link = link }) }}
+	defer links.close()
+	replica := t.config.Replica
 	for ctx.Err() == nil {
 		elected := replica.Leader()
 		if elected.ID == replica.ID() {
 			elected.Address = ""
 		}
-		if elected.Address != linked {
-			linked = elected.Address
-			relink(linked)
-		}
+		links.follow(elected.Address)
 		if elected.ID != "" {
-			closeRetired()
+			links.closeRetired()
 		}
-		if retired == nil {
+		if links.retired.client == nil {
 			replica.AwaitLeaderChange(ctx)
 			continue
 		}
 		grace, cancel := context.WithTimeout(ctx, linkGrace)
 		replica.AwaitLeaderChange(grace)
 		if grace.Err() != nil {
-			closeRetired()
+			links.closeRetired()
 		}
 		cancel()
 	}
-	relink("")
-	closeRetired()
-	closing.Wait()
 }
 
 func (t *Tracker) awaitLeader(ctx context.Context) (leader, error) {
