@@ -66,6 +66,9 @@ func TestVirtualNames(t *testing.T) {
 	}
 	test.Eq(t, "NOERROR fd42::1", ask("web.virtual.default.ns.berth", dns.TypeAAAA))
 	test.Eq(t, "NOERROR", ask("web.virtual.berth", dns.TypeAAAA), test.Sprint("no instance has an IPv6 address"))
+	test.Eq(t, "NOERROR fd42::1", ask("plain.virtual.berth", dns.TypeAAAA))
+	test.Eq(t, "NOERROR 245.66.0.7", ask("mesh.virtual.berth", dns.TypeA))
+	test.Eq(t, "NOERROR", ask("mesh.virtual.berth", dns.TypeAAAA), test.Sprint("Connect is for IPv4"))
 }
 
 func TestTheConsulZoneIsShared(t *testing.T) {

@@ -45,8 +45,13 @@ func newSelection(source []*structs.ServiceRegistration, zone string, selects fu
 		}
 		s.count++
 		address, name := locate(instance, zone)
-		s.noteWays(address)
-		if route := instance.Route; route != nil {
+		switch route := instance.Route; {
+		case route == nil:
+			s.noteWays(address)
+		case route.Connect: // Nodes lead only IPv4 to it, whatever addresses it has.
+			s.reached4 = true
+		default:
+			s.noteWays(address)
 			s.noteWays(route.Own...)
 			s.noteWays(route.Host...)
 		}

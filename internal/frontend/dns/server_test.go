@@ -33,6 +33,10 @@ func catalog(_ context.Context, namespace, name string) (found structs.KnownServ
 		add("10.0.0.3", 80, structs.ServiceCritical, "east", "red")
 	case "prod/web", "service/web":
 		add("10.0.1.1", 80, structs.ServicePassing, "east")
+	case "default/plain", "default/mesh":
+		add("10.96.0.2", 80, structs.ServicePassing, "east")
+		own := []netip.Addr{netip.MustParseAddr("10.96.0.2"), netip.MustParseAddr("fd00:96::2")}
+		found.Instances[0].Route = &structs.ServiceRoute{Own: own, Connect: name == "mesh"}
 	case "default/named":
 		add("db.example", 5432, structs.ServicePassing, "east")
 	case "default/many":

@@ -73,7 +73,7 @@ func (c *catalog) apply(change *directory.Change) {
 
 // registrationOf has what answers draw on.
 func registrationOf(i *directory.Instance) *structs.ServiceRegistration {
-	route := &structs.ServiceRoute{Host: addressesOf(i.Mapped)}
+	route := &structs.ServiceRoute{Host: addressesOf(i.Mapped), Connect: i.Connect}
 	if !i.OwnIsLocal || len(i.Mapped) == 0 {
 		route.Own = addressesOf(i.Own)
 	}
