@@ -377,7 +377,11 @@ func TestConnect(t *testing.T) {
 				[]string{get(a, upstream), get(a, web4), get(a, web6), get(a, inThere), get(a, elsewhere)})
 		}
 	}
+	// The host calls from the address of its way to the virtual one, and is a caller all the same.
+	h.sh("ip route replace 198.18.0.0/16 via 192.0.2.2")
+	must.Eq(t, []string{"local", "local"}, []string{who(t, "", "tcp", web4), who(t, "", "tcp", "192.0.2.1:25000")})
 	must.Eq(t, refused, who(t, outside, "tcp", "192.0.2.1:25000"))
+	h.mustRestore("")
 	h.mustRestore(server.NamespacePath)
 
 	// A neighbour that routes loopback to the server gets nothing.

@@ -150,7 +150,7 @@ func (b *Balancer) isDue(v *view) bool {
 
 // reviewCallers follows a change in the node's allocations.
 func (b *Balancer) reviewCallers() error {
-	return b.forEachView(func(v *view) { v.review = v.review || !v.BridgeFirst && len(v.Connect.Inbound) > 0 })
+	return b.forEachView(func(v *view) { v.review = v.review || v == b.host || !v.BridgeFirst && len(v.Connect.Inbound) > 0 })
 }
 
 func (b *Balancer) refillAll() error { return b.forEachView(b.refill) }
@@ -257,6 +257,9 @@ func (b *Balancer) rulesOf(v *view) firewall.Balancing {
 	if !v.BridgeFirst {
 		rules.Virtual = b.all.Settings.VirtualRanges
 	}
+	if v == b.host && len(rules.Virtual) > 0 {
+		rules.Sidecars = b.sidecars()
+	}
 	if len(rules.Inbound) == 0 {
 		return rules
 	}
@@ -270,6 +273,22 @@ func (b *Balancer) rulesOf(v *view) firewall.Balancing {
 		rules.Callers = b.neighbours(v)
 	}
 	return rules
+}
+
+// sidecars returns the addresses on the bridge of the allocations that lead callers to a server on loopback.
+func (b *Balancer) sidecars() (found []netip.Addr) {
+	for _, v := range b.views {
+		if len(v.Connect.Inbound) == 0 {
+			continue
+		}
+		for _, own := range v.Addresses {
+			if own.Addr().Is4() && within(b.layout.Subnets, own.Addr()) {
+				found = append(found, own.Addr())
+			}
+		}
+	}
+	slices.SortFunc(found, netip.Addr.Compare)
+	return found
 }
 
 // neighbours returns the addresses from which the node's allocations call one whose network other machines may share.

@@ -18,6 +18,8 @@ const (
 	slotsMap = "_slots"
 	// callersSet has the single addresses among Balancing.Callers.
 	callersSet = "sidecar_callers"
+	// sidecarsSet has Balancing.Sidecars.
+	sidecarsSet = "virtual_sidecars"
 
 	maxOrder = 16
 	// MaxSlots is how many slots a front may have.
@@ -28,6 +30,8 @@ const (
 type Balancing struct {
 	// Virtual has the ranges of the virtual addresses, if they are translated in this table.
 	Virtual []netip.Prefix
+	// Sidecars are the addresses on the bridge that have Inbound rules. Only the host has them, and only with Virtual.
+	Sidecars []netip.Addr
 	// Upstreams is set if fronts with a port are translated. Only a namespace has them.
 	Upstreams bool
 	// Inbound leads ports of a namespace to servers that listen elsewhere in it, for the callers that are named.
@@ -80,11 +84,8 @@ func (f *Firewall) Balance(allocID string, b Balancing, changes []Slots) error {
 		r.useIf(len(b.Virtual) > 0, virtualFeature, virtual)
 		r.useIf(b.Upstreams, upstreamFeature, upstreamPart{})
 		r.useIf(b.Upstreams || len(b.Inbound) > 0, sidecarFeature, sidecarPart{b.Inbound, b.CallerSubnets})
-		var callers []element
-		for _, address := range b.Callers {
-			callers = append(callers, element{slot: slot{callersSet, familyOf(address), bytesOf(address)}})
-		}
-		r.put(sidecarFeature, callersSet, callers)
+		r.putAddresses(sidecarFeature, callersSet, b.Callers)
+		r.putAddresses(virtualFeature, sidecarsSet, b.Sidecars)
 		for _, change := range changes {
 			change.putIn(r)
 		}
@@ -100,6 +101,14 @@ func (r *rulebook) useIf(wanted bool, feature string, p part) {
 		p = nil
 	}
 	r.use(feature, p)
+}
+
+func (r *rulebook) putAddresses(feature, set string, addresses []netip.Addr) {
+	var elements []element
+	for _, address := range addresses {
+		elements = append(elements, element{slot: slot{set, familyOf(address), bytesOf(address)}})
+	}
+	r.put(feature, set, elements)
 }
 
 func numberBytes(n int) string { return string(binary.NativeEndian.AppendUint32(nil, uint32(n))) }

@@ -109,7 +109,9 @@ func (d drawing) chains() []chain {
 	}
 }
 
-func (virtualPart) sets() []set { return virtualDrawing.sets() }
+func (virtualPart) sets() []set {
+	return append(virtualDrawing.sets(), set{name: sidecarsSet, key: fields(anyAddress)})
+}
 
 func (p virtualPart) chains() []chain {
 	const nat, filter, refuse = nftables.ChainTypeNAT, nftables.ChainTypeFilter, "virtual_refuse"
@@ -150,6 +152,8 @@ func (p virtualPart) sourceRules() (rules []rule) {
 			constant(first, subnet.Addr().Next().AsSlice()),
 			rule{&expr.NAT{Type: expr.NATTypeSourceNAT, Family: uint32(v.nfproto()), RegAddrMin: first}},
 		)
+		// A sidecar admits the bridge's addresses, and none other of the host's.
+		rules = append(rules, when(translated, v.only(), destination.within(subnet), v.in(destination, sidecarsSet), fromOwnHost, fromGateway))
 		for _, cluster := range v.filter(p.cluster) {
 			rules = append(rules, when(
 				translated, v.only(), destination.within(cluster), not(outTo(p.device)), not(source.within(cluster)), fromGateway,
