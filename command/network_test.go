@@ -106,6 +106,25 @@ func TestJobsThatPoliciesCannotReachAreTold(t *testing.T) {
 
 	connect := onBridge + "\nservice {\nconnect {\nsidecar_service {}\n}\n}"
 	berthWithInput(t, jobOf("mesh", "g", connect), 0, "job run -detach -", `backend = "wireguard"`)
+	berth(t, 0, "network check mesh mesh 80", `backend = "wireguard"`)
+}
+
+func TestNetworkCheckKnowsThePortsOfAllocations(t *testing.T) {
+	startCluster(t).Add(t, apitest.Node(1))
+	const ports = "network {\nmode = \"bridge\"\nport \"http\" {}\nport \"tls\" {\nstatic = 443\nto = 8443\n}\n}"
+	berthWithInput(t, jobOf("idle", "g", "count = 0\n"+ports), 0, "job run -detach -")
+	berth(t, 1, "network check idle idle http", "check again once it runs")
+
+	berthWithInput(t, jobOf("web", "g", ports), 0, "job run -wait 1ms -")
+	number := strings.TrimSpace(berth(t, 0, "network check -t {{range.Calls}}{{.Port}}{{end}} idle web http"))
+	const policy = "policy \"web\" {\njob = \"web\"\ningress { ports = [%s] }\n}"
+	berthWithInput(t, fmt.Sprintf(policy, number), 0, "network policy apply -")
+	berth(t, 0, "network check idle web http", "ingress rule 1")
+	berthWithInput(t, fmt.Sprintf(policy, "8443"), 0, "network policy apply -")
+	berth(t, 2, "network check idle web http", "port "+number, "only [8443]")
+	berth(t, 2, "network check idle web 443", "judged as one to 8443")
+
+	berthWithInput(t, "policy \"out\" {\negress { cidrs = [\"245.66.0.7\"] }\n}", 0, "network policy apply -", "of the virtual addresses")
 }
 
 func TestNetworkPoliciesUnderACLs(t *testing.T) {

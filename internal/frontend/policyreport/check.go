@@ -31,6 +31,8 @@ type side struct {
 	// ends has one End or, for a group in host mode, one for each address of its nodes.
 	ends     []netpolicy.End
 	declared []uint16
+	// held has the ports of its live allocations.
+	held []structs.AllocatedPort
 }
 
 // Check says whether one party may call a port of another, which is a number or a label.
@@ -56,11 +58,15 @@ func (r *Reporter) Check(from, to Party, port string) (*api.NetworkCheck, error)
 	involved := map[netpolicy.Identity]bool{}
 	for _, caller := range callers {
 		for _, target := range targets {
-			call := r.call(caller, target.side, target.port)
+			call := r.call(caller, target.side, target.ports)
 			check.Calls = append(check.Calls, call)
 			check.Allowed = check.Allowed && call.Allowed
 			r.noteSide(&notes, netpolicy.Egress, caller, target.side)
 			r.noteSide(&notes, netpolicy.Ingress, target.side, caller)
+			notes.add(mappedElsewhere(target))
+			if target.group.UsesConnect() && !r.Snapshot.ClusterNetworkEncrypted() {
+				notes.add(notEncrypted)
+			}
 			involved[caller.identity()], involved[target.identity()] = true, true
 		}
 	}
@@ -98,6 +104,7 @@ func (r *Reporter) sideOf(job *structs.Job, group *structs.TaskGroup, calls bool
 			continue
 		}
 		s.declared = append(s.declared, netpolicy.Declared(alloc.Group(), alloc.Ports)...)
+		s.held = append(s.held, alloc.Ports...)
 		if node := r.Snapshot.Node(alloc.NodeID); node != nil && group.UsesHostNetwork() {
 			addresses = append(addresses, state.Endpoint(node))
 			if calls && len(node.CIDRs) > 0 { // a node calls into the cluster network from its bridge's address
@@ -122,7 +129,36 @@ func (r *Reporter) sideOf(job *structs.Job, group *structs.TaskGroup, calls bool
 
 type target struct {
 	side
-	port uint16
+	// ports has one number or, for a dynamic port without a "to", that of each allocation.
+	ports []uint16
+}
+
+// mappedElsewhere warns of a number that is not the group's own but the node's for one of its ports, or returns "".
+func mappedElsewhere(t target) string {
+	if slices.Contains(t.declared, t.ports[0]) {
+		return ""
+	}
+	for _, port := range t.held {
+		if port.Value == int(t.ports[0]) && port.To > 0 {
+			return fmt.Sprintf("%d is the node's port for %q of %s, and a call to it is judged as one to %d: check that port",
+				port.Value, port.Label, groupTitle(t.job, t.group), port.To)
+		}
+	}
+	return ""
+}
+
+// numbersOf returns what a port's number is inside the group's allocations, in order.
+func (s side) numbersOf(port structs.Port) (numbers []uint16) {
+	if number := cmp.Or(max(port.To, 0), port.Value); number != 0 {
+		return []uint16{uint16(number)}
+	}
+	for _, held := range s.held {
+		if held.Label == port.Label && held.Task == "" {
+			numbers = append(numbers, uint16(cmp.Or(max(held.To, 0), held.Value)))
+		}
+	}
+	slices.Sort(numbers)
+	return slices.Compact(numbers)
 }
 
 // targetsOf returns the groups that declare a port or, if none does, all of them.
@@ -135,7 +171,7 @@ func targetsOf(callees []side, port string) (targets []target, _ error) {
 	someDeclare := slices.ContainsFunc(callees, declares)
 	for _, callee := range callees {
 		if !someDeclare || declares(callee) {
-			targets = append(targets, target{callee, uint16(number)})
+			targets = append(targets, target{callee, []uint16{uint16(number)}})
 		}
 	}
 	return targets, nil
@@ -145,15 +181,15 @@ func targetsByLabel(callees []side, label string) (targets []target, _ error) {
 	for _, callee := range callees {
 		for _, network := range callee.group.Networks {
 			for _, port := range slices.Concat(network.ReservedPorts, network.DynamicPorts) {
-				number := cmp.Or(max(port.To, 0), port.Value)
-				switch {
-				case port.Label != label:
-				case number == 0:
-					return nil, errkind.New(errkind.Invalid,
-						`port %q has another number in each allocation: give that number, or give the port a "to"`, label)
-				default:
-					targets = append(targets, target{callee, uint16(number)})
+				if port.Label != label {
+					continue
 				}
+				numbers := callee.numbersOf(port)
+				if len(numbers) == 0 {
+					return nil, errkind.New(errkind.Invalid, "port %q gets its number with an allocation, and %s has none: check again once it runs",
+						label, groupTitle(callee.job, callee.group))
+				}
+				targets = append(targets, target{callee, numbers})
 			}
 		}
 	}
@@ -163,14 +199,17 @@ func targetsByLabel(callees []side, label string) (targets []target, _ error) {
 	return targets, nil
 }
 
-// call reports the first pair of ends that is refused or, if there is none, the last.
-func (r *Reporter) call(caller, callee side, port uint16) (call api.NetworkCall) {
+// call reports the first pair of ends and port that is refused or, if there is none, the last.
+func (r *Reporter) call(caller, callee side, ports []uint16) (call api.NetworkCall) {
 	froms, tos := caller.ends, callee.ends
 	if caller.group.UsesHostNetwork() && callee.group.UsesHostNetwork() { // no policy sees either
 		froms, tos = []netpolicy.End{{}}, []netpolicy.End{{}}
 	}
 	for _, from := range froms {
 		for _, to := range tos {
+			allowed := r.set.Allowed(from, to)
+			refused := slices.IndexFunc(ports, func(port uint16) bool { return !allowed.Has(port) })
+			port := ports[max(refused, 0)]
 			verdict := r.set.Check(from, to, port)
 			call = api.NetworkCall{
 				From: caller.show(from), To: callee.show(to), Port: port,

@@ -3,6 +3,7 @@ package policyreport
 import (
 	"cmp"
 	"fmt"
+	"net/netip"
 	"slices"
 
 	"github.com/berth-scheduler/berth/internal/api"
@@ -50,13 +51,18 @@ func (r *Reporter) onUnenforcingNodes() []*structs.Allocation {
 }
 
 func (r *Reporter) noteRule(notes *warnings, policy *structs.NetworkPolicy, rule placedRule) {
+	inside := func(cidr netip.Prefix, blocks []netip.Prefix) bool {
+		return slices.ContainsFunc(blocks, func(b netip.Prefix) bool { return b.Contains(cidr.Addr()) && cidr.Bits() >= b.Bits() })
+	}
 	cluster := cmp.Or(r.Snapshot.ClusterNetwork(), &structs.ClusterNetwork{})
 	for _, cidr := range rule.CIDRs {
-		for _, block := range cluster.CIDRs {
-			if block.Contains(cidr.Addr()) && cidr.Bits() >= block.Bits() {
-				notes.add(fmt.Sprintf("%s names %s of the cluster network, but cidrs never match an allocation: name its namespace or job",
-					rule, cidr))
-			}
+		switch {
+		case inside(cidr, cluster.CIDRs):
+			notes.add(fmt.Sprintf("%s names %s of the cluster network, but cidrs never match an allocation: name its namespace or job",
+				rule, cidr))
+		case inside(cidr, r.Snapshot.VirtualRanges().Prefixes()):
+			notes.add(fmt.Sprintf("%s names %s of the virtual addresses, but a call to one is judged by the instance that gets it: "+
+				"name its namespace or job", rule, cidr))
 		}
 	}
 	if !rule.NamesAllocations() || !singlesOut(rule) {
