@@ -38,7 +38,8 @@ var networkFaults = []clientFault{
 		localhost(c.t).ip("link set " + lanPortOf(client) + " down")
 		return func() { localhost(c.t).ip("link set " + lanPortOf(client) + " up") }
 	}},
-	{"flush the firewall", func(_ *chaos, client *agent) func() {
+	{"flush the firewall", func(c *chaos, client *agent) func() {
+		c.flushes.note(client, true)
 		client.succeed("nft", "flush ruleset")
 		return func() {}
 	}},
@@ -48,6 +49,7 @@ var networkFaults = []clientFault{
 			saved, _ = client.try("nft", "list table inet berth-berth")
 			return saved
 		})
+		c.flushes.note(client, true)
 		return func() { client.succeed("nft", "-f", writeFile(c.t, client.path("saved.nft"), "flush ruleset\n"+saved)) }
 	}},
 	{"change the address", func(_ *chaos, client *agent) func() {

@@ -33,6 +33,7 @@ type chaos struct {
 	began    time.Time
 	// outside is the port of a web server on the lab's address, which has no route to any bridge.
 	outside int
+	flushes flushes
 }
 
 func TestChaos(t *testing.T) {
@@ -48,7 +49,9 @@ func TestChaos(t *testing.T) {
 	must.NoError(t, err)
 
 	c := newChaos(t, seed, 3, 3)
+	c.leader().berth("network", "policy", "apply", writeFile(t, filepath.Join(t.TempDir(), "policy.hcl"), chaosPolicy))
 	work := c.newWorkloads()
+	finishIntruders := work.startIntruders()
 	work.settle()
 	settled := time.Now()
 	stopCallers, stopChurn := c.startCallers(), work.churn()
@@ -59,6 +62,7 @@ func TestChaos(t *testing.T) {
 		onNetworks := shuffled(random, networkFaults)
 		for i, fault := range onServers {
 			c.suffer(rand.New(rand.NewPCG(random.Uint64(), 0)), fault, onClients[i%len(onClients)], onNetworks[i%len(onNetworks)])
+			work.awaitAllowedCalls()
 			if round > 0 && time.Since(c.began) > length {
 				break
 			}
@@ -72,6 +76,7 @@ func TestChaos(t *testing.T) {
 	work.settle()
 	c.awaitAgreement()
 	c.awaitAnswers(func(string) bool { return true })
+	finishIntruders()
 	c.noteRepairs(settled)
 	c.awaitSameReplicas()
 	c.history.readEveryKey(t, c.leader())

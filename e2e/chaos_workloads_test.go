@@ -70,7 +70,7 @@ func (c *chaos) newWorkloads() *workloads {
 		script := w.holdScript(held)
 		if strings.Contains(group, "network {") {
 			listen := fmt.Sprintf("NOMAD_ALLOC_ADDR_http=:$(printenv NOMAD_PORT_http || echo %d) ", chaosPort)
-			script = strings.Replace(script, holdOn, listen+serveWeb("$NOMAD_ALLOC_ID"), 1)
+			script = strings.Replace(script, holdOn, announce+listen+serveWeb("$NOMAD_ALLOC_ID"), 1)
 		}
 		parsed, err := c.leader().api.Jobs().ParseHCL(job{name: name, count: count, group: group + retries, script: script}.String(), true)
 		must.NoError(c.t, err)
