@@ -217,8 +217,8 @@ type attempt struct {
 	allowed  bool
 	// isCheck has it made as the node's own checks are.
 	isCheck bool
-	// claimsVouching gives it the hop limit by which a node vouches for a call.
-	claimsVouching bool
+	// hops is its hop limit, by which a node tells whose call it is, or 0 for the usual one.
+	hops int
 
 	socket int
 	number uint64
@@ -271,10 +271,10 @@ func (a *attempt) open() (err error) {
 	if err == nil && a.isCheck {
 		err = unix.SetsockoptInt(a.socket, unix.SOL_SOCKET, unix.SO_MARK, reach.CheckMark)
 	}
-	if err == nil && a.claimsVouching && a.source.Is4() {
-		err = unix.SetsockoptInt(a.socket, unix.SOL_IP, unix.IP_TTL, 255)
-	} else if err == nil && a.claimsVouching {
-		err = unix.SetsockoptInt(a.socket, unix.SOL_IPV6, unix.IPV6_UNICAST_HOPS, 255)
+	if err == nil && a.hops != 0 && a.source.Is4() {
+		err = unix.SetsockoptInt(a.socket, unix.SOL_IP, unix.IP_TTL, a.hops)
+	} else if err == nil && a.hops != 0 {
+		err = unix.SetsockoptInt(a.socket, unix.SOL_IPV6, unix.IPV6_UNICAST_HOPS, a.hops)
 	}
 	if err == nil && !slices.Contains(a.from.addresses, a.source) {
 		err = unix.SetsockoptInt(a.socket, unix.SOL_IP, unix.IP_TRANSPARENT, 1)

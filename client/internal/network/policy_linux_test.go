@@ -260,21 +260,61 @@ func TestNodeVouchesOnlyForCallsThatItHasJudged(t *testing.T) {
 	l := newLab(t)
 	api, gate := l.allocate("api", "bridge", 0), l.outsider("gate", "203.0.113.9", "2001:db8:9::9")
 	l.sh(`ip netns exec outside nft 'table inet callee { chain input {
-		type filter hook input priority 0; th dport 80 ip ttl <= 128 drop; th dport 80 ip6 hoplimit <= 128 drop; }; }'`)
+		type filter hook input priority 0; th dport 80 ip ttl <= 48 drop; th dport 80 ip6 hoplimit <= 48 drop; }; }'`)
 	l.segment("a", api)
 	l.setPolicy(onlyAPI)
 	claims := api.callsAll(gate, 80, false)
 	for _, claim := range claims {
-		claim.claimsVouching = true
+		claim.hops = 255
 	}
-	l.try(claims, api.callsAll(gate, 81, true))
+	l.try(claims, api.callsAll(gate, 80, false), api.callsAll(gate, 81, true))
 
 	db := &directory.Workload{AllocID: "db", NodeID: otherNode, NodeAddresses: gate.addresses}
 	for _, address := range gate.addresses {
 		db.Mapped = append(db.Mapped, directory.Mapping{Host: netip.AddrPortFrom(address, 80), To: 80})
 	}
 	l.segment("a", &party{name: "db", workload: db})
+	l.sh(`ip netns exec outside nft 'table inet callee { chain input { th dport 80 ip ttl <= 128 drop; th dport 80 ip6 hoplimit <= 128 drop; }; }'`)
 	l.try(api.callsAll(gate, 80, true))
+}
+
+// The directory may drop an allocation that still runs, or be older than it after a restart.
+func TestAllocationThatTheDirectoryLacksIsClosed(t *testing.T) {
+	withTrio(t, func(t *testing.T, c trio) {
+		c.close()
+		c.apply(directory.Change{Removed: directory.Removals{Workloads: []string{c.db.workload.AllocID}}})
+		c.try(c.api.callsAll(c.stranger, 80, true), c.stranger.callsAll(c.db, 80, false), c.db.callsAll(c.stranger, 80, false))
+		c.segment("a", c.db)
+		c.try(c.usual())
+	})
+}
+
+// The host's NAT gives a caller on the bridge the host's address, and an outdated table there does not know the callee.
+func TestAllocationDoesNotPassAsItsHost(t *testing.T) {
+	if !testenv.Isolate(t) {
+		return
+	}
+	l := newLab(t)
+	db, stranger := l.allocate("db", "cni/link", 0), l.allocate("stranger", "bridge", 0)
+	l.segment("a", db, stranger)
+	everywhere := []structs.NetworkRule{{CIDRs: parsePrefixes("0.0.0.0/0", "::/0")}}
+	l.setPolicy(&structs.NetworkPolicy{Namespace: "a", Name: "db", Job: "db", Ingress: everywhere})
+	host := &party{name: "host", addresses: hostAddresses}
+	for _, forgotten := range []*party{db, stranger} {
+		for i, address := range forgotten.addresses {
+			for _, set := range []string{"local", "classes", "groups"} {
+				l.sh(fmt.Sprintf("nft delete element inet berth-berth %s_v%d { %s }", set, 4+2*i, address))
+			}
+		}
+		if forgotten == db {
+			l.sh("nft flush set inet berth-berth limited_in_v4; nft flush set inet berth-berth limited_in_v6")
+		}
+		claims := stranger.callsAll(db, 80, false)
+		for _, claim := range claims {
+			claim.hops = 255
+		}
+		l.try(stranger.callsAll(db, 80, false), claims, host.callsAll(db, 80, true))
+	}
 }
 
 func TestThisKernelCanEnforcePolicy(t *testing.T) {

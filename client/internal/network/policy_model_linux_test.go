@@ -123,8 +123,17 @@ func (m *model) attempts() (all []*attempt) {
 		is4 := to.Addr().Is4()
 		allows := func(p *party) bool { return policies.Check(p.end(is4), callee.end(is4), port).Allowed() }
 		allowed := allows(caller)
-		vouched := caller == m.gate && m.random.IntN(2) == 0
-		if caller == m.gate && !allowed && vouched {
+		const own, unjudged, vouched = 0, 48, 255
+		hops := own
+		if caller == m.gate {
+			hops = pick(m, own, unjudged, vouched)
+		}
+		if hops == unjudged && policies.Limits(netpolicy.Ingress, callee.end(is4).Identity) {
+			// Any allocation may be behind it, and cidrs name none.
+			anybody := netpolicy.End{Identity: netpolicy.Identity{Namespace: "other", Job: "other", Group: "other"}}
+			allowed = policies.Passes(netpolicy.Ingress, callee.end(is4), anybody).Has(port)
+		}
+		if hops == vouched && policies.Limits(netpolicy.Ingress, callee.end(is4).Identity) {
 			// This node cannot tell who is behind the gate. It must admit those who may call, and nobody if no allocation may.
 			allowed = slices.ContainsFunc(m.behind, allows)
 			mayEnter := func(p *party) bool {
@@ -136,7 +145,7 @@ func (m *model) attempts() (all []*attempt) {
 		}
 		for _, protocol := range protocols {
 			a := caller.calls(to, protocol, allowed)
-			a.claimsVouching = vouched
+			a.hops = hops
 			all = append(all, a)
 		}
 	}

@@ -200,6 +200,7 @@ func (e *enforcer) followLinks(allocID string) error {
 }
 
 // reviewAttached gives a local allocation its elements in the guard, and the part in its namespace if it needs one.
+// Nothing can be judged for an address that the directory does not list as the allocation's, so these let nothing pass for it.
 func (e *enforcer) reviewAttached(allocID string) {
 	w := e.workloads[allocID]
 	var guarded []element
@@ -210,11 +211,11 @@ func (e *enforcer) reviewAttached(allocID string) {
 			bypasses = true
 		} else if e.segmented {
 			part.bridged = name
-			guarded = link.guardMembers(allocID, w.class)
+			guarded = link.guardMembers(allocID, w)
 		}
 	}
 	e.guard.put(policyFeature, allocID, guarded)
-	if !bypasses || w.Workload == nil {
+	if !bypasses || !e.segmented {
 		if e.insides[allocID] {
 			e.insides[allocID] = false
 			in := e.firewall.insideOf(allocID)
@@ -223,7 +224,7 @@ func (e *enforcer) reviewAttached(allocID string) {
 		}
 		return
 	}
-	if !w.class.limitedIn {
+	if w.class != nil && !w.class.limitedIn {
 		part.openClass = w.class.number
 	}
 	in := e.firewall.insideOf(allocID)
@@ -235,6 +236,9 @@ func (e *enforcer) reviewAttached(allocID string) {
 	e.readHostAddresses()
 	in.put(policyFeature, hostSet, e.hostAddresses)
 	in.put(policyFeature, strayedSet, strayedMembers(allocID))
+	if w.Workload == nil {
+		return
+	}
 	for _, u := range e.usesOf(w.Workload) {
 		if b := e.bindings[u.where]; e.isLocal(b.use) && b.workload.AllocID == allocID {
 			e.putLocal(allocID, bytesOf(u.where.Addr()), e.localMembers(allocID, u.where.Addr()))
@@ -243,16 +247,21 @@ func (e *enforcer) reviewAttached(allocID string) {
 	}
 }
 
-// guardMembers takes a nil class for an allocation that is not in the directory yet.
-func (l Link) guardMembers(allocID string, class *kind) []element {
+// guardMembers takes the zero workload for an allocation that is not in the directory.
+func (l Link) guardMembers(allocID string, w knownWorkload) []element {
 	port := deviceField(l.Port)
 	all := []element{member(guardedSet, noFamily, port), {slot: slot{strayedSet, noFamily, port}, comment: allocID}}
 	all = append(all, addressMembers(localSet, l.Addresses...)...)
-	for _, address := range l.Addresses {
-		all = append(all, member(sourcesSet, familyOf(address), port+bytesOf(address)))
+	if w.Workload == nil {
+		return all
 	}
-	if class != nil && !class.limitedIn && !class.limitedOut {
-		number := numberField(class.number)
+	for _, listed := range w.Addresses {
+		if slices.Contains(l.Addresses, listed.Addr) {
+			all = append(all, member(sourcesSet, familyOf(listed.Addr), port+bytesOf(listed.Addr)))
+		}
+	}
+	if !w.class.limitedIn && !w.class.limitedOut {
+		number := numberField(w.class.number)
 		all = append(all, element{slot: slot{openMap, noFamily, port}, value: number}, member(openSet, noFamily, number+port))
 	}
 	return all

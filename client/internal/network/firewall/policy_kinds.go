@@ -45,6 +45,8 @@ type localGroup struct {
 	// addresses leads to the allocation's ID.
 	addresses map[netip.Addr]string
 	passes    map[*kind]passage
+	// public is what its policies open to every workload.
+	public netpolicy.Ports
 }
 
 // passage is what each half of the verdict lets pass between a local group and a kind.
@@ -164,6 +166,18 @@ func (e *enforcer) reviewLocal(group *localGroup) {
 	for _, k := range kinds {
 		e.setPassage(group, k, e.passageOf(group.identity, k.kindKey))
 	}
+	group.public = netpolicy.Ports{}
+	if e.policies.limits(netpolicy.Ingress, group.identity) {
+		anybody := netpolicy.End{Identity: netpolicy.Identity{Namespace: unnamedJob, Job: unnamedJob}}
+		group.public = e.policies.passes(netpolicy.Ingress, netpolicy.End{Identity: group.identity}, anybody)
+	}
+	for address := range group.addresses {
+		e.putPublic(group, address, group.public)
+	}
+}
+
+func (e *enforcer) putPublic(group *localGroup, address netip.Addr, ports netpolicy.Ports) {
+	e.putLocal(group.addresses[address], "public "+bytesOf(address), grantMembers(fromAnybody, "", address, ports))
 }
 
 func (e *enforcer) setPassage(group *localGroup, k *kind, p passage) {
@@ -246,6 +260,7 @@ func (e *enforcer) addLocal(id netpolicy.Identity, address netip.Addr, allocID s
 		e.reviewLocal(group)
 	}
 	group.addresses[address] = allocID
+	e.putPublic(group, address, group.public)
 	for k, p := range group.passes {
 		e.putPassage(group, address, k, p)
 	}
@@ -256,6 +271,7 @@ func (e *enforcer) removeLocal(id netpolicy.Identity, address netip.Addr) {
 	for k := range group.passes {
 		e.putPassage(group, address, k, passage{})
 	}
+	e.putPublic(group, address, netpolicy.Ports{})
 	delete(group.addresses, address)
 	if len(group.addresses) > 0 {
 		return

@@ -28,7 +28,12 @@ const (
 	judged = 0xbe470001
 	// A node's NAT hides which of its workloads calls, so the callee's node relies on the caller's to judge. That one may not
 	// know of the callee yet. It therefore vouches for the packets that it has judged, by a hop limit that no other has.
-	vouchedHops, mostOtherHops = 255, 128
+	vouchedHops, mostOwnHops = 255, 128
+	// unjudgedHops is the most that a node leaves to its workloads' other packets, so that they do not pass for its own, which
+	// start with 64. It is still enough for the internet.
+	unjudgedHops = 48
+	// statusSNAT is set for a connection whose source is translated.
+	statusSNAT = 0x10
 	// firstEphemeral is the lowest port that Linux gives a caller.
 	firstEphemeral = 32768
 	// These are labels of a connection: one of the node's checks, and one that was picked up at an answer.
@@ -44,6 +49,7 @@ var (
 	isRelated = hasBits(&expr.Ct{Key: expr.CtKeySTATE, Register: first}, expr.CtStateBitRELATED)
 	isUnknown = hasBits(&expr.Ct{Key: expr.CtKeySTATE, Register: first}, expr.CtStateBitNEW|expr.CtStateBitINVALID)
 	isReply   = when(rule{&expr.Ct{Key: expr.CtKeyDIRECTION, Register: first}}, is([]byte{1}))
+	isHidden  = hasBits(&expr.Ct{Key: expr.CtKeySTATUS, Register: first}, statusSNAT)
 	// opensTCP matches a SYN without an ACK.
 	opensTCP = when(isTCP, transport(first, 13, 1), masked([]byte{0x12}), is([]byte{0x02}))
 	hasPorts = when(rule{&expr.Meta{Key: expr.MetaKeyL4PROTO, Register: first}}, noFamily.lookup(portedSet))
@@ -134,8 +140,8 @@ func policySets() []set {
 	}
 	add(set{key: fields(anyAddress), value: fields(number)}, classesMap, groupsMap)
 	add(set{key: fields(anyAddress, port), value: fields(number)}, mappedClassesMap, mappedGroupsMap)
-	add(set{key: fields(anyAddress)}, limitedInSet, limitedOutSet, nodesSet, localSet, hostSet, leasedSet, fromNodes)
-	add(set{key: fields(anyAddress, port)}, declaredSet, mappedLimitedSet, fromNodes+portsSuffix)
+	add(set{key: fields(anyAddress)}, limitedInSet, limitedOutSet, nodesSet, localSet, hostSet, leasedSet, fromNodes, fromAnybody)
+	add(set{key: fields(anyAddress, port)}, declaredSet, mappedLimitedSet, fromNodes+portsSuffix, fromAnybody+portsSuffix)
 	add(set{key: fields(anyAddress, anyAddress)}, resolversSet, fromNode)
 	add(set{key: fields(anyAddress, anyAddress, port)}, fromNode+portsSuffix)
 	add(set{key: fields(anyAddress), counted: true}, droppedInSet, droppedOutSet)
@@ -199,8 +205,13 @@ func (w view) chains() []chain {
 	pair := when(w.load(w.caller, first), w.load(w.callee, word0+w.words()))
 	// Other nodes may have some of this host's addresses too, such as that of Docker's bridge.
 	vouched := not(w.caller.isThisHost())
+	fromHost := w.in(w.caller, hostSet)
+	// hidden matches a workload's call from behind a node's address, to which that address's cidrs must not apply.
+	var hidden []rule
 	if w.caller == source {
-		vouched = when(vouched, w.isVouched())
+		vouched, fromHost = when(vouched, w.hopsAbove(mostOwnHops)), when(fromHost, w.hopsAbove(unjudgedHops))
+		isNode := w.in(source, nodesSet)
+		hidden = []rule{w.in(source, hostSet), when(isNode, vouched), when(isNode, w.hopsAre(expr.CmpOpLte, unjudgedHops))}
 	}
 	renews := func(local side) rule {
 		if local == source {
@@ -217,14 +228,17 @@ func (w view) chains() []chain {
 	}
 	return []chain{
 		step("refused", []rule{w.in(w.caller, droppedOutSet), w.in(w.callee, droppedInSet), drop}),
+		step("hidden", eachThen(w.grants(fromAnybody, w.load(w.callee, first), w.words()), pass), []rule{refuse}),
 		step("own_ingress",
 			[]rule{when(isDeclared, pass)},
 			eachThen(w.passes(ownIngress, callers, w.callee), pass),
-			[]rule{when(callers[0], refuse), when(w.notIn(w.callee, limitedInSet), pass), when(w.in(w.caller, hostSet), pass)},
-			eachThen(w.passes(openingsInSet, callees, w.caller), pass),
+			[]rule{when(callers[0], refuse), when(w.notIn(w.callee, limitedInSet), pass), when(fromHost, pass)},
 			eachThen(w.grants(fromNode, pair, 2*w.words()), vouched, pass),
 			eachThen(w.grants(fromNodes, w.load(w.callee, first), w.words()), w.in(w.caller, nodesSet), vouched, pass),
-			[]rule{when(renews(w.callee), pass), refuse},
+			[]rule{when(renews(w.callee), pass)},
+			eachThen(hidden, goOn(w.chain("hidden"))),
+			eachThen(w.passes(openingsInSet, callees, w.caller), pass),
+			[]rule{refuse},
 		),
 		step("ingress",
 			[]rule{when(w.in(w.callee, localSet), goOn(w.chain("own_ingress"))), when(isDeclared, pass)},
@@ -297,6 +311,8 @@ func (p hostPolicy) chains() []chain {
 	leaving := []rule{when(metaIs(expr.MetaKeyPRIORITY, []byte(numberField(judged))), goOn(vouchChain))}
 	leaving = append(leaving, inEachFamily(func(v family) []rule {
 		return []rule{
+			// Only an outdated table does not know a caller on the bridge.
+			when(inFrom(p.device), isHidden, not(isReply), v.hopsAbove(unjudgedHops), v.hopsBecome(unjudgedHops)),
 			when(v.in(destination, limitedInSet), v.notIn(destination, localSet), goOn(outsiderChain)),
 			when(v.asCall().calleePort(), v.lookup(mappedLimitedSet), goOn(outsiderChain)),
 		}
@@ -313,13 +329,12 @@ func (p hostPolicy) chains() []chain {
 
 // vouchRules are for a packet of a local allocation's that has passed.
 func vouchRules() []rule {
-	const statusSNAT = 0x10
 	done := when(priorityBecomes(0), accept)
-	rules := []rule{when(not(hasBits(&expr.Ct{Key: expr.CtKeySTATUS, Register: first}, statusSNAT)), done), when(isReply, done)}
+	rules := []rule{when(not(isHidden), done), when(isReply, done)}
 	rules = append(rules, inEachFamily(func(v family) []rule {
 		w := v.asCall()
 		known := eachThen([]rule{w.numbersOf(destination)[0], w.mappedNumbers()[0]}, v.hopsBecome(vouchedHops), done)
-		return append(known, when(v.isVouched(), v.hopsBecome(mostOtherHops)))
+		return append(known, when(v.hopsAbove(unjudgedHops), v.hopsBecome(unjudgedHops)))
 	})...)
 	return append(rules, done)
 }
@@ -331,10 +346,12 @@ func (v family) hopsField() (offset, size uint32) {
 	return 7, 1
 }
 
-func (v family) isVouched() rule {
+func (v family) hopsAbove(hops byte) rule { return v.hopsAre(expr.CmpOpGt, hops) }
+
+func (v family) hopsAre(op expr.CmpOp, hops byte) rule {
 	offset, _ := v.hopsField()
 	load := &expr.Payload{DestRegister: first, Base: expr.PayloadBaseNetworkHeader, Offset: offset, Len: 1}
-	return when(rule{load}, compares(expr.CmpOpGt, []byte{mostOtherHops}))
+	return when(rule{load}, compares(op, []byte{hops}))
 }
 
 func (v family) hopsBecome(hops byte) rule {
@@ -361,7 +378,10 @@ func outsiderRules() []rule {
 		w := v.asCall()
 		return w.passes(openingsInSet, slices.Concat(w.numbersOf(destination), w.mappedNumbers()), source)
 	})
-	return slices.Concat(eachThen(slices.Concat(passing, findsNeighbours), accept), eachThen(opened, priorityBecomes(0), accept), []rule{drop})
+	asOwn := inEachFamily(func(v family) []rule { return []rule{when(v.hopsAbove(mostOwnHops), v.hopsBecome(mostOwnHops))} })
+	return slices.Concat(
+		eachThen(slices.Concat(passing, findsNeighbours), accept), asOwn, eachThen(opened, priorityBecomes(0), accept), []rule{drop},
+	)
 }
 
 func (insidePolicy) sets() []set { return policySets() }

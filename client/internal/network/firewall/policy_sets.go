@@ -56,6 +56,8 @@ const (
 	// fromNode pairs a node's address with a local one, and fromNodes has the local ones that any node may call.
 	fromNode  = "from_node"
 	fromNodes = "from_nodes"
+	// fromAnybody has the local addresses that every workload may call, for which no node need vouch.
+	fromAnybody = "from_anybody"
 	// openingsInSet and openingsOutSet pair a class or a group with a range of outsiders.
 	openingsInSet  = "openings_in"
 	openingsOutSet = "openings_out"
