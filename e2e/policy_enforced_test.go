@@ -8,7 +8,7 @@ import (
 	"github.com/shoenig/test/must"
 )
 
-// Without a cluster network, the db's node sees the same address for both callers.
+// Without a cluster network, the db's node sees the same address for both callers, and for their node, which the policy admits.
 func TestPolicyHoldsBehindANodeWhoseAgentIsDown(t *testing.T) {
 	if !isolated(t) {
 		return
@@ -22,7 +22,7 @@ func TestPolicyHoldsBehindANodeWhoseAgentIsDown(t *testing.T) {
 		server.submit(j)
 		return peer{id: server.await(j.name, "running", 1)[0].ID, client: client}
 	}
-	const policy = "policy \"db\" {\njob = \"db\"\ningress { job = \"api\" }\n}"
+	policy := fmt.Sprintf("policy \"db\" {\njob = \"db\"\ningress { job = \"api\" }\ningress { cidrs = [\"%s/32\"] }\n}", far.address)
 	server.berth("network", "policy", "apply", writeFile(t, server.path("db.hcl"), policy))
 	api, stranger := start(far, job{name: "api", group: onNetwork("bridge")}), start(far, job{name: "stranger", group: onNetwork("bridge")})
 	far.kill()
@@ -43,5 +43,8 @@ func TestPolicyHoldsBehindANodeWhoseAgentIsDown(t *testing.T) {
 		eventuallyShows(t, "true", func() string { return fmt.Sprint(api.connects(address, time.Second)) })
 		must.False(t, stranger.connects(address, patience))
 	}
-	server.shows("Dropped by Network Policy", "alloc", "status", stranger.id)
+	eventuallyShows(t, "Dropped by Network Policy", func() string {
+		must.False(t, stranger.connects(mapped, patience))
+		return server.berth("alloc", "status", stranger.id)
+	})
 }
