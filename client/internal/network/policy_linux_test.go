@@ -274,7 +274,8 @@ func TestNodeVouchesOnlyForCallsThatItHasJudged(t *testing.T) {
 		db.Mapped = append(db.Mapped, directory.Mapping{Host: netip.AddrPortFrom(address, 80), To: 80})
 	}
 	l.segment("a", &party{name: "db", workload: db})
-	l.sh(`ip netns exec outside nft 'table inet callee { chain input { th dport 80 ip ttl <= 128 drop; th dport 80 ip6 hoplimit <= 128 drop; }; }'`)
+	l.sh(`ip netns exec outside nft 'table inet callee { chain input {
+		th dport 80 ip ttl <= 128 drop; th dport 80 ip6 hoplimit <= 128 drop; }; }'`)
 	l.try(api.callsAll(gate, 80, true))
 }
 
