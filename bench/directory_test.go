@@ -75,7 +75,9 @@ func healthReachesNodes(b *testing.B, servers, listeners, services int) {
 		c.call(http.MethodPut, "/v1/jobs", map[string]*structs.Job{"Job": job}, nil)
 	}
 	var allocs []struct{ ID string }
-	c.until(func() bool { return c.try(http.MethodGet, "/v1/job/job-0/allocations", nil, &allocs) == nil && len(allocs) == 1 })
+	c.until(func() bool {
+		return c.try(http.MethodGet, "/v1/job/job-0/allocations", nil, &allocs) == nil && len(allocs) == 1
+	})
 
 	must.NoError(b, rig.Each(ctx, listeners-1, 64, func(_ context.Context, i int) error {
 		run(i + 1)

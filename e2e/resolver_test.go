@@ -1,9 +1,9 @@
 package e2e
 
 import (
-	"os"
 	"fmt"
 	"net"
+	"os"
 	"strings"
 	"testing"
 

@@ -14,10 +14,10 @@ import (
 
 	"github.com/berth-scheduler/berth/command/internal/cli"
 	"github.com/berth-scheduler/berth/internal/ops/simnode"
+	"github.com/berth-scheduler/berth/internal/resource/directory"
 	"github.com/berth-scheduler/berth/internal/transport/rpc"
 	"github.com/berth-scheduler/berth/internal/transport/tlsconf"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
-	"github.com/berth-scheduler/berth/internal/resource/directory"
 )
 
 type simulation struct {
@@ -25,7 +25,7 @@ type simulation struct {
 	count   int
 	file    string
 	passive bool
-	listen bool
+	listen  bool
 }
 
 func newNodeSimulateCommand() *cobra.Command {

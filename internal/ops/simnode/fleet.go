@@ -16,9 +16,9 @@ import (
 	"github.com/berth-scheduler/berth/internal/base/errkind"
 	"github.com/berth-scheduler/berth/internal/base/retry"
 	"github.com/berth-scheduler/berth/internal/base/uuid"
+	"github.com/berth-scheduler/berth/internal/resource/directory"
 	"github.com/berth-scheduler/berth/internal/transport/rpc"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
-	"github.com/berth-scheduler/berth/internal/resource/directory"
 )
 
 const (
@@ -38,7 +38,7 @@ const (
 type Fleet struct {
 	clients []*rpc.Client
 	nodes   []*node
-	heard func(*directory.Change) // nil unless the nodes listen
+	heard   func(*directory.Change) // nil unless the nodes listen
 }
 
 // NewFleet returns a fleet that dials the given host:port addresses.
