@@ -136,7 +136,7 @@ func TestNetworkPoliciesUnderACLs(t *testing.T) {
 		berthWithInput(t, rules, 0, "acl policy apply "+name+" -")
 		return strings.TrimSpace(berth(t, 0, "acl token create -policy "+name+" -t {{.SecretID}}"))
 	}
-	t.Setenv("BERTH_TOKEN", root)
+	t.Setenv("BERTH_TOKEN", root+"\r\n")
 	submitter := token("submitter", `namespace "default" { policy = "write" }`)
 	guard := token("guard", `namespace "default" { capabilities = ["read-job", "write-network-policy"] }`)
 	berth(t, 0, "namespace apply hidden")

@@ -88,7 +88,7 @@ func NewSession(cmd *cobra.Command) *Session {
 		Address:   cmp.Or(accessSetting(cmd, "address"), defaultAddress),
 		Namespace: cmp.Or(s.Flag("namespace"), Setting("NAMESPACE")),
 		Region:    cmp.Or(s.Flag("region"), Setting("REGION")),
-		Token:     accessSetting(cmd, "token"),
+		Token:     strings.TrimSpace(accessSetting(cmd, "token")), // as read from a file, it ends in a newline
 	}
 	s.unusable = cmp.Or(checkAddress(cmd), secure(cmd, &s.Client))
 	s.Printer = NewPrinter(cmd, cmd.OutOrStdout())

@@ -71,3 +71,13 @@ func TestMistakesInANetworkPolicy(t *testing.T) {
 		test.ErrorContains(t, err, want)
 	}
 }
+
+func FuzzNetworkPolicy(f *testing.F) {
+	f.Add(policyFile)
+	f.Add(`{"policy": {"a": {"ingress": [{"ports": [1e3, null], "cidrs": "::/0"}, {}]}}}`)
+	f.Fuzz(func(t *testing.T, text string) {
+		if _, err := NetworkPolicy.ParseAll("p.hcl", []byte(text)); err != nil {
+			must.StrHasPrefix(t, "p.hcl:", err.Error())
+		}
+	})
+}
