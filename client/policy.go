@@ -7,7 +7,6 @@ import (
 
 	"github.com/berth-scheduler/berth/client/internal/network"
 	"github.com/berth-scheduler/berth/fingerprint"
-	"github.com/berth-scheduler/berth/internal/api"
 	"github.com/berth-scheduler/berth/internal/resource/directory"
 	structs "github.com/berth-scheduler/berth/nomad-structs"
 )
@@ -28,12 +27,9 @@ func (c *Client) enforcePolicy() {
 	c.watcher.Report("network policy", fingerprint.Layer{Attributes: attributes})
 }
 
-func (c *Client) dropsOf(allocID string) *api.PolicyDrops {
+func (c *Client) dropsOf(allocID string) (ingress, egress uint64, enforced bool) {
 	drops, enforced := c.networking.manager.Drops()[allocID]
-	if !enforced {
-		return nil
-	}
-	return &api.PolicyDrops{Ingress: drops.In, Egress: drops.Out}
+	return drops.In, drops.Out, enforced
 }
 
 var droppedPackets = prometheus.NewDesc("berth_client_policy_dropped_packets_total",

@@ -286,11 +286,13 @@ func (s *crashSite) reboot() {
 	s.t.Helper()
 	s.client.kill()
 	eventually(s.t, func() error {
-		// Only the supervisor and its tasks have the agent's data directory in their environment.
+		// The supervisor and its tasks have the agent's data directory in their environment, and the name server as its argument.
 		environments, _ := filepath.Glob("/proc/[0-9]*/environ") // the pattern is valid
-		for _, marker := range []string{"BERTH_SUPERVISOR_DIR=", "NOMAD_ALLOC_DIR="} {
+		for _, marker := range []string{"BERTH_SUPERVISOR_DIR=", "NOMAD_ALLOC_DIR=", "berth-dns\x00"} {
 			for _, path := range environments {
-				if environment, _ := os.ReadFile(path); strings.Contains(string(environment), marker+s.client.path("data")+"/") {
+				environment, _ := os.ReadFile(path)
+				arguments, _ := os.ReadFile(filepath.Join(filepath.Dir(path), "cmdline"))
+				if strings.Contains(string(environment)+string(arguments), marker+s.client.path("data")+"/") {
 					pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(path)))
 					_ = syscall.Kill(pid, syscall.SIGKILL) // it may have ended by itself
 					return fmt.Errorf("process %d still runs", pid)

@@ -102,7 +102,7 @@ func webListsNodes(b *browser) {
 	b.shows("#nodes", "26–31 of 31", "sim-00029")
 	must.Eq(b.t, "Next solid", b.eval("document.activeElement.innerText + ' ' + getComputedStyle(document.activeElement).outlineStyle"))
 	b.search("sim-00007")
-	b.shows("#nodes", "Attach slots sim-00007 east ready")
+	b.shows("#nodes", "Attach slots Bandwidth sim-00007 east ready")
 	must.Eq(b.t, "sim-00007", b.eval("document.activeElement.value"))
 }
 

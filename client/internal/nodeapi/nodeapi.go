@@ -23,8 +23,8 @@ type Node struct {
 	Lookup func(id string) (runner.Status, bool)
 	// Checks returns the state of an allocation's service checks, by their IDs.
 	Checks func(id string) map[string]api.CheckStatus
-	// Drops returns nil while no network policy is enforced for an allocation.
-	Drops func(id string) *api.PolicyDrops
+	// Drops counts the packets of an allocation that network policy has dropped.
+	Drops func(id string) (ingress, egress uint64, enforced bool)
 	Host  *hoststats.Collector
 	Meta  *nodemeta.Store
 	Tasks Tasks

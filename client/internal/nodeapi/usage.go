@@ -55,7 +55,9 @@ func (n Node) usage(w http.ResponseWriter, r *http.Request, status runner.Status
 		answer.Tasks[task] = usageBetween(span.before, span.after, coreMHz)
 		addUsage(&answer.ResourceUsage, answer.Tasks[task].ResourceUsage)
 	}
-	answer.PolicyDrops = n.Drops(status.Alloc.ID)
+	if ingress, egress, enforced := n.Drops(status.Alloc.ID); enforced {
+		answer.PolicyDrops = &api.PolicyDrops{Ingress: ingress, Egress: egress}
+	}
 	writeJSON(w, answer)
 	return nil
 }

@@ -148,9 +148,15 @@ func encodeNumber(number uint64) []byte { return binary.BigEndian.AppendUint64(n
 
 // These are shared, since each works out by reflection what an entry is made of.
 var (
-	entryWriting = &codec.MsgpackHandle{BasicHandle: codec.BasicHandle{TimeNotBuiltin: true}}
+	entryWriting = newWritingHandle()
 	entryReading = &codec.MsgpackHandle{}
 )
+
+func newWritingHandle() *codec.MsgpackHandle {
+	handle := &codec.MsgpackHandle{}
+	handle.TimeNotBuiltin = true
+	return handle
+}
 
 func encodeEntry(entry *raft.Log) ([]byte, error) {
 	stored := make([]byte, 0, len(entry.Data)+len(entry.Extensions)+entryOverhead)

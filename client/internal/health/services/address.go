@@ -81,8 +81,8 @@ func (l locator) route(service *structs.Service, label string) *structs.ServiceR
 	if task := l.status.Group.LookupTask(l.task); task != nil {
 		route.ShutdownDelay += task.ShutdownDelay
 	}
-	if len(port.HostIPs) > 0 && !slices.Contains(network.UnmappedPorts, port.Value) {
-		route.Host, route.HostPort = port.HostIPs, uint16(port.Value)
+	if hosts := mappedOn(port, network); len(hosts) > 0 {
+		route.Host, route.HostPort = hosts, uint16(port.Value)
 	}
 	for _, prefix := range network.Addresses {
 		if prefix.Addr().IsGlobalUnicast() {
@@ -94,6 +94,17 @@ func (l locator) route(service *structs.Service, label string) *structs.ServiceR
 		route.OwnPort = ownPort(service, port)
 	}
 	return route
+}
+
+// mappedOn returns the host's addresses that lead to a port. None leads to an allocation that lacks its family.
+func mappedOn(port structs.AllocatedPort, network structs.AllocNetwork) []netip.Addr {
+	if slices.Contains(network.UnmappedPorts, port.Value) {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(port.HostIPs), func(host netip.Addr) bool {
+		sameFamily := func(own netip.Prefix) bool { return own.Addr().Is4() == host.Is4() }
+		return len(network.Addresses) > 0 && !slices.ContainsFunc(network.Addresses, sameFamily)
+	})
 }
 
 // ownPort returns a port's number inside the allocation. A Connect service without a port has that of its server.
