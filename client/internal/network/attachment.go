@@ -9,7 +9,10 @@ import (
 	"fmt"
 	"net/netip"
 	"path/filepath"
+	"slices"
 	"sync"
+
+	"github.com/containernetworking/cni/libcni"
 
 	"github.com/berth-scheduler/berth/client/internal/network/balancer"
 	"github.com/berth-scheduler/berth/internal/resource/cni"
@@ -85,6 +88,18 @@ func (n *Network) definition() (*cni.Network, error) {
 	}
 	conflists.parsed[string(n.Config)] = parsed
 	return parsed, err
+}
+
+func (n *Network) plugins() []*libcni.PluginConfig {
+	definition, err := n.definition()
+	if err != nil {
+		return nil // An ENI has no conflist.
+	}
+	return definition.Plugins
+}
+
+func (n *Network) usesDHCP() bool {
+	return slices.ContainsFunc(n.plugins(), func(plugin *libcni.PluginConfig) bool { return plugin.Network.IPAM.Type == cni.DHCP })
 }
 
 // PortMapping is an entry of CNI's portMappings capability.

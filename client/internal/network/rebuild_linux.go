@@ -146,14 +146,6 @@ func (c *chain) check(ctx context.Context) error {
 	return nil
 }
 
-func (n *Network) plugins() []*libcni.PluginConfig {
-	definition, err := n.definition()
-	if err != nil {
-		return nil // An ENI has no conflist.
-	}
-	return definition.Plugins
-}
-
 // master names the host's interface on which the network's is stacked, if the conflist does.
 func (n *Network) master() string {
 	for _, plugin := range n.plugins() {
@@ -167,8 +159,4 @@ func (n *Network) master() string {
 		}
 	}
 	return ""
-}
-
-func (n *Network) usesDHCP() bool {
-	return slices.ContainsFunc(n.plugins(), func(plugin *libcni.PluginConfig) bool { return plugin.Network.IPAM.Type == cni.DHCP })
 }
