@@ -47,7 +47,7 @@ func (m *Manager) FitMTU() error {
 }
 
 func unlessAbsent(err error) error {
-	if _, absent := errors.AsType[netlink.LinkNotFoundError](err); absent {
+	if isNoLink(err) {
 		return nil
 	}
 	return unlessGone(err)

@@ -1,7 +1,6 @@
 package firewall
 
 import (
-	"encoding/binary"
 	"math/bits"
 	"net/netip"
 	"strconv"
@@ -84,8 +83,8 @@ func (f *Firewall) Balance(allocID string, b Balancing, changes []Slots) error {
 		r.useIf(len(b.Virtual) > 0, virtualFeature, virtual)
 		r.useIf(b.Upstreams, upstreamFeature, upstreamPart{})
 		r.useIf(b.Upstreams || len(b.Inbound) > 0, sidecarFeature, sidecarPart{b.Inbound, b.CallerSubnets})
-		r.putAddresses(sidecarFeature, callersSet, b.Callers)
-		r.putAddresses(virtualFeature, sidecarsSet, b.Sidecars)
+		r.put(sidecarFeature, callersSet, addressMembers(callersSet, b.Callers...))
+		r.put(virtualFeature, sidecarsSet, addressMembers(sidecarsSet, b.Sidecars...))
 		for _, change := range changes {
 			change.putIn(r)
 		}
@@ -103,16 +102,6 @@ func (r *rulebook) useIf(wanted bool, feature string, p part) {
 	r.use(feature, p)
 }
 
-func (r *rulebook) putAddresses(feature, set string, addresses []netip.Addr) {
-	var elements []element
-	for _, address := range addresses {
-		elements = append(elements, element{slot: slot{set, familyOf(address), bytesOf(address)}})
-	}
-	r.put(feature, set, elements)
-}
-
-func numberBytes(n int) string { return string(binary.NativeEndian.AppendUint32(nil, uint32(n))) }
-
 func (s Slots) putIn(r *rulebook) {
 	feature, v, key := virtualFeature, familyOf(s.Front.Addr()), bytesOf(s.Front.Addr())
 	if s.Front.Port() != 0 {
@@ -121,13 +110,13 @@ func (s Slots) putIn(r *rulebook) {
 	}
 	var order []element
 	if s.Count > 0 {
-		order = []element{{slot: slot{feature + ordersMap, v, key}, value: numberBytes(bits.Len(uint(s.Count - 1)))}}
+		order = []element{{slot: slot{feature + ordersMap, v, key}, value: numberField(uint32(bits.Len(uint(s.Count - 1))))}}
 	}
 	r.put(feature, s.Front.String(), order)
 	for number, target := range s.Changed {
 		var held []element
 		if target.IsValid() {
-			held = []element{{slot: slot{feature + slotsMap, v, key + numberBytes(number)}, value: targetBytes(target)}}
+			held = []element{{slot: slot{feature + slotsMap, v, key + numberField(uint32(number))}, value: targetBytes(target)}}
 		}
 		r.put(feature, s.Front.String()+"/"+strconv.Itoa(number), held)
 	}

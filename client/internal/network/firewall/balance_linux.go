@@ -30,14 +30,11 @@ const (
 )
 
 var (
-	isTCP = metaIs(expr.MetaKeyL4PROTO, []byte{unix.IPPROTO_TCP})
-	isUDP = metaIs(expr.MetaKeyL4PROTO, []byte{unix.IPPROTO_UDP})
+	isTCP = protocolIs(unix.IPPROTO_TCP)
+	isUDP = protocolIs(unix.IPPROTO_UDP)
 
 	keepNumber  = rule{&expr.Meta{Key: expr.MetaKeyPRIORITY, Register: first, SourceRegister: true}}
-	fromOwnHost = when(
-		rule{&expr.Fib{Register: first, FlagSADDR: true, ResultADDRTYPE: true}},
-		is(binaryutil.NativeEndian.PutUint32(unix.RTN_LOCAL)),
-	)
+	fromOwnHost = source.isThisHost()
 )
 
 func constant(register uint32, value []byte) rule {
@@ -86,8 +83,7 @@ func (d drawing) chains() []chain {
 	roll, draw, balance := d.feature+"_roll", d.feature+"_draw", d.feature+"_balance"
 	withOrder := func(then rule) []rule {
 		return d.forEachFront(func(v family, load rule, _ uint32) rule {
-			order := &expr.Lookup{SourceRegister: first, DestRegister: first, IsDestRegSet: true, SetName: v.setName(d.feature + ordersMap)}
-			return when(load, rule{order}, keepNumber, then)
+			return when(load, v.numberFrom(d.feature+ordersMap), then)
 		})
 	}
 	toSlot := d.forEachFront(func(v family, load rule, next uint32) rule {
@@ -97,10 +93,10 @@ func (d drawing) chains() []chain {
 	for order := range maxOrder + 1 {
 		random := &expr.Numgen{Register: first, Type: unix.NFT_NG_RANDOM, Modulus: 1 << order}
 		rolls = append(rolls, when(
-			metaIs(expr.MetaKeyPRIORITY, []byte(numberBytes(order))), rule{random}, keepNumber, rule{&expr.Verdict{Kind: expr.VerdictReturn}},
+			metaIs(expr.MetaKeyPRIORITY, []byte(numberField(uint32(order)))), rule{random}, keepNumber, rule{&expr.Verdict{Kind: expr.VerdictReturn}},
 		))
 	}
-	giveUp := when(constant(first, []byte(numberBytes(0))), keepNumber)
+	giveUp := priorityBecomes(0)
 	return []chain{
 		{name: roll, rules: rolls},
 		{name: draw, rules: slices.Concat(withOrder(jump(roll)), toSlot)},
